@@ -1,0 +1,1 @@
+//! Ringlog's benchmarks, alone and beside Apache Kafka.

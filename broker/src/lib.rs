@@ -1,0 +1,1 @@
+//! A thread-per-core message broker that speaks Apache Kafka's protocol.

@@ -1,0 +1,1 @@
+//! An asynchronous producer, consumer and admin client for Kafka-compatible brokers.

@@ -1,0 +1,1 @@
+//! A load generator and latency meter for Kafka-compatible brokers.
