@@ -1,1 +1,15 @@
 //! Ringlog's thread-per-core runtime: executors, sockets and timers on io_uring.
+//!
+//! This is the only crate that names glommio, so each of its traps is worked around once.
+//! **Unstable**: apart from what `ringlog-client` re-exports, anything here may change.
+
+mod executor;
+mod host;
+mod socket;
+pub mod sync;
+mod time;
+
+pub use executor::{Executor, block_on, spawn, unblock, yield_now};
+pub use host::{StartError, allowed_cpus, preflight};
+pub use socket::Socket;
+pub use time::{Elapsed, sleep, sleep_until, timeout, timeout_at};

@@ -1,0 +1,62 @@
+//! The workarounds for glommio, through real sockets.
+
+use std::cell::Cell;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use ringlog_runtime::{Executor, Socket, block_on, sleep, spawn, timeout};
+
+async fn pair() -> (Socket, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let socket = Socket::connect("127.0.0.1", port, Duration::from_secs(30)).await.unwrap();
+    (socket, listener.accept().unwrap().0)
+}
+
+#[test]
+fn sendfile_to_a_stalled_reader_leaves_other_tasks_running_and_loses_no_byte() {
+    let content: Vec<u8> = (0..32_u32 << 20).map(|index| (index % 251) as u8).collect();
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&content).unwrap();
+    let length = content.len();
+    let received = block_on(async {
+        let (socket, mut peer) = pair().await;
+        let sent = Rc::new(Cell::new(0));
+        let progress = sent.clone();
+        spawn(async move {
+            while sent.get() < length {
+                let count = socket.sendfile(&file, sent.get() as u64, length - sent.get()).await;
+                sent.set(sent.get() + count.unwrap());
+            }
+        });
+        sleep(Duration::from_millis(20)).await;
+        assert!(progress.get() < length, "the socket should have filled up");
+        ringlog_runtime::unblock(move || {
+            let mut received = vec![0; length];
+            peer.read_exact(&mut received).unwrap();
+            received
+        })
+        .await
+    });
+    assert!(received.unwrap() == content);
+}
+
+#[test]
+fn a_read_after_an_abandoned_one_gets_the_data() {
+    let executor = Executor::spawn("test", None, || async {
+        let (socket, mut peer) = pair().await;
+        let mut buffer = BytesMut::with_capacity(16);
+        assert!(timeout(Duration::from_millis(5), socket.read(&mut buffer)).await.is_err());
+        peer.write_all(b"late").unwrap();
+        socket.read(&mut buffer).await.unwrap();
+        assert!(!socket.peer_has_closed());
+        drop(peer);
+        assert_eq!(socket.read(&mut buffer).await.unwrap(), 0);
+        assert!(socket.peer_has_closed());
+        buffer
+    });
+    assert_eq!(executor.unwrap().join().unwrap(), &b"late"[..]);
+}
