@@ -1,1 +1,19 @@
-//! Kafka's wire protocol: messages, record batches and compression.
+//! Kafka's wire protocol: messages, record batches and compression. It knows nothing of files,
+//! sockets or clocks.
+//!
+//! **Unstable.** This crate is Ringlog's internal codec, and any release may change its API.
+//!
+//! - [`messages`] has one module per API, declared with [`wire_structs!`].
+//! - [`frame`] encodes and decodes whole requests and responses.
+//! - [`codec`] is the serialisation beneath them, also usable for stored records.
+
+mod api;
+pub mod codec;
+mod error_code;
+pub mod frame;
+pub mod messages;
+
+pub use api::{ApiKey, Request, Response};
+pub use codec::{DecodeError, Gap, Message, Records, Wire};
+pub use error_code::ErrorCode;
+pub use frame::RequestHeader;
