@@ -6,14 +6,18 @@
 //! - [`messages`] has one module per API, declared with [`wire_structs!`].
 //! - [`frame`] encodes and decodes whole requests and responses.
 //! - [`codec`] is the serialisation beneath them, also usable for stored records.
+//! - [`batch`] reads, checks and writes record batches.
 
 mod api;
+pub mod batch;
 pub mod codec;
+mod compression;
 mod error_code;
 pub mod frame;
 pub mod messages;
 
 pub use api::{ApiKey, Request, Response};
 pub use codec::{DecodeError, Gap, Message, Records, Wire};
+pub use compression::{Compression, UnknownCompression};
 pub use error_code::ErrorCode;
 pub use frame::RequestHeader;
