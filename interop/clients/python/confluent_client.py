@@ -1,0 +1,94 @@
+"""confluent-kafka, and so librdkafka, behind the command line that interop/README.md describes."""
+
+from functools import partial
+from typing import Any, cast
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
+
+import lines
+
+
+class Confluent:
+    def __init__(self, bootstrap: str, topic: str) -> None:
+        self.settings: dict[str, Any] = {"bootstrap.servers": bootstrap}
+        self.topic = topic
+
+    def produce(self, codec: str, records: list[lines.Record]) -> None:
+        producer = Producer(self.settings | {"compression.type": codec})
+        places: dict[int, tuple[int, int]] = {}
+
+        def delivered(index: int, error: KafkaError | None, message: Message) -> None:
+            if error:
+                raise KafkaException(error)
+            places[index] = place_of(message)
+
+        for index, record in enumerate(records):
+            producer.produce(
+                self.topic,
+                key=record.key,
+                value=record.value,
+                headers=[*record.headers],
+                timestamp=record.timestamp_ms,
+                on_delivery=partial(delivered, index),
+            )
+        producer.flush()
+        for index in range(len(records)):
+            lines.print_acked(*places[index])
+
+    def consume(self, count: int) -> None:
+        # The library demands a group id even of a consumer that never joins.
+        consumer = Consumer(self.settings | {"group.id": "unused", "enable.auto.commit": False})
+        partitions = consumer.list_topics(self.topic).topics[self.topic].partitions
+        consumer.assign([TopicPartition(self.topic, each, OFFSET_BEGINNING) for each in partitions])
+        while count > 0:
+            count -= poll_and_print(consumer)
+        consumer.close()
+
+    def member(self, group: str, protocol: str) -> None:
+        settings = self.settings | {"group.id": group, "auto.offset.reset": "earliest"}
+        if protocol == "consumer":
+            settings["group.protocol"] = protocol
+        else:
+            settings["heartbeat.interval.ms"] = 200
+        consumer = Consumer(settings)
+        consumer.subscribe(
+            [self.topic],
+            on_assign=partial(announce, "assigned"),
+            on_revoke=partial(announce, "revoked"),
+        )
+        while not lines.input_has_ended():
+            poll_and_print(consumer)
+        consumer.close()
+
+
+def announce(change: str, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
+    lines.print_ownership(change, (each.partition for each in partitions))
+
+
+def place_of(message: Message) -> tuple[int, int]:
+    return cast("tuple[int, int]", (message.partition(), message.offset()))
+
+
+def poll_and_print(consumer: Consumer) -> int:
+    message = consumer.poll(0.1)
+    if message is None:
+        return 0
+    if error := message.error():
+        raise KafkaException(error)
+    _, timestamp_ms = message.timestamp()
+    headers = cast("list[tuple[str, bytes]]", message.headers() or [])
+    record = lines.Record(timestamp_ms, message.key(), message.value(), headers)
+    lines.print_record(*place_of(message), record)
+    return 1
+
+
+if __name__ == "__main__":
+    lines.main(Confluent)

@@ -1,0 +1,75 @@
+"""kafka-python behind the command line that interop/README.md describes."""
+
+from collections.abc import Iterable
+
+from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, TopicPartition
+
+import lines
+
+
+class KafkaPython:
+    def __init__(self, bootstrap: str, topic: str) -> None:
+        self.bootstrap = bootstrap
+        self.topic = topic
+
+    def produce(self, codec: str, records: list[lines.Record]) -> None:
+        producer = KafkaProducer(
+            bootstrap_servers=self.bootstrap, compression_type=None if codec == "none" else codec
+        )
+        sends = [
+            producer.send(
+                self.topic,
+                key=record.key,
+                value=record.value,
+                headers=record.headers,
+                timestamp_ms=record.timestamp_ms,
+            )
+            for record in records
+        ]
+        for send in sends:
+            place = send.get()
+            lines.print_acked(place.partition, place.offset)
+        producer.close()
+
+    def consume(self, count: int) -> None:
+        consumer = KafkaConsumer(bootstrap_servers=self.bootstrap)
+        partitions = consumer.partitions_for_topic(self.topic)
+        consumer.assign([TopicPartition(self.topic, each) for each in partitions])
+        consumer.seek_to_beginning()
+        while count > 0:
+            count -= poll_and_print(consumer)
+        consumer.close()
+
+    def member(self, group: str, protocol: str) -> None:
+        if protocol != "classic":
+            raise ValueError("kafka-python speaks only the classic group protocol")
+        consumer = KafkaConsumer(
+            bootstrap_servers=self.bootstrap,
+            group_id=group,
+            auto_offset_reset="earliest",
+            heartbeat_interval_ms=200,
+        )
+        consumer.subscribe([self.topic], listener=Announcer())
+        while not lines.input_has_ended():
+            poll_and_print(consumer)
+        consumer.close()
+
+
+class Announcer(ConsumerRebalanceListener):  # type: ignore[misc]  # The library has no types.
+    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        lines.print_ownership("assigned", (each.partition for each in assigned))
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        lines.print_ownership("revoked", (each.partition for each in revoked))
+
+
+def poll_and_print(consumer: KafkaConsumer) -> int:
+    messages = [message for batch in consumer.poll(100).values() for message in batch]
+    for message in messages:
+        record = lines.Record(message.timestamp, message.key, message.value, message.headers)
+        lines.print_record(message.partition, message.offset, record)
+    return len(messages)
+
+
+if __name__ == "__main__":
+    lines.main(KafkaPython)

@@ -1,0 +1,1 @@
+"""What the scenarios in tests/ share: brokers, clients and tools, each a process of its own."""

@@ -1,0 +1,116 @@
+"""Starts Ringlog or Apache Kafka on loopback, with the same settings."""
+
+import random
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from . import paths
+from .processes import PATIENCE_S, Background, Command, wait_until
+
+LISTENING = "Listening on PLAINTEXT://"
+SHORT_TIMERS = [
+    "group.initial.rebalance.delay.ms=0",
+    "group.consumer.heartbeat.interval.ms=200",
+    "group.consumer.min.heartbeat.interval.ms=200",
+]
+
+_topic_numbers = count()
+
+
+@dataclass
+class Broker:
+    address: str
+    directory: Path
+
+    def __post_init__(self) -> None:
+        self.admin = AdminClient({"bootstrap.servers": self.address, "log_level": 2})
+
+    def create_topic(self, partitions: int = 1, settings: dict[str, str] | None = None) -> str:
+        name = unused_topic_name()
+        request = NewTopic(name, partitions, config=settings or {})
+        self.admin.create_topics([request])[name].result(PATIENCE_S)
+        wait_until(lambda: self.partition_count(name) == partitions, f"{name} is listed")
+        return name
+
+    def partition_count(self, topic: str) -> int:
+        # Asking for one topic by name could create it.
+        listed = self.admin.list_topics(timeout=PATIENCE_S).topics.get(topic)
+        return len(listed.partitions) if listed else 0
+
+    def files(self, topic: str, suffix: str) -> list[Path]:
+        """By partition and offset, whichever log directory holds them."""
+        found = self.directory.glob(f"*/{topic}-*/*{suffix}")
+        return sorted(found, key=lambda path: path.parts[-2:])
+
+
+def unused_topic_name() -> str:
+    return f"topic{next(_topic_numbers)}"
+
+
+@contextmanager
+def serving(command: Command, directory: Path) -> Iterator[Broker]:
+    """Runs a `ringlog serve` command, which must stop cleanly at the end."""
+    with Background(command) as process:
+        line = wait_until(
+            lambda: next((line for line in process.lines() if line.startswith(LISTENING)), None),
+            "Ringlog listens",
+        )
+        yield Broker(line.removeprefix(LISTENING).split()[0], directory)
+        assert process.terminate() == 0
+
+
+@contextmanager
+def ringlog(directory: Path, wrapper: Command = ()) -> Iterator[Broker]:
+    # More shards than one, so that requests cross between them on any machine.
+    settings = ["listeners=PLAINTEXT://127.0.0.1:0", "shards=2", *_settings(directory)]
+    overrides = (word for setting in settings for word in ("--override", setting))
+    with serving([*wrapper, paths.RINGLOG, "serve", *overrides], directory) as broker:
+        yield broker
+
+
+@contextmanager
+def kafka(directory: Path) -> Iterator[Broker]:
+    port = free_port_pair()
+    command: Command = [paths.KAFKA, "broker", directory, port, *_settings(directory)]
+    with Background(command, KAFKA_OPTS="-XX:TieredStopAtLevel=1") as process:
+
+        def accepts() -> bool:
+            process.lines()
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        wait_until(accepts, "Kafka listens")
+        yield Broker(f"127.0.0.1:{port}", directory)
+
+
+def free_port_pair() -> int:
+    """The first of two free ports, below those that the kernel gives to outgoing connections."""
+
+    def attempt() -> int | None:
+        port = random.randrange(20_000, 32_000)
+        try:
+            with (
+                socket.create_server(("127.0.0.1", port)),
+                socket.create_server(("127.0.0.1", port + 1)),
+            ):
+                return port
+        except OSError:
+            return None
+
+    return wait_until(attempt, "two ports are free")
+
+
+def _settings(directory: Path) -> list[str]:
+    return [
+        f"log.dirs={directory}/data,{directory}/more-data",
+        "node.id=1",
+        "offsets.topic.num.partitions=3",
+        *SHORT_TIMERS,
+    ]

@@ -1,0 +1,33 @@
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import brokers, groups, scenarios  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--broker",
+        choices=["ringlog", "kafka"],
+        default="ringlog",
+        help="with kafka, a failure shows that a test expects what Apache Kafka does not do",
+    )
+
+
+@pytest.fixture(scope="session")
+def broker(request, tmp_path_factory):
+    """The broker that most tests share, each with topics and groups of its own."""
+    start = brokers.kafka if request.config.getoption("broker") == "kafka" else brokers.ringlog
+    with start(tmp_path_factory.mktemp("broker")) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def every_codec(broker):
+    return scenarios.write_every_codec(broker)
+
+
+@pytest.fixture
+def group(broker):
+    with groups.Group(broker) as new_group:
+        yield new_group

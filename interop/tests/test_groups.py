@@ -1,0 +1,51 @@
+"""Consumer groups, in the classic protocol and in Kafka 4's."""
+
+import pytest
+from confluent_kafka import ConsumerGroupType
+
+from harness import clients, scenarios
+from harness.clients import CONFLUENT, JAVA, KAFKA_PYTHON, OLD_JAVA, RINGLOG, SARAMA
+from harness.processes import PATIENCE_S
+
+
+@pytest.mark.parametrize("client", clients.ALL, ids=str)
+def test_classic_members_share_rebalance_and_resume(broker, client):
+    scenarios.check_group_life(broker, client, client, "classic")
+
+
+@pytest.mark.parametrize("client", [JAVA, CONFLUENT], ids=str)
+def test_consumer_protocol_members_share_rebalance_and_resume(broker, client):
+    scenarios.check_group_life(broker, client, client, "consumer")
+
+
+@pytest.mark.parametrize(("leader", "follower"), [(RINGLOG, JAVA), (JAVA, RINGLOG)], ids=str)
+def test_ringlogs_client_shares_a_group_with_javas(broker, leader, follower):
+    scenarios.check_group_life(broker, leader, follower, "classic")
+
+
+def test_five_libraries_share_one_group(group):
+    for client in (OLD_JAVA, CONFLUENT, KAFKA_PYTHON, SARAMA, RINGLOG):
+        group.join(client)
+        group.check_delivery()
+
+
+def test_a_live_group_moves_to_the_consumer_protocol_and_back(broker, group):
+    def group_type():
+        described = broker.admin.describe_consumer_groups([group.name])[group.name]
+        return described.result(PATIENCE_S).type
+
+    group.join(JAVA, "classic")
+    group.check_delivery()
+    for protocol, expected in [
+        ("consumer", ConsumerGroupType.CONSUMER),
+        ("classic", ConsumerGroupType.CLASSIC),
+    ]:
+        [veteran] = group.members
+        group.join(JAVA, protocol)
+        group.check_delivery()
+        group.leave(veteran)
+        group.check_delivery()
+        assert group_type() == expected
+
+    group.leave(*group.members)
+    assert group.committed() == group.end_offsets()
