@@ -26,9 +26,29 @@ impl<T: Send + 'static> Executor<T> {
         cpu: Option<usize>,
         main: impl FnOnce() -> F + Send + 'static,
     ) -> Result<Self, StartError> {
+        Self::start(name, cpu, None, main)
+    }
+
+    /// [`spawn`](Self::spawn), for an executor that the process cannot do without: a panic in any
+    /// of its tasks, which by itself would end only the thread, aborts the process.
+    pub fn spawn_vital<F: Future<Output = T> + 'static>(
+        name: &str,
+        cpu: Option<usize>,
+        main: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<Self, StartError> {
+        Self::start(name, cpu, Some(AbortOnPanic), main)
+    }
+
+    fn start<F: Future<Output = T> + 'static>(
+        name: &str,
+        cpu: Option<usize>,
+        guard: Option<AbortOnPanic>,
+        main: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<Self, StartError> {
         let (report, started) = std::sync::mpsc::sync_channel(1);
         let body = move || match build(cpu) {
             Ok(executor) => {
+                let _guard = guard;
                 let _ = report.send(Ok(()));
                 Some(run(&executor, async { main().await }))
             }
@@ -53,6 +73,18 @@ impl<T: Send + 'static> Executor<T> {
     /// Whether [`join`](Self::join) would return at once.
     pub fn is_finished(&self) -> bool {
         self.0.is_finished()
+    }
+}
+
+/// Aborts the process if it is dropped by a panic.
+#[derive(Debug)]
+pub struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            std::process::abort();
+        }
     }
 }
 

@@ -9,7 +9,7 @@ mod socket;
 pub mod sync;
 mod time;
 
-pub use executor::{Executor, block_on, spawn, unblock, yield_now};
+pub use executor::{AbortOnPanic, Executor, block_on, spawn, unblock, yield_now};
 pub use host::{StartError, allowed_cpus, preflight};
 pub use socket::Socket;
 pub use time::{Elapsed, sleep, sleep_until, timeout, timeout_at};
