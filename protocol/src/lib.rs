@@ -15,6 +15,8 @@ mod compression;
 mod error_code;
 pub mod frame;
 pub mod messages;
+#[cfg(test)]
+mod tests;
 
 pub use api::{ApiKey, Request, Response};
 pub use codec::{DecodeError, Gap, Message, Records, Wire};

@@ -8,8 +8,8 @@
 /// |---|---|
 /// | none | in every version |
 /// | `[3..]`, `[2..=4]`, `[1]` | only in these versions; the default in the others |
-/// | `[0.., nullable 7..]` | an `Option` that can be null only from version 7; before, `None` is sent as empty |
-/// | `[10.., tag 0]` | a tagged field, sent only when it is not the default; declare tags in ascending order |
+/// | `[0.., nullable 7..]` | an `Option`, null only from version 7; before, `None` goes out empty |
+/// | `[10.., tag 0]` | tagged, and sent only if not the default; declare tags in ascending order |
 ///
 /// ```
 /// use ringlog_protocol::{Message, message, wire_structs};
@@ -54,7 +54,10 @@ macro_rules! wire_structs {
         #[allow(unused_mut, unused_variables)]
         impl $crate::Wire for $name {
             #[inline]
-            fn encode<B: $crate::codec::Buffer>(&self, encoder: &mut $crate::codec::Encoder<'_, B>) {
+            fn encode<B: $crate::codec::Buffer>(
+                &self,
+                encoder: &mut $crate::codec::Encoder<'_, B>,
+            ) {
                 $($crate::__field!(encode encoder, &self.$field; $($($rules)*)?);)*
                 encoder.tagged_fields(|encoder| {
                     let mut count = 0;

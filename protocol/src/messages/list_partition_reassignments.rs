@@ -3,7 +3,8 @@
 use crate::{ErrorCode, api::api, wire_structs};
 
 api!(
-    LIST_PARTITION_REASSIGNMENTS: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse,
+    LIST_PARTITION_REASSIGNMENTS:
+        ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse,
     versions 0..=0, flexible 0..
 );
 

@@ -1,0 +1,76 @@
+//! The crate's tests. They live inside it because seeded messages come from a hook in
+//! `wire_structs!` that exists only here.
+
+mod batches;
+mod codec;
+mod hostile;
+mod oracle;
+mod sample;
+mod validation;
+mod versions;
+
+pub(crate) use sample::Sample;
+
+/// Calls `$action!(module, Request, Response)` for every API.
+macro_rules! for_every_api {
+    ($action:ident) => {
+        $action!(alter_configs, AlterConfigsRequest, AlterConfigsResponse);
+        $action!(alter_replica_log_dirs, AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse);
+        $action!(api_versions, ApiVersionsRequest, ApiVersionsResponse);
+        $action!(
+            consumer_group_describe,
+            ConsumerGroupDescribeRequest,
+            ConsumerGroupDescribeResponse
+        );
+        $action!(
+            consumer_group_heartbeat,
+            ConsumerGroupHeartbeatRequest,
+            ConsumerGroupHeartbeatResponse
+        );
+        $action!(create_partitions, CreatePartitionsRequest, CreatePartitionsResponse);
+        $action!(create_topics, CreateTopicsRequest, CreateTopicsResponse);
+        $action!(delete_groups, DeleteGroupsRequest, DeleteGroupsResponse);
+        $action!(delete_records, DeleteRecordsRequest, DeleteRecordsResponse);
+        $action!(delete_topics, DeleteTopicsRequest, DeleteTopicsResponse);
+        $action!(describe_cluster, DescribeClusterRequest, DescribeClusterResponse);
+        $action!(describe_configs, DescribeConfigsRequest, DescribeConfigsResponse);
+        $action!(describe_groups, DescribeGroupsRequest, DescribeGroupsResponse);
+        $action!(describe_log_dirs, DescribeLogDirsRequest, DescribeLogDirsResponse);
+        $action!(describe_producers, DescribeProducersRequest, DescribeProducersResponse);
+        $action!(
+            describe_topic_partitions,
+            DescribeTopicPartitionsRequest,
+            DescribeTopicPartitionsResponse
+        );
+        $action!(fetch, FetchRequest, FetchResponse);
+        $action!(find_coordinator, FindCoordinatorRequest, FindCoordinatorResponse);
+        $action!(heartbeat, HeartbeatRequest, HeartbeatResponse);
+        $action!(
+            incremental_alter_configs,
+            IncrementalAlterConfigsRequest,
+            IncrementalAlterConfigsResponse
+        );
+        $action!(init_producer_id, InitProducerIdRequest, InitProducerIdResponse);
+        $action!(join_group, JoinGroupRequest, JoinGroupResponse);
+        $action!(leave_group, LeaveGroupRequest, LeaveGroupResponse);
+        $action!(list_groups, ListGroupsRequest, ListGroupsResponse);
+        $action!(list_offsets, ListOffsetsRequest, ListOffsetsResponse);
+        $action!(
+            list_partition_reassignments,
+            ListPartitionReassignmentsRequest,
+            ListPartitionReassignmentsResponse
+        );
+        $action!(metadata, MetadataRequest, MetadataResponse);
+        $action!(offset_commit, OffsetCommitRequest, OffsetCommitResponse);
+        $action!(offset_delete, OffsetDeleteRequest, OffsetDeleteResponse);
+        $action!(offset_fetch, OffsetFetchRequest, OffsetFetchResponse);
+        $action!(
+            offset_for_leader_epoch,
+            OffsetForLeaderEpochRequest,
+            OffsetForLeaderEpochResponse
+        );
+        $action!(produce, ProduceRequest, ProduceResponse);
+        $action!(sync_group, SyncGroupRequest, SyncGroupResponse);
+    };
+}
+use for_every_api;
