@@ -1,1 +1,72 @@
-//! Ringlog's benchmarks, alone and beside Apache Kafka.
+//! The record batches that the benchmarks share, so that a micro-benchmark and the race measure
+//! the same bytes. Internal to this package.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use ringlog_protocol::Compression;
+use ringlog_protocol::batch::{BatchBuilder, ProducerStamp, Scratch};
+
+/// A kind of batch.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub records: u64,
+    value_bytes: usize,
+    value: fn(&mut fastrand::Rng, usize) -> Vec<u8>,
+    keyed: bool,
+    compression: Compression,
+}
+
+impl Sample {
+    /// Uncompressed records of random bytes, without keys.
+    pub const fn plain(records: u64, value_bytes: usize) -> Self {
+        Self { records, value_bytes, value: random, keyed: false, compression: Compression::None }
+    }
+
+    /// 160 JSON-like records of 100 bytes, which is what fills a producer's default batch.
+    pub const fn json(compression: Compression) -> Self {
+        Self { value: json, compression, ..Self::plain(160, 100) }
+    }
+
+    /// The same with keys of eight bytes.
+    pub const fn keyed(self) -> Self {
+        Self { keyed: true, ..self }
+    }
+
+    /// A batch at offset 0, stamped now. Batches of different seeds share no key.
+    pub fn encode(&self, seed: u64) -> Bytes {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut builder, timestamp) = (BatchBuilder::new(), now_ms());
+        for index in 0..self.records {
+            let key = (seed * self.records + index).to_be_bytes();
+            let value = (self.value)(&mut random, self.value_bytes);
+            builder.push(timestamp, self.keyed.then_some(&key), Some(&value), []);
+        }
+        builder.finish(self.compression, ProducerStamp::NONE, &mut Scratch::new()).into()
+    }
+}
+
+pub fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64)
+}
+
+fn random(random: &mut fastrand::Rng, length: usize) -> Vec<u8> {
+    let mut value = vec![0; length];
+    random.fill(&mut value);
+    value
+}
+
+/// An event whose names repeat and whose values do not, padded to `length`.
+fn json(random: &mut fastrand::Rng, length: usize) -> Vec<u8> {
+    const ACTIONS: [&str; 5] = ["view", "click", "search", "purchase", "logout"];
+    let event = format!(
+        r#"{{"user":{},"action":"{}","item":{},"price":{}.{:02},"session":"{:012x}"}}"#,
+        random.u32(..10_000_000),
+        ACTIONS[random.usize(..ACTIONS.len())],
+        random.u32(..100_000),
+        random.u32(..500),
+        random.u32(..100),
+        random.u64(..1 << 48),
+    );
+    format!("{event:length$}").into_bytes()
+}

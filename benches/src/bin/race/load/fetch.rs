@@ -1,0 +1,153 @@
+//! Fetches from one partition that is full of equal batches, in order or at random.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use ringlog_benches::Sample;
+use ringlog_protocol::frame;
+use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic};
+
+use super::Workload;
+use super::pipeline::{IN_FLIGHT, Pipeline, Script, Template};
+use super::produce::{BATCH_16K, Feed, Shape};
+use crate::server::{Server, Topic};
+use crate::wire::{self, only};
+
+const VERSION: i16 = 16;
+/// A consumer's default `max.partition.fetch.bytes`.
+const BULK_FETCH_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Pattern {
+    /// 1 MiB at a time through 16 KB batches, round and round.
+    Bulk,
+    /// One batch of one 1 KB record, from anywhere.
+    Random,
+}
+
+/// One connection's fetches.
+#[derive(Clone)]
+pub struct Reader {
+    template: Template,
+    pattern: Pattern,
+    batch_bytes: u64,
+    records_per_batch: u64,
+    /// The log is read in stretches of so many records, one for each fetch.
+    stretch_records: u64,
+    stretches: u64,
+    /// The stretch that the current request asks for.
+    stretch: u64,
+    offsets_in_flight: VecDeque<i64>,
+}
+
+impl Reader {
+    /// Writes a log of at least `log_bytes` and returns it with a reader for it.
+    pub fn of_new_log(
+        server: &dyn Server,
+        pattern: Pattern,
+        log_bytes: u64,
+    ) -> Result<(Topic, Self)> {
+        let batch = match pattern {
+            Pattern::Bulk => BATCH_16K.batch,
+            Pattern::Random => Sample::plain(1, 1000),
+        };
+        let shape = Shape { batch, partitions: 1, ..BATCH_16K };
+        let feed = Feed::fill(server, shape, log_bytes.max(BULK_FETCH_BYTES))?;
+        feed.verify(server)?;
+        let fetch_bytes = match pattern {
+            Pattern::Bulk => BULK_FETCH_BYTES,
+            Pattern::Random => feed.batch_bytes,
+        };
+        let stretch_records = fetch_bytes / feed.batch_bytes * batch.records;
+        let reader = Self {
+            template: Template::new(|offset| request(&feed.topic, offset, fetch_bytes as i32)),
+            pattern,
+            batch_bytes: feed.batch_bytes,
+            records_per_batch: batch.records,
+            stretch_records,
+            stretches: feed.records / stretch_records,
+            stretch: 0,
+            offsets_in_flight: VecDeque::new(),
+        };
+        Ok((feed.topic, reader))
+    }
+
+    /// Whether the current request asks for the start of the log.
+    pub fn is_at_start(&self) -> bool {
+        self.stretch == 0
+    }
+}
+
+fn request(topic: &Topic, fetch_offset: i64, partition_max_bytes: i32) -> Vec<u8> {
+    let partitions =
+        vec![FetchPartition { fetch_offset, partition_max_bytes, ..Default::default() }];
+    let topics = vec![FetchTopic { topic_id: topic.id, partitions, ..Default::default() }];
+    // The limits of a Java consumer that has been given no settings.
+    let (max_wait_ms, min_bytes, max_bytes) = (500, 1, 50 << 20);
+    let request = FetchRequest { max_wait_ms, min_bytes, max_bytes, topics, ..Default::default() };
+    wire::encode(VERSION, &request)
+}
+
+impl Script for Reader {
+    fn advance(&mut self) {
+        self.stretch = match self.pattern {
+            Pattern::Bulk => (self.stretch + 1) % self.stretches,
+            Pattern::Random => fastrand::u64(..self.stretches),
+        };
+        let offset = (self.stretch * self.stretch_records) as i64;
+        self.template.set(offset);
+        self.offsets_in_flight.push_back(offset);
+    }
+
+    fn request(&mut self) -> &mut [u8] {
+        &mut self.template.request
+    }
+
+    fn check(&mut self, answer: &Bytes) -> Result<u64> {
+        let offset = self.offsets_in_flight.pop_front().context("an answer to no request")?;
+        let response: FetchResponse = frame::decode_response(answer, VERSION)?;
+        response.error_code.into_result().context("a fetch was refused")?;
+        let partition = only(&only(&response.responses)?.partitions)?;
+        partition.error_code.into_result().context("a fetch was refused")?;
+        let batches = partition.records.as_slice();
+        ensure!(batches.starts_with(&offset.to_be_bytes()), "a fetch at {offset} began elsewhere");
+        // A batch that the limit has cut short is of no use to a consumer, and does not count.
+        Ok(batches.len() as u64 / self.batch_bytes * self.records_per_batch)
+    }
+}
+
+/// Fetches flat out.
+pub struct Fetch<'a> {
+    server: &'a dyn Server,
+    topic: Topic,
+    pipeline: Pipeline<Reader>,
+}
+
+impl<'a> Fetch<'a> {
+    pub fn new(server: &'a dyn Server, pattern: Pattern, log_bytes: u64) -> Result<Self> {
+        const CONNECTIONS: u64 = 4;
+        let (topic, reader) = Reader::of_new_log(server, pattern, log_bytes)?;
+        // Spread out, so that no reader finds its bytes in the processor's cache thanks to another.
+        let readers = (0..CONNECTIONS).map(|index| Reader {
+            stretch: index * reader.stretches / CONNECTIONS,
+            ..reader.clone()
+        });
+        Ok(Self {
+            server,
+            topic,
+            pipeline: Pipeline::connect(server.address(), IN_FLIGHT, readers)?,
+        })
+    }
+}
+
+impl Workload for Fetch<'_> {
+    fn run(&mut self, time: Duration) -> Result<u64> {
+        self.pipeline.run_for(time)
+    }
+
+    fn finish(self) -> Result<()> {
+        self.server.delete_topic(&self.topic)
+    }
+}

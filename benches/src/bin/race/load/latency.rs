@@ -1,0 +1,63 @@
+//! End-to-end latency at a fixed rate, as `ringlog-loadgen` measures it from the driver's core.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::options::Options;
+use crate::server::Server;
+
+/// Records a second in a measured round.
+pub const RATE: u32 = 2000;
+/// Lets the generator's connections and new topic settle.
+const LEAD_IN: Duration = Duration::from_millis(500);
+/// At [`RATE`] and the default round, p99.9 then rests on eight records and not on two.
+const ROUND_LENGTHS: u32 = 4;
+
+#[derive(Deserialize)]
+pub struct Percentiles {
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub p999_us: f64,
+}
+
+/// The parts of the generator's `result.json` that matter here.
+#[derive(Deserialize)]
+struct Report {
+    latency: Latencies,
+    warnings: Vec<serde_json::Value>,
+}
+
+#[derive(Deserialize)]
+struct Latencies {
+    end_to_end: Percentiles,
+}
+
+/// One producer and one consumer of 100 B records, on one partition, timed from when each was due.
+pub fn round(options: &Options, server: &dyn Server, rate: u32) -> Result<Percentiles> {
+    let directory = tempfile::tempdir()?;
+    let milliseconds = |time: Duration| format!("{}ms", time.as_millis());
+    let mut command = Command::new(options.loadgen_bin()?);
+    command.args(["run", "--record-size", "100", "--partitions", "1", "--threads", "1"]);
+    command.args([
+        "--bootstrap-server",
+        &server.address().to_string(),
+        "--rate",
+        &rate.to_string(),
+    ]);
+    command.args(["--warmup", &milliseconds(LEAD_IN)]);
+    command.args(["--duration", &milliseconds(options.round_time * ROUND_LENGTHS)]);
+    command.arg("--output").arg(directory.path());
+    let output = command.output().with_context(|| format!("starting {command:?}"))?;
+    let printed = [output.stdout, output.stderr].concat();
+    ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&printed));
+
+    let report: Report = serde_json::from_slice(&fs::read(directory.path().join("result.json"))?)?;
+    for warning in report.warnings.iter().filter(|_| rate == RATE) {
+        eprintln!("  the load generator warns: {warning}");
+    }
+    Ok(report.latency.end_to_end)
+}

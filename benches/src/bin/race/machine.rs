@@ -1,0 +1,125 @@
+//! The machine that the race runs on: which core is whose, and the state of the page cache.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{Pid, syncfs};
+
+/// How long anything may take before the race gives up on it. A JVM starts slowly on one core.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Two cores and a scratch directory, which is removed on drop.
+pub struct Machine {
+    pub broker_cpu: usize,
+    pub driver_cpu: usize,
+    pub scratch: PathBuf,
+    pub description: String,
+}
+
+impl Machine {
+    /// Moves this thread, and so everything that it starts, to the driver's core.
+    pub fn claim(output: &Path) -> Result<Self> {
+        let allowed = sched_getaffinity(Pid::from_raw(0))?;
+        let cpus: Vec<_> =
+            (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
+        let [broker_cpu, .., driver_cpu] = cpus[..] else {
+            bail!("the race needs two CPUs, one for the broker and one for the driver");
+        };
+        pin_this_thread(driver_cpu)?;
+        let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files)?;
+
+        let scratch = std::path::absolute(output.join("race-scratch"))?;
+        if scratch.exists() {
+            fs::remove_dir_all(&scratch).context("removing the data of an interrupted race")?;
+        }
+        fs::create_dir_all(&scratch).with_context(|| format!("creating {}", scratch.display()))?;
+        Ok(Self { broker_cpu, driver_cpu, scratch, description: describe(cpus.len())? })
+    }
+
+    /// Fills and frees page cache, so that the next writer gets pages that were touched just now.
+    /// A virtual machine hands idle pages back to its host, and their first touch is then slow.
+    pub fn prime_page_cache(&self, bytes: u64) -> Result<()> {
+        let block = vec![1; 1 << 20];
+        let mut file = tempfile::tempfile_in(&self.scratch)?;
+        for _ in 0..bytes.div_ceil(block.len() as u64) {
+            file.write_all(&block)?;
+        }
+        Ok(())
+    }
+
+    /// Finishes all write-back now, so that none of it falls into a later round.
+    pub fn sync(&self) -> Result<()> {
+        Ok(syncfs(File::open(&self.scratch)?)?)
+    }
+}
+
+/// Drops the files of a directory from the page cache, as far as they are written back.
+pub fn evict(directory: &Path) -> Result<()> {
+    for entry in fs::read_dir(directory)? {
+        posix_fadvise(File::open(entry?.path())?, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+    }
+    Ok(())
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // What cannot be removed now is removed, or reported, by the next run.
+        let _ = fs::remove_dir_all(&self.scratch);
+    }
+}
+
+pub fn pin_this_thread(cpu: usize) -> Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu)?;
+    Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
+}
+
+/// Asks `probe` every `interval` until it has an answer.
+pub fn wait_for<T>(
+    what: &str,
+    interval: Duration,
+    mut probe: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        if let Some(answer) = probe().with_context(|| format!("waiting for {what}"))? {
+            return Ok(answer);
+        }
+        ensure!(start.elapsed() < PATIENCE, "gave up waiting for {what} after {PATIENCE:?}");
+        std::thread::sleep(interval);
+    }
+}
+
+/// The value of a `name: value` line in a file under /proc.
+pub fn proc_field(path: &str, name: &str) -> Result<String> {
+    let text = fs::read_to_string(path).with_context(|| format!("reading {path}"))?;
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = fields
+        .find(|(key, _)| key.trim() == name)
+        .with_context(|| format!("no {name} in {path}"))?;
+    Ok(value.trim().to_owned())
+}
+
+/// The bytes of a `name: 123 kB` line in a file under /proc.
+pub fn proc_bytes(path: &str, name: &str) -> Result<u64> {
+    Ok(proc_field(path, name)?.trim_end_matches(" kB").parse::<u64>()? * 1024)
+}
+
+fn describe(cpus: usize) -> Result<String> {
+    let sysctl = |name| fs::read_to_string(format!("/proc/sys/{name}"));
+    let model = proc_field("/proc/cpuinfo", "model name");
+    Ok(format!(
+        "{cpus} CPUs ({}), {:.0} GiB of memory, Linux {}, TCP congestion control `{}`",
+        model.as_deref().unwrap_or(std::env::consts::ARCH),
+        proc_bytes("/proc/meminfo", "MemTotal")? as f64 / f64::from(1 << 30),
+        sysctl("kernel/osrelease")?.trim().split('-').next().unwrap_or_default(),
+        sysctl("net/ipv4/tcp_congestion_control")?.trim(),
+    ))
+}

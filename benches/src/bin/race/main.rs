@@ -1,0 +1,91 @@
+//! The race: Apache Kafka, Ringlog and a bare loop serve the same pre-encoded requests in turn,
+//! each on one core, and the figures become tables and a plot.
+//!
+//! Imports run one way: `scenario` (what is measured), `stage` (warm-up and rounds), `load` (the
+//! requests), `server` (who answers them), `wire` and `machine`. `report` knows only results.
+
+mod load;
+mod machine;
+mod options;
+mod report;
+mod scenario;
+mod server;
+mod stage;
+mod wire;
+
+use std::cell::RefCell;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use machine::Machine;
+use options::{Contender, Options};
+use report::results::Results;
+use scenario::{Field, Scenario};
+use server::Server;
+use server::bare::Bare;
+use server::broker::{Broker, Setup};
+use stage::Stage;
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    if options.list {
+        for Scenario { name, summary, .. } in scenario::ALL {
+            println!("{name:20}{summary}");
+        }
+        return Ok(());
+    }
+    let scenarios = scenario::select(&options.scenarios)?;
+    let machine = Machine::claim(&options.output())?;
+    let results = Results::resume(&options.output(), &machine.description, options.shrink)?;
+    let stage = Stage { options: &options, machine, results: RefCell::new(results) };
+
+    let outcome = run(&stage, &scenarios);
+    report::publish(&stage.results.borrow(), &options)?;
+    outcome
+}
+
+/// Runs every scenario even if one fails, since a whole race takes minutes.
+fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
+    let start = Instant::now();
+    let mut failures = 0;
+    let mut attempt = |name: &str, who: Contender, run: &dyn Fn() -> Result<()>| {
+        eprintln!("[{:3.0} s] {name} on {}", start.elapsed().as_secs_f64(), who.name());
+        if let Err(error) = run() {
+            eprintln!("  FAILED: {error:#}");
+            failures += 1;
+        }
+        stage.results.borrow().save(&stage.options.output())
+    };
+
+    for contender in [Contender::Kafka, Contender::Ringlog, Contender::Bare] {
+        let entered: Vec<_> = scenarios.iter().filter(|it| it.field.has(contender)).collect();
+        if entered.is_empty() || !stage.options.includes(contender) {
+            continue;
+        }
+        let server = start_server(stage, contender)?;
+        for scenario in entered {
+            attempt(scenario.name, contender, &|| scenario.field.run_on(stage, &*server))?;
+        }
+    }
+    for scenario in scenarios.iter().filter(|_| stage.options.includes(Contender::Ringlog)) {
+        if let Field::Alone(run) = scenario.field {
+            attempt(scenario.name, Contender::Ringlog, &|| run(stage))?;
+        }
+    }
+    anyhow::ensure!(failures == 0, "{failures} of the scenarios failed");
+    Ok(())
+}
+
+fn start_server(stage: &Stage, contender: Contender) -> Result<Box<dyn Server>> {
+    stage.machine.sync()?;
+    let broker = match contender {
+        Contender::Bare => return Ok(Box::new(Bare::start(&stage.machine)?)),
+        Contender::Kafka => Broker::kafka(&stage.machine),
+        Contender::Ringlog => stage.ringlog(Setup::default()),
+    };
+    let broker = broker.with_context(|| format!("starting {}", contender.name()))?;
+    eprintln!("{} is process {}, at {}", contender.name(), broker.process.pid(), broker.address());
+    Ok(Box::new(broker))
+}

@@ -1,0 +1,54 @@
+//! Everything that the race writes: tables on the terminal, files beside the results, and the
+//! generated parts of the manual.
+
+mod page;
+mod plot;
+pub mod results;
+pub mod rows;
+mod table;
+pub mod units;
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+use crate::options::{Options, repository};
+use results::{Figure, Results};
+
+pub fn publish(results: &Results, options: &Options) -> Result<()> {
+    println!("\n{}", markdown(results, |figure| options.report_only || figure.run == results.run));
+    let output = options.output();
+    fs::write(output.join("results.md"), markdown(results, |_| true))?;
+    fs::write(output.join("race.svg"), plot::draw(results))?;
+    eprintln!("results.json, results.md and race.svg are in {}", output.display());
+
+    if options.update_docs {
+        let path = repository().join("docs/performance.md");
+        let page = page::update(&fs::read_to_string(&path)?, results);
+        fs::write(&path, page.with_context(|| format!("updating {}", path.display()))?)?;
+        if plot::is_complete(results) {
+            fs::write(path.with_file_name("race.svg"), plot::draw(results))?;
+        } else {
+            eprintln!("docs/race.svg is unchanged, since the results lack some of its figures");
+        }
+    }
+    Ok(())
+}
+
+/// The tables, cut down to the rows that have a `wanted` figure.
+fn markdown(results: &Results, wanted: impl Fn(&Figure) -> bool) -> String {
+    let mut text = format!("Measured on {}.\n", results.machine);
+    for table in rows::TABLES {
+        let lines: String = (table.rows.iter())
+            .filter(|row| table.figures(row.name, results).into_iter().flatten().any(&wanted))
+            .map(|row| table.line(row, results))
+            .collect();
+        if !lines.is_empty() {
+            text += &format!("\n{}{lines}", table.header());
+        }
+    }
+    if text.contains(table::MIXED_RUNS) {
+        text += &format!("\n{} The two figures come from different runs.\n", table::MIXED_RUNS);
+    }
+    text
+}

@@ -1,0 +1,67 @@
+//! Rewrites the generated parts of docs/performance.md. Each lies between `<!-- race:NAME -->` and
+//! `<!-- /race -->`; everything else on the page, and any row without new figures, stays as it is.
+
+use anyhow::{Context, Result};
+
+use super::results::Results;
+use super::rows::TABLES;
+
+const END_MARKER: &str = "<!-- /race -->";
+
+pub fn update(page: &str, results: &Results) -> Result<String> {
+    let mut page = page.to_owned();
+    replace(&mut page, "machine", |_| format!("Measured on {}.\n", results.machine))?;
+    for table in TABLES {
+        replace(&mut page, table.marker, |old| {
+            let lines = table.rows.iter().map(|row| {
+                let start = format!("| {} |", row.label);
+                match old.lines().find(|line| line.starts_with(&start)) {
+                    Some(line) if !table.is_complete(row, results) => format!("{line}\n"),
+                    _ => table.line(row, results),
+                }
+            });
+            table.header() + &lines.collect::<String>()
+        })?;
+    }
+    Ok(page)
+}
+
+fn replace(page: &mut String, name: &str, rewrite: impl FnOnce(&str) -> String) -> Result<()> {
+    let marker = format!("<!-- race:{name} -->");
+    let start = page.find(&marker).with_context(|| format!("{marker} is missing"))? + marker.len();
+    let length = page[start..].find(END_MARKER).with_context(|| format!("{marker} has no end"))?;
+    let new = rewrite(&page[start..start + length]);
+    page.replace_range(start..start + length, &format!("\n\n{new}\n"));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PAGE: &str = include_str!("../../../../../docs/performance.md");
+
+    fn results(name: &str, kafka: f64, ringlog: f64) -> Results {
+        let mut results = Results::default();
+        results.insert(name, "kafka", vec![kafka]);
+        results.insert(name, "ringlog", vec![0.0, ringlog, f64::MAX]);
+        results
+    }
+
+    #[test]
+    fn a_partial_run_rewrites_its_rows_and_keeps_the_others() {
+        let page = update(PAGE, &results("produce-single", 1000.0, 6000.0)).unwrap();
+        let page = update(&page, &results("latency.p99", 3.0, 1.5)).unwrap();
+        assert!(page.contains("per request | 1,000 | 6,000 | **6.00** | ≥ 5, met |"));
+        assert!(page.contains("p99 (ms) | 3.00 | 1.50 | **2.00** | ≥ 4, **missed** |"));
+        assert_eq!(page.lines().count(), PAGE.lines().count());
+    }
+
+    #[test]
+    fn a_ratio_across_runs_is_marked() {
+        let mut results = results("produce-single", 1000.0, 6000.0);
+        results.run += 1;
+        results.insert("produce-single", "ringlog", vec![7000.0]);
+        assert!(update(PAGE, &results).unwrap().contains("| 1,000 | 7,000 | **7.00**† |"));
+    }
+}

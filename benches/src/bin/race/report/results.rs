@@ -1,0 +1,72 @@
+//! The figures measured so far, kept in `results.json`. A run replaces the figures that it
+//! measures and keeps the others, so that Ringlog can be measured again without waiting for Kafka.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+const FILE_NAME: &str = "results.json";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Results {
+    pub machine: String,
+    shrink: u64,
+    /// Counts the runs that have added to these results.
+    pub run: u32,
+    /// By name, then by side: a contender, or one half of a comparison of Ringlog with itself.
+    figures: BTreeMap<String, BTreeMap<String, Figure>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Figure {
+    pub median: f64,
+    rounds: Vec<f64>,
+    /// The run that measured it. Only ratios within one run are to be trusted.
+    pub run: u32,
+}
+
+impl Results {
+    /// Carries on with the results in `directory`, if there are any.
+    pub fn resume(directory: &Path, machine: &str, shrink: u64) -> Result<Self> {
+        let path = directory.join(FILE_NAME);
+        if !path.exists() {
+            return Ok(Self { machine: machine.to_owned(), shrink, ..Self::default() });
+        }
+        let earlier: Self = serde_json::from_slice(&fs::read(&path)?)
+            .with_context(|| format!("reading {}", path.display()))?;
+        ensure!(
+            earlier.machine == machine && earlier.shrink == shrink,
+            "{} was measured with --shrink {} on {}; remove it, or choose another --output",
+            path.display(),
+            earlier.shrink,
+            earlier.machine,
+        );
+        Ok(Self { run: earlier.run + 1, ..earlier })
+    }
+
+    pub fn save(&self, directory: &Path) -> Result<()> {
+        Ok(fs::write(directory.join(FILE_NAME), serde_json::to_string_pretty(self)? + "\n")?)
+    }
+
+    pub fn insert(&mut self, name: &str, side: &str, rounds: Vec<f64>) {
+        let figure = Figure { median: median(&rounds), rounds, run: self.run };
+        self.figures.entry(name.to_owned()).or_default().insert(side.to_owned(), figure);
+    }
+
+    pub fn get(&self, name: &str, side: &str) -> Option<&Figure> {
+        self.figures.get(name)?.get(side)
+    }
+
+    pub fn is_from_this_run(&self, name: &str, side: &str) -> bool {
+        self.get(name, side).is_some_and(|figure| figure.run == self.run)
+    }
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
+}

@@ -1,0 +1,158 @@
+//! Which figures the report shows, under what words, against which targets.
+
+/// A figure, or a pair of them, by its name in the results.
+pub struct Row {
+    pub name: &'static str,
+    pub label: &'static str,
+    pub target: Target,
+}
+
+/// A bound on a row's ratio, or on its figure where the table has no baseline.
+#[derive(Clone, Copy)]
+pub enum Target {
+    None,
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+/// A side in the results, and the heading of its column.
+pub type Column = (&'static str, &'static str);
+
+pub struct Table {
+    /// The name in the markers of docs/performance.md.
+    pub marker: &'static str,
+    pub heading: &'static str,
+    pub baseline: Option<Column>,
+    pub measured: Column,
+    /// Whether the ratio is the baseline over the measured figure, as where less is better.
+    pub inverted: bool,
+    /// Shows the rows' wall-clock figures beside them.
+    pub wall_clock: bool,
+    pub rows: &'static [Row],
+}
+
+const fn row(name: &'static str, label: &'static str, target: Target) -> Row {
+    Row { name, label, target }
+}
+
+use Target::{AtLeast, AtMost};
+
+const BESIDE_KAFKA: Table = Table {
+    marker: "",
+    heading: "",
+    baseline: Some(("kafka", "Kafka")),
+    measured: ("ringlog", "Ringlog"),
+    inverted: false,
+    wall_clock: false,
+    rows: &[],
+};
+const BESIDE_ITSELF: Table =
+    Table { baseline: Some(("without", "Without")), measured: ("with", "With"), ..BESIDE_KAFKA };
+
+pub const THROUGHPUT: Table = Table {
+    marker: "throughput",
+    heading: "Records per broker CPU-second",
+    wall_clock: true,
+    rows: &[
+        row("produce-single", "One 100 B record per request", AtLeast(5.0)),
+        row("produce-keyed", "Keyed, 64 partitions per request", AtLeast(3.0)),
+        row("produce-16k", "16 KB batches of 1 KB records", AtLeast(3.2)),
+        row("produce-lz4", "lz4 batches of 160 JSON records", AtLeast(3.0)),
+        row("produce-1m", "1 MB batches of 1 KB records", AtLeast(1.6)),
+        row("fetch-1m", "1 MiB fetches of cached records", AtLeast(1.3)),
+        row("fetch-random", "1 KB fetches at random in 1 GiB", AtLeast(4.0)),
+    ],
+    ..BESIDE_KAFKA
+};
+
+pub const LATENCY_AND_MEMORY: Table = Table {
+    marker: "latency",
+    heading: "Less is better",
+    inverted: true,
+    rows: &[
+        row("latency.p50", "End-to-end latency, p50 (ms)", AtLeast(1.5)),
+        row("latency.p99", "End-to-end latency, p99 (ms)", AtLeast(4.0)),
+        row("latency.p99.9", "End-to-end latency, p99.9 (ms)", AtLeast(5.0)),
+        row("memory", "Peak resident memory (MB)", AtLeast(10.0)),
+    ],
+    ..BESIDE_KAFKA
+};
+
+#[rustfmt::skip]
+pub const TABLES: &[Table] = &[
+    THROUGHPUT,
+    LATENCY_AND_MEMORY,
+    Table {
+        marker: "bare",
+        heading: "Records per CPU-second",
+        baseline: Some(("bare", "Bare loop")),
+        rows: &[
+            row("produce-single", "One 100 B record per request", Target::None),
+            row("produce-keyed", "Keyed, 64 partitions per request", Target::None),
+            row("produce-16k", "16 KB batches of 1 KB records", AtLeast(0.8)),
+            row("produce-1m", "1 MB batches of 1 KB records", AtLeast(0.8)),
+            row("fetch-1m", "1 MiB fetches of cached records", AtLeast(0.8)),
+            row("fetch-random", "1 KB fetches at random in 1 GiB", Target::None),
+        ],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "synced",
+        heading: "Records per broker CPU-second",
+        wall_clock: true,
+        rows: &[row("flush-each", "One 100 B record per request, `flush.messages=1`", Target::None)],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "commits",
+        heading: "Commits per broker CPU-second",
+        wall_clock: true,
+        rows: &[row("group-commits", "Offset commits of one partition", AtLeast(4.0))],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "settling",
+        heading: "100 members, 1,000 partitions",
+        inverted: true,
+        rows: &[
+            row("group-settle.classic", "Classic protocol (ms)", AtLeast(1.0)),
+            row("group-settle.consumer", "Consumer protocol (ms)", AtLeast(1.0)),
+        ],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "costs",
+        heading: "Records per broker CPU-second",
+        wall_clock: true,
+        rows: &[
+            row("scale-lookup", "Random fetches in 1 GiB, not 1 MiB", AtLeast(1.0 / 1.3)),
+            row("scale-partitions", "10,000 other partitions", AtLeast(0.8)),
+            row("scale-connections", "5,000 idle connections", AtLeast(0.8)),
+            row("flush-background", "The default background flush", Target::None),
+            row("shards-second", "A second shard, on the driver's core", Target::None),
+            row("shards-hop", "Half of all requests crossing shards", Target::None),
+        ],
+        ..BESIDE_ITSELF
+    },
+    Table {
+        marker: "upkeep",
+        heading: "End-to-end latency",
+        rows: &[row("upkeep.p99", "Retention, compaction and a cold reader, p99 (ms)", AtMost(2.0))],
+        ..BESIDE_ITSELF
+    },
+    Table {
+        marker: "footprint",
+        heading: "Measure",
+        baseline: None,
+        rows: &[
+            row("start-clean.memory", "Idle resident memory with two shards (MB)", AtMost(20.0)),
+            row("start-clean.empty", "Start on an empty directory to first answer (ms)", AtMost(100.0)),
+            row("start-clean.again", "Start after a clean stop to first answer (ms)", AtMost(100.0)),
+            row("start-killed", "Start after SIGKILL, 10 GiB in 1,000 partitions (ms)", AtMost(2000.0)),
+            row("scale-partitions.memory", "Peak resident memory, 10,000 partitions, 1,024 open files (MB)", AtMost(200.0)),
+            row("shards-hop.cpu", "CPU time that a hop adds under load (µs)", Target::None),
+            row("shards-hop.time", "Time that a hop adds to a lone request (µs)", Target::None),
+        ],
+        ..BESIDE_KAFKA
+    },
+];

@@ -1,0 +1,22 @@
+//! Fetching flat out from the page cache.
+
+use anyhow::Result;
+
+use super::GIBIBYTE;
+use crate::load::fetch::{Fetch, Pattern};
+use crate::server::Server;
+use crate::stage::Stage;
+
+pub fn random(stage: &Stage, server: &dyn Server) -> Result<()> {
+    let fetch = Fetch::new(server, Pattern::Random, stage.options.shrunk(GIBIBYTE))?;
+    stage.machine.sync()?;
+    stage.race("fetch-random", server, fetch)
+}
+
+pub fn bulk(stage: &Stage, server: &dyn Server) -> Result<()> {
+    /// Well beyond a processor's cache.
+    const LOG_BYTES: u64 = 256 << 20;
+    let fetch = Fetch::new(server, Pattern::Bulk, stage.options.shrunk(LOG_BYTES))?;
+    stage.machine.sync()?;
+    stage.race("fetch-1m", server, fetch)
+}

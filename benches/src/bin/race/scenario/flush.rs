@@ -1,0 +1,51 @@
+//! What durability beyond Kafka's default costs.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::load::Workload;
+use crate::load::produce::{BATCH_16K, Produce, SINGLE, Shape};
+use crate::machine::{proc_bytes, wait_for};
+use crate::server::Server;
+use crate::server::broker::{Broker, Setup};
+use crate::stage::Stage;
+
+/// Every acknowledgement waits for a sync.
+pub fn each(stage: &Stage, broker: &Broker) -> Result<()> {
+    let shape = Shape { topic_settings: &[("flush.messages", "1")], ..SINGLE };
+    stage.race("flush-each", broker, Produce::new(broker, shape))
+}
+
+/// 16 KB batches with and without the background flush. A round is over before its data is
+/// flushed, so the CPU time is read only once the flush has caught up.
+pub fn background(stage: &Stage) -> Result<()> {
+    let plain = stage.ringlog(Setup::default())?;
+    let rounds = stage.measure(&plain, Produce::new(&plain, BATCH_16K))?;
+    stage.record_rounds("flush-background", "without", &rounds);
+    drop(plain);
+
+    stage.machine.sync()?;
+    let broker = stage.ringlog(Setup { background_flush: true, ..Setup::default() })?;
+    let mut produce = Produce::new(&broker, BATCH_16K);
+    let mut flushed_round = |measured| {
+        let mut round = stage.round(&broker, &mut produce, measured)?;
+        let cpu_before = broker.cpu_time()?;
+        wait_for_clean_page_cache()?;
+        round.cpu_time += broker.cpu_time()? - cpu_before;
+        Ok(round)
+    };
+    flushed_round(false)?;
+    stage.record_rounds("flush-background", "with", &stage.repeat(|| flushed_round(true))?);
+    produce.finish()
+}
+
+fn wait_for_clean_page_cache() -> Result<()> {
+    /// What the rest of a quiet machine may have pending.
+    const BACKGROUND_BYTES: u64 = 16 << 20;
+    wait_for("the flush to catch up", Duration::from_millis(20), || {
+        let pending =
+            proc_bytes("/proc/meminfo", "Dirty")? + proc_bytes("/proc/meminfo", "Writeback")?;
+        Ok((pending < BACKGROUND_BYTES).then_some(()))
+    })
+}

@@ -1,0 +1,32 @@
+//! Consumer groups: the cost of a commit, and the time for a large group to settle.
+
+use anyhow::Result;
+
+use crate::load::commit::Commit;
+use crate::load::member::{self, Protocol};
+use crate::server::Server;
+use crate::server::broker::Broker;
+use crate::stage::Stage;
+
+const MEMBERS: u64 = 100;
+const PARTITIONS_PER_MEMBER: u64 = 10;
+
+pub fn commits(stage: &Stage, broker: &Broker) -> Result<()> {
+    stage.race("group-commits", broker, Commit::new(broker)?)
+}
+
+pub fn settle(stage: &Stage, broker: &Broker) -> Result<()> {
+    let members = stage.options.shrunk(MEMBERS);
+    let topic = broker.create_topic((members * PARTITIONS_PER_MEMBER) as i32, &[])?;
+    let protocols: [(_, Protocol); 2] =
+        [("group-settle.classic", member::classic), ("group-settle.consumer", member::consumer)];
+    for (name, protocol) in protocols {
+        let milliseconds = || {
+            Ok(member::settle(broker, &topic, members as usize, protocol)?.as_secs_f64() * 1000.0)
+        };
+        stage.warm(broker, || milliseconds().map(f64::recip))?;
+        stage.record(name, broker.contender().name(), stage.repeat(milliseconds)?);
+    }
+    // The topic stays: this is the last scenario on a shared broker, and deleting it is slow.
+    Ok(())
+}

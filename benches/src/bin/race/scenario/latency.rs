@@ -1,0 +1,39 @@
+//! The headline figures where less is better: end-to-end latency, and memory.
+
+use anyhow::Result;
+
+use super::MEGABYTE;
+use crate::load::latency::{self, Percentiles, RATE};
+use crate::report::rows::THROUGHPUT;
+use crate::server::Server;
+use crate::server::broker::Broker;
+use crate::stage::Stage;
+
+pub fn end_to_end(stage: &Stage, broker: &Broker) -> Result<()> {
+    // At the measured rate the JVM would need minutes to compile its long polls.
+    const WARM_UP_RATE: u32 = 4 * RATE;
+    stage
+        .warm(broker, || Ok(latency::round(stage.options, broker, WARM_UP_RATE)?.p50_us.recip()))?;
+    stage.machine.sync()?;
+    let rounds = stage.repeat(|| latency::round(stage.options, broker, RATE))?;
+    let record = |name, microseconds: fn(&Percentiles) -> f64| {
+        let milliseconds = rounds.iter().map(|round| microseconds(round) / 1000.0);
+        stage.record(name, broker.contender().name(), milliseconds.collect());
+    };
+    record("latency.p50", |round| round.p50_us);
+    record("latency.p99", |round| round.p99_us);
+    record("latency.p99.9", |round| round.p999_us);
+    Ok(())
+}
+
+/// The figure is the peak under all the throughput scenarios, so it is kept only after them.
+pub fn memory(stage: &Stage, broker: &Broker) -> Result<()> {
+    let side = broker.contender().name();
+    let megabytes = broker.process.peak_resident_bytes()? as f64 / MEGABYTE;
+    if THROUGHPUT.rows.iter().all(|row| stage.results.borrow().is_from_this_run(row.name, side)) {
+        stage.record("memory", side, vec![megabytes]);
+    } else {
+        eprintln!("  {megabytes:.1} MB; not kept, since not all of `produce` and `fetch` have run");
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! How soon the broker serves: on an empty directory, after a clean stop, and after a kill.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+
+use super::{GIBIBYTE, MEGABYTE};
+use crate::load::produce::{BATCH_16K, Feed, Shape};
+use crate::server::broker::Setup;
+use crate::stage::Stage;
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+pub fn clean(stage: &Stage) -> Result<()> {
+    let (mut empty, mut again, mut memory) = (Vec::new(), Vec::new(), Vec::new());
+    stage.machine.sync()?;
+    for _ in 0..stage.options.rounds {
+        let setup = Setup { second_shard: true, background_flush: true, ..Setup::default() };
+        let mut broker = stage.ringlog(setup)?;
+        empty.push(milliseconds(broker.start_time));
+        std::thread::sleep(stage.options.round_time / 4);
+        memory.push(broker.process.peak_resident_bytes()? as f64 / MEGABYTE);
+        again.push(milliseconds(broker.restart(Signal::SIGTERM, |_| Ok(()))?));
+    }
+    stage.record("start-clean.empty", "ringlog", empty);
+    stage.record("start-clean.again", "ringlog", again);
+    stage.record("start-clean.memory", "ringlog", memory);
+    Ok(())
+}
+
+/// The kill follows the last acknowledgement at once, so the background flush is as far behind as
+/// it gets. The broker counts as serving when every partition reports every record. There is one
+/// round, since a second kill would find nothing left to check.
+pub fn killed(stage: &Stage) -> Result<()> {
+    const PARTITIONS: u64 = 1000;
+    const BYTES: u64 = 10 * GIBIBYTE;
+    let mut broker = stage.ringlog(Setup { background_flush: true, ..Setup::default() })?;
+    let partitions = stage.options.shrunk(PARTITIONS) as i32;
+    let shape =
+        Shape { partitions, partitions_per_request: partitions, connections: 1, ..BATCH_16K };
+    let feed = Feed::fill(&broker, shape, stage.options.shrunk(BYTES))?;
+    let time = broker.restart(Signal::SIGKILL, |broker| feed.verify(broker))?;
+    stage.record("start-killed", "ringlog", vec![milliseconds(time)]);
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! Starts Kafka or Ringlog, pinned and with equal settings, and administers it over the wire.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
+use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
+use tempfile::TempDir;
+
+use super::process::{Process, Profiler};
+use super::{Server, Topic, fresh_name};
+use crate::machine::{Machine, wait_for};
+use crate::options::{Contender, Options, repository};
+use crate::wire::Connection;
+
+/// The settings that both brokers get.
+pub const SHARED_SETTINGS: &[&str] = &[
+    // The kernel sizes socket buffers. Kafka's default of 100 KiB would throttle bulk transfers.
+    "socket.send.buffer.bytes=-1",
+    "socket.receive.buffer.bytes=-1",
+    // A deleted topic must be gone before the next round. With no delay at all, Kafka busy-polls.
+    "log.segment.delete.delay.ms=100",
+    "log.initial.task.delay.ms=100",
+    // Groups settle as fast as the broker can, not as slowly as its timers say.
+    "group.initial.rebalance.delay.ms=0",
+    "group.consumer.heartbeat.interval.ms=50",
+    "group.consumer.min.heartbeat.interval.ms=50",
+];
+/// With a single core, more threads only switch more.
+pub const KAFKA_SETTINGS: &[&str] = &[
+    "num.network.threads=1",
+    "num.io.threads=1",
+    // Ringlog assigns at once. Left alone, Kafka would wait a second between assignments.
+    "group.consumer.assignment.interval.ms=0",
+];
+/// Kafka leaves syncing to the kernel, so for equal durability Ringlog does too.
+pub const NO_BACKGROUND_FLUSH: &str = "log.flush.background.interval.ms=-1";
+
+pub const ADMIN_POLL: Duration = Duration::from_millis(10);
+
+/// How a scenario wants Ringlog started. The default is the side-by-side setup.
+#[derive(Clone, Copy, Default)]
+pub struct Setup {
+    /// Two shards, the second on the driver's core.
+    pub second_shard: bool,
+    /// Leave Ringlog's background flush at its default.
+    pub background_flush: bool,
+    pub open_file_limit: Option<u32>,
+    pub settings: &'static [&'static str],
+}
+
+pub struct Broker {
+    // Dropped in this order: the profile is finished, the process killed, its data removed.
+    pub profiler: Option<Profiler>,
+    pub process: Process,
+    home: TempDir,
+    contender: Contender,
+    address: SocketAddr,
+    command: Command,
+    /// From the start of the process to its first answer.
+    pub start_time: Duration,
+}
+
+impl Broker {
+    pub fn kafka(machine: &Machine) -> Result<Self> {
+        let (home, address) = (TempDir::new_in(&machine.scratch)?, free_address()?);
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", &machine.broker_cpu.to_string()]);
+        command.arg(repository().join("interop/kafka")).arg("broker").arg(home.path());
+        command.arg(address.port().to_string()).args(SHARED_SETTINGS).args(KAFKA_SETTINGS);
+        Self::start(Contender::Kafka, command, home, address)
+    }
+
+    pub fn ringlog(machine: &Machine, options: &Options, setup: Setup) -> Result<Self> {
+        let (home, address) = (TempDir::new_in(&machine.scratch)?, free_address()?);
+        let mut cpus = vec![machine.broker_cpu.to_string()];
+        cpus.extend(setup.second_shard.then(|| machine.driver_cpu.to_string()));
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", &cpus.join(",")]);
+        if let Some(limit) = setup.open_file_limit {
+            command.arg("prlimit").arg(format!("--nofile={limit}"));
+        }
+        command.arg(options.ringlog_bin()?).arg("serve");
+        let place = [
+            format!("listeners=PLAINTEXT://{address}"),
+            format!("log.dirs={}", home.path().join("data").display()),
+            format!("shards={}", cpus.len()),
+        ];
+        let settings = (SHARED_SETTINGS.iter().chain(setup.settings).copied())
+            .chain((!setup.background_flush).then_some(NO_BACKGROUND_FLUSH))
+            .chain(place.iter().chain(&options.ringlog_settings).map(String::as_str));
+        command.args(settings.flat_map(|setting| ["--override", setting]));
+
+        let mut broker = Self::start(Contender::Ringlog, command, home, address)?;
+        if let Some(file) = &options.perf {
+            broker.profiler = Some(Profiler::attach(&broker.process, file)?);
+        }
+        Ok(broker)
+    }
+
+    fn start(
+        contender: Contender,
+        mut command: Command,
+        home: TempDir,
+        address: SocketAddr,
+    ) -> Result<Self> {
+        let log = File::create(home.path().join("output"))?;
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        let start = Instant::now();
+        let process = Process::spawn(&mut command)?;
+        let start_time = Duration::ZERO;
+        let mut broker =
+            Self { profiler: None, process, home, contender, address, command, start_time };
+        broker.wait_until_serving()?;
+        broker.start_time = start.elapsed();
+        Ok(broker)
+    }
+
+    /// Stops the broker with `signal` and starts it on the same data. Returns how long it took
+    /// from that start until `ready` returned.
+    pub fn restart(
+        &mut self,
+        signal: Signal,
+        ready: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Duration> {
+        self.process.stop(signal)?;
+        let start = Instant::now();
+        self.process = Process::spawn(&mut self.command)?;
+        self.wait_until_serving()?;
+        ready(self)?;
+        Ok(start.elapsed())
+    }
+
+    fn wait_until_serving(&mut self) -> Result<()> {
+        wait_for("the broker to serve", Duration::from_millis(1), || {
+            if self.process.has_exited()? {
+                bail!("{} has exited:\n{}", self.contender.name(), self.last_words());
+            }
+            let listed = self.connect().and_then(|mut connection| connection.lists_a_broker());
+            Ok(matches!(listed, Ok(true)).then_some(()))
+        })
+    }
+
+    /// The end of what the broker has printed, to explain a failure.
+    pub fn last_words(&self) -> String {
+        const LINES: usize = 20;
+        let output = fs::read_to_string(self.home.path().join("output")).unwrap_or_default();
+        let lines: Vec<_> = output.lines().collect();
+        lines[lines.len().saturating_sub(LINES)..].join("\n")
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        Connection::open(self.address)
+    }
+
+    pub fn partition_directory(&self, topic: &Topic, partition: i32) -> PathBuf {
+        self.home.path().join(format!("data/{}-{partition}", topic.name))
+    }
+}
+
+impl Server for Broker {
+    fn contender(&self) -> Contender {
+        self.contender
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn cpu_time(&self) -> Result<Duration> {
+        self.process.cpu_time()
+    }
+
+    fn create_topic(&self, partitions: i32, settings: &[(&str, &str)]) -> Result<Topic> {
+        let name = fresh_name();
+        let id = self.connect()?.create_topic(&name, partitions, settings)?;
+        let topic = Topic { name, id, partitions };
+        self.records_in(&topic)?;
+        Ok(topic)
+    }
+
+    fn records_in(&self, topic: &Topic) -> Result<u64> {
+        let mut connection = self.connect()?;
+        wait_for("every partition to have a leader", ADMIN_POLL, || {
+            connection.sum_of_offsets(&topic.name, topic.partitions, LATEST_TIMESTAMP)
+        })
+    }
+
+    fn delete_topic(&self, topic: &Topic) -> Result<()> {
+        self.connect()?.delete_topic(&topic.name)?;
+        // Brokers rename a partition's directory before they remove it, but keep its name in front.
+        wait_for("a deleted topic's files to go", ADMIN_POLL, || {
+            let mut entries = fs::read_dir(self.home.path().join("data"))?.flatten();
+            let remains =
+                entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&topic.name));
+            Ok((!remains).then_some(()))
+        })
+    }
+
+    fn broker(&self) -> Option<&Broker> {
+        Some(self)
+    }
+}
+
+/// A free loopback port whose successor is free too, since Kafka's controller takes that one.
+fn free_address() -> Result<SocketAddr> {
+    // Below the ports that the kernel gives to outgoing connections, of which the driver makes many.
+    const PORTS: std::ops::Range<u16> = 20_000..30_000;
+    const ATTEMPTS: usize = 100;
+    let address = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let is_free = |port| TcpListener::bind(address(port)).is_ok();
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(PORTS)).take(ATTEMPTS);
+    ports.find(|&port| is_free(port) && is_free(port + 1)).map(address).context("no free port")
+}

@@ -1,0 +1,44 @@
+//! What the driver can point a workload at: Kafka, Ringlog or the bare loop, behind one trait, so
+//! that all three get the same requests from the same code.
+
+pub mod bare;
+pub mod broker;
+mod process;
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use uuid::Uuid;
+
+use crate::options::Contender;
+
+pub trait Server {
+    fn contender(&self) -> Contender;
+    fn address(&self) -> SocketAddr;
+    /// User and system time so far.
+    fn cpu_time(&self) -> Result<Duration>;
+    /// Returns once every partition takes requests.
+    fn create_topic(&self, partitions: i32, settings: &[(&str, &str)]) -> Result<Topic>;
+    /// The sum of the partitions' end offsets.
+    fn records_in(&self, topic: &Topic) -> Result<u64>;
+    /// Returns once the topic's files are gone.
+    fn delete_topic(&self, topic: &Topic) -> Result<()>;
+    /// The broker behind this server, unless it is the bare loop.
+    fn broker(&self) -> Option<&broker::Broker>;
+}
+
+#[derive(Clone)]
+pub struct Topic {
+    pub name: String,
+    pub id: Uuid,
+    pub partitions: i32,
+}
+
+/// A name that no other topic or group of this run has. All have the same length, so that
+/// requests do too.
+pub fn fresh_name() -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    format!("race{:05}", NEXT.fetch_add(1, Ordering::Relaxed))
+}

@@ -1,0 +1,115 @@
+//! A child process seen from outside: its CPU time, its memory, its profile. It dies on drop.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+use crate::machine::{proc_bytes, proc_field};
+
+pub struct Process(Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        Ok(Self(command.spawn().with_context(|| format!("starting {command:?}"))?))
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.0.id() as i32)
+    }
+
+    pub fn has_exited(&mut self) -> Result<bool> {
+        Ok(self.0.try_wait()?.is_some())
+    }
+
+    /// User and system time of all its threads, those that have ended included.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        Ok(clock_getcpuclockid(self.pid())?.now()?.into())
+    }
+
+    /// The CPU time that the JVM's compilers have used; zero for any other process.
+    pub fn compiler_time(&self) -> Result<Duration> {
+        let threads = fs::read_dir(self.proc_file("task"))?.flatten().map(|entry| entry.path());
+        let compilers = threads.filter(|thread| {
+            fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.contains("Compiler"))
+        });
+        Ok(compilers.filter_map(|thread| thread_cpu_time(&thread).ok()).sum())
+    }
+
+    pub fn peak_resident_bytes(&self) -> Result<u64> {
+        proc_bytes(&self.proc_file("status"), "VmHWM")
+    }
+
+    /// What it has read from the disk itself, as against the page cache.
+    pub fn disk_read_bytes(&self) -> Result<u64> {
+        Ok(proc_field(&self.proc_file("io"), "read_bytes")?.parse()?)
+    }
+
+    /// Waits for a moment in which it uses next to no CPU, but not for long: a cold JVM has none.
+    pub fn let_settle(&self) -> Result<()> {
+        const WINDOW: Duration = Duration::from_millis(30);
+        const MAX_WINDOWS: usize = 30;
+        for _ in 0..MAX_WINDOWS {
+            let before = self.cpu_time()?;
+            std::thread::sleep(WINDOW);
+            if self.cpu_time()? - before < WINDOW / 10 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
+        kill(self.pid(), signal)?;
+        self.0.wait()?;
+        Ok(())
+    }
+
+    fn proc_file(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.pid())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if it has gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The CPU time of one thread, given its directory under /proc.
+pub fn thread_cpu_time(thread: &Path) -> Result<Duration> {
+    let statistics = fs::read_to_string(thread.join("schedstat"))?;
+    Ok(Duration::from_nanos(statistics.split(' ').next().unwrap_or_default().parse()?))
+}
+
+/// `perf record` attached to a process, sampling only while told to.
+pub struct Profiler(Process);
+
+impl Profiler {
+    pub fn attach(target: &Process, file: &Path) -> Result<Self> {
+        let mut perf = Command::new("perf");
+        perf.args(["record", "-g", "--quiet", "--delay=-1", "--control=fd:0"]);
+        perf.arg(format!("--pid={}", target.pid())).arg("--output").arg(file);
+        Process::spawn(perf.stdin(Stdio::piped())).map(Self)
+    }
+
+    pub fn sample(&self, on: bool) -> Result<()> {
+        let mut control = self.0.0.stdin.as_ref().expect("standard input is piped");
+        control.write_all(if on { b"enable\n" } else { b"disable\n" }).context("perf has exited")
+    }
+}
+
+impl Drop for Profiler {
+    fn drop(&mut self) {
+        // An interrupt makes perf finish its file. If it has exited, it has said why.
+        let _ = self.0.stop(Signal::SIGINT);
+    }
+}

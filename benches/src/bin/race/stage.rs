@@ -1,0 +1,158 @@
+//! How a workload becomes a figure: warm-up, measured rounds, and the record of the results.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::load::Workload;
+use crate::load::produce::{self, Produce};
+use crate::machine::Machine;
+use crate::options::{Contender, Options};
+use crate::report::results::{Results, median};
+use crate::report::units::significant;
+use crate::server::Server;
+use crate::server::broker::{Broker, Setup};
+
+/// A warm-up round that beats the best before it by less than this is not a rise.
+const RISE: f64 = 1.03;
+/// The JVM is still warming while its compilers take more than this share of its CPU time.
+const MAX_COMPILER_SHARE: f64 = 0.03;
+/// One round without a rise may be chance.
+const STEADY_ROUNDS: u32 = 2;
+
+/// What every scenario works with.
+pub struct Stage<'a> {
+    pub options: &'a Options,
+    pub machine: Machine,
+    pub results: RefCell<Results>,
+}
+
+/// The work done in one round, and what it took.
+pub struct Round {
+    /// Records, or whatever else the workload counts.
+    pub units: u64,
+    pub cpu_time: Duration,
+    pub wall_time: Duration,
+}
+
+impl Round {
+    pub fn per_cpu_second(&self) -> f64 {
+        self.units as f64 / self.cpu_time.as_secs_f64()
+    }
+
+    pub fn per_second(&self) -> f64 {
+        self.units as f64 / self.wall_time.as_secs_f64()
+    }
+}
+
+impl Stage<'_> {
+    pub fn ringlog(&self, setup: Setup) -> Result<Broker> {
+        Broker::ringlog(&self.machine, self.options, setup)
+    }
+
+    /// Measures a workload and keeps the figures as those of the server's contender.
+    pub fn race(&self, name: &str, server: &dyn Server, workload: impl Workload) -> Result<()> {
+        self.record_rounds(name, server.contender().name(), &self.measure(server, workload)?);
+        Ok(())
+    }
+
+    /// Warms up, runs the measured rounds and ends the workload.
+    pub fn measure(&self, server: &dyn Server, mut workload: impl Workload) -> Result<Vec<Round>> {
+        self.warm(server, || Ok(self.round(server, &mut workload, false)?.per_cpu_second()))?;
+        let rounds = self.repeat(|| self.round(server, &mut workload, true))?;
+        workload.finish()?;
+        Ok(rounds)
+    }
+
+    /// Calls `round` once for each measured round.
+    pub fn repeat<T>(&self, mut round: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+        (0..self.options.rounds).map(|_| round()).collect()
+    }
+
+    pub fn round(
+        &self,
+        server: &dyn Server,
+        workload: &mut impl Workload,
+        measured: bool,
+    ) -> Result<Round> {
+        let bytes_to_write = workload.prepare()?;
+        if measured {
+            self.machine.prime_page_cache(bytes_to_write)?;
+            server.broker().map(|broker| broker.process.let_settle()).transpose()?;
+        }
+        let profiler = server.broker().filter(|_| measured).and_then(|it| it.profiler.as_ref());
+        profiler.map(|profiler| profiler.sample(true)).transpose()?;
+        let (cpu_before, start) = (server.cpu_time()?, Instant::now());
+        let units = workload.run(self.options.round_time)?;
+        let (wall_time, cpu_time) = (start.elapsed(), server.cpu_time()? - cpu_before);
+        profiler.map(|profiler| profiler.sample(false)).transpose()?;
+        Ok(Round { units, cpu_time, wall_time })
+    }
+
+    /// Runs `round`, whose result is better when higher, once; for Kafka, until that result has
+    /// stopped rising and the compilers have gone quiet.
+    pub fn warm(&self, server: &dyn Server, mut round: impl FnMut() -> Result<f64>) -> Result<()> {
+        let Some(kafka) = server.broker().filter(|it| it.contender() == Contender::Kafka) else {
+            return round().map(drop);
+        };
+        self.warm_request_path(kafka)?;
+        let (start, mut best, mut steady_rounds) = (Instant::now(), 0.0, 0);
+        while steady_rounds < STEADY_ROUNDS {
+            let (cpu_before, compiler_before) = (kafka.cpu_time()?, kafka.process.compiler_time()?);
+            let result = round()?;
+            let compiling = kafka.process.compiler_time()?.saturating_sub(compiler_before);
+            let share = compiling.div_duration_f64(kafka.cpu_time()? - cpu_before);
+            let steady = result < best * RISE && share < MAX_COMPILER_SHARE;
+            steady_rounds = if steady { steady_rounds + 1 } else { 0 };
+            best = result.max(best);
+            if !steady && start.elapsed() > self.options.warm_up {
+                let percent = share * 100.0;
+                eprintln!(
+                    "  --warm-up is spent with the JVM compiling for {percent:.0}% of its time"
+                );
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The JVM compiles what it has run often, and bulk workloads make few requests. So whichever
+    /// scenario comes first, Kafka has served a great many small ones before it.
+    fn warm_request_path(&self, kafka: &Broker) -> Result<()> {
+        let is_cold = || anyhow::Ok(kafka.cpu_time()? < self.options.warm_up * 3);
+        let mut small_requests = Produce::new(kafka, produce::SINGLE);
+        while is_cold()? {
+            self.round(kafka, &mut small_requests, false)?;
+        }
+        small_requests.finish()
+    }
+
+    /// Keeps a throughput both per CPU-second and per second.
+    pub fn record_rounds(&self, name: &str, side: &str, rounds: &[Round]) {
+        let per_cpu_second: Vec<_> = rounds.iter().map(Round::per_cpu_second).collect();
+        let per_second: Vec<_> = rounds.iter().map(Round::per_second).collect();
+        eprintln!(
+            "  {name}, {side}: {} per CPU-second ({}); {} per second, {:.0}% busy",
+            significant(median(&per_cpu_second)),
+            spread(&per_cpu_second),
+            significant(median(&per_second)),
+            100.0 * median(&per_second) / median(&per_cpu_second),
+        );
+        let mut results = self.results.borrow_mut();
+        results.insert(name, side, per_cpu_second);
+        results.insert(&format!("{name}.wall"), side, per_second);
+    }
+
+    /// Keeps any other figure, given its value in each round.
+    pub fn record(&self, name: &str, side: &str, rounds: Vec<f64>) {
+        eprintln!("  {name}, {side}: {} ({})", significant(median(&rounds)), spread(&rounds));
+        self.results.borrow_mut().insert(name, side, rounds);
+    }
+}
+
+fn spread(values: &[f64]) -> String {
+    let lowest = values.iter().copied().fold(f64::INFINITY, f64::min);
+    let highest = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    format!("{} to {}", significant(lowest), significant(highest))
+}
