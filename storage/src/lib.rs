@@ -1,1 +1,62 @@
-//! One partition's log on disk.
+//! One partition's log on disk: segments in Kafka's formats, their indexes, recovery, retention,
+//! compaction and the state of idempotent producers. It knows nothing of sockets or clusters.
+//!
+//! **Unstable.** This crate is internal to Ringlog, and any release may change its API.
+//!
+//! A [`Log`] is synchronous, and has no thread and no clock. Appends and reads go through the page
+//! cache and are quick. Whatever must wait for the disk is a job: a value taken from the log, run
+//! on some other thread, and its outcome handed back.
+//!
+//! ```
+//! use ringlog_protocol::batch::{BatchBuilder, Compression, ProducerStamp, Scratch};
+//! use ringlog_storage::{Log, Workspace};
+//!
+//! let (dir, now_ms) = (tempfile::tempdir()?, 1_700_000_000_000);
+//! let mut workspace = Workspace::new(64);
+//! let mut log = Log::open(dir.path(), uuid::Uuid::new_v4(), Default::default(), now_ms)?;
+//!
+//! let mut batch = BatchBuilder::new();
+//! batch.push(now_ms, None, Some(b"value"), []);
+//! let batch = batch.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new());
+//! let mut results = Vec::new();
+//! log.append(&mut workspace, &[&batch], 0, now_ms, &mut results);
+//! assert_eq!(results.remove(0)?.base_offset, 0);
+//!
+//! let job = log.begin_sync().unwrap();
+//! log.finish_sync(std::thread::spawn(|| job.run()).join().unwrap())?;
+//! assert_eq!(log.synced_offset(), 1);
+//!
+//! let range = log.read(&mut workspace, 0, log.end_offset(), 1 << 20, true)?;
+//! assert_eq!(range.unwrap().length, batch.len());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod checkpoint;
+mod cleaner;
+mod config;
+mod disk;
+mod error;
+mod files;
+mod identity;
+pub mod inspect;
+mod listing;
+mod locator;
+mod log;
+#[cfg(test)]
+mod model;
+mod outline;
+mod producers;
+mod segment;
+mod staging;
+mod workspace;
+
+pub use cleaner::{CompactionJob, CompactionOutcome, Pace};
+pub use config::{CleanupPolicy, LogConfig};
+pub use error::{AppendError, Damage, Error, Result};
+pub use identity::stored_topic_id;
+pub use log::{
+    Appended, DeletionJob, FileRange, Log, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
+};
+pub use producers::ProducerSummary;
+pub use ringlog_protocol::batch::TimestampType;
+pub use workspace::Workspace;

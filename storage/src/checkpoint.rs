@@ -1,0 +1,135 @@
+//! `ringlog.checkpoint`: everything about a log that would otherwise take a scan to learn, as of a
+//! moment when all of it was synced. The file is a header, two arrays whose lengths the header
+//! gives, and a CRC-32C of all that. It is replaced by renaming, and a log does without it.
+
+use uuid::Uuid;
+use zerocopy::little_endian::{I64, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::disk::{Dir, Name};
+use crate::error::Result;
+use crate::producers::Producer;
+use crate::segment::TimeEntry;
+
+/// The last byte is the format's version. A checkpoint of another version is ignored.
+const MAGIC: [u8; 8] = *b"RINGLOG\x01";
+
+/// Room for millions of segments. A larger file is not a checkpoint, and is not read.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 8],
+    topic_id: [u8; 16],
+    segment_count: U32,
+    producer_count: U32,
+    first_dirty_offset: I64,
+    tombstones_due_ms: I64,
+}
+
+/// The synced part of one segment.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(crate) struct SegmentRecord {
+    pub(crate) base_offset: I64,
+    pub(crate) next_offset: I64,
+    pub(crate) size_bytes: U64,
+    /// Of the `.log`. A file of this size with another time has been rewritten or tampered with.
+    pub(crate) modified_ns: I64,
+    pub(crate) first_append_ms: I64,
+    pub(crate) last_append_ms: I64,
+    pub(crate) offset_entries: U32,
+    pub(crate) offset_checksum: U32,
+    pub(crate) time_entries: U32,
+    pub(crate) time_checksum: U32,
+    pub(crate) highest_timestamp: TimeEntry,
+}
+
+/// How far compaction has got.
+#[derive(Clone, Copy)]
+pub(crate) struct Compacted {
+    /// Below this offset, no key occurs twice.
+    pub(crate) first_dirty_offset: i64,
+    /// When the first of the tombstones below it may be dropped.
+    pub(crate) tombstones_due_ms: i64,
+}
+
+impl Compacted {
+    pub(crate) const NOTHING: Self = Self { first_dirty_offset: 0, tombstones_due_ms: i64::MAX };
+}
+
+pub(crate) struct Checkpoint {
+    pub(crate) topic_id: Uuid,
+    /// Oldest first, and never empty. The last was the active one.
+    pub(crate) segments: Vec<SegmentRecord>,
+    pub(crate) producers: Vec<Producer>,
+    pub(crate) compacted: Compacted,
+}
+
+impl Checkpoint {
+    /// Everything below this offset was synced.
+    pub(crate) fn end_offset(&self) -> i64 {
+        self.segments.last().map_or(0, |segment| segment.next_offset.get())
+    }
+
+    /// `None` if the file is missing or is not a sound checkpoint.
+    pub(crate) fn read(dir: &Dir) -> Result<Option<Self>> {
+        Ok(dir.read(Name::Checkpoint, MAX_FILE_BYTES)?.and_then(|bytes| Self::decode(&bytes)))
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (body, checksum) = U32::read_from_suffix(bytes).ok()?;
+        let (header, mut rest) = Header::ref_from_prefix(body).ok()?;
+        if header.magic != MAGIC || checksum != crc32c::crc32c(body) {
+            return None;
+        }
+        Some(Self {
+            topic_id: Uuid::from_bytes(header.topic_id),
+            segments: take_array(&mut rest, header.segment_count)?,
+            producers: take_array(&mut rest, header.producer_count)?,
+            compacted: Compacted {
+                first_dirty_offset: header.first_dirty_offset.get(),
+                tombstones_due_ms: header.tombstones_due_ms.get(),
+            },
+        })
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let header = Header {
+            magic: MAGIC,
+            topic_id: self.topic_id.into_bytes(),
+            segment_count: (self.segments.len() as u32).into(),
+            producer_count: (self.producers.len() as u32).into(),
+            first_dirty_offset: self.compacted.first_dirty_offset.into(),
+            tombstones_due_ms: self.compacted.tombstones_due_ms.into(),
+        };
+        let (segments, producers) = (self.segments.as_bytes(), self.producers.as_bytes());
+        let mut bytes = [header.as_bytes(), segments, producers].concat();
+        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// Until the directory is synced, a power cut may bring the previous checkpoint back.
+    pub(crate) fn write(&self, dir: &Dir) -> Result<()> {
+        let file = dir.create(Name::NewCheckpoint)?;
+        file.write_at(&self.encode(), 0)?;
+        file.sync_data()?;
+        dir.rename(Name::NewCheckpoint, Name::Checkpoint)
+    }
+
+    /// Must come before any change to bytes that the checkpoint vouches for.
+    pub(crate) fn discard(dir: &Dir) -> Result<()> {
+        dir.remove(Name::Checkpoint)?;
+        dir.sync()
+    }
+}
+
+fn take_array<T>(bytes: &mut &[u8], count: U32) -> Option<Vec<T>>
+where
+    T: FromBytes + Immutable + Copy + 'static,
+{
+    let (array, rest) = <[T]>::ref_from_prefix_with_elems(bytes, count.get() as usize).ok()?;
+    *bytes = rest;
+    Some(array.to_vec())
+}

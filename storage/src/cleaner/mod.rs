@@ -1,0 +1,307 @@
+//! The blocking half of compaction. A pass first notes the newest offset of each key in the part of
+//! the log that is not yet compacted, or of as many keys as its memory holds. It then rewrites the
+//! closed segments from the oldest on, merging neighbours that now fit into one. Each run of the
+//! job yields one new segment, so a pass needs no more spare disk than that.
+//!
+//! The order is what makes a crash harmless: a tombstone is given its deadline only after the
+//! values before it are durably gone, and is dropped only by a later pass.
+
+mod key_map;
+mod output;
+
+use std::collections::VecDeque;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use ringlog_protocol::batch::{self, Batch, BatchError, Record, Scratch};
+
+use self::key_map::KeyMap;
+use self::output::Output;
+use crate::checkpoint::Compacted;
+use crate::config::LogConfig;
+use crate::disk::{Dir, DiskFile, Name};
+use crate::error::{Error, Result};
+use crate::segment::scan::{Scanner, damage};
+use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
+
+/// Told of the bytes that a job has just read. It may sleep to slow the job down, or cancel it.
+pub type Pace<'a> = &'a mut dyn FnMut(usize) -> ControlFlow<()>;
+
+/// See [`Log::begin_compaction`](crate::Log::begin_compaction). Its outcome must be handed back.
+#[must_use]
+pub struct CompactionJob {
+    pub(crate) dir: Dir,
+    /// Closed segments that are yet to be rewritten, oldest first.
+    inputs: VecDeque<Input>,
+    /// Whether the first input is the log's first segment, which stays even if it is emptied.
+    at_log_start: bool,
+    sieve: Sieve,
+    /// Set once the keys have been noted.
+    mapped: bool,
+    pub(crate) replaced: Option<Replaced>,
+}
+
+/// For [`Log::finish_compaction`](crate::Log::finish_compaction).
+#[must_use]
+pub struct CompactionOutcome {
+    pub(crate) job: CompactionJob,
+    pub(crate) step: Result<Step>,
+}
+
+pub(crate) enum Step {
+    /// The segments that start in `base_offsets` give way to one, or to none if nothing is left.
+    Replace {
+        base_offsets: Range<i64>,
+        segment: Option<Box<Segment>>,
+    },
+    Finished(Compacted),
+}
+
+/// What the last replacement left to clear away.
+pub(crate) struct Replaced {
+    pub(crate) base_offsets: Vec<i64>,
+    pub(crate) merge_mark: Name,
+    /// Closing the last descriptor of a replaced file frees its blocks, which is slow.
+    pub(crate) _overwritten: Option<DiskFile>,
+}
+
+struct Input {
+    offsets: Range<i64>,
+    size_bytes: u64,
+    first_append_ms: i64,
+    last_append_ms: i64,
+}
+
+/// Decides what stays.
+struct Sieve {
+    config: Arc<LogConfig>,
+    now_ms: i64,
+    keys: KeyMap,
+    /// The offsets whose keys are in `keys`. Records beyond are left as they are.
+    mapped_offsets: Range<i64>,
+    /// Base offsets. These stay as bare headers, so that sequence numbers can be rebuilt.
+    last_producer_batches: HashSet<i64>,
+    tombstones_due_ms: i64,
+    scratch: Scratch,
+}
+
+impl CompactionJob {
+    /// A pass over `segments`, the first of the log, of which `dirty` is not yet compacted.
+    pub(crate) fn new(
+        dir: Dir,
+        segments: &[Segment],
+        dirty: Range<i64>,
+        last_producer_batches: HashSet<i64>,
+        config: Arc<LogConfig>,
+        max_memory_bytes: usize,
+        now_ms: i64,
+    ) -> Self {
+        let inputs = segments.iter().map(|segment| Input {
+            offsets: segment.base_offset..segment.next_offset,
+            size_bytes: segment.size_bytes,
+            first_append_ms: segment.first_append_ms,
+            last_append_ms: segment.last_append_ms,
+        });
+        let sieve = Sieve {
+            config,
+            now_ms,
+            keys: KeyMap::new(max_memory_bytes),
+            mapped_offsets: dirty,
+            last_producer_batches,
+            tombstones_due_ms: i64::MAX,
+            scratch: Scratch::new(),
+        };
+        let inputs = inputs.collect();
+        Self { dir, inputs, at_log_start: true, sieve, mapped: false, replaced: None }
+    }
+
+    /// Blocks until there is a new segment for the log to take, or the pass is over.
+    pub fn run(mut self, pace: Pace<'_>) -> CompactionOutcome {
+        let step = self.step(pace);
+        CompactionOutcome { job: self, step }
+    }
+
+    fn step(&mut self, pace: Pace<'_>) -> Result<Step> {
+        if let Some(replaced) = self.replaced.take() {
+            // Segments that linger on disk but not in the log could outlive the tombstones that
+            // cancel them, so after a failure nothing more may change until a restart.
+            self.clear_away(replaced).inspect_err(|_| self.dir.poison())?;
+        }
+        if !std::mem::replace(&mut self.mapped, true) {
+            self.map_keys(pace)?;
+        }
+        while let Some(first) = self.inputs.front() {
+            let base_offset = first.offsets.start;
+            match self.rewrite_group(base_offset, pace) {
+                Ok(Some(step)) => return Ok(step),
+                other => other.and(output::discard(&self.dir, base_offset))?,
+            }
+        }
+        let Sieve { ref mapped_offsets, tombstones_due_ms, .. } = self.sieve;
+        Ok(Step::Finished(Compacted { first_dirty_offset: mapped_offsets.end, tombstones_due_ms }))
+    }
+
+    fn clear_away(&self, replaced: Replaced) -> Result<()> {
+        self.dir.sync()?;
+        if replaced.base_offsets.is_empty() {
+            return Ok(());
+        }
+        replaced.base_offsets.iter().try_for_each(|&base| self.dir.remove_segment(base))?;
+        self.dir.sync()?;
+        self.dir.remove(replaced.merge_mark)
+    }
+
+    fn map_keys(&mut self, pace: Pace<'_>) -> Result<()> {
+        let first_dirty_offset = self.sieve.mapped_offsets.start;
+        for input in self.inputs.iter().filter(|input| input.offsets.end > first_dirty_offset) {
+            let mut reader = Reader::open(&self.dir, input)?;
+            while reader.next(pace, |batch| self.sieve.map(batch))? == Some(true) {}
+            if input.offsets.end > self.sieve.mapped_offsets.end {
+                break;
+            }
+        }
+        self.inputs.retain(|input| input.offsets.start < self.sieve.mapped_offsets.end);
+        Ok(())
+    }
+
+    /// Rewrites as many inputs as fit into one segment. `None` if that changed nothing.
+    fn rewrite_group(&mut self, base_offset: i64, pace: Pace<'_>) -> Result<Option<Step>> {
+        let mut output = Output::create(&self.dir, base_offset)?;
+        let (mut last_base_offset, mut changed) = (base_offset, false);
+        while let Some(input) = self.inputs.front() {
+            let fits = output.segment.size_bytes + input.size_bytes
+                <= self.sieve.config.segment_limit_bytes()
+                && input.offsets.end - 1 - base_offset <= MAX_RELATIVE_OFFSET;
+            if !fits && input.offsets.start != base_offset {
+                break;
+            }
+            last_base_offset = input.offsets.start;
+            // Without the last batch, a reader could not tell that it has reached the end.
+            let final_offset = (self.inputs.len() == 1).then_some(input.offsets.end);
+            changed |= self.sieve.rewrite(&self.dir, input, final_offset, &mut output, pace)?;
+            self.inputs.pop_front();
+        }
+        let is_needed = std::mem::take(&mut self.at_log_start) || !output.segment.is_empty();
+        let base_offsets = base_offset..last_base_offset + 1;
+        if !is_needed {
+            output::discard(&self.dir, base_offset)?;
+            return Ok(Some(Step::Replace { base_offsets, segment: None }));
+        }
+        let is_merge = last_base_offset != base_offset;
+        if !changed && !is_merge {
+            return Ok(None);
+        }
+        let segment = Some(Box::new(output.finish(&self.dir)?));
+        if is_merge {
+            self.dir.create(Name::Merging(base_offsets.end))?;
+        }
+        self.dir.sync()?;
+        Ok(Some(Step::Replace { base_offsets, segment }))
+    }
+}
+
+impl Sieve {
+    /// Notes a batch's keys, and says whether there is room for more.
+    fn map(&mut self, batch: Batch<'_>) -> Result<bool, BatchError> {
+        if batch.header().next_offset() <= self.mapped_offsets.start {
+            return Ok(true);
+        }
+        for record in batch.records(&mut self.scratch)? {
+            let Record { offset, key, .. } = record?;
+            if offset >= self.mapped_offsets.start
+                && key.is_some_and(|key| !self.keys.insert(key, offset))
+            {
+                self.mapped_offsets.end = offset;
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Adds what stays of `input` to `output`, and says whether that is less than all of it.
+    fn rewrite(
+        &mut self,
+        dir: &Dir,
+        input: &Input,
+        final_offset: Option<i64>,
+        output: &mut Output,
+        pace: Pace<'_>,
+    ) -> Result<bool> {
+        let mut reader = Reader::open(dir, input)?;
+        let (mut kept, mut changed) = (Vec::new(), false);
+        let mut appended_ms = input.first_append_ms;
+        while let Some(differs) = reader.next(pace, |batch| {
+            self.sift(batch, final_offset, &mut kept).map(|()| kept != batch.as_bytes())
+        })? {
+            changed |= differs;
+            if !kept.is_empty() {
+                output.push(&kept, appended_ms)?;
+                output.segment.last_append_ms = input.last_append_ms;
+                appended_ms = input.last_append_ms;
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Puts what stays of `batch`, if anything, in `kept`.
+    fn sift(
+        &mut self,
+        batch: Batch<'_>,
+        final_offset: Option<i64>,
+        kept: &mut Vec<u8>,
+    ) -> Result<(), BatchError> {
+        let (header, end_offset) = (batch.header(), self.mapped_offsets.end);
+        let new_horizon_ms = (header.next_offset() <= end_offset)
+            .then(|| self.now_ms.saturating_add(self.config.delete_retention_ms));
+        let tombstones_expired = header.delete_horizon_ms().is_some_and(|ms| ms <= self.now_ms);
+        let stays = |record: &Record<'_>| {
+            // As in Kafka, records without a key, from before the topic was compacted, go.
+            let is_newest = |key| !self.keys.has_newer(key, record.offset);
+            record.offset >= end_offset
+                || record.key.is_some_and(is_newest)
+                    && (record.value.is_some() || !tombstones_expired)
+        };
+        kept.clear();
+        let retained = batch::retain(batch, new_horizon_ms, &mut self.scratch, kept, stays)?;
+        if let Some(horizon_ms) = new_horizon_ms.filter(|_| retained.has_tombstones) {
+            let due_ms = header.delete_horizon_ms().unwrap_or(horizon_ms);
+            self.tombstones_due_ms = self.tombstones_due_ms.min(due_ms);
+        }
+        if retained.record_count == 0
+            && final_offset != Some(header.next_offset())
+            && !self.last_producer_batches.contains(&header.base_offset())
+        {
+            kept.clear();
+        }
+        Ok(())
+    }
+}
+
+/// Reads an input at the caller's pace.
+struct Reader {
+    file: DiskFile,
+    scanner: Scanner,
+}
+
+impl Reader {
+    fn open(dir: &Dir, input: &Input) -> Result<Self> {
+        let file = dir.open(Name::Log(input.offsets.start))?;
+        let scanner = Scanner::new(file.clone(), input.offsets.start, input.size_bytes);
+        Ok(Self { file, scanner: scanner.ending_before(input.offsets.end) })
+    }
+
+    /// Shows the next batch, if there is one, to `visit`.
+    fn next<T>(
+        &mut self,
+        pace: Pace<'_>,
+        visit: impl FnOnce(Batch<'_>) -> Result<T, BatchError>,
+    ) -> Result<Option<T>> {
+        let cursor = self.scanner.cursor();
+        let Some(batch) = self.scanner.next()? else { return Ok(None) };
+        if pace(batch.as_bytes().len()).is_break() {
+            return Err(Error::Cancelled);
+        }
+        visit(batch).map(Some).map_err(|error| damage(&self.file, cursor, error))
+    }
+}

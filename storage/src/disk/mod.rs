@@ -1,0 +1,310 @@
+//! A partition's directory and the files in it. Every access to the disk passes through here, so
+//! that each error names its file and a failed sync is remembered in one place.
+
+mod mapping;
+mod name;
+pub(crate) mod system;
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, IoSlice};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use nix::fcntl::{FallocateFlags, fallocate};
+
+pub(crate) use self::mapping::Mapping;
+pub(crate) use self::name::Name;
+#[cfg(not(test))]
+use self::system as calls;
+use crate::error::{Error, Result};
+#[cfg(test)]
+use crate::model::disk as calls;
+
+/// Large enough to make the system calls cheap, small enough to stay in the processor's cache.
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+
+/// A directory, shared by its log and that log's jobs.
+#[derive(Clone)]
+pub(crate) struct Dir(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    /// Set when the log is dropped. A topic of the same name may then take the path, and a job
+    /// that is still running must not touch that topic's files.
+    retired: RwLock<bool>,
+    /// The kernel reports a lost write to one sync only. Syncs therefore take turns, and the one
+    /// that hears of it sets `poisoned` before the next can claim success.
+    sync_turn: Mutex<()>,
+    poisoned: AtomicBool,
+}
+
+impl Dir {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self(Arc::new(Shared {
+            path,
+            retired: RwLock::new(false),
+            sync_turn: Mutex::new(()),
+            poisoned: AtomicBool::new(false),
+        }))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    pub(crate) fn path_of(&self, name: Name) -> PathBuf {
+        self.0.path.join(name.to_string())
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn retire(&self) {
+        *self.0.retired.write().unwrap_or_else(PoisonError::into_inner) = true;
+    }
+
+    pub(crate) fn poison(&self) {
+        self.0.poisoned.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn check_poison(&self) -> Result<()> {
+        if self.0.poisoned.load(Ordering::Relaxed) {
+            return Err(Error::Poisoned { dir: self.0.path.clone() });
+        }
+        Ok(())
+    }
+
+    fn by_path<T>(
+        &self,
+        action: &'static str,
+        path: PathBuf,
+        call: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> Result<T> {
+        let retired = self.0.retired.read().unwrap_or_else(PoisonError::into_inner);
+        if *retired {
+            return Err(Error::Cancelled);
+        }
+        call(&path).map_err(|source| Error::Io { action, path, source })
+    }
+
+    /// Creates the directory unless it exists.
+    pub(crate) fn make(&self) -> Result<()> {
+        self.by_path("create", self.0.path.clone(), |path| fs::create_dir_all(path))
+    }
+
+    /// The files that a log manages, sorted by kind and then by offset.
+    pub(crate) fn list(&self) -> Result<Vec<Name>> {
+        self.by_path("list", self.0.path.clone(), |path| {
+            let mut names = Vec::new();
+            for entry in fs::read_dir(path)? {
+                names.extend(entry?.file_name().to_str().and_then(Name::parse));
+            }
+            names.sort_unstable();
+            Ok(names)
+        })
+    }
+
+    fn file(&self, name: Name, file: File) -> DiskFile {
+        DiskFile { file: Arc::new(file), dir: self.clone(), name }
+    }
+
+    /// Opens a file for reading.
+    pub(crate) fn open(&self, name: Name) -> Result<DiskFile> {
+        let file = self.by_path("open", self.path_of(name), |path| File::open(path))?;
+        Ok(self.file(name, file))
+    }
+
+    pub(crate) fn open_writable(&self, name: Name) -> Result<DiskFile> {
+        let open = |path: &Path| File::options().read(true).write(true).open(path);
+        Ok(self.file(name, self.by_path("open", self.path_of(name), open)?))
+    }
+
+    pub(crate) fn open_or_create(&self, name: Name) -> Result<DiskFile> {
+        Ok(self.file(name, self.by_path("create", self.path_of(name), calls::create)?))
+    }
+
+    /// Creates an empty file, discarding the contents of any with that name.
+    pub(crate) fn create(&self, name: Name) -> Result<DiskFile> {
+        let file = self.open_or_create(name)?;
+        if file.len()? > 0 {
+            file.set_len(0)?;
+        }
+        Ok(file)
+    }
+
+    /// The whole of a small file, or `None` if there is none or it has more than `max_bytes`.
+    pub(crate) fn read(&self, name: Name, max_bytes: u64) -> Result<Option<Vec<u8>>> {
+        let Some(file) = if_found(self.open(name))? else { return Ok(None) };
+        let length = file.len()?;
+        if length > max_bytes {
+            return Ok(None);
+        }
+        let mut contents = vec![0; length as usize];
+        file.read_at(&mut contents, 0)?;
+        Ok(Some(contents))
+    }
+
+    pub(crate) fn rename(&self, from: Name, to: Name) -> Result<()> {
+        self.by_path("rename", self.path_of(from), |from| calls::rename(from, &self.path_of(to)))
+    }
+
+    /// Removes the file if it exists.
+    pub(crate) fn remove(&self, name: Name) -> Result<()> {
+        // Freeing a large file's blocks is slow. Holding it open puts that off until the lock in
+        // `by_path` has been released.
+        let _held = self.open(name);
+        if_found(self.by_path("remove", self.path_of(name), calls::remove)).map(drop)
+    }
+
+    pub(crate) fn remove_segment(&self, base_offset: i64) -> Result<()> {
+        Name::of_segment(base_offset).into_iter().try_for_each(|name| self.remove(name))
+    }
+
+    /// Makes the creations, renames and removals so far durable.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.sync_directory(self.0.path.clone())
+    }
+
+    /// Makes the directory's own existence durable.
+    pub(crate) fn sync_parent(&self) -> Result<()> {
+        self.sync_directory(self.0.path.join(".."))
+    }
+
+    fn sync_directory(&self, path: PathBuf) -> Result<()> {
+        let directory = self.by_path("open", path.clone(), |path| File::open(path))?;
+        self.sync_or_poison(|| {
+            calls::sync_all(&directory).map_err(|source| Error::Io { action: "sync", path, source })
+        })
+    }
+
+    /// Runs a sync of something that cannot be written again if the kernel has lost it.
+    pub(crate) fn sync_or_poison(&self, sync: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _turn = self.0.sync_turn.lock().unwrap_or_else(PoisonError::into_inner);
+        self.check_poison()?;
+        sync().inspect_err(|_| {
+            self.poison();
+            let _ = self.open_or_create(Name::SyncFailed);
+        })
+    }
+}
+
+pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// An open file that knows its name.
+#[derive(Clone)]
+pub(crate) struct DiskFile {
+    file: Arc<File>,
+    dir: Dir,
+    name: Name,
+}
+
+impl DiskFile {
+    pub(crate) fn shared(&self) -> Arc<File> {
+        Arc::clone(&self.file)
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.dir.path_of(self.name)
+    }
+
+    #[cold]
+    fn error(&self, action: &'static str, source: io::Error) -> Error {
+        Error::Io { action, path: self.path(), source }
+    }
+
+    fn metadata(&self) -> Result<Metadata> {
+        self.file.metadata().map_err(|source| self.error("examine", source))
+    }
+
+    pub(crate) fn len(&self) -> Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    /// When the file was last written, in nanoseconds since the Unix epoch.
+    pub(crate) fn modified_ns(&self) -> Result<i64> {
+        let metadata = self.metadata()?;
+        Ok(metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec()))
+    }
+
+    /// Whether a power cut may have taken writes that were not synced.
+    pub(crate) fn predates_boot(&self) -> Result<bool> {
+        Ok(self.metadata()?.modified().is_ok_and(calls::rebooted_since))
+    }
+
+    pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        self.file.read_exact_at(buffer, position).map_err(|source| self.error("read", source))
+    }
+
+    pub(crate) fn write_at(&self, bytes: &[u8], position: u64) -> Result<()> {
+        self.write_slices_at(&mut [IoSlice::new(bytes)], position)
+    }
+
+    pub(crate) fn write_slices_at(
+        &self,
+        mut slices: &mut [IoSlice<'_>],
+        mut position: u64,
+    ) -> Result<()> {
+        IoSlice::advance_slices(&mut slices, 0);
+        while !slices.is_empty() {
+            match calls::write_at(&self.file, slices, position) {
+                Ok(0) => return Err(self.error("write", io::ErrorKind::WriteZero.into())),
+                Ok(written) => {
+                    position += written as u64;
+                    IoSlice::advance_slices(&mut slices, written);
+                }
+                Err(source) if source.kind() == io::ErrorKind::Interrupted => {}
+                Err(source) => return Err(self.error("write", source)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a range of `source` to `position` in this file.
+    pub(crate) fn copy_from(
+        &self,
+        source: &Self,
+        range: std::ops::Range<u64>,
+        position: u64,
+    ) -> Result<()> {
+        let mut buffer = vec![0; CHUNK_BYTES.min((range.end - range.start) as usize)];
+        for start in range.clone().step_by(CHUNK_BYTES) {
+            let chunk = &mut buffer[..CHUNK_BYTES.min((range.end - start) as usize)];
+            source.read_at(chunk, start)?;
+            self.write_at(chunk, position + (start - range.start))?;
+        }
+        Ok(())
+    }
+
+    /// Also gives back any space reserved beyond `length`.
+    pub(crate) fn set_len(&self, length: u64) -> Result<()> {
+        calls::set_len(&self.file, length).map_err(|source| self.error("truncate", source))
+    }
+
+    /// Reserves blocks without changing the file's length. It only makes later writes cheaper,
+    /// and they report a full disk themselves, so failure is of no interest.
+    pub(crate) fn reserve(&self, position: u64, length: u64) {
+        let flags = FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let _ = fallocate(&*self.file, flags, position as i64, length as i64);
+    }
+
+    pub(crate) fn sync_data(&self) -> Result<()> {
+        calls::sync_data(&self.file).map_err(|source| self.error("sync", source))
+    }
+
+    /// Syncs the modification time too.
+    pub(crate) fn sync_all(&self) -> Result<()> {
+        calls::sync_all(&self.file).map_err(|source| self.error("sync", source))
+    }
+
+    pub(crate) fn map(&self, length: usize) -> Result<Mapping> {
+        Mapping::new(&self.file, length).map_err(|source| self.error("map", source))
+    }
+}

@@ -1,0 +1,90 @@
+//! The names of the files in a partition's directory.
+
+use std::fmt;
+
+/// Each number is an offset, written with 20 digits so that names sort in the log's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Name {
+    Log(i64),
+    Index(i64),
+    TimeIndex(i64),
+    /// An empty file whose name is the log's start offset. Having no contents, it can be moved on
+    /// a full disk, which is when records most need deleting.
+    Start(i64),
+    /// An empty file saying that compaction is merging segments below this offset, so that any
+    /// there that overlap their predecessor are leftovers.
+    Merging(i64),
+    /// Replacements that are still being written. Start-up removes them.
+    NewLog(i64),
+    NewIndex(i64),
+    NewTimeIndex(i64),
+    NewCheckpoint,
+    Checkpoint,
+    PartitionMetadata,
+    /// An empty file saying that a sync failed. The page cache may since hold bytes that the disk
+    /// lacks and that no later sync would write.
+    SyncFailed,
+    /// Bytes cut out of the segment with this base offset, from this position.
+    SetAside(i64, u64),
+}
+
+impl Name {
+    /// The files of the segment that starts at `base_offset`. The log comes last because the
+    /// others mean nothing without it: whatever is done to all three takes effect with it.
+    pub(crate) fn of_segment(base_offset: i64) -> [Self; 3] {
+        [Self::Index(base_offset), Self::TimeIndex(base_offset), Self::Log(base_offset)]
+    }
+
+    pub(crate) fn of_new_segment(base_offset: i64) -> [Self; 3] {
+        [Self::NewIndex(base_offset), Self::NewTimeIndex(base_offset), Self::NewLog(base_offset)]
+    }
+
+    /// `None` for a file that a log does not manage.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        match text {
+            "ringlog.checkpoint" => return Some(Self::Checkpoint),
+            "ringlog.checkpoint.new" => return Some(Self::NewCheckpoint),
+            "ringlog.sync-failed" => return Some(Self::SyncFailed),
+            "partition.metadata" => return Some(Self::PartitionMetadata),
+            _ => {}
+        }
+        let (digits, suffix) = text.split_once('.')?;
+        if digits.len() != 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let offset = digits.parse().ok()?;
+        Some(match suffix {
+            "log" => Self::Log(offset),
+            "index" => Self::Index(offset),
+            "timeindex" => Self::TimeIndex(offset),
+            "start" => Self::Start(offset),
+            "merging" => Self::Merging(offset),
+            "log.new" => Self::NewLog(offset),
+            "index.new" => Self::NewIndex(offset),
+            "timeindex.new" => Self::NewTimeIndex(offset),
+            _ => Self::SetAside(offset, suffix.strip_suffix(".damaged")?.parse().ok()?),
+        })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Log(offset) => write!(formatter, "{offset:020}.log"),
+            Self::Index(offset) => write!(formatter, "{offset:020}.index"),
+            Self::TimeIndex(offset) => write!(formatter, "{offset:020}.timeindex"),
+            Self::Start(offset) => write!(formatter, "{offset:020}.start"),
+            Self::Merging(offset) => write!(formatter, "{offset:020}.merging"),
+            Self::NewLog(offset) => write!(formatter, "{offset:020}.log.new"),
+            Self::NewIndex(offset) => write!(formatter, "{offset:020}.index.new"),
+            Self::NewTimeIndex(offset) => write!(formatter, "{offset:020}.timeindex.new"),
+            Self::NewCheckpoint => formatter.write_str("ringlog.checkpoint.new"),
+            Self::Checkpoint => formatter.write_str("ringlog.checkpoint"),
+            Self::SyncFailed => formatter.write_str("ringlog.sync-failed"),
+            Self::PartitionMetadata => formatter.write_str("partition.metadata"),
+            Self::SetAside(offset, position) => {
+                write!(formatter, "{offset:020}.{position}.damaged")
+            }
+        }
+    }
+}

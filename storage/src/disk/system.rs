@@ -1,0 +1,48 @@
+//! The system calls that change what is on disk. The crate's own tests put a disk that fails and
+//! loses power in this module's place; other builds call straight through.
+
+use std::fs::{self, File};
+use std::io::{self, IoSlice};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use nix::time::{ClockId, clock_gettime};
+
+/// Opens the file for reading and writing, creating it if need be.
+pub(crate) fn create(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+pub(crate) fn write_at(file: &File, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
+    match slices {
+        [only] => file.write_at(only, position),
+        _ => Ok(nix::sys::uio::pwritev(file, slices, position as i64)?),
+    }
+}
+
+pub(crate) fn set_len(file: &File, length: u64) -> io::Result<()> {
+    file.set_len(length)
+}
+
+pub(crate) fn sync_data(file: &File) -> io::Result<()> {
+    file.sync_data()
+}
+
+pub(crate) fn sync_all(file: &File) -> io::Result<()> {
+    file.sync_all()
+}
+
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
+/// Whether the machine has restarted since `time`. If not, the page cache has lost nothing.
+pub(crate) fn rebooted_since(time: SystemTime) -> bool {
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
+    time.elapsed().is_ok_and(|age| age > uptime)
+}

@@ -1,0 +1,84 @@
+//! What can go wrong. [`Error`] is about the disk and names the file; [`AppendError`] is the
+//! verdict on one batch, which the broker turns into a wire code.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use ringlog_protocol::batch::BatchError;
+use uuid::Uuid;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot {action} {path:?}: {source}")]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("{0}; `ringlog inspect --repair` sets the damaged bytes aside")]
+    Damaged(Damage),
+    #[error("{dir:?} holds topic id {found}, not {expected}")]
+    OtherTopic { dir: PathBuf, expected: Uuid, found: Uuid },
+    #[error(
+        "{dir:?} takes no more writes until a restart: after a failed sync, the state of its \
+         files is unknown"
+    )]
+    Poisoned { dir: PathBuf },
+    #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
+    OutOfRange { offset: i64, start: i64, end: i64 },
+    /// A job outlived its log, or its caller told it to stop.
+    #[error("the job was cancelled")]
+    Cancelled,
+    #[error("a checkpoint, compaction or move of the log is still under way")]
+    Busy,
+}
+
+impl Error {
+    /// Whether the disk or the quota is full, which cures itself once something is deleted.
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// Bytes of a `.log` file that are not the batch that should be there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Damage {
+    pub file: PathBuf,
+    pub position: u64,
+    /// The first offset that cannot be read.
+    pub offset: i64,
+    pub reason: String,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, position, offset, reason } = self;
+        write!(formatter, "{file:?} is damaged at byte {position}, offset {offset}: {reason}")
+    }
+}
+
+/// Why a batch was not stored. Exhaustive on purpose: a new reason must be given a wire code.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum AppendError {
+    /// The code is that of the [`BatchError`].
+    #[error(transparent)]
+    Invalid(#[from] BatchError),
+    /// `RECORD_LIST_TOO_LARGE`.
+    #[error("the batch has {size} bytes, and segment.bytes is {limit}")]
+    LargerThanSegment { size: usize, limit: u64 },
+    /// `OUT_OF_ORDER_SEQUENCE_NUMBER`.
+    #[error("producer {producer_id} sent sequence number {found}, but {expected} is next")]
+    OutOfOrderSequence { producer_id: i64, expected: i32, found: i32 },
+    /// `INVALID_PRODUCER_EPOCH`.
+    #[error("producer {producer_id} sent epoch {found}, but is already at epoch {current}")]
+    StaleProducerEpoch { producer_id: i64, current: i16, found: i16 },
+    /// `KAFKA_STORAGE_ERROR`.
+    #[error(transparent)]
+    Storage(Arc<Error>),
+}

@@ -1,0 +1,112 @@
+//! A bounded cache of open segments. Each segment holds a [`Ticket`] that remembers its slot, so a
+//! hit costs one comparison; a miss evicts by the clock algorithm.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::disk::{Dir, DiskFile, Mapping, Name};
+use crate::error::Result;
+
+/// A segment's identity, unique in the process so that a log can move between workspaces.
+pub(crate) struct Ticket {
+    id: u64,
+    slot: Cell<usize>,
+}
+
+impl Ticket {
+    pub(crate) fn new() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), slot: Cell::new(0) }
+    }
+}
+
+/// One descriptor, and at most one memory mapping.
+pub(crate) struct OpenSegment {
+    pub(crate) log: DiskFile,
+    pub(crate) index: Option<Mapping>,
+    /// Since the last call of `release_idle`.
+    pub(crate) index_used: bool,
+    used: bool,
+    ticket_id: u64,
+}
+
+pub(crate) struct OpenFiles {
+    slots: Vec<Option<OpenSegment>>,
+    free_slots: Vec<usize>,
+    capacity: usize,
+    clock_hand: usize,
+}
+
+impl OpenFiles {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { slots: Vec::new(), free_slots: Vec::new(), capacity: capacity.max(1), clock_hand: 0 }
+    }
+
+    pub(crate) fn peek(&self, ticket: &Ticket) -> Option<&OpenSegment> {
+        self.slots.get(ticket.slot.get())?.as_ref().filter(|open| open.ticket_id == ticket.id)
+    }
+
+    #[inline]
+    pub(crate) fn get(
+        &mut self,
+        ticket: &Ticket,
+        dir: &Dir,
+        base_offset: i64,
+    ) -> Result<&mut OpenSegment> {
+        if self.peek(ticket).is_none() {
+            self.open(ticket, dir, base_offset)?;
+        }
+        let open = self.slots[ticket.slot.get()].as_mut().expect("the slot was just checked");
+        open.used = true;
+        Ok(open)
+    }
+
+    #[cold]
+    fn open(&mut self, ticket: &Ticket, dir: &Dir, base_offset: i64) -> Result<()> {
+        let log = dir.open_writable(Name::Log(base_offset))?;
+        let slot = self.vacate();
+        let ticket_id = ticket.id;
+        self.slots[slot] =
+            Some(OpenSegment { log, index: None, index_used: false, used: true, ticket_id });
+        ticket.slot.set(slot);
+        Ok(())
+    }
+
+    fn vacate(&mut self) -> usize {
+        if let Some(slot) = self.free_slots.pop() {
+            return slot;
+        }
+        if self.slots.len() < self.capacity {
+            self.slots.push(None);
+            return self.slots.len() - 1;
+        }
+        loop {
+            self.clock_hand = (self.clock_hand + 1) % self.slots.len();
+            match &mut self.slots[self.clock_hand] {
+                Some(open) if open.used => open.used = false,
+                _ => return self.clock_hand,
+            }
+        }
+    }
+
+    pub(crate) fn close(&mut self, ticket: &Ticket) {
+        if self.peek(ticket).is_some() {
+            self.slots[ticket.slot.get()] = None;
+            self.free_slots.push(ticket.slot.get());
+        }
+    }
+
+    /// Closes what has not been used since the last call.
+    pub(crate) fn release_idle(&mut self) {
+        for (number, slot) in self.slots.iter_mut().enumerate() {
+            let Some(open) = slot else { continue };
+            if !std::mem::take(&mut open.index_used) {
+                open.index = None;
+            }
+            if !std::mem::take(&mut open.used) {
+                *slot = None;
+                self.free_slots.push(number);
+            }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The write path. All the batches that wait for a partition are checked, numbered and staged, and
+//! then written with one system call. Only after that does the log change, except for its
+//! producers, whose changes are undone if the write fails.
+
+use std::sync::Arc;
+
+use ringlog_protocol::batch::{
+    self, Batch, BatchError, BatchHeader, HEADER_BYTES, NO_TIMESTAMP, Rules, Scratch, TimestampType,
+};
+
+use super::Log;
+use crate::disk::{DiskFile, Name};
+use crate::error::{AppendError, Error, Result};
+use crate::files::OpenFiles;
+use crate::outline::Outline;
+use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
+use crate::staging::Staging;
+use crate::workspace::Workspace;
+
+/// Writing into blocks that are already reserved is markedly cheaper. A segment reserves this
+/// share of its size ahead, so that a quiet partition wastes next to nothing.
+const RESERVED_SHARE: u64 = 4;
+const MIN_RESERVED_BYTES: u64 = 64 << 10;
+const MAX_RESERVED_BYTES: u64 = 16 << 20;
+
+/// Where a batch is stored. For a repeated batch, where it was stored the first time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Appended {
+    pub base_offset: i64,
+    /// The offset after the batch's last.
+    pub next_offset: i64,
+    /// -1 unless the topic stamps records with the broker's time.
+    pub log_append_time_ms: i64,
+}
+
+type Verdict = Result<Appended, AppendError>;
+
+impl Log {
+    /// Appends the payloads in order, each exactly one batch as a producer sent it, and pushes one
+    /// result for each onto `results`. A batch that is refused does not affect the others.
+    pub fn append(
+        &mut self,
+        workspace: &mut Workspace,
+        payloads: &[impl AsRef<[u8]>],
+        leader_epoch: i32,
+        now_ms: i64,
+        results: &mut Vec<Result<Appended, AppendError>>,
+    ) {
+        if let Err(error) = self.dir.check_poison() {
+            results.extend(std::iter::repeat_n(Err(storage_error(error)), payloads.len()));
+            return;
+        }
+        let Workspace { files, staging, scratch, recompressed } = workspace;
+        let rules = self.config.rules(now_ms);
+        let mut unsettled = results.len();
+        for (number, payload) in payloads.iter().enumerate() {
+            let batch = match self.prepare(payload.as_ref(), &rules, now_ms, scratch, recompressed)
+            {
+                Ok(batch) => batch,
+                Err(error) => {
+                    results.push(Err(error));
+                    continue;
+                }
+            };
+            if staging.is_full() || !self.has_room(staging, &batch.header) {
+                self.commit(files, staging, payloads, now_ms, &mut results[unsettled..]);
+                unsettled = results.len();
+            }
+            results.push(self.stage(staging, batch, number, leader_epoch, now_ms));
+        }
+        self.commit(files, staging, payloads, now_ms, &mut results[unsettled..]);
+    }
+
+    /// Validates a payload, and applies the topic's codec and timestamp type to it.
+    #[inline]
+    fn prepare<'a>(
+        &self,
+        payload: &'a [u8],
+        rules: &Rules,
+        now_ms: i64,
+        scratch: &mut Scratch,
+        recompressed: &'a mut Vec<u8>,
+    ) -> Result<Prepared<'a>, AppendError> {
+        let summary = batch::validate(payload, rules, scratch)?;
+        let codec = self.config.compression.filter(|&codec| codec != summary.compression);
+        let mut bytes = payload;
+        if let Some(codec) = codec {
+            recompressed.clear();
+            batch::recompress(Batch::parse(payload)?, codec, scratch, recompressed)?;
+            bytes = recompressed;
+            if bytes.len() > rules.max_batch_bytes {
+                let max_bytes = rules.max_batch_bytes;
+                return Err(BatchError::TooLarge { size_bytes: bytes.len(), max_bytes }.into());
+            }
+        }
+        let limit = self.config.segment_limit_bytes();
+        if bytes.len() as u64 > limit {
+            return Err(AppendError::LargerThanSegment { size: bytes.len(), limit });
+        }
+        let (mut header, records) = (*BatchHeader::parse(bytes)?, &bytes[HEADER_BYTES..]);
+        if self.config.timestamp_type == TimestampType::LogAppendTime {
+            header.restamp(TimestampType::LogAppendTime, now_ms, records);
+        } else if summary.max_timestamp_needs_correction {
+            header.restamp(TimestampType::CreateTime, summary.max_timestamp, records);
+        }
+        Ok(Prepared { header, records, is_recompressed: codec.is_some() })
+    }
+
+    #[inline]
+    fn staged_end_offset(&self, staging: &Staging) -> i64 {
+        staging.batches.last().map_or(self.end_offset(), |batch| batch.last_offset() + 1)
+    }
+
+    /// Whether the active segment can take this batch after the staged ones.
+    #[inline]
+    fn has_room(&self, staging: &Staging, header: &BatchHeader) -> bool {
+        let active = self.segments.active();
+        let size_bytes = active.size_bytes + staging.size_bytes() + header.size_bytes() as u64;
+        let last_offset = self.staged_end_offset(staging) + i64::from(header.last_offset_delta());
+        size_bytes <= self.config.segment_limit_bytes()
+            && last_offset - active.base_offset <= MAX_RELATIVE_OFFSET
+    }
+
+    #[inline]
+    fn stage(
+        &mut self,
+        staging: &mut Staging,
+        batch: Prepared<'_>,
+        payload: usize,
+        leader_epoch: i32,
+        now_ms: i64,
+    ) -> Verdict {
+        let Prepared { mut header, records, is_recompressed } = batch;
+        header.set_base_offset(self.staged_end_offset(staging));
+        header.set_partition_leader_epoch(leader_epoch);
+        let outline = Outline::of(&header);
+        let appended = |base_offset: i64, max_timestamp: i64| Appended {
+            base_offset,
+            next_offset: base_offset + i64::from(header.last_offset_delta()) + 1,
+            log_append_time_ms: match header.timestamp_type() {
+                TimestampType::LogAppendTime => max_timestamp,
+                TimestampType::CreateTime => NO_TIMESTAMP,
+            },
+        };
+        if let Some(first) = self.producers.admit(&outline, now_ms, &mut staging.undo)? {
+            return Ok(appended(first.base_offset.get(), first.max_timestamp.get()));
+        }
+        if staging.batches.is_empty()
+            && (!self.has_room(staging, &header) || self.active_is_old(now_ms))
+            && let Err(error) = self.roll()
+        {
+            self.producers.undo(&mut staging.undo);
+            return Err(storage_error(error));
+        }
+        staging.push(outline, &header, records, (!is_recompressed).then_some(payload));
+        Ok(appended(outline.base_offset, outline.max_timestamp))
+    }
+
+    /// Writes the staged batches. If that fails, so do the results that counted on it.
+    #[inline]
+    fn commit(
+        &mut self,
+        files: &mut OpenFiles,
+        staging: &mut Staging,
+        payloads: &[impl AsRef<[u8]>],
+        now_ms: i64,
+        results: &mut [Verdict],
+    ) {
+        if staging.batches.is_empty() {
+            return;
+        }
+        match self.write(files, staging, payloads) {
+            Ok(()) => self.index(staging, now_ms),
+            Err(error) => {
+                self.producers.undo(&mut staging.undo);
+                let (error, end_offset) = (storage_error(error), self.end_offset());
+                for result in results {
+                    if result.as_ref().is_ok_and(|appended| appended.base_offset >= end_offset) {
+                        *result = Err(error.clone());
+                    }
+                }
+            }
+        }
+        staging.clear();
+        self.producers.keep_within(self.config.max_producers);
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        files: &mut OpenFiles,
+        staging: &Staging,
+        payloads: &[impl AsRef<[u8]>],
+    ) -> Result<()> {
+        let active = self.segments.active_mut();
+        if active.is_empty() {
+            active.trim_index_files(&self.dir)?;
+        }
+        let file = &files.get(&active.ticket, &self.dir, active.base_offset)?.log;
+        let end_position = active.size_bytes + staging.size_bytes();
+        if end_position > active.reserved_bytes {
+            reserve(active, file, end_position, self.config.segment_limit_bytes());
+        }
+        staging.write(payloads, file, active.size_bytes).inspect_err(|_| {
+            // What was written of it lies beyond everything that was served, so it can be cut off.
+            active.reserved_bytes = 0;
+            if file.set_len(active.size_bytes).is_err() {
+                self.dir.poison();
+            }
+        })
+    }
+
+    #[inline]
+    fn index(&mut self, staging: &Staging, now_ms: i64) {
+        self.durability.appended(self.end_offset(), staging.size_bytes(), now_ms);
+        let active = self.segments.active_mut();
+        for batch in &staging.batches {
+            active.push(batch, now_ms);
+        }
+        if active.has_index_page_to_write() {
+            // The records are stored either way. After a failure the entries stay in memory, and
+            // the next checkpoint reports it.
+            let file = self.dir.open_or_create(Name::Index(active.base_offset));
+            let _ = file.and_then(|file| active.write_offset_index(&file));
+        }
+    }
+}
+
+/// A batch that the topic accepts, with a header of its own to patch.
+struct Prepared<'a> {
+    header: BatchHeader,
+    records: &'a [u8],
+    is_recompressed: bool,
+}
+
+fn reserve(segment: &mut Segment, file: &DiskFile, end_position: u64, limit_bytes: u64) {
+    let ahead_bytes = (end_position / RESERVED_SHARE).min(MAX_RESERVED_BYTES);
+    if ahead_bytes >= MIN_RESERVED_BYTES {
+        segment.reserved_bytes = (end_position + ahead_bytes).min(limit_bytes);
+        file.reserve(segment.size_bytes, segment.reserved_bytes - segment.size_bytes);
+    }
+}
+
+#[cold]
+fn storage_error(error: Error) -> AppendError {
+    AppendError::Storage(Arc::new(error))
+}

@@ -1,0 +1,135 @@
+//! One partition's log. This file holds its state and the plain questions about it; each thing that
+//! can be done to it has a file of its own beside this one.
+
+mod append;
+mod compaction;
+mod read;
+mod recovery;
+mod retention;
+mod sync;
+mod time_lookup;
+mod truncation;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+pub use self::append::Appended;
+pub use self::read::FileRange;
+pub use self::retention::DeletionJob;
+use self::sync::Durability;
+pub use self::sync::{SyncJob, SyncOutcome};
+pub use self::time_lookup::{TimeLookup, TimedOffset};
+use crate::checkpoint::Compacted;
+use crate::config::LogConfig;
+use crate::disk::{Dir, Name};
+use crate::error::Result;
+use crate::producers::{ProducerSummary, Producers};
+use crate::segment::{Segment, SegmentList};
+use crate::workspace::Workspace;
+
+/// A log has no thread and no clock, and holds no file open. Dropping it cancels its jobs: they
+/// touch nothing more by name, so the directory can be moved or removed at once.
+pub struct Log {
+    segments: SegmentList,
+    start_offset: i64,
+    config: Arc<LogConfig>,
+    producers: Producers,
+    durability: Durability,
+    dir: Dir,
+    topic_id: Uuid,
+    /// The offset in the name of the `.start` file, if there is one.
+    start_file: Option<i64>,
+    compacted: Compacted,
+    /// Set while a job reads closed segments by name, and so needs them to stay.
+    segments_pinned: bool,
+}
+
+impl Log {
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn topic_id(&self) -> Uuid {
+        self.topic_id
+    }
+
+    pub fn config(&self) -> &Arc<LogConfig> {
+        &self.config
+    }
+
+    /// Takes effect from the next call on.
+    pub fn set_config(&mut self, config: Arc<LogConfig>) {
+        self.config = config;
+    }
+
+    /// The lowest offset that may be read.
+    #[inline]
+    pub fn start_offset(&self) -> i64 {
+        self.start_offset
+    }
+
+    /// The offset that the next record will get. All below it survives the death of the process.
+    #[inline]
+    pub fn end_offset(&self) -> i64 {
+        self.segments.active().next_offset
+    }
+
+    /// The size of all the `.log` files.
+    #[inline]
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.size_bytes()
+    }
+
+    pub fn segment_count(&self) -> usize {
+        self.segments.len()
+    }
+
+    /// The idempotent producers that the log remembers, in no particular order.
+    pub fn producers(&self) -> impl Iterator<Item = ProducerSummary> {
+        self.producers.summaries()
+    }
+
+    /// Forgets the producers that have been idle for `producer.id.expiration.ms`.
+    pub fn expire_producers(&mut self, now_ms: i64) {
+        if self.producers.expire(now_ms.saturating_sub(self.config.producer_id_expiration_ms)) {
+            self.durability.outdate_checkpoint();
+        }
+    }
+
+    /// Drops the log and closes its files now, which a deleted log's space depends on. It syncs
+    /// nothing: for a quick next start, run a [checkpoint](Self::begin_checkpoint) first.
+    pub fn close(self, workspace: &mut Workspace) {
+        self.segments.iter().for_each(|segment| workspace.files.close(&segment.ticket));
+    }
+
+    fn active_is_old(&self, now_ms: i64) -> bool {
+        let active = self.segments.active();
+        !active.is_empty()
+            && now_ms.saturating_sub(active.first_append_ms) >= self.config.segment_limit_ms()
+    }
+
+    /// Closes the active segment, which must not be empty, and starts another. Nothing is synced.
+    fn roll(&mut self) -> Result<()> {
+        self.roll_to(self.end_offset())
+    }
+
+    #[cold]
+    fn roll_to(&mut self, base_offset: i64) -> Result<()> {
+        self.dir.create(Name::Log(base_offset))?;
+        let closed = self.segments.active_mut();
+        closed.close();
+        // On a full disk the entries stay in memory, and the next checkpoint tries again.
+        let _ = closed.write_indexes(&self.dir);
+        self.segments.push(Segment::empty(base_offset));
+        self.durability.directory_changed();
+        Ok(())
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.dir.retire();
+    }
+}

@@ -1,0 +1,115 @@
+//! Dropping records from the start of a log, by age, by size or on request. The log forgets the
+//! segments at once, and a job removes their files. Removing a file does not disturb a reader that
+//! has it open.
+
+use super::Log;
+use crate::disk::{Dir, Name};
+use crate::error::{Error, Result};
+use crate::segment::Segment;
+use crate::workspace::Workspace;
+
+/// Makes a log's new start durable, and removes the segments before it.
+#[must_use]
+pub struct DeletionJob {
+    dir: Dir,
+    base_offsets: Vec<i64>,
+}
+
+impl Log {
+    /// Starts a new segment if the active one has reached `segment.ms`, so that a topic that has
+    /// gone quiet is compacted and expires too.
+    pub fn roll_if_old(&mut self, now_ms: i64) -> Result<()> {
+        if self.active_is_old(now_ms) && !self.is_poisoned() { self.roll() } else { Ok(()) }
+    }
+
+    /// Drops the segments that `retention.ms` and `retention.bytes` no longer cover, even the
+    /// active one. `None` if there are none, or while a compaction or move needs them.
+    pub fn enforce_retention(
+        &mut self,
+        workspace: &mut Workspace,
+        now_ms: i64,
+    ) -> Result<Option<DeletionJob>> {
+        if self.segments_pinned || self.is_poisoned() {
+            return Ok(None);
+        }
+        let kept = self.segments.get(self.expired_count(now_ms));
+        let offset = kept.map_or(self.end_offset(), |segment| segment.base_offset);
+        if offset <= self.segments[0].base_offset {
+            return Ok(None);
+        }
+        self.advance_start(workspace, offset).map(Some)
+    }
+
+    fn expired_count(&self, now_ms: i64) -> usize {
+        let config = &self.config;
+        let has_expired = |segment: &Segment| {
+            let later_bytes = self.size_bytes() - segment.preceding_bytes - segment.size_bytes;
+            let age_ms = now_ms.saturating_sub(segment.newest_ms());
+            segment.is_empty()
+                || config.retention_ms.is_some_and(|limit_ms| age_ms > limit_ms)
+                || config.retention_bytes.is_some_and(|limit_bytes| later_bytes >= limit_bytes)
+        };
+        // An empty first segment is what keeps a compacted log's start in place. It goes only
+        // together with a later one.
+        let expired = self.segments.iter().take_while(|segment| has_expired(segment));
+        let last = expired.enumerate().filter(|(_, segment)| !segment.is_empty()).last();
+        let by_policy = last.filter(|_| config.cleanup_policy.delete).map_or(0, |(n, _)| n + 1);
+        by_policy.max(self.segments.number_of(self.start_offset))
+    }
+
+    /// Moves the start of the log up to `offset`. That is durable once the job has run.
+    pub fn delete_records_before(
+        &mut self,
+        workspace: &mut Workspace,
+        offset: i64,
+    ) -> Result<DeletionJob> {
+        self.dir.check_poison()?;
+        if offset < 0 || offset > self.end_offset() {
+            let (start, end) = (self.start_offset, self.end_offset());
+            return Err(Error::OutOfRange { offset, start, end });
+        }
+        self.advance_start(workspace, offset)
+    }
+
+    /// None of this needs a free block, so it works on a full disk.
+    fn advance_start(&mut self, workspace: &mut Workspace, offset: i64) -> Result<DeletionJob> {
+        if offset == self.end_offset() && !self.segments.active().is_empty() {
+            self.roll()?;
+        }
+        if offset > self.start_offset {
+            match self.start_file {
+                Some(old) => self.dir.rename(Name::Start(old), Name::Start(offset))?,
+                None => drop(self.dir.create(Name::Start(offset))?),
+            }
+            self.start_file = Some(offset);
+            self.start_offset = offset;
+            self.durability.directory_changed();
+        }
+        let count =
+            if self.segments_pinned { 0 } else { self.segments.number_of(self.start_offset) };
+        let removed = self.replace_segments(workspace, 0..count, None);
+        let base_offsets = removed.iter().map(|segment| segment.base_offset).collect();
+        Ok(DeletionJob { dir: self.dir.clone(), base_offsets })
+    }
+
+    pub(super) fn replace_segments(
+        &mut self,
+        workspace: &mut Workspace,
+        run: std::ops::Range<usize>,
+        replacement: Option<Segment>,
+    ) -> Vec<Segment> {
+        let removed = self.segments.replace(run, replacement);
+        removed.iter().for_each(|segment| workspace.files.close(&segment.ticket));
+        self.durability.directory_changed();
+        removed
+    }
+}
+
+impl DeletionJob {
+    /// Blocks on the disk. If it fails or never runs, the next start removes the files.
+    pub fn run(self) -> Result<()> {
+        // What makes these files redundant must reach the disk before their removal does.
+        self.dir.sync()?;
+        self.base_offsets.iter().try_for_each(|&base_offset| self.dir.remove_segment(base_offset))
+    }
+}

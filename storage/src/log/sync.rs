@@ -1,0 +1,313 @@
+//! Making a log durable, as jobs. A plain sync is what an acknowledgement waits for: normally one
+//! `fdatasync` of the active `.log`. A checkpoint also records the state of the log, so that the
+//! next start need not read what it covers. Any number of syncs may be under way at once, and one
+//! checkpoint beside them.
+
+use std::io::ErrorKind::NotFound;
+
+use uuid::Uuid;
+
+use super::Log;
+use crate::checkpoint::{Checkpoint, SegmentRecord};
+use crate::disk::{Dir, Name, if_found};
+use crate::error::{Error, Result};
+use crate::identity;
+
+/// What has changed since the last sync and the last checkpoint.
+pub(super) struct Durability {
+    synced_offset: i64,
+    /// When the oldest record that is not synced was appended, or a little earlier.
+    unsynced_since_ms: i64,
+    directory_changes: u64,
+    synced_directory_changes: u64,
+    /// Whether `partition.metadata`, and the directory's entry in its parent, are durable.
+    identity_synced: bool,
+    checkpoint_outdated: bool,
+    checkpoint_running: bool,
+    unchecked_bytes: u64,
+}
+
+impl Durability {
+    /// After a start. Whatever the checkpoint does not cover may still be only in the page cache.
+    pub(super) fn recovered(
+        synced_offset: i64,
+        identity_synced: bool,
+        checkpoint_outdated: bool,
+        unchecked_bytes: u64,
+    ) -> Self {
+        Self {
+            synced_offset,
+            unsynced_since_ms: 0,
+            directory_changes: 1,
+            synced_directory_changes: 0,
+            identity_synced,
+            checkpoint_outdated,
+            checkpoint_running: false,
+            unchecked_bytes,
+        }
+    }
+
+    #[inline]
+    pub(super) fn appended(&mut self, base_offset: i64, size_bytes: u64, now_ms: i64) {
+        if self.synced_offset == base_offset {
+            self.unsynced_since_ms = now_ms;
+        }
+        self.unchecked_bytes += size_bytes;
+        self.checkpoint_outdated = true;
+    }
+
+    pub(super) fn directory_changed(&mut self) {
+        self.directory_changes += 1;
+        self.checkpoint_outdated = true;
+    }
+
+    pub(super) fn truncated(&mut self, end_offset: i64) {
+        self.synced_offset = self.synced_offset.min(end_offset);
+    }
+
+    pub(super) fn outdate_checkpoint(&mut self) {
+        self.checkpoint_outdated = true;
+    }
+}
+
+/// See [`Log::begin_sync`] and [`Log::begin_checkpoint`]. Its outcome must be handed back.
+#[must_use]
+pub struct SyncJob {
+    dir: Dir,
+    end_offset: i64,
+    /// When the last record that the job covers was appended.
+    last_append_ms: i64,
+    /// The count of changes that the job covers, unless the directory needs no sync.
+    directory_changes: Option<u64>,
+    identity: Option<Uuid>,
+    work: Work,
+}
+
+enum Work {
+    /// The base offsets of the segments to sync.
+    Sync(Vec<i64>),
+    /// With the numbers of its segments that were not sealed.
+    Checkpoint { checkpoint: Checkpoint, unsealed: Vec<usize>, size_bytes: u64 },
+}
+
+/// For [`Log::finish_sync`].
+#[must_use]
+pub struct SyncOutcome {
+    job: SyncJob,
+    /// The base offset of the newest segment whose file was gone.
+    synced: Result<Option<i64>>,
+    /// How the checkpoint went, which is tried only after a successful sync.
+    recorded: Result<()>,
+}
+
+impl Log {
+    /// All below this offset survives a power cut.
+    #[inline]
+    pub fn synced_offset(&self) -> i64 {
+        self.durability.synced_offset
+    }
+
+    /// Whether `flush.messages` makes the acknowledgement of what was just appended wait until
+    /// [`synced_offset`](Self::synced_offset) has passed it.
+    #[inline]
+    pub fn acknowledgement_needs_sync(&self) -> bool {
+        let unsynced = || (self.end_offset() - self.synced_offset()) as u64;
+        self.config.flush_messages.is_some_and(|limit| unsynced() >= limit.max(1))
+    }
+
+    /// When the oldest record that is not yet synced was appended, for `flush.ms`.
+    pub fn unsynced_since_ms(&self) -> Option<i64> {
+        (self.synced_offset() < self.end_offset()).then_some(self.durability.unsynced_since_ms)
+    }
+
+    /// How many bytes a start would have to check if the process died now.
+    pub fn unchecked_bytes(&self) -> u64 {
+        self.durability.unchecked_bytes
+    }
+
+    /// Whether a failed sync has ended writing. The log can still be read.
+    pub fn is_poisoned(&self) -> bool {
+        self.dir.check_poison().is_err()
+    }
+
+    /// A job that makes everything appended so far durable; `None` if it already is.
+    pub fn begin_sync(&mut self) -> Option<SyncJob> {
+        let synced_offset = self.synced_offset();
+        if synced_offset == self.end_offset() {
+            return None;
+        }
+        let unsynced = self.segments[self.segments.number_of(synced_offset)..].iter();
+        let unsynced = unsynced.filter(|segment| segment.next_offset > synced_offset);
+        Some(self.sync_job(Work::Sync(unsynced.map(|segment| segment.base_offset).collect())))
+    }
+
+    /// Whether [`begin_checkpoint`](Self::begin_checkpoint) has anything to do.
+    pub fn needs_checkpoint(&self) -> bool {
+        self.durability.checkpoint_outdated && !self.is_poisoned()
+    }
+
+    pub fn is_checkpointing(&self) -> bool {
+        self.durability.checkpoint_running
+    }
+
+    /// A job that syncs everything and writes a checkpoint; `None` if the last one is up to date or
+    /// another is under way. Where the indexes cannot be written, as on a full disk, it only syncs.
+    pub fn begin_checkpoint(&mut self) -> Option<SyncJob> {
+        if !self.needs_checkpoint() || self.is_checkpointing() {
+            return None;
+        }
+        let unsealed: Vec<usize> = (0..self.segments.len())
+            .filter(|&number| self.segments[number].sealed_ns.is_none())
+            .collect();
+        for &number in &unsealed {
+            if let Err(error) = self.segments[number].write_indexes(&self.dir) {
+                tracing::debug!("Putting off a checkpoint: {error}");
+                return self.begin_sync();
+            }
+        }
+        let checkpoint = Checkpoint {
+            topic_id: self.topic_id,
+            segments: self.segments.iter().map(|segment| segment.record()).collect(),
+            producers: self.producers.snapshot(),
+            compacted: self.compacted,
+        };
+        self.durability.checkpoint_outdated = false;
+        self.durability.checkpoint_running = true;
+        let size_bytes = self.durability.unchecked_bytes;
+        Some(self.sync_job(Work::Checkpoint { checkpoint, unsealed, size_bytes }))
+    }
+
+    /// Runs a checkpoint on this thread, as at a clean stop.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        self.dir.check_poison()?;
+        let job = self.begin_checkpoint().or_else(|| self.begin_sync());
+        job.map_or(Ok(()), |job| self.finish_sync(job.run()))
+    }
+
+    fn sync_job(&self, work: Work) -> SyncJob {
+        let Durability { directory_changes, synced_directory_changes, .. } = self.durability;
+        let newest = self.segments.iter().rev().find(|segment| !segment.is_empty());
+        SyncJob {
+            dir: self.dir.clone(),
+            end_offset: self.end_offset(),
+            last_append_ms: newest.map_or(0, |segment| segment.last_append_ms),
+            directory_changes: Some(directory_changes)
+                .filter(|&count| count > synced_directory_changes),
+            identity: (!self.durability.identity_synced).then_some(self.topic_id),
+            work,
+        }
+    }
+
+    /// Takes in what a job did. After an error, [`is_poisoned`](Self::is_poisoned) tells whether
+    /// the sync itself failed; any other step, such as opening a file, can be tried again.
+    pub fn finish_sync(&mut self, outcome: SyncOutcome) -> Result<()> {
+        let SyncOutcome { job, synced, recorded } = outcome;
+        if !job.dir.is(&self.dir) {
+            return Err(Error::Cancelled);
+        }
+        let result = synced.and_then(|missing| self.note_synced(&job, missing)).and(recorded);
+        if let Work::Checkpoint { checkpoint, unsealed, size_bytes } = &job.work {
+            self.durability.checkpoint_running = false;
+            if result.is_err() {
+                self.durability.checkpoint_outdated = true;
+                return result;
+            }
+            self.durability.unchecked_bytes -= size_bytes;
+            for record in unsealed[..unsealed.len() - 1].iter().map(|&n| &checkpoint.segments[n]) {
+                let number = self.segments.number_of(record.base_offset.get());
+                if record.base_offset == self.segments[number].base_offset {
+                    self.segments[number].sealed_ns = Some(record.modified_ns.get());
+                }
+            }
+        }
+        result
+    }
+
+    fn note_synced(&mut self, job: &SyncJob, missing: Option<i64>) -> Result<()> {
+        // Retention or compaction may have removed a segment meanwhile. Nothing else may.
+        if let Some(base_offset) = missing
+            && self.segments[self.segments.number_of(base_offset)].base_offset == base_offset
+        {
+            self.dir.poison();
+            let (path, source) = (self.dir.path_of(Name::Log(base_offset)), NotFound.into());
+            return Err(Error::Io { action: "sync", path, source });
+        }
+        let durability = &mut self.durability;
+        if job.end_offset > durability.synced_offset {
+            durability.synced_offset = job.end_offset;
+            durability.unsynced_since_ms = job.last_append_ms;
+        }
+        durability.synced_directory_changes =
+            durability.synced_directory_changes.max(job.directory_changes.unwrap_or(0));
+        durability.identity_synced = true;
+        Ok(())
+    }
+}
+
+impl SyncJob {
+    /// Blocks on the disk.
+    pub fn run(mut self) -> SyncOutcome {
+        let synced = self.sync();
+        let recorded = match &self.work {
+            Work::Checkpoint { checkpoint, unsealed, .. } if synced.is_ok() => {
+                // Compaction rewrites sealed segments, so no older checkpoint may come back that
+                // takes one of them for active.
+                let seals_any = unsealed.len() > 1;
+                checkpoint
+                    .write(&self.dir)
+                    .and_then(|()| if seals_any { self.dir.sync() } else { Ok(()) })
+            }
+            _ => Ok(()),
+        };
+        SyncOutcome { job: self, synced, recorded }
+    }
+
+    fn sync(&mut self) -> Result<Option<i64>> {
+        let dir = &self.dir;
+        let mut missing = None;
+        match &mut self.work {
+            Work::Sync(base_offsets) => {
+                for &base_offset in base_offsets.iter() {
+                    match if_found(dir.open(Name::Log(base_offset)))? {
+                        Some(file) => dir.sync_or_poison(|| file.sync_data())?,
+                        None => missing = Some(base_offset),
+                    }
+                }
+            }
+            Work::Checkpoint { checkpoint, unsealed, .. } => {
+                let active = checkpoint.segments.len() - 1;
+                for &number in unsealed.iter() {
+                    let record = &mut checkpoint.segments[number];
+                    if if_found(sync_segment(dir, record, number < active))?.is_none() {
+                        missing = Some(record.base_offset.get());
+                    }
+                }
+            }
+        }
+        if let Some(topic_id) = self.identity {
+            identity::sync(dir, topic_id)?;
+        }
+        // A segment may be missing because it was deleted, which must then be durable too.
+        if self.directory_changes.is_some() || missing.is_some() {
+            dir.sync()?;
+        }
+        Ok(missing)
+    }
+}
+
+/// Syncs a segment for a checkpoint, and notes its modification time there.
+fn sync_segment(dir: &Dir, record: &mut SegmentRecord, is_closed: bool) -> Result<()> {
+    let [offsets, times, log] = Name::of_segment(record.base_offset.get());
+    let log = dir.open_writable(log)?;
+    if is_closed {
+        // Only gives back the blocks that were reserved ahead, so a failure loses nothing.
+        let _ = log.set_len(record.size_bytes.get());
+        // The active segment's indexes are left to the kernel. The checkpoint has their checksums,
+        // so if a power cut takes them, they are rebuilt.
+        for name in [offsets, times] {
+            if_found(dir.open(name))?.map_or(Ok(()), |index| index.sync_data())?;
+        }
+    }
+    record.modified_ns = log.modified_ns()?.into();
+    dir.sync_or_poison(|| log.sync_all())
+}

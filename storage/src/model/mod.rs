@@ -1,0 +1,1 @@
+pub(crate) use crate::disk::system as disk;

@@ -1,0 +1,39 @@
+//! The few facts about a batch that indexes and producer state are built from.
+
+use ringlog_protocol::batch::{BatchHeader, NO_TIMESTAMP};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outline {
+    pub(crate) base_offset: i64,
+    pub(crate) max_timestamp: i64,
+    pub(crate) producer_id: i64,
+    pub(crate) last_offset_delta: i32,
+    pub(crate) size_bytes: u32,
+    pub(crate) base_sequence: i32,
+    pub(crate) producer_epoch: i16,
+}
+
+impl Outline {
+    #[inline]
+    pub(crate) fn of(header: &BatchHeader) -> Self {
+        // A batch that compaction emptied still carries the time of a record that is gone.
+        let has_records = header.record_count() > 0;
+        Self {
+            base_offset: header.base_offset(),
+            max_timestamp: if has_records { header.max_timestamp() } else { NO_TIMESTAMP },
+            producer_id: header.producer_id(),
+            last_offset_delta: header.last_offset_delta(),
+            size_bytes: header.size_bytes() as u32,
+            base_sequence: header.base_sequence(),
+            producer_epoch: header.producer_epoch(),
+        }
+    }
+
+    pub(crate) fn last_offset(&self) -> i64 {
+        self.base_offset + i64::from(self.last_offset_delta)
+    }
+
+    pub(crate) fn has_producer(&self) -> bool {
+        self.producer_id >= 0
+    }
+}

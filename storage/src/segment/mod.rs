@@ -1,0 +1,300 @@
+//! One segment: what is known about a `.log` file, and its two indexes. Appending, recovery and
+//! compaction all build one the same way, by telling it of each batch in turn.
+
+mod list;
+mod offset_index;
+pub(crate) mod scan;
+mod time_index;
+
+use std::ops::Range;
+
+use ringlog_protocol::batch::NO_TIMESTAMP;
+
+pub(crate) use self::list::SegmentList;
+use self::offset_index::{BLOCK_ENTRIES, Entries, OffsetIndex, gallop};
+pub(crate) use self::time_index::TimeEntry;
+use self::time_index::TimeIndex;
+use crate::checkpoint::SegmentRecord;
+use crate::disk::{Dir, DiskFile, Name, if_found};
+use crate::error::Result;
+use crate::files::{OpenFiles, OpenSegment, Ticket};
+use crate::outline::Outline;
+
+/// An index entry has 31 bits for an offset, relative to the segment's base.
+pub(crate) const MAX_RELATIVE_OFFSET: i64 = i32::MAX as i64;
+
+pub(crate) struct Segment {
+    pub(crate) base_offset: i64,
+    /// One past the last batch. After compaction the next segment may start later than this.
+    pub(crate) next_offset: i64,
+    pub(crate) size_bytes: u64,
+    /// The sizes of the segments before this one, added up from an arbitrary origin.
+    pub(crate) preceding_bytes: u64,
+    /// How far into the file blocks have been reserved.
+    pub(crate) reserved_bytes: u64,
+    pub(crate) first_append_ms: i64,
+    pub(crate) last_append_ms: i64,
+    /// The `.log`'s modification time, once the segment is closed, synced and in a checkpoint.
+    pub(crate) sealed_ns: Option<i64>,
+    pub(crate) ticket: Ticket,
+    offsets: OffsetIndex,
+    times: TimeIndex,
+}
+
+impl Segment {
+    pub(crate) fn empty(base_offset: i64) -> Self {
+        Self {
+            base_offset,
+            next_offset: base_offset,
+            size_bytes: 0,
+            preceding_bytes: 0,
+            reserved_bytes: 0,
+            first_append_ms: 0,
+            last_append_ms: 0,
+            sealed_ns: None,
+            ticket: Ticket::new(),
+            offsets: OffsetIndex::default(),
+            times: TimeIndex::default(),
+        }
+    }
+
+    /// The segment that `record` describes, unless its index files no longer match it.
+    pub(crate) fn load(dir: &Dir, record: &SegmentRecord) -> Result<Option<Self>> {
+        let base_offset = record.base_offset.get();
+        if record.size_bytes == 0 {
+            return Ok(Some(Self::empty(base_offset)));
+        }
+        let offsets = if_found(dir.open(Name::Index(base_offset)))?;
+        let times = if_found(dir.open(Name::TimeIndex(base_offset)))?;
+        let Some((offsets, times)) = offsets.zip(times) else { return Ok(None) };
+
+        let (len, checksum) = (record.offset_entries.get() as usize, record.offset_checksum.get());
+        let offsets = OffsetIndex::load(&offsets, len, checksum)?;
+        let (len, checksum) = (record.time_entries.get() as usize, record.time_checksum.get());
+        let times = TimeIndex::load(&times, len, checksum, record.highest_timestamp)?;
+        Ok(offsets.zip(times).map(|(offsets, times)| Self {
+            next_offset: record.next_offset.get(),
+            size_bytes: record.size_bytes.get(),
+            first_append_ms: record.first_append_ms.get(),
+            last_append_ms: record.last_append_ms.get(),
+            offsets,
+            times,
+            ..Self::empty(base_offset)
+        }))
+    }
+
+    /// The indexes must have been written.
+    pub(crate) fn record(&self) -> SegmentRecord {
+        debug_assert!(self.indexes_are_written());
+        SegmentRecord {
+            base_offset: self.base_offset.into(),
+            next_offset: self.next_offset.into(),
+            size_bytes: self.size_bytes.into(),
+            modified_ns: self.sealed_ns.unwrap_or(0).into(),
+            first_append_ms: self.first_append_ms.into(),
+            last_append_ms: self.last_append_ms.into(),
+            offset_entries: (self.offsets.len() as u32).into(),
+            offset_checksum: self.offsets.written_checksum().into(),
+            time_entries: (self.times.len() as u32).into(),
+            time_checksum: self.times.checksum().into(),
+            highest_timestamp: self.times.highest(),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.size_bytes == 0
+    }
+
+    /// Takes note of the batch that follows the last one in the file.
+    #[inline]
+    pub(crate) fn push(&mut self, batch: &Outline, now_ms: i64) {
+        let relative_offset = self.relative(batch.last_offset());
+        self.offsets.push(relative_offset, self.size_bytes as u32);
+        self.times.observe(batch.max_timestamp, relative_offset);
+        if self.offsets.len().is_multiple_of(BLOCK_ENTRIES) {
+            self.times.mark();
+        }
+        if self.is_empty() {
+            self.first_append_ms = now_ms;
+        }
+        self.last_append_ms = now_ms;
+        self.size_bytes += u64::from(batch.size_bytes);
+        self.next_offset = batch.last_offset() + 1;
+    }
+
+    /// Kafka's tools take the last entry of a closed segment's time index for its highest.
+    pub(crate) fn close(&mut self) {
+        self.times.mark();
+    }
+
+    pub(crate) fn max_timestamp(&self) -> i64 {
+        self.times.highest().timestamp.get()
+    }
+
+    /// The time that retention and compaction judge the segment by.
+    pub(crate) fn newest_ms(&self) -> i64 {
+        match self.max_timestamp() {
+            NO_TIMESTAMP => self.last_append_ms,
+            timestamp => timestamp,
+        }
+    }
+
+    pub(crate) fn has_index_page_to_write(&self) -> bool {
+        self.offsets.has_page_to_write()
+    }
+
+    pub(crate) fn write_offset_index(&mut self, file: &DiskFile) -> Result<()> {
+        self.offsets.write(file)
+    }
+
+    fn indexes_are_written(&self) -> bool {
+        self.offsets.is_written() && self.times.is_written()
+    }
+
+    /// Brings both index files up to date, and gives back the memory that buffered them.
+    pub(crate) fn write_indexes(&mut self, dir: &Dir) -> Result<()> {
+        self.write_indexes_as(dir, Name::of_segment(self.base_offset))
+    }
+
+    pub(crate) fn write_indexes_as(&mut self, dir: &Dir, names: [Name; 3]) -> Result<()> {
+        if !self.offsets.is_written() {
+            self.offsets.write(&dir.open_or_create(names[0])?)?;
+        }
+        if !self.times.is_written() {
+            self.times.write(&dir.open_or_create(names[1])?)?;
+        }
+        self.offsets.shrink();
+        Ok(())
+    }
+
+    /// Makes both index files exist and hold nothing beyond what this segment knows it wrote.
+    pub(crate) fn trim_index_files(&self, dir: &Dir) -> Result<()> {
+        let [offsets, times, _] = Name::of_segment(self.base_offset);
+        [(offsets, self.offsets.written_bytes()), (times, self.times.written_bytes())]
+            .into_iter()
+            .try_for_each(|(name, length)| {
+                let file = dir.open_or_create(name)?;
+                if file.len()? > length as u64 { file.set_len(length as u64) } else { Ok(()) }
+            })
+    }
+
+    /// The index files that are missing or contradict this segment, which has written none. A file
+    /// that is merely behind, as after a kill, does not.
+    pub(crate) fn wrong_index_files(&self, dir: &Dir) -> Result<Vec<Name>> {
+        let [offsets, times, _] = Name::of_segment(self.base_offset);
+        let mut wrong = Vec::new();
+        for (name, expected) in
+            [(offsets, self.offsets.unwritten()), (times, self.times.as_bytes())]
+        {
+            let found = dir.read(name, expected.len() as u64)?;
+            if !self.is_empty() && !found.is_some_and(|found| expected.starts_with(&found)) {
+                wrong.push(name);
+            }
+        }
+        Ok(wrong)
+    }
+
+    fn relative(&self, offset: i64) -> u32 {
+        (offset - self.base_offset).clamp(0, MAX_RELATIVE_OFFSET + 1) as u32
+    }
+
+    /// The index, if reading from `offset` would touch a part of it that may not be in memory.
+    pub(crate) fn idle_index(&self, files: &OpenFiles, offset: i64) -> Option<(Name, usize)> {
+        let mapped = files.peek(&self.ticket).is_some_and(|open| open.index.is_some());
+        (!mapped && !self.offsets.is_recent(self.relative(offset)))
+            .then(|| (Name::Index(self.base_offset), self.offsets.written_bytes()))
+    }
+
+    /// Opens the segment for lookups at `offset` and beyond.
+    #[inline]
+    pub(crate) fn view<'a>(
+        &'a self,
+        files: &'a mut OpenFiles,
+        dir: &Dir,
+        offset: i64,
+    ) -> Result<View<'a>> {
+        let OpenSegment { log, index, index_used, .. } =
+            files.get(&self.ticket, dir, self.base_offset)?;
+        let mut stored: &[u8] = &[];
+        if !self.offsets.is_recent(self.relative(offset)) {
+            let length = self.offsets.written_bytes();
+            if !index.as_mut().is_some_and(|mapping| mapping.grow(length)) {
+                *index = Some(dir.open(Name::Index(self.base_offset))?.map(length)?);
+            }
+            *index_used = true;
+            stored = index.as_ref().expect("the index was just mapped").bytes();
+        }
+        Ok(View { segment: self, entries: self.offsets.entries(stored), log })
+    }
+
+    /// An offset from which less than one block of batches leads to the segment's first record at
+    /// or after `timestamp`; `None` if there is no such record.
+    pub(crate) fn offset_before_time(
+        &self,
+        files: &mut OpenFiles,
+        dir: &Dir,
+        timestamp: i64,
+    ) -> Result<Option<i64>> {
+        let Some(relative_offset) = self.times.find(timestamp) else { return Ok(None) };
+        let first = self.offsets.block_of(relative_offset).start;
+        if first == 0 {
+            return Ok(Some(self.base_offset));
+        }
+        Ok(Some(self.view(files, dir, self.base_offset)?.last_offset(first)))
+    }
+}
+
+/// A segment with its files at hand. Batches are numbered from the segment's start.
+pub(crate) struct View<'a> {
+    segment: &'a Segment,
+    entries: Entries<'a>,
+    pub(crate) log: &'a DiskFile,
+}
+
+impl View<'_> {
+    fn batch_count(&self) -> usize {
+        self.segment.offsets.len()
+    }
+
+    /// Where a batch starts. One past the last batch stands for the end of the file.
+    fn position(&self, batch: usize) -> u64 {
+        if batch == self.batch_count() {
+            return self.segment.size_bytes;
+        }
+        self.entries.get(batch).position.get().into()
+    }
+
+    fn last_offset(&self, batch: usize) -> i64 {
+        self.segment.base_offset + i64::from(self.entries.get(batch).relative_offset.get())
+    }
+
+    fn find(&self, offset: i64) -> usize {
+        if offset >= self.segment.next_offset {
+            return self.batch_count();
+        }
+        self.entries.find(self.segment.relative(offset))
+    }
+
+    /// Where the first batch that ends at or after `offset` starts.
+    pub(crate) fn position_of(&self, offset: i64) -> u64 {
+        self.position(self.find(offset))
+    }
+
+    /// The whole batches that end within `offsets` and fit in `max_bytes`.
+    #[inline]
+    pub(crate) fn range(
+        &self,
+        offsets: Range<i64>,
+        max_bytes: u64,
+        at_least_one: bool,
+    ) -> Range<u64> {
+        let (first, limit) = (self.find(offsets.start), self.find(offsets.end));
+        let start = self.position(first);
+        let fits_up_to = |batch: usize| self.position(batch) - start <= max_bytes;
+        if fits_up_to(limit) {
+            return start..self.position(limit);
+        }
+        let end = gallop(first + 1..limit, fits_up_to) - 1;
+        start..self.position(end.max(first + usize::from(at_least_one)))
+    }
+}

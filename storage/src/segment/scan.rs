@@ -1,0 +1,169 @@
+//! Reading a `.log` file batch by batch without trusting it, for recovery, compaction and
+//! inspection; and finding where sound batches resume after damage.
+
+use ringlog_protocol::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
+
+use super::MAX_RELATIVE_OFFSET;
+use crate::disk::{CHUNK_BYTES, DiskFile};
+use crate::error::{Damage, Error, Result};
+
+/// A place in a segment between two batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Cursor {
+    pub(crate) position: u64,
+    /// No batch from here on starts below this offset.
+    pub(crate) offset: i64,
+}
+
+pub(crate) struct Scanner {
+    file: DiskFile,
+    end_position: u64,
+    max_offset: i64,
+    cursor: Cursor,
+    allow_gaps: bool,
+    buffer: Vec<u8>,
+    buffer_position: u64,
+}
+
+impl Scanner {
+    /// A scanner for the first `end_position` bytes of the segment that starts at `base_offset`.
+    pub(crate) fn new(file: DiskFile, base_offset: i64, end_position: u64) -> Self {
+        Self {
+            file,
+            end_position,
+            max_offset: base_offset.saturating_add(MAX_RELATIVE_OFFSET),
+            cursor: Cursor { position: 0, offset: base_offset },
+            allow_gaps: true,
+            buffer: Vec::new(),
+            buffer_position: 0,
+        }
+    }
+
+    pub(crate) fn starting_at(mut self, cursor: Cursor) -> Self {
+        self.seek(cursor);
+        self
+    }
+
+    /// The checksum does not cover a batch's base offset. Where nothing was ever compacted,
+    /// insisting on consecutive offsets catches damage to it.
+    pub(crate) fn allowing_gaps(mut self, allow_gaps: bool) -> Self {
+        self.allow_gaps = allow_gaps;
+        self
+    }
+
+    /// Takes batches that reach `offset`, where the next segment starts, for damaged.
+    pub(crate) fn ending_before(mut self, offset: i64) -> Self {
+        self.max_offset = self.max_offset.min(offset - 1);
+        self
+    }
+
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    pub(crate) fn is_at_end(&self) -> bool {
+        self.cursor.position >= self.end_position
+    }
+
+    pub(crate) fn seek(&mut self, cursor: Cursor) {
+        self.cursor = cursor;
+    }
+
+    /// The next batch, checksum verified. After [`Error::Damaged`] the cursor is at the damage.
+    pub(crate) fn next(&mut self) -> Result<Option<Batch<'_>>> {
+        let Cursor { position, offset } = self.cursor;
+        if self.is_at_end() {
+            return Ok(None);
+        }
+        let header = match self.check(position)? {
+            Ok(header) => header,
+            Err(flaw) => return Err(damage(&self.file, self.cursor, flaw)),
+        };
+        let size_bytes = header.size_bytes();
+        let next = Cursor { position: position + size_bytes as u64, offset: header.next_offset() };
+        if header.base_offset() != offset && !self.is_credible_gap(&header, next)? {
+            return Err(damage(&self.file, self.cursor, Flaw::Offsets(header.base_offset())));
+        }
+        self.cursor = next;
+        let batch = Batch::parse(self.bytes(position, size_bytes)?);
+        Ok(Some(batch.expect("the batch was just checked")))
+    }
+
+    /// If the batch after a gap is followed by one that belongs in the gap, the first is to blame.
+    fn is_credible_gap(&mut self, header: &BatchHeader, next: Cursor) -> Result<bool> {
+        let gap = self.cursor.offset + i64::from(header.last_offset_delta()) + 1..next.offset;
+        let following = self.header(next.position)?;
+        Ok(self.allow_gaps && !following.is_ok_and(|batch| gap.contains(&batch.base_offset())))
+    }
+
+    /// The first sound batch after the damaged one at the cursor.
+    pub(crate) fn find_sound_batch(&mut self) -> Result<Option<Cursor>> {
+        // A record's value may itself be a batch. Inside a batch whose header looks right, as a
+        // torn one's does, only its true successor counts: its length may be what is damaged.
+        let damaged = self.header(self.cursor.position)?.ok();
+        let damaged = damaged.filter(|header| header.base_offset() == self.cursor.offset);
+        for position in self.cursor.position + 1..self.end_position {
+            let Ok(header) = self.header(position)? else { continue };
+            let is_embedded = damaged.is_some_and(|outer| {
+                position - self.cursor.position < outer.size_bytes() as u64
+                    && (header.base_offset() < outer.next_offset()
+                        || header.base_offset() > outer.next_offset() && !self.allow_gaps)
+            });
+            if !is_embedded && self.check(position)?.is_ok() {
+                return Ok(Some(Cursor { position, offset: header.base_offset() }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn header(&mut self, position: u64) -> Result<Result<BatchHeader, BatchError>> {
+        let length = HEADER_BYTES.min((self.end_position - position) as usize);
+        Ok(BatchHeader::parse(self.bytes(position, length)?).copied())
+    }
+
+    /// The header at `position`, if a whole batch with possible offsets and its checksum is there.
+    fn check(&mut self, position: u64) -> Result<Result<BatchHeader, Flaw>> {
+        let header = match self.header(position)? {
+            Ok(header) => header,
+            Err(error) => return Ok(Err(Flaw::Batch(error))),
+        };
+        let possible = self.cursor.offset..=self.max_offset;
+        if header.last_offset_delta() < 0
+            || !possible.contains(&header.base_offset())
+            || !possible.contains(&header.last_offset())
+        {
+            return Ok(Err(Flaw::Offsets(header.base_offset())));
+        }
+        if header.size_bytes() as u64 > self.end_position - position {
+            return Ok(Err(Flaw::Batch(BatchError::Truncated)));
+        }
+        let batch = Batch::parse(self.bytes(position, header.size_bytes())?);
+        Ok(batch.and_then(|batch| batch.verify_checksum()).map(|()| header).map_err(Flaw::Batch))
+    }
+
+    /// Bytes that lie before `end_position`.
+    fn bytes(&mut self, position: u64, length: usize) -> Result<&[u8]> {
+        let buffered = self.buffer_position..=self.buffer_position + self.buffer.len() as u64;
+        if !buffered.contains(&position) || !buffered.contains(&(position + length as u64)) {
+            let wanted = length.max(CHUNK_BYTES).min((self.end_position - position) as usize);
+            self.buffer.resize(wanted, 0);
+            self.buffer_position = position;
+            self.file.read_at(&mut self.buffer, position).inspect_err(|_| self.buffer.clear())?;
+        }
+        Ok(&self.buffer[(position - self.buffer_position) as usize..][..length])
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Flaw {
+    #[error(transparent)]
+    Batch(BatchError),
+    #[error("a batch that starts at offset {0} cannot come next")]
+    Offsets(i64),
+}
+
+#[cold]
+pub(crate) fn damage(file: &DiskFile, at: Cursor, reason: impl ToString) -> Error {
+    let Cursor { position, offset } = at;
+    Error::Damaged(Damage { file: file.path(), position, offset, reason: reason.to_string() })
+}

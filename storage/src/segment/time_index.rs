@@ -1,0 +1,101 @@
+//! A segment's `.timeindex`, in Kafka's format. At the end of each block of the offset index, the
+//! highest timestamp so far gets an entry unless it has one. So the first entry at or after a time
+//! points into the block that holds the first record at or after that time.
+
+use ringlog_protocol::batch::NO_TIMESTAMP;
+use zerocopy::big_endian::{I64, U32};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::disk::DiskFile;
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(crate) struct TimeEntry {
+    pub(crate) timestamp: I64,
+    /// The last offset of the first batch with that timestamp, less the segment's base offset.
+    pub(crate) relative_offset: U32,
+}
+
+pub(crate) struct TimeIndex {
+    entries: Vec<TimeEntry>,
+    written: usize,
+    highest: TimeEntry,
+}
+
+impl Default for TimeIndex {
+    fn default() -> Self {
+        let highest = TimeEntry { timestamp: NO_TIMESTAMP.into(), relative_offset: U32::ZERO };
+        Self { entries: Vec::new(), written: 0, highest }
+    }
+}
+
+impl TimeIndex {
+    /// Reads the first `len` entries, and returns `None` unless they have the given checksum.
+    pub(crate) fn load(
+        file: &DiskFile,
+        len: usize,
+        checksum: u32,
+        highest: TimeEntry,
+    ) -> Result<Option<Self>> {
+        if file.len()? < (len * size_of::<TimeEntry>()) as u64 {
+            return Ok(None);
+        }
+        let mut index = Self { entries: vec![TimeEntry::new_zeroed(); len], written: len, highest };
+        file.read_at(index.entries.as_mut_bytes(), 0)?;
+        Ok((index.checksum() == checksum).then_some(index))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        self.entries.as_bytes()
+    }
+
+    pub(crate) fn checksum(&self) -> u32 {
+        crc32c::crc32c(self.as_bytes())
+    }
+
+    pub(crate) fn written_bytes(&self) -> usize {
+        self.written * size_of::<TimeEntry>()
+    }
+
+    pub(crate) fn highest(&self) -> TimeEntry {
+        self.highest
+    }
+
+    #[inline]
+    pub(crate) fn observe(&mut self, timestamp: i64, relative_offset: u32) {
+        if timestamp > self.highest.timestamp.get() {
+            self.highest =
+                TimeEntry { timestamp: timestamp.into(), relative_offset: relative_offset.into() };
+        }
+    }
+
+    /// Called at the end of each block, and of the segment.
+    pub(crate) fn mark(&mut self) {
+        let marked = self.entries.last().map_or(NO_TIMESTAMP, |entry| entry.timestamp.get());
+        if self.highest.timestamp > marked {
+            self.entries.push(self.highest);
+        }
+    }
+
+    pub(crate) fn is_written(&self) -> bool {
+        self.written == self.entries.len()
+    }
+
+    pub(crate) fn write(&mut self, file: &DiskFile) -> Result<()> {
+        file.write_at(self.entries[self.written..].as_bytes(), self.written_bytes() as u64)?;
+        self.written = self.entries.len();
+        Ok(())
+    }
+
+    /// An offset in the block that holds the first record at or after `timestamp`, if any does.
+    pub(crate) fn find(&self, timestamp: i64) -> Option<u32> {
+        let number = self.entries.partition_point(|entry| entry.timestamp < timestamp);
+        let entry = self.entries.get(number).unwrap_or(&self.highest);
+        (entry.timestamp >= timestamp).then_some(entry.relative_offset.get())
+    }
+}

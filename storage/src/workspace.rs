@@ -1,0 +1,35 @@
+//! What the logs of one thread share, so that an idle log holds no descriptor and no buffer.
+
+use ringlog_protocol::batch::Scratch;
+
+use crate::files::OpenFiles;
+use crate::staging::Staging;
+
+/// One per thread, passed to every call that may touch a file.
+pub struct Workspace {
+    pub(crate) files: OpenFiles,
+    pub(crate) staging: Staging,
+    pub(crate) scratch: Scratch,
+    pub(crate) recompressed: Vec<u8>,
+}
+
+impl Workspace {
+    /// Keeps at most `max_open_files` descriptors open, and as many memory mappings. A
+    /// [`FileRange`](crate::FileRange) that is still held keeps its file open beyond that.
+    pub fn new(max_open_files: usize) -> Self {
+        Self {
+            files: OpenFiles::new(max_open_files),
+            staging: Staging::default(),
+            scratch: Scratch::new(),
+            recompressed: Vec::new(),
+        }
+    }
+
+    /// Closes the files and unmaps the indexes that were not used since the last call. Called every
+    /// few seconds, it makes resident memory follow what is being read.
+    pub fn release_idle(&mut self) {
+        self.files.release_idle();
+        self.recompressed = Vec::new();
+        self.staging.shrink();
+    }
+}
