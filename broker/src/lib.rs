@@ -1,1 +1,16 @@
 //! A thread-per-core message broker that speaks Apache Kafka's protocol.
+//!
+//! This library is the `ringlog` program, and the way to run a broker inside another program: see
+//! [`Broker`] and [`Config`].
+
+mod api;
+mod config;
+mod datadir;
+mod metadata;
+mod net;
+mod quota;
+mod server;
+mod shard;
+
+pub use config::{Config, ConfigError};
+pub use server::{Broker, StartError};

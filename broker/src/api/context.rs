@@ -1,0 +1,69 @@
+//! What a handler knows besides its request: the shard that it runs on, and who is asking.
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::fetch_session::Session;
+use crate::config::Listener;
+use crate::shard::Shard;
+
+/// By how many partition accesses one shard must lead all others together before a connection
+/// moves there. A move costs about as much as ten hops.
+const FAVOURITE_LEAD: u32 = 64;
+
+/// One request's surroundings.
+pub(crate) struct Context {
+    pub(crate) shard: Rc<Shard>,
+    pub(crate) version: i16,
+    pub(crate) client: Rc<Client>,
+    /// Empty if the client sent none.
+    pub(crate) client_id: Arc<str>,
+}
+
+/// What lasts from one request of a connection to the next. It moves with the connection.
+pub(crate) struct Client {
+    /// The listener that accepted the connection, with its ports as bound.
+    pub(crate) listener: Arc<Listener>,
+    pub(crate) peer: SocketAddr,
+    pub(super) fetch_session: RefCell<Option<Session>>,
+    last_id: RefCell<Arc<str>>,
+    /// A majority vote over the owners of the partitions used: the candidate, and its lead.
+    vote: Cell<(usize, u32)>,
+}
+
+impl Client {
+    pub(crate) fn new(listener: Arc<Listener>, peer: SocketAddr) -> Self {
+        let (fetch_session, last_id, vote) = Default::default();
+        Self { listener, peer, fetch_session, last_id, vote }
+    }
+
+    /// Clients repeat their id in every request, so the previous copy nearly always serves.
+    pub(super) fn intern_id(&self, id: &str) -> Arc<str> {
+        let mut last_id = self.last_id.borrow_mut();
+        if **last_id != *id {
+            *last_id = id.into();
+        }
+        last_id.clone()
+    }
+
+    /// Notes that a request had work for `shard`.
+    pub(crate) fn used_shard(&self, shard: usize) {
+        self.vote.set(match self.vote.get() {
+            (candidate, lead) if candidate == shard => (shard, (lead + 1).min(2 * FAVOURITE_LEAD)),
+            (_, 0) => (shard, 1),
+            (candidate, lead) => (candidate, lead - 1),
+        });
+    }
+
+    /// The shard that most of the connection's recent work was for, if there is one.
+    pub(crate) fn favourite_shard(&self) -> Option<usize> {
+        let (candidate, lead) = self.vote.get();
+        (lead >= FAVOURITE_LEAD).then_some(candidate)
+    }
+
+    pub(crate) fn forget_favourite_shard(&self) {
+        self.vote.take();
+    }
+}

@@ -1,0 +1,67 @@
+//! Answers on their way to a socket: encoded bytes, with gaps that ranges of files fill.
+
+use ringlog_protocol::frame::encode_spliced_response;
+use ringlog_protocol::{Gap, Response};
+use ringlog_storage::FileRange;
+
+use crate::shard::Loan;
+
+/// An outbox that has grown beyond this gives its memory back, so idle connections stay small.
+const KEPT_BYTES: usize = 16 * 1024;
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    bytes: Vec<u8>,
+    gaps: Vec<Gap>,
+    /// What fills each gap.
+    loans: Vec<Loan>,
+    lent_bytes: usize,
+}
+
+/// A part of an outbox, in the order of sending.
+pub(crate) enum Piece<'a> {
+    /// Bytes that a file range follows.
+    Framing(&'a [u8]),
+    File(&'a FileRange),
+    Last(&'a [u8]),
+}
+
+impl Outbox {
+    /// Adds a response, and a loan for each of its spliced record sets.
+    pub(super) fn push<R: Response>(
+        &mut self,
+        correlation_id: i32,
+        version: i16,
+        response: &R,
+        loans: Vec<Loan>,
+    ) {
+        encode_spliced_response(&mut self.bytes, &mut self.gaps, correlation_id, version, response);
+        self.lent_bytes += loans.iter().map(|loan| loan.range.length).sum::<usize>();
+        self.loans.extend(loans);
+        assert_eq!(self.gaps.len(), self.loans.len(), "each gap has one loan");
+    }
+
+    /// How many bytes sending it takes.
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len() + self.lent_bytes
+    }
+
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
+        let mut start = 0;
+        let spliced = self.gaps.iter().zip(&self.loans).flat_map(move |(gap, loan)| {
+            let framing = &self.bytes[start..gap.position];
+            start = gap.position;
+            [Piece::Framing(framing), Piece::File(&loan.range)]
+        });
+        let rest = &self.bytes[self.gaps.last().map_or(0, |gap| gap.position)..];
+        spliced.chain((!rest.is_empty()).then_some(Piece::Last(rest)))
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(KEPT_BYTES);
+        self.gaps.clear();
+        self.loans.clear();
+        self.lent_bytes = 0;
+    }
+}

@@ -1,0 +1,117 @@
+//! Produce, versions 3 to 13. Versions 0 to 2 are advertised, as Kafka 4 does, because librdkafka
+//! compresses only if it sees them; using one closes the connection.
+//!
+//! - Each partition's payload is exactly one batch of format 2, and succeeds or fails by itself.
+//! - The answer leaves once the batch is in the page cache, or synced if `flush.messages` asks.
+//! - With `acks=0` there is no answer, and a failure closes the connection.
+//! - zstd needs version 7, and from version 13 topics are named by id.
+
+use ringlog_protocol::batch::{Batch, BatchHeader};
+use ringlog_protocol::messages::produce::{
+    PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse,
+};
+use ringlog_protocol::{Compression, ErrorCode};
+
+use super::dispatch::Outcome;
+use super::{Context, target};
+use crate::metadata::Topic;
+use crate::shard::{PartitionError, Scatter, Shard};
+
+const FIRST_SERVED: i16 = 3;
+const FIRST_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// A refusal: its code, and the cause in words.
+type Fault = (ErrorCode, String);
+
+pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome<ProduceResponse> {
+    let version = context.version;
+    if version < FIRST_SERVED {
+        return Outcome::Close(format!(
+            "Produce version {version} carries a record format from before Kafka 0.11, which is \
+             not stored here; use a newer client"
+        ));
+    }
+    let fault = |error: PartitionError| -> Fault {
+        let old = version < FIRST_WITH_STORAGE_ERROR;
+        (if old { error.code_for_old_client() } else { error.code() }, error.to_string())
+    };
+
+    let image = context.shard.image();
+    let count = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
+    let mut appends = Scatter::with_capacity(count);
+    let mut responses = Vec::with_capacity(request.topic_data.len());
+    for data in request.topic_data {
+        let topic =
+            target::topic(&image, version >= FIRST_WITH_TOPIC_IDS, &data.name, data.topic_id);
+        let partition_responses = data.partition_data.into_iter().map(|data| {
+            let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
+            let batch = data.records.into_bytes();
+            let admitted = topic.clone().map_err(fault).and_then(|topic| {
+                check(version, request.acks, topic, &batch)?;
+                target::partition(&context, topic, data.index, target::NO_EPOCH).map_err(fault)
+            });
+            match admitted {
+                Ok((owner, key)) => appends.push(owner, (key, batch)),
+                Err(fault) => refuse(&mut response, fault),
+            }
+            response
+        });
+        let partition_responses = partition_responses.collect();
+        let (name, topic_id) = (data.name, data.topic_id);
+        responses.push(TopicProduceResponse { name, topic_id, partition_responses });
+    }
+
+    let results = appends.gather(&context.shard, Shard::append).await;
+    let partitions = responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+    let admitted = partitions.filter(|response| response.error_code == ErrorCode::NONE);
+    for (response, result) in admitted.zip(results) {
+        match result {
+            Ok(stored) => {
+                response.base_offset = stored.base_offset;
+                response.log_append_time_ms = stored.log_append_time_ms;
+                response.log_start_offset = stored.log_start_offset;
+            }
+            Err(error) => refuse(response, fault(error)),
+        }
+    }
+
+    if request.acks != 0 {
+        return ProduceResponse { responses, ..Default::default() }.into();
+    }
+    let mut partitions = responses.iter().flat_map(|topic| &topic.partition_responses);
+    match partitions.find_map(|response| response.error_message.as_ref()) {
+        Some(cause) => Outcome::Close(format!("a write with acks=0 failed: {cause}")),
+        None => Outcome::Silence,
+    }
+}
+
+/// The rules that depend on the request. Those about the batch itself are the log's.
+fn check(version: i16, acks: i16, topic: &Topic, batch: &[u8]) -> Result<(), Fault> {
+    let header = BatchHeader::parse(batch).ok();
+    let is_zstd = || header.is_some_and(|header| header.compression() == Ok(Compression::Zstd));
+    if !(-1..=1).contains(&acks) {
+        Err((ErrorCode::INVALID_REQUIRED_ACKS, format!("acks is {acks}, not 0, 1 or -1")))
+    } else if topic.is_internal() {
+        Err((ErrorCode::INVALID_TOPIC_EXCEPTION, format!("only the broker writes {}", topic.name)))
+    } else if version < FIRST_WITH_ZSTD && is_zstd() && is_intact(batch) {
+        let cause = format!("zstd needs Produce version {FIRST_WITH_ZSTD} or later");
+        Err((ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, cause))
+    } else if header.is_some_and(BatchHeader::is_transactional) && is_intact(batch) {
+        Err((ErrorCode::INVALID_TXN_STATE, "transactions are not served here".to_owned()))
+    } else {
+        Ok(())
+    }
+}
+
+/// A flag that damage has set must be reported as damage, which the log will do.
+fn is_intact(batch: &[u8]) -> bool {
+    Batch::parse(batch).is_ok_and(|batch| batch.verify_checksum().is_ok())
+}
+
+fn refuse(response: &mut PartitionProduceResponse, (code, cause): Fault) {
+    response.error_code = code;
+    response.base_offset = -1;
+    response.error_message = Some(cause);
+}

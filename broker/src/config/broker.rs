@@ -1,0 +1,124 @@
+//! The settings of a node as a whole, fixed for as long as it runs.
+
+use std::path::PathBuf;
+
+use super::setting::{Setting, Synonym, settings};
+use super::value::Kind::{Boolean, Double, Int, List, Long, Text};
+use super::value::at_least;
+use super::{ConfigError, GroupConfig, Listener, Properties};
+
+/// A partition's directory is `<topic>-<partition>`, and a 249-character topic leaves five digits of a file name.
+pub const MAX_PARTITIONS_PER_TOPIC: i32 = 100_000;
+
+/// Each shard is a thread with a queue from every other; no machine has use for more.
+pub(super) const MAX_SHARDS: i32 = 1024;
+
+settings! {
+    /// Everything that a node was started with.
+    pub struct BrokerConfig {
+        /// This node's id. The data directories remember it.
+        node_id: i32 = Setting::new("node.id", at_least(0))
+            .default("1")
+            .unset_by("-1")
+            .synonyms(&[Synonym { name: "broker.id", scale: 1 }]),
+        /// The rack that clients are told this node is in.
+        rack: Option<String> = Setting::new("broker.rack", Text),
+        /// Where partitions are stored. A new partition goes to the directory that has the fewest. Without a
+        /// settings file the default is `data`.
+        log_dirs: Vec<PathBuf> = Setting::new("log.dirs", List)
+            .default("/tmp/kafka-logs")
+            .synonyms(&[Synonym { name: "log.dir", scale: 1 }]),
+        /// Ringlog's own. How many threads serve partitions and connections, each pinned to a CPU. The default is
+        /// one for each CPU that the process may use.
+        shards: usize = Setting::new("shards", Int(1, MAX_SHARDS)),
+
+        /// Whether asking for a missing topic's metadata creates it.
+        auto_create_topics: bool = Setting::new("auto.create.topics.enable", Boolean).default("true"),
+        /// Whether topics can be deleted.
+        delete_topics: bool = Setting::new("delete.topic.enable", Boolean).default("true"),
+        /// The partitions of a topic whose creator names no number.
+        num_partitions: i32 = Setting::new("num.partitions", Int(1, MAX_PARTITIONS_PER_TOPIC)).default("1"),
+        /// The replicas of a topic whose creator names no number.
+        default_replication_factor: i16 = Setting::new("default.replication.factor", Int(1, 32767)).default("1"),
+        /// Ringlog's own. The most partitions that all topics together may have, so that no client can use up the
+        /// node's memory or inodes. Internal topics are created even beyond it.
+        max_partitions: usize = Setting::new("max.partitions", at_least(1)).default("100000"),
+
+        /// The largest request. A larger one closes its connection.
+        socket_request_max_bytes: usize = Setting::new("socket.request.max.bytes", at_least(1)).default("104857600"),
+        /// Each connection's send buffer. Unset or -1 leaves the size to the kernel's tuning, which is usually
+        /// faster than Kafka's default of 102400.
+        socket_send_buffer_bytes: Option<usize> = Setting::new("socket.send.buffer.bytes", at_least(1)).unset_by("-1"),
+        /// Each connection's receive buffer. Unset or -1 leaves the size to the kernel's tuning, which is usually
+        /// faster than Kafka's default of 102400.
+        socket_receive_buffer_bytes: Option<usize> =
+            Setting::new("socket.receive.buffer.bytes", at_least(1)).unset_by("-1"),
+        /// The memory for requests that have been read and not yet answered; once it is spent, sockets are not
+        /// read. It is raised to `socket.request.max.bytes` if it is less. -1, which in Kafka means no limit, gives
+        /// the default.
+        queued_max_request_bytes: usize =
+            Setting::new("queued.max.request.bytes", Long(1)).default("268435456").unset_by("-1"),
+        /// The most record bytes in one fetch response. A first batch that is larger is still sent.
+        fetch_max_bytes: usize = Setting::new("fetch.max.bytes", at_least(1024)).default("57671680"),
+        /// The most incremental fetch sessions. Further consumers fetch without one.
+        max_incremental_fetch_session_cache_slots: usize =
+            Setting::new("max.incremental.fetch.session.cache.slots", at_least(0)).default("1000"),
+        /// The most partitions in one DescribeTopicPartitions response.
+        max_request_partition_size_limit: usize =
+            Setting::new("max.request.partition.size.limit", at_least(1)).default("2000"),
+        /// How long a connection may be idle before it is closed; -1 for ever.
+        connections_max_idle_ms: Option<u64> = Setting::new("connections.max.idle.ms", Long(-1)).default("600000"),
+        /// The most client connections at once.
+        max_connections: usize = Setting::new("max.connections", at_least(0)).default("2147483647"),
+
+        /// How long after start-up retention first runs.
+        log_initial_task_delay_ms: u64 = Setting::new("log.initial.task.delay.ms", Long(0)).default("30000"),
+        /// How often retention looks for segments to delete.
+        log_retention_check_interval_ms: u64 =
+            Setting::new("log.retention.check.interval.ms", Long(1)).default("300000"),
+        /// Ringlog's own. How often appended records are synced to disk in the background, which bounds what a
+        /// power cut can take; -1 leaves it to the kernel, as Kafka does.
+        log_flush_background_interval_ms: Option<u64> =
+            Setting::new("log.flush.background.interval.ms", Long(-1)).default("5000"),
+        /// Whether topics with the `compact` policy are compacted.
+        log_cleaner_enable: bool = Setting::new("log.cleaner.enable", Boolean).default("true"),
+        /// How long compaction rests when no log needs it.
+        log_cleaner_backoff_ms: u64 = Setting::new("log.cleaner.backoff.ms", Long(0)).default("15000"),
+        /// The memory that compaction may use to remember keys. A log with more keys takes more passes.
+        log_cleaner_dedupe_buffer_bytes: usize =
+            Setting::new("log.cleaner.dedupe.buffer.size", Long(1024)).default("134217728"),
+        /// The most bytes that compaction reads and writes in a second. Unset means no limit.
+        log_cleaner_io_max_bytes_per_second: Option<f64> =
+            Setting::new("log.cleaner.io.max.bytes.per.second", Double(1.0, f64::MAX)).unset_by("1.7976931348623157E308"),
+        /// How long a partition remembers an idempotent producer that has stopped writing to it.
+        producer_id_expiration_ms: u64 = Setting::new("producer.id.expiration.ms", at_least(1)).default("86400000"),
+        /// How often partitions look for producers to forget.
+        producer_id_expiration_check_interval_ms: u64 =
+            Setting::new("producer.id.expiration.check.interval.ms", at_least(1)).default("600000"),
+    }
+    derived {
+        /// The listeners that clients connect to; never empty.
+        listeners: Vec<Listener>,
+        groups: GroupConfig,
+        /// The checked text of what was set, from which topics take their defaults.
+        properties: Properties,
+    }
+}
+
+impl BrokerConfig {
+    /// Checks what a setting's kind cannot say.
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        if self.log_dirs.is_empty() {
+            return Err(ConfigError::invalid("log.dirs", "", "a comma-separated list of at least one directory"));
+        }
+        if self.log_flush_background_interval_ms == Some(0) {
+            return Err(ConfigError::invalid("log.flush.background.interval.ms", "0", "1 or more, or -1 for never"));
+        }
+        match self.properties.get("broker.id") {
+            Some(id) if *id != self.node_id.to_string() => {
+                Err(ConfigError::invalid("broker.id", id, format!("the same as node.id, which is {}", self.node_id)))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Kafka's settings that Ringlog does not act on. Most are harmless, and are accepted with a warning so that files and
+//! tools made for Kafka work. Those that ask for protection are refused, since ignoring one would leave data exposed.
+
+use super::setting::Setting;
+use super::value::Kind::{self, Boolean, Int, List, Long, OneOf, Text};
+use super::value::at_least;
+
+const fn inert(name: &'static str, kind: Kind) -> Setting {
+    Setting::new(name, kind).on_topic(name).documented("Accepted for Kafka's tools, but has no effect in Ringlog.")
+}
+
+/// Accepted on a topic, and reported back, because Kafka Streams and admin tools send them.
+pub(super) const INERT_TOPIC_SETTINGS: &[Setting] = &[
+    inert("compression.gzip.level", Int(-1, 9)),
+    inert("compression.lz4.level", Int(1, 17)),
+    inert("compression.zstd.level", Int(-131_072, 22)),
+    inert("file.delete.delay.ms", Long(0)),
+    inert("follower.replication.throttled.replicas", List),
+    inert("index.interval.bytes", at_least(0)),
+    inert("leader.replication.throttled.replicas", List),
+    inert("local.retention.bytes", Long(-2)),
+    inert("local.retention.ms", Long(-2)),
+    inert("message.downconversion.enable", Boolean),
+    inert("message.format.version", Text),
+    inert("message.timestamp.difference.max.ms", Long(0)),
+    inert("preallocate", Boolean),
+    inert("remote.log.copy.disable", Boolean),
+    inert("remote.log.delete.on.disable", Boolean),
+    // Whoever asks for tiered storage counts on a copy elsewhere, so `true` is refused.
+    inert("remote.storage.enable", OneOf(&["false"])),
+    inert("segment.index.bytes", at_least(4)),
+    inert("segment.jitter.ms", Long(0)),
+    inert("unclean.leader.election.enable", Boolean),
+];
+
+/// Broker settings of Kafka 2.2 to 4 without effect here. A name that ends in a dot stands for all that start so.
+const INERT_BROKER_SETTINGS: &str = "
+    add.partitions.to.txn. alter.log.dirs.replication.quota. auto.include.jmx.reporter auto.leader.rebalance.enable
+    background.threads broker.heartbeat.interval.ms broker.id.generation.enable broker.session.timeout.ms
+    client.quota.callback.class compression.gzip.level compression.lz4.level compression.zstd.level config.providers
+    config.providers. connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
+    controlled.shutdown. controller.performance. controller.quorum.append.linger.ms controller.quorum.auto.join.enable
+    controller.quorum.election. controller.quorum.fetch. controller.quorum.request.timeout.ms
+    controller.quorum.retry.backoff.ms controller.quota. controller.socket.timeout.ms cordoned.log.dirs
+    delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
+    fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
+    group.consumer.assignment.interval.ms group.consumer.assignor.offload.enable
+    group.consumer.max.assignment.interval.ms group.consumer.min.assignment.interval.ms
+    group.consumer.regex.refresh.interval.ms group.coordinator. group.share. group.streams.
+    initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version internal.metadata.
+    kafka.metrics. leader.imbalance. listener.name. log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
+    log.cleaner.threads log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
+    log.flush.start.offset.checkpoint.interval.ms log.index.interval.bytes log.index.size.max.bytes
+    log.local.retention. log.message.downconversion.enable log.message.format.version log.preallocate log.remote.
+    log.roll.jitter.hours log.roll.jitter.ms log.segment.delete.delay.ms max.connection.creation.rate
+    max.connections.per.ip max.connections.per.ip.overrides max.decompressed.message.bytes metadata.log. metadata.max.
+    metric.reporters metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
+    num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms
+    offsets.load.buffer.size offsets.topic.compression.codec password.encoder.
+    producer.purgatory.purge.interval.requests queued.max.requests quota. remote. replica. replication.quota.
+    request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.providers
+    server.max.startup.time.ms share. socket.connection.setup. socket.listen.backlog.size telemetry.max.bytes
+    transaction. transactional.id.expiration.ms unclean.leader.election.enable unclean.leader.election.interval.ms
+    unstable. zookeeper.";
+
+const SECURITY_SETTINGS: &str = "
+    allow.everyone.if.no.acl.found alter.config.policy.class.name authorizer.class.name create.topic.policy.class.name
+    delegation.token. principal.builder.class sasl. security.inter.broker.protocol security.protocol ssl. super.users";
+
+/// Values of security settings that ask for no protection.
+const OPEN_VALUES: [(&str, &str); 4] = [
+    ("allow.everyone.if.no.acl.found", "true"),
+    ("security.inter.broker.protocol", "PLAINTEXT"),
+    ("security.protocol", "PLAINTEXT"),
+    ("ssl.client.auth", "none"),
+];
+
+/// Whether Kafka has a topic setting of this name that does nothing here.
+pub fn is_inert_on_topic(name: &str) -> bool {
+    INERT_TOPIC_SETTINGS.iter().any(|setting| setting.name == name)
+}
+
+pub(super) fn is_inert_on_broker(name: &str) -> bool {
+    lists(INERT_BROKER_SETTINGS, name) || lists(SECURITY_SETTINGS, name)
+}
+
+/// The whole names among these settings, for suggestions.
+pub(super) fn broker_names() -> impl Iterator<Item = &'static str> {
+    [INERT_BROKER_SETTINGS, SECURITY_SETTINGS].into_iter().flat_map(str::split_whitespace).filter(|name| !name.ends_with('.'))
+}
+
+pub(super) fn asks_for_protection(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    // `listener.name.<listener>.<setting>` and `listener.name.<listener>.<mechanism>.<setting>` narrow a setting.
+    let is_security = match name.strip_prefix("listener.name.") {
+        Some(rest) => rest.match_indices('.').any(|(dot, _)| lists(SECURITY_SETTINGS, &rest[dot + 1..])),
+        None => lists(SECURITY_SETTINGS, &name),
+    };
+    let is_open = |(open_name, open): &(&str, &str)| name.ends_with(open_name) && value.eq_ignore_ascii_case(open);
+    is_security && !value.is_empty() && !OPEN_VALUES.iter().any(is_open)
+}
+
+fn lists(table: &str, name: &str) -> bool {
+    table.split_whitespace().any(|entry| if entry.ends_with('.') { name.starts_with(entry) } else { name == entry })
+}

@@ -1,0 +1,62 @@
+//! Which of the places that can give a setting wins: the topic, then what was changed live for this node, then for
+//! the cluster, then the settings file, then the default.
+
+use std::collections::BTreeMap;
+
+use super::setting::{Setting, Synonym};
+use super::value::Value;
+
+/// Settings by name, as text that has been checked.
+pub type Properties = BTreeMap<String, String>;
+
+/// Where a value came from, in order of precedence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Topic,
+    Node,
+    Cluster,
+    File,
+    Default,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Layers<'a> {
+    pub topic: Option<&'a Properties>,
+    pub node: Option<&'a Properties>,
+    pub cluster: Option<&'a Properties>,
+    pub file: Option<&'a Properties>,
+}
+
+/// A value that one layer gives a setting, under one of its names.
+#[derive(Debug, Clone, Copy)]
+pub struct Candidate<'a> {
+    pub spelling: Synonym,
+    pub text: &'a str,
+    pub source: Source,
+}
+
+impl<'a> Layers<'a> {
+    pub fn of_file(file: &'a Properties) -> Self {
+        Self { file: Some(file), ..Self::default() }
+    }
+
+    /// Every value given to `setting`, the one in force first.
+    pub fn candidates(&self, setting: &Setting) -> Vec<Candidate<'a>> {
+        let find = |layer: Option<&'a Properties>, spelling: Synonym, source| {
+            Some(Candidate { spelling, text: layer?.get(spelling.name)?, source })
+        };
+        let on_topic = setting.topic_name.and_then(|name| find(self.topic, Synonym { name, scale: 1 }, Source::Topic));
+        let mut candidates = Vec::from_iter(on_topic);
+        for (layer, source) in [(self.node, Source::Node), (self.cluster, Source::Cluster), (self.file, Source::File)] {
+            candidates.extend(setting.spellings().filter_map(|spelling| find(layer, spelling, source)));
+        }
+        let spelling = Synonym { name: setting.name, scale: 1 };
+        candidates.extend(setting.default.map(|text| Candidate { spelling, text, source: Source::Default }));
+        candidates
+    }
+
+    /// The value in force, in the setting's own unit.
+    pub fn value(&self, setting: &Setting) -> Option<Value> {
+        self.candidates(setting).into_iter().find_map(|found| setting.parse(found.text, found.spelling.scale))
+    }
+}

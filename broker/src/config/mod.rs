@@ -1,0 +1,167 @@
+//! A node's settings, under Kafka's names. Each is declared once, in `broker`, `listeners`, `group` or `topic`, and
+//! start-up, DescribeConfigs and `docs/settings.md` all work from those tables. Text is checked when it comes in, so
+//! turning it into typed values later cannot fail.
+
+mod broker;
+mod error;
+mod file;
+mod group;
+mod inert;
+mod layers;
+mod listeners;
+#[cfg(test)]
+mod manual;
+mod setting;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod value;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use broker::{BrokerConfig, MAX_PARTITIONS_PER_TOPIC};
+pub use error::{ConfigError, Quoted};
+pub use group::GroupConfig;
+pub use inert::is_inert_on_topic;
+pub use layers::{Layers, Properties, Source};
+pub use listeners::Listener;
+pub use setting::Setting;
+pub use topic::{Level, TopicConfig};
+pub use value::{Kind, Value, items};
+
+use error::Suggestion;
+use listeners::ListenerSettings;
+use topic::{MIN_SEGMENT_BYTES, TopicSettings};
+
+/// The checked settings of one broker, ready to start it with.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub(crate) broker: Arc<BrokerConfig>,
+    warnings: Vec<String>,
+}
+
+impl Config {
+    /// Takes settings by their `server.properties` names; of two with the same name, the later wins. Unless they say
+    /// otherwise, the broker listens on `localhost:9092` and stores in `./data`.
+    ///
+    /// ```
+    /// let config = ringlog::Config::from_settings([("num.partitions", "8"), ("num.partitons", "4")])?;
+    /// assert!(config.warnings()[0].ends_with("did you mean num.partitions?"));
+    /// # Ok::<(), ringlog::ConfigError>(())
+    /// ```
+    pub fn from_settings(
+        settings: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Self, ConfigError> {
+        let mut given: Properties = trimmed(settings).collect();
+        if !given.contains_key("log.dir") {
+            given.entry("log.dirs".to_owned()).or_insert_with(|| "data".to_owned());
+        }
+        if !given.contains_key("host.name") {
+            let port = given.get("port").map_or("9092", String::as_str);
+            let local = format!("PLAINTEXT://localhost:{port}");
+            given.entry("listeners".to_owned()).or_insert(local);
+        }
+        Self::new(given)
+    }
+
+    /// Reads a Kafka `server.properties`, with `overrides` on top. What neither gives has Kafka's default.
+    pub fn load(
+        file: impl AsRef<Path>,
+        overrides: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Self, ConfigError> {
+        Self::new(trimmed(file::read(file.as_ref())?).chain(trimmed(overrides)).collect())
+    }
+
+    /// What the user should be told: settings that are unknown, or that have no effect here.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn new(given: Properties) -> Result<Self, ConfigError> {
+        let (mut properties, mut warnings) = sort(&given)?;
+        properties.entry("shards".to_owned()).or_insert_with(|| usable_cpus().to_string());
+        let layers = Layers::of_file(&properties);
+        TopicConfig::check(&layers)?;
+        let groups = GroupConfig::resolve(&layers);
+        groups.check()?;
+        let network = ListenerSettings::resolve(&layers);
+        let mut broker = BrokerConfig::resolve(&layers, network.client_listeners()?, groups, properties.clone());
+        broker.check()?;
+        network.check_cluster_of_one(broker.node_id)?;
+        broker.queued_max_request_bytes = broker.queued_max_request_bytes.max(broker.socket_request_max_bytes);
+        if broker.default_replication_factor > 1 {
+            warnings.push(format!(
+                "default.replication.factor is {}, but there is one node: creating a topic will fail unless its \
+                 creator asks for one replica",
+                broker.default_replication_factor
+            ));
+        }
+        Ok(Self { broker: Arc::new(broker), warnings })
+    }
+}
+
+/// Every setting that has an effect, as `server.properties` knows it.
+pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {
+    [BrokerConfig::SETTINGS, ListenerSettings::SETTINGS, TopicSettings::SETTINGS, GroupConfig::SETTINGS]
+        .into_iter()
+        .flatten()
+}
+
+/// The settings to report for a topic: all that have an effect, and the others that it was given.
+pub fn topic_settings(overrides: &Properties) -> impl Iterator<Item = &'static Setting> {
+    let given = inert::INERT_TOPIC_SETTINGS.iter().filter(|setting| overrides.contains_key(setting.name));
+    TopicSettings::SETTINGS.iter().chain(given)
+}
+
+fn trimmed(
+    settings: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+) -> impl Iterator<Item = (String, String)> {
+    settings.into_iter().map(|(name, value)| (name.as_ref().trim().to_owned(), value.as_ref().trim().to_owned()))
+}
+
+/// Separates the settings that have an effect, checked and in canonical form, from warnings about the rest.
+fn sort(given: &Properties) -> Result<(Properties, Vec<String>), ConfigError> {
+    let (mut properties, mut warnings, mut without_effect) = (Properties::new(), Vec::new(), Vec::new());
+    for (name, text) in given {
+        if let Some(setting) = broker_settings().find(|setting| setting.spellings().any(|known| known.name == name)) {
+            properties.extend(checked(setting, name, text)?.map(|value| (name.clone(), value.to_string())));
+        } else if inert::asks_for_protection(name, text) {
+            return Err(ConfigError::Security(format!("the setting {}", Quoted(name))));
+        } else if inert::is_inert_on_broker(name) {
+            without_effect.push(name.escape_debug().to_string());
+        } else if !(name.is_empty() && text.is_empty()) {
+            warnings.push(format!("the setting {} is unknown, and is ignored{}", Quoted(name), suggest(name)));
+        }
+    }
+    if !without_effect.is_empty() {
+        warnings.push(format!("these settings have no effect in Ringlog: {}", without_effect.join(", ")));
+    }
+    Ok((properties, warnings))
+}
+
+/// `None` if the text means the same as leaving the setting out.
+fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, ConfigError> {
+    if setting.unset_by == Some(text) || (text.is_empty() && setting.default.is_none() && name != "listeners") {
+        return Ok(None);
+    }
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(ConfigError::invalid(name, text, "text saved as UTF-8"));
+    }
+    setting.kind.parse(text).map(Some).ok_or_else(|| ConfigError::invalid(name, text, setting.allowed()))
+}
+
+fn suggest(name: &str) -> Suggestion {
+    match broker_settings().find(|setting| setting.topic_name == Some(name)) {
+        Some(setting) => Suggestion(Some(setting.name)),
+        None => {
+            let effective = broker_settings().flat_map(Setting::spellings).map(|spelling| spelling.name);
+            Suggestion::among(effective.chain(inert::broker_names()), name)
+        }
+    }
+}
+
+/// Counts both the affinity mask and a container's CPU quota.
+fn usable_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(broker::MAX_SHARDS as usize)
+}

@@ -1,0 +1,201 @@
+//! The settings of a topic. Each has a second name by which a broker gives its default, and can change while the
+//! broker runs.
+
+use std::sync::Arc;
+
+use ringlog_protocol::Compression;
+use ringlog_storage::{CleanupPolicy, LogConfig, TimestampType};
+
+use super::error::Suggestion;
+use super::inert::INERT_TOPIC_SETTINGS;
+use super::setting::{Setting, Synonym, settings};
+use super::value::Kind::{Double, ListOf, Long, OneOf};
+use super::value::at_least;
+use super::{BrokerConfig, ConfigError, Layers};
+
+/// Kafka 4 wants a mebibyte, but older files may ask for less. Below this a segment is mostly its files' overhead.
+pub(super) const MIN_SEGMENT_BYTES: i32 = 1024;
+
+/// Topics' settings are held in memory and in every snapshot, so their text is bounded.
+const MAX_VALUE_BYTES: usize = 4096;
+
+/// How Kafka writes "no limit".
+const NEVER: &str = "9223372036854775807";
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+const EITHER_DIRECTION: Synonym = Synonym { name: "log.message.timestamp.difference.max.ms", scale: 1 };
+
+settings! {
+    pub(super) struct TopicSettings {
+        /// How old records go: `delete` drops whole segments by age and size, and `compact` keeps the newest record
+        /// of each key.
+        cleanup_policy: Vec<String> = Setting::new("log.cleanup.policy", ListOf(&["compact", "delete"]))
+            .on_topic("cleanup.policy")
+            .default("delete"),
+        /// How long records are kept under the `delete` policy, read or not; -1 for ever.
+        retention_ms: Option<i64> = Setting::new("log.retention.ms", Long(-1))
+            .on_topic("retention.ms")
+            .default("604800000")
+            .synonyms(&[
+                Synonym { name: "log.retention.minutes", scale: MINUTE_MS },
+                Synonym { name: "log.retention.hours", scale: HOUR_MS },
+            ]),
+        /// The size that each partition is cut back to under the `delete` policy; -1 for no limit.
+        retention_bytes: Option<u64> =
+            Setting::new("log.retention.bytes", Long(-1)).on_topic("retention.bytes").default("-1"),
+        /// The size at which a segment is closed and a new one begun.
+        segment_bytes: u64 = Setting::new("log.segment.bytes", at_least(MIN_SEGMENT_BYTES))
+            .on_topic("segment.bytes")
+            .default("1073741824"),
+        /// The age at which a segment is closed even though it is not full.
+        segment_ms: i64 = Setting::new("log.roll.ms", Long(1))
+            .on_topic("segment.ms")
+            .default("604800000")
+            .synonyms(&[Synonym { name: "log.roll.hours", scale: HOUR_MS }]),
+
+        /// How long compaction keeps a tombstone, so that slow readers still see the deletion.
+        delete_retention_ms: i64 = Setting::new("log.cleaner.delete.retention.ms", Long(0))
+            .on_topic("delete.retention.ms")
+            .default("86400000"),
+        /// How long a record is safe from compaction.
+        min_compaction_lag_ms: i64 =
+            Setting::new("log.cleaner.min.compaction.lag.ms", Long(0)).on_topic("min.compaction.lag.ms").default("0"),
+        /// The age at which a record makes its log due for compaction, whatever the dirty ratio.
+        max_compaction_lag_ms: i64 =
+            Setting::new("log.cleaner.max.compaction.lag.ms", Long(1)).on_topic("max.compaction.lag.ms").default(NEVER),
+        /// The share of a log that must be uncompacted before compacting it is worth while.
+        min_cleanable_dirty_ratio: f64 = Setting::new("log.cleaner.min.cleanable.ratio", Double(0.0, 1.0))
+            .on_topic("min.cleanable.dirty.ratio")
+            .default("0.5"),
+
+        /// The largest record batch, after compression.
+        max_message_bytes: usize =
+            Setting::new("message.max.bytes", at_least(0)).on_topic("max.message.bytes").default("1048588"),
+        /// The codec that batches are stored in. `producer` stores them as they came, which is by far the cheapest.
+        compression: String =
+            Setting::new("compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
+                .on_topic("compression.type")
+                .default("producer"),
+        /// Whether records keep the producer's timestamp or get the broker's.
+        timestamp_type: String = Setting::new("log.message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]))
+            .on_topic("message.timestamp.type")
+            .default("CreateTime"),
+        /// How far behind the broker's clock a producer's timestamp may be.
+        timestamp_before_max_ms: i64 = Setting::new("log.message.timestamp.before.max.ms", Long(0))
+            .on_topic("message.timestamp.before.max.ms")
+            .default(NEVER)
+            .synonyms(&[EITHER_DIRECTION]),
+        /// How far ahead of the broker's clock a producer's timestamp may be.
+        timestamp_after_max_ms: i64 = Setting::new("log.message.timestamp.after.max.ms", Long(0))
+            .on_topic("message.timestamp.after.max.ms")
+            .default("3600000")
+            .synonyms(&[EITHER_DIRECTION]),
+
+        /// How many records may be unsynced before an acknowledgement waits for the disk. With 1, every one does.
+        flush_messages: u64 =
+            Setting::new("log.flush.interval.messages", Long(1)).on_topic("flush.messages").default(NEVER),
+        /// How long a record may stay unsynced.
+        flush_ms: i64 = Setting::new("log.flush.interval.ms", Long(0))
+            .on_topic("flush.ms")
+            .default(NEVER)
+            .synonyms(&[Synonym { name: "log.flush.scheduler.interval.ms", scale: 1 }]),
+        /// The fewest in-sync replicas with which a write with `acks=all` is accepted.
+        min_insync_replicas: usize =
+            Setting::new("min.insync.replicas", at_least(1)).on_topic("min.insync.replicas").default("1"),
+    }
+}
+
+/// The settings in force for one topic on this node.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TopicConfig {
+    pub log: Arc<LogConfig>,
+    pub min_insync_replicas: usize,
+}
+
+impl TopicConfig {
+    pub fn new(node: &BrokerConfig, layers: &Layers<'_>) -> Self {
+        let settings = TopicSettings::resolve(layers);
+        let limit = |value: i64| (0..i64::MAX).contains(&value).then_some(value);
+        let has_policy = |policy: &str| settings.cleanup_policy.iter().any(|given| given == policy);
+
+        let mut log = LogConfig::default();
+        log.cleanup_policy = CleanupPolicy { delete: has_policy("delete"), compact: has_policy("compact") };
+        log.retention_ms = settings.retention_ms.and_then(limit);
+        log.retention_bytes = settings.retention_bytes;
+        log.segment_bytes = settings.segment_bytes;
+        log.segment_ms = settings.segment_ms;
+        log.delete_retention_ms = settings.delete_retention_ms;
+        log.min_compaction_lag_ms = settings.min_compaction_lag_ms;
+        log.max_compaction_lag_ms = limit(settings.max_compaction_lag_ms);
+        log.min_cleanable_dirty_ratio = settings.min_cleanable_dirty_ratio;
+        log.max_message_bytes = settings.max_message_bytes;
+        log.compression = match &*settings.compression {
+            "uncompressed" => Some(Compression::None),
+            "gzip" => Some(Compression::Gzip),
+            "snappy" => Some(Compression::Snappy),
+            "lz4" => Some(Compression::Lz4),
+            "zstd" => Some(Compression::Zstd),
+            _ => None,
+        };
+        log.timestamp_type = match &*settings.timestamp_type {
+            "LogAppendTime" => TimestampType::LogAppendTime,
+            _ => TimestampType::CreateTime,
+        };
+        log.timestamp_before_max_ms = limit(settings.timestamp_before_max_ms);
+        log.timestamp_after_max_ms = limit(settings.timestamp_after_max_ms);
+        log.flush_messages = Some(settings.flush_messages).filter(|&count| count < i64::MAX.cast_unsigned());
+        log.flush_ms = limit(settings.flush_ms);
+        log.producer_id_expiration_ms = node.producer_id_expiration_ms.cast_signed();
+        Self { log: Arc::new(log), min_insync_replicas: settings.min_insync_replicas }
+    }
+
+    /// Checks the rules that span several settings.
+    pub fn check(layers: &Layers<'_>) -> Result<(), ConfigError> {
+        let TopicSettings { min_compaction_lag_ms: min, max_compaction_lag_ms: max, .. } = TopicSettings::resolve(layers);
+        if min > max {
+            let allowed = format!("at most max.compaction.lag.ms, which is {max}");
+            return Err(ConfigError::invalid("min.compaction.lag.ms", &min.to_string(), allowed));
+        }
+        Ok(())
+    }
+}
+
+/// Whose names a change to a live cluster uses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    Topic,
+    Broker,
+}
+
+impl Level {
+    /// The setting that can be changed under `name`.
+    pub fn setting(self, name: &str) -> Result<&'static Setting, ConfigError> {
+        let (inert, of) = match self {
+            Self::Topic => (INERT_TOPIC_SETTINGS, "of a topic"),
+            Self::Broker => (&[][..], "that can be changed on a running broker"),
+        };
+        let settings = || TopicSettings::SETTINGS.iter().chain(inert);
+        settings().find(|setting| self.name_of(setting) == name).ok_or_else(|| {
+            let under_another_name = settings().find(|setting| {
+                setting.topic_name == Some(name) || setting.spellings().any(|spelling| spelling.name == name)
+            });
+            let near_miss = || Suggestion::among(settings().map(|setting| self.name_of(setting)), name).0;
+            let suggestion = under_another_name.map(|setting| self.name_of(setting)).or_else(near_miss);
+            ConfigError::Unknown { name: name.to_owned(), of, suggestion }
+        })
+    }
+
+    /// Checks a value, and gives it in its canonical spelling.
+    pub fn checked(self, name: &str, text: &str) -> Result<String, ConfigError> {
+        let setting = self.setting(name)?;
+        if text.len() > MAX_VALUE_BYTES {
+            return Err(ConfigError::invalid(name, text, format!("at most {MAX_VALUE_BYTES} bytes long")));
+        }
+        let value = setting.kind.parse(text).ok_or_else(|| ConfigError::invalid(name, text, setting.kind))?;
+        Ok(value.to_string())
+    }
+
+    pub fn name_of(self, setting: &Setting) -> &'static str {
+        setting.topic_name.filter(|_| self == Self::Topic).unwrap_or(setting.name)
+    }
+}

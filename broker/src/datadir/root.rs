@@ -1,0 +1,77 @@
+//! One of `log.dirs`: its lock, its stamp and what lies in it.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use super::error::{DataDirError, at};
+use super::partition::parse_directory_name;
+use super::stamp::Stamp;
+
+/// Ends the name of a directory that only waits to be deleted. No partition's name ends so.
+pub(super) const TRASH_SUFFIX: &str = ".deleted";
+
+pub(super) struct Root {
+    /// Absolute, as the settings spell it.
+    pub path: PathBuf,
+    /// As it was found; `None` in a new directory.
+    pub stamp: Option<Stamp>,
+    /// The directory itself, locked. That needs no file, so it works on a full disk and no user can delete it.
+    pub handle: File,
+}
+
+/// What a root holds, apart from things that Ringlog did not put there.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// Topic name, partition and path.
+    pub partitions: Vec<(String, i32, PathBuf)>,
+    pub trash: Vec<PathBuf>,
+}
+
+impl Root {
+    pub fn open(path: &Path, node_id: i32, others: &[Root]) -> Result<Self, DataDirError> {
+        let path = std::path::absolute(path).map_err(at(path))?.components().collect::<PathBuf>();
+        fs::create_dir_all(&path).map_err(at(&path))?;
+        let real = path.canonicalize().map_err(at(&path))?;
+        for other in others {
+            let other = other.path.canonicalize().map_err(at(&other.path))?;
+            if real.starts_with(&other) || other.starts_with(&real) {
+                return Err(DataDirError::Overlap(path));
+            }
+        }
+        if path.join("meta.properties").exists() {
+            return Err(DataDirError::Kafka(path));
+        }
+        let handle = File::open(&path).map_err(at(&path))?;
+        handle.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => DataDirError::InUse(path.clone()),
+            TryLockError::Error(error) => at(&path)(error),
+        })?;
+        match Stamp::read(&path)? {
+            Some(stamp) if stamp.node_id != node_id => {
+                Err(DataDirError::OtherNode { path, found: stamp.node_id, expected: node_id })
+            }
+            stamp => Ok(Self { path, stamp, handle }),
+        }
+    }
+
+    pub fn contents(&self) -> Result<Contents, DataDirError> {
+        let mut contents = Contents::default();
+        for entry in fs::read_dir(&self.path).map_err(at(&self.path))? {
+            let path = entry.map_err(at(&self.path))?.path();
+            let Some(name) = path.file_name().and_then(|name| name.to_str()) else { continue };
+            if name.strip_suffix(TRASH_SUFFIX).is_some_and(|id| uuid::Uuid::try_parse(id).is_ok()) {
+                contents.trash.push(path);
+            } else if let Some((topic, partition)) = parse_directory_name(name).filter(|_| path.is_dir()) {
+                contents.partitions.push((topic.to_owned(), partition, path));
+            }
+        }
+        Ok(contents)
+    }
+}
+
+impl Drop for Root {
+    /// Closing would not be enough: a child that this process is just starting shares the lock until it has started.
+    fn drop(&mut self) {
+        let _ = self.handle.unlock();
+    }
+}

@@ -1,0 +1,167 @@
+//! The changes that the metadata log stores. Each says what is now true, with every choice already made, so any node
+//! that applies the same records in the same order reaches the same image. Each kind has a version of its own, and can
+//! gain tagged fields without one.
+
+use ringlog_protocol::{DecodeError, Message, message, wire_structs};
+use uuid::Uuid;
+
+use crate::config::Properties;
+
+wire_structs! {
+    /// Begins every snapshot.
+    pub struct ClusterRecord {
+        id: Uuid,
+        /// The ordinal of the next topic, which those that remain cannot show if the newest was deleted.
+        next_ordinal: i64,
+    }
+
+    pub struct TopicRecord {
+        id: Uuid,
+        name: String,
+        ordinal: i64,
+        partitions: Vec<PartitionRecord>,
+        settings: Vec<ConfigRecord>,
+    }
+
+    pub struct PartitionRecord {
+        leader: i32,
+        leader_epoch: i32,
+        replicas: Vec<i32>,
+        isr: Vec<i32>,
+    }
+
+    pub struct ConfigRecord {
+        name: String,
+        value: String,
+    }
+
+    pub struct RemoveTopicRecord {
+        id: Uuid,
+    }
+
+    pub struct PartitionsRecord {
+        topic_id: Uuid,
+        added: Vec<PartitionRecord>,
+    }
+
+    /// Replaces all of a topic's own settings.
+    pub struct TopicConfigRecord {
+        topic_id: Uuid,
+        settings: Vec<ConfigRecord>,
+    }
+
+    /// Replaces all the dynamic settings of one scope.
+    pub struct NodeConfigRecord {
+        /// -1 for the whole cluster.
+        node_id: i32,
+        settings: Vec<ConfigRecord>,
+    }
+
+    /// Producer ids below `limit` may have been given out, and are never given out after a restart.
+    pub struct ProducerIdsRecord {
+        limit: i64,
+    }
+}
+
+/// Why stored bytes, sound by their checksum, are not records.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("a record is of the unknown kind {0}")]
+    UnknownKind(u8),
+    #[error(transparent)]
+    Undecodable(#[from] DecodeError),
+}
+
+macro_rules! records {
+    ($($kind:literal: $variant:ident($type:ty), version $version:literal;)+) => {
+        #[derive(Debug, Clone, PartialEq, Eq)]
+        pub enum Record {
+            $($variant($type),)+
+        }
+
+        $(message!($type, versions 0..=$version, flexible 0..);)+
+
+        impl Record {
+            fn to_parts(&self) -> (u8, bytes::Bytes) {
+                match self {
+                    $(Self::$variant(record) => ($kind, record.to_versioned_bytes($version)),)+
+                }
+            }
+
+            fn from_parts(kind: u8, body: &[u8]) -> Result<Self, RecordError> {
+                match kind {
+                    $($kind => Ok(Self::$variant(<$type>::from_versioned_bytes(body)?.1)),)+
+                    _ => Err(RecordError::UnknownKind(kind)),
+                }
+            }
+        }
+    };
+}
+
+// These numbers are stored, and so are never changed or used again.
+records! {
+    0: Cluster(ClusterRecord), version 0;
+    1: Topic(TopicRecord), version 0;
+    2: RemoveTopic(RemoveTopicRecord), version 0;
+    3: Partitions(PartitionsRecord), version 0;
+    4: TopicConfig(TopicConfigRecord), version 0;
+    5: NodeConfig(NodeConfigRecord), version 0;
+    6: ProducerIds(ProducerIdsRecord), version 0;
+}
+
+impl Record {
+    /// Whether this needs disk space of its own. The others are how space is won back, or are needed to write at all.
+    pub fn adds_partitions(&self) -> bool {
+        matches!(self, Self::Topic(_) | Self::Partitions(_))
+    }
+}
+
+/// Each record as its kind, its length and its versioned body.
+pub fn encode(records: &[Record]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for record in records {
+        let (kind, body) = record.to_parts();
+        bytes.push(kind);
+        bytes.extend(u32::try_from(body.len()).expect("a topic's partitions are limited").to_be_bytes());
+        bytes.extend(body);
+    }
+    bytes
+}
+
+pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>, RecordError> {
+    let mut records = Vec::new();
+    while let Some((&kind, rest)) = bytes.split_first() {
+        let (length, rest) = rest.split_first_chunk().ok_or(DecodeError::Truncated)?;
+        let (body, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or(DecodeError::Truncated)?;
+        records.push(Record::from_parts(kind, body)?);
+        bytes = rest;
+    }
+    Ok(records)
+}
+
+impl ConfigRecord {
+    pub fn list(settings: &Properties) -> Vec<Self> {
+        settings.iter().map(|(name, value)| Self { name: name.clone(), value: value.clone() }).collect()
+    }
+}
+
+/// Which nodes a set of dynamic settings is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Cluster,
+    Node(i32),
+}
+
+impl NodeConfigRecord {
+    pub fn new(scope: Scope, settings: &Properties) -> Self {
+        let node_id = match scope {
+            Scope::Cluster => -1,
+            Scope::Node(id) => id,
+        };
+        Self { node_id, settings: ConfigRecord::list(settings) }
+    }
+
+    pub fn scope(&self) -> Scope {
+        if self.node_id < 0 { Scope::Cluster } else { Scope::Node(self.node_id) }
+    }
+}

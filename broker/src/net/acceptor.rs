@@ -1,0 +1,124 @@
+//! Listening sockets. Each has a thread that blocks in `accept` and deals connections out to the
+//! shards in turn: glommio's own listener shares its port silently with any other broker, and loses
+//! connections when an accept is cancelled.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use nix::sys::socket::{Backlog, Shutdown, listen, setsockopt, shutdown, sockopt};
+
+use super::network::{Arrival, Network};
+use crate::api::Client;
+use crate::config::{BrokerConfig, Listener};
+use crate::quota::Quota;
+use crate::shard::Node;
+
+/// The pause after a failed accept. The usual cause, no descriptor left, does not pass at once.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Binds `listener`, and puts the port that it got in place of each 0.
+pub(crate) fn bind(listener: &mut Listener, config: &BrokerConfig) -> io::Result<TcpListener> {
+    let socket = match listener.host.as_str() {
+        // The IPv6 wildcard takes IPv4 too; the second is for a machine without IPv6.
+        "" => TcpListener::bind(("::", listener.port))
+            .or_else(|_| TcpListener::bind(("0.0.0.0", listener.port)))?,
+        // Of a name's addresses only one is tried, or a taken port would go unnoticed.
+        host => TcpListener::bind(preferred_address(host, listener.port)?)?,
+    };
+    listen(&socket, Backlog::MAXALLOWABLE)?;
+    // Accepted sockets inherit these.
+    setsockopt(&socket, sockopt::KeepAlive, &true)?;
+    if let Some(bytes) = config.socket_send_buffer_bytes {
+        setsockopt(&socket, sockopt::SndBuf, &bytes)?;
+    }
+    if let Some(bytes) = config.socket_receive_buffer_bytes {
+        setsockopt(&socket, sockopt::RcvBuf, &bytes)?;
+    }
+    listener.port = socket.local_addr()?.port();
+    if listener.advertised_port == 0 {
+        listener.advertised_port = listener.port;
+    }
+    Ok(socket)
+}
+
+/// IPv4 before IPv6, as Kafka's JVM chooses.
+fn preferred_address(host: &str, port: u16) -> io::Result<SocketAddr> {
+    let addresses = std::net::ToSocketAddrs::to_socket_addrs(&(host, port))?;
+    addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
+}
+
+/// Accepts connections until it is dropped.
+pub(crate) struct Acceptor {
+    socket: Arc<TcpListener>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Acceptor {
+    pub(crate) fn start(
+        socket: TcpListener,
+        listener: Listener,
+        node: Arc<Node>,
+    ) -> io::Result<Self> {
+        let socket = Arc::new(socket);
+        let accepting = socket.clone();
+        let thread = thread::Builder::new()
+            .name("acceptor".to_owned())
+            .spawn(move || accept(&accepting, &Arc::new(listener), &node))?;
+        Ok(Self { socket, thread: Some(thread) })
+    }
+}
+
+impl Drop for Acceptor {
+    fn drop(&mut self) {
+        // This makes the blocked accept fail with EINVAL.
+        let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn accept(socket: &TcpListener, listener: &Arc<Listener>, node: &Node) {
+    let mut turns = node.mailboxes.iter().cycle();
+    loop {
+        match socket.accept() {
+            Ok((stream, peer)) => {
+                let Some(arrival) = admit(stream, peer, listener, &node.connections) else {
+                    continue;
+                };
+                let mailbox = turns.next().expect("there is at least one shard");
+                mailbox.post(|shard| Network::take_in(shard, arrival));
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection on {}: {error}", listener.name);
+                thread::sleep(RETRY_PAUSE);
+            }
+        }
+    }
+}
+
+fn admit(
+    stream: TcpStream,
+    peer: SocketAddr,
+    listener: &Arc<Listener>,
+    seats: &Quota,
+) -> Option<Arrival> {
+    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+    let Some(seat) = seats.take(1) else {
+        tracing::warn!(
+            "refused a connection from {peer}: max.connections, or the share of `ulimit -n` that \
+             connections may use, is reached"
+        );
+        return None;
+    };
+    Some(Arrival {
+        stream,
+        client: Client::new(listener.clone(), peer),
+        partial: BytesMut::new(),
+        seat,
+    })
+}

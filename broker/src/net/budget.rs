@@ -1,0 +1,112 @@
+//! Back-pressure: a shard's share of `queued.max.request.bytes`, spent by bytes that have been
+//! received and not yet handled. What a frame merely declares costs nothing.
+//!
+//! Once it is spent, each connection may still hold a few bytes, so that heartbeats and fetches get
+//! through, and one connection at a time may overdraw to finish its frame, so that half-received
+//! frames cannot wait for each other for ever.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use ringlog_runtime::sync::Notify;
+
+/// What a connection may hold even when the budget is spent.
+const ALWAYS_ALLOWED_BYTES: usize = 4096;
+
+pub(super) struct Budget {
+    limit_bytes: usize,
+    used_bytes: Cell<usize>,
+    overdrawn: Cell<bool>,
+    released: Notify,
+}
+
+impl Budget {
+    pub(super) fn new(limit_bytes: usize) -> Self {
+        let (used_bytes, overdrawn, released) = Default::default();
+        Self { limit_bytes, used_bytes, overdrawn, released }
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.used_bytes.get() >= self.limit_bytes
+    }
+}
+
+/// One connection's use of the budget.
+pub(super) struct Account {
+    budget: Rc<Budget>,
+    held_bytes: Cell<usize>,
+    overdraws: Cell<bool>,
+}
+
+impl Account {
+    pub(super) fn new(budget: Rc<Budget>) -> Self {
+        Self { budget, held_bytes: Cell::new(0), overdraws: Cell::new(false) }
+    }
+
+    /// How many bytes the connection may read now, if any. Being allowed may take the overdraft.
+    pub(super) fn allowance(&self) -> Option<usize> {
+        if !self.budget.is_spent() || self.overdraws.get() {
+            Some(usize::MAX)
+        } else if !self.holds_much() {
+            Some(ALWAYS_ALLOWED_BYTES - self.held_bytes.get())
+        } else {
+            self.overdraws.set(!self.budget.overdrawn.replace(true));
+            self.overdraws.get().then_some(usize::MAX)
+        }
+    }
+
+    /// Waits until [`allowance`](Self::allowance) is something.
+    pub(super) async fn allowed(&self) {
+        self.budget.released.until(|| self.allowance().is_some()).await;
+    }
+
+    pub(super) fn charge(&self, bytes: usize) {
+        self.held_bytes.set(self.held_bytes.get() + bytes);
+        self.budget.used_bytes.set(self.budget.used_bytes.get() + bytes);
+    }
+
+    /// Gives back all but `kept_bytes`, and the overdraft.
+    pub(super) fn release_all_but(&self, kept_bytes: usize) {
+        let freed = self.held_bytes.replace(kept_bytes) - kept_bytes;
+        self.budget.used_bytes.set(self.budget.used_bytes.get() - freed);
+        if self.overdraws.take() {
+            self.budget.overdrawn.set(false);
+        }
+        self.budget.released.notify();
+    }
+
+    /// Whether the connection holds more than it is always allowed.
+    pub(super) fn holds_much(&self) -> bool {
+        self.held_bytes.get() >= ALWAYS_ALLOWED_BYTES
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.release_all_but(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spent_budget_admits_small_requests_and_one_large_frame() {
+        let budget = Rc::new(Budget::new(100_000));
+        let [first, second, small] = [(); 3].map(|()| Account::new(budget.clone()));
+        first.charge(60_000);
+        second.charge(60_000);
+        assert_eq!(small.allowance(), Some(ALWAYS_ALLOWED_BYTES));
+        assert_eq!(first.allowance(), Some(usize::MAX));
+        assert_eq!(second.allowance(), None);
+
+        second.charge(60_000);
+        drop(first);
+        assert!(budget.is_spent());
+        assert_eq!(second.allowance(), Some(usize::MAX), "the overdraft passes on");
+
+        second.release_all_but(10);
+        assert_eq!(small.allowance(), Some(usize::MAX));
+    }
+}

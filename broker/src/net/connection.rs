@@ -1,0 +1,141 @@
+//! One client's connection, as one task: read many requests, admit them in order, let their work
+//! overlap where no client can tell, and answer in order with one write.
+//!
+//! Nothing more is read until those answers are sent. That is the back-pressure: a client that
+//! reads slowly, or whose partitions are behind, slows only itself.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use futures_lite::future::poll_once;
+use ringlog_runtime::yield_now;
+
+use super::hangup::Hangup;
+use super::inbox::{Frames, Inbox, SharedBuffer};
+use super::link::{Link, Waiting};
+use crate::api::{self, Client, Outbox, Piece, Respond, Work};
+use crate::shard::Shard;
+
+/// The most requests of one connection whose work overlaps. It bounds the shards' queues.
+const IN_FLIGHT_MAX: usize = 256;
+
+/// Answers are sent once this much has gathered, even if more requests wait.
+const GATHERED_MAX_BYTES: usize = 256 * 1024;
+
+/// The most that one `sendfile` is asked for, which is about 0.3 ms of a shard's time.
+const SENDFILE_MAX_BYTES: usize = 2 * 1024 * 1024;
+
+/// A request that has been started: its answer, or the work that remains.
+enum InFlight {
+    Answered(Box<dyn Respond>),
+    Working(Work),
+}
+
+pub(super) struct Connection {
+    shard: Rc<Shard>,
+    link: Rc<Link>,
+    client: Rc<Client>,
+    in_flight: VecDeque<InFlight>,
+    outbox: Outbox,
+}
+
+impl Connection {
+    pub(super) fn new(shard: Rc<Shard>, link: Rc<Link>, client: Rc<Client>) -> Self {
+        Self { shard, link, client, in_flight: VecDeque::new(), outbox: Outbox::default() }
+    }
+
+    /// Serves requests until the connection ends, or names a shard that would serve it better.
+    pub(super) async fn serve(
+        mut self,
+        inbox: &mut Inbox,
+        shared: &SharedBuffer,
+    ) -> Result<usize, Hangup> {
+        while !self.link.is_evicted() {
+            let frames = inbox.receive(&self.link, shared).await?;
+            let admitted = self.admit(frames).await;
+            // Requests ahead of a bad one are still answered.
+            let finished = self.finish().await;
+            self.link.account.release_all_but(inbox.partial_bytes());
+            self.send().await?;
+            admitted.and(finished)?;
+            match self.client.favourite_shard() {
+                Some(shard) if shard != self.shard.index() => return Ok(shard),
+                _ => yield_now().await,
+            }
+        }
+        Err(Hangup::Closed)
+    }
+
+    async fn admit(&mut self, frames: Frames) -> Result<(), Hangup> {
+        for frame in frames {
+            let api::Admitted { mut work, overlaps } =
+                api::admit(&self.shard, &self.client, frame)?;
+            if !overlaps || self.in_flight.len() == IN_FLIGHT_MAX {
+                self.finish().await?;
+            }
+            match poll_once(&mut work).await {
+                Some(answer) => self.in_flight.push_back(InFlight::Answered(answer)),
+                None => {
+                    if !overlaps {
+                        // This may be a long wait, which earlier answers must not share.
+                        self.send().await?;
+                    }
+                    self.in_flight.push_back(InFlight::Working(work));
+                }
+            }
+            if !overlaps {
+                self.finish().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for every started request, and gathers the answers in order.
+    async fn finish(&mut self) -> Result<(), Hangup> {
+        // After a failure the later answers are dropped: sent, they would be out of order.
+        let mut in_flight = std::mem::take(&mut self.in_flight);
+        for request in in_flight.drain(..) {
+            let answer = match request {
+                InFlight::Answered(answer) => answer,
+                InFlight::Working(work) => self.link.unless_evicted(Waiting::Answer, work).await?,
+            };
+            answer.write(&mut self.outbox)?;
+            if self.outbox.len() >= GATHERED_MAX_BYTES {
+                self.send().await?;
+                yield_now().await;
+            }
+        }
+        self.in_flight = in_flight;
+        Ok(())
+    }
+
+    async fn send(&mut self) -> Result<(), Hangup> {
+        let outcome = write(&self.link, &self.outbox).await;
+        self.outbox.clear();
+        outcome
+    }
+}
+
+async fn write(link: &Link, outbox: &Outbox) -> Result<(), Hangup> {
+    for piece in outbox.pieces() {
+        link.waits_for(Waiting::Peer);
+        match piece {
+            Piece::Framing(bytes) => link.socket.write_prefix(bytes).await?,
+            Piece::Last(bytes) => link.socket.write_all(bytes).await?,
+            Piece::File(range) => {
+                let (mut position, mut left) = (range.position, range.length);
+                loop {
+                    let wanted = left.min(SENDFILE_MAX_BYTES);
+                    let sent = link.socket.sendfile(&range.file, position, wanted).await?;
+                    (position, left) = (position + sent as u64, left - sent);
+                    if left == 0 {
+                        break;
+                    }
+                    link.waits_for(Waiting::Peer);
+                    yield_now().await;
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! The part of a connection that its shard's sweep can see: the socket, what the connection is
+//! waiting for and since when, and a way to end it.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use futures_lite::FutureExt;
+use ringlog_runtime::Socket;
+use ringlog_runtime::sync::Notify;
+
+use super::budget::Account;
+use super::hangup::Hangup;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Waiting {
+    /// For the client to send, or to read.
+    Peer,
+    /// For other connections to release memory.
+    Memory,
+    /// For a request's answer: a long poll, a rebalance, a sync.
+    Answer,
+}
+
+pub(super) struct Link {
+    pub(super) socket: Socket,
+    pub(super) account: Account,
+    waiting: Cell<(Waiting, Instant)>,
+    evicted: Cell<bool>,
+    eviction: Notify,
+}
+
+impl Link {
+    pub(super) fn new(socket: Socket, account: Account) -> Self {
+        let waiting = Cell::new((Waiting::Peer, Instant::now()));
+        Self { socket, account, waiting, evicted: Cell::new(false), eviction: Notify::new() }
+    }
+
+    /// Notes progress, and the start of the next wait.
+    pub(super) fn waits_for(&self, what: Waiting) {
+        self.waiting.set((what, Instant::now()));
+    }
+
+    pub(super) fn waiting(&self, now: Instant) -> (Waiting, Duration) {
+        let (what, since) = self.waiting.get();
+        (what, now.saturating_duration_since(since))
+    }
+
+    /// Waits for something other than the socket, whose own waits end when it is shut down.
+    pub(super) async fn unless_evicted<T>(
+        &self,
+        what: Waiting,
+        wait: impl Future<Output = T>,
+    ) -> Result<T, Hangup> {
+        self.waits_for(what);
+        let evicted = async {
+            self.eviction.until(|| self.evicted.get()).await;
+            Err(Hangup::Closed)
+        };
+        async { Ok(wait.await) }.or(evicted).await
+    }
+
+    /// Makes the connection's task finish, whatever it is waiting for.
+    pub(super) fn evict(&self) {
+        self.socket.shutdown();
+        self.evicted.set(true);
+        self.eviction.notify();
+    }
+
+    pub(super) fn is_evicted(&self) -> bool {
+        self.evicted.get()
+    }
+}

@@ -1,0 +1,141 @@
+//! The connections of one shard: taking them in, passing them on, and ending those that are idle,
+//! abandoned, or in the way.
+
+use std::cell::RefCell;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use foldhash::HashMap;
+use ringlog_runtime::sync::Notify;
+use ringlog_runtime::{Socket, sleep, spawn};
+
+use super::budget::{Account, Budget};
+use super::connection::Connection;
+use super::hangup::Hangup;
+use super::inbox::{Inbox, SharedBuffer};
+use super::link::{Link, Waiting};
+use crate::api::Client;
+use crate::quota::Permit;
+use crate::shard::Shard;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// When memory for requests has run out, a connection that holds some of it may make no progress
+/// for this long.
+const STALL_MAX: Duration = Duration::from_secs(10);
+
+/// Waits longer than this are checked for a client that has left, which nobody would notice until
+/// the answer is written.
+const LONG_WAIT: Duration = Duration::from_secs(2);
+
+/// A connection on its way to a shard.
+pub(super) struct Arrival {
+    pub(super) stream: TcpStream,
+    pub(super) client: Client,
+    /// The start of a frame, if the previous shard had read one.
+    pub(super) partial: BytesMut,
+    /// The connection's place under `max.connections`.
+    pub(super) seat: Permit,
+}
+
+pub(crate) struct Network {
+    shard: Rc<Shard>,
+    budget: Rc<Budget>,
+    buffer: SharedBuffer,
+    links: RefCell<HashMap<*const Link, Rc<Link>>>,
+    departure: Notify,
+}
+
+impl Network {
+    /// Makes `shard` ready for connections.
+    pub(crate) fn start(shard: &Rc<Shard>) -> Rc<Self> {
+        let budget_bytes = shard.config().queued_max_request_bytes / shard.count();
+        let network = shard.install(Self {
+            shard: shard.clone(),
+            budget: Rc::new(Budget::new(budget_bytes)),
+            buffer: SharedBuffer::default(),
+            links: RefCell::default(),
+            departure: Notify::new(),
+        });
+        let sweeping = network.clone();
+        spawn(async move {
+            loop {
+                sleep(SWEEP_INTERVAL).await;
+                sweeping.sweep();
+            }
+        });
+        network
+    }
+
+    /// Ends every connection. The shard must be stopping, so that no more are taken in.
+    pub(crate) async fn close(&self) {
+        self.links.borrow().values().for_each(|link| link.evict());
+        self.departure.until(|| self.links.borrow().is_empty()).await;
+    }
+
+    pub(super) fn take_in(shard: &Rc<Shard>, arrival: Arrival) {
+        let network = shard.service::<Self>();
+        spawn(async move {
+            let peer = arrival.client.peer;
+            match network.serve(arrival).await {
+                Err(hangup) if hangup.is_noteworthy() => {
+                    tracing::warn!("closed the connection from {peer}: {hangup}");
+                }
+                _ => {}
+            }
+        });
+    }
+
+    async fn serve(&self, arrival: Arrival) -> Result<(), Hangup> {
+        let Arrival { stream, client, partial, seat } = arrival;
+        if self.shard.is_stopping() {
+            return Err(Hangup::Closed);
+        }
+        let link = Rc::new(Link::new(Socket::from_std(stream)?, Account::new(self.budget.clone())));
+        link.account.charge(partial.len());
+        let client = Rc::new(client);
+        let mut inbox = Inbox::new(self.shard.config().socket_request_max_bytes, partial);
+
+        self.links.borrow_mut().insert(Rc::as_ptr(&link), link.clone());
+        let departure = loop {
+            let connection = Connection::new(self.shard.clone(), link.clone(), client.clone());
+            let outcome = connection.serve(&mut inbox, &self.buffer).await;
+            client.forget_favourite_shard();
+            match outcome.map(|shard| (shard, link.socket.to_std())) {
+                Ok((shard, Ok(stream))) => break Ok((shard, stream)),
+                // With no descriptor to spare for the move, the connection stays.
+                Ok((_, Err(_))) => continue,
+                Err(hangup) => break Err(hangup),
+            }
+        };
+        self.links.borrow_mut().remove(&Rc::as_ptr(&link));
+        self.departure.notify();
+
+        let (shard, stream) = departure?;
+        let client = Rc::into_inner(client).expect("a connection moves only between requests");
+        let arrival = Arrival { stream, client, partial: inbox.into_partial(), seat };
+        self.shard.post(shard, |shard| Self::take_in(shard, arrival));
+        Ok(())
+    }
+
+    fn sweep(&self) {
+        let now = Instant::now();
+        let idle_max = self.shard.config().connections_max_idle_ms.map(Duration::from_millis);
+        for link in self.links.borrow().values() {
+            let (what, waited) = link.waiting(now);
+            let in_the_way = self.budget.is_spent() && link.account.holds_much();
+            if in_the_way && what != Waiting::Memory && waited > STALL_MAX {
+                tracing::warn!("closing a stalled connection: queued.max.request.bytes is used up");
+                link.evict();
+            } else if match what {
+                Waiting::Peer => idle_max.is_some_and(|idle_max| waited > idle_max),
+                Waiting::Answer => waited > LONG_WAIT && link.socket.peer_has_closed(),
+                Waiting::Memory => false,
+            } {
+                link.evict();
+            }
+        }
+    }
+}

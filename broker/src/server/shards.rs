@@ -1,0 +1,95 @@
+//! The shards' threads, as seen from outside: starting them, and taking all of them through a step
+//! before any takes the next.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringlog_runtime::sync::oneshot;
+use ringlog_runtime::{Executor, StartError, allowed_cpus, spawn};
+
+use crate::metadata::{Changes, Image};
+use crate::net::Network;
+use crate::shard::{Messages, Node, Shard};
+
+/// Running shards. Dropping this stops them cleanly.
+pub(super) struct Shards {
+    node: Arc<Node>,
+    threads: Vec<(Executor<()>, oneshot::Sender<()>)>,
+}
+
+impl Shards {
+    /// Starts one pinned executor for each mailbox. With more shards than CPUs, they share.
+    pub(super) fn start(
+        node: &Arc<Node>,
+        mailboxes: Vec<Messages>,
+        image: &Arc<Image>,
+    ) -> Result<Self, StartError> {
+        let mut threads = Vec::new();
+        let cpus = allowed_cpus().into_iter().cycle();
+        for (index, (messages, cpu)) in mailboxes.into_iter().zip(cpus).enumerate() {
+            let (node, image) = (node.clone(), image.clone());
+            let (running, stopped) = oneshot::channel::<()>();
+            let main = move || async move {
+                let shard = Shard::start(index, node, image, messages);
+                Network::start(&shard);
+                // SERVICES
+                let _ = stopped.await;
+                shard.dismantle();
+            };
+            threads.push((
+                Executor::spawn_vital(&format!("shard-{index}"), Some(cpu), main)?,
+                running,
+            ));
+        }
+        Ok(Self { node: node.clone(), threads })
+    }
+}
+
+impl Drop for Shards {
+    fn drop(&mut self) {
+        on_every_shard(&self.node, |shard| async move {
+            shard.close_partitions().await;
+        });
+        for (executor, running) in self.threads.drain(..) {
+            drop(running);
+            executor.join().expect("a shard's panic aborts the process");
+        }
+    }
+}
+
+/// Brings every shard to `image`. Partitions are opened everywhere first, so that no client can
+/// learn of one from one shard and then not find it on another.
+pub(super) fn publish(node: &Node, image: Arc<Image>, changes: &Changes) {
+    let update = Arc::new((image, changes.clone()));
+    let prepared = update.clone();
+    on_every_shard(node, move |shard| async move { shard.prepare(&prepared.0, &prepared.1).await });
+    on_every_shard(node, move |shard| async move { shard.adopt(update.0.clone(), &update.1) });
+}
+
+/// Ends all connections, and tells background work to wind down.
+pub(super) fn disconnect(node: &Node) {
+    on_every_shard(node, |shard| async move {
+        shard.begin_stopping();
+        shard.service::<Network>().close().await;
+    });
+}
+
+/// Runs `step` on all shards at once, and blocks until each has finished it.
+fn on_every_shard<F: Future<Output = ()> + 'static>(
+    node: &Node,
+    step: impl FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
+) {
+    let (working, all_finished) = flume::bounded::<()>(0);
+    for mailbox in &node.mailboxes {
+        let (step, working) = (step.clone(), working.clone());
+        mailbox.post(move |shard| {
+            let work = step(shard.clone());
+            spawn(async move {
+                work.await;
+                drop(working);
+            });
+        });
+    }
+    drop(working);
+    let _ = all_finished.recv();
+}

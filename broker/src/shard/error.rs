@@ -1,0 +1,58 @@
+//! What can go wrong with one partition of a request, and the one place where that becomes a code.
+
+use std::sync::Arc;
+
+use ringlog_protocol::ErrorCode;
+use ringlog_storage::{AppendError, Error};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum PartitionError {
+    #[error("there is no such topic or partition")]
+    Unknown,
+    #[error("there is no topic with this id")]
+    UnknownTopicId,
+    #[error("the client's leader epoch is out of date")]
+    FencedEpoch,
+    #[error("the client's leader epoch is ahead of this broker's")]
+    UnknownEpoch,
+    #[error(transparent)]
+    Append(#[from] AppendError),
+    #[error(transparent)]
+    Storage(Arc<Error>),
+}
+
+impl From<Error> for PartitionError {
+    fn from(error: Error) -> Self {
+        Self::Storage(Arc::new(error))
+    }
+}
+
+impl PartitionError {
+    pub(crate) fn code(&self) -> ErrorCode {
+        match self {
+            Self::Unknown => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            Self::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
+            Self::FencedEpoch => ErrorCode::FENCED_LEADER_EPOCH,
+            Self::UnknownEpoch => ErrorCode::UNKNOWN_LEADER_EPOCH,
+            Self::Append(error) => match error {
+                AppendError::Invalid(error) => error.code(),
+                AppendError::LargerThanSegment { .. } => ErrorCode::RECORD_LIST_TOO_LARGE,
+                AppendError::OutOfOrderSequence { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
+                AppendError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
+                AppendError::Storage(_) => ErrorCode::KAFKA_STORAGE_ERROR,
+            },
+            Self::Storage(error) => match **error {
+                Error::OutOfRange { .. } => ErrorCode::OFFSET_OUT_OF_RANGE,
+                _ => ErrorCode::KAFKA_STORAGE_ERROR,
+            },
+        }
+    }
+
+    /// The code for a client from before `KAFKA_STORAGE_ERROR`, which it would not retry.
+    pub(crate) fn code_for_old_client(&self) -> ErrorCode {
+        match self.code() {
+            ErrorCode::KAFKA_STORAGE_ERROR => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+            code => code,
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! A shard: one core's share of the broker. It alone touches its partitions, so they need no locks;
+//! other shards reach them by sending it closures.
+
+mod append;
+mod error;
+mod mailbox;
+mod node;
+mod page_cache;
+mod partition;
+mod read;
+mod roster;
+mod scatter;
+mod watch;
+mod workers;
+
+use std::any::{Any, TypeId};
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ringlog_runtime::{spawn, yield_now};
+use ringlog_storage::Workspace;
+
+pub(crate) use append::{AppendResult, Stored};
+pub(crate) use error::PartitionError;
+pub(crate) use mailbox::{Answer, Messages, Reply};
+pub(crate) use node::Node;
+pub(crate) use partition::{Partition, PartitionKey};
+pub(crate) use read::{Found, Loan, Payload, Read};
+pub(crate) use scatter::Scatter;
+pub(crate) use watch::Watch;
+
+use crate::config::BrokerConfig;
+use crate::datadir::DataDirs;
+use crate::metadata::{Changes, ControllerHandle, Image, Topic};
+use crate::quota::Quota;
+
+/// How many messages a shard runs before its connections get a turn.
+const MESSAGES_PER_TURN: usize = 256;
+
+type ImageListener = Box<dyn Fn(&Rc<Shard>, &Changes)>;
+
+pub(crate) struct Shard {
+    index: usize,
+    node: Arc<Node>,
+    image: RefCell<Rc<Arc<Image>>>,
+    image_listeners: RefCell<Vec<ImageListener>>,
+    roster: roster::Roster,
+    appends: append::Appends,
+    loans: Quota,
+    workspace: RefCell<Workspace>,
+    services: RefCell<Vec<(TypeId, Rc<dyn Any>)>>,
+    stopping: Cell<bool>,
+}
+
+impl Shard {
+    /// Starts the shard's own tasks on the current executor. It has no partitions yet.
+    pub(crate) fn start(
+        index: usize,
+        node: Arc<Node>,
+        image: Arc<Image>,
+        messages: Messages,
+    ) -> Rc<Self> {
+        let shard = Rc::new(Self {
+            index,
+            image: RefCell::new(Rc::new(image)),
+            image_listeners: RefCell::default(),
+            roster: roster::Roster::default(),
+            appends: append::Appends::default(),
+            loans: Quota::new(node.loans_per_shard),
+            workspace: RefCell::new(Workspace::new(node.open_files_per_shard)),
+            services: RefCell::default(),
+            stopping: Cell::new(false),
+            node,
+        });
+        spawn(shard.clone().run_messages(messages));
+        spawn(shard.clone().write_appends());
+        spawn(shard.clone().reopen_failed_partitions());
+        shard
+    }
+
+    async fn run_messages(self: Rc<Self>, Messages(messages): Messages) {
+        while let Ok(first) = messages.recv_async().await {
+            first(&self);
+            messages.try_iter().take(MESSAGES_PER_TURN).for_each(|message| message(&self));
+            yield_now().await;
+        }
+    }
+
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many shards the broker has.
+    pub(crate) fn count(&self) -> usize {
+        self.node.mailboxes.len()
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub(crate) fn config(&self) -> &BrokerConfig {
+        &self.node.config
+    }
+
+    pub(crate) fn dirs(&self) -> &Arc<DataDirs> {
+        &self.node.dirs
+    }
+
+    pub(crate) fn controller(&self) -> &ControllerHandle {
+        &self.node.controller
+    }
+
+    /// The current metadata. The `Rc` keeps requests from contending for the `Arc`'s shared count.
+    pub(crate) fn image(&self) -> Rc<Arc<Image>> {
+        self.image.borrow().clone()
+    }
+
+    /// The open files and buffers that calls on this shard's logs need. Never hold it across a wait.
+    pub(crate) fn workspace(&self) -> RefMut<'_, Workspace> {
+        self.workspace.borrow_mut()
+    }
+
+    /// The shard that owns a partition. It is never stored, so `shards` may change at a restart.
+    pub(crate) fn owner(&self, topic: &Topic, partition: i32) -> usize {
+        ((topic.ordinal + partition as u64) % self.count() as u64) as usize
+    }
+
+    /// Runs `work` on shard `owner`, after all that this shard has sent there before.
+    pub(crate) fn post(&self, owner: usize, work: impl FnOnce(&Rc<Shard>) + Send + 'static) {
+        self.node.mailboxes[owner].post(work);
+    }
+
+    /// Runs `work` on shard `owner`, which replies now or later. It is sent, or if this shard is
+    /// the owner run, before this call returns.
+    pub(crate) fn ask<T: Send + 'static>(
+        self: &Rc<Self>,
+        owner: usize,
+        work: impl FnOnce(&Rc<Shard>, Reply<T>) + Send + 'static,
+    ) -> Answer<T> {
+        self.remote(|reply| match owner == self.index {
+            true => work(self, reply),
+            false => self.post(owner, |shard| work(shard, reply)),
+        })
+    }
+
+    /// [`ask`](Self::ask), for work that has its result at once.
+    pub(crate) fn call<T: Send + 'static>(
+        self: &Rc<Self>,
+        owner: usize,
+        work: impl FnOnce(&Rc<Shard>) -> T + Send + 'static,
+    ) -> Answer<T> {
+        self.ask(owner, |shard, reply| reply.send(work(shard)))
+    }
+
+    /// Gives `start` a way to send a result back to this task from any thread.
+    pub(crate) fn remote<T>(&self, start: impl FnOnce(Reply<T>)) -> Answer<T> {
+        let (reply, answer) = Reply::new();
+        start(reply);
+        answer
+    }
+
+    /// Starts disk work that a client is waiting for, off the shard.
+    pub(crate) fn blocking<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
+        &self,
+        job: J,
+    ) -> impl Future<Output = T> + use<T, J> {
+        self.node.disk.run(job)
+    }
+
+    /// Starts upkeep, off the shard and at a lower priority.
+    pub(crate) fn background<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
+        &self,
+        job: J,
+    ) -> impl Future<Output = T> + use<T, J> {
+        self.node.upkeep.run(job)
+    }
+
+    /// Keeps a higher layer's state for this shard, where closures from other shards can find it.
+    pub(crate) fn install<T: 'static>(&self, service: T) -> Rc<T> {
+        let service = Rc::new(service);
+        self.services.borrow_mut().push((TypeId::of::<T>(), service.clone()));
+        service
+    }
+
+    /// What [`install`](Self::install) kept. Services are installed before any message is run.
+    pub(crate) fn service<T: 'static>(&self) -> Rc<T> {
+        let services = self.services.borrow();
+        let (_, service) =
+            services.iter().find(|(id, _)| *id == TypeId::of::<T>()).expect("installed");
+        service.clone().downcast().expect("kept under its own type")
+    }
+
+    /// Calls `listener` after each change of [`image`](Self::image), when the partitions match it.
+    /// The first change lists every topic as created.
+    pub(crate) fn on_image(&self, listener: impl Fn(&Rc<Shard>, &Changes) + 'static) {
+        self.image_listeners.borrow_mut().push(Box::new(listener));
+    }
+
+    /// Shows `image` to clients. Every shard must have [`prepare`](Self::prepare)d for it.
+    pub(crate) fn adopt(self: &Rc<Self>, image: Arc<Image>, changes: &Changes) {
+        self.image.replace(Rc::new(image));
+        self.image_listeners.borrow().iter().for_each(|listener| listener(self, changes));
+    }
+
+    /// Whether the broker is shutting down, so that no new work should start.
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping.get()
+    }
+
+    pub(crate) fn begin_stopping(&self) {
+        self.stopping.set(true);
+    }
+
+    /// Lets go of everything that refers back to the shard, so that it can be dropped.
+    pub(crate) fn dismantle(&self) {
+        drop((self.services.take(), self.image_listeners.take()));
+    }
+}
+
+/// The wall clock, in the unit of record timestamps.
+pub(crate) fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
