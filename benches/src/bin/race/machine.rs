@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{Pid, syncfs};
+use nix::unistd::{Pid, gettid, syncfs};
 
 /// How long anything may take before the race gives up on it. A JVM starts slowly on one core.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -25,13 +25,13 @@ pub struct Machine {
 impl Machine {
     /// Moves this thread, and so everything that it starts, to the driver's core.
     pub fn claim(output: &Path) -> Result<Self> {
-        let allowed = sched_getaffinity(Pid::from_raw(0))?;
+        let allowed = sched_getaffinity(gettid())?;
         let cpus: Vec<_> =
             (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
         let [broker_cpu, .., driver_cpu] = cpus[..] else {
             bail!("the race needs two CPUs, one for the broker and one for the driver");
         };
-        pin_this_thread(driver_cpu)?;
+        pin(gettid(), driver_cpu)?;
         let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files)?;
 
@@ -75,10 +75,10 @@ impl Drop for Machine {
     }
 }
 
-pub fn pin_this_thread(cpu: usize) -> Result<()> {
+pub fn pin(thread: Pid, cpu: usize) -> Result<()> {
     let mut set = CpuSet::new();
     set.set(cpu)?;
-    Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
+    Ok(sched_setaffinity(thread, &set)?)
 }
 
 /// Asks `probe` every `interval` until it has an answer.

@@ -23,8 +23,8 @@ pub struct Options {
     /// Length of a throughput round; a latency round is four times as long
     #[arg(long = "seconds", value_name = "SECONDS", default_value = "1", value_parser = seconds)]
     pub round_time: Duration,
-    /// Longest warm-up of the JVM for one scenario; it gets three times as much before its first
-    #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = seconds)]
+    /// Longest warm-up of the JVM for one scenario; it gets twice as much before its first
+    #[arg(long, value_name = "SECONDS", default_value = "45", value_parser = seconds)]
     pub warm_up: Duration,
     /// Divide log sizes and counts of partitions, connections and members by this, for a trial
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]

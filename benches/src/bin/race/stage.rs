@@ -17,7 +17,7 @@ use crate::server::broker::{Broker, Setup};
 /// A warm-up round that beats the best before it by less than this is not a rise.
 const RISE: f64 = 1.03;
 /// The JVM is still warming while its compilers take more than this share of its CPU time.
-const MAX_COMPILER_SHARE: f64 = 0.03;
+const MAX_COMPILER_SHARE: f64 = 0.05;
 /// One round without a rise may be chance.
 const STEADY_ROUNDS: u32 = 2;
 
@@ -91,14 +91,16 @@ impl Stage<'_> {
     }
 
     /// Runs `round`, whose result is better when higher, once; for Kafka, until that result has
-    /// stopped rising and the compilers have gone quiet.
+    /// stopped rising and the compilers have gone quiet. Meanwhile they borrow the driver's core,
+    /// which shortens the wait.
     pub fn warm(&self, server: &dyn Server, mut round: impl FnMut() -> Result<f64>) -> Result<()> {
         let Some(kafka) = server.broker().filter(|it| it.contender() == Contender::Kafka) else {
             return round().map(drop);
         };
+        kafka.process.pin_compilers(self.machine.driver_cpu)?;
         self.warm_request_path(kafka)?;
         let (start, mut best, mut steady_rounds) = (Instant::now(), 0.0, 0);
-        while steady_rounds < STEADY_ROUNDS {
+        while steady_rounds < STEADY_ROUNDS && start.elapsed() < self.options.warm_up {
             let (cpu_before, compiler_before) = (kafka.cpu_time()?, kafka.process.compiler_time()?);
             let result = round()?;
             let compiling = kafka.process.compiler_time()?.saturating_sub(compiler_before);
@@ -106,21 +108,18 @@ impl Stage<'_> {
             let steady = result < best * RISE && share < MAX_COMPILER_SHARE;
             steady_rounds = if steady { steady_rounds + 1 } else { 0 };
             best = result.max(best);
-            if !steady && start.elapsed() > self.options.warm_up {
-                let percent = share * 100.0;
-                eprintln!(
-                    "  --warm-up is spent with the JVM compiling for {percent:.0}% of its time"
-                );
-                break;
-            }
         }
-        Ok(())
+        let is_cold = steady_rounds < STEADY_ROUNDS;
+        let state = if is_cold { "STILL WARMING" } else { "warm" };
+        eprintln!("  the JVM is {state} after {:.0} s", start.elapsed().as_secs_f64());
+        self.results.borrow_mut().jvm_is_cold = is_cold;
+        kafka.process.pin_compilers(self.machine.broker_cpu)
     }
 
     /// The JVM compiles what it has run often, and bulk workloads make few requests. So whichever
     /// scenario comes first, Kafka has served a great many small ones before it.
     fn warm_request_path(&self, kafka: &Broker) -> Result<()> {
-        let is_cold = || anyhow::Ok(kafka.cpu_time()? < self.options.warm_up * 3);
+        let is_cold = || anyhow::Ok(kafka.cpu_time()? < self.options.warm_up * 2);
         let mut small_requests = Produce::new(kafka, produce::SINGLE);
         while is_cold()? {
             self.round(kafka, &mut small_requests, false)?;

@@ -47,8 +47,10 @@ fn markdown(results: &Results, wanted: impl Fn(&Figure) -> bool) -> String {
             text += &format!("\n{}{lines}", table.header());
         }
     }
-    if text.contains(table::MIXED_RUNS) {
-        text += &format!("\n{} The two figures come from different runs.\n", table::MIXED_RUNS);
+    for (mark, note) in table::FOOTNOTES {
+        if text.contains(mark) {
+            text += &format!("\n{mark} {note}\n");
+        }
     }
     text
 }

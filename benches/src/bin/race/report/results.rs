@@ -8,6 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::options::Contender;
+
 const FILE_NAME: &str = "results.json";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -16,6 +18,9 @@ pub struct Results {
     shrink: u64,
     /// Counts the runs that have added to these results.
     pub run: u32,
+    /// Whether Kafka's latest warm-up ran out of time.
+    #[serde(skip)]
+    pub jvm_is_cold: bool,
     /// By name, then by side: a contender, or one half of a comparison of Ringlog with itself.
     figures: BTreeMap<String, BTreeMap<String, Figure>>,
 }
@@ -26,6 +31,8 @@ pub struct Figure {
     rounds: Vec<f64>,
     /// The run that measured it. Only ratios within one run are to be trusted.
     pub run: u32,
+    /// Measured on a JVM that was still warming, and so unfair to Kafka.
+    pub cold: bool,
 }
 
 impl Results {
@@ -52,7 +59,8 @@ impl Results {
     }
 
     pub fn insert(&mut self, name: &str, side: &str, rounds: Vec<f64>) {
-        let figure = Figure { median: median(&rounds), rounds, run: self.run };
+        let cold = self.jvm_is_cold && side == Contender::Kafka.name();
+        let figure = Figure { median: median(&rounds), rounds, run: self.run, cold };
         self.figures.entry(name.to_owned()).or_default().insert(side.to_owned(), figure);
     }
 

@@ -92,7 +92,6 @@ pub const TABLES: &[Table] = &[
             row("produce-16k", "16 KB batches of 1 KB records", AtLeast(0.8)),
             row("produce-1m", "1 MB batches of 1 KB records", AtLeast(0.8)),
             row("fetch-1m", "1 MiB fetches of cached records", AtLeast(0.8)),
-            row("fetch-random", "1 KB fetches at random in 1 GiB", Target::None),
         ],
         ..BESIDE_KAFKA
     },

@@ -4,8 +4,12 @@ use super::results::{Figure, Results};
 use super::rows::{Row, Table, Target};
 use super::units::significant;
 
-/// Marks a ratio whose two figures come from different runs.
-pub const MIXED_RUNS: &str = "†";
+const MIXED_RUNS: &str = "†";
+const COLD: &str = "‡";
+pub const FOOTNOTES: [(&str, &str); 2] = [
+    (MIXED_RUNS, "The two figures come from different runs."),
+    (COLD, "The JVM was still warming; give it a longer `--warm-up`."),
+];
 const NOT_MEASURED: &str = "–";
 
 impl Target {
@@ -54,8 +58,9 @@ impl Table {
     }
 
     pub fn line(&self, row: &Row, results: &Results) -> String {
-        let cell = |figure: Option<&Figure>| {
-            figure.map_or(NOT_MEASURED.to_owned(), |figure| significant(figure.median))
+        let cell = |figure: Option<&Figure>| match figure {
+            Some(figure) => significant(figure.median) + if figure.cold { COLD } else { "" },
+            None => NOT_MEASURED.to_owned(),
         };
         let [baseline, measured] = self.figures(row.name, results);
         let mut cells = match (self.baseline, baseline.zip(measured)) {

@@ -5,12 +5,14 @@ use anyhow::Result;
 use super::GIBIBYTE;
 use crate::load::fetch::{Fetch, Pattern};
 use crate::server::Server;
+use crate::server::broker::Broker;
 use crate::stage::Stage;
 
-pub fn random(stage: &Stage, server: &dyn Server) -> Result<()> {
-    let fetch = Fetch::new(server, Pattern::Random, stage.options.shrunk(GIBIBYTE))?;
+/// The bare loop stays out: `sendfile` is no limit for so few bytes, since copying them is quicker.
+pub fn random(stage: &Stage, broker: &Broker) -> Result<()> {
+    let fetch = Fetch::new(broker, Pattern::Random, stage.options.shrunk(GIBIBYTE))?;
     stage.machine.sync()?;
-    stage.race("fetch-random", server, fetch)
+    stage.race("fetch-random", broker, fetch)
 }
 
 pub fn bulk(stage: &Stage, server: &dyn Server) -> Result<()> {

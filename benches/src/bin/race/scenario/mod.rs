@@ -46,7 +46,7 @@ const fn scenario(name: &'static str, field: Field, summary: &'static str) -> Sc
 /// Filling the log for `fetch-random` takes a million requests, so it comes first and warms the JVM.
 #[rustfmt::skip]
 pub const ALL: &[Scenario] = &[
-    scenario("fetch-random", Everyone(fetch::random), "one 1 KB batch at a random offset in 1 GiB"),
+    scenario("fetch-random", Brokers(fetch::random), "one 1 KB batch at a random offset in 1 GiB"),
     scenario("fetch-1m", Everyone(fetch::bulk), "1 MiB fetches of cached 1 KB records"),
     scenario("produce-single", Everyone(produce::single), "one 100 B record per request"),
     scenario("produce-keyed", Everyone(produce::keyed), "64 partitions per request, ten records each"),

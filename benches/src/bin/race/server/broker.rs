@@ -72,7 +72,10 @@ impl Broker {
         command.args(["--cpu-list", &machine.broker_cpu.to_string()]);
         command.arg(repository().join("interop/kafka")).arg("broker").arg(home.path());
         command.arg(address.port().to_string()).args(SHARED_SETTINGS).args(KAFKA_SETTINGS);
-        Self::start(Contender::Kafka, command, home, address)
+        let kafka = Self::start(Contender::Kafka, command, home, address)?;
+        // Until the first warm-up ends, so that filling a log is already part of it.
+        kafka.process.pin_compilers(machine.driver_cpu)?;
+        Ok(kafka)
     }
 
     pub fn ringlog(machine: &Machine, options: &Options, setup: Setup) -> Result<Self> {

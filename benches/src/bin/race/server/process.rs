@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
-use crate::machine::{proc_bytes, proc_field};
+use crate::machine::{pin, proc_bytes, proc_field};
 
 pub struct Process(Child);
 
@@ -33,13 +33,24 @@ impl Process {
         Ok(clock_getcpuclockid(self.pid())?.now()?.into())
     }
 
-    /// The CPU time that the JVM's compilers have used; zero for any other process.
+    /// The CPU time that the JVM's compilers have used.
     pub fn compiler_time(&self) -> Result<Duration> {
-        let threads = fs::read_dir(self.proc_file("task"))?.flatten().map(|entry| entry.path());
-        let compilers = threads.filter(|thread| {
-            fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.contains("Compiler"))
+        self.compiler_threads()?.into_iter().map(|thread| thread_cpu_time(self.pid(), thread)).sum()
+    }
+
+    pub fn pin_compilers(&self, cpu: usize) -> Result<()> {
+        self.compiler_threads()?.into_iter().try_for_each(|thread| pin(thread, cpu))
+    }
+
+    /// None unless it is a JVM.
+    fn compiler_threads(&self) -> Result<Vec<Pid>> {
+        let threads = fs::read_dir(self.proc_file("task"))?.flatten().filter(|thread| {
+            fs::read_to_string(thread.path().join("comm"))
+                .is_ok_and(|name| name.contains("Compiler"))
         });
-        Ok(compilers.filter_map(|thread| thread_cpu_time(&thread).ok()).sum())
+        threads
+            .map(|thread| Ok(Pid::from_raw(thread.file_name().to_string_lossy().parse()?)))
+            .collect()
     }
 
     pub fn peak_resident_bytes(&self) -> Result<u64> {
@@ -84,9 +95,8 @@ impl Drop for Process {
     }
 }
 
-/// The CPU time of one thread, given its directory under /proc.
-pub fn thread_cpu_time(thread: &Path) -> Result<Duration> {
-    let statistics = fs::read_to_string(thread.join("schedstat"))?;
+pub fn thread_cpu_time(process: Pid, thread: Pid) -> Result<Duration> {
+    let statistics = fs::read_to_string(format!("/proc/{process}/task/{thread}/schedstat"))?;
     Ok(Duration::from_nanos(statistics.split(' ').next().unwrap_or_default().parse()?))
 }
 
