@@ -1,0 +1,279 @@
+//! The admin client: topics, the cluster's layout, offsets and groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringlog_protocol::messages::create_topics::{
+    CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
+};
+use ringlog_protocol::messages::delete_groups::DeleteGroupsRequest;
+use ringlog_protocol::messages::delete_topics::DeleteTopicsRequest;
+use ringlog_protocol::{ErrorCode, Request};
+
+use crate::error::{Error, Result, TimeLimit, check};
+use crate::group::Coordinator;
+use crate::net::{Cluster, look_up_offsets};
+use crate::{AdminConfig, Position, TopicPartition};
+
+/// A topic to create.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NewTopic(CreatableTopic);
+
+impl NewTopic {
+    /// A topic with this many partitions, one replica of each, and the broker's settings.
+    pub fn new(name: &str, partitions: i32) -> Self {
+        Self(CreatableTopic {
+            name: name.to_owned(),
+            num_partitions: partitions,
+            replication_factor: 1,
+            ..Default::default()
+        })
+    }
+
+    /// Sets the number of replicas of each partition.
+    pub fn replication_factor(mut self, replicas: i16) -> Self {
+        self.0.replication_factor = replicas;
+        self
+    }
+
+    /// Gives the topic a setting of its own, such as `retention.ms`.
+    pub fn config(mut self, name: &str, value: &str) -> Self {
+        self.0.configs.push(CreatableTopicConfig { name: name.into(), value: Some(value.into()) });
+        self
+    }
+}
+
+/// A cluster and its live brokers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClusterDescription {
+    /// The cluster's id.
+    pub cluster_id: Option<String>,
+    /// The id of the broker that takes administrative requests.
+    pub controller: Option<i32>,
+    /// The brokers, by ascending id.
+    pub brokers: Vec<BrokerDescription>,
+}
+
+/// One broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BrokerDescription {
+    /// Its `node.id`.
+    pub id: i32,
+    /// The host that it advertises.
+    pub host: String,
+    /// The port that it advertises.
+    pub port: u16,
+}
+
+/// A topic and its partitions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicDescription {
+    /// The topic's name.
+    pub name: String,
+    /// The partitions, in order.
+    pub partitions: Vec<PartitionDescription>,
+}
+
+/// Where a partition is kept, by broker id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionDescription {
+    /// The partition's number.
+    pub partition: i32,
+    /// The broker that serves it, if one does.
+    pub leader: Option<i32>,
+    /// The brokers that are meant to hold it.
+    pub replicas: Vec<i32>,
+    /// The replicas that are up to date.
+    pub in_sync_replicas: Vec<i32>,
+}
+
+/// Manages topics and groups.
+///
+/// Each call retries passing failures for up to `default.api.timeout.ms`. A topic that does not
+/// exist is reported at once, and is never created by asking about it.
+pub struct Admin {
+    cluster: Rc<Cluster>,
+    api_timeout: TimeLimit,
+}
+
+impl Admin {
+    /// Connects to a bootstrap server. Fails without retrying if none can be reached.
+    pub async fn connect(config: AdminConfig) -> Result<Self> {
+        Ok(Self {
+            cluster: Cluster::connect(&config.client).await?,
+            api_timeout: config.api_timeout,
+        })
+    }
+
+    /// Creates a topic, and waits until each of its partitions has a leader.
+    pub async fn create_topic(&self, topic: &NewTopic) -> Result<()> {
+        let name = &topic.0.name;
+        let action = format!("create topic {name:?}");
+        let request = CreateTopicsRequest {
+            topics: vec![topic.0.clone()],
+            timeout_ms: self.broker_timeout_ms(),
+            validate_only: false,
+        };
+        let create = async || {
+            let result = only(self.ask_controller(&request).await?.topics)?;
+            if result.error_code.is_ok() {
+                return Ok(());
+            }
+            Err(Error::broker(&action, result.error_code, result.error_message.as_deref()))
+        };
+        self.retry(format_args!("topic {name:?} to be created"), create).await?;
+        let is_led = async || {
+            let leaders = self.cluster.leaders([name], false).await?;
+            let leaderless = leaders.of_topic(name)?.contains(&None);
+            check(
+                if leaderless { ErrorCode::LEADER_NOT_AVAILABLE } else { ErrorCode::NONE },
+                &action,
+            )
+        };
+        self.retry(format_args!("the leaders of topic {name:?}"), is_led).await
+    }
+
+    /// Deletes a topic and its records.
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        let request = DeleteTopicsRequest {
+            topic_names: vec![name.to_owned()],
+            timeout_ms: self.broker_timeout_ms(),
+            ..Default::default()
+        };
+        let delete = async || {
+            let result = only(self.ask_controller(&request).await?.responses)?;
+            final_if_unknown(check(result.error_code, format_args!("delete topic {name:?}")))
+        };
+        self.retry(format_args!("topic {name:?} to be deleted"), delete).await?
+    }
+
+    /// Lists the cluster's brokers.
+    pub async fn describe_cluster(&self) -> Result<ClusterDescription> {
+        let ask = async || self.cluster.metadata(None::<&str>, false).await;
+        let response = self.retry("a list of brokers", ask).await?;
+        let mut brokers: Vec<_> = (response.brokers.into_iter())
+            .map(|b| BrokerDescription { id: b.node_id, host: b.host, port: b.port as u16 })
+            .collect();
+        brokers.sort_by_key(|broker| broker.id);
+        let controller = broker_id(response.controller_id);
+        Ok(ClusterDescription { cluster_id: response.cluster_id, controller, brokers })
+    }
+
+    /// Lists a topic's partitions.
+    pub async fn describe_topic(&self, name: &str) -> Result<TopicDescription> {
+        let ask = async || {
+            let topic = only(self.cluster.metadata([name], false).await?.topics)?;
+            let found = check(topic.error_code, format_args!("find topic {name:?}"));
+            final_if_unknown(found.map(|()| topic.partitions))
+        };
+        let partitions = self.retry(format_args!("a description of topic {name:?}"), ask).await??;
+        let mut partitions: Vec<_> = (partitions.into_iter())
+            .map(|partition| PartitionDescription {
+                partition: partition.partition_index,
+                leader: broker_id(partition.leader_id),
+                replicas: partition.replica_nodes,
+                in_sync_replicas: partition.isr_nodes,
+            })
+            .collect();
+        partitions.sort_by_key(|partition| partition.partition);
+        Ok(TopicDescription { name: name.to_owned(), partitions })
+    }
+
+    /// Finds the offset of `position` in each of `partitions`.
+    pub async fn list_offsets(
+        &self,
+        partitions: &[TopicPartition],
+        position: Position,
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
+        let topics: BTreeSet<_> = partitions.iter().map(TopicPartition::topic).collect();
+        let ask = async || {
+            let leaders = self.cluster.leaders(&topics, false).await?;
+            let located = partitions.iter().map(|p| Ok((leaders.of(p)?, p.clone(), position)));
+            let wanted: Vec<_> = match located.collect() {
+                Ok(wanted) => wanted,
+                Err(failure) => return final_if_unknown(Err(failure)),
+            };
+            let answers = look_up_offsets(&self.cluster, wanted).await.into_iter();
+            answers
+                .map(|(partition, offset)| Ok((partition, offset?)))
+                .collect::<Result<_>>()
+                .map(Ok)
+        };
+        self.retry("offsets", ask).await?
+    }
+
+    /// The offsets that a group has committed. A group that does not exist has none.
+    pub async fn committed_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>> {
+        let coordinator = Coordinator::new(self.cluster.clone(), group);
+        let ask = async || coordinator.committed(None).await;
+        self.retry(format_args!("the offsets of group {group:?}"), ask).await
+    }
+
+    /// Deletes a group that has no members, with its offsets.
+    pub async fn delete_group(&self, group: &str) -> Result<()> {
+        let coordinator = Coordinator::new(self.cluster.clone(), group);
+        let request = DeleteGroupsRequest { groups_names: vec![group.to_owned()] };
+        let delete = async || {
+            let result = only(coordinator.ask(&request, Duration::ZERO).await?.results)?;
+            coordinator.check(result.error_code, "delete")
+        };
+        self.retry(format_args!("group {group:?} to be deleted"), delete).await
+    }
+
+    async fn retry<T>(
+        &self,
+        waiting_for: impl fmt::Display,
+        attempt: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.cluster.retry(self.api_timeout, waiting_for, attempt).await
+    }
+
+    async fn ask_controller<R>(&self, request: &R) -> Result<R::Response>
+    where
+        R: Request<Response: Default>,
+    {
+        let controller_id = self.cluster.metadata(None::<&str>, false).await?.controller_id;
+        let missing = || Error::broker("find the controller", ErrorCode::NOT_CONTROLLER, None);
+        let address = self.cluster.address_of(controller_id).ok_or_else(missing)?;
+        let connection = self.cluster.connection(&address).await?;
+        connection.send_held(request, self.api_timeout.duration).await
+    }
+
+    fn broker_timeout_ms(&self) -> i32 {
+        self.api_timeout.duration.as_millis() as i32
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Admin").finish_non_exhaustive()
+    }
+}
+
+/// Producers and consumers wait for a missing topic to appear; an administrator wants to be told.
+/// The inner result is the one that is not retried.
+fn final_if_unknown<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(error) if error.wire_code() != Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
+            Err(error)
+        }
+        settled => Ok(settled),
+    }
+}
+
+/// The result for the one item that was asked about.
+fn only<T>(results: Vec<T>) -> Result<T> {
+    let missing = || Error::Protocol("the broker's response holds no result".to_owned());
+    results.into_iter().next().ok_or_else(missing)
+}
+
+fn broker_id(id: i32) -> Option<i32> {
+    (id >= 0).then_some(id)
+}

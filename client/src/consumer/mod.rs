@@ -1,0 +1,211 @@
+//! The consumer. Background tasks find offsets and fetch; [`Consumer::poll`] hands out what they
+//! have brought, and is the only place where the set of partitions changes under the application.
+
+mod assignment;
+mod fetcher;
+mod grouping;
+mod locator;
+mod rebalance;
+mod records;
+mod shared;
+
+use std::fmt;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ringlog_runtime::{spawn, timeout, timeout_at, yield_now};
+
+use self::assignment::Cursor;
+use self::grouping::AutoCommit;
+pub use self::rebalance::{Rebalance, RebalanceKind};
+pub use self::records::{Record, Records, RecordsIter};
+use self::shared::Shared;
+use crate::error::{Error, Result};
+use crate::group::Membership;
+use crate::net::Cluster;
+use crate::{ConsumerConfig, Position, TopicPartition};
+
+type RebalanceCallback = Box<dyn FnMut(&mut Rebalance<'_>)>;
+
+/// Reads records, either from partitions that it is [assigned](Self::assign) or as a member of a
+/// group that it [subscribes](Self::subscribe) with.
+///
+/// Fetches and heartbeats run on the same thread as the application. Work that blocks the thread
+/// for long belongs in [`runtime::unblock`](crate::runtime::unblock).
+///
+/// ```
+/// use std::time::Duration;
+/// use ringlog_client::{Consumer, ConsumerConfig, Position, TopicPartition, runtime};
+/// # use ringlog_client::{Producer, ProducerConfig, ProducerRecord};
+/// # let data = tempfile::tempdir()?;
+/// # let settings = [("listeners", "PLAINTEXT://127.0.0.1:0"), ("log.dirs", data.path().to_str().unwrap())];
+/// # let broker = ringlog::Broker::start(ringlog::Config::from_settings(settings)?)?;
+/// # let bootstrap_servers = &broker.address().to_string();
+///
+/// runtime::block_on(async {
+/// #   let producer = Producer::connect(ProducerConfig::new(bootstrap_servers)?).await?;
+/// #   producer.send(ProducerRecord::new("orders", "2 lamps")).await?.await?;
+///     let mut consumer = Consumer::connect(ConsumerConfig::new(bootstrap_servers)?).await?;
+///     let partition = TopicPartition::new("orders", 0);
+///     consumer.assign([partition.clone()])?;
+///     consumer.seek(&partition, Position::Beginning)?;
+///
+///     while consumer.lag(&partition) != Some(0) {
+///         for record in &consumer.poll(Duration::from_secs(1)).await? {
+///             println!("{}: {:?}", record.offset(), record.value());
+///         }
+///     }
+///     assert_eq!(consumer.position(&partition).await?, 1);
+///     consumer.close().await
+/// })??;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Consumer {
+    shared: Rc<Shared>,
+    /// Present once it has subscribed.
+    membership: Option<Rc<Membership>>,
+    on_rebalance: Option<RebalanceCallback>,
+    /// `None` if it makes no automatic commits.
+    next_auto_commit: Option<Instant>,
+    auto_commit: Rc<AutoCommit>,
+}
+
+impl Consumer {
+    /// Connects to a bootstrap server. Fails without retrying if none can be reached.
+    pub async fn connect(config: ConsumerConfig) -> Result<Self> {
+        config.validate()?;
+        let cluster = Cluster::connect(&config.client).await?;
+        let commits = config.auto_commit && config.group_id.is_some();
+        let next_auto_commit = commits.then(|| Instant::now() + config.auto_commit_interval);
+        let shared = Rc::new(Shared::new(config, cluster));
+        spawn(locator::run(shared.clone()));
+        let auto_commit = Rc::default();
+        Ok(Self { shared, membership: None, on_rebalance: None, next_auto_commit, auto_commit })
+    }
+
+    /// Reads exactly these partitions from now on, without joining a group. A new one starts at the
+    /// offset committed under `group.id` if there is one, or else as `auto.offset.reset` says.
+    pub fn assign(&mut self, partitions: impl IntoIterator<Item = TopicPartition>) -> Result<()> {
+        if self.membership.is_some() {
+            return Err(Error::Usage(
+                "a consumer that has subscribed cannot use assign".to_owned(),
+            ));
+        }
+        let partitions: Vec<_> = partitions.into_iter().collect();
+        if let Some(negative) = partitions.iter().find(|partition| partition.partition() < 0) {
+            return Err(Error::Usage(format!("{negative} has a negative partition number")));
+        }
+        self.shared.assignment.borrow_mut().assign(partitions);
+        self.shared.cursors_moved();
+        Ok(())
+    }
+
+    /// The partitions that it reads at present, in order.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        self.shared.assignment.borrow().partitions.keys().cloned().collect()
+    }
+
+    /// Makes the next record of an assigned partition the one at `to`. Anything but an offset is
+    /// looked up in the background; await [`position`](Self::position) to know that it has been.
+    pub fn seek(&mut self, partition: &TopicPartition, to: Position) -> Result<()> {
+        self.shared.assignment.borrow_mut().seek(partition, to)?;
+        self.shared.cursors_moved();
+        Ok(())
+    }
+
+    /// The offset from which `poll` will go on in an assigned partition. If that has to be looked
+    /// up, it waits for at most `default.api.timeout.ms`.
+    pub async fn position(&self, partition: &TopicPartition) -> Result<i64> {
+        let Shared { assignment, config, failure, poll_wake, trouble, .. } = &*self.shared;
+        let found = async {
+            loop {
+                match assignment.borrow().get(partition)?.cursor {
+                    Cursor::At { position, .. } => return Ok(position),
+                    Cursor::Nowhere => return Err(Error::NoOffset(partition.clone())),
+                    Cursor::Committed | Cursor::Seeking(_) => failure.take().map_or(Ok(()), Err)?,
+                }
+                poll_wake.notified().await;
+            }
+        };
+        timeout(config.api_timeout.duration, found).await.unwrap_or_else(|_| {
+            let waiting_for = format_args!("the position of {partition}");
+            Err(config.api_timeout.exceeded(waiting_for, trouble.borrow().clone()))
+        })
+    }
+
+    /// The end of an assigned partition as of its last fetch, if there has been one.
+    pub fn high_watermark(&self, partition: &TopicPartition) -> Option<i64> {
+        self.shared.assignment.borrow().partitions.get(partition)?.high_watermark
+    }
+
+    /// How many offsets lie between the position and the [high watermark](Self::high_watermark).
+    pub fn lag(&self, partition: &TopicPartition) -> Option<i64> {
+        let position =
+            self.shared.assignment.borrow().partitions.get(partition)?.cursor.position()?;
+        Some(self.high_watermark(partition)?.saturating_sub(position).max(0))
+    }
+
+    /// Gives up to `max.poll.records` records as soon as there are any, or none after `max_wait`.
+    ///
+    /// Lost connections and moving leaders are dealt with silently; an error is something that
+    /// waiting will not cure. No record is lost if the future is dropped before it ends.
+    pub async fn poll(&mut self, max_wait: Duration) -> Result<Records> {
+        let deadline = Instant::now().checked_add(max_wait);
+        let _polling = Polling::begin(self.membership.clone());
+        let shared = self.shared.clone();
+        loop {
+            // Lets heartbeats and the next fetch leave, even if records are always at hand.
+            yield_now().await;
+            let now = Instant::now();
+            self.follow_group()?;
+            self.auto_commit_if_due(now);
+            shared.failure.take().map_or(Ok(()), Err)?;
+            if shared.assignment.borrow().has_news() {
+                let records = shared.assignment.borrow_mut().take();
+                shared.fetcher_wake.notify();
+                if !records.as_ref().is_ok_and(Records::is_empty) {
+                    return records;
+                }
+            }
+            if deadline.is_some_and(|deadline| deadline <= now) {
+                return Ok(Records::default());
+            }
+            if !shared.assignment.borrow().has_news() {
+                match deadline.into_iter().chain(self.next_auto_commit).min() {
+                    Some(time) => drop(timeout_at(time, shared.poll_wake.notified()).await),
+                    None => shared.poll_wake.notified().await,
+                }
+            }
+        }
+    }
+}
+
+/// Stops the clock of `max.poll.interval.ms` for as long as it lives.
+struct Polling(Option<Rc<Membership>>);
+
+impl Polling {
+    fn begin(membership: Option<Rc<Membership>>) -> Self {
+        membership.iter().for_each(|membership| membership.set_polling(true));
+        Self(membership)
+    }
+}
+
+impl Drop for Polling {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|membership| membership.set_polling(false));
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.membership.iter().for_each(|membership| membership.leave());
+        self.shared.is_dropped.set(true);
+        self.shared.dropped.notify();
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Consumer").field("assignment", &self.assignment()).finish()
+    }
+}

@@ -1,0 +1,10 @@
+//! Consumer groups by Kafka's classic protocol: the coordinator and its stored offsets, the
+//! membership that a background task keeps up, and the assignors that a group's leader runs.
+
+mod assignor;
+mod coordinator;
+mod join;
+mod membership;
+
+pub(crate) use coordinator::{Coordinator, Generation, Offsets};
+pub(crate) use membership::{Change, Membership};

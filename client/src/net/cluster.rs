@@ -1,0 +1,186 @@
+//! The way into a cluster: which brokers exist, shared connections to them for quick requests,
+//! who leads each partition, and patient retrying. Requests that a broker may hold, and bulk
+//! traffic, go over connections of their own.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fmt;
+use std::rc::Rc;
+
+use ringlog_protocol::messages::metadata::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseTopic,
+};
+use ringlog_protocol::{ErrorCode, Request};
+use ringlog_runtime::{sleep, timeout};
+
+use super::Connection;
+use crate::TopicPartition;
+use crate::config::ClientConfig;
+use crate::error::{Error, Result, TimeLimit, check};
+
+/// A broker's `host:port`.
+pub type Address = Rc<str>;
+
+pub struct Cluster {
+    pub config: ClientConfig,
+    brokers: RefCell<HashMap<i32, Address>>,
+    connections: RefCell<HashMap<Address, Rc<Connection>>>,
+}
+
+impl Cluster {
+    /// Tries each bootstrap server once, so that a wrong address is reported without delay.
+    pub async fn connect(config: &ClientConfig) -> Result<Rc<Self>> {
+        let cluster = Self {
+            config: config.clone(),
+            brokers: RefCell::default(),
+            connections: RefCell::default(),
+        };
+        cluster.any_connection().await?;
+        Ok(Rc::new(cluster))
+    }
+
+    /// A connection that nothing else uses.
+    pub async fn open(&self, address: &str) -> Result<Connection> {
+        Connection::open(address, &self.config.connection).await
+    }
+
+    /// The shared connection to a broker.
+    pub async fn connection(&self, address: &Address) -> Result<Rc<Connection>> {
+        if let Some(open) = self.connections.borrow().get(address).filter(|c| !c.is_closed()) {
+            return Ok(open.clone());
+        }
+        let connection = Rc::new(self.open(address).await?);
+        self.connections.borrow_mut().insert(address.clone(), connection.clone());
+        Ok(connection)
+    }
+
+    async fn any_connection(&self) -> Result<Rc<Connection>> {
+        self.connections.borrow_mut().retain(|_, connection| !connection.is_closed());
+        if let Some(open) = self.connections.borrow().values().next() {
+            return Ok(open.clone());
+        }
+        let mut candidates: Vec<Address> = self.brokers.borrow().values().cloned().collect();
+        candidates.extend(self.config.bootstrap_servers.iter().map(|text| text.as_str().into()));
+        candidates.sort();
+        candidates.dedup();
+        fastrand::shuffle(&mut candidates);
+        let (last, others) = candidates.split_last().expect("there is a bootstrap server");
+        for address in others {
+            if let Ok(connection) = self.connection(address).await {
+                return Ok(connection);
+            }
+        }
+        self.connection(last).await
+    }
+
+    /// Sends a request that any broker can answer.
+    pub async fn ask_any<R: Request<Response: Default>>(&self, request: &R) -> Result<R::Response> {
+        let connection = self.any_connection().await?;
+        connection.send(request).await
+    }
+
+    pub fn address_of(&self, broker_id: i32) -> Option<Address> {
+        self.brokers.borrow().get(&broker_id).cloned()
+    }
+
+    /// Asks about `topics`, and takes note of the brokers.
+    pub async fn metadata(
+        &self,
+        topics: impl IntoIterator<Item = impl AsRef<str>>,
+        create_missing: bool,
+    ) -> Result<MetadataResponse> {
+        let named =
+            |name: &str| MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() };
+        let request = MetadataRequest {
+            topics: Some(topics.into_iter().map(|name| named(name.as_ref())).collect()),
+            allow_auto_topic_creation: create_missing,
+            ..Default::default()
+        };
+        let response = self.ask_any(&request).await?;
+        let brokers = response.brokers.iter();
+        *self.brokers.borrow_mut() = brokers
+            .map(|broker| (broker.node_id, format!("{}:{}", broker.host, broker.port).into()))
+            .collect();
+        Ok(response)
+    }
+
+    /// Finds the leaders of the partitions of `topics`.
+    pub async fn leaders(
+        &self,
+        topics: impl IntoIterator<Item = impl AsRef<str>>,
+        create_missing: bool,
+    ) -> Result<Leaders> {
+        let response = self.metadata(topics, create_missing).await?;
+        let topics = response.topics.into_iter().filter_map(|mut topic| {
+            let name = topic.name.take()?;
+            let leaders = self.leaders_of(&name, &topic);
+            Some((name, leaders))
+        });
+        Ok(Leaders(topics.collect()))
+    }
+
+    fn leaders_of(
+        &self,
+        name: &str,
+        topic: &MetadataResponseTopic,
+    ) -> Result<Vec<Option<Address>>> {
+        let empty = topic.error_code.is_ok() && topic.partitions.is_empty();
+        let code = if empty { ErrorCode::LEADER_NOT_AVAILABLE } else { topic.error_code };
+        check(code, format_args!("find topic {name:?}"))?;
+        let mut leaders = vec![None; topic.partitions.len()];
+        for partition in &topic.partitions {
+            if let Some(leader) = leaders.get_mut(partition.partition_index as usize) {
+                *leader = self.address_of(partition.leader_id);
+            }
+        }
+        Ok(leaders)
+    }
+
+    /// Repeats `attempt`, with back-off, while it fails in a way that may pass.
+    pub async fn retry<T>(
+        &self,
+        limit: TimeLimit,
+        waiting_for: impl fmt::Display,
+        mut attempt: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        let mut last_failure = None;
+        let attempts = async {
+            let mut failures = 0_u32;
+            loop {
+                match attempt().await {
+                    Err(failure) if failure.is_retriable() => last_failure = Some(failure),
+                    outcome => return outcome,
+                }
+                failures = failures.saturating_add(1);
+                sleep(self.config.backoff(failures)).await;
+            }
+        };
+        let outcome = timeout(limit.duration, attempts).await;
+        outcome.unwrap_or_else(|_| Err(limit.exceeded(waiting_for, last_failure)))
+    }
+}
+
+/// Who led the partitions of some topics at one moment.
+pub struct Leaders(HashMap<String, Result<Vec<Option<Address>>>>);
+
+impl Leaders {
+    /// The leader of each partition, of which there is at least one.
+    pub fn of_topic(&self, topic: &str) -> Result<&[Option<Address>]> {
+        match self.0.get(topic) {
+            Some(found) => found.as_deref().map_err(Error::clone),
+            None => {
+                let action = format_args!("find topic {topic:?}");
+                Err(Error::broker(action, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, None))
+            }
+        }
+    }
+
+    pub fn of(&self, partition: &TopicPartition) -> Result<Address> {
+        let code = match self.of_topic(partition.topic())?.get(partition.partition() as usize) {
+            Some(Some(leader)) => return Ok(leader.clone()),
+            Some(None) => ErrorCode::LEADER_NOT_AVAILABLE,
+            None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        };
+        Err(Error::broker(format_args!("find the leader of {partition}"), code, None))
+    }
+}

@@ -1,0 +1,139 @@
+//! A connection to one broker that carries typed requests, any number at a time.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use ringlog_protocol::messages::api_versions::ApiVersionsRequest;
+use ringlog_protocol::{Request, Response, frame};
+use ringlog_runtime::{Socket, timeout};
+
+use super::link::{Exchange, Link};
+use super::versions::Versions;
+use crate::config::ConnectionConfig;
+use crate::error::{Error, Result, check};
+
+/// A connection to one broker. Requests leave in the order of the calls, without waiting for
+/// earlier responses. Any failure, a late response included, ends the connection and fails all
+/// requests on it; so does dropping it.
+pub struct Connection {
+    link: Rc<Link>,
+    versions: Versions,
+}
+
+impl Connection {
+    /// Connects to `host:port` and learns which versions the broker speaks.
+    pub async fn open(address: &str, config: &ConnectionConfig) -> Result<Self> {
+        let limit = config.setup_timeout;
+        let opened = timeout(limit.duration, Self::handshake(address, config)).await;
+        opened.map_err(|_| limit.exceeded(format_args!("a Kafka broker at {address}"), None))?
+    }
+
+    async fn handshake(address: &str, config: &ConnectionConfig) -> Result<Self> {
+        let unreachable = |cause| Error::network(address, cause);
+        let (host, port) = split_address(address).map_err(unreachable)?;
+        let patience = config.setup_timeout.duration;
+        let socket = Socket::connect(host, port, patience).await.map_err(unreachable)?;
+        let mut connection =
+            Self { link: Link::start(address, config, socket), versions: Versions::default() };
+        // Every broker answers version 0, and later ones add nothing that this client uses.
+        let request = ApiVersionsRequest::default();
+        let response = connection.queue(&request, Ok(0), true, Duration::ZERO).await?;
+        check(response.error_code, format_args!("learn the API versions of {address}"))?;
+        connection.versions = Versions::new(&response);
+        Ok(connection)
+    }
+
+    /// Queues `request` at once, in the newest version that both sides speak and that still names
+    /// topics by name. The response must come within `request.timeout.ms`.
+    pub fn send<R: Request>(&self, request: &R) -> Reply<R::Response> {
+        self.send_held(request, Duration::ZERO)
+    }
+
+    /// Like [`send`](Self::send), for a request that the broker may hold for `hold` on purpose.
+    pub fn send_held<R: Request>(&self, request: &R, hold: Duration) -> Reply<R::Response> {
+        self.queue(request, self.versions.choose::<R>(), true, hold)
+    }
+
+    /// Sends a request that gets no response. Its reply is an empty one, once it is written.
+    pub(crate) fn send_unanswered<R: Request>(&self, request: &R) -> Reply<R::Response> {
+        self.queue(request, self.versions.choose::<R>(), false, Duration::ZERO)
+    }
+
+    /// Whether the connection has failed, so that every request would.
+    pub fn is_closed(&self) -> bool {
+        self.link.is_closed()
+    }
+
+    fn queue<R: Request>(
+        &self,
+        request: &R,
+        version: Result<i16, String>,
+        expects_response: bool,
+        hold: Duration,
+    ) -> Reply<R::Response> {
+        let link = &self.link;
+        let queued = version.map_err(|reason| link.violation(reason)).and_then(|version| {
+            let encode = |output: &mut Vec<u8>, correlation_id| {
+                let client_id = &link.config.client_id;
+                frame::encode_request(output, correlation_id, client_id, version, request);
+            };
+            Ok((link.queue(R::KEY, expects_response, hold, encode)?, version))
+        });
+        Reply { link: link.clone(), queued, response: PhantomData }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let cause = io::Error::new(io::ErrorKind::ConnectionAborted, "the client hung up");
+        self.link.close(Error::network(&self.link.address, cause));
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Connection").field(&self.link.address).finish()
+    }
+}
+
+fn split_address(address: &str) -> io::Result<(&str, u16)> {
+    address
+        .rsplit_once(':')
+        .and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)))
+        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "that is not HOST:PORT"))
+}
+
+/// The future response to a request. Dropping it does not take the request back.
+#[must_use]
+pub struct Reply<R> {
+    link: Rc<Link>,
+    queued: Result<(Rc<Exchange>, i16)>,
+    response: PhantomData<fn() -> R>,
+}
+
+impl<R> Reply<R> {
+    /// When the write to the socket that completed the request began.
+    pub fn written_at(&self) -> Option<Instant> {
+        self.queued.as_ref().ok()?.0.written_at.get()
+    }
+}
+
+impl<R: Response + Default> Future for Reply<R> {
+    type Output = Result<R>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
+        let (exchange, version) = self.queued.as_ref().map_err(Error::clone)?;
+        let Some(frame) = ready!(exchange.poll(context))? else {
+            return Poll::Ready(Ok(R::default()));
+        };
+        Poll::Ready(frame::decode_response(&frame, *version).map_err(|cause| {
+            let failure = self.link.violation(format_args!("garbled its {}: {cause}", R::KEY));
+            self.link.close(failure.clone());
+            failure
+        }))
+    }
+}

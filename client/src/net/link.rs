@@ -1,0 +1,245 @@
+//! The untyped half of a connection: one task writes queued frames, many in one system call;
+//! another hands each response to the oldest request; a third ends the link when one is overdue.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use bytes::{Bytes, BytesMut};
+use ringlog_protocol::{ApiKey, frame};
+use ringlog_runtime::sync::Notify;
+use ringlog_runtime::{Socket, spawn, timeout_at};
+
+use crate::config::ConnectionConfig;
+use crate::error::{Error, Result, TimeLimit};
+
+/// Enough for many small responses in one read. Larger ones get a buffer of their own size.
+const READ_BYTES: usize = 32 << 10;
+
+/// One request on its way, shared by the link and whoever waits for the answer.
+pub struct Exchange {
+    api: ApiKey,
+    correlation_id: i32,
+    expects_response: bool,
+    limit: TimeLimit,
+    deadline: Instant,
+    pub written_at: Cell<Option<Instant>>,
+    /// `Ok(None)` means that a request that has no response was written.
+    outcome: Cell<Option<Result<Option<Bytes>>>>,
+    waiter: Cell<Option<Waker>>,
+}
+
+impl Exchange {
+    fn finish(&self, outcome: Result<Option<Bytes>>) {
+        self.outcome.set(Some(outcome));
+        if let Some(waiter) = self.waiter.take() {
+            waiter.wake();
+        }
+    }
+
+    pub fn poll(&self, context: &Context<'_>) -> Poll<Result<Option<Bytes>>> {
+        let Some(outcome) = self.outcome.take() else {
+            self.waiter.set(Some(context.waker().clone()));
+            return Poll::Pending;
+        };
+        Poll::Ready(outcome)
+    }
+}
+
+#[derive(Default)]
+struct Queues {
+    output: Vec<u8>,
+    /// All bytes ever queued.
+    queued_bytes: u64,
+    /// Each with the value of `queued_bytes` at its end.
+    unwritten: VecDeque<(u64, Rc<Exchange>)>,
+    unanswered: VecDeque<Rc<Exchange>>,
+    last_correlation_id: i32,
+    failure: Option<Error>,
+}
+
+pub struct Link {
+    pub address: String,
+    pub config: ConnectionConfig,
+    socket: Socket,
+    queues: RefCell<Queues>,
+    writer_wake: Notify,
+    closed: Notify,
+}
+
+impl Link {
+    pub fn start(address: &str, config: &ConnectionConfig, socket: Socket) -> Rc<Self> {
+        let link = Rc::new(Self {
+            address: address.to_owned(),
+            config: config.clone(),
+            socket,
+            queues: RefCell::default(),
+            writer_wake: Notify::new(),
+            closed: Notify::new(),
+        });
+        let (reader, writer, watchdog) = (link.clone(), link.clone(), link.clone());
+        spawn(async move { reader.read().await.unwrap_or_else(|error| reader.close(error)) });
+        spawn(async move { writer.write().await.unwrap_or_else(|error| writer.close(error)) });
+        spawn(async move { watchdog.watch().await });
+        link
+    }
+
+    /// Queues the frame that `encode` appends, given its correlation id. `hold` is how long the
+    /// broker may keep the request on purpose.
+    pub fn queue(
+        &self,
+        api: ApiKey,
+        expects_response: bool,
+        hold: Duration,
+        encode: impl FnOnce(&mut Vec<u8>, i32),
+    ) -> Result<Rc<Exchange>> {
+        let queues = &mut *self.queues.borrow_mut();
+        if let Some(failure) = &queues.failure {
+            return Err(failure.clone());
+        }
+        queues.last_correlation_id = queues.last_correlation_id.wrapping_add(1) & i32::MAX;
+        let start = queues.output.len();
+        encode(&mut queues.output, queues.last_correlation_id);
+        queues.queued_bytes += (queues.output.len() - start) as u64;
+
+        let mut limit = self.config.request_timeout;
+        limit.duration += hold;
+        let exchange = Rc::new(Exchange {
+            api,
+            correlation_id: queues.last_correlation_id,
+            expects_response,
+            limit,
+            deadline: Instant::now() + limit.duration,
+            written_at: Cell::new(None),
+            outcome: Cell::new(None),
+            waiter: Cell::new(None),
+        });
+        queues.unwritten.push_back((queues.queued_bytes, exchange.clone()));
+        self.writer_wake.notify();
+        Ok(exchange)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.queues.borrow().failure.is_some()
+    }
+
+    /// Fails every request with `failure`, now and from now on, and ends the tasks.
+    pub fn close(&self, failure: Error) {
+        let queues = &mut *self.queues.borrow_mut();
+        let failure = queues.failure.get_or_insert(failure);
+        let unwritten = queues.unwritten.drain(..).map(|(_, exchange)| exchange);
+        for exchange in queues.unanswered.drain(..).chain(unwritten) {
+            exchange.finish(Err(failure.clone()));
+        }
+        self.socket.shutdown();
+        self.writer_wake.notify();
+        self.closed.notify();
+    }
+
+    pub fn violation(&self, what: impl std::fmt::Display) -> Error {
+        Error::Protocol(format!("the broker at {} {what}", self.address.escape_debug()))
+    }
+
+    async fn write(&self) -> Result<()> {
+        let mut buffer = Vec::new();
+        let mut written_bytes = 0;
+        loop {
+            let has_work = || self.is_closed() || !self.queues.borrow().output.is_empty();
+            self.writer_wake.until(has_work).await;
+            if self.is_closed() {
+                return Ok(());
+            }
+            buffer.clear();
+            mem::swap(&mut buffer, &mut self.queues.borrow_mut().output);
+            let mut rest = &buffer[..];
+            while !rest.is_empty() {
+                // Read before the call: on one machine the broker may answer before it returns.
+                let started_at = Instant::now();
+                let count = self.socket.write(rest).await.map_err(|error| self.broken(error))?;
+                rest = &rest[count..];
+                written_bytes += count as u64;
+                self.mark_written(written_bytes, started_at);
+            }
+        }
+    }
+
+    fn mark_written(&self, written_bytes: u64, at: Instant) {
+        let queues = &mut *self.queues.borrow_mut();
+        let count = queues.unwritten.iter().take_while(|(end, _)| *end <= written_bytes).count();
+        for (_, exchange) in queues.unwritten.drain(..count) {
+            exchange.written_at.set(Some(at));
+            if exchange.expects_response {
+                queues.unanswered.push_back(exchange);
+            } else {
+                exchange.finish(Ok(None));
+            }
+        }
+    }
+
+    async fn read(&self) -> Result<()> {
+        let max_bytes = self.config.max_response_bytes;
+        let oversized = |error| {
+            self.violation(format_args!(
+                "sent no acceptable response: {error}. Either it is not a plaintext Kafka \
+                 listener, or receive.message.max.bytes is too low"
+            ))
+        };
+        let mut input = BytesMut::new();
+        loop {
+            while let Some(frame) = frame::split_frame(&mut input, max_bytes).map_err(oversized)? {
+                self.answer(frame)?;
+            }
+            match frame::frame_size(&input, max_bytes).map_err(oversized)? {
+                Some(size) => input.reserve(frame::SIZE_BYTES + size - input.len()),
+                None if input.capacity() < READ_BYTES / 8 => input.reserve(READ_BYTES),
+                None => {}
+            }
+            if self.socket.read(&mut input).await.map_err(|error| self.broken(error))? == 0 {
+                let cause =
+                    io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection");
+                return Err(self.broken(cause));
+            }
+        }
+    }
+
+    fn answer(&self, frame: Bytes) -> Result<()> {
+        let unanswered = &mut self.queues.borrow_mut().unanswered;
+        match unanswered.front() {
+            Some(oldest) if frame::correlation_id(&frame) == Ok(oldest.correlation_id) => {
+                oldest.finish(Ok(Some(frame)));
+                unanswered.pop_front();
+                Ok(())
+            }
+            _ => Err(self.violation("sent a response that answers no request")),
+        }
+    }
+
+    /// Responses come in order, so only the oldest request can be the late one. Looking once per
+    /// `request.timeout.ms`, or at that request's deadline, spares each request a timer.
+    async fn watch(&self) {
+        while !self.is_closed() {
+            let now = Instant::now();
+            let mut next_look = now + self.config.request_timeout.duration;
+            if let Some(oldest) = self.oldest() {
+                if oldest.deadline <= now {
+                    let what = format_args!("{} to answer {}", self.address, oldest.api);
+                    return self.close(oldest.limit.exceeded(what, None));
+                }
+                next_look = next_look.min(oldest.deadline);
+            }
+            let _ = timeout_at(next_look, self.closed.notified()).await;
+        }
+    }
+
+    fn oldest(&self) -> Option<Rc<Exchange>> {
+        let queues = self.queues.borrow();
+        queues.unanswered.front().or(queues.unwritten.front().map(|(_, first)| first)).cloned()
+    }
+
+    fn broken(&self, cause: io::Error) -> Error {
+        Error::network(&self.address, cause)
+    }
+}

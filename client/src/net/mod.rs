@@ -1,0 +1,12 @@
+//! Everything between a typed request and a broker: connections, the versions spoken on them, and
+//! the map of the cluster.
+
+mod cluster;
+mod connection;
+mod link;
+mod offsets;
+mod versions;
+
+pub(crate) use cluster::{Address, Cluster, Leaders};
+pub use connection::{Connection, Reply};
+pub(crate) use offsets::look_up_offsets;

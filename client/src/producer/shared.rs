@@ -1,0 +1,93 @@
+//! What a producer's handle and its background tasks have in common.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Instant;
+
+use ringlog_runtime::sync::Notify;
+use ringlog_runtime::timeout_at;
+
+use super::accumulator::{Accumulator, Finished};
+use super::delivery::BatchReport;
+use crate::ProducerConfig;
+use crate::errand::Errand;
+use crate::error::{Error, Result};
+use crate::net::Cluster;
+
+pub type Reporter = Box<dyn FnMut(&BatchReport<'_>)>;
+
+/// The latest word on a topic that callers wait for. The steward keeps asking while any of them
+/// holds it.
+pub type Inquiry = Rc<RefCell<Option<Result<()>>>>;
+
+pub struct Shared {
+    pub config: Rc<ProducerConfig>,
+    pub cluster: Rc<Cluster>,
+    pub accumulator: RefCell<Accumulator>,
+    pub inquiries: RefCell<HashMap<String, Inquiry>>,
+    /// Asked when there is a new inquiry, which need not wait for the back-off of old troubles.
+    pub inquire: Errand,
+    pub answered: Notify,
+    /// Notified when batches have finished, and so freed memory.
+    pub progress: Notify,
+    /// Why a broker or a leader is out of reach at present, to explain timeouts.
+    pub trouble: RefCell<Option<Error>>,
+    /// The first failure since the last flush.
+    pub unflushed_failure: RefCell<Option<Error>>,
+    pub reporter: RefCell<Option<Reporter>>,
+    pub is_dropped: Cell<bool>,
+}
+
+impl Shared {
+    /// Has the steward look a topic up afresh, and gives its index. The lookup outlives a caller
+    /// that gives up, so that even with `max.block.ms=0` a later call succeeds.
+    pub async fn look_up(&self, topic: &str, deadline: Instant) -> Result<usize> {
+        let inquiry = (self.inquiries.borrow_mut().entry(topic.to_owned()))
+            .or_insert_with(|| {
+                self.inquire.ask();
+                Inquiry::default()
+            })
+            .clone();
+        let is_final = || match &*inquiry.borrow() {
+            Some(Err(failure)) => !failure.is_retriable(),
+            answer => answer.is_some(),
+        };
+        let waited = timeout_at(deadline, self.answered.until(is_final)).await;
+        let failure = inquiry.borrow().clone().and_then(Result::err);
+        match (waited, failure) {
+            (Ok(()), None) => Ok(self.accumulator.borrow_mut().topics.find(topic).expect("found")),
+            (Ok(()), Some(failure)) => Err(failure),
+            (Err(_), failure) => {
+                Err(self.config.max_block.exceeded(format_args!("topic {topic:?}"), failure))
+            }
+        }
+    }
+
+    /// Tells the callers. The accumulator must not be borrowed, since this runs their code.
+    pub fn report(&self, finished: Vec<Finished>) {
+        for Finished { partition, batch, result } in finished {
+            if let Err(failure) = &result {
+                self.unflushed_failure.borrow_mut().get_or_insert_with(|| failure.clone());
+            }
+            if let Some(reporter) = &mut *self.reporter.borrow_mut() {
+                reporter(&BatchReport {
+                    topic: partition.topic(),
+                    partition: partition.partition(),
+                    tokens: &batch.tokens,
+                    result: result.clone(),
+                    sent_at: batch.sent_at,
+                });
+            }
+            batch.outcome.settle(result);
+        }
+        self.progress.notify();
+    }
+
+    /// Notes a failure that may mean that leaders have moved.
+    pub fn suspect_leaders(&self, failure: &Error) {
+        tracing::debug!("the producer will try again: {failure}");
+        self.trouble.replace(Some(failure.clone()));
+        self.accumulator.borrow().refresh.ask();
+    }
+}
