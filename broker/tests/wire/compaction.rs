@@ -1,0 +1,154 @@
+//! Compaction keeps the newest record of each key, at its offset and with its bytes.
+
+use crate::support::*;
+
+/// Anything in a closed segment is worth compacting.
+const COMPACTED: &[(&str, &str)] =
+    &[("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0")];
+
+/// The key of the records that only serve to close a segment.
+const FILLER: &[u8] = b"filler";
+
+fn create(client: &mut Connection, name: &str, settings: &[(&str, &str)]) -> Topic {
+    client.create_topic(name, 1, &[COMPACTED, settings].concat())
+}
+
+/// Keeps closing segments until the records other than fillers are at `expected`, and returns them.
+#[track_caller]
+fn compact_until(client: &mut Connection, topic: &Topic, expected: &[i64]) -> Vec<Record> {
+    client.alter_topic(topic, "segment.ms", "20");
+    let mut records = Vec::new();
+    eventually(&format!("only {expected:?} remain"), || {
+        client.append(topic, 0, &[Record::keyed(FILLER, "")]);
+        records = client.read_all(topic, 0);
+        records.retain(|record| record.key.as_deref() != Some(FILLER));
+        assert!(
+            expected.iter().all(|offset| offsets(&records).contains(offset)),
+            "a live record is gone"
+        );
+        records.len() == expected.len()
+    });
+    records
+}
+
+#[test]
+fn what_survives_of_a_large_batch_is_unchanged_in_every_codec() {
+    let broker = Broker::with(EAGER_UPKEEP);
+    let mut client = broker.connect();
+    let time = now_ms() - 1000;
+    let record = |offset: i64| Record {
+        offset,
+        headers: vec![("origin".into(), Some(offset.to_string().into()))],
+        ..Record::keyed((offset % 200).to_string(), noise(offset as u64, 950)).at(time + offset)
+    };
+    let records: Vec<_> = (0..300).map(record).collect();
+    for codec in Codec::ALL {
+        let topic = create(&mut client, &format!("{codec:?}"), &[]);
+        assert_eq!(client.produce(&topic, 0, codec.batch(&records[..200])), Ok(0));
+        assert_eq!(client.offset_at(&topic, 0, time + 150), 150);
+        assert_eq!(client.produce(&topic, 0, codec.batch(&records[200..])), Ok(200));
+
+        assert!(
+            compact_until(&mut client, &topic, &offsets(&records[100..])) == records[100..],
+            "{codec:?}"
+        );
+        assert_eq!([0, 150].map(|delta| client.offset_at(&topic, 0, time + delta)), [100, 150]);
+        let first = only(headers_of(client.fetch(&topic, 0, 0, 1).records.as_slice()));
+        assert_eq!(first.compression(), Ok(codec.compression()));
+    }
+}
+
+#[test]
+fn only_a_null_value_is_a_tombstone_and_it_goes_in_the_end() {
+    let broker = Broker::with(EAGER_UPKEEP);
+    let mut client = broker.connect();
+    let tombstone = Record { value: None, ..Record::keyed("gone", "") };
+    let records = [
+        Record::keyed("gone", "old"),
+        Record::keyed("", "empty key"),
+        Record::keyed("empty", ""),
+        tombstone,
+    ];
+    for (delete_retention_ms, remaining) in [("1", &[1, 2][..]), ("3600000", &[1, 2, 3])] {
+        let topic = create(
+            &mut client,
+            delete_retention_ms,
+            &[("delete.retention.ms", delete_retention_ms)],
+        );
+        client.append(&topic, 0, &records);
+        for found in compact_until(&mut client, &topic, remaining) {
+            assert_eq!(Record { offset: 0, ..found.clone() }, records[found.offset as usize]);
+        }
+    }
+}
+
+#[test]
+fn a_reader_can_advance_from_any_offset_across_the_gaps() {
+    let mut broker = Broker::with(EAGER_UPKEEP);
+    let mut client = broker.connect();
+    let topic = create(&mut client, "t", &[("segment.bytes", "1048576")]);
+    client.append(&topic, 0, &["a", "b", "c"].map(|key| Record::keyed(key, "first")));
+    for seed in 0..2 {
+        client.append(&topic, 0, &[Record::keyed("d", noise(seed, 600_000))]);
+    }
+    client.append(&topic, 0, &["b", "c", "d"].map(|key| Record::keyed(key, "last")));
+    compact_until(&mut client, &topic, &[0, 5, 6, 7]);
+
+    let check = |mut client: Connection| {
+        assert_eq!(client.offset_range(&topic, 0).0, 0);
+        for (offset, max_bytes) in (0..8).flat_map(|offset| [(offset, 1), (offset, 1 << 20)]) {
+            let first =
+                headers_of(client.fetch(&topic, 0, offset, max_bytes).records.as_slice())[0];
+            let expected = if offset <= 2 { (0, 2, 1) } else { (5, 7, 3) };
+            assert_eq!(
+                (first.base_offset(), first.last_offset(), first.record_count()),
+                expected,
+                "at {offset}"
+            );
+        }
+    };
+    check(client);
+    check(broker.crash());
+}
+
+#[test]
+fn young_records_are_spared_until_the_lag_is_lifted() {
+    let broker = Broker::with(EAGER_UPKEEP);
+    let mut client = broker.connect();
+    let topic = create(
+        &mut client,
+        "t",
+        &[("min.compaction.lag.ms", "3600000"), ("segment.bytes", "1024")],
+    );
+    for age_ms in [7_200_000, 7_200_000, 0, 0] {
+        client.append(&topic, 0, &[Record::keyed("k", noise(0, 900)).at(now_ms() - age_ms)]);
+    }
+    compact_until(&mut client, &topic, &[1, 2, 3]);
+    client.alter_topic(&topic, "min.compaction.lag.ms", "0");
+    compact_until(&mut client, &topic, &[3]);
+}
+
+#[test]
+fn a_producer_whose_records_were_all_compacted_away_can_carry_on_after_a_crash() {
+    let mut broker = Broker::with(EAGER_UPKEEP);
+    let mut client = broker.connect();
+    let topic = create(&mut client, "t", &[]);
+    let mut producer = client.init_producer();
+    let first = idempotent_batch(producer, &[Record::keyed("k", "first")]);
+    assert_eq!(client.produce(&topic, 0, first.clone()), Ok(0));
+    client.append(&topic, 0, &[Record::keyed("k", "second")]);
+    compact_until(&mut client, &topic, &[1]);
+
+    let mut client = broker.crash();
+    assert_eq!(
+        client.produce(&topic, 0, first),
+        Ok(0),
+        "a late retry must not revive the old value"
+    );
+    producer.base_sequence = 1;
+    assert!(
+        client
+            .produce(&topic, 0, idempotent_batch(producer, &[Record::keyed("k", "third")]))
+            .is_ok()
+    );
+}

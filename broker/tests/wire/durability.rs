@@ -1,0 +1,222 @@
+//! No acknowledged record is lost, repeated or moved, whenever the broker dies.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use ringlog_protocol::batch::ProducerStamp;
+use ringlog_protocol::messages::produce::ProduceRequest;
+
+use crate::support::*;
+
+const PARTITIONS: i32 = 3;
+const IN_FLIGHT: usize = 5;
+
+/// Producers that write flat out until they are told to finish.
+struct Load {
+    topic: Topic,
+    address: SocketAddr,
+    records_per_batch: usize,
+    acknowledged_records: AtomicUsize,
+    finishing: AtomicBool,
+}
+
+/// Ends the load when dropped, so that a failing test does not wait for its producers for ever.
+struct Finish<'a>(&'a Load);
+
+impl Drop for Finish<'_> {
+    fn drop(&mut self) {
+        self.0.finishing.store(true, Relaxed);
+    }
+}
+
+/// The base offsets that one producer was given, for each request and partition.
+type Receipts = Vec<Vec<i64>>;
+
+impl Load {
+    fn value(producer: ProducerStamp, sequence: usize) -> Vec<u8> {
+        format!("{}:{sequence}", producer.id).into_bytes()
+    }
+
+    fn request(&self, producer: ProducerStamp, index: usize) -> ProduceRequest {
+        let first = index * self.records_per_batch;
+        let sequences = first..first + self.records_per_batch;
+        let records: Vec<_> =
+            sequences.map(|sequence| Record::of(Self::value(producer, sequence))).collect();
+        let batch =
+            idempotent_batch(ProducerStamp { base_sequence: first as i32, ..producer }, &records);
+        self.topic.produce_request((0..PARTITIONS).map(|partition| (partition, batch.clone())))
+    }
+
+    /// Like a real client, it reconnects and sends again whatever was not acknowledged.
+    fn run(&self, producer: ProducerStamp) -> Receipts {
+        let (mut receipts, mut ever_sent) = (Receipts::new(), 0);
+        eventually("the producer is done", || {
+            self.run_connection(producer, &mut receipts, &mut ever_sent).is_ok()
+        });
+        receipts
+    }
+
+    fn run_connection(
+        &self,
+        producer: ProducerStamp,
+        receipts: &mut Receipts,
+        ever_sent: &mut usize,
+    ) -> io::Result<()> {
+        let mut client = Connection::open(self.address)?;
+        let mut in_flight = VecDeque::new();
+        loop {
+            let next = receipts.len() + in_flight.len();
+            if in_flight.len() < IN_FLIGHT && (next < *ever_sent || !self.finishing.load(Relaxed)) {
+                *ever_sent = (next + 1).max(*ever_sent);
+                in_flight.push_back(client.try_send(9, &self.request(producer, next))?);
+                continue;
+            }
+            let Some(oldest) = in_flight.pop_front() else { return Ok(()) };
+            let answers = produced(client.try_receive(oldest)?);
+            assert!(answers.iter().all(|answer| answer.error_code.is_ok()), "{answers:?}");
+            receipts.push(answers.iter().map(|answer| answer.base_offset).collect());
+            self.acknowledged_records.fetch_add(answers.len() * self.records_per_batch, Relaxed);
+        }
+    }
+
+    /// Each acknowledged record is where its receipt says, in order, and there is no other.
+    fn verify(&self, client: &mut Connection, producers: &[(ProducerStamp, Receipts)]) {
+        for partition in 0..PARTITIONS {
+            let stored = client.read_all(&self.topic, partition);
+            assert!(offsets(&stored).into_iter().eq(0..stored.len() as i64));
+            assert_eq!(stored.len(), self.acknowledged_records.load(Relaxed) / PARTITIONS as usize);
+            for (producer, receipts) in producers {
+                let bases = receipts.iter().map(|receipt| receipt[partition as usize] as usize);
+                assert!(bases.clone().is_sorted());
+                let records = bases.flat_map(|base| &stored[base..base + self.records_per_batch]);
+                for (sequence, record) in records.enumerate() {
+                    assert_eq!(record.value, Some(Self::value(*producer, sequence)));
+                }
+            }
+        }
+    }
+}
+
+struct Ordeal {
+    producers: usize,
+    records_per_batch: usize,
+    records_between_blows: usize,
+    blows: usize,
+    blow: fn(&mut Broker) -> Connection,
+}
+
+impl Ordeal {
+    fn run(self, mut broker: Broker, topic_settings: &[(&str, &str)]) {
+        let mut client = broker.connect();
+        let load = &Load {
+            topic: client.create_topic("t", PARTITIONS, topic_settings),
+            address: broker.address(),
+            records_per_batch: self.records_per_batch,
+            acknowledged_records: AtomicUsize::new(0),
+            finishing: AtomicBool::new(false),
+        };
+        let stamps: Vec<_> = (0..self.producers).map(|_| client.init_producer()).collect();
+        let producers: Vec<_> = thread::scope(|scope| {
+            let finish = Finish(load);
+            let threads: Vec<_> =
+                stamps.iter().map(|&stamp| scope.spawn(move || (stamp, load.run(stamp)))).collect();
+            for blow in 0..=self.blows {
+                let goal = load.acknowledged_records.load(Relaxed) + self.records_between_blows;
+                eventually("more is acknowledged", || {
+                    load.acknowledged_records.load(Relaxed) >= goal
+                });
+                if blow < self.blows {
+                    (self.blow)(&mut broker);
+                }
+            }
+            drop(finish);
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        });
+        load.verify(&mut broker.crash(), &producers);
+    }
+}
+
+#[test]
+fn a_full_pipeline_survives_sigkill() {
+    let ordeal = Ordeal {
+        producers: 1,
+        records_per_batch: 133,
+        records_between_blows: 30_000,
+        blows: 3,
+        blow: Broker::crash,
+    };
+    ordeal.run(Broker::start(), &[]);
+}
+
+#[test]
+fn concurrent_producers_survive_sigkill_amid_rolls_and_checkpoints() {
+    let broker = Broker::with(&[
+        ("shards", "3"),
+        ("log.flush.background.interval.ms", "5"),
+        ("log.initial.task.delay.ms", "0"),
+    ]);
+    let ordeal = Ordeal {
+        producers: 3,
+        records_per_batch: 7,
+        records_between_blows: 2000,
+        blows: 8,
+        blow: Broker::crash,
+    };
+    ordeal.run(broker, &[("segment.bytes", "4096")]);
+}
+
+#[test]
+fn synced_writes_survive_sigkill() {
+    let ordeal = Ordeal {
+        producers: 3,
+        records_per_batch: 3,
+        records_between_blows: 500,
+        blows: 3,
+        blow: Broker::crash,
+    };
+    ordeal.run(Broker::start(), &[("flush.messages", "1"), ("segment.bytes", "4096")]);
+}
+
+#[test]
+fn sigterm_under_load_is_clean_and_loses_nothing() {
+    let ordeal = Ordeal {
+        producers: 2,
+        records_per_batch: 20,
+        records_between_blows: 3000,
+        blows: 3,
+        blow: Broker::restart,
+    };
+    ordeal.run(Broker::start(), &[("segment.bytes", "30000")]);
+}
+
+/// The kernel counts a page's bytes as written each time that the page turns dirty, and only a
+/// sync cleans it again. So tiny appends that each cost a page had a sync between them.
+#[test]
+fn flush_messages_1_syncs_before_every_acknowledgement() {
+    const APPENDS: u64 = 100;
+    const PAGE_BYTES: u64 = 4096;
+    let broker = Broker::with(&[("log.flush.background.interval.ms", "-1")]);
+    let mut client = broker.connect();
+    let topic = client.create_topic("t", 1, &[]);
+    if broker.statistic("io", "write_bytes:") == 0 {
+        return eprintln!("skipped: this file system keeps no account of dirty pages");
+    }
+    let pages_dirtied = |client: &mut Connection| {
+        client.append(&topic, 0, &numbered(0..1));
+        let before = broker.statistic("io", "write_bytes:");
+        for _ in 0..APPENDS {
+            client.append(&topic, 0, &numbered(0..1));
+        }
+        (broker.statistic("io", "write_bytes:") - before) / PAGE_BYTES
+    };
+    let unsynced = pages_dirtied(&mut client);
+    client.alter_topic(&topic, "flush.messages", "1");
+    let synced = pages_dirtied(&mut client);
+    assert!(
+        synced >= APPENDS && unsynced < synced,
+        "{synced} pages with syncs, {unsynced} without"
+    );
+}

@@ -1,0 +1,20 @@
+//! Black-box tests of the `ringlog` binary, through its sockets, signals and files. They are one
+//! test binary, with a module per subject, so that they are linked once and run side by side.
+
+mod support;
+
+mod bad_input;
+mod compaction;
+mod discovery;
+mod durability;
+mod fetch;
+mod fetch_sessions;
+mod handshake;
+mod idempotence;
+mod lifecycle;
+mod list_offsets;
+mod live_settings;
+mod pressure;
+mod produce;
+mod recovery;
+mod retention;

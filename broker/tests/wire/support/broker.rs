@@ -1,0 +1,213 @@
+//! A broker process with a data directory of its own, which a test can kill and start again.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc;
+use std::thread;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use super::{Connection, PATIENCE, eventually};
+
+/// `ringlog serve` with two shards. Dropping it kills the process, and shows its log if the test
+/// is failing.
+pub struct Broker {
+    home: TempDir,
+    address: SocketAddr,
+    settings: Vec<(String, String)>,
+    /// A shell command that runs before the broker, in the same process.
+    prelude: String,
+    process: Option<Child>,
+}
+
+impl Broker {
+    pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    pub fn with(settings: &[(&str, &str)]) -> Self {
+        let mut broker = Self::unstarted(settings);
+        broker.launch();
+        broker
+    }
+
+    pub fn unstarted(settings: &[(&str, &str)]) -> Self {
+        let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let address = SocketAddr::from((private_loopback_address(), 0));
+        let mut broker =
+            Self { home, address, settings: vec![], prelude: ":".into(), process: None };
+        broker.set("shards", "2");
+        broker.set("log.dirs", &broker.data_dir().to_string_lossy());
+        settings.iter().for_each(|(name, value)| broker.set(name, value));
+        broker
+    }
+
+    /// Changes a setting for the next launch.
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.settings.retain(|(other, _)| other != name);
+        self.settings.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// Limits the next launch, as in `ulimit("-n 256")`.
+    pub fn ulimit(&mut self, arguments: &str) {
+        self.prelude = format!("ulimit {arguments}");
+    }
+
+    /// Starts the process, on the port that it had before if it has run, and waits until it serves.
+    #[track_caller]
+    pub fn launch(&mut self) {
+        assert!(self.try_launch(), "the broker did not start");
+    }
+
+    /// Expects the broker to exit with a failure instead of serving, and returns what it said.
+    #[track_caller]
+    pub fn launch_refused(&mut self) -> String {
+        let earlier = self.log().len();
+        assert!(!self.try_launch(), "the broker started");
+        let status = self.wait();
+        assert!(status.code().is_some_and(|code| code != 0), "{status}");
+        self.log().split_off(earlier)
+    }
+
+    fn try_launch(&mut self) -> bool {
+        assert!(self.process.is_none(), "the broker is already running");
+        let mut command = Command::new("sh");
+        command.arg("-c").arg(format!("{} && exec \"$0\" \"$@\"", self.prelude));
+        command.args([env!("CARGO_BIN_EXE_ringlog"), "serve"]).current_dir(self.home.path());
+        if !self.settings.iter().any(|(name, _)| name == "listeners") {
+            command.arg("--override").arg(format!("listeners=PLAINTEXT://{}", self.address));
+        }
+        for (name, value) in &self.settings {
+            command.arg("--override").arg(format!("{name}={value}"));
+        }
+        let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        let stdout = self.process.insert(command.spawn().unwrap()).stdout.take().unwrap();
+
+        let (sender, announced) = mpsc::channel();
+        thread::spawn(move || {
+            for line in BufReader::new(stdout).lines().map_while(Result::ok) {
+                if let Some(address) = line.strip_prefix("Listening on PLAINTEXT://") {
+                    let _ = sender.send(address.parse().unwrap());
+                }
+            }
+        });
+        announced.recv_timeout(PATIENCE).map(|address| self.address = address).is_ok()
+    }
+
+    /// Ends the process with SIGKILL.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+        self.wait();
+    }
+
+    /// Ends the process with SIGTERM, and expects it to exit cleanly.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.signal(Signal::SIGTERM);
+        let status = self.wait();
+        assert!(status.success(), "{status}");
+    }
+
+    /// [`kill`](Self::kill), then [`launch`](Self::launch). Returns a new connection.
+    #[track_caller]
+    pub fn crash(&mut self) -> Connection {
+        self.kill();
+        self.launch();
+        self.connect()
+    }
+
+    /// [`stop`](Self::stop), then [`launch`](Self::launch). Returns a new connection.
+    #[track_caller]
+    pub fn restart(&mut self) -> Connection {
+        self.stop();
+        self.launch();
+        self.connect()
+    }
+
+    #[track_caller]
+    pub fn signal(&mut self, signal: Signal) {
+        let exited = self.process.as_mut().expect("the broker is running").try_wait().unwrap();
+        assert_eq!(exited, None, "the broker has exited by itself");
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        let process = self.process.as_mut().expect("the broker is running");
+        eventually("the broker exits", || process.try_wait().unwrap().is_some());
+        self.process.take().unwrap().wait().unwrap()
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Connection {
+        Connection::open(self.address).unwrap()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().expect("the broker is running").id()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.home.path().join("data")
+    }
+
+    /// The files of a partition whose names end in `suffix`, in order.
+    pub fn partition_files(&self, topic: &str, partition: i32, suffix: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.data_dir().join(format!("{topic}-{partition}"))).unwrap();
+        let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        paths.retain(|path| path.to_string_lossy().ends_with(suffix));
+        paths.sort();
+        paths
+    }
+
+    /// The number after `label` in the process's `/proc` file, as in `("status", "VmHWM:")`.
+    pub fn statistic(&self, file: &str, label: &str) -> u64 {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.pid())).unwrap();
+        let value = text.lines().find_map(|line| line.strip_prefix(label)).unwrap();
+        value.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    /// All that the broker has written to standard error, over all its launches.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.home.path().join("stderr")
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        let exited = self.process.take().and_then(|mut process| {
+            let exited = process.try_wait().ok().flatten();
+            let _ = process.kill();
+            let _ = process.wait();
+            exited
+        });
+        if thread::panicking() || exited.is_some() {
+            eprintln!("The broker's log:\n{}", self.log());
+        }
+        assert!(thread::panicking() || exited.is_none(), "the broker exited by itself: {exited:?}");
+    }
+}
+
+/// An address in 127.0.0.0/8 for one broker alone, so that while it is down no other test can take
+/// its port, and no client that retries can reach another broker.
+fn private_loopback_address() -> Ipv4Addr {
+    static BROKERS: AtomicU32 = AtomicU32::new(0);
+    let (run, broker) = (std::process::id() % 8000 + 1, BROKERS.fetch_add(1, Ordering::Relaxed));
+    Ipv4Addr::from_bits((127 << 24) + (run << 11) + broker + 1)
+}
