@@ -7,15 +7,18 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::load::Workload;
-use crate::load::produce::{Produce, SINGLE, Shape};
+use crate::load::produce::{self, Produce, SINGLE, Shape};
 use crate::server::broker::{Broker, Setup};
+use crate::server::{Server, Topic};
 use crate::stage::Stage;
 
+/// The partitions that a connection alternates between, starting from either shard.
+type Routes = [&'static [i32]; 2];
+
 /// A topic's partitions are dealt to the shards in turn, so those two apart share one.
-const ONE_SHARD: [&[i32]; 2] = [&[0, 2], &[1, 3]];
+const ONE_SHARD: Routes = [&[0, 2], &[1, 3]];
 /// Wherever such a connection lives, every second request crosses.
-const BOTH_SHARDS: [&[i32]; 2] = [&[0, 1], &[1, 0]];
+const BOTH_SHARDS: Routes = [&[0, 1], &[1, 0]];
 const REQUESTS_PER_HOP: f64 = 2.0;
 
 pub fn second(stage: &Stage) -> Result<()> {
@@ -38,9 +41,10 @@ pub fn hop(stage: &Stage) -> Result<()> {
     });
     stage.record("shards-hop.cpu", "ringlog", added_cpu.collect());
 
+    let topic = broker.create_topic(SINGLE.partitions, &[])?;
     let added_time = stage.repeat(|| {
-        let without = round_trip_seconds(stage, &broker, ONE_SHARD)?;
-        Ok(microseconds_per_hop(without, round_trip_seconds(stage, &broker, BOTH_SHARDS)?))
+        let without = round_trip_seconds(stage, &broker, &topic, ONE_SHARD)?;
+        Ok(microseconds_per_hop(without, round_trip_seconds(stage, &broker, &topic, BOTH_SHARDS)?))
     })?;
     stage.record("shards-hop.time", "ringlog", added_time);
     Ok(())
@@ -52,16 +56,23 @@ fn microseconds_per_hop(seconds_without: f64, seconds_with: f64) -> f64 {
 
 /// The mean for one request at a time. It is taken from both shards, because one of them has the
 /// driver on its core and so answers at another speed.
-fn round_trip_seconds(stage: &Stage, broker: &Broker, routes: [&'static [i32]; 2]) -> Result<f64> {
-    let mut sum = 0.0;
-    for steps in routes {
-        let mut lone =
-            Produce::new(broker, Shape { steps, connections: 1, in_flight: 1, ..SINGLE });
-        lone.prepare()?;
-        let start = Instant::now();
-        let requests = lone.run(stage.options.round_time / 4)?;
-        sum += start.elapsed().as_secs_f64() / requests as f64;
-        lone.finish()?;
+fn round_trip_seconds(
+    stage: &Stage,
+    broker: &Broker,
+    topic: &Topic,
+    routes: Routes,
+) -> Result<f64> {
+    let (batch, mut sum) = (SINGLE.batch.encode(0), 0.0);
+    for route in routes {
+        let request = |&index| produce::request(topic, [(index, batch.clone())].into_iter());
+        let requests: Vec<_> = route.iter().map(request).collect();
+        let (mut connection, start, mut count) = (broker.connect()?, Instant::now(), 0);
+        while start.elapsed() < stage.options.round_time / 4 {
+            let request = &requests[count % requests.len()];
+            produce::acknowledged_batches(&connection.exchange(request)?)?;
+            count += 1;
+        }
+        sum += start.elapsed().as_secs_f64() / count as f64;
     }
     Ok(sum / routes.len() as f64)
 }
