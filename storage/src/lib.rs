@@ -55,7 +55,7 @@ pub use config::{CleanupPolicy, LogConfig};
 pub use error::{AppendError, Damage, Error, Result};
 pub use identity::stored_topic_id;
 pub use log::{
-    Appended, DeletionJob, FileRange, Log, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
+    Appended, DeletionJob, FileRange, Log, MoveJob, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
 };
 pub use producers::ProducerSummary;
 pub use ringlog_protocol::batch::TimestampType;

@@ -25,10 +25,12 @@ pub(crate) fn set_len(file: &File, length: u64) -> io::Result<()> {
     file.set_len(length)
 }
 
+#[cfg_attr(test, expect(dead_code, reason = "the simulated disk has its own"))]
 pub(crate) fn sync_data(file: &File) -> io::Result<()> {
     file.sync_data()
 }
 
+#[cfg_attr(test, expect(dead_code, reason = "the simulated disk has its own"))]
 pub(crate) fn sync_all(file: &File) -> io::Result<()> {
     file.sync_all()
 }
@@ -42,6 +44,7 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
 }
 
 /// Whether the machine has restarted since `time`. If not, the page cache has lost nothing.
+#[cfg_attr(test, expect(dead_code, reason = "the simulated disk has its own"))]
 pub(crate) fn rebooted_since(time: SystemTime) -> bool {
     let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
     time.elapsed().is_ok_and(|age| age > uptime)

@@ -47,7 +47,7 @@ impl Log {
         now_ms: i64,
         results: &mut Vec<Result<Appended, AppendError>>,
     ) {
-        if let Err(error) = self.dir.check_poison() {
+        if let Err(error) = self.check_writable() {
             results.extend(std::iter::repeat_n(Err(storage_error(error)), payloads.len()));
             return;
         }

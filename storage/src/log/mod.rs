@@ -5,6 +5,7 @@ mod append;
 mod compaction;
 mod read;
 mod recovery;
+mod relocation;
 mod retention;
 mod sync;
 mod time_lookup;
@@ -17,6 +18,7 @@ use uuid::Uuid;
 
 pub use self::append::Appended;
 pub use self::read::FileRange;
+pub use self::relocation::MoveJob;
 pub use self::retention::DeletionJob;
 use self::sync::Durability;
 pub use self::sync::{SyncJob, SyncOutcome};
@@ -24,7 +26,7 @@ pub use self::time_lookup::{TimeLookup, TimedOffset};
 use crate::checkpoint::Compacted;
 use crate::config::LogConfig;
 use crate::disk::{Dir, Name};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::producers::{ProducerSummary, Producers};
 use crate::segment::{Segment, SegmentList};
 use crate::workspace::Workspace;
@@ -44,6 +46,8 @@ pub struct Log {
     compacted: Compacted,
     /// Set while a job reads closed segments by name, and so needs them to stay.
     segments_pinned: bool,
+    /// Set for the last step of a move.
+    frozen: bool,
 }
 
 impl Log {
@@ -102,6 +106,11 @@ impl Log {
     /// nothing: for a quick next start, run a [checkpoint](Self::begin_checkpoint) first.
     pub fn close(self, workspace: &mut Workspace) {
         self.segments.iter().for_each(|segment| workspace.files.close(&segment.ticket));
+    }
+
+    #[inline]
+    fn check_writable(&self) -> Result<()> {
+        if self.frozen { Err(Error::Busy) } else { self.dir.check_poison() }
     }
 
     fn active_is_old(&self, now_ms: i64) -> bool {

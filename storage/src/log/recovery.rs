@@ -78,6 +78,7 @@ impl Log {
             start_file: listing.start_offset,
             compacted,
             segments_pinned: false,
+            frozen: false,
         })
     }
 }

@@ -19,7 +19,11 @@ impl Log {
     /// Starts a new segment if the active one has reached `segment.ms`, so that a topic that has
     /// gone quiet is compacted and expires too.
     pub fn roll_if_old(&mut self, now_ms: i64) -> Result<()> {
-        if self.active_is_old(now_ms) && !self.is_poisoned() { self.roll() } else { Ok(()) }
+        if self.active_is_old(now_ms) && self.check_writable().is_ok() {
+            self.roll()
+        } else {
+            Ok(())
+        }
     }
 
     /// Drops the segments that `retention.ms` and `retention.bytes` no longer cover, even the
@@ -63,7 +67,7 @@ impl Log {
         workspace: &mut Workspace,
         offset: i64,
     ) -> Result<DeletionJob> {
-        self.dir.check_poison()?;
+        self.check_writable()?;
         if offset < 0 || offset > self.end_offset() {
             let (start, end) = (self.start_offset, self.end_offset());
             return Err(Error::OutOfRange { offset, start, end });

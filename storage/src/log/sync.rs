@@ -61,6 +61,10 @@ impl Durability {
         self.checkpoint_outdated = true;
     }
 
+    pub(super) fn moved(&mut self, end_offset: i64, size_bytes: u64) {
+        *self = Self::recovered(end_offset, false, true, size_bytes);
+    }
+
     pub(super) fn truncated(&mut self, end_offset: i64) {
         self.synced_offset = self.synced_offset.min(end_offset);
     }
@@ -143,7 +147,7 @@ impl Log {
 
     /// Whether [`begin_checkpoint`](Self::begin_checkpoint) has anything to do.
     pub fn needs_checkpoint(&self) -> bool {
-        self.durability.checkpoint_outdated && !self.is_poisoned()
+        self.durability.checkpoint_outdated && self.check_writable().is_ok()
     }
 
     pub fn is_checkpointing(&self) -> bool {
@@ -203,7 +207,8 @@ impl Log {
     pub fn finish_sync(&mut self, outcome: SyncOutcome) -> Result<()> {
         let SyncOutcome { job, synced, recorded } = outcome;
         if !job.dir.is(&self.dir) {
-            return Err(Error::Cancelled);
+            // The log has moved since, which synced it.
+            return Ok(());
         }
         let result = synced.and_then(|missing| self.note_synced(&job, missing)).and(recorded);
         if let Work::Checkpoint { checkpoint, unsealed, size_bytes } = &job.work {

@@ -1,1 +1,52 @@
-pub(crate) use crate::disk::system as disk;
+//! A seeded test of the real log against a list of records. Each seed picks settings, and then
+//! appends, syncs, deletes, compacts and truncates at random, with jobs run late and out of order,
+//! on a disk that fills up, fails syncs, and loses power. A failure names its seed, and
+//! `RINGLOG_SEEDS=from..to` runs others.
+
+pub(crate) mod disk;
+mod expected;
+mod scenario;
+
+use std::ops::Range;
+
+use self::disk::Bug;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("RINGLOG_SEEDS") else { return 0..60 };
+    let (from, to) = text.split_once("..").expect("RINGLOG_SEEDS looks like 100..200");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[test]
+fn the_log_agrees_with_the_model_through_faults_and_crashes() {
+    for seed in seeds() {
+        if let Err(violation) = scenario::run(seed, None) {
+            panic!("seed {seed}: {violation}");
+        }
+    }
+}
+
+fn assert_caught(bug: Bug) {
+    let caught = (0..500).any(|seed| scenario::run(seed, Some(bug)).is_err());
+    assert!(caught, "no seed noticed {bug:?}");
+}
+
+#[test]
+fn the_model_catches_a_missing_sync_of_the_log() {
+    assert_caught(Bug::SkipsSyncOf("log"));
+}
+
+#[test]
+fn the_model_catches_a_missing_sync_of_a_rewritten_segment() {
+    assert_caught(Bug::SkipsSyncOf("log.new"));
+}
+
+#[test]
+fn the_model_catches_a_missing_sync_of_the_directory() {
+    assert_caught(Bug::SkipsDirectorySync);
+}
+
+#[test]
+fn the_model_catches_a_failed_sync_that_is_taken_for_success() {
+    assert_caught(Bug::IgnoresFailedSync);
+}

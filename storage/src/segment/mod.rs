@@ -139,6 +139,11 @@ impl Segment {
         }
     }
 
+    /// How much has been written of each of its files, in the order of [`Name::of_segment`].
+    pub(crate) fn file_sizes(&self) -> [u64; 3] {
+        [self.offsets.written_bytes() as u64, self.times.written_bytes() as u64, self.size_bytes]
+    }
+
     pub(crate) fn has_index_page_to_write(&self) -> bool {
         self.offsets.has_page_to_write()
     }

@@ -11,14 +11,15 @@ use crate::disk::{CHUNK_BYTES, DiskFile};
 use crate::error::Result;
 use crate::locator::Locator;
 
-/// A lookup is addressed to one block, and searches that.
-pub(crate) const BLOCK_ENTRIES: usize = 128;
+/// A lookup is addressed to one block, and searches that. The model test's logs are short, and
+/// need small blocks to have several.
+pub(crate) const BLOCK_ENTRIES: usize = if cfg!(test) { 8 } else { 128 };
 
 /// Entries are written a page at a time.
-const WRITE_ENTRIES: usize = 4096 / size_of::<Entry>();
+const WRITE_ENTRIES: usize = 4 * BLOCK_ENTRIES;
 
 /// How many written entries stay on the heap, for readers that follow the end of the log.
-const KEPT_ENTRIES: usize = 32;
+const KEPT_ENTRIES: usize = BLOCK_ENTRIES / 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
