@@ -4,8 +4,11 @@
 //! [`Broker`] and [`Config`].
 
 mod api;
+#[doc(hidden)]
+pub mod cli;
 mod config;
 mod datadir;
+mod group;
 mod metadata;
 mod net;
 mod quota;

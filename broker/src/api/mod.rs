@@ -1,13 +1,42 @@
 //! Kafka's APIs, one file each. [`APIS`] lists those that are served, and ApiVersions reads it.
 
+mod admin;
+mod alter_configs;
 mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod context;
+mod coordinated;
+mod create_partitions;
+mod create_topics;
+mod delete_groups;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_groups;
+mod describe_log_dirs;
+mod describe_producers;
+mod describe_topic_partitions;
 mod dispatch;
 mod fetch;
 mod fetch_session;
+mod find_coordinator;
+mod heartbeat;
+mod incremental_alter_configs;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod offset_for_leader_epoch;
 mod outbox;
 mod produce;
+mod sync_group;
 mod target;
 
 use std::rc::Rc;
@@ -28,7 +57,34 @@ static APIS: &[Api] = &[
     Api::new::<m::produce::ProduceRequest>(|call| call.to(produce::handle)).overlapping(),
     Api::new::<m::fetch::FetchRequest>(|call| call.to(fetch::handle)),
     Api::new::<m::list_offsets::ListOffsetsRequest>(|call| call.to(list_offsets::handle)),
+    Api::new::<m::metadata::MetadataRequest>(|call| call.to(metadata::handle)),
+    Api::new::<m::offset_commit::OffsetCommitRequest>(|call| call.to(offset_commit::handle)).overlapping(),
+    Api::new::<m::offset_fetch::OffsetFetchRequest>(|call| call.to(offset_fetch::handle)),
+    Api::new::<m::find_coordinator::FindCoordinatorRequest>(|call| call.to(find_coordinator::handle)),
+    Api::new::<m::join_group::JoinGroupRequest>(|call| call.to(join_group::handle)),
+    Api::new::<m::heartbeat::HeartbeatRequest>(|call| call.to(heartbeat::handle)),
+    Api::new::<m::leave_group::LeaveGroupRequest>(|call| call.to(leave_group::handle)),
+    Api::new::<m::sync_group::SyncGroupRequest>(|call| call.to(sync_group::handle)),
+    Api::new::<m::describe_groups::DescribeGroupsRequest>(|call| call.to(describe_groups::handle)),
+    Api::new::<m::list_groups::ListGroupsRequest>(|call| call.to(list_groups::handle)),
     Api::new::<m::api_versions::ApiVersionsRequest>(|call| call.to(api_versions::handle)),
+    Api::new::<m::create_topics::CreateTopicsRequest>(|call| call.to(create_topics::handle)),
+    Api::new::<m::delete_topics::DeleteTopicsRequest>(|call| call.to(delete_topics::handle)),
+    Api::new::<m::init_producer_id::InitProducerIdRequest>(|call| call.to(init_producer_id::handle)),
+    Api::new::<m::offset_for_leader_epoch::OffsetForLeaderEpochRequest>(|call| call.to(offset_for_leader_epoch::handle)),
+    Api::new::<m::describe_configs::DescribeConfigsRequest>(|call| call.to(describe_configs::handle)),
+    Api::new::<m::alter_configs::AlterConfigsRequest>(|call| call.to(alter_configs::handle)),
+    Api::new::<m::describe_log_dirs::DescribeLogDirsRequest>(|call| call.to(describe_log_dirs::handle)),
+    Api::new::<m::create_partitions::CreatePartitionsRequest>(|call| call.to(create_partitions::handle)),
+    Api::new::<m::delete_groups::DeleteGroupsRequest>(|call| call.to(delete_groups::handle)),
+    Api::new::<m::incremental_alter_configs::IncrementalAlterConfigsRequest>(|call| call.to(incremental_alter_configs::handle)),
+    Api::new::<m::list_partition_reassignments::ListPartitionReassignmentsRequest>(|call| call.to(list_partition_reassignments::handle)),
+    Api::new::<m::offset_delete::OffsetDeleteRequest>(|call| call.to(offset_delete::handle)),
+    Api::new::<m::describe_cluster::DescribeClusterRequest>(|call| call.to(describe_cluster::handle)),
+    Api::new::<m::describe_producers::DescribeProducersRequest>(|call| call.to(describe_producers::handle)),
+    Api::new::<m::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest>(|call| call.to(consumer_group_heartbeat::handle)),
+    Api::new::<m::consumer_group_describe::ConsumerGroupDescribeRequest>(|call| call.to(consumer_group_describe::handle)),
+    Api::new::<m::describe_topic_partitions::DescribeTopicPartitionsRequest>(|call| call.to(describe_topic_partitions::handle)),
 ];
 
 /// A decoded request.

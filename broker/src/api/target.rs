@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::Context;
 use crate::metadata::{Image, Topic};
-use crate::shard::{PartitionError, PartitionKey};
+use crate::shard::{PartitionError, PartitionKey, Shard};
 
 /// What a request says in place of a leader epoch when the client knows none.
 pub(super) const NO_EPOCH: i32 = -1;
@@ -43,4 +43,19 @@ pub(super) fn partition(
     let owner = context.shard.owner(topic, index);
     context.client.used_shard(owner);
     Ok((owner, PartitionKey { topic_id: topic.id, index }))
+}
+
+/// Runs `work` on the shard that owns one partition. It costs a hop each time, so requests on the
+/// data path use a [`Scatter`](crate::shard::Scatter) instead.
+pub(super) async fn visit<T: Send + 'static>(
+    context: &Context,
+    name: &str,
+    index: i32,
+    leader_epoch: i32,
+    work: fn(&Shard, PartitionKey) -> Result<T, PartitionError>,
+) -> Result<T, PartitionError> {
+    let image = context.shard.image();
+    let topic = image.topic(name).ok_or(PartitionError::Unknown)?;
+    let (owner, key) = partition(context, topic, index, leader_epoch)?;
+    context.shard.call(owner, move |shard| work(shard, key)).await
 }

@@ -109,15 +109,25 @@ impl BrokerConfig {
     /// Checks what a setting's kind cannot say.
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         if self.log_dirs.is_empty() {
-            return Err(ConfigError::invalid("log.dirs", "", "a comma-separated list of at least one directory"));
+            return Err(ConfigError::invalid(
+                "log.dirs",
+                "",
+                "a comma-separated list of at least one directory",
+            ));
         }
         if self.log_flush_background_interval_ms == Some(0) {
-            return Err(ConfigError::invalid("log.flush.background.interval.ms", "0", "1 or more, or -1 for never"));
+            return Err(ConfigError::invalid(
+                "log.flush.background.interval.ms",
+                "0",
+                "1 or more, or -1 for never",
+            ));
         }
         match self.properties.get("broker.id") {
-            Some(id) if *id != self.node_id.to_string() => {
-                Err(ConfigError::invalid("broker.id", id, format!("the same as node.id, which is {}", self.node_id)))
-            }
+            Some(id) if *id != self.node_id.to_string() => Err(ConfigError::invalid(
+                "broker.id",
+                id,
+                format!("the same as node.id, which is {}", self.node_id),
+            )),
             _ => Ok(()),
         }
     }

@@ -32,7 +32,11 @@ pub enum ConfigError {
 
 impl ConfigError {
     pub(crate) fn invalid(name: &str, value: &str, allowed: impl ToString) -> Self {
-        Self::Invalid { name: name.to_owned(), value: value.to_owned(), allowed: allowed.to_string() }
+        Self::Invalid {
+            name: name.to_owned(),
+            value: value.to_owned(),
+            allowed: allowed.to_string(),
+        }
     }
 }
 

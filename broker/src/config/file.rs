@@ -15,9 +15,12 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub(super) fn read(path: &Path) -> Result<Vec<(String, String)>, ConfigError> {
     let fail = |reason: String| ConfigError::File { path: path.to_owned(), reason };
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| fail(error.to_string()))? as u64 > MAX_FILE_BYTES {
-        return Err(fail(format!("it is larger than {MAX_FILE_BYTES} bytes, so it is hardly a server.properties")));
+        return Err(fail(format!(
+            "it is larger than {MAX_FILE_BYTES} bytes, so it is hardly a server.properties"
+        )));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     if text.contains('\0') {

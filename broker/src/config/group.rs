@@ -71,7 +71,11 @@ impl GroupConfig {
     /// Checks the rules that span several settings.
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         if self.consumer_assignors.is_empty() {
-            return Err(ConfigError::invalid("group.consumer.assignors", "", "uniform, range or both"));
+            return Err(ConfigError::invalid(
+                "group.consumer.assignors",
+                "",
+                "uniform, range or both",
+            ));
         }
         ascending(&[
             ("group.min.session.timeout.ms", self.min_session_timeout_ms),
@@ -97,7 +101,11 @@ impl GroupConfig {
 fn ascending(settings: &[(&str, i32)]) -> Result<(), ConfigError> {
     for (&(name, value), &(next_name, next)) in settings.iter().zip(&settings[1..]) {
         if value > next {
-            return Err(ConfigError::invalid(name, &value.to_string(), format!("at most {next_name}, which is {next}")));
+            return Err(ConfigError::invalid(
+                name,
+                &value.to_string(),
+                format!("at most {next_name}, which is {next}"),
+            ));
         }
     }
     Ok(())

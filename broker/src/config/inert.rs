@@ -6,7 +6,9 @@ use super::value::Kind::{self, Boolean, Int, List, Long, OneOf, Text};
 use super::value::at_least;
 
 const fn inert(name: &'static str, kind: Kind) -> Setting {
-    Setting::new(name, kind).on_topic(name).documented("Accepted for Kafka's tools, but has no effect in Ringlog.")
+    Setting::new(name, kind)
+        .on_topic(name)
+        .documented("Accepted for Kafka's tools, but has no effect in Ringlog.")
 }
 
 /// Accepted on a topic, and reported back, because Kafka Streams and admin tools send them.
@@ -86,20 +88,29 @@ pub(super) fn is_inert_on_broker(name: &str) -> bool {
 
 /// The whole names among these settings, for suggestions.
 pub(super) fn broker_names() -> impl Iterator<Item = &'static str> {
-    [INERT_BROKER_SETTINGS, SECURITY_SETTINGS].into_iter().flat_map(str::split_whitespace).filter(|name| !name.ends_with('.'))
+    [INERT_BROKER_SETTINGS, SECURITY_SETTINGS]
+        .into_iter()
+        .flat_map(str::split_whitespace)
+        .filter(|name| !name.ends_with('.'))
 }
 
 pub(super) fn asks_for_protection(name: &str, value: &str) -> bool {
     let name = name.to_ascii_lowercase();
     // `listener.name.<listener>.<setting>` and `listener.name.<listener>.<mechanism>.<setting>` narrow a setting.
     let is_security = match name.strip_prefix("listener.name.") {
-        Some(rest) => rest.match_indices('.').any(|(dot, _)| lists(SECURITY_SETTINGS, &rest[dot + 1..])),
+        Some(rest) => {
+            rest.match_indices('.').any(|(dot, _)| lists(SECURITY_SETTINGS, &rest[dot + 1..]))
+        }
         None => lists(SECURITY_SETTINGS, &name),
     };
-    let is_open = |(open_name, open): &(&str, &str)| name.ends_with(open_name) && value.eq_ignore_ascii_case(open);
+    let is_open = |(open_name, open): &(&str, &str)| {
+        name.ends_with(open_name) && value.eq_ignore_ascii_case(open)
+    };
     is_security && !value.is_empty() && !OPEN_VALUES.iter().any(is_open)
 }
 
 fn lists(table: &str, name: &str) -> bool {
-    table.split_whitespace().any(|entry| if entry.ends_with('.') { name.starts_with(entry) } else { name == entry })
+    table
+        .split_whitespace()
+        .any(|entry| if entry.ends_with('.') { name.starts_with(entry) } else { name == entry })
 }

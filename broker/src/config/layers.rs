@@ -45,18 +45,29 @@ impl<'a> Layers<'a> {
         let find = |layer: Option<&'a Properties>, spelling: Synonym, source| {
             Some(Candidate { spelling, text: layer?.get(spelling.name)?, source })
         };
-        let on_topic = setting.topic_name.and_then(|name| find(self.topic, Synonym { name, scale: 1 }, Source::Topic));
+        let on_topic = setting
+            .topic_name
+            .and_then(|name| find(self.topic, Synonym { name, scale: 1 }, Source::Topic));
         let mut candidates = Vec::from_iter(on_topic);
-        for (layer, source) in [(self.node, Source::Node), (self.cluster, Source::Cluster), (self.file, Source::File)] {
-            candidates.extend(setting.spellings().filter_map(|spelling| find(layer, spelling, source)));
+        for (layer, source) in
+            [(self.node, Source::Node), (self.cluster, Source::Cluster), (self.file, Source::File)]
+        {
+            candidates
+                .extend(setting.spellings().filter_map(|spelling| find(layer, spelling, source)));
         }
         let spelling = Synonym { name: setting.name, scale: 1 };
-        candidates.extend(setting.default.map(|text| Candidate { spelling, text, source: Source::Default }));
+        candidates.extend(setting.default.map(|text| Candidate {
+            spelling,
+            text,
+            source: Source::Default,
+        }));
         candidates
     }
 
     /// The value in force, in the setting's own unit.
     pub fn value(&self, setting: &Setting) -> Option<Value> {
-        self.candidates(setting).into_iter().find_map(|found| setting.parse(found.text, found.spelling.scale))
+        self.candidates(setting)
+            .into_iter()
+            .find_map(|found| setting.parse(found.text, found.spelling.scale))
     }
 }

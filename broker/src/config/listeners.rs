@@ -61,18 +61,26 @@ impl ListenerSettings {
     /// Refuses a file that describes more than one node: starting alone would split the cluster it was meant for.
     pub(super) fn check_cluster_of_one(&self, node_id: i32) -> Result<(), ConfigError> {
         let refuse = |name, values: &[String], allowed: &str| {
-            let allowed = format!("{allowed}, because this version of Ringlog runs only as a cluster of one node");
+            let allowed = format!(
+                "{allowed}, because this version of Ringlog runs only as a cluster of one node"
+            );
             Err(ConfigError::invalid(name, &values.join(","), allowed))
         };
         if self.roles.len() != 2 {
             return refuse("process.roles", &self.roles, "broker,controller");
         }
-        let is_this_node = |voter: &str| voter.split_once('@').is_some_and(|(id, _)| id.trim().parse() == Ok(node_id));
+        let is_this_node = |voter: &str| {
+            voter.split_once('@').is_some_and(|(id, _)| id.trim().parse() == Ok(node_id))
+        };
         match (self.voters.as_deref(), self.bootstrap_servers.as_deref()) {
-            (Some(voters), _) if !matches!(voters, [voter] if is_this_node(voter)) => {
-                refuse("controller.quorum.voters", voters, &format!("this node alone, as {node_id}@host:port"))
+            (Some(voters), _) if !matches!(voters, [voter] if is_this_node(voter)) => refuse(
+                "controller.quorum.voters",
+                voters,
+                &format!("this node alone, as {node_id}@host:port"),
+            ),
+            (_, Some(servers @ [_, _, ..])) => {
+                refuse("controller.quorum.bootstrap.servers", servers, "this node alone")
             }
-            (_, Some(servers @ [_, _, ..])) => refuse("controller.quorum.bootstrap.servers", servers, "this node alone"),
             _ => Ok(()),
         }
     }
@@ -87,9 +95,14 @@ impl ListenerSettings {
         };
         for (index, endpoint) in bound.iter().enumerate() {
             self.check_plaintext(endpoint)?;
-            let clashes = |other: &Endpoint| other.port == endpoint.port && other.host == endpoint.host;
+            let clashes =
+                |other: &Endpoint| other.port == endpoint.port && other.host == endpoint.host;
             if endpoint.port != 0 && bound[..index].iter().any(clashes) {
-                return Err(ConfigError::invalid("listeners", &endpoint.to_string(), "on a port of its own"));
+                return Err(ConfigError::invalid(
+                    "listeners",
+                    &endpoint.to_string(),
+                    "on a port of its own",
+                ));
             }
         }
         let advertised = self.advertised_endpoints(&bound)?;
@@ -100,20 +113,30 @@ impl ListenerSettings {
             .collect::<Result<_, _>>()?;
         if listeners.is_empty() {
             let given = self.listeners.as_deref().unwrap_or_default().join(",");
-            let allowed = "a list with at least one listener that is not in controller.listener.names";
+            let allowed =
+                "a list with at least one listener that is not in controller.listener.names";
             return Err(ConfigError::invalid("listeners", &given, allowed));
         }
         Ok(listeners)
     }
 
     fn advertised_endpoints(&self, bound: &[Endpoint]) -> Result<Vec<Endpoint>, ConfigError> {
-        let advertised = Endpoint::parse_all("advertised.listeners", self.advertised.as_deref().unwrap_or_default())?;
+        let advertised = Endpoint::parse_all(
+            "advertised.listeners",
+            self.advertised.as_deref().unwrap_or_default(),
+        )?;
         for endpoint in &advertised {
-            let refuse = |allowed| Err(ConfigError::invalid("advertised.listeners", &endpoint.to_string(), allowed));
+            let refuse = |allowed| {
+                Err(ConfigError::invalid("advertised.listeners", &endpoint.to_string(), allowed))
+            };
             if is_wildcard(&endpoint.host) {
-                return refuse("an address that clients can connect to, such as this machine's host name");
+                return refuse(
+                    "an address that clients can connect to, such as this machine's host name",
+                );
             }
-            if !self.is_for_controllers(endpoint) && !bound.iter().any(|listener| listener.name == endpoint.name) {
+            if !self.is_for_controllers(endpoint)
+                && !bound.iter().any(|listener| listener.name == endpoint.name)
+            {
                 return refuse("named after one of listeners");
             }
         }
@@ -121,14 +144,23 @@ impl ListenerSettings {
     }
 
     fn listener(&self, bound: Endpoint, advertised: &[Endpoint]) -> Result<Listener, ConfigError> {
-        let (host, advertised_port) = match advertised.iter().find(|endpoint| endpoint.name == bound.name) {
-            Some(endpoint) => (&endpoint.host, endpoint.port),
-            None => {
-                (self.advertised_host_name.as_ref().unwrap_or(&bound.host), self.advertised_port.unwrap_or(bound.port))
-            }
-        };
-        let advertised_host = if host.is_empty() || is_wildcard(host) { machine_name()? } else { host.clone() };
-        Ok(Listener { name: bound.name, host: bound.host, port: bound.port, advertised_host, advertised_port })
+        let (host, advertised_port) =
+            match advertised.iter().find(|endpoint| endpoint.name == bound.name) {
+                Some(endpoint) => (&endpoint.host, endpoint.port),
+                None => (
+                    self.advertised_host_name.as_ref().unwrap_or(&bound.host),
+                    self.advertised_port.unwrap_or(bound.port),
+                ),
+            };
+        let advertised_host =
+            if host.is_empty() || is_wildcard(host) { machine_name()? } else { host.clone() };
+        Ok(Listener {
+            name: bound.name,
+            host: bound.host,
+            port: bound.port,
+            advertised_host,
+            advertised_port,
+        })
     }
 
     fn is_for_controllers(&self, endpoint: &Endpoint) -> bool {
@@ -137,12 +169,15 @@ impl ListenerSettings {
 
     fn check_plaintext(&self, endpoint: &Endpoint) -> Result<(), ConfigError> {
         let map = self.protocols.as_deref().unwrap_or_default();
-        let mapped = map.iter().filter_map(|entry| entry.split_once(':')).rfind(|(name, _)| {
-            name.trim().eq_ignore_ascii_case(&endpoint.name)
-        });
+        let mapped = map
+            .iter()
+            .filter_map(|entry| entry.split_once(':'))
+            .rfind(|(name, _)| name.trim().eq_ignore_ascii_case(&endpoint.name));
         let protocol = match mapped {
             Some((_, protocol)) => protocol.trim().to_ascii_uppercase(),
-            None if self.is_for_controllers(endpoint) && !PROTOCOLS.contains(&&*endpoint.name) => PLAINTEXT.to_owned(),
+            None if self.is_for_controllers(endpoint) && !PROTOCOLS.contains(&&*endpoint.name) => {
+                PLAINTEXT.to_owned()
+            }
             None => endpoint.name.clone(),
         };
         if protocol == PLAINTEXT {
@@ -150,7 +185,10 @@ impl ListenerSettings {
         } else if PROTOCOLS.contains(&&*protocol) {
             Err(ConfigError::Security(format!("the {protocol} listener {endpoint} in listeners")))
         } else {
-            let allowed = format!("a list that gives each listener's protocol, such as {}:PLAINTEXT", endpoint.name);
+            let allowed = format!(
+                "a list that gives each listener's protocol, such as {}:PLAINTEXT",
+                endpoint.name
+            );
             Err(ConfigError::invalid("listener.security.protocol.map", &map.join(","), allowed))
         }
     }
@@ -162,7 +200,9 @@ fn is_wildcard(host: &str) -> bool {
 
 fn machine_name() -> Result<String, ConfigError> {
     let name = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
-    name.ok_or_else(|| ConfigError::invalid("advertised.listeners", "", "set, since this machine has no host name"))
+    name.ok_or_else(|| {
+        ConfigError::invalid("advertised.listeners", "", "set, since this machine has no host name")
+    })
 }
 
 /// One `NAME://host:port`.
@@ -177,7 +217,8 @@ impl Endpoint {
         let mut endpoints: Vec<Self> = Vec::new();
         for text in texts {
             let form = "of the form NAME://host:port, such as PLAINTEXT://localhost:9092";
-            let endpoint = Self::parse(text).ok_or_else(|| ConfigError::invalid(setting, text, form))?;
+            let endpoint =
+                Self::parse(text).ok_or_else(|| ConfigError::invalid(setting, text, form))?;
             if endpoints.iter().any(|other| other.name == endpoint.name) {
                 return Err(ConfigError::invalid(setting, text, "the only listener of its name"));
             }
@@ -190,15 +231,25 @@ impl Endpoint {
         let (name, address) = text.split_once("://")?;
         let (host, port) = address.rsplit_once(':')?;
         let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-        let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:%".contains(c));
-        let endpoint = Self { name: name.to_ascii_uppercase(), host: host.to_owned(), port: port.parse().ok()? };
-        (!name.is_empty() && is_plain(name) && is_plain(host) && host.len() <= MAX_HOST_BYTES).then_some(endpoint)
+        let is_plain =
+            |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:%".contains(c));
+        let endpoint = Self {
+            name: name.to_ascii_uppercase(),
+            host: host.to_owned(),
+            port: port.parse().ok()?,
+        };
+        (!name.is_empty() && is_plain(name) && is_plain(host) && host.len() <= MAX_HOST_BYTES)
+            .then_some(endpoint)
     }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, host, port } = self;
-        if host.contains(':') { write!(out, "{name}://[{host}]:{port}") } else { write!(out, "{name}://{host}:{port}") }
+        write!(out, "{}://{}", self.name, host_and_port(&self.host, self.port))
     }
+}
+
+/// An address as people write it, with an IPv6 host in brackets.
+pub fn host_and_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }

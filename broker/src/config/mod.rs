@@ -25,8 +25,8 @@ pub use error::{ConfigError, Quoted};
 pub use group::GroupConfig;
 pub use inert::is_inert_on_topic;
 pub use layers::{Layers, Properties, Source};
-pub use listeners::Listener;
-pub use setting::Setting;
+pub use listeners::{Listener, host_and_port};
+pub use setting::{Setting, Synonym};
 pub use topic::{Level, TopicConfig};
 pub use value::{Kind, Value, items};
 
@@ -86,10 +86,12 @@ impl Config {
         let groups = GroupConfig::resolve(&layers);
         groups.check()?;
         let network = ListenerSettings::resolve(&layers);
-        let mut broker = BrokerConfig::resolve(&layers, network.client_listeners()?, groups, properties.clone());
+        let mut broker =
+            BrokerConfig::resolve(&layers, network.client_listeners()?, groups, properties.clone());
         broker.check()?;
         network.check_cluster_of_one(broker.node_id)?;
-        broker.queued_max_request_bytes = broker.queued_max_request_bytes.max(broker.socket_request_max_bytes);
+        broker.queued_max_request_bytes =
+            broker.queued_max_request_bytes.max(broker.socket_request_max_bytes);
         if broker.default_replication_factor > 1 {
             warnings.push(format!(
                 "default.replication.factor is {}, but there is one node: creating a topic will fail unless its \
@@ -103,59 +105,86 @@ impl Config {
 
 /// Every setting that has an effect, as `server.properties` knows it.
 pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {
-    [BrokerConfig::SETTINGS, ListenerSettings::SETTINGS, TopicSettings::SETTINGS, GroupConfig::SETTINGS]
-        .into_iter()
-        .flatten()
+    [
+        BrokerConfig::SETTINGS,
+        ListenerSettings::SETTINGS,
+        TopicSettings::SETTINGS,
+        GroupConfig::SETTINGS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The settings to report for a topic: all that have an effect, and the others that it was given.
 pub fn topic_settings(overrides: &Properties) -> impl Iterator<Item = &'static Setting> {
-    let given = inert::INERT_TOPIC_SETTINGS.iter().filter(|setting| overrides.contains_key(setting.name));
+    let given =
+        inert::INERT_TOPIC_SETTINGS.iter().filter(|setting| overrides.contains_key(setting.name));
     TopicSettings::SETTINGS.iter().chain(given)
 }
 
 fn trimmed(
     settings: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
 ) -> impl Iterator<Item = (String, String)> {
-    settings.into_iter().map(|(name, value)| (name.as_ref().trim().to_owned(), value.as_ref().trim().to_owned()))
+    settings
+        .into_iter()
+        .map(|(name, value)| (name.as_ref().trim().to_owned(), value.as_ref().trim().to_owned()))
 }
 
 /// Separates the settings that have an effect, checked and in canonical form, from warnings about the rest.
 fn sort(given: &Properties) -> Result<(Properties, Vec<String>), ConfigError> {
-    let (mut properties, mut warnings, mut without_effect) = (Properties::new(), Vec::new(), Vec::new());
+    let (mut properties, mut warnings, mut without_effect) =
+        (Properties::new(), Vec::new(), Vec::new());
     for (name, text) in given {
-        if let Some(setting) = broker_settings().find(|setting| setting.spellings().any(|known| known.name == name)) {
-            properties.extend(checked(setting, name, text)?.map(|value| (name.clone(), value.to_string())));
+        if let Some(setting) =
+            broker_settings().find(|setting| setting.spellings().any(|known| known.name == name))
+        {
+            properties.extend(
+                checked(setting, name, text)?.map(|value| (name.clone(), value.to_string())),
+            );
         } else if inert::asks_for_protection(name, text) {
             return Err(ConfigError::Security(format!("the setting {}", Quoted(name))));
         } else if inert::is_inert_on_broker(name) {
             without_effect.push(name.escape_debug().to_string());
         } else if !(name.is_empty() && text.is_empty()) {
-            warnings.push(format!("the setting {} is unknown, and is ignored{}", Quoted(name), suggest(name)));
+            warnings.push(format!(
+                "the setting {} is unknown, and is ignored{}",
+                Quoted(name),
+                suggest(name)
+            ));
         }
     }
     if !without_effect.is_empty() {
-        warnings.push(format!("these settings have no effect in Ringlog: {}", without_effect.join(", ")));
+        warnings.push(format!(
+            "these settings have no effect in Ringlog: {}",
+            without_effect.join(", ")
+        ));
     }
     Ok((properties, warnings))
 }
 
 /// `None` if the text means the same as leaving the setting out.
 fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, ConfigError> {
-    if setting.unset_by == Some(text) || (text.is_empty() && setting.default.is_none() && name != "listeners") {
+    if setting.unset_by == Some(text)
+        || (text.is_empty() && setting.default.is_none() && name != "listeners")
+    {
         return Ok(None);
     }
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(ConfigError::invalid(name, text, "text saved as UTF-8"));
     }
-    setting.kind.parse(text).map(Some).ok_or_else(|| ConfigError::invalid(name, text, setting.allowed()))
+    setting
+        .kind
+        .parse(text)
+        .map(Some)
+        .ok_or_else(|| ConfigError::invalid(name, text, setting.allowed()))
 }
 
 fn suggest(name: &str) -> Suggestion {
     match broker_settings().find(|setting| setting.topic_name == Some(name)) {
         Some(setting) => Suggestion(Some(setting.name)),
         None => {
-            let effective = broker_settings().flat_map(Setting::spellings).map(|spelling| spelling.name);
+            let effective =
+                broker_settings().flat_map(Setting::spellings).map(|spelling| spelling.name);
             Suggestion::among(effective.chain(inert::broker_names()), name)
         }
     }

@@ -78,7 +78,9 @@ impl Setting {
     pub fn parse(&self, text: &str, scale: i64) -> Option<Value> {
         match self.kind.parse(text)? {
             // Negative numbers are markers such as "no limit", and have no unit.
-            Value::Integer(number) if number > 0 => Some(Value::Integer(number.saturating_mul(scale))),
+            Value::Integer(number) if number > 0 => {
+                Some(Value::Integer(number.saturating_mul(scale)))
+            }
             value => Some(value),
         }
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use ringlog_protocol::Compression;
+use ringlog_protocol::batch::Compression;
 use ringlog_storage::{CleanupPolicy, LogConfig, TimestampType};
 
 use super::error::Suggestion;
@@ -23,7 +23,8 @@ const MAX_VALUE_BYTES: usize = 4096;
 const NEVER: &str = "9223372036854775807";
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
-const EITHER_DIRECTION: Synonym = Synonym { name: "log.message.timestamp.difference.max.ms", scale: 1 };
+const EITHER_DIRECTION: Synonym =
+    Synonym { name: "log.message.timestamp.difference.max.ms", scale: 1 };
 
 settings! {
     pub(super) struct TopicSettings {
@@ -119,7 +120,8 @@ impl TopicConfig {
         let has_policy = |policy: &str| settings.cleanup_policy.iter().any(|given| given == policy);
 
         let mut log = LogConfig::default();
-        log.cleanup_policy = CleanupPolicy { delete: has_policy("delete"), compact: has_policy("compact") };
+        log.cleanup_policy =
+            CleanupPolicy { delete: has_policy("delete"), compact: has_policy("compact") };
         log.retention_ms = settings.retention_ms.and_then(limit);
         log.retention_bytes = settings.retention_bytes;
         log.segment_bytes = settings.segment_bytes;
@@ -143,7 +145,8 @@ impl TopicConfig {
         };
         log.timestamp_before_max_ms = limit(settings.timestamp_before_max_ms);
         log.timestamp_after_max_ms = limit(settings.timestamp_after_max_ms);
-        log.flush_messages = Some(settings.flush_messages).filter(|&count| count < i64::MAX.cast_unsigned());
+        log.flush_messages =
+            Some(settings.flush_messages).filter(|&count| count < i64::MAX.cast_unsigned());
         log.flush_ms = limit(settings.flush_ms);
         log.producer_id_expiration_ms = node.producer_id_expiration_ms.cast_signed();
         Self { log: Arc::new(log), min_insync_replicas: settings.min_insync_replicas }
@@ -151,7 +154,8 @@ impl TopicConfig {
 
     /// Checks the rules that span several settings.
     pub fn check(layers: &Layers<'_>) -> Result<(), ConfigError> {
-        let TopicSettings { min_compaction_lag_ms: min, max_compaction_lag_ms: max, .. } = TopicSettings::resolve(layers);
+        let TopicSettings { min_compaction_lag_ms: min, max_compaction_lag_ms: max, .. } =
+            TopicSettings::resolve(layers);
         if min > max {
             let allowed = format!("at most max.compaction.lag.ms, which is {max}");
             return Err(ConfigError::invalid("min.compaction.lag.ms", &min.to_string(), allowed));
@@ -177,10 +181,13 @@ impl Level {
         let settings = || TopicSettings::SETTINGS.iter().chain(inert);
         settings().find(|setting| self.name_of(setting) == name).ok_or_else(|| {
             let under_another_name = settings().find(|setting| {
-                setting.topic_name == Some(name) || setting.spellings().any(|spelling| spelling.name == name)
+                setting.topic_name == Some(name)
+                    || setting.spellings().any(|spelling| spelling.name == name)
             });
-            let near_miss = || Suggestion::among(settings().map(|setting| self.name_of(setting)), name).0;
-            let suggestion = under_another_name.map(|setting| self.name_of(setting)).or_else(near_miss);
+            let near_miss =
+                || Suggestion::among(settings().map(|setting| self.name_of(setting)), name).0;
+            let suggestion =
+                under_another_name.map(|setting| self.name_of(setting)).or_else(near_miss);
             ConfigError::Unknown { name: name.to_owned(), of, suggestion }
         })
     }
@@ -189,9 +196,16 @@ impl Level {
     pub fn checked(self, name: &str, text: &str) -> Result<String, ConfigError> {
         let setting = self.setting(name)?;
         if text.len() > MAX_VALUE_BYTES {
-            return Err(ConfigError::invalid(name, text, format!("at most {MAX_VALUE_BYTES} bytes long")));
+            return Err(ConfigError::invalid(
+                name,
+                text,
+                format!("at most {MAX_VALUE_BYTES} bytes long"),
+            ));
         }
-        let value = setting.kind.parse(text).ok_or_else(|| ConfigError::invalid(name, text, setting.kind))?;
+        let value = setting
+            .kind
+            .parse(text)
+            .ok_or_else(|| ConfigError::invalid(name, text, setting.kind))?;
         Ok(value.to_string())
     }
 

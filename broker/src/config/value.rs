@@ -40,12 +40,16 @@ pub enum Value {
 impl Kind {
     pub fn parse(self, text: &str) -> Option<Value> {
         let text = text.trim();
-        let integer = |min, max| text.parse().ok().filter(|number| (min..=max).contains(number)).map(Value::Integer);
+        let integer = |min, max| {
+            text.parse().ok().filter(|number| (min..=max).contains(number)).map(Value::Integer)
+        };
         match self {
             Self::Boolean => text.to_ascii_lowercase().parse().ok().map(Value::Boolean),
             Self::Int(min, max) => integer(min.into(), max.into()),
             Self::Long(min) => integer(min, i64::MAX),
-            Self::Double(min, max) => text.parse().ok().filter(|number| (min..=max).contains(number)).map(Value::Double),
+            Self::Double(min, max) => {
+                text.parse().ok().filter(|number| (min..=max).contains(number)).map(Value::Double)
+            }
             Self::Text => Some(Value::Text(text.to_owned())),
             Self::OneOf(words) => choose(words, text).map(Value::Text),
             Self::List => Some(Value::List(items(text).map(str::to_owned).collect())),

@@ -9,7 +9,9 @@ use super::stamp::{FORMAT_VERSION, STAMP_FILE};
 pub enum DataDirError {
     #[error("cannot use {path:?}: {error}. Check log.dirs, and that this user may write there")]
     Io { path: PathBuf, error: io::Error },
-    #[error("the data directory {0:?} is in use by another process. Stop that one, or set log.dirs to another directory")]
+    #[error(
+        "the data directory {0:?} is in use by another process. Stop that one, or set log.dirs to another directory"
+    )]
     InUse(PathBuf),
     #[error("log.dirs names the directory {0:?} twice, or inside another of its directories")]
     Overlap(PathBuf),
@@ -22,16 +24,22 @@ pub enum DataDirError {
          {FORMAT_VERSION}. Run the newer Ringlog that wrote it"
     )]
     NewerFormat { path: PathBuf, version: u32 },
-    #[error("{0:?} is damaged. If the directory is this node's, delete that file and it will be written again")]
+    #[error(
+        "{0:?} is damaged. If the directory is this node's, delete that file and it will be written again"
+    )]
     DamagedStamp(PathBuf),
     #[error(
         "the data directory {path:?} belongs to node {found}, but node.id is {expected}. Set node.id={found}, or set \
          log.dirs to another directory"
     )]
     OtherNode { path: PathBuf, found: i32, expected: i32 },
-    #[error("the data directory {0:?} belongs to another cluster than the metadata does. Remove it from log.dirs")]
+    #[error(
+        "the data directory {0:?} belongs to another cluster than the metadata does. Remove it from log.dirs"
+    )]
     OtherCluster(PathBuf),
-    #[error("{0:?} and {1:?} are the same partition, or the same metadata. Move the wrong one out of log.dirs")]
+    #[error(
+        "{0:?} and {1:?} are the same partition, or the same metadata. Move the wrong one out of log.dirs"
+    )]
     Duplicate(PathBuf, PathBuf),
     #[error(
         "partition {partition} is in none of log.dirs, and the data directory that was at {last_path} is absent. Mount \
@@ -39,11 +47,8 @@ pub enum DataDirError {
          directories, and its partitions will start again empty"
     )]
     Absent { partition: String, last_path: String, id: String },
-    #[error(
-        "{0:?} is newer than the metadata, which must have been replaced by an older copy. Restore the current \
-         metadata, or move that directory out of log.dirs"
-    )]
-    AheadOfMetadata(PathBuf),
+    #[error("{0}. Check the disk, and that this user may read there")]
+    Unreadable(#[from] ringlog_storage::Error),
 }
 
 /// For `map_err`: says which path an operation failed on.

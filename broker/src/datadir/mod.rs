@@ -24,7 +24,7 @@ pub use partition::TopicIdentity;
 pub use reconcile::Expected;
 
 use crate::config::BrokerConfig;
-use partition::{Label, delete_in_place, directory_name};
+use partition::{delete_in_place, directory_name};
 use root::{Root, TRASH_SUFFIX};
 
 /// All of `log.dirs`, locked for as long as this value lives.
@@ -46,8 +46,15 @@ impl DataDirs {
         }
         let (trash, discarded) = flume::unbounded();
         let janitor = thread::Builder::new().name("ringlog-trash".to_owned());
-        janitor.spawn(move || discarded.iter().for_each(delete)).map_err(error::at(&roots[0].path))?;
-        Ok(Self { node_id: config.node_id, placement: Mutex::new(Placement::new(roots.len())), roots, trash })
+        janitor
+            .spawn(move || discarded.iter().for_each(delete))
+            .map_err(error::at(&roots[0].path))?;
+        Ok(Self {
+            node_id: config.node_id,
+            placement: Mutex::new(Placement::new(roots.len())),
+            roots,
+            trash,
+        })
     }
 
     /// The directories as absolute paths, in the order of `log.dirs`.
@@ -82,18 +89,23 @@ impl DataDirs {
         // One full disk need not stop new partitions while another has room.
         for root in roots {
             let path = self.path(root, topic.name, partition);
-            match create(topic, &path) {
+            match create(&path) {
                 Ok(()) => {
                     placement.insert(topic.id, partition, root);
                     return Ok(path);
                 }
-                Err(error) => failure = Some(io::Error::new(error.kind(), format!("cannot create {path:?}: {error}"))),
+                Err(error) => {
+                    failure = Some(io::Error::new(
+                        error.kind(),
+                        format!("cannot create {path:?}: {error}"),
+                    ))
+                }
             }
         }
         Err(failure.expect("there is at least one data directory"))
     }
 
-    /// Makes the directories that [`place`](Self::place) has created survive a power cut.
+    /// Makes what [`place`](Self::place) and [`remove`](Self::remove) have done survive a power cut.
     pub fn sync(&self) -> io::Result<()> {
         self.roots.iter().try_for_each(|root| root.handle.sync_all())
     }
@@ -108,7 +120,9 @@ impl DataDirs {
     fn discard(&self, directory: &Path) -> io::Result<()> {
         let aside = directory.with_file_name(format!("{}{TRASH_SUFFIX}", Uuid::new_v4()));
         // On a full disk there may be no room even for the new name.
-        fs::rename(directory, &aside).map(|()| self.delete_later(aside)).or_else(|_| delete_in_place(directory))
+        fs::rename(directory, &aside)
+            .map(|()| self.delete_later(aside))
+            .or_else(|_| delete_in_place(directory))
     }
 
     fn delete_later(&self, directory: PathBuf) {
@@ -124,21 +138,22 @@ impl DataDirs {
     }
 }
 
-fn create(topic: TopicIdentity<'_>, path: &Path) -> io::Result<()> {
+fn create(path: &Path) -> io::Result<()> {
     if path.exists() {
         // Its records are not this topic's, and nothing proves that they are unwanted.
         let aside = path.with_file_name(format!("{}.stray", Uuid::new_v4()));
         fs::rename(path, &aside)?;
         warn!("{path:?} was in the way of a new partition, and is now {aside:?}");
     }
-    fs::create_dir(path)?;
-    Label::write(topic, path).inspect_err(|_| drop(fs::remove_dir_all(path)))
+    fs::create_dir(path)
 }
 
 fn delete(directory: PathBuf) {
     match fs::remove_dir_all(&directory) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            warn!("cannot delete {directory:?}, which will be tried again at the next start: {error}");
+            warn!(
+                "cannot delete {directory:?}, which will be tried again at the next start: {error}"
+            );
         }
         _ => {}
     }

@@ -1,16 +1,16 @@
 //! Start-up: matches the directories on disk with the topics in the metadata. Data is deleted only on proof that its
-//! topic was. Where disk and metadata disagree in a way that no crash explains, the node refuses to start, and has
-//! changed nothing.
+//! topic was. Where starting would hide records, the node refuses to start, and has changed nothing.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use ringlog_storage::stored_topic_id;
 use tracing::warn;
 use uuid::Uuid;
 
 use super::error::{DataDirError, at};
-use super::partition::{Label, TopicIdentity, directory_name};
+use super::partition::{TopicIdentity, directory_name};
 use super::stamp::Stamp;
 use super::{DataDirs, Placement};
 
@@ -19,14 +19,13 @@ pub struct Expected<'a> {
     pub cluster_id: Uuid,
     /// Each topic with its number of partitions.
     pub topics: Vec<(TopicIdentity<'a>, usize)>,
-    /// The ordinal that the next topic will get.
-    pub next_ordinal: u64,
+    /// The topics whose deletion may not have been finished.
+    pub deleted: HashSet<Uuid>,
 }
 
 #[derive(Default)]
-struct Survey<'a> {
+struct Survey {
     placement: Placement,
-    unlabelled: Vec<(TopicIdentity<'a>, PathBuf)>,
     of_deleted_topics: Vec<PathBuf>,
     trash: Vec<PathBuf>,
 }
@@ -48,43 +47,37 @@ impl DataDirs {
         for path in survey.of_deleted_topics {
             self.discard(&path).map_err(at(&path))?;
         }
-        for (topic, path) in survey.unlabelled {
-            if let Err(error) = Label::write(topic, &path) {
-                warn!("cannot write the topic id into {path:?}: {error}");
-            }
-        }
         Ok(())
     }
 
-    fn survey<'a>(&self, expected: &Expected<'a>) -> Result<Survey<'a>, DataDirError> {
-        let by_name: HashMap<_, _> = expected.topics.iter().map(|entry| (entry.0.name, *entry)).collect();
-        let names: HashMap<_, _> = expected.topics.iter().map(|(topic, _)| (topic.id, topic.name)).collect();
-        let mut survey = Survey { placement: Placement::new(self.roots.len()), ..Survey::default() };
+    fn survey(&self, expected: &Expected<'_>) -> Result<Survey, DataDirError> {
+        let by_name: HashMap<_, _> =
+            expected.topics.iter().map(|entry| (entry.0.name, *entry)).collect();
+        let mut survey =
+            Survey { placement: Placement::new(self.roots.len()), ..Survey::default() };
         for (index, root) in self.roots.iter().enumerate() {
             let contents = root.contents()?;
             survey.trash.extend(contents.trash);
             for (name, partition, path) in contents.partitions {
-                let label = Label::read(&path);
-                let topic = by_name.get(&*name).filter(|(topic, _)| label.is_none_or(|label| label.topic_id == topic.id));
-                match (topic, label) {
-                    (Some(&(topic, count)), _) if (partition as usize) < count => {
+                // Like any side file, the id can be lost to a power cut. The name then has to do.
+                let id = stored_topic_id(&path)?;
+                match by_name.get(&*name) {
+                    Some((topic, count))
+                        if id.is_none_or(|id| id == topic.id) && (partition as usize) < *count =>
+                    {
                         if let Some(other) = survey.placement.insert(topic.id, partition, index) {
-                            return Err(DataDirError::Duplicate(self.path(other, topic.name, partition), path));
-                        }
-                        if label.is_none() {
-                            survey.unlabelled.push((topic, path));
+                            return Err(DataDirError::Duplicate(
+                                self.path(other, topic.name, partition),
+                                path,
+                            ));
                         }
                     }
-                    (Some(_), Some(_)) => return Err(DataDirError::AheadOfMetadata(path)),
-                    // In a directory without a stamp, the label may come from another cluster.
-                    (None, Some(label)) if root.stamp.is_some() && !names.contains_key(&label.topic_id) => {
-                        if label.ordinal >= expected.next_ordinal {
-                            return Err(DataDirError::AheadOfMetadata(path));
-                        }
-                        survey.of_deleted_topics.push(path);
+                    _ if id.is_some_and(|id| expected.deleted.contains(&id)) => {
+                        survey.of_deleted_topics.push(path)
                     }
-                    (None, Some(_)) if root.stamp.is_none() => return Err(DataDirError::OtherCluster(root.path.clone())),
-                    _ => warn!("{path:?} is not a partition of any topic, and is left alone"),
+                    _ => warn!(
+                        "{path:?} is not a partition of any topic in the metadata, and is left alone"
+                    ),
                 }
             }
         }
@@ -93,20 +86,30 @@ impl DataDirs {
 
     /// A partition has no directory after a kill just as it was created. It has none, too, when its disk is not
     /// mounted, and starting it again empty would then hide its records and reuse their offsets.
-    fn check_nothing_is_on_an_absent_disk(&self, expected: &Expected<'_>, found: &Placement) -> Result<(), DataDirError> {
+    fn check_nothing_is_on_an_absent_disk(
+        &self,
+        expected: &Expected<'_>,
+        found: &Placement,
+    ) -> Result<(), DataDirError> {
         let stamps = || self.roots.iter().filter_map(|root| root.stamp.as_ref());
         let is_present = |id: &Uuid| stamps().any(|stamp| stamp.directory_id == *id);
         let absent = stamps().flat_map(|stamp| &stamp.directories).find(|(id, _)| !is_present(id));
         let mut missing = expected.topics.iter().flat_map(|&(topic, count)| {
-            let partitions = (0..count as i32).filter(move |&partition| found.root_of(topic.id, partition).is_none());
+            let partitions = (0..count as i32)
+                .filter(move |&partition| found.root_of(topic.id, partition).is_none());
             partitions.map(move |partition| directory_name(topic.name, partition))
         });
         match (missing.next(), absent) {
-            (Some(partition), Some((id, last_path))) => {
-                Err(DataDirError::Absent { partition, last_path: last_path.clone(), id: id.to_string() })
-            }
+            (Some(partition), Some((id, last_path))) => Err(DataDirError::Absent {
+                partition,
+                last_path: last_path.clone(),
+                id: id.to_string(),
+            }),
             (Some(partition), None) => {
-                warn!("{partition} and {} more partitions have no directory, and start empty", missing.count());
+                warn!(
+                    "{partition} and {} more partitions have no directory, and start empty",
+                    missing.count()
+                );
                 Ok(())
             }
             (None, _) => Ok(()),
@@ -115,12 +118,22 @@ impl DataDirs {
 
     /// Writes only the stamps that change, so that a restart needs no free space.
     fn stamp(&self, cluster_id: Uuid) -> Result<(), DataDirError> {
-        let id_of = |stamp: &Option<Stamp>| stamp.as_ref().map_or_else(Uuid::new_v4, |stamp| stamp.directory_id);
+        let id_of = |stamp: &Option<Stamp>| {
+            stamp.as_ref().map_or_else(Uuid::new_v4, |stamp| stamp.directory_id)
+        };
         let ids: Vec<_> = self.roots.iter().map(|root| id_of(&root.stamp)).collect();
-        let directories: BTreeMap<_, _> =
-            ids.iter().zip(&self.roots).map(|(id, root)| (*id, format!("{:?}", root.path))).collect();
+        let directories: BTreeMap<_, _> = ids
+            .iter()
+            .zip(&self.roots)
+            .map(|(id, root)| (*id, format!("{:?}", root.path)))
+            .collect();
         for (directory_id, root) in ids.into_iter().zip(&self.roots) {
-            let stamp = Stamp { cluster_id, node_id: self.node_id, directory_id, directories: directories.clone() };
+            let stamp = Stamp {
+                cluster_id,
+                node_id: self.node_id,
+                directory_id,
+                directories: directories.clone(),
+            };
             if root.stamp.as_ref() != Some(&stamp) {
                 stamp.write(&root.path)?;
             }

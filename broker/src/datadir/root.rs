@@ -61,7 +61,9 @@ impl Root {
             let Some(name) = path.file_name().and_then(|name| name.to_str()) else { continue };
             if name.strip_suffix(TRASH_SUFFIX).is_some_and(|id| uuid::Uuid::try_parse(id).is_ok()) {
                 contents.trash.push(path);
-            } else if let Some((topic, partition)) = parse_directory_name(name).filter(|_| path.is_dir()) {
+            } else if let Some((topic, partition)) =
+                parse_directory_name(name).filter(|_| path.is_dir())
+            {
                 contents.partitions.push((topic.to_owned(), partition, path));
             }
         }

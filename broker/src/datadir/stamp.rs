@@ -33,18 +33,25 @@ impl Stamp {
         };
         let text = String::from_utf8_lossy(&bytes);
         let pairs = text.lines().filter_map(|line| line.split_once('='));
-        let fields: BTreeMap<_, _> = pairs.map(|(name, value)| (name.trim(), value.trim())).collect();
+        let fields: BTreeMap<_, _> =
+            pairs.map(|(name, value)| (name.trim(), value.trim())).collect();
         match fields.get("format.version").and_then(|version| version.parse().ok()) {
             Some(version) if version > FORMAT_VERSION => {
                 Err(DataDirError::NewerFormat { path: directory.to_owned(), version })
             }
-            version => version.and(Self::from_fields(&fields)).map(Some).ok_or(DataDirError::DamagedStamp(path)),
+            version => version
+                .and(Self::from_fields(&fields))
+                .map(Some)
+                .ok_or(DataDirError::DamagedStamp(path)),
         }
     }
 
     fn from_fields(fields: &BTreeMap<&str, &str>) -> Option<Self> {
         let directories = fields.iter().filter_map(|(name, path)| {
-            Some((name.strip_prefix("directory.")?.parse().ok()?, path.replace(char::is_control, "?")))
+            Some((
+                name.strip_prefix("directory.")?.parse().ok()?,
+                path.replace(char::is_control, "?"),
+            ))
         });
         Some(Self {
             cluster_id: fields.get("cluster.id")?.parse().ok()?,

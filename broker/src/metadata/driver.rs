@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use tracing::{error, info, warn};
-use uuid::Uuid;
 
+use super::id::new_id;
 use super::journal::{Journal, RewriteError, Space};
 use super::records::{self, ConfigRecord, Record};
 use super::{Changes, Controller, Image, Refusal, Topic};
@@ -89,7 +89,7 @@ impl Driver {
         let (sender, messages) = flume::bounded(MAX_QUEUED_COMMANDS);
         let driver = Self {
             published: Arc::new(image.clone()),
-            controller: Controller::new(image, Uuid::new_v4),
+            controller: Controller::new(image, new_id),
             journal,
             failure: None,
             dirs,
@@ -115,10 +115,11 @@ impl Driver {
         mut publish: impl FnMut(Arc<Image>, &Changes) + Send + 'static,
     ) -> io::Result<ControllerThread> {
         let handle = self.handle();
-        let thread = thread::Builder::new().name("ringlog-control".to_owned()).spawn(move || {
-            while self.run_one_commit(&mut publish) {}
-            self.messages.drain().for_each(|message| refuse(message, Refusal::Busy));
-        })?;
+        let thread =
+            thread::Builder::new().name("ringlog-control".to_owned()).spawn(move || {
+                while self.run_one_commit(&mut publish) {}
+                self.messages.drain().for_each(|message| refuse(message, Refusal::Busy));
+            })?;
         Ok(ControllerThread { handle, thread })
     }
 
@@ -134,7 +135,8 @@ impl Driver {
             let first_new = records.len();
             replies.extend(self.stage(command, &mut records));
             // A deleted topic's directories must be gone before its name is used again.
-            let has_deleted = records[first_new..].iter().any(|record| matches!(record, Record::RemoveTopic(_)));
+            let has_deleted =
+                records[first_new..].iter().any(|record| matches!(record, Record::RemoveTopic(_)));
             if has_deleted || replies.len() == MAX_COMMANDS_PER_COMMIT {
                 break;
             }
@@ -146,7 +148,9 @@ impl Driver {
         if self.failure.is_none() && self.journal.is_due_for_rewrite() {
             match self.journal.rewrite(&records::encode(&self.published.snapshot())) {
                 Ok(()) => {}
-                Err(RewriteError::Abandoned(error)) => warn!("cannot shorten the metadata log for now: {error}"),
+                Err(RewriteError::Abandoned(error)) => {
+                    warn!("cannot shorten the metadata log for now: {error}")
+                }
                 Err(RewriteError::Uncertain(error)) => drop(self.fail(&error)),
             }
         }
@@ -161,7 +165,11 @@ impl Driver {
         if records.is_empty() {
             return Some(reply);
         }
-        let space = if records.iter().any(Record::adds_partitions) { Space::LeaveReserve } else { Space::UseReserve };
+        let space = if records.iter().any(Record::adds_partitions) {
+            Space::LeaveReserve
+        } else {
+            Space::UseReserve
+        };
         let refusal = self.failure.clone().or_else(|| {
             let error = self.journal.stage(&records::encode(&records), space).err()?;
             Some(Refusal::Storage(error.to_string()))
@@ -175,7 +183,11 @@ impl Driver {
         Some(reply)
     }
 
-    fn commit(&mut self, records: &[Record], publish: &mut impl FnMut(Arc<Image>, &Changes)) -> Result<(), Refusal> {
+    fn commit(
+        &mut self,
+        records: &[Record],
+        publish: &mut impl FnMut(Arc<Image>, &Changes),
+    ) -> Result<(), Refusal> {
         if let Err(error) = self.journal.commit() {
             self.controller.revert_to(Image::clone(&self.published));
             return Err(self.fail(&error));
@@ -187,48 +199,75 @@ impl Driver {
             return Ok(());
         }
         let changes = Changes::between(&before, &image, records);
-        let grown = changes.created.iter().chain(&changes.changed).filter_map(|id| image.topic_by_id(*id));
+        let grown =
+            changes.created.iter().chain(&changes.changed).filter_map(|id| image.topic_by_id(*id));
         self.make_directories(grown.filter(|topic| {
-            before.topic_by_id(topic.id).is_none_or(|old| old.partitions.len() < topic.partitions.len())
+            before
+                .topic_by_id(topic.id)
+                .is_none_or(|old| old.partitions.len() < topic.partitions.len())
         }));
         publish(Arc::clone(&image), &changes);
-        changes.deleted.iter().filter_map(|id| before.topic_by_id(*id)).for_each(|topic| self.remove_directories(topic));
+        if !changes.deleted.is_empty() {
+            self.remove_directories(
+                changes.deleted.iter().filter_map(|id| before.topic_by_id(*id)),
+            );
+        }
         Ok(())
     }
 
     /// A failed sync may have dropped what it was to store, and a later one that succeeds would not bring it back.
     fn fail(&mut self, error: &io::Error) -> Refusal {
-        error!("cannot write the metadata log: {error}. Topics and settings cannot change until the broker is restarted");
-        self.failure.insert(Refusal::Storage(format!("{error}; check the disk, and restart the broker"))).clone()
+        error!(
+            "cannot write the metadata log: {error}. Topics and settings cannot change until the broker is restarted"
+        );
+        self.failure
+            .insert(Refusal::Storage(format!("{error}; check the disk, and restart the broker")))
+            .clone()
     }
 
     /// Done here so that no shard waits for it. A shard tries again if this fails.
     fn make_directories<'a>(&self, topics: impl Iterator<Item = &'a Arc<Topic>>) {
         let mut has_made_any = false;
         for topic in topics {
-            let mut missing = topic.indexes().filter(|&index| self.dirs.root_of(topic.id, index).is_none()).peekable();
+            let mut missing = topic
+                .indexes()
+                .filter(|&index| self.dirs.root_of(topic.id, index).is_none())
+                .peekable();
             has_made_any |= missing.peek().is_some();
-            if let Err(error) = missing.try_for_each(|index| self.dirs.place(topic.identity(), index).map(drop)) {
+            if let Err(error) =
+                missing.try_for_each(|index| self.dirs.place(topic.identity(), index).map(drop))
+            {
                 error!("{error}");
             }
         }
-        if has_made_any && let Err(error) = self.dirs.sync() {
-            error!("cannot sync the data directories: {error}");
+        if has_made_any {
+            self.sync_directories();
         }
     }
 
-    fn remove_directories(&self, topic: &Topic) {
-        for index in topic.indexes() {
-            if let Err(error) = self.dirs.remove(topic.identity(), index) {
-                warn!("cannot delete {}-{index}, which will be tried again at the next start: {error}", topic.name);
+    /// Synced, because the next snapshot forgets that these topics were deleted.
+    fn remove_directories<'a>(&self, topics: impl Iterator<Item = &'a Arc<Topic>>) {
+        for topic in topics {
+            for index in topic.indexes() {
+                if let Err(error) = self.dirs.remove(topic.identity(), index) {
+                    warn!("cannot delete the directory of {}-{index}: {error}", topic.name);
+                }
             }
+        }
+        self.sync_directories();
+    }
+
+    fn sync_directories(&self) {
+        if let Err(error) = self.dirs.sync() {
+            error!("cannot sync the data directories: {error}");
         }
     }
 }
 
 /// Tells the operator what has changed.
 fn report(record: &Record, before: &Image, after: &Image) {
-    let name_of = |id| after.topic_by_id(id).or(before.topic_by_id(id)).map_or("", |topic| &topic.name);
+    let name_of =
+        |id| after.topic_by_id(id).or(before.topic_by_id(id)).map_or("", |topic| &topic.name);
     let warn_of_inert = |topic: &str, settings: &[ConfigRecord]| {
         for setting in settings.iter().filter(|setting| is_inert_on_topic(&setting.name)) {
             warn!("the setting {} of topic {topic} has no effect in Ringlog", setting.name);
@@ -243,12 +282,20 @@ fn report(record: &Record, before: &Image, after: &Image) {
             warn_of_inert(&topic.name, &topic.settings);
         }
         Record::RemoveTopic(topic) => info!("deleted topic {}", name_of(topic.id)),
-        Record::Partitions(grown) => info!("added {} partitions to topic {}", grown.added.len(), name_of(grown.topic_id)),
+        Record::Partitions(grown) => {
+            info!("added {} partitions to topic {}", grown.added.len(), name_of(grown.topic_id))
+        }
         Record::TopicConfig(topic) => {
-            info!("topic {} now has the settings {:?}", name_of(topic.topic_id), listed(&topic.settings));
+            info!(
+                "topic {} now has the settings {:?}",
+                name_of(topic.topic_id),
+                listed(&topic.settings)
+            );
             warn_of_inert(name_of(topic.topic_id), &topic.settings);
         }
-        Record::NodeConfig(node) => info!("the dynamic settings of {:?} are now {:?}", node.scope(), listed(&node.settings)),
+        Record::NodeConfig(node) => {
+            info!("the dynamic settings of {:?} are now {:?}", node.scope(), listed(&node.settings))
+        }
         Record::Cluster(_) | Record::ProducerIds(_) => {}
     }
 }

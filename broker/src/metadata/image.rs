@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
-use super::records::{ClusterRecord, ConfigRecord, PartitionRecord, PartitionsRecord, Record, TopicRecord};
+use super::id::id_text;
+use super::records::{
+    ClusterRecord, ConfigRecord, PartitionRecord, PartitionsRecord, Record, TopicRecord,
+};
 use super::records::{NodeConfigRecord, ProducerIdsRecord, Scope, TopicConfigRecord};
 use crate::config::{BrokerConfig, Layers, Properties, TopicConfig};
 use crate::datadir::TopicIdentity;
@@ -15,7 +16,8 @@ use crate::datadir::TopicIdentity;
 /// The topic in which consumer groups keep their offsets and membership.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
-type Map<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
+type Map<K, V> =
+    imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
 
 #[derive(Debug, Clone)]
 pub struct Topic {
@@ -54,7 +56,7 @@ impl Topic {
     }
 
     pub fn identity(&self) -> TopicIdentity<'_> {
-        TopicIdentity { name: &self.name, id: self.id, ordinal: self.ordinal }
+        TopicIdentity { name: &self.name, id: self.id }
     }
 }
 
@@ -103,7 +105,7 @@ impl Image {
 
     /// The cluster's id as Kafka's clients and tools know it.
     pub fn cluster_id_text(&self) -> String {
-        URL_SAFE_NO_PAD.encode(self.cluster_id)
+        id_text(self.cluster_id)
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -185,7 +187,9 @@ impl Image {
                 let overrides = properties(settings);
                 self.insert(Topic { config: self.resolve(&overrides), overrides, ..topic });
             }
-            Record::NodeConfig(record) => self.set_dynamic(record.scope(), properties(&record.settings)),
+            Record::NodeConfig(record) => {
+                self.set_dynamic(record.scope(), properties(&record.settings))
+            }
             Record::ProducerIds(record) => self.producer_id_limit = record.limit,
         }
         Ok(())
@@ -194,10 +198,14 @@ impl Image {
     /// The fewest records that build this image from an empty one.
     pub(super) fn snapshot(&self) -> Vec<Record> {
         let mut records = vec![
-            Record::Cluster(ClusterRecord { id: self.cluster_id, next_ordinal: self.next_ordinal.cast_signed() }),
+            Record::Cluster(ClusterRecord {
+                id: self.cluster_id,
+                next_ordinal: self.next_ordinal.cast_signed(),
+            }),
             Record::ProducerIds(ProducerIdsRecord { limit: self.producer_id_limit }),
         ];
-        let dynamic = self.dynamic.iter().map(|(scope, settings)| NodeConfigRecord::new(*scope, settings));
+        let dynamic =
+            self.dynamic.iter().map(|(scope, settings)| NodeConfigRecord::new(*scope, settings));
         records.extend(dynamic.map(Record::NodeConfig));
         records.extend(self.topics().map(|topic| {
             Record::Topic(TopicRecord {
@@ -215,7 +223,8 @@ impl Image {
         self.dynamic.insert(scope, settings);
         self.default_config = Arc::new(TopicConfig::new(&self.node, &self.layers(None)));
         for topic in self.by_id.clone().values() {
-            let topic = Arc::new(Topic { config: self.resolve(&topic.overrides), ..Topic::clone(topic) });
+            let topic =
+                Arc::new(Topic { config: self.resolve(&topic.overrides), ..Topic::clone(topic) });
             self.by_name.insert(Arc::clone(&topic.name), Arc::clone(&topic));
             self.by_id.insert(topic.id, topic);
         }

@@ -65,7 +65,8 @@ impl Journal {
             let file = File::create(&draft)?;
             let frame = frame(snapshot);
             let end = frame.len() as u64;
-            let journal = Self { path: path.to_owned(), file, end, snapshot_bytes: end, staged: Vec::new() };
+            let journal =
+                Self { path: path.to_owned(), file, end, snapshot_bytes: end, staged: Vec::new() };
             journal.allocate(RESERVE_BYTES)?;
             journal.file.write_all_at(&frame, 0)?;
             journal.seal()?;
@@ -73,7 +74,9 @@ impl Journal {
             fs::rename(&draft, path)?;
             Ok(journal)
         };
-        let journal = write().inspect_err(|_| drop(fs::remove_file(&draft))).map_err(RewriteError::Abandoned)?;
+        let journal = write()
+            .inspect_err(|_| drop(fs::remove_file(&draft)))
+            .map_err(RewriteError::Abandoned)?;
         sync_parent(path).map_err(RewriteError::Uncertain)?;
         Ok(journal)
     }
@@ -84,7 +87,10 @@ impl Journal {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         // The snapshot was synced before the file got its name, so it cannot be torn.
-        let mut committed = payload(&bytes).filter(|snapshot| !snapshot.is_empty()).ok_or(ReadError::Damaged(0))?.to_vec();
+        let mut committed = payload(&bytes)
+            .filter(|snapshot| !snapshot.is_empty())
+            .ok_or(ReadError::Damaged(0))?
+            .to_vec();
         let snapshot_bytes = HEADER_BYTES + committed.len();
         let mut end = snapshot_bytes;
         while let Some(commit) = payload(&bytes[end..]).filter(|commit| !commit.is_empty()) {
@@ -156,7 +162,12 @@ impl Journal {
 
     /// Claims disk space beyond the end, without changing the file's length.
     fn allocate(&self, bytes: u64) -> io::Result<()> {
-        match fallocate(&self.file, FallocateFlags::FALLOC_FL_KEEP_SIZE, self.end.cast_signed(), bytes.cast_signed()) {
+        match fallocate(
+            &self.file,
+            FallocateFlags::FALLOC_FL_KEEP_SIZE,
+            self.end.cast_signed(),
+            bytes.cast_signed(),
+        ) {
             // Some file systems, such as NFS 3, cannot hold space in advance.
             Ok(()) | Err(Errno::EOPNOTSUPP) => Ok(()),
             Err(errno) => Err(errno.into()),
@@ -171,7 +182,9 @@ fn draft_path(path: &Path) -> PathBuf {
 fn frame(payload: &[u8]) -> Vec<u8> {
     let mut frame = Vec::with_capacity(HEADER_BYTES + payload.len());
     frame.extend(MAGIC);
-    frame.extend(u32::try_from(payload.len()).expect("metadata is far smaller than 4 GiB").to_be_bytes());
+    frame.extend(
+        u32::try_from(payload.len()).expect("metadata is far smaller than 4 GiB").to_be_bytes(),
+    );
     frame.extend(crc32c::crc32c(payload).to_be_bytes());
     frame.extend(crc32c::crc32c(&frame).to_be_bytes());
     frame.extend(payload);
@@ -180,9 +193,12 @@ fn frame(payload: &[u8]) -> Vec<u8> {
 
 /// The payload of the frame that `bytes` start with, if that frame is whole and sound.
 fn payload(bytes: &[u8]) -> Option<&[u8]> {
-    let (header, rest) = bytes.split_first_chunk::<HEADER_BYTES>().filter(|(header, _)| header.starts_with(&MAGIC))?;
+    let (header, rest) = bytes
+        .split_first_chunk::<HEADER_BYTES>()
+        .filter(|(header, _)| header.starts_with(&MAGIC))?;
     let word = |index: usize| u32::from_be_bytes(header.as_chunks().0[index]);
-    let payload = rest.get(..word(1) as usize).filter(|_| crc32c::crc32c(&header[..12]) == word(3))?;
+    let payload =
+        rest.get(..word(1) as usize).filter(|_| crc32c::crc32c(&header[..12]) == word(3))?;
     (crc32c::crc32c(payload) == word(2)).then_some(payload)
 }
 
@@ -227,7 +243,10 @@ mod tests {
             let mut damaged = bytes.clone();
             damaged[position] ^= 0x10;
             fs::write(&path, &damaged).unwrap();
-            assert!(matches!(Journal::open(&path), Err(ReadError::Damaged(at)) if at <= position), "byte {position}");
+            assert!(
+                matches!(Journal::open(&path), Err(ReadError::Damaged(at)) if at <= position),
+                "byte {position}"
+            );
             assert_eq!(fs::read(&path).unwrap(), damaged);
         }
     }

@@ -5,6 +5,7 @@
 mod changes;
 mod controller;
 mod driver;
+mod id;
 mod image;
 mod journal;
 mod records;
@@ -16,12 +17,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use uuid::Uuid;
 
 pub use changes::Changes;
 pub use controller::{Controller, Edit, Layout, NewTopic, Resource, check_topic_name};
 pub use driver::{ControllerHandle, ControllerThread, Driver};
-pub use image::{Image, OFFSETS_TOPIC, Partition, Topic};
+pub use image::{Image, OFFSETS_TOPIC, Topic};
 pub use records::Scope;
 pub use refusal::Refusal;
 
@@ -43,9 +45,13 @@ pub enum OpenError {
          the directory that holds it in log.dirs, or restore it. To start afresh, use empty directories"
     )]
     Missing(PathBuf),
-    #[error("cannot create the metadata log {path:?}: {error}. Check log.dirs, its free space and its permissions")]
+    #[error(
+        "cannot create the metadata log {path:?}: {error}. Check log.dirs, its free space and its permissions"
+    )]
     Unwritable { path: PathBuf, error: io::Error },
-    #[error("cannot read the metadata log {path:?}: {reason}. Nothing was changed; restore the file from a copy")]
+    #[error(
+        "cannot read the metadata log {path:?}: {reason}. Nothing was changed; restore the file from a copy"
+    )]
     Unreadable { path: PathBuf, reason: String },
 }
 
@@ -54,35 +60,49 @@ pub fn open(config: &Arc<BrokerConfig>, dirs: &Arc<DataDirs>) -> Result<Driver, 
     let mut image = Image::empty(Arc::clone(config));
     let paths = || dirs.paths().map(|directory| directory.join(JOURNAL_FILE));
     let mut found = paths().filter(|path| path.exists());
+    let mut deleted = HashSet::default();
     let journal = match (found.next(), found.next()) {
         (Some(first), Some(second)) => return Err(DataDirError::Duplicate(first, second).into()),
-        (Some(path), None) => {
-            replay(&path, &mut image).map_err(|error| OpenError::Unreadable { path, reason: error.to_string() })?
-        }
+        (Some(path), None) => replay(&path, &mut image, &mut deleted)
+            .map_err(|error| OpenError::Unreadable { path, reason: error.to_string() })?,
         (None, _) => match dirs.first_used()? {
             Some(used) => return Err(OpenError::Missing(used.to_owned())),
-            None => found_cluster(paths().next().expect("there is at least one data directory"), &mut image)?,
+            None => found_cluster(
+                paths().next().expect("there is at least one data directory"),
+                &mut image,
+            )?,
         },
     };
     dirs.reconcile(&Expected {
         cluster_id: image.cluster_id(),
         topics: image.topics().map(|topic| (topic.identity(), topic.partitions.len())).collect(),
-        next_ordinal: image.next_ordinal(),
+        deleted,
     })?;
     Ok(Driver::new(image, journal, Arc::clone(dirs)))
 }
 
-fn replay(path: &Path, image: &mut Image) -> Result<Journal, Box<dyn std::error::Error>> {
+fn replay(
+    path: &Path,
+    image: &mut Image,
+    deleted: &mut HashSet<Uuid>,
+) -> Result<Journal, Box<dyn std::error::Error>> {
     let (journal, committed) = Journal::open(path)?;
     for record in records::decode(&committed)? {
         image.apply(&record)?;
+        if let Record::RemoveTopic(topic) = record {
+            deleted.insert(topic.id);
+        }
     }
     Ok(journal)
 }
 
 fn found_cluster(path: PathBuf, image: &mut Image) -> Result<Journal, OpenError> {
-    let record = Record::Cluster(ClusterRecord { id: Uuid::new_v4(), next_ordinal: 0 });
+    let record = Record::Cluster(ClusterRecord { id: id::new_id(), next_ordinal: 0 });
     image.apply(&record).expect("it names no topic");
-    Journal::create(&path, &records::encode(&[record]))
-        .map_err(|(RewriteError::Abandoned(error) | RewriteError::Uncertain(error))| OpenError::Unwritable { path, error })
+    Journal::create(&path, &records::encode(&[record])).map_err(
+        |(RewriteError::Abandoned(error) | RewriteError::Uncertain(error))| OpenError::Unwritable {
+            path,
+            error,
+        },
+    )
 }

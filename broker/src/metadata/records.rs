@@ -122,7 +122,9 @@ pub fn encode(records: &[Record]) -> Vec<u8> {
     for record in records {
         let (kind, body) = record.to_parts();
         bytes.push(kind);
-        bytes.extend(u32::try_from(body.len()).expect("a topic's partitions are limited").to_be_bytes());
+        bytes.extend(
+            u32::try_from(body.len()).expect("a topic's partitions are limited").to_be_bytes(),
+        );
         bytes.extend(body);
     }
     bytes
@@ -132,7 +134,9 @@ pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>, RecordError> {
     let mut records = Vec::new();
     while let Some((&kind, rest)) = bytes.split_first() {
         let (length, rest) = rest.split_first_chunk().ok_or(DecodeError::Truncated)?;
-        let (body, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or(DecodeError::Truncated)?;
+        let (body, rest) = rest
+            .split_at_checked(u32::from_be_bytes(*length) as usize)
+            .ok_or(DecodeError::Truncated)?;
         records.push(Record::from_parts(kind, body)?);
         bytes = rest;
     }
@@ -141,7 +145,10 @@ pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>, RecordError> {
 
 impl ConfigRecord {
     pub fn list(settings: &Properties) -> Vec<Self> {
-        settings.iter().map(|(name, value)| Self { name: name.clone(), value: value.clone() }).collect()
+        settings
+            .iter()
+            .map(|(name, value)| Self { name: name.clone(), value: value.clone() })
+            .collect()
     }
 }
 

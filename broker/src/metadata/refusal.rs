@@ -3,6 +3,7 @@
 use ringlog_protocol::ErrorCode;
 use uuid::Uuid;
 
+use super::id::id_text;
 use crate::config::{ConfigError, Quoted};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -14,18 +15,22 @@ pub enum Refusal {
     TopicExists(String),
     #[error("the topic {} does not exist", Quoted(.0))]
     UnknownTopic(String),
-    #[error("no topic has the id {0}")]
+    #[error("no topic has the id {}", id_text(*.0))]
     UnknownTopicId(Uuid),
     #[error("{0}")]
     Partitions(String),
     #[error("the cluster would have {wanted} partitions, and max.partitions is {limit}")]
     TooManyPartitions { wanted: usize, limit: usize },
-    #[error("the replication factor is {wanted}, but it must be from 1 to the number of nodes, which is {nodes}")]
+    #[error(
+        "the replication factor is {wanted}, but it must be from 1 to the number of nodes, which is {nodes}"
+    )]
     ReplicationFactor { wanted: i16, nodes: usize },
     #[error("{0}")]
     Assignment(String),
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error("the setting {} is given no value", Quoted(.0))]
+    NullSetting(String),
     #[error("topics cannot be deleted while delete.topic.enable is false")]
     DeletionDisabled,
     #[error("{0}")]
@@ -47,7 +52,7 @@ impl Refusal {
             Self::TooManyPartitions { .. } => ErrorCode::POLICY_VIOLATION,
             Self::ReplicationFactor { .. } => ErrorCode::INVALID_REPLICATION_FACTOR,
             Self::Assignment(_) => ErrorCode::INVALID_REPLICA_ASSIGNMENT,
-            Self::Config(_) => ErrorCode::INVALID_CONFIG,
+            Self::Config(_) | Self::NullSetting(_) => ErrorCode::INVALID_CONFIG,
             Self::DeletionDisabled => ErrorCode::TOPIC_DELETION_DISABLED,
             Self::Request(_) => ErrorCode::INVALID_REQUEST,
             Self::Storage(_) => ErrorCode::KAFKA_STORAGE_ERROR,

@@ -33,7 +33,7 @@ pub(crate) use watch::Watch;
 
 use crate::config::BrokerConfig;
 use crate::datadir::DataDirs;
-use crate::metadata::{Changes, ControllerHandle, Image, Topic};
+use crate::metadata::{Changes, Controller, ControllerHandle, Image, Refusal, Topic};
 use crate::quota::Quota;
 
 /// How many messages a shard runs before its connections get a turn.
@@ -160,6 +160,14 @@ impl Shard {
         let (reply, answer) = Reply::new();
         start(reply);
         answer
+    }
+
+    /// Runs `command` on the controller. The answer comes once every shard has its changes.
+    pub(crate) fn control<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut Controller) -> T + Send + 'static,
+    ) -> Answer<Result<T, Refusal>> {
+        self.remote(|reply| self.controller().submit(command, |outcome| reply.send(outcome)))
     }
 
     /// Starts disk work that a client is waiting for, off the shard.

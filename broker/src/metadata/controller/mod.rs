@@ -54,7 +54,11 @@ impl Controller {
     }
 
     /// Runs `command`, and keeps its changes unless `validate_only` is set.
-    pub fn unless_validating<T>(&mut self, validate_only: bool, command: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn unless_validating<T>(
+        &mut self,
+        validate_only: bool,
+        command: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         let before = validate_only.then(|| (self.image.clone(), self.records.len()));
         let outcome = command(self);
         if let Some((image, record_count)) = before {

@@ -24,13 +24,21 @@ pub enum Edit {
 
 impl Controller {
     /// Changes the named settings, all or none of them, and leaves the others.
-    pub fn edit_settings(&mut self, resource: &Resource, edits: Vec<(String, Edit)>) -> Result<(), Refusal> {
+    pub fn edit_settings(
+        &mut self,
+        resource: &Resource,
+        edits: Vec<(String, Edit)>,
+    ) -> Result<(), Refusal> {
         let settings = self.settings_of(resource)?;
         self.change_settings(resource, settings, edits)
     }
 
     /// Changes the named settings, and removes all the others.
-    pub fn replace_settings(&mut self, resource: &Resource, edits: Vec<(String, Edit)>) -> Result<(), Refusal> {
+    pub fn replace_settings(
+        &mut self,
+        resource: &Resource,
+        edits: Vec<(String, Edit)>,
+    ) -> Result<(), Refusal> {
         self.change_settings(resource, Properties::new(), edits)
     }
 
@@ -41,8 +49,14 @@ impl Controller {
         edits: Vec<(String, Edit)>,
     ) -> Result<(), Refusal> {
         let before = self.settings_of(resource)?;
-        let level = if matches!(resource, Resource::Topic(_)) { Level::Topic } else { Level::Broker };
+        let level =
+            if matches!(resource, Resource::Topic(_)) { Level::Topic } else { Level::Broker };
         for (name, edit) in edits {
+            if let (Level::Broker, Edit::Set(_), Err(unknown)) =
+                (level, &edit, level.setting(&name))
+            {
+                return Err(Refusal::Request(unknown.to_string()));
+            }
             let list_in_force = || list(&self.layers_with(resource, &settings), level, &name);
             let text = match edit {
                 Edit::Delete => {
@@ -72,7 +86,9 @@ impl Controller {
                     topic_id: self.topic_named(name)?.id,
                     settings: ConfigRecord::list(&settings),
                 }),
-                Resource::Brokers(scope) => Record::NodeConfig(NodeConfigRecord::new(*scope, &settings)),
+                Resource::Brokers(scope) => {
+                    Record::NodeConfig(NodeConfigRecord::new(*scope, &settings))
+                }
             });
         }
         Ok(())
@@ -84,7 +100,9 @@ impl Controller {
             Resource::Brokers(Scope::Node(id)) if !self.nodes.contains(id) => {
                 Err(Refusal::Request(format!("the cluster has no node {id}")))
             }
-            Resource::Brokers(scope) => Ok(self.image.dynamic_settings(*scope).cloned().unwrap_or_default()),
+            Resource::Brokers(scope) => {
+                Ok(self.image.dynamic_settings(*scope).cloned().unwrap_or_default())
+            }
         }
     }
 
@@ -94,7 +112,9 @@ impl Controller {
         match resource {
             Resource::Topic(_) => Layers { topic: Some(settings), ..layers },
             Resource::Brokers(Scope::Node(_)) => Layers { node: Some(settings), ..layers },
-            Resource::Brokers(Scope::Cluster) => Layers { node: None, cluster: Some(settings), ..layers },
+            Resource::Brokers(Scope::Cluster) => {
+                Layers { node: None, cluster: Some(settings), ..layers }
+            }
         }
     }
 }
@@ -103,7 +123,11 @@ fn list(layers: &Layers<'_>, level: Level, name: &str) -> Result<Vec<String>, Co
     let setting = level.setting(name)?;
     let text = layers.value(setting).map(|value| value.to_string()).unwrap_or_default();
     if !setting.kind.is_list() {
-        return Err(ConfigError::invalid(name, &text, "a list for items to be added or taken away"));
+        return Err(ConfigError::invalid(
+            name,
+            &text,
+            "a list for items to be added or taken away",
+        ));
     }
     Ok(config::items(&text).map(str::to_owned).collect())
 }

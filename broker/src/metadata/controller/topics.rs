@@ -35,7 +35,9 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
         _ if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) => {
             "it may have only ASCII letters, digits, '.', '_' and '-'".to_owned()
         }
-        _ if name.len() > MAX_TOPIC_NAME_BYTES => format!("it is longer than {MAX_TOPIC_NAME_BYTES} characters"),
+        _ if name.len() > MAX_TOPIC_NAME_BYTES => {
+            format!("it is longer than {MAX_TOPIC_NAME_BYTES} characters")
+        }
         _ => return Ok(()),
     };
     Err(Refusal::TopicName { name: name.to_owned(), reason })
@@ -65,7 +67,8 @@ impl Controller {
         let partitions = match layout {
             Layout::Spread { partitions, replicas } => {
                 let count = check_count(partitions.unwrap_or(default_partitions).into())?;
-                let replicas = self.check_replication_factor(replicas.unwrap_or(default_replicas))?;
+                let replicas =
+                    self.check_replication_factor(replicas.unwrap_or(default_replicas))?;
                 self.check_room(&name, count)?;
                 self.spread(ordinal as usize, count, replicas)
             }
@@ -76,28 +79,47 @@ impl Controller {
         };
         let id = (self.new_topic_id)();
         let settings = ConfigRecord::list(&settings);
-        self.emit(Record::Topic(TopicRecord { id, name, ordinal: ordinal.cast_signed(), partitions, settings }));
+        self.emit(Record::Topic(TopicRecord {
+            id,
+            name,
+            ordinal: ordinal.cast_signed(),
+            partitions,
+            settings,
+        }));
         self.topic_with_id(id)
     }
 
     /// Grows a topic to `total` partitions. `assignments` are for the new ones only.
-    pub fn add_partitions(&mut self, name: &str, total: i32, assignments: Option<Vec<Vec<i32>>>) -> Result<(), Refusal> {
+    pub fn add_partitions(
+        &mut self,
+        name: &str,
+        total: i32,
+        assignments: Option<Vec<Vec<i32>>>,
+    ) -> Result<(), Refusal> {
         let topic = self.topic_named(name)?;
         let (present, replicas) = (topic.partitions.len(), topic.partitions[0].replicas.len());
         if topic.is_internal() {
-            return Err(Refusal::Request(format!("{name} cannot grow, since groups would lose their offsets")));
+            return Err(Refusal::Request(format!(
+                "{name} cannot grow, since groups would lose their offsets"
+            )));
         }
         if i64::from(total) <= present as i64 {
-            return Err(Refusal::Partitions(format!("the topic has {present} partitions, and {total} is not more")));
+            return Err(Refusal::Partitions(format!(
+                "the topic has {present} partitions, and {total} is not more"
+            )));
         }
         let count = check_count(total.into())? - present;
         self.check_room(name, count)?;
         let added = match assignments {
             None => self.spread(topic.ordinal as usize + present, count, replicas),
-            Some(assignments) if assignments.len() == count => self.assigned(replicas, assignments)?,
+            Some(assignments) if assignments.len() == count => {
+                self.assigned(replicas, assignments)?
+            }
             Some(assignments) => {
                 let given = assignments.len();
-                return Err(Refusal::Assignment(format!("{count} partitions are to be added, but {given} are assigned")));
+                return Err(Refusal::Assignment(format!(
+                    "{count} partitions are to be added, but {given} are assigned"
+                )));
             }
         };
         self.emit(Record::Partitions(PartitionsRecord { topic_id: topic.id, added }));
@@ -110,7 +132,10 @@ impl Controller {
             return Err(Refusal::DeletionDisabled);
         }
         if topic.is_internal() {
-            return Err(Refusal::Request(format!("{} cannot be deleted, since the broker relies on it", topic.name)));
+            return Err(Refusal::Request(format!(
+                "{} cannot be deleted, since the broker relies on it",
+                topic.name
+            )));
         }
         self.emit(Record::RemoveTopic(RemoveTopicRecord { id: topic.id }));
         Ok(())
@@ -130,7 +155,8 @@ impl Controller {
             return Err(Refusal::TopicExists(name.to_owned()));
         }
         // The internal topic's name is held even before it exists, so that nothing can keep it from being created.
-        let held = (name != OFFSETS_TOPIC && name.replace('.', "_") == OFFSETS_TOPIC).then_some(OFFSETS_TOPIC);
+        let held = (name != OFFSETS_TOPIC && name.replace('.', "_") == OFFSETS_TOPIC)
+            .then_some(OFFSETS_TOPIC);
         match self.image.colliding_topic(name).map(|topic| &*topic.name).or(held) {
             Some(other) => Err(Refusal::TopicName {
                 name: name.to_owned(),
@@ -152,18 +178,26 @@ impl Controller {
             ("compression.type", "producer".to_owned()),
             ("segment.bytes", groups.offsets_topic_segment_bytes.to_string()),
         ];
-        let replicas = groups.offsets_topic_replication_factor.min(self.nodes.len().try_into().unwrap_or(i16::MAX));
-        (groups.offsets_topic_num_partitions, replicas, settings.map(|(name, value)| (name.to_owned(), value)).into())
+        let replicas = groups
+            .offsets_topic_replication_factor
+            .min(self.nodes.len().try_into().unwrap_or(i16::MAX));
+        (
+            groups.offsets_topic_num_partitions,
+            replicas,
+            settings.map(|(name, value)| (name.to_owned(), value)).into(),
+        )
     }
 
     fn check_replication_factor(&self, wanted: i16) -> Result<usize, Refusal> {
         let nodes = self.nodes.len();
-        let replicas = usize::try_from(wanted).ok().filter(|replicas| (1..=nodes).contains(replicas));
+        let replicas =
+            usize::try_from(wanted).ok().filter(|replicas| (1..=nodes).contains(replicas));
         replicas.ok_or(Refusal::ReplicationFactor { wanted, nodes })
     }
 
     fn check_room(&self, name: &str, added: usize) -> Result<(), Refusal> {
-        let (wanted, limit) = (self.image.partition_count() + added, self.image.node().max_partitions);
+        let (wanted, limit) =
+            (self.image.partition_count() + added, self.image.node().max_partitions);
         if wanted > limit && name != OFFSETS_TOPIC {
             return Err(Refusal::TooManyPartitions { wanted, limit });
         }
@@ -171,21 +205,31 @@ impl Controller {
     }
 
     fn spread(&self, first_node: usize, count: usize, replicas: usize) -> Vec<PartitionRecord> {
-        let nodes_from = |first| (first..first + replicas).map(|turn| self.nodes[turn % self.nodes.len()]).collect();
+        let nodes_from = |first| {
+            (first..first + replicas).map(|turn| self.nodes[turn % self.nodes.len()]).collect()
+        };
         (first_node..first_node + count).map(nodes_from).map(new_partition).collect()
     }
 
-    fn assigned(&self, replicas: usize, assignments: Vec<Vec<i32>>) -> Result<Vec<PartitionRecord>, Refusal> {
+    fn assigned(
+        &self,
+        replicas: usize,
+        assignments: Vec<Vec<i32>>,
+    ) -> Result<Vec<PartitionRecord>, Refusal> {
         for nodes in &assignments {
             if nodes.is_empty() || nodes.len() != replicas {
-                return Err(Refusal::Assignment("all partitions must have equally many replicas, and at least one".into()));
+                return Err(Refusal::Assignment(
+                    "all partitions must have equally many replicas, and at least one".into(),
+                ));
             }
             for (index, node) in nodes.iter().enumerate() {
                 if !self.nodes.contains(node) {
                     return Err(Refusal::Assignment(format!("the cluster has no node {node}")));
                 }
                 if nodes[..index].contains(node) {
-                    return Err(Refusal::Assignment(format!("a partition is assigned to node {node} twice")));
+                    return Err(Refusal::Assignment(format!(
+                        "a partition is assigned to node {node} twice"
+                    )));
                 }
             }
         }
@@ -197,7 +241,9 @@ fn check_count(partitions: i64) -> Result<usize, Refusal> {
     if (1..=MAX_PARTITIONS_PER_TOPIC.into()).contains(&partitions) {
         return Ok(partitions as usize);
     }
-    Err(Refusal::Partitions(format!("a topic must have from 1 to {MAX_PARTITIONS_PER_TOPIC} partitions, not {partitions}")))
+    Err(Refusal::Partitions(format!(
+        "a topic must have from 1 to {MAX_PARTITIONS_PER_TOPIC} partitions, not {partitions}"
+    )))
 }
 
 fn new_partition(replicas: Vec<i32>) -> PartitionRecord {

@@ -1,0 +1,38 @@
+//! CreatePartitions, versions 0 to 3.
+//!
+//! - The count is the new total, and must be more than the topic has.
+//! - The reply leaves when the new partitions can be written to.
+
+use ringlog_protocol::messages::create_partitions::{
+    CreatePartitionsRequest, CreatePartitionsResponse, CreatePartitionsTopic,
+    CreatePartitionsTopicResult,
+};
+
+use super::{Context, admin};
+use crate::metadata::{Controller, Refusal};
+
+pub(super) async fn handle(
+    context: Context,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let outcomes = admin::decide_each(
+        &context,
+        request.topics,
+        request.validate_only,
+        |topic| topic.name.clone(),
+        grow,
+    );
+    let results = outcomes.await.into_iter().map(|(name, outcome)| {
+        let (error_code, error_message) = admin::verdict(&outcome);
+        CreatePartitionsTopicResult { name, error_code, error_message }
+    });
+    CreatePartitionsResponse { results: results.collect(), ..Default::default() }
+}
+
+fn grow(controller: &mut Controller, topic: CreatePartitionsTopic) -> Result<(), Refusal> {
+    // Some clients send an empty list where they mean null.
+    let assignments = topic.assignments.filter(|assignments| !assignments.is_empty());
+    let nodes = assignments
+        .map(|assignments| assignments.into_iter().map(|each| each.broker_ids).collect());
+    controller.add_partitions(&topic.name, topic.count, nodes)
+}

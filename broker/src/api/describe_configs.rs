@@ -1,0 +1,163 @@
+//! DescribeConfigs, versions 0 to 4.
+//!
+//! - Only settings that have an effect are listed, and those without one that a topic was given.
+//! - A broker lists each setting under every name that it has: `log.retention.hours` beside `log.retention.ms`.
+//! - The broker with the empty name lists what was changed live for the whole cluster.
+//! - The synonyms of an entry are the values that compete for it, the one in force first.
+//! - A resource that is named twice is described once.
+
+use foldhash::HashSet;
+use ringlog_protocol::messages::describe_configs::{
+    DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult as Entry,
+    DescribeConfigsResponse, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+
+use super::{Context, admin};
+use crate::config::{self, Kind, Layers, Level, Setting, Source, Synonym, Value};
+use crate::metadata::{Image, Refusal, Resource, Scope, Topic, check_topic_name};
+
+/// What an entry has beyond its value.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Detail {
+    synonyms: bool,
+    documentation: bool,
+}
+
+pub(super) async fn handle(
+    context: Context,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    let detail =
+        Detail { synonyms: request.include_synonyms, documentation: request.include_documentation };
+    let (mut seen, mut results) = (HashSet::default(), Vec::new());
+    for asked in request
+        .resources
+        .iter()
+        .filter(|asked| seen.insert((asked.resource_type, &asked.resource_name)))
+    {
+        let outcome = describe(&context, asked, detail);
+        let (error_code, error_message) = admin::verdict(&outcome);
+        results.push(DescribeConfigsResult {
+            error_code,
+            error_message,
+            resource_type: asked.resource_type,
+            resource_name: asked.resource_name.clone(),
+            configs: outcome.unwrap_or_default(),
+        });
+        // Tools ask for every topic at once, and the shard has other work.
+        ringlog_runtime::yield_now().await;
+    }
+    DescribeConfigsResponse { results, ..Default::default() }
+}
+
+fn describe(
+    context: &Context,
+    asked: &DescribeConfigsResource,
+    detail: Detail,
+) -> Result<Vec<Entry>, Refusal> {
+    let (image, node_id) = (context.shard.image(), context.shard.config().node_id);
+    let mut entries = match admin::resource(asked.resource_type, &asked.resource_name)? {
+        Resource::Topic(name) => {
+            check_topic_name(&name)?;
+            of_topic(&image, image.topic(&name).ok_or(Refusal::UnknownTopic(name))?, detail)
+        }
+        Resource::Brokers(Scope::Cluster) => of_cluster(&image, detail),
+        Resource::Brokers(Scope::Node(id)) if id == node_id => of_node(&image, detail),
+        Resource::Brokers(Scope::Node(id)) => {
+            return Err(Refusal::Request(format!("this is node {node_id}, not {id}")));
+        }
+    };
+    if let Some(keys) = asked.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
+        let keys: HashSet<_> = keys.iter().collect();
+        entries.retain(|entry| keys.contains(&entry.name));
+    }
+    Ok(entries)
+}
+
+pub(super) fn of_topic(image: &Image, topic: &Topic, detail: Detail) -> Vec<Entry> {
+    let layers = image.layers(Some(&topic.overrides));
+    let entries = config::topic_settings(&topic.overrides).map(|setting| {
+        let name = Level::Topic.name_of(setting);
+        let entry = entry(&layers, setting, Synonym { name, scale: 1 }, detail);
+        Entry { read_only: false, is_default: !topic.overrides.contains_key(name), ..entry }
+    });
+    entries.collect()
+}
+
+fn of_node(image: &Image, detail: Detail) -> Vec<Entry> {
+    let live = image.layers(None);
+    // Tools list every entry with a dynamic source as a change that was made, and none is made under a synonym.
+    let at_start = Layers { file: live.file, ..Layers::default() };
+    let (mut seen, mut entries) = (HashSet::default(), Vec::new());
+    for setting in config::broker_settings() {
+        for spelling in setting.spellings().filter(|spelling| seen.insert(spelling.name)) {
+            entries.push(entry(
+                if spelling.name == setting.name { &live } else { &at_start },
+                setting,
+                spelling,
+                detail,
+            ));
+        }
+    }
+    entries
+}
+
+fn of_cluster(image: &Image, detail: Detail) -> Vec<Entry> {
+    let layers = Layers { cluster: image.dynamic_settings(Scope::Cluster), ..Layers::default() };
+    let changed = config::broker_settings()
+        .filter(|setting| layers.cluster.is_some_and(|set| set.contains_key(setting.name)));
+    changed
+        .map(|setting| entry(&layers, setting, Synonym { name: setting.name, scale: 1 }, detail))
+        .collect()
+}
+
+/// The value in force, in the unit of `spelling`; null if it is not a whole number of those.
+fn entry(layers: &Layers<'_>, setting: &Setting, spelling: Synonym, detail: Detail) -> Entry {
+    let candidates = layers.candidates(setting);
+    let source = candidates.first().map_or(Source::Default, |found| found.source);
+    let value = layers.value(setting).and_then(|value| match value {
+        Value::Integer(number) if number > 0 => {
+            (number % spelling.scale == 0).then(|| (number / spelling.scale).to_string())
+        }
+        value => Some(value.to_string()),
+    });
+    let synonyms =
+        candidates.iter().filter(|_| detail.synonyms).map(|found| DescribeConfigsSynonym {
+            name: found.spelling.name.to_owned(),
+            value: Some(found.text.to_owned()),
+            source: source_code(found.source),
+        });
+    let is_dynamic = setting.topic_name.is_some() && spelling.name == setting.name;
+    Entry {
+        name: spelling.name.to_owned(),
+        value,
+        read_only: !is_dynamic,
+        is_default: source == Source::Default,
+        config_source: source_code(source),
+        is_sensitive: false,
+        synonyms: synonyms.collect(),
+        config_type: type_code(setting.kind),
+        documentation: detail.documentation.then(|| setting.doc().to_owned()),
+    }
+}
+
+fn source_code(source: Source) -> i8 {
+    match source {
+        Source::Topic => 1,
+        Source::Node => 2,
+        Source::Cluster => 3,
+        Source::File => 4,
+        Source::Default => 5,
+    }
+}
+
+fn type_code(kind: Kind) -> i8 {
+    match kind {
+        Kind::Boolean => 1,
+        Kind::Text | Kind::OneOf(_) => 2,
+        Kind::Int(..) => 3,
+        Kind::Long(_) => 5,
+        Kind::Double(..) => 6,
+        Kind::List | Kind::ListOf(_) => 7,
+    }
+}

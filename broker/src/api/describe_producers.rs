@@ -1,0 +1,53 @@
+//! DescribeProducers, version 0.
+//!
+//! - Lists the idempotent producers that each partition remembers. None is ever in a transaction.
+//! - A partition that is named twice is described once.
+
+use foldhash::HashSet;
+use ringlog_protocol::messages::describe_producers::{
+    DescribeProducersRequest, DescribeProducersResponse, PartitionResponse, ProducerState,
+    TopicResponse,
+};
+
+use super::{Context, target};
+use crate::shard::{PartitionError, PartitionKey, Shard};
+
+const NO_COORDINATOR_EPOCH: i32 = -1;
+
+pub(super) async fn handle(
+    context: Context,
+    request: DescribeProducersRequest,
+) -> DescribeProducersResponse {
+    let (mut seen, mut response) = (HashSet::default(), DescribeProducersResponse::default());
+    for topic in &request.topics {
+        let mut partitions = Vec::new();
+        for &index in
+            topic.partition_indexes.iter().filter(|&&index| seen.insert((&topic.name, index)))
+        {
+            let entry = PartitionResponse { partition_index: index, ..Default::default() };
+            partitions.push(
+                match target::visit(&context, &topic.name, index, target::NO_EPOCH, producers).await
+                {
+                    Ok(active_producers) => PartitionResponse { active_producers, ..entry },
+                    Err(error) => PartitionResponse { error_code: error.code(), ..entry },
+                },
+            );
+        }
+        response.topics.push(TopicResponse { name: topic.name.clone(), partitions });
+    }
+    response
+}
+
+fn producers(shard: &Shard, key: PartitionKey) -> Result<Vec<ProducerState>, PartitionError> {
+    let partition = shard.partition(key)?;
+    let log = partition.log()?;
+    let states = log.producers().map(|producer| ProducerState {
+        producer_id: producer.producer_id,
+        producer_epoch: producer.epoch.into(),
+        last_sequence: producer.last_sequence,
+        last_timestamp: producer.last_timestamp,
+        coordinator_epoch: NO_COORDINATOR_EPOCH,
+        ..Default::default()
+    });
+    Ok(states.collect())
+}

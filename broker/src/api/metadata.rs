@@ -1,0 +1,142 @@
+//! Metadata, versions 0 to 13.
+//!
+//! - A null list of topics means all of them. So does an empty one in version 0, which has no null.
+//! - A missing topic is created if `auto.create.topics.enable` and the request both allow it. As in Kafka, the reply
+//!   that causes this still says `UNKNOWN_TOPIC_OR_PARTITION`; it leaves once the topic exists, so a retry finds it.
+//! - From version 12 a topic can be asked for by id.
+//! - A topic that is named twice is described once.
+
+use foldhash::HashSet;
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::metadata::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
+    MetadataResponsePartition, MetadataResponseTopic,
+};
+use uuid::Uuid;
+
+use super::Context;
+use super::admin::{CLUSTER_OPERATIONS, OPERATIONS_OMITTED, TOPIC_OPERATIONS};
+use crate::metadata::{Image, Refusal, Topic, check_topic_name};
+
+const FIRST_WITH_NULL_LIST: i16 = 1;
+const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
+
+pub(super) async fn handle(context: Context, request: MetadataRequest) -> MetadataResponse {
+    let image = context.shard.image();
+    let mut topics = match request
+        .topics
+        .filter(|asked| context.version >= FIRST_WITH_NULL_LIST || !asked.is_empty())
+    {
+        None => image.topics().map(|topic| describe(topic)).collect(),
+        Some(asked) => look_up(&image, &asked, context.version),
+    };
+    let config = context.shard.config();
+    if config.auto_create_topics && request.allow_auto_topic_creation {
+        create_missing(&context, &mut topics).await;
+    }
+    if request.include_topic_authorized_operations {
+        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+    }
+    let listener = &context.client.listener;
+    MetadataResponse {
+        brokers: vec![MetadataResponseBroker {
+            node_id: config.node_id,
+            host: listener.advertised_host.clone(),
+            port: listener.advertised_port.into(),
+            rack: config.rack.clone(),
+        }],
+        cluster_id: Some(image.cluster_id_text()),
+        controller_id: config.node_id,
+        topics,
+        cluster_authorized_operations: match request.include_cluster_authorized_operations {
+            true => CLUSTER_OPERATIONS,
+            false => OPERATIONS_OMITTED,
+        },
+        ..Default::default()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Wanted<'a> {
+    Id(Uuid),
+    Name(Option<&'a str>),
+}
+
+fn look_up(
+    image: &Image,
+    asked: &[MetadataRequestTopic],
+    version: i16,
+) -> Vec<MetadataResponseTopic> {
+    let wanted = asked.iter().map(|topic| {
+        match version >= FIRST_WITH_LOOKUP_BY_ID && !topic.topic_id.is_nil() {
+            true => Wanted::Id(topic.topic_id),
+            false => Wanted::Name(topic.name.as_deref()),
+        }
+    });
+    let answer = |wanted| {
+        let (found, error_code, name, topic_id) = match wanted {
+            Wanted::Id(id) => (image.topic_by_id(id), ErrorCode::UNKNOWN_TOPIC_ID, None, id),
+            Wanted::Name(None) => (None, ErrorCode::INVALID_REQUEST, None, Uuid::nil()),
+            Wanted::Name(Some(name)) => {
+                (image.topic(name), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Some(name), Uuid::nil())
+            }
+        };
+        found.map(|topic| describe(topic)).unwrap_or_else(|| MetadataResponseTopic {
+            error_code: name
+                .and_then(|name| check_topic_name(name).err())
+                .map_or(error_code, |bad| bad.code()),
+            name: name.map(str::to_owned),
+            topic_id,
+            ..Default::default()
+        })
+    };
+    let mut seen = HashSet::default();
+    wanted.filter(|wanted| seen.insert(*wanted)).map(answer).collect()
+}
+
+/// Where a topic cannot be created, its entry says why, so that the client does not ask for ever.
+async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic]) {
+    let is_missing = |topic: &&mut MetadataResponseTopic| {
+        topic.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+    };
+    let missing: Vec<_> = topics.iter_mut().filter(is_missing).collect();
+    if missing.is_empty() {
+        return;
+    }
+    let names: Vec<_> =
+        missing.iter().map(|topic| topic.name.clone().unwrap_or_default()).collect();
+    let refusals = context.shard.control(move |controller| {
+        names
+            .iter()
+            .map(|name| controller.ensure_topic(name).err().map(|refusal| refusal.code()))
+            .collect::<Vec<_>>()
+    });
+    let refusals = match refusals.await {
+        Ok(refusals) => refusals,
+        Err(Refusal::Busy) => return,
+        Err(refusal) => vec![Some(refusal.code()); missing.len()],
+    };
+    for (topic, refusal) in missing.into_iter().zip(refusals) {
+        topic.error_code = refusal.unwrap_or(topic.error_code);
+    }
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.indexes().zip(&topic.partitions).map(|(index, partition)| {
+        MetadataResponsePartition {
+            partition_index: index,
+            leader_id: partition.leader,
+            leader_epoch: partition.leader_epoch,
+            replica_nodes: partition.replicas.clone(),
+            isr_nodes: partition.isr.clone(),
+            ..Default::default()
+        }
+    });
+    MetadataResponseTopic {
+        name: Some(topic.name.to_string()),
+        topic_id: topic.id,
+        is_internal: topic.is_internal(),
+        partitions: partitions.collect(),
+        ..Default::default()
+    }
+}

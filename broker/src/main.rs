@@ -1,0 +1,5 @@
+//! The `ringlog` program.
+
+fn main() -> std::process::ExitCode {
+    ringlog::cli::run()
+}
