@@ -47,10 +47,8 @@ fn markdown(results: &Results, wanted: impl Fn(&Figure) -> bool) -> String {
             text += &format!("\n{}{lines}", table.header());
         }
     }
-    for (mark, note) in table::FOOTNOTES {
-        if text.contains(mark) {
-            text += &format!("\n{mark} {note}\n");
-        }
+    for note in table::footnotes(&text) {
+        text += &format!("\n{note}\n");
     }
     text
 }

@@ -2,15 +2,16 @@
 
 use super::results::Results;
 use super::rows::{LATENCY_AND_MEMORY, THROUGHPUT, Table};
-use super::units::significant;
+use super::table::footnotes;
 
 const WIDTH: f64 = 860.0;
 const MARGIN: f64 = 28.0;
 const BARS_LEFT: f64 = 270.0;
-const BARS_WIDTH: f64 = 440.0;
+const BARS_WIDTH: f64 = 420.0;
 const HEADER_HEIGHT: f64 = 72.0;
 const SECTION_HEIGHT: f64 = 40.0;
 const ROW_HEIGHT: f64 = 42.0;
+const NOTE_HEIGHT: f64 = 18.0;
 const BAR_HEIGHT: f64 = 14.0;
 
 const STYLE: &str = "text{font:13px system-ui,'Segoe UI',Helvetica,Arial,sans-serif;fill:#1f2933}\
@@ -58,18 +59,19 @@ pub fn draw(results: &Results) -> String {
             for (class, figure, top) in [("ringlog", ringlog, y + 6.0), ("kafka", kafka, y + 22.0)]
             {
                 let length = figure.median * scale;
-                let value = significant(figure.median);
+                let value = figure.to_text();
                 parts.push(bar(class, BARS_LEFT, top, length));
                 parts.push(text("note", BARS_LEFT + length + 6.0, top + 11.5, &value));
             }
-            parts.push(text(
-                "ratio",
-                right,
-                y + 27.0,
-                &format!("{:.1}×", table.ratio(kafka, ringlog)),
-            ));
+            let ratio =
+                format!("{:.1}×{}", table.ratio(kafka, ringlog), kafka.mark_beside(ringlog));
+            parts.push(text("ratio", right, y + 27.0, &ratio));
             y += ROW_HEIGHT;
         }
+    }
+    for note in footnotes(&parts.concat()) {
+        y += NOTE_HEIGHT;
+        parts.push(text("note", MARGIN, y, &note.replace('`', "")));
     }
     let height = y + MARGIN / 2.0;
     format!(

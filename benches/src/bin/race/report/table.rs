@@ -6,11 +6,28 @@ use super::units::significant;
 
 const MIXED_RUNS: &str = "†";
 const COLD: &str = "‡";
-pub const FOOTNOTES: [(&str, &str); 2] = [
+const FOOTNOTES: [(&str, &str); 2] = [
     (MIXED_RUNS, "The two figures come from different runs."),
     (COLD, "The JVM was still warming; give it a longer `--warm-up`."),
 ];
 const NOT_MEASURED: &str = "–";
+
+/// The notes that explain the marks in `text`.
+pub fn footnotes(text: &str) -> Vec<String> {
+    let used = FOOTNOTES.iter().filter(|(mark, _)| text.contains(mark));
+    used.map(|(mark, note)| format!("{mark} {note}")).collect()
+}
+
+impl Figure {
+    pub fn to_text(&self) -> String {
+        significant(self.median) + if self.cold { COLD } else { "" }
+    }
+
+    /// What goes after the ratio of this figure and `other`.
+    pub fn mark_beside(&self, other: &Self) -> &'static str {
+        if self.run == other.run { "" } else { MIXED_RUNS }
+    }
+}
 
 impl Target {
     pub fn is_met_by(self, value: f64) -> bool {
@@ -58,17 +75,15 @@ impl Table {
     }
 
     pub fn line(&self, row: &Row, results: &Results) -> String {
-        let cell = |figure: Option<&Figure>| match figure {
-            Some(figure) => significant(figure.median) + if figure.cold { COLD } else { "" },
-            None => NOT_MEASURED.to_owned(),
-        };
+        let cell =
+            |figure: Option<&Figure>| figure.map_or(NOT_MEASURED.to_owned(), Figure::to_text);
         let [baseline, measured] = self.figures(row.name, results);
         let mut cells = match (self.baseline, baseline.zip(measured)) {
             (None, _) => vec![cell(measured), row.target.cell(measured.map(|it| it.median))],
             (_, None) => vec![cell(baseline), cell(measured), cell(None), row.target.cell(None)],
             (_, Some((first, second))) => {
                 let ratio = self.ratio(first, second);
-                let mark = if first.run == second.run { "" } else { MIXED_RUNS };
+                let mark = first.mark_beside(second);
                 let target = row.target.cell(Some(ratio));
                 vec![cell(baseline), cell(measured), format!("**{ratio:.2}**{mark}"), target]
             }
