@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ringlog_runtime::sync::oneshot;
 use ringlog_runtime::{Executor, StartError, allowed_cpus, spawn};
 
+use crate::group;
 use crate::metadata::{Changes, Image};
 use crate::net::Network;
 use crate::shard::{Messages, Node, Shard};
@@ -32,6 +33,7 @@ impl Shards {
             let main = move || async move {
                 let shard = Shard::start(index, node, image, messages);
                 Network::start(&shard);
+                group::driver::start(&shard);
                 // SERVICES
                 let _ = stopped.await;
                 shard.dismantle();

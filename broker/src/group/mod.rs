@@ -1,0 +1,24 @@
+//! Consumer groups and their committed offsets. Each partition of `__consumer_offsets` has a
+//! [`Coordinator`], a state machine without I/O, which the [`driver`] runs on the partition's
+//! shard. Nothing else here knows of shards, files or clocks, so a simulation can run all of it.
+
+mod assignor;
+mod classic;
+mod consumer;
+mod coordinator;
+mod describe;
+pub mod driver;
+mod limits;
+mod migration;
+mod offsets;
+mod record;
+mod state;
+mod step;
+mod tally;
+mod time;
+mod topics;
+
+pub use classic::{refuse_join, refuse_sync};
+pub use coordinator::Coordinator;
+pub use step::{Caller, Reply};
+pub use time::Now;

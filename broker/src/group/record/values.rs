@@ -1,0 +1,116 @@
+//! The values of the records in `__consumer_offsets`, in Kafka's formats.
+
+use bytes::Bytes;
+use ringlog_protocol::{message, wire_structs};
+use uuid::Uuid;
+
+message!(OffsetValue, versions 0..=4, flexible 4..);
+message!(ClassicValue, versions 0..=4, flexible 4..);
+message!(EpochValue, versions 0..=0, flexible 0..);
+message!(ProfileValue, versions 0..=0, flexible 0..);
+message!(TargetEpochValue, versions 0..=0, flexible 0..);
+message!(TargetValue, versions 0..=0, flexible 0..);
+message!(ProgressValue, versions 0..=0, flexible 0..);
+message!(PatternValue, versions 0..=0, flexible 0..);
+
+wire_structs! {
+    /// Kafka's `OffsetCommitValue`.
+    pub struct OffsetValue {
+        offset: i64,
+        leader_epoch: i32 [3..] = -1,
+        metadata: String,
+        commit_timestamp_ms: i64,
+        expire_timestamp_ms: i64 [1] = -1,
+        topic_id: Uuid [4.., tag 0],
+    }
+
+    /// Kafka's `GroupMetadataValue`: a classic group at the end of a rebalance.
+    pub struct ClassicValue {
+        protocol_type: String,
+        generation: i32,
+        protocol: Option<String>,
+        leader: Option<String>,
+        state_timestamp_ms: i64 [2..] = -1,
+        members: Vec<ClassicMemberValue>,
+    }
+
+    pub struct ClassicMemberValue {
+        member_id: String,
+        instance_id: Option<String> [3..],
+        client_id: String,
+        client_host: String,
+        rebalance_timeout_ms: i32 [1..] = -1,
+        session_timeout_ms: i32,
+        subscription: Bytes,
+        assignment: Bytes,
+    }
+
+    /// Kafka's `ConsumerGroupMetadataValue`.
+    pub struct EpochValue {
+        epoch: i32,
+        topics_hash: i64 [0.., tag 0],
+    }
+
+    /// Kafka's `ConsumerGroupMemberMetadataValue`: what a member has said about itself.
+    pub struct ProfileValue {
+        instance_id: Option<String>,
+        rack_id: Option<String>,
+        client_id: String,
+        client_host: String,
+        topic_names: Vec<String>,
+        pattern: Option<String>,
+        rebalance_timeout_ms: i32 = -1,
+        assignor: Option<String>,
+        classic: Option<ClassicProfile> [0.., tag 0],
+    }
+
+    /// Present for a member that speaks the classic protocol.
+    pub struct ClassicProfile {
+        session_timeout_ms: i32,
+        protocols: Vec<Protocol>,
+    }
+
+    /// An assignment strategy that a classic member offers, with its subscription for it.
+    pub struct Protocol {
+        name: String,
+        metadata: Bytes,
+    }
+
+    /// Kafka's `ConsumerGroupTargetAssignmentMetadataValue`.
+    pub struct TargetEpochValue {
+        epoch: i32,
+        timestamp_ms: i64 [0.., tag 0],
+    }
+
+    /// Kafka's `ConsumerGroupTargetAssignmentMemberValue`: what a member is to end up with.
+    pub struct TargetValue {
+        topics: Vec<TargetTopic>,
+    }
+
+    pub struct TargetTopic {
+        topic_id: Uuid,
+        partitions: Vec<i32>,
+    }
+
+    /// Kafka's `ConsumerGroupCurrentMemberAssignmentValue`: how far a member is toward its target.
+    pub struct ProgressValue {
+        epoch: i32,
+        previous_epoch: i32,
+        state: i8,
+        assigned: Vec<HeldTopic>,
+        revoking: Vec<HeldTopic>,
+    }
+
+    pub struct HeldTopic {
+        topic_id: Uuid,
+        partitions: Vec<i32>,
+        assignment_epochs: Option<Vec<i32>> [0.., tag 0],
+    }
+
+    /// Kafka's `ConsumerGroupRegularExpressionValue`: the topics that a pattern matches.
+    pub struct PatternValue {
+        topics: Vec<String>,
+        version: i64,
+        timestamp_ms: i64,
+    }
+}

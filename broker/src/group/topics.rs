@@ -1,0 +1,48 @@
+//! What a coordinator needs to know of the cluster's topics.
+
+use uuid::Uuid;
+
+/// One topic that exists.
+#[derive(Clone, Copy, Debug)]
+pub struct Topic<'a> {
+    pub id: Uuid,
+    pub name: &'a str,
+    pub partition_count: i32,
+}
+
+impl Topic<'_> {
+    pub fn has_partition(&self, index: i32) -> bool {
+        (0..self.partition_count).contains(&index)
+    }
+}
+
+/// An unchanging view of all topics.
+pub trait Topics {
+    fn by_name(&self, name: &str) -> Option<Topic<'_>>;
+    fn by_id(&self, id: Uuid) -> Option<Topic<'_>>;
+    fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_>;
+}
+
+/// A partition, named by its topic's id so that it cannot be taken for one of a re-created topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    pub topic_id: Uuid,
+    pub index: i32,
+}
+
+/// Gathers sorted partitions by topic, the shape they have in every message and record.
+pub fn by_topic<'a>(
+    partitions: impl IntoIterator<Item = &'a Partition>,
+) -> impl Iterator<Item = (Uuid, Vec<i32>)> {
+    let mut partitions = partitions.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let topic_id = partitions.peek()?.topic_id;
+        let run = std::iter::from_fn(|| partitions.next_if(|next| next.topic_id == topic_id));
+        Some((topic_id, run.map(|partition| partition.index).collect()))
+    })
+}
+
+/// The inverse of [`by_topic`], for one topic.
+pub fn of_topic(topic_id: Uuid, indexes: &[i32]) -> impl Iterator<Item = Partition> {
+    indexes.iter().map(move |&index| Partition { topic_id, index })
+}
