@@ -1,0 +1,44 @@
+//! `compare`: results side by side, and a gate for continuous integration.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{Verdict, announce_page, load_results};
+use crate::report::comparison::{Comparison, Threshold};
+use crate::report::{self, html, terminal};
+
+/// Show two or more results side by side, with ratios to the first
+#[derive(Args)]
+pub struct Compare {
+    /// Result directories or files; the first is the baseline
+    #[arg(value_name = "RESULT", required = true, num_args = 2..)]
+    results: Vec<PathBuf>,
+    /// Write report.html here
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Fail if throughput, a p50 or a p99 is this much worse than the baseline (10%), or if one
+    /// metric is (ack.p99.9=50%); may be repeated
+    #[arg(long, value_name = "[METRIC=]SHARE")]
+    max_regression: Vec<Threshold>,
+}
+
+impl Compare {
+    pub fn execute(self) -> Result<Verdict> {
+        let results = load_results(&self.results)?;
+        let comparison = Comparison::new(&results, &self.max_regression)?;
+        if let Some(directory) = &self.output {
+            report::prepare_directory(directory)?;
+            report::write_file(directory, report::PAGE_NAME, html::of_comparison(&comparison)?)?;
+            announce_page(directory);
+        }
+        terminal::say_warnings(&comparison.warnings);
+        terminal::say_table(&comparison.table);
+        comparison
+            .regressions
+            .iter()
+            .for_each(|regression| terminal::say(&format!("Regression in {regression}")));
+        Ok(if comparison.regressions.is_empty() { Verdict::Passed } else { Verdict::Failed })
+    }
+}

@@ -1,0 +1,124 @@
+//! The command line, with one file for each subcommand.
+
+mod compare;
+mod lookup;
+mod merge;
+mod run;
+mod sweep;
+mod workload_flags;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::engine::target::Target;
+use crate::interrupt;
+use crate::report::{self, terminal};
+use crate::result::{Document, Measurement};
+
+/// A load generator and latency meter for Kafka-compatible brokers.
+///
+/// Exits with 1 if records fail their check or a comparison its threshold, with 2 if it cannot do
+/// what was asked, and with 130 after Ctrl-C.
+#[derive(Parser)]
+#[command(name = "ringlog-loadgen", version)]
+pub enum Cli {
+    Run(run::Run),
+    Sweep(sweep::Sweep),
+    Lookup(lookup::Lookup),
+    Compare(compare::Compare),
+    Merge(merge::Merge),
+}
+
+pub enum Verdict {
+    Passed,
+    Failed,
+}
+
+impl Cli {
+    pub fn execute(self) -> Result<Verdict> {
+        match self {
+            Self::Run(command) => command.execute(),
+            Self::Sweep(command) => command.execute(),
+            Self::Lookup(command) => command.execute(),
+            Self::Compare(command) => command.execute(),
+            Self::Merge(command) => command.execute(),
+        }
+    }
+}
+
+/// The flags of every subcommand that talks to a broker.
+#[derive(Args)]
+struct Session {
+    /// The broker to test; without this, a temporary Ringlog is started
+    #[arg(short, long, value_name = "HOST:PORT", alias = "bootstrap-servers")]
+    bootstrap_server: Option<String>,
+    /// Write result.json, report.html and the histogram files here
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Leave the topics and groups that were created on the broker
+    #[arg(long, requires = "bootstrap_server")]
+    keep_topics: bool,
+}
+
+impl Session {
+    /// Connects, measures and reports.
+    fn measure(
+        &self,
+        measure: impl AsyncFnOnce(&Target) -> Result<Measurement>,
+    ) -> Result<Verdict> {
+        self.output.as_deref().map(report::prepare_directory).transpose()?;
+        interrupt::listen()?;
+        // Every client has connections of its own, and the usual soft limit is 1,024.
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+        if cfg!(debug_assertions) {
+            terminal::note(
+                "This is a debug build, many times slower than one made with --release.",
+            );
+        }
+        let document = ringlog_runtime::block_on(async {
+            let target =
+                Target::connect(self.bootstrap_server.as_deref(), self.keep_topics).await?;
+            anyhow::Ok(Document::new(target.broker.clone(), measure(&target).await?))
+        })??;
+        publish(&document, self.output.as_deref())
+    }
+}
+
+/// Prints a result and writes its files.
+fn publish(document: &Document, output: Option<&Path>) -> Result<Verdict> {
+    let written = output
+        .map(|directory| report::write_all(directory, document).map(|()| announce_page(directory)));
+    terminal::say_document(document);
+    written.transpose()?;
+    Ok(if document.measurement.failure().is_some() { Verdict::Failed } else { Verdict::Passed })
+}
+
+fn announce_page(directory: &Path) {
+    terminal::note(&format!("The report is {}", directory.join(report::PAGE_NAME).display()));
+}
+
+/// Loads results, each named by the shortest end of its path that tells it from the others.
+fn load_results(paths: &[PathBuf]) -> Result<Vec<(String, Document)>> {
+    let name = |path: &PathBuf, depth: usize| {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+        let path = if path.ends_with(crate::result::FILE_NAME) {
+            path.parent().unwrap_or(&path)
+        } else {
+            &path
+        };
+        let parts: Vec<_> = path.iter().collect();
+        PathBuf::from_iter(&parts[parts.len().saturating_sub(depth)..]).display().to_string()
+    };
+    let names_at = |depth| paths.iter().map(|path| name(path, depth)).collect::<Vec<_>>();
+    let distinct = |depth| std::collections::HashSet::<String>::from_iter(names_at(depth)).len();
+    let depth = (1..).find(|depth| distinct(*depth) == distinct(usize::MAX)).unwrap_or(1);
+    names_at(depth)
+        .into_iter()
+        .zip(paths)
+        .map(|(name, path)| Ok((name, Document::load(path)?)))
+        .collect()
+}

@@ -1,0 +1,40 @@
+//! `run`: one workload, once.
+
+use anyhow::Result;
+use clap::Args;
+
+use super::workload_flags::WorkloadFlags;
+use super::{Session, Verdict};
+use crate::engine;
+use crate::report::terminal;
+use crate::result::Measurement;
+use crate::workload::Workload;
+
+/// Produce and consume, time every record and check it
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    session: Session,
+    /// Print the workload that the file and the flags add up to, and stop
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    workload: WorkloadFlags,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<Verdict> {
+        let (workload, notes) = self.workload.resolve(Workload::default())?;
+        engine::validate(&workload)?;
+        if self.dry_run {
+            terminal::say_workload(&workload);
+            return Ok(Verdict::Passed);
+        }
+        self.session.measure(async |target| {
+            terminal::note(&terminal::summary(&workload));
+            let mut run = engine::run(target, &workload).await?;
+            run.warnings.extend(notes);
+            Ok(Measurement::Run(Box::new(run)))
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! A flag for every workload setting, made from their table, and the workload file that they override.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+
+use crate::report::terminal;
+use crate::workload::settings::{self, Setting};
+use crate::workload::{Workload, file};
+
+const FILE: &str = "workload";
+
+pub struct WorkloadFlags {
+    file: Option<PathBuf>,
+    values: Vec<(&'static Setting, String)>,
+}
+
+impl WorkloadFlags {
+    /// Lays the file over `defaults`, and the flags over that. Also returns what cannot be honoured.
+    pub fn resolve(&self, defaults: Workload) -> Result<(Workload, Vec<String>)> {
+        let mut workload = defaults;
+        let notes = self
+            .file
+            .as_ref()
+            .map(|path| file::apply(path, &mut workload))
+            .transpose()?
+            .unwrap_or_default();
+        let shapes_values =
+            |name: &str| ["record-size", "compressibility", "payload-pool"].contains(&name);
+        if let Some((generated, _)) =
+            self.values.iter().find(|(setting, _)| shapes_values(setting.name))
+        {
+            ensure!(
+                self.values.iter().all(|(setting, _)| setting.name != "payload-file"),
+                "--{} shapes generated values, and --payload-file replaces them; give only one",
+                generated.name
+            );
+            workload.payload_file = None;
+        }
+        for (setting, value) in &self.values {
+            setting.apply(&mut workload, value)?;
+        }
+        notes.iter().for_each(|note| terminal::note(note));
+        Ok((workload, notes))
+    }
+}
+
+impl Args for WorkloadFlags {
+    fn augment_args(command: Command) -> Command {
+        let defaults = Workload::default();
+        let flag = |setting: &Setting| {
+            let default = (setting.show)(&defaults)
+                .map(|value| format!(" [default: {value}]"))
+                .unwrap_or_default();
+            let flag = Arg::new(setting.name)
+                .long(setting.name)
+                .value_name(setting.placeholder)
+                .action(ArgAction::Append);
+            let flag = flag.help(format!("{}{default}", setting.help)).allow_negative_numbers(true);
+            if setting.placeholder == settings::SWITCH {
+                flag.num_args(0..=1).default_missing_value("true")
+            } else {
+                flag
+            }
+        };
+        let file = Arg::new(FILE)
+            .short('w')
+            .long(FILE)
+            .value_name("FILE")
+            .value_parser(value_parser!(PathBuf));
+        command
+            .next_help_heading("Workload")
+            .arg(file.help(
+                "A YAML file of these settings, or an OpenMessaging workload; flags override it",
+            ))
+            .args(settings::ALL.iter().map(flag))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for WorkloadFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |setting: &'static Setting| {
+            matches
+                .get_many::<String>(setting.name)
+                .into_iter()
+                .flatten()
+                .map(move |value| (setting, value.clone()))
+        };
+        Ok(Self {
+            file: matches.get_one(FILE).cloned(),
+            values: settings::ALL.iter().flat_map(given).collect(),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

@@ -1,0 +1,207 @@
+//! One consumer, with partitions of its own or as a member of a group: times and checks what it reads.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+use ringlog_client::{
+    Consumer, Position, Rebalance, RebalanceKind, Record, Records, TopicPartition,
+};
+
+use super::meter::Timing;
+use super::shared::{Phase, Shared, lock, nanoseconds};
+use super::topics::group_id;
+use super::worker::{TICK, Worker};
+use crate::check::Cursor;
+use crate::records::{Reading, STAMP_BYTES, STAMP_HEADER, Stamp};
+use crate::result::Cause;
+
+/// How soon an idle consumer notices that the run is over.
+const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Which consumer this is.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub subscription: usize,
+    pub topic: usize,
+    /// The visitor that churn adds comes after the regular consumers.
+    pub number: u32,
+}
+
+impl Seat {
+    /// Its group's number among its topic's groups.
+    fn group(self, shared: &Shared) -> Option<usize> {
+        self.subscription.checked_sub(shared.workload.assigned_subscriptions() as usize)
+    }
+
+    fn watch(
+        self,
+        shared: &Shared,
+    ) -> Option<std::sync::MutexGuard<'_, super::group_watch::GroupWatch>> {
+        Some(lock(&shared.groups[self.group(shared)? * shared.topics.len() + self.topic]))
+    }
+}
+
+struct Reader {
+    worker: Rc<Worker>,
+    seat: Seat,
+    consumer: Consumer,
+    cursors: Rc<RefCell<HashMap<i32, Cursor>>>,
+}
+
+/// Reads until the run is finished.
+pub async fn run(worker: Rc<Worker>, seat: Seat) {
+    if let Some(reader) = worker.connected(Reader::connect(&worker, seat).await) {
+        reader.read_until(|| false).await;
+    }
+}
+
+/// Joins a group and leaves it again, in turn, for as long as the producers run.
+pub async fn visit(worker: Rc<Worker>, seat: Seat) {
+    let shared = &worker.shared;
+    let period_ns = nanoseconds(shared.workload.churn);
+    let is_over = || shared.now_ns() >= shared.end_ns() || shared.phase() == Phase::Finished;
+    worker.reach(Phase::Running).await;
+    let mut join_ns = period_ns;
+    while !is_over() {
+        if shared.now_ns() < join_ns {
+            ringlog_runtime::sleep(TICK).await;
+            continue;
+        }
+        let expect = |cause| seat.watch(shared).map(|mut watch| watch.expect(cause));
+        expect(Cause::Join);
+        match Reader::connect(&worker, seat).await {
+            Ok(reader) => {
+                let must_leave = || shared.now_ns() >= join_ns + period_ns && !is_over();
+                reader.read_until(|| must_leave() && expect(Cause::Leave).is_some()).await;
+            }
+            Err(error) => worker.note_read_error(&error),
+        }
+        join_ns += 2 * period_ns;
+    }
+}
+
+impl Reader {
+    async fn connect(worker: &Rc<Worker>, seat: Seat) -> Result<Self> {
+        let shared = &worker.shared;
+        let topic = shared.topics[seat.topic].as_str();
+        let checks = shared.checks(seat.subscription, seat.topic);
+        let cursors = Rc::new(RefCell::new(HashMap::new()));
+        let mut config = shared.configs.consumer.clone();
+        if let Some(group) = seat.group(shared) {
+            config.set("group.id", &group_id(shared.run, group, seat.topic))?;
+        }
+        let mut consumer = Consumer::connect(config).await?;
+        if seat.group(shared).is_some() {
+            let (worker, cursors) = (Rc::clone(worker), Rc::clone(&cursors));
+            consumer.on_rebalance(move |rebalance: &mut Rebalance<'_>| {
+                on_rebalance(&worker.shared, seat, &mut cursors.borrow_mut(), rebalance);
+            });
+            consumer.subscribe([topic])?;
+        } else {
+            let numbers = (seat.number..shared.workload.partitions)
+                .step_by(shared.workload.consumers as usize);
+            let partitions: Vec<_> =
+                numbers.clone().map(|number| TopicPartition::new(topic, number as i32)).collect();
+            consumer.assign(partitions.clone())?;
+            for (number, partition) in numbers.zip(&partitions) {
+                consumer.seek(
+                    partition,
+                    Position::Offset(lock(&checks[number as usize]).next_offset()),
+                )?;
+            }
+        }
+        Ok(Self { worker: Rc::clone(worker), seat, consumer, cursors })
+    }
+
+    async fn read_until(mut self, must_leave: impl Fn() -> bool) {
+        let worker = Rc::clone(&self.worker);
+        let shared = &worker.shared;
+        while shared.phase() != Phase::Finished && !must_leave() {
+            if shared.consumers_paused.load(Ordering::Relaxed) {
+                ringlog_runtime::sleep(TICK).await;
+                continue;
+            }
+            match self.consumer.poll(POLL_TIMEOUT).await {
+                Ok(records) => self.take(&records),
+                Err(error) => {
+                    worker.note_read_error(&error);
+                    ringlog_runtime::sleep(POLL_TIMEOUT).await;
+                }
+            }
+        }
+        if let Err(error) = self.consumer.close().await {
+            worker.note_read_error(&error);
+        }
+    }
+
+    fn take(&self, records: &Records) {
+        let shared = &self.worker.shared;
+        let checks = shared.checks(self.seat.subscription, self.seat.topic);
+        let mut meter = self.worker.meter_now();
+        let mut cursors = self.cursors.borrow_mut();
+        let mut records = records.into_iter().peekable();
+        while let Some(partition) = records.peek().map(Record::partition) {
+            let mut check = checks.get(partition as usize).map(lock);
+            let cursor = cursors.entry(partition).or_default();
+            while let Some(record) = records.next_if(|record| record.partition() == partition) {
+                let first_delivery = check.as_mut().and_then(|check| {
+                    check.observe(cursor, record.offset(), read(shared, &record))
+                });
+                if let Some(Stamp { due_ns, sent_ns, .. }) = first_delivery {
+                    let bytes =
+                        record.key().map_or(0, <[u8]>::len) + record.value().map_or(0, <[u8]>::len);
+                    meter.delivered(
+                        self.seat.subscription,
+                        Timing { due_ns, sent_ns, bytes: bytes as u32 },
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn read(shared: &Shared, record: &Record<'_>) -> Reading {
+    let value = record.value().unwrap_or_default();
+    let parts = match shared.payloads.hold_the_stamp() {
+        true => value.split_at_checked(STAMP_BYTES),
+        false => record
+            .headers()
+            .find(|header| header.name() == STAMP_HEADER.as_bytes())
+            .and_then(|header| Some((header.value()?, value))),
+    };
+    let key = record.key().unwrap_or_default();
+    parts.map_or(Reading::Foreign, |(sealed, body)| {
+        Stamp::open(sealed, shared.run, record.partition(), key, body)
+    })
+}
+
+fn on_rebalance(
+    shared: &Shared,
+    seat: Seat,
+    cursors: &mut HashMap<i32, Cursor>,
+    rebalance: &mut Rebalance<'_>,
+) {
+    let partitions: Vec<i32> =
+        rebalance.partitions().iter().map(|partition| partition.partition()).collect();
+    let is_gain = rebalance.kind() == RebalanceKind::Assigned;
+    for partition in rebalance.partitions().iter().filter(|_| is_gain) {
+        cursors.remove(&partition.partition());
+        // A topic that existed may hold any amount from before. Once the run has read from a
+        // partition, though, where to resume is the group's business, and is under test.
+        let check =
+            shared.checks(seat.subscription, seat.topic).get(partition.partition() as usize);
+        if let Some(offset) = check.and_then(|check| lock(check).unread_start()) {
+            rebalance.seek(partition, Position::Offset(offset)).expect("it was just assigned");
+        }
+    }
+    if let Some(mut watch) = seat.watch(shared).filter(|_| shared.phase() != Phase::Finished) {
+        match is_gain {
+            true => watch.assigned(seat.number, &partitions, shared.now_ns()),
+            false => watch.revoked(seat.number, &partitions, shared.now_ns()),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Runs one workload against a broker. The calling thread prepares topics and conducts the run;
+//! worker threads, each an executor with its own clients and histograms, make the load. They share
+//! a [`shared::Shared`], and no lock is taken for a single record.
+
+mod backlog;
+mod conductor;
+mod consumer;
+mod group_watch;
+pub mod lookup;
+mod meter;
+mod outcome;
+mod pacer;
+mod producer;
+mod progress;
+mod shared;
+pub mod target;
+mod topics;
+mod worker;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use ringlog_runtime::Executor;
+
+use shared::{ClientConfigs, Phase, Shared};
+use target::Target;
+use topics::Topics;
+
+use crate::records::{Payloads, RunId};
+use crate::result::Run;
+use crate::workload::Workload;
+
+/// Finds what is wrong with a workload without asking a broker.
+pub fn validate(workload: &Workload) -> Result<()> {
+    workload.validate()?;
+    ClientConfigs::new("localhost:9092", workload)?;
+    Payloads::new(workload).map(drop)
+}
+
+/// Runs `workload` to its end or to an interruption, and removes what it created on the broker.
+pub async fn run(target: &Target, workload: &Workload) -> Result<Run> {
+    let mut topics = Topics::new(target, RunId(fastrand::u32(..)));
+    let outcome = run_on(&mut topics, target, workload.clone()).await;
+    topics.remove().await;
+    outcome
+}
+
+async fn run_on(topics: &mut Topics<'_>, target: &Target, mut workload: Workload) -> Result<Run> {
+    let payloads = Payloads::new(&workload)?;
+    workload.record_size = payloads.sizes();
+    topics.create(&mut workload).await?;
+    workload.validate()?;
+    let threads = workload.threads.map_or(target.generator_cpus.len(), |threads| threads as usize);
+    workload.threads = Some(threads.min(workload.clients() as usize) as u32);
+
+    let shared = Arc::new(Shared::new(&target.address, workload, payloads, topics).await?);
+    let mut workers = Vec::new();
+    let conducted = async {
+        for index in 0..shared.boards.len() {
+            let shared = Arc::clone(&shared);
+            let worker = Executor::spawn("loadgen", target.cpu_for_thread(index), move || {
+                worker::run(shared, index)
+            });
+            workers.push(worker.context("cannot start a generator thread")?);
+        }
+        conductor::conduct(&shared, topics, target, || workers.iter().any(Executor::is_finished))
+            .await
+    };
+    let conducted = conducted.await;
+    shared.enter(Phase::Finished);
+    let joined =
+        ringlog_runtime::unblock(|| workers.into_iter().map(Executor::join).collect::<Vec<_>>())
+            .await;
+    let reports = joined
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .map_err(|_| anyhow!("a generator thread panicked"))?;
+    Ok(outcome::assemble(&shared, conducted?, reports))
+}

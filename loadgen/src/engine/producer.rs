@@ -1,0 +1,240 @@
+//! One producer: sends each record when it is due, and accounts for every one of them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use futures_lite::future::poll_once;
+use ringlog_client::{BatchReport, Header, Producer, ProducerRecord};
+
+use super::meter::{Meter, Timing};
+use super::pacer::Schedule;
+use super::shared::Phase;
+use super::worker::Worker;
+use crate::check::SentStream;
+use crate::records::{STAMP_BYTES, STAMP_HEADER, Stamp};
+
+/// How long after the end a producer that is behind may go on catching up.
+const CATCH_UP_NS: u64 = 2_000_000_000;
+/// A slow producer wakes this often to see whether the run has been cut short.
+const MAX_SLEEP: Duration = Duration::from_millis(100);
+
+/// What one producer has sent to one partition.
+#[derive(Default)]
+struct Stream {
+    sent: SentStream,
+    /// From the oldest record without an answer to the newest, each with its answer if it has one.
+    waiting: VecDeque<(Timing, Option<bool>)>,
+}
+
+impl Stream {
+    /// Answers may overtake each other, as when a send is refused while earlier ones are in flight.
+    fn answer(&mut self, sequence: u64, is_acknowledged: bool) -> Option<Timing> {
+        let oldest = self.sent.next_sequence - self.waiting.len() as u64;
+        let (timing, answer) = self.waiting.get_mut(sequence.checked_sub(oldest)? as usize)?;
+        let timing = answer.replace(is_acknowledged).is_none().then_some(*timing);
+        while let Some(&(_, Some(is_acknowledged))) = self.waiting.front() {
+            self.waiting.pop_front();
+            self.sent.answer(is_acknowledged);
+        }
+        timing
+    }
+}
+
+/// A producer's books. They outlive its task, which may be left waiting for a dead broker.
+pub struct Ledger {
+    pub topic: usize,
+    /// Its number among its topic's producers.
+    pub number: u32,
+    schedule: Option<Schedule>,
+    attempted: Cell<u64>,
+    streams: RefCell<Vec<Stream>>,
+}
+
+impl Ledger {
+    pub fn new(worker: &Worker, topic: usize, number: u32) -> Self {
+        let workload = &worker.shared.workload;
+        let (topics, producers) = (u64::from(workload.topics), u64::from(workload.producers));
+        let turn = u64::from(number) * topics + topic as u64;
+        Self {
+            topic,
+            number,
+            schedule: workload.rate.map(|rate| Schedule {
+                rate,
+                producers: topics * producers,
+                turn,
+            }),
+            attempted: Cell::new(0),
+            streams: RefCell::new((0..workload.partitions).map(|_| Stream::default()).collect()),
+        }
+    }
+
+    fn settle(&self, worker: &Worker, report: &BatchReport<'_>) {
+        let mut streams = self.streams.borrow_mut();
+        let Some(stream) = streams.get_mut(report.partition as usize) else { return };
+        let mut meter = worker.meter_now();
+        let written_ns = report.sent_at.map(|instant| worker.shared.at_ns(instant));
+        meter.sends.batches += u64::from(report.result.is_ok());
+        for timing in report
+            .tokens
+            .iter()
+            .filter_map(|sequence| stream.answer(*sequence, report.result.is_ok()))
+        {
+            match &report.result {
+                Ok(_) => meter.acknowledged(timing, written_ns.unwrap_or(timing.sent_ns)),
+                Err(error) => meter.failed(timing, error.is_timeout(), error),
+            }
+        }
+    }
+
+    /// Counts what is still unanswered as timed out, and returns what was sent to each partition.
+    pub fn close(&self, meter: &mut Meter, end_ns: u64) -> Vec<SentStream> {
+        let due = self.schedule.map_or(0, |schedule| schedule.due_before(end_ns));
+        meter.sends.unsent += due.saturating_sub(self.attempted.get());
+        let close_stream = |mut stream: Stream| {
+            for (timing, answer) in stream.waiting {
+                stream.sent.answer(answer == Some(true));
+                if answer.is_none() {
+                    meter.failed(timing, true, &"the broker had not answered when the run ended");
+                }
+            }
+            stream.sent
+        };
+        self.streams.take().into_iter().map(close_stream).collect()
+    }
+}
+
+struct Sender {
+    worker: Rc<Worker>,
+    ledger: Rc<Ledger>,
+    producer: Producer,
+    rng: Rng,
+    value: Vec<u8>,
+    started_at_unix_ms: u64,
+    free_since_ns: u64,
+}
+
+pub async fn run(worker: Rc<Worker>, ledger: Rc<Ledger>) {
+    let Some(producer) = worker.connected(connect(&worker, &ledger).await) else { return };
+    let shared = &worker.shared;
+    worker.reach(Phase::Running).await;
+    let (origin, _) = shared.origin().expect("the run has begun");
+    ringlog_runtime::sleep_until(origin).await;
+    let mut sender = Sender {
+        worker: Rc::clone(&worker),
+        ledger: Rc::clone(&ledger),
+        producer,
+        rng: Rng::new(),
+        value: Vec::new(),
+        started_at_unix_ms: shared.started_at_unix_ms(),
+        free_since_ns: 0,
+    };
+    loop {
+        let (now_ns, end_ns) = (shared.now_ns(), shared.end_ns());
+        let due_ns =
+            ledger.schedule.map_or(now_ns, |schedule| schedule.due_ns(ledger.attempted.get()));
+        if due_ns >= end_ns
+            || now_ns >= end_ns.saturating_add(CATCH_UP_NS)
+            || shared.phase() == Phase::Finished
+        {
+            break;
+        }
+        match Duration::from_nanos(due_ns.saturating_sub(now_ns)) {
+            Duration::ZERO => sender.send(due_ns, now_ns).await,
+            wait if wait > 2 * MAX_SLEEP => ringlog_runtime::sleep(MAX_SLEEP).await,
+            _ => worker.alarm.wait_until(origin + Duration::from_nanos(due_ns)).await,
+        }
+    }
+    // Every failure has been counted through its batch's report.
+    let _ = sender.producer.close().await;
+    worker.producers_running.set(worker.producers_running.get() - 1);
+}
+
+async fn connect(worker: &Rc<Worker>, ledger: &Rc<Ledger>) -> Result<Producer> {
+    let shared = &worker.shared;
+    let (reader, books) = (Rc::clone(worker), Rc::clone(ledger));
+    let on_report = move |report: &BatchReport<'_>| books.settle(&reader, report);
+    let producer =
+        Producer::connect_with_reports(shared.configs.producer.clone(), on_report).await?;
+    producer.partition_count(&shared.topics[ledger.topic]).await?;
+    Ok(producer)
+}
+
+impl Sender {
+    /// Allocates nothing: the value is built in a reused buffer, and the client copies it into a batch.
+    async fn send(&mut self, due_ns: u64, sent_ns: u64) {
+        let (shared, ledger) = (&self.worker.shared, &self.ledger);
+        let topic = shared.topics[ledger.topic].as_str();
+        let index = ledger.attempted.replace(ledger.attempted.get() + 1);
+        let key = shared.keys.draw(index, &mut self.rng);
+        let key = key.as_ref().map(|key| key.as_slice());
+        let key_bytes = key.unwrap_or_default();
+        shared.payloads.fill(index, &mut self.rng, &mut self.value);
+        let timing = Timing { due_ns, sent_ns, bytes: (key_bytes.len() + self.value.len()) as u32 };
+        if ledger.schedule.is_some() {
+            self.worker.meter.borrow_mut().sent(timing, self.free_since_ns);
+        }
+
+        let partition = match self.producer.partition_for(topic, key).await {
+            Ok(partition) => partition,
+            Err(error) => return self.refuse(timing, error.is_timeout(), &error).await,
+        };
+        let sequence = ledger.streams.borrow_mut().get_mut(partition as usize).map(|stream| {
+            stream.waiting.push_back((timing, None));
+            stream.sent.next_sequence += 1;
+            stream.sent.next_sequence - 1
+        });
+        let Some(sequence) = sequence else {
+            return self.refuse(timing, false, &"the topic gained partitions during the run").await;
+        };
+
+        let stamp = Stamp { producer: ledger.number, sequence, due_ns, sent_ns };
+        let (sealed, header);
+        let mut headers: &[Header<'_>] = &[];
+        if shared.payloads.hold_the_stamp() {
+            let (head, body) = self.value.split_at_mut(STAMP_BYTES);
+            head.copy_from_slice(&stamp.seal(shared.run, partition, key_bytes, body));
+        } else {
+            sealed = stamp.seal(shared.run, partition, key_bytes, &self.value);
+            header = [Header::new(STAMP_HEADER, &sealed)];
+            headers = &header;
+        }
+        let mut record = ProducerRecord::new(topic, self.value.as_slice())
+            .partition(partition)
+            .timestamp_ms((self.started_at_unix_ms + sent_ns / 1_000_000) as i64)
+            .headers(headers)
+            .token(sequence);
+        if let Some(key) = key {
+            record = record.key(key);
+        }
+
+        let mut sending = pin!(self.producer.send(record));
+        let outcome = match poll_once(sending.as_mut()).await {
+            Some(outcome) => outcome,
+            None => {
+                let outcome = sending.await;
+                self.free_since_ns = shared.now_ns();
+                outcome
+            }
+        };
+        if let Err(error) = outcome {
+            ledger
+                .streams
+                .borrow_mut()
+                .get_mut(partition as usize)
+                .and_then(|stream| stream.answer(sequence, false));
+            self.refuse(timing, error.is_timeout(), &error).await;
+        }
+    }
+
+    async fn refuse(&self, timing: Timing, is_timeout: bool, error: &dyn Display) {
+        self.worker.meter_now().failed(timing, is_timeout, error);
+        // A refusal need not wait for anything, and an endless run of them would starve the thread.
+        ringlog_runtime::yield_now().await;
+    }
+}

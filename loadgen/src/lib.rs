@@ -1,1 +1,0 @@
-//! A load generator and latency meter for Kafka-compatible brokers.

@@ -1,0 +1,55 @@
+//! Everything that is made from results: tables for a terminal, HdrHistogram's files, the HTML page
+//! and comparisons.
+
+pub mod comparison;
+mod hdr;
+pub mod html;
+mod table;
+mod tables;
+pub mod terminal;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::result::{self, Document, Measurement};
+
+pub const PAGE_NAME: &str = "report.html";
+
+/// Makes sure that results can be written, before any time is spent on them.
+pub fn prepare_directory(directory: &Path) -> Result<()> {
+    fs::create_dir_all(directory)
+        .and_then(|()| tempfile::tempfile_in(directory))
+        .map(drop)
+        .with_context(|| format!("cannot write to the directory {}", directory.display()))
+}
+
+pub fn write_file(directory: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+    let path = directory.join(name);
+    fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes the result and every file that is derived from it.
+pub fn write_all(directory: &Path, document: &Document) -> Result<()> {
+    write_file(directory, result::FILE_NAME, serde_json::to_string_pretty(document)? + "\n")?;
+    write_file(directory, PAGE_NAME, html::of_one(document)?)?;
+    if let Measurement::Run(run) = &document.measurement {
+        let latency = &run.latency;
+        for (name, latency) in [
+            ("ack.hgrm", &latency.ack),
+            ("end-to-end.hgrm", &latency.end_to_end),
+            ("ack-from-send.hgrm", &latency.ack_from_send),
+            ("end-to-end-from-send.hgrm", &latency.end_to_end_from_send),
+        ] {
+            write_file(directory, name, hdr::percentile_distribution(&latency.histogram()?))?;
+        }
+        write_file(directory, "ack.hlog", hdr::interval_log(run, |interval| &interval.ack)?)?;
+        write_file(
+            directory,
+            "end-to-end.hlog",
+            hdr::interval_log(run, |interval| &interval.end_to_end)?,
+        )?;
+    }
+    Ok(())
+}

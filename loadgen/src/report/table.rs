@@ -1,0 +1,69 @@
+//! A table, built once and shown either in a terminal or on the page.
+
+/// How a cell should strike the reader.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Tone {
+    #[default]
+    Plain,
+    Good,
+    Bad,
+    Notable,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cell {
+    pub text: String,
+    pub tone: Tone,
+}
+
+impl<T: Into<String>> From<T> for Cell {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), tone: Tone::Plain }
+    }
+}
+
+/// The first column names each row; the others hold values.
+#[derive(Debug, Default)]
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    pub fn new(corner: &str, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let header = [corner.to_owned()].into_iter().chain(columns.into_iter().map(Into::into));
+        Self { header: header.collect(), rows: Vec::new() }
+    }
+
+    pub fn push(
+        &mut self,
+        name: impl Into<Cell>,
+        values: impl IntoIterator<Item = impl Into<Cell>>,
+    ) {
+        self.rows
+            .push([name.into()].into_iter().chain(values.into_iter().map(Into::into)).collect());
+    }
+
+    /// Aligned lines, names to the left and values to the right.
+    pub fn lines(&self) -> Vec<String> {
+        let mut rows = vec![self.header.iter().map(String::as_str).collect::<Vec<_>>()];
+        rows.extend(
+            self.rows.iter().map(|row| row.iter().map(|cell| cell.text.as_str()).collect()),
+        );
+        let width = |column| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(|text: &&str| text.chars().count())
+                .max()
+        };
+        let widths: Vec<_> = (0..self.header.len()).filter_map(width).collect();
+        let line = |row: &Vec<&str>| {
+            let cell = |(column, (text, width)): (usize, (&&str, &usize))| {
+                let padding = " ".repeat(width - text.chars().count());
+                if column == 0 { format!("{text}{padding}") } else { format!("  {padding}{text}") }
+            };
+            row.iter().zip(&widths).enumerate().map(cell).collect::<String>().trim_end().to_owned()
+        };
+        rows.iter().map(line).collect()
+    }
+}

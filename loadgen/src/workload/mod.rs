@@ -1,0 +1,278 @@
+//! What a run does. A [`Workload`] starts from its defaults and is changed one named setting at a
+//! time, by flags, by a file or by a sweep, so that all three accept the same names and values.
+
+pub mod file;
+mod open_messaging;
+pub mod settings;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::units::{self, GIB, KIB};
+
+/// Each client costs a connection and buffers; beyond this, run several generators and merge.
+const MAX_CLIENTS: u64 = 20_000;
+/// The checker keeps a few words for each producer, partition and subscription.
+const MAX_CHECKED_STREAMS: u64 = 8_000_000;
+/// The pool of random payloads is held in memory.
+const MAX_POOL_BYTES: u64 = GIB;
+
+/// Kafka properties or topic settings, by name.
+pub type Properties = BTreeMap<String, String>;
+
+/// Every setting of a run. [`settings::ALL`] describes them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    pub name: Option<String>,
+    pub topic: Option<String>,
+    pub topics: u32,
+    pub partitions: u32,
+    pub replication_factor: u32,
+    pub topic_configs: Properties,
+
+    pub producers: u32,
+    pub consumers: u32,
+    /// Unset means one, or none when there are groups.
+    pub fan_out: Option<u32>,
+    pub groups: u32,
+    #[serde(rename = "churn_seconds", with = "seconds")]
+    pub churn: Duration,
+
+    pub record_size: SizeRange,
+    pub compressibility: f64,
+    pub payload_pool: Option<u32>,
+    pub payload_file: Option<PathBuf>,
+    pub payload_split: PayloadSplit,
+    pub keys: Keys,
+    pub key_count: u32,
+    pub zipf_exponent: f64,
+
+    #[serde(rename = "batch_size_bytes")]
+    pub batch_size: u64,
+    #[serde(rename = "linger_seconds", with = "seconds")]
+    pub linger: Duration,
+    pub acks: Acks,
+    pub compression: Compression,
+    /// Unset means on wherever the other settings allow it, as in Kafka.
+    pub idempotence: Option<bool>,
+    pub producer_properties: Properties,
+    pub consumer_properties: Properties,
+
+    /// Records a second over all producers; unset means flat out.
+    pub rate: Option<u64>,
+    #[serde(rename = "warmup_seconds", with = "seconds")]
+    pub warmup: Duration,
+    #[serde(rename = "duration_seconds", with = "seconds")]
+    pub duration: Duration,
+    #[serde(rename = "backlog_bytes")]
+    pub backlog: u64,
+    pub backlog_drain: f64,
+    #[serde(rename = "drain_timeout_seconds", with = "seconds")]
+    pub drain_timeout: Duration,
+    pub threads: Option<u32>,
+}
+
+/// The smallest and largest size of a record's value, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SizeRange {
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+}
+
+impl SizeRange {
+    pub fn fixed(bytes: u64) -> Self {
+        Self { min_bytes: bytes, max_bytes: bytes }
+    }
+
+    pub fn mean_bytes(self) -> u64 {
+        self.min_bytes.midpoint(self.max_bytes)
+    }
+}
+
+/// How a payload file is cut into values.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum PayloadSplit {
+    Lines,
+    Whole,
+}
+
+/// How keys are drawn.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Keys {
+    None,
+    Uniform,
+    #[value(alias = "zipfian")]
+    Zipf,
+    RoundRobin,
+}
+
+/// Kafka's `acks`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+pub enum Acks {
+    #[serde(rename = "0")]
+    #[value(name = "0", alias = "none")]
+    None,
+    #[serde(rename = "1")]
+    #[value(name = "1", alias = "leader")]
+    Leader,
+    #[serde(rename = "all")]
+    #[value(alias = "-1")]
+    All,
+}
+
+/// Kafka's `compression.type`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Compression {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+impl Default for Workload {
+    fn default() -> Self {
+        Self {
+            name: None,
+            topic: None,
+            topics: 1,
+            partitions: 4,
+            replication_factor: 1,
+            topic_configs: Properties::new(),
+            producers: 1,
+            consumers: 1,
+            fan_out: None,
+            groups: 0,
+            churn: Duration::ZERO,
+            record_size: SizeRange::fixed(KIB),
+            compressibility: 0.0,
+            payload_pool: None,
+            payload_file: None,
+            payload_split: PayloadSplit::Lines,
+            keys: Keys::None,
+            key_count: 10_000,
+            zipf_exponent: 1.0,
+            batch_size: 16 * KIB,
+            linger: Duration::ZERO,
+            acks: Acks::All,
+            compression: Compression::None,
+            idempotence: None,
+            producer_properties: Properties::new(),
+            consumer_properties: Properties::new(),
+            rate: Some(10_000),
+            warmup: Duration::from_secs(2),
+            duration: Duration::from_secs(8),
+            backlog: 0,
+            backlog_drain: 1.0,
+            drain_timeout: Duration::from_secs(30),
+            threads: None,
+        }
+    }
+}
+
+impl Workload {
+    /// Subscriptions whose consumers are given their partitions, with no group.
+    pub fn assigned_subscriptions(&self) -> u32 {
+        match self.fan_out {
+            _ if self.consumers == 0 => 0,
+            Some(fan_out) => fan_out,
+            None => u32::from(self.groups == 0),
+        }
+    }
+
+    /// How many times each record is read. Assigned subscriptions are numbered before groups.
+    pub fn subscriptions(&self) -> u32 {
+        self.assigned_subscriptions() + self.groups
+    }
+
+    /// Producers and consumers over all topics, with the member that churn adds to each group.
+    pub fn clients(&self) -> u64 {
+        let visitors = if self.churn.is_zero() { 0 } else { self.groups };
+        let consumers = u64::from(self.subscriptions()) * u64::from(self.consumers);
+        u64::from(self.topics) * (u64::from(self.producers + visitors) + consumers)
+    }
+
+    /// The producer's Kafka properties.
+    pub fn producer_properties(&self) -> Properties {
+        let mut properties = self.producer_properties.clone();
+        let mut set = |name: &str, value: String| properties.insert(name.to_owned(), value);
+        set("acks", settings::choice_name(self.acks));
+        set("batch.size", self.batch_size.to_string());
+        set("linger.ms", self.linger.as_millis().to_string());
+        set("compression.type", settings::choice_name(self.compression));
+        if let Some(idempotence) = self.idempotence {
+            set("enable.idempotence", idempotence.to_string());
+        }
+        properties
+    }
+
+    /// Refuses settings that are fine alone but impossible together.
+    pub fn validate(&self) -> Result<()> {
+        ensure!(
+            self.topic.is_none() || self.topics == 1,
+            "topic names a single topic, but topics is {}; leave one of them out",
+            self.topics
+        );
+        ensure!(
+            self.idempotence != Some(true) || self.acks == Acks::All,
+            "idempotence needs acks=all; turn it off, or leave acks alone"
+        );
+        ensure!(self.groups == 0 || self.consumers > 0, "groups need at least one consumer");
+        ensure!(self.churn.is_zero() || self.groups > 0, "churn needs groups; add --groups 1");
+        ensure!(
+            self.backlog == 0 || self.subscriptions() > 0,
+            "a backlog needs consumers to drain it"
+        );
+        ensure!(
+            self.backlog == 0 || self.rate.is_some(),
+            "a backlog needs a fixed rate: consumers might never catch up with producers that run flat out"
+        );
+        ensure!(
+            self.clients() <= MAX_CLIENTS,
+            "this workload has {} producers and consumers, and one generator runs at most {}; split it over several and merge their results",
+            units::count(self.clients()),
+            units::count(MAX_CLIENTS)
+        );
+        let factors = [self.topics, self.partitions, self.producers, self.subscriptions().max(1)];
+        let streams = factors.into_iter().map(u64::from).fold(1, u64::saturating_mul);
+        ensure!(
+            streams <= MAX_CHECKED_STREAMS,
+            "topics × partitions × producers × subscriptions is {}, and one generator checks at most {}",
+            units::count(streams),
+            units::count(MAX_CHECKED_STREAMS)
+        );
+        let pool_bytes = u64::from(self.payload_pool.unwrap_or(1)) * self.record_size.max_bytes;
+        ensure!(
+            pool_bytes <= MAX_POOL_BYTES,
+            "payload-pool × record-size is {}, above the limit of {}",
+            units::size(pool_bytes as f64),
+            units::exact_size(MAX_POOL_BYTES)
+        );
+        Ok(())
+    }
+}
+
+/// Durations as plain seconds in JSON.
+mod seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(value: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(value.as_secs_f64())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        Duration::try_from_secs_f64(f64::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}

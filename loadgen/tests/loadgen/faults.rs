@@ -1,0 +1,154 @@
+//! A broker that pauses, loses records, or cannot be reached.
+
+use std::net::TcpListener;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, socket};
+use nix::unistd::Pid;
+
+use crate::broker::Broker;
+use crate::generator::{BRIEF, Generator, await_measuring, finish, list, number};
+use crate::proxy::Proxy;
+
+/// The proxy rebuilds a batch without its producer id.
+const THROUGH_PROXY: &str = "--idempotence false --partitions 1";
+
+#[test]
+fn a_pause_of_a_second_shows_from_the_due_time_but_hardly_from_the_send() {
+    let mut seen = 0;
+    let broker = Broker::behind(Proxy::new(move |values| {
+        seen += values.len();
+        (seen >= 100).then(|| std::thread::sleep(Duration::from_secs(1))).is_some()
+    }));
+    // The buffer holds a few records, so the producer soon blocks, as a closed-loop tool would.
+    let flags = "--duration 3s --batch-size 512 --producer-property buffer.memory=4096";
+    let result = Generator::new()
+        .measure("out", &format!("run -b {} {BRIEF} {THROUGH_PROXY} {flags}", broker.address));
+
+    // A third of the records fell due in the pause, so a tenth waited for 700 ms or more.
+    for latency in ["ack", "end_to_end"] {
+        let from_due = |percentile| number(&result, &format!("latency/{latency}/{percentile}_us"));
+        assert!(
+            from_due("p90") > 650_000.0 && from_due("p99") > 900_000.0,
+            "{}",
+            result["latency"]
+        );
+        assert!(
+            number(&result, &format!("latency/{latency}_from_send/p90_us"))
+                < from_due("p90") - 300_000.0
+        );
+    }
+    assert!(list(&result, "timeline").iter().any(|interval| interval["produced"] == 0));
+    assert_eq!(result["check"]["verified"], result["sends"]["acknowledged"]);
+}
+
+#[track_caller]
+fn assert_caught(finding: &str, message: &str, fault: fn(&mut Vec<Vec<u8>>)) {
+    let broker = Broker::behind(Proxy::new(move |values| {
+        (values.len() >= 3).then(|| fault(values)).is_some()
+    }));
+    let generator = Generator::new();
+    let flags = format!("{BRIEF} {THROUGH_PROXY} --linger 50ms --fan-out 2 --output out");
+    generator.run(&format!("run -b {} {flags}", broker.address)).exits(1).says(message);
+    let result = generator.result("out");
+    for kind in ["lost", "duplicated", "reordered", "corrupt", "unread"] {
+        assert_eq!(result["check"][kind], if kind == finding { 2 } else { 0 }, "{kind}");
+    }
+    assert!(generator.read("out/report.html").contains(message));
+}
+
+#[test]
+fn a_lost_record_fails_the_run() {
+    assert_caught("lost", "2 lost", |values| drop(values.remove(1)));
+}
+
+#[test]
+fn a_duplicate_fails_the_run() {
+    assert_caught("duplicated", "2 duplicated", |values| values.push(values[0].clone()));
+}
+
+#[test]
+fn records_out_of_order_fail_the_run() {
+    assert_caught("reordered", "2 out of order", |values| values.swap(0, 1));
+}
+
+#[test]
+fn one_changed_bit_fails_the_run() {
+    assert_caught("corrupt", "2 corrupt", |values| values[1][99] ^= 1);
+}
+
+#[test]
+fn sends_that_time_out_are_counted_and_timed() {
+    let mut seen = 0;
+    let broker = Broker::behind(Proxy::new(move |values| {
+        seen += values.len();
+        (seen >= 100).then(|| std::thread::sleep(Duration::from_secs(2))).is_some()
+    }));
+    let limits = "--batch-size 512 --producer-property buffer.memory=4096 --producer-property max.block.ms=200";
+    let result = Generator::new().measure(
+        "out",
+        &format!("run -b {} {BRIEF} {THROUGH_PROXY} {limits} --duration 3s", broker.address),
+    );
+    let [acknowledged, timed_out, unsent] = ["acknowledged", "timed_out", "unsent"]
+        .map(|name| number(&result, &format!("sends/{name}")));
+    assert!(timed_out > 0.0);
+    assert_eq!(acknowledged + timed_out + unsent, 1_500.0);
+    assert_eq!(number(&result, "latency/failed/count"), timed_out);
+    assert!(number(&result, "latency/failed/p50_us") >= 200_000.0);
+    assert_eq!(result["check"]["lost"], 0);
+}
+
+#[test]
+fn a_generator_that_was_held_up_says_that_it_was_the_limit() {
+    let (broker, generator) = (Broker::start(), Generator::new());
+    let mut child = generator
+        .start(&format!("run -b {} {BRIEF} --rate 100 --duration 4s --output out", broker.address));
+    await_measuring(&mut child);
+    let process = Pid::from_raw(child.id() as i32);
+    kill(process, Signal::SIGSTOP).unwrap();
+    std::thread::sleep(Duration::from_secs(2));
+    kill(process, Signal::SIGCONT).unwrap();
+    finish(child).exits(0).says("The generator, not the broker, was the limit");
+    assert_eq!(generator.result("out")["generator"]["was_the_limit"], true);
+}
+
+#[test]
+fn an_unreachable_broker_is_named() {
+    // Bound, so that nobody else gets the port, but not listening.
+    let closed =
+        socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
+    bind(closed.as_raw_fd(), &SockaddrIn::new(127, 0, 0, 1, 0)).unwrap();
+    let address = getsockname::<SockaddrIn>(closed.as_raw_fd()).unwrap();
+    for subcommand in ["run", "lookup", "sweep linger"] {
+        Generator::new()
+            .run(&format!("{subcommand} -b {address}"))
+            .exits(2)
+            .says(&format!("cannot reach a broker at {address}"))
+            .says("refused");
+    }
+}
+
+#[test]
+fn a_server_that_never_answers_is_given_up_on() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    Generator::new()
+        .run(&format!("run -b {}", silent.local_addr().unwrap()))
+        .exits(2)
+        .says("no answer within");
+}
+
+#[test]
+fn a_workload_that_the_broker_cannot_take_ends_early_with_the_reason() {
+    let (broker, generator) = (Broker::start(), Generator::new());
+    let run = |flags| {
+        generator
+            .run(&format!("run -b {} --duration 1h --rate 50 {flags}", broker.address))
+            .exits(2)
+    };
+    run("--replication-factor 3").says("the cluster has 1 broker");
+    run("--topic-config retention.ms=soon").says("retention.ms");
+    run("--record-size 64k --topic-config max.message.bytes=2000").says("no record can be sent");
+    assert!(broker.topics().is_empty());
+}

@@ -1,0 +1,157 @@
+//! Workloads as users write them, in flags and in files.
+
+use crate::generator::Generator;
+
+const OWN: &str = "# Orders at peak\nrate: 5k\nrecord-size: 100..2KiB\nkeys: zipf\nlinger: 5ms\nduration: 2m\nproducer-properties:\n  retries: 3\n";
+
+const OPEN_MESSAGING: &str = "name: two groups / small backlog
+topics: 2
+partitionsPerTopic: 6
+keyDistributor: \"KEY_ROUND_ROBIN\"
+messageSize: 64
+payloadFile: \"payload/small.data\"
+subscriptionsPerTopic: 2
+consumerPerSubscription: 3
+producersPerTopic: 5
+producerRate: 7000
+consumerBacklogSizeGB: 4
+testDurationMinutes: 9
+";
+
+fn dry_run(generator: &Generator, contents: &str, flags: &str) -> String {
+    generator.write("workloads/w.yaml", contents);
+    generator.run(&format!("run --dry-run --workload workloads/w.yaml {flags}")).exits(0).text
+}
+
+#[track_caller]
+fn assert_lines(text: &str, lines: &[&str]) {
+    for expected in lines {
+        assert!(text.lines().any(|line| line == *expected), "{expected:?} is not in:\n{text}");
+    }
+}
+
+#[test]
+fn flags_override_the_file() {
+    let text = dry_run(&Generator::new(), OWN, "--linger 7 --batch-size 64k");
+    assert_lines(
+        &text,
+        &[
+            "rate: 5,000/s",
+            "record-size: 100 B to 2 KiB",
+            "duration: 2 min",
+            "producer-property: retries=3",
+        ],
+    );
+    assert_lines(&text, &["linger: 7 ms", "batch-size: 64 KiB"]);
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let generator = Generator::new();
+    for clean in [OWN, OPEN_MESSAGING] {
+        let expected = dry_run(&generator, clean, "");
+        for saved in [
+            format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+            format!("---\n{}", clean.replace('\n', "  \n\n").replace(": ", " :   ")),
+            clean
+                .replace("zipf", "Zipf")
+                .replace("record-size", "record_size")
+                .replace("KEY_ROUND", "key_round")
+                .trim_end()
+                .to_owned(),
+        ] {
+            assert_eq!(dry_run(&generator, &saved, ""), expected, "{saved:?}");
+        }
+    }
+}
+
+#[test]
+fn an_open_messaging_workload_is_read_as_it_is() {
+    let generator = Generator::new();
+    generator.write("payload/small.data", [7; 64]);
+    let text = dry_run(&generator, OPEN_MESSAGING, "");
+    assert_lines(
+        &text,
+        &[
+            "topics: 2",
+            "partitions: 6",
+            "keys: round-robin",
+            "groups: 2",
+            "fan-out: 0",
+            "consumers: 3",
+            "producers: 5",
+        ],
+    );
+    assert_lines(
+        &text,
+        &[
+            "rate: 7,000/s",
+            "backlog: 2 GiB",
+            "warmup: 1 min",
+            "duration: 9 min",
+            "payload-file: payload/small.data",
+        ],
+    );
+    assert!(!text.contains("not honoured"), "{text}");
+
+    let randomized = format!(
+        "{OPEN_MESSAGING}useRandomizedPayloads: true\nrandomBytesRatio: 0.25\nrandomizedPayloadPoolSize: 50\n"
+    );
+    assert_lines(
+        &dry_run(&generator, &randomized, ""),
+        &["record-size: 64 B", "compressibility: 75%", "payload-pool: 50"],
+    );
+}
+
+#[test]
+fn open_messaging_fields_that_cannot_be_honoured_are_named() {
+    let contents = OPEN_MESSAGING
+        .replace("7000", "0")
+        .replace("consumerBacklogSizeGB", "producerPauseBeforeDrain");
+    let text = dry_run(&Generator::new(), &contents, "");
+    for field in ["producerPauseBeforeDrain (line 11)", "producerRate", "payloadFile"] {
+        assert!(
+            text.lines().any(|line| line.contains(field) && line.contains("not honoured")),
+            "{field}: {text}"
+        );
+    }
+}
+
+#[test]
+fn a_bad_file_is_refused_with_its_line() {
+    let generator = Generator::new();
+    for (contents, message) in [
+        ("rate: 5k\npartitons: 3", "line 2: \"partitons\" is not a setting"),
+        ("rate: 5k\nlinger: soon", "line 2: linger: \"soon\" is not a duration"),
+        ("rate: 5k\nrate: 6k", "line 2: \"rate\" is given twice"),
+        ("rate: [1, 2]", "line 1: rate takes one value"),
+        ("name: &a x\ntopic: *a", "line 2: expected a plain value"),
+        ("rate=5k", "line 1: expected settings"),
+        ("", "it has no settings"),
+        ("r\0a\0t\0e\0", "not UTF-8"),
+    ] {
+        generator.write("w.yaml", contents);
+        generator.run("run --workload w.yaml").exits(2).says("w.yaml").says(message);
+    }
+}
+
+#[test]
+fn an_impossible_workload_is_refused_before_any_broker_is_started() {
+    for (arguments, message) in [
+        ("run --partitions 0", "partitions: 0 is outside the range"),
+        ("run --record-size 2k..1k", "from small to large"),
+        ("run --record-size 1TiB", "above the limit"),
+        ("run --acks 1 --idempotence", "idempotence needs acks=all"),
+        ("run --backlog 1g --rate max", "needs a fixed rate"),
+        ("run --churn 1s", "churn needs groups"),
+        ("run --topics 1M --producers 1M", "one generator runs at most"),
+        ("run --producer-property lingr.ms=1", "lingr.ms"),
+        ("run --payload-file absent.txt", "absent.txt"),
+        ("sweep batch-size 1k,lots", "\"lots\" is not a size"),
+        ("sweep linger --max-p99 5ms", "needs `sweep rate`"),
+        ("lookup --max-size 100", "room for at least one record"),
+    ] {
+        let finished = Generator::new().run(arguments).exits(2).says(message);
+        assert!(!finished.text.contains("temporary"));
+    }
+}
