@@ -143,9 +143,12 @@ fn downgraded(step: &Step, group: &Consumer) -> ClassicValue {
                 subscription: subscription.clone(),
             }
         });
+    // The last departure raised the group's epoch, but nobody was told. Members must be able to
+    // commit with the one that they know, or the rebalance would repeat their records.
+    let known_epoch = group.members().values().map(|member| member.progress.epoch).max();
     ClassicValue {
         protocol_type: PROTOCOL_TYPE.to_owned(),
-        generation: group.epoch,
+        generation: known_epoch.unwrap_or(group.epoch),
         leader: None,
         state_timestamp_ms: step.now.wall_ms,
         members: members.collect(),
