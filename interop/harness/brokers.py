@@ -67,9 +67,9 @@ def serving(command: Command, directory: Path) -> Iterator[Broker]:
 
 
 @contextmanager
-def ringlog(directory: Path, wrapper: Command = ()) -> Iterator[Broker]:
+def ringlog(directory: Path, port: int = 0, wrapper: Command = ()) -> Iterator[Broker]:
     # More shards than one, so that requests cross between them on any machine.
-    settings = ["listeners=PLAINTEXT://127.0.0.1:0", "shards=2", *_settings(directory)]
+    settings = [f"listeners=PLAINTEXT://127.0.0.1:{port}", "shards=2", *_settings(directory)]
     overrides = (word for setting in settings for word in ("--override", setting))
     with serving([*wrapper, paths.RINGLOG, "serve", *overrides], directory) as broker:
         yield broker

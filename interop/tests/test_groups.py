@@ -1,10 +1,13 @@
 """Consumer groups, in the classic protocol and in Kafka 4's."""
 
+from contextlib import ExitStack
+
 import pytest
 from confluent_kafka import ConsumerGroupType
 
-from harness import clients, scenarios
+from harness import brokers, clients, scenarios
 from harness.clients import CONFLUENT, JAVA, KAFKA_PYTHON, OLD_JAVA, RINGLOG, SARAMA
+from harness.groups import Group
 from harness.processes import PATIENCE_S
 
 
@@ -49,3 +52,19 @@ def test_a_live_group_moves_to_the_consumer_protocol_and_back(broker, group):
 
     group.leave(*group.members)
     assert group.committed() == group.end_offsets()
+
+
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_members_carry_on_through_a_restart_of_the_broker(tmp_path, protocol):
+    port = brokers.free_port_pair()
+    with ExitStack() as outliving_the_broker:
+        with brokers.ringlog(tmp_path, port) as broker:
+            group = outliving_the_broker.enter_context(Group(broker))
+            first = group.join(JAVA, protocol)
+            group.join(CONFLUENT, protocol)
+            group.check_delivery()
+
+        with brokers.ringlog(tmp_path, port):
+            group.check_delivery()
+            group.leave(first)
+            group.check_delivery()

@@ -53,7 +53,7 @@ def test_large_fetches_leave_by_sendfile(tmp_path):
     trace = tmp_path / "trace"
     # With --daemonize the broker stays our own child, and so gets our signals.
     strace = ["strace", "--daemonize", "--follow-forks", "--trace=sendfile", "--output", trace]
-    with brokers.ringlog(tmp_path, strace) as broker:
+    with brokers.ringlog(tmp_path, wrapper=strace) as broker:
         topic = broker.create_topic()
         records = [record._replace(value="x" * 50_000) for record in samples(100)]
         written = WITNESS.produce(broker, topic, records)
