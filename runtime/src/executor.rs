@@ -1,9 +1,12 @@
 //! Executors and their tasks. A task stays on the thread that spawned it, so it need not be `Send`.
 
+use std::task::Poll;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use futures_channel::oneshot;
+use futures_lite::FutureExt;
+use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
 
 use crate::host::{StartError, preflight};
@@ -14,6 +17,10 @@ const IO_MEMORY_BYTES: usize = 64 * 1024;
 
 /// How long busy tasks may keep the executor from looking at its sockets and timers.
 const PREEMPTION_INTERVAL: Duration = Duration::from_millis(1);
+
+/// See [`tick`]. The first bounds the usual oversleeping, and each tick costs an idle executor a
+/// wake-up. They are primes, so that they seldom fire together.
+const TICK_PERIODS_MS: [u64; 8] = [13, 53, 149, 401, 1009, 3001, 10_007, 60_013];
 
 /// A thread that runs one future, and the tasks that it spawns, to the future's end.
 #[derive(Debug)]
@@ -110,8 +117,25 @@ fn run<F: Future>(executor: &LocalExecutor, future: F) -> F::Output {
         // SAFETY: the scoped task is awaited to its end right here, so it cannot outlive what
         // `future` borrows.
         let task = unsafe { glommio::spawn_scoped_local_into(future, queue) };
-        task.expect("the queue was just created").await
+        task.expect("the queue was just created").or(tick()).await
     })
+}
+
+/// glommio goes to sleep with tasks still ready to run if its preemption timer fires before the
+/// first of them starts, as happens when the thread loses its CPU just then. Only the next event
+/// wakes it, so this makes sure that there is one soon. One timer would not do: it may have just
+/// fired, and the task that sets it again be among those left waiting.
+async fn tick<Never>() -> Never {
+    let mut timers = TICK_PERIODS_MS.map(|ms| (ms, Timer::new(Duration::from_millis(ms))));
+    std::future::poll_fn(|context| {
+        for (period_ms, timer) in &mut timers {
+            while timer.poll(context).is_ready() {
+                *timer = Timer::new(Duration::from_millis(*period_ms));
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 /// Queues a task on the current executor; it first runs after the caller yields.
