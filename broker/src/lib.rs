@@ -14,6 +14,7 @@ mod net;
 mod quota;
 mod server;
 mod shard;
+mod upkeep;
 
 pub use config::{Config, ConfigError};
 pub use server::{Broker, StartError};

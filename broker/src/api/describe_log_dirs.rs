@@ -1,6 +1,7 @@
 //! DescribeLogDirs, versions 0 to 5.
 //!
 //! - Every data directory is listed, with the sizes of those of its partitions that were asked for; null asks for all.
+//! - A partition that is being moved is listed in its destination too, as a future replica.
 //! - Partitions that do not exist, or are out of service, are left out.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ use ringlog_protocol::messages::describe_log_dirs::{
 use super::Context;
 use crate::metadata::{Image, Topic};
 use crate::shard::{PartitionKey, Scatter};
+use crate::upkeep::Upkeep;
 
 pub(super) async fn handle(
     context: Context,
@@ -28,7 +30,12 @@ pub(super) async fn handle(
         keys.push(shard.owner(topic, index), PartitionKey { topic_id: topic.id, index });
     }
     let sizes = keys.gather(shard, |shard, keys, reply| {
-        let size = |key| Some(shard.partition(key).ok()?.log().ok()?.size_bytes());
+        let upkeep = shard.service::<Upkeep>();
+        let size = |key| {
+            let partition = shard.partition(key).ok()?;
+            let future = upkeep.future_replica(&partition);
+            Some((partition.log().ok()?.size_bytes(), future))
+        };
         reply.send(keys.into_iter().map(size).collect());
     });
     let sizes: Vec<_> = wanted
@@ -42,8 +49,17 @@ pub(super) async fn handle(
     let results = shard.blocking(move || {
         let mut contents: Vec<BTreeMap<_, Vec<_>>> =
             dirs.paths().map(|_| BTreeMap::new()).collect();
-        for (topic_id, name, partition_index, size) in sizes {
+        for (topic_id, name, partition_index, (size, future)) in sizes {
             if let Some(root) = dirs.root_of(topic_id, partition_index) {
+                if let Some(future) = future.filter(|future| future.root != root) {
+                    let copy = DescribeLogDirsPartition {
+                        partition_index,
+                        partition_size: future.size_bytes.cast_signed(),
+                        offset_lag: future.offset_lag,
+                        is_future_key: true,
+                    };
+                    contents[future.root].entry(name.clone()).or_default().push(copy);
+                }
                 let partition = DescribeLogDirsPartition {
                     partition_index,
                     partition_size: size.cast_signed(),

@@ -2,6 +2,7 @@
 
 mod admin;
 mod alter_configs;
+mod alter_replica_log_dirs;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -10,6 +11,7 @@ mod coordinated;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
@@ -70,10 +72,12 @@ static APIS: &[Api] = &[
     Api::new::<m::api_versions::ApiVersionsRequest>(|call| call.to(api_versions::handle)),
     Api::new::<m::create_topics::CreateTopicsRequest>(|call| call.to(create_topics::handle)),
     Api::new::<m::delete_topics::DeleteTopicsRequest>(|call| call.to(delete_topics::handle)),
+    Api::new::<m::delete_records::DeleteRecordsRequest>(|call| call.to(delete_records::handle)),
     Api::new::<m::init_producer_id::InitProducerIdRequest>(|call| call.to(init_producer_id::handle)),
     Api::new::<m::offset_for_leader_epoch::OffsetForLeaderEpochRequest>(|call| call.to(offset_for_leader_epoch::handle)),
     Api::new::<m::describe_configs::DescribeConfigsRequest>(|call| call.to(describe_configs::handle)),
     Api::new::<m::alter_configs::AlterConfigsRequest>(|call| call.to(alter_configs::handle)),
+    Api::new::<m::alter_replica_log_dirs::AlterReplicaLogDirsRequest>(|call| call.to(alter_replica_log_dirs::handle)),
     Api::new::<m::describe_log_dirs::DescribeLogDirsRequest>(|call| call.to(describe_log_dirs::handle)),
     Api::new::<m::create_partitions::CreatePartitionsRequest>(|call| call.to(create_partitions::handle)),
     Api::new::<m::delete_groups::DeleteGroupsRequest>(|call| call.to(delete_groups::handle)),

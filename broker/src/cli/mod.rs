@@ -1,6 +1,7 @@
 //! The command line of the `ringlog` program, one file for each command. Results go to standard output; the log,
 //! warnings and errors go to standard error.
 
+mod inspect;
 mod serve;
 
 use std::io::{self, Write};
@@ -22,6 +23,8 @@ struct Arguments {
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
     Serve(serve::Arguments),
+    /// Verify, dump or repair the data of a broker that is not running
+    Inspect(inspect::Arguments),
 }
 
 /// Runs the command that the process was started with.
@@ -35,6 +38,7 @@ pub fn run() -> ExitCode {
         .init();
     let outcome = match arguments.command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
     };
     outcome.unwrap_or_else(|failure| {
         let _ = writeln!(io::stderr(), "error: {failure}");

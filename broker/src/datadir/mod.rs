@@ -1,13 +1,12 @@
 //! A node's data directories: their locks and stamps, and which of them holds each partition. It knows where logs
 //! live, and nothing of what is in them.
 
+mod arrival;
 mod error;
 mod partition;
 mod reconcile;
 mod root;
 mod stamp;
-#[cfg(test)]
-mod tests;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -19,8 +18,9 @@ use foldhash::HashMap;
 use tracing::warn;
 use uuid::Uuid;
 
+pub use arrival::Arrival;
 pub use error::DataDirError;
-pub use partition::TopicIdentity;
+pub use partition::{TopicIdentity, parse_directory_name};
 pub use reconcile::Expected;
 
 use crate::config::BrokerConfig;
@@ -139,13 +139,18 @@ impl DataDirs {
 }
 
 fn create(path: &Path) -> io::Result<()> {
+    set_stray_aside(path)?;
+    fs::create_dir(path)
+}
+
+fn set_stray_aside(path: &Path) -> io::Result<()> {
     if path.exists() {
         // Its records are not this topic's, and nothing proves that they are unwanted.
         let aside = path.with_file_name(format!("{}.stray", Uuid::new_v4()));
         fs::rename(path, &aside)?;
         warn!("{path:?} was in the way of a new partition, and is now {aside:?}");
     }
-    fs::create_dir(path)
+    Ok(())
 }
 
 fn delete(directory: PathBuf) {

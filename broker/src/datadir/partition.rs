@@ -20,7 +20,7 @@ pub(super) fn directory_name(topic: &str, partition: i32) -> String {
 }
 
 /// The reverse of [`directory_name`].
-pub(super) fn parse_directory_name(name: &str) -> Option<(&str, i32)> {
+pub fn parse_directory_name(name: &str) -> Option<(&str, i32)> {
     let (topic, digits) = name.rsplit_once('-')?;
     let partition: i32 = digits.parse().ok()?;
     (!topic.is_empty() && partition.to_string() == digits).then_some((topic, partition))

@@ -9,6 +9,7 @@ use ringlog_storage::stored_topic_id;
 use tracing::warn;
 use uuid::Uuid;
 
+use super::arrival::has_arrived;
 use super::error::{DataDirError, at};
 use super::partition::{TopicIdentity, directory_name};
 use super::stamp::Stamp;
@@ -26,7 +27,8 @@ pub struct Expected<'a> {
 #[derive(Default)]
 struct Survey {
     placement: Placement,
-    of_deleted_topics: Vec<PathBuf>,
+    /// Partitions of deleted topics, and the originals of those that have moved.
+    unwanted: Vec<PathBuf>,
     trash: Vec<PathBuf>,
 }
 
@@ -44,7 +46,7 @@ impl DataDirs {
         self.stamp(expected.cluster_id)?;
         *self.placement() = survey.placement;
         survey.trash.into_iter().for_each(|path| self.delete_later(path));
-        for path in survey.of_deleted_topics {
+        for path in survey.unwanted {
             self.discard(&path).map_err(at(&path))?;
         }
         Ok(())
@@ -66,14 +68,19 @@ impl DataDirs {
                         if id.is_none_or(|id| id == topic.id) && (partition as usize) < *count =>
                     {
                         if let Some(other) = survey.placement.insert(topic.id, partition, index) {
-                            return Err(DataDirError::Duplicate(
-                                self.path(other, topic.name, partition),
-                                path,
-                            ));
+                            let earlier = self.path(other, topic.name, partition);
+                            match (has_arrived(&earlier), has_arrived(&path)) {
+                                (false, true) => survey.unwanted.push(earlier),
+                                (true, false) => {
+                                    survey.placement.insert(topic.id, partition, other);
+                                    survey.unwanted.push(path);
+                                }
+                                _ => return Err(DataDirError::Duplicate(earlier, path)),
+                            }
                         }
                     }
                     _ if id.is_some_and(|id| expected.deleted.contains(&id)) => {
-                        survey.of_deleted_topics.push(path)
+                        survey.unwanted.push(path)
                     }
                     _ => warn!(
                         "{path:?} is not a partition of any topic in the metadata, and is left alone"

@@ -11,6 +11,7 @@ use crate::group;
 use crate::metadata::{Changes, Image};
 use crate::net::Network;
 use crate::shard::{Messages, Node, Shard};
+use crate::upkeep::Upkeep;
 
 /// Running shards. Dropping this stops them cleanly.
 pub(super) struct Shards {
@@ -34,7 +35,7 @@ impl Shards {
                 let shard = Shard::start(index, node, image, messages);
                 Network::start(&shard);
                 group::driver::start(&shard);
-                // SERVICES
+                Upkeep::start(&shard);
                 let _ = stopped.await;
                 shard.dismantle();
             };
@@ -50,6 +51,7 @@ impl Shards {
 impl Drop for Shards {
     fn drop(&mut self) {
         on_every_shard(&self.node, |shard| async move {
+            shard.service::<Upkeep>().stop().await;
             shard.close_partitions().await;
         });
         for (executor, running) in self.threads.drain(..) {

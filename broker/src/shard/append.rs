@@ -69,6 +69,7 @@ pub(super) struct Pending {
     batches: Vec<Bytes>,
     claims: Vec<Claim>,
     held: VecDeque<Held>,
+    is_paused: bool,
 }
 
 impl Pending {
@@ -86,7 +87,25 @@ pub(super) struct Appends {
     verdicts: RefCell<Vec<Result<Appended, AppendError>>>,
 }
 
+/// See [`Shard::pause_appends`].
+pub(crate) struct Pause<'a>(&'a Shard, &'a Rc<Partition>);
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        let Self(shard, partition) = *self;
+        partition.pending.borrow_mut().is_paused = false;
+        shard.appends.partitions.borrow_mut().push(partition.clone());
+        shard.appends.queued.notify();
+    }
+}
+
 impl Shard {
+    /// Leaves the partition's batches in its queue until the result is dropped.
+    pub(crate) fn pause_appends<'a>(&'a self, partition: &'a Rc<Partition>) -> Pause<'a> {
+        partition.pending.borrow_mut().is_paused = true;
+        Pause(self, partition)
+    }
+
     /// Queues batches for this shard's partitions, behind all that were queued before, and replies
     /// with one result for each once it may be acknowledged.
     pub(crate) fn append(
@@ -135,6 +154,9 @@ impl Shard {
         self.appends.queued_bytes.set(0);
         for partition in self.appends.partitions.borrow_mut().drain(..) {
             let pending = &mut *partition.pending.borrow_mut();
+            if pending.is_paused {
+                continue;
+            }
             self.write_queue(&partition, pending, now_ms);
             pending.batches.clear();
             pending.batches.shrink_to(KEPT_QUEUE_LENGTH);

@@ -186,6 +186,14 @@ impl Shard {
         self.node.upkeep.run(job)
     }
 
+    /// Starts upkeep that may run for minutes. The whole node has one thread for it.
+    pub(crate) fn bulk<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
+        &self,
+        job: J,
+    ) -> impl Future<Output = T> + use<T, J> {
+        self.node.bulk.run(job)
+    }
+
     /// Keeps a higher layer's state for this shard, where closures from other shards can find it.
     pub(crate) fn install<T: 'static>(&self, service: T) -> Rc<T> {
         let service = Rc::new(service);

@@ -15,7 +15,7 @@ use crate::quota::Quota;
 /// Threads for disk work that a client waits for. They mostly sleep, so this is a queue depth.
 const DISK_THREADS: usize = 8;
 
-/// Threads for upkeep: enough that a long compaction holds up neither deletion nor flushing.
+/// Threads for upkeep: enough that a round of flushes does not hold up deletion.
 const UPKEEP_THREADS: usize = 3;
 
 /// Upkeep gets about a tenth of a CPU that a shard also wants.
@@ -43,6 +43,7 @@ pub(crate) struct Node {
     pub(crate) fetch_session_partitions: Quota,
     pub(super) disk: Workers,
     pub(super) upkeep: Workers,
+    pub(super) bulk: Workers,
     pub(super) open_files_per_shard: usize,
     pub(super) loans_per_shard: usize,
 }
@@ -68,6 +69,7 @@ impl Node {
             fetch_session_partitions: Quota::new(FETCH_SESSION_PARTITIONS_MAX),
             disk: Workers::start("disk", DISK_THREADS, 0)?,
             upkeep: Workers::start("upkeep", UPKEEP_THREADS, UPKEEP_NICE)?,
+            bulk: Workers::start("cleaner", 1, UPKEEP_NICE)?,
             open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
             loans_per_shard: eighth / config.shards,
             config,

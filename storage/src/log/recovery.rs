@@ -118,15 +118,21 @@ impl<'a> Recovery<'a> {
         listing: &'a Listing,
         now_ms: i64,
     ) -> Self {
+        let synced_offset = checkpoint.map_or(0, Checkpoint::end_offset);
+        // If batches after the checkpoint have been deleted, its sequence numbers cannot be brought
+        // up to date, and would refuse a producer's next batch. An unknown producer is accepted.
+        let can_catch_up = listing.segments.first().is_some_and(|&first| first <= synced_offset);
+        let snapshot =
+            checkpoint.filter(|_| can_catch_up).map_or(&[][..], |saved| &saved.producers);
         Self {
             dir,
             config,
             checkpoint,
             listing,
             now_ms,
-            synced_offset: checkpoint.map_or(0, Checkpoint::end_offset),
+            synced_offset,
             segments: Vec::new(),
-            producers: Producers::from_snapshot(checkpoint.map_or(&[], |saved| &saved.producers)),
+            producers: Producers::from_snapshot(snapshot),
             unchecked_bytes: 0,
         }
     }
@@ -305,7 +311,7 @@ impl<'a> Recovery<'a> {
         tracing::warn!("Cutting off a torn tail of {} bytes: {damage}", tail.end - tail.start);
         file.set_len(tail.start)?;
         // Or else another power cut could mix what is written next with what was cut.
-        file.sync_data()
+        self.dir.sync_or_poison(|| file.sync_data())
     }
 
     /// Creates the first segment of a new log, or of one whose start lies beyond its records.

@@ -3,6 +3,7 @@
 //! freezes the log for a last round, gives the copy its final name, and points the log at it.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use uuid::Uuid;
@@ -112,6 +113,16 @@ impl MoveJob {
             Name::Log(base_offset) => Some((*base_offset, file)),
             _ => None,
         })
+    }
+
+    /// Copies all that remains, at full speed.
+    pub fn run_to_end(&mut self) -> Result<()> {
+        loop {
+            self.run(&mut |_| ControlFlow::Continue(()))?;
+            if self.remaining_bytes() == 0 {
+                return Ok(());
+            }
+        }
     }
 
     /// Copies some more. Once it leaves nothing remaining, the copy is a durable log.

@@ -16,14 +16,19 @@ pub struct DeletionJob {
 }
 
 impl Log {
-    /// Starts a new segment if the active one has reached `segment.ms`, so that a topic that has
-    /// gone quiet is compacted and expires too.
+    /// Whether the active segment has reached `segment.ms`.
+    pub fn is_due_to_roll(&self, now_ms: i64) -> bool {
+        self.active_is_old(now_ms) && self.check_writable().is_ok()
+    }
+
+    /// Starts a new segment if that is due, so that a quiet topic is compacted and expires too.
     pub fn roll_if_old(&mut self, now_ms: i64) -> Result<()> {
-        if self.active_is_old(now_ms) && self.check_writable().is_ok() {
-            self.roll()
-        } else {
-            Ok(())
-        }
+        if self.is_due_to_roll(now_ms) { self.roll() } else { Ok(()) }
+    }
+
+    /// Whether [`enforce_retention`](Self::enforce_retention) would drop anything.
+    pub fn is_due_for_retention(&self, now_ms: i64) -> bool {
+        !self.segments_pinned && !self.is_poisoned() && self.expired_count(now_ms) > 0
     }
 
     /// Drops the segments that `retention.ms` and `retention.bytes` no longer cover, even the
@@ -33,14 +38,11 @@ impl Log {
         workspace: &mut Workspace,
         now_ms: i64,
     ) -> Result<Option<DeletionJob>> {
-        if self.segments_pinned || self.is_poisoned() {
+        if !self.is_due_for_retention(now_ms) {
             return Ok(None);
         }
         let kept = self.segments.get(self.expired_count(now_ms));
         let offset = kept.map_or(self.end_offset(), |segment| segment.base_offset);
-        if offset <= self.segments[0].base_offset {
-            return Ok(None);
-        }
         self.advance_start(workspace, offset).map(Some)
     }
 

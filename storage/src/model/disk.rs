@@ -158,6 +158,10 @@ impl Disk {
     fn sync(&mut self, file: &File, with_time: bool) -> io::Result<()> {
         self.check_alive()?;
         let (bug, fails) = (self.bug, std::mem::take(&mut self.faults.next_sync_fails));
+        if fails {
+            // A process that dies before it can tell anybody of the failure is beyond help.
+            self.faults.dies_after = self.faults.dies_after.map(|count| count + 1);
+        }
         let metadata = file.metadata()?;
         if metadata.is_file() {
             let inode = self.inode(file);

@@ -245,7 +245,7 @@ impl Segment {
         if first == 0 {
             return Ok(Some(self.base_offset));
         }
-        Ok(Some(self.view(files, dir, self.base_offset)?.last_offset(first)))
+        Ok(Some(self.view(files, dir, self.base_offset)?.last_offset(first - 1) + 1))
     }
 }
 

@@ -1,0 +1,73 @@
+//! Letting go of what is old: segments by age, by size or on request, and idle producers.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Upkeep, when_free};
+use crate::shard::{Partition, PartitionError, PartitionKey, Shard, now_ms};
+
+impl Upkeep {
+    pub(super) async fn enforce_retention(self: Rc<Self>) {
+        let mut wait_ms = self.shard.config().log_initial_task_delay_ms;
+        while self.rest(Duration::from_millis(wait_ms)).await {
+            wait_ms = self.shard.config().log_retention_check_interval_ms;
+            let due = self
+                .survey(|_, log| {
+                    (log.is_due_to_roll(now_ms()) || log.is_due_for_retention(now_ms()))
+                        .then_some(())
+                })
+                .await;
+            for (partition, ()) in due.iter().take_while(|_| !self.is_stopping()) {
+                self.retain(partition).await;
+            }
+        }
+    }
+
+    pub(super) async fn retain(&self, partition: &Partition) {
+        let retained = async {
+            // Without a free inode the roll fails, and deleting is all the more urgent.
+            let rolled = partition.log()?.roll_if_old(now_ms());
+            let job = partition.log()?.enforce_retention(&mut self.shard.workspace(), now_ms())?;
+            if let Some(job) = job {
+                self.shard.background(|| job.run()).await?;
+            }
+            Ok(rolled?)
+        };
+        self.report("apply retention to", partition, retained.await);
+    }
+
+    pub(super) async fn expire_producers(self: Rc<Self>) {
+        let interval_ms = self.shard.config().producer_id_expiration_check_interval_ms;
+        while self.rest(Duration::from_millis(interval_ms)).await {
+            self.survey(|_, log| {
+                log.expire_producers(now_ms());
+                None::<()>
+            })
+            .await;
+        }
+    }
+}
+
+/// Durably moves the start of one of `shard`'s partitions up to `offset`, or if there is none to its
+/// high watermark, and returns the start.
+pub(crate) async fn delete_records(
+    shard: &Shard,
+    key: PartitionKey,
+    offset: Option<i64>,
+) -> Result<i64, PartitionError> {
+    let partition = shard.partition(key)?;
+    let job = when_free(|| {
+        let mut log = partition.log()?;
+        let (start, end) = (log.start_offset(), partition.high_watermark(&log));
+        match offset.unwrap_or(end) {
+            offset if offset > end => {
+                Err(ringlog_storage::Error::OutOfRange { offset, start, end }.into())
+            }
+            offset => Ok(log.delete_records_before(&mut shard.workspace(), offset)?),
+        }
+    });
+    let job = job.await?;
+    let start_offset = partition.log()?.start_offset();
+    shard.blocking(|| job.run()).await?;
+    Ok(start_offset)
+}
