@@ -38,6 +38,9 @@ pub fn publish(results: &Results, options: &Options) -> Result<()> {
 /// The tables, cut down to the rows that have a `wanted` figure.
 fn markdown(results: &Results, wanted: impl Fn(&Figure) -> bool) -> String {
     let mut text = format!("Measured on {}.\n", results.machine);
+    if results.shrink > 1 {
+        text += &format!("A trial: sizes and counts are 1/{} of those named.\n", results.shrink);
+    }
     for table in rows::TABLES {
         let lines: String = (table.rows.iter())
             .filter(|row| table.figures(row.name, results).into_iter().flatten().any(&wanted))

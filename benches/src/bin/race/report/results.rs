@@ -15,7 +15,7 @@ const FILE_NAME: &str = "results.json";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Results {
     pub machine: String,
-    shrink: u64,
+    pub shrink: u64,
     /// Counts the runs that have added to these results.
     pub run: u32,
     /// Whether Kafka's latest warm-up ran out of time.

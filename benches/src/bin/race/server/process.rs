@@ -1,9 +1,11 @@
 //! A child process seen from outside: its CPU time, its memory, its profile. It dies on drop.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -101,25 +103,31 @@ pub fn thread_cpu_time(process: Pid, thread: Pid) -> Result<Duration> {
 }
 
 /// `perf record` attached to a process, sampling only while told to.
-pub struct Profiler(Process);
+pub struct Profiler {
+    perf: Process,
+    control: UnixStream,
+}
 
 impl Profiler {
     pub fn attach(target: &Process, file: &Path) -> Result<Self> {
+        let (control, far_end) = UnixStream::pair()?;
         let mut perf = Command::new("perf");
-        perf.args(["record", "-g", "--quiet", "--delay=-1", "--control=fd:0"]);
+        perf.args(["record", "-g", "--quiet", "--delay=-1", "--control=fd:0,0"]);
         perf.arg(format!("--pid={}", target.pid())).arg("--output").arg(file);
-        Process::spawn(perf.stdin(Stdio::piped())).map(Self)
+        Ok(Self { perf: Process::spawn(perf.stdin(OwnedFd::from(far_end)))?, control })
     }
 
+    /// Returns once perf has obeyed.
     pub fn sample(&self, on: bool) -> Result<()> {
-        let mut control = self.0.0.stdin.as_ref().expect("standard input is piped");
-        control.write_all(if on { b"enable\n" } else { b"disable\n" }).context("perf has exited")
+        let (mut control, mut answer) = (&self.control, *b"ack\n\0");
+        let sent = control.write_all(if on { b"enable\n" } else { b"disable\n" });
+        sent.and_then(|()| control.read_exact(&mut answer)).context("perf has exited")
     }
 }
 
 impl Drop for Profiler {
     fn drop(&mut self) {
         // An interrupt makes perf finish its file. If it has exited, it has said why.
-        let _ = self.0.stop(Signal::SIGINT);
+        let _ = self.perf.stop(Signal::SIGINT);
     }
 }
