@@ -77,9 +77,10 @@ const OPEN_VALUES: [(&str, &str); 4] = [
     ("ssl.client.auth", "none"),
 ];
 
-/// Whether Kafka has a topic setting of this name that does nothing here.
-pub fn is_inert_on_topic(name: &str) -> bool {
-    INERT_TOPIC_SETTINGS.iter().any(|setting| setting.name == name)
+/// Whether giving a topic this setting, which Kafka would act on, does nothing here.
+pub fn is_inert_on_topic(name: &str, value: &str) -> bool {
+    let wants_more_replicas = name == "min.insync.replicas" && value != "1";
+    wants_more_replicas || INERT_TOPIC_SETTINGS.iter().any(|setting| setting.name == name)
 }
 
 pub(super) fn is_inert_on_broker(name: &str) -> bool {

@@ -92,6 +92,9 @@ impl Config {
         network.check_cluster_of_one(broker.node_id)?;
         broker.queued_max_request_bytes =
             broker.queued_max_request_bytes.max(broker.socket_request_max_bytes);
+        if TopicConfig::new(&broker, &layers).min_insync_replicas > 1 {
+            warnings.push("min.insync.replicas has no effect while there is one node".to_owned());
+        }
         if broker.default_replication_factor > 1 {
             warnings.push(format!(
                 "default.replication.factor is {}, but there is one node: creating a topic will fail unless its \

@@ -1,1 +1,255 @@
+use std::path::PathBuf;
 
+use super::*;
+
+const ZOOKEEPER_ERA: &str = "
+# A broker from before KRaft.
+broker.id=0
+num.network.threads=3
+socket.send.buffer.bytes=102400
+log.dirs=/var/kafka/a, /var/kafka/é
+num.partitions=4
+transaction.state.log.min.isr=1
+log.retention.hours=48
+log.cleanup.policy=compact,delete
+auto.create.topics.enable=false
+zookeeper.connect=localhost:2181
+group.initial.rebalance.delay.ms=0
+";
+
+const KRAFT: &str = "
+process.roles=broker,controller
+node.id=7
+controller.quorum.voters=7@localhost:9093
+listeners=PLAINTEXT://:9092,CONTROLLER://:9093
+inter.broker.listener.name=PLAINTEXT
+advertised.listeners=PLAINTEXT://kafka.example:19092,CONTROLLER://localhost:9093
+controller.listener.names=CONTROLLER
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+share.coordinator.state.topic.min.isr=1
+";
+
+fn load(contents: impl AsRef<[u8]>, overrides: &[(&str, &str)]) -> Result<Config, ConfigError> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    Config::load(&file, overrides.iter().copied())
+}
+
+fn with(settings: &[(&str, &str)]) -> Config {
+    Config::from_settings(settings.iter().copied()).unwrap()
+}
+
+fn topic_defaults(config: &Config) -> TopicConfig {
+    TopicConfig::new(&config.broker, &Layers::of_file(&config.broker.properties))
+}
+
+#[test]
+fn with_no_settings_the_broker_stays_local_and_logs_have_kafkas_defaults() {
+    let config = with(&[]);
+    assert_eq!(config.warnings(), [""; 0]);
+    assert_eq!(config.broker.log_dirs, [PathBuf::from("data")]);
+    let [Listener { host, port, advertised_host, .. }] = &config.broker.listeners[..] else {
+        panic!()
+    };
+    assert_eq!((&**host, *port, &**advertised_host), ("localhost", 9092, "localhost"));
+    assert_eq!(config.broker.socket_send_buffer_bytes, None);
+    assert_eq!(*topic_defaults(&config).log, ringlog_storage::LogConfig::default());
+}
+
+#[test]
+fn a_file_from_before_kraft_is_honoured_and_the_rest_of_it_is_listed() {
+    let config = load(ZOOKEEPER_ERA, &[("num.partitions", "9")]).unwrap();
+    let broker = &config.broker;
+    assert_eq!((broker.node_id, broker.num_partitions, broker.auto_create_topics), (0, 9, false));
+    assert_eq!(broker.log_dirs, ["/var/kafka/a", "/var/kafka/é"].map(PathBuf::from));
+    assert_eq!((&*broker.listeners[0].host, broker.listeners[0].port), ("", 9092));
+    assert_eq!(
+        broker.listeners[0].advertised_host,
+        nix::unistd::gethostname().unwrap().to_str().unwrap()
+    );
+    assert_eq!(topic_defaults(&config).log.retention_ms, Some(48 * 3_600_000));
+    let listed = "num.network.threads, transaction.state.log.min.isr, zookeeper.connect";
+    assert_eq!(config.warnings(), [format!("these settings have no effect in Ringlog: {listed}")]);
+}
+
+#[test]
+fn a_kraft_file_is_a_cluster_of_one_without_its_controller_listener() {
+    let config = load(KRAFT, &[]).unwrap();
+    let (name, advertised_host) = ("PLAINTEXT".to_owned(), "kafka.example".to_owned());
+    let listener =
+        Listener { name, host: String::new(), port: 9092, advertised_host, advertised_port: 19092 };
+    assert_eq!(config.broker.listeners, [listener]);
+    assert_eq!(config.warnings().len(), 1, "{:?}", config.warnings());
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let first_line_counts = ZOOKEEPER_ERA.split_once("KRaft.\n").unwrap().1;
+    let utf16 =
+        |text: &str| -> Vec<u8> { text.encode_utf16().flat_map(u16::to_le_bytes).collect() };
+    let variants = [
+        ZOOKEEPER_ERA.replace('\n', "\r\n").into_bytes(),
+        ZOOKEEPER_ERA.replace('\n', "\r").into_bytes(),
+        ZOOKEEPER_ERA.replace('\n', " \t\n\n  ").replace('=', " = ").into_bytes(),
+        ZOOKEEPER_ERA
+            .replace("false", "FALSE")
+            .replace("compact,delete", "Compact, \\\n  DELETE,")
+            .into_bytes(),
+        ZOOKEEPER_ERA.replace('é', "\\u00e9").trim_end().into(),
+        format!("\u{feff}{first_line_counts}").into_bytes(),
+        utf16(&format!("\u{feff}{first_line_counts}")),
+        [b"# Latin-1 in a comment: \xe9", ZOOKEEPER_ERA.as_bytes()].concat(),
+    ];
+    let clean = load(ZOOKEEPER_ERA, &[]).unwrap();
+    for variant in variants {
+        let config = load(&variant, &[]).unwrap();
+        assert_eq!(config.broker.properties, clean.broker.properties, "{}", variant.escape_ascii());
+        assert_eq!(config.warnings(), clean.warnings());
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_as_meant_is_refused() {
+    let refusal = |contents: &[u8]| load(contents, &[]).unwrap_err().to_string();
+    assert!(refusal(b"log.dirs=/caf\xe9").contains("UTF-8"));
+    assert!(refusal(b"a\0=\0b\0").contains("not text"));
+    assert!(refusal(b"a=b\nlog.dirs=\\uZZZZ").contains('2'));
+    assert!(refusal(&vec![b'#'; 2 << 20]).contains("larger than"));
+    assert!(
+        Config::load("/no/such/file", [("", ""); 0])
+            .unwrap_err()
+            .to_string()
+            .contains("/no/such/file")
+    );
+}
+
+#[test]
+fn a_bad_value_is_refused_with_its_name_and_what_is_allowed() {
+    for (name, value, allowed) in [
+        ("num.partitions", "0", "from 1 to 100000"),
+        ("num.partitions", "3 # three", "whole number"),
+        ("log.segment.bytes", "1GB", "whole number"),
+        ("log.segment.bytes", "4294967296", "to 2147483647"),
+        ("log.retention.hours", "1.5", "whole number"),
+        ("log.cleaner.min.cleanable.ratio", "NaN", "from 0 to 1"),
+        ("socket.send.buffer.bytes", "-2", "or -1"),
+        ("auto.create.topics.enable", "yes", "true or false"),
+        ("compression.type", "brotli", "zstd"),
+        ("shards", "0", "from 1"),
+        ("log.dirs", " , ", "at least one"),
+        ("log.flush.background.interval.ms", "0", "-1"),
+        ("broker.id", "8", "node.id, which is 7"),
+        ("group.consumer.heartbeat.interval.ms", "20000", "15000"),
+        ("listeners", "localhost:9092", "NAME://host:port"),
+        ("listeners", "PLAINTEXT://:70000", "NAME://host:port"),
+        ("listeners", "PLAINTEXT://:1,plaintext://:2", "only listener of its name"),
+        ("listeners", "PLAINTEXT://:1,CONTROLLER://:1", "port of its own"),
+        ("advertised.listeners", "PLAINTEXT://0.0.0.0:9092", "can connect to"),
+        ("advertised.listeners", "PLAINTEXT://[::]:9092", "can connect to"),
+        ("advertised.listeners", "OUTSIDE://a:1", "one of listeners"),
+        ("process.roles", "broker", "cluster of one"),
+        ("controller.quorum.voters", "7@a:1,8@b:1,9@c:1", "cluster of one"),
+        ("controller.quorum.voters", "8@b:1", "7@host:port"),
+        ("controller.quorum.bootstrap.servers", "a:1,b:1", "cluster of one"),
+    ] {
+        let message = load(KRAFT, &[(name, value)]).unwrap_err().to_string();
+        assert!(
+            message.starts_with(name) && message.contains(allowed),
+            "{name}={value}: {message}"
+        );
+    }
+}
+
+#[test]
+fn protection_that_cannot_be_given_stops_start_up_without_showing_secrets() {
+    for (name, value) in [
+        ("listeners", "SSL://:9093"),
+        ("listener.security.protocol.map", "PLAINTEXT:SASL_SSL"),
+        ("listener.security.protocol.map", "CONTROLLER:ssl"),
+        ("authorizer.class.name", "some.Authorizer"),
+        ("Authorizer.Class.Name", "some.Authorizer"),
+        ("allow.everyone.if.no.acl.found", "false"),
+        ("ssl.keystore.password", "secret"),
+        ("listener.name.inside.plain.sasl.jaas.config", "secret"),
+        ("security.inter.broker.protocol", "SSL"),
+    ] {
+        let error = load(KRAFT, &[(name, value)]).unwrap_err();
+        assert!(
+            matches!(error, ConfigError::Security(_)) && !error.to_string().contains("secret"),
+            "{error}"
+        );
+    }
+    for open in [("authorizer.class.name", ""), ("security.inter.broker.protocol", "plaintext")] {
+        assert!(with(&[open]).warnings()[0].contains(open.0));
+    }
+}
+
+#[test]
+fn an_unknown_name_gets_a_suggestion_only_if_one_is_near() {
+    for (name, ending) in [
+        ("log.retention.hour", "did you mean log.retention.hours?"),
+        ("LOG_DIRS", "did you mean log.dirs?"),
+        ("listners", "did you mean listeners?"),
+        ("retention.ms", "did you mean log.retention.ms?"),
+        ("colour\x1b[2J", "\"colour\\u{1b}[2J\" is unknown, and is ignored"),
+    ] {
+        let config = with(&[(name, "1")]);
+        assert!(config.warnings()[0].ends_with(ending), "{:?}", config.warnings());
+    }
+}
+
+#[test]
+fn the_finest_unit_of_retention_wins_and_minus_one_is_for_ever_in_any() {
+    let retention = |settings: &[_]| topic_defaults(&with(settings)).log.retention_ms;
+    let (hours, minutes) = (("log.retention.hours", "1"), ("log.retention.minutes", "2"));
+    assert_eq!(retention(&[hours, minutes]), Some(120_000));
+    assert_eq!(retention(&[hours, minutes, ("log.retention.ms", "3")]), Some(3));
+    assert_eq!(retention(&[("log.retention.hours", "-1")]), None);
+    assert_eq!(retention(&[("log.retention.hours", "9223372036854775806")]), None);
+}
+
+#[test]
+fn listeners_can_be_named_given_in_ipv6_or_given_the_old_way() {
+    let addresses = |settings: &[_]| -> Vec<_> {
+        let listeners = with(settings).broker.listeners.clone().into_iter();
+        listeners
+            .map(|l| {
+                format!(
+                    "{} {} {} {} {}",
+                    l.name, l.host, l.port, l.advertised_host, l.advertised_port
+                )
+            })
+            .collect()
+    };
+    let named = [
+        ("listeners", "inside://[::1]:0, OUTSIDE://0.0.0.0:0"),
+        ("advertised.listeners", "outside://gate:7"),
+        ("listener.security.protocol.map", "INSIDE:PLAINTEXT, outside : plaintext"),
+    ];
+    assert_eq!(addresses(&named), ["INSIDE ::1 0 ::1 0", "OUTSIDE 0.0.0.0 0 gate 7"]);
+    let old = [("host.name", "10.0.0.1"), ("port", "5"), ("advertised.host.name", "gate")];
+    assert_eq!(addresses(&old), ["PLAINTEXT 10.0.0.1 5 gate 5"]);
+}
+
+#[test]
+fn every_value_that_a_table_allows_fits_its_field() {
+    for setting in broker_settings() {
+        assert!(
+            setting.default.is_none_or(|default| setting.kind.parse(default).is_some()),
+            "{}",
+            setting.name
+        );
+        assert!(!inert::is_inert_on_broker(setting.name), "{} has an effect", setting.name);
+        let extremes = match setting.kind {
+            Kind::Int(min, max) => [min.into(), max.into()],
+            Kind::Long(min) => [min, i64::MAX],
+            _ => continue,
+        };
+        for extreme in extremes {
+            // Some break a rule that spans settings; none may panic.
+            if let Ok(config) = Config::from_settings([(setting.name, extreme.to_string())]) {
+                topic_defaults(&config);
+            }
+        }
+    }
+}

@@ -100,7 +100,8 @@ settings! {
             .on_topic("flush.ms")
             .default(NEVER)
             .synonyms(&[Synonym { name: "log.flush.scheduler.interval.ms", scale: 1 }]),
-        /// The fewest in-sync replicas with which a write with `acks=all` is accepted.
+        /// The fewest in-sync replicas with which a write with `acks=all` is accepted. As in Kafka 4 it counts as no
+        /// more than the topic has replicas, so on one node it has no effect.
         min_insync_replicas: usize =
             Setting::new("min.insync.replicas", at_least(1)).on_topic("min.insync.replicas").default("1"),
     }

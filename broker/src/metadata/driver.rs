@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use tracing::{error, info, warn};
 
 use super::id::new_id;
-use super::journal::{Journal, RewriteError, Space};
+use super::journal::{Journal, Space, WriteError};
 use super::records::{self, ConfigRecord, Record};
 use super::{Changes, Controller, Image, Refusal, Topic};
 use crate::config::is_inert_on_topic;
@@ -148,10 +148,10 @@ impl Driver {
         if self.failure.is_none() && self.journal.is_due_for_rewrite() {
             match self.journal.rewrite(&records::encode(&self.published.snapshot())) {
                 Ok(()) => {}
-                Err(RewriteError::Abandoned(error)) => {
+                Err(WriteError::Abandoned(error)) => {
                     warn!("cannot shorten the metadata log for now: {error}")
                 }
-                Err(RewriteError::Uncertain(error)) => drop(self.fail(&error)),
+                Err(WriteError::Uncertain(error)) => drop(self.fail(&error)),
             }
         }
         is_running
@@ -190,7 +190,10 @@ impl Driver {
     ) -> Result<(), Refusal> {
         if let Err(error) = self.journal.commit() {
             self.controller.revert_to(Image::clone(&self.published));
-            return Err(self.fail(&error));
+            return Err(match error {
+                WriteError::Abandoned(error) => Refusal::Storage(error.to_string()),
+                WriteError::Uncertain(error) => self.fail(&error),
+            });
         }
         let image = Arc::new(self.controller.image().clone());
         let before = std::mem::replace(&mut self.published, Arc::clone(&image));
@@ -269,7 +272,9 @@ fn report(record: &Record, before: &Image, after: &Image) {
     let name_of =
         |id| after.topic_by_id(id).or(before.topic_by_id(id)).map_or("", |topic| &topic.name);
     let warn_of_inert = |topic: &str, settings: &[ConfigRecord]| {
-        for setting in settings.iter().filter(|setting| is_inert_on_topic(&setting.name)) {
+        for setting in
+            settings.iter().filter(|setting| is_inert_on_topic(&setting.name, &setting.value))
+        {
             warn!("the setting {} of topic {topic} has no effect in Ringlog", setting.name);
         }
     };

@@ -7,7 +7,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -41,10 +41,10 @@ pub enum Space {
 }
 
 #[derive(Debug)]
-pub enum RewriteError {
-    /// The old file is still in use, and still sound.
+pub enum WriteError {
+    /// Nothing was stored, and the journal is as sound as before.
     Abandoned(io::Error),
-    /// Nobody can tell which of the two files a power cut would leave.
+    /// Nobody can tell what a power cut would leave, so the journal must not be used again.
     Uncertain(io::Error),
 }
 
@@ -59,7 +59,7 @@ pub struct Journal {
 
 impl Journal {
     /// Puts a journal that holds only `snapshot` at `path`, all at once.
-    pub fn create(path: &Path, snapshot: &[u8]) -> Result<Self, RewriteError> {
+    pub fn create(path: &Path, snapshot: &[u8]) -> Result<Self, WriteError> {
         let draft = draft_path(path);
         let write = || {
             let file = File::create(&draft)?;
@@ -76,8 +76,8 @@ impl Journal {
         };
         let journal = write()
             .inspect_err(|_| drop(fs::remove_file(&draft)))
-            .map_err(RewriteError::Abandoned)?;
-        sync_parent(path).map_err(RewriteError::Uncertain)?;
+            .map_err(WriteError::Abandoned)?;
+        sync_parent(path).map_err(WriteError::Uncertain)?;
         Ok(journal)
     }
 
@@ -131,12 +131,15 @@ impl Journal {
         Ok(())
     }
 
-    /// Makes what was staged durable. After an error nobody knows what the disk holds, so the journal must not be
-    /// used again.
-    pub fn commit(&mut self) -> io::Result<()> {
+    /// Makes what was staged durable, or drops it.
+    pub fn commit(&mut self) -> Result<(), WriteError> {
         let frame = frame(&std::mem::take(&mut self.staged));
-        self.file.write_all_at(&frame, self.end)?;
-        self.file.sync_data()?;
+        if let Err(error) = self.file.write_all_at(&frame, self.end) {
+            // Where space cannot be held in advance, this is how a full disk shows.
+            self.file.set_len(self.end).map_err(WriteError::Uncertain)?;
+            return Err(WriteError::Abandoned(error));
+        }
+        self.file.sync_data().map_err(WriteError::Uncertain)?;
         self.end += frame.len() as u64;
         // The commit stands without it.
         let _ = self.seal();
@@ -149,7 +152,7 @@ impl Journal {
     }
 
     /// Replaces everything by `snapshot`.
-    pub fn rewrite(&mut self, snapshot: &[u8]) -> Result<(), RewriteError> {
+    pub fn rewrite(&mut self, snapshot: &[u8]) -> Result<(), WriteError> {
         // If this fails, the next attempt waits until the file has doubled again.
         self.snapshot_bytes = self.end;
         *self = Self::create(&self.path, snapshot)?;
@@ -170,6 +173,8 @@ impl Journal {
         ) {
             // Some file systems, such as NFS 3, cannot hold space in advance.
             Ok(()) | Err(Errno::EOPNOTSUPP) => Ok(()),
+            // XFS wants free space even to claim what the file has already.
+            Err(_) if self.file.metadata()?.blocks() * 512 >= self.end + bytes => Ok(()),
             Err(errno) => Err(errno.into()),
         }
     }

@@ -29,7 +29,7 @@ pub use refusal::Refusal;
 
 use crate::config::BrokerConfig;
 use crate::datadir::{DataDirError, DataDirs, Expected};
-use journal::{Journal, RewriteError};
+use journal::{Journal, WriteError};
 use records::{ClusterRecord, Record};
 
 /// Lies in one of the data directories: the first, when the cluster was new.
@@ -100,7 +100,7 @@ fn found_cluster(path: PathBuf, image: &mut Image) -> Result<Journal, OpenError>
     let record = Record::Cluster(ClusterRecord { id: id::new_id(), next_ordinal: 0 });
     image.apply(&record).expect("it names no topic");
     Journal::create(&path, &records::encode(&[record])).map_err(
-        |(RewriteError::Abandoned(error) | RewriteError::Uncertain(error))| OpenError::Unwritable {
+        |(WriteError::Abandoned(error) | WriteError::Uncertain(error))| OpenError::Unwritable {
             path,
             error,
         },

@@ -3,7 +3,11 @@
 
 mod support;
 
+mod admin_settings;
+mod admin_topics;
+mod amplification;
 mod bad_input;
+mod command_line;
 mod compaction;
 mod discovery;
 mod durability;
@@ -14,6 +18,7 @@ mod idempotence;
 mod lifecycle;
 mod list_offsets;
 mod live_settings;
+mod manual;
 mod pressure;
 mod produce;
 mod recovery;
