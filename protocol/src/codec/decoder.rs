@@ -7,9 +7,9 @@ use bytes::Bytes;
 
 use super::{MAX_STRING_BYTES, Wire};
 
-/// Decoded bytes allowed per input byte. The worst honest case, a list of one-letter names, needs
-/// 14; a list of empty structures would take over 100.
-const BUDGET_PER_INPUT_BYTE: usize = 16;
+/// Decoded bytes allowed per input byte. The worst honest case, an OffsetFetch for groups with
+/// one-letter names, needs 21; a count that the input cannot back up could claim over 100.
+const BUDGET_PER_INPUT_BYTE: usize = 24;
 /// Lets a tiny message hold a few structures that are mostly defaults.
 const BUDGET_FLOOR_BYTES: usize = 16 << 10;
 /// The most by which a decoded message may outgrow its input: room for a million partitions.

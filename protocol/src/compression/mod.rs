@@ -79,7 +79,10 @@ impl Inflated {
     #[inline]
     fn room(&mut self, wanted: usize) -> &mut [u8] {
         let end = self.filled.saturating_add(wanted).min(self.max_bytes);
-        if self.bytes.len() < end {
+        if self.bytes.len() < end && self.filled == 0 {
+            // With nothing to keep, fresh zero pages spare both the copy and the clearing.
+            self.bytes = vec![0; end];
+        } else if self.bytes.len() < end {
             self.bytes.resize(end, 0);
         }
         &mut self.bytes[self.filled..end]

@@ -5,6 +5,7 @@ use bytes::{Bytes, BytesMut};
 use crate::codec::MAX_STRING_BYTES;
 use crate::messages::fetch::{FetchResponse, FetchableTopicResponse, PartitionData};
 use crate::messages::heartbeat::HeartbeatRequest;
+use crate::messages::offset_fetch::{OffsetFetchRequest, OffsetFetchRequestGroup};
 use crate::messages::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 use crate::{ApiKey, DecodeError, Message, Records, RequestHeader, frame, message, wire_structs};
 
@@ -150,4 +151,12 @@ fn tagged_fields_of_any_size_are_read_or_skipped() {
         assert_eq!(Older::from_versioned_bytes(&bytes), Ok((0, Older { number: 1, second: 2 })));
         assert_eq!(Newer::from_versioned_bytes(&bytes), Ok((0, newer)));
     }
+}
+
+#[test]
+fn the_memory_budget_admits_the_densest_honest_request() {
+    let group = OffsetFetchRequestGroup { group_id: "g".into(), ..Default::default() };
+    let request = OffsetFetchRequest { groups: vec![group; 10_000], ..Default::default() };
+    let decoded = OffsetFetchRequest::from_versioned_bytes(&request.to_versioned_bytes(8));
+    assert_eq!(decoded.map(|(_, request)| request.groups.len()), Ok(10_000));
 }

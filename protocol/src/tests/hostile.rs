@@ -60,7 +60,7 @@ fn attack<R: Request<Response: Sample> + Sample>() -> [usize; 2] {
                     )] += 1;
                 });
                 assert!(
-                    peak <= 16 * bytes.len() + (17 << 10),
+                    peak <= 24 * bytes.len() + (17 << 10),
                     "{peak} bytes for {} v{version}, seed {seed}",
                     R::KEY
                 );
