@@ -92,6 +92,12 @@ impl Config {
         network.check_cluster_of_one(broker.node_id)?;
         broker.queued_max_request_bytes =
             broker.queued_max_request_bytes.max(broker.socket_request_max_bytes);
+        if !properties.contains_key("log.dirs") && !properties.contains_key("log.dir") {
+            warnings.push(
+                "log.dirs is not set, and Kafka's default is under /tmp, which a reboot may empty"
+                    .to_owned(),
+            );
+        }
         if TopicConfig::new(&broker, &layers).min_insync_replicas > 1 {
             warnings.push("min.insync.replicas has no effect while there is one node".to_owned());
         }
@@ -174,6 +180,13 @@ fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, C
     }
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(ConfigError::invalid(name, text, "text saved as UTF-8"));
+    }
+    if text.starts_with(['"', '\'']) {
+        return Err(ConfigError::invalid(
+            name,
+            text,
+            "written without quotes, which would count as part of it",
+        ));
     }
     setting
         .kind

@@ -20,6 +20,7 @@ group.initial.rebalance.delay.ms=0
 const KRAFT: &str = "
 process.roles=broker,controller
 node.id=7
+log.dirs=/var/kafka
 controller.quorum.voters=7@localhost:9093
 listeners=PLAINTEXT://:9092,CONTROLLER://:9093
 inter.broker.listener.name=PLAINTEXT
@@ -83,6 +84,13 @@ fn a_kraft_file_is_a_cluster_of_one_without_its_controller_listener() {
 }
 
 #[test]
+fn a_file_that_names_no_directory_gets_kafkas_default_and_a_warning() {
+    let config = load("", &[]).unwrap();
+    assert_eq!(config.broker.log_dirs, [PathBuf::from("/tmp/kafka-logs")]);
+    assert!(config.warnings()[0].starts_with("log.dirs is not set"));
+}
+
+#[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let first_line_counts = ZOOKEEPER_ERA.split_once("KRaft.\n").unwrap().1;
     let utf16 =
@@ -136,6 +144,7 @@ fn a_bad_value_is_refused_with_its_name_and_what_is_allowed() {
         ("auto.create.topics.enable", "yes", "true or false"),
         ("compression.type", "brotli", "zstd"),
         ("shards", "0", "from 1"),
+        ("log.dirs", "\"/var/kafka\"", "without quotes"),
         ("log.dirs", " , ", "at least one"),
         ("log.flush.background.interval.ms", "0", "-1"),
         ("broker.id", "8", "node.id, which is 7"),

@@ -257,6 +257,22 @@ mod tests {
     }
 
     #[test]
+    fn the_reserve_is_held_after_growth_and_after_a_torn_tail_is_cut_off() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, ..) = journal(directory.path());
+        let spare_bytes =
+            || fs::metadata(&path).map(|file| file.blocks() * 512 - file.len()).unwrap();
+        let (mut journal, _) = Journal::open(&path).unwrap();
+        journal.stage(&[1; RESERVE_BYTES as usize], Space::LeaveReserve).unwrap();
+        journal.commit().unwrap();
+        assert!(spare_bytes() >= RESERVE_BYTES);
+
+        journal.file.set_len(journal.end - 1).unwrap();
+        Journal::open(&path).unwrap();
+        assert!(spare_bytes() >= RESERVE_BYTES - HEADER_BYTES as u64);
+    }
+
+    #[test]
     fn a_lost_seal_loses_no_commit() {
         let directory = tempfile::tempdir().unwrap();
         let (path, bytes, _) = journal(directory.path());
