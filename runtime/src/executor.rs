@@ -1,26 +1,20 @@
-//! Executors and their tasks. A task stays on the thread that spawned it, so it need not be `Send`.
+//! Executors: one thread each, running tasks over a set of io_uring rings.
 
-use std::task::Poll;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use futures_lite::FutureExt;
-use glommio::timer::Timer;
-use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
 use crate::host::{StartError, preflight};
+use crate::task;
 
 /// glommio registers 10 MiB of buffers for direct I/O by default. Ringlog uses none, and this is
 /// the least that glommio accepts.
 const IO_MEMORY_BYTES: usize = 64 * 1024;
 
-/// How long busy tasks may keep the executor from looking at its sockets and timers.
-const PREEMPTION_INTERVAL: Duration = Duration::from_millis(1);
-
-/// See [`tick`]. The first bounds the usual oversleeping, and each tick costs an idle executor a
-/// wake-up. They are primes, so that they seldom fire together.
-const TICK_PERIODS_MS: [u64; 8] = [13, 53, 149, 401, 1009, 3001, 10_007, 60_013];
+/// For glommio's preemption timer, which [`task`] replaces.
+const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A thread that runs one future, and the tasks that it spawns, to the future's end.
 #[derive(Debug)]
@@ -57,7 +51,7 @@ impl<T: Send + 'static> Executor<T> {
             Ok(executor) => {
                 let _guard = guard;
                 let _ = report.send(Ok(()));
-                Some(run(&executor, async { main().await }))
+                Some(executor.run(task::main(async { main().await })))
             }
             Err(error) => {
                 let _ = report.send(Err(error));
@@ -95,60 +89,18 @@ impl Drop for AbortOnPanic {
     }
 }
 
-/// Runs `future` on a new executor on this thread. Tasks still pending at its end never resume.
+/// Runs `future` on a new executor on this thread. Tasks still pending at its end are dropped.
 pub fn block_on<F: Future>(future: F) -> Result<F::Output, StartError> {
-    Ok(run(&build(None)?, future))
+    Ok(build(None)?.run(task::main(future)))
 }
 
 fn build(cpu: Option<usize>) -> Result<LocalExecutor, StartError> {
     preflight()?;
     LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
         .io_memory(IO_MEMORY_BYTES)
+        .preempt_timer(NEVER)
         .make()
         .map_err(|error| StartError::Executor(error.to_string()))
-}
-
-/// On glommio's default queue a busy executor looks at its sockets only every 100 ms, so all work
-/// runs on a latency-sensitive one, which spawned tasks inherit.
-fn run<F: Future>(executor: &LocalExecutor, future: F) -> F::Output {
-    executor.run(async {
-        let latency = Latency::Matters(PREEMPTION_INTERVAL);
-        let queue = glommio::executor().create_task_queue(Shares::default(), latency, "main");
-        // SAFETY: the scoped task is awaited to its end right here, so it cannot outlive what
-        // `future` borrows.
-        let task = unsafe { glommio::spawn_scoped_local_into(future, queue) };
-        task.expect("the queue was just created").or(tick()).await
-    })
-}
-
-/// glommio goes to sleep with tasks still ready to run if its preemption timer fires before the
-/// first of them starts, as happens when the thread loses its CPU just then. Only the next event
-/// wakes it, so this makes sure that there is one soon. One timer would not do: it may have just
-/// fired, and the task that sets it again be among those left waiting.
-async fn tick<Never>() -> Never {
-    let mut timers = TICK_PERIODS_MS.map(|ms| (ms, Timer::new(Duration::from_millis(ms))));
-    std::future::poll_fn(|context| {
-        for (period_ms, timer) in &mut timers {
-            while timer.poll(context).is_ready() {
-                *timer = Timer::new(Duration::from_millis(*period_ms));
-            }
-        }
-        Poll::Pending
-    })
-    .await
-}
-
-/// Queues a task on the current executor; it first runs after the caller yields.
-///
-/// There is no handle, because glommio leaks a task that is cancelled: tasks stop by themselves.
-pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    let queue = glommio::executor().current_task_queue();
-    glommio::spawn_local_into(task, queue).expect("the current queue exists").detach();
-}
-
-/// Lets every other ready task run, and the executor look at its sockets and timers if it is due to.
-pub async fn yield_now() {
-    futures_lite::future::yield_now().await;
 }
 
 /// Runs a rare blocking call, such as a name lookup, on a thread of its own.

@@ -7,9 +7,11 @@ mod executor;
 mod host;
 mod socket;
 pub mod sync;
+mod task;
 mod time;
 
-pub use executor::{AbortOnPanic, Executor, block_on, spawn, unblock, yield_now};
+pub use executor::{AbortOnPanic, Executor, block_on, unblock};
 pub use host::{StartError, allowed_cpus, preflight};
 pub use socket::Socket;
+pub use task::{spawn, yield_now};
 pub use time::{Elapsed, sleep, sleep_until, timeout, timeout_at};
