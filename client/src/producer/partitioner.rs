@@ -81,3 +81,64 @@ impl Partitioner {
 fn key_hash(key: &[u8]) -> u32 {
     murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn partitioner(mode: KeylessPartitioning, has_leader: &[bool]) -> Partitioner {
+        let mut partitioner = Partitioner::new(mode, HEADER_BYTES + 300);
+        partitioner.update(has_leader.iter().copied());
+        partitioner
+    }
+
+    fn place_keyless(partitioner: &mut Partitioner, count: usize) -> Vec<usize> {
+        let place = |_| {
+            let partition = partitioner.choose(None);
+            partitioner.accepted(partition, 100);
+            partition
+        };
+        (0..count).map(place).collect()
+    }
+
+    /// The partitions are what `BuiltInPartitioner.partitionForKey` of Kafka 4.4.0 returned.
+    #[test]
+    fn keys_go_where_the_java_client_puts_them_even_without_a_leader() {
+        let seven = partitioner(KeylessPartitioning::RoundRobin, &[true; 7]);
+        let thousand = partitioner(KeylessPartitioning::RoundRobin, &[false; 1000]);
+        for (key, expected) in [
+            ("", (2, 681)),
+            ("a", (5, 524)),
+            ("ab", (0, 434)),
+            ("abc", (4, 107)),
+            ("abcd", (5, 100)),
+            ("ringlog", (4, 661)),
+            ("customer-4711", (6, 36)),
+            ("grüße", (5, 148)),
+            ("日本語", (6, 170)),
+        ] {
+            let bytes = Some(key.as_bytes());
+            assert_eq!((seven.choose(bytes), thousand.choose(bytes)), expected, "{key}");
+        }
+    }
+
+    #[test]
+    fn round_robin_alternates_between_the_partitions_that_have_leaders() {
+        let mut partitioner = partitioner(KeylessPartitioning::RoundRobin, &[true, false, true]);
+        let placed = place_keyless(&mut partitioner, 4);
+        assert!(placed == [0, 2, 0, 2] || placed == [2, 0, 2, 0], "{placed:?}");
+    }
+
+    #[test]
+    fn round_robin_starts_anywhere() {
+        fastrand::seed(1);
+        let start = |_| partitioner(KeylessPartitioning::RoundRobin, &[true; 3]).choose(None);
+        assert_eq!((0..50).map(start).collect::<std::collections::HashSet<_>>().len(), 3);
+    }
+
+    #[test]
+    fn sticky_moves_on_when_a_batch_is_full() {
+        let placed = place_keyless(&mut partitioner(KeylessPartitioning::Sticky, &[true; 2]), 7);
+        assert!(placed == [0, 0, 0, 1, 1, 1, 0] || placed == [1, 1, 1, 0, 0, 0, 1], "{placed:?}");
+    }
+}

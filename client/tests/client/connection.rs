@@ -1,0 +1,98 @@
+//! Connecting, to brokers and to things that are not.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::thread;
+
+use ringlog_client::unstable::{Connection, ConnectionConfig};
+use ringlog_client::{Admin, AdminConfig, Error, runtime};
+use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic};
+
+use crate::support::{Site, assert_mentions, run};
+
+/// A server that answers its first request with `reply`, then waits for the client to hang up.
+fn impostor(reply: &'static [u8]) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        let (mut client, _) = listener.accept()?;
+        client.read_exact(&mut [0; 4])?;
+        client.write_all(reply)?;
+        client.read_to_end(&mut Vec::new())
+    });
+    address
+}
+
+/// An address that refuses connections for as long as the socket, whose port it is, stays open.
+fn refusing_address() -> (String, impl Sized) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let socket = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    (socket.local_addr().unwrap().to_string(), (socket, listener))
+}
+
+fn failure_to_connect(config: AdminConfig) -> Error {
+    runtime::block_on(Admin::connect(config)).unwrap().unwrap_err()
+}
+
+#[test]
+fn a_refused_connection_is_reported_without_retrying() {
+    let (address, _held) = refusing_address();
+    let error = failure_to_connect(AdminConfig::new(&address).unwrap());
+    assert!(matches!(error, Error::Network { .. }));
+    assert_mentions(&error, &[&address, "refused"]);
+}
+
+#[test]
+fn one_live_bootstrap_server_is_enough() {
+    let (site, (dead, _held)) = (Site::new(), refusing_address());
+    run(async {
+        for _ in 0..8 {
+            let config = AdminConfig::new(&format!("{dead},{}", site.address)).unwrap();
+            Admin::connect(config).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_server_that_does_not_speak_the_protocol_is_named_as_such() {
+    for (reply, words) in [
+        (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "not a plaintext Kafka listener"),
+        (b"\xff\xff\xff\xff", "announces -1 bytes"),
+        (b"\0\0\0\x04\0\0\0\x63", "answers no request"),
+        (b"\0\0\0\x0a\0\0\0\x01\0\0\x7f\xff\xff\xff", "garbled its ApiVersions"),
+    ] {
+        assert_mentions(&failure_to_connect(AdminConfig::new(&impostor(reply)).unwrap()), &[words]);
+    }
+}
+
+#[test]
+fn a_silent_server_runs_into_the_nearer_time_limit() {
+    for setting in ["socket.connection.setup.timeout.ms", "request.timeout.ms"] {
+        let mut config = AdminConfig::new(&impostor(b"")).unwrap();
+        config.set(setting, "50").unwrap();
+        let error = failure_to_connect(config);
+        assert!(error.is_timeout());
+        assert_mentions(&error, &[setting]);
+    }
+}
+
+#[test]
+fn pipelined_requests_get_their_own_responses_in_any_order_of_waiting() {
+    let site = Site::new();
+    run(async {
+        let connection =
+            Connection::open(&site.address, &ConnectionConfig::default()).await.unwrap();
+        let ask = |index| {
+            let name = Some(format!("absent-{index}"));
+            let topics =
+                Some(vec![MetadataRequestTopic { name: name.clone(), ..Default::default() }]);
+            let request =
+                MetadataRequest { topics, allow_auto_topic_creation: false, ..Default::default() };
+            (name, connection.send(&request))
+        };
+        let replies: Vec<_> = (0..200).map(ask).collect();
+        for (name, reply) in replies.into_iter().rev().step_by(2) {
+            assert_eq!(reply.await.unwrap().topics[0].name, name);
+        }
+    });
+}
