@@ -45,6 +45,11 @@ impl Error {
     }
 }
 
+/// For a write that can be made up for once there is room.
+pub(crate) fn unless_disk_full(result: Result<()>) -> Result<()> {
+    result.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+}
+
 /// Bytes of a `.log` file that are not the batch that should be there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -2,23 +2,31 @@
 //! thread, so the node as a whole keeps to the cleaner's rate.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::Upkeep;
 use super::flush::Flush;
 use super::pace::pace;
-use crate::shard::{Partition, PartitionError, now_ms};
+use crate::shard::{Partition, PartitionError, PartitionKey, now_ms};
 
 /// However small `log.cleaner.backoff.ms` is, an idle cleaner does not spin.
 const BACKOFF_MIN_MS: u64 = 10;
+
+/// A log whose compaction failed sits out this many backoffs. Trying again means reading it up to
+/// its damage, or filling the disk once more.
+const BACKOFFS_AFTER_FAILURE: u32 = 20;
 
 impl Upkeep {
     pub(super) async fn compact_logs(self: Rc<Self>) {
         let backoff =
             Duration::from_millis(self.shard.config().log_cleaner_backoff_ms.max(BACKOFF_MIN_MS));
+        let mut failed = HashMap::<PartitionKey, Instant>::default();
         while self.rest(backoff).await {
+            failed.retain(|_, at| at.elapsed() < backoff.saturating_mul(BACKOFFS_AFTER_FAILURE));
             self.seal_segments().await;
-            while !self.is_stopping() && self.compact_each_that_is_due().await {}
+            while !self.is_stopping() && self.compact_each_that_is_due(&mut failed).await {}
         }
     }
 
@@ -38,20 +46,20 @@ impl Upkeep {
     }
 
     /// Says whether it is worth looking again at once, as when keys did not all fit into memory.
-    async fn compact_each_that_is_due(&self) -> bool {
+    async fn compact_each_that_is_due(&self, failed: &mut HashMap<PartitionKey, Instant>) -> bool {
         let mut due = self.survey(|_, log| log.compaction_urgency(now_ms())).await;
+        due.retain(|(partition, _)| !failed.contains_key(&partition.key));
         due.sort_by(|(_, first), (_, second)| second.total_cmp(first));
-        let mut all_succeeded = !due.is_empty();
         for (partition, _) in due.iter().take_while(|_| !self.is_stopping()) {
             let compacted = self.compact(partition).await;
-            all_succeeded &= compacted.is_ok();
+            failed.extend(compacted.is_err().then(|| (partition.key, Instant::now())));
             self.report("compact", partition, compacted);
             if partition.log().is_ok_and(|log| log.is_due_for_retention(now_ms())) {
                 // Retention passes over a log while it is being compacted.
                 self.retain(partition).await;
             }
         }
-        all_succeeded
+        !due.is_empty()
     }
 
     async fn compact(&self, partition: &Partition) -> Result<(), PartitionError> {

@@ -8,7 +8,7 @@ pub(crate) enum Name {
     Log(i64),
     Index(i64),
     TimeIndex(i64),
-    /// An empty file whose name is the log's start offset. Having no contents, it can be moved on
+    /// A file whose name is the log's start offset. Only the name matters, so it can be moved on
     /// a full disk, which is when records most need deleting.
     Start(i64),
     /// An empty file saying that compaction is merging segments below this offset, so that any

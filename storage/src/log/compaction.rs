@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Log;
+use super::{Hold, Log};
 use crate::cleaner::{CompactionJob, CompactionOutcome, Replaced, Step};
 use crate::disk::Name;
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ impl Log {
     /// logs that wait, the highest gains most.
     pub fn compaction_urgency(&self, now_ms: i64) -> Option<f64> {
         let config = &self.config;
-        if !config.cleanup_policy.compact || self.segments_pinned || self.is_poisoned() {
+        if !config.cleanup_policy.compact || self.hold.is_some() || self.is_poisoned() {
             return None;
         }
         let (eligible, dirty) = self.eligible_for_compaction(now_ms)?;
@@ -72,7 +72,7 @@ impl Log {
             max_memory_bytes,
             now_ms,
         );
-        self.segments_pinned = true;
+        self.hold = Some(Hold::Compaction);
         Some(job)
     }
 
@@ -87,7 +87,7 @@ impl Log {
         if !job.dir.is(&self.dir) {
             return Err(Error::Cancelled);
         }
-        self.segments_pinned = false;
+        self.hold = None;
         match step? {
             Step::Finished(compacted) => {
                 self.compacted = compacted;
@@ -97,7 +97,7 @@ impl Log {
             Step::Replace { base_offsets, segment } => {
                 let replaced = self.swap_in(workspace, base_offsets, segment.map(|boxed| *boxed));
                 job.replaced = Some(replaced?);
-                self.segments_pinned = true;
+                self.hold = Some(Hold::Compaction);
                 Ok(Some(job))
             }
         }

@@ -44,10 +44,16 @@ pub struct Log {
     /// The offset in the name of the `.start` file, if there is one.
     start_file: Option<i64>,
     compacted: Compacted,
-    /// Set while a job reads closed segments by name, and so needs them to stay.
-    segments_pinned: bool,
-    /// Set for the last step of a move.
-    frozen: bool,
+    hold: Option<Hold>,
+}
+
+/// A job that reads segments by name, and so needs them to stay.
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    Compaction,
+    Move,
+    /// The last step of a move, during which nothing at all may change.
+    Frozen,
 }
 
 impl Log {
@@ -110,7 +116,7 @@ impl Log {
 
     #[inline]
     fn check_writable(&self) -> Result<()> {
-        if self.frozen { Err(Error::Busy) } else { self.dir.check_poison() }
+        if self.hold == Some(Hold::Frozen) { Err(Error::Busy) } else { self.dir.check_poison() }
     }
 
     fn active_is_old(&self, now_ms: i64) -> bool {

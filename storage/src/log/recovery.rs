@@ -16,7 +16,7 @@ use super::sync::Durability;
 use crate::checkpoint::{Checkpoint, Compacted, SegmentRecord};
 use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
-use crate::error::{Damage, Error, Result};
+use crate::error::{Damage, Error, Result, unless_disk_full};
 use crate::identity;
 use crate::listing::Listing;
 use crate::outline::Outline;
@@ -77,8 +77,7 @@ impl Log {
             topic_id,
             start_file: listing.start_offset,
             compacted,
-            segments_pinned: false,
-            frozen: false,
+            hold: None,
         })
     }
 }
@@ -90,11 +89,6 @@ fn claim(dir: &Dir, expected: Uuid) -> Result<bool> {
         Some(found) => Err(Error::OtherTopic { dir: dir.path().to_owned(), expected, found }),
         None => unless_disk_full(identity::write(dir, expected)).map(|()| false),
     }
-}
-
-/// For writes that a later sync or checkpoint makes up for.
-fn unless_disk_full(result: Result<()>) -> Result<()> {
-    result.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
 }
 
 struct Recovery<'a> {
@@ -178,8 +172,11 @@ impl<'a> Recovery<'a> {
         let is_unchanged =
             record.size_bytes == length && record.modified_ns == file.modified_ns()?;
         let has_grown = !was_closed && record.size_bytes < length;
-        let loaded =
-            if is_unchanged || has_grown { Segment::load(self.dir, record)? } else { None };
+        let loaded = if is_unchanged || has_grown {
+            Segment::load(self.dir, record, was_closed)?
+        } else {
+            None
+        };
         let Some(mut segment) = loaded else { return Ok(Segment::empty(base_offset)) };
         segment.sealed_ns = was_closed.then_some(record.modified_ns.get());
         Ok(segment)

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use uuid::Uuid;
 
-use super::Log;
+use super::{Hold, Log};
 use crate::cleaner::Pace;
 use crate::disk::{CHUNK_BYTES, Dir, Name};
 use crate::error::{Error, Result};
@@ -44,9 +44,10 @@ impl Log {
     /// [`finish_move`](Self::finish_move) or [`abandon_move`](Self::abandon_move).
     pub fn begin_move(&mut self, target: PathBuf) -> Result<MoveJob> {
         self.dir.check_poison()?;
-        if std::mem::replace(&mut self.segments_pinned, true) {
+        if self.hold.is_some() {
             return Err(Error::Busy);
         }
+        self.hold = Some(Hold::Move);
         let (source, target, topic_id) = (self.dir.clone(), Dir::new(target), self.topic_id);
         let mut job =
             MoveJob { source, target, topic_id, files: BTreeMap::new(), start_file: None };
@@ -68,14 +69,17 @@ impl Log {
     /// Extends the job for the last time. From now until the move ends, the log can be read and
     /// synced, but whatever would change it gets [`Error::Busy`].
     pub fn freeze_for_move(&mut self, job: &mut MoveJob) {
-        self.frozen = true;
+        self.hold = Some(Hold::Frozen);
         self.extend_move(job);
         job.start_file = self.start_file;
     }
 
     /// Carries on in `dir`, where the complete copy now is. The old directory is no longer touched.
     pub fn finish_move(&mut self, workspace: &mut Workspace, job: MoveJob, dir: PathBuf) {
-        assert!(self.frozen && job.remaining_bytes() == 0, "the copy must be complete");
+        assert!(
+            self.hold == Some(Hold::Frozen) && job.remaining_bytes() == 0,
+            "an incomplete copy"
+        );
         std::mem::replace(&mut self.dir, Dir::new(dir)).retire();
         for segment in self.segments.iter_mut() {
             workspace.files.close(&std::mem::replace(&mut segment.ticket, Ticket::new()));
@@ -85,9 +89,9 @@ impl Log {
         self.abandon_move();
     }
 
-    /// Carries on as before. Removing the copy is up to the caller.
+    /// Carries on as before, if a move is under way. Removing the copy is up to the caller.
     pub fn abandon_move(&mut self) {
-        (self.segments_pinned, self.frozen) = (false, false);
+        self.hold.take_if(|hold| *hold != Hold::Compaction);
     }
 }
 

@@ -4,7 +4,7 @@
 
 use super::Log;
 use crate::disk::{Dir, Name};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unless_disk_full};
 use crate::segment::Segment;
 use crate::workspace::Workspace;
 
@@ -28,7 +28,7 @@ impl Log {
 
     /// Whether [`enforce_retention`](Self::enforce_retention) would drop anything.
     pub fn is_due_for_retention(&self, now_ms: i64) -> bool {
-        !self.segments_pinned && !self.is_poisoned() && self.expired_count(now_ms) > 0
+        self.hold.is_none() && !self.is_poisoned() && self.expired_count(now_ms) > 0
     }
 
     /// Drops the segments that `retention.ms` and `retention.bytes` no longer cover, even the
@@ -77,25 +77,35 @@ impl Log {
         self.advance_start(workspace, offset)
     }
 
-    /// None of this needs a free block, so it works on a full disk.
     fn advance_start(&mut self, workspace: &mut Workspace, offset: i64) -> Result<DeletionJob> {
         if offset == self.end_offset() && !self.segments.active().is_empty() {
-            self.roll()?;
+            // If there is no room for a new segment, the older ones still go, and make some.
+            unless_disk_full(self.roll())?;
         }
+        let kept = self.segments.number_of(offset.max(self.start_offset));
+        let count = if self.hold.is_some() { 0 } else { kept };
         if offset > self.start_offset {
-            match self.start_file {
-                Some(old) => self.dir.rename(Name::Start(old), Name::Start(offset))?,
-                None => drop(self.dir.create(Name::Start(offset))?),
-            }
-            self.start_file = Some(offset);
-            self.start_offset = offset;
-            self.durability.directory_changed();
+            self.record_start(offset, count > 0)?;
         }
-        let count =
-            if self.segments_pinned { 0 } else { self.segments.number_of(self.start_offset) };
         let removed = self.replace_segments(workspace, 0..count, None);
         let base_offsets = removed.iter().map(|segment| segment.base_offset).collect();
         Ok(DeletionJob { dir: self.dir.clone(), base_offsets })
+    }
+
+    fn record_start(&mut self, offset: i64, first_segment_goes: bool) -> Result<()> {
+        let name = Name::Start(offset);
+        match self.start_file {
+            Some(old) => self.dir.rename(Name::Start(old), name)?,
+            None => match self.dir.create(name) {
+                // Some file systems refuse even an empty file when full. Only its name matters.
+                Err(error) if error.is_disk_full() && first_segment_goes => {
+                    self.dir.rename(Name::TimeIndex(self.segments[0].base_offset), name)?;
+                }
+                created => drop(created?),
+            },
+        }
+        (self.start_file, self.start_offset) = (Some(offset), offset);
+        Ok(())
     }
 
     pub(super) fn replace_segments(

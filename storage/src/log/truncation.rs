@@ -15,7 +15,7 @@ impl Log {
     /// segment, so it belongs on a thread that can block, and no sync may be under way.
     pub fn truncate(&mut self, workspace: &mut Workspace, offset: i64) -> Result<()> {
         self.check_in_range(offset)?;
-        if self.segments_pinned || self.is_checkpointing() {
+        if self.hold.is_some() || self.is_checkpointing() {
             return Err(Error::Busy);
         }
         if offset == self.end_offset() {

@@ -59,7 +59,11 @@ impl Segment {
     }
 
     /// The segment that `record` describes, unless its index files no longer match it.
-    pub(crate) fn load(dir: &Dir, record: &SegmentRecord) -> Result<Option<Self>> {
+    pub(crate) fn load(
+        dir: &Dir,
+        record: &SegmentRecord,
+        was_closed: bool,
+    ) -> Result<Option<Self>> {
         let base_offset = record.base_offset.get();
         if record.size_bytes == 0 {
             return Ok(Some(Self::empty(base_offset)));
@@ -68,11 +72,12 @@ impl Segment {
         let times = if_found(dir.open(Name::TimeIndex(base_offset)))?;
         let Some((offsets, times)) = offsets.zip(times) else { return Ok(None) };
 
+        let file_sizes = [offsets.len()?, times.len()?];
         let (len, checksum) = (record.offset_entries.get() as usize, record.offset_checksum.get());
         let offsets = OffsetIndex::load(&offsets, len, checksum)?;
         let (len, checksum) = (record.time_entries.get() as usize, record.time_checksum.get());
         let times = TimeIndex::load(&times, len, checksum, record.highest_timestamp)?;
-        Ok(offsets.zip(times).map(|(offsets, times)| Self {
+        let segment = offsets.zip(times).map(|(offsets, times)| Self {
             next_offset: record.next_offset.get(),
             size_bytes: record.size_bytes.get(),
             first_append_ms: record.first_append_ms.get(),
@@ -80,7 +85,8 @@ impl Segment {
             offsets,
             times,
             ..Self::empty(base_offset)
-        }))
+        });
+        Ok(segment.filter(|segment| !was_closed || segment.file_sizes()[..2] == file_sizes))
     }
 
     /// The indexes must have been written.

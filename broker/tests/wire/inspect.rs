@@ -1,0 +1,84 @@
+//! `ringlog inspect`, and what a broker does about damage until it has been run.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::*;
+
+/// The exit code, and all that was printed.
+fn inspect(dir: &Path, flags: &[&str]) -> (i32, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_ringlog"))
+        .arg("inspect")
+        .arg(dir)
+        .args(flags)
+        .output()
+        .unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
+}
+
+#[track_caller]
+fn assert_says((code, text): (i32, String), expected_code: i32, expected: &str) {
+    assert!(code == expected_code && text.contains(expected), "exit code {code}: {text}");
+}
+
+#[test]
+fn damage_takes_one_partition_out_of_service_until_a_repair_sets_it_aside() {
+    let mut broker = Broker::start();
+    let mut client = broker.connect();
+    let topic = client.create_topic("t", 2, &[]);
+    for first in [0, 3, 6] {
+        client.append(&topic, 0, &numbered(first..first + 3));
+    }
+    broker.stop();
+    assert_says(
+        inspect(&broker.data_dir(), &[]),
+        0,
+        "t-0: start=0 end=9 segments=1 batches=3 records=9",
+    );
+    let file = only(broker.partition_files("t", 0, ".log"));
+    let mut bytes = fs::read(&file).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(&file, &bytes).unwrap();
+
+    broker.launch();
+    let mut client = broker.connect();
+    assert_eq!(client.fetch(&topic, 0, 0, 1000).error_code, ErrorCode::KAFKA_STORAGE_ERROR);
+    assert_eq!(client.append(&topic, 1, &numbered(0..1)), 0);
+    let report = format!("{file:?} is damaged at byte {}, offset 3", bytes.len() / 3);
+    assert!(broker.log().contains(&report));
+    assert_says(inspect(&broker.data_dir(), &["--repair"]), 1, "is in use");
+    broker.stop();
+
+    assert_says(inspect(&broker.data_dir(), &[]), 1, &report);
+    assert_eq!(fs::read(&file).unwrap(), bytes);
+    assert_says(inspect(&broker.data_dir(), &["--repair"]), 0, "Offsets 3 to 5 are lost");
+    assert_says(inspect(&broker.data_dir(), &[]), 0, "Partitions inspected: 2. Damaged: 0.");
+    broker.launch();
+    let mut client = broker.connect();
+    assert_eq!(offsets(&client.read_all(&topic, 0)), [0, 1, 2, 6, 7, 8]);
+    assert_eq!(client.append(&topic, 0, &numbered(9..10)), 9);
+}
+
+#[test]
+fn records_are_dumped_as_harmless_text() {
+    let mut broker = Broker::start();
+    let mut client = broker.connect();
+    let topic = client.create_topic("t", 1, &[]);
+    let records = [Record::keyed("größe\x1b[2J", *b"\xff\n").at(7)];
+    client.produce(&topic, 0, Codec::ALL[1].batch(&records)).unwrap();
+    broker.kill();
+    let expected = r#"record offset=0 timestamp=7 key="größe\u{1b}[2J" value="\xff\n""#;
+    assert_says(inspect(&broker.data_dir().join("t-0"), &["--records"]), 0, expected);
+}
+
+#[test]
+fn a_directory_that_holds_no_data_is_named() {
+    let empty = tempfile::tempdir().unwrap();
+    assert_says(inspect(empty.path(), &[]), 1, "neither a Ringlog data directory");
+    assert_says(inspect(&empty.path().join("missing"), &[]), 1, "missing");
+}

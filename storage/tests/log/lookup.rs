@@ -1,0 +1,121 @@
+//! Finding batches by offset and by time, in logs long enough to have many blocks and segments.
+
+use ringlog_protocol::batch::{self, ProducerStamp};
+use ringlog_storage::Error;
+
+use crate::support::*;
+
+/// Where a batch is: its offsets, size and timestamp.
+struct Placed {
+    offsets: std::ops::Range<i64>,
+    size_bytes: usize,
+    timestamp: i64,
+}
+
+fn long_log(segment_bytes: u64) -> (Fixture, Vec<Placed>) {
+    let mut fixture = Fixture::new(|config| config.segment_bytes = segment_bytes);
+    let mut random = fastrand::Rng::with_seed(1);
+    let placed = (0..3000).map(|number| {
+        let (count, timestamp) = (random.usize(1..6), NOW_MS + number - random.i64(0..300));
+        let batch = batch_of(ProducerStamp::NONE, timestamp, &vec![("key", None); count]);
+        let (size_bytes, base_offset) = (batch.len(), fixture.append(&[batch])[0]);
+        Placed { offsets: base_offset..base_offset + count as i64, size_bytes, timestamp }
+    });
+    let placed = placed.collect();
+    (fixture, placed)
+}
+
+#[test]
+fn every_offset_and_time_is_found_live_and_after_either_kind_of_restart() {
+    for segment_bytes in [4_000, 100_000] {
+        let (mut fixture, placed) = long_log(segment_bytes);
+        for round in 0..3 {
+            let mut bytes_left = fixture.log.size_bytes();
+            for Placed { offsets, size_bytes, .. } in &placed {
+                for offset in [offsets.start, offsets.end - 1] {
+                    let bytes = fixture.read(offset, 1);
+                    let header = batch::BatchHeader::parse(&bytes).unwrap();
+                    assert_eq!((header.base_offset(), bytes.len()), (offsets.start, *size_bytes));
+                    assert_eq!(
+                        fixture.log.bytes_from(&mut fixture.workspace, offset).unwrap(),
+                        bytes_left
+                    );
+                }
+                bytes_left -= *size_bytes as u64;
+            }
+            for timestamp in (NOW_MS - 400..NOW_MS + 3100).step_by(37) {
+                let lookup = fixture.log.find_by_time(&mut fixture.workspace, timestamp).unwrap();
+                let expected = placed.iter().find(|batch| batch.timestamp >= timestamp);
+                let found = lookup.run().unwrap().map(|found| found.offset);
+                assert_eq!(found, expected.map(|batch| batch.offsets.start));
+            }
+            if round == 1 {
+                fixture.log.checkpoint().unwrap();
+            }
+            fixture.reopen().unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_read_takes_as_many_whole_batches_as_its_limits_allow() {
+    let (mut fixture, placed) = long_log(1 << 30);
+    let mut random = fastrand::Rng::with_seed(2);
+    for _ in 0..2000 {
+        let first = random.usize(..placed.len());
+        let offset = random.i64(placed[first].offsets.clone());
+        let scale = 1 << random.u32(0..14);
+        let (limit_offset, max_bytes) =
+            (offset + random.i64(0..scale), random.usize(..30 * scale as usize));
+        let at_least_one = random.bool();
+        let mut expected = 0;
+        for batch in placed[first..].iter().take_while(|batch| batch.offsets.end <= limit_offset) {
+            if expected + batch.size_bytes > max_bytes && !(at_least_one && expected == 0) {
+                break;
+            }
+            expected += batch.size_bytes;
+        }
+        let range =
+            fixture.log.read(&mut fixture.workspace, offset, limit_offset, max_bytes, at_least_one);
+        assert_eq!(range.unwrap().map_or(0, |range| range.length), expected);
+    }
+}
+
+#[test]
+fn only_offsets_from_the_start_to_the_end_can_be_read() {
+    let mut fixture = Fixture::new(|_| {});
+    fixture.append(&[plain(3)]);
+    fixture.log.delete_records_before(&mut fixture.workspace, 2).unwrap().run().unwrap();
+    let mut read = |offset| fixture.log.read(&mut fixture.workspace, offset, i64::MAX, 1, true);
+    assert!(matches!((read(2), read(3)), (Ok(Some(_)), Ok(None))));
+    for offset in [i64::MIN, -1, 1, 4, i64::MAX] {
+        assert!(matches!(read(offset), Err(Error::OutOfRange { start: 2, end: 3, .. })));
+    }
+}
+
+#[test]
+fn an_index_counts_as_idle_until_it_is_read_and_again_once_released() {
+    let (mut fixture, _) = long_log(1 << 30);
+    let is_idle =
+        |fixture: &Fixture, offset| fixture.log.idle_index(&fixture.workspace, offset).is_some();
+    assert!(is_idle(&fixture, 0) && !is_idle(&fixture, fixture.log.end_offset() - 1));
+    fixture.read(0, 1);
+    fixture.workspace.release_idle();
+    assert!(!is_idle(&fixture, 0));
+    fixture.workspace.release_idle();
+    assert!(is_idle(&fixture, 0));
+}
+
+#[test]
+fn a_range_stays_readable_when_its_records_are_truncated_or_deleted() {
+    let mut fixture = Fixture::new(|_| {});
+    fixture.append(&[plain(1), plain(2), plain(3)]);
+    let range = fixture.log.read(&mut fixture.workspace, 0, 6, 1 << 20, true).unwrap().unwrap();
+    let served = range.to_vec().unwrap();
+    fixture.log.truncate(&mut fixture.workspace, 2).unwrap();
+    assert_eq!(fixture.append(&[plain(9)]), [1]);
+    assert_eq!(range.to_vec().unwrap(), served);
+    fixture.log.delete_records_before(&mut fixture.workspace, 10).unwrap().run().unwrap();
+    assert_eq!(fixture.files("log").len(), 1);
+    assert_eq!(range.to_vec().unwrap(), served);
+}
