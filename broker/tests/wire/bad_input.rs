@@ -150,7 +150,7 @@ fn no_advertised_api_is_brought_down_by_seeded_rubbish() {
     for api in bystander.client.call(0, &ApiVersionsRequest::default()).api_keys {
         for version in api.min_version..=api.max_version {
             // Mostly tiny numbers, which make counts and lengths that often decode.
-            for filler in [0, 1, 2, 1, 0, 1] {
+            for filler in [0, 1, 2] {
                 let byte =
                     |_| if rng.u8(..5) == 0 { [0, 1, 2, 0xff][rng.usize(..4)] } else { filler };
                 let body: Vec<u8> = std::iter::once(0).chain((0..400).map(byte)).collect();

@@ -1,5 +1,7 @@
 //! Compaction keeps the newest record of each key, at its offset and with its bytes.
 
+use std::collections::HashMap;
+
 use crate::support::*;
 
 /// Anything in a closed segment is worth compacting.
@@ -151,4 +153,35 @@ fn a_producer_whose_records_were_all_compacted_away_can_carry_on_after_a_crash()
             .produce(&topic, 0, idempotent_batch(producer, &[Record::keyed("k", "third")]))
             .is_ok()
     );
+}
+
+#[test]
+fn the_newest_value_of_every_key_survives_kills_while_compaction_runs() {
+    let mut broker = Broker::with(&[EAGER_UPKEEP, &[("log.cleaner.backoff.ms", "1")]].concat());
+    let mut client = broker.connect();
+    let topic = create(&mut client, "t", &[("segment.bytes", "2048")]);
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let mut written = Vec::new();
+    let mut newest = HashMap::new();
+    for _kill in 0..8 {
+        for _batch in 0..rng.u8(50..150) {
+            let start = written.len();
+            for offset in start as i64..start as i64 + rng.i64(1..6) {
+                let key = rng.u8(..60);
+                newest.insert(key, offset);
+                written.push(Record { offset, ..Record::keyed([key], noise(offset as u64, 50)) });
+            }
+            let codec = Codec::ALL[rng.usize(..Codec::ALL.len())];
+            assert_eq!(client.produce(&topic, 0, codec.batch(&written[start..])), Ok(start as i64));
+        }
+        client = broker.crash();
+        let stored = client.read_all(&topic, 0);
+        assert!(stored.iter().all(|record| *record == written[record.offset as usize]));
+        let stored = offsets(&stored);
+        assert!(stored.is_sorted_by(|earlier, later| earlier < later));
+        assert!(newest.values().all(|offset| stored.contains(offset)));
+    }
+    let mut expected: Vec<_> = newest.into_values().collect();
+    expected.sort_unstable();
+    compact_until(&mut client, &topic, &expected);
 }

@@ -2,7 +2,6 @@
 
 use ringlog_protocol::Message;
 use ringlog_protocol::messages::create_topics::{CreatableTopic, CreateTopicsRequest};
-use ringlog_protocol::messages::delete_topics::DeleteTopicsRequest;
 use ringlog_protocol::messages::fetch::FetchRequest;
 use ringlog_protocol::messages::metadata::MetadataRequest;
 
@@ -129,12 +128,7 @@ fn a_deleted_topic_ends_its_waiting_fetches_and_its_namesake_starts_empty() {
         .send(13, &FetchRequest { max_wait_ms: FOR_EVER_MS, ..old.fetch_request([(0, 5)], 1000) });
     consumer.assert_quiet();
 
-    let deletion = DeleteTopicsRequest {
-        topic_names: vec!["t".into()],
-        timeout_ms: 30_000,
-        ..Default::default()
-    };
-    assert_eq!(only(client.call(5, &deletion).responses).error_code, ErrorCode::NONE);
+    client.delete_topic(&old);
     assert!(only(fetched(consumer.receive(waiting))).error_code.is_retriable());
 
     let new = client.create_topic("t", 1, &[]);

@@ -1,7 +1,9 @@
 //! What a fetch returns, and when.
 
+use std::fs::File;
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use ringlog_protocol::messages::fetch::FetchRequest;
 use ringlog_protocol::{Message, Records};
 
@@ -241,6 +243,32 @@ fn one_response_carries_small_and_large_ranges_from_many_segments_and_shards() {
             }
         }
         assert_ne!(positions, before);
+    }
+}
+
+#[test]
+fn records_that_have_left_the_page_cache_are_read_from_disk() {
+    let (mut broker, mut client, topic) = setup(2, &[("segment.bytes", "500000")]);
+    let of_size = |size| -> Vec<_> {
+        (0..12).map(|offset| Record { offset, ..Record::of(noise(offset as u64, size)) }).collect()
+    };
+    let partitions = [of_size(100), of_size(200_000)];
+    for (partition, records) in (0..).zip(&partitions) {
+        for record in records.chunks(1) {
+            client.append(&topic, partition, record);
+        }
+    }
+    // Stopping syncs the files, and only clean pages can be dropped.
+    let mut client = broker.restart();
+    for (partition, records) in (0..).zip(&partitions) {
+        for path in broker.partition_files("t", partition, "") {
+            let file = File::open(path).unwrap();
+            posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
+        }
+        assert!(
+            records_of(client.fetch(&topic, partition, 7, 1).records.as_slice()) == records[7..8]
+        );
+        assert!(client.read_all(&topic, partition) == *records);
     }
 }
 

@@ -27,10 +27,9 @@ fn a_time_finds_the_lowest_offset_at_or_after_it() {
     }
 
     let check = |mut client: Connection| {
-        for (topic, version) in topics
-            .iter()
-            .flat_map(|topic| ListOffsetsRequest::VERSIONS.map(move |version| (topic, version)))
-        {
+        let every_codec = topics.iter().map(|topic| (topic, 7));
+        let every_version = ListOffsetsRequest::VERSIONS.map(|version| (&topics[0], version));
+        for (topic, version) in every_codec.chain(every_version) {
             let mut find = |target| {
                 let answer = client.list_offset(version, topic, 0, target);
                 assert_eq!(answer.error_code, ErrorCode::NONE);

@@ -14,7 +14,7 @@ const BULK_RECORD_BYTES: usize = 1_000_000;
 
 fn write_bulk(client: &mut Connection, topic: &Topic) {
     for seed in 0..BULK_RECORDS {
-        client.append(topic, 0, &[Record::of(noise(seed, BULK_RECORD_BYTES))]);
+        client.append(topic, 0, &[Record::keyed("k", noise(seed, BULK_RECORD_BYTES))]);
     }
 }
 
@@ -69,6 +69,36 @@ fn deleting_a_segment_does_not_disturb_a_fetch_that_is_being_sent_from_it() {
     client.alter_topic(&topic, "retention.ms", "1");
     eventually("the segment is deleted", || !segment.exists());
     assert_eq!(client.fetch(&topic, 0, 0, 1).error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
+    assert_bulk_arrives(&mut reader, pending);
+}
+
+#[test]
+fn compacting_a_segment_does_not_disturb_a_fetch_that_is_being_sent_from_it() {
+    let broker = Broker::with(EAGER_UPKEEP);
+    let (mut client, mut reader) = (broker.connect(), broker.connect());
+    let topic = client.create_topic("t", 1, &[("cleanup.policy", "compact")]);
+    write_bulk(&mut client, &topic);
+    let pending = stall(&mut reader, &topic);
+
+    client.alter_topic(&topic, "segment.ms", "1");
+    eventually("the first record is compacted away", || {
+        client.append(&topic, 0, &[Record::keyed("k", "newer")]);
+        headers_of(client.fetch(&topic, 0, 0, 1).records.as_slice())[0].base_offset() > 0
+    });
+    assert_bulk_arrives(&mut reader, pending);
+}
+
+#[test]
+fn deleting_a_topic_does_not_disturb_a_fetch_that_is_being_sent_from_it() {
+    let broker = Broker::start();
+    let (mut client, mut reader) = (broker.connect(), broker.connect());
+    let topic = client.create_topic("t", 1, &[]);
+    write_bulk(&mut client, &topic);
+    let pending = stall(&mut reader, &topic);
+
+    client.delete_topic(&topic);
+    let namesake = client.create_topic("t", 1, &[]);
+    client.append(&namesake, 0, &[Record::of(vec![0; BULK_RECORD_BYTES])]);
     assert_bulk_arrives(&mut reader, pending);
 }
 

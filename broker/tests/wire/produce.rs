@@ -255,7 +255,7 @@ fn a_flipped_bit_costs_only_its_own_batch() {
 fn clients_cannot_write_control_batches_or_join_a_transaction_that_does_not_exist() {
     let (_broker, mut client, topic) = setup(&[]);
     let ordinary = idempotent_batch(client.init_producer(), &numbered(0..1));
-    let (transactional, control) = (0x10, 0x30);
+    let (transactional, control) = (0x10, 0x20);
     assert_eq!(
         client.produce(&topic, 0, patched(&ordinary, field::ATTRIBUTES, &[0, control])),
         Err(ErrorCode::INVALID_RECORD)

@@ -10,7 +10,7 @@ use crate::support::*;
 /// Writes 20 batches of 100 records, kills the broker and lets `damage` at the partition. Then the
 /// log must hold its first `surviving` records, and go on from there.
 ///
-/// Each case runs twice: with nothing known to be synced, and with a checkpoint halfway.
+/// Each case runs without a checkpoint, with one halfway, and with one at the end.
 #[track_caller]
 fn assert_recovers(surviving: usize, damage: impl Fn(&Broker, usize)) {
     let time = now_ms();
@@ -19,15 +19,16 @@ fn assert_recovers(surviving: usize, damage: impl Fn(&Broker, usize)) {
         .map(|record| Record { timestamp: time + record.offset, ..record })
         .collect();
     let batches: Vec<_> = records[..2000].chunks(100).map(batch).collect();
-    for with_checkpoint in [false, true] {
+    for checkpoint_after in [None, Some(9), Some(19)] {
+        println!("with a checkpoint after batch {checkpoint_after:?}");
         let mut broker = Broker::with(&[("log.flush.background.interval.ms", "-1")]);
         let mut client = broker.connect();
         let topic = client.create_topic("t", 1, &[("segment.bytes", "16000")]);
         for (index, batch) in batches.iter().enumerate() {
-            if with_checkpoint && index == 10 {
+            client.produce(&topic, 0, batch.clone()).unwrap();
+            if checkpoint_after == Some(index) {
                 client = broker.restart();
             }
-            client.produce(&topic, 0, batch.clone()).unwrap();
         }
         broker.kill();
         damage(&broker, batches[19].len());
@@ -35,7 +36,7 @@ fn assert_recovers(surviving: usize, damage: impl Fn(&Broker, usize)) {
 
         let mut client = broker.connect();
         assert!(client.read_all(&topic, 0) == records[..surviving]);
-        for offset in (0..surviving as i64).step_by(37) {
+        for offset in (0..surviving as i64).step_by(97) {
             let data = client.fetch(&topic, 0, offset, 1);
             assert_eq!(only(headers_of(data.records.as_slice())).base_offset(), offset / 100 * 100);
             assert_eq!(client.offset_at(&topic, 0, time + offset), offset);

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use ringlog_protocol::batch::ProducerStamp;
 use ringlog_protocol::messages::{
-    create_topics::*, delete_records::*, fetch::*, incremental_alter_configs::*,
+    create_topics::*, delete_records::*, delete_topics::*, fetch::*, incremental_alter_configs::*,
     init_producer_id::*, list_offsets::*, metadata::*, produce::*,
 };
 use uuid::Uuid;
@@ -115,6 +115,13 @@ impl Connection {
         let result = only(self.ask(&CreateTopicsRequest { topics, ..Default::default() }).topics);
         assert_eq!(result.error_code, ErrorCode::NONE, "{:?}", result.error_message);
         Topic { name: result.name, id: result.topic_id }
+    }
+
+    #[track_caller]
+    pub fn delete_topic(&mut self, topic: &Topic) {
+        let topics = vec![DeleteTopicState { name: None, topic_id: topic.id }];
+        let request = DeleteTopicsRequest { topics, timeout_ms: 30_000, ..Default::default() };
+        assert_eq!(only(self.ask(&request).responses).error_code, ErrorCode::NONE);
     }
 
     /// The names of all topics, sorted.
