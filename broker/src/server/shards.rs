@@ -32,7 +32,7 @@ impl Shards {
             let (node, image) = (node.clone(), image.clone());
             let (running, stopped) = oneshot::channel::<()>();
             let main = move || async move {
-                let shard = Shard::start(index, node, image, messages);
+                let shard = Shard::start(index, node, &image, messages);
                 Network::start(&shard);
                 group::driver::start(&shard);
                 Upkeep::start(&shard);
@@ -69,7 +69,7 @@ pub(super) fn publish(node: &Node, image: Arc<Image>, changes: &Changes) {
     let update = Arc::new((image, changes.clone()));
     let prepared = update.clone();
     on_every_shard(node, move |shard| async move { shard.prepare(&prepared.0, &prepared.1).await });
-    on_every_shard(node, move |shard| async move { shard.adopt(update.0.clone(), &update.1) });
+    on_every_shard(node, move |shard| async move { shard.adopt(&update.0, &update.1) });
 }
 
 /// Ends all connections, and tells background work to wind down.

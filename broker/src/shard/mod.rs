@@ -22,7 +22,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use ringlog_runtime::{spawn, yield_now};
 use ringlog_storage::Workspace;
 
-pub(crate) use append::{AppendResult, Stored};
 pub(crate) use error::PartitionError;
 pub(crate) use mailbox::{Answer, Messages, Reply};
 pub(crate) use node::Node;
@@ -44,7 +43,7 @@ type ImageListener = Box<dyn Fn(&Rc<Shard>, &Changes)>;
 pub(crate) struct Shard {
     index: usize,
     node: Arc<Node>,
-    image: RefCell<Rc<Arc<Image>>>,
+    image: RefCell<Arc<Image>>,
     image_listeners: RefCell<Vec<ImageListener>>,
     roster: roster::Roster,
     appends: append::Appends,
@@ -59,12 +58,12 @@ impl Shard {
     pub(crate) fn start(
         index: usize,
         node: Arc<Node>,
-        image: Arc<Image>,
+        image: &Image,
         messages: Messages,
     ) -> Rc<Self> {
         let shard = Rc::new(Self {
             index,
-            image: RefCell::new(Rc::new(image)),
+            image: RefCell::new(Arc::new(image.clone())),
             image_listeners: RefCell::default(),
             roster: roster::Roster::default(),
             appends: append::Appends::default(),
@@ -113,8 +112,8 @@ impl Shard {
         &self.node.controller
     }
 
-    /// The current metadata. The `Rc` keeps requests from contending for the `Arc`'s shared count.
-    pub(crate) fn image(&self) -> Rc<Arc<Image>> {
+    /// The current metadata. Each shard has a shallow copy, so requests share no reference count.
+    pub(crate) fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
     }
 
@@ -216,8 +215,8 @@ impl Shard {
     }
 
     /// Shows `image` to clients. Every shard must have [`prepare`](Self::prepare)d for it.
-    pub(crate) fn adopt(self: &Rc<Self>, image: Arc<Image>, changes: &Changes) {
-        self.image.replace(Rc::new(image));
+    pub(crate) fn adopt(self: &Rc<Self>, image: &Image, changes: &Changes) {
+        self.image.replace(Arc::new(image.clone()));
         self.image_listeners.borrow().iter().for_each(|listener| listener(self, changes));
     }
 

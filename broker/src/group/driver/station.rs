@@ -212,8 +212,7 @@ impl Station {
         let replay = load(shard, self.key).or(lose_patience).await?;
         let config = Arc::new(shard.config().groups.clone());
         let (seed, _) = Uuid::new_v4().as_u64_pair();
-        let image: Arc<Image> = (*shard.image()).clone();
-        let coordinator = Coordinator::new(replay, config, image, seed, self.now());
+        let coordinator = Coordinator::new(replay, config, shard.image(), seed, self.now());
         self.follow_up(&coordinator);
         self.enter(State::Serving(Box::new(coordinator)));
         Ok(())
