@@ -12,6 +12,8 @@ mod limits;
 mod migration;
 mod offsets;
 mod record;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod step;
 mod tally;

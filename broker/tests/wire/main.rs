@@ -14,6 +14,7 @@ mod durability;
 mod fetch;
 mod fetch_sessions;
 mod full_disk;
+mod groups;
 mod handshake;
 mod idempotence;
 mod inspect;

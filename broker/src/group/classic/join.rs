@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 
 use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::consumer_protocol::{
+    self, ConsumerProtocolAssignment, TopicPartition,
+};
 use ringlog_protocol::messages::join_group::*;
 
 use super::roster::Member;
@@ -81,6 +84,13 @@ impl Application {
 
 pub fn refuse(member_id: String, error_code: ErrorCode) -> JoinGroupResponse {
     JoinGroupResponse { error_code, member_id, ..JoinGroupResponse::default() }
+}
+
+fn flattened(topics: &[TopicPartition]) -> BTreeSet<(&str, i32)> {
+    topics
+        .iter()
+        .flat_map(|named| named.partitions.iter().map(|&index| (&*named.topic, index)))
+        .collect()
 }
 
 impl Classic {
@@ -171,10 +181,8 @@ impl Classic {
         };
         let earlier = self.roster.remove(&known_as).expect("it was just looked up");
         let same_offers = earlier.protocols == member.protocols;
-        let topics =
-            |member| self.subscription_of(member).map(|found| BTreeSet::from_iter(found.topics));
         let restarted = known_as != member_id;
-        let resubscribed = restarted && topics(&earlier) != topics(&member);
+        let can_carry_on = restarted && self.can_carry_on(&earlier, &member);
         let member = Member {
             instance_id: earlier.instance_id,
             assignment: earlier.assignment,
@@ -190,7 +198,7 @@ impl Classic {
             if leads {
                 self.leader = Some(member_id.clone());
             }
-            if self.is_stable() && !resubscribed && self.roster.elect_protocol() == self.protocol {
+            if self.is_stable() && can_carry_on && self.roster.elect_protocol() == self.protocol {
                 self.store(step);
                 let mut response = self.join_response(&member_id);
                 // A stable group takes no new assignment. Before version 9, the only way to keep
@@ -209,6 +217,22 @@ impl Classic {
         }
         self.park_join(step, member_id, ticket, false);
         None
+    }
+
+    /// Whether a restarted static member's assignment will still do. It will not if the member
+    /// wants other topics now. Nor if a cooperative rebalance had taken partitions from its former
+    /// self, which would have asked for the second rebalance that hands them on.
+    fn can_carry_on(&self, former: &Member, successor: &Member) -> bool {
+        let (Some(before), Some(after)) =
+            (self.subscription_of(former), self.subscription_of(successor))
+        else {
+            return true;
+        };
+        let assignment =
+            consumer_protocol::decode::<ConsumerProtocolAssignment>(&former.assignment);
+        let assigned = assignment.map(|(_, found)| found.assigned_partitions).unwrap_or_default();
+        BTreeSet::from_iter(&before.topics) == BTreeSet::from_iter(&after.topics)
+            && flattened(&before.owned_partitions).is_subset(&flattened(&assigned))
     }
 
     pub(super) fn join_response(&self, member_id: &str) -> JoinGroupResponse {

@@ -57,6 +57,7 @@ impl Coordinator {
         now: Now,
     ) -> Self {
         let mut coordinator = Self {
+            journal: Journal::new(config.offsets_topic_segment_bytes as usize),
             config,
             topics,
             topics_version: 1,
@@ -64,7 +65,6 @@ impl Coordinator {
             groups: replay.groups,
             alarms: BTreeSet::new(),
             random: fastrand::Rng::with_seed(seed),
-            journal: Journal::default(),
             replies: Vec::new(),
         };
         coordinator.visit_all(now, Group::resume);
@@ -157,7 +157,7 @@ impl Coordinator {
     }
 
     /// Looks at a group, which is vacant if it does not exist.
-    fn view<R>(&self, group_id: &str, look: impl FnOnce(&Group) -> R) -> R {
+    pub(super) fn view<R>(&self, group_id: &str, look: impl FnOnce(&Group) -> R) -> R {
         match self.groups.get(group_id) {
             Some(slot) => look(&slot.group),
             None => look(&Group::default()),

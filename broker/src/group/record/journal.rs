@@ -9,12 +9,11 @@ use ringlog_protocol::batch::{BatchBuilder, ProducerStamp, Scratch};
 
 use super::Change;
 
-/// A batch is cut at the first chance after it has reached this size, so that it stays well within
-/// the smallest segment.
+/// A batch is cut at the first chance after it has reached this size, or a quarter of a segment.
 const BATCH_TARGET_BYTES: usize = 256 << 10;
 
-#[derive(Default)]
 pub struct Journal {
+    target_bytes: usize,
     closed: Vec<Bytes>,
     open: BatchBuilder,
     key: Vec<u8>,
@@ -22,6 +21,11 @@ pub struct Journal {
 }
 
 impl Journal {
+    pub fn new(segment_bytes: usize) -> Self {
+        let (closed, open, key, value) = Default::default();
+        Self { target_bytes: BATCH_TARGET_BYTES.min(segment_bytes / 4), closed, open, key, value }
+    }
+
     pub fn append(&mut self, group_id: &str, change: &Change, timestamp_ms: i64) {
         change.encode(group_id, &mut self.key, &mut self.value);
         let value = (!change.is_deletion()).then_some(&*self.value);
@@ -33,7 +37,7 @@ impl Journal {
 
     /// Says that what has been appended makes sense without what follows.
     pub fn allow_cut(&mut self) {
-        if self.open.size_bytes() >= BATCH_TARGET_BYTES {
+        if self.open.size_bytes() >= self.target_bytes {
             self.cut();
         }
     }

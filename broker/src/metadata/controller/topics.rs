@@ -176,6 +176,8 @@ impl Controller {
         let settings = [
             ("cleanup.policy", "compact".to_owned()),
             ("compression.type", "producer".to_owned()),
+            // A group is stored in one batch, and how large it may be is the coordinator's to say.
+            ("max.message.bytes", groups.offsets_topic_segment_bytes.to_string()),
             ("segment.bytes", groups.offsets_topic_segment_bytes.to_string()),
         ];
         let replicas = groups
