@@ -110,15 +110,14 @@ fn a_batch_lingers_until_it_is_full_or_flushed_and_is_reported_once() {
             sink.borrow_mut().push((report.tokens.to_vec(), report.result.clone().unwrap()));
         });
         let producer = producer.await.unwrap();
-        let send = async |token| {
-            producer.send(ProducerRecord::new(&topic, &[0; 100]).token(token)).await.unwrap()
-        };
-        send(10).await;
-        send(11).await;
-        send(12).await.await.unwrap();
-        send(13).await;
+        let send =
+            async |token| producer.send(ProducerRecord::new(&topic, &[0; 100]).token(token)).await;
+        send(10).await.unwrap();
+        send(11).await.unwrap();
+        send(12).await.unwrap().await.unwrap();
+        send(13).await.unwrap();
         ringlog_client::runtime::sleep(crate::support::MOMENT).await;
-        send(14).await;
+        send(14).await.unwrap();
         producer.flush().await.unwrap();
         assert_eq!(*reports.borrow(), [(vec![10, 11, 12], Some(0)), (vec![13, 14], Some(3))]);
     });
