@@ -45,7 +45,14 @@ impl Log {
         recovery.recover_segments()?;
         recovery.ensure_active_segment()?;
         listing.remove_marks(&dir)?;
-        let Recovery { segments, mut producers, unchecked_bytes, synced_offset, .. } = recovery;
+        let Recovery {
+            segments,
+            mut producers,
+            unchecked_bytes,
+            synced_offset,
+            last_with_gaps,
+            ..
+        } = recovery;
 
         let segments = SegmentList::new(segments);
         let end_offset = segments.active().next_offset;
@@ -67,7 +74,7 @@ impl Log {
                 || segments[..segments.len() - 1].iter().any(|closed| closed.sealed_ns.is_none()),
             unchecked_bytes,
         );
-        Ok(Self {
+        let mut log = Self {
             start_offset: segments[0].base_offset.max(listing.start_offset.unwrap_or(0)),
             segments,
             config,
@@ -78,7 +85,13 @@ impl Log {
             start_file: listing.start_offset,
             compacted,
             hold: None,
-        })
+        };
+        // An interrupted truncation can leave a compacted segment last, and the active one must
+        // have no gaps.
+        if last_with_gaps == Some(log.segments.active().base_offset) {
+            log.roll()?;
+        }
+        Ok(log)
     }
 }
 
@@ -102,6 +115,8 @@ struct Recovery<'a> {
     segments: Vec<Segment>,
     producers: Producers,
     unchecked_bytes: u64,
+    /// The base offset of the last segment in which a gap was seen.
+    last_with_gaps: Option<i64>,
 }
 
 impl<'a> Recovery<'a> {
@@ -128,6 +143,7 @@ impl<'a> Recovery<'a> {
             segments: Vec::new(),
             producers: Producers::from_snapshot(snapshot),
             unchecked_bytes: 0,
+            last_with_gaps: None,
         }
     }
 
@@ -259,6 +275,9 @@ impl<'a> Recovery<'a> {
         let written_ms = (file.modified_ns()? / 1_000_000).min(self.now_ms);
         while let Some(batch) = scanner.next()? {
             let batch = Outline::of(batch.header());
+            if batch.base_offset != segment.next_offset {
+                self.last_with_gaps = Some(segment.base_offset);
+            }
             segment.push(&batch, written_ms);
             if batch.base_offset >= self.synced_offset {
                 self.producers.replay(&batch, written_ms);

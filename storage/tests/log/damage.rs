@@ -129,6 +129,7 @@ fn any_side_file_can_be_lost_or_garbled() {
             assert_eq!(fixture.offsets(), Vec::from_iter(0..24));
             let lookup = fixture.log.find_by_time(&mut fixture.workspace, NOW_MS).unwrap();
             assert_eq!(lookup.run().unwrap().unwrap().offset, 0);
+            fixture.log.checkpoint().unwrap();
             let wrong = verify(&fixture).bad_side_files;
             assert!(wrong.is_empty(), "{wrong:?} were not rebuilt");
         }
