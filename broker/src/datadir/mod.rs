@@ -27,7 +27,7 @@ use crate::config::BrokerConfig;
 use partition::{delete_in_place, directory_name};
 use root::{Root, TRASH_SUFFIX};
 
-/// All of `log.dirs`, locked until this value is unlocked or dropped.
+/// All of `log.dirs`, locked for as long as this value lives.
 pub struct DataDirs {
     node_id: i32,
     roots: Vec<Root>,
@@ -55,11 +55,6 @@ impl DataDirs {
             roots,
             trash,
         })
-    }
-
-    /// Lets another broker have the directories. Nothing may be written to them afterwards.
-    pub fn unlock(&self) {
-        self.roots.iter().for_each(Root::unlock);
     }
 
     /// The directories as absolute paths, in the order of `log.dirs`.

@@ -69,15 +69,11 @@ impl Root {
         }
         Ok(contents)
     }
-
-    /// Closing would not be enough: a child that this process is just starting shares the lock until it has started.
-    pub(super) fn unlock(&self) {
-        let _ = self.handle.unlock();
-    }
 }
 
 impl Drop for Root {
+    /// Closing would not be enough: a child that this process is just starting shares the lock until it has started.
     fn drop(&mut self) {
-        self.unlock();
+        let _ = self.handle.unlock();
     }
 }

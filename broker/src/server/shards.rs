@@ -58,8 +58,6 @@ impl Drop for Shards {
             drop(running);
             executor.join().expect("a shard's panic aborts the process");
         }
-        // Tasks that were waiting when their executor ended are never dropped, and hold the node.
-        self.node.dirs.unlock();
     }
 }
 
