@@ -14,6 +14,7 @@ mod net;
 mod quota;
 mod server;
 mod shard;
+mod trap;
 mod upkeep;
 
 pub use config::{Config, ConfigError};
