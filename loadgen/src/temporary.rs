@@ -28,6 +28,7 @@ impl TemporaryBroker {
             ("listeners", "PLAINTEXT://127.0.0.1:0"),
             ("log.dirs", &path),
             ("shards", &shards.to_string()),
+            ("log.initial.task.delay.ms", "0"),
             ("log.retention.check.interval.ms", "250"),
             ("group.initial.rebalance.delay.ms", "0"),
         ])?;
@@ -52,8 +53,8 @@ impl TemporaryBroker {
             return Properties::new();
         }
         let partitions = u64::from(workload.topics) * u64::from(workload.partitions);
-        // A backlog may double before the run gives up on it.
-        let retention_bytes = (RETAINED_BYTES + 3 * workload.backlog) / partitions;
+        // A backlog may go on growing for a while before the run gives up on it.
+        let retention_bytes = (RETAINED_BYTES + 2 * workload.backlog) / partitions;
         let segment_bytes = (retention_bytes / SEGMENTS_PER_PARTITION).clamp(MIB, GIB);
         Properties::from(
             [("retention.bytes", retention_bytes), ("segment.bytes", segment_bytes)]

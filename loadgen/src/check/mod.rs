@@ -205,10 +205,12 @@ impl PartitionCheck {
         let mut findings = self.findings;
         findings.unread = not_reached;
         if let Some(LogBounds { start_offset, end_offset }) = bounds {
-            let offsets_left = end_offset.saturating_sub(self.next_offset).max(0);
-            findings.unread = not_reached.min(offsets_left as u64);
+            let offsets_between = |from: i64, to: i64| to.saturating_sub(from).max(0) as u64;
+            findings.expired = not_reached.min(offsets_between(self.next_offset, start_offset));
+            let offsets_left = offsets_between(self.next_offset.max(start_offset), end_offset);
+            findings.unread = offsets_left.min(not_reached - findings.expired);
             if start_offset >= self.last_skip_end {
-                findings.expired = skipped.min(self.skipped_offsets);
+                findings.expired += skipped.min(self.skipped_offsets);
             }
         }
         let missing = skipped + not_reached - findings.unread - findings.expired;

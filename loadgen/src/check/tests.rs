@@ -70,6 +70,14 @@ fn skipped_offsets_have_expired_only_if_the_log_now_starts_after_them() {
 }
 
 #[test]
+fn records_removed_ahead_of_the_consumer_have_expired() {
+    let mut check = PartitionCheck::new(1, 0);
+    read(&mut check, [(0, 0)]);
+    let findings = check.conclude([&sent(6, &[])].into_iter(), bounds(4, 6));
+    assert_eq!((findings.lost, findings.expired, findings.unread), (0, 3, 2));
+}
+
+#[test]
 fn endless_holes_take_bounded_memory_and_are_all_counted() {
     let count = 3 * MAX_OPEN_GAPS as u64;
     let mut check = PartitionCheck::new(1, 0);

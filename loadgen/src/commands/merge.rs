@@ -1,8 +1,9 @@
 //! `merge`: one result from the runs of several generators.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{Verdict, load_results, publish};
@@ -22,7 +23,12 @@ pub struct Merge {
 
 impl Merge {
     pub fn execute(self) -> Result<Verdict> {
-        let merged = merge(&load_results(&self.results)?)?;
+        let results = load_results(&self.results)?;
+        let mut names = HashSet::new();
+        for (name, _) in &results {
+            ensure!(names.insert(name), "{name} is given twice, and would be counted twice");
+        }
+        let merged = merge(&results)?;
         self.output.as_deref().map(report::prepare_directory).transpose()?;
         publish(&merged, self.output.as_deref())
     }

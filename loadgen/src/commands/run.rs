@@ -26,6 +26,9 @@ impl Run {
     pub fn execute(self) -> Result<Verdict> {
         let (workload, notes) = self.workload.resolve(Workload::default())?;
         engine::validate(&workload)?;
+        for name in workload.idle_settings() {
+            terminal::note(&format!("The setting {name} has no effect on this workload."));
+        }
         if self.dry_run {
             terminal::say_workload(&workload);
             return Ok(Verdict::Passed);

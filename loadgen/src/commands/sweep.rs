@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::workload_flags::WorkloadFlags;
@@ -82,6 +82,12 @@ impl Sweep {
         let workloads: Vec<_> =
             values.iter().map(|value| variant(&base, setting, value)).collect::<Result<_>>()?;
 
+        ensure!(
+            is_rate || workloads.iter().any(|workload| (setting.show)(workload).is_some()),
+            "{} has no effect on this workload",
+            setting.name
+        );
+
         let target = self
             .max_p99
             .map(|p99| result::Target { p99_us: p99.as_secs_f64() * 1e6, highest_rate: None });
@@ -111,12 +117,6 @@ impl Sweep {
 fn variant(base: &Workload, setting: &Setting, value: &str) -> Result<Workload> {
     let mut workload = base.clone();
     setting.apply(&mut workload, value)?;
-    if (setting.show)(&workload).is_none()
-        && (setting.show)(base).is_none()
-        && workload.payload_file.is_some()
-    {
-        bail!("{} has no effect on values from a payload file", setting.name);
-    }
     engine::validate(&workload).with_context(|| format!("with {} {value}", setting.name))?;
     Ok(workload)
 }

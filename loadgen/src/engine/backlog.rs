@@ -22,6 +22,9 @@ pub struct BacklogPlan {
     drained_records: u64,
     warmup_ns: u64,
     resumed_ns: u64,
+    /// The lowest lag since the consumers resumed, and when it was reached.
+    lowest: (u64, u64),
+    patience_ns: u64,
 }
 
 impl BacklogPlan {
@@ -36,6 +39,8 @@ impl BacklogPlan {
             drained_records: caught_up.max(may_remain) as u64,
             warmup_ns: nanoseconds(workload.warmup),
             resumed_ns: 0,
+            lowest: (u64::MAX, 0),
+            patience_ns: nanoseconds(workload.drain_timeout),
         }
     }
 
@@ -56,11 +61,10 @@ impl BacklogPlan {
                 backlog.drain_seconds = Some(seconds_since(self.resumed_ns));
                 self.stage = Stage::Over;
             }
-            // Consumers that are losing ground would keep the run going until the disk is full.
-            (Stage::Draining, Some(backlog))
-                if lag > 2 * backlog.records + 10 * self.drained_records.min(backlog.records) =>
-            {
-                self.stage = Stage::Over;
+            (Stage::Draining, _) if lag < self.lowest.0 => self.lowest = (lag, now_ns),
+            // Consumers that gain no ground would keep the run going until the disk is full.
+            (Stage::Draining, _) if now_ns - self.lowest.1 >= self.patience_ns => {
+                self.stage = Stage::Over
             }
             _ => {}
         }
@@ -69,13 +73,16 @@ impl BacklogPlan {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn outcome(lags: &[u64]) -> (Stage, Option<f64>) {
         let workload = Workload {
             backlog: 1_000 * 1024,
             rate: Some(100),
-            warmup: Default::default(),
+            warmup: Duration::ZERO,
+            drain_timeout: Duration::from_secs(2),
             ..Workload::default()
         };
         let mut plan = BacklogPlan::new(&workload);
@@ -88,6 +95,6 @@ mod tests {
         assert_eq!(outcome(&[0, 999]), (Stage::Building, None));
         assert_eq!(outcome(&[0, 1_000, 1_100, 11]), (Stage::Draining, None));
         assert_eq!(outcome(&[0, 1_000, 1_100, 10]), (Stage::Over, Some(2.0)));
-        assert_eq!(outcome(&[0, 1_000, 1_500, 2_500]), (Stage::Over, None));
+        assert_eq!(outcome(&[0, 1_000, 500, 400, 400, 400]), (Stage::Over, None));
     }
 }

@@ -210,7 +210,9 @@ impl<F: Fn() -> bool> Conductor<'_, F> {
         (0..self.shared.workload.subscriptions() as usize).all(|subscription| {
             let checks = (0..self.shared.topics.len())
                 .flat_map(|topic| self.shared.checks(subscription, topic));
-            checks.zip(bounds).all(|(check, log)| lock(check).next_offset() >= log.end_offset)
+            checks.zip(bounds).all(|(check, log)| {
+                lock(check).next_offset().max(log.start_offset) >= log.end_offset
+            })
         })
     }
 }

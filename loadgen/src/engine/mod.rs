@@ -15,6 +15,7 @@ mod progress;
 mod shared;
 pub mod target;
 mod topics;
+mod warnings;
 mod worker;
 
 use std::sync::Arc;

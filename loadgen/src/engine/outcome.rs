@@ -1,45 +1,17 @@
-//! Turns what the threads of a run left behind into its result, with the warnings that a reader needs.
+//! Turns what the threads of a run left behind into its result.
 
 use super::conductor::Conducted;
 use super::meter::{Counts, Sample, Volume};
 use super::shared::{Shared, lock};
+use super::warnings;
 use super::worker::WorkerReport;
 use crate::check::Findings;
 use crate::result::{Generator, Interval, Latencies, Latency, Rebalance, Run, Sends, Throughput};
-use crate::units::{self, count};
-
-/// A thread this busy can no longer be trusted to send on time or to notice answers at once.
-const SATURATED_LOAD: f64 = 0.9;
-/// The generator's own p99 delay matters once it is this long, and half of the p99 that it reports.
-const NOTICEABLE_DELAY_US: f64 = 1_000.0;
-/// Below this share of the rate asked for, the rate was not reached.
-const KEPT_UP_SHARE: f64 = 0.95;
+use crate::workload::Workload;
 
 pub fn assemble(shared: &Shared, conducted: Conducted, mut reports: Vec<WorkerReport>) -> Run {
     let workload = &shared.workload;
     let measured_seconds = shared.end_ns().saturating_sub(shared.warmup_ns) as f64 / 1e9;
-    let per_second = |of: fn(&WorkerReport) -> Volume, part: fn(Volume) -> u64| {
-        reports.iter().map(|report| part(of(report))).sum::<u64>() as f64
-            / measured_seconds.max(1e-9)
-    };
-    let throughput = Throughput {
-        produced_records_per_second: per_second(
-            |report| report.meter.produced,
-            |volume| volume.records,
-        ),
-        produced_bytes_per_second: per_second(
-            |report| report.meter.produced,
-            |volume| volume.bytes,
-        ),
-        consumed_records_per_second: per_second(
-            |report| report.meter.consumed,
-            |volume| volume.records,
-        ),
-        consumed_bytes_per_second: per_second(
-            |report| report.meter.consumed,
-            |volume| volume.bytes,
-        ),
-    };
     let mut sends = Sends::default();
     reports.iter().for_each(|report| sends.add(&report.meter.sends));
     let latencies: Vec<_> = reports.iter().map(|report| &report.meter.latencies).collect();
@@ -49,7 +21,7 @@ pub fn assemble(shared: &Shared, conducted: Conducted, mut reports: Vec<WorkerRe
         workload: workload.clone(),
         interrupted: conducted.interrupted,
         measured_seconds,
-        throughput,
+        throughput: throughput(workload, &reports, measured_seconds),
         sends,
         check: findings(shared, &conducted, &reports),
         latency: Latencies::combine(&latencies, |parts| Latency::sum(parts)),
@@ -65,13 +37,31 @@ pub fn assemble(shared: &Shared, conducted: Conducted, mut reports: Vec<WorkerRe
             .collect(),
         timeline: timeline(shared, &mut reports),
     };
-    let limit = generator_limit(&run);
-    run.generator.was_the_limit = limit.is_some();
-    run.warnings.extend(limit);
-    run.warnings.extend(warnings(&run));
+    warnings::add(&mut run);
     let read_error = reports.iter().find_map(|report| report.read_error.as_ref());
     run.warnings.extend(read_error.map(|error| format!("A consumer met an error: {error}.")));
     run
+}
+
+fn throughput(workload: &Workload, reports: &[WorkerReport], seconds: f64) -> Throughput {
+    // Working off a queue left by the warm-up must not make a slow broker look faster than asked.
+    let per_second = |of: fn(&WorkerReport) -> Volume, copies: u32| {
+        let records = reports.iter().map(|report| of(report).records).sum::<u64>() as f64;
+        let bytes = reports.iter().map(|report| of(report).bytes).sum::<u64>() as f64;
+        let offered = workload.rate.map_or(f64::MAX, |rate| rate as f64 * f64::from(copies));
+        let rate = offered.min(records / seconds.max(1e-9));
+        (rate, rate * bytes / records.max(1.0))
+    };
+    let (produced_records_per_second, produced_bytes_per_second) =
+        per_second(|report| report.meter.produced, 1);
+    let (consumed_records_per_second, consumed_bytes_per_second) =
+        per_second(|report| report.meter.consumed, workload.subscriptions());
+    Throughput {
+        produced_records_per_second,
+        produced_bytes_per_second,
+        consumed_records_per_second,
+        consumed_bytes_per_second,
+    }
 }
 
 fn findings(shared: &Shared, conducted: &Conducted, reports: &[WorkerReport]) -> Findings {
@@ -149,64 +139,4 @@ fn timeline(shared: &Shared, reports: &mut [WorkerReport]) -> Vec<Interval> {
         .rposition(|interval| interval.produced + interval.consumed + interval.failed > 0);
     timeline.truncate(with_load.max(last_active.map_or(0, |index| index + 1)));
     timeline
-}
-
-fn generator_limit(run: &Run) -> Option<String> {
-    let load = run.generator.thread_load.iter().copied().fold(0.0, f64::max);
-    let delay_us = run.latency.generator_delay.p99_us;
-    let sign = if load >= SATURATED_LOAD {
-        format!("one of its threads was busy or waiting for a CPU {:.0}% of the time", load * 100.0)
-    } else if delay_us >= NOTICEABLE_DELAY_US.max(run.latency.ack.p99_us / 2.0) {
-        format!(
-            "it sent 1% of the records {} or more late, with nothing holding it back",
-            units::microseconds(delay_us)
-        )
-    } else {
-        return None;
-    };
-    Some(format!(
-        "The generator, not the broker, was the limit: {sign}. Give it more clients and threads on idle CPUs, or merge the results of several generators."
-    ))
-}
-
-fn warnings(run: &Run) -> Vec<String> {
-    let Run { sends, check, workload, .. } = run;
-    let mut warnings = Vec::new();
-    if run.interrupted {
-        warnings.push(match run.measured_seconds {
-            0.0 => "Interrupted during the warm-up, so nothing was measured.".to_owned(),
-            seconds => format!("Interrupted: the figures cover {} s.", units::figure(seconds)),
-        });
-    }
-    let reached = run.throughput.produced_records_per_second;
-    // A record or two at the edges of a short, slow run are not a shortfall.
-    let is_short =
-        |rate: &u64| (*rate as f64 * KEPT_UP_SHARE - reached) * run.measured_seconds > 2.0;
-    if let Some(rate) = workload.rate.filter(is_short) {
-        warnings.push(format!(
-            "Only {} of the {} records a second asked for were acknowledged.",
-            units::figure(reached),
-            count(rate)
-        ));
-    }
-    if sends.unsent > 0 {
-        warnings.push(format!("{} records were due but never sent. They are in no histogram, so the true latency is higher.", count(sends.unsent)));
-    }
-    if let Some(error) = &sends.first_error {
-        warnings.push(format!(
-            "{} sends failed and {} timed out. The first error: {error}.",
-            count(sends.failed),
-            count(sends.timed_out)
-        ));
-    }
-    if check.expired > 0 {
-        warnings.push(format!(
-            "Retention removed {} records before the consumers reached them.",
-            count(check.expired)
-        ));
-    }
-    if workload.backlog > 0 && run.backlog.is_none_or(|backlog| backlog.drain_seconds.is_none()) {
-        warnings.push("The run ended before its backlog was built and drained.".to_owned());
-    }
-    warnings
 }

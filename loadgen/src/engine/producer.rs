@@ -20,7 +20,7 @@ use crate::check::SentStream;
 use crate::records::{STAMP_BYTES, STAMP_HEADER, Stamp};
 
 /// How long after the end a producer that is behind may go on catching up.
-const CATCH_UP_NS: u64 = 2_000_000_000;
+const CATCH_UP_NS: u64 = 5_000_000_000;
 /// A slow producer wakes this often to see whether the run has been cut short.
 const MAX_SLEEP: Duration = Duration::from_millis(100);
 
@@ -100,6 +100,7 @@ impl Ledger {
             for (timing, answer) in stream.waiting {
                 stream.sent.answer(answer == Some(true));
                 if answer.is_none() {
+                    meter.sends.abandoned += 1;
                     meter.failed(timing, true, &"the broker had not answered when the run ended");
                 }
             }

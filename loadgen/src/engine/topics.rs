@@ -14,7 +14,7 @@ use crate::workload::Workload;
 
 /// How long a broker gets for each thing that is created or removed.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(60);
-const REMOVE_TIMEOUT: Duration = Duration::from_secs(5);
+const REMOVE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn group_id(run: RunId, group: usize, topic: usize) -> String {
     format!("ringlog-loadgen-{:08x}-{topic}-group-{group}", run.0)

@@ -177,7 +177,7 @@ impl<'a> Comparison<'a> {
             others.iter().map(|(name, document)| (name, values(document))).collect();
 
         let columns = others.iter().flat_map(|(name, _)| [name.as_str(), "ratio"]);
-        let mut table = Table::new("", [baseline_name.as_str()].into_iter().chain(columns));
+        let mut table = Table::new("Metric", [baseline_name.as_str()].into_iter().chain(columns));
         let mut regressions = Vec::new();
         // Two searches for the highest rate try different rates, and only their answers compare.
         let is_search =

@@ -43,6 +43,9 @@ pub struct Sends {
     /// Refused by the broker or the client.
     pub failed: u64,
     pub timed_out: u64,
+    /// Those of `timed_out` that were still waiting for the broker when the run gave up on it.
+    #[serde(default)]
+    pub abandoned: u64,
     /// Due, but still waiting behind earlier records when the run ended.
     pub unsent: u64,
     /// The batches that carried the acknowledged records.
@@ -180,6 +183,10 @@ impl Run {
             _ if !faults.is_empty() => {
                 Some(format!("records failed the check: {}", faults.join(", ")))
             }
+            _ if self.sends.abandoned > 0 && !self.interrupted => Some(format!(
+                "the broker stopped answering, with {} sends outstanding",
+                units::count(self.sends.abandoned)
+            )),
             Some(error) if self.sends.acknowledged == 0 && !self.interrupted => {
                 Some(format!("no record was acknowledged: {error}"))
             }
@@ -203,6 +210,7 @@ impl Sends {
         self.acknowledged = self.acknowledged.saturating_add(other.acknowledged);
         self.failed = self.failed.saturating_add(other.failed);
         self.timed_out = self.timed_out.saturating_add(other.timed_out);
+        self.abandoned = self.abandoned.saturating_add(other.abandoned);
         self.unsent = self.unsent.saturating_add(other.unsent);
         self.batches = self.batches.saturating_add(other.batches);
         self.first_error = self.first_error.take().or_else(|| other.first_error.clone());

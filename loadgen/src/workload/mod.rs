@@ -216,6 +216,35 @@ impl Workload {
         properties
     }
 
+    /// Settings that were changed, but depend on another that is not in use.
+    pub fn idle_settings(&self) -> impl Iterator<Item = &'static str> {
+        let defaults = Self::default();
+        [
+            ("key-count", self.key_count != defaults.key_count && self.keys == Keys::None),
+            (
+                "zipf-exponent",
+                self.zipf_exponent != defaults.zipf_exponent && self.keys != Keys::Zipf,
+            ),
+            ("backlog-drain", self.backlog_drain != defaults.backlog_drain && self.backlog == 0),
+            (
+                "payload-split",
+                self.payload_split != defaults.payload_split && self.payload_file.is_none(),
+            ),
+            (
+                "record-size",
+                self.record_size != defaults.record_size
+                    && self.payload_file.is_some()
+                    && self.payload_split == PayloadSplit::Lines,
+            ),
+            (
+                "compressibility",
+                self.compressibility != defaults.compressibility && self.payload_file.is_some(),
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(name, is_idle)| is_idle.then_some(name))
+    }
+
     /// Refuses settings that are fine alone but impossible together.
     pub fn validate(&self) -> Result<()> {
         ensure!(

@@ -101,6 +101,28 @@ fn sends_that_time_out_are_counted_and_timed() {
 }
 
 #[test]
+fn a_broker_that_stops_answering_fails_the_run() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let mut batches = 0;
+    let broker = Broker::behind(Proxy::new(move |_| {
+        batches += 1;
+        batches > 1 && released.recv().is_err()
+    }));
+    let generator = Generator::new();
+    let flags = "--consumers 0 --batch-size 512 --drain-timeout 1s --keep-topics --output out";
+    generator
+        .run(&format!("run -b {} {BRIEF} {THROUGH_PROXY} {flags}", broker.address))
+        .exits(1)
+        .says("the broker stopped answering");
+    let result = generator.result("out");
+    assert_eq!(
+        number(&result, "sends/acknowledged") + number(&result, "latency/failed/count"),
+        200.0
+    );
+    drop(release);
+}
+
+#[test]
 fn a_generator_that_was_held_up_says_that_it_was_the_limit() {
     let (broker, generator) = (Broker::start(), Generator::new());
     let mut child = generator

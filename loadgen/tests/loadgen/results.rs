@@ -110,6 +110,7 @@ fn merging_adds_histograms_and_counts() {
         600.0
     );
     assert_eq!(list(&merged, "machines").len(), 2);
+    generator.run("merge first ./first/result.json").exits(2).says("given twice");
     generator
         .run("merge first second")
         .exits(0)
@@ -143,13 +144,13 @@ fn a_result_that_cannot_be_used_is_named_with_the_reason() {
 fn a_name_stays_text_on_the_page_and_in_the_terminal() {
     let generator = Generator::new();
     let result = generator.measure("a", &format!("run {BRIEF} --name <script>\"&"));
-    save_changed(&generator, "<b>", &result, &[("/warnings", json!(["\u{1b}[2J<script>"]))]);
-    let compared = generator.run("compare a <b> --output both").exits(0);
+    save_changed(&generator, "<u>", &result, &[("/warnings", json!(["\u{1b}[2J<script>"]))]);
+    let compared = generator.run("compare a <u> --output both").exits(0);
     assert!(!compared.text.contains('\u{1b}'));
     assert!(generator.read("a/report.html").contains("<h1>&lt;script&gt;&quot;&amp;</h1>"));
     let page = generator.read("both/report.html");
     assert!(
-        page.contains("&lt;b&gt;")
-            && ["<script", "<b>", "http:", "https:"].iter().all(|text| !page.contains(text))
+        page.contains("&lt;u&gt;")
+            && ["<script", "<u>", "http:", "https:"].iter().all(|text| !page.contains(text))
     );
 }

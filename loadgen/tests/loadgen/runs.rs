@@ -107,6 +107,16 @@ fn a_backlog_is_built_and_drained_while_producers_go_on() {
 }
 
 #[test]
+fn records_that_retention_removed_first_are_not_called_lost() {
+    let backlog = "--rate 50 --record-size 64k --partitions 1 --backlog 12m --backlog-drain 0";
+    let retention = "--topic-config retention.bytes=1 --topic-config segment.bytes=1048576";
+    let result = Generator::new().measure("out", &format!("run {BRIEF} {backlog} {retention}"));
+    let expired = number(&result, "check/expired");
+    assert!(expired > 0.0);
+    assert_eq!(number(&result, "check/verified") + expired, number(&result, "sends/acknowledged"));
+}
+
+#[test]
 fn groups_that_churn_report_their_pauses_and_miss_nothing() {
     // Without commits, every rebalance makes the new owners read everything again.
     let consumers =

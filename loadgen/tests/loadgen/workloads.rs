@@ -118,6 +118,14 @@ fn open_messaging_fields_that_cannot_be_honoured_are_named() {
 }
 
 #[test]
+fn a_setting_that_has_no_effect_is_pointed_out() {
+    let generator = Generator::new();
+    generator.run("run --dry-run --key-count 5").exits(0).says("key-count has no effect");
+    generator.run("sweep key-count 5,50").exits(2).says("key-count has no effect");
+    assert!(!generator.run("run --dry-run --key-count 5 --keys zipf").text.contains("no effect"));
+}
+
+#[test]
 fn a_bad_file_is_refused_with_its_line() {
     let generator = Generator::new();
     for (contents, message) in [

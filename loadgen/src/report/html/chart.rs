@@ -8,7 +8,7 @@ const RIGHT: f64 = 28.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = 46.0;
 /// The style sheet has this many series colours.
-const COLOURS: usize = 8;
+pub const COLOURS: usize = 8;
 /// Up to this many points are marked one by one, each with its value as a tooltip.
 const MAX_MARKED_POINTS: usize = 24;
 

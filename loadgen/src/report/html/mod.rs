@@ -3,12 +3,13 @@
 
 mod axis;
 mod chart;
+mod context;
 mod plots;
 
 use anyhow::Result;
 
-use super::comparison::{self, Comparison};
-use super::table::{Table, Tone};
+use super::comparison::Comparison;
+use super::table::{Cell, Table, Tone};
 use super::tables;
 use crate::result::{Document, Latency, Measurement, Run};
 use crate::units;
@@ -23,10 +24,21 @@ fn escape(text: &str) -> String {
 /// The page for one result.
 pub fn of_one(document: &Document) -> Result<String> {
     let measurement = &document.measurement;
-    let workload = measurement.runs().first().map(|run| &run.workload);
+    let (tone, verdict) = tables::verdict(measurement);
+    let mut body = notice(tone, &[verdict]) + &notice(Tone::Plain, &tables::remarks(measurement));
+    body += &notice(Tone::Notable, measurement.warnings());
+    let named = [("", document)];
+    let mut cards = charts(&named)?;
     let (title, subtitle) = match measurement {
-        Measurement::Run(run) => ("Load test".to_owned(), tables::summary(&run.workload)),
+        Measurement::Run(run) => {
+            body += &tiles(run);
+            cards.insert(cards.len().min(1), table(&tables::latency(run), "wide"));
+            cards.push(table(&tables::rebalances(run, MAX_REBALANCE_ROWS), "wide"));
+            cards.push(facts(&tables::records(&[run], &[""])));
+            ("Load test".to_owned(), tables::summary(&run.workload))
+        }
         Measurement::Sweep(sweep) => {
+            cards.insert(cards.len().min(2), table(&tables::sweep(sweep), "wide"));
             let values: Vec<_> = sweep.points.iter().map(|point| point.value.as_str()).collect();
             (
                 format!("Sweep of {}", sweep.setting),
@@ -34,6 +46,7 @@ pub fn of_one(document: &Document) -> Result<String> {
             )
         }
         Measurement::Lookup(lookup) => {
+            cards.push(table(&tables::lookup(lookup), "wide"));
             let size = units::exact_size(lookup.record_bytes);
             (
                 "Offset lookup".to_owned(),
@@ -41,35 +54,9 @@ pub fn of_one(document: &Document) -> Result<String> {
             )
         }
     };
-    let title = workload.and_then(|workload| workload.name.clone()).unwrap_or(title);
-    let (tone, verdict) = tables::verdict(measurement);
-    let mut body = notice(tone, &[verdict]) + &notice(Tone::Plain, &tables::remarks(measurement));
-    body += &notice(Tone::Notable, measurement.warnings());
-    let named = [("", document)];
-    let (main_table, details) = match measurement {
-        Measurement::Run(run) => {
-            body += &tiles(run);
-            (
-                tables::latency(run),
-                table(&tables::records(&[run], &[""]), "")
-                    + &table(&tables::rebalances(run, MAX_REBALANCE_ROWS), ""),
-            )
-        }
-        Measurement::Sweep(sweep) => (tables::sweep(sweep), String::new()),
-        Measurement::Lookup(lookup) => (tables::lookup(lookup), String::new()),
-    };
-    let mut charts = charts(&named)?;
-    charts.insert(
-        charts.len().min(usize::from(matches!(measurement, Measurement::Sweep(_))) + 1),
-        table(&main_table, "wide"),
-    );
-    body += &format!("<div class=\"cards\">{}", charts.concat());
-    body += &format!(
-        "<div>{details}{}</div>{}</div>",
-        table(&setup(&named), "words"),
-        table(&settings(&named), "words")
-    );
-    Ok(page(&title, &subtitle, &body))
+    cards.extend([facts(&context::workload(&named)), facts(&context::setup(&named))]);
+    let name = measurement.runs().first().and_then(|run| run.workload.name.clone());
+    Ok(page(&name.unwrap_or(title), &subtitle, &body, &cards))
 }
 
 /// The page for several results.
@@ -85,20 +72,22 @@ pub fn of_comparison(comparison: &Comparison) -> Result<String> {
             .map(move |remark| format!("{name}: {remark}"))
     });
     body += &notice(Tone::Plain, &remarks.collect::<Vec<_>>());
-    let runs: Vec<_> = named.iter().flat_map(|(_, document)| document.measurement.runs()).collect();
     let mut subtitle = format!("Ratios are to {}", names[0]);
-    let mut charts = charts(&named)?;
-    charts.insert(charts.len().min(2), table(&comparison.table, "wide"));
+    let mut cards = charts(&named)?;
+    cards.insert(cards.len().min(2), table(&comparison.table, "wide"));
     if let Measurement::Run(run) = &named[0].1.measurement {
+        let runs: Vec<_> =
+            named.iter().flat_map(|(_, document)| document.measurement.runs()).collect();
         subtitle += &format!(": {}", tables::summary(&run.workload));
-        charts.push(table(&tables::records(&runs, &names), "wide"));
+        body += &comparison_tiles(&names, &runs);
+        cards.push(facts(&tables::records(&runs, &names)));
     }
-    let setup = table(&settings(&named), "wide words") + &table(&setup(&named), "wide words");
-    body += &format!("<div class=\"cards\">{}{setup}</div>", charts.concat());
-    Ok(page(&names.join(" vs "), &subtitle, &body))
+    cards.extend([facts(&context::workload(&named)), facts(&context::setup(&named))]);
+    Ok(page(&names.join(" vs "), &subtitle, &body, &cards))
 }
 
-fn page(title: &str, subtitle: &str, body: &str) -> String {
+fn page(title: &str, subtitle: &str, summary: &str, cards: &[String]) -> String {
+    let cards = cards.concat();
     let (title, subtitle, version) = (escape(title), escape(subtitle), env!("CARGO_PKG_VERSION"));
     format!(
         r#"<!DOCTYPE html>
@@ -112,7 +101,7 @@ fn page(title: &str, subtitle: &str, body: &str) -> String {
 </head>
 <body>
 <header><h1>{title}</h1><p>{subtitle}</p></header>
-<main>{body}</main>
+<main>{summary}<div class="cards">{cards}</div></main>
 <footer>Made by ringlog-loadgen {version}</footer>
 </body>
 </html>
@@ -196,82 +185,62 @@ fn tiles(run: &Run) -> String {
     format!("<div class=\"tiles\">{tiles}</div>\n")
 }
 
+/// One tile for each run, in its colour on the charts.
+fn comparison_tiles(names: &[&str], runs: &[&Run]) -> String {
+    let tile = |(place, (name, run)): (usize, (&&str, &&Run))| {
+        let latency = run.headline_latency();
+        let [p50, p99] = [latency.p50_us, latency.p99_us].map(units::microseconds);
+        let kind = if run.subscriptions.is_empty() { "ack" } else { "end to end" };
+        let rate = units::count(run.throughput.produced_records_per_second.round() as u64);
+        format!(
+            "<div class=\"result c{}\"><h2>{}</h2><b>p99 {p99}</b><span>{kind} · p50 {p50} · {rate} records/s</span></div>",
+            place % chart::COLOURS,
+            escape(name)
+        )
+    };
+    format!(
+        "<div class=\"tiles\">{}</div>\n",
+        names.iter().zip(runs).enumerate().map(tile).collect::<String>()
+    )
+}
+
 fn table(table: &Table, classes: &str) -> String {
     if table.rows.is_empty() {
         return String::new();
     }
-    let header: String =
-        table.header.iter().map(|text| format!("<th>{}</th>", escape(text))).collect();
-    let mut html =
-        format!("<section class=\"{classes}\"><table><thead><tr>{header}</tr></thead><tbody>");
-    for row in &table.rows {
-        let cells: String = row
-            .iter()
-            .map(|cell| format!("<td class=\"{}\">{}</td>", class(cell.tone), escape(&cell.text)))
-            .collect();
-        html += &format!("<tr>{cells}</tr>\n");
-    }
-    html + "</tbody></table></section>\n"
+    format!(
+        "<section class=\"{classes}\">{}</section>\n",
+        grid(&table.header, &Vec::from_iter(&table.rows))
+    )
 }
 
-fn settings(named: &[(&str, &Document)]) -> Table {
-    let mut table = Table::new("Workload", named.iter().map(|(name, _)| *name));
-    for (name, values) in
-        comparison::settings(&named.iter().map(|(_, document)| *document).collect::<Vec<_>>())
-    {
-        let tone = if values.iter().all(|value| *value == values[0]) {
-            Tone::Plain
-        } else {
-            Tone::Notable
-        };
-        table.push(name, values.into_iter().map(|text| super::table::Cell { text, tone }));
-    }
-    table
-}
-
-fn setup(named: &[(&str, &Document)]) -> Table {
-    let mut table = Table::new("Setup", named.iter().map(|(name, _)| *name));
-    let mut row = |name, value: &dyn Fn(&Document) -> String| {
-        table.push(name, named.iter().map(|(_, document)| value(document)))
+fn grid(header: &[String], rows: &[&Vec<Cell>]) -> String {
+    let header: String = header.iter().map(|text| format!("<th>{}</th>", escape(text))).collect();
+    let row = |row: &&Vec<Cell>| {
+        format!("<tr>{}</tr>\n", row.iter().map(|cell| element("td", cell)).collect::<String>())
     };
-    row("started", &|document| {
-        document.measurement.started_at_unix_ms().map_or_else(String::new, utc)
-    });
-    row("broker", &|Document { broker, .. }| match (broker.temporary, broker.nodes) {
-        (true, _) => "temporary Ringlog".to_owned(),
-        (false, 1) => broker.address.clone(),
-        (false, nodes) => format!("{}, {nodes} nodes", broker.address),
-    });
-    let of_machines = |document: &Document, describe: fn(&crate::result::Machine) -> String| {
-        let mut texts: Vec<_> = document.machines.iter().map(describe).collect();
-        texts.dedup();
-        texts.join("; ")
-    };
-    row("generator host", &|document| of_machines(document, |machine| machine.host.clone()));
-    row("CPUs", &|document| {
-        of_machines(document, |machine| format!("{} × {}", machine.cpus, machine.cpu))
-    });
-    row("memory", &|document| {
-        of_machines(document, |machine| units::size(machine.memory_bytes as f64))
-    });
-    row("Linux", &|document| {
-        of_machines(document, |machine| {
-            format!("{}, TCP {}", machine.kernel, machine.tcp_congestion_control)
-        })
-    });
-    if named.iter().all(|(_, document)| !document.measurement.runs().is_empty()) {
-        row("busiest generator thread", &|document| {
-            let loads =
-                document.measurement.runs().into_iter().flat_map(|run| &run.generator.thread_load);
-            format!("{:.0}%", loads.copied().fold(0.0, f64::max) * 100.0)
-        });
-    }
-    table
+    format!(
+        "<table><thead><tr>{header}</tr></thead><tbody>{}</tbody></table>",
+        rows.iter().map(row).collect::<String>()
+    )
 }
 
-fn utc(unix_ms: u64) -> String {
-    const LAST_PRINTABLE_MS: u64 = 253_402_300_799_000;
-    let time =
-        std::time::UNIX_EPOCH + std::time::Duration::from_millis(unix_ms.min(LAST_PRINTABLE_MS));
-    humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC")
+fn element(tag: &str, cell: &Cell) -> String {
+    format!("<{tag} class=\"{}\">{}</{tag}>", class(cell.tone), escape(&cell.text))
+}
+
+/// Values that all columns share are listed once, compactly, so that the differences stand out.
+fn facts(table: &Table) -> String {
+    let is_shared = |row: &&Vec<Cell>| row[1..].iter().all(|cell| cell.text == row[1].text);
+    let (shared, differing): (Vec<_>, Vec<_>) = table.rows.iter().partition(is_shared);
+    let list: String = shared
+        .iter()
+        .map(|row| format!("<div>{}{}</div>", element("dt", &row[0]), element("dd", &row[1])))
+        .collect();
+    let head = match (differing.is_empty(), shared.is_empty()) {
+        (true, true) => return String::new(),
+        (true, false) => format!("<h2>{}</h2>", escape(&table.header[0])),
+        (false, _) => grid(&table.header, &differing),
+    };
+    format!("<section class=\"wide facts\">{head}<dl>{list}</dl></section>\n")
 }

@@ -167,14 +167,8 @@ fn over_time(runs: &Named<Run>) -> Vec<Chart> {
         };
         let is_alone = pen.among.is_none();
         pen.draw(&mut throughput, "produced", 1, Solid, rate(|interval| interval.produced));
-        if !run.subscriptions.is_empty() {
-            pen.draw(
-                &mut throughput,
-                "consumed",
-                0,
-                if is_alone { Solid } else { Dashed },
-                rate(|interval| interval.consumed),
-            );
+        if is_alone && !run.subscriptions.is_empty() {
+            pen.draw(&mut throughput, "consumed", 0, Solid, rate(|interval| interval.consumed));
         }
         if is_alone && run.timeline.iter().any(|interval| interval.failed > 0) {
             pen.draw(&mut throughput, "failed", 3, Solid, rate(|interval| interval.failed));
