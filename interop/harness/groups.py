@@ -72,6 +72,11 @@ class Group(ExitStack):
             share = {each for each in written if each[0].partition in member.partitions()}
             assert share <= set(member.records())
 
+    def protocol(self) -> str:
+        """The protocol that the broker runs the group with."""
+        described = self.broker.admin.describe_consumer_groups([self.name])[self.name]
+        return str(described.result(PATIENCE_S).type.name).lower()
+
     def committed(self) -> dict[int, int]:
         request = [ConsumerGroupTopicPartitions(self.name)]
         reply = self.broker.admin.list_consumer_group_offsets(request)[self.name].result(PATIENCE_S)

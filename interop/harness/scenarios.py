@@ -31,6 +31,7 @@ def check_group_life(broker: Broker, first: Client, second: Client, protocol: st
         group.check_delivery()
         newcomer = group.join(second, protocol)
         group.check_delivery()
+        assert group.protocol() == protocol
         group.leave(founder)
         group.check_delivery()
         group.leave(newcomer)

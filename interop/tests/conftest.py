@@ -2,7 +2,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import brokers, groups, scenarios  # noqa: E402
+from harness import brokers, groups, network, scenarios  # noqa: E402
+from harness import cluster as clusters  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -11,6 +12,12 @@ def pytest_addoption(parser):
         choices=["ringlog", "kafka"],
         default="ringlog",
         help="with kafka, a failure shows that a test expects what Apache Kafka does not do",
+    )
+    parser.addoption(
+        "--fault-seconds",
+        type=int,
+        default=60,
+        help="how long the load generator runs against a cluster that is being hurt",
     )
 
 
@@ -31,3 +38,11 @@ def every_codec(broker):
 def group(broker):
     with groups.Group(broker) as new_group:
         yield new_group
+
+
+@pytest.fixture
+def cluster(request, tmp_path):
+    """Three nodes on loopback, for one test to hurt as it likes."""
+    is_kafka = request.config.getoption("broker") == "kafka"
+    with clusters.running(tmp_path, network.Loopback(clusters.NODES), is_kafka) as started:
+        yield started

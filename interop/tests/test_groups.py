@@ -3,12 +3,10 @@
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka import ConsumerGroupType
 
 from harness import brokers, clients, scenarios
 from harness.clients import CONFLUENT, JAVA, KAFKA_PYTHON, OLD_JAVA, RINGLOG, SARAMA
 from harness.groups import Group
-from harness.processes import PATIENCE_S
 
 
 @pytest.mark.parametrize("client", clients.ALL, ids=str)
@@ -32,23 +30,16 @@ def test_five_libraries_share_one_group(group):
         group.check_delivery()
 
 
-def test_a_live_group_moves_to_the_consumer_protocol_and_back(broker, group):
-    def group_type():
-        described = broker.admin.describe_consumer_groups([group.name])[group.name]
-        return described.result(PATIENCE_S).type
-
+def test_a_live_group_moves_to_the_consumer_protocol_and_back(group):
     group.join(JAVA, "classic")
     group.check_delivery()
-    for protocol, expected in [
-        ("consumer", ConsumerGroupType.CONSUMER),
-        ("classic", ConsumerGroupType.CLASSIC),
-    ]:
+    for protocol in ("consumer", "classic"):
         [veteran] = group.members
         group.join(JAVA, protocol)
         group.check_delivery()
         group.leave(veteran)
         group.check_delivery()
-        assert group_type() == expected
+        assert group.protocol() == protocol
 
     group.leave(*group.members)
     assert group.committed() == group.end_offsets()
