@@ -26,6 +26,7 @@ pub struct BatchBuilder {
     record_count: i32,
     base_timestamp: i64,
     max_timestamp: i64,
+    transactional: bool,
 }
 
 impl BatchBuilder {
@@ -42,7 +43,18 @@ impl BatchBuilder {
     pub fn with_buffer(mut bytes: Vec<u8>) -> Self {
         bytes.clear();
         bytes.resize(HEADER_BYTES, 0);
-        Self { bytes, record_count: 0, base_timestamp: NO_TIMESTAMP, max_timestamp: NO_TIMESTAMP }
+        Self {
+            bytes,
+            record_count: 0,
+            base_timestamp: NO_TIMESTAMP,
+            max_timestamp: NO_TIMESTAMP,
+            transactional: false,
+        }
+    }
+
+    /// Makes the batch part of its producer's open transaction.
+    pub fn set_transactional(&mut self) {
+        self.transactional = true;
     }
 
     #[inline]
@@ -105,23 +117,41 @@ impl BatchBuilder {
 
     /// The finished batch. Without compression it is the builder's own buffer, not a copy.
     pub fn finish(
-        mut self,
+        self,
         compression: Compression,
         producer: ProducerStamp,
         scratch: &mut Scratch,
     ) -> Vec<u8> {
+        let header = self.header(producer);
+        if compression == Compression::None {
+            return self.seal(header);
+        }
+        let (records, mut batch) = (&self.bytes[HEADER_BYTES..], Vec::new());
+        scratch::write_batch(&mut scratch.compressor, header, compression, records, &mut batch);
+        batch
+    }
+
+    pub(super) fn finish_control(self, producer: ProducerStamp) -> Vec<u8> {
+        let mut header = self.header(producer);
+        header.set_control();
+        self.seal(header)
+    }
+
+    fn header(&self, producer: ProducerStamp) -> BatchHeader {
         let mut header =
             BatchHeader::unsealed(self.record_count, self.base_timestamp, self.max_timestamp);
         header.set_producer(producer);
-        let (header_bytes, records) = self.bytes.split_at_mut(HEADER_BYTES);
-        if compression == Compression::None {
-            header.seal(records);
-            header_bytes.copy_from_slice(header.as_bytes());
-            return self.bytes;
+        if self.transactional {
+            header.set_transactional();
         }
-        let mut batch = Vec::new();
-        scratch::write_batch(&mut scratch.compressor, header, compression, records, &mut batch);
-        batch
+        header
+    }
+
+    fn seal(mut self, mut header: BatchHeader) -> Vec<u8> {
+        let (header_bytes, records) = self.bytes.split_at_mut(HEADER_BYTES);
+        header.seal(records);
+        header_bytes.copy_from_slice(header.as_bytes());
+        self.bytes
     }
 }
 

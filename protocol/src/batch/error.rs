@@ -40,6 +40,8 @@ pub enum BatchError {
     ClaimsLogAppendTime,
     #[error("the batch has a producer id, but a negative epoch or sequence number")]
     InvalidProducerStamp,
+    #[error("the batch is transactional, but has no producer id")]
+    TransactionWithoutProducer,
     #[error("record {index} is malformed")]
     MalformedRecord { index: i32 },
     #[error("record {index} has the offset delta {delta}")]
@@ -76,6 +78,7 @@ impl BatchError {
             | Self::WrongCount(_)
             | Self::BrokerOnlyAttribute
             | Self::InvalidProducerStamp
+            | Self::TransactionWithoutProducer
             | Self::MalformedRecord { .. }
             | Self::WrongOffsetDelta { .. }
             | Self::MissingKey { .. } => ErrorCode::INVALID_RECORD,

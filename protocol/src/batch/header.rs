@@ -247,6 +247,14 @@ impl BatchHeader {
         self.base_sequence.set(producer.base_sequence);
     }
 
+    pub(super) fn set_transactional(&mut self) {
+        self.attributes.set(self.attributes.get() | TRANSACTIONAL);
+    }
+
+    pub(super) fn set_control(&mut self) {
+        self.attributes.set(self.attributes.get() | CONTROL | TRANSACTIONAL);
+    }
+
     pub(super) fn set_compression(&mut self, compression: Compression) {
         self.attributes.set(self.attributes.get() & !COMPRESSION_BITS | compression as u16);
     }

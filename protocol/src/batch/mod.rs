@@ -5,6 +5,7 @@
 mod builder;
 mod error;
 mod header;
+mod marker;
 mod record;
 mod rewrite;
 mod scratch;
@@ -18,6 +19,7 @@ pub use header::{
     BatchHeader, HEADER_BYTES, LOG_OVERHEAD_BYTES, MAGIC, NO_TIMESTAMP, ProducerStamp,
     TimestampType, checksum,
 };
+pub use marker::Marker;
 pub use record::{Header, Headers, Record, RecordIter};
 pub use rewrite::{Retained, recompress, retain};
 pub use scratch::{MAX_DECOMPRESSED_BYTES, Scratch};

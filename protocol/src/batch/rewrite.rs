@@ -33,7 +33,7 @@ pub struct Retained {
 /// Appends `batch` to `output` with only the records that `keep` accepts; it sees each once, in
 /// order. If it accepts none, a bare header is appended, which the caller may cut off again.
 ///
-/// A batch that keeps a tombstone and has no delete horizon yet gets `delete_horizon_ms`, if given.
+/// A marker, or a batch that keeps a tombstone, gets `delete_horizon_ms` unless it has a horizon.
 /// A batch that does not change is copied as it is. After an error, `output` is untouched.
 pub fn retain(
     batch: Batch<'_>,
@@ -62,7 +62,8 @@ pub fn retain(
         before = after;
     }
 
-    let needs_horizon = retained.has_tombstones && header.delete_horizon_ms().is_none();
+    let can_expire = retained.has_tombstones || header.is_control();
+    let needs_horizon = can_expire && header.delete_horizon_ms().is_none();
     let new_horizon_ms = delete_horizon_ms.filter(|_| needs_horizon);
     if retained.record_count == header.record_count() && new_horizon_ms.is_none() {
         output.extend_from_slice(batch.as_bytes());

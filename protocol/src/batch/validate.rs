@@ -93,6 +93,8 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
         && (header.producer_epoch() < 0 || header.base_sequence() < 0)
     {
         Err(BatchError::InvalidProducerStamp)
+    } else if header.is_transactional() && !header.has_producer_id() {
+        Err(BatchError::TransactionWithoutProducer)
     } else {
         Ok(())
     }

@@ -4,6 +4,7 @@
 mod batches;
 mod codec;
 mod hostile;
+mod markers;
 mod oracle;
 mod sample;
 mod validation;
@@ -14,7 +15,14 @@ pub(crate) use sample::Sample;
 /// Calls `$action!(module, Request, Response)` for every API.
 macro_rules! for_every_api {
     ($action:ident) => {
+        $action!(add_offsets_to_txn, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse);
+        $action!(add_partitions_to_txn, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse);
         $action!(alter_configs, AlterConfigsRequest, AlterConfigsResponse);
+        $action!(
+            alter_partition_reassignments,
+            AlterPartitionReassignmentsRequest,
+            AlterPartitionReassignmentsResponse
+        );
         $action!(alter_replica_log_dirs, AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse);
         $action!(api_versions, ApiVersionsRequest, ApiVersionsResponse);
         $action!(
@@ -42,6 +50,9 @@ macro_rules! for_every_api {
             DescribeTopicPartitionsRequest,
             DescribeTopicPartitionsResponse
         );
+        $action!(describe_transactions, DescribeTransactionsRequest, DescribeTransactionsResponse);
+        $action!(elect_leaders, ElectLeadersRequest, ElectLeadersResponse);
+        $action!(end_txn, EndTxnRequest, EndTxnResponse);
         $action!(fetch, FetchRequest, FetchResponse);
         $action!(find_coordinator, FindCoordinatorRequest, FindCoordinatorResponse);
         $action!(heartbeat, HeartbeatRequest, HeartbeatResponse);
@@ -60,6 +71,7 @@ macro_rules! for_every_api {
             ListPartitionReassignmentsRequest,
             ListPartitionReassignmentsResponse
         );
+        $action!(list_transactions, ListTransactionsRequest, ListTransactionsResponse);
         $action!(metadata, MetadataRequest, MetadataResponse);
         $action!(offset_commit, OffsetCommitRequest, OffsetCommitResponse);
         $action!(offset_delete, OffsetDeleteRequest, OffsetDeleteResponse);
@@ -71,6 +83,9 @@ macro_rules! for_every_api {
         );
         $action!(produce, ProduceRequest, ProduceResponse);
         $action!(sync_group, SyncGroupRequest, SyncGroupResponse);
+        $action!(txn_offset_commit, TxnOffsetCommitRequest, TxnOffsetCommitResponse);
+        $action!(unregister_broker, UnregisterBrokerRequest, UnregisterBrokerResponse);
+        $action!(write_txn_markers, WriteTxnMarkersRequest, WriteTxnMarkersResponse);
     };
 }
 use for_every_api;

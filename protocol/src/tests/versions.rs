@@ -7,7 +7,7 @@ use crate::messages::consumer_protocol::{self, ConsumerProtocolSubscription};
 use crate::messages::{
     api_versions::*, create_topics::*, delete_groups::*, delete_topics::*, describe_configs::*,
     describe_log_dirs::*, offset_commit::*, offset_fetch::*, offset_for_leader_epoch::*,
-    produce::*,
+    produce::*, txn_offset_commit::*, write_txn_markers::*,
 };
 use crate::{ErrorCode, Message};
 
@@ -173,4 +173,35 @@ fn a_subscription_from_a_newer_client_is_read_as_the_newest_known() {
     };
     let bytes = [&[0, 99], &subscription.to_versioned_bytes(3)[2..], b"more fields"].concat();
     assert_eq!(consumer_protocol::decode(&bytes), Ok((3, subscription)));
+}
+
+#[test]
+fn write_txn_markers_is_rigid_in_version_0_and_has_a_transaction_version_in_2() {
+    let marker = WritableTxnMarker {
+        producer_id: 1,
+        producer_epoch: 2,
+        transaction_result: true,
+        topics: vec![WritableTxnMarkerTopic { name: "t".into(), partition_indexes: vec![3] }],
+        coordinator_epoch: 4,
+        transaction_version: 2,
+    };
+    let request = WriteTxnMarkersRequest { markers: vec![marker] };
+    let head = "0000000000000001 0002 01";
+    let rigid = format!("00000001 {head} 00000001 000174 00000001 00000003 00000004");
+    assert_layout(&request, 0, &rigid);
+    assert_layout(&request, 2, &format!("02 {head} 02 0274 02 00000003 00 00000004 02 00 00"));
+}
+
+#[test]
+fn txn_offset_commit_names_topics_by_id_in_version_6() {
+    let (name, topic_id) = (String::from("t"), uuid::Uuid::from_u128(5));
+    let id = "00000000000000000000000000000005";
+    let topic = TxnOffsetCommitRequestTopic { name: name.clone(), topic_id, partitions: vec![] };
+    let request = TxnOffsetCommitRequest { topics: vec![topic], ..Default::default() };
+    let head = "01 01 0000000000000000 0000 ffffffff 01 00";
+    assert_layout(&request, 6, &format!("{head} 02 {id} 01 00 00"));
+
+    let topic = TxnOffsetCommitResponseTopic { name, topic_id, partitions: vec![] };
+    let response = TxnOffsetCommitResponse { throttle_time_ms: 0, topics: vec![topic] };
+    assert_layout(&response, 6, &format!("00000000 02 {id} 01 00 00"));
 }
