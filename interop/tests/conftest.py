@@ -42,7 +42,8 @@ def group(broker):
 
 @pytest.fixture
 def cluster(request, tmp_path):
-    """Three nodes on loopback, for one test to hurt as it likes."""
+    """Three nodes on loopback, for one test to hurt as it likes. A parameter adds settings."""
     is_kafka = request.config.getoption("broker") == "kafka"
-    with clusters.running(tmp_path, network.Loopback(clusters.NODES), is_kafka) as started:
+    loopback, settings = network.Loopback(clusters.NODES), getattr(request, "param", [])
+    with clusters.running(tmp_path, loopback, is_kafka, settings) as started:
         yield started
