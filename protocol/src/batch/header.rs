@@ -26,16 +26,10 @@ const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
 const HAS_DELETE_HORIZON: u16 = 1 << 6;
 
-/// From this size, `crc-fast`'s wide carry-less multiplication beats the CRC instruction of `crc32c`.
-const FOLDING_MIN_BYTES: usize = 512;
-
 /// The CRC-32C of `parts`, one after the other.
 #[inline]
 pub fn checksum(parts: &[&[u8]]) -> u32 {
-    match parts {
-        [whole] if whole.len() >= FOLDING_MIN_BYTES => crc_fast::crc32_iscsi(whole),
-        _ => parts.iter().fold(0, |crc, part| crc32c::crc32c_append(crc, part)),
-    }
+    parts.iter().fold(0, |crc, part| crc32c::crc32c_append(crc, part))
 }
 
 /// Whose clock a batch's timestamps come from.
