@@ -31,7 +31,7 @@ fn main() -> ExitCode {
     }
     ExitCode::from(match outcome {
         Ok(Verdict::Failed) => 1,
-        _ if interrupt::is_requested() => 130,
+        _ if interrupt::is_requested() => interrupt::EXIT_STATUS,
         Ok(Verdict::Passed) => 0,
         Err(_) => 2,
     })

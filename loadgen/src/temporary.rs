@@ -3,6 +3,7 @@
 use anyhow::Result;
 use tempfile::TempDir;
 
+use crate::interrupt;
 use crate::report::terminal;
 use crate::units::{GIB, MIB};
 use crate::workload::{Properties, Workload};
@@ -23,6 +24,7 @@ pub struct TemporaryBroker {
 impl TemporaryBroker {
     pub fn start(shards: usize) -> Result<Self> {
         let directory = TempDir::with_prefix("ringlog-loadgen-")?;
+        interrupt::remove_on_quitting(directory.path());
         let path = directory.path().display().to_string();
         let config = ringlog::Config::from_settings([
             ("listeners", "PLAINTEXT://127.0.0.1:0"),

@@ -16,7 +16,7 @@ mod topics;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::ProducerStamp;
@@ -74,6 +74,7 @@ pub struct Producer {
     /// For the serializers of the key and the value.
     scratch: RefCell<(Vec<u8>, Vec<u8>)>,
     bytes_since_yield: Cell<usize>,
+    time_blocked: Cell<Duration>,
 }
 
 /// Why a record cannot be taken yet.
@@ -125,7 +126,12 @@ impl Producer {
             is_dropped: Cell::new(false),
         });
         spawn(steward::run(shared.clone()));
-        Ok(Self { shared, scratch: RefCell::default(), bytes_since_yield: Cell::new(0) })
+        Ok(Self {
+            shared,
+            scratch: RefCell::default(),
+            bytes_since_yield: Cell::new(0),
+            time_blocked: Cell::default(),
+        })
     }
 
     /// Copies a record into a batch, and gives a future of its delivery.
@@ -224,12 +230,20 @@ impl Producer {
         let Shared { accumulator, config, progress, trouble, .. } = &*self.shared;
         accumulator.borrow_mut().hurry(Instant::now());
         self.bytes_since_yield.set(0);
-        let was_in_time = Instant::now() < deadline;
-        if timeout_at(deadline, progress.notified()).await.is_ok() && was_in_time {
+        let start = Instant::now();
+        let is_woken = timeout_at(deadline, progress.notified()).await.is_ok();
+        self.time_blocked.set(self.time_blocked.get() + start.elapsed());
+        if is_woken && start < deadline {
             return Ok(());
         }
         let room = format_args!("room in buffer.memory ({} bytes)", config.buffer_bytes);
         Err(config.max_block.exceeded(room, trouble.borrow().clone()))
+    }
+
+    /// How long calls to [`send`](Self::send) have waited for room in `buffer.memory`, in all. It
+    /// grows only while the brokers take records more slowly than they are sent.
+    pub fn time_blocked(&self) -> Duration {
+        self.time_blocked.get()
     }
 
     /// The number of partitions of a topic, which is looked up if the producer has not met it.

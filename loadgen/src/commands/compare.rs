@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::{Verdict, announce_page, load_results};
+use super::{Verdict, announce_page, ensure_apart, load_results};
 use crate::report::comparison::{Comparison, Threshold};
 use crate::report::{self, html, terminal};
 
@@ -26,6 +26,7 @@ pub struct Compare {
 
 impl Compare {
     pub fn execute(self) -> Result<Verdict> {
+        ensure_apart(&self.results, self.output.as_deref())?;
         let results = load_results(&self.results)?;
         let comparison = Comparison::new(&results, &self.max_regression)?;
         if let Some(directory) = &self.output {

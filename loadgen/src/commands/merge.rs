@@ -1,12 +1,11 @@
 //! `merge`: one result from the runs of several generators.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 
-use super::{Verdict, load_results, publish};
+use super::{Verdict, ensure_apart, load_results, publish};
 use crate::report;
 use crate::result::merge::merge;
 
@@ -23,12 +22,8 @@ pub struct Merge {
 
 impl Merge {
     pub fn execute(self) -> Result<Verdict> {
-        let results = load_results(&self.results)?;
-        let mut names = HashSet::new();
-        for (name, _) in &results {
-            ensure!(names.insert(name), "{name} is given twice, and would be counted twice");
-        }
-        let merged = merge(&results)?;
+        ensure_apart(&self.results, self.output.as_deref())?;
+        let merged = merge(&load_results(&self.results)?)?;
         self.output.as_deref().map(report::prepare_directory).transpose()?;
         publish(&merged, self.output.as_deref())
     }

@@ -9,7 +9,7 @@ mod workload_flags;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -74,16 +74,16 @@ impl Session {
         // Every client has connections of its own, and the usual soft limit is 1,024.
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-        if cfg!(debug_assertions) {
-            terminal::note(
-                "This is a debug build, many times slower than one made with --release.",
-            );
-        }
-        let document = ringlog_runtime::block_on(async {
+        let mut document = ringlog_runtime::block_on(async {
             let target =
                 Target::connect(self.bootstrap_server.as_deref(), self.keep_topics).await?;
             anyhow::Ok(Document::new(target.broker.clone(), measure(&target).await?))
         })??;
+        if cfg!(debug_assertions) {
+            document.measurement.warn(
+                "The generator is a debug build, many times slower than one made with --release.",
+            );
+        }
         publish(&document, self.output.as_deref())
     }
 }
@@ -99,6 +99,20 @@ fn publish(document: &Document, output: Option<&Path>) -> Result<Verdict> {
 
 fn announce_page(directory: &Path) {
     terminal::note(&format!("The report is {}", directory.join(report::PAGE_NAME).display()));
+}
+
+/// Refuses to write over the files of a result that is being read.
+fn ensure_apart(inputs: &[PathBuf], output: Option<&Path>) -> Result<()> {
+    let result_in = |directory: &Path| directory.join(crate::result::FILE_NAME).canonicalize().ok();
+    let Some(overwritten) = output.and_then(result_in) else { return Ok(()) };
+    for input in inputs {
+        ensure!(
+            result_in(input).or_else(|| input.canonicalize().ok()).as_ref() != Some(&overwritten),
+            "--output would write over {}; give it another directory",
+            input.display()
+        );
+    }
+    Ok(())
 }
 
 /// Loads results, each named by the shortest end of its path that tells it from the others.

@@ -7,19 +7,12 @@ use clap::Args;
 
 use super::workload_flags::WorkloadFlags;
 use super::{Session, Verdict};
-use crate::engine::{self, target::Target};
+use crate::engine::{self, search, target::Target};
 use crate::report::terminal;
-use crate::result::{self, Measurement, Run, SweepPoint};
+use crate::result::{self, Measurement, SweepPoint};
 use crate::workload::Workload;
-use crate::workload::settings::{MAX_RATE, Setting};
+use crate::workload::settings::Setting;
 use crate::{interrupt, units};
-
-/// A search ends when the lowest rate that failed is within this factor of the highest that held.
-const SEARCH_PRECISION: f64 = 1.05;
-/// Below this a run has too few records for a p99 to mean anything.
-const MIN_SEARCH_RATE: u64 = 50;
-/// A rate was held only if this share of it came through in the measured time.
-const HELD_SHARE: f64 = 0.95;
 
 /// Repeat a run while one setting varies, or find the highest rate that holds a p99
 ///
@@ -66,8 +59,8 @@ impl Sweep {
         let defaults = Workload::default();
         let (base, notes) = self.workload.resolve(Workload {
             rate: defaults.rate.filter(|_| !is_flat_out),
-            warmup: Duration::from_secs(1),
-            duration: Duration::from_secs(4),
+            warmup: search::TRIAL_WARMUP,
+            duration: search::TRIAL_DURATION,
             ..defaults
         })?;
         let values = if self.values.is_empty() {
@@ -131,7 +124,14 @@ async fn add_point(
     let value = (setting.show)(workload).unwrap_or_else(|| "unset".to_owned());
     terminal::note(&format!("{} {value}: {}", setting.name, terminal::summary(workload)));
     match engine::run(target, workload).await {
-        Ok(run) => sweep.points.push(SweepPoint { value, run }),
+        Ok(run) => {
+            // A topic that exists keeps its partitions, and threads never outnumber clients.
+            let used = (setting.show)(&run.workload).unwrap_or_else(|| value.clone());
+            if used != value && !workload.seeks_rate {
+                sweep.warnings.push(format!("{} was {used}, not {value} as asked.", setting.name));
+            }
+            sweep.points.push(SweepPoint { value: used, run });
+        }
         Err(error) if sweep.points.is_empty() => return Err(error),
         Err(error) if interrupt::is_requested() => {
             sweep.warnings.push(format!("At {value}: {error:#}."));
@@ -145,46 +145,20 @@ async fn add_point(
     Ok(true)
 }
 
-fn holds(run: &Run, target: Option<result::Target>) -> bool {
-    let wanted = run.workload.rate.unwrap_or(0) as f64 * HELD_SHARE;
-    let latency = run.headline_latency();
-    let throughput = run.throughput;
-    run.failure().is_none()
-        && !run.interrupted
-        && run.sends.unacknowledged() == 0
-        && throughput.produced_records_per_second >= wanted
-        && throughput.consumed_records_per_second >= wanted * run.subscriptions.len() as f64
-        && target.is_none_or(|target| latency.count > 0 && latency.p99_us <= target.p99_us)
-}
-
 fn rates(sweep: &result::Sweep, that_held: bool) -> impl Iterator<Item = u64> {
     let points =
-        sweep.points.iter().filter(move |point| holds(&point.run, sweep.target) == that_held);
+        sweep.points.iter().filter(move |point| point.run.holds(sweep.target) == that_held);
     points.filter_map(|point| point.run.workload.rate)
 }
 
 fn next_in_search(base: &Workload, sweep: &result::Sweep) -> Option<Workload> {
     let rate = match (rates(sweep, true).max(), rates(sweep, false).min()) {
-        (None, None) => base.rate.or(Workload::default().rate),
+        (None, None) if base.rate.is_some() => base.rate,
         // With no p99 to hold, the curve is complete once it has reached saturation.
         (Some(_), Some(_)) if sweep.target.is_none() => None,
-        (held, failed) => next_rate(held, failed),
+        (held, failed) => search::next_rate(held, failed),
     };
-    rate.map(|rate| Workload { rate: Some(rate), ..base.clone() })
-}
-
-/// Doubles or halves until one rate has held and one has failed, then bisects.
-fn next_rate(highest_held: Option<u64>, lowest_failed: Option<u64>) -> Option<u64> {
-    match (highest_held, lowest_failed) {
-        (Some(held), Some(failed)) => {
-            let middle = held.midpoint(failed);
-            let round_to = 10u64.pow(middle.ilog10().saturating_sub(2));
-            Some(middle - middle % round_to)
-                .filter(|middle| *middle > held && failed as f64 > held as f64 * SEARCH_PRECISION)
-        }
-        (Some(held), None) => Some(2 * held).filter(|rate| *rate <= MAX_RATE),
-        (None, failed) => Some(failed? / 2).filter(|rate| *rate >= MIN_SEARCH_RATE),
-    }
+    rate.map(|rate| Workload { rate: Some(rate), seeks_rate: false, ..base.clone() })
 }
 
 fn conclude(sweep: &mut result::Sweep) {
@@ -205,27 +179,5 @@ fn conclude(sweep: &mut result::Sweep) {
     }
     if interrupt::is_requested() {
         sweep.warnings.push("Interrupted before the sweep was complete.".to_owned());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_search_ends_close_below_any_capacity() {
-        for capacity in [80, 9_999, 10_000, 10_001, 123_456, 40_000_000] {
-            let (mut held, mut failed, mut tries) = (None, None, 0);
-            let mut next = Some(10_000);
-            while let Some(rate) = next {
-                *(if rate <= capacity { &mut held } else { &mut failed }) = Some(rate);
-                (next, tries) = (next_rate(held, failed), tries + 1);
-            }
-            assert!(
-                held.unwrap() as f64 * SEARCH_PRECISION >= capacity as f64,
-                "{held:?} for {capacity}"
-            );
-            assert!(tries < 20);
-        }
     }
 }

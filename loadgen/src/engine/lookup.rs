@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ringlog_client::unstable::{Connection, ConnectionConfig};
 use ringlog_client::{Producer, ProducerConfig, ProducerRecord};
 use ringlog_protocol::Records;
-use ringlog_protocol::batch::{Scratch, batches};
+use ringlog_protocol::batch::{BatchBuilder, HEADER_BYTES, Scratch, batches};
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
 
 use super::shared::nanoseconds;
@@ -62,10 +62,13 @@ async fn grow_and_measure(target: &Target, topic: &str, plan: &Plan) -> Result<L
     let connection = connect_to_leader(target, topic).await?;
     let mut value = vec![0; plan.record_bytes as usize];
     fastrand::fill(&mut value);
+    // With small records, most of the log is the batches around them.
+    let stored_bytes =
+        HEADER_BYTES + BatchBuilder::new().record_size_bytes(0, None, Some(&value), []);
 
     let mut records = 0;
     for &log_bytes in &plan.log_sizes {
-        let wanted = log_bytes / plan.record_bytes;
+        let wanted = (log_bytes / stored_bytes as u64).max(1);
         while records < wanted && !interrupt::is_requested() {
             ensure!(!target.is_short_of_space(), "the temporary broker's disk is nearly full");
             let piece = records..wanted.min(records + RECORDS_PER_FLUSH);

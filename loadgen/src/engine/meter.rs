@@ -79,6 +79,13 @@ pub struct Volume {
     pub bytes: u64,
 }
 
+impl Volume {
+    fn add(&mut self, records: u64, bytes: u64) {
+        self.records += records;
+        self.bytes += bytes;
+    }
+}
+
 /// The times and size of one record.
 #[derive(Clone, Copy)]
 pub struct Timing {
@@ -95,6 +102,8 @@ pub struct Meter {
     pub latencies: Latencies<Histogram>,
     /// Ended intervals that have not been posted yet.
     pub samples: Vec<Sample>,
+    /// Flat out a record is sent when it is due, and one histogram serves for both.
+    is_paced: bool,
     now_ns: u64,
     measured_ns: Range<u64>,
     interval_ns: u64,
@@ -112,6 +121,7 @@ impl Meter {
             consumed: Volume::default(),
             latencies: Latencies::from_fn(new_histogram),
             samples: Vec::new(),
+            is_paced: workload.rate.is_some(),
             now_ns: 0,
             measured_ns: warmup_ns..u64::MAX,
             interval_ns,
@@ -129,7 +139,16 @@ impl Meter {
         }
     }
 
-    pub fn end_interval(&mut self) {
+    /// Completes the figures, after the last record.
+    pub fn finish(&mut self) {
+        self.end_interval();
+        if !self.is_paced {
+            self.latencies.ack_from_send = self.latencies.ack.clone();
+            self.latencies.end_to_end_from_send = self.latencies.end_to_end.clone();
+        }
+    }
+
+    fn end_interval(&mut self) {
         self.interval_end_ns += self.interval_ns;
         self.samples.push(Sample {
             counts: self.counts.clone(),
@@ -155,20 +174,29 @@ impl Meter {
         }
     }
 
-    pub fn acknowledged(&mut self, record: Timing, written_ns: u64) {
-        self.counts.acknowledged += 1;
-        self.sends.acknowledged += 1;
-        let [from_due, from_send, from_write] =
-            [record.due_ns, record.sent_ns, written_ns].map(|time| self.since(time));
-        self.interval_ack.saturating_record(from_due);
-        if self.is_measured(record) {
-            self.latencies.ack.saturating_record(from_due);
-            self.latencies.ack_from_send.saturating_record(from_send);
-            self.latencies.ack_from_write.saturating_record(from_write);
+    /// Takes in the records of one batch, which was first written to a socket at `written_ns`.
+    pub fn acknowledged(&mut self, batch: impl Iterator<Item = Timing>, written_ns: Option<u64>) {
+        let (mut volume, mut measured) = (Volume::default(), 0);
+        for record in batch {
+            volume.add(1, record.bytes.into());
+            let [from_due, from_send] = [record.due_ns, record.sent_ns].map(|at| self.since(at));
+            self.interval_ack.saturating_record(from_due);
+            if self.is_measured(record) {
+                measured += 1;
+                self.latencies.ack.saturating_record(from_due);
+                if self.is_paced {
+                    self.latencies.ack_from_send.saturating_record(from_send);
+                }
+            }
         }
+        if let Some(written_ns) = written_ns.filter(|_| measured > 0) {
+            self.latencies.ack_from_write.saturating_record_n(self.since(written_ns), measured);
+        }
+        self.counts.acknowledged += volume.records;
+        self.sends.acknowledged += volume.records;
+        self.sends.batches += 1;
         if self.measured_ns.contains(&self.now_ns) {
-            self.produced.records += 1;
-            self.produced.bytes += u64::from(record.bytes);
+            self.produced.add(volume.records, volume.bytes);
         }
     }
 
@@ -187,11 +215,12 @@ impl Meter {
         self.interval_end_to_end.saturating_record(from_due);
         if self.is_measured(record) {
             self.latencies.end_to_end.saturating_record(from_due);
-            self.latencies.end_to_end_from_send.saturating_record(from_send);
+            if self.is_paced {
+                self.latencies.end_to_end_from_send.saturating_record(from_send);
+            }
         }
         if self.measured_ns.contains(&self.now_ns) {
-            self.consumed.records += 1;
-            self.consumed.bytes += u64::from(record.bytes);
+            self.consumed.add(1, record.bytes.into());
         }
     }
 }

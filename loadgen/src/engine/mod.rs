@@ -12,6 +12,7 @@ mod outcome;
 mod pacer;
 mod producer;
 mod progress;
+pub mod search;
 mod shared;
 pub mod target;
 mod topics;
@@ -40,6 +41,13 @@ pub fn validate(workload: &Workload) -> Result<()> {
 
 /// Runs `workload` to its end or to an interruption, and removes what it created on the broker.
 pub async fn run(target: &Target, workload: &Workload) -> Result<Run> {
+    match workload.seeks_rate {
+        true => search::run_sustainably(target, workload).await,
+        false => run_once(target, workload).await,
+    }
+}
+
+async fn run_once(target: &Target, workload: &Workload) -> Result<Run> {
     let mut topics = Topics::new(target, RunId(fastrand::u32(..)));
     let outcome = run_on(&mut topics, target, workload.clone()).await;
     topics.remove().await;

@@ -3,13 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use futures_lite::future::poll_once;
 use ringlog_client::{BatchReport, Header, Producer, ProducerRecord};
 
 use super::meter::{Meter, Timing};
@@ -78,16 +76,13 @@ impl Ledger {
         let mut streams = self.streams.borrow_mut();
         let Some(stream) = streams.get_mut(report.partition as usize) else { return };
         let mut meter = worker.meter_now();
-        let written_ns = report.sent_at.map(|instant| worker.shared.at_ns(instant));
-        meter.sends.batches += u64::from(report.result.is_ok());
-        for timing in report
-            .tokens
-            .iter()
-            .filter_map(|sequence| stream.answer(*sequence, report.result.is_ok()))
-        {
-            match &report.result {
-                Ok(_) => meter.acknowledged(timing, written_ns.unwrap_or(timing.sent_ns)),
-                Err(error) => meter.failed(timing, error.is_timeout(), error),
+        let is_acknowledged = report.result.is_ok();
+        let records =
+            report.tokens.iter().filter_map(|sequence| stream.answer(*sequence, is_acknowledged));
+        match &report.result {
+            Ok(_) => meter.acknowledged(records, report.sent_at.map(|at| worker.shared.at_ns(at))),
+            Err(error) => {
+                records.for_each(|timing| meter.failed(timing, error.is_timeout(), error))
             }
         }
     }
@@ -214,15 +209,12 @@ impl Sender {
             record = record.key(key);
         }
 
-        let mut sending = pin!(self.producer.send(record));
-        let outcome = match poll_once(sending.as_mut()).await {
-            Some(outcome) => outcome,
-            None => {
-                let outcome = sending.await;
-                self.free_since_ns = shared.now_ns();
-                outcome
-            }
-        };
+        // The client also gives way to other tasks now and then, which excuses no lateness.
+        let blocked_before = self.producer.time_blocked();
+        let outcome = self.producer.send(record).await;
+        if self.producer.time_blocked() > blocked_before {
+            self.free_since_ns = shared.now_ns();
+        }
         if let Err(error) = outcome {
             ledger
                 .streams

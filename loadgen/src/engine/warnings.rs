@@ -8,8 +8,6 @@ use crate::units::{self, count};
 const SATURATED_LOAD: f64 = 0.9;
 /// The generator's own p99 delay matters once it is this long, and half of the p99 that it reports.
 const NOTICEABLE_DELAY_US: f64 = 1_000.0;
-/// Below this share of the rate asked for, the rate was not reached.
-const KEPT_UP_SHARE: f64 = 0.95;
 
 pub fn add(run: &mut Run) {
     let load = run.generator.thread_load.iter().copied().fold(0.0, f64::max);
@@ -24,10 +22,8 @@ pub fn add(run: &mut Run) {
         )
     });
     // Batches grow as time gets short, so a busy thread that keeps its schedule still has reserves.
-    let rates = run.throughput;
-    let has_kept_up = run.workload.rate.is_some()
-        && !falls_short(run, rates.produced_records_per_second, 1)
-        && !falls_short(run, rates.consumed_records_per_second, run.subscriptions.len());
+    let has_kept_up =
+        run.workload.rate.is_some() && !run.producers_fell_behind() && !run.consumers_fell_behind();
     if let Some(sign) = lateness.or(saturation.clone().filter(|_| !has_kept_up)) {
         run.generator.was_the_limit = true;
         run.warnings.push(format!(
@@ -41,13 +37,6 @@ pub fn add(run: &mut Run) {
     run.warnings.extend(about_the_load(run));
 }
 
-/// Whether `reached` is less than `copies` times the fixed rate, by more than the odd record at the
-/// edges of a short, slow run.
-fn falls_short(run: &Run, reached: f64, copies: usize) -> bool {
-    let wanted = run.workload.rate.unwrap_or(0) as f64 * copies as f64;
-    (wanted * KEPT_UP_SHARE - reached) * run.measured_seconds > 2.0 * copies as f64
-}
-
 fn about_the_load(run: &Run) -> Vec<String> {
     let Run { sends, check, workload, .. } = run;
     let mut warnings = Vec::new();
@@ -58,11 +47,26 @@ fn about_the_load(run: &Run) -> Vec<String> {
         });
     }
     let reached = run.throughput.produced_records_per_second;
-    if let Some(rate) = workload.rate.filter(|_| falls_short(run, reached, 1)) {
+    if let Some(rate) = workload.rate.filter(|_| run.producers_fell_behind()) {
         warnings.push(format!(
             "Only {} of the {} records a second asked for were acknowledged.",
             units::figure(reached),
             count(rate)
+        ));
+    }
+    if run.consumers_fell_behind() && workload.backlog == 0 {
+        warnings.push(format!(
+            "The consumers fell behind, reading {} of {} records a second. End-to-end latency \
+             includes their lag, and would grow in a longer run.",
+            units::figure(run.read_per_second()),
+            units::figure(reached)
+        ));
+    }
+    if workload.subscriptions() > 0 && workload.consumers > workload.partitions {
+        warnings.push(format!(
+            "Only {} of the {} consumers that share a topic had a partition to read.",
+            count(workload.partitions.into()),
+            count(workload.consumers.into())
         ));
     }
     if sends.unsent > 0 {

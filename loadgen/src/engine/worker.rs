@@ -85,7 +85,7 @@ pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
         .iter()
         .map(|ledger| (ledger.topic, ledger.number, ledger.close(&mut meter, shared.end_ns())))
         .collect();
-    meter.end_interval();
+    meter.finish();
     let read_error = worker.read_error.take();
     let deadline = Instant::now() + CLOSE_TIMEOUT;
     while worker.consumers_running.get() > 0 && Instant::now() < deadline {

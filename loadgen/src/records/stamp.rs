@@ -1,5 +1,8 @@
 //! The 32 bytes that identify a record, time it, and vouch for its key and value.
 
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -47,10 +50,11 @@ struct Layout {
 const DELAY_UNIT_NS: u64 = 500;
 
 impl Layout {
-    /// Covers the partition too, so that a record served from the wrong one does not pass.
+    /// Covers the partition too, so that a record served from the wrong one does not pass. Only the
+    /// process that made it ever checks it, so the hash need not be stable, only quick.
     fn expected_checksum(&self, partition: i32, key: &[u8], body: &[u8]) -> u32 {
         let fields = &self.as_bytes()[size_of::<U32>()..];
-        [fields, key, body].into_iter().fold(partition as u32, crc32c::crc32c_append)
+        FixedState::default().hash_one((partition, fields, key, body)) as u32
     }
 }
 

@@ -212,11 +212,33 @@ impl<'a> Comparison<'a> {
             );
             let failure =
                 document.measurement.failure().map(|failure| format!("{name}: {failure}."));
-            if index > 0 && !thresholds.is_empty() { &mut regressions } else { &mut warnings }
-                .extend(failure);
+            if index == 0 || thresholds.is_empty() {
+                warnings.extend(failure);
+                continue;
+            }
+            let gap = incompleteness(&document.measurement, &baseline.measurement);
+            regressions.extend(failure.or(gap.map(|gap| format!("{name}: {gap}."))));
         }
         Ok(Self { results, table, warnings, regressions })
     }
+}
+
+/// Why good figures would prove nothing. Records that were never acknowledged are in none of them.
+fn incompleteness(measurement: &Measurement, baseline: &Measurement) -> Option<String> {
+    if measurement.runs().iter().any(|run| run.interrupted) {
+        return Some("it was interrupted".to_owned());
+    }
+    // Sweeps overload a broker on purpose.
+    let (Measurement::Run(run), Measurement::Run(baseline)) = (measurement, baseline) else {
+        return None;
+    };
+    let missing = run.sends.unacknowledged();
+    (missing > 0 && baseline.sends.unacknowledged() == 0).then(|| {
+        format!(
+            "{} records were not acknowledged, and in the baseline all were",
+            units::count(missing)
+        )
+    })
 }
 
 /// A threshold that names the metric wins over one that does not.
@@ -293,6 +315,13 @@ fn differences(results: &[(String, Document)]) -> Vec<String> {
     };
     if differs(&documents.iter().filter_map(hardware).collect()) {
         warnings.push("The generators ran on different CPUs.".to_owned());
+    }
+    if documents.iter().any(|document| document.broker.temporary != documents[0].broker.temporary) {
+        warnings.push(
+            "Only some of the brokers were temporary ones, which share the generator's process \
+             and take half of its CPUs."
+                .to_owned(),
+        );
     }
     warnings
 }

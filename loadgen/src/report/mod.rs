@@ -13,7 +13,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::result::{self, Document, Measurement};
+use crate::result::{self, Document, Latency, Measurement, Run};
 
 pub const PAGE_NAME: &str = "report.html";
 
@@ -34,22 +34,27 @@ pub fn write_file(directory: &Path, name: &str, contents: impl AsRef<[u8]>) -> R
 pub fn write_all(directory: &Path, document: &Document) -> Result<()> {
     write_file(directory, result::FILE_NAME, serde_json::to_string_pretty(document)? + "\n")?;
     write_file(directory, PAGE_NAME, html::of_one(document)?)?;
-    if let Measurement::Run(run) = &document.measurement {
-        let latency = &run.latency;
-        for (name, latency) in [
-            ("ack.hgrm", &latency.ack),
-            ("end-to-end.hgrm", &latency.end_to_end),
-            ("ack-from-send.hgrm", &latency.ack_from_send),
-            ("end-to-end-from-send.hgrm", &latency.end_to_end_from_send),
-        ] {
-            write_file(directory, name, hdr::percentile_distribution(&latency.histogram()?))?;
+    let files: [(&str, RunFile); 6] = [
+        ("ack.hgrm", |run| distribution(&run.latency.ack)),
+        ("end-to-end.hgrm", |run| distribution(&run.latency.end_to_end)),
+        ("ack-from-send.hgrm", |run| distribution(&run.latency.ack_from_send)),
+        ("end-to-end-from-send.hgrm", |run| distribution(&run.latency.end_to_end_from_send)),
+        ("ack.hlog", |run| hdr::interval_log(run, |interval| &interval.ack)),
+        ("end-to-end.hlog", |run| hdr::interval_log(run, |interval| &interval.end_to_end)),
+    ];
+    for (name, contents) in files {
+        match &document.measurement {
+            Measurement::Run(run) => write_file(directory, name, contents(run)?)?,
+            // Those of the run that this result replaces would pass for its own.
+            _ => drop(fs::remove_file(directory.join(name))),
         }
-        write_file(directory, "ack.hlog", hdr::interval_log(run, |interval| &interval.ack)?)?;
-        write_file(
-            directory,
-            "end-to-end.hlog",
-            hdr::interval_log(run, |interval| &interval.end_to_end)?,
-        )?;
     }
     Ok(())
+}
+
+/// Makes the contents of a file that only runs have.
+type RunFile = fn(&Run) -> Result<Vec<u8>>;
+
+fn distribution(latency: &Latency) -> Result<Vec<u8>> {
+    Ok(hdr::percentile_distribution(&latency.histogram()?).into_bytes())
 }

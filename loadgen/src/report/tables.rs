@@ -28,7 +28,9 @@ pub fn latency(run: &Run) -> Table {
         ("failed sends", &all.failed),
         ("generator's own delay", &all.generator_delay),
     ] {
-        if latency.count > 0 {
+        // Flat out, a record is sent when it is due.
+        let is_repetition = run.workload.rate.is_none() && name.ends_with("from the send");
+        if latency.count > 0 && !is_repetition {
             let values = latency.percentiles_us().into_iter().chain([latency.mean_us]).map(whole);
             table.push(name, values.chain([count(latency.count)]));
         }
@@ -134,8 +136,14 @@ pub fn sweep(sweep: &Sweep) -> Table {
             () if point.run.generator.was_the_limit => {
                 Cell { text: "generator-bound".into(), tone: Tone::Notable }
             }
-            () if sends.unacknowledged() > 0 => {
+            () if sends.unacknowledged() > 0 || point.run.producers_fell_behind() => {
                 Cell { text: "overloaded".into(), tone: Tone::Notable }
+            }
+            () if point.run.consumers_fell_behind() => {
+                Cell { text: "consumers behind".into(), tone: Tone::Notable }
+            }
+            () if !point.run.holds(sweep.target) => {
+                Cell { text: "p99 not held".into(), tone: Tone::Notable }
             }
             () => Cell::default(),
         };
@@ -186,7 +194,11 @@ pub fn summary(workload: &Workload) -> String {
     };
     let records = show("record-size")
         .map_or("Records from a file".to_owned(), |size| format!("{size} records"));
-    let pace = workload.rate.map_or("flat out".to_owned(), |rate| format!("at {}/s", count(rate)));
+    let pace = match workload.rate {
+        Some(rate) => format!("at {}/s", count(rate)),
+        None if workload.seeks_rate => "at a sustainable rate".to_owned(),
+        None => "flat out".to_owned(),
+    };
     let mut parts = vec![
         format!("{records} {pace}"),
         format!(
@@ -216,6 +228,23 @@ pub fn summary(workload: &Workload) -> String {
 
 /// What a measurement found beyond its tables.
 pub fn remarks(measurement: &Measurement) -> Vec<String> {
+    let mut remarks = findings(measurement);
+    let any_run =
+        |test: fn(&Workload) -> bool| measurement.runs().into_iter().any(|run| test(&run.workload));
+    if any_run(|workload| workload.seeks_rate) {
+        remarks.push("The rate is a little below the highest that trial runs sustained.".into());
+    }
+    if any_run(|workload| workload.rate.is_none()) {
+        remarks.push(
+            "Flat out, latency is mostly the wait in the producer's full buffer. To judge a \
+             broker's latency, give a rate."
+                .into(),
+        );
+    }
+    remarks
+}
+
+fn findings(measurement: &Measurement) -> Vec<String> {
     match measurement {
         Measurement::Run(run) => Vec::from_iter(run.backlog.map(backlog)),
         Measurement::Sweep(sweep) => Vec::from_iter(sweep.target.map(|target| {
@@ -231,7 +260,7 @@ pub fn remarks(measurement: &Measurement) -> Vec<String> {
         Measurement::Lookup(Lookup { points, .. }) => match points.as_slice() {
             [first, .., last] => vec![format!(
                 "In a log {} times as large, the median fetch took {:.2} times as long.",
-                figure(last.records as f64 / first.records as f64),
+                figure(last.log_bytes as f64 / first.log_bytes as f64),
                 last.latency.p50_us / first.latency.p50_us
             )],
             _ => Vec::new(),

@@ -34,7 +34,7 @@ pub struct Latency {
     pub p999_us: f64,
     pub p9999_us: f64,
     pub max_us: f64,
-    histogram: String,
+    pub(super) histogram: String,
 }
 
 impl Latency {

@@ -1,7 +1,7 @@
 //! Joins the runs of several generators into one. Histograms are added, never averaged, and
 //! timelines are lined up by the wall clock, which no latency depends on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail};
 
@@ -17,6 +17,13 @@ pub fn merge(documents: &[(String, Document)]) -> Result<Document> {
             other => {
                 bail!("{name} is the result of a {}, and only runs can be merged", other.kind())
             }
+        }
+    }
+    let mut seen = HashMap::new();
+    for (name, run) in &runs {
+        if let Some(twin) = seen.insert((run.started_at_unix_ms, &run.latency.ack.histogram), name)
+        {
+            bail!("one run is given twice, as {twin} and as {name}, and would be counted twice");
         }
     }
     let mut merged = documents[0].1.clone();

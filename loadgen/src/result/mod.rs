@@ -166,6 +166,15 @@ impl Measurement {
         }
     }
 
+    pub fn warn(&mut self, warning: &str) {
+        match self {
+            Self::Run(run) => &mut run.warnings,
+            Self::Sweep(sweep) => &mut sweep.warnings,
+            Self::Lookup(lookup) => &mut lookup.warnings,
+        }
+        .push(warning.to_owned());
+    }
+
     /// Why this measurement counts as a failure, if it does.
     pub fn failure(&self) -> Option<String> {
         match self {

@@ -2,10 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Latency;
+use super::{Latency, Target};
 use crate::check::Findings;
 use crate::units;
 use crate::workload::Workload;
+
+/// Below this share of a rate, the rate was not reached.
+const KEPT_UP_SHARE: f64 = 0.95;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -192,6 +195,40 @@ impl Run {
             }
             _ => None,
         }
+    }
+
+    /// Whether `reached` is less than `wanted`, both a second, by more than the odd record at the
+    /// edges of a short, slow run.
+    fn falls_short(&self, reached: f64, wanted: f64) -> bool {
+        (wanted * KEPT_UP_SHARE - reached) * self.measured_seconds > 2.0
+    }
+
+    /// Whether fewer records were acknowledged than a fixed rate asked for.
+    pub fn producers_fell_behind(&self) -> bool {
+        let wanted = self.workload.rate.unwrap_or(0) as f64;
+        self.falls_short(self.throughput.produced_records_per_second, wanted)
+    }
+
+    /// Whether the average subscription read fewer records than were acknowledged.
+    pub fn consumers_fell_behind(&self) -> bool {
+        !self.subscriptions.is_empty()
+            && self.falls_short(self.read_per_second(), self.throughput.produced_records_per_second)
+    }
+
+    /// The records that the average subscription read in a second.
+    pub fn read_per_second(&self) -> f64 {
+        self.throughput.consumed_records_per_second / self.subscriptions.len().max(1) as f64
+    }
+
+    /// Whether the whole load came through in the measured time, and within the p99 of `target`.
+    pub fn holds(&self, target: Option<Target>) -> bool {
+        let latency = self.headline_latency();
+        self.failure().is_none()
+            && !self.interrupted
+            && self.sends.unacknowledged() == 0
+            && !self.producers_fell_behind()
+            && !self.consumers_fell_behind()
+            && target.is_none_or(|target| latency.count > 0 && latency.p99_us <= target.p99_us)
     }
 
     /// The furthest that any subscription was behind at the end of an interval.

@@ -1,5 +1,6 @@
 //! Workload files: YAML (or JSON) whose keys are the flags, or the OpenMessaging Benchmark's.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -34,13 +35,13 @@ fn apply_fields(path: &Path, workload: &mut Workload) -> Result<Vec<String>> {
     if open_messaging::recognises(&fields) {
         return open_messaging::apply(&fields, folder, workload);
     }
-    for (index, yaml::Field { line, key, value }) in fields.iter().enumerate() {
+    let mut given = HashSet::new();
+    for yaml::Field { line, key, value } in &fields {
         let Some(setting) = Setting::named(key) else {
             bail!("line {line}: {key:?} is not a setting; `ringlog-loadgen run --help` lists them");
         };
-        let is_repeated = index > 0 && fields[index - 1].key == *key;
         ensure!(
-            !is_repeated || setting.placeholder == settings::PROPERTY,
+            given.insert(setting.name) || setting.placeholder == settings::PROPERTY,
             "line {line}: {key} takes one value"
         );
         setting.apply(workload, value).with_context(|| format!("line {line}"))?;

@@ -23,6 +23,9 @@ const MAX_CHECKED_STREAMS: u64 = 8_000_000;
 /// The pool of random payloads is held in memory.
 const MAX_POOL_BYTES: u64 = GIB;
 
+/// Brokers remember this many batches of a producer in each partition.
+const MAX_IDEMPOTENT_IN_FLIGHT: u64 = 5;
+
 /// Kafka properties or topic settings, by name.
 pub type Properties = BTreeMap<String, String>;
 
@@ -67,6 +70,8 @@ pub struct Workload {
 
     /// Records a second over all producers; unset means flat out.
     pub rate: Option<u64>,
+    /// Whether trial runs choose the rate, which is unset until they have.
+    pub seeks_rate: bool,
     #[serde(rename = "warmup_seconds", with = "seconds")]
     pub warmup: Duration,
     #[serde(rename = "duration_seconds", with = "seconds")]
@@ -170,6 +175,7 @@ impl Default for Workload {
             producer_properties: Properties::new(),
             consumer_properties: Properties::new(),
             rate: Some(10_000),
+            seeks_rate: false,
             warmup: Duration::from_secs(2),
             duration: Duration::from_secs(8),
             backlog: 0,
@@ -210,10 +216,19 @@ impl Workload {
         set("batch.size", self.batch_size.to_string());
         set("linger.ms", self.linger.as_millis().to_string());
         set("compression.type", settings::choice_name(self.compression));
-        if let Some(idempotence) = self.idempotence {
-            set("enable.idempotence", idempotence.to_string());
-        }
+        set("enable.idempotence", self.is_idempotent().to_string());
         properties
+    }
+
+    /// Decided here and not left to the client, so that a report names what was really used.
+    pub fn is_idempotent(&self) -> bool {
+        let number = |name| self.producer_properties.get(name)?.parse::<u64>().ok();
+        let in_flight = number("max.in.flight.requests.per.connection");
+        self.idempotence.unwrap_or(
+            self.acks == Acks::All
+                && number("retries") != Some(0)
+                && in_flight.is_none_or(|requests| requests <= MAX_IDEMPOTENT_IN_FLIGHT),
+        )
     }
 
     /// Settings that were changed, but depend on another that is not in use.

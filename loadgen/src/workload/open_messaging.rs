@@ -53,15 +53,10 @@ pub fn apply(fields: &[Field], folder: &Path, workload: &mut Workload) -> Result
             notes.push(format!("The workload's field {key} (line {line}) is not honoured."));
         }
     }
+    // A producerRate of 0 asks for a search.
+    workload.seeks_rate = workload.rate.is_none();
     // That benchmark counts a waiting record once for each subscription.
     workload.backlog /= u64::from(workload.groups.max(1));
-    if workload.rate.is_none() {
-        notes.push(
-            "The workload's producerRate of 0 asks for a search for the sustainable rate, which is not \
-             honoured: producers run flat out. `sweep rate --max-p99 TIME` does such a search."
-                .to_owned(),
-        );
-    }
     if payload.is_randomized {
         workload.compressibility = 1.0 - payload.random_share;
         if let Some(pool) = payload.pool {

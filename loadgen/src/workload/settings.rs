@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 
-use super::{Acks, Keys, Properties, SizeRange, Workload};
+use super::{Keys, Properties, SizeRange, Workload};
 use crate::units::{self, GIB, MIB, TIB};
 
 /// Far above what brokers accept by default, yet small enough to hold many in memory.
@@ -94,8 +94,11 @@ macro_rules! setting {
 pub static ALL: &[Setting] = &[
     setting!("name" "TEXT", "What reports call this run",
         name = |text| Ok(Some(text.to_owned())), |_| None),
-    setting!("rate" "COUNT|max", "Records a second over all producers, or max to run flat out",
-        rate = rate, |w| Some(w.rate.map_or("max".into(), |rate| format!("{}/s", units::count(rate))))),
+    Setting {
+        name: "rate", placeholder: "COUNT|max|sustainable",
+        help: "Records a second over all producers; max runs flat out, and sustainable finds a rate by trial runs",
+        set: set_rate, show: show_rate,
+    },
     setting!("warmup" "TIME", "Load that is checked but not measured",
         warmup = |text| time(text, Duration::ZERO), |w| Some(units::duration(w.warmup))),
     setting!("duration" "TIME", "How long to measure",
@@ -144,7 +147,7 @@ pub static ALL: &[Setting] = &[
         compression = choice, |w| Some(choice_name(w.compression))),
     setting!("idempotence" SWITCH, "The producer's enable.idempotence; needs acks=all",
         idempotence = |text| units::parse_switch(text).map(Some),
-        |w| Some(w.idempotence.unwrap_or(w.acks == Acks::All).to_string())),
+        |w| Some(w.is_idempotent().to_string())),
     setting!("backlog" "SIZE", "After the warm-up, stop consumers until this much is waiting, then drain it while producers go on",
         backlog = |text| size(text, 1024 * TIB), |w| (w.backlog > 0).then(|| units::exact_size(w.backlog))),
     setting!("backlog-drain" "SHARE", "How much of the backlog must be drained before the run may end; all by default",
@@ -187,7 +190,7 @@ fn size(text: &str, max_bytes: u64) -> Result<u64> {
 }
 
 fn size_range(text: &str) -> Result<SizeRange> {
-    let ends = text.split_once("..").or_else(|| text.split_once('-'));
+    let ends = ["..", " to ", "-"].into_iter().find_map(|separator| text.split_once(separator));
     let (min, max) = ends.filter(|(min, _)| !min.is_empty()).unwrap_or((text, text));
     let [min_bytes, max_bytes] = [size(min, MAX_RECORD_BYTES)?, size(max, MAX_RECORD_BYTES)?];
     ensure!(min_bytes <= max_bytes, "the range {text} must go from small to large");
@@ -214,6 +217,20 @@ fn linger(text: &str) -> Result<Duration> {
     let value = units::parse_duration(text, MILLISECOND)?;
     ensure!(value.subsec_nanos().is_multiple_of(1_000_000), "{text} is not in whole milliseconds");
     Ok(value)
+}
+
+fn set_rate(workload: &mut Workload, text: &str) -> Result<()> {
+    workload.seeks_rate = text.eq_ignore_ascii_case("sustainable");
+    workload.rate = if workload.seeks_rate { None } else { rate(text)? };
+    Ok(())
+}
+
+fn show_rate(workload: &Workload) -> Option<String> {
+    Some(match workload.rate {
+        Some(rate) => format!("{}/s", units::count(rate)),
+        None if workload.seeks_rate => "sustainable".to_owned(),
+        None => "max".to_owned(),
+    })
 }
 
 fn rate(text: &str) -> Result<Option<u64>> {
@@ -312,6 +329,7 @@ pub fn side_by_side(workloads: &[&Workload]) -> Vec<(&'static str, Vec<String>)>
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::workload::Acks;
 
     #[test]
     fn a_property_with_a_setting_of_its_own_changes_that_setting() {

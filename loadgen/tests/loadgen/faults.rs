@@ -125,8 +125,9 @@ fn a_broker_that_stops_answering_fails_the_run() {
 #[test]
 fn a_generator_that_was_held_up_says_that_it_was_the_limit() {
     let (broker, generator) = (Broker::start(), Generator::new());
-    let mut child = generator
-        .start(&format!("run -b {} {BRIEF} --rate 100 --duration 4s --output out", broker.address));
+    // Records this large make the client give way to other tasks, which is not back-pressure.
+    let flags = "--rate 50 --record-size 64k --duration 4s --output out";
+    let mut child = generator.start(&format!("run -b {} {BRIEF} {flags}", broker.address));
     await_measuring(&mut child);
     let process = Pid::from_raw(child.id() as i32);
     kill(process, Signal::SIGSTOP).unwrap();
@@ -134,6 +135,22 @@ fn a_generator_that_was_held_up_says_that_it_was_the_limit() {
     kill(process, Signal::SIGCONT).unwrap();
     finish(child).exits(0).says("The generator, not the broker, was the limit");
     assert_eq!(generator.result("out")["generator"]["was_the_limit"], true);
+    assert!(number(&generator.result("out"), "latency/generator_delay/p90_us") > 500_000.0);
+}
+
+#[test]
+fn a_second_ctrl_c_does_not_wait_for_a_broker_that_hangs() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let broker = Broker::behind(Proxy::new(move |_| released.recv().is_err()));
+    let generator = Generator::new();
+    let mut child = generator.start(&format!("run -b {} {BRIEF} --duration 1h", broker.address));
+    await_measuring(&mut child);
+    while child.try_wait().unwrap().is_none() {
+        kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    finish(child).exits(130).says("may be left on the broker");
+    drop(release);
 }
 
 #[test]

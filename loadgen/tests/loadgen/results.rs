@@ -61,6 +61,8 @@ fn compare_gives_ratios_and_fails_only_beyond_its_thresholds() {
     save("slower", 1_200.0, 500.0, &[]);
     save("fewer", 500.0, 400.0, &[("/workload/partitions", json!(9))]);
     save("lossy", 1_000.0, 500.0, &[("/check/lost", json!(1))]);
+    save("refusing", 1_000.0, 500.0, &[("/sends/failed", json!(3))]);
+    save("partial", 1_000.0, 500.0, &[("/interrupted", json!(true))]);
 
     let compare = |arguments| generator.run(&format!("compare base {arguments}"));
     compare("slower fewer --output page")
@@ -75,6 +77,9 @@ fn compare_gives_ratios_and_fails_only_beyond_its_thresholds() {
     compare("fewer --max-regression ack.p99=0%").exits(0);
     compare("fewer --max-regression 15%").exits(1).says("produced (records/s) is 20% worse");
     compare("lossy --max-regression 15%").exits(1).says("1 lost");
+    compare("refusing --max-regression 15%").exits(1).says("3 records were not acknowledged");
+    compare("partial --max-regression 15%").exits(1).says("it was interrupted");
+    compare("slower --output ./slower/").exits(2).says("would write over slower");
     compare("slower --max-regression ack.p98=5%").exits(2).says("no metric");
 }
 
@@ -111,6 +116,9 @@ fn merging_adds_histograms_and_counts() {
     );
     assert_eq!(list(&merged, "machines").len(), 2);
     generator.run("merge first ./first/result.json").exits(2).says("given twice");
+    save_changed(&generator, "copy", &first, &[]);
+    generator.run("merge first copy").exits(2).says("given twice");
+    generator.run("merge first/result.json second --output first").exits(2).says("write over");
     generator
         .run("merge first second")
         .exits(0)

@@ -51,6 +51,12 @@ fn every_subscription_reads_every_record_whatever_the_workload() {
         assert!(acknowledged > 0.0, "{flags}");
         assert_eq!(number(&result, "check/verified"), 3.0 * acknowledged, "{flags}");
         assert_eq!(number(&result, "sends/failed"), 0.0, "{flags}");
+        for (latency, copies) in
+            [("ack_from_send", 1.0), ("ack_from_write", 1.0), ("end_to_end_from_send", 3.0)]
+        {
+            let count = number(&result, &format!("latency/{latency}/count"));
+            assert_eq!(count, copies * acknowledged, "{latency} with {flags}");
+        }
     }
 }
 
@@ -177,13 +183,41 @@ fn no_rate_holds_a_p99_below_the_linger() {
 }
 
 #[test]
+fn a_sustainable_rate_is_found_by_trials_and_then_measured() {
+    let generator = Generator::new();
+    let slow = "--batch-size 0 --partitions 1 --consumers 0 --producer-property buffer.memory=2000";
+    let finished =
+        generator.run(&format!("run {BRIEF} --rate sustainable {slow} --output out")).exits(0);
+    let rate = number(&generator.result("out"), "workload/rate") as u64;
+    let tried = finished.text.lines().filter_map(|line| line.strip_prefix("Trying "));
+    let tried: Vec<u64> = tried
+        .map(|line| line.replace(|c: char| !c.is_ascii_digit(), "").parse().unwrap())
+        .collect();
+    let held = tried.iter().find(|tried| *tried * 9 / 10 == rate).expect("it is 90% of a trial");
+    assert!(tried.iter().any(|tried| tried > held), "{tried:?}");
+}
+
+#[test]
+fn a_sweep_names_the_values_that_were_really_used() {
+    let generator = Generator::new();
+    generator
+        .run(&format!("sweep threads 8 {BRIEF} --output out"))
+        .exits(0)
+        .says("threads was 2, not 8 as asked");
+    assert_eq!(generator.result("out")["points"][0]["value"], "2");
+}
+
+#[test]
 fn lookup_measures_each_size_and_checks_each_answer() {
     let generator = Generator::new();
+    generator.write("out/ack.hgrm", "left by an earlier run");
     let result = generator.measure("out", "lookup --min-size 16k --max-size 100k --duration 100ms");
+    assert!(!generator.path("out/ack.hgrm").exists());
+    // With its batch, a record of 1 KiB takes 1,094 bytes of the log.
     let points = list(&result, "points");
     assert_eq!(
         Vec::from_iter(points.iter().map(|point| number(point, "records"))),
-        [16.0, 64.0, 100.0]
+        [14.0, 59.0, 93.0]
     );
     assert!(points.iter().all(|point| point["wrong"] == 0 && number(point, "latency/count") > 0.0));
     generator

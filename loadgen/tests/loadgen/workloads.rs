@@ -105,15 +105,28 @@ fn an_open_messaging_workload_is_read_as_it_is() {
 
 #[test]
 fn open_messaging_fields_that_cannot_be_honoured_are_named() {
-    let contents = OPEN_MESSAGING
-        .replace("7000", "0")
-        .replace("consumerBacklogSizeGB", "producerPauseBeforeDrain");
+    let contents = OPEN_MESSAGING.replace("consumerBacklogSizeGB", "producerPauseBeforeDrain");
     let text = dry_run(&Generator::new(), &contents, "");
-    for field in ["producerPauseBeforeDrain (line 11)", "producerRate", "payloadFile"] {
+    for field in ["producerPauseBeforeDrain (line 11)", "payloadFile"] {
         assert!(
             text.lines().any(|line| line.contains(field) && line.contains("not honoured")),
             "{field}: {text}"
         );
+    }
+}
+
+#[test]
+fn an_open_messaging_rate_of_zero_is_the_sustainable_one_unless_a_flag_gives_another() {
+    let (generator, contents) = (Generator::new(), "partitionsPerTopic: 2\nproducerRate: 0");
+    assert_lines(&dry_run(&generator, contents, ""), &["rate: sustainable"]);
+    assert_lines(&dry_run(&generator, contents, "--rate max"), &["rate: max"]);
+}
+
+#[test]
+fn idempotence_is_reported_as_off_where_other_properties_rule_it_out() {
+    for property in ["retries=0", "max.in.flight.requests.per.connection=6", "acks=1"] {
+        let text = dry_run(&Generator::new(), OWN, &format!("--producer-property {property}"));
+        assert_lines(&text, &["idempotence: false"]);
     }
 }
 
@@ -132,6 +145,7 @@ fn a_bad_file_is_refused_with_its_line() {
         ("rate: 5k\npartitons: 3", "line 2: \"partitons\" is not a setting"),
         ("rate: 5k\nlinger: soon", "line 2: linger: \"soon\" is not a duration"),
         ("rate: 5k\nrate: 6k", "line 2: \"rate\" is given twice"),
+        ("fan-out: 1\nrate: 5k\nfan_out: 2", "line 3: fan_out takes one value"),
         ("rate: [1, 2]", "line 1: rate takes one value"),
         ("name: &a x\ntopic: *a", "line 2: expected a plain value"),
         ("rate=5k", "line 1: expected settings"),

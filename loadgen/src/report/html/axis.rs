@@ -4,6 +4,8 @@
 pub enum Scale {
     /// From zero.
     Linear,
+    /// From zero, with no label between whole numbers.
+    Whole,
     Logarithmic,
     /// Linear, with these labels at these values.
     Labelled(Vec<(f64, String)>),
@@ -42,7 +44,8 @@ impl Axis {
             .unwrap_or((1.0, 1.0));
         let label = |value: f64| (value, (self.format)(value));
         let (low, high, ticks) = match &self.scale {
-            Scale::Linear => {
+            Scale::Linear | Scale::Whole => {
+                let max = if matches!(self.scale, Scale::Whole) { max.max(5.0) } else { max };
                 let step = round_numbers(max / 6.0, max)
                     .into_iter()
                     .find(|step| *step >= max / 6.0)

@@ -35,7 +35,11 @@ pub fn of_one(document: &Document) -> Result<String> {
             cards.insert(cards.len().min(1), table(&tables::latency(run), "wide"));
             cards.push(table(&tables::rebalances(run, MAX_REBALANCE_ROWS), "wide"));
             cards.push(facts(&tables::records(&[run], &[""])));
-            ("Load test".to_owned(), tables::summary(&run.workload))
+            let summary = match (document.machines.len(), tables::summary(&run.workload)) {
+                (..=1, summary) => summary,
+                (count, summary) => format!("{count} generators together. The first: {summary}"),
+            };
+            ("Load test".to_owned(), summary)
         }
         Measurement::Sweep(sweep) => {
             cards.insert(cards.len().min(2), table(&tables::sweep(sweep), "wide"));

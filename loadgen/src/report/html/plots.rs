@@ -53,7 +53,7 @@ fn latency_axis(scale: Scale) -> Axis {
 }
 
 fn count_axis() -> Axis {
-    Axis::new("", Scale::Linear, units::short_count)
+    Axis::new("", Scale::Whole, units::short_count)
 }
 
 fn labelled_axis(title: &str, ticks: impl IntoIterator<Item = (f64, String)>) -> Axis {
@@ -265,8 +265,9 @@ pub fn sweeps(sweeps: &Named<Sweep>) -> Vec<Chart> {
         latency_axis(Scale::Logarithmic),
     );
     let mut records = Chart::new("Throughput", "Records acknowledged a second.", x(), count_axis());
+    let mebibytes = Axis::new("", Scale::Linear, units::short_count);
     let mut data =
-        Chart::new("Data rate", "MiB of keys and values acknowledged a second.", x(), count_axis());
+        Chart::new("Data rate", "MiB of keys and values acknowledged a second.", x(), mebibytes);
     let mut batching = Chart::new("Batching", "Records in the average batch.", x(), count_axis());
     for (pen, sweep) in pens(sweeps) {
         let curve = |y: &dyn Fn(&Run) -> f64| {
