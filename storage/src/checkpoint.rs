@@ -1,5 +1,5 @@
 //! `ringlog.checkpoint`: everything about a log that would otherwise take a scan to learn, as of a
-//! moment when all of it was synced. The file is a header, two arrays whose lengths the header
+//! moment when all of it was synced. The file is a header, arrays whose lengths the header
 //! gives, and a CRC-32C of all that. It is replaced by renaming, and a log does without it.
 
 use uuid::Uuid;
@@ -7,9 +7,11 @@ use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::disk::{Dir, Name};
+use crate::epochs::Epochs;
 use crate::error::Result;
 use crate::producers::Producer;
 use crate::segment::TimeEntry;
+use crate::transactions::{OpenTransaction, Step};
 
 /// The last byte is the format's version. A checkpoint of another version is ignored.
 const MAGIC: [u8; 8] = *b"RINGLOG\x01";
@@ -24,6 +26,11 @@ struct Header {
     topic_id: [u8; 16],
     segment_count: U32,
     producer_count: U32,
+    epoch_count: U32,
+    transaction_count: U32,
+    step_count: U32,
+    /// -1 if the log was never given one.
+    high_watermark: I64,
     first_dirty_offset: I64,
     tombstones_due_ms: I64,
 }
@@ -43,6 +50,9 @@ pub(crate) struct SegmentRecord {
     pub(crate) offset_checksum: U32,
     pub(crate) time_entries: U32,
     pub(crate) time_checksum: U32,
+    pub(crate) abort_entries: U32,
+    pub(crate) abort_checksum: U32,
+    pub(crate) stable_offset: I64,
     pub(crate) highest_timestamp: TimeEntry,
 }
 
@@ -64,6 +74,10 @@ pub(crate) struct Checkpoint {
     /// Oldest first, and never empty. The last was the active one.
     pub(crate) segments: Vec<SegmentRecord>,
     pub(crate) producers: Vec<Producer>,
+    pub(crate) epochs: Epochs,
+    pub(crate) transactions: Vec<OpenTransaction>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) high_watermark: Option<i64>,
     pub(crate) compacted: Compacted,
 }
 
@@ -88,6 +102,10 @@ impl Checkpoint {
             topic_id: Uuid::from_bytes(header.topic_id),
             segments: take_array(&mut rest, header.segment_count)?,
             producers: take_array(&mut rest, header.producer_count)?,
+            epochs: Epochs(take_array(&mut rest, header.epoch_count)?),
+            transactions: take_array(&mut rest, header.transaction_count)?,
+            steps: take_array(&mut rest, header.step_count)?,
+            high_watermark: Some(header.high_watermark.get()).filter(|&offset| offset >= 0),
             compacted: Compacted {
                 first_dirty_offset: header.first_dirty_offset.get(),
                 tombstones_due_ms: header.tombstones_due_ms.get(),
@@ -101,11 +119,23 @@ impl Checkpoint {
             topic_id: self.topic_id.into_bytes(),
             segment_count: (self.segments.len() as u32).into(),
             producer_count: (self.producers.len() as u32).into(),
+            epoch_count: (self.epochs.0.len() as u32).into(),
+            transaction_count: (self.transactions.len() as u32).into(),
+            step_count: (self.steps.len() as u32).into(),
+            high_watermark: self.high_watermark.unwrap_or(-1).into(),
             first_dirty_offset: self.compacted.first_dirty_offset.into(),
             tombstones_due_ms: self.compacted.tombstones_due_ms.into(),
         };
         let (segments, producers) = (self.segments.as_bytes(), self.producers.as_bytes());
-        let mut bytes = [header.as_bytes(), segments, producers].concat();
+        let mut bytes = [
+            header.as_bytes(),
+            segments,
+            producers,
+            self.epochs.0.as_bytes(),
+            self.transactions.as_bytes(),
+            self.steps.as_bytes(),
+        ]
+        .concat();
         bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
         bytes
     }

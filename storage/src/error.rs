@@ -26,6 +26,10 @@ pub enum Error {
     Poisoned { dir: PathBuf },
     #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
     OutOfRange { offset: i64, start: i64, end: i64 },
+    #[error("the leader's batch for offset {offset} is unsound: {reason}")]
+    BadCopy { offset: i64, reason: String },
+    #[error("the leader's batch starts at offset {base_offset}, before the end, {end_offset}")]
+    Overlap { base_offset: i64, end_offset: i64 },
     /// A job outlived its log, or its caller told it to stop.
     #[error("the job was cancelled")]
     Cancelled,
@@ -83,6 +87,14 @@ pub enum AppendError {
     /// `INVALID_PRODUCER_EPOCH`.
     #[error("producer {producer_id} sent epoch {found}, but is already at epoch {current}")]
     StaleProducerEpoch { producer_id: i64, current: i16, found: i16 },
+    /// `TRANSACTION_COORDINATOR_FENCED`.
+    #[error("the marker is from coordinator epoch {found}, but one from {current} is stored")]
+    StaleCoordinatorEpoch { current: i32, found: i32 },
+    /// `INVALID_TXN_STATE`.
+    #[error(
+        "producer {producer_id} has a transaction open here, to which the batch does not belong"
+    )]
+    TransactionIsOpen { producer_id: i64 },
     /// `KAFKA_STORAGE_ERROR`.
     #[error(transparent)]
     Storage(Arc<Error>),

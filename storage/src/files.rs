@@ -20,10 +20,11 @@ impl Ticket {
     }
 }
 
-/// One descriptor, and at most one memory mapping.
+/// One descriptor, and at most two memory mappings.
 pub(crate) struct OpenSegment {
     pub(crate) log: DiskFile,
     pub(crate) index: Option<Mapping>,
+    pub(crate) aborts: Option<Mapping>,
     /// Since the last call of `release_idle`.
     pub(crate) index_used: bool,
     used: bool,
@@ -66,8 +67,14 @@ impl OpenFiles {
         let log = dir.open_writable(Name::Log(base_offset))?;
         let slot = self.vacate();
         let ticket_id = ticket.id;
-        self.slots[slot] =
-            Some(OpenSegment { log, index: None, index_used: false, used: true, ticket_id });
+        self.slots[slot] = Some(OpenSegment {
+            log,
+            index: None,
+            aborts: None,
+            index_used: false,
+            used: true,
+            ticket_id,
+        });
         ticket.slot.set(slot);
         Ok(())
     }
@@ -101,7 +108,7 @@ impl OpenFiles {
         for (number, slot) in self.slots.iter_mut().enumerate() {
             let Some(open) = slot else { continue };
             if !std::mem::take(&mut open.index_used) {
-                open.index = None;
+                (open.index, open.aborts) = (None, None);
             }
             if !std::mem::take(&mut open.used) {
                 *slot = None;

@@ -15,6 +15,7 @@ use crate::listing::Listing;
 use crate::outline::Outline;
 use crate::segment::Segment;
 use crate::segment::scan::Scanner;
+use crate::transactions::Transactions;
 use crate::{CleanupPolicy, Log, LogConfig, identity};
 
 #[derive(Clone, Debug)]
@@ -70,13 +71,15 @@ pub fn verify(dir: &Path, visit: &mut dyn FnMut(&Path, u64, Batch<'_>)) -> Resul
     bad_side_files
         .extend((listing.has_checkpoint && checkpoint.is_none()).then_some(Name::Checkpoint));
     let mut segments: Vec<SegmentReport> = Vec::new();
+    let mut transactions = Transactions::default();
     for (number, &base_offset) in listing.segments.iter().enumerate() {
         if segments.last().is_some_and(|merged| base_offset < merged.offsets.end) {
             continue;
         }
         let later = &listing.segments[number + 1..];
         let next = later.iter().copied().find(|&next| !listing.was_being_merged(next));
-        let (mut report, mut segment) = verify_segment(&dir, base_offset, next, visit)?;
+        let (mut report, mut segment) =
+            verify_segment(&dir, &listing, base_offset, next, &mut transactions, visit)?;
         if let Some(loss) = report.losses.last_mut().filter(|loss| loss.end_offset.is_none()) {
             let synced_end = (synced_offset > loss.damage.offset).then_some(synced_offset);
             loss.end_offset =
@@ -106,14 +109,16 @@ pub fn verify(dir: &Path, visit: &mut dyn FnMut(&Path, u64, Batch<'_>)) -> Resul
 /// `next` is the base offset of the following segment.
 fn verify_segment(
     dir: &Dir,
+    listing: &Listing,
     base_offset: i64,
     next: Option<i64>,
+    transactions: &mut Transactions,
     visit: &mut dyn FnMut(&Path, u64, Batch<'_>),
 ) -> Result<(SegmentReport, Segment)> {
     let file = dir.open(Name::Log(base_offset))?;
     let (path, size_bytes) = (file.path(), file.len()?);
     let mut scanner = Scanner::new(file, base_offset, size_bytes)
-        .allowing_gaps(next.is_some())
+        .allowing_gaps(next.is_some() || listing.has_gaps)
         .ending_before(next.unwrap_or(i64::MAX));
     let mut segment = Segment::empty(base_offset);
     let (mut batch_count, mut record_count, mut losses) = (0, 0, Vec::new());
@@ -121,7 +126,7 @@ fn verify_segment(
         let position = scanner.cursor().position;
         match scanner.next() {
             Ok(Some(batch)) => {
-                segment.push(&Outline::of(batch.header()), 0);
+                segment.push(&Outline::of_batch(batch), transactions, 0);
                 batch_count += 1;
                 record_count += batch.header().record_count().max(0) as u64;
                 visit(&path, position, batch);

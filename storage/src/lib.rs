@@ -1,5 +1,5 @@
 //! One partition's log on disk: segments in Kafka's formats, their indexes, recovery, retention,
-//! compaction and the state of idempotent producers. It knows nothing of sockets or clusters.
+//! compaction, idempotent producers and transactions. It knows nothing of sockets or clusters.
 //!
 //! **Unstable.** This crate is internal to Ringlog, and any release may change its API.
 //!
@@ -35,6 +35,7 @@ mod checkpoint;
 mod cleaner;
 mod config;
 mod disk;
+mod epochs;
 mod error;
 mod files;
 mod identity;
@@ -44,19 +45,24 @@ mod locator;
 mod log;
 #[cfg(test)]
 mod model;
+mod origin;
 mod outline;
 mod producers;
 mod segment;
 mod staging;
+mod transactions;
 mod workspace;
 
 pub use cleaner::{CompactionJob, CompactionOutcome, Pace};
 pub use config::{CleanupPolicy, LogConfig};
+pub use epochs::{EpochEnd, Epochs, NO_EPOCH};
 pub use error::{AppendError, Damage, Error, Result};
 pub use identity::stored_topic_id;
 pub use log::{
-    Appended, DeletionJob, FileRange, Log, MoveJob, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
+    AbortedTransaction, Appended, DeletionJob, FileRange, Log, MoveJob, SyncJob, SyncOutcome,
+    TimeLookup, TimedOffset,
 };
+pub use origin::{FromOrigin, Origin, Payload};
 pub use producers::ProducerSummary;
 pub use ringlog_protocol::batch::TimestampType;
 pub use workspace::Workspace;

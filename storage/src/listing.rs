@@ -11,6 +11,9 @@ pub(crate) struct Listing {
     pub(crate) start_offset: Option<i64>,
     pub(crate) has_checkpoint: bool,
     pub(crate) sync_failed: bool,
+    pub(crate) has_gaps: bool,
+    /// The base offsets of the segments that have a `.txnindex`, ascending.
+    pub(crate) abort_indexes: Vec<i64>,
     merge_marks: Vec<i64>,
     leftovers: Vec<Name>,
 }
@@ -26,11 +29,14 @@ impl Listing {
                     listing.leftovers.extend(listing.start_offset.replace(offset).map(Name::Start));
                 }
                 Name::Merging(offset) => listing.merge_marks.push(offset),
+                Name::AbortIndex(base_offset) => listing.abort_indexes.push(base_offset),
                 Name::SyncFailed => listing.sync_failed = true,
+                Name::Gaps => listing.has_gaps = true,
                 Name::Checkpoint => listing.has_checkpoint = true,
                 Name::NewLog(_)
                 | Name::NewIndex(_)
                 | Name::NewTimeIndex(_)
+                | Name::NewAbortIndex(_)
                 | Name::NewCheckpoint => {
                     listing.leftovers.push(name);
                 }
@@ -46,7 +52,7 @@ impl Listing {
             .leftovers
             .extend(listing.segments.drain(..deleted.saturating_sub(1)).map(Name::Log));
         listing.leftovers.extend(names.iter().filter(|name| {
-            matches!(name, Name::Index(base) | Name::TimeIndex(base)
+            matches!(name, Name::Index(base) | Name::TimeIndex(base) | Name::AbortIndex(base)
                 if listing.segments.binary_search(base).is_err())
         }));
         Ok(listing)

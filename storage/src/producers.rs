@@ -1,15 +1,22 @@
 //! What a log remembers about idempotent producers: each one's epoch, its next sequence number and
 //! its last five batches, which is as many as a client may have in flight. A batch that repeats one
-//! of those is answered with its first offset, and one that skips ahead is refused.
+//! of those is answered with its first offset, and one that skips ahead is refused. A marker
+//! with a later epoch fences the earlier ones, and makes sequence numbers start again.
 
 use foldhash::HashMap;
+use ringlog_protocol::batch::ProducerStamp;
 use zerocopy::little_endian::{I16, I32, I64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::error::AppendError;
-use crate::outline::Outline;
+use crate::origin::Origin;
+use crate::outline::{Outline, Role};
+use crate::transactions::Transactions;
 
 const REMEMBERED_BATCHES: usize = 5;
+
+/// For a producer whose place in its sequence is not known.
+const ANY_SEQUENCE: i32 = -1;
 
 /// A full table drops one producer in this many at once, so that the search for the idlest is paid
 /// for by many insertions.
@@ -21,8 +28,13 @@ const EVICTED_SHARE: usize = 8;
 pub struct ProducerSummary {
     pub producer_id: i64,
     pub epoch: i16,
+    /// -1 if it has written nothing in this epoch.
     pub last_sequence: i32,
     pub last_timestamp: i64,
+    /// Of its last marker, or -1.
+    pub coordinator_epoch: i32,
+    /// Where its open transaction began.
+    pub transaction_start_offset: Option<i64>,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -41,6 +53,9 @@ pub(crate) struct Producer {
     id: I64,
     /// By the broker's clock: a producer that replays old records is not idle.
     active_ms: I64,
+    /// Of its last marker, or -1.
+    marker_offset: I64,
+    coordinator_epoch: I32,
     next_sequence: I32,
     epoch: I16,
     batch_count: u8,
@@ -49,13 +64,15 @@ pub(crate) struct Producer {
 }
 
 impl Producer {
-    /// A producer whose next batch must be `batch`.
-    fn expecting(batch: &Outline, now_ms: i64) -> Self {
+    /// A producer whose next batch must have this stamp.
+    fn expecting(next: ProducerStamp, now_ms: i64) -> Self {
         Self {
-            id: batch.producer_id.into(),
+            id: next.id.into(),
             active_ms: now_ms.into(),
-            next_sequence: batch.base_sequence.into(),
-            epoch: batch.producer_epoch.into(),
+            marker_offset: (-1).into(),
+            coordinator_epoch: (-1).into(),
+            next_sequence: next.base_sequence.into(),
+            epoch: next.epoch.into(),
             ..Self::new_zeroed()
         }
     }
@@ -71,9 +88,14 @@ impl Producer {
             let found = batch.producer_epoch;
             return Err(AppendError::StaleProducerEpoch { producer_id, current, found });
         }
+        if let Role::Marker { coordinator_epoch: found, .. } = batch.role {
+            let current = self.coordinator_epoch.get();
+            let fenced = AppendError::StaleCoordinatorEpoch { current, found };
+            return if found < current { Err(fenced) } else { Ok(None) };
+        }
         let same_epoch = batch.producer_epoch == current;
         let expected = if same_epoch { self.next_sequence.get() } else { 0 };
-        if batch.base_sequence == expected {
+        if batch.base_sequence == expected || expected == ANY_SEQUENCE {
             return Ok(None);
         }
         let repeated = self.batches().iter().find(|earlier| {
@@ -89,7 +111,15 @@ impl Producer {
 
     fn remember(&mut self, batch: &Outline, now_ms: i64) {
         if self.epoch != batch.producer_epoch {
-            *self = Self::expecting(batch, now_ms);
+            let is_later = self.epoch < batch.producer_epoch;
+            self.next_sequence = if is_later { 0 } else { ANY_SEQUENCE }.into();
+            (self.epoch, self.batch_count) = (batch.producer_epoch.into(), 0);
+        }
+        self.active_ms = now_ms.into();
+        if let Role::Marker { coordinator_epoch, .. } = batch.role {
+            self.marker_offset = batch.base_offset.into();
+            self.coordinator_epoch = coordinator_epoch.into();
+            return;
         }
         self.batches.copy_within(..REMEMBERED_BATCHES - 1, 1);
         self.batches[0] = RememberedBatch {
@@ -101,7 +131,26 @@ impl Producer {
         self.batch_count = REMEMBERED_BATCHES.min(self.batches().len() + 1) as u8;
         let last_sequence = add_to_sequence(batch.base_sequence, batch.last_offset_delta);
         self.next_sequence = add_to_sequence(last_sequence, 1).into();
-        self.active_ms = now_ms.into();
+    }
+
+    /// Where its last batch of records and its last marker are.
+    fn last_writes(&self) -> impl Iterator<Item = i64> + use<> {
+        let batch = self.batches().first().map(|batch| batch.base_offset.get());
+        batch.into_iter().chain(Some(self.marker_offset.get()).filter(|&offset| offset >= 0))
+    }
+
+    /// `None` if nothing that it wrote is in the log.
+    fn summary(&self, transactions: &Transactions) -> Option<ProducerSummary> {
+        let (open, last) = (transactions.of(self.id.get()), self.batches().first());
+        let latest = last.filter(|batch| batch.base_offset > self.marker_offset.get());
+        (open.is_some() || self.last_writes().next().is_some()).then(|| ProducerSummary {
+            producer_id: self.id.get(),
+            epoch: self.epoch.get(),
+            last_sequence: last.map_or(-1, |_| add_to_sequence(self.next_sequence.get(), -1)),
+            last_timestamp: latest.map_or(self.active_ms, |batch| batch.max_timestamp).get(),
+            coordinator_epoch: self.coordinator_epoch.get(),
+            transaction_start_offset: open.map(|open| open.first_offset.get()),
+        })
     }
 }
 
@@ -134,6 +183,7 @@ impl Producers {
     pub(crate) fn admit(
         &mut self,
         batch: &Outline,
+        origin: Origin,
         now_ms: i64,
         undo: &mut Vec<Producer>,
     ) -> Result<Option<RememberedBatch>, AppendError> {
@@ -141,7 +191,7 @@ impl Producers {
             return Ok(None);
         }
         let producer = self.entry(batch, now_ms);
-        let repeated = producer.check(batch)?;
+        let repeated = if origin == Origin::Coordinator { None } else { producer.check(batch)? };
         if repeated.is_none() {
             undo.push(*producer);
             producer.remember(batch, now_ms);
@@ -161,21 +211,35 @@ impl Producers {
     }
 
     fn entry(&mut self, batch: &Outline, now_ms: i64) -> &mut Producer {
-        self.by_id.entry(batch.producer_id).or_insert_with(|| Producer::expecting(batch, now_ms))
+        // A marker's sequence number is `ANY_SEQUENCE`.
+        let Outline { producer_id: id, producer_epoch: epoch, base_sequence, .. } = *batch;
+        let next = ProducerStamp { id, epoch, base_sequence };
+        self.by_id.entry(id).or_insert_with(|| Producer::expecting(next, now_ms))
     }
 
-    /// Forgets the idlest producers if there are more than `limit`.
+    /// Makes `next` the only batch that may come next, unless the log knows better.
+    pub(crate) fn expect(&mut self, next: ProducerStamp, now_ms: i64) {
+        let producer =
+            self.by_id.entry(next.id).or_insert_with(|| Producer::expecting(next, now_ms));
+        if producer.epoch == next.epoch && producer.next_sequence == ANY_SEQUENCE {
+            producer.next_sequence = next.base_sequence.into();
+        }
+    }
+
+    /// Forgets the idlest producers if there are more than `limit` without an open transaction.
     #[inline]
-    pub(crate) fn keep_within(&mut self, limit: usize) {
-        if self.by_id.len() > limit {
-            self.evict(self.by_id.len() - limit + limit / EVICTED_SHARE);
+    pub(crate) fn keep_within(&mut self, limit: usize, transactions: &Transactions) {
+        let excess =
+            self.by_id.len().saturating_sub(transactions.open_count()).saturating_sub(limit);
+        if excess > 0 {
+            self.evict(excess + limit / EVICTED_SHARE, transactions);
         }
     }
 
     #[cold]
-    fn evict(&mut self, count: usize) {
-        let by_last_write = |(&id, producer): (_, &Producer)| (producer.batches[0].base_offset, id);
-        let mut idlest: Vec<(I64, i64)> = self.by_id.iter().map(by_last_write).collect();
+    fn evict(&mut self, count: usize, transactions: &Transactions) {
+        let free = self.by_id.iter().filter(|&(&id, _)| transactions.of(id).is_none());
+        let mut idlest: Vec<_> = free.map(|(&id, it)| (it.last_writes().max(), id)).collect();
         idlest.select_nth_unstable(count - 1);
         for (_, id) in &idlest[..count] {
             self.by_id.remove(id);
@@ -183,16 +247,19 @@ impl Producers {
     }
 
     /// Forgets producers last active at or before `deadline_ms`, and says whether there were any.
-    pub(crate) fn expire(&mut self, deadline_ms: i64) -> bool {
+    pub(crate) fn expire(&mut self, deadline_ms: i64, transactions: &Transactions) -> bool {
         let count = self.by_id.len();
-        self.by_id.retain(|_, producer| producer.active_ms > deadline_ms);
+        self.by_id.retain(|&id, producer| {
+            producer.active_ms > deadline_ms || transactions.of(id).is_some()
+        });
         self.by_id.shrink_to(2 * self.by_id.len());
         self.by_id.len() < count
     }
 
     /// Forgets the batches from `end_offset` on, so that they are stored if they are sent again.
-    pub(crate) fn truncate(&mut self, end_offset: i64) {
-        self.by_id.retain(|_, producer| {
+    /// `transactions` are those that are open there.
+    pub(crate) fn truncate(&mut self, end_offset: i64, transactions: &Transactions) {
+        self.by_id.retain(|&id, producer| {
             let batches = producer.batches();
             let lost = batches.iter().take_while(|batch| batch.base_offset >= end_offset).count();
             let kept = batches.len() - lost;
@@ -201,26 +268,32 @@ impl Producers {
                 producer.batches.copy_within(lost.., 0);
                 producer.batch_count = kept as u8;
             }
-            kept > 0
+            let marker_is_lost = producer.marker_offset >= end_offset;
+            if marker_is_lost {
+                producer.marker_offset = (-1).into();
+            }
+            let open = transactions.of(id);
+            if kept == 0 && (lost > 0 || marker_is_lost) {
+                producer.next_sequence = ANY_SEQUENCE.into();
+                producer.epoch = open.map_or(producer.epoch, |open| open.epoch);
+            }
+            open.is_some() || producer.last_writes().next().is_some()
         });
     }
 
-    /// The base offset of each producer's last batch.
+    /// The base offset of each producer's last batch of records, and of its last marker.
     pub(crate) fn last_batches(&self) -> impl Iterator<Item = i64> {
-        self.by_id
-            .values()
-            .filter_map(|producer| Some(producer.batches().first()?.base_offset.get()))
+        self.by_id.values().flat_map(Producer::last_writes)
     }
 
-    pub(crate) fn summaries(&self) -> impl Iterator<Item = ProducerSummary> {
-        self.by_id.values().filter_map(|producer| {
-            let last = producer.batches().first()?;
-            Some(ProducerSummary {
-                producer_id: producer.id.get(),
-                epoch: producer.epoch.get(),
-                last_sequence: add_to_sequence(producer.next_sequence.get(), -1),
-                last_timestamp: last.max_timestamp.get(),
-            })
-        })
+    pub(crate) fn summary(&self, id: i64, transactions: &Transactions) -> Option<ProducerSummary> {
+        self.by_id.get(&id)?.summary(transactions)
+    }
+
+    pub(crate) fn summaries(
+        &self,
+        transactions: &Transactions,
+    ) -> impl Iterator<Item = ProducerSummary> {
+        self.by_id.values().filter_map(|producer| producer.summary(transactions))
     }
 }

@@ -7,6 +7,7 @@ use ringlog_protocol::batch::{BatchHeader, HEADER_BYTES};
 
 use crate::disk::DiskFile;
 use crate::error::Result;
+use crate::origin::Payload;
 use crate::outline::Outline;
 use crate::producers::Producer;
 
@@ -68,7 +69,7 @@ impl Staging {
     #[inline]
     pub(crate) fn write(
         &self,
-        payloads: &[impl AsRef<[u8]>],
+        payloads: &[impl Payload],
         file: &DiskFile,
         position: u64,
     ) -> Result<()> {
@@ -79,7 +80,7 @@ impl Staging {
         let mut buffer_start = 0;
         for (pair, uncopied) in slices.chunks_exact_mut(2).zip(&self.uncopied) {
             pair[0] = IoSlice::new(&self.buffer[buffer_start..uncopied.buffer_end]);
-            pair[1] = IoSlice::new(&payloads[uncopied.payload].as_ref()[HEADER_BYTES..]);
+            pair[1] = IoSlice::new(&payloads[uncopied.payload].bytes()[HEADER_BYTES..]);
             buffer_start = uncopied.buffer_end;
         }
         let last = 2 * self.uncopied.len();

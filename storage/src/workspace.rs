@@ -14,7 +14,7 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// Keeps at most `max_open_files` descriptors open, and as many memory mappings. A
+    /// Keeps at most `max_open_files` descriptors open, and twice as many mappings. A
     /// [`FileRange`](crate::FileRange) that is still held keeps its file open beyond that.
     pub fn new(max_open_files: usize) -> Self {
         Self {

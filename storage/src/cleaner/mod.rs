@@ -4,8 +4,10 @@
 //! job yields one new segment, so a pass needs no more spare disk than that.
 //!
 //! The order is what makes a crash harmless: a tombstone is given its deadline only after the
-//! values before it are durably gone, and is dropped only by a later pass.
+//! values before it are durably gone, and is dropped only by a later pass. Likewise a
+//! transaction's marker, once none of its batches is left. Aborted records go at once.
 
+mod aborted;
 mod key_map;
 mod output;
 
@@ -16,6 +18,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use ringlog_protocol::batch::{self, Batch, BatchError, Record, Scratch};
 
+use self::aborted::Aborted;
 use self::key_map::KeyMap;
 use self::output::Output;
 use crate::checkpoint::Compacted;
@@ -24,6 +27,7 @@ use crate::disk::{Dir, DiskFile, Name};
 use crate::error::{Error, Result};
 use crate::segment::scan::{Scanner, damage};
 use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
+use crate::transactions::Transactions;
 
 /// Told of the bytes that a job has just read. It may sleep to slow the job down, or cancel it.
 pub type Pace<'a> = &'a mut dyn FnMut(usize) -> ControlFlow<()>;
@@ -80,14 +84,18 @@ struct Sieve {
     keys: KeyMap,
     /// The offsets whose keys are in `keys`. Records beyond are left as they are.
     mapped_offsets: Range<i64>,
-    /// Base offsets. These stay as bare headers, so that sequence numbers can be rebuilt.
+    /// Base offsets. These stay, if only as bare headers, so that producers can be rebuilt.
     last_producer_batches: HashSet<i64>,
+    aborted: Aborted,
+    /// As the batches that stay make them out to be.
+    transactions: Transactions,
     tombstones_due_ms: i64,
     scratch: Scratch,
 }
 
 impl CompactionJob {
-    /// A pass over `segments`, the first of the log, of which `dirty` is not yet compacted.
+    /// A pass over those of a log's `segments` that start before the end of `dirty`, the offsets
+    /// that are not yet compacted.
     pub(crate) fn new(
         dir: Dir,
         segments: &[Segment],
@@ -97,7 +105,8 @@ impl CompactionJob {
         max_memory_bytes: usize,
         now_ms: i64,
     ) -> Self {
-        let inputs = segments.iter().map(|segment| Input {
+        let count = segments.partition_point(|segment| segment.base_offset < dirty.end);
+        let inputs = segments[..count].iter().map(|segment| Input {
             offsets: segment.base_offset..segment.next_offset,
             size_bytes: segment.size_bytes,
             first_append_ms: segment.first_append_ms,
@@ -107,6 +116,8 @@ impl CompactionJob {
             config,
             now_ms,
             keys: KeyMap::new(max_memory_bytes),
+            aborted: Aborted::new(segments, dirty.end),
+            transactions: Transactions::default(),
             mapped_offsets: dirty,
             last_producer_batches,
             tombstones_due_ms: i64::MAX,
@@ -129,6 +140,7 @@ impl CompactionJob {
             self.clear_away(replaced).inspect_err(|_| self.dir.poison())?;
         }
         if !std::mem::replace(&mut self.mapped, true) {
+            self.sieve.aborted.load(&self.dir)?;
             self.map_keys(pace)?;
         }
         while let Some(first) = self.inputs.front() {
@@ -167,7 +179,7 @@ impl CompactionJob {
 
     /// Rewrites as many inputs as fit into one segment. `None` if that changed nothing.
     fn rewrite_group(&mut self, base_offset: i64, pace: Pace<'_>) -> Result<Option<Step>> {
-        let mut output = Output::create(&self.dir, base_offset)?;
+        let mut output = Output::create(&self.dir, base_offset, &self.sieve.transactions)?;
         let (mut last_base_offset, mut changed) = (base_offset, false);
         while let Some(input) = self.inputs.front() {
             let fits = output.segment.size_bytes + input.size_bytes
@@ -204,7 +216,11 @@ impl CompactionJob {
 impl Sieve {
     /// Notes a batch's keys, and says whether there is room for more.
     fn map(&mut self, batch: Batch<'_>) -> Result<bool, BatchError> {
-        if batch.header().next_offset() <= self.mapped_offsets.start {
+        let header = batch.header();
+        if header.next_offset() <= self.mapped_offsets.start
+            || header.is_control()
+            || self.aborted.contains(header)
+        {
             return Ok(true);
         }
         for record in batch.records(&mut self.scratch)? {
@@ -236,7 +252,7 @@ impl Sieve {
         })? {
             changed |= differs;
             if !kept.is_empty() {
-                output.push(&kept, appended_ms)?;
+                output.push(&kept, &mut self.transactions, appended_ms)?;
                 output.segment.last_append_ms = input.last_append_ms;
                 appended_ms = input.last_append_ms;
             }
@@ -255,26 +271,41 @@ impl Sieve {
         let new_horizon_ms = (header.next_offset() <= end_offset)
             .then(|| self.now_ms.saturating_add(self.config.delete_retention_ms));
         let tombstones_expired = header.delete_horizon_ms().is_some_and(|ms| ms <= self.now_ms);
+        let is_needed = final_offset == Some(header.next_offset())
+            || self.last_producer_batches.contains(&header.base_offset());
+        kept.clear();
+        if header.is_control() {
+            // A reader that has seen a batch of the transaction, even an empty one, needs its end.
+            let is_spent = self.transactions.of(header.producer_id()).is_none();
+            if !is_spent || is_needed && tombstones_expired {
+                kept.extend_from_slice(batch.as_bytes());
+            } else if !tombstones_expired {
+                batch::retain(batch, new_horizon_ms, &mut self.scratch, kept, |_| true)?;
+                self.note_horizon(header.delete_horizon_ms().or(new_horizon_ms));
+            }
+            return Ok(());
+        }
+        let is_aborted = self.aborted.contains(header);
         let stays = |record: &Record<'_>| {
             // As in Kafka, records without a key, from before the topic was compacted, go.
             let is_newest = |key| !self.keys.has_newer(key, record.offset);
-            record.offset >= end_offset
-                || record.key.is_some_and(is_newest)
-                    && (record.value.is_some() || !tombstones_expired)
+            let is_current = || {
+                record.key.is_some_and(is_newest) && (record.value.is_some() || !tombstones_expired)
+            };
+            !is_aborted && (record.offset >= end_offset || is_current())
         };
-        kept.clear();
         let retained = batch::retain(batch, new_horizon_ms, &mut self.scratch, kept, stays)?;
-        if let Some(horizon_ms) = new_horizon_ms.filter(|_| retained.has_tombstones) {
-            let due_ms = header.delete_horizon_ms().unwrap_or(horizon_ms);
-            self.tombstones_due_ms = self.tombstones_due_ms.min(due_ms);
+        if retained.has_tombstones && new_horizon_ms.is_some() {
+            self.note_horizon(header.delete_horizon_ms().or(new_horizon_ms));
         }
-        if retained.record_count == 0
-            && final_offset != Some(header.next_offset())
-            && !self.last_producer_batches.contains(&header.base_offset())
-        {
+        if retained.record_count == 0 && !is_needed {
             kept.clear();
         }
         Ok(())
+    }
+
+    fn note_horizon(&mut self, due_ms: Option<i64>) {
+        self.tombstones_due_ms = self.tombstones_due_ms.min(due_ms.unwrap_or(i64::MAX));
     }
 }
 

@@ -160,6 +160,7 @@ impl Dir {
     }
 
     pub(crate) fn remove_segment(&self, base_offset: i64) -> Result<()> {
+        self.remove(Name::AbortIndex(base_offset))?;
         Name::of_segment(base_offset).into_iter().try_for_each(|name| self.remove(name))
     }
 

@@ -8,6 +8,8 @@ pub(crate) enum Name {
     Log(i64),
     Index(i64),
     TimeIndex(i64),
+    /// Only a segment with aborted transactions has one.
+    AbortIndex(i64),
     /// A file whose name is the log's start offset. Only the name matters, so it can be moved on
     /// a full disk, which is when records most need deleting.
     Start(i64),
@@ -18,18 +20,22 @@ pub(crate) enum Name {
     NewLog(i64),
     NewIndex(i64),
     NewTimeIndex(i64),
+    NewAbortIndex(i64),
     NewCheckpoint,
     Checkpoint,
     PartitionMetadata,
     /// An empty file saying that a sync failed. The page cache may since hold bytes that the disk
     /// lacks and that no later sync would write.
     SyncFailed,
+    /// An empty file saying that batches were copied from a compacted log, so that any segment may
+    /// have gaps between its offsets.
+    Gaps,
     /// Bytes cut out of the segment with this base offset, from this position.
     SetAside(i64, u64),
 }
 
 impl Name {
-    /// The files of the segment that starts at `base_offset`. The log comes last because the
+    /// The files that every segment has, here the one at `base_offset`. The log comes last because the
     /// others mean nothing without it: whatever is done to all three takes effect with it.
     pub(crate) fn of_segment(base_offset: i64) -> [Self; 3] {
         [Self::Index(base_offset), Self::TimeIndex(base_offset), Self::Log(base_offset)]
@@ -45,6 +51,7 @@ impl Name {
             "ringlog.checkpoint" => return Some(Self::Checkpoint),
             "ringlog.checkpoint.new" => return Some(Self::NewCheckpoint),
             "ringlog.sync-failed" => return Some(Self::SyncFailed),
+            "ringlog.gaps" => return Some(Self::Gaps),
             "partition.metadata" => return Some(Self::PartitionMetadata),
             _ => {}
         }
@@ -57,11 +64,13 @@ impl Name {
             "log" => Self::Log(offset),
             "index" => Self::Index(offset),
             "timeindex" => Self::TimeIndex(offset),
+            "txnindex" => Self::AbortIndex(offset),
             "start" => Self::Start(offset),
             "merging" => Self::Merging(offset),
             "log.new" => Self::NewLog(offset),
             "index.new" => Self::NewIndex(offset),
             "timeindex.new" => Self::NewTimeIndex(offset),
+            "txnindex.new" => Self::NewAbortIndex(offset),
             _ => Self::SetAside(offset, suffix.strip_suffix(".damaged")?.parse().ok()?),
         })
     }
@@ -73,14 +82,17 @@ impl fmt::Display for Name {
             Self::Log(offset) => write!(formatter, "{offset:020}.log"),
             Self::Index(offset) => write!(formatter, "{offset:020}.index"),
             Self::TimeIndex(offset) => write!(formatter, "{offset:020}.timeindex"),
+            Self::AbortIndex(offset) => write!(formatter, "{offset:020}.txnindex"),
             Self::Start(offset) => write!(formatter, "{offset:020}.start"),
             Self::Merging(offset) => write!(formatter, "{offset:020}.merging"),
             Self::NewLog(offset) => write!(formatter, "{offset:020}.log.new"),
             Self::NewIndex(offset) => write!(formatter, "{offset:020}.index.new"),
             Self::NewTimeIndex(offset) => write!(formatter, "{offset:020}.timeindex.new"),
+            Self::NewAbortIndex(offset) => write!(formatter, "{offset:020}.txnindex.new"),
             Self::NewCheckpoint => formatter.write_str("ringlog.checkpoint.new"),
             Self::Checkpoint => formatter.write_str("ringlog.checkpoint"),
             Self::SyncFailed => formatter.write_str("ringlog.sync-failed"),
+            Self::Gaps => formatter.write_str("ringlog.gaps"),
             Self::PartitionMetadata => formatter.write_str("partition.metadata"),
             Self::SetAside(offset, position) => {
                 write!(formatter, "{offset:020}.{position}.damaged")

@@ -5,13 +5,15 @@
 use std::sync::Arc;
 
 use ringlog_protocol::batch::{
-    self, Batch, BatchError, BatchHeader, HEADER_BYTES, NO_TIMESTAMP, Rules, Scratch, TimestampType,
+    self, Batch, BatchError, BatchHeader, Compression, HEADER_BYTES, Marker, NO_TIMESTAMP, Rules,
+    Scratch, TimestampType,
 };
 
 use super::Log;
 use crate::disk::{DiskFile, Name};
 use crate::error::{AppendError, Error, Result};
 use crate::files::OpenFiles;
+use crate::origin::{Origin, Payload};
 use crate::outline::Outline;
 use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
 use crate::staging::Staging;
@@ -37,15 +39,29 @@ pub struct Appended {
 type Verdict = Result<Appended, AppendError>;
 
 impl Log {
-    /// Appends the payloads in order, each exactly one batch as a producer sent it, and pushes one
-    /// result for each onto `results`. A batch that is refused does not affect the others.
+    /// Appends the payloads in order, and pushes one result for each onto `results`. A batch that is
+    /// refused does not affect the others.
     pub fn append(
         &mut self,
         workspace: &mut Workspace,
-        payloads: &[impl AsRef<[u8]>],
+        payloads: &[impl Payload],
         leader_epoch: i32,
         now_ms: i64,
         results: &mut Vec<Result<Appended, AppendError>>,
+    ) {
+        self.append_while(workspace, payloads, leader_epoch, now_ms, results, || true);
+    }
+
+    /// [`append`](Self::append), but stops early if `has_time` says no. It is asked after each
+    /// compressed batch, since checking one takes a time that its size does not show.
+    pub fn append_while(
+        &mut self,
+        workspace: &mut Workspace,
+        payloads: &[impl Payload],
+        leader_epoch: i32,
+        now_ms: i64,
+        results: &mut Vec<Result<Appended, AppendError>>,
+        has_time: impl Fn() -> bool,
     ) {
         if let Err(error) = self.check_writable() {
             results.extend(std::iter::repeat_n(Err(storage_error(error)), payloads.len()));
@@ -53,10 +69,13 @@ impl Log {
         }
         let Workspace { files, staging, scratch, recompressed } = workspace;
         let rules = self.config.rules(now_ms);
+        self.begin_epoch(leader_epoch);
         let mut unsettled = results.len();
         for (number, payload) in payloads.iter().enumerate() {
-            let batch = match self.prepare(payload.as_ref(), &rules, now_ms, scratch, recompressed)
-            {
+            if number > 0 && is_compressed(payloads[number - 1].bytes()) && !has_time() {
+                break;
+            }
+            let batch = match self.prepare(payload, &rules, now_ms, scratch, recompressed) {
                 Ok(batch) => batch,
                 Err(error) => {
                     results.push(Err(error));
@@ -76,12 +95,16 @@ impl Log {
     #[inline]
     fn prepare<'a>(
         &self,
-        payload: &'a [u8],
+        payload: &'a impl Payload,
         rules: &Rules,
         now_ms: i64,
         scratch: &mut Scratch,
         recompressed: &'a mut Vec<u8>,
     ) -> Result<Prepared<'a>, AppendError> {
+        let (origin, payload) = (payload.origin(), payload.bytes());
+        if origin != Origin::Producer {
+            return self.prepare_own(payload, origin);
+        }
         let summary = batch::validate(payload, rules, scratch)?;
         let codec = self.config.compression.filter(|&codec| codec != summary.compression);
         let mut bytes = payload;
@@ -94,17 +117,39 @@ impl Log {
                 return Err(BatchError::TooLarge { size_bytes: bytes.len(), max_bytes }.into());
             }
         }
-        let limit = self.config.segment_limit_bytes();
-        if bytes.len() as u64 > limit {
-            return Err(AppendError::LargerThanSegment { size: bytes.len(), limit });
-        }
+        self.check_size(bytes.len())?;
         let (mut header, records) = (*BatchHeader::parse(bytes)?, &bytes[HEADER_BYTES..]);
         if self.config.timestamp_type == TimestampType::LogAppendTime {
             header.restamp(TimestampType::LogAppendTime, now_ms, records);
         } else if summary.max_timestamp_needs_correction {
             header.restamp(TimestampType::CreateTime, summary.max_timestamp, records);
         }
-        Ok(Prepared { header, records, is_recompressed: codec.is_some() })
+        Ok(Prepared { header, records, is_recompressed: codec.is_some(), origin, marker: None })
+    }
+
+    /// A batch of the broker's own making, which the topic's settings do not apply to.
+    fn prepare_own<'a>(
+        &self,
+        payload: &'a [u8],
+        origin: Origin,
+    ) -> Result<Prepared<'a>, AppendError> {
+        let batch = Batch::parse(payload)?;
+        if batch.as_bytes().len() != payload.len() {
+            return Err(BatchError::NotOneBatch.into());
+        }
+        self.check_size(payload.len())?;
+        let (header, records, marker) = (*batch.header(), batch.payload(), Marker::parse(&batch));
+        Ok(Prepared { header, records, is_recompressed: false, origin, marker })
+    }
+
+    #[inline]
+    fn check_size(&self, size: usize) -> Result<(), AppendError> {
+        let limit = self.config.segment_limit_bytes();
+        if size as u64 > limit {
+            Err(AppendError::LargerThanSegment { size, limit })
+        } else {
+            Ok(())
+        }
     }
 
     #[inline]
@@ -131,10 +176,10 @@ impl Log {
         leader_epoch: i32,
         now_ms: i64,
     ) -> Verdict {
-        let Prepared { mut header, records, is_recompressed } = batch;
+        let Prepared { mut header, records, is_recompressed, origin, marker } = batch;
         header.set_base_offset(self.staged_end_offset(staging));
         header.set_partition_leader_epoch(leader_epoch);
-        let outline = Outline::of(&header);
+        let outline = Outline::of(&header, marker);
         let appended = |base_offset: i64, max_timestamp: i64| Appended {
             base_offset,
             next_offset: base_offset + i64::from(header.last_offset_delta()) + 1,
@@ -143,7 +188,8 @@ impl Log {
                 TimestampType::CreateTime => NO_TIMESTAMP,
             },
         };
-        if let Some(first) = self.producers.admit(&outline, now_ms, &mut staging.undo)? {
+        self.transactions.check(&outline, origin)?;
+        if let Some(first) = self.producers.admit(&outline, origin, now_ms, &mut staging.undo)? {
             return Ok(appended(first.base_offset.get(), first.max_timestamp.get()));
         }
         if staging.batches.is_empty()
@@ -163,14 +209,15 @@ impl Log {
         &mut self,
         files: &mut OpenFiles,
         staging: &mut Staging,
-        payloads: &[impl AsRef<[u8]>],
+        payloads: &[impl Payload],
         now_ms: i64,
         results: &mut [Verdict],
     ) {
         if staging.batches.is_empty() {
             return;
         }
-        match self.write(files, staging, payloads) {
+        let write = |file: &DiskFile, position| staging.write(payloads, file, position);
+        match self.write_with(files, staging.size_bytes(), write) {
             Ok(()) => self.index(staging, now_ms),
             Err(error) => {
                 self.producers.undo(&mut staging.undo);
@@ -183,26 +230,27 @@ impl Log {
             }
         }
         staging.clear();
-        self.producers.keep_within(self.config.max_producers);
+        self.producers.keep_within(self.config.max_producers, &self.transactions);
     }
 
+    /// Has `write` put `size_bytes` at the end of the active segment, or else leaves it as it was.
     #[inline]
-    fn write(
+    pub(super) fn write_with(
         &mut self,
         files: &mut OpenFiles,
-        staging: &Staging,
-        payloads: &[impl AsRef<[u8]>],
+        size_bytes: u64,
+        write: impl FnOnce(&DiskFile, u64) -> Result<()>,
     ) -> Result<()> {
         let active = self.segments.active_mut();
         if active.is_empty() {
             active.trim_index_files(&self.dir)?;
         }
         let file = &files.get(&active.ticket, &self.dir, active.base_offset)?.log;
-        let end_position = active.size_bytes + staging.size_bytes();
+        let end_position = active.size_bytes + size_bytes;
         if end_position > active.reserved_bytes {
             reserve(active, file, end_position, self.config.segment_limit_bytes());
         }
-        staging.write(payloads, file, active.size_bytes).inspect_err(|_| {
+        write(file, active.size_bytes).inspect_err(|_| {
             // What was written of it lies beyond everything that was served, so it can be cut off.
             active.reserved_bytes = 0;
             if file.set_len(active.size_bytes).is_err() {
@@ -216,8 +264,14 @@ impl Log {
         self.durability.appended(self.end_offset(), staging.size_bytes(), now_ms);
         let active = self.segments.active_mut();
         for batch in &staging.batches {
-            active.push(batch, now_ms);
+            active.push(batch, &mut self.transactions, now_ms);
         }
+        self.write_index_page();
+    }
+
+    #[inline]
+    pub(super) fn write_index_page(&mut self) {
+        let active = self.segments.active_mut();
         if active.has_index_page_to_write() {
             // The records are stored either way. After a failure the entries stay in memory, and
             // the next checkpoint reports it.
@@ -232,6 +286,13 @@ struct Prepared<'a> {
     header: BatchHeader,
     records: &'a [u8],
     is_recompressed: bool,
+    origin: Origin,
+    marker: Option<Marker>,
+}
+
+#[inline]
+fn is_compressed(payload: &[u8]) -> bool {
+    BatchHeader::parse(payload).is_ok_and(|header| header.compression() != Ok(Compression::None))
 }
 
 fn reserve(segment: &mut Segment, file: &DiskFile, end_position: u64, limit_bytes: u64) {

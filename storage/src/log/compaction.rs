@@ -46,7 +46,10 @@ impl Log {
         let lag_ms = self.config.min_compaction_lag_ms;
         let is_eligible = |segment: &&Segment| {
             let is_young = lag_ms > 0 && now_ms.saturating_sub(segment.newest_ms()) < lag_ms;
-            segment.sealed_ns.is_some() && (segment.next_offset <= first_dirty_offset || !is_young)
+            segment.sealed_ns.is_some()
+                && self.is_replicated(segment)
+                && self.is_decided(segment)
+                && (segment.next_offset <= first_dirty_offset || !is_young)
         };
         let count = self.segments.iter().take_while(is_eligible).count();
         let end_offset = self.segments[count].base_offset;
@@ -62,10 +65,10 @@ impl Log {
         now_ms: i64,
     ) -> Option<CompactionJob> {
         self.compaction_urgency(now_ms)?;
-        let (segments, dirty) = self.eligible_for_compaction(now_ms)?;
+        let (_, dirty) = self.eligible_for_compaction(now_ms)?;
         let job = CompactionJob::new(
             self.dir.clone(),
-            segments,
+            &self.segments,
             dirty,
             self.producers.last_batches().collect(),
             Arc::clone(&self.config),
@@ -118,6 +121,7 @@ impl Log {
         let rename = |from, to| dir.rename(from, to).inspect_err(|_| dir.poison());
 
         let overwritten = segment.as_ref().map(|_| dir.open(log)).transpose()?;
+        let has_aborts = segment.as_ref().is_some_and(|segment| !segment.aborts.is_empty());
         if overwritten.is_some() {
             // Whatever fails from here on, no reader finds one file's index beside the other.
             dir.remove(index)?;
@@ -127,6 +131,12 @@ impl Log {
         if overwritten.is_some() {
             rename(new_index, index)?;
             rename(new_times, times)?;
+            let aborts = Name::AbortIndex(base_offsets.start);
+            if has_aborts {
+                rename(Name::NewAbortIndex(base_offsets.start), aborts)?;
+            } else {
+                dir.remove(aborts).inspect_err(|_| dir.poison())?;
+            }
         }
         let lingering = &removed[usize::from(overwritten.is_some())..];
         Ok(Replaced {

@@ -3,6 +3,8 @@
 
 mod append;
 mod compaction;
+mod copy;
+mod isolation;
 mod read;
 mod recovery;
 mod relocation;
@@ -14,9 +16,11 @@ mod truncation;
 use std::path::Path;
 use std::sync::Arc;
 
+use ringlog_protocol::batch::{BatchHeader, ProducerStamp};
 use uuid::Uuid;
 
 pub use self::append::Appended;
+pub use self::isolation::AbortedTransaction;
 pub use self::read::FileRange;
 pub use self::relocation::MoveJob;
 pub use self::retention::DeletionJob;
@@ -26,9 +30,11 @@ pub use self::time_lookup::{TimeLookup, TimedOffset};
 use crate::checkpoint::Compacted;
 use crate::config::LogConfig;
 use crate::disk::{Dir, Name};
+use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::producers::{ProducerSummary, Producers};
 use crate::segment::{Segment, SegmentList};
+use crate::transactions::Transactions;
 use crate::workspace::Workspace;
 
 /// A log has no thread and no clock, and holds no file open. Dropping it cancels its jobs: they
@@ -38,6 +44,12 @@ pub struct Log {
     start_offset: i64,
     config: Arc<LogConfig>,
     producers: Producers,
+    transactions: Transactions,
+    epochs: Epochs,
+    /// `None` until one is set: all records then count as replicated.
+    high_watermark: Option<i64>,
+    /// Whether there is a `ringlog.gaps` file.
+    has_gaps: bool,
     durability: Durability,
     dir: Dir,
     topic_id: Uuid,
@@ -86,6 +98,37 @@ impl Log {
         self.segments.active().next_offset
     }
 
+    #[inline]
+    pub fn epochs(&self) -> &Epochs {
+        &self.epochs
+    }
+
+    /// Notes that this log is the leader's from its end on. The next checkpoint stores that, and so
+    /// does the epoch's first batch; without either, the epoch left nothing to tell logs apart by.
+    pub fn begin_epoch(&mut self, leader_epoch: i32) {
+        self.epochs.begin(leader_epoch, self.end_offset());
+    }
+
+    /// The last that was set, or after a start the last that a checkpoint has stored.
+    #[inline]
+    pub fn high_watermark(&self) -> i64 {
+        self.high_watermark.unwrap_or(0).clamp(self.start_offset, self.end_offset())
+    }
+
+    /// Records from `offset` on may yet be truncated, so retention and compaction leave them alone.
+    #[inline]
+    pub fn set_high_watermark(&mut self, offset: i64) {
+        if offset != self.high_watermark() {
+            self.durability.outdate_checkpoint();
+        }
+        self.high_watermark = Some(offset);
+        self.settle_transactions();
+    }
+
+    fn is_replicated(&self, segment: &Segment) -> bool {
+        self.high_watermark.is_none_or(|offset| segment.next_offset <= offset)
+    }
+
     /// The size of all the `.log` files.
     #[inline]
     pub fn size_bytes(&self) -> u64 {
@@ -98,12 +141,28 @@ impl Log {
 
     /// The idempotent producers that the log remembers, in no particular order.
     pub fn producers(&self) -> impl Iterator<Item = ProducerSummary> {
-        self.producers.summaries()
+        self.producers.summaries(&self.transactions)
     }
 
-    /// Forgets the producers that have been idle for `producer.id.expiration.ms`.
+    pub fn producer(&self, producer_id: i64) -> Option<ProducerSummary> {
+        self.producers.summary(producer_id, &self.transactions)
+    }
+
+    /// Makes this batch the next that its producer may append, if the log knows nothing of the
+    /// producer. For a batch that is turned away for now, and must not be overtaken.
+    pub fn expect_batch(&mut self, header: &BatchHeader, now_ms: i64) {
+        let (id, epoch) = (header.producer_id(), header.producer_epoch());
+        let next = ProducerStamp { id, epoch, base_sequence: header.base_sequence() };
+        self.producers.keep_within(self.config.max_producers, &self.transactions);
+        self.producers.expect(next, now_ms);
+    }
+
+    /// Forgets the producers that have been idle for `producer.id.expiration.ms`, unless they
+    /// have a transaction open.
     pub fn expire_producers(&mut self, now_ms: i64) {
-        if self.producers.expire(now_ms.saturating_sub(self.config.producer_id_expiration_ms)) {
+        let deadline_ms = now_ms.saturating_sub(self.config.producer_id_expiration_ms);
+        self.transactions.shrink();
+        if self.producers.expire(deadline_ms, &self.transactions) {
             self.durability.outdate_checkpoint();
         }
     }
@@ -111,6 +170,11 @@ impl Log {
     /// Drops the log and closes its files now, which a deleted log's space depends on. It syncs
     /// nothing: for a quick next start, run a [checkpoint](Self::begin_checkpoint) first.
     pub fn close(self, workspace: &mut Workspace) {
+        self.close_files(workspace);
+    }
+
+    /// Must come before the log is used with another workspace.
+    pub fn close_files(&self, workspace: &mut Workspace) {
         self.segments.iter().for_each(|segment| workspace.files.close(&segment.ticket));
     }
 
@@ -137,7 +201,7 @@ impl Log {
         closed.close();
         // On a full disk the entries stay in memory, and the next checkpoint tries again.
         let _ = closed.write_indexes(&self.dir);
-        self.segments.push(Segment::empty(base_offset));
+        self.segments.push(Segment::following(&self.transactions, base_offset));
         self.durability.directory_changed();
         Ok(())
     }

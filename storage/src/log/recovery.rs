@@ -11,11 +11,12 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Log;
 use super::sync::Durability;
+use super::{Log, isolation};
 use crate::checkpoint::{Checkpoint, Compacted, SegmentRecord};
 use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
+use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Result, unless_disk_full};
 use crate::identity;
 use crate::listing::Listing;
@@ -23,6 +24,7 @@ use crate::outline::Outline;
 use crate::producers::Producers;
 use crate::segment::scan::{Cursor, Scanner, damage};
 use crate::segment::{Segment, SegmentList};
+use crate::transactions::Transactions;
 
 impl Log {
     /// Opens the log in `dir`, creating it if there is none. It may block on the disk, but syncs
@@ -48,6 +50,8 @@ impl Log {
         let Recovery {
             segments,
             mut producers,
+            mut transactions,
+            mut epochs,
             unchecked_bytes,
             synced_offset,
             last_with_gaps,
@@ -63,9 +67,17 @@ impl Log {
                 dir.path()
             );
             Checkpoint::discard(&dir)?;
-            producers.truncate(end_offset);
+            let mut open = Transactions::default();
+            let last = segments.active().stable_offset..end_offset;
+            isolation::replay(&dir, &segments, last, &mut open)?;
+            transactions.rewind(end_offset, open);
+            producers.truncate(end_offset, &transactions);
             compacted.first_dirty_offset = compacted.first_dirty_offset.min(end_offset);
         }
+        let start_offset = segments[0].base_offset.max(listing.start_offset.unwrap_or(0));
+        epochs.truncate(end_offset);
+        epochs.forget_before(start_offset);
+        let high_watermark = checkpoint.as_ref().and_then(|saved| saved.high_watermark);
         let durability = Durability::recovered(
             synced_offset.min(end_offset),
             identity_was_stored && checkpoint.is_some(),
@@ -75,10 +87,14 @@ impl Log {
             unchecked_bytes,
         );
         let mut log = Self {
-            start_offset: segments[0].base_offset.max(listing.start_offset.unwrap_or(0)),
+            start_offset,
             segments,
             config,
             producers,
+            transactions,
+            epochs,
+            high_watermark: high_watermark.map(|offset| offset.min(end_offset)),
+            has_gaps: listing.has_gaps,
             durability,
             dir,
             topic_id,
@@ -114,6 +130,12 @@ struct Recovery<'a> {
     synced_offset: i64,
     segments: Vec<Segment>,
     producers: Producers,
+    /// From `synced_offset` on, like the producers.
+    transactions: Transactions,
+    /// Below `synced_offset`, as far as `earlier_offset`: for segments whose indexes are rebuilt.
+    earlier_transactions: Transactions,
+    earlier_offset: i64,
+    epochs: Epochs,
     unchecked_bytes: u64,
     /// The base offset of the last segment in which a gap was seen.
     last_with_gaps: Option<i64>,
@@ -131,8 +153,7 @@ impl<'a> Recovery<'a> {
         // If batches after the checkpoint have been deleted, its sequence numbers cannot be brought
         // up to date, and would refuse a producer's next batch. An unknown producer is accepted.
         let can_catch_up = listing.segments.first().is_some_and(|&first| first <= synced_offset);
-        let snapshot =
-            checkpoint.filter(|_| can_catch_up).map_or(&[][..], |saved| &saved.producers);
+        let snapshot = checkpoint.filter(|_| can_catch_up);
         Self {
             dir,
             config,
@@ -141,7 +162,13 @@ impl<'a> Recovery<'a> {
             now_ms,
             synced_offset,
             segments: Vec::new(),
-            producers: Producers::from_snapshot(snapshot),
+            producers: Producers::from_snapshot(snapshot.map_or(&[], |saved| &saved.producers)),
+            transactions: snapshot.map_or_else(Transactions::default, |saved| {
+                Transactions::from_snapshot(&saved.transactions, &saved.steps)
+            }),
+            earlier_transactions: Transactions::default(),
+            earlier_offset: 0,
+            epochs: checkpoint.map(|saved| saved.epochs.clone()).unwrap_or_default(),
             unchecked_bytes: 0,
             last_with_gaps: None,
         }
@@ -152,6 +179,10 @@ impl<'a> Recovery<'a> {
         while let Some((&base_offset, later)) = remaining.split_first() {
             let file = self.dir.open_writable(Name::Log(base_offset))?;
             let mut segment = self.trusted_part(&file, base_offset)?;
+            segment.stable_offset = self.stable_offset(base_offset);
+            if self.listing.abort_indexes.binary_search(&base_offset).is_ok() {
+                unless_disk_full(segment.aborts.trim(self.dir, Name::AbortIndex(base_offset)))?;
+            }
             remaining = later;
             if self.check_rest(&file, &mut segment, later)? == Ending::Log {
                 remaining = &[];
@@ -198,6 +229,25 @@ impl<'a> Recovery<'a> {
         Ok(segment)
     }
 
+    /// See [`Segment::stable_offset`].
+    fn stable_offset(&self, base_offset: i64) -> i64 {
+        if base_offset >= self.synced_offset {
+            return self.transactions.open_from(base_offset);
+        }
+        self.record_of(base_offset).map_or(0, |(record, _)| record.stable_offset.get())
+    }
+
+    /// Learns which transactions were open where `segment` starts, from the segments before it.
+    fn catch_up_with(&mut self, segment: &Segment) -> Result<()> {
+        if self.earlier_offset < segment.stable_offset {
+            self.earlier_transactions = Transactions::default();
+            self.earlier_offset = segment.stable_offset;
+        }
+        let unseen = self.earlier_offset..segment.base_offset;
+        self.earlier_offset = segment.base_offset;
+        isolation::replay(self.dir, &self.segments, unseen, &mut self.earlier_transactions)
+    }
+
     /// The checkpoint's record of a segment, and whether the segment was closed then.
     fn record_of(&self, base_offset: i64) -> Option<(&'a SegmentRecord, bool)> {
         let records = &self.checkpoint?.segments;
@@ -216,10 +266,15 @@ impl<'a> Recovery<'a> {
         if segment.sealed_ns.is_none() && length > 0 {
             unless_disk_full(segment.trim_index_files(self.dir))?;
         }
+        if trusted_bytes < length && segment.next_offset < self.synced_offset {
+            self.catch_up_with(segment)?;
+        }
         let cursor = Cursor { position: trusted_bytes, offset: segment.next_offset };
         let mut scanner = Scanner::new(file.clone(), segment.base_offset, length)
             .starting_at(cursor)
-            .allowing_gaps(self.may_be_compacted(segment.base_offset, later));
+            .allowing_gaps(
+                self.listing.has_gaps || self.may_be_compacted(segment.base_offset, later),
+            );
         let flaw = match self.replay(&mut scanner, file, segment) {
             Err(Error::Damaged(damage)) => Some(damage),
             other => other.map(|()| None)?,
@@ -274,14 +329,20 @@ impl<'a> Recovery<'a> {
         }
         let written_ms = (file.modified_ns()? / 1_000_000).min(self.now_ms);
         while let Some(batch) = scanner.next()? {
-            let batch = Outline::of(batch.header());
+            let (epoch, batch) =
+                (batch.header().partition_leader_epoch(), Outline::of_batch(batch));
             if batch.base_offset != segment.next_offset {
                 self.last_with_gaps = Some(segment.base_offset);
             }
-            segment.push(&batch, written_ms);
-            if batch.base_offset >= self.synced_offset {
+            if batch.base_offset < self.synced_offset {
+                segment.push(&batch, &mut self.earlier_transactions, written_ms);
+                self.earlier_offset = segment.next_offset;
+            } else {
+                segment.push(&batch, &mut self.transactions, written_ms);
+                self.epochs.truncate(batch.base_offset);
+                self.epochs.begin(epoch, batch.base_offset);
                 self.producers.replay(&batch, written_ms);
-                self.producers.keep_within(self.config.max_producers);
+                self.producers.keep_within(self.config.max_producers, &self.transactions);
             }
         }
         Ok(())
@@ -340,7 +401,10 @@ impl<'a> Recovery<'a> {
         for deleted in std::mem::replace(&mut self.segments, vec![Segment::empty(start_offset)]) {
             self.dir.remove_segment(deleted.base_offset)?;
         }
-        self.producers.truncate(start_offset);
+        self.transactions = Transactions::default();
+        self.producers.truncate(start_offset, &self.transactions);
+        // Which epoch the records before the start had is no longer known.
+        self.epochs = Epochs::default();
         Ok(())
     }
 }

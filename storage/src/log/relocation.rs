@@ -59,7 +59,9 @@ impl Log {
     pub fn extend_move(&self, job: &mut MoveJob) {
         for segment in self.segments.iter() {
             let files = Name::of_segment(segment.base_offset).into_iter().zip(segment.file_sizes());
-            for (name, size_bytes) in files {
+            let aborts =
+                (Name::AbortIndex(segment.base_offset), segment.aborts.written_bytes() as u64);
+            for (name, size_bytes) in files.chain((aborts.1 > 0).then_some(aborts)) {
                 let progress = job.files.entry(name).or_default();
                 (progress.wanted_bytes, progress.end_offset) = (size_bytes, segment.next_offset);
             }
@@ -132,7 +134,7 @@ impl MoveJob {
     /// Copies some more. Once it leaves nothing remaining, the copy is a durable log.
     pub fn run(&mut self, pace: Pace<'_>) -> Result<()> {
         for name in self.source.list()? {
-            if let Name::SetAside(..) = name {
+            if let Name::SetAside(..) | Name::Gaps = name {
                 self.files.entry(name).or_default().wanted_bytes = self.source.open(name)?.len()?;
             }
         }

@@ -57,7 +57,10 @@ impl Log {
         };
         // An empty first segment is what keeps a compacted log's start in place. It goes only
         // together with a later one.
-        let expired = self.segments.iter().take_while(|segment| has_expired(segment));
+        let expired = self
+            .segments
+            .iter()
+            .take_while(|it| has_expired(it) && self.is_replicated(it) && self.is_decided(it));
         let last = expired.enumerate().filter(|(_, segment)| !segment.is_empty()).last();
         let by_policy = last.filter(|_| config.cleanup_policy.delete).map_or(0, |(n, _)| n + 1);
         by_policy.max(self.segments.number_of(self.start_offset))
@@ -88,11 +91,12 @@ impl Log {
             self.record_start(offset, count > 0)?;
         }
         let removed = self.replace_segments(workspace, 0..count, None);
+        self.epochs.forget_before(self.start_offset);
         let base_offsets = removed.iter().map(|segment| segment.base_offset).collect();
         Ok(DeletionJob { dir: self.dir.clone(), base_offsets })
     }
 
-    fn record_start(&mut self, offset: i64, first_segment_goes: bool) -> Result<()> {
+    pub(super) fn record_start(&mut self, offset: i64, first_segment_goes: bool) -> Result<()> {
         let name = Name::Start(offset);
         match self.start_file {
             Some(old) => self.dir.rename(Name::Start(old), name)?,

@@ -25,6 +25,8 @@ pub(super) struct Durability {
     checkpoint_outdated: bool,
     checkpoint_running: bool,
     unchecked_bytes: u64,
+    /// What a sync that began before a truncation has covered is no longer in the log.
+    truncations: u64,
 }
 
 impl Durability {
@@ -44,6 +46,7 @@ impl Durability {
             checkpoint_outdated,
             checkpoint_running: false,
             unchecked_bytes,
+            truncations: 0,
         }
     }
 
@@ -67,6 +70,7 @@ impl Durability {
 
     pub(super) fn truncated(&mut self, end_offset: i64) {
         self.synced_offset = self.synced_offset.min(end_offset);
+        self.truncations += 1;
     }
 
     pub(super) fn outdate_checkpoint(&mut self) {
@@ -84,6 +88,7 @@ pub struct SyncJob {
     /// The count of changes that the job covers, unless the directory needs no sync.
     directory_changes: Option<u64>,
     identity: Option<Uuid>,
+    truncations: u64,
     work: Work,
 }
 
@@ -169,10 +174,15 @@ impl Log {
                 return self.begin_sync();
             }
         }
+        let (transactions, steps) = self.transactions.snapshot();
         let checkpoint = Checkpoint {
             topic_id: self.topic_id,
             segments: self.segments.iter().map(|segment| segment.record()).collect(),
             producers: self.producers.snapshot(),
+            epochs: self.epochs.clone(),
+            high_watermark: self.high_watermark,
+            transactions,
+            steps,
             compacted: self.compacted,
         };
         self.durability.checkpoint_outdated = false;
@@ -198,6 +208,7 @@ impl Log {
             directory_changes: Some(directory_changes)
                 .filter(|&count| count > synced_directory_changes),
             identity: (!self.durability.identity_synced).then_some(self.topic_id),
+            truncations: self.durability.truncations,
             work,
         }
     }
@@ -206,8 +217,8 @@ impl Log {
     /// the sync itself failed; any other step, such as opening a file, can be tried again.
     pub fn finish_sync(&mut self, outcome: SyncOutcome) -> Result<()> {
         let SyncOutcome { job, synced, recorded } = outcome;
-        if !job.dir.is(&self.dir) {
-            // The log has moved since, which synced it.
+        if !job.dir.is(&self.dir) || job.truncations != self.durability.truncations {
+            // The log has been moved or truncated since, which synced it.
             return Ok(());
         }
         let result = synced.and_then(|missing| self.note_synced(&job, missing)).and(recorded);
@@ -245,6 +256,7 @@ impl Log {
         durability.synced_directory_changes =
             durability.synced_directory_changes.max(job.directory_changes.unwrap_or(0));
         durability.identity_synced = true;
+        self.settle_transactions();
         Ok(())
     }
 }
@@ -309,7 +321,8 @@ fn sync_segment(dir: &Dir, record: &mut SegmentRecord, is_closed: bool) -> Resul
         let _ = log.set_len(record.size_bytes.get());
         // The active segment's indexes are left to the kernel. The checkpoint has their checksums,
         // so if a power cut takes them, they are rebuilt.
-        for name in [offsets, times] {
+        let aborts = (record.abort_entries > 0).then(|| Name::AbortIndex(record.base_offset.get()));
+        for name in [offsets, times].into_iter().chain(aborts) {
             if_found(dir.open(name))?.map_or(Ok(()), |index| index.sync_data())?;
         }
     }

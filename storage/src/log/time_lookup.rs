@@ -132,7 +132,7 @@ impl TimeLookup {
         mut timestamp: i64,
         scratch: &mut Scratch,
     ) -> Result<Option<TimedOffset>, BatchError> {
-        if Outline::of(batch.header()).max_timestamp < timestamp {
+        if Outline::of_batch(batch).max_timestamp < timestamp {
             return Ok(None);
         }
         let leader_epoch = batch.header().partition_leader_epoch();

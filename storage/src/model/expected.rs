@@ -19,6 +19,22 @@ pub(super) struct Item {
     pub(super) key: u8,
     pub(super) value: Option<Vec<u8>>,
     pub(super) timestamp: i64,
+    pub(super) part: Part,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    Plain,
+    Transactional { producer_id: i64 },
+    Marker { producer_id: i64, committed: bool },
+}
+
+/// A record outside any transaction counts as committed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fate {
+    Open,
+    Committed,
+    Aborted,
 }
 
 pub(super) type Items = BTreeMap<i64, Item>;
@@ -47,14 +63,43 @@ impl Expected {
         self.durable_end_offset = self.durable_end_offset.min(end_offset);
     }
 
+    /// What the markers below `high_watermark` make of each record that is not a marker.
+    pub(super) fn fates(&self, high_watermark: i64) -> BTreeMap<i64, Fate> {
+        let (mut fates, mut next_markers) = (BTreeMap::new(), BTreeMap::new());
+        for (&offset, item) in self.items.iter().rev() {
+            match item.part {
+                Part::Plain => fates.insert(offset, Fate::Committed),
+                Part::Transactional { producer_id } => {
+                    fates.insert(offset, *next_markers.get(&producer_id).unwrap_or(&Fate::Open))
+                }
+                Part::Marker { .. } if offset >= high_watermark => None,
+                Part::Marker { producer_id, committed: true } => {
+                    next_markers.insert(producer_id, Fate::Committed)
+                }
+                Part::Marker { producer_id, .. } => next_markers.insert(producer_id, Fate::Aborted),
+            };
+        }
+        fates
+    }
+
     /// Compares the model with all that the log holds.
     pub(super) fn compare(&mut self, found: &Items) -> Verdict {
         for (offset, item) in found {
             require!(self.items.get(offset) == Some(item), "offset {offset} holds {item:?}");
         }
+        let fates = self.fates(i64::MAX);
         let mut later_keys = BTreeSet::new();
         let mut keys_whose_tombstone_is_gone = BTreeSet::new();
         for (offset, item) in self.items.range(self.start_offset..).rev() {
+            let fate = fates.get(offset);
+            if fate != Some(&Fate::Committed) {
+                // A marker that goes before its records shows when committed ones are read.
+                let may_go = self.is_compacted && fate != Some(&Fate::Open);
+                if !found.contains_key(offset) && self.excused.insert(*offset) {
+                    require!(may_go, "offset {offset} is lost");
+                }
+                continue;
+            }
             let is_superseded = !later_keys.insert(item.key);
             if found.contains_key(offset) {
                 let is_undeleted = keys_whose_tombstone_is_gone.contains(&item.key);

@@ -1,10 +1,11 @@
 //! A seeded test of the real log against a list of records. Each seed picks settings, and then
-//! appends, syncs, deletes, compacts and truncates at random, with jobs run late and out of order,
-//! on a disk that fills up, fails syncs, and loses power. A failure names its seed, and
+//! appends, commits, aborts, syncs, deletes, compacts and truncates at random, with jobs run late
+//! and out of order, on a disk that fills up, fails syncs, and loses power. A failure names its seed, and
 //! `RINGLOG_SEEDS=from..to` runs others.
 
 pub(crate) mod disk;
 mod expected;
+mod isolation;
 mod scenario;
 
 use std::ops::Range;

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ringlog_protocol::batch::{self, BatchBuilder, Compression, ProducerStamp, Scratch};
+use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
 use uuid::Uuid;
 
 use super::disk::{self, Bug, Faults};
-use super::expected::{Expected, Item, Items, Verdict, require};
+use super::expected::{Expected, Item, Items, Part, Verdict, require};
 use crate::{AppendError, CleanupPolicy, CompactionJob, DeletionJob, Log, LogConfig, Workspace};
 use crate::{SyncJob, SyncOutcome, inspect};
 
@@ -25,29 +25,31 @@ enum Job {
 }
 
 #[derive(Default)]
-struct Producer {
-    epoch: i16,
+pub(super) struct Producer {
+    pub(super) epoch: i16,
     next_sequence: i32,
     /// Base offset, next offset and bytes of each batch acknowledged in this epoch.
     sent: Vec<(i64, i64, Vec<u8>)>,
 }
 
 impl Producer {
-    fn start_afresh(&mut self) {
+    pub(super) fn start_afresh(&mut self) {
         *self = Self { epoch: self.epoch + 1, ..Self::default() };
     }
 }
 
-struct Scenario<'a> {
+pub(super) struct Scenario<'a> {
     dir: &'a Path,
-    random: Rng,
-    now_ms: i64,
-    log: Log,
-    workspace: Workspace,
-    scratch: Scratch,
+    pub(super) random: Rng,
+    pub(super) now_ms: i64,
+    pub(super) log: Log,
+    pub(super) workspace: Workspace,
+    pub(super) scratch: Scratch,
     jobs: Vec<Job>,
-    producers: [Producer; 3],
-    expected: Expected,
+    pub(super) producers: [Producer; 3],
+    /// So many of the first producers write in transactions.
+    pub(super) transactional_producers: usize,
+    pub(super) expected: Expected,
 }
 
 pub(super) fn run(seed: u64, bug: Option<Bug>) -> Verdict {
@@ -75,6 +77,7 @@ pub(super) fn run(seed: u64, bug: Option<Bug>) -> Verdict {
         scratch: Scratch::new(),
         jobs: Vec::new(),
         producers: Default::default(),
+        transactional_producers: random.choice([0, 2, 3]).unwrap(),
         expected: Expected { is_compacted: policy.compact, ..Expected::default() },
         random,
     };
@@ -85,7 +88,11 @@ impl Scenario<'_> {
     fn step(&mut self) -> Verdict {
         self.now_ms += self.random.i64(0..20);
         let number = self.random.u32(..1000);
+        if self.transactional_producers > 0 {
+            self.raise_high_watermark();
+        }
         match self.random.u8(..100) {
+            0..12 if self.transactional_producers > 0 => self.end_transaction()?,
             0..30 => self.append()?,
             30..34 => self.resend()?,
             34..38 => self.jobs.extend(self.log.begin_sync().map(Job::Sync)),
@@ -117,7 +124,7 @@ impl Scenario<'_> {
     }
 
     /// Whether the disk gives the log a reason to refuse a write.
-    fn is_troubled(&self) -> bool {
+    pub(super) fn is_troubled(&self) -> bool {
         self.log.is_poisoned()
             || disk::faults(|faults| faults.is_dead || faults.free_bytes.is_some())
     }
@@ -126,12 +133,17 @@ impl Scenario<'_> {
         let random = &mut self.random;
         let mut builder = BatchBuilder::new();
         let mut items = Vec::new();
+        let mut part = Part::Plain;
+        if let Some(id) = producer.filter(|&id| id < self.transactional_producers) {
+            builder.set_transactional();
+            part = Part::Transactional { producer_id: id as i64 };
+        }
         for number in 0..random.usize(1..5) {
             let length =
                 if number == 0 && random.u8(..25) == 0 { 2500 } else { random.usize(..20) };
             let value = (random.u8(..6) > 0).then(|| (0..length).map(|_| random.u8(..)).collect());
             let timestamp = self.now_ms - random.i64(0..50);
-            let item = Item { key: random.u8(..16), value, timestamp };
+            let item = Item { key: random.u8(..16), value, timestamp, part };
             builder.push(timestamp, Some(&[item.key]), item.value.as_deref(), []);
             items.push(item);
         }
@@ -171,6 +183,11 @@ impl Scenario<'_> {
                     let is_explained = match error {
                         AppendError::Storage(_) => self.is_troubled(),
                         AppendError::OutOfOrderSequence { .. } => failed,
+                        // A fault has made the producer start afresh before its marker came.
+                        AppendError::TransactionIsOpen { producer_id } => {
+                            let epoch = self.producers[producer_id as usize].epoch;
+                            !self.log.has_open_transaction(producer_id, epoch)
+                        }
                         _ => false,
                     };
                     require!(is_explained, "an append failed: {error}");
@@ -323,7 +340,8 @@ impl Scenario<'_> {
         if !had_checkpoint && expected.is_compacted {
             // Here unsynced writes that are lost cannot be told from a gap that compaction left.
             let unsynced = expected.items.split_off(&least_end).into_iter();
-            expected.items.extend(unsynced.filter(|(offset, _)| found.contains_key(offset)));
+            let may_be_left = |offset: i64| offset < start_offset || found.contains_key(&offset);
+            expected.items.extend(unsynced.filter(|(offset, _)| may_be_left(*offset)));
             self.producers.iter_mut().for_each(Producer::start_afresh);
         }
         if power_was_cut && start_offset > least_end {
@@ -353,7 +371,16 @@ impl Scenario<'_> {
                 require!(number == 0 || bytes.len() <= max_bytes, "a read at {offset} is too long");
                 for record in batch.records(&mut self.scratch).unwrap().map(Result::unwrap) {
                     let (key, value) = (record.key.unwrap()[0], record.value.map(Vec::from));
-                    let item = Item { key, value, timestamp: record.timestamp };
+                    let part = match batch.header() {
+                        it if it.is_transactional() => {
+                            Part::Transactional { producer_id: it.producer_id() }
+                        }
+                        _ => Part::Plain,
+                    };
+                    let item = match Marker::parse(&batch) {
+                        Some(marker) => Item::of_marker(marker, record.timestamp),
+                        None => Item { key, value, timestamp: record.timestamp, part },
+                    };
                     found.extend((record.offset >= offset).then_some((record.offset, item)));
                 }
                 offset = batch.header().next_offset();
@@ -368,6 +395,7 @@ impl Scenario<'_> {
         }
         let found = self.read_all()?;
         self.expected.compare(&found)?;
+        self.check_isolation(&found)?;
 
         let timestamp = self.random.i64(900..=self.now_ms);
         let highest = found.values().map(|item| item.timestamp).max().unwrap_or(0);

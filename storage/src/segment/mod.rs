@@ -1,6 +1,7 @@
-//! One segment: what is known about a `.log` file, and its two indexes. Appending, recovery and
+//! One segment: what is known about a `.log` file, and its indexes. Appending, recovery and
 //! compaction all build one the same way, by telling it of each batch in turn.
 
+mod abort_index;
 mod list;
 mod offset_index;
 pub(crate) mod scan;
@@ -10,6 +11,7 @@ use std::ops::Range;
 
 use ringlog_protocol::batch::NO_TIMESTAMP;
 
+pub(crate) use self::abort_index::{AbortEntry, AbortIndex};
 pub(crate) use self::list::SegmentList;
 use self::offset_index::{BLOCK_ENTRIES, Entries, OffsetIndex, gallop};
 pub(crate) use self::time_index::TimeEntry;
@@ -19,6 +21,7 @@ use crate::disk::{Dir, DiskFile, Name, if_found};
 use crate::error::Result;
 use crate::files::{OpenFiles, OpenSegment, Ticket};
 use crate::outline::Outline;
+use crate::transactions::Transactions;
 
 /// An index entry has 31 bits for an offset, relative to the segment's base.
 pub(crate) const MAX_RELATIVE_OFFSET: i64 = i32::MAX as i64;
@@ -36,7 +39,11 @@ pub(crate) struct Segment {
     pub(crate) last_append_ms: i64,
     /// The `.log`'s modification time, once the segment is closed, synced and in a checkpoint.
     pub(crate) sealed_ns: Option<i64>,
+    /// No transaction that was open where the segment starts began below this offset. To learn
+    /// which they are, it is enough to read on from there.
+    pub(crate) stable_offset: i64,
     pub(crate) ticket: Ticket,
+    pub(crate) aborts: AbortIndex,
     offsets: OffsetIndex,
     times: TimeIndex,
 }
@@ -52,10 +59,17 @@ impl Segment {
             first_append_ms: 0,
             last_append_ms: 0,
             sealed_ns: None,
+            stable_offset: base_offset,
             ticket: Ticket::new(),
+            aborts: AbortIndex::default(),
             offsets: OffsetIndex::default(),
             times: TimeIndex::default(),
         }
+    }
+
+    /// An empty segment after the batches that `transactions` has seen.
+    pub(crate) fn following(transactions: &Transactions, base_offset: i64) -> Self {
+        Self { stable_offset: transactions.open_from(base_offset), ..Self::empty(base_offset) }
     }
 
     /// The segment that `record` describes, unless its index files no longer match it.
@@ -72,6 +86,10 @@ impl Segment {
         let times = if_found(dir.open(Name::TimeIndex(base_offset)))?;
         let Some((offsets, times)) = offsets.zip(times) else { return Ok(None) };
 
+        let (len, checksum) = (record.abort_entries.get(), record.abort_checksum.get());
+        let aborts = AbortIndex::load(dir, Name::AbortIndex(base_offset), len, checksum)?;
+        let Some(aborts) = aborts else { return Ok(None) };
+
         let file_sizes = [offsets.len()?, times.len()?];
         let (len, checksum) = (record.offset_entries.get() as usize, record.offset_checksum.get());
         let offsets = OffsetIndex::load(&offsets, len, checksum)?;
@@ -82,6 +100,7 @@ impl Segment {
             size_bytes: record.size_bytes.get(),
             first_append_ms: record.first_append_ms.get(),
             last_append_ms: record.last_append_ms.get(),
+            aborts,
             offsets,
             times,
             ..Self::empty(base_offset)
@@ -103,6 +122,9 @@ impl Segment {
             offset_checksum: self.offsets.written_checksum().into(),
             time_entries: (self.times.len() as u32).into(),
             time_checksum: self.times.checksum().into(),
+            abort_entries: self.aborts.written().into(),
+            abort_checksum: self.aborts.written_checksum().into(),
+            stable_offset: self.stable_offset.into(),
             highest_timestamp: self.times.highest(),
         }
     }
@@ -111,9 +133,13 @@ impl Segment {
         self.size_bytes == 0
     }
 
-    /// Takes note of the batch that follows the last one in the file.
+    /// Takes note of the batch that follows the last one in the file, and shows it to
+    /// `transactions`.
     #[inline]
-    pub(crate) fn push(&mut self, batch: &Outline, now_ms: i64) {
+    pub(crate) fn push(&mut self, batch: &Outline, transactions: &mut Transactions, now_ms: i64) {
+        if let Some(aborted) = transactions.observe(batch) {
+            self.aborts.push(aborted);
+        }
         let relative_offset = self.relative(batch.last_offset());
         self.offsets.push(relative_offset, self.size_bytes as u32);
         self.times.observe(batch.max_timestamp, relative_offset);
@@ -159,11 +185,12 @@ impl Segment {
     }
 
     fn indexes_are_written(&self) -> bool {
-        self.offsets.is_written() && self.times.is_written()
+        self.offsets.is_written() && self.times.is_written() && self.aborts.unwritten().is_empty()
     }
 
-    /// Brings both index files up to date, and gives back the memory that buffered them.
+    /// Brings the index files up to date, and gives back the memory that buffered them.
     pub(crate) fn write_indexes(&mut self, dir: &Dir) -> Result<()> {
+        self.aborts.write(dir, Name::AbortIndex(self.base_offset))?;
         self.write_indexes_as(dir, Name::of_segment(self.base_offset))
     }
 
@@ -178,7 +205,7 @@ impl Segment {
         Ok(())
     }
 
-    /// Makes both index files exist and hold nothing beyond what this segment knows it wrote.
+    /// Makes the offset and time indexes exist, and hold only what this segment knows it wrote.
     pub(crate) fn trim_index_files(&self, dir: &Dir) -> Result<()> {
         let [offsets, times, _] = Name::of_segment(self.base_offset);
         [(offsets, self.offsets.written_bytes()), (times, self.times.written_bytes())]
@@ -202,6 +229,8 @@ impl Segment {
                 wrong.push(name);
             }
         }
+        let aborts = Name::AbortIndex(self.base_offset);
+        wrong.extend(self.aborts.is_contradicted(dir, aborts)?.then_some(aborts));
         Ok(wrong)
     }
 
@@ -236,6 +265,29 @@ impl Segment {
             stored = index.as_ref().expect("the index was just mapped").bytes();
         }
         Ok(View { segment: self, entries: self.offsets.entries(stored), log })
+    }
+
+    /// The aborted transactions whose markers lie in this segment, at or after `offset`.
+    pub(crate) fn aborts_from<'a>(
+        &'a self,
+        files: &'a mut OpenFiles,
+        dir: &Dir,
+        offset: i64,
+    ) -> Result<impl Iterator<Item = &'a AbortEntry> + use<'a>> {
+        let mut stored: &[u8] = &[];
+        if self.aborts.is_stored_from(offset) {
+            let OpenSegment { aborts, index_used, .. } =
+                files.get(&self.ticket, dir, self.base_offset)?;
+            let length = self.aborts.written_bytes();
+            if !aborts.as_mut().is_some_and(|mapping| mapping.grow(length)) {
+                *aborts = Some(dir.open(Name::AbortIndex(self.base_offset))?.map(length)?);
+            }
+            *index_used = true;
+            stored = aborts.as_ref().expect("the index was just mapped").bytes();
+        }
+        Ok([AbortEntry::all_in(stored), self.aborts.unwritten()]
+            .into_iter()
+            .flat_map(move |all| &all[all.partition_point(|entry| entry.marker_offset < offset)..]))
     }
 
     /// An offset from which less than one block of batches leads to the segment's first record at
@@ -289,6 +341,15 @@ impl View<'_> {
     /// Where the first batch that ends at or after `offset` starts.
     pub(crate) fn position_of(&self, offset: i64) -> u64 {
         self.position(self.find(offset))
+    }
+
+    /// The offset after the batch that ends at `position`, which is not before the one at `offset`.
+    pub(crate) fn offset_at(&self, offset: i64, position: u64) -> i64 {
+        if position == self.segment.size_bytes {
+            return self.segment.next_offset;
+        }
+        let later = self.find(offset)..self.batch_count();
+        self.last_offset(gallop(later, |batch| self.position(batch) < position) - 1) + 1
     }
 
     /// The whole batches that end within `offsets` and fit in `max_bytes`.

@@ -8,3 +8,4 @@ mod compaction;
 mod damage;
 mod lookup;
 mod relocation;
+mod transactions;

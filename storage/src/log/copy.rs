@@ -1,0 +1,121 @@
+//! The write path of a follower: a leader's batches are stored byte for byte, with their offsets and
+//! epochs, and with the gaps that compaction has left between them. The leader has judged the
+//! records already, so only what the way here could have damaged is checked.
+
+use ringlog_protocol::batch::{self, Batch, BatchHeader};
+
+use super::Log;
+use crate::disk::Name;
+use crate::error::{Error, Result};
+use crate::outline::Outline;
+use crate::segment::MAX_RELATIVE_OFFSET;
+use crate::workspace::Workspace;
+
+impl Log {
+    /// Appends the batches that the leader of `leader_epoch` sent, with one write for each segment
+    /// that they reach. After an error the log holds some of the first ones, perhaps none.
+    pub fn append_copies(
+        &mut self,
+        workspace: &mut Workspace,
+        mut records: &[u8],
+        leader_epoch: i32,
+        now_ms: i64,
+    ) -> Result<()> {
+        self.check_writable()?;
+        while let Some(first) = batch::batches(records).next() {
+            let first = first.map_err(|error| bad_copy(self.end_offset(), error))?;
+            check(first, self.end_offset(), leader_epoch)?;
+            self.make_room(first.header(), now_ms)?;
+
+            let (mut size_bytes, mut end_offset) = (0, self.end_offset());
+            for batch in batch::batches(records).map_while(Result::ok) {
+                let header = batch.header();
+                // A bad one is reported when its turn comes to be the first.
+                if size_bytes > 0
+                    && (check(batch, end_offset, leader_epoch).is_err()
+                        || !self.active_fits(size_bytes, header))
+                {
+                    break;
+                }
+                if header.base_offset() > end_offset {
+                    self.allow_gaps()?;
+                }
+                (size_bytes, end_offset) = (size_bytes + header.size_bytes(), header.next_offset());
+            }
+            let (run, rest) = records.split_at(size_bytes);
+            self.write_with(&mut workspace.files, run.len() as u64, |file, position| {
+                file.write_at(run, position)
+            })?;
+            self.index_copies(run, now_ms);
+            records = rest;
+        }
+        Ok(())
+    }
+
+    /// Whether the active segment can take this batch after `preceding_bytes` more.
+    fn active_fits(&self, preceding_bytes: usize, header: &BatchHeader) -> bool {
+        let active = self.segments.active();
+        let size_bytes = active.size_bytes + (preceding_bytes + header.size_bytes()) as u64;
+        size_bytes <= self.config.segment_limit_bytes()
+            && header.last_offset() - active.base_offset <= MAX_RELATIVE_OFFSET
+    }
+
+    /// A new segment starts where the last one ended, if it can reach the batch from there: after a
+    /// power cut, a gap between unsynced segments means that writes were lost.
+    fn make_room(&mut self, header: &BatchHeader, now_ms: i64) -> Result<()> {
+        let is_done = !self.active_fits(0, header) || self.active_is_old(now_ms);
+        if header.last_offset() - self.end_offset() > MAX_RELATIVE_OFFSET {
+            self.roll_to(header.base_offset())
+        } else if is_done && !self.segments.active().is_empty() {
+            self.roll()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn allow_gaps(&mut self) -> Result<()> {
+        if !self.has_gaps {
+            self.dir.create(Name::Gaps)?;
+            self.durability.directory_changed();
+            self.has_gaps = true;
+        }
+        Ok(())
+    }
+
+    fn index_copies(&mut self, run: &[u8], now_ms: i64) {
+        self.durability.appended(self.end_offset(), run.len() as u64, now_ms);
+        for batch in batch::batches(run).map_while(Result::ok) {
+            let outline = Outline::of_batch(batch);
+            // An epoch that this log began as a leader, and never wrote to, is not the leader's.
+            self.epochs.truncate(self.end_offset());
+            self.epochs.begin(batch.header().partition_leader_epoch(), outline.base_offset);
+            self.segments.active_mut().push(&outline, &mut self.transactions, now_ms);
+            self.producers.replay(&outline, now_ms);
+        }
+        self.producers.keep_within(self.config.max_producers, &self.transactions);
+        self.write_index_page();
+    }
+}
+
+/// The checksum covers neither the base offset nor the epoch.
+#[inline]
+fn check(batch: Batch<'_>, end_offset: i64, leader_epoch: i32) -> Result<()> {
+    let header = batch.header();
+    let (base_offset, epoch) = (header.base_offset(), header.partition_leader_epoch());
+    batch.verify_checksum().map_err(|error| bad_copy(end_offset, error))?;
+    if !(0..i64::MAX - MAX_RELATIVE_OFFSET).contains(&base_offset) || header.last_offset_delta() < 0
+    {
+        Err(bad_copy(end_offset, "its offsets are impossible"))
+    } else if !(0..=leader_epoch).contains(&epoch) {
+        Err(bad_copy(end_offset, format!("its epoch is {epoch}, and the leader's {leader_epoch}")))
+    } else if base_offset < end_offset {
+        Err(Error::Overlap { base_offset, end_offset })
+    } else {
+        Ok(())
+    }
+}
+
+#[cold]
+fn bad_copy(offset: i64, reason: impl ToString) -> Error {
+    Error::BadCopy { offset, reason: reason.to_string() }
+}
