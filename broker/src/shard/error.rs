@@ -39,6 +39,10 @@ impl PartitionError {
                 AppendError::LargerThanSegment { .. } => ErrorCode::RECORD_LIST_TOO_LARGE,
                 AppendError::OutOfOrderSequence { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
                 AppendError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
+                AppendError::StaleCoordinatorEpoch { .. } => {
+                    ErrorCode::TRANSACTION_COORDINATOR_FENCED
+                }
+                AppendError::TransactionIsOpen { .. } => ErrorCode::INVALID_TXN_STATE,
                 AppendError::Storage(_) => ErrorCode::KAFKA_STORAGE_ERROR,
             },
             Self::Storage(error) => match **error {
