@@ -14,18 +14,31 @@ mod temporary;
 mod units;
 mod workload;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use commands::{Cli, Verdict};
 
-fn main() -> ExitCode {
-    let cli = match std::env::args_os().len() {
-        1 => Cli::parse_from(["ringlog-loadgen", "run"]),
-        _ => Cli::parse(),
+/// The command line, with `run` put in if it names no subcommand.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    let is_flag_of_run = |first: &OsString| {
+        first.as_encoded_bytes().starts_with(b"-")
+            && ["-h", "--help", "-V", "--version"].iter().all(|own| first != own)
     };
-    let outcome = cli.execute();
+    if arguments.get(1).is_none_or(is_flag_of_run) {
+        arguments.insert(arguments.len().min(1), "run".into());
+    }
+    arguments
+}
+
+fn main() -> ExitCode {
+    let outcome = Cli::parse_from(arguments()).execute().and_then(|verdict| {
+        report::terminal::confirm_output()?;
+        Ok(verdict)
+    });
     if let Err(error) = &outcome {
         report::terminal::note(&format!("error: {error:#}"));
     }

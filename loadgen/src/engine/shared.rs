@@ -16,6 +16,8 @@ use crate::workload::Workload;
 
 /// Enough intervals for a detailed chart, and few enough for a small result file.
 const MAX_INTERVALS: f64 = 300.0;
+/// More than a producer on the same thread sends in one turn, or its consumer could never keep up.
+const POLL_RECORDS: u32 = 2_000;
 
 /// A poisoned lock means that a worker panicked, which ends the run by another route.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -41,6 +43,7 @@ impl ClientConfigs {
         let mut consumer = ConsumerConfig::new(address)?;
         consumer.set("client.id", "ringlog-loadgen")?;
         consumer.set("auto.offset.reset", "earliest")?;
+        consumer.set("max.poll.records", &POLL_RECORDS.to_string())?;
         if workload.backlog > 0 {
             // Members do not poll while the backlog builds, and must not be expelled for it.
             consumer.set("max.poll.interval.ms", &i32::MAX.to_string())?;

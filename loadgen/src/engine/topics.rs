@@ -50,10 +50,7 @@ impl<'a> Topics<'a> {
                 .unwrap_or_else(|| format!("ringlog-loadgen-{:08x}-{index}", self.run.0));
             let creating =
                 ringlog_runtime::timeout(CREATE_TIMEOUT, self.create_one(&name, workload)).await;
-            creating
-                .map_err(anyhow::Error::from)
-                .flatten()
-                .with_context(|| format!("cannot create the topic {name}"))?;
+            creating.with_context(|| format!("cannot create the topic {name}"))??;
             self.names.push(name);
             ensure!(!interrupt::is_requested(), interrupt::Interrupted);
         }

@@ -258,7 +258,8 @@ fn value_and_ratio(baseline: &Metric, value: f64) -> [Cell; 2] {
     let text = match value / baseline.value {
         ratio if !ratio.is_finite() => "-".to_owned(),
         ratio if ratio < 0.1 => format!("{ratio:.3}×"),
-        ratio => format!("{ratio:.2}×"),
+        ratio if ratio < 10.0 => format!("{ratio:.2}×"),
+        ratio => format!("{}×", units::figure(ratio)),
     };
     [units::figure(value).into(), Cell { text, tone }]
 }

@@ -1,7 +1,10 @@
 //! Results as plain text. Everything goes through [`say`] or [`note`], which keep control characters
 //! from a file or a broker out of the terminal, and carry on if nobody is reading.
 
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
+use std::sync::OnceLock;
+
+use anyhow::{Result, bail};
 
 use super::table::Table;
 use super::tables;
@@ -14,23 +17,36 @@ pub use tables::summary;
 /// More rebalances than this are left to the page and the result file.
 const MAX_REBALANCE_ROWS: usize = 20;
 
-fn write_line(mut stream: impl Write, line: &str) {
+/// Kept until the end, so that it does not cost the result files or the clean-up.
+static OUTPUT_FAILURE: OnceLock<io::Error> = OnceLock::new();
+
+fn write_line(mut stream: impl Write, line: &str) -> io::Result<()> {
     let line: String = line
         .chars()
         .map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c })
         .collect();
-    // A closed pipe must not cost the result files or the clean-up.
-    let _ = writeln!(stream, "{line}");
+    writeln!(stream, "{line}")
 }
 
 /// Prints a line of results.
 pub fn say(line: &str) {
-    write_line(io::stdout(), line);
+    match write_line(io::stdout(), line) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => drop(OUTPUT_FAILURE.set(error)),
+        _ => {}
+    }
+}
+
+/// Fails if results that somebody wanted could not be printed, as on a full disk.
+pub fn confirm_output() -> Result<()> {
+    match OUTPUT_FAILURE.get() {
+        Some(error) => bail!("cannot print the results: {error}"),
+        None => Ok(()),
+    }
 }
 
 /// Prints a line about the work in progress.
 pub fn note(line: &str) {
-    write_line(io::stderr(), line);
+    let _ = write_line(io::stderr(), line);
 }
 
 pub fn say_table(table: &Table) {

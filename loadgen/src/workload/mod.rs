@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::units::{self, GIB, KIB};
+use crate::units::{self, GIB, KIB, MIB};
 
 /// Each client costs a connection and buffers; beyond this, run several generators and merge.
 const MAX_CLIENTS: u64 = 20_000;
@@ -25,6 +25,9 @@ const MAX_POOL_BYTES: u64 = GIB;
 
 /// Brokers remember this many batches of a producer in each partition.
 const MAX_IDEMPOTENT_IN_FLIGHT: u64 = 5;
+
+/// The default of `max.request.size`.
+const DEFAULT_REQUEST_BYTES: u64 = MIB;
 
 /// Kafka properties or topic settings, by name.
 pub type Properties = BTreeMap<String, String>;
@@ -222,13 +225,16 @@ impl Workload {
 
     /// Decided here and not left to the client, so that a report names what was really used.
     pub fn is_idempotent(&self) -> bool {
-        let number = |name| self.producer_properties.get(name)?.parse::<u64>().ok();
-        let in_flight = number("max.in.flight.requests.per.connection");
+        let in_flight = self.producer_number("max.in.flight.requests.per.connection");
         self.idempotence.unwrap_or(
             self.acks == Acks::All
-                && number("retries") != Some(0)
+                && self.producer_number("retries") != Some(0)
                 && in_flight.is_none_or(|requests| requests <= MAX_IDEMPOTENT_IN_FLIGHT),
         )
+    }
+
+    fn producer_number(&self, property: &str) -> Option<u64> {
+        self.producer_properties.get(property)?.parse().ok()
     }
 
     /// Settings that were changed, but depend on another that is not in use.
@@ -302,6 +308,20 @@ impl Workload {
             units::size(pool_bytes as f64),
             units::exact_size(MAX_POOL_BYTES)
         );
+        // The client would cut batches down to it without a word, and refuse such records.
+        let request_bytes =
+            self.producer_number("max.request.size").unwrap_or(DEFAULT_REQUEST_BYTES);
+        for (setting, bytes) in
+            [("batch-size", self.batch_size), ("record-size", self.record_size.max_bytes)]
+        {
+            ensure!(
+                bytes <= request_bytes,
+                "{setting} {} does not fit in a request of {}; raise that with --producer-property \
+                 max.request.size=BYTES, and the topic's limit with --topic-config max.message.bytes=BYTES",
+                units::exact_size(bytes),
+                units::exact_size(request_bytes)
+            );
+        }
         Ok(())
     }
 }

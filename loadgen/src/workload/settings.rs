@@ -259,6 +259,7 @@ fn topic_name(text: &str) -> Result<Option<String>> {
         (1..=MAX_TOPIC_NAME_BYTES).contains(&text.len()) && text.bytes().all(is_legal),
         "{text:?} is not 1 to {MAX_TOPIC_NAME_BYTES} letters, digits, dots, dashes and underscores"
     );
+    ensure!(!text.starts_with("__"), "names that begin with __ are for the broker's own topics");
     Ok(Some(text.to_owned()))
 }
 

@@ -1,5 +1,8 @@
 //! The files that a run writes, and `compare` and `merge` on them.
 
+use std::fs::File;
+use std::process::{Command, Stdio};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
@@ -146,6 +149,18 @@ fn a_result_that_cannot_be_used_is_named_with_the_reason() {
         run("cut").says("not a result file");
         run("missing").says("missing");
     }
+}
+
+#[test]
+fn printing_to_a_full_disk_is_an_error_but_to_a_closed_pipe_is_not() {
+    let status = |output: Stdio| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog-loadgen"));
+        command.args(["run", "--dry-run"]).stdout(output).output().unwrap().status.code()
+    };
+    assert_eq!(status(File::create("/dev/full").unwrap().into()), Some(2));
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    assert_eq!(status(writer.into()), Some(0));
 }
 
 #[test]

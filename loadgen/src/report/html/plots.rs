@@ -96,18 +96,13 @@ fn percentiles(runs: &Named<Run>) -> Result<Vec<Chart>> {
             let decimals = nines.saturating_sub(2) as usize;
             (f64::from(nines), format!("{:.decimals$}%", 100.0 - 100.0 * 0.1f64.powi(nines as i32)))
         });
-        let median = (runs.len() == 1).then(|| (2f64.log10(), "50%".to_owned()));
-        let ticks = [(0.0, "0%".to_owned())].into_iter().chain(median).chain(nines);
-        Chart::new(
-            title,
-            caption,
-            labelled_axis("percentile", ticks),
-            latency_axis(Scale::Logarithmic),
-        )
+        let ticks = [(0.0, "0%".to_owned()), (2f64.log10(), "50%".to_owned())];
+        let x = labelled_axis("percentile", ticks.into_iter().chain(nines));
+        Chart { is_wide: true, ..Chart::new(title, caption, x, latency_axis(Scale::Logarithmic)) }
     };
     if let [(_, Run { latency, .. })] = runs {
         let caption = "Solid lines count from when each record was due, so they include any time it spent waiting its turn. Dashed lines count from the actual send.";
-        let mut chart = Chart { is_wide: true, ..chart("Latency by percentile", caption) };
+        let mut chart = chart("Latency by percentile", caption);
         chart.line("end to end".into(), 0, Solid, percentile_curve(&latency.end_to_end)?);
         chart.line("ack".into(), 1, Solid, percentile_curve(&latency.ack)?);
         chart.line(
