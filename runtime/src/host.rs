@@ -4,6 +4,7 @@
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::libc;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::{Resource, getrlimit};
@@ -11,6 +12,9 @@ use nix::unistd::Pid;
 
 /// glommio refuses to start below this limit on locked memory.
 const MEMLOCK_MIN_BYTES: u64 = 512 * 1024;
+
+/// `IORING_REGISTER_PROBE`, which asks what the kernel supports and changes nothing.
+const REGISTER_PROBE: u32 = 8;
 
 /// Why an executor could not start.
 #[derive(Debug, thiserror::Error)]
@@ -40,15 +44,33 @@ pub fn preflight() -> Result<(), StartError> {
     {
         return Err(StartError::Memlock { limit_kib: limit / 1024 });
     }
+    try_ring().map_err(|errno| match errno {
+        // Rings count as locked memory on some kernels, and each takes a descriptor.
+        Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE => {
+            StartError::Executor(io::Error::from(errno).to_string())
+        }
+        _ => StartError::IoUring(errno.into()),
+    })
+}
+
+/// Makes each of io_uring's three system calls, since a seccomp profile can block any one of them.
+fn try_ring() -> nix::Result<()> {
     let mut parameters = [0_u64; 15];
     // SAFETY: `parameters` is a zeroed buffer of the 120 bytes of `struct io_uring_params`.
     let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 1, parameters.as_mut_ptr()) };
-    if ring < 0 {
-        return Err(StartError::IoUring(io::Error::last_os_error()));
-    }
-    // SAFETY: the call above returned a new descriptor that nothing else owns.
-    drop(unsafe { OwnedFd::from_raw_fd(ring as i32) });
-    Ok(())
+    // SAFETY: on success the call above returned a new descriptor that nothing else owns.
+    let _open_until_the_end = unsafe { OwnedFd::from_raw_fd(Errno::result(ring)? as i32) };
+
+    let mut probe = [0_u64; 2];
+    // SAFETY: `probe` is a zeroed `struct io_uring_probe`, and no operations are asked for.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_io_uring_register, ring, REGISTER_PROBE, probe.as_mut_ptr(), 0)
+    })?;
+    let no_signal_mask = std::ptr::null::<libc::sigset_t>();
+    // SAFETY: nothing is submitted or waited for, and the only pointer is null.
+    let entered =
+        unsafe { libc::syscall(libc::SYS_io_uring_enter, ring, 0, 0, 0, no_signal_mask, 0_usize) };
+    Errno::result(entered).map(drop)
 }
 
 /// The CPUs that the calling thread may run on, in ascending order.
