@@ -100,7 +100,7 @@ fn build(cpu: Option<usize>) -> Result<LocalExecutor, StartError> {
         .io_memory(IO_MEMORY_BYTES)
         .preempt_timer(NEVER)
         .make()
-        .map_err(|error| StartError::Executor(error.to_string()))
+        .map_err(|error| StartError::exhausted(error.into()))
 }
 
 /// Runs a rare blocking call, such as a name lookup, on a thread of its own.

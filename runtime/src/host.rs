@@ -1,13 +1,13 @@
 //! What the machine must offer before an executor can start. glommio panics misleadingly when
 //! something is missing, so it is checked here first and the error names the cure.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sched::{CpuSet, sched_getaffinity};
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 
 /// glommio refuses to start below this limit on locked memory.
@@ -28,27 +28,39 @@ pub enum StartError {
     )]
     IoUring(io::Error),
     #[error(
-        "the limit on locked memory (memlock) is {limit_kib} KiB, too low for io_uring. Raise it \
-         with `ulimit -l 8192`, `LimitMEMLOCK=8M` in a systemd unit, or Docker's \
-         `--ulimit memlock=8388608`"
+        "the limit on locked memory (memlock) is {limit_kib} KiB, too low for io_uring. All of a \
+         user's processes share it, and each shard or worker takes about 256 KiB. Run fewer, or \
+         raise it with `ulimit -l 65536`, `LimitMEMLOCK=64M` in a systemd unit, or Docker's \
+         `--ulimit memlock=67108864`"
     )]
     Memlock { limit_kib: u64 },
     #[error("cannot start an executor: {0}. Check the limits `ulimit -l`, `-n` and `-u`")]
     Executor(String),
 }
 
-/// Checks that this process may use io_uring.
+impl StartError {
+    /// For a ring that could not be made because something has run out.
+    pub(crate) fn exhausted(error: io::Error) -> Self {
+        match getrlimit(Resource::RLIMIT_MEMLOCK) {
+            Ok((limit, _)) if error.kind() == ErrorKind::OutOfMemory && limit != RLIM_INFINITY => {
+                Self::Memlock { limit_kib: limit / 1024 }
+            }
+            _ => Self::Executor(error.to_string()),
+        }
+    }
+}
+
+/// Checks that this process may use io_uring, after raising its soft limit on locked memory to the
+/// hard one.
 pub fn preflight() -> Result<(), StartError> {
-    if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_MEMLOCK)
-        && limit < MEMLOCK_MIN_BYTES
-    {
-        return Err(StartError::Memlock { limit_kib: limit / 1024 });
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK) {
+        let limit = setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard).map_or(soft, |()| hard);
+        if limit < MEMLOCK_MIN_BYTES {
+            return Err(StartError::Memlock { limit_kib: limit / 1024 });
+        }
     }
     try_ring().map_err(|errno| match errno {
-        // Rings count as locked memory on some kernels, and each takes a descriptor.
-        Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE => {
-            StartError::Executor(io::Error::from(errno).to_string())
-        }
+        Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE => StartError::exhausted(errno.into()),
         _ => StartError::IoUring(errno.into()),
     })
 }

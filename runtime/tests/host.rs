@@ -36,8 +36,8 @@ fn blocking_any_call_of_io_uring_points_to_the_seccomp_profile() {
 
 #[test]
 fn a_ring_that_exceeds_a_limit_points_to_the_limits() {
-    for errno in [libc::ENOMEM, libc::EMFILE] {
+    for (errno, cure) in [(libc::ENOMEM, "`ulimit -l"), (libc::EMFILE, "`-n`")] {
         let message = complaint(libc::SYS_io_uring_setup, errno);
-        assert!(message.contains("`ulimit -l`, `-n`"), "{message}");
+        assert!(message.contains(cure), "{message}");
     }
 }
