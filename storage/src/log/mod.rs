@@ -112,7 +112,7 @@ impl Log {
     /// The last that was set, or after a start the last that a checkpoint has stored.
     #[inline]
     pub fn high_watermark(&self) -> i64 {
-        self.high_watermark.unwrap_or(0).clamp(self.start_offset, self.end_offset())
+        self.high_watermark.unwrap_or(0).max(self.start_offset).min(self.end_offset())
     }
 
     /// Records from `offset` on may yet be truncated, so retention and compaction leave them alone.

@@ -75,7 +75,7 @@ impl Log {
             compacted.first_dirty_offset = compacted.first_dirty_offset.min(end_offset);
         }
         let start_offset = segments[0].base_offset.max(listing.start_offset.unwrap_or(0));
-        epochs.truncate(end_offset);
+        epochs.truncate(end_offset + 1);
         epochs.forget_before(start_offset);
         let high_watermark = checkpoint.as_ref().and_then(|saved| saved.high_watermark);
         let durability = Durability::recovered(

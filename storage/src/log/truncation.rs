@@ -76,15 +76,14 @@ impl Log {
         // A deletion job that has yet to run must not take the new segment for an old one.
         std::mem::replace(&mut self.dir, Dir::new(dir.path().to_owned())).retire();
         self.record_start(offset, false)?;
-        self.dir.sync()?;
-        self.dir.create(Name::Log(offset))?;
         self.replace_segments(workspace, 0..self.segments.len(), Some(Segment::empty(offset)));
         (self.producers, self.epochs) = (Producers::default(), Epochs::default());
         self.high_watermark = self.high_watermark.and(Some(offset));
         self.transactions = Transactions::default();
         self.compacted = Compacted::NOTHING;
         self.durability.moved(offset, 0);
-        Ok(())
+        self.dir.sync()?;
+        self.dir.create(Name::Log(offset)).map(drop)
     }
 
     /// The segment as it would be without the batches that reach `offset`, and the transactions

@@ -5,6 +5,7 @@
 
 pub(crate) mod disk;
 mod expected;
+mod follower;
 mod isolation;
 mod scenario;
 
@@ -25,6 +26,20 @@ fn the_log_agrees_with_the_model_through_faults_and_crashes() {
             panic!("seed {seed}: {violation}");
         }
     }
+}
+
+#[test]
+fn a_followers_log_agrees_with_the_model_through_faults_and_crashes() {
+    for seed in seeds() {
+        if let Err(violation) = follower::run(seed, None) {
+            panic!("seed {seed}: {violation}");
+        }
+    }
+}
+
+#[test]
+fn the_followers_model_catches_a_missing_sync_of_the_directory() {
+    assert!((0..500).any(|seed| follower::run(seed, Some(Bug::SkipsDirectorySync)).is_err()));
 }
 
 fn assert_caught(bug: Bug) {

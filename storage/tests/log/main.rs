@@ -6,6 +6,7 @@ mod support;
 mod append;
 mod compaction;
 mod damage;
+mod following;
 mod lookup;
 mod relocation;
 mod transactions;

@@ -1,0 +1,76 @@
+//! A log that copies another's batches.
+
+use ringlog_protocol::batch::{BatchHeader, ProducerStamp};
+use ringlog_storage::{EpochEnd, Error};
+
+use crate::support::*;
+
+fn placed(mut batch: Vec<u8>, base_offset: i64, epoch: i32) -> Vec<u8> {
+    let (header, _) = BatchHeader::split_mut(&mut batch).unwrap();
+    header.set_base_offset(base_offset);
+    header.set_partition_leader_epoch(epoch);
+    batch
+}
+
+fn copy(fixture: &mut Fixture, batches: &[Vec<u8>]) -> Result<(), Error> {
+    fixture.log.append_copies(&mut fixture.workspace, &batches.concat(), 5, NOW_MS)
+}
+
+#[test]
+fn a_copy_stops_at_the_first_batch_that_cannot_be_the_leaders() {
+    let mut damaged = placed(plain(1), 2, 5);
+    *damaged.last_mut().unwrap() ^= 1;
+    let bad =
+        [damaged, placed(plain(1), 2, 6), placed(plain(1), 1, 5), placed(plain(2), i64::MAX, 5)];
+    for bad in bad {
+        let mut fixture = Fixture::new(|_| {});
+        let copied = copy(&mut fixture, &[placed(plain(2), 0, 5), bad, placed(plain(1), 3, 5)]);
+        assert!(matches!(copied, Err(Error::BadCopy { .. } | Error::Overlap { .. })), "{copied:?}");
+        assert_eq!(fixture.offsets(), [0, 1]);
+    }
+}
+
+#[test]
+fn a_gap_wider_than_a_segment_can_span_is_copied() {
+    let mut fixture = Fixture::new(|_| {});
+    copy(&mut fixture, &[placed(plain(1), 1 << 33, 1), placed(plain(1), 1 << 34, 2)]).unwrap();
+    fixture.reopen().unwrap();
+    assert_eq!(fixture.offsets(), [1 << 33, 1 << 34]);
+}
+
+#[test]
+fn a_follower_that_comes_to_lead_recognises_a_repeated_batch() {
+    let stamp = ProducerStamp { id: 9, epoch: 0, base_sequence: 0 };
+    let batch = batch_of(stamp, NOW_MS, &[("key", None)]);
+    let mut fixture = Fixture::new(|_| {});
+    copy(&mut fixture, &[placed(batch.clone(), 7, 0)]).unwrap();
+    assert_eq!(fixture.append(&[batch]), [7]);
+    assert_eq!(fixture.log.end_offset(), 8);
+}
+
+#[test]
+fn a_checkpoint_stores_the_high_watermark_and_an_epoch_without_records() {
+    let mut fixture = Fixture::new(|_| {});
+    copy(&mut fixture, &[placed(plain(3), 0, 1), placed(plain(3), 3, 2)]).unwrap();
+    fixture.log.set_high_watermark(3);
+    fixture.log.begin_epoch(4);
+    fixture.log.checkpoint().unwrap();
+    fixture.reopen().unwrap();
+    assert_eq!(fixture.log.high_watermark(), 3);
+    assert_eq!(fixture.log.epochs().end_of(3, 6), Some(EpochEnd { epoch: 2, end_offset: 6 }));
+}
+
+#[test]
+fn compaction_lets_no_record_above_the_high_watermark_replace_one_below() {
+    let mut fixture = Fixture::new(|config| {
+        config.cleanup_policy.compact = true;
+        config.min_cleanable_dirty_ratio = 0.0;
+    });
+    for _ in 0..3 {
+        fixture.append(&[plain(1)]);
+        fixture.log.roll_if_old(i64::MAX).unwrap();
+    }
+    fixture.log.set_high_watermark(2);
+    fixture.compact(1 << 20).unwrap();
+    assert_eq!(fixture.offsets(), [1, 2]);
+}
