@@ -8,7 +8,7 @@ mod value;
 use std::time::Duration;
 
 pub use consumer::ConsumerConfig;
-pub(crate) use consumer::{Assignor, OffsetReset};
+pub(crate) use consumer::{Assignor, Isolation, OffsetReset};
 pub use producer::ProducerConfig;
 pub(crate) use producer::{Acks, KeylessPartitioning};
 
@@ -37,6 +37,13 @@ impl Default for ConnectionConfig {
             request_timeout: TimeLimit::new("request.timeout.ms", 30_000),
             max_response_bytes: DEFAULT_MAX_RESPONSE_BYTES,
         }
+    }
+}
+
+impl ConnectionConfig {
+    /// For one node of a cluster to call another, whose responses are as large as it was asked for.
+    pub fn between_brokers(client_id: String) -> Self {
+        Self { client_id, max_response_bytes: i32::MAX as usize, ..Self::default() }
     }
 }
 

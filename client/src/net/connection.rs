@@ -58,6 +58,22 @@ impl Connection {
         self.queue(request, self.versions.choose::<R>(), true, hold)
     }
 
+    /// Like [`send_held`](Self::send_held), in a version of the caller's choice.
+    pub fn send_as<R: Request>(
+        &self,
+        request: &R,
+        version: i16,
+        hold: Duration,
+    ) -> Reply<R::Response> {
+        self.queue(request, Ok(version), true, hold)
+    }
+
+    /// Like [`send`](Self::send), where the versions above `highest` would mean something else.
+    pub(crate) fn send_up_to<R: Request>(&self, request: &R, highest: i16) -> Reply<R::Response> {
+        let version = self.versions.choose::<R>().map(|version| version.min(highest));
+        self.queue(request, version, true, Duration::ZERO)
+    }
+
     /// Sends a request that gets no response. Its reply is an empty one, once it is written.
     pub(crate) fn send_unanswered<R: Request>(&self, request: &R) -> Reply<R::Response> {
         self.queue(request, self.versions.choose::<R>(), false, Duration::ZERO)
@@ -116,6 +132,11 @@ pub struct Reply<R> {
 }
 
 impl<R> Reply<R> {
+    /// The version that the request was sent in, if it was.
+    pub(crate) fn version(&self) -> Option<i16> {
+        self.queued.as_ref().ok().map(|(_, version)| *version)
+    }
+
     /// When the write to the socket that completed the request began.
     pub fn written_at(&self) -> Option<Instant> {
         self.queued.as_ref().ok()?.0.written_at.get()
