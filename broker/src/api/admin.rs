@@ -4,11 +4,11 @@
 use std::hash::Hash;
 
 use foldhash::HashMap;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, Request};
 
 use super::Context;
 use crate::config::Quoted;
-use crate::metadata::{Controller, Refusal, Resource, Scope};
+use crate::metadata::{Command, Controller, Refusal, Resource, Scope};
 
 /// With no access control, everybody may do all that applies to a topic: read, write, create, delete, alter, describe,
 /// describe settings and alter settings. One bit for each, by Kafka's number for it.
@@ -21,20 +21,54 @@ pub(super) const OPERATIONS_OMITTED: i32 = i32::MIN;
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
 
+/// The most partitions that one request may have the controller work on, during which it hears no heartbeats.
+const MAX_PARTITIONS_PER_REQUEST: usize = 100_000;
+
+/// The active controller, or why it could not be asked.
+pub(super) type Judge<'a> = Result<&'a mut Controller, Refusal>;
+
+/// A request that any node takes, and that the active controller decides.
+pub(super) trait Decided: Request<Response: Send + 'static> {
+    fn respond(self, judge: Judge<'_>, version: i16) -> Self::Response;
+}
+
+impl<R: Decided> Command for R {
+    const KIND: i16 = R::KEY.0;
+    type Outcome = R::Response;
+
+    fn decide(self, controller: &mut Controller, version: i16) -> R::Response {
+        self.respond(Ok(controller), version)
+    }
+}
+
+pub(super) async fn forward<R: Decided>(context: Context, request: R) -> R::Response {
+    let decided = context.shard.command(&request, context.version).await;
+    decided.unwrap_or_else(|refusal| request.respond(Err(refusal), context.version))
+}
+
+/// Borrows `judge` for one item of a request.
+pub(super) fn sitting<'a>(judge: &'a mut Judge<'_>) -> Judge<'a> {
+    judge.as_deref_mut().map_err(|refusal| refusal.clone())
+}
+
+pub(super) fn check_partition_count(named: usize) -> Result<(), Refusal> {
+    match named <= MAX_PARTITIONS_PER_REQUEST {
+        true => Ok(()),
+        false => Err(Refusal::Request(format!(
+            "the request names {named} partitions, and the limit is {MAX_PARTITIONS_PER_REQUEST}"
+        ))),
+    }
+}
+
 /// Has the controller run `step` on each item, as one commit. Items that have the same key are refused, and reported
 /// once, since nobody can tell which was meant. The outcomes are in the order of the items.
-pub(super) async fn decide_each<I, K, T>(
-    context: &Context,
+pub(super) fn decide_each<I, K: Hash + Eq, T>(
+    judge: Judge<'_>,
     items: Vec<I>,
     validate_only: bool,
     key: impl Fn(&I) -> K,
-    step: impl Fn(&mut Controller, I) -> Result<T, Refusal> + Send + 'static,
-) -> Vec<(K, Result<T, Refusal>)>
-where
-    I: Send + 'static,
-    K: Hash + Eq,
-    T: Send + 'static,
-{
+    step: impl Fn(&mut Controller, I) -> Result<T, Refusal>,
+) -> Vec<(K, Result<T, Refusal>)> {
     let mut mentions: HashMap<K, usize> = HashMap::default();
     items.iter().for_each(|item| *mentions.entry(key(item)).or_default() += 1);
     let once_each = items.into_iter().filter_map(|item| {
@@ -48,16 +82,13 @@ where
             },
         ))
     });
-    let (keys, items): (Vec<K>, Vec<_>) = once_each.unzip();
-
-    let outcomes = context.shard.control(move |controller| {
-        controller.unless_validating(validate_only, |controller| {
-            items.into_iter().map(|item| step(controller, item?)).collect::<Vec<_>>()
-        })
-    });
-    match outcomes.await {
-        Ok(outcomes) => keys.into_iter().zip(outcomes).collect(),
-        Err(refusal) => keys.into_iter().map(|key| (key, Err(refusal.clone()))).collect(),
+    match judge {
+        Ok(controller) => controller.unless_validating(validate_only, |controller| {
+            once_each
+                .map(|(key, item)| (key, item.and_then(|item| step(controller, item))))
+                .collect()
+        }),
+        Err(refusal) => once_each.map(|(key, _)| (key, Err(refusal.clone()))).collect(),
     }
 }
 

@@ -7,19 +7,21 @@ use ringlog_protocol::messages::alter_configs::{
     AlterConfigsRequest, AlterConfigsResource, AlterConfigsResourceResponse, AlterConfigsResponse,
 };
 
-use super::{Context, admin};
+use super::admin::{self, Decided, Judge};
 use crate::metadata::{Controller, Edit, Refusal};
 
-pub(super) async fn handle(context: Context, request: AlterConfigsRequest) -> AlterConfigsResponse {
-    let key =
-        |resource: &AlterConfigsResource| (resource.resource_type, resource.resource_name.clone());
-    let outcomes =
-        admin::decide_each(&context, request.resources, request.validate_only, key, replace).await;
-    let responses = outcomes.into_iter().map(|((resource_type, resource_name), outcome)| {
-        let (error_code, error_message) = admin::verdict(&outcome);
-        AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
-    });
-    AlterConfigsResponse { responses: responses.collect(), ..Default::default() }
+impl Decided for AlterConfigsRequest {
+    fn respond(self, judge: Judge<'_>, _: i16) -> AlterConfigsResponse {
+        let key = |resource: &AlterConfigsResource| {
+            (resource.resource_type, resource.resource_name.clone())
+        };
+        let outcomes = admin::decide_each(judge, self.resources, self.validate_only, key, replace);
+        let responses = outcomes.into_iter().map(|((resource_type, resource_name), outcome)| {
+            let (error_code, error_message) = admin::verdict(&outcome);
+            AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
+        });
+        AlterConfigsResponse { responses: responses.collect(), ..Default::default() }
+    }
 }
 
 fn replace(controller: &mut Controller, asked: AlterConfigsResource) -> Result<(), Refusal> {

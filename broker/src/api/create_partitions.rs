@@ -1,32 +1,31 @@
 //! CreatePartitions, versions 0 to 3.
 //!
 //! - The count is the new total, and must be more than the topic has.
-//! - The reply leaves when the new partitions can be written to.
+//! - The reply leaves when this node knows the new partitions, and has opened its share of them.
 
 use ringlog_protocol::messages::create_partitions::{
     CreatePartitionsRequest, CreatePartitionsResponse, CreatePartitionsTopic,
     CreatePartitionsTopicResult,
 };
 
-use super::{Context, admin};
+use super::admin::{self, Decided, Judge};
 use crate::metadata::{Controller, Refusal};
 
-pub(super) async fn handle(
-    context: Context,
-    request: CreatePartitionsRequest,
-) -> CreatePartitionsResponse {
-    let outcomes = admin::decide_each(
-        &context,
-        request.topics,
-        request.validate_only,
-        |topic| topic.name.clone(),
-        grow,
-    );
-    let results = outcomes.await.into_iter().map(|(name, outcome)| {
-        let (error_code, error_message) = admin::verdict(&outcome);
-        CreatePartitionsTopicResult { name, error_code, error_message }
-    });
-    CreatePartitionsResponse { results: results.collect(), ..Default::default() }
+impl Decided for CreatePartitionsRequest {
+    fn respond(self, judge: Judge<'_>, _: i16) -> CreatePartitionsResponse {
+        let outcomes = admin::decide_each(
+            judge,
+            self.topics,
+            self.validate_only,
+            |topic| topic.name.clone(),
+            grow,
+        );
+        let results = outcomes.into_iter().map(|(name, outcome)| {
+            let (error_code, error_message) = admin::verdict(&outcome);
+            CreatePartitionsTopicResult { name, error_code, error_message }
+        });
+        CreatePartitionsResponse { results: results.collect(), ..Default::default() }
+    }
 }
 
 fn grow(controller: &mut Controller, topic: CreatePartitionsTopic) -> Result<(), Refusal> {

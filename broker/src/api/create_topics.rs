@@ -1,7 +1,7 @@
 //! CreateTopics, versions 0 to 7.
 //!
 //! - A count of -1 takes the broker's default. With explicit assignments both counts must be -1.
-//! - The reply leaves when the partitions can be written to, whatever the request's timeout.
+//! - The reply leaves when this node knows the topic and has opened its share of it, whatever the request's timeout.
 //! - From version 5 the reply lists each new topic's settings.
 
 use ringlog_protocol::messages::create_topics::{
@@ -9,27 +9,30 @@ use ringlog_protocol::messages::create_topics::{
     CreateTopicsRequest, CreateTopicsResponse,
 };
 
+use super::admin::{self, Decided, Judge};
 use super::describe_configs::{self, Detail};
-use super::{Context, admin};
 use crate::metadata::{Controller, Layout, NewTopic, Refusal};
 
 const FIRST_WITH_SETTINGS: i16 = 5;
 
-pub(super) async fn handle(context: Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let with_settings = context.version >= FIRST_WITH_SETTINGS;
-    let step = move |controller: &mut Controller, topic| create(controller, topic, with_settings);
-    let outcomes = admin::decide_each(
-        &context,
-        request.topics,
-        request.validate_only,
-        |topic| topic.name.clone(),
-        step,
-    );
-    let topics = outcomes.await.into_iter().map(|(name, outcome)| {
-        let (error_code, error_message) = admin::verdict(&outcome);
-        CreatableTopicResult { name, error_code, error_message, ..outcome.unwrap_or_default() }
-    });
-    CreateTopicsResponse { topics: topics.collect(), ..Default::default() }
+impl Decided for CreateTopicsRequest {
+    fn respond(self, judge: Judge<'_>, version: i16) -> CreateTopicsResponse {
+        let with_settings = version >= FIRST_WITH_SETTINGS;
+        let step =
+            move |controller: &mut Controller, topic| create(controller, topic, with_settings);
+        let outcomes = admin::decide_each(
+            judge,
+            self.topics,
+            self.validate_only,
+            |topic| topic.name.clone(),
+            step,
+        );
+        let topics = outcomes.into_iter().map(|(name, outcome)| {
+            let (error_code, error_message) = admin::verdict(&outcome);
+            CreatableTopicResult { name, error_code, error_message, ..outcome.unwrap_or_default() }
+        });
+        CreateTopicsResponse { topics: topics.collect(), ..Default::default() }
+    }
 }
 
 fn create(

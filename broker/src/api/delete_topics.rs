@@ -10,30 +10,32 @@ use ringlog_protocol::messages::delete_topics::{
 };
 use uuid::Uuid;
 
-use super::{Context, admin};
+use super::admin::{self, Decided, Judge};
 use crate::metadata::{Controller, Refusal};
 
 const FIRST_WITH_DELETION_DISABLED: i16 = 3;
 
 type Named = (Option<String>, Uuid);
 
-pub(super) async fn handle(context: Context, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
-    let topics = by_name
-        .chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id)))
-        .collect();
-    let outcomes = admin::decide_each(&context, topics, false, Named::clone, delete).await;
-    let responses = outcomes.into_iter().map(|(asked, outcome)| {
-        let (mut error_code, error_message) = admin::verdict(&outcome);
-        if error_code == ErrorCode::TOPIC_DELETION_DISABLED
-            && context.version < FIRST_WITH_DELETION_DISABLED
-        {
-            error_code = ErrorCode::INVALID_REQUEST;
-        }
-        let (name, topic_id) = outcome.unwrap_or(asked);
-        DeletableTopicResult { name, topic_id, error_code, error_message }
-    });
-    DeleteTopicsResponse { responses: responses.collect(), ..Default::default() }
+impl Decided for DeleteTopicsRequest {
+    fn respond(self, judge: Judge<'_>, version: i16) -> DeleteTopicsResponse {
+        let by_name = self.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+        let topics = by_name
+            .chain(self.topics.into_iter().map(|topic| (topic.name, topic.topic_id)))
+            .collect();
+        let outcomes = admin::decide_each(judge, topics, false, Named::clone, delete);
+        let responses = outcomes.into_iter().map(|(asked, outcome)| {
+            let (mut error_code, error_message) = admin::verdict(&outcome);
+            if error_code == ErrorCode::TOPIC_DELETION_DISABLED
+                && version < FIRST_WITH_DELETION_DISABLED
+            {
+                error_code = ErrorCode::INVALID_REQUEST;
+            }
+            let (name, topic_id) = outcome.unwrap_or(asked);
+            DeletableTopicResult { name, topic_id, error_code, error_message }
+        });
+        DeleteTopicsResponse { responses: responses.collect(), ..Default::default() }
+    }
 }
 
 fn delete(controller: &mut Controller, (name, id): Named) -> Result<Named, Refusal> {

@@ -1,6 +1,7 @@
 //! DescribeCluster, versions 0 to 2.
 //!
-//! - The node is the whole cluster, and its own controller.
+//! - The controller that it names is a broker that takes admin requests, as in Kafka. DescribeQuorum names the real one.
+//! - From version 2 a client can ask for fenced brokers too.
 //! - From version 1 a client can ask for the controllers' endpoints, which a client listener does not give.
 
 use ringlog_protocol::ErrorCode;
@@ -10,6 +11,7 @@ use ringlog_protocol::messages::describe_cluster::{
 
 use super::Context;
 use super::admin::{CLUSTER_OPERATIONS, OPERATIONS_OMITTED};
+use super::directory::Directory;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -27,17 +29,21 @@ pub(super) async fn handle(
             Some("this is a broker's endpoint; connect with bootstrap.servers".to_owned());
         return DescribeClusterResponse { error_code, error_message, ..Default::default() };
     }
-    let (config, listener) = (context.shard.config(), &context.client.listener);
+    let image = context.shard.image();
+    let directory = Directory::new(&image, &context);
+    let listed =
+        directory.all().filter(|entry| request.include_fenced_brokers || !entry.broker.fenced);
+    let brokers = listed.map(|entry| DescribeClusterBroker {
+        broker_id: entry.broker.id,
+        host: entry.host.to_owned(),
+        port: entry.port,
+        rack: entry.broker.rack.clone(),
+        is_fenced: entry.broker.fenced,
+    });
     DescribeClusterResponse {
-        cluster_id: context.shard.image().cluster_id_text(),
-        controller_id: config.node_id,
-        brokers: vec![DescribeClusterBroker {
-            broker_id: config.node_id,
-            host: listener.advertised_host.clone(),
-            port: listener.advertised_port.into(),
-            rack: config.rack.clone(),
-            is_fenced: false,
-        }],
+        cluster_id: image.cluster_id_text(),
+        controller_id: directory.controller_id(),
+        brokers: brokers.collect(),
         cluster_authorized_operations: match request.include_cluster_authorized_operations {
             true => CLUSTER_OPERATIONS,
             false => OPERATIONS_OMITTED,

@@ -127,7 +127,7 @@ fn entry(layers: &Layers<'_>, setting: &Setting, spelling: Synonym, detail: Deta
             value: Some(found.text.to_owned()),
             source: source_code(found.source),
         });
-    let is_dynamic = setting.topic_name.is_some() && spelling.name == setting.name;
+    let is_dynamic = spelling.name == setting.name && Level::Broker.can_change(setting);
     Entry {
         name: spelling.name.to_owned(),
         value,

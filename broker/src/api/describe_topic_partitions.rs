@@ -13,7 +13,8 @@ use ringlog_protocol::messages::describe_topic_partitions::{
 
 use super::Context;
 use super::admin::TOPIC_OPERATIONS;
-use crate::metadata::{Image, Topic, check_topic_name};
+use super::directory::Directory;
+use crate::metadata::{Image, NO_LEADER, Topic, check_topic_name};
 
 pub(super) async fn handle(
     context: Context,
@@ -52,7 +53,7 @@ pub(super) async fn handle(
         let start = if name == first_name { first_index.min(count) } else { 0 };
         let end = start + room.min(count - start);
         if room > 0 {
-            response.topics.push(describe(topic, start..end));
+            response.topics.push(describe(topic, start..end, &Directory::new(&image, &context)));
         }
         room -= end - start;
         if end < count {
@@ -87,17 +88,18 @@ fn names_from<'a>(
     names
 }
 
-fn describe(topic: &Topic, indexes: std::ops::Range<i32>) -> TopicEntry {
+fn describe(topic: &Topic, indexes: std::ops::Range<i32>, directory: &Directory<'_>) -> TopicEntry {
     let partitions = indexes.map(|index| {
         let partition = &topic.partitions[index as usize];
         PartitionEntry {
             partition_index: index,
-            leader_id: partition.leader,
+            leader_id: directory.leader(partition).map_or(NO_LEADER, |leader| leader.broker.id),
             leader_epoch: partition.leader_epoch,
             replica_nodes: partition.replicas.clone(),
             isr_nodes: partition.isr.clone(),
-            eligible_leader_replicas: Some(Vec::new()),
-            last_known_elr: Some(Vec::new()),
+            eligible_leader_replicas: Some(partition.eligible.clone()),
+            last_known_elr: Some(partition.last_known.clone()),
+            offline_replicas: directory.offline_replicas(partition),
             ..Default::default()
         }
     });

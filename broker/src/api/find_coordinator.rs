@@ -1,7 +1,8 @@
 //! FindCoordinator, versions 0 to 6.
 //!
-//! - A group's coordinator is the leader of its partition of `__consumer_offsets`. The first
-//!   request creates that topic and waits for it, whatever `auto.create.topics.enable` says.
+//! - A group's coordinator is the leader of its partition of `__consumer_offsets`, and a
+//!   transactional id's that of `__transaction_state`. The first request creates the topic and
+//!   waits for it, whatever `auto.create.topics.enable` says.
 //! - From version 4 a request has several keys, each with an outcome of its own.
 //! - Other kinds of key get `INVALID_REQUEST`, which clients report at once instead of retrying.
 
@@ -10,67 +11,78 @@ use ringlog_protocol::messages::find_coordinator::{
     Coordinator, FindCoordinatorRequest, FindCoordinatorResponse,
 };
 
-use super::Context;
-use crate::metadata::{Controller, OFFSETS_TOPIC};
+use super::directory::Directory;
+use super::{Context, auto_create};
+use crate::coordination::partition_of;
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::rationed::rationed;
 
 const FIRST_WITH_KEYS: i16 = 4;
 
 const GROUP_KEY_TYPE: i8 = 0;
+const TRANSACTION_KEY_TYPE: i8 = 1;
 
 pub(super) async fn handle(
     context: Context,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    let listener = &context.client.listener;
-    let found = match prepare(&context, request.key_type).await {
-        Ok(()) => Coordinator {
-            node_id: context.shard.config().node_id,
-            host: listener.advertised_host.clone(),
-            port: listener.advertised_port.into(),
-            ..Default::default()
-        },
-        Err((error_code, message)) => Coordinator {
-            node_id: -1,
-            port: -1,
-            error_code,
-            error_message: Some(message),
-            ..Default::default()
-        },
+    let prepared = prepare(&context, request.key_type).await;
+    let image = context.shard.image();
+    let directory = Directory::new(&image, &context);
+    let find = |key: String| {
+        let leader = prepared.clone().and_then(|name| {
+            let partitions = image.topic(name).map(|topic| &topic.partitions);
+            let partition = partitions.map(|all| &all[partition_of(&key, all.len()) as usize]);
+            partition
+                .and_then(|partition| directory.leader(partition).ok())
+                .ok_or_else(|| unavailable(format!("its partition of {name} has no leader")))
+        });
+        match leader {
+            Ok(leader) => {
+                let (node_id, host, port) = (leader.broker.id, leader.host.to_owned(), leader.port);
+                Coordinator { key, node_id, host, port, ..Default::default() }
+            }
+            Err((error_code, message)) => Coordinator {
+                key,
+                node_id: -1,
+                port: -1,
+                error_code,
+                error_message: Some(message),
+                ..Default::default()
+            },
+        }
     };
     if context.version >= FIRST_WITH_KEYS {
-        let coordinators =
-            request.coordinator_keys.into_iter().map(|key| Coordinator { key, ..found.clone() });
-        return FindCoordinatorResponse {
-            coordinators: coordinators.collect(),
-            ..Default::default()
-        };
+        let coordinators = request.coordinator_keys.into_iter().map(find).collect();
+        return FindCoordinatorResponse { coordinators, ..Default::default() };
     }
-    let Coordinator { node_id, host, port, error_code, error_message, .. } = found;
+    let Coordinator { node_id, host, port, error_code, error_message, .. } = find(request.key);
     FindCoordinatorResponse { node_id, host, port, error_code, error_message, ..Default::default() }
 }
 
-/// Makes sure that this node has coordinators for such keys.
-async fn prepare(context: &Context, key_type: i8) -> Result<(), (ErrorCode, String)> {
-    if key_type != GROUP_KEY_TYPE {
-        let message =
-            "this broker coordinates consumer groups, but not transactions or share groups";
-        return Err((ErrorCode::INVALID_REQUEST, message.to_owned()));
+/// Names the topic whose leaders coordinate such keys, having made sure that it exists.
+async fn prepare(context: &Context, key_type: i8) -> Result<&'static str, (ErrorCode, String)> {
+    let name = match key_type {
+        GROUP_KEY_TYPE => OFFSETS_TOPIC,
+        TRANSACTION_KEY_TYPE => TRANSACTIONS_TOPIC,
+        _ => {
+            let message = "this broker coordinates consumer groups and transactions, nothing else";
+            return Err((ErrorCode::INVALID_REQUEST, message.to_owned()));
+        }
+    };
+    if context.shard.image().topic(name).is_some() {
+        return Ok(name);
     }
-    let shard = &context.shard;
-    if shard.image().topic(OFFSETS_TOPIC).is_some() {
-        return Ok(());
-    }
-    let created = shard.remote(|reply| {
-        let create = |controller: &mut Controller| controller.ensure_topic(OFFSETS_TOPIC).map(drop);
-        shard
-            .controller()
-            .submit(create, |outcome| reply.send(outcome.and_then(|created| created)));
-    });
-    created.await.map_err(|refusal| {
-        tracing::warn!("cannot create {OFFSETS_TOPIC}: {refusal}");
-        (
-            ErrorCode::COORDINATOR_NOT_AVAILABLE,
-            format!("{OFFSETS_TOPIC} cannot be created: {refusal}"),
-        )
+    let failure = match auto_create::ensure(context, vec![name.to_owned()]).await {
+        Ok(verdicts) => verdicts.into_iter().find_map(|verdict| verdict.error_message),
+        Err(refusal) => Some(refusal.to_string()),
+    };
+    failure.map_or(Ok(name), |reason| {
+        rationed!(warn, "cannot create {name}: {reason}");
+        Err(unavailable(format!("{name} cannot be created: {reason}")))
     })
+}
+
+fn unavailable(message: String) -> (ErrorCode, String) {
+    (ErrorCode::COORDINATOR_NOT_AVAILABLE, message)
 }

@@ -9,7 +9,7 @@ use ringlog_protocol::messages::incremental_alter_configs::{
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
 };
 
-use super::{Context, admin};
+use super::admin::{self, Decided, Judge};
 use crate::metadata::{Controller, Edit, Refusal};
 
 const SET: i8 = 0;
@@ -17,19 +17,18 @@ const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
-pub(super) async fn handle(
-    context: Context,
-    request: IncrementalAlterConfigsRequest,
-) -> IncrementalAlterConfigsResponse {
-    let key =
-        |resource: &AlterConfigsResource| (resource.resource_type, resource.resource_name.clone());
-    let outcomes =
-        admin::decide_each(&context, request.resources, request.validate_only, key, alter).await;
-    let responses = outcomes.into_iter().map(|((resource_type, resource_name), outcome)| {
-        let (error_code, error_message) = admin::verdict(&outcome);
-        AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
-    });
-    IncrementalAlterConfigsResponse { responses: responses.collect(), ..Default::default() }
+impl Decided for IncrementalAlterConfigsRequest {
+    fn respond(self, judge: Judge<'_>, _: i16) -> IncrementalAlterConfigsResponse {
+        let key = |resource: &AlterConfigsResource| {
+            (resource.resource_type, resource.resource_name.clone())
+        };
+        let outcomes = admin::decide_each(judge, self.resources, self.validate_only, key, alter);
+        let responses = outcomes.into_iter().map(|((resource_type, resource_name), outcome)| {
+            let (error_code, error_message) = admin::verdict(&outcome);
+            AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
+        });
+        IncrementalAlterConfigsResponse { responses: responses.collect(), ..Default::default() }
+    }
 }
 
 fn alter(controller: &mut Controller, asked: AlterConfigsResource) -> Result<(), Refusal> {

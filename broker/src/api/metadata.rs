@@ -4,6 +4,7 @@
 //! - A missing topic is created if `auto.create.topics.enable` and the request both allow it. As in Kafka, the reply
 //!   that causes this still says `UNKNOWN_TOPIC_OR_PARTITION`; it leaves once the topic exists, so a retry finds it.
 //! - From version 12 a topic can be asked for by id.
+//! - Fenced brokers are left out, and so are those without the listener that the client came in by.
 //! - A topic that is named twice is described once.
 
 use foldhash::HashSet;
@@ -14,21 +15,25 @@ use ringlog_protocol::messages::metadata::{
 };
 use uuid::Uuid;
 
-use super::Context;
 use super::admin::{CLUSTER_OPERATIONS, OPERATIONS_OMITTED, TOPIC_OPERATIONS};
-use crate::metadata::{Image, Refusal, Topic, check_topic_name};
+use super::directory::Directory;
+use super::{Context, auto_create};
+use crate::metadata::{Image, NO_LEADER, Refusal, Topic, check_topic_name};
 
 const FIRST_WITH_NULL_LIST: i16 = 1;
+const FIRST_WITH_LISTENER_NOT_FOUND: i16 = 6;
 const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
 
 pub(super) async fn handle(context: Context, request: MetadataRequest) -> MetadataResponse {
     let image = context.shard.image();
+    let directory = Directory::new(&image, &context);
+    let describe = |topic: &Topic| describe(topic, &directory, context.version);
     let mut topics = match request
         .topics
         .filter(|asked| context.version >= FIRST_WITH_NULL_LIST || !asked.is_empty())
     {
         None => image.topics().map(|topic| describe(topic)).collect(),
-        Some(asked) => look_up(&image, &asked, context.version),
+        Some(asked) => look_up(&image, &asked, context.version, describe),
     };
     let config = context.shard.config();
     if config.auto_create_topics && request.allow_auto_topic_creation {
@@ -37,16 +42,16 @@ pub(super) async fn handle(context: Context, request: MetadataRequest) -> Metada
     if request.include_topic_authorized_operations {
         topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
-    let listener = &context.client.listener;
+    let brokers = directory.live().map(|entry| MetadataResponseBroker {
+        node_id: entry.broker.id,
+        host: entry.host.to_owned(),
+        port: entry.port,
+        rack: entry.broker.rack.clone(),
+    });
     MetadataResponse {
-        brokers: vec![MetadataResponseBroker {
-            node_id: config.node_id,
-            host: listener.advertised_host.clone(),
-            port: listener.advertised_port.into(),
-            rack: config.rack.clone(),
-        }],
+        brokers: brokers.collect(),
         cluster_id: Some(image.cluster_id_text()),
-        controller_id: config.node_id,
+        controller_id: directory.controller_id(),
         topics,
         cluster_authorized_operations: match request.include_cluster_authorized_operations {
             true => CLUSTER_OPERATIONS,
@@ -66,6 +71,7 @@ fn look_up(
     image: &Image,
     asked: &[MetadataRequestTopic],
     version: i16,
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
 ) -> Vec<MetadataResponseTopic> {
     let wanted = asked.iter().map(|topic| {
         match version >= FIRST_WITH_LOOKUP_BY_ID && !topic.topic_id.is_nil() {
@@ -105,31 +111,34 @@ async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic])
     }
     let names: Vec<_> =
         missing.iter().map(|topic| topic.name.clone().unwrap_or_default()).collect();
-    let refusals = context.shard.control(move |controller| {
-        names
-            .iter()
-            .map(|name| controller.ensure_topic(name).err().map(|refusal| refusal.code()))
-            .collect::<Vec<_>>()
-    });
-    let refusals = match refusals.await {
-        Ok(refusals) => refusals,
+    let codes = match auto_create::ensure(context, names).await {
+        Ok(verdicts) => verdicts.iter().map(|verdict| verdict.error_code).collect(),
         Err(Refusal::Busy) => return,
-        Err(refusal) => vec![Some(refusal.code()); missing.len()],
+        Err(refusal) => vec![refusal.code(); missing.len()],
     };
-    for (topic, refusal) in missing.into_iter().zip(refusals) {
-        topic.error_code = refusal.unwrap_or(topic.error_code);
+    for (topic, code) in missing.into_iter().zip(codes).filter(|(_, code)| *code != ErrorCode::NONE)
+    {
+        topic.error_code = code;
     }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
-    let partitions = topic.indexes().zip(&topic.partitions).map(|(index, partition)| {
+fn describe(topic: &Topic, directory: &Directory<'_>, version: i16) -> MetadataResponseTopic {
+    let partitions = topic.indexes().zip(topic.partitions.iter()).map(|(index, partition)| {
+        let (error_code, leader_id) = match directory.leader(partition) {
+            Ok(leader) => (ErrorCode::NONE, leader.broker.id),
+            Err(_) if version < FIRST_WITH_LISTENER_NOT_FOUND => {
+                (ErrorCode::LEADER_NOT_AVAILABLE, NO_LEADER)
+            }
+            Err(code) => (code, NO_LEADER),
+        };
         MetadataResponsePartition {
             partition_index: index,
-            leader_id: partition.leader,
+            error_code,
+            leader_id,
             leader_epoch: partition.leader_epoch,
             replica_nodes: partition.replicas.clone(),
             isr_nodes: partition.isr.clone(),
-            ..Default::default()
+            offline_replicas: directory.offline_replicas(partition),
         }
     });
     MetadataResponseTopic {

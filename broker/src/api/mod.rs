@@ -1,9 +1,19 @@
 //! Kafka's APIs, one file each. [`APIS`] lists those that are served, and ApiVersions reads it.
 
+mod add_partitions_to_txn;
+mod add_offsets_to_txn;
+mod end_txn;
+mod write_txn_markers;
+mod txn_offset_commit;
+mod describe_transactions;
+mod list_transactions;
+mod transactional;
 mod admin;
 mod alter_configs;
+mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod api_versions;
+mod auto_create;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod context;
@@ -18,9 +28,13 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
+mod describe_quorum;
 mod describe_topic_partitions;
+mod directory;
 mod dispatch;
+mod elect_leaders;
 mod fetch;
+mod fetch_by_follower;
 mod fetch_session;
 mod find_coordinator;
 mod heartbeat;
@@ -40,6 +54,7 @@ mod outbox;
 mod produce;
 mod sync_group;
 mod target;
+mod unregister_broker;
 
 use std::rc::Rc;
 
@@ -51,6 +66,7 @@ use dispatch::{Api, Call};
 pub(crate) use dispatch::{Refusal, Respond, Work};
 pub(crate) use outbox::{Outbox, Piece};
 
+use crate::metadata::Rule;
 use crate::shard::Shard;
 
 /// In the order of their keys, which also puts the two busiest first.
@@ -70,25 +86,54 @@ static APIS: &[Api] = &[
     Api::new::<m::describe_groups::DescribeGroupsRequest>(|call| call.to(describe_groups::handle)),
     Api::new::<m::list_groups::ListGroupsRequest>(|call| call.to(list_groups::handle)),
     Api::new::<m::api_versions::ApiVersionsRequest>(|call| call.to(api_versions::handle)),
-    Api::new::<m::create_topics::CreateTopicsRequest>(|call| call.to(create_topics::handle)),
-    Api::new::<m::delete_topics::DeleteTopicsRequest>(|call| call.to(delete_topics::handle)),
+    forwarded::<m::create_topics::CreateTopicsRequest>(),
+    forwarded::<m::delete_topics::DeleteTopicsRequest>(),
     Api::new::<m::delete_records::DeleteRecordsRequest>(|call| call.to(delete_records::handle)),
     Api::new::<m::init_producer_id::InitProducerIdRequest>(|call| call.to(init_producer_id::handle)),
     Api::new::<m::offset_for_leader_epoch::OffsetForLeaderEpochRequest>(|call| call.to(offset_for_leader_epoch::handle)),
+    Api::new::<m::add_partitions_to_txn::AddPartitionsToTxnRequest>(|call| call.to(add_partitions_to_txn::handle)),
+    Api::new::<m::add_offsets_to_txn::AddOffsetsToTxnRequest>(|call| call.to(add_offsets_to_txn::handle)),
+    Api::new::<m::end_txn::EndTxnRequest>(|call| call.to(end_txn::handle)),
+    Api::new::<m::write_txn_markers::WriteTxnMarkersRequest>(|call| call.to(write_txn_markers::handle)).overlapping(),
+    Api::new::<m::txn_offset_commit::TxnOffsetCommitRequest>(|call| call.to(txn_offset_commit::handle)),
     Api::new::<m::describe_configs::DescribeConfigsRequest>(|call| call.to(describe_configs::handle)),
-    Api::new::<m::alter_configs::AlterConfigsRequest>(|call| call.to(alter_configs::handle)),
+    forwarded::<m::alter_configs::AlterConfigsRequest>(),
     Api::new::<m::alter_replica_log_dirs::AlterReplicaLogDirsRequest>(|call| call.to(alter_replica_log_dirs::handle)),
     Api::new::<m::describe_log_dirs::DescribeLogDirsRequest>(|call| call.to(describe_log_dirs::handle)),
-    Api::new::<m::create_partitions::CreatePartitionsRequest>(|call| call.to(create_partitions::handle)),
+    forwarded::<m::create_partitions::CreatePartitionsRequest>(),
     Api::new::<m::delete_groups::DeleteGroupsRequest>(|call| call.to(delete_groups::handle)),
-    Api::new::<m::incremental_alter_configs::IncrementalAlterConfigsRequest>(|call| call.to(incremental_alter_configs::handle)),
+    forwarded::<m::elect_leaders::ElectLeadersRequest>(),
+    forwarded::<m::incremental_alter_configs::IncrementalAlterConfigsRequest>(),
+    forwarded::<m::alter_partition_reassignments::AlterPartitionReassignmentsRequest>(),
     Api::new::<m::list_partition_reassignments::ListPartitionReassignmentsRequest>(|call| call.to(list_partition_reassignments::handle)),
     Api::new::<m::offset_delete::OffsetDeleteRequest>(|call| call.to(offset_delete::handle)),
+    Api::new::<m::describe_quorum::DescribeQuorumRequest>(|call| call.to(describe_quorum::handle)),
     Api::new::<m::describe_cluster::DescribeClusterRequest>(|call| call.to(describe_cluster::handle)),
     Api::new::<m::describe_producers::DescribeProducersRequest>(|call| call.to(describe_producers::handle)),
+    forwarded::<m::unregister_broker::UnregisterBrokerRequest>(),
+    Api::new::<m::describe_transactions::DescribeTransactionsRequest>(|call| call.to(describe_transactions::handle)),
+    Api::new::<m::list_transactions::ListTransactionsRequest>(|call| call.to(list_transactions::handle)),
     Api::new::<m::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest>(|call| call.to(consumer_group_heartbeat::handle)),
     Api::new::<m::consumer_group_describe::ConsumerGroupDescribeRequest>(|call| call.to(consumer_group_describe::handle)),
     Api::new::<m::describe_topic_partitions::DescribeTopicPartitionsRequest>(|call| call.to(describe_topic_partitions::handle)),
+];
+
+/// An API whose requests go to the active controller. It must be in [`COMMANDS`] too.
+const fn forwarded<R: admin::Decided + 'static>() -> Api {
+    Api::new::<R>(|call| call.to(admin::forward::<R>))
+}
+
+/// What the active controller does for any node that asks.
+pub(crate) static COMMANDS: &[Rule] = &[
+    Rule::of::<m::create_topics::CreateTopicsRequest>(),
+    Rule::of::<m::delete_topics::DeleteTopicsRequest>(),
+    Rule::of::<m::alter_configs::AlterConfigsRequest>(),
+    Rule::of::<m::create_partitions::CreatePartitionsRequest>(),
+    Rule::of::<m::elect_leaders::ElectLeadersRequest>(),
+    Rule::of::<m::incremental_alter_configs::IncrementalAlterConfigsRequest>(),
+    Rule::of::<m::alter_partition_reassignments::AlterPartitionReassignmentsRequest>(),
+    Rule::of::<m::unregister_broker::UnregisterBrokerRequest>(),
+    Rule::of::<auto_create::EnsureTopics>(),
 ];
 
 /// A decoded request.

@@ -1,6 +1,7 @@
 //! The command line of the `ringlog` program, one file for each command. Results go to standard output; the log,
 //! warnings and errors go to standard error.
 
+mod cluster;
 mod inspect;
 mod serve;
 
@@ -23,6 +24,8 @@ struct Arguments {
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
     Serve(serve::Arguments),
+    /// Show a cluster, move its partitions, or run one on this machine
+    Cluster(cluster::Arguments),
     /// Verify, dump or repair the data of a broker that is not running
     Inspect(inspect::Arguments),
 }
@@ -38,6 +41,7 @@ pub fn run() -> ExitCode {
         .init();
     let outcome = match arguments.command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Cluster(arguments) => cluster::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
     };
     outcome.unwrap_or_else(|failure| {

@@ -58,7 +58,8 @@ settings! {
         /// The partitions that `__consumer_offsets` is created with.
         offsets_topic_num_partitions: i32 =
             Setting::new("offsets.topic.num.partitions", Int(1, MAX_PARTITIONS_PER_TOPIC)).default("50"),
-        /// The replicas that `__consumer_offsets` is created with, or as many as there are nodes if that is fewer.
+        /// The replicas that `__consumer_offsets` has. While there are fewer brokers it has one on each, and gains one
+        /// on each broker that joins.
         offsets_topic_replication_factor: i16 =
             Setting::new("offsets.topic.replication.factor", Int(1, 32767)).default("3"),
         /// The segment size that `__consumer_offsets` is created with.

@@ -8,7 +8,7 @@ use super::value::{Kind, Value};
 pub struct Setting {
     /// Its name in `server.properties`.
     pub name: &'static str,
-    /// Its name on a topic. The settings that have one are those that can change while the broker runs.
+    /// Its name on a topic. Every setting that has one can change while the broker runs.
     pub topic_name: Option<&'static str>,
     pub kind: Kind,
     pub default: Option<&'static str>,

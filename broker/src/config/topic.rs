@@ -9,15 +9,21 @@ use ringlog_storage::{CleanupPolicy, LogConfig, TimestampType};
 use super::error::Suggestion;
 use super::inert::INERT_TOPIC_SETTINGS;
 use super::setting::{Setting, Synonym, settings};
-use super::value::Kind::{Double, ListOf, Long, OneOf};
+use super::value::Kind::{Boolean, Double, List, ListOf, Long, OneOf};
 use super::value::at_least;
-use super::{BrokerConfig, ConfigError, Layers};
+use super::{BrokerConfig, ConfigError, Layers, Throttle, ThrottledReplicas};
 
 /// Kafka 4 wants a mebibyte, but older files may ask for less. Below this a segment is mostly its files' overhead.
 pub(super) const MIN_SEGMENT_BYTES: i32 = 1024;
 
 /// Topics' settings are held in memory and in every snapshot, so their text is bounded.
 const MAX_VALUE_BYTES: usize = 4096;
+
+/// `kafka-reassign-partitions` lists every replica that moves, so such a list may be as long as the protocol allows.
+const MAX_LIST_BYTES: usize = i16::MAX as usize;
+
+const LEADER_THROTTLED: &str = "leader.replication.throttled.replicas";
+const FOLLOWER_THROTTLED: &str = "follower.replication.throttled.replicas";
 
 /// How Kafka writes "no limit".
 const NEVER: &str = "9223372036854775807";
@@ -101,9 +107,19 @@ settings! {
             .default(NEVER)
             .synonyms(&[Synonym { name: "log.flush.scheduler.interval.ms", scale: 1 }]),
         /// The fewest in-sync replicas with which a write with `acks=all` is accepted. As in Kafka 4 it counts as no
-        /// more than the topic has replicas, so on one node it has no effect.
+        /// more than the topic has replicas. If brokers differ on the default, the highest holds for all.
         min_insync_replicas: usize =
             Setting::new("min.insync.replicas", at_least(1)).on_topic("min.insync.replicas").default("1"),
+        /// Whether a replica that may lack acknowledged records is made leader when no better one is running. That ends
+        /// an outage, and loses those records.
+        unclean_leader_election: bool = Setting::new("unclean.leader.election.enable", Boolean)
+            .on_topic("unclean.leader.election.enable")
+            .default("false"),
+        /// The leaders to which `leader.replication.throttled.rate` applies, each as `partition:node`, or `*` for all.
+        leader_throttled: Vec<String> = Setting::new(LEADER_THROTTLED, List).on_topic(LEADER_THROTTLED).default(""),
+        /// The followers to which `follower.replication.throttled.rate` applies, in the same form.
+        follower_throttled: Vec<String> =
+            Setting::new(FOLLOWER_THROTTLED, List).on_topic(FOLLOWER_THROTTLED).default(""),
     }
 }
 
@@ -112,6 +128,9 @@ settings! {
 pub struct TopicConfig {
     pub log: Arc<LogConfig>,
     pub min_insync_replicas: usize,
+    pub unclean_leader_election: bool,
+    pub leader_throttled: ThrottledReplicas,
+    pub follower_throttled: ThrottledReplicas,
 }
 
 impl TopicConfig {
@@ -150,13 +169,23 @@ impl TopicConfig {
             Some(settings.flush_messages).filter(|&count| count < i64::MAX.cast_unsigned());
         log.flush_ms = limit(settings.flush_ms);
         log.producer_id_expiration_ms = node.producer_id_expiration_ms.cast_signed();
-        Self { log: Arc::new(log), min_insync_replicas: settings.min_insync_replicas }
+        let replicas =
+            |name, items| ThrottledReplicas::parse(name, items).expect("each layer was checked");
+        Self {
+            log: Arc::new(log),
+            min_insync_replicas: settings.min_insync_replicas,
+            unclean_leader_election: settings.unclean_leader_election,
+            leader_throttled: replicas(LEADER_THROTTLED, &settings.leader_throttled),
+            follower_throttled: replicas(FOLLOWER_THROTTLED, &settings.follower_throttled),
+        }
     }
 
     /// Checks the rules that span several settings.
     pub fn check(layers: &Layers<'_>) -> Result<(), ConfigError> {
-        let TopicSettings { min_compaction_lag_ms: min, max_compaction_lag_ms: max, .. } =
-            TopicSettings::resolve(layers);
+        let settings = TopicSettings::resolve(layers);
+        ThrottledReplicas::parse(LEADER_THROTTLED, &settings.leader_throttled)?;
+        ThrottledReplicas::parse(FOLLOWER_THROTTLED, &settings.follower_throttled)?;
+        let (min, max) = (settings.min_compaction_lag_ms, settings.max_compaction_lag_ms);
         if min > max {
             let allowed = format!("at most max.compaction.lag.ms, which is {max}");
             return Err(ConfigError::invalid("min.compaction.lag.ms", &min.to_string(), allowed));
@@ -175,11 +204,11 @@ pub enum Level {
 impl Level {
     /// The setting that can be changed under `name`.
     pub fn setting(self, name: &str) -> Result<&'static Setting, ConfigError> {
-        let (inert, of) = match self {
+        let (own, of) = match self {
             Self::Topic => (INERT_TOPIC_SETTINGS, "of a topic"),
-            Self::Broker => (&[][..], "that can be changed on a running broker"),
+            Self::Broker => (Throttle::SETTINGS, "that can be changed on a running broker"),
         };
-        let settings = || TopicSettings::SETTINGS.iter().chain(inert);
+        let settings = || TopicSettings::SETTINGS.iter().chain(own);
         settings().find(|setting| self.name_of(setting) == name).ok_or_else(|| {
             let under_another_name = settings().find(|setting| {
                 setting.topic_name == Some(name)
@@ -196,18 +225,20 @@ impl Level {
     /// Checks a value, and gives it in its canonical spelling.
     pub fn checked(self, name: &str, text: &str) -> Result<String, ConfigError> {
         let setting = self.setting(name)?;
-        if text.len() > MAX_VALUE_BYTES {
-            return Err(ConfigError::invalid(
-                name,
-                text,
-                format!("at most {MAX_VALUE_BYTES} bytes long"),
-            ));
+        let limit = if setting.kind == List { MAX_LIST_BYTES } else { MAX_VALUE_BYTES };
+        if text.len() > limit {
+            return Err(ConfigError::invalid(name, text, format!("at most {limit} bytes long")));
         }
         let value = setting
             .kind
             .parse(text)
             .ok_or_else(|| ConfigError::invalid(name, text, setting.kind))?;
         Ok(value.to_string())
+    }
+
+    pub fn can_change(self, setting: &Setting) -> bool {
+        let is_rate = Throttle::SETTINGS.iter().any(|rate| rate.name == setting.name);
+        setting.topic_name.is_some() || (is_rate && self == Self::Broker)
     }
 
     pub fn name_of(self, setting: &Setting) -> &'static str {

@@ -1,37 +1,75 @@
-//! Which topics differ between two images, so that shards look only at those.
+//! What differs between two images, so that shards look only at that.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Image;
 use super::records::Record;
+use super::{Image, PartitionKey};
 
-/// Ids of topics. One that was created and deleted between the two images is in no list.
+/// A topic that was created and deleted between the two images is in no list.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Changes {
     pub created: Vec<Uuid>,
     /// They have more partitions, or other settings.
     pub changed: Vec<Uuid>,
     pub deleted: Vec<Uuid>,
+    /// They are in both images, with another leader, in-sync set or replicas.
+    pub partitions: Vec<PartitionKey>,
+    /// Whether a broker came, went or changed.
+    pub brokers: bool,
 }
 
 impl Changes {
     /// `records` are those that led from `before` to `after`.
-    pub(super) fn between(before: &Image, after: &Image, records: &[Record]) -> Self {
-        let mut touched = BTreeSet::new();
+    pub(crate) fn between(before: &Image, after: &Image, records: &[Record]) -> Self {
+        let (mut topics, mut partitions) = (BTreeSet::new(), BTreeSet::new());
+        let (mut brokers, mut defaults) = (false, false);
         for record in records {
             match record {
-                Record::Topic(record) => touched.extend([record.id]),
-                Record::RemoveTopic(record) => touched.extend([record.id]),
-                Record::Partitions(record) => touched.extend([record.topic_id]),
-                Record::TopicConfig(record) => touched.extend([record.topic_id]),
-                Record::NodeConfig(_) => touched.extend(after.topics().map(|topic| topic.id)),
+                Record::Topic(record) => topics.extend([record.id]),
+                Record::RemoveTopic(record) => topics.extend([record.id]),
+                Record::Partitions(record) => topics.extend([record.topic_id]),
+                Record::TopicConfig(record) => topics.extend([record.topic_id]),
+                Record::Partition(record) => partitions.extend([record.key()]),
+                Record::NodeConfig(record) => defaults |= after.is_in(record.scope()),
+                Record::Broker(_) | Record::RemoveBroker(_) => brokers = true,
                 Record::Cluster(_) | Record::ProducerIds(_) => {}
             }
         }
-        let mut changes = Self::default();
-        for id in touched {
+        if defaults {
+            topics.extend(after.topics().map(|topic| topic.id));
+        }
+        Self { brokers, ..Self::classify(before, after, topics, partitions) }
+    }
+
+    /// For images with no known records between them, as when a snapshot arrives. It looks at every partition.
+    pub(crate) fn across(before: &Image, after: &Image) -> Self {
+        let (mut topics, mut partitions) = (BTreeSet::new(), BTreeSet::new());
+        for topic in before.topics().chain(after.topics()) {
+            let (old, new) = (before.topic_by_id(topic.id), after.topic_by_id(topic.id));
+            if !old.zip(new).is_some_and(|(old, new)| Arc::ptr_eq(old, new)) {
+                topics.insert(topic.id);
+                partitions.extend(topic.keys());
+            }
+        }
+        let brokers = !before.brokers().eq(after.brokers());
+        Self { brokers, ..Self::classify(before, after, topics, partitions) }
+    }
+
+    fn classify(
+        before: &Image,
+        after: &Image,
+        topics: BTreeSet<Uuid>,
+        partitions: BTreeSet<PartitionKey>,
+    ) -> Self {
+        let differs = |&key: &PartitionKey| {
+            before.partition(key).zip(after.partition(key)).is_some_and(|(old, new)| old != new)
+        };
+        let partitions = partitions.into_iter().filter(differs).collect();
+        let mut changes = Self { partitions, ..Self::default() };
+        for id in topics {
             match (before.topic_by_id(id), after.topic_by_id(id)) {
                 (None, Some(_)) => changes.created.push(id),
                 (Some(_), Some(_)) => changes.changed.push(id),

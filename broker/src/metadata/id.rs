@@ -10,8 +10,10 @@ pub fn id_text(id: Uuid) -> String {
 }
 
 /// A random id whose text does not start with a dash, which a command line would take for an option.
-pub(super) fn new_id() -> Uuid {
-    std::iter::repeat_with(Uuid::new_v4)
-        .find(|id| !id_text(*id).starts_with('-'))
-        .expect("it repeats for ever")
+pub fn new_id(random: &mut fastrand::Rng) -> Uuid {
+    std::iter::repeat_with(|| {
+        uuid::Builder::from_random_bytes(random.u128(..).to_be_bytes()).into_uuid()
+    })
+    .find(|id| !id_text(*id).starts_with('-'))
+    .expect("it repeats for ever")
 }

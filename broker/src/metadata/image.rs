@@ -6,15 +6,23 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::id::id_text;
-use super::records::{
-    ClusterRecord, ConfigRecord, PartitionRecord, PartitionsRecord, Record, TopicRecord,
-};
+use super::index::Index;
+use super::records::{ClusterRecord, ConfigRecord, PartitionsRecord, Record, TopicRecord};
 use super::records::{NodeConfigRecord, ProducerIdsRecord, Scope, TopicConfigRecord};
-use crate::config::{BrokerConfig, Layers, Properties, TopicConfig};
+use super::{Broker, Partition, PartitionKey, Partitions};
+use crate::config::{BrokerConfig, Layers, Properties, Throttle, TopicConfig};
 use crate::datadir::TopicIdentity;
 
 /// The topic in which consumer groups keep their offsets and membership.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// The topic in which transaction coordinators keep their state.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
+/// The topics that the broker itself writes.
+pub(super) const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
+
+const MIN_ISR_SETTING: &str = "min.insync.replicas";
 
 type Map<K, V> =
     imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
@@ -25,19 +33,11 @@ pub struct Topic {
     pub id: Uuid,
     /// How many topics were created before this one, deleted ones included.
     pub ordinal: u64,
-    pub partitions: Vec<Partition>,
+    pub partitions: Partitions,
     /// The settings given to this topic itself.
     pub overrides: Properties,
     /// The settings in force on this node.
     pub config: Arc<TopicConfig>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Partition {
-    pub leader: i32,
-    pub leader_epoch: i32,
-    pub replicas: Vec<i32>,
-    pub isr: Vec<i32>,
 }
 
 impl Topic {
@@ -50,9 +50,17 @@ impl Topic {
         0..self.partitions.len() as i32
     }
 
+    pub fn key(&self, index: i32) -> PartitionKey {
+        PartitionKey { topic_id: self.id, index }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = PartitionKey> {
+        self.indexes().map(|index| self.key(index))
+    }
+
     /// Whether the broker itself writes this topic.
     pub fn is_internal(&self) -> bool {
-        &*self.name == OFFSETS_TOPIC
+        INTERNAL_TOPICS.contains(&&*self.name)
     }
 
     pub fn identity(&self) -> TopicIdentity<'_> {
@@ -65,6 +73,9 @@ pub struct Image {
     /// The node that holds this image, whose own settings lie beneath the dynamic ones.
     node: Arc<BrokerConfig>,
     cluster_id: Uuid,
+    version: i64,
+    brokers: imbl::OrdMap<i32, Arc<Broker>>,
+    index: Index,
     by_id: Map<Uuid, Arc<Topic>>,
     by_name: Map<Arc<str>, Arc<Topic>>,
     /// The topics that have a `.` or a `_` in their names, by [`collision_key`].
@@ -74,21 +85,29 @@ pub struct Image {
     dynamic: imbl::OrdMap<Scope, Properties>,
     /// Shared by all the topics that have no settings of their own.
     default_config: Arc<TopicConfig>,
+    throttle: Throttle,
+    /// The strictest `min.insync.replicas` that any broker has, which is the same on every node.
+    default_min_isr: i32,
     /// No producer id at or above this has been given out.
     producer_id_limit: i64,
 }
 
 /// A record that does not follow from those before it.
 #[derive(Debug, thiserror::Error)]
-#[error("a record names the topic id {0}, which does not exist")]
+#[error("a record names the topic id {0}, or a partition of it, that does not exist")]
 pub struct UnknownTopic(Uuid);
 
 impl Image {
-    pub(super) fn empty(node: Arc<BrokerConfig>) -> Self {
+    pub(crate) fn empty(node: Arc<BrokerConfig>) -> Self {
         Self {
             default_config: Arc::new(TopicConfig::new(&node, &Layers::of_file(&node.properties))),
+            throttle: Throttle::new(&Layers::of_file(&node.properties)),
             node,
             cluster_id: Uuid::nil(),
+            version: 0,
+            brokers: imbl::OrdMap::new(),
+            index: Index::default(),
+            default_min_isr: 1,
             by_id: Map::default(),
             by_name: Map::default(),
             by_collision_key: Map::default(),
@@ -106,6 +125,47 @@ impl Image {
     /// The cluster's id as Kafka's clients and tools know it.
     pub fn cluster_id_text(&self) -> String {
         id_text(self.cluster_id)
+    }
+
+    /// How many records have been applied since the cluster was founded.
+    pub fn version(&self) -> i64 {
+        self.version
+    }
+
+    /// Every registered broker, in the order of their ids.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().map(|broker| &**broker)
+    }
+
+    pub fn broker(&self, id: i32) -> Option<&Broker> {
+        self.brokers.get(&id).map(|broker| &**broker)
+    }
+
+    pub fn is_active(&self, id: i32) -> bool {
+        self.broker(id).is_some_and(Broker::is_active)
+    }
+
+    pub fn partition(&self, key: PartitionKey) -> Option<&Partition> {
+        self.topic_by_id(key.topic_id)?.partition(key.index)
+    }
+
+    /// The partitions that have a replica on `node`.
+    pub fn partitions_on(&self, node: i32) -> impl Iterator<Item = PartitionKey> {
+        self.index.by_node.get(&node).into_iter().flatten().copied()
+    }
+
+    pub fn leaderless(&self) -> impl Iterator<Item = PartitionKey> {
+        self.index.leaderless.iter().copied()
+    }
+
+    /// The partitions that are led by another replica than the one they prefer.
+    pub fn displaced(&self) -> impl Iterator<Item = PartitionKey> {
+        self.index.displaced.iter().copied()
+    }
+
+    /// The partitions that are being reassigned.
+    pub fn moving(&self) -> impl Iterator<Item = PartitionKey> {
+        self.index.moving.iter().copied()
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -126,6 +186,10 @@ impl Image {
         self.dynamic.get(&scope)
     }
 
+    pub fn throttle(&self) -> Throttle {
+        self.throttle
+    }
+
     /// Everything that decides a setting on this node, with a topic's own settings on top if they are given.
     pub fn layers<'a>(&'a self, topic: Option<&'a Properties>) -> Layers<'a> {
         Layers {
@@ -138,6 +202,20 @@ impl Image {
 
     pub(super) fn node(&self) -> &Arc<BrokerConfig> {
         &self.node
+    }
+
+    /// Whether the settings of `scope` apply to this node.
+    pub(super) fn is_in(&self, scope: Scope) -> bool {
+        [Scope::Cluster, Scope::Node(self.node.node_id)].contains(&scope)
+    }
+
+    pub(super) fn default_min_isr(&self) -> i32 {
+        self.default_min_isr
+    }
+
+    /// The `min.insync.replicas` of a topic with these settings of its own.
+    pub(super) fn min_isr(&self, overrides: &Properties) -> i32 {
+        min_isr_in(overrides).unwrap_or(self.default_min_isr)
     }
 
     pub(super) fn partition_count(&self) -> usize {
@@ -157,29 +235,38 @@ impl Image {
         self.topic_by_id(*self.by_collision_key.get(&collision_key(name)?)?)
     }
 
-    pub(super) fn apply(&mut self, record: &Record) -> Result<(), UnknownTopic> {
+    pub(crate) fn apply(&mut self, record: &Record) -> Result<(), UnknownTopic> {
+        self.version += 1;
         match record {
             Record::Cluster(record) => {
-                self.cluster_id = record.id;
+                (self.cluster_id, self.version) = (record.id, record.version);
                 self.next_ordinal = record.next_ordinal.cast_unsigned();
             }
             Record::Topic(record) => {
                 let overrides = properties(&record.settings);
                 let ordinal = record.ordinal.cast_unsigned();
                 self.next_ordinal = self.next_ordinal.max(ordinal + 1);
+                self.index_new(record.id, 0, &record.partitions);
                 self.insert(Topic {
                     name: record.name.as_str().into(),
                     id: record.id,
                     ordinal,
-                    partitions: record.partitions.iter().map(Partition::from).collect(),
+                    partitions: record.partitions.iter().cloned().collect(),
                     config: self.resolve(&overrides),
                     overrides,
                 });
             }
-            Record::RemoveTopic(record) => drop(self.remove(record.id)?),
+            Record::RemoveTopic(record) => {
+                let topic = self.remove(record.id)?;
+                for (key, partition) in topic.keys().zip(topic.partitions.iter()) {
+                    self.index.update(key, Some(partition), None);
+                }
+            }
+            Record::Partition(record) => self.set_partition(record.key(), &record.state)?,
             Record::Partitions(PartitionsRecord { topic_id, added }) => {
                 let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
-                topic.partitions.extend(added.iter().map(Partition::from));
+                self.index_new(topic.id, topic.indexes().end, added);
+                topic.partitions.extend(added.iter().cloned());
                 self.insert(topic);
             }
             Record::TopicConfig(TopicConfigRecord { topic_id, settings }) => {
@@ -191,36 +278,78 @@ impl Image {
                 self.set_dynamic(record.scope(), properties(&record.settings))
             }
             Record::ProducerIds(record) => self.producer_id_limit = record.limit,
+            Record::Broker(broker) => {
+                drop(self.brokers.insert(broker.id, Arc::new(broker.clone())))
+            }
+            Record::RemoveBroker(record) => drop(self.brokers.remove(&record.id)),
+        }
+        if matches!(record, Record::NodeConfig(_) | Record::Broker(_) | Record::RemoveBroker(_)) {
+            self.default_min_isr = self.strictest_min_isr();
         }
         Ok(())
     }
 
     /// The fewest records that build this image from an empty one.
-    pub(super) fn snapshot(&self) -> Vec<Record> {
-        let mut records = vec![
-            Record::Cluster(ClusterRecord {
-                id: self.cluster_id,
-                next_ordinal: self.next_ordinal.cast_signed(),
-            }),
-            Record::ProducerIds(ProducerIdsRecord { limit: self.producer_id_limit }),
-        ];
+    pub(crate) fn snapshot(&self) -> Vec<Record> {
+        let mut records =
+            vec![Record::ProducerIds(ProducerIdsRecord { limit: self.producer_id_limit })];
+        records.extend(self.brokers().cloned().map(Record::Broker));
         let dynamic =
             self.dynamic.iter().map(|(scope, settings)| NodeConfigRecord::new(*scope, settings));
         records.extend(dynamic.map(Record::NodeConfig));
-        records.extend(self.topics().map(|topic| {
+        let mut topics: Vec<_> = self.topics().collect();
+        topics.sort_unstable_by_key(|topic| topic.ordinal);
+        records.extend(topics.into_iter().map(|topic| {
             Record::Topic(TopicRecord {
                 id: topic.id,
                 name: topic.name.to_string(),
                 ordinal: topic.ordinal.cast_signed(),
-                partitions: topic.partitions.iter().map(PartitionRecord::from).collect(),
+                partitions: topic.partitions.iter().cloned().collect(),
                 settings: ConfigRecord::list(&topic.overrides),
             })
+        }));
+        records.push(Record::Cluster(ClusterRecord {
+            id: self.cluster_id,
+            next_ordinal: self.next_ordinal.cast_signed(),
+            version: self.version,
         }));
         records
     }
 
+    /// Only the first change to a topic since the image was last copied makes a copy of it.
+    fn set_partition(&mut self, key: PartitionKey, state: &Partition) -> Result<(), UnknownTopic> {
+        self.partition(key).ok_or(UnknownTopic(key.topic_id))?;
+        let topic = self.by_id.get_mut(&key.topic_id).expect("it was just found");
+        self.by_name.remove(&topic.name);
+        let partition =
+            Arc::make_mut(topic).partitions.get_mut(key.index as usize).expect("it was just found");
+        self.index.update(key, Some(partition), Some(state));
+        partition.clone_from(state);
+        self.by_name.insert(Arc::clone(&topic.name), Arc::clone(topic));
+        Ok(())
+    }
+
+    fn index_new(&mut self, topic_id: Uuid, first: i32, partitions: &[Partition]) {
+        for (index, partition) in (first..).zip(partitions) {
+            self.index.update(PartitionKey { topic_id, index }, None, Some(partition));
+        }
+    }
+
+    fn strictest_min_isr(&self) -> i32 {
+        let set_for = |scope| self.dynamic_settings(scope).and_then(min_isr_in);
+        let of = |broker: &Broker| {
+            let live = set_for(Scope::Node(broker.id)).or_else(|| set_for(Scope::Cluster));
+            live.unwrap_or(broker.min_insync_replicas)
+        };
+        self.brokers().map(of).max().unwrap_or(1)
+    }
+
     fn set_dynamic(&mut self, scope: Scope, settings: Properties) {
         self.dynamic.insert(scope, settings);
+        if !self.is_in(scope) {
+            return;
+        }
+        self.throttle = Throttle::new(&self.layers(None));
         self.default_config = Arc::new(TopicConfig::new(&self.node, &self.layers(None)));
         for topic in self.by_id.clone().values() {
             let topic =
@@ -267,16 +396,6 @@ fn properties(settings: &[ConfigRecord]) -> Properties {
     settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
 }
 
-impl From<&PartitionRecord> for Partition {
-    fn from(record: &PartitionRecord) -> Self {
-        let PartitionRecord { leader, leader_epoch, replicas, isr } = record.clone();
-        Self { leader, leader_epoch, replicas, isr }
-    }
-}
-
-impl From<&Partition> for PartitionRecord {
-    fn from(partition: &Partition) -> Self {
-        let Partition { leader, leader_epoch, replicas, isr } = partition.clone();
-        Self { leader, leader_epoch, replicas, isr }
-    }
+fn min_isr_in(settings: &Properties) -> Option<i32> {
+    settings.get(MIN_ISR_SETTING)?.parse().ok()
 }

@@ -5,29 +5,36 @@
 use ringlog_protocol::{DecodeError, Message, message, wire_structs};
 use uuid::Uuid;
 
+use super::{Broker, Partition, PartitionKey};
 use crate::config::Properties;
 
 wire_structs! {
-    /// Begins every snapshot.
+    /// Founds a cluster, and ends every snapshot.
     pub struct ClusterRecord {
         id: Uuid,
         /// The ordinal of the next topic, which those that remain cannot show if the newest was deleted.
         next_ordinal: i64,
+        /// Of the image that this record completes.
+        version: i64,
     }
 
     pub struct TopicRecord {
         id: Uuid,
         name: String,
         ordinal: i64,
-        partitions: Vec<PartitionRecord>,
+        partitions: Vec<Partition>,
         settings: Vec<ConfigRecord>,
     }
 
+    /// Replaces the state of one partition.
     pub struct PartitionRecord {
-        leader: i32,
-        leader_epoch: i32,
-        replicas: Vec<i32>,
-        isr: Vec<i32>,
+        topic_id: Uuid,
+        index: i32,
+        state: Partition,
+    }
+
+    pub struct RemoveBrokerRecord {
+        id: i32,
     }
 
     pub struct ConfigRecord {
@@ -41,7 +48,7 @@ wire_structs! {
 
     pub struct PartitionsRecord {
         topic_id: Uuid,
-        added: Vec<PartitionRecord>,
+        added: Vec<Partition>,
     }
 
     /// Replaces all of a topic's own settings.
@@ -107,6 +114,9 @@ records! {
     4: TopicConfig(TopicConfigRecord), version 0;
     5: NodeConfig(NodeConfigRecord), version 0;
     6: ProducerIds(ProducerIdsRecord), version 0;
+    7: Partition(PartitionRecord), version 0;
+    8: Broker(Broker), version 0;
+    9: RemoveBroker(RemoveBrokerRecord), version 0;
 }
 
 impl Record {
@@ -141,6 +151,12 @@ pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>, RecordError> {
         bytes = rest;
     }
     Ok(records)
+}
+
+impl PartitionRecord {
+    pub fn key(&self) -> PartitionKey {
+        PartitionKey { topic_id: self.topic_id, index: self.index }
+    }
 }
 
 impl ConfigRecord {

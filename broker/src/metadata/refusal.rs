@@ -17,6 +17,8 @@ pub enum Refusal {
     UnknownTopic(String),
     #[error("no topic has the id {}", id_text(*.0))]
     UnknownTopicId(Uuid),
+    #[error("the topic has no partition {0}")]
+    UnknownPartition(i32),
     #[error("{0}")]
     Partitions(String),
     #[error("the cluster would have {wanted} partitions, and max.partitions is {limit}")]
@@ -27,6 +29,37 @@ pub enum Refusal {
     ReplicationFactor { wanted: i16, nodes: usize },
     #[error("{0}")]
     Assignment(String),
+    #[error("no broker is running to lead the new partitions")]
+    NoLiveBroker,
+    #[error("the cluster is still forming: {present} of {wanted} brokers have joined")]
+    Forming { present: usize, wanted: usize },
+    #[error("the partition is not being reassigned")]
+    NotMoving,
+    #[error(
+        "the request would change the replication factor from {from} to {to}, and does not allow that"
+    )]
+    ReplicationFactorChange { from: usize, to: usize },
+    #[error("the partition already has the leader that the election would give it")]
+    AlreadyLed,
+    #[error("the preferred replica, on node {0}, is down or not in sync")]
+    PreferredUnavailable(i32),
+    #[error("no replica of the partition is running")]
+    NoLiveReplica,
+    #[error("the cluster has no node {0}")]
+    UnknownNode(i32),
+    #[error("node {0} has registered again since")]
+    StaleNode(i32),
+    #[error(
+        "node.id {id} is in use by the running node at {address}. Give each node an id of its own"
+    )]
+    DuplicateNode { id: i32, address: String },
+    #[error(
+        "the data directories of node {id} belong to the cluster {}, but controller.quorum.voters leads to the \
+         cluster {}. Correct that setting, or start the node on empty directories",
+        id_text(*theirs),
+        id_text(*ours)
+    )]
+    OtherCluster { id: i32, theirs: Uuid, ours: Uuid },
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("the setting {} is given no value", Quoted(.0))]
@@ -46,12 +79,25 @@ impl Refusal {
         match self {
             Self::TopicName { .. } => ErrorCode::INVALID_TOPIC_EXCEPTION,
             Self::TopicExists(_) => ErrorCode::TOPIC_ALREADY_EXISTS,
-            Self::UnknownTopic(_) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            Self::UnknownTopic(_) | Self::UnknownPartition(_) => {
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            }
             Self::UnknownTopicId(_) => ErrorCode::UNKNOWN_TOPIC_ID,
             Self::Partitions(_) => ErrorCode::INVALID_PARTITIONS,
             Self::TooManyPartitions { .. } => ErrorCode::POLICY_VIOLATION,
-            Self::ReplicationFactor { .. } => ErrorCode::INVALID_REPLICATION_FACTOR,
+            Self::ReplicationFactor { .. }
+            | Self::ReplicationFactorChange { .. }
+            | Self::NoLiveBroker => ErrorCode::INVALID_REPLICATION_FACTOR,
             Self::Assignment(_) => ErrorCode::INVALID_REPLICA_ASSIGNMENT,
+            Self::Forming { .. } => ErrorCode::LEADER_NOT_AVAILABLE,
+            Self::NotMoving => ErrorCode::NO_REASSIGNMENT_IN_PROGRESS,
+            Self::AlreadyLed => ErrorCode::ELECTION_NOT_NEEDED,
+            Self::PreferredUnavailable(_) => ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
+            Self::NoLiveReplica => ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,
+            Self::UnknownNode(_) => ErrorCode::BROKER_ID_NOT_REGISTERED,
+            Self::StaleNode(_) => ErrorCode::STALE_BROKER_EPOCH,
+            Self::DuplicateNode { .. } => ErrorCode::DUPLICATE_BROKER_REGISTRATION,
+            Self::OtherCluster { .. } => ErrorCode::INCONSISTENT_CLUSTER_ID,
             Self::Config(_) | Self::NullSetting(_) => ErrorCode::INVALID_CONFIG,
             Self::DeletionDisabled => ErrorCode::TOPIC_DELETION_DISABLED,
             Self::Request(_) => ErrorCode::INVALID_REQUEST,

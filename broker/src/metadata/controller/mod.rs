@@ -1,41 +1,97 @@
-//! Decides every change to the metadata, without I/O. A command is checked against the image; if it is allowed it
-//! becomes a record, which is applied at once, so that the next command sees it. Whoever drives the controller takes
-//! the records, and lets nobody learn an outcome until they are durable.
+//! Decides every change to the metadata, without I/O, a clock or unseeded chance. A command is checked against the
+//! image; if it is allowed it becomes a record, which is applied at once, so that the next command sees it. Whoever
+//! drives the controller takes the records, and lets nobody learn an outcome until they are durable.
 
+mod brokers;
+mod elections;
+mod in_sync;
+mod moves;
+mod placement;
+mod recovery;
+mod sessions;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod transition;
 
-use uuid::Uuid;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
+pub use brokers::{Heartbeat, Registration, Standing};
+pub use elections::Election;
+pub use in_sync::{IsrMember, IsrOutcome, IsrProposal};
 pub use settings::{Edit, Resource};
 pub use topics::{Layout, NewTopic, check_topic_name};
 
-use super::Image;
-use super::records::{ProducerIdsRecord, Record};
+use super::records::{ClusterRecord, ProducerIdsRecord, Record};
+use super::{Image, id};
+use recovery::Ballots;
+use sessions::Sessions;
 
-/// Ids are claimed in blocks, so that only one new producer in this many waits for a sync.
+/// Ids are claimed in blocks, so that only one new producer in this many waits for the controller.
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
+/// What the controller has to know of the quorum that it runs in.
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    /// A broker that is silent for this long is fenced.
+    pub session_timeout: Duration,
+    pub voters: usize,
+}
+
+/// Lasts for one term of leadership. All that a successor needs is in the image.
 pub struct Controller {
     image: Image,
     /// Applied to `image`, and not yet taken.
     records: Vec<Record>,
-    /// The nodes that can hold replicas.
-    nodes: Vec<i32>,
-    next_producer_id: i64,
-    new_topic_id: Box<dyn FnMut() -> Uuid + Send>,
+    policy: Policy,
+    random: fastrand::Rng,
+    /// For how long it has been active, as of the latest time that it was told.
+    age: Duration,
+    activated_at: Option<Instant>,
+    sessions: Sessions,
+    ballots: Ballots,
+    /// The age at which leadership next returns to preferred replicas.
+    next_rebalance: Duration,
 }
 
 impl Controller {
-    pub(super) fn new(image: Image, new_topic_id: impl FnMut() -> Uuid + Send + 'static) -> Self {
+    pub(crate) fn new(image: Image, policy: Policy, seed: u64) -> Self {
         Self {
-            nodes: vec![image.node().node_id],
-            next_producer_id: image.producer_id_limit(),
+            next_rebalance: image.node().leader_imbalance_check_interval(),
             image,
             records: Vec::new(),
-            new_topic_id: Box::new(new_topic_id),
+            policy,
+            random: fastrand::Rng::with_seed(seed),
+            age: Duration::ZERO,
+            activated_at: None,
+            sessions: Sessions::new(policy.session_timeout),
+            ballots: Ballots::default(),
+        }
+    }
+
+    /// Takes office: founds the cluster if it is new, and gives every unfenced broker a session's time to be heard.
+    pub fn activate(&mut self, now: Instant) {
+        self.set_clock(now);
+        if self.image.cluster_id().is_nil() {
+            let (id, version) = (id::new_id(&mut self.random), self.image.version() + 1);
+            self.emit(Record::Cluster(ClusterRecord { id, next_ordinal: 0, version }));
+        }
+        self.presume_all_alive();
+    }
+
+    /// Does what is due by `now`. The clock must stand still while the caller is held up, since brokers cannot be
+    /// heard then.
+    pub fn tick(&mut self, now: Instant) {
+        self.set_clock(now);
+        self.fence_the_silent();
+        if self.age >= self.next_rebalance {
+            self.ballots.forget_the_decided(&self.image);
+            if !self.image.node().auto_leader_rebalance || self.restore_preferred_leaders() {
+                self.next_rebalance =
+                    self.age.saturating_add(self.image.node().leader_imbalance_check_interval());
+            }
         }
     }
 
@@ -43,14 +99,12 @@ impl Controller {
         &self.image
     }
 
-    /// An id that no producer of this cluster has had.
-    pub fn next_producer_id(&mut self) -> i64 {
-        let id = self.next_producer_id;
-        if id >= self.image.producer_id_limit() {
-            self.emit(Record::ProducerIds(ProducerIdsRecord { limit: id + PRODUCER_ID_BLOCK }));
-        }
-        self.next_producer_id += 1;
-        id
+    /// Ids that no producer of this cluster has had, for one node to give out.
+    pub fn allocate_producer_ids(&mut self) -> Range<i64> {
+        let first = self.image.producer_id_limit();
+        let limit = first + PRODUCER_ID_BLOCK;
+        self.emit(Record::ProducerIds(ProducerIdsRecord { limit }));
+        first..limit
     }
 
     /// Runs `command`, and keeps its changes unless `validate_only` is set.
@@ -68,13 +122,18 @@ impl Controller {
         outcome
     }
 
-    pub(super) fn take_records(&mut self) -> Vec<Record> {
+    pub(crate) fn take_records(&mut self) -> Vec<Record> {
         std::mem::take(&mut self.records)
     }
 
     /// Goes back to an earlier image, because the records taken since could not be stored.
-    pub(super) fn revert_to(&mut self, image: Image) {
+    pub(crate) fn revert_to(&mut self, image: Image) {
         self.image = image;
+    }
+
+    fn set_clock(&mut self, now: Instant) {
+        let age = now.saturating_duration_since(*self.activated_at.get_or_insert(now));
+        self.age = self.age.max(age);
     }
 
     fn emit(&mut self, record: Record) {

@@ -66,13 +66,13 @@ impl Controller {
                 Edit::Set(text) => text,
                 Edit::Append(text) => {
                     let (mut list, added) = (list_in_force()?, level.checked(&name, &text)?);
-                    list.retain(|item| !config::items(&added).any(|other| other == item));
+                    remove_items(&mut list, &added);
                     list.extend(config::items(&added).map(str::to_owned));
                     list.join(",")
                 }
                 Edit::Subtract(text) => {
                     let (mut list, removed) = (list_in_force()?, level.checked(&name, &text)?);
-                    list.retain(|item| !config::items(&removed).any(|other| other == item));
+                    remove_items(&mut list, &removed);
                     list.join(",")
                 }
             };
@@ -80,16 +80,22 @@ impl Controller {
             settings.insert(name, value);
         }
         TopicConfig::check(&self.layers_with(resource, &settings))?;
-        if settings != before {
-            self.emit(match resource {
-                Resource::Topic(name) => Record::TopicConfig(TopicConfigRecord {
-                    topic_id: self.topic_named(name)?.id,
-                    settings: ConfigRecord::list(&settings),
-                }),
-                Resource::Brokers(scope) => {
-                    Record::NodeConfig(NodeConfigRecord::new(*scope, &settings))
-                }
-            });
+        if settings == before {
+            return Ok(());
+        }
+        // Partitions have a copy of `min.insync.replicas`, and an unclean election may now be allowed.
+        match resource {
+            Resource::Topic(name) => {
+                let (topic, settings) = (self.topic_named(name)?, ConfigRecord::list(&settings));
+                self.emit(Record::TopicConfig(TopicConfigRecord { topic_id: topic.id, settings }));
+                self.change_all(topic.keys().collect(), |_| {});
+            }
+            Resource::Brokers(scope) => {
+                let min_isr_before = self.image.default_min_isr();
+                self.emit(Record::NodeConfig(NodeConfigRecord::new(*scope, &settings)));
+                self.follow_default_min_isr(min_isr_before);
+                self.elect_where_leaderless();
+            }
         }
         Ok(())
     }
@@ -97,7 +103,7 @@ impl Controller {
     fn settings_of(&self, resource: &Resource) -> Result<Properties, Refusal> {
         match resource {
             Resource::Topic(name) => Ok(self.topic_named(name)?.overrides.clone()),
-            Resource::Brokers(Scope::Node(id)) if !self.nodes.contains(id) => {
+            Resource::Brokers(Scope::Node(id)) if self.image.broker(*id).is_none() => {
                 Err(Refusal::Request(format!("the cluster has no node {id}")))
             }
             Resource::Brokers(scope) => {
@@ -117,6 +123,11 @@ impl Controller {
             }
         }
     }
+}
+
+fn remove_items(list: &mut Vec<String>, text: &str) {
+    let unwanted: foldhash::HashSet<_> = config::items(text).collect();
+    list.retain(|item| !unwanted.contains(item.as_str()));
 }
 
 fn list(layers: &Layers<'_>, level: Level, name: &str) -> Result<Vec<String>, ConfigError> {

@@ -1,17 +1,25 @@
 //! The rules for creating, growing and deleting topics.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::Controller;
+use super::placement::Placer;
 use crate::config::{Level, MAX_PARTITIONS_PER_TOPIC, Properties, TopicConfig};
-use crate::metadata::records::{ConfigRecord, PartitionRecord, PartitionsRecord, Record};
+use crate::metadata::image::INTERNAL_TOPICS;
+use crate::metadata::records::{ConfigRecord, PartitionsRecord, Record};
 use crate::metadata::records::{RemoveTopicRecord, TopicRecord};
-use crate::metadata::{OFFSETS_TOPIC, Refusal, Topic};
+use crate::metadata::{
+    OFFSETS_TOPIC, Partition, PartitionKey, Refusal, TRANSACTIONS_TOPIC, Topic, id,
+};
 
 /// Kafka's limit, which leaves room for the partition's number in a file name.
 const MAX_TOPIC_NAME_BYTES: usize = 249;
+
+/// For how long a new controller expects voters that it has not met to join as brokers. Some may be only controllers.
+pub(super) const FORMING_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
 pub struct NewTopic {
@@ -64,20 +72,20 @@ impl Controller {
         TopicConfig::check(&self.image.layers(Some(&settings)))?;
 
         let ordinal = self.image.next_ordinal();
-        let partitions = match layout {
+        let assignments = match layout {
             Layout::Spread { partitions, replicas } => {
                 let count = check_count(partitions.unwrap_or(default_partitions).into())?;
-                let replicas =
-                    self.check_replication_factor(replicas.unwrap_or(default_replicas))?;
+                let replicas = replicas.unwrap_or(default_replicas);
                 self.check_room(&name, count)?;
-                self.spread(ordinal as usize, count, replicas)
+                self.spread(count, replicas)?
             }
             Layout::Assigned(assignments) => {
                 self.check_room(&name, check_count(assignments.len() as i64)?)?;
                 self.assigned(assignments[0].len(), assignments)?
             }
         };
-        let id = (self.new_topic_id)();
+        let partitions = self.new_partitions(assignments, &settings)?;
+        let id = id::new_id(&mut self.random);
         let settings = ConfigRecord::list(&settings);
         self.emit(Record::Topic(TopicRecord {
             id,
@@ -97,7 +105,7 @@ impl Controller {
         assignments: Option<Vec<Vec<i32>>>,
     ) -> Result<(), Refusal> {
         let topic = self.topic_named(name)?;
-        let (present, replicas) = (topic.partitions.len(), topic.partitions[0].replicas.len());
+        let (present, replicas) = (topic.partitions.len(), topic.partitions[0].target().len());
         if topic.is_internal() {
             return Err(Refusal::Request(format!(
                 "{name} cannot grow, since groups would lose their offsets"
@@ -110,8 +118,8 @@ impl Controller {
         }
         let count = check_count(total.into())? - present;
         self.check_room(name, count)?;
-        let added = match assignments {
-            None => self.spread(topic.ordinal as usize + present, count, replicas),
+        let assignments = match assignments {
+            None => self.spread(count, replicas as i16)?,
             Some(assignments) if assignments.len() == count => {
                 self.assigned(replicas, assignments)?
             }
@@ -122,6 +130,7 @@ impl Controller {
                 )));
             }
         };
+        let added = self.new_partitions(assignments, &topic.overrides)?;
         self.emit(Record::Partitions(PartitionsRecord { topic_id: topic.id, added }));
         Ok(())
     }
@@ -149,14 +158,21 @@ impl Controller {
         self.image.topic_by_id(id).cloned().ok_or(Refusal::UnknownTopicId(id))
     }
 
+    pub fn partition(&self, key: PartitionKey) -> Result<&Partition, Refusal> {
+        let topic =
+            self.image.topic_by_id(key.topic_id).ok_or(Refusal::UnknownTopicId(key.topic_id))?;
+        topic.partition(key.index).ok_or(Refusal::UnknownPartition(key.index))
+    }
+
     fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
         check_topic_name(name)?;
         if self.image.topic(name).is_some() {
             return Err(Refusal::TopicExists(name.to_owned()));
         }
-        // The internal topic's name is held even before it exists, so that nothing can keep it from being created.
-        let held = (name != OFFSETS_TOPIC && name.replace('.', "_") == OFFSETS_TOPIC)
-            .then_some(OFFSETS_TOPIC);
+        // An internal topic's name is held even before it exists, so that nothing can keep it from being created.
+        let held = INTERNAL_TOPICS
+            .into_iter()
+            .find(|&held| name != held && name.replace('.', "_") == held);
         match self.image.colliding_topic(name).map(|topic| &*topic.name).or(held) {
             Some(other) => Err(Refusal::TopicName {
                 name: name.to_owned(),
@@ -169,73 +185,124 @@ impl Controller {
     /// The partitions, replicas and settings of a topic whose creator gives none.
     fn defaults_for(&self, name: &str) -> (i32, i16, Properties) {
         let node = self.image.node();
-        if name != OFFSETS_TOPIC {
+        let Some((partitions, replicas, segment_bytes)) = self.internal_shape(name) else {
             return (node.num_partitions, node.default_replication_factor, Properties::new());
-        }
-        let groups = &node.groups;
-        let settings = [
+        };
+        let mut settings = vec![
             ("cleanup.policy", "compact".to_owned()),
             ("compression.type", "producer".to_owned()),
             // A group is stored in one batch, and how large it may be is the coordinator's to say.
-            ("max.message.bytes", groups.offsets_topic_segment_bytes.to_string()),
-            ("segment.bytes", groups.offsets_topic_segment_bytes.to_string()),
+            ("max.message.bytes", segment_bytes.to_string()),
+            ("segment.bytes", segment_bytes.to_string()),
         ];
-        let replicas = groups
-            .offsets_topic_replication_factor
-            .min(self.nodes.len().try_into().unwrap_or(i16::MAX));
+        if name == TRANSACTIONS_TOPIC {
+            // A decision that is lost leaves a transaction committed in some partitions only.
+            settings.push(("min.insync.replicas", node.transactions.topic_min_isr.to_string()));
+            settings.push(("unclean.leader.election.enable", "false".to_owned()));
+        }
         (
-            groups.offsets_topic_num_partitions,
-            replicas,
-            settings.map(|(name, value)| (name.to_owned(), value)).into(),
+            partitions,
+            // It gains the rest as more brokers join.
+            replicas.min(self.expected_brokers() as i16),
+            settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
         )
     }
 
-    fn check_replication_factor(&self, wanted: i16) -> Result<usize, Refusal> {
-        let nodes = self.nodes.len();
-        let replicas =
-            usize::try_from(wanted).ok().filter(|replicas| (1..=nodes).contains(replicas));
-        replicas.ok_or(Refusal::ReplicationFactor { wanted, nodes })
+    /// The partitions, replicas and segment size that the settings give an internal topic.
+    pub(super) fn internal_shape(&self, name: &str) -> Option<(i32, i16, i32)> {
+        let (groups, transactions) = (&self.image.node().groups, &self.image.node().transactions);
+        match name {
+            OFFSETS_TOPIC => Some((
+                groups.offsets_topic_num_partitions,
+                groups.offsets_topic_replication_factor,
+                groups.offsets_topic_segment_bytes,
+            )),
+            TRANSACTIONS_TOPIC => Some((
+                transactions.topic_num_partitions,
+                transactions.topic_replication_factor,
+                transactions.topic_segment_bytes,
+            )),
+            _ => None,
+        }
+    }
+
+    /// Those that have registered, and in a cluster that is forming, those that are about to.
+    fn expected_brokers(&self) -> usize {
+        let voters = if self.age < FORMING_WAIT { self.policy.voters } else { 0 };
+        self.image.brokers().count().max(voters)
     }
 
     fn check_room(&self, name: &str, added: usize) -> Result<(), Refusal> {
         let (wanted, limit) =
             (self.image.partition_count() + added, self.image.node().max_partitions);
-        if wanted > limit && name != OFFSETS_TOPIC {
+        if wanted > limit && !INTERNAL_TOPICS.contains(&name) {
             return Err(Refusal::TooManyPartitions { wanted, limit });
         }
         Ok(())
     }
 
-    fn spread(&self, first_node: usize, count: usize, replicas: usize) -> Vec<PartitionRecord> {
-        let nodes_from = |first| {
-            (first..first + replicas).map(|turn| self.nodes[turn % self.nodes.len()]).collect()
-        };
-        (first_node..first_node + count).map(nodes_from).map(new_partition).collect()
+    fn spread(&self, count: usize, wanted: i16) -> Result<Vec<Vec<i32>>, Refusal> {
+        let nodes = self.image.brokers().count();
+        let replicas = usize::try_from(wanted)
+            .ok()
+            .filter(|replicas| (1..=self.expected_brokers()).contains(replicas));
+        let replicas = replicas.ok_or(Refusal::ReplicationFactor { wanted, nodes })?;
+        if replicas > nodes {
+            return Err(Refusal::Forming { present: nodes, wanted: replicas });
+        }
+        let mut placer = Placer::new(self.image.brokers(), self.image.partition_count())
+            .ok_or(Refusal::NoLiveBroker)?;
+        Ok((0..count).map(|_| placer.place(replicas)).collect())
     }
 
     fn assigned(
         &self,
         replicas: usize,
         assignments: Vec<Vec<i32>>,
-    ) -> Result<Vec<PartitionRecord>, Refusal> {
-        for nodes in &assignments {
-            if nodes.is_empty() || nodes.len() != replicas {
-                return Err(Refusal::Assignment(
-                    "all partitions must have equally many replicas, and at least one".into(),
-                ));
+    ) -> Result<Vec<Vec<i32>>, Refusal> {
+        if assignments.iter().any(|nodes| nodes.len() != replicas) {
+            return Err(Refusal::Assignment(
+                "all partitions must have equally many replicas".into(),
+            ));
+        }
+        assignments.iter().try_for_each(|nodes| self.check_assignment(nodes))?;
+        Ok(assignments)
+    }
+
+    pub(super) fn check_assignment(&self, nodes: &[i32]) -> Result<(), Refusal> {
+        if nodes.is_empty() {
+            return Err(Refusal::Assignment("a partition must have at least one replica".into()));
+        }
+        for (index, node) in nodes.iter().enumerate() {
+            if self.image.broker(*node).is_none() {
+                return Err(Refusal::Assignment(format!("the cluster has no node {node}")));
             }
-            for (index, node) in nodes.iter().enumerate() {
-                if !self.nodes.contains(node) {
-                    return Err(Refusal::Assignment(format!("the cluster has no node {node}")));
-                }
-                if nodes[..index].contains(node) {
-                    return Err(Refusal::Assignment(format!(
-                        "a partition is assigned to node {node} twice"
-                    )));
-                }
+            if nodes[..index].contains(node) {
+                return Err(Refusal::Assignment(format!(
+                    "a partition is assigned to node {node} twice"
+                )));
             }
         }
-        Ok(assignments.into_iter().map(new_partition).collect())
+        Ok(())
+    }
+
+    fn new_partitions(
+        &self,
+        assignments: Vec<Vec<i32>>,
+        settings: &Properties,
+    ) -> Result<Vec<Partition>, Refusal> {
+        let min_isr = self.image.min_isr(settings);
+        let new = |replicas: Vec<i32>| {
+            let isr: Vec<_> =
+                replicas.iter().copied().filter(|&id| self.image.is_active(id)).collect();
+            let &leader = isr.first().ok_or_else(|| {
+                Refusal::Assignment(format!("none of the nodes {replicas:?} is running"))
+            })?;
+            let mut partition = Partition { leader, replicas, isr, ..Partition::default() };
+            partition.set_min_isr(min_isr);
+            Ok(partition)
+        };
+        assignments.into_iter().map(new).collect()
     }
 }
 
@@ -246,8 +313,4 @@ fn check_count(partitions: i64) -> Result<usize, Refusal> {
     Err(Refusal::Partitions(format!(
         "a topic must have from 1 to {MAX_PARTITIONS_PER_TOPIC} partitions, not {partitions}"
     )))
-}
-
-fn new_partition(replicas: Vec<i32>) -> PartitionRecord {
-    PartitionRecord { leader: replicas[0], leader_epoch: 0, isr: replicas.clone(), replicas }
 }

@@ -1,30 +1,20 @@
 use std::collections::HashSet;
 
-use ringlog_protocol::ErrorCode;
-
 use super::*;
-use crate::config::Config;
-use crate::metadata::{OFFSETS_TOPIC, Refusal, Scope, records};
+use crate::metadata::{OFFSETS_TOPIC, Scope, records};
 
-fn empty_image(settings: &[(&str, &str)]) -> Image {
-    Image::empty(Config::from_settings(settings.iter().copied()).unwrap().broker)
-}
+const ALONE: Policy = Policy { session_timeout: SESSION, voters: 1 };
 
 fn controller(settings: &[(&str, &str)]) -> Controller {
-    Controller::new(empty_image(settings), Uuid::new_v4)
+    let mut controller = Controller::new(empty_image(settings), ALONE, 0);
+    let registration = Registration { node_id: 1, ..Registration::default() };
+    controller.register(&registration, Instant::now()).unwrap();
+    controller
 }
 
 fn spread(name: &str, partitions: i32) -> NewTopic {
     let layout = Layout::Spread { partitions: Some(partitions), replicas: None };
     NewTopic { name: name.to_owned(), layout, settings: Vec::new() }
-}
-
-fn code<T>(outcome: Result<T, Refusal>) -> ErrorCode {
-    outcome.map_or_else(|refusal| refusal.code(), |_| ErrorCode::NONE)
-}
-
-fn set(name: &str, value: impl ToString) -> Vec<(String, Edit)> {
-    vec![(name.to_owned(), Edit::Set(value.to_string()))]
 }
 
 #[test]
@@ -149,6 +139,7 @@ fn replaying_records_or_a_snapshot_gives_the_live_image_and_no_producer_id_twice
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut live, mut stored, mut producer_ids) =
             (controller(&settings), Vec::new(), HashSet::new());
+        stored.extend(records::encode(&live.take_records()));
         for _ in 0..200 {
             let (before, validate_only) = (live.image().clone(), random.u8(..5) == 0);
             let outcome =
@@ -157,7 +148,7 @@ fn replaying_records_or_a_snapshot_gives_the_live_image_and_no_producer_id_twice
                 assert_eq!(live.take_records(), [], "seed {seed}");
                 assert_eq!(contents(live.image()), contents(&before), "seed {seed}");
             }
-            let producer_id = live.next_producer_id();
+            let producer_id = live.allocate_producer_ids().start;
             if random.u8(..5) == 0 {
                 // The disk is full: the records are lost, and nobody is told the id.
                 live.take_records();
@@ -177,7 +168,7 @@ fn replaying_records_or_a_snapshot_gives_the_live_image_and_no_producer_id_twice
                     .iter()
                     .for_each(|record| replayed.apply(record).unwrap());
                 assert_eq!(contents(&replayed), contents(live.image()), "seed {seed}");
-                live = Controller::new(replayed, Uuid::new_v4);
+                live = Controller::new(replayed, ALONE, random.u64(..));
             }
         }
     }

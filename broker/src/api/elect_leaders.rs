@@ -1,0 +1,60 @@
+//! ElectLeaders, versions 0 to 2.
+//!
+//! - A null list means every partition that needs the election, and reports on those only.
+//! - An unclean election takes the live replica with the longest log, whatever `unclean.leader.election.enable` says.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::elect_leaders::{
+    ElectLeadersRequest, ElectLeadersResponse, PREFERRED, PartitionResult, ReplicaElectionResult,
+    TopicPartitions, UNCLEAN,
+};
+
+use super::admin::{self, Decided, Judge};
+use crate::metadata::{Election, Image, Refusal};
+
+impl Decided for ElectLeadersRequest {
+    fn respond(self, mut judge: Judge<'_>, _: i16) -> ElectLeadersResponse {
+        let election = match self.election_type {
+            PREFERRED => Ok(Election::Preferred),
+            UNCLEAN => Ok(Election::Unclean),
+            other => Err(Refusal::Request(format!("{other} is not a type of election"))),
+        };
+        let named = self.topic_partitions.iter().flatten().map(|topic| topic.partitions.len());
+        if admin::check_partition_count(named.sum()).is_err() {
+            let error_code = ErrorCode::INVALID_REQUEST;
+            return ElectLeadersResponse { error_code, ..Default::default() };
+        }
+        let (error_code, _) = admin::verdict(&admin::sitting(&mut judge).and(election.clone()));
+        let topics = match (self.topic_partitions, &judge, &election) {
+            (Some(topics), ..) => topics,
+            (None, Ok(controller), Ok(election)) => in_need(controller.image(), *election),
+            (None, ..) => Vec::new(),
+        };
+        let results = topics.into_iter().map(|TopicPartitions { topic, partitions }| {
+            let results = BTreeSet::from_iter(partitions).into_iter().map(|partition_id| {
+                let outcome = admin::sitting(&mut judge).and_then(|controller| {
+                    let key = controller.topic_named(&topic)?.key(partition_id);
+                    controller.elect_leader(key, election.clone()?)
+                });
+                let (error_code, error_message) = admin::verdict(&outcome);
+                PartitionResult { partition_id, error_code, error_message }
+            });
+            ReplicaElectionResult { partition_result: results.collect(), topic }
+        });
+        let replica_election_results = results.collect();
+        ElectLeadersResponse { error_code, replica_election_results, ..Default::default() }
+    }
+}
+
+fn in_need(image: &Image, election: Election) -> Vec<TopicPartitions> {
+    let displaced = image.displaced().filter(|_| election == Election::Preferred);
+    let mut by_name: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    for key in image.leaderless().chain(displaced) {
+        let topic = image.topic_by_id(key.topic_id).expect("the keys are the image's");
+        by_name.entry(&topic.name).or_default().push(key.index);
+    }
+    let listed = |(name, partitions): (&str, _)| TopicPartitions { topic: name.into(), partitions };
+    by_name.into_iter().map(listed).collect()
+}

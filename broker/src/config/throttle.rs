@@ -1,0 +1,62 @@
+//! The limits on copying records to replicas that are catching up: a node's rates, and the replicas of a topic that
+//! they apply to. All can change while the broker runs.
+
+use std::collections::BTreeSet;
+
+use super::setting::{Setting, settings};
+use super::value::Kind::Long;
+use super::{ConfigError, Layers};
+
+/// How Kafka writes "no limit".
+const UNLIMITED: &str = "9223372036854775807";
+
+settings! {
+    /// The rates that a node's throttled replicas share.
+    #[derive(Copy)]
+    pub struct Throttle {
+        /// The most bytes a second that a node's throttled leaders together send to followers that are not in sync.
+        leader_bytes_per_second: Option<u64> =
+            Setting::new("leader.replication.throttled.rate", Long(1)).unset_by(UNLIMITED),
+        /// The most bytes a second that a node's throttled followers together fetch while they are not in sync.
+        follower_bytes_per_second: Option<u64> =
+            Setting::new("follower.replication.throttled.rate", Long(1)).unset_by(UNLIMITED),
+    }
+}
+
+impl Throttle {
+    pub fn new(layers: &Layers<'_>) -> Self {
+        Self::resolve(layers)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum ThrottledReplicas {
+    All,
+    /// Partition and node id.
+    Listed(BTreeSet<(i32, i32)>),
+}
+
+impl ThrottledReplicas {
+    /// Reads the items of the setting called `name`.
+    pub(super) fn parse(name: &str, items: &[String]) -> Result<Self, ConfigError> {
+        if items == ["*"] {
+            return Ok(Self::All);
+        }
+        let replica = |item: &String| {
+            let (partition, node_id) = item.split_once(':')?;
+            Some((partition.trim().parse().ok()?, node_id.trim().parse().ok()?))
+        };
+        let allowed = "* or a comma-separated list of partition:node, such as 0:1,0:2";
+        let listed = items.iter().map(replica).collect::<Option<_>>();
+        listed
+            .map(Self::Listed)
+            .ok_or_else(|| ConfigError::invalid(name, &items.join(","), allowed))
+    }
+
+    pub fn contains(&self, partition: i32, node_id: i32) -> bool {
+        match self {
+            Self::All => true,
+            Self::Listed(replicas) => replicas.contains(&(partition, node_id)),
+        }
+    }
+}

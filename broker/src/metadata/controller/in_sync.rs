@@ -1,0 +1,112 @@
+//! What brokers propose for their partitions: a leader, a new in-sync set (Kafka's AlterPartition); and a replica of a
+//! partition that has no leader, itself.
+
+use ringlog_protocol::{ErrorCode, wire_structs};
+use uuid::Uuid;
+
+use super::Controller;
+use crate::metadata::{NO_LEADER, Partition, PartitionKey};
+use crate::trap::{Trap, guard};
+
+wire_structs! {
+    pub struct IsrProposal {
+        topic_id: Uuid,
+        index: i32,
+        leader_epoch: i32,
+        partition_epoch: i32,
+        /// Without the leader, it is the leader's resignation. Empty, it stands for election.
+        isr: Vec<IsrMember>,
+        /// For an election: the leader epoch of the replica's last record.
+        log_epoch: i32 = -1,
+        /// For an election: where its log ends, or -1 if that is out of service.
+        log_end_offset: i64 = -1,
+    }
+
+    pub struct IsrMember {
+        node_id: i32,
+        /// Of the incarnation that was seen to catch up. It matters only for a member that is new.
+        broker_epoch: i64 = -1,
+    }
+
+    pub struct IsrOutcome {
+        topic_id: Uuid,
+        index: i32,
+        error_code: ErrorCode,
+        /// The state afterwards.
+        partition: Partition,
+    }
+}
+
+impl IsrProposal {
+    pub fn key(&self) -> PartitionKey {
+        PartitionKey { topic_id: self.topic_id, index: self.index }
+    }
+}
+
+impl Controller {
+    pub fn alter_partitions(
+        &mut self,
+        node_id: i32,
+        broker_epoch: i64,
+        proposals: Vec<IsrProposal>,
+    ) -> Vec<IsrOutcome> {
+        let decide = |proposal: IsrProposal| IsrOutcome {
+            topic_id: proposal.topic_id,
+            index: proposal.index,
+            error_code: self
+                .alter_partition(node_id, broker_epoch, &proposal)
+                .err()
+                .unwrap_or(ErrorCode::NONE),
+            partition: self.image.partition(proposal.key()).cloned().unwrap_or_default(),
+        };
+        proposals.into_iter().map(decide).collect()
+    }
+
+    fn alter_partition(
+        &mut self,
+        node: i32,
+        broker_epoch: i64,
+        proposal: &IsrProposal,
+    ) -> Result<(), ErrorCode> {
+        self.incarnation(node, broker_epoch).or(Err(ErrorCode::STALE_BROKER_EPOCH))?;
+        let current = self.partition(proposal.key()).map_err(|refusal| refusal.code())?;
+        if proposal.leader_epoch != current.leader_epoch {
+            return Err(ErrorCode::FENCED_LEADER_EPOCH);
+        }
+        if current.leader == NO_LEADER
+            && proposal.isr.is_empty()
+            && current.replicas.contains(&node)
+        {
+            self.stand(node, broker_epoch, proposal);
+            return Ok(());
+        }
+        if proposal.partition_epoch != current.partition_epoch {
+            return Err(ErrorCode::INVALID_UPDATE_VERSION);
+        }
+        let is_proposed = |id: &i32| proposal.isr.iter().any(|member| member.node_id == *id);
+        let isr: Vec<_> = current.replicas.iter().copied().filter(is_proposed).collect();
+        if node != current.leader || isr.is_empty() || isr.len() != proposal.isr.len() {
+            return Err(ErrorCode::INVALID_REQUEST);
+        }
+        // The incarnation that caught up may since have died, and come back with less (KIP-841, KIP-903).
+        let may_be_in = |member: &IsrMember| {
+            current.isr.contains(&member.node_id)
+                || self
+                    .incarnation(member.node_id, member.broker_epoch)
+                    .is_ok_and(|it| it.is_active())
+        };
+        if guard(Trap::RefuseStaleReplicas) && !proposal.isr.iter().all(may_be_in) {
+            return Err(ErrorCode::INELIGIBLE_REPLICA);
+        }
+
+        // Even an unchanged set gets a new epoch, which is how a leader withdraws what it proposed before.
+        let mut next =
+            Partition { partition_epoch: current.partition_epoch + 1, ..current.clone() };
+        for &leaver in current.isr.iter().filter(|id| !isr.contains(id)) {
+            // A leader resigns because its log has failed.
+            if leaver == node { next.distrust(leaver) } else { next.sideline(leaver) }
+        }
+        self.settle(proposal.key(), Partition { isr, ..next });
+        Ok(())
+    }
+}

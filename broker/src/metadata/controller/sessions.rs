@@ -1,0 +1,49 @@
+//! When each broker was last heard from. Times are ages of the controller, and nothing here is stored: a successor
+//! starts by presuming that all who are unfenced are alive.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub(super) struct Sessions {
+    timeout: Duration,
+    by_node: BTreeMap<i32, Session>,
+}
+
+#[derive(Default)]
+pub(super) struct Session {
+    deadline: Duration,
+    /// Whether the broker itself has spoken to this controller, and has not hung up since.
+    pub(super) is_connected: bool,
+    /// The version of the metadata that it has.
+    pub(super) applied: i64,
+    /// While it shuts down: the version that took its partitions away, and until when others may take to learn it.
+    pub(super) handover: Option<(i64, Duration)>,
+}
+
+impl Sessions {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { timeout, by_node: BTreeMap::new() }
+    }
+
+    pub(super) fn renew(&mut self, node: i32, now: Duration) -> &mut Session {
+        let session = self.by_node.entry(node).or_default();
+        session.deadline = now + self.timeout;
+        session
+    }
+
+    pub(super) fn end(&mut self, node: i32) {
+        self.by_node.remove(&node);
+    }
+
+    pub(super) fn live(&self, node: i32, now: Duration) -> Option<&Session> {
+        self.by_node.get(&node).filter(|session| session.deadline > now)
+    }
+
+    /// A closed connection nearly always means a dead process. One that lives has time to connect again.
+    pub(super) fn cut_short(&mut self, node: i32, now: Duration) {
+        if let Some(session) = self.by_node.get_mut(&node) {
+            session.deadline = session.deadline.min(now + self.timeout / 5);
+            session.is_connected = false;
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The partitions that the controller has to find without looking at all of them. The sets are part of the image, so
+//! that a new controller has nothing to build, and ordered, so that its decisions can be replayed.
+
+use imbl::{OrdMap, OrdSet};
+
+use super::{NO_LEADER, Partition, PartitionKey};
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Index {
+    pub(super) by_node: OrdMap<i32, OrdSet<PartitionKey>>,
+    pub(super) leaderless: OrdSet<PartitionKey>,
+    pub(super) displaced: OrdSet<PartitionKey>,
+    pub(super) moving: OrdSet<PartitionKey>,
+}
+
+impl Index {
+    /// `None` stands for a partition that does not exist.
+    pub(super) fn update(
+        &mut self,
+        key: PartitionKey,
+        before: Option<&Partition>,
+        after: Option<&Partition>,
+    ) {
+        let track = |set: &mut OrdSet<_>, belongs: &dyn Fn(&Partition) -> bool| {
+            match (before.is_some_and(belongs), after.is_some_and(belongs)) {
+                (false, true) => set.insert(key),
+                (true, false) => set.remove(&key),
+                _ => None,
+            };
+        };
+        track(&mut self.leaderless, &|partition| partition.leader == NO_LEADER);
+        track(&mut self.displaced, &Partition::is_displaced);
+        track(&mut self.moving, &Partition::is_moving);
+
+        let [old, new] = [before, after].map(|state| state.map_or(&[][..], |it| &it.replicas));
+        if old != new {
+            for &node in old.iter().chain(new) {
+                track(self.by_node.entry(node).or_default(), &|it| it.replicas.contains(&node));
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Where a partition's replicas are, which of them leads, and which can be trusted to hold every committed record.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use ringlog_protocol::wire_structs;
+use uuid::Uuid;
+
+pub const NO_LEADER: i32 = -1;
+
+/// A change to one partition copies its chunk, and a pointer for each other chunk of its topic.
+const PARTITIONS_PER_CHUNK: usize = 32;
+
+/// Names a partition for good: a topic that is deleted and created again has another id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionKey {
+    pub topic_id: Uuid,
+    pub index: i32,
+}
+
+wire_structs! {
+    pub struct Partition {
+        leader: i32 = NO_LEADER,
+        /// Rises when the leader changes, or a replica is removed.
+        leader_epoch: i32,
+        /// Rises with every change.
+        partition_epoch: i32,
+        /// With fewer in-sync replicas the high watermark stands still. It is kept here, and not read from each node's
+        /// settings, because `eligible` is sound only while the leader and the controller agree on it.
+        min_isr: i32 = 1,
+        /// The preferred leader first. During a move, the target followed by `removing`.
+        replicas: Vec<i32>,
+        isr: Vec<i32>,
+        /// They left the in-sync set while the high watermark stood still, and so can still lead (KIP-966).
+        eligible: Vec<i32>,
+        /// They would be in sync or eligible, had they not restarted uncleanly and perhaps lost their tails.
+        last_known: Vec<i32>,
+        adding: Vec<i32>,
+        removing: Vec<i32>,
+    }
+}
+
+impl Partition {
+    pub fn is_moving(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// The replicas once the move in progress, if any, is over.
+    pub fn target(&self) -> &[i32] {
+        &self.replicas[..self.replicas.len() - self.removing.len()]
+    }
+
+    /// Whether it is led, and not by the replica that it prefers.
+    pub fn is_displaced(&self) -> bool {
+        self.leader != NO_LEADER && self.replicas.first() != Some(&self.leader)
+    }
+}
+
+/// A topic's partitions, in chunks that images share.
+#[derive(Debug, Clone, Default)]
+pub struct Partitions(Vec<Arc<Vec<Partition>>>);
+
+impl Partitions {
+    pub fn len(&self) -> usize {
+        self.0.last().map_or(0, |last| (self.0.len() - 1) * PARTITIONS_PER_CHUNK + last.len())
+    }
+
+    pub fn get(&self, index: usize) -> Option<&Partition> {
+        self.0.get(index / PARTITIONS_PER_CHUNK)?.get(index % PARTITIONS_PER_CHUNK)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Partition> {
+        self.0.iter().flat_map(|chunk| chunk.iter())
+    }
+
+    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut Partition> {
+        let chunk = self.0.get_mut(index / PARTITIONS_PER_CHUNK)?;
+        Arc::make_mut(chunk).get_mut(index % PARTITIONS_PER_CHUNK)
+    }
+}
+
+impl Index<usize> for Partitions {
+    type Output = Partition;
+
+    fn index(&self, index: usize) -> &Partition {
+        &self.0[index / PARTITIONS_PER_CHUNK][index % PARTITIONS_PER_CHUNK]
+    }
+}
+
+impl Extend<Partition> for Partitions {
+    fn extend<I: IntoIterator<Item = Partition>>(&mut self, partitions: I) {
+        for partition in partitions {
+            match self.0.last_mut().filter(|last| last.len() < PARTITIONS_PER_CHUNK) {
+                Some(last) => Arc::make_mut(last).push(partition),
+                None => self.0.push(Arc::new(vec![partition])),
+            }
+        }
+    }
+}
+
+impl FromIterator<Partition> for Partitions {
+    fn from_iter<I: IntoIterator<Item = Partition>>(partitions: I) -> Self {
+        let mut collected = Self::default();
+        collected.extend(partitions);
+        collected
+    }
+}

@@ -1,0 +1,79 @@
+//! Tells the operator what has changed.
+
+use tracing::{debug, info, warn};
+
+use super::records::{ConfigRecord, Record};
+use super::{Broker, Image, NO_LEADER, Partition};
+use crate::config::is_inert_on_topic;
+
+/// `record` is one of those that led from `before` to `after`.
+pub fn report(record: &Record, before: &Image, after: &Image) {
+    let name_of =
+        |id| after.topic_by_id(id).or(before.topic_by_id(id)).map_or("", |topic| &topic.name);
+    match record {
+        Record::Topic(topic) => {
+            info!("created topic {} with {} partitions", topic.name, topic.partitions.len());
+            warn_of_inert(&topic.name, &topic.settings);
+        }
+        Record::RemoveTopic(topic) => info!("deleted topic {}", name_of(topic.id)),
+        Record::Partitions(grown) => {
+            info!("added {} partitions to topic {}", grown.added.len(), name_of(grown.topic_id))
+        }
+        Record::TopicConfig(topic) => {
+            let name = name_of(topic.topic_id);
+            info!("topic {name} now has the settings {:?}", listed(&topic.settings));
+            warn_of_inert(name, &topic.settings);
+        }
+        Record::NodeConfig(node) => {
+            info!("the dynamic settings of {:?} are now {:?}", node.scope(), listed(&node.settings))
+        }
+        Record::Partition(record) => {
+            let (name, index, state) = (name_of(record.topic_id), record.index, &record.state);
+            let Partition { leader, leader_epoch, replicas, isr, eligible, last_known, .. } = state;
+            debug!(
+                "{name}-{index}: leader {leader} in epoch {leader_epoch}, {isr:?} of {replicas:?} in sync"
+            );
+            let was = before.partition(record.key());
+            let had_no_heir =
+                was.is_some_and(|it| it.leader == NO_LEADER && !it.eligible.contains(leader));
+            // Only its own replicas say so, or a large cluster would say it thousands of times over.
+            let is_here = replicas.contains(&after.node().node_id);
+            if is_here && *leader == NO_LEADER && was.is_some_and(|it| it.leader != NO_LEADER) {
+                warn!(
+                    "{name}-{index} has no leader; it waits for one of {eligible:?}, or else all of {last_known:?}"
+                );
+            } else if *leader == after.node().node_id && had_no_heir && replicas.len() > 1 {
+                warn!("{name}-{index} is led from this node, whose log is the longest to be had");
+            }
+        }
+        Record::Broker(broker) if after.brokers().count() > 1 => {
+            info!("node {} {}", broker.id, standing(broker, before.broker(broker.id)))
+        }
+        Record::RemoveBroker(broker) => info!("node {} is no longer in the cluster", broker.id),
+        Record::Broker(_) | Record::Cluster(_) | Record::ProducerIds(_) => {}
+    }
+}
+
+fn standing(broker: &Broker, before: Option<&Broker>) -> &'static str {
+    match (broker.fenced, broker.shutting_down) {
+        (false, false) => "is up",
+        (false, true) => "is handing its partitions over",
+        (true, true) => "has stopped",
+        (true, false) => match before {
+            None => "has joined the cluster",
+            Some(before) if before.directory != broker.directory => "is back, on an empty disk",
+            Some(before) if before.epoch != broker.epoch => "has restarted",
+            Some(_) => "has fallen silent, and is fenced",
+        },
+    }
+}
+
+fn warn_of_inert(topic: &str, settings: &[ConfigRecord]) {
+    for setting in settings.iter().filter(|setting| is_inert_on_topic(&setting.name)) {
+        warn!("the setting {} of topic {topic} has no effect in Ringlog", setting.name);
+    }
+}
+
+fn listed(settings: &[ConfigRecord]) -> Vec<String> {
+    settings.iter().map(|ConfigRecord { name, value }| format!("{name}={value}")).collect()
+}

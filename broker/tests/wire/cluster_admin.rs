@@ -1,0 +1,158 @@
+//! What three nodes say of their cluster, and the requests that change who holds and leads its partitions.
+
+use ringlog_protocol::messages::alter_partition_reassignments::*;
+use ringlog_protocol::messages::describe_cluster::DescribeClusterRequest;
+use ringlog_protocol::messages::describe_topic_partitions::DescribeTopicPartitionsRequest;
+use ringlog_protocol::messages::elect_leaders::*;
+use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
+use ringlog_protocol::messages::list_partition_reassignments::*;
+use ringlog_protocol::messages::unregister_broker::UnregisterBrokerRequest;
+
+use crate::support::*;
+
+fn reassignment(
+    name: &str,
+    index: i32,
+    target: Option<&[i32]>,
+) -> AlterPartitionReassignmentsRequest {
+    let partitions =
+        vec![ReassignablePartition { partition_index: index, replicas: target.map(Vec::from) }];
+    let topics = vec![ReassignableTopic { name: name.to_owned(), partitions }];
+    AlterPartitionReassignmentsRequest { topics, ..Default::default() }
+}
+
+fn alter(client: &mut Connection, request: AlterPartitionReassignmentsRequest) -> ErrorCode {
+    only(only(client.ask(&request).responses).partitions).error_code
+}
+
+fn elect(client: &mut Connection, election_type: i8, name: &str) -> ErrorCode {
+    let topic_partitions =
+        Some(vec![TopicPartitions { topic: name.to_owned(), partitions: vec![0] }]);
+    let response =
+        client.ask(&ElectLeadersRequest { election_type, topic_partitions, ..Default::default() });
+    only(only(response.replica_election_results).partition_result).error_code
+}
+
+#[test]
+fn every_node_names_the_same_brokers_and_coordinators() {
+    let mut cluster = Cluster::start();
+    let coordinator_keys: Vec<_> = ["a", "b", "c"].map(String::from).into();
+    let request = FindCoordinatorRequest { coordinator_keys, ..Default::default() };
+    let answers = VOTERS.map(|id| cluster.connect(id).ask(&request).coordinators);
+    assert!(answers.iter().all(|answer| *answer == answers[0]), "{answers:?}");
+    let mut coordinators: Vec<_> = answers[0].iter().map(|it| (it.node_id, it.port)).collect();
+    coordinators.sort_unstable();
+    let nodes = VOTERS.map(|id| (id, i32::from(cluster.node(id).address().port())));
+    assert_eq!(coordinators, nodes);
+
+    for id in VOTERS {
+        let view = cluster.connect(id).ask(&metadata_request(&["__consumer_offsets"]));
+        assert_eq!(view.brokers.iter().map(|it| (it.node_id, it.port)).collect::<Vec<_>>(), nodes);
+        assert_eq!(view.controller_id, id);
+        assert!(only(view.topics).partitions.iter().all(|it| it.replica_nodes.len() == 3));
+    }
+}
+
+#[test]
+fn a_stopped_node_shows_as_fenced_and_its_partition_as_offline_until_it_is_unregistered() {
+    let mut cluster = Cluster::start();
+    cluster.create_topic_on("t", &[3], &[]);
+    let mut client = cluster.connect(1);
+    let unregister =
+        |client: &mut Connection| client.ask(&UnregisterBrokerRequest { broker_id: 3 }).error_code;
+    assert_eq!(unregister(&mut client), ErrorCode::INVALID_REQUEST);
+    cluster.stop(3);
+    cluster.await_brokers(&[1, 2]);
+
+    let listed = only(only(client.ask(&metadata_request(&["t"])).topics).partitions);
+    assert_eq!(
+        (listed.error_code, listed.leader_id, listed.offline_replicas),
+        (ErrorCode::LEADER_NOT_AVAILABLE, -1, vec![3])
+    );
+    let described =
+        only(only(client.ask(&DescribeTopicPartitionsRequest::default()).topics).partitions);
+    assert_eq!((described.isr_nodes, described.eligible_leader_replicas), (vec![], Some(vec![3])));
+    assert_eq!(elect(&mut client, UNCLEAN, "t"), ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE);
+
+    let fenced = |client: &mut Connection| -> Vec<_> {
+        let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
+        client.ask(&request).brokers.iter().map(|broker| broker.is_fenced).collect()
+    };
+    assert_eq!(fenced(&mut client), [false, false, true]);
+    assert_eq!(unregister(&mut client), ErrorCode::NONE);
+    assert_eq!(fenced(&mut client), [false, false]);
+    assert_eq!(unregister(&mut client), ErrorCode::BROKER_ID_NOT_REGISTERED);
+}
+
+#[test]
+fn a_partition_moves_with_its_records_and_a_move_that_is_stuck_can_be_cancelled() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_topic_on("t", &[1], &[]);
+    cluster.connect_to_leader(&topic, 0).append(&topic, 0, &numbered(0..10));
+    let mut client = cluster.connect(2);
+    let rigid = AlterPartitionReassignmentsRequest {
+        allow_replication_factor_change: false,
+        ..reassignment("t", 0, Some(&[2, 3]))
+    };
+    for (request, expected) in [
+        (reassignment("missing", 0, Some(&[1])), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        (reassignment("t", 1, Some(&[1])), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        (reassignment("t", 0, Some(&[9])), ErrorCode::INVALID_REPLICA_ASSIGNMENT),
+        (reassignment("t", 0, None), ErrorCode::NO_REASSIGNMENT_IN_PROGRESS),
+        (rigid, ErrorCode::INVALID_REPLICATION_FACTOR),
+        (reassignment("t", 0, Some(&[2])), ErrorCode::NONE),
+    ] {
+        assert_eq!(alter(&mut client, request), expected);
+    }
+    cluster.await_placements(&topic, "it has moved", |all| all[0].replicas == [2]);
+    assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0).len(), 10);
+    eventually("the old replica is deleted", || !cluster.node(1).data_dir().join("t-0").exists());
+
+    cluster.stop(3);
+    assert_eq!(alter(&mut client, reassignment("t", 0, Some(&[3]))), ErrorCode::NONE);
+    let moving =
+        only(only(client.ask(&ListPartitionReassignmentsRequest::default()).topics).partitions);
+    assert_eq!(
+        [moving.replicas, moving.adding_replicas, moving.removing_replicas],
+        [vec![3, 2], vec![3], vec![2]]
+    );
+    assert_eq!(alter(&mut client, reassignment("t", 0, None)), ErrorCode::NONE);
+    assert_eq!(client.ask(&ListPartitionReassignmentsRequest::default()).topics, []);
+    assert_eq!(cluster.await_in_sync(&topic)[0].replicas, [2]);
+}
+
+#[test]
+fn an_election_brings_in_the_preferred_leader() {
+    let cluster = Cluster::with(&[("auto.leader.rebalance.enable", "false")]);
+    let topic = cluster.create_topic_on("t", &[1, 2, 3], &[]);
+    let mut client = cluster.connect(3);
+    assert_eq!(elect(&mut client, PREFERRED, "t"), ErrorCode::ELECTION_NOT_NEEDED);
+    assert_eq!(elect(&mut client, UNCLEAN, "t"), ErrorCode::ELECTION_NOT_NEEDED);
+    assert_eq!(elect(&mut client, 7, "t"), ErrorCode::INVALID_REQUEST);
+    assert_eq!(elect(&mut client, PREFERRED, "missing"), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    assert_eq!(alter(&mut client, reassignment("t", 0, Some(&[2, 1, 3]))), ErrorCode::NONE);
+    assert_eq!(cluster.await_leader(&topic, 0).leader, 1);
+
+    let of_all = only(client.call(0, &ElectLeadersRequest::default()).replica_election_results);
+    assert_eq!((&*of_all.topic, only(of_all.partition_result).error_code), ("t", ErrorCode::NONE));
+    assert_eq!(cluster.await_leader(&topic, 0).leader, 2);
+}
+
+#[test]
+fn a_replica_that_lags_leads_only_once_unclean_elections_are_enabled() {
+    let mut cluster = Cluster::with(&[("min.insync.replicas", "1")]);
+    cluster.add_broker(4);
+    cluster.launch(&[4]);
+    cluster.await_brokers(&[1, 2, 3, 4]);
+    let topic = cluster.create_topic_on("t", &[4, 3], &[]);
+    cluster.connect_to_leader(&topic, 0).append(&topic, 0, &numbered(0..3));
+    cluster.stop(3);
+    cluster.connect_to_leader(&topic, 0).append(&topic, 0, &numbered(3..5));
+    cluster.stop(4);
+    cluster.launch(&[3]);
+    cluster.await_brokers(&VOTERS);
+    cluster.await_placements(&topic, "it is offline", |all| all[0].leader == -1);
+
+    cluster.connect(1).alter_topic(&topic, "unclean.leader.election.enable", "true");
+    assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0).len(), 3);
+}
