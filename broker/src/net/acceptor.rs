@@ -16,6 +16,7 @@ use super::network::{Arrival, Network};
 use crate::api::Client;
 use crate::config::{BrokerConfig, Listener};
 use crate::quota::Quota;
+use crate::rationed::rationed;
 use crate::shard::Node;
 
 /// The pause after a failed accept. The usual cause, no descriptor left, does not pass at once.
@@ -94,7 +95,7 @@ fn accept(socket: &TcpListener, listener: &Arc<Listener>, node: &Node) {
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
             Err(error) => {
-                tracing::warn!("cannot accept a connection on {}: {error}", listener.name);
+                rationed!(warn, "cannot accept a connection on {}: {error}", listener.name);
                 thread::sleep(RETRY_PAUSE);
             }
         }
@@ -109,7 +110,8 @@ fn admit(
 ) -> Option<Arrival> {
     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
     let Some(seat) = seats.take(1) else {
-        tracing::warn!(
+        rationed!(
+            warn,
             "refused a connection from {peer}: max.connections, or the share of `ulimit -n` that \
              connections may use, is reached"
         );

@@ -18,6 +18,7 @@ use super::inbox::{Inbox, SharedBuffer};
 use super::link::{Link, Waiting};
 use crate::api::Client;
 use crate::quota::Permit;
+use crate::rationed::rationed;
 use crate::shard::Shard;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -81,7 +82,7 @@ impl Network {
             let peer = arrival.client.peer;
             match network.serve(arrival).await {
                 Err(hangup) if hangup.is_noteworthy() => {
-                    tracing::warn!("closed the connection from {peer}: {hangup}");
+                    rationed!(warn, "closed the connection from {peer}: {hangup}");
                 }
                 _ => {}
             }
@@ -104,6 +105,8 @@ impl Network {
             let outcome = connection.serve(&mut inbox, &self.buffer).await;
             client.forget_favourite_shard();
             match outcome.map(|shard| (shard, link.socket.to_std())) {
+                // A task that a handler started may still be looking at the client.
+                Ok(_) if Rc::strong_count(&client) > 1 => continue,
                 Ok((shard, Ok(stream))) => break Ok((shard, stream)),
                 // With no descriptor to spare for the move, the connection stays.
                 Ok((_, Err(_))) => continue,
@@ -114,7 +117,7 @@ impl Network {
         self.departure.notify();
 
         let (shard, stream) = departure?;
-        let client = Rc::into_inner(client).expect("a connection moves only between requests");
+        let client = Rc::into_inner(client).expect("nothing else has the client");
         let arrival = Arrival { stream, client, partial: inbox.into_partial(), seat };
         self.shard.post(shard, |shard| Self::take_in(shard, arrival));
         Ok(())
@@ -127,7 +130,10 @@ impl Network {
             let (what, waited) = link.waiting(now);
             let in_the_way = self.budget.is_spent() && link.account.holds_much();
             if in_the_way && what != Waiting::Memory && waited > STALL_MAX {
-                tracing::warn!("closing a stalled connection: queued.max.request.bytes is used up");
+                rationed!(
+                    warn,
+                    "closing a stalled connection: queued.max.request.bytes is used up"
+                );
                 link.evict();
             } else if match what {
                 Waiting::Peer => idle_max.is_some_and(|idle_max| waited > idle_max),

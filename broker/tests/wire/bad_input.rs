@@ -168,3 +168,14 @@ fn no_advertised_api_is_brought_down_by_seeded_rubbish() {
     }
     assert!(answered > 0, "some of the rubbish must reach a handler");
 }
+
+#[test]
+fn nonsense_without_end_does_not_fill_the_log() {
+    let mut bystander = Bystander::new(&[]);
+    for _ in 0..300 {
+        bystander.intruder(b"GET / HTTP/1.1\r\n\r\n").assert_closed();
+    }
+    bystander.broker.stop();
+    let lines = bystander.broker.log().matches("closed the connection from").count();
+    assert!((10..100).contains(&lines), "{lines} lines");
+}
