@@ -83,8 +83,10 @@ impl Upkeep {
 
     pub(super) async fn honour_flush_ms(self: Rc<Self>) {
         let outdated = Rc::new(Cell::new(true));
-        let flag = outdated.clone();
-        self.shard.on_image(move |_, _| flag.set(true));
+        let (by_image, by_role) = (outdated.clone(), outdated.clone());
+        self.shard.on_image(move |_, _| by_image.set(true));
+        // A log that could not be opened at first comes into service without a new image.
+        self.shard.on_role(move |_, _| by_role.set(true));
         let (mut timed, mut next_due_ms) = (Vec::new(), i64::MAX);
         loop {
             let wait_ms = next_due_ms.saturating_sub(now_ms()).max(FLUSH_CHECK_MIN_MS);
