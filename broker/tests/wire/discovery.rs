@@ -22,12 +22,10 @@ fn asking_for_a_topic_creates_it_only_if_broker_and_client_both_agree() {
             let request =
                 MetadataRequest { allow_auto_topic_creation: flag, ..metadata_request(&[&name]) };
             let code = only(client.call(version, &request).topics).error_code;
+            // As in Kafka, even the request that creates the topic is told to ask again.
+            assert_eq!(code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "{name}");
             if enabled && (flag || version < FIRST_WITH_CREATION_FLAG) {
-                // Kafka always has the client ask again. Answering at once is as good.
-                assert!([ErrorCode::NONE, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION].contains(&code));
                 expected.push(name);
-            } else {
-                assert_eq!(code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "{name}");
             }
         }
         // Creations happen in order, so any that was wrongly started shows before this one.

@@ -89,6 +89,7 @@ fn on_a_full_disk_reads_restarts_and_deletes_work_and_writing_resumes() {
     let topic = client.create_topic("t", 1, &[("segment.bytes", "1048576")]);
     let end = write_until_full(&mut client, &topic);
     assert!(end > 100, "only {end} records fitted");
+    assert!(broker.log().contains("cannot append to t-0"));
     disk.fill();
     assert_holds(&mut client, &topic, 0..end);
 

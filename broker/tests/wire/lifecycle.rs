@@ -22,6 +22,21 @@ fn advertising_the_wildcard_address_stops_start_up() {
 }
 
 #[test]
+fn a_value_too_long_for_the_protocol_stops_start_up() {
+    let mut broker = Broker::unstarted(&[("broker.rack", &"r".repeat(32_768))]);
+    assert_says(&broker.launch_refused(), &["broker.rack", "at most 32767 bytes"]);
+}
+
+#[test]
+fn too_little_locked_memory_stops_start_up_unless_the_hard_limit_allows_more() {
+    let mut broker = Broker::unstarted(&[]);
+    broker.ulimit("-l 64");
+    assert_says(&broker.launch_refused(), &["memlock", "64 KiB", "ulimit -l 65536"]);
+    broker.ulimit("-S -l 64");
+    broker.launch();
+}
+
+#[test]
 fn a_second_broker_cannot_share_a_port() {
     let first = Broker::start();
     let address = first.address().to_string();

@@ -1,6 +1,8 @@
 //! Committed offsets: storing, reading back and losing them only when that is due.
 
-use std::thread;
+use std::process::Command;
+use std::time::SystemTime;
+use std::{fs, thread};
 
 use ringlog_protocol::messages::offset_delete::*;
 
@@ -125,7 +127,7 @@ fn a_commit_that_cannot_be_stored_is_refused_and_never_seen() {
     connection.await_rebalance(&member);
 
     let log = offsets_topic(&mut connection);
-    connection.alter_topic(&log, "max.message.bytes", "1000");
+    connection.alter_topic(&log, "segment.bytes", "1024");
     let large = with_metadata(member.commit_request(&topic, 0, 2), &"x".repeat(2000));
     assert_eq!(commit_outcome(connection.ask(&large)), ErrorCode::NOT_COORDINATOR);
     assert_eq!(waiting.receive(pending).error_code, ErrorCode::NOT_COORDINATOR);
@@ -135,7 +137,53 @@ fn a_commit_that_cannot_be_stored_is_refused_and_never_seen() {
     });
     assert_eq!(connection.committed("group", &topic, 0), 1);
     assert_eq!(connection.commit(&member, &topic, 0, 3), ErrorCode::NONE);
-    assert!(broker.log().contains("cannot write to __consumer_offsets-"));
+    assert!(broker.log().contains("cannot write to it"));
+}
+
+#[test]
+fn an_unreadable_log_refuses_its_own_groups_until_it_is_repaired() {
+    let (mut broker, mut connection) = start(&[]);
+    let topic = connection.create_topic("events", 3, &[]);
+    for (group_id, index) in [("a", 0), ("a", 1), ("a", 2), ("b", 0)] {
+        assert_eq!(connection.commit(&outsider(group_id), &topic, index, 7), ErrorCode::NONE);
+    }
+    broker.stop();
+    let file = only(broker.partition_files("__consumer_offsets", i32::from(b'a') % 4, ".log"));
+    let (mut bytes, written) = (fs::read(&file).unwrap(), fs::metadata(&file).unwrap().modified());
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+
+    // Decay leaves the file's time alone, so the coordinator finds it. Otherwise recovery does.
+    for modified in [written.unwrap(), SystemTime::now()] {
+        fs::write(&file, &bytes).unwrap();
+        fs::File::open(&file).unwrap().set_modified(modified).unwrap();
+        broker.launch();
+        let mut connection = broker.connect();
+        let mut answer = |group_id| {
+            let mut code = ErrorCode::NONE;
+            eventually("the load has ended", || {
+                code = only(connection.ask(&fetch_request(group_id, &topic, 0)).groups).error_code;
+                code != ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
+            });
+            code
+        };
+        // An answer of "no offset" would send consumers back to the start, or on to the end.
+        let refusal = ErrorCode::COORDINATOR_NOT_AVAILABLE;
+        assert_eq!(answer("a"), refusal);
+        assert_eq!(answer("b"), ErrorCode::NONE);
+        assert_eq!(connection.commit(&outsider("a"), &topic, 0, 9), refusal);
+        assert_eq!(connection.committed("b", &topic, 0), 7);
+        broker.stop();
+        assert_eq!(fs::read(&file).unwrap(), bytes);
+    }
+    assert!(broker.log().contains("__consumer_offsets-1 cannot load it: the batch at offset 1"));
+
+    let mut repair = Command::new(env!("CARGO_BIN_EXE_ringlog"));
+    repair.args(["inspect", "--repair"]).arg(broker.data_dir());
+    assert!(repair.output().unwrap().status.success());
+    broker.launch();
+    let mut connection = crash(&mut broker);
+    assert_eq!([0, 1, 2].map(|index| connection.committed("a", &topic, index)), [7, -1, 7]);
 }
 
 #[test]
