@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::fetch_session::Session;
+use super::{fetch_by_follower, fetch_session};
 use crate::config::Listener;
 use crate::shard::Shard;
 
@@ -27,7 +27,8 @@ pub(crate) struct Client {
     /// The listener that accepted the connection, with its ports as bound.
     pub(crate) listener: Arc<Listener>,
     pub(crate) peer: SocketAddr,
-    pub(super) fetch_session: RefCell<Option<Session>>,
+    pub(super) fetch_session: RefCell<Option<fetch_session::Session>>,
+    pub(super) follower_session: RefCell<Option<fetch_by_follower::Session>>,
     last_id: RefCell<Arc<str>>,
     /// A majority vote over the owners of the partitions used: the candidate, and its lead.
     vote: Cell<(usize, u32)>,
@@ -35,8 +36,8 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) fn new(listener: Arc<Listener>, peer: SocketAddr) -> Self {
-        let (fetch_session, last_id, vote) = Default::default();
-        Self { listener, peer, fetch_session, last_id, vote }
+        let (fetch_session, follower_session, last_id, vote) = Default::default();
+        Self { listener, peer, fetch_session, follower_session, last_id, vote }
     }
 
     /// Clients repeat their id in every request, so the previous copy nearly always serves.

@@ -3,7 +3,10 @@
 //! - The offset -1 stands for the high watermark. Any other outside 0 to the high watermark gets
 //!   `OFFSET_OUT_OF_RANGE`; one before the log's start changes nothing.
 //! - A topic without the `delete` policy gets `POLICY_VIOLATION`.
-//! - The answer waits until the new start is durable.
+//! - The answer waits until the new start is durable on the leader, and every in-sync follower has
+//!   taken it, for `timeout_ms` at most.
+
+use std::time::{Duration, Instant};
 
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::delete_records::{
@@ -51,12 +54,20 @@ pub(super) async fn handle(
         response.topics.push(DeleteRecordsTopicResult { name: asked.name, partitions });
     }
 
-    let starts = deletions.gather(&context.shard, |shard, deletions, reply| {
-        let shard = shard.clone();
+    let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let starts = deletions.gather(&context.shard, move |shard, deletions, reply| {
+        let (shard, deadline) = (shard.clone(), Instant::now() + timeout);
         spawn(async move {
             let mut starts = Vec::with_capacity(deletions.len());
-            for (key, offset) in deletions {
+            for &(key, offset) in &deletions {
                 starts.push(upkeep::delete_records(&shard, key, offset).await);
+            }
+            for ((key, _), start) in deletions.into_iter().zip(&mut starts) {
+                if let Ok(offset) = *start
+                    && let Err(error) = shard.await_low_watermark(key, offset, deadline).await
+                {
+                    *start = Err(error);
+                }
             }
             reply.send(starts);
         });

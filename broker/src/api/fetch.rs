@@ -1,5 +1,7 @@
-//! Fetch, versions 4 to 18.
+//! Fetch, versions 4 to 18, as a consumer sends it.
 //!
+//! - Only the leader answers, with records below the high watermark. With `read_committed` they
+//!   are below the last stable offset, and the aborted transactions among them are listed.
 //! - Only whole batches are returned, beginning with the one that holds the offset.
 //! - The first partition that has data returns at least one batch, whatever the limits.
 //! - With less than `min_bytes` to return and no error, the fetch waits until an append completes
@@ -10,23 +12,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringlog_protocol::messages::fetch::{
-    FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
+    AbortedTransaction, FetchRequest, FetchResponse, FetchableTopicResponse, LeaderIdAndEpoch,
+    NodeEndpoint, PartitionData,
 };
-use ringlog_protocol::{Compression, ErrorCode, Records};
+use ringlog_protocol::{Compression, ErrorCode};
 use ringlog_runtime::timeout;
 
 use super::dispatch::Outcome;
 use super::fetch_session::{Session, Wanted};
-use super::{Context, target};
-use crate::shard::{Found, Loan, PartitionError, Payload, Read, Scatter, Watch};
+use super::{Context, fetch_by_follower, target};
+use crate::shard::{Found, Isolation, Loan, PartitionError, Payload, Read, Scatter, Watch};
 
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
-const READ_COMMITTED: i8 = 1;
-
 pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<FetchResponse> {
+    if request.replica_state.replica_id >= 0 {
+        return fetch_by_follower::handle(context, request).await;
+    }
     let by_id = context.version >= FIRST_WITH_TOPIC_IDS;
     let sessions = &context.client.fetch_session;
     let session =
@@ -39,17 +43,19 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
     let max_bytes = (request.max_bytes.max(0) as usize).min(context.shard.config().fetch_max_bytes);
     let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
     let may_wait = request.max_wait_ms > 0 && min_bytes > 0 && !session.wanted.is_empty();
+    let isolation = Isolation::of_level(request.isolation_level);
     let (watch, woken) = may_wait.then(|| Watch::new(min_bytes)).unzip();
-    let mut results = read(&context, &session, max_bytes, watch).await;
+    let mut results = read(&context, &session, isolation, max_bytes, watch).await;
     if let Some(woken) = woken
         && !is_worth_sending(&results, min_bytes)
     {
         drop(results);
         let _ = timeout(Duration::from_millis(request.max_wait_ms as u64), woken).await;
-        results = read(&context, &session, max_bytes, None).await;
+        results = read(&context, &session, isolation, max_bytes, None).await;
     }
 
-    let (response, loans) = respond(&request, &mut session, results);
+    let (mut response, loans) = respond(isolation, &mut session, results);
+    redirect(&context, &mut response);
     if session.id() != 0 {
         sessions.replace(Some(session));
     }
@@ -67,6 +73,7 @@ fn reading_order(session: &Session) -> impl Iterator<Item = usize> + use<> {
 async fn read(
     context: &Context,
     session: &Session,
+    isolation: Isolation,
     max_bytes: usize,
     watch: Option<Arc<Watch>>,
 ) -> Vec<Result<Found, ErrorCode>> {
@@ -86,7 +93,10 @@ async fn read(
         if zstd && context.version < FIRST_WITH_ZSTD {
             return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
         }
-        reads.push(owner, Read { key, offset: wanted.offset, max_bytes: wanted.max_bytes });
+        reads.push(
+            owner,
+            Read { key, offset: wanted.offset, max_bytes: wanted.max_bytes, isolation },
+        );
         Ok(wanted.max_bytes)
     };
     let routed: Vec<_> = reading_order(session).map(|at| route(&session.wanted[at])).collect();
@@ -101,7 +111,7 @@ async fn read(
         let room_bytes = routed?.min(max_bytes.saturating_sub(taken_bytes));
         let mut found = found.next().expect("one result for each read").map_err(code)?;
         if taken_bytes > 0 && found.payload.len() > room_bytes {
-            found.payload = Payload::Nothing;
+            (found.payload, found.aborted) = (Payload::Nothing, Vec::new());
         }
         taken_bytes += found.payload.len();
         Ok(found)
@@ -115,7 +125,7 @@ fn is_worth_sending(results: &[Result<Found, ErrorCode>], min_bytes: usize) -> b
 }
 
 fn respond(
-    request: &FetchRequest,
+    isolation: Isolation,
     session: &mut Session,
     results: Vec<Result<Found, ErrorCode>>,
 ) -> (FetchResponse, Vec<Loan>) {
@@ -129,23 +139,29 @@ fn respond(
                 wanted.reported = None;
                 (data.error_code, data.high_watermark) = (error_code, -1);
             }
-            Ok(Found { high_watermark, log_start_offset, payload, .. }) => {
-                let ends = Some((high_watermark, log_start_offset));
+            Ok(Found {
+                high_watermark,
+                last_stable_offset,
+                log_start_offset,
+                payload,
+                aborted,
+                ..
+            }) => {
+                let ends = Some((high_watermark, last_stable_offset, log_start_offset));
                 let changed = std::mem::replace(&mut wanted.reported, ends) != ends;
-                match payload {
-                    Payload::Nothing if changed => {}
-                    Payload::Nothing => continue,
-                    Payload::Copied(bytes) => data.records = bytes.into(),
-                    Payload::Lent(loan) => {
-                        data.records = Records::Spliced(loan.range.length);
-                        loans.push(loan);
-                    }
+                if !changed && matches!(payload, Payload::Nothing) {
+                    continue;
                 }
+                data.records = payload.into_records(&mut loans);
                 data.high_watermark = high_watermark;
-                data.last_stable_offset = high_watermark;
+                data.last_stable_offset = last_stable_offset;
                 data.log_start_offset = log_start_offset;
+                let aborted = aborted.iter().map(|transaction| AbortedTransaction {
+                    producer_id: transaction.producer_id,
+                    first_offset: transaction.first_offset,
+                });
                 data.aborted_transactions =
-                    (request.isolation_level == READ_COMMITTED).then(Vec::new);
+                    (isolation == Isolation::Committed).then(|| aborted.collect());
             }
         }
         if !data.records.is_empty() {
@@ -164,4 +180,24 @@ fn respond(
         }
     }
     (response, loans)
+}
+
+/// Tells a client that has come to the wrong node which one leads, and where that is.
+fn redirect(context: &Context, response: &mut FetchResponse) {
+    let (image, by_id) = (context.shard.image(), context.version >= FIRST_WITH_TOPIC_IDS);
+    for named in &mut response.responses {
+        for data in named.partitions.iter_mut().filter(|data| data.error_code != ErrorCode::NONE) {
+            let topic = target::topic(&image, by_id, &named.topic, named.topic_id).ok();
+            let leader = target::redirection(&image, topic, data.partition_index, data.error_code);
+            let Some((broker, leader_epoch)) = leader else { continue };
+            data.current_leader = LeaderIdAndEpoch { leader_id: broker.id, leader_epoch };
+            if let Some(endpoint) = broker.endpoint(&context.client.listener.name)
+                && response.node_endpoints.iter().all(|known| known.node_id != broker.id)
+            {
+                let (host, port) = (endpoint.host.clone(), endpoint.port.into());
+                let rack = broker.rack.clone();
+                response.node_endpoints.push(NodeEndpoint { node_id: broker.id, host, port, rack });
+            }
+        }
+    }
 }

@@ -3,6 +3,9 @@
 //! - A time gives the lowest offset whose timestamp is at or after it, or -1 if there is none.
 //! - Negative times stand for the ends of the log and for its highest timestamp, each from the
 //!   version that introduced it. Nothing is ever in tiered storage.
+//! - With `read_committed` the log ends at the last stable offset.
+//! - A new leader gives `OFFSET_NOT_AVAILABLE` rather than an end that may be below its
+//!   predecessor's, or `LEADER_NOT_AVAILABLE` before version 5.
 //! - A partition that is named twice gets `INVALID_REQUEST`.
 
 use std::rc::Rc;
@@ -17,7 +20,10 @@ use ringlog_protocol::messages::list_offsets::{
 use ringlog_runtime::spawn;
 
 use super::{Context, target};
-use crate::shard::{PartitionError, PartitionKey, Scatter, Shard};
+use crate::replica::Denial;
+use crate::shard::{Isolation, PartitionError, PartitionKey, Scatter, Shard};
+
+const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
 #[derive(Clone, Copy)]
 enum Query {
@@ -61,12 +67,13 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
         response.topics.push(ListOffsetsTopicResponse { name, partitions });
     }
 
-    let answers = queries.gather(&context.shard, |shard, queries, reply| {
+    let isolation = Isolation::of_level(request.isolation_level);
+    let answers = queries.gather(&context.shard, move |shard, queries, reply| {
         let shard = shard.clone();
         spawn(async move {
             let mut answers = Vec::with_capacity(queries.len());
             for (key, query) in queries {
-                answers.push(look_up(&shard, key, query).await);
+                answers.push(look_up(&shard, key, query, isolation).await);
             }
             reply.send(answers);
         });
@@ -76,6 +83,11 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
     for (partition, answer) in routed.zip(answers.await) {
         match answer {
             Ok(answer) => *partition = answer,
+            Err(PartitionError::Replica(Denial::OffsetNotAvailable))
+                if context.version < FIRST_WITH_OFFSET_NOT_AVAILABLE =>
+            {
+                partition.error_code = ErrorCode::LEADER_NOT_AVAILABLE;
+            }
             Err(error) => partition.error_code = error.code(),
         }
     }
@@ -101,31 +113,36 @@ async fn look_up(
     shard: &Rc<Shard>,
     key: PartitionKey,
     query: Query,
+    isolation: Isolation,
 ) -> Result<ListOffsetsPartitionResponse, PartitionError> {
-    let partition = shard.partition(key)?;
+    let partition = shard.led_partition(key)?;
     let nothing = ListOffsetsPartitionResponse { partition_index: key.index, ..Default::default() };
-    let (search, high_watermark) = {
+    let latest_offset = partition.replica().latest_offset();
+    let (search, end_offset) = {
         let (log, workspace) = (partition.log()?, &mut *shard.workspace());
-        let (high_watermark, leader_epoch) =
-            (partition.high_watermark(&log), partition.leader_epoch());
-        let at = |offset| ListOffsetsPartitionResponse { offset, leader_epoch, ..nothing.clone() };
+        let end_offset = isolation.end_offset(&log);
+        let at = |offset| {
+            let leader_epoch = log.epochs().at(offset);
+            ListOffsetsPartitionResponse { offset, leader_epoch, ..nothing.clone() }
+        };
         let search = match query {
             Query::Earliest => return Ok(at(log.start_offset())),
-            Query::Latest => return Ok(at(high_watermark)),
+            Query::Latest => return Ok(at(end_offset.min(latest_offset?))),
             Query::Tiered => return Ok(nothing),
             Query::HighestTimestamp => log.find_max_timestamp(workspace)?,
             Query::Time(timestamp) => log.find_by_time(workspace, timestamp)?,
         };
-        (search, high_watermark)
+        (search, end_offset)
     };
     let found = if search.is_empty() { None } else { shard.blocking(|| search.run()).await? };
-    Ok(match found.filter(|found| found.offset < high_watermark) {
+    Ok(match found.filter(|found| found.offset < end_offset) {
         Some(found) => ListOffsetsPartitionResponse {
             offset: found.offset,
             timestamp: found.timestamp,
             leader_epoch: found.leader_epoch,
             ..nothing
         },
-        None => nothing,
+        // An earlier leader may have found something.
+        None => latest_offset.map(|_| nothing)?,
     })
 }

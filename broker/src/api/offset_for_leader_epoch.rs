@@ -1,12 +1,14 @@
 //! OffsetForLeaderEpoch, versions 0 to 4.
 //!
-//! - On one node a partition has only ever had its current epoch, which ends where the log does.
-//! - Any other epoch is unknown, which is said by -1 for both epoch and offset, without an error.
+//! - The leader answers with the last epoch that it has at or before the one asked for, and with
+//!   where that ends: at the start of the next, or for the current one at the end of the log.
+//! - A later epoch is unknown, which is said by -1 for both epoch and offset, without an error.
 
 use ringlog_protocol::messages::offset_for_leader_epoch::{
     EpochEndOffset, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
     OffsetForLeaderTopicResult,
 };
+use ringlog_storage::EpochEnd;
 
 use super::{Context, target};
 use crate::shard::{PartitionError, PartitionKey, Shard};
@@ -25,13 +27,13 @@ pub(super) async fn handle(
                 &topic.topic,
                 asked.partition,
                 asked.current_leader_epoch,
-                current_end,
+                move |shard, key| end_of(shard, key, asked.leader_epoch),
             );
             partitions.push(match end.await {
-                Ok((leader_epoch, end_offset)) if leader_epoch == asked.leader_epoch => {
-                    EpochEndOffset { leader_epoch, end_offset, ..unknown }
+                Ok(Some(EpochEnd { epoch, end_offset })) => {
+                    EpochEndOffset { leader_epoch: epoch, end_offset, ..unknown }
                 }
-                Ok(_) => unknown,
+                Ok(None) => unknown,
                 Err(error) => EpochEndOffset { error_code: error.code(), ..unknown },
             });
         }
@@ -40,7 +42,12 @@ pub(super) async fn handle(
     response
 }
 
-fn current_end(shard: &Shard, key: PartitionKey) -> Result<(i32, i64), PartitionError> {
-    let partition = shard.partition(key)?;
-    Ok((partition.leader_epoch(), partition.log()?.end_offset()))
+fn end_of(
+    shard: &Shard,
+    key: PartitionKey,
+    epoch: i32,
+) -> Result<Option<EpochEnd>, PartitionError> {
+    let partition = shard.led_partition(key)?;
+    let log = partition.log()?;
+    Ok(log.epochs().end_of(epoch, log.end_offset()))
 }

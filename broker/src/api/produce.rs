@@ -3,24 +3,34 @@
 //!
 //! - Each partition's payload is exactly one batch of format 2, and succeeds or fails by itself.
 //! - The answer leaves once the batch is in the page cache, or synced if `flush.messages` asks.
+//!   With `acks=all` it also waits for the high watermark, for `timeout_ms` at most.
 //! - With `acks=0` there is no answer, and a failure closes the connection.
+//! - A transactional batch is taken only if its partition belongs to the transaction. From version
+//!   12 the write itself adds it. Such a request holds batches of that one transaction alone.
 //! - zstd needs version 7, and from version 13 topics are named by id.
 
 use ringlog_protocol::batch::{Batch, BatchHeader};
 use ringlog_protocol::messages::produce::{
-    PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse,
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, ProduceRequest, ProduceResponse,
+    TopicProduceResponse,
 };
 use ringlog_protocol::{Compression, ErrorCode};
 
 use super::dispatch::Outcome;
 use super::{Context, target};
 use crate::metadata::Topic;
-use crate::shard::{PartitionError, Scatter, Shard};
+use crate::shard::{Acks, PartitionError, Scatter, Stored};
+use crate::txn::driver::{Claim, Denial};
+use crate::txn::{self, Producer};
 
 const FIRST_SERVED: i16 = 3;
 const FIRST_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_ABORTABLE: i16 = 11;
+const FIRST_THAT_ADDS: i16 = 12;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+const ACKS_ALL: i16 = -1;
 
 /// A refusal: its code, and the cause in words.
 type Fault = (ErrorCode, String);
@@ -38,6 +48,7 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
         (if old { error.code_for_old_client() } else { error.code() }, error.to_string())
     };
 
+    let claim = claim(version, &request);
     let image = context.shard.image();
     let count = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let mut appends = Scatter::with_capacity(count);
@@ -49,7 +60,7 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
             let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
             let batch = data.records.into_bytes();
             let admitted = topic.clone().map_err(fault).and_then(|topic| {
-                check(version, request.acks, topic, &batch)?;
+                check(version, request.acks, claim.as_ref(), topic, &batch)?;
                 target::partition(&context, topic, data.index, target::NO_EPOCH).map_err(fault)
             });
             match admitted {
@@ -63,7 +74,60 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
         responses.push(TopicProduceResponse { name, topic_id, partition_responses });
     }
 
-    let results = appends.gather(&context.shard, Shard::append).await;
+    let acks = match request.acks {
+        ACKS_ALL => Acks::All { timeout_ms: request.timeout_ms.into() },
+        _ => Acks::Leader,
+    };
+    if let Some(claim) = claim {
+        let results = appends.gather(&context.shard, move |shard, batches, reply| {
+            txn::driver::append(shard, claim, batches, acks, reply);
+        });
+        settle(&mut responses, results.await, |denial| match denial {
+            Denial::Partition(error) => fault(error),
+            _ => {
+                let retry = ErrorCode::NOT_ENOUGH_REPLICAS;
+                (denial.code(version >= FIRST_WITH_ABORTABLE, retry), denial.to_string())
+            }
+        });
+    } else {
+        let results = appends.gather(&context.shard, move |shard, batches, reply| {
+            shard.append(batches, acks, reply);
+        });
+        settle(&mut responses, results.await, fault);
+    }
+
+    if request.acks != 0 {
+        let mut response = ProduceResponse { responses, ..Default::default() };
+        redirect(&context, &mut response);
+        return response.into();
+    }
+    let mut partitions = responses.iter().flat_map(|topic| &topic.partition_responses);
+    match partitions.find_map(|response| response.error_message.as_ref()) {
+        Some(cause) => Outcome::Close(format!("a write with acks=0 failed: {cause}")),
+        None => Outcome::Silence,
+    }
+}
+
+/// The transaction that the request's batches belong to, if they do.
+fn claim(version: i16, request: &ProduceRequest) -> Option<Claim> {
+    let id = request.transactional_id.as_deref()?;
+    let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let producer =
+        batches.find_map(|data| transactor(BatchHeader::parse(data.records.as_slice()).ok()?))?;
+    Some(Claim { id: id.into(), producer, adds: version >= FIRST_THAT_ADDS })
+}
+
+fn transactor(header: &BatchHeader) -> Option<Producer> {
+    let producer = || Producer { id: header.producer_id(), epoch: header.producer_epoch() };
+    header.is_transactional().then(producer)
+}
+
+/// Gives each partition that was not refused beforehand its result.
+fn settle<E>(
+    responses: &mut [TopicProduceResponse],
+    results: Vec<Result<Stored, E>>,
+    fault: impl Fn(E) -> Fault,
+) {
     let partitions = responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
     let admitted = partitions.filter(|response| response.error_code == ErrorCode::NONE);
     for (response, result) in admitted.zip(results) {
@@ -76,19 +140,16 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
             Err(error) => refuse(response, fault(error)),
         }
     }
-
-    if request.acks != 0 {
-        return ProduceResponse { responses, ..Default::default() }.into();
-    }
-    let mut partitions = responses.iter().flat_map(|topic| &topic.partition_responses);
-    match partitions.find_map(|response| response.error_message.as_ref()) {
-        Some(cause) => Outcome::Close(format!("a write with acks=0 failed: {cause}")),
-        None => Outcome::Silence,
-    }
 }
 
 /// The rules that depend on the request. Those about the batch itself are the log's.
-fn check(version: i16, acks: i16, topic: &Topic, batch: &[u8]) -> Result<(), Fault> {
+fn check(
+    version: i16,
+    acks: i16,
+    claim: Option<&Claim>,
+    topic: &Topic,
+    batch: &[u8],
+) -> Result<(), Fault> {
     let header = BatchHeader::parse(batch).ok();
     let is_zstd = || header.is_some_and(|header| header.compression() == Ok(Compression::Zstd));
     if !(-1..=1).contains(&acks) {
@@ -98,8 +159,10 @@ fn check(version: i16, acks: i16, topic: &Topic, batch: &[u8]) -> Result<(), Fau
     } else if version < FIRST_WITH_ZSTD && is_zstd() && is_intact(batch) {
         let cause = format!("zstd needs Produce version {FIRST_WITH_ZSTD} or later");
         Err((ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, cause))
-    } else if header.is_some_and(BatchHeader::is_transactional) && is_intact(batch) {
-        Err((ErrorCode::INVALID_TXN_STATE, "transactions are not served here".to_owned()))
+    } else if header.and_then(transactor) != claim.map(|it| it.producer) && is_intact(batch) {
+        let cause =
+            "a transaction's batches need a request of their own, with its transactional id";
+        Err((ErrorCode::INVALID_TXN_STATE, cause.to_owned()))
     } else {
         Ok(())
     }
@@ -114,4 +177,26 @@ fn refuse(response: &mut PartitionProduceResponse, (code, cause): Fault) {
     response.error_code = code;
     response.base_offset = -1;
     response.error_message = Some(cause);
+}
+
+/// Tells a client that has come to the wrong node which one leads, and where that is.
+fn redirect(context: &Context, response: &mut ProduceResponse) {
+    let (image, by_id) = (context.shard.image(), context.version >= FIRST_WITH_TOPIC_IDS);
+    for named in &mut response.responses {
+        for data in
+            named.partition_responses.iter_mut().filter(|data| data.error_code != ErrorCode::NONE)
+        {
+            let topic = target::topic(&image, by_id, &named.name, named.topic_id).ok();
+            let leader = target::redirection(&image, topic, data.index, data.error_code);
+            let Some((broker, leader_epoch)) = leader else { continue };
+            data.current_leader = LeaderIdAndEpoch { leader_id: broker.id, leader_epoch };
+            if let Some(endpoint) = broker.endpoint(&context.client.listener.name)
+                && response.node_endpoints.iter().all(|known| known.node_id != broker.id)
+            {
+                let (host, port) = (endpoint.host.clone(), endpoint.port.into());
+                let rack = broker.rack.clone();
+                response.node_endpoints.push(NodeEndpoint { node_id: broker.id, host, port, rack });
+            }
+        }
+    }
 }

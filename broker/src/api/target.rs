@@ -1,12 +1,13 @@
 //! From the way a request names a partition to the shard that owns it.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
+use ringlog_protocol::ErrorCode;
 use uuid::Uuid;
 
 use super::Context;
-use crate::metadata::{Image, Topic};
+use crate::metadata::{Broker, Image, Topic};
+use crate::replica::{Denial, check_epoch};
 use crate::shard::{PartitionError, PartitionKey, Shard};
 
 /// What a request says in place of a leader epoch when the client knows none.
@@ -26,7 +27,7 @@ pub(super) fn topic<'a>(
     }
 }
 
-/// The owner and key of a partition, if it exists and the client's leader epoch is the current one.
+/// The owner and key of a partition, if this node leads it, in the epoch that the client names.
 pub(super) fn partition(
     context: &Context,
     topic: &Topic,
@@ -34,15 +35,32 @@ pub(super) fn partition(
     leader_epoch: i32,
 ) -> Result<(usize, PartitionKey), PartitionError> {
     let state = topic.partition(index).ok_or(PartitionError::Unknown)?;
-    match leader_epoch.cmp(&state.leader_epoch) {
-        _ if leader_epoch == NO_EPOCH => {}
-        Ordering::Less => return Err(PartitionError::FencedEpoch),
-        Ordering::Greater => return Err(PartitionError::UnknownEpoch),
-        Ordering::Equal => {}
+    check_epoch(leader_epoch, state.leader_epoch)?;
+    if state.leader != context.shard.config().node_id {
+        return Err(Denial::NotLeader.into());
     }
-    let owner = context.shard.owner(topic, index);
+    Ok((owner(context, topic, index), PartitionKey { topic_id: topic.id, index }))
+}
+
+/// The shard that owns a partition, which the connection may come to move to.
+pub(super) fn owner(context: &Context, topic: &Topic, index: i32) -> usize {
+    let owner = context.shard.owner(topic, index.max(0));
     context.client.used_shard(owner);
-    Ok((owner, PartitionKey { topic_id: topic.id, index }))
+    owner
+}
+
+/// Where to send a client whose request for a partition got `code`, if that says to go elsewhere:
+/// the leader, and its epoch (KIP-951).
+pub(super) fn redirection<'a>(
+    image: &'a Image,
+    topic: Option<&Arc<Topic>>,
+    index: i32,
+    code: ErrorCode,
+) -> Option<(&'a Broker, i32)> {
+    let is_misdirected =
+        code == ErrorCode::NOT_LEADER_OR_FOLLOWER || code == ErrorCode::FENCED_LEADER_EPOCH;
+    let state = topic.filter(|_| is_misdirected)?.partition(index)?;
+    Some((image.broker(state.leader)?, state.leader_epoch))
 }
 
 /// Runs `work` on the shard that owns one partition. It costs a hop each time, so requests on the
@@ -52,7 +70,7 @@ pub(super) async fn visit<T: Send + 'static>(
     name: &str,
     index: i32,
     leader_epoch: i32,
-    work: fn(&Shard, PartitionKey) -> Result<T, PartitionError>,
+    work: impl FnOnce(&Shard, PartitionKey) -> Result<T, PartitionError> + Send + 'static,
 ) -> Result<T, PartitionError> {
     let image = context.shard.image();
     let topic = image.topic(name).ok_or(PartitionError::Unknown)?;

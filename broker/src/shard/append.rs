@@ -1,20 +1,25 @@
-//! The way into a log. Batches queue at their partition while the shard runs its other ready tasks,
-//! and each queue is then appended with one write. So batching grows with load, and an idle shard
-//! adds no delay.
+//! The way into a leader's log. Batches queue at their partition while the shard runs its other
+//! ready tasks, and each queue is then appended with one write. So batching grows with load, and an
+//! idle shard adds no delay.
 //!
 //! Where `flush.messages` asks for it, the results are held until a sync has covered them. A
 //! partition has one such sync under way at a time, and all that arrives meanwhile shares the next.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ringlog_runtime::spawn;
 use ringlog_runtime::sync::Notify;
-use ringlog_storage::{AppendError, Appended};
+use ringlog_runtime::{spawn, yield_now};
+use ringlog_storage::{AppendError, Appended, FromOrigin, Log, Origin};
 
-use super::{Partition, PartitionError, PartitionKey, Reply, Shard, now_ms};
+use super::ticket::{Acks, AppendResult, Claim, Stored, Ticket};
+use super::{Answer, Partition, PartitionError, PartitionKey, Reply, Shard, now_ms};
+use crate::rationed::rationed;
+use crate::replica::{Denial, Millis, Replica};
 
 /// Queues are written at once when they hold this much, while it is still in the core's cache.
 const QUEUED_MAX_BYTES: usize = 512 * 1024;
@@ -22,69 +27,70 @@ const QUEUED_MAX_BYTES: usize = 512 * 1024;
 /// A partition keeps room for this many queued batches between writes.
 const KEPT_QUEUE_LENGTH: usize = 128;
 
-/// Where a batch was stored.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Stored {
-    pub(crate) base_offset: i64,
-    /// -1 unless the topic stamps records with the broker's time.
-    pub(crate) log_append_time_ms: i64,
-    pub(crate) log_start_offset: i64,
-}
-
-pub(crate) type AppendResult = Result<Stored, PartitionError>;
-
-/// The results of one call of [`Shard::append`], sent when the last [`Claim`] on them is dropped.
-struct Ticket {
-    results: RefCell<Vec<AppendResult>>,
-    reply: Option<Reply<Vec<AppendResult>>>,
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        if let Some(reply) = self.reply.take() {
-            reply.send(self.results.take());
-        }
-    }
-}
-
-/// One batch's place in a ticket.
-struct Claim(Rc<Ticket>, usize);
-
-impl Claim {
-    fn settle(&self, result: AppendResult) {
-        self.0.results.borrow_mut()[self.1] = result;
-    }
-}
+/// After writing for this long, the shard's other tasks get a turn. A few bytes of a compressed
+/// batch can take far longer than that to check.
+const TURN: Duration = Duration::from_millis(1);
 
 /// One write whose results wait for a sync.
 struct Held {
-    offsets: std::ops::Range<i64>,
-    size_bytes: u64,
+    offsets: Range<i64>,
     claims: Vec<Claim>,
 }
 
-/// A partition's appends that have not been answered.
+/// A partition's appends that are not yet stored as durably as its topic asks.
 #[derive(Default)]
 pub(super) struct Pending {
-    batches: Vec<Bytes>,
+    batches: Vec<FromOrigin<Bytes>>,
     claims: Vec<Claim>,
     held: VecDeque<Held>,
     is_paused: bool,
 }
 
 impl Pending {
-    pub(super) fn first_held_offset(&self) -> Option<i64> {
-        self.held.front().map(|held| held.offsets.start)
+    /// Refuses the queued batches that the replica may not take as things stand.
+    #[inline]
+    fn screen(&mut self, replica: &Replica) {
+        let Err(denial) = replica.check_replicable() else { return };
+        let queued = std::mem::take(&mut self.batches).into_iter();
+        for (batch, claim) in queued.zip(std::mem::take(&mut self.claims)) {
+            if replica.is_leader() && matches!(claim.acks(), Acks::Leader) {
+                self.batches.push(batch);
+                self.claims.push(claim);
+            } else {
+                claim.settle(Err(denial.into()));
+            }
+        }
+    }
+
+    /// For a replica that does not lead, and may have to cut off what it wrote when it did.
+    pub(super) fn fail(&mut self) {
+        self.batches.clear();
+        let claims = self.held.drain(..).flat_map(|held| held.claims).chain(self.claims.drain(..));
+        claims.for_each(|claim| claim.settle(Err(Denial::NotLeader.into())));
     }
 }
 
 /// A shard's partitions that have batches queued.
 #[derive(Default)]
 pub(super) struct Appends {
-    partitions: RefCell<Vec<Rc<Partition>>>,
+    partitions: RefCell<VecDeque<Rc<Partition>>>,
     queued_bytes: Cell<usize>,
     queued: Notify,
     verdicts: RefCell<Vec<Result<Appended, AppendError>>>,
+}
+
+/// When a turn of writing began, by each of the clocks.
+#[derive(Clone, Copy)]
+struct Turn {
+    began: Instant,
+    steady_ms: Millis,
+    wall_ms: i64,
+}
+
+impl Turn {
+    fn has_time(&self) -> bool {
+        self.began.elapsed() < TURN
+    }
 }
 
 /// See [`Shard::pause_appends`].
@@ -94,7 +100,7 @@ impl Drop for Pause<'_> {
     fn drop(&mut self) {
         let Self(shard, partition) = *self;
         partition.pending.borrow_mut().is_paused = false;
-        shard.appends.partitions.borrow_mut().push(partition.clone());
+        shard.appends.partitions.borrow_mut().push_back(partition.clone());
         shard.appends.queued.notify();
     }
 }
@@ -106,18 +112,37 @@ impl Shard {
         Pause(self, partition)
     }
 
-    /// Queues batches for this shard's partitions, behind all that were queued before, and replies
-    /// with one result for each once it may be acknowledged.
+    /// Queues batches for partitions that this shard leads, behind all that were queued before, and
+    /// replies with one result for each once it may be acknowledged.
     pub(crate) fn append(
         self: &Rc<Self>,
         batches: Vec<(PartitionKey, Bytes)>,
+        acks: Acks,
         reply: Reply<Vec<AppendResult>>,
     ) {
-        let results = RefCell::new(vec![Err(PartitionError::Unknown); batches.len()]);
-        let ticket = Rc::new(Ticket { results, reply: Some(reply) });
+        let batches = batches.into_iter().map(|(key, bytes)| (key, bytes, Origin::Producer));
+        self.enqueue(batches, acks, reply);
+    }
+
+    /// [`append`](Self::append), for batches that the broker has made.
+    pub(crate) fn append_own(
+        self: &Rc<Self>,
+        batches: impl IntoIterator<Item = (PartitionKey, Bytes, Origin), IntoIter: ExactSizeIterator>,
+        acks: Acks,
+    ) -> Answer<Vec<AppendResult>> {
+        self.remote(|reply| self.enqueue(batches.into_iter(), acks, reply))
+    }
+
+    fn enqueue(
+        self: &Rc<Self>,
+        batches: impl ExactSizeIterator<Item = (PartitionKey, Bytes, Origin)>,
+        acks: Acks,
+        reply: Reply<Vec<AppendResult>>,
+    ) {
+        let ticket = Ticket::new(batches.len(), acks, reply);
         let mut queued_bytes = self.appends.queued_bytes.get();
-        for (place, (key, batch)) in batches.into_iter().enumerate() {
-            let claim = Claim(ticket.clone(), place);
+        for (place, (key, bytes, origin)) in batches.enumerate() {
+            let claim = ticket.claim(place);
             let partition = match self.partition(key) {
                 Ok(partition) => partition,
                 Err(error) => {
@@ -127,16 +152,14 @@ impl Shard {
             };
             let mut pending = partition.pending.borrow_mut();
             if pending.batches.is_empty() {
-                self.appends.partitions.borrow_mut().push(partition.clone());
+                self.appends.partitions.borrow_mut().push_back(partition.clone());
             }
-            queued_bytes += batch.len();
-            pending.batches.push(batch);
+            queued_bytes += bytes.len();
+            pending.batches.push(FromOrigin { bytes, origin });
             pending.claims.push(claim);
         }
         self.appends.queued_bytes.set(queued_bytes);
-        if queued_bytes >= QUEUED_MAX_BYTES {
-            self.write_queues();
-        } else {
+        if queued_bytes < QUEUED_MAX_BYTES || !self.write_queues() {
             self.appends.queued.notify();
         }
     }
@@ -144,56 +167,84 @@ impl Shard {
     /// A woken task goes to the back of the executor's queue, which is what gathers the batches.
     pub(super) async fn write_appends(self: Rc<Self>) {
         loop {
-            self.write_queues();
-            self.appends.queued.notified().await;
+            match self.write_queues() {
+                true => self.appends.queued.notified().await,
+                false => yield_now().await,
+            }
         }
     }
 
-    fn write_queues(self: &Rc<Self>) {
-        let now_ms = now_ms();
+    /// Writes for one turn, and says whether that was enough.
+    fn write_queues(self: &Rc<Self>) -> bool {
+        let began = Instant::now();
+        let turn = Turn { began, steady_ms: self.steady_ms_at(began), wall_ms: now_ms() };
         self.appends.queued_bytes.set(0);
-        for partition in self.appends.partitions.borrow_mut().drain(..) {
+        let partitions = &mut *self.appends.partitions.borrow_mut();
+        while let Some(partition) = partitions.pop_front() {
             let pending = &mut *partition.pending.borrow_mut();
             if pending.is_paused {
                 continue;
             }
-            self.write_queue(&partition, pending, now_ms);
-            pending.batches.clear();
-            pending.batches.shrink_to(KEPT_QUEUE_LENGTH);
-            pending.claims.clear();
-            pending.claims.shrink_to(KEPT_QUEUE_LENGTH);
+            pending.screen(&partition.replica());
+            if let (false, Ok(mut log)) = (pending.batches.is_empty(), partition.log()) {
+                self.write_queue(&partition, &mut log, pending, turn);
+            }
+            if pending.batches.is_empty() {
+                pending.batches.shrink_to(KEPT_QUEUE_LENGTH);
+                pending.claims.shrink_to(KEPT_QUEUE_LENGTH);
+            } else {
+                partitions.push_back(partition.clone());
+            }
+            if !partitions.is_empty() && !turn.has_time() {
+                return false;
+            }
         }
+        true
     }
 
-    fn write_queue(self: &Rc<Self>, partition: &Rc<Partition>, pending: &mut Pending, now_ms: i64) {
-        let Ok(mut log) = partition.log() else { return };
-        let (first_offset, size_before_bytes) = (log.end_offset(), log.size_bytes());
+    fn write_queue(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        log: &mut Log,
+        pending: &mut Pending,
+        turn: Turn,
+    ) {
+        let replica = &mut *partition.replica.borrow_mut();
         let verdicts = &mut *self.appends.verdicts.borrow_mut();
-        let epoch = partition.leader_epoch();
-        log.append(&mut self.workspace(), &pending.batches, epoch, now_ms, verdicts);
-        let acknowledges_any = verdicts.iter().any(Result::is_ok);
-        for (claim, verdict) in pending.claims.iter().zip(verdicts.drain(..)) {
+        let (first_offset, epoch) = (log.end_offset(), replica.leader_epoch());
+        let Pending { batches, claims, held, .. } = pending;
+        let has_time = || turn.has_time();
+        log.append_while(&mut self.workspace(), batches, epoch, turn.wall_ms, verdicts, has_time);
+        let (count, offsets) = (verdicts.len(), first_offset..log.end_offset());
+        batches.drain(..count);
+
+        let needs_sync = verdicts.iter().any(Result::is_ok) && log.acknowledgement_needs_sync();
+        for (claim, verdict) in claims.iter().zip(verdicts.drain(..)) {
+            if let Err(AppendError::Storage(error)) = &verdict {
+                rationed!(error, "cannot append to {partition}: {error}");
+                replica.resign();
+            }
             claim.settle(verdict.map_err(PartitionError::from).map(|appended| Stored {
                 base_offset: appended.base_offset,
                 log_append_time_ms: appended.log_append_time_ms,
                 log_start_offset: log.start_offset(),
             }));
         }
-        let size_bytes = log.size_bytes() - size_before_bytes;
-
-        if acknowledges_any && log.acknowledgement_needs_sync() {
-            if pending.held.is_empty() {
-                spawn(self.clone().sync_held(partition.clone()));
-            }
-            let claims = std::mem::take(&mut pending.claims);
-            let offsets = first_offset..log.end_offset();
-            pending.held.push_back(Held { offsets, size_bytes, claims });
-        } else if let Some(held) = pending.held.back_mut() {
-            // Consumers will see this write together with the one that it is behind.
-            held.size_bytes += size_bytes;
-        } else {
-            partition.watchers.borrow_mut().grown_by(size_bytes);
+        if needs_sync && held.is_empty() {
+            replica.await_sync_from(Some(first_offset), first_offset);
+            spawn(self.clone().sync_held(partition.clone()));
         }
+        replica.appended(offsets.clone(), turn.steady_ms);
+        if !offsets.is_empty() {
+            partition.followers.borrow_mut().rouse(partition.key);
+        }
+        let claims = claims.drain(..count);
+        if needs_sync {
+            held.push_back(Held { offsets, claims: claims.collect() });
+        } else {
+            partition.unreplicated.borrow_mut().add(claims, offsets.end, replica, turn.steady_ms);
+        }
+        self.follow_up(partition, replica, log);
     }
 
     /// Runs for as long as the partition has held results.
@@ -201,28 +252,41 @@ impl Shard {
         loop {
             let synced = self.sync(&partition).await;
             let held = &mut partition.pending.borrow_mut().held;
-            let covered = |held: &Held| synced.as_ref().is_ok_and(|&end| held.offsets.end <= end);
-            let count = if synced.is_ok() { held.partition_point(covered) } else { held.len() };
-            for Held { size_bytes, claims, .. } in held.drain(..count) {
+            let Ok(mut log) = partition.log() else { return };
+            let replica = &mut *partition.replica.borrow_mut();
+            let count = match synced {
+                Ok(_) => held.partition_point(|held| held.offsets.end <= log.synced_offset()),
+                Err(_) => held.len(),
+            };
+            replica.await_sync_from(held.get(count).map(|it| it.offsets.start), log.end_offset());
+            for Held { offsets, claims } in held.drain(..count) {
                 if let Err(error) = &synced {
                     claims.iter().for_each(|claim| claim.settle(Err(error.clone())));
+                    replica.resign();
                 }
-                partition.watchers.borrow_mut().grown_by(size_bytes);
+                let unreplicated = &mut *partition.unreplicated.borrow_mut();
+                unreplicated.add(claims.into_iter(), offsets.end, replica, self.steady_ms());
             }
+            self.follow_up(&partition, replica, &mut log);
             if held.is_empty() {
                 return;
             }
         }
     }
 
-    /// Makes all that the partition has written durable, and returns the offset up to which it is.
-    pub(crate) async fn sync(&self, partition: &Partition) -> Result<i64, PartitionError> {
-        let job = partition.log()?.begin_sync();
-        if let Some(job) = job {
-            let outcome = self.blocking(|| job.run()).await;
+    /// Starts making all that the partition has written durable.
+    pub(crate) fn sync<'a>(
+        &self,
+        partition: &'a Partition,
+    ) -> impl Future<Output = Result<(), PartitionError>> + use<'a> {
+        let job = partition.log().map(|mut log| log.begin_sync());
+        let running = job.map(|job| job.map(|job| self.blocking(|| job.run())));
+        async move {
+            let Some(running) = running? else { return Ok(()) };
+            let outcome = running.await;
             let finished = partition.log()?.finish_sync(outcome);
-            finished.inspect_err(|error| tracing::error!("cannot sync {partition}: {error}"))?;
+            Ok(finished
+                .inspect_err(|error| rationed!(error, "cannot sync {partition}: {error}"))?)
         }
-        Ok(partition.log()?.synced_offset())
     }
 }

@@ -5,16 +5,20 @@ use std::sync::Arc;
 use ringlog_protocol::ErrorCode;
 use ringlog_storage::{AppendError, Error};
 
+use crate::replica::Denial;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum PartitionError {
     #[error("there is no such topic or partition")]
     Unknown,
     #[error("there is no topic with this id")]
     UnknownTopicId,
-    #[error("the client's leader epoch is out of date")]
-    FencedEpoch,
-    #[error("the client's leader epoch is ahead of this broker's")]
-    UnknownEpoch,
+    #[error(transparent)]
+    Replica(#[from] Denial),
+    #[error("the leader has stored the records, but now {0}")]
+    AfterAppend(Denial),
+    #[error("not every in-sync replica has followed within the request's timeout")]
+    TimedOut,
     #[error(transparent)]
     Append(#[from] AppendError),
     #[error(transparent)]
@@ -32,8 +36,15 @@ impl PartitionError {
         match self {
             Self::Unknown => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             Self::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
-            Self::FencedEpoch => ErrorCode::FENCED_LEADER_EPOCH,
-            Self::UnknownEpoch => ErrorCode::UNKNOWN_LEADER_EPOCH,
+            Self::Replica(denial) => match denial {
+                Denial::NotLeader | Denial::NotFollower => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+                Denial::FencedEpoch => ErrorCode::FENCED_LEADER_EPOCH,
+                Denial::UnknownEpoch => ErrorCode::UNKNOWN_LEADER_EPOCH,
+                Denial::TooFewInSync { .. } => ErrorCode::NOT_ENOUGH_REPLICAS,
+                Denial::OffsetNotAvailable => ErrorCode::OFFSET_NOT_AVAILABLE,
+            },
+            Self::AfterAppend(_) => ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+            Self::TimedOut => ErrorCode::REQUEST_TIMED_OUT,
             Self::Append(error) => match error {
                 AppendError::Invalid(error) => error.code(),
                 AppendError::LargerThanSegment { .. } => ErrorCode::RECORD_LIST_TOO_LARGE,

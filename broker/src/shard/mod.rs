@@ -3,6 +3,8 @@
 
 mod append;
 mod error;
+mod feed;
+mod follow;
 mod mailbox;
 mod node;
 mod page_cache;
@@ -10,30 +12,40 @@ mod partition;
 mod read;
 mod roster;
 mod scatter;
+mod throttle;
+mod ticket;
 mod watch;
+mod watermark;
 mod workers;
 
 use std::any::{Any, TypeId};
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use ringlog_runtime::{spawn, yield_now};
 use ringlog_storage::Workspace;
 
 pub(crate) use error::PartitionError;
+pub(crate) use feed::{Content, Feed, Request, Served};
+pub(crate) use follow::Delivery;
 pub(crate) use mailbox::{Answer, Messages, Reply};
 pub(crate) use node::Node;
-pub(crate) use partition::{Partition, PartitionKey};
-pub(crate) use read::{Found, Loan, Payload, Read};
+pub(crate) use partition::{Partition, extent};
+pub(crate) use read::{Found, Isolation, Loan, Payload, Read};
 pub(crate) use scatter::Scatter;
+pub(crate) use ticket::{Acks, Stored};
 pub(crate) use watch::Watch;
+
+pub(crate) use crate::metadata::PartitionKey;
 
 use crate::config::BrokerConfig;
 use crate::datadir::DataDirs;
-use crate::metadata::{Changes, Controller, ControllerHandle, Image, Refusal, Topic};
+use crate::metadata::{Changes, Image, Refusal, Topic};
+use crate::quorum::ControllerHandle;
 use crate::quota::Quota;
+use crate::replica::Millis;
 
 /// How many messages a shard runs before its connections get a turn.
 const MESSAGES_PER_TURN: usize = 256;
@@ -47,6 +59,8 @@ pub(crate) struct Shard {
     image_listeners: RefCell<Vec<ImageListener>>,
     roster: roster::Roster,
     appends: append::Appends,
+    unsettled: watermark::Unsettled,
+    started: Instant,
     loans: Quota,
     workspace: RefCell<Workspace>,
     services: RefCell<Vec<(TypeId, Rc<dyn Any>)>>,
@@ -67,6 +81,8 @@ impl Shard {
             image_listeners: RefCell::default(),
             roster: roster::Roster::default(),
             appends: append::Appends::default(),
+            unsettled: watermark::Unsettled::default(),
+            started: Instant::now(),
             loans: Quota::new(node.loans_per_shard),
             workspace: RefCell::new(Workspace::new(node.open_files_per_shard)),
             services: RefCell::default(),
@@ -75,7 +91,8 @@ impl Shard {
         });
         spawn(shard.clone().run_messages(messages));
         spawn(shard.clone().write_appends());
-        spawn(shard.clone().reopen_failed_partitions());
+        spawn(shard.clone().visit_unsettled());
+        spawn(shard.clone().tend_failed_partitions());
         shard
     }
 
@@ -115,6 +132,15 @@ impl Shard {
     /// The current metadata. Each shard has a shallow copy, so requests share no reference count.
     pub(crate) fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
+    }
+
+    /// The clock that replicas go by.
+    pub(crate) fn steady_ms(&self) -> Millis {
+        self.steady_ms_at(Instant::now())
+    }
+
+    fn steady_ms_at(&self, instant: Instant) -> Millis {
+        (instant - self.started).as_millis() as Millis
     }
 
     /// The open files and buffers that calls on this shard's logs need. Never hold it across a wait.
@@ -161,12 +187,18 @@ impl Shard {
         answer
     }
 
-    /// Runs `command` on the controller. The answer comes once every shard has its changes.
-    pub(crate) fn control<T: Send + 'static>(
+    /// Has the active controller decide `command`. The answer comes once every shard of this node has its changes.
+    pub(crate) fn command<C: crate::metadata::Command>(
         &self,
-        command: impl FnOnce(&mut Controller) -> T + Send + 'static,
-    ) -> Answer<Result<T, Refusal>> {
-        self.remote(|reply| self.controller().submit(command, |outcome| reply.send(outcome)))
+        command: &C,
+        version: i16,
+    ) -> Answer<Result<C::Outcome, Refusal>> {
+        self.remote(|reply| self.controller().run(command, version, |outcome| reply.send(outcome)))
+    }
+
+    /// An id that no producer of this cluster has had.
+    pub(crate) fn next_producer_id(&self) -> Answer<Result<i64, Refusal>> {
+        self.remote(|reply| self.controller().next_producer_id(|outcome| reply.send(outcome)))
     }
 
     /// Starts disk work that a client is waiting for, off the shard.
@@ -217,6 +249,8 @@ impl Shard {
     /// Shows `image` to clients. Every shard must have [`prepare`](Self::prepare)d for it.
     pub(crate) fn adopt(self: &Rc<Self>, image: &Image, changes: &Changes) {
         self.image.replace(Arc::new(image.clone()));
+        self.announce_roles();
+        self.abstain();
         self.image_listeners.borrow().iter().for_each(|listener| listener(self, changes));
     }
 
@@ -232,6 +266,7 @@ impl Shard {
     /// Lets go of everything that refers back to the shard, so that it can be dropped.
     pub(crate) fn dismantle(&self) {
         drop((self.services.take(), self.image_listeners.take()));
+        self.roster.role_listeners.take();
     }
 }
 

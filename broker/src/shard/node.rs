@@ -6,10 +6,11 @@ use std::sync::Arc;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::mailbox::{Mailbox, Messages};
+use super::throttle::Throttle;
 use super::workers::Workers;
 use crate::config::BrokerConfig;
 use crate::datadir::DataDirs;
-use crate::metadata::ControllerHandle;
+use crate::quorum::ControllerHandle;
 use crate::quota::Quota;
 
 /// Threads for disk work that a client waits for. They mostly sleep, so this is a queue depth.
@@ -41,6 +42,8 @@ pub(crate) struct Node {
     pub(crate) connections: Quota,
     pub(crate) fetch_sessions: Quota,
     pub(crate) fetch_session_partitions: Quota,
+    pub(super) leader_throttle: Throttle,
+    pub(crate) follower_throttle: Throttle,
     pub(super) disk: Workers,
     pub(super) upkeep: Workers,
     pub(super) bulk: Workers,
@@ -67,6 +70,8 @@ impl Node {
             connections: Quota::new(config.max_connections.min(4 * eighth)),
             fetch_sessions: Quota::new(config.max_incremental_fetch_session_cache_slots),
             fetch_session_partitions: Quota::new(FETCH_SESSION_PARTITIONS_MAX),
+            leader_throttle: Throttle::new(),
+            follower_throttle: Throttle::new(),
             disk: Workers::start("disk", DISK_THREADS, 0)?,
             upkeep: Workers::start("upkeep", UPKEEP_THREADS, UPKEEP_NICE)?,
             bulk: Workers::start("cleaner", 1, UPKEEP_NICE)?,

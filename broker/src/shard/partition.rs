@@ -1,43 +1,51 @@
-//! One partition on its shard: the log, and the requests that are waiting on it.
+//! One replica of a partition on its shard: the log, its part in replication, and the requests that
+//! are waiting on it.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::fmt;
 use std::sync::Arc;
 
+use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Log, Workspace};
-use uuid::Uuid;
 
-use super::PartitionError;
 use super::append::Pending;
+use super::feed::Subscriptions;
 use super::watch::Watchers;
-
-/// Names a partition for good: a topic that is deleted and created again has another id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct PartitionKey {
-    pub(crate) topic_id: Uuid,
-    pub(crate) index: i32,
-}
+use super::watermark::Unreplicated;
+use super::{PartitionError, PartitionKey};
+use crate::replica::{Extent, Replica};
 
 pub(crate) struct Partition {
     pub(crate) key: PartitionKey,
     pub(crate) topic_name: Arc<str>,
-    pub(super) leader_epoch: Cell<i32>,
-    /// `None` once the partition has been deleted or the broker has stopped.
+    /// `None` while it is lent, and once the partition has left this node or the broker has stopped.
     log: RefCell<Option<Log>>,
+    is_lent: Cell<bool>,
+    returned: Notify,
+    pub(super) replica: RefCell<Replica>,
     pub(super) pending: RefCell<Pending>,
+    pub(super) unreplicated: RefCell<Unreplicated>,
+    /// Those that wait for the high watermark, and for the last stable offset.
     pub(super) watchers: RefCell<Watchers>,
+    pub(super) stable_watchers: RefCell<Watchers>,
+    pub(super) followers: RefCell<Subscriptions>,
 }
 
 impl Partition {
-    pub(super) fn new(
-        key: PartitionKey,
-        topic_name: Arc<str>,
-        leader_epoch: i32,
-        log: Log,
-    ) -> Self {
-        let (pending, watchers) = Default::default();
-        let (leader_epoch, log) = (Cell::new(leader_epoch), RefCell::new(Some(log)));
-        Self { key, topic_name, leader_epoch, log, pending, watchers }
+    pub(super) fn new(key: PartitionKey, topic_name: Arc<str>, replica: Replica, log: Log) -> Self {
+        Self {
+            key,
+            topic_name,
+            log: RefCell::new(Some(log)),
+            is_lent: Cell::new(false),
+            returned: Notify::new(),
+            replica: RefCell::new(replica),
+            pending: RefCell::default(),
+            unreplicated: RefCell::default(),
+            watchers: RefCell::default(),
+            stable_watchers: RefCell::default(),
+            followers: RefCell::default(),
+        }
     }
 
     /// The log, unless the partition has gone meanwhile. Never hold it across a wait.
@@ -45,18 +53,47 @@ impl Partition {
         RefMut::filter_map(self.log.borrow_mut(), Option::as_mut).or(Err(PartitionError::Unknown))
     }
 
+    /// Never hold it across a wait.
+    pub(crate) fn replica(&self) -> Ref<'_, Replica> {
+        self.replica.borrow()
+    }
+
     pub(crate) fn leader_epoch(&self) -> i32 {
-        self.leader_epoch.get()
+        self.replica().leader_epoch()
     }
 
-    /// Consumers see the records below this offset: those that could have been acknowledged.
-    pub(crate) fn high_watermark(&self, log: &Log) -> i64 {
-        self.pending.borrow().first_held_offset().unwrap_or(log.end_offset())
+    /// Hands the log to `work`, which may take it to another thread. The role stays as it is meanwhile.
+    pub(super) async fn lend_log<T, F: Future<Output = (Log, T)>>(
+        &self,
+        work: impl FnOnce(Log) -> F,
+    ) -> Result<T, PartitionError> {
+        let log = self.log.take().ok_or(PartitionError::Unknown)?;
+        self.is_lent.set(true);
+        let (log, outcome) = work(log).await;
+        self.log.replace(Some(log));
+        self.is_lent.set(false);
+        self.returned.notify();
+        Ok(outcome)
     }
 
+    pub(super) async fn await_log(&self) {
+        self.returned.until(|| !self.is_lent.get()).await;
+    }
+
+    /// Ends the replica's service, and with it every wait.
     pub(super) fn take_log(&self) -> Option<Log> {
-        self.watchers.borrow_mut().wake_all();
+        self.replica.borrow_mut().retire();
+        self.pending.borrow_mut().fail();
+        self.unreplicated.borrow_mut().release(&self.replica());
+        self.end_waits();
         self.log.take()
+    }
+
+    /// For when this replica does not lead, or no longer in the epoch that they were made under.
+    pub(super) fn end_waits(&self) {
+        self.watchers.borrow_mut().wake_all();
+        self.stable_watchers.borrow_mut().wake_all();
+        self.followers.borrow_mut().rouse(self.key);
     }
 
     pub(super) fn close(&self, workspace: &mut Workspace) {
@@ -64,6 +101,12 @@ impl Partition {
             log.close(workspace);
         }
     }
+}
+
+/// What the replica's state machine sees of a log.
+#[inline]
+pub(crate) fn extent(log: &Log) -> Extent<'_> {
+    Extent { start_offset: log.start_offset(), end_offset: log.end_offset(), epochs: log.epochs() }
 }
 
 impl fmt::Display for Partition {

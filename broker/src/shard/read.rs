@@ -1,14 +1,17 @@
 //! The way out of a log. A read resolves to a range of a file, which is lent to the connection's
 //! shard for `sendfile`; only ranges too small to be worth that are copied.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ringlog_protocol::Records;
 use ringlog_runtime::spawn;
-use ringlog_storage::FileRange;
+use ringlog_storage::{AbortedTransaction, FileRange, Log};
 
 use super::{PartitionError, PartitionKey, Reply, Shard, Watch, page_cache};
 use crate::quota::Permit;
+use crate::rationed::rationed;
 
 /// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
 const COPIED_MAX_BYTES: usize = 4096;
@@ -19,17 +22,45 @@ const COPIED_PER_REQUEST_MAX_BYTES: usize = 1024 * 1024;
 /// The most cold indexes that one request has loaded for it; each takes a descriptor meanwhile.
 const COLD_INDEXES_MAX: usize = 16;
 
+/// How far a consumer reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    /// To the high watermark.
+    Uncommitted,
+    /// To the last stable offset, where the oldest undecided transaction begins.
+    Committed,
+}
+
+impl Isolation {
+    /// From the `isolation_level` of a request.
+    pub(crate) fn of_level(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+
+    #[inline]
+    pub(crate) fn end_offset(self, log: &Log) -> i64 {
+        match self {
+            Self::Uncommitted => log.high_watermark(),
+            Self::Committed => log.last_stable_offset(log.high_watermark()),
+        }
+    }
+}
+
 /// What a fetch wants of one partition.
 pub(crate) struct Read {
     pub(crate) key: PartitionKey,
     pub(crate) offset: i64,
     pub(crate) max_bytes: usize,
+    pub(crate) isolation: Isolation,
 }
 
 pub(crate) struct Found {
     pub(crate) high_watermark: i64,
+    pub(crate) last_stable_offset: i64,
     pub(crate) log_start_offset: i64,
     pub(crate) payload: Payload,
+    /// The transactions in the payload whose records a reader of committed ones has to drop.
+    pub(crate) aborted: Vec<AbortedTransaction>,
     /// What counts toward the fetch's minimum. It exceeds the payload where that was cut short by
     /// the end of a segment or of a batch, since waiting would not make it longer.
     pub(crate) available_bytes: usize,
@@ -49,6 +80,19 @@ impl Payload {
             Self::Lent(loan) => loan.range.length,
         }
     }
+
+    /// Its place in a response. A loan, which is to fill that place, goes onto `loans`.
+    pub(crate) fn into_records(self, loans: &mut Vec<Loan>) -> Records {
+        match self {
+            Self::Nothing => Records::default(),
+            Self::Copied(bytes) => bytes.into(),
+            Self::Lent(loan) => {
+                let records = Records::Spliced(loan.range.length);
+                loans.push(loan);
+                records
+            }
+        }
+    }
 }
 
 /// A range that stays readable, whatever happens to its segment, until the loan is dropped.
@@ -60,7 +104,7 @@ pub(crate) struct Loan {
 }
 
 /// What one request may still take from this shard.
-struct Allowance {
+pub(super) struct Allowance {
     bytes: usize,
     copied_bytes: usize,
     /// Until something has been found, a batch is returned even if it is too large.
@@ -77,24 +121,37 @@ impl Shard {
         watch: Option<Arc<Watch>>,
         reply: Reply<Vec<Result<Found, PartitionError>>>,
     ) {
-        let cold_indexes = reads.iter().filter_map(|read| self.cold_index(read));
-        let cold_indexes: Vec<_> = cold_indexes.take(COLD_INDEXES_MAX).collect();
-        if cold_indexes.is_empty() {
-            return reply.send(self.read_now(&reads, max_bytes, watch));
+        let cold = self.cold_indexes(reads.iter().map(|read| (read.key, read.offset)));
+        self.after_loading(cold, move |shard| reply.send(shard.read_now(&reads, max_bytes, watch)));
+    }
+
+    /// The indexes that reads at these offsets would have to wait for the disk for.
+    pub(super) fn cold_indexes(
+        &self,
+        reads: impl Iterator<Item = (PartitionKey, i64)>,
+    ) -> Vec<FileRange> {
+        let cold_index = |(key, offset)| {
+            let index = self.partition(key).ok()?.log().ok()?.idle_index(&self.workspace(), offset);
+            index.filter(|index| !page_cache::is_cached(index))
+        };
+        reads.filter_map(cold_index).take(COLD_INDEXES_MAX).collect()
+    }
+
+    /// Runs `read` once the `cold` indexes are in memory, which without any is at once.
+    pub(super) fn after_loading(
+        self: &Rc<Self>,
+        cold: Vec<FileRange>,
+        read: impl FnOnce(&Shard) + 'static,
+    ) {
+        if cold.is_empty() {
+            return read(self);
         }
         let shard = self.clone();
         spawn(async move {
             // If an index cannot be read, the lookup in it says so.
-            let _ =
-                shard.blocking(move || cold_indexes.iter().try_for_each(page_cache::load)).await;
-            reply.send(shard.read_now(&reads, max_bytes, watch));
+            let _ = shard.blocking(move || cold.iter().try_for_each(page_cache::load)).await;
+            read(&shard);
         });
-    }
-
-    fn cold_index(&self, read: &Read) -> Option<FileRange> {
-        let index =
-            self.partition(read.key).ok()?.log().ok()?.idle_index(&self.workspace(), read.offset);
-        index.filter(|index| !page_cache::is_cached(index))
     }
 
     fn read_now(
@@ -103,42 +160,76 @@ impl Shard {
         bytes: usize,
         watch: Option<Arc<Watch>>,
     ) -> Vec<Result<Found, PartitionError>> {
-        let copied_bytes = COPIED_PER_REQUEST_MAX_BYTES;
-        let mut allowance = Allowance { bytes, copied_bytes, is_untouched: true };
+        let mut allowance = Allowance::new(bytes);
         let results: Vec<_> =
             reads.iter().map(|read| self.read_one(read, &mut allowance)).collect();
         let available = results.iter().flatten().map(|found| found.available_bytes as u64);
         if let Some(watch) = watch
             && watch.count(available.sum())
         {
-            for partition in reads.iter().filter_map(|read| self.partition(read.key).ok()) {
-                partition.watchers.borrow_mut().add(&watch);
+            for read in reads {
+                let Ok(partition) = self.partition(read.key) else { continue };
+                match read.isolation {
+                    Isolation::Uncommitted => partition.watchers.borrow_mut().add(&watch),
+                    Isolation::Committed => partition.stable_watchers.borrow_mut().add(&watch),
+                }
             }
         }
         results
     }
 
     fn read_one(&self, read: &Read, allowance: &mut Allowance) -> Result<Found, PartitionError> {
-        let partition = self.partition(read.key)?;
-        let (log, workspace) = (partition.log()?, &mut *self.workspace());
-        let (high_watermark, log_start_offset) =
-            (partition.high_watermark(&log), log.start_offset());
+        let partition = self.led_partition(read.key)?;
+        let log = partition.log()?;
+        let end_offset = read.isolation.end_offset(&log);
+        let (offsets, mut aborted) = (read.offset..end_offset, Vec::new());
+        let listing = (read.isolation == Isolation::Committed).then_some(&mut aborted);
+        let payload = self.take_records(&log, offsets, read.max_bytes, allowance, listing)?;
 
+        let mut available_bytes = 0;
+        if read.offset < end_offset {
+            let unread = |offset| log.bytes_from(&mut self.workspace(), offset);
+            let unread_bytes = unread(read.offset)? - unread(end_offset)?;
+            available_bytes = payload.len().max(unread_bytes.min(read.max_bytes as u64) as usize);
+        }
+        Ok(Found {
+            high_watermark: log.high_watermark(),
+            last_stable_offset: Isolation::Committed.end_offset(&log),
+            log_start_offset: log.start_offset(),
+            payload,
+            aborted,
+            available_bytes,
+        })
+    }
+
+    /// The first batches within `offsets`. The aborted transactions among them go into `aborted`.
+    #[inline]
+    pub(super) fn take_records(
+        &self,
+        log: &Log,
+        offsets: Range<i64>,
+        max_bytes: usize,
+        allowance: &mut Allowance,
+        aborted: Option<&mut Vec<AbortedTransaction>>,
+    ) -> Result<Payload, PartitionError> {
         let descriptor = self.loans.take(1);
-        let mut max_bytes = read.max_bytes.min(allowance.bytes);
+        let mut max_bytes = max_bytes.min(allowance.bytes);
         if descriptor.is_none() {
             max_bytes = max_bytes.min(allowance.copied_bytes);
         }
-        let at_least_one = allowance.is_untouched;
-        let range = log.read(workspace, read.offset, high_watermark, max_bytes, at_least_one)?;
-        let payload = range.map_or(Payload::Nothing, |range| allowance.take(range, descriptor));
-
-        let mut available_bytes = 0;
-        if read.offset < high_watermark {
-            let unread_bytes = log.bytes_from(workspace, read.offset)?;
-            available_bytes = payload.len().max(unread_bytes.min(read.max_bytes as u64) as usize);
-        }
-        Ok(Found { high_watermark, log_start_offset, payload, available_bytes })
+        let (workspace, at_least_one) = (&mut *self.workspace(), allowance.is_untouched);
+        let Range { start, end } = offsets;
+        let range = match aborted {
+            None => log.read(workspace, start, end, max_bytes, at_least_one)?,
+            Some(aborted) => {
+                let found = log.read_committed(workspace, start, end, max_bytes, at_least_one)?;
+                found.map(|(range, listed)| {
+                    *aborted = listed;
+                    range
+                })
+            }
+        };
+        Ok(range.map_or(Payload::Nothing, |range| allowance.take(range, descriptor)))
     }
 
     /// Has the cold ones among `loans` read off the shard, so that sending them will not block it.
@@ -150,12 +241,16 @@ impl Shard {
                 self.blocking(move || cold.iter().try_for_each(page_cache::load)).await
         {
             // Sending will fail in the same way, and close the connection.
-            tracing::error!("cannot read a segment: {error}");
+            rationed!(error, "cannot read a segment: {error}");
         }
     }
 }
 
 impl Allowance {
+    pub(super) fn new(bytes: usize) -> Self {
+        Self { bytes, copied_bytes: COPIED_PER_REQUEST_MAX_BYTES, is_untouched: true }
+    }
+
     fn take(&mut self, range: FileRange, descriptor: Option<Permit>) -> Payload {
         let is_small = range.length <= COPIED_MAX_BYTES.min(self.copied_bytes);
         let payload = if (is_small || descriptor.is_none())

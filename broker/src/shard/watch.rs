@@ -57,6 +57,10 @@ impl Watchers {
         self.0.push(watch.clone());
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// More bytes can be read from the partition.
     pub(super) fn grown_by(&mut self, bytes: u64) {
         self.0.retain(|watch| watch.count(bytes));

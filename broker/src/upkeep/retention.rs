@@ -55,10 +55,11 @@ pub(crate) async fn delete_records(
     key: PartitionKey,
     offset: Option<i64>,
 ) -> Result<i64, PartitionError> {
-    let partition = shard.partition(key)?;
+    let partition = shard.led_partition(key)?;
     let job = when_free(|| {
+        shard.led_partition(key)?;
         let mut log = partition.log()?;
-        let (start, end) = (log.start_offset(), partition.high_watermark(&log));
+        let (start, end) = (log.start_offset(), log.high_watermark());
         match offset.unwrap_or(end) {
             offset if offset > end => {
                 Err(ringlog_storage::Error::OutOfRange { offset, start, end }.into())
@@ -67,6 +68,7 @@ pub(crate) async fn delete_records(
         }
     });
     let job = job.await?;
+    shard.announce_start(&partition);
     let start_offset = partition.log()?.start_offset();
     shard.blocking(|| job.run()).await?;
     Ok(start_offset)

@@ -3,6 +3,7 @@
 mod admin;
 mod classic;
 mod consumer;
+mod failover;
 mod offsets;
 mod reader;
 mod sharing;

@@ -1,0 +1,66 @@
+//! What a follower decides. It never cuts its log on a guess: it says where the log ends and in which
+//! epoch, and cuts only what the leader's answer proves to be different.
+
+use std::fmt;
+
+use ringlog_storage::EpochEnd;
+
+use super::{Extent, Position, Replica};
+use crate::trap::{Trap, guard};
+
+/// What must be done to a follower's log before it can go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repair {
+    /// Drop the records from this offset on.
+    Truncate(i64),
+    /// Drop all records, and go on at this offset.
+    Restart(i64),
+}
+
+impl fmt::Display for Repair {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Truncate(offset) => write!(formatter, "drop its records from offset {offset} on"),
+            Self::Restart(offset) => write!(formatter, "start afresh at offset {offset}"),
+        }
+    }
+}
+
+impl Replica {
+    /// What the next fetch says.
+    #[inline]
+    pub fn position(&self, log: Extent<'_>) -> Position {
+        let Extent { start_offset, end_offset, epochs } = log;
+        let last_epoch = epochs.at(end_offset - 1);
+        Position { leader_epoch: self.leader_epoch, start_offset, end_offset, last_epoch }
+    }
+
+    /// Whether the answer to a fetch from `sent` may be used. In another epoch it is another
+    /// leader's word, and at another offset it is no answer to anything.
+    #[inline]
+    pub fn awaits_answer_to(&self, sent: Position, end_offset: i64) -> bool {
+        self.source().is_some()
+            && sent.end_offset == end_offset
+            && (sent.leader_epoch == self.leader_epoch || !guard(Trap::FenceFetches))
+    }
+
+    /// The leader's records have been appended, if it sent any, and the log ends at `end_offset`.
+    #[inline]
+    pub fn copied(&mut self, leader_high_watermark: i64, end_offset: i64) {
+        self.high_watermark = self.high_watermark.max(leader_high_watermark.min(end_offset));
+    }
+
+    /// The leader's epoch ends at `theirs`. This log may have left that epoch even earlier, and may
+    /// still differ after the cut; the next fetch then finds out.
+    pub fn diverged(&self, theirs: EpochEnd, log: Extent<'_>) -> Repair {
+        let ours = log.epochs.end_of(theirs.epoch, log.end_offset);
+        let shared = theirs.end_offset.min(ours.map_or(log.end_offset, |ours| ours.end_offset));
+        let offset = if guard(Trap::TruncateByEpoch) { shared } else { self.high_watermark };
+        if offset <= log.start_offset { Repair::Restart(offset) } else { Repair::Truncate(offset) }
+    }
+
+    /// A repair has left the log like this.
+    pub fn repaired(&mut self, log: Extent<'_>) {
+        self.high_watermark = self.high_watermark.max(log.start_offset).min(log.end_offset);
+    }
+}

@@ -1,0 +1,173 @@
+//! One node's part in replicating one partition, as a state machine without I/O: its role, how far
+//! its followers have got, the high watermark, what to propose for the in-sync set, and where to cut
+//! a log that has diverged. Metadata, fetches, the log's extent and the time go in; whoever drives it
+//! stores the records and carries the messages.
+
+mod follower;
+mod leader;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Ordering;
+
+use ringlog_storage::{Epochs, NO_EPOCH};
+
+use self::leader::Leadership;
+use crate::metadata::{Image, IsrProposal, NO_LEADER, Partition, PartitionKey};
+
+pub use self::follower::Repair;
+pub use self::leader::{Fetched, Position};
+
+/// Milliseconds on a clock that never goes back.
+pub type Millis = i64;
+
+/// How long a proposal may go without effect before it is made again.
+pub const PROPOSAL_PATIENCE_MS: Millis = 500;
+
+/// A log, as far as replication needs to know it.
+#[derive(Clone, Copy)]
+pub struct Extent<'a> {
+    pub start_offset: i64,
+    pub end_offset: i64,
+    pub epochs: &'a Epochs,
+}
+
+/// Why a replica does not serve a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    #[error("the sender does not follow the partition")]
+    NotFollower,
+    #[error("the client's leader epoch is out of date")]
+    FencedEpoch,
+    #[error("the client's leader epoch is ahead of this broker's")]
+    UnknownEpoch,
+    #[error("{in_sync} of the replicas are in sync, and min.insync.replicas asks for {required}")]
+    TooFewInSync { in_sync: usize, required: usize },
+    #[error("the new leader does not know yet how much of its log is replicated")]
+    OffsetNotAvailable,
+}
+
+pub struct Replica {
+    key: PartitionKey,
+    node_id: i32,
+    /// `replica.lag.time.max.ms`.
+    lag_max_ms: Millis,
+    leader: i32,
+    leader_epoch: i32,
+    /// All below it is on every in-sync replica.
+    high_watermark: i64,
+    /// The first offset whose sync an acknowledgement waits for; `i64::MAX` if there is none.
+    first_unsynced_offset: i64,
+    leadership: Option<Leadership>,
+    /// When it last stood for election in this epoch.
+    stood_at: Option<Millis>,
+}
+
+impl Replica {
+    /// A replica without a role. `high_watermark` is the last that was stored with its log.
+    pub fn new(key: PartitionKey, node_id: i32, lag_max_ms: Millis, high_watermark: i64) -> Self {
+        Self {
+            key,
+            node_id,
+            lag_max_ms,
+            leader: NO_LEADER,
+            leader_epoch: NO_EPOCH,
+            high_watermark,
+            first_unsynced_offset: i64::MAX,
+            leadership: None,
+            stood_at: None,
+        }
+    }
+
+    /// Takes the role that the metadata gives. If that is to lead, the driver must then begin the
+    /// epoch in the log.
+    pub fn assign(&mut self, state: &Partition, end_offset: i64, now: Millis) {
+        if state.leader != self.node_id || state.leader_epoch != self.leader_epoch {
+            (self.leadership, self.stood_at) = (None, None);
+        }
+        (self.leader, self.leader_epoch) = (state.leader, state.leader_epoch);
+        if state.leader == self.node_id {
+            let leadership = self.leadership.get_or_insert_with(|| Leadership::new(end_offset));
+            leadership.adopt(state, now);
+            self.advance(end_offset);
+        }
+    }
+
+    /// The replica has left this node, or the node is stopping.
+    pub fn retire(&mut self) {
+        (self.leader, self.leadership) = (NO_LEADER, None);
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.leadership.is_some()
+    }
+
+    /// The node to fetch from, if another one leads.
+    pub fn source(&self) -> Option<i32> {
+        Some(self.leader).filter(|&leader| leader != NO_LEADER && leader != self.node_id)
+    }
+
+    pub fn leader_epoch(&self) -> i32 {
+        self.leader_epoch
+    }
+
+    pub fn high_watermark(&self) -> i64 {
+        self.high_watermark
+    }
+
+    /// Whether [`propose`](Self::propose) will have nothing to say until something else happens.
+    #[inline]
+    pub fn is_settled(&self, end_offset: i64) -> bool {
+        match &self.leadership {
+            Some(leadership) => leadership.is_settled(end_offset),
+            None => self.leader != NO_LEADER,
+        }
+    }
+
+    /// What to send to the controller now: as the leader another in-sync set, and while there is no
+    /// leader how long this log is. To be called after a fetch from outside the in-sync set, and
+    /// every so often while not settled. It may move the high watermark.
+    pub fn propose(&mut self, image: &Image, log: Extent<'_>, now: Millis) -> Option<IsrProposal> {
+        let PartitionKey { topic_id, index } = self.key;
+        let leader_epoch = self.leader_epoch;
+        let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
+        if self.leader == NO_LEADER {
+            if self.stood_at.is_some_and(|at| now - at < PROPOSAL_PATIENCE_MS) {
+                return None;
+            }
+            self.stood_at = Some(now);
+            let log_epoch = self.position(log).last_epoch;
+            return Some(IsrProposal { log_epoch, log_end_offset: log.end_offset, ..blank });
+        }
+        let wanted = self.review_followers(image, log.end_offset, now);
+        self.advance(log.end_offset);
+        wanted.map(|(partition_epoch, isr)| IsrProposal { partition_epoch, isr, ..blank })
+    }
+}
+
+/// What a node whose log of a partition cannot be opened has to tell the controller: that another
+/// replica should lead, or that an election need not wait for this one.
+pub fn abstention(key: PartitionKey, node_id: i32, state: &Partition) -> Option<IsrProposal> {
+    let PartitionKey { topic_id, index } = key;
+    let Partition { leader, leader_epoch, partition_epoch, .. } = *state;
+    let others = state.isr.iter().filter(|&&member| leader == node_id && member != node_id);
+    let isr: Vec<_> = others.map(|&node_id| leader::member(node_id)).collect();
+    let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
+    (leader == NO_LEADER || !isr.is_empty()).then_some(IsrProposal {
+        partition_epoch,
+        isr,
+        ..blank
+    })
+}
+
+/// Compares the leader epoch that a request names, if it names one, with the current one.
+pub fn check_epoch(named: i32, current: i32) -> Result<(), Denial> {
+    match named.cmp(&current) {
+        _ if named == NO_EPOCH => Ok(()),
+        Ordering::Less => Err(Denial::FencedEpoch),
+        Ordering::Greater => Err(Denial::UnknownEpoch),
+        Ordering::Equal => Ok(()),
+    }
+}

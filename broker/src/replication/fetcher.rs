@@ -1,0 +1,221 @@
+//! One shard's fetching from one leader: a connection, and one request on it at a time. The next
+//! request is the acknowledgement of the last response, so it leaves as soon as that is stored.
+
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use ringlog_client::unstable::{Connection, ConnectionConfig};
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::fetch::{
+    FetchPartition, FetchRequest, FetchResponse, FetchTopic, ForgottenTopic, ReplicaState,
+};
+use ringlog_runtime::sync::Notify;
+use ringlog_runtime::{sleep, timeout};
+use ringlog_storage::Log;
+
+use super::schedule::Schedule;
+use crate::replica::Position;
+use crate::shard::{Partition, PartitionKey, Shard, extent};
+
+/// The first with both topic ids and the follower's broker epoch.
+const FETCH_VERSION: i16 = 15;
+
+/// After a change of leader, most failures only mean that the other node has yet to hear of it.
+const FIRST_BACKOFF: Duration = Duration::from_millis(5);
+
+/// A new partition waits this long for the leader to answer a request that it is holding. After
+/// that, starting afresh on a new connection is quicker.
+const HELD_REQUEST_PATIENCE: Duration = Duration::from_millis(20);
+
+/// A throttled partition looks this often at whether the rate has changed.
+const THROTTLED_REST_MAX: Duration = Duration::from_secs(1);
+
+/// Failures are logged when there have been this many in a row, which takes a few seconds.
+pub(super) const FAILURES_WORTH_LOGGING: u32 = 10;
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("it has no {0} listener")]
+    NoEndpoint(String),
+    #[error(transparent)]
+    Network(#[from] ringlog_client::Error),
+    #[error("it answered {0}")]
+    Refused(ErrorCode),
+}
+
+pub(super) struct Fetcher {
+    pub(super) shard: Rc<Shard>,
+    pub(super) leader: i32,
+    schedule: RefCell<Schedule>,
+    woken: Notify,
+}
+
+impl Fetcher {
+    pub(super) fn new(shard: Rc<Shard>, leader: i32) -> Self {
+        Self { shard, leader, schedule: RefCell::default(), woken: Notify::new() }
+    }
+
+    /// Never hold it across a wait.
+    pub(super) fn schedule(&self) -> RefMut<'_, Schedule> {
+        self.schedule.borrow_mut()
+    }
+
+    /// Must follow making a partition due from outside the fetcher's own task.
+    pub(super) fn wake(&self) {
+        self.woken.notify();
+    }
+
+    pub(super) fn backoff(&self, failures: u32) -> Duration {
+        let max = Duration::from_millis(self.shard.config().replica_fetch_backoff_ms);
+        FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures - 1)).min(max.max(FIRST_BACKOFF))
+    }
+
+    /// Runs for as long as there is anything to fetch.
+    pub(super) async fn run(self: Rc<Self>) {
+        let mut failures = 0;
+        while !self.is_finished() {
+            self.schedule().restart_session();
+            let Err(failure) = self.fetch_in_session(&mut failures).await else { continue };
+            failures += 1;
+            if failures == FAILURES_WORTH_LOGGING {
+                tracing::warn!("cannot fetch from node {}: {failure}", self.leader);
+            }
+            let _ = timeout(self.backoff(failures), self.woken.notified()).await;
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        self.schedule().is_empty() || self.shard.is_stopping()
+    }
+
+    async fn connect(&self) -> Result<Connection, Failure> {
+        let (image, listener) = (self.shard.image(), &self.shard.config().inter_broker_listener);
+        let endpoint = image.broker(self.leader).and_then(|broker| broker.endpoint(listener));
+        let endpoint = endpoint.ok_or_else(|| Failure::NoEndpoint(listener.clone()))?;
+        let (node_id, shard) = (self.shard.config().node_id, self.shard.index());
+        let config = ConnectionConfig::between_brokers(format!("follower-{node_id}-{shard}"));
+        Ok(Connection::open(&format!("{}:{}", endpoint.host, endpoint.port), &config).await?)
+    }
+
+    fn broker_epoch(&self) -> i64 {
+        self.shard.image().broker(self.shard.config().node_id).map_or(-1, |broker| broker.epoch)
+    }
+
+    /// Ends without an error if the session has outlived its use.
+    async fn fetch_in_session(self: &Rc<Self>, failures: &mut u32) -> Result<(), Failure> {
+        let connection = self.connect().await?;
+        let config = self.shard.config();
+        let replica_epoch = self.broker_epoch();
+        let mut request = FetchRequest {
+            replica_state: ReplicaState { replica_id: config.node_id, replica_epoch },
+            min_bytes: 1,
+            max_bytes: config.replica_fetch_response_max_bytes,
+            session_epoch: 0,
+            ..Default::default()
+        };
+        // A request that is made while behind is not held, so there is no point in giving it up.
+        let (mut due, mut may_be_held) = (Vec::new(), false);
+        while !self.is_finished() && self.broker_epoch() == replica_epoch {
+            self.schedule().end_rests();
+            self.sync_due().await;
+            self.schedule().take_due(&mut due);
+            self.compose(&mut request, &mut due);
+
+            let hold = Duration::from_millis(request.max_wait_ms as u64);
+            let answered = async { Some(connection.send_as(&request, FETCH_VERSION, hold).await) };
+            let outdated = async {
+                self.woken.until(|| may_be_held && self.schedule().has_due()).await;
+                sleep(HELD_REQUEST_PATIENCE).await;
+                None
+            };
+            let Some(response) = answered.or(outdated).await else { break };
+            let FetchResponse { error_code, session_id, responses, .. } = response?;
+            if error_code != ErrorCode::NONE {
+                return Err(Failure::Refused(error_code));
+            }
+            *failures = 0;
+            request.session_id = session_id;
+            request.session_epoch = request.session_epoch.checked_add(1).unwrap_or(1);
+            may_be_held = !self.take_in(responses);
+        }
+        Ok(())
+    }
+
+    /// Under `flush.messages`, a follower reports records only once they are on its disk.
+    async fn sync_due(&self) {
+        let needs_sync = |partition: &&Rc<Partition>| {
+            partition.log().is_ok_and(|log| log.acknowledgement_needs_sync() && !log.is_poisoned())
+        };
+        let unsynced: Vec<_> = self.schedule().due().filter(needs_sync).cloned().collect();
+        let syncs: Vec<_> = unsynced.iter().map(|partition| self.shard.sync(partition)).collect();
+        for sync in syncs {
+            let _found_unsynced_later = sync.await;
+        }
+    }
+
+    fn compose(&self, request: &mut FetchRequest, due: &mut Vec<Rc<Partition>>) {
+        let config = self.shard.config();
+        request.topics.clear();
+        for partition in due.drain(..) {
+            let PartitionKey { topic_id, index } = partition.key;
+            let Some(position) = self.admit(&partition) else { continue };
+            let asked = FetchPartition {
+                partition: index,
+                current_leader_epoch: position.leader_epoch,
+                fetch_offset: position.end_offset,
+                last_fetched_epoch: position.last_epoch,
+                log_start_offset: position.start_offset,
+                partition_max_bytes: config.replica_fetch_max_bytes,
+                ..Default::default()
+            };
+            match request.topics.last_mut() {
+                Some(last) if last.topic_id == topic_id => last.partitions.push(asked),
+                _ => request.topics.push(FetchTopic {
+                    topic_id,
+                    partitions: vec![asked],
+                    ..Default::default()
+                }),
+            }
+        }
+        let schedule = &mut *self.schedule();
+        request.forgotten_topics_data = (schedule.take_forgotten())
+            .map(|PartitionKey { topic_id, index }| ForgottenTopic {
+                topic_id,
+                partitions: vec![index],
+                ..Default::default()
+            })
+            .collect();
+        let rest_ms = schedule.end_rests().map_or(u128::MAX, |rest| rest.as_millis() + 1);
+        let wait_ms = rest_ms.min(config.replica_fetch_wait_max_ms as u128) as i32;
+        request.max_wait_ms = if schedule.has_due() { 0 } else { wait_ms };
+    }
+
+    /// The position to report, unless the partition has to sit this request out.
+    fn admit(&self, partition: &Partition) -> Option<Position> {
+        let delay =
+            self.rate(partition.key).map(|rate| self.shard.node().follower_throttle.delay(rate));
+        if let Some(delay) = delay.filter(|delay| !delay.is_zero()) {
+            self.schedule().rest(partition.key, delay.min(THROTTLED_REST_MAX));
+            return None;
+        }
+        let is_sound = |log: &RefMut<Log>| !log.is_poisoned() && !log.acknowledgement_needs_sync();
+        let Some(log) = partition.log().ok().filter(is_sound) else {
+            self.fail(partition, "its log here cannot be written and synced");
+            return None;
+        };
+        let position = partition.replica().position(extent(&log));
+        self.schedule().get(partition.key)?.sent = Some(position);
+        Some(position)
+    }
+
+    /// The rate that this partition is fetched at, if it is throttled and still catching up.
+    pub(super) fn rate(&self, key: PartitionKey) -> Option<u64> {
+        let (image, node_id) = (self.shard.image(), self.shard.config().node_id);
+        let rate = image.throttle().follower_bytes_per_second?;
+        let topic = image.topic_by_id(key.topic_id)?;
+        let is_throttled = topic.config.follower_throttled.contains(key.index, node_id);
+        (is_throttled && !topic.partition(key.index)?.isr.contains(&node_id)).then_some(rate)
+    }
+}

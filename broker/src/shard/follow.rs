@@ -1,0 +1,91 @@
+//! The way into a follower's log: a leader's records as they came, or a repair where the two logs
+//! have turned out to differ.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringlog_runtime::{sleep, spawn};
+use ringlog_storage::{Error, Workspace};
+
+use super::{Partition, PartitionError, Shard, extent, now_ms};
+use crate::replica::{Denial, Position, Repair};
+
+/// What a repair most often waits for is a checkpoint, which takes a few of these.
+const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A repair reads one segment, and looks nothing up.
+const FILES_PER_REPAIR: usize = 1;
+
+/// What a leader has sent of one partition.
+#[derive(Clone, Copy)]
+pub(crate) struct Delivery<'a> {
+    pub(crate) records: &'a [u8],
+    pub(crate) high_watermark: i64,
+    pub(crate) log_start_offset: i64,
+}
+
+impl Shard {
+    /// Stores the records, and moves both ends of what may be read after the leader's.
+    pub(crate) fn copy(
+        &self,
+        partition: &Rc<Partition>,
+        sent: Delivery,
+    ) -> Result<(), PartitionError> {
+        let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        if !sent.records.is_empty() {
+            let epoch = replica.leader_epoch();
+            log.append_copies(&mut self.workspace(), sent.records, epoch, now_ms())?;
+        }
+        replica.copied(sent.high_watermark, log.end_offset());
+        self.follow_up(partition, replica, log);
+
+        let start_offset = sent.log_start_offset.min(replica.high_watermark());
+        if start_offset > log.start_offset() {
+            let job = log.delete_records_before(&mut self.workspace(), start_offset)?;
+            let (deleted, partition) = (self.blocking(|| job.run()), partition.clone());
+            spawn(async move {
+                match deleted.await {
+                    Ok(()) | Err(Error::Cancelled) => {}
+                    Err(error) => tracing::error!("cannot delete from {partition}: {error}"),
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Carries out `repair`, which was decided at `position`, on another thread. The partition has no
+    /// log meanwhile.
+    pub(crate) async fn repair(
+        &self,
+        partition: &Rc<Partition>,
+        position: Position,
+        repair: Repair,
+    ) -> Result<(), PartitionError> {
+        while partition.log()?.is_busy() {
+            sleep(BUSY_RETRY_INTERVAL).await;
+        }
+        if !partition.replica().awaits_answer_to(position, partition.log()?.end_offset()) {
+            return Err(Denial::FencedEpoch.into());
+        }
+        tracing::info!(
+            "{partition} ends at offset {}, unlike its leader, and will {repair}",
+            position.end_offset
+        );
+        let repaired = partition.lend_log(|mut log| {
+            log.close_files(&mut self.workspace());
+            self.blocking(move || {
+                let workspace = &mut Workspace::new(FILES_PER_REPAIR);
+                let repaired = match repair {
+                    Repair::Truncate(offset) => log.truncate(workspace, offset),
+                    Repair::Restart(offset) => log.restart_at(workspace, offset),
+                };
+                (log, repaired)
+            })
+        });
+        let repaired = repaired.await?;
+        let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        replica.repaired(extent(log));
+        self.follow_up(partition, replica, log);
+        Ok(repaired?)
+    }
+}

@@ -1,0 +1,124 @@
+//! What followers store, and how they get back in step with their leader.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use ringlog_protocol::messages::produce::ProduceRequest;
+
+use crate::support::*;
+
+const LEADERS_STAY: (&str, &str) = ("auto.leader.rebalance.enable", "false");
+
+/// All of a replica's segments, one after the other.
+fn stored(cluster: &mut Cluster, id: i32, topic: &Topic, partition: i32) -> Vec<u8> {
+    let files = cluster.node(id).partition_files(&topic.name, partition, ".log");
+    files.iter().flat_map(|file| fs::read(file).unwrap_or_default()).collect()
+}
+
+fn assert_alike(cluster: &mut Cluster, topic: &Topic, partition: i32) {
+    let [first, second, third] = VOTERS.map(|id| stored(cluster, id, topic, partition));
+    assert!(!first.is_empty() && first == second && first == third, "the replicas differ");
+}
+
+#[test]
+fn an_acknowledged_batch_is_on_every_replica_byte_for_byte_whatever_their_shards() {
+    let mut cluster = Cluster::unstarted(&[]);
+    VOTERS.into_iter().for_each(|id| cluster.node(id).set("shards", &id.to_string()));
+    cluster.launch(&VOTERS);
+    cluster.await_brokers(&VOTERS);
+    let topic = cluster.create_topic("events", 9, &[("segment.bytes", "300000")]);
+    for partition in 0..9 {
+        let mut leader = cluster.connect_to_leader(&topic, partition);
+        for length in [1, 5000, 200_000, 200_000] {
+            leader.append(&topic, partition, &[Record::of(noise(partition as u64, length))]);
+            assert_alike(&mut cluster, &topic, partition);
+        }
+    }
+}
+
+#[test]
+fn a_former_leader_drops_what_only_it_had() {
+    let mut cluster = Cluster::with(&[LEADERS_STAY]);
+    let topic = cluster.create_topic_on("events", &[1, 2, 3], &[]);
+    let mut leader = cluster.connect(1);
+    leader.append(&topic, 0, &numbered(0..3));
+    cluster.pause(2);
+    cluster.pause(3);
+    // The first may still reach the followers' sockets, in answer to the fetches that are waiting.
+    for _ in 0..3 {
+        let unshared = topic.produce_request([(0, batch(&[Record::of("unshared")]))]);
+        let answer = only(produced(leader.ask(&ProduceRequest { timeout_ms: 100, ..unshared })));
+        assert_eq!(answer.error_code, ErrorCode::REQUEST_TIMED_OUT);
+    }
+    cluster.kill(1);
+    cluster.resume(2);
+    cluster.resume(3);
+    let offset = cluster.connect_to_leader(&topic, 0).append(&topic, 0, &numbered(0..10));
+    assert!(offset < 6, "the new leader had everything");
+
+    cluster.launch(&[1]);
+    cluster.await_in_sync(&topic);
+    assert_alike(&mut cluster, &topic, 0);
+}
+
+#[test]
+fn deleted_records_stay_deleted_under_the_next_leader() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_topic_on("events", &[1, 2, 3], &[]);
+    let mut leader = cluster.connect(1);
+    leader.append(&topic, 0, &numbered(0..10));
+    assert_eq!(leader.delete_records(&topic, 0, 4), Ok(4));
+    cluster.kill(1);
+    assert_eq!(cluster.connect_to_leader(&topic, 0).offset_range(&topic, 0), (4, 10));
+}
+
+#[test]
+fn a_follower_that_was_away_starts_afresh_inside_the_leaders_first_batch() {
+    let mut cluster = Cluster::with(&[LEADERS_STAY]);
+    let topic = cluster.create_topic_on("events", &[1, 2], &[("min.insync.replicas", "1")]);
+    let mut leader = cluster.connect(1);
+    leader.append(&topic, 0, &numbered(0..5));
+    cluster.stop(2);
+    leader.append(&topic, 0, &numbered(5..10));
+    leader.append(&topic, 0, &numbered(10..20));
+    assert_eq!(leader.delete_records(&topic, 0, 15), Ok(15));
+    cluster.launch(&[2]);
+    cluster.await_in_sync(&topic);
+    cluster.stop(1);
+    let records = cluster.connect_to_leader(&topic, 0).read_all(&topic, 0);
+    assert_eq!(offsets(&records), Vec::from_iter(15..20));
+}
+
+#[test]
+fn a_leader_whose_log_cannot_be_written_hands_over() {
+    let mut cluster = Cluster::with(&[LEADERS_STAY]);
+    let topic = cluster.create_topic_on("events", &[1, 2, 3], &[("segment.bytes", "1024")]);
+    let (mut leader, large) = (cluster.connect(1), [Record::of(noise(0, 600))]);
+    leader.append(&topic, 0, &large);
+    let next_segment = cluster.node(1).data_dir().join("events-0/00000000000000000001.log");
+    fs::create_dir(next_segment).unwrap();
+    assert_eq!(leader.produce(&topic, 0, batch(&large)), Err(ErrorCode::KAFKA_STORAGE_ERROR));
+    cluster.await_placements(&topic, "another node leads", |all| all[0].leader > 1);
+    assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0).len(), 1);
+}
+
+#[test]
+fn either_side_can_throttle_a_follower_that_is_catching_up() {
+    const BATCH_BYTES: usize = 100_000;
+    for side in ["leader", "follower"] {
+        let setting = |name| format!("{side}.replication.throttled.{name}");
+        let mut cluster = Cluster::with(&[
+            (&setting("rate"), &(5 * BATCH_BYTES).to_string()),
+            ("replica.fetch.max.bytes", "1"),
+        ]);
+        let topic = cluster.create_topic_on("events", &[1, 2, 3], &[(&setting("replicas"), "*")]);
+        cluster.stop(3);
+        let mut leader = cluster.connect(1);
+        (0..12).for_each(|_| _ = leader.append(&topic, 0, &[Record::of(noise(0, BATCH_BYTES))]));
+        let started = Instant::now();
+        cluster.launch(&[3]);
+        cluster.await_in_sync(&topic);
+        assert!(started.elapsed() >= Duration::from_secs(2), "the {side} did not throttle");
+        assert_alike(&mut cluster, &topic, 0);
+    }
+}
