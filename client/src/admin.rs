@@ -12,6 +12,7 @@ use ringlog_protocol::messages::delete_groups::DeleteGroupsRequest;
 use ringlog_protocol::messages::delete_topics::DeleteTopicsRequest;
 use ringlog_protocol::{ErrorCode, Request};
 
+use crate::config::Isolation;
 use crate::error::{Error, Result, TimeLimit, check};
 use crate::group::Coordinator;
 use crate::net::{Cluster, look_up_offsets};
@@ -200,7 +201,8 @@ impl Admin {
                 Ok(wanted) => wanted,
                 Err(failure) => return final_if_unknown(Err(failure)),
             };
-            let answers = look_up_offsets(&self.cluster, wanted).await.into_iter();
+            let answers =
+                look_up_offsets(&self.cluster, Isolation::Uncommitted, wanted).await.into_iter();
             answers
                 .map(|(partition, offset)| Ok((partition, offset?)))
                 .collect::<Result<_>>()

@@ -94,6 +94,15 @@ pub enum Error {
     /// A partition has no valid offset to read from, and `auto.offset.reset` is `none`.
     #[error("{0} has no valid offset to read from, and auto.offset.reset is none")]
     NoOffset(TopicPartition),
+
+    /// The open transaction cannot be committed, for this reason. Once it is aborted, the producer
+    /// can go on.
+    #[error("the transaction must be aborted: {0}")]
+    TransactionFailed(Arc<Error>),
+
+    /// A transactional producer can do nothing more, for this reason.
+    #[error("the producer is finished: {0}")]
+    ProducerFinished(Arc<Error>),
 }
 
 impl Error {
@@ -101,14 +110,41 @@ impl Error {
     pub fn code(&self) -> Option<ErrorCode> {
         match self {
             Self::Broker { code, .. } => Some(*code),
+            Self::TransactionFailed(cause) | Self::ProducerFinished(cause) => cause.code(),
             _ => None,
         }
     }
 
     /// Whether a time limit ran out, in the client or in a broker.
     pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::Timeout { .. })
-            || self.wire_code() == Some(WireCode::REQUEST_TIMED_OUT)
+        match self {
+            Self::Broker { code, .. } => code.0 == WireCode::REQUEST_TIMED_OUT.0,
+            _ => matches!(self, Self::Timeout { .. }),
+        }
+    }
+
+    /// Whether the open transaction must be [aborted](crate::Producer::abort_transaction), after
+    /// which the producer can go on.
+    pub fn is_abortable(&self) -> bool {
+        matches!(self, Self::TransactionFailed(_))
+    }
+
+    /// Whether a transactional producer can do nothing more, and must be replaced or given up.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, Self::ProducerFinished(_))
+    }
+
+    /// Whether a producer has lost its `transactional.id`: to a successor, or because it outstayed
+    /// `transaction.timeout.ms`. Connecting again would fence that successor in turn.
+    pub fn is_fenced(&self) -> bool {
+        matches!(
+            self.wire_code(),
+            Some(
+                WireCode::PRODUCER_FENCED
+                    | WireCode::INVALID_PRODUCER_EPOCH
+                    | WireCode::INVALID_PRODUCER_ID_MAPPING
+            )
+        )
     }
 
     /// Whether trying again, perhaps at another broker, may succeed.

@@ -24,6 +24,7 @@ pub use admin::{
 pub use config::{AdminConfig, ConsumerConfig, ProducerConfig};
 pub use consumer::{Consumer, Rebalance, RebalanceKind, Record, Records, RecordsIter};
 pub use error::{Error, ErrorCode, Result};
+pub use group::GroupMetadata;
 pub use producer::{
     BatchReport, Delivery, Producer, ProducerRecord, RecordMetadata, Serialize, SerializeError,
 };

@@ -13,6 +13,13 @@ pub(crate) enum OffsetReset {
     Fail,
 }
 
+/// Which records of transactions a consumer sees. The numbers are the protocol's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    Uncommitted = 0,
+    Committed = 1,
+}
+
 /// A way to share partitions among the members of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Assignor {
@@ -37,6 +44,7 @@ pub struct ConsumerConfig {
     pub(crate) fetch_min_bytes: usize,
     pub(crate) group_id: Option<String>,
     pub(crate) heartbeat_interval: Duration,
+    pub(crate) isolation: Isolation,
     pub(crate) max_poll_interval: Duration,
     pub(crate) max_poll_records: usize,
     pub(crate) offset_reset: OffsetReset,
@@ -60,6 +68,7 @@ impl ConsumerConfig {
             fetch_min_bytes: 1,
             group_id: None,
             heartbeat_interval: Duration::from_secs(3),
+            isolation: Isolation::Uncommitted,
             max_poll_interval: Duration::from_secs(300),
             max_poll_records: 500,
             offset_reset: OffsetReset::Latest,
@@ -91,6 +100,9 @@ const RESETS: &[(&str, OffsetReset)] = &[
     ("latest", OffsetReset::Latest),
     ("none", OffsetReset::Fail),
 ];
+
+const ISOLATIONS: &[(&str, Isolation)] =
+    &[("read_uncommitted", Isolation::Uncommitted), ("read_committed", Isolation::Committed)];
 
 const ASSIGNORS: &[(&str, Assignor)] = &[
     ("range", Assignor::Range),
@@ -126,7 +138,7 @@ impl Settings for ConsumerConfig {
         ("group.id", |c, v| value::text(v).map(|v| c.group_id = Some(v))),
         ("group.protocol", |_, v| value::choice(v, &[("classic", ())])),
         ("heartbeat.interval.ms", |c, v| value::millis(v, 1).map(|v| c.heartbeat_interval = v)),
-        ("isolation.level", |_, v| value::choice(v, &[("read_uncommitted", ())])),
+        ("isolation.level", |c, v| value::choice(v, ISOLATIONS).map(|v| c.isolation = v)),
         ("max.partition.fetch.bytes", |c, v| {
             value::count(v, 0).map(|v| c.partition_fetch_bytes = v)
         }),

@@ -44,6 +44,8 @@ pub struct ProducerConfig {
     pub(crate) max_request_bytes: usize,
     pub(crate) partitioning: KeylessPartitioning,
     pub(crate) retries: usize,
+    pub(crate) transaction_timeout: Duration,
+    pub(crate) transactional_id: Option<String>,
     delivery_timeout: Option<Duration>,
     idempotence: Option<bool>,
 }
@@ -63,6 +65,8 @@ impl ProducerConfig {
             max_request_bytes: 1 << 20,
             partitioning: KeylessPartitioning::RoundRobin,
             retries: i32::MAX as usize,
+            transaction_timeout: Duration::from_secs(60),
+            transactional_id: None,
             delivery_timeout: None,
             idempotence: None,
         })
@@ -77,6 +81,10 @@ impl ProducerConfig {
     pub fn validate(&self) -> Result<()> {
         if let (Some(true), Some(needed)) = (self.idempotence, self.obstacle_to_idempotence()) {
             return Err(Error::Config(format!("enable.idempotence=true needs {needed}")));
+        }
+        if self.transactional_id.is_some() && !self.is_idempotent() {
+            let needed = self.obstacle_to_idempotence().unwrap_or("enable.idempotence=true");
+            return Err(Error::Config(format!("transactional.id needs {needed}")));
         }
         if self.delivery_timeout().duration < self.one_attempt() {
             return Err(Error::Config(format!(
@@ -150,6 +158,8 @@ impl Settings for ProducerConfig {
         ("max.request.size", |c, v| value::count(v, 1).map(|v| c.max_request_bytes = v)),
         ("partitioner.class", |c, v| value::choice(v, PARTITIONERS).map(|v| c.partitioning = v)),
         ("retries", |c, v| value::count(v, 0).map(|v| c.retries = v)),
+        ("transaction.timeout.ms", |c, v| value::millis(v, 1).map(|v| c.transaction_timeout = v)),
+        ("transactional.id", |c, v| value::text(v).map(|v| c.transactional_id = Some(v))),
     ];
 
     fn shared(&mut self) -> &mut ClientConfig {

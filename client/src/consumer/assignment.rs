@@ -8,6 +8,7 @@ use std::rc::Rc;
 use bytes::{Buf, Bytes};
 use ringlog_protocol::batch::{Batch, BatchError, Scratch, batches};
 
+use super::aborted::Aborted;
 use super::records::{ParsedBatch, Records};
 use crate::config::OffsetReset;
 use crate::error::{Error, Result};
@@ -35,6 +36,8 @@ pub struct Partition {
     pub cursor: Cursor,
     pub leader: Option<Address>,
     pub high_watermark: Option<i64>,
+    /// How far the isolation level let the last fetch read.
+    pub readable_end: Option<i64>,
     /// The assignment's version when the cursor last jumped.
     moved_in: Version,
 }
@@ -49,6 +52,7 @@ struct Fetched {
     asked_in: Version,
     /// Batches that have not been parsed.
     bytes: Bytes,
+    aborted: Aborted,
     /// A batch of which so many records have been handed out.
     begun: Option<(Rc<ParsedBatch>, usize)>,
     /// Lives as long as any part of the response does, which tells its fetcher when to go on.
@@ -86,7 +90,13 @@ impl Assignment {
             } else if !self.partitions.contains_key(&name) {
                 self.version.0 += 1;
                 let (cursor, moved_in) = (Cursor::Committed, self.version);
-                let partition = Partition { cursor, leader: None, high_watermark: None, moved_in };
+                let partition = Partition {
+                    cursor,
+                    leader: None,
+                    high_watermark: None,
+                    readable_end: None,
+                    moved_in,
+                };
                 self.partitions.insert(name.clone(), partition);
                 if self.config.group_id.is_none() {
                     self.reset(&name);
@@ -152,7 +162,14 @@ impl Assignment {
     }
 
     /// Takes in fetched batches. Only their headers are read here, to learn where to fetch next.
-    pub fn store(&mut self, name: TopicPartition, asked_in: Version, bytes: Bytes, token: &Rc<()>) {
+    pub fn store(
+        &mut self,
+        name: TopicPartition,
+        asked_in: Version,
+        bytes: Bytes,
+        aborted: Aborted,
+        token: &Rc<()>,
+    ) {
         let Some(partition) = self.unmoved(&name, asked_in) else { return };
         let Cursor::At { fetch_offset, .. } = &mut partition.cursor else { return };
         let mut holds_any = false;
@@ -168,6 +185,7 @@ impl Assignment {
                 partition: name,
                 asked_in,
                 bytes,
+                aborted,
                 begun: None,
                 _response,
             });
@@ -236,7 +254,7 @@ impl Cursor {
 }
 
 impl Fetched {
-    /// Parses the next batch and gives its size, or steps over a transaction's marker.
+    /// Parses the next batch and gives its size, or steps over a marker or an aborted batch.
     fn begin_batch(
         &mut self,
         position: &mut i64,
@@ -248,7 +266,7 @@ impl Fetched {
             batch.verify_checksum()?;
         }
         let mut size_bytes = 0;
-        if batch.header().is_control() {
+        if self.aborted.hides(&batch) {
             *position = batch.header().next_offset().max(*position);
         } else {
             let parsed = ParsedBatch::new(&self.partition, &self.bytes, batch, *position, scratch)?;

@@ -8,9 +8,11 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic};
 use ringlog_runtime::{sleep, spawn};
 
+use super::aborted::Aborted;
 use super::assignment::{Cursor, Version};
 use super::shared::Shared;
 use crate::TopicPartition;
+use crate::config::Isolation;
 use crate::error::{Error, Result, check};
 use crate::net::{Address, Connection};
 use crate::types::by_topic;
@@ -101,6 +103,7 @@ impl Fetcher {
             max_wait_ms: config.fetch_max_wait.as_millis() as i32,
             min_bytes: config.fetch_min_bytes as i32,
             max_bytes: config.fetch_max_bytes as i32,
+            isolation_level: config.isolation as i8,
             topics: topics.collect(),
             ..Default::default()
         })
@@ -118,7 +121,15 @@ impl Fetcher {
                 let Some(partition) = assignment.unmoved(&name, asked_in) else { continue };
                 if data.error_code.is_ok() {
                     partition.high_watermark = Some(data.high_watermark);
-                    assignment.store(name, asked_in, data.records.into_bytes(), token);
+                    let (readable_end, aborted) = match shared.config.isolation {
+                        Isolation::Uncommitted => (data.high_watermark, None),
+                        Isolation::Committed => {
+                            (data.last_stable_offset, data.aborted_transactions)
+                        }
+                    };
+                    partition.readable_end = Some(readable_end);
+                    let aborted = Aborted::new(aborted.unwrap_or_default());
+                    assignment.store(name, asked_in, data.records.into_bytes(), aborted, token);
                     continue;
                 }
                 all_is_well = false;

@@ -11,7 +11,9 @@ use ringlog_runtime::{spawn, timeout};
 use super::{Consumer, Rebalance, RebalanceKind};
 use crate::TopicPartition;
 use crate::error::{Error, Result};
-use crate::group::{Change, Coordinator, Generation, Membership, Offsets};
+use crate::group::{
+    Change, Coordinator, Generation, GroupMetadata, Membership, Offsets, checked_offsets,
+};
 
 /// An automatic commit runs in the background. Later commits wait for it, lest it overtake them.
 #[derive(Default)]
@@ -80,8 +82,15 @@ impl Consumer {
     /// If the group has moved on meanwhile, the error's [code](Error::code) is
     /// `REBALANCE_IN_PROGRESS`, `ILLEGAL_GENERATION` or `UNKNOWN_MEMBER_ID`; carry on polling.
     pub async fn commit(&mut self) -> Result<()> {
-        let positions = self.shared.assignment.borrow().positions();
-        self.commit_offsets(positions).await
+        self.commit_offsets(self.positions()).await
+    }
+
+    /// What a producer needs to [commit this consumer's
+    /// offsets](crate::Producer::send_offsets_to_transaction) in a transaction. It fails as
+    /// [`commit`](Self::commit) does if the consumer no longer owns its partitions.
+    pub fn group_metadata(&self) -> Result<GroupMetadata> {
+        let group_id = self.coordinator("commit")?.group_id.clone();
+        Ok(GroupMetadata { group_id, generation: self.generation()? })
     }
 
     /// Commits these offsets. Each is that of the next record to read, one past the last processed.
@@ -90,10 +99,7 @@ impl Consumer {
         offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
     ) -> Result<()> {
         let coordinator = self.coordinator("commit")?;
-        let offsets = Offsets::from_iter(offsets);
-        if let Some((partition, offset)) = offsets.iter().find(|(_, offset)| **offset < 0) {
-            return Err(Error::Usage(format!("cannot commit offset {offset} for {partition}")));
-        }
+        let offsets = checked_offsets(offsets)?;
         if offsets.is_empty() {
             return Ok(());
         }

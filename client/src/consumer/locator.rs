@@ -98,7 +98,7 @@ async fn find_offsets(shared: &Shared) -> Result<()> {
         });
         (assignment.version, wanted.collect::<Vec<_>>())
     };
-    let answers = look_up_offsets(&shared.cluster, wanted).await;
+    let answers = look_up_offsets(&shared.cluster, shared.config.isolation, wanted).await;
     let assignment = &mut *shared.assignment.borrow_mut();
     let mut outcome = Ok(());
     for (name, answer) in answers {

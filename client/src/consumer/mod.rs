@@ -1,6 +1,7 @@
 //! The consumer. Background tasks find offsets and fetch; [`Consumer::poll`] hands out what they
 //! have brought, and is the only place where the set of partitions changes under the application.
 
+mod aborted;
 mod assignment;
 mod fetcher;
 mod grouping;
@@ -9,6 +10,7 @@ mod rebalance;
 mod records;
 mod shared;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -133,16 +135,22 @@ impl Consumer {
         })
     }
 
+    /// The [position](Self::position) in each assigned partition where it is known.
+    pub fn positions(&self) -> BTreeMap<TopicPartition, i64> {
+        self.shared.assignment.borrow().positions()
+    }
+
     /// The end of an assigned partition as of its last fetch, if there has been one.
     pub fn high_watermark(&self, partition: &TopicPartition) -> Option<i64> {
         self.shared.assignment.borrow().partitions.get(partition)?.high_watermark
     }
 
-    /// How many offsets lie between the position and the [high watermark](Self::high_watermark).
+    /// How many offsets lie between the position and the [high watermark](Self::high_watermark),
+    /// or with `read_committed` the start of the oldest open transaction.
     pub fn lag(&self, partition: &TopicPartition) -> Option<i64> {
-        let position =
-            self.shared.assignment.borrow().partitions.get(partition)?.cursor.position()?;
-        Some(self.high_watermark(partition)?.saturating_sub(position).max(0))
+        let assignment = self.shared.assignment.borrow();
+        let partition = assignment.partitions.get(partition)?;
+        Some(partition.readable_end?.saturating_sub(partition.cursor.position()?).max(0))
     }
 
     /// Gives up to `max.poll.records` records as soon as there are any, or none after `max_wait`.

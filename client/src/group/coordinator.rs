@@ -1,13 +1,10 @@
-//! The broker in charge of one group: finding it, finding it again when it moves, and the offsets
-//! that it stores. Each method is one attempt.
+//! The broker in charge of one group, and the offsets that it stores. Each method is one attempt.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
 use ringlog_protocol::messages::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
@@ -15,12 +12,34 @@ use ringlog_protocol::messages::offset_fetch::{OffsetFetchRequest, OffsetFetchRe
 use ringlog_protocol::{ErrorCode, Request};
 
 use crate::TopicPartition;
-use crate::error::{Result, check};
-use crate::net::{Cluster, Connection};
+use crate::error::{Error, Result};
+use crate::net::{Charge, Cluster, CoordinatorLink};
 use crate::types::by_topic;
 
 /// For each partition, the offset of the next record to read.
 pub type Offsets = BTreeMap<TopicPartition, i64>;
+
+/// Offsets that a caller wants committed.
+pub fn checked_offsets(
+    offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
+) -> Result<Offsets> {
+    let offsets = Offsets::from_iter(offsets);
+    match offsets.iter().find(|(_, offset)| **offset < 0) {
+        Some((partition, offset)) => {
+            Err(Error::Usage(format!("cannot commit offset {offset} for {partition}")))
+        }
+        None => Ok(offsets),
+    }
+}
+
+/// A consumer's group and its place there, from
+/// [`Consumer::group_metadata`](crate::Consumer::group_metadata). It lets the group refuse offsets
+/// from a member that has lost its partitions.
+#[derive(Clone, Debug)]
+pub struct GroupMetadata {
+    pub(crate) group_id: String,
+    pub(crate) generation: Generation,
+}
 
 /// Who a request comes from, and in which round of the group's life.
 #[derive(Clone, Debug)]
@@ -37,12 +56,13 @@ impl Generation {
 pub struct Coordinator {
     pub cluster: Rc<Cluster>,
     pub group_id: String,
-    connection: RefCell<Option<Rc<Connection>>>,
+    link: CoordinatorLink,
 }
 
 impl Coordinator {
     pub fn new(cluster: Rc<Cluster>, group_id: &str) -> Self {
-        Self { cluster, group_id: group_id.to_owned(), connection: RefCell::default() }
+        let link = CoordinatorLink::new(cluster.clone(), Charge::Group, group_id);
+        Self { cluster, group_id: group_id.to_owned(), link }
     }
 
     /// Sends a request that the coordinator may hold for `hold`.
@@ -50,34 +70,18 @@ impl Coordinator {
     where
         R: Request<Response: Default>,
     {
-        let connection = self.connection().await?;
+        let connection = self.link.connection().await?;
         connection.send_held(request, hold).await
     }
 
     /// Turns a code into a result, and looks for the coordinator anew if it says so.
     pub fn check(&self, code: ErrorCode, action: impl fmt::Display) -> Result<()> {
-        if matches!(code, ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE) {
-            self.hang_up();
-        }
-        check(code, format_args!("{action} group {:?}", self.group_id))
+        self.link.check(code, action)
     }
 
     /// Makes the next request use a new connection.
     pub fn hang_up(&self) {
-        self.connection.take();
-    }
-
-    async fn connection(&self) -> Result<Rc<Connection>> {
-        if let Some(open) = self.connection.borrow().as_ref().filter(|c| !c.is_closed()) {
-            return Ok(open.clone());
-        }
-        let request = FindCoordinatorRequest { key: self.group_id.clone(), ..Default::default() };
-        let found = self.cluster.ask_any(&request).await?;
-        self.check(found.error_code, "find the coordinator of")?;
-        let connection =
-            Rc::new(self.cluster.open(&format!("{}:{}", found.host, found.port)).await?);
-        self.connection.replace(Some(connection.clone()));
-        Ok(connection)
+        self.link.hang_up();
     }
 
     pub async fn commit(&self, generation: &Generation, offsets: &Offsets) -> Result<()> {

@@ -6,5 +6,6 @@ mod coordinator;
 mod join;
 mod membership;
 
-pub(crate) use coordinator::{Coordinator, Generation, Offsets};
+pub use coordinator::GroupMetadata;
+pub(crate) use coordinator::{Coordinator, Generation, Offsets, checked_offsets};
 pub(crate) use membership::{Change, Membership};

@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
+use std::time::Duration;
 
 use ringlog_protocol::messages::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseTopic,
@@ -14,6 +15,7 @@ use ringlog_protocol::{ErrorCode, Request};
 use ringlog_runtime::{sleep, timeout};
 
 use super::Connection;
+use super::reigns::Reigns;
 use crate::TopicPartition;
 use crate::config::ClientConfig;
 use crate::error::{Error, Result, TimeLimit, check};
@@ -21,10 +23,14 @@ use crate::error::{Error, Result, TimeLimit, check};
 /// A broker's `host:port`.
 pub type Address = Rc<str>;
 
+/// How long a look-up waits for one broker while there are others to ask.
+const LOOK_UP_PATIENCE: Duration = Duration::from_secs(1);
+
 pub struct Cluster {
     pub config: ClientConfig,
     brokers: RefCell<HashMap<i32, Address>>,
     connections: RefCell<HashMap<Address, Rc<Connection>>>,
+    reigns: RefCell<Reigns>,
 }
 
 impl Cluster {
@@ -34,6 +40,7 @@ impl Cluster {
             config: config.clone(),
             brokers: RefCell::default(),
             connections: RefCell::default(),
+            reigns: RefCell::default(),
         };
         cluster.any_connection().await?;
         Ok(Rc::new(cluster))
@@ -59,11 +66,7 @@ impl Cluster {
         if let Some(open) = self.connections.borrow().values().next() {
             return Ok(open.clone());
         }
-        let mut candidates: Vec<Address> = self.brokers.borrow().values().cloned().collect();
-        candidates.extend(self.config.bootstrap_servers.iter().map(|text| text.as_str().into()));
-        candidates.sort();
-        candidates.dedup();
-        fastrand::shuffle(&mut candidates);
+        let candidates = self.candidates();
         let (last, others) = candidates.split_last().expect("there is a bootstrap server");
         for address in others {
             if let Ok(connection) = self.connection(address).await {
@@ -71,6 +74,30 @@ impl Cluster {
             }
         }
         self.connection(last).await
+    }
+
+    /// The brokers in random order, and then the bootstrap servers that are not among them.
+    fn candidates(&self) -> Vec<Address> {
+        let mut known: Vec<_> = self.brokers.borrow().values().cloned().collect();
+        let given = self.config.bootstrap_servers.iter().map(|text| Address::from(text.as_str()));
+        let mut spare: Vec<_> = given.filter(|address| !known.contains(address)).collect();
+        fastrand::shuffle(&mut known);
+        fastrand::shuffle(&mut spare);
+        [known, spare].concat()
+    }
+
+    /// Asks where something is. It keeps to no one broker, because one that hangs, or is cut off from
+    /// the others, would go on directing the client to itself.
+    pub async fn look_up<R: Request<Response: Default>>(&self, request: &R) -> Result<R::Response> {
+        let ask = async |address| self.connection(address).await?.send(request).await;
+        let candidates = self.candidates();
+        let (last, others) = candidates.split_last().expect("there is a bootstrap server");
+        for address in others {
+            if let Ok(Ok(response)) = timeout(LOOK_UP_PATIENCE, ask(address)).await {
+                return Ok(response);
+            }
+        }
+        ask(last).await
     }
 
     /// Sends a request that any broker can answer.
@@ -96,7 +123,7 @@ impl Cluster {
             allow_auto_topic_creation: create_missing,
             ..Default::default()
         };
-        let response = self.ask_any(&request).await?;
+        let response = self.look_up(&request).await?;
         let brokers = response.brokers.iter();
         *self.brokers.borrow_mut() = brokers
             .map(|broker| (broker.node_id, format!("{}:{}", broker.host, broker.port).into()))
@@ -128,9 +155,10 @@ impl Cluster {
         let code = if empty { ErrorCode::LEADER_NOT_AVAILABLE } else { topic.error_code };
         check(code, format_args!("find topic {name:?}"))?;
         let mut leaders = vec![None; topic.partitions.len()];
+        let reigns = &mut *self.reigns.borrow_mut();
         for partition in &topic.partitions {
             if let Some(leader) = leaders.get_mut(partition.partition_index as usize) {
-                *leader = self.address_of(partition.leader_id);
+                *leader = self.address_of(reigns.leader(topic, partition));
             }
         }
         Ok(leaders)

@@ -3,10 +3,13 @@
 
 mod cluster;
 mod connection;
+mod coordinator;
 mod link;
 mod offsets;
+mod reigns;
 mod versions;
 
 pub(crate) use cluster::{Address, Cluster, Leaders};
 pub use connection::{Connection, Reply};
+pub(crate) use coordinator::{Charge, CoordinatorLink};
 pub(crate) use offsets::look_up_offsets;

@@ -8,6 +8,7 @@ use ringlog_protocol::messages::list_offsets::{
 };
 
 use super::{Address, Cluster};
+use crate::config::Isolation;
 use crate::error::{Error, Result, check};
 use crate::types::by_topic;
 use crate::{Position, TopicPartition};
@@ -17,6 +18,7 @@ type Answers = BTreeMap<TopicPartition, Result<i64>>;
 /// One attempt for each partition, given with its leader.
 pub async fn look_up_offsets(
     cluster: &Cluster,
+    isolation: Isolation,
     wanted: impl IntoIterator<Item = (Address, TopicPartition, Position)>,
 ) -> Answers {
     let mut answers = Answers::new();
@@ -38,8 +40,8 @@ pub async fn look_up_offsets(
         // arrives between the two questions is not skipped.
         let timed = times.iter().filter(|(_, time)| **time >= 0);
         let ends = timed.map(|(partition, _)| (partition.clone(), LATEST_TIMESTAMP)).collect();
-        let mut ends = ask(cluster, &leader, &ends).await;
-        for (partition, answer) in ask(cluster, &leader, &times).await {
+        let mut ends = ask(cluster, &leader, isolation, &ends).await;
+        for (partition, answer) in ask(cluster, &leader, isolation, &times).await {
             let answer = match (answer, ends.remove(&partition)) {
                 (Ok(..0), Some(end)) => end,
                 (answer, _) => answer,
@@ -53,6 +55,7 @@ pub async fn look_up_offsets(
 async fn ask(
     cluster: &Cluster,
     leader: &Address,
+    isolation: Isolation,
     times: &BTreeMap<TopicPartition, i64>,
 ) -> Answers {
     if times.is_empty() {
@@ -64,8 +67,12 @@ async fn ask(
     });
     let topics =
         by_topic(partitions).map(|(name, partitions)| ListOffsetsTopic { name, partitions });
-    let request =
-        ListOffsetsRequest { replica_id: -1, topics: topics.collect(), ..Default::default() };
+    let request = ListOffsetsRequest {
+        replica_id: -1,
+        isolation_level: isolation as i8,
+        topics: topics.collect(),
+        ..Default::default()
+    };
     let response = async { cluster.connection(leader).await?.send(&request).await }.await;
 
     let fallback = match &response {

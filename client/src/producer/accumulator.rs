@@ -1,6 +1,8 @@
 //! Gathers records into batches within `buffer.memory`, and decides what leaves for which broker
 //! when. It does no I/O; the senders and the steward do.
 
+mod transaction;
+
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Instant;
@@ -37,6 +39,10 @@ pub struct Accumulator {
     pub topics: Topics,
     /// Asked when the steward must find leaders or a new producer id.
     pub refresh: Rc<Errand>,
+    /// Asked when there are newcomers.
+    pub enlist: Rc<Errand>,
+    /// The partitions that wait to be added to the transaction; `None` if none ever has to.
+    newcomers: Option<Vec<Slot>>,
     config: Rc<ProducerConfig>,
     idempotent: bool,
     keeps_tokens: bool,
@@ -61,6 +67,8 @@ impl Accumulator {
         Self {
             topics: Topics::new(config.partitioning, batch_limit_bytes),
             refresh: Rc::default(),
+            enlist: Rc::default(),
+            newcomers: None,
             idempotent: config.is_idempotent(),
             keeps_tokens,
             batch_limit_bytes,
@@ -158,7 +166,11 @@ impl Accumulator {
         if self.keeps_tokens {
             batch.tokens.reserve_exact(reserved_bytes / record_bytes);
         }
+        if let (Body::Open(builder), Some(_)) = (&mut batch.body, &self.config.transactional_id) {
+            builder.set_transactional();
+        }
         partition.queue.batches.push_back(batch);
+        self.note_new_batch(slot);
         self.next_batch_id += 1;
         self.free_bytes -= reserved_bytes;
         Ok(Some(record_bytes))

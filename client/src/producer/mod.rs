@@ -12,6 +12,7 @@ mod sender;
 mod shared;
 mod steward;
 mod topics;
+mod transaction;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -29,6 +30,7 @@ pub use self::delivery::{BatchReport, Delivery, RecordMetadata};
 use self::lane::Slot;
 pub use self::record::{ProducerRecord, Serialize, SerializeError};
 use self::shared::{Reporter, Shared};
+use self::transaction::{Coordinator, Transactions};
 use crate::ProducerConfig;
 use crate::errand::Errand;
 use crate::error::{Error, Result};
@@ -85,6 +87,9 @@ enum Obstacle {
 
 impl Producer {
     /// Connects to a bootstrap server. Fails without retrying if none can be reached.
+    ///
+    /// With a `transactional.id`, it also fences every earlier producer of that id, and waits for at
+    /// most `max.block.ms` until the transaction that one left open has ended.
     pub async fn connect(config: ProducerConfig) -> Result<Self> {
         Self::start(config, None).await
     }
@@ -101,19 +106,26 @@ impl Producer {
     async fn start(config: ProducerConfig, reporter: Option<Reporter>) -> Result<Self> {
         config.validate()?;
         let cluster = Cluster::connect(&config.client).await?;
-        let producer = if config.is_idempotent() {
+        let config = Rc::new(config);
+        let coordinator = match &config.transactional_id {
+            Some(id) => Some(Coordinator::take_over(cluster.clone(), config.clone(), id).await?),
+            None => None,
+        };
+        let producer = if let Some(coordinator) = &coordinator {
+            coordinator.producer()
+        } else if config.is_idempotent() {
             let ask = async || steward::new_producer_id(&cluster).await;
             cluster.retry(config.client.connection.request_timeout, "a producer id", ask).await?
         } else {
             ProducerStamp::NONE
         };
-        let config = Rc::new(config);
+        let mut accumulator = Accumulator::new(config.clone(), producer, reporter.is_some());
+        if coordinator.as_ref().is_some_and(|coordinator| !coordinator.is_implicit) {
+            accumulator.require_enlisting();
+        }
         let shared = Rc::new(Shared {
-            accumulator: RefCell::new(Accumulator::new(
-                config.clone(),
-                producer,
-                reporter.is_some(),
-            )),
+            accumulator: RefCell::new(accumulator),
+            transactions: coordinator.map(Transactions::new),
             config,
             cluster,
             inquiries: RefCell::default(),
@@ -164,6 +176,9 @@ impl Producer {
         K: Serialize + ?Sized,
         V: Serialize + ?Sized,
     {
+        if let Some(transactions) = &self.shared.transactions {
+            transactions.check_open()?;
+        }
         let envelope = &record.envelope;
         let (key_scratch, value_scratch) = &mut *self.scratch.borrow_mut();
         let payload = Payload {
@@ -283,8 +298,11 @@ impl Producer {
         self.shared.unflushed_failure.take().map_or(Ok(()), Err)
     }
 
-    /// [Flushes](Self::flush), then closes the connections.
+    /// [Flushes](Self::flush), then closes the connections. An open transaction is aborted.
     pub async fn close(self) -> Result<()> {
+        if self.has_undecided_transaction() {
+            return self.abort_transaction().await;
+        }
         self.flush().await
     }
 }

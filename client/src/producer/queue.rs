@@ -9,6 +9,7 @@
 //! - Numbers never change on suspicion, since a batch whose answer was lost may be stored. Only
 //!   when the broker refuses the number of the *oldest* batch is it certain that none is; then all
 //!   are numbered afresh in a new epoch. That also closes the gap left by a batch that was given up.
+//!   A transactional producer cannot choose its epoch, so there the transaction fails instead.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -29,6 +30,17 @@ pub struct Attempt {
     was_oldest: bool,
 }
 
+/// Whether the coordinator has been told that the open transaction writes to a partition, where
+/// that is the producer's job.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Standing {
+    #[default]
+    Outside,
+    /// Nothing may leave until it has.
+    Waiting,
+    Inside,
+}
+
 #[derive(Default)]
 pub struct Queue {
     /// Oldest first.
@@ -39,6 +51,7 @@ pub struct Queue {
     is_established: bool,
     /// Set once the epochs of the producer's id have run out here.
     pub spent_producer_id: Option<i64>,
+    pub standing: Standing,
     retry_at: Option<Instant>,
 }
 
@@ -48,7 +61,8 @@ impl Queue {
         let (index, batch) = self.batches.iter().enumerate().find(|(_, batch)| !batch.in_flight)?;
         let all_is_well =
             self.is_established && self.batches[0].attempts == 1 && batch.attempts == 0;
-        (index == 0 || all_is_well || !idempotent).then_some((batch, self.retry_at))
+        let may_leave = index == 0 || all_is_well || !idempotent;
+        (may_leave && self.standing != Standing::Waiting).then_some((batch, self.retry_at))
     }
 
     /// Takes off the batch that [`next_to_send`](Self::next_to_send) named. `producer` is the first
@@ -106,7 +120,8 @@ impl Queue {
             failure.wire_code(),
             Some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER | ErrorCode::UNKNOWN_PRODUCER_ID)
         );
-        if !number_refused {
+        let is_hopeless = attempt.was_oldest && config.transactional_id.is_some();
+        if !number_refused || is_hopeless {
             batch.failures += 1;
             if !failure.is_retriable() || batch.failures > config.retries {
                 return Some((self.batches.remove(index)?, Err(failure)));
@@ -118,6 +133,14 @@ impl Queue {
             self.start_new_epoch();
         }
         None
+    }
+
+    /// There must be no batches.
+    pub fn end_transaction(&mut self, is_new_epoch: bool) {
+        (self.standing, self.retry_at) = (Standing::Outside, None);
+        if is_new_epoch {
+            (self.next_stamp, self.is_established) = (None, false);
+        }
     }
 
     fn start_new_epoch(&mut self) {

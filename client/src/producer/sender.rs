@@ -88,14 +88,18 @@ impl Sender {
         });
         let config = &self.shared.config;
         let request = ProduceRequest {
-            transactional_id: None,
+            transactional_id: config.transactional_id.clone(),
             acks: config.acks as i16,
             timeout_ms: config.client.connection.request_timeout.duration.as_millis() as i32,
             topic_data: topics.collect(),
         };
-        let reply = match config.acks {
-            Acks::None => connection.send_unanswered(&request),
-            Acks::Leader | Acks::All => connection.send(&request),
+        let reply = match (&self.shared.transactions, config.acks) {
+            (Some(transactions), _) => {
+                transactions.note_departure();
+                transactions.coordinator.send(connection, &request)
+            }
+            (None, Acks::None) => connection.send_unanswered(&request),
+            (None, Acks::Leader | Acks::All) => connection.send(&request),
         };
         self.flights.push_back(Flight { reply, departures });
     }

@@ -10,6 +10,7 @@ use ringlog_runtime::timeout_at;
 
 use super::accumulator::{Accumulator, Finished};
 use super::delivery::BatchReport;
+use super::transaction::Transactions;
 use crate::ProducerConfig;
 use crate::errand::Errand;
 use crate::error::{Error, Result};
@@ -25,6 +26,8 @@ pub struct Shared {
     pub config: Rc<ProducerConfig>,
     pub cluster: Rc<Cluster>,
     pub accumulator: RefCell<Accumulator>,
+    /// Present with a `transactional.id`.
+    pub transactions: Option<Transactions>,
     pub inquiries: RefCell<HashMap<String, Inquiry>>,
     /// Asked when there is a new inquiry, which need not wait for the back-off of old troubles.
     pub inquire: Errand,
@@ -69,6 +72,9 @@ impl Shared {
         for Finished { partition, batch, result } in finished {
             if let Err(failure) = &result {
                 self.unflushed_failure.borrow_mut().get_or_insert_with(|| failure.clone());
+                self.transactions
+                    .iter()
+                    .for_each(|it| it.note_failure(failure, batch.attempts > 0));
             }
             if let Some(reporter) = &mut *self.reporter.borrow_mut() {
                 reporter(&BatchReport {
@@ -82,6 +88,11 @@ impl Shared {
             batch.outcome.settle(result);
         }
         self.progress.notify();
+    }
+
+    pub fn discard_unsent(&self, cause: &Error) {
+        let discarded = self.accumulator.borrow_mut().discard_unsent(cause);
+        self.report(discarded);
     }
 
     /// Notes a failure that may mean that leaders have moved.

@@ -12,6 +12,7 @@ use ringlog_runtime::{sleep_until, spawn, timeout};
 
 use super::sender::Sender;
 use super::shared::Shared;
+use super::transaction::enlist_partitions;
 use crate::error::{Result, check};
 use crate::net::{Cluster, Leaders};
 
@@ -20,7 +21,8 @@ const EXPIRY_RESOLUTION: Duration = Duration::from_millis(50);
 
 pub async fn run(shared: Rc<Shared>) {
     let is_finished = || shared.is_dropped.get() && shared.accumulator.borrow().is_empty();
-    shared.progress.until(is_finished).or(refresh_leaders(&shared)).or(expire(&shared)).await;
+    let chores = refresh_leaders(&shared).or(expire(&shared)).or(enlist_partitions(&shared));
+    shared.progress.until(is_finished).or(chores).await;
     shared.accumulator.borrow_mut().retire_lanes();
 }
 

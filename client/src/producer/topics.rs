@@ -66,6 +66,10 @@ impl Topics {
         self.topics.iter().flat_map(|topic| &topic.partitions)
     }
 
+    pub fn partitions_mut(&mut self) -> impl Iterator<Item = &mut Partition> {
+        self.topics.iter_mut().flat_map(|topic| &mut topic.partitions)
+    }
+
     pub fn slots(&self) -> Vec<Slot> {
         let slots = self.topics.iter().enumerate().flat_map(|(topic, found)| {
             (0..found.partitions.len()).map(move |partition| Slot { topic, partition })

@@ -8,3 +8,4 @@ mod faults;
 mod group;
 mod producer;
 mod support;
+mod transactions;

@@ -33,7 +33,13 @@ fn fetched_from(offset: i64, batches: &[Vec<u8>]) -> Assignment {
     let mut assignment = Assignment::new(Rc::new(ConsumerConfig::new("broker:1").unwrap()));
     assignment.assign([name()]);
     assignment.seek(&name(), Position::Offset(offset)).unwrap();
-    assignment.store(name(), assignment.version, batches.concat().into(), &Rc::new(()));
+    assignment.store(
+        name(),
+        assignment.version,
+        batches.concat().into(),
+        Aborted::default(),
+        &Rc::new(()),
+    );
     assignment
 }
 
@@ -59,7 +65,7 @@ fn a_batch_that_is_cut_off_is_left_for_the_next_fetch() {
 fn records_that_two_leaders_both_sent_are_handed_out_once() {
     let mut assignment = fetched_from(0, &[batch(0, 2)]);
     let again = [batch(0, 2), batch(2, 1)].concat();
-    assignment.store(name(), assignment.version, again.into(), &Rc::new(()));
+    assignment.store(name(), assignment.version, again.into(), Aborted::default(), &Rc::new(()));
     assert_eq!(take_offsets(&mut assignment), [0, 1, 2]);
 }
 

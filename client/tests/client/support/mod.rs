@@ -150,6 +150,7 @@ fn start_broker(data: &TempDir, advertised: Option<&str>) -> Broker {
         ("shards", "1".to_owned()),
         ("group.initial.rebalance.delay.ms", "0".to_owned()),
         ("offsets.topic.num.partitions", "1".to_owned()),
+        ("transaction.state.log.num.partitions", "1".to_owned()),
     ];
     settings.extend(advertised.map(|at| ("advertised.listeners", format!("PLAINTEXT://{at}"))));
     Broker::start(Config::from_settings(settings).unwrap()).unwrap()

@@ -1,4 +1,5 @@
-//! A TCP proxy in front of a broker that can hold back produce requests, or lose their answers.
+//! A TCP proxy in front of a broker that can hold back produce requests, lose their answers, or
+//! make the broker seem older.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -6,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 
 const PRODUCE_KEY: [u8; 2] = [0, 0];
+const FEATURE: &[u8] = b"transaction.version";
 
 #[derive(Default)]
 struct Plan {
@@ -13,6 +15,7 @@ struct Plan {
     is_holding: bool,
     cut_every: Option<usize>,
     produce_count: usize,
+    hides_feature: bool,
     is_stopped: bool,
 }
 
@@ -58,6 +61,11 @@ impl Proxy {
         self.plan().cut_every = Some(count);
     }
 
+    /// Makes clients use the first generation of the transaction protocol.
+    pub fn hide_transaction_version(&self) {
+        self.plan().hides_feature = true;
+    }
+
     pub fn produce_count(&self) -> usize {
         self.plan().produce_count
     }
@@ -84,7 +92,7 @@ fn relay(client: &TcpStream, control: &Control) -> io::Result<()> {
     broker.set_nodelay(true)?;
     thread::scope(|scope| {
         scope.spawn(|| {
-            let _ = io::copy(&mut &*broker, &mut &*client);
+            let _ = relay_responses(broker, client, control);
             client.shutdown(Shutdown::Both)
         });
         let _ = relay_requests(client, broker, control);
@@ -92,17 +100,35 @@ fn relay(client: &TcpStream, control: &Control) -> io::Result<()> {
     })
 }
 
-fn relay_requests(
+fn read_frame(mut socket: &TcpStream) -> io::Result<Vec<u8>> {
+    let mut size = [0; 4];
+    socket.read_exact(&mut size)?;
+    let mut frame = size.to_vec();
+    frame.resize(4 + u32::from_be_bytes(size) as usize, 0);
+    socket.read_exact(&mut frame[4..])?;
+    Ok(frame)
+}
+
+fn relay_responses(
+    broker: &TcpStream,
     mut client: &TcpStream,
-    mut broker: &TcpStream,
     control: &Control,
 ) -> io::Result<()> {
     loop {
-        let mut size = [0; 4];
-        client.read_exact(&mut size)?;
-        let mut frame = size.to_vec();
-        frame.resize(4 + u32::from_be_bytes(size) as usize, 0);
-        client.read_exact(&mut frame[4..])?;
+        let mut frame = read_frame(broker)?;
+        if control.plan.lock().unwrap().hides_feature {
+            while let Some(start) = frame.windows(FEATURE.len()).position(|bytes| bytes == FEATURE)
+            {
+                frame[start] = b'x';
+            }
+        }
+        client.write_all(&frame)?;
+    }
+}
+
+fn relay_requests(client: &TcpStream, mut broker: &TcpStream, control: &Control) -> io::Result<()> {
+    loop {
+        let frame = read_frame(client)?;
         if frame[4..].starts_with(&PRODUCE_KEY) {
             let mut plan = control.plan.lock().unwrap();
             plan.produce_count += 1;

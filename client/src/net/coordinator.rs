@@ -1,0 +1,64 @@
+//! The way to the broker in charge of one group or one transactional id: finding it, and finding
+//! it again when it moves.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
+
+use super::{Cluster, Connection};
+use crate::error::{Result, check};
+
+/// What a coordinator is in charge of. The numbers are the protocol's.
+#[derive(Clone, Copy)]
+pub enum Charge {
+    Group = 0,
+    Transactions = 1,
+}
+
+pub struct CoordinatorLink {
+    pub cluster: Rc<Cluster>,
+    /// The group's id, or the transactional id.
+    pub key: String,
+    charge: Charge,
+    connection: RefCell<Option<Rc<Connection>>>,
+}
+
+impl CoordinatorLink {
+    pub fn new(cluster: Rc<Cluster>, charge: Charge, key: &str) -> Self {
+        Self { cluster, key: key.to_owned(), charge, connection: RefCell::default() }
+    }
+
+    /// Turns a code into a result, and looks for the coordinator anew if it says so.
+    pub fn check(&self, code: ErrorCode, action: impl fmt::Display) -> Result<()> {
+        if matches!(code, ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE) {
+            self.hang_up();
+        }
+        let noun = match self.charge {
+            Charge::Group => "group",
+            Charge::Transactions => "transactional id",
+        };
+        check(code, format_args!("{action} {noun} {:?}", self.key))
+    }
+
+    /// Makes the next request use a new connection.
+    pub fn hang_up(&self) {
+        self.connection.take();
+    }
+
+    pub async fn connection(&self) -> Result<Rc<Connection>> {
+        if let Some(open) = self.connection.borrow().as_ref().filter(|c| !c.is_closed()) {
+            return Ok(open.clone());
+        }
+        let (key, key_type) = (self.key.clone(), self.charge as i8);
+        let request = FindCoordinatorRequest { key, key_type, ..Default::default() };
+        let found = self.cluster.ask_any(&request).await?;
+        self.check(found.error_code, "find the coordinator of")?;
+        let connection =
+            Rc::new(self.cluster.open(&format!("{}:{}", found.host, found.port)).await?);
+        self.connection.replace(Some(connection.clone()));
+        Ok(connection)
+    }
+}
