@@ -7,14 +7,22 @@ mod api;
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod coordination;
 mod datadir;
 mod group;
 mod metadata;
 mod net;
+mod quorum;
 mod quota;
+mod rationed;
+mod replica;
+mod replication;
 mod server;
 mod shard;
+#[cfg(test)]
+mod simulation;
 mod trap;
+mod txn;
 mod upkeep;
 
 pub use config::{Config, ConfigError};

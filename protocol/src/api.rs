@@ -89,6 +89,7 @@ api_keys! {
     ALTER_PARTITION_REASSIGNMENTS = 45, "AlterPartitionReassignments";
     LIST_PARTITION_REASSIGNMENTS = 46, "ListPartitionReassignments";
     OFFSET_DELETE = 47, "OffsetDelete";
+    DESCRIBE_QUORUM = 55, "DescribeQuorum";
     DESCRIBE_CLUSTER = 60, "DescribeCluster";
     DESCRIBE_PRODUCERS = 61, "DescribeProducers";
     UNREGISTER_BROKER = 64, "UnregisterBroker";

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use tracing::{info, warn};
 
 use super::Failure;
@@ -38,7 +39,10 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let stop_signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     stop_signals.thread_block()?;
     let settings = config.broker.clone();
-    let broker = Broker::start(config)?;
+    let pending =
+        SignalFd::with_flags(&stop_signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+    let broker = Broker::start_unless(config, || matches!(pending.read_signal(), Ok(Some(_))))?;
+    drop(pending);
     // The broker is of use even if nobody reads this.
     let _ = io::stdout().write_all(banner(&settings, broker.listeners()).as_bytes());
 
@@ -51,12 +55,12 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
 
 /// The listeners come last, since scripts take them as the sign that all is said.
 fn banner(config: &BrokerConfig, listeners: &[Listener]) -> String {
-    let mut text = format!(
-        "Ringlog {}, node {}, shards: {}\n",
-        env!("CARGO_PKG_VERSION"),
-        config.node_id,
-        config.shards
-    );
+    let role = match config.quorum.is_broker() {
+        true => format!("shards: {}", config.shards),
+        false => "controller only".to_owned(),
+    };
+    let mut text =
+        format!("Ringlog {}, node {}, {role}\n", env!("CARGO_PKG_VERSION"), config.node_id);
     for directory in &config.log_dirs {
         let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.clone());
         text +=
@@ -65,7 +69,7 @@ fn banner(config: &BrokerConfig, listeners: &[Listener]) -> String {
     for Listener { name, host, port, advertised_host, advertised_port } in listeners {
         let bound = host_and_port(if host.is_empty() { "0.0.0.0" } else { host }, *port);
         let advertised = host_and_port(advertised_host, *advertised_port);
-        if advertised != bound {
+        if advertised != bound && config.listeners.iter().any(|served| served.name == *name) {
             text += &format!("Clients of {name} are told to connect to {advertised}\n");
         }
         text += &format!("Listening on {name}://{bound}\n");

@@ -1,11 +1,12 @@
 //! The settings of a node as a whole, fixed for as long as it runs.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::setting::{Setting, Synonym, settings};
 use super::value::Kind::{Boolean, Double, Int, List, Long, Text};
 use super::value::at_least;
-use super::{ConfigError, GroupConfig, Listener, Properties};
+use super::{ConfigError, GroupConfig, Listener, Properties, QuorumConfig, TransactionConfig};
 
 /// A partition's directory is `<topic>-<partition>`, and a 249-character topic leaves five digits of a file name.
 pub const MAX_PARTITIONS_PER_TOPIC: i32 = 100_000;
@@ -43,6 +44,11 @@ settings! {
         /// Ringlog's own. The most partitions that all topics together may have, so that no client can use up the
         /// node's memory or inodes. Internal topics are created even beyond it.
         max_partitions: usize = Setting::new("max.partitions", at_least(1)).default("100000"),
+        /// Whether the controller gives leadership back to each partition's first replica once that is in sync.
+        auto_leader_rebalance: bool = Setting::new("auto.leader.rebalance.enable", Boolean).default("true"),
+        /// How often it does so. Kafka's default is 300.
+        leader_imbalance_check_interval_seconds: u64 =
+            Setting::new("leader.imbalance.check.interval.seconds", Long(1)).default("5"),
 
         /// The largest request. A larger one closes its connection.
         socket_request_max_bytes: usize = Setting::new("socket.request.max.bytes", at_least(1)).default("104857600"),
@@ -71,6 +77,19 @@ settings! {
         /// The most client connections at once.
         max_connections: usize = Setting::new("max.connections", at_least(0)).default("2147483647"),
 
+        /// How long a follower may be behind its leader before it is taken out of the in-sync set. One whose node
+        /// has died goes much sooner, with the node's session.
+        replica_lag_time_max_ms: i64 = Setting::new("replica.lag.time.max.ms", Long(1)).default("30000"),
+        /// The most bytes of one partition in a response to a follower. A first batch that is larger is still sent.
+        replica_fetch_max_bytes: i32 = Setting::new("replica.fetch.max.bytes", at_least(0)).default("1048576"),
+        /// The most record bytes in a response to a follower.
+        replica_fetch_response_max_bytes: i32 =
+            Setting::new("replica.fetch.response.max.bytes", at_least(0)).default("10485760"),
+        /// How long a leader holds a follower's fetch while there are no new records.
+        replica_fetch_wait_max_ms: i32 = Setting::new("replica.fetch.wait.max.ms", at_least(1)).default("500"),
+        /// The longest pause of a follower whose fetches fail. The first is 5 ms, and they double.
+        replica_fetch_backoff_ms: u64 = Setting::new("replica.fetch.backoff.ms", at_least(0)).default("1000"),
+
         /// How long after start-up retention first runs.
         log_initial_task_delay_ms: u64 = Setting::new("log.initial.task.delay.ms", Long(0)).default("30000"),
         /// How often retention looks for segments to delete.
@@ -97,15 +116,23 @@ settings! {
             Setting::new("producer.id.expiration.check.interval.ms", at_least(1)).default("600000"),
     }
     derived {
-        /// The listeners that clients connect to; never empty.
+        /// The listeners that clients connect to; empty only if the node is not a broker.
         listeners: Vec<Listener>,
+        /// The name of the listener on which followers reach leaders.
+        inter_broker_listener: String,
+        quorum: QuorumConfig,
         groups: GroupConfig,
+        transactions: TransactionConfig,
         /// The checked text of what was set, from which topics take their defaults.
         properties: Properties,
     }
 }
 
 impl BrokerConfig {
+    pub fn leader_imbalance_check_interval(&self) -> Duration {
+        Duration::from_secs(self.leader_imbalance_check_interval_seconds)
+    }
+
     /// Checks what a setting's kind cannot say.
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         if self.log_dirs.is_empty() {

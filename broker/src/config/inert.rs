@@ -2,7 +2,7 @@
 //! tools made for Kafka work. Those that ask for protection are refused, since ignoring one would leave data exposed.
 
 use super::setting::Setting;
-use super::value::Kind::{self, Boolean, Int, List, Long, OneOf, Text};
+use super::value::Kind::{self, Boolean, Int, Long, OneOf, Text};
 use super::value::at_least;
 
 const fn inert(name: &'static str, kind: Kind) -> Setting {
@@ -17,9 +17,7 @@ pub(super) const INERT_TOPIC_SETTINGS: &[Setting] = &[
     inert("compression.lz4.level", Int(1, 17)),
     inert("compression.zstd.level", Int(-131_072, 22)),
     inert("file.delete.delay.ms", Long(0)),
-    inert("follower.replication.throttled.replicas", List),
     inert("index.interval.bytes", at_least(0)),
-    inert("leader.replication.throttled.replicas", List),
     inert("local.retention.bytes", Long(-2)),
     inert("local.retention.ms", Long(-2)),
     inert("message.downconversion.enable", Boolean),
@@ -32,25 +30,26 @@ pub(super) const INERT_TOPIC_SETTINGS: &[Setting] = &[
     inert("remote.storage.enable", OneOf(&["false"])),
     inert("segment.index.bytes", at_least(4)),
     inert("segment.jitter.ms", Long(0)),
-    inert("unclean.leader.election.enable", Boolean),
 ];
 
 /// Broker settings of Kafka 2.2 to 4 without effect here. A name that ends in a dot stands for all that start so.
 const INERT_BROKER_SETTINGS: &str = "
-    add.partitions.to.txn. alter.log.dirs.replication.quota. auto.include.jmx.reporter auto.leader.rebalance.enable
-    background.threads broker.heartbeat.interval.ms broker.id.generation.enable broker.session.timeout.ms
+    add.partitions.to.txn. alter.log.dirs.replication.quota. auto.include.jmx.reporter
+    background.threads broker.id.generation.enable
     client.quota.callback.class compression.gzip.level compression.lz4.level compression.zstd.level config.providers
     config.providers. connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
-    controlled.shutdown. controller.performance. controller.quorum.append.linger.ms controller.quorum.auto.join.enable
-    controller.quorum.election. controller.quorum.fetch. controller.quorum.request.timeout.ms
+    controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
+    controller.performance. controller.quorum.append.linger.ms controller.quorum.auto.join.enable
+    controller.quorum.election.backoff.max.ms controller.quorum.fetch.max.bytes
+    controller.quorum.fetch.snapshot.max.bytes controller.quorum.request.timeout.ms
     controller.quorum.retry.backoff.ms controller.quota. controller.socket.timeout.ms cordoned.log.dirs
     delete.records.purgatory.purge.interval.requests early.start.listeners errors.deadletterqueue.
     fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
     group.consumer.assignment.interval.ms group.consumer.assignor.offload.enable
     group.consumer.max.assignment.interval.ms group.consumer.min.assignment.interval.ms
     group.consumer.regex.refresh.interval.ms group.coordinator. group.share. group.streams.
-    initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version internal.metadata.
-    kafka.metrics. leader.imbalance. listener.name. log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
+    inter.broker.protocol.version internal.metadata.
+    kafka.metrics. leader.imbalance.per.broker.percentage listener.name. log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
     log.cleaner.threads log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.index.interval.bytes log.index.size.max.bytes
     log.local.retention. log.message.downconversion.enable log.message.format.version log.preallocate log.remote.
@@ -59,10 +58,11 @@ const INERT_BROKER_SETTINGS: &str = "
     metric.reporters metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms
     offsets.load.buffer.size offsets.topic.compression.codec password.encoder.
-    producer.purgatory.purge.interval.requests queued.max.requests quota. remote. replica. replication.quota.
+    producer.purgatory.purge.interval.requests queued.max.requests quota. remote. replica.fetch.min.bytes
+    replica.high.watermark.checkpoint.interval.ms replica.selector.class replica.socket. replication.quota.
     request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.providers
     server.max.startup.time.ms share. socket.connection.setup. socket.listen.backlog.size telemetry.max.bytes
-    transaction. transactional.id.expiration.ms unclean.leader.election.enable unclean.leader.election.interval.ms
+    transaction.state.log.load.buffer.size transaction.two.phase.commit.enable unclean.leader.election.interval.ms
     unstable. zookeeper.";
 
 const SECURITY_SETTINGS: &str = "
@@ -78,9 +78,8 @@ const OPEN_VALUES: [(&str, &str); 4] = [
 ];
 
 /// Whether giving a topic this setting, which Kafka would act on, does nothing here.
-pub fn is_inert_on_topic(name: &str, value: &str) -> bool {
-    let wants_more_replicas = name == "min.insync.replicas" && value != "1";
-    wants_more_replicas || INERT_TOPIC_SETTINGS.iter().any(|setting| setting.name == name)
+pub fn is_inert_on_topic(name: &str) -> bool {
+    INERT_TOPIC_SETTINGS.iter().any(|setting| setting.name == name)
 }
 
 pub(super) fn is_inert_on_broker(name: &str) -> bool {

@@ -1,11 +1,11 @@
-//! Where a node listens and what it tells clients to connect to, worked out from Kafka's listener and quorum settings.
+//! Where a node listens and what it tells clients to connect to, worked out from Kafka's listener settings.
 
 use std::fmt;
 use std::net::IpAddr;
 
 use super::ConfigError;
 use super::setting::{Setting, settings};
-use super::value::Kind::{Int, List, ListOf, Text};
+use super::value::Kind::{Int, List, Text};
 
 const PLAINTEXT: &str = "PLAINTEXT";
 const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -37,15 +37,11 @@ settings! {
         advertised: Option<Vec<String>> = Setting::new("advertised.listeners", List),
         /// The protocol of each listener, as `NAME:PROTOCOL`. Listeners in use must be `PLAINTEXT`.
         protocols: Option<Vec<String>> = Setting::new("listener.security.protocol.map", List),
-        /// The listeners that are meant for other controllers. A cluster of one does not open them.
-        controller_names: Option<Vec<String>> = Setting::new("controller.listener.names", List),
-        /// The node must be both, since it is the whole cluster.
-        roles: Vec<String> =
-            Setting::new("process.roles", ListOf(&["broker", "controller"])).default("broker,controller"),
-        /// The controllers, each as `id@host:port`. It may name only this node.
-        voters: Option<Vec<String>> = Setting::new("controller.quorum.voters", List),
-        /// The controllers, each as `host:port`. It may name only one, which is taken to be this node.
-        bootstrap_servers: Option<Vec<String>> = Setting::new("controller.quorum.bootstrap.servers", List),
+        /// The listeners that are meant for the metadata quorum. A controller opens the first, unless it is alone.
+        controller_names: Vec<String> = Setting::new("controller.listener.names", List).default("CONTROLLER"),
+        /// The listener on which followers fetch from leaders. The default is the one named `PLAINTEXT`, or else the
+        /// first.
+        inter_broker_name: Option<String> = Setting::new("inter.broker.listener.name", Text),
         /// From older Kafka versions: the host to bind when `listeners` is not set.
         host_name: Option<String> = Setting::new("host.name", Text),
         /// From older Kafka versions: the port to bind when `listeners` is not set.
@@ -58,34 +54,8 @@ settings! {
 }
 
 impl ListenerSettings {
-    /// Refuses a file that describes more than one node: starting alone would split the cluster it was meant for.
-    pub(super) fn check_cluster_of_one(&self, node_id: i32) -> Result<(), ConfigError> {
-        let refuse = |name, values: &[String], allowed: &str| {
-            let allowed = format!(
-                "{allowed}, because this version of Ringlog runs only as a cluster of one node"
-            );
-            Err(ConfigError::invalid(name, &values.join(","), allowed))
-        };
-        if self.roles.len() != 2 {
-            return refuse("process.roles", &self.roles, "broker,controller");
-        }
-        let is_this_node = |voter: &str| {
-            voter.split_once('@').is_some_and(|(id, _)| id.trim().parse() == Ok(node_id))
-        };
-        match (self.voters.as_deref(), self.bootstrap_servers.as_deref()) {
-            (Some(voters), _) if !matches!(voters, [voter] if is_this_node(voter)) => refuse(
-                "controller.quorum.voters",
-                voters,
-                &format!("this node alone, as {node_id}@host:port"),
-            ),
-            (_, Some(servers @ [_, _, ..])) => {
-                refuse("controller.quorum.bootstrap.servers", servers, "this node alone")
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn client_listeners(&self) -> Result<Vec<Listener>, ConfigError> {
+    /// Every listener, those for controllers included.
+    pub(super) fn all(&self) -> Result<Vec<Listener>, ConfigError> {
         let bound = match &self.listeners {
             Some(listeners) => Endpoint::parse_all("listeners", listeners)?,
             None => {
@@ -106,11 +76,13 @@ impl ListenerSettings {
             }
         }
         let advertised = self.advertised_endpoints(&bound)?;
-        let listeners: Vec<_> = bound
-            .into_iter()
-            .filter(|endpoint| !self.is_for_controllers(endpoint))
-            .map(|endpoint| self.listener(endpoint, &advertised))
-            .collect::<Result<_, _>>()?;
+        bound.into_iter().map(|endpoint| self.listener(endpoint, &advertised)).collect()
+    }
+
+    /// Those of `all` that a broker serves clients on.
+    pub(super) fn for_clients(&self, all: &[Listener]) -> Result<Vec<Listener>, ConfigError> {
+        let mut listeners = all.to_vec();
+        listeners.retain(|listener| !self.is_for_controllers(&listener.name));
         if listeners.is_empty() {
             let given = self.listeners.as_deref().unwrap_or_default().join(",");
             let allowed =
@@ -118,6 +90,25 @@ impl ListenerSettings {
             return Err(ConfigError::invalid("listeners", &given, allowed));
         }
         Ok(listeners)
+    }
+
+    pub(super) fn for_controllers(&self, all: &[Listener]) -> Option<Listener> {
+        let named = |name: &String| all.iter().find(|found| found.name.eq_ignore_ascii_case(name));
+        self.controller_names.iter().find_map(named).cloned()
+    }
+
+    /// The name of the one of `listeners` that brokers use among themselves; empty if there are none.
+    pub(super) fn between_brokers(&self, listeners: &[Listener]) -> Result<String, ConfigError> {
+        let Some(first) = listeners.first() else { return Ok(String::new()) };
+        let named = |name| listeners.iter().find(|found| found.name.eq_ignore_ascii_case(name));
+        let chosen = match &self.inter_broker_name {
+            None => named(PLAINTEXT).unwrap_or(first),
+            Some(name) => named(name).ok_or_else(|| {
+                let allowed = "the name of one of listeners that is not for controllers";
+                ConfigError::invalid("inter.broker.listener.name", name, allowed)
+            })?,
+        };
+        Ok(chosen.name.clone())
     }
 
     fn advertised_endpoints(&self, bound: &[Endpoint]) -> Result<Vec<Endpoint>, ConfigError> {
@@ -134,7 +125,7 @@ impl ListenerSettings {
                     "an address that clients can connect to, such as this machine's host name",
                 );
             }
-            if !self.is_for_controllers(endpoint)
+            if !self.is_for_controllers(&endpoint.name)
                 && !bound.iter().any(|listener| listener.name == endpoint.name)
             {
                 return refuse("named after one of listeners");
@@ -163,8 +154,8 @@ impl ListenerSettings {
         })
     }
 
-    fn is_for_controllers(&self, endpoint: &Endpoint) -> bool {
-        self.controller_names.iter().flatten().any(|name| name.eq_ignore_ascii_case(&endpoint.name))
+    fn is_for_controllers(&self, listener_name: &str) -> bool {
+        self.controller_names.iter().any(|name| name.eq_ignore_ascii_case(listener_name))
     }
 
     fn check_plaintext(&self, endpoint: &Endpoint) -> Result<(), ConfigError> {
@@ -175,7 +166,9 @@ impl ListenerSettings {
             .rfind(|(name, _)| name.trim().eq_ignore_ascii_case(&endpoint.name));
         let protocol = match mapped {
             Some((_, protocol)) => protocol.trim().to_ascii_uppercase(),
-            None if self.is_for_controllers(endpoint) && !PROTOCOLS.contains(&&*endpoint.name) => {
+            None if self.is_for_controllers(&endpoint.name)
+                && !PROTOCOLS.contains(&&*endpoint.name) =>
+            {
                 PLAINTEXT.to_owned()
             }
             None => endpoint.name.clone(),
@@ -229,18 +222,25 @@ impl Endpoint {
 
     fn parse(text: &str) -> Option<Self> {
         let (name, address) = text.split_once("://")?;
-        let (host, port) = address.rsplit_once(':')?;
-        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-        let is_plain =
-            |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:%".contains(c));
-        let endpoint = Self {
+        let (host, port) = parse_address(address)?;
+        (!name.is_empty() && is_plain(name)).then(|| Self {
             name: name.to_ascii_uppercase(),
-            host: host.to_owned(),
-            port: port.parse().ok()?,
-        };
-        (!name.is_empty() && is_plain(name) && is_plain(host) && host.len() <= MAX_HOST_BYTES)
-            .then_some(endpoint)
+            host,
+            port,
+        })
     }
+}
+
+/// Reads `host:port`, where an IPv6 host may be in brackets and the host may be empty.
+pub(super) fn parse_address(address: &str) -> Option<(String, u16)> {
+    let (host, port) = address.rsplit_once(':')?;
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    (is_plain(host) && host.len() <= MAX_HOST_BYTES)
+        .then_some((host.to_owned(), port.parse().ok()?))
+}
+
+fn is_plain(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:%".contains(c))
 }
 
 impl fmt::Display for Endpoint {

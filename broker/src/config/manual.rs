@@ -31,8 +31,11 @@ fn the_manual_lists_every_setting_as_it_is() {
     let tables = [
         table("Node", BrokerConfig::SETTINGS),
         table("Listeners", ListenerSettings::SETTINGS),
+        table("Cluster", QuorumConfig::SETTINGS),
         table("Topics", TopicSettings::SETTINGS),
+        table("Throttles", Throttle::SETTINGS),
         table("Consumer groups", GroupConfig::SETTINGS),
+        table("Transactions", TransactionConfig::SETTINGS),
         format!("\n## Topic settings without effect\n\n{}", inert.concat()),
     ];
     let page = fs::read_to_string(PAGE).unwrap();

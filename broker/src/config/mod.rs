@@ -1,4 +1,5 @@
-//! A node's settings, under Kafka's names. Each is declared once, in `broker`, `listeners`, `group` or `topic`, and
+//! A node's settings, under Kafka's names. Each is declared once, in `broker`, `listeners`, `quorum`, `group`,
+//! `transaction` or `topic`, and
 //! start-up, DescribeConfigs and `docs/settings.md` all work from those tables. Text is checked when it comes in, so
 //! turning it into typed values later cannot fail.
 
@@ -11,10 +12,13 @@ mod layers;
 mod listeners;
 #[cfg(test)]
 mod manual;
+mod quorum;
 mod setting;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod topic;
+mod transaction;
 mod value;
 
 use std::path::Path;
@@ -23,16 +27,22 @@ use std::sync::Arc;
 pub use broker::{BrokerConfig, MAX_PARTITIONS_PER_TOPIC};
 pub use error::{ConfigError, Quoted};
 pub use group::GroupConfig;
+pub use transaction::TransactionConfig;
 pub use inert::is_inert_on_topic;
 pub use layers::{Layers, Properties, Source};
 pub use listeners::{Listener, host_and_port};
+pub use quorum::{QuorumConfig, Voter};
 pub use setting::{Setting, Synonym};
+pub use throttle::{Throttle, ThrottledReplicas};
 pub use topic::{Level, TopicConfig};
 pub use value::{Kind, Value, items};
 
 use error::Suggestion;
 use listeners::ListenerSettings;
 use topic::{MIN_SEGMENT_BYTES, TopicSettings};
+
+/// The longest string of the protocol and of the metadata log, either of which would cut a longer value short.
+const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
 /// The checked settings of one broker, ready to start it with.
 #[derive(Debug, Clone)]
@@ -86,10 +96,16 @@ impl Config {
         let groups = GroupConfig::resolve(&layers);
         groups.check()?;
         let network = ListenerSettings::resolve(&layers);
+        let all = network.all()?;
+        let quorum = QuorumConfig::new(&layers, network.for_controllers(&all))?;
+        let listeners = if quorum.is_broker() { network.for_clients(&all)? } else { Vec::new() };
+        let between = network.between_brokers(&listeners)?;
+        let transactions = TransactionConfig::resolve(&layers);
         let mut broker =
-            BrokerConfig::resolve(&layers, network.client_listeners()?, groups, properties.clone());
+            BrokerConfig::resolve(&layers, listeners, between, quorum, groups, transactions, properties.clone());
         broker.check()?;
-        network.check_cluster_of_one(broker.node_id)?;
+        broker.quorum.check(broker.node_id, properties.get("listeners"))?;
+        let is_alone = !broker.quorum.expects_peers();
         broker.queued_max_request_bytes =
             broker.queued_max_request_bytes.max(broker.socket_request_max_bytes);
         if !properties.contains_key("log.dirs") && !properties.contains_key("log.dir") {
@@ -98,10 +114,10 @@ impl Config {
                     .to_owned(),
             );
         }
-        if TopicConfig::new(&broker, &layers).min_insync_replicas > 1 {
+        if is_alone && TopicConfig::new(&broker, &layers).min_insync_replicas > 1 {
             warnings.push("min.insync.replicas has no effect while there is one node".to_owned());
         }
-        if broker.default_replication_factor > 1 {
+        if is_alone && broker.default_replication_factor > 1 {
             warnings.push(format!(
                 "default.replication.factor is {}, but there is one node: creating a topic will fail unless its \
                  creator asks for one replica",
@@ -117,8 +133,11 @@ pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {
     [
         BrokerConfig::SETTINGS,
         ListenerSettings::SETTINGS,
+        QuorumConfig::SETTINGS,
         TopicSettings::SETTINGS,
+        Throttle::SETTINGS,
         GroupConfig::SETTINGS,
+        TransactionConfig::SETTINGS,
     ]
     .into_iter()
     .flatten()
@@ -177,6 +196,10 @@ fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, C
         || (text.is_empty() && setting.default.is_none() && name != "listeners")
     {
         return Ok(None);
+    }
+    if text.len() > MAX_TEXT_BYTES {
+        let allowed = format!("at most {MAX_TEXT_BYTES} bytes long");
+        return Err(ConfigError::invalid(name, text, allowed));
     }
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(ConfigError::invalid(name, text, "text saved as UTF-8"));

@@ -9,7 +9,7 @@ num.network.threads=3
 socket.send.buffer.bytes=102400
 log.dirs=/var/kafka/a, /var/kafka/é
 num.partitions=4
-transaction.state.log.min.isr=1
+transaction.state.log.load.buffer.size=1
 log.retention.hours=48
 log.cleanup.policy=compact,delete
 auto.create.topics.enable=false
@@ -69,7 +69,7 @@ fn a_file_from_before_kraft_is_honoured_and_the_rest_of_it_is_listed() {
         nix::unistd::gethostname().unwrap().to_str().unwrap()
     );
     assert_eq!(topic_defaults(&config).log.retention_ms, Some(48 * 3_600_000));
-    let listed = "num.network.threads, transaction.state.log.min.isr, zookeeper.connect";
+    let listed = "num.network.threads, transaction.state.log.load.buffer.size, zookeeper.connect";
     assert_eq!(config.warnings(), [format!("these settings have no effect in Ringlog: {listed}")]);
 }
 
@@ -156,16 +156,32 @@ fn a_bad_value_is_refused_with_its_name_and_what_is_allowed() {
         ("advertised.listeners", "PLAINTEXT://0.0.0.0:9092", "can connect to"),
         ("advertised.listeners", "PLAINTEXT://[::]:9092", "can connect to"),
         ("advertised.listeners", "OUTSIDE://a:1", "one of listeners"),
-        ("process.roles", "broker", "cluster of one"),
-        ("controller.quorum.voters", "7@a:1,8@b:1,9@c:1", "cluster of one"),
+        ("process.roles", "broker", "includes controller"),
+        ("controller.quorum.voters", "7@a:1,7@b:1", "each id and each address once"),
+        ("controller.quorum.voters", "7@a:1,8@a:1", "each id and each address once"),
+        ("controller.quorum.voters", "7@a:1,b:1", "id@host:port"),
         ("controller.quorum.voters", "8@b:1", "7@host:port"),
-        ("controller.quorum.bootstrap.servers", "a:1,b:1", "cluster of one"),
+        ("inter.broker.listener.name", "CONTROLLER", "not for controllers"),
+        ("broker.heartbeat.interval.ms", "9000", "less than broker.session.timeout.ms"),
     ] {
         let message = load(KRAFT, &[(name, value)]).unwrap_err().to_string();
         assert!(
             message.starts_with(name) && message.contains(allowed),
             "{name}={value}: {message}"
         );
+    }
+}
+
+#[test]
+fn a_node_that_could_not_reach_its_cluster_or_be_reached_is_refused() {
+    for (name, value, phrase) in [
+        ("controller.quorum.bootstrap.servers", "a:1,b:1", "replaced by controller.quorum.voters"),
+        ("process.roles", "broker", "the controllers to join"),
+        ("process.roles", "controller", "CONTROLLER://"),
+        ("controller.quorum.voters", "1@a:1, 2 @ [::1]:1", "CONTROLLER://"),
+    ] {
+        let message = Config::from_settings([(name, value)]).unwrap_err().to_string();
+        assert!(message.contains(phrase), "{name}={value}: {message}");
     }
 }
 

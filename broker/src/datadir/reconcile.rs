@@ -1,5 +1,5 @@
 //! Start-up: matches the directories on disk with the topics in the metadata. Data is deleted only on proof that its
-//! topic was. Where starting would hide records, the node refuses to start, and has changed nothing.
+//! topic was, or that its replica has gone to another node. Where starting would hide records, the node refuses to start, and has changed nothing.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,8 +18,8 @@ use super::{DataDirs, Placement};
 /// What the metadata says that the directories should hold.
 pub struct Expected<'a> {
     pub cluster_id: Uuid,
-    /// Each topic with its number of partitions.
-    pub topics: Vec<(TopicIdentity<'a>, usize)>,
+    /// Each topic, and for each of its partitions whether this node has a replica.
+    pub topics: Vec<(TopicIdentity<'a>, Vec<bool>)>,
     /// The topics whose deletion may not have been finished.
     pub deleted: HashSet<Uuid>,
 }
@@ -27,7 +27,8 @@ pub struct Expected<'a> {
 #[derive(Default)]
 struct Survey {
     placement: Placement,
-    /// Partitions of deleted topics, and the originals of those that have moved.
+    /// Partitions of deleted topics, replicas that have gone to other nodes, and the originals of those that have moved
+    /// between directories.
     unwanted: Vec<PathBuf>,
     trash: Vec<PathBuf>,
 }
@@ -54,7 +55,7 @@ impl DataDirs {
 
     fn survey(&self, expected: &Expected<'_>) -> Result<Survey, DataDirError> {
         let by_name: HashMap<_, _> =
-            expected.topics.iter().map(|entry| (entry.0.name, *entry)).collect();
+            expected.topics.iter().map(|entry| (entry.0.name, entry)).collect();
         let mut survey =
             Survey { placement: Placement::new(self.roots.len()), ..Survey::default() };
         for (index, root) in self.roots.iter().enumerate() {
@@ -63,10 +64,12 @@ impl DataDirs {
             for (name, partition, path) in contents.partitions {
                 // Like any side file, the id can be lost to a power cut. The name then has to do.
                 let id = stored_topic_id(&path)?;
-                match by_name.get(&*name) {
-                    Some((topic, count))
-                        if id.is_none_or(|id| id == topic.id) && (partition as usize) < *count =>
-                    {
+                let known =
+                    by_name.get(&*name).filter(|(topic, _)| id.is_none_or(|id| id == topic.id));
+                match known.and_then(|(topic, held)| Some((topic, *held.get(partition as usize)?)))
+                {
+                    Some((_, false)) if id.is_some() => survey.unwanted.push(path),
+                    Some((topic, true)) => {
                         if let Some(other) = survey.placement.insert(topic.id, partition, index) {
                             let earlier = self.path(other, topic.name, partition);
                             match (has_arrived(&earlier), has_arrived(&path)) {
@@ -101,10 +104,11 @@ impl DataDirs {
         let stamps = || self.roots.iter().filter_map(|root| root.stamp.as_ref());
         let is_present = |id: &Uuid| stamps().any(|stamp| stamp.directory_id == *id);
         let absent = stamps().flat_map(|stamp| &stamp.directories).find(|(id, _)| !is_present(id));
-        let mut missing = expected.topics.iter().flat_map(|&(topic, count)| {
-            let partitions = (0..count as i32)
-                .filter(move |&partition| found.root_of(topic.id, partition).is_none());
-            partitions.map(move |partition| directory_name(topic.name, partition))
+        let mut missing = expected.topics.iter().flat_map(|(topic, held)| {
+            let partitions = (0..).zip(held).filter(|&(partition, &is_held)| {
+                is_held && found.root_of(topic.id, partition).is_none()
+            });
+            partitions.map(|(partition, _)| directory_name(topic.name, partition))
         });
         match (missing.next(), absent) {
             (Some(partition), Some((id, last_path))) => Err(DataDirError::Absent {

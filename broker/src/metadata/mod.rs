@@ -13,15 +13,19 @@ mod partition;
 pub mod records;
 mod refusal;
 mod report;
+mod topic;
 
 pub use broker::{Broker, Endpoint};
 pub use changes::Changes;
 pub use command::{Command, Order, Rule};
-pub use controller::{Controller, Edit, Election, Layout, NewTopic, Policy, Resource, check_topic_name};
-pub use controller::{Heartbeat, IsrMember, IsrOutcome, IsrProposal, Registration, Standing};
-pub use id::{id_text, new_id};
-pub use image::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
+pub use controller::{
+    Controller, Edit, Election, Layout, NewTopic, Policy, Resource, check_topic_name,
+};
+pub use controller::{Heartbeat, IsrMember, IsrProposal, Registration};
+pub use id::id_text;
+pub use image::Image;
 pub use partition::{NO_LEADER, Partition, PartitionKey, Partitions};
 pub use records::Scope;
 pub use refusal::Refusal;
 pub use report::report;
+pub use topic::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};

@@ -18,7 +18,7 @@ pub(super) enum Cause {
     #[error(transparent)]
     DataDirs(#[from] crate::datadir::DataDirError),
     #[error(transparent)]
-    Metadata(#[from] crate::metadata::OpenError),
+    Quorum(#[from] crate::quorum::JoinError),
     #[error("cannot start: {0}. Check the limits `ulimit -n` and `ulimit -u`")]
     Resources(#[from] io::Error),
 }

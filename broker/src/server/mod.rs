@@ -3,26 +3,29 @@
 mod error;
 mod shards;
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ringlog_runtime::AbortOnPanic;
+use uuid::Uuid;
 
 use error::Cause;
 pub use error::StartError;
 use shards::Shards;
 
-use crate::config::{Config, Listener};
+use crate::api;
+use crate::config::{BrokerConfig, Config, Listener};
 use crate::datadir::DataDirs;
-use crate::metadata::{self, Changes, ControllerThread};
+use crate::metadata::{Changes, Endpoint, Image};
 use crate::net::{self, Acceptor};
+use crate::quorum::{Disk, Quorum, Setup};
 use crate::shard::Node;
 
 /// A broker that runs on threads of its own until it is stopped or dropped.
 ///
 /// If one of its threads ever panics, the process is aborted: carrying on past a broken invariant
-/// could lose data, and a restart cannot.
+/// could lose data, and a restart cannot. A node that its cluster refuses after it has started, as when
+/// another has taken its id, logs why and ends the process too.
 ///
 /// ```
 /// let directory = tempfile::tempdir()?;
@@ -37,54 +40,94 @@ use crate::shard::Node;
 pub struct Broker {
     listeners: Vec<Listener>,
     address: SocketAddr,
+    quorum: Quorum,
+    /// Absent on a node that is only a controller.
+    serving: Option<Serving>,
+    /// Keeps the directories locked until the quorum has written its last.
+    dirs: Arc<DataDirs>,
+}
+
+struct Serving {
     node: Arc<Node>,
     acceptors: Vec<Acceptor>,
-    controller: Option<ControllerThread>,
-    _shards: Shards,
+    shards: Shards,
 }
 
 impl Broker {
-    /// Recovers the data directories, and returns once the broker is serving. The process's soft
-    /// limit on open files is raised to its hard limit.
+    /// Recovers the data directories, and returns once the broker is serving. A node of a cluster
+    /// first waits until it has joined, which takes a majority of the controllers. The process's
+    /// soft limit on open files is raised to its hard limit.
     pub fn start(config: Config) -> Result<Self, StartError> {
-        Ok(Self::start_parts(config)?)
+        Self::start_unless(config, || false)
     }
 
-    fn start_parts(config: Config) -> Result<Self, Cause> {
-        let config = config.broker;
-        ringlog_runtime::preflight()?;
+    /// [`start`](Self::start), which gives up waiting for the cluster once `is_interrupted`.
+    pub(crate) fn start_unless(
+        config: Config,
+        is_interrupted: impl Fn() -> bool,
+    ) -> Result<Self, StartError> {
+        Ok(Self::start_parts(config.broker, is_interrupted)?)
+    }
+
+    fn start_parts(
+        config: Arc<BrokerConfig>,
+        is_interrupted: impl Fn() -> bool,
+    ) -> Result<Self, Cause> {
+        if config.quorum.is_broker() {
+            ringlog_runtime::preflight()?;
+        }
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
             // Whatever limit results is the one that the node budgets for.
             let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         }
 
-        let mut listeners = config.listeners.clone();
         let bind = |listener: &mut Listener| {
             net::bind(listener, &config).map_err(|error| Cause::listen(listener, error))
         };
+        let mut listeners = config.listeners.clone();
         let sockets = listeners.iter_mut().map(bind).collect::<Result<Vec<_>, _>>()?;
-        let address = sockets[0].local_addr()?;
+        let endpoints = listeners.iter().map(endpoint).collect();
 
         let dirs = Arc::new(DataDirs::open(&config)?);
-        let driver = metadata::open(&config, &dirs)?;
-        let (node, mailboxes) = Node::new(config, dirs, driver.handle())?;
-        let node = Arc::new(node);
-        let image = driver.image();
-        let shards = Shards::start(&node, mailboxes, &image)?;
-        let created = image.topics().map(|topic| topic.id).collect();
-        shards::publish(&node, image, &Changes { created, ..Changes::default() });
+        let disk = Disk::open(&config, &dirs)?;
+        let has_peers = config.quorum.expects_peers() || disk.has_other_voters();
+        let mut for_peers =
+            config.quorum.listener.clone().filter(|_| has_peers && config.quorum.is_controller());
+        let peer_socket = for_peers.as_mut().map(bind).transpose()?;
+        let first = sockets.first().or(peer_socket.as_ref()).expect("each role needs a listener");
+        let address = first.local_addr()?;
+        listeners.extend(for_peers);
 
-        let (publishing, vital) = (node.clone(), AbortOnPanic);
-        let controller = driver.start(move |image, changes| {
-            let _dropped_with_the_thread = &vital;
-            shards::publish(&publishing, image, changes);
-        })?;
-        let (acceptors, controller) = (Vec::new(), Some(controller));
-        let mut broker = Self { listeners, address, node, acceptors, controller, _shards: shards };
-        for (socket, listener) in sockets.into_iter().zip(broker.listeners.clone()) {
-            broker.acceptors.push(Acceptor::start(socket, listener, broker.node.clone())?);
+        let seed = Uuid::new_v4().as_u64_pair().0;
+        let setup = Setup { config: config.clone(), rules: api::COMMANDS, endpoints, seed };
+        let mut quorum = Quorum::start(setup, disk, dirs.clone(), peer_socket)?;
+        let image = quorum.join(is_interrupted)?;
+        let mut broker = Self { listeners, address, quorum, serving: None, dirs };
+        match config.quorum.is_broker() {
+            true => broker.serve(config, image, sockets)?,
+            false => broker.quorum.follow(|_, _| {})?,
         }
         Ok(broker)
+    }
+
+    fn serve(
+        &mut self,
+        config: Arc<BrokerConfig>,
+        image: Arc<Image>,
+        sockets: Vec<TcpListener>,
+    ) -> Result<(), Cause> {
+        let (node, mailboxes) = Node::new(config, self.dirs.clone(), self.quorum.handle())?;
+        let node = Arc::new(node);
+        let shards = Shards::start(&node, mailboxes, &image)?;
+        let serving =
+            self.serving.insert(Serving { node: node.clone(), acceptors: Vec::new(), shards });
+        let created = image.topics().map(|topic| topic.id).collect();
+        shards::publish(&node, image, &Changes { created, brokers: true, ..Changes::default() });
+        self.quorum.follow(move |image, changes| shards::publish(&node, image, changes))?;
+        for (socket, listener) in sockets.into_iter().zip(self.listeners.clone()) {
+            serving.acceptors.push(Acceptor::start(socket, listener, serving.node.clone())?);
+        }
+        Ok(())
     }
 
     /// Where the first listener is bound.
@@ -97,17 +140,28 @@ impl Broker {
         &self.listeners
     }
 
-    /// Closes all connections, syncs every log so that the next start has nothing to check, and
-    /// releases the data directories.
+    /// Hands the node's leadership to others, if there are any. Then closes all connections, syncs
+    /// every log so that the next start has nothing to check, and releases the data directories.
     pub fn stop(self) {}
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.acceptors.clear();
-        shards::disconnect(&self.node);
-        if let Some(controller) = self.controller.take() {
-            controller.stop();
+        self.quorum.leave();
+        if let Some(mut serving) = self.serving.take() {
+            serving.acceptors.clear();
+            shards::disconnect(&serving.node);
+            if serving.shards.stop() {
+                self.quorum.mark_clean();
+            }
         }
+    }
+}
+
+fn endpoint(listener: &Listener) -> Endpoint {
+    Endpoint {
+        listener: listener.name.clone(),
+        host: listener.advertised_host.clone(),
+        port: listener.advertised_port,
     }
 }

@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringlog_runtime::sync::oneshot;
 use ringlog_runtime::{Executor, StartError, allowed_cpus, spawn};
@@ -10,7 +11,9 @@ use ringlog_runtime::{Executor, StartError, allowed_cpus, spawn};
 use crate::group;
 use crate::metadata::{Changes, Image};
 use crate::net::Network;
+use crate::replication;
 use crate::shard::{Messages, Node, Shard};
+use crate::txn;
 use crate::upkeep::Upkeep;
 
 /// Running shards. Dropping this stops them cleanly.
@@ -35,6 +38,8 @@ impl Shards {
                 let shard = Shard::start(index, node, &image, messages);
                 Network::start(&shard);
                 group::driver::start(&shard);
+                txn::driver::start(&shard);
+                replication::start(&shard);
                 Upkeep::start(&shard);
                 let _ = stopped.await;
                 shard.dismantle();
@@ -46,17 +51,27 @@ impl Shards {
         }
         Ok(Self { node: node.clone(), threads })
     }
-}
 
-impl Drop for Shards {
-    fn drop(&mut self) {
+    /// Closes the logs and ends the threads. Returns whether every log was synced.
+    pub(super) fn stop(&mut self) -> bool {
+        let is_all_synced = Arc::new(AtomicBool::new(true));
+        let verdict = is_all_synced.clone();
         on_every_shard(&self.node, |shard| async move {
             shard.service::<Upkeep>().stop().await;
-            shard.close_partitions().await;
+            verdict.fetch_and(shard.close_partitions().await, Ordering::Relaxed);
         });
         for (executor, running) in self.threads.drain(..) {
             drop(running);
             executor.join().expect("a shard's panic aborts the process");
+        }
+        is_all_synced.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Shards {
+    fn drop(&mut self) {
+        if !self.threads.is_empty() {
+            self.stop();
         }
     }
 }

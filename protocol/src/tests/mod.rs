@@ -45,6 +45,7 @@ macro_rules! for_every_api {
         $action!(describe_groups, DescribeGroupsRequest, DescribeGroupsResponse);
         $action!(describe_log_dirs, DescribeLogDirsRequest, DescribeLogDirsResponse);
         $action!(describe_producers, DescribeProducersRequest, DescribeProducersResponse);
+        $action!(describe_quorum, DescribeQuorumRequest, DescribeQuorumResponse);
         $action!(
             describe_topic_partitions,
             DescribeTopicPartitionsRequest,

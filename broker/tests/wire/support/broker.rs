@@ -76,6 +76,12 @@ impl Broker {
     }
 
     fn try_launch(&mut self) -> bool {
+        let announced = self.spawn();
+        self.await_listening(&announced)
+    }
+
+    /// Starts the process without waiting for it: a node of a cluster may need others to start.
+    pub fn spawn(&mut self) -> mpsc::Receiver<SocketAddr> {
         assert!(self.process.is_none(), "the broker is already running");
         let mut command = Command::new("sh");
         command.arg("-c").arg(format!("{} && exec \"$0\" \"$@\"", self.prelude));
@@ -98,7 +104,15 @@ impl Broker {
                 }
             }
         });
+        announced
+    }
+
+    pub fn await_listening(&mut self, announced: &mpsc::Receiver<SocketAddr>) -> bool {
         announced.recv_timeout(PATIENCE).map(|address| self.address = address).is_ok()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
     }
 
     /// Ends the process with SIGKILL.

@@ -3,6 +3,7 @@
 
 mod batches;
 mod broker;
+mod cluster;
 mod connection;
 mod topics;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use batches::*;
 pub use broker::*;
+pub use cluster::*;
 pub use connection::*;
 pub use ringlog_protocol::ErrorCode;
 pub use topics::*;

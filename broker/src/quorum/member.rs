@@ -1,0 +1,36 @@
+//! Who takes part in the quorum. A member is a node together with its disk, so a node that has lost its disk is a
+//! stranger to raft: it inherits neither the vote nor the acknowledgements of the one that it replaces.
+
+use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
+use ringlog_protocol::{DecodeError, Wire};
+use uuid::Uuid;
+
+/// Raft's id for a member: the node's id in the upper half, and part of its disk's id in the lower.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MemberId(pub(super) u64);
+
+impl MemberId {
+    pub fn new(node_id: i32, disk: Uuid) -> Self {
+        // Never zero, which stands for any disk, and in raft for no member.
+        Self(Self::any_disk(node_id).0 | u64::from(disk.as_fields().0.max(1)))
+    }
+
+    /// Addresses a node whose disk is not known.
+    pub fn any_disk(node_id: i32) -> Self {
+        Self(u64::from(node_id.cast_unsigned()) << 32)
+    }
+
+    pub fn node_id(self) -> i32 {
+        (self.0 >> 32) as i32
+    }
+}
+
+impl Wire for MemberId {
+    fn encode<B: Buffer>(&self, encoder: &mut Encoder<'_, B>) {
+        self.0.cast_signed().encode(encoder);
+    }
+
+    fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
+        Ok(Self(i64::decode(decoder)?.cast_unsigned()))
+    }
+}

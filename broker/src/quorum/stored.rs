@@ -1,0 +1,188 @@
+//! What a node keeps on disk for the quorum, and the writes that change it. Raft's own types are turned into these, on
+//! disk and on the wire alike, so that its protobuf parser never sees a byte from outside.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use raft::eraftpb::{self, ConfState, EntryType, HardState};
+use ringlog_protocol::{Message, message, wire_structs};
+use uuid::Uuid;
+
+use super::MemberId;
+
+wire_structs! {
+    /// Everything that survives a crash.
+    pub struct Stored {
+        node_id: i32,
+        /// Drawn when the disk was empty.
+        disk: Uuid,
+        /// At index 0 until the node has founded or joined a cluster.
+        snapshot: Snapshot,
+        /// Those after the snapshot.
+        entries: Vec<Entry>,
+        ballot: Ballot,
+        /// The last broker epoch that ended with every log synced. It vouches for nothing once there is a later one.
+        stopped_epoch: i64 = -1,
+    }
+
+    /// One step from one [`Stored`] to the next. It is stored whole or not at all.
+    pub struct Write {
+        /// Replaces the snapshot and all entries.
+        snapshot: Option<Snapshot>,
+        /// They replace any from the first one's index on.
+        entries: Vec<Entry>,
+        ballot: Option<Ballot>,
+        stopped_epoch: i64 = -1,
+    }
+
+    pub struct Snapshot {
+        index: i64,
+        term: i64,
+        voters: Vec<MemberId>,
+        learners: Vec<MemberId>,
+        /// The metadata records that build the image.
+        records: Bytes,
+    }
+
+    pub struct Entry {
+        index: i64,
+        term: i64,
+        /// Whether `data` is an [`Appointment`] instead of metadata records.
+        is_appointment: bool,
+        data: Bytes,
+    }
+
+    /// Raft's hard state.
+    pub struct Ballot {
+        term: i64,
+        vote: MemberId,
+        commit: i64,
+    }
+
+    /// A change of one member's place in the quorum. One that is neither of the two is removed.
+    pub struct Appointment {
+        member: MemberId,
+        is_voter: bool,
+        is_learner: bool,
+    }
+}
+
+message!(Stored, versions 0..=0, flexible 0..);
+message!(Write, versions 0..=0, flexible 0..);
+message!(Appointment, versions 0..=0, flexible 0..);
+
+impl Stored {
+    /// An empty disk.
+    pub fn new(node_id: i32, disk: Uuid) -> Self {
+        Self { node_id, disk, ..Self::default() }
+    }
+
+    pub fn member(&self) -> MemberId {
+        MemberId::new(self.node_id, self.disk)
+    }
+
+    /// The nodes that vote once all the entries are applied, in order.
+    pub fn voters(&self) -> Vec<i32> {
+        let mut voters = BTreeSet::from_iter(self.snapshot.voters.iter().copied());
+        for entry in self.entries.iter().filter(|entry| entry.is_appointment) {
+            if let Ok((_, change)) = Appointment::from_versioned_bytes(&entry.data) {
+                voters.remove(&change.member);
+                voters.extend(change.is_voter.then_some(change.member));
+            }
+        }
+        voters.into_iter().map(MemberId::node_id).collect()
+    }
+
+    pub fn apply(&mut self, write: Write) {
+        if let Some(snapshot) = write.snapshot {
+            self.snapshot = snapshot;
+            self.entries.clear();
+        }
+        if let Some(first) = write.entries.first() {
+            self.entries.truncate(self.entries.partition_point(|kept| kept.index < first.index));
+            self.entries.extend(write.entries);
+        }
+        if let Some(ballot) = write.ballot {
+            self.ballot = ballot;
+        }
+        self.stopped_epoch = self.stopped_epoch.max(write.stopped_epoch);
+    }
+}
+
+impl From<&eraftpb::Entry> for Entry {
+    fn from(entry: &eraftpb::Entry) -> Self {
+        // Raft puts its own encoding of a change in `data`. Ours rides in `context`, and is the only one read.
+        let is_appointment = entry.entry_type != EntryType::EntryNormal;
+        Self {
+            index: entry.index.cast_signed(),
+            term: entry.term.cast_signed(),
+            is_appointment,
+            data: if is_appointment { &entry.context } else { &entry.data }.clone(),
+        }
+    }
+}
+
+impl From<Entry> for eraftpb::Entry {
+    fn from(entry: Entry) -> Self {
+        let (index, term) = (entry.index.cast_unsigned(), entry.term.cast_unsigned());
+        let empty = Self { index, term, ..Self::default() };
+        match entry.is_appointment {
+            true => Self { entry_type: EntryType::EntryConfChange, context: entry.data, ..empty },
+            false => Self { data: entry.data, ..empty },
+        }
+    }
+}
+
+impl Snapshot {
+    pub(super) fn members(&self) -> ConfState {
+        let ids = |members: &[MemberId]| members.iter().map(|member| member.0).collect();
+        ConfState { voters: ids(&self.voters), learners: ids(&self.learners), ..Default::default() }
+    }
+}
+
+impl From<&eraftpb::Snapshot> for Snapshot {
+    fn from(snapshot: &eraftpb::Snapshot) -> Self {
+        let members = |ids: &[u64]| ids.iter().copied().map(MemberId).collect();
+        let metadata = snapshot.get_metadata();
+        Self {
+            index: metadata.index.cast_signed(),
+            term: metadata.term.cast_signed(),
+            voters: members(&metadata.get_conf_state().voters),
+            learners: members(&metadata.get_conf_state().learners),
+            records: snapshot.data.clone(),
+        }
+    }
+}
+
+impl From<Snapshot> for eraftpb::Snapshot {
+    fn from(snapshot: Snapshot) -> Self {
+        let mut converted = Self::default();
+        let metadata = converted.mut_metadata();
+        metadata.index = snapshot.index.cast_unsigned();
+        metadata.term = snapshot.term.cast_unsigned();
+        metadata.set_conf_state(snapshot.members());
+        converted.data = snapshot.records;
+        converted
+    }
+}
+
+impl From<&HardState> for Ballot {
+    fn from(state: &HardState) -> Self {
+        Self {
+            term: state.term.cast_signed(),
+            vote: MemberId(state.vote),
+            commit: state.commit.cast_signed(),
+        }
+    }
+}
+
+impl From<&Ballot> for HardState {
+    fn from(ballot: &Ballot) -> Self {
+        Self {
+            term: ballot.term.cast_unsigned(),
+            vote: ballot.vote.0,
+            commit: ballot.commit.cast_unsigned(),
+            ..Self::default()
+        }
+    }
+}
