@@ -4,6 +4,7 @@
 //! memory follows the number of streams and faults, never the number of records.
 
 mod ranges;
+mod transactions;
 
 use std::ops::AddAssign;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::records::{Reading, Stamp};
 use ranges::RangeSet;
+pub use transactions::{Fate, Irregular, TransactionCheck};
 
 /// Holes remembered in one stream. Older ones are written off as lost; should such a record come
 /// after all it counts as a duplicate, so the run fails either way.
@@ -29,6 +31,10 @@ pub struct Findings {
     /// Stored after a record that its producer sent later.
     pub reordered: u64,
     pub corrupt: u64,
+    /// Read, although their transaction was aborted.
+    pub aborted: u64,
+    /// Transactions, not records, of which only a part was in the log as it was served.
+    pub torn: u64,
     /// Read again by a partition's next owner after a rebalance, which groups allow.
     pub redelivered: u64,
     /// Removed by retention before they were read.
@@ -47,6 +53,8 @@ impl AddAssign for Findings {
         add(&mut self.duplicated, other.duplicated);
         add(&mut self.reordered, other.reordered);
         add(&mut self.corrupt, other.corrupt);
+        add(&mut self.aborted, other.aborted);
+        add(&mut self.torn, other.torn);
         add(&mut self.redelivered, other.redelivered);
         add(&mut self.expired, other.expired);
         add(&mut self.unread, other.unread);
@@ -86,6 +94,7 @@ struct SeenStream {
     /// Skipped so far: lost, unless they come late or their send failed.
     gaps: RangeSet,
     written_off: u64,
+    last_offset: i64,
 }
 
 /// The offsets that a partition holds, as its broker reports them.
@@ -111,6 +120,9 @@ pub struct PartitionCheck {
     /// Offsets that were jumped over, and where the last jump landed.
     skipped_offsets: u64,
     last_skip_end: i64,
+    /// Markers and aborted records make jumps the rule. `last_skip_end` is then the earliest place
+    /// for the records that last went missing.
+    has_markers: bool,
     streams: Vec<SeenStream>,
     findings: Findings,
 }
@@ -122,9 +134,20 @@ impl PartitionCheck {
             next_offset: first_offset,
             skipped_offsets: 0,
             last_skip_end: first_offset,
+            has_markers: false,
             streams: vec![SeenStream::default(); producers as usize],
             findings: Findings::default(),
         }
+    }
+
+    pub fn with_markers(self, has_markers: bool) -> Self {
+        Self { has_markers, ..self }
+    }
+
+    /// Notes that a consumer has got to `position`, past markers and aborted records.
+    pub fn pass(&mut self, position: i64) {
+        self.skipped_offsets += position.saturating_sub(self.next_offset).max(0) as u64;
+        self.next_offset = self.next_offset.max(position);
     }
 
     pub fn next_offset(&self) -> i64 {
@@ -152,18 +175,21 @@ impl PartitionCheck {
         }
         if offset > self.next_offset {
             self.skipped_offsets += offset.abs_diff(self.next_offset);
-            self.last_skip_end = offset;
+            if !self.has_markers {
+                self.last_skip_end = offset;
+            }
         }
         self.next_offset = cursor.next_offset;
         match reading {
-            Reading::Intact(stamp) => return self.observe_sequence(stamp),
+            Reading::Intact(stamp) => return self.observe_sequence(stamp, offset),
+            Reading::Doomed => self.findings.aborted += 1,
             Reading::Corrupt => self.findings.corrupt += 1,
             Reading::Foreign => self.findings.foreign += 1,
         }
         None
     }
 
-    fn observe_sequence(&mut self, stamp: Stamp) -> Option<Stamp> {
+    fn observe_sequence(&mut self, stamp: Stamp, offset: i64) -> Option<Stamp> {
         let Some(stream) = self.streams.get_mut(stamp.producer as usize) else {
             self.findings.corrupt += 1;
             return None;
@@ -171,7 +197,12 @@ impl PartitionCheck {
         if stamp.sequence >= stream.next_sequence {
             if stamp.sequence > stream.next_sequence {
                 stream.gaps.insert(stream.next_sequence..stamp.sequence);
+                if self.has_markers {
+                    let earliest = stream.last_offset.max(self.first_offset).saturating_add(1);
+                    self.last_skip_end = self.last_skip_end.max(earliest);
+                }
             }
+            stream.last_offset = offset;
             stream.next_sequence = stamp.sequence.saturating_add(1);
         } else if stream.gaps.remove(stamp.sequence) {
             self.findings.reordered += 1;

@@ -10,11 +10,14 @@ pub struct RangeSet(BTreeMap<u64, u64>);
 impl RangeSet {
     /// Adds a range that overlaps nothing in the set.
     pub fn insert(&mut self, range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        let joined_end = self.0.remove(&range.end).unwrap_or(range.end);
         match self.0.range_mut(..range.start).next_back() {
-            _ if range.is_empty() => {}
-            Some((_, end)) if *end == range.start => *end = range.end,
+            Some((_, end)) if *end == range.start => *end = joined_end,
             _ => {
-                self.0.insert(range.start, range.end);
+                self.0.insert(range.start, joined_end);
             }
         }
     }

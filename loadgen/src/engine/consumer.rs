@@ -16,7 +16,7 @@ use super::shared::{Phase, Shared, lock, nanoseconds};
 use super::topics::group_id;
 use super::worker::{TICK, Worker};
 use crate::check::Cursor;
-use crate::records::{Reading, STAMP_BYTES, STAMP_HEADER, Stamp};
+use crate::records::{DOOMED, Reading, STAMP_BYTES, STAMP_HEADER, Stamp, TRANSACTION_HEADER};
 use crate::result::Cause;
 
 /// How soon an idle consumer notices that the run is over.
@@ -143,15 +143,25 @@ impl Reader {
         let checks = shared.checks(self.seat.subscription, self.seat.topic);
         let mut meter = self.worker.meter_now();
         let mut cursors = self.cursors.borrow_mut();
+        let transactions = shared.transaction_check(self.seat.subscription, self.seat.topic);
+        let mut transactions = transactions.map(lock);
         let mut records = records.into_iter().peekable();
         while let Some(partition) = records.peek().map(Record::partition) {
             let mut check = checks.get(partition as usize).map(lock);
             let cursor = cursors.entry(partition).or_default();
             while let Some(record) = records.next_if(|record| record.partition() == partition) {
-                let first_delivery = check.as_mut().and_then(|check| {
-                    check.observe(cursor, record.offset(), read(shared, &record))
-                });
-                if let Some(Stamp { due_ns, sent_ns, .. }) = first_delivery {
+                let transaction = transactions.as_ref().and_then(|_| transaction_of(&record));
+                let reading = match read(shared, &record) {
+                    Reading::Intact(_) if transaction == Some(DOOMED) => Reading::Doomed,
+                    reading => reading,
+                };
+                let first_delivery = check
+                    .as_mut()
+                    .and_then(|check| check.observe(cursor, record.offset(), reading));
+                if let Some(Stamp { producer, due_ns, sent_ns, .. }) = first_delivery {
+                    if let Some((check, number)) = transactions.as_mut().zip(transaction) {
+                        check.observe(producer, u64::from_be_bytes(number));
+                    }
                     let bytes =
                         record.key().map_or(0, <[u8]>::len) + record.value().map_or(0, <[u8]>::len);
                     meter.delivered(
@@ -161,7 +171,19 @@ impl Reader {
                 }
             }
         }
+        if transactions.is_some() {
+            for (partition, position) in self.consumer.positions() {
+                checks
+                    .get(partition.partition() as usize)
+                    .inspect(|check| lock(check).pass(position));
+            }
+        }
     }
+}
+
+fn transaction_of(record: &Record<'_>) -> Option<[u8; 8]> {
+    let header = record.headers().find(|header| header.name() == TRANSACTION_HEADER.as_bytes())?;
+    header.value()?.try_into().ok()
 }
 
 fn read(shared: &Shared, record: &Record<'_>) -> Reading {

@@ -66,16 +66,25 @@ fn throughput(workload: &Workload, reports: &[WorkerReport], seconds: f64) -> Th
 
 fn findings(shared: &Shared, conducted: &Conducted, reports: &[WorkerReport]) -> Findings {
     let mut sent: Vec<_> = reports.iter().flat_map(|report| &report.sent).collect();
-    sent.sort_by_key(|(topic, number, _)| (*topic, *number));
+    sent.sort_by_key(|sent| (sent.topic, sent.number));
     let partitions = shared.workload.partitions as usize;
     let mut findings = Findings::default();
     for subscription in 0..shared.workload.subscriptions() as usize {
         for (topic, producers) in sent.chunks(shared.workload.producers as usize).enumerate() {
+            let mut has_read_all = true;
             for (partition, check) in shared.checks(subscription, topic).iter().enumerate() {
                 let bounds =
                     conducted.bounds.as_ref().map(|bounds| bounds[topic * partitions + partition]);
+                let mut check = lock(check);
+                let found =
+                    check.conclude(producers.iter().map(|sent| &sent.streams[partition]), bounds);
+                has_read_all &= found.expired == 0
+                    && bounds.is_some_and(|log| check.next_offset() >= log.end_offset);
+                findings += found;
+            }
+            if let Some(check) = shared.transaction_check(subscription, topic) {
                 findings += lock(check)
-                    .conclude(producers.iter().map(|(_, _, streams)| &streams[partition]), bounds);
+                    .conclude(producers.iter().map(|sent| &sent.transactions), has_read_all);
             }
         }
     }

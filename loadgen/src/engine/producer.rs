@@ -1,5 +1,7 @@
 //! One producer: sends each record when it is due, and accounts for every one of them.
 
+mod transaction;
+
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -13,9 +15,10 @@ use ringlog_client::{BatchReport, Header, Producer, ProducerRecord};
 use super::meter::{Meter, Timing};
 use super::pacer::Schedule;
 use super::shared::Phase;
+use super::topics::transactional_id;
 use super::worker::Worker;
-use crate::check::SentStream;
-use crate::records::{STAMP_BYTES, STAMP_HEADER, Stamp};
+use crate::check::{Irregular, SentStream};
+use crate::records::{STAMP_BYTES, STAMP_HEADER, Stamp, TRANSACTION_HEADER};
 
 /// How long after the end a producer that is behind may go on catching up.
 const CATCH_UP_NS: u64 = 5_000_000_000;
@@ -44,14 +47,24 @@ impl Stream {
     }
 }
 
+/// What one producer has sent by the end of a run.
+pub struct Sent {
+    pub topic: usize,
+    pub number: u32,
+    /// By partition.
+    pub streams: Vec<SentStream>,
+    pub transactions: Irregular,
+}
+
 /// A producer's books. They outlive its task, which may be left waiting for a dead broker.
 pub struct Ledger {
-    pub topic: usize,
+    topic: usize,
     /// Its number among its topic's producers.
-    pub number: u32,
+    number: u32,
     schedule: Option<Schedule>,
     attempted: Cell<u64>,
     streams: RefCell<Vec<Stream>>,
+    transactions: RefCell<transaction::Books>,
 }
 
 impl Ledger {
@@ -68,11 +81,16 @@ impl Ledger {
                 turn,
             }),
             attempted: Cell::new(0),
+            transactions: RefCell::default(),
             streams: RefCell::new((0..workload.partitions).map(|_| Stream::default()).collect()),
         }
     }
 
     fn settle(&self, worker: &Worker, report: &BatchReport<'_>) {
+        if worker.shared.workload.is_transactional() && self.transactions.borrow_mut().hold(report)
+        {
+            return;
+        }
         let mut streams = self.streams.borrow_mut();
         let Some(stream) = streams.get_mut(report.partition as usize) else { return };
         let mut meter = worker.meter_now();
@@ -87,8 +105,8 @@ impl Ledger {
         }
     }
 
-    /// Counts what is still unanswered as timed out, and returns what was sent to each partition.
-    pub fn close(&self, meter: &mut Meter, end_ns: u64) -> Vec<SentStream> {
+    /// Counts what is still unanswered as timed out.
+    pub fn close(&self, meter: &mut Meter, end_ns: u64) -> Sent {
         let due = self.schedule.map_or(0, |schedule| schedule.due_before(end_ns));
         meter.sends.unsent += due.saturating_sub(self.attempted.get());
         let close_stream = |mut stream: Stream| {
@@ -101,7 +119,12 @@ impl Ledger {
             }
             stream.sent
         };
-        self.streams.take().into_iter().map(close_stream).collect()
+        Sent {
+            topic: self.topic,
+            number: self.number,
+            streams: self.streams.take().into_iter().map(close_stream).collect(),
+            transactions: self.transactions.take().close(),
+        }
     }
 }
 
@@ -141,11 +164,15 @@ pub async fn run(worker: Rc<Worker>, ledger: Rc<Ledger>) {
             break;
         }
         match Duration::from_nanos(due_ns.saturating_sub(now_ns)) {
+            Duration::ZERO if shared.workload.is_transactional() => {
+                sender.send_in_transaction(due_ns).await
+            }
             Duration::ZERO => sender.send(due_ns, now_ns).await,
             wait if wait > 2 * MAX_SLEEP => ringlog_runtime::sleep(MAX_SLEEP).await,
             _ => worker.alarm.wait_until(origin + Duration::from_nanos(due_ns)).await,
         }
     }
+    sender.end_transaction().await;
     // Every failure has been counted through its batch's report.
     let _ = sender.producer.close().await;
     worker.producers_running.set(worker.producers_running.get() - 1);
@@ -155,8 +182,12 @@ async fn connect(worker: &Rc<Worker>, ledger: &Rc<Ledger>) -> Result<Producer> {
     let shared = &worker.shared;
     let (reader, books) = (Rc::clone(worker), Rc::clone(ledger));
     let on_report = move |report: &BatchReport<'_>| books.settle(&reader, report);
-    let producer =
-        Producer::connect_with_reports(shared.configs.producer.clone(), on_report).await?;
+    let mut config = shared.configs.producer.clone();
+    if shared.workload.is_transactional() {
+        config
+            .set("transactional.id", &transactional_id(shared.run, ledger.number, ledger.topic))?;
+    }
+    let producer = Producer::connect_with_reports(config, on_report).await?;
     producer.partition_count(&shared.topics[ledger.topic]).await?;
     Ok(producer)
 }
@@ -190,32 +221,20 @@ impl Sender {
         };
 
         let stamp = Stamp { producer: ledger.number, sequence, due_ns, sent_ns };
-        let (sealed, header);
-        let mut headers: &[Header<'_>] = &[];
-        if shared.payloads.hold_the_stamp() {
-            let (head, body) = self.value.split_at_mut(STAMP_BYTES);
-            head.copy_from_slice(&stamp.seal(shared.run, partition, key_bytes, body));
-        } else {
-            sealed = stamp.seal(shared.run, partition, key_bytes, &self.value);
-            header = [Header::new(STAMP_HEADER, &sealed)];
-            headers = &header;
-        }
-        let mut record = ProducerRecord::new(topic, self.value.as_slice())
-            .partition(partition)
-            .timestamp_ms((self.started_at_unix_ms + sent_ns / 1_000_000) as i64)
-            .headers(headers)
-            .token(sequence);
-        if let Some(key) = key {
-            record = record.key(key);
-        }
+        let is_transactional = shared.workload.is_transactional();
+        let transaction = is_transactional.then(|| ledger.transactions.borrow_mut().add_record());
 
         // The client also gives way to other tasks now and then, which excuses no lateness.
         let blocked_before = self.producer.time_blocked();
-        let outcome = self.producer.send(record).await;
+        let outcome = self.hand_over(partition, key, stamp, transaction).await;
+        let (worker, ledger) = (&self.worker, &self.ledger);
         if self.producer.time_blocked() > blocked_before {
-            self.free_since_ns = shared.now_ns();
+            self.free_since_ns = worker.shared.now_ns();
         }
         if let Err(error) = outcome {
+            if is_transactional {
+                ledger.transactions.borrow_mut().take_record_back();
+            }
             ledger
                 .streams
                 .borrow_mut()
@@ -223,6 +242,37 @@ impl Sender {
                 .and_then(|stream| stream.answer(sequence, false));
             self.refuse(timing, error.is_timeout(), &error).await;
         }
+    }
+
+    /// Stamps the value that has just been filled, and gives it to the client.
+    #[inline]
+    async fn hand_over(
+        &mut self,
+        partition: i32,
+        key: Option<&[u8]>,
+        stamp: Stamp,
+        transaction: Option<[u8; 8]>,
+    ) -> ringlog_client::Result<()> {
+        let shared = &self.worker.shared;
+        let stamp_bytes = if shared.payloads.hold_the_stamp() { STAMP_BYTES } else { 0 };
+        let (head, body) = self.value.split_at_mut(stamp_bytes);
+        let sealed = stamp.seal(shared.run, partition, key.unwrap_or_default(), body);
+        head.copy_from_slice(&sealed[..stamp_bytes]);
+
+        let number = transaction.unwrap_or_default();
+        let headers =
+            [Header::new(STAMP_HEADER, &sealed), Header::new(TRANSACTION_HEADER, &number)];
+        let used = usize::from(stamp_bytes > 0)..1 + usize::from(transaction.is_some());
+        let mut record =
+            ProducerRecord::new(&shared.topics[self.ledger.topic], self.value.as_slice())
+                .partition(partition)
+                .timestamp_ms((self.started_at_unix_ms + stamp.sent_ns / 1_000_000) as i64)
+                .headers(&headers[used])
+                .token(stamp.sequence);
+        if let Some(key) = key {
+            record = record.key(key);
+        }
+        self.producer.send(record).await.map(drop)
     }
 
     async fn refuse(&self, timing: Timing, is_timeout: bool, error: &dyn Display) {

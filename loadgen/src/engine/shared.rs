@@ -10,7 +10,7 @@ use ringlog_client::{ConsumerConfig, ProducerConfig};
 use super::group_watch::GroupWatch;
 use super::meter::{Counts, Sample};
 use super::topics::Topics;
-use crate::check::PartitionCheck;
+use crate::check::{PartitionCheck, TransactionCheck};
 use crate::records::{KeySpace, Payloads, RunId};
 use crate::workload::Workload;
 
@@ -47,6 +47,9 @@ impl ClientConfigs {
         if workload.backlog > 0 {
             // Members do not poll while the backlog builds, and must not be expelled for it.
             consumer.set("max.poll.interval.ms", &i32::MAX.to_string())?;
+        }
+        if workload.is_transactional() {
+            consumer.set("isolation.level", "read_committed")?;
         }
         for (name, value) in &workload.consumer_properties {
             consumer.set(name, value).context("consumer property")?;
@@ -87,6 +90,8 @@ pub struct Shared {
     pub warmup_ns: u64,
     /// By subscription, then topic, then partition.
     checks: Vec<Mutex<PartitionCheck>>,
+    /// By subscription, then topic; empty without transactions.
+    transaction_checks: Vec<Mutex<TransactionCheck>>,
     /// By group, then topic.
     pub groups: Vec<Mutex<GroupWatch>>,
     /// One for each worker.
@@ -117,7 +122,14 @@ impl Shared {
             interval_ns: interval_ns(&workload),
             warmup_ns: nanoseconds(workload.warmup),
             checks: checks
-                .map(|log| Mutex::new(PartitionCheck::new(workload.producers, log.end_offset)))
+                .map(|log| PartitionCheck::new(workload.producers, log.end_offset))
+                .map(|check| Mutex::new(check.with_markers(workload.is_transactional())))
+                .collect(),
+            transaction_checks: (0..workload.subscriptions() * workload.topics)
+                .filter(|_| workload.is_transactional())
+                .map(|_| {
+                    Mutex::new(TransactionCheck::new(workload.producers, workload.transaction_size))
+                })
                 .collect(),
             groups: groups.map(|_| Mutex::new(GroupWatch::new(workload.partitions))).collect(),
             boards: (0..workload.threads.unwrap_or(1)).map(|_| Mutex::default()).collect(),
@@ -137,6 +149,14 @@ impl Shared {
     pub fn checks(&self, subscription: usize, topic: usize) -> &[Mutex<PartitionCheck>] {
         let partitions = self.workload.partitions as usize;
         &self.checks[(subscription * self.topics.len() + topic) * partitions..][..partitions]
+    }
+
+    pub fn transaction_check(
+        &self,
+        subscription: usize,
+        topic: usize,
+    ) -> Option<&Mutex<TransactionCheck>> {
+        self.transaction_checks.get(subscription * self.topics.len() + topic)
     }
 
     pub fn phase(&self) -> Phase {

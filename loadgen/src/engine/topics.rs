@@ -20,6 +20,10 @@ pub fn group_id(run: RunId, group: usize, topic: usize) -> String {
     format!("ringlog-loadgen-{:08x}-{topic}-group-{group}", run.0)
 }
 
+pub fn transactional_id(run: RunId, producer: u32, topic: usize) -> String {
+    format!("ringlog-loadgen-{:08x}-{topic}-producer-{producer}", run.0)
+}
+
 pub struct Topics<'a> {
     target: &'a Target,
     pub run: RunId,

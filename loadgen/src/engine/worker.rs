@@ -12,9 +12,8 @@ use ringlog_runtime::sync::Notify;
 use super::consumer::{self, Seat};
 use super::meter::Meter;
 use super::pacer::Alarm;
-use super::producer::{self, Ledger};
+use super::producer::{self, Ledger, Sent};
 use super::shared::{Phase, Shared, lock};
-use crate::check::SentStream;
 
 /// How often threads look at each other's signals. Records never wait for this.
 pub const TICK: Duration = Duration::from_millis(20);
@@ -36,8 +35,7 @@ pub struct Worker {
 /// What a worker leaves behind.
 pub struct WorkerReport {
     pub meter: Meter,
-    /// For each of its producers: the topic, its number, and what it sent to each partition.
-    pub sent: Vec<(usize, u32, Vec<SentStream>)>,
+    pub sent: Vec<Sent>,
     pub load: f64,
     pub read_error: Option<String>,
 }
@@ -81,10 +79,7 @@ pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
     }
 
     let mut meter = std::mem::replace(&mut *worker.meter_now(), new_meter());
-    let sent = ledgers
-        .iter()
-        .map(|ledger| (ledger.topic, ledger.number, ledger.close(&mut meter, shared.end_ns())))
-        .collect();
+    let sent = ledgers.iter().map(|ledger| ledger.close(&mut meter, shared.end_ns())).collect();
     meter.finish();
     let read_error = worker.read_error.take();
     let deadline = Instant::now() + CLOSE_TIMEOUT;

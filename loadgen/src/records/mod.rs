@@ -7,4 +7,4 @@ mod stamp;
 
 pub use keys::KeySpace;
 pub use payload::Payloads;
-pub use stamp::{Reading, RunId, STAMP_BYTES, STAMP_HEADER, Stamp};
+pub use stamp::{DOOMED, Reading, RunId, STAMP_BYTES, STAMP_HEADER, Stamp, TRANSACTION_HEADER};

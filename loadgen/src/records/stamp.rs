@@ -10,6 +10,11 @@ pub const STAMP_BYTES: usize = size_of::<Layout>();
 /// The header that carries the stamp when the value has no room for it or must stay as given.
 pub const STAMP_HEADER: &str = "stamp";
 
+/// The header with the number of a record's transaction among its producer's, or [`DOOMED`].
+pub const TRANSACTION_HEADER: &str = "transaction";
+/// Marks the records of a transaction that is aborted on purpose.
+pub const DOOMED: [u8; 8] = [0xff; 8];
+
 /// Tells this run's records from any others in a topic.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RunId(pub u32);
@@ -29,6 +34,8 @@ pub struct Stamp {
 #[derive(Debug, PartialEq)]
 pub enum Reading {
     Intact(Stamp),
+    /// Intact, and from a transaction that was aborted on purpose.
+    Doomed,
     Corrupt,
     /// Written by somebody else.
     Foreign,

@@ -60,16 +60,20 @@ pub fn throughput(run: &Run) -> Table {
 /// What became of the records, in a column for each of `runs`.
 pub fn records(runs: &[&Run], columns: &[&str]) -> Table {
     type Row = (&'static str, fn(&Run) -> u64, Tone, bool);
-    const ROWS: [Row; 13] = [
+    const ROWS: [Row; 17] = [
         ("acknowledged", |run| run.sends.acknowledged, Tone::Plain, true),
         ("failed", |run| run.sends.failed, Tone::Notable, true),
         ("timed out", |run| run.sends.timed_out, Tone::Notable, true),
         ("due but never sent", |run| run.sends.unsent, Tone::Notable, false),
+        ("transactions committed", |run| run.sends.transactions_committed, Tone::Plain, false),
+        ("transactions aborted", |run| run.sends.transactions_aborted, Tone::Plain, false),
         ("read and verified", |run| run.check.verified, Tone::Plain, true),
         ("lost", |run| run.check.lost, Tone::Bad, true),
         ("duplicated", |run| run.check.duplicated, Tone::Bad, true),
         ("out of order", |run| run.check.reordered, Tone::Bad, true),
         ("corrupt", |run| run.check.corrupt, Tone::Bad, true),
+        ("aborted, yet read", |run| run.check.aborted, Tone::Bad, false),
+        ("transactions partly visible", |run| run.check.torn, Tone::Bad, false),
         ("redelivered after a rebalance", |run| run.check.redelivered, Tone::Plain, false),
         ("expired before they were read", |run| run.check.expired, Tone::Notable, false),
         ("not read when the run ended", |run| run.check.unread, Tone::Notable, false),

@@ -81,6 +81,11 @@ pub fn say_document(document: &Document) {
             say(&format!(
                 "Sends: {acknowledged} acknowledged, {failed} failed, {timed_out} timed out."
             ));
+            if run.workload.is_transactional() {
+                let [committed, aborted] =
+                    [sends.transactions_committed, sends.transactions_aborted].map(units::count);
+                say(&format!("Transactions: {committed} committed, {aborted} aborted."));
+            }
             if run.workload.groups > 0 {
                 let [redelivered, lag] =
                     [run.check.redelivered, run.highest_lag()].map(units::count);

@@ -53,6 +53,11 @@ pub struct Sends {
     pub unsent: u64,
     /// The batches that carried the acknowledged records.
     pub batches: u64,
+    #[serde(default)]
+    pub transactions_committed: u64,
+    /// On purpose, or after a failure.
+    #[serde(default)]
+    pub transactions_aborted: u64,
     pub first_error: Option<String>,
 }
 
@@ -168,13 +173,16 @@ pub struct Interval {
 impl Run {
     /// Why this run counts as a failure, if it does.
     pub fn failure(&self) -> Option<String> {
-        let Findings { lost, duplicated, reordered, corrupt, unread, .. } = self.check;
+        let Findings { lost, duplicated, reordered, corrupt, aborted, torn, unread, .. } =
+            self.check;
         let unread = if self.interrupted { 0 } else { unread };
         let faults = [
             (lost, "lost"),
             (duplicated, "duplicated"),
             (reordered, "out of order"),
             (corrupt, "corrupt"),
+            (aborted, "aborted, yet read"),
+            (torn, "transactions partly visible"),
             (unread, "never read"),
         ];
         let faults: Vec<_> = faults
@@ -250,6 +258,10 @@ impl Sends {
         self.abandoned = self.abandoned.saturating_add(other.abandoned);
         self.unsent = self.unsent.saturating_add(other.unsent);
         self.batches = self.batches.saturating_add(other.batches);
+        self.transactions_committed =
+            self.transactions_committed.saturating_add(other.transactions_committed);
+        self.transactions_aborted =
+            self.transactions_aborted.saturating_add(other.transactions_aborted);
         self.first_error = self.first_error.take().or_else(|| other.first_error.clone());
     }
 

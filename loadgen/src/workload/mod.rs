@@ -29,6 +29,10 @@ const MAX_IDEMPOTENT_IN_FLIGHT: u64 = 5;
 /// The default of `max.request.size`.
 const DEFAULT_REQUEST_BYTES: u64 = MIB;
 
+/// The default of `transaction.timeout.ms`.
+const DEFAULT_TRANSACTION_TIMEOUT_MS: u64 = 60_000;
+const DEFAULT_ABORT_SHARE: f64 = 0.1;
+
 /// Kafka properties or topic settings, by name.
 pub type Properties = BTreeMap<String, String>;
 
@@ -68,6 +72,9 @@ pub struct Workload {
     pub compression: Compression,
     /// Unset means on wherever the other settings allow it, as in Kafka.
     pub idempotence: Option<bool>,
+    /// Records in each transaction; 0 means no transactions.
+    pub transaction_size: u32,
+    pub abort_share: Option<f64>,
     pub producer_properties: Properties,
     pub consumer_properties: Properties,
 
@@ -175,6 +182,8 @@ impl Default for Workload {
             acks: Acks::All,
             compression: Compression::None,
             idempotence: None,
+            transaction_size: 0,
+            abort_share: None,
             producer_properties: Properties::new(),
             consumer_properties: Properties::new(),
             rate: Some(10_000),
@@ -233,6 +242,15 @@ impl Workload {
         )
     }
 
+    pub fn is_transactional(&self) -> bool {
+        self.transaction_size > 0
+    }
+
+    /// The share of all transactions that are aborted on purpose.
+    pub fn abort_share(&self) -> f64 {
+        self.abort_share.unwrap_or(DEFAULT_ABORT_SHARE)
+    }
+
     fn producer_number(&self, property: &str) -> Option<u64> {
         self.producer_properties.get(property)?.parse().ok()
     }
@@ -246,6 +264,7 @@ impl Workload {
                 "zipf-exponent",
                 self.zipf_exponent != defaults.zipf_exponent && self.keys != Keys::Zipf,
             ),
+            ("abort-share", self.abort_share.is_some() && !self.is_transactional()),
             ("backlog-drain", self.backlog_drain != defaults.backlog_drain && self.backlog == 0),
             (
                 "payload-split",
@@ -276,6 +295,21 @@ impl Workload {
         ensure!(
             self.idempotence != Some(true) || self.acks == Acks::All,
             "idempotence needs acks=all; turn it off, or leave acks alone"
+        );
+        ensure!(
+            !self.is_transactional() || self.is_idempotent(),
+            "transactions need idempotence, and so acks=all"
+        );
+        let records = u64::from(self.transaction_size)
+            .saturating_mul(u64::from(self.topics) * u64::from(self.producers));
+        let filling_ms = self.rate.map_or(0, |rate| records.saturating_mul(1_000) / rate);
+        ensure!(
+            filling_ms
+                < self
+                    .producer_number("transaction.timeout.ms")
+                    .unwrap_or(DEFAULT_TRANSACTION_TIMEOUT_MS),
+            "at this rate a transaction takes {} to fill, which is longer than transaction.timeout.ms",
+            units::duration(Duration::from_millis(filling_ms))
         );
         ensure!(self.groups == 0 || self.consumers > 0, "groups need at least one consumer");
         ensure!(self.churn.is_zero() || self.groups > 0, "churn needs groups; add --groups 1");

@@ -20,6 +20,8 @@ const MAX_KEYS: u32 = 10_000_000;
 const MAX_COUNT: u32 = 1_000_000;
 /// Each subscription has a column in every interval of the timeline.
 const MAX_SUBSCRIPTIONS: u32 = 1_000;
+/// Some transactions must be left to carry the records.
+const MAX_ABORT_SHARE: f64 = 0.9;
 const MAX_THREADS: u32 = 1_024;
 /// Kafka's limit.
 const MAX_TOPIC_NAME_BYTES: usize = 249;
@@ -148,6 +150,10 @@ pub static ALL: &[Setting] = &[
     setting!("idempotence" SWITCH, "The producer's enable.idempotence; needs acks=all",
         idempotence = |text| units::parse_switch(text).map(Some),
         |w| Some(w.is_idempotent().to_string())),
+    setting!("transaction-size" "COUNT", "Write in transactions of this many records, and read only committed ones",
+        transaction_size = |text| count(text, 0..=MAX_COUNT), |w| number(w.transaction_size).filter(|_| w.is_transactional())),
+    setting!("abort-share" "SHARE", "Share of transactions that are aborted on purpose, on top of the rate; 10% by default",
+        abort_share = abort_share, |w| w.is_transactional().then(|| units::percent(w.abort_share()))),
     setting!("backlog" "SIZE", "After the warm-up, stop consumers until this much is waiting, then drain it while producers go on",
         backlog = |text| size(text, 1024 * TIB), |w| (w.backlog > 0).then(|| units::exact_size(w.backlog))),
     setting!("backlog-drain" "SHARE", "How much of the backlog must be drained before the run may end; all by default",
@@ -248,6 +254,16 @@ fn rate(text: &str) -> Result<Option<u64>> {
     Ok(Some(rate))
 }
 
+fn abort_share(text: &str) -> Result<Option<f64>> {
+    let share = units::parse_fraction(text)?;
+    ensure!(
+        share <= MAX_ABORT_SHARE,
+        "{text} is above the limit of {}",
+        units::percent(MAX_ABORT_SHARE)
+    );
+    Ok(Some(share))
+}
+
 fn exponent(text: &str) -> Result<f64> {
     let value = text.parse().ok().filter(|value| (0.0..=10.0).contains(value));
     value.ok_or_else(|| anyhow!("{text:?} is not a number from 0 to 10"))
@@ -291,6 +307,9 @@ fn producer_property(workload: &mut Workload, text: &str) -> Result<()> {
         "acks" | "batch.size" | "linger.ms" => workload.set(&key, &value),
         "compression.type" => workload.set("compression", &value),
         "enable.idempotence" => workload.set("idempotence", &value),
+        "transactional.id" => bail!(
+            "the generator names its own producers; ask for transactions with --transaction-size"
+        ),
         "bootstrap.servers" => bail!("give the broker with --bootstrap-server"),
         _ => {
             workload.producer_properties.insert(key, value);

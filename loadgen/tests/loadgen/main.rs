@@ -6,4 +6,5 @@ mod generator;
 mod proxy;
 mod results;
 mod runs;
+mod transactions;
 mod workloads;
