@@ -32,8 +32,10 @@ class Broker:
     def __post_init__(self) -> None:
         self.admin = AdminClient({"bootstrap.servers": self.address, "log_level": 2})
 
-    def create_topic(self, partitions: int = 1, settings: dict[str, str] | None = None) -> str:
-        name = unused_topic_name()
+    def create_topic(
+        self, partitions: int = 1, settings: dict[str, str] | None = None, name: str = ""
+    ) -> str:
+        name = name or unused_topic_name()
         request = NewTopic(name, partitions, config=settings or {})
         self.admin.create_topics([request])[name].result(PATIENCE_S)
         wait_until(lambda: self.partition_count(name) == partitions, f"{name} is listed")
@@ -112,5 +114,6 @@ def _settings(directory: Path) -> list[str]:
         f"log.dirs={directory}/data,{directory}/more-data",
         "node.id=1",
         "offsets.topic.num.partitions=3",
+        "transaction.state.log.num.partitions=3",
         *SHORT_TIMERS,
     ]

@@ -37,7 +37,7 @@ class Client:
 
 
 @cache
-def _java(release: str) -> Command:
+def _java(release: str, main_class: str = "Client") -> Command:
     flags = ["--oldest"] if release == "oldest" else []
     jars = run([paths.KAFKA, *flags, "classpath"]).strip()
     return [
@@ -46,7 +46,7 @@ def _java(release: str) -> Command:
         "-Dfile.encoding=UTF-8",
         "-Dstdout.encoding=UTF-8",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-        *("-cp", f"{paths.CACHE}/java-{release}:{jars}", "Client"),
+        *("-cp", f"{paths.CACHE}/java-{release}:{jars}", main_class),
     ]
 
 
@@ -61,6 +61,10 @@ KAFKA_PYTHON = Client("kafka-python", lambda: _python("kafka_python_client.py"))
 FRANZ = Client("franz-go", lambda: [paths.CACHE / "go-client", "franz-go"])
 SARAMA = Client("sarama", lambda: [paths.CACHE / "go-client", "sarama"])
 RINGLOG = Client("ringlog-client", lambda: [paths.RINGLOG_CLIENT])
+PAYMENT_TOTALS = Client("kafka-streams", lambda: _java("current", "PaymentTotals"))
+CONNECT_WORKER = Client(
+    "kafka-connect", lambda: _java("current", "org.apache.kafka.connect.cli.ConnectDistributed")
+)
 
 ALL = [JAVA, OLD_JAVA, CONFLUENT, KAFKA_PYTHON, FRANZ, SARAMA, RINGLOG]
 # Writes and reads on behalf of tests that are about something else. It starts fastest.

@@ -45,6 +45,14 @@ func run(name, command, bootstrap, topic, argument string) error {
 			return err
 		}
 		return client.consume(count)
+	case "copy":
+		count, err := strconv.Atoi(argument)
+		if err != nil {
+			return err
+		}
+		if franz, canCopy := client.(franzClient); canCopy {
+			return franz.copy(count)
+		}
 	case "member":
 		return client.member(untilEndOfInput(), argument)
 	}

@@ -1,5 +1,6 @@
 """confluent-kafka, and so librdkafka, behind the command line that interop/README.md describes."""
 
+import sys
 from functools import partial
 from typing import Any, cast
 
@@ -68,6 +69,36 @@ class Confluent:
             poll_and_print(consumer)
         consumer.close()
 
+    def copy(self, count: int) -> None:
+        producer = Producer(self.settings | {"transactional.id": self.topic})
+        producer.init_transactions()
+        member = {"group.id": self.topic, "auto.offset.reset": "earliest"}
+        consumer = Consumer(self.settings | member | {"enable.auto.commit": False})
+        consumer.subscribe([self.topic])
+        transactions = 0
+        while count > 0:
+            if not (messages := consumer.consume(10, 0.1)):
+                continue
+            producer.begin_transaction()
+            for message in messages:
+                if error := message.error():
+                    raise KafkaException(error)
+                partition, _ = place_of(message)
+                producer.produce(f"{self.topic}-copy", value=message.value(), partition=partition)
+            places = [place_of(message) for message in messages]
+            ends = [TopicPartition(self.topic, n, last + 1) for n, last in dict(places).items()]
+            producer.send_offsets_to_transaction(ends, consumer.consumer_group_metadata())
+            producer.flush()
+            transactions += 1
+            if transactions % 3 == 0:
+                producer.abort_transaction()
+                for partition, first in dict(reversed(places)).items():
+                    consumer.seek(TopicPartition(self.topic, partition, first))
+            else:
+                producer.commit_transaction()
+                count -= len(messages)
+        consumer.close()
+
 
 def announce(change: str, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
     lines.print_ownership(change, (each.partition for each in partitions))
@@ -91,4 +122,8 @@ def poll_and_print(consumer: Consumer) -> int:
 
 
 if __name__ == "__main__":
-    lines.main(Confluent)
+    match sys.argv[1:]:
+        case ["copy", address, topic, count]:
+            Confluent(address, topic).copy(int(count))
+        case _:
+            lines.main(Confluent)
