@@ -7,6 +7,7 @@ pub mod latency;
 pub mod member;
 pub mod pipeline;
 pub mod produce;
+pub mod transaction;
 
 use std::time::Duration;
 
