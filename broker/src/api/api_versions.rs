@@ -2,26 +2,40 @@
 //!
 //! - A request in a newer version is answered in version 0, with `UNSUPPORTED_VERSION` and this
 //!   API's own range, and the connection stays open.
-//! - From version 3 the client names its software, in letters, digits, dots and dashes.
+//! - From version 3 the client names its software, in letters, digits, dots and dashes. It is
+//!   told of one feature, `transaction.version`, which is always at level 2.
 //! - From version 5 the client may say which cluster and node it believes it has reached.
 
 use ringlog_protocol::messages::api_versions::{
-    ApiVersion, ApiVersionsRequest, ApiVersionsResponse,
+    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use ringlog_protocol::{ApiKey, ErrorCode};
 
 use super::dispatch::{Api, Finished, Respond, Work};
 use super::{APIS, Context};
+use crate::txn::ENDS_EPOCH_VERSION;
 
 const FIRST_WITH_SOFTWARE: i16 = 3;
 
+const TRANSACTION_FEATURE: &str = "transaction.version";
+
 pub(super) async fn handle(context: Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
-    let mut response = ApiVersionsResponse::default();
-    match check(&context, &request) {
-        Ok(()) => response.api_keys = APIS.iter().map(advertise).collect(),
-        Err(error_code) => response.error_code = error_code,
+    if let Err(error_code) = check(&context, &request) {
+        return ApiVersionsResponse { error_code, ..Default::default() };
     }
-    response
+    let (name, level) = (TRANSACTION_FEATURE.to_owned(), ENDS_EPOCH_VERSION.into());
+    let supported =
+        SupportedFeatureKey { name: name.clone(), min_version: level, max_version: level };
+    let finalized =
+        FinalizedFeatureKey { name, min_version_level: level, max_version_level: level };
+    ApiVersionsResponse {
+        api_keys: APIS.iter().map(advertise).collect(),
+        supported_features: vec![supported],
+        finalized_features: vec![finalized],
+        // Clients take the features only from an epoch above the last one that they saw.
+        finalized_features_epoch: context.shard.image().version(),
+        ..Default::default()
+    }
 }
 
 fn check(context: &Context, request: &ApiVersionsRequest) -> Result<(), ErrorCode> {

@@ -7,8 +7,9 @@ use ringlog_protocol::ErrorCode;
 use ringlog_runtime::yield_now;
 
 use super::Context;
+use crate::coordination::Now;
 use crate::group::driver::Route;
-use crate::group::{Caller, Coordinator, Now};
+use crate::group::{Caller, Coordinator};
 
 /// How many groups of one request are with their coordinators at once, which bounds the messages
 /// that it puts into the shards' queues.
@@ -23,8 +24,7 @@ pub(super) fn authorized_operations(asked: bool) -> i32 {
 
 /// The way to a group's coordinator. A connection that keeps taking it moves to that shard.
 pub(super) fn route(context: &Context, group_id: &str) -> Result<Route, ErrorCode> {
-    Route::to_group(&context.shard, group_id)
-        .inspect(|route| context.client.used_shard(route.owner))
+    Route::to(&context.shard, group_id).inspect(|route| context.client.used_shard(route.owner))
 }
 
 /// Runs `work` for each item at the coordinator of its group, and returns the group ids with the
@@ -34,7 +34,7 @@ pub(super) async fn for_each_group<I: Send + 'static, T: Send + 'static>(
     context: &Context,
     mut items: Vec<I>,
     group_id: fn(&I) -> &str,
-    work: fn(&mut Coordinator, Now, I) -> Result<T, ErrorCode>,
+    work: impl Fn(&mut Coordinator, Now, I) -> Result<T, ErrorCode> + Copy + Send + 'static,
 ) -> Vec<(String, Result<T, ErrorCode>)> {
     let mut seen = HashSet::default();
     items.retain(|item| seen.insert(group_id(item).to_owned()));

@@ -1,6 +1,6 @@
 //! DescribeProducers, version 0.
 //!
-//! - Lists the idempotent producers that each partition remembers. None is ever in a transaction.
+//! - Lists the idempotent producers that each partition remembers, with their open transactions.
 //! - A partition that is named twice is described once.
 
 use foldhash::HashSet;
@@ -11,8 +11,6 @@ use ringlog_protocol::messages::describe_producers::{
 
 use super::{Context, target};
 use crate::shard::{PartitionError, PartitionKey, Shard};
-
-const NO_COORDINATOR_EPOCH: i32 = -1;
 
 pub(super) async fn handle(
     context: Context,
@@ -46,8 +44,8 @@ fn producers(shard: &Shard, key: PartitionKey) -> Result<Vec<ProducerState>, Par
         producer_epoch: producer.epoch.into(),
         last_sequence: producer.last_sequence,
         last_timestamp: producer.last_timestamp,
-        coordinator_epoch: NO_COORDINATOR_EPOCH,
-        ..Default::default()
+        coordinator_epoch: producer.coordinator_epoch,
+        current_txn_start_offset: producer.transaction_start_offset.unwrap_or(-1),
     });
     Ok(states.collect())
 }

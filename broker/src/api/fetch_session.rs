@@ -35,8 +35,8 @@ pub(super) struct Wanted {
     pub(super) leader_epoch: i32,
     pub(super) offset: i64,
     pub(super) max_bytes: usize,
-    /// The high watermark and log start that the client was last told.
-    pub(super) reported: Option<(i64, i64)>,
+    /// The high watermark, last stable offset and log start that the client was last told.
+    pub(super) reported: Option<(i64, i64, i64)>,
 }
 
 /// The partitions of one fetch, and what carries them over to the next if there is a session.

@@ -1,46 +1,52 @@
 //! InitProducerId, versions 0 to 5.
 //!
 //! - An idempotent producer gets a new id at epoch 0, also when it presents an old one, as in Kafka.
-//! - There are no transactions. A transactional id gets `UNSUPPORTED_VERSION`, which clients take as final; the reply
-//!   has no room for words, so the reason goes to the broker's log.
+//! - A transactional id keeps its producer id and gets the next epoch, which fences the producer
+//!   before. An open transaction is aborted first, and the request waits briefly for its markers.
+//! - From version 3 a producer may present its id and epoch, and is then refused if it is fenced.
 
-use std::sync::Once;
+use std::sync::Arc;
 
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::Context;
-use crate::metadata::Controller;
+use super::transactional::{for_version, route};
+use crate::txn::Producer;
+use crate::txn::driver::{consult, fresh_producer_id};
+
+const FIRST_WITH_FENCED: i16 = 4;
 
 pub(super) async fn handle(
     context: Context,
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
-    let id = match request.transactional_id.as_deref() {
-        Some("") => Err(ErrorCode::INVALID_REQUEST),
-        Some(_) => {
-            static EXPLAINED: Once = Once::new();
-            EXPLAINED.call_once(|| {
-                tracing::warn!("a producer has a transactional.id, but Ringlog has no transactions")
-            });
-            Err(ErrorCode::UNSUPPORTED_VERSION)
+    match initialise(&context, request).await {
+        Ok(Producer { id, epoch }) => {
+            InitProducerIdResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
         }
-        None if (request.producer_id == -1) != (request.producer_epoch == -1) => {
-            Err(ErrorCode::INVALID_REQUEST)
-        }
-        // Every producer retries on this code.
-        None => context
-            .shard
-            .control(Controller::next_producer_id)
-            .await
-            .or(Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)),
-    };
-    match id {
-        Ok(producer_id) => {
-            InitProducerIdResponse { producer_id, producer_epoch: 0, ..Default::default() }
-        }
-        Err(error_code) => {
+        Err(code) => {
+            let error_code = for_version(code, &context, FIRST_WITH_FENCED);
             InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() }
         }
     }
+}
+
+async fn initialise(
+    context: &Context,
+    request: InitProducerIdRequest,
+) -> Result<Producer, ErrorCode> {
+    let claims = match (request.producer_id, request.producer_epoch) {
+        (-1, -1) => None,
+        (0.., 0..) => Some(Producer { id: request.producer_id, epoch: request.producer_epoch }),
+        _ => return Err(ErrorCode::INVALID_REQUEST),
+    };
+    let Some(id) = request.transactional_id.map(Arc::<str>::from) else {
+        return fresh_producer_id(&context.shard).await.map(Producer::new);
+    };
+    let timeout_ms = request.transaction_timeout_ms;
+    consult(&context.shard, route(context, &id)?, &id, move |coordinator, now, id, fresh_id| {
+        coordinator.initialise(now, id, timeout_ms, claims, fresh_id)
+    })
+    .await
 }

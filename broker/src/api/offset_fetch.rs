@@ -3,6 +3,8 @@
 //! - A partition without a commit has offset -1 and no error, also if the group does not exist.
 //! - From version 2 a null list of topics asks for all, and an error is the group's, where before it
 //!   is repeated for each partition.
+//! - From version 7 a client may require stable offsets, and then gets `UNSTABLE_OFFSET_COMMIT` for a
+//!   partition whose offset an open transaction has written.
 //! - From version 8 a request covers several groups, and from version 10 topics are named by id.
 
 use ringlog_protocol::messages::offset_fetch::*;
@@ -16,7 +18,7 @@ const FIRST_WITH_GROUPS: i16 = 8;
 pub(super) async fn handle(context: Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if context.version >= FIRST_WITH_GROUPS {
         return OffsetFetchResponse {
-            groups: fetch(&context, request.groups).await,
+            groups: fetch(&context, request.groups, request.require_stable).await,
             ..Default::default()
         };
     }
@@ -29,7 +31,7 @@ pub(super) async fn handle(context: Context, request: OffsetFetchRequest) -> Off
     let group =
         OffsetFetchRequestGroup { group_id: request.group_id, topics, ..Default::default() };
     let OffsetFetchResponseGroup { topics, error_code, .. } =
-        fetch(&context, vec![group]).await.remove(0);
+        fetch(&context, vec![group], request.require_stable).await.remove(0);
 
     let topics = if error_code.is_error() && context.version < FIRST_WITH_GROUP_ERROR {
         let refuse = |partition_index| OffsetFetchResponsePartition {
@@ -53,12 +55,13 @@ pub(super) async fn handle(context: Context, request: OffsetFetchRequest) -> Off
 async fn fetch(
     context: &Context,
     groups: Vec<OffsetFetchRequestGroup>,
+    require_stable: bool,
 ) -> Vec<OffsetFetchResponseGroup> {
     let results = for_each_group(
         context,
         groups,
         |group| &group.group_id,
-        |coordinator, _, group| coordinator.fetch_offsets(group),
+        move |coordinator, _, group| coordinator.fetch_offsets(group, require_stable),
     );
     let response = |(group_id, result)| match result {
         Ok(topics) => OffsetFetchResponseGroup { group_id, topics, ..Default::default() },

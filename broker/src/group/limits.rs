@@ -27,11 +27,5 @@ pub const MAX_SUBSCRIBED_TOPICS: usize = 100_000;
 /// The records of one OffsetCommit request, which are stored in a single batch.
 pub const MAX_COMMIT_BYTES: usize = 16 << 20;
 
-/// The text of a subscription's regular expression.
-pub const MAX_PATTERN_BYTES: usize = 4096;
-
-/// A compiled regular expression. Matching is linear in this and in the length of a topic's name.
-pub const MAX_COMPILED_PATTERN_BYTES: usize = 256 << 10;
-
 /// Distinct regular expressions in one group. Each is matched against every topic when topics change.
 pub const MAX_PATTERNS: usize = 64;

@@ -17,10 +17,8 @@ mod simulation;
 mod state;
 mod step;
 mod tally;
-mod time;
 mod topics;
 
 pub use classic::{refuse_join, refuse_sync};
 pub use coordinator::Coordinator;
 pub use step::{Caller, Reply};
-pub use time::Now;

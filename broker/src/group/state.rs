@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use ringlog_protocol::batch::Marker;
+
 use super::classic::Classic;
 use super::consumer::Consumer;
 use super::offsets::Offsets;
 use super::record::Change;
 use super::step::Step;
-use super::time::Moment;
+use crate::coordination::Moment;
 
 #[derive(Debug)]
 pub struct Group {
@@ -63,6 +65,15 @@ impl Group {
                 *membership = Membership::Consumer(Consumer::default());
                 self.apply(change);
             }
+        }
+    }
+
+    /// Ends the wait of one offset in the marker's transaction.
+    pub fn settle(&mut self, topic: &str, partition: i32, marker: Marker) {
+        if self.offsets.settle(topic, partition, marker.producer_id, marker.committed)
+            && let Membership::Classic(group) = &mut self.membership
+        {
+            group.exists = true;
         }
     }
 

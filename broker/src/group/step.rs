@@ -1,16 +1,15 @@
 //! What a group may see and do while it handles one input.
 
-use bytes::Bytes;
 use foldhash::HashSet;
 use ringlog_protocol::messages::join_group::JoinGroupResponse;
 use ringlog_protocol::messages::sync_group::SyncGroupResponse;
 use uuid::Uuid;
 
 use super::limits::MAX_LABEL_BYTES;
-use super::record::{Change, Journal};
-use super::time::{Moment, Now};
+use super::record::Change;
 use super::topics::Topics;
 use crate::config::GroupConfig;
+use crate::coordination::{Journal, Moment, Now, Ticket};
 
 /// Who sent a request, and in which version of its API.
 #[derive(Clone, Copy, Debug)]
@@ -26,23 +25,11 @@ pub(super) fn label(name: &str) -> &str {
     &name[..end.unwrap_or(0)]
 }
 
-/// Names a request whose answer may come later. Every ticket is answered exactly once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket(pub u64);
-
 /// The answer to a ticket.
 #[derive(Clone, Debug)]
 pub enum Reply {
     Join(JoinGroupResponse),
     Sync(SyncGroupResponse),
-}
-
-/// A coordinator's work for its driver. No reply may leave before the batches are stored, and
-/// that holds as well for the responses that the coordinator returned directly.
-#[derive(Debug, Default)]
-pub struct Output {
-    pub batches: Vec<Bytes>,
-    pub replies: Vec<(Ticket, Reply)>,
 }
 
 pub(super) struct Step<'a> {
@@ -92,7 +79,8 @@ impl Step<'_> {
     #[must_use]
     pub fn record<'c>(&mut self, change: Change<'c>) -> Change<'c> {
         self.reshaped |= !matches!(change, Change::Offset { value: Some(_), .. });
-        self.journal.append(self.group_id, &change, self.now.wall_ms);
+        self.journal
+            .append(self.now.wall_ms, |key, value| change.encode(self.group_id, key, value));
         change
     }
 

@@ -2,6 +2,8 @@
 
 use uuid::Uuid;
 
+use crate::coordination::Pattern;
+
 /// One topic that exists.
 #[derive(Clone, Copy, Debug)]
 pub struct Topic<'a> {
@@ -21,6 +23,14 @@ pub trait Topics {
     fn by_name(&self, name: &str) -> Option<Topic<'_>>;
     fn by_id(&self, id: Uuid) -> Option<Topic<'_>>;
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_>;
+
+    /// The names that match, sorted.
+    fn matching(&self, pattern: &Pattern) -> Vec<String> {
+        let matching = self.all().filter(|topic| pattern.matches(topic.name));
+        let mut names: Vec<String> = matching.map(|topic| topic.name.to_owned()).collect();
+        names.sort_unstable();
+        names
+    }
 }
 
 /// A partition, named by its topic's id so that it cannot be taken for one of a re-created topic.

@@ -14,7 +14,6 @@ use ringlog_protocol::messages::describe_log_dirs::{
 };
 use ringlog_protocol::messages::describe_producers::{self, DescribeProducersRequest};
 use ringlog_protocol::messages::describe_topic_partitions::{self, DescribeTopicPartitionsRequest};
-use ringlog_protocol::messages::init_producer_id::InitProducerIdRequest;
 use ringlog_protocol::messages::list_partition_reassignments::ListPartitionReassignmentsRequest;
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic};
 use ringlog_protocol::messages::offset_for_leader_epoch::{
@@ -271,16 +270,6 @@ fn a_partition_lists_the_producers_that_wrote_to_it() {
         (producer.id, 2, records[2].timestamp)
     );
     assert_eq!(missing.error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
-}
-
-#[test]
-fn a_transactional_producer_is_refused_for_good_and_the_log_says_why() {
-    let broker = Broker::start();
-    let request =
-        InitProducerIdRequest { transactional_id: Some("payments".into()), ..Default::default() };
-    let response = broker.connect().ask(&request);
-    assert_eq!((response.error_code, response.producer_id), (ErrorCode::UNSUPPORTED_VERSION, -1));
-    assert!(broker.log().contains("no transactions"));
 }
 
 #[test]

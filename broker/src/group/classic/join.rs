@@ -11,9 +11,10 @@ use ringlog_protocol::messages::join_group::*;
 use super::roster::Member;
 use super::{Classic, Phase};
 use crate::config::GroupConfig;
+use crate::coordination::Ticket;
 use crate::group::limits::{MAX_GROUP_BYTES, MAX_ID_BYTES, MAX_MEMBERS, MAX_PROTOCOLS};
 use crate::group::record::Protocol;
-use crate::group::step::{Caller, Reply, Step, Ticket, label};
+use crate::group::step::{Caller, Reply, Step, label};
 
 /// A JoinGroup request that is well formed, whatever its group may say to it.
 pub struct Application {

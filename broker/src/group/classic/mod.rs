@@ -16,8 +16,8 @@ use roster::{Member, Roster};
 pub use session::refuse_sync;
 
 use super::record::{Change, ClassicMemberValue, ClassicValue, Protocol};
-use super::step::{Step, Ticket};
-use super::time::Moment;
+use super::step::Step;
+use crate::coordination::{Moment, Ticket};
 
 #[derive(Debug, Default)]
 pub struct Classic {

@@ -5,7 +5,8 @@ use std::mem;
 use ringlog_protocol::ErrorCode;
 
 use super::{Classic, Phase, refuse_join, refuse_sync};
-use crate::group::step::{Reply, Step, Ticket};
+use crate::coordination::Ticket;
+use crate::group::step::{Reply, Step};
 
 impl Classic {
     /// Holds a member's join until the rebalance, which it starts if need be, has all its members.

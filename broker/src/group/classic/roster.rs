@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use ringlog_protocol::messages::consumer_protocol::{self, ConsumerProtocolSubscription};
 use ringlog_protocol::{ErrorCode, Message};
 
+use crate::coordination::Moment;
 use crate::group::record::Protocol;
 use crate::group::tally::Tally;
-use crate::group::time::Moment;
 
 #[derive(Debug, Default)]
 pub struct Member {

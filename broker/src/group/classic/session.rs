@@ -8,8 +8,9 @@ use ringlog_protocol::messages::heartbeat::HeartbeatRequest;
 use ringlog_protocol::messages::sync_group::*;
 
 use super::{Classic, Phase};
+use crate::coordination::Ticket;
 use crate::group::limits::MAX_GROUP_BYTES;
-use crate::group::step::{Reply, Step, Ticket};
+use crate::group::step::{Reply, Step};
 
 pub fn refuse_sync(error_code: ErrorCode) -> SyncGroupResponse {
     SyncGroupResponse { error_code, ..SyncGroupResponse::default() }

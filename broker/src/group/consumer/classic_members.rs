@@ -15,10 +15,10 @@ use ringlog_protocol::{ErrorCode, Message};
 
 use super::Consumer;
 use super::member::{Member, State};
+use crate::coordination::Moment;
 use crate::group::classic::{Application, refuse_join, roster};
 use crate::group::record::{ClassicProfile, ProfileValue, Protocol};
 use crate::group::step::Step;
-use crate::group::time::Moment;
 use crate::group::topics::{Partition, Topics, by_topic, of_topic};
 
 impl Consumer {

@@ -6,9 +6,9 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::consumer_group_heartbeat::*;
 
 use super::member::{AWAY_EPOCH, Holdings, JOIN_EPOCH, LEAVE_EPOCH, Member, Progress, State};
-use super::pattern::Pattern;
 use super::{Consumer, Refusal};
 use crate::config::GroupConfig;
+use crate::coordination::Pattern;
 use crate::group::limits::MAX_ID_BYTES;
 use crate::group::record::{Change, ProfileValue};
 use crate::group::step::{Caller, Step, label};

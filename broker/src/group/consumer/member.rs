@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::coordination::Moment;
 use crate::group::classic::roster;
 use crate::group::record::{HeldTopic, ProfileValue, ProgressValue};
-use crate::group::time::Moment;
 use crate::group::topics::{Partition, by_topic, of_topic};
 
 /// The epoch with which a member joins.

@@ -7,10 +7,10 @@ use ringlog_protocol::ErrorCode;
 
 use super::member::{self, JOIN_EPOCH, Member, Progress, State};
 use super::{Consumer, Refusal, target_value};
+use crate::coordination::Moment;
 use crate::group::limits::{MAX_GROUP_BYTES, MAX_MEMBERS, MAX_PATTERNS, MAX_SUBSCRIBED_TOPICS};
 use crate::group::record::{Change, ProfileValue};
 use crate::group::step::Step;
-use crate::group::time::Moment;
 use crate::group::topics::Partition;
 
 impl Consumer {

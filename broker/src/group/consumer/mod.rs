@@ -6,7 +6,6 @@ mod classic_members;
 mod heartbeat;
 pub mod member;
 mod membership;
-mod pattern;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,8 +22,8 @@ pub use target::target_value;
 use super::record::{Change, ProfileValue};
 use super::step::Step;
 use super::tally::Tally;
-use super::time::Moment;
 use super::topics::{Partition, of_topic};
+use crate::coordination::Moment;
 
 /// An error for ConsumerGroupHeartbeat, which has room for a sentence.
 #[derive(Debug)]

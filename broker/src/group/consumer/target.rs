@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Consumer;
-use super::pattern::Pattern;
 use crate::config::GroupConfig;
+use crate::coordination::Pattern;
 use crate::group::assignor::{self, Assignor, Candidate, Problem};
 use crate::group::record::{
     Change, EpochValue, PatternValue, TargetEpochValue, TargetTopic, TargetValue,
@@ -54,8 +54,8 @@ impl Consumer {
         let stale =
             in_use.filter(|pattern| topics_changed || !self.patterns.contains_key(*pattern));
         for pattern in stale.cloned().collect::<Vec<_>>() {
-            let compiled = Pattern::compile(&pattern);
-            let topics = compiled.map(|compiled| compiled.resolve(step.topics)).unwrap_or_default();
+            let topics = Pattern::compile(&pattern).map(|compiled| step.topics.matching(&compiled));
+            let topics = topics.unwrap_or_default();
             if self.patterns.get(&pattern) != Some(&topics) {
                 let value =
                     Some(PatternValue { topics, version: 0, timestamp_ms: step.now.wall_ms });

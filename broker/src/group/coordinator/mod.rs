@@ -4,20 +4,22 @@
 
 mod replay;
 mod requests;
+mod transactions;
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-pub use replay::{Replay, ReplayError};
+pub use replay::Replay;
+use transactions::Producers;
 use uuid::Uuid;
 
-use super::record::Journal;
 use super::state::Group;
-use super::step::{Output, Reply, Step, Ticket};
-use super::time::{Moment, Now};
+use super::step::{Reply, Step};
 use super::topics::Topics;
 use crate::config::GroupConfig;
+use crate::coordination::{Journal, Machine, Moment, Now, Output, Ticket};
 
 /// Alarms are rounded up to this. A group that wakes looks at all its members, so it should not
 /// wake for each of a thousand that died together.
@@ -41,6 +43,7 @@ pub struct Coordinator {
     topics_version: u64,
     topics_with_offsets: HashSet<Uuid>,
     groups: HashMap<Arc<str>, Slot>,
+    producers: Producers,
     alarms: BTreeSet<(Moment, Arc<str>)>,
     random: fastrand::Rng,
     journal: Journal,
@@ -63,6 +66,7 @@ impl Coordinator {
             topics_version: 1,
             topics_with_offsets: HashSet::default(),
             groups: replay.groups,
+            producers: replay.producers,
             alarms: BTreeSet::new(),
             random: fastrand::Rng::with_seed(seed),
             replies: Vec::new(),
@@ -79,28 +83,6 @@ impl Coordinator {
         if self.topics_with_offsets.len() < count_before {
             self.visit_all(now, Group::forget_deleted_topics);
         }
-    }
-
-    /// When [`Self::wake`] next has something to do.
-    pub fn next_alarm(&self) -> Moment {
-        self.alarms.first().map_or(Moment::NEVER, |(alarm, _)| *alarm)
-    }
-
-    pub fn wake(&mut self, now: Now) {
-        while self.next_alarm() <= now.steady {
-            let (_, group_id) = self.alarms.pop_first().expect("an alarm is due");
-            self.groups.get_mut(&group_id).expect("an alarm goes with its group").alarm =
-                Moment::NEVER;
-            self.visit(&group_id, now, Group::wake);
-        }
-    }
-
-    pub fn has_output(&self) -> bool {
-        !self.journal.is_empty() || !self.replies.is_empty()
-    }
-
-    pub fn take_output(&mut self) -> Output {
-        Output { batches: self.journal.take(), replies: std::mem::take(&mut self.replies) }
     }
 
     fn visit_all(&mut self, now: Now, action: fn(&mut Group, &mut Step)) {
@@ -162,5 +144,33 @@ impl Coordinator {
             Some(slot) => look(&slot.group),
             None => look(&Group::default()),
         }
+    }
+}
+
+impl Machine for Coordinator {
+    type Replay = Replay;
+    type Reply = Reply;
+    type Errand = Infallible;
+
+    fn next_alarm(&self) -> Moment {
+        self.alarms.first().map_or(Moment::NEVER, |(alarm, _)| *alarm)
+    }
+
+    fn wake(&mut self, now: Now) {
+        while self.next_alarm() <= now.steady {
+            let (_, group_id) = self.alarms.pop_first().expect("an alarm is due");
+            self.groups.get_mut(&group_id).expect("an alarm goes with its group").alarm =
+                Moment::NEVER;
+            self.visit(&group_id, now, Group::wake);
+        }
+    }
+
+    fn has_output(&self) -> bool {
+        !self.journal.is_empty() || !self.replies.is_empty()
+    }
+
+    fn take_output(&mut self, _: Now) -> Output<Self> {
+        let replies = std::mem::take(&mut self.replies);
+        Output { batches: self.journal.take(), replies, errands: Vec::new() }
     }
 }

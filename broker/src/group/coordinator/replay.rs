@@ -1,64 +1,67 @@
-//! Rebuilding a coordinator's groups from its log, through the function that changes them live.
+//! Rebuilding a coordinator's groups from its log, through the functions that change them live.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringlog_protocol::DecodeError;
-use ringlog_protocol::batch::{BatchError, Scratch, batches};
+use ringlog_protocol::batch::{BatchHeader, Marker};
 
-use super::Slot;
+use super::{Producers, Slot};
+use crate::coordination;
 use crate::group::record::Change;
+use crate::group::state::Group;
 
-/// The groups that a log holds. It is built on any thread, and then becomes a coordinator.
+/// The groups that a log holds.
 #[derive(Default)]
 pub struct Replay {
     pub(super) groups: HashMap<Arc<str>, Slot>,
-    next_offset: i64,
-}
-
-/// Why a log cannot be replayed.
-#[derive(Debug, thiserror::Error)]
-pub enum ReplayError {
-    #[error("the batch at offset {0} is damaged: {1}")]
-    Batch(i64, BatchError),
-    #[error("the record at offset {0} cannot be read: {1}")]
-    Record(i64, DecodeError),
+    pub(super) producers: Producers,
 }
 
 impl Replay {
-    /// The offset after the last batch that was applied.
-    pub fn next_offset(&self) -> i64 {
-        self.next_offset
-    }
-
-    /// Applies the log's next batches.
-    pub fn apply_batches(&mut self, bytes: &[u8]) -> Result<(), ReplayError> {
-        let mut scratch = Scratch::new();
-        for batch in batches(bytes) {
-            let offset = self.next_offset;
-            let damaged = |error| ReplayError::Batch(offset, error);
-            let batch = batch.map_err(damaged)?;
-            batch.verify_checksum().map_err(damaged)?;
-            for record in batch.records(&mut scratch).map_err(damaged)? {
-                let record = record.map_err(damaged)?;
-                let applied = self.apply(record.key.unwrap_or_default(), record.value);
-                applied.map_err(|error| ReplayError::Record(record.offset, error))?;
-            }
-            self.next_offset = batch.header().next_offset();
+    /// Applies a record that is in no transaction.
+    pub fn apply(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
+        if let Some((group_id, change)) = Change::decode(key, value)? {
+            self.change(group_id, |group| group.apply(change));
         }
         Ok(())
     }
 
-    pub fn apply(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), DecodeError> {
-        let Some((group_id, change)) = Change::decode(key, value)? else { return Ok(()) };
+    fn change(&mut self, group_id: &str, change: impl FnOnce(&mut Group)) {
         let slot = match self.groups.get_mut(group_id) {
             Some(slot) => slot,
             None => self.groups.entry(group_id.into()).or_insert_with(Slot::vacant),
         };
-        slot.group.apply(change);
+        change(&mut slot.group);
         if slot.group.is_vacant() {
             self.groups.remove(group_id);
         }
+    }
+}
+
+impl coordination::Replay for Replay {
+    fn apply_record(
+        &mut self,
+        batch: &BatchHeader,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), DecodeError> {
+        if !batch.is_transactional() {
+            return self.apply(key, value);
+        }
+        if let Some((group_id, Change::Offset { topic, partition, value: Some(value) })) =
+            Change::decode(key, value)?
+        {
+            let (id, epoch) = (batch.producer_id(), batch.producer_epoch());
+            self.change(group_id, |group| group.offsets.pending.push(topic, partition, id, value));
+            self.producers.wrote(id, epoch, (group_id.to_owned(), topic.to_owned(), partition));
+        }
         Ok(())
+    }
+
+    fn apply_marker(&mut self, marker: Marker, timestamp_ms: i64) {
+        for (group_id, topic, partition) in self.producers.ended(marker, timestamp_ms) {
+            self.change(&group_id, |group| group.settle(&topic, partition, marker));
+        }
     }
 }

@@ -20,17 +20,18 @@ use ringlog_protocol::messages::sync_group::SyncGroupRequest;
 use ringlog_protocol::messages::{consumer_group_describe, describe_groups};
 
 use super::Coordinator;
+use crate::coordination::{Now, Ticket};
 use crate::group::classic::{Application, refuse_join, refuse_sync};
 use crate::group::consumer::member::JOIN_EPOCH;
 use crate::group::consumer::{Refusal, check_heartbeat};
 use crate::group::limits::{MAX_GROUPS, MAX_ID_BYTES};
+use crate::group::offsets::Committer;
 use crate::group::state::Membership;
-use crate::group::step::{Caller, Reply, Ticket};
-use crate::group::time::Now;
+use crate::group::step::{Caller, Reply};
 
 impl Coordinator {
     /// Checks that the group exists or could be created.
-    fn check_room(&self, group_id: &str) -> Result<(), ErrorCode> {
+    pub(super) fn check_room(&self, group_id: &str) -> Result<(), ErrorCode> {
         if group_id.len() > MAX_ID_BYTES {
             Err(ErrorCode::INVALID_GROUP_ID)
         } else if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(group_id) {
@@ -185,14 +186,18 @@ impl Coordinator {
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         let group_id = mem::take(&mut request.group_id);
         self.check_room(&group_id)?;
-        self.visit(&group_id, now, |group, step| group.commit(step, version, request))
+        let committer = Committer::Consumer { version };
+        self.visit(&group_id, now, |group, step| group.commit(step, committer, request))
     }
 
     pub fn fetch_offsets(
         &self,
         mut request: OffsetFetchRequestGroup,
+        require_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
-        self.view(&mem::take(&mut request.group_id), |group| group.fetch(&*self.topics, request))
+        self.view(&mem::take(&mut request.group_id), |group| {
+            group.fetch(&*self.topics, request, require_stable)
+        })
     }
 
     pub fn delete_offsets(

@@ -1,4 +1,4 @@
-//! OffsetCommit.
+//! OffsetCommit and TxnOffsetCommit.
 
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::offset_commit::*;
@@ -13,18 +13,57 @@ use crate::group::topics::{Partition, Topic};
 const FIRST_FOR_CONSUMER_PROTOCOL: i16 = 9;
 const FIRST_WITH_TOPIC_IDS: i16 = 10;
 
+/// Of TxnOffsetCommit. It also brought the errors of the consumer protocol.
+const FIRST_TRANSACTIONAL_WITH_TOPIC_IDS: i16 = 6;
+
 /// A record's size without the group id and the metadata, at most.
 const RECORD_OVERHEAD_BYTES: usize = 320;
+
+/// Who commits, and in which version of its API.
+pub enum Committer<'a> {
+    Consumer {
+        version: i16,
+    },
+    /// The offsets wait for its transaction, and their partitions are pushed onto `written`.
+    Producer {
+        id: i64,
+        version: i16,
+        written: &'a mut Vec<(String, i32)>,
+    },
+}
+
+impl Committer<'_> {
+    fn names_topics_by_id(&self) -> bool {
+        match *self {
+            Self::Consumer { version } => version >= FIRST_WITH_TOPIC_IDS,
+            Self::Producer { version, .. } => version >= FIRST_TRANSACTIONAL_WITH_TOPIC_IDS,
+        }
+    }
+
+    fn knows_new_errors(&self) -> bool {
+        match *self {
+            Self::Consumer { version } => version >= FIRST_FOR_CONSUMER_PROTOCOL,
+            Self::Producer { .. } => self.names_topics_by_id(),
+        }
+    }
+}
 
 impl Group {
     /// The outcome for each partition, in the order of the request.
     pub fn commit(
         &mut self,
         step: &mut Step,
-        version: i16,
+        mut committer: Committer,
         request: OffsetCommitRequest,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
-        self.admit_commit(step, version, &request)?;
+        self.admit_commit(step, &committer, &request).map_err(|code| match code {
+            ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::STALE_MEMBER_EPOCH
+                if !committer.knows_new_errors() =>
+            {
+                ErrorCode::ILLEGAL_GENERATION
+            }
+            code => code,
+        })?;
         let (retention_ms, expire_timestamp_ms) = match request.retention_time_ms {
             ..0 => (step.config.offsets_retention_minutes * 60_000, -1),
             retention_ms => (retention_ms, step.now.wall_ms.saturating_add(retention_ms)),
@@ -34,9 +73,9 @@ impl Group {
             let topic = find_topic(step.topics, &wanted.name, wanted.topic_id);
             outcomes.extend(wanted.partitions.into_iter().map(|commit| match topic {
                 Some(topic) if topic.has_partition(commit.partition_index) => {
-                    self.commit_one(step, topic, commit, expire_timestamp_ms)
+                    self.commit_one(step, &mut committer, topic, commit, expire_timestamp_ms)
                 }
-                None if version >= FIRST_WITH_TOPIC_IDS => ErrorCode::UNKNOWN_TOPIC_ID,
+                None if committer.names_topics_by_id() => ErrorCode::UNKNOWN_TOPIC_ID,
                 _ => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             }));
             step.topics_with_offsets.extend(topic.map(|topic| topic.id));
@@ -48,6 +87,7 @@ impl Group {
     fn commit_one(
         &mut self,
         step: &mut Step,
+        committer: &mut Committer,
         topic: Topic,
         commit: OffsetCommitRequestPartition,
         expire_timestamp_ms: i64,
@@ -64,17 +104,24 @@ impl Group {
             expire_timestamp_ms,
             topic_id: topic.id,
         });
-        self.write(
-            step,
-            Change::Offset { topic: topic.name, partition: commit.partition_index, value },
-        );
+        let (topic, partition) = (topic.name, commit.partition_index);
+        match (step.record(Change::Offset { topic, partition, value }), committer) {
+            (
+                Change::Offset { value: Some(value), .. },
+                Committer::Producer { id, written, .. },
+            ) => {
+                self.offsets.pending.push(topic, partition, *id, value);
+                written.push((topic.to_owned(), partition));
+            }
+            (change, _) => self.apply(change),
+        }
         ErrorCode::NONE
     }
 
     fn admit_commit(
         &mut self,
         step: &mut Step,
-        version: i16,
+        committer: &Committer,
         request: &OffsetCommitRequest,
     ) -> Result<(), ErrorCode> {
         let record_bytes = |commit: &OffsetCommitRequestPartition| {
@@ -91,17 +138,22 @@ impl Group {
             // From a tool, or a consumer that assigns partitions to itself.
             return Ok(());
         }
+        let instance_id = request.group_instance_id.as_deref();
+        let is_producer = matches!(committer, Committer::Producer { .. });
+        if is_producer && epoch < 0 && request.member_id.is_empty() && instance_id.is_none() {
+            // From before producers could name the member that they commit for.
+            return Ok(());
+        }
         if self.is_vacant() {
-            return Err(if version >= FIRST_FOR_CONSUMER_PROTOCOL {
-                ErrorCode::GROUP_ID_NOT_FOUND
-            } else {
-                ErrorCode::ILLEGAL_GENERATION
-            });
+            return Err(ErrorCode::GROUP_ID_NOT_FOUND);
         }
         match &mut self.membership {
             Membership::Classic(group) => {
-                let instance_id = request.group_instance_id.as_deref();
-                group.admit_commit(step, &request.member_id, instance_id, epoch)
+                match group.admit_commit(step, &request.member_id, instance_id, epoch) {
+                    // A producer takes no part in the rebalance, and would take this as fatal.
+                    Err(ErrorCode::REBALANCE_IN_PROGRESS) if is_producer => Ok(()),
+                    verdict => verdict,
+                }
             }
             Membership::Consumer(group) => {
                 let partitions = request.topics.iter().flat_map(|wanted| {
@@ -110,12 +162,8 @@ impl Group {
                         Some(Partition { topic_id: topic?.id, index: commit.partition_index })
                     })
                 });
-                group.admit_commit(
-                    &request.member_id,
-                    epoch,
-                    version >= FIRST_FOR_CONSUMER_PROTOCOL,
-                    partitions,
-                )
+                let knows_epochs = is_producer || committer.knows_new_errors();
+                group.admit_commit(&request.member_id, epoch, knows_epochs, partitions)
             }
         }
     }

@@ -1,4 +1,5 @@
-//! OffsetFetch, for one group.
+//! OffsetFetch, for one group. A client that requires stable offsets is told to ask again about a
+//! partition for which a transaction is under way.
 
 use foldhash::HashSet;
 use ringlog_protocol::ErrorCode;
@@ -14,18 +15,32 @@ impl Group {
         &self,
         topics: &dyn Topics,
         request: OffsetFetchRequestGroup,
+        require_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
         if let Membership::Consumer(group) = &self.membership {
             group.admit_fetch(request.member_id.as_deref(), request.member_epoch)?;
         }
-        Ok(match request.topics {
+        let mut fetched = match request.topics {
             None => self.offsets.all(topics),
             Some(wanted) => self.offsets.some(topics, wanted),
-        })
+        };
+        if require_stable && !self.offsets.pending.is_empty() {
+            fetched.iter_mut().for_each(|topic| self.offsets.withhold_unstable(topics, topic));
+        }
+        Ok(fetched)
     }
 }
 
 impl Offsets {
+    fn withhold_unstable(&self, topics: &dyn Topics, fetched: &mut OffsetFetchResponseTopics) {
+        let Some(topic) = find_topic(topics, &fetched.name, fetched.topic_id) else { return };
+        for partition in &mut fetched.partitions {
+            if self.pending.contains(topic.name, partition.partition_index) {
+                *partition = missing(partition.partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
+            }
+        }
+    }
+
     fn all(&self, topics: &dyn Topics) -> Vec<OffsetFetchResponseTopics> {
         let topics = self.by_topic.iter().filter_map(|(name, partitions)| {
             Some(OffsetFetchResponseTopics {

@@ -2,10 +2,13 @@
 
 mod commit;
 mod fetch;
+mod pending;
 mod removal;
 
 use std::collections::BTreeMap;
 
+pub use commit::Committer;
+use pending::Pending;
 use uuid::Uuid;
 
 use super::record::OffsetValue;
@@ -14,10 +17,22 @@ use super::topics::{Topic, Topics};
 #[derive(Debug, Default)]
 pub struct Offsets {
     by_topic: BTreeMap<String, BTreeMap<i32, OffsetValue>>,
+    pub pending: Pending,
 }
 
 impl Offsets {
     pub fn apply(&mut self, topic: &str, partition: i32, value: Option<OffsetValue>) {
+        self.pending.supersede(topic, partition);
+        self.set(topic, partition, value);
+    }
+
+    /// Ends the wait of a producer's offset, and says whether it is now the committed one.
+    pub fn settle(&mut self, topic: &str, partition: i32, producer_id: i64, commit: bool) -> bool {
+        let value = self.pending.settle(topic, partition, producer_id, commit);
+        value.map(|value| self.set(topic, partition, Some(value))).is_some()
+    }
+
+    fn set(&mut self, topic: &str, partition: i32, value: Option<OffsetValue>) {
         match (self.by_topic.get_mut(topic), value) {
             (Some(partitions), Some(value)) => {
                 partitions.insert(partition, value);
@@ -36,11 +51,21 @@ impl Offsets {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_topic.is_empty()
+        self.by_topic.is_empty() && self.pending.is_empty()
     }
 
     pub fn topic_names(&self) -> impl Iterator<Item = &str> {
-        self.by_topic.keys().map(String::as_str)
+        let pending = self.pending.iter().map(|(topic, ..)| topic);
+        self.by_topic.keys().map(String::as_str).chain(pending)
+    }
+
+    /// Every partition that has an offset, committed or pending, with the latest.
+    fn latest(&self) -> impl Iterator<Item = (&str, i32, &OffsetValue)> {
+        let committed = self.by_topic.iter().flat_map(|(topic, partitions)| {
+            partitions.iter().map(move |(&partition, value)| (topic.as_str(), partition, value))
+        });
+        let settled = committed.filter(|(topic, index, _)| !self.pending.contains(topic, *index));
+        settled.chain(self.pending.iter())
     }
 
     fn get(&self, topic: &str, partition: i32) -> Option<&OffsetValue> {

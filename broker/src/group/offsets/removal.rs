@@ -25,7 +25,9 @@ impl Group {
             if subscribed.contains(topic) {
                 return ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC;
             }
-            if self.offsets.get(topic, partition).is_some() {
+            if self.offsets.get(topic, partition).is_some()
+                || self.offsets.pending.contains(topic, partition)
+            {
                 self.write(step, Change::Offset { topic, partition, value: None });
             }
             ErrorCode::NONE
@@ -49,7 +51,7 @@ impl Group {
         if self.has_members() {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
-        self.remove_offsets(step, |_, _| true);
+        self.remove_offsets(step, |_, _, _| true);
         self.erase_membership(step);
         Ok(())
     }
@@ -57,7 +59,7 @@ impl Group {
     /// A topic that is created again under the same name must be read from its start.
     pub fn forget_deleted_topics(&mut self, step: &mut Step) {
         let topics = step.topics;
-        self.remove_offsets(step, |_, value| topics.by_id(value.topic_id).is_none());
+        self.remove_offsets(step, |_, value, _| topics.by_id(value.topic_id).is_none());
     }
 
     /// Removes the offsets that have outlived their retention, and then the group if nothing is
@@ -74,8 +76,9 @@ impl Group {
         let retention_ms = step.config.offsets_retention_minutes * 60_000;
         let now_ms = step.now.wall_ms;
         let mut next_due_ms = i64::MAX;
-        self.remove_offsets(step, |topic, value| {
-            if subscribed.contains(topic) {
+        self.remove_offsets(step, |topic, value, is_pending| {
+            // The end of a transaction brings about another check.
+            if is_pending || subscribed.contains(topic) {
                 return false;
             }
             let idle_since_ms = value.commit_timestamp_ms.max(empty_since_ms.unwrap_or(0));
@@ -96,22 +99,20 @@ impl Group {
         }
     }
 
+    /// `goes` is told each partition's topic, its latest offset, and whether that is pending.
     fn remove_offsets(
         &mut self,
         step: &mut Step,
-        mut goes: impl FnMut(&str, &OffsetValue) -> bool,
+        mut goes: impl FnMut(&str, &OffsetValue, bool) -> bool,
     ) {
-        let doomed = self.offsets.by_topic.iter().filter_map(|(topic, partitions)| {
-            let doomed = partitions.iter().filter(|(_, value)| goes(topic, value));
-            let indexes: Vec<i32> = doomed.map(|(&index, _)| index).collect();
-            (!indexes.is_empty()).then(|| (topic.clone(), indexes))
+        let doomed = self.offsets.latest().filter(|&(topic, partition, value)| {
+            goes(topic, value, self.offsets.pending.contains(topic, partition))
         });
-        for (topic, indexes) in doomed.collect::<Vec<_>>() {
-            for partition in indexes {
-                self.write(step, Change::Offset { topic: &topic, partition, value: None });
-                // A group can hold more offsets than one batch, and each can go by itself.
-                step.journal.allow_cut();
-            }
+        let doomed: Vec<_> = doomed.map(|(topic, index, _)| (topic.to_owned(), index)).collect();
+        for (topic, partition) in doomed {
+            self.write(step, Change::Offset { topic: &topic, partition, value: None });
+            // A group can hold more offsets than one batch, and each can go by itself.
+            step.journal.allow_cut();
         }
     }
 }

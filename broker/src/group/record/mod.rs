@@ -2,10 +2,8 @@
 //! tells records of that type apart; a record without a value deletes its key. The topic is
 //! compacted, so a group's state must follow from the last value of each key alone.
 
-mod journal;
 mod values;
 
-pub use journal::Journal;
 use ringlog_protocol::{DecodeError, Message};
 pub use values::*;
 
@@ -48,7 +46,7 @@ impl<'a> Change<'a> {
     }
 
     /// Appends the record's key and value to the buffers. A deletion appends no value.
-    fn encode(&self, group_id: &str, key: &mut Vec<u8>, output: &mut Vec<u8>) {
+    pub fn encode(&self, group_id: &str, key: &mut Vec<u8>, output: &mut Vec<u8>) {
         let mut put_key = |record_type: i16, name: Option<&str>| {
             key.extend(record_type.to_be_bytes());
             for text in [Some(group_id), name].into_iter().flatten() {

@@ -12,9 +12,9 @@ use ringlog_protocol::messages::offset_fetch::OffsetFetchRequestGroup;
 use uuid::Uuid;
 
 use crate::config::{Config, GroupConfig};
+use crate::coordination::{Machine, Moment, Now, Ticket};
 use crate::group::coordinator::{Coordinator, Replay};
-use crate::group::step::{Reply, Ticket};
-use crate::group::time::{Moment, Now};
+use crate::group::step::Reply;
 use crate::group::topics::{Topic, Topics};
 
 /// Topics by name, with their ids and partition counts.
@@ -39,7 +39,19 @@ impl Topics for Catalog {
     }
 }
 
+/// A mistake that a test plants around the coordinator, to show that the checks can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// A commit is acknowledged before it is stored.
+    EarlyAcknowledgement,
+    /// A member counts as having given up its partitions as soon as it has been told to.
+    EarlyHandover,
+    /// No timeout ever fires.
+    LostAlarms,
+}
+
 pub struct Host {
+    pub bug: Option<Bug>,
     pub coordinator: Coordinator,
     pub catalog: Catalog,
     pub now: Now,
@@ -57,7 +69,8 @@ impl Host {
         let topics = Arc::new(Catalog::default());
         let coordinator = Coordinator::new(Replay::default(), config.clone(), topics, seed, now);
         let random = fastrand::Rng::with_seed(!seed);
-        Self { coordinator, catalog: Catalog::default(), now, log: Vec::new(), random, config }
+        let (bug, catalog, log) = Default::default();
+        Self { bug, coordinator, catalog, now, log, random, config }
     }
 
     /// Creates or grows a topic.
@@ -76,15 +89,19 @@ impl Host {
     pub fn pass(&mut self, duration_ms: i64) {
         let end = self.now.steady.after(duration_ms);
         while self.now.steady < end {
-            let next = self.coordinator.next_alarm().clamp(self.now.steady, end);
+            let rings = self.bug != Some(Bug::LostAlarms);
+            let alarm = if rings { self.coordinator.next_alarm() } else { Moment::NEVER };
+            let next = alarm.clamp(self.now.steady, end);
             self.now = Now { steady: next, wall_ms: self.now.wall_ms + next.0 - self.now.steady.0 };
-            self.coordinator.wake(self.now);
+            if rings {
+                self.coordinator.wake(self.now);
+            }
         }
     }
 
     /// Stores the coordinator's records, and returns the replies that waited for them.
     pub fn flush(&mut self) -> Vec<(Ticket, Reply)> {
-        let output = self.coordinator.take_output();
+        let output = self.coordinator.take_output(self.now);
         output.batches.iter().for_each(|batch| self.store(batch));
         output.replies
     }
@@ -122,7 +139,7 @@ impl Host {
         let request =
             OffsetFetchRequestGroup { group_id: group_id.to_owned(), ..Default::default() };
         let mut offsets = BTreeMap::new();
-        for topic in self.coordinator.fetch_offsets(request).unwrap() {
+        for topic in self.coordinator.fetch_offsets(request, false).unwrap() {
             for partition in topic.partitions {
                 offsets.insert(
                     (topic.name.clone(), partition.partition_index),

@@ -10,9 +10,9 @@ use ringlog_protocol::messages::sync_group::SyncGroupRequest;
 use ringlog_protocol::{ErrorCode, Message};
 
 use super::host::{Host, commit_request};
+use crate::coordination::{Machine, Moment, Ticket};
 use crate::group::limits::MAX_GROUPS;
-use crate::group::step::{Caller, Reply, Ticket};
-use crate::group::time::Moment;
+use crate::group::step::{Caller, Reply};
 
 const CALLER: Caller = Caller { client_id: "client", client_host: "/127.0.0.1", version: 1 };
 
@@ -236,7 +236,7 @@ fn a_full_coordinator_refuses_new_groups_and_serves_the_old() {
     }
     assert_eq!(host.commit(commit_request("new", "read", 0, 1)), ErrorCode::POLICY_VIOLATION);
     assert_eq!(host.commit(commit_request("0", "read", 0, 2)), ErrorCode::NONE);
-    let batches = host.coordinator.take_output().batches;
+    let batches = host.coordinator.take_output(host.now).batches;
     assert!(batches.len() > 1 && batches.iter().all(|batch| batch.len() < 1 << 20));
 }
 

@@ -8,9 +8,10 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::leave_group::MemberIdentity;
 
 use super::client::{Client, GROUP, Request, Response, SESSION_TIMEOUT_MS, Style};
-use super::host::{Host, commit_request};
+use super::host::{Bug, Host, commit_request};
+use crate::coordination::Ticket;
 use crate::group::state::Membership;
-use crate::group::step::{Caller, Reply, Ticket};
+use crate::group::step::{Caller, Reply};
 use crate::group::topics::{Partition, Topics};
 
 const SEATS: usize = 5;
@@ -41,7 +42,7 @@ enum Wire {
 type Address = Option<(usize, u64)>;
 
 pub struct World {
-    host: Host,
+    pub host: Host,
     styles: &'static [Style],
     seats: Vec<Seat>,
     has_faults: bool,
@@ -228,7 +229,7 @@ impl World {
         let serial = self.next_serial();
         let client = self.seats[seat].client.as_ref().expect("it sent the request");
         let caller = |version| Caller { client_id: "client", client_host: "/127.0.0.1", version };
-        let Host { coordinator, now, .. } = &mut self.host;
+        let Host { coordinator, now, bug, .. } = &mut self.host;
         let response = match request {
             Request::Join(request) => {
                 coordinator.join(*now, caller(9), Ticket(serial), request);
@@ -247,9 +248,14 @@ impl World {
                 coordinator.leave(*now, GROUP, vec![member]).unwrap();
                 Some(Response::Ignored)
             }
-            Request::ConsumerHeartbeat(request) => Some(Response::ConsumerHeartbeat(
-                coordinator.consumer_heartbeat(*now, caller(1), request),
-            )),
+            Request::ConsumerHeartbeat(mut request) => {
+                let response = coordinator.consumer_heartbeat(*now, caller(1), request.clone());
+                if *bug == Some(Bug::EarlyHandover) && request.member_epoch > 0 {
+                    request.topic_partitions = Some(Vec::new());
+                    coordinator.consumer_heartbeat(*now, caller(1), request);
+                }
+                Some(Response::ConsumerHeartbeat(response))
+            }
             Request::Commit(partition) => {
                 self.commit(seat, partition, serial as i64);
                 Some(Response::Ignored)
@@ -271,6 +277,9 @@ impl World {
         request.generation_id_or_member_epoch = client.epoch;
         if self.host.commit(request) == ErrorCode::NONE {
             self.unflushed_commits.push((partition, offset));
+            if self.host.bug == Some(Bug::EarlyAcknowledgement) {
+                self.acknowledged.insert(partition, offset);
+            }
             let mut rivals = self.clients().filter(|other| other.member_id != client.member_id);
             let rival = rivals.find(|other| !other.is_deposed && other.owned.contains(&partition));
             assert!(rival.is_none(), "{client:?} committed a partition of {rival:?}");
@@ -369,7 +378,7 @@ impl World {
             let stored = offsets.get(&(topic.name.to_owned(), partition.index));
             assert!(
                 stored >= Some(acknowledged),
-                "{partition:?}: {acknowledged} became {stored:?}"
+                "a commit is lost: on {partition:?}, {acknowledged} became {stored:?}"
             );
         }
     }

@@ -17,7 +17,7 @@ fn the_offsets_topic_is_created_by_the_first_search_for_a_coordinator() {
     assert_eq!(only(only(in_version_1.topics).partitions).error_code, ErrorCode::NOT_COORDINATOR);
 
     let mut request = FindCoordinatorRequest {
-        key_type: 1,
+        key_type: 2,
         coordinator_keys: vec!["a".into(), "b".into()],
         ..Default::default()
     };

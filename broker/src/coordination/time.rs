@@ -1,4 +1,4 @@
-//! Time as the coordinator is told it.
+//! Time as a coordinator is told it.
 
 /// A reading of both clocks. Timeouts run on the steady one, so that setting the system's time
 /// evicts nobody; what is stored uses the wall clock, which means the same after a restart.

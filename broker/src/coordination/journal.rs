@@ -5,9 +5,7 @@ use std::mem;
 
 use bytes::Bytes;
 use ringlog_protocol::Compression;
-use ringlog_protocol::batch::{BatchBuilder, ProducerStamp, Scratch};
-
-use super::Change;
+use ringlog_protocol::batch::{BatchBuilder, Marker, ProducerStamp, Scratch};
 
 /// A batch is cut at the first chance after it has reached this size, or a quarter of a segment.
 const BATCH_TARGET_BYTES: usize = 256 << 10;
@@ -26,9 +24,10 @@ impl Journal {
         Self { target_bytes: BATCH_TARGET_BYTES.min(segment_bytes / 4), closed, open, key, value }
     }
 
-    pub fn append(&mut self, group_id: &str, change: &Change, timestamp_ms: i64) {
-        change.encode(group_id, &mut self.key, &mut self.value);
-        let value = (!change.is_deletion()).then_some(&*self.value);
+    /// Appends the record whose key and value `encode` writes. Without a value it is a deletion.
+    pub fn append(&mut self, timestamp_ms: i64, encode: impl FnOnce(&mut Vec<u8>, &mut Vec<u8>)) {
+        encode(&mut self.key, &mut self.value);
+        let value = (!self.value.is_empty()).then_some(&*self.value);
         self.open.push(timestamp_ms, Some(&self.key), value, []);
         self.key.clear();
         self.value.clear();
@@ -42,22 +41,40 @@ impl Journal {
         }
     }
 
+    /// Has the next record begin a batch.
+    pub fn cut(&mut self) {
+        self.close(ProducerStamp::NONE);
+    }
+
+    /// Makes what was appended since the last [`cut`](Self::cut) part of a producer's transaction.
+    pub fn cut_as_transaction(&mut self, id: i64, epoch: i16) {
+        if !self.open.is_empty() {
+            self.open.set_transactional();
+            self.close(ProducerStamp { id, epoch, base_sequence: 0 });
+        }
+    }
+
+    pub fn append_marker(&mut self, marker: Marker, timestamp_ms: i64) {
+        self.cut();
+        self.closed.push(marker.to_batch(timestamp_ms).into());
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.is_empty() && self.closed.is_empty()
     }
 
     pub fn take(&mut self) -> Vec<Bytes> {
-        if !self.open.is_empty() {
-            self.cut();
-        }
+        self.cut();
         mem::take(&mut self.closed)
     }
 
-    fn cut(&mut self) {
+    fn close(&mut self, producer: ProducerStamp) {
+        if self.open.is_empty() {
+            return;
+        }
         // The next batch is likely to be much like this one.
         let next = BatchBuilder::with_capacity(self.open.size_bytes().min(BATCH_TARGET_BYTES));
         let batch = mem::replace(&mut self.open, next);
-        self.closed
-            .push(batch.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new()).into());
+        self.closed.push(batch.finish(Compression::None, producer, &mut Scratch::new()).into());
     }
 }

@@ -1,10 +1,12 @@
-//! Subscriptions by regular expression, in the RE2 syntax that Kafka uses. Matching never
-//! backtracks, and the compiled size is bounded.
+//! Regular expressions from clients, in the RE2 syntax that Kafka uses. Matching never backtracks,
+//! and the compiled size is bounded.
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::group::limits::{MAX_COMPILED_PATTERN_BYTES, MAX_PATTERN_BYTES};
-use crate::group::topics::Topics;
+const MAX_PATTERN_BYTES: usize = 4096;
+
+/// Matching is linear in this and in the length of a name.
+const MAX_COMPILED_PATTERN_BYTES: usize = 256 << 10;
 
 pub struct Pattern(Regex);
 
@@ -29,12 +31,9 @@ impl Pattern {
         build(&format!("^(?:{text})$")).map(Self)
     }
 
-    /// The names of the topics that match as a whole, sorted.
-    pub fn resolve(&self, topics: &dyn Topics) -> Vec<String> {
-        let matching = topics.all().filter(|topic| self.0.is_match(topic.name.as_bytes()));
-        let mut names: Vec<String> = matching.map(|topic| topic.name.to_owned()).collect();
-        names.sort_unstable();
-        names
+    /// Whether the whole of `name` matches.
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.is_match(name.as_bytes())
     }
 }
 
@@ -63,7 +62,7 @@ mod tests {
     use super::*;
 
     fn matches(pattern: &str, name: &str) -> bool {
-        Pattern::compile(pattern).unwrap().0.is_match(name.as_bytes())
+        Pattern::compile(pattern).unwrap().matches(name)
     }
 
     #[test]

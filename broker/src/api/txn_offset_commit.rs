@@ -1,0 +1,101 @@
+//! TxnOffsetCommit, versions 0 to 6.
+//!
+//! - The offsets count once the transaction commits. Until then OffsetFetch shows the earlier
+//!   ones, or `UNSTABLE_OFFSET_COMMIT` if it requires stable offsets.
+//! - From version 3 the producer may name the group member that it commits for, and is then
+//!   refused as that member would be.
+//! - The group's partition of `__consumer_offsets` must have been added to the transaction. From
+//!   version 5 this request adds it, and from version 6 topics are named by id.
+
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::offset_commit::{
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use ringlog_protocol::messages::txn_offset_commit::*;
+
+use super::Context;
+use super::coordinated::route;
+use crate::txn::Producer;
+use crate::txn::driver::{Claim, Denial, admit};
+
+const FIRST_WITH_ABORTABLE: i16 = 4;
+const FIRST_THAT_ADDS: i16 = 5;
+
+pub(super) async fn handle(
+    context: Context,
+    request: TxnOffsetCommitRequest,
+) -> TxnOffsetCommitResponse {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|commit| TxnOffsetCommitResponsePartition {
+            partition_index: commit.partition_index,
+            error_code: ErrorCode::NONE,
+        });
+        TxnOffsetCommitResponseTopic {
+            name: topic.name.clone(),
+            topic_id: topic.topic_id,
+            partitions: partitions.collect(),
+        }
+    });
+    let mut topics: Vec<_> = topics.collect();
+
+    let outcomes = commit(&context, request).await;
+    for (place, partition) in topics.iter_mut().flat_map(|topic| &mut topic.partitions).enumerate()
+    {
+        partition.error_code = outcomes.as_ref().map_or_else(|code| *code, |codes| codes[place]);
+    }
+    TxnOffsetCommitResponse { topics, ..Default::default() }
+}
+
+async fn commit(
+    context: &Context,
+    request: TxnOffsetCommitRequest,
+) -> Result<Vec<ErrorCode>, ErrorCode> {
+    let (version, route) = (context.version, route(context, &request.group_id)?);
+    let (id, epoch) = (request.producer_id, request.producer_epoch);
+    if id < 0 || epoch < 0 {
+        return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
+    }
+    let claim = Claim {
+        id: request.transactional_id.as_str().into(),
+        producer: Producer { id, epoch },
+        adds: version >= FIRST_THAT_ADDS,
+    };
+    let request = as_plain_commit(request);
+    let admitted = context.shard.ask(route.owner, move |shard, reply| {
+        admit(shard, claim, vec![route.key], move |shard, mut verdicts| {
+            reply.send(verdicts.remove(0).map(|()| {
+                route.run(shard, move |coordinator, now| {
+                    coordinator.commit_in_transaction(now, version, (id, epoch), request)
+                })
+            }));
+        });
+    });
+    let stored = admitted.await.map_err(|denial| match denial {
+        Denial::Partition(_) => ErrorCode::NOT_COORDINATOR,
+        _ => denial.code(version >= FIRST_WITH_ABORTABLE, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+    })?;
+    stored.await?
+}
+
+fn as_plain_commit(request: TxnOffsetCommitRequest) -> OffsetCommitRequest {
+    let partition = |commit: TxnOffsetCommitRequestPartition| OffsetCommitRequestPartition {
+        partition_index: commit.partition_index,
+        committed_offset: commit.committed_offset,
+        committed_leader_epoch: commit.committed_leader_epoch,
+        committed_metadata: commit.committed_metadata,
+        ..Default::default()
+    };
+    let topics = request.topics.into_iter().map(|topic| OffsetCommitRequestTopic {
+        name: topic.name,
+        topic_id: topic.topic_id,
+        partitions: topic.partitions.into_iter().map(partition).collect(),
+    });
+    OffsetCommitRequest {
+        group_id: request.group_id,
+        generation_id_or_member_epoch: request.generation_id,
+        member_id: request.member_id,
+        group_instance_id: request.group_instance_id,
+        topics: topics.collect(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,61 @@
+//! WriteTxnMarkers, versions 0 to 2.
+//!
+//! - Coordinators on other nodes send it, and so does `kafka-transactions abort`.
+//! - A marker is acknowledged like a write with `acks=all`. Results are in the request's order.
+//! - A marker of an older epoch of the producer or of the coordinator is refused. From version 2,
+//!   so is a late copy of one that raised the epoch, which would end the next transaction.
+
+use ringlog_protocol::batch::Marker;
+use ringlog_protocol::messages::write_txn_markers::*;
+use ringlog_runtime::yield_now;
+
+use super::Context;
+use crate::txn::ENDS_EPOCH_VERSION;
+use crate::txn::driver::{Order, write_markers};
+
+/// Four bytes of a request make a whole batch, so only this many are built at once.
+const MARKERS_IN_FLIGHT: usize = 16 * 1024;
+
+pub(super) async fn handle(
+    context: Context,
+    request: WriteTxnMarkersRequest,
+) -> WriteTxnMarkersResponse {
+    let mut orders = request.markers.iter().flat_map(orders).peekable();
+    let mut codes = Vec::new();
+    loop {
+        let round: Vec<_> = orders.by_ref().take(MARKERS_IN_FLIGHT).collect();
+        codes.extend(write_markers(&context.shard, &round).await);
+        if orders.peek().is_none() {
+            break;
+        }
+        yield_now().await;
+    }
+
+    let mut codes = codes.into_iter();
+    let mut topic_result = |topic: &WritableTxnMarkerTopic| {
+        let results = topic.partition_indexes.iter().zip(&mut codes);
+        let partitions = results.map(|(&partition_index, error_code)| {
+            WritableTxnMarkerPartitionResult { partition_index, error_code }
+        });
+        WritableTxnMarkerTopicResult { name: topic.name.clone(), partitions: partitions.collect() }
+    };
+    let markers = request.markers.iter().map(|marker| WritableTxnMarkerResult {
+        producer_id: marker.producer_id,
+        topics: marker.topics.iter().map(&mut topic_result).collect(),
+    });
+    WriteTxnMarkersResponse { markers: markers.collect() }
+}
+
+fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = Order<'_>> {
+    let marker = Marker {
+        producer_id: wanted.producer_id,
+        producer_epoch: wanted.producer_epoch,
+        coordinator_epoch: wanted.coordinator_epoch,
+        committed: wanted.transaction_result,
+    };
+    let ends_epoch = wanted.transaction_version >= ENDS_EPOCH_VERSION;
+    wanted.topics.iter().flat_map(move |topic| {
+        let indexes = topic.partition_indexes.iter();
+        indexes.map(move |&index| Order { topic: &topic.name, index, marker, ends_epoch })
+    })
+}

@@ -1,0 +1,53 @@
+//! A producer's transactional batches, through the [gate](super::gate) and into their logs.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use ringlog_protocol::batch::Batch;
+use ringlog_runtime::spawn;
+
+use super::enlist::Claim;
+use super::gate::{Denial, admit};
+use crate::shard::{Acks, PartitionKey, Reply, Shard, Stored, now_ms};
+
+/// [`Shard::append`], for batches that all carry the claim's producer id and epoch.
+pub fn append(
+    shard: &Rc<Shard>,
+    claim: Claim,
+    mut batches: Vec<(PartitionKey, Bytes)>,
+    acks: Acks,
+    reply: Reply<Vec<Result<Stored, Denial>>>,
+) {
+    let keys = batches.iter().map(|(key, _)| *key).collect();
+    admit(shard, claim, keys, move |shard, mut verdicts| {
+        let mut each = verdicts.iter_mut();
+        batches.retain(|(key, bytes)| {
+            let verdict = each.next().expect("one verdict for each batch");
+            if verdict.is_err() {
+                review(shard, *key, bytes, verdict);
+            }
+            verdict.is_ok()
+        });
+        let appended = shard.remote(|reply| shard.append(batches, acks, reply));
+        spawn(async move {
+            let mut results = appended.await.into_iter();
+            let mut next = |()| Ok(results.next().expect("one result for each batch")?);
+            reply.send(verdicts.into_iter().map(|verdict| verdict.and_then(&mut next)).collect());
+        });
+    });
+}
+
+#[cold]
+fn review(shard: &Shard, key: PartitionKey, bytes: &[u8], verdict: &mut Result<(), Denial>) {
+    let Some(batch) = Batch::parse(bytes).ok().filter(|it| it.verify_checksum().is_ok()) else {
+        // What it claims means nothing. The log will refuse it as damaged.
+        return *verdict = Ok(());
+    };
+    // The client will send it again, and its next batch must not be taken for its first meanwhile.
+    if let Err(Denial::Unconfirmed(_)) = verdict
+        && let Ok(partition) = shard.led_partition(key)
+        && let Ok(mut log) = partition.log()
+    {
+        log.expect_batch(batch.header(), now_ms());
+    }
+}

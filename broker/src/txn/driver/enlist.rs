@@ -1,0 +1,90 @@
+//! Making sure with a transaction's coordinator, wherever it runs, that partitions belong to it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::add_partitions_to_txn::*;
+
+use super::courier::{self, Parcel};
+use super::{Route, consult};
+use crate::coordination::partition_of;
+use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::shard::Shard;
+use crate::txn::{Partitions, Producer};
+
+/// What a write says about its transaction.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub id: Arc<str>,
+    pub producer: Producer,
+    /// Whether its partitions are to be added. Otherwise the client must have added them.
+    pub adds: bool,
+}
+
+/// Returns those of `partitions` that are not in the transaction.
+pub async fn enlist(
+    shard: &Rc<Shard>,
+    claim: &Claim,
+    partitions: Partitions,
+) -> Result<Partitions, ErrorCode> {
+    let image = shard.image();
+    let topic = image.topic(TRANSACTIONS_TOPIC).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+    let index = partition_of(&claim.id, topic.partitions.len());
+    let node_id = topic.partitions[index as usize].leader;
+    if node_id == shard.config().node_id {
+        return enlist_here(shard, Route::to_partition(shard, index)?, claim, partitions).await;
+    }
+    let topic = |(name, partitions)| AddPartitionsToTxnTopic { name, partitions };
+    let question = AddPartitionsToTxnTransaction {
+        transactional_id: claim.id.to_string(),
+        producer_id: claim.producer.id,
+        producer_epoch: claim.producer.epoch,
+        verify_only: !claim.adds,
+        topics: partitions.topics().map(topic).collect(),
+    };
+    let answer = courier::send(shard, node_id, question).await;
+    let mut strangers = Partitions::default();
+    for topic in answer.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?.topic_results {
+        for result in topic.results_by_partition {
+            match result.partition_error_code {
+                ErrorCode::NONE => {}
+                ErrorCode::TRANSACTION_ABORTABLE => {
+                    strangers.insert(&topic.name, result.partition_index);
+                }
+                code => return Err(code),
+            }
+        }
+    }
+    Ok(strangers)
+}
+
+/// [`enlist`], with a coordinator of this node.
+pub async fn enlist_here(
+    shard: &Rc<Shard>,
+    route: Route,
+    claim: &Claim,
+    partitions: Partitions,
+) -> Result<Partitions, ErrorCode> {
+    let (&Claim { producer, adds, .. }, partitions) = (claim, Arc::new(partitions));
+    consult(shard, route, &claim.id, move |coordinator, now, id, _| {
+        Ok(match adds {
+            true => coordinator.add(now, id, producer, &partitions).map(|()| Partitions::default()),
+            false => coordinator.verify(id, producer, &partitions),
+        }?)
+    })
+    .await
+}
+
+impl Parcel for AddPartitionsToTxnTransaction {
+    type Request = AddPartitionsToTxnRequest;
+    type Receipt = AddPartitionsToTxnResult;
+
+    fn pack(transactions: Vec<Self>) -> AddPartitionsToTxnRequest {
+        AddPartitionsToTxnRequest { transactions, ..Default::default() }
+    }
+
+    fn unpack(response: AddPartitionsToTxnResponse) -> Vec<AddPartitionsToTxnResult> {
+        response.results_by_transaction
+    }
+}
