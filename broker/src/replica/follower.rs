@@ -36,11 +36,12 @@ impl Replica {
     }
 
     /// Whether the answer to a fetch from `sent` may be used. In another epoch it is another
-    /// leader's word, and at another offset it is no answer to anything.
+    /// leader's word. A log that has changed since may have grown back to the same length.
     #[inline]
-    pub fn awaits_answer_to(&self, sent: Position, end_offset: i64) -> bool {
+    pub fn awaits_answer_to(&self, sent: Position, log: Extent<'_>) -> bool {
+        let now = self.position(log);
         self.source().is_some()
-            && sent.end_offset == end_offset
+            && (sent.end_offset, sent.last_epoch) == (now.end_offset, now.last_epoch)
             && (sent.leader_epoch == self.leader_epoch || !guard(Trap::FenceFetches))
     }
 

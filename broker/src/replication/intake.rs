@@ -34,7 +34,7 @@ impl Fetcher {
     fn take_in_one(self: &Rc<Self>, partition: Rc<Partition>, sent: Position, data: PartitionData) {
         let (key, EpochEndOffset { epoch, end_offset }) = (partition.key, &data.diverging_epoch);
         let Ok(log) = partition.log() else { return self.schedule().make_due(key) };
-        if !partition.replica().awaits_answer_to(sent, log.end_offset()) {
+        if !partition.replica().awaits_answer_to(sent, extent(&log)) {
             return self.fail(&partition, "the leader has changed");
         }
         let theirs = EpochEnd { epoch: *epoch, end_offset: *end_offset };

@@ -64,7 +64,7 @@ impl Shard {
         while partition.log()?.is_busy() {
             sleep(BUSY_RETRY_INTERVAL).await;
         }
-        if !partition.replica().awaits_answer_to(position, partition.log()?.end_offset()) {
+        if !partition.replica().awaits_answer_to(position, extent(&*partition.log()?)) {
             return Err(Denial::FencedEpoch.into());
         }
         tracing::info!(
