@@ -10,7 +10,7 @@ pub fn id_text(id: Uuid) -> String {
 }
 
 /// A random id whose text does not start with a dash, which a command line would take for an option.
-pub fn new_id(random: &mut fastrand::Rng) -> Uuid {
+pub(super) fn new_id(random: &mut fastrand::Rng) -> Uuid {
     std::iter::repeat_with(|| {
         uuid::Builder::from_random_bytes(random.u128(..).to_be_bytes()).into_uuid()
     })

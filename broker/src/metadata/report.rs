@@ -2,7 +2,7 @@
 
 use tracing::{debug, info, warn};
 
-use super::records::{ConfigRecord, Record};
+use super::records::{ConfigRecord, PartitionRecord, Record};
 use super::{Broker, Image, NO_LEADER, Partition};
 use crate::config::is_inert_on_topic;
 
@@ -28,29 +28,39 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
             info!("the dynamic settings of {:?} are now {:?}", node.scope(), listed(&node.settings))
         }
         Record::Partition(record) => {
-            let (name, index, state) = (name_of(record.topic_id), record.index, &record.state);
-            let Partition { leader, leader_epoch, replicas, isr, eligible, last_known, .. } = state;
-            debug!(
-                "{name}-{index}: leader {leader} in epoch {leader_epoch}, {isr:?} of {replicas:?} in sync"
-            );
-            let was = before.partition(record.key());
-            let had_no_heir =
-                was.is_some_and(|it| it.leader == NO_LEADER && !it.eligible.contains(leader));
-            // Only its own replicas say so, or a large cluster would say it thousands of times over.
-            let is_here = replicas.contains(&after.node().node_id);
-            if is_here && *leader == NO_LEADER && was.is_some_and(|it| it.leader != NO_LEADER) {
-                warn!(
-                    "{name}-{index} has no leader; it waits for one of {eligible:?}, or else all of {last_known:?}"
-                );
-            } else if *leader == after.node().node_id && had_no_heir && replicas.len() > 1 {
-                warn!("{name}-{index} is led from this node, whose log is the longest to be had");
-            }
+            let name = name_of(record.topic_id);
+            report_partition(name, record, before.partition(record.key()), after)
         }
         Record::Broker(broker) if after.brokers().count() > 1 => {
             info!("node {} {}", broker.id, standing(broker, before.broker(broker.id)))
         }
         Record::RemoveBroker(broker) => info!("node {} is no longer in the cluster", broker.id),
         Record::Broker(_) | Record::Cluster(_) | Record::ProducerIds(_) => {}
+    }
+}
+
+/// Only a partition's running replicas warn of it, or a large cluster would say each thing a hundred times over.
+fn report_partition(
+    topic: &str,
+    record: &PartitionRecord,
+    before: Option<&Partition>,
+    after: &Image,
+) {
+    let (index, Partition { leader, leader_epoch, replicas, isr, .. }) =
+        (record.index, &record.state);
+    debug!(
+        "{topic}-{index}: leader {leader} in epoch {leader_epoch}, {isr:?} of {replicas:?} in sync"
+    );
+    let own_id = after.node().node_id;
+    let Some(before) = before.filter(|_| replicas.contains(&own_id) && after.is_active(own_id))
+    else {
+        return;
+    };
+    let had_no_heir = before.leader == NO_LEADER && !before.eligible.contains(leader);
+    if *leader == NO_LEADER && before.leader != NO_LEADER {
+        warn!("{topic}-{index} has no leader; `ringlog cluster status` tells what it waits for");
+    } else if *leader == own_id && had_no_heir && replicas.len() > 1 {
+        warn!("{topic}-{index} is led from this node, whose log is the longest to be had");
     }
 }
 

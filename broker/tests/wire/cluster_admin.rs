@@ -10,6 +10,8 @@ use ringlog_protocol::messages::unregister_broker::UnregisterBrokerRequest;
 
 use crate::support::*;
 
+const QUICK_RETURN: &[(&str, &str)] = &[("leader.imbalance.check.interval.seconds", "1")];
+
 fn reassignment(
     name: &str,
     index: i32,
@@ -155,4 +157,35 @@ fn a_replica_that_lags_leads_only_once_unclean_elections_are_enabled() {
 
     cluster.connect(1).alter_topic(&topic, "unclean.leader.election.enable", "true");
     assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0).len(), 3);
+}
+
+#[test]
+fn after_a_power_cut_the_one_replica_that_kept_its_records_leads() {
+    let mut cluster = Cluster::with(QUICK_RETURN);
+    let topic = cluster.create_topic_on("t", &[1, 2, 3], &[]);
+    cluster.connect_to_leader(&topic, 0).append(&topic, 0, &numbered(0..10));
+    VOTERS.into_iter().for_each(|id| cluster.pause(id));
+    VOTERS.into_iter().for_each(|id| cluster.kill(id));
+    for id in [1, 2] {
+        std::fs::write(only(cluster.node(id).partition_files("t", 0, ".log")), []).unwrap();
+    }
+    cluster.launch(&VOTERS);
+    cluster.await_placements(&topic, "it has recovered", |all| {
+        all[0].leader_epoch > 0 && all[0].leader == 1 && all[0].isr == VOTERS
+    });
+    assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0).len(), 10);
+}
+
+#[test]
+fn a_leader_that_comes_back_on_an_empty_disk_leads_only_once_it_has_the_records_again() {
+    let mut cluster = Cluster::with(QUICK_RETURN);
+    let topic = cluster.create_topic_on("t", &[3, 1, 2], &[]);
+    cluster.connect_to_leader(&topic, 0).append(&topic, 0, &numbered(0..10));
+    cluster.kill(3);
+    cluster.wipe(3);
+    cluster.launch(&[3]);
+    cluster.await_placements(&topic, "it leads again", |all| {
+        all[0].leader_epoch > 0 && all[0].leader == 3
+    });
+    assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0).len(), 10);
 }

@@ -18,9 +18,9 @@ mod transition;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-pub use brokers::{Heartbeat, Registration, Standing};
+pub use brokers::{Heartbeat, Registration};
 pub use elections::Election;
-pub use in_sync::{IsrMember, IsrOutcome, IsrProposal};
+pub use in_sync::{IsrMember, IsrProposal};
 pub use settings::{Edit, Resource};
 pub use topics::{Layout, NewTopic, check_topic_name};
 

@@ -2,7 +2,7 @@
 //! first, and the old ones go only once those are in sync, so a move never leaves fewer copies than there were.
 
 use super::Controller;
-use crate::metadata::image::INTERNAL_TOPICS;
+use crate::metadata::topic::INTERNAL_TOPICS;
 use crate::metadata::{Partition, PartitionKey, Refusal};
 
 impl Controller {

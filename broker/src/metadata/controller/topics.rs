@@ -8,9 +8,9 @@ use uuid::Uuid;
 use super::Controller;
 use super::placement::Placer;
 use crate::config::{Level, MAX_PARTITIONS_PER_TOPIC, Properties, TopicConfig};
-use crate::metadata::image::INTERNAL_TOPICS;
 use crate::metadata::records::{ConfigRecord, PartitionsRecord, Record};
 use crate::metadata::records::{RemoveTopicRecord, TopicRecord};
+use crate::metadata::topic::INTERNAL_TOPICS;
 use crate::metadata::{
     OFFSETS_TOPIC, Partition, PartitionKey, Refusal, TRANSACTIONS_TOPIC, Topic, id,
 };
@@ -191,8 +191,6 @@ impl Controller {
         let mut settings = vec![
             ("cleanup.policy", "compact".to_owned()),
             ("compression.type", "producer".to_owned()),
-            // A group is stored in one batch, and how large it may be is the coordinator's to say.
-            ("max.message.bytes", segment_bytes.to_string()),
             ("segment.bytes", segment_bytes.to_string()),
         ];
         if name == TRANSACTIONS_TOPIC {
@@ -300,6 +298,11 @@ impl Controller {
             })?;
             let mut partition = Partition { leader, replicas, isr, ..Partition::default() };
             partition.set_min_isr(min_isr);
+            // Until enough are in sync nothing is committed, so the absent ones lack nothing.
+            if partition.isr.len() < partition.min_isr as usize {
+                partition.eligible = partition.replicas.clone();
+                partition.eligible.retain(|id| !partition.isr.contains(id));
+            }
             Ok(partition)
         };
         assignments.into_iter().map(new).collect()

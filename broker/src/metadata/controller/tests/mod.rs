@@ -9,6 +9,7 @@ mod topics;
 use ringlog_protocol::ErrorCode;
 use uuid::Uuid;
 
+use super::brokers::Standing;
 use super::*;
 use crate::config::Config;
 use crate::metadata::{Partition, PartitionKey, Refusal};
