@@ -58,6 +58,7 @@ samples! {
     bool => rng.bool(),
     i8 => rng.i8(..),
     i16 => rng.i16(..),
+    u16 => rng.u16(..),
     i32 => rng.i32(..),
     i64 => rng.i64(..),
     Uuid => Uuid::from_u128(rng.u128(..)),
