@@ -14,6 +14,7 @@ use super::error::{DataDirError, at};
 use super::partition::{TopicIdentity, directory_name};
 use super::stamp::Stamp;
 use super::{DataDirs, Placement};
+use crate::trap::{Trap, guard};
 
 /// What the metadata says that the directories should hold.
 pub struct Expected<'a> {
@@ -64,8 +65,9 @@ impl DataDirs {
             for (name, partition, path) in contents.partitions {
                 // Like any side file, the id can be lost to a power cut. The name then has to do.
                 let id = stored_topic_id(&path)?;
-                let known =
-                    by_name.get(&*name).filter(|(topic, _)| id.is_none_or(|id| id == topic.id));
+                let known = by_name.get(&*name).filter(|(topic, _)| {
+                    id.is_none_or(|id| id == topic.id) || !guard(Trap::IdentifyByTopicId)
+                });
                 match known.and_then(|(topic, held)| Some((topic, *held.get(partition as usize)?)))
                 {
                     Some((_, false)) if id.is_some() => survey.unwanted.push(path),
@@ -150,5 +152,40 @@ impl DataDirs {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use ringlog_storage::Log;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::trap::unguarded;
+
+    /// Starts a node twice, each time to find a topic of the same name with another id, and returns
+    /// whose log the second is given.
+    fn owner_of_the_namesakes_log() -> u128 {
+        let home = tempfile::tempdir().unwrap();
+        let config = Config::from_settings([("log.dirs", home.path().to_str().unwrap())]).unwrap();
+        let [_, owner] = [1, 2].map(|id| {
+            let topic = TopicIdentity { name: "orders", id: Uuid::from_u128(id) };
+            let (topics, deleted) = (vec![(topic, vec![true])], HashSet::default());
+            let dirs = DataDirs::open(&config.broker).unwrap();
+            dirs.reconcile(&Expected { cluster_id: Uuid::max(), topics, deleted }).unwrap();
+            let path = dirs.place(topic, 0).unwrap();
+            stored_topic_id(&path)
+                .unwrap()
+                .unwrap_or_else(|| Log::open(path, topic.id, Arc::default(), 0).unwrap().topic_id())
+        });
+        owner.as_u128()
+    }
+
+    #[test]
+    fn a_topic_that_was_created_again_while_the_node_was_away_does_not_get_the_old_log() {
+        assert_eq!(owner_of_the_namesakes_log(), 2);
+        assert_eq!(unguarded(Trap::IdentifyByTopicId, owner_of_the_namesakes_log), 1);
     }
 }

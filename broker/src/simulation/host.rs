@@ -1,0 +1,253 @@
+//! One machine: a disk that outlasts its process, and in the process the real quorum [`Node`] and a
+//! [`Shard`].
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::admin::RULES;
+use super::ledger::Violation;
+use super::log::Log;
+use super::shard::Shard;
+use super::surroundings::{Delivery, Event, Plane, Surroundings};
+use crate::config::BrokerConfig;
+use crate::metadata::{Image, Order, PartitionKey};
+use crate::quorum::{Node, Output, Setup, Stored, Write};
+use crate::replica::Millis;
+
+const TICK_MS: Millis = 50;
+
+pub struct Host {
+    pub config: Arc<BrokerConfig>,
+    stored: Stored,
+    /// While a shard is open, it has them.
+    logs: BTreeMap<PartitionKey, Log>,
+    runs: u32,
+    process: Option<Process>,
+}
+
+struct Process {
+    node: Node,
+    unpersisted: VecDeque<DiskWork>,
+    /// The newest, once the node serves.
+    image: Option<Arc<Image>>,
+    unadopted: VecDeque<Arc<Image>>,
+    shard: Option<Shard>,
+    /// While it is paused: what it will find when it wakes.
+    backlog: Option<Vec<Delivery>>,
+    is_stopping: bool,
+}
+
+enum DiskWork {
+    Append(Write),
+    Replace(Stored),
+}
+
+impl Host {
+    pub fn new(config: Arc<BrokerConfig>, around: &mut Surroundings) -> Self {
+        let stored = Stored::new(config.node_id, Uuid::from_u128(around.random.u128(1..)));
+        Self { config, stored, logs: BTreeMap::new(), runs: 0, process: None }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// The newest metadata, if the node serves and means to go on.
+    pub fn image(&self) -> Option<&Image> {
+        self.process.as_ref().filter(|process| !process.is_stopping)?.image.as_deref()
+    }
+
+    pub fn quorum(&self) -> Option<&Node> {
+        Some(&self.process.as_ref()?.node)
+    }
+
+    pub fn shard(&self) -> Option<&Shard> {
+        self.process.as_ref()?.shard.as_ref()
+    }
+
+    /// The shard, unless it is paused.
+    pub fn working_shard(&mut self) -> Option<&mut Shard> {
+        self.working()?.shard.as_mut()
+    }
+
+    fn working(&mut self) -> Option<&mut Process> {
+        self.process.as_mut().filter(|process| process.backlog.is_none())
+    }
+
+    pub fn start(&mut self, around: &mut Surroundings) {
+        let (config, seed) = (Arc::clone(&self.config), around.random.u64(..));
+        let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed };
+        self.runs += 1;
+        self.process = Some(Process {
+            node: Node::new(setup, self.stored.clone(), around.now as u64)
+                .expect("its disk is sound"),
+            unpersisted: VecDeque::new(),
+            image: None,
+            unadopted: VecDeque::new(),
+            shard: None,
+            backlog: None,
+            is_stopping: false,
+        });
+        let phase_ms = around.random.i64(1..=TICK_MS);
+        around.schedule(phase_ms, self.to_itself(Event::Tick));
+        self.drain(around);
+    }
+
+    /// Of the quorum's unconfirmed writes, the first few may have reached the disk.
+    pub fn kill(&mut self, around: &mut Surroundings) {
+        let written = self.process.as_ref().map_or(0, |process| process.unpersisted.len());
+        self.end(around.random.usize(0..=written), false);
+    }
+
+    fn end(&mut self, persisted: usize, is_clean: bool) {
+        let Some(process) = self.process.take() else { return };
+        for work in process.unpersisted.into_iter().take(persisted) {
+            work.apply_to(&mut self.stored);
+        }
+        self.logs.extend(process.shard.into_iter().flat_map(|shard| shard.close(is_clean)));
+    }
+
+    pub fn lose_unsynced(&mut self) {
+        self.logs.values_mut().for_each(Log::lose_unsynced);
+    }
+
+    pub fn replace_disk(&mut self, around: &mut Surroundings) {
+        *self = Self { runs: self.runs, ..Self::new(Arc::clone(&self.config), around) };
+    }
+
+    pub fn begin_shutdown(&mut self, around: &mut Surroundings) {
+        if let Some(process) = self.working() {
+            process.is_stopping = true;
+            process.node.begin_shutdown();
+            self.drain(around);
+        }
+    }
+
+    pub fn pause(&mut self) {
+        if let Some(process) = self.working() {
+            process.backlog = Some(Vec::new());
+        }
+    }
+
+    pub fn resume(&mut self, around: &mut Surroundings) {
+        let backlog = self.process.as_mut().and_then(|process| process.backlog.take());
+        backlog.into_iter().flatten().for_each(|delivery| around.schedule(1, delivery));
+    }
+
+    pub fn submit(&mut self, order: Order, around: &mut Surroundings) {
+        if let Some(process) = self.working() {
+            process.node.submit(order);
+            self.drain(around);
+        }
+    }
+
+    pub fn compact_metadata(&mut self, around: &mut Surroundings) {
+        if let Some(process) = self.working()
+            && let Some(stored) = process.node.compact()
+        {
+            process.unpersisted.push_back(DiskWork::Replace(stored));
+            around.soon(self.to_itself(Event::Persisted));
+        }
+    }
+
+    pub fn handle(&mut self, delivery: Delivery, around: &mut Surroundings) {
+        let (is_meant, next_tick) =
+            (delivery.run.is_none_or(|run| run == self.runs), self.to_itself(Event::Tick));
+        let Some(process) = self.process.as_mut().filter(|_| is_meant) else { return };
+        if let Some(backlog) = &mut process.backlog {
+            return backlog.push(delivery);
+        }
+        if !matches!(delivery.event, Event::Tick) {
+            around.note(format_args!("node {} gets {:?}", delivery.node, delivery.event));
+        }
+        let Process { node, shard, .. } = process;
+        match (delivery.event, shard.as_mut()) {
+            (Event::Tick, shard) => {
+                node.tick(around.now as u64);
+                shard.into_iter().for_each(|shard| shard.tick(around));
+                around.schedule(TICK_MS, next_tick);
+            }
+            (Event::Persisted, _) => {
+                let work = process.unpersisted.pop_front().expect("each write has one event");
+                if matches!(work, DiskWork::Append(_)) {
+                    node.persisted();
+                }
+                work.apply_to(&mut self.stored);
+            }
+            (Event::LinkClosed(other), _) => node.link_closed(other),
+            (Event::Control(envelope), _) => node.receive(*envelope),
+            (Event::Adopt, Some(shard)) => {
+                shard.adopt(process.unadopted.pop_front().expect("each has one event"), around);
+                return;
+            }
+            (Event::Answer(answer), Some(shard)) => return shard.take_answer(answer, around),
+            (Event::Fetch(fetch), Some(shard)) => shard.serve(fetch, around),
+            (Event::Adopt | Event::Fetch(_) | Event::Answer(_), None) => {}
+        }
+        if let Some(shard) = shard.as_mut().filter(|shard| !shard.proposals.is_empty()) {
+            around.note(format_args!("node {} proposes {:?}", delivery.node, shard.proposals));
+            node.alter_partitions(std::mem::take(&mut shard.proposals));
+        }
+        self.drain(around);
+    }
+
+    fn drain(&mut self, around: &mut Surroundings) {
+        let id = self.config.node_id;
+        while let Some(process) = &mut self.process
+            && let Some(output) = process.node.poll()
+        {
+            match output {
+                Output::Send(envelope) => {
+                    let (node, event) = (envelope.to.node_id(), Event::Control(Box::new(envelope)));
+                    around.send(Plane::Control, id, Delivery { node, run: None, event });
+                }
+                Output::Write(write) => {
+                    process.unpersisted.push_back(DiskWork::Append(write));
+                    around.soon(self.to_itself(Event::Persisted));
+                }
+                Output::Current { .. } => process.node.open(true),
+                Output::Serving(image) => {
+                    around.note(format_args!("node {id} serves from version {}", image.version()));
+                    process.image = Some(Arc::clone(&image));
+                    let logs = std::mem::take(&mut self.logs);
+                    process.shard = Some(Shard::open((id, self.runs), logs, image, around));
+                }
+                Output::Image(image, changes) => {
+                    for key in changes.partitions {
+                        let state = image.partition(key).expect("it has changed");
+                        around.note(format_args!("node {id} learns of {key:?}: {state:?}"));
+                        around.ledger.shows(key, state);
+                    }
+                    process.image = Some(Arc::clone(&image));
+                    process.unadopted.push_back(image);
+                    around.soon(self.to_itself(Event::Adopt));
+                }
+                // Whoever gives an order watches the metadata for its effect.
+                Output::Reply(..) => {}
+                Output::Stopped(mark) => {
+                    around.note(format_args!("node {id} has stopped"));
+                    self.end(usize::MAX, true);
+                    self.stored.apply(mark);
+                }
+                Output::Fatal(fatal) => {
+                    around.ledger.report(Violation::Fatal { node: id, reason: fatal.to_string() });
+                }
+            }
+        }
+    }
+
+    fn to_itself(&self, event: Event) -> Delivery {
+        Delivery { node: self.config.node_id, run: Some(self.runs), event }
+    }
+}
+
+impl DiskWork {
+    fn apply_to(self, stored: &mut Stored) {
+        match self {
+            Self::Append(write) => stored.apply(write),
+            Self::Replace(compacted) => *stored = compacted,
+        }
+    }
+}
