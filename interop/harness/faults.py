@@ -14,6 +14,8 @@ Fault = Callable[[Cluster, int], None]
 
 # Around the time that it takes to be declared dead, so that both outcomes occur.
 LONGEST_HICCUP_S = 4
+# Lets clients find their way back, so that their wait is put down to the right fault.
+CALM_S = 1
 
 
 def kill(cluster: Cluster, node: int) -> None:
@@ -76,8 +78,7 @@ def strike_leader(cluster: Cluster, topic: str, fault: Fault) -> Blow:
     print(f"{time.strftime('%X')} {fault.__name__} of node {leader}")
     fault(cluster, leader)
     cluster.await_whole()
-    # Lets clients find their way back, so that their wait is put down to the right fault.
-    time.sleep(1)
+    time.sleep(CALM_S)
     return Blow(fault.__name__, start_s, time.time())
 
 
@@ -85,8 +86,8 @@ def summary(blows: Sequence[Blow], stalls: Iterable[tuple[float, float]]) -> str
     """How long each kind of fault held writes up. A stall is a start and a length, in seconds."""
     longest = dict.fromkeys(blows, 0.0)
     for start_s, length_s in stalls:
-        # The write that waits longest may have begun just before the fault.
-        blow = next((blow for blow in blows if start_s < blow.end_s), None)
+        # The write that waits longest began just before its fault, at the end of the one before.
+        blow = next((blow for blow in blows if start_s < blow.end_s - CALM_S / 2), None)
         if blow and start_s + length_s > blow.start_s:
             longest[blow] = max(longest[blow], length_s)
     lines = [f"{'Longest wait for an acknowledgement':36} faults  least  median    most"]

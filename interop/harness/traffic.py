@@ -18,6 +18,8 @@ from .records import Place
 PRODUCERS = 3
 # Each producer writes to every partition this often: 900 records a second with six partitions.
 ROUND_S = 0.02
+# When a later batch is acknowledged first, librdkafka infers that the earlier ones are stored too.
+UNKNOWN_OFFSET = -1
 
 
 class Write(NamedTuple):
@@ -47,7 +49,7 @@ class Traffic:
         stop_writing, stop_reading = threading.Event(), threading.Event()
         with ThreadPoolExecutor(PRODUCERS + 1) as threads:
             writers = [threads.submit(self._write, id, stop_writing) for id in range(PRODUCERS)]
-            reader = threads.submit(self._read, self.read, stop_reading)
+            reader = threads.submit(self._read, stop_reading)
             try:
                 wait_until(lambda: self.read or reader.done(), "records flow")
                 yield
@@ -87,7 +89,7 @@ class Traffic:
             producer.poll(0)
         producer.flush(PATIENCE_S)
 
-    def _read(self, into: list[tuple[Place, Write]], stop: threading.Event) -> None:
+    def _read(self, stop: threading.Event) -> None:
         # A reset would hide that the log had lost what was already read.
         strict = {
             "group.id": self._topic,
@@ -102,13 +104,14 @@ class Traffic:
                 if error := message.error():
                     self.failures.append(error)
                 else:
-                    into.append(_parse(message))
+                    self.read.append(_parse(message))
         consumer.close()
 
 
 def _parse(message: Message) -> tuple[Place, Write]:
     partition, offset, value = message.partition(), message.offset(), message.value()
     assert partition is not None
-    assert offset is not None
     assert value is not None
-    return Place(partition, offset), Write(*map(int, value.split()))
+    return Place(partition, UNKNOWN_OFFSET if offset is None else offset), Write(
+        *map(int, value.split())
+    )

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -21,7 +22,7 @@ var franzCodecs = map[string]kgo.CompressionCodec{
 
 func (franz franzClient) connect(options ...kgo.Opt) (*kgo.Client, error) {
 	logger := kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil))
-	return kgo.NewClient(append(options, kgo.SeedBrokers(franz.bootstrap), logger)...)
+	return kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(franz.bootstrap, ",")...), logger)...)
 }
 
 func (franz franzClient) produce(codec string, records []record) error {

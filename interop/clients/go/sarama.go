@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -15,7 +16,7 @@ func (client saramaClient) produce(codec string, records []record) error {
 	if err := config.Producer.Compression.UnmarshalText([]byte(codec)); err != nil {
 		return err
 	}
-	producer, err := sarama.NewSyncProducer([]string{client.bootstrap}, config)
+	producer, err := sarama.NewSyncProducer(strings.Split(client.bootstrap, ","), config)
 	if err != nil {
 		return err
 	}
@@ -39,7 +40,7 @@ func (client saramaClient) produce(codec string, records []record) error {
 }
 
 func (client saramaClient) consume(count int) error {
-	consumer, err := sarama.NewConsumer([]string{client.bootstrap}, sarama.NewConfig())
+	consumer, err := sarama.NewConsumer(strings.Split(client.bootstrap, ","), sarama.NewConfig())
 	if err != nil {
 		return err
 	}
@@ -69,7 +70,7 @@ func (client saramaClient) member(untilLeaving context.Context, group string) er
 	config := sarama.NewConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	config.Consumer.Group.Heartbeat.Interval = 200 * time.Millisecond
-	member, err := sarama.NewConsumerGroup([]string{client.bootstrap}, group, config)
+	member, err := sarama.NewConsumerGroup(strings.Split(client.bootstrap, ","), group, config)
 	if err != nil {
 		return err
 	}
