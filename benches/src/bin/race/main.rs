@@ -26,6 +26,7 @@ use scenario::{Field, Scenario};
 use server::Server;
 use server::bare::Bare;
 use server::broker::{Broker, Setup};
+use server::cluster::Cluster;
 use stage::Stage;
 
 fn main() -> Result<()> {
@@ -50,7 +51,7 @@ fn main() -> Result<()> {
 fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
     let start = Instant::now();
     let mut failures = 0;
-    let mut attempt = |name: &str, who: Contender, run: &dyn Fn() -> Result<()>| {
+    let mut attempt = |name: &str, who: Contender, run: &mut dyn FnMut() -> Result<()>| {
         eprintln!("[{:3.0} s] {name} on {}", start.elapsed().as_secs_f64(), who.name());
         if let Err(error) = run() {
             eprintln!("  FAILED: {error:#}");
@@ -66,16 +67,32 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
         }
         let server = start_server(stage, contender)?;
         for scenario in entered {
-            attempt(scenario.name, contender, &|| scenario.field.run_on(stage, &*server))?;
+            attempt(scenario.name, contender, &mut || scenario.field.run_on(stage, &*server))?;
+        }
+    }
+    for contender in [Contender::Kafka, Contender::Ringlog] {
+        let mut started = None;
+        for scenario in scenarios.iter().filter(|_| stage.options.includes(contender)) {
+            let Field::Clusters(run) = scenario.field else { continue };
+            attempt(scenario.name, contender, &mut || match &mut started {
+                Some(cluster) => run(stage, cluster),
+                None => run(stage, started.insert(start_cluster(stage, contender)?)),
+            })?;
         }
     }
     for scenario in scenarios.iter().filter(|_| stage.options.includes(Contender::Ringlog)) {
         if let Field::Alone(run) = scenario.field {
-            attempt(scenario.name, Contender::Ringlog, &|| run(stage))?;
+            attempt(scenario.name, Contender::Ringlog, &mut || run(stage))?;
         }
     }
     anyhow::ensure!(failures == 0, "{failures} of the scenarios failed");
     Ok(())
+}
+
+fn start_cluster(stage: &Stage, contender: Contender) -> Result<Cluster> {
+    stage.machine.sync()?;
+    Cluster::start(&stage.machine, stage.options, contender)
+        .with_context(|| format!("starting three nodes of {}", contender.name()))
 }
 
 fn start_server(stage: &Stage, contender: Contender) -> Result<Box<dyn Server>> {

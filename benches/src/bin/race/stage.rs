@@ -79,9 +79,10 @@ impl Stage<'_> {
         let bytes_to_write = workload.prepare()?;
         if measured {
             self.machine.prime_page_cache(bytes_to_write)?;
-            server.broker().map(|broker| broker.process.let_settle()).transpose()?;
+            server.nodes().iter().try_for_each(|node| node.process.let_settle())?;
         }
-        let profiler = server.broker().filter(|_| measured).and_then(|it| it.profiler.as_ref());
+        let profiler =
+            server.nodes().first().filter(|_| measured).and_then(|it| it.profiler.as_ref());
         profiler.map(|profiler| profiler.sample(true)).transpose()?;
         let (cpu_before, start) = (server.cpu_time()?, Instant::now());
         let units = workload.run(self.options.round_time)?;
@@ -94,17 +95,22 @@ impl Stage<'_> {
     /// stopped rising and the compilers have gone quiet. Meanwhile they borrow the driver's core,
     /// which shortens the wait.
     pub fn warm(&self, server: &dyn Server, mut round: impl FnMut() -> Result<f64>) -> Result<()> {
-        let Some(kafka) = server.broker().filter(|it| it.contender() == Contender::Kafka) else {
+        if server.contender() != Contender::Kafka {
             return round().map(drop);
-        };
-        kafka.process.pin_compilers(self.machine.driver_cpu)?;
-        self.warm_request_path(kafka)?;
+        }
+        let processes = || server.nodes().iter().map(|node| &node.process);
+        let pin_compilers = |cpu| processes().try_for_each(|process| process.pin_compilers(cpu));
+        let compiler_time = || processes().map(|it| it.compiler_time()).sum::<Result<Duration>>();
+        pin_compilers(self.machine.driver_cpu)?;
+        self.warm_request_path(server)?;
+        // Several JVMs on one core would take many minutes, so they get less and are marked.
+        let limit = self.options.warm_up / if server.nodes().len() > 1 { 2 } else { 1 };
         let (start, mut best, mut steady_rounds) = (Instant::now(), 0.0, 0);
-        while steady_rounds < STEADY_ROUNDS && start.elapsed() < self.options.warm_up {
-            let (cpu_before, compiler_before) = (kafka.cpu_time()?, kafka.process.compiler_time()?);
+        while steady_rounds < STEADY_ROUNDS && start.elapsed() < limit {
+            let (cpu_before, compiler_before) = (server.cpu_time()?, compiler_time()?);
             let result = round()?;
-            let compiling = kafka.process.compiler_time()?.saturating_sub(compiler_before);
-            let share = compiling.div_duration_f64(kafka.cpu_time()? - cpu_before);
+            let compiling = compiler_time()?.saturating_sub(compiler_before);
+            let share = compiling.div_duration_f64(server.cpu_time()? - cpu_before);
             let steady = result < best * RISE && share < MAX_COMPILER_SHARE;
             steady_rounds = if steady { steady_rounds + 1 } else { 0 };
             best = result.max(best);
@@ -113,12 +119,12 @@ impl Stage<'_> {
         let state = if is_cold { "STILL WARMING" } else { "warm" };
         eprintln!("  the JVM is {state} after {:.0} s", start.elapsed().as_secs_f64());
         self.results.borrow_mut().jvm_is_cold = is_cold;
-        kafka.process.pin_compilers(self.machine.broker_cpu)
+        pin_compilers(self.machine.broker_cpu)
     }
 
     /// The JVM compiles what it has run often, and bulk workloads make few requests. So whichever
     /// scenario comes first, Kafka has served a great many small ones before it.
-    fn warm_request_path(&self, kafka: &Broker) -> Result<()> {
+    fn warm_request_path(&self, kafka: &dyn Server) -> Result<()> {
         let is_cold = || anyhow::Ok(kafka.cpu_time()? < self.options.warm_up * 2);
         let mut small_requests = Produce::new(kafka, produce::SINGLE);
         while is_cold()? {

@@ -6,14 +6,14 @@ use std::net::{SocketAddr, TcpStream};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use ringlog_protocol::messages::create_topics::{
-    CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
 use ringlog_protocol::messages::delete_topics::DeleteTopicsRequest;
 use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
 use ringlog_protocol::messages::list_offsets::{
     ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
 };
-use ringlog_protocol::messages::metadata::MetadataRequest;
+use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
 use ringlog_protocol::{ErrorCode, Request, frame};
 use uuid::Uuid;
 
@@ -78,21 +78,35 @@ impl Connection {
         Ok(!self.call(12, &request)?.brokers.is_empty())
     }
 
+    pub fn metadata(&mut self) -> Result<MetadataResponse> {
+        self.call(12, &MetadataRequest::default())
+    }
+
+    /// Every partition gets these `replicas`, led by the first; or just one, if none are named.
     pub fn create_topic(
         &mut self,
         name: &str,
         partitions: i32,
+        replicas: &[i32],
         settings: &[(&str, &str)],
     ) -> Result<Uuid> {
         let configs = settings.iter().map(|&(name, value)| CreatableTopicConfig {
             name: name.to_owned(),
             value: Some(value.to_owned()),
         });
+        let assignment = |partition_index| CreatableReplicaAssignment {
+            partition_index,
+            broker_ids: replicas.to_vec(),
+        };
+        let (num_partitions, replication_factor, assignments) = match replicas {
+            [] => (partitions, 1, Vec::new()),
+            _ => (-1, -1, (0..partitions).map(assignment).collect()),
+        };
         let topics = vec![CreatableTopic {
             name: name.to_owned(),
-            num_partitions: partitions,
-            replication_factor: 1,
-            assignments: Vec::new(),
+            num_partitions,
+            replication_factor,
+            assignments,
             configs: configs.collect(),
         }];
         let request = CreateTopicsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only: false };

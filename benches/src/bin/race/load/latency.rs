@@ -48,6 +48,7 @@ pub fn round(options: &Options, server: &dyn Server, rate: u32) -> Result<Percen
         "--rate",
         &rate.to_string(),
     ]);
+    command.args(["--replication-factor", &server.nodes().len().to_string()]);
     command.args(["--warmup", &milliseconds(LEAD_IN)]);
     command.args(["--duration", &milliseconds(options.round_time * ROUND_LENGTHS)]);
     command.arg("--output").arg(directory.path());

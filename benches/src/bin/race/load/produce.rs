@@ -15,7 +15,7 @@ use super::pipeline::{IN_FLIGHT, Pipeline, Script};
 use crate::server::{Server, Topic};
 use crate::wire::{self, TIMEOUT_MS, only};
 
-const VERSION: i16 = 11;
+pub const VERSION: i16 = 11;
 /// A round ends early once it has sent this much, and a topic that holds half as much is replaced.
 /// So no segment rolls and the kernel starts no write-back, whose cost would land on chance rounds.
 const MAX_ROUND_BYTES: u64 = 512 << 20;
@@ -166,6 +166,14 @@ impl<'a> Produce<'a> {
         Self { server, shape, feed: None, last_round_bytes: 0 }
     }
 
+    fn copies(&self) -> u64 {
+        self.server.nodes().len().max(1) as u64
+    }
+
+    fn max_round_bytes(&self) -> u64 {
+        MAX_ROUND_BYTES / self.copies()
+    }
+
     fn close_feed(&mut self) -> Result<()> {
         let Some(feed) = self.feed.take() else { return Ok(()) };
         feed.verify(self.server)?;
@@ -175,19 +183,20 @@ impl<'a> Produce<'a> {
 
 impl Workload for Produce<'_> {
     fn prepare(&mut self) -> Result<u64> {
-        if self.feed.as_ref().is_none_or(|feed| feed.bytes() > MAX_ROUND_BYTES / 2) {
+        if self.feed.as_ref().is_none_or(|feed| feed.bytes() > self.max_round_bytes() / 2) {
             self.close_feed()?;
             let feed = self.feed.insert(Feed::open(self.server, self.shape)?);
             // Accepting connections and opening files are not what a round is about.
             feed.send(Duration::MAX, (self.shape.connections * self.shape.in_flight) as u64)?;
         }
-        Ok(self.last_round_bytes + self.last_round_bytes / 4)
+        Ok((self.last_round_bytes + self.last_round_bytes / 4) * self.copies())
     }
 
     fn run(&mut self, time: Duration) -> Result<u64> {
+        let max_bytes = self.max_round_bytes();
         let feed = self.feed.as_mut().expect("a round is prepared before it is run");
         let bytes_before = feed.bytes();
-        let records = feed.send(time, feed.requests_for(MAX_ROUND_BYTES))?;
+        let records = feed.send(time, feed.requests_for(max_bytes))?;
         self.last_round_bytes = feed.bytes() - bytes_before;
         Ok(records)
     }

@@ -103,6 +103,13 @@ pub const TABLES: &[Table] = &[
         ..BESIDE_KAFKA
     },
     Table {
+        marker: "transactions",
+        heading: "Transactions per broker CPU-second",
+        wall_clock: true,
+        rows: &[row("transactions", "Two 100 B records in two partitions", AtLeast(3.0))],
+        ..BESIDE_KAFKA
+    },
+    Table {
         marker: "commits",
         heading: "Commits per broker CPU-second",
         wall_clock: true,
@@ -116,6 +123,27 @@ pub const TABLES: &[Table] = &[
         rows: &[
             row("group-settle.classic", "Classic protocol (ms)", AtLeast(1.0)),
             row("group-settle.consumer", "Consumer protocol (ms)", AtLeast(1.0)),
+        ],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "replicated",
+        heading: "Records per CPU-second of all three brokers",
+        wall_clock: true,
+        rows: &[
+            row("cluster-produce", "16 KB batches of 1 KB records, three replicas", AtLeast(2.5)),
+        ],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "cluster",
+        heading: "Three nodes; less is better",
+        inverted: true,
+        rows: &[
+            row("cluster-latency.p50", "Replicated latency, p50 (ms)", Target::None),
+            row("cluster-latency.p99", "Replicated latency, p99 (ms)", AtLeast(2.0)),
+            row("cluster-failover", "From a leader's SIGKILL to the next write, median (ms)", AtLeast(3.0)),
+            row("cluster-failover.worst", "The same, the longest (ms)", Target::None),
         ],
         ..BESIDE_KAFKA
     },
@@ -148,6 +176,7 @@ pub const TABLES: &[Table] = &[
             row("start-clean.empty", "Start on an empty directory to first answer (ms)", AtMost(100.0)),
             row("start-clean.again", "Start after a clean stop to first answer (ms)", AtMost(100.0)),
             row("start-killed", "Start after SIGKILL, 10 GiB in 1,000 partitions (ms)", AtMost(2000.0)),
+            row("start-killed.behind", "The same, killed while writing faster than the disk (ms)", AtMost(2000.0)),
             row("scale-partitions.memory", "Peak resident memory, 10,000 partitions, 1,024 open files (MB)", AtMost(200.0)),
             row("shards-hop.cpu", "CPU time that a hop adds under load (µs)", Target::None),
             row("shards-hop.time", "Time that a hop adds to a lone request (µs)", Target::None),

@@ -10,19 +10,28 @@ use crate::server::broker::Broker;
 use crate::stage::Stage;
 
 pub fn end_to_end(stage: &Stage, broker: &Broker) -> Result<()> {
+    measure(stage, "latency", broker, stage.options.rounds)
+}
+
+pub(super) fn measure(stage: &Stage, name: &str, broker: &dyn Server, rounds: u32) -> Result<()> {
     // At the measured rate the JVM would need minutes to compile its long polls.
     const WARM_UP_RATE: u32 = 4 * RATE;
     stage
         .warm(broker, || Ok(latency::round(stage.options, broker, WARM_UP_RATE)?.p50_us.recip()))?;
     stage.machine.sync()?;
-    let rounds = stage.repeat(|| latency::round(stage.options, broker, RATE))?;
-    let record = |name, microseconds: fn(&Percentiles) -> f64| {
+    let rounds = (0..rounds).map(|_| latency::round(stage.options, broker, RATE));
+    let rounds = rounds.collect::<Result<Vec<_>>>()?;
+    let record = |percentile, microseconds: fn(&Percentiles) -> f64| {
         let milliseconds = rounds.iter().map(|round| microseconds(round) / 1000.0);
-        stage.record(name, broker.contender().name(), milliseconds.collect());
+        stage.record(
+            &format!("{name}.{percentile}"),
+            broker.contender().name(),
+            milliseconds.collect(),
+        );
     };
-    record("latency.p50", |round| round.p50_us);
-    record("latency.p99", |round| round.p99_us);
-    record("latency.p99.9", |round| round.p999_us);
+    record("p50", |round| round.p50_us);
+    record("p99", |round| round.p99_us);
+    record("p99.9", |round| round.p999_us);
     Ok(())
 }
 

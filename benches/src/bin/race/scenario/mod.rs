@@ -1,5 +1,6 @@
 //! The list of scenarios, in the order in which they run. Each family has a file of its own.
 
+mod cluster;
 mod fetch;
 mod flush;
 mod group;
@@ -8,6 +9,7 @@ mod produce;
 mod scale;
 mod shards;
 mod start;
+mod transaction;
 mod upkeep;
 
 use anyhow::{Result, ensure};
@@ -15,6 +17,7 @@ use anyhow::{Result, ensure};
 use crate::options::Contender;
 use crate::server::Server;
 use crate::server::broker::Broker;
+use crate::server::cluster::Cluster;
 use crate::stage::Stage;
 
 const MEGABYTE: f64 = 1e6;
@@ -33,11 +36,13 @@ pub enum Field {
     Everyone(fn(&Stage, &dyn Server) -> Result<()>),
     /// Kafka and Ringlog.
     Brokers(fn(&Stage, &Broker) -> Result<()>),
+    /// Three nodes of Kafka, and three of Ringlog.
+    Clusters(fn(&Stage, &mut Cluster) -> Result<()>),
     /// Ringlog, which the scenario starts for itself.
     Alone(fn(&Stage) -> Result<()>),
 }
 
-use Field::{Alone, Brokers, Everyone};
+use Field::{Alone, Brokers, Clusters, Everyone};
 
 const fn scenario(name: &'static str, field: Field, summary: &'static str) -> Scenario {
     Scenario { name, summary, field }
@@ -56,8 +61,12 @@ pub const ALL: &[Scenario] = &[
     scenario("latency", Brokers(latency::end_to_end), "end to end at 2,000 records a second"),
     scenario("memory", Brokers(latency::memory), "peak resident memory, if all of the above ran"),
     scenario("flush-each", Brokers(flush::each), "flush.messages=1"),
+    scenario("transactions", Brokers(transaction::small), "transactions of two records"),
     scenario("group-commits", Brokers(group::commits), "offset commits"),
     scenario("group-settle", Brokers(group::settle), "100 members share out 1,000 partitions"),
+    scenario("cluster-produce", Clusters(cluster::produce), "16 KB batches to three replicas"),
+    scenario("cluster-latency", Clusters(cluster::latency), "end to end with three replicas"),
+    scenario("cluster-failover", Clusters(cluster::failover), "from a leader's SIGKILL to the next write"),
     scenario("flush-background", Alone(flush::background), "the cost of the default background flush"),
     scenario("scale-lookup", Alone(scale::lookup), "random fetches in 1 GiB against 1 MiB"),
     scenario("scale-connections", Alone(scale::connections), "a producer beside 5,000 idle connections"),
@@ -91,7 +100,7 @@ impl Field {
         match self {
             Everyone(_) => true,
             Brokers(_) => contender != Contender::Bare,
-            Alone(_) => false,
+            Clusters(_) | Alone(_) => false,
         }
     }
 

@@ -61,25 +61,50 @@ pub struct Broker {
     contender: Contender,
     address: SocketAddr,
     command: Command,
+    spawned_at: Instant,
     /// From the start of the process to its first answer.
     pub start_time: Duration,
 }
 
 impl Broker {
     pub fn kafka(machine: &Machine) -> Result<Self> {
-        let (home, address) = (TempDir::new_in(&machine.scratch)?, free_address()?);
-        let mut command = Command::new("taskset");
-        command.args(["--cpu-list", &machine.broker_cpu.to_string()]);
-        command.arg(repository().join("interop/kafka")).arg("broker").arg(home.path());
-        command.arg(address.port().to_string()).args(SHARED_SETTINGS).args(KAFKA_SETTINGS);
-        let kafka = Self::start(Contender::Kafka, command, home, address)?;
+        let kafka = Self::spawn_kafka(machine, free_address()?, &[])?.serving()?;
         // Until the first warm-up ends, so that filling a log is already part of it.
         kafka.process.pin_compilers(machine.driver_cpu)?;
         Ok(kafka)
     }
 
     pub fn ringlog(machine: &Machine, options: &Options, setup: Setup) -> Result<Self> {
-        let (home, address) = (TempDir::new_in(&machine.scratch)?, free_address()?);
+        let mut broker =
+            Self::spawn_ringlog(machine, options, setup, free_address()?, &[])?.serving()?;
+        broker.profile(options)?;
+        Ok(broker)
+    }
+
+    /// Does not wait, since a node of a cluster serves only once others run. `membership` holds
+    /// the settings that make it one.
+    pub(super) fn spawn_kafka(
+        machine: &Machine,
+        address: SocketAddr,
+        membership: &[String],
+    ) -> Result<Self> {
+        let home = TempDir::new_in(&machine.scratch)?;
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", &machine.broker_cpu.to_string()]);
+        command.arg(repository().join("interop/kafka")).arg("broker").arg(home.path());
+        command.arg(address.port().to_string()).args(SHARED_SETTINGS).args(KAFKA_SETTINGS);
+        command.args(membership);
+        Self::spawn(Contender::Kafka, command, home, address)
+    }
+
+    pub(super) fn spawn_ringlog(
+        machine: &Machine,
+        options: &Options,
+        setup: Setup,
+        address: SocketAddr,
+        membership: &[String],
+    ) -> Result<Self> {
+        let home = TempDir::new_in(&machine.scratch)?;
         let mut cpus = vec![machine.broker_cpu.to_string()];
         cpus.extend(setup.second_shard.then(|| machine.driver_cpu.to_string()));
         let mut command = Command::new("taskset");
@@ -95,17 +120,20 @@ impl Broker {
         ];
         let settings = (SHARED_SETTINGS.iter().chain(setup.settings).copied())
             .chain((!setup.background_flush).then_some(NO_BACKGROUND_FLUSH))
-            .chain(place.iter().chain(&options.ringlog_settings).map(String::as_str));
+            .chain(
+                place.iter().chain(membership).chain(&options.ringlog_settings).map(String::as_str),
+            );
         command.args(settings.flat_map(|setting| ["--override", setting]));
-
-        let mut broker = Self::start(Contender::Ringlog, command, home, address)?;
-        if let Some(file) = &options.perf {
-            broker.profiler = Some(Profiler::attach(&broker.process, file)?);
-        }
-        Ok(broker)
+        Self::spawn(Contender::Ringlog, command, home, address)
     }
 
-    fn start(
+    pub(super) fn profile(&mut self, options: &Options) -> Result<()> {
+        let attach = |file| Profiler::attach(&self.process, file);
+        self.profiler = options.perf.as_deref().map(attach).transpose()?;
+        Ok(())
+    }
+
+    fn spawn(
         contender: Contender,
         mut command: Command,
         home: TempDir,
@@ -113,14 +141,15 @@ impl Broker {
     ) -> Result<Self> {
         let log = File::create(home.path().join("output"))?;
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let start = Instant::now();
-        let process = Process::spawn(&mut command)?;
-        let start_time = Duration::ZERO;
-        let mut broker =
-            Self { profiler: None, process, home, contender, address, command, start_time };
-        broker.wait_until_serving()?;
-        broker.start_time = start.elapsed();
-        Ok(broker)
+        let (spawned_at, start_time) = (Instant::now(), Duration::ZERO);
+        let (process, profiler) = (Process::spawn(&mut command)?, None);
+        Ok(Self { profiler, process, home, contender, address, command, spawned_at, start_time })
+    }
+
+    pub(super) fn serving(mut self) -> Result<Self> {
+        self.wait_until_serving()?;
+        self.start_time = self.spawned_at.elapsed();
+        Ok(self)
     }
 
     /// Stops the broker with `signal` and starts it on the same data. Returns how long it took
@@ -132,10 +161,15 @@ impl Broker {
     ) -> Result<Duration> {
         self.process.stop(signal)?;
         let start = Instant::now();
-        self.process = Process::spawn(&mut self.command)?;
-        self.wait_until_serving()?;
+        self.start_again()?;
         ready(self)?;
         Ok(start.elapsed())
+    }
+
+    /// Starts a broker that has been stopped, on the same data.
+    pub fn start_again(&mut self) -> Result<()> {
+        self.process = Process::spawn(&mut self.command)?;
+        self.wait_until_serving()
     }
 
     fn wait_until_serving(&mut self) -> Result<()> {
@@ -160,6 +194,16 @@ impl Broker {
         Connection::open(self.address)
     }
 
+    /// Brokers rename a partition's directory before they remove it, but keep its name in front.
+    pub(super) fn wait_until_removed(&self, topic: &Topic) -> Result<()> {
+        wait_for("a deleted topic's files to go", ADMIN_POLL, || {
+            let mut entries = fs::read_dir(self.home.path().join("data"))?.flatten();
+            let remains =
+                entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&topic.name));
+            Ok((!remains).then_some(()))
+        })
+    }
+
     pub fn partition_directory(&self, topic: &Topic, partition: i32) -> PathBuf {
         self.home.path().join(format!("data/{}-{partition}", topic.name))
     }
@@ -180,7 +224,7 @@ impl Server for Broker {
 
     fn create_topic(&self, partitions: i32, settings: &[(&str, &str)]) -> Result<Topic> {
         let name = fresh_name();
-        let id = self.connect()?.create_topic(&name, partitions, settings)?;
+        let id = self.connect()?.create_topic(&name, partitions, &[], settings)?;
         let topic = Topic { name, id, partitions };
         self.records_in(&topic)?;
         Ok(topic)
@@ -195,13 +239,7 @@ impl Server for Broker {
 
     fn delete_topic(&self, topic: &Topic) -> Result<()> {
         self.connect()?.delete_topic(&topic.name)?;
-        // Brokers rename a partition's directory before they remove it, but keep its name in front.
-        wait_for("a deleted topic's files to go", ADMIN_POLL, || {
-            let mut entries = fs::read_dir(self.home.path().join("data"))?.flatten();
-            let remains =
-                entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&topic.name));
-            Ok((!remains).then_some(()))
-        })
+        self.wait_until_removed(topic)
     }
 
     fn broker(&self) -> Option<&Broker> {
@@ -210,7 +248,7 @@ impl Server for Broker {
 }
 
 /// A free loopback port whose successor is free too, since Kafka's controller takes that one.
-fn free_address() -> Result<SocketAddr> {
+pub(super) fn free_address() -> Result<SocketAddr> {
     // Below the ports that the kernel gives to outgoing connections, of which the driver makes many.
     const PORTS: std::ops::Range<u16> = 20_000..30_000;
     const ATTEMPTS: usize = 100;

@@ -3,6 +3,7 @@
 
 pub mod bare;
 pub mod broker;
+pub mod cluster;
 mod process;
 
 use std::net::SocketAddr;
@@ -25,8 +26,12 @@ pub trait Server {
     fn records_in(&self, topic: &Topic) -> Result<u64>;
     /// Returns once the topic's files are gone.
     fn delete_topic(&self, topic: &Topic) -> Result<()>;
-    /// The broker behind this server, unless it is the bare loop.
+    /// The broker behind this server, if it is a single one.
     fn broker(&self) -> Option<&broker::Broker>;
+    /// The brokers that each hold a copy of every topic.
+    fn nodes(&self) -> &[broker::Broker] {
+        self.broker().map_or(&[], std::slice::from_ref)
+    }
 }
 
 #[derive(Clone)]
