@@ -65,11 +65,12 @@ impl Denial {
 }
 
 type Verdicts = Vec<Result<(), Denial>>;
+type Proceed = dyn FnOnce(&Rc<Shard>, Verdicts);
 
 struct Write {
     claim: Claim,
     keys: Vec<PartitionKey>,
-    proceed: Box<dyn FnOnce(&Rc<Shard>, Verdicts)>,
+    proceed: Box<Proceed>,
 }
 
 /// One producer at one shard's gate.
