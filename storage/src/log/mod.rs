@@ -16,7 +16,7 @@ mod truncation;
 use std::path::Path;
 use std::sync::Arc;
 
-use ringlog_protocol::batch::{BatchHeader, ProducerStamp};
+use ringlog_protocol::batch::ProducerStamp;
 use uuid::Uuid;
 
 pub use self::append::Appended;
@@ -148,11 +148,9 @@ impl Log {
         self.producers.summary(producer_id, &self.transactions)
     }
 
-    /// Makes this batch the next that its producer may append, if the log knows nothing of the
-    /// producer. For a batch that is turned away for now, and must not be overtaken.
-    pub fn expect_batch(&mut self, header: &BatchHeader, now_ms: i64) {
-        let (id, epoch) = (header.producer_id(), header.producer_epoch());
-        let next = ProducerStamp { id, epoch, base_sequence: header.base_sequence() };
+    /// Makes a batch with this stamp the next that its producer may append, if the log does not
+    /// know the producer's place. For a batch that is yet to come, and must not be overtaken.
+    pub fn expect_batch(&mut self, next: ProducerStamp, now_ms: i64) {
         self.producers.keep_within(self.config.max_producers, &self.transactions);
         self.producers.expect(next, now_ms);
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use ringlog_protocol::batch::Batch;
+use ringlog_protocol::batch::{Batch, BatchHeader, ProducerStamp};
 use ringlog_runtime::spawn;
 
 use super::enlist::Claim;
@@ -19,10 +19,14 @@ pub fn append(
     reply: Reply<Vec<Result<Stored, Denial>>>,
 ) {
     let keys = batches.iter().map(|(key, _)| *key).collect();
+    let has_own_epoch = claim.adds;
     admit(shard, claim, keys, move |shard, mut verdicts| {
         let mut each = verdicts.iter_mut();
         batches.retain(|(key, bytes)| {
             let verdict = each.next().expect("one verdict for each batch");
+            if has_own_epoch && matches!(verdict, Ok(()) | Err(Denial::Unconfirmed(_))) {
+                await_first_sequence(shard, *key, bytes);
+            }
             if verdict.is_err() {
                 review(shard, *key, bytes, verdict);
             }
@@ -37,6 +41,24 @@ pub fn append(
     });
 }
 
+/// A transaction with an epoch of its own numbers its batches from zero, so a later one cannot be
+/// its first, even in a log that has never heard of the producer.
+fn await_first_sequence(shard: &Shard, key: PartitionKey, bytes: &[u8]) {
+    if let Ok(header) = BatchHeader::parse(bytes)
+        && header.base_sequence() != 0
+        && let Ok(partition) = shard.led_partition(key)
+        && let Ok(mut log) = partition.log()
+        && !log.has_open_transaction(header.producer_id(), header.producer_epoch())
+    {
+        log.expect_batch(ProducerStamp { base_sequence: 0, ..stamp_of(header) }, now_ms());
+    }
+}
+
+fn stamp_of(header: &BatchHeader) -> ProducerStamp {
+    let (id, epoch) = (header.producer_id(), header.producer_epoch());
+    ProducerStamp { id, epoch, base_sequence: header.base_sequence() }
+}
+
 #[cold]
 fn review(shard: &Shard, key: PartitionKey, bytes: &[u8], verdict: &mut Result<(), Denial>) {
     let Some(batch) = Batch::parse(bytes).ok().filter(|it| it.verify_checksum().is_ok()) else {
@@ -48,6 +70,6 @@ fn review(shard: &Shard, key: PartitionKey, bytes: &[u8], verdict: &mut Result<(
         && let Ok(partition) = shard.led_partition(key)
         && let Ok(mut log) = partition.log()
     {
-        log.expect_batch(batch.header(), now_ms());
+        log.expect_batch(stamp_of(batch.header()), now_ms());
     }
 }

@@ -177,3 +177,16 @@ fn a_transaction_that_times_out_is_aborted_and_its_producer_can_start_again() {
     let resume = InitProducerIdRequest { producer_id: producer.id, producer_epoch: 0, ..request };
     assert_eq!(Producer::init(&mut client, Kind::New, &resume).unwrap().epoch, 1);
 }
+
+#[test]
+fn a_transaction_with_its_own_epoch_starts_at_sequence_zero_even_in_a_new_partition() {
+    let (_broker, mut client) = start(&[]);
+    let topic = client.create_topic("numbered", 1, &[]);
+    let mut producer = Producer::start(&mut client, "overtaking", Kind::New);
+    let mut ahead = producer.clone();
+    ahead.advance(&topic, 0);
+    let second = ahead.produce(&mut client, (&topic, 0), &Record::of("second"));
+    assert_eq!(second, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!(producer.write(&mut client, &topic, "first"), 0);
+    assert_eq!(producer.write(&mut client, &topic, "second"), 1);
+}
