@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use ringlog_protocol::messages::create_topics::{CreatableReplicaAssignment, CreateTopicsRequest};
 use ringlog_protocol::messages::produce::ProduceRequest;
 
 use crate::support::*;
@@ -121,4 +122,26 @@ fn either_side_can_throttle_a_follower_that_is_catching_up() {
         assert!(started.elapsed() >= Duration::from_secs(2), "the {side} did not throttle");
         assert_alike(&mut cluster, &topic, 0);
     }
+}
+
+#[test]
+fn a_follower_that_was_away_does_not_take_a_deleted_topics_log_for_its_namesakes() {
+    let mut cluster = Cluster::with(&[LEADERS_STAY]);
+    let old = cluster.create_topic_on("events", &[1, 2, 3], &[]);
+    let mut leader = cluster.connect_to_leader(&old, 0);
+    leader.append(&old, 0, &[Record::of("old")]);
+    cluster.stop(3);
+    leader.delete_topic(&old);
+    // The two logs end at the same offset in the same epoch, so only the id tells them apart.
+    let mut request = creatable("events", -1, &[]);
+    request.replication_factor = -1;
+    request.assignments =
+        vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: vec![1, 2, 3] }];
+    let created = leader.ask(&CreateTopicsRequest { topics: vec![request], ..Default::default() });
+    let new = Topic { id: only(created.topics).topic_id, ..old };
+    cluster.connect_to_leader(&new, 0).append(&new, 0, &[Record::of("new")]);
+
+    cluster.launch(&[3]);
+    cluster.await_in_sync(&new);
+    assert_alike(&mut cluster, &new, 0);
 }

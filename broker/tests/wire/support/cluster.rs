@@ -25,10 +25,6 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn followers(&self) -> Vec<i32> {
-        self.replicas.iter().copied().filter(|&id| id != self.leader).collect()
-    }
-
     fn is_whole(&self) -> bool {
         self.leader >= 0 && self.isr.len() == self.replicas.len()
     }
@@ -128,13 +124,6 @@ impl Cluster {
     #[track_caller]
     pub fn stop(&mut self, id: i32) {
         self.node(id).stop();
-    }
-
-    /// [`stop`](Self::stop), then [`launch`](Self::launch).
-    #[track_caller]
-    pub fn restart(&mut self, id: i32) {
-        self.stop(id);
-        self.launch(&[id]);
     }
 
     #[track_caller]
