@@ -1,13 +1,7 @@
 //! Kafka's APIs, one file each. [`APIS`] lists those that are served, and ApiVersions reads it.
 
-mod add_partitions_to_txn;
 mod add_offsets_to_txn;
-mod end_txn;
-mod write_txn_markers;
-mod txn_offset_commit;
-mod describe_transactions;
-mod list_transactions;
-mod transactional;
+mod add_partitions_to_txn;
 mod admin;
 mod alter_configs;
 mod alter_partition_reassignments;
@@ -30,9 +24,11 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod directory;
 mod dispatch;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod fetch_by_follower;
 mod fetch_session;
@@ -45,6 +41,7 @@ mod leave_group;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -54,7 +51,10 @@ mod outbox;
 mod produce;
 mod sync_group;
 mod target;
+mod transactional;
+mod txn_offset_commit;
 mod unregister_broker;
+mod write_txn_markers;
 
 use std::rc::Rc;
 

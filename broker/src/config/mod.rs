@@ -27,7 +27,6 @@ use std::sync::Arc;
 pub use broker::{BrokerConfig, MAX_PARTITIONS_PER_TOPIC};
 pub use error::{ConfigError, Quoted};
 pub use group::GroupConfig;
-pub use transaction::TransactionConfig;
 pub use inert::is_inert_on_topic;
 pub use layers::{Layers, Properties, Source};
 pub use listeners::{Listener, host_and_port};
@@ -35,6 +34,7 @@ pub use quorum::{QuorumConfig, Voter};
 pub use setting::{Setting, Synonym};
 pub use throttle::{Throttle, ThrottledReplicas};
 pub use topic::{Level, TopicConfig};
+pub use transaction::TransactionConfig;
 pub use value::{Kind, Value, items};
 
 use error::Suggestion;
@@ -101,8 +101,15 @@ impl Config {
         let listeners = if quorum.is_broker() { network.for_clients(&all)? } else { Vec::new() };
         let between = network.between_brokers(&listeners)?;
         let transactions = TransactionConfig::resolve(&layers);
-        let mut broker =
-            BrokerConfig::resolve(&layers, listeners, between, quorum, groups, transactions, properties.clone());
+        let mut broker = BrokerConfig::resolve(
+            &layers,
+            listeners,
+            between,
+            quorum,
+            groups,
+            transactions,
+            properties.clone(),
+        );
         broker.check()?;
         broker.quorum.check(broker.node_id, properties.get("listeners"))?;
         let is_alone = !broker.quorum.expects_peers();
