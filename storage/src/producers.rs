@@ -191,7 +191,18 @@ impl Producers {
             return Ok(None);
         }
         let producer = self.entry(batch, now_ms);
-        let repeated = if origin == Origin::Coordinator { None } else { producer.check(batch)? };
+        let repeated = match origin {
+            Origin::Coordinator => None,
+            // Records in the marker's own epoch are the next transaction's. If they are only
+            // staged, that transaction is not yet known to be open.
+            Origin::Marker { ends_epoch: true }
+                if producer.epoch == batch.producer_epoch && producer.batch_count > 0 =>
+            {
+                let (producer_id, found) = (batch.producer_id, batch.producer_epoch);
+                return Err(AppendError::StaleProducerEpoch { producer_id, current: found, found });
+            }
+            _ => producer.check(batch)?,
+        };
         if repeated.is_none() {
             undo.push(*producer);
             producer.remember(batch, now_ms);

@@ -136,6 +136,22 @@ fn a_new_epoch_starts_at_sequence_zero_and_a_late_marker_cannot_end_it() {
 }
 
 #[test]
+fn a_late_marker_cannot_end_a_transaction_that_begins_in_the_same_write() {
+    let mut fixture = Fixture::new(|_| {});
+    fixture.write(1);
+    fixture.try_mark(marker(1, 1, COMMIT), true).unwrap();
+    let late = marker(1, 1, COMMIT).to_batch(NOW_MS);
+    let payloads = [
+        FromOrigin { bytes: transactional(1, 1, 0), origin: Origin::Producer },
+        FromOrigin { bytes: late, origin: Origin::Marker { ends_epoch: true } },
+    ];
+    let mut results = Vec::new();
+    fixture.log.append(&mut fixture.workspace, &payloads, 0, NOW_MS, &mut results);
+    assert!(matches!(results[..], [Ok(_), Err(AppendError::StaleProducerEpoch { .. })]));
+    assert!(fixture.log.has_open_transaction(1, 1));
+}
+
+#[test]
 fn an_open_transaction_takes_neither_plain_batches_nor_a_later_epoch() {
     let mut fixture = Fixture::new(|_| {});
     fixture.write(1);
