@@ -129,7 +129,8 @@ impl Coordinator {
         let request = OffsetFetchRequest {
             group_id: self.group_id.clone(),
             topics,
-            require_stable: true,
+            // A consumer must wait for offsets that a transaction has pending. An onlooker need not.
+            require_stable: partitions.is_some(),
             ..Default::default()
         };
         let response = self.ask(&request, Duration::ZERO).await?;
