@@ -78,13 +78,15 @@ def test_kafka_transactions_shows_and_ends_open_transactions(broker):
 
 
 def test_dump_log_reads_markers_and_the_index_of_aborted_transactions(broker):
-    # The index is on disk at the latest once its segment is closed.
     topic = broker.create_topic(settings={"segment.ms": "500"})
     producer = transactional_producer(broker, topic)
     begin_and_write(producer, topic, 1, ["one", "two"])
     producer.abort_transaction(PATIENCE_S)
 
     def written():
+        # The index is on disk at the latest once a write has closed its segment.
+        begin_and_write(producer, topic, 1, ["later"])
+        producer.commit_transaction(PATIENCE_S)
         return [file for file in broker.files(topic, ".txnindex") if file.stat().st_size]
 
     [index] = wait_until(written, "the abort is indexed")

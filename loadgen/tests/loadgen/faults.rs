@@ -12,7 +12,7 @@ use crate::broker::Broker;
 use crate::generator::{BRIEF, Generator, await_measuring, finish, list, number};
 use crate::proxy::Proxy;
 
-/// The proxy rebuilds a batch without its producer id.
+/// The proxy may change the number of records in a batch, which would upset sequence numbers.
 const THROUGH_PROXY: &str = "--idempotence false --partitions 1";
 
 #[test]

@@ -51,7 +51,10 @@ impl Proxy {
             let mut request: ProduceRequest = decode_request(&frame.clone().into()).unwrap();
             let records = &mut request.topic_data[0].partition_data[0].records;
             let (batch, mut scratch) = (Batch::parse(records.as_slice()).unwrap(), Scratch::new());
-            let timestamp = batch.header().max_timestamp();
+            let original = *batch.header();
+            let (id, epoch) = (original.producer_id(), original.producer_epoch());
+            let stamp = ProducerStamp { id, epoch, base_sequence: original.base_sequence() };
+            let timestamp = original.max_timestamp();
             let mut values = batch
                 .records(&mut scratch)
                 .unwrap()
@@ -60,10 +63,12 @@ impl Proxy {
             if tamper(&mut values) {
                 *slot = None;
                 let mut builder = BatchBuilder::new();
+                if original.is_transactional() {
+                    builder.set_transactional();
+                }
                 values.iter().for_each(|value| builder.push(timestamp, None, Some(value), []));
-                *records = Records::Inline(
-                    builder.finish(Compression::None, ProducerStamp::NONE, &mut scratch).into(),
-                );
+                *records =
+                    Records::Inline(builder.finish(Compression::None, stamp, &mut scratch).into());
                 output.clear();
                 encode_request(
                     &mut output,
