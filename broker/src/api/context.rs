@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::{fetch_by_follower, fetch_session};
 use crate::config::Listener;
+use crate::replica::FOLLOWER_ID_PREFIX;
 use crate::shard::Shard;
 
 /// By how many partition accesses one shard must lead all others together before a connection
@@ -47,6 +48,11 @@ impl Client {
             *last_id = id.into();
         }
         last_id.clone()
+    }
+
+    /// Goes by the client id, since that is known before the first fetch, which is the largest.
+    pub(crate) fn is_follower(&self) -> bool {
+        self.last_id.borrow().starts_with(FOLLOWER_ID_PREFIX)
     }
 
     /// Notes that a request had work for `shard`.

@@ -13,6 +13,10 @@ use ringlog_runtime::sync::Notify;
 /// What a connection may hold even when the budget is spent.
 const ALWAYS_ALLOWED_BYTES: usize = 4096;
 
+/// The same for a follower, whose fetches are what lets writes with `acks=all` give their share
+/// back. It is enough to name 30,000 partitions.
+const FOLLOWER_ALLOWED_BYTES: usize = 1 << 20;
+
 pub(super) struct Budget {
     limit_bytes: usize,
     used_bytes: Cell<usize>,
@@ -35,12 +39,18 @@ impl Budget {
 pub(super) struct Account {
     budget: Rc<Budget>,
     held_bytes: Cell<usize>,
+    allowed_bytes: Cell<usize>,
     overdraws: Cell<bool>,
 }
 
 impl Account {
     pub(super) fn new(budget: Rc<Budget>) -> Self {
-        Self { budget, held_bytes: Cell::new(0), overdraws: Cell::new(false) }
+        let allowed_bytes = Cell::new(ALWAYS_ALLOWED_BYTES);
+        Self { budget, held_bytes: Cell::new(0), allowed_bytes, overdraws: Cell::new(false) }
+    }
+
+    pub(super) fn allow_for_follower(&self) {
+        self.allowed_bytes.set(FOLLOWER_ALLOWED_BYTES);
     }
 
     /// How many bytes the connection may read now, if any. Being allowed may take the overdraft.
@@ -48,7 +58,7 @@ impl Account {
         if !self.budget.is_spent() || self.overdraws.get() {
             Some(usize::MAX)
         } else if !self.holds_much() {
-            Some(ALWAYS_ALLOWED_BYTES - self.held_bytes.get())
+            Some(self.allowed_bytes.get() - self.held_bytes.get())
         } else {
             self.overdraws.set(!self.budget.overdrawn.replace(true));
             self.overdraws.get().then_some(usize::MAX)
@@ -77,7 +87,7 @@ impl Account {
 
     /// Whether the connection holds more than it is always allowed.
     pub(super) fn holds_much(&self) -> bool {
-        self.held_bytes.get() >= ALWAYS_ALLOWED_BYTES
+        self.held_bytes.get() >= self.allowed_bytes.get()
     }
 }
 
@@ -90,6 +100,18 @@ impl Drop for Account {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_follower_is_read_while_the_writes_that_wait_for_it_hold_everything() {
+        let budget = Rc::new(Budget::new(100_000));
+        let [producer, follower] = [(); 2].map(|()| Account::new(budget.clone()));
+        producer.charge(200_000);
+        assert_eq!(producer.allowance(), Some(usize::MAX));
+        follower.charge(50_000);
+        assert_eq!(follower.allowance(), None);
+        follower.allow_for_follower();
+        assert_eq!(follower.allowance(), Some(FOLLOWER_ALLOWED_BYTES - 50_000));
+    }
 
     #[test]
     fn a_spent_budget_admits_small_requests_and_one_large_frame() {

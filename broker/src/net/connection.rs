@@ -51,6 +51,9 @@ impl Connection {
         shared: &SharedBuffer,
     ) -> Result<usize, Hangup> {
         while !self.link.is_evicted() {
+            if self.client.is_follower() {
+                self.link.account.allow_for_follower();
+            }
             let frames = inbox.receive(&self.link, shared).await?;
             let admitted = self.admit(frames).await;
             // Requests ahead of a bad one are still answered.

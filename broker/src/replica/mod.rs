@@ -24,6 +24,9 @@ pub type Millis = i64;
 /// How long a proposal may go without effect before it is made again.
 pub const PROPOSAL_PATIENCE_MS: Millis = 500;
 
+/// How the client id of a follower's connection begins.
+pub const FOLLOWER_ID_PREFIX: &str = "follower-";
+
 /// A log, as far as replication needs to know it.
 #[derive(Clone, Copy)]
 pub struct Extent<'a> {

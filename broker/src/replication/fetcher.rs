@@ -16,7 +16,7 @@ use ringlog_runtime::{sleep, timeout};
 use ringlog_storage::Log;
 
 use super::schedule::Schedule;
-use crate::replica::Position;
+use crate::replica::{FOLLOWER_ID_PREFIX, Position};
 use crate::shard::{Partition, PartitionKey, Shard, extent};
 
 /// The first with both topic ids and the follower's broker epoch.
@@ -31,6 +31,11 @@ const HELD_REQUEST_PATIENCE: Duration = Duration::from_millis(20);
 
 /// A throttled partition looks this often at whether the rate has changed.
 const THROTTLED_REST_MAX: Duration = Duration::from_secs(1);
+
+/// A leader that has resigned is level with its successor, so it could rejoin the in-sync set
+/// without writing anything, hold up the next write, and be given the lead again, for ever. After
+/// this long its clients have written elsewhere, and it has to copy that to get back.
+const ABSENCE_AFTER_FAILED_WRITE: Duration = Duration::from_secs(10);
 
 /// Failures are logged when there have been this many in a row, which takes a few seconds.
 pub(super) const FAILURES_WORTH_LOGGING: u32 = 10;
@@ -95,7 +100,8 @@ impl Fetcher {
         let endpoint = image.broker(self.leader).and_then(|broker| broker.endpoint(listener));
         let endpoint = endpoint.ok_or_else(|| Failure::NoEndpoint(listener.clone()))?;
         let (node_id, shard) = (self.shard.config().node_id, self.shard.index());
-        let config = ConnectionConfig::between_brokers(format!("follower-{node_id}-{shard}"));
+        let client_id = format!("{FOLLOWER_ID_PREFIX}{node_id}-{shard}");
+        let config = ConnectionConfig::between_brokers(client_id);
         Ok(Connection::open(&format!("{}:{}", endpoint.host, endpoint.port), &config).await?)
     }
 
@@ -126,7 +132,9 @@ impl Fetcher {
             let hold = Duration::from_millis(request.max_wait_ms as u64);
             let answered = async { Some(connection.send_as(&request, FETCH_VERSION, hold).await) };
             let outdated = async {
-                self.woken.until(|| may_be_held && self.schedule().has_due()).await;
+                // A leader that has vanished may be given partitions again before the request fails.
+                let is_outdated = || self.is_finished() || may_be_held && self.schedule().has_due();
+                self.woken.until(is_outdated).await;
                 sleep(HELD_REQUEST_PATIENCE).await;
                 None
             };
@@ -194,6 +202,10 @@ impl Fetcher {
 
     /// The position to report, unless the partition has to sit this request out.
     fn admit(&self, partition: &Partition) -> Option<Position> {
+        if let Some(absence) = self.absence(partition) {
+            self.schedule().rest(partition.key, absence);
+            return None;
+        }
         let delay =
             self.rate(partition.key).map(|rate| self.shard.node().follower_throttle.delay(rate));
         if let Some(delay) = delay.filter(|delay| !delay.is_zero()) {
@@ -208,6 +220,13 @@ impl Fetcher {
         let position = partition.replica().position(extent(&log));
         self.schedule().get(partition.key)?.sent = Some(position);
         Some(position)
+    }
+
+    /// How long the partition still has to stay away. One that is in sync is waited for, and must not.
+    fn absence(&self, partition: &Partition) -> Option<Duration> {
+        let left = ABSENCE_AFTER_FAILED_WRITE.checked_sub(partition.failed_at.get()?.elapsed())?;
+        let (image, node_id) = (self.shard.image(), self.shard.config().node_id);
+        (!image.partition(partition.key)?.isr.contains(&node_id)).then_some(left)
     }
 
     /// The rate that this partition is fetched at, if it is throttled and still catching up.

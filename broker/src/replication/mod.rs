@@ -33,6 +33,7 @@ impl Fetchers {
         let mut by_partition = self.by_partition.borrow_mut();
         if let Some(fetcher) = by_partition.remove(&partition.key) {
             fetcher.schedule().remove(partition.key);
+            fetcher.wake();
         }
         if let Some(leader) = partition.replica().source() {
             let mut by_leader = self.by_leader.borrow_mut();

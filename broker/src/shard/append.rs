@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use ringlog_protocol::batch::{Batch, ProducerStamp};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{spawn, yield_now};
 use ringlog_storage::{AppendError, Appended, FromOrigin, Log, Origin};
@@ -19,7 +20,7 @@ use ringlog_storage::{AppendError, Appended, FromOrigin, Log, Origin};
 use super::ticket::{Acks, AppendResult, Claim, Stored, Ticket};
 use super::{Answer, Partition, PartitionError, PartitionKey, Reply, Shard, now_ms};
 use crate::rationed::rationed;
-use crate::replica::{Denial, Millis, Replica};
+use crate::replica::{Denial, Millis};
 
 /// Queues are written at once when they hold this much, while it is still in the core's cache.
 const QUEUED_MAX_BYTES: usize = 512 * 1024;
@@ -49,7 +50,8 @@ pub(super) struct Pending {
 impl Pending {
     /// Refuses the queued batches that the replica may not take as things stand.
     #[inline]
-    fn screen(&mut self, replica: &Replica) {
+    fn screen(&mut self, partition: &Partition, now_ms: i64) {
+        let replica = partition.replica();
         let Err(denial) = replica.check_replicable() else { return };
         let queued = std::mem::take(&mut self.batches).into_iter();
         for (batch, claim) in queued.zip(std::mem::take(&mut self.claims)) {
@@ -57,6 +59,9 @@ impl Pending {
                 self.batches.push(batch);
                 self.claims.push(claim);
             } else {
+                if let (true, Ok(mut log)) = (replica.is_leader(), partition.log()) {
+                    expect_again(&mut log, &batch, now_ms);
+                }
                 claim.settle(Err(denial.into()));
             }
         }
@@ -67,6 +72,21 @@ impl Pending {
         self.batches.clear();
         let claims = self.held.drain(..).flat_map(|held| held.claims).chain(self.claims.drain(..));
         claims.for_each(|claim| claim.settle(Err(Denial::NotLeader.into())));
+    }
+}
+
+/// The producer will send the batch again, and its next must not be taken for its first meanwhile.
+#[cold]
+fn expect_again(log: &mut Log, refused: &FromOrigin<Bytes>, now_ms: i64) {
+    if let Ok(batch) = Batch::parse(&refused.bytes)
+        && let header = batch.header()
+        && refused.origin == Origin::Producer
+        && header.producer_id() >= 0
+        && batch.verify_checksum().is_ok()
+    {
+        let (id, epoch) = (header.producer_id(), header.producer_epoch());
+        let next = ProducerStamp { id, epoch, base_sequence: header.base_sequence() };
+        log.expect_batch(next, now_ms);
     }
 }
 
@@ -185,7 +205,7 @@ impl Shard {
             if pending.is_paused {
                 continue;
             }
-            pending.screen(&partition.replica());
+            pending.screen(&partition, turn.wall_ms);
             if let (false, Ok(mut log)) = (pending.batches.is_empty(), partition.log()) {
                 self.write_queue(&partition, &mut log, pending, turn);
             }
@@ -222,6 +242,7 @@ impl Shard {
         for (claim, verdict) in claims.iter().zip(verdicts.drain(..)) {
             if let Err(AppendError::Storage(error)) = &verdict {
                 rationed!(error, "cannot append to {partition}: {error}");
+                partition.failed_at.set(Some(turn.began));
                 replica.resign();
             }
             claim.settle(verdict.map_err(PartitionError::from).map(|appended| Stored {
@@ -262,6 +283,7 @@ impl Shard {
             for Held { offsets, claims } in held.drain(..count) {
                 if let Err(error) = &synced {
                     claims.iter().for_each(|claim| claim.settle(Err(error.clone())));
+                    partition.failed_at.set(Some(Instant::now()));
                     replica.resign();
                 }
                 let unreplicated = &mut *partition.unreplicated.borrow_mut();

@@ -4,6 +4,7 @@
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Log, Workspace};
@@ -23,6 +24,8 @@ pub(crate) struct Partition {
     is_lent: Cell<bool>,
     returned: Notify,
     pub(super) replica: RefCell<Replica>,
+    /// When its log last failed a write that it made as the leader.
+    pub(crate) failed_at: Cell<Option<Instant>>,
     pub(super) pending: RefCell<Pending>,
     pub(super) unreplicated: RefCell<Unreplicated>,
     /// Those that wait for the high watermark, and for the last stable offset.
@@ -40,6 +43,7 @@ impl Partition {
             is_lent: Cell::new(false),
             returned: Notify::new(),
             replica: RefCell::new(replica),
+            failed_at: Cell::new(None),
             pending: RefCell::default(),
             unreplicated: RefCell::default(),
             watchers: RefCell::default(),

@@ -91,8 +91,8 @@ fn a_follower_that_was_away_starts_afresh_inside_the_leaders_first_batch() {
 }
 
 #[test]
-fn a_leader_whose_log_cannot_be_written_hands_over() {
-    let mut cluster = Cluster::with(&[LEADERS_STAY]);
+fn a_leader_whose_log_cannot_be_written_hands_over_and_stays_out_of_the_way() {
+    let mut cluster = Cluster::with(&[("leader.imbalance.check.interval.seconds", "1")]);
     let topic = cluster.create_topic_on("events", &[1, 2, 3], &[("segment.bytes", "1024")]);
     let (mut leader, large) = (cluster.connect(1), [Record::of(noise(0, 600))]);
     leader.append(&topic, 0, &large);
@@ -100,7 +100,11 @@ fn a_leader_whose_log_cannot_be_written_hands_over() {
     fs::create_dir(next_segment).unwrap();
     assert_eq!(leader.produce(&topic, 0, batch(&large)), Err(ErrorCode::KAFKA_STORAGE_ERROR));
     cluster.await_placements(&topic, "another node leads", |all| all[0].leader > 1);
-    assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0).len(), 1);
+    // As a client backs off, which gives the failed replica its chance to rejoin.
+    std::thread::sleep(Duration::from_millis(500));
+    let mut successor = cluster.connect_to_leader(&topic, 0);
+    assert_eq!(successor.produce(&topic, 0, batch(&large)), Ok(1));
+    assert_eq!(successor.read_all(&topic, 0).len(), 2);
 }
 
 #[test]

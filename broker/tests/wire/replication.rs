@@ -185,6 +185,25 @@ fn a_lagging_follower_leaves_the_in_sync_set_and_returns() {
 }
 
 #[test]
+fn a_first_batch_that_found_too_few_replicas_is_not_overtaken_by_the_second() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_topic_on("events", &[1, 2], &[]);
+    let mut leader = cluster.connect(1);
+    let producer = leader.init_producer();
+    let sent = |sequence| {
+        idempotent_batch(ProducerStamp { base_sequence: sequence, ..producer }, &numbered(0..1))
+    };
+    cluster.stop(2);
+    // It is answered only once the leader knows that it is alone.
+    assert!(leader.produce(&topic, 0, batch(&numbered(0..1))).is_err());
+    assert_eq!(leader.produce(&topic, 0, sent(0)), Err(ErrorCode::NOT_ENOUGH_REPLICAS));
+    cluster.launch(&[2]);
+    cluster.await_in_sync(&topic);
+    assert_eq!(leader.produce(&topic, 0, sent(1)), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    (0..2).for_each(|at| assert!(leader.produce(&topic, 0, sent(at)).is_ok()));
+}
+
+#[test]
 fn a_new_leader_recognises_a_batch_that_the_old_one_acknowledged() {
     let mut cluster = Cluster::start();
     let topic = cluster.create_topic_on("events", &[1, 2, 3], &[("flush.messages", "1")]);
