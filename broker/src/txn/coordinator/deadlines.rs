@@ -3,6 +3,7 @@
 
 use super::Coordinator;
 use crate::coordination::{Moment, Now};
+use crate::rationed::rationed;
 use crate::txn::state::Phase;
 
 impl Coordinator {
@@ -22,7 +23,7 @@ impl Coordinator {
             }
         }
         for (id, producer) in timed_out {
-            tracing::info!("aborting the transaction of {id:?}, which has timed out");
+            rationed!(info, "aborting the transaction of {id:?}, which has timed out");
             self.abort_unasked(now, &id, Some(producer));
         }
         self.earliest_timeout_check = now.steady.after(self.config.timeout_check_interval_ms);
