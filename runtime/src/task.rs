@@ -3,8 +3,8 @@
 //!
 //! **Fairness.** glommio interrupts busy tasks with a kernel timer, but if that fires before the
 //! first task starts, it goes to sleep with tasks still ready. So its timer is set to never, and
-//! tasks take turns by themselves: once they have run for a [`TURN`], each stands aside until the
-//! executor has looked at its sockets and timers.
+//! tasks take turns by themselves: once they have run for a [`TURN`], each that has had its go
+//! stands aside until the executor has looked at its sockets and timers.
 //!
 //! **An end.** glommio leaks tasks that are pending when it stops, with all that they own. Here
 //! they are dropped first.
@@ -23,6 +23,7 @@ use glommio::timer::Timer;
 const TURN: Duration = Duration::from_micros(500);
 
 thread_local! {
+    /// Also tells one turn from another.
     static TURN_ENDS: Cell<Instant> = Cell::new(Instant::now());
     /// The tasks that have had to wait, by their numbers.
     static PENDING: RefCell<BTreeMap<u64, Waker>> = const { RefCell::new(BTreeMap::new()) };
@@ -36,7 +37,7 @@ thread_local! {
 /// dropped when its executor ends.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
     let number = NEXT_NUMBER.replace(NEXT_NUMBER.get() + 1);
-    let mut task = Box::pin(in_turns(task));
+    let mut task = Box::pin(in_turns(task, TURN_ENDS.get()));
     let mut is_listed = false;
     let task = poll_fn(move |context| {
         if IS_ENDING.get() || task.poll(context).is_ready() {
@@ -60,22 +61,24 @@ pub async fn yield_now() {
 /// Runs an executor's first task, and then drops all the others.
 pub(crate) async fn main<F: Future>(future: F) -> F::Output {
     IS_ENDING.set(false);
-    let output = in_turns(future).await;
+    let output = in_turns(future, TURN_ENDS.get()).await;
     IS_ENDING.set(true);
     PENDING.take().into_values().for_each(Waker::wake);
     yield_now().await;
     output
 }
 
-async fn in_turns<F: Future>(future: F) -> F::Output {
+/// A task that has not run in this turn still may, or with thousands of them ready, standing aside
+/// would cost more than the work. A new task has had its go in the turn that made it, `last_turn`.
+async fn in_turns<F: Future>(future: F, mut last_turn: Instant) -> F::Output {
     let mut future = pin!(future);
     let mut next_turn = None;
     poll_fn(|context| {
-        if is_turn_over() {
+        if is_turn_over() && last_turn == TURN_ENDS.get() {
             next_turn = Some(timer_for_next_turn(context));
             return Poll::Pending;
         }
-        next_turn = None;
+        (last_turn, next_turn) = (TURN_ENDS.get(), None);
         future.as_mut().poll(context)
     })
     .await
