@@ -272,15 +272,17 @@ impl Node {
 
     /// Does whatever the present state calls for. Returns whether that may have given raft or this node more to do.
     fn react(&mut self) -> bool {
-        let before = (self.consensus.end(), self.consensus.is_handing_over());
+        let state = |node: &Self| {
+            (node.consensus.end(), node.consensus.is_handing_over(), node.office.is_some())
+        };
+        let before = state(self);
         self.notice_leader();
         self.discover();
         self.keep_office();
         self.settle_calls();
         self.live();
         self.send_calls();
-        before != (self.consensus.end(), self.consensus.is_handing_over())
-            || !self.looped.is_empty()
+        before != state(self) || !self.looped.is_empty()
     }
 
     fn notice_leader(&mut self) {
