@@ -27,9 +27,8 @@ use crate::wire::{self, Connection, TIMEOUT_MS, has_succeeded, only};
 const PRODUCE_VERSION: i16 = 12;
 const END_VERSION: i16 = 5;
 const TRANSACTION_KEY_TYPE: i8 = 1;
-/// Kafka makes a write wait 20 ms if the last transaction's markers are not done, so it takes this
-/// many producers to keep it busy.
-const PRODUCERS: u64 = 128;
+/// With many more, Kafka's markers queue for longer than it lets a write wait for them.
+const PRODUCERS: u64 = 32;
 const PARTITIONS: i32 = 16;
 const PARTITIONS_PER_TRANSACTION: i32 = 2;
 const VALUE: [u8; 100] = [b'v'; 100];
