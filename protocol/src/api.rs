@@ -67,6 +67,7 @@ api_keys! {
     SYNC_GROUP = 14, "SyncGroup";
     DESCRIBE_GROUPS = 15, "DescribeGroups";
     LIST_GROUPS = 16, "ListGroups";
+    SASL_HANDSHAKE = 17, "SaslHandshake";
     API_VERSIONS = 18, "ApiVersions";
     CREATE_TOPICS = 19, "CreateTopics";
     DELETE_TOPICS = 20, "DeleteTopics";
@@ -82,6 +83,7 @@ api_keys! {
     ALTER_CONFIGS = 33, "AlterConfigs";
     ALTER_REPLICA_LOG_DIRS = 34, "AlterReplicaLogDirs";
     DESCRIBE_LOG_DIRS = 35, "DescribeLogDirs";
+    SASL_AUTHENTICATE = 36, "SaslAuthenticate";
     CREATE_PARTITIONS = 37, "CreatePartitions";
     DELETE_GROUPS = 42, "DeleteGroups";
     ELECT_LEADERS = 43, "ElectLeaders";
@@ -89,6 +91,10 @@ api_keys! {
     ALTER_PARTITION_REASSIGNMENTS = 45, "AlterPartitionReassignments";
     LIST_PARTITION_REASSIGNMENTS = 46, "ListPartitionReassignments";
     OFFSET_DELETE = 47, "OffsetDelete";
+    DESCRIBE_CLIENT_QUOTAS = 48, "DescribeClientQuotas";
+    ALTER_CLIENT_QUOTAS = 49, "AlterClientQuotas";
+    DESCRIBE_USER_SCRAM_CREDENTIALS = 50, "DescribeUserScramCredentials";
+    ALTER_USER_SCRAM_CREDENTIALS = 51, "AlterUserScramCredentials";
     DESCRIBE_QUORUM = 55, "DescribeQuorum";
     DESCRIBE_CLUSTER = 60, "DescribeCluster";
     DESCRIBE_PRODUCERS = 61, "DescribeProducers";

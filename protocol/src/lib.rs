@@ -19,7 +19,7 @@ pub mod messages;
 mod tests;
 
 pub use api::{ApiKey, Request, Response};
-pub use codec::{DecodeError, Gap, Message, Records, Wire};
+pub use codec::{DecodeError, Float64, Gap, Message, Records, SecretBytes, Wire};
 pub use compression::{Compression, UnknownCompression};
 pub use error_code::ErrorCode;
 pub use frame::RequestHeader;

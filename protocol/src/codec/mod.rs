@@ -5,6 +5,7 @@
 mod declare;
 mod decoder;
 mod encoder;
+mod opaque;
 mod records;
 mod types;
 
@@ -14,6 +15,7 @@ use bytes::Bytes;
 
 pub use decoder::{DecodeError, Decoder};
 pub use encoder::{Buffer, Encoder, Gap};
+pub use opaque::{Float64, SecretBytes};
 pub use records::Records;
 pub(crate) use types::fit;
 

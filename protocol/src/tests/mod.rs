@@ -17,6 +17,7 @@ macro_rules! for_every_api {
     ($action:ident) => {
         $action!(add_offsets_to_txn, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse);
         $action!(add_partitions_to_txn, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse);
+        $action!(alter_client_quotas, AlterClientQuotasRequest, AlterClientQuotasResponse);
         $action!(alter_configs, AlterConfigsRequest, AlterConfigsResponse);
         $action!(
             alter_partition_reassignments,
@@ -24,6 +25,11 @@ macro_rules! for_every_api {
             AlterPartitionReassignmentsResponse
         );
         $action!(alter_replica_log_dirs, AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse);
+        $action!(
+            alter_user_scram_credentials,
+            AlterUserScramCredentialsRequest,
+            AlterUserScramCredentialsResponse
+        );
         $action!(api_versions, ApiVersionsRequest, ApiVersionsResponse);
         $action!(
             consumer_group_describe,
@@ -40,6 +46,7 @@ macro_rules! for_every_api {
         $action!(delete_groups, DeleteGroupsRequest, DeleteGroupsResponse);
         $action!(delete_records, DeleteRecordsRequest, DeleteRecordsResponse);
         $action!(delete_topics, DeleteTopicsRequest, DeleteTopicsResponse);
+        $action!(describe_client_quotas, DescribeClientQuotasRequest, DescribeClientQuotasResponse);
         $action!(describe_cluster, DescribeClusterRequest, DescribeClusterResponse);
         $action!(describe_configs, DescribeConfigsRequest, DescribeConfigsResponse);
         $action!(describe_groups, DescribeGroupsRequest, DescribeGroupsResponse);
@@ -52,6 +59,11 @@ macro_rules! for_every_api {
             DescribeTopicPartitionsResponse
         );
         $action!(describe_transactions, DescribeTransactionsRequest, DescribeTransactionsResponse);
+        $action!(
+            describe_user_scram_credentials,
+            DescribeUserScramCredentialsRequest,
+            DescribeUserScramCredentialsResponse
+        );
         $action!(elect_leaders, ElectLeadersRequest, ElectLeadersResponse);
         $action!(end_txn, EndTxnRequest, EndTxnResponse);
         $action!(fetch, FetchRequest, FetchResponse);
@@ -83,6 +95,8 @@ macro_rules! for_every_api {
             OffsetForLeaderEpochResponse
         );
         $action!(produce, ProduceRequest, ProduceResponse);
+        $action!(sasl_authenticate, SaslAuthenticateRequest, SaslAuthenticateResponse);
+        $action!(sasl_handshake, SaslHandshakeRequest, SaslHandshakeResponse);
         $action!(sync_group, SyncGroupRequest, SyncGroupResponse);
         $action!(txn_offset_commit, TxnOffsetCommitRequest, TxnOffsetCommitResponse);
         $action!(unregister_broker, UnregisterBrokerRequest, UnregisterBrokerResponse);

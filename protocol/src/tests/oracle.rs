@@ -37,12 +37,15 @@ const BEYOND_THE_ORACLE: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::DELETE_GROUPS, 3..=3),
 ];
 
-/// Fields that only one side declares, and that print because their default is not zero.
+/// Fields that only one side declares, and that print because their default is not zero; and
+/// secrets, which only the oracle prints.
 const UNSHARED_FIELDS: &[(ApiKey, &str)] = &[
     (ApiKey::OFFSET_COMMIT, "commit_timestamp"),
     (ApiKey::API_VERSIONS, "node_id"),
     (ApiKey::INIT_PRODUCER_ID, "ongoing_txn_producer_id"),
     (ApiKey::INIT_PRODUCER_ID, "ongoing_txn_producer_epoch"),
+    (ApiKey::SASL_AUTHENTICATE, "auth_bytes"),
+    (ApiKey::ALTER_USER_SCRAM_CREDENTIALS, "salted_password"),
 ];
 
 /// Each number, boolean, id and string that `value` prints, with its field's name. Zeros and empty
@@ -53,7 +56,8 @@ fn printed_fields(value: &impl Debug, key: Option<ApiKey>) -> Vec<(String, Strin
     let mut fields = Vec::new();
     for word in printed.split([' ', ',', '(', ')', '[', ']', '{', '}']) {
         if let Some(field) = word.strip_suffix(':') {
-            name = field;
+            // The oracle spells a keyword with an underscore in front.
+            name = field.trim_start_matches('_');
             continue;
         }
         let is_type = word.starts_with(char::is_uppercase);

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 use crate::batch::{BatchBuilder, HEADER_BYTES, ProducerStamp, Scratch, checksum};
-use crate::{Compression, ErrorCode, Records};
+use crate::{Compression, ErrorCode, Float64, Records, SecretBytes};
 
 pub(crate) trait Sample {
     /// A value with every field that `version` has filled in, and defaults in the others.
@@ -66,6 +66,8 @@ samples! {
     ErrorCode => ErrorCode(rng.i16(1000..)),
     String => text(rng),
     Bytes => text(rng).into(),
+    SecretBytes => text(rng).into_bytes().into(),
+    Float64 => Float64(f64::from(rng.i32(..)) / 8.0),
     Records => if rng.u8(..4) == 0 { Records::Null } else { text(rng).into_bytes().into() },
 }
 
