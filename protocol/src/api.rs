@@ -79,6 +79,9 @@ api_keys! {
     END_TXN = 26, "EndTxn";
     WRITE_TXN_MARKERS = 27, "WriteTxnMarkers";
     TXN_OFFSET_COMMIT = 28, "TxnOffsetCommit";
+    DESCRIBE_ACLS = 29, "DescribeAcls";
+    CREATE_ACLS = 30, "CreateAcls";
+    DELETE_ACLS = 31, "DeleteAcls";
     DESCRIBE_CONFIGS = 32, "DescribeConfigs";
     ALTER_CONFIGS = 33, "AlterConfigs";
     ALTER_REPLICA_LOG_DIRS = 34, "AlterReplicaLogDirs";

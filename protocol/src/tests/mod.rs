@@ -41,11 +41,14 @@ macro_rules! for_every_api {
             ConsumerGroupHeartbeatRequest,
             ConsumerGroupHeartbeatResponse
         );
+        $action!(create_acls, CreateAclsRequest, CreateAclsResponse);
         $action!(create_partitions, CreatePartitionsRequest, CreatePartitionsResponse);
         $action!(create_topics, CreateTopicsRequest, CreateTopicsResponse);
+        $action!(delete_acls, DeleteAclsRequest, DeleteAclsResponse);
         $action!(delete_groups, DeleteGroupsRequest, DeleteGroupsResponse);
         $action!(delete_records, DeleteRecordsRequest, DeleteRecordsResponse);
         $action!(delete_topics, DeleteTopicsRequest, DeleteTopicsResponse);
+        $action!(describe_acls, DescribeAclsRequest, DescribeAclsResponse);
         $action!(describe_client_quotas, DescribeClientQuotasRequest, DescribeClientQuotasResponse);
         $action!(describe_cluster, DescribeClusterRequest, DescribeClusterResponse);
         $action!(describe_configs, DescribeConfigsRequest, DescribeConfigsResponse);
