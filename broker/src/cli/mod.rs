@@ -3,9 +3,11 @@
 
 mod cluster;
 mod inspect;
+mod output;
+mod remote;
 mod serve;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -44,8 +46,8 @@ pub fn run() -> ExitCode {
         Command::Cluster(arguments) => cluster::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
     };
-    outcome.unwrap_or_else(|failure| {
-        let _ = writeln!(io::stderr(), "error: {failure}");
+    outcome.and_then(|code| output::check_written().map(|()| code)).unwrap_or_else(|failure| {
+        format!("error: {failure}").lines().for_each(output::remark);
         ExitCode::FAILURE
     })
 }

@@ -13,9 +13,10 @@ use ringlog_protocol::messages::elect_leaders::{ElectLeadersRequest, TopicPartit
 use ringlog_protocol::messages::unregister_broker::UnregisterBrokerRequest;
 
 use super::plan::{Goal, Move, plan, without};
-use super::remote::{Remote, check};
-use super::survey::{Sizes, Survey, moves_in_progress, size_text};
+use super::survey::{Sizes, Survey, moves_in_progress};
 use super::{Failure, listed, say, throttle};
+use crate::cli::output::size_text;
+use crate::cli::remote::{Remote, check};
 use crate::metadata::{NO_LEADER, Partition};
 
 /// Keeps the controller's work on each request to some milliseconds.
@@ -51,7 +52,7 @@ pub(super) async fn run(
             say(format!("{topic}-{index}: {} -> {}", listed(&from.replicas), listed(to)));
         }
     }
-    let (_, bytes) = copied(&moves, &survey, &survey.sizes().await);
+    let (_, bytes) = copied(&moves, &survey, &survey.sizes(remote).await);
     say(format!("Partitions to change: {}. To copy: {}.", moves.len(), size_text(bytes)));
     if options.dry_run {
         return Ok(ExitCode::SUCCESS);
@@ -126,7 +127,8 @@ async fn follow(remote: &mut Remote, moves: &[Move<'_>]) -> Result<Survey, Failu
             return Survey::take(remote).await;
         }
         if reported_at.elapsed() >= PROGRESS_INTERVAL {
-            let report = progress(moves, left, &Survey::take(remote).await?).await;
+            let survey = Survey::take(remote).await?;
+            let report = progress(remote, moves, left, &survey).await;
             if report != last_report {
                 say(&report);
             }
@@ -136,8 +138,8 @@ async fn follow(remote: &mut Remote, moves: &[Move<'_>]) -> Result<Survey, Failu
     }
 }
 
-async fn progress(moves: &[Move<'_>], left: usize, survey: &Survey) -> String {
-    let (done, total) = copied(moves, survey, &survey.sizes().await);
+async fn progress(remote: &Remote, moves: &[Move<'_>], left: usize, survey: &Survey) -> String {
+    let (done, total) = copied(moves, survey, &survey.sizes(remote).await);
     let (count, done, total) = (moves.len(), size_text(done), size_text(total));
     let report = format!("{} of {count} partitions done, {done} of {total} copied", count - left);
     let waiting = moves.iter().filter(|it| state(it, survey).is_some_and(Partition::is_moving));

@@ -7,10 +7,12 @@ use std::time::Duration;
 use ringlog_protocol::messages::describe_quorum::{
     DescribeQuorumRequest, QuorumPartition, QuorumRequestPartition, QuorumRequestTopic,
 };
+use serde::Serialize;
 
-use super::remote::Remote;
-use super::survey::{Survey, size_text};
-use super::{Failure, listed, say};
+use super::Failure;
+use super::survey::{Sizes, Survey};
+use crate::cli::output::{Format, Table, listed, say, size_text};
+use crate::cli::remote::Remote;
 use crate::metadata::{NO_LEADER, Partition};
 
 /// When a node is down the list runs to thousands, and they all say the same.
@@ -23,60 +25,110 @@ const CONTROLLER_PATIENCE: Duration = Duration::from_secs(5);
 const DEGRADED: u8 = 2;
 
 /// In the order of urgency.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
 enum Trouble {
     Offline,
     UnderReplicated,
     Moving,
 }
 
-#[derive(Default)]
-struct Share {
-    leaders: usize,
-    replicas: usize,
-    bytes: u64,
+#[derive(Serialize)]
+struct Status<'a> {
+    cluster_id: &'a str,
+    healthy: bool,
+    controller: Option<i32>,
+    voters: Vec<i32>,
+    nodes: Vec<NodeStatus<'a>>,
+    topics: usize,
+    partitions: usize,
+    problems: Vec<Problem<'a>>,
 }
 
-pub(super) async fn run(remote: &mut Remote) -> Result<ExitCode, Failure> {
+#[derive(Default, Serialize)]
+struct NodeStatus<'a> {
+    id: i32,
+    state: &'static str,
+    address: Option<&'a str>,
+    rack: Option<&'a str>,
+    leaders: usize,
+    replicas: usize,
+    size_bytes: Option<u64>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Problem<'a> {
+    kind: Trouble,
+    topic: &'a str,
+    partition: i32,
+    explanation: String,
+}
+
+pub(super) async fn run(remote: &mut Remote, format: Format) -> Result<ExitCode, Failure> {
     let survey = Survey::take(remote).await?;
-    say(format!("Cluster {}", survey.cluster_id));
     let quorum = quorum(remote).await;
-    say(match &quorum {
-        Some(quorum) => {
-            let mut voters: Vec<_> = quorum.current_voters.iter().map(|it| it.replica_id).collect();
-            voters.sort_unstable();
-            format!("Active controller: node {}, of the voters {}", quorum.leader_id, listed(&voters))
-        }
+    let mut voters: Vec<_> =
+        quorum.iter().flat_map(|it| &it.current_voters).map(|it| it.replica_id).collect();
+    voters.sort_unstable();
+    let mut problems: Vec<_> = (survey.partitions())
+        .filter_map(|(topic, partition, state)| {
+            let kind = trouble(state)?;
+            Some(Problem { kind, topic, partition, explanation: explain(kind, state) })
+        })
+        .collect();
+    problems.sort_unstable();
+    let status = Status {
+        cluster_id: &survey.cluster_id,
+        healthy: quorum.is_some()
+            && problems.iter().all(|problem| problem.kind == Trouble::Moving)
+            && survey.nodes.values().all(|node| node.is_up),
+        controller: quorum.map(|quorum| quorum.leader_id),
+        voters,
+        nodes: nodes(&survey, survey.sizes(remote).await),
+        topics: survey.topics.len(),
+        partitions: survey.partitions().count(),
+        problems,
+    };
+    format.show(&status, || show(&status));
+    Ok(if status.healthy { ExitCode::SUCCESS } else { DEGRADED.into() })
+}
+
+fn show(status: &Status<'_>) {
+    let Status { cluster_id, voters, topics, partitions, problems, .. } = status;
+    say(format!("Cluster {cluster_id}"));
+    say(match status.controller {
+        Some(id) => format!("Active controller: node {id}, of the voters {}", listed(voters)),
         None => "No active controller: most of the voters must be running. What follows may be out of date.".to_owned(),
     });
     say("");
-    show_nodes(&survey).await;
+    let mut table = Table::new(["NODE", "STATE", "ADDRESS", "RACK", "LEADERS", "REPLICAS", "SIZE"]);
+    for node in &status.nodes {
+        table.row([
+            node.id.to_string(),
+            node.state.to_owned(),
+            node.address.unwrap_or_default().to_owned(),
+            node.rack.unwrap_or_default().to_owned(),
+            node.leaders.to_string(),
+            node.replicas.to_string(),
+            node.size_bytes.map(size_text).unwrap_or_default(),
+        ]);
+    }
+    table.print();
 
-    let mut troubled: Vec<_> = (survey.partitions())
-        .filter_map(|(topic, index, partition)| Some((trouble(partition)?, topic, index)))
-        .collect();
-    troubled.sort_unstable();
-    let count = |kind| troubled.iter().filter(|(trouble, ..)| *trouble == kind).count();
+    let count = |kind| problems.iter().filter(|problem| problem.kind == kind).count();
     let [offline, lacking, moving] =
         [Trouble::Offline, Trouble::UnderReplicated, Trouble::Moving].map(count);
     say("");
     say(format!(
-        "Topics: {}. Partitions: {}, of which {offline} offline, {lacking} under-replicated and {moving} moving.",
-        survey.topics.len(),
-        survey.partitions().count(),
+        "Topics: {topics}. Partitions: {partitions}, of which {offline} offline, {lacking} under-replicated and {moving} moving.",
     ));
-    for &(trouble, topic, index) in troubled.iter().take(MAX_PARTITIONS_SHOWN) {
-        say(format!(
-            "  {topic}-{index} {}",
-            explain(trouble, &survey.topics[topic][index as usize])
-        ));
+    for Problem { topic, partition, explanation, .. } in problems.iter().take(MAX_PARTITIONS_SHOWN)
+    {
+        say(format!("  {topic}-{partition} {explanation}"));
     }
-    if troubled.len() > MAX_PARTITIONS_SHOWN {
-        say(format!("  and {} more", troubled.len() - MAX_PARTITIONS_SHOWN));
+    if problems.len() > MAX_PARTITIONS_SHOWN {
+        say(format!("  and {} more", problems.len() - MAX_PARTITIONS_SHOWN));
     }
-    let is_well =
-        quorum.is_some() && offline + lacking == 0 && survey.nodes.values().all(|node| node.is_up);
-    Ok(if is_well { ExitCode::SUCCESS } else { DEGRADED.into() })
 }
 
 async fn quorum(remote: &mut Remote) -> Option<QuorumPartition> {
@@ -88,41 +140,30 @@ async fn quorum(remote: &mut Remote) -> Option<QuorumPartition> {
     response.ok()?.ok()?.topics.pop()?.partitions.pop().filter(|quorum| quorum.leader_id >= 0)
 }
 
-async fn show_nodes(survey: &Survey) {
-    let mut shares: BTreeMap<i32, Share> =
-        survey.nodes.keys().map(|&id| (id, Share::default())).collect();
+fn nodes(survey: &Survey, sizes: Sizes) -> Vec<NodeStatus<'_>> {
+    let registered = survey.nodes.iter().map(|(&id, node)| NodeStatus {
+        id,
+        state: if node.is_up { "up" } else { "down" },
+        address: Some(&node.address),
+        rack: node.rack.as_deref(),
+        size_bytes: node.is_up.then_some(0),
+        ..NodeStatus::default()
+    });
+    let mut nodes: BTreeMap<_, _> = registered.map(|node| (node.id, node)).collect();
     for (_, _, partition) in survey.partitions() {
         for &id in &partition.replicas {
-            let share = shares.entry(id).or_default();
-            share.replicas += 1;
-            share.leaders += usize::from(partition.leader == id);
+            let unregistered = NodeStatus { id, state: "unregistered", ..NodeStatus::default() };
+            let node = nodes.entry(id).or_insert(unregistered);
+            node.replicas += 1;
+            node.leaders += usize::from(partition.leader == id);
         }
     }
-    for ((_, _, id), bytes) in survey.sizes().await {
-        shares.entry(id).or_default().bytes += bytes;
+    for ((_, _, id), bytes) in sizes {
+        if let Some(NodeStatus { size_bytes: Some(total), .. }) = nodes.get_mut(&id) {
+            *total += bytes;
+        }
     }
-    let heading =
-        ["NODE", "STATE", "ADDRESS", "RACK", "LEADERS", "REPLICAS", "SIZE"].map(str::to_owned);
-    let rows = shares.iter().map(|(&id, share)| {
-        let node = survey.nodes.get(&id);
-        [
-            id.to_string(),
-            node.map_or("unregistered", |node| if node.is_up { "up" } else { "down" }).to_owned(),
-            node.map_or("-", |node| &node.address).to_owned(),
-            node.and_then(|node| node.rack.as_deref()).unwrap_or("-").to_owned(),
-            share.leaders.to_string(),
-            share.replicas.to_string(),
-            if survey.is_up(id) { size_text(share.bytes) } else { "-".to_owned() },
-        ]
-    });
-    let rows: Vec<_> = std::iter::once(heading).chain(rows).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    for row in &rows {
-        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
-        say(cells.collect::<String>().trim_end());
-    }
+    nodes.into_values().collect()
 }
 
 /// The replicas that should be in sync and are not. Those of a move that are still being filled are not expected to be.

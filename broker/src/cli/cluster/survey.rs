@@ -10,7 +10,7 @@ use ringlog_protocol::messages::list_partition_reassignments::{
 };
 
 use super::Failure;
-use super::remote::{self, Remote, check};
+use crate::cli::remote::{Remote, check};
 use crate::config::host_and_port;
 use crate::metadata::Partition;
 
@@ -91,10 +91,10 @@ impl Survey {
     }
 
     /// Sizes are only shown, so a node that does not answer is left out.
-    pub(super) async fn sizes(&self) -> Sizes {
+    pub(super) async fn sizes(&self, remote: &Remote) -> Sizes {
         let mut sizes = Sizes::new();
         for (&id, node) in self.nodes.iter().filter(|(_, node)| node.is_up) {
-            let Ok(connection) = remote::open(&node.address).await else { continue };
+            let Ok(connection) = remote.open(&node.address).await else { continue };
             let Ok(response) = connection.send(&DescribeLogDirsRequest::default()).await else {
                 continue;
             };
@@ -116,15 +116,4 @@ pub(super) async fn moves_in_progress(
     let response = remote.order(&request, |response| response.error_code).await?;
     check(response.error_code, response.error_message.as_deref(), "list the moves in progress")?;
     Ok(response.topics)
-}
-
-/// A size as people read it.
-pub(super) fn size_text(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).min(4);
-    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
-    format!(
-        "{:.*} {unit}",
-        usize::from(power > 0),
-        bytes as f64 / f64::from(1024).powi(power as i32)
-    )
 }

@@ -6,8 +6,8 @@ use ringlog_protocol::messages::incremental_alter_configs::{
 };
 
 use super::Failure;
-use super::remote::{Remote, check};
 use super::survey::Survey;
+use crate::cli::remote::{Remote, check};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
