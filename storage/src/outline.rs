@@ -34,6 +34,8 @@ impl Outline {
         // A batch that compaction emptied still carries the time of a record that is gone.
         let has_records = header.record_count() > 0;
         let (producer_id, role) = match marker {
+            // Whatever its attributes say, or it would hold a transaction open against all such.
+            _ if !header.has_producer_id() => (-1, Role::Plain),
             Some(Marker { producer_id, committed, coordinator_epoch, .. }) => {
                 (producer_id, Role::Marker { committed, coordinator_epoch })
             }

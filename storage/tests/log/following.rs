@@ -1,6 +1,6 @@
 //! A log that copies another's batches.
 
-use ringlog_protocol::batch::{BatchHeader, ProducerStamp};
+use ringlog_protocol::batch::{BatchBuilder, BatchHeader, Compression, ProducerStamp, Scratch};
 use ringlog_storage::{EpochEnd, Error};
 
 use crate::support::*;
@@ -73,4 +73,16 @@ fn compaction_lets_no_record_above_the_high_watermark_replace_one_below() {
     fixture.log.set_high_watermark(2);
     fixture.compact(1 << 20).unwrap();
     assert_eq!(fixture.offsets(), [1, 2]);
+}
+
+#[test]
+fn a_copied_batch_that_claims_a_transaction_without_a_producer_opens_none() {
+    let mut builder = BatchBuilder::new();
+    builder.set_transactional();
+    builder.push(NOW_MS, None, None, []);
+    let batch = builder.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new());
+    let mut fixture = Fixture::new(|_| {});
+    copy(&mut fixture, &[placed(batch, 0, 0)]).unwrap();
+    assert_eq!(fixture.append(&[plain(1)]), [1]);
+    assert_eq!(fixture.log.last_stable_offset(2), 2);
 }
