@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -28,15 +29,18 @@ _topic_numbers = count()
 class Broker:
     address: str
     directory: Path
+    # Kafka 2.2.1 cannot be asked for its default.
+    replicas: int = -1
 
     def __post_init__(self) -> None:
-        self.admin = AdminClient({"bootstrap.servers": self.address, "log_level": 2})
+        eager = {"reconnect.backoff.max.ms": 200, "log_level": 2}
+        self.admin = AdminClient({"bootstrap.servers": self.address, **eager})
 
     def create_topic(
         self, partitions: int = 1, settings: dict[str, str] | None = None, name: str = ""
     ) -> str:
         name = name or unused_topic_name()
-        request = NewTopic(name, partitions, config=settings or {})
+        request = NewTopic(name, partitions, self.replicas, config=settings or {})
         self.admin.create_topics([request])[name].result(PATIENCE_S)
         wait_until(lambda: self.partition_count(name) == partitions, f"{name} is listed")
         return name
@@ -45,6 +49,16 @@ class Broker:
         # Asking for one topic by name could create it.
         listed = self.admin.list_topics(timeout=PATIENCE_S).topics.get(topic)
         return len(listed.partitions) if listed else 0
+
+    def delete_topic(self, topic: str) -> None:
+        self.admin.delete_topics([topic])[topic].result(PATIENCE_S)
+        wait_until(lambda: self.partition_count(topic) == 0, f"{topic} is gone")
+
+    def committed(self, group: str) -> dict[tuple[str, int], int]:
+        """A group's offsets, by topic and partition."""
+        request = [ConsumerGroupTopicPartitions(group)]
+        reply = self.admin.list_consumer_group_offsets(request)[group].result(PATIENCE_S)
+        return {(each.topic, each.partition): each.offset for each in reply.topic_partitions}
 
     def files(self, topic: str, suffix: str) -> list[Path]:
         """By partition and offset, whichever log directory holds them."""
@@ -82,13 +96,7 @@ def kafka(directory: Path) -> Iterator[Broker]:
     port = free_port_pair()
     command: Command = [paths.KAFKA, "broker", directory, port, *_settings(directory)]
     with Background(command, KAFKA_OPTS="-XX:TieredStopAtLevel=1") as process:
-
-        def accepts() -> bool:
-            process.lines()
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        wait_until(accepts, "Kafka listens")
+        process.await_listening(port)
         yield Broker(f"127.0.0.1:{port}", directory)
 
 

@@ -2,8 +2,6 @@
 
 from contextlib import ExitStack
 
-from confluent_kafka import ConsumerGroupTopicPartitions
-
 from .brokers import Broker
 from .clients import WITNESS, Client
 from .processes import PATIENCE_S, Background, wait_until
@@ -78,9 +76,8 @@ class Group(ExitStack):
         return str(described.result(PATIENCE_S).type.name).lower()
 
     def committed(self) -> dict[int, int]:
-        request = [ConsumerGroupTopicPartitions(self.name)]
-        reply = self.broker.admin.list_consumer_group_offsets(request)[self.name].result(PATIENCE_S)
-        return {each.partition: each.offset for each in reply.topic_partitions}
+        offsets = self.broker.committed(self.name)
+        return {partition: offset for (_, partition), offset in offsets.items()}
 
     def end_offsets(self) -> dict[int, int]:
         return {place.partition: place.offset + 1 for place, _ in sorted(self._written)}

@@ -1,6 +1,7 @@
 """Child processes. They share our standard error, which pytest shows when a test fails."""
 
 import os
+import socket
 import subprocess
 import tempfile
 import time
@@ -70,6 +71,14 @@ class Background:
         descriptor = self._output.fileno()
         printed = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
         return [line.decode() for line in printed.split(b"\n")[:-1]]
+
+    def await_listening(self, port: int) -> None:
+        def accepts() -> bool:
+            self.lines()
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        wait_until(accepts, f"something listens on port {port}")
 
     def end_input(self) -> int:
         """Closes standard input, and returns the exit status."""

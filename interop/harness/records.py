@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,15 +58,26 @@ def awkward_samples() -> list[Record]:
     return [*ordinary, *blanks, last._replace(value="0123456789" * 10_000)]
 
 
-def codecs_in(segments: Iterable[Path]) -> set[str]:
-    """The codecs of the batches in these .log files."""
-    header = struct.Struct(">8xi9xh")
+class Batch(NamedTuple):
+    first_offset: int
+    codec: str
+    # As stored, and so still compressed.
+    records: bytes
+
+
+def batches_in(segments: Iterable[Path]) -> Iterator[Batch]:
+    """The batches in these .log files."""
+    header = struct.Struct(">qi9xh38x")
     length_ends_at = 12
-    found = set()
     for segment in segments:
         content, position = segment.read_bytes(), 0
         while position < len(content):
-            length, attributes = header.unpack_from(content, position)
-            found.add(CODECS[attributes & 0b111])
-            position += length_ends_at + length
-    return found
+            first_offset, length, attributes = header.unpack_from(content, position)
+            end = position + length_ends_at + length
+            records = content[position + header.size : end]
+            yield Batch(first_offset, CODECS[attributes & 0b111], records)
+            position = end
+
+
+def codecs_in(segments: Iterable[Path]) -> set[str]:
+    return {batch.codec for batch in batches_in(segments)}

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The oldest Apache Kafka that Ringlog supports: tools and Java client. -->
+<!-- The oldest Apache Kafka that Ringlog supports: broker, tools and Java client. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>ringlog.interop</groupId>
@@ -21,6 +21,12 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
       <version>${kafka.version}</version>
+    </dependency>
+    <!-- The ZooKeeper client that 2.2.1 ships with cannot connect on Java 14 or later. -->
+    <dependency>
+      <groupId>org.apache.zookeeper</groupId>
+      <artifactId>zookeeper</artifactId>
+      <version>3.5.9</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
