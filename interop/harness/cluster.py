@@ -78,6 +78,9 @@ class Cluster:
         command = [str(word) for word in (*self.network.enter(node), *self._command(node))]
         self._processes[node] = subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
+    def pid(self, node: int) -> int:
+        return self._processes[node].pid
+
     def kill(self, node: int) -> None:
         self.send(node, signal.SIGKILL)
         self._processes.pop(node).wait()

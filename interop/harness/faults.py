@@ -41,10 +41,14 @@ def pause_briefly(cluster: Cluster, node: int) -> None:
     cluster.send(node, signal.SIGCONT)
 
 
+def restart(cluster: Cluster, node: int) -> None:
+    cluster.stop(node)
+    cluster.start(node)
+
+
 def restart_all_in_turn(cluster: Cluster, first: int) -> None:
     for node in [first, *_others(first)]:
-        cluster.stop(node)
-        cluster.start(node)
+        restart(cluster, node)
         cluster.await_whole()
 
 

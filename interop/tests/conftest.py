@@ -19,6 +19,13 @@ def pytest_addoption(parser):
         default=60,
         help="how long the load generator runs against a cluster that is being hurt",
     )
+    parser.addoption("--soak-seconds", type=int, default=0, help="how long the soak test runs")
+    parser.addoption(
+        "--franz-go-records",
+        type=int,
+        default=5000,
+        help="how many records the long tests of franz-go's suite pass; its own default is 500000",
+    )
 
 
 @pytest.fixture(scope="session")
