@@ -2,7 +2,7 @@
 //! each on one core, and the figures become tables and a plot.
 //!
 //! Imports run one way: `scenario` (what is measured), `stage` (warm-up and rounds), `load` (the
-//! requests), `server` (who answers them), `wire` and `machine`. `report` knows only results.
+//! requests), `server` (who answers them), `wire`, `tls` and `machine`. `report` knows only results.
 
 mod load;
 mod machine;
@@ -11,6 +11,7 @@ mod report;
 mod scenario;
 mod server;
 mod stage;
+mod tls;
 mod wire;
 
 use std::cell::RefCell;
@@ -65,7 +66,8 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
         if entered.is_empty() || !stage.options.includes(contender) {
             continue;
         }
-        let server = start_server(stage, contender)?;
+        let tls = entered.iter().any(|it| matches!(it.field, Field::OverTls(_)));
+        let server = start_server(stage, contender, tls)?;
         for scenario in entered {
             attempt(scenario.name, contender, &mut || scenario.field.run_on(stage, &*server))?;
         }
@@ -95,12 +97,12 @@ fn start_cluster(stage: &Stage, contender: Contender) -> Result<Cluster> {
         .with_context(|| format!("starting three nodes of {}", contender.name()))
 }
 
-fn start_server(stage: &Stage, contender: Contender) -> Result<Box<dyn Server>> {
+fn start_server(stage: &Stage, contender: Contender, tls: bool) -> Result<Box<dyn Server>> {
     stage.machine.sync()?;
     let broker = match contender {
         Contender::Bare => return Ok(Box::new(Bare::start(&stage.machine)?)),
-        Contender::Kafka => Broker::kafka(&stage.machine),
-        Contender::Ringlog => stage.ringlog(Setup::default()),
+        Contender::Kafka => Broker::kafka(&stage.machine, tls),
+        Contender::Ringlog => stage.ringlog(Setup { tls, ..Setup::default() }),
     };
     let broker = broker.with_context(|| format!("starting {}", contender.name()))?;
     eprintln!("{} is process {}, at {}", contender.name(), broker.process.pid(), broker.address());

@@ -79,7 +79,7 @@ impl Stage<'_> {
         let bytes_to_write = workload.prepare()?;
         if measured {
             self.machine.prime_page_cache(bytes_to_write)?;
-            server.nodes().iter().try_for_each(|node| node.process.let_settle())?;
+            server.processes().iter().try_for_each(|process| process.let_settle())?;
         }
         let profiler =
             server.nodes().first().filter(|_| measured).and_then(|it| it.profiler.as_ref());
@@ -98,7 +98,7 @@ impl Stage<'_> {
         if server.contender() != Contender::Kafka {
             return round().map(drop);
         }
-        let processes = || server.nodes().iter().map(|node| &node.process);
+        let processes = || server.processes().into_iter();
         let pin_compilers = |cpu| processes().try_for_each(|process| process.pin_compilers(cpu));
         let compiler_time = || processes().map(|it| it.compiler_time()).sum::<Result<Duration>>();
         pin_compilers(self.machine.driver_cpu)?;

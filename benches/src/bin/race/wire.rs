@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use ringlog_protocol::messages::list_offsets::{
 };
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
 use ringlog_protocol::{ErrorCode, Request, frame};
+use rustls::ClientConfig;
 use uuid::Uuid;
 
 use crate::machine::PATIENCE;
@@ -41,6 +43,13 @@ pub fn only<T>(entries: &[T]) -> Result<&T> {
 pub fn has_succeeded(code: ErrorCode) -> Result<bool> {
     ensure!(code.is_ok() || code.is_retriable(), code);
     Ok(code.is_ok())
+}
+
+/// A listener, and for one that speaks TLS what a client needs.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub address: SocketAddr,
+    pub tls: Option<Arc<ClientConfig>>,
 }
 
 pub fn connect(address: SocketAddr) -> Result<TcpStream> {

@@ -19,7 +19,7 @@ use crate::server::{Server, Topic, fresh_name};
 use crate::wire::{self, has_succeeded, only};
 
 const VERSION: i16 = 9;
-const CONNECTIONS: usize = 16;
+pub const GROUPS: usize = 16;
 
 /// The name of a new group whose coordinator is ready for it.
 pub fn fresh_group(broker: &Broker, topic: &Topic) -> Result<String> {
@@ -74,15 +74,14 @@ pub struct Commit<'a> {
 }
 
 impl<'a> Commit<'a> {
-    pub fn new(broker: &'a Broker) -> Result<Self> {
+    pub fn new(broker: &'a Broker, groups: usize) -> Result<Self> {
         let topic = broker.create_topic(1, &[])?;
-        let groups: Result<Vec<_>> =
-            (0..CONNECTIONS).map(|_| fresh_group(broker, &topic)).collect();
+        let groups: Result<Vec<_>> = (0..groups).map(|_| fresh_group(broker, &topic)).collect();
         let committers = groups?.into_iter().map(|group| Committer {
             template: Template::new(|offset| request(&group, &topic, offset)),
             offset: 0,
         });
-        let pipeline = Pipeline::connect(broker.address(), IN_FLIGHT, committers)?;
+        let pipeline = Pipeline::connect(&broker.endpoint(), IN_FLIGHT, committers)?;
         Ok(Self { broker, topic, pipeline })
     }
 }

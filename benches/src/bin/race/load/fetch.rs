@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use ringlog_benches::Sample;
-use ringlog_protocol::frame;
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic};
+use ringlog_protocol::{Records, frame};
 
 use super::Workload;
 use super::pipeline::{IN_FLIGHT, Pipeline, Script, Template};
@@ -90,6 +90,20 @@ fn request(topic: &Topic, fetch_offset: i64, partition_max_bytes: i32) -> Vec<u8
     wire::encode(VERSION, &request)
 }
 
+/// What a consumer of the topic's first partition asks for.
+pub fn consumer_request(topic: &Topic, offset: i64) -> Vec<u8> {
+    request(topic, offset, BULK_FETCH_BYTES as i32)
+}
+
+/// The batches in an answer about one partition, unless it is a refusal.
+pub fn records_of(answer: &Bytes) -> Result<Records> {
+    let response: FetchResponse = frame::decode_response(answer, VERSION)?;
+    response.error_code.into_result().context("a fetch was refused")?;
+    let partition = only(&only(&response.responses)?.partitions)?;
+    partition.error_code.into_result().context("a fetch was refused")?;
+    Ok(partition.records.clone())
+}
+
 impl Script for Reader {
     fn advance(&mut self) {
         self.stretch = match self.pattern {
@@ -107,11 +121,8 @@ impl Script for Reader {
 
     fn check(&mut self, answer: &Bytes) -> Result<u64> {
         let offset = self.offsets_in_flight.pop_front().context("an answer to no request")?;
-        let response: FetchResponse = frame::decode_response(answer, VERSION)?;
-        response.error_code.into_result().context("a fetch was refused")?;
-        let partition = only(&only(&response.responses)?.partitions)?;
-        partition.error_code.into_result().context("a fetch was refused")?;
-        let batches = partition.records.as_slice();
+        let records = records_of(answer)?;
+        let batches = records.as_slice();
         ensure!(batches.starts_with(&offset.to_be_bytes()), "a fetch at {offset} began elsewhere");
         // A batch that the limit has cut short is of no use to a consumer, and does not count.
         Ok(batches.len() as u64 / self.batch_bytes * self.records_per_batch)
@@ -137,7 +148,7 @@ impl<'a> Fetch<'a> {
         Ok(Self {
             server,
             topic,
-            pipeline: Pipeline::connect(server.address(), IN_FLIGHT, readers)?,
+            pipeline: Pipeline::connect(&server.endpoint(), IN_FLIGHT, readers)?,
         })
     }
 }

@@ -15,7 +15,7 @@ pub const RATE: u32 = 2000;
 /// Lets the generator's connections and new topic settle.
 const LEAD_IN: Duration = Duration::from_millis(500);
 /// At [`RATE`] and the default round, p99.9 then rests on eight records and not on two.
-const ROUND_LENGTHS: u32 = 4;
+pub const ROUND_LENGTHS: u32 = 4;
 
 #[derive(Deserialize)]
 pub struct Percentiles {

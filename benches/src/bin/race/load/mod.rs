@@ -5,6 +5,7 @@ pub mod commit;
 pub mod fetch;
 pub mod latency;
 pub mod member;
+pub mod mirror;
 pub mod pipeline;
 pub mod produce;
 pub mod transaction;

@@ -2,7 +2,7 @@
 //! request is a write of its own, made as soon as an answer has freed a place for it.
 
 use std::io::{ErrorKind, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
@@ -15,7 +15,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ringlog_protocol::frame;
 
 use crate::machine::PATIENCE;
-use crate::wire::{self, MAX_FRAME_BYTES};
+use crate::tls::Session;
+use crate::wire::{self, Endpoint, MAX_FRAME_BYTES};
 
 /// The default, and with idempotence the limit, of Kafka's clients.
 pub const IN_FLIGHT: i32 = 5;
@@ -41,6 +42,7 @@ pub struct Pipeline<S> {
 
 struct Lane<S> {
     stream: TcpStream,
+    tls: Option<Session>,
     script: S,
     /// Requests begun and answered so far, and so the next correlation id of each.
     begun: i32,
@@ -53,15 +55,18 @@ struct Lane<S> {
 impl<S: Script> Pipeline<S> {
     /// Opens one connection for each script.
     pub fn connect(
-        address: SocketAddr,
+        endpoint: &Endpoint,
         in_flight: i32,
         scripts: impl Iterator<Item = S>,
     ) -> Result<Self> {
         let lanes = scripts.map(|script| {
-            let stream = wire::connect(address)?;
+            let stream = wire::connect(endpoint.address)?;
+            stream.set_read_timeout(Some(PATIENCE))?;
+            let tls =
+                endpoint.tls.as_ref().map(|it| Session::shake_hands(it, &stream)).transpose()?;
             stream.set_nonblocking(true)?;
             let inbox = BytesMut::with_capacity(INBOX_BYTES);
-            Ok(Lane { stream, script, begun: 0, answered: 0, unsent_bytes: 0, inbox })
+            Ok(Lane { stream, tls, script, begun: 0, answered: 0, unsent_bytes: 0, inbox })
         });
         Ok(Self { lanes: lanes.collect::<Result<_>>()?, in_flight })
     }
@@ -103,11 +108,20 @@ impl<S: Script> Pipeline<S> {
 impl<S: Script> Lane<S> {
     fn interest(&self) -> PollFd<'_> {
         let mut flags = PollFlags::POLLIN;
-        flags.set(PollFlags::POLLOUT, self.unsent_bytes > 0);
+        let has_backlog = self.tls.as_ref().is_some_and(Session::has_backlog);
+        flags.set(PollFlags::POLLOUT, self.unsent_bytes > 0 || has_backlog);
         PollFd::new(self.stream.as_fd(), flags)
     }
 
     fn send(&mut self, in_flight: i32, requests_left: &mut u64) -> Result<()> {
+        match self.write_requests(in_flight, requests_left) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn write_requests(&mut self, in_flight: i32, requests_left: &mut u64) -> std::io::Result<()> {
+        self.tls.as_mut().map(Session::flush).transpose()?;
         loop {
             if self.unsent_bytes == 0 {
                 if *requests_left == 0 || self.begun.wrapping_sub(self.answered) == in_flight {
@@ -121,16 +135,20 @@ impl<S: Script> Lane<S> {
                 *requests_left -= 1;
             }
             let request = self.script.request();
-            match self.stream.write(&request[request.len() - self.unsent_bytes..]) {
-                Ok(written) => self.unsent_bytes -= written,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-                Err(error) => return Err(error.into()),
-            }
+            let unsent = &request[request.len() - self.unsent_bytes..];
+            self.unsent_bytes -= match &mut self.tls {
+                Some(session) => session.write(unsent)?,
+                None => self.stream.write(unsent)?,
+            };
         }
     }
 
     fn receive(&mut self) -> Result<u64> {
-        ensure!(read_into(&self.stream, &mut self.inbox)? > 0, "the server closed a connection");
+        self.inbox.reserve(if self.inbox.is_empty() { INBOX_BYTES } else { INBOX_BYTES / 16 });
+        match &mut self.tls {
+            Some(session) => session.read_into(&mut self.inbox)?,
+            None => read_into(&self.stream, &mut self.inbox)?,
+        }
         let mut units = 0;
         while let Some(answer) = frame::split_frame(&mut self.inbox, MAX_FRAME_BYTES)? {
             ensure!(frame::correlation_id(&answer)? == self.answered, "an answer is out of order");
@@ -142,15 +160,15 @@ impl<S: Script> Lane<S> {
 }
 
 /// Reads once, without zeroing the buffer first.
-fn read_into(stream: &TcpStream, buffer: &mut BytesMut) -> Result<usize> {
-    buffer.reserve(if buffer.is_empty() { INBOX_BYTES } else { INBOX_BYTES / 16 });
+fn read_into(stream: &TcpStream, buffer: &mut BytesMut) -> Result<()> {
     let spare = buffer.spare_capacity_mut();
     // SAFETY: the kernel writes at most `spare.len()` bytes, to memory that the buffer owns.
     let read = unsafe { libc::recv(stream.as_raw_fd(), spare.as_mut_ptr().cast(), spare.len(), 0) };
     let read = Errno::result(read)? as usize;
+    ensure!(read > 0, "the server closed a connection");
     // SAFETY: the kernel has just filled that many bytes of the spare capacity.
     unsafe { buffer.set_len(buffer.len() + read) };
-    Ok(read)
+    Ok(())
 }
 
 /// An encoded request with one 64-bit field that changes from each sending to the next.

@@ -107,7 +107,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    fn open(server: &dyn Server, shape: Shape) -> Result<Self> {
+    pub fn open(server: &dyn Server, shape: Shape) -> Result<Self> {
         let topic = server.create_topic(shape.partitions, shape.topic_settings)?;
         let batch = shape.batch.encode(0);
         let producers = (0..shape.connections).map(|connection| {
@@ -119,7 +119,7 @@ impl Feed {
             let records_per_batch = shape.batch.records;
             Producer { requests: requests.collect(), current: 0, records_per_batch }
         });
-        let pipeline = Pipeline::connect(server.address(), shape.in_flight, producers)?;
+        let pipeline = Pipeline::connect(&server.endpoint(), shape.in_flight, producers)?;
         Ok(Self { topic, records: 0, shape, batch_bytes: batch.len() as u64, pipeline })
     }
 
@@ -131,7 +131,7 @@ impl Feed {
     }
 
     /// Sends until `time` has passed or `requests` have gone. Returns the records acknowledged.
-    fn send(&mut self, time: Duration, requests: u64) -> Result<u64> {
+    pub fn send(&mut self, time: Duration, requests: u64) -> Result<u64> {
         let records = self.pipeline.run(time, requests)?;
         self.records += records;
         Ok(records)
@@ -141,7 +141,7 @@ impl Feed {
         bytes.div_ceil(self.batch_bytes * self.shape.partitions_per_request as u64)
     }
 
-    fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         self.records / self.shape.batch.records * self.batch_bytes
     }
 

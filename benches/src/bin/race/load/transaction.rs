@@ -178,7 +178,7 @@ impl<'a> Transact<'a> {
             })
         });
         let transactors = transactors.collect::<Result<Vec<_>>>()?;
-        let pipeline = Pipeline::connect(broker.address(), 1, transactors.into_iter())?;
+        let pipeline = Pipeline::connect(&broker.endpoint(), 1, transactors.into_iter())?;
         Ok(Self { broker, topic, tally, pipeline })
     }
 }

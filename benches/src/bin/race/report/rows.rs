@@ -46,6 +46,8 @@ const BESIDE_KAFKA: Table = Table {
     wall_clock: false,
     rows: &[],
 };
+const BESIDE_MIRROR_MAKER: Table =
+    Table { baseline: Some(("kafka", "MirrorMaker 2")), ..BESIDE_KAFKA };
 const BESIDE_ITSELF: Table =
     Table { baseline: Some(("without", "Without")), measured: ("with", "With"), ..BESIDE_KAFKA };
 
@@ -127,6 +129,37 @@ pub const TABLES: &[Table] = &[
         ..BESIDE_KAFKA
     },
     Table {
+        marker: "tls",
+        heading: "Records per broker CPU-second, over TLS",
+        wall_clock: true,
+        rows: &[
+            row("tls-single", "One 100 B record per request", AtLeast(2.0)),
+            row("tls-16k", "16 KB batches of 1 KB records", AtLeast(2.0)),
+            row("tls-fetch", "1 MiB fetches of cached records", AtLeast(2.0)),
+        ],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "mirror",
+        heading: "Records per CPU-second of mirror and destination",
+        wall_clock: true,
+        rows: &[
+            row("mirror.lz4", "lz4 batches of 160 JSON records", AtLeast(5.0)),
+            row("mirror.16k", "16 KB batches of 1 KB records", AtLeast(5.0)),
+        ],
+        ..BESIDE_MIRROR_MAKER
+    },
+    Table {
+        marker: "lag",
+        heading: "2,000 records a second; less is better",
+        inverted: true,
+        rows: &[
+            row("mirror.lag.p50", "Lag of the copy, p50 (ms)", Target::None),
+            row("mirror.lag.p99", "Lag of the copy, p99 (ms)", Target::None),
+        ],
+        ..BESIDE_MIRROR_MAKER
+    },
+    Table {
         marker: "replicated",
         heading: "Records per CPU-second of all three brokers",
         wall_clock: true,
@@ -156,10 +189,25 @@ pub const TABLES: &[Table] = &[
             row("scale-partitions", "10,000 other partitions", AtLeast(0.8)),
             row("scale-connections", "5,000 idle connections", AtLeast(0.8)),
             row("flush-background", "The default background flush", Target::None),
+            row("metrics", "Metrics, scraped every second", AtLeast(0.98)),
             row("shards-second", "A second shard, on the driver's core", Target::None),
             row("shards-hop", "Half of all requests crossing shards", Target::None),
         ],
         ..BESIDE_ITSELF
+    },
+    Table {
+        marker: "tenfold",
+        heading: "Work per broker CPU-second",
+        baseline: Some(("without", "Usual")),
+        measured: ("with", "Ten times"),
+        rows: &[
+            row("tenfold.single", "Single records: 160 connections and partitions", Target::None),
+            row("tenfold.keyed", "Keyed records: 40 connections, 640 partitions a request", Target::None),
+            row("tenfold.commits", "Offset commits: 160 groups", Target::None),
+            row("tenfold.classic", "Members settled, classic: 1,000 on 10,000 partitions", Target::None),
+            row("tenfold.consumer", "The same in the consumer protocol", Target::None),
+        ],
+        ..BESIDE_KAFKA
     },
     Table {
         marker: "upkeep",

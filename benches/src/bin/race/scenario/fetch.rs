@@ -16,9 +16,13 @@ pub fn random(stage: &Stage, broker: &Broker) -> Result<()> {
 }
 
 pub fn bulk(stage: &Stage, server: &dyn Server) -> Result<()> {
+    bulk_as("fetch-1m", stage, server)
+}
+
+pub(super) fn bulk_as(name: &str, stage: &Stage, server: &dyn Server) -> Result<()> {
     /// Well beyond a processor's cache.
     const LOG_BYTES: u64 = 256 << 20;
     let fetch = Fetch::new(server, Pattern::Bulk, stage.options.shrunk(LOG_BYTES))?;
     stage.machine.sync()?;
-    stage.race("fetch-1m", server, fetch)
+    stage.race(name, server, fetch)
 }

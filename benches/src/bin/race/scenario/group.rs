@@ -2,17 +2,17 @@
 
 use anyhow::Result;
 
-use crate::load::commit::Commit;
+use crate::load::commit::{Commit, GROUPS};
 use crate::load::member::{self, Protocol};
 use crate::server::Server;
 use crate::server::broker::Broker;
 use crate::stage::Stage;
 
-const MEMBERS: u64 = 100;
-const PARTITIONS_PER_MEMBER: u64 = 10;
+pub(super) const MEMBERS: u64 = 100;
+pub(super) const PARTITIONS_PER_MEMBER: u64 = 10;
 
 pub fn commits(stage: &Stage, broker: &Broker) -> Result<()> {
-    stage.race("group-commits", broker, Commit::new(broker)?)
+    stage.race("group-commits", broker, Commit::new(broker, GROUPS)?)
 }
 
 pub fn settle(stage: &Stage, broker: &Broker) -> Result<()> {

@@ -5,10 +5,14 @@ mod fetch;
 mod flush;
 mod group;
 mod latency;
+mod metrics;
+mod mirror;
 mod produce;
 mod scale;
 mod shards;
 mod start;
+mod tenfold;
+mod tls;
 mod transaction;
 mod upkeep;
 
@@ -18,6 +22,7 @@ use crate::options::Contender;
 use crate::server::Server;
 use crate::server::broker::Broker;
 use crate::server::cluster::Cluster;
+use crate::server::secured::Secured;
 use crate::stage::Stage;
 
 const MEGABYTE: f64 = 1e6;
@@ -36,13 +41,15 @@ pub enum Field {
     Everyone(fn(&Stage, &dyn Server) -> Result<()>),
     /// Kafka and Ringlog.
     Brokers(fn(&Stage, &Broker) -> Result<()>),
+    /// Kafka and Ringlog, at a TLS listener.
+    OverTls(fn(&Stage, &dyn Server) -> Result<()>),
     /// Three nodes of Kafka, and three of Ringlog.
     Clusters(fn(&Stage, &mut Cluster) -> Result<()>),
     /// Ringlog, which the scenario starts for itself.
     Alone(fn(&Stage) -> Result<()>),
 }
 
-use Field::{Alone, Brokers, Clusters, Everyone};
+use Field::{Alone, Brokers, Clusters, Everyone, OverTls};
 
 const fn scenario(name: &'static str, field: Field, summary: &'static str) -> Scenario {
     Scenario { name, summary, field }
@@ -64,13 +71,19 @@ pub const ALL: &[Scenario] = &[
     scenario("transactions", Brokers(transaction::small), "transactions of two records"),
     scenario("group-commits", Brokers(group::commits), "offset commits"),
     scenario("group-settle", Brokers(group::settle), "100 members share out 1,000 partitions"),
+    scenario("tls-single", OverTls(tls::single), "produce-single over TLS"),
+    scenario("tls-16k", OverTls(tls::batch_16k), "produce-16k over TLS"),
+    scenario("tls-fetch", OverTls(tls::fetch), "fetch-1m over TLS"),
+    scenario("mirror", Brokers(mirror::copy), "a link against MirrorMaker 2: CPU time and lag"),
     scenario("cluster-produce", Clusters(cluster::produce), "16 KB batches to three replicas"),
     scenario("cluster-latency", Clusters(cluster::latency), "end to end with three replicas"),
     scenario("cluster-failover", Clusters(cluster::failover), "from a leader's SIGKILL to the next write"),
     scenario("flush-background", Alone(flush::background), "the cost of the default background flush"),
+    scenario("metrics", Alone(metrics::cost), "the cost of metrics that are scraped"),
     scenario("scale-lookup", Alone(scale::lookup), "random fetches in 1 GiB against 1 MiB"),
     scenario("scale-connections", Alone(scale::connections), "a producer beside 5,000 idle connections"),
     scenario("scale-partitions", Alone(scale::partitions), "a producer beside 10,000 partitions; memory"),
+    scenario("tenfold", Alone(tenfold::loads), "ten times the partitions, connections and groups"),
     scenario("shards-second", Alone(shards::second), "two shards against one"),
     scenario("shards-hop", Alone(shards::hop), "the cost of crossing shards"),
     scenario("upkeep", Alone(upkeep::latency), "p99 beside retention, compaction and a cold reader"),
@@ -99,7 +112,7 @@ impl Field {
     pub fn has(self, contender: Contender) -> bool {
         match self {
             Everyone(_) => true,
-            Brokers(_) => contender != Contender::Bare,
+            Brokers(_) | OverTls(_) => contender != Contender::Bare,
             Clusters(_) | Alone(_) => false,
         }
     }
@@ -108,6 +121,7 @@ impl Field {
         match (self, server.broker()) {
             (Everyone(run), _) => run(stage, server),
             (Brokers(run), Some(broker)) => run(stage, broker),
+            (OverTls(run), Some(broker)) => run(stage, &Secured(broker)),
             _ => unreachable!("a scenario runs only on servers that its field has"),
         }
     }

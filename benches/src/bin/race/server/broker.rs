@@ -15,7 +15,8 @@ use super::process::{Process, Profiler};
 use super::{Server, Topic, fresh_name};
 use crate::machine::{Machine, wait_for};
 use crate::options::{Contender, Options, repository};
-use crate::wire::Connection;
+use crate::tls;
+use crate::wire::{Connection, Endpoint};
 
 /// The settings that both brokers get.
 pub const SHARED_SETTINGS: &[&str] = &[
@@ -47,6 +48,11 @@ pub const ADMIN_POLL: Duration = Duration::from_millis(10);
 pub struct Setup {
     /// Two shards, the second on the driver's core.
     pub second_shard: bool,
+    /// Its one shard shares the driver's core, for a broker that is not the one measured.
+    pub on_driver_core: bool,
+    /// A TLS listener beside the plaintext one.
+    pub tls: bool,
+    pub metrics: bool,
     /// Leave Ringlog's background flush at its default.
     pub background_flush: bool,
     pub open_file_limit: Option<u32>,
@@ -60,6 +66,7 @@ pub struct Broker {
     home: TempDir,
     contender: Contender,
     address: SocketAddr,
+    pub tls: Option<Endpoint>,
     command: Command,
     spawned_at: Instant,
     /// From the start of the process to its first answer.
@@ -67,33 +74,46 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn kafka(machine: &Machine) -> Result<Self> {
-        let kafka = Self::spawn_kafka(machine, free_address()?, &[])?.serving()?;
+    pub fn kafka(machine: &Machine, tls: bool) -> Result<Self> {
+        let address = free_address()?;
+        let listeners = format!("PLAINTEXT://{address},CONTROLLER://{}", beside(address, 1));
+        let (tls, settings) =
+            tls.then(|| secure(machine, address, &listeners)).transpose()?.unzip();
+        let kafka = Self::spawn_kafka(machine, address, &settings.unwrap_or_default())?;
+        let kafka = Self { tls, ..kafka }.serving()?;
         // Until the first warm-up ends, so that filling a log is already part of it.
         kafka.process.pin_compilers(machine.driver_cpu)?;
         Ok(kafka)
     }
 
     pub fn ringlog(machine: &Machine, options: &Options, setup: Setup) -> Result<Self> {
-        let mut broker =
-            Self::spawn_ringlog(machine, options, setup, free_address()?, &[])?.serving()?;
-        broker.profile(options)?;
+        let address = free_address()?;
+        let listeners = format!("PLAINTEXT://{address}");
+        let (tls, settings) =
+            setup.tls.then(|| secure(machine, address, &listeners)).transpose()?.unzip();
+        let mut settings = settings.unwrap_or_default();
+        settings.extend(setup.metrics.then(|| format!("metrics.listener={}", beside(address, 1))));
+        let broker = Self::spawn_ringlog(machine, options, setup, address, &settings)?;
+        let mut broker = Self { tls, ..broker }.serving()?;
+        if !setup.on_driver_core {
+            broker.profile(options)?;
+        }
         Ok(broker)
     }
 
-    /// Does not wait, since a node of a cluster serves only once others run. `membership` holds
-    /// the settings that make it one.
+    /// Does not wait, since a node of a cluster serves only once others run. `placement` holds
+    /// the settings that make it one, or that give it more listeners.
     pub(super) fn spawn_kafka(
         machine: &Machine,
         address: SocketAddr,
-        membership: &[String],
+        placement: &[String],
     ) -> Result<Self> {
         let home = TempDir::new_in(&machine.scratch)?;
         let mut command = Command::new("taskset");
         command.args(["--cpu-list", &machine.broker_cpu.to_string()]);
         command.arg(repository().join("interop/kafka")).arg("broker").arg(home.path());
         command.arg(address.port().to_string()).args(SHARED_SETTINGS).args(KAFKA_SETTINGS);
-        command.args(membership);
+        command.args(placement);
         Self::spawn(Contender::Kafka, command, home, address)
     }
 
@@ -102,10 +122,11 @@ impl Broker {
         options: &Options,
         setup: Setup,
         address: SocketAddr,
-        membership: &[String],
+        placement: &[String],
     ) -> Result<Self> {
         let home = TempDir::new_in(&machine.scratch)?;
-        let mut cpus = vec![machine.broker_cpu.to_string()];
+        let first_cpu = if setup.on_driver_core { machine.driver_cpu } else { machine.broker_cpu };
+        let mut cpus = vec![first_cpu.to_string()];
         cpus.extend(setup.second_shard.then(|| machine.driver_cpu.to_string()));
         let mut command = Command::new("taskset");
         command.args(["--cpu-list", &cpus.join(",")]);
@@ -121,7 +142,7 @@ impl Broker {
         let settings = (SHARED_SETTINGS.iter().chain(setup.settings).copied())
             .chain((!setup.background_flush).then_some(NO_BACKGROUND_FLUSH))
             .chain(
-                place.iter().chain(membership).chain(&options.ringlog_settings).map(String::as_str),
+                place.iter().chain(placement).chain(&options.ringlog_settings).map(String::as_str),
             );
         command.args(settings.flat_map(|setting| ["--override", setting]));
         Self::spawn(Contender::Ringlog, command, home, address)
@@ -143,7 +164,17 @@ impl Broker {
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let (spawned_at, start_time) = (Instant::now(), Duration::ZERO);
         let (process, profiler) = (Process::spawn(&mut command)?, None);
-        Ok(Self { profiler, process, home, contender, address, command, spawned_at, start_time })
+        Ok(Self {
+            profiler,
+            process,
+            home,
+            contender,
+            address,
+            tls: None,
+            command,
+            spawned_at,
+            start_time,
+        })
     }
 
     pub(super) fn serving(mut self) -> Result<Self> {
@@ -192,6 +223,11 @@ impl Broker {
 
     pub fn connect(&self) -> Result<Connection> {
         Connection::open(self.address)
+    }
+
+    /// Where a Ringlog that was set up for metrics serves them.
+    pub fn metrics_address(&self) -> SocketAddr {
+        beside(self.address, 1)
     }
 
     /// Brokers rename a partition's directory before they remove it, but keep its name in front.
@@ -247,7 +283,30 @@ impl Server for Broker {
     }
 }
 
-/// A free loopback port whose successor is free too, since Kafka's controller takes that one.
+/// A TLS listener beside `listeners`, and the settings for all of them, which suit either broker.
+fn secure(
+    machine: &Machine,
+    address: SocketAddr,
+    listeners: &str,
+) -> Result<(Endpoint, Vec<String>)> {
+    let address = beside(address, 2);
+    let keystore = machine.scratch.join(format!("{}.pem", address.port()));
+    let settings = vec![
+        format!("listeners={listeners},SSL://{address}"),
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL"
+            .to_owned(),
+        "ssl.keystore.type=PEM".to_owned(),
+        format!("ssl.keystore.location={}", keystore.display()),
+    ];
+    Ok((Endpoint { address, tls: Some(tls::certify(address.ip(), &keystore)?) }, settings))
+}
+
+pub(super) fn beside(address: SocketAddr, ports: u16) -> SocketAddr {
+    SocketAddr::new(address.ip(), address.port() + ports)
+}
+
+/// The first of three free loopback ports. The second is for a controller or for metrics, and the
+/// third for TLS.
 pub(super) fn free_address() -> Result<SocketAddr> {
     // Below the ports that the kernel gives to outgoing connections, of which the driver makes many.
     const PORTS: std::ops::Range<u16> = 20_000..30_000;
@@ -255,5 +314,5 @@ pub(super) fn free_address() -> Result<SocketAddr> {
     let address = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
     let is_free = |port| TcpListener::bind(address(port)).is_ok();
     let mut ports = std::iter::repeat_with(|| fastrand::u16(PORTS)).take(ATTEMPTS);
-    ports.find(|&port| is_free(port) && is_free(port + 1)).map(address).context("no free port")
+    ports.find(|&port| (port..port + 3).all(is_free)).map(address).context("no free port")
 }

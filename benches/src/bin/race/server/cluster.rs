@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::broker::{ADMIN_POLL, Broker, Setup, free_address};
+use super::broker::{ADMIN_POLL, Broker, Setup, beside, free_address};
 use super::{Server, Topic, fresh_name};
 use crate::machine::{Machine, wait_for};
 use crate::options::{Contender, Options};
@@ -26,7 +26,7 @@ impl Cluster {
                 addresses.push(address);
             }
         }
-        let controller = |address: &SocketAddr| SocketAddr::new(address.ip(), address.port() + 1);
+        let controller = |address: &SocketAddr| beside(*address, 1);
         let members = || NODE_IDS.iter().zip(&addresses);
         let voters: Vec<_> = members().map(|(id, at)| format!("{id}@{}", controller(at))).collect();
 

@@ -4,7 +4,9 @@
 pub mod bare;
 pub mod broker;
 pub mod cluster;
+pub mod mirror;
 mod process;
+pub mod secured;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -14,10 +16,16 @@ use anyhow::Result;
 use uuid::Uuid;
 
 use crate::options::Contender;
+use crate::wire::Endpoint;
+use process::Process;
 
 pub trait Server {
     fn contender(&self) -> Contender;
     fn address(&self) -> SocketAddr;
+    /// Where the measured load goes.
+    fn endpoint(&self) -> Endpoint {
+        Endpoint { address: self.address(), tls: None }
+    }
     /// User and system time so far.
     fn cpu_time(&self) -> Result<Duration>;
     /// Returns once every partition takes requests.
@@ -31,6 +39,10 @@ pub trait Server {
     /// The brokers that each hold a copy of every topic.
     fn nodes(&self) -> &[broker::Broker] {
         self.broker().map_or(&[], std::slice::from_ref)
+    }
+    /// Those whose CPU time counts.
+    fn processes(&self) -> Vec<&Process> {
+        self.nodes().iter().map(|node| &node.process).collect()
     }
 }
 
