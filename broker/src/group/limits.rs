@@ -11,6 +11,10 @@ pub const MAX_LABEL_BYTES: usize = 255;
 /// Groups on one partition of the offsets topic: five million with the default 50 partitions.
 pub const MAX_GROUPS: usize = 100_000;
 
+/// Transactional producers that one partition of the offsets topic remembers. Half of them may have
+/// a transaction open; of the others, those idle for longest are forgotten to make room.
+pub const MAX_PRODUCERS: usize = 100_000;
+
 /// Members of one group, whatever the settings allow. Its timer and its assignor visit them all.
 pub const MAX_MEMBERS: usize = 20_000;
 

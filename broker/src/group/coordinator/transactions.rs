@@ -11,6 +11,7 @@ use ringlog_protocol::messages::offset_commit::OffsetCommitRequest;
 
 use super::Coordinator;
 use crate::coordination::Now;
+use crate::group::limits::MAX_PRODUCERS;
 use crate::group::offsets::Committer;
 
 /// How long the epochs of a producer without an open transaction are kept: Kafka's default for
@@ -33,13 +34,17 @@ struct Producer {
 #[derive(Default)]
 pub(super) struct Producers {
     by_id: HashMap<i64, Producer>,
+    /// How many have a transaction open.
+    open_count: usize,
     /// The count at which idle ones are next looked for, so that new ones pay for the search.
     sweep_at_count: usize,
 }
 
 impl Producers {
     pub(super) fn wrote(&mut self, id: i64, epoch: i16, place: Place) {
+        self.make_room_for(id);
         let producer = self.by_id.entry(id).or_default();
+        self.open_count += usize::from(producer.places.is_empty());
         producer.epoch = epoch;
         producer.places.insert(place);
     }
@@ -52,19 +57,38 @@ impl Producers {
             });
             self.sweep_at_count = 2 * self.by_id.len() + 1;
         }
+        self.make_room_for(marker.producer_id);
         let producer = self.by_id.entry(marker.producer_id).or_default();
+        self.open_count -= usize::from(!producer.places.is_empty());
         producer.epoch = marker.producer_epoch;
         producer.coordinator_epoch = marker.coordinator_epoch;
         producer.active_ms = now_ms;
         mem::take(&mut producer.places)
     }
 
+    /// Forgets the older half of the idle producers at once, so that searches are rare. Their
+    /// transaction coordinators still fence them.
+    fn make_room_for(&mut self, id: i64) {
+        if self.by_id.len() < MAX_PRODUCERS || self.by_id.contains_key(&id) {
+            return;
+        }
+        let idle = self.by_id.iter().filter(|(_, producer)| producer.places.is_empty());
+        let mut idle: Vec<_> = idle.map(|(&id, producer)| (producer.active_ms, id)).collect();
+        idle.sort_unstable();
+        for (_, id) in &idle[..idle.len().div_ceil(2)] {
+            self.by_id.remove(id);
+        }
+    }
+
     fn check_write(&self, id: i64, epoch: i16) -> Result<(), ErrorCode> {
-        match self.by_id.get(&id) {
+        let known = self.by_id.get(&id);
+        let opens = known.is_none_or(|known| known.places.is_empty());
+        match known {
             Some(known) if epoch < known.epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
             Some(known) if epoch > known.epoch && !known.places.is_empty() => {
                 Err(ErrorCode::INVALID_TXN_STATE)
             }
+            _ if opens && self.open_count >= MAX_PRODUCERS / 2 => Err(ErrorCode::POLICY_VIOLATION),
             _ => Ok(()),
         }
     }
@@ -127,5 +151,43 @@ impl Coordinator {
             });
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: i64 = MAX_PRODUCERS as i64;
+
+    fn end(producers: &mut Producers, producer_id: i64, now_ms: i64) {
+        let marker =
+            Marker { producer_id, producer_epoch: 1, coordinator_epoch: 0, committed: true };
+        producers.ended(marker, now_ms);
+    }
+
+    #[test]
+    fn a_full_table_forgets_the_longest_idle_and_never_an_open_transaction() {
+        let mut producers = Producers::default();
+        producers.wrote(-5, 1, Place::default());
+        for id in 0..LIMIT + 10 {
+            end(&mut producers, id, id);
+            assert!(producers.by_id.len() <= MAX_PRODUCERS);
+        }
+        let fenced = Err(ErrorCode::INVALID_PRODUCER_EPOCH);
+        assert_eq!(
+            [-5, 0, LIMIT - 10].map(|id| producers.check_write(id, 0)),
+            [fenced, Ok(()), fenced]
+        );
+    }
+
+    #[test]
+    fn beyond_the_limit_a_transaction_opens_only_when_another_has_ended() {
+        let mut producers = Producers::default();
+        (0..LIMIT / 2).for_each(|id| producers.wrote(id, 1, Place::default()));
+        assert_eq!(producers.check_write(0, 1), Ok(()));
+        assert_eq!(producers.check_write(LIMIT, 1), Err(ErrorCode::POLICY_VIOLATION));
+        end(&mut producers, 0, 0);
+        assert_eq!(producers.check_write(LIMIT, 1), Ok(()));
     }
 }

@@ -1,0 +1,80 @@
+//! The settings that keep one client from crowding out the others: how many connections there may be, and how quotas
+//! are measured.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use super::setting::{Setting, settings};
+use super::value::Kind::{Int, List};
+use super::value::at_least;
+use super::{ConfigError, Layers, Listener, Properties, overrides};
+
+const OVERRIDES: &str = "max.connections.per.ip.overrides";
+
+settings! {
+    pub struct ClientLimits {
+        /// The most connections from one address, over all listeners that `max.connections` counts. Further ones are
+        /// closed.
+        connections_per_address: Option<usize> =
+            Setting::new("max.connections.per.ip", at_least(0)).unset_by("2147483647"),
+        /// Other limits for some addresses, each as `host:count`. Host names are looked up at start-up.
+        address_overrides: Option<Vec<String>> = Setting::new(OVERRIDES, List),
+        /// The most connections accepted in a second on those listeners. Further ones wait.
+        connections_per_second: Option<u64> =
+            Setting::new("max.connection.creation.rate", at_least(1)).unset_by("2147483647"),
+        /// A client that has been idle may use its quota for one less than this many windows at once, and at least
+        /// for one.
+        window_count: u64 = Setting::new("quota.window.num", Int(1, 3600)).default("11"),
+        /// The length of those windows.
+        window_seconds: u64 = Setting::new("quota.window.size.seconds", Int(1, 3600)).default("1"),
+    }
+    derived {
+        /// The addresses of `max.connections.per.ip.overrides`, with their limits.
+        overridden_addresses: Vec<(IpAddr, usize)>,
+        /// The listeners that have a `max.connections` of their own, by name.
+        connections_per_listener: BTreeMap<String, usize>,
+    }
+}
+
+impl ClientLimits {
+    pub(super) fn new(
+        properties: &Properties,
+        listeners: &[Listener],
+    ) -> Result<Self, ConfigError> {
+        let own_limit = |Listener { name, .. }: &Listener| {
+            let limit =
+                overrides::of_listener(properties, name).get("max.connections")?.parse().ok()?;
+            Some((name.clone(), limit))
+        };
+        let per_listener = listeners.iter().filter_map(own_limit).collect();
+        let given = Self::resolve(&Layers::of_file(properties), Vec::new(), per_listener);
+        let overridden_addresses = given.look_up_overrides()?;
+        if given.connections_per_address == Some(0) && overridden_addresses.is_empty() {
+            let allowed = format!("1 or more, unless {OVERRIDES} lets somebody in");
+            return Err(ConfigError::invalid("max.connections.per.ip", "0", allowed));
+        }
+        Ok(Self { overridden_addresses, ..given })
+    }
+
+    /// How much time's worth of a quota may be used at once.
+    pub fn burst(&self) -> Duration {
+        Duration::from_secs((self.window_count - 1).max(1) * self.window_seconds)
+    }
+
+    fn look_up_overrides(&self) -> Result<Vec<(IpAddr, usize)>, ConfigError> {
+        let mut limits = Vec::new();
+        for entry in self.address_overrides.iter().flatten() {
+            let refuse = |allowed| ConfigError::invalid(OVERRIDES, entry, allowed);
+            let (host, count) = entry
+                .rsplit_once(':')
+                .and_then(|(host, count)| Some((host.trim(), count.trim().parse().ok()?)))
+                .ok_or_else(|| refuse("of the form host:count, such as 10.0.0.7:200"))?;
+            let addresses = (host.trim_matches(['[', ']']), 0)
+                .to_socket_addrs()
+                .map_err(|_| refuse("an address, or a host name that can be looked up"))?;
+            limits.extend(addresses.map(|address| (address.ip().to_canonical(), count)));
+        }
+        Ok(limits)
+    }
+}
