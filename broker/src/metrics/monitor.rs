@@ -1,0 +1,129 @@
+//! What the endpoint's three routes answer. It holds only ways to ask, so an answer that is slow to leave keeps no data
+//! directory locked.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use super::catalog as metric;
+use super::page::{Page, label};
+use super::pulse::{Pulse, STUCK_AFTER};
+use super::survey::Survey;
+use super::{host, scrape};
+use crate::config::BrokerConfig;
+use crate::datadir::DataDirs;
+use crate::quorum::{ControllerHandle, Standing};
+use crate::shard::{Node, now_ms};
+
+pub(crate) struct Monitor {
+    config: Arc<BrokerConfig>,
+    controller: ControllerHandle,
+    directories: Vec<PathBuf>,
+    started_ms: i64,
+    /// Set once the shards have opened their logs, and the listeners accept.
+    pulse: OnceLock<Pulse>,
+    is_stopping: AtomicBool,
+}
+
+/// Why not, in words for whoever probes.
+pub(super) type Verdict = Result<(), String>;
+
+impl Monitor {
+    pub(crate) fn new(
+        config: Arc<BrokerConfig>,
+        dirs: &DataDirs,
+        controller: ControllerHandle,
+    ) -> Self {
+        Self {
+            config,
+            controller,
+            directories: dirs.paths().map(PathBuf::from).collect(),
+            started_ms: now_ms(),
+            pulse: OnceLock::new(),
+            is_stopping: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn watch(&self, node: &Node) {
+        self.pulse.get_or_init(|| Pulse::new(node.mailboxes.clone()));
+    }
+
+    pub(crate) fn begin_stopping(&self) {
+        self.is_stopping.store(true, Relaxed);
+    }
+
+    /// Fails only for what a restart could cure, and so never while logs are being opened or closed.
+    pub(super) fn health(&self) -> Verdict {
+        let verdict = check_shards(&self.stuck()).and_then(|()| self.standing().map(drop));
+        verdict.or_else(|cause| if self.is_stopping.load(Relaxed) { Ok(()) } else { Err(cause) })
+    }
+
+    pub(super) fn readiness(&self) -> Verdict {
+        self.check_ready(&self.standing(), &self.stuck())
+    }
+
+    pub(super) fn scrape(&self) -> String {
+        let mut page = Page::new(self.config.monitoring.max_series);
+        let (standing, stuck) = (self.standing(), self.stuck());
+        page.add(metric::READY, [], self.check_ready(&standing, &stuck).is_ok());
+        if let Ok(standing) = &standing {
+            scrape::add_standing(&mut page, self.config.node_id, standing);
+        }
+        for (index, &is_stuck) in stuck.iter().enumerate() {
+            page.add(metric::SHARD_STUCK, [&label(index)], is_stuck);
+        }
+        let shards = self.pulse().filter(|_| !stuck.contains(&true));
+        if let Some(survey) = shards.and_then(|shards| Survey::take(&shards.mailboxes)) {
+            scrape::add_survey(&mut page, &survey);
+        }
+        scrape::add_incidents(&mut page);
+        self.directories.iter().for_each(|path| host::add_directory(&mut page, path));
+        host::add_certificates(&mut page, &self.config);
+        host::add_process(&mut page);
+        page.add(metric::PROCESS_START, [], self.started_ms as f64 / 1e3);
+        page.into_text()
+    }
+
+    fn pulse(&self) -> Option<&Pulse> {
+        self.pulse.get().filter(|_| !self.is_stopping.load(Relaxed))
+    }
+
+    fn stuck(&self) -> Vec<bool> {
+        self.pulse().map(Pulse::stuck).unwrap_or_default()
+    }
+
+    fn standing(&self) -> Result<Standing, String> {
+        if self.is_stopping.load(Relaxed) {
+            return Err("the node is stopping".to_owned());
+        }
+        let standing = self.controller.standing().recv_timeout(STUCK_AFTER);
+        standing.map_err(|_| "the metadata quorum's thread is stuck".to_owned())
+    }
+
+    fn check_ready(&self, standing: &Result<Standing, String>, stuck: &[bool]) -> Verdict {
+        let standing = standing.as_ref()?;
+        let cause = if !standing.is_serving {
+            "the node has not joined its cluster"
+        } else if !self.config.quorum.is_broker() {
+            // A broker goes on serving while there is no controller. A controller has nothing else to do.
+            return standing
+                .leader
+                .map(drop)
+                .ok_or_else(|| "there is no active controller".to_owned());
+        } else if self.pulse.get().is_none() {
+            "the node is opening its logs"
+        } else if !standing.image.is_active(self.config.node_id) {
+            "the node is fenced"
+        } else {
+            return check_shards(stuck);
+        };
+        Err(cause.to_owned())
+    }
+}
+
+fn check_shards(stuck: &[bool]) -> Verdict {
+    stuck
+        .iter()
+        .position(|&is_stuck| is_stuck)
+        .map_or(Ok(()), |index| Err(format!("shard {index} is stuck")))
+}
