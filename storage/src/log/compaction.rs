@@ -47,7 +47,7 @@ impl Log {
         let is_eligible = |segment: &&Segment| {
             let is_young = lag_ms > 0 && now_ms.saturating_sub(segment.newest_ms()) < lag_ms;
             segment.sealed_ns.is_some()
-                && self.is_replicated(segment)
+                && self.is_released(segment)
                 && self.is_decided(segment)
                 && (segment.next_offset <= first_dirty_offset || !is_young)
         };

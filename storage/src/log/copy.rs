@@ -1,6 +1,6 @@
-//! The write path of a follower: a leader's batches are stored byte for byte, with their offsets and
-//! epochs, and with the gaps that compaction has left between them. The leader has judged the
-//! records already, so only what the way here could have damaged is checked.
+//! The write path of a follower, and of a mirror: another log's batches are stored byte for byte, with
+//! their offsets and epochs, and with the gaps that compaction has left between them. That log has
+//! judged the records already, so only what the way here could have damaged is checked.
 
 use ringlog_protocol::batch::{self, Batch, BatchHeader};
 
@@ -65,12 +65,21 @@ impl Log {
     fn make_room(&mut self, header: &BatchHeader, now_ms: i64) -> Result<()> {
         let is_done = !self.active_fits(0, header) || self.active_is_old(now_ms);
         if header.last_offset() - self.end_offset() > MAX_RELATIVE_OFFSET {
-            self.roll_to(header.base_offset())
+            self.roll_to(header.base_offset())?;
         } else if is_done && !self.segments.active().is_empty() {
-            self.roll()
-        } else {
-            Ok(())
+            self.roll()?;
         }
+        // So a gap that no segment can span is in a checkpoint before anything follows it. That
+        // blocks, but it takes two billion offsets.
+        if self.follows_unrecorded_gap() {
+            self.checkpoint()?;
+        }
+        if self.follows_unrecorded_gap() { Err(Error::Busy) } else { Ok(()) }
+    }
+
+    fn follows_unrecorded_gap(&self) -> bool {
+        matches!(&self.segments[..], [.., closed, active]
+            if closed.next_offset < active.base_offset && closed.sealed_ns.is_none())
     }
 
     fn allow_gaps(&mut self) -> Result<()> {

@@ -48,6 +48,7 @@ pub struct Log {
     epochs: Epochs,
     /// `None` until one is set: all records then count as replicated.
     high_watermark: Option<i64>,
+    kept_offset: Option<i64>,
     /// Whether there is a `ringlog.gaps` file.
     has_gaps: bool,
     durability: Durability,
@@ -125,8 +126,20 @@ impl Log {
         self.settle_transactions();
     }
 
-    fn is_replicated(&self, segment: &Segment) -> bool {
-        self.high_watermark.is_none_or(|offset| segment.next_offset <= offset)
+    /// Has retention and compaction leave the records from `offset` on alone, because somebody
+    /// may still have to read them as they are. It is not stored.
+    pub fn keep_from(&mut self, offset: Option<i64>) {
+        self.kept_offset = offset;
+    }
+
+    pub fn kept_offset(&self) -> Option<i64> {
+        self.kept_offset
+    }
+
+    /// Whether all its records are replicated, and none is being kept.
+    fn is_released(&self, segment: &Segment) -> bool {
+        let mut limits = self.high_watermark.into_iter().chain(self.kept_offset);
+        limits.all(|offset| segment.next_offset <= offset)
     }
 
     /// The size of all the `.log` files.

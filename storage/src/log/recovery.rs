@@ -26,6 +26,9 @@ use crate::segment::scan::{Cursor, Scanner, damage};
 use crate::segment::{Segment, SegmentList};
 use crate::transactions::Transactions;
 
+/// No log gets this far ahead of its disk. A wider gap was copied from another log.
+const UNSYNCED_OFFSETS_MAX: i64 = 1 << 30;
+
 impl Log {
     /// Opens the log in `dir`, creating it if there is none. It may block on the disk, but syncs
     /// only after a crash, leaves no file open, and needs no free space for a log that exists.
@@ -94,6 +97,7 @@ impl Log {
             transactions,
             epochs,
             high_watermark: high_watermark.map(|offset| offset.min(end_offset)),
+            kept_offset: None,
             has_gaps: listing.has_gaps,
             durability,
             dir,
@@ -297,7 +301,8 @@ impl<'a> Recovery<'a> {
             return Ok(Ending::Log);
         }
         if let Some(&next) = later.first().filter(|&&next| next > segment.next_offset) {
-            let may_be_gap = self.checkpoint.is_none() && self.config.cleanup_policy.compact;
+            let may_be_gap = self.checkpoint.is_none()
+                && (self.config.cleanup_policy.compact || self.is_copied_gap(segment, later)?);
             if is_unsynced && !may_be_gap && self.may_have_lost_writes(file)? {
                 self.remove_later(later)?;
                 return Ok(Ending::Log);
@@ -305,6 +310,17 @@ impl<'a> Recovery<'a> {
             self.report_missing_offsets(file, segment, next);
         }
         Ok(Ending::Segment)
+    }
+
+    /// Nothing is written after a gap of that width until all before it is synced.
+    fn is_copied_gap(&self, segment: &Segment, later: &[i64]) -> Result<bool> {
+        for &next in later.iter().filter(|_| later[0] - segment.next_offset > UNSYNCED_OFFSETS_MAX)
+        {
+            if self.dir.open(Name::Log(next))?.len()? > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn may_have_lost_writes(&self, file: &DiskFile) -> Result<bool> {

@@ -60,7 +60,7 @@ impl Log {
         let expired = self
             .segments
             .iter()
-            .take_while(|it| has_expired(it) && self.is_replicated(it) && self.is_decided(it));
+            .take_while(|it| has_expired(it) && self.is_released(it) && self.is_decided(it));
         let last = expired.enumerate().filter(|(_, segment)| !segment.is_empty()).last();
         let by_policy = last.filter(|_| config.cleanup_policy.delete).map_or(0, |(n, _)| n + 1);
         by_policy.max(self.segments.number_of(self.start_offset))

@@ -1,5 +1,6 @@
-//! One seed's run of a follower's log against a list of batches. The batches come with gaps and
-//! rising epochs, are cut off and replaced, and the same disk fails under them.
+//! One seed's run of a follower's or a mirror's log against a list of batches. The batches come with
+//! gaps of any width, emptied, larger than a segment and with rising epochs, are cut off and replaced,
+//! and the same disk fails under them.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -68,7 +69,8 @@ impl Follower<'_> {
         let number = self.random.u32(..1000);
         let (high_watermark, end_offset) = (self.log.high_watermark(), self.log.end_offset());
         match self.random.u8(..100) {
-            0..40 => self.copy()?,
+            0..38 => self.copy()?,
+            38..40 => self.log.keep_from(self.random.bool().then_some(high_watermark)),
             40..50 => self.log.set_high_watermark(self.random.i64(high_watermark..=end_offset)),
             50..58 => self.late_sync = self.log.begin_sync().map(|job| job.run()),
             58..64 => _ = self.late_sync.take().map(|outcome| self.log.finish_sync(outcome)),
@@ -113,8 +115,20 @@ impl Follower<'_> {
         for _ in 0..self.random.usize(1..4) {
             builder.push(NOW_MS, None, Some(&self.random.u64(..).to_be_bytes()), []);
         }
+        if self.random.u8(..64) == 0 {
+            builder.push(NOW_MS, None, Some(&[0; 1500]), []);
+        }
         let mut batch = builder.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new());
-        let gap = if self.random.u8(..8) == 0 { self.random.i64(1..50) } else { 0 };
+        if self.random.u8(..16) == 0 {
+            let full = std::mem::take(&mut batch);
+            let full = batch::Batch::parse(&full).unwrap();
+            batch::retain(full, None, &mut Scratch::new(), &mut batch, |_| false).unwrap();
+        }
+        let gap = match self.random.u8(..64) {
+            0 => self.random.i64((1 << 31) - 4..1 << 34),
+            1..8 => self.random.i64(1..50),
+            _ => 0,
+        };
         let (header, _) = BatchHeader::split_mut(&mut batch).unwrap();
         header.set_base_offset(*offset + gap);
         header.set_partition_leader_epoch(self.leader_epoch);
@@ -123,10 +137,15 @@ impl Follower<'_> {
     }
 
     fn enforce_retention(&mut self) -> Verdict {
-        let high_watermark = self.log.high_watermark();
+        let released = self.log.high_watermark().min(self.log.kept_offset().unwrap_or(i64::MAX));
+        let offset = released.max(self.log.start_offset());
+        // The start may move over a gap, but over no batch.
+        let mut needed =
+            self.held.iter().map(|it| header(it)).filter(|it| it.next_offset() > offset);
+        let limit = needed.next().map_or(self.log.end_offset(), |it| it.base_offset().max(offset));
         let job = self.log.enforce_retention(&mut self.workspace, NOW_MS);
         let _ = job.ok().flatten().map(|job| job.run());
-        require!(self.log.start_offset() <= high_watermark, "retention passed {high_watermark}");
+        require!(self.log.start_offset() <= limit, "retention passed {limit}");
         Ok(())
     }
 
@@ -160,6 +179,10 @@ impl Follower<'_> {
 
     fn crash(&mut self, power_is_cut: bool) -> Verdict {
         let least_offset = if power_is_cut { self.durable_offset } else { self.log.end_offset() };
+        // A copy that fails at a wide gap moves the end without storing anything.
+        let stored =
+            self.held.iter().map(|it| header(it).next_offset()).rfind(|&it| it <= least_offset);
+        let least_offset = stored.unwrap_or(0).max(self.log.start_offset().min(least_offset));
         let high_watermark = self.log.high_watermark();
         self.late_sync = None;
         if power_is_cut {

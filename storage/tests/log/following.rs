@@ -86,3 +86,37 @@ fn a_copied_batch_that_claims_a_transaction_without_a_producer_opens_none() {
     assert_eq!(fixture.append(&[plain(1)]), [1]);
     assert_eq!(fixture.log.last_stable_offset(2), 2);
 }
+
+#[test]
+fn a_copy_is_bound_by_none_of_the_topics_limits() {
+    let mut fixture = Fixture::new(|config| {
+        (config.max_message_bytes, config.segment_bytes) = (100, 200);
+        config.compression = Some(ringlog_protocol::Compression::Gzip);
+    });
+    let large = placed(plain(50), 0, 5);
+    copy(&mut fixture, &[large.clone(), placed(plain(1), 50, 5)]).unwrap();
+    fixture.reopen().unwrap();
+    assert_eq!(fixture.read(0, 1), large);
+    assert_eq!(fixture.offsets().len(), 51);
+}
+
+#[test]
+fn records_that_are_being_kept_outlast_retention_and_compaction() {
+    let mut fixture = Fixture::new(|config| {
+        config.cleanup_policy.compact = true;
+        (config.min_cleanable_dirty_ratio, config.retention_bytes) = (0.0, Some(0));
+    });
+    for _ in 0..4 {
+        fixture.append(&[plain(1)]);
+        fixture.log.roll_if_old(i64::MAX).unwrap();
+    }
+    fixture.log.keep_from(Some(2));
+    fixture.compact(1 << 20).unwrap();
+    assert_eq!(fixture.offsets(), [1, 2, 3]);
+    for (kept_offset, left) in [(Some(2), &[2, 3][..]), (None, &[])] {
+        fixture.log.keep_from(kept_offset);
+        let job = fixture.log.enforce_retention(&mut fixture.workspace, NOW_MS).unwrap();
+        job.unwrap().run().unwrap();
+        assert_eq!(fixture.offsets(), left);
+    }
+}
