@@ -24,8 +24,6 @@ pub enum BatchError {
     DecompressesTooLarge { max_bytes: usize },
     #[error("compression codec {0} does not exist")]
     UnknownCompression(u8),
-    #[error("zstd needs Produce version 7 or later")]
-    ZstdNotAllowed,
     #[error("the batch's records are not valid {0} data")]
     Undecompressible(Compression),
     #[error("the base offset of a new batch must be 0, not {0}")]
@@ -63,9 +61,7 @@ impl BatchError {
             Self::TooLarge { .. } | Self::DecompressesTooLarge { .. } => {
                 ErrorCode::MESSAGE_TOO_LARGE
             }
-            Self::UnknownCompression(_) | Self::ZstdNotAllowed => {
-                ErrorCode::UNSUPPORTED_COMPRESSION_TYPE
-            }
+            Self::UnknownCompression(_) => ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
             Self::ClaimsLogAppendTime | Self::TimestampOutOfRange { .. } => {
                 ErrorCode::INVALID_TIMESTAMP
             }

@@ -17,8 +17,6 @@ pub struct Rules {
     /// The allowed timestamps; all of them for a topic with LogAppendTime. A record without a
     /// timestamp always passes.
     pub timestamps: RangeInclusive<i64>,
-    /// False before Produce version 7.
-    pub allow_zstd: bool,
 }
 
 impl Default for Rules {
@@ -28,7 +26,6 @@ impl Default for Rules {
             max_batch_bytes: usize::MAX,
             require_keys: false,
             timestamps: i64::MIN..=i64::MAX,
-            allow_zstd: true,
         }
     }
 }
@@ -61,9 +58,6 @@ pub fn validate(bytes: &[u8], rules: &Rules, scratch: &mut Scratch) -> Result<Su
     batch.verify_checksum()?;
     let header = batch.header();
     let compression = header.compression()?;
-    if compression == Compression::Zstd && !rules.allow_zstd {
-        return Err(BatchError::ZstdNotAllowed);
-    }
     check_header(header)?;
     let latest =
         batch.decompress(scratch).and_then(|records| check_records(header, records, rules));

@@ -2,6 +2,7 @@
 
 use uuid::Uuid;
 
+use super::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use crate::{ErrorCode, Records, api::api, wire_structs};
 
 api!(FETCH: FetchRequest => FetchResponse, versions 4..=18, flexible 12..);
@@ -83,11 +84,6 @@ wire_structs! {
         end_offset: i64 = -1,
     }
 
-    pub struct LeaderIdAndEpoch {
-        leader_id: i32 = -1,
-        leader_epoch: i32 = -1,
-    }
-
     pub struct SnapshotId {
         end_offset: i64 = -1,
         epoch: i32 = -1,
@@ -96,12 +92,5 @@ wire_structs! {
     pub struct AbortedTransaction {
         producer_id: i64,
         first_offset: i64,
-    }
-
-    pub struct NodeEndpoint {
-        node_id: i32,
-        host: String,
-        port: i32,
-        rack: Option<String>,
     }
 }

@@ -4,6 +4,7 @@
 
 use uuid::Uuid;
 
+use super::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use crate::{ErrorCode, Records, api::api, wire_structs};
 
 api!(PRODUCE: ProduceRequest => ProduceResponse, versions 0..=13, flexible 9..);
@@ -53,17 +54,5 @@ wire_structs! {
     pub struct BatchIndexAndErrorMessage {
         batch_index: i32,
         batch_index_error_message: Option<String>,
-    }
-
-    pub struct LeaderIdAndEpoch {
-        leader_id: i32 = -1,
-        leader_epoch: i32 = -1,
-    }
-
-    pub struct NodeEndpoint {
-        node_id: i32,
-        host: String,
-        port: i32,
-        rack: Option<String>,
     }
 }

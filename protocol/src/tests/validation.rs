@@ -187,15 +187,13 @@ fn a_wrong_max_timestamp_is_reported_for_correction() {
 }
 
 #[test]
-fn the_size_limit_and_the_ban_on_zstd_apply() {
+fn the_size_limit_applies() {
     let batch = sample::batch(3, Compression::Zstd);
     let code =
         |rules| validate(&batch, &rules, &mut Scratch::new()).err().map(|error| error.code());
     assert_eq!(code(Rules { max_batch_bytes: batch.len(), ..Rules::default() }), None);
     let too_small = Rules { max_batch_bytes: batch.len() - 1, ..Rules::default() };
     assert_eq!(code(too_small), Some(ErrorCode::MESSAGE_TOO_LARGE));
-    let old_client = Rules { allow_zstd: false, ..Rules::default() };
-    assert_eq!(code(old_client), Some(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE));
 }
 
 #[test]
