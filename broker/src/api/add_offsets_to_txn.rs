@@ -10,6 +10,7 @@ use ringlog_protocol::messages::add_offsets_to_txn::{
 
 use super::transactional::{for_version, route};
 use super::{Context, auto_create};
+use crate::access::{Operation, Resource};
 use crate::coordination::partition_of;
 use crate::metadata::OFFSETS_TOPIC;
 use crate::txn::driver::{Claim, enlist_here};
@@ -27,7 +28,8 @@ pub(super) async fn handle(
 }
 
 async fn add(context: &Context, request: AddOffsetsToTxnRequest) -> Result<(), ErrorCode> {
-    let route = route(context, &request.transactional_id)?;
+    let route = route(context, Operation::Write, &request.transactional_id)?;
+    context.require(Operation::Read, Resource::Group(&request.group_id))?;
     if context.shard.image().topic(OFFSETS_TOPIC).is_none() {
         // A failure shows in the topic's absence, and FindCoordinator tells its reason.
         let _ = auto_create::ensure(context, vec![OFFSETS_TOPIC.to_owned()]).await;

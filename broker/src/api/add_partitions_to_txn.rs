@@ -3,8 +3,8 @@
 //! - Partitions are added all together or not at all, and the first begins the transaction.
 //! - While the markers of the transaction before are being written, the request waits briefly for
 //!   them, and only then gets `CONCURRENT_TRANSACTIONS`.
-//! - From version 4 it comes from a broker, for many transactions, and may only ask whether the
-//!   partitions have been added. Results are in the order of the request.
+//! - From version 4 it comes from a broker, which needs ClusterAction, for many transactions,
+//!   and may only ask whether the partitions have been added. Results are in the order of the request.
 
 use std::rc::Rc;
 
@@ -13,7 +13,8 @@ use ringlog_protocol::messages::add_partitions_to_txn::*;
 use ringlog_runtime::spawn;
 
 use super::Context;
-use super::transactional::{for_version, route};
+use super::transactional::{for_version, route_for_node};
+use crate::access::{Operation, Resource};
 use crate::metadata::{Image, TRANSACTIONS_TOPIC};
 use crate::txn::driver::{Claim, enlist_here};
 use crate::txn::{Partitions, Producer};
@@ -40,6 +41,9 @@ pub(super) async fn handle(
         };
         response.results_by_topic_v3_and_below = answer(&context, transaction).await.topic_results;
         return response;
+    }
+    if let Err(denied) = context.require(Operation::ClusterAction, Resource::Cluster) {
+        return AddPartitionsToTxnResponse { error_code: denied.code(), ..response };
     }
     let context = Rc::new(context);
     let start = |transaction| {
@@ -69,7 +73,8 @@ async fn answer(
         Ok(strangers) if !strangers.contains(name, index) => ErrorCode::NONE,
         Ok(_) if context.version >= FIRST_WITH_ABORTABLE => ErrorCode::TRANSACTION_ABORTABLE,
         Ok(_) => ErrorCode::INVALID_TXN_STATE,
-        Err(code) => fault(&image, name, index)
+        Err(code @ ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED) => *code,
+        Err(code) => fault(context, &image, name, index)
             .unwrap_or_else(|| for_version(*code, context, FIRST_WITH_FENCED)),
     };
     let topic_results = transaction.topics.into_iter().map(|topic| {
@@ -90,10 +95,19 @@ async fn enlist(
     image: &Image,
     transaction: &AddPartitionsToTxnTransaction,
 ) -> Result<Partitions, ErrorCode> {
+    if context.version < FIRST_FROM_BROKERS {
+        context
+            .require(Operation::Write, Resource::TransactionalId(&transaction.transactional_id))?;
+        for topic in &transaction.topics {
+            if !context.may(Operation::Write, Resource::Topic(&topic.name)) {
+                return Err(ErrorCode::OPERATION_NOT_ATTEMPTED);
+            }
+        }
+    }
     let mut partitions = Partitions::default();
     for topic in &transaction.topics {
         for &index in &topic.partitions {
-            if fault(image, &topic.name, index).is_some() {
+            if fault(context, image, &topic.name, index).is_some() {
                 return Err(ErrorCode::OPERATION_NOT_ATTEMPTED);
             }
             partitions.insert(&topic.name, index);
@@ -104,13 +118,19 @@ async fn enlist(
         producer: Producer { id: transaction.producer_id, epoch: transaction.producer_epoch },
         adds: !transaction.verify_only,
     };
-    enlist_here(&context.shard, route(context, &claim.id)?, &claim, partitions).await
+    enlist_here(&context.shard, route_for_node(context, &claim.id)?, &claim, partitions).await
 }
 
 /// Why the partition can be in no transaction, if it cannot.
-fn fault(image: &Image, name: &str, index: i32) -> Option<ErrorCode> {
-    match image.topic(name).and_then(|topic| topic.partition(index)) {
+fn fault(context: &Context, image: &Image, name: &str, index: i32) -> Option<ErrorCode> {
+    if context.version < FIRST_FROM_BROKERS
+        && !context.holds(Operation::Write, Resource::Topic(name))
+    {
+        return Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+    }
+    match image.topic(name).filter(|topic| topic.partition(index).is_some()) {
         None => Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        Some(topic) if topic.is_read_only() => Some(ErrorCode::POLICY_VIOLATION),
         Some(_) => (name == TRANSACTIONS_TOPIC).then_some(ErrorCode::INVALID_TOPIC_EXCEPTION),
     }
 }

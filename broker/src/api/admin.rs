@@ -1,5 +1,5 @@
 //! What the administrative APIs have in common: asking the controller, reporting its verdicts, and the names that the
-//! wire gives to resources and rights.
+//! wire gives to resources.
 
 use std::hash::Hash;
 
@@ -7,16 +7,9 @@ use foldhash::HashMap;
 use ringlog_protocol::{ErrorCode, Request};
 
 use super::Context;
+use crate::access::{self, Denied, Operation};
 use crate::config::Quoted;
 use crate::metadata::{Command, Controller, Refusal, Resource, Scope};
-
-/// With no access control, everybody may do all that applies to a topic: read, write, create, delete, alter, describe,
-/// describe settings and alter settings. One bit for each, by Kafka's number for it.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-/// The same for the cluster: create, alter, describe, cluster actions, both on settings, and idempotent writes.
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-/// In place of either, when the client did not ask.
-pub(super) const OPERATIONS_OMITTED: i32 = i32::MIN;
 
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
@@ -24,10 +17,14 @@ const BROKER_RESOURCE: i8 = 4;
 /// The most partitions that one request may have the controller work on, during which it hears no heartbeats.
 const MAX_PARTITIONS_PER_REQUEST: usize = 100_000;
 
+/// The same for changes to passwords or quotas.
+const MAX_CHANGES_PER_REQUEST: usize = 10_000;
+
 /// The active controller, or why it could not be asked.
 pub(super) type Judge<'a> = Result<&'a mut Controller, Refusal>;
 
-/// A request that any node takes, and that the active controller decides.
+/// A request that any node takes, and that the active controller decides. It must be in
+/// [`COMMANDS`](super::COMMANDS).
 pub(super) trait Decided: Request<Response: Send + 'static> {
     fn respond(self, judge: Judge<'_>, version: i16) -> Self::Response;
 }
@@ -41,9 +38,45 @@ impl<R: Decided> Command for R {
     }
 }
 
-pub(super) async fn forward<R: Decided>(context: Context, request: R) -> R::Response {
-    let decided = context.shard.command(&request, context.version).await;
-    decided.unwrap_or_else(|refusal| request.respond(Err(refusal), context.version))
+/// Has the controller decide `request`, unless `admission` is a refusal, which then answers all of it.
+pub(super) async fn forward_if<R: Decided + Clone>(
+    context: &Context,
+    admission: Result<(), impl Into<Refusal>>,
+    request: &R,
+) -> R::Response {
+    let decided = match admission.map_err(Into::into) {
+        Ok(()) => context.shard.command(request, context.version).await,
+        Err(refusal) => Err(refusal),
+    };
+    decided.unwrap_or_else(|refusal| request.clone().respond(Err(refusal), context.version))
+}
+
+/// Takes out of `items` those that `admit` refuses, and returns what `refuse` makes of each, with its verdict.
+pub(super) fn take_denied<I, T>(
+    items: &mut Vec<I>,
+    admit: impl Fn(&I) -> Result<(), Refusal>,
+    refuse: impl Fn(I, (ErrorCode, Option<String>)) -> T,
+) -> Vec<T> {
+    let mut denied = Vec::new();
+    for item in std::mem::take(items) {
+        match admit(&item) {
+            Ok(()) => items.push(item),
+            refused => denied.push(refuse(item, verdict(&refused))),
+        }
+    }
+    denied
+}
+
+/// Has the controller decide what [`take_denied`] has left of `request`, which it is spared if that is nothing.
+pub(super) async fn forward_rest<R: Decided<Response: Default> + Clone, I>(
+    context: &Context,
+    request: &R,
+    rest: &[I],
+) -> R::Response {
+    match rest.is_empty() {
+        true => R::Response::default(),
+        false => forward_if(context, Ok::<_, Refusal>(()), request).await,
+    }
 }
 
 /// Borrows `judge` for one item of a request.
@@ -58,6 +91,11 @@ pub(super) fn check_partition_count(named: usize) -> Result<(), Refusal> {
             "the request names {named} partitions, and the limit is {MAX_PARTITIONS_PER_REQUEST}"
         ))),
     }
+}
+
+pub(super) fn check_change_count(count: usize) -> Result<(), Refusal> {
+    let too_many = Refusal::TooMany { limit: MAX_CHANGES_PER_REQUEST, of: "changes in one request" };
+    if count <= MAX_CHANGES_PER_REQUEST { Ok(()) } else { Err(too_many) }
 }
 
 /// Has the controller run `step` on each item, as one commit. Items that have the same key are refused, and reported
@@ -116,6 +154,33 @@ pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource, Refusa
             "only topics and brokers have settings, not resources of type {resource_type}"
         ))),
     }
+}
+
+/// Checks `operation` on what a request about settings names. Whatever is not a topic counts as the cluster.
+pub(super) fn require_on_settings(
+    context: &Context,
+    operation: Operation,
+    resource_type: i8,
+    name: &str,
+) -> Result<(), Denied> {
+    match resource_type {
+        TOPIC_RESOURCE => context.require(operation, access::Resource::Topic(name)),
+        _ => context.require(operation, access::Resource::Cluster),
+    }
+}
+
+/// Logs the outcome of a change to settings. Their values are left out, since any of them could be a secret.
+pub(super) fn audit_settings(
+    context: &Context,
+    verb: &str,
+    (resource_type, name): (i8, &str),
+    settings: Option<&Vec<&str>>,
+    outcome: ErrorCode,
+) {
+    let kind = if resource_type == TOPIC_RESOURCE { "topic" } else { "broker" };
+    let settings = settings.map(|names| format!(" {}", Quoted(&names.join(", "))));
+    let (settings, name) = (settings.unwrap_or_default(), Quoted(name));
+    context.audit(format_args!("{verb} the settings{settings} of {kind} {name}"), outcome);
 }
 
 /// Refuses a list of changes that names a setting twice.

@@ -8,8 +8,36 @@ use ringlog_protocol::messages::alter_partition_reassignments::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
 };
 
+use super::Context;
 use super::admin::{self, Decided, Judge};
+use crate::access::{Operation, Resource};
 use crate::metadata::{Controller, Refusal};
+
+pub(super) async fn handle(
+    context: Context,
+    request: AlterPartitionReassignmentsRequest,
+) -> AlterPartitionReassignmentsResponse {
+    let admission = context.require(Operation::Alter, Resource::Cluster);
+    let response = admin::forward_if(&context, admission, &request).await;
+    if response.error_code.is_error() {
+        context.audit("move partitions", response.error_code);
+    }
+    for (asked, answered) in request.topics.iter().zip(&response.responses) {
+        let topic = Resource::Topic(&asked.name);
+        for (partition, result) in asked.partitions.iter().zip(&answered.partitions) {
+            let index = partition.partition_index;
+            let what = match partition.replicas.as_ref().filter(|_| result.error_code.is_ok()) {
+                Some(nodes) => format!("move partition {index} of {topic} to the nodes {nodes:?}"),
+                None if partition.replicas.is_some() => {
+                    format!("move partition {index} of {topic}")
+                }
+                None => format!("stop moving partition {index} of {topic}"),
+            };
+            context.audit(what, result.error_code);
+        }
+    }
+    response
+}
 
 impl Decided for AlterPartitionReassignmentsRequest {
     fn respond(self, judge: Judge<'_>, _: i16) -> AlterPartitionReassignmentsResponse {

@@ -14,6 +14,7 @@ use ringlog_protocol::messages::alter_replica_log_dirs::{
 };
 
 use super::{Context, target};
+use crate::access::{Operation, Resource};
 use crate::shard::{PartitionError, Scatter};
 use crate::upkeep::Upkeep;
 
@@ -21,6 +22,7 @@ pub(super) async fn handle(
     context: Context,
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
+    let admission = context.require(Operation::Alter, Resource::Cluster);
     let image = context.shard.image();
     let mut moves = Scatter::with_capacity(request.dirs.len());
     let mut response = AlterReplicaLogDirsResponse::default();
@@ -29,6 +31,7 @@ pub(super) async fn handle(
         for asked in dir.topics {
             let partitions = asked.partitions.iter().map(|&partition_index| {
                 let mut route = || {
+                    admission?;
                     let root = root.ok_or(ErrorCode::LOG_DIR_NOT_FOUND)?;
                     let (owner, key) = (image.topic(&asked.name).ok_or(PartitionError::Unknown))
                         .and_then(|topic| {
@@ -56,6 +59,14 @@ pub(super) async fn handle(
     let routed = partitions.filter(|partition| partition.error_code == ErrorCode::NONE);
     for (partition, begun) in routed.zip(begun.await) {
         partition.error_code = begun.map_or_else(code, |()| ErrorCode::NONE);
+    }
+    for result in &response.results {
+        let topic = Resource::Topic(&result.topic_name);
+        for AlterReplicaLogDirPartitionResult { partition_index, error_code } in &result.partitions
+        {
+            let what = format_args!("move partition {partition_index} of {topic} to another disk");
+            context.audit(what, *error_code);
+        }
     }
     response
 }

@@ -5,7 +5,11 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::guard::TopicRights;
+use super::login::Login;
+use super::pacing::Pacing;
 use super::{fetch_by_follower, fetch_session};
+use crate::access::{Operation, Principal, Resource};
 use crate::config::Listener;
 use crate::replica::FOLLOWER_ID_PREFIX;
 use crate::shard::Shard;
@@ -28,8 +32,12 @@ pub(crate) struct Client {
     /// The listener that accepted the connection, with its ports as bound.
     pub(crate) listener: Arc<Listener>,
     pub(crate) peer: SocketAddr,
+    pub(crate) login: Login,
+    pub(crate) pacing: Pacing,
     pub(super) fetch_session: RefCell<Option<fetch_session::Session>>,
     pub(super) follower_session: RefCell<Option<fetch_by_follower::Session>>,
+    pub(super) principal: RefCell<Principal>,
+    pub(super) topic_rights: RefCell<TopicRights>,
     last_id: RefCell<Arc<str>>,
     /// A majority vote over the owners of the partitions used: the candidate, and its lead.
     vote: Cell<(usize, u32)>,
@@ -38,7 +46,30 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) fn new(listener: Arc<Listener>, peer: SocketAddr) -> Self {
         let (fetch_session, follower_session, last_id, vote) = Default::default();
-        Self { listener, peer, fetch_session, follower_session, last_id, vote }
+        let (principal, topic_rights) = (Principal::anonymous().into(), RefCell::default());
+        let (login, pacing) = (Login::new(listener.protocol.uses_sasl()), Pacing::default());
+        Self {
+            listener,
+            peer,
+            login,
+            pacing,
+            principal,
+            topic_rights,
+            fetch_session,
+            follower_session,
+            last_id,
+            vote,
+        }
+    }
+
+    /// Anonymous until a certificate or a login says otherwise.
+    pub(crate) fn principal(&self) -> Principal {
+        self.principal.borrow().clone()
+    }
+
+    pub(crate) fn set_principal(&self, principal: Principal) {
+        self.principal.replace(principal);
+        self.topic_rights.take();
     }
 
     /// Clients repeat their id in every request, so the previous copy nearly always serves.
@@ -51,8 +82,10 @@ impl Client {
     }
 
     /// Goes by the client id, since that is known before the first fetch, which is the largest.
-    pub(crate) fn is_follower(&self) -> bool {
+    /// Anybody can give that id, so it counts only with the right to follow.
+    pub(crate) fn is_follower(&self, shard: &Shard) -> bool {
         self.last_id.borrow().starts_with(FOLLOWER_ID_PREFIX)
+            && self.rights(shard, Resource::Cluster).contains(Operation::ClusterAction)
     }
 
     /// Notes that a request had work for `shard`.

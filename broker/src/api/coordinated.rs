@@ -1,5 +1,6 @@
 //! What the group APIs share: getting a request to its group's coordinator.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -7,6 +8,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_runtime::yield_now;
 
 use super::Context;
+use crate::access::{Asker, Operation, Principal, Resource};
 use crate::coordination::Now;
 use crate::group::driver::Route;
 use crate::group::{Caller, Coordinator};
@@ -15,16 +17,31 @@ use crate::group::{Caller, Coordinator};
 /// that it puts into the shards' queues.
 const GROUPS_IN_FLIGHT: usize = 256;
 
-/// Read, Delete and Describe, and the two operations on settings: without ACLs all are allowed.
-const GROUP_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
-
-pub(super) fn authorized_operations(asked: bool) -> i32 {
-    if asked { GROUP_OPERATIONS } else { i32::MIN }
+/// The way to the coordinator of a group on which the client may do `operation`. A connection that
+/// keeps taking it moves to that shard.
+pub(super) fn route(
+    context: &Context,
+    operation: Operation,
+    group_id: &str,
+) -> Result<Route, ErrorCode> {
+    context.require(operation, Resource::Group(group_id))?;
+    Route::to(&context.shard, group_id).inspect(|route| context.client.used_shard(route.owner))
 }
 
-/// The way to a group's coordinator. A connection that keeps taking it moves to that shard.
-pub(super) fn route(context: &Context, group_id: &str) -> Result<Route, ErrorCode> {
-    Route::to(&context.shard, group_id).inspect(|route| context.client.used_shard(route.owner))
+/// Gives each partition that was not refused beforehand its outcome, in order. If there is no such
+/// partition, `commit` is never started.
+pub(super) async fn settle<'a>(
+    codes: impl Iterator<Item = &'a mut ErrorCode>,
+    commit: impl Future<Output = Result<Vec<ErrorCode>, ErrorCode>>,
+) {
+    let mut admitted = codes.filter(|code| code.is_ok()).peekable();
+    if admitted.peek().is_none() {
+        return;
+    }
+    let outcomes = commit.await;
+    for (place, code) in admitted.enumerate() {
+        *code = outcomes.as_ref().map_or_else(|code| *code, |codes| codes[place]);
+    }
 }
 
 /// Runs `work` for each item at the coordinator of its group, and returns the group ids with the
@@ -32,6 +49,7 @@ pub(super) fn route(context: &Context, group_id: &str) -> Result<Route, ErrorCod
 /// answer many times over.
 pub(super) async fn for_each_group<I: Send + 'static, T: Send + 'static>(
     context: &Context,
+    operation: Operation,
     mut items: Vec<I>,
     group_id: fn(&I) -> &str,
     work: impl Fn(&mut Coordinator, Now, I) -> Result<T, ErrorCode> + Copy + Send + 'static,
@@ -46,7 +64,7 @@ pub(super) async fn for_each_group<I: Send + 'static, T: Send + 'static>(
             let ask = |route: Route| {
                 route.run(&context.shard, move |coordinator, now| work(coordinator, now, item))
             };
-            (route(context, &group_id).map(ask), group_id)
+            (route(context, operation, &group_id).map(ask), group_id)
         });
         for (answer, group_id) in asked.collect::<Vec<_>>() {
             results.push((group_id, async { answer?.await? }.await));
@@ -63,16 +81,34 @@ pub(super) struct Sender {
     client_id: Arc<str>,
     client_host: String,
     version: i16,
+    /// Absent without an authorizer.
+    identity: Option<(Principal, IpAddr)>,
 }
 
 impl Sender {
     pub(super) fn of(context: &Context) -> Self {
         // With the slash of Java's `InetAddress`, which is how tools expect it.
         let client_host = format!("/{}", context.client.peer.ip().to_canonical());
-        Self { client_id: context.client_id.clone(), client_host, version: context.version }
+        let identity = (context.shard.config().access.is_on())
+            .then(|| (context.client.principal(), context.client.peer.ip()));
+        Self {
+            client_id: context.client_id.clone(),
+            client_host,
+            version: context.version,
+            identity,
+        }
     }
 
     pub(super) fn caller(&self) -> Caller<'_> {
-        Caller { client_id: &self.client_id, client_host: &self.client_host, version: self.version }
+        let asker = self
+            .identity
+            .as_ref()
+            .map(|(principal, address)| Asker { principal, address: *address });
+        Caller {
+            client_id: &self.client_id,
+            client_host: &self.client_host,
+            version: self.version,
+            asker,
+        }
     }
 }

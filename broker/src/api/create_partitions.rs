@@ -8,8 +8,30 @@ use ringlog_protocol::messages::create_partitions::{
     CreatePartitionsTopicResult,
 };
 
+use super::Context;
 use super::admin::{self, Decided, Judge};
+use crate::access::{Operation, Resource};
 use crate::metadata::{Controller, Refusal};
+
+pub(super) async fn handle(
+    context: Context,
+    mut request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let denied = admin::take_denied(
+        &mut request.topics,
+        |topic| Ok(context.require(Operation::Alter, Resource::Topic(&topic.name))?),
+        |CreatePartitionsTopic { name, .. }, (error_code, error_message)| {
+            CreatePartitionsTopicResult { name, error_code, error_message }
+        },
+    );
+    let mut response = admin::forward_rest(&context, &request, &request.topics).await;
+    response.results.extend(denied);
+    for result in response.results.iter().filter(|_| !request.validate_only) {
+        let topic = Resource::Topic(&result.name);
+        context.audit(format_args!("add partitions to {topic}"), result.error_code);
+    }
+    response
+}
 
 impl Decided for CreatePartitionsRequest {
     fn respond(self, judge: Judge<'_>, _: i16) -> CreatePartitionsResponse {

@@ -2,18 +2,50 @@
 //!
 //! - A count of -1 takes the broker's default. With explicit assignments both counts must be -1.
 //! - The reply leaves when this node knows the topic and has opened its share of it, whatever the request's timeout.
-//! - From version 5 the reply lists each new topic's settings.
+//! - From version 5 the reply lists each new topic's settings, if the client may describe them.
 
+use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfigs, CreatableTopicResult,
     CreateTopicsRequest, CreateTopicsResponse,
 };
 
+use super::Context;
 use super::admin::{self, Decided, Judge};
 use super::describe_configs::{self, Detail};
+use crate::access::{Operation, Resource};
 use crate::metadata::{Controller, Layout, NewTopic, Refusal};
 
 const FIRST_WITH_SETTINGS: i16 = 5;
+
+pub(super) async fn handle(
+    context: Context,
+    mut request: CreateTopicsRequest,
+) -> CreateTopicsResponse {
+    let denied = admin::take_denied(
+        &mut request.topics,
+        |topic| Ok(context.require_here_or_on_cluster(Operation::Create, &topic.name)?),
+        |CreatableTopic { name, .. }, (error_code, error_message)| CreatableTopicResult {
+            name,
+            error_code,
+            error_message,
+            ..Default::default()
+        },
+    );
+    let mut response = admin::forward_rest(&context, &request, &request.topics).await;
+    response.topics.extend(denied);
+    for topic in &mut response.topics {
+        let resource = Resource::Topic(&topic.name);
+        if !request.validate_only {
+            context.audit(format_args!("create {resource}"), topic.error_code);
+        }
+        if topic.error_code.is_ok() && !context.holds(Operation::DescribeConfigs, resource) {
+            topic.topic_config_error_code = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
+            (topic.num_partitions, topic.replication_factor, topic.configs) = (-1, -1, None);
+        }
+    }
+    response
+}
 
 impl Decided for CreateTopicsRequest {
     fn respond(self, judge: Judge<'_>, version: i16) -> CreateTopicsResponse {

@@ -8,16 +8,25 @@ use ringlog_protocol::messages::delete_groups::{
 
 use super::Context;
 use super::coordinated::for_each_group;
+use crate::access::{Operation, Resource};
 
 pub(super) async fn handle(context: Context, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
-    let results =
-        for_each_group(&context, request.groups_names, String::as_str, |coordinator, now, id| {
-            coordinator.delete(now, &id)
-        });
+    let results = for_each_group(
+        &context,
+        Operation::Delete,
+        request.groups_names,
+        String::as_str,
+        |coordinator, now, id| coordinator.delete(now, &id),
+    );
     let results = results.await.into_iter().map(|(group_id, result)| DeletableGroupResult {
         group_id,
         error_code: result.err().unwrap_or_default(),
         error_message: None,
     });
-    DeleteGroupsResponse { results: results.collect(), ..Default::default() }
+    let results: Vec<_> = results.collect();
+    for result in &results {
+        context
+            .audit(format_args!("delete {}", Resource::Group(&result.group_id)), result.error_code);
+    }
+    DeleteGroupsResponse { results, ..Default::default() }
 }

@@ -16,6 +16,7 @@ use ringlog_protocol::messages::delete_records::{
 use ringlog_runtime::spawn;
 
 use super::{Context, target};
+use crate::access::{Operation, Resource};
 use crate::shard::Scatter;
 use crate::upkeep;
 
@@ -29,10 +30,12 @@ pub(super) async fn handle(
     let image = context.shard.image();
     let mut deletions = Scatter::with_capacity(request.topics.len());
     let mut response = DeleteRecordsResponse::default();
-    for asked in request.topics {
+    for asked in &request.topics {
+        let admission = context.require(Operation::Delete, Resource::Topic(&asked.name));
         let partitions = asked.partitions.iter().map(|partition| {
             let partition_index = partition.partition_index;
             let mut route = || {
+                admission?;
                 let topic =
                     image.topic(&asked.name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
                 let (owner, key) =
@@ -51,7 +54,7 @@ pub(super) async fn handle(
             DeleteRecordsPartitionResult { partition_index, low_watermark: NO_OFFSET, error_code }
         });
         let partitions = partitions.collect();
-        response.topics.push(DeleteRecordsTopicResult { name: asked.name, partitions });
+        response.topics.push(DeleteRecordsTopicResult { name: asked.name.clone(), partitions });
     }
 
     let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
@@ -78,6 +81,15 @@ pub(super) async fn handle(
         match start {
             Ok(offset) => partition.low_watermark = offset,
             Err(error) => partition.error_code = error.code(),
+        }
+    }
+    for (asked, answered) in request.topics.iter().zip(&response.topics) {
+        let topic = Resource::Topic(&asked.name);
+        for (partition, result) in asked.partitions.iter().zip(&answered.partitions) {
+            let (index, offset) = (partition.partition_index, partition.offset);
+            let what =
+                format_args!("delete the records before {offset} in partition {index} of {topic}");
+            context.audit(what, result.error_code);
         }
     }
     response

@@ -10,12 +10,66 @@ use ringlog_protocol::messages::delete_topics::{
 };
 use uuid::Uuid;
 
+use super::Context;
 use super::admin::{self, Decided, Judge};
-use crate::metadata::{Controller, Refusal};
+use crate::access::{Operation, Resource};
+use crate::metadata::{Controller, Refusal, id_text};
 
 const FIRST_WITH_DELETION_DISABLED: i16 = 3;
 
 type Named = (Option<String>, Uuid);
+
+pub(super) async fn handle(
+    context: Context,
+    mut request: DeleteTopicsRequest,
+) -> DeleteTopicsResponse {
+    let refuse = |(name, topic_id): Named, (error_code, error_message)| DeletableTopicResult {
+        name,
+        topic_id,
+        error_code,
+        error_message,
+    };
+    let mut denied = admin::take_denied(
+        &mut request.topic_names,
+        |name| admit(&context, Some(name), Uuid::nil()),
+        |name, verdict| refuse((Some(name), Uuid::nil()), verdict),
+    );
+    denied.extend(admin::take_denied(
+        &mut request.topics,
+        |topic| admit(&context, topic.name.as_deref(), topic.topic_id),
+        |topic, verdict| refuse((topic.name, topic.topic_id), verdict),
+    ));
+    let mut response = match request.topics.is_empty() {
+        true => admin::forward_rest(&context, &request, &request.topic_names).await,
+        false => admin::forward_rest(&context, &request, &request.topics).await,
+    };
+    response.responses.extend(denied);
+    for result in &response.responses {
+        let label = result.name.clone().unwrap_or_else(|| id_text(result.topic_id));
+        context.audit(format_args!("delete {}", Resource::Topic(&label)), result.error_code);
+    }
+    response
+}
+
+fn admit(context: &Context, name: Option<&str>, id: Uuid) -> Result<(), Refusal> {
+    if context.holds(Operation::Delete, Resource::Cluster) {
+        return Ok(());
+    }
+    let image = context.shard.image();
+    let name = match name {
+        Some(name) => name,
+        None => &image.topic_by_id(id).ok_or(Refusal::UnknownTopicId(id))?.name,
+    };
+    let topic = Resource::Topic(name);
+    if !context.holds(Operation::Delete, topic)
+        && context.holds(Operation::Describe, topic)
+        && image.topic(name).is_none()
+    {
+        return Err(Refusal::UnknownTopic(name.to_owned()));
+    }
+    context.require(Operation::Delete, topic)?;
+    Ok(context.require(Operation::Describe, topic)?)
+}
 
 impl Decided for DeleteTopicsRequest {
     fn respond(self, judge: Judge<'_>, version: i16) -> DeleteTopicsResponse {

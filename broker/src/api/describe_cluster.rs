@@ -10,8 +10,8 @@ use ringlog_protocol::messages::describe_cluster::{
 };
 
 use super::Context;
-use super::admin::{CLUSTER_OPERATIONS, OPERATIONS_OMITTED};
 use super::directory::Directory;
+use crate::access::Resource;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -44,10 +44,10 @@ pub(super) async fn handle(
         cluster_id: image.cluster_id_text(),
         controller_id: directory.controller_id(),
         brokers: brokers.collect(),
-        cluster_authorized_operations: match request.include_cluster_authorized_operations {
-            true => CLUSTER_OPERATIONS,
-            false => OPERATIONS_OMITTED,
-        },
+        cluster_authorized_operations: context.authorized_operations(
+            request.include_cluster_authorized_operations,
+            Resource::Cluster,
+        ),
         ..Default::default()
     }
 }

@@ -4,6 +4,7 @@
 //! - A broker lists each setting under every name that it has: `log.retention.hours` beside `log.retention.ms`.
 //! - The broker with the empty name lists what was changed live for the whole cluster.
 //! - The synonyms of an entry are the values that compete for it, the one in force first.
+//! - A mirrored topic lists the clusters that its records come from, if `ringlog.mirror.lineage` is asked for by name.
 //! - A resource that is named twice is described once.
 
 use foldhash::HashSet;
@@ -13,8 +14,10 @@ use ringlog_protocol::messages::describe_configs::{
 };
 
 use super::{Context, admin};
+use crate::access::Operation;
 use crate::config::{self, Kind, Layers, Level, Setting, Source, Synonym, Value};
 use crate::metadata::{Image, Refusal, Resource, Scope, Topic, check_topic_name};
+use crate::mirror::{LINEAGE_SETTING, lineage_text};
 
 /// What an entry has beyond its value.
 #[derive(Clone, Copy, Default)]
@@ -55,11 +58,16 @@ fn describe(
     asked: &DescribeConfigsResource,
     detail: Detail,
 ) -> Result<Vec<Entry>, Refusal> {
+    let (kind, name) = (asked.resource_type, &asked.resource_name);
+    admin::require_on_settings(context, Operation::DescribeConfigs, kind, name)?;
     let (image, node_id) = (context.shard.image(), context.shard.config().node_id);
-    let mut entries = match admin::resource(asked.resource_type, &asked.resource_name)? {
+    let mut entries = match admin::resource(kind, name)? {
         Resource::Topic(name) => {
             check_topic_name(&name)?;
-            of_topic(&image, image.topic(&name).ok_or(Refusal::UnknownTopic(name))?, detail)
+            let topic = image.topic(&name).ok_or(Refusal::UnknownTopic(name))?;
+            let mut entries = of_topic(&image, topic, detail);
+            entries.extend(lineage(topic, asked));
+            entries
         }
         Resource::Brokers(Scope::Cluster) => of_cluster(&image, detail),
         Resource::Brokers(Scope::Node(id)) if id == node_id => of_node(&image, detail),
@@ -82,6 +90,19 @@ pub(super) fn of_topic(image: &Image, topic: &Topic, detail: Detail) -> Vec<Entr
         Entry { read_only: false, is_default: !topic.overrides.contains_key(name), ..entry }
     });
     entries.collect()
+}
+
+fn lineage(topic: &Topic, asked: &DescribeConfigsResource) -> Option<Entry> {
+    let name = asked.configuration_keys.iter().flatten().find(|key| *key == LINEAGE_SETTING)?;
+    Some(Entry {
+        name: name.clone(),
+        value: Some(lineage_text(topic)?),
+        read_only: true,
+        is_default: true,
+        config_source: source_code(Source::Default),
+        config_type: type_code(Kind::List),
+        ..Entry::default()
+    })
 }
 
 fn of_node(image: &Image, detail: Detail) -> Vec<Entry> {
@@ -115,7 +136,8 @@ fn of_cluster(image: &Image, detail: Detail) -> Vec<Entry> {
 fn entry(layers: &Layers<'_>, setting: &Setting, spelling: Synonym, detail: Detail) -> Entry {
     let candidates = layers.candidates(setting);
     let source = candidates.first().map_or(Source::Default, |found| found.source);
-    let value = layers.value(setting).and_then(|value| match value {
+    let is_sensitive = setting.kind == Kind::Password;
+    let value = layers.value(setting).filter(|_| !is_sensitive).and_then(|value| match value {
         Value::Integer(number) if number > 0 => {
             (number % spelling.scale == 0).then(|| (number / spelling.scale).to_string())
         }
@@ -124,7 +146,7 @@ fn entry(layers: &Layers<'_>, setting: &Setting, spelling: Synonym, detail: Deta
     let synonyms =
         candidates.iter().filter(|_| detail.synonyms).map(|found| DescribeConfigsSynonym {
             name: found.spelling.name.to_owned(),
-            value: Some(found.text.to_owned()),
+            value: (!is_sensitive).then(|| found.text.to_owned()),
             source: source_code(found.source),
         });
     let is_dynamic = spelling.name == setting.name && Level::Broker.can_change(setting);
@@ -134,7 +156,7 @@ fn entry(layers: &Layers<'_>, setting: &Setting, spelling: Synonym, detail: Deta
         read_only: !is_dynamic,
         is_default: source == Source::Default,
         config_source: source_code(source),
-        is_sensitive: false,
+        is_sensitive,
         synonyms: synonyms.collect(),
         config_type: type_code(setting.kind),
         documentation: detail.documentation.then(|| setting.doc().to_owned()),
@@ -159,5 +181,6 @@ fn type_code(kind: Kind) -> i8 {
         Kind::Long(_) => 5,
         Kind::Double(..) => 6,
         Kind::List | Kind::ListOf(_) => 7,
+        Kind::Password => 9,
     }
 }

@@ -9,7 +9,8 @@ use ringlog_protocol::messages::describe_groups::{
 };
 
 use super::Context;
-use super::coordinated::{authorized_operations, for_each_group};
+use super::coordinated::for_each_group;
+use crate::access::{Operation, Resource};
 
 const FIRST_WITH_NOT_FOUND: i16 = 6;
 
@@ -17,16 +18,22 @@ pub(super) async fn handle(
     context: Context,
     request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
-    let results = for_each_group(&context, request.groups, String::as_str, |coordinator, _, id| {
-        Ok(coordinator.describe_classic(&id))
-    });
+    let results = for_each_group(
+        &context,
+        Operation::Describe,
+        request.groups,
+        String::as_str,
+        |coordinator, _, id| Ok(coordinator.describe_classic(&id)),
+    );
     let groups = results.await.into_iter().map(|(group_id, result)| match result {
         Ok(mut group) => {
             if context.version < FIRST_WITH_NOT_FOUND {
                 group.error_code = ErrorCode::NONE;
             }
-            group.authorized_operations =
-                authorized_operations(request.include_authorized_operations);
+            group.authorized_operations = context.authorized_operations(
+                request.include_authorized_operations,
+                Resource::Group(&group_id),
+            );
             group
         }
         Err(error_code) => DescribedGroup { group_id, error_code, ..Default::default() },

@@ -15,6 +15,7 @@ use ringlog_protocol::messages::describe_log_dirs::{
 };
 
 use super::Context;
+use crate::access::{Operation, Resource};
 use crate::metadata::{Image, Topic};
 use crate::shard::{PartitionKey, Scatter};
 use crate::upkeep::Upkeep;
@@ -23,6 +24,9 @@ pub(super) async fn handle(
     context: Context,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
+    if let Err(denied) = context.require(Operation::Describe, Resource::Cluster) {
+        return DescribeLogDirsResponse { error_code: denied.code(), ..Default::default() };
+    }
     let (shard, image) = (&context.shard, context.shard.image());
     let wanted = wanted(&image, &request);
     let mut keys = Scatter::with_capacity(wanted.len());

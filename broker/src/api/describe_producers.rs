@@ -10,6 +10,7 @@ use ringlog_protocol::messages::describe_producers::{
 };
 
 use super::{Context, target};
+use crate::access::{Operation, Resource};
 use crate::shard::{PartitionError, PartitionKey, Shard};
 
 pub(super) async fn handle(
@@ -18,18 +19,20 @@ pub(super) async fn handle(
 ) -> DescribeProducersResponse {
     let (mut seen, mut response) = (HashSet::default(), DescribeProducersResponse::default());
     for topic in &request.topics {
+        let admission = context.require(Operation::Read, Resource::Topic(&topic.name));
         let mut partitions = Vec::new();
         for &index in
             topic.partition_indexes.iter().filter(|&&index| seen.insert((&topic.name, index)))
         {
             let entry = PartitionResponse { partition_index: index, ..Default::default() };
-            partitions.push(
-                match target::visit(&context, &topic.name, index, target::NO_EPOCH, producers).await
-                {
-                    Ok(active_producers) => PartitionResponse { active_producers, ..entry },
-                    Err(error) => PartitionResponse { error_code: error.code(), ..entry },
-                },
-            );
+            let found = async {
+                admission?;
+                target::visit(&context, &topic.name, index, target::NO_EPOCH, producers).await
+            };
+            partitions.push(match found.await {
+                Ok(active_producers) => PartitionResponse { active_producers, ..entry },
+                Err(error) => PartitionResponse { error_code: error.code(), ..entry },
+            });
         }
         response.topics.push(TopicResponse { name: topic.name.clone(), partitions });
     }

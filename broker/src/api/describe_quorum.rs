@@ -11,6 +11,7 @@ use ringlog_protocol::messages::describe_quorum::{
 };
 
 use super::Context;
+use crate::access::{Operation, Resource};
 use crate::config::QuorumConfig;
 use crate::quorum::{Description, MemberDescription};
 use crate::shard::now_ms;
@@ -26,6 +27,9 @@ pub(super) async fn handle(
         error_message: Some(message),
         ..Default::default()
     };
+    if let Err(denied) = context.require(Operation::Describe, Resource::Cluster) {
+        return refused(denied.code(), denied.to_string());
+    }
     let names_the_log = matches!(&request.topics[..], [topic] if topic.topic_name == METADATA_TOPIC
         && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
     if !names_the_log {

@@ -12,8 +12,8 @@ use ringlog_protocol::messages::describe_topic_partitions::{
 };
 
 use super::Context;
-use super::admin::TOPIC_OPERATIONS;
 use super::directory::Directory;
+use crate::access::{Operation, Resource};
 use crate::metadata::{Image, NO_LEADER, Topic, check_topic_name};
 
 pub(super) async fn handle(
@@ -42,7 +42,11 @@ pub(super) async fn handle(
 
     let page_limit = context.shard.config().max_request_partition_size_limit as i32;
     let mut room = request.response_partition_limit.clamp(1, page_limit);
-    for name in names_from(&image, &request, first_name, room as usize) {
+    for name in names_from(&context, &image, &request, first_name, room as usize) {
+        if let Err(denied) = context.require(Operation::Describe, Resource::Topic(name)) {
+            response.topics.push(failed(name, denied.code()));
+            continue;
+        }
         let Some(topic) = image.topic(name) else {
             let code = check_topic_name(name)
                 .map_or_else(|bad| bad.code(), |()| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
@@ -53,7 +57,11 @@ pub(super) async fn handle(
         let start = if name == first_name { first_index.min(count) } else { 0 };
         let end = start + room.min(count - start);
         if room > 0 {
-            response.topics.push(describe(topic, start..end, &Directory::new(&image, &context)));
+            response.topics.push(TopicEntry {
+                topic_authorized_operations: context
+                    .authorized_operations(true, Resource::Topic(name)),
+                ..describe(topic, start..end, &Directory::new(&image, &context))
+            });
         }
         room -= end - start;
         if end < count {
@@ -67,6 +75,7 @@ pub(super) async fn handle(
 
 /// The names that the page can draw on, in order.
 fn names_from<'a>(
+    context: &Context,
     image: &'a Image,
     request: &'a DescribeTopicPartitionsRequest,
     first: &str,
@@ -75,7 +84,10 @@ fn names_from<'a>(
     let mut names: Vec<&str> =
         request.topics.iter().map(|topic| &*topic.name).filter(|name| *name >= first).collect();
     if request.topics.is_empty() {
-        names.extend(image.topics().map(|topic| &*topic.name).filter(|name| *name >= first));
+        let is_wanted = |name: &&str| {
+            *name >= first && context.holds(Operation::Describe, Resource::Topic(name))
+        };
+        names.extend(image.topics().map(|topic| &*topic.name).filter(is_wanted));
         // Every topic but the first fills at least one place, and one more gives the next cursor.
         let needed = room + 2;
         if names.len() > needed {
@@ -109,7 +121,7 @@ fn describe(topic: &Topic, indexes: std::ops::Range<i32>, directory: &Directory<
         topic_id: topic.id,
         is_internal: topic.is_internal(),
         partitions: partitions.collect(),
-        topic_authorized_operations: TOPIC_OPERATIONS,
+        ..Default::default()
     }
 }
 

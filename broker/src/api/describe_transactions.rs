@@ -10,6 +10,7 @@ use ringlog_runtime::yield_now;
 
 use super::Context;
 use super::transactional::route;
+use crate::access::{Operation, Resource};
 use crate::txn::Coordinator;
 
 /// How many ids of one request are with their coordinators at once.
@@ -24,7 +25,7 @@ pub(super) async fn handle(
     let ask = |&id: &&String| {
         let key = id.clone();
         let describe = move |coordinator: &mut Coordinator, _| coordinator.describe(&key);
-        route(&context, id).map(|route| route.run(&context.shard, describe))
+        route(&context, Operation::Describe, id).map(|route| route.run(&context.shard, describe))
     };
     let mut transaction_states = Vec::with_capacity(ids.len());
     for round in ids.chunks(IDS_IN_FLIGHT) {
@@ -35,7 +36,11 @@ pub(super) async fn handle(
                 transactional_id: id.clone(),
                 ..Default::default()
             };
-            transaction_states.push(async { answer?.await? }.await.unwrap_or_else(refused));
+            let mut state = async { answer?.await? }.await.unwrap_or_else(refused);
+            state
+                .topics
+                .retain(|it| context.holds(Operation::Describe, Resource::Topic(&it.topic)));
+            transaction_states.push(state);
         }
         yield_now().await;
     }

@@ -5,10 +5,11 @@ use std::pin::Pin;
 
 use bytes::Bytes;
 use ringlog_protocol::frame::decode_request;
-use ringlog_protocol::{ApiKey, DecodeError, Request, Response};
+use ringlog_protocol::{ApiKey, DecodeError, ErrorCode, Request, Response};
 
 use super::context::Context;
 use super::outbox::Outbox;
+use crate::metrics::Answered;
 use crate::shard::Loan;
 
 /// Why a request gets no answer, and its connection is closed, as Kafka would.
@@ -22,6 +23,10 @@ pub(crate) enum Refusal {
     Version(ApiKey, i16),
     #[error("a {0} request of version {1} is malformed: {2}")]
     Body(ApiKey, i16, DecodeError),
+    #[error("it sent {0} without having logged in; does its security.protocol have SASL?")]
+    NotLoggedIn(ApiKey),
+    #[error("it did not log in again within connections.max.reauth.ms")]
+    SessionOver,
     #[error("{0}")]
     Handler(String),
 }
@@ -44,7 +49,7 @@ impl<R: Response> From<R> for Outcome<R> {
 
 /// A finished request, waiting for its turn in the outbox.
 pub(crate) trait Respond {
-    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<(), Refusal>;
+    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal>;
 }
 
 /// A request's work. Nothing happens until it is first polled.
@@ -57,15 +62,15 @@ pub(super) struct Finished<R> {
 }
 
 impl<R: Response> Respond for Finished<R> {
-    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<(), Refusal> {
-        match self.outcome {
+    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal> {
+        let error = match self.outcome {
             Outcome::Respond(response, loans) => {
-                outbox.push(self.correlation_id, self.version, &response, loans);
-                Ok(())
+                outbox.push(self.correlation_id, self.version, &response, loans)
             }
-            Outcome::Silence => Ok(()),
-            Outcome::Close(reason) => Err(Refusal::Handler(reason)),
-        }
+            Outcome::Silence => ErrorCode::NONE,
+            Outcome::Close(reason) => return Err(Refusal::Handler(reason)),
+        };
+        Ok(Answered { api: R::KEY, error })
     }
 }
 

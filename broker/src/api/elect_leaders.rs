@@ -11,8 +11,28 @@ use ringlog_protocol::messages::elect_leaders::{
     TopicPartitions, UNCLEAN,
 };
 
+use super::Context;
 use super::admin::{self, Decided, Judge};
+use crate::access::{Operation, Resource};
 use crate::metadata::{Election, Image, Refusal};
+
+pub(super) async fn handle(context: Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
+    let admission = context.require(Operation::Alter, Resource::Cluster);
+    let response = admin::forward_if(&context, admission, &request).await;
+    let kind = if request.election_type == UNCLEAN { "an unclean" } else { "the preferred" };
+    if response.error_code.is_error() {
+        context.audit(format_args!("elect {kind} leader"), response.error_code);
+        return response;
+    }
+    for result in &response.replica_election_results {
+        let topic = Resource::Topic(&result.topic);
+        for PartitionResult { partition_id, error_code, .. } in &result.partition_result {
+            let what = format_args!("elect {kind} leader of partition {partition_id} of {topic}");
+            context.audit(what, *error_code);
+        }
+    }
+    response
+}
 
 impl Decided for ElectLeadersRequest {
     fn respond(self, mut judge: Judge<'_>, _: i16) -> ElectLeadersResponse {

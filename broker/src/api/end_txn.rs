@@ -11,6 +11,7 @@ use ringlog_protocol::messages::end_txn::{EndTxnRequest, EndTxnResponse};
 
 use super::Context;
 use super::transactional::{for_version, route};
+use crate::access::Operation;
 use crate::txn::driver::consult;
 use crate::txn::{Ending, Producer};
 
@@ -27,7 +28,7 @@ pub(super) async fn handle(context: Context, request: EndTxnRequest) -> EndTxnRe
     let next = async {
         consult(
             &context.shard,
-            route(&context, &id)?,
+            route(&context, Operation::Write, &id)?,
             &id,
             move |coordinator, now, id, fresh_id| coordinator.end(now, id, ending, fresh_id),
         )

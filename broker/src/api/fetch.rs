@@ -6,22 +6,25 @@
 //! - The first partition that has data returns at least one batch, whatever the limits.
 //! - With less than `min_bytes` to return and no error, the fetch waits until an append completes
 //!   the amount, or for `max_wait_ms`.
+//! - The right to read is checked for every answer, also within a session or after a wait.
 //! - Records are never null. From version 13 topics are named by id.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ringlog_protocol::messages::fetch::{
-    AbortedTransaction, FetchRequest, FetchResponse, FetchableTopicResponse, LeaderIdAndEpoch,
-    NodeEndpoint, PartitionData,
+    AbortedTransaction, FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
 };
 use ringlog_protocol::{Compression, ErrorCode};
 use ringlog_runtime::timeout;
 
 use super::dispatch::Outcome;
+use super::pacing::FetchAllowance;
 use super::fetch_session::{Session, Wanted};
+use super::target::Redirections;
 use super::{Context, fetch_by_follower, target};
-use crate::shard::{Found, Isolation, Loan, PartitionError, Payload, Read, Scatter, Watch};
+use crate::access::Operation;
+use crate::shard::{Counts, Found, Isolation, Loan, PartitionError, Payload, Read, Scatter, Watch};
 
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
 const FIRST_WITH_ZSTD: i16 = 10;
@@ -40,7 +43,20 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
     };
 
-    let max_bytes = (request.max_bytes.max(0) as usize).min(context.shard.config().fetch_max_bytes);
+    let bucket = match context.fetch_allowance() {
+        FetchAllowance::Unlimited => None,
+        FetchAllowance::From(bucket) => Some(bucket),
+        FetchAllowance::Overdrawn(throttle_time_ms) => {
+            let session_id = session.id();
+            if session_id != 0 {
+                sessions.replace(Some(session));
+            }
+            return FetchResponse { throttle_time_ms, session_id, ..Default::default() }.into();
+        }
+    };
+    let max_bytes = (request.max_bytes.max(0) as usize)
+        .min(context.shard.config().fetch_max_bytes)
+        .min(bucket.as_ref().map_or(usize::MAX, |bucket| bucket.capacity()));
     let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
     let may_wait = request.max_wait_ms > 0 && min_bytes > 0 && !session.wanted.is_empty();
     let isolation = Isolation::of_level(request.isolation_level);
@@ -54,8 +70,12 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         results = read(&context, &session, isolation, max_bytes, None).await;
     }
 
+    context.shard.meter().count(|counts| count(counts, &context, &session, &results));
     let (mut response, loans) = respond(isolation, &mut session, results);
     redirect(&context, &mut response);
+    if let Some(bucket) = bucket {
+        context.pace_fetch(&bucket, &mut response);
+    }
     if session.id() != 0 {
         sessions.replace(Some(session));
     }
@@ -85,8 +105,9 @@ async fn read(
     let image = context.shard.image();
     let mut route = |wanted: &Wanted| {
         let by_id = context.version >= FIRST_WITH_TOPIC_IDS;
+        let (name, id) = (&wanted.topic.name, wanted.topic.id);
         let topic =
-            target::topic(&image, by_id, &wanted.topic.name, wanted.topic.id).map_err(code)?;
+            target::topic(context, Operation::Read, &image, by_id, name, id).map_err(code)?;
         let (owner, key) =
             target::partition(context, topic, wanted.index, wanted.leader_epoch).map_err(code)?;
         let zstd = topic.config.log.compression == Some(Compression::Zstd);
@@ -122,6 +143,24 @@ async fn read(
 fn is_worth_sending(results: &[Result<Found, ErrorCode>], min_bytes: usize) -> bool {
     let available = results.iter().map(|result| result.as_ref().map(|found| found.available_bytes));
     available.sum::<Result<usize, _>>().map_or(true, |bytes| bytes >= min_bytes)
+}
+
+/// Done here and not where the records are read, since only now is it known which of them are sent.
+fn count(
+    counts: &mut Counts,
+    context: &Context,
+    session: &Session,
+    results: &[Result<Found, ErrorCode>],
+) {
+    let (image, by_id) = (context.shard.image(), context.version >= FIRST_WITH_TOPIC_IDS);
+    for (position, result) in reading_order(session).zip(results) {
+        let label = &session.wanted[position].topic;
+        if let Some(found) = result.as_ref().ok().filter(|found| found.payload.len() > 0)
+            && let Ok(topic) = target::find(&image, by_id, &label.name, label.id)
+        {
+            counts.topic(topic.id).fetched.add(found.payload.len() as u64, found.metered_offsets);
+        }
+    }
 }
 
 fn respond(
@@ -182,22 +221,18 @@ fn respond(
     (response, loans)
 }
 
-/// Tells a client that has come to the wrong node which one leads, and where that is.
 fn redirect(context: &Context, response: &mut FetchResponse) {
-    let (image, by_id) = (context.shard.image(), context.version >= FIRST_WITH_TOPIC_IDS);
-    for named in &mut response.responses {
-        for data in named.partitions.iter_mut().filter(|data| data.error_code != ErrorCode::NONE) {
-            let topic = target::topic(&image, by_id, &named.topic, named.topic_id).ok();
-            let leader = target::redirection(&image, topic, data.partition_index, data.error_code);
-            let Some((broker, leader_epoch)) = leader else { continue };
-            data.current_leader = LeaderIdAndEpoch { leader_id: broker.id, leader_epoch };
-            if let Some(endpoint) = broker.endpoint(&context.client.listener.name)
-                && response.node_endpoints.iter().all(|known| known.node_id != broker.id)
-            {
-                let (host, port) = (endpoint.host.clone(), endpoint.port.into());
-                let rack = broker.rack.clone();
-                response.node_endpoints.push(NodeEndpoint { node_id: broker.id, host, port, rack });
-            }
+    let (by_id, endpoints) =
+        (context.version >= FIRST_WITH_TOPIC_IDS, &mut response.node_endpoints);
+    let mut redirections = Redirections { context, by_id, endpoints };
+    for topic in &mut response.responses {
+        for data in &mut topic.partitions {
+            let leader = redirections.leader(
+                (&topic.topic, topic.topic_id),
+                data.partition_index,
+                data.error_code,
+            );
+            data.current_leader = leader.unwrap_or_default();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Fetch as a follower sends it: version 15 or later, with a replica state.
+//! Fetch as a follower sends it: version 15 or later, with a replica state. It needs ClusterAction.
 //!
 //! - It says where the follower's logs end, and is answered up to where the leader's do.
 //! - It waits for the first append, whatever `min_bytes` is, or for `max_wait_ms`.
@@ -18,6 +18,7 @@ use ringlog_storage::EpochEnd;
 
 use super::dispatch::Outcome;
 use super::{Context, target};
+use crate::access::{Denied, Operation, Resource, ResourceType};
 use crate::replica::Position;
 use crate::shard::{Content, Feed, Loan, PartitionError, PartitionKey, Request, Scatter, Served};
 
@@ -79,6 +80,10 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
             }
         }
         let Some(data) = session.report(key, result, &mut loans) else { continue };
+        context
+            .shard
+            .meter()
+            .count(|counts| counts.replicated_out_bytes += data.records.len() as u64);
         match response.responses.last_mut() {
             Some(last) if last.topic_id == key.topic_id => last.partitions.push(data),
             _ => response.responses.push(FetchableTopicResponse {
@@ -142,7 +147,13 @@ impl Session {
 
         let image = context.shard.image();
         let mut requests = Scatter::with_capacity(due.len());
+        // Kafka reports this as a fault of each topic.
+        let admission =
+            (context.require(Operation::ClusterAction, Resource::Cluster)).map_err(|denied| {
+                PartitionError::Unauthorized(Denied { kind: ResourceType::Topic, ..denied })
+            });
         let mut route = |key: &PartitionKey| {
+            admission.clone()?;
             let topic = image.topic_by_id(key.topic_id).ok_or(PartitionError::UnknownTopicId)?;
             requests.push(target::owner(context, topic, key.index), followed[key].request);
             Ok(())

@@ -13,6 +13,7 @@ use ringlog_protocol::messages::find_coordinator::{
 
 use super::directory::Directory;
 use super::{Context, auto_create};
+use crate::access::{Denied, Operation, Resource};
 use crate::coordination::partition_of;
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::rationed::rationed;
@@ -26,11 +27,24 @@ pub(super) async fn handle(
     context: Context,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    let prepared = prepare(&context, request.key_type).await;
+    let is_transactional = request.key_type == TRANSACTION_KEY_TYPE;
+    let admit = |key: String| {
+        let resource =
+            if is_transactional { Resource::TransactionalId(&key) } else { Resource::Group(&key) };
+        (context.require(Operation::Describe, resource), key)
+    };
+    let has_list = context.version >= FIRST_WITH_KEYS;
+    let keys = if has_list { request.coordinator_keys } else { vec![request.key] };
+    let keys: Vec<_> = keys.into_iter().map(admit).collect();
+    let prepared = match keys.iter().any(|(admission, _)| admission.is_ok()) {
+        true => prepare(&context, request.key_type).await,
+        false => Err(unavailable("no topic is created for a client without rights".to_owned())),
+    };
     let image = context.shard.image();
     let directory = Directory::new(&image, &context);
-    let find = |key: String| {
-        let leader = prepared.clone().and_then(|name| {
+    let find = |(admission, key): (Result<(), Denied>, String)| {
+        let admission = admission.map_err(|denied| (denied.code(), denied.to_string()));
+        let leader = admission.and(prepared.clone()).and_then(|name| {
             let partitions = image.topic(name).map(|topic| &topic.partitions);
             let partition = partitions.map(|all| &all[partition_of(&key, all.len()) as usize]);
             partition
@@ -52,11 +66,11 @@ pub(super) async fn handle(
             },
         }
     };
-    if context.version >= FIRST_WITH_KEYS {
-        let coordinators = request.coordinator_keys.into_iter().map(find).collect();
+    let mut coordinators: Vec<_> = keys.into_iter().map(find).collect();
+    if has_list {
         return FindCoordinatorResponse { coordinators, ..Default::default() };
     }
-    let Coordinator { node_id, host, port, error_code, error_message, .. } = find(request.key);
+    let Coordinator { node_id, host, port, error_code, error_message, .. } = coordinators.remove(0);
     FindCoordinatorResponse { node_id, host, port, error_code, error_message, ..Default::default() }
 }
 

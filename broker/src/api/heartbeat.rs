@@ -8,10 +8,11 @@ use ringlog_protocol::messages::heartbeat::{HeartbeatRequest, HeartbeatResponse}
 
 use super::Context;
 use super::coordinated::route;
+use crate::access::Operation;
 
 pub(super) async fn handle(context: Context, request: HeartbeatRequest) -> HeartbeatResponse {
     let outcome = async {
-        let route = route(&context, &request.group_id)?;
+        let route = route(&context, Operation::Read, &request.group_id)?;
         route
             .run(&context.shard, move |coordinator, now| coordinator.heartbeat(now, &request))
             .await?

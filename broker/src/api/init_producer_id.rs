@@ -1,6 +1,7 @@
 //! InitProducerId, versions 0 to 5.
 //!
 //! - An idempotent producer gets a new id at epoch 0, also when it presents an old one, as in Kafka.
+//!   It needs Write on any topic, or IdempotentWrite on the cluster.
 //! - A transactional id keeps its producer id and gets the next epoch, which fences the producer
 //!   before. An open transaction is aborted first, and the request waits briefly for its markers.
 //! - From version 3 a producer may present its id and epoch, and is then refused if it is fenced.
@@ -12,6 +13,7 @@ use ringlog_protocol::messages::init_producer_id::{InitProducerIdRequest, InitPr
 
 use super::Context;
 use super::transactional::{for_version, route};
+use crate::access::{Operation, Resource};
 use crate::txn::Producer;
 use crate::txn::driver::{consult, fresh_producer_id};
 
@@ -42,11 +44,19 @@ async fn initialise(
         _ => return Err(ErrorCode::INVALID_REQUEST),
     };
     let Some(id) = request.transactional_id.map(Arc::<str>::from) else {
+        if !context.may_write_some_topic() {
+            context.require(Operation::IdempotentWrite, Resource::Cluster)?;
+        }
         return fresh_producer_id(&context.shard).await.map(Producer::new);
     };
     let timeout_ms = request.transaction_timeout_ms;
-    consult(&context.shard, route(context, &id)?, &id, move |coordinator, now, id, fresh_id| {
-        coordinator.initialise(now, id, timeout_ms, claims, fresh_id)
-    })
+    consult(
+        &context.shard,
+        route(context, Operation::Write, &id)?,
+        &id,
+        move |coordinator, now, id, fresh_id| {
+            coordinator.initialise(now, id, timeout_ms, claims, fresh_id)
+        },
+    )
     .await
 }

@@ -8,12 +8,13 @@ use ringlog_protocol::messages::join_group::{JoinGroupRequest, JoinGroupResponse
 
 use super::Context;
 use super::coordinated::{Sender, route};
+use crate::access::Operation;
 use crate::group::{Reply, refuse_join};
 
 pub(super) async fn handle(context: Context, request: JoinGroupRequest) -> JoinGroupResponse {
     let (sender, member_id) = (Sender::of(&context), request.member_id.clone());
     let reply = async {
-        let route = route(&context, &request.group_id)?;
+        let route = route(&context, Operation::Read, &request.group_id)?;
         route
             .park(&context.shard, move |coordinator, now, ticket| {
                 coordinator.join(now, sender.caller(), ticket, request)

@@ -9,6 +9,7 @@ use ringlog_protocol::messages::leave_group::{
 
 use super::Context;
 use super::coordinated::route;
+use crate::access::Operation;
 
 const FIRST_WITH_LIST: i16 = 3;
 
@@ -19,7 +20,7 @@ pub(super) async fn handle(context: Context, request: LeaveGroupRequest) -> Leav
         members.push(MemberIdentity { member_id, ..Default::default() });
     }
     let outcomes = async {
-        let route = route(&context, &group_id)?;
+        let route = route(&context, Operation::Read, &group_id)?;
         route
             .run(&context.shard, move |coordinator, now| coordinator.leave(now, &group_id, members))
             .await?

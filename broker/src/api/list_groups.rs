@@ -4,9 +4,10 @@
 //! - If any coordinator cannot answer, the request fails, so that no list is silently incomplete.
 
 use foldhash::HashSet;
-use ringlog_protocol::messages::list_groups::{ListGroupsRequest, ListGroupsResponse};
+use ringlog_protocol::messages::list_groups::{ListGroupsRequest, ListGroupsResponse, ListedGroup};
 
 use super::Context;
+use crate::access::{Operation, Resource};
 use crate::group::driver::Route;
 
 pub(super) async fn handle(context: Context, request: ListGroupsRequest) -> ListGroupsResponse {
@@ -15,7 +16,7 @@ pub(super) async fn handle(context: Context, request: ListGroupsRequest) -> List
     };
     let answers: Vec<_> = Route::all(&context.shard).into_iter().map(list).collect();
     let (states, types) = (filter(&request.states_filter), filter(&request.types_filter));
-    let mut groups = Vec::new();
+    let mut groups: Vec<ListedGroup> = Vec::new();
     for answer in answers {
         match answer.await {
             Ok(listed) => groups.extend(
@@ -25,6 +26,9 @@ pub(super) async fn handle(context: Context, request: ListGroupsRequest) -> List
             ),
             Err(error_code) => return ListGroupsResponse { error_code, ..Default::default() },
         }
+    }
+    if !context.holds(Operation::Describe, Resource::Cluster) {
+        groups.retain(|group| context.holds(Operation::Describe, Resource::Group(&group.group_id)));
     }
     ListGroupsResponse { groups, ..Default::default() }
 }

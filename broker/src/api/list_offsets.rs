@@ -46,9 +46,11 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
     let mut queries = Scatter::with_capacity(mentions.len());
     let mut response = ListOffsetsResponse::default();
     for topic in &request.topics {
+        let admission = context.require_sight_of_offsets(&topic.name);
         let partitions = topic.partitions.iter().map(|asked| {
             let partition_index = asked.partition_index;
             let mut route = || {
+                admission?;
                 if mentions[&(topic.name.as_str(), partition_index)] > 1 {
                     return Err(ErrorCode::INVALID_REQUEST);
                 }

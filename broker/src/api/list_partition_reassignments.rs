@@ -11,11 +11,20 @@ use ringlog_protocol::messages::list_partition_reassignments::{
 };
 
 use super::Context;
+use crate::access::{Operation, Resource};
 
 pub(super) async fn handle(
     context: Context,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
+    if let Err(denied) = context.require(Operation::Describe, Resource::Cluster) {
+        let (error_code, error_message) = (denied.code(), Some(denied.to_string()));
+        return ListPartitionReassignmentsResponse {
+            error_code,
+            error_message,
+            ..Default::default()
+        };
+    }
     let image = context.shard.image();
     let keys: BTreeSet<_> = match &request.topics {
         None => image.moving().collect(),

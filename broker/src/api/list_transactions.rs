@@ -11,6 +11,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::list_transactions::*;
 
 use super::Context;
+use crate::access::{Operation, Resource};
 use crate::coordination::{Now, Pattern};
 use crate::txn::driver::Route;
 use crate::txn::{Coordinator, Phase, Transaction};
@@ -42,10 +43,13 @@ async fn list(
         route.run(&context.shard, move |coordinator, now| filter.apply(coordinator, now))
     };
     let answers: Vec<_> = Route::all(&context.shard).into_iter().map(ask).collect();
-    let mut listed = Vec::new();
+    let mut listed: Vec<TransactionState> = Vec::new();
     for answer in answers {
         listed.extend(answer.await?);
     }
+    listed.retain(|it| {
+        context.holds(Operation::Describe, Resource::TransactionalId(&it.transactional_id))
+    });
     Ok(listed)
 }
 

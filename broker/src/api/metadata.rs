@@ -5,6 +5,8 @@
 //!   that causes this still says `UNKNOWN_TOPIC_OR_PARTITION`; it leaves once the topic exists, so a retry finds it.
 //! - From version 12 a topic can be asked for by id.
 //! - Fenced brokers are left out, and so are those without the listener that the client came in by.
+//! - Topics that the client may not describe are left out of the full list. Asked for by name, they get
+//!   `TOPIC_AUTHORIZATION_FAILED` whether they exist or not.
 //! - A topic that is named twice is described once.
 
 use foldhash::HashSet;
@@ -15,9 +17,9 @@ use ringlog_protocol::messages::metadata::{
 };
 use uuid::Uuid;
 
-use super::admin::{CLUSTER_OPERATIONS, OPERATIONS_OMITTED, TOPIC_OPERATIONS};
 use super::directory::Directory;
 use super::{Context, auto_create};
+use crate::access::{Operation, Resource};
 use crate::metadata::{Image, NO_LEADER, Refusal, Topic, check_topic_name};
 
 const FIRST_WITH_NULL_LIST: i16 = 1;
@@ -32,15 +34,22 @@ pub(super) async fn handle(context: Context, request: MetadataRequest) -> Metada
         .topics
         .filter(|asked| context.version >= FIRST_WITH_NULL_LIST || !asked.is_empty())
     {
-        None => image.topics().map(|topic| describe(topic)).collect(),
-        Some(asked) => look_up(&image, &asked, context.version, describe),
+        None => (image.topics())
+            .filter(|topic| context.holds(Operation::Describe, Resource::Topic(&topic.name)))
+            .map(|topic| describe(topic))
+            .collect(),
+        Some(asked) => look_up(&context, &image, &asked, describe),
     };
     let config = context.shard.config();
     if config.auto_create_topics && request.allow_auto_topic_creation {
         create_missing(&context, &mut topics).await;
     }
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        for topic in &mut topics {
+            let Some(name) = &topic.name else { continue };
+            topic.topic_authorized_operations =
+                context.authorized_operations(true, Resource::Topic(name));
+        }
     }
     let brokers = directory.live().map(|entry| MetadataResponseBroker {
         node_id: entry.broker.id,
@@ -53,10 +62,10 @@ pub(super) async fn handle(context: Context, request: MetadataRequest) -> Metada
         cluster_id: Some(image.cluster_id_text()),
         controller_id: directory.controller_id(),
         topics,
-        cluster_authorized_operations: match request.include_cluster_authorized_operations {
-            true => CLUSTER_OPERATIONS,
-            false => OPERATIONS_OMITTED,
-        },
+        cluster_authorized_operations: context.authorized_operations(
+            request.include_cluster_authorized_operations,
+            Resource::Cluster,
+        ),
         ..Default::default()
     }
 }
@@ -68,13 +77,13 @@ enum Wanted<'a> {
 }
 
 fn look_up(
+    context: &Context,
     image: &Image,
     asked: &[MetadataRequestTopic],
-    version: i16,
     describe: impl Fn(&Topic) -> MetadataResponseTopic,
 ) -> Vec<MetadataResponseTopic> {
     let wanted = asked.iter().map(|topic| {
-        match version >= FIRST_WITH_LOOKUP_BY_ID && !topic.topic_id.is_nil() {
+        match context.version >= FIRST_WITH_LOOKUP_BY_ID && !topic.topic_id.is_nil() {
             true => Wanted::Id(topic.topic_id),
             false => Wanted::Name(topic.name.as_deref()),
         }
@@ -87,6 +96,12 @@ fn look_up(
                 (image.topic(name), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Some(name), Uuid::nil())
             }
         };
+        if let Some(known_as) = name.or(found.map(|topic| &*topic.name))
+            && let Err(denied) = context.require(Operation::Describe, Resource::Topic(known_as))
+        {
+            let (error_code, name) = (denied.code(), name.map(str::to_owned));
+            return MetadataResponseTopic { error_code, name, topic_id, ..Default::default() };
+        }
         found.map(|topic| describe(topic)).unwrap_or_else(|| MetadataResponseTopic {
             error_code: name
                 .and_then(|name| check_topic_name(name).err())
@@ -102,10 +117,16 @@ fn look_up(
 
 /// Where a topic cannot be created, its entry says why, so that the client does not ask for ever.
 async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic]) {
-    let is_missing = |topic: &&mut MetadataResponseTopic| {
-        topic.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
-    };
-    let missing: Vec<_> = topics.iter_mut().filter(is_missing).collect();
+    let mut missing = Vec::new();
+    for topic in
+        topics.iter_mut().filter(|it| it.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    {
+        let name = topic.name.as_deref().unwrap_or_default();
+        match context.require_here_or_on_cluster(Operation::Create, name) {
+            Ok(()) => missing.push(topic),
+            Err(denied) => topic.error_code = denied.code(),
+        }
+    }
     if missing.is_empty() {
         return;
     }
@@ -116,9 +137,12 @@ async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic])
         Err(Refusal::Busy) => return,
         Err(refusal) => vec![refusal.code(); missing.len()],
     };
-    for (topic, code) in missing.into_iter().zip(codes).filter(|(_, code)| *code != ErrorCode::NONE)
-    {
-        topic.error_code = code;
+    for (topic, code) in missing.into_iter().zip(codes) {
+        let resource = Resource::Topic(topic.name.as_deref().unwrap_or_default());
+        context.audit(format_args!("create {resource} by using it"), code);
+        if code.is_error() {
+            topic.error_code = code;
+        }
     }
 }
 

@@ -1,30 +1,39 @@
 //! Kafka's APIs, one file each. [`APIS`] lists those that are served, and ApiVersions reads it.
 
+mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod admin;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod auto_create;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod context;
 mod coordinated;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
+mod describe_load;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod directory;
 mod dispatch;
 mod elect_leaders;
@@ -33,6 +42,7 @@ mod fetch;
 mod fetch_by_follower;
 mod fetch_session;
 mod find_coordinator;
+mod guard;
 mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
@@ -42,13 +52,18 @@ mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
+mod login;
 mod metadata;
+mod mirror;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod outbox;
+mod pacing;
 mod produce;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 mod target;
 mod transactional;
@@ -57,6 +72,7 @@ mod unregister_broker;
 mod write_txn_markers;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ringlog_protocol::{ApiKey, RequestHeader, messages as m};
@@ -67,6 +83,7 @@ pub(crate) use dispatch::{Refusal, Respond, Work};
 pub(crate) use outbox::{Outbox, Piece};
 
 use crate::metadata::Rule;
+use crate::mirror::wire;
 use crate::shard::Shard;
 
 /// In the order of their keys, which also puts the two busiest first.
@@ -85,9 +102,10 @@ static APIS: &[Api] = &[
     Api::new::<m::sync_group::SyncGroupRequest>(|call| call.to(sync_group::handle)),
     Api::new::<m::describe_groups::DescribeGroupsRequest>(|call| call.to(describe_groups::handle)),
     Api::new::<m::list_groups::ListGroupsRequest>(|call| call.to(list_groups::handle)),
+    Api::new::<m::sasl_handshake::SaslHandshakeRequest>(|call| call.to(sasl_handshake::handle)),
     Api::new::<m::api_versions::ApiVersionsRequest>(|call| call.to(api_versions::handle)),
-    forwarded::<m::create_topics::CreateTopicsRequest>(),
-    forwarded::<m::delete_topics::DeleteTopicsRequest>(),
+    Api::new::<m::create_topics::CreateTopicsRequest>(|call| call.to(create_topics::handle)),
+    Api::new::<m::delete_topics::DeleteTopicsRequest>(|call| call.to(delete_topics::handle)),
     Api::new::<m::delete_records::DeleteRecordsRequest>(|call| call.to(delete_records::handle)),
     Api::new::<m::init_producer_id::InitProducerIdRequest>(|call| call.to(init_producer_id::handle)),
     Api::new::<m::offset_for_leader_epoch::OffsetForLeaderEpochRequest>(|call| call.to(offset_for_leader_epoch::handle)),
@@ -96,44 +114,63 @@ static APIS: &[Api] = &[
     Api::new::<m::end_txn::EndTxnRequest>(|call| call.to(end_txn::handle)),
     Api::new::<m::write_txn_markers::WriteTxnMarkersRequest>(|call| call.to(write_txn_markers::handle)).overlapping(),
     Api::new::<m::txn_offset_commit::TxnOffsetCommitRequest>(|call| call.to(txn_offset_commit::handle)),
+    Api::new::<m::describe_acls::DescribeAclsRequest>(|call| call.to(describe_acls::handle)),
+    Api::new::<m::create_acls::CreateAclsRequest>(|call| call.to(create_acls::handle)),
+    Api::new::<m::delete_acls::DeleteAclsRequest>(|call| call.to(delete_acls::handle)),
     Api::new::<m::describe_configs::DescribeConfigsRequest>(|call| call.to(describe_configs::handle)),
-    forwarded::<m::alter_configs::AlterConfigsRequest>(),
+    Api::new::<m::alter_configs::AlterConfigsRequest>(|call| call.to(alter_configs::handle)),
     Api::new::<m::alter_replica_log_dirs::AlterReplicaLogDirsRequest>(|call| call.to(alter_replica_log_dirs::handle)),
     Api::new::<m::describe_log_dirs::DescribeLogDirsRequest>(|call| call.to(describe_log_dirs::handle)),
-    forwarded::<m::create_partitions::CreatePartitionsRequest>(),
+    Api::new::<m::sasl_authenticate::SaslAuthenticateRequest>(|call| call.to(sasl_authenticate::handle)),
+    Api::new::<m::create_partitions::CreatePartitionsRequest>(|call| call.to(create_partitions::handle)),
     Api::new::<m::delete_groups::DeleteGroupsRequest>(|call| call.to(delete_groups::handle)),
-    forwarded::<m::elect_leaders::ElectLeadersRequest>(),
-    forwarded::<m::incremental_alter_configs::IncrementalAlterConfigsRequest>(),
-    forwarded::<m::alter_partition_reassignments::AlterPartitionReassignmentsRequest>(),
+    Api::new::<m::elect_leaders::ElectLeadersRequest>(|call| call.to(elect_leaders::handle)),
+    Api::new::<m::incremental_alter_configs::IncrementalAlterConfigsRequest>(|call| call.to(incremental_alter_configs::handle)),
+    Api::new::<m::alter_partition_reassignments::AlterPartitionReassignmentsRequest>(|call| call.to(alter_partition_reassignments::handle)),
     Api::new::<m::list_partition_reassignments::ListPartitionReassignmentsRequest>(|call| call.to(list_partition_reassignments::handle)),
     Api::new::<m::offset_delete::OffsetDeleteRequest>(|call| call.to(offset_delete::handle)),
+    Api::new::<m::describe_client_quotas::DescribeClientQuotasRequest>(|call| call.to(describe_client_quotas::handle)),
+    Api::new::<m::alter_client_quotas::AlterClientQuotasRequest>(|call| call.to(alter_client_quotas::handle)),
+    Api::new::<m::describe_user_scram_credentials::DescribeUserScramCredentialsRequest>(|call| call.to(describe_user_scram_credentials::handle)),
+    Api::new::<m::alter_user_scram_credentials::AlterUserScramCredentialsRequest>(|call| call.to(alter_user_scram_credentials::handle)),
     Api::new::<m::describe_quorum::DescribeQuorumRequest>(|call| call.to(describe_quorum::handle)),
     Api::new::<m::describe_cluster::DescribeClusterRequest>(|call| call.to(describe_cluster::handle)),
     Api::new::<m::describe_producers::DescribeProducersRequest>(|call| call.to(describe_producers::handle)),
-    forwarded::<m::unregister_broker::UnregisterBrokerRequest>(),
+    Api::new::<m::unregister_broker::UnregisterBrokerRequest>(|call| call.to(unregister_broker::handle)),
     Api::new::<m::describe_transactions::DescribeTransactionsRequest>(|call| call.to(describe_transactions::handle)),
     Api::new::<m::list_transactions::ListTransactionsRequest>(|call| call.to(list_transactions::handle)),
     Api::new::<m::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest>(|call| call.to(consumer_group_heartbeat::handle)),
     Api::new::<m::consumer_group_describe::ConsumerGroupDescribeRequest>(|call| call.to(consumer_group_describe::handle)),
     Api::new::<m::describe_topic_partitions::DescribeTopicPartitionsRequest>(|call| call.to(describe_topic_partitions::handle)),
+    Api::new::<wire::AddLinkRequest>(|call| call.to(mirror::add)),
+    Api::new::<wire::AlterLinkRequest>(|call| call.to(mirror::alter)),
+    Api::new::<wire::DescribeLinksRequest>(|call| call.to(mirror::describe)),
+    Api::new::<wire::InspectLinksRequest>(|call| call.to(mirror::inspect)),
+    Api::new::<wire::MirrorOffsetsRequest>(|call| call.to(mirror::store_offsets)),
+    Api::new::<m::describe_load::DescribeLoadRequest>(|call| call.to(describe_load::handle)),
 ];
-
-/// An API whose requests go to the active controller. It must be in [`COMMANDS`] too.
-const fn forwarded<R: admin::Decided + 'static>() -> Api {
-    Api::new::<R>(|call| call.to(admin::forward::<R>))
-}
 
 /// What the active controller does for any node that asks.
 pub(crate) static COMMANDS: &[Rule] = &[
     Rule::of::<m::create_topics::CreateTopicsRequest>(),
     Rule::of::<m::delete_topics::DeleteTopicsRequest>(),
+    Rule::of::<m::create_acls::CreateAclsRequest>(),
+    Rule::of::<m::delete_acls::DeleteAclsRequest>(),
     Rule::of::<m::alter_configs::AlterConfigsRequest>(),
     Rule::of::<m::create_partitions::CreatePartitionsRequest>(),
     Rule::of::<m::elect_leaders::ElectLeadersRequest>(),
     Rule::of::<m::incremental_alter_configs::IncrementalAlterConfigsRequest>(),
     Rule::of::<m::alter_partition_reassignments::AlterPartitionReassignmentsRequest>(),
+    Rule::of::<m::alter_client_quotas::AlterClientQuotasRequest>(),
+    Rule::of::<m::alter_user_scram_credentials::AlterUserScramCredentialsRequest>(),
     Rule::of::<m::unregister_broker::UnregisterBrokerRequest>(),
     Rule::of::<auto_create::EnsureTopics>(),
+    Rule::of::<crate::metadata::AddLink>(),
+    Rule::of::<crate::metadata::AlterLink>(),
+    Rule::of::<crate::metadata::FollowSource>(),
+    Rule::of::<crate::metadata::FileNotices>(),
+    Rule::of::<crate::metadata::AdvanceLink>(),
+    Rule::of::<crate::metadata::SaveBookmarks>(),
 ];
 
 /// A decoded request.
@@ -149,8 +186,14 @@ pub(crate) fn admit(
     client: &Rc<Client>,
     frame: Bytes,
 ) -> Result<Admitted, Refusal> {
+    if client.login.standing() == login::Standing::TalkingBare {
+        let (shard, client, client_id) = (shard.clone(), client.clone(), Arc::default());
+        let work = sasl_authenticate::bare(Context { shard, version: 0, client, client_id }, frame);
+        return Ok(Admitted { work, overlaps: false });
+    }
     let RequestHeader { api_key, api_version: version, correlation_id, client_id } =
         RequestHeader::decode(&frame).map_err(Refusal::Header)?;
+    client.login.check(api_key)?;
     let api = APIS.iter().find(|api| api.key == api_key).ok_or(Refusal::Api(api_key))?;
     let work = if api.versions.contains(&version) {
         let client_id = client.intern_id(&client_id);

@@ -11,6 +11,7 @@ use ringlog_protocol::messages::offset_fetch::*;
 
 use super::Context;
 use super::coordinated::for_each_group;
+use crate::access::{Operation, Resource};
 
 const FIRST_WITH_GROUP_ERROR: i16 = 2;
 const FIRST_WITH_GROUPS: i16 = 8;
@@ -59,15 +60,49 @@ async fn fetch(
 ) -> Vec<OffsetFetchResponseGroup> {
     let results = for_each_group(
         context,
+        Operation::Describe,
         groups,
         |group| &group.group_id,
-        move |coordinator, _, group| coordinator.fetch_offsets(group, require_stable),
+        move |coordinator, _, group| {
+            let wants_all = group.topics.is_none();
+            Ok((coordinator.fetch_offsets(group, require_stable)?, wants_all))
+        },
     );
     let response = |(group_id, result)| match result {
-        Ok(topics) => OffsetFetchResponseGroup { group_id, topics, ..Default::default() },
+        Ok((topics, wants_all)) => {
+            let topics = screen(context, topics, wants_all);
+            OffsetFetchResponseGroup { group_id, topics, ..Default::default() }
+        }
         Err(error_code) => OffsetFetchResponseGroup { group_id, error_code, ..Default::default() },
     };
     results.await.into_iter().map(response).collect()
+}
+
+/// A topic that the client may not describe is left out, or refused if it was asked for.
+fn screen(
+    context: &Context,
+    mut topics: Vec<OffsetFetchResponseTopics>,
+    wants_all: bool,
+) -> Vec<OffsetFetchResponseTopics> {
+    if wants_all {
+        topics.retain(|topic| context.holds(Operation::Describe, Resource::Topic(&topic.name)));
+        return topics;
+    }
+    for topic in &mut topics {
+        let admission =
+            context.require_by_name_or_id(Operation::Describe, &topic.name, topic.topic_id);
+        let Err(error_code) = admission else { continue };
+        for partition in &mut topic.partitions {
+            *partition = OffsetFetchResponsePartitions {
+                partition_index: partition.partition_index,
+                committed_offset: -1,
+                metadata: Some(String::new()),
+                error_code,
+                ..Default::default()
+            };
+        }
+    }
+    topics
 }
 
 fn in_old_shape(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {

@@ -19,6 +19,7 @@ pub(super) async fn handle(
 ) -> OffsetForLeaderEpochResponse {
     let mut response = OffsetForLeaderEpochResponse::default();
     for topic in request.topics {
+        let admission = context.require_sight_of_offsets(&topic.topic);
         let mut partitions = Vec::new();
         for asked in topic.partitions {
             let unknown = EpochEndOffset { partition: asked.partition, ..Default::default() };
@@ -29,13 +30,20 @@ pub(super) async fn handle(
                 asked.current_leader_epoch,
                 move |shard, key| end_of(shard, key, asked.leader_epoch),
             );
-            partitions.push(match end.await {
-                Ok(Some(EpochEnd { epoch, end_offset })) => {
-                    EpochEndOffset { leader_epoch: epoch, end_offset, ..unknown }
+            partitions.push(
+                match async {
+                    admission?;
+                    end.await
                 }
-                Ok(None) => unknown,
-                Err(error) => EpochEndOffset { error_code: error.code(), ..unknown },
-            });
+                .await
+                {
+                    Ok(Some(EpochEnd { epoch, end_offset })) => {
+                        EpochEndOffset { leader_epoch: epoch, end_offset, ..unknown }
+                    }
+                    Ok(None) => unknown,
+                    Err(error) => EpochEndOffset { error_code: error.code(), ..unknown },
+                },
+            );
         }
         response.topics.push(OffsetForLeaderTopicResult { topic: topic.topic, partitions });
     }

@@ -1,7 +1,7 @@
 //! Answers on their way to a socket: encoded bytes, with gaps that ranges of files fill.
 
 use ringlog_protocol::frame::encode_spliced_response;
-use ringlog_protocol::{Gap, Response};
+use ringlog_protocol::{ErrorCode, Gap, Response};
 use ringlog_storage::FileRange;
 
 use crate::shard::Loan;
@@ -26,19 +26,41 @@ pub(crate) enum Piece<'a> {
     Last(&'a [u8]),
 }
 
+impl Piece<'_> {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Framing(bytes) | Self::Last(bytes) => bytes.len(),
+            Self::File(range) => range.length,
+        }
+    }
+}
+
 impl Outbox {
-    /// Adds a response, and a loan for each of its spliced record sets.
+    /// Adds a response, and a loan for each of its spliced record sets. Returns the first error in it.
     pub(super) fn push<R: Response>(
         &mut self,
         correlation_id: i32,
         version: i16,
         response: &R,
         loans: Vec<Loan>,
-    ) {
-        encode_spliced_response(&mut self.bytes, &mut self.gaps, correlation_id, version, response);
+    ) -> ErrorCode {
+        let error = encode_spliced_response(
+            &mut self.bytes,
+            &mut self.gaps,
+            correlation_id,
+            version,
+            response,
+        );
         self.lent_bytes += loans.iter().map(|loan| loan.range.length).sum::<usize>();
         self.loans.extend(loans);
         assert_eq!(self.gaps.len(), self.loans.len(), "each gap has one loan");
+        error
+    }
+
+    /// Adds a frame that is no response: a message of a login.
+    pub(super) fn push_bare(&mut self, message: &[u8]) {
+        self.bytes.extend((message.len() as u32).to_be_bytes());
+        self.bytes.extend(message);
     }
 
     /// How many bytes sending it takes.

@@ -7,18 +7,20 @@
 //! - With `acks=0` there is no answer, and a failure closes the connection.
 //! - A transactional batch is taken only if its partition belongs to the transaction. From version
 //!   12 the write itself adds it. Such a request holds batches of that one transaction alone.
+//! - A topic that a link mirrors into gets `POLICY_VIOLATION`.
 //! - zstd needs version 7, and from version 13 topics are named by id.
 
 use ringlog_protocol::batch::{Batch, BatchHeader};
 use ringlog_protocol::messages::produce::{
-    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, ProduceRequest, ProduceResponse,
-    TopicProduceResponse,
+    PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse,
 };
 use ringlog_protocol::{Compression, ErrorCode};
 
 use super::dispatch::Outcome;
+use super::target::Redirections;
 use super::{Context, target};
-use crate::metadata::Topic;
+use crate::access::{Operation, Resource};
+use crate::metadata::{FIRST_MIRRORED_PRODUCER_ID, Topic};
 use crate::shard::{Acks, PartitionError, Scatter, Stored};
 use crate::txn::driver::{Claim, Denial};
 use crate::txn::{self, Producer};
@@ -49,13 +51,19 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
     };
 
     let claim = claim(version, &request);
+    let may_claim = claim.as_ref().map_or(Ok(()), |claim| {
+        context.require(Operation::Write, Resource::TransactionalId(&claim.id))
+    });
     let image = context.shard.image();
+    let throttle_time_ms = context.pace_produce(&image, &request);
     let count = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
     let mut appends = Scatter::with_capacity(count);
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
-        let topic =
-            target::topic(&image, version >= FIRST_WITH_TOPIC_IDS, &data.name, data.topic_id);
+        let topic = may_claim.map_err(PartitionError::from).and_then(|()| {
+            let by_id = version >= FIRST_WITH_TOPIC_IDS;
+            target::topic(&context, Operation::Write, &image, by_id, &data.name, data.topic_id)
+        });
         let partition_responses = data.partition_data.into_iter().map(|data| {
             let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
             let batch = data.records.into_bytes();
@@ -97,7 +105,7 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
     }
 
     if request.acks != 0 {
-        let mut response = ProduceResponse { responses, ..Default::default() };
+        let mut response = ProduceResponse { responses, throttle_time_ms, ..Default::default() };
         redirect(&context, &mut response);
         return response.into();
     }
@@ -156,6 +164,12 @@ fn check(
         Err((ErrorCode::INVALID_REQUIRED_ACKS, format!("acks is {acks}, not 0, 1 or -1")))
     } else if topic.is_internal() {
         Err((ErrorCode::INVALID_TOPIC_EXCEPTION, format!("only the broker writes {}", topic.name)))
+    } else if topic.is_read_only() {
+        Err((PartitionError::ReadOnly.code(), PartitionError::ReadOnly.to_string()))
+    } else if header.is_some_and(|it| it.producer_id() >= FIRST_MIRRORED_PRODUCER_ID)
+        && is_intact(batch)
+    {
+        Err((ErrorCode::INVALID_RECORD, "the producer id is one that only mirrors use".to_owned()))
     } else if version < FIRST_WITH_ZSTD && is_zstd() && is_intact(batch) {
         let cause = format!("zstd needs Produce version {FIRST_WITH_ZSTD} or later");
         Err((ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, cause))
@@ -179,24 +193,15 @@ fn refuse(response: &mut PartitionProduceResponse, (code, cause): Fault) {
     response.error_message = Some(cause);
 }
 
-/// Tells a client that has come to the wrong node which one leads, and where that is.
 fn redirect(context: &Context, response: &mut ProduceResponse) {
-    let (image, by_id) = (context.shard.image(), context.version >= FIRST_WITH_TOPIC_IDS);
-    for named in &mut response.responses {
-        for data in
-            named.partition_responses.iter_mut().filter(|data| data.error_code != ErrorCode::NONE)
-        {
-            let topic = target::topic(&image, by_id, &named.name, named.topic_id).ok();
-            let leader = target::redirection(&image, topic, data.index, data.error_code);
-            let Some((broker, leader_epoch)) = leader else { continue };
-            data.current_leader = LeaderIdAndEpoch { leader_id: broker.id, leader_epoch };
-            if let Some(endpoint) = broker.endpoint(&context.client.listener.name)
-                && response.node_endpoints.iter().all(|known| known.node_id != broker.id)
-            {
-                let (host, port) = (endpoint.host.clone(), endpoint.port.into());
-                let rack = broker.rack.clone();
-                response.node_endpoints.push(NodeEndpoint { node_id: broker.id, host, port, rack });
-            }
+    let (by_id, endpoints) =
+        (context.version >= FIRST_WITH_TOPIC_IDS, &mut response.node_endpoints);
+    let mut redirections = Redirections { context, by_id, endpoints };
+    for topic in &mut response.responses {
+        for data in &mut topic.partition_responses {
+            let leader =
+                redirections.leader((&topic.name, topic.topic_id), data.index, data.error_code);
+            data.current_leader = leader.unwrap_or_default();
         }
     }
 }

@@ -8,11 +8,12 @@ use ringlog_protocol::messages::sync_group::{SyncGroupRequest, SyncGroupResponse
 
 use super::Context;
 use super::coordinated::route;
+use crate::access::Operation;
 use crate::group::{Reply, refuse_sync};
 
 pub(super) async fn handle(context: Context, request: SyncGroupRequest) -> SyncGroupResponse {
     let reply = async {
-        let route = route(&context, &request.group_id)?;
+        let route = route(&context, Operation::Read, &request.group_id)?;
         route
             .park(&context.shard, |coordinator, now, ticket| coordinator.sync(now, ticket, request))
             .await

@@ -3,18 +3,39 @@
 use std::sync::Arc;
 
 use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use uuid::Uuid;
 
 use super::Context;
-use crate::metadata::{Broker, Image, Topic};
+use crate::access::{Operation, Resource};
+use crate::metadata::{Image, Topic};
 use crate::replica::{Denial, check_epoch};
 use crate::shard::{PartitionError, PartitionKey, Shard};
 
 /// What a request says in place of a leader epoch when the client knows none.
 pub(super) const NO_EPOCH: i32 = -1;
 
-/// Finds a topic by its id if the request's version has ids, and otherwise by its name.
+/// [`find`]s a topic on which the client may do `operation`. To one that may not, a name that
+/// exists looks like any other.
 pub(super) fn topic<'a>(
+    context: &Context,
+    operation: Operation,
+    image: &'a Image,
+    by_id: bool,
+    name: &str,
+    id: Uuid,
+) -> Result<&'a Arc<Topic>, PartitionError> {
+    let found = find(image, by_id, name, id);
+    match found {
+        Ok(topic) => context.require_on(operation, image, topic)?,
+        Err(_) if by_id => {}
+        Err(_) => context.require(operation, Resource::Topic(name))?,
+    }
+    found
+}
+
+/// Finds a topic by its id if the request's version has ids, and otherwise by its name.
+pub(super) fn find<'a>(
     image: &'a Image,
     by_id: bool,
     name: &str,
@@ -49,18 +70,37 @@ pub(super) fn owner(context: &Context, topic: &Topic, index: i32) -> usize {
     owner
 }
 
-/// Where to send a client whose request for a partition got `code`, if that says to go elsewhere:
-/// the leader, and its epoch (KIP-951).
-pub(super) fn redirection<'a>(
-    image: &'a Image,
-    topic: Option<&Arc<Topic>>,
-    index: i32,
-    code: ErrorCode,
-) -> Option<(&'a Broker, i32)> {
-    let is_misdirected =
-        code == ErrorCode::NOT_LEADER_OR_FOLLOWER || code == ErrorCode::FENCED_LEADER_EPOCH;
-    let state = topic.filter(|_| is_misdirected)?.partition(index)?;
-    Some((image.broker(state.leader)?, state.leader_epoch))
+/// Tells a client that has come to the wrong node which one leads, and where that is (KIP-951).
+pub(super) struct Redirections<'a> {
+    pub(super) context: &'a Context,
+    pub(super) by_id: bool,
+    /// Those of the response, to which each leader is added once.
+    pub(super) endpoints: &'a mut Vec<NodeEndpoint>,
+}
+
+impl Redirections<'_> {
+    /// The leader of a partition that got `code`, if that says to go elsewhere.
+    pub(super) fn leader(
+        &mut self,
+        (name, id): (&str, Uuid),
+        index: i32,
+        code: ErrorCode,
+    ) -> Option<LeaderIdAndEpoch> {
+        if code != ErrorCode::NOT_LEADER_OR_FOLLOWER && code != ErrorCode::FENCED_LEADER_EPOCH {
+            return None;
+        }
+        let image = self.context.shard.image();
+        let state = find(&image, self.by_id, name, id).ok()?.partition(index)?;
+        let broker = image.broker(state.leader)?;
+        if let Some(endpoint) = broker.endpoint(&self.context.client.listener.name)
+            && self.endpoints.iter().all(|known| known.node_id != broker.id)
+        {
+            let (host, port) = (endpoint.host.clone(), endpoint.port.into());
+            let rack = broker.rack.clone();
+            self.endpoints.push(NodeEndpoint { node_id: broker.id, host, port, rack });
+        }
+        Some(LeaderIdAndEpoch { leader_id: broker.id, leader_epoch: state.leader_epoch })
+    }
 }
 
 /// Runs `work` on the shard that owns one partition. It costs a hop each time, so requests on the

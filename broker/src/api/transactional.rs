@@ -3,10 +3,24 @@
 use ringlog_protocol::ErrorCode;
 
 use super::Context;
+use crate::access::{Operation, Resource};
 use crate::txn::driver::Route;
 
-/// The way to a transactional id's coordinator. A connection that keeps taking it moves there.
-pub(super) fn route(context: &Context, transactional_id: &str) -> Result<Route, ErrorCode> {
+/// The way to the coordinator of a transactional id on which the client may do `operation`.
+pub(super) fn route(
+    context: &Context,
+    operation: Operation,
+    transactional_id: &str,
+) -> Result<Route, ErrorCode> {
+    context.require(operation, Resource::TransactionalId(transactional_id))?;
+    route_for_node(context, transactional_id)
+}
+
+/// The same for a node that asks on a producer's behalf. A connection that keeps taking a way moves there.
+pub(super) fn route_for_node(
+    context: &Context,
+    transactional_id: &str,
+) -> Result<Route, ErrorCode> {
     if transactional_id.is_empty() {
         return Err(ErrorCode::INVALID_REQUEST);
     }

@@ -14,7 +14,9 @@ use ringlog_protocol::messages::offset_commit::{
 use ringlog_protocol::messages::txn_offset_commit::*;
 
 use super::Context;
-use super::coordinated::route;
+use super::coordinated::{route, settle};
+use crate::access::{Operation, Resource};
+use crate::group::driver::Route;
 use crate::txn::Producer;
 use crate::txn::driver::{Claim, Denial, admit};
 
@@ -23,34 +25,46 @@ const FIRST_THAT_ADDS: i16 = 5;
 
 pub(super) async fn handle(
     context: Context,
-    request: TxnOffsetCommitRequest,
+    mut request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
-    let topics = request.topics.iter().map(|topic| {
+    let may_claim =
+        context.require(Operation::Write, Resource::TransactionalId(&request.transactional_id));
+    let route = may_claim
+        .map_err(ErrorCode::from)
+        .and_then(|()| route(&context, Operation::Read, &request.group_id));
+    let topics = request.topics.iter_mut().map(|topic| {
+        let admission = route.and_then(|_| {
+            context.require_by_name_or_id(Operation::Read, &topic.name, topic.topic_id)
+        });
+        let error_code = admission.err().unwrap_or_default();
         let partitions = topic.partitions.iter().map(|commit| TxnOffsetCommitResponsePartition {
             partition_index: commit.partition_index,
-            error_code: ErrorCode::NONE,
+            error_code,
         });
+        let partitions = partitions.collect();
+        if error_code.is_error() {
+            topic.partitions.clear();
+        }
         TxnOffsetCommitResponseTopic {
             name: topic.name.clone(),
             topic_id: topic.topic_id,
-            partitions: partitions.collect(),
+            partitions,
         }
     });
     let mut topics: Vec<_> = topics.collect();
 
-    let outcomes = commit(&context, request).await;
-    for (place, partition) in topics.iter_mut().flat_map(|topic| &mut topic.partitions).enumerate()
-    {
-        partition.error_code = outcomes.as_ref().map_or_else(|code| *code, |codes| codes[place]);
-    }
+    let outcomes = async { commit(&context, route?, request).await };
+    let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+    settle(partitions.map(|partition| &mut partition.error_code), outcomes).await;
     TxnOffsetCommitResponse { topics, ..Default::default() }
 }
 
 async fn commit(
     context: &Context,
+    route: Route,
     request: TxnOffsetCommitRequest,
 ) -> Result<Vec<ErrorCode>, ErrorCode> {
-    let (version, route) = (context.version, route(context, &request.group_id)?);
+    let version = context.version;
     let (id, epoch) = (request.producer_id, request.producer_epoch);
     if id < 0 || epoch < 0 {
         return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);

@@ -5,7 +5,19 @@ use ringlog_protocol::messages::unregister_broker::{
     UnregisterBrokerRequest, UnregisterBrokerResponse,
 };
 
+use super::Context;
 use super::admin::{self, Decided, Judge};
+use crate::access::{Operation, Resource};
+
+pub(super) async fn handle(
+    context: Context,
+    request: UnregisterBrokerRequest,
+) -> UnregisterBrokerResponse {
+    let admission = context.require(Operation::Alter, Resource::Cluster);
+    let response = admin::forward_if(&context, admission, &request).await;
+    context.audit(format_args!("unregister node {}", request.broker_id), response.error_code);
+    response
+}
 
 impl Decided for UnregisterBrokerRequest {
     fn respond(self, judge: Judge<'_>, _: i16) -> UnregisterBrokerResponse {

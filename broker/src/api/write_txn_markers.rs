@@ -1,15 +1,20 @@
 //! WriteTxnMarkers, versions 0 to 2.
 //!
-//! - Coordinators on other nodes send it, and so does `kafka-transactions abort`.
+//! - Coordinators on other nodes send it, with ClusterAction. So does `kafka-transactions abort`,
+//!   for which Alter on the cluster will do.
 //! - A marker is acknowledged like a write with `acks=all`. Results are in the request's order.
 //! - A marker of an older epoch of the producer or of the coordinator is refused. From version 2,
 //!   so is a late copy of one that raised the epoch, which would end the next transaction.
 
+use std::iter::repeat;
+
+use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::messages::write_txn_markers::*;
 use ringlog_runtime::yield_now;
 
 use super::Context;
+use crate::access::{Operation, Resource};
 use crate::txn::ENDS_EPOCH_VERSION;
 use crate::txn::driver::{Order, write_markers};
 
@@ -20,18 +25,24 @@ pub(super) async fn handle(
     context: Context,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
-    let mut orders = request.markers.iter().flat_map(orders).peekable();
-    let mut codes = Vec::new();
-    loop {
-        let round: Vec<_> = orders.by_ref().take(MARKERS_IN_FLIGHT).collect();
-        codes.extend(write_markers(&context.shard, &round).await);
-        if orders.peek().is_none() {
-            break;
+    let is_operator = !context.holds(Operation::ClusterAction, Resource::Cluster)
+        && context.holds(Operation::Alter, Resource::Cluster);
+    let codes = match is_operator || context.may(Operation::ClusterAction, Resource::Cluster) {
+        true => write(&context, &request).await,
+        false => Vec::new(),
+    };
+    if is_operator {
+        for (order, &code) in request.markers.iter().flat_map(orders).zip(&codes) {
+            let (id, index, topic) =
+                (order.marker.producer_id, order.index, Resource::Topic(order.topic));
+            let what = format_args!(
+                "end the transaction of producer {id} in partition {index} of {topic}"
+            );
+            context.audit(what, code);
         }
-        yield_now().await;
     }
 
-    let mut codes = codes.into_iter();
+    let mut codes = codes.into_iter().chain(repeat(ErrorCode::CLUSTER_AUTHORIZATION_FAILED));
     let mut topic_result = |topic: &WritableTxnMarkerTopic| {
         let results = topic.partition_indexes.iter().zip(&mut codes);
         let partitions = results.map(|(&partition_index, error_code)| {
@@ -44,6 +55,19 @@ pub(super) async fn handle(
         topics: marker.topics.iter().map(&mut topic_result).collect(),
     });
     WriteTxnMarkersResponse { markers: markers.collect() }
+}
+
+async fn write(context: &Context, request: &WriteTxnMarkersRequest) -> Vec<ErrorCode> {
+    let mut orders = request.markers.iter().flat_map(orders).peekable();
+    let mut codes = Vec::new();
+    loop {
+        let round: Vec<_> = orders.by_ref().take(MARKERS_IN_FLIGHT).collect();
+        codes.extend(write_markers(&context.shard, &round).await);
+        if orders.peek().is_none() {
+            return codes;
+        }
+        yield_now().await;
+    }
 }
 
 fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = Order<'_>> {

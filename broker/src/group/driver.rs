@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::coordinator::Coordinator;
 use super::topics::{Topic, Topics};
+use crate::access::{Asker, Operation, Resource};
 use crate::coordination::Now;
 use crate::coordination::driver::{self, Hosted, Tenure};
 use crate::metadata::{self, Image, OFFSETS_TOPIC};
@@ -48,6 +49,10 @@ impl Topics for Image {
 
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
         Box::new(self.topics().map(outline))
+    }
+
+    fn may_describe(&self, asker: Asker<'_>, name: &str) -> bool {
+        self.rights(asker, Resource::Topic(name)).contains(Operation::Describe)
     }
 }
 

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::limits::MAX_LABEL_BYTES;
 use super::record::Change;
 use super::topics::Topics;
+use crate::access::Asker;
 use crate::config::GroupConfig;
 use crate::coordination::{Journal, Moment, Now, Ticket};
 
@@ -17,6 +18,8 @@ pub struct Caller<'a> {
     pub client_id: &'a str,
     pub client_host: &'a str,
     pub version: i16,
+    /// Absent without an authorizer.
+    pub asker: Option<Asker<'a>>,
 }
 
 /// A name that a client gave itself, cut to the length that a group keeps.

@@ -2,6 +2,7 @@
 
 use uuid::Uuid;
 
+use crate::access::Asker;
 use crate::coordination::Pattern;
 
 /// One topic that exists.
@@ -24,9 +25,15 @@ pub trait Topics {
     fn by_id(&self, id: Uuid) -> Option<Topic<'_>>;
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_>;
 
-    /// The names that match, sorted.
-    fn matching(&self, pattern: &Pattern) -> Vec<String> {
-        let matching = self.all().filter(|topic| pattern.matches(topic.name));
+    fn may_describe(&self, _asker: Asker<'_>, _name: &str) -> bool {
+        true
+    }
+
+    /// The names that match and that `asker` may know of, sorted.
+    fn matching(&self, pattern: &Pattern, asker: Option<Asker<'_>>) -> Vec<String> {
+        let is_visible = |name| asker.is_none_or(|asker| self.may_describe(asker, name));
+        let matching =
+            self.all().filter(|topic| pattern.matches(topic.name) && is_visible(topic.name));
         let mut names: Vec<String> = matching.map(|topic| topic.name.to_owned()).collect();
         names.sort_unstable();
         names

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ringlog_protocol::ErrorCode;
 use ringlog_storage::{AppendError, Error};
 
+use crate::access::Denied;
 use crate::replica::Denial;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -13,6 +14,10 @@ pub(crate) enum PartitionError {
     Unknown,
     #[error("there is no topic with this id")]
     UnknownTopicId,
+    #[error(transparent)]
+    Unauthorized(#[from] Denied),
+    #[error("the topic is a mirror, which only its link writes until the link is promoted")]
+    ReadOnly,
     #[error(transparent)]
     Replica(#[from] Denial),
     #[error("the leader has stored the records, but now {0}")]
@@ -36,6 +41,8 @@ impl PartitionError {
         match self {
             Self::Unknown => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             Self::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
+            Self::Unauthorized(denied) => denied.code(),
+            Self::ReadOnly => ErrorCode::POLICY_VIOLATION,
             Self::Replica(denial) => match denial {
                 Denial::NotLeader | Denial::NotFollower => ErrorCode::NOT_LEADER_OR_FOLLOWER,
                 Denial::FencedEpoch => ErrorCode::FENCED_LEADER_EPOCH,

@@ -26,7 +26,7 @@ pub trait Hosted: Machine {
 
     fn take_over(replay: Self::Replay, shard: &Shard, leader_epoch: i32, now: Now) -> Self;
 
-    /// Topics have been created, changed or deleted.
+    /// Topics have been created, changed or deleted, or who may see them has changed.
     fn follow_topics(&mut self, _image: &Arc<Image>, _now: Now) {}
 
     /// Starts an errand, which may report back through `tenure`, but not before this returns.
@@ -58,7 +58,8 @@ fn follow_role<M: Hosted>(shard: &Rc<Shard>, partition: &Rc<Partition>) {
 }
 
 fn follow_image<M: Hosted>(shard: &Rc<Shard>, changes: &Changes) {
-    if [&changes.created, &changes.changed, &changes.deleted].iter().all(|ids| ids.is_empty()) {
+    let topics = [&changes.created, &changes.changed, &changes.deleted];
+    if !changes.acls && topics.iter().all(|ids| ids.is_empty()) {
         return;
     }
     let image = shard.image();
@@ -134,6 +135,11 @@ impl<M: Hosted> Route<M> {
             Ok(station) => station.park(work, reply),
             Err(code) => reply.send(Err(code)),
         })
+    }
+
+    /// Looks at a coordinator of this very shard, if it is loaded. What it sees may not be stored yet.
+    pub fn peek<T>(self, shard: &Shard, look: impl FnOnce(&M) -> T) -> Option<T> {
+        self.station(shard).ok()?.if_serving(|machine, _| look(machine))
     }
 
     /// It is missing if the log is out of service, and for the instant in which one shard knows of

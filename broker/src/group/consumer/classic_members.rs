@@ -58,7 +58,8 @@ impl Consumer {
         let owned = partitions_named(step.topics, &subscription.owned_partitions);
         let mut profile = classic_profile(member, subscription);
         profile.instance_id = profile.instance_id.or_else(|| earlier?.instance_id.clone());
-        self.enrol(step, &member_id, known_as.as_deref(), profile).map_err(|refusal| refusal.0)?;
+        let is_news = self.enrol(step, &member_id, known_as.as_deref(), profile);
+        self.refresh(step, is_news.map_err(|refusal| refusal.0)?);
         self.reconcile(step, &member_id, Some(&owned));
 
         let joined = self.member_mut(&member_id);

@@ -111,10 +111,12 @@ impl Consumer {
         let is_full = request.rebalance_timeout_ms >= 0 && owned.is_some();
 
         let earlier = known_as.as_ref().map(|known_as| &self.members[known_as]);
-        match updated_profile(earlier, caller, request) {
+        let is_news = match updated_profile(earlier, caller, request) {
             Some(profile) => self.enrol(step, &member_id, known_as.as_deref(), profile)?,
-            None => self.refresh(step, false),
-        }
+            None => false,
+        };
+        let matches_anew = self.resolve_patterns(step, caller);
+        self.refresh(step, is_news || matches_anew);
         let moved = self.reconcile(step, &member_id, owned.as_ref());
         self.member_mut(&member_id).renew_session(step);
 

@@ -33,14 +33,15 @@ impl Consumer {
     }
 
     /// Makes `member_id` a member with this profile. `known_as` is the id that it has had so far,
-    /// which differs when a static member has restarted. Nothing changes on an error.
+    /// which differs when a static member has restarted. Nothing changes on an error. Says whether
+    /// the group needs a new epoch for it.
     pub(super) fn enrol(
         &mut self,
         step: &mut Step,
         member_id: &str,
         known_as: Option<&str>,
         mut profile: ProfileValue,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         profile.topic_names.sort_unstable();
         profile.topic_names.dedup();
         let earlier = known_as.map(|known_as| &self.members[known_as]);
@@ -63,8 +64,7 @@ impl Consumer {
             // It must not be handed partitions from a target made for its old subscription.
             self.rests_until = step.now.steady;
         }
-        self.refresh(step, resubscribed || known_as.is_none());
-        Ok(())
+        Ok(resubscribed || known_as.is_none())
     }
 
     fn check_room(

@@ -46,8 +46,10 @@ pub struct Consumer {
     /// The names of the topics that each subscribed pattern matches.
     patterns: BTreeMap<String, Vec<String>>,
     index: Index,
-    /// The [`Step::topics_version`] that `topics_hash` and `patterns` were last checked against.
+    /// The [`Step::topics_version`] that `topics_hash` was last checked against.
     topics_version: u64,
+    /// The same for `patterns`.
+    patterns_version: u64,
     /// Until when a large group puts off its next assignment.
     rests_until: Moment,
 }

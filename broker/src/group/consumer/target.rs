@@ -12,7 +12,7 @@ use crate::group::assignor::{self, Assignor, Candidate, Problem};
 use crate::group::record::{
     Change, EpochValue, PatternValue, TargetEpochValue, TargetTopic, TargetValue,
 };
-use crate::group::step::Step;
+use crate::group::step::{Caller, Step};
 use crate::group::topics::{Partition, Topic, Topics, by_topic};
 
 /// After an assignment, a group rests a millisecond for this many members, partitions and
@@ -30,10 +30,10 @@ impl Consumer {
             return;
         }
         self.topics_version = step.topics_version;
-        let patterns_changed = self.resolve_patterns(step, topics_changed);
+        self.drop_unused_patterns(step);
         let topics = self.existing_topics(step.topics);
         let topics_hash = topics.iter().map(fingerprint).fold(0, i64::wrapping_add);
-        if members_changed || patterns_changed || topics_hash != self.topics_hash {
+        if members_changed || topics_hash != self.topics_hash {
             self.write(
                 step,
                 Change::Epoch(Some(EpochValue { epoch: self.epoch + 1, topics_hash })),
@@ -41,20 +41,26 @@ impl Consumer {
         }
     }
 
-    /// Says whether the topics of any pattern in use have changed.
-    fn resolve_patterns(&mut self, step: &mut Step, topics_changed: bool) -> bool {
+    fn drop_unused_patterns(&mut self, step: &mut Step) {
         let unused =
             self.patterns.keys().filter(|pattern| self.index.patterns.count(*pattern) == 0);
         for pattern in unused.cloned().collect::<Vec<_>>() {
             self.write(step, Change::Pattern { pattern: &pattern, value: None });
         }
+    }
 
+    /// Says whether the topics of any pattern in use have changed. As in Kafka, a pattern matches
+    /// only what the member that is being heard may describe.
+    pub(super) fn resolve_patterns(&mut self, step: &mut Step, caller: Caller) -> bool {
+        let topics_changed = self.patterns_version != step.topics_version;
+        self.patterns_version = step.topics_version;
         let mut changed = false;
         let in_use = self.index.patterns.keys();
         let stale =
             in_use.filter(|pattern| topics_changed || !self.patterns.contains_key(*pattern));
         for pattern in stale.cloned().collect::<Vec<_>>() {
-            let topics = Pattern::compile(&pattern).map(|compiled| step.topics.matching(&compiled));
+            let topics = Pattern::compile(&pattern)
+                .map(|compiled| step.topics.matching(&compiled, caller.asker));
             let topics = topics.unwrap_or_default();
             if self.patterns.get(&pattern) != Some(&topics) {
                 let value =

@@ -14,7 +14,8 @@ use crate::coordination::{Machine, Moment, Ticket};
 use crate::group::limits::MAX_GROUPS;
 use crate::group::step::{Caller, Reply};
 
-const CALLER: Caller = Caller { client_id: "client", client_host: "/127.0.0.1", version: 1 };
+const CALLER: Caller =
+    Caller { client_id: "client", client_host: "/127.0.0.1", version: 1, asker: None };
 
 /// Offsets are kept for a minute. There are two topics, `read` and `unread`.
 fn host() -> Host {

@@ -228,7 +228,12 @@ impl World {
     fn handle(&mut self, seat: usize, address: Address, request: Request) {
         let serial = self.next_serial();
         let client = self.seats[seat].client.as_ref().expect("it sent the request");
-        let caller = |version| Caller { client_id: "client", client_host: "/127.0.0.1", version };
+        let caller = |version| Caller {
+            client_id: "client",
+            client_host: "/127.0.0.1",
+            version,
+            asker: None,
+        };
         let Host { coordinator, now, bug, .. } = &mut self.host;
         let response = match request {
             Request::Join(request) => {

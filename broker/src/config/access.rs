@@ -1,0 +1,58 @@
+//! The settings of access control.
+
+use super::ConfigError;
+use super::setting::{Setting, settings};
+use super::value::Kind::{Boolean, OneOf, Text};
+
+/// Kafka's own authorizers, newest first. They decide alike.
+const AUTHORIZERS: &[&str] = &[
+    "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "kafka.security.authorizer.AclAuthorizer",
+    "kafka.security.auth.SimpleAclAuthorizer",
+];
+
+settings! {
+    /// What the authorizer works by, besides the ACLs.
+    pub struct AccessConfig {
+        /// Switches [ACLs](acls.md) on. Unset, everybody who can connect may do everything.
+        authorizer: Option<String> = Setting::new("authorizer.class.name", OneOf(AUTHORIZERS)),
+        /// The principals that no ACL binds, with semicolons between them: `User:admin;User:CN=node,O=Bank`.
+        super_users: Option<String> = Setting::new("super.users", Text),
+        /// Whether a resource that no ACL covers is open to all, or only to `super.users`.
+        allow_if_no_acl: bool = Setting::new("allow.everyone.if.no.acl.found", Boolean).default("false"),
+    }
+}
+
+impl AccessConfig {
+    pub fn is_on(&self) -> bool {
+        self.authorizer.is_some()
+    }
+
+    pub fn is_super_user(&self, principal: &str) -> bool {
+        self.each_super_user().any(|user| user == principal)
+    }
+
+    fn each_super_user(&self) -> impl Iterator<Item = &str> {
+        let users = self.super_users.iter().flat_map(|users| users.split(';'));
+        users.map(str::trim).filter(|user| !user.is_empty())
+    }
+
+    /// Returns a warning, if there is cause for one.
+    pub(super) fn check(&self) -> Result<Option<String>, ConfigError> {
+        let is_malformed = |user: &&str| !user.starts_with("User:") || user.contains(",User:");
+        if let Some(user) = self.each_super_user().find(is_malformed) {
+            let allowed = "principals such as User:admin, with semicolons between them";
+            return Err(ConfigError::invalid("super.users", user, allowed));
+        }
+        let warning = match (self.is_on(), self.each_super_user().next()) {
+            (false, Some(_)) => {
+                "super.users has no effect without authorizer.class.name: everybody may do everything"
+            }
+            (true, None) if !self.allow_if_no_acl => {
+                "super.users is not set, so nobody may create the first ACL"
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(warning.to_owned()))
+    }
+}
