@@ -4,6 +4,7 @@
 use std::{fmt, io, sync::Arc, time::Duration};
 
 use ringlog_protocol::ErrorCode as WireCode;
+use ringlog_security::tls::TlsError;
 
 use crate::TopicPartition;
 
@@ -35,6 +36,11 @@ pub enum Error {
         /// What went wrong.
         cause: Arc<io::Error>,
     },
+
+    /// A broker and this client would not have each other: a certificate or a login was refused, or
+    /// only one of them speaks TLS. It is not tried again.
+    #[error("{0}")]
+    Authentication(String),
 
     /// A broker sent something malformed, or shares no version of an API with this client.
     #[error("{0}")]
@@ -161,7 +167,14 @@ impl Error {
     }
 
     pub(crate) fn network(address: &str, cause: io::Error) -> Self {
-        Self::Network { address: address.escape_debug().to_string(), cause: Arc::new(cause) }
+        let address = address.escape_debug().to_string();
+        match TlsError::within(&cause) {
+            Some(TlsError::Setup(error)) => Self::Config(error.to_string()),
+            Some(error) if error.is_refusal() => {
+                Self::Authentication(format!("cannot talk to the broker at {address}: {error}"))
+            }
+            _ => Self::Network { address, cause: Arc::new(cause) },
+        }
     }
 
     pub(crate) fn broker(action: impl fmt::Display, code: WireCode, message: Option<&str>) -> Self {

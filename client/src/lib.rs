@@ -21,7 +21,7 @@ mod types;
 pub use admin::{
     Admin, BrokerDescription, ClusterDescription, NewTopic, PartitionDescription, TopicDescription,
 };
-pub use config::{AdminConfig, ConsumerConfig, ProducerConfig};
+pub use config::{AdminConfig, ConsumerConfig, ProducerConfig, Properties};
 pub use consumer::{Consumer, Rebalance, RebalanceKind, Record, Records, RecordsIter};
 pub use error::{Error, ErrorCode, Result};
 pub use group::GroupMetadata;
@@ -40,6 +40,7 @@ pub mod runtime {
 /// **Unstable: any release may change this module.** Single requests, in the types of the
 /// `ringlog-protocol` crate, for Ringlog's own tools.
 pub mod unstable {
-    pub use crate::config::ConnectionConfig;
+    pub use crate::config::{ConnectionConfig, read_properties};
+    pub use crate::consumer::Aborted;
     pub use crate::net::{Connection, Reply};
 }

@@ -6,6 +6,7 @@
 mod executor;
 mod host;
 mod socket;
+mod stream;
 pub mod sync;
 mod task;
 mod time;
@@ -13,5 +14,6 @@ mod time;
 pub use executor::{AbortOnPanic, Executor, block_on, unblock};
 pub use host::{StartError, allowed_cpus, preflight};
 pub use socket::Socket;
+pub use stream::{HandshakeStep, Stream, TLS_CHUNK_BYTES};
 pub use task::{spawn, yield_now};
 pub use time::{Elapsed, sleep, sleep_until, timeout, timeout_at};

@@ -83,6 +83,14 @@ impl Socket {
         poll_fn(|context| Pin::new(&mut *self.stream.borrow_mut()).poll_write(context, bytes)).await
     }
 
+    /// Sends as much of `bytes` as fits now, which may be nothing.
+    pub fn try_write(&self, bytes: &[u8]) -> io::Result<usize> {
+        match send(self.descriptor, bytes, MsgFlags::MSG_NOSIGNAL) {
+            Err(Errno::EAGAIN) => Ok(0),
+            outcome => Ok(outcome?),
+        }
+    }
+
     /// Sends all of `bytes`.
     pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{ClientConfig, DEFAULT_API_TIMEOUT, Setting, Settings, value};
+use super::{ClientConfig, DEFAULT_API_TIMEOUT, Properties, Setting, Settings, value};
 use crate::error::{Error, Result, TimeLimit};
 
 /// Where to read from when there is no valid offset.
@@ -80,6 +80,12 @@ impl ConsumerConfig {
     /// Changes a setting by its Kafka name. An unknown name or a bad value is an error.
     pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self> {
         self.apply(name, value)
+    }
+
+    /// Takes those of `properties` that this kind of client has, apart from `bootstrap.servers`, and
+    /// loads the certificates that they name.
+    pub fn set_all(&mut self, properties: &Properties) -> Result<&mut Self> {
+        self.apply_all(properties)
     }
 
     /// Checks that the settings agree with each other. Connecting does this too.

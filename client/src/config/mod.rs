@@ -1,51 +1,26 @@
 //! Settings, by Kafka's property names. Each kind of client has one table that maps a name to the
 //! code that parses its value; the settings that all kinds share have a table here.
 
+mod connection;
 mod consumer;
 mod producer;
+mod properties;
+mod sasl;
 mod value;
 
 use std::time::Duration;
 
+pub use connection::ConnectionConfig;
 pub use consumer::ConsumerConfig;
 pub(crate) use consumer::{Assignor, Isolation, OffsetReset};
 pub use producer::ProducerConfig;
 pub(crate) use producer::{Acks, KeylessPartitioning};
+pub use properties::{Properties, read_properties};
 
 use crate::error::{Error, Result, TimeLimit};
 
 /// A setting's name, and how to apply a value. The error says what is allowed.
 type Setting<C> = (&'static str, fn(&mut C, &str) -> Result<(), String>);
-
-/// Room for a fetch of Kafka's default `fetch.max.bytes` and one very large batch.
-const DEFAULT_MAX_RESPONSE_BYTES: usize = 100 << 20;
-
-/// How to talk to one broker.
-#[derive(Clone, Debug)]
-pub struct ConnectionConfig {
-    pub(crate) client_id: String,
-    pub(crate) setup_timeout: TimeLimit,
-    pub(crate) request_timeout: TimeLimit,
-    pub(crate) max_response_bytes: usize,
-}
-
-impl Default for ConnectionConfig {
-    fn default() -> Self {
-        Self {
-            client_id: "ringlog".to_owned(),
-            setup_timeout: TimeLimit::new("socket.connection.setup.timeout.ms", 10_000),
-            request_timeout: TimeLimit::new("request.timeout.ms", 30_000),
-            max_response_bytes: DEFAULT_MAX_RESPONSE_BYTES,
-        }
-    }
-}
-
-impl ConnectionConfig {
-    /// For one node of a cluster to call another, whose responses are as large as it was asked for.
-    pub fn between_brokers(client_id: String) -> Self {
-        Self { client_id, max_response_bytes: i32::MAX as usize, ..Self::default() }
-    }
-}
 
 /// The settings of every kind of client.
 #[derive(Clone, Debug)]
@@ -59,20 +34,9 @@ pub(crate) struct ClientConfig {
 
 const SHARED_SETTINGS: &[Setting<ClientConfig>] = &[
     ("bootstrap.servers", |c, v| value::addresses(v).map(|v| c.bootstrap_servers = v)),
-    ("client.id", |c, v| value::text(v).map(|v| c.connection.client_id = v)),
     ("metadata.max.age.ms", |c, v| value::millis(v, 0).map(|v| c.metadata_max_age = v)),
-    ("receive.message.max.bytes", |c, v| {
-        value::count(v, 1000).map(|v| c.connection.max_response_bytes = v)
-    }),
-    ("request.timeout.ms", |c, v| {
-        value::millis(v, 1).map(|v| c.connection.request_timeout.duration = v)
-    }),
     ("retry.backoff.max.ms", |c, v| value::millis(v, 0).map(|v| c.retry_backoff_max = v)),
     ("retry.backoff.ms", |c, v| value::millis(v, 0).map(|v| c.retry_backoff = v)),
-    ("security.protocol", |_, v| value::choice(v, &[("PLAINTEXT", ())])),
-    ("socket.connection.setup.timeout.ms", |c, v| {
-        value::millis(v, 1).map(|v| c.connection.setup_timeout.duration = v)
-    }),
 ];
 
 impl ClientConfig {
@@ -104,7 +68,20 @@ trait Settings: Sized + 'static {
 
     fn names() -> impl Iterator<Item = &'static str> {
         let own = Self::SETTINGS.iter().map(|setting| setting.0);
-        own.chain(SHARED_SETTINGS.iter().map(|setting| setting.0))
+        own.chain(SHARED_SETTINGS.iter().map(|setting| setting.0)).chain(ConnectionConfig::names())
+    }
+
+    fn has(name: &str) -> bool {
+        Self::names().any(|known| known == name)
+    }
+
+    fn apply_all(&mut self, properties: &Properties) -> Result<&mut Self> {
+        for (name, value) in properties.iter() {
+            if name != "bootstrap.servers" && Self::has(name) {
+                self.apply(name, value)?;
+            }
+        }
+        self.shared().connection.check().map(|()| self)
     }
 
     fn apply(&mut self, name: &str, value: &str) -> Result<&mut Self> {
@@ -113,6 +90,9 @@ trait Settings: Sized + 'static {
             set(self, value)
         } else if let Some((_, set)) = SHARED_SETTINGS.iter().find(|s| s.0 == name) {
             set(self.shared(), value)
+        } else if ConnectionConfig::has(name) {
+            self.shared().connection.set(name, value)?;
+            Ok(())
         } else {
             let known = Self::names().collect::<Vec<_>>().join(", ");
             let kind = Self::KIND;
@@ -123,7 +103,10 @@ trait Settings: Sized + 'static {
 }
 
 fn bad_value(name: &str, value: &str, allowed: &str) -> Error {
-    Error::Config(format!("{name} must be {allowed}, not {value:?}"))
+    Error::Config(match Properties::is_secret(name) {
+        true => format!("{name} must be {allowed}"),
+        false => format!("{name} must be {allowed}, not {value:?}"),
+    })
 }
 
 const DEFAULT_API_TIMEOUT: TimeLimit = TimeLimit::new("default.api.timeout.ms", 60_000);
@@ -144,6 +127,12 @@ impl AdminConfig {
     /// Changes a setting by its Kafka name. An unknown name or a bad value is an error.
     pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self> {
         self.apply(name, value)
+    }
+
+    /// Takes those of `properties` that this kind of client has, apart from `bootstrap.servers`, and
+    /// loads the certificates that they name.
+    pub fn set_all(&mut self, properties: &Properties) -> Result<&mut Self> {
+        self.apply_all(properties)
     }
 }
 

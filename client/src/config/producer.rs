@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringlog_protocol::Compression;
 
-use super::{ClientConfig, Setting, Settings, value};
+use super::{ClientConfig, Properties, Setting, Settings, value};
 use crate::error::{Error, Result, TimeLimit};
 
 /// A broker recognises a repeat of only a producer's last five batches in each partition.
@@ -75,6 +75,12 @@ impl ProducerConfig {
     /// Changes a setting by its Kafka name. An unknown name or a bad value is an error.
     pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self> {
         self.apply(name, value)
+    }
+
+    /// Takes those of `properties` that this kind of client has, apart from `bootstrap.servers`, and
+    /// loads the certificates that they name.
+    pub fn set_all(&mut self, properties: &Properties) -> Result<&mut Self> {
+        self.apply_all(properties)
     }
 
     /// Checks that the settings agree with each other. Connecting does this too.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ringlog_security::SecurityProtocol;
+
 /// Sizes and durations travel as 32-bit signed integers.
 const MAX_WIRE_INTEGER: u64 = i32::MAX as u64;
 
@@ -54,10 +56,10 @@ pub fn addresses(value: &str) -> Result<Vec<String>, String> {
         .ok_or_else(|| "a comma-separated list of HOST:PORT".to_owned())
 }
 
-/// A listener's `PLAINTEXT://` is often pasted along with its address.
+/// A listener's `PLAINTEXT://` is often pasted along with its address. As in Kafka, it decides nothing.
 fn address(item: &str) -> Option<String> {
     let address = match item.split_once("://") {
-        Some((scheme, rest)) => scheme.eq_ignore_ascii_case("plaintext").then_some(rest)?,
+        Some((scheme, rest)) => SecurityProtocol::parse(scheme).map(|_| rest)?,
         None => item,
     };
     let (host, port) = address.rsplit_once(':')?;

@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use ringlog_protocol::messages::api_versions::ApiVersionsRequest;
+use ringlog_protocol::messages::sasl_authenticate::SaslAuthenticateRequest;
 use ringlog_protocol::{Request, Response, frame};
-use ringlog_runtime::{Socket, timeout};
+use ringlog_runtime::{Socket, Stream, timeout, unblock};
 
 use super::link::{Exchange, Link};
 use super::versions::Versions;
+use super::{login, throttle};
 use crate::config::ConnectionConfig;
 use crate::error::{Error, Result, check};
 
@@ -28,7 +30,8 @@ impl Connection {
     /// Connects to `host:port` and learns which versions the broker speaks.
     pub async fn open(address: &str, config: &ConnectionConfig) -> Result<Self> {
         let limit = config.setup_timeout;
-        let opened = timeout(limit.duration, Self::handshake(address, config)).await;
+        // Boxed, or every future that may connect would be as large as a TLS handshake.
+        let opened = timeout(limit.duration, Box::pin(Self::handshake(address, config))).await;
         opened.map_err(|_| limit.exceeded(format_args!("a Kafka broker at {address}"), None))?
     }
 
@@ -37,13 +40,22 @@ impl Connection {
         let (host, port) = split_address(address).map_err(unreachable)?;
         let patience = config.setup_timeout.duration;
         let socket = Socket::connect(host, port, patience).await.map_err(unreachable)?;
+        let stream = Stream::new(socket, None);
+        if config.protocol.uses_tls() {
+            secure(&stream, host, config).await.map_err(unreachable)?;
+        }
         let mut connection =
-            Self { link: Link::start(address, config, socket), versions: Versions::default() };
+            Self { link: Link::start(address, config, stream), versions: Versions::default() };
         // Every broker answers version 0, and later ones add nothing that this client uses.
         let request = ApiVersionsRequest::default();
         let response = connection.queue(&request, Ok(0), true, Duration::ZERO).await?;
         check(response.error_code, format_args!("learn the API versions of {address}"))?;
         connection.versions = Versions::new(&response);
+        if config.protocol.uses_sasl() {
+            let version = connection.versions.choose::<SaslAuthenticateRequest>();
+            let link = &connection.link;
+            login::log_in(link, version.map_err(|reason| link.violation(reason))?).await?;
+        }
         Ok(connection)
     }
 
@@ -79,6 +91,11 @@ impl Connection {
         self.queue(request, self.versions.choose::<R>(), false, Duration::ZERO)
     }
 
+    /// Whether the broker speaks a version of `R` that this client does.
+    pub fn offers<R: Request>(&self) -> bool {
+        self.versions.choose::<R>().is_ok()
+    }
+
     /// Whether the connection has failed, so that every request would.
     pub fn is_closed(&self) -> bool {
         self.link.is_closed()
@@ -91,15 +108,8 @@ impl Connection {
         expects_response: bool,
         hold: Duration,
     ) -> Reply<R::Response> {
-        let link = &self.link;
-        let queued = version.map_err(|reason| link.violation(reason)).and_then(|version| {
-            let encode = |output: &mut Vec<u8>, correlation_id| {
-                let client_id = &link.config.client_id;
-                frame::encode_request(output, correlation_id, client_id, version, request);
-            };
-            Ok((link.queue(R::KEY, expects_response, hold, encode)?, version))
-        });
-        Reply { link: link.clone(), queued, response: PhantomData }
+        login::renew_if_due(&self.link);
+        Reply::to(&self.link, request, version, expects_response, hold)
     }
 }
 
@@ -114,6 +124,13 @@ impl fmt::Debug for Connection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("Connection").field(&self.link.address).finish()
     }
+}
+
+/// Reading certificates and checking signatures are kept off the executor, which may be a broker's shard.
+async fn secure(stream: &Stream, host: &str, config: &ConnectionConfig) -> io::Result<()> {
+    let (tls, host) = (config.tls.clone(), host.to_owned());
+    let session = unblock(move || tls.connect(&host)).await?;
+    stream.secure(session, unblock).await.map(drop)
 }
 
 fn split_address(address: &str) -> io::Result<(&str, u16)> {
@@ -132,6 +149,23 @@ pub struct Reply<R> {
 }
 
 impl<R> Reply<R> {
+    pub(super) fn to<Q: Request<Response = R>>(
+        link: &Rc<Link>,
+        request: &Q,
+        version: Result<i16, String>,
+        expects_response: bool,
+        hold: Duration,
+    ) -> Self {
+        let queued = version.map_err(|reason| link.violation(reason)).and_then(|version| {
+            let encode = |output: &mut Vec<u8>, correlation_id| {
+                let client_id = &link.config.client_id;
+                frame::encode_request(output, correlation_id, client_id, version, request);
+            };
+            Ok((link.queue(Q::KEY, expects_response, hold, encode)?, version))
+        });
+        Self { link: link.clone(), queued, response: PhantomData }
+    }
+
     /// The version that the request was sent in, if it was.
     pub(crate) fn version(&self) -> Option<i16> {
         self.queued.as_ref().ok().map(|(_, version)| *version)
@@ -151,10 +185,14 @@ impl<R: Response + Default> Future for Reply<R> {
         let Some(frame) = ready!(exchange.poll(context))? else {
             return Poll::Ready(Ok(R::default()));
         };
-        Poll::Ready(frame::decode_response(&frame, *version).map_err(|cause| {
+        let response: R = frame::decode_response(&frame, *version).map_err(|cause| {
             let failure = self.link.violation(format_args!("garbled its {}: {cause}", R::KEY));
             self.link.close(failure.clone());
             failure
-        }))
+        })?;
+        if let Some(pause) = throttle::pause_asked_by(&response, *version) {
+            self.link.pause_for(pause);
+        }
+        Poll::Ready(Ok(response))
     }
 }

@@ -11,8 +11,10 @@ use std::{io, mem};
 use bytes::{Bytes, BytesMut};
 use ringlog_protocol::{ApiKey, frame};
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{Socket, spawn, timeout_at};
+use ringlog_runtime::{Stream, spawn, timeout_at};
+use ringlog_security::tls::looks_like_tls;
 
+use super::login::Renewal;
 use crate::config::ConnectionConfig;
 use crate::error::{Error, Result, TimeLimit};
 
@@ -57,25 +59,40 @@ struct Queues {
     /// Each with the value of `queued_bytes` at its end.
     unwritten: VecDeque<(u64, Rc<Exchange>)>,
     unanswered: VecDeque<Rc<Exchange>>,
+    /// While a login lasts, the other requests with their frames.
+    deferred: Option<Vec<(Vec<u8>, Rc<Exchange>)>>,
     last_correlation_id: i32,
     failure: Option<Error>,
+}
+
+impl Queues {
+    /// Takes on the request whose frame `output` ends with, from `start`.
+    fn admit(&mut self, start: usize, exchange: Rc<Exchange>) {
+        self.queued_bytes += (self.output.len() - start) as u64;
+        self.unwritten.push_back((self.queued_bytes, exchange));
+    }
 }
 
 pub struct Link {
     pub address: String,
     pub config: ConnectionConfig,
-    socket: Socket,
+    pub(super) renewal: Cell<Option<Renewal>>,
+    /// The end of the latest pause that the broker has asked for.
+    paused_until: Cell<Option<Instant>>,
+    stream: Stream,
     queues: RefCell<Queues>,
     writer_wake: Notify,
     closed: Notify,
 }
 
 impl Link {
-    pub fn start(address: &str, config: &ConnectionConfig, socket: Socket) -> Rc<Self> {
+    pub fn start(address: &str, config: &ConnectionConfig, stream: Stream) -> Rc<Self> {
         let link = Rc::new(Self {
             address: address.to_owned(),
             config: config.clone(),
-            socket,
+            renewal: Cell::new(None),
+            paused_until: Cell::new(None),
+            stream,
             queues: RefCell::default(),
             writer_wake: Notify::new(),
             closed: Notify::new(),
@@ -103,7 +120,6 @@ impl Link {
         queues.last_correlation_id = queues.last_correlation_id.wrapping_add(1) & i32::MAX;
         let start = queues.output.len();
         encode(&mut queues.output, queues.last_correlation_id);
-        queues.queued_bytes += (queues.output.len() - start) as u64;
 
         let mut limit = self.config.request_timeout;
         limit.duration += hold;
@@ -117,9 +133,36 @@ impl Link {
             outcome: Cell::new(None),
             waiter: Cell::new(None),
         });
-        queues.unwritten.push_back((queues.queued_bytes, exchange.clone()));
+        match &mut queues.deferred {
+            Some(deferred)
+                if ![ApiKey::SASL_HANDSHAKE, ApiKey::SASL_AUTHENTICATE].contains(&api) =>
+            {
+                deferred.push((queues.output.split_off(start), exchange.clone()));
+            }
+            _ => queues.admit(start, exchange.clone()),
+        }
         self.writer_wake.notify();
         Ok(exchange)
+    }
+
+    /// Keeps back every request from now on, except those of a login.
+    pub fn defer_requests(&self) {
+        self.queues.borrow_mut().deferred.get_or_insert_default();
+    }
+
+    pub fn resume_requests(&self) {
+        let queues = &mut *self.queues.borrow_mut();
+        for (frame, exchange) in queues.deferred.take().into_iter().flatten() {
+            let start = queues.output.len();
+            queues.output.extend(frame);
+            queues.admit(start, exchange);
+        }
+        self.writer_wake.notify();
+    }
+
+    /// Writes nothing for this long, and does not hold the time against the broker.
+    pub fn pause_for(&self, pause: Duration) {
+        self.paused_until.set(self.paused_until.get().max(Some(Instant::now() + pause)));
     }
 
     pub fn is_closed(&self) -> bool {
@@ -130,11 +173,15 @@ impl Link {
     pub fn close(&self, failure: Error) {
         let queues = &mut *self.queues.borrow_mut();
         let failure = queues.failure.get_or_insert(failure);
+        if queues.unwritten.is_empty() {
+            self.stream.take_leave();
+        }
         let unwritten = queues.unwritten.drain(..).map(|(_, exchange)| exchange);
-        for exchange in queues.unanswered.drain(..).chain(unwritten) {
+        let deferred = queues.deferred.take().into_iter().flatten().map(|(_, exchange)| exchange);
+        for exchange in queues.unanswered.drain(..).chain(unwritten).chain(deferred) {
             exchange.finish(Err(failure.clone()));
         }
-        self.socket.shutdown();
+        self.stream.shutdown();
         self.writer_wake.notify();
         self.closed.notify();
     }
@@ -149,6 +196,9 @@ impl Link {
         loop {
             let has_work = || self.is_closed() || !self.queues.borrow().output.is_empty();
             self.writer_wake.until(has_work).await;
+            if let Some(end) = self.paused_until.get().filter(|end| *end > Instant::now()) {
+                let _ = timeout_at(end, self.writer_wake.until(|| self.is_closed())).await;
+            }
             if self.is_closed() {
                 return Ok(());
             }
@@ -158,7 +208,7 @@ impl Link {
             while !rest.is_empty() {
                 // Read before the call: on one machine the broker may answer before it returns.
                 let started_at = Instant::now();
-                let count = self.socket.write(rest).await.map_err(|error| self.broken(error))?;
+                let count = self.stream.write(rest).await.map_err(|error| self.broken(error))?;
                 rest = &rest[count..];
                 written_bytes += count as u64;
                 self.mark_written(written_bytes, started_at);
@@ -183,11 +233,18 @@ impl Link {
         let max_bytes = self.config.max_response_bytes;
         let oversized = |error| {
             self.violation(format_args!(
-                "sent no acceptable response: {error}. Either it is not a plaintext Kafka \
+                "sent no acceptable response: {error}. Either it is not a Kafka \
                  listener, or receive.message.max.bytes is too low"
             ))
         };
-        let mut input = BytesMut::new();
+        let mut input = BytesMut::with_capacity(READ_BYTES);
+        self.receive(&mut input).await?;
+        if looks_like_tls(&input) {
+            return Err(Error::Authentication(format!(
+                "the broker at {} speaks TLS: set security.protocol to SSL or SASL_SSL",
+                self.address.escape_debug()
+            )));
+        }
         loop {
             while let Some(frame) = frame::split_frame(&mut input, max_bytes).map_err(oversized)? {
                 self.answer(frame)?;
@@ -197,12 +254,22 @@ impl Link {
                 None if input.capacity() < READ_BYTES / 8 => input.reserve(READ_BYTES),
                 None => {}
             }
-            if self.socket.read(&mut input).await.map_err(|error| self.broken(error))? == 0 {
-                let cause =
-                    io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection");
-                return Err(self.broken(cause));
-            }
+            self.receive(&mut input).await?;
         }
+    }
+
+    async fn receive(&self, input: &mut BytesMut) -> Result<()> {
+        if self.stream.read(input).await.map_err(|error| self.broken(error))? == 0 {
+            // A listener with SASL answers ApiVersions, and hangs up on whatever follows.
+            let is_second = self.oldest().is_some_and(|oldest| oldest.correlation_id == 2);
+            let what = match is_second && !self.config.protocol.uses_sasl() {
+                true => "it closed the connection; if it wants a login, set security.protocol",
+                false => "it closed the connection",
+            };
+            let cause = io::Error::new(io::ErrorKind::UnexpectedEof, what);
+            return Err(self.broken(cause));
+        }
+        Ok(())
     }
 
     fn answer(&self, frame: Bytes) -> Result<()> {
@@ -224,11 +291,13 @@ impl Link {
             let now = Instant::now();
             let mut next_look = now + self.config.request_timeout.duration;
             if let Some(oldest) = self.oldest() {
-                if oldest.deadline <= now {
+                let after_pause = self.paused_until.get().map(|end| end + oldest.limit.duration);
+                let deadline = after_pause.map_or(oldest.deadline, |at| at.max(oldest.deadline));
+                if deadline <= now {
                     let what = format_args!("{} to answer {}", self.address, oldest.api);
                     return self.close(oldest.limit.exceeded(what, None));
                 }
-                next_look = next_look.min(oldest.deadline);
+                next_look = next_look.min(deadline);
             }
             let _ = timeout_at(next_look, self.closed.notified()).await;
         }

@@ -5,8 +5,10 @@ mod cluster;
 mod connection;
 mod coordinator;
 mod link;
+mod login;
 mod offsets;
 mod reigns;
+mod throttle;
 mod versions;
 
 pub(crate) use cluster::{Address, Cluster, Leaders};

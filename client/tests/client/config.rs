@@ -14,7 +14,7 @@ fn a_bad_setting_is_named_with_what_is_allowed() {
         ("batch.size", "99999999999", &["batch.size", "2147483647"]),
         ("acks", "2", &["all or -1 or 1 or 0"]),
         ("compression.type", "brotli", &["zstd"]),
-        ("security.protocol", "SSL", &["PLAINTEXT"]),
+        ("security.protocol", "TLS", &["PLAINTEXT", "SASL_SSL"]),
     ] {
         assert_mentions(&config.set(name, value).unwrap_err(), words);
     }
@@ -33,7 +33,7 @@ fn spaces_letter_case_and_the_java_spellings_are_accepted() {
 
 #[test]
 fn bootstrap_servers_need_a_host_and_a_port() {
-    for servers in ["", "localhost", ":9092", "a:0", "a:70000", "a:1,b", "SSL://a:1"] {
+    for servers in ["", "localhost", ":9092", "a:0", "a:70000", "a:1,b", "http://a:1"] {
         assert_mentions(
             &AdminConfig::new(servers).unwrap_err(),
             &["bootstrap.servers", "HOST:PORT"],
