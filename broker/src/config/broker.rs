@@ -74,8 +74,9 @@ settings! {
             Setting::new("max.request.partition.size.limit", at_least(1)).default("2000"),
         /// How long a connection may be idle before it is closed; -1 for ever.
         connections_max_idle_ms: Option<u64> = Setting::new("connections.max.idle.ms", Long(-1)).default("600000"),
-        /// The most client connections at once.
-        max_connections: usize = Setting::new("max.connections", at_least(0)).default("2147483647"),
+        /// The most client connections at once; further ones are closed. Those on the listener between brokers do
+        /// not count, unless it is the only one. A listener's own figure holds as well as this one.
+        max_connections: usize = Setting::new("max.connections", at_least(0)).default("2147483647").per_listener(),
 
         /// How long a follower may be behind its leader before it is taken out of the in-sync set. One whose node
         /// has died goes much sooner, with the node's session.
@@ -120,9 +121,14 @@ settings! {
         listeners: Vec<Listener>,
         /// The name of the listener on which followers reach leaders.
         inter_broker_listener: String,
+        peers: super::Peers,
         quorum: QuorumConfig,
         groups: GroupConfig,
         transactions: TransactionConfig,
+        access: super::AccessConfig,
+        sasl: super::sasl::SaslConfig,
+        clients: super::clients::ClientLimits,
+        monitoring: super::MonitoringConfig,
         /// The checked text of what was set, from which topics take their defaults.
         properties: Properties,
     }

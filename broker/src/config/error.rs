@@ -24,13 +24,20 @@ pub enum ConfigError {
     Unknown { name: String, of: &'static str, suggestion: Option<&'static str> },
     /// Protection was asked for that Ringlog cannot give.
     #[error(
-        "cannot honour {0}: this version of Ringlog has no encryption, authentication, authorisation or policy \
-         plug-ins. Remove it only if clients may connect without that protection"
+        "cannot honour {0}: Ringlog does not have that protection. Remove it only if clients may connect without it"
     )]
     Security(String),
+    /// A listener's certificates or login cannot be used.
+    #[error("cannot secure the listener {listener}: {reason}")]
+    #[non_exhaustive]
+    Listener { listener: String, reason: String },
 }
 
 impl ConfigError {
+    pub(super) fn listener(listener: &str, reason: impl ToString) -> Self {
+        Self::Listener { listener: listener.to_owned(), reason: reason.to_string() }
+    }
+
     pub(crate) fn invalid(name: &str, value: &str, allowed: impl ToString) -> Self {
         Self::Invalid {
             name: name.to_owned(),

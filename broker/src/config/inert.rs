@@ -37,7 +37,7 @@ const INERT_BROKER_SETTINGS: &str = "
     add.partitions.to.txn. alter.log.dirs.replication.quota. auto.include.jmx.reporter
     background.threads broker.id.generation.enable
     client.quota.callback.class compression.gzip.level compression.lz4.level compression.zstd.level config.providers
-    config.providers. connection.failed.authentication.delay.ms connections.max.reauth.ms control.plane.listener.name
+    config.providers. control.plane.listener.name
     controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
     controller.performance. controller.quorum.append.linger.ms controller.quorum.auto.join.enable
     controller.quorum.election.backoff.max.ms controller.quorum.fetch.max.bytes
@@ -53,29 +53,30 @@ const INERT_BROKER_SETTINGS: &str = "
     log.cleaner.threads log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.index.interval.bytes log.index.size.max.bytes
     log.local.retention. log.message.downconversion.enable log.message.format.version log.preallocate log.remote.
-    log.roll.jitter.hours log.roll.jitter.ms log.segment.delete.delay.ms max.connection.creation.rate
-    max.connections.per.ip max.connections.per.ip.overrides max.decompressed.message.bytes metadata.log. metadata.max.
-    metric.reporters metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
+    log.roll.jitter.hours log.roll.jitter.ms log.segment.delete.delay.ms
+    max.decompressed.message.bytes metadata.log. metadata.max.
+    metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
+    num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms
     offsets.load.buffer.size offsets.topic.compression.codec password.encoder.
     producer.purgatory.purge.interval.requests queued.max.requests quota. remote. replica.fetch.min.bytes
     replica.high.watermark.checkpoint.interval.ms replica.selector.class replica.socket. replication.quota.
-    request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.providers
+    request.timeout.ms reserved.broker.max.id security.providers
     server.max.startup.time.ms share. socket.connection.setup. socket.listen.backlog.size telemetry.max.bytes
     transaction.state.log.load.buffer.size transaction.two.phase.commit.enable unclean.leader.election.interval.ms
     unstable. zookeeper.";
 
 const SECURITY_SETTINGS: &str = "
-    allow.everyone.if.no.acl.found alter.config.policy.class.name authorizer.class.name create.topic.policy.class.name
-    delegation.token. principal.builder.class sasl. security.inter.broker.protocol security.protocol ssl. super.users";
+    alter.config.policy.class.name authorizer. create.topic.policy.class.name
+    delegation.token. principal.builder.class sasl. security.protocol ssl.";
+
+/// Settings of Java's TLS that protect nothing: the passwords of stores, which PEM does not have, and choices of classes.
+const JAVA_TLS_SETTINGS: &str = "
+    ssl.allow.dn.changes ssl.allow.san.changes ssl.keymanager.algorithm ssl.keystore.password ssl.protocol ssl.provider
+    ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.password";
 
 /// Values of security settings that ask for no protection.
-const OPEN_VALUES: [(&str, &str); 4] = [
-    ("allow.everyone.if.no.acl.found", "true"),
-    ("security.inter.broker.protocol", "PLAINTEXT"),
-    ("security.protocol", "PLAINTEXT"),
-    ("ssl.client.auth", "none"),
-];
+const OPEN_VALUES: &[(&str, &str)] = &[("security.protocol", "PLAINTEXT")];
 
 /// Whether giving a topic this setting, which Kafka would act on, does nothing here.
 pub fn is_inert_on_topic(name: &str) -> bool {
@@ -106,7 +107,8 @@ pub(super) fn asks_for_protection(name: &str, value: &str) -> bool {
     let is_open = |(open_name, open): &(&str, &str)| {
         name.ends_with(open_name) && value.eq_ignore_ascii_case(open)
     };
-    is_security && !value.is_empty() && !OPEN_VALUES.iter().any(is_open)
+    let is_harmless = JAVA_TLS_SETTINGS.split_whitespace().any(|java| name.ends_with(java));
+    is_security && !is_harmless && !value.is_empty() && !OPEN_VALUES.iter().any(is_open)
 }
 
 fn lists(table: &str, name: &str) -> bool {

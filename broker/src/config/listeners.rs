@@ -2,19 +2,22 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use super::ConfigError;
+use ringlog_security::SecurityProtocol;
+
+use super::peers::Destination;
 use super::setting::{Setting, settings};
-use super::value::Kind::{Int, List, Text};
+use super::value::Kind::{Int, List, OneOf, Text};
+use super::{ConfigError, ListenerTls, Properties, tls};
 
 const PLAINTEXT: &str = "PLAINTEXT";
-const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 /// The longest name that DNS allows.
 const MAX_HOST_BYTES: usize = 253;
 
 /// An address that clients connect to.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Listener {
     /// In upper case.
     pub name: String,
@@ -25,6 +28,9 @@ pub struct Listener {
     pub advertised_host: String,
     /// 0 stands for the port that was bound.
     pub advertised_port: u16,
+    pub protocol: SecurityProtocol,
+    /// Present if the protocol has TLS.
+    pub tls: Option<Arc<ListenerTls>>,
 }
 
 settings! {
@@ -35,13 +41,17 @@ settings! {
         /// What clients of each listener are told to connect to. The default is the listener's own address, with the
         /// machine's host name in place of "every interface".
         advertised: Option<Vec<String>> = Setting::new("advertised.listeners", List),
-        /// The protocol of each listener, as `NAME:PROTOCOL`. Listeners in use must be `PLAINTEXT`.
+        /// The protocol of each listener, as `NAME:PROTOCOL`. It is `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or
+        /// `SASL_SSL`, and a listener that is named after one needs no entry.
         protocols: Option<Vec<String>> = Setting::new("listener.security.protocol.map", List),
         /// The listeners that are meant for the metadata quorum. A controller opens the first, unless it is alone.
         controller_names: Vec<String> = Setting::new("controller.listener.names", List).default("CONTROLLER"),
         /// The listener on which followers fetch from leaders. The default is the one named `PLAINTEXT`, or else the
         /// first.
         inter_broker_name: Option<String> = Setting::new("inter.broker.listener.name", Text),
+        /// Another way to choose that listener: the one that is named after this protocol.
+        inter_broker_protocol: Option<String> =
+            Setting::new("security.inter.broker.protocol", OneOf(&SecurityProtocol::NAMES)),
         /// From older Kafka versions: the host to bind when `listeners` is not set.
         host_name: Option<String> = Setting::new("host.name", Text),
         /// From older Kafka versions: the port to bind when `listeners` is not set.
@@ -55,7 +65,7 @@ settings! {
 
 impl ListenerSettings {
     /// Every listener, those for controllers included.
-    pub(super) fn all(&self) -> Result<Vec<Listener>, ConfigError> {
+    pub(super) fn all(&self, properties: &Properties) -> Result<Vec<Listener>, ConfigError> {
         let bound = match &self.listeners {
             Some(listeners) => Endpoint::parse_all("listeners", listeners)?,
             None => {
@@ -64,7 +74,6 @@ impl ListenerSettings {
             }
         };
         for (index, endpoint) in bound.iter().enumerate() {
-            self.check_plaintext(endpoint)?;
             let clashes =
                 |other: &Endpoint| other.port == endpoint.port && other.host == endpoint.host;
             if endpoint.port != 0 && bound[..index].iter().any(clashes) {
@@ -76,7 +85,23 @@ impl ListenerSettings {
             }
         }
         let advertised = self.advertised_endpoints(&bound)?;
-        bound.into_iter().map(|endpoint| self.listener(endpoint, &advertised)).collect()
+        bound.into_iter().map(|endpoint| self.listener(endpoint, &advertised, properties)).collect()
+    }
+
+    /// The names of `all`, and of the controllers' listeners, which a node may only call.
+    pub(super) fn names<'a>(&'a self, all: &'a [Listener]) -> Vec<&'a str> {
+        all.iter()
+            .map(|listener| &listener.name)
+            .chain(&self.controller_names)
+            .map(|name| &**name)
+            .collect()
+    }
+
+    /// What the quorum's links connect to: as in Kafka, the first of `controller.listener.names`.
+    pub(super) fn to_controllers(&self) -> Result<Destination, ConfigError> {
+        let Some(name) = self.controller_names.first() else { return Ok(Destination::default()) };
+        let name = name.to_ascii_uppercase();
+        self.protocol_of(&name).map(|protocol| (name, protocol))
     }
 
     /// Those of `all` that a broker serves clients on.
@@ -97,18 +122,31 @@ impl ListenerSettings {
         self.controller_names.iter().find_map(named).cloned()
     }
 
-    /// The name of the one of `listeners` that brokers use among themselves; empty if there are none.
-    pub(super) fn between_brokers(&self, listeners: &[Listener]) -> Result<String, ConfigError> {
-        let Some(first) = listeners.first() else { return Ok(String::new()) };
+    /// The one of `listeners` that brokers use among themselves; its name is empty if there are none.
+    pub(super) fn between_brokers(
+        &self,
+        listeners: &[Listener],
+    ) -> Result<Destination, ConfigError> {
+        let Some(first) = listeners.first() else { return Ok(Destination::default()) };
         let named = |name| listeners.iter().find(|found| found.name.eq_ignore_ascii_case(name));
+        let protocol = self.inter_broker_protocol.as_deref();
+        let has_protocol =
+            |found: &&Listener| protocol.is_none_or(|it| it == found.protocol.name());
         let chosen = match &self.inter_broker_name {
-            None => named(PLAINTEXT).unwrap_or(first),
+            None => named(protocol.unwrap_or(PLAINTEXT))
+                .or_else(|| listeners.iter().find(has_protocol))
+                .unwrap_or(first),
             Some(name) => named(name).ok_or_else(|| {
                 let allowed = "the name of one of listeners that is not for controllers";
                 ConfigError::invalid("inter.broker.listener.name", name, allowed)
             })?,
         };
-        Ok(chosen.name.clone())
+        if !has_protocol(&chosen) {
+            let allowed = format!("{}, as on the listener {}", chosen.protocol, chosen.name);
+            let given = protocol.unwrap_or_default();
+            return Err(ConfigError::invalid("security.inter.broker.protocol", given, allowed));
+        }
+        Ok((chosen.name.clone(), chosen.protocol))
     }
 
     fn advertised_endpoints(&self, bound: &[Endpoint]) -> Result<Vec<Endpoint>, ConfigError> {
@@ -134,7 +172,13 @@ impl ListenerSettings {
         Ok(advertised)
     }
 
-    fn listener(&self, bound: Endpoint, advertised: &[Endpoint]) -> Result<Listener, ConfigError> {
+    fn listener(
+        &self,
+        bound: Endpoint,
+        advertised: &[Endpoint],
+        properties: &Properties,
+    ) -> Result<Listener, ConfigError> {
+        let protocol = self.protocol_of(&bound.name)?;
         let (host, advertised_port) =
             match advertised.iter().find(|endpoint| endpoint.name == bound.name) {
                 Some(endpoint) => (&endpoint.host, endpoint.port),
@@ -146,6 +190,8 @@ impl ListenerSettings {
         let advertised_host =
             if host.is_empty() || is_wildcard(host) { machine_name()? } else { host.clone() };
         Ok(Listener {
+            protocol,
+            tls: tls::for_accepting(properties, &bound.name, protocol)?,
             name: bound.name,
             host: bound.host,
             port: bound.port,
@@ -158,32 +204,23 @@ impl ListenerSettings {
         self.controller_names.iter().any(|name| name.eq_ignore_ascii_case(listener_name))
     }
 
-    fn check_plaintext(&self, endpoint: &Endpoint) -> Result<(), ConfigError> {
+    fn protocol_of(&self, listener_name: &str) -> Result<SecurityProtocol, ConfigError> {
         let map = self.protocols.as_deref().unwrap_or_default();
         let mapped = map
             .iter()
             .filter_map(|entry| entry.split_once(':'))
-            .rfind(|(name, _)| name.trim().eq_ignore_ascii_case(&endpoint.name));
+            .rfind(|(name, _)| name.trim().eq_ignore_ascii_case(listener_name));
         let protocol = match mapped {
-            Some((_, protocol)) => protocol.trim().to_ascii_uppercase(),
-            None if self.is_for_controllers(&endpoint.name)
-                && !PROTOCOLS.contains(&&*endpoint.name) =>
-            {
-                PLAINTEXT.to_owned()
-            }
-            None => endpoint.name.clone(),
+            Some((_, protocol)) => SecurityProtocol::parse(protocol),
+            None => SecurityProtocol::parse(listener_name)
+                .or(self.is_for_controllers(listener_name).then_some(SecurityProtocol::Plaintext)),
         };
-        if protocol == PLAINTEXT {
-            Ok(())
-        } else if PROTOCOLS.contains(&&*protocol) {
-            Err(ConfigError::Security(format!("the {protocol} listener {endpoint} in listeners")))
-        } else {
+        protocol.ok_or_else(|| {
             let allowed = format!(
-                "a list that gives each listener's protocol, such as {}:PLAINTEXT",
-                endpoint.name
+                "a list that gives each listener's protocol, such as {listener_name}:PLAINTEXT"
             );
-            Err(ConfigError::invalid("listener.security.protocol.map", &map.join(","), allowed))
-        }
+            ConfigError::invalid("listener.security.protocol.map", &map.join(","), allowed)
+        })
     }
 }
 

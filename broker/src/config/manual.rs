@@ -31,11 +31,17 @@ fn the_manual_lists_every_setting_as_it_is() {
     let tables = [
         table("Node", BrokerConfig::SETTINGS),
         table("Listeners", ListenerSettings::SETTINGS),
+        table("TLS", tls::SslSettings::SETTINGS),
+        table("SASL", sasl::SaslSettings::SETTINGS),
+        table("Logins between nodes", peers::PeerSettings::SETTINGS),
+        table("Limits on clients", clients::ClientLimits::SETTINGS),
         table("Cluster", QuorumConfig::SETTINGS),
         table("Topics", TopicSettings::SETTINGS),
         table("Throttles", Throttle::SETTINGS),
         table("Consumer groups", GroupConfig::SETTINGS),
         table("Transactions", TransactionConfig::SETTINGS),
+        table("Access control", AccessConfig::SETTINGS),
+        table("Monitoring", MonitoringConfig::SETTINGS),
         format!("\n## Topic settings without effect\n\n{}", inert.concat()),
     ];
     let page = fs::read_to_string(PAGE).unwrap();
@@ -48,5 +54,23 @@ fn the_manual_lists_every_setting_as_it_is() {
             page == expected,
             "docs/settings.md is stale: run this test with RINGLOG_UPDATE_DOCS=1"
         );
+    }
+}
+
+/// Its tables have the columns "What", "Setting", "Limit" and "Beyond it".
+#[test]
+fn the_page_of_limits_gives_each_setting_its_default() {
+    let rows = include_str!("../../../docs/limits.md").lines().filter_map(|line| {
+        let cells: Vec<_> = line.split('|').map(str::trim).collect();
+        Some((cells.get(2)?.strip_prefix('`')?.strip_suffix('`')?, cells.get(3)?.replace(',', "")))
+    });
+    let listed: std::collections::BTreeMap<_, _> = rows.collect();
+    for (name, figure) in &listed {
+        let setting = setting_named(name).unwrap_or_else(|| panic!("{name} is not a setting"));
+        assert_eq!(figure, setting.default.unwrap_or("none"), "{name}");
+    }
+    let for_clients = clients::ClientLimits::SETTINGS.iter();
+    for Setting { name, .. } in for_clients.chain(broker_settings().filter(|it| it.name.starts_with("max."))) {
+        assert!(listed.contains_key(name), "docs/limits.md lacks {name}");
     }
 }

@@ -3,7 +3,9 @@
 //! start-up, DescribeConfigs and `docs/settings.md` all work from those tables. Text is checked when it comes in, so
 //! turning it into typed values later cannot fail.
 
+mod access;
 mod broker;
+mod clients;
 mod error;
 mod file;
 mod group;
@@ -12,11 +14,17 @@ mod layers;
 mod listeners;
 #[cfg(test)]
 mod manual;
+mod monitoring;
+mod overrides;
+mod peers;
+mod principal_rules;
 mod quorum;
+mod sasl;
 mod setting;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod tls;
 mod topic;
 mod transaction;
 mod value;
@@ -24,15 +32,22 @@ mod value;
 use std::path::Path;
 use std::sync::Arc;
 
+use ringlog_security::Secret;
+
+pub use access::AccessConfig;
 pub use broker::{BrokerConfig, MAX_PARTITIONS_PER_TOPIC};
 pub use error::{ConfigError, Quoted};
 pub use group::GroupConfig;
 pub use inert::is_inert_on_topic;
 pub use layers::{Layers, Properties, Source};
 pub use listeners::{Listener, host_and_port};
+pub use peers::{Peers, Route};
+pub use monitoring::MonitoringConfig;
 pub use quorum::{QuorumConfig, Voter};
+pub use sasl::ListenerSasl;
 pub use setting::{Setting, Synonym};
 pub use throttle::{Throttle, ThrottledReplicas};
+pub use tls::ListenerTls;
 pub use topic::{Level, TopicConfig};
 pub use transaction::TransactionConfig;
 pub use value::{Kind, Value, items};
@@ -80,7 +95,7 @@ impl Config {
         file: impl AsRef<Path>,
         overrides: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self, ConfigError> {
-        Self::new(trimmed(file::read(file.as_ref())?).chain(trimmed(overrides)).collect())
+        Self::new(trimmed(file::read(file.as_ref())?.iter()).chain(trimmed(overrides)).collect())
     }
 
     /// What the user should be told: settings that are unknown, or that have no effect here.
@@ -96,21 +111,37 @@ impl Config {
         let groups = GroupConfig::resolve(&layers);
         groups.check()?;
         let network = ListenerSettings::resolve(&layers);
-        let all = network.all()?;
+        let all = network.all(&properties)?;
+        warnings.extend(overrides::strays(&properties, &network.names(&all)));
         let quorum = QuorumConfig::new(&layers, network.for_controllers(&all))?;
         let listeners = if quorum.is_broker() { network.for_clients(&all)? } else { Vec::new() };
         let between = network.between_brokers(&listeners)?;
+        let destinations = (between.clone(), network.to_controllers()?);
+        let peers = Peers::new(&properties, destinations, quorum.expects_peers())?;
+        let has_tls = all.iter().any(|it| it.tls.is_some()) || peers.controllers.protocol.uses_tls();
+        warnings.extend(tls::warn_if_idle(&properties, has_tls));
         let transactions = TransactionConfig::resolve(&layers);
+        let access = AccessConfig::resolve(&layers);
+        warnings.extend(access.check()?);
+        let (sasl, remarks) = sasl::SaslConfig::new(&properties, &listeners, quorum.is_controller())?;
+        warnings.extend(remarks);
+        let clients = clients::ClientLimits::new(&properties, &listeners)?;
         let mut broker = BrokerConfig::resolve(
             &layers,
             listeners,
-            between,
+            between.0,
+            peers,
             quorum,
             groups,
             transactions,
-            properties.clone(),
+            access,
+            sasl,
+            clients,
+            MonitoringConfig::resolve(&layers),
+            without_secrets(&properties),
         );
         broker.check()?;
+        broker.monitoring.check()?;
         broker.quorum.check(broker.node_id, properties.get("listeners"))?;
         let is_alone = !broker.quorum.expects_peers();
         broker.queued_max_request_bytes =
@@ -140,11 +171,17 @@ pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {
     [
         BrokerConfig::SETTINGS,
         ListenerSettings::SETTINGS,
+        tls::SslSettings::SETTINGS,
+        sasl::SaslSettings::SETTINGS,
+        clients::ClientLimits::SETTINGS,
+        peers::PeerSettings::SETTINGS,
         QuorumConfig::SETTINGS,
         TopicSettings::SETTINGS,
         Throttle::SETTINGS,
         GroupConfig::SETTINGS,
         TransactionConfig::SETTINGS,
+        AccessConfig::SETTINGS,
+        MonitoringConfig::SETTINGS,
     ]
     .into_iter()
     .flatten()
@@ -165,14 +202,29 @@ fn trimmed(
         .map(|(name, value)| (name.as_ref().trim().to_owned(), value.as_ref().trim().to_owned()))
 }
 
+fn setting_named(name: &str) -> Option<&'static Setting> {
+    let is_named = |setting: &&Setting| setting.spellings().any(|known| known.name == name);
+    broker_settings().find(is_named).or_else(|| overrides::overridden(name))
+}
+
+/// What a running node keeps of its settings' text.
+fn without_secrets(properties: &Properties) -> Properties {
+    let shown = |(name, text): (&String, &String)| {
+        (name.clone(), setting_named(name).map_or(&**text, |it| shown(it, text)).to_owned())
+    };
+    properties.iter().map(shown).collect()
+}
+
+fn shown<'a>(setting: &Setting, text: &'a str) -> &'a str {
+    if setting.kind == Kind::Password { Secret::HIDDEN } else { text }
+}
+
 /// Separates the settings that have an effect, checked and in canonical form, from warnings about the rest.
 fn sort(given: &Properties) -> Result<(Properties, Vec<String>), ConfigError> {
     let (mut properties, mut warnings, mut without_effect) =
         (Properties::new(), Vec::new(), Vec::new());
     for (name, text) in given {
-        if let Some(setting) =
-            broker_settings().find(|setting| setting.spellings().any(|known| known.name == name))
-        {
+        if let Some(setting) = setting_named(name) {
             properties.extend(
                 checked(setting, name, text)?.map(|value| (name.clone(), value.to_string())),
             );
@@ -204,25 +256,17 @@ fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, C
     {
         return Ok(None);
     }
+    let refuse = |allowed: &str| ConfigError::invalid(name, shown(setting, text), allowed);
     if text.len() > MAX_TEXT_BYTES {
-        let allowed = format!("at most {MAX_TEXT_BYTES} bytes long");
-        return Err(ConfigError::invalid(name, text, allowed));
+        return Err(refuse(&format!("at most {MAX_TEXT_BYTES} bytes long")));
     }
     if text.contains(char::REPLACEMENT_CHARACTER) {
-        return Err(ConfigError::invalid(name, text, "text saved as UTF-8"));
+        return Err(refuse("text saved as UTF-8"));
     }
-    if text.starts_with(['"', '\'']) {
-        return Err(ConfigError::invalid(
-            name,
-            text,
-            "written without quotes, which would count as part of it",
-        ));
+    if text.starts_with(['"', '\'']) && setting.kind != Kind::Password {
+        return Err(refuse("written without quotes, which would count as part of it"));
     }
-    setting
-        .kind
-        .parse(text)
-        .map(Some)
-        .ok_or_else(|| ConfigError::invalid(name, text, setting.allowed()))
+    setting.kind.parse(text).map(Some).ok_or_else(|| refuse(&setting.allowed()))
 }
 
 fn suggest(name: &str) -> Suggestion {

@@ -16,6 +16,8 @@ pub struct Setting {
     pub synonyms: &'static [Synonym],
     /// A value that is the same as leaving the setting out.
     pub unset_by: Option<&'static str>,
+    /// Whether it can be given to one listener, as `listener.name.<listener>.<name>`.
+    pub is_per_listener: bool,
     doc: &'static str,
 }
 
@@ -29,7 +31,17 @@ pub struct Synonym {
 
 impl Setting {
     pub const fn new(name: &'static str, kind: Kind) -> Self {
-        Self { name, topic_name: None, kind, default: None, synonyms: &[], unset_by: None, doc: "" }
+        let (topic_name, default, unset_by) = (None, None, None);
+        Self {
+            name,
+            topic_name,
+            kind,
+            default,
+            synonyms: &[],
+            unset_by,
+            is_per_listener: false,
+            doc: "",
+        }
     }
 
     pub const fn default(mut self, value: &'static str) -> Self {
@@ -49,6 +61,11 @@ impl Setting {
 
     pub const fn unset_by(mut self, value: &'static str) -> Self {
         self.unset_by = Some(value);
+        self
+    }
+
+    pub const fn per_listener(mut self) -> Self {
+        self.is_per_listener = true;
         self
     }
 

@@ -76,10 +76,9 @@ fn a_file_from_before_kraft_is_honoured_and_the_rest_of_it_is_listed() {
 #[test]
 fn a_kraft_file_is_a_cluster_of_one_without_its_controller_listener() {
     let config = load(KRAFT, &[]).unwrap();
-    let (name, advertised_host) = ("PLAINTEXT".to_owned(), "kafka.example".to_owned());
-    let listener =
-        Listener { name, host: String::new(), port: 9092, advertised_host, advertised_port: 19092 };
-    assert_eq!(config.broker.listeners, [listener]);
+    let [listener] = &config.broker.listeners[..] else { panic!("{:?}", config.broker.listeners) };
+    assert_eq!((&*listener.name, &*listener.host, listener.port), ("PLAINTEXT", "", 9092));
+    assert_eq!((&*listener.advertised_host, listener.advertised_port), ("kafka.example", 19092));
     assert_eq!(config.warnings().len(), 1, "{:?}", config.warnings());
 }
 
@@ -188,15 +187,10 @@ fn a_node_that_could_not_reach_its_cluster_or_be_reached_is_refused() {
 #[test]
 fn protection_that_cannot_be_given_stops_start_up_without_showing_secrets() {
     for (name, value) in [
-        ("listeners", "SSL://:9093"),
-        ("listener.security.protocol.map", "PLAINTEXT:SASL_SSL"),
-        ("listener.security.protocol.map", "CONTROLLER:ssl"),
-        ("authorizer.class.name", "some.Authorizer"),
         ("Authorizer.Class.Name", "some.Authorizer"),
-        ("allow.everyone.if.no.acl.found", "false"),
-        ("ssl.keystore.password", "secret"),
+        ("authorizer.class", "some.Authorizer"),
+        ("ssl.engine.factory.class", "secret"),
         ("listener.name.inside.plain.sasl.jaas.config", "secret"),
-        ("security.inter.broker.protocol", "SSL"),
     ] {
         let error = load(KRAFT, &[(name, value)]).unwrap_err();
         assert!(
@@ -204,9 +198,25 @@ fn protection_that_cannot_be_given_stops_start_up_without_showing_secrets() {
             "{error}"
         );
     }
-    for open in [("authorizer.class.name", ""), ("security.inter.broker.protocol", "plaintext")] {
-        assert!(with(&[open]).warnings()[0].contains(open.0));
+    assert!(with(&[("security.protocol", "plaintext")]).warnings()[0].contains("security.protocol"));
+}
+
+#[test]
+fn only_kafkas_own_authorizers_switch_acls_on_and_any_other_stops_start_up() {
+    let is_on = |name| with(&[("authorizer.class.name", name)]).broker.access.is_on();
+    assert!(is_on("org.apache.kafka.metadata.authorizer.StandardAuthorizer"));
+    assert!(is_on("kafka.security.authorizer.AclAuthorizer"));
+    assert!(is_on(" kafka.security.auth.SimpleAclAuthorizer "));
+    assert!(!is_on(""));
+    for (name, value, phrase) in [
+        ("authorizer.class.name", "org.example.Ranger", "StandardAuthorizer"),
+        ("super.users", "admin", "User:admin"),
+        ("super.users", "User:a,User:b", "semicolons"),
+    ] {
+        let message = Config::from_settings([(name, value)]).unwrap_err().to_string();
+        assert!(message.contains(phrase), "{message}");
     }
+    assert!(with(&[("super.users", "User:a")]).warnings()[0].contains("has no effect"));
 }
 
 #[test]

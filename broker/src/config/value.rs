@@ -4,6 +4,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use ringlog_security::Secret;
+
 /// The type of a setting, with its bounds.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -15,6 +17,8 @@ pub enum Kind {
     /// A finite number, with inclusive bounds.
     Double(f64, f64),
     Text,
+    /// Text that is never shown.
+    Password,
     OneOf(&'static [&'static str]),
     /// Comma-separated texts.
     List,
@@ -50,7 +54,7 @@ impl Kind {
             Self::Double(min, max) => {
                 text.parse().ok().filter(|number| (min..=max).contains(number)).map(Value::Double)
             }
-            Self::Text => Some(Value::Text(text.to_owned())),
+            Self::Text | Self::Password => Some(Value::Text(text.to_owned())),
             Self::OneOf(words) => choose(words, text).map(Value::Text),
             Self::List => Some(Value::List(items(text).map(str::to_owned).collect())),
             Self::ListOf(words) => {
@@ -91,6 +95,7 @@ impl fmt::Display for Kind {
             Self::Double(min, f64::MAX) => write!(out, "a number, {min} or more"),
             Self::Double(min, max) => write!(out, "a number from {min} to {max}"),
             Self::Text => write!(out, "text"),
+            Self::Password => write!(out, "secret text"),
             Self::OneOf([only]) => write!(out, "{only}"),
             Self::OneOf(words) => write!(out, "one of {}", words.join(", ")),
             Self::List => write!(out, "a comma-separated list"),
@@ -158,6 +163,7 @@ from_value! {
     usize: Integer(value) => value.try_into().ok(),
     f64: Double(value) => Some(value),
     String: Text(value) => Some(value),
+    Secret: Text(value) => Some(Secret::new(value)),
     Vec<String>: List(values) => Some(values),
     Vec<PathBuf>: List(values) => Some(values.into_iter().map(PathBuf::from).collect()),
 }

@@ -13,9 +13,10 @@ use bytes::BytesMut;
 use nix::sys::socket::{Backlog, Shutdown, listen, setsockopt, shutdown, sockopt};
 
 use super::network::{Arrival, Network};
+use super::seats::{Door, Hall};
 use crate::api::Client;
 use crate::config::{BrokerConfig, Listener};
-use crate::quota::Quota;
+use crate::incident::Incident;
 use crate::rationed::rationed;
 use crate::shard::Node;
 
@@ -24,13 +25,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Binds `listener`, and puts the port that it got in place of each 0.
 pub(crate) fn bind(listener: &mut Listener, config: &BrokerConfig) -> io::Result<TcpListener> {
-    let socket = match listener.host.as_str() {
-        // The IPv6 wildcard takes IPv4 too; the second is for a machine without IPv6.
-        "" => TcpListener::bind(("::", listener.port))
-            .or_else(|_| TcpListener::bind(("0.0.0.0", listener.port)))?,
-        // Of a name's addresses only one is tried, or a taken port would go unnoticed.
-        host => TcpListener::bind(preferred_address(host, listener.port)?)?,
-    };
+    let socket = bind_address(&listener.host, listener.port)?;
     listen(&socket, Backlog::MAXALLOWABLE)?;
     // Accepted sockets inherit these.
     setsockopt(&socket, sockopt::KeepAlive, &true)?;
@@ -45,6 +40,15 @@ pub(crate) fn bind(listener: &mut Listener, config: &BrokerConfig) -> io::Result
         listener.advertised_port = listener.port;
     }
     Ok(socket)
+}
+
+pub(crate) fn bind_address(host: &str, port: u16) -> io::Result<TcpListener> {
+    match host {
+        // The IPv6 wildcard takes IPv4 too; the second is for a machine without IPv6.
+        "" => TcpListener::bind(("::", port)).or_else(|_| TcpListener::bind(("0.0.0.0", port))),
+        // Of a name's addresses only one is tried, or a taken port would go unnoticed.
+        host => TcpListener::bind(preferred_address(host, port)?),
+    }
 }
 
 /// IPv4 before IPv6, as Kafka's JVM chooses.
@@ -64,12 +68,14 @@ impl Acceptor {
         socket: TcpListener,
         listener: Listener,
         node: Arc<Node>,
+        hall: &Arc<Hall>,
     ) -> io::Result<Self> {
         let socket = Arc::new(socket);
         let accepting = socket.clone();
+        let door = Door::new(&listener, &node, hall);
         let thread = thread::Builder::new()
             .name("acceptor".to_owned())
-            .spawn(move || accept(&accepting, &Arc::new(listener), &node))?;
+            .spawn(move || accept(&accepting, &Arc::new(listener), &node, &door))?;
         Ok(Self { socket, thread: Some(thread) })
     }
 }
@@ -82,14 +88,13 @@ impl Drop for Acceptor {
     }
 }
 
-fn accept(socket: &TcpListener, listener: &Arc<Listener>, node: &Node) {
+fn accept(socket: &TcpListener, listener: &Arc<Listener>, node: &Node, door: &Door) {
     let mut turns = node.mailboxes.iter().cycle();
     loop {
         match socket.accept() {
             Ok((stream, peer)) => {
-                let Some(arrival) = admit(stream, peer, listener, &node.connections) else {
-                    continue;
-                };
+                let Some(arrival) = admit(stream, peer, listener, door) else { continue };
+                thread::sleep(door.pause());
                 let mailbox = turns.next().expect("there is at least one shard");
                 mailbox.post(|shard| Network::take_in(shard, arrival));
             }
@@ -106,19 +111,17 @@ fn admit(
     stream: TcpStream,
     peer: SocketAddr,
     listener: &Arc<Listener>,
-    seats: &Quota,
+    door: &Door,
 ) -> Option<Arrival> {
     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-    let Some(seat) = seats.take(1) else {
-        rationed!(
-            warn,
-            "refused a connection from {peer}: max.connections, or the share of `ulimit -n` that \
-             connections may use, is reached"
-        );
-        return None;
+    let refuse = |limit| {
+        Incident::RefusedConnection.count();
+        rationed!(warn, "refused a connection from {peer}: {limit} is reached");
     };
+    let seat = door.seat(peer.ip()).map_err(refuse).ok()?;
     Some(Arrival {
         stream,
+        session: None,
         client: Client::new(listener.clone(), peer),
         partial: BytesMut::new(),
         seat,

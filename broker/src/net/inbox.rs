@@ -9,6 +9,7 @@ use std::task::{Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ringlog_protocol::frame::{SIZE_BYTES, frame_size};
+use ringlog_security::tls::looks_like_tls;
 
 use super::hangup::Hangup;
 use super::link::{Link, Waiting};
@@ -44,6 +45,12 @@ impl SharedBuffer {
 /// Whole frames, back to back.
 pub(super) struct Frames(Bytes);
 
+impl Frames {
+    pub(super) fn size_bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
 impl Iterator for Frames {
     /// A frame without its size.
     type Item = Bytes;
@@ -66,6 +73,10 @@ impl Inbox {
         Self { frame_bytes_max, partial }
     }
 
+    pub(super) fn limit_frames(&mut self, frame_bytes_max: usize) {
+        self.frame_bytes_max = frame_bytes_max;
+    }
+
     pub(super) fn partial_bytes(&self) -> usize {
         self.partial.len()
     }
@@ -82,16 +93,21 @@ impl Inbox {
     ) -> Result<Frames, Hangup> {
         loop {
             // A bad size is reported here, after the good frames before it have been answered.
-            let expected_bytes = frame_size(&self.partial, self.frame_bytes_max)?;
+            let expected_bytes =
+                frame_size(&self.partial, self.frame_bytes_max).map_err(|error| {
+                    if looks_like_tls(&self.partial) { Hangup::UnexpectedTls } else { error.into() }
+                })?;
             link.waits_for(Waiting::Peer);
             let read = poll_fn(|context| {
                 let Some(allowance) = link.account.allowance() else { return Poll::Ready(None) };
+                // A frame that is too large now may be allowed after a login, and must not be whole by then.
+                let allowance = allowance.min(SIZE_BYTES + self.frame_bytes_max);
                 let mut shared = self.partial.is_empty().then(|| shared.borrow());
                 if shared.is_none() {
                     self.make_room(expected_bytes.unwrap_or(0));
                 }
                 let buffer = shared.as_deref_mut().unwrap_or(&mut self.partial);
-                let count = ready!(link.socket.poll_read(context, &mut buffer.limit(allowance)));
+                let count = ready!(link.stream.poll_read(context, &mut buffer.limit(allowance)));
                 Poll::Ready(Some((count, shared.map(|mut shared| shared.split()))))
             });
             let Some((count, in_shared)) = read.await else {
@@ -133,7 +149,8 @@ impl Inbox {
             return;
         }
         let believed_bytes = frame_bytes.min(TRUSTED_SIZE_BYTES.max(2 * held_bytes));
-        let capacity = READ_BYTES.max(SIZE_BYTES + believed_bytes + LOOKAHEAD_BYTES);
+        let least_bytes = READ_BYTES.min(self.frame_bytes_max);
+        let capacity = least_bytes.max(SIZE_BYTES + believed_bytes + LOOKAHEAD_BYTES);
         let mut larger = BytesMut::with_capacity(capacity);
         larger.extend_from_slice(&self.partial);
         self.partial = larger;

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
-use ringlog_runtime::Socket;
+use ringlog_runtime::Stream;
 use ringlog_runtime::sync::Notify;
 
 use super::budget::Account;
@@ -19,20 +19,25 @@ pub(super) enum Waiting {
     Memory,
     /// For a request's answer: a long poll, a rebalance, a sync.
     Answer,
+    /// For the end of a pause that its quota has earned it.
+    Quota,
 }
 
 pub(super) struct Link {
-    pub(super) socket: Socket,
+    pub(super) stream: Stream,
     pub(super) account: Account,
+    /// Set while the connection has yet to log in.
+    pub(super) login_deadline: Cell<Option<Instant>>,
     waiting: Cell<(Waiting, Instant)>,
     evicted: Cell<bool>,
     eviction: Notify,
 }
 
 impl Link {
-    pub(super) fn new(socket: Socket, account: Account) -> Self {
+    pub(super) fn new(stream: Stream, account: Account) -> Self {
         let waiting = Cell::new((Waiting::Peer, Instant::now()));
-        Self { socket, account, waiting, evicted: Cell::new(false), eviction: Notify::new() }
+        let (login_deadline, evicted, eviction) = Default::default();
+        Self { stream, account, login_deadline, waiting, evicted, eviction }
     }
 
     /// Notes progress, and the start of the next wait.
@@ -43,6 +48,10 @@ impl Link {
     pub(super) fn waiting(&self, now: Instant) -> (Waiting, Duration) {
         let (what, since) = self.waiting.get();
         (what, now.saturating_duration_since(since))
+    }
+
+    pub(super) fn is_late_to_log_in(&self, now: Instant) -> bool {
+        self.login_deadline.get().is_some_and(|deadline| now > deadline)
     }
 
     /// Waits for something other than the socket, whose own waits end when it is shut down.
@@ -61,7 +70,7 @@ impl Link {
 
     /// Makes the connection's task finish, whatever it is waiting for.
     pub(super) fn evict(&self) {
-        self.socket.shutdown();
+        self.stream.shutdown();
         self.evicted.set(true);
         self.eviction.notify();
     }

@@ -9,15 +9,18 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use foldhash::HashMap;
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{Socket, sleep, spawn};
+use ringlog_runtime::{Socket, Stream, sleep, spawn};
+use ringlog_security::tls::Session;
 
 use super::budget::{Account, Budget};
 use super::connection::Connection;
+use super::encrypted::Handshakes;
 use super::hangup::Hangup;
 use super::inbox::{Inbox, SharedBuffer};
 use super::link::{Link, Waiting};
+use super::seats::Seat;
 use crate::api::Client;
-use crate::quota::Permit;
+use crate::incident::Incident;
 use crate::rationed::rationed;
 use crate::shard::Shard;
 
@@ -34,17 +37,19 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 /// A connection on its way to a shard.
 pub(super) struct Arrival {
     pub(super) stream: TcpStream,
+    /// Its TLS, if the previous shard has shaken hands.
+    pub(super) session: Option<Box<Session>>,
     pub(super) client: Client,
     /// The start of a frame, if the previous shard had read one.
     pub(super) partial: BytesMut,
-    /// The connection's place under `max.connections`.
-    pub(super) seat: Permit,
+    pub(super) seat: Seat,
 }
 
 pub(crate) struct Network {
     shard: Rc<Shard>,
     budget: Rc<Budget>,
     buffer: SharedBuffer,
+    handshakes: Handshakes,
     links: RefCell<HashMap<*const Link, Rc<Link>>>,
     departure: Notify,
 }
@@ -57,6 +62,7 @@ impl Network {
             shard: shard.clone(),
             budget: Rc::new(Budget::new(budget_bytes)),
             buffer: SharedBuffer::default(),
+            handshakes: Handshakes::new(),
             links: RefCell::default(),
             departure: Notify::new(),
         });
@@ -82,6 +88,7 @@ impl Network {
             let peer = arrival.client.peer;
             match network.serve(arrival).await {
                 Err(hangup) if hangup.is_noteworthy() => {
+                    Incident::DroppedConnection.count();
                     rationed!(warn, "closed the connection from {peer}: {hangup}");
                 }
                 _ => {}
@@ -90,37 +97,58 @@ impl Network {
     }
 
     async fn serve(&self, arrival: Arrival) -> Result<(), Hangup> {
-        let Arrival { stream, client, partial, seat } = arrival;
+        let Arrival { stream, session, client, partial, seat } = arrival;
         if self.shard.is_stopping() {
             return Err(Hangup::Closed);
         }
-        let link = Rc::new(Link::new(Socket::from_std(stream)?, Account::new(self.budget.clone())));
+        let stream = Stream::new(Socket::from_std(stream)?, session);
+        let link = Rc::new(Link::new(stream, Account::new(self.budget.clone())));
         link.account.charge(partial.len());
         let client = Rc::new(client);
         let mut inbox = Inbox::new(self.shard.config().socket_request_max_bytes, partial);
 
         self.links.borrow_mut().insert(Rc::as_ptr(&link), link.clone());
         let departure = loop {
+            if let Err(hangup) = self.secure(&link, &client).await {
+                break Err(hangup);
+            }
             let connection = Connection::new(self.shard.clone(), link.clone(), client.clone());
             let outcome = connection.serve(&mut inbox, &self.buffer).await;
             client.forget_favourite_shard();
-            match outcome.map(|shard| (shard, link.socket.to_std())) {
+            match outcome.map(|shard| (shard, link.stream.socket().to_std())) {
                 // A task that a handler started may still be looking at the client.
                 Ok(_) if Rc::strong_count(&client) > 1 => continue,
                 Ok((shard, Ok(stream))) => break Ok((shard, stream)),
                 // With no descriptor to spare for the move, the connection stays.
                 Ok((_, Err(_))) => continue,
+                Err(_) if link.is_late_to_log_in(Instant::now()) => break Err(Hangup::SlowLogin),
+                Err(Hangup::FrameSize(error)) if link.login_deadline.get().is_some() => {
+                    break Err(Hangup::LargeBeforeLogin(error));
+                }
                 Err(hangup) => break Err(hangup),
             }
         };
         self.links.borrow_mut().remove(&Rc::as_ptr(&link));
         self.departure.notify();
 
-        let (shard, stream) = departure?;
+        let (shard, stream) = departure.inspect_err(|_| link.stream.take_leave())?;
+        let session = link.stream.take_session();
         let client = Rc::into_inner(client).expect("nothing else has the client");
-        let arrival = Arrival { stream, client, partial: inbox.into_partial(), seat };
+        let arrival = Arrival { stream, session, client, partial: inbox.into_partial(), seat };
         self.shard.post(shard, |shard| Self::take_in(shard, arrival));
         Ok(())
+    }
+
+    /// Shakes hands, if the listener has TLS and that has not been done.
+    async fn secure(&self, link: &Link, client: &Client) -> Result<(), Hangup> {
+        let Some(tls) = client.listener.tls.as_ref().filter(|_| !link.stream.is_encrypted()) else {
+            return Ok(());
+        };
+        let outcome = Box::pin(self.handshakes.accept(&self.shard, link, client, tls)).await;
+        if outcome.as_ref().is_err_and(Hangup::is_noteworthy) {
+            Incident::FailedAuthentication.count();
+        }
+        outcome.map(|principal| client.set_principal(principal))
     }
 
     fn sweep(&self) {
@@ -135,10 +163,10 @@ impl Network {
                     "closing a stalled connection: queued.max.request.bytes is used up"
                 );
                 link.evict();
-            } else if match what {
+            } else if link.is_late_to_log_in(now) || match what {
                 Waiting::Peer => idle_max.is_some_and(|idle_max| waited > idle_max),
-                Waiting::Answer => waited > LONG_WAIT && link.socket.peer_has_closed(),
-                Waiting::Memory => false,
+                Waiting::Answer => waited > LONG_WAIT && link.stream.socket().peer_has_closed(),
+                Waiting::Memory | Waiting::Quota => false,
             } {
                 link.evict();
             }

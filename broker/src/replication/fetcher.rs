@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use ringlog_client::unstable::{Connection, ConnectionConfig};
+use ringlog_client::unstable::Connection;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{
     FetchPartition, FetchRequest, FetchResponse, FetchTopic, ForgottenTopic, ReplicaState,
@@ -101,7 +101,7 @@ impl Fetcher {
         let endpoint = endpoint.ok_or_else(|| Failure::NoEndpoint(listener.clone()))?;
         let (node_id, shard) = (self.shard.config().node_id, self.shard.index());
         let client_id = format!("{FOLLOWER_ID_PREFIX}{node_id}-{shard}");
-        let config = ConnectionConfig::between_brokers(client_id);
+        let config = self.shard.config().peers.broker(client_id);
         Ok(Connection::open(&format!("{}:{}", endpoint.host, endpoint.port), &config).await?)
     }
 

@@ -4,11 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit};
+use ringlog_security::SecurityProtocol;
 
 use super::mailbox::{Mailbox, Messages};
 use super::throttle::Throttle;
 use super::workers::Workers;
-use crate::config::BrokerConfig;
+use crate::bucket::Buckets;
+use crate::config::{BrokerConfig, Listener};
 use crate::datadir::DataDirs;
 use crate::quorum::ControllerHandle;
 use crate::quota::Quota;
@@ -25,8 +27,15 @@ const UPKEEP_NICE: i32 = 10;
 /// The partitions that all fetch sessions may remember together, at about 150 bytes each.
 const FETCH_SESSION_PARTITIONS_MAX: usize = 1_000_000;
 
+/// Passwords that wait to be salted, at a few milliseconds each. More would hold up TLS handshakes
+/// for seconds.
+const PASSWORD_CHECKS_MAX: usize = 256;
+
 /// Descriptors set aside for listeners, locks, the metadata log and the worker threads' jobs.
 const DESCRIPTORS_RESERVED: usize = 64;
+
+/// What the metrics endpoint's connections take, with the files that they read.
+const DESCRIPTORS_FOR_METRICS: usize = 40;
 
 /// What an executor's rings and wake-ups take, with room for a connection that is being moved.
 const DESCRIPTORS_PER_SHARD: usize = 8;
@@ -40,13 +49,21 @@ pub(crate) struct Node {
     pub(crate) controller: ControllerHandle,
     pub(crate) mailboxes: Vec<Mailbox>,
     pub(crate) connections: Quota,
+    /// The limit of `connections`.
+    pub(crate) connection_descriptors: usize,
+    pub(crate) password_checks: Quota,
+    pub(crate) client_buckets: Buckets,
     pub(crate) fetch_sessions: Quota,
     pub(crate) fetch_session_partitions: Quota,
     pub(super) leader_throttle: Throttle,
     pub(crate) follower_throttle: Throttle,
+    /// For handshakes and hashing passwords. It has no threads unless a listener is secured.
+    pub(crate) crypto: Workers,
     pub(super) disk: Workers,
     pub(super) upkeep: Workers,
     pub(super) bulk: Workers,
+    /// Puts together what `ringlog top` asks for, one answer at a time.
+    pub(crate) surveyor: Workers,
     pub(super) open_files_per_shard: usize,
     pub(super) loans_per_shard: usize,
 }
@@ -61,20 +78,26 @@ impl Node {
         // The open-file limit is divided up, so that no use can run another out: half for
         // connections, three eighths for cached files, an eighth for files lent to sends.
         let limit = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX);
-        let reserved = DESCRIPTORS_RESERVED + DESCRIPTORS_PER_SHARD * config.shards;
+        let for_metrics = config.monitoring.listener.as_ref().map_or(0, |_| DESCRIPTORS_FOR_METRICS);
+        let reserved = DESCRIPTORS_RESERVED + for_metrics + DESCRIPTORS_PER_SHARD * config.shards;
         let eighth = (limit.saturating_sub(reserved) / 8).max(config.shards);
 
         let (mailboxes, messages) = (0..config.shards).map(|_| Mailbox::new()).unzip();
         let node = Self {
             mailboxes,
-            connections: Quota::new(config.max_connections.min(4 * eighth)),
+            connections: Quota::new(4 * eighth),
+            connection_descriptors: 4 * eighth,
+            password_checks: Quota::new(PASSWORD_CHECKS_MAX),
+            client_buckets: Buckets::new(config.clients.burst()),
             fetch_sessions: Quota::new(config.max_incremental_fetch_session_cache_slots),
             fetch_session_partitions: Quota::new(FETCH_SESSION_PARTITIONS_MAX),
             leader_throttle: Throttle::new(),
             follower_throttle: Throttle::new(),
+            crypto: Workers::start("crypto", crypto_threads(&config), 0)?,
             disk: Workers::start("disk", DISK_THREADS, 0)?,
             upkeep: Workers::start("upkeep", UPKEEP_THREADS, UPKEEP_NICE)?,
             bulk: Workers::start("cleaner", 1, UPKEEP_NICE)?,
+            surveyor: Workers::start("surveyor", 1, UPKEEP_NICE)?,
             open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
             loans_per_shard: eighth / config.shards,
             config,
@@ -83,4 +106,10 @@ impl Node {
         };
         Ok((node, messages))
     }
+}
+
+/// A storm of new connections can take no more than about a third of the CPUs from the shards.
+fn crypto_threads(config: &BrokerConfig) -> usize {
+    let is_secured = |listener: &Listener| listener.protocol != SecurityProtocol::Plaintext;
+    if config.listeners.iter().any(is_secured) { config.shards.div_ceil(2) } else { 0 }
 }

@@ -226,7 +226,7 @@ fn rubbish_on_the_controller_listener_closes_only_its_own_connection() {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.write_all(&bytes).unwrap();
         let _ = stream.read_to_end(&mut Vec::new());
-        assert!(host.log().contains(complaint), "{complaint}");
+        eventually(complaint, || host.log().contains(complaint));
     }
     broker_of(2, &voters).launch();
 }

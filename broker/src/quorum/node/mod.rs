@@ -8,6 +8,7 @@ mod leader;
 mod lifecycle;
 mod membership;
 mod peers;
+mod standing;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,10 +21,12 @@ use uuid::Uuid;
 
 pub use calls::CallId;
 pub use leader::Room;
+pub use standing::Standing;
 
 use super::consensus::{Consensus, Effect, Step, TICK_MS};
 use super::message::{Body, Duplicate, Envelope};
 use super::{Fatal, MemberId, Stored, Write};
+use crate::access::Acls;
 use crate::config::BrokerConfig;
 use crate::metadata::records::Record;
 use crate::metadata::{Changes, Endpoint, Image, Refusal, Rule, report};
@@ -139,6 +142,11 @@ impl Node {
             self.peers.forget_the_long_gone(self.clock_ms);
             self.tick_office();
         }
+    }
+
+    /// As far as this node has applied the log.
+    pub fn acls(&self) -> &Acls {
+        self.consensus.applied().image.acls()
     }
 
     /// Whether time can change nothing, as on a single node between requests.

@@ -13,7 +13,7 @@ use crate::metadata::{IsrProposal, Order, Refusal};
 use crate::quorum::consensus::TICK_MS;
 use crate::quorum::message::Envelope;
 use crate::quorum::node::{CallId, Output, Room};
-use crate::quorum::{Fatal, Node, Write};
+use crate::quorum::{Fatal, Node, Standing, Write};
 
 /// Events that are taken together share a write. More would gain nothing, and would keep the first waiting.
 const MAX_EVENTS_PER_TURN: usize = 256;
@@ -39,6 +39,7 @@ pub(super) enum Event {
     },
     Submit(Order, Reply),
     AlterPartitions(Vec<IsrProposal>),
+    Inspect(flume::Sender<Standing>),
     Shutdown,
 }
 
@@ -100,6 +101,9 @@ impl Control {
                 self.take(event);
             }
             self.pass_on_outputs();
+            if self.has_served {
+                self.links.enforce(self.node.acls());
+            }
             self.rewrite_if_due();
         }
         for event in inbox.drain() {
@@ -133,6 +137,7 @@ impl Control {
                 drop(self.replies.insert(self.node.submit(order), reply))
             }
             Event::AlterPartitions(proposals) => self.node.alter_partitions(proposals),
+            Event::Inspect(reply) => drop(reply.send(self.node.standing())),
             Event::Shutdown => self.node.begin_shutdown(),
         }
     }

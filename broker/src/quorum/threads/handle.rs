@@ -8,6 +8,7 @@ use ringlog_protocol::Message;
 
 use super::control::Event;
 use crate::metadata::{Command, IsrProposal, Order, Refusal};
+use crate::quorum::Standing;
 use crate::quorum::orders::{AllocateProducerIds, DESCRIBE, Description, ProducerIds};
 
 type IdReply = Box<dyn FnOnce(Result<i64, Refusal>) + Send>;
@@ -45,6 +46,13 @@ impl ControllerHandle {
         reply: impl FnOnce(Result<Description, Refusal>) + Send + 'static,
     ) {
         self.submit(Order { kind: DESCRIBE, ..Order::default() }, reply);
+    }
+
+    /// What this node knows by itself. It never comes if the node has stopped, or is too far behind to be asked.
+    pub fn standing(&self) -> flume::Receiver<Standing> {
+        let (reply, answer) = flume::bounded(1);
+        let _ = self.events.try_send(Event::Inspect(reply));
+        answer
     }
 
     /// The next image is the only answer. Proposals can be lost, so their author repeats them.

@@ -1,9 +1,9 @@
 //! Connections between nodes. Every node keeps one open to every voter, and either end may send on it, so a broker
-//! needs no listener for the quorum. After a preamble each side sends frames: a 32-bit size and an [`Envelope`], or
+//! needs no listener for the quorum. After a [greeting](super::greeting) each side sends frames: a 32-bit size and an [`Envelope`], or
 //! nothing, to show that it is there. What cannot be sent is dropped.
 
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
@@ -15,13 +15,15 @@ use ringlog_protocol::Message;
 use uuid::Uuid;
 
 use super::control::Event;
+use super::greeting::{Greeter, invalid, read_array};
 use super::spawn_vital;
-use crate::config::{BrokerConfig, Voter};
+use super::wire::Wire;
+use crate::access::{Acls, Asker, Operation, Principal, Resource};
+use crate::config::{BrokerConfig, Quoted, Voter, host_and_port};
+use crate::incident::Incident;
 use crate::quorum::message::Envelope;
+use crate::quota::Quota;
 use crate::rationed::rationed;
-
-/// Its last byte is the version of the framing.
-const PREAMBLE: [u8; 8] = *b"ringlog\x01";
 
 /// A snapshot travels whole; that of a million partitions takes about a sixth of this. Memory for a frame is taken only
 /// as its bytes arrive.
@@ -46,13 +48,19 @@ struct Link {
     number: u64,
     /// The voter whose address was dialled.
     dialled: Option<i32>,
+    /// Otherwise, who has called.
+    caller: Option<Caller>,
     /// The node and incarnation at the other end, once it has spoken.
     heard: Option<(i32, Uuid)>,
     queue: flume::Sender<Envelope>,
 }
 
+type Caller = (Principal, IpAddr);
+
 #[derive(Default)]
 struct Table {
+    /// Absent until the node has caught up. What it has stored may lack the ACLs that keep a caller out.
+    acls: Option<Acls>,
     links: Vec<Link>,
     last_number: u64,
     is_closed: bool,
@@ -60,6 +68,8 @@ struct Table {
 }
 
 struct Switchboard {
+    config: Arc<BrokerConfig>,
+    greeter: Greeter,
     table: Mutex<Table>,
     events: flume::Sender<Event>,
     silence_timeout: Duration,
@@ -73,23 +83,39 @@ pub(super) struct Links {
 
 impl Links {
     pub fn start(
-        config: &BrokerConfig,
+        config: &Arc<BrokerConfig>,
         socket: Option<TcpListener>,
         events: flume::Sender<Event>,
     ) -> io::Result<Self> {
         let silence_timeout = Duration::from_millis(config.quorum.session_timeout_ms);
-        let board = Arc::new(Switchboard { table: Mutex::default(), events, silence_timeout });
+        let table = Mutex::default();
+        let (greeter, config) = (Greeter::new(config), Arc::clone(config));
+        let board = Arc::new(Switchboard { config, greeter, table, events, silence_timeout });
         let mut links = Self { board, acceptor: None };
         if let Some(socket) = socket.map(Arc::new) {
             let (board, accepting) = (Arc::clone(&links.board), Arc::clone(&socket));
             links.acceptor =
                 Some((socket, spawn_vital("peers", move || board.accept(&accepting))?));
         }
+        let config = &links.board.config;
         for voter in config.quorum.voters.iter().filter(|voter| voter.id != config.node_id) {
             let (board, voter) = (Arc::clone(&links.board), voter.clone());
             spawn_vital("link", move || board.dial(&voter))?;
         }
         Ok(links)
+    }
+
+    /// Takes note of the ACLs as they are now, and closes the links of callers that they no longer admit.
+    pub fn enforce(&self, acls: &Acls) {
+        if !self.board.config.access.is_on() {
+            return;
+        }
+        let mut table = self.board.table();
+        if !table.acls.as_ref().is_some_and(|known| known.is_same_as(acls)) {
+            table.acls = Some(acls.clone());
+            let is_admitted = |caller| self.board.admit(Some(acls), caller).is_ok();
+            table.links.retain(|link| link.caller.iter().cloned().all(is_admitted));
+        }
     }
 
     pub fn send(&self, envelope: Envelope) {
@@ -124,13 +150,18 @@ impl Switchboard {
     }
 
     fn accept(self: Arc<Self>, socket: &TcpListener) {
+        let seats = Quota::new(MAX_LINKS);
         loop {
-            match socket.accept() {
-                Ok(_) if self.table().links.len() >= MAX_LINKS => self
+            match socket.accept().map(|accepted| (accepted, seats.take(1))) {
+                Ok((_, None)) => self
                     .complain(format!("the controller listener has its {MAX_LINKS} connections")),
-                Ok((stream, _)) => {
+                Ok(((stream, peer), seat)) => {
                     let board = Arc::clone(&self);
-                    if let Err(error) = spawn_vital("link", move || board.run(stream, None)) {
+                    let answer = move || {
+                        board.answer(stream, peer.ip().to_canonical());
+                        drop(seat);
+                    };
+                    if let Err(error) = spawn_vital("link", answer) {
                         self.complain(format!("cannot start a thread for another node: {error}"));
                     }
                 }
@@ -143,46 +174,87 @@ impl Switchboard {
         }
     }
 
+    fn answer(&self, stream: TcpStream, address: IpAddr) {
+        let admit = |principal: &Principal| {
+            self.admit(self.table().acls.as_ref(), (principal.clone(), address))
+        };
+        match self.greeter.answer(stream, admit) {
+            Ok((wire, principal)) => drop(self.run(wire, None, Some((principal, address)))),
+            Err(error) => {
+                if self.report(&address.to_string(), &error) {
+                    Incident::FailedAuthentication.count();
+                }
+            }
+        }
+    }
+
+    /// Whoever has a link can pose as any node, and order anything of the controller.
+    fn admit(&self, acls: Option<&Acls>, (principal, address): Caller) -> Result<(), String> {
+        let (config, asker) = (&self.config.access, Asker { principal: &principal, address });
+        let is_allowed = || match acls {
+            Some(acls) => {
+                acls.rights(config, asker, Resource::Cluster).contains(Operation::ClusterAction)
+            }
+            None => config.is_super_user(principal.as_str()),
+        };
+        if !config.is_on() || is_allowed() {
+            return Ok(());
+        }
+        Err(format!(
+            "{} is denied ClusterAction on the cluster; list the nodes in super.users",
+            Quoted(principal.as_str())
+        ))
+    }
+
     fn dial(&self, voter: &Voter) {
         let mut pause = FIRST_REDIAL_PAUSE;
         while !self.table().is_closed {
-            let has_spoken = connect(voter).is_some_and(|stream| self.run(stream, Some(voter.id)));
+            let has_spoken = match connect(voter).map(|it| self.greeter.call(it, &voter.host)) {
+                Some(Ok(wire)) => self.run(wire, Some(voter.id), None),
+                Some(Err(error)) => {
+                    self.report(&host_and_port(&voter.host, voter.port), &error);
+                    false
+                }
+                None => false,
+            };
             pause = if has_spoken { FIRST_REDIAL_PAUSE } else { LAST_REDIAL_PAUSE.min(2 * pause) };
             thread::sleep(pause);
         }
     }
 
     /// Serves a link until it ends. Returns whether a node spoke on it.
-    fn run(&self, stream: TcpStream, dialled: Option<i32>) -> bool {
-        let (stream, (queue, queued)) = (Arc::new(stream), flume::bounded(MAX_QUEUED_ENVELOPES));
+    fn run(&self, mut wire: Wire, dialled: Option<i32>, caller: Option<Caller>) -> bool {
+        if wire.settle(self.silence_timeout).is_err() {
+            return false;
+        }
+        let (wire, (queue, queued)) = (Arc::new(wire), flume::bounded(MAX_QUEUED_ENVELOPES));
         let number = {
             let mut table = self.table();
-            if table.is_closed {
+            // The ACLs may have changed since the greeting.
+            if table.is_closed
+                || caller.clone().is_some_and(|it| self.admit(table.acls.as_ref(), it).is_err())
+            {
                 return false;
             }
             table.last_number += 1;
             let number = table.last_number;
-            table.links.push(Link { number, dialled, heard: None, queue });
+            table.links.push(Link { number, dialled, caller, heard: None, queue });
             number
         };
         let (writing, interval) =
-            (Arc::clone(&stream), self.silence_timeout / KEEPALIVES_PER_TIMEOUT);
+            (Arc::clone(&wire), self.silence_timeout / KEEPALIVES_PER_TIMEOUT);
         let writer = spawn_vital("link", move || {
             let _ = write_frames(&writing, &queued, interval);
-            let _ = writing.shutdown(Shutdown::Both);
+            let _ = writing.socket.shutdown(Shutdown::Both);
         });
         if let Some(node_id) = dialled {
             let _ = self.events.send(Event::LinkOpened(node_id));
         }
-        let address = stream.peer_addr().map(|address| address.ip().to_canonical().to_string());
-        let Err(error) = writer.and_then(|_| self.read_frames(&stream, number));
-        if error.kind() == ErrorKind::InvalidData {
-            let address = address.unwrap_or_default();
-            self.complain(format!(
-                "closed a connection of the metadata quorum with {address}: {error}"
-            ));
-        }
-        let _ = stream.shutdown(Shutdown::Both);
+        let address =
+            wire.socket.peer_addr().map(|address| address.ip().to_canonical().to_string());
+        let Err(error) = writer.and_then(|_| self.read_frames(&wire, number));
+        self.report(&address.unwrap_or_default(), &error);
+        let _ = wire.socket.shutdown(Shutdown::Both);
 
         let mut table = self.table();
         let position = table.links.iter().position(|link| link.number == number);
@@ -199,18 +271,8 @@ impl Switchboard {
         true
     }
 
-    fn read_frames(&self, stream: &TcpStream, number: u64) -> io::Result<std::convert::Infallible> {
-        let invalid = |reason: String| io::Error::new(ErrorKind::InvalidData, reason);
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(self.silence_timeout))?;
-        let mut input = BufReader::new(stream);
-        if read_array(&mut input)? != PREAMBLE {
-            return Err(invalid(
-                "the other end is not a Ringlog node's quorum. Clients and tools belong on a broker's listener, and \
-                 controller.quorum.voters must give the controller listeners"
-                    .to_owned(),
-            ));
-        }
+    fn read_frames(&self, wire: &Wire, number: u64) -> io::Result<std::convert::Infallible> {
+        let mut input = BufReader::new(wire);
         let mut has_spoken = false;
         loop {
             let size = u64::from(u32::from_be_bytes(read_array(&mut input)?));
@@ -236,6 +298,18 @@ impl Switchboard {
         }
     }
 
+    /// Says why a link has ended, unless the other end has simply gone. Returns whether it has said so.
+    fn report(&self, address: &str, error: &io::Error) -> bool {
+        let is_noteworthy =
+            matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::PermissionDenied);
+        if is_noteworthy {
+            self.complain(format!(
+                "closed a connection of the metadata quorum with {address}: {error}"
+            ));
+        }
+        is_noteworthy
+    }
+
     /// The other end tries again and again, and would fill the log.
     fn complain(&self, text: String) {
         if std::mem::replace(&mut self.table().last_complaint, text.clone()) != text {
@@ -255,19 +329,12 @@ fn connect(voter: &Voter) -> Option<TcpStream> {
     })
 }
 
-fn read_array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    input.read_exact(&mut bytes)?;
-    Ok(bytes)
-}
-
 fn write_frames(
-    stream: &TcpStream,
+    wire: &Wire,
     queued: &flume::Receiver<Envelope>,
     keepalive_interval: Duration,
 ) -> io::Result<()> {
-    let mut output = BufWriter::new(stream);
-    output.write_all(&PREAMBLE)?;
+    let mut output = BufWriter::new(wire);
     loop {
         if queued.is_empty() {
             output.flush()?;

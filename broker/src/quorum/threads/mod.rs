@@ -3,10 +3,12 @@
 
 mod control;
 mod disk;
+mod greeting;
 mod handle;
 mod journal;
 mod links;
 mod publisher;
+mod wire;
 
 use std::io;
 use std::net::TcpListener;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ringlog_client::unstable::{Connection, ConnectionConfig};
+use ringlog_client::unstable::Connection;
 use ringlog_protocol::Request;
 use ringlog_runtime::sync::oneshot;
 use ringlog_runtime::{spawn, timeout, yield_now};
@@ -95,6 +95,6 @@ async fn connect(shard: &Shard, node_id: i32) -> Option<Connection> {
     let endpoint = image.broker(node_id)?.endpoint(&shard.config().inter_broker_listener)?;
     let address = format!("{}:{}", endpoint.host, endpoint.port);
     let client_id = format!("transactions-{}-{}", shard.config().node_id, shard.index());
-    let opened = Connection::open(&address, &ConnectionConfig::between_brokers(client_id)).await;
+    let opened = Connection::open(&address, &shard.config().peers.broker(client_id)).await;
     opened.inspect_err(|error| tracing::debug!("cannot reach node {node_id}: {error}")).ok()
 }

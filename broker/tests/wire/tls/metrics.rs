@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::certificates::params;
 use super::*;
-use crate::metrics::{Endpoint, LISTENER};
+use crate::metrics::{Endpoint, LISTENER, top};
 
 #[test]
 fn the_expiry_follows_a_renewed_certificate_and_a_failed_handshake_is_counted() {
@@ -27,4 +27,14 @@ fn the_expiry_follows_a_renewed_certificate_and_a_failed_handshake_is_counted() 
     eventually("it is counted", || {
         endpoint.scrape().sum("ringlog_failed_authentications_total") == 1
     });
+}
+
+#[test]
+fn top_connects_with_the_settings_of_a_client_file() {
+    let authority = Authority::new();
+    let broker = serving(&authority, &[]);
+    let settings =
+        format!("security.protocol=SSL\nssl.truststore.location={}", authority.truststore());
+    let sample = top::sample(&broker, &["--command-config", &authority.save("client", settings)]);
+    assert_eq!(sample["shards"].as_array().unwrap().len(), 2);
 }

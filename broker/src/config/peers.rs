@@ -1,0 +1,117 @@
+//! How this node connects to the others: with the protocol of the listener that it calls, and with the certificate, the
+//! truststore and the login that it has for that listener itself.
+
+use ringlog_client::unstable::ConnectionConfig;
+use ringlog_security::SecurityProtocol;
+use ringlog_security::sasl::{Credentials, Jaas, Mechanism};
+use ringlog_security::tls::ClientTls;
+
+use super::setting::{Setting, settings};
+use super::value::Kind::Text;
+use super::{ConfigError, Layers, Properties, overrides, tls};
+
+const FOR_BROKERS: &str = "sasl.mechanism.inter.broker.protocol";
+const FOR_CONTROLLERS: &str = "sasl.mechanism.controller.protocol";
+const JAAS: &str = "sasl.jaas.config";
+
+settings! {
+    pub(super) struct PeerSettings {
+        /// How this node logs in to other brokers, if their listener has SASL: `PLAIN`, `SCRAM-SHA-256` or
+        /// `SCRAM-SHA-512`. It uses the `username` and `password` of its own `sasl.jaas.config` for that listener.
+        for_brokers: Option<String> = Setting::new(FOR_BROKERS, Text),
+        /// The same for the controllers' listener, which takes this mechanism and no other.
+        for_controllers: Option<String> = Setting::new(FOR_CONTROLLERS, Text),
+    }
+}
+
+/// A listener of other nodes: its name and its protocol.
+pub(super) type Destination = (String, SecurityProtocol);
+
+/// One kind of connection to other nodes.
+#[derive(Debug, Clone, Default)]
+pub struct Route {
+    pub protocol: SecurityProtocol,
+    /// Unused unless the protocol has TLS.
+    pub tls: ClientTls,
+    /// Present if the protocol has SASL, and there are other nodes.
+    pub login: Option<Login>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Login {
+    pub own: Credentials,
+    /// The line that those are from, which may list other users.
+    pub jaas: Jaas,
+}
+
+#[derive(Debug, Clone)]
+pub struct Peers {
+    /// For the metadata quorum's links.
+    pub controllers: Route,
+    /// For replication and transactions.
+    brokers: ConnectionConfig,
+}
+
+impl Peers {
+    /// A node by itself calls nobody, and so does not need what calling takes.
+    pub(super) fn new(
+        properties: &Properties,
+        (brokers, controllers): (Destination, Destination),
+        expects_peers: bool,
+    ) -> Result<Self, ConfigError> {
+        let given = PeerSettings::resolve(&Layers::of_file(properties));
+        let route = |(listener, protocol): Destination, setting, mechanism: Option<String>| {
+            let tls = tls::for_connecting(properties, &listener)?;
+            if expects_peers && protocol.uses_tls() {
+                tls.check().map_err(|error| tls::unusable(&listener, &error))?;
+            }
+            let login = (expects_peers && protocol.uses_sasl())
+                .then(|| Login::new(properties, &listener, setting, &mechanism.unwrap_or_default()))
+                .transpose()?;
+            Ok::<_, ConfigError>(Route { protocol, tls, login })
+        };
+        let Route { protocol, tls, login } = route(brokers, FOR_BROKERS, given.for_brokers)?;
+        Ok(Self {
+            brokers: ConnectionConfig::between_brokers(protocol, tls, login.map(|login| login.own)),
+            controllers: route(controllers, FOR_CONTROLLERS, given.for_controllers)?,
+        })
+    }
+
+    /// For a connection to another broker's `inter.broker.listener.name`.
+    pub fn broker(&self, client_id: String) -> ConnectionConfig {
+        self.brokers.named(client_id)
+    }
+}
+
+impl Login {
+    fn new(
+        properties: &Properties,
+        listener: &str,
+        setting: &str,
+        mechanism: &str,
+    ) -> Result<Self, ConfigError> {
+        let mechanism = Mechanism::named(mechanism).ok_or_else(|| {
+            let names = Mechanism::NAMES.join(", ");
+            ConfigError::invalid(
+                setting,
+                mechanism,
+                format!("one of {names}, since {listener} has SASL"),
+            )
+        })?;
+        let fail = |reason: String| ConfigError::listener(listener, reason);
+        let specific = format!("{mechanism}.{JAAS}").to_ascii_lowercase();
+        let seen = overrides::for_listener(properties, listener);
+        let line = seen.iter().find(|(name, _)| name.eq_ignore_ascii_case(&specific));
+        let line = line.map(|(_, line)| line).or(seen.get(JAAS));
+        let jaas = line.map(|line| Jaas::parse(line)).transpose();
+        let jaas = jaas.map_err(|error| fail(format!("{JAAS}: {error}")))?.unwrap_or_default();
+        let account = jaas.account.clone().ok_or_else(|| {
+            fail(format!(
+                "listener.name.{}.{specific} must give the username and password with which this node logs \
+                 in to the others",
+                listener.to_ascii_lowercase()
+            ))
+        })?;
+        Ok(Self { own: Credentials { mechanism, account }, jaas })
+    }
+}
