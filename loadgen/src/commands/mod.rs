@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use crate::engine::access::read_security;
 use crate::engine::target::Target;
 use crate::interrupt;
 use crate::report::{self, terminal};
@@ -55,6 +56,9 @@ struct Session {
     /// The broker to test; without this, a temporary Ringlog is started
     #[arg(short, long, value_name = "HOST:PORT", alias = "bootstrap-servers")]
     bootstrap_server: Option<String>,
+    /// A Kafka client properties file, for TLS and SASL; nothing of it goes into results
+    #[arg(long, value_name = "FILE", requires = "bootstrap_server")]
+    command_config: Option<PathBuf>,
     /// Write result.json, report.html and the histogram files here
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -70,13 +74,15 @@ impl Session {
         measure: impl AsyncFnOnce(&Target) -> Result<Measurement>,
     ) -> Result<Verdict> {
         self.output.as_deref().map(report::prepare_directory).transpose()?;
+        let security = self.command_config.as_deref().map(read_security).transpose()?;
         interrupt::listen()?;
         // Every client has connections of its own, and the usual soft limit is 1,024.
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
         let mut document = ringlog_runtime::block_on(async {
+            let address = self.bootstrap_server.as_deref();
             let target =
-                Target::connect(self.bootstrap_server.as_deref(), self.keep_topics).await?;
+                Target::connect(address, security.unwrap_or_default(), self.keep_topics).await?;
             anyhow::Ok(Document::new(target.broker.clone(), measure(&target).await?))
         })??;
         if cfg!(debug_assertions) {

@@ -4,8 +4,8 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use ringlog_client::unstable::{Connection, ConnectionConfig};
-use ringlog_client::{Producer, ProducerConfig, ProducerRecord};
+use ringlog_client::unstable::Connection;
+use ringlog_client::{Producer, ProducerRecord};
 use ringlog_protocol::Records;
 use ringlog_protocol::batch::{BatchBuilder, HEADER_BYTES, Scratch, batches};
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
@@ -55,7 +55,7 @@ async fn grow_and_measure(target: &Target, topic: &str, plan: &Plan) -> Result<L
         points: Vec::new(),
         warnings: Vec::new(),
     };
-    let mut config = ProducerConfig::new(&target.address)?;
+    let mut config = target.access.producer()?;
     config.set("batch.size", "0")?;
     config.set("linger.ms", "0")?;
     let producer = Producer::connect(config).await?;
@@ -116,7 +116,7 @@ async fn connect_to_leader(target: &Target, topic: &str) -> Result<Connection> {
         .context("the partition has no leader")?;
     let host =
         if broker.host.contains(':') { format!("[{}]", broker.host) } else { broker.host.clone() };
-    Ok(Connection::open(&format!("{host}:{}", broker.port), &ConnectionConfig::default()).await?)
+    Ok(Connection::open(&format!("{host}:{}", broker.port), &target.access.connection()?).await?)
 }
 
 async fn measure(

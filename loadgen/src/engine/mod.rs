@@ -2,6 +2,7 @@
 //! worker threads, each an executor with its own clients and histograms, make the load. They share
 //! a [`shared::Shared`], and no lock is taken for a single record.
 
+pub mod access;
 mod backlog;
 mod conductor;
 mod consumer;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use ringlog_runtime::Executor;
 
+use access::Access;
 use shared::{ClientConfigs, Phase, Shared};
 use target::Target;
 use topics::Topics;
@@ -35,7 +37,8 @@ use crate::workload::Workload;
 /// Finds what is wrong with a workload without asking a broker.
 pub fn validate(workload: &Workload) -> Result<()> {
     workload.validate()?;
-    ClientConfigs::new("localhost:9092", workload)?;
+    let nowhere = Access { address: "localhost:9092".to_owned(), security: Default::default() };
+    ClientConfigs::new(&nowhere, workload)?;
     Payloads::new(workload).map(drop)
 }
 
@@ -62,7 +65,7 @@ async fn run_on(topics: &mut Topics<'_>, target: &Target, mut workload: Workload
     let threads = workload.threads.map_or(target.generator_cpus.len(), |threads| threads as usize);
     workload.threads = Some(threads.min(workload.clients() as usize) as u32);
 
-    let shared = Arc::new(Shared::new(&target.address, workload, payloads, topics).await?);
+    let shared = Arc::new(Shared::new(&target.access, workload, payloads, topics).await?);
     let mut workers = Vec::new();
     let conducted = async {
         for index in 0..shared.boards.len() {

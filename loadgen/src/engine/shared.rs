@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use ringlog_client::{ConsumerConfig, ProducerConfig};
 
+use super::access::Access;
 use super::group_watch::GroupWatch;
 use super::meter::{Counts, Sample};
 use super::topics::Topics;
@@ -34,13 +35,13 @@ pub struct ClientConfigs {
 }
 
 impl ClientConfigs {
-    pub fn new(address: &str, workload: &Workload) -> Result<Self> {
-        let mut producer = ProducerConfig::new(address)?;
+    pub fn new(access: &Access, workload: &Workload) -> Result<Self> {
+        let mut producer = access.producer()?;
         producer.set("client.id", "ringlog-loadgen")?;
         for (name, value) in &workload.producer_properties() {
             producer.set(name, value).context("producer property")?;
         }
-        let mut consumer = ConsumerConfig::new(address)?;
+        let mut consumer = access.consumer()?;
         consumer.set("client.id", "ringlog-loadgen")?;
         consumer.set("auto.offset.reset", "earliest")?;
         consumer.set("max.poll.records", &POLL_RECORDS.to_string())?;
@@ -105,7 +106,7 @@ pub struct Shared {
 
 impl Shared {
     pub async fn new(
-        address: &str,
+        access: &Access,
         workload: Workload,
         payloads: Payloads,
         topics: &Topics<'_>,
@@ -116,7 +117,7 @@ impl Shared {
         Ok(Self {
             run: topics.run,
             topics: topics.names.clone(),
-            configs: ClientConfigs::new(address, &workload)?,
+            configs: ClientConfigs::new(access, &workload)?,
             keys: KeySpace::new(&workload),
             payloads,
             interval_ns: interval_ns(&workload),

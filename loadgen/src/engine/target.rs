@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ringlog_client::{Admin, AdminConfig};
+use ringlog_client::Admin;
 
+use super::access::Access;
 use crate::result::Broker;
 use crate::temporary::TemporaryBroker;
 use crate::units;
@@ -15,7 +16,7 @@ use crate::workload::{Properties, Workload};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub struct Target {
-    pub address: String,
+    pub access: Access,
     pub admin: Admin,
     pub broker: Broker,
     pub keeps_topics: bool,
@@ -26,7 +27,11 @@ pub struct Target {
 
 impl Target {
     /// Without an address, starts a temporary broker that lasts as long as the target.
-    pub async fn connect(address: Option<&str>, keeps_topics: bool) -> Result<Self> {
+    pub async fn connect(
+        address: Option<&str>,
+        security: ringlog_client::Properties,
+        keeps_topics: bool,
+    ) -> Result<Self> {
         let mut generator_cpus = ringlog_runtime::allowed_cpus();
         generator_cpus.truncate(std::thread::available_parallelism().map_or(1, usize::from));
         let (address, temporary) = match address {
@@ -40,7 +45,8 @@ impl Target {
                 (temporary.address(), Some(temporary))
             }
         };
-        let config = AdminConfig::new(&address).context("--bootstrap-server")?;
+        let access = Access { address: address.clone(), security };
+        let config = access.admin()?;
         let describe = async {
             let admin = Admin::connect(config).await?;
             anyhow::Ok((admin.describe_cluster().await?.brokers.len(), admin))
@@ -50,8 +56,8 @@ impl Target {
             .with_context(|| format!("no answer within {}", units::duration(CONNECT_TIMEOUT)))
             .flatten()
             .with_context(|| format!("cannot reach a broker at {address}"))?;
-        let broker = Broker { address: address.clone(), temporary: temporary.is_some(), nodes };
-        Ok(Self { address, admin, broker, keeps_topics, generator_cpus, temporary })
+        let broker = Broker { address, temporary: temporary.is_some(), nodes };
+        Ok(Self { access, admin, broker, keeps_topics, generator_cpus, temporary })
     }
 
     /// Threads are pinned only beside our own broker. Where another one runs, we cannot know.

@@ -374,3 +374,8 @@ mod seconds {
         Duration::try_from_secs_f64(f64::deserialize(deserializer)?).map_err(D::Error::custom)
     }
 }
+
+/// Whether a client property is one of those that `--command-config` gives.
+pub fn is_about_security(name: &str) -> bool {
+    ["security.", "ssl.", "sasl."].iter().any(|prefix| name.starts_with(prefix))
+}

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 
+use super::is_about_security;
 use super::{Keys, Properties, SizeRange, Workload};
 use crate::units::{self, GIB, MIB, TIB};
 
@@ -300,6 +301,9 @@ fn property(text: &str) -> Result<(String, String)> {
     }
 }
 
+const NOT_FOR_REPORTS: &str =
+    "give TLS and SASL with --command-config, which keeps them out of results and reports";
+
 /// Properties that have a setting of their own change that setting, so that reports tell the truth.
 fn producer_property(workload: &mut Workload, text: &str) -> Result<()> {
     let (key, value) = property(text)?;
@@ -311,6 +315,7 @@ fn producer_property(workload: &mut Workload, text: &str) -> Result<()> {
             "the generator names its own producers; ask for transactions with --transaction-size"
         ),
         "bootstrap.servers" => bail!("give the broker with --bootstrap-server"),
+        _ if key != "security.protocol" && is_about_security(&key) => bail!(NOT_FOR_REPORTS),
         _ => {
             workload.producer_properties.insert(key, value);
             Ok(())
@@ -323,6 +328,7 @@ fn consumer_property(workload: &mut Workload, text: &str) -> Result<()> {
     match key.as_str() {
         "bootstrap.servers" => bail!("give the broker with --bootstrap-server"),
         "group.id" => bail!("the generator names its own groups; ask for them with --groups"),
+        _ if key != "security.protocol" && is_about_security(&key) => bail!(NOT_FOR_REPORTS),
         _ => {
             workload.consumer_properties.insert(key, value);
             Ok(())

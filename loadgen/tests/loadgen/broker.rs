@@ -30,7 +30,7 @@ impl Broker {
         broker
     }
 
-    fn with_settings(extra: &[(&str, &str)]) -> Self {
+    pub fn with_settings(extra: &[(&str, &str)]) -> Self {
         let directory = TempDir::new().unwrap();
         let settings = [
             ("listeners", "PLAINTEXT://127.0.0.1:0"),

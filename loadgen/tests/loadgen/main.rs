@@ -6,5 +6,6 @@ mod generator;
 mod proxy;
 mod results;
 mod runs;
+mod security;
 mod transactions;
 mod workloads;
