@@ -101,7 +101,7 @@ def test_prometheus_scrapes_a_broker_and_answers_a_lag_query(endpoint, tmp_path)
         by_lag = {each["value"][1]: each["metric"]["group"] for each in lags}
         assert by_lag.keys() == {"7", "1"}
         assert by_lag["7"] == "billing"
-        assert by_lag["1"].startswith(r'a\"} 1\nforged_total 1\u{1b}[2J~')
+        assert by_lag["1"].startswith(r"a\"} 1\nforged_total 1\u{1b}[2J~")
         assert query("forged_total") == []
         slowest = 'histogram_quantile(1, ringlog_request_duration_seconds_bucket{api="Produce"})'
         assert float(query(slowest)[0]["value"][1]) > 0

@@ -4,6 +4,8 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::catalog as metric;
 use super::page::{Page, label};
@@ -14,6 +16,8 @@ use crate::config::BrokerConfig;
 use crate::datadir::DataDirs;
 use crate::quorum::{ControllerHandle, Standing};
 use crate::shard::{Node, now_ms};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Monitor {
     config: Arc<BrokerConfig>,
@@ -93,11 +97,16 @@ impl Monitor {
     }
 
     fn standing(&self) -> Result<Standing, String> {
-        if self.is_stopping.load(Relaxed) {
-            return Err("the node is stopping".to_owned());
+        let deadline = Instant::now() + STUCK_AFTER;
+        while !self.is_stopping.load(Relaxed) {
+            match self.controller.standing().recv_deadline(deadline) {
+                Ok(standing) => return Ok(standing),
+                // Its queue is full, which a thread that is only busy soon mends.
+                Err(_) if Instant::now() < deadline => thread::sleep(RETRY_PAUSE),
+                Err(_) => return Err("the metadata quorum's thread is stuck".to_owned()),
+            }
         }
-        let standing = self.controller.standing().recv_timeout(STUCK_AFTER);
-        standing.map_err(|_| "the metadata quorum's thread is stuck".to_owned())
+        Err("the node is stopping".to_owned())
     }
 
     fn check_ready(&self, standing: &Result<Standing, String>, stuck: &[bool]) -> Verdict {

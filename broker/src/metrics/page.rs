@@ -186,8 +186,8 @@ mod tests {
         }
         let text = page.into_text();
         let series = |name| Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix(name)));
-        assert_eq!(series("ringlog_group_members"), [r#"{group="8"} 8"#, r#"{group="9"} 9"#]);
-        assert_eq!(series("ringlog_omitted_series"), [" 8"]);
+        assert_eq!(series("ringlog_group_members"), [r#"{group="8"} 8.0"#, r#"{group="9"} 9.0"#]);
+        assert_eq!(series("ringlog_omitted_series"), [" 8.0"]);
         assert_eq!(series("ringlog_shard_leaders").len(), 10);
     }
 }

@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
+use crate::metrics::{Endpoint, LISTENER};
 use crate::support::*;
 
 /// A tmpfs in a mount namespace of its own, which needs no privilege and cannot be left behind.
@@ -139,4 +140,18 @@ fn records_can_be_deleted_when_not_even_an_empty_file_can_be_made() {
     assert_eq!(client.delete_records(&topic, 0, end), Ok(end));
     assert_eq!(client.append(&topic, 0, &[record(end)]), end);
     assert_holds(&mut broker.crash(), &topic, end..end + 1);
+}
+
+#[test]
+fn the_metrics_show_a_full_disk_and_the_write_that_it_failed() {
+    let Some(disk) = SmallDisk::mount("size=2m") else { return };
+    let broker = Broker::with(&[LISTENER, ("log.dirs", disk.path().to_str().unwrap())]);
+    let mut client = broker.connect();
+    let topic = client.create_topic("t", 1, &[]);
+    disk.fill();
+    write_until_full(&mut client, &topic);
+    let scrape = Endpoint::of(&broker).scrape();
+    assert_eq!(scrape.sum("ringlog_log_dir_size_bytes"), 2 << 20);
+    assert!(scrape.sum("ringlog_log_dir_available_bytes") < 30_000, "{scrape:#?}");
+    assert!(scrape.sum("ringlog_storage_errors_total") > 0, "{scrape:#?}");
 }

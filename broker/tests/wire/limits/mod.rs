@@ -1,6 +1,7 @@
 //! What keeps one client from crowding out the others: quotas, and limits on connections.
 
 mod connections;
+mod metrics;
 mod quota_admin;
 mod throttling;
 

@@ -1,5 +1,7 @@
 //! What nodes say of their cluster, and of their place in it.
 
+use nix::sys::signal::Signal;
+
 use super::*;
 
 fn scrape_all(cluster: &mut Cluster) -> Vec<Scrape> {
@@ -64,8 +66,8 @@ fn a_groups_lag_comes_from_one_node_whoever_leads_and_outlives_its_coordinator()
 }
 
 #[test]
-fn a_node_that_waits_for_its_cluster_is_healthy_but_not_ready() {
-    let mut cluster = Cluster::unstarted(&[LISTENER]);
+fn a_node_that_waits_to_join_or_to_leave_is_healthy_but_not_ready() {
+    let mut cluster = Cluster::unstarted(&[LISTENER, ("broker.session.timeout.ms", "600000")]);
     let _announced = cluster.node(1).spawn();
     let endpoint = Endpoint::of(cluster.node(1));
     endpoint.await_answer("/ready", 503, "the node has not joined its cluster");
@@ -73,6 +75,13 @@ fn a_node_that_waits_for_its_cluster_is_healthy_but_not_ready() {
     assert_eq!(endpoint.scrape_once().get("ringlog_controller_known"), Some(0));
     cluster.launch(&[2, 3]);
     endpoint.await_answer("/ready", 200, "ok");
+
+    // There is nobody to hand its partitions to, and it does not know that.
+    cluster.pause(2);
+    cluster.pause(3);
+    cluster.node(1).signal(Signal::SIGTERM);
+    endpoint.await_answer("/ready", 503, "the node is stopping");
+    endpoint.await_answer("/health", 200, "ok");
 }
 
 #[test]

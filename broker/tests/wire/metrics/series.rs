@@ -102,3 +102,17 @@ fn a_directory_that_has_gone_is_reported_as_failed() {
     fs::rename(broker.data_dir(), broker.data_dir().with_extension("gone")).unwrap();
     assert_eq!(endpoint.scrape().sum("ringlog_log_dir_failed"), 1);
 }
+
+#[test]
+fn a_log_that_cannot_be_opened_is_counted_and_the_node_is_still_ready() {
+    let (mut broker, _) = start(&[]);
+    let topic = broker.connect().create_topic("orders", 2, &[]);
+    broker.connect().append(&topic, 0, &numbered(0..1));
+    broker.stop();
+    let segment = only(broker.partition_files("orders", 0, ".log"));
+    fs::remove_file(&segment).and_then(|()| fs::create_dir(&segment)).unwrap();
+    broker.launch();
+    let scrape = Endpoint::of(&broker).scrape();
+    assert_eq!(scrape.get("ringlog_failed_replicas"), Some(1));
+    assert_eq!((scrape.sum("ringlog_shard_replicas"), scrape.sum("ringlog_ready")), (1, 1));
+}
