@@ -53,6 +53,10 @@ func run(name, command, bootstrap, topic, argument string) error {
 		if franz, canCopy := client.(franzClient); canCopy {
 			return franz.copy(count)
 		}
+	case "visit":
+		if franz, canVisit := client.(franzClient); canVisit {
+			return franz.visitAll(argument)
+		}
 	case "member":
 		return client.member(untilEndOfInput(), argument)
 	}

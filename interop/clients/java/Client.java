@@ -41,6 +41,7 @@ public final class Client {
             case "consume" -> consume(settings, topic, Integer.parseInt(arguments[3]));
             case "member" -> member(settings, topic, arguments[3], arguments[4]);
             case "copy" -> Copier.copy(arguments[1], topic, Integer.parseInt(arguments[3]));
+            case "visit" -> Visitor.visitAll(topic, arguments[3]);
             default -> throw new IllegalArgumentException("unknown command " + arguments[0]);
         }
     }

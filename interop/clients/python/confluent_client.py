@@ -1,6 +1,7 @@
 """confluent-kafka, and so librdkafka, behind the command line that interop/README.md describes."""
 
 import sys
+import time
 from functools import partial
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ from confluent_kafka import (
 )
 
 import lines
+from visits import Visit
 
 
 class Confluent:
@@ -68,6 +70,39 @@ class Confluent:
         while not lines.input_has_ended():
             poll_and_print(consumer)
         consumer.close()
+
+    def visit(self, visit: Visit) -> str:
+        given = {
+            "bootstrap.servers": visit.address,
+            "security.protocol": visit.protocol,
+            "ssl.ca.location": visit.authority,
+            "ssl.certificate.location": visit.identity,
+            "ssl.key.location": visit.identity,
+            "sasl.mechanism": visit.mechanism,
+            "sasl.username": visit.user,
+            "sasl.password": visit.password,
+        }
+        settings: dict[str, Any] = {name: value for name, value in given.items() if value}
+        errors: list[KafkaError] = []
+        sent: list[Message] = []
+        producer = Producer(settings | {"error_cb": errors.append})
+        producer.produce(self.topic, visit.value, on_delivery=lambda _, it: sent.append(it))
+        deadline = time.monotonic() + visit.patience_s
+        while not sent:
+            producer.poll(0.1)
+            # The library would go on trying the same password.
+            refusals = [each for each in errors if each.code() == KafkaError._AUTHENTICATION]
+            if refusals or time.monotonic() > deadline:
+                raise KafkaException(*(refusals or errors)[:1])
+        if error := sent[0].error():
+            raise KafkaException(error)
+        consumer = Consumer(settings | {"group.id": "unused", "enable.auto.commit": False})
+        consumer.assign([TopicPartition(self.topic, *place_of(sent[0]))])
+        [message] = consumer.consume(1, visit.patience_s)
+        consumer.close()
+        if error := message.error():
+            raise KafkaException(error)
+        return cast(bytes, message.value()).decode()
 
     def copy(self, count: int) -> None:
         producer = Producer(self.settings | {"transactional.id": self.topic})

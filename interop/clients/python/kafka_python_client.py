@@ -1,10 +1,12 @@
 """kafka-python behind the command line that interop/README.md describes."""
 
 from collections.abc import Iterable
+from contextlib import closing
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, TopicPartition
 
 import lines
+from visits import Visit
 
 
 class KafkaPython:
@@ -53,6 +55,26 @@ class KafkaPython:
         while not lines.input_has_ended():
             poll_and_print(consumer)
         consumer.close()
+
+    def visit(self, visit: Visit) -> str:
+        given = {
+            "bootstrap_servers": visit.address,
+            "bootstrap_timeout_ms": 1000 * visit.patience_s,
+            "security_protocol": visit.protocol,
+            "ssl_cafile": visit.authority,
+            "ssl_certfile": visit.identity,
+            "sasl_mechanism": visit.mechanism,
+            "sasl_plain_username": visit.user,
+            "sasl_plain_password": visit.password,
+        }
+        settings = {name: value for name, value in given.items() if value}
+        with closing(KafkaProducer(max_block_ms=1000 * visit.patience_s, **settings)) as producer:
+            place = producer.send(self.topic, visit.value.encode()).get(visit.patience_s)
+        with closing(KafkaConsumer(**settings)) as consumer:
+            partition = TopicPartition(self.topic, place.partition)
+            consumer.assign([partition])
+            consumer.seek(partition, place.offset)
+            return str(next(consumer).value.decode())
 
 
 class Announcer(ConsumerRebalanceListener):  # type: ignore[misc]  # The library has no types.

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+from visits import Visit, visit_all
+
 NULL = "<null>"
 
 
@@ -22,6 +24,7 @@ class Library(Protocol):
     def produce(self, codec: str, records: list[Record]) -> None: ...
     def consume(self, count: int) -> None: ...
     def member(self, group: str, protocol: str) -> None: ...
+    def visit(self, visit: Visit) -> str: ...
 
 
 def main(library: type[Library]) -> None:
@@ -32,6 +35,8 @@ def main(library: type[Library]) -> None:
             library(bootstrap, topic).consume(int(count))
         case ["member", bootstrap, topic, group, protocol]:
             library(bootstrap, topic).member(group, protocol)
+        case ["visit", bootstrap, topic, folder]:
+            visit_all(folder, library(bootstrap, topic).visit)
         case unknown:
             sys.exit(f"unknown command {unknown}")
 
