@@ -29,6 +29,7 @@ impl ErrorCode {
 impl Wire for ErrorCode {
     #[inline]
     fn encode<B: Buffer>(&self, encoder: &mut Encoder<'_, B>) {
+        encoder.note_outcome(*self);
         self.0.encode(encoder);
     }
 

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use bytes::{Buf, Bytes, BytesMut};
 
 use crate::codec::{self, Buffer, DecodeError, Decoder, Encoder, Gap, Wire};
-use crate::{ApiKey, Request, Response};
+use crate::{ApiKey, ErrorCode, Request, Response};
 
 /// The width of the size that precedes every frame.
 pub const SIZE_BYTES: usize = 4;
@@ -124,6 +124,8 @@ pub fn encode_response<R: Response>(
 
 /// Like [`encode_response`], and pushes a [`Gap`] for each
 /// [`Records::Spliced`](crate::Records::Spliced), in order. The frame's size counts the gaps.
+///
+/// Returns the first error code that the response holds, at any depth.
 #[inline]
 pub fn encode_spliced_response<R: Response>(
     output: &mut impl Buffer,
@@ -131,9 +133,9 @@ pub fn encode_spliced_response<R: Response>(
     correlation_id: i32,
     version: i16,
     response: &R,
-) {
+) -> ErrorCode {
     let encoder = Encoder::new(output, version, R::is_flexible(version)).reporting_gaps(gaps);
-    write_response(encoder, correlation_id, response);
+    write_response(encoder, correlation_id, response)
 }
 
 #[inline]
@@ -141,14 +143,14 @@ fn write_response<R: Response, B: Buffer>(
     encoder: Encoder<'_, B>,
     correlation_id: i32,
     response: &R,
-) {
+) -> ErrorCode {
     encoder.sized(|encoder| {
         correlation_id.encode(encoder);
         if may_have_header_tags::<R>() {
             encoder.tagged_fields(|_| 0);
         }
         response.encode(encoder);
-    });
+    })
 }
 
 /// The correlation id of a response frame.

@@ -33,6 +33,7 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         Some(file) => Config::load(file, arguments.overrides)?,
         None => Config::from_settings(arguments.overrides)?,
     };
+    super::logging::start(&config.broker.monitoring);
     config.warnings().iter().for_each(|warning| warn!("{warning}"));
 
     // Blocked before there are other threads, so that all inherit the mask and only `wait` sees them.
@@ -44,7 +45,7 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let broker = Broker::start_unless(config, || matches!(pending.read_signal(), Ok(Some(_))))?;
     drop(pending);
     // The broker is of use even if nobody reads this.
-    let _ = io::stdout().write_all(banner(&settings, broker.listeners()).as_bytes());
+    let _ = io::stdout().write_all(banner(&settings, &broker).as_bytes());
 
     let signal = stop_signals.wait()?;
     info!("stopping on {signal}");
@@ -54,7 +55,7 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
 }
 
 /// The listeners come last, since scripts take them as the sign that all is said.
-fn banner(config: &BrokerConfig, listeners: &[Listener]) -> String {
+fn banner(config: &BrokerConfig, broker: &Broker) -> String {
     let role = match config.quorum.is_broker() {
         true => format!("shards: {}", config.shards),
         false => "controller only".to_owned(),
@@ -66,7 +67,10 @@ fn banner(config: &BrokerConfig, listeners: &[Listener]) -> String {
         text +=
             &format!("Storing in {}\n", directory.to_string_lossy().replace(char::is_control, "?"));
     }
-    for Listener { name, host, port, advertised_host, advertised_port } in listeners {
+    text.extend(
+        broker.metrics_address().map(|address| format!("Metrics on http://{address}/metrics\n")),
+    );
+    for Listener { name, host, port, advertised_host, advertised_port, .. } in broker.listeners() {
         let bound = host_and_port(if host.is_empty() { "0.0.0.0" } else { host }, *port);
         let advertised = host_and_port(advertised_host, *advertised_port);
         if advertised != bound && config.listeners.iter().any(|served| served.name == *name) {

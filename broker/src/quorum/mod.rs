@@ -15,7 +15,7 @@ mod threads;
 
 pub use error::{Fatal, JoinError};
 pub use member::MemberId;
-pub use node::{Node, Setup};
+pub use node::{Node, Setup, Standing};
 pub use orders::{Description, MemberDescription};
 pub use stored::{Stored, Write};
 pub use threads::{ControllerHandle, Disk, Quorum};

@@ -35,6 +35,7 @@ impl Shard {
         if !sent.records.is_empty() {
             let epoch = replica.leader_epoch();
             log.append_copies(&mut self.workspace(), sent.records, epoch, now_ms())?;
+            self.meter.count(|counts| counts.replicated_in_bytes += sent.records.len() as u64);
         }
         replica.copied(sent.high_watermark, log.end_offset());
         self.follow_up(partition, replica, log);

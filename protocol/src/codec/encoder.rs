@@ -4,6 +4,7 @@
 use bytes::BytesMut;
 
 use super::Wire;
+use crate::ErrorCode;
 
 /// A growable byte buffer: `Vec<u8>` or `BytesMut`.
 pub trait Buffer: std::ops::DerefMut<Target = [u8]> {
@@ -37,6 +38,7 @@ pub struct Encoder<'a, B> {
     output: &'a mut B,
     gaps: Option<&'a mut Vec<Gap>>,
     spliced_bytes: usize,
+    first_error: ErrorCode,
     version: i16,
     flexible: bool,
 }
@@ -44,7 +46,14 @@ pub struct Encoder<'a, B> {
 impl<'a, B: Buffer> Encoder<'a, B> {
     #[inline]
     pub fn new(output: &'a mut B, version: i16, flexible: bool) -> Self {
-        Self { output, gaps: None, spliced_bytes: 0, version, flexible }
+        Self {
+            output,
+            gaps: None,
+            spliced_bytes: 0,
+            first_error: ErrorCode::NONE,
+            version,
+            flexible,
+        }
     }
 
     #[inline]
@@ -71,14 +80,22 @@ impl<'a, B: Buffer> Encoder<'a, B> {
         }
     }
 
-    /// Writes what `contents` writes, preceded by its size, gaps included.
     #[inline]
-    pub(crate) fn sized(mut self, contents: impl FnOnce(&mut Self)) {
+    pub(crate) fn note_outcome(&mut self, code: ErrorCode) {
+        if self.first_error.is_ok() {
+            self.first_error = code;
+        }
+    }
+
+    /// Writes what `contents` writes, preceded by its size, gaps included. Returns the first error in it.
+    #[inline]
+    pub(crate) fn sized(mut self, contents: impl FnOnce(&mut Self)) -> ErrorCode {
         self.put(&[0; 4]);
         let start = self.output.len();
         contents(&mut self);
         let size = (self.output.len() - start).saturating_add(self.spliced_bytes);
         self.output[start - 4..start].copy_from_slice(&clamp(size).to_be_bytes());
+        self.first_error
     }
 
     #[inline]

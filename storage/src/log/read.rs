@@ -53,6 +53,18 @@ impl Log {
         }))
     }
 
+    /// The offset that follows the first `length` bytes of a [`read`](Self::read) at `offset`, which must have found
+    /// at least that many.
+    pub fn offset_after(
+        &self,
+        workspace: &mut Workspace,
+        offset: i64,
+        length: usize,
+    ) -> Result<i64> {
+        let view = self.segments.holding(offset).view(&mut workspace.files, &self.dir, offset)?;
+        Ok(view.offset_at(offset, view.position_of(offset) + length as u64))
+    }
+
     /// How many bytes a reader at `offset` has yet to read, in all segments.
     pub fn bytes_from(&self, workspace: &mut Workspace, offset: i64) -> Result<u64> {
         self.check_in_range(offset)?;

@@ -2,6 +2,7 @@
 //! and the time go in; batches to store and replies come out. Each group has one entry in an
 //! ordered set of alarms, so the passing of time costs nothing for groups with nothing due.
 
+mod progress;
 mod replay;
 mod requests;
 mod transactions;
@@ -11,6 +12,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+pub use progress::Progress;
 pub use replay::Replay;
 use transactions::Producers;
 use uuid::Uuid;
