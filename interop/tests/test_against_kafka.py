@@ -1,4 +1,4 @@
-"""Ringlog's client and load generator, with Apache Kafka as the broker."""
+"""Ringlog's client, load generator and command line, with Apache Kafka as the broker."""
 
 import json
 
@@ -45,3 +45,46 @@ def test_the_load_generator_verifies_every_record(kafka, tmp_path, consumers, re
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["check"]["verified"] == reads_of_each_record * result["sends"]["acknowledged"] > 0
     wait_until(lambda: kafka.partition_count(topic) == 0, "the generator's topic is gone")
+
+
+def command(kafka, line, stdin=""):
+    return run([paths.RINGLOG, *line.split(), "--bootstrap-server", kafka.address], stdin)
+
+
+def report(kafka, line):
+    return json.loads(command(kafka, f"{line} --json"))
+
+
+def test_the_command_line_manages_a_topic_and_its_group(kafka):
+    topic = unused_topic_name()
+    command(kafka, f"topic create {topic} --partitions 1")
+    command(kafka, f"produce {topic} --key-separator :", "a:1\nb:2\nc:3\n")
+    command(kafka, f"topic alter {topic} --partitions 2 --config retention.ms=-1")
+    (described,) = report(kafka, f"topic describe {topic}")
+    assert described["settings"]["retention.ms"]["value"] == "-1"
+    assert described["partitions"][0]["end_offset"] == 3
+
+    consume = f"consume {topic} --group {topic} --until-end --print key,value"
+    assert command(kafka, f"{consume} --count 2") == "a\t1\nb\t2\n"
+    assert report(kafka, f"group describe {topic}")[0]["lag"] == 1
+    command(kafka, f"group reset {topic} --topic {topic}:0 --shift-by -1 --yes")
+    assert command(kafka, consume) == "b\t2\nc\t3\n"
+    assert topic in [group["name"] for group in report(kafka, "group list")]
+
+    command(kafka, f"group delete {topic} --yes")
+    assert kafka.committed(topic) == {}
+    command(kafka, f"topic delete {topic} --yes")
+    wait_until(lambda: kafka.partition_count(topic) == 0, "the topic is gone")
+
+
+def test_the_command_line_manages_a_user_and_a_quota(kafka):
+    def mechanism_counts():
+        return [len(user["credentials"]) for user in report(kafka, "user list")]
+
+    command(kafka, "user create ada --password-stdin", "secret\n")
+    command(kafka, "user quota set ada --produce 1M")
+    quota = {"entity": {"user": "ada"}, "limits": {"producer_byte_rate": 1 << 20}}
+    wait_until(lambda: report(kafka, "user quota list") == [quota], "the quota is listed")
+    assert mechanism_counts() == [2]
+    command(kafka, "user delete ada --yes")
+    wait_until(lambda: mechanism_counts() == [], "the user is gone")

@@ -1,16 +1,27 @@
 //! The command line of the `ringlog` program, one file for each command. Results go to standard output; the log,
 //! warnings and errors go to standard error.
 
+mod acl;
+mod advice;
 mod cluster;
+mod completions;
+mod group;
 mod inspect;
+mod logging;
+mod mirror;
 mod output;
+mod partitions;
+mod records;
 mod remote;
 mod serve;
+mod top;
+mod topic;
+mod user;
+mod values;
 
-use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Why a command failed, in words for the person who ran it.
 type Failure = Box<dyn std::error::Error>;
@@ -26,24 +37,49 @@ struct Arguments {
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
     Serve(serve::Arguments),
+    /// Create, list, describe, alter or delete topics
+    Topic(topic::Arguments),
+    /// Send each line of standard input to a topic, as a record
+    Produce(records::produce::Arguments),
+    /// Print the records of topics
+    Consume(records::consume::Arguments),
+    /// List consumer groups, show their lag, reset their offsets, or delete them
+    Group(group::Arguments),
+    /// Manage the users who log in with a password, and quotas
+    User(user::Arguments),
+    /// Add, list or remove the rules that say who may do what
+    Acl(acl::Arguments),
     /// Show a cluster, move its partitions, or run one on this machine
     Cluster(cluster::Arguments),
+    /// Copy topics from another cluster, and move over to the copy
+    Mirror(mirror::Arguments),
+    /// Watch the load on shards and topics, and the lag of groups
+    Top(top::Arguments),
     /// Verify, dump or repair the data of a broker that is not running
     Inspect(inspect::Arguments),
+    /// Print the script with which a shell completes commands and flags
+    Completions(completions::Arguments),
 }
 
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
     let arguments = Arguments::parse();
-    // A log that cannot be written, as on a full disk, must not stop the broker.
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    // A broker starts its log once it has read its settings.
+    if !matches!(arguments.command, Command::Serve(_)) {
+        logging::start_plain();
+    }
     let outcome = match arguments.command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Topic(arguments) => topic::run(arguments),
+        Command::Produce(arguments) => records::produce::run(arguments),
+        Command::Consume(arguments) => records::consume::run(arguments),
+        Command::Group(arguments) => group::run(arguments),
+        Command::User(arguments) => user::run(arguments),
+        Command::Acl(arguments) => acl::run(arguments),
+        Command::Completions(arguments) => completions::run(&arguments, Arguments::command()),
         Command::Cluster(arguments) => cluster::run(arguments),
+        Command::Mirror(arguments) => mirror::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
     };
     outcome.and_then(|code| output::check_written().map(|()| code)).unwrap_or_else(|failure| {

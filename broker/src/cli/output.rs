@@ -1,14 +1,13 @@
 //! What commands show: lines and tables for people, JSON for scripts, and the question before a destructive step.
 //! Names come from anybody who can reach the cluster, so nothing that is printed here can steer a terminal.
 
-use std::borrow::Cow;
-use std::fmt::Write as _;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::sync::OnceLock;
 
 use unicode_width::UnicodeWidthStr;
 
 use super::Failure;
+pub(super) use crate::text::{safe, safe_json};
 
 /// One long name must not push every other row's columns off the screen.
 const MAX_COLUMN_WIDTH: usize = 80;
@@ -22,7 +21,7 @@ static WRITE_FAILURE: OnceLock<io::Error> = OnceLock::new();
 #[derive(clap::Args, Clone, Copy)]
 pub(super) struct Format {
     /// Print JSON, for scripts
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub(super) json: bool,
 }
 
@@ -133,40 +132,6 @@ pub(super) fn check_written() -> Result<(), Failure> {
     WRITE_FAILURE.get().map_or(Ok(()), |it| Err(format!("cannot write the output: {it}").into()))
 }
 
-/// Controls, and the characters that hide or reorder the text around them.
-fn is_unsafe(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
-        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
-}
-
-/// `text` on one line, with an escape such as `\n` or `\u{1b}` for whatever a terminal would act on.
-pub(super) fn safe(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match is_unsafe(character) {
-            true => shown.extend(character.escape_default()),
-            false => shown.push(character),
-        }
-    }
-    shown.into()
-}
-
-/// The same JSON, with escapes for the unsafe characters that its grammar lets through.
-pub(super) fn safe_json(json: &str) -> String {
-    let mut shown = String::with_capacity(json.len());
-    for character in json.chars() {
-        match character != '\n' && is_unsafe(character) {
-            true => drop(write!(shown, "\\u{:04x}", u32::from(character))),
-            false => shown.push(character),
-        }
-    }
-    shown
-}
-
 /// A size as people read it.
 pub(super) fn size_text(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(4);
@@ -178,6 +143,16 @@ pub(super) fn size_text(bytes: u64) -> String {
     )
 }
 
+/// As in "1 topic" and "2 topics".
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A table's cell, for what may not be known.
+pub(super) fn cell(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
 pub(super) fn listed(numbers: &[i32]) -> String {
     numbers.iter().map(i32::to_string).collect::<Vec<_>>().join(",")
 }
@@ -185,21 +160,6 @@ pub(super) fn listed(numbers: &[i32]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const HOSTILE: &str = "a\x1b[2J\n\u{9b}\u{202e}\x7fé";
-
-    #[test]
-    fn what_a_terminal_would_act_on_is_escaped_and_other_text_is_not() {
-        assert_eq!(safe(HOSTILE), r"a\u{1b}[2J\n\u{9b}\u{202e}\u{7f}é");
-        assert_eq!(safe("हिन्दी \"注文\""), "हिन्दी \"注文\"");
-    }
-
-    #[test]
-    fn json_that_is_safe_to_show_reads_back_the_same() {
-        let json = safe_json(&serde_json::to_string(HOSTILE).unwrap());
-        assert!(!json.contains(is_unsafe), "{json:?}");
-        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), HOSTILE);
-    }
 
     #[test]
     fn columns_line_up_under_wide_characters_and_ignore_a_huge_cell() {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use ringlog_client::Properties;
 use ringlog_client::unstable::{Connection, ConnectionConfig};
 use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
 use ringlog_protocol::messages::metadata::{
@@ -13,9 +14,11 @@ use ringlog_protocol::messages::metadata::{
 use ringlog_protocol::{ErrorCode, Request};
 
 use super::Failure;
-use super::output::safe;
+use super::advice::{cure, meaning};
+use super::output::{remark, safe};
 use crate::config::{host_and_port, items};
 
+const HEADING: &str = "Connection";
 const DEFAULT_SERVER: &str = "localhost:9092";
 
 /// Longer than a failover, or the restart of a node.
@@ -23,14 +26,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args, Clone)]
-#[command(next_help_heading = "Connection")]
 pub(super) struct Target {
     /// Any nodes of the cluster, separated by commas [default: the file's bootstrap.servers, or localhost:9092]
-    #[arg(long, short, value_name = "HOST:PORT")]
+    #[arg(long, short, value_name = "HOST:PORT", global = true, help_heading = HEADING)]
     bootstrap_server: Option<String>,
 
     /// A Kafka client properties file, with the settings for TLS and SASL
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true, help_heading = HEADING)]
     command_config: Option<PathBuf>,
 }
 
@@ -44,14 +46,25 @@ impl Target {
     }
 
     pub(super) async fn connect(&self) -> Result<Remote, Failure> {
-        let config = ConnectionConfig::default();
-        let servers = self.bootstrap_server.as_deref().unwrap_or(DEFAULT_SERVER);
-        let addresses: Vec<_> = items(servers).map(str::to_owned).collect();
+        let properties = self.command_config.as_ref().map(Properties::read).transpose()?;
+        let properties = properties.unwrap_or_default();
+        for name in properties.unknown() {
+            remark(format!("warning: the setting {name:?} of --command-config has no effect"));
+        }
+        let mut config = ConnectionConfig::default();
+        config.set_all(&properties)?;
+        let servers = self.bootstrap_server.as_deref().or(properties.get("bootstrap.servers"));
+        let addresses = Vec::from_iter(items(servers.unwrap_or(DEFAULT_SERVER)).map(str::to_owned));
         let connection = open_any(&addresses, &config).await.map_err(|it| self.advise(&it))?;
-        Ok(Remote { addresses, config, connection, others: HashMap::new() })
+        Ok(Remote { addresses, properties, config, connection, others: HashMap::new() })
     }
 
     fn advise(&self, failure: &Failure) -> String {
+        if let Some(ringlog_client::Error::Authentication { .. }) = failure.downcast_ref() {
+            return format!(
+                "{failure}\nThe settings for TLS and SASL are given with --command-config FILE."
+            );
+        }
         let cure = match self.command_config {
             None => "If it asks for TLS or a login, give the settings with --command-config FILE",
             Some(_) => "The settings in --command-config must match those of its listener",
@@ -62,6 +75,7 @@ impl Target {
 
 pub(super) struct Remote {
     addresses: Vec<String>,
+    properties: Properties,
     config: ConnectionConfig,
     connection: Connection,
     /// To the nodes that had to be asked in person, by address.
@@ -69,6 +83,31 @@ pub(super) struct Remote {
 }
 
 impl Remote {
+    /// The nodes that are known so far.
+    pub(super) fn addresses(&self) -> &[String] {
+        &self.addresses
+    }
+
+    /// What `--command-config` says.
+    pub(super) fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    /// The last value that `overrides` give to `name`, or else the file's.
+    pub(super) fn setting<'a>(
+        &'a self,
+        overrides: &'a [(String, String)],
+        name: &str,
+    ) -> Option<&'a str> {
+        let last = overrides.iter().rfind(|(given, _)| given == name);
+        last.map(|(_, value)| value.as_str()).or(self.properties.get(name))
+    }
+
+    /// Whether the cluster is new enough for a request.
+    pub(super) fn offers<R: Request>(&self) -> bool {
+        self.connection.offers::<R>()
+    }
+
     /// Remembers another node to turn to.
     pub(super) fn learn(&mut self, address: &str) {
         if !self.addresses.iter().any(|known| known == address) {
@@ -229,7 +268,7 @@ pub(super) fn address_of(cluster: &MetadataResponse, id: i32) -> Option<String> 
 async fn open_any(addresses: &[String], config: &ConnectionConfig) -> Result<Connection, Failure> {
     let mut failure = "--bootstrap-server names no server".into();
     for address in addresses {
-        match Connection::open(address, config).await {
+        match open_and_try(address, config).await {
             Ok(connection) => return Ok(connection),
             Err(error) => failure = error.into(),
         }
@@ -237,48 +276,31 @@ async fn open_any(addresses: &[String], config: &ConnectionConfig) -> Result<Con
     Err(failure)
 }
 
+/// A listener that wants a login accepts anybody, and hangs up at the first real request. Later on, that would be taken
+/// for a restart and waited out.
+async fn open_and_try(
+    address: &str,
+    config: &ConnectionConfig,
+) -> ringlog_client::Result<Connection> {
+    let connection = Connection::open(address, config).await?;
+    if connection.offers::<MetadataRequest>() {
+        connection.send(&metadata_request(Some(&[]))).await?;
+    }
+    Ok(connection)
+}
+
 /// Turns an error of a response into a failure to do `what`.
 pub(super) fn check(code: ErrorCode, message: Option<&str>, what: &str) -> Result<(), Failure> {
     if code.is_ok() { Ok(()) } else { Err(refusal(code, message, what)) }
 }
 
-fn refusal(code: ErrorCode, message: Option<&str>, what: &str) -> Failure {
-    let cause = message.filter(|text| !text.is_empty()).map_or(code.to_string(), str::to_owned);
+/// The failure to do `what`, with its cure.
+pub(super) fn refusal(code: ErrorCode, message: Option<&str>, what: &str) -> Failure {
+    let cause = message.filter(|text| !text.is_empty()).or(meaning(code));
+    let cause = cause.map_or(code.to_string(), str::to_owned);
     let line = format!("cannot {what}: {cause}");
     match cure(code) {
         Some(cure) => format!("{}\n{cure}", safe(&line)).into(),
         None => safe(&line).into(),
     }
-}
-
-/// What a person can do about an error code.
-pub(super) fn cure(code: ErrorCode) -> Option<&'static str> {
-    Some(match code {
-        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => "See what exists with: ringlog topic list",
-        ErrorCode::TOPIC_ALREADY_EXISTS => {
-            "Change it with `ringlog topic alter`, or accept it as it is with --if-not-exists."
-        }
-        ErrorCode::GROUP_ID_NOT_FOUND => "See what exists with: ringlog group list",
-        ErrorCode::NON_EMPTY_GROUP | ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC => {
-            "Stop the group's consumers first. See who they are with: ringlog group describe"
-        }
-        ErrorCode::TOPIC_AUTHORIZATION_FAILED
-        | ErrorCode::GROUP_AUTHORIZATION_FAILED
-        | ErrorCode::CLUSTER_AUTHORIZATION_FAILED
-        | ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED => {
-            "Log in as a user who may, with --command-config FILE, or have the right granted with \
-             `ringlog acl add`."
-        }
-        ErrorCode::SECURITY_DISABLED => {
-            "Switch ACLs on in every node's settings, with \
-             authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"
-        }
-        ErrorCode::MESSAGE_TOO_LARGE => {
-            "Raise the limit with: ringlog topic alter TOPIC --config max.message.bytes=BYTES"
-        }
-        ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::LEADER_NOT_AVAILABLE => {
-            "See which nodes are down with: ringlog cluster status"
-        }
-        _ => return None,
-    })
 }

@@ -8,6 +8,7 @@ use ringlog_protocol::messages::incremental_alter_configs::{
 use super::Failure;
 use super::survey::Survey;
 use crate::cli::remote::{Remote, check};
+use crate::cli::values;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -19,19 +20,8 @@ const MIN_BYTES_PER_SECOND: u64 = 1024;
 
 /// Reads bytes a second, with a binary suffix or none.
 pub(super) fn parse_rate(text: &str) -> Result<u64, &'static str> {
-    let text = text.trim().to_ascii_uppercase();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let power = match unit.trim() {
-        "" | "B" => Some(0),
-        "K" | "KB" | "KIB" => Some(1),
-        "M" | "MB" | "MIB" => Some(2),
-        "G" | "GB" | "GIB" => Some(3),
-        _ => None,
-    };
-    (number.parse::<u64>().ok().zip(power))
-        .and_then(|(number, power)| number.checked_mul(1024_u64.pow(power)))
-        .filter(|rate| (MIN_BYTES_PER_SECOND..=i64::MAX.cast_unsigned()).contains(rate))
+    values::rate(text)
+        .filter(|&rate| rate >= MIN_BYTES_PER_SECOND)
         .ok_or("it must be a whole number of bytes a second, at least 1K, such as 500K or 50M")
 }
 

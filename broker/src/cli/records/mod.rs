@@ -34,7 +34,7 @@ fn explain(error: &ringlog_client::Error) -> super::Failure {
         ringlog_client::Error::RecordTooLarge { setting, .. } => {
             Some(format!("Raise the limit with --set {setting}=BYTES."))
         }
-        _ => code.and_then(super::remote::cure).map(str::to_owned),
+        _ => code.and_then(super::advice::cure).map(str::to_owned),
     };
     cure.map_or(error.to_string(), |cure| format!("{error}\n{cure}")).into()
 }
