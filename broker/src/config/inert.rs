@@ -59,7 +59,8 @@ const INERT_BROKER_SETTINGS: &str = "
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms
     offsets.load.buffer.size offsets.topic.compression.codec password.encoder.
-    producer.purgatory.purge.interval.requests queued.max.requests quota. remote. replica.fetch.min.bytes
+    producer.purgatory.purge.interval.requests queued.max.requests quota.consumer.default quota.producer.default
+    remote. replica.fetch.min.bytes
     replica.high.watermark.checkpoint.interval.ms replica.selector.class replica.socket. replication.quota.
     request.timeout.ms reserved.broker.max.id security.providers
     server.max.startup.time.ms share. socket.connection.setup. socket.listen.backlog.size telemetry.max.bytes

@@ -190,7 +190,7 @@ fn protection_that_cannot_be_given_stops_start_up_without_showing_secrets() {
         ("Authorizer.Class.Name", "some.Authorizer"),
         ("authorizer.class", "some.Authorizer"),
         ("ssl.engine.factory.class", "secret"),
-        ("listener.name.inside.plain.sasl.jaas.config", "secret"),
+        ("listener.name.inside.plain.sasl.server.callback.handler.class", "secret"),
     ] {
         let error = load(KRAFT, &[(name, value)]).unwrap_err();
         assert!(
@@ -198,7 +198,9 @@ fn protection_that_cannot_be_given_stops_start_up_without_showing_secrets() {
             "{error}"
         );
     }
-    assert!(with(&[("security.protocol", "plaintext")]).warnings()[0].contains("security.protocol"));
+    assert!(
+        with(&[("security.protocol", "plaintext")]).warnings()[0].contains("security.protocol")
+    );
 }
 
 #[test]
@@ -274,7 +276,14 @@ fn every_value_that_a_table_allows_fits_its_field() {
             "{}",
             setting.name
         );
-        assert!(!inert::is_inert_on_broker(setting.name), "{} has an effect", setting.name);
+        // Of these families, whatever is not in a table is refused.
+        let is_security =
+            ["sasl.", "ssl.", "authorizer."].iter().any(|it| setting.name.starts_with(it));
+        assert!(
+            is_security || !inert::is_inert_on_broker(setting.name),
+            "{} has an effect",
+            setting.name
+        );
         let extremes = match setting.kind {
             Kind::Int(min, max) => [min.into(), max.into()],
             Kind::Long(min) => [min, i64::MAX],

@@ -220,7 +220,7 @@ fn an_assigned_consumer_keeps_offsets_under_a_group_that_can_be_deleted() {
             consumer.close().await.unwrap();
         }
         admin.delete_group(&topic).await.unwrap();
-        assert_eq!(committed(&site, &topic).await, []);
+        assert!(committed(&site, &topic).await.is_empty());
         let error = admin.delete_group(&topic).await.unwrap_err();
         assert_eq!(error.code(), Some(ErrorCode::GROUP_ID_NOT_FOUND));
     });

@@ -58,7 +58,7 @@ fn a_large_frame_is_refused_by_its_size_alone() {
 
 #[test]
 fn a_connection_that_does_not_log_in_is_closed_however_busy_it_is() {
-    let broker = secured(&[("connection.authentication.timeout.ms", "2000")]);
+    let broker = secured(&[("connection.authentication.timeout.ms", "3000")]);
     let mut member = connect_as(&broker, "alice");
     let (silent, mut chatty) = (broker.connect(), broker.connect());
     eventually("the broker hangs up", || {

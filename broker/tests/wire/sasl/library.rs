@@ -1,10 +1,9 @@
 //! The client library on a listener with SASL.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ringlog_client::{
-    Admin, AdminConfig, Error, Producer, ProducerConfig, ProducerRecord, Properties, runtime,
-};
+use ringlog_client::unstable::{self, ConnectionConfig};
+use ringlog_client::{Admin, AdminConfig, Error, Properties, runtime};
 
 use super::*;
 
@@ -57,33 +56,29 @@ fn a_refused_login_is_reported_and_not_tried_again() {
 }
 
 #[test]
-fn a_producer_logs_in_again_in_mid_stream_until_its_user_is_deleted() {
-    let broker =
-        secured(&[("listener.name.plaintext.scram-sha-256.connections.max.reauth.ms", "2000")]);
+fn a_connection_logs_in_again_by_itself_unless_its_user_has_been_deleted() {
+    const SESSION: Duration = Duration::from_secs(4);
+    let setting = "listener.name.plaintext.scram-sha-256.connections.max.reauth.ms";
+    let broker = secured(&[(setting, &SESSION.as_millis().to_string())]);
     let mut alice = connect_as(&broker, "alice");
-    let topic = alice.create_topic("t", 1, &[]);
-    let mut config = ProducerConfig::new(&broker.address().to_string()).unwrap();
-    let login = [("sasl.username", "admin"), ("sasl.password", "admin-secret"), ("linger.ms", "0")];
-    config.set_all(&settings("SCRAM-SHA-256", &login)).unwrap();
+    alter_users(&mut alice, vec![upsertion("leaver", Hash::Sha256, "leaver-secret")], &[]);
+    let open = async |user: &str| {
+        let login = [("sasl.username", user), ("sasl.password", &format!("{user}-secret"))];
+        let mut config = ConnectionConfig::default();
+        config.set_all(&settings("SCRAM-SHA-256", &login)).unwrap();
+        unstable::Connection::open(&broker.address().to_string(), &config).await.unwrap()
+    };
     runtime::block_on(async {
-        let producer = Producer::connect(config).await.unwrap();
-        let send = async || producer.send(ProducerRecord::new("t", "x")).await?.await;
-        let (began, mut count) = (Instant::now(), 0);
-        while began.elapsed() < Duration::from_millis(2500) {
-            send().await.unwrap();
-            count += 1;
-        }
-        assert_eq!(alice.offset_range(&topic, 0), (0, count));
-        assert!(!broker.log().contains("did not log in again"), "{}", broker.log());
+        let (stayer, leaver) = (open("admin").await, open("leaver").await);
+        alter_users(&mut alice, vec![], &[("leaver", Hash::Sha256)]);
+        runtime::sleep(SESSION).await;
 
-        alter_users(&mut alice, vec![], &[("admin", Hash::Sha256)]);
-        let error = loop {
-            assert!(began.elapsed() < PATIENCE, "the deleted user is still served");
-            if let Err(error) = send().await {
-                break error;
-            }
-        };
-        assert!(error.to_string().contains("password is wrong"), "{error}");
+        let request = metadata_request(&[]);
+        for reply in [(); 3].map(|()| stayer.send(&request)) {
+            assert_eq!(reply.await.unwrap().brokers.len(), 1);
+        }
+        let error = leaver.send(&request).await.unwrap_err();
+        assert!(matches!(error, Error::Authentication(_)), "{error}");
     })
     .unwrap();
 }
