@@ -11,7 +11,7 @@ pub trait Request: Message {
 }
 
 /// A message that answers a [`Request`], in the request's version.
-pub trait Response: Message {
+pub trait Response: Message + 'static {
     const KEY: ApiKey;
 }
 
@@ -107,6 +107,12 @@ api_keys! {
     CONSUMER_GROUP_HEARTBEAT = 68, "ConsumerGroupHeartbeat";
     CONSUMER_GROUP_DESCRIBE = 69, "ConsumerGroupDescribe";
     DESCRIBE_TOPIC_PARTITIONS = 75, "DescribeTopicPartitions";
+    ADD_LINK = 32000, "AddLink";
+    ALTER_LINK = 32001, "AlterLink";
+    DESCRIBE_LINKS = 32002, "DescribeLinks";
+    INSPECT_LINKS = 32003, "InspectLinks";
+    MIRROR_OFFSETS = 32004, "MirrorOffsets";
+    DESCRIBE_LOAD = 32010, "DescribeLoad";
 }
 
 impl fmt::Display for ApiKey {

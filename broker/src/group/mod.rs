@@ -20,5 +20,6 @@ mod tally;
 mod topics;
 
 pub use classic::{refuse_join, refuse_sync};
-pub use coordinator::Coordinator;
+pub use coordinator::{Coordinator, Progress};
+pub use offsets::MirroredOffset;
 pub use step::{Caller, Reply};

@@ -12,13 +12,17 @@ use super::{Image, PartitionKey};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Changes {
     pub created: Vec<Uuid>,
-    /// They have more partitions, or other settings.
+    /// They have more partitions, or other settings, origins or bookmarks.
     pub changed: Vec<Uuid>,
     pub deleted: Vec<Uuid>,
     /// They are in both images, with another leader, in-sync set or replicas.
     pub partitions: Vec<PartitionKey>,
     /// Whether a broker came, went or changed.
     pub brokers: bool,
+    /// Whether a link came, went or changed.
+    pub links: bool,
+    /// Whether an ACL may have come or gone.
+    pub acls: bool,
 }
 
 impl Changes {
@@ -32,16 +36,21 @@ impl Changes {
                 Record::RemoveTopic(record) => topics.extend([record.id]),
                 Record::Partitions(record) => topics.extend([record.topic_id]),
                 Record::TopicConfig(record) => topics.extend([record.topic_id]),
+                Record::Bookmark(record) => topics.extend([record.topic_id]),
+                Record::Origins(record) => topics.extend([record.topic_id]),
+                Record::Link(_) | Record::RemoveLink(_) | Record::Notices(_) => {}
                 Record::Partition(record) => partitions.extend([record.key()]),
                 Record::NodeConfig(record) => defaults |= after.is_in(record.scope()),
                 Record::Broker(_) | Record::RemoveBroker(_) => brokers = true,
-                Record::Cluster(_) | Record::ProducerIds(_) => {}
+                Record::User(_) | Record::DecoyKey(_) | Record::ClientQuota(_) => {}
+                Record::Acl(_) | Record::Cluster(_) | Record::ProducerIds(_) => {}
             }
         }
         if defaults {
             topics.extend(after.topics().map(|topic| topic.id));
         }
-        Self { brokers, ..Self::classify(before, after, topics, partitions) }
+        let acls = records.iter().any(|record| matches!(record, Record::Acl(_)));
+        Self { brokers, acls, ..Self::classify(before, after, topics, partitions) }
     }
 
     /// For images with no known records between them, as when a snapshot arrives. It looks at every partition.
@@ -55,7 +64,8 @@ impl Changes {
             }
         }
         let brokers = !before.brokers().eq(after.brokers());
-        Self { brokers, ..Self::classify(before, after, topics, partitions) }
+        let acls = before.acls().count() + after.acls().count() > 0;
+        Self { brokers, acls, ..Self::classify(before, after, topics, partitions) }
     }
 
     fn classify(
@@ -68,7 +78,8 @@ impl Changes {
             before.partition(key).zip(after.partition(key)).is_some_and(|(old, new)| old != new)
         };
         let partitions = partitions.into_iter().filter(differs).collect();
-        let mut changes = Self { partitions, ..Self::default() };
+        let links = !before.links().iter().eq(after.links().iter());
+        let mut changes = Self { partitions, links, ..Self::default() };
         for id in topics {
             match (before.topic_by_id(id), after.topic_by_id(id)) {
                 (None, Some(_)) => changes.created.push(id),

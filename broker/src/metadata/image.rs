@@ -5,11 +5,16 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::bookmark::BookmarkRecord;
+use super::client_quotas::ClientQuotas;
+use super::users::Users;
 use super::id::id_text;
 use super::index::Index;
+use super::links::{Links, OriginsRecord};
 use super::records::{ClusterRecord, ConfigRecord, PartitionsRecord, Record, TopicRecord};
-use super::records::{NodeConfigRecord, ProducerIdsRecord, Scope, TopicConfigRecord};
-use super::{Broker, Partition, PartitionKey, Topic};
+use super::records::{AclRecord, NodeConfigRecord, ProducerIdsRecord, Scope, TopicConfigRecord};
+use super::{Broker, Origin, Partition, PartitionKey, Topic};
+use crate::access::{Acl, AclError, Acls, Asker, Filter, Operations, Resource};
 use crate::config::{BrokerConfig, Layers, Properties, Throttle, TopicConfig};
 
 const MIN_ISR_SETTING: &str = "min.insync.replicas";
@@ -39,12 +44,21 @@ pub struct Image {
     default_min_isr: i32,
     /// No producer id at or above this has been given out.
     producer_id_limit: i64,
+    links: Links,
+    acls: Acls,
+    users: Users,
+    client_quotas: ClientQuotas,
 }
 
 /// A record that does not follow from those before it.
 #[derive(Debug, thiserror::Error)]
-#[error("a record names the topic id {0}, or a partition of it, that does not exist")]
-pub struct UnknownTopic(Uuid);
+pub enum Misfit {
+    #[error("a record names the topic id {0}, or a partition of it, that does not exist")]
+    UnknownTopic(Uuid),
+    #[error("a record holds an ACL that this version cannot enforce: {0}")]
+    Acl(#[from] AclError),
+}
+use Misfit::UnknownTopic;
 
 impl Image {
     pub(crate) fn empty(node: Arc<BrokerConfig>) -> Self {
@@ -64,6 +78,10 @@ impl Image {
             next_ordinal: 0,
             dynamic: imbl::OrdMap::new(),
             producer_id_limit: 0,
+            links: Links::default(),
+            acls: Acls::default(),
+            users: Users::default(),
+            client_quotas: ClientQuotas::default(),
         }
     }
 
@@ -130,6 +148,32 @@ impl Image {
         self.by_id.values()
     }
 
+    pub fn acls(&self) -> &Acls {
+        &self.acls
+    }
+
+    pub fn users(&self) -> &Users {
+        &self.users
+    }
+
+    pub fn client_quotas(&self) -> &ClientQuotas {
+        &self.client_quotas
+    }
+
+    /// All that `asker` may do to `resource`, if this node has an authorizer.
+    pub fn rights(&self, asker: Asker<'_>, resource: Resource<'_>) -> Operations {
+        self.acls.rights(&self.node.access, asker, resource)
+    }
+
+    pub fn links(&self) -> &Links {
+        &self.links
+    }
+
+    /// The topics that a link feeds, in no particular order. It looks at every topic.
+    pub fn mirrored_by(&self, link_id: Uuid) -> impl Iterator<Item = (&Arc<Topic>, &Origin)> {
+        self.topics().filter_map(move |topic| Some((topic, topic.origin(link_id)?)))
+    }
+
     /// The settings that were changed on the running cluster for `scope`.
     pub fn dynamic_settings(&self, scope: Scope) -> Option<&Properties> {
         self.dynamic.get(&scope)
@@ -184,7 +228,7 @@ impl Image {
         self.topic_by_id(*self.by_collision_key.get(&collision_key(name)?)?)
     }
 
-    pub(crate) fn apply(&mut self, record: &Record) -> Result<(), UnknownTopic> {
+    pub(crate) fn apply(&mut self, record: &Record) -> Result<(), Misfit> {
         self.version += 1;
         match record {
             Record::Cluster(record) => {
@@ -203,6 +247,8 @@ impl Image {
                     partitions: record.partitions.iter().cloned().collect(),
                     config: self.resolve(&overrides),
                     overrides,
+                    origins: Arc::default(),
+                    bookmarks: imbl::OrdMap::new(),
                 });
             }
             Record::RemoveTopic(record) => {
@@ -226,6 +272,25 @@ impl Image {
             Record::NodeConfig(record) => {
                 self.set_dynamic(record.scope(), properties(&record.settings))
             }
+            Record::Link(link) => self.links.set(link),
+            Record::RemoveLink(record) => self.links.remove(record.id),
+            Record::Notices(record) => self.links.note(record),
+            Record::Origins(OriginsRecord { topic_id, origins }) => {
+                let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
+                if origins.is_empty() {
+                    topic.bookmarks.clear();
+                }
+                self.insert(Topic { origins: origins.as_slice().into(), ..topic });
+            }
+            Record::Bookmark(BookmarkRecord { topic_id, index, bookmark }) => {
+                let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
+                topic.bookmarks.insert(*index, bookmark.clone());
+                self.insert(topic);
+            }
+            Record::User(record) => self.users.set(record),
+            Record::DecoyKey(record) => self.users.set_decoy_key(record),
+            Record::ClientQuota(record) => self.client_quotas.set(record),
+            Record::Acl(record) => self.acls.set(&Acl::try_from(&record.acl)?, record.is_present),
             Record::ProducerIds(record) => self.producer_id_limit = record.limit,
             Record::Broker(broker) => {
                 drop(self.brokers.insert(broker.id, Arc::new(broker.clone())))
@@ -257,6 +322,19 @@ impl Image {
                 settings: ConfigRecord::list(&topic.overrides),
             })
         }));
+        let acls = self.acls.matching(Filter::default());
+        records.extend(acls.map(|acl| Record::Acl(AclRecord::new(&acl, true))));
+        records.extend(self.users.snapshot().chain(self.client_quotas.snapshot()));
+        records.extend(self.links.snapshot());
+        records.extend(self.topics().filter(|topic| topic.is_read_only()).map(|topic| {
+            Record::Origins(OriginsRecord { topic_id: topic.id, origins: topic.origins.to_vec() })
+        }));
+        records.extend(self.topics().flat_map(|topic| {
+            topic.bookmarks.iter().map(|(&index, bookmark)| {
+                let (topic_id, bookmark) = (topic.id, bookmark.clone());
+                Record::Bookmark(BookmarkRecord { topic_id, index, bookmark })
+            })
+        }));
         records.push(Record::Cluster(ClusterRecord {
             id: self.cluster_id,
             next_ordinal: self.next_ordinal.cast_signed(),
@@ -266,7 +344,7 @@ impl Image {
     }
 
     /// Only the first change to a topic since the image was last copied makes a copy of it.
-    fn set_partition(&mut self, key: PartitionKey, state: &Partition) -> Result<(), UnknownTopic> {
+    fn set_partition(&mut self, key: PartitionKey, state: &Partition) -> Result<(), Misfit> {
         self.partition(key).ok_or(UnknownTopic(key.topic_id))?;
         let topic = self.by_id.get_mut(&key.topic_id).expect("it was just found");
         self.by_name.remove(&topic.name);
@@ -325,7 +403,7 @@ impl Image {
         self.by_id.insert(topic.id, topic);
     }
 
-    fn remove(&mut self, id: Uuid) -> Result<Arc<Topic>, UnknownTopic> {
+    fn remove(&mut self, id: Uuid) -> Result<Arc<Topic>, Misfit> {
         let topic = self.by_id.remove(&id).ok_or(UnknownTopic(id))?;
         self.by_name.remove(&topic.name);
         if let Some(key) = collision_key(&topic.name) {

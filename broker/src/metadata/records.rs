@@ -2,10 +2,16 @@
 //! that applies the same records in the same order reaches the same image. Each kind has a version of its own, and can
 //! gain tagged fields without one.
 
+use ringlog_protocol::messages::create_acls::AclCreation;
 use ringlog_protocol::{DecodeError, Message, message, wire_structs};
 use uuid::Uuid;
 
-use super::{Broker, Partition, PartitionKey};
+use super::bookmark::BookmarkRecord;
+use super::client_quotas::ClientQuotaRecord;
+use super::users::{DecoyKeyRecord, UserRecord};
+use super::links::{NoticesRecord, OriginsRecord, RemoveLinkRecord};
+use super::{Broker, Link, Partition, PartitionKey};
+use crate::access::Acl;
 use crate::config::Properties;
 
 wire_structs! {
@@ -64,6 +70,12 @@ wire_structs! {
         settings: Vec<ConfigRecord>,
     }
 
+    /// Adds or removes one ACL. Its version is the first in which an ACL has a pattern type.
+    pub struct AclRecord {
+        acl: AclCreation,
+        is_present: bool,
+    }
+
     /// Producer ids below `limit` may have been given out, and are never given out after a restart.
     pub struct ProducerIdsRecord {
         limit: i64,
@@ -117,6 +129,15 @@ records! {
     7: Partition(PartitionRecord), version 0;
     8: Broker(Broker), version 0;
     9: RemoveBroker(RemoveBrokerRecord), version 0;
+    10: User(UserRecord), version 0;
+    11: DecoyKey(DecoyKeyRecord), version 0;
+    12: ClientQuota(ClientQuotaRecord), version 0;
+    14: Acl(AclRecord), version 1;
+    16: Link(Link), version 0;
+    17: RemoveLink(RemoveLinkRecord), version 0;
+    18: Origins(OriginsRecord), version 0;
+    19: Notices(NoticesRecord), version 0;
+    22: Bookmark(BookmarkRecord), version 0;
 }
 
 impl Record {
@@ -156,6 +177,12 @@ pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>, RecordError> {
 impl PartitionRecord {
     pub fn key(&self) -> PartitionKey {
         PartitionKey { topic_id: self.topic_id, index: self.index }
+    }
+}
+
+impl AclRecord {
+    pub fn new(acl: &Acl, is_present: bool) -> Self {
+        Self { acl: acl.into(), is_present }
     }
 }
 

@@ -4,6 +4,7 @@ use ringlog_protocol::ErrorCode;
 use uuid::Uuid;
 
 use super::id::id_text;
+use crate::access::{AclError, Denied};
 use crate::config::{ConfigError, Quoted};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -66,6 +67,28 @@ pub enum Refusal {
     NullSetting(String),
     #[error("topics cannot be deleted while delete.topic.enable is false")]
     DeletionDisabled,
+    #[error("there is no link named {}", Quoted(.0))]
+    UnknownLink(String),
+    #[error("that would be a loop: {0}")]
+    Loop(String),
+    #[error("{0}, so nothing is copied into it")]
+    NotOverwritten(&'static str),
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    #[error(transparent)]
+    Acl(#[from] AclError),
+    #[error("there may be no more than {limit} {of}")]
+    TooMany { limit: usize, of: &'static str },
+    #[error("{0}")]
+    Credential(String),
+    #[error("no SCRAM mechanism has the number {0}")]
+    UnknownMechanism(i8),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("the request names it twice")]
+    Duplicate,
+    #[error("ACLs are switched off on this node: set authorizer.class.name")]
+    NoAuthorizer,
     #[error("{0}")]
     Request(String),
     #[error("the metadata cannot be written: {0}")]
@@ -100,6 +123,16 @@ impl Refusal {
             Self::OtherCluster { .. } => ErrorCode::INCONSISTENT_CLUSTER_ID,
             Self::Config(_) | Self::NullSetting(_) => ErrorCode::INVALID_CONFIG,
             Self::DeletionDisabled => ErrorCode::TOPIC_DELETION_DISABLED,
+            Self::UnknownLink(_) => ErrorCode::RESOURCE_NOT_FOUND,
+            Self::Loop(_) | Self::NotOverwritten(_) => ErrorCode::POLICY_VIOLATION,
+            Self::Denied(denied) => denied.code(),
+            Self::Acl(_) => ErrorCode::INVALID_REQUEST,
+            Self::TooMany { .. } => ErrorCode::POLICY_VIOLATION,
+            Self::Credential(_) => ErrorCode::UNACCEPTABLE_CREDENTIAL,
+            Self::UnknownMechanism(_) => ErrorCode::UNSUPPORTED_SASL_MECHANISM,
+            Self::NotFound(_) => ErrorCode::RESOURCE_NOT_FOUND,
+            Self::Duplicate => ErrorCode::DUPLICATE_RESOURCE,
+            Self::NoAuthorizer => ErrorCode::SECURITY_DISABLED,
             Self::Request(_) => ErrorCode::INVALID_REQUEST,
             Self::Storage(_) => ErrorCode::KAFKA_STORAGE_ERROR,
             // Admin clients answer this one by looking the controller up again and retrying.

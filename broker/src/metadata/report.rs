@@ -10,6 +10,8 @@ use crate::config::is_inert_on_topic;
 pub fn report(record: &Record, before: &Image, after: &Image) {
     let name_of =
         |id| after.topic_by_id(id).or(before.topic_by_id(id)).map_or("", |topic| &topic.name);
+    let link_name =
+        |id| after.links().get(id).or(before.links().get(id)).map_or("", |link| &link.name);
     match record {
         Record::Topic(topic) => {
             info!("created topic {} with {} partitions", topic.name, topic.partitions.len());
@@ -33,6 +35,16 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
         }
         Record::Broker(broker) if after.brokers().count() > 1 => {
             info!("node {} {}", broker.id, standing(broker, before.broker(broker.id)))
+        }
+        Record::Link(link) => info!("link {} from {} is {}", link.name, link.source, link.state),
+        Record::RemoveLink(link) => info!("removed link {}", link_name(link.id)),
+        Record::User(user) => info!("{user}"),
+        Record::ClientQuota(quota) => info!("{quota}"),
+        Record::DecoyKey(_) => {}
+        Record::Acl(_) | Record::Origins(_) | Record::Bookmark(_) => {}
+        Record::Notices(record) => {
+            let name = link_name(record.link_id);
+            record.notices.iter().for_each(|notice| warn!("link {name}: {notice}"))
         }
         Record::RemoveBroker(broker) => info!("node {} is no longer in the cluster", broker.id),
         Record::Broker(_) | Record::Cluster(_) | Record::ProducerIds(_) => {}

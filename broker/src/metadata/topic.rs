@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Partition, PartitionKey, Partitions};
+use super::{Bookmark, Origin, Partition, PartitionKey, Partitions};
 use crate::config::{Properties, TopicConfig};
 use crate::datadir::TopicIdentity;
 
@@ -28,6 +28,10 @@ pub struct Topic {
     pub overrides: Properties,
     /// The settings in force on this node.
     pub config: Arc<TopicConfig>,
+    /// What mirrors into it: one origin in exact mode, and one for each link in merge mode.
+    pub origins: Arc<[Origin]>,
+    /// By partition, for as long as links merge into it.
+    pub bookmarks: imbl::OrdMap<i32, Bookmark>,
 }
 
 impl Topic {
@@ -51,6 +55,15 @@ impl Topic {
     /// Whether the broker itself writes this topic.
     pub fn is_internal(&self) -> bool {
         INTERNAL_TOPICS.contains(&&*self.name)
+    }
+
+    /// Whether only links may write it.
+    pub fn is_read_only(&self) -> bool {
+        !self.origins.is_empty()
+    }
+
+    pub fn origin(&self, link_id: Uuid) -> Option<&Origin> {
+        self.origins.iter().find(|origin| origin.link_id == link_id)
     }
 
     pub fn identity(&self) -> TopicIdentity<'_> {

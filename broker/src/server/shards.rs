@@ -10,6 +10,8 @@ use ringlog_runtime::{Executor, StartError, allowed_cpus, spawn};
 
 use crate::group;
 use crate::metadata::{Changes, Image};
+use crate::metrics;
+use crate::mirror;
 use crate::net::Network;
 use crate::replication;
 use crate::shard::{Messages, Node, Shard};
@@ -30,16 +32,20 @@ impl Shards {
         image: &Arc<Image>,
     ) -> Result<Self, StartError> {
         let mut threads = Vec::new();
+        let throttles = mirror::copy::Throttles::default();
         let cpus = allowed_cpus().into_iter().cycle();
         for (index, (messages, cpu)) in mailboxes.into_iter().zip(cpus).enumerate() {
-            let (node, image) = (node.clone(), image.clone());
+            let (node, image, throttles) = (node.clone(), image.clone(), throttles.clone());
             let (running, stopped) = oneshot::channel::<()>();
             let main = move || async move {
                 let shard = Shard::start(index, node, &image, messages);
+                metrics::start(&shard);
                 Network::start(&shard);
                 group::driver::start(&shard);
                 txn::driver::start(&shard);
                 replication::start(&shard);
+                mirror::start(&shard);
+                mirror::copy::start(&shard, throttles);
                 Upkeep::start(&shard);
                 let _ = stopped.await;
                 shard.dismantle();

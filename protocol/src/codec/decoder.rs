@@ -31,6 +31,8 @@ pub enum DecodeError {
     OverBudget,
     #[error("version {0} of the message is unknown")]
     UnknownVersion(i16),
+    #[error("{0} is not among the values that a field can have")]
+    UnknownChoice(i8),
 }
 
 /// A position in one message.

@@ -25,7 +25,7 @@ use crate::group::classic::{Application, refuse_join, refuse_sync};
 use crate::group::consumer::member::JOIN_EPOCH;
 use crate::group::consumer::{Refusal, check_heartbeat};
 use crate::group::limits::{MAX_GROUPS, MAX_ID_BYTES};
-use crate::group::offsets::Committer;
+use crate::group::offsets::{Committer, MirroredOffset};
 use crate::group::state::Membership;
 use crate::group::step::{Caller, Reply};
 
@@ -188,6 +188,17 @@ impl Coordinator {
         self.check_room(&group_id)?;
         let committer = Committer::Consumer { version };
         self.visit(&group_id, now, |group, step| group.commit(step, committer, request))
+    }
+
+    /// Stores offsets from another cluster, or answers `NON_EMPTY_GROUP` if the group is active here.
+    pub fn follow_source(
+        &mut self,
+        now: Now,
+        group_id: &str,
+        offsets: Vec<MirroredOffset>,
+    ) -> Result<(), ErrorCode> {
+        self.check_room(group_id)?;
+        self.visit(group_id, now, |group, step| group.follow_source(step, offsets))
     }
 
     pub fn fetch_offsets(

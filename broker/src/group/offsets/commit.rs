@@ -30,6 +30,8 @@ pub enum Committer<'a> {
         version: i16,
         written: &'a mut Vec<(String, i32)>,
     },
+    /// On behalf of the same group in another cluster.
+    Link,
 }
 
 impl Committer<'_> {
@@ -37,13 +39,14 @@ impl Committer<'_> {
         match *self {
             Self::Consumer { version } => version >= FIRST_WITH_TOPIC_IDS,
             Self::Producer { version, .. } => version >= FIRST_TRANSACTIONAL_WITH_TOPIC_IDS,
+            Self::Link => true,
         }
     }
 
     fn knows_new_errors(&self) -> bool {
         match *self {
             Self::Consumer { version } => version >= FIRST_FOR_CONSUMER_PROTOCOL,
-            Self::Producer { .. } => self.names_topics_by_id(),
+            Self::Producer { .. } | Self::Link => self.names_topics_by_id(),
         }
     }
 }
@@ -103,6 +106,7 @@ impl Group {
             commit_timestamp_ms: step.now.wall_ms,
             expire_timestamp_ms,
             topic_id: topic.id,
+            is_mirrored: matches!(committer, Committer::Link),
         });
         let (topic, partition) = (topic.name, commit.partition_index);
         match (step.record(Change::Offset { topic, partition, value }), committer) {

@@ -2,12 +2,14 @@
 
 mod commit;
 mod fetch;
+mod mirrored;
 mod pending;
 mod removal;
 
 use std::collections::BTreeMap;
 
 pub use commit::Committer;
+pub use mirrored::MirroredOffset;
 use pending::Pending;
 use uuid::Uuid;
 
@@ -57,6 +59,15 @@ impl Offsets {
     pub fn topic_names(&self) -> impl Iterator<Item = &str> {
         let pending = self.pending.iter().map(|(topic, ..)| topic);
         self.by_topic.keys().map(String::as_str).chain(pending)
+    }
+
+    /// The committed offset of each partition, by topic.
+    pub fn positions(&self) -> Vec<(String, Vec<(i32, i64)>)> {
+        let offset = |(&index, value): (&i32, &OffsetValue)| (index, value.offset);
+        let topics = self.by_topic.iter();
+        topics
+            .map(|(topic, partitions)| (topic.clone(), partitions.iter().map(offset).collect()))
+            .collect()
     }
 
     /// Every partition that has an offset, committed or pending, with the latest.

@@ -22,6 +22,8 @@ wire_structs! {
         commit_timestamp_ms: i64,
         expire_timestamp_ms: i64 [1] = -1,
         topic_id: Uuid [4.., tag 0],
+        /// A link brought it from another cluster. The tag is Ringlog's own, far above Kafka's, whose tools skip it.
+        is_mirrored: bool [4.., tag 1000],
     }
 
     /// Kafka's `GroupMetadataValue`: a classic group at the end of a rebalance.

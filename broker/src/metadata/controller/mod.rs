@@ -2,9 +2,14 @@
 //! image; if it is allowed it becomes a record, which is applied at once, so that the next command sees it. Whoever
 //! drives the controller takes the records, and lets nobody learn an outcome until they are durable.
 
+mod acls;
+mod bookmarks;
 mod brokers;
+mod clients;
 mod elections;
 mod in_sync;
+mod links;
+mod mirrored;
 mod moves;
 mod placement;
 mod recovery;
@@ -18,9 +23,12 @@ mod transition;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+pub use bookmarks::{BookmarkDraft, SaveBookmarks};
 pub use brokers::{Heartbeat, Registration};
+pub use clients::PasswordEdit;
 pub use elections::Election;
 pub use in_sync::{IsrMember, IsrProposal};
+pub use links::{MAX_LINKS, check_link};
 pub use settings::{Edit, Resource};
 pub use topics::{Layout, NewTopic, check_topic_name};
 
@@ -31,6 +39,10 @@ use sessions::Sessions;
 
 /// Ids are claimed in blocks, so that only one new producer in this many waits for the controller.
 const PRODUCER_ID_BLOCK: i64 = 1000;
+
+/// The producer ids from here on mark batches that links have copied. A cluster that gave out a million ids a second
+/// would take 146,000 years to reach them.
+pub const FIRST_MIRRORED_PRODUCER_ID: i64 = 1 << 62;
 
 /// What the controller has to know of the quorum that it runs in.
 #[derive(Debug, Clone, Copy)]
@@ -78,6 +90,7 @@ impl Controller {
             let (id, version) = (id::new_id(&mut self.random), self.image.version() + 1);
             self.emit(Record::Cluster(ClusterRecord { id, next_ordinal: 0, version }));
         }
+        self.create_first_users();
         self.presume_all_alive();
     }
 

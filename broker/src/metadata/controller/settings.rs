@@ -79,6 +79,7 @@ impl Controller {
             let value = level.checked(&name, &text)?;
             settings.insert(name, value);
         }
+        self.fall_back_on_source(resource, &mut settings);
         TopicConfig::check(&self.layers_with(resource, &settings))?;
         if settings == before {
             return Ok(());

@@ -105,6 +105,19 @@ impl Controller {
         assignments: Option<Vec<Vec<i32>>>,
     ) -> Result<(), Refusal> {
         let topic = self.topic_named(name)?;
+        if topic.is_read_only() {
+            return Err(Refusal::Request(format!("{name} is mirrored, and grows with its source")));
+        }
+        self.grow(&topic, total, assignments)
+    }
+
+    pub(super) fn grow(
+        &mut self,
+        topic: &Topic,
+        total: i32,
+        assignments: Option<Vec<Vec<i32>>>,
+    ) -> Result<(), Refusal> {
+        let name = &*topic.name;
         let (present, replicas) = (topic.partitions.len(), topic.partitions[0].target().len());
         if topic.is_internal() {
             return Err(Refusal::Request(format!(

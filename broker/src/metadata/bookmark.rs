@@ -1,0 +1,29 @@
+//! How far each source had been merged into a partition, as of one of its offsets. The batches from that offset on say
+//! the rest themselves, so every replica keeps them until the bookmark has moved on.
+
+use ringlog_protocol::wire_structs;
+use uuid::Uuid;
+
+wire_structs! {
+    pub struct Bookmark {
+        /// All below it is replicated.
+        offset: i64,
+        places: Vec<Place>,
+    }
+
+    /// Where the merging of one source partition stands.
+    pub struct Place {
+        /// The producer id that its batches have here.
+        source_id: i64,
+        next_offset: i64,
+        /// The offset at the source of the last record that was taken, or -1, and a checksum of that record.
+        witness_offset: i64 = -1,
+        witness_checksum: i32,
+    }
+
+    pub struct BookmarkRecord {
+        topic_id: Uuid,
+        index: i32,
+        bookmark: Bookmark,
+    }
+}

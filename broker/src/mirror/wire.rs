@@ -1,0 +1,159 @@
+//! Ringlog's own APIs for mirroring. The first three serve `ringlog mirror`; the others go from node to node.
+
+use ringlog_protocol::{ApiKey, ErrorCode, Request, Response, message, wire_structs};
+use uuid::Uuid;
+
+use crate::metadata::{AlterLink, Link, Notice, PartitionKey, Ruling};
+
+macro_rules! apis {
+    ($($key:ident: $request:ty => $response:ty;)+) => {$(
+        message!($request, versions 0..=0, flexible 0..);
+        message!($response, versions 0..=0, flexible 0..);
+
+        impl Request for $request {
+            const KEY: ApiKey = ApiKey::$key;
+            type Response = $response;
+        }
+
+        impl Response for $response {
+            const KEY: ApiKey = ApiKey::$key;
+        }
+    )+};
+}
+
+apis! {
+    ADD_LINK: AddLinkRequest => AddLinkResponse;
+    ALTER_LINK: AlterLinkRequest => AlterLinkResponse;
+    DESCRIBE_LINKS: DescribeLinksRequest => DescribeLinksResponse;
+    INSPECT_LINKS: InspectLinksRequest => InspectLinksResponse;
+    MIRROR_OFFSETS: MirrorOffsetsRequest => MirrorOffsetsResponse;
+}
+
+wire_structs! {
+    pub struct AddLinkRequest {
+        link: Link,
+    }
+
+    pub struct AddLinkResponse {
+        ruling: Ruling,
+        /// The topics here that the link feeds from the start.
+        topics: Vec<String>,
+    }
+
+    pub struct AlterLinkRequest {
+        change: AlterLink,
+    }
+
+    pub struct AlterLinkResponse {
+        ruling: Ruling,
+    }
+
+    pub struct DescribeLinksRequest {
+        /// Null for all.
+        name: Option<String>,
+    }
+
+    pub struct DescribeLinksResponse {
+        error_code: ErrorCode,
+        /// In the order of their names.
+        links: Vec<LinkStatus>,
+    }
+
+    pub struct LinkStatus {
+        /// Without the source's settings.
+        link: Link,
+        /// In the order of their topics and numbers.
+        partitions: Vec<Standing>,
+        /// Those that hold now, and may pass.
+        problems: Vec<Notice>,
+        /// Those that are stored.
+        notices: Vec<Notice>,
+        notices_dropped: i64,
+    }
+
+    /// Where one partition's copy stands, in the source's offsets. A figure that is not known is -1.
+    pub struct Standing {
+        topic: String,
+        topic_id: Uuid,
+        source_topic: String,
+        partition: i32,
+        source_end_offset: i64 = -1,
+        copied_offset: i64 = -1,
+        lag_ms: i64 = -1,
+        has_problem: bool,
+        is_halted: bool,
+        is_sealed: bool,
+    }
+
+    /// What one node knows of links beyond the metadata.
+    pub struct InspectLinksRequest {
+        link_ids: Vec<Uuid>,
+        /// Asks its planners to look at their sources now, in place of asking its partitions.
+        asks_planners: bool,
+    }
+
+    pub struct InspectLinksResponse {
+        error_code: ErrorCode,
+        copies: Vec<CopyReport>,
+        outlooks: Vec<Outlook>,
+    }
+
+    pub struct CopyReport {
+        link_id: Uuid,
+        topic_id: Uuid,
+        partition: i32,
+        source_end_offset: i64,
+        copied_offset: i64,
+        lag_ms: i64,
+        is_sealed: bool,
+        problem: Option<Notice>,
+    }
+
+    /// What a link's planner last saw.
+    pub struct Outlook {
+        link_id: Uuid,
+        source_ends: Vec<SourceEnd>,
+        problems: Vec<Notice>,
+    }
+
+    pub struct SourceEnd {
+        /// Of the topic here.
+        topic_id: Uuid,
+        partition: i32,
+        offset: i64,
+    }
+
+    pub struct MirrorOffsetsRequest {
+        link_id: Uuid,
+        groups: Vec<GroupOffsets>,
+    }
+
+    pub struct GroupOffsets {
+        group_id: String,
+        offsets: Vec<GroupOffset>,
+    }
+
+    pub struct GroupOffset {
+        topic_id: Uuid,
+        partition: i32,
+        offset: i64,
+        metadata: String,
+    }
+
+    pub struct MirrorOffsetsResponse {
+        /// One for each group, in order. `NON_EMPTY_GROUP` says that it is active, and was left alone.
+        error_codes: Vec<ErrorCode>,
+    }
+}
+
+impl Standing {
+    pub fn key(&self) -> PartitionKey {
+        PartitionKey { topic_id: self.topic_id, index: self.partition }
+    }
+
+    /// It counts offsets, so the gaps of a compacted topic and the markers of transactions count as records.
+    pub fn lag_records(&self) -> Option<i64> {
+        let is_known = self.source_end_offset >= 0 && self.copied_offset >= 0 && !self.is_halted;
+        is_known.then(|| (self.source_end_offset - self.copied_offset).max(0))
+    }
+}

@@ -1,0 +1,91 @@
+//! Promotion hands over a whole copy, or says why not.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use super::*;
+
+#[test]
+fn promote_catches_up_brings_offsets_over_and_outlasts_a_crash_half_way() {
+    let (source, mut destination) = (start(&[]), start(&[]));
+    let (from, to) = (source.address(), destination.address());
+    let mut writer = source.connect();
+    let original = writer.create_topic("orders", 2, &[]);
+    let link = Link::add("a", from, to, "--topics orders|late --groups g");
+    link.succeed("pause");
+    writer.append(&original, 0, &numbered(0..30));
+    commit(from, "g", &original, 0, 25);
+    let late = writer.create_topic("late", 1, &[]);
+    writer.append(&late, 0, &numbered(0..3));
+
+    let mut command =
+        link.command("promote").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    link.await_status("it has begun", |status| status["state"] != "paused");
+    command.kill().unwrap();
+    command.wait().unwrap();
+    destination.crash();
+    let status = link.await_status("it is promoted", |status| status["state"] == "promoted");
+    assert_eq!(status["problems"], Value::Array(Vec::new()));
+
+    let mut reader = destination.crash();
+    assert_eq!(committed(to, "g", "orders", 0).committed_offset, 25);
+    for (original, end) in [(original, 30), (late, 3)] {
+        let copy = await_topic(&mut reader, &original.name);
+        assert_eq!(reader.read_all(&copy, 0), writer.read_all(&original, 0));
+        assert_eq!(reader.append(&copy, 0, &numbered(0..1)), end);
+    }
+    link.succeed("promote");
+    link.fail("resume", "is promoted");
+    link.succeed("remove");
+}
+
+#[test]
+fn promote_is_given_up_while_the_source_is_written_and_the_link_goes_on() {
+    let (source, destination) = (start(&[]), start(&[]));
+    let mut writer = source.connect();
+    let original = writer.create_topic("orders", 1, &[]);
+    let link = Link::add("a", source.address(), destination.address(), "--topics orders");
+    let is_done = AtomicBool::new(false);
+    let output = thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("the command ends", || {
+                writer.append(&original, 0, &numbered(0..1));
+                is_done.load(Ordering::Relaxed)
+            })
+        });
+        let output = link.command("promote --timeout 1").output().unwrap();
+        is_done.store(true, Ordering::Relaxed);
+        output
+    });
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && said.contains("still being written"), "{said}");
+
+    assert_eq!(link.await_caught_up()["state"], "running");
+    let mut reader = destination.connect();
+    let copy = await_topic(&mut reader, "orders");
+    assert_eq!(reader.produce(&copy, 0, batch(&numbered(0..1))), Err(ErrorCode::POLICY_VIOLATION));
+}
+
+#[test]
+fn only_force_promotes_without_the_source_and_it_says_what_may_be_missing() {
+    let (mut source, destination) = (start(&[]), start(&[]));
+    let mut writer = source.connect();
+    let original = writer.create_topic("orders", 2, &[]);
+    writer.append(&original, 0, &numbered(0..10));
+    let link =
+        Link::add("a", source.address(), destination.address(), "--topics orders --groups g");
+    link.await_caught_up();
+    link.succeed("pause");
+    writer.append(&original, 0, &numbered(10..15));
+    link.await_status("the lag is seen", |status| status["lag_records"] == 5);
+    source.kill();
+
+    link.fail("promote --timeout 0", "is paused again: unreachable");
+    let said = link.succeed("promote --force");
+    assert!(said.contains("missing: orders partition 0, offsets 10 to 14"), "{said}");
+    assert!(said.contains("missing: orders partition 1, from offset 0"), "{said}");
+    assert!(said.contains("consumers may read some records again"), "{said}");
+    assert_eq!(link.await_problem("missing")["last_offset"], 14);
+    let copy = await_topic(&mut destination.connect(), "orders");
+    assert_eq!(destination.connect().append(&copy, 0, &numbered(0..1)), 10);
+}
