@@ -15,10 +15,11 @@ use bytes::Bytes;
 use ringlog_protocol::batch::{Batch, ProducerStamp};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{spawn, yield_now};
-use ringlog_storage::{AppendError, Appended, FromOrigin, Log, Origin};
+use ringlog_storage::{AppendError, Appended, Error, FromOrigin, Log, Origin};
 
 use super::ticket::{Acks, AppendResult, Claim, Stored, Ticket};
 use super::{Answer, Partition, PartitionError, PartitionKey, Reply, Shard, now_ms};
+use crate::incident::Incident;
 use crate::rationed::rationed;
 use crate::replica::{Denial, Millis};
 
@@ -164,9 +165,9 @@ impl Shard {
         for (place, (key, bytes, origin)) in batches.enumerate() {
             let claim = ticket.claim(place);
             let partition = match self.partition(key) {
-                Ok(partition) => partition,
-                Err(error) => {
-                    claim.settle(Err(error));
+                Ok(partition) if !partition.is_read_only.get() => partition,
+                refused => {
+                    claim.settle(Err(refused.err().unwrap_or(PartitionError::ReadOnly)));
                     continue;
                 }
             };
@@ -233,14 +234,16 @@ impl Shard {
         let verdicts = &mut *self.appends.verdicts.borrow_mut();
         let (first_offset, epoch) = (log.end_offset(), replica.leader_epoch());
         let Pending { batches, claims, held, .. } = pending;
-        let has_time = || turn.has_time();
+        let (size_before, has_time) = (log.size_bytes(), || turn.has_time());
         log.append_while(&mut self.workspace(), batches, epoch, turn.wall_ms, verdicts, has_time);
         let (count, offsets) = (verdicts.len(), first_offset..log.end_offset());
         batches.drain(..count);
+        self.count_appended(partition, log.size_bytes() - size_before, &offsets);
 
         let needs_sync = verdicts.iter().any(Result::is_ok) && log.acknowledgement_needs_sync();
         for (claim, verdict) in claims.iter().zip(verdicts.drain(..)) {
             if let Err(AppendError::Storage(error)) = &verdict {
+                Incident::StorageError.count();
                 rationed!(error, "cannot append to {partition}: {error}");
                 partition.failed_at.set(Some(turn.began));
                 replica.resign();
@@ -266,6 +269,56 @@ impl Shard {
             partition.unreplicated.borrow_mut().add(claims, offsets.end, replica, turn.steady_ms);
         }
         self.follow_up(partition, replica, log);
+    }
+
+    #[inline]
+    pub(super) fn count_appended(&self, partition: &Partition, bytes: u64, offsets: &Range<i64>) {
+        self.meter.count(|counts| {
+            let appended = &mut counts.topic(partition.key.topic_id).appended;
+            appended.add(bytes, offsets.end.abs_diff(offsets.start));
+        });
+    }
+
+    /// Appends what a link has copied, at once, if this node still leads the partition in
+    /// `leader_epoch`. The batches have that epoch and their offsets already. After an error the log
+    /// holds some of the first ones, perhaps none.
+    pub(crate) fn append_mirrored(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        leader_epoch: i32,
+        batches: &[u8],
+    ) -> Result<(), PartitionError> {
+        let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        let Pending { held, is_paused, .. } = &mut *partition.pending.borrow_mut();
+        replica.check_replicable()?;
+        if replica.leader_epoch() != leader_epoch || !partition.is_read_only.get() {
+            return Err(Denial::FencedEpoch.into());
+        }
+        if *is_paused {
+            return Err(Error::Busy.into());
+        }
+        let (first_offset, size_before) = (log.end_offset(), log.size_bytes());
+        let appended = log.append_copies(&mut self.workspace(), batches, leader_epoch, now_ms());
+        if let Err(error @ (Error::Io { .. } | Error::Poisoned { .. })) = &appended {
+            rationed!(error, "cannot append to {partition}: {error}");
+            partition.failed_at.set(Some(Instant::now()));
+            replica.resign();
+        }
+        let offsets = first_offset..log.end_offset();
+        if !offsets.is_empty() {
+            self.count_appended(partition, log.size_bytes() - size_before, &offsets);
+            if log.acknowledgement_needs_sync() {
+                if held.is_empty() {
+                    replica.await_sync_from(Some(first_offset), first_offset);
+                    spawn(self.clone().sync_held(partition.clone()));
+                }
+                held.push_back(Held { offsets: offsets.clone(), claims: Vec::new() });
+            }
+            replica.appended(offsets, self.steady_ms());
+            partition.followers.borrow_mut().rouse(partition.key);
+        }
+        self.follow_up(partition, replica, log);
+        Ok(appended?)
     }
 
     /// Runs for as long as the partition has held results.
@@ -307,8 +360,10 @@ impl Shard {
             let Some(running) = running? else { return Ok(()) };
             let outcome = running.await;
             let finished = partition.log()?.finish_sync(outcome);
-            Ok(finished
-                .inspect_err(|error| rationed!(error, "cannot sync {partition}: {error}"))?)
+            Ok(finished.inspect_err(|error| {
+                Incident::StorageError.count();
+                rationed!(error, "cannot sync {partition}: {error}");
+            })?)
         }
     }
 }

@@ -6,6 +6,7 @@ mod error;
 mod feed;
 mod follow;
 mod mailbox;
+mod meter;
 mod node;
 mod page_cache;
 mod partition;
@@ -30,11 +31,14 @@ use ringlog_storage::Workspace;
 pub(crate) use error::PartitionError;
 pub(crate) use feed::{Content, Feed, Request, Served};
 pub(crate) use follow::Delivery;
-pub(crate) use mailbox::{Answer, Messages, Reply};
+pub(crate) use mailbox::{Answer, Mailbox, Messages, Reply};
+pub(crate) use meter::{Counts, LATENCY_BOUNDS_US, Latencies, Meter, Traffic};
 pub(crate) use node::Node;
+pub(crate) use page_cache::read_if_cached;
 pub(crate) use partition::{Partition, extent};
 pub(crate) use read::{Found, Isolation, Loan, Payload, Read};
 pub(crate) use scatter::Scatter;
+pub(crate) use throttle::Throttle;
 pub(crate) use ticket::{Acks, Stored};
 pub(crate) use watch::Watch;
 
@@ -60,6 +64,7 @@ pub(crate) struct Shard {
     roster: roster::Roster,
     appends: append::Appends,
     unsettled: watermark::Unsettled,
+    meter: Meter,
     started: Instant,
     loans: Quota,
     workspace: RefCell<Workspace>,
@@ -82,6 +87,7 @@ impl Shard {
             roster: roster::Roster::default(),
             appends: append::Appends::default(),
             unsettled: watermark::Unsettled::default(),
+            meter: Meter::default(),
             started: Instant::now(),
             loans: Quota::new(node.loans_per_shard),
             workspace: RefCell::new(Workspace::new(node.open_files_per_shard)),
@@ -127,6 +133,11 @@ impl Shard {
 
     pub(crate) fn controller(&self) -> &ControllerHandle {
         &self.node.controller
+    }
+
+    #[inline]
+    pub(crate) fn meter(&self) -> &Meter {
+        &self.meter
     }
 
     /// The current metadata. Each shard has a shallow copy, so requests share no reference count.

@@ -26,6 +26,8 @@ pub(crate) struct Partition {
     pub(super) replica: RefCell<Replica>,
     /// When its log last failed a write that it made as the leader.
     pub(crate) failed_at: Cell<Option<Instant>>,
+    /// Whether only links may append to it.
+    pub(super) is_read_only: Cell<bool>,
     pub(super) pending: RefCell<Pending>,
     pub(super) unreplicated: RefCell<Unreplicated>,
     /// Those that wait for the high watermark, and for the last stable offset.
@@ -44,6 +46,7 @@ impl Partition {
             returned: Notify::new(),
             replica: RefCell::new(replica),
             failed_at: Cell::new(None),
+            is_read_only: Cell::new(false),
             pending: RefCell::default(),
             unreplicated: RefCell::default(),
             watchers: RefCell::default(),

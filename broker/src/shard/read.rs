@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use ringlog_protocol::Records;
 use ringlog_runtime::spawn;
-use ringlog_storage::{AbortedTransaction, FileRange, Log};
+use ringlog_storage::{AbortedTransaction, Error, FileRange, Log};
 
-use super::{PartitionError, PartitionKey, Reply, Shard, Watch, page_cache};
+use super::{Partition, PartitionError, PartitionKey, Reply, Shard, Watch, page_cache};
 use crate::quota::Permit;
 use crate::rationed::rationed;
 
@@ -64,6 +64,8 @@ pub(crate) struct Found {
     /// What counts toward the fetch's minimum. It exceeds the payload where that was cut short by
     /// the end of a segment or of a batch, since waiting would not make it longer.
     pub(crate) available_bytes: usize,
+    /// How many offsets the payload takes its reader past; 0 while the meter is off.
+    pub(crate) metered_offsets: u64,
 }
 
 pub(crate) enum Payload {
@@ -192,6 +194,12 @@ impl Shard {
             let unread_bytes = unread(read.offset)? - unread(end_offset)?;
             available_bytes = payload.len().max(unread_bytes.min(read.max_bytes as u64) as usize);
         }
+        let mut metered_offsets = 0;
+        if self.meter.is_on() && payload.len() > 0 {
+            let next_offset =
+                log.offset_after(&mut self.workspace(), read.offset, payload.len())?;
+            metered_offsets = next_offset.abs_diff(read.offset);
+        }
         Ok(Found {
             high_watermark: log.high_watermark(),
             last_stable_offset: Isolation::Committed.end_offset(&log),
@@ -199,6 +207,7 @@ impl Shard {
             payload,
             aborted,
             available_bytes,
+            metered_offsets,
         })
     }
 
@@ -230,6 +239,26 @@ impl Shard {
             }
         };
         Ok(range.map_or(Payload::Nothing, |range| allowance.take(range, descriptor)))
+    }
+
+    /// Shows `look`, on another thread, the batches from the one that holds `offset`: as many as fit
+    /// in `max_bytes`, and at least one, replicated or not. `None` if the log has none there.
+    pub(crate) async fn examine<T: Send + 'static>(
+        &self,
+        partition: &Partition,
+        offset: i64,
+        max_bytes: usize,
+        look: impl FnOnce(&[u8]) -> T + Send + 'static,
+    ) -> Result<Option<T>, PartitionError> {
+        let found = partition.log()?.read(&mut self.workspace(), offset, i64::MAX, max_bytes, true);
+        let range = match found {
+            Ok(None) | Err(Error::OutOfRange { .. }) => return Ok(None),
+            Ok(Some(range)) => range,
+            Err(error) => return Err(error.into()),
+        };
+        let seen = self.blocking(move || range.to_vec().map(|bytes| Some(look(&bytes)))).await;
+        let path = || partition.to_string().into();
+        Ok(seen.map_err(|source| Error::Io { action: "read", path: path(), source })?)
     }
 
     /// Has the cold ones among `loans` read off the shard, so that sending them will not block it.

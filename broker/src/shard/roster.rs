@@ -62,6 +62,11 @@ impl Shard {
         self.roster.open.borrow().values().cloned().collect()
     }
 
+    /// How many of its replicas have logs that could not be opened.
+    pub(crate) fn failed_replica_count(&self) -> usize {
+        self.roster.failed.borrow().len()
+    }
+
     /// Calls `listener` for each replica that is opened, dropped or taken into a new leader epoch,
     /// once [`image`](Self::image) shows why.
     pub(crate) fn on_role(&self, listener: impl Fn(&Rc<Shard>, &Rc<Partition>) + 'static) {
@@ -108,6 +113,8 @@ impl Shard {
     fn assign(&self, partition: &Rc<Partition>, topic: &Topic) {
         let Ok(mut log) = partition.log() else { return };
         log.set_config(topic.config.log.clone());
+        log.keep_from(topic.bookmarks.get(&partition.key.index).map(|bookmark| bookmark.offset));
+        partition.is_read_only.set(topic.is_read_only());
         let replica = &mut *partition.replica.borrow_mut();
         let role = |replica: &Replica| (replica.leader_epoch(), replica.source());
         let before = role(replica);

@@ -17,7 +17,7 @@ struct Account {
 }
 
 impl Throttle {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Mutex::new(Account { owed_bytes: 0.0, reckoned_at: Instant::now() }))
     }
 

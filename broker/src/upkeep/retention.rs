@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use ringlog_storage::Error;
+
 use super::{Upkeep, when_free};
 use crate::shard::{Partition, PartitionError, PartitionKey, Shard, now_ms};
 
@@ -56,15 +58,18 @@ pub(crate) async fn delete_records(
     offset: Option<i64>,
 ) -> Result<i64, PartitionError> {
     let partition = shard.led_partition(key)?;
+    let offset = offset.unwrap_or(partition.log()?.high_watermark());
     let job = when_free(|| {
         shard.led_partition(key)?;
         let mut log = partition.log()?;
         let (start, end) = (log.start_offset(), log.high_watermark());
-        match offset.unwrap_or(end) {
-            offset if offset > end => {
-                Err(ringlog_storage::Error::OutOfRange { offset, start, end }.into())
-            }
-            offset => Ok(log.delete_records_before(&mut shard.workspace(), offset)?),
+        if offset > end {
+            Err(Error::OutOfRange { offset, start, end }.into())
+        } else if log.kept_offset().is_some_and(|kept| offset > kept) {
+            // A merged partition's bookmark gets there within seconds.
+            Err(Error::Busy.into())
+        } else {
+            Ok(log.delete_records_before(&mut shard.workspace(), offset)?)
         }
     });
     let job = job.await?;

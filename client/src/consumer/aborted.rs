@@ -6,7 +6,8 @@ use std::collections::HashSet;
 use ringlog_protocol::batch::{Batch, Marker};
 use ringlog_protocol::messages::fetch::AbortedTransaction;
 
-#[derive(Default)]
+/// Tells the batches of aborted transactions from the others.
+#[derive(Debug, Default)]
 pub struct Aborted {
     /// Those that have not begun yet, latest first.
     ahead: Vec<AbortedTransaction>,
@@ -14,6 +15,7 @@ pub struct Aborted {
 }
 
 impl Aborted {
+    /// `listed` are those that the fetch response names for the partition.
     pub fn new(mut listed: Vec<AbortedTransaction>) -> Self {
         listed.sort_unstable_by_key(|aborted| std::cmp::Reverse(aborted.first_offset));
         Self { ahead: listed, producers: HashSet::new() }

@@ -19,6 +19,7 @@ use ringlog_runtime::{spawn, timeout, timeout_at, yield_now};
 
 use self::assignment::Cursor;
 use self::grouping::AutoCommit;
+pub use self::aborted::Aborted;
 pub use self::rebalance::{Rebalance, RebalanceKind};
 pub use self::records::{Record, Records, RecordsIter};
 use self::shared::Shared;

@@ -26,6 +26,11 @@ impl Scratch {
             compressor: Compressor::default(),
         }
     }
+
+    /// Gives back the memory that an unusually large batch has taken.
+    pub fn trim(&mut self) {
+        self.decompressor.trim();
+    }
 }
 
 impl Default for Scratch {

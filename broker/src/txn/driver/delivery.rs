@@ -10,13 +10,15 @@ use super::markers::{Order, write_markers};
 use crate::shard::Shard;
 use crate::txn::{Dispatch, ENDS_EPOCH_VERSION, Partitions};
 
-/// Returns the partitions that may still lack the marker. Those of deleted topics need none.
+/// Returns the partitions that may still lack the marker. Those of deleted topics need none, even
+/// if a mirror has taken the name.
 pub async fn deliver(shard: &Rc<Shard>, dispatch: &Dispatch) -> Partitions {
     let image = shard.image();
     let &Dispatch { marker, ends_epoch, .. } = dispatch;
     let (mut here, mut elsewhere) = (Vec::new(), BTreeMap::<i32, Partitions>::new());
     for (topic, index) in dispatch.partitions.iter() {
-        match image.topic(topic).and_then(|topic| topic.partition(index)) {
+        let writable = image.topic(topic).filter(|topic| !topic.is_read_only());
+        match writable.and_then(|topic| topic.partition(index)) {
             Some(partition) if partition.leader == shard.config().node_id => {
                 here.push(Order { topic, index, marker, ends_epoch });
             }

@@ -19,7 +19,7 @@ use ringlog_protocol::messages::{
 use crate::support::*;
 
 const GROUP_KEY: i8 = 0;
-const TRANSACTION_KEY: i8 = 1;
+pub(crate) const TRANSACTION_KEY: i8 = 1;
 const READ_COMMITTED: i8 = 1;
 
 /// A transaction timeout that no test sits out.
@@ -51,7 +51,7 @@ fn persist<T>(mut attempt: impl FnMut() -> Result<T, ErrorCode>) -> Result<T, Er
 
 /// The two generations of transactional clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+pub(crate) enum Kind {
     /// It adds partitions itself, and keeps its epoch from one transaction to the next.
     Old,
     /// KIP-890: its writes add their partitions, and each transaction has an epoch of its own.
@@ -62,7 +62,7 @@ const KINDS: [Kind; 2] = [Kind::Old, Kind::New];
 
 /// A transactional producer. Each of its requests goes to whichever connection it is given.
 #[derive(Clone, Debug)]
-struct Producer {
+pub(crate) struct Producer {
     name: String,
     kind: Kind,
     id: i64,
@@ -80,7 +80,7 @@ fn init_request(name: &str, timeout_ms: i32) -> InitProducerIdRequest {
 
 impl Producer {
     #[track_caller]
-    fn start(client: &mut Connection, name: &str, kind: Kind) -> Self {
+    pub(crate) fn start(client: &mut Connection, name: &str, kind: Kind) -> Self {
         Self::init(client, kind, &init_request(name, LONG_MS)).unwrap()
     }
 
@@ -119,7 +119,12 @@ impl Producer {
     }
 
     #[track_caller]
-    fn add(&self, client: &mut Connection, topic: &Topic, partition: i32) -> Result<(), ErrorCode> {
+    pub(crate) fn add(
+        &self,
+        client: &mut Connection,
+        topic: &Topic,
+        partition: i32,
+    ) -> Result<(), ErrorCode> {
         persist(|| {
             only(added(client.call(3, &self.add_request(topic, &[partition])))).into_result()
         })
@@ -143,7 +148,7 @@ impl Producer {
 
     /// Produce alone, whatever the kind.
     #[track_caller]
-    fn produce(
+    pub(crate) fn produce(
         &mut self,
         client: &mut Connection,
         (topic, partition): (&Topic, i32),
@@ -161,7 +166,12 @@ impl Producer {
 
     /// Writes a record in the open transaction, or in a new one, and returns its offset.
     #[track_caller]
-    fn write_record(&mut self, client: &mut Connection, to: (&Topic, i32), record: &Record) -> i64 {
+    pub(crate) fn write_record(
+        &mut self,
+        client: &mut Connection,
+        to: (&Topic, i32),
+        record: &Record,
+    ) -> i64 {
         if self.kind == Kind::Old {
             assert_eq!(self.add(client, to.0, to.1), Ok(()));
         }
@@ -169,7 +179,7 @@ impl Producer {
     }
 
     #[track_caller]
-    fn write(&mut self, client: &mut Connection, topic: &Topic, value: &str) -> i64 {
+    pub(crate) fn write(&mut self, client: &mut Connection, topic: &Topic, value: &str) -> i64 {
         self.write_record(client, (topic, 0), &Record::of(value))
     }
 
@@ -193,7 +203,7 @@ impl Producer {
 
     /// Ends the transaction, and waits until all its markers are written.
     #[track_caller]
-    fn finish(&mut self, client: &mut Connection, committed: bool) {
+    pub(crate) fn finish(&mut self, client: &mut Connection, committed: bool) {
         assert_eq!(self.end(client, committed), Ok(()));
         client.await_state(&self.name, if committed { "CompleteCommit" } else { "CompleteAbort" });
     }
@@ -277,14 +287,14 @@ fn committed_part(data: &PartitionData, mut position: i64) -> (Vec<Record>, i64)
     (records, position)
 }
 
-fn values(records: &[Record]) -> Vec<String> {
+pub(crate) fn values(records: &[Record]) -> Vec<String> {
     records.iter().map(|record| String::from_utf8(record.value.clone().unwrap()).unwrap()).collect()
 }
 
 impl Connection {
     /// The id of the node that coordinates `key`.
     #[track_caller]
-    fn coordinator(&mut self, key_type: i8, key: &str) -> i32 {
+    pub(crate) fn coordinator(&mut self, key_type: i8, key: &str) -> i32 {
         let request = FindCoordinatorRequest {
             key_type,
             coordinator_keys: vec![key.into()],
@@ -315,7 +325,7 @@ impl Connection {
 
     /// All that a read_committed consumer gets, up to the last stable offset.
     #[track_caller]
-    fn read_committed(&mut self, topic: &Topic, partition: i32) -> Vec<Record> {
+    pub(crate) fn read_committed(&mut self, topic: &Topic, partition: i32) -> Vec<Record> {
         let (mut records, mut position) = (Vec::new(), self.offset_range(topic, partition).0);
         loop {
             let data = only(fetched(self.ask(&committed_fetch(topic, partition, position))));
@@ -356,7 +366,7 @@ impl Connection {
     }
 
     #[track_caller]
-    fn stable_offset(&mut self, topic: &Topic) -> i64 {
+    pub(crate) fn stable_offset(&mut self, topic: &Topic) -> i64 {
         self.committed_offset_at(topic, LATEST_TIMESTAMP)
     }
 

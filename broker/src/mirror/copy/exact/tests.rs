@@ -1,0 +1,103 @@
+use super::*;
+
+const EPOCH: i32 = 7;
+
+fn placed(mut batch: Vec<u8>, offset: i64) -> Vec<u8> {
+    BatchHeader::split_mut(&mut batch).unwrap().0.set_base_offset(offset);
+    batch
+}
+
+fn data(offset: i64, count: usize, producer_id: i64) -> Vec<u8> {
+    let mut builder = BatchBuilder::new();
+    (0..count).for_each(|_| builder.push(1000, Some(b"key"), Some(b"value"), []));
+    let stamp = ProducerStamp { id: producer_id, epoch: 0, base_sequence: 0 };
+    placed(builder.finish(Compression::Lz4, stamp, &mut Scratch::new()), offset)
+}
+
+fn marker(producer_id: i64, committed: bool) -> Marker {
+    Marker { producer_id, producer_epoch: 0, coordinator_epoch: 0, committed }
+}
+
+/// Each is a producer id at the source and a first offset.
+fn orphans(open: &[(i64, i64)]) -> Orphans {
+    let orphan = |&(id, offset)| (mirrored_id(id), (offset, marker(mirrored_id(id), false)));
+    Orphans(open.iter().map(orphan).collect())
+}
+
+/// A word for each batch of the output, and the outcome.
+fn restamp(
+    batches: &[Vec<u8>],
+    offsets: (i64, i64),
+    mut orphans: Orphans,
+) -> (Vec<String>, Result<(), Flaw>) {
+    let (mut output, (end_offset, fetch_offset)) = (Vec::new(), offsets);
+    let outcome = Restamper::new(&mut output, end_offset, EPOCH, &mut orphans, 5000)
+        .take(&batches.concat(), fetch_offset);
+    let describe = |batch: Result<Batch, _>| {
+        let (batch, header) = batch.map(|batch| (batch, batch.header())).unwrap();
+        batch.verify_checksum().unwrap();
+        assert_eq!(header.partition_leader_epoch(), EPOCH);
+        let (offset, id) =
+            (header.base_offset(), header.producer_id() ^ FIRST_MIRRORED_PRODUCER_ID);
+        match Marker::parse(&batch) {
+            Some(Marker { committed: true, .. }) => format!("{offset}: commit {id}"),
+            Some(_) => format!("{offset}: abort {id}"),
+            None => format!("{offset}: {} by {id}", header.record_count()),
+        }
+    };
+    (batch::batches(&output).map(describe).collect(), outcome)
+}
+
+#[test]
+fn a_producer_id_moves_once_along_a_chain() {
+    let batches = [data(0, 2, 5), data(2, 1, mirrored_id(6))];
+    assert_eq!(restamp(&batches, (0, 0), orphans(&[])).0, ["0: 2 by 5", "2: 1 by 6"]);
+}
+
+#[test]
+fn a_new_checksum_does_not_hide_damage() {
+    let (sound, mut damaged) = (data(0, 1, 5), data(1, 1, 5));
+    *damaged.last_mut().unwrap() ^= 1;
+    let (output, outcome) = restamp(&[sound.clone(), damaged], (0, 0), orphans(&[]));
+    assert_eq!(output, ["0: 1 by 5"]);
+    let Flaw { position, cause } = outcome.unwrap_err();
+    assert_eq!(position, sound.len());
+    assert!(matches!(cause, Cause::Batch(BatchError::ChecksumMismatch { .. })));
+}
+
+#[test]
+fn impossible_offsets_are_refused() {
+    for offset in [-1, 9, OFFSET_LIMIT, i64::MAX] {
+        let (output, outcome) = restamp(&[data(offset, 2, 5)], (10, 10), orphans(&[]));
+        assert!(matches!(outcome, Err(Flaw { cause: Cause::Offsets { .. }, .. })), "{offset}");
+        assert!(output.is_empty());
+    }
+}
+
+#[test]
+fn an_orphan_is_aborted_in_the_gap_before_its_producers_next_transaction() {
+    let batches = [data(12, 1, 1), placed(marker(1, true).to_batch(0), 13), data(20, 1, 9)];
+    let (output, _) = restamp(&batches, (10, 10), orphans(&[(1, 4), (2, 3), (3, 8)]));
+    let expected =
+        ["10: abort 2", "11: abort 1", "12: 1 by 1", "13: commit 1", "14: abort 3", "20: 1 by 9"];
+    assert_eq!(output, expected);
+}
+
+#[test]
+fn an_orphan_whose_marker_comes_before_any_gap_keeps_its_outcome() {
+    let batches = [placed(marker(1, true).to_batch(0), 10), data(20, 1, 9)];
+    assert_eq!(restamp(&batches, (10, 10), orphans(&[(1, 4)])).0, ["10: commit 1", "20: 1 by 9"]);
+}
+
+#[test]
+fn an_emptied_marker_aborts_its_orphan() {
+    let (full, mut emptied) = (placed(marker(1, true).to_batch(0), 10), Vec::new());
+    let full = Batch::parse(&full).unwrap();
+    batch::retain(full, None, &mut Scratch::new(), &mut emptied, |_| false).unwrap();
+    assert_eq!(restamp(&[emptied], (10, 10), orphans(&[(1, 4)])).0, ["10: abort 1"]);
+}
+
+#[test]
+fn records_before_the_sources_start_are_not_brought_back() {
+    assert_eq!(restamp(&[data(100, 10, 5)], (0, 107), orphans(&[])).0, ["100: 3 by 5"]);
+}

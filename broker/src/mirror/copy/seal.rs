@@ -1,0 +1,67 @@
+//! The end of a tap whose link is promoted or removed. No marker will come for the transactions that are still open, so
+//! they are aborted, and the partition counts as sealed once that is on its disk and on its in-sync replicas. Whoever
+//! leads it meanwhile does the same, and finds nothing to abort if a predecessor's markers have survived.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringlog_runtime::{sleep, spawn};
+
+use super::exact::{OFFSET_LIMIT, Orphans, Restamper};
+use super::ledger::save_bookmarks;
+use super::tap::{Phase, Tap};
+use crate::metadata::Notice;
+use crate::shard::{Shard, now_ms};
+
+/// What sealing can wait for, a controller, replicas or room on the disk, takes longer than this to come.
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Stops the tap's copying at once, and starts sealing it unless that has been done.
+pub(super) fn begin(shard: &Rc<Shard>, tap: &Rc<Tap>) {
+    if !tap.enter(Phase::Sealing) {
+        return;
+    }
+    let (shard, tap) = (shard.clone(), tap.clone());
+    spawn(async move {
+        while tap.phase() == Phase::Sealing && !shard.is_stopping() {
+            match seal(&shard, &tap).await {
+                Ok(()) => _ = tap.enter(Phase::Sealed),
+                Err(setback) => {
+                    tap.suffer(setback);
+                    sleep(RETRY_INTERVAL).await;
+                }
+            }
+        }
+    });
+}
+
+async fn seal(shard: &Rc<Shard>, tap: &Tap) -> Result<(), Notice> {
+    if tap.merging.is_some() {
+        tap.load(shard).await?;
+    }
+    let mut open = tap.with_log(Orphans::open_in)?;
+    if let Some(notice) = open.notice(tap, "the link ended before they did") {
+        tap.file(shard, vec![notice], false).await?;
+        let mut markers = Vec::new();
+        Restamper::new(&mut markers, tap.end_offset()?, tap.leader_epoch, &mut open, now_ms())
+            .abort_orphans(OFFSET_LIMIT);
+        let appended = shard.append_mirrored(&tap.partition, tap.leader_epoch, &markers);
+        appended.map_err(|cause| tap.refusal_here(cause))?;
+    }
+    let end_offset = tap.end_offset()?;
+    let settled = async {
+        shard.sync(&tap.partition).await?;
+        shard.await_replication(&tap.partition).await
+    };
+    settled.await.map_err(|cause| tap.refusal_here(cause))?;
+
+    // The topic's other links may not feed this partition, and then nobody would release its last records.
+    while let Some(ledger) = tap.ledger()
+        && ledger.saved_offset() < end_offset
+        && tap.phase() == Phase::Sealing
+    {
+        save_bookmarks(shard, std::slice::from_ref(ledger)).await;
+        sleep(RETRY_INTERVAL).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! A broker that passes for Kafka 2.2: a relay in front of it offers only the versions of that time, which have no topic
+//! ids, and can make one batch look like a message from before format 2.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use ringlog_protocol::ApiKey;
+use ringlog_protocol::batch::{BatchHeader, HEADER_BYTES};
+
+use super::*;
+
+const HIGHEST_VERSIONS: [(ApiKey, u8); 3] =
+    [(ApiKey::FETCH, 10), (ApiKey::LIST_OFFSETS, 5), (ApiKey::METADATA, 7)];
+
+/// Where the list begins in an ApiVersions response of version 0, size included.
+const VERSIONS_AT: usize = 14;
+const MAGIC_AT: usize = 16;
+
+#[derive(Clone, Default)]
+pub(super) struct Relay {
+    aged: Arc<Mutex<Option<BatchHeader>>>,
+}
+
+impl Relay {
+    /// Links are sent on to the relay by the source's metadata. The pair's own connection goes past it.
+    pub(super) fn start() -> (Self, Pair) {
+        let mut source = Broker::unstarted(&[("offsets.topic.num.partitions", "2")]);
+        let listener = TcpListener::bind(source.address()).unwrap();
+        source.set(
+            "advertised.listeners",
+            &format!("PLAINTEXT://{}", listener.local_addr().unwrap()),
+        );
+        let held = TcpListener::bind(source.address()).unwrap();
+        let behind = held.local_addr().unwrap();
+        drop(held);
+        source.set("listeners", &format!("PLAINTEXT://{behind}"));
+        source.launch();
+
+        let (relay, front) = (Self::default(), listener.local_addr().unwrap());
+        let serving = relay.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().map_while(Result::ok) {
+                let relay = serving.clone();
+                thread::spawn(move || relay.serve(client, behind));
+            }
+        });
+        (relay, Pair { front, ..Pair::from(source) })
+    }
+
+    /// From now on the batch with this header is sent as a compressed message of format 1.
+    pub(super) fn age(&self, batch: BatchHeader) {
+        *self.aged.lock().unwrap() = Some(batch);
+    }
+
+    fn serve(&self, mut client: TcpStream, behind: SocketAddr) -> io::Result<()> {
+        let mut broker = TcpStream::connect(behind)?;
+        client.set_nodelay(true)?;
+        loop {
+            let request = read_frame(&mut client)?;
+            broker.write_all(&request)?;
+            let mut response = read_frame(&mut broker)?;
+            match ApiKey(i16::from_be_bytes([request[4], request[5]])) {
+                ApiKey::API_VERSIONS => lower_versions(&mut response),
+                ApiKey::FETCH => self.age_batch(&mut response),
+                _ => {}
+            }
+            client.write_all(&response)?;
+        }
+    }
+
+    fn age_batch(&self, response: &mut [u8]) {
+        let Some(aged) = *self.aged.lock().unwrap() else { return };
+        if let Some(at) = response.windows(HEADER_BYTES).position(|it| it == aged.as_bytes()) {
+            response[at..][..8].copy_from_slice(&aged.last_offset().to_be_bytes());
+            response[at + MAGIC_AT] = 1;
+        }
+    }
+}
+
+/// Each entry is a key, a lowest and a highest version.
+fn lower_versions(response: &mut [u8]) {
+    for entry in response[VERSIONS_AT..].chunks_exact_mut(6) {
+        let key = ApiKey(i16::from_be_bytes([entry[0], entry[1]]));
+        if let Some((_, highest)) = HIGHEST_VERSIONS.iter().find(|(lowered, _)| *lowered == key) {
+            entry[5] = *highest;
+        }
+    }
+}
+
+fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut size = [0; 4];
+    stream.read_exact(&mut size)?;
+    let mut frame = size.to_vec();
+    frame.resize(4 + u32::from_be_bytes(size) as usize, 0);
+    stream.read_exact(&mut frame[4..]).map(|()| frame)
+}

@@ -1,0 +1,101 @@
+//! Readers of committed records see in an exact copy what they would see at its source.
+
+use super::*;
+use crate::transactions::{Kind, Producer, TRANSACTION_KEY, values};
+
+pub(super) fn producer(connection: &mut Connection, name: &str, kind: Kind) -> Producer {
+    connection.coordinator(TRANSACTION_KEY, name);
+    Producer::start(connection, name, kind)
+}
+
+#[test]
+fn outcomes_are_the_sources_and_a_promotion_aborts_what_is_open() {
+    let mut pair = Pair::start();
+    let there = &mut pair.there;
+    let topic = there.create_topic("orders", 1, &[]);
+    let (mut old, mut new) = (producer(there, "old", Kind::Old), producer(there, "new", Kind::New));
+    old.write(there, &topic, "committed");
+    new.write(there, &topic, "aborted");
+    old.finish(there, true);
+    new.finish(there, false);
+    let open_offset = old.write(there, &topic, "open");
+    new.write(there, &topic, "behind");
+    new.finish(there, true);
+
+    let (link, copy) = pair.link(&topic, "");
+    pair.await_level(&topic, &copy);
+    let here = &mut pair.here;
+    assert_eq!(values(&here.read_committed(&copy, 0)), ["committed"]);
+    let mut local = producer(here, "local", Kind::Old);
+    assert_eq!(local.add(here, &copy, 0), Err(ErrorCode::POLICY_VIOLATION));
+
+    link.succeed("promote");
+    assert_eq!(span(&link.await_problem("aborted"))[0], Some(open_offset));
+    let here = &mut pair.destination.crash();
+    assert_eq!(values(&here.read_committed(&copy, 0)), ["committed", "behind"]);
+    local.write(here, &copy, "local");
+    local.finish(here, true);
+    assert_eq!(values(&here.read_committed(&copy, 0)), ["committed", "behind", "local"]);
+}
+
+/// The link is paused within a transaction, which is aborted, and whose marker `lose` removes from the source. The next
+/// marker of its producer commits.
+fn assert_lost_marker_commits_nothing(
+    settings: &[(&str, &str)],
+    lose: impl FnOnce(&mut Connection, &Topic, &mut Producer),
+) {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 1, settings);
+    let mut writer = producer(&mut pair.there, "writer", Kind::Old);
+    writer.write_record(&mut pair.there, (&topic, 0), &Record::keyed("aborted", "aborted"));
+    let (link, copy) = pair.link(&topic, "");
+    pair.await_level(&topic, &copy);
+    link.succeed("pause");
+    writer.finish(&mut pair.there, false);
+    lose(&mut pair.there, &topic, &mut writer);
+    writer.write_record(&mut pair.there, (&topic, 0), &Record::keyed("last", "last"));
+    writer.finish(&mut pair.there, true);
+
+    link.succeed("resume");
+    pair.await_level(&topic, &copy);
+    assert_eq!(pair.here.stable_offset(&copy), pair.here.offset_range(&copy, 0).1);
+    let seen = values(&pair.here.read_committed(&copy, 0));
+    assert!(seen.contains(&"last".into()) && !seen.contains(&"aborted".into()), "{seen:?}");
+}
+
+#[test]
+fn a_marker_that_expired_during_a_pause_leaves_nothing_open_or_wrongly_committed() {
+    assert_lost_marker_commits_nothing(&[], |there, topic, _| {
+        there.delete_records(topic, 0, 2).unwrap();
+    });
+}
+
+#[test]
+fn a_marker_that_was_compacted_away_during_a_pause_leaves_nothing_open_or_wrongly_committed() {
+    assert_lost_marker_commits_nothing(QUICKLY_COMPACTED, |there, topic, writer| {
+        // A producer's last batch and marker stay.
+        writer.write_record(there, (topic, 0), &Record::keyed("next", "next"));
+        writer.finish(there, true);
+        compact_away(there, topic, 2);
+    });
+}
+
+#[test]
+fn a_transaction_that_spans_a_pause_and_a_gap_keeps_its_outcome() {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 1, QUICKLY_COMPACTED);
+    let mut writer = producer(&mut pair.there, "writer", Kind::Old);
+    writer.write_record(&mut pair.there, (&topic, 0), &Record::keyed("kept", "kept"));
+    let (link, copy) = pair.link(&topic, "");
+    pair.await_level(&topic, &copy);
+    link.succeed("pause");
+    pair.there.append(&topic, 0, &[Record::keyed("filler", "")]);
+    writer.finish(&mut pair.there, true);
+    eventually("there is a gap before the marker", || {
+        pair.there.append(&topic, 0, &[Record::keyed("filler", "")]);
+        offsets(&pair.there.read_all(&topic, 0)).starts_with(&[0, 2])
+    });
+    link.succeed("resume");
+    pair.await_level(&topic, &copy);
+    assert_eq!(values(&pair.here.read_committed(&copy, 0))[0], "kept");
+}
