@@ -5,8 +5,8 @@ use crate::access::Acl;
 use crate::metadata::Refusal;
 use crate::metadata::records::{AclRecord, Record};
 
-/// Every node holds them all, at a few hundred bytes each.
-const MAX_ACLS: usize = 200_000;
+/// Every node holds them all, and with the longest texts they must still fit a snapshot between nodes.
+const MAX_ACLS: usize = 100_000;
 
 /// The pairs of principal and host that one pattern may have, since a change to the pattern copies them all.
 const MAX_ENTRIES_PER_PATTERN: usize = 10_000;

@@ -1,5 +1,8 @@
 //! What a client with some rights may learn and do, and how soon it loses that.
 
+use std::io::Write as _;
+
+use ringlog_protocol::frame;
 use ringlog_protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
 use ringlog_protocol::messages::create_topics::CreateTopicsRequest;
 use ringlog_protocol::messages::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
@@ -152,4 +155,34 @@ fn authorized_operations_are_those_that_the_acls_give() {
         (0, bits(&[Write, Describe]))
     );
     assert_eq!(operations_with(&[(Alter, On::Cluster)]), (bits(&[Alter, Describe]), 0));
+}
+
+#[test]
+fn a_followers_client_id_gets_its_allowance_of_memory_only_with_cluster_action() {
+    let limits = ["queued.max.request.bytes", "socket.request.max.bytes"].map(|it| (it, "50000"));
+    let mut site = Site::start(&[limits[0], limits[1], ("shards", "1")]);
+    let send = |client: &Connection, name_bytes| {
+        let (mut bytes, request) = (Vec::new(), metadata_request(&[&"x".repeat(name_bytes)]));
+        frame::encode_request(&mut bytes, 1, "follower-2-0", 12, &request);
+        client.stream().write_all(&bytes).unwrap();
+    };
+    let introduce = |site: &mut Site, rights: &[Right]| {
+        site.grant(rights);
+        let mut client = site.alice();
+        send(&client, 1);
+        client.receive_frame().unwrap();
+        client
+    };
+    let mut follower = introduce(&mut site, &[(ClusterAction, On::Cluster)]);
+    let impostor = introduce(&mut site, &[(Alter, On::Cluster)]);
+
+    let hogs = [(); 2].map(|()| site.alice());
+    let unfinished = [&49_000_u32.to_be_bytes()[..], &[0; 30_000]].concat();
+    hogs.iter().for_each(|hog| hog.stream().write_all(&unfinished).unwrap());
+    // The one shard has read from them by the time that it has answered a few others.
+    (0..10).for_each(|_| drop(site.admin.topic_names()));
+    send(&impostor, 20_000);
+    send(&follower, 20_000);
+    follower.receive_frame().unwrap();
+    impostor.assert_quiet();
 }

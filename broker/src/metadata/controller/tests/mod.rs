@@ -1,7 +1,10 @@
 //! The controller's decisions, on a rig that plays the brokers and the clock.
 
+mod acls;
 mod brokers;
+mod clients;
 mod leaders;
+mod links;
 mod moves;
 mod placement;
 mod topics;
