@@ -100,7 +100,6 @@ impl LogConfig {
             max_batch_bytes: self.max_message_bytes,
             require_keys: self.cleanup_policy.compact,
             timestamps: earliest.unwrap_or(i64::MIN)..=latest.unwrap_or(i64::MAX),
-            ..Rules::default()
         }
     }
 
