@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use super::{describe, describe_one, order};
+use super::{change_of_state, describe, describe_one, order};
 use crate::cli::Failure;
-use crate::cli::output::{remark, say};
+use crate::cli::output::remark;
 use crate::cli::remote::Remote;
 use crate::metadata::{AlterLink, LinkMode, LinkState, Promotion, Trouble};
 use crate::mirror::wire::LinkStatus;
@@ -22,8 +22,8 @@ pub(super) async fn promote(
     remote: &mut Remote,
     name: &str,
     promotion: Promotion,
-) -> Result<(), Failure> {
-    let change = AlterLink { promotion, ..to(name, LinkState::CatchingUp) };
+) -> Result<Vec<String>, Failure> {
+    let change = AlterLink { promotion, ..change_of_state(name, LinkState::CatchingUp) };
     let is_forced = change.promotion.is_forced;
     let before = begin(remote, change, "promote").await?;
     let status = watch(remote, name).await?.ok_or("the link was removed meanwhile")?;
@@ -38,26 +38,21 @@ pub(super) async fn promote(
         )
         .into());
     }
-    say(format!("Promoted the link {name}. {}", writable(&before)));
-    status.notices.iter().for_each(|notice| say(notice.to_string()));
+    let mut lines = vec![format!("Promoted the link {name}. {}", writable(&before))];
+    lines.extend(status.notices.iter().map(ToString::to_string));
     if is_forced && status.notices.iter().all(|notice| notice.kind != Trouble::Missing) {
-        say("Nothing that the link was still copying is missing.");
+        lines.push("Nothing that the link was still copying is missing.".to_owned());
     }
-    Ok(())
+    Ok(lines)
 }
 
-pub(super) async fn remove(remote: &mut Remote, name: &str) -> Result<(), Failure> {
-    let before = begin(remote, to(name, LinkState::Removing), "remove").await?;
+pub(super) async fn remove(remote: &mut Remote, name: &str) -> Result<Vec<String>, Failure> {
+    let before = begin(remote, change_of_state(name, LinkState::Removing), "remove").await?;
     watch(remote, name).await?;
-    match before.partitions.is_empty() {
-        true => say(format!("Removed the link {name}.")),
-        false => say(format!("Removed the link {name}. {}", writable(&before))),
-    }
-    Ok(())
-}
-
-fn to(name: &str, state: LinkState) -> AlterLink {
-    AlterLink { name: name.to_owned(), state: Some(state), ..AlterLink::default() }
+    Ok(vec![match before.partitions.is_empty() {
+        true => format!("Removed the link {name}."),
+        false => format!("Removed the link {name}. {}", writable(&before)),
+    }])
 }
 
 fn writable(status: &LinkStatus) -> &'static str {

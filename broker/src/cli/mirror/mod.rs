@@ -24,6 +24,10 @@ const HOW_TO_LIST: &str = "See what exists with: ringlog mirror status";
 pub(super) struct Arguments {
     #[command(subcommand)]
     command: Command,
+
+    /// Print the status of the link as JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
 }
 
 #[derive(Subcommand)]
@@ -34,8 +38,6 @@ enum Command {
     Status {
         #[arg(value_parser = values::name)]
         name: Option<String>,
-        #[command(flatten)]
-        format: Format,
         #[command(flatten)]
         target: Target,
     },
@@ -73,8 +75,14 @@ struct Unasked {
 
 #[derive(clap::Args)]
 struct Add {
-    #[arg(value_parser = values::name)]
-    name: String,
+    #[command(flatten)]
+    definition: Definition,
+    #[command(flatten)]
+    named: Named,
+}
+
+#[derive(clap::Args)]
+struct Definition {
     /// Any brokers of the source, separated by commas, as the destination's nodes reach them
     #[arg(long, value_name = "HOST:PORT")]
     from: String,
@@ -96,15 +104,11 @@ struct Add {
     /// The most bytes a second that the link copies, such as 50M
     #[arg(long, value_name = "RATE", value_parser = throttle)]
     throttle: Option<i64>,
-    #[command(flatten)]
-    target: Target,
 }
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 struct Alter {
-    #[arg(value_parser = values::name)]
-    name: String,
     /// Other brokers of the same source
     #[arg(long, value_name = "HOST:PORT", group = "change")]
     from: Option<String>,
@@ -115,13 +119,11 @@ struct Alter {
     #[arg(long, value_name = "RATE", value_parser = throttle, group = "change")]
     throttle: Option<i64>,
     #[command(flatten)]
-    target: Target,
+    named: Named,
 }
 
 #[derive(clap::Args)]
 struct Promote {
-    #[arg(value_parser = values::name)]
-    name: String,
     /// Go ahead even if the source is gone or still written, and say what may be missing
     #[arg(long)]
     force: bool,
@@ -131,74 +133,98 @@ struct Promote {
     #[command(flatten)]
     unasked: Unasked,
     #[command(flatten)]
-    target: Target,
+    named: Named,
 }
 
-pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    match arguments.command {
-        Command::Add(arguments) => add(arguments),
-        Command::Status { name, format, target } => {
-            target.run(async |remote| status::show(remote, name, format).await)
+pub(super) fn run(Arguments { command, json }: Arguments) -> Result<ExitCode, Failure> {
+    let format = Format { json };
+    match command {
+        Command::Status { name, target } => {
+            target.run(async |remote| status::show(remote, name.as_deref(), format).await)
         }
-        Command::Pause(named) => switch(named, LinkState::Paused, "pause"),
-        Command::Resume(named) => switch(named, LinkState::Running, "resume"),
-        Command::Alter(arguments) => alter(arguments),
-        Command::Promote(Promote { name, force, timeout, target, .. }) => {
+        Command::Add(Add { definition, named }) => {
+            let link = definition.link(&named.name)?;
+            named.act(format, async |remote, _| add(remote, link).await)
+        }
+        Command::Alter(Alter { from, source_config, throttle, named }) => {
+            let change = AlterLink {
+                name: named.name.clone(),
+                throttle_bytes_per_second: throttle,
+                source: from.as_deref().map(addresses),
+                source_settings: source_config.map(source_config::read).transpose()?,
+                ..AlterLink::default()
+            };
+            named.act(format, async |remote, name| {
+                order(remote, change, "alter").await?;
+                Ok(vec![format!("Altered the link {name}.")])
+            })
+        }
+        Command::Pause(named) => switch(&named, format, LinkState::Paused, "pause"),
+        Command::Resume(named) => switch(&named, format, LinkState::Running, "resume"),
+        Command::Promote(Promote { force, timeout, named, .. }) => {
             let patience_ms = i64::from(timeout) * 1000;
             let promotion = Promotion { is_forced: force, patience_ms, ..Promotion::default() };
-            target.run(async |remote| ending::promote(remote, &name, promotion).await)
+            named.act(format, async |remote, name| ending::promote(remote, name, promotion).await)
         }
-        Command::Remove { named: Named { name, target }, .. } => {
-            target.run(async |remote| ending::remove(remote, &name).await)
-        }
+        Command::Remove { named, .. } => named.act(format, ending::remove),
     }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn add(arguments: Add) -> Result<(), Failure> {
-    let Add { name, from, topics, groups, prefix, merge, source_config, throttle, target } =
-        arguments;
-    let link = Link {
-        name: name.clone(),
-        source: addresses(&from),
-        source_settings: source_config.map(source_config::read).transpose()?.unwrap_or_default(),
-        topics,
-        groups,
-        prefix: prefix.unwrap_or_default(),
-        mode: if merge { LinkMode::Merge } else { LinkMode::Exact },
-        throttle_bytes_per_second: throttle.unwrap_or(0),
-        ..Link::default()
-    };
-    let request = AddLinkRequest { link };
-    let added =
-        target.run(async |remote| remote.order(&request, |it| it.ruling.error_code).await)?;
-    heed(&added.ruling, &format!("add the link {name}"))?;
-    match &added.topics[..] {
-        [] => say(format!("Added the link {name}. It has no topic to copy yet.")),
-        topics => say(format!("Added the link {name}, which copies into: {}", topics.join(", "))),
+impl Named {
+    /// Shows people the lines that `work` returns, and scripts the link as it then is.
+    fn act(
+        &self,
+        format: Format,
+        work: impl AsyncFnOnce(&mut Remote, &str) -> Result<Vec<String>, Failure>,
+    ) -> Result<(), Failure> {
+        self.target.run(async |remote| {
+            let lines = work(remote, &self.name).await?;
+            match format.json {
+                true => status::print_as_json(describe(remote, Some(&self.name)).await?.first()),
+                false => lines.iter().for_each(say),
+            }
+            Ok(())
+        })
     }
-    Ok(())
 }
 
-fn alter(arguments: Alter) -> Result<(), Failure> {
-    let Alter { name, from, source_config, throttle, target } = arguments;
-    let change = AlterLink {
-        name: name.clone(),
-        throttle_bytes_per_second: throttle,
-        source: from.as_deref().map(addresses),
-        source_settings: source_config.map(source_config::read).transpose()?,
-        ..AlterLink::default()
-    };
-    target.run(async |remote| order(remote, change, "alter").await)?;
-    say(format!("Altered the link {name}."));
-    Ok(())
+impl Definition {
+    fn link(self, name: &str) -> Result<Link, Failure> {
+        let source_settings = self.source_config.map(source_config::read).transpose()?;
+        Ok(Link {
+            name: name.to_owned(),
+            source: addresses(&self.from),
+            source_settings: source_settings.unwrap_or_default(),
+            topics: self.topics,
+            groups: self.groups,
+            prefix: self.prefix.unwrap_or_default(),
+            mode: if self.merge { LinkMode::Merge } else { LinkMode::Exact },
+            throttle_bytes_per_second: self.throttle.unwrap_or(0),
+            ..Link::default()
+        })
+    }
 }
 
-fn switch(Named { name, target }: Named, state: LinkState, verb: &str) -> Result<(), Failure> {
-    let change = AlterLink { name: name.clone(), state: Some(state), ..AlterLink::default() };
-    target.run(async |remote| order(remote, change, verb).await)?;
-    say(format!("The link {name} is {state}."));
-    Ok(())
+async fn add(remote: &mut Remote, link: Link) -> Result<Vec<String>, Failure> {
+    let name = link.name.clone();
+    let added = remote.order(&AddLinkRequest { link }, |it| it.ruling.error_code).await?;
+    heed(&added.ruling, &format!("add the link {name}"))?;
+    Ok(vec![match &added.topics[..] {
+        [] => format!("Added the link {name}. It has no topic to copy yet."),
+        topics => format!("Added the link {name}, which copies into: {}", topics.join(", ")),
+    }])
+}
+
+fn switch(named: &Named, format: Format, state: LinkState, verb: &str) -> Result<(), Failure> {
+    named.act(format, async |remote, name| {
+        order(remote, change_of_state(name, state), verb).await?;
+        Ok(vec![format!("The link {name} is {state}.")])
+    })
+}
+
+fn change_of_state(name: &str, state: LinkState) -> AlterLink {
+    AlterLink { name: name.to_owned(), state: Some(state), ..AlterLink::default() }
 }
 
 async fn order(remote: &mut Remote, change: AlterLink, verb: &str) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{describe, describe_one};
 use crate::cli::Failure;
-use crate::cli::output::{Format, Table, say, size_text};
+use crate::cli::output::{Format, Table, print_json, say, size_text};
 use crate::cli::remote::Remote;
 use crate::cli::values::time_text;
 use crate::metadata::{Notice, Trouble};
@@ -61,11 +61,11 @@ struct Problem<'a> {
 
 pub(super) async fn show(
     remote: &mut Remote,
-    name: Option<String>,
+    name: Option<&str>,
     format: Format,
 ) -> Result<(), Failure> {
     if let Some(name) = name {
-        let status = describe_one(remote, &name).await?;
+        let status = describe_one(remote, name).await?;
         let report = Report::of(&status);
         format.show(&report, || report.print());
     } else {
@@ -74,6 +74,11 @@ pub(super) async fn show(
         format.show(&reports, || print_all(&reports));
     }
     Ok(())
+}
+
+/// `null` for a link that is gone.
+pub(super) fn print_as_json(status: Option<&LinkStatus>) {
+    print_json(&status.map(Report::of));
 }
 
 fn print_all(reports: &[Report<'_>]) {

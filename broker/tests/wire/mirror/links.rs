@@ -26,7 +26,8 @@ fn a_link_copies_pauses_resumes_and_outlasts_a_crash() {
     let table = link.succeed("status");
     assert!(table.contains("15 records") && table.contains("a.orders"), "{table}");
 
-    link.succeed("resume");
+    let resumed: Value = serde_json::from_str(&link.succeed("resume --json")).unwrap();
+    assert_eq!(resumed["state"], "running");
     link.await_caught_up();
     let copy = await_topic(&mut reader, "a.orders");
     assert_eq!(reader.read_all(&copy, 1), writer.read_all(&original, 1));
@@ -41,7 +42,7 @@ fn remove_keeps_the_records_and_leaves_an_ordinary_topic() {
     writer.append(&original, 0, &numbered(0..10));
     let link = Link::add("a", source.address(), destination.address(), "--topics orders");
     link.await_caught_up();
-    link.succeed("remove");
+    assert_eq!(link.succeed("remove --json").trim(), "null");
 
     let copy = await_topic(&mut reader, "orders");
     assert_eq!(reader.append(&copy, 0, &numbered(10..12)), 10);

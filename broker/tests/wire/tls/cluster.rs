@@ -8,7 +8,7 @@ use super::*;
 
 const NODES: &str = "User:CN=node,O=Bank";
 
-fn jaas(password: &str) -> String {
+pub(super) fn jaas(password: &str) -> String {
     format!(
         "org.apache.kafka.common.security.plain.PlainLoginModule required username=\"node\" password=\"{password}\" user_node=\"{password}\";"
     )
@@ -22,7 +22,7 @@ fn certify(cluster: &mut Cluster, id: i32, authority: &Authority, name: &str) {
     node.set("ssl.keystore.location", &keystore);
 }
 
-fn launched(authority: &Authority, protocol: &str, settings: &[(&str, &str)]) -> Cluster {
+pub(super) fn launched(authority: &Authority, protocol: &str, settings: &[(&str, &str)]) -> Cluster {
     let (map, truststore) =
         (format!("PLAINTEXT:{protocol},CONTROLLER:{protocol}"), authority.truststore());
     let common = [

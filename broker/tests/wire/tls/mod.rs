@@ -4,6 +4,7 @@ mod certificates;
 mod cluster;
 mod listeners;
 mod metrics;
+mod mirror;
 mod stores;
 
 use std::time::Duration;
