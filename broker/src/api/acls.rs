@@ -19,8 +19,6 @@ pub(super) fn admit(context: &Context, operation: Operation) -> Result<(), Refus
 pub(super) fn check_count(count: usize) -> Result<(), Refusal> {
     match count <= MAX_ACLS_PER_REQUEST {
         true => Ok(()),
-        false => {
-            Err(Refusal::TooMany { limit: MAX_ACLS_PER_REQUEST, of: "ACLs in one request" })
-        }
+        false => Err(Refusal::TooMany { limit: MAX_ACLS_PER_REQUEST, of: "ACLs in one request" }),
     }
 }

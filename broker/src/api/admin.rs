@@ -94,7 +94,8 @@ pub(super) fn check_partition_count(named: usize) -> Result<(), Refusal> {
 }
 
 pub(super) fn check_change_count(count: usize) -> Result<(), Refusal> {
-    let too_many = Refusal::TooMany { limit: MAX_CHANGES_PER_REQUEST, of: "changes in one request" };
+    let too_many =
+        Refusal::TooMany { limit: MAX_CHANGES_PER_REQUEST, of: "changes in one request" };
     if count <= MAX_CHANGES_PER_REQUEST { Ok(()) } else { Err(too_many) }
 }
 

@@ -19,8 +19,8 @@ use ringlog_protocol::{Compression, ErrorCode};
 use ringlog_runtime::timeout;
 
 use super::dispatch::Outcome;
-use super::pacing::FetchAllowance;
 use super::fetch_session::{Session, Wanted};
+use super::pacing::FetchAllowance;
 use super::target::Redirections;
 use super::{Context, fetch_by_follower, target};
 use crate::access::Operation;

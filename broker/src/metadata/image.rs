@@ -7,12 +7,12 @@ use uuid::Uuid;
 
 use super::bookmark::BookmarkRecord;
 use super::client_quotas::ClientQuotas;
-use super::users::Users;
 use super::id::id_text;
 use super::index::Index;
 use super::links::{Links, OriginsRecord};
-use super::records::{ClusterRecord, ConfigRecord, PartitionsRecord, Record, TopicRecord};
 use super::records::{AclRecord, NodeConfigRecord, ProducerIdsRecord, Scope, TopicConfigRecord};
+use super::records::{ClusterRecord, ConfigRecord, PartitionsRecord, Record, TopicRecord};
+use super::users::Users;
 use super::{Broker, Origin, Partition, PartitionKey, Topic};
 use crate::access::{Acl, AclError, Acls, Asker, Filter, Operations, Resource};
 use crate::config::{BrokerConfig, Layers, Properties, Throttle, TopicConfig};

@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use super::bookmark::BookmarkRecord;
 use super::client_quotas::ClientQuotaRecord;
-use super::users::{DecoyKeyRecord, UserRecord};
 use super::links::{NoticesRecord, OriginsRecord, RemoveLinkRecord};
+use super::users::{DecoyKeyRecord, UserRecord};
 use super::{Broker, Link, Partition, PartitionKey};
 use crate::access::Acl;
 use crate::config::Properties;

@@ -22,11 +22,7 @@ pub struct Rules {
 impl Default for Rules {
     #[inline]
     fn default() -> Self {
-        Self {
-            max_batch_bytes: usize::MAX,
-            require_keys: false,
-            timestamps: i64::MIN..=i64::MAX,
-        }
+        Self { max_batch_bytes: usize::MAX, require_keys: false, timestamps: i64::MIN..=i64::MAX }
     }
 }
 
