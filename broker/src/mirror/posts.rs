@@ -119,7 +119,7 @@ impl Post {
             self.rounds_begun.set(self.rounds_begun.get() + 1);
             let began = Instant::now();
             let is_reached = planner.round(&link).await;
-            if is_reached && failures > 0 {
+            if is_reached && failures > 0 && !link.state.seals() {
                 info!("link {} has reached its source again", link.name);
             }
             failures = if is_reached { 0 } else { failures.saturating_add(1) };

@@ -202,8 +202,8 @@ impl Lag {
         Self { lag_records, lag_seconds: lag_records.map(seconds) }
     }
 
-    /// The records of all partitions and the seconds of the worst. A source that cannot be seen may hold anything, so
-    /// the lag is then never given as zero.
+    /// The records of all partitions and the seconds of the worst. A source that cannot be seen, or was left behind,
+    /// may hold anything, so the lag is then never given as zero.
     fn of_link(status: &LinkStatus) -> Self {
         let mut live =
             status.partitions.iter().filter(|standing| !standing.is_halted).map(Self::of);
@@ -214,7 +214,7 @@ impl Lag {
             Trouble::Unreachable | Trouble::SourceChanged => true,
             Trouble::Refused | Trouble::Loop => problem.topic.is_empty(),
             _ => false,
-        });
+        }) || status.notices.iter().any(|notice| notice.kind == Trouble::Missing);
         let (lag_records, lag_seconds) =
             total.filter(|&(records, _)| records > 0 || !is_blind).unzip();
         Self { lag_records, lag_seconds }

@@ -86,6 +86,8 @@ fn only_force_promotes_without_the_source_and_it_says_what_may_be_missing() {
     assert!(said.contains("missing: orders partition 1, from offset 0"), "{said}");
     assert!(said.contains("consumers may read some records again"), "{said}");
     assert_eq!(link.await_problem("missing")["last_offset"], 14);
+    assert_eq!(link.status()["lag_records"], Value::Null);
+    assert!(!destination.log().contains("reached its source again"));
     let copy = await_topic(&mut destination.connect(), "orders");
     assert_eq!(destination.connect().append(&copy, 0, &numbered(0..1)), 10);
 }
