@@ -93,8 +93,7 @@ fn a_topic_that_is_here_is_never_written_and_only_merging_links_share_one() {
     twin.succeed("remove");
 
     let shared = await_topic(&mut reader, "shared");
-    let write =
-        |reader: &mut Connection| reader.produce(&shared, 0, batch(&numbered(0..1)));
+    let write = |reader: &mut Connection| reader.produce(&shared, 0, batch(&numbered(0..1)));
     a.succeed("promote");
     assert_eq!(write(&mut reader), Err(ErrorCode::POLICY_VIOLATION));
     b.await_caught_up();
