@@ -125,6 +125,7 @@ macro_rules! settings {
             pub(in $crate::config) const SETTINGS: &[$crate::config::setting::Setting] =
                 &[$( $setting.documented(concat!($($doc),+)) ),+];
 
+            #[allow(clippy::too_many_arguments, reason = "one for each derived field")]
             pub(in $crate::config) fn resolve(
                 layers: &$crate::config::Layers<'_>
                 $($(, $derived: $derived_type)+)?

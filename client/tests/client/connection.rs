@@ -56,7 +56,7 @@ fn one_live_bootstrap_server_is_enough() {
 #[test]
 fn a_server_that_does_not_speak_the_protocol_is_named_as_such() {
     for (reply, words) in [
-        (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "not a plaintext Kafka listener"),
+        (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "not a Kafka listener"),
         (b"\xff\xff\xff\xff", "announces -1 bytes"),
         (b"\0\0\0\x04\0\0\0\x63", "answers no request"),
         (b"\0\0\0\x0a\0\0\0\x01\0\0\x7f\xff\xff\xff", "garbled its ApiVersions"),
