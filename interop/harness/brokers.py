@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from confluent_kafka import ConsumerGroupTopicPartitions
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -50,9 +50,19 @@ class Broker:
         listed = self.admin.list_topics(timeout=PATIENCE_S).topics.get(topic)
         return len(listed.partitions) if listed else 0
 
-    def delete_topic(self, topic: str) -> None:
+    def recreate_topic(self, topic: str) -> None:
+        def create() -> str | None:
+            # Kafka 2.2.1 confirms a deletion before it has freed the name.
+            try:
+                return self.create_topic(name=topic)
+            except KafkaException as exception:
+                if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+                return None
+
         self.admin.delete_topics([topic])[topic].result(PATIENCE_S)
         wait_until(lambda: self.partition_count(topic) == 0, f"{topic} is gone")
+        wait_until(create, f"{topic} is created again")
 
     def committed(self, group: str) -> dict[tuple[str, int], int]:
         """A group's offsets, by topic and partition."""

@@ -1,0 +1,113 @@
+"""What only a real Kafka can do to a link: its cleaner, its old formats, its lack of topic ids."""
+
+import pytest
+
+from harness import logs
+from harness.brokers import unused_topic_name
+from harness.clients import WITNESS
+from harness.links import Link
+from harness.processes import PATIENCE_S, run, wait_until
+from harness.records import NULL, Record, samples
+from harness.site import EAGER_COMPACTION, now_ms, producer, seal, send
+
+
+@pytest.fixture(params=["oldest_kafka", "kafka"])
+def link(request, ringlog):
+    """Not yet added."""
+    return Link("link", request.getfixturevalue(request.param).broker, ringlog.broker)
+
+
+@pytest.fixture
+def oldest_link(oldest_kafka, ringlog):
+    return Link("link", oldest_kafka.broker, ringlog.broker)
+
+
+def transact(through, topic, records, end=None):
+    through.begin_transaction()
+    for record in records:
+        send(through, topic, 0, record)
+    assert through.flush(PATIENCE_S) == 0
+    if end:
+        end(PATIENCE_S)
+
+
+def test_the_gaps_that_kafkas_cleaner_left_in_transactions_are_kept(link):
+    topic = link.source.create_topic(settings=EAGER_COMPACTION)
+    writer = producer(link.source, "snappy", topic)
+    for number, keys in enumerate(["abcd", "abcd", "abcd", "bd", "ac", "e", "d"]):
+        values = (NULL if key == "e" else f"{key * 50} {number}" for key in keys)
+        records = [Record(now_ms(), key, value) for key, value in zip(keys, values, strict=True)]
+        end = writer.abort_transaction if number % 3 == 1 else writer.commit_transaction
+        transact(writer, topic, records, end)
+    wait_until(lambda: logs.is_stable(link.source, topic), "the last marker is written")
+    seal(link.source, topic)
+
+    def keys_left():
+        return [record.key for _, record in logs.contents(link.source, topic, "read_uncommitted")]
+
+    wait_until(lambda: keys_left() == [*"acbed", "seal"], "Kafka has compacted the topic")
+    link.add(topic).await_copy(topic)
+    for isolation in logs.ISOLATIONS:
+        original = logs.contents(link.source, topic, isolation)
+        assert logs.contents(link.destination, topic, isolation) == original
+
+
+def test_promotion_aborts_an_open_transaction_and_leaves_room_for_new_producers(link):
+    topic = link.source.create_topic()
+    committed, left_open, later = ([Record(now_ms(), "key", value)] for value in "123")
+    writer = producer(link.source, transactional_id=topic)
+    transact(writer, topic, committed, writer.commit_transaction)
+    transact(writer, topic, left_open)
+    link.add(topic).promote()
+
+    # The same application, which has moved.
+    moved = producer(link.destination, transactional_id=topic)
+    transact(moved, topic, later, moved.commit_transaction)
+    assert [it for _, it in logs.await_contents(link.destination, topic, 2)] == committed + later
+    written = logs.contents(link.destination, topic, "read_uncommitted")
+    assert [record for _, record in written] == committed + left_open + later
+
+
+@pytest.mark.parametrize("new_count", [5, 500], ids=["shorter", "longer"])
+def test_a_topic_recreated_unseen_is_reported_and_its_copy_left_alone(link, new_count):
+    topic = link.source.create_topic()
+    written = WITNESS.produce(link.source, topic, samples(50))
+    link.add(topic).await_copy(topic)
+    link.command("pause")
+    link.source.recreate_topic(topic)
+    WITNESS.produce(link.source, topic, samples(new_count))
+    link.command("resume")
+
+    assert link.await_problem("recreated")["topic"] == topic
+    assert logs.contents(link.destination, topic) == written
+
+
+def test_a_topic_recreated_under_a_running_link_is_reported(oldest_link):
+    link, source = oldest_link, oldest_link.source
+    topic = source.create_topic()
+    written = WITNESS.produce(source, topic, samples(50))
+    link.add(topic).await_copy(topic)
+    source.recreate_topic(topic)
+    WITNESS.produce(source, topic, samples(500))
+
+    assert link.await_problem("recreated")["topic"] == topic
+    assert logs.contents(link.destination, topic) == written
+
+
+@pytest.mark.parametrize(
+    ("version", "codec"), [("0.9.0", "none"), ("0.10.2", "none"), ("0.10.2", "gzip")]
+)
+def test_an_old_message_format_is_reported_and_holds_up_no_other_topic(oldest_link, version, codec):
+    link, source, family = oldest_link, oldest_link.source, unused_topic_name()
+    old = source.create_topic(settings={"message.format.version": version}, name=f"{family}-old")
+    new = source.create_topic(name=f"{family}-new")
+    # These formats have neither headers nor producer ids.
+    lines = "".join(f"{record.value}\n" for record in samples(40))
+    run(["kcat", "-P", "-b", source.address, "-t", old, "-z", codec], lines)
+    written = WITNESS.produce(source, new, samples(40))
+    link.add(f"{family}-.*")
+
+    problem = link.await_problem("old-format")
+    assert (problem["topic"], problem["partition"], problem["first_offset"]) == (old, 0, 0)
+    assert old in link.command("status")
+    assert logs.await_contents(link.destination, new, len(written)) == written
