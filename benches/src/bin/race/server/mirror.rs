@@ -100,7 +100,7 @@ impl<'a> Mirror<'a> {
             Copier::MirrorMaker { process, .. } => drop(process),
             Copier::Links { options, names } => {
                 for name in names {
-                    mirror_command(options, self.destination, &["remove", name, "--yes"])?;
+                    mirror_command(options, self.destination, &["remove", name])?;
                 }
             }
         }
