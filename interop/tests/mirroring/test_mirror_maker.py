@@ -53,7 +53,6 @@ def test_version_2_copies_records_settings_and_offsets_in_both_directions(kafka,
         "offset.flush.interval.ms=500",
         "offset.storage.partitions=1",
         "status.storage.partitions=1",
-        "plugin.discovery=service_load",
         "replication.factor=1",
     ]
     for store in ("offset.storage", "status.storage", "config.storage"):

@@ -1,4 +1,4 @@
-//! A blocking connection, one request at a time, and the calls that set a scenario up.
+//! A blocking connection, and the calls that set a scenario up.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -69,11 +69,20 @@ impl Connection {
 
     /// Sends an encoded request and returns the frame that answers it.
     pub fn exchange(&mut self, request: &[u8]) -> Result<Bytes> {
-        self.0.write_all(request)?;
-        let mut size = [0; frame::SIZE_BYTES];
-        self.0.read_exact(&mut size).context("reading an answer")?;
+        self.send(request)?;
+        self.receive()
+    }
+
+    pub fn send(&self, request: &[u8]) -> Result<()> {
+        Ok((&self.0).write_all(request)?)
+    }
+
+    /// The frame that answers the oldest request sent.
+    pub fn receive(&self) -> Result<Bytes> {
+        let (mut stream, mut size) = (&self.0, [0; frame::SIZE_BYTES]);
+        stream.read_exact(&mut size).context("reading an answer")?;
         let mut answer = vec![0; frame::frame_size(&size, MAX_FRAME_BYTES)?.unwrap_or_default()];
-        self.0.read_exact(&mut answer).context("reading an answer")?;
+        stream.read_exact(&mut answer).context("reading an answer")?;
         Ok(answer.into())
     }
 

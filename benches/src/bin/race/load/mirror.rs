@@ -94,7 +94,7 @@ impl Trickle<'_> {
     pub fn lags(&self, rate: u32, time: Duration) -> Result<Vec<Duration>> {
         let records = (time.as_secs_f64() * f64::from(rate)).ceil() as u32;
         let request = produce::request(self.topic, iter::once((0, SINGLE.batch.encode(0))));
-        let mut source = Connection::open(self.source.address())?;
+        let source = Connection::open(self.source.address())?;
         let destination = Connection::open(self.destination.address())?;
         let (copy, first_offset) = (self.copy, self.destination.records_in(self.copy)? as i64);
 
@@ -102,10 +102,16 @@ impl Trickle<'_> {
         let due = |record: u32| start + Duration::from_secs(record.into()) / rate;
         let arrivals = std::thread::scope(|scope| {
             let consumer = scope.spawn(|| arrivals(destination, copy, first_offset, records));
+            // Apart from the sending, so that one slow answer does not hold up the next records.
+            let acknowledgements = scope.spawn(|| {
+                (0..records).map(|_| produce::acknowledged_batches(&source.receive()?)).sum()
+            });
             for record in 0..records {
                 std::thread::sleep(due(record).saturating_duration_since(Instant::now()));
-                produce::acknowledged_batches(&source.exchange(&request)?)?;
+                source.send(&request)?;
             }
+            let acknowledged: Result<u64> = acknowledgements.join().expect("it does not panic");
+            ensure!(acknowledged? == u64::from(records), "the source left records unacknowledged");
             if start.elapsed() > time + time / 10 {
                 eprintln!("  the source did not keep the pace, which adds to the lag");
             }
