@@ -70,7 +70,9 @@ fn the_page_of_limits_gives_each_setting_its_default() {
         assert_eq!(figure, setting.default.unwrap_or("none"), "{name}");
     }
     let for_clients = clients::ClientLimits::SETTINGS.iter();
-    for Setting { name, .. } in for_clients.chain(broker_settings().filter(|it| it.name.starts_with("max."))) {
+    for Setting { name, .. } in
+        for_clients.chain(broker_settings().filter(|it| it.name.starts_with("max.")))
+    {
         assert!(listed.contains_key(name), "docs/limits.md lacks {name}");
     }
 }

@@ -41,8 +41,8 @@ pub use group::GroupConfig;
 pub use inert::is_inert_on_topic;
 pub use layers::{Layers, Properties, Source};
 pub use listeners::{Listener, host_and_port};
-pub use peers::{Peers, Route};
 pub use monitoring::MonitoringConfig;
+pub use peers::{Peers, Route};
 pub use quorum::{QuorumConfig, Voter};
 pub use sasl::ListenerSasl;
 pub use setting::{Setting, Synonym};
@@ -118,12 +118,14 @@ impl Config {
         let between = network.between_brokers(&listeners)?;
         let destinations = (between.clone(), network.to_controllers()?);
         let peers = Peers::new(&properties, destinations, quorum.expects_peers())?;
-        let has_tls = all.iter().any(|it| it.tls.is_some()) || peers.controllers.protocol.uses_tls();
+        let has_tls =
+            all.iter().any(|it| it.tls.is_some()) || peers.controllers.protocol.uses_tls();
         warnings.extend(tls::warn_if_idle(&properties, has_tls));
         let transactions = TransactionConfig::resolve(&layers);
         let access = AccessConfig::resolve(&layers);
         warnings.extend(access.check()?);
-        let (sasl, remarks) = sasl::SaslConfig::new(&properties, &listeners, quorum.is_controller())?;
+        let (sasl, remarks) =
+            sasl::SaslConfig::new(&properties, &listeners, quorum.is_controller())?;
         warnings.extend(remarks);
         let clients = clients::ClientLimits::new(&properties, &listeners)?;
         let mut broker = BrokerConfig::resolve(

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::arrival::has_arrived;
 use super::error::{DataDirError, at};
 use super::partition::{TopicIdentity, directory_name};
-use super::stamp::Stamp;
+use super::stamp::{FORMAT_VERSION, Stamp};
 use super::{DataDirs, Placement};
 use crate::trap::{Trap, guard};
 
@@ -142,6 +142,7 @@ impl DataDirs {
             .collect();
         for (directory_id, root) in ids.into_iter().zip(&self.roots) {
             let stamp = Stamp {
+                format_version: FORMAT_VERSION,
                 cluster_id,
                 node_id: self.node_id,
                 directory_id,

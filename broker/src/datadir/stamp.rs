@@ -13,10 +13,13 @@ use super::replace_file;
 pub(super) const STAMP_FILE: &str = "ringlog.properties";
 
 /// Covers everything in a data directory. Raise it when an older Ringlog would misread what a newer one writes.
-pub(super) const FORMAT_VERSION: u32 = 1;
+///
+/// Version 2 adds credentials, quotas, ACLs and mirror links. All that version 1 stores is also version 2.
+pub(super) const FORMAT_VERSION: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Stamp {
+    pub format_version: u32,
     pub cluster_id: Uuid,
     pub node_id: i32,
     pub directory_id: Uuid,
@@ -40,13 +43,13 @@ impl Stamp {
                 Err(DataDirError::NewerFormat { path: directory.to_owned(), version })
             }
             version => version
-                .and(Self::from_fields(&fields))
+                .and_then(|version| Self::from_fields(version, &fields))
                 .map(Some)
                 .ok_or(DataDirError::DamagedStamp(path)),
         }
     }
 
-    fn from_fields(fields: &BTreeMap<&str, &str>) -> Option<Self> {
+    fn from_fields(format_version: u32, fields: &BTreeMap<&str, &str>) -> Option<Self> {
         let directories = fields.iter().filter_map(|(name, path)| {
             Some((
                 name.strip_prefix("directory.")?.parse().ok()?,
@@ -54,6 +57,7 @@ impl Stamp {
             ))
         });
         Some(Self {
+            format_version,
             cluster_id: fields.get("cluster.id")?.parse().ok()?,
             node_id: fields.get("node.id")?.parse().ok()?,
             directory_id: fields.get("directory.id")?.parse().ok()?,
@@ -62,9 +66,9 @@ impl Stamp {
     }
 
     pub fn write(&self, directory: &Path) -> Result<(), DataDirError> {
-        let Self { cluster_id, node_id, directory_id, directories } = self;
+        let Self { format_version, cluster_id, node_id, directory_id, directories } = self;
         let mut text = format!(
-            "# Written by Ringlog.\nformat.version={FORMAT_VERSION}\ncluster.id={cluster_id}\nnode.id={node_id}\n\
+            "# Written by Ringlog.\nformat.version={format_version}\ncluster.id={cluster_id}\nnode.id={node_id}\n\
              directory.id={directory_id}\n"
         );
         for (id, path) in directories {

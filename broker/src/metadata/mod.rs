@@ -26,11 +26,11 @@ pub use broker::{Broker, Endpoint};
 pub use changes::Changes;
 pub use client_quotas::{ClientQuotaRecord, ClientQuotas, Entity, Flow, Rates};
 pub use command::{Command, Order, Rule};
+pub use controller::{BookmarkDraft, FIRST_MIRRORED_PRODUCER_ID, SaveBookmarks};
 pub use controller::{
     Controller, Edit, Election, Layout, NewTopic, PasswordEdit, Policy, Resource, check_topic_name,
 };
 pub use controller::{Heartbeat, IsrMember, IsrProposal, MAX_LINKS, Registration, check_link};
-pub use controller::{BookmarkDraft, FIRST_MIRRORED_PRODUCER_ID, SaveBookmarks};
 pub use id::id_text;
 pub use image::Image;
 pub use link::{Link, LinkMode, LinkState, Notice, Origin, Promotion, SourceSetting, Trouble};

@@ -46,7 +46,14 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(shard: Rc<Shard>, link: Rc<Link>, client: Rc<Client>) -> Self {
         let stopwatch = Stopwatch::new(shard.clone());
-        Self { shard, link, client, stopwatch, in_flight: VecDeque::new(), outbox: Outbox::default() }
+        Self {
+            shard,
+            link,
+            client,
+            stopwatch,
+            in_flight: VecDeque::new(),
+            outbox: Outbox::default(),
+        }
     }
 
     /// Serves requests until the connection ends, or names a shard that would serve it better.
@@ -113,7 +120,8 @@ impl Connection {
     fn watch_login(&self) -> usize {
         let (config, deadline) = (self.shard.config(), &self.link.login_deadline);
         let limits = self.client.login_limits(config);
-        deadline.set(limits.map(|it| deadline.get().unwrap_or_else(|| Instant::now() + it.timeout)));
+        deadline
+            .set(limits.map(|it| deadline.get().unwrap_or_else(|| Instant::now() + it.timeout)));
         limits.map_or(config.socket_request_max_bytes, |limits| limits.request_max_bytes)
     }
 

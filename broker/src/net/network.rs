@@ -163,11 +163,13 @@ impl Network {
                     "closing a stalled connection: queued.max.request.bytes is used up"
                 );
                 link.evict();
-            } else if link.is_late_to_log_in(now) || match what {
-                Waiting::Peer => idle_max.is_some_and(|idle_max| waited > idle_max),
-                Waiting::Answer => waited > LONG_WAIT && link.stream.socket().peer_has_closed(),
-                Waiting::Memory | Waiting::Quota => false,
-            } {
+            } else if link.is_late_to_log_in(now)
+                || match what {
+                    Waiting::Peer => idle_max.is_some_and(|idle_max| waited > idle_max),
+                    Waiting::Answer => waited > LONG_WAIT && link.stream.socket().peer_has_closed(),
+                    Waiting::Memory | Waiting::Quota => false,
+                }
+            {
                 link.evict();
             }
         }

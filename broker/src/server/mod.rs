@@ -14,9 +14,10 @@ pub use error::StartError;
 use shards::Shards;
 
 use crate::api;
-use crate::config::{BrokerConfig, Config, Listener};
+use crate::config::{BrokerConfig, Config, Listener, host_and_port};
 use crate::datadir::DataDirs;
 use crate::metadata::{Changes, Endpoint, Image};
+use crate::metrics::{self, Monitor};
 use crate::net::{self, Acceptor};
 use crate::quorum::{Disk, Quorum, Setup};
 use crate::shard::Node;
@@ -45,6 +46,8 @@ pub struct Broker {
     serving: Option<Serving>,
     /// Keeps the directories locked until the quorum has written its last.
     dirs: Arc<DataDirs>,
+    /// Answers probes until all else has stopped.
+    metrics: Option<metrics::Endpoint>,
 }
 
 struct Serving {
@@ -88,6 +91,8 @@ impl Broker {
         let sockets = listeners.iter_mut().map(bind).collect::<Result<Vec<_>, _>>()?;
         let endpoints = listeners.iter().map(endpoint).collect();
 
+        let metrics_socket = bind_metrics(&config)?;
+
         let dirs = Arc::new(DataDirs::open(&config)?);
         let disk = Disk::open(&config, &dirs)?;
         let has_peers = config.quorum.expects_peers() || disk.has_other_voters();
@@ -101,8 +106,12 @@ impl Broker {
         let seed = Uuid::new_v4().as_u64_pair().0;
         let setup = Setup { config: config.clone(), rules: api::COMMANDS, endpoints, seed };
         let mut quorum = Quorum::start(setup, disk, dirs.clone(), peer_socket)?;
+        // Joining can take long, and whoever waits for that needs an answer meanwhile.
+        let monitor = || Monitor::new(config.clone(), &dirs, quorum.handle());
+        let metrics =
+            metrics_socket.map(|socket| metrics::Endpoint::start(socket, monitor())).transpose()?;
         let image = quorum.join(is_interrupted)?;
-        let mut broker = Self { listeners, address, quorum, serving: None, dirs };
+        let mut broker = Self { listeners, address, quorum, serving: None, dirs, metrics };
         match config.quorum.is_broker() {
             true => broker.serve(config, image, sockets)?,
             false => broker.quorum.follow(|_, _| {})?,
@@ -124,15 +133,22 @@ impl Broker {
         let created = image.topics().map(|topic| topic.id).collect();
         shards::publish(&node, image, &Changes { created, brokers: true, ..Changes::default() });
         self.quorum.follow(move |image, changes| shards::publish(&node, image, changes))?;
+        let hall = net::Hall::new(&serving.node);
         for (socket, listener) in sockets.into_iter().zip(self.listeners.clone()) {
-            serving.acceptors.push(Acceptor::start(socket, listener, serving.node.clone())?);
+            serving.acceptors.push(Acceptor::start(socket, listener, serving.node.clone(), &hall)?);
         }
+        self.metrics.iter().for_each(|metrics| metrics.monitor.watch(&serving.node));
         Ok(())
     }
 
     /// Where the first listener is bound.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Where `metrics.listener` is bound, if it is set.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics.as_ref().map(|metrics| metrics.address)
     }
 
     /// The listeners, with their ports as bound.
@@ -147,6 +163,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
+        self.metrics.iter().for_each(|metrics| metrics.monitor.begin_stopping());
         self.quorum.leave();
         if let Some(mut serving) = self.serving.take() {
             serving.acceptors.clear();
@@ -156,6 +173,17 @@ impl Drop for Broker {
             }
         }
     }
+}
+
+fn bind_metrics(config: &BrokerConfig) -> Result<Option<TcpListener>, Cause> {
+    let Some((host, port)) = config.monitoring.address() else { return Ok(None) };
+    let socket = net::bind_address(&host, port).map_err(|error| Cause::Listen {
+        address: host_and_port(&host, port),
+        error,
+        cure: "Give `metrics.listener` an address of this machine, and a free port from 1024 up",
+    })?;
+    tracing::info!("serving metrics on http://{}/metrics", socket.local_addr()?);
+    Ok(Some(socket))
 }
 
 fn endpoint(listener: &Listener) -> Endpoint {

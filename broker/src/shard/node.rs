@@ -78,7 +78,8 @@ impl Node {
         // The open-file limit is divided up, so that no use can run another out: half for
         // connections, three eighths for cached files, an eighth for files lent to sends.
         let limit = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX);
-        let for_metrics = config.monitoring.listener.as_ref().map_or(0, |_| DESCRIPTORS_FOR_METRICS);
+        let for_metrics =
+            config.monitoring.listener.as_ref().map_or(0, |_| DESCRIPTORS_FOR_METRICS);
         let reserved = DESCRIPTORS_RESERVED + for_metrics + DESCRIPTORS_PER_SHARD * config.shards;
         let eighth = (limit.saturating_sub(reserved) / 8).max(config.shards);
 

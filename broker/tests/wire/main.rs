@@ -3,6 +3,7 @@
 
 mod support;
 
+mod access;
 mod admin_settings;
 mod admin_topics;
 mod amplification;
@@ -10,6 +11,7 @@ mod bad_input;
 mod cluster_admin;
 mod cluster_commands;
 mod command_line;
+mod commands;
 mod compaction;
 mod discovery;
 mod durability;
@@ -22,15 +24,21 @@ mod handshake;
 mod idempotence;
 mod inspect;
 mod lifecycle;
+mod limits;
 mod list_offsets;
 mod live_settings;
 mod log_dirs;
 mod manual;
+mod metrics;
+mod mirror;
 mod pressure;
 mod produce;
 mod quorum;
 mod recovery;
 mod replication;
 mod retention;
+mod sasl;
+mod tls;
 mod transactions;
+mod upgrade;
 mod upkeep;

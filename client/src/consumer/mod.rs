@@ -17,9 +17,9 @@ use std::time::{Duration, Instant};
 
 use ringlog_runtime::{spawn, timeout, timeout_at, yield_now};
 
+pub use self::aborted::Aborted;
 use self::assignment::Cursor;
 use self::grouping::AutoCommit;
-pub use self::aborted::Aborted;
 pub use self::rebalance::{Rebalance, RebalanceKind};
 pub use self::records::{Record, Records, RecordsIter};
 use self::shared::Shared;

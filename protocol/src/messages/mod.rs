@@ -33,6 +33,7 @@ pub mod describe_transactions;
 pub mod describe_user_scram_credentials;
 pub mod elect_leaders;
 pub mod end_txn;
+mod every;
 pub mod fetch;
 pub mod find_coordinator;
 pub mod heartbeat;

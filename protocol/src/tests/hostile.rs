@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use fastrand::Rng;
 
+use super::Sample;
 use super::sample::{self, patched};
-use super::{Sample, for_every_api};
 use crate::batch::{self, Batch, HEADER_BYTES, Rules, Scratch};
+use crate::for_every_api;
 use crate::messages::offset_fetch::OffsetFetchRequest;
 use crate::{Compression, DecodeError, Message, Request, RequestHeader, frame, messages};
 

@@ -9,7 +9,8 @@ use fastrand::Rng;
 use kafka_protocol::messages as theirs;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message as TheirMessage};
 
-use super::{Sample, for_every_api};
+use super::Sample;
+use crate::for_every_api;
 use crate::{ApiKey, Message, Request, frame, messages};
 
 const SEEDS: u64 = 24;

@@ -22,7 +22,11 @@ fn certify(cluster: &mut Cluster, id: i32, authority: &Authority, name: &str) {
     node.set("ssl.keystore.location", &keystore);
 }
 
-pub(super) fn launched(authority: &Authority, protocol: &str, settings: &[(&str, &str)]) -> Cluster {
+pub(super) fn launched(
+    authority: &Authority,
+    protocol: &str,
+    settings: &[(&str, &str)],
+) -> Cluster {
     let (map, truststore) =
         (format!("PLAINTEXT:{protocol},CONTROLLER:{protocol}"), authority.truststore());
     let common = [
