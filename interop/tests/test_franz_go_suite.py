@@ -71,10 +71,13 @@ def test_one_node(namespaces, skipped_by_suite, tmp_path):
     overrides = (word for each in settings for word in ("--override", each))
     with Background([*enter, paths.RINGLOG, "serve", *overrides]) as broker:
         wait_until(lambda: any("Listening" in line for line in broker.lines()), "it listens")
-        add_user = [paths.RINGLOG, "user", "add", "franz", "--bootstrap-server", PLAIN]
-        run([*enter, *add_user, "--password-file", "-"], "secret\n")
+        add_user = [paths.RINGLOG, "user", "create", "franz", "--bootstrap-server", PLAIN]
+        run([*enter, *add_user, "--password-stdin"], "secret\n")
         skipped = skipped_by_suite(
-            KGO_SEEDS=PLAIN, KGO_TEST_RF=1, KGO_TEST_SCRAM_SEEDS=SCRAM, KGO_TEST_SCRAM="franz:secret"
+            KGO_SEEDS=PLAIN,
+            KGO_TEST_RF=1,
+            KGO_TEST_SCRAM_SEEDS=SCRAM,
+            KGO_TEST_SCRAM="franz:secret",
         )
     assert skipped <= NEED_SHARE_GROUPS | SKIPPED_ON_KAFKA_TOO
 

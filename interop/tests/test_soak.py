@@ -156,8 +156,9 @@ def trend(calms, result):
             interval
             for interval in result["timeline"]
             for calm in part
-            if 0 < calm.time_s - started_s - interval["start_seconds"] - interval["seconds"]
-            and calm.time_s - started_s - interval["start_seconds"] < CALM_S - SETTLING_S
+            if interval["seconds"]
+            < calm.time_s - started_s - interval["start_seconds"]
+            < CALM_S - SETTLING_S
         ]
         _, heap, resident, descriptors = map(statistics.median, zip(*part, strict=True))
         ack, whole = (
@@ -165,7 +166,6 @@ def trend(calms, result):
             for name in ("ack", "end_to_end")
         )
         minute = (part[-1].time_s - started_s) / 60
-        lines.append(
-            f"{minute:6.0f} {heap:8.1f} {resident:12.1f} {descriptors:12.0f} {ack:11.2f} {whole:18.2f}"
-        )
+        held = f"{heap:8.1f} {resident:12.1f} {descriptors:12.0f}"
+        lines.append(f"{minute:6.0f} {held} {ack:11.2f} {whole:18.2f}")
     return "\n".join(lines)
