@@ -1,6 +1,7 @@
 //! DescribeProducers, version 0.
 //!
 //! - Lists the idempotent producers that each partition remembers, with their open transactions.
+//! - Any replica answers, since `kafka-transactions find-hanging` asks a broker about all that it holds.
 //! - A partition that is named twice is described once.
 
 use foldhash::HashSet;
@@ -27,7 +28,7 @@ pub(super) async fn handle(
             let entry = PartitionResponse { partition_index: index, ..Default::default() };
             let found = async {
                 admission?;
-                target::visit(&context, &topic.name, index, target::NO_EPOCH, producers).await
+                ask_replica(&context, &topic.name, index).await
             };
             partitions.push(match found.await {
                 Ok(active_producers) => PartitionResponse { active_producers, ..entry },
@@ -37,6 +38,19 @@ pub(super) async fn handle(
         response.topics.push(TopicResponse { name: topic.name.clone(), partitions });
     }
     response
+}
+
+async fn ask_replica(
+    context: &Context,
+    name: &str,
+    index: i32,
+) -> Result<Vec<ProducerState>, PartitionError> {
+    let image = context.shard.image();
+    let topic = image.topic(name).ok_or(PartitionError::Unknown)?;
+    topic.partition(index).ok_or(PartitionError::Unknown)?;
+    let key = PartitionKey { topic_id: topic.id, index };
+    let owner = target::owner(context, topic, index);
+    context.shard.call(owner, move |shard| producers(shard, key)).await
 }
 
 fn producers(shard: &Shard, key: PartitionKey) -> Result<Vec<ProducerState>, PartitionError> {

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::thread;
 
 use ringlog_protocol::batch::ProducerStamp;
+use ringlog_protocol::messages::describe_producers::{DescribeProducersRequest, TopicRequest};
 use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
 use ringlog_protocol::messages::offset_for_leader_epoch::*;
 use ringlog_protocol::messages::produce::ProduceRequest;
@@ -61,6 +62,23 @@ fn each_leader_epoch_ends_where_the_next_begins() {
     assert_eq!(end_of(&mut leader, &topic, 0, 6).error_code, ErrorCode::UNKNOWN_LEADER_EPOCH);
     let mut follower = cluster.connect(5 - placement.leader);
     assert_eq!(end_of(&mut follower, &topic, 0, 1).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+}
+
+#[test]
+fn every_replica_describes_its_producers() {
+    let cluster = Cluster::with(&[PATIENT]);
+    let topic = cluster.create_topic_on("events", &[1, 2], &[]);
+    let mut leader = cluster.connect(1);
+    let producer = leader.init_producer();
+    leader.produce(&topic, 0, idempotent_batch(producer, &numbered(0..3))).unwrap();
+    let describe = |id| {
+        let topics = vec![TopicRequest { name: topic.name.clone(), partition_indexes: vec![0] }];
+        only(only(cluster.connect(id).ask(&DescribeProducersRequest { topics }).topics).partitions)
+    };
+    eventually("the follower has the batch", || !describe(2).active_producers.is_empty());
+    assert_eq!(only(describe(2).active_producers).producer_id, producer.id);
+    assert_eq!(describe(2), describe(1));
+    assert_eq!(describe(3).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
 }
 
 #[test]
