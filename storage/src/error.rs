@@ -38,8 +38,13 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the disk is at fault, rather than what was asked of it.
+    pub fn is_disk_failure(&self) -> bool {
+        matches!(self, Self::Io { .. } | Self::Poisoned { .. })
+    }
+
     /// Whether the disk or the quota is full, which cures itself once something is deleted.
-    pub fn is_disk_full(&self) -> bool {
+    pub(crate) fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))
     }

@@ -40,7 +40,7 @@ impl BatchBuilder {
     }
 
     /// A builder that reuses the allocation of `bytes`.
-    pub fn with_buffer(mut bytes: Vec<u8>) -> Self {
+    fn with_buffer(mut bytes: Vec<u8>) -> Self {
         bytes.clear();
         bytes.resize(HEADER_BYTES, 0);
         Self {

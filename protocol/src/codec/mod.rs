@@ -87,7 +87,7 @@ pub trait Message: Wire {
 }
 
 /// Separates a leading 16-bit version from the message that follows it.
-pub fn split_version(input: &[u8]) -> Result<(i16, &[u8]), DecodeError> {
+pub(crate) fn split_version(input: &[u8]) -> Result<(i16, &[u8]), DecodeError> {
     let (version, body) = input.split_first_chunk().ok_or(DecodeError::Truncated)?;
     Ok((i16::from_be_bytes(*version), body))
 }

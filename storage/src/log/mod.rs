@@ -5,6 +5,7 @@ mod append;
 mod compaction;
 mod copy;
 mod isolation;
+mod open;
 mod read;
 mod recovery;
 mod relocation;

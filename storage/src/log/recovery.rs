@@ -1,152 +1,50 @@
-//! Opening a log. The `.log` files are the truth. The checkpoint says how much of each was synced,
-//! and that part is taken on trust if the file and its indexes are as the checkpoint describes
-//! them; the rest is read and checked, and the indexes are rebuilt from it.
+//! Recovering a log's segments. The `.log` files are the truth. The checkpoint says how much of each
+//! was synced, and that part is taken on trust if the file and its indexes are as the checkpoint
+//! describes them; the rest is read and checked, and the indexes are rebuilt from it.
 //!
 //! A bad batch is cut off only where a crash explains it: when nothing sound follows it, or when
 //! it was never synced and the machine has restarted since, or a sync has failed. Anything else is damage, and the log
 //! refuses to open rather than drop the good records behind it.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-
-use uuid::Uuid;
-
-use super::sync::Durability;
-use super::{Log, isolation};
-use crate::checkpoint::{Checkpoint, Compacted, SegmentRecord};
+use super::isolation;
+use crate::checkpoint::{Checkpoint, SegmentRecord};
 use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Result, unless_disk_full};
-use crate::identity;
 use crate::listing::Listing;
 use crate::outline::Outline;
 use crate::producers::Producers;
+use crate::segment::Segment;
 use crate::segment::scan::{Cursor, Scanner, damage};
-use crate::segment::{Segment, SegmentList};
 use crate::transactions::Transactions;
 
 /// No log gets this far ahead of its disk. A wider gap was copied from another log.
 const UNSYNCED_OFFSETS_MAX: i64 = 1 << 30;
 
-impl Log {
-    /// Opens the log in `dir`, creating it if there is none. It may block on the disk, but syncs
-    /// only after a crash, leaves no file open, and needs no free space for a log that exists.
-    pub fn open(
-        dir: impl Into<PathBuf>,
-        topic_id: Uuid,
-        config: Arc<LogConfig>,
-        now_ms: i64,
-    ) -> Result<Self> {
-        let dir = Dir::new(dir.into());
-        dir.make()?;
-        let identity_was_stored = claim(&dir, topic_id)?;
-        let listing = Listing::read(&dir)?;
-        listing.remove_leftovers(&dir)?;
-        let checkpoint = if listing.has_checkpoint { Checkpoint::read(&dir)? } else { None };
-        let checkpoint = checkpoint.filter(|checkpoint| checkpoint.topic_id == topic_id);
-
-        let mut recovery = Recovery::new(&dir, &config, checkpoint.as_ref(), &listing, now_ms);
-        recovery.recover_segments()?;
-        recovery.ensure_active_segment()?;
-        listing.remove_marks(&dir)?;
-        let Recovery {
-            segments,
-            mut producers,
-            mut transactions,
-            mut epochs,
-            unchecked_bytes,
-            synced_offset,
-            last_with_gaps,
-            ..
-        } = recovery;
-
-        let segments = SegmentList::new(segments);
-        let end_offset = segments.active().next_offset;
-        let mut compacted = checkpoint.as_ref().map_or(Compacted::NOTHING, |saved| saved.compacted);
-        if end_offset < synced_offset {
-            tracing::error!(
-                "{:?} ends at offset {end_offset}, although it was synced up to {synced_offset}",
-                dir.path()
-            );
-            Checkpoint::discard(&dir)?;
-            let mut open = Transactions::default();
-            let last = segments.active().stable_offset..end_offset;
-            isolation::replay(&dir, &segments, last, &mut open)?;
-            transactions.rewind(end_offset, open);
-            producers.truncate(end_offset, &transactions);
-            compacted.first_dirty_offset = compacted.first_dirty_offset.min(end_offset);
-        }
-        let start_offset = segments[0].base_offset.max(listing.start_offset.unwrap_or(0));
-        epochs.truncate(end_offset + 1);
-        epochs.forget_before(start_offset);
-        let high_watermark = checkpoint.as_ref().and_then(|saved| saved.high_watermark);
-        let durability = Durability::recovered(
-            synced_offset.min(end_offset),
-            identity_was_stored && checkpoint.is_some(),
-            unchecked_bytes > 0
-                || end_offset != synced_offset
-                || segments[..segments.len() - 1].iter().any(|closed| closed.sealed_ns.is_none()),
-            unchecked_bytes,
-        );
-        let mut log = Self {
-            start_offset,
-            segments,
-            config,
-            producers,
-            transactions,
-            epochs,
-            high_watermark: high_watermark.map(|offset| offset.min(end_offset)),
-            kept_offset: None,
-            has_gaps: listing.has_gaps,
-            durability,
-            dir,
-            topic_id,
-            start_file: listing.start_offset,
-            compacted,
-            hold: None,
-        };
-        // An interrupted truncation can leave a compacted segment last, and the active one must
-        // have no gaps.
-        if last_with_gaps == Some(log.segments.active().base_offset) {
-            log.roll()?;
-        }
-        Ok(log)
-    }
-}
-
-/// Checks that the directory is this topic's, and says whether it was already marked so.
-fn claim(dir: &Dir, expected: Uuid) -> Result<bool> {
-    match identity::read(dir)? {
-        Some(found) if found == expected => Ok(true),
-        Some(found) => Err(Error::OtherTopic { dir: dir.path().to_owned(), expected, found }),
-        None => unless_disk_full(identity::write(dir, expected)).map(|()| false),
-    }
-}
-
-struct Recovery<'a> {
+pub(super) struct Recovery<'a> {
     dir: &'a Dir,
     config: &'a LogConfig,
     checkpoint: Option<&'a Checkpoint>,
     listing: &'a Listing,
     now_ms: i64,
     /// Where the checkpoint ends. Its producers already reflect every batch below.
-    synced_offset: i64,
-    segments: Vec<Segment>,
-    producers: Producers,
+    pub(super) synced_offset: i64,
+    pub(super) segments: Vec<Segment>,
+    pub(super) producers: Producers,
     /// From `synced_offset` on, like the producers.
-    transactions: Transactions,
+    pub(super) transactions: Transactions,
     /// Below `synced_offset`, as far as `earlier_offset`: for segments whose indexes are rebuilt.
     earlier_transactions: Transactions,
     earlier_offset: i64,
-    epochs: Epochs,
-    unchecked_bytes: u64,
+    pub(super) epochs: Epochs,
+    pub(super) unchecked_bytes: u64,
     /// The base offset of the last segment in which a gap was seen.
-    last_with_gaps: Option<i64>,
+    pub(super) last_with_gaps: Option<i64>,
 }
 
 impl<'a> Recovery<'a> {
-    fn new(
+    pub(super) fn new(
         dir: &'a Dir,
         config: &'a LogConfig,
         checkpoint: Option<&'a Checkpoint>,
@@ -178,7 +76,7 @@ impl<'a> Recovery<'a> {
         }
     }
 
-    fn recover_segments(&mut self) -> Result<()> {
+    pub(super) fn recover_segments(&mut self) -> Result<()> {
         let mut remaining = &self.listing.segments[..];
         while let Some((&base_offset, later)) = remaining.split_first() {
             let file = self.dir.open_writable(Name::Log(base_offset))?;
@@ -408,7 +306,7 @@ impl<'a> Recovery<'a> {
     }
 
     /// Creates the first segment of a new log, or of one whose start lies beyond its records.
-    fn ensure_active_segment(&mut self) -> Result<()> {
+    pub(super) fn ensure_active_segment(&mut self) -> Result<()> {
         let start_offset = self.listing.start_offset.unwrap_or(0);
         if self.segments.last().is_some_and(|last| last.next_offset >= start_offset) {
             return Ok(());

@@ -155,7 +155,7 @@ impl Log {
         self.durability.checkpoint_outdated && self.check_writable().is_ok()
     }
 
-    pub fn is_checkpointing(&self) -> bool {
+    pub(super) fn is_checkpointing(&self) -> bool {
         self.durability.checkpoint_running
     }
 
