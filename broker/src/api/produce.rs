@@ -2,6 +2,7 @@
 //! compresses only if it sees them; using one closes the connection.
 //!
 //! - Each partition's payload is exactly one batch of format 2, and succeeds or fails by itself.
+//! - From version 8 a refusal names the first record at fault, by which clients tell it from the rest.
 //! - The answer leaves once the batch is in the page cache, or synced if `flush.messages` asks.
 //!   With `acks=all` it also waits for the high watermark, for `timeout_ms` at most.
 //! - With `acks=0` there is no answer, and a failure closes the connection.
@@ -12,7 +13,8 @@
 
 use ringlog_protocol::batch::{Batch, BatchHeader};
 use ringlog_protocol::messages::produce::{
-    PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, PartitionProduceResponse, ProduceRequest, ProduceResponse,
+    TopicProduceResponse,
 };
 use ringlog_protocol::{Compression, ErrorCode};
 
@@ -34,8 +36,18 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 const ACKS_ALL: i16 = -1;
 
-/// A refusal: its code, and the cause in words.
-type Fault = (ErrorCode, String);
+/// A refusal.
+struct Fault {
+    code: ErrorCode,
+    cause: String,
+    record_index: Option<i32>,
+}
+
+impl Fault {
+    fn new(code: ErrorCode, cause: impl ToString) -> Self {
+        Self { code, cause: cause.to_string(), record_index: None }
+    }
+}
 
 pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome<ProduceResponse> {
     let version = context.version;
@@ -47,7 +59,8 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
     }
     let fault = |error: PartitionError| -> Fault {
         let old = version < FIRST_WITH_STORAGE_ERROR;
-        (if old { error.code_for_old_client() } else { error.code() }, error.to_string())
+        let code = if old { error.code_for_old_client() } else { error.code() };
+        Fault { record_index: error.record_index(), ..Fault::new(code, error) }
     };
 
     let claim = claim(version, &request);
@@ -94,7 +107,7 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
             Denial::Partition(error) => fault(error),
             _ => {
                 let retry = ErrorCode::NOT_ENOUGH_REPLICAS;
-                (denial.code(version >= FIRST_WITH_ABORTABLE, retry), denial.to_string())
+                Fault::new(denial.code(version >= FIRST_WITH_ABORTABLE, retry), denial)
             }
         });
     } else {
@@ -161,22 +174,25 @@ fn check(
     let header = BatchHeader::parse(batch).ok();
     let is_zstd = || header.is_some_and(|header| header.compression() == Ok(Compression::Zstd));
     if !(-1..=1).contains(&acks) {
-        Err((ErrorCode::INVALID_REQUIRED_ACKS, format!("acks is {acks}, not 0, 1 or -1")))
+        Err(Fault::new(ErrorCode::INVALID_REQUIRED_ACKS, format!("acks is {acks}, not 0, 1 or -1")))
     } else if topic.is_internal() {
-        Err((ErrorCode::INVALID_TOPIC_EXCEPTION, format!("only the broker writes {}", topic.name)))
+        Err(Fault::new(
+            ErrorCode::INVALID_TOPIC_EXCEPTION,
+            format!("only the broker writes {}", topic.name),
+        ))
     } else if topic.is_read_only() {
-        Err((PartitionError::ReadOnly.code(), PartitionError::ReadOnly.to_string()))
+        Err(Fault::new(PartitionError::ReadOnly.code(), PartitionError::ReadOnly))
     } else if header.is_some_and(|it| it.producer_id() >= FIRST_MIRRORED_PRODUCER_ID)
         && is_intact(batch)
     {
-        Err((ErrorCode::INVALID_RECORD, "the producer id is one that only mirrors use".to_owned()))
+        Err(Fault::new(ErrorCode::INVALID_RECORD, "the producer id is one that only mirrors use"))
     } else if version < FIRST_WITH_ZSTD && is_zstd() && is_intact(batch) {
         let cause = format!("zstd needs Produce version {FIRST_WITH_ZSTD} or later");
-        Err((ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, cause))
+        Err(Fault::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, cause))
     } else if header.and_then(transactor) != claim.map(|it| it.producer) && is_intact(batch) {
         let cause =
             "a transaction's batches need a request of their own, with its transactional id";
-        Err((ErrorCode::INVALID_TXN_STATE, cause.to_owned()))
+        Err(Fault::new(ErrorCode::INVALID_TXN_STATE, cause))
     } else {
         Ok(())
     }
@@ -187,7 +203,13 @@ fn is_intact(batch: &[u8]) -> bool {
     Batch::parse(batch).is_ok_and(|batch| batch.verify_checksum().is_ok())
 }
 
-fn refuse(response: &mut PartitionProduceResponse, (code, cause): Fault) {
+fn refuse(response: &mut PartitionProduceResponse, fault: Fault) {
+    let Fault { code, cause, record_index } = fault;
+    let blame = |batch_index| BatchIndexAndErrorMessage {
+        batch_index,
+        batch_index_error_message: Some(cause.clone()),
+    };
+    response.record_errors.extend(record_index.map(blame));
     response.error_code = code;
     response.base_offset = -1;
     response.error_message = Some(cause);

@@ -70,6 +70,14 @@ impl PartitionError {
         }
     }
 
+    /// The record for whose sake a batch was refused, if one was at fault.
+    pub(crate) fn record_index(&self) -> Option<i32> {
+        match self {
+            Self::Append(AppendError::Invalid(error)) => error.record_index(),
+            _ => None,
+        }
+    }
+
     /// The code for a client from before `KAFKA_STORAGE_ERROR`, which it would not retry.
     pub(crate) fn code_for_old_client(&self) -> ErrorCode {
         match self.code() {

@@ -278,6 +278,8 @@ fn a_compacted_topic_refuses_a_whole_batch_for_one_null_key() {
             );
         }
     }
+    let refusal = only(produced(client.ask(&topic.produce_request([(0, batch(&records))]))));
+    assert_eq!(only(refusal.record_errors).batch_index, 1);
     assert_eq!(client.append(&topic, 0, &[Record::keyed("", "empty key")]), 0);
 }
 
