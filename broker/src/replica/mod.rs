@@ -150,12 +150,13 @@ impl Replica {
     }
 }
 
-/// What a node whose log of a partition cannot be opened has to tell the controller: that another
-/// replica should lead, or that an election need not wait for this one.
+/// What a node whose log of a partition is out of service has to tell the controller: that the other
+/// in-sync replicas should go on without it, or that an election need not wait for this one.
 pub fn abstention(key: PartitionKey, node_id: i32, state: &Partition) -> Option<IsrProposal> {
     let PartitionKey { topic_id, index } = key;
     let Partition { leader, leader_epoch, partition_epoch, .. } = *state;
-    let others = state.isr.iter().filter(|&&member| leader == node_id && member != node_id);
+    let is_waited_for = leader != NO_LEADER && state.isr.contains(&node_id);
+    let others = state.isr.iter().filter(|&&member| is_waited_for && member != node_id);
     let isr: Vec<_> = others.map(|&node_id| leader::member(node_id)).collect();
     let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
     (leader == NO_LEADER || !isr.is_empty()).then_some(IsrProposal {

@@ -13,7 +13,6 @@ use ringlog_protocol::messages::fetch::{
 };
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, timeout};
-use ringlog_storage::Log;
 
 use super::schedule::Schedule;
 use crate::replica::{FOLLOWER_ID_PREFIX, Position};
@@ -29,12 +28,19 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 /// that, starting afresh on a new connection is quicker.
 const HELD_REQUEST_PATIENCE: Duration = Duration::from_millis(20);
 
+/// A new connection has to name every partition again, which for each of many new topics would be
+/// quadratic. So while more are [expected](Schedule::expects_more), requests are held only this long.
+const BRIEF_HOLD_MS: i32 = 10;
+
+/// Such a request is given up only if its leader seems to have vanished.
+const BRIEF_REQUEST_PATIENCE: Duration = Duration::from_millis(500);
+
 /// A throttled partition looks this often at whether the rate has changed.
 const THROTTLED_REST_MAX: Duration = Duration::from_secs(1);
 
-/// A leader that has resigned is level with its successor, so it could rejoin the in-sync set
-/// without writing anything, hold up the next write, and be given the lead again, for ever. After
-/// this long its clients have written elsewhere, and it has to copy that to get back.
+/// A replica whose log has failed may be level with the leader, so it could rejoin the in-sync set
+/// without writing anything, hold up the next write, and even be given the lead, for ever. After this
+/// long the clients have written more, and it has to copy that to get back.
 const ABSENCE_AFTER_FAILED_WRITE: Duration = Duration::from_secs(10);
 
 /// Failures are logged when there have been this many in a row, which takes a few seconds.
@@ -135,7 +141,8 @@ impl Fetcher {
                 // A leader that has vanished may be given partitions again before the request fails.
                 let is_outdated = || self.is_finished() || may_be_held && self.schedule().has_due();
                 self.woken.until(is_outdated).await;
-                sleep(HELD_REQUEST_PATIENCE).await;
+                let is_brief = request.max_wait_ms <= BRIEF_HOLD_MS && !self.is_finished();
+                sleep(if is_brief { BRIEF_REQUEST_PATIENCE } else { HELD_REQUEST_PATIENCE }).await;
                 None
             };
             let Some(response) = answered.or(outdated).await else { break };
@@ -197,7 +204,13 @@ impl Fetcher {
             .collect();
         let rest_ms = schedule.end_rests().map_or(u128::MAX, |rest| rest.as_millis() + 1);
         let wait_ms = rest_ms.min(config.replica_fetch_wait_max_ms as u128) as i32;
-        request.max_wait_ms = if schedule.has_due() { 0 } else { wait_ms };
+        request.max_wait_ms = if schedule.has_due() {
+            0
+        } else if schedule.expects_more() {
+            wait_ms.min(BRIEF_HOLD_MS)
+        } else {
+            wait_ms
+        };
     }
 
     /// The position to report, unless the partition has to sit this request out.
@@ -212,8 +225,12 @@ impl Fetcher {
             self.schedule().rest(partition.key, delay.min(THROTTLED_REST_MAX));
             return None;
         }
-        let is_sound = |log: &RefMut<Log>| !log.is_poisoned() && !log.acknowledgement_needs_sync();
-        let Some(log) = partition.log().ok().filter(is_sound) else {
+        let log = partition.log().ok();
+        if log.as_ref().is_some_and(|log| log.is_poisoned()) {
+            self.fail_to_write(partition, "its log here has failed, and needs a restart");
+            return None;
+        }
+        let Some(log) = log.filter(|log| !log.acknowledgement_needs_sync()) else {
             self.fail(partition, "its log here cannot be written and synced");
             return None;
         };

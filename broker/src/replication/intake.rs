@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::rc::Rc;
+use std::time::Instant;
 
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{EpochEndOffset, FetchableTopicResponse, PartitionData};
@@ -12,6 +13,10 @@ use ringlog_storage::{EpochEnd, Error};
 use super::fetcher::{FAILURES_WORTH_LOGGING, Fetcher};
 use crate::replica::{Position, Repair};
 use crate::shard::{Delivery, Partition, PartitionError, PartitionKey, extent};
+
+/// A follower gives up its place in the in-sync set when its log has failed this often in a row, which
+/// takes under a tenth of a second. A moment without a free descriptor should not cost it that.
+const FAILURES_BEFORE_WITHDRAWAL: u32 = 5;
 
 impl Fetcher {
     /// Says whether some partition is still behind its leader's high watermark.
@@ -50,6 +55,7 @@ impl Fetcher {
                     Error::Overlap { base_offset, .. } if sent.start_offset == sent.end_offset => {
                         Repair::Restart(base_offset)
                     }
+                    _ if error.is_disk_failure() => return self.fail_to_write(&partition, error),
                     _ => return self.fail(&partition, error),
                 },
                 Err(error) => return self.fail(&partition, error),
@@ -92,9 +98,23 @@ impl Fetcher {
         };
         match repaired.await {
             Ok(()) => self.schedule().make_due(partition.key),
+            Err(PartitionError::Storage(error)) if error.is_disk_failure() => {
+                self.fail_to_write(&partition, error);
+            }
             Err(error) => self.fail(&partition, error),
         }
         self.wake();
+    }
+
+    /// [`fail`](Self::fail), where the fault is this node's. The leader cannot tell that from
+    /// slowness, and would hold `acks=all` for `replica.lag.time.max.ms`.
+    pub(super) fn fail_to_write(&self, partition: &Partition, cause: impl Display) {
+        self.fail(partition, cause);
+        let failures = self.schedule().get(partition.key).map_or(0, |followed| followed.failures);
+        if failures >= FAILURES_BEFORE_WITHDRAWAL {
+            partition.failed_at.set(Some(Instant::now()));
+            self.shard.withdraw(partition.key);
+        }
     }
 
     pub(super) fn fail(&self, partition: &Partition, cause: impl Display) {

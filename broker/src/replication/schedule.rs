@@ -11,12 +11,17 @@ use foldhash::HashMap;
 use crate::replica::Position;
 use crate::shard::{Partition, PartitionKey};
 
+/// Partitions come in runs: topics that a script creates one by one, or leaders that move.
+const RUN_GAP_MAX: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub(super) struct Schedule {
     followed: HashMap<PartitionKey, Followed>,
     due: Vec<PartitionKey>,
     resting: BinaryHeap<Reverse<(Instant, PartitionKey)>>,
     forgotten: Vec<PartitionKey>,
+    /// When a partition was last added, unless that is known to be long ago.
+    added_at: Option<Instant>,
 }
 
 pub(super) struct Followed {
@@ -45,6 +50,13 @@ impl Schedule {
         let key = partition.key;
         self.followed.insert(key, Followed { partition, sent: None, failures: 0, is_due: false });
         self.make_due(key);
+        self.added_at = Some(Instant::now());
+    }
+
+    /// Whether a partition was added so lately that another is likely to be.
+    pub(super) fn expects_more(&mut self) -> bool {
+        self.added_at.take_if(|at| at.elapsed() > RUN_GAP_MAX);
+        self.added_at.is_some()
     }
 
     pub(super) fn remove(&mut self, key: PartitionKey) {

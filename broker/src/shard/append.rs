@@ -1,9 +1,6 @@
 //! The way into a leader's log. Batches queue at their partition while the shard runs its other
 //! ready tasks, and each queue is then appended with one write. So batching grows with load, and an
 //! idle shard adds no delay.
-//!
-//! Where `flush.messages` asks for it, the results are held until a sync has covered them. A
-//! partition has one such sync under way at a time, and all that arrives meanwhile shares the next.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -14,13 +11,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ringlog_protocol::batch::{Batch, ProducerStamp};
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{spawn, yield_now};
+use ringlog_runtime::yield_now;
 use ringlog_storage::{AppendError, Appended, Error, FromOrigin, Log, Origin};
 
+use super::sync::Held;
 use super::ticket::{Acks, AppendResult, Claim, Stored, Ticket};
 use super::{Answer, Partition, PartitionError, PartitionKey, Reply, Shard, now_ms};
-use crate::incident::Incident;
-use crate::rationed::rationed;
 use crate::replica::{Denial, Millis};
 
 /// Queues are written at once when they hold this much, while it is still in the core's cache.
@@ -33,18 +29,12 @@ const KEPT_QUEUE_LENGTH: usize = 128;
 /// batch can take far longer than that to check.
 const TURN: Duration = Duration::from_millis(1);
 
-/// One write whose results wait for a sync.
-struct Held {
-    offsets: Range<i64>,
-    claims: Vec<Claim>,
-}
-
 /// A partition's appends that are not yet stored as durably as its topic asks.
 #[derive(Default)]
 pub(super) struct Pending {
     batches: Vec<FromOrigin<Bytes>>,
     claims: Vec<Claim>,
-    held: VecDeque<Held>,
+    pub(super) held: VecDeque<Held>,
     is_paused: bool,
 }
 
@@ -243,10 +233,8 @@ impl Shard {
         let needs_sync = verdicts.iter().any(Result::is_ok) && log.acknowledgement_needs_sync();
         for (claim, verdict) in claims.iter().zip(verdicts.drain(..)) {
             if let Err(AppendError::Storage(error)) = &verdict {
-                Incident::StorageError.count();
-                rationed!(error, "cannot append to {partition}: {error}");
-                partition.failed_at.set(Some(turn.began));
-                replica.resign();
+                partition.report_failed_append(error);
+                partition.resign(replica);
             }
             claim.settle(verdict.map_err(PartitionError::from).map(|appended| Stored {
                 base_offset: appended.base_offset,
@@ -255,8 +243,7 @@ impl Shard {
             }));
         }
         if needs_sync && held.is_empty() {
-            replica.await_sync_from(Some(first_offset), first_offset);
-            spawn(self.clone().sync_held(partition.clone()));
+            self.start_holding(partition, replica, first_offset);
         }
         replica.appended(offsets.clone(), turn.steady_ms);
         if !offsets.is_empty() {
@@ -299,18 +286,16 @@ impl Shard {
         }
         let (first_offset, size_before) = (log.end_offset(), log.size_bytes());
         let appended = log.append_copies(&mut self.workspace(), batches, leader_epoch, now_ms());
-        if let Err(error @ (Error::Io { .. } | Error::Poisoned { .. })) = &appended {
-            rationed!(error, "cannot append to {partition}: {error}");
-            partition.failed_at.set(Some(Instant::now()));
-            replica.resign();
+        if let Some(error) = appended.as_ref().err().filter(|error| error.is_disk_failure()) {
+            partition.report_failed_append(error);
+            partition.resign(replica);
         }
         let offsets = first_offset..log.end_offset();
         if !offsets.is_empty() {
             self.count_appended(partition, log.size_bytes() - size_before, &offsets);
             if log.acknowledgement_needs_sync() {
                 if held.is_empty() {
-                    replica.await_sync_from(Some(first_offset), first_offset);
-                    spawn(self.clone().sync_held(partition.clone()));
+                    self.start_holding(partition, replica, first_offset);
                 }
                 held.push_back(Held { offsets: offsets.clone(), claims: Vec::new() });
             }
@@ -319,51 +304,5 @@ impl Shard {
         }
         self.follow_up(partition, replica, log);
         Ok(appended?)
-    }
-
-    /// Runs for as long as the partition has held results.
-    async fn sync_held(self: Rc<Self>, partition: Rc<Partition>) {
-        loop {
-            let synced = self.sync(&partition).await;
-            let held = &mut partition.pending.borrow_mut().held;
-            let Ok(mut log) = partition.log() else { return };
-            let replica = &mut *partition.replica.borrow_mut();
-            let count = match synced {
-                Ok(_) => held.partition_point(|held| held.offsets.end <= log.synced_offset()),
-                Err(_) => held.len(),
-            };
-            replica.await_sync_from(held.get(count).map(|it| it.offsets.start), log.end_offset());
-            for Held { offsets, claims } in held.drain(..count) {
-                if let Err(error) = &synced {
-                    claims.iter().for_each(|claim| claim.settle(Err(error.clone())));
-                    partition.failed_at.set(Some(Instant::now()));
-                    replica.resign();
-                }
-                let unreplicated = &mut *partition.unreplicated.borrow_mut();
-                unreplicated.add(claims.into_iter(), offsets.end, replica, self.steady_ms());
-            }
-            self.follow_up(&partition, replica, &mut log);
-            if held.is_empty() {
-                return;
-            }
-        }
-    }
-
-    /// Starts making all that the partition has written durable.
-    pub(crate) fn sync<'a>(
-        &self,
-        partition: &'a Partition,
-    ) -> impl Future<Output = Result<(), PartitionError>> + use<'a> {
-        let job = partition.log().map(|mut log| log.begin_sync());
-        let running = job.map(|job| job.map(|job| self.blocking(|| job.run())));
-        async move {
-            let Some(running) = running? else { return Ok(()) };
-            let outcome = running.await;
-            let finished = partition.log()?.finish_sync(outcome);
-            Ok(finished.inspect_err(|error| {
-                Incident::StorageError.count();
-                rationed!(error, "cannot sync {partition}: {error}");
-            })?)
-        }
     }
 }

@@ -34,7 +34,11 @@ impl Shard {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
         if !sent.records.is_empty() {
             let epoch = replica.leader_epoch();
-            log.append_copies(&mut self.workspace(), sent.records, epoch, now_ms())?;
+            let appended = log.append_copies(&mut self.workspace(), sent.records, epoch, now_ms());
+            if let Some(error) = appended.as_ref().err().filter(|error| error.is_disk_failure()) {
+                partition.report_failed_append(error);
+            }
+            appended?;
             self.meter.count(|counts| counts.replicated_in_bytes += sent.records.len() as u64);
         }
         replica.copied(sent.high_watermark, log.end_offset());

@@ -13,6 +13,7 @@ mod partition;
 mod read;
 mod roster;
 mod scatter;
+mod sync;
 mod throttle;
 mod ticket;
 mod watch;

@@ -7,13 +7,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ringlog_runtime::sync::Notify;
-use ringlog_storage::{Log, Workspace};
+use ringlog_storage::{Error, Log, Workspace};
 
 use super::append::Pending;
 use super::feed::Subscriptions;
 use super::watch::Watchers;
 use super::watermark::Unreplicated;
 use super::{PartitionError, PartitionKey};
+use crate::incident::Incident;
+use crate::rationed::rationed;
 use crate::replica::{Extent, Replica};
 
 pub(crate) struct Partition {
@@ -24,7 +26,7 @@ pub(crate) struct Partition {
     is_lent: Cell<bool>,
     returned: Notify,
     pub(super) replica: RefCell<Replica>,
-    /// When its log last failed a write that it made as the leader.
+    /// When it last gave up its place in the in-sync set, because its log had failed.
     pub(crate) failed_at: Cell<Option<Instant>>,
     /// Whether only links may append to it.
     pub(super) is_read_only: Cell<bool>,
@@ -67,6 +69,20 @@ impl Partition {
 
     pub(crate) fn leader_epoch(&self) -> i32 {
         self.replica().leader_epoch()
+    }
+
+    /// The log has failed a write or a sync, so another in-sync replica should lead.
+    #[cold]
+    pub(super) fn resign(&self, replica: &mut Replica) {
+        self.failed_at.set(Some(Instant::now()));
+        replica.resign();
+    }
+
+    /// Counts and logs a write that the disk has refused.
+    #[cold]
+    pub(super) fn report_failed_append(&self, error: &Error) {
+        Incident::StorageError.count();
+        rationed!(error, "cannot append to {self}: {error}");
     }
 
     /// Hands the log to `work`, which may take it to another thread. The role stays as it is meanwhile.

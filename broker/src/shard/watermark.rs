@@ -15,8 +15,8 @@ use ringlog_storage::Log;
 use super::ticket::{Acks, Claim};
 use super::watch::Watchers;
 use super::{Partition, PartitionError, PartitionKey, Shard, extent};
-use crate::metadata::IsrProposal;
-use crate::replica::{Denial, Millis, Replica};
+use crate::metadata::{IsrProposal, NO_LEADER};
+use crate::replica::{Denial, Millis, Replica, abstention};
 
 /// How late a timeout or a proposal may be.
 const VISIT_INTERVAL: Duration = Duration::from_millis(50);
@@ -142,10 +142,19 @@ impl Shard {
         self.unsettled.proposals.borrow_mut().extend(proposal);
     }
 
+    /// Asks that the leader stop waiting for a follower whose log cannot be written.
+    pub(crate) fn withdraw(&self, key: PartitionKey) {
+        let (image, node_id) = (self.image(), self.config().node_id);
+        let followed = image.partition(key).filter(|it| ![NO_LEADER, node_id].contains(&it.leader));
+        let proposal = followed.and_then(|state| abstention(key, node_id, state));
+        self.unsettled.proposals.borrow_mut().extend(proposal);
+        self.unsettled.added.notify();
+    }
+
     pub(super) async fn visit_unsettled(self: Rc<Self>) {
         let Unsettled { partitions, added, proposals } = &self.unsettled;
         loop {
-            added.until(|| !partitions.borrow().is_empty()).await;
+            added.until(|| !partitions.borrow().is_empty() || !proposals.borrow().is_empty()).await;
             sleep(VISIT_INTERVAL).await;
             let now = self.steady_ms();
             partitions.borrow_mut().retain(|partition| self.visit(partition, now));

@@ -10,7 +10,7 @@ use super::ledger::{Ledger, Witness};
 use super::log::{Entry, Log};
 use super::surroundings::{Delivery, Event, Plane, Surroundings};
 use crate::metadata::{Image, IsrProposal, PartitionKey};
-use crate::replica::{Fetched, Millis, Position, Repair, Replica};
+use crate::replica::{Fetched, Millis, Position, Repair, Replica, abstention};
 
 /// Few, so that catching up takes several fetches.
 const RECORDS_PER_FETCH: usize = 4;
@@ -157,6 +157,13 @@ impl Shard {
                 hosted.fetch(me, key, around);
             }
         }
+    }
+
+    /// What a follower does when its log fails a write.
+    pub fn withdraw(&mut self, key: PartitionKey) {
+        let follows = self.partitions.get(&key).is_some_and(|it| it.replica.source().is_some());
+        let state = self.image.partition(key).filter(|_| follows);
+        self.proposals.extend(state.and_then(|state| abstention(key, self.node_id, state)));
     }
 
     /// Cuts a follower's rest short, as an append ends a long poll.

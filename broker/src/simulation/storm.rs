@@ -84,14 +84,18 @@ impl Storm {
         }
     }
 
-    /// What goes on in the background: syncs, retention and snapshots.
+    /// What goes on in the background: syncs, retention, snapshots, and followers whose writes fail.
     fn keep_up(&mut self, key: PartitionKey) {
         let (id, chore) = (self.some_node(), self.random().u8(..20));
         if chore == 0 {
             self.world.compact_metadata(id);
         }
         let shard = self.world.hosts.get_mut(&id).and_then(|host| host.working_shard());
-        let Some(hosted) = shard.and_then(|shard| shard.partitions.get_mut(&key)) else { return };
+        let Some(shard) = shard else { return };
+        if chore == 5 {
+            shard.withdraw(key);
+        }
+        let Some(hosted) = shard.partitions.get_mut(&key) else { return };
         let (log, high_watermark) = (&mut hosted.log, hosted.replica.high_watermark());
         match chore {
             1 => {

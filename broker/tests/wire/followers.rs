@@ -1,14 +1,38 @@
 //! What followers store, and how they get back in step with their leader.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use ringlog_protocol::messages::create_topics::{CreatableReplicaAssignment, CreateTopicsRequest};
 use ringlog_protocol::messages::produce::ProduceRequest;
 
+use crate::metrics::{Endpoint, LISTENER};
 use crate::support::*;
 
 const LEADERS_STAY: (&str, &str) = ("auto.leader.rebalance.enable", "false");
+const LAG_IS_NEVER_NOTICED: (&str, &str) = ("replica.lag.time.max.ms", "3600000");
+
+/// For a topic whose replicas will not all be in sync.
+fn create_without_waiting(client: &mut Connection, name: &str, ids: &[i32]) -> Topic {
+    let mut topic = creatable(name, -1, &[]);
+    topic.replication_factor = -1;
+    topic.assignments =
+        vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: ids.to_vec() }];
+    let created = client.ask(&CreateTopicsRequest { topics: vec![topic], ..Default::default() });
+    Topic { name: name.to_owned(), id: only(created.topics).topic_id }
+}
+
+/// The near end of each connection to `address` that is open now, as the kernel writes it.
+fn connections_to(address: SocketAddr) -> Vec<String> {
+    const ESTABLISHED: &str = "01";
+    let SocketAddr::V4(address) = address else { panic!("tests listen on IPv4") };
+    let far = format!("{:08X}:{:04X}", u32::from_ne_bytes(address.ip().octets()), address.port());
+    let table = fs::read_to_string("/proc/net/tcp").unwrap();
+    let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    rows.filter(|row| row[2] == far && row[3] == ESTABLISHED).map(|row| row[1].to_owned()).collect()
+}
 
 /// All of a replica's segments, one after the other.
 fn stored(cluster: &mut Cluster, id: i32, topic: &Topic, partition: i32) -> Vec<u8> {
@@ -108,6 +132,48 @@ fn a_leader_whose_log_cannot_be_written_hands_over_and_stays_out_of_the_way() {
 }
 
 #[test]
+fn a_follower_whose_log_cannot_be_written_is_not_waited_for() {
+    let mut cluster = Cluster::with(&[LEADERS_STAY, LAG_IS_NEVER_NOTICED, LISTENER]);
+    let topic = cluster.create_topic_on("events", &[1, 2, 3], &[("segment.bytes", "1024")]);
+    let (mut leader, large) = (cluster.connect(1), [Record::of(noise(0, 600))]);
+    leader.append(&topic, 0, &large);
+    let next_segment = cluster.node(3).data_dir().join("events-0/00000000000000000001.log");
+    fs::create_dir(next_segment).unwrap();
+    assert_eq!(leader.produce(&topic, 0, batch(&large)), Ok(1));
+    cluster.await_placements(&topic, "the follower has left", |all| all[0].isr == [1, 2]);
+    assert!(Endpoint::of(cluster.node(3)).scrape().sum("ringlog_storage_errors_total") > 0);
+}
+
+#[test]
+fn a_follower_whose_log_cannot_be_opened_is_not_waited_for_and_joins_once_it_can() {
+    let mut cluster = Cluster::with(&[LEADERS_STAY, LAG_IS_NEVER_NOTICED]);
+    let data_dir = cluster.node(3).data_dir();
+    let elsewhere = data_dir.with_extension("unmounted");
+    fs::rename(&data_dir, &elsewhere).unwrap();
+    let mut leader = cluster.connect(1);
+    let topic = create_without_waiting(&mut leader, "events", &[1, 2, 3]);
+    cluster.await_placements(&topic, "the follower has left", |all| all[0].isr == [1, 2]);
+    leader.append(&topic, 0, &numbered(0..3));
+    fs::rename(elsewhere, data_dir).unwrap();
+    cluster.await_in_sync(&topic);
+    assert_alike(&mut cluster, &topic, 0);
+}
+
+#[test]
+fn topics_that_are_created_one_by_one_do_not_each_cost_a_new_session() {
+    const TOPICS: usize = 20;
+    let mut cluster = Cluster::with(&[LEADERS_STAY, ("shards", "1")]);
+    let (address, mut leader) = (cluster.node(1).address(), cluster.connect(1));
+    let mut seen = BTreeSet::new();
+    for number in 0..TOPICS {
+        let topic = cluster.create_topic_on(&format!("events-{number}"), &[1, 2], &[]);
+        leader.append(&topic, 0, &numbered(0..1));
+        seen.extend(connections_to(address));
+    }
+    assert!((2..TOPICS / 2).contains(&seen.len()), "{seen:?}");
+}
+
+#[test]
 fn either_side_can_throttle_a_follower_that_is_catching_up() {
     const BATCH_BYTES: usize = 100_000;
     for side in ["leader", "follower"] {
@@ -137,12 +203,7 @@ fn a_follower_that_was_away_does_not_take_a_deleted_topics_log_for_its_namesakes
     cluster.stop(3);
     leader.delete_topic(&old);
     // The two logs end at the same offset in the same epoch, so only the id tells them apart.
-    let mut request = creatable("events", -1, &[]);
-    request.replication_factor = -1;
-    request.assignments =
-        vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: vec![1, 2, 3] }];
-    let created = leader.ask(&CreateTopicsRequest { topics: vec![request], ..Default::default() });
-    let new = Topic { id: only(created.topics).topic_id, ..old };
+    let new = create_without_waiting(&mut leader, "events", &[1, 2, 3]);
     cluster.connect_to_leader(&new, 0).append(&new, 0, &[Record::of("new")]);
 
     cluster.launch(&[3]);

@@ -1,5 +1,5 @@
-//! What brokers propose for their partitions: a leader, a new in-sync set (Kafka's AlterPartition); and a replica of a
-//! partition that has no leader, itself.
+//! What brokers propose for their partitions: a leader, a new in-sync set (Kafka's AlterPartition); a follower, the
+//! present set without itself; and a replica of a partition that has no leader, itself.
 
 use ringlog_protocol::{ErrorCode, wire_structs};
 use uuid::Uuid;
@@ -14,7 +14,7 @@ wire_structs! {
         index: i32,
         leader_epoch: i32,
         partition_epoch: i32,
-        /// Without the leader, it is the leader's resignation. Empty, it stands for election.
+        /// Without the sender, it says that the sender's log has failed. Empty, it stands for election.
         isr: Vec<IsrMember>,
         /// For an election: the leader epoch of the replica's last record.
         log_epoch: i32 = -1,
@@ -85,7 +85,11 @@ impl Controller {
         }
         let is_proposed = |id: &i32| proposal.isr.iter().any(|member| member.node_id == *id);
         let isr: Vec<_> = current.replicas.iter().copied().filter(is_proposed).collect();
-        if node != current.leader || isr.is_empty() || isr.len() != proposal.isr.len() {
+        let is_withdrawal = current.isr.contains(&node)
+            && current.isr.iter().all(|id| isr.contains(id) == (*id != node))
+            && isr.len() + 1 == current.isr.len();
+        let is_entitled = node == current.leader || is_withdrawal;
+        if !is_entitled || isr.is_empty() || isr.len() != proposal.isr.len() {
             return Err(ErrorCode::INVALID_REQUEST);
         }
         // The incarnation that caught up may since have died, and come back with less (KIP-841, KIP-903).
@@ -103,8 +107,9 @@ impl Controller {
         let mut next =
             Partition { partition_epoch: current.partition_epoch + 1, ..current.clone() };
         for &leaver in current.isr.iter().filter(|id| !isr.contains(id)) {
-            // A leader resigns because its log has failed.
-            if leaver == node { next.distrust(leaver) } else { next.sideline(leaver) }
+            // A leader resigns because its log has failed. A follower that withdraws ranks as it would have done once
+            // the leader had found it lagging.
+            if leaver == current.leader { next.distrust(leaver) } else { next.sideline(leaver) }
         }
         self.settle(proposal.key(), Partition { isr, ..next });
         Ok(())

@@ -47,6 +47,20 @@ fn a_leader_can_resign() {
 }
 
 #[test]
+fn a_follower_can_take_itself_out_of_the_in_sync_set_and_change_nothing_else() {
+    let (mut rig, key) = replicated();
+    for isr in [&[1][..], &[2], &[1, 3], &[2, 3], &[1, 2, 3]] {
+        assert_eq!(rig.submit(3, rig.proposal(key, isr)), ErrorCode::INVALID_REQUEST, "{isr:?}");
+    }
+    assert_eq!(rig.submit(3, rig.proposal(key, &[1, 2])), ErrorCode::NONE);
+    for (from, isr) in [(3, &[1, 2][..]), (3, &[1]), (2, &[1, 3])] {
+        assert_eq!(rig.submit(from, rig.proposal(key, isr)), ErrorCode::INVALID_REQUEST, "{isr:?}");
+    }
+    assert_eq!(rig.submit(2, rig.proposal(key, &[1])), ErrorCode::NONE);
+    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("1 [1] [2] []", 0));
+}
+
+#[test]
 fn a_replica_that_left_while_the_high_watermark_stood_still_leads_before_one_that_crashed() {
     let (mut rig, key) = replicated();
     rig.lose(&[3]);
