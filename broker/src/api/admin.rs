@@ -1,5 +1,4 @@
-//! What the administrative APIs have in common: asking the controller, reporting its verdicts, and the names that the
-//! wire gives to resources.
+//! What the administrative APIs have in common: asking the controller, and reporting its verdicts.
 
 use std::hash::Hash;
 
@@ -7,12 +6,7 @@ use foldhash::HashMap;
 use ringlog_protocol::{ErrorCode, Request};
 
 use super::Context;
-use crate::access::{self, Denied, Operation};
-use crate::config::Quoted;
-use crate::metadata::{Command, Controller, Refusal, Resource, Scope};
-
-const TOPIC_RESOURCE: i8 = 2;
-const BROKER_RESOURCE: i8 = 4;
+use crate::metadata::{Command, Controller, Refusal};
 
 /// The most partitions that one request may have the controller work on, during which it hears no heartbeats.
 const MAX_PARTITIONS_PER_REQUEST: usize = 100_000;
@@ -137,65 +131,4 @@ pub(super) fn verdict<T>(outcome: &Result<T, Refusal>) -> (ErrorCode, Option<Str
         Ok(_) => (ErrorCode::NONE, None),
         Err(refusal) => (refusal.code(), Some(refusal.to_string())),
     }
-}
-
-/// What a request about settings names.
-pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource, Refusal> {
-    match resource_type {
-        TOPIC_RESOURCE => Ok(Resource::Topic(name.to_owned())),
-        BROKER_RESOURCE if name.is_empty() => Ok(Resource::Brokers(Scope::Cluster)),
-        BROKER_RESOURCE => match name.parse::<i32>() {
-            Ok(id) if id.to_string() == name => Ok(Resource::Brokers(Scope::Node(id))),
-            _ => Err(Refusal::Request(format!(
-                "a broker is named by its id, not by {}",
-                Quoted(name)
-            ))),
-        },
-        _ => Err(Refusal::Request(format!(
-            "only topics and brokers have settings, not resources of type {resource_type}"
-        ))),
-    }
-}
-
-/// Checks `operation` on what a request about settings names. Whatever is not a topic counts as the cluster.
-pub(super) fn require_on_settings(
-    context: &Context,
-    operation: Operation,
-    resource_type: i8,
-    name: &str,
-) -> Result<(), Denied> {
-    match resource_type {
-        TOPIC_RESOURCE => context.require(operation, access::Resource::Topic(name)),
-        _ => context.require(operation, access::Resource::Cluster),
-    }
-}
-
-/// Logs the outcome of a change to settings. Their values are left out, since any of them could be a secret.
-pub(super) fn audit_settings(
-    context: &Context,
-    verb: &str,
-    (resource_type, name): (i8, &str),
-    settings: Option<&Vec<&str>>,
-    outcome: ErrorCode,
-) {
-    let kind = if resource_type == TOPIC_RESOURCE { "topic" } else { "broker" };
-    let settings = settings.map(|names| format!(" {}", Quoted(&names.join(", "))));
-    let (settings, name) = (settings.unwrap_or_default(), Quoted(name));
-    context.audit(format_args!("{verb} the settings{settings} of {kind} {name}"), outcome);
-}
-
-/// Refuses a list of changes that names a setting twice.
-pub(super) fn check_distinct<T>(edits: Vec<(String, T)>) -> Result<Vec<(String, T)>, Refusal> {
-    let mut seen = foldhash::HashSet::default();
-    match edits.iter().find(|(name, _)| !seen.insert(name)) {
-        Some((name, _)) => {
-            Err(Refusal::Request(format!("the setting {} is named twice", Quoted(name))))
-        }
-        None => Ok(edits),
-    }
-}
-
-/// The value of a change that needs one.
-pub(super) fn required(name: &str, value: Option<String>) -> Result<String, Refusal> {
-    value.ok_or_else(|| Refusal::Request(format!("the setting {} is given no value", Quoted(name))))
 }

@@ -13,7 +13,7 @@ use ringlog_protocol::messages::describe_configs::{
     DescribeConfigsResponse, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 
-use super::{Context, admin};
+use super::{Context, admin, settings};
 use crate::access::Operation;
 use crate::config::{self, Kind, Layers, Level, Setting, Source, Synonym, Value};
 use crate::metadata::{Image, Refusal, Resource, Scope, Topic, check_topic_name};
@@ -59,9 +59,9 @@ fn describe(
     detail: Detail,
 ) -> Result<Vec<Entry>, Refusal> {
     let (kind, name) = (asked.resource_type, &asked.resource_name);
-    admin::require_on_settings(context, Operation::DescribeConfigs, kind, name)?;
+    settings::require(context, Operation::DescribeConfigs, kind, name)?;
     let (image, node_id) = (context.shard.image(), context.shard.config().node_id);
-    let mut entries = match admin::resource(kind, name)? {
+    let mut entries = match settings::resource(kind, name)? {
         Resource::Topic(name) => {
             check_topic_name(&name)?;
             let topic = image.topic(&name).ok_or(Refusal::UnknownTopic(name))?;

@@ -64,6 +64,7 @@ mod pacing;
 mod produce;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod settings;
 mod sync_group;
 mod target;
 mod transactional;

@@ -1,6 +1,7 @@
 //! IncrementalAlterConfigs: changes single settings of a resource.
 
-use crate::{ErrorCode, api::api, wire_structs};
+use super::alter_configs::AlterConfigsResourceResponse;
+use crate::{api::api, wire_structs};
 
 api!(
     INCREMENTAL_ALTER_CONFIGS: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse,
@@ -28,12 +29,5 @@ wire_structs! {
     pub struct IncrementalAlterConfigsResponse {
         throttle_time_ms: i32,
         responses: Vec<AlterConfigsResourceResponse>,
-    }
-
-    pub struct AlterConfigsResourceResponse {
-        error_code: ErrorCode,
-        error_message: Option<String>,
-        resource_type: i8,
-        resource_name: String,
     }
 }
