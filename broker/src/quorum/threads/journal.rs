@@ -5,9 +5,9 @@
 //! and the next commit overwrites it. Hence a bad frame with a sound one behind it is damage, and is never cut off as
 //! if it were a torn tail.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -18,6 +18,9 @@ use crate::datadir::sync_parent;
 const MAGIC: [u8; 4] = *b"\xffRLM";
 /// The magic, the payload's length, the payload's checksum, and the checksum of those.
 const HEADER_BYTES: usize = 16;
+
+/// For its owner alone: it holds the passwords and keys of mirror links, and the users' verifiers.
+const MODE: u32 = 0o600;
 
 /// Space held beyond the end of the file, so that a full disk can be emptied: enough to delete 2,000 topics one by one.
 pub const RESERVE_BYTES: u64 = 256 << 10;
@@ -54,7 +57,8 @@ impl Journal {
     pub fn create(path: &Path, snapshot: &[u8]) -> Result<Self, WriteError> {
         let draft = draft_path(path);
         let write = || {
-            let file = File::create(&draft)?;
+            let file =
+                File::options().write(true).create(true).truncate(true).mode(MODE).open(&draft)?;
             let frame = frame(snapshot);
             let end = frame.len() as u64;
             let journal = Self { path: path.to_owned(), file, end, snapshot_bytes: end };
@@ -75,6 +79,10 @@ impl Journal {
     /// Also returns all that was committed, joined, with the snapshot first.
     pub fn open(path: &Path) -> Result<(Self, Vec<u8>), ReadError> {
         let mut file = OpenOptions::new().read(true).write(true).open(path)?;
+        // An earlier release or a restored backup may have left it readable. Only its owner can mend that.
+        if let Err(error) = file.set_permissions(Permissions::from_mode(MODE)) {
+            tracing::warn!("cannot keep other users from reading {path:?}: {error}");
+        }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         // The snapshot was synced before the file got its name, so it cannot be torn.
@@ -252,6 +260,19 @@ mod tests {
         journal.file.set_len(journal.end - 1).unwrap();
         Journal::open(&path).unwrap();
         assert!(spare_bytes() >= RESERVE_BYTES - HEADER_BYTES as u64);
+    }
+
+    #[test]
+    fn only_its_owner_can_read_it_when_it_is_new_restored_or_rewritten() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, ..) = journal(directory.path());
+        let mode = || fs::metadata(&path).unwrap().mode() & 0o777;
+        assert_eq!(mode(), 0o600);
+        fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+        let (mut journal, _) = Journal::open(&path).unwrap();
+        assert_eq!(mode(), 0o600);
+        journal.rewrite(b"another").unwrap();
+        assert_eq!(mode(), 0o600);
     }
 
     #[test]
