@@ -2,7 +2,7 @@
 //! records pass through buffers that all of an executor's streams share, and that are small enough to
 //! stay in the core's cache; a stream keeps only what the socket or the reader had no room for.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::task::{Context, Poll, ready};
@@ -18,6 +18,10 @@ pub const TLS_CHUNK_BYTES: usize = 256 * 1024;
 /// A flight of a handshake, with a chain of a few certificates, usually fits.
 const HANDSHAKE_READ_BYTES: usize = 8 * 1024;
 
+/// A reader stands aside after this much that was not plaintext. Empty records, padding and key
+/// updates cost work and fill no buffer, so nothing else would end its turn.
+const OVERHEAD_PER_TURN_BYTES: usize = 64 * 1024;
+
 thread_local! {
     static RECORDS: RefCell<Box<[u8]>> = RefCell::new(
         vec![0; RECORD_MAX_BYTES + Session::encrypted_bytes_max(TLS_CHUNK_BYTES)].into(),
@@ -32,12 +36,14 @@ pub type HandshakeStep = Box<dyn FnOnce() -> (Box<Session>, Result<(), TlsError>
 pub struct Stream {
     socket: Socket,
     session: RefCell<Option<Box<Session>>>,
+    /// What has been received beyond its plaintext, since the reader last stood aside for that.
+    overhead_bytes: Cell<usize>,
 }
 
 impl Stream {
     /// `session` is one whose handshake is over, perhaps on another executor.
     pub fn new(socket: Socket, session: Option<Box<Session>>) -> Self {
-        Self { socket, session: RefCell::new(session) }
+        Self { socket, session: RefCell::new(session), overhead_bytes: Cell::new(0) }
     }
 
     /// Starts TLS. `elsewhere` runs each step of the cryptography. Returns the subject of the other
@@ -103,6 +109,11 @@ impl Stream {
         let mut buffer = buffer.limit(room);
         session.take_surplus(&mut buffer);
         while buffer.remaining_mut() == room && !session.has_peer_closed() {
+            if self.overhead_bytes.get() > OVERHEAD_PER_TURN_BYTES {
+                self.overhead_bytes.set(0);
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             let count = ready!(RECORDS.with_borrow_mut(|records| {
                 // The unfinished record counts too, so that the plaintext seldom outgrows the room.
                 let wanted = room.saturating_sub(session.unfinished_bytes());
@@ -113,12 +124,15 @@ impl Stream {
                 session.decrypt(received, RECORD_MAX_BYTES, &mut buffer)?;
                 Poll::Ready(io::Result::Ok(count))
             }))?;
+            self.overhead_bytes.update(|bytes| bytes + count);
             // Frames carry their sizes, so an end without TLS's own notice hides no truncation.
             if count == 0 {
                 break;
             }
         }
-        Poll::Ready(Ok(room - buffer.remaining_mut()))
+        let plain_bytes = room - buffer.remaining_mut();
+        self.overhead_bytes.update(|bytes| bytes.saturating_sub(plain_bytes));
+        Poll::Ready(Ok(plain_bytes))
     }
 
     /// Sends some of `bytes`, and says how many. With TLS it must not be dropped half-way.

@@ -25,6 +25,41 @@ fn records_of_every_size_come_back_intact_in_both_versions() {
 }
 
 #[test]
+fn a_request_that_is_mostly_framing_is_read_over_several_turns() {
+    use ringlog_security::tls::{ClientTls, RECORD_MAX_BYTES, Session};
+
+    let authority = Authority::new();
+    let (broker, mut tls) = (serving(&authority, &[]), ClientTls::default());
+    tls.set("ssl.truststore.location", &authority.truststore()).unwrap();
+    let mut session = tls.connect(&broker.address().ip().to_string()).unwrap();
+    let (mut connection, mut request) = (broker.connect(), Vec::new());
+    connection.encode(&mut request, 12, &metadata_request(&[&"n".repeat(20_000)]));
+    let (mut stream, mut records) = (connection.stream(), [0; RECORD_MAX_BYTES]);
+    let receive = |session: &mut Session| {
+        let mut input = [0; RECORD_MAX_BYTES];
+        let count = connection.stream().read(&mut input).unwrap();
+        assert!(count > 0, "{}", broker.log());
+        session.absorb(&mut input[..count]).unwrap();
+    };
+    while session.is_handshaking() {
+        stream.write_all(&session.take_output()).unwrap();
+        receive(&mut session);
+    }
+    let mut output = session.take_output();
+    for byte in request {
+        let length = session.encrypt(&[byte], &mut records).unwrap();
+        output.extend(&records[..length]);
+    }
+    stream.write_all(&output).unwrap();
+    let mut response = Vec::new();
+    while response.len() < 20_000 {
+        receive(&mut session);
+        session.take_surplus(&mut response);
+    }
+    assert!(response.iter().filter(|&&byte| byte == b'n').count() >= 20_000);
+}
+
+#[test]
 fn records_that_have_left_the_page_cache_come_back_intact() {
     let authority = Authority::new();
     let broker = serving(&authority, &[]);
