@@ -19,6 +19,7 @@ use crate::shard::Shard;
 const FAVOURITE_LEAD: u32 = 64;
 
 /// One request's surroundings.
+#[derive(Clone)]
 pub(crate) struct Context {
     pub(crate) shard: Rc<Shard>,
     pub(crate) version: i16,

@@ -97,6 +97,15 @@ impl Call {
             Box::new(Finished { correlation_id, version, outcome }) as Box<dyn Respond>
         }))
     }
+
+    /// [`to`](Self::to) a handler that writes the audit log, which therefore is [seen through](Context::see_through).
+    pub(super) fn to_audited<R, F>(self, handle: fn(Context, R) -> F) -> Started
+    where
+        R: Request<Response: 'static> + 'static,
+        F: Future<Output: Into<Outcome<R::Response>>> + 'static,
+    {
+        self.to(move |context, request| context.see_through(move |own| handle(own, request)))
+    }
 }
 
 pub(super) type Started = Result<Work, Refusal>;

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use foldhash::HashMap;
 use ringlog_protocol::ErrorCode;
+use ringlog_runtime::spawn;
 use uuid::Uuid;
 
 use super::{Client, Context};
@@ -130,6 +131,16 @@ impl Context {
     /// `delete topic "orders"`. It must hold no secret, and text from outside only as `Quoted`.
     pub(crate) fn audit(&self, what: impl Display, outcome: ErrorCode) {
         audit::change(&self.client.principal(), self.client.peer, &what, outcome);
+    }
+
+    /// Runs `change` as a task of its own. A request's work is dropped with its connection, and a client that hung up
+    /// at the right moment would have its change made and never [logged](Self::audit).
+    pub(super) fn see_through<F: Future + 'static>(
+        self,
+        change: impl FnOnce(Self) -> F + 'static,
+    ) -> impl Future<Output = F::Output> {
+        let shard = self.shard.clone();
+        shard.remote(|reply| spawn(async move { reply.send(change(self).await) }))
     }
 
     fn rights(&self, resource: Resource<'_>) -> Operations {

@@ -1,21 +1,22 @@
 //! Where a connection stands with its login, and the gate that follows from that: on a SASL listener, nothing but
-//! ApiVersions and the two SASL requests is served until a login has succeeded, or after its session has run out.
+//! ApiVersions and the two SASL requests is served until a login has succeeded. Once its session has run out, all that
+//! it can do is begin another.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
+use async_lock::Mutex;
 use ringlog_protocol::ApiKey;
 use ringlog_runtime::sleep_until;
 use ringlog_security::Secret;
 use ringlog_security::sasl::{Directory, Hash, LoginError, Mechanism, ServerLogin, Step, Verifier};
 
 use super::{Client, Context, Refusal};
-use crate::access::Principal;
+use crate::access::{Principal, audit};
 use crate::config::{BrokerConfig, ListenerSasl, Quoted};
 use crate::incident::Incident;
 use crate::metadata::Users;
-use crate::rationed::rationed;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -38,6 +39,11 @@ pub(crate) struct Login {
     conversation: RefCell<Option<Box<ServerLogin>>>,
     has_succeeded: Cell<bool>,
 }
+
+/// A shard has one password at a time with the threads for cryptography. The others wait here, where a flood of them
+/// is not ahead of any TLS handshake.
+#[derive(Default)]
+pub(crate) struct PasswordTurn(Mutex<()>);
 
 /// Why a message of a login gets no reply from the mechanism.
 pub(super) enum Failure {
@@ -80,8 +86,9 @@ impl Login {
             Standing::Admitted => Ok(()),
             Standing::AdmittedUntil(end) if Instant::now() < end => Ok(()),
             Standing::TurnedAway => Err(Refusal::NotLoggedIn(api)),
-            _ if is_open_to_all() => Ok(()),
+            Standing::AdmittedUntil(_) if api == ApiKey::SASL_HANDSHAKE => Ok(()),
             Standing::AdmittedUntil(_) => Err(Refusal::SessionOver),
+            _ if is_open_to_all() => Ok(()),
             _ => {
                 Incident::FailedAuthentication.count();
                 Err(Refusal::NotLoggedIn(api))
@@ -132,6 +139,8 @@ impl Context {
             Ok(Step::Check(check)) => {
                 let node = self.shard.node();
                 let place = node.password_checks.take(1).ok_or(Failure::Busy)?;
+                let turn = self.shard.service::<PasswordTurn>();
+                let _held = turn.0.lock().await;
                 let (outcome, _) = node.crypto.run(move || (check.run(), place)).await;
                 outcome.map(|user| (user, Vec::new()))
             }
@@ -155,8 +164,7 @@ impl Context {
     pub(super) async fn turn_away(&self, since: Instant, reason: impl Display) {
         let (peer, listener) = (self.client.peer, &self.client.listener.name);
         self.client.login.standing.set(Standing::TurnedAway);
-        Incident::FailedAuthentication.count();
-        rationed!(warn, "a login from {peer} on {listener} failed: {reason}");
+        audit::failed_login(peer, listener, &reason);
         sleep_until(since + self.sasl().failure_delay).await;
     }
 

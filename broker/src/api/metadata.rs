@@ -132,18 +132,23 @@ async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic])
     }
     let names: Vec<_> =
         missing.iter().map(|topic| topic.name.clone().unwrap_or_default()).collect();
-    let codes = match auto_create::ensure(context, names).await {
-        Ok(verdicts) => verdicts.iter().map(|verdict| verdict.error_code).collect(),
-        Err(Refusal::Busy) => return,
-        Err(refusal) => vec![refusal.code(); missing.len()],
-    };
-    for (topic, code) in missing.into_iter().zip(codes) {
-        let resource = Resource::Topic(topic.name.as_deref().unwrap_or_default());
-        context.audit(format_args!("create {resource} by using it"), code);
-        if code.is_error() {
-            topic.error_code = code;
-        }
+    let codes = context.clone().see_through(|own| create(own, names)).await;
+    for (topic, code) in missing.into_iter().zip(codes).filter(|(_, code)| code.is_error()) {
+        topic.error_code = code;
     }
+}
+
+/// The outcome for each name, or none if the controller is too busy.
+async fn create(context: Context, names: Vec<String>) -> Vec<ErrorCode> {
+    let codes = match auto_create::ensure(&context, names.clone()).await {
+        Ok(verdicts) => verdicts.iter().map(|verdict| verdict.error_code).collect(),
+        Err(Refusal::Busy) => Vec::new(),
+        Err(refusal) => vec![refusal.code(); names.len()],
+    };
+    for (name, &code) in names.iter().zip(&codes) {
+        context.audit(format_args!("create {} by using it", Resource::Topic(name)), code);
+    }
+    codes
 }
 
 fn describe(topic: &Topic, directory: &Directory<'_>, version: i16) -> MetadataResponseTopic {

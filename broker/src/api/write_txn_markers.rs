@@ -27,20 +27,14 @@ pub(super) async fn handle(
 ) -> WriteTxnMarkersResponse {
     let is_operator = !context.holds(Operation::ClusterAction, Resource::Cluster)
         && context.holds(Operation::Alter, Resource::Cluster);
-    let codes = match is_operator || context.may(Operation::ClusterAction, Resource::Cluster) {
-        true => write(&context, &request).await,
-        false => Vec::new(),
+    let codes = if is_operator {
+        let order = request.clone();
+        context.see_through(|own| write_for_operator(own, order)).await
+    } else if context.may(Operation::ClusterAction, Resource::Cluster) {
+        write(&context, &request).await
+    } else {
+        Vec::new()
     };
-    if is_operator {
-        for (order, &code) in request.markers.iter().flat_map(orders).zip(&codes) {
-            let (id, index, topic) =
-                (order.marker.producer_id, order.index, Resource::Topic(order.topic));
-            let what = format_args!(
-                "end the transaction of producer {id} in partition {index} of {topic}"
-            );
-            context.audit(what, code);
-        }
-    }
 
     let mut codes = codes.into_iter().chain(repeat(ErrorCode::CLUSTER_AUTHORIZATION_FAILED));
     let mut topic_result = |topic: &WritableTxnMarkerTopic| {
@@ -55,6 +49,18 @@ pub(super) async fn handle(
         topics: marker.topics.iter().map(&mut topic_result).collect(),
     });
     WriteTxnMarkersResponse { markers: markers.collect() }
+}
+
+async fn write_for_operator(context: Context, request: WriteTxnMarkersRequest) -> Vec<ErrorCode> {
+    let codes = write(&context, &request).await;
+    for (order, &code) in request.markers.iter().flat_map(orders).zip(&codes) {
+        let (id, index, topic) =
+            (order.marker.producer_id, order.index, Resource::Topic(order.topic));
+        let what =
+            format_args!("end the transaction of producer {id} in partition {index} of {topic}");
+        context.audit(what, code);
+    }
+    codes
 }
 
 async fn write(context: &Context, request: &WriteTxnMarkersRequest) -> Vec<ErrorCode> {

@@ -8,11 +8,15 @@ use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::access::audit;
 use crate::config::MonitoringConfig;
 use crate::text::{safe, safe_json};
 
@@ -27,12 +31,15 @@ pub(super) fn start(config: &MonitoringConfig) {
 }
 
 fn install(level: LevelFilter, lines: Lines) {
+    let audit_level = level.max(LevelFilter::INFO);
     // A log that cannot be written, as on a full disk, must not stop the broker.
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
-        .with_max_level(level)
+        .with_max_level(audit_level)
         .log_internal_errors(false)
         .event_format(lines)
+        .finish()
+        .with(Targets::new().with_default(level).with_target(audit::TARGET, audit_level))
         .init();
 }
 

@@ -19,7 +19,7 @@ use super::hangup::Hangup;
 use super::inbox::{Inbox, SharedBuffer};
 use super::link::{Link, Waiting};
 use super::seats::Seat;
-use crate::api::Client;
+use crate::api::{Client, PasswordTurn};
 use crate::incident::Incident;
 use crate::rationed::rationed;
 use crate::shard::Shard;
@@ -58,6 +58,7 @@ impl Network {
     /// Makes `shard` ready for connections.
     pub(crate) fn start(shard: &Rc<Shard>) -> Rc<Self> {
         let budget_bytes = shard.config().queued_max_request_bytes / shard.count();
+        shard.install(PasswordTurn::default());
         let network = shard.install(Self {
             shard: shard.clone(),
             budget: Rc::new(Budget::new(budget_bytes)),

@@ -169,3 +169,41 @@ fn changes_and_denials_are_logged_with_who_and_whence_and_a_flood_is_rationed() 
     }
     assert!(log.matches("was denied").count() <= 20 && !log.contains("wonderland"));
 }
+
+#[test]
+fn a_change_is_logged_at_any_level_even_if_its_client_has_hung_up() {
+    use nix::sys::socket::{setsockopt, sockopt::Linger};
+    use ringlog_protocol::messages::api_versions::ApiVersionsRequest;
+    use ringlog_protocol::messages::create_topics::CreateTopicsRequest;
+    use ringlog_protocol::messages::metadata::MetadataRequest;
+
+    let broker = Broker::with(&[("logging.level", "error"), ("auto.create.topics.enable", "true")]);
+    let mut witness = broker.connect();
+    for (name, is_by_use) in [("ordered", false), ("used", true)] {
+        eventually("the topic is created", || {
+            let (mut hasty, mut bytes) = (broker.connect(), Vec::new());
+            // The broker learns of the reset when it answers this, which is after it has begun the change.
+            hasty.encode(&mut bytes, 0, &ApiVersionsRequest::default());
+            if is_by_use {
+                let request = metadata_request(&[name]);
+                hasty.encode(
+                    &mut bytes,
+                    12,
+                    &MetadataRequest { allow_auto_topic_creation: true, ..request },
+                );
+            } else {
+                let topics = vec![creatable(name, 1, &[])];
+                hasty.encode(&mut bytes, 7, &some!(CreateTopicsRequest { topics: topics }));
+            }
+            let reset = nix::libc::linger { l_onoff: 1, l_linger: 0 };
+            setsockopt(hasty.stream(), Linger, &reset).unwrap();
+            std::io::Write::write_all(&mut hasty.stream(), &bytes).unwrap();
+            drop(hasty);
+            witness.topic_names().iter().any(|topic| topic == name)
+        });
+        let asked = format!("asked to create topic {name:?}");
+        eventually("that is logged", || {
+            broker.log().lines().any(|line| line.contains(&asked) && line.ends_with("done"))
+        });
+    }
+}

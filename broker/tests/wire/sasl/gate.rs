@@ -100,6 +100,13 @@ fn a_session_runs_out_unless_the_same_user_logs_in_again() {
     assert_eq!(log_in(&mut brief, SCRAM_256, "admin", "admin-secret"), Ok(300));
     eventually("the session runs out", || !is_served(&mut brief));
 
+    let mut lingering = broker.connect();
+    log_in(&mut lingering, SCRAM_256, "admin", "admin-secret").unwrap();
+    eventually("not even ApiVersions keeps it open", || {
+        let pending = lingering.try_send(0, &ApiVersionsRequest::default());
+        pending.and_then(|pending| lingering.try_receive(pending)).is_err()
+    });
+
     let mut lasting = connect_as(&broker, "alice");
     assert_eq!(log_in(&mut lasting, Mechanism::Plain, "alice", "alice-secret"), Ok(3_600_000));
     assert!(is_served(&mut lasting));
