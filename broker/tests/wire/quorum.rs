@@ -213,6 +213,20 @@ fn a_node_that_finds_no_controller_can_be_stopped_or_gives_up() {
 }
 
 #[test]
+fn silent_callers_from_one_address_get_only_a_few_of_the_controller_listeners_places() {
+    let (host, voters) = host(&[]);
+    let address = voters.split_once('@').unwrap().1;
+    eventually("one is refused", || {
+        let _silent: Vec<_> = (0..40).map(|_| TcpStream::connect(address).unwrap()).collect();
+        let mut last = TcpStream::connect(address).unwrap();
+        last.set_read_timeout(Some(PATIENCE)).unwrap();
+        let _ = last.read_to_end(&mut Vec::new());
+        host.log().contains("have not said who they are")
+    });
+    broker_of(2, &voters).launch();
+}
+
+#[test]
 fn rubbish_on_the_controller_listener_closes_only_its_own_connection() {
     let (host, voters) = host(&[]);
     let address = voters.split_once('@').unwrap().1;

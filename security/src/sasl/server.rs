@@ -60,6 +60,11 @@ impl PasswordCheck {
         let fits = verifiers.iter().any(|verifier| verifier.accepts(password.expose()));
         if fits { Ok(user) } else { Err(Denied { user }) }
     }
+
+    /// In place of [`run`](Self::run), for a directory that has every PLAIN password itself.
+    pub fn decline(self) -> LoginError {
+        Denied { user: self.user }
+    }
 }
 
 impl ServerLogin {

@@ -98,8 +98,8 @@ fn only_the_right_name_and_password_log_in() {
 #[test]
 fn the_users_of_a_jaas_line_log_in_by_every_mechanism() {
     let jaas = Jaas::parse("ScramLoginModule required username=a password=x user_b=y;").unwrap();
-    let users = ListedUsers::new(&jaas);
     for mechanism in Mechanism::ALL {
+        let users = ListedUsers::new(&jaas, mechanism);
         let attempts = [("a", "x"), ("b", "y"), ("a", "y"), ("c", "")];
         let outcomes = attempts.map(|(user, password)| {
             log_in(&credentials(mechanism, user, password), &users).is_ok()

@@ -5,7 +5,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -39,19 +39,18 @@ pub(super) struct Greeter {
     route: Route,
     tls: Option<Arc<ListenerTls>>,
     has_sasl: bool,
-    /// The users are from the settings, since the metadata needs these links. The lock keeps the hashing of all callers
-    /// to one CPU.
-    users: Option<(Mechanism, Mutex<ListedUsers>)>,
+    /// The users are from the settings, since the metadata needs these links.
+    users: Option<(Mechanism, ListedUsers)>,
 }
 
 impl Greeter {
     pub fn new(config: &BrokerConfig) -> Self {
         let (route, listener) = (config.peers.controllers.clone(), config.quorum.listener.as_ref());
-        let login = route.login.as_ref();
+        let login = listener.and(route.login.as_ref()).map(|it| (it.own.mechanism, &it.jaas));
         Self {
             tls: listener.and_then(|listener| listener.tls.clone()),
             has_sasl: listener.is_some_and(|listener| listener.protocol.uses_sasl()),
-            users: login.map(|login| (login.own.mechanism, ListedUsers::new(&login.jaas).into())),
+            users: login.map(|(mechanism, jaas)| (mechanism, ListedUsers::new(jaas, mechanism))),
             route,
         }
     }
@@ -117,17 +116,12 @@ impl Greeter {
         };
         let mut login = ServerLogin::new(*mechanism);
         let (user, reply) = loop {
-            let message = expect_login(wire)?;
-            let step = login.step(&message, &*users.lock().expect("never poisoned"));
-            match step.map_err(fail)? {
+            match login.step(&expect_login(wire)?, users).map_err(fail)? {
                 Step::Challenge(next, reply) => {
                     send(wire, LOGIN, &reply)?;
                     login = next;
                 }
-                Step::Check(check) => {
-                    let outcome = users.lock().map(|_turn| check.run()).expect("never poisoned");
-                    break (outcome.map_err(fail)?, Vec::new());
-                }
+                Step::Check(check) => return Err(fail(check.decline())),
                 Step::Accept { user, reply } => break (user, reply),
             }
         };

@@ -5,7 +5,7 @@
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -32,6 +32,10 @@ const MAX_FRAME_BYTES: u64 = 512 << 20;
 /// One for each of a thousand nodes, and as many again that are dead and not yet timed out.
 const MAX_LINKS: usize = 2048;
 
+/// Of those, from one address and not yet let in. A node dials one at a time, and so a host that is no node cannot take
+/// the places of those that are.
+const MAX_STRANGERS_PER_ADDRESS: usize = 32;
+
 /// Envelopes that wait for one slow link. There is room for the answers to all of a node's calls.
 const MAX_QUEUED_ENVELOPES: usize = 32_768;
 
@@ -53,6 +57,7 @@ struct Link {
     /// The node and incarnation at the other end, once it has spoken.
     heard: Option<(i32, Uuid)>,
     queue: flume::Sender<Envelope>,
+    wire: Arc<Wire>,
 }
 
 type Caller = (Principal, IpAddr);
@@ -113,8 +118,11 @@ impl Links {
         let mut table = self.board.table();
         if !table.acls.as_ref().is_some_and(|known| known.is_same_as(acls)) {
             table.acls = Some(acls.clone());
-            let is_admitted = |caller| self.board.admit(Some(acls), caller).is_ok();
-            table.links.retain(|link| link.caller.iter().cloned().all(is_admitted));
+            let is_refused = |caller| self.board.admit(Some(acls), caller).is_err();
+            for link in table.links.extract_if(.., |it| it.caller.clone().is_some_and(is_refused)) {
+                // Not left to the writer, which a caller can hold up for ever by not reading.
+                let _ = link.wire.socket.shutdown(Shutdown::Both);
+            }
         }
     }
 
@@ -151,14 +159,28 @@ impl Switchboard {
 
     fn accept(self: Arc<Self>, socket: &TcpListener) {
         let seats = Quota::new(MAX_LINKS);
+        // The address of each caller that is being greeted, for as long as its thread holds on to it.
+        let mut strangers: Vec<Weak<IpAddr>> = Vec::new();
         loop {
             match socket.accept().map(|accepted| (accepted, seats.take(1))) {
                 Ok((_, None)) => self
                     .complain(format!("the controller listener has its {MAX_LINKS} connections")),
                 Ok(((stream, peer), seat)) => {
-                    let board = Arc::clone(&self);
+                    let (board, address) = (Arc::clone(&self), peer.ip().to_canonical());
+                    strangers.retain(|stranger| stranger.strong_count() > 0);
+                    let alike =
+                        strangers.iter().filter_map(Weak::upgrade).filter(|it| **it == address);
+                    if alike.count() >= MAX_STRANGERS_PER_ADDRESS {
+                        self.complain(format!(
+                            "{address} has {MAX_STRANGERS_PER_ADDRESS} connections to the controller listener that \
+                             have not said who they are"
+                        ));
+                        continue;
+                    }
+                    let stranger = Arc::new(address);
+                    strangers.push(Arc::downgrade(&stranger));
                     let answer = move || {
-                        board.answer(stream, peer.ip().to_canonical());
+                        board.answer(stream, stranger);
                         drop(seat);
                     };
                     if let Err(error) = spawn_vital("link", answer) {
@@ -174,11 +196,14 @@ impl Switchboard {
         }
     }
 
-    fn answer(&self, stream: TcpStream, address: IpAddr) {
+    fn answer(&self, stream: TcpStream, stranger: Arc<IpAddr>) {
+        let address = *stranger;
         let admit = |principal: &Principal| {
             self.admit(self.table().acls.as_ref(), (principal.clone(), address))
         };
-        match self.greeter.answer(stream, admit) {
+        let greeted = self.greeter.answer(stream, admit);
+        drop(stranger);
+        match greeted {
             Ok((wire, principal)) => drop(self.run(wire, None, Some((principal, address)))),
             Err(error) => {
                 if self.report(&address.to_string(), &error) {
@@ -238,7 +263,8 @@ impl Switchboard {
             }
             table.last_number += 1;
             let number = table.last_number;
-            table.links.push(Link { number, dialled, caller, heard: None, queue });
+            let wire = Arc::clone(&wire);
+            table.links.push(Link { number, dialled, caller, heard: None, queue, wire });
             number
         };
         let (writing, interval) =
