@@ -110,24 +110,25 @@ impl Monitor {
     }
 
     fn check_ready(&self, standing: &Result<Standing, String>, stuck: &[bool]) -> Verdict {
-        let standing = standing.as_ref()?;
-        let cause = if !standing.is_serving {
-            "the node has not joined its cluster"
-        } else if !self.config.quorum.is_broker() {
-            // A broker goes on serving while there is no controller. A controller has nothing else to do.
-            return standing
-                .leader
-                .map(drop)
-                .ok_or_else(|| "there is no active controller".to_owned());
-        } else if self.pulse.get().is_none() {
-            "the node is opening its logs"
-        } else if !standing.image.is_active(self.config.node_id) {
-            "the node is fenced"
-        } else {
-            return check_shards(stuck);
-        };
-        Err(cause.to_owned())
+        check_place(&self.config, standing.as_ref()?, self.pulse.get().is_some())?;
+        check_shards(stuck)
     }
+}
+
+fn check_place(config: &BrokerConfig, standing: &Standing, has_opened_logs: bool) -> Verdict {
+    let cause = if !standing.is_serving {
+        "the node has not joined its cluster"
+    } else if !config.quorum.is_broker() {
+        // A broker goes on serving while there is no controller. A controller has nothing else to do.
+        return standing.leader.map(drop).ok_or_else(|| "there is no active controller".to_owned());
+    } else if !has_opened_logs {
+        "the node is opening its logs"
+    } else if !standing.image.is_active(config.node_id) {
+        "the node is fenced"
+    } else {
+        return Ok(());
+    };
+    Err(cause.to_owned())
 }
 
 fn check_shards(stuck: &[bool]) -> Verdict {
@@ -135,4 +136,32 @@ fn check_shards(stuck: &[bool]) -> Verdict {
         .iter()
         .position(|&is_stuck| is_stuck)
         .map_or(Ok(()), |index| Err(format!("shard {index} is stuck")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::metadata::records::Record;
+    use crate::metadata::{Broker, Image};
+
+    #[test]
+    fn a_broker_is_ready_only_while_it_is_unfenced_and_has_opened_its_logs() {
+        let config = Config::from_settings([("node.id", "1")]).unwrap().broker;
+        let verdict = |fenced, has_opened_logs| {
+            let mut image = Image::empty(config.clone());
+            image.apply(&Record::Broker(Broker { id: 1, fenced, ..Default::default() })).unwrap();
+            let standing = Standing {
+                leader: None,
+                term: 1,
+                is_active_controller: false,
+                is_serving: true,
+                image,
+            };
+            check_place(&config, &standing, has_opened_logs)
+        };
+        assert_eq!(verdict(false, true), Ok(()));
+        assert_eq!(verdict(true, true).unwrap_err(), "the node is fenced");
+        assert_eq!(verdict(false, false).unwrap_err(), "the node is opening its logs");
+    }
 }

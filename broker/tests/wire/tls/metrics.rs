@@ -38,3 +38,37 @@ fn top_connects_with_the_settings_of_a_client_file() {
     let sample = top::sample(&broker, &["--command-config", &authority.save("client", settings)]);
     assert_eq!(sample["shards"].as_array().unwrap().len(), 2);
 }
+
+#[test]
+fn a_groups_lag_is_gathered_over_secured_listeners() {
+    let (authority, login) = (Authority::new(), cluster::jaas("hunter2"));
+    let settings = [
+        LISTENER,
+        ("super.users", "User:node"),
+        ("sasl.enabled.mechanisms", "PLAIN"),
+        ("sasl.mechanism.inter.broker.protocol", "PLAIN"),
+        ("sasl.mechanism.controller.protocol", "SCRAM-SHA-256"),
+        ("sasl.jaas.config", &login),
+    ];
+    let mut cluster = cluster::launched(&authority, "SASL_SSL", &settings);
+    let visitor = Visitor::of(cluster.node(1), &authority)
+        .with("security.protocol", "SASL_SSL")
+        .with("sasl.mechanism", "PLAIN")
+        .with("sasl.jaas.config", &login);
+    // Each node leads one partition, so whichever coordinates the group must ask the other two.
+    let topic = NewTopic::new("orders", 3).replication_factor(3);
+    eventually("three brokers can hold a topic", || visitor.create(&topic).is_ok());
+    (0..3).for_each(|partition| visitor.produce("orders", partition, &random_values([1; 5])));
+
+    let mut config = ConsumerConfig::new(&visitor.address).unwrap();
+    config.set_all(&visitor.with("group.id", "billing").properties()).unwrap();
+    let offsets = (0..3).map(|partition| (TopicPartition::new("orders", partition), 1));
+    let commit = async { Consumer::connect(config).await?.commit_offsets(offsets).await };
+    block_on(commit).unwrap().unwrap();
+
+    let endpoints = VOTERS.map(|id| Endpoint::of(cluster.node(id)));
+    eventually("one node has the whole lag", || {
+        let lag = r#"ringlog_group_lag{group="billing",topic="orders"}"#;
+        endpoints.iter().filter_map(|endpoint| endpoint.scrape().get(lag)).eq([12])
+    });
+}
