@@ -108,6 +108,10 @@ wire_enum! {
         Aborted = 14, "aborted";
         /// The source sent bytes that are not a sound batch.
         Corrupt = 15, "corrupt";
+        /// The source may have compacted tombstones away before they were copied.
+        Tombstones = 16, "tombstones";
+        /// The destination has lost records that it had merged.
+        Lost = 17, "lost";
         /// What a promotion or a removal is waiting for.
         Behind = 30, "behind";
     }
@@ -221,6 +225,13 @@ impl SourceSetting {
 impl Origin {
     pub fn properties(&self) -> Properties {
         self.settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
+    }
+
+    /// For how long the source keeps a tombstone or a marker that it has no more use for, if it compacts.
+    pub fn delete_retention_ms(&self) -> Option<i64> {
+        let value = |name| Some(&self.settings.iter().find(|it| it.name == name)?.value);
+        value("cleanup.policy").filter(|policy| policy.contains("compact"))?;
+        value("delete.retention.ms")?.parse().ok()
     }
 
     /// Whether the source's ids show that `seen` is another topic of the same name.

@@ -7,14 +7,14 @@ use std::rc::Rc;
 use ringlog_protocol::{ErrorCode, Request};
 use uuid::Uuid;
 
-use super::copy;
 use super::lines::{Lines, together};
 use super::wire::{CopyReport, GroupOffsets, InspectLinksRequest, InspectLinksResponse};
 use super::wire::{MirrorOffsetsRequest, MirrorOffsetsResponse};
+use super::{copy, posts};
 use crate::coordination::partition_of;
 use crate::group::MirroredOffset;
 use crate::group::driver::Route;
-use crate::metadata::OFFSETS_TOPIC;
+use crate::metadata::{OFFSETS_TOPIC, PartitionKey};
 use crate::shard::Shard;
 
 /// How many groups are with their coordinators at once, which bounds the messages in the shards' queues.
@@ -39,20 +39,26 @@ pub(super) async fn ask<R: Request<Response: Default>>(
     response.inspect_err(|error| tracing::debug!("cannot reach node {node_id}: {error}")).ok()
 }
 
-/// How far the links' partitions are, on all the nodes that answer.
+/// How far the links' partitions are, by their leaders' word. A node that has yet to hear that it was deposed has none.
 pub(super) async fn gather_copies(shard: &Rc<Shard>, link_ids: Vec<Uuid>) -> Vec<CopyReport> {
     let request = Rc::new(InspectLinksRequest { link_ids, asks_planners: false });
     let image = shard.image();
     let answers = together(image.brokers().filter(|broker| !broker.fenced).map(|broker| {
         let (shard, request, node_id) = (shard.clone(), request.clone(), broker.id);
         async move {
-            match node_id == shard.config().node_id {
-                true => Some(own_copies(&shard, &request.link_ids).await),
-                false => ask(&shard, node_id, &*request).await,
-            }
+            let InspectLinksResponse { mut copies, .. } = match node_id == shard.config().node_id {
+                true => own_copies(&shard, &request.link_ids).await,
+                false => ask(&shard, node_id, &*request).await.unwrap_or_default(),
+            };
+            let image = shard.image();
+            copies.retain(|copy| {
+                let key = PartitionKey { topic_id: copy.topic_id, index: copy.partition };
+                image.partition(key).is_some_and(|partition| partition.leader == node_id)
+            });
+            copies
         }
     }));
-    answers.await.into_iter().flatten().flat_map(|response| response.copies).collect()
+    answers.await.into_iter().flatten().collect()
 }
 
 pub(super) async fn own_copies(shard: &Rc<Shard>, link_ids: &[Uuid]) -> InspectLinksResponse {
@@ -68,6 +74,7 @@ pub(super) async fn own_copies(shard: &Rc<Shard>, link_ids: &[Uuid]) -> InspectL
             source_end_offset: progress.source_end_offset,
             copied_offset: progress.copied_offset,
             lag_ms: progress.lag_ms,
+            is_verified: progress.is_verified,
             is_sealed: progress.is_sealed,
             problem: progress.problem,
         }));
@@ -94,7 +101,8 @@ pub(super) async fn deliver_offsets(
         while groups.len() > 0 {
             let groups: Vec<_> = groups.by_ref().take(GROUPS_PER_REQUEST).collect();
             let ids: Vec<_> = groups.iter().map(|group| group.group_id.clone()).collect();
-            let request = MirrorOffsetsRequest { link_id, groups };
+            let planner_id = shard.config().node_id;
+            let request = MirrorOffsetsRequest { link_id, planner_id, groups };
             let response = match node_id {
                 Some(id) if id == shard.config().node_id => {
                     Some(store_offsets(shard, request).await)
@@ -115,13 +123,16 @@ pub(crate) async fn store_offsets(
     shard: &Rc<Shard>,
     request: MirrorOffsetsRequest,
 ) -> MirrorOffsetsResponse {
-    let MirrorOffsetsRequest { link_id, groups } = request;
+    let MirrorOffsetsRequest { link_id, planner_id, groups } = request;
+    let refusal = |code| MirrorOffsetsResponse { error_codes: vec![code; groups.len()] };
     if groups.len() > GROUPS_PER_REQUEST {
-        return MirrorOffsetsResponse {
-            error_codes: vec![ErrorCode::INVALID_REQUEST; groups.len()],
-        };
+        return refusal(ErrorCode::INVALID_REQUEST);
     }
     let image = shard.image();
+    // A planner that has been replaced sees the copies as they were, and would set offsets back.
+    if posts::planning_node(&image) != Some(planner_id) {
+        return refusal(ErrorCode::STALE_BROKER_EPOCH);
+    }
     // A planner that has not heard of a promotion yet must not touch the offsets of what is now an ordinary topic.
     let is_fed = |id| image.topic_by_id(id).is_some_and(|topic| topic.origin(link_id).is_some());
     let answers = groups.into_iter().map(|GroupOffsets { group_id, mut offsets }| {

@@ -162,7 +162,15 @@ impl Planner {
             list.push(Notice::new(Trouble::Group, "", detail));
         }
 
-        standings.retain(|standing| !standing.is_halted && chart.has_topic(&standing.source_topic));
+        // A topic that is not shown may still be there, so only force leaves behind what it is known to have had.
+        standings.retain(|standing| {
+            !standing.is_halted
+                && (chart.has_topic(&standing.source_topic) || standing.lag_records() > Some(0))
+        });
+        if link.state == LinkState::CatchingUp && link.promotion.is_forced && link.follows_groups()
+        {
+            moves.problems.extend(promotion::stale_offsets(&standings));
+        }
         for standing in &mut standings {
             let told = told.get(&(standing.topic_id, standing.partition));
             standing.source_end_offset = told.copied().unwrap_or(-1);
@@ -279,7 +287,7 @@ impl Planner {
                 Err(_) => HashMap::default(),
             };
             let is_certain = |standing: &Standing| {
-                !link.promotion.is_forced
+                !link.promotion.is_forced && standing.source_end_offset >= 0
                     || told.contains_key(&(standing.topic_id, standing.partition))
             };
             notices = promotion::missing(&self.standings(link).await, is_certain);

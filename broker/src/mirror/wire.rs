@@ -81,6 +81,7 @@ wire_structs! {
         copied_offset: i64 = -1,
         lag_ms: i64 = -1,
         has_problem: bool,
+        is_verified: bool,
         is_halted: bool,
         is_sealed: bool,
     }
@@ -105,6 +106,7 @@ wire_structs! {
         source_end_offset: i64,
         copied_offset: i64,
         lag_ms: i64,
+        is_verified: bool,
         is_sealed: bool,
         problem: Option<Notice>,
     }
@@ -125,6 +127,8 @@ wire_structs! {
 
     pub struct MirrorOffsetsRequest {
         link_id: Uuid,
+        /// The node that sends it.
+        planner_id: i32,
         groups: Vec<GroupOffsets>,
     }
 

@@ -33,6 +33,10 @@ const JOINS_AT_ONCE: usize = 16;
 /// under a tight throttle, the taps join again.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 
+/// A leader that is cut off from its cluster goes on answering after it has been replaced, but never has anything new.
+/// So after this long without records, the source is asked who leads.
+const IDLE_MAX: Duration = Duration::from_secs(10);
+
 /// How often a paused link looks at its source, and a throttled one at whether it is still wanted.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -81,8 +85,12 @@ impl Fetcher {
         let isolation_level = (link.mode == LinkMode::Merge).into();
         let mut request = FetchRequest { min_bytes: 1, isolation_level, ..Default::default() };
         let (mut intake, mut heard_at) = (Intake::new(&self.puller), Instant::now());
+        let mut trusted_at = heard_at;
         loop {
-            session.take(|tap| !self.puller.holds(tap));
+            for tap in session.take(|tap| !self.puller.holds(tap) || tap.state().is_astray) {
+                let setback = tap.unreachable("the source's partition has another leader");
+                self.puller.give_back(tap, setback);
+            }
             if self.puller.is_retired() || session.is_empty() && self.arrivals.borrow().is_empty() {
                 return Ok(());
             }
@@ -105,9 +113,16 @@ impl Fetcher {
             request.max_bytes = throttle.portion(RESPONSE_MAX_BYTES);
             session.compose(&mut request, PARTITION_MAX_BYTES);
             let response = connection.send_held(&request, hold).await;
+            let response = response.map_err(|error| error.to_string())?;
             heard_at = Instant::now();
-            self.take_in(response.map_err(|error| error.to_string())?, session, &mut intake)
-                .await?;
+            let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
+            if answers.any(|data| !data.records.is_empty()) {
+                trusted_at = heard_at;
+            } else if heard_at - trusted_at > IDLE_MAX {
+                trusted_at = heard_at;
+                self.puller.check_leaders(self.address.clone(), session.taps().cloned().collect());
+            }
+            self.take_in(response, session, &mut intake).await?;
         }
     }
 

@@ -22,6 +22,9 @@ pub(crate) struct Progress {
     /// A difference of offsets, so it counts markers and what compaction has removed too.
     pub(crate) lag_records: i64,
     pub(crate) lag_ms: i64,
+    /// Whether the source has been found to be the log that was copied, with no break in touch since, and no earlier
+    /// leader here can have shown a higher offset.
+    pub(crate) is_verified: bool,
     /// Whether copying has ended, no transaction is open, and all of that is replicated.
     pub(crate) is_sealed: bool,
     /// What holds it up at the moment.
@@ -33,6 +36,8 @@ pub(super) struct Gauge {
     source_end_offset: Option<i64>,
     started_ms: i64,
     complete_ms: Option<i64>,
+    /// When the copy was last known to have nothing.
+    empty_ms: Option<i64>,
     /// In merge mode: ends of the log here, each with the position that it stands for.
     unreplicated: VecDeque<(i64, i64)>,
     replicated_position: Option<i64>,
@@ -59,7 +64,18 @@ impl Gauge {
     }
 
     pub(super) fn hear(&mut self, source_end_offset: i64) {
-        self.source_end_offset = Some(source_end_offset);
+        if source_end_offset >= 0 {
+            self.source_end_offset = Some(source_end_offset);
+        }
+    }
+
+    pub(super) fn note_empty(&mut self, now_ms: i64) {
+        self.empty_ms = Some(now_ms);
+    }
+
+    /// For how long, at most, the source may have had records that are not copied and bear on some that are.
+    pub(super) fn arrears_ms(&self, now_ms: i64) -> i64 {
+        now_ms - self.complete_ms.max(self.empty_ms).unwrap_or(0)
     }
 
     /// The source's end, as last heard, still held at `now_ms`.
@@ -108,6 +124,22 @@ mod tests {
         gauge.took(1000, 60_000);
         gauge.confirm(12, 60_000);
         assert_eq!(gauge.lag(12, false, 61_000), (3, 9000), "old timestamps do not add to it");
+    }
+
+    #[test]
+    fn old_records_put_a_copy_in_arrears_only_since_it_began() {
+        let mut gauge = Gauge::new(50_000);
+        gauge.took(20_000, 50_000);
+        assert_eq!(gauge.arrears_ms(51_000), 31_000);
+        gauge.note_empty(50_000);
+        assert_eq!(gauge.arrears_ms(51_000), 1000);
+    }
+
+    #[test]
+    fn an_end_below_zero_is_no_news() {
+        let mut gauge = Gauge::new(0);
+        [10, i64::MIN].into_iter().for_each(|offset| gauge.hear(offset));
+        assert_eq!(gauge.lag(4, false, 0).0, 6);
     }
 
     #[test]

@@ -11,6 +11,7 @@ use super::exact::{Flaw, Restamper};
 use super::merge::Merger;
 use super::puller::Puller;
 use super::tap::{Merging, Tap};
+use super::tombstones;
 use crate::metadata::{Notice, Place, Trouble};
 use crate::shard::{PartitionError, now_ms};
 use crate::upkeep;
@@ -37,6 +38,10 @@ impl<'a> Intake<'a> {
         tap.state().gauge.hear(data.high_watermark);
         let (records, asked_offset) = (data.records.into_bytes(), tap.state().fetch_offset);
         if records.is_empty() {
+            return Ok(());
+        }
+        tombstones::report_missed(&self.puller.shard, tap, &records).await?;
+        if !self.puller.holds(tap) {
             return Ok(());
         }
         let flaw = match &tap.merging {

@@ -88,7 +88,11 @@ impl<'a> Join<'a> {
         {
             let state = &mut *tap.state();
             (state.fetch_offset, state.orphans) = (position.max(source.start), orphans);
-            (state.has_joined, state.doubted_since_ms) = (true, None);
+            (state.has_joined, state.is_verified, state.doubted_since_ms) = (true, true, None);
+            state.is_astray = false;
+            if position == 0 {
+                state.gauge.note_empty(now_ms());
+            }
         }
         if position < source.start && (source.is_empty() || tap.merging.is_some()) {
             Intake::new(self.puller).skip_to(tap, source.start)?;
@@ -206,10 +210,11 @@ impl<'a> Join<'a> {
     /// Of the transactions that are open here, keeps those whose markers the source may have compacted away. It removes
     /// a marker only after all of the transaction's batches, so those of which it has one are not among them.
     async fn keep_orphans(&self, open: &mut Orphans, position: i64) -> Result<(), Notice> {
-        let is_compacted = self.tap.with_log(|log| log.config().cleanup_policy.compact)?;
-        // Batches below the source's start are gone for another reason, which does not touch later markers.
-        open.retain(|first_offset| is_compacted && first_offset >= self.source.start);
-        let mut offset = 0;
+        let is_compacted = self.tap.state().delete_retention_ms.is_some();
+        // Batches below the source's start have expired. Their marker can then go too, but only after a while.
+        let is_overdue = self.tap.is_overdue();
+        open.retain(|first_offset| is_overdue || is_compacted && first_offset >= self.source.start);
+        let mut offset = self.source.start;
         while let Some(first_offset) = open.first_offset()
             && offset < position
         {

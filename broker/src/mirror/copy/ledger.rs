@@ -4,15 +4,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use ringlog_protocol::batch::{self, Scratch};
 
 use super::merge;
-use crate::metadata::{Bookmark, BookmarkDraft, BookmarkRecord, Place, SaveBookmarks, Topic};
+use crate::metadata::{Bookmark, BookmarkDraft, BookmarkRecord, FileNotices, Notice, Place};
+use crate::metadata::{SaveBookmarks, Topic, Trouble};
 use crate::replica::Denial;
-use crate::shard::{Partition, PartitionError, Shard};
+use crate::shard::{Partition, PartitionError, Shard, now_ms};
 
 /// Each round costs a sync for every merged partition that has grown, and one of the metadata for the shard.
 pub(super) const BOOKMARK_INTERVAL: Duration = Duration::from_secs(5);
@@ -89,13 +91,39 @@ impl Ledger {
         // Nothing is kept for a partition without a bookmark, nor read below one that an unclean election has left
         // beyond the end.
         let current = self.bookmark()?;
-        if saved.is_none_or(|saved| saved.offset > current.offset) {
+        let lost = current.offset..self.saved_offset();
+        if saved.is_none() || !lost.is_empty() {
+            self.report_loss(shard, lost).await?;
             save(shard, vec![(self, current.clone())]).await;
             if *self.saved.borrow() != Some(current) {
                 return Err(Denial::NotLeader.into());
             }
         }
         self.is_loaded.set(true);
+        Ok(())
+    }
+
+    /// Tells each link that the log no longer has these `offsets`, if there are any. Whose records they were is not
+    /// known, so they cannot be merged again without repeating others.
+    async fn report_loss(&self, shard: &Shard, offsets: Range<i64>) -> Result<(), PartitionError> {
+        let (image, key) = (shard.image(), self.partition.key);
+        let topic = image.topic_by_id(key.topic_id).filter(|_| !offsets.is_empty());
+        let Some(topic) = topic else { return Ok(()) };
+        let detail = "this cluster has lost the merged records that had these offsets here, as after an \
+                      unclean election. They are not merged again";
+        let notice = Notice {
+            partition: key.index,
+            first_offset: offsets.start,
+            end_offset: offsets.end,
+            time_ms: now_ms(),
+            ..Notice::new(Trouble::Lost, &topic.name, detail)
+        };
+        for origin in topic.origins.iter().filter(|origin| key.index < origin.partitions) {
+            let (link_id, notices) = (origin.link_id, vec![notice.clone()]);
+            if shard.command(&FileNotices { link_id, notices, halts: None }, 0).await.is_err() {
+                return Err(Denial::NotLeader.into());
+            }
+        }
         Ok(())
     }
 

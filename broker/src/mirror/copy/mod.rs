@@ -15,13 +15,14 @@ mod seal;
 mod session;
 mod tap;
 mod throttle;
+mod tombstones;
 mod witness;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringlog_runtime::{sleep, spawn};
 use uuid::Uuid;
 
@@ -67,12 +68,11 @@ impl Copier {
         if image.links().iter().len() == 0 && !changes.links {
             return;
         }
-        let changed = changes.created.iter().chain(&changes.changed);
-        let mirrored =
-            changed.filter_map(|&id| image.topic_by_id(id)).filter(|topic| topic.is_read_only());
-        let mut keys: Vec<_> = mirrored.flat_map(|topic| topic.keys()).collect();
-        let is_affected =
-            |key: &&PartitionKey| changes.links || changes.changed.contains(&key.topic_id);
+        let changed: HashSet<_> = changes.created.iter().chain(&changes.changed).collect();
+        let topics = changed.iter().filter_map(|&&id| image.topic_by_id(id));
+        let mirrored = topics.filter(|topic| topic.is_read_only());
+        let mut keys: HashSet<_> = mirrored.flat_map(|topic| topic.keys()).collect();
+        let is_affected = |key: &&PartitionKey| changes.links || changed.contains(&key.topic_id);
         keys.extend(self.taps.borrow().keys().filter(is_affected));
         keys.into_iter().for_each(|key| self.review(shard, &image, key));
 
@@ -115,6 +115,7 @@ impl Copier {
                     taps.push(Rc::new(Tap::new(link, origin, partition.clone(), ledger)));
                     taps[taps.len() - 1].clone()
                 });
+            tap.state().delete_retention_ms = origin.delete_retention_ms();
             if link.state.seals() {
                 seal::begin(shard, &tap);
             } else if origin.halt.is_some() {

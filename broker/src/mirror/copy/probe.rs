@@ -13,6 +13,7 @@ use ringlog_protocol::messages::list_offsets::{
     ListOffsetsResponse, ListOffsetsTopic,
 };
 
+use super::exact::OFFSET_LIMIT;
 use super::tap::Tap;
 use crate::metadata::Notice;
 
@@ -35,7 +36,7 @@ impl Probe<'_> {
         let (starts, ends) = (by_partition(&starts), by_partition(&ends));
         let extent = |tap: &Rc<Tap>| {
             let offset = |listed: &Listed| match listed.get(&(&*tap.topic, tap.index())) {
-                Some(&(ErrorCode::NONE, offset @ 0..)) => Ok(offset),
+                Some(&(ErrorCode::NONE, offset @ 0..OFFSET_LIMIT)) => Ok(offset),
                 Some(&(code, _)) if code != ErrorCode::NONE => tap.check(code).map(|()| 0),
                 _ => Err(tap.unreachable("the source does not tell the partition's offsets")),
             };

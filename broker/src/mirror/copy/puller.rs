@@ -15,11 +15,12 @@ use ringlog_protocol::messages::metadata::{
     MetadataResponseTopic,
 };
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{sleep, spawn, timeout_at};
+use ringlog_runtime::{sleep, spawn, timeout, timeout_at};
 
 use super::fetcher::Fetcher;
 use super::tap::{Phase, Tap};
 use super::throttle::LinkThrottle;
+use crate::config::host_and_port;
 use crate::metadata::{Link, Notice, Trouble};
 use crate::mirror::source;
 use crate::shard::Shard;
@@ -31,6 +32,9 @@ const BACKOFF_MAX: Duration = Duration::from_secs(2);
 /// The least time between two questions about leaders, however many taps fall due.
 const LOOKUP_INTERVAL: Duration = Duration::from_millis(20);
 
+/// For how long a check of leaders waits for its turn. Another follows anyway.
+const CHECK_PATIENCE: Duration = Duration::from_secs(5);
+
 pub(super) struct Puller {
     pub(super) shard: Rc<Shard>,
     pub(super) link: Arc<Link>,
@@ -39,6 +43,7 @@ pub(super) struct Puller {
     waiting: RefCell<BTreeMap<Instant, Vec<Rc<Tap>>>>,
     /// By the address of their broker.
     fetchers: RefCell<HashMap<String, Rc<Fetcher>>>,
+    informants: async_lock::Mutex<Informants>,
     config: Result<ConnectionConfig, String>,
     woken: Notify,
     is_retired: Cell<bool>,
@@ -61,7 +66,11 @@ impl Puller {
     ) -> Rc<Self> {
         let (node_id, index) = (shard.config().node_id, shard.index());
         let client_id = format!("ringlog-mirror-{}-{node_id}-{index}", link.name);
+        let addresses: Vec<_> = link.source.split(',').map(str::to_owned).collect();
+        let informants =
+            Informants { given_count: addresses.len(), addresses, next: 0, connection: None };
         let puller = Rc::new(Self {
+            informants: async_lock::Mutex::new(informants),
             config: source::connection_config(&link, client_id),
             shard,
             link,
@@ -79,6 +88,7 @@ impl Puller {
     pub(super) fn adopt(self: &Rc<Self>, tap: &Rc<Tap>) {
         if !tap.puller.replace(Rc::downgrade(self)).ptr_eq(&Rc::downgrade(self)) {
             tap.clear_problem();
+            tap.state().is_verified = false;
             self.wait(tap.clone(), Duration::ZERO);
         }
     }
@@ -104,6 +114,25 @@ impl Puller {
         }
     }
 
+    /// Starts finding out which of `taps`, all fetched from `address`, have another leader by now, and marks those.
+    pub(super) fn check_leaders(self: &Rc<Self>, address: String, taps: Vec<Rc<Tap>>) {
+        let puller = self.clone();
+        spawn(async move {
+            // Questions must not pile up behind one that hangs.
+            let Ok(mut informants) = timeout(CHECK_PATIENCE, puller.informants.lock()).await else {
+                return;
+            };
+            let answer = informants.ask(&puller, &taps).await;
+            // The next question goes to another broker, in case this one is cut off itself.
+            informants.connection = None;
+            let Ok(directory) = answer.as_ref().map(Directory::new) else { return };
+            for tap in taps.iter().filter(|tap| puller.holds(tap)) {
+                let is_astray = puller.leader(&directory, tap).is_ok_and(|it| it != address);
+                tap.state().is_astray = is_astray;
+            }
+        });
+    }
+
     pub(super) fn forget_fetcher(&self, address: &str) {
         self.fetchers.borrow_mut().remove(address);
     }
@@ -119,29 +148,28 @@ impl Puller {
     }
 
     async fn run(self: Rc<Self>) {
-        let given = self.link.source.split(',').map(|address| address.trim().to_owned());
-        let addresses: Vec<_> = given.collect();
-        let mut informants =
-            Informants { given_count: addresses.len(), addresses, next: 0, connection: None };
         while !self.is_retired() {
             let first_due = self.waiting.borrow().keys().next().copied();
             match first_due {
                 None => {
-                    informants.connection = None;
+                    // Whoever has them meanwhile closes the connection too.
+                    if let Some(mut informants) = self.informants.try_lock() {
+                        informants.connection = None;
+                    }
                     self.woken.notified().await;
                 }
                 Some(due) if due > Instant::now() => {
                     _ = timeout_at(due, self.woken.notified()).await
                 }
                 Some(_) => {
-                    self.route_due(&mut informants).await;
+                    self.route_due().await;
                     sleep(LOOKUP_INTERVAL).await;
                 }
             }
         }
     }
 
-    async fn route_due(self: &Rc<Self>, informants: &mut Informants) {
+    async fn route_due(self: &Rc<Self>) {
         // Those that are nearly due come along, so that taps that failed together stay together.
         let later = self.waiting.borrow_mut().split_off(&(Instant::now() + LOOKUP_INTERVAL));
         let mut taps = Vec::new();
@@ -156,7 +184,7 @@ impl Puller {
         if taps.is_empty() {
             return;
         }
-        let answer = informants.ask(self, &taps).await;
+        let answer = self.informants.lock().await.ask(self, &taps).await;
         let directory = answer.as_ref().map(Directory::new);
         for tap in taps {
             let directory = directory.as_ref().map_err(|(kind, cause)| tap.notice(*kind, cause));
@@ -253,5 +281,5 @@ impl<'a> Directory<'a> {
 }
 
 fn address(broker: &MetadataResponseBroker) -> String {
-    format!("{}:{}", broker.host, broker.port)
+    host_and_port(&broker.host, broker.port.try_into().unwrap_or_default())
 }

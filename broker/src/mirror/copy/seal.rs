@@ -10,7 +10,7 @@ use ringlog_runtime::{sleep, spawn};
 use super::exact::{OFFSET_LIMIT, Orphans, Restamper};
 use super::ledger::save_bookmarks;
 use super::tap::{Phase, Tap};
-use crate::metadata::Notice;
+use crate::metadata::{Notice, Trouble};
 use crate::shard::{Shard, now_ms};
 
 /// What sealing can wait for, a controller, replicas or room on the disk, takes longer than this to come.
@@ -35,13 +35,25 @@ pub(super) fn begin(shard: &Rc<Shard>, tap: &Rc<Tap>) {
     });
 }
 
+/// Where the log ended before any leader added markers to it, at offsets that mean other records at the source. The
+/// notice that is stored before them tells a successor; those of transactions that expired span no offsets.
+fn copied_end(shard: &Shard, tap: &Tap) -> Result<i64, Notice> {
+    let notices = shard.image().links().notices(tap.link_id).kept;
+    let own = (Trouble::Aborted, &*tap.partition.topic_name, tap.index());
+    let sealings = (notices.iter())
+        .filter(|it| (it.kind, &*it.topic, it.partition) == own && it.first_offset < it.end_offset);
+    Ok(sealings.map(|notice| notice.end_offset).fold(tap.end_offset()?, i64::min))
+}
+
 async fn seal(shard: &Rc<Shard>, tap: &Tap) -> Result<(), Notice> {
     if tap.merging.is_some() {
         tap.load(shard).await?;
     }
     let mut open = tap.with_log(Orphans::open_in)?;
+    let end_offset = copied_end(shard, tap)?;
+    tap.state().sealed_offset = Some(end_offset);
     if let Some(notice) = open.notice(tap, "the link ended before they did") {
-        tap.file(shard, vec![notice], false).await?;
+        tap.file(shard, vec![Notice { end_offset, ..notice }], false).await?;
         let mut markers = Vec::new();
         Restamper::new(&mut markers, tap.end_offset()?, tap.leader_epoch, &mut open, now_ms())
             .abort_orphans(OFFSET_LIMIT);

@@ -58,6 +58,16 @@ pub(super) struct State {
     pub(super) gauge: Gauge,
     pub(super) is_loaded: bool,
     pub(super) has_joined: bool,
+    /// Whether it has joined, and nothing has happened since that could hide a change of the source.
+    pub(super) is_verified: bool,
+    /// Whether the source names another leader than the broker that it is fetched from.
+    pub(super) is_astray: bool,
+    /// See [`Origin::delete_retention_ms`].
+    pub(super) delete_retention_ms: Option<i64>,
+    /// Below this, it has been said that tombstones may be missing.
+    pub(super) warned_offset: i64,
+    /// Where the source's offsets end in a log that sealing has added markers to.
+    pub(super) sealed_offset: Option<i64>,
     /// Since when the source has seemed not to be the log that was copied, by the shard's steady clock.
     pub(super) doubted_since_ms: Option<i64>,
     setbacks: u32,
@@ -138,6 +148,10 @@ impl Tap {
         let (position, end_offset) = (self.position()?, self.end_offset()?);
         let last = Witness::in_log(shard, &self.partition, end_offset - 1).await;
         let state = &mut *self.state();
+        // A successor of the puller that asked may be copying by now.
+        if state.is_loaded {
+            return Ok(());
+        }
         if let (Ok(Some((_, timestamp_ms))), 1..) = (last, position) {
             state.gauge.resume_from(timestamp_ms);
         }
@@ -167,14 +181,20 @@ impl Tap {
         self.partition.log().map(|log| look(&log)).map_err(|cause| self.refusal_here(cause))
     }
 
+    /// Whether it is so far behind that the source may have removed tombstones and markers that it needs.
+    pub(super) fn is_overdue(&self) -> bool {
+        let State { delete_retention_ms, gauge, .. } = &*self.state();
+        delete_retention_ms.is_some_and(|kept_ms| gauge.arrears_ms(now_ms()) > kept_ms)
+    }
+
     pub(super) fn progress(&self) -> Progress {
         let high_watermark = self.partition.replica().high_watermark();
-        let State { gauge, problem, setbacks, .. } = &mut *self.state();
+        let State { gauge, problem, setbacks, is_verified, sealed_offset, .. } = &mut *self.state();
         let copied_offset = match &self.merging {
             Some(Merging { ledger, label }) => gauge
                 .replicated_position(high_watermark)
                 .unwrap_or_else(|| ledger.saved_place(label.source_id).next_offset),
-            None => high_watermark,
+            None => high_watermark.min(sealed_offset.unwrap_or(i64::MAX)),
         };
         let is_worth_showing = |problem: &Notice| {
             *setbacks >= SETBACKS_WORTH_SHOWING
@@ -190,6 +210,7 @@ impl Tap {
             source_end_offset: gauge.source_end_offset(),
             lag_records,
             lag_ms,
+            is_verified: *is_verified && self.partition.replica().latest_offset().is_ok(),
             is_sealed: self.phase() == Phase::Sealed,
             problem,
         }
@@ -202,6 +223,7 @@ impl Tap {
         if state.setbacks == SETBACKS_WORTH_SHOWING {
             rationed!(warn, "mirroring is held up: {setback}");
         }
+        state.is_verified &= matches!(setback.kind, Trouble::OldFormat | Trouble::Corrupt);
         state.problem = Some(setback);
         state.setbacks
     }

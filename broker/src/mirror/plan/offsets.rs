@@ -20,10 +20,11 @@ pub(crate) struct SourceCommit {
     pub metadata: String,
 }
 
-/// An offset beyond the copy becomes the copy's end, so that a consumer that moves now skips nothing.
+/// An offset beyond the copy becomes the copy's end, so that a consumer that moves now skips nothing. Offsets for
+/// a copy that is not verified wait: they may count the records of another topic, or its end may be shown too low.
 pub(crate) fn translate(groups: Vec<SourceGroup>, standings: &[Standing]) -> Vec<GroupOffsets> {
     let copies: HashMap<_, _> = (standings.iter())
-        .filter(|standing| standing.copied_offset >= 0 && !standing.is_halted)
+        .filter(|standing| standing.is_verified && !standing.is_halted)
         .map(|standing| ((&*standing.source_topic, standing.partition), standing))
         .collect();
     let translate = |SourceCommit { topic, partition, offset, metadata }| {

@@ -35,6 +35,7 @@ pub(crate) struct CatchUp {
     pub promotion: Promotion,
     first_ends: HashMap<PartitionKey, i64>,
     last_ends: HashMap<PartitionKey, i64>,
+    last_count: usize,
     quiet_since: Instant,
     least_lag: i64,
     /// When the end last came nearer.
@@ -43,9 +44,9 @@ pub(crate) struct CatchUp {
 
 impl CatchUp {
     pub(crate) fn new(promotion: Promotion, now: Instant) -> Self {
-        let (first_ends, last_ends) = Default::default();
-        let least_lag = i64::MAX;
-        Self { promotion, first_ends, last_ends, quiet_since: now, least_lag, hopeful_at: now }
+        let (first_ends, last_ends, last_count) = Default::default();
+        let (least_lag, quiet_since, hopeful_at) = (i64::MAX, now, now);
+        Self { promotion, first_ends, last_ends, last_count, quiet_since, least_lag, hopeful_at }
     }
 
     /// `sight` is an error if the source was not to be had.
@@ -72,6 +73,10 @@ impl CatchUp {
     }
 
     fn obstacle(&mut self, now: Instant, sight: Sight) -> Option<Notice> {
+        // A broker whose metadata lags can leave a topic out for a moment.
+        if std::mem::replace(&mut self.last_count, sight.partitions.len()) != self.last_count {
+            self.quiet_since = now;
+        }
         let mut written = None;
         for standing in sight.partitions.iter().filter(|it| it.source_end_offset >= 0) {
             let before = self.last_ends.insert(standing.key(), standing.source_end_offset);
@@ -85,7 +90,7 @@ impl CatchUp {
             return Some(about(standing, Trouble::StillWritten, detail));
         }
         if let Some(standing) = sight.partitions.iter().find(|it| it.source_end_offset < 0) {
-            let detail = "its leader at the source does not tell where it ends";
+            let detail = "the source does not tell where it ends";
             return Some(about(standing, Trouble::Unreachable, detail));
         }
         let is_ahead = |it: &&Standing| it.copied_offset > it.source_end_offset;
@@ -110,7 +115,9 @@ impl CatchUp {
     }
 
     fn laggard(&mut self, now: Instant, partitions: &[Standing]) -> Option<Notice> {
-        let lag = |it: &Standing| it.lag_records().unwrap_or(it.source_end_offset.max(1));
+        let lag = |it: &Standing| {
+            it.lag_records().unwrap_or(it.source_end_offset).max((!it.is_verified).into())
+        };
         let total = partitions.iter().map(lag).fold(0, i64::saturating_add);
         if total < self.least_lag {
             (self.least_lag, self.hopeful_at) = (total, now);
@@ -118,9 +125,18 @@ impl CatchUp {
         let standing = partitions.iter().find(|standing| lag(standing) > 0)?;
         Some(match standing.copied_offset {
             ..0 => about(standing, Trouble::Behind, "its leader here does not answer"),
+            _ if standing.lag_records() == Some(0) => {
+                about(standing, Trouble::Behind, "the copy has yet to be compared with its source")
+            }
             _ => uncopied(standing, Trouble::Behind, "they have yet to be copied"),
         })
     }
+}
+
+/// Tells of the partitions whose group offsets would not have followed a last time, if the link were sealed now.
+pub(crate) fn stale_offsets(partitions: &[Standing]) -> impl Iterator<Item = Notice> {
+    let detail = "offsets are as they were when it was last copied, so consumers may read some records again";
+    partitions.iter().filter(|it| !it.is_verified).map(|it| about(it, Trouble::Group, detail))
 }
 
 /// What the sealed `partitions` lack. `is_certain` says whether the source has just given a partition's end.
@@ -167,7 +183,8 @@ mod tests {
     const PATIENCE_SECONDS: u64 = 10;
 
     fn standing(source_end_offset: i64, copied_offset: i64) -> Standing {
-        Standing { topic: "orders".into(), source_end_offset, copied_offset, ..Standing::default() }
+        let (topic, is_verified) = ("orders".into(), copied_offset >= 0);
+        Standing { topic, source_end_offset, copied_offset, is_verified, ..Standing::default() }
     }
 
     /// Looks once a second, and returns the first second with a verdict other than to wait.
@@ -208,6 +225,24 @@ mod tests {
         assert!(gave_up(outcome(false, |_| Some(standing(9, 5)))).contains("offsets 5 to 8"));
         assert!(gave_up(outcome(false, |_| Some(standing(3, 5)))).contains("does not end"));
         assert!(gave_up(outcome(false, |_| Some(standing(0, -1)))).contains("leader here"));
+    }
+
+    #[test]
+    fn a_copy_that_only_ends_where_its_source_does_is_not_yet_whole() {
+        let at = |second| Some(Standing { is_verified: second >= 5, ..standing(5, 5) });
+        assert_eq!([false, true].map(|is_forced| outcome(is_forced, at).0), [5, 5]);
+        assert!(gave_up(outcome(false, |_| at(0))).contains("compared"));
+    }
+
+    #[test]
+    fn a_topic_that_is_left_out_of_one_look_is_not_left_behind() {
+        let start = Instant::now();
+        let promotion = Promotion { patience_ms: 60_000, ..Promotion::default() };
+        let mut attempt = CatchUp::new(promotion, start);
+        for (second, partitions) in [(0, vec![standing(9, 5)]), (5, Vec::new())] {
+            let sight = Ok(Sight { partitions, unfinished: None });
+            assert_ne!(attempt.judge(start + Duration::from_secs(second), sight), Verdict::Seal);
+        }
     }
 
     #[test]

@@ -34,6 +34,7 @@ pub(crate) fn standings(
                 copied_offset: copy.map_or(-1, |copy| copy.copied_offset),
                 lag_ms: copy.map_or(-1, |copy| copy.lag_ms),
                 has_problem: copy.is_some_and(|copy| copy.problem.is_some()),
+                is_verified: copy.is_some_and(|copy| copy.is_verified),
                 is_halted: origin.halt.is_some(),
                 is_sealed: copy.is_some_and(|copy| copy.is_sealed),
             }

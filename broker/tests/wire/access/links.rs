@@ -105,6 +105,7 @@ wire_structs! {
 
     pub struct MirrorOffsetsRequest {
         link_id: Uuid,
+        planner_id: i32 = 1,
         groups: Vec<GroupOffsets>,
     }
 

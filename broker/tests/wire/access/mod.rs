@@ -9,7 +9,7 @@ macro_rules! some {
 }
 
 mod cases;
-mod links;
+pub mod links;
 mod manage;
 mod requests;
 mod secrecy;

@@ -3,6 +3,7 @@
 use ringlog_protocol::messages::consumer_group_heartbeat::*;
 
 use super::*;
+use crate::access::links::{GroupOffsets, MirrorOffsetsRequest};
 
 fn heartbeat(server: SocketAddr, member_epoch: i32) {
     let request = ConsumerGroupHeartbeatRequest {
@@ -61,6 +62,14 @@ fn an_offset_beyond_the_copy_stops_at_its_end_and_goes_on_with_it() {
 
     link.succeed("alter --throttle 0");
     await_committed(to, "g", "orders", 0, 500);
+}
+
+#[test]
+fn offsets_are_taken_only_from_the_node_that_plans() {
+    let destination = start(&[]);
+    let groups = vec![GroupOffsets { group_id: "g".into(), ..Default::default() }];
+    let request = MirrorOffsetsRequest { planner_id: 2, groups, ..Default::default() };
+    assert_eq!(destination.connect().ask(&request).error_codes, [ErrorCode::STALE_BROKER_EPOCH]);
 }
 
 #[test]

@@ -91,3 +91,22 @@ fn only_force_promotes_without_the_source_and_it_says_what_may_be_missing() {
     let copy = await_topic(&mut destination.connect(), "orders");
     assert_eq!(destination.connect().append(&copy, 0, &numbered(0..1)), 10);
 }
+
+#[test]
+fn only_force_leaves_behind_the_records_of_a_topic_that_the_source_no_longer_shows() {
+    let (source, destination) = (start(&[]), start(&[]));
+    let mut writer = source.connect();
+    let original = writer.create_topic("orders", 1, &[]);
+    writer.append(&original, 0, &numbered(0..10));
+    let link = Link::add("a", source.address(), destination.address(), "--topics orders");
+    link.await_caught_up();
+    link.succeed("pause");
+    writer.append(&original, 0, &numbered(10..15));
+    link.await_status("the lag is seen", |status| status["lag_records"] == 5);
+    writer.delete_topic(&original);
+    link.await_problem("gone");
+
+    link.fail("promote --timeout 0", "orders partition 0: the source does not tell where it ends");
+    let said = link.succeed("promote --force");
+    assert!(said.contains("missing: orders partition 0, offsets 10 to 14"), "{said}");
+}

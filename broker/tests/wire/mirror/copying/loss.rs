@@ -122,6 +122,67 @@ fn messages_of_an_old_format_hold_the_copy_up_until_the_source_deletes_them() {
 }
 
 #[test]
+fn a_damaged_batch_holds_the_copy_up_until_it_arrives_sound() {
+    for mode in ["", "--merge"] {
+        let (relay, mut pair) = Relay::start();
+        let topic = pair.there.create_topic("orders", 1, &[]);
+        for offsets in [0..2, 2..7, 7..9] {
+            pair.there.append(&topic, 0, &numbered(offsets));
+        }
+        relay.damage(headers_of(pair.there.fetch(&topic, 0, 2, 1).records.as_slice()).pop());
+        let (link, copy) = pair.link(&topic, mode);
+        let problem = link.await_problem("corrupt");
+        assert_eq!((problem["topic"].as_str(), span(&problem)[0]), (Some("orders"), Some(2)));
+        await_end(&mut pair.here, &copy, 2);
+
+        relay.damage(None);
+        await_end(&mut pair.here, &copy, 9);
+        let (copied, expected) = (pair.here.read_all(&copy, 0), numbered(0..9));
+        assert!(copied.iter().map(|it| &it.value).eq(expected.iter().map(|it| &it.value)));
+        link.await_status("the problem is over", |status| problems(status, "corrupt").is_empty());
+    }
+}
+
+#[test]
+fn offsets_in_a_recreated_topic_are_not_taken_for_offsets_in_the_copy() {
+    let (_, mut pair) = Relay::start();
+    let (from, to) = (pair.front, pair.destination.address());
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    pair.there.append(&topic, 0, &numbered(0..10));
+    commit(from, "g", &topic, 0, 8);
+    let (link, _) = pair.link(&topic, "--groups g");
+    await_committed(to, "g", "orders", 0, 8);
+    link.succeed("pause");
+    pair.there.delete_topic(&topic);
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    pair.there.append(&topic, 0, &vec![Record::of("new"); 15]);
+    commit(from, "g", &topic, 0, 3);
+
+    link.succeed("resume");
+    link.await_problem("recreated");
+    assert_eq!(committed(to, "g", "orders", 0).committed_offset, 8);
+}
+
+#[test]
+fn merged_records_that_the_destination_has_lost_are_reported() {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    pair.there.append(&topic, 0, &numbered(0..4));
+    let (link, copy) = pair.link(&topic, "--merge");
+    await_end(&mut pair.here, &copy, 4);
+    // This waits for the bookmark.
+    assert_eq!(pair.here.delete_records(&copy, 0, 1), Ok(1));
+
+    pair.destination.kill();
+    let segment = pair.destination.partition_files("orders", 0, ".log").remove(0);
+    std::fs::remove_dir_all(segment.parent().unwrap()).unwrap();
+    pair.destination.launch();
+    assert_eq!(span(&link.await_problem("lost")), [Some(0), Some(3)]);
+    pair.there.append(&topic, 0, &numbered(4..6));
+    await_end(&mut pair.destination.connect(), &copy, 2);
+}
+
+#[test]
 fn a_topic_that_the_link_may_not_read_is_reported_until_it_may() {
     const TOPIC: i8 = 2;
     const LITERAL: i8 = 3;

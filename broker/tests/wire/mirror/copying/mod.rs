@@ -1,6 +1,8 @@
 //! What links copy, record for record, and what they say when they cannot.
 
+mod compaction;
 mod exact;
+mod fetching;
 mod loss;
 mod merge;
 mod old_source;
@@ -8,7 +10,7 @@ mod transactions;
 
 use std::net::SocketAddr;
 
-use super::{Link, await_topic, problems, start};
+use super::{Link, await_committed, await_topic, commit, committed, problems, start};
 use crate::support::*;
 
 /// A source and a destination, and a connection to each.

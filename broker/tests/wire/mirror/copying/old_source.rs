@@ -1,10 +1,12 @@
 //! A broker that passes for Kafka 2.2: a relay in front of it offers only the versions of that time, which have no topic
-//! ids, and can make one batch look like a message from before format 2.
+//! ids. It can make one batch look damaged, or like a message from before format 2, and play a leader that is cut off.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use ringlog_protocol::ApiKey;
 use ringlog_protocol::batch::{BatchHeader, HEADER_BYTES};
@@ -21,6 +23,9 @@ const MAGIC_AT: usize = 16;
 #[derive(Clone, Default)]
 pub(super) struct Relay {
     aged: Arc<Mutex<Option<BatchHeader>>>,
+    damaged: Arc<Mutex<Option<BatchHeader>>>,
+    is_cut_off: Arc<AtomicBool>,
+    has_answered_alone: Arc<AtomicBool>,
 }
 
 impl Relay {
@@ -54,25 +59,50 @@ impl Relay {
         *self.aged.lock().unwrap() = Some(batch);
     }
 
+    /// From now on the batch with this header, and no other, is sent with a wrong byte.
+    pub(super) fn damage(&self, batch: Option<BatchHeader>) {
+        *self.damaged.lock().unwrap() = batch;
+    }
+
+    /// From now on every fetch is told that there is nothing new. Returns when one has been.
+    pub(super) fn cut_off(&self) {
+        self.is_cut_off.store(true, Ordering::Relaxed);
+        eventually("a fetch is answered", || self.has_answered_alone.load(Ordering::Relaxed));
+    }
+
     fn serve(&self, mut client: TcpStream, behind: SocketAddr) -> io::Result<()> {
         let mut broker = TcpStream::connect(behind)?;
         client.set_nodelay(true)?;
         loop {
             let request = read_frame(&mut client)?;
+            let key = ApiKey(i16::from_be_bytes([request[4], request[5]]));
+            if key == ApiKey::FETCH && self.is_cut_off.load(Ordering::Relaxed) {
+                thread::sleep(Duration::from_millis(100));
+                // The size, the correlation id, and zeroes for the throttle time, error, session and topics.
+                client.write_all(&[&18_i32.to_be_bytes(), &request[8..12], &[0; 14]].concat())?;
+                self.has_answered_alone.store(true, Ordering::Relaxed);
+                continue;
+            }
             broker.write_all(&request)?;
             let mut response = read_frame(&mut broker)?;
-            match ApiKey(i16::from_be_bytes([request[4], request[5]])) {
+            match key {
                 ApiKey::API_VERSIONS => lower_versions(&mut response),
-                ApiKey::FETCH => self.age_batch(&mut response),
+                ApiKey::FETCH => self.alter_batches(&mut response),
                 _ => {}
             }
             client.write_all(&response)?;
         }
     }
 
-    fn age_batch(&self, response: &mut [u8]) {
-        let Some(aged) = *self.aged.lock().unwrap() else { return };
-        if let Some(at) = response.windows(HEADER_BYTES).position(|it| it == aged.as_bytes()) {
+    fn alter_batches(&self, response: &mut [u8]) {
+        let [aged, damaged] = [&self.aged, &self.damaged].map(|header| {
+            let header = (*header.lock().unwrap())?;
+            Some((header, response.windows(HEADER_BYTES).position(|it| it == header.as_bytes())?))
+        });
+        if let Some((damaged, at)) = damaged {
+            response[at + damaged.size_bytes() - 2] ^= 1;
+        }
+        if let Some((aged, at)) = aged {
             response[at..][..8].copy_from_slice(&aged.last_offset().to_be_bytes());
             response[at + MAGIC_AT] = 1;
         }

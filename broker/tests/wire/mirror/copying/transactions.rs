@@ -38,6 +38,23 @@ fn outcomes_are_the_sources_and_a_promotion_aborts_what_is_open() {
     assert_eq!(values(&here.read_committed(&copy, 0)), ["committed", "behind", "local"]);
 }
 
+#[test]
+fn the_markers_that_a_promotion_adds_do_not_count_as_copied_records() {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    for name in ["one", "two"] {
+        producer(&mut pair.there, name, Kind::New).write(&mut pair.there, &topic, "open");
+    }
+    let (link, copy) = pair.link(&topic, "");
+    pair.await_level(&topic, &copy);
+    link.succeed("pause");
+    pair.there.append(&topic, 0, &numbered(2..4));
+    link.await_status("the lag is seen", |status| status["lag_records"] == 2);
+    pair.source.kill();
+    link.succeed("promote --force");
+    assert_eq!(span(&link.await_problem("missing")), [Some(2), Some(3)]);
+}
+
 /// The link is paused within a transaction, which is aborted, and whose marker `lose` removes from the source. The next
 /// marker of its producer commits.
 fn assert_lost_marker_commits_nothing(
@@ -77,6 +94,21 @@ fn a_marker_that_was_compacted_away_during_a_pause_leaves_nothing_open_or_wrongl
         writer.write_record(there, (topic, 0), &Record::keyed("next", "next"));
         writer.finish(there, true);
         compact_away(there, topic, 2);
+    });
+}
+
+#[test]
+fn a_marker_that_was_compacted_away_after_its_records_expired_commits_nothing() {
+    let settings = [&[("cleanup.policy", "compact,delete")], &QUICKLY_COMPACTED[1..]].concat();
+    assert_lost_marker_commits_nothing(&settings, |there, topic, writer| {
+        there.delete_records(topic, 0, 1).unwrap();
+        writer.write_record(there, (topic, 0), &Record::keyed("next", "next"));
+        writer.finish(there, true);
+        eventually("the marker is gone", || {
+            there.append(topic, 0, &[Record::keyed("filler", "")]);
+            let batches = headers_of(there.fetch(topic, 0, 1, 1).records.as_slice());
+            batches[0].base_offset() > 1 || batches[0].record_count() == 0
+        });
     });
 }
 
