@@ -76,8 +76,14 @@ const JAVA_TLS_SETTINGS: &str = "
     ssl.allow.dn.changes ssl.allow.san.changes ssl.keymanager.algorithm ssl.keystore.password ssl.protocol ssl.provider
     ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.password";
 
-/// Values of security settings that ask for no protection.
-const OPEN_VALUES: &[(&str, &str)] = &[("security.protocol", "PLAINTEXT")];
+/// Values of security settings that ask for no protection, or for what Ringlog does anyway.
+const OPEN_VALUES: &[(&str, &str)] = &[
+    ("security.protocol", "PLAINTEXT"),
+    (
+        "principal.builder.class",
+        "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder",
+    ),
+];
 
 /// Whether giving a topic this setting, which Kafka would act on, does nothing here.
 pub fn is_inert_on_topic(name: &str) -> bool {

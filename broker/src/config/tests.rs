@@ -204,6 +204,13 @@ fn protection_that_cannot_be_given_stops_start_up_without_showing_secrets() {
 }
 
 #[test]
+fn kafkas_default_principal_builder_may_be_named() {
+    let class = "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
+    let config = with(&[("principal.builder.class", class)]);
+    assert!(config.warnings()[0].contains("principal.builder.class"));
+}
+
+#[test]
 fn only_kafkas_own_authorizers_switch_acls_on_and_any_other_stops_start_up() {
     let is_on = |name| with(&[("authorizer.class.name", name)]).broker.access.is_on();
     assert!(is_on("org.apache.kafka.metadata.authorizer.StandardAuthorizer"));
