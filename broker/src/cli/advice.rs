@@ -1,6 +1,17 @@
 //! A broker's error codes in plain words: what they mean, and what to do.
 
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ApiKey, ErrorCode};
+
+/// From this key on, APIs are Ringlog's own.
+const FIRST_OWN_API: i16 = 32_000;
+
+/// Why a broker lacks an API that a command needs.
+pub(super) fn missing_api(key: ApiKey) -> &'static str {
+    match key.0 {
+        FIRST_OWN_API.. => "Only Ringlog has this. Name a Ringlog node with --bootstrap-server.",
+        _ => "This needs a later release of Kafka. For this one, use the tools that came with it.",
+    }
+}
 
 /// The codes that daily work meets, for a response that has no words of its own.
 pub(super) fn meaning(code: ErrorCode) -> Option<&'static str> {

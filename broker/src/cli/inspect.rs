@@ -115,6 +115,7 @@ fn inspect_partition(dir: &Path, arguments: &Arguments, out: &mut impl Write) ->
         Err(error) => return writeln!(out, "{name}: {error}").map(|()| false),
     };
     summarize(&name, &report, out)?;
+    list_set_aside(dir, out)?;
     // Whatever happens next, the user has been told what is lost.
     out.flush()?;
     if !arguments.repair {
@@ -159,6 +160,17 @@ fn summarize(name: &str, report: &Report, out: &mut impl Write) -> io::Result<()
     report.bad_side_files.iter().try_for_each(|file| {
         writeln!(out, "  {file:?} is missing or wrong. It holds no records, and is rebuilt.")
     })
+}
+
+/// A start cuts off a damaged tail by itself, after which these files are the only sign of the loss.
+fn list_set_aside(dir: &Path, out: &mut impl Write) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "damaged") {
+            writeln!(out, "  {path:?} holds damaged bytes that were cut out earlier.")?;
+        }
+    }
+    Ok(())
 }
 
 struct Dump<'a, W> {

@@ -18,6 +18,7 @@ mod top;
 mod topic;
 mod user;
 mod values;
+mod waiting;
 
 use std::process::ExitCode;
 

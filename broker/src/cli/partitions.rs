@@ -11,7 +11,8 @@ use ringlog_protocol::messages::list_offsets::{
 use ringlog_protocol::messages::metadata::MetadataResponseTopic;
 
 use super::Failure;
-use super::remote::{Patience, Remote, address_of, check};
+use super::remote::{Remote, address_of, check};
+use super::waiting::Patience;
 
 pub(super) type Offsets = BTreeMap<TopicPartition, i64>;
 
@@ -63,7 +64,8 @@ pub(super) fn check_exists(topic: &str, index: i32, count: i32) -> Result<(), Fa
     if (0..count).contains(&index) {
         return Ok(());
     }
-    Err(format!("topic {topic:?} has no partition {index}; it has 0 to {}", count - 1).into())
+    let existing = if count == 1 { "only 0".to_owned() } else { format!("0 to {}", count - 1) };
+    Err(format!("topic {topic:?} has no partition {index}; it has {existing}").into())
 }
 
 /// The offset of `place` in every one of `partitions`, waiting for leaders if need be.

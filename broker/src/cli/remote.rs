@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use ringlog_client::Properties;
 use ringlog_client::unstable::{Connection, ConnectionConfig};
@@ -14,16 +13,14 @@ use ringlog_protocol::messages::metadata::{
 use ringlog_protocol::{ErrorCode, Request};
 
 use super::Failure;
-use super::advice::{cure, meaning};
+use super::advice::{cure, meaning, missing_api};
 use super::output::{remark, safe};
-use crate::config::{host_and_port, items};
+use super::values;
+use super::waiting::{Patience, waiting_for};
+use crate::config::host_and_port;
 
 const HEADING: &str = "Connection";
 const DEFAULT_SERVER: &str = "localhost:9092";
-
-/// Longer than a failover, or the restart of a node.
-const PATIENCE: Duration = Duration::from_secs(30);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args, Clone)]
 pub(super) struct Target {
@@ -54,7 +51,7 @@ impl Target {
         let mut config = ConnectionConfig::default();
         config.set_all(&properties)?;
         let servers = self.bootstrap_server.as_deref().or(properties.get("bootstrap.servers"));
-        let addresses = Vec::from_iter(items(servers.unwrap_or(DEFAULT_SERVER)).map(str::to_owned));
+        let addresses = Vec::from_iter(values::addresses(servers.unwrap_or(DEFAULT_SERVER)));
         let connection = open_any(&addresses, &config).await.map_err(|it| self.advise(&it))?;
         Ok(Remote { addresses, properties, config, connection, others: HashMap::new() })
     }
@@ -136,7 +133,8 @@ impl Remote {
     ) -> Result<R::Response, Failure> {
         let mut patience = Patience::new();
         loop {
-            let failure: Failure = match self.connection.send(request).await {
+            let reply = waiting_for("the cluster to answer", self.connection.send(request));
+            let failure: Failure = match reply.await {
                 Ok(response) if code(&response) != ErrorCode::NOT_CONTROLLER => {
                     return Ok(response);
                 }
@@ -146,6 +144,7 @@ impl Remote {
                         .into()
                 }
                 Err(error) if self.connection.is_closed() => error.into(),
+                Err(error) if !self.offers::<R>() => return Err(unoffered::<R>(&error)),
                 Err(error) => return Err(error.into()),
             };
             patience.pause(failure).await?;
@@ -220,26 +219,6 @@ impl Remote {
     }
 }
 
-/// Paces the attempts at something that fails for a passing reason.
-pub(super) struct Patience {
-    deadline: Instant,
-}
-
-impl Patience {
-    pub(super) fn new() -> Self {
-        Self { deadline: Instant::now() + PATIENCE }
-    }
-
-    /// Waits before the next attempt, or gives up with `failure`.
-    pub(super) async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
-        if Instant::now() >= self.deadline {
-            return Err(failure);
-        }
-        ringlog_runtime::sleep(RETRY_PAUSE).await;
-        Ok(())
-    }
-}
-
 pub(super) fn is_coordinator_away(code: ErrorCode) -> bool {
     matches!(
         code,
@@ -287,6 +266,11 @@ async fn open_and_try(
         connection.send(&metadata_request(Some(&[]))).await?;
     }
     Ok(connection)
+}
+
+/// The failure of a request that a broker does not know.
+fn unoffered<R: Request>(error: &ringlog_client::Error) -> Failure {
+    format!("{error}\n{}", missing_api(R::KEY)).into()
 }
 
 /// Turns an error of a response into a failure to do `what`.

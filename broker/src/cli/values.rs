@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::config::items;
+
 /// The protocol's older versions give a name a length of 16 bits, with a sign.
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
@@ -23,6 +25,11 @@ pub(super) fn setting(text: &str) -> Result<(String, String), String> {
         Some((key, value)) if !key.is_empty() => Ok((key.to_owned(), value.to_owned())),
         _ => Err("it must be KEY=VALUE".to_owned()),
     }
+}
+
+/// `HOST:PORT,...`, in which each may be pasted from a `listeners` line, with the listener's name.
+pub(super) fn addresses(text: &str) -> impl Iterator<Item = String> {
+    items(text).map(|item| item.split_once("://").map_or(item, |(_, address)| address).to_owned())
 }
 
 /// Bytes a second, with a binary suffix or none.

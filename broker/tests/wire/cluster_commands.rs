@@ -101,7 +101,19 @@ fn the_replication_factor_can_be_raised_and_status_tells_what_a_partition_waits_
     expect(server, "rebalance", 1, "node 3 is down");
     expect(cluster.node(3).address(), "status", 1, "refused");
     cluster.kill(2);
-    eventually("it says so", || run(server, "status").1.contains("No active controller"));
+    let mut said = String::new();
+    eventually("it says so", || {
+        said = run(server, "status").1;
+        said.contains("No active controller")
+    });
+    assert!(said.lines().any(|row| row.starts_with("2     silent")), "{said}");
+}
+
+#[test]
+fn the_only_node_cannot_be_drained() {
+    let broker = Broker::start();
+    broker.connect().create_topic("t", 1, &[]);
+    expect(broker.address(), "drain 1", 1, "no other node can take the topic \"t\"");
 }
 
 /// Asks the command to stop, and with it its nodes, also if the test fails.
@@ -134,7 +146,7 @@ fn one_command_runs_three_nodes_until_it_is_interrupted() {
     assert_eq!(only(created.topics).replication_factor, 3);
     eventually("all is well", || run(server, "status").0 == 0);
     let second = command.output().unwrap();
-    assert!(String::from_utf8_lossy(&second.stderr).contains("did not start"), "{second:?}");
+    assert!(String::from_utf8_lossy(&second.stderr).contains("with --port"), "{second:?}");
 
     drop(local);
     assert!(ports.into_iter().all(|port| TcpStream::connect((host, port)).is_err()));

@@ -58,6 +58,7 @@ fn damage_takes_one_partition_out_of_service_until_a_repair_sets_it_aside() {
     assert_eq!(fs::read(&file).unwrap(), bytes);
     assert_says(inspect(&broker.data_dir(), &["--repair"]), 0, "Offsets 3 to 5 are lost");
     assert_says(inspect(&broker.data_dir(), &[]), 0, "Partitions inspected: 2. Damaged: 0.");
+    assert_says(inspect(&broker.data_dir(), &[]), 0, "damaged bytes that were cut out earlier");
     broker.launch();
     let mut client = broker.connect();
     assert_eq!(offsets(&client.read_all(&topic, 0)), [0, 1, 2, 6, 7, 8]);

@@ -148,7 +148,13 @@ impl Arguments {
     fn why_ended(&self, id: u16) -> String {
         let log = fs::read_to_string(self.log_path(id)).unwrap_or_default();
         let last_words = log.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("node {id} did not start: {last_words}")
+        // The node's own cure is a flag that this command does not have.
+        match last_words.split_once(". ").filter(|(cause, _)| cause.starts_with("cannot listen")) {
+            Some((cause, _)) => {
+                format!("node {id} did not start: {cause}. Choose other ports with --port")
+            }
+            None => format!("node {id} did not start: {last_words}"),
+        }
     }
 
     fn announce(&self, nodes: &Nodes) {

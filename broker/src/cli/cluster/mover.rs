@@ -155,7 +155,8 @@ async fn progress(remote: &Remote, moves: &[Move<'_>], left: usize, survey: &Sur
 fn copied(moves: &[Move<'_>], survey: &Survey, sizes: &Sizes) -> (u64, u64) {
     let (mut done, mut total) = (0, 0);
     for it in moves {
-        let size_on = |id| sizes.get(&(it.topic.to_owned(), it.index, id)).copied().unwrap_or(0);
+        let key = (it.topic.to_owned(), it.index);
+        let size_on = |id| sizes.get(&id).and_then(|own| own.get(&key)).copied().unwrap_or(0);
         let whole = state(it, survey).map_or(0, |now| size_on(now.leader));
         for id in without(&it.to, &without(&it.from.replicas, &it.from.adding)) {
             done += size_on(id).min(whole);

@@ -161,14 +161,13 @@ impl<'a> Planner<'a> {
             self.count(worst, -1);
         }
         while replicas.len() < wanted {
-            let best = self.best_newcomer(replicas, replicas).ok_or_else(|| {
-                format!(
-                    "the topic {} needs {wanted} nodes for its replicas, and only {} can take them. Add a node, or \
-                     ask for fewer with: ringlog cluster rebalance --replication-factor {}",
+            let best = self.best_newcomer(replicas, replicas).ok_or_else(|| match replicas.len() {
+                0 => format!("no other node can take the topic {}. Add one first", Quoted(topic)),
+                able => format!(
+                    "the topic {} needs {wanted} nodes for its replicas, and only {able} can take them. Add a node, or \
+                     ask for fewer with: ringlog cluster rebalance --replication-factor {able}",
                     Quoted(topic),
-                    replicas.len(),
-                    replicas.len().max(1),
-                )
+                ),
             })?;
             replicas.push(best);
             self.count(best, 1);

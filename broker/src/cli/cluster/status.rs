@@ -84,7 +84,7 @@ pub(super) async fn run(remote: &mut Remote, format: Format) -> Result<ExitCode,
             && survey.nodes.values().all(|node| node.is_up),
         controller: quorum.map(|quorum| quorum.leader_id),
         voters,
-        nodes: nodes(&survey, survey.sizes(remote).await),
+        nodes: nodes(&survey, &survey.sizes(remote).await),
         topics: survey.topics.len(),
         partitions: survey.partitions().count(),
         problems,
@@ -140,13 +140,18 @@ async fn quorum(remote: &mut Remote) -> Option<QuorumPartition> {
     response.ok()?.ok()?.topics.pop()?.partitions.pop().filter(|quorum| quorum.leader_id >= 0)
 }
 
-fn nodes(survey: &Survey, sizes: Sizes) -> Vec<NodeStatus<'_>> {
+fn nodes<'a>(survey: &'a Survey, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
     let registered = survey.nodes.iter().map(|(&id, node)| NodeStatus {
         id,
-        state: if node.is_up { "up" } else { "down" },
+        state: match (node.is_up, sizes.contains_key(&id)) {
+            (true, true) => "up",
+            // Without a controller, nobody marks a dead node as down.
+            (true, false) => "silent",
+            (false, _) => "down",
+        },
         address: Some(&node.address),
         rack: node.rack.as_deref(),
-        size_bytes: node.is_up.then_some(0),
+        size_bytes: sizes.get(&id).map(|own| own.values().sum()),
         ..NodeStatus::default()
     });
     let mut nodes: BTreeMap<_, _> = registered.map(|node| (node.id, node)).collect();
@@ -156,11 +161,6 @@ fn nodes(survey: &Survey, sizes: Sizes) -> Vec<NodeStatus<'_>> {
             let node = nodes.entry(id).or_insert(unregistered);
             node.replicas += 1;
             node.leaders += usize::from(partition.leader == id);
-        }
-    }
-    for ((_, _, id), bytes) in sizes {
-        if let Some(NodeStatus { size_bytes: Some(total), .. }) = nodes.get_mut(&id) {
-            *total += bytes;
         }
     }
     nodes.into_values().collect()

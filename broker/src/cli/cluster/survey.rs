@@ -27,8 +27,8 @@ pub(super) struct Node {
     pub(super) is_up: bool,
 }
 
-/// The bytes of each replica, by topic, partition and node.
-pub(super) type Sizes = BTreeMap<(String, i32, i32), u64>;
+/// The bytes of each replica, by node and then by topic and partition.
+pub(super) type Sizes = BTreeMap<i32, BTreeMap<(String, i32), u64>>;
 
 impl Survey {
     pub(super) async fn take(remote: &mut Remote) -> Result<Self, Failure> {
@@ -98,10 +98,11 @@ impl Survey {
             let Ok(response) = connection.send(&DescribeLogDirsRequest::default()).await else {
                 continue;
             };
+            let own = sizes.entry(id).or_default();
             for topic in response.results.into_iter().flat_map(|directory| directory.topics) {
                 for it in topic.partitions.iter().filter(|it| !it.is_future_key) {
-                    let key = (topic.name.clone(), it.partition_index, id);
-                    sizes.insert(key, it.partition_size.try_into().unwrap_or(0));
+                    let key = (topic.name.clone(), it.partition_index);
+                    own.insert(key, it.partition_size.try_into().unwrap_or(0));
                 }
             }
         }

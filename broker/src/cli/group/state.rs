@@ -14,7 +14,8 @@ use serde::Serialize;
 use crate::cli::Failure;
 use crate::cli::output::counted;
 use crate::cli::partitions::Offsets;
-use crate::cli::remote::{Patience, Remote, address_of, check, is_coordinator_away, refusal};
+use crate::cli::remote::{Remote, address_of, check, is_coordinator_away, refusal};
+use crate::cli::waiting::Patience;
 
 /// What older brokers call a group that they have never heard of.
 const DEAD: &str = "Dead";

@@ -18,10 +18,14 @@ use super::json::{Data, Entry};
 use super::{Mark, explain, mark};
 use crate::cli::output::{counted, remark};
 use crate::cli::remote::{Remote, Target, check};
+use crate::cli::waiting::waiting_for;
 use crate::cli::{Failure, partitions, values};
 
 /// A broker that creates topics on first use has done so well within this.
 const CREATION_PATIENCE: Duration = Duration::from_secs(10);
+
+const ACKNOWLEDGEMENTS: &str =
+    "acknowledgements. See whether nodes are down with `ringlog cluster status`";
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -103,13 +107,15 @@ pub(in crate::cli) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         let reported = tally.clone();
         let (config, is_transactional) = arguments.config(remote)?;
         let producer = Producer::connect_with_reports(config, move |report| reported.note(report));
-        let producer = producer.await.map_err(|error| explain(&error))?;
+        let producer =
+            waiting_for("a producer id", producer).await.map_err(|error| explain(&error))?;
         let partition_count = arguments.find_topic(remote, &producer).await?;
         if is_transactional {
             producer.begin_transaction()?;
         }
         let sent = arguments.send_all(&producer, partition_count, &tally).await;
-        let mut outcome = producer.flush().await.map_err(|error| explain(&error)).and(sent);
+        let flushed = waiting_for(ACKNOWLEDGEMENTS, producer.flush()).await;
+        let mut outcome = flushed.map_err(|error| explain(&error)).and(sent);
         if is_transactional && outcome.is_ok() {
             outcome = producer.commit_transaction().await.map_err(|error| explain(&error));
         }

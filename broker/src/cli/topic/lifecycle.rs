@@ -13,7 +13,8 @@ use serde_json::json;
 use super::CONTROLLER_TIMEOUT_MS;
 use crate::cli::output::{Consent, Format, counted, say};
 use crate::cli::partitions::{self, Place};
-use crate::cli::remote::{Patience, Remote, check};
+use crate::cli::remote::{Remote, check};
+use crate::cli::waiting::Patience;
 use crate::cli::{Failure, values};
 
 /// In place of a count: whatever the broker's settings say.

@@ -77,13 +77,15 @@ fn clean(bytes: &[u8]) -> Result<Secret, Failure> {
         return Err(format!("the password is longer than {MAX_PASSWORD_BYTES} bytes").into());
     }
     let text = str::from_utf8(bytes).map_err(|_| "the password is not UTF-8")?;
-    match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
-        "" => Err("the password is empty".into()),
-        text if text.contains(char::is_control) => {
-            Err("the password has several lines, or a control character".into())
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    match Vec::from_iter(lines.filter(|line| !line.trim().is_empty()))[..] {
+        [] => Err("the password is empty".into()),
+        [line] if line.trim() != line => Err("the password begins or ends with a space".into()),
+        [line] if line.contains(char::is_control) => {
+            Err("the password has a control character".into())
         }
-        text if text.trim() != text => Err("the password begins or ends with a space".into()),
-        text => Ok(Secret::new(text)),
+        [line] => Ok(Secret::new(line)),
+        _ => Err("the password has several lines".into()),
     }
 }
 
@@ -93,13 +95,16 @@ mod tests {
 
     #[test]
     fn a_file_as_an_editor_saves_it_gives_the_password_or_names_the_cause() {
-        for saved in ["two wörds", "two wörds\n", "\u{feff}two wörds\r\n\r\n"] {
+        for saved in
+            ["two wörds", "two wörds\n", "\u{feff}two wörds\r\n\r\n", " \ntwo wörds\n\t \n"]
+        {
             assert_eq!(clean(saved.as_bytes()).unwrap().expose(), "two wörds");
         }
         for (saved, cause) in [
             (&b"\n"[..], "empty"),
             (b"a\nb\n", "several lines"),
             (b"secret \n", "space"),
+            (b"a\x1bb", "control"),
             (b"\xff\xfea\0", "UTF-8"),
             (&[b'x'; 2000], "longer"),
         ] {

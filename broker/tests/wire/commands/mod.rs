@@ -190,6 +190,18 @@ fn a_closed_pipe_is_no_failure_but_a_full_disk_is() {
 }
 
 #[test]
+fn a_person_is_told_what_a_slow_command_waits_for() {
+    let mut cluster = Cluster::with(&[("broker.session.timeout.ms", "600000")]);
+    cluster.create_topic_on("t", &[1, 2], &[]);
+    let shell = Shell::at(cluster.node(1).address());
+    cluster.pause(2);
+    let line = "produce t --set enable.idempotence=false --set linger.ms=0 \
+                --set request.timeout.ms=4000 --set delivery.timeout.ms=4000";
+    let (succeeded, screen) = shell.at_terminal(line, &[("Ctrl-D.", "one\n\x04")]);
+    assert!(!succeeded && screen.contains("Still waiting for"), "{screen}");
+}
+
+#[test]
 fn the_properties_file_can_name_the_servers_and_a_dead_server_gets_advice() {
     let (mut broker, shell) = start(&[]);
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -198,6 +210,8 @@ fn the_properties_file_can_name_the_servers_and_a_dead_server_gets_advice() {
     let by_file = Shell(vec![format!("--command-config={}", file.path().display())]);
     let status = by_file.json("cluster status");
     assert_eq!((&status["healthy"], &status["nodes"][0]["state"]), (&true.into(), &"up".into()));
+
+    Shell(vec![format!("-b=PLAINTEXT://{}", broker.address())]).feed("produce t", "pasted\n");
 
     shell.refuses("topic list --command-config /no/such/file", "", &["/no/such/file"]);
     broker.stop();
