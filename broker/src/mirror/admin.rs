@@ -20,7 +20,7 @@ use crate::shard::Shard;
 pub(crate) async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Refusal> {
     check_link(&link)?;
     let mut link = Link { source_cluster_id: String::new(), ..link };
-    let mut equipment = Equipment::of(&Arc::new(link.clone())).map_err(Refusal::Request)?;
+    let mut equipment = Equipment::of(&Arc::new(link.clone())).await.map_err(Refusal::Request)?;
     let mut problems = Vec::from_iter(groups_cannot_follow(&link));
     let seen = match look(&mut equipment, &link).await {
         Ok(seen) => Some(seen),
@@ -74,7 +74,7 @@ pub(crate) async fn alter(shard: &Rc<Shard>, change: AlterLink) -> Result<Ruling
         let link = Arc::new(change.applied_to(&known));
         check_link(&link)?;
         let Equipment { mut source, selection, .. } =
-            Equipment::of(&link).map_err(Refusal::Request)?;
+            Equipment::of(&link).await.map_err(Refusal::Request)?;
         match source.chart(&selection).await {
             Ok(chart) if [&*chart.cluster_id, ""].contains(&&*link.source_cluster_id) => {}
             Ok(_) => {

@@ -41,9 +41,9 @@ pub(super) struct Equipment {
 }
 
 impl Equipment {
-    pub(super) fn of(link: &Arc<Link>) -> Result<Self, String> {
+    pub(super) async fn of(link: &Arc<Link>) -> Result<Self, String> {
         let selection = Rc::new(Selection::of(link)?);
-        Ok(Self { link: link.clone(), selection, source: Source::of(link)? })
+        Ok(Self { link: link.clone(), selection, source: Source::of(link).await? })
     }
 
     fn suits(&self, link: &Link) -> bool {
@@ -98,7 +98,9 @@ impl Planner {
     async fn chart(&mut self, link: &Arc<Link>) -> Result<Chart, Notice> {
         let equipment = match self.equipment.take().filter(|equipment| equipment.suits(link)) {
             Some(equipment) => equipment,
-            None => Equipment::of(link).map_err(|it| Notice::new(Trouble::Refused, "", it))?,
+            None => {
+                Equipment::of(link).await.map_err(|it| Notice::new(Trouble::Refused, "", it))?
+            }
         };
         let Equipment { source, selection, .. } = self.equipment.insert(equipment);
         let chart = source.chart(selection).await?;

@@ -19,6 +19,7 @@ use ringlog_protocol::messages::metadata::{
 };
 use ringlog_protocol::messages::offset_fetch::OffsetFetchRequest;
 use ringlog_protocol::{ErrorCode, Request};
+use ringlog_runtime::unblock;
 
 use super::lines::{LineError, Lines, together};
 use super::plan::discovery::{Selection, Survey};
@@ -36,7 +37,7 @@ const TOPICS_PER_DESCRIPTION: usize = 200;
 const GROUPS_IN_FLIGHT: usize = 64;
 
 /// How a link's connections to its source are secured. The error quotes no secret.
-pub(crate) fn connection_config(
+pub(crate) async fn connection_config(
     link: &Link,
     client_id: String,
 ) -> Result<ConnectionConfig, String> {
@@ -45,12 +46,16 @@ pub(crate) fn connection_config(
     if let Some(name) = properties.keys().find(|name| name.trim().ends_with(".location")) {
         return Err(format!("{} names a file, but a link needs its contents", Quoted(name)));
     }
-    let mut config = ConnectionConfig::default();
-    let configured = config.set("client.id", &client_id);
-    let configured =
-        configured.and_then(|config| config.set_all(&properties.into_iter().collect()));
-    configured.map_err(|error| error.to_string())?;
-    Ok(config)
+    // Reading certificates and decrypting a key take as long as the settings say, so no shard does it.
+    let configured = unblock(move || {
+        let mut config = ConnectionConfig::default();
+        let configured = config.set("client.id", &client_id);
+        let configured =
+            configured.and_then(|config| config.set_all(&properties.into_iter().collect()));
+        configured.map_err(|error| error.to_string())?;
+        Ok(config)
+    });
+    configured.await
 }
 
 /// A source's brokers and the topics that a link selects, at one moment.
@@ -103,8 +108,8 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn of(link: &Link) -> Result<Self, String> {
-        let config = connection_config(link, format!("ringlog-mirror-{}", link.name))?;
+    pub(super) async fn of(link: &Link) -> Result<Self, String> {
+        let config = connection_config(link, format!("ringlog-mirror-{}", link.name)).await?;
         let bootstrap_servers = link.source.split(',').map(str::to_owned).collect();
         Ok(Self { bootstrap_servers, brokers: Vec::new(), lines: Lines::new(config) })
     }

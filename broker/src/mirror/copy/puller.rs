@@ -44,7 +44,7 @@ pub(super) struct Puller {
     /// By the address of their broker.
     fetchers: RefCell<HashMap<String, Rc<Fetcher>>>,
     informants: async_lock::Mutex<Informants>,
-    config: Result<ConnectionConfig, String>,
+    config: async_lock::OnceCell<Result<ConnectionConfig, String>>,
     woken: Notify,
     is_retired: Cell<bool>,
 }
@@ -64,14 +64,12 @@ impl Puller {
         link: Arc<Link>,
         throttle: Arc<LinkThrottle>,
     ) -> Rc<Self> {
-        let (node_id, index) = (shard.config().node_id, shard.index());
-        let client_id = format!("ringlog-mirror-{}-{node_id}-{index}", link.name);
         let addresses: Vec<_> = link.source.split(',').map(str::to_owned).collect();
         let informants =
             Informants { given_count: addresses.len(), addresses, next: 0, connection: None };
         let puller = Rc::new(Self {
             informants: async_lock::Mutex::new(informants),
-            config: source::connection_config(&link, client_id),
+            config: async_lock::OnceCell::new(),
             shard,
             link,
             throttle,
@@ -138,7 +136,12 @@ impl Puller {
     }
 
     pub(super) async fn connect(&self, address: &str) -> Result<Connection, String> {
-        let config = self.config.as_ref().map_err(String::clone)?;
+        let config = self.config.get_or_init(|| {
+            let (node_id, index) = (self.shard.config().node_id, self.shard.index());
+            let client_id = format!("ringlog-mirror-{}-{node_id}-{index}", self.link.name);
+            source::connection_config(&self.link, client_id)
+        });
+        let config = config.await.as_ref().map_err(String::clone)?;
         Connection::open(address, config).await.map_err(|error| error.to_string())
     }
 
