@@ -99,7 +99,7 @@ impl Call {
     }
 
     /// [`to`](Self::to) a handler that writes the audit log, which therefore is [seen through](Context::see_through).
-    pub(super) fn to_audited<R, F>(self, handle: fn(Context, R) -> F) -> Started
+    pub(super) fn audited<R, F>(self, handle: fn(Context, R) -> F) -> Started
     where
         R: Request<Response: 'static> + 'static,
         F: Future<Output: Into<Outcome<R::Response>>> + 'static,
