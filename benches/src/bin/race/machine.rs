@@ -1,7 +1,7 @@
 //! The machine that the race runs on: which core is whose, and the state of the page cache.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -58,6 +58,16 @@ impl Machine {
     pub fn sync(&self) -> Result<()> {
         Ok(syncfs(File::open(&self.scratch)?)?)
     }
+}
+
+pub fn load_into_page_cache(directory: &Path) -> Result<()> {
+    for entry in fs::read_dir(directory)? {
+        // A broker's temporary file may be gone by now.
+        if let Ok(file) = File::open(entry?.path()) {
+            io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut io::sink())?;
+        }
+    }
+    Ok(())
 }
 
 /// Drops the files of a directory from the page cache, as far as they are written back.

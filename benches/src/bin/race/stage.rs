@@ -103,8 +103,7 @@ impl Stage<'_> {
         let compiler_time = || processes().map(|it| it.compiler_time()).sum::<Result<Duration>>();
         pin_compilers(self.machine.driver_cpu)?;
         self.warm_request_path(server)?;
-        // Several JVMs on one core would take many minutes, so they get less and are marked.
-        let limit = self.options.warm_up / if server.nodes().len() > 1 { 2 } else { 1 };
+        let limit = self.options.warm_up * server.nodes().len().max(1) as u32;
         let (start, mut best, mut steady_rounds) = (Instant::now(), 0.0, 0);
         while steady_rounds < STEADY_ROUNDS && start.elapsed() < limit {
             let (cpu_before, compiler_before) = (server.cpu_time()?, compiler_time()?);

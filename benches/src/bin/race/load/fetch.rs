@@ -12,6 +12,7 @@ use ringlog_protocol::{Records, frame};
 use super::Workload;
 use super::pipeline::{IN_FLIGHT, Pipeline, Script, Template};
 use super::produce::{BATCH_16K, Feed, Shape};
+use crate::machine::load_into_page_cache;
 use crate::server::{Server, Topic};
 use crate::wire::{self, only};
 
@@ -154,6 +155,14 @@ impl<'a> Fetch<'a> {
 }
 
 impl Workload for Fetch<'_> {
+    /// Some kernels reclaim pages that have not been used for a while, however much memory is free.
+    fn prepare(&mut self) -> Result<u64> {
+        for node in self.server.nodes() {
+            load_into_page_cache(&node.partition_directory(&self.topic, 0))?;
+        }
+        Ok(0)
+    }
+
     fn run(&mut self, time: Duration) -> Result<u64> {
         self.pipeline.run_for(time)
     }

@@ -16,10 +16,14 @@ pub fn end_to_end(stage: &Stage, broker: &Broker) -> Result<()> {
 pub(super) fn measure(stage: &Stage, name: &str, broker: &dyn Server, rounds: u32) -> Result<()> {
     // At the measured rate the JVM would need minutes to compile its long polls.
     const WARM_UP_RATE: u32 = 4 * RATE;
+    const STORED_MAX_BYTES: u64 = 16 << 20;
     stage
         .warm(broker, || Ok(latency::round(stage.options, broker, WARM_UP_RATE)?.p50_us.recip()))?;
     stage.machine.sync()?;
-    let rounds = (0..rounds).map(|_| latency::round(stage.options, broker, RATE));
+    let rounds = (0..rounds).map(|_| {
+        stage.machine.prime_page_cache(STORED_MAX_BYTES)?;
+        latency::round(stage.options, broker, RATE)
+    });
     let rounds = rounds.collect::<Result<Vec<_>>>()?;
     let record = |percentile, microseconds: fn(&Percentiles) -> f64| {
         let milliseconds = rounds.iter().map(|round| microseconds(round) / 1000.0);
