@@ -31,12 +31,10 @@ FAULTS = [
     (faults.cut_one_link, cycle(NODES)),
     (faults.pause_briefly, cycle(NODES)),
 ]
-# After a fault, clients have the first part of this to catch up, and the rest is measured.
-CALM_S, SETTLING_S = 16, 8
+CALM_S = 16
 SETTINGS = [
     "log.retention.check.interval.ms=5000",
     "log.cleaner.backoff.ms=5000",
-    "log.segment.delete.delay.ms=1000",
     "leader.imbalance.check.interval.seconds=5",
     "offsets.topic.segment.bytes=1048576",
     "transaction.state.log.segment.bytes=1048576",
@@ -48,7 +46,10 @@ LOAD = """--keep-topics --partitions 6 --record-size 200 --threads 1 --warmup 0s
 RETAINED = "--replication-factor 3 --topic-config retention.ms=120000"
 LOADS = {
     "grouped": f"{RETAINED} --rate 1000 --linger 5ms --producers 2 --fan-out 1 --groups 2"
-    " --consumers 2 --churn 7s",
+    # A member that could not say goodbye holds its group up until its session ends, and each new
+    # coordinator starts that session afresh. The default 45 s would outlast fault after fault.
+    " --consumers 2 --churn 7s --consumer-property session.timeout.ms=8000"
+    " --consumer-property heartbeat.interval.ms=500",
     "transacted": f"{RETAINED} --rate 300 --producers 2 --transaction-size 10",
     "compacted": "--replication-factor 3 --rate 500 --linger 50ms --keys uniform --key-count 1000"
     " --topic-config cleanup.policy=compact --topic-config min.compaction.lag.ms=120000",
@@ -124,7 +125,7 @@ def test_nothing_is_lost_while_everything_happens_at_once(seconds, tmp_path, cap
     for topic, result in results.items():
         sends, check = result["sends"], result["check"]
         assert check["verified"] >= sends["acknowledged"] > 0
-        assert check["expired"] == 0
+        assert (sends["failed"], check["expired"]) == (0, 0), sends["first_error"]
         if topic == "mirrored":
             assert kept[topic] == sends["acknowledged"]
         elif seconds >= 600:
@@ -147,25 +148,24 @@ def listing(client, bootstrap, topic):
 
 
 def trend(calms, result):
-    """Medians over the calm stretches of each sixth of the run."""
-    started_s = result["started_at_unix_ms"] / 1e3
+    """For each sixth of the run, median holdings between faults, and the p99 of calm intervals.
+
+    Most intervals hold a fault or a rebalance, so the lowest tenth stands for the calm ones.
+    """
     lines = ["minute  heap MB  resident MB  descriptors  ack p99 ms  end-to-end p99 ms"]
-    size = -(-len(calms) // 6)
-    for part in (calms[start : start + size] for start in range(0, len(calms), size)):
-        intervals = [
-            interval
-            for interval in result["timeline"]
-            for calm in part
-            if interval["seconds"]
-            < calm.time_s - started_s - interval["start_seconds"]
-            < CALM_S - SETTLING_S
-        ]
-        _, heap, resident, descriptors = map(statistics.median, zip(*part, strict=True))
+    timeline = [each for each in result["timeline"] if each["end_to_end"]["count"]]
+    parts = min(6, len(calms))
+    for samples, intervals in zip(split(calms, parts), split(timeline, parts), strict=True):
+        _, heap, resident, descriptors = map(statistics.median, zip(*samples, strict=True))
         ack, whole = (
-            statistics.median(interval[name]["p99_us"] for interval in intervals) / 1e3
+            sorted(each[name]["p99_us"] for each in intervals)[len(intervals) // 10] / 1e3
             for name in ("ack", "end_to_end")
         )
-        minute = (part[-1].time_s - started_s) / 60
+        minute = (intervals[-1]["start_seconds"] + intervals[-1]["seconds"]) / 60
         held = f"{heap:8.1f} {resident:12.1f} {descriptors:12.0f}"
         lines.append(f"{minute:6.0f} {held} {ack:11.2f} {whole:18.2f}")
     return "\n".join(lines)
+
+
+def split(items, parts):
+    return [items[len(items) * n // parts : len(items) * (n + 1) // parts] for n in range(parts)]

@@ -100,6 +100,10 @@ pub enum AppendError {
         "producer {producer_id} has a transaction open here, to which the batch does not belong"
     )]
     TransactionIsOpen { producer_id: i64 },
+    /// `NOT_LEADER_OR_FOLLOWER`. A transaction begins only once the last one's markers are on the
+    /// leaders, so this is how a log looks to a leader that has yet to learn of its successor.
+    #[error("the previous transaction of producer {producer_id} has no marker here")]
+    MarkerIsMissing { producer_id: i64 },
     /// `KAFKA_STORAGE_ERROR`.
     #[error(transparent)]
     Storage(Arc<Error>),

@@ -75,10 +75,11 @@ impl Transactions {
             return Ok(());
         };
         match origin {
-            Origin::Producer
-                if found > current || found == current && batch.role == Role::Plain =>
-            {
+            Origin::Producer if found >= current && batch.role == Role::Plain => {
                 Err(AppendError::TransactionIsOpen { producer_id })
+            }
+            Origin::Producer if found > current => {
+                Err(AppendError::MarkerIsMissing { producer_id })
             }
             Origin::Marker { ends_epoch: true } if found <= current => {
                 Err(AppendError::StaleProducerEpoch { producer_id, current, found })

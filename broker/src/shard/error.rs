@@ -61,6 +61,7 @@ impl PartitionError {
                     ErrorCode::TRANSACTION_COORDINATOR_FENCED
                 }
                 AppendError::TransactionIsOpen { .. } => ErrorCode::INVALID_TXN_STATE,
+                AppendError::MarkerIsMissing { .. } => ErrorCode::NOT_LEADER_OR_FOLLOWER,
                 AppendError::Storage(_) => ErrorCode::KAFKA_STORAGE_ERROR,
             },
             Self::Storage(error) => match **error {

@@ -184,7 +184,8 @@ impl Scenario<'_> {
                         AppendError::Storage(_) => self.is_troubled(),
                         AppendError::OutOfOrderSequence { .. } => failed,
                         // A fault has made the producer start afresh before its marker came.
-                        AppendError::TransactionIsOpen { producer_id } => {
+                        AppendError::TransactionIsOpen { producer_id }
+                        | AppendError::MarkerIsMissing { producer_id } => {
                             let epoch = self.producers[producer_id as usize].epoch;
                             !self.log.has_open_transaction(producer_id, epoch)
                         }

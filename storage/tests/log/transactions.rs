@@ -156,11 +156,10 @@ fn an_open_transaction_takes_neither_plain_batches_nor_a_later_epoch() {
     let mut fixture = Fixture::new(|_| {});
     fixture.write(1);
     let stamp = ProducerStamp { id: 1, epoch: 0, base_sequence: 1 };
-    for result in
-        fixture.try_append(&[batch_of(stamp, NOW_MS, &[("key", None)]), transactional(1, 1, 0)])
-    {
-        assert!(matches!(result, Err(AppendError::TransactionIsOpen { producer_id: 1 })));
-    }
+    let results =
+        fixture.try_append(&[batch_of(stamp, NOW_MS, &[("key", None)]), transactional(1, 1, 0)]);
+    assert!(matches!(results[0], Err(AppendError::TransactionIsOpen { producer_id: 1 })));
+    assert!(matches!(results[1], Err(AppendError::MarkerIsMissing { producer_id: 1 })));
 }
 
 #[test]

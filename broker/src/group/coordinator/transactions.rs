@@ -85,8 +85,9 @@ impl Producers {
         let opens = known.is_none_or(|known| known.places.is_empty());
         match known {
             Some(known) if epoch < known.epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
+            // The last transaction's marker has gone to a successor that is not known here yet.
             Some(known) if epoch > known.epoch && !known.places.is_empty() => {
-                Err(ErrorCode::INVALID_TXN_STATE)
+                Err(ErrorCode::NOT_COORDINATOR)
             }
             _ if opens && self.open_count >= MAX_PRODUCERS / 2 => Err(ErrorCode::POLICY_VIOLATION),
             _ => Ok(()),

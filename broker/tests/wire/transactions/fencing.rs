@@ -190,3 +190,21 @@ fn a_transaction_with_its_own_epoch_starts_at_sequence_zero_even_in_a_new_partit
     assert_eq!(producer.write(&mut client, &topic, "first"), 0);
     assert_eq!(producer.write(&mut client, &topic, "second"), 1);
 }
+
+/// A leader that is cut off misses the marker just as these partitions do, which were never added.
+#[test]
+fn a_partition_that_missed_a_marker_sends_the_next_transaction_elsewhere() {
+    let (_broker, mut client) = start(&[("transaction.partition.verification.enable", "false")]);
+    let topic = client.create_topic("behind", 1, &[]);
+    let record = Record::of("value");
+    let mut first = Producer::start(&mut client, "app", Kind::Old);
+    first.produce(&mut client, (&topic, 0), &record).unwrap();
+    client.coordinator(0, "group");
+    client.commit_in_transaction(3, &first.offset_request("group", (&topic, 0), 1)).unwrap();
+
+    let next = Producer::start(&mut client, "app", Kind::Old);
+    let written = only(produced(client.call(9, &next.produce_request(&topic, 0, &record))));
+    assert_eq!(written.error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    let committed = client.call(3, &next.offset_request("group", (&topic, 0), 2));
+    assert_eq!(only(only(committed.topics).partitions).error_code, ErrorCode::NOT_COORDINATOR);
+}
