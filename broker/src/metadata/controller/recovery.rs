@@ -91,9 +91,11 @@ impl Controller {
         let log_end = |id| self.candidate(key, partition, id).map(|candidate| candidate.log_end);
         let claimed = partition.last_known.iter().filter_map(|&id| log_end(id).flatten()).max();
         // A log without a claim may end in a later epoch only because it has left the committed history. It has not if
-        // it goes on from the best claim, or has heard from the last leader.
+        // it goes on from the best claim, as any log does from an empty one, or has heard from the last leader.
         let is_sound = |(epoch, _)| {
-            claimed.is_none_or(|(best, _)| epoch <= best || epoch == partition.leader_epoch - 1)
+            claimed.is_none_or(|(best, end_offset)| {
+                epoch <= best || end_offset == 0 || epoch == partition.leader_epoch - 1
+            })
         };
         let is_fit = |&id: &i32| {
             self.image.is_active(id) && log_end(id).is_none_or(|end| end.is_some_and(is_sound))

@@ -109,7 +109,7 @@ fn a_replica_without_a_claim_is_waited_for_but_not_for_ever() {
 
 #[test]
 fn a_log_without_a_claim_wins_only_if_it_cannot_have_left_the_committed_history() {
-    for (log_epoch, winner) in [(0, 2), (1, 1)] {
+    for (claim, log_epoch, winner) in [((0, 5), 0, 2), ((0, 5), 1, 1), ((-1, 0), 1, 2)] {
         let (mut rig, key) = replicated();
         rig.lose(&[1]);
         rig.lose(&[2]);
@@ -118,7 +118,7 @@ fn a_log_without_a_claim_wins_only_if_it_cannot_have_left_the_committed_history(
         rig.beat(2, false);
         rig.lose(&[1, 3]);
         [1, 3].into_iter().for_each(|id| rig.restart_uncleanly(id));
-        [1, 3].into_iter().for_each(|id| rig.stand(key, id, 0, 5));
+        [1, 3].into_iter().for_each(|id| rig.stand(key, id, claim.0, claim.1));
         rig.stand(key, 2, log_epoch, 6);
         assert_eq!(rig.state(key).leader, winner);
     }
