@@ -17,6 +17,7 @@ pub(crate) trait Sample {
 macro_rules! __sample {
     ($name:ident { $($field:ident [$($rules:tt)*])* }) => {
         impl $crate::tests::Sample for $name {
+            #[allow(unused_mut, unused_variables, reason = "a struct may have no fields")]
             fn sample(rng: &mut fastrand::Rng, version: i16) -> Self {
                 let mut value = Self::default();
                 $($crate::__sample!(@field value.$field, rng, version; $($rules)*);)*
