@@ -14,7 +14,6 @@ use ringlog_protocol::ErrorCode;
 use super::output::{Format, remark, say};
 use super::remote::{Remote, Target, check};
 use super::{Failure, values};
-use crate::config::items;
 use crate::metadata::{AlterLink, Link, LinkMode, LinkState, Promotion, Ruling};
 use crate::mirror::wire::{AddLinkRequest, AlterLinkRequest, DescribeLinksRequest, LinkStatus};
 
@@ -256,9 +255,7 @@ async fn describe_one(remote: &mut Remote, name: &str) -> Result<LinkStatus, Fai
 }
 
 fn addresses(text: &str) -> String {
-    // People paste them from a `listeners` line.
-    let bare = items(text).map(|item| item.split_once("://").map_or(item, |(_, address)| address));
-    bare.collect::<Vec<_>>().join(",")
+    values::addresses(text).collect::<Vec<_>>().join(",")
 }
 
 fn throttle(text: &str) -> Result<i64, &'static str> {
