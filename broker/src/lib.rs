@@ -18,10 +18,10 @@ mod metrics;
 mod mirror;
 mod net;
 mod quorum;
-mod quota;
 mod rationed;
 mod replica;
 mod replication;
+mod semaphore;
 mod server;
 mod shard;
 #[cfg(test)]

@@ -11,7 +11,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{FetchRequest, FetchTopic};
 use uuid::Uuid;
 
-use crate::quota::Permit;
+use crate::semaphore::Permit;
 use crate::shard::Node;
 
 /// The epochs that mark a full request: one asks for a session, the other for none.

@@ -10,8 +10,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::monitor::{Monitor, Verdict};
-use crate::quota::{Permit, Quota};
 use crate::rationed::rationed;
+use crate::semaphore::{Permit, Semaphore};
 
 /// Their descriptors come out of those that the node sets aside.
 const CONNECTIONS_MAX: usize = 32;
@@ -66,7 +66,7 @@ impl Drop for Endpoint {
 }
 
 fn accept(socket: &TcpListener, monitor: &Arc<Monitor>) {
-    let (seats, scrapes) = (Quota::new(CONNECTIONS_MAX), Quota::new(SCRAPES_MAX));
+    let (seats, scrapes) = (Semaphore::new(CONNECTIONS_MAX), Semaphore::new(SCRAPES_MAX));
     let mut unhurried: VecDeque<Weak<TcpStream>> = VecDeque::new();
     loop {
         let stream = match socket.accept() {
@@ -123,7 +123,7 @@ impl Response {
     }
 }
 
-fn serve(stream: &TcpStream, monitor: &Monitor, scrapes: &Quota) -> io::Result<()> {
+fn serve(stream: &TcpStream, monitor: &Monitor, scrapes: &Semaphore) -> io::Result<()> {
     let mut stream = Timed { stream, deadline: Instant::now() + REQUEST_PATIENCE };
     let (response, has_body) = match read_request(&mut stream)? {
         Ok((method, target)) => (route(&method, &target, monitor, scrapes), method != "HEAD"),
@@ -170,7 +170,7 @@ fn read_request(stream: &mut impl Read) -> io::Result<Result<(String, String), R
     }
 }
 
-fn route(method: &str, target: &str, monitor: &Monitor, scrapes: &Quota) -> Response {
+fn route(method: &str, target: &str, monitor: &Monitor, scrapes: &Semaphore) -> Response {
     if !["GET", "HEAD"].contains(&method) {
         return Response::saying("405 Method Not Allowed", "use GET");
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::bucket::Bucket;
 use crate::config::{BrokerConfig, Listener};
-use crate::quota::{Permit, Quota};
+use crate::semaphore::{Permit, Semaphore};
 use crate::shard::Node;
 
 /// Of the descriptors for connections, one in this many is kept for other brokers.
@@ -18,7 +18,7 @@ const KEPT_FOR_BROKERS_ONE_IN: usize = 8;
 
 /// What all of a node's listeners for clients share.
 pub(crate) struct Hall {
-    seats: Quota,
+    seats: Semaphore,
     arrivals: Option<Bucket>,
     per_address_max: Option<usize>,
     overrides: HashMap<IpAddr, usize>,
@@ -28,8 +28,8 @@ pub(crate) struct Hall {
 
 /// One listener's way in.
 pub(super) struct Door {
-    descriptors: Quota,
-    own_seats: Quota,
+    descriptors: Semaphore,
+    own_seats: Semaphore,
     /// `None` if the listener is exempt.
     hall: Option<Arc<Hall>>,
 }
@@ -49,7 +49,7 @@ impl Hall {
         let kept = if has_exempt { descriptors / KEPT_FOR_BROKERS_ONE_IN } else { 0 };
         let bucket = |rate| Bucket::new(rate, Duration::from_secs(1), Instant::now());
         Arc::new(Self {
-            seats: Quota::new(config.max_connections.min(descriptors - kept)),
+            seats: Semaphore::new(config.max_connections.min(descriptors - kept)),
             arrivals: config.clients.connections_per_second.map(bucket),
             per_address_max: config.clients.connections_per_address,
             overrides: config.clients.overridden_addresses.iter().copied().collect(),
@@ -83,7 +83,7 @@ impl Door {
         let own_max = node.config.clients.connections_per_listener.get(&listener.name);
         Self {
             descriptors: node.connections.clone(),
-            own_seats: Quota::new(own_max.copied().unwrap_or(usize::MAX)),
+            own_seats: Semaphore::new(own_max.copied().unwrap_or(usize::MAX)),
             hall: (!is_exempt(listener, &node.config)).then(|| hall.clone()),
         }
     }

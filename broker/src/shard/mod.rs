@@ -49,8 +49,8 @@ use crate::config::BrokerConfig;
 use crate::datadir::DataDirs;
 use crate::metadata::{Changes, Image, Refusal, Topic};
 use crate::quorum::ControllerHandle;
-use crate::quota::Quota;
 use crate::replica::Millis;
+use crate::semaphore::Semaphore;
 
 /// How many messages a shard runs before its connections get a turn.
 const MESSAGES_PER_TURN: usize = 256;
@@ -67,7 +67,7 @@ pub(crate) struct Shard {
     unsettled: watermark::Unsettled,
     meter: Meter,
     started: Instant,
-    loans: Quota,
+    loans: Semaphore,
     workspace: RefCell<Workspace>,
     services: RefCell<Vec<(TypeId, Rc<dyn Any>)>>,
     stopping: Cell<bool>,
@@ -90,7 +90,7 @@ impl Shard {
             unsettled: watermark::Unsettled::default(),
             meter: Meter::default(),
             started: Instant::now(),
-            loans: Quota::new(node.loans_per_shard),
+            loans: Semaphore::new(node.loans_per_shard),
             workspace: RefCell::new(Workspace::new(node.open_files_per_shard)),
             services: RefCell::default(),
             stopping: Cell::new(false),

@@ -13,7 +13,7 @@ use crate::bucket::Buckets;
 use crate::config::{BrokerConfig, Listener};
 use crate::datadir::DataDirs;
 use crate::quorum::ControllerHandle;
-use crate::quota::Quota;
+use crate::semaphore::Semaphore;
 
 /// Threads for disk work that a client waits for. They mostly sleep, so this is a queue depth.
 const DISK_THREADS: usize = 8;
@@ -48,13 +48,13 @@ pub(crate) struct Node {
     pub(crate) dirs: Arc<DataDirs>,
     pub(crate) controller: ControllerHandle,
     pub(crate) mailboxes: Vec<Mailbox>,
-    pub(crate) connections: Quota,
+    pub(crate) connections: Semaphore,
     /// The limit of `connections`.
     pub(crate) connection_descriptors: usize,
-    pub(crate) password_checks: Quota,
+    pub(crate) password_checks: Semaphore,
     pub(crate) client_buckets: Buckets,
-    pub(crate) fetch_sessions: Quota,
-    pub(crate) fetch_session_partitions: Quota,
+    pub(crate) fetch_sessions: Semaphore,
+    pub(crate) fetch_session_partitions: Semaphore,
     pub(super) leader_throttle: Throttle,
     pub(crate) follower_throttle: Throttle,
     /// For handshakes and hashing passwords. It has no threads unless a listener is secured.
@@ -86,12 +86,12 @@ impl Node {
         let (mailboxes, messages) = (0..config.shards).map(|_| Mailbox::new()).unzip();
         let node = Self {
             mailboxes,
-            connections: Quota::new(4 * eighth),
+            connections: Semaphore::new(4 * eighth),
             connection_descriptors: 4 * eighth,
-            password_checks: Quota::new(PASSWORD_CHECKS_MAX),
+            password_checks: Semaphore::new(PASSWORD_CHECKS_MAX),
             client_buckets: Buckets::new(config.clients.burst()),
-            fetch_sessions: Quota::new(config.max_incremental_fetch_session_cache_slots),
-            fetch_session_partitions: Quota::new(FETCH_SESSION_PARTITIONS_MAX),
+            fetch_sessions: Semaphore::new(config.max_incremental_fetch_session_cache_slots),
+            fetch_session_partitions: Semaphore::new(FETCH_SESSION_PARTITIONS_MAX),
             leader_throttle: Throttle::new(),
             follower_throttle: Throttle::new(),
             crypto: Workers::start("crypto", crypto_threads(&config), 0)?,

@@ -10,8 +10,8 @@ use ringlog_runtime::spawn;
 use ringlog_storage::{AbortedTransaction, Error, FileRange, Log};
 
 use super::{Partition, PartitionError, PartitionKey, Reply, Shard, Watch, page_cache};
-use crate::quota::Permit;
 use crate::rationed::rationed;
+use crate::semaphore::Permit;
 
 /// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
 const COPIED_MAX_BYTES: usize = 4096;

@@ -22,8 +22,8 @@ use crate::access::{Acls, Asker, Operation, Principal, Resource};
 use crate::config::{BrokerConfig, Quoted, Voter, host_and_port};
 use crate::incident::Incident;
 use crate::quorum::message::Envelope;
-use crate::quota::Quota;
 use crate::rationed::rationed;
+use crate::semaphore::Semaphore;
 
 /// A snapshot travels whole; that of a million partitions takes about a sixth of this. Memory for a frame is taken only
 /// as its bytes arrive.
@@ -158,7 +158,7 @@ impl Switchboard {
     }
 
     fn accept(self: Arc<Self>, socket: &TcpListener) {
-        let seats = Quota::new(MAX_LINKS);
+        let seats = Semaphore::new(MAX_LINKS);
         // The address of each caller that is being greeted, for as long as its thread holds on to it.
         let mut strangers: Vec<Weak<IpAddr>> = Vec::new();
         loop {

@@ -1,26 +1,26 @@
-//! A count that all of a broker's threads share, with a limit. What is taken comes back when its
-//! [`Permit`] is dropped, on whichever thread.
+//! A counting semaphore that all of a broker's threads share, and that none waits for. What is taken
+//! comes back when its [`Permit`] is dropped, on whichever thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// What is left of a limit.
 #[derive(Clone)]
-pub(crate) struct Quota(Arc<AtomicUsize>);
+pub(crate) struct Semaphore(Arc<AtomicUsize>);
 
 pub(crate) struct Permit {
-    quota: Quota,
+    semaphore: Semaphore,
     count: usize,
 }
 
-impl Quota {
+impl Semaphore {
     pub(crate) fn new(limit: usize) -> Self {
         Self(Arc::new(AtomicUsize::new(limit)))
     }
 
     /// Takes `count`, if that much is left.
     pub(crate) fn take(&self, count: usize) -> Option<Permit> {
-        let mut permit = Permit { quota: self.clone(), count: 0 };
+        let mut permit = Permit { semaphore: self.clone(), count: 0 };
         permit.resize(count).then_some(permit)
     }
 }
@@ -29,7 +29,7 @@ impl Permit {
     /// Takes more or gives some back, so as to hold `count`; false if too little is left.
     pub(crate) fn resize(&mut self, count: usize) -> bool {
         let change = |left: usize| (left + self.count).checked_sub(count);
-        let resized = self.quota.0.fetch_update(Relaxed, Relaxed, change).is_ok();
+        let resized = self.semaphore.0.fetch_update(Relaxed, Relaxed, change).is_ok();
         if resized {
             self.count = count;
         }
@@ -39,6 +39,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.quota.0.fetch_add(self.count, Relaxed);
+        self.semaphore.0.fetch_add(self.count, Relaxed);
     }
 }
