@@ -6,6 +6,7 @@ mod advice;
 mod cluster;
 mod completions;
 mod group;
+mod habits;
 mod inspect;
 mod logging;
 mod mirror;
@@ -64,7 +65,9 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| {
+        habits::explain(&error, Arguments::command(), std::env::args_os()).unwrap_or(error).exit()
+    });
     // A broker starts its log once it has read its settings.
     if !matches!(arguments.command, Command::Serve(_)) {
         logging::start_plain();

@@ -17,7 +17,7 @@ use super::input::{self, Framing};
 use super::json::{Data, Entry};
 use super::{Mark, explain, mark};
 use crate::cli::output::{counted, remark};
-use crate::cli::remote::{Remote, Target, check};
+use crate::cli::remote::{Remote, Target, check, refusal};
 use crate::cli::waiting::waiting_for;
 use crate::cli::{Failure, partitions, values};
 
@@ -107,8 +107,8 @@ pub(in crate::cli) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         let reported = tally.clone();
         let (config, is_transactional) = arguments.config(remote)?;
         let producer = Producer::connect_with_reports(config, move |report| reported.note(report));
-        let producer =
-            waiting_for("a producer id", producer).await.map_err(|error| explain(&error))?;
+        let producer = waiting_for("a producer id", producer).await;
+        let producer = producer.map_err(|error| arguments.explain_start(&error))?;
         let partition_count = arguments.find_topic(remote, &producer).await?;
         if is_transactional {
             producer.begin_transaction()?;
@@ -152,6 +152,18 @@ impl Arguments {
             return Err("with acks=0 nothing is acknowledged; use --set acks=1 or acks=all".into());
         }
         Ok((config, self.transactional_id.is_some() || given("transactional.id").is_some()))
+    }
+
+    /// A producer id is asked for before any topic is named, so a broker refuses it in the cluster's name, although what
+    /// is missing is nearly always the right to write.
+    fn explain_start(&self, error: &ringlog_client::Error) -> Failure {
+        let denied = ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
+        if error.code().map(|code| ErrorCode(code.number())) != Some(denied) {
+            return explain(error);
+        }
+        let cause =
+            "the user lacks Write on it or, with Kafka before 2.8, IdempotentWrite on the cluster";
+        refusal(denied, Some(cause), &format!("produce to topic {:?}", self.topic))
     }
 
     /// Returns its number of partitions.

@@ -1,6 +1,6 @@
 //! Reads a topic's settings, and judges whether a change to one lets the broker drop records that it would have kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringlog_protocol::messages::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
@@ -9,6 +9,7 @@ use ringlog_protocol::messages::describe_configs::{
 use crate::cli::Failure;
 use crate::cli::remote::{Remote, check};
 use crate::config::items;
+use crate::mirror::LINEAGE_SETTING;
 
 /// The protocol's number for a topic, as something that has settings.
 pub(super) const TOPIC: i8 = 2;
@@ -32,10 +33,29 @@ pub(super) async fn read(
     remote: &mut Remote,
     topics: impl IntoIterator<Item = &String>,
 ) -> Result<BTreeMap<String, Result<Settings, Failure>>, Failure> {
+    read_some(remote, topics, None).await
+}
+
+/// Those of `topics` that only a link may write. They alone have a lineage, which is told only when asked for by name.
+/// Asking about the links instead would need a right on the whole cluster.
+pub(super) async fn mirrors(
+    remote: &mut Remote,
+    topics: impl IntoIterator<Item = &String>,
+) -> Result<BTreeSet<String>, Failure> {
+    let mut found = read_some(remote, topics, Some(LINEAGE_SETTING)).await?;
+    found.retain(|_, read| read.as_ref().is_ok_and(|it| it.contains_key(LINEAGE_SETTING)));
+    Ok(found.into_keys().collect())
+}
+
+async fn read_some(
+    remote: &mut Remote,
+    topics: impl IntoIterator<Item = &String>,
+    only: Option<&str>,
+) -> Result<BTreeMap<String, Result<Settings, Failure>>, Failure> {
     let resources = topics.into_iter().map(|name| DescribeConfigsResource {
         resource_type: TOPIC,
         resource_name: name.clone(),
-        configuration_keys: None,
+        configuration_keys: only.map(|name| vec![name.to_owned()]),
     });
     let request = DescribeConfigsRequest {
         resources: resources.collect(),

@@ -70,6 +70,8 @@ struct Description {
     name: String,
     internal: bool,
     replication_factor: usize,
+    /// Whether only a link may write it; `None` if the user may not read its settings.
+    mirror: Option<bool>,
     /// `None` if the user may not read them.
     settings: Option<Settings>,
     partitions: Vec<Partition>,
@@ -97,6 +99,8 @@ impl Describe {
         let starts = partitions::known_offsets(remote, &all, Place::Start).await?;
         let ends = partitions::known_offsets(remote, &all, Place::End).await?;
         let mut settings = settings::read(remote, topics.keys()).await?;
+        let readable = settings.iter().filter(|(_, read)| read.is_ok()).map(|(name, _)| name);
+        let mirrors = settings::mirrors(remote, readable).await?;
 
         let descriptions = Vec::from_iter(topics.into_iter().map(|(name, topic)| {
             let replication_factor = replication_factor(&topic);
@@ -118,6 +122,7 @@ impl Describe {
                 settings.retain(|_, setting| self.all_settings || !setting.inherited);
             }
             Description {
+                mirror: settings.is_some().then(|| mirrors.contains(&name)),
                 name,
                 internal: topic.is_internal,
                 replication_factor,
@@ -141,6 +146,11 @@ fn show(topic: &Description) {
     let partitions = counted(topic.partitions.len(), "partition");
     let replicas = counted(topic.replication_factor, "replica");
     say(format!("Topic {}: {partitions}, {replicas} of each", topic.name));
+    if topic.mirror == Some(true) {
+        say(
+            "  A read-only mirror, until its link is promoted or removed. See: ringlog mirror status",
+        );
+    }
     for (name, setting) in topic.settings.iter().flatten() {
         let origin = if setting.inherited { " (from the broker)" } else { "" };
         say(format!("  {name}={}{origin}", setting.value.as_deref().unwrap_or_default()));

@@ -78,11 +78,13 @@ fn the_shorthands_grant_what_producing_and_consuming_need() {
     ada.refuses("topic list", "", &["--command-config"]);
     admin.feed("user create ada --password-stdin --mechanism SCRAM-SHA-256", "secret");
     admin.run("topic create shop.orders");
-    ada.refuses("produce shop.orders", "v\n", &["ringlog acl add"]);
+    ada.refuses("produce shop.orders", "v\n", &["\"shop.orders\"", "Write", "ringlog acl add"]);
     ada.refuses("acl list", "", &["ringlog acl add"]);
 
     admin.run("acl add --user ada --producer --topic shop. --prefixed");
     ada.feed("produce shop.orders", "v\n");
+    ada.refuses("produce payroll", "v\n", &["\"payroll\"", "ringlog acl add"]);
+    assert_eq!(ada.json("topic describe shop.orders")[0]["mirror"], Value::Null);
     ada.refuses("consume shop.orders -e", "", &["ringlog acl add"]);
     admin.run("acl add --user ada --consumer --topic shop.orders --group billing");
     assert_eq!(ada.run("consume shop.orders -e -g billing"), "v\n");

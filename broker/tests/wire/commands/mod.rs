@@ -173,6 +173,21 @@ fn bash_completes_commands_and_flags_and_other_shells_get_a_script() {
 }
 
 #[test]
+fn the_flags_of_kafkas_tools_get_the_words_to_use_instead() {
+    let shell = Shell(Vec::new());
+    for (line, tip) in [
+        ("produce --topic orders", "'ringlog produce TOPIC'"),
+        ("consume --from-beginning --topic=orders", "'ringlog consume TOPIC'"),
+        ("topic create --topic orders", "'ringlog topic create TOPIC'"),
+        ("group reset --group billing", "'ringlog group reset GROUP'"),
+        ("topic --describe --topic list", "'ringlog topic describe'"),
+        ("topic create orders --partition 3", "'--partitions'"),
+    ] {
+        shell.refuses(line, "", &[tip]);
+    }
+}
+
+#[test]
 fn a_closed_pipe_is_no_failure_but_a_full_disk_is() {
     let (_broker, shell) = start(&[]);
     shell.feed("produce t", "one\n");

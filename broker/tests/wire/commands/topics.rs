@@ -33,6 +33,21 @@ fn a_topic_is_created_shown_and_grown() {
 }
 
 #[test]
+fn a_mirror_is_described_as_read_only_until_its_link_ends() {
+    let ((source, at_source), (_destination, shell)) = (start(&[]), start(&[]));
+    at_source.run("topic create copied");
+    shell.run("topic create own");
+    shell.run(&format!("mirror add a --from {} --topics copied", source.address()));
+    eventually("the copy exists", || shell.run("topic list").contains("copied"));
+    let is_mirror = |name| shell.json(&format!("topic describe {name}"))[0]["mirror"].clone();
+    assert_eq!([is_mirror("copied"), is_mirror("own")], [true, false]);
+    assert_eq!(shell.run("topic describe").matches("read-only mirror").count(), 1);
+
+    shell.run("mirror remove a");
+    eventually("the link has let go", || is_mirror("copied") == false);
+}
+
+#[test]
 fn only_an_alteration_that_can_drop_records_needs_consent() {
     let (_broker, shell) = start(&[("log.retention.hours", "1")]);
     let retention =
