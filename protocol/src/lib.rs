@@ -8,6 +8,7 @@
 //! - [`codec`] is the serialisation beneath them, also usable for stored records.
 //! - [`batch`] reads, checks and writes record batches.
 
+mod address;
 mod api;
 pub mod batch;
 pub mod codec;
@@ -18,6 +19,7 @@ pub mod messages;
 #[cfg(test)]
 mod tests;
 
+pub use address::split_address;
 pub use api::{ApiKey, Request, Response};
 pub use codec::{DecodeError, Float64, Gap, Message, Records, SecretBytes, Wire};
 pub use compression::{Compression, UnknownCompression};

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use ringlog_protocol::split_address;
+
 use super::setting::{Setting, settings};
 use super::value::Kind::{Int, List};
 use super::value::at_least;
@@ -66,11 +68,9 @@ impl ClientLimits {
         let mut limits = Vec::new();
         for entry in self.address_overrides.iter().flatten() {
             let refuse = |allowed| ConfigError::invalid(OVERRIDES, entry, allowed);
-            let (host, count) = entry
-                .rsplit_once(':')
-                .and_then(|(host, count)| Some((host.trim(), count.trim().parse().ok()?)))
+            let (host, count) = split_address(entry)
                 .ok_or_else(|| refuse("of the form host:count, such as 10.0.0.7:200"))?;
-            let addresses = (host.trim_matches(['[', ']']), 0)
+            let addresses = (host, 0)
                 .to_socket_addrs()
                 .map_err(|_| refuse("an address, or a host name that can be looked up"))?;
             limits.extend(addresses.map(|address| (address.ip().to_canonical(), count)));

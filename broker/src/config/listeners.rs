@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ringlog_protocol::split_address;
 use ringlog_security::SecurityProtocol;
 
 use super::peers::Destination;
@@ -270,10 +271,8 @@ impl Endpoint {
 
 /// Reads `host:port`, where an IPv6 host may be in brackets and the host may be empty.
 pub(super) fn parse_address(address: &str) -> Option<(String, u16)> {
-    let (host, port) = address.rsplit_once(':')?;
-    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-    (is_plain(host) && host.len() <= MAX_HOST_BYTES)
-        .then_some((host.to_owned(), port.parse().ok()?))
+    let (host, port) = split_address(address)?;
+    (is_plain(host) && host.len() <= MAX_HOST_BYTES).then(|| (host.to_owned(), port))
 }
 
 fn is_plain(text: &str) -> bool {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ringlog_protocol::split_address;
 use ringlog_security::SecurityProtocol;
 
 /// Sizes and durations travel as 32-bit signed integers.
@@ -62,9 +63,7 @@ fn address(item: &str) -> Option<String> {
         Some((scheme, rest)) => SecurityProtocol::parse(scheme).map(|_| rest)?,
         None => item,
     };
-    let (host, port) = address.rsplit_once(':')?;
-    let valid = !host.is_empty()
-        && !host.contains(char::is_whitespace)
-        && port.parse::<u16>().is_ok_and(|port| port != 0);
+    let (host, port) = split_address::<u16>(address)?;
+    let valid = !host.is_empty() && port != 0 && !address.contains(char::is_whitespace);
     valid.then(|| address.to_owned())
 }

@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 use ringlog_protocol::messages::api_versions::ApiVersionsRequest;
 use ringlog_protocol::messages::sasl_authenticate::SaslAuthenticateRequest;
-use ringlog_protocol::{Request, Response, frame};
+use ringlog_protocol::{Request, Response, frame, split_address};
 use ringlog_runtime::{Socket, Stream, timeout, unblock};
 
 use super::link::{Exchange, Link};
@@ -37,7 +37,8 @@ impl Connection {
 
     async fn handshake(address: &str, config: &ConnectionConfig) -> Result<Self> {
         let unreachable = |cause| Error::network(address, cause);
-        let (host, port) = split_address(address).map_err(unreachable)?;
+        let malformed = || io::Error::new(io::ErrorKind::InvalidInput, "that is not HOST:PORT");
+        let (host, port) = split_address(address).ok_or_else(malformed).map_err(unreachable)?;
         let patience = config.setup_timeout.duration;
         let socket = Socket::connect(host, port, patience).await.map_err(unreachable)?;
         let stream = Stream::new(socket, None);
@@ -131,13 +132,6 @@ async fn secure(stream: &Stream, host: &str, config: &ConnectionConfig) -> io::R
     let (tls, host) = (config.tls.clone(), host.to_owned());
     let session = unblock(move || tls.connect(&host)).await?;
     stream.secure(session, unblock).await.map(drop)
-}
-
-fn split_address(address: &str) -> io::Result<(&str, u16)> {
-    address
-        .rsplit_once(':')
-        .and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)))
-        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "that is not HOST:PORT"))
 }
 
 /// The future response to a request. Dropping it does not take the request back.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ringlog_protocol::split_address;
 use uuid::Uuid;
 
 use super::{Controller, check_topic_name};
@@ -159,9 +160,9 @@ impl Controller {
 pub fn check_link(link: &Link) -> Result<(), Refusal> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let is_address = |address: &str| {
-        let (host, port) = address.rsplit_once(':').unwrap_or_default();
-        let is_host = host.bytes().all(|byte| is_plain(byte) || b"[]:%".contains(&byte));
-        is_host && !host.is_empty() && port.parse::<u16>().is_ok_and(|port| port != 0)
+        let (host, port) = split_address::<u16>(address).unwrap_or_default();
+        let is_host = host.bytes().all(|byte| is_plain(byte) || b":%".contains(&byte));
+        is_host && !host.is_empty() && port != 0 && !address.contains(char::is_whitespace)
     };
     let settings = link.source_settings.iter();
     let settings_bytes: usize = settings.map(|given| given.name.len() + given.value.len()).sum();
