@@ -9,7 +9,7 @@ use ringlog_protocol::ErrorCode;
 use super::Context;
 use crate::access::{Operation, Resource};
 use crate::config::Quoted;
-use crate::metadata::{LinkState, MAX_LINKS, Refusal, Ruling};
+use crate::metadata::{LinkState, MAX_LINKS, Ruling};
 use crate::mirror::wire::*;
 use crate::mirror::{self, admin};
 
@@ -21,7 +21,7 @@ pub(super) async fn add(context: Context, request: AddLinkRequest) -> AddLinkRes
         context.require(Operation::Alter, Resource::Cluster)?;
         admin::add(&context.shard, request.link).await
     };
-    let refused = |refusal| AddLinkResponse { ruling: refused(refusal), topics: Vec::new() };
+    let refused = |refusal| AddLinkResponse { ruling: Ruling::from(refusal), topics: Vec::new() };
     let response = added.await.unwrap_or_else(refused);
     context.audit(format_args!("{what}"), response.ruling.error_code);
     response
@@ -42,7 +42,7 @@ pub(super) async fn alter(context: Context, request: AlterLinkRequest) -> AlterL
         context.require(Operation::Alter, Resource::Cluster)?;
         admin::alter(&context.shard, change).await
     };
-    let ruling = altered.await.unwrap_or_else(refused);
+    let ruling = altered.await.unwrap_or_else(Ruling::from);
     context.audit(format_args!("{what}"), ruling.error_code);
     AlterLinkResponse { ruling }
 }
@@ -80,8 +80,4 @@ pub(super) async fn store_offsets(
             MirrorOffsetsResponse { error_codes: vec![denied.into(); request.groups.len()] }
         }
     }
-}
-
-fn refused(refusal: Refusal) -> Ruling {
-    Err(refusal).into()
 }

@@ -92,13 +92,18 @@ pub enum RecordError {
 }
 
 macro_rules! records {
-    ($($kind:literal: $variant:ident($type:ty), version $version:literal;)+) => {
+    (@declare $type:ty, $version:literal) => {
+        message!($type, versions 0..=$version, flexible 0..);
+    };
+    // Only the crate of a type can give it its versions.
+    (@declare $type:ty, $version:literal, protocol) => {};
+    ($($kind:literal: $variant:ident($type:ty), version $version:literal $(in $home:ident)?;)+) => {
         #[derive(Debug, Clone, PartialEq, Eq)]
         pub enum Record {
             $($variant($type),)+
         }
 
-        $(message!($type, versions 0..=$version, flexible 0..);)+
+        $(records!(@declare $type, $version $(, $home)?);)+
 
         impl Record {
             fn to_parts(&self) -> (u8, bytes::Bytes) {
@@ -133,7 +138,7 @@ records! {
     11: DecoyKey(DecoyKeyRecord), version 0;
     12: ClientQuota(ClientQuotaRecord), version 0;
     14: Acl(AclRecord), version 1;
-    16: Link(Link), version 0;
+    16: Link(Link), version 0 in protocol;
     17: RemoveLink(RemoveLinkRecord), version 0;
     18: Origins(OriginsRecord), version 0;
     19: Notices(NoticesRecord), version 0;

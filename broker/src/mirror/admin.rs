@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use ringlog_client::Properties;
 
 use super::plan::discovery::{Moves, Survey};
 use super::plan::standing::standings;
@@ -13,7 +14,7 @@ use super::wire::{AddLinkResponse, CopyReport, InspectLinksRequest, InspectLinks
 use super::wire::{LinkStatus, Outlook};
 use super::{peers, posts};
 use crate::metadata::{AddLink, AlterLink, Image, Link, LinkMode, LinkState, Notice, Refusal};
-use crate::metadata::{Ruling, Trouble, check_link};
+use crate::metadata::{Ruling, SourceSetting, Trouble, check_link};
 use crate::shard::Shard;
 
 /// The topics that match exist when this returns, so that a link in the other direction finds them and is refused.
@@ -55,7 +56,8 @@ pub(crate) async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse
     let mut topics: Vec<_> =
         image.mirrored_by(link.id).map(|(it, _)| it.name.to_string()).collect();
     topics.sort_unstable();
-    Ok(AddLinkResponse { ruling: Ruling { problems, ..ruling }, topics })
+    let warning = warn_of_exposure(shard, &name, &link.source_settings);
+    Ok(AddLinkResponse { ruling: Ruling { problems, warning, ..ruling }, topics })
 }
 
 async fn look(equipment: &mut Equipment, link: &Link) -> Result<(Chart, Survey), Notice> {
@@ -85,7 +87,26 @@ pub(crate) async fn alter(shard: &Rc<Shard>, change: AlterLink) -> Result<Ruling
             Err(problem) => return Err(Refusal::Request(problem.detail)),
         }
     }
-    Ok(Ruling { problems, ..shard.command(&change, 0).await? })
+    let ruling = shard.command(&change, 0).await?;
+    let stored = change.source_settings.filter(|_| ruling.error_code.is_ok());
+    let warning = stored.and_then(|settings| warn_of_exposure(shard, &change.name, &settings));
+    Ok(Ruling { problems, warning, ..ruling })
+}
+
+/// Logs a warning and returns it, if `settings` have secrets that reach other nodes unencrypted.
+fn warn_of_exposure(shard: &Shard, name: &str, settings: &[SourceSetting]) -> Option<String> {
+    let config = shard.config();
+    let is_exposed = config.quorum.expects_peers() && !config.peers.controllers.protocol.uses_tls();
+    let has_secrets = settings.iter().any(|given| Properties::is_secret(&given.name));
+    (is_exposed && has_secrets).then(|| {
+        let warning = format!(
+            "the password or key of the link {name} goes from node to node unencrypted, since the \
+             controllers' listener has no TLS. Give it SSL or SASL_SSL in \
+             listener.security.protocol.map, and then replace the secret"
+        );
+        tracing::warn!("{warning}");
+        warning
+    })
 }
 
 /// Answers another node for this one.

@@ -10,12 +10,12 @@ mod plan;
 mod planner;
 mod posts;
 pub(crate) mod source;
-pub(crate) mod wire;
 
 use std::rc::Rc;
 
 pub(crate) use peers::store_offsets;
 pub(crate) use plan::settings::{LINEAGE_SETTING, lineage_text};
+pub(crate) use ringlog_protocol::messages::mirror as wire;
 
 use crate::shard::Shard;
 

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use super::peers;
 use super::plan::discovery::{Discovery, Fed, Moves, Selection};
 use super::plan::promotion::{self, CatchUp, Sight, Verdict};
+use super::plan::readers::Readers;
 use super::plan::{offsets, standing};
 use super::source::{Chart, Source};
 use super::wire::{Outlook, SourceEnd, Standing};
@@ -56,6 +57,7 @@ pub(super) struct Planner {
     equipment: Option<Equipment>,
     discovery: Discovery,
     catch_up: Option<CatchUp>,
+    readers: Readers,
     described_at: Option<Instant>,
     /// What the last reading of settings found wrong, for the rounds that read none.
     setting_problems: Vec<Notice>,
@@ -71,6 +73,7 @@ impl Planner {
             equipment: None,
             discovery: Discovery::default(),
             catch_up: None,
+            readers: Readers::default(),
             described_at: None,
             setting_problems: Vec::new(),
             troubled: HashSet::default(),
@@ -131,15 +134,16 @@ impl Planner {
         let mut moves = self.compare(link, &chart).await?;
         let mut unfinished = Vec::new();
         let Equipment { source, selection, .. } = self.equipment();
-        let mut groups = Vec::new();
+        let is_promoting = link.state == LinkState::CatchingUp;
+        let (mut groups, mut has_all_groups) = (Vec::new(), false);
         if link.state.copies() {
             match follow(&self.shard, link, source, &chart, &mut moves).await {
                 Ok(problems) => moves.problems.extend(problems),
                 Err(problem) => unfinished.push(problem),
             }
             if link.follows_groups() {
-                let (found, problems) = source.groups(&chart, selection).await;
-                groups = found;
+                let (found, problems) = source.groups(&chart, selection, is_promoting).await;
+                (groups, has_all_groups) = (found, problems.is_empty());
                 unfinished.extend(problems);
             }
         }
@@ -147,13 +151,19 @@ impl Planner {
         let mut standings = self.standings(link).await;
         let troubled = standings.iter().filter(|it| it.has_problem || it.copied_offset < 0);
         self.troubled = troubled.map(|standing| standing.topic_id).collect();
-        if link.state == LinkState::CatchingUp && self.discovery.settling().next().is_some() {
+        if is_promoting && self.discovery.settling().next().is_some() {
             unfinished.push(Notice::new(Trouble::Behind, "", "new settings have yet to follow"));
         }
         for (topic_id, notice) in moves.halts {
             unfinished.extend(self.halt(link, topic_id, notice, &mut standings).await.err());
         }
 
+        if is_promoting {
+            let now = Instant::now();
+            moves.problems.extend(self.readers.look(now, &groups, has_all_groups, &standings));
+        } else {
+            self.readers = Readers::default();
+        }
         let groups = offsets::translate(groups, &standings);
         for (id, code) in peers::deliver_offsets(&self.shard, link.id, groups).await {
             let (list, reason) = match code {
@@ -169,8 +179,7 @@ impl Planner {
             !standing.is_halted
                 && (chart.has_topic(&standing.source_topic) || standing.lag_records() > Some(0))
         });
-        if link.state == LinkState::CatchingUp && link.promotion.is_forced && link.follows_groups()
-        {
+        if is_promoting && link.promotion.is_forced && link.follows_groups() {
             moves.problems.extend(promotion::stale_offsets(&standings));
         }
         for standing in &mut standings {
@@ -335,7 +344,7 @@ async fn order(
     shard: &Shard,
     command: &impl Command<Outcome = Ruling>,
 ) -> Result<Vec<Notice>, Notice> {
-    let ruling = shard.command(command, 0).await.unwrap_or_else(|refusal| Err(refusal).into());
+    let ruling = shard.command(command, 0).await.unwrap_or_else(Ruling::from);
     match ruling.error_message {
         None => Ok(ruling.problems),
         Some(reason) => Err(Notice::new(Trouble::Refused, "", reason)),

@@ -10,7 +10,8 @@ use ringlog_client::unstable::ConnectionConfig;
 use ringlog_protocol::messages::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResource,
 };
-use ringlog_protocol::messages::list_groups::ListGroupsRequest;
+use ringlog_protocol::messages::describe_groups::DescribeGroupsRequest;
+use ringlog_protocol::messages::list_groups::{ListGroupsRequest, ListedGroup};
 use ringlog_protocol::messages::list_offsets::{
     ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
 };
@@ -252,13 +253,11 @@ impl Source {
         &self,
         chart: &Chart,
         selection: &Rc<Selection>,
+        looks_for_members: bool,
     ) -> (Vec<SourceGroup>, Vec<Notice>) {
-        let answers = together(
-            chart
-                .brokers
-                .values()
-                .map(|address| groups_at(self.lines.clone(), address.clone(), selection.clone())),
-        );
+        let answers = together(chart.brokers.values().map(|address| {
+            groups_at(self.lines.clone(), address.clone(), selection.clone(), looks_for_members)
+        }));
         let (mut groups, mut problems) = (Vec::new(), Vec::new());
         for answer in answers.await.into_iter().flatten() {
             match answer {
@@ -292,16 +291,27 @@ async fn groups_at(
     lines: Rc<Lines>,
     address: String,
     selection: Rc<Selection>,
+    looks_for_members: bool,
 ) -> Vec<Result<SourceGroup, String>> {
     let listing = lines.ask(&address, &ListGroupsRequest::default()).await;
     let listing = listing.map_err(|error| error.to_string()).and_then(|listing| {
         if listing.error_code.is_ok() { Ok(listing) } else { Err(listing.error_code.to_string()) }
     });
-    let ids: Vec<_> = match listing {
-        Ok(listing) => listing.groups.into_iter().map(|group| group.group_id).collect(),
+    let mut listed = match listing {
+        Ok(listing) => listing.groups,
         Err(cause) => return vec![Err(format!("cannot list the groups at {address}: {cause}"))],
     };
-    let ids: Vec<_> = ids.into_iter().filter(|id| selection.has_group(id)).collect();
+    listed.retain(|group| selection.has_group(&group.group_id));
+    let mut inhabited = HashSet::default();
+    if looks_for_members {
+        match with_members(&lines, &address, &listed).await {
+            Ok(ids) => inhabited = ids,
+            Err(cause) => {
+                return vec![Err(format!("cannot describe groups at {address}: {cause}"))];
+            }
+        }
+    }
+    let ids: Vec<_> = listed.into_iter().map(|group| group.group_id).collect();
     let mut groups = Vec::new();
     for ids in ids.chunks(GROUPS_IN_FLIGHT) {
         let requests =
@@ -328,10 +338,29 @@ async fn groups_at(
                     metadata: partition.metadata.unwrap_or_default(),
                 }));
             }
-            Ok(SourceGroup { id: id.clone(), commits })
+            Ok(SourceGroup { id: id.clone(), commits, has_members: inhabited.contains(id) })
         }));
     }
     groups
+}
+
+/// The ids of those that have members. Before Kafka 2.6 a listing has no states, and the groups must be described.
+async fn with_members(
+    lines: &Lines,
+    address: &str,
+    listed: &[ListedGroup],
+) -> Result<HashSet<String>, LineError> {
+    let is_inhabited = |state: &str| !matches!(state, "" | "Empty" | "Dead");
+    let id = |group: &ListedGroup| group.group_id.clone();
+    let mut ids: HashSet<_> =
+        listed.iter().filter(|group| is_inhabited(&group.group_state)).map(id).collect();
+    let unknown: Vec<_> = listed.iter().filter(|it| it.group_state.is_empty()).map(id).collect();
+    for groups in unknown.chunks(GROUPS_IN_FLIGHT) {
+        let request = DescribeGroupsRequest { groups: groups.to_vec(), ..Default::default() };
+        let described = lines.ask(address, &request).await?.groups.into_iter();
+        ids.extend(described.filter(|it| is_inhabited(&it.group_state)).map(|it| it.group_id));
+    }
+    Ok(ids)
 }
 
 /// A group may have been deleted since it was listed, and has no offsets then.

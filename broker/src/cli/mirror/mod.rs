@@ -19,6 +19,9 @@ use crate::mirror::wire::{AddLinkRequest, AlterLinkRequest, DescribeLinksRequest
 
 const HOW_TO_LIST: &str = "See what exists with: ringlog mirror status";
 
+/// The command worked, and a link needs attention. `cluster status` says the same with this code.
+const TROUBLED: u8 = 2;
+
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(subcommand)]
@@ -37,6 +40,9 @@ enum Command {
     Status {
         #[arg(value_parser = values::name)]
         name: Option<String>,
+        /// Exit with 2 if there is a problem to show
+        #[arg(long)]
+        check: bool,
         #[command(flatten)]
         target: Target,
     },
@@ -138,8 +144,10 @@ struct Promote {
 pub(super) fn run(Arguments { command, json }: Arguments) -> Result<ExitCode, Failure> {
     let format = Format { json };
     match command {
-        Command::Status { name, target } => {
-            target.run(async |remote| status::show(remote, name.as_deref(), format).await)
+        Command::Status { name, check, target } => {
+            let has_problems =
+                target.run(async |remote| status::show(remote, name.as_deref(), format).await)?;
+            return Ok(if check && has_problems { TROUBLED.into() } else { ExitCode::SUCCESS });
         }
         Command::Add(Add { definition, named }) => {
             let link = definition.link(&named.name)?;
@@ -240,6 +248,7 @@ fn heed(ruling: &Ruling, what: &str) -> Result<(), Failure> {
         _ => failure,
     })?;
     ruling.problems.iter().for_each(|problem| remark(format!("warning: {problem}")));
+    ruling.warning.iter().for_each(|warning| remark(format!("warning: {warning}")));
     Ok(())
 }
 

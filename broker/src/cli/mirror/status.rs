@@ -59,21 +59,23 @@ struct Problem<'a> {
     notice: &'a Notice,
 }
 
+/// Returns whether it has shown a problem.
 pub(super) async fn show(
     remote: &mut Remote,
     name: Option<&str>,
     format: Format,
-) -> Result<(), Failure> {
+) -> Result<bool, Failure> {
     if let Some(name) = name {
         let status = describe_one(remote, name).await?;
         let report = Report::of(&status);
         format.show(&report, || report.print());
+        Ok(!report.problems.is_empty())
     } else {
         let links = describe(remote, None).await?;
         let reports: Vec<_> = links.iter().map(Report::of).collect();
         format.show(&reports, || print_all(&reports));
+        Ok(reports.iter().any(|report| !report.problems.is_empty()))
     }
-    Ok(())
 }
 
 /// `null` for a link that is gone.

@@ -9,6 +9,8 @@ use crate::mirror::wire::{GroupOffset, GroupOffsets, Standing};
 pub(crate) struct SourceGroup {
     pub id: String,
     pub commits: Vec<SourceCommit>,
+    /// Found out only for a promotion.
+    pub has_members: bool,
 }
 
 /// Without its leader epoch, which means nothing here: a consumer would take it for a sign of truncation.
@@ -32,9 +34,34 @@ pub(crate) fn translate(groups: Vec<SourceGroup>, standings: &[Standing]) -> Vec
         let offset = offset.min(copy.copied_offset);
         Some(GroupOffset { topic_id: copy.topic_id, partition, offset, metadata })
     };
-    let groups = groups.into_iter().map(|SourceGroup { id, commits }| GroupOffsets {
+    let groups = groups.into_iter().map(|SourceGroup { id, commits, .. }| GroupOffsets {
         group_id: id,
         offsets: commits.into_iter().filter_map(translate).collect(),
     });
     groups.filter(|group| !group.offsets.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offset_follows_only_into_a_copy_that_is_verified_and_not_halted() {
+        let followed = |is_verified, is_halted| {
+            let (topic, metadata) = ("orders".to_owned(), String::new());
+            let (source_topic, copied_offset) = (topic.clone(), 5);
+            let copy = Standing {
+                source_topic,
+                copied_offset,
+                is_verified,
+                is_halted,
+                ..Default::default()
+            };
+            let commits = vec![SourceCommit { topic, partition: 0, offset: 9, metadata }];
+            let group = SourceGroup { id: "g".into(), commits, has_members: false };
+            translate(vec![group], &[copy]).first().map(|group| group.offsets[0].offset)
+        };
+        assert_eq!(followed(true, false), Some(5));
+        assert_eq!([followed(false, false), followed(true, true)], [None, None]);
+    }
 }

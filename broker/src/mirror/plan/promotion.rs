@@ -79,7 +79,7 @@ impl CatchUp {
         }
         let mut written = None;
         for standing in sight.partitions.iter().filter(|it| it.source_end_offset >= 0) {
-            let before = self.last_ends.insert(standing.key(), standing.source_end_offset);
+            let before = self.last_ends.insert(key(standing), standing.source_end_offset);
             if before != Some(standing.source_end_offset) {
                 self.quiet_since = now;
                 written = written.or(before.map(|_| standing));
@@ -108,7 +108,7 @@ impl CatchUp {
     fn forced_obstacle(&mut self, now: Instant, mut sight: Sight) -> Option<Notice> {
         sight.partitions.retain(|standing| standing.source_end_offset >= 0);
         for standing in &mut sight.partitions {
-            let first = self.first_ends.entry(standing.key());
+            let first = self.first_ends.entry(key(standing));
             standing.source_end_offset = *first.or_insert(standing.source_end_offset);
         }
         self.laggard(now, &sight.partitions).or(sight.unfinished)
@@ -161,6 +161,10 @@ pub(crate) fn missing(
         notices.push(Notice::new(Trouble::Missing, "", detail));
     }
     notices
+}
+
+fn key(standing: &Standing) -> PartitionKey {
+    PartitionKey { topic_id: standing.topic_id, index: standing.partition }
 }
 
 fn about(standing: &Standing, kind: Trouble, detail: &str) -> Notice {

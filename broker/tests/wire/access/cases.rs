@@ -347,7 +347,7 @@ fn cluster() -> Vec<Case> {
 
 /// The link to be added has no source, so nothing is dialled.
 fn own() -> Vec<Case> {
-    use super::links::*;
+    use m::mirror::*;
     let (seeing, changing, as_node) =
         ([(Describe, CLUSTER)], [(Alter, CLUSTER)], [(ClusterAction, CLUSTER)]);
     let groups = vec![some!(GroupOffsets { group_id: GROUP.into() })];
@@ -356,7 +356,7 @@ fn own() -> Vec<Case> {
         case(&changing, AlterLinkRequest::default()).ending_in(ErrorCode::RESOURCE_NOT_FOUND),
         case(&seeing, DescribeLinksRequest::default()),
         case(&as_node, InspectLinksRequest::default()),
-        case(&as_node, MirrorOffsetsRequest { groups, ..Default::default() }),
+        case(&as_node, MirrorOffsetsRequest { planner_id: 1, groups, ..Default::default() }),
         case(&seeing, m::describe_load::DescribeLoadRequest::default()),
     ]
 }

@@ -9,7 +9,6 @@ macro_rules! some {
 }
 
 mod cases;
-pub mod links;
 mod manage;
 mod requests;
 mod secrecy;

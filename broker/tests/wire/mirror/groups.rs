@@ -1,11 +1,11 @@
 //! Group offsets follow, within the copy and never over a group's own.
 
 use ringlog_protocol::messages::consumer_group_heartbeat::*;
+use ringlog_protocol::messages::mirror::{GroupOffsets, MirrorOffsetsRequest};
 
 use super::*;
-use crate::access::links::{GroupOffsets, MirrorOffsetsRequest};
 
-fn heartbeat(server: SocketAddr, member_epoch: i32) {
+pub(super) fn heartbeat(server: SocketAddr, member_epoch: i32) {
     let request = ConsumerGroupHeartbeatRequest {
         group_id: "g".into(),
         member_id: "member".into(),

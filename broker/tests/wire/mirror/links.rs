@@ -95,11 +95,13 @@ fn a_source_that_is_away_is_retried_and_one_that_is_replaced_is_not_copied() {
     let link = Link::add("a", source.address(), destination.address(), "--topics orders");
     link.await_problem("unreachable");
     assert_eq!(link.status()["lag_records"], Value::Null);
+    assert!(link.expect("status --check", 2).contains("unreachable"));
 
     source.launch();
     let mut reader = destination.connect();
     let copy = await_topic(&mut reader, "orders");
     link.await_status("all is well", |it| it["lag_records"] == 0 && it["problems"][0].is_null());
+    link.succeed("status --check");
 
     source.stop();
     std::fs::remove_dir_all(source.data_dir()).unwrap();
@@ -120,4 +122,26 @@ fn a_source_that_accepts_and_never_answers_does_not_hold_up_the_status() {
     let _silent = TcpListener::bind(source.address()).unwrap();
     assert_eq!(problems(&link.status(), "unreachable").len(), 1);
     link.succeed("remove");
+}
+
+#[test]
+fn secrets_that_cross_a_plaintext_controller_listener_get_a_warning() {
+    const WARNING: &str = "goes from node to node unencrypted";
+    let (source, alone, mut cluster) = (start(&[]), start(&[]), Cluster::start());
+    let folder = tempfile::tempdir().unwrap();
+    let [secret, harmless] = ["sasl.password=sesame", "request.timeout.ms=9000"].map(|line| {
+        let path = folder.path().join(line.len().to_string());
+        std::fs::write(&path, line).unwrap();
+        format!("--source-config {}", path.display())
+    });
+    let add = |option: &str| format!("add --from {} --topics t {option}", source.address());
+    assert!(!Link { name: "a", server: alone.address() }.succeed(&add(&secret)).contains(WARNING));
+
+    let link = Link { name: "a", server: cluster.node(1).address() };
+    assert!(!link.succeed(&add(&harmless)).contains(WARNING));
+    assert!(link.succeed(&format!("alter {secret}")).contains(WARNING));
+    assert!(Link { name: "b", ..link }.succeed(&add(&secret)).contains(WARNING));
+    let mut logs = || (1..=3).map(|id| cluster.node(id).log()).collect::<String>();
+    eventually("both are logged", || logs().matches(WARNING).count() == 2);
+    assert!(!logs().contains("sesame"));
 }

@@ -110,3 +110,27 @@ fn only_force_leaves_behind_the_records_of_a_topic_that_the_source_no_longer_sho
     let said = link.succeed("promote --force");
     assert!(said.contains("missing: orders partition 0, offsets 10 to 14"), "{said}");
 }
+
+#[test]
+fn promote_names_the_groups_that_still_read_at_the_source() {
+    let (source, destination) = (start(&[]), start(&[]));
+    let from = source.address();
+    let original = source.connect().create_topic("orders", 1, &[]);
+    for group_id in ["g", "lone", "stopped"] {
+        commit(from, group_id, &original, 0, 0);
+    }
+    groups::heartbeat(from, 0);
+    let link = Link::add("a", from, destination.address(), "--topics orders --groups .*");
+    let said = thread::scope(|scope| {
+        let (command, mut offset) = (scope.spawn(|| link.succeed("promote")), 0);
+        eventually("the command ends", || {
+            offset += 1;
+            commit(from, "lone", &original, 0, offset);
+            command.is_finished()
+        });
+        command.join().unwrap()
+    });
+    assert!(said.contains("group \"g\" still has members at the source"), "{said}");
+    assert!(said.contains("group \"lone\" still commits at the source"), "{said}");
+    assert_eq!(problems(&link.status(), "group").len(), 2);
+}

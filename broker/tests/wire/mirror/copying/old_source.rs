@@ -10,11 +10,17 @@ use std::time::Duration;
 
 use ringlog_protocol::ApiKey;
 use ringlog_protocol::batch::{BatchHeader, HEADER_BYTES};
+use ringlog_protocol::messages::join_group::{JoinGroupRequest, JoinGroupRequestProtocol};
 
 use super::*;
 
-const HIGHEST_VERSIONS: [(ApiKey, u8); 3] =
-    [(ApiKey::FETCH, 10), (ApiKey::LIST_OFFSETS, 5), (ApiKey::METADATA, 7)];
+const HIGHEST_VERSIONS: [(ApiKey, u8); 5] = [
+    (ApiKey::LIST_GROUPS, 2),
+    (ApiKey::DESCRIBE_GROUPS, 2),
+    (ApiKey::FETCH, 10),
+    (ApiKey::LIST_OFFSETS, 5),
+    (ApiKey::METADATA, 7),
+];
 
 /// Where the list begins in an ApiVersions response of version 0, size included.
 const VERSIONS_AT: usize = 14;
@@ -31,7 +37,10 @@ pub(super) struct Relay {
 impl Relay {
     /// Links are sent on to the relay by the source's metadata. The pair's own connection goes past it.
     pub(super) fn start() -> (Self, Pair) {
-        let mut source = Broker::unstarted(&[("offsets.topic.num.partitions", "2")]);
+        let mut source = Broker::unstarted(&[
+            ("offsets.topic.num.partitions", "2"),
+            ("group.initial.rebalance.delay.ms", "0"),
+        ]);
         let listener = TcpListener::bind(source.address()).unwrap();
         source.set(
             "advertised.listeners",
@@ -125,4 +134,24 @@ fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
     let mut frame = size.to_vec();
     frame.resize(4 + u32::from_be_bytes(size) as usize, 0);
     stream.read_exact(&mut frame[4..]).map(|()| frame)
+}
+
+#[test]
+fn a_promotion_finds_the_members_of_groups_that_are_listed_without_a_state() {
+    let (_relay, mut pair) = Relay::start();
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    for group_id in ["running", "stopped"] {
+        commit(pair.front, group_id, &topic, 0, 0);
+    }
+    let join = JoinGroupRequest {
+        group_id: "running".into(),
+        session_timeout_ms: 600_000,
+        rebalance_timeout_ms: 600_000,
+        protocol_type: "consumer".into(),
+        protocols: vec![JoinGroupRequestProtocol { name: "range".into(), ..Default::default() }],
+        ..Default::default()
+    };
+    assert_eq!(pair.there.call(3, &join).error_code, ErrorCode::NONE);
+    let said = pair.link(&topic, "--groups .*").0.succeed("promote --force");
+    assert!(said.contains("\"running\" still has members") && !said.contains("stopped"), "{said}");
 }

@@ -1,33 +1,15 @@
 //! Ringlog's own APIs for mirroring. The first three serve `ringlog mirror`; the others go from node to node.
 
-use ringlog_protocol::{ApiKey, ErrorCode, Request, Response, message, wire_structs};
 use uuid::Uuid;
 
-use crate::metadata::{AlterLink, Link, Notice, PartitionKey, Ruling};
+use super::link::{AlterLink, Link, Notice, Ruling};
+use crate::{ErrorCode, api::api, wire_structs};
 
-macro_rules! apis {
-    ($($key:ident: $request:ty => $response:ty;)+) => {$(
-        message!($request, versions 0..=0, flexible 0..);
-        message!($response, versions 0..=0, flexible 0..);
-
-        impl Request for $request {
-            const KEY: ApiKey = ApiKey::$key;
-            type Response = $response;
-        }
-
-        impl Response for $response {
-            const KEY: ApiKey = ApiKey::$key;
-        }
-    )+};
-}
-
-apis! {
-    ADD_LINK: AddLinkRequest => AddLinkResponse;
-    ALTER_LINK: AlterLinkRequest => AlterLinkResponse;
-    DESCRIBE_LINKS: DescribeLinksRequest => DescribeLinksResponse;
-    INSPECT_LINKS: InspectLinksRequest => InspectLinksResponse;
-    MIRROR_OFFSETS: MirrorOffsetsRequest => MirrorOffsetsResponse;
-}
+api!(ADD_LINK: AddLinkRequest => AddLinkResponse, versions 0..=0, flexible 0..);
+api!(ALTER_LINK: AlterLinkRequest => AlterLinkResponse, versions 0..=0, flexible 0..);
+api!(DESCRIBE_LINKS: DescribeLinksRequest => DescribeLinksResponse, versions 0..=0, flexible 0..);
+api!(INSPECT_LINKS: InspectLinksRequest => InspectLinksResponse, versions 0..=0, flexible 0..);
+api!(MIRROR_OFFSETS: MirrorOffsetsRequest => MirrorOffsetsResponse, versions 0..=0, flexible 0..);
 
 wire_structs! {
     pub struct AddLinkRequest {
@@ -151,10 +133,6 @@ wire_structs! {
 }
 
 impl Standing {
-    pub fn key(&self) -> PartitionKey {
-        PartitionKey { topic_id: self.topic_id, index: self.partition }
-    }
-
     /// It counts offsets, so the gaps of a compacted topic and the markers of transactions count as records.
     pub fn lag_records(&self) -> Option<i64> {
         let is_known = self.source_end_offset >= 0 && self.copied_offset >= 0 && !self.is_halted;
