@@ -1,7 +1,8 @@
 //! Makes a source's batches fit for an exact copy, without I/O and without looking inside them. They get the leader
-//! epoch of the log here, and a producer id that no producer here has. Two kinds of batch are added, and only at offsets
-//! where the source has nothing: markers that end transactions whose own markers are lost, and an empty batch that
-//! moves the log's end.
+//! epoch of the log here, and a producer id that no producer here has. Two kinds of batch are added, and only at
+//! offsets where the source has nothing: markers that end transactions whose own markers are lost, and an empty batch
+//! that moves the log's end. Nothing tells whose marker a gap held, so one that is too small for all who may have lost
+//! theirs is not passed: the next marker of a producer that was left out would decide the wrong transaction.
 
 use std::collections::BTreeMap;
 
@@ -31,6 +32,11 @@ pub(super) enum Cause {
     Batch(#[from] BatchError),
     #[error("its offsets, {first} to {last}, do not follow those before it")]
     Offsets { first: i64, last: i64 },
+    #[error(
+        "open transactions ({0}) may have lost their markers at the source, which has left too few offsets \
+         to abort them all. Rather than guess, the partition waits. Delete the copy to have it made anew"
+    )]
+    Undecided(usize),
 }
 
 impl Flaw {
@@ -49,10 +55,14 @@ pub(super) fn check_offsets(header: &BatchHeader, lowest_offset: i64) -> Result<
     if is_sound { Ok(()) } else { Err(Cause::Offsets { first, last }) }
 }
 
-/// Transactions that are open here, and whose markers may never come: by producer id, the first offset and the marker
-/// that would abort it.
+/// Transactions that are open here, and whose markers may never come.
 #[derive(Default)]
-pub(super) struct Orphans(BTreeMap<i64, (i64, Marker)>);
+pub(super) struct Orphans {
+    /// By producer id, the first offset and the marker that would abort it.
+    open: BTreeMap<i64, (i64, Marker)>,
+    /// Whether compaction has taken only their records so far, going by the source's `delete.retention.ms`.
+    pub(super) markers_are_kept: bool,
+}
 
 impl Orphans {
     /// All that are open in `log`.
@@ -66,29 +76,37 @@ impl Orphans {
             };
             Some((producer.producer_id, (producer.transaction_start_offset?, marker)))
         });
-        Self(open.collect())
+        Self { open: open.collect(), markers_are_kept: false }
     }
 
     pub(super) fn first_offset(&self) -> Option<i64> {
-        self.0.values().map(|(first_offset, _)| *first_offset).min()
+        self.open.values().map(|(first_offset, _)| *first_offset).min()
     }
 
     /// Keeps those whose first offset `keep` accepts.
     pub(super) fn retain(&mut self, keep: impl Fn(i64) -> bool) {
-        self.0.retain(|_, (first_offset, _)| keep(*first_offset));
+        self.open.retain(|_, (first_offset, _)| keep(*first_offset));
     }
 
     /// Forgets the transaction that this batch of the source belongs to.
     pub(super) fn forget_if_part_of(&mut self, batch: &BatchHeader) {
         let id = mirrored_id(batch.producer_id());
-        if self.0.get(&id).is_some_and(|(first_offset, _)| *first_offset <= batch.base_offset()) {
-            self.0.remove(&id);
+        if self.open.get(&id).is_some_and(|(first_offset, _)| *first_offset <= batch.base_offset())
+        {
+            self.open.remove(&id);
         }
+    }
+
+    /// Refuses a gap of this many offsets if it may have held the marker of one, and cannot hold those of all.
+    pub(super) fn check_gap(&self, offset_count: i64) -> Result<(), Cause> {
+        let count = self.open.len();
+        let is_too_small = (1..count as i64).contains(&offset_count);
+        if is_too_small && !self.markers_are_kept { Err(Cause::Undecided(count)) } else { Ok(()) }
     }
 
     /// Says that they are aborted, and why, unless there are none.
     pub(super) fn notice(&self, tap: &Tap, reason: &str) -> Option<Notice> {
-        let (first_offset, count) = (self.first_offset()?, self.0.len());
+        let (first_offset, count) = (self.first_offset()?, self.open.len());
         let detail = format!("open transactions are aborted in the copy ({count}): {reason}");
         Some(tap.notice_of(Trouble::Aborted, first_offset..first_offset, detail))
     }
@@ -142,13 +160,20 @@ impl<'a> Restamper<'a> {
         if header.has_producer_id() || is_partly_deleted {
             batch.verify_checksum()?;
         }
+        self.orphans.check_gap(header.base_offset() - self.end_offset)?;
         self.abort_orphans(header.base_offset());
-        let orphan = self.orphans.0.remove(&mirrored_id(header.producer_id()));
+        let orphan = self.orphans.open.remove(&mirrored_id(header.producer_id()));
         let start = self.output.len();
         match orphan {
             // Compaction has emptied its marker.
             Some((_, abort)) if header.is_control() && header.record_count() == 0 => {
                 self.output.extend(abort.to_batch(self.now_ms));
+            }
+            // No transaction spans two epochs, so its marker is gone after all.
+            Some((_, abort))
+                if !header.is_control() && header.producer_epoch() != abort.producer_epoch =>
+            {
+                return Err(Cause::Undecided(self.orphans.open.len() + 1));
             }
             _ if is_partly_deleted => {
                 let scratch = &mut Scratch::new();
@@ -161,22 +186,24 @@ impl<'a> Restamper<'a> {
         Ok(header.size_bytes())
     }
 
-    /// Aborts the oldest orphans, as many as there are free offsets below `limit_offset`.
+    /// Aborts the orphans, if there is a free offset below `limit_offset` for each.
     pub(super) fn abort_orphans(&mut self, limit_offset: i64) {
-        if self.orphans.0.is_empty() || limit_offset <= self.end_offset {
+        let count = self.orphans.open.len() as i64;
+        if count == 0 || limit_offset - self.end_offset < count {
             return;
         }
-        let mut oldest_first: Vec<_> = self.orphans.0.values().copied().collect();
+        let mut oldest_first: Vec<_> =
+            std::mem::take(&mut self.orphans.open).into_values().collect();
         oldest_first.sort_unstable_by_key(|(first_offset, _)| *first_offset);
         for (offset, (_, abort)) in (self.end_offset..limit_offset).zip(oldest_first) {
-            self.orphans.0.remove(&abort.producer_id);
             let start = self.output.len();
             self.output.extend(abort.to_batch(self.now_ms));
             self.stamp(start, offset);
         }
     }
 
-    /// Makes the log end at `offset`, with a batch like those that compaction has emptied.
+    /// Makes the log end at `offset`, with a batch like those that compaction has emptied. The gap must have passed
+    /// [`Orphans::check_gap`].
     pub(super) fn fill_to(&mut self, offset: i64) {
         self.abort_orphans(offset);
         if self.end_offset < offset {

@@ -7,7 +7,7 @@ use ringlog_protocol::messages::fetch::{AbortedTransaction, PartitionData};
 use ringlog_runtime::spawn;
 use ringlog_storage::Error;
 
-use super::exact::{Flaw, Restamper};
+use super::exact::{Cause, Flaw, Restamper};
 use super::merge::Merger;
 use super::puller::Puller;
 use super::tap::{Merging, Tap};
@@ -170,6 +170,9 @@ impl<'a> Intake<'a> {
 
 /// `offset` is the first that could not be taken because of `flaw`.
 fn explain(tap: &Tap, offset: i64, records: &[u8], flaw: Flaw) -> Notice {
+    if let Cause::Undecided(_) = flaw.cause {
+        return tap.notice_of(Trouble::Undecided, offset..offset, flaw.cause.to_string());
+    }
     let Some(format) = flaw.old_format() else { return corruption(tap, offset, flaw.cause) };
     let offsets = offset..old_messages_end(&records[flaw.position..]).unwrap_or(offset);
     let detail = format!(

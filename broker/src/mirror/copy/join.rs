@@ -70,19 +70,7 @@ impl<'a> Join<'a> {
         let position = tap.position()?;
         tap.state().gauge.hear(source.end);
         self.verify(position).await?;
-
-        let mut orphans = Orphans::default();
-        if tap.merging.is_none() {
-            orphans = tap.with_log(Orphans::open_in)?;
-        }
-        if let Some(expired) = expiry(tap, position, source.start) {
-            let aborted =
-                orphans.notice(tap, "the source may have ended them among the expired records");
-            self.check_held()?;
-            tap.file(self.shard, [expired].into_iter().chain(aborted).collect(), false).await?;
-        } else {
-            self.keep_orphans(&mut orphans, position).await?;
-        }
+        let orphans = self.account_for_losses(position).await?;
 
         self.check_held()?;
         {
@@ -207,6 +195,43 @@ impl<'a> Join<'a> {
         Err(notice)
     }
 
+    /// Reports what has expired from `position` on, and returns the transactions whose markers may be gone.
+    async fn account_for_losses(&self, position: i64) -> Result<Orphans, Notice> {
+        let tap = self.tap;
+        let mut orphans = Orphans::default();
+        if tap.merging.is_none() {
+            orphans = tap.with_log(Orphans::open_in)?;
+        }
+        let expired = expiry(tap, position, self.source.start);
+        let mut gap_count = 0;
+        if expired.is_some() && orphans.first_offset().is_some() {
+            gap_count = self.first_batch_offset().await?.saturating_sub(position);
+        }
+        if gap_count <= 0 {
+            self.keep_orphans(&mut orphans, position).await?;
+        }
+        let passage = orphans.check_gap(gap_count);
+        if let Some(expired) = expired {
+            let reason = "the source may have ended them among the expired records";
+            let aborted = orphans.notice(tap, reason).filter(|_| gap_count > 0 && passage.is_ok());
+            self.check_held()?;
+            tap.file(self.shard, [expired].into_iter().chain(aborted).collect(), false).await?;
+        }
+        passage.map(|()| orphans).map_err(|cause| {
+            tap.notice_of(Trouble::Undecided, position..position, cause.to_string())
+        })
+    }
+
+    /// It is below the source's start if that batch is partly deleted, and beyond it after a compaction.
+    async fn first_batch_offset(&self) -> Result<i64, Notice> {
+        if self.source.is_empty() {
+            return Ok(self.source.start);
+        }
+        let records = self.probe.read(self.tap, self.source.start, ONE_BATCH).await?;
+        let first = batch::batches(&records).next().and_then(Result::ok);
+        Ok(first.map_or(self.source.start, |batch| batch.header().base_offset()))
+    }
+
     /// Of the transactions that are open here, keeps those whose markers the source may have compacted away. It removes
     /// a marker only after all of the transaction's batches, so those of which it has one are not among them.
     async fn keep_orphans(&self, open: &mut Orphans, position: i64) -> Result<(), Notice> {
@@ -214,6 +239,7 @@ impl<'a> Join<'a> {
         // Batches below the source's start have expired. Their marker can then go too, but only after a while.
         let is_overdue = self.tap.is_overdue();
         open.retain(|first_offset| is_overdue || is_compacted && first_offset >= self.source.start);
+        open.markers_are_kept = !is_overdue;
         let mut offset = self.source.start;
         while let Some(first_offset) = open.first_offset()
             && offset < position

@@ -223,7 +223,8 @@ impl Tap {
         if state.setbacks == SETBACKS_WORTH_SHOWING {
             rationed!(warn, "mirroring is held up: {setback}");
         }
-        state.is_verified &= matches!(setback.kind, Trouble::OldFormat | Trouble::Corrupt);
+        state.is_verified &=
+            matches!(setback.kind, Trouble::OldFormat | Trouble::Corrupt | Trouble::Undecided);
         state.problem = Some(setback);
         state.setbacks
     }

@@ -21,7 +21,7 @@ fn marker(producer_id: i64, committed: bool) -> Marker {
 /// Each is a producer id at the source and a first offset.
 fn orphans(open: &[(i64, i64)]) -> Orphans {
     let orphan = |&(id, offset)| (mirrored_id(id), (offset, marker(mirrored_id(id), false)));
-    Orphans(open.iter().map(orphan).collect())
+    Orphans { open: open.iter().map(orphan).collect(), markers_are_kept: false }
 }
 
 /// A word for each batch of the output, and the outcome.
@@ -75,12 +75,38 @@ fn impossible_offsets_are_refused() {
 }
 
 #[test]
-fn an_orphan_is_aborted_in_the_gap_before_its_producers_next_transaction() {
-    let batches = [data(12, 1, 1), placed(marker(1, true).to_batch(0), 13), data(20, 1, 9)];
+fn orphans_are_aborted_in_the_gap_before_their_producers_next_transactions() {
+    let batches = [data(13, 1, 1), placed(marker(1, true).to_batch(0), 14), data(20, 1, 9)];
     let (output, _) = restamp(&batches, (10, 10), orphans(&[(1, 4), (2, 3), (3, 8)]));
     let expected =
-        ["10: abort 2", "11: abort 1", "12: 1 by 1", "13: commit 1", "14: abort 3", "20: 1 by 9"];
+        ["10: abort 2", "11: abort 1", "12: abort 3", "13: 1 by 1", "14: commit 1", "20: 1 by 9"];
     assert_eq!(output, expected);
+}
+
+#[test]
+fn a_gap_that_is_too_small_for_all_orphans_is_not_passed() {
+    let batches = [data(10, 1, 9), data(12, 1, 2), placed(marker(2, true).to_batch(0), 13)];
+    let (output, outcome) = restamp(&batches, (10, 10), orphans(&[(1, 3), (2, 4)]));
+    assert_eq!(output, ["10: 1 by 9"]);
+    assert_eq!(outcome, Err(Flaw { position: batches[0].len(), cause: Cause::Undecided(2) }));
+}
+
+#[test]
+fn a_small_gap_decides_nothing_while_the_source_keeps_its_markers() {
+    let ends = [(1, true, 11), (2, false, 12)];
+    let batches = ends.map(|(id, commits, offset)| placed(marker(id, commits).to_batch(0), offset));
+    let orphans = Orphans { markers_are_kept: true, ..orphans(&[(1, 3), (2, 4)]) };
+    assert_eq!(restamp(&batches, (10, 10), orphans).0, ["11: commit 1", "12: abort 2"]);
+}
+
+#[test]
+fn records_of_a_later_epoch_never_join_an_orphan() {
+    let mut later = data(11, 1, 2);
+    let (header, payload) = BatchHeader::split_mut(&mut later).unwrap();
+    header.restamp_producer(ProducerStamp { id: 2, epoch: 1, base_sequence: 0 }, payload);
+    let orphans = Orphans { markers_are_kept: true, ..orphans(&[(1, 3), (2, 4)]) };
+    let (output, outcome) = restamp(&[later], (10, 10), orphans);
+    assert_eq!((output.len(), outcome.unwrap_err().cause), (0, Cause::Undecided(2)));
 }
 
 #[test]

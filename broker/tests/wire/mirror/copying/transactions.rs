@@ -131,3 +131,54 @@ fn a_transaction_that_spans_a_pause_and_a_gap_keeps_its_outcome() {
     pair.await_level(&topic, &copy);
     assert_eq!(values(&pair.here.read_committed(&copy, 0))[0], "kept");
 }
+
+#[test]
+fn an_expiry_of_fewer_offsets_than_transactions_are_open_holds_the_copy_up() {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    let [mut older, mut newer] = ["older", "newer"].map(|name| {
+        let mut writer = producer(&mut pair.there, name, Kind::Old);
+        writer.write(&mut pair.there, &topic, name);
+        writer
+    });
+    let (link, copy) = pair.link(&topic, "");
+    pair.await_level(&topic, &copy);
+    link.succeed("pause");
+    let there = &mut pair.there;
+    newer.finish(there, false);
+    for value in ["spare", "next"] {
+        newer.write(there, &topic, value);
+    }
+    newer.finish(there, true);
+    older.finish(there, true);
+    there.delete_records(&topic, 0, 3).unwrap();
+
+    link.succeed("resume");
+    assert_eq!(span(&link.await_problem("undecided")), [Some(2), None]);
+    assert!(problems(&link.status(), "aborted").is_empty());
+    assert_eq!(pair.here.offset_range(&copy, 0), (0, 2));
+
+    pair.there.delete_records(&topic, 0, 4).unwrap();
+    pair.await_level(&topic, &copy);
+    link.await_problem("aborted");
+    assert_eq!(values(&pair.here.read_committed(&copy, 0)), ["next"]);
+}
+
+#[test]
+fn an_expiry_within_one_batch_takes_no_marker_and_aborts_nothing() {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    let mut writer = producer(&mut pair.there, "writer", Kind::Old);
+    writer.write(&mut pair.there, &topic, "committed");
+    let (link, copy) = pair.link(&topic, "");
+    pair.await_level(&topic, &copy);
+    link.succeed("pause");
+    pair.there.append(&topic, 0, &numbered(1..4));
+    writer.finish(&mut pair.there, true);
+    pair.there.delete_records(&topic, 0, 3).unwrap();
+
+    link.succeed("resume");
+    pair.await_level(&topic, &copy);
+    assert_eq!(values(&pair.here.read_committed(&copy, 0))[0], "committed");
+    assert!(problems(&link.status(), "aborted").is_empty());
+}
