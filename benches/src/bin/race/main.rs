@@ -52,8 +52,8 @@ fn main() -> Result<()> {
 fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
     let start = Instant::now();
     let mut failures = 0;
-    let mut attempt = |name: &str, who: Contender, run: &mut dyn FnMut() -> Result<()>| {
-        eprintln!("[{:3.0} s] {name} on {}", start.elapsed().as_secs_f64(), who.name());
+    let mut attempt = |name: &str, who: &str, run: &mut dyn FnMut() -> Result<()>| {
+        eprintln!("[{:3.0} s] {name} on {who}", start.elapsed().as_secs_f64());
         if let Err(error) = run() {
             eprintln!("  FAILED: {error:#}");
             failures += 1;
@@ -61,22 +61,27 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
         stage.results.borrow().save(&stage.options.output())
     };
 
-    for contender in [Contender::Kafka, Contender::Ringlog, Contender::Bare] {
-        let entered: Vec<_> = scenarios.iter().filter(|it| it.field.has(contender)).collect();
-        if entered.is_empty() || !stage.options.includes(contender) {
-            continue;
+    let servers = start_servers(stage, scenarios)?;
+    for scenario in scenarios.iter().filter(|it| it.field.is_in_turns()) {
+        let entered = servers.iter().map(|it| it.contender()).filter(|&it| scenario.field.has(it));
+        let who = entered.map(Contender::name).collect::<Vec<_>>().join(", ");
+        if !who.is_empty() {
+            attempt(scenario.name, &who, &mut || scenario.race(stage, &servers))?;
         }
-        let tls = entered.iter().any(|it| matches!(it.field, Field::OverTls(_)));
-        let server = start_server(stage, contender, tls)?;
-        for scenario in entered {
-            attempt(scenario.name, contender, &mut || scenario.field.run_on(stage, &*server))?;
+    }
+    // Each server ends when it has had these, so Kafka is gone before Ringlog's.
+    for server in servers {
+        for scenario in scenarios {
+            if let (Field::EachBroker(run), Some(broker)) = (scenario.field, server.broker()) {
+                attempt(scenario.name, broker.contender().name(), &mut || run(stage, broker))?;
+            }
         }
     }
     for contender in [Contender::Kafka, Contender::Ringlog] {
         let mut started = None;
         for scenario in scenarios.iter().filter(|_| stage.options.includes(contender)) {
             let Field::Clusters(run) = scenario.field else { continue };
-            attempt(scenario.name, contender, &mut || match &mut started {
+            attempt(scenario.name, contender.name(), &mut || match &mut started {
                 Some(cluster) => run(stage, cluster),
                 None => run(stage, started.insert(start_cluster(stage, contender)?)),
             })?;
@@ -84,7 +89,7 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
     }
     for scenario in scenarios.iter().filter(|_| stage.options.includes(Contender::Ringlog)) {
         if let Field::Alone(run) = scenario.field {
-            attempt(scenario.name, Contender::Ringlog, &mut || run(stage))?;
+            attempt(scenario.name, Contender::Ringlog.name(), &mut || run(stage))?;
         }
     }
     anyhow::ensure!(failures == 0, "{failures} of the scenarios failed");
@@ -97,12 +102,23 @@ fn start_cluster(stage: &Stage, contender: Contender) -> Result<Cluster> {
         .with_context(|| format!("starting three nodes of {}", contender.name()))
 }
 
+/// The servers that the scenarios share.
+fn start_servers(stage: &Stage, scenarios: &[&Scenario]) -> Result<Vec<Box<dyn Server>>> {
+    let tls = scenarios.iter().any(|it| matches!(it.field, Field::OverTls(_)));
+    [Contender::Kafka, Contender::Baseline, Contender::Ringlog, Contender::Bare]
+        .into_iter()
+        .filter(|&it| stage.options.includes(it) && scenarios.iter().any(|one| one.field.has(it)))
+        .map(|contender| start_server(stage, contender, tls))
+        .collect()
+}
+
 fn start_server(stage: &Stage, contender: Contender, tls: bool) -> Result<Box<dyn Server>> {
     stage.machine.sync()?;
     let broker = match contender {
         Contender::Bare => return Ok(Box::new(Bare::start(&stage.machine)?)),
         Contender::Kafka => Broker::kafka(&stage.machine, tls),
         Contender::Ringlog => stage.ringlog(Setup { tls, ..Setup::default() }),
+        Contender::Baseline => stage.ringlog(Setup { tls, baseline: true, ..Setup::default() }),
     };
     let broker = broker.with_context(|| format!("starting {}", contender.name()))?;
     eprintln!("{} is process {}, at {}", contender.name(), broker.process.pid(), broker.address());

@@ -36,6 +36,9 @@ pub struct Options {
     /// The broker to measure [default: `ringlog` beside this program]
     #[arg(long, value_name = "PATH")]
     ringlog_bin: Option<PathBuf>,
+    /// Another build of Ringlog, which takes turns with it in the scenarios that Kafka has too
+    #[arg(long, value_name = "PATH", conflicts_with = "update_docs")]
+    pub baseline_bin: Option<PathBuf>,
     /// The load generator for latency [default: `ringlog-loadgen` beside this program]
     #[arg(long, value_name = "PATH")]
     loadgen_bin: Option<PathBuf>,
@@ -60,6 +63,9 @@ pub enum Contender {
     Ringlog,
     /// A loop that makes only the system calls that the work needs
     Bare,
+    /// The build that `--baseline-bin` names
+    #[value(skip)]
+    Baseline,
 }
 
 impl Contender {
@@ -68,13 +74,18 @@ impl Contender {
             Self::Kafka => "kafka",
             Self::Ringlog => "ringlog",
             Self::Bare => "bare",
+            Self::Baseline => "baseline",
         }
     }
 }
 
 impl Options {
     pub fn includes(&self, contender: Contender) -> bool {
-        !self.report_only && (self.only.is_empty() || self.only.contains(&contender))
+        let is_asked_for = match contender {
+            Contender::Baseline => self.baseline_bin.is_some(),
+            _ => self.only.is_empty() || self.only.contains(&contender),
+        };
+        is_asked_for && !self.report_only
     }
 
     /// A size or count as `--shrink` leaves it.

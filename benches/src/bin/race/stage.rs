@@ -1,4 +1,4 @@
-//! How a workload becomes a figure: warm-up, measured rounds, and the record of the results.
+//! How workloads become figures: warm-up, measured rounds in turns, and the record of the results.
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -28,6 +28,24 @@ pub struct Stage<'a> {
     pub results: RefCell<Results>,
 }
 
+/// One side of a comparison.
+pub struct Entrant<'a> {
+    side: &'static str,
+    server: &'a dyn Server,
+    workload: Box<dyn Workload + 'a>,
+}
+
+impl<'a> Entrant<'a> {
+    pub fn new(side: &'static str, server: &'a dyn Server, workload: impl Workload + 'a) -> Self {
+        Self { side, server, workload: Box::new(workload) }
+    }
+
+    /// The side of the server's contender.
+    pub fn of(server: &'a dyn Server, workload: impl Workload + 'a) -> Self {
+        Self::new(server.contender().name(), server, workload)
+    }
+}
+
 /// The work done in one round, and what it took.
 pub struct Round {
     /// Records, or whatever else the workload counts.
@@ -51,17 +69,47 @@ impl Stage<'_> {
         Broker::ringlog(&self.machine, self.options, setup)
     }
 
-    /// Measures a workload and keeps the figures as those of the server's contender.
-    pub fn race(&self, name: &str, server: &dyn Server, workload: impl Workload) -> Result<()> {
-        self.record_rounds(name, server.contender().name(), &self.measure(server, workload)?);
-        Ok(())
+    /// Warms each entrant up, measures them, keeps the figures, and returns each one's rounds.
+    /// They take turns, so that a drift of the machine's speed falls on all.
+    pub fn race(&self, name: &str, entrants: &mut [Entrant]) -> Result<Vec<Vec<Round>>> {
+        self.race_for(self.options.rounds, self.options.round_time, name, entrants)
     }
 
-    /// Warms up, runs the measured rounds and ends the workload.
-    pub fn measure(&self, server: &dyn Server, mut workload: impl Workload) -> Result<Vec<Round>> {
-        self.warm(server, || Ok(self.round(server, &mut workload, false)?.per_cpu_second()))?;
-        let rounds = self.repeat(|| self.round(server, &mut workload, true))?;
-        workload.finish()?;
+    /// [`race`](Self::race), for so many rounds of such a length.
+    pub fn race_for(
+        &self,
+        count: u32,
+        time: Duration,
+        name: &str,
+        entrants: &mut [Entrant],
+    ) -> Result<Vec<Vec<Round>>> {
+        for Entrant { server, workload, .. } in &mut *entrants {
+            self.warm(*server, || {
+                Ok(self.round(*server, &mut **workload, false)?.per_cpu_second())
+            })?;
+        }
+        let mut rounds: Vec<_> = entrants.iter().map(|_| Vec::new()).collect();
+        let mut order: Vec<_> = entrants.iter_mut().zip(&mut rounds).collect();
+        for _ in 0..count {
+            for (Entrant { server, workload, .. }, rounds) in &mut order {
+                rounds.push(self.round_of(time, *server, &mut **workload, true)?);
+                // What it does afterwards must not fall into the next one's turn.
+                server.let_settle()?;
+            }
+            order.reverse();
+        }
+        entrants.iter_mut().try_for_each(|entrant| entrant.workload.finish())?;
+        for (entrant, rounds) in entrants.iter().zip(&rounds) {
+            self.record_rounds(name, entrant.side, rounds);
+        }
+        if let ([first, second, ..], [before, after, ..]) = (entrants, &rounds[..]) {
+            let ratio = |(before, after): (&Round, &Round)| {
+                after.per_cpu_second() / before.per_cpu_second()
+            };
+            let ratios: Vec<_> = before.iter().zip(after).map(ratio).collect();
+            let (sides, ratio) = (format!("{} over {}", second.side, first.side), median(&ratios));
+            eprintln!("  {name}, {sides}, turn by turn: {ratio:.3} ({})", spread(&ratios));
+        }
         Ok(rounds)
     }
 
@@ -73,19 +121,29 @@ impl Stage<'_> {
     pub fn round(
         &self,
         server: &dyn Server,
-        workload: &mut impl Workload,
+        workload: &mut dyn Workload,
+        measured: bool,
+    ) -> Result<Round> {
+        self.round_of(self.options.round_time, server, workload, measured)
+    }
+
+    fn round_of(
+        &self,
+        time: Duration,
+        server: &dyn Server,
+        workload: &mut dyn Workload,
         measured: bool,
     ) -> Result<Round> {
         let bytes_to_write = workload.prepare()?;
         if measured {
             self.machine.prime_page_cache(bytes_to_write)?;
-            server.processes().iter().try_for_each(|process| process.let_settle())?;
+            server.let_settle()?;
         }
         let profiler =
             server.nodes().first().filter(|_| measured).and_then(|it| it.profiler.as_ref());
         profiler.map(|profiler| profiler.sample(true)).transpose()?;
         let (cpu_before, start) = (server.cpu_time()?, Instant::now());
-        let units = workload.run(self.options.round_time)?;
+        let units = workload.run(time)?;
         let (wall_time, cpu_time) = (start.elapsed(), server.cpu_time()? - cpu_before);
         profiler.map(|profiler| profiler.sample(false)).transpose()?;
         Ok(Round { units, cpu_time, wall_time })

@@ -91,7 +91,7 @@ impl Workload for Commit<'_> {
         self.pipeline.run_for(time)
     }
 
-    fn finish(self) -> Result<()> {
+    fn finish(&mut self) -> Result<()> {
         self.broker.delete_topic(&self.topic)
     }
 }

@@ -167,7 +167,7 @@ impl Workload for Fetch<'_> {
         self.pipeline.run_for(time)
     }
 
-    fn finish(self) -> Result<()> {
+    fn finish(&mut self) -> Result<()> {
         self.server.delete_topic(&self.topic)
     }
 }

@@ -70,7 +70,7 @@ impl Workload for Bulk<'_> {
         Ok(records)
     }
 
-    fn finish(mut self) -> Result<()> {
+    fn finish(&mut self) -> Result<()> {
         let codec = |batch: &[u8]| anyhow::Ok(BatchHeader::parse(batch)?.compression()?);
         let answer = self.destination.exchange(&fetch::consumer_request(self.copy, 0))?;
         let copied = codec(fetch::records_of(&answer)?.as_slice())?;

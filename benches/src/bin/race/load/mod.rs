@@ -25,5 +25,5 @@ pub trait Workload {
     fn run(&mut self, time: Duration) -> Result<u64>;
 
     /// Checks and removes what the rounds have left on the server.
-    fn finish(self) -> Result<()>;
+    fn finish(&mut self) -> Result<()>;
 }

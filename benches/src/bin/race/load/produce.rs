@@ -201,7 +201,7 @@ impl Workload for Produce<'_> {
         Ok(records)
     }
 
-    fn finish(mut self) -> Result<()> {
+    fn finish(&mut self) -> Result<()> {
         self.close_feed()
     }
 }

@@ -188,7 +188,7 @@ impl Workload for Transact<'_> {
         self.pipeline.run_for(time)
     }
 
-    fn finish(mut self) -> Result<()> {
+    fn finish(&mut self) -> Result<()> {
         let Tally { commits, repeats, is_ending } = &*self.tally;
         let repeated = repeats.get();
         let share = repeated as f64 / commits.get() as f64;

@@ -13,11 +13,12 @@ use crate::machine::wait_for;
 use crate::server::broker::ADMIN_POLL;
 use crate::server::cluster::{Cluster, NODE_IDS};
 use crate::server::{Server, Topic};
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 use crate::wire::{has_succeeded, only};
 
 pub fn produce(stage: &Stage, cluster: &mut Cluster) -> Result<()> {
-    stage.race("cluster-produce", cluster, Produce::new(cluster, BATCH_16K))
+    let entrant = Entrant::of(cluster, Produce::new(cluster, BATCH_16K));
+    stage.race("cluster-produce", &mut [entrant]).map(drop)
 }
 
 pub fn latency(stage: &Stage, cluster: &mut Cluster) -> Result<()> {

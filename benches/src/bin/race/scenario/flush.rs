@@ -9,20 +9,20 @@ use crate::load::produce::{BATCH_16K, Produce, SINGLE, Shape};
 use crate::machine::{proc_bytes, wait_for};
 use crate::server::Server;
 use crate::server::broker::{Broker, Setup};
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 
 /// Every acknowledgement waits for a sync.
-pub fn each(stage: &Stage, broker: &Broker) -> Result<()> {
+pub fn each<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
     let shape = Shape { topic_settings: &[("flush.messages", "1")], ..SINGLE };
-    stage.race("flush-each", broker, Produce::new(broker, shape))
+    Ok(Entrant::of(broker, Produce::new(broker, shape)))
 }
 
 /// 16 KB batches with and without the background flush. A round is over before its data is
 /// flushed, so the CPU time is read only once the flush has caught up.
 pub fn background(stage: &Stage) -> Result<()> {
     let plain = stage.ringlog(Setup::default())?;
-    let rounds = stage.measure(&plain, Produce::new(&plain, BATCH_16K))?;
-    stage.record_rounds("flush-background", "without", &rounds);
+    let without = Entrant::new("without", &plain, Produce::new(&plain, BATCH_16K));
+    stage.race("flush-background", &mut [without])?;
     drop(plain);
 
     stage.machine.sync()?;

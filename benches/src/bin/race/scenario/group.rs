@@ -6,13 +6,13 @@ use crate::load::commit::{Commit, GROUPS};
 use crate::load::member::{self, Protocol};
 use crate::server::Server;
 use crate::server::broker::Broker;
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 
 pub(super) const MEMBERS: u64 = 100;
 pub(super) const PARTITIONS_PER_MEMBER: u64 = 10;
 
-pub fn commits(stage: &Stage, broker: &Broker) -> Result<()> {
-    stage.race("group-commits", broker, Commit::new(broker, GROUPS)?)
+pub fn commits<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
+    Ok(Entrant::of(broker, Commit::new(broker, GROUPS)?))
 }
 
 pub fn settle(stage: &Stage, broker: &Broker) -> Result<()> {
@@ -27,6 +27,6 @@ pub fn settle(stage: &Stage, broker: &Broker) -> Result<()> {
         stage.warm(broker, || milliseconds().map(f64::recip))?;
         stage.record(name, broker.contender().name(), stage.repeat(milliseconds)?);
     }
-    // The topic stays: this is the last scenario on a shared broker, and deleting it is slow.
+    // The topic stays, since deleting it is slow.
     Ok(())
 }

@@ -8,45 +8,32 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::load::Workload;
 use crate::load::produce::{Produce, SINGLE};
 use crate::machine::PATIENCE;
 use crate::server::broker::Setup;
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 use crate::wire;
 
-/// Far more often than Prometheus would, so that every round has its scrape.
+/// Far more often than Prometheus would.
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(1);
-/// The cost is smaller than the noise of a round, so there are this many times more of them.
-const ROUND_FACTOR: u32 = 4;
+/// A machine's speed drifts by more than the cost within a second, so turns are many and short.
+const PAIRS: u64 = 240;
+const TURN: Duration = Duration::from_millis(100);
 
 pub fn cost(stage: &Stage) -> Result<()> {
     let plain = stage.ringlog(Setup::default())?;
     let scraped = stage.ringlog(Setup { metrics: true, ..Setup::default() })?;
     let mut sides = [("without", &plain), ("with", &scraped)]
-        .map(|(side, broker)| (side, broker, Produce::new(broker, SINGLE), Vec::new()));
+        .map(|(side, broker)| Entrant::new(side, broker, Produce::new(broker, SINGLE)));
 
     let address = scraped.metrics_address();
     std::thread::scope(|scope| {
         let (keep_scraping, stop) = mpsc::channel();
         let scraper = scope.spawn(move || scrape_until(&stop, address));
-        for pair in 0..=stage.options.rounds * ROUND_FACTOR {
-            let measured = pair > 0;
-            for (_, broker, produce, rounds) in &mut sides {
-                let round = stage.round(*broker, produce, measured)?;
-                rounds.extend(measured.then_some(round));
-            }
-            // Each goes first in turn, so that a drift of the machine's speed falls on both.
-            sides.reverse();
-        }
+        stage.race_for(stage.options.shrunk(PAIRS) as u32, TURN, "metrics", &mut sides)?;
         drop(keep_scraping);
         scraper.join().expect("the scraper does not panic")
-    })?;
-    for (side, _, produce, rounds) in sides {
-        produce.finish()?;
-        stage.record_rounds("metrics", side, &rounds);
-    }
-    Ok(())
+    })
 }
 
 fn scrape_until(stop: &Receiver<()>, address: SocketAddr) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::load::produce::{BATCH_16K, Feed, LZ4};
 use crate::server::Server;
 use crate::server::broker::{Broker, Setup};
 use crate::server::mirror::{Flow, Mirror};
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 
 /// One scenario for all three figures, since MirrorMaker takes long to start and to warm.
 pub fn copy(stage: &Stage, destination: &Broker) -> Result<()> {
@@ -30,7 +30,8 @@ pub fn copy(stage: &Stage, destination: &Broker) -> Result<()> {
     warm(stage, &trickle)?;
     for (name, feed) in [("mirror.lz4", compressed), ("mirror.16k", plain)] {
         let copy = mirror.copy_of(&feed.topic);
-        stage.race(name, &mirror, Bulk::new(&stage.machine, feed, &mirror, copy)?)?;
+        let bulk = Bulk::new(&stage.machine, feed, &mirror, copy)?;
+        stage.race(name, &mut [Entrant::of(&mirror, bulk)])?;
     }
     lag(stage, &trickle)?;
     mirror.finish()

@@ -12,7 +12,6 @@ mod scale;
 mod shards;
 mod start;
 mod tenfold;
-mod tls;
 mod transaction;
 mod upkeep;
 
@@ -23,7 +22,7 @@ use crate::server::Server;
 use crate::server::broker::Broker;
 use crate::server::cluster::Cluster;
 use crate::server::secured::Secured;
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 
 const MEGABYTE: f64 = 1e6;
 const GIBIBYTE: u64 = 1 << 30;
@@ -34,22 +33,27 @@ pub struct Scenario {
     pub field: Field,
 }
 
+/// Sets a server up for its rounds.
+type Entry = for<'a> fn(&Stage, &'a dyn Server) -> Result<Entrant<'a>>;
+
 /// Who takes part in a scenario.
 #[derive(Clone, Copy)]
 pub enum Field {
-    /// Kafka, Ringlog and the bare loop.
-    Everyone(fn(&Stage, &dyn Server) -> Result<()>),
-    /// Kafka and Ringlog.
-    Brokers(fn(&Stage, &Broker) -> Result<()>),
-    /// Kafka and Ringlog, at a TLS listener.
-    OverTls(fn(&Stage, &dyn Server) -> Result<()>),
+    /// Kafka, Ringlog and the bare loop, in turns.
+    Everyone(Entry),
+    /// Kafka and Ringlog, in turns.
+    Brokers(for<'a> fn(&Stage, &'a Broker) -> Result<Entrant<'a>>),
+    /// Kafka and Ringlog, in turns, at a TLS listener.
+    OverTls(Entry),
+    /// Kafka and then Ringlog, which an idle JVM on its core would disturb.
+    EachBroker(fn(&Stage, &Broker) -> Result<()>),
     /// Three nodes of Kafka, and three of Ringlog.
     Clusters(fn(&Stage, &mut Cluster) -> Result<()>),
     /// Ringlog, which the scenario starts for itself.
     Alone(fn(&Stage) -> Result<()>),
 }
 
-use Field::{Alone, Brokers, Clusters, Everyone, OverTls};
+use Field::{Alone, Brokers, Clusters, EachBroker, Everyone, OverTls};
 
 const fn scenario(name: &'static str, field: Field, summary: &'static str) -> Scenario {
     Scenario { name, summary, field }
@@ -65,16 +69,16 @@ pub const ALL: &[Scenario] = &[
     scenario("produce-16k", Everyone(produce::batch_16k), "16 KB batches of 1 KB records"),
     scenario("produce-lz4", Brokers(produce::lz4), "lz4 batches of 160 JSON records"),
     scenario("produce-1m", Everyone(produce::batch_1m), "1 MB batches of 1 KB records"),
-    scenario("latency", Brokers(latency::end_to_end), "end to end at 2,000 records a second"),
-    scenario("memory", Brokers(latency::memory), "peak resident memory, if all of the above ran"),
     scenario("flush-each", Brokers(flush::each), "flush.messages=1"),
     scenario("transactions", Brokers(transaction::small), "transactions of two records"),
     scenario("group-commits", Brokers(group::commits), "offset commits"),
-    scenario("group-settle", Brokers(group::settle), "100 members share out 1,000 partitions"),
-    scenario("tls-single", OverTls(tls::single), "produce-single over TLS"),
-    scenario("tls-16k", OverTls(tls::batch_16k), "produce-16k over TLS"),
-    scenario("tls-fetch", OverTls(tls::fetch), "fetch-1m over TLS"),
-    scenario("mirror", Brokers(mirror::copy), "a link against MirrorMaker 2: CPU time and lag"),
+    scenario("tls-single", OverTls(produce::single), "produce-single over TLS"),
+    scenario("tls-16k", OverTls(produce::batch_16k), "produce-16k over TLS"),
+    scenario("tls-fetch", OverTls(fetch::bulk), "fetch-1m over TLS"),
+    scenario("latency", EachBroker(latency::end_to_end), "end to end at 2,000 records a second"),
+    scenario("memory", EachBroker(latency::memory), "peak resident memory, if produce and fetch ran"),
+    scenario("group-settle", EachBroker(group::settle), "100 members share out 1,000 partitions"),
+    scenario("mirror", EachBroker(mirror::copy), "a link against MirrorMaker 2: CPU time and lag"),
     scenario("cluster-produce", Clusters(cluster::produce), "16 KB batches to three replicas"),
     scenario("cluster-latency", Clusters(cluster::latency), "end to end with three replicas"),
     scenario("cluster-failover", Clusters(cluster::failover), "from a leader's SIGKILL to the next write"),
@@ -101,28 +105,36 @@ pub fn select(names: &[String]) -> Result<Vec<&'static Scenario>> {
     Ok(ALL.iter().filter(chosen).collect())
 }
 
-impl Scenario {
-    fn answers_to(&self, name: &str) -> bool {
-        self.name == name || self.name.split('-').next() == Some(name)
-    }
-}
-
 impl Field {
     /// Whether it runs on the server of `contender` that the scenarios share.
     pub fn has(self, contender: Contender) -> bool {
         match self {
             Everyone(_) => true,
-            Brokers(_) | OverTls(_) => contender != Contender::Bare,
+            Brokers(_) | OverTls(_) | EachBroker(_) => contender != Contender::Bare,
             Clusters(_) | Alone(_) => false,
         }
     }
 
-    pub fn run_on(self, stage: &Stage, server: &dyn Server) -> Result<()> {
-        match (self, server.broker()) {
-            (Everyone(run), _) => run(stage, server),
-            (Brokers(run), Some(broker)) => run(stage, broker),
-            (OverTls(run), Some(broker)) => run(stage, &Secured(broker)),
-            _ => unreachable!("a scenario runs only on servers that its field has"),
-        }
+    pub fn is_in_turns(self) -> bool {
+        matches!(self, Everyone(_) | Brokers(_) | OverTls(_))
+    }
+}
+
+impl Scenario {
+    fn answers_to(&self, name: &str) -> bool {
+        self.name == name || self.name.split('-').next() == Some(name)
+    }
+
+    /// Lets those of `servers` that its field has take turns.
+    pub fn race(&self, stage: &Stage, servers: &[Box<dyn Server>]) -> Result<()> {
+        let brokers = || servers.iter().filter_map(|server| server.broker());
+        let secured: Vec<_> = brokers().map(Secured).collect();
+        let entrants: Result<Vec<_>> = match self.field {
+            Everyone(enter) => servers.iter().map(|server| enter(stage, &**server)).collect(),
+            Brokers(enter) => brokers().map(|broker| enter(stage, broker)).collect(),
+            OverTls(enter) => secured.iter().map(|server| enter(stage, server)).collect(),
+            EachBroker(_) | Clusters(_) | Alone(_) => unreachable!("these take no turns"),
+        };
+        stage.race(self.name, &mut entrants?).map(drop)
     }
 }

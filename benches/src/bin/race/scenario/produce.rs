@@ -5,25 +5,25 @@ use anyhow::Result;
 use crate::load::produce::{BATCH_1M, BATCH_16K, KEYED, LZ4, Produce, SINGLE};
 use crate::server::Server;
 use crate::server::broker::Broker;
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 
-pub fn single(stage: &Stage, server: &dyn Server) -> Result<()> {
-    stage.race("produce-single", server, Produce::new(server, SINGLE))
+pub fn single<'a>(_: &Stage, server: &'a dyn Server) -> Result<Entrant<'a>> {
+    Ok(Entrant::of(server, Produce::new(server, SINGLE)))
 }
 
-pub fn keyed(stage: &Stage, server: &dyn Server) -> Result<()> {
-    stage.race("produce-keyed", server, Produce::new(server, KEYED))
+pub fn keyed<'a>(_: &Stage, server: &'a dyn Server) -> Result<Entrant<'a>> {
+    Ok(Entrant::of(server, Produce::new(server, KEYED)))
 }
 
-pub fn batch_16k(stage: &Stage, server: &dyn Server) -> Result<()> {
-    stage.race("produce-16k", server, Produce::new(server, BATCH_16K))
+pub fn batch_16k<'a>(_: &Stage, server: &'a dyn Server) -> Result<Entrant<'a>> {
+    Ok(Entrant::of(server, Produce::new(server, BATCH_16K)))
 }
 
 /// The bare loop stays out: it would not decompress, which is most of the work.
-pub fn lz4(stage: &Stage, broker: &Broker) -> Result<()> {
-    stage.race("produce-lz4", broker, Produce::new(broker, LZ4))
+pub fn lz4<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
+    Ok(Entrant::of(broker, Produce::new(broker, LZ4)))
 }
 
-pub fn batch_1m(stage: &Stage, server: &dyn Server) -> Result<()> {
-    stage.race("produce-1m", server, Produce::new(server, BATCH_1M))
+pub fn batch_1m<'a>(_: &Stage, server: &'a dyn Server) -> Result<Entrant<'a>> {
+    Ok(Entrant::of(server, Produce::new(server, BATCH_1M)))
 }

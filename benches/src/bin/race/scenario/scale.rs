@@ -6,49 +6,39 @@ use super::{GIBIBYTE, MEGABYTE};
 use crate::load::fetch::{Fetch, Pattern};
 use crate::load::produce::{Feed, Produce, SINGLE, Shape};
 use crate::server::broker::{Broker, Setup};
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 
 pub fn lookup(stage: &Stage) -> Result<()> {
     let broker = stage.ringlog(Setup::default())?;
-    let mut small = Fetch::new(&broker, Pattern::Random, 1 << 20)?;
-    let mut large = Fetch::new(&broker, Pattern::Random, stage.options.shrunk(GIBIBYTE))?;
+    let small = Fetch::new(&broker, Pattern::Random, 1 << 20)?;
+    let large = Fetch::new(&broker, Pattern::Random, stage.options.shrunk(GIBIBYTE))?;
     stage.machine.sync()?;
-    // The logs take turns, so that a drift of the machine's speed falls on both.
-    let mut pair = |measured| {
-        Ok((
-            stage.round(&broker, &mut small, measured)?,
-            stage.round(&broker, &mut large, measured)?,
-        ))
-    };
-    pair(false)?;
-    let (without, with): (Vec<_>, Vec<_>) = stage.repeat(|| pair(true))?.into_iter().unzip();
-    stage.record_rounds("scale-lookup", "without", &without);
-    stage.record_rounds("scale-lookup", "with", &with);
-    Ok(())
+    let mut sides = [Entrant::new("without", &broker, small), Entrant::new("with", &broker, large)];
+    stage.race("scale-lookup", &mut sides).map(drop)
 }
 
 pub fn connections(stage: &Stage) -> Result<()> {
     const CONNECTIONS: u64 = 5000;
-    let broker = stage.ringlog(Setup::default())?;
-    producer_beside(stage, &broker, "scale-connections", || {
+    let measured = producer_beside(stage, Setup::default(), "scale-connections", |broker| {
         let connections = (0..stage.options.shrunk(CONNECTIONS)).map(|_| {
             let mut connection = broker.connect()?;
             ensure!(connection.lists_a_broker()?, "the broker does not list itself");
             Ok(connection)
         });
         connections.collect::<Result<Vec<_>>>()
-    })
+    });
+    measured.map(drop)
 }
 
 /// Every partition holds a record, so that each has had its files opened.
 pub fn partitions(stage: &Stage) -> Result<()> {
     const TOPICS: usize = 10;
     const PARTITIONS_PER_TOPIC: u64 = 1000;
-    let broker = stage.ringlog(Setup { open_file_limit: Some(1024), ..Setup::default() })?;
+    let setup = Setup { open_file_limit: Some(1024), ..Setup::default() };
     let partitions = stage.options.shrunk(PARTITIONS_PER_TOPIC) as i32;
     let shape = Shape { partitions, partitions_per_request: partitions, connections: 1, ..SINGLE };
-    producer_beside(stage, &broker, "scale-partitions", || {
-        (0..TOPICS).try_for_each(|_| Feed::fill(&broker, shape, 1)?.verify(&broker))?;
+    let broker = producer_beside(stage, setup, "scale-partitions", |broker| {
+        (0..TOPICS).try_for_each(|_| Feed::fill(broker, shape, 1)?.verify(broker))?;
         stage.machine.sync()
     })?;
     let megabytes = broker.process.peak_resident_bytes()? as f64 / MEGABYTE;
@@ -56,16 +46,17 @@ pub fn partitions(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-/// Measures one record per request, which shows any cost per request most, before and after
-/// `burden` is laid on the broker.
+/// Measures one record per request, which shows any cost per request most, on a broker that
+/// `burden` is laid on and on one without. Returns the first.
 fn producer_beside<T>(
     stage: &Stage,
-    broker: &Broker,
+    setup: Setup,
     name: &str,
-    burden: impl FnOnce() -> Result<T>,
-) -> Result<()> {
-    stage.record_rounds(name, "without", &stage.measure(broker, Produce::new(broker, SINGLE))?);
-    let _burden = burden()?;
-    stage.record_rounds(name, "with", &stage.measure(broker, Produce::new(broker, SINGLE))?);
-    Ok(())
+    burden: impl FnOnce(&Broker) -> Result<T>,
+) -> Result<Broker> {
+    let (free, burdened) = (stage.ringlog(setup)?, stage.ringlog(setup)?);
+    let _burden = burden(&burdened)?;
+    let produce = |side, broker| Entrant::new(side, broker, Produce::new(broker, SINGLE));
+    stage.race(name, &mut [produce("without", &free), produce("with", &burdened)])?;
+    Ok(burdened)
 }

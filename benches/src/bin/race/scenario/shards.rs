@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::load::produce::{self, Produce, SINGLE, Shape};
 use crate::server::broker::{Broker, Setup};
 use crate::server::{Server, Topic};
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 
 /// The partitions that a connection alternates between, starting from either shard.
 type Routes = [&'static [i32]; 2];
@@ -22,21 +22,20 @@ const BOTH_SHARDS: Routes = [&[0, 1], &[1, 0]];
 const REQUESTS_PER_HOP: f64 = 2.0;
 
 pub fn second(stage: &Stage) -> Result<()> {
-    for (side, second_shard) in [("without", false), ("with", true)] {
-        let broker = stage.ringlog(Setup { second_shard, ..Setup::default() })?;
-        let rounds = stage.measure(&broker, Produce::new(&broker, SINGLE))?;
-        stage.record_rounds("shards-second", side, &rounds);
-    }
-    Ok(())
+    let one = stage.ringlog(Setup::default())?;
+    let two = stage.ringlog(Setup { second_shard: true, ..Setup::default() })?;
+    let mut sides = [("without", &one), ("with", &two)]
+        .map(|(side, broker)| Entrant::new(side, broker, Produce::new(broker, SINGLE)));
+    stage.race("shards-second", &mut sides).map(drop)
 }
 
 pub fn hop(stage: &Stage) -> Result<()> {
     let broker = stage.ringlog(Setup { second_shard: true, ..Setup::default() })?;
-    let loaded = |steps| stage.measure(&broker, Produce::new(&broker, Shape { steps, ..SINGLE }));
-    let (without, with) = (loaded(ONE_SHARD[0])?, loaded(BOTH_SHARDS[0])?);
-    stage.record_rounds("shards-hop", "without", &without);
-    stage.record_rounds("shards-hop", "with", &with);
-    let added_cpu = without.iter().zip(&with).map(|(without, with)| {
+    let mut sides = [("without", ONE_SHARD[0]), ("with", BOTH_SHARDS[0])].map(|(side, steps)| {
+        Entrant::new(side, &broker, Produce::new(&broker, Shape { steps, ..SINGLE }))
+    });
+    let rounds = stage.race("shards-hop", &mut sides)?;
+    let added_cpu = rounds[0].iter().zip(&rounds[1]).map(|(without, with)| {
         microseconds_per_hop(without.per_cpu_second().recip(), with.per_cpu_second().recip())
     });
     stage.record("shards-hop.cpu", "ringlog", added_cpu.collect());

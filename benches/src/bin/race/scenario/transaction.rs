@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use crate::load::transaction::Transact;
 use crate::server::broker::Broker;
-use crate::stage::Stage;
+use crate::stage::{Entrant, Stage};
 
-pub fn small(stage: &Stage, broker: &Broker) -> Result<()> {
-    stage.race("transactions", broker, Transact::new(broker)?)
+pub fn small<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
+    Ok(Entrant::of(broker, Transact::new(broker)?))
 }

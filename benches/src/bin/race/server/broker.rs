@@ -46,6 +46,8 @@ pub const ADMIN_POLL: Duration = Duration::from_millis(10);
 /// How a scenario wants Ringlog started. The default is the side-by-side setup.
 #[derive(Clone, Copy, Default)]
 pub struct Setup {
+    /// The build that `--baseline-bin` names.
+    pub baseline: bool,
     /// Two shards, the second on the driver's core.
     pub second_shard: bool,
     /// Its one shard shares the driver's core, for a broker that is not the one measured.
@@ -95,7 +97,7 @@ impl Broker {
         settings.extend(setup.metrics.then(|| format!("metrics.listener={}", beside(address, 1))));
         let broker = Self::spawn_ringlog(machine, options, setup, address, &settings)?;
         let mut broker = Self { tls, ..broker }.serving()?;
-        if !setup.on_driver_core {
+        if !setup.on_driver_core && !setup.baseline {
             broker.profile(options)?;
         }
         Ok(broker)
@@ -133,7 +135,11 @@ impl Broker {
         if let Some(limit) = setup.open_file_limit {
             command.arg("prlimit").arg(format!("--nofile={limit}"));
         }
-        command.arg(options.ringlog_bin()?).arg("serve");
+        let (contender, program) = match &options.baseline_bin {
+            Some(program) if setup.baseline => (Contender::Baseline, program.clone()),
+            _ => (Contender::Ringlog, options.ringlog_bin()?),
+        };
+        command.arg(program).arg("serve");
         let place = [
             format!("listeners=PLAINTEXT://{address}"),
             format!("log.dirs={}", home.path().join("data").display()),
@@ -145,7 +151,7 @@ impl Broker {
                 place.iter().chain(placement).chain(&options.ringlog_settings).map(String::as_str),
             );
         command.args(settings.flat_map(|setting| ["--override", setting]));
-        Self::spawn(Contender::Ringlog, command, home, address)
+        Self::spawn(contender, command, home, address)
     }
 
     pub(super) fn profile(&mut self, options: &Options) -> Result<()> {

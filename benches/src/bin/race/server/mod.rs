@@ -44,6 +44,9 @@ pub trait Server {
     fn processes(&self) -> Vec<&Process> {
         self.nodes().iter().map(|node| &node.process).collect()
     }
+    fn let_settle(&self) -> Result<()> {
+        self.processes().into_iter().try_for_each(Process::let_settle)
+    }
 }
 
 #[derive(Clone)]
