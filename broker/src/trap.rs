@@ -23,6 +23,9 @@ pub enum Trap {
     HoldBelowMinimum,
     /// A replica that restarted uncleanly cannot lead on its old membership (KIP-966).
     DistrustUncleanRestart,
+    /// A replica that stands for election tells its high watermark and its epochs. Unguarded, a log
+    /// that went on into a later epoch cannot be told from one that diverged, and is passed over.
+    TellLineage,
     /// A new leader reports no end offset until its high watermark has caught up (KIP-207).
     WithholdEndOffset,
     /// A log belongs to a topic's id, not to its name (KIP-516).

@@ -30,7 +30,8 @@ pub use controller::{BookmarkDraft, FIRST_MIRRORED_PRODUCER_ID, SaveBookmarks};
 pub use controller::{
     Controller, Edit, Election, Layout, NewTopic, PasswordEdit, Policy, Resource, check_topic_name,
 };
-pub use controller::{Heartbeat, IsrMember, IsrProposal, MAX_LINKS, Registration, check_link};
+pub use controller::{EPOCH_RUNS_MAX, EpochRun, IsrMember, IsrProposal};
+pub use controller::{Heartbeat, MAX_LINKS, Registration, check_link};
 pub use id::id_text;
 pub use image::Image;
 pub use link::{Link, LinkMode, LinkState, Notice, Origin, Promotion, SourceSetting, Trouble};

@@ -9,11 +9,15 @@ mod leader;
 mod tests;
 
 use std::cmp::Ordering;
+use std::iter::successors;
 
 use ringlog_storage::{Epochs, NO_EPOCH};
 
 use self::leader::Leadership;
-use crate::metadata::{Image, IsrProposal, NO_LEADER, Partition, PartitionKey};
+use crate::metadata::{
+    EPOCH_RUNS_MAX, EpochRun, Image, IsrProposal, NO_LEADER, Partition, PartitionKey,
+};
+use crate::trap::{Trap, guard};
 
 pub use self::follower::Repair;
 pub use self::leader::{Fetched, Position};
@@ -33,6 +37,21 @@ pub struct Extent<'a> {
     pub start_offset: i64,
     pub end_offset: i64,
     pub epochs: &'a Epochs,
+}
+
+impl Extent<'_> {
+    /// The epochs of the record before `offset` and of all after it, the latest first.
+    fn runs_from(self, offset: i64) -> Vec<EpochRun> {
+        let run_before = |end_offset: i64| {
+            let epoch = Some(self.epochs.at(end_offset - 1)).filter(|&epoch| epoch != NO_EPOCH)?;
+            let earlier = self.epochs.end_of(epoch - 1, end_offset);
+            Some(EpochRun { epoch, start_offset: earlier.map_or(0, |it| it.end_offset) })
+        };
+        let runs = successors(run_before(self.end_offset), |later| {
+            run_before(later.start_offset).filter(|_| later.start_offset >= offset)
+        });
+        runs.take(EPOCH_RUNS_MAX).collect()
+    }
 }
 
 /// Why a replica does not serve a request.
@@ -130,7 +149,7 @@ impl Replica {
     }
 
     /// What to send to the controller now: as the leader another in-sync set, and while there is no
-    /// leader how long this log is. To be called after a fetch from outside the in-sync set, and
+    /// leader what this log holds. To be called after a fetch from outside the in-sync set, and
     /// every so often while not settled. It may move the high watermark.
     pub fn propose(&mut self, image: &Image, log: Extent<'_>, now: Millis) -> Option<IsrProposal> {
         let PartitionKey { topic_id, index } = self.key;
@@ -142,7 +161,12 @@ impl Replica {
             }
             self.stood_at = Some(now);
             let log_epoch = self.position(log).last_epoch;
-            return Some(IsrProposal { log_epoch, log_end_offset: log.end_offset, ..blank });
+            let mut stand = IsrProposal { log_epoch, log_end_offset: log.end_offset, ..blank };
+            if guard(Trap::TellLineage) {
+                stand.high_watermark = self.high_watermark;
+                stand.log_epochs = log.runs_from(self.high_watermark);
+            }
+            return Some(stand);
         }
         let wanted = self.review_followers(image, log.end_offset, now);
         self.advance(log.end_offset);
@@ -151,7 +175,8 @@ impl Replica {
 }
 
 /// What a node whose log of a partition is out of service has to tell the controller: that the other
-/// in-sync replicas should go on without it, or that an election need not wait for this one.
+/// in-sync replicas, or else an eligible one, should go on without it, or that an election need not
+/// wait for this one.
 pub fn abstention(key: PartitionKey, node_id: i32, state: &Partition) -> Option<IsrProposal> {
     let PartitionKey { topic_id, index } = key;
     let Partition { leader, leader_epoch, partition_epoch, .. } = *state;
@@ -159,11 +184,8 @@ pub fn abstention(key: PartitionKey, node_id: i32, state: &Partition) -> Option<
     let others = state.isr.iter().filter(|&&member| is_waited_for && member != node_id);
     let isr: Vec<_> = others.map(|&node_id| leader::member(node_id)).collect();
     let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
-    (leader == NO_LEADER || !isr.is_empty()).then_some(IsrProposal {
-        partition_epoch,
-        isr,
-        ..blank
-    })
+    let has_successor = !isr.is_empty() || leader == node_id && !state.eligible.is_empty();
+    (leader == NO_LEADER || has_successor).then_some(IsrProposal { partition_epoch, isr, ..blank })
 }
 
 /// Compares the leader epoch that a request names, if it names one, with the current one.

@@ -9,7 +9,7 @@ use ringlog_storage::EpochEnd;
 use super::ledger::{Ledger, Witness};
 use super::log::{Entry, Log};
 use super::surroundings::{Delivery, Event, Plane, Surroundings};
-use crate::metadata::{Image, IsrProposal, PartitionKey};
+use crate::metadata::{Image, IsrProposal, NO_LEADER, PartitionKey};
 use crate::replica::{Fetched, Millis, Position, Repair, Replica, abstention};
 
 /// Few, so that catching up takes several fetches.
@@ -159,10 +159,9 @@ impl Shard {
         }
     }
 
-    /// What a follower does when its log fails a write.
+    /// What a follower does when its log fails a write, and a leader when its log cannot be opened.
     pub fn withdraw(&mut self, key: PartitionKey) {
-        let follows = self.partitions.get(&key).is_some_and(|it| it.replica.source().is_some());
-        let state = self.image.partition(key).filter(|_| follows);
+        let state = self.image.partition(key).filter(|state| state.leader != NO_LEADER);
         self.proposals.extend(state.and_then(|state| abstention(key, self.node_id, state)));
     }
 

@@ -84,7 +84,7 @@ impl Storm {
         }
     }
 
-    /// What goes on in the background: syncs, retention, snapshots, and followers whose writes fail.
+    /// What goes on in the background: syncs, retention, snapshots, and replicas whose logs fail.
     fn keep_up(&mut self, key: PartitionKey) {
         let (id, chore) = (self.some_node(), self.random().u8(..20));
         if chore == 0 {

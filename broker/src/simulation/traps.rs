@@ -112,6 +112,12 @@ impl Stage {
         self.await_leader(node)
     }
 
+    fn sync(&mut self, node: i32) {
+        let shard = self.world.hosts.get_mut(&node).and_then(|host| host.working_shard());
+        let hosted = shard.and_then(|shard| shard.partitions.get_mut(&self.key)).unwrap();
+        hosted.log.sync(hosted.replica.high_watermark());
+    }
+
     /// Leaves node 3 to lead, if the controller trusts it.
     fn kill_all_but_the_third(&mut self) -> Outcome {
         self.world.kill(1);
@@ -253,6 +259,25 @@ fn the_last_replica_standing_does_not_lead_after_a_power_cut() {
         stage.world.start(1);
         stage.world.run_until("node 1 serves", |world| world.hosts[&1].image().is_some())?;
         stage.wait_a_moment()
+    });
+}
+
+#[test]
+fn a_replica_that_left_the_in_sync_set_gives_back_what_a_power_cut_took_from_the_rest() {
+    needs_guard(Trap::TellLineage, Lost { node: 1, offset: 1 }, |stage| {
+        stage.write(1, Acks::All);
+        stage.await_acknowledged(1)?;
+        [1, 2].into_iter().for_each(|node| stage.sync(node));
+        stage.hand_over_to(2)?;
+        stage.write(2, Acks::All);
+        stage.await_acknowledged(2)?;
+        stage.world.kill(3);
+        stage.await_in_sync(&[2, 1])?;
+
+        // Only node 3 keeps the second record, whose epoch is neither the others' last nor the latest.
+        stage.hand_over_to(1)?;
+        [1, 2].into_iter().for_each(|node| stage.world.cut_power(node));
+        Ok(())
     });
 }
 

@@ -8,18 +8,32 @@ use super::Controller;
 use crate::metadata::{NO_LEADER, Partition, PartitionKey};
 use crate::trap::{Trap, guard};
 
+/// A replica tells of the epochs from its high watermark on, which are seldom more than two. The bound keeps a node's
+/// proposals for all its partitions within one message.
+pub const EPOCH_RUNS_MAX: usize = 32;
+
 wire_structs! {
     pub struct IsrProposal {
         topic_id: Uuid,
         index: i32,
         leader_epoch: i32,
         partition_epoch: i32,
-        /// Without the sender, it says that the sender's log has failed. Empty, it stands for election.
+        /// Without the sender, it says that the sender's log has failed. Empty and with no leader, it stands for election.
         isr: Vec<IsrMember>,
         /// For an election: the leader epoch of the replica's last record.
         log_epoch: i32 = -1,
         /// For an election: where its log ends, or -1 if that is out of service.
         log_end_offset: i64 = -1,
+        /// For an election: how far it knows its log to be committed.
+        high_watermark: i64 [0.., tag 0],
+        /// For an election: the epochs of its last committed record and of all after it, the latest first.
+        log_epochs: Vec<EpochRun> [0.., tag 1],
+    }
+
+    /// The records of one leader epoch.
+    pub struct EpochRun {
+        epoch: i32,
+        start_offset: i64,
     }
 
     pub struct IsrMember {
@@ -89,7 +103,9 @@ impl Controller {
             && current.isr.iter().all(|id| isr.contains(id) == (*id != node))
             && isr.len() + 1 == current.isr.len();
         let is_entitled = node == current.leader || is_withdrawal;
-        if !is_entitled || isr.is_empty() || isr.len() != proposal.isr.len() {
+        let has_successor = !isr.is_empty()
+            || is_withdrawal && current.eligible.iter().any(|&id| self.image.is_active(id));
+        if !is_entitled || !has_successor || isr.len() != proposal.isr.len() {
             return Err(ErrorCode::INVALID_REQUEST);
         }
         // The incarnation that caught up may since have died, and come back with less (KIP-841, KIP-903).

@@ -1,15 +1,17 @@
 //! Finds a leader when no replica is known to hold every committed record, as after a power cut.
 //!
-//! While a partition has no leader its replicas *stand*: each says where its log ends. Every last known replica held all
-//! committed records before it restarted, so if even one has lost nothing, the log that ends in the latest epoch, and
-//! furthest into it, holds them too. The controller therefore waits until all of those have stood, and elects the
-//! longest log. No other choice could save more, so this needs no permission. Going without a replica that has a claim
-//! does: that is an unclean election.
+//! While a partition has no leader its replicas *stand*: each says where its log ends, and by which epochs it got there.
+//! Every last known replica held all committed records before it restarted, so if even one has lost nothing, the log that
+//! ends in the latest epoch, and furthest into it, holds them too. The controller therefore waits until all of those have
+//! stood, and elects the longest log that [goes on from](super::lineage) the best of theirs. That gives up nothing that is
+//! known to be committed, so it needs no permission. Going without a replica that has a claim does: that is an unclean
+//! election.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::lineage::{Lineage, Mark};
 use super::{Controller, IsrProposal};
 use crate::metadata::{Image, NO_LEADER, Partition, PartitionKey};
 
@@ -27,11 +29,10 @@ struct Ballot {
     candidates: BTreeMap<i32, Candidate>,
 }
 
-#[derive(Clone, Copy)]
 struct Candidate {
     broker_epoch: i64,
-    /// The epoch of its last record and its end offset; `None` if its log is out of service.
-    log_end: Option<(i32, i64)>,
+    /// `None` if its log is out of service.
+    log: Option<Lineage>,
 }
 
 impl Ballots {
@@ -58,16 +59,14 @@ impl Controller {
         if ballot.leader_epoch != leader_epoch {
             *ballot = open();
         }
-        let log_end =
-            (proposal.log_end_offset >= 0).then_some((proposal.log_epoch, proposal.log_end_offset));
-        ballot.candidates.insert(node, Candidate { broker_epoch, log_end });
+        ballot.candidates.insert(node, Candidate { broker_epoch, log: Lineage::of(proposal) });
         self.change_all(vec![key], |_| {});
     }
 
     /// Gives `next`, which has no live replica that is in sync or eligible, a leader if the time has come.
     pub(super) fn recover(&self, key: PartitionKey, next: &mut Partition, may_be_unclean: bool) {
         let Some(longest) = self.longest_log(key, next) else { return };
-        let log_end = |id| self.candidate(key, next, id).map(|candidate| candidate.log_end);
+        let log_end = |id| self.log_end(key, next, id);
         let live = || next.replicas.iter().copied().filter(|&id| self.image.is_active(id));
         let all_live_stood = live().all(|id| log_end(id).is_some());
         let all_claims_stood = next.eligible.is_empty()
@@ -85,23 +84,31 @@ impl Controller {
         }
     }
 
-    /// The live replica with the longest log. Those that have not stood come last, and those with a claim first of them.
+    /// The live replica with the longest log, of those that cannot be shown to have left the committed history. Those
+    /// that have not stood come last, and those with a claim first of them.
     pub(super) fn longest_log(&self, key: PartitionKey, partition: &Partition) -> Option<i32> {
         let has_claim = |id| partition.last_known.contains(&id);
-        let log_end = |id| self.candidate(key, partition, id).map(|candidate| candidate.log_end);
-        let claimed = partition.last_known.iter().filter_map(|&id| log_end(id).flatten()).max();
-        // A log without a claim may end in a later epoch only because it has left the committed history. It has not if
-        // it goes on from the best claim, as any log does from an empty one, or has heard from the last leader.
-        let is_sound = |(epoch, _)| {
-            claimed.is_none_or(|(best, end_offset)| {
-                epoch <= best || end_offset == 0 || epoch == partition.leader_epoch - 1
-            })
-        };
+        let log = |id| self.candidate(key, partition, id).map(|candidate| candidate.log.as_ref());
+        let logs = || partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
+        // A log with a record of the last leader's is a beginning of that one's log, and so as good as one with a claim.
+        let claims = logs()
+            .filter(|(id, log)| has_claim(*id) || log.end.epoch == partition.leader_epoch - 1);
+        let claimed = claims.map(|(_, log)| log.end).max();
+        // Several logs may go on from there in different ways, and then a high watermark can tell which was committed.
+        let heirs = logs().filter(|(_, log)| claimed.is_none_or(|mark| log.reaches(mark)));
+        let proven = heirs.map(|(_, log)| log.committed()).max().max(claimed);
+
+        let is_sound = |log: &Lineage| proven.is_none_or(|mark| log.reaches(mark));
         let is_fit = |&id: &i32| {
-            self.image.is_active(id) && log_end(id).is_none_or(|end| end.is_some_and(is_sound))
+            self.image.is_active(id) && log(id).is_none_or(|it| it.is_some_and(is_sound))
         };
         let fit = partition.replicas.iter().copied().filter(is_fit);
-        fit.min_by_key(|&id| Reverse((log_end(id), has_claim(id))))
+        fit.min_by_key(|&id| Reverse((self.log_end(key, partition, id), has_claim(id))))
+    }
+
+    /// `None` if the replica has not stood, and `Some(None)` if its log is out of service.
+    fn log_end(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<Option<Mark>> {
+        Some(self.candidate(key, partition, id)?.log.as_ref().map(|log| log.end))
     }
 
     fn ballot(&self, key: PartitionKey, partition: &Partition) -> Option<&Ballot> {
@@ -109,8 +116,8 @@ impl Controller {
     }
 
     /// What a live replica has said, unless it has restarted since.
-    fn candidate(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<Candidate> {
-        let candidate = *self.ballot(key, partition)?.candidates.get(&id)?;
+    fn candidate(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<&Candidate> {
+        let candidate = self.ballot(key, partition)?.candidates.get(&id)?;
         self.incarnation(id, candidate.broker_epoch).ok()?.is_active().then_some(candidate)
     }
 }

@@ -1,5 +1,8 @@
+use ringlog_storage::Epochs;
+
 use super::*;
 use crate::metadata::controller::recovery::STRAGGLER_WAIT;
+use crate::replica::{Extent, Replica, abstention};
 
 /// A partition on three nodes, led by the first.
 fn replicated() -> (Rig, PartitionKey) {
@@ -107,21 +110,78 @@ fn a_replica_without_a_claim_is_waited_for_but_not_for_ever() {
     assert_eq!(rig.ranks(key), "2 [2] [] [1]");
 }
 
-#[test]
-fn a_log_without_a_claim_wins_only_if_it_cannot_have_left_the_committed_history() {
-    for (claim, log_epoch, winner) in [((0, 5), 0, 2), ((0, 5), 1, 1), ((-1, 0), 1, 2)] {
-        let (mut rig, key) = replicated();
-        rig.lose(&[1]);
-        rig.lose(&[2]);
-        rig.beat(1, false);
-        rig.set_isr(key, &[1, 3]);
-        rig.beat(2, false);
-        rig.lose(&[1, 3]);
-        [1, 3].into_iter().for_each(|id| rig.restart_uncleanly(id));
-        [1, 3].into_iter().for_each(|id| rig.stand(key, id, claim.0, claim.1));
-        rig.stand(key, 2, log_epoch, 6);
-        assert_eq!(rig.state(key).leader, winner);
+/// The epoch of each of a log's records, and its high watermark.
+type Told = (&'static [i32], i64);
+
+/// Who leads once nodes 1 and 2, which were the last in sync, and then 3 and 4 have stood. The last leader's epoch was 4.
+fn winner_among(logs: [Told; 4]) -> i32 {
+    let mut rig = Rig::new(4);
+    let key = rig.create(&[1, 2, 3, 4]);
+    rig.set_isr(key, &[1, 2]);
+    for leader in [2, 1, 2, 1] {
+        rig.set_isr(key, &[leader]);
+        rig.set_isr(key, &[1, 2]);
     }
+    rig.lose(&[1, 2]);
+    (1..=2).for_each(|id| rig.restart_uncleanly(id));
+    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("-1 [] [] [1, 2]", 5));
+    for (id, (records, high_watermark)) in (1..).zip(logs) {
+        let mut epochs = Epochs::default();
+        (0..).zip(records).for_each(|(offset, &epoch)| epochs.begin(epoch, offset));
+        let log = Extent { start_offset: 0, end_offset: records.len() as i64, epochs: &epochs };
+        let mut replica = Replica::new(key, id, 0, high_watermark);
+        replica.assign(rig.state(key), log.end_offset, 0);
+        let proposal = replica.propose(rig.controller.image(), log, 0).unwrap();
+        assert_eq!(rig.submit(id, proposal), ErrorCode::NONE);
+    }
+    rig.state(key).leader
+}
+
+#[test]
+fn a_log_without_a_claim_wins_only_if_it_goes_on_from_the_best_claim() {
+    let cases: [(&[i32], Told, i32); 9] = [
+        (&[0, 0], (&[0, 0, 0], 0), 3),
+        (&[0, 0], (&[0, 0, 1], 0), 3),
+        (&[0, 0], (&[0, 0, 0, 1, 2, 3], 0), 3),
+        (&[0, 0], (&[0, 0, 1, 2, 3], 4), 3),
+        (&[], (&[1], 0), 3),
+        (&[0, 0], (&[0, 1, 1], 1), 1),
+        (&[0, 2], (&[0, 1, 3], 1), 1),
+        (&[0, 2], (&[0, 0, 0], 1), 1),
+        // It has heard from the last leader, so the claim's second record was never committed.
+        (&[0, 0], (&[0, 4], 0), 3),
+    ];
+    for (claim, other, winner) in cases {
+        let logs = [(claim, 0), (&[], 0), other, (&[], 0)];
+        assert_eq!(winner_among(logs), winner, "{logs:?}");
+    }
+}
+
+#[test]
+fn of_two_branches_the_later_wins_unless_the_other_is_known_to_be_committed() {
+    for (high_watermark, winner) in [(1, 3), (2, 4)] {
+        let logs: [Told; 4] = [(&[0], 0), (&[], 0), (&[0, 1, 1], 1), (&[0, 0], high_watermark)];
+        assert_eq!(winner_among(logs), winner);
+    }
+}
+
+#[test]
+fn a_history_that_an_unclean_election_gave_up_does_not_displace_the_one_that_followed() {
+    assert_eq!(winner_among([(&[0, 2], 0), (&[], 0), (&[0, 1, 1, 1], 4), (&[], 0)]), 1);
+}
+
+#[test]
+fn a_lone_leader_whose_log_is_out_of_service_gives_way_to_an_eligible_replica_that_runs() {
+    let (mut rig, key) = replicated();
+    rig.lose(&[3]);
+    rig.lose(&[2]);
+    let abstain = |rig: &mut Rig, id| Some(rig.submit(id, abstention(key, id, rig.state(key))?));
+    assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::INVALID_REQUEST));
+    rig.restart_cleanly(2);
+    assert_eq!(rig.ranks(key), "1 [1] [2] []");
+    assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::NONE));
+    assert_eq!(rig.ranks(key), "2 [2] [] [1]");
+    assert_eq!([1, 2].map(|id| abstain(&mut rig, id)), [None, None]);
 }
 
 #[test]
