@@ -119,12 +119,14 @@ fn check_place(config: &BrokerConfig, standing: &Standing, has_opened_logs: bool
     let cause = if !standing.is_serving {
         "the node has not joined its cluster"
     } else if !config.quorum.is_broker() {
-        // A broker goes on serving while there is no controller. A controller has nothing else to do.
+        // A broker's session outlasts an election. A controller has none.
         return standing.leader.map(drop).ok_or_else(|| "there is no active controller".to_owned());
     } else if !has_opened_logs {
         "the node is opening its logs"
     } else if !standing.image.is_active(config.node_id) {
         "the node is fenced"
+    } else if !standing.has_session {
+        "no controller has answered the node for broker.session.timeout.ms"
     } else {
         return Ok(());
     };
@@ -156,6 +158,7 @@ mod tests {
                 term: 1,
                 is_active_controller: false,
                 is_serving: true,
+                has_session: true,
                 image,
             };
             check_place(&config, &standing, has_opened_logs)

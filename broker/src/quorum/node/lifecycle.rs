@@ -55,6 +55,8 @@ pub(super) struct Life {
     next_call_ms: u64,
     /// The epoch for which a heartbeat was last sent.
     announced_epoch: i64,
+    /// When the controller last accepted a registration or a heartbeat.
+    accepted_at_ms: u64,
     open_calls: VecDeque<i64>,
     last_refusal: Option<String>,
 }
@@ -68,6 +70,7 @@ impl Life {
             deleted: HashSet::default(),
             next_call_ms: 0,
             announced_epoch: -1,
+            accepted_at_ms: 0,
             open_calls: VecDeque::new(),
             last_refusal: None,
         }
@@ -122,6 +125,12 @@ impl Node {
             _ => self.stop(),
         }
         self.life.hasten();
+    }
+
+    /// Whether this broker's session still lasts. One that is cut off is fenced without ever learning of it.
+    pub(super) fn has_session(&self) -> bool {
+        let silence_ms = self.clock_ms - self.life.accepted_at_ms;
+        self.is_alone() || silence_ms < self.setup.config.quorum.session_timeout_ms
     }
 
     pub(super) fn live(&mut self) {
@@ -238,6 +247,9 @@ impl Node {
         let Ok(outcome) = LifecycleOutcome::read_from(outcome, 0) else { return };
         if outcome.may_stop && matches!(self.life.phase, Phase::Leaving { .. }) {
             self.leave_the_quorum();
+        }
+        if outcome.refusal.is_none() {
+            self.life.accepted_at_ms = self.clock_ms;
         }
         if let Some(refusal) = &outcome.refusal
             && outcome.refusal != self.life.last_refusal

@@ -10,6 +10,8 @@ pub struct Standing {
     pub is_active_controller: bool,
     /// It has joined, and has not begun to leave.
     pub is_serving: bool,
+    /// As a broker, it has had a heartbeat accepted within `broker.session.timeout.ms`, or is the whole cluster.
+    pub has_session: bool,
     /// The shards may not have it yet.
     pub image: Image,
 }
@@ -21,6 +23,7 @@ impl Node {
             term: self.consensus.term(),
             is_active_controller: self.office.is_some(),
             is_serving: self.life.is_serving(),
+            has_session: self.has_session(),
             image: self.consensus.applied().image.clone(),
         }
     }

@@ -85,6 +85,24 @@ fn a_node_that_waits_to_join_or_to_leave_is_healthy_but_not_ready() {
 }
 
 #[test]
+fn a_broker_is_healthy_but_not_ready_while_no_controller_answers_it() {
+    let session = [("broker.session.timeout.ms", "1500"), ("broker.heartbeat.interval.ms", "100")];
+    let mut cluster = Cluster::with(&[LISTENER, session[0], session[1]]);
+    let endpoint = Endpoint::of(cluster.node(1));
+    endpoint.await_answer("/ready", 200, "ok");
+
+    cluster.pause(2);
+    cluster.pause(3);
+    let cause = "no controller has answered the node for broker.session.timeout.ms";
+    endpoint.await_answer("/ready", 503, cause);
+    endpoint.await_answer("/health", 200, "ok");
+    assert_eq!(endpoint.scrape_once().get("ringlog_ready"), Some(0));
+
+    cluster.resume(2);
+    endpoint.await_answer("/ready", 200, "ok");
+}
+
+#[test]
 fn a_node_that_is_only_a_controller_serves_the_routes_too() {
     let mut controller = Broker::unstarted(&[LISTENER, ("process.roles", "controller")]);
     let address = std::net::TcpListener::bind(controller.address()).unwrap().local_addr().unwrap();
