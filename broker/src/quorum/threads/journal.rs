@@ -91,10 +91,10 @@ impl Journal {
             .ok_or(ReadError::Damaged(0))?
             .to_vec();
         let snapshot_bytes = HEADER_BYTES + committed.len();
-        let mut end = snapshot_bytes;
+        let (mut last, mut end) = (snapshot_bytes, snapshot_bytes);
         while let Some(commit) = payload(&bytes[end..]).filter(|commit| !commit.is_empty()) {
             committed.extend_from_slice(commit);
-            end += HEADER_BYTES + commit.len();
+            (last, end) = (end, end + HEADER_BYTES + commit.len());
         }
         if (end + 1..bytes.len()).any(|later| payload(&bytes[later..]).is_some()) {
             return Err(ReadError::Damaged(end));
@@ -107,7 +107,9 @@ impl Journal {
             snapshot_bytes: snapshot_bytes as u64,
         };
         if bytes[end..] != frame(&[]) {
-            // A kill between write and sync leaves a frame that is whole but not yet safe to act on.
+            // A kill between write and sync leaves a frame that is whole but not yet safe to act on. So does a
+            // failed sync, after which the kernel takes the pages for clean until they are written again.
+            journal.file.write_all_at(&bytes[last..end], last as u64)?;
             journal.file.set_len(journal.end)?;
             journal.file.sync_data()?;
             let _ = journal.seal();
@@ -273,6 +275,21 @@ mod tests {
         assert_eq!(mode(), 0o600);
         journal.rewrite(b"another").unwrap();
         assert_eq!(mode(), 0o600);
+    }
+
+    #[test]
+    fn a_commit_without_its_seal_is_written_again_since_its_sync_may_have_failed() {
+        let written_bytes = || {
+            let counters = fs::read_to_string("/proc/thread-self/io").unwrap();
+            let count = counters.lines().find_map(|line| line.strip_prefix("wchar: "));
+            count.unwrap().parse::<usize>().unwrap()
+        };
+        let directory = tempfile::tempdir().unwrap();
+        let (path, bytes, last) = journal(directory.path());
+        fs::write(&path, &bytes[..bytes.len() - HEADER_BYTES]).unwrap();
+        let before = written_bytes();
+        Journal::open(&path).unwrap();
+        assert_eq!(written_bytes() - before, bytes.len() - last);
     }
 
     #[test]
