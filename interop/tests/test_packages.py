@@ -71,6 +71,17 @@ def test_the_unit_names_only_files_that_are_shipped(scratch, root, prefix):
     assert [path for path in [*named, *extras] if not (scratch / root / path).is_file()] == []
 
 
+@pytest.mark.parametrize("root", ["deb/usr", "tarball"])
+def test_the_manual_links_only_to_files_that_are_shipped(scratch, root):
+    targets = [
+        page.parent / target
+        for page in (scratch / root / "share/doc/ringlog").rglob("*.md")
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    ]
+    assert len(targets) > 50
+    assert [target for target in targets if not target.is_file()] == []
+
+
 def test_the_package_declares_its_needs_and_its_configuration(scratch):
     control = (scratch / "deb/DEBIAN/control").read_text()
     assert re.search(r"^Depends: adduser, libc6 \(>= ", control, re.MULTILINE)
