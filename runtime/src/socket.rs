@@ -111,6 +111,10 @@ impl Socket {
 
     /// Sends up to `length` bytes of `file` from `position` without copying them, waiting until
     /// something fits. The bytes should be in the page cache, or the executor waits for the disk.
+    /// They must not change until the peer has read them, which may be long after this returns.
+    ///
+    /// No flag keeps this or [`write`](Self::write) from raising `SIGPIPE`, so the process must
+    /// ignore that signal, as one with a Rust `main` does.
     pub async fn sendfile(&self, file: &File, position: u64, length: usize) -> io::Result<usize> {
         match sendfile64(self, file, Some(&mut (position as i64)), length) {
             Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "the file ends too early")),

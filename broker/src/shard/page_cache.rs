@@ -46,7 +46,7 @@ pub(crate) fn read_if_cached(range: &FileRange, at: usize, buffer: &mut [u8]) ->
     };
     match Errno::result(count) {
         Ok(count) => count as usize == buffer.len(),
-        // A file system that cannot tell, such as tmpfs, has to be trusted.
+        // A file system that cannot tell, such as tmpfs, overlayfs or NFS, has to be trusted.
         Err(Errno::EOPNOTSUPP) => range.file.read_exact_at(buffer, position).is_ok(),
         Err(_) => false,
     }
