@@ -24,6 +24,10 @@ impl Locator {
         cover_last_key(&mut self.table, &self.keys);
     }
 
+    pub(crate) fn keys(&self) -> &[i64] {
+        &self.keys
+    }
+
     /// How many keys are less than `target`.
     pub(crate) fn count_below(&self, target: i64) -> usize {
         let (skipped, keys) = self.narrow(target);

@@ -128,6 +128,16 @@ impl OffsetIndex {
         start..self.len.min(start + BLOCK_ENTRIES)
     }
 
+    /// Where in a full block `relative_offset` would lie if its batches had equal counts.
+    fn guess(&self, block: &Range<usize>, relative_offset: u32) -> Option<usize> {
+        let number = block.start / BLOCK_ENTRIES;
+        let &[before, last] = self.blocks.keys().get(number.checked_sub(1)?..=number)? else {
+            return None;
+        };
+        let passed = i64::from(relative_offset) - before - 1;
+        Some(block.start + (passed * BLOCK_ENTRIES as i64 / (last - before)) as usize)
+    }
+
     /// `stored` is the written part of the file, or nothing where [`Self::is_recent`] allows.
     pub(crate) fn entries<'a>(&'a self, stored: &'a [u8]) -> Entries<'a> {
         Entries { index: self, stored: as_entries(stored) }
@@ -155,10 +165,14 @@ impl Entries<'_> {
     /// The first batch that ends at or after `relative_offset`; the count of entries if none does.
     pub(crate) fn find(&self, relative_offset: u32) -> usize {
         let mut block = self.index.block_of(relative_offset);
+        let is_before = |number| self.get(number).relative_offset < relative_offset;
         if self.stored.is_empty() {
             block.start = block.start.max(self.index.first_recent());
+        } else if let Some(guess) = self.index.guess(&block, relative_offset) {
+            // Each step of a search in a large index misses the processor's caches.
+            return search_from(guess, block, is_before);
         }
-        bisect(block, |number| self.get(number).relative_offset < relative_offset)
+        bisect(block, is_before)
     }
 }
 
@@ -173,6 +187,14 @@ pub(crate) fn bisect(mut range: Range<usize>, is_before: impl Fn(usize) -> bool)
         }
     }
     range.start
+}
+
+/// Like [`bisect`], in time that depends on how far the answer is from `guess`.
+fn search_from(guess: usize, range: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
+    if is_before(guess) {
+        return gallop(guess + 1..range.end, is_before);
+    }
+    guess - gallop(0..guess - range.start, |back| !is_before(guess - back - 1))
 }
 
 /// Like [`bisect`], in time that depends on how far the answer is from the range's start and not
