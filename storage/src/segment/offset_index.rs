@@ -207,3 +207,46 @@ pub(crate) fn gallop(mut range: Range<usize>, is_before: impl Fn(usize) -> bool)
     }
     bisect(range.start..range.end.min(range.start + step - 1), is_before)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An index that has written these last offsets and keeps none on the heap, and its file.
+    fn stored(last_offsets: &[u32]) -> (OffsetIndex, Vec<u8>) {
+        let mut index = OffsetIndex::default();
+        last_offsets.iter().for_each(|&offset| index.push(offset, 0));
+        let file = std::mem::take(&mut index.recent).as_bytes().to_vec();
+        (index, file)
+    }
+
+    #[test]
+    fn a_search_from_a_guess_agrees_with_bisection_however_the_offsets_are_spread() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (gap_rarity, mut next) = (1 << random.u32(0..6), 0_u32);
+            let last_offsets = (0..random.usize(..10 * BLOCK_ENTRIES)).map_while(|_| {
+                let bits = if random.u32(..gap_rarity) == 0 { random.u32(..31) } else { 1 };
+                next += random.u32(1..=1 << bits);
+                (next <= 1 << 31).then_some(next - 1)
+            });
+            let last_offsets: Vec<_> = last_offsets.collect();
+            let (index, file) = stored(&last_offsets);
+            let near = last_offsets.iter().flat_map(|&it| [it.saturating_sub(1), it, it + 1]);
+            for offset in near.chain([0, 1 << 31]) {
+                let expected = last_offsets.partition_point(|&last| last < offset);
+                assert_eq!(index.entries(&file).find(offset), expected, "seed {seed}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_guess_is_right_where_batches_are_even() {
+        let last_offsets: Vec<_> = (1..=3 * BLOCK_ENTRIES as u32).map(|it| 5 * it - 1).collect();
+        let (index, _) = stored(&last_offsets);
+        for offset in 5 * BLOCK_ENTRIES..15 * BLOCK_ENTRIES {
+            let block = index.block_of(offset as u32);
+            assert_eq!(index.guess(&block, offset as u32), Some(offset / 5));
+        }
+    }
+}
