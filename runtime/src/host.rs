@@ -34,6 +34,12 @@ pub enum StartError {
          `--ulimit memlock=67108864`"
     )]
     Memlock { limit_kib: u64 },
+    #[error(
+        "cannot find out which CPUs this process may use ({0}). The machine may have at most \
+         1,024, counting those that could be added while it runs; if it has more, boot it with \
+         the kernel's option `nr_cpus=1024`"
+    )]
+    Affinity(io::Error),
     #[error("cannot start an executor: {0}. Check the limits `ulimit -l`, `-n` and `-u`")]
     Executor(String),
 }
@@ -86,7 +92,8 @@ fn try_ring() -> nix::Result<()> {
 }
 
 /// The CPUs that the calling thread may run on, in ascending order.
-pub fn allowed_cpus() -> Vec<usize> {
-    let mask = sched_getaffinity(Pid::from_raw(0)).expect("a thread can read its own affinity");
-    (0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).collect()
+pub fn allowed_cpus() -> Result<Vec<usize>, StartError> {
+    let mask =
+        sched_getaffinity(Pid::from_raw(0)).map_err(|errno| StartError::Affinity(errno.into()))?;
+    Ok((0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).collect())
 }

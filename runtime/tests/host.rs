@@ -3,8 +3,9 @@
 use std::thread;
 
 use nix::libc::{self, c_long, sock_filter, sock_fprog};
+use ringlog_runtime::{allowed_cpus, block_on};
 
-/// What starting an executor says on a thread for which the system call `number` fails.
+/// What finding the CPUs and starting an executor says on a thread for which the system call `number` fails.
 fn complaint(number: c_long, errno: i32) -> String {
     let start = move || {
         let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
@@ -19,7 +20,7 @@ fn complaint(number: c_long, errno: i32) -> String {
         let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
         // SAFETY: `filter` and its steps outlive the call, which copies them.
         assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const filter) }, 0);
-        ringlog_runtime::block_on(async {}).unwrap_err().to_string()
+        allowed_cpus().and_then(|_| block_on(async {})).unwrap_err().to_string()
     };
     thread::spawn(start).join().unwrap()
 }
@@ -40,4 +41,10 @@ fn a_ring_that_exceeds_a_limit_points_to_the_limits() {
         let message = complaint(libc::SYS_io_uring_setup, errno);
         assert!(message.contains(cure), "{message}");
     }
+}
+
+#[test]
+fn more_cpus_than_a_mask_holds_point_to_the_kernels_option() {
+    let message = complaint(libc::SYS_sched_getaffinity, libc::EINVAL);
+    assert!(message.contains("`nr_cpus=1024`"), "{message}");
 }

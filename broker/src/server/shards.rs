@@ -33,7 +33,7 @@ impl Shards {
     ) -> Result<Self, StartError> {
         let mut threads = Vec::new();
         let throttles = mirror::copy::Throttles::default();
-        let cpus = allowed_cpus().into_iter().cycle();
+        let cpus = allowed_cpus()?.into_iter().cycle();
         for (index, (messages, cpu)) in mailboxes.into_iter().zip(cpus).enumerate() {
             let (node, image, throttles) = (node.clone(), image.clone(), throttles.clone());
             let (running, stopped) = oneshot::channel::<()>();

@@ -32,7 +32,7 @@ impl Target {
         security: ringlog_client::Properties,
         keeps_topics: bool,
     ) -> Result<Self> {
-        let mut generator_cpus = ringlog_runtime::allowed_cpus();
+        let mut generator_cpus = ringlog_runtime::allowed_cpus()?;
         generator_cpus.truncate(std::thread::available_parallelism().map_or(1, usize::from));
         let (address, temporary) = match address {
             Some(address) => (address.to_owned(), None),
