@@ -1,7 +1,9 @@
 //! A bounded cache of open segments. Each segment holds a [`Ticket`] that remembers its slot, so a
-//! hit costs one comparison; a miss evicts by the clock algorithm.
+//! hit costs one comparison; a miss evicts by the clock algorithm. Mappings have a bound of their
+//! own, since the kernel allows far fewer of them than descriptors, and appends need none.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::disk::{Dir, DiskFile, Mapping, Name};
@@ -24,11 +26,18 @@ impl Ticket {
 pub(crate) struct OpenSegment {
     pub(crate) log: DiskFile,
     pub(crate) index: Option<Mapping>,
-    pub(crate) aborts: Option<Mapping>,
+    aborts: Option<Mapping>,
     /// Since the last call of `release_idle`.
-    pub(crate) index_used: bool,
+    index_used: bool,
     used: bool,
     ticket_id: u64,
+}
+
+impl OpenSegment {
+    fn log_and_mapping(&mut self, name: Name) -> (&DiskFile, &mut Option<Mapping>) {
+        let Self { log, index, aborts, .. } = self;
+        (log, if matches!(name, Name::AbortIndex(_)) { aborts } else { index })
+    }
 }
 
 pub(crate) struct OpenFiles {
@@ -36,11 +45,21 @@ pub(crate) struct OpenFiles {
     free_slots: Vec<usize>,
     capacity: usize,
     clock_hand: usize,
+    /// The slot of each of the latest mappings, the oldest first. Some may be gone, but no other is left.
+    mapped_slots: VecDeque<usize>,
+    max_mappings: usize,
 }
 
 impl OpenFiles {
-    pub(crate) fn new(capacity: usize) -> Self {
-        Self { slots: Vec::new(), free_slots: Vec::new(), capacity: capacity.max(1), clock_hand: 0 }
+    pub(crate) fn new(capacity: usize, max_mappings: usize) -> Self {
+        Self {
+            slots: Vec::new(),
+            free_slots: Vec::new(),
+            capacity: capacity.max(1),
+            clock_hand: 0,
+            mapped_slots: VecDeque::new(),
+            max_mappings: max_mappings.max(1),
+        }
     }
 
     pub(crate) fn peek(&self, ticket: &Ticket) -> Option<&OpenSegment> {
@@ -60,6 +79,42 @@ impl OpenFiles {
         let open = self.slots[ticket.slot.get()].as_mut().expect("the slot was just checked");
         open.used = true;
         Ok(open)
+    }
+
+    /// The segment's log, and the first `length` bytes of `name`, its offset index or its abort index.
+    #[inline]
+    pub(crate) fn get_mapped(
+        &mut self,
+        ticket: &Ticket,
+        dir: &Dir,
+        base_offset: i64,
+        name: Name,
+        length: usize,
+    ) -> Result<(&DiskFile, &[u8])> {
+        let (_, mapping) = self.get(ticket, dir, base_offset)?.log_and_mapping(name);
+        let is_mapped = mapping.as_mut().is_some_and(|mapping| mapping.grow(length));
+        if !is_mapped {
+            self.admit_mapping(ticket.slot.get());
+        }
+        let open = self.slots[ticket.slot.get()].as_mut().expect("the segment was just opened");
+        open.index_used = true;
+        let (log, mapping) = open.log_and_mapping(name);
+        if !is_mapped {
+            *mapping = Some(dir.open(name)?.map(length)?);
+        }
+        Ok((log, mapping.as_ref().expect("the index was just mapped").bytes()))
+    }
+
+    /// Makes room for one more mapping in `slot`, at the cost of the oldest.
+    #[cold]
+    fn admit_mapping(&mut self, slot: usize) {
+        if self.mapped_slots.len() == self.max_mappings
+            && let Some(oldest) = self.mapped_slots.pop_front()
+            && let Some(open) = &mut self.slots[oldest]
+        {
+            (open.index, open.aborts) = (None, None);
+        }
+        self.mapped_slots.push_back(slot);
     }
 
     #[cold]

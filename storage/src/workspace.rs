@@ -17,8 +17,13 @@ impl Workspace {
     /// Keeps at most `max_open_files` descriptors open, and twice as many mappings. A
     /// [`FileRange`](crate::FileRange) that is still held keeps its file open beyond that.
     pub fn new(max_open_files: usize) -> Self {
+        Self::with_max_mappings(max_open_files, 2 * max_open_files)
+    }
+
+    /// Like [`new`](Self::new), with another bound on the mappings.
+    pub fn with_max_mappings(max_open_files: usize, max_mappings: usize) -> Self {
         Self {
-            files: OpenFiles::new(max_open_files),
+            files: OpenFiles::new(max_open_files, max_mappings),
             staging: Staging::default(),
             scratch: Scratch::new(),
             recompressed: Vec::new(),

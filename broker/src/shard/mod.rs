@@ -91,7 +91,10 @@ impl Shard {
             meter: Meter::default(),
             started: Instant::now(),
             loans: Semaphore::new(node.loans_per_shard),
-            workspace: RefCell::new(Workspace::new(node.open_files_per_shard)),
+            workspace: RefCell::new(Workspace::with_max_mappings(
+                node.open_files_per_shard,
+                node.mappings_per_shard,
+            )),
             services: RefCell::default(),
             stopping: Cell::new(false),
             node,

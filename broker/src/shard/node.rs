@@ -43,6 +43,10 @@ const DESCRIPTORS_PER_SHARD: usize = 8;
 /// More open files than this would not make a shard faster.
 const OPEN_FILES_PER_SHARD_MAX: usize = 32 * 1024;
 
+/// The indexes that all shards may have mapped: half of what `vm.max_map_count` allows a process by
+/// default. Stacks, rings and the heap need the rest.
+const MAPPINGS_MAX: usize = 32 * 1024;
+
 pub(crate) struct Node {
     pub(crate) config: Arc<BrokerConfig>,
     pub(crate) dirs: Arc<DataDirs>,
@@ -65,6 +69,7 @@ pub(crate) struct Node {
     /// Puts together what `ringlog top` asks for, one answer at a time.
     pub(crate) surveyor: Workers,
     pub(super) open_files_per_shard: usize,
+    pub(super) mappings_per_shard: usize,
     pub(super) loans_per_shard: usize,
 }
 
@@ -100,6 +105,7 @@ impl Node {
             bulk: Workers::start("cleaner", 1, UPKEEP_NICE)?,
             surveyor: Workers::start("surveyor", 1, UPKEEP_NICE)?,
             open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
+            mappings_per_shard: MAPPINGS_MAX / config.shards,
             loans_per_shard: eighth / config.shards,
             config,
             dirs,

@@ -112,7 +112,7 @@ pub(super) fn replay(
     if offsets.is_empty() {
         return Ok(());
     }
-    let mut files = OpenFiles::new(1);
+    let mut files = OpenFiles::new(1, 2);
     let later = &segments[segments.partition_point(|it| it.next_offset <= offsets.start)..];
     let overlapping = later.iter().take_while(|segment| segment.base_offset < offsets.end);
     for segment in overlapping.filter(|segment| !segment.is_empty()) {

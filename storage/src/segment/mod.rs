@@ -19,7 +19,7 @@ use self::time_index::TimeIndex;
 use crate::checkpoint::SegmentRecord;
 use crate::disk::{Dir, DiskFile, Name, if_found};
 use crate::error::Result;
-use crate::files::{OpenFiles, OpenSegment, Ticket};
+use crate::files::{OpenFiles, Ticket};
 use crate::outline::Outline;
 use crate::transactions::Transactions;
 
@@ -253,17 +253,12 @@ impl Segment {
         dir: &Dir,
         offset: i64,
     ) -> Result<View<'a>> {
-        let OpenSegment { log, index, index_used, .. } =
-            files.get(&self.ticket, dir, self.base_offset)?;
-        let mut stored: &[u8] = &[];
-        if !self.offsets.is_recent(self.relative(offset)) {
-            let length = self.offsets.written_bytes();
-            if !index.as_mut().is_some_and(|mapping| mapping.grow(length)) {
-                *index = Some(dir.open(Name::Index(self.base_offset))?.map(length)?);
-            }
-            *index_used = true;
-            stored = index.as_ref().expect("the index was just mapped").bytes();
-        }
+        let (log, stored) = if self.offsets.is_recent(self.relative(offset)) {
+            (&files.get(&self.ticket, dir, self.base_offset)?.log, &[][..])
+        } else {
+            let (name, length) = (Name::Index(self.base_offset), self.offsets.written_bytes());
+            files.get_mapped(&self.ticket, dir, self.base_offset, name, length)?
+        };
         Ok(View { segment: self, entries: self.offsets.entries(stored), log })
     }
 
@@ -276,14 +271,8 @@ impl Segment {
     ) -> Result<impl Iterator<Item = &'a AbortEntry> + use<'a>> {
         let mut stored: &[u8] = &[];
         if self.aborts.is_stored_from(offset) {
-            let OpenSegment { aborts, index_used, .. } =
-                files.get(&self.ticket, dir, self.base_offset)?;
-            let length = self.aborts.written_bytes();
-            if !aborts.as_mut().is_some_and(|mapping| mapping.grow(length)) {
-                *aborts = Some(dir.open(Name::AbortIndex(self.base_offset))?.map(length)?);
-            }
-            *index_used = true;
-            stored = aborts.as_ref().expect("the index was just mapped").bytes();
+            let (name, length) = (Name::AbortIndex(self.base_offset), self.aborts.written_bytes());
+            (_, stored) = files.get_mapped(&self.ticket, dir, self.base_offset, name, length)?;
         }
         Ok([AbortEntry::all_in(stored), self.aborts.unwritten()]
             .into_iter()

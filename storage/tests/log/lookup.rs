@@ -1,7 +1,7 @@
 //! Finding batches by offset and by time, in logs long enough to have many blocks and segments.
 
 use ringlog_protocol::batch::{self, ProducerStamp};
-use ringlog_storage::Error;
+use ringlog_storage::{Error, Workspace};
 
 use crate::support::*;
 
@@ -104,6 +104,25 @@ fn an_index_counts_as_idle_until_it_is_read_and_again_once_released() {
     assert!(!is_idle(&fixture, 0));
     fixture.workspace.release_idle();
     assert!(is_idle(&fixture, 0));
+}
+
+#[test]
+fn no_more_indexes_are_mapped_than_allowed_however_many_segments_are_open() {
+    let (mut fixture, placed) = long_log(20_000);
+    fixture.log.checkpoint().unwrap();
+    fixture.reopen().unwrap();
+    fixture.workspace = Workspace::with_max_mappings(1000, 3);
+    let dir = format!("{}/", fixture.dir().canonicalize().unwrap().display());
+    let mapped_count = || std::fs::read_to_string("/proc/self/maps").unwrap().matches(&dir).count();
+    let (mut random, mut most_mapped) = (fastrand::Rng::with_seed(3), 0);
+    for _ in 0..200 {
+        let offset = random.choice(&placed).unwrap().offsets.start;
+        let bytes = fixture.read(offset, 1);
+        assert_eq!(batch::BatchHeader::parse(&bytes).unwrap().base_offset(), offset);
+        most_mapped = most_mapped.max(mapped_count());
+    }
+    assert!(fixture.files("index").len() > 6);
+    assert_eq!(most_mapped, 3);
 }
 
 #[test]
