@@ -1,11 +1,13 @@
 //! One of `log.dirs`: its lock, its stamp and what lies in it.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::error::{DataDirError, at};
 use super::partition::parse_directory_name;
 use super::stamp::Stamp;
+use super::sync_parent;
 
 /// Ends the name of a directory that only waits to be deleted. No partition's name ends so.
 pub(super) const TRASH_SUFFIX: &str = ".deleted";
@@ -30,7 +32,7 @@ pub(super) struct Contents {
 impl Root {
     pub fn open(path: &Path, node_id: i32, others: &[Root]) -> Result<Self, DataDirError> {
         let path = std::path::absolute(path).map_err(at(path))?.components().collect::<PathBuf>();
-        fs::create_dir_all(&path).map_err(at(&path))?;
+        create_durably(&path).map_err(at(&path))?;
         let real = path.canonicalize().map_err(at(&path))?;
         for other in others {
             let other = other.path.canonicalize().map_err(at(&other.path))?;
@@ -69,6 +71,13 @@ impl Root {
         }
         Ok(contents)
     }
+}
+
+/// Creates whatever is missing of `path`, which is absolute. Syncing a file does not store the names that lead to it.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|it| !it.exists()).collect();
+    fs::create_dir_all(path)?;
+    missing.into_iter().try_for_each(sync_parent)
 }
 
 impl Drop for Root {
