@@ -16,7 +16,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is not serving. Its /ready route says why."
+          summary: "{{ $labels.instance }} is not ready. Its /ready route says why."
       - alert: RinglogShardStuck
         expr: ringlog_shard_stuck == 1
         for: 1m

@@ -1,5 +1,6 @@
 //! Kafka's requests and responses, one module per API. Names are Kafka's, in Rust's letter case.
 //! Defaults are Kafka's too, except that every nullable field defaults to `None`.
+//! [`mirror`] and [`link`] are Ringlog's own.
 
 pub mod add_offsets_to_txn;
 pub mod add_partitions_to_txn;
