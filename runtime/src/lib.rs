@@ -4,6 +4,7 @@
 //! **Unstable**: apart from what `ringlog-client` re-exports, anything here may change.
 
 mod executor;
+mod heap;
 mod host;
 mod socket;
 mod stream;
@@ -12,6 +13,7 @@ mod task;
 mod time;
 
 pub use executor::{AbortOnPanic, Executor, block_on, unblock};
+pub use heap::release_free_memory;
 pub use host::{StartError, allowed_cpus, preflight};
 pub use socket::Socket;
 pub use stream::{HandshakeStep, Stream, TLS_CHUNK_BYTES};

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{sleep, spawn, timeout, yield_now};
+use ringlog_runtime::{release_free_memory, sleep, spawn, timeout, yield_now};
 
 pub(crate) use retention::delete_records;
 
@@ -27,6 +27,9 @@ const PARTITIONS_PER_TURN: usize = 128;
 
 /// Files and index mappings that go unused for one to two of these are closed.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How often the heap's free pages go back to the kernel. Those that are needed again cost a fault.
+const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 
 /// One shard's upkeep, installed as a service.
 pub(crate) struct Upkeep {
@@ -56,6 +59,9 @@ impl Upkeep {
         upkeep.spawn(upkeep.clone().enforce_retention());
         upkeep.spawn(upkeep.clone().expire_producers());
         upkeep.spawn(upkeep.clone().release_idle_files());
+        if shard.index() == 0 {
+            upkeep.spawn(upkeep.clone().trim_heap());
+        }
         if shard.config().log_cleaner_enable {
             upkeep.spawn(upkeep.clone().compact_logs());
         }
@@ -125,6 +131,12 @@ impl Upkeep {
         while self.rest(RELEASE_INTERVAL).await {
             self.shard.workspace().release_idle();
             self.failing.borrow_mut().retain(|&(_, key)| self.shard.partition(key).is_ok());
+        }
+    }
+
+    async fn trim_heap(self: Rc<Self>) {
+        while self.rest(TRIM_INTERVAL).await {
+            self.shard.blocking(release_free_memory).await;
         }
     }
 }
