@@ -14,8 +14,8 @@ pub(super) const STAMP_FILE: &str = "ringlog.properties";
 
 /// Covers everything in a data directory. Raise it when an older Ringlog would misread what a newer one writes.
 ///
-/// Version 2 adds credentials, quotas, ACLs and mirror links. All that version 1 stores is also version 2.
-pub(super) const FORMAT_VERSION: u32 = 2;
+/// All that version 2 stores is also version 3, so such a directory only gets a new stamp.
+pub(super) const FORMAT_VERSION: u32 = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Stamp {
