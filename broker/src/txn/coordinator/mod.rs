@@ -98,6 +98,8 @@ impl Coordinator {
         let mut coordinator = Self {
             journal: Journal::new(config.topic_segment_bytes as usize),
             expiry_check_at: now.steady.after(config.id_expiration_check_interval_ms),
+            // As in Kafka. A producer that was waiting for a coordinator can still end its transaction.
+            earliest_timeout_check: now.steady.after(config.timeout_check_interval_ms),
             config,
             epoch,
             slots: replay.slots,
@@ -108,14 +110,14 @@ impl Coordinator {
             dispatches: Vec::new(),
             retries: VecDeque::new(),
             timeout_check_at: Moment::NEVER,
-            earliest_timeout_check: now.steady,
         };
         for slot in coordinator.slots.values_mut() {
             let Transaction { phase, started_ms, timeout_ms, .. } = slot.transaction;
             if phase == Phase::Ongoing {
                 let elapsed_ms = now.wall_ms.saturating_sub(started_ms).max(0);
                 slot.deadline = now.steady.after(i64::from(timeout_ms) - elapsed_ms);
-                coordinator.timeout_check_at = coordinator.timeout_check_at.min(slot.deadline);
+                let check_at = slot.deadline.max(coordinator.earliest_timeout_check);
+                coordinator.timeout_check_at = coordinator.timeout_check_at.min(check_at);
             }
             coordinator.dispatches.extend(Dispatch::of(slot, epoch));
         }

@@ -153,6 +153,8 @@ fn a_producer_that_times_out_in_the_last_epoch_starts_again_under_a_new_id() {
     bench.flush();
     bench.pass(TIMEOUT_MS - 1);
     bench.fail_over();
+    // The successor first looks after one interval, and does not begin the timeout anew.
+    bench.pass(bench.coordinator.config.timeout_check_interval_ms - 1);
     assert!(!bench.coordinator.has_output());
     bench.pass(1);
     assert!(!bench.deliver(&[]).marker.committed);
