@@ -31,6 +31,7 @@ mod log_dirs;
 mod manual;
 mod metrics;
 mod mirror;
+mod portability;
 mod pressure;
 mod produce;
 mod quorum;

@@ -1,5 +1,6 @@
 //! What can be wrong with a batch, and the code by which a producer is told.
 
+use super::Oddity;
 use crate::{Compression, ErrorCode};
 
 /// Why bytes are not a batch, or not an acceptable one. `index` counts records from 0.
@@ -26,6 +27,8 @@ pub enum BatchError {
     UnknownCompression(u8),
     #[error("the batch's records are not valid {0} data")]
     Undecompressible(Compression),
+    #[error("some clients could not read the batch, since {0}")]
+    Unportable(Oddity),
     #[error("the base offset of a new batch must be 0, not {0}")]
     BaseOffsetNotZero(i64),
     #[error("the batch claims {count} records and a last offset delta of {last_offset_delta}")]
@@ -69,6 +72,7 @@ impl BatchError {
             | Self::OldFormat(_)
             | Self::NotOneBatch
             | Self::Undecompressible(_)
+            | Self::Unportable(_)
             | Self::BaseOffsetNotZero(_)
             | Self::InconsistentCount { .. }
             | Self::WrongCount(_)

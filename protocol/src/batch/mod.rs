@@ -21,9 +21,9 @@ pub use header::{
 };
 pub use marker::Marker;
 pub use record::{Header, Headers, Record, RecordIter};
-pub use rewrite::{Retained, recompress, retain};
+pub use rewrite::{Retained, recompress, retain, widen_window};
 pub use scratch::{MAX_DECOMPRESSED_BYTES, Scratch};
 pub use validate::{Rules, Summary, validate};
 pub use view::{Batch, Batches, batches};
 
-pub use crate::Compression;
+pub use crate::compression::{Compression, Oddity};

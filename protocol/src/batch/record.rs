@@ -1,6 +1,6 @@
 //! The records inside a batch: their layout, and iteration that borrows keys, values and headers.
 
-use super::{BatchError, BatchHeader, TimestampType, varint};
+use super::{BatchError, BatchHeader, Oddity, TimestampType, varint};
 
 /// One record, borrowed from its batch or from the buffer that the batch was decompressed into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Record<'a> {
     pub headers: Headers<'a>,
 }
 
-/// A record's header. Keys are meant to be UTF-8, but like Kafka, nothing here insists.
+/// A record's header. Its key is UTF-8 if it has been validated, and may be anything if Kafka stored it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header<'a> {
     pub key: &'a [u8],
@@ -59,12 +59,32 @@ impl<'a> RawRecord<'a> {
     /// Takes one record off `input`; `None` unless its fields fill its length exactly.
     #[inline(always)]
     pub(super) fn read(input: &mut &'a [u8]) -> Option<Self> {
-        let (_attributes, mut body) = read_bytes(input)??.split_first()?;
+        Self::read_noting::<false>(input, &mut None)
+    }
+
+    /// [`read`](Self::read), which if `NOTES` also puts in `oddity` what some client could not read. Looking for that
+    /// in the same pass makes it nearly free.
+    #[inline(always)]
+    pub(super) fn read_noting<const NOTES: bool>(
+        input: &mut &'a [u8],
+        oddity: &mut Option<Oddity>,
+    ) -> Option<Self> {
+        if NOTES && !varint::is_canonical(input) {
+            *oddity = Some(Oddity::Varint);
+        }
+        let (&attributes, mut body) = read_bytes(input)??.split_first()?;
+        if NOTES && attributes >= 0x80 {
+            *oddity = Some(Oddity::RecordAttributes);
+        }
+        if NOTES && !varint::is_canonical(body) {
+            *oddity = Some(Oddity::Varint);
+        }
         let timestamp_delta = varint::read_i64(&mut body)?;
         let offset_delta = varint::read_i32(&mut body)?;
         let key = read_bytes(&mut body)?;
         let value = read_bytes(&mut body)?;
-        let headers = if let [0] = body { Headers::default() } else { read_headers(body)? };
+        let headers =
+            if let [0] = body { Headers::default() } else { read_headers::<NOTES>(body, oddity)? };
         Some(Self { timestamp_delta, offset_delta, key, value, headers })
     }
 }
@@ -83,11 +103,18 @@ fn read_header<'a>(input: &mut &'a [u8]) -> Option<Header<'a>> {
     Some(Header { key: read_bytes(input)??, value: read_bytes(input)? })
 }
 
-fn read_headers(mut bytes: &[u8]) -> Option<Headers<'_>> {
+#[inline]
+fn read_headers<'a, const NOTES: bool>(
+    mut bytes: &'a [u8],
+    oddity: &mut Option<Oddity>,
+) -> Option<Headers<'a>> {
     let count = usize::try_from(varint::read_i32(&mut bytes)?).ok()?;
     let mut rest = bytes;
     for _ in 0..count {
-        read_header(&mut rest)?;
+        let key = read_header(&mut rest)?.key;
+        if NOTES && !key.is_ascii() && str::from_utf8(key).is_err() {
+            *oddity = Some(Oddity::HeaderName);
+        }
     }
     rest.is_empty().then_some(Headers { count, bytes })
 }

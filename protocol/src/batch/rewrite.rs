@@ -1,10 +1,11 @@
-//! The two cases in which a broker re-encodes a batch: a topic that insists on a codec, and
-//! compaction. Both keep the batch's offsets, leader epoch and producer stamp.
+//! The cases in which a broker re-encodes a batch: a topic that insists on a codec, a narrow zstd
+//! window, and compaction. All keep the batch's offsets, leader epoch and producer stamp.
 
 use super::record::NewRecord;
 use super::scratch::{decompress, write_batch};
-use super::{Batch, BatchError, NO_TIMESTAMP, Record, RecordIter, Scratch};
-use crate::Compression;
+use super::{Batch, BatchError, HEADER_BYTES, NO_TIMESTAMP, Record, RecordIter, Scratch};
+use crate::compression::Strictness::Lenient;
+use crate::compression::{Compression, widen_windows};
 
 /// Appends `batch` to `output` with its records in another codec.
 pub fn recompress(
@@ -13,10 +14,20 @@ pub fn recompress(
     scratch: &mut Scratch,
     output: &mut Vec<u8>,
 ) -> Result<(), BatchError> {
-    let records = decompress(&mut scratch.decompressor, batch.header(), batch.payload())?;
+    let records = decompress(&mut scratch.decompressor, batch.header(), batch.payload(), Lenient)?;
     write_batch(&mut scratch.compressor, *batch.header(), compression, records, output);
     scratch.decompressor.trim();
     Ok(())
+}
+
+/// Appends `batch`, which is in zstd, to `output` with a window of at least `window_bytes`. Nothing is decompressed.
+pub fn widen_window(batch: Batch<'_>, window_bytes: usize, output: &mut Vec<u8>) {
+    let (start, mut header) = (output.len(), *batch.header());
+    output.extend_from_slice(header.as_bytes());
+    widen_windows(batch.payload(), window_bytes, output);
+    let (header_bytes, payload) = output[start..].split_at_mut(HEADER_BYTES);
+    header.seal(payload);
+    header_bytes.copy_from_slice(header.as_bytes());
 }
 
 /// What [`retain`] kept.
@@ -43,7 +54,7 @@ pub fn retain(
     mut keep: impl FnMut(&Record<'_>) -> bool,
 ) -> Result<Retained, BatchError> {
     let mut header = *batch.header();
-    let records = decompress(&mut scratch.decompressor, &header, batch.payload())?;
+    let records = decompress(&mut scratch.decompressor, &header, batch.payload(), Lenient)?;
     let mut kept = Vec::new();
     let mut retained = Retained {
         record_count: 0,

@@ -2,7 +2,7 @@
 
 use super::{BatchError, BatchHeader, HEADER_BYTES};
 use crate::Compression;
-use crate::compression::{Compressor, Decompressor, InflateError};
+use crate::compression::{Compressor, Decompressor, InflateError, Strictness};
 
 /// The most that one batch's records may decompress to. It stops compression bombs, and is above
 /// the 100 MiB of Kafka's largest default request, so that what is legal plain is legal compressed.
@@ -50,12 +50,14 @@ pub(super) fn decompress<'a>(
     decompressor: &'a mut Decompressor,
     header: &BatchHeader,
     payload: &'a [u8],
+    strictness: Strictness,
 ) -> Result<&'a [u8], BatchError> {
     let codec = header.compression()?;
     let max_bytes = decompressor.max_bytes();
-    decompressor.decompress(codec, payload).map_err(|error| match error {
+    decompressor.decompress(codec, payload, strictness).map_err(|error| match error {
         InflateError::Malformed => BatchError::Undecompressible(codec),
         InflateError::TooLarge => BatchError::DecompressesTooLarge { max_bytes },
+        InflateError::Unportable(oddity) => BatchError::Unportable(oddity),
     })
 }
 

@@ -4,8 +4,9 @@
 use std::ops::RangeInclusive;
 
 use super::record::RawRecord;
+use super::scratch::decompress;
 use super::{Batch, BatchError, BatchHeader, NO_TIMESTAMP, Scratch, TimestampType};
-use crate::Compression;
+use crate::compression::{Compression, Strictness, narrow_windows};
 
 /// What the topic and the request allow. The default allows everything.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +39,9 @@ pub struct Summary {
     /// Some clients leave the header's max timestamp unset. Kafka corrects it rather than refuse
     /// the batch, since lookups by time rely on it: see [`BatchHeader::restamp`].
     pub max_timestamp_needs_correction: bool,
+    /// The size of the records, if they are in zstd and larger than the window that it declares. Every client can
+    /// read the batch once it has been through [`widen_window`](super::widen_window).
+    pub needed_window_bytes: Option<usize>,
 }
 
 /// Checks that `bytes` are exactly one batch that a client may append under `rules`.
@@ -55,16 +59,20 @@ pub fn validate(bytes: &[u8], rules: &Rules, scratch: &mut Scratch) -> Result<Su
     let header = batch.header();
     let compression = header.compression()?;
     check_header(header)?;
-    let latest =
-        batch.decompress(scratch).and_then(|records| check_records(header, records, rules));
+    let payload = batch.payload();
+    let checked = decompress(&mut scratch.decompressor, header, payload, Strictness::Portable)
+        .and_then(|records| Ok((records.len(), check_records(header, records, rules)?)));
     scratch.decompressor.trim();
-    let (max_timestamp, max_timestamp_offset_delta) = latest?;
+    let (records_bytes, (max_timestamp, max_timestamp_offset_delta)) = checked?;
+    let has_narrow_window =
+        compression == Compression::Zstd && narrow_windows(payload, records_bytes).next().is_some();
     Ok(Summary {
         record_count: header.record_count(),
         compression,
         max_timestamp,
         max_timestamp_offset_delta,
         max_timestamp_needs_correction: header.max_timestamp() != max_timestamp,
+        needed_window_bytes: has_narrow_window.then_some(records_bytes),
     })
 }
 
@@ -99,12 +107,13 @@ fn check_records(
 ) -> Result<(i64, i32), BatchError> {
     let (count, base_timestamp) = (header.record_count(), header.base_timestamp());
     let (earliest_allowed, latest_allowed) = (*rules.timestamps.start(), *rules.timestamps.end());
-    let mut latest = (NO_TIMESTAMP, 0);
+    let (mut latest, mut oddity) = ((NO_TIMESTAMP, 0), None);
     for index in 0..count {
         if records.is_empty() {
             return Err(BatchError::WrongCount(count));
         }
-        let record = RawRecord::read(&mut records).ok_or(BatchError::MalformedRecord { index })?;
+        let record = RawRecord::read_noting::<true>(&mut records, &mut oddity)
+            .ok_or(BatchError::MalformedRecord { index })?;
         if record.offset_delta != index {
             return Err(BatchError::WrongOffsetDelta { index, delta: record.offset_delta });
         }
@@ -119,6 +128,9 @@ fn check_records(
         if timestamp > latest.0 {
             latest = (timestamp, index);
         }
+    }
+    if let Some(oddity) = oddity {
+        return Err(BatchError::Unportable(oddity));
     }
     if records.is_empty() { Ok(latest) } else { Err(BatchError::WrongCount(count)) }
 }

@@ -14,6 +14,18 @@ pub(super) fn read_i64(input: &mut &[u8]) -> Option<i64> {
     Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }
 
+/// Whether `input` begins with a varint that has no spare byte and no more than 64 bits.
+#[inline(always)]
+pub(super) fn is_canonical(input: &[u8]) -> bool {
+    match *input {
+        [..0x80, ..] | [_, 1..0x80, ..] => true,
+        _ => read_long(input, 10).is_some_and(|(_, length)| match length {
+            10 => input[9] == 1,
+            _ => input[length - 1] != 0,
+        }),
+    }
+}
+
 #[inline(always)]
 fn read_unsigned<const MAX_BYTES: usize>(input: &mut &[u8]) -> Option<u64> {
     let (value, rest) = match **input {

@@ -2,6 +2,7 @@
 
 use super::header::CHECKSUMMED_FROM;
 use super::{BatchError, BatchHeader, HEADER_BYTES, RecordIter, Scratch, checksum, scratch};
+use crate::compression::Strictness;
 
 /// One whole batch of format 2. Its checksum and records are unchecked until asked for.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +53,12 @@ impl<'a> Batch<'a> {
     where
         'a: 's,
     {
-        scratch::decompress(&mut scratch.decompressor, self.header, self.payload())
+        scratch::decompress(
+            &mut scratch.decompressor,
+            self.header,
+            self.payload(),
+            Strictness::Lenient,
+        )
     }
 
     #[inline]

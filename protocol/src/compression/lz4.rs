@@ -4,7 +4,7 @@
 use lz4_flex::block::{self, CompressTable, DecompressError};
 use twox_hash::XxHash32;
 
-use super::{InflateError, Inflated, append_with, require, take, take_array};
+use super::{InflateError, Inflated, Oddity, append_with, lz4_ending, require, take, take_array};
 
 const MAGIC: [u8; 4] = 0x184d_2204_u32.to_le_bytes();
 /// Version 1 with independent blocks.
@@ -14,6 +14,7 @@ const HAS_CONTENT_SIZE: u8 = 0b1000;
 const HAS_CONTENT_CHECKSUM: u8 = 0b100;
 /// Set in a block's length when the block is not compressed.
 const STORED: u32 = 1 << 31;
+const END_MARK: [u8; 4] = [0; 4];
 /// The descriptor byte for 64 KiB blocks, which is what Kafka writes.
 const SMALLEST_BLOCKS: u8 = 0x40;
 /// No byte of a block stands for more than this many.
@@ -64,12 +65,19 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Inflated) -> Result<(), 
         if frame.flags & HAS_BLOCK_CHECKSUMS != 0 {
             check_checksum(input, block)?;
         }
+        let start = output.filled;
         if length & STORED == 0 {
             decompress_block(block, frame.max_block_bytes, output)?;
+            let ends_badly =
+                |all: &[u8]| !lz4_ending::is_sound(block, &all[start..], frame.max_block_bytes);
+            output.refuse_if(ends_badly, Oddity::Lz4Ending)?;
         } else {
             output.exact_room(block.len())?.copy_from_slice(block);
             output.filled += block.len();
         }
+        // Java takes an empty block for the end, which is harmless in the last one.
+        let is_last = input.starts_with(&END_MARK);
+        output.refuse_if(|all| all.len() == start && !is_last, Oddity::Lz4EmptyBlock)?;
     }
     if frame.flags & HAS_CONTENT_CHECKSUM != 0 {
         check_checksum(input, output.as_slice())?;
@@ -113,5 +121,5 @@ pub(super) fn compress(table: &mut CompressTable, input: &[u8], output: &mut Vec
             4 + length
         });
     }
-    output.extend_from_slice(&[0; 4]);
+    output.extend_from_slice(&END_MARK);
 }

@@ -1,14 +1,20 @@
 //! The four codecs of record batches. Contexts and the output buffer are kept between batches, and
 //! no input, whatever size it claims or inflates to, can grow that buffer past a limit.
 
+mod gzip;
 mod lz4;
+mod lz4_ending;
+mod oddity;
 mod snappy;
+mod zstd;
 
 use std::fmt;
-use std::io::{Read, Write};
 use std::str::FromStr;
 
-use zstd::zstd_safe::{self, CCtx, DCtx, zstd_sys::ZSTD_ErrorCode};
+use ::zstd::zstd_safe::{CCtx, DCtx};
+
+pub use oddity::Oddity;
+pub(crate) use zstd::{narrow_windows, widen_windows};
 
 /// A buffer that one unusual batch grew beyond this is given back, not kept for the next.
 const RETAINED_BUFFER_BYTES: usize = 8 << 20;
@@ -65,6 +71,16 @@ impl FromStr for Compression {
 pub(crate) enum InflateError {
     Malformed,
     TooLarge,
+    Unportable(Oddity),
+}
+
+/// Whose batch is being decompressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Strictness {
+    /// One that is stored already, here or elsewhere. Whatever can be read is read.
+    Lenient,
+    /// A producer's, which every client must be able to read.
+    Portable,
 }
 
 /// Decompressed bytes. The vector stays initialised past `filled`, so reuse clears nothing.
@@ -72,6 +88,7 @@ struct Inflated {
     bytes: Vec<u8>,
     filled: usize,
     max_bytes: usize,
+    strictness: Strictness,
 }
 
 impl Inflated {
@@ -100,6 +117,19 @@ impl Inflated {
     fn as_slice(&self) -> &[u8] {
         &self.bytes[..self.filled]
     }
+
+    /// `is_odd` is given the output so far, and is asked only about a batch that must be portable.
+    #[inline]
+    fn refuse_if(
+        &self,
+        is_odd: impl FnOnce(&[u8]) -> bool,
+        oddity: Oddity,
+    ) -> Result<(), InflateError> {
+        match self.strictness == Strictness::Portable && is_odd(self.as_slice()) {
+            true => Err(InflateError::Unportable(oddity)),
+            false => Ok(()),
+        }
+    }
 }
 
 pub(crate) struct Decompressor {
@@ -109,7 +139,11 @@ pub(crate) struct Decompressor {
 
 impl Decompressor {
     pub(crate) fn new(max_bytes: usize) -> Self {
-        Self { output: Inflated { bytes: Vec::new(), filled: 0, max_bytes }, zstd: None }
+        let strictness = Strictness::Lenient;
+        Self {
+            output: Inflated { bytes: Vec::new(), filled: 0, max_bytes, strictness },
+            zstd: None,
+        }
     }
 
     pub(crate) fn max_bytes(&self) -> usize {
@@ -121,16 +155,17 @@ impl Decompressor {
         &'a mut self,
         codec: Compression,
         input: &'a [u8],
+        strictness: Strictness,
     ) -> Result<&'a [u8], InflateError> {
         self.trim();
         let output = &mut self.output;
-        output.filled = 0;
+        (output.filled, output.strictness) = (0, strictness);
         match codec {
             Compression::None => return Ok(input),
-            Compression::Gzip => inflate_gzip(input, output),
+            Compression::Gzip => gzip::decompress(input, output),
             Compression::Snappy => snappy::decompress(input, output),
             Compression::Lz4 => lz4::decompress(input, output),
-            Compression::Zstd => inflate_zstd(self.zstd.get_or_insert_default(), input, output),
+            Compression::Zstd => zstd::decompress(self.zstd.get_or_insert_default(), input, output),
         }?;
         Ok(output.as_slice())
     }
@@ -139,41 +174,6 @@ impl Decompressor {
     pub(crate) fn trim(&mut self) {
         if self.output.bytes.len() > RETAINED_BUFFER_BYTES {
             self.output.bytes = Vec::new();
-        }
-    }
-}
-
-fn inflate_gzip(input: &[u8], output: &mut Inflated) -> Result<(), InflateError> {
-    let mut decoder = flate2::bufread::MultiGzDecoder::new(input);
-    let mut read = |room: &mut [u8]| decoder.read(room).map_err(|_| InflateError::Malformed);
-    while output.filled < output.max_bytes {
-        match read(output.room(FIRST_GUESS_BYTES))? {
-            0 => return Ok(()),
-            length => output.filled += length,
-        }
-    }
-    if read(&mut [0])? == 0 { Ok(()) } else { Err(InflateError::TooLarge) }
-}
-
-/// Decompresses in one call, retrying with more room. Unlike streaming, that needs no window,
-/// whose size the sender would choose, and no copy out of it.
-fn inflate_zstd(
-    context: &mut DCtx<'static>,
-    input: &[u8],
-    output: &mut Inflated,
-) -> Result<(), InflateError> {
-    const NEEDS_MORE_ROOM: usize =
-        (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
-    let mut wanted = output.bytes.len().max(FIRST_GUESS_BYTES);
-    loop {
-        match context.decompress(output.room(wanted), input) {
-            Ok(length) => {
-                output.filled = length;
-                return Ok(());
-            }
-            Err(NEEDS_MORE_ROOM) if wanted < output.max_bytes => wanted *= 2,
-            Err(NEEDS_MORE_ROOM) => return Err(InflateError::TooLarge),
-            Err(_) => return Err(InflateError::Malformed),
         }
     }
 }
@@ -190,23 +190,13 @@ impl Compressor {
     pub(crate) fn compress(&mut self, codec: Compression, input: &[u8], output: &mut Vec<u8>) {
         match codec {
             Compression::None => output.extend_from_slice(input),
-            Compression::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(output, Default::default());
-                let written = encoder.write_all(input).and_then(|()| encoder.try_finish());
-                written.expect("writing to a vector cannot fail");
-            }
+            Compression::Gzip => gzip::compress(input, output),
             Compression::Snappy => {
                 let encoder = self.snappy.get_or_insert_with(|| snap::raw::Encoder::new().into());
                 snappy::compress(encoder, input, output);
             }
             Compression::Lz4 => lz4::compress(self.lz4.get_or_insert_default(), input, output),
-            Compression::Zstd => {
-                let context = self.zstd.get_or_insert_default();
-                append_with(output, zstd_safe::compress_bound(input.len()), |room| {
-                    let length = context.compress(room, input, zstd::DEFAULT_COMPRESSION_LEVEL);
-                    length.expect("there is room for the worst case")
-                });
-            }
+            Compression::Zstd => zstd::compress(self.zstd.get_or_insert_default(), input, output),
         }
     }
 }

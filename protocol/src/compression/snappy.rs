@@ -3,7 +3,7 @@
 
 use snap::raw;
 
-use super::{InflateError, Inflated, append_with, require, take, take_array};
+use super::{InflateError, Inflated, Oddity, append_with, require, take, take_array};
 
 /// A magic number, then the stream's version and the oldest version that can read it.
 const STREAM_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
@@ -18,10 +18,13 @@ pub(super) fn decompress(mut input: &[u8], output: &mut Inflated) -> Result<(), 
     if !input.starts_with(magic) {
         return decompress_block(input, output);
     }
+    let header = take(&mut input, STREAM_HEADER.len())?;
+    output.refuse_if(|_| header != STREAM_HEADER, Oddity::SnappyHeader)?;
     while !input.is_empty() {
-        // Streams may be concatenated, so a header can stand before any block.
+        // Java reads streams that are concatenated, so a header can stand before any block.
         if input.starts_with(magic) {
             take(&mut input, STREAM_HEADER.len())?;
+            output.refuse_if(|_| true, Oddity::SnappyHeader)?;
         } else {
             let length = u32::from_be_bytes(take_array(&mut input)?);
             decompress_block(take(&mut input, length as usize)?, output)?;

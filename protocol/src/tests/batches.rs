@@ -103,6 +103,7 @@ fn built_batches_are_valid_and_read_back_the_same() {
             max_timestamp: latest.timestamp,
             max_timestamp_offset_delta: latest.offset as i32,
             max_timestamp_needs_correction: false,
+            needed_window_bytes: None,
         };
         assert_eq!(validate(&bytes, &Rules::default(), scratch), Ok(expected));
     }

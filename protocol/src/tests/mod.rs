@@ -6,6 +6,7 @@ mod codec;
 mod hostile;
 mod markers;
 mod oracle;
+mod portability;
 mod sample;
 mod validation;
 mod versions;

@@ -116,7 +116,12 @@ impl Log {
                 let max_bytes = rules.max_batch_bytes;
                 return Err(BatchError::TooLarge { size_bytes: bytes.len(), max_bytes }.into());
             }
+        } else if let Some(window_bytes) = summary.needed_window_bytes {
+            recompressed.clear();
+            batch::widen_window(Batch::parse(payload)?, window_bytes, recompressed);
+            bytes = recompressed;
         }
+        let is_recompressed = codec.is_some() || summary.needed_window_bytes.is_some();
         self.check_size(bytes.len())?;
         let (mut header, records) = (*BatchHeader::parse(bytes)?, &bytes[HEADER_BYTES..]);
         if self.config.timestamp_type == TimestampType::LogAppendTime {
@@ -124,7 +129,7 @@ impl Log {
         } else if summary.max_timestamp_needs_correction {
             header.restamp(TimestampType::CreateTime, summary.max_timestamp, records);
         }
-        Ok(Prepared { header, records, is_recompressed: codec.is_some(), origin, marker: None })
+        Ok(Prepared { header, records, is_recompressed, origin, marker: None })
     }
 
     /// A batch of the broker's own making, which the topic's settings do not apply to.
