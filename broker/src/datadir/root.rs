@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::error::{DataDirError, at};
@@ -52,7 +53,10 @@ impl Root {
             Some(stamp) if stamp.node_id != node_id => {
                 Err(DataDirError::OtherNode { path, found: stamp.node_id, expected: node_id })
             }
-            stamp => Ok(Self { path, stamp, handle }),
+            stamp => {
+                close_to_others(&handle, &path);
+                Ok(Self { path, stamp, handle })
+            }
         }
     }
 
@@ -76,8 +80,22 @@ impl Root {
 /// Creates whatever is missing of `path`, which is absolute. Syncing a file does not store the names that lead to it.
 fn create_durably(path: &Path) -> io::Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|it| !it.exists()).collect();
-    fs::create_dir_all(path)?;
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     missing.into_iter().try_for_each(sync_parent)
+}
+
+/// Records are for the owner, and for a group that an operator has chosen. A shared directory such as /tmp is left alone.
+fn close_to_others(handle: &File, path: &Path) {
+    let Ok(mode) = handle.metadata().map(|it| it.permissions().mode()) else { return };
+    if mode & 0o007 != 0 && mode & 0o1000 == 0 {
+        match handle.set_permissions(fs::Permissions::from_mode(mode & !0o007)) {
+            Ok(()) => {
+                tracing::info!("{path:?} was open to all users of this machine, and no longer is")
+            }
+            Err(error) => tracing::warn!("{path:?} is open to all users of this machine: {error}"),
+        }
+    }
 }
 
 impl Drop for Root {

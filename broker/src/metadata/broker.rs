@@ -21,6 +21,8 @@ wire_structs! {
         /// It has fallen silent, or has yet to catch up with the metadata.
         fenced: bool,
         shutting_down: bool,
+        /// Its file has no `min.insync.replicas`, so each topic's own default holds.
+        min_insync_replicas_is_unset: bool [0.., tag 7],
     }
 
     /// What the clients of one listener are told to connect to.

@@ -26,6 +26,8 @@ wire_structs! {
         min_insync_replicas: i32 = 1,
         /// Its last epoch, if it is sure to have lost nothing that it wrote since.
         previous_epoch: i64 = -1,
+        /// Its file has no `min.insync.replicas`, so each topic's own default holds.
+        min_insync_replicas_is_unset: bool [0.., tag 7],
     }
 
     pub struct Heartbeat {
@@ -70,6 +72,7 @@ impl Controller {
             min_insync_replicas: asked.min_insync_replicas.max(1),
             fenced: !is_alone,
             shutting_down: false,
+            min_insync_replicas_is_unset: asked.min_insync_replicas_is_unset,
         }));
         self.sessions.end(id);
         self.sessions.renew(id, self.age).is_connected = true;

@@ -11,7 +11,6 @@ use uuid::Uuid;
 
 use super::calls::Caller;
 use super::{Node, Output};
-use crate::config::{Layers, TopicConfig};
 use crate::metadata::{Broker, Heartbeat, IsrProposal, Registration};
 use crate::quorum::Write;
 use crate::quorum::message::{Body, Call};
@@ -216,6 +215,7 @@ impl Node {
             applied: image.version(),
             wants_shutdown: self.life.phase > Phase::Serving,
         });
+        let min_isr = config.properties.get("min.insync.replicas").and_then(|it| it.parse().ok());
         let registration = heartbeat.is_none().then(|| Registration {
             node_id,
             incarnation: self.incarnation,
@@ -223,8 +223,8 @@ impl Node {
             directory: self.disk,
             endpoints: self.setup.endpoints.clone(),
             rack: config.rack.clone(),
-            min_insync_replicas: TopicConfig::new(&config, &Layers::of_file(&config.properties))
-                .min_insync_replicas as i32,
+            min_insync_replicas: min_isr.unwrap_or(1),
+            min_insync_replicas_is_unset: min_isr.is_none(),
             previous_epoch: self.life.sound_epoch,
         });
         let interval_ms = match self.life.phase {
