@@ -19,8 +19,6 @@ NODES = [1, 2, 3]
 SETTINGS = [
     "process.roles=broker,controller",
     "controller.listener.names=CONTROLLER",
-    "default.replication.factor=3",
-    "min.insync.replicas=2",
     "offsets.topic.replication.factor=3",
     "offsets.topic.num.partitions=3",
     *SHORT_TIMERS,

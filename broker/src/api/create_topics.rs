@@ -2,8 +2,12 @@
 //!
 //! - A count of -1 takes the broker's default. With explicit assignments both counts must be -1.
 //! - The reply leaves when this node knows the topic and has opened its share of it, whatever the request's timeout.
+//! - In a cluster that is forming, a topic waits for the brokers that it needs, up to the request's timeout.
 //! - From version 5 the reply lists each new topic's settings, if the client may describe them.
 
+use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfigs, CreatableTopicResult,
@@ -17,6 +21,9 @@ use crate::access::{Operation, Resource};
 use crate::metadata::{Controller, Layout, NewTopic, Refusal};
 
 const FIRST_WITH_SETTINGS: i16 = 5;
+
+/// How often the controller is asked again while the cluster is forming.
+const FORMING_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn handle(
     context: Context,
@@ -32,7 +39,7 @@ pub(super) async fn handle(
             ..Default::default()
         },
     );
-    let mut response = admin::forward_rest(&context, &request, &request.topics).await;
+    let mut response = forward_once_formed(&context, &mut request).await;
     response.topics.extend(denied);
     for topic in &mut response.topics {
         let resource = Resource::Topic(&topic.name);
@@ -43,6 +50,24 @@ pub(super) async fn handle(
             topic.topic_config_error_code = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
             (topic.num_partitions, topic.replication_factor, topic.configs) = (-1, -1, None);
         }
+    }
+    response
+}
+
+/// Admin clients do not retry a topic that is refused for now, and the controller refuses none for long.
+async fn forward_once_formed(
+    context: &Context,
+    request: &mut CreateTopicsRequest,
+) -> CreateTopicsResponse {
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let is_early = |it: &CreatableTopicResult| it.error_code == ErrorCode::LEADER_NOT_AVAILABLE;
+    let mut response = admin::forward_rest(context, request, &request.topics).await;
+    while response.topics.iter().any(is_early) && Instant::now() + FORMING_PAUSE < deadline {
+        ringlog_runtime::sleep(FORMING_PAUSE).await;
+        let early = response.topics.extract_if(.., |topic| is_early(topic));
+        let early: HashSet<_> = early.map(|topic| topic.name).collect();
+        request.topics.retain(|topic| early.contains(&topic.name));
+        response.topics.extend(admin::forward_rest(context, request, &request.topics).await.topics);
     }
     response
 }

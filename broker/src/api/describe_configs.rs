@@ -4,6 +4,7 @@
 //! - A broker lists each setting under every name that it has: `log.retention.hours` beside `log.retention.ms`.
 //! - The broker with the empty name lists what was changed live for the whole cluster.
 //! - The synonyms of an entry are the values that compete for it, the one in force first.
+//! - The defaults for replicas are reported as they come out in a cluster of this size.
 //! - A mirrored topic lists the clusters that its records come from, if `ringlog.mirror.lineage` is asked for by name.
 //! - A resource that is named twice is described once.
 
@@ -83,7 +84,8 @@ fn describe(
 }
 
 pub(super) fn of_topic(image: &Image, topic: &Topic, detail: Detail) -> Vec<Entry> {
-    let layers = image.layers(Some(&topic.overrides));
+    let defaults = image.fitted_defaults(Some(topic));
+    let layers = Layers { defaults: Some(&defaults), ..image.layers(Some(&topic.overrides)) };
     let entries = config::topic_settings(&topic.overrides).map(|setting| {
         let name = Level::Topic.name_of(setting);
         let entry = entry(&layers, setting, Synonym { name, scale: 1 }, detail);
@@ -106,7 +108,8 @@ fn lineage(topic: &Topic, asked: &DescribeConfigsResource) -> Option<Entry> {
 }
 
 fn of_node(image: &Image, detail: Detail) -> Vec<Entry> {
-    let live = image.layers(None);
+    let defaults = image.fitted_defaults(None);
+    let live = Layers { defaults: Some(&defaults), ..image.layers(None) };
     // Tools list every entry with a dynamic source as a change that was made, and none is made under a synonym.
     let at_start = Layers { file: live.file, ..Layers::default() };
     let (mut seen, mut entries) = (HashSet::default(), Vec::new());

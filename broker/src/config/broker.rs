@@ -3,13 +3,21 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ringlog_security::Secret;
+
+use super::sasl::SaslSettings;
 use super::setting::{Setting, Synonym, settings};
-use super::value::Kind::{Boolean, Double, Int, List, Long, Text};
+use super::value::Kind::{Boolean, Double, Int, List, Long, Password, Text};
 use super::value::at_least;
-use super::{ConfigError, GroupConfig, Listener, Properties, QuorumConfig, TransactionConfig};
+use super::{
+    ConfigError, GroupConfig, Layers, Listener, Properties, QuorumConfig, TransactionConfig,
+};
 
 /// A partition's directory is `<topic>-<partition>`, and a 249-character topic leaves five digits of a file name.
 pub const MAX_PARTITIONS_PER_TOPIC: i32 = 100_000;
+
+/// The default of `default.replication.factor`: with three, one can fail while two still take writes.
+pub const DEFAULT_REPLICAS: i16 = 3;
 
 /// Each shard is a thread with a queue from every other; no machine has use for more.
 pub(super) const MAX_SHARDS: i32 = 1024;
@@ -24,10 +32,10 @@ settings! {
             .synonyms(&[Synonym { name: "broker.id", scale: 1 }]),
         /// The rack that clients are told this node is in.
         rack: Option<String> = Setting::new("broker.rack", Text),
-        /// Where partitions are stored. A new partition goes to the directory that has the fewest. Without a
-        /// settings file the default is `data`.
+        /// Where partitions are stored. A new partition goes to the directory that has the fewest. Kafka's
+        /// default is `/tmp/kafka-logs`.
         log_dirs: Vec<PathBuf> = Setting::new("log.dirs", List)
-            .default("/tmp/kafka-logs")
+            .default("data")
             .synonyms(&[Synonym { name: "log.dir", scale: 1 }]),
         /// Ringlog's own. How many threads serve partitions and connections, each pinned to a CPU. The default is
         /// one for each CPU that the process may use.
@@ -39,8 +47,9 @@ settings! {
         delete_topics: bool = Setting::new("delete.topic.enable", Boolean).default("true"),
         /// The partitions of a topic whose creator names no number.
         num_partitions: i32 = Setting::new("num.partitions", Int(1, MAX_PARTITIONS_PER_TOPIC)).default("1"),
-        /// The replicas of a topic whose creator names no number.
-        default_replication_factor: i16 = Setting::new("default.replication.factor", Int(1, 32767)).default("1"),
+        /// The replicas of a topic whose creator names no number. Unless this is set, a topic in a cluster of fewer
+        /// brokers has one on each, and gains one on each broker that joins. Kafka's default is 1.
+        default_replication_factor: i16 = Setting::new("default.replication.factor", Int(1, 32767)).default("3"),
         /// Ringlog's own. The most partitions that all topics together may have, so that no client can use up the
         /// node's memory or inodes. Internal topics are created even beyond it.
         max_partitions: usize = Setting::new("max.partitions", at_least(1)).default("100000"),
@@ -72,8 +81,9 @@ settings! {
         /// The most partitions in one DescribeTopicPartitions response.
         max_request_partition_size_limit: usize =
             Setting::new("max.request.partition.size.limit", at_least(1)).default("2000"),
-        /// How long a connection may be idle before it is closed; -1 for ever.
-        connections_max_idle_ms: Option<u64> = Setting::new("connections.max.idle.ms", Long(-1)).default("600000"),
+        /// How long a connection may be idle before it is closed; negative for ever.
+        connections_max_idle_ms: Option<u64> =
+            Setting::new("connections.max.idle.ms", Long(i64::MIN)).default("600000"),
         /// The most client connections at once; further ones are closed. Those on the listener between brokers do
         /// not count, unless it is the only one. A listener's own figure holds as well as this one.
         max_connections: usize = Setting::new("max.connections", at_least(0)).default("2147483647").per_listener(),
@@ -106,7 +116,7 @@ settings! {
         log_cleaner_backoff_ms: u64 = Setting::new("log.cleaner.backoff.ms", Long(0)).default("15000"),
         /// The memory that compaction may use to remember keys. A log with more keys takes more passes.
         log_cleaner_dedupe_buffer_bytes: usize =
-            Setting::new("log.cleaner.dedupe.buffer.size", Long(1024)).default("134217728"),
+            Setting::new("log.cleaner.dedupe.buffer.size", Long(1_048_577)).default("134217728"),
         /// The most bytes that compaction reads and writes in a second. Unset means no limit.
         log_cleaner_io_max_bytes_per_second: Option<f64> =
             Setting::new("log.cleaner.io.max.bytes.per.second", Double(1.0, f64::MAX)).unset_by("1.7976931348623157E308"),
@@ -115,6 +125,12 @@ settings! {
         /// How often partitions look for producers to forget.
         producer_id_expiration_check_interval_ms: u64 =
             Setting::new("producer.id.expiration.check.interval.ms", at_least(1)).default("600000"),
+
+        /// What this node [encrypts its links' secrets](mirroring.md#secrets-at-rest) with. Unset, it generates a key
+        /// and keeps it in a file beside the metadata log.
+        password_encoder_secret: Option<Secret> = Setting::new("password.encoder.secret", Password),
+        /// The value that `password.encoder.secret` had before, for one start after it has been changed or removed.
+        password_encoder_old_secret: Option<Secret> = Setting::new("password.encoder.old.secret", Password),
     }
     derived {
         /// The listeners that clients connect to; empty only if the node is not a broker.
@@ -139,6 +155,15 @@ impl BrokerConfig {
         Duration::from_secs(self.leader_imbalance_check_interval_seconds)
     }
 
+    /// Whether `default.replication.factor` was set, and so holds however few the brokers are.
+    pub fn names_replication_factor(&self) -> bool {
+        self.properties.contains_key("default.replication.factor")
+    }
+
+    pub(super) fn names_log_dirs(&self) -> bool {
+        ["log.dirs", "log.dir"].iter().any(|name| self.properties.contains_key(*name))
+    }
+
     /// Checks what a setting's kind cannot say.
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         if self.log_dirs.is_empty() {
@@ -153,6 +178,28 @@ impl BrokerConfig {
                 "log.flush.background.interval.ms",
                 "0",
                 "1 or more, or -1 for never",
+            ));
+        }
+        let (wait_ms, lag_ms) = (self.replica_fetch_wait_max_ms, self.replica_lag_time_max_ms);
+        if i64::from(wait_ms) > lag_ms {
+            let allowed = format!(
+                "at most replica.lag.time.max.ms, which is {lag_ms}, or idle followers would fall out of sync"
+            );
+            return Err(ConfigError::invalid(
+                "replica.fetch.wait.max.ms",
+                &wait_ms.to_string(),
+                allowed,
+            ));
+        }
+        let delay_ms = SaslSettings::resolve(&Layers::of_file(&self.properties)).failure_delay_ms;
+        if let Some(idle_ms) = self.connections_max_idle_ms.filter(|&idle_ms| idle_ms <= delay_ms) {
+            let allowed = format!(
+                "more than connection.failed.authentication.delay.ms, which is {delay_ms}, or -1 for ever"
+            );
+            return Err(ConfigError::invalid(
+                "connections.max.idle.ms",
+                &idle_ms.to_string(),
+                allowed,
             ));
         }
         match self.properties.get("broker.id") {

@@ -27,6 +27,20 @@ pub enum ConfigError {
         "cannot honour {0}: Ringlog does not have that protection. Remove it only if clients may connect without it"
     )]
     Security(String),
+    /// A data directory lies on a file system that the machine should have mounted, and has not.
+    #[error(
+        "the data directory {directory:?} lies under {mount_point:?}, which /etc/fstab lists and which is not \
+         mounted. Mount it, or take it out of /etc/fstab if it is gone for good"
+    )]
+    #[non_exhaustive]
+    NotMounted { directory: PathBuf, mount_point: PathBuf },
+    /// `log.dirs` is not set, and the directory that used to be its default holds a node's data.
+    #[error(
+        "log.dirs is not set, and {path:?}, which used to be its default, holds a node's data. Move that to a \
+         lasting place, and name the place in log.dirs. If the data is not this node's, just set log.dirs"
+    )]
+    #[non_exhaustive]
+    DataLeftBehind { path: PathBuf },
     /// A listener's certificates or login cannot be used.
     #[error("cannot secure the listener {listener}: {reason}")]
     #[non_exhaustive]

@@ -92,10 +92,16 @@ impl GroupConfig {
             ("group.consumer.heartbeat.interval.ms", self.consumer_heartbeat_interval_ms),
             ("group.consumer.max.heartbeat.interval.ms", self.consumer_max_heartbeat_interval_ms),
         ])?;
-        ascending(&[
-            ("group.consumer.heartbeat.interval.ms", self.consumer_heartbeat_interval_ms),
-            ("group.consumer.session.timeout.ms", self.consumer_session_timeout_ms),
-        ])
+        let (interval_ms, timeout_ms) =
+            (self.consumer_heartbeat_interval_ms, self.consumer_session_timeout_ms);
+        if interval_ms >= timeout_ms {
+            return Err(ConfigError::invalid(
+                "group.consumer.heartbeat.interval.ms",
+                &interval_ms.to_string(),
+                format!("less than group.consumer.session.timeout.ms, which is {timeout_ms}"),
+            ));
+        }
+        Ok(())
     }
 }
 

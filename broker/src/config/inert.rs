@@ -58,7 +58,9 @@ const INERT_BROKER_SETTINGS: &str = "
     metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms
-    offsets.load.buffer.size offsets.topic.compression.codec password.encoder.
+    offsets.load.buffer.size offsets.topic.compression.codec
+    password.encoder.cipher.algorithm password.encoder.iterations password.encoder.key.length
+    password.encoder.keyfactory.algorithm
     producer.purgatory.purge.interval.requests queued.max.requests quota.consumer.default quota.producer.default
     remote. replica.fetch.min.bytes
     replica.high.watermark.checkpoint.interval.ms replica.selector.class replica.socket. replication.quota.

@@ -25,6 +25,8 @@ pub struct Layers<'a> {
     pub node: Option<&'a Properties>,
     pub cluster: Option<&'a Properties>,
     pub file: Option<&'a Properties>,
+    /// In place of the tables' defaults.
+    pub defaults: Option<&'a Properties>,
 }
 
 /// A value that one layer gives a setting, under one of its names.
@@ -56,7 +58,8 @@ impl<'a> Layers<'a> {
                 .extend(setting.spellings().filter_map(|spelling| find(layer, spelling, source)));
         }
         let spelling = Synonym { name: setting.name, scale: 1 };
-        candidates.extend(setting.default.map(|text| Candidate {
+        let fitted = self.defaults.and_then(|defaults| defaults.get(setting.name));
+        candidates.extend(fitted.map(String::as_str).or(setting.default).map(|text| Candidate {
             spelling,
             text,
             source: Source::Default,

@@ -37,7 +37,8 @@ pub struct Listener {
 settings! {
     pub(super) struct ListenerSettings {
         /// Where to listen, each as `NAME://host:port`. An empty host is every interface, and port 0 is any free
-        /// port. The default is `PLAINTEXT://:9092`, or `PLAINTEXT://localhost:9092` without a settings file.
+        /// port. The default is `PLAINTEXT://localhost:9092`. In a file that gives a host to advertise it is Kafka's,
+        /// `PLAINTEXT://:9092`.
         listeners: Option<Vec<String>> = Setting::new("listeners", List),
         /// What clients of each listener are told to connect to. The default is the listener's own address, with the
         /// machine's host name in place of "every interface".
@@ -65,12 +66,19 @@ settings! {
 }
 
 impl ListenerSettings {
+    /// Whether nothing says where to listen, or that other machines are expected.
+    pub(super) fn is_local_by_default(&self) -> bool {
+        let hosts = [&self.host_name, &self.advertised_host_name];
+        self.listeners.is_none() && self.advertised.is_none() && hosts.iter().all(|it| it.is_none())
+    }
+
     /// Every listener, those for controllers included.
     pub(super) fn all(&self, properties: &Properties) -> Result<Vec<Listener>, ConfigError> {
         let bound = match &self.listeners {
             Some(listeners) => Endpoint::parse_all("listeners", listeners)?,
             None => {
-                let host = self.host_name.clone().unwrap_or_default();
+                let unnamed = if self.is_local_by_default() { "localhost" } else { "" };
+                let host = self.host_name.as_deref().unwrap_or(unnamed).to_owned();
                 vec![Endpoint { name: PLAINTEXT.to_owned(), host, port: self.port }]
             }
         };

@@ -5,6 +5,7 @@
 
 mod access;
 mod broker;
+mod cautions;
 mod clients;
 mod error;
 mod file;
@@ -15,6 +16,7 @@ mod listeners;
 #[cfg(test)]
 mod manual;
 mod monitoring;
+mod mounts;
 mod overrides;
 mod peers;
 mod principal_rules;
@@ -35,7 +37,7 @@ use std::sync::Arc;
 use ringlog_security::Secret;
 
 pub use access::AccessConfig;
-pub use broker::{BrokerConfig, MAX_PARTITIONS_PER_TOPIC};
+pub use broker::{BrokerConfig, DEFAULT_REPLICAS, MAX_PARTITIONS_PER_TOPIC};
 pub use error::{ConfigError, Quoted};
 pub use group::GroupConfig;
 pub use inert::is_inert_on_topic;
@@ -48,7 +50,7 @@ pub use sasl::ListenerSasl;
 pub use setting::{Setting, Synonym};
 pub use throttle::{Throttle, ThrottledReplicas};
 pub use tls::ListenerTls;
-pub use topic::{Level, TopicConfig};
+pub use topic::{DEFAULT_MIN_ISR, Level, TopicConfig};
 pub use transaction::TransactionConfig;
 pub use value::{Kind, Value, items};
 
@@ -58,6 +60,10 @@ use topic::{MIN_SEGMENT_BYTES, TopicSettings};
 
 /// The longest string of the protocol and of the metadata log, either of which would cut a longer value short.
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
+
+/// Where a node whose file had no `log.dirs` kept its data in format 2, and the file that marks a directory as in use.
+const FORMER_LOG_DIR: &str = "/tmp/kafka-logs";
+const STAMP_FILE: &str = "ringlog.properties";
 
 /// The checked settings of one broker, ready to start it with.
 #[derive(Debug, Clone)]
@@ -79,9 +85,6 @@ impl Config {
         settings: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self, ConfigError> {
         let mut given: Properties = trimmed(settings).collect();
-        if !given.contains_key("log.dir") {
-            given.entry("log.dirs".to_owned()).or_insert_with(|| "data".to_owned());
-        }
         if !given.contains_key("host.name") {
             let port = given.get("port").map_or("9092", String::as_str);
             let local = format!("PLAINTEXT://localhost:{port}");
@@ -90,12 +93,21 @@ impl Config {
         Self::new(given)
     }
 
-    /// Reads a Kafka `server.properties`, with `overrides` on top. What neither gives has Kafka's default.
+    /// Reads a Kafka `server.properties`, with `overrides` on top. What neither gives has its default.
     pub fn load(
         file: impl AsRef<Path>,
         overrides: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self, ConfigError> {
-        Self::new(trimmed(file::read(file.as_ref())?.iter()).chain(trimmed(overrides)).collect())
+        let file = file::read(file.as_ref())?;
+        let given = trimmed(file.iter()).chain(trimmed(overrides));
+        let mut config = Self::new(given.collect())?;
+        let (broker, former) = (&config.broker, Path::new(FORMER_LOG_DIR));
+        if !broker.names_log_dirs() && former.join(STAMP_FILE).exists() {
+            return Err(ConfigError::DataLeftBehind { path: former.to_owned() });
+        }
+        let network = ListenerSettings::resolve(&Layers::of_file(&broker.properties));
+        config.warnings.extend(cautions::about_omissions(broker, network.is_local_by_default()));
+        Ok(config)
     }
 
     /// What the user should be told: settings that are unknown, or that have no effect here.
@@ -107,7 +119,7 @@ impl Config {
         let (mut properties, mut warnings) = sort(&given)?;
         properties.entry("shards".to_owned()).or_insert_with(|| usable_cpus().to_string());
         let layers = Layers::of_file(&properties);
-        TopicConfig::check(&layers)?;
+        Level::Broker.check(&layers)?;
         let groups = GroupConfig::resolve(&layers);
         groups.check()?;
         let network = ListenerSettings::resolve(&layers);
@@ -145,25 +157,10 @@ impl Config {
         broker.check()?;
         broker.monitoring.check()?;
         broker.quorum.check(broker.node_id, properties.get("listeners"))?;
-        let is_alone = !broker.quorum.expects_peers();
+        mounts::check(&broker.log_dirs)?;
         broker.queued_max_request_bytes =
             broker.queued_max_request_bytes.max(broker.socket_request_max_bytes);
-        if !properties.contains_key("log.dirs") && !properties.contains_key("log.dir") {
-            warnings.push(
-                "log.dirs is not set, and Kafka's default is under /tmp, which a reboot may empty"
-                    .to_owned(),
-            );
-        }
-        if is_alone && TopicConfig::new(&broker, &layers).min_insync_replicas > 1 {
-            warnings.push("min.insync.replicas has no effect while there is one node".to_owned());
-        }
-        if is_alone && broker.default_replication_factor > 1 {
-            warnings.push(format!(
-                "default.replication.factor is {}, but there is one node: creating a topic will fail unless its \
-                 creator asks for one replica",
-                broker.default_replication_factor
-            ));
-        }
+        warnings.extend(cautions::about(&broker));
         Ok(Self { broker: Arc::new(broker), warnings })
     }
 }
@@ -268,7 +265,13 @@ fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, C
     if text.starts_with(['"', '\'']) && setting.kind != Kind::Password {
         return Err(refuse("written without quotes, which would count as part of it"));
     }
-    setting.kind.parse(text).map(Some).ok_or_else(|| refuse(&setting.allowed()))
+    let value = setting.kind.parse(text).ok_or_else(|| refuse(&setting.allowed()))?;
+    // Kafka keeps minutes and hours in an `int`.
+    let is_coarse = setting.spellings().any(|it| it.name == name && it.scale > 1);
+    if is_coarse && text.parse::<i32>().is_err() {
+        return Err(refuse(&format!("at most {}", i32::MAX)));
+    }
+    Ok(Some(value))
 }
 
 fn suggest(name: &str) -> Suggestion {

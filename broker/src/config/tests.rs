@@ -53,6 +53,8 @@ fn with_no_settings_the_broker_stays_local_and_logs_have_kafkas_defaults() {
         panic!()
     };
     assert_eq!((&**host, *port, &**advertised_host), ("localhost", 9092, "localhost"));
+    assert_eq!(config.broker.default_replication_factor, DEFAULT_REPLICAS);
+    assert_eq!(topic_defaults(&config).min_insync_replicas, DEFAULT_MIN_ISR as usize);
     assert_eq!(config.broker.socket_send_buffer_bytes, None);
     assert_eq!(*topic_defaults(&config).log, ringlog_storage::LogConfig::default());
 }
@@ -63,14 +65,10 @@ fn a_file_from_before_kraft_is_honoured_and_the_rest_of_it_is_listed() {
     let broker = &config.broker;
     assert_eq!((broker.node_id, broker.num_partitions, broker.auto_create_topics), (0, 9, false));
     assert_eq!(broker.log_dirs, ["/var/kafka/a", "/var/kafka/é"].map(PathBuf::from));
-    assert_eq!((&*broker.listeners[0].host, broker.listeners[0].port), ("", 9092));
-    assert_eq!(
-        broker.listeners[0].advertised_host,
-        nix::unistd::gethostname().unwrap().to_str().unwrap()
-    );
+    assert_eq!((&*broker.listeners[0].host, broker.listeners[0].port), ("localhost", 9092));
     assert_eq!(topic_defaults(&config).log.retention_ms, Some(48 * 3_600_000));
     let listed = "num.network.threads, transaction.state.log.load.buffer.size, zookeeper.connect";
-    assert_eq!(config.warnings(), [format!("these settings have no effect in Ringlog: {listed}")]);
+    assert_eq!(config.warnings()[0], format!("these settings have no effect in Ringlog: {listed}"));
 }
 
 #[test]
@@ -79,14 +77,25 @@ fn a_kraft_file_is_a_cluster_of_one_without_its_controller_listener() {
     let [listener] = &config.broker.listeners[..] else { panic!("{:?}", config.broker.listeners) };
     assert_eq!((&*listener.name, &*listener.host, listener.port), ("PLAINTEXT", "", 9092));
     assert_eq!((&*listener.advertised_host, listener.advertised_port), ("kafka.example", 19092));
-    assert_eq!(config.warnings().len(), 1, "{:?}", config.warnings());
+    assert_eq!(config.warnings().len(), 2, "{:?}", config.warnings());
+    assert!(config.warnings()[1].starts_with("PLAINTEXT://:9092 asks for no login"));
 }
 
 #[test]
-fn a_file_that_names_no_directory_gets_kafkas_default_and_a_warning() {
-    let config = load("", &[]).unwrap();
-    assert_eq!(config.broker.log_dirs, [PathBuf::from("/tmp/kafka-logs")]);
-    assert!(config.warnings()[0].starts_with("log.dirs is not set"));
+fn a_file_opens_every_interface_only_if_it_names_a_host_to_advertise() {
+    let listen = |text: &str| {
+        let config = load(text, &[("log.dirs", "here")]).unwrap();
+        (config.broker.listeners[0].host.clone(), config.warnings().concat())
+    };
+    for local in ["", "port=5", "advertised.port=5", "host.name=", "advertised.listeners="] {
+        let (host, said) = listen(local);
+        assert!(host == "localhost" && said.contains("To let others in"), "{local}: {said}");
+    }
+    for open in ["advertised.listeners=PLAINTEXT://gate:1", "advertised.host.name=gate"] {
+        let (host, said) = listen(open);
+        assert!(host.is_empty() && said.contains("asks for no login"), "{open}: {said}");
+    }
+    assert_eq!(listen("listeners=PLAINTEXT://[::1]:1"), ("::1".to_owned(), String::new()));
 }
 
 #[test]
@@ -138,6 +147,14 @@ fn a_bad_value_is_refused_with_its_name_and_what_is_allowed() {
         ("log.segment.bytes", "1GB", "whole number"),
         ("log.segment.bytes", "4294967296", "to 2147483647"),
         ("log.retention.hours", "1.5", "whole number"),
+        ("log.retention.hours", "0", "-1 to keep records for ever"),
+        ("log.retention.minutes", "0", "1 or more"),
+        ("log.retention.ms", "-0", "1 or more"),
+        ("log.retention.hours", "2147483648", "at most 2147483647"),
+        ("log.roll.hours", "2147483648", "at most 2147483647"),
+        ("log.cleaner.dedupe.buffer.size", "1048576", "1048577 or more"),
+        ("replica.fetch.wait.max.ms", "30001", "at most replica.lag.time.max.ms"),
+        ("connections.max.idle.ms", "0", "-1 for ever"),
         ("log.cleaner.min.cleanable.ratio", "NaN", "from 0 to 1"),
         ("socket.send.buffer.bytes", "-2", "or -1"),
         ("auto.create.topics.enable", "yes", "true or false"),
@@ -249,7 +266,8 @@ fn the_finest_unit_of_retention_wins_and_minus_one_is_for_ever_in_any() {
     assert_eq!(retention(&[hours, minutes]), Some(120_000));
     assert_eq!(retention(&[hours, minutes, ("log.retention.ms", "3")]), Some(3));
     assert_eq!(retention(&[("log.retention.hours", "-1")]), None);
-    assert_eq!(retention(&[("log.retention.hours", "9223372036854775806")]), None);
+    assert_eq!(retention(&[("log.retention.hours", "-2")]), None);
+    assert_eq!(retention(&[("log.retention.hours", "0"), minutes]), Some(120_000));
 }
 
 #[test]

@@ -11,10 +11,13 @@ use super::inert::INERT_TOPIC_SETTINGS;
 use super::setting::{Setting, Synonym, settings};
 use super::value::Kind::{Boolean, Double, List, ListOf, Long, OneOf};
 use super::value::at_least;
-use super::{BrokerConfig, ConfigError, Layers, Throttle, ThrottledReplicas};
+use super::{BrokerConfig, ConfigError, Layers, Throttle, ThrottledReplicas, Value};
 
 /// Kafka 4 wants a mebibyte, but older files may ask for less. Below this a segment is mostly its files' overhead.
 pub(super) const MIN_SEGMENT_BYTES: i32 = 1024;
+
+/// The default of `min.insync.replicas`: with two, no acknowledged record is on one disk alone.
+pub const DEFAULT_MIN_ISR: i32 = 2;
 
 /// Topics' settings are held in memory and in every snapshot, so their text is bounded.
 const MAX_VALUE_BYTES: usize = 4096;
@@ -39,17 +42,18 @@ settings! {
         cleanup_policy: Vec<String> = Setting::new("log.cleanup.policy", ListOf(&["compact", "delete"]))
             .on_topic("cleanup.policy")
             .default("delete"),
-        /// How long records are kept under the `delete` policy, read or not; -1 for ever.
-        retention_ms: Option<i64> = Setting::new("log.retention.ms", Long(-1))
+        /// How long records are kept under the `delete` policy, read or not; -1 for ever. As in Kafka, a broker's
+        /// default cannot be 0, and a topic's own value cannot be below -1.
+        retention_ms: Option<i64> = Setting::new("log.retention.ms", Long(i64::MIN))
             .on_topic("retention.ms")
             .default("604800000")
             .synonyms(&[
                 Synonym { name: "log.retention.minutes", scale: MINUTE_MS },
                 Synonym { name: "log.retention.hours", scale: HOUR_MS },
             ]),
-        /// The size that each partition is cut back to under the `delete` policy; -1 for no limit.
+        /// The size that each partition is cut back to under the `delete` policy; negative for no limit.
         retention_bytes: Option<u64> =
-            Setting::new("log.retention.bytes", Long(-1)).on_topic("retention.bytes").default("-1"),
+            Setting::new("log.retention.bytes", Long(i64::MIN)).on_topic("retention.bytes").default("-1"),
         /// The size at which a segment is closed and a new one begun.
         segment_bytes: u64 = Setting::new("log.segment.bytes", at_least(MIN_SEGMENT_BYTES))
             .on_topic("segment.bytes")
@@ -107,9 +111,10 @@ settings! {
             .default(NEVER)
             .synonyms(&[Synonym { name: "log.flush.scheduler.interval.ms", scale: 1 }]),
         /// The fewest in-sync replicas with which a write with `acks=all` is accepted. As in Kafka 4 it counts as no
-        /// more than the topic has replicas. If brokers differ on the default, the highest holds for all.
+        /// more than the topic has replicas. If brokers differ on the default, the highest holds for all. Kafka's
+        /// default is 1, which topics from data format 2 keep.
         min_insync_replicas: usize =
-            Setting::new("min.insync.replicas", at_least(1)).on_topic("min.insync.replicas").default("1"),
+            Setting::new("min.insync.replicas", at_least(1)).on_topic("min.insync.replicas").default("2"),
         /// Whether a replica that may lack acknowledged records is made leader when no better one is running. That ends
         /// an outage, and loses those records.
         unclean_leader_election: bool = Setting::new("unclean.leader.election.enable", Boolean)
@@ -127,6 +132,7 @@ settings! {
 #[derive(Debug, Clone, PartialEq)]
 pub struct TopicConfig {
     pub log: Arc<LogConfig>,
+    /// As this node's settings have it. What holds is each partition's `min_isr`.
     pub min_insync_replicas: usize,
     pub unclean_leader_election: bool,
     pub leader_throttled: ThrottledReplicas,
@@ -185,6 +191,10 @@ impl TopicConfig {
         let settings = TopicSettings::resolve(layers);
         ThrottledReplicas::parse(LEADER_THROTTLED, &settings.leader_throttled)?;
         ThrottledReplicas::parse(FOLLOWER_THROTTLED, &settings.follower_throttled)?;
+        let own_retention = layers.topic.and_then(|own| own.get("retention.ms"));
+        if let Some(text) = own_retention.filter(|_| settings.retention_ms < Some(-1)) {
+            return Err(ConfigError::invalid("retention.ms", text, Long(-1)));
+        }
         let (min, max) = (settings.min_compaction_lag_ms, settings.max_compaction_lag_ms);
         if min > max {
             let allowed = format!("at most max.compaction.lag.ms, which is {max}");
@@ -234,6 +244,21 @@ impl Level {
             .parse(text)
             .ok_or_else(|| ConfigError::invalid(name, text, setting.kind))?;
         Ok(value.to_string())
+    }
+
+    /// Checks what a topic, or the brokers, would have with these layers.
+    pub fn check(self, layers: &Layers<'_>) -> Result<(), ConfigError> {
+        let retention = Self::Broker.setting("log.retention.ms")?;
+        // Many take 0 to mean "no limit", and it would delete every record of every topic.
+        if self == Self::Broker && layers.value(retention) == Some(Value::Integer(0)) {
+            let name = layers.candidates(retention)[0].spelling.name;
+            return Err(ConfigError::invalid(
+                name,
+                "0",
+                "1 or more, or -1 to keep records for ever",
+            ));
+        }
+        TopicConfig::check(layers)
     }
 
     pub fn can_change(self, setting: &Setting) -> bool {

@@ -15,12 +15,22 @@ use super::records::Scope;
 use super::users::Users;
 use super::{Broker, Origin, Partition, PartitionKey, Topic};
 use crate::access::{Acls, Asker, Operations, Resource};
-use crate::config::{BrokerConfig, Layers, Properties, Throttle, TopicConfig};
+use crate::config::{
+    BrokerConfig, DEFAULT_MIN_ISR, DEFAULT_REPLICAS, Layers, Properties, Throttle, TopicConfig,
+};
 
 const MIN_ISR_SETTING: &str = "min.insync.replicas";
 
 type Map<K, V> =
     imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
+
+/// What the brokers' settings say of `min.insync.replicas`, which is the same on every node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct DefaultMinIsr {
+    strictest: i32,
+    /// If it is not, a topic's own default competes with `strictest`.
+    is_set_everywhere: bool,
+}
 
 #[derive(Debug, Clone)]
 pub struct Image {
@@ -40,8 +50,7 @@ pub struct Image {
     /// Shared by all the topics that have no settings of their own.
     default_config: Arc<TopicConfig>,
     throttle: Throttle,
-    /// The strictest `min.insync.replicas` that any broker has, which is the same on every node.
-    default_min_isr: i32,
+    default_min_isr: DefaultMinIsr,
     /// No producer id at or above this has been given out.
     producer_id_limit: i64,
     links: Links,
@@ -60,7 +69,7 @@ impl Image {
             version: 0,
             brokers: imbl::OrdMap::new(),
             index: Index::default(),
-            default_min_isr: 1,
+            default_min_isr: DefaultMinIsr { strictest: 1, is_set_everywhere: false },
             by_id: Map::default(),
             by_name: Map::default(),
             by_collision_key: Map::default(),
@@ -180,7 +189,22 @@ impl Image {
             node: self.dynamic_settings(Scope::Node(self.node.node_id)),
             cluster: self.dynamic_settings(Scope::Cluster),
             file: Some(&self.node.properties),
+            defaults: None,
         }
+    }
+
+    /// The defaults that depend on the cluster's size, as they now come out for `topic`, or else for a new one. Tools
+    /// read them to choose the replicas of the topics that they create.
+    pub fn fitted_defaults(&self, topic: Option<&Topic>) -> Properties {
+        let replicas = self.brokers.len().clamp(1, DEFAULT_REPLICAS as usize);
+        let (copies, own_default) = topic.map_or((replicas, DEFAULT_MIN_ISR), |topic| {
+            (topic.partitions[0].target().len(), topic.default_min_isr)
+        });
+        let min_isr = self.min_isr_with(&Properties::new(), own_default).min(copies as i32);
+        Properties::from([
+            ("default.replication.factor".to_owned(), replicas.to_string()),
+            (MIN_ISR_SETTING.to_owned(), min_isr.to_string()),
+        ])
     }
 
     pub(super) fn node(&self) -> &Arc<BrokerConfig> {
@@ -192,13 +216,19 @@ impl Image {
         [Scope::Cluster, Scope::Node(self.node.node_id)].contains(&scope)
     }
 
-    pub(super) fn default_min_isr(&self) -> i32 {
+    pub(super) fn default_min_isr(&self) -> DefaultMinIsr {
         self.default_min_isr
     }
 
-    /// The `min.insync.replicas` of a topic with these settings of its own.
-    pub(super) fn min_isr(&self, overrides: &Properties) -> i32 {
-        min_isr_in(overrides).unwrap_or(self.default_min_isr)
+    pub(super) fn min_isr(&self, topic: &Topic) -> i32 {
+        self.min_isr_with(&topic.overrides, topic.default_min_isr)
+    }
+
+    /// The `min.insync.replicas` of a topic with these settings, and this default, of its own.
+    pub(super) fn min_isr_with(&self, overrides: &Properties, own_default: i32) -> i32 {
+        let DefaultMinIsr { strictest, is_set_everywhere } = self.default_min_isr;
+        let default = if is_set_everywhere { strictest } else { strictest.max(own_default) };
+        min_isr_in(overrides).unwrap_or(default)
     }
 
     pub(super) fn partition_count(&self) -> usize {

@@ -37,6 +37,8 @@ wire_structs! {
         last_known: Vec<i32>,
         adding: Vec<i32>,
         removing: Vec<i32>,
+        /// If it got fewer replicas than the default for lack of brokers, how many it gains as brokers join.
+        wanted_replicas: i16 [0.., tag 7],
     }
 }
 

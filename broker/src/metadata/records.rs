@@ -30,6 +30,8 @@ wire_structs! {
         ordinal: i64,
         partitions: Vec<Partition>,
         settings: Vec<ConfigRecord>,
+        /// Its `min.insync.replicas` where nobody sets one. Topics of data format 2 have 1.
+        default_min_isr: i32 [0.., tag 7] = 1,
     }
 
     /// Replaces the state of one partition.

@@ -26,6 +26,8 @@ pub struct Topic {
     pub partitions: Partitions,
     /// The settings given to this topic itself.
     pub overrides: Properties,
+    /// Its `min.insync.replicas` where neither it nor a broker sets one.
+    pub default_min_isr: i32,
     /// The settings in force on this node.
     pub config: Arc<TopicConfig>,
     /// What mirrors into it: one origin in exact mode, and one for each link in merge mode.

@@ -13,6 +13,7 @@ mod cluster_commands;
 mod command_line;
 mod commands;
 mod compaction;
+mod defaults;
 mod discovery;
 mod durability;
 mod fetch;

@@ -6,6 +6,7 @@ mod acls;
 mod bookmarks;
 mod brokers;
 mod clients;
+mod defaults;
 mod elections;
 mod in_sync;
 mod lineage;

@@ -2,7 +2,6 @@
 //! first, and the old ones go only once those are in sync, so a move never leaves fewer copies than there were.
 
 use super::Controller;
-use crate::metadata::topic::INTERNAL_TOPICS;
 use crate::metadata::{Partition, PartitionKey, Refusal};
 
 impl Controller {
@@ -11,6 +10,7 @@ impl Controller {
         let mut next = self.partition(key)?.clone();
         self.check_assignment(target)?;
         next.aim_at(target)?;
+        next.wanted_replicas = 0;
         self.settle(key, next);
         Ok(())
     }
@@ -26,22 +26,23 @@ impl Controller {
         Ok(())
     }
 
-    /// Gives a broker that is new to the cluster a replica of whatever internal partition has fewer than it should,
-    /// because there were too few brokers when it was created.
+    /// Gives a broker that is new to the cluster a replica of whatever partition has fewer than it should, because
+    /// there were too few brokers when it was created.
     pub(super) fn widen_internal_topics(&mut self, node: i32) {
-        INTERNAL_TOPICS.into_iter().for_each(|name| self.widen(name, node));
-    }
-
-    fn widen(&mut self, name: &str, node: i32) {
-        let Some(topic) = self.image.topic(name) else { return };
-        let wanted = self.internal_shape(name).map_or(0, |(_, replicas, _)| replicas as usize);
-        self.change_all(topic.keys().collect(), |partition| {
-            let target = partition.target();
-            if target.len() < wanted && !target.contains(&node) {
-                let wider = [target, &[node]].concat();
+        let mut topics: Vec<_> = self.image.topics().cloned().collect();
+        topics.sort_unstable_by_key(|topic| topic.ordinal);
+        for topic in topics {
+            let internal = self.internal_shape(&topic.name).map(|(_, replicas, _)| replicas);
+            let is_short = |key: &PartitionKey| {
+                let partition = &topic.partitions[key.index as usize];
+                let wanted = internal.unwrap_or(partition.wanted_replicas) as usize;
+                partition.target().len() < wanted && !partition.target().contains(&node)
+            };
+            self.change_all(topic.keys().filter(is_short).collect(), |partition| {
+                let wider = [partition.target(), &[node]].concat();
                 partition.aim_at(&wider).expect("no replica is given up");
-            }
-        });
+            });
+        }
     }
 }
 

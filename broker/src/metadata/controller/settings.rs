@@ -1,7 +1,7 @@
 //! The rules for changing the settings of topics, and the defaults that brokers give them, on a live cluster.
 
 use super::Controller;
-use crate::config::{self, ConfigError, Layers, Level, Properties, TopicConfig};
+use crate::config::{self, ConfigError, Layers, Level, Properties};
 use crate::metadata::records::{ConfigRecord, NodeConfigRecord, Record, TopicConfigRecord};
 use crate::metadata::{Refusal, Scope};
 
@@ -80,7 +80,7 @@ impl Controller {
             settings.insert(name, value);
         }
         self.fall_back_on_source(resource, &mut settings);
-        TopicConfig::check(&self.layers_with(resource, &settings))?;
+        level.check(&self.layers_with(resource, &settings))?;
         if settings == before {
             return Ok(());
         }

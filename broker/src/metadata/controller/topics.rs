@@ -1,25 +1,20 @@
 //! The rules for creating, growing and deleting topics.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::Controller;
+use super::defaults::Defaults;
 use super::placement::Placer;
-use crate::config::{Level, MAX_PARTITIONS_PER_TOPIC, Properties, TopicConfig};
+use crate::config::{DEFAULT_MIN_ISR, Level, MAX_PARTITIONS_PER_TOPIC, TopicConfig};
 use crate::metadata::records::{ConfigRecord, PartitionsRecord, Record};
 use crate::metadata::records::{RemoveTopicRecord, TopicRecord};
 use crate::metadata::topic::INTERNAL_TOPICS;
-use crate::metadata::{
-    OFFSETS_TOPIC, Partition, PartitionKey, Refusal, TRANSACTIONS_TOPIC, Topic, id,
-};
+use crate::metadata::{Partition, PartitionKey, Refusal, Topic, id};
 
 /// Kafka's limit, which leaves room for the partition's number in a file name.
 const MAX_TOPIC_NAME_BYTES: usize = 249;
-
-/// For how long a new controller expects voters that it has not met to join as brokers. Some may be only controllers.
-pub(super) const FORMING_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
 pub struct NewTopic {
@@ -64,7 +59,14 @@ impl Controller {
     pub fn create_topic(&mut self, topic: NewTopic) -> Result<Arc<Topic>, Refusal> {
         let NewTopic { name, layout, settings: given } = topic;
         self.check_name_is_free(&name)?;
-        let (default_partitions, default_replicas, mut settings) = self.defaults_for(&name);
+        let Defaults {
+            partitions: default_partitions,
+            replicas: default_replicas,
+            wanted_replicas,
+            mut settings,
+        } = self.defaults_for(&name);
+        let takes_default = matches!(layout, Layout::Spread { replicas: None, .. });
+        let wanted_replicas = if takes_default { wanted_replicas } else { 0 };
         for (name, text) in given {
             let value = Level::Topic.checked(&name, &text)?;
             settings.insert(name, value);
@@ -84,7 +86,8 @@ impl Controller {
                 self.assigned(assignments[0].len(), assignments)?
             }
         };
-        let partitions = self.new_partitions(assignments, &settings)?;
+        let min_isr = self.image.min_isr_with(&settings, DEFAULT_MIN_ISR);
+        let partitions = self.new_partitions(assignments, min_isr, wanted_replicas)?;
         let id = id::new_id(&mut self.random);
         let settings = ConfigRecord::list(&settings);
         self.emit(Record::Topic(TopicRecord {
@@ -93,6 +96,7 @@ impl Controller {
             ordinal: ordinal.cast_signed(),
             partitions,
             settings,
+            default_min_isr: DEFAULT_MIN_ISR,
         }));
         self.topic_with_id(id)
     }
@@ -143,7 +147,11 @@ impl Controller {
                 )));
             }
         };
-        let added = self.new_partitions(assignments, &topic.overrides)?;
+        let added = self.new_partitions(
+            assignments,
+            self.image.min_isr(topic),
+            topic.partitions[0].wanted_replicas,
+        )?;
         self.emit(Record::Partitions(PartitionsRecord { topic_id: topic.id, added }));
         Ok(())
     }
@@ -193,54 +201,6 @@ impl Controller {
             }),
             None => Ok(()),
         }
-    }
-
-    /// The partitions, replicas and settings of a topic whose creator gives none.
-    fn defaults_for(&self, name: &str) -> (i32, i16, Properties) {
-        let node = self.image.node();
-        let Some((partitions, replicas, segment_bytes)) = self.internal_shape(name) else {
-            return (node.num_partitions, node.default_replication_factor, Properties::new());
-        };
-        let mut settings = vec![
-            ("cleanup.policy", "compact".to_owned()),
-            ("compression.type", "producer".to_owned()),
-            ("segment.bytes", segment_bytes.to_string()),
-        ];
-        if name == TRANSACTIONS_TOPIC {
-            // A decision that is lost leaves a transaction committed in some partitions only.
-            settings.push(("min.insync.replicas", node.transactions.topic_min_isr.to_string()));
-            settings.push(("unclean.leader.election.enable", "false".to_owned()));
-        }
-        (
-            partitions,
-            // It gains the rest as more brokers join.
-            replicas.min(self.expected_brokers() as i16),
-            settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
-        )
-    }
-
-    /// The partitions, replicas and segment size that the settings give an internal topic.
-    pub(super) fn internal_shape(&self, name: &str) -> Option<(i32, i16, i32)> {
-        let (groups, transactions) = (&self.image.node().groups, &self.image.node().transactions);
-        match name {
-            OFFSETS_TOPIC => Some((
-                groups.offsets_topic_num_partitions,
-                groups.offsets_topic_replication_factor,
-                groups.offsets_topic_segment_bytes,
-            )),
-            TRANSACTIONS_TOPIC => Some((
-                transactions.topic_num_partitions,
-                transactions.topic_replication_factor,
-                transactions.topic_segment_bytes,
-            )),
-            _ => None,
-        }
-    }
-
-    /// Those that have registered, and in a cluster that is forming, those that are about to.
-    fn expected_brokers(&self) -> usize {
-        let voters = if self.age < FORMING_WAIT { self.policy.voters } else { 0 };
-        self.image.brokers().count().max(voters)
     }
 
     fn check_room(&self, name: &str, added: usize) -> Result<(), Refusal> {
@@ -300,16 +260,17 @@ impl Controller {
     fn new_partitions(
         &self,
         assignments: Vec<Vec<i32>>,
-        settings: &Properties,
+        min_isr: i32,
+        wanted_replicas: i16,
     ) -> Result<Vec<Partition>, Refusal> {
-        let min_isr = self.image.min_isr(settings);
         let new = |replicas: Vec<i32>| {
             let isr: Vec<_> =
                 replicas.iter().copied().filter(|&id| self.image.is_active(id)).collect();
             let &leader = isr.first().ok_or_else(|| {
                 Refusal::Assignment(format!("none of the nodes {replicas:?} is running"))
             })?;
-            let mut partition = Partition { leader, replicas, isr, ..Partition::default() };
+            let mut partition =
+                Partition { leader, replicas, isr, wanted_replicas, ..Partition::default() };
             partition.set_min_isr(min_isr);
             // Until enough are in sync nothing is committed, so the absent ones lack nothing.
             if partition.isr.len() < partition.min_isr as usize {

@@ -5,6 +5,7 @@
 //! did so until it restarted uncleanly. Any other has no claim.
 
 use super::Controller;
+use crate::metadata::image::DefaultMinIsr;
 use crate::metadata::records::{PartitionRecord, Record};
 use crate::metadata::{NO_LEADER, Partition, PartitionKey};
 
@@ -59,8 +60,7 @@ impl Controller {
     /// Makes `next`, with all that follows from it, the state of a partition that exists.
     pub(super) fn settle(&mut self, key: PartitionKey, mut next: Partition) {
         let topic = self.image.topic_by_id(key.topic_id).expect("it was looked up before");
-        let (before, min_isr) =
-            (&topic.partitions[key.index as usize], self.image.min_isr(&topic.overrides));
+        let (before, min_isr) = (&topic.partitions[key.index as usize], self.image.min_isr(topic));
         next.finish_move(min_isr, |node| self.image.is_active(node));
         next.set_min_isr(min_isr);
         if !next.isr.contains(&next.leader) {
@@ -93,7 +93,7 @@ impl Controller {
     }
 
     /// Passes a change of the cluster's `min.insync.replicas` on to the partitions.
-    pub(super) fn follow_default_min_isr(&mut self, before: i32) {
+    pub(super) fn follow_default_min_isr(&mut self, before: DefaultMinIsr) {
         if self.image.default_min_isr() != before {
             let mut keys: Vec<_> = self.image.topics().flat_map(|topic| topic.keys()).collect();
             keys.sort_unstable();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Image, collision_key, min_isr_in};
+use super::{DefaultMinIsr, Image, collision_key, min_isr_in};
 use crate::access::{Acl, AclError, Filter};
 use crate::config::{Properties, Throttle, TopicConfig};
 use crate::metadata::bookmark::BookmarkRecord;
@@ -46,6 +46,7 @@ impl Image {
                     partitions: record.partitions.iter().cloned().collect(),
                     config: self.resolve(&overrides),
                     overrides,
+                    default_min_isr: record.default_min_isr,
                     origins: Arc::default(),
                     bookmarks: imbl::OrdMap::new(),
                 });
@@ -119,6 +120,7 @@ impl Image {
                 ordinal: topic.ordinal.cast_signed(),
                 partitions: topic.partitions.iter().cloned().collect(),
                 settings: ConfigRecord::list(&topic.overrides),
+                default_min_isr: topic.default_min_isr,
             })
         }));
         let acls = self.acls.matching(Filter::default());
@@ -161,13 +163,16 @@ impl Image {
         }
     }
 
-    fn strictest_min_isr(&self) -> i32 {
+    fn strictest_min_isr(&self) -> DefaultMinIsr {
         let set_for = |scope| self.dynamic_settings(scope).and_then(min_isr_in);
         let of = |broker: &Broker| {
             let live = set_for(Scope::Node(broker.id)).or_else(|| set_for(Scope::Cluster));
-            live.unwrap_or(broker.min_insync_replicas)
+            live.or((!broker.min_insync_replicas_is_unset).then_some(broker.min_insync_replicas))
         };
-        self.brokers().map(of).max().unwrap_or(1)
+        DefaultMinIsr {
+            strictest: self.brokers().filter_map(of).max().unwrap_or(1),
+            is_set_everywhere: self.brokers().all(|broker| of(broker).is_some()),
+        }
     }
 
     fn set_dynamic(&mut self, scope: Scope, settings: Properties) {

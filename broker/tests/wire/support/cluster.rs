@@ -64,8 +64,6 @@ impl Cluster {
         let defaults = [
             ("controller.quorum.voters", &*voters.join(",")),
             ("controller.listener.names", "CONTROLLER"),
-            ("default.replication.factor", "3"),
-            ("min.insync.replicas", "2"),
             ("offsets.topic.num.partitions", "3"),
         ];
         let owned = |&(name, value): &(&str, &str)| (name.to_owned(), value.to_owned());

@@ -3,6 +3,7 @@
 mod acls;
 mod brokers;
 mod clients;
+mod defaults;
 mod leaders;
 mod links;
 mod moves;

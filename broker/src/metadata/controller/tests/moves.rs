@@ -1,6 +1,6 @@
 use super::*;
 use crate::metadata::OFFSETS_TOPIC;
-use crate::metadata::controller::topics::FORMING_WAIT;
+use crate::metadata::controller::defaults::FORMING_WAIT;
 
 /// The replicas, and those that are being added and removed.
 fn layout(rig: &Rig, key: PartitionKey) -> String {
