@@ -29,7 +29,8 @@ pub(crate) enum Assignor {
 
 /// The settings of a [`Consumer`](crate::Consumer).
 ///
-/// Names, units and defaults are those of Kafka 4's Java client; `docs/client.md` lists them.
+/// Names and units are those of Kafka 4's Java client; `docs/client.md` lists them. So are the defaults, except that
+/// it reads only committed records, and starts at the earliest where it has no valid offset.
 #[derive(Clone, Debug)]
 pub struct ConsumerConfig {
     pub(crate) client: ClientConfig,
@@ -53,7 +54,7 @@ pub struct ConsumerConfig {
 }
 
 impl ConsumerConfig {
-    /// Kafka's defaults, for the cluster behind a comma-separated list of `host:port`.
+    /// The defaults, for the cluster behind a comma-separated list of `host:port`.
     pub fn new(bootstrap_servers: &str) -> Result<Self> {
         Ok(Self {
             client: ClientConfig::new(bootstrap_servers)?,
@@ -68,10 +69,10 @@ impl ConsumerConfig {
             fetch_min_bytes: 1,
             group_id: None,
             heartbeat_interval: Duration::from_secs(3),
-            isolation: Isolation::Uncommitted,
+            isolation: Isolation::Committed,
             max_poll_interval: Duration::from_secs(300),
             max_poll_records: 500,
-            offset_reset: OffsetReset::Latest,
+            offset_reset: OffsetReset::Earliest,
             partition_fetch_bytes: 1 << 20,
             session_timeout: Duration::from_secs(45),
         })
