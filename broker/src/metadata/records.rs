@@ -170,15 +170,39 @@ pub fn encode(records: &[Record]) -> Vec<u8> {
 
 pub fn decode(mut bytes: &[u8]) -> Result<Vec<Record>, RecordError> {
     let mut records = Vec::new();
-    while let Some((&kind, rest)) = bytes.split_first() {
-        let (length, rest) = rest.split_first_chunk().ok_or(DecodeError::Truncated)?;
-        let (body, rest) = rest
-            .split_at_checked(u32::from_be_bytes(*length) as usize)
-            .ok_or(DecodeError::Truncated)?;
+    while !bytes.is_empty() {
+        let (kind, body) = take_parts(&mut bytes).ok_or(DecodeError::Truncated)?;
         records.push(Record::from_parts(kind, body)?);
-        bytes = rest;
     }
     Ok(records)
+}
+
+fn take_parts<'a>(bytes: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
+    let (&kind, rest) = bytes.split_first()?;
+    let (length, rest) = rest.split_first_chunk()?;
+    let (body, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+    *bytes = rest;
+    Some((kind, body))
+}
+
+/// Lets `edit` change the links among encoded records. No other record is decoded, or changes by a byte.
+pub fn edit_links(encoded: &mut bytes::Bytes, mut edit: impl FnMut(&mut Link)) {
+    let (link_kind, _) = Record::Link(Link::default()).to_parts();
+    let (mut edited, mut copied, mut rest) = (Vec::new(), 0, &encoded[..]);
+    while let (start, Some((kind, body))) = (encoded.len() - rest.len(), take_parts(&mut rest)) {
+        if kind == link_kind
+            && let Ok(Record::Link(mut link)) = Record::from_parts(kind, body)
+        {
+            edit(&mut link);
+            edited.extend_from_slice(&encoded[copied..start]);
+            edited.extend(encode(&[Record::Link(link)]));
+            copied = encoded.len() - rest.len();
+        }
+    }
+    if copied > 0 {
+        edited.extend_from_slice(&encoded[copied..]);
+        *encoded = edited.into();
+    }
 }
 
 impl PartitionRecord {
