@@ -21,6 +21,7 @@ mod quorum;
 mod rationed;
 mod replica;
 mod replication;
+mod secrets;
 mod semaphore;
 mod server;
 mod shard;

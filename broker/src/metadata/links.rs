@@ -11,6 +11,14 @@ use super::{Link, Notice, Origin};
 /// The most notices that a link keeps. They are in every node's memory and in every snapshot.
 pub const MAX_NOTICES_PER_LINK: usize = 1000;
 
+/// Begins a value of a link's settings that is [encrypted](crate::secrets). Text never begins so.
+pub const ENCRYPTED: &[u8] = b"\xff\x01";
+
+/// Outside the journal, this means that some node could not decrypt the link's settings.
+pub fn is_encrypted(link: &Link) -> bool {
+    link.source_settings.iter().any(|setting| setting.value.starts_with(ENCRYPTED))
+}
+
 wire_structs! {
     pub struct RemoveLinkRecord {
         id: Uuid,
@@ -62,7 +70,16 @@ impl Links {
     }
 
     pub(super) fn set(&mut self, link: &Link) {
-        self.by_id.insert(link.id, Arc::new(link.clone()));
+        let mut link = link.clone();
+        // A controller that has lost its key must not cost the other nodes their copies.
+        if let Some(known) = self.get(link.id)
+            && is_encrypted(&link)
+            && !is_encrypted(known)
+            && known.source == link.source
+        {
+            link.source_settings.clone_from(&known.source_settings);
+        }
+        self.by_id.insert(link.id, Arc::new(link));
     }
 
     pub(super) fn remove(&mut self, id: Uuid) {

@@ -36,6 +36,7 @@ pub use id::id_text;
 pub use image::Image;
 pub use link::{Link, LinkMode, LinkState, Notice, Origin, Promotion, SourceSetting, Trouble};
 pub use link_commands::{AddLink, AdvanceLink, AlterLink, FileNotices, FollowSource, Ruling};
+pub use links::{ENCRYPTED, is_encrypted};
 pub use partition::{NO_LEADER, Partition, PartitionKey, Partitions};
 pub use records::Scope;
 pub use refusal::Refusal;
