@@ -47,6 +47,13 @@ pub struct Asker<'a> {
     pub address: IpAddr,
 }
 
+/// What the ACLs on one resource say of one asker.
+#[derive(Debug, Clone, Copy)]
+pub struct Ruling {
+    pub allowed: Operations,
+    pub denied: Operations,
+}
+
 impl Acls {
     pub fn count(&self) -> usize {
         self.count
@@ -64,8 +71,22 @@ impl Acls {
         asker: Asker<'_>,
         resource: Resource<'_>,
     ) -> Operations {
+        match self.ruling(config, asker, resource) {
+            Some(Ruling { allowed, denied }) => allowed - denied,
+            None if config.allow_if_no_acl => Operations::EVERY,
+            None => Operations::NONE,
+        }
+    }
+
+    /// `None` if no ACL covers `resource`, and `asker` is no super user.
+    pub fn ruling(
+        &self,
+        config: &AccessConfig,
+        asker: Asker<'_>,
+        resource: Resource<'_>,
+    ) -> Option<Ruling> {
         if config.is_super_user(asker.principal.as_str()) {
-            return Operations::EVERY;
+            return Some(Ruling { allowed: Operations::EVERY, denied: Operations::NONE });
         }
         let (mut allowed, mut denied, mut found) = (Operations::NONE, Operations::NONE, false);
         for (_, _, entries) in self.applying_to(resource.kind(), resource.name()) {
@@ -79,10 +100,7 @@ impl Acls {
                 }
             }
         }
-        match !found && config.allow_if_no_acl {
-            true => Operations::EVERY,
-            false => allowed.with_implied() - denied.spelled_out(),
-        }
+        found.then(|| Ruling { allowed: allowed.with_implied(), denied: denied.spelled_out() })
     }
 
     /// Whether there is a topic, existing or not, that `asker` may write.

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::Context;
 use super::admin::{self, Decided, Judge};
+use super::guard::ClusterRight;
 use crate::access::{Operation, Resource};
 use crate::metadata::{Controller, Refusal, id_text};
 
@@ -52,7 +53,8 @@ pub(super) async fn handle(
 }
 
 fn admit(context: &Context, name: Option<&str>, id: Uuid) -> Result<(), Refusal> {
-    if context.holds(Operation::Delete, Resource::Cluster) {
+    let on_cluster = context.cluster_right(Operation::Delete);
+    if on_cluster == ClusterRight::Granted {
         return Ok(());
     }
     let image = context.shard.image();
@@ -61,6 +63,9 @@ fn admit(context: &Context, name: Option<&str>, id: Uuid) -> Result<(), Refusal>
         None => &image.topic_by_id(id).ok_or(Refusal::UnknownTopicId(id))?.name,
     };
     let topic = Resource::Topic(name);
+    if on_cluster.covers(context, Operation::Delete, topic) {
+        return Ok(());
+    }
     if !context.holds(Operation::Delete, topic)
         && context.holds(Operation::Describe, topic)
         && image.topic(name).is_none()

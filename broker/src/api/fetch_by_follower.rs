@@ -152,9 +152,15 @@ impl Session {
             (context.require(Operation::ClusterAction, Resource::Cluster)).map_err(|denied| {
                 PartitionError::Unauthorized(Denied { kind: ResourceType::Topic, ..denied })
             });
+        let on_cluster = context.cluster_right(Operation::ClusterAction);
         let mut route = |key: &PartitionKey| {
             admission.clone()?;
             let topic = image.topic_by_id(key.topic_id).ok_or(PartitionError::UnknownTopicId)?;
+            if !on_cluster.covers(context, Operation::Read, Resource::Topic(&topic.name)) {
+                context
+                    .require_on(Operation::Read, &image, topic)
+                    .map_err(PartitionError::Unauthorized)?;
+            }
             requests.push(target::owner(context, topic, key.index), followed[key].request);
             Ok(())
         };

@@ -25,6 +25,32 @@ pub(super) struct TopicRights {
     known: HashMap<u64, Operations>,
 }
 
+/// How a client comes by a right on the cluster that stands in for one on each topic or group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ClusterRight {
+    Lacking,
+    /// By `allow.everyone.if.no.acl.found`, which must not undo a DENY on the topic or group.
+    ForWantOfAcls,
+    Granted,
+}
+
+impl ClusterRight {
+    /// Whether it stands in for `operation` on `resource`.
+    #[inline]
+    pub(super) fn covers(
+        self,
+        context: &Context,
+        operation: Operation,
+        resource: Resource<'_>,
+    ) -> bool {
+        match self {
+            Self::Lacking => false,
+            Self::ForWantOfAcls => !context.is_denied(operation, resource),
+            Self::Granted => true,
+        }
+    }
+}
+
 impl Client {
     #[inline]
     pub(super) fn rights(&self, shard: &Shard, resource: Resource<'_>) -> Operations {
@@ -98,18 +124,41 @@ impl Context {
         operation: Operation,
         topic: &str,
     ) -> Result<(), Denied> {
-        match self.holds(operation, Resource::Cluster) {
+        match self.cluster_right(operation).covers(self, operation, Resource::Topic(topic)) {
             true => Ok(()),
             false => self.require(operation, Resource::Topic(topic)),
         }
     }
 
-    /// For the offsets of a topic, which the cluster's own nodes may ask about too.
+    /// For the offsets of a topic, which the cluster's own nodes may ask about too. Only an ACL makes a node of a
+    /// client here, and a DENY on the topic holds for it all the same.
     pub(super) fn require_sight_of_offsets(&self, topic: &str) -> Result<(), Denied> {
-        match self.holds(Operation::ClusterAction, Resource::Cluster) {
+        let (operation, topic) = (Operation::Describe, Resource::Topic(topic));
+        let is_node = self.cluster_right(Operation::ClusterAction) == ClusterRight::Granted;
+        match is_node && !self.is_denied(operation, topic) {
             true => Ok(()),
-            false => self.require(Operation::Describe, Resource::Topic(topic)),
+            false => self.require(operation, topic),
         }
+    }
+
+    pub(super) fn cluster_right(&self, operation: Operation) -> ClusterRight {
+        let config = &self.shard.config().access;
+        let ruling =
+            |asker: Asker<'_>| self.shard.image().acls().ruling(config, asker, Resource::Cluster);
+        if !self.holds(operation, Resource::Cluster) {
+            ClusterRight::Lacking
+        } else if config.is_on() && self.client.asking(ruling).is_none() {
+            ClusterRight::ForWantOfAcls
+        } else {
+            ClusterRight::Granted
+        }
+    }
+
+    /// Whether an ACL denies it, as opposed to none allowing it.
+    fn is_denied(&self, operation: Operation, resource: Resource<'_>) -> bool {
+        let config = &self.shard.config().access;
+        let ruling = |asker: Asker<'_>| self.shard.image().acls().ruling(config, asker, resource);
+        config.is_on() && self.client.asking(ruling).is_some_and(|it| it.denied.contains(operation))
     }
 
     pub(super) fn may_write_some_topic(&self) -> bool {

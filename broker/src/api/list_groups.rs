@@ -27,9 +27,12 @@ pub(super) async fn handle(context: Context, request: ListGroupsRequest) -> List
             Err(error_code) => return ListGroupsResponse { error_code, ..Default::default() },
         }
     }
-    if !context.holds(Operation::Describe, Resource::Cluster) {
-        groups.retain(|group| context.holds(Operation::Describe, Resource::Group(&group.group_id)));
-    }
+    let on_cluster = context.cluster_right(Operation::Describe);
+    groups.retain(|listed| {
+        let group = Resource::Group(&listed.group_id);
+        on_cluster.covers(&context, Operation::Describe, group)
+            || context.holds(Operation::Describe, group)
+    });
     ListGroupsResponse { groups, ..Default::default() }
 }
 

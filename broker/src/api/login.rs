@@ -1,6 +1,6 @@
 //! Where a connection stands with its login, and the gate that follows from that: on a SASL listener, nothing but
 //! ApiVersions and the two SASL requests is served until a login has succeeded. Once its session has run out, all that
-//! it can do is begin another.
+//! it can do is begin another. A login lasts no longer than the stored user that it was checked against.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
@@ -38,6 +38,10 @@ pub(crate) struct Login {
     mechanism: Cell<Option<Mechanism>>,
     conversation: RefCell<Option<Box<ServerLogin>>>,
     has_succeeded: Cell<bool>,
+    /// The user's [`since_version`](Users::since_version), unless the password was from the settings.
+    stored_since: Cell<Option<i64>>,
+    /// Whether it awaits the answer to a change of users, which may delete its own.
+    pub(super) is_changing_users: Cell<bool>,
 }
 
 /// A shard has one password at a time with the threads for cryptography. The others wait here, where a flood of them
@@ -60,8 +64,9 @@ impl Failure {
 impl Login {
     pub(super) fn new(is_required: bool) -> Self {
         let standing = Cell::new(if is_required { Standing::Stranger } else { Standing::Admitted });
-        let (mechanism, conversation, has_succeeded) = Default::default();
-        Self { standing, mechanism, conversation, has_succeeded }
+        let (mechanism, conversation, has_succeeded, stored_since, is_changing_users) =
+            Default::default();
+        Self { standing, mechanism, conversation, has_succeeded, stored_since, is_changing_users }
     }
 
     pub(super) fn is_pending(&self) -> bool {
@@ -110,6 +115,19 @@ impl Client {
     pub(crate) fn login_limits<'a>(&self, config: &'a BrokerConfig) -> Option<&'a ListenerSasl> {
         self.login.is_pending().then(|| config.sasl.of(&self.listener.name))
     }
+
+    /// Ends the login if its user has been deleted. Returns whether to close the connection at once, rather than
+    /// after the answer that it awaits.
+    pub(crate) fn end_login_if_deleted(&self, users: &Users) -> bool {
+        let (login, principal) = (&self.login, self.principal.borrow());
+        let since = login.stored_since.get();
+        if since.is_none() || since == users.since_version(principal.name()) {
+            return false;
+        }
+        tracing::debug!("closing a connection of the deleted user {}", Quoted(principal.name()));
+        login.standing.set(Standing::TurnedAway);
+        !login.is_changing_users.get()
+    }
 }
 
 impl Context {
@@ -130,23 +148,29 @@ impl Context {
         let conversation = login.conversation.take().expect("a mechanism has been chosen");
         let image = self.shard.image();
         let known = KnownUsers { listener: self.sasl(), stored: image.users() };
+        let stored_since = |user: &str| image.users().since_version(user);
         let outcome = match conversation.step(message, &known) {
             Ok(Step::Challenge(next, reply)) => {
                 login.conversation.replace(Some(Box::new(next)));
                 return Ok(reply);
             }
-            Ok(Step::Accept { user, reply }) => Ok((user, reply)),
+            Ok(Step::Accept { user, reply }) => {
+                let is_listed = login.mechanism.get() == Some(Mechanism::Plain);
+                Ok((stored_since(&user).filter(|_| !is_listed), user, reply))
+            }
             Ok(Step::Check(check)) => {
                 let node = self.shard.node();
                 let place = node.password_checks.take(1).ok_or(Failure::Busy)?;
                 let turn = self.shard.service::<PasswordTurn>();
                 let _held = turn.0.lock().await;
                 let (outcome, _) = node.crypto.run(move || (check.run(), place)).await;
-                outcome.map(|user| (user, Vec::new()))
+                outcome.map(|user| (stored_since(&user), user, Vec::new()))
             }
             Err(error) => Err(error),
         };
-        let error = match outcome.and_then(|(user, reply)| self.let_in(&user).map(|()| reply)) {
+        let error = match outcome
+            .and_then(|(since, user, reply)| self.let_in(&user, since).map(|()| reply))
+        {
             Ok(reply) => return Ok(reply),
             Err(error) => error,
         };
@@ -168,13 +192,19 @@ impl Context {
         sleep_until(since + self.sasl().failure_delay).await;
     }
 
-    fn let_in(&self, user: &str) -> Result<(), LoginError> {
+    fn let_in(&self, user: &str, stored_since: Option<i64>) -> Result<(), LoginError> {
         let (login, principal) = (&self.client.login, Principal::user(user));
+        // The user may have been deleted while the password was checked.
+        if stored_since.is_some() && stored_since != self.shard.image().users().since_version(user)
+        {
+            return Err(LoginError::Denied { user: user.to_owned() });
+        }
         if login.has_succeeded.replace(true) && principal != self.client.principal() {
             return Err(LoginError::Unsupported("a connection cannot change its user"));
         }
         tracing::debug!("{} logged in from {}", Quoted(user), self.client.peer);
         self.client.set_principal(principal);
+        login.stored_since.set(stored_since);
         let end = self.session_length().and_then(|length| Instant::now().checked_add(length));
         login.standing.set(end.map_or(Standing::Admitted, Standing::AdmittedUntil));
         Ok(())
@@ -191,7 +221,11 @@ impl Directory for KnownUsers<'_> {
         self.listener.plain_users.get(user)
     }
 
+    /// A stored user belongs only to the listeners that offer its mechanism, even when it logs in by PLAIN.
     fn verifier(&self, user: &str, hash: Hash) -> Verifier {
-        self.stored.verifier_or_decoy(user, hash)
+        match self.listener.offers(Mechanism::Scram(hash)) {
+            true => self.stored.verifier_or_decoy(user, hash),
+            false => self.stored.decoy(user, hash),
+        }
     }
 }

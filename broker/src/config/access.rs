@@ -14,9 +14,10 @@ const AUTHORIZERS: &[&str] = &[
 settings! {
     /// What the authorizer works by, besides the ACLs.
     pub struct AccessConfig {
-        /// Switches [ACLs](acls.md) on. Unset, everybody who can connect may do everything.
+        /// Switches [ACLs](acls.md) on. Unset, everybody who can connect may do everything but change others' passwords.
         authorizer: Option<String> = Setting::new("authorizer.class.name", OneOf(AUTHORIZERS)),
         /// The principals that no ACL binds, with semicolons between them: `User:admin;User:CN=node,O=Bank`.
+        /// With or without ACLs, they may [change any user](security.md#users).
         super_users: Option<String> = Setting::new("super.users", Text),
         /// Whether a resource that no ACL covers is open to all, or only to `super.users`.
         allow_if_no_acl: bool = Setting::new("allow.everyone.if.no.acl.found", Boolean).default("false"),
@@ -30,6 +31,10 @@ impl AccessConfig {
 
     pub fn is_super_user(&self, principal: &str) -> bool {
         self.each_super_user().any(|user| user == principal)
+    }
+
+    pub fn has_super_users(&self) -> bool {
+        self.each_super_user().next().is_some()
     }
 
     fn each_super_user(&self) -> impl Iterator<Item = &str> {
@@ -46,7 +51,8 @@ impl AccessConfig {
         }
         let warning = match (self.is_on(), self.each_super_user().next()) {
             (false, Some(_)) => {
-                "super.users has no effect without authorizer.class.name: everybody may do everything"
+                "without authorizer.class.name, super.users only decides who may change other users: all else is open \
+                 to everybody"
             }
             (true, None) if !self.allow_if_no_acl => {
                 "super.users is not set, so nobody may create the first ACL"

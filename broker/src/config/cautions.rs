@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ringlog_security::SecurityProtocol;
 
-use super::{BrokerConfig, Layers, Listener, TopicConfig, host_and_port};
+use super::{BrokerConfig, Layers, Listener, TopicConfig, host_and_port, overrides};
 
 /// For a file that leaves out where to store or to listen. Kafka's defaults for those are not safe, and are not ours.
 pub(super) fn about_omissions(config: &BrokerConfig, is_local_by_default: bool) -> Vec<String> {
@@ -30,7 +30,11 @@ pub(super) fn about(config: &BrokerConfig) -> Vec<String> {
     let mut warnings = Vec::new();
     let for_peers = config.quorum.listener.iter().filter(|_| config.quorum.expects_peers());
     for listener in config.listeners.iter().chain(for_peers) {
-        let is_open = listener.protocol == SecurityProtocol::Plaintext && !config.access.is_on();
+        let seen = overrides::for_listener(&config.properties, &listener.name);
+        let needs_certificate = listener.protocol == SecurityProtocol::Ssl
+            && seen.get("ssl.client.auth").is_some_and(|it| it == "required");
+        let is_open =
+            !(listener.protocol.uses_sasl() || needs_certificate || config.access.is_on());
         if is_open && !is_local(listener) {
             let Listener { name, host, port, .. } = listener;
             warnings.push(format!(

@@ -27,6 +27,33 @@ pub enum ConfigError {
         "cannot honour {0}: Ringlog does not have that protection. Remove it only if clients may connect without it"
     )]
     Security(String),
+    /// A placeholder such as `${env:NAME}` cannot be expanded.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Placeholder { reason: String },
+    /// A name has no effect, and was probably meant for a setting that protects the node or its records.
+    #[error(
+        "{} is not a setting; did you mean {meant}? Correct it or remove it, since the node would run without that \
+         protection",
+        Quoted(name)
+    )]
+    #[non_exhaustive]
+    NearMiss { name: String, meant: &'static str },
+    /// A setting that protects was given to a listener that does not exist.
+    #[error(
+        "{} would protect nothing. Write it as listener.name.<listener>.<setting>, for one of the listeners {listeners}. \
+         If it is for another node's listener, name that in listener.security.protocol.map",
+        Quoted(name)
+    )]
+    #[non_exhaustive]
+    NoSuchListener { name: String, listeners: String },
+    /// A password is an example from a manual.
+    #[error(
+        "{} has an example in place of a password, such as CHANGE-ME, \"...\" or ${{NAME}}. Choose one of your own",
+        Quoted(name)
+    )]
+    #[non_exhaustive]
+    ExamplePassword { name: String },
     /// A data directory lies on a file system that the machine should have mounted, and has not.
     #[error(
         "the data directory {directory:?} lies under {mount_point:?}, which /etc/fstab lists and which is not \

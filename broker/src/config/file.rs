@@ -1,12 +1,18 @@
-//! Reads `server.properties`, which has the form of a client's file.
+//! Reads `server.properties`, which has the form and the placeholders of a client's file.
 
 use std::path::Path;
 
 use ringlog_client::Properties;
-use ringlog_client::unstable::read_properties;
+use ringlog_client::unstable::{expand_providers, read_properties};
 
 use super::ConfigError;
 
 pub(super) fn read(path: &Path) -> Result<Properties, ConfigError> {
     read_properties(path).map_err(|reason| ConfigError::File { path: path.to_owned(), reason })
+}
+
+pub(super) fn expand(given: &super::Properties) -> Result<super::Properties, ConfigError> {
+    let expanded = expand_providers(&given.iter().collect());
+    Ok(super::trimmed(expanded.map_err(|reason| ConfigError::Placeholder { reason })?.iter())
+        .collect())
 }

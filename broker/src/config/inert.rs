@@ -36,8 +36,8 @@ pub(super) const INERT_TOPIC_SETTINGS: &[Setting] = &[
 const INERT_BROKER_SETTINGS: &str = "
     add.partitions.to.txn. alter.log.dirs.replication.quota. auto.include.jmx.reporter
     background.threads broker.id.generation.enable
-    client.quota.callback.class compression.gzip.level compression.lz4.level compression.zstd.level config.providers
-    config.providers. control.plane.listener.name
+    client.quota.callback.class compression.gzip.level compression.lz4.level compression.zstd.level
+    control.plane.listener.name
     controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
     controller.performance. controller.quorum.append.linger.ms controller.quorum.auto.join.enable
     controller.quorum.election.backoff.max.ms controller.quorum.fetch.max.bytes
@@ -116,8 +116,11 @@ pub(super) fn asks_for_protection(name: &str, value: &str) -> bool {
     let is_open = |(open_name, open): &(&str, &str)| {
         name.ends_with(open_name) && value.eq_ignore_ascii_case(open)
     };
-    let is_harmless = JAVA_TLS_SETTINGS.split_whitespace().any(|java| name.ends_with(java));
-    is_security && !is_harmless && !value.is_empty() && !OPEN_VALUES.iter().any(is_open)
+    is_security && !is_java_tls(&name) && !value.is_empty() && !OPEN_VALUES.iter().any(is_open)
+}
+
+pub(super) fn is_java_tls(name: &str) -> bool {
+    JAVA_TLS_SETTINGS.split_whitespace().any(|java| name.ends_with(java))
 }
 
 fn lists(table: &str, name: &str) -> bool {

@@ -12,6 +12,7 @@ use super::setting::{Setting, settings};
 use super::value::Kind::{Int, List, OneOf, Text};
 use super::{ConfigError, ListenerTls, Properties, tls};
 
+const MAP: &str = "listener.security.protocol.map";
 const PLAINTEXT: &str = "PLAINTEXT";
 
 /// The longest name that DNS allows.
@@ -44,8 +45,9 @@ settings! {
         /// machine's host name in place of "every interface".
         advertised: Option<Vec<String>> = Setting::new("advertised.listeners", List),
         /// The protocol of each listener, as `NAME:PROTOCOL`. It is `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or
-        /// `SASL_SSL`, and a listener that is named after one needs no entry.
-        protocols: Option<Vec<String>> = Setting::new("listener.security.protocol.map", List),
+        /// `SASL_SSL`, and a listener that is named after one needs no entry. Nor does the controllers', if all are
+        /// `PLAINTEXT`.
+        protocols: Option<Vec<String>> = Setting::new(MAP, List),
         /// The listeners that are meant for the metadata quorum. A controller opens the first, unless it is alone.
         controller_names: Vec<String> = Setting::new("controller.listener.names", List).default("CONTROLLER"),
         /// The listener on which followers fetch from leaders. The default is the one named `PLAINTEXT`, or else the
@@ -111,6 +113,51 @@ impl ListenerSettings {
         let Some(name) = self.controller_names.first() else { return Ok(Destination::default()) };
         let name = name.to_ascii_uppercase();
         self.protocol_of(&name).map(|protocol| (name, protocol))
+    }
+
+    pub(super) fn has_clients(&self, all: &[Listener]) -> bool {
+        all.iter().any(|listener| !self.is_for_controllers(&listener.name))
+    }
+
+    /// The entries of `listener.security.protocol.map`.
+    pub(super) fn mapped(&self) -> Result<Vec<(&str, SecurityProtocol)>, ConfigError> {
+        let entries = self.protocols.iter().flatten().map(|entry| {
+            let parsed = entry.split_once(':').and_then(|(name, protocol)| {
+                Some((name.trim(), SecurityProtocol::parse(protocol)?))
+            });
+            parsed.ok_or_else(|| {
+                let protocols = SecurityProtocol::NAMES.join(", ");
+                ConfigError::invalid(MAP, entry, format!("NAME:PROTOCOL, with one of {protocols}"))
+            })
+        });
+        entries.collect()
+    }
+
+    /// Refuses a listener that would be plaintext for want of an entry in the map, where something else is secured.
+    pub(super) fn check_protocols(
+        &self,
+        all: &[Listener],
+        expects_peers: bool,
+    ) -> Result<(), ConfigError> {
+        let mapped = self.mapped()?;
+        let is_secured = |protocol| protocol != SecurityProtocol::Plaintext;
+        let secured = mapped.iter().filter(|(_, protocol)| is_secured(*protocol));
+        let has_any = secured.clone().count() > 0 || all.iter().any(|it| is_secured(it.protocol));
+        let is_misspelt = |name: &str| {
+            secured.clone().any(|(other, _)| strsim::osa_distance(name, &other.to_uppercase()) <= 2)
+        };
+        let called = self.controller_names.first().filter(|_| expects_peers);
+        for name in all.iter().map(|listener| &listener.name).chain(called) {
+            let is_unmapped = !mapped.iter().any(|(other, _)| other.eq_ignore_ascii_case(name));
+            let is_exposed = match SecurityProtocol::parse(name) {
+                Some(protocol) => !is_secured(protocol) && is_misspelt(name),
+                None => has_any,
+            };
+            if is_unmapped && is_exposed {
+                return Err(self.lacks_protocol(name));
+            }
+        }
+        Ok(())
     }
 
     /// Those of `all` that a broker serves clients on.
@@ -214,22 +261,19 @@ impl ListenerSettings {
     }
 
     fn protocol_of(&self, listener_name: &str) -> Result<SecurityProtocol, ConfigError> {
-        let map = self.protocols.as_deref().unwrap_or_default();
-        let mapped = map
-            .iter()
-            .filter_map(|entry| entry.split_once(':'))
-            .rfind(|(name, _)| name.trim().eq_ignore_ascii_case(listener_name));
-        let protocol = match mapped {
-            Some((_, protocol)) => SecurityProtocol::parse(protocol),
-            None => SecurityProtocol::parse(listener_name)
-                .or(self.is_for_controllers(listener_name).then_some(SecurityProtocol::Plaintext)),
-        };
-        protocol.ok_or_else(|| {
-            let allowed = format!(
-                "a list that gives each listener's protocol, such as {listener_name}:PLAINTEXT"
-            );
-            ConfigError::invalid("listener.security.protocol.map", &map.join(","), allowed)
-        })
+        let mut mapped = self.mapped()?.into_iter();
+        let mapped = mapped.rfind(|(name, _)| name.eq_ignore_ascii_case(listener_name));
+        (mapped.map(|(_, protocol)| protocol))
+            .or(SecurityProtocol::parse(listener_name))
+            .or(self.is_for_controllers(listener_name).then_some(SecurityProtocol::Plaintext))
+            .ok_or_else(|| self.lacks_protocol(listener_name))
+    }
+
+    fn lacks_protocol(&self, name: &str) -> ConfigError {
+        let allowed = format!(
+            "a list that gives each listener's protocol, such as {name}:SASL_SSL, or {name}:PLAINTEXT to leave it open"
+        );
+        ConfigError::invalid(MAP, &self.protocols.as_deref().unwrap_or_default().join(","), allowed)
     }
 }
 

@@ -20,6 +20,7 @@ mod mounts;
 mod overrides;
 mod peers;
 mod principal_rules;
+mod protection;
 mod quorum;
 mod sasl;
 mod setting;
@@ -116,7 +117,7 @@ impl Config {
     }
 
     fn new(given: Properties) -> Result<Self, ConfigError> {
-        let (mut properties, mut warnings) = sort(&given)?;
+        let (mut properties, mut warnings) = sort(&file::expand(&given)?)?;
         properties.entry("shards".to_owned()).or_insert_with(|| usable_cpus().to_string());
         let layers = Layers::of_file(&properties);
         Level::Broker.check(&layers)?;
@@ -124,9 +125,10 @@ impl Config {
         groups.check()?;
         let network = ListenerSettings::resolve(&layers);
         let all = network.all(&properties)?;
-        warnings.extend(overrides::strays(&properties, &network.names(&all)));
+        warnings.extend(overrides::strays(&properties, &network, &all)?);
         let quorum = QuorumConfig::new(&layers, network.for_controllers(&all))?;
         let listeners = if quorum.is_broker() { network.for_clients(&all)? } else { Vec::new() };
+        network.check_protocols(&all, quorum.expects_peers())?;
         let between = network.between_brokers(&listeners)?;
         let destinations = (between.clone(), network.to_controllers()?);
         let peers = Peers::new(&properties, destinations, quorum.expects_peers())?;
@@ -230,8 +232,13 @@ fn sort(given: &Properties) -> Result<(Properties, Vec<String>), ConfigError> {
         } else if inert::asks_for_protection(name, text) {
             return Err(ConfigError::Security(format!("the setting {}", Quoted(name))));
         } else if inert::is_inert_on_broker(name) {
+            // Any name can follow the prefix for one listener.
+            if name.starts_with(overrides::PREFIX) && !inert::is_java_tls(name) {
+                protection::check_unknown(name, text, |name| suggest(name).0)?;
+            }
             without_effect.push(name.escape_debug().to_string());
         } else if !(name.is_empty() && text.is_empty()) {
+            protection::check_unknown(name, text, |name| suggest(name).0)?;
             warnings.push(format!(
                 "the setting {} is unknown, and is ignored{}",
                 Quoted(name),
@@ -264,6 +271,9 @@ fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, C
     }
     if text.starts_with(['"', '\'']) && setting.kind != Kind::Password {
         return Err(refuse("written without quotes, which would count as part of it"));
+    }
+    if setting.kind == Kind::Password {
+        protection::check_secret(name, text)?;
     }
     let value = setting.kind.parse(text).ok_or_else(|| refuse(&setting.allowed()))?;
     // Kafka keeps minutes and hours in an `int`.

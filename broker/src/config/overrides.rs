@@ -1,8 +1,12 @@
 //! Settings for a single listener. `listener.name.<listener>.<setting>` takes the place of `<setting>` there.
 
-use super::{Properties, Setting, broker_settings};
+use ringlog_security::SecurityProtocol;
+use ringlog_security::sasl::Mechanism;
 
-const PREFIX: &str = "listener.name.";
+use super::listeners::ListenerSettings;
+use super::{ConfigError, Listener, Properties, Setting, broker_settings};
+
+pub(super) const PREFIX: &str = "listener.name.";
 
 /// The setting that `name` gives for one listener, if it is of that form.
 pub(super) fn overridden(name: &str) -> Option<&'static Setting> {
@@ -25,14 +29,49 @@ pub(super) fn for_listener(properties: &Properties, listener: &str) -> Propertie
     properties.clone().into_iter().chain(of_listener(properties, listener)).collect()
 }
 
-/// A slip in a listener's name would leave that listener without the protection that was meant for it.
-pub(super) fn strays(properties: &Properties, listeners: &[&str]) -> Vec<String> {
-    let is_stray = |name: &&String| {
-        name.starts_with(PREFIX)
-            && !listeners.iter().any(|listener| without_prefix(name, listener).is_some())
-    };
-    let warning = |name| format!("{name:?} has no effect, since there is no listener of that name");
-    properties.keys().filter(is_stray).map(warning).collect()
+/// A slip in a listener's name would leave that listener without the protection that was meant for it, and so is
+/// refused. Returns warnings about the settings that reach no listener and leave none exposed.
+pub(super) fn strays(
+    properties: &Properties,
+    network: &ListenerSettings,
+    all: &[Listener],
+) -> Result<Vec<String>, ConfigError> {
+    let (own, mapped) = (network.names(all), network.mapped()?);
+    // Nodes may share one file, and differ in their listeners. Kafka's files map each protocol to itself.
+    let elsewhere = mapped.iter().map(|(name, _)| *name);
+    let elsewhere: Vec<_> =
+        elsewhere.filter(|name| SecurityProtocol::parse(name).is_none()).collect();
+    let is_secured = all.iter().any(|listener| listener.protocol != SecurityProtocol::Plaintext);
+    let mut warnings = Vec::new();
+    for name in properties.keys() {
+        let Some(setting) = overridden(name) else { continue };
+        let is_for = |listeners: &[&str]| listeners.iter().any(|it| applies(name, it, setting));
+        if is_for(&own) {
+            continue;
+        }
+        // Without its own key, or its own limit, a listener lets in nobody whom it should not.
+        let restricts = !["ssl.key", "max."].iter().any(|family| setting.name.starts_with(family));
+        let is_shared = is_for(&elsewhere) || !network.has_clients(all);
+        if restricts && is_secured && !is_shared {
+            let listeners = Vec::from_iter(all.iter().map(|it| it.name.to_lowercase())).join(", ");
+            return Err(ConfigError::NoSuchListener { name: name.clone(), listeners });
+        }
+        warnings.push(format!("{name:?} has no effect, since there is no listener of that name"));
+    }
+    Ok(warnings)
+}
+
+/// Whether `name` gives `setting` to `listener`, or to one of its mechanisms.
+fn applies(name: &str, listener: &str, setting: &Setting) -> bool {
+    let between = without_prefix(name, listener).and_then(|rest| rest.strip_suffix(setting.name));
+    between.is_some_and(|between| match between.strip_suffix('.') {
+        None => between.is_empty(),
+        Some(mechanism) => {
+            let is_kafkas = ["gssapi", "oauthbearer"].contains(&&*mechanism.to_ascii_lowercase());
+            (is_kafkas || Mechanism::named(mechanism).is_some())
+                && ["sasl.jaas.config", "connections.max.reauth.ms"].contains(&setting.name)
+        }
+    })
 }
 
 fn without_prefix<'a>(name: &'a str, listener: &str) -> Option<&'a str> {

@@ -17,7 +17,8 @@ const FIRST_USERS: &str = "sasl.scram.initial.users";
 
 settings! {
     pub(super) struct SaslSettings {
-        /// The mechanisms that clients may log in by. Kafka's default, GSSAPI, is not one of Ringlog's.
+        /// The mechanisms that clients may log in by. Kafka's default, GSSAPI, is not one of Ringlog's. PLAIN takes a stored
+        /// user's password only if its SCRAM mechanism is listed too.
         mechanisms: Vec<String> = Setting::new(MECHANISMS, ListOf(Mechanism::NAMES))
             .default("SCRAM-SHA-256,SCRAM-SHA-512")
             .per_listener(),
@@ -80,6 +81,14 @@ impl SaslConfig {
             let (name, sasl) = (&listener.name, ListenerSasl::new(properties, &listener.name)?);
             if !listener.protocol.uses_tls() && sasl.offers(Mechanism::Plain) {
                 warnings.push(format!("PLAIN sends passwords unencrypted on {name}; use SASL_SSL"));
+            }
+            if sasl.plain_users.is_empty()
+                && sasl.mechanisms.iter().all(|it| it.0 == Mechanism::Plain)
+            {
+                warnings.push(format!(
+                    "nobody can log in on {name}: its {JAAS} has no user_NAME, and stored users need one of SCRAM's \
+                     mechanisms in {MECHANISMS}"
+                ));
             }
             config.listeners.insert(name.clone(), sasl);
         }

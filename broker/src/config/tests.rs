@@ -242,14 +242,14 @@ fn only_kafkas_own_authorizers_switch_acls_on_and_any_other_stops_start_up() {
         let message = Config::from_settings([(name, value)]).unwrap_err().to_string();
         assert!(message.contains(phrase), "{message}");
     }
-    assert!(with(&[("super.users", "User:a")]).warnings()[0].contains("has no effect"));
+    assert!(with(&[("super.users", "User:a")]).warnings()[0].contains("open to everybody"));
 }
 
 #[test]
 fn an_unknown_name_gets_a_suggestion_only_if_one_is_near() {
     for (name, ending) in [
         ("log.retention.hour", "did you mean log.retention.hours?"),
-        ("LOG_DIRS", "did you mean log.dirs?"),
+        ("NUM_PARTITIONS", "did you mean num.partitions?"),
         ("listners", "did you mean listeners?"),
         ("retention.ms", "did you mean log.retention.ms?"),
         ("colour\x1b[2J", "\"colour\\u{1b}[2J\" is unknown, and is ignored"),
@@ -321,4 +321,83 @@ fn every_value_that_a_table_allows_fits_its_field() {
             }
         }
     }
+}
+
+const LOGINS: &str = "
+listeners=EXTERNAL://localhost:1,PLAINTEXT://localhost:2
+listener.security.protocol.map=EXTERNAL:SASL_PLAINTEXT,OTHER:SSL,SSL:SSL
+log.dirs=here
+";
+
+#[test]
+fn a_near_miss_of_a_protective_setting_stops_start_up() {
+    for (name, value, phrase) in [
+        ("authoriser.class.name", "x", "did you mean authorizer.class.name?"),
+        ("KAFKA_AUTHORIZER_CLASS_NAME", "x", "did you mean authorizer.class.name?"),
+        ("super.user", "User:a", "did you mean super.users?"),
+        ("sll.client.auth", "required", "did you mean ssl.client.auth?"),
+        ("ssl_client_auth", "required", "did you mean ssl.client.auth?"),
+        ("min.isync.replicas", "3", "did you mean min.insync.replicas?"),
+        ("flush.messages", "1", "did you mean log.flush.interval.messages?"),
+        ("logs.dirs", "/data", "did you mean log.dirs?"),
+        ("listners", "SASL_SSL://:1", "did you mean listeners?"),
+        ("password.encoder.secrett", "hunter2", "did you mean password.encoder.secret?"),
+        ("create.topic.policy.class.nam", "x", "did you mean create.topic.policy.class.name?"),
+        ("listener.name.external.sll.client.auth", "required", "did you mean ssl.client.auth?"),
+        ("listener.name.external.authorizer.class.name", "x", "protection"),
+        ("listeners.name.external.ssl.client.auth", "required", "did you mean ssl.client.auth?"),
+        ("listener.name.extrenal.ssl.client.auth", "required", "listeners external, plaintext"),
+        ("listener.name.ssl.ssl.client.auth", "required", "would protect nothing"),
+        ("listener.name.external.plain.ssl.client.auth", "required", "would protect nothing"),
+        ("listener.name.external.plian.sasl.jaas.config", "hunter2", "would protect nothing"),
+    ] {
+        let said = load(LOGINS, &[(name, value)]).unwrap_err().to_string();
+        assert!(said.contains(phrase) && !said.contains("hunter2"), "{name}: {said}");
+    }
+    for harmless in [
+        "listener.name.other.ssl.client.auth",
+        "listener.name.external.ssl.keystore.password",
+        "listener.name.external.num.network.threads",
+        "confluent.metrics.reporter.sasl.jaas.config",
+        "zookeeper.ssl.keystore.location",
+    ] {
+        assert!(load(LOGINS, &[(harmless, "required")]).unwrap().warnings()[0].contains(harmless));
+    }
+}
+
+#[test]
+fn a_password_from_the_manual_stops_start_up() {
+    let jaas = "listener.name.external.plain.sasl.jaas.config";
+    for (name, value) in [
+        ("sasl.scram.initial.users", "SCRAM-SHA-512=[name=admin,password=CHANGE-ME]"),
+        (jaas, "PlainLoginModule required user_a=\"own\" user_b='change-me';"),
+        (jaas, "PlainLoginModule required user_a=\"...\";"),
+        (jaas, "PlainLoginModule required user_a=\"${PASSWORD}\";"),
+        ("password.encoder.secret", "CHANGE-ME"),
+    ] {
+        let error = load(LOGINS, &[(name, value)]).unwrap_err();
+        assert!(matches!(error, ConfigError::ExamplePassword { .. }), "{value}: {error}");
+    }
+    load(LOGINS, &[("password.encoder.secret", "never-change-me...")]).unwrap();
+}
+
+#[test]
+fn beside_a_secured_listener_none_is_plaintext_for_want_of_an_entry_in_the_map() {
+    let secured = "listeners=SASL_PLAINTEXT://localhost:1";
+    let broker = "process.roles=broker\nnode.id=2\ncontroller.quorum.voters=1@first:1";
+    let map = "listener.security.protocol.map";
+    for text in [
+        format!("{secured},CONTROLLER://localhost:2"),
+        format!("{secured}\n{broker}"),
+        format!("listeners=CONTROLLER://:2\nprocess.roles=controller\n{map}=CONTROLER:SSL"),
+        format!("{map}=PLAINTXT:SSL"),
+        format!("{map}=PLAINTEXT=SSL"),
+        format!("{map}=PLAINTEXT:PLAINTEXT,OTHER:TLS"),
+    ] {
+        let said = load(&text, &[]).unwrap_err().to_string();
+        assert!(said.starts_with(map), "{text}: {said}");
+    }
+    load(secured, &[]).unwrap();
+    load(format!("{secured},CONTROLLER://localhost:2\n{map}=controller:plaintext"), &[]).unwrap();
+    load(format!("listeners=PLAINTEXT://localhost:1\n{broker}"), &[]).unwrap();
 }

@@ -37,31 +37,48 @@ wire_structs! {
 
 #[derive(Debug, Clone, Default)]
 pub struct Users {
-    by_name: imbl::OrdMap<String, Arc<[StoredVerifier]>>,
+    by_name: imbl::OrdMap<String, User>,
     decoy_key: Option<SecretBytes>,
+}
+
+#[derive(Debug, Clone)]
+struct User {
+    verifiers: Arc<[StoredVerifier]>,
+    since_version: i64,
 }
 
 impl Users {
     /// In the order of their names.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &[StoredVerifier])> {
-        self.by_name.iter().map(|(name, verifiers)| (name.as_str(), &**verifiers))
+        self.by_name.iter().map(|(name, user)| (name.as_str(), &*user.verifiers))
     }
 
     /// Empty if there is no such user.
     pub fn verifiers(&self, name: &str) -> &[StoredVerifier] {
-        self.by_name.get(name).map_or(&[], |verifiers| verifiers)
+        self.by_name.get(name).map_or(&[], |user| &user.verifiers)
     }
 
-    /// What a login as `name` is checked against: the user's verifier, or one that looks like a real user's, is the
-    /// same on every node, and fits no password.
-    pub fn verifier_or_decoy(&self, name: &str, hash: Hash) -> Verifier {
+    /// The version of the image in which this node first saw the user. It outlasts a change of password, and tells a
+    /// user from an earlier one of the same name.
+    pub fn since_version(&self, name: &str) -> Option<i64> {
+        self.by_name.get(name).map(|user| user.since_version)
+    }
+
+    /// A verifier that looks like a real user's, is the same on every node, and fits no password.
+    pub fn decoy(&self, name: &str, hash: Hash) -> Verifier {
         let is_wanted = |stored: &&StoredVerifier| stored.mechanism == hash.code();
         let mut models = self.iter().take(DECOY_MODELS_MAX).flat_map(|(_, verifiers)| verifiers);
         let iterations =
             models.find(is_wanted).map_or(DEFAULT_ITERATIONS, |model| model.iterations as u32);
-        // Made even if it is not needed, so that the time taken tells nothing.
         let key = DecoyKey(self.decoy_key.as_deref().unwrap_or_default().to_vec());
-        let decoy = key.verifier(name, hash, iterations);
+        key.verifier(name, hash, iterations)
+    }
+
+    /// What a login as `name` is checked against.
+    pub fn verifier_or_decoy(&self, name: &str, hash: Hash) -> Verifier {
+        // Made even if it is not needed, so that the time taken tells nothing.
+        let decoy = self.decoy(name, hash);
+        let is_wanted = |stored: &&StoredVerifier| stored.mechanism == hash.code();
         self.verifiers(name).iter().find(is_wanted).map_or(decoy, |stored| Verifier {
             hash,
             salt: stored.salt.to_vec(),
@@ -71,14 +88,22 @@ impl Users {
         })
     }
 
+    /// Whether `other` is an unchanged copy. It takes no search, and may say no of users that are merely equal.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.by_name.ptr_eq(&other.by_name)
+    }
+
     pub(super) fn have_ever_existed(&self) -> bool {
         self.decoy_key.is_some()
     }
 
-    pub(super) fn set(&mut self, record: &UserRecord) {
+    pub(super) fn set(&mut self, record: &UserRecord, version: i64) {
+        let since_version = self.since_version(&record.name).unwrap_or(version);
         match record.verifiers.as_slice() {
             [] => self.by_name.remove(&record.name),
-            verifiers => self.by_name.insert(record.name.clone(), verifiers.into()),
+            verifiers => self
+                .by_name
+                .insert(record.name.clone(), User { verifiers: verifiers.into(), since_version }),
         };
     }
 

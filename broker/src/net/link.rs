@@ -2,6 +2,7 @@
 //! waiting for and since when, and a way to end it.
 
 use std::cell::Cell;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
@@ -10,6 +11,7 @@ use ringlog_runtime::sync::Notify;
 
 use super::budget::Account;
 use super::hangup::Hangup;
+use crate::api::Client;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Waiting {
@@ -26,6 +28,7 @@ pub(super) enum Waiting {
 pub(super) struct Link {
     pub(super) stream: Stream,
     pub(super) account: Account,
+    pub(super) client: Weak<Client>,
     /// Set while the connection has yet to log in.
     pub(super) login_deadline: Cell<Option<Instant>>,
     waiting: Cell<(Waiting, Instant)>,
@@ -34,10 +37,11 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(stream: Stream, account: Account) -> Self {
+    pub(super) fn new(stream: Stream, account: Account, client: &Rc<Client>) -> Self {
+        let client = Rc::downgrade(client);
         let waiting = Cell::new((Waiting::Peer, Instant::now()));
         let (login_deadline, evicted, eviction) = Default::default();
-        Self { stream, account, login_deadline, waiting, evicted, eviction }
+        Self { stream, account, client, login_deadline, waiting, evicted, eviction }
     }
 
     /// Notes progress, and the start of the next wait.

@@ -1,5 +1,5 @@
 //! The connections of one shard: taking them in, passing them on, and ending those that are idle,
-//! abandoned, or in the way.
+//! abandoned, in the way, or a deleted user's.
 
 use std::cell::RefCell;
 use std::net::TcpStream;
@@ -21,6 +21,7 @@ use super::link::{Link, Waiting};
 use super::seats::Seat;
 use crate::api::{Client, PasswordTurn};
 use crate::incident::Incident;
+use crate::metadata::Users;
 use crate::rationed::rationed;
 use crate::shard::Shard;
 
@@ -52,6 +53,8 @@ pub(crate) struct Network {
     handshakes: Handshakes,
     links: RefCell<HashMap<*const Link, Rc<Link>>>,
     departure: Notify,
+    /// As they were when the connections were last held against them.
+    users: RefCell<Users>,
 }
 
 impl Network {
@@ -66,7 +69,9 @@ impl Network {
             handshakes: Handshakes::new(),
             links: RefCell::default(),
             departure: Notify::new(),
+            users: RefCell::default(),
         });
+        shard.on_image(|shard, _| shard.service::<Self>().close_those_of_deleted_users());
         let sweeping = network.clone();
         spawn(async move {
             loop {
@@ -99,13 +104,14 @@ impl Network {
 
     async fn serve(&self, arrival: Arrival) -> Result<(), Hangup> {
         let Arrival { stream, session, client, partial, seat } = arrival;
-        if self.shard.is_stopping() {
+        // Its user may have been deleted while it was between two shards.
+        if self.shard.is_stopping() || client.end_login_if_deleted(self.shard.image().users()) {
             return Err(Hangup::Closed);
         }
         let stream = Stream::new(Socket::from_std(stream)?, session);
-        let link = Rc::new(Link::new(stream, Account::new(self.budget.clone())));
-        link.account.charge(partial.len());
         let client = Rc::new(client);
+        let link = Rc::new(Link::new(stream, Account::new(self.budget.clone()), &client));
+        link.account.charge(partial.len());
         let mut inbox = Inbox::new(self.shard.config().socket_request_max_bytes, partial);
 
         self.links.borrow_mut().insert(Rc::as_ptr(&link), link.clone());
@@ -150,6 +156,18 @@ impl Network {
             Incident::FailedAuthentication.count();
         }
         outcome.map(|principal| client.set_principal(principal))
+    }
+
+    fn close_those_of_deleted_users(&self) {
+        let users = self.shard.image().users().clone();
+        if self.users.replace(users.clone()).is_same_as(&users) {
+            return;
+        }
+        for link in self.links.borrow().values() {
+            if link.client.upgrade().is_some_and(|client| client.end_login_if_deleted(&users)) {
+                link.evict();
+            }
+        }
     }
 
     fn sweep(&self) {

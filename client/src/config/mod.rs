@@ -5,6 +5,7 @@ mod connection;
 mod consumer;
 mod producer;
 mod properties;
+mod providers;
 mod sasl;
 mod value;
 
@@ -16,6 +17,7 @@ pub(crate) use consumer::{Assignor, Isolation, OffsetReset};
 pub use producer::ProducerConfig;
 pub(crate) use producer::{Acks, KeylessPartitioning};
 pub use properties::{Properties, read_properties};
+pub use providers::expand_providers;
 
 use crate::error::{Error, Result, TimeLimit};
 

@@ -7,11 +7,19 @@ use std::path::Path;
 
 use java_properties::PropertiesIter;
 
-use super::{AdminConfig, ConsumerConfig, ProducerConfig, Settings};
+use super::{AdminConfig, ConsumerConfig, ProducerConfig, Settings, expand_providers};
 use crate::error::{Error, Result};
 
 /// A hundred times Kafka's own commented `server.properties`. Anything larger was named by mistake.
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(super) const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Misspelt and ignored, these would send records in the clear, or trust every public authority.
+const PROTECTIVE: [&str; 4] = [
+    "security.protocol",
+    "ssl.ca.location",
+    "ssl.truststore.certificates",
+    "ssl.truststore.location",
+];
 
 /// Settings for any kind of client, in the order in which they were given. Each configuration's
 /// `set_all` takes those that concern it. `Debug` shows only the names.
@@ -19,10 +27,12 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub struct Properties(Vec<(String, String)>);
 
 impl Properties {
-    /// Reads a Kafka client properties file, as UTF-8 unless a byte-order mark says otherwise.
+    /// Reads a Kafka client properties file, as UTF-8 unless a byte-order mark says otherwise, and
+    /// expands the placeholders of its `config.providers`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        read_properties(path).map_err(|reason| {
+        let expanded = read_properties(path).and_then(|given| expand_providers(&given));
+        expanded.and_then(Self::without_near_misses).map_err(|reason| {
             Error::Config(format!("cannot read the settings file {path:?}: {reason}"))
         })
     }
@@ -42,6 +52,17 @@ impl Properties {
         let is_known =
             |name| ProducerConfig::has(name) || ConsumerConfig::has(name) || AdminConfig::has(name);
         self.iter().map(|(name, _)| name).filter(move |name| !is_known(name))
+    }
+
+    fn without_near_misses(self) -> Result<Self, String> {
+        for name in self.unknown() {
+            let dotted = name.to_ascii_lowercase().replace(['_', '-'], ".");
+            let is_near = |meant: &&str| strsim::osa_distance(meant, &dotted) <= meant.len() / 8;
+            if let Some(meant) = PROTECTIVE.into_iter().find(is_near) {
+                return Err(format!("{name:?} is not a setting; did you mean {meant}?"));
+            }
+        }
+        Ok(self)
     }
 
     /// Whether the value of a setting of this name may be a password or a key.
@@ -67,21 +88,25 @@ impl fmt::Debug for Properties {
     }
 }
 
-/// [`Properties::read`], whose error is only the reason.
-pub fn read_properties(path: &Path) -> Result<Properties, String> {
+pub(super) fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| error.to_string())? as u64 > MAX_FILE_BYTES {
         return Err(format!(
-            "it is larger than {MAX_FILE_BYTES} bytes, so it is hardly a properties file"
+            "it is larger than {MAX_FILE_BYTES} bytes, so it is hardly a file of settings"
         ));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     if text.contains('\0') {
         return Err("it is not text; save it as UTF-8".to_owned());
     }
-    let mut settings = Vec::new();
+    Ok(text.into_owned())
+}
+
+/// The settings of a file as they are written. The error is only the reason.
+pub fn read_properties(path: &Path) -> Result<Properties, String> {
+    let (text, mut settings) = (read_text(path)?, Vec::new());
     PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
         .read_into(|name, value| settings.push((name, value)))
         .map_err(|error| error.to_string())?;

@@ -7,6 +7,9 @@ use super::jaas::{SyntaxError, Text, fault};
 use super::{DEFAULT_ITERATIONS, Hash, Mechanism, SaltedPassword, Verifier, scram};
 use crate::Secret;
 
+/// What the manual and the packaged settings write in place of a password.
+pub const EXAMPLE_PASSWORD: &str = "CHANGE-ME";
+
 const FORM: &str = "each user must be written as SCRAM-SHA-256=[name=NAME,password=PASSWORD]";
 
 #[derive(Debug, Clone)]
@@ -29,6 +32,10 @@ impl FirstUser {
             text.skip(',');
         }
         Ok(users)
+    }
+
+    pub fn hash(&self) -> Hash {
+        self.salted.hash
     }
 
     /// This may take milliseconds.

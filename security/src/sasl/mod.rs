@@ -14,7 +14,7 @@ mod tests;
 mod verifier;
 
 pub use client::{ClientLogin, Credentials};
-pub use first_users::FirstUser;
+pub use first_users::{EXAMPLE_PASSWORD, FirstUser};
 pub use jaas::{Account, Jaas, SyntaxError};
 pub use listed::ListedUsers;
 pub use mechanism::{Hash, Mechanism};

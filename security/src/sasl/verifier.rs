@@ -85,7 +85,7 @@ pub struct Verifier {
 
 impl Verifier {
     /// This takes milliseconds.
-    pub(super) fn accepts(&self, password: &str) -> bool {
+    pub fn accepts(&self, password: &str) -> bool {
         let salted =
             SaltedPassword::with_salt(self.hash, password, self.salt.clone(), self.iterations);
         same(&salted.verifier().stored_key, &self.stored_key)

@@ -1,6 +1,6 @@
 //! Decisions about clients: who has a password, and who is held to a rate.
 
-use ringlog_security::sasl::{DecoyKey, Hash, Verifier};
+use ringlog_security::sasl::{DecoyKey, EXAMPLE_PASSWORD, Hash, Verifier};
 
 use super::Controller;
 use crate::config::Quoted;
@@ -51,12 +51,15 @@ impl Controller {
         Ok(())
     }
 
-    /// Only once in a cluster's life, or a restart would bring back a user who was deleted.
+    /// Only once in a cluster's life, or a restart would bring back a user who was deleted. After that the setting
+    /// replaces only the manual's example of a password, with which data format 2 could be set up.
     pub(super) fn create_first_users(&mut self) {
-        if self.image.users().have_ever_existed() {
-            return;
-        }
+        let is_new = !self.image.users().have_ever_existed();
         for user in &self.image.node().clone().sasl.first_users {
+            let stored = self.image.users().verifier_or_decoy(&user.name, user.hash());
+            if !is_new && !stored.accepts(EXAMPLE_PASSWORD) {
+                continue;
+            }
             let edits = vec![PasswordEdit::Set(user.verifier())];
             if let Err(refusal) = self.edit_user(&user.name, edits) {
                 tracing::warn!("a user of sasl.scram.initial.users is left out: {refusal}");

@@ -87,7 +87,7 @@ impl Image {
                 topic.bookmarks.insert(*index, bookmark.clone());
                 self.insert(topic);
             }
-            Record::User(record) => self.users.set(record),
+            Record::User(record) => self.users.set(record, self.version),
             Record::DecoyKey(record) => self.users.set_decoy_key(record),
             Record::ClientQuota(record) => self.client_quotas.set(record),
             Record::Acl(record) => self.acls.set(&Acl::try_from(&record.acl)?, record.is_present),

@@ -123,7 +123,11 @@ fn served(connection: &mut Connection) -> BTreeSet<ApiKey> {
 }
 
 fn prepare() -> (Site, World, Vec<Case>) {
-    let mut site = Site::start(&[]);
+    prepare_with(&[])
+}
+
+fn prepare_with(settings: &[(&str, &str)]) -> (Site, World, Vec<Case>) {
+    let mut site = Site::start(settings);
     let world = World::create(&mut site.admin);
     let cases = cases::all(&world);
     let covered = cases.iter().map(|case| case.key).chain(OPEN_TO_STRANGERS).collect();
@@ -182,6 +186,26 @@ fn every_api_in_every_version_refuses_a_client_that_lacks_any_one_of_its_rights(
         }
     }
     assert_eq!(state(&mut site.admin, &world), before);
+}
+
+#[test]
+fn a_deny_holds_in_every_api_where_all_else_is_open_for_want_of_acls() {
+    let (mut site, world, cases) = prepare_with(&[("allow.everyone.if.no.acl.found", "true")]);
+    let (mut alice, before) = (site.alice(), state(&mut site.admin, &world));
+    let deny = |right| AclCreation { permission_type: DENY, ..allow(right) };
+    for case in &cases {
+        // The right to write some topic does in place of IdempotentWrite.
+        for &denied @ (_, on) in case.needs.iter().filter(|right| right.0 != IdempotentWrite) {
+            site.set_acls([allow((All, on)), deny(denied)]);
+            case.assert_denied(&mut alice, denied);
+        }
+    }
+    assert_eq!(state(&mut site.admin, &world), before);
+
+    site.set_acls([deny((Read, On::Topic(cases::TOPIC)))]);
+    let mut as_follower = world.topic.fetch_request([(0, 0)], 1024);
+    as_follower.replica_state.replica_id = 7;
+    assert_eq!(errors_in(&alice.ask(&as_follower)), [ErrorCode::TOPIC_AUTHORIZATION_FAILED]);
 }
 
 #[test]

@@ -56,12 +56,12 @@ fn a_refused_login_is_reported_and_not_tried_again() {
 }
 
 #[test]
-fn a_connection_logs_in_again_by_itself_unless_its_user_has_been_deleted() {
+fn a_connection_logs_in_again_by_itself_unless_its_password_has_been_changed() {
     const SESSION: Duration = Duration::from_secs(4);
     let setting = "listener.name.plaintext.scram-sha-256.connections.max.reauth.ms";
     let broker = secured(&[(setting, &SESSION.as_millis().to_string())]);
-    let mut alice = connect_as(&broker, "alice");
-    alter_users(&mut alice, vec![upsertion("leaver", Hash::Sha256, "leaver-secret")], &[]);
+    let mut admin = connect_as(&broker, "admin");
+    alter_users(&mut admin, vec![upsertion("leaver", Hash::Sha256, "leaver-secret")], &[]);
     let open = async |user: &str| {
         let login = [("sasl.username", user), ("sasl.password", &format!("{user}-secret"))];
         let mut config = ConnectionConfig::default();
@@ -70,7 +70,7 @@ fn a_connection_logs_in_again_by_itself_unless_its_user_has_been_deleted() {
     };
     runtime::block_on(async {
         let (stayer, leaver) = (open("admin").await, open("leaver").await);
-        alter_users(&mut alice, vec![], &[("leaver", Hash::Sha256)]);
+        alter_users(&mut admin, vec![upsertion("leaver", Hash::Sha256, "another")], &[]);
         runtime::sleep(SESSION).await;
 
         let request = metadata_request(&[]);

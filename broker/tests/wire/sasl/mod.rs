@@ -3,6 +3,7 @@
 mod gate;
 mod library;
 mod logins;
+mod providers;
 mod users;
 
 use ringlog_protocol::messages::alter_user_scram_credentials::*;

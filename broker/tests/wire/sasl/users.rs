@@ -19,7 +19,7 @@ fn describe(connection: &mut Connection, names: &[&str]) -> Vec<(String, ErrorCo
 
 #[test]
 fn a_user_logs_in_from_creation_to_deletion_and_a_restart_changes_nothing() {
-    let mut broker = secured(&[]);
+    let mut broker = secured(&[("super.users", "User:alice")]);
     let mut admin = connect_as(&broker, "alice");
     assert_eq!(alter_users(&mut admin, vec![upsertion("c=,d", Hash::Sha512, "one")], &[]), [OK]);
     let logins = |broker: &Broker, user, password| {
@@ -106,4 +106,93 @@ fn a_fresh_cluster_with_scram_on_every_listener_replicates_and_shares_its_users(
     eventually("all replicas have a record", || {
         connections.iter_mut().any(|it| it.produce(&topic, 0, batch(&numbered(0..1))).is_ok())
     });
+}
+
+const DENIED: ErrorCode = ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
+
+fn set_password(connection: &mut Connection, user: &str, password: &str) -> ErrorCode {
+    only(alter_users(connection, vec![upsertion(user, Hash::Sha256, password)], &[]))
+}
+
+#[test]
+fn without_an_authorizer_users_change_themselves_and_super_users_anybody() {
+    for (super_users, boss, other) in [("", "admin", "bob"), ("User:bob", "bob", "admin")] {
+        let broker = secured(&[("super.users", super_users)]);
+        assert_eq!(set_password(&mut connect_as(&broker, boss), "eve", "eve-secret"), OK);
+        assert_eq!(set_password(&mut connect_as(&broker, other), "eve", "taken"), DENIED);
+        assert_eq!(set_password(&mut connect_as(&broker, "alice"), "alice", "lasting"), DENIED);
+
+        let mut eve = connect_as(&broker, "eve");
+        for victim in ["admin", "bob", "newcomer"] {
+            assert_eq!(set_password(&mut eve, victim, "taken"), DENIED);
+            assert!(!can_log_in(&broker, SCRAM_256, victim, "taken"));
+        }
+        let own = vec![upsertion("eve", Hash::Sha256, "mixed")];
+        assert_eq!(alter_users(&mut eve, own, &[("admin", Hash::Sha256)]), [DENIED; 2]);
+        assert_eq!(set_password(&mut eve, "eve", "changed"), OK);
+        assert!(is_served(&mut eve) && can_log_in(&broker, SCRAM_256, "eve", "changed"));
+        assert!(can_log_in(&broker, SCRAM_256, "admin", "admin-secret"));
+        assert!(broker.log().contains("\"User:eve\" from"), "{}", broker.log());
+    }
+}
+
+#[test]
+fn a_listener_without_logins_changes_no_administrator() {
+    let first_user = ("sasl.scram.initial.users", "SCRAM-SHA-256=[name=admin,password=own]");
+    let mut broker = Broker::with(&[first_user]);
+    let outcomes =
+        |broker: &Broker| ["admin", "new"].map(|it| set_password(&mut broker.connect(), it, "x"));
+    assert_eq!(outcomes(&broker), [DENIED, OK]);
+    broker.set("super.users", "User:admin");
+    broker.restart();
+    assert_eq!(outcomes(&broker), [DENIED, DENIED]);
+}
+
+#[test]
+fn deleting_a_user_closes_its_connections_and_no_others() {
+    let broker = secured(&[]);
+    let mut admin = connect_as(&broker, "admin");
+    let topic = admin.create_topic("t", 1, &[]);
+    for user in ["eve", "bob"] {
+        assert_eq!(set_password(&mut admin, user, "stored"), OK);
+    }
+    let [idle, mut polling] = [SCRAM_256, Mechanism::Plain].map(|mechanism| {
+        let mut connection = broker.connect();
+        log_in(&mut connection, mechanism, "eve", "stored").unwrap();
+        connection
+    });
+    let mut fetch = topic.fetch_request([(0, 0)], 1024);
+    (fetch.max_wait_ms, fetch.min_bytes) = (60_000, 1);
+    let pending = polling.send(12, &fetch);
+    let mut listed = connect_as(&broker, "bob");
+
+    let deletions = [("bob", Hash::Sha256), ("eve", Hash::Sha256)];
+    assert_eq!(alter_users(&mut admin, vec![], &deletions), [OK; 2]);
+    assert_eq!(set_password(&mut admin, "eve", "stored"), OK);
+    admin.append(&topic, 0, &numbered(0..1));
+    assert!(polling.try_receive(pending).is_err());
+    idle.assert_closed();
+    assert!(is_served(&mut listed), "the settings still list bob");
+
+    let own = Hash::ALL.map(|hash| ("admin", hash));
+    assert_eq!(alter_users(&mut admin, vec![], &own), [OK], "it is told before it is closed");
+    admin.assert_closed();
+}
+
+#[test]
+fn a_listener_with_only_plain_admits_only_the_users_of_its_own_line() {
+    let broker = secured(&[("listener.name.plaintext.sasl.enabled.mechanisms", "PLAIN")]);
+    assert!(can_log_in(&broker, Mechanism::Plain, "alice", "alice-secret"));
+    assert!(!can_log_in(&broker, Mechanism::Plain, "admin", "admin-secret"));
+}
+
+#[test]
+fn a_first_user_who_still_has_the_manuals_password_gets_the_one_of_the_settings() {
+    let mut broker = secured(&[]);
+    assert_eq!(set_password(&mut connect_as(&broker, "admin"), "admin", "CHANGE-ME"), OK);
+    broker.restart();
+    assert!(!can_log_in(&broker, SCRAM_256, "admin", "CHANGE-ME"));
+    assert_eq!(set_password(&mut connect_as(&broker, "admin"), "admin", "chosen"), OK);
+    broker.restart();
+    assert!(can_log_in(&broker, SCRAM_256, "admin", "chosen"));
 }
