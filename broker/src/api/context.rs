@@ -33,6 +33,8 @@ pub(crate) struct Client {
     /// The listener that accepted the connection, with its ports as bound.
     pub(crate) listener: Arc<Listener>,
     pub(crate) peer: SocketAddr,
+    /// When the connection was accepted, by the wall clock.
+    pub(super) opened_ms: i64,
     pub(crate) login: Login,
     pub(crate) pacing: Pacing,
     pub(super) fetch_session: RefCell<Option<fetch_session::Session>>,
@@ -52,6 +54,7 @@ impl Client {
         Self {
             listener,
             peer,
+            opened_ms: crate::shard::now_ms(),
             login,
             pacing,
             principal,
