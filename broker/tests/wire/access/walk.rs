@@ -196,7 +196,8 @@ fn a_deny_holds_in_every_api_where_all_else_is_open_for_want_of_acls() {
     for case in &cases {
         // The right to write some topic does in place of IdempotentWrite.
         for &denied @ (_, on) in case.needs.iter().filter(|right| right.0 != IdempotentWrite) {
-            site.set_acls([allow((All, on)), deny(denied)]);
+            let also_enough = case.others.iter().copied().filter(|other| other.1 == on);
+            site.set_acls(also_enough.chain([denied]).map(deny).chain([allow((All, on))]));
             case.assert_denied(&mut alice, denied);
         }
     }
