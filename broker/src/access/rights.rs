@@ -139,7 +139,9 @@ impl Sub for Operations {
 
 /// The right that a client lacks. It does not name the resource, which a client that gave an id may not learn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[error("not authorized: this needs an ACL that allows {operation} on the {kind} resource")]
+#[error(
+    "not authorized: this needs a super user, or an ACL that allows {operation} on the {kind} resource"
+)]
 pub struct Denied {
     pub operation: Operation,
     pub kind: ResourceType,

@@ -16,7 +16,7 @@ use ringlog_security::sasl::{Hash, SaltedPassword};
 
 use super::Context;
 use super::admin::{self, Decided, Judge};
-use crate::access::{Operation, Principal, Resource, audit};
+use crate::access::{Denied, Operation, Principal, Resource, audit};
 use crate::config::Quoted;
 use crate::metadata::{PasswordEdit, Refusal};
 
@@ -52,7 +52,7 @@ fn admit(context: &Context, request: &AlterUserScramCredentialsRequest) -> Resul
     }
     let client = &context.client;
     audit::denial(&client.principal(), client.peer, Operation::Alter, Resource::Cluster);
-    Err(Refusal::NotOwnUser)
+    Err(Denied { operation: Operation::Alter, kind: Resource::Cluster.kind() }.into())
 }
 
 /// Without an authorizer. Where `super.users` is not set, the first of the initial users stands in for it. A listener

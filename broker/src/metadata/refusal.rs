@@ -34,10 +34,6 @@ pub enum Refusal {
     NoLiveBroker,
     #[error("the cluster is still forming: {present} of {wanted} brokers have joined")]
     Forming { present: usize, wanted: usize },
-    #[error(
-        "only super.users may create users or change others; a user may change its own password"
-    )]
-    NotOwnUser,
     #[error("the partition is not being reassigned")]
     NotMoving,
     #[error(
@@ -117,7 +113,6 @@ impl Refusal {
             | Self::NoLiveBroker => ErrorCode::INVALID_REPLICATION_FACTOR,
             Self::Assignment(_) => ErrorCode::INVALID_REPLICA_ASSIGNMENT,
             Self::Forming { .. } => ErrorCode::LEADER_NOT_AVAILABLE,
-            Self::NotOwnUser => ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
             Self::NotMoving => ErrorCode::NO_REASSIGNMENT_IN_PROGRESS,
             Self::AlreadyLed => ErrorCode::ELECTION_NOT_NEEDED,
             Self::PreferredUnavailable(_) => ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
