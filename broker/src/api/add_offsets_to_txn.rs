@@ -8,7 +8,7 @@ use ringlog_protocol::messages::add_offsets_to_txn::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse,
 };
 
-use super::transactional::{for_version, route};
+use super::transactional::{for_version, route, sender};
 use super::{Context, auto_create};
 use crate::access::{Operation, Resource};
 use crate::coordination::partition_of;
@@ -43,5 +43,5 @@ async fn add(context: &Context, request: AddOffsetsToTxnRequest) -> Result<(), E
         adds: true,
     };
     let partitions = Partitions::from_iter([(OFFSETS_TOPIC, index)]);
-    enlist_here(&context.shard, route, &claim, partitions).await.map(drop)
+    enlist_here(&context.shard, route, &claim, partitions, Some(sender(context))).await.map(drop)
 }

@@ -13,7 +13,7 @@ use ringlog_protocol::messages::add_partitions_to_txn::*;
 use ringlog_runtime::spawn;
 
 use super::Context;
-use super::transactional::{for_version, route_for_node};
+use super::transactional::{for_version, route_for_node, sender};
 use crate::access::{Operation, Resource};
 use crate::metadata::{Image, TRANSACTIONS_TOPIC};
 use crate::txn::driver::{Claim, enlist_here};
@@ -118,7 +118,9 @@ async fn enlist(
         producer: Producer { id: transaction.producer_id, epoch: transaction.producer_epoch },
         adds: !transaction.verify_only,
     };
-    enlist_here(&context.shard, route_for_node(context, &claim.id)?, &claim, partitions).await
+    let sender = (context.version < FIRST_FROM_BROKERS).then(|| sender(context));
+    enlist_here(&context.shard, route_for_node(context, &claim.id)?, &claim, partitions, sender)
+        .await
 }
 
 /// Why the partition can be in no transaction, if it cannot.

@@ -2,6 +2,7 @@
 //!
 //! - The answer leaves once the decision is stored. The markers follow, whatever fails.
 //! - A repeated request gets the same answer, until the next transaction begins.
+//! - Before version 5, one that could be a delayed copy of the last transaction's has to be sent twice.
 //! - From version 5 the producer gets a new epoch, or a new id when the epochs are used up, and it
 //!   may abort a transaction that has not begun.
 
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use ringlog_protocol::messages::end_txn::{EndTxnRequest, EndTxnResponse};
 
 use super::Context;
-use super::transactional::{for_version, route};
+use super::transactional::{for_version, route, sender};
 use crate::access::Operation;
 use crate::txn::driver::consult;
 use crate::txn::{Ending, Producer};
@@ -25,12 +26,18 @@ pub(super) async fn handle(context: Context, request: EndTxnRequest) -> EndTxnRe
         ends_epoch: context.version >= FIRST_ENDING_THE_EPOCH,
     };
     let id = Arc::<str>::from(request.transactional_id);
+    let sender = sender(&context);
     let next = async {
         consult(
             &context.shard,
             route(&context, Operation::Write, &id)?,
             &id,
-            move |coordinator, now, id, fresh_id| coordinator.end(now, id, ending, fresh_id),
+            move |coordinator, now, id, fresh_id| {
+                if !ending.ends_epoch {
+                    coordinator.check_sender(id, ending.producer, sender)?;
+                }
+                coordinator.end(now, id, ending, fresh_id)
+            },
         )
         .await
     };

@@ -4,6 +4,7 @@ use ringlog_protocol::ErrorCode;
 
 use super::Context;
 use crate::access::{Operation, Resource};
+use crate::txn::Sender;
 use crate::txn::driver::Route;
 
 /// The way to the coordinator of a transactional id on which the client may do `operation`.
@@ -26,6 +27,10 @@ pub(super) fn route_for_node(
     }
     Route::to(&context.shard, transactional_id)
         .inspect(|route| context.client.used_shard(route.owner))
+}
+
+pub(super) fn sender(context: &Context) -> Sender {
+    Sender { peer: context.client.peer, opened_ms: context.client.opened_ms }
 }
 
 /// `code`, or what stood for it in the versions before `first_with_fenced`.

@@ -4,7 +4,7 @@
 //!   for which Alter on the cluster will do.
 //! - A marker is acknowledged like a write with `acks=all`. Results are in the request's order.
 //! - A marker of an older epoch of the producer or of the coordinator is refused. From version 2,
-//!   so is a late copy of one that raised the epoch, which would end the next transaction.
+//!   so is a late copy of a marker, which would end the next transaction.
 
 use std::iter::repeat;
 
@@ -16,7 +16,7 @@ use ringlog_runtime::yield_now;
 use super::Context;
 use crate::access::{Operation, Resource};
 use crate::txn::ENDS_EPOCH_VERSION;
-use crate::txn::driver::{Order, write_markers};
+use crate::txn::driver::{Order, Sent, write_markers};
 
 /// Four bytes of a request make a whole batch, so only this many are built at once.
 const MARKERS_IN_FLIGHT: usize = 16 * 1024;
@@ -84,8 +84,15 @@ fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = Order<'_>> {
         committed: wanted.transaction_result,
     };
     let ends_epoch = wanted.transaction_version >= ENDS_EPOCH_VERSION;
-    wanted.topics.iter().flat_map(move |topic| {
-        let indexes = topic.partition_indexes.iter();
-        indexes.map(move |&index| Order { topic: &topic.name, index, marker, ends_epoch })
+    let partitions = wanted.topics.iter().flat_map(|topic| {
+        topic.partition_indexes.iter().map(|&index| (topic.name.as_str(), index))
+    });
+    partitions.enumerate().map(move |(place, (topic, index))| {
+        let sent = wanted.attempt.as_ref().map(|attempt| Sent {
+            coordinator_partition: attempt.coordinator_partition,
+            number: attempt.number,
+            leader_epoch: attempt.leader_epochs.get(place).copied().unwrap_or(-1),
+        });
+        Order { topic, index, marker, ends_epoch, sent }
     })
 }

@@ -8,6 +8,6 @@ mod limits;
 mod record;
 mod state;
 
-pub use coordinator::{Coordinator, Dispatch, Ending, Refusal};
+pub use coordinator::{Coordinator, Dispatch, Ending, Refusal, Sender};
 pub use record::ENDS_EPOCH_VERSION;
 pub use state::{Partitions, Phase, Producer, Transaction};

@@ -192,7 +192,8 @@ fn check_transactions(server: SocketAddr) {
             producer_epoch: open.producer_epoch,
             committed: true,
         };
-        open.error_code.is_ok() && coordinator.call(3, &end).error_code.is_ok()
+        // A clock that is behind the data's makes this connection seem old, and then it has to ask twice.
+        open.error_code.is_ok() && (0..2).any(|_| coordinator.call(3, &end).error_code.is_ok())
     });
     eventually("its record and its offset count", || {
         values(&client.read_committed(&payments, 0)) == ["paid", "settled", "pending"]

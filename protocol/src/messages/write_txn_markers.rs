@@ -21,6 +21,18 @@ wire_structs! {
         topics: Vec<WritableTxnMarkerTopic>,
         coordinator_epoch: i32,
         transaction_version: i8 [2..],
+        /// Ringlog's own, for a marker that keeps its producer's epoch.
+        attempt: Option<MarkerAttempt> [2.., tag 1000],
+    }
+
+    /// What tells a delayed copy of a marker from the next transaction's.
+    pub struct MarkerAttempt {
+        /// Of `__transaction_state`.
+        coordinator_partition: i32,
+        /// It rises within a coordinator's epoch.
+        number: i64,
+        /// One for each of the marker's partitions, in their order.
+        leader_epochs: Vec<i32>,
     }
 
     pub struct WritableTxnMarkerTopic {

@@ -184,6 +184,7 @@ fn write_txn_markers_is_rigid_in_version_0_and_has_a_transaction_version_in_2() 
         topics: vec![WritableTxnMarkerTopic { name: "t".into(), partition_indexes: vec![3] }],
         coordinator_epoch: 4,
         transaction_version: 2,
+        attempt: None,
     };
     let request = WriteTxnMarkersRequest { markers: vec![marker] };
     let head = "0000000000000001 0002 01";

@@ -10,6 +10,7 @@ mod deadlines;
 mod describe;
 mod ending;
 mod requests;
+mod senders;
 #[cfg(test)]
 mod tests;
 
@@ -21,11 +22,13 @@ pub use ending::Dispatch;
 pub use requests::{Ending, Refusal};
 use ringlog_protocol::DecodeError;
 use ringlog_protocol::batch::BatchHeader;
+pub use senders::Sender;
 
 use super::record;
 use super::state::{Phase, Transaction};
 use crate::config::TransactionConfig;
 use crate::coordination::{self, Journal, Machine, Moment, Now, Output, Ticket};
+use senders::Trusted;
 
 /// How long a change that nobody waits for may go unwritten.
 const LAZY_WRITE_DELAY_MS: i32 = 100;
@@ -39,6 +42,7 @@ struct Slot {
     deadline: Moment,
     /// The requests that wait for its markers, while it is ending.
     waiters: Vec<Ticket>,
+    trusted: Trusted,
 }
 
 /// The transactions that a log holds. It is built on any thread, and then becomes a coordinator.
@@ -66,7 +70,14 @@ impl coordination::Replay for Replay {
 
 impl Slot {
     fn new(id: Arc<str>, transaction: Transaction) -> Self {
-        Self { id, transaction, is_unwritten: false, deadline: Moment::NEVER, waiters: Vec::new() }
+        Self {
+            id,
+            transaction,
+            is_unwritten: false,
+            deadline: Moment::NEVER,
+            waiters: Vec::new(),
+            trusted: Trusted::None,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 
 use ringlog_protocol::ErrorCode;
 
-use super::{Coordinator, Slot};
+use super::{Coordinator, Slot, Trusted};
 use crate::coordination::Now;
 use crate::txn::limits::{MAX_ID_BYTES, MAX_IDS, MAX_PARTITIONS};
 use crate::txn::state::{Partitions, Phase, Producer, Transaction};
@@ -93,6 +93,8 @@ impl Coordinator {
             return Err(ErrorCode::POLICY_VIOLATION);
         }
         if transaction.phase != Phase::Ongoing {
+            let trusted =
+                if transaction.phase == Phase::Empty { Trusted::All } else { Trusted::None };
             let slot = self.change(id, now, |transaction| {
                 transaction.phase = Phase::Ongoing;
                 transaction.predecessor = None;
@@ -100,7 +102,7 @@ impl Coordinator {
                 transaction.partitions = partitions.clone();
             });
             let deadline = now.steady.after(slot.transaction.timeout_ms);
-            slot.deadline = deadline;
+            (slot.deadline, slot.trusted) = (deadline, trusted);
             self.check_timeouts_by(deadline);
         } else if new_count > 0 {
             self.change(id, now, |transaction| transaction.partitions.extend(partitions.iter()));

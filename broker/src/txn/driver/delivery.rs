@@ -5,8 +5,11 @@ use std::rc::Rc;
 
 use ringlog_protocol::messages::write_txn_markers::*;
 
+use super::attempts;
 use super::courier::{self, Parcel};
 use super::markers::{Order, write_markers};
+use crate::coordination::partition_of;
+use crate::metadata::{Image, TRANSACTIONS_TOPIC};
 use crate::shard::Shard;
 use crate::txn::{Dispatch, ENDS_EPOCH_VERSION, Partitions};
 
@@ -20,14 +23,14 @@ pub async fn deliver(shard: &Rc<Shard>, dispatch: &Dispatch) -> Partitions {
         let writable = image.topic(topic).filter(|topic| !topic.is_read_only());
         match writable.and_then(|topic| topic.partition(index)) {
             Some(partition) if partition.leader == shard.config().node_id => {
-                here.push(Order { topic, index, marker, ends_epoch });
+                here.push(Order { topic, index, marker, ends_epoch, sent: None });
             }
             Some(partition) => elsewhere.entry(partition.leader).or_default().insert(topic, index),
             None => {}
         }
     }
     let send = |(node_id, partitions)| {
-        (courier::send(shard, node_id, writable(dispatch, &partitions)), partitions)
+        (courier::send(shard, node_id, writable(shard, &image, dispatch, &partitions)), partitions)
     };
     let sent: Vec<_> = elsewhere.into_iter().map(send).collect();
 
@@ -51,8 +54,20 @@ pub async fn deliver(shard: &Rc<Shard>, dispatch: &Dispatch) -> Partitions {
     unmarked
 }
 
-fn writable(dispatch: &Dispatch, partitions: &Partitions) -> WritableTxnMarker {
+fn writable(
+    shard: &Shard,
+    image: &Image,
+    dispatch: &Dispatch,
+    partitions: &Partitions,
+) -> WritableTxnMarker {
     let topic = |(name, partition_indexes)| WritableTxnMarkerTopic { name, partition_indexes };
+    let leader_epoch = |(topic, index)| Some(image.topic(topic)?.partition(index)?.leader_epoch);
+    let coordinators = image.topic(TRANSACTIONS_TOPIC).filter(|_| !dispatch.ends_epoch);
+    let attempt = coordinators.map(|coordinators| MarkerAttempt {
+        coordinator_partition: partition_of(&dispatch.id, coordinators.partitions.len()),
+        number: attempts::next_number(shard),
+        leader_epochs: partitions.iter().map(|it| leader_epoch(it).unwrap_or(-1)).collect(),
+    });
     WritableTxnMarker {
         producer_id: dispatch.marker.producer_id,
         producer_epoch: dispatch.marker.producer_epoch,
@@ -60,6 +75,7 @@ fn writable(dispatch: &Dispatch, partitions: &Partitions) -> WritableTxnMarker {
         topics: partitions.topics().map(topic).collect(),
         coordinator_epoch: dispatch.marker.coordinator_epoch,
         transaction_version: if dispatch.ends_epoch { ENDS_EPOCH_VERSION } else { 0 },
+        attempt,
     }
 }
 

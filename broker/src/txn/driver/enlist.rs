@@ -11,7 +11,7 @@ use super::{Route, consult};
 use crate::coordination::partition_of;
 use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::shard::Shard;
-use crate::txn::{Partitions, Producer};
+use crate::txn::{Partitions, Producer, Sender};
 
 /// What a write says about its transaction.
 #[derive(Clone, Debug)]
@@ -22,18 +22,25 @@ pub struct Claim {
     pub adds: bool,
 }
 
-/// Returns those of `partitions` that are not in the transaction.
+/// Returns those of `partitions` that are not in the transaction. No coordinator before `least_epoch` is asked, since
+/// it may take a transaction for open that its successor has ended.
 pub async fn enlist(
     shard: &Rc<Shard>,
     claim: &Claim,
     partitions: Partitions,
+    least_epoch: i32,
 ) -> Result<Partitions, ErrorCode> {
     let image = shard.image();
     let topic = image.topic(TRANSACTIONS_TOPIC).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
     let index = partition_of(&claim.id, topic.partitions.len());
-    let node_id = topic.partitions[index as usize].leader;
+    let coordinator = &topic.partitions[index as usize];
+    if coordinator.leader_epoch < least_epoch {
+        return Err(ErrorCode::NOT_COORDINATOR);
+    }
+    let node_id = coordinator.leader;
     if node_id == shard.config().node_id {
-        return enlist_here(shard, Route::to_partition(shard, index)?, claim, partitions).await;
+        return enlist_here(shard, Route::to_partition(shard, index)?, claim, partitions, None)
+            .await;
     }
     let topic = |(name, partitions)| AddPartitionsToTxnTopic { name, partitions };
     let question = AddPartitionsToTxnTransaction {
@@ -59,19 +66,22 @@ pub async fn enlist(
     Ok(strangers)
 }
 
-/// [`enlist`], with a coordinator of this node.
+/// [`enlist`], with a coordinator of this node. `sender` is the producer's connection, if the producer itself asks.
 pub async fn enlist_here(
     shard: &Rc<Shard>,
     route: Route,
     claim: &Claim,
     partitions: Partitions,
+    sender: Option<Sender>,
 ) -> Result<Partitions, ErrorCode> {
     let (&Claim { producer, adds, .. }, partitions) = (claim, Arc::new(partitions));
     consult(shard, route, &claim.id, move |coordinator, now, id, _| {
-        Ok(match adds {
-            true => coordinator.add(now, id, producer, &partitions).map(|()| Partitions::default()),
-            false => coordinator.verify(id, producer, &partitions),
-        }?)
+        if !adds {
+            return Ok(coordinator.verify(id, producer, &partitions)?);
+        }
+        coordinator.add(now, id, producer, &partitions)?;
+        sender.into_iter().for_each(|sender| coordinator.trust(id, sender));
+        Ok(Partitions::default())
     })
     .await
 }

@@ -169,9 +169,10 @@ async fn judge(shard: &Rc<Shard>, gate: &Gate, Write { claim, keys, .. }: &Write
         let is_doubtful = |found: &Standing| !found.is_open || markers_passing > 0;
         let doubtful = before.iter().flatten().filter(|found| is_doubtful(found));
         let doubtful: Partitions = doubtful.map(Standing::name).collect();
+        let least_epoch = before.iter().flatten().map(|found| found.coordinator_epoch).max();
         let strangers = match doubtful.is_empty() {
             true => Ok(doubtful),
-            false => enlist(shard, claim, doubtful).await,
+            false => enlist(shard, claim, doubtful, least_epoch.unwrap_or(-1)).await,
         };
         if markers().0 != markers_seen || strangers == Err(ErrorCode::CONCURRENT_TRANSACTIONS) {
             continue;
@@ -200,6 +201,8 @@ struct Standing {
     leader_epoch: i32,
     /// Whether it has a transaction open there, at its present epoch.
     is_open: bool,
+    /// That of its last marker there, or -1.
+    coordinator_epoch: i32,
 }
 
 impl Standing {
@@ -210,6 +213,9 @@ impl Standing {
 
 fn standing(shard: &Shard, key: PartitionKey, who: Producer) -> Result<Standing, PartitionError> {
     let partition = shard.led_partition(key)?;
-    let is_open = partition.log()?.has_open_transaction(who.id, who.epoch);
-    Ok(Standing { leader_epoch: partition.leader_epoch(), is_open, partition })
+    let log = partition.log()?;
+    let is_open = log.has_open_transaction(who.id, who.epoch);
+    let coordinator_epoch = log.producer(who.id).map_or(-1, |known| known.coordinator_epoch);
+    drop(log);
+    Ok(Standing { leader_epoch: partition.leader_epoch(), is_open, coordinator_epoch, partition })
 }

@@ -9,6 +9,7 @@ use ringlog_protocol::batch::Marker;
 use ringlog_runtime::spawn;
 use ringlog_storage::Origin;
 
+use super::attempts::{self, Sent};
 use super::gate::Passing;
 use crate::group;
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
@@ -20,6 +21,8 @@ pub struct Order<'a> {
     pub index: i32,
     pub marker: Marker,
     pub ends_epoch: bool,
+    /// Given for a marker that keeps the epoch and comes from another node.
+    pub sent: Option<Sent>,
 }
 
 struct Routed {
@@ -27,13 +30,14 @@ struct Routed {
     holds_offsets: bool,
     marker: Marker,
     ends_epoch: bool,
+    sent: Option<Sent>,
 }
 
 /// One outcome for each order. All of them are on their way before the first wait.
 pub async fn write_markers(shard: &Rc<Shard>, orders: &[Order<'_>]) -> Vec<ErrorCode> {
     let image = shard.image();
     let mut scatter = Scatter::with_capacity(orders.len());
-    let route = |&Order { topic: name, index, marker, ends_epoch }: &Order| {
+    let route = |&Order { topic: name, index, marker, ends_epoch, sent }: &Order| {
         let Some(topic) = image.topic(name).filter(|topic| topic.partition(index).is_some()) else {
             return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
         };
@@ -45,7 +49,10 @@ pub async fn write_markers(shard: &Rc<Shard>, orders: &[Order<'_>]) -> Vec<Error
         }
         let (key, holds_offsets) =
             (PartitionKey { topic_id: topic.id, index }, name == OFFSETS_TOPIC);
-        scatter.push(shard.owner(topic, index), Routed { key, holds_offsets, marker, ends_epoch });
+        scatter.push(
+            shard.owner(topic, index),
+            Routed { key, holds_offsets, marker, ends_epoch, sent },
+        );
         ErrorCode::NONE
     };
     let mut codes: Vec<_> = orders.iter().map(route).collect();
@@ -58,7 +65,12 @@ pub async fn write_markers(shard: &Rc<Shard>, orders: &[Order<'_>]) -> Vec<Error
 fn write_here(shard: &Rc<Shard>, markers: Vec<Routed>, reply: Reply<Vec<ErrorCode>>) {
     let now_ms = now_ms();
     let (mut passing, mut batches) = (Vec::new(), Vec::new());
-    let start = |Routed { key, holds_offsets, marker, ends_epoch }| {
+    let start = |Routed { key, holds_offsets, marker, ends_epoch, sent }| {
+        if let Some(Err(code)) =
+            sent.map(|it| attempts::check(shard, key, marker.coordinator_epoch, it))
+        {
+            return Some(Err(code));
+        }
         if !ends_epoch {
             passing.push(Passing::begin(shard, marker.producer_id));
         }
@@ -71,6 +83,7 @@ fn write_here(shard: &Rc<Shard>, markers: Vec<Routed>, reply: Reply<Vec<ErrorCod
             route.run(shard, move |groups, now| groups.end_transaction(now, marker, ends_epoch))
         }))
     };
+    // `None` for each marker that is among the batches.
     let with_groups: Vec<_> = markers.into_iter().map(start).collect();
     let appended = shard.append_own(batches, Acks::INTERNAL);
     spawn(async move {

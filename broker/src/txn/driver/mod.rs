@@ -3,6 +3,7 @@
 //! their shard, and those of other nodes by Kafka's requests between brokers.
 
 mod append;
+mod attempts;
 mod consult;
 mod courier;
 mod delivery;
@@ -14,6 +15,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use append::append;
+pub use attempts::Sent;
 pub use consult::{consult, fresh_producer_id};
 use courier::Courier;
 pub use enlist::{Claim, enlist_here};
@@ -34,6 +36,7 @@ pub type Route = driver::Route<Coordinator>;
 /// Makes the shard coordinate the transactions of the partitions that it leads, once it has any.
 pub fn start(shard: &Rc<Shard>) {
     shard.install(gate::Gate::default());
+    shard.install(attempts::Attempts::default());
     // Apart, because a question about a partition may wait for markers, and must not be in their way.
     shard.install(Courier::<WritableTxnMarker>::default());
     shard.install(Courier::<AddPartitionsToTxnTransaction>::default());

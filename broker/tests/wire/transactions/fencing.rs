@@ -123,7 +123,7 @@ fn a_repeated_ending_gets_the_same_answer_even_after_a_crash() {
     }
 }
 
-fn marker(producer: &Producer, coordinator_epoch: i32) -> WritableTxnMarker {
+pub(super) fn marker(producer: &Producer, coordinator_epoch: i32) -> WritableTxnMarker {
     WritableTxnMarker {
         producer_id: producer.id,
         producer_epoch: producer.epoch,
@@ -133,7 +133,7 @@ fn marker(producer: &Producer, coordinator_epoch: i32) -> WritableTxnMarker {
     }
 }
 
-fn mark(client: &mut Connection, topic: &Topic, marker: WritableTxnMarker) -> ErrorCode {
+pub(super) fn mark(client: &mut Connection, topic: &Topic, marker: WritableTxnMarker) -> ErrorCode {
     let topics =
         vec![WritableTxnMarkerTopic { name: topic.name.clone(), partition_indexes: vec![0] }];
     let request = WriteTxnMarkersRequest { markers: vec![WritableTxnMarker { topics, ..marker }] };

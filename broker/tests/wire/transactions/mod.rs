@@ -1,6 +1,7 @@
 //! Transactions, and the shorthands that their tests share.
 
 mod admin;
+mod delays;
 mod failover;
 mod fencing;
 mod offsets;

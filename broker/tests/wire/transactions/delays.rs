@@ -1,0 +1,140 @@
+//! Messages that arrive after their transaction has ended, for producers that keep their epoch.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use ringlog_protocol::ApiKey;
+use ringlog_protocol::messages::write_txn_markers::*;
+
+use super::fencing::{mark, marker};
+use super::*;
+
+#[test]
+fn an_ending_on_a_connection_that_was_given_up_does_not_end_the_next_transaction() {
+    let (broker, mut client) = start(&[]);
+    let topic = client.create_topic("t", 1, &[]);
+    for committed in [true, false] {
+        let mut given_up = broker.connect();
+        let mut producer = Producer::start(&mut given_up, &format!("{committed}"), Kind::Old);
+        producer.write(&mut given_up, &topic, if committed { "kept" } else { "dropped" });
+        let delayed = producer.end_request(committed);
+        producer.finish(&mut client, committed);
+
+        producer.write(&mut client, &topic, if committed { "dropped" } else { "kept" });
+        assert!(given_up.call(3, &delayed).error_code.is_retriable());
+        producer.finish(&mut client, !committed);
+    }
+    assert_eq!(values(&client.read_committed(&topic, 0)), ["kept", "kept"]);
+}
+
+#[test]
+fn only_an_old_connection_that_had_no_part_in_a_transaction_is_asked_to_repeat_its_ending() {
+    let (broker, mut client) = start(&[]);
+    let mut pooled = broker.connect();
+    let topic = pooled.create_topic("t", 1, &[]);
+    let mut producer = Producer::start(&mut client, "pool", Kind::Old);
+    let commit = producer.end_request(true);
+    let end_on = |connection: &mut Connection| connection.call(3, &commit).error_code;
+
+    producer.write(&mut client, &topic, "the first of its epoch");
+    assert_eq!(end_on(&mut pooled), ErrorCode::NONE);
+    producer.write(&mut client, &topic, "on the same connection");
+    assert_eq!(end_on(&mut client), ErrorCode::NONE);
+    producer.write(&mut client, &topic, "on an old one");
+    let answers = [end_on(&mut pooled), end_on(&mut pooled)];
+    assert_eq!(answers, [ErrorCode::COORDINATOR_LOAD_IN_PROGRESS, ErrorCode::NONE]);
+    producer.write(&mut client, &topic, "on a new one");
+    let begun_ms = now_ms();
+    eventually("the clock has moved", || now_ms() > begun_ms);
+    assert_eq!(end_on(&mut broker.connect()), ErrorCode::NONE);
+}
+
+#[test]
+fn a_coordinator_older_than_the_last_marker_cannot_vouch_for_a_write() {
+    let (_broker, mut client) = start(&[]);
+    let topic = client.create_topic("t", 1, &[]);
+    let mut producer = Producer::start(&mut client, "late", Kind::Old);
+    producer.write(&mut client, &topic, "aborted");
+    // A successor, of which this node has not heard, ends the transaction.
+    assert_eq!(mark(&mut client, &topic, marker(&producer, 1)), ErrorCode::NONE);
+    let late = producer.produce_request(&topic, 0, &Record::of("would hang"));
+    assert_eq!(only(produced(client.call(9, &late))).error_code, ErrorCode::NOT_ENOUGH_REPLICAS);
+    assert_eq!((client.stable_offset(&topic), client.offset_range(&topic, 0)), (2, (0, 2)));
+}
+
+/// Passes all requests on, except the first WriteTxnMarkers. That is kept, and its connection is cut.
+fn hold_first_marker(socket: TcpListener, node: SocketAddr) -> Arc<OnceLock<Vec<u8>>> {
+    fn pass(mut from: &TcpStream, mut to: &TcpStream, held: &OnceLock<Vec<u8>>) -> io::Result<()> {
+        loop {
+            let mut frame = vec![0; 4];
+            from.read_exact(&mut frame)?;
+            let size = u32::from_be_bytes(frame[..].try_into().unwrap());
+            from.take(size.into()).read_to_end(&mut frame)?;
+            let is_marker = frame[4..].starts_with(&ApiKey::WRITE_TXN_MARKERS.0.to_be_bytes());
+            if is_marker && held.set(frame.clone()).is_ok() {
+                return Ok(());
+            }
+            to.write_all(&frame)?;
+        }
+    }
+    let held = Arc::new(OnceLock::new());
+    let shared = held.clone();
+    thread::spawn(move || {
+        for near in socket.incoming().flatten() {
+            let (Ok(far), held) = (TcpStream::connect(node), shared.clone()) else { continue };
+            thread::spawn(move || {
+                let cut = |_| [&near, &far].map(|end| end.shutdown(Shutdown::Both).is_ok());
+                thread::scope(|scope| {
+                    scope.spawn(|| cut(io::copy(&mut &far, &mut &near).is_ok()));
+                    cut(pass(&near, &far, &held).is_ok());
+                });
+            });
+        }
+    });
+    held
+}
+
+#[test]
+fn a_delayed_copy_of_a_marker_does_not_end_the_next_transaction() {
+    let mut cluster =
+        Cluster::with(&[SMALL, &[("auto.leader.rebalance.enable", "false")]].concat());
+    let address = cluster.node(2).address();
+    let socket = TcpListener::bind((address.ip(), 0)).unwrap();
+    let advertised = format!("PLAINTEXT://{}", socket.local_addr().unwrap());
+    let held = hold_first_marker(socket, address);
+    cluster.stop(2);
+    cluster.node(2).set("advertised.listeners", &advertised);
+    cluster.launch(&[2]);
+    cluster.await_brokers(&VOTERS);
+
+    let topic = cluster.create_topic_on("t", &[2], &[("min.insync.replicas", "1")]);
+    let mut names = (0..).map(|number| format!("payer-{number}"));
+    let name =
+        names.find(|name| cluster.connect(1).coordinator(TRANSACTION_KEY, name) == 1).unwrap();
+    let (mut home, mut leader) = (cluster.connect(1), cluster.connect_to_leader(&topic, 0));
+    let mut producer = Producer::start(&mut home, &name, Kind::Old);
+    let mut write = |producer: &mut Producer, home: &mut Connection, value| {
+        assert_eq!(producer.add(home, &topic, 0), Ok(()));
+        producer.produce(&mut leader, (&topic, 0), &Record::of(value)).unwrap();
+    };
+    write(&mut producer, &mut home, "committed");
+    producer.finish(&mut home, true);
+    write(&mut producer, &mut home, "aborted");
+
+    let deliver_copy = |cluster: &Cluster| {
+        let mut connection = cluster.connect_to_leader(&topic, 0);
+        connection.stream().write_all(held.get().unwrap()).unwrap();
+        let frame = connection.receive_frame().unwrap();
+        let response: WriteTxnMarkersResponse =
+            ringlog_protocol::frame::decode_response(&frame, 2).unwrap();
+        only(only(only(response.markers).topics).partitions).error_code
+    };
+    assert_eq!(deliver_copy(&cluster), ErrorCode::TRANSACTION_COORDINATOR_FENCED);
+    // A leader that has never seen the later attempt.
+    cluster.node(2).restart();
+    assert_eq!(deliver_copy(&cluster), ErrorCode::FENCED_LEADER_EPOCH);
+    producer.finish(&mut home, false);
+    assert_eq!(values(&cluster.connect(2).read_committed(&topic, 0)), ["committed"]);
+}
