@@ -32,6 +32,16 @@ pub enum Trap {
     IdentifyByTopicId,
     /// A leader that is deposed fails the writes that wait on it, a coordinator's among them.
     FailWaitingWrites,
+    /// Members remember how many writes each other has stored, so one that has lost some is told.
+    RememberWrites,
+    /// A voter whose files are a copy takes no part until every other voter has answered it.
+    AskEveryVoter,
+    /// A node that has lost only its journal keeps its claim to its logs.
+    KeepLogsWithoutJournal,
+    /// The quorum's leader hands over to a voter whose disk is better.
+    LeadWithASoundDisk,
+    /// A broker whose disk hangs or is full leaves the in-sync sets.
+    RelieveSickDisks,
 }
 
 /// Whether the guard against `trap` is in place, which outside tests it always is.

@@ -1,7 +1,7 @@
 //! DescribeCluster, versions 0 to 2.
 //!
 //! - The controller that it names is a broker that takes admin requests, as in Kafka. DescribeQuorum names the real one.
-//! - From version 2 a client can ask for fenced brokers too.
+//! - From version 2 a client can ask for fenced brokers too, and a tagged field says what is wrong with a broker's disk.
 //! - From version 1 a client can ask for the controllers' endpoints, which a client listener does not give.
 
 use ringlog_protocol::ErrorCode;
@@ -12,6 +12,8 @@ use ringlog_protocol::messages::describe_cluster::{
 use super::Context;
 use super::directory::Directory;
 use crate::access::Resource;
+use crate::datadir::DiskState;
+use crate::metadata::Broker;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -33,12 +35,19 @@ pub(super) async fn handle(
     let directory = Directory::new(&image, &context);
     let listed =
         directory.all().filter(|entry| request.include_fenced_brokers || !entry.broker.fenced);
+    // A node whose own disk has stopped cannot store that news.
+    let disk_fault = |broker: &Broker| {
+        let is_own = broker.id == context.shard.config().node_id;
+        let state = if is_own { context.shard.dirs().state() } else { broker.disk };
+        (state != DiskState::Sound).then(|| state.to_string())
+    };
     let brokers = listed.map(|entry| DescribeClusterBroker {
         broker_id: entry.broker.id,
         host: entry.host.to_owned(),
         port: entry.port,
         rack: entry.broker.rack.clone(),
         is_fenced: entry.broker.fenced,
+        disk_fault: disk_fault(entry.broker),
     });
     DescribeClusterResponse {
         cluster_id: image.cluster_id_text(),

@@ -13,6 +13,7 @@ mod mirror;
 mod output;
 mod partitions;
 mod records;
+mod recover;
 mod remote;
 mod serve;
 mod top;
@@ -38,7 +39,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
-    Serve(serve::Arguments),
+    Serve(serve::Settings),
     /// Create, list, describe, alter or delete topics
     Topic(topic::Arguments),
     /// Send each line of standard input to a topic, as a record
@@ -59,6 +60,8 @@ enum Command {
     Top(top::Arguments),
     /// Verify, dump or repair the data of a broker that is not running
     Inspect(inspect::Arguments),
+    /// Go on from this controller's metadata, when most voters have lost theirs
+    Recover(recover::Arguments),
     /// Print the script with which a shell completes commands and flags
     Completions(completions::Arguments),
 }
@@ -84,6 +87,7 @@ pub fn run() -> ExitCode {
         Command::Cluster(arguments) => cluster::run(arguments),
         Command::Mirror(arguments) => mirror::run(arguments),
         Command::Top(arguments) => top::run(arguments),
+        Command::Recover(arguments) => recover::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
     };
     outcome.and_then(|code| output::check_written().map(|()| code)).unwrap_or_else(|failure| {

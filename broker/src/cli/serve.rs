@@ -13,7 +13,7 @@ use crate::config::{BrokerConfig, Listener, host_and_port};
 use crate::{Broker, Config};
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct Settings {
     /// A Kafka server.properties, unchanged. Without one, the broker listens on localhost:9092 and stores in ./data
     file: Option<PathBuf>,
 
@@ -28,11 +28,17 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let config = match arguments.file {
-        Some(file) => Config::load(file, arguments.overrides)?,
-        None => Config::from_settings(arguments.overrides)?,
-    };
+impl Settings {
+    pub(super) fn load(self) -> Result<Config, Failure> {
+        Ok(match self.file {
+            Some(file) => Config::load(file, self.overrides)?,
+            None => Config::from_settings(self.overrides)?,
+        })
+    }
+}
+
+pub(super) fn run(settings: Settings) -> Result<ExitCode, Failure> {
+    let config = settings.load()?;
     super::logging::start(&config.broker.monitoring);
     config.warnings().iter().for_each(|warning| warn!("{warning}"));
 

@@ -25,9 +25,10 @@ pub enum DataDirError {
     )]
     NewerFormat { path: PathBuf, version: u32 },
     #[error(
-        "{0:?} is damaged. If the directory is this node's, delete that file and it will be written again"
+        "the data directory {0:?} has format version 1, which no release of Ringlog has written. Set log.dirs to an \
+         empty directory"
     )]
-    DamagedStamp(PathBuf),
+    UnreleasedFormat(PathBuf),
     #[error(
         "the data directory {path:?} belongs to node {found}, but node.id is {expected}. Set node.id={found}, or set \
          log.dirs to another directory"

@@ -6,7 +6,10 @@ mod error;
 mod partition;
 mod reconcile;
 mod root;
+mod space;
 mod stamp;
+mod state;
+mod watch;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -22,6 +25,9 @@ pub use arrival::Arrival;
 pub use error::DataDirError;
 pub use partition::{TopicIdentity, parse_directory_name};
 pub use reconcile::Expected;
+pub use space::Space;
+pub use state::DiskState;
+pub use watch::DiskWatch;
 
 use crate::config::BrokerConfig;
 use partition::{delete_in_place, directory_name};
@@ -35,6 +41,8 @@ pub struct DataDirs {
     placement: Mutex<Placement>,
     /// Feeds the thread that deletes directories, which can take seconds for a large one.
     trash: flume::Sender<PathBuf>,
+    /// As the [`DiskWatch`] last found them.
+    state: Mutex<DiskState>,
 }
 
 impl DataDirs {
@@ -54,6 +62,7 @@ impl DataDirs {
             placement: Mutex::new(Placement::new(roots.len())),
             roots,
             trash,
+            state: Mutex::default(),
         })
     }
 
@@ -65,11 +74,29 @@ impl DataDirs {
     /// A directory that has been used before, if there is one.
     pub fn first_used(&self) -> Result<Option<&Path>, DataDirError> {
         for root in &self.roots {
-            if root.stamp.is_some() || !root.contents()?.partitions.is_empty() {
+            if root.is_used()? {
                 return Ok(Some(&root.path));
             }
         }
         Ok(None)
+    }
+
+    /// The cluster that the stamps name, if any can be read.
+    pub fn cluster_id(&self) -> Option<Uuid> {
+        self.roots.iter().find_map(|root| Some(root.stamp.as_ref()?.cluster_id))
+    }
+
+    pub fn state(&self) -> DiskState {
+        *self.state.lock().expect("never poisoned")
+    }
+
+    /// Of all the directories together.
+    pub fn space(&self) -> Space {
+        self.roots
+            .iter()
+            .map(|root| Space::of(&root.handle))
+            .reduce(Space::plus)
+            .unwrap_or_default()
     }
 
     /// The position in [`paths`](Self::paths) of the directory that holds a partition.
@@ -168,9 +195,10 @@ fn delete(directory: PathBuf) {
 fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
     let mut file = File::create(&draft)?;
-    file.write_all(contents)?;
-    file.sync_all()?;
-    fs::rename(&draft, path)?;
+    let written = file.write_all(contents).and_then(|()| file.sync_all());
+    written
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
     sync_parent(path)
 }
 

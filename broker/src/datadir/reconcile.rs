@@ -103,9 +103,7 @@ impl DataDirs {
         expected: &Expected<'_>,
         found: &Placement,
     ) -> Result<(), DataDirError> {
-        let stamps = || self.roots.iter().filter_map(|root| root.stamp.as_ref());
-        let is_present = |id: &Uuid| stamps().any(|stamp| stamp.directory_id == *id);
-        let absent = stamps().flat_map(|stamp| &stamp.directories).find(|(id, _)| !is_present(id));
+        let absent = self.absent_directory()?;
         let mut missing = expected.topics.iter().flat_map(|(topic, held)| {
             let partitions = (0..).zip(held).filter(|&(partition, &is_held)| {
                 is_held && found.root_of(topic.id, partition).is_none()
@@ -129,7 +127,31 @@ impl DataDirs {
         }
     }
 
-    /// Writes only the stamps that change, so that a restart needs no free space.
+    /// The id and last path of a directory that the stamps name, and that is none of these.
+    pub fn absent_directory(&self) -> Result<Option<(&Uuid, &String)>, DataDirError> {
+        let stamps = || self.roots.iter().filter_map(|root| root.stamp.as_ref());
+        let is_present = |id: &Uuid| stamps().any(|stamp| stamp.directory_id == *id);
+        let named = stamps().flat_map(|stamp| &stamp.directories);
+        let absent: BTreeMap<_, _> = named.filter(|(id, _)| !is_present(id)).collect();
+        // A directory that has only lost its stamp still has its partitions.
+        let mut nameless = 0;
+        for root in self.roots.iter().filter(|root| root.stamp.is_none()) {
+            nameless += usize::from(root.is_used()?);
+        }
+        Ok(absent.into_iter().nth(nameless))
+    }
+
+    /// Comes before the first write that an older Ringlog would misread.
+    pub fn raise_format(&self) -> Result<(), DataDirError> {
+        for root in &self.roots {
+            if let Some(stamp) = root.stamp.clone().filter(|it| it.format_version < FORMAT_VERSION)
+            {
+                root.set_stamp(Stamp { format_version: FORMAT_VERSION, ..stamp })?;
+            }
+        }
+        Ok(())
+    }
+
     fn stamp(&self, cluster_id: Uuid) -> Result<(), DataDirError> {
         let id_of = |stamp: &Option<Stamp>| {
             stamp.as_ref().map_or_else(Uuid::new_v4, |stamp| stamp.directory_id)
@@ -148,9 +170,7 @@ impl DataDirs {
                 directory_id,
                 directories: directories.clone(),
             };
-            if root.stamp.as_ref() != Some(&stamp) {
-                stamp.write(&root.path)?;
-            }
+            root.set_stamp(stamp)?;
         }
         Ok(())
     }

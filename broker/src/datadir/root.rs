@@ -4,11 +4,13 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use super::error::{DataDirError, at};
 use super::partition::parse_directory_name;
-use super::stamp::Stamp;
+use super::stamp::{STAMP_FILE, Stamp};
 use super::sync_parent;
+use crate::rationed::rationed;
 
 /// Ends the name of a directory that only waits to be deleted. No partition's name ends so.
 pub(super) const TRASH_SUFFIX: &str = ".deleted";
@@ -16,8 +18,10 @@ pub(super) const TRASH_SUFFIX: &str = ".deleted";
 pub(super) struct Root {
     /// Absolute, as the settings spell it.
     pub path: PathBuf,
-    /// As it was found; `None` in a new directory.
+    /// As it was found; `None` in a new directory, and if it was damaged.
     pub stamp: Option<Stamp>,
+    /// What it should be, once the node knows.
+    proper_stamp: Mutex<Option<Stamp>>,
     /// The directory itself, locked. That needs no file, so it works on a full disk and no user can delete it.
     pub handle: File,
 }
@@ -55,8 +59,33 @@ impl Root {
             }
             stamp => {
                 close_to_others(&handle, &path);
-                Ok(Self { path, stamp, handle })
+                Ok(Self { path, stamp, proper_stamp: Mutex::default(), handle })
             }
+        }
+    }
+
+    pub fn is_used(&self) -> Result<bool, DataDirError> {
+        Ok(self.stamp.is_some() || !self.contents()?.partitions.is_empty())
+    }
+
+    /// Writes it only if it changes. A disk that has no room for it gets it later.
+    pub fn set_stamp(&self, stamp: Stamp) -> Result<(), DataDirError> {
+        let proper = &mut *self.proper_stamp.lock().expect("never poisoned");
+        let stamp = proper.insert(stamp);
+        match if stamp.is_in(&self.path) { Ok(()) } else { stamp.write(&self.path) } {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
+            outcome => outcome.map_err(at(&self.path)),
+        }
+    }
+
+    pub fn mend_stamp(&self) {
+        let (proper, path) = (self.proper_stamp.lock().expect("never poisoned"), &self.path);
+        match proper.as_ref().filter(|stamp| !stamp.is_in(path)).map(|stamp| stamp.write(path)) {
+            Some(Ok(())) => {
+                tracing::warn!("{STAMP_FILE} in {path:?} was damaged or missing, and is mended")
+            }
+            Some(Err(error)) => rationed!(warn, "cannot write {STAMP_FILE} in {path:?}: {error}"),
+            None => {}
         }
     }
 

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::{fs, io};
 
+use nix::errno::Errno;
+use tracing::warn;
 use uuid::Uuid;
 
 use super::error::{DataDirError, at};
@@ -28,24 +32,41 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
+    /// `None` if there is none that can be believed. All that it says is known from the metadata too.
     pub fn read(directory: &Path) -> Result<Option<Self>, DataDirError> {
         let path = directory.join(STAMP_FILE);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.raw_os_error() == Some(Errno::EIO as i32) => Vec::new(),
             read => read.map_err(at(&path))?,
         };
         let text = String::from_utf8_lossy(&bytes);
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         let fields: BTreeMap<_, _> =
             pairs.map(|(name, value)| (name.trim(), value.trim())).collect();
-        match fields.get("format.version").and_then(|version| version.parse().ok()) {
-            Some(version) if version > FORMAT_VERSION => {
+        let version = fields.get("format.version").and_then(|version| version.parse().ok());
+        let stamp = version.and_then(|version| Self::from_fields(version, &fields));
+        let checksum = fields.get("checksum");
+        let fits = |format_version| {
+            let stamp = stamp.clone().map(|stamp| Self { format_version, ..stamp });
+            stamp.zip(checksum).is_some_and(|(stamp, sum)| stamp.checksum() == *sum)
+        };
+        // Any other higher number is believed, since a newer Ringlog may sum its stamp in another way.
+        let is_flipped =
+            |version: u32| (version ^ FORMAT_VERSION).is_power_of_two() && fits(FORMAT_VERSION);
+        match version {
+            Some(version) if version > FORMAT_VERSION && !is_flipped(version) => {
                 Err(DataDirError::NewerFormat { path: directory.to_owned(), version })
             }
-            version => version
-                .and_then(|version| Self::from_fields(version, &fields))
-                .map(Some)
-                .ok_or(DataDirError::DamagedStamp(path)),
+            Some(FORMAT_VERSION) if fits(FORMAT_VERSION) => Ok(stamp),
+            Some(2) if checksum.is_none() && stamp.is_some() => Ok(stamp),
+            Some(1) if checksum.is_none() => {
+                Err(DataDirError::UnreleasedFormat(directory.to_owned()))
+            }
+            _ => {
+                warn!("{path:?} is damaged, and will be written again");
+                Ok(None)
+            }
         }
     }
 
@@ -65,16 +86,69 @@ impl Stamp {
         })
     }
 
-    pub fn write(&self, directory: &Path) -> Result<(), DataDirError> {
+    /// On a full disk the old file is overwritten. Should a power cut tear it, it is only damaged.
+    pub fn write(&self, directory: &Path) -> io::Result<()> {
+        let (path, text) = (directory.join(STAMP_FILE), self.text());
+        replace_file(&path, text.as_bytes()).or_else(|error| {
+            let file = File::options().write(true).open(&path).map_err(|_| error)?;
+            file.write_all_at(text.as_bytes(), 0)?;
+            file.set_len(text.len() as u64)?;
+            file.sync_all()
+        })
+    }
+
+    pub fn is_in(&self, directory: &Path) -> bool {
+        fs::read(directory.join(STAMP_FILE)).is_ok_and(|found| found == self.text().as_bytes())
+    }
+
+    fn text(&self) -> String {
+        format!("# Written by Ringlog.\n{}checksum={}\n", self.fields(), self.checksum())
+    }
+
+    fn checksum(&self) -> String {
+        format!("{:08x}", crc32c::crc32c(self.fields().as_bytes()))
+    }
+
+    fn fields(&self) -> String {
         let Self { format_version, cluster_id, node_id, directory_id, directories } = self;
         let mut text = format!(
-            "# Written by Ringlog.\nformat.version={format_version}\ncluster.id={cluster_id}\nnode.id={node_id}\n\
-             directory.id={directory_id}\n"
+            "format.version={format_version}\ncluster.id={cluster_id}\nnode.id={node_id}\ndirectory.id={directory_id}\n"
         );
         for (id, path) in directories {
             writeln!(text, "directory.{id}={path}").expect("a string takes any text");
         }
-        let path = directory.join(STAMP_FILE);
-        replace_file(&path, text.as_bytes()).map_err(at(&path))
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_flipped_bit_and_no_cut_makes_a_stamp_say_something_else_or_stop_the_node() {
+        let home = tempfile::tempdir().unwrap();
+        let (cluster_id, directory_id) = (Uuid::from_u128(7), Uuid::from_u128(9));
+        let directories = [(directory_id, "\"/data\"".to_owned())].into();
+        let stamp = Stamp {
+            format_version: FORMAT_VERSION,
+            cluster_id,
+            node_id: 1,
+            directory_id,
+            directories,
+        };
+        let read = |bytes: &[u8]| {
+            fs::write(home.path().join(STAMP_FILE), bytes).unwrap();
+            Stamp::read(home.path()).unwrap()
+        };
+        let bytes = stamp.text().into_bytes();
+        assert_eq!(read(&bytes), Some(stamp.clone()));
+        assert_eq!(read(stamp.text().replace('\n', " \r\n").as_bytes()), Some(stamp.clone()));
+        for bit in 0..8 * bytes.len() {
+            let mut damaged = bytes.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(read(&damaged).is_none_or(|found| found == stamp), "bit {bit}");
+            assert!(read(&bytes[..bit / 8]).is_none_or(|found| found == stamp), "bit {bit}");
+        }
     }
 }

@@ -4,6 +4,7 @@ use ringlog_protocol::wire_structs;
 use uuid::Uuid;
 
 use crate::config::host_and_port;
+use crate::datadir::DiskState;
 
 wire_structs! {
     pub struct Broker {
@@ -12,7 +13,7 @@ wire_structs! {
         epoch: i64,
         /// New each time that the process starts.
         incarnation: Uuid,
-        /// New each time that the node starts on empty disks.
+        /// New each time that the node starts on empty disks, or has to replace its journal.
         directory: Uuid,
         endpoints: Vec<Endpoint>,
         rack: Option<String>,
@@ -21,6 +22,8 @@ wire_structs! {
         /// It has fallen silent, or has yet to catch up with the metadata.
         fenced: bool,
         shutting_down: bool,
+        /// As it last told the controller.
+        disk: DiskState [0.., tag 0],
         /// Its file has no `min.insync.replicas`, so each topic's own default holds.
         min_insync_replicas_is_unset: bool [0.., tag 7],
     }

@@ -91,7 +91,7 @@ pub enum Refusal {
     NoAuthorizer,
     #[error("{0}")]
     Request(String),
-    #[error("the metadata cannot be written: {0}")]
+    #[error("the change cannot be stored: {0}")]
     Storage(String),
     #[error("the controller has too much to do, or is stopping; try again")]
     Busy,

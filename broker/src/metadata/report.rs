@@ -5,6 +5,7 @@ use tracing::{debug, info, warn};
 use super::records::{ConfigRecord, PartitionRecord, Record};
 use super::{Broker, Image, NO_LEADER, Partition};
 use crate::config::is_inert_on_topic;
+use crate::datadir::DiskState;
 
 /// `record` is one of those that led from `before` to `after`.
 pub fn report(record: &Record, before: &Image, after: &Image) {
@@ -32,6 +33,17 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
         Record::Partition(record) => {
             let name = name_of(record.topic_id);
             report_partition(name, record, before.partition(record.key()), after)
+        }
+        Record::Broker(broker)
+            if after.brokers().count() > 1 && is_news_of_disk(broker, before) =>
+        {
+            match broker.disk {
+                DiskState::Sound => info!("the disk of node {} works again", broker.id),
+                fault => warn!(
+                    "the disk of node {} {fault}, so others take over where they can",
+                    broker.id
+                ),
+            }
         }
         Record::Broker(broker) if after.brokers().count() > 1 => {
             info!("node {} {}", broker.id, standing(broker, before.broker(broker.id)))
@@ -76,6 +88,10 @@ fn report_partition(
     }
 }
 
+fn is_news_of_disk(broker: &Broker, before: &Image) -> bool {
+    before.broker(broker.id).is_some_and(|was| was.epoch == broker.epoch && was.disk != broker.disk)
+}
+
 fn standing(broker: &Broker, before: Option<&Broker>) -> &'static str {
     match (broker.fenced, broker.shutting_down) {
         (false, false) => "is up",
@@ -83,7 +99,7 @@ fn standing(broker: &Broker, before: Option<&Broker>) -> &'static str {
         (true, true) => "has stopped",
         (true, false) => match before {
             None => "has joined the cluster",
-            Some(before) if before.directory != broker.directory => "is back, on an empty disk",
+            Some(before) if before.directory != broker.directory => "is back, with a new journal",
             Some(before) if before.epoch != broker.epoch => "has restarted",
             Some(_) => "has fallen silent, and is fenced",
         },

@@ -175,7 +175,10 @@ fn route(method: &str, target: &str, monitor: &Monitor, scrapes: &Semaphore) -> 
         return Response::saying("405 Method Not Allowed", "use GET");
     }
     match target.split_once('?').map_or(target, |(path, _)| path) {
-        "/health" => Response::of(monitor.health()),
+        "/health" => match monitor.health() {
+            Ok(Some(remark)) => Response::saying("200 OK", &format!("ok, but {remark}")),
+            verdict => Response::of(verdict.map(drop)),
+        },
         "/ready" => Response::of(monitor.readiness()),
         "/metrics" => match scrapes.take(1) {
             Some(permit) => Response {

@@ -13,7 +13,7 @@ use super::pulse::{Pulse, STUCK_AFTER};
 use super::survey::Survey;
 use super::{host, scrape};
 use crate::config::BrokerConfig;
-use crate::datadir::DataDirs;
+use crate::datadir::{DataDirs, DiskState};
 use crate::quorum::{ControllerHandle, Standing};
 use crate::shard::{Node, now_ms};
 
@@ -56,10 +56,14 @@ impl Monitor {
         self.is_stopping.store(true, Relaxed);
     }
 
-    /// Fails only for what a restart could cure, and so never while logs are being opened or closed.
-    pub(super) fn health(&self) -> Verdict {
-        let verdict = check_shards(&self.stuck()).and_then(|()| self.standing().map(drop));
-        verdict.or_else(|cause| if self.is_stopping.load(Relaxed) { Ok(()) } else { Err(cause) })
+    /// Fails only if the node is stuck, and so never while logs are being opened or closed. A full disk is only
+    /// remarked on, since the node must run to be emptied.
+    pub(super) fn health(&self) -> Result<Option<String>, String> {
+        let verdict = self.standing().and_then(|standing| {
+            check_disk(&standing).and_then(|()| check_shards(&self.stuck()))?;
+            Ok((standing.disk != DiskState::Sound).then(|| format!("the disk {}", standing.disk)))
+        });
+        verdict.or_else(|cause| if self.is_stopping.load(Relaxed) { Ok(None) } else { Err(cause) })
     }
 
     pub(super) fn readiness(&self) -> Verdict {
@@ -110,6 +114,7 @@ impl Monitor {
     }
 
     fn check_ready(&self, standing: &Result<Standing, String>, stuck: &[bool]) -> Verdict {
+        check_disk(standing.as_ref()?)?;
         check_place(&self.config, standing.as_ref()?, self.pulse.get().is_some())?;
         check_shards(stuck)
     }
@@ -131,6 +136,10 @@ fn check_place(config: &BrokerConfig, standing: &Standing, has_opened_logs: bool
         return Ok(());
     };
     Err(cause.to_owned())
+}
+
+fn check_disk(Standing { disk, .. }: &Standing) -> Verdict {
+    if disk.stops_service() { Err(format!("the disk {disk}")) } else { Ok(()) }
 }
 
 fn check_shards(stuck: &[bool]) -> Verdict {
@@ -159,6 +168,7 @@ mod tests {
                 is_active_controller: false,
                 is_serving: true,
                 has_session: true,
+                disk: DiskState::Sound,
                 image,
             };
             check_place(&config, &standing, has_opened_logs)

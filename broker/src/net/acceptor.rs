@@ -92,6 +92,8 @@ fn accept(socket: &TcpListener, listener: &Arc<Listener>, node: &Node, door: &Do
     let mut turns = node.mailboxes.iter().cycle();
     loop {
         match socket.accept() {
+            // The shards may be stuck on a disk that hangs, and a client that is turned away asks another broker.
+            Ok(_) if node.controller.is_cut_off() => {}
             Ok((stream, peer)) => {
                 let Some(arrival) = admit(stream, peer, listener, door) else { continue };
                 thread::sleep(door.pause());

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use crate::datadir::DataDirError;
 
-/// Lies in one of the data directories: the first, when they were new.
+/// They lie in one of the data directories: the first, when they were new.
 pub(super) const JOURNAL_FILE: &str = "metadata.journal";
+pub(super) const JOURNAL_FILES: [&str; 2] = [JOURNAL_FILE, "metadata.twin"];
 
 /// Ends a node, whether it is starting or running.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -22,10 +23,16 @@ pub enum Fatal {
     )]
     DuplicateId(i32),
     #[error(
-        "the metadata log lacks entries that this node has acknowledged, as if it had been restored from a copy. Empty \
-         the data directories, and the node will rejoin as a replacement"
+        "this node's files have turned out to be older than what others have heard from it. Start it again, and it \
+         will catch up"
     )]
-    Forgetful,
+    Stale,
+    #[error(
+        "the active controller's metadata log lacks changes that this node knows to be committed, as if other voters \
+         had been restored from snapshots while it was down. To accept that loss, move {JOURNAL_FILES:?} out of the \
+         data directory and start this node again"
+    )]
+    Diverged,
     #[error("cannot read the metadata: {0}. If a newer Ringlog wrote it, run that version")]
     Unreadable(String),
     #[error("cannot write the metadata log: {0}. Check the disk, and start the node again")]
@@ -55,10 +62,17 @@ pub enum JoinError {
     )]
     Unwritable { path: PathBuf, error: io::Error },
     #[error(
-        "cannot read the metadata log {path:?}: {reason}. Nothing was changed; restore the file from a copy, or if \
-         other nodes hold the cluster's data, empty this node's data directories"
+        "cannot read the metadata log {path:?}: {reason}. Nothing was changed. Check its permissions, and if a newer \
+         Ringlog wrote it, run that version"
     )]
     Unreadable { path: PathBuf, reason: String },
+    #[error(
+        "neither copy of the metadata log can be read, and no other voter has one ({0}). It holds the list of topics \
+         with their settings, and the users, ACLs, quotas and links. The partitions' records are untouched, and nothing \
+         was changed. Put back either file from a backup, and what was changed since then is lost; or start on empty \
+         directories, and read the old records with `ringlog inspect`"
+    )]
+    Lost(String),
     #[error(
         "the data directories belong to a cluster whose controllers are the nodes {0:?}, and this node cannot run \
          without them. Set controller.quorum.voters and the controller listener as they were"

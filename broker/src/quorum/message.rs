@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::MemberId;
 use super::stored::{Entry, Snapshot};
+use crate::datadir::DiskState;
 use crate::metadata::Order;
 
 wire_structs! {
@@ -24,6 +25,11 @@ wire_structs! {
         /// The process that is meant, as far as the sender knows. A reply counts for no other.
         to_incarnation: Uuid,
         body: Body,
+        /// How many writes the sender has stored.
+        from_sequence: i64 [0.., tag 0],
+        /// The most that the receiver has ever told the sender of its own.
+        to_sequence: i64 [0.., tag 1],
+        disk: DiskState [0.., tag 2],
     }
 
     /// The fields of raft's message that are in use here.
@@ -49,6 +55,8 @@ wire_structs! {
         voters: Vec<i32>,
         /// The end of the committed log, if the sender is the active controller.
         committed: Option<Position>,
+        /// The end of the sender's log, committed or not.
+        end: Position [0.., tag 0],
     }
 
     /// Another process is running with the receiver's `node.id`.
@@ -124,6 +132,13 @@ bodies! {
     5: Answer,
 }
 
+impl Position {
+    /// Raft's order, in which a voter prefers the log that ends last.
+    pub fn rank(&self) -> (i64, i64) {
+        (self.term, self.index)
+    }
+}
+
 /// The kinds that one node may send another. Proposals are not among them: only the leader's controller makes any.
 const PEER_KINDS: [MessageType; 10] = [
     MessageType::MsgAppend,
@@ -157,6 +172,13 @@ impl From<&eraftpb::Message> for Raft {
 }
 
 impl Raft {
+    /// Where the sender's log ends, if it asks for a vote.
+    pub(super) fn candidacy(&self) -> Option<Position> {
+        let kinds = [MessageType::MsgRequestVote, MessageType::MsgRequestPreVote];
+        let end = Position { index: self.index, term: self.log_term };
+        kinds.iter().any(|kind| *kind as i8 == self.kind).then_some(end)
+    }
+
     /// `None` if no sound node could have sent this. Raft trusts its peers, and would panic.
     pub(super) fn into_message(self, from: MemberId, to: MemberId) -> Option<eraftpb::Message> {
         let msg_type = PEER_KINDS.into_iter().find(|kind| *kind as i8 == self.kind)?;

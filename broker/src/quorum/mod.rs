@@ -9,6 +9,7 @@ mod message;
 mod node;
 mod orders;
 mod stored;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod threads;

@@ -3,6 +3,7 @@
 use ringlog_protocol::{Message, message, wire_structs};
 use uuid::Uuid;
 
+use crate::datadir::Space;
 use crate::metadata::{Command, Controller, Heartbeat, IsrProposal, Order, Registration};
 
 /// These need the clock or raft's own state, and so are not [`Command`]s.
@@ -15,6 +16,8 @@ wire_structs! {
     pub struct Lifecycle {
         registration: Option<Registration>,
         heartbeat: Option<Heartbeat>,
+        /// For new partitions. It changes all the time, and so is not stored.
+        space: Space [0.., tag 0],
     }
 
     pub struct LifecycleOutcome {

@@ -23,6 +23,23 @@ wire_structs! {
         ballot: Ballot,
         /// The last broker epoch that ended with every log synced. It vouches for nothing once there is a later one.
         stopped_epoch: i64 = -1,
+        /// How many writes have led here.
+        sequence: i64 [0.., tag 0],
+        heard: Vec<Heard> [0.., tag 1],
+        /// The journal was found in files that had been copied, and so may be older than the node's last.
+        is_copy: bool [0.., tag 2],
+        /// It was begun in place of one that was lost, beside the partitions of that one.
+        has_kept_logs: bool [0.., tag 3],
+        /// The cluster that the node belongs to while it has no snapshot, if it has ever been in one.
+        cluster_id: Uuid [0.., tag 4],
+        /// Topics whose directories may be left over, unless the cluster still has them.
+        deleted: Vec<Uuid> [0.., tag 5],
+    }
+
+    /// The most writes that another member has said that it has stored.
+    pub struct Heard {
+        member: MemberId,
+        sequence: i64,
     }
 
     /// One step from one [`Stored`] to the next. It is stored whole or not at all.
@@ -33,6 +50,11 @@ wire_structs! {
         entries: Vec<Entry>,
         ballot: Option<Ballot>,
         stopped_epoch: i64 = -1,
+        heard: Vec<Heard> [0.., tag 0],
+        /// Clears `is_copy` and `has_kept_logs`.
+        is_admitted: bool [0.., tag 1],
+        /// Replaces everything, since the node has become a new member.
+        successor: Option<Stored> [0.., tag 2],
     }
 
     pub struct Snapshot {
@@ -93,7 +115,23 @@ impl Stored {
         voters.into_iter().map(MemberId::node_id).collect()
     }
 
+    /// Every run of encoded metadata records.
+    pub fn records_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        records_mut(Some(&mut self.snapshot), &mut self.entries)
+    }
+
     pub fn apply(&mut self, write: Write) {
+        if let Some(successor) = write.successor {
+            *self = Self { sequence: self.sequence, ..successor };
+        }
+        self.sequence += 1;
+        for heard in write.heard {
+            self.heard.retain(|earlier| earlier.member != heard.member);
+            self.heard.push(heard);
+        }
+        if write.is_admitted {
+            (self.is_copy, self.has_kept_logs) = (false, false);
+        }
         if let Some(snapshot) = write.snapshot {
             self.snapshot = snapshot;
             self.entries.clear();
@@ -107,6 +145,22 @@ impl Stored {
         }
         self.stopped_epoch = self.stopped_epoch.max(write.stopped_epoch);
     }
+}
+
+impl Write {
+    /// Every run of encoded metadata records.
+    pub fn records_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        let inherited = self.successor.iter_mut().flat_map(Stored::records_mut);
+        records_mut(self.snapshot.as_mut(), &mut self.entries).chain(inherited)
+    }
+}
+
+fn records_mut<'a>(
+    snapshot: Option<&'a mut Snapshot>,
+    entries: &'a mut [Entry],
+) -> impl Iterator<Item = &'a mut Bytes> {
+    let entries = entries.iter_mut().filter(|entry| !entry.is_appointment);
+    snapshot.map(|it| &mut it.records).into_iter().chain(entries.map(|entry| &mut entry.data))
 }
 
 impl From<&eraftpb::Entry> for Entry {

@@ -166,7 +166,7 @@ impl Progress {
 
     /// Whether the node that fetched is the one that the controller would take in.
     fn is_eligible(&self, image: &Image) -> bool {
-        image.is_active(self.node_id)
+        image.can_follow(self.node_id)
             && image.broker(self.node_id).is_some_and(|broker| broker.epoch == self.broker_epoch)
     }
 }
@@ -312,11 +312,10 @@ impl Replica {
     #[inline]
     pub(super) fn advance(&mut self, end_offset: i64) {
         let Some(leadership) = &self.leadership else { return };
-        if guard(Trap::HoldBelowMinimum) && leadership.check_in_sync().is_err() {
-            return;
-        }
+        // With too few in sync, only what every replica has is committed. That lets retention empty full disks.
+        let needs_all = guard(Trap::HoldBelowMinimum) && leadership.check_in_sync().is_err();
         let own_offset = end_offset.min(self.first_unsynced_offset);
-        let holding = leadership.followers.iter().filter(|follower| follower.holds_watermark());
+        let holding = leadership.followers.iter().filter(|it| needs_all || it.holds_watermark());
         let lowest = holding.fold(own_offset, |lowest, follower| lowest.min(follower.end_offset));
         self.high_watermark = self.high_watermark.max(lowest);
     }

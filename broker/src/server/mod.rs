@@ -1,6 +1,7 @@
 //! A running broker: the order in which its parts start, and the reverse in which they stop.
 
 mod error;
+mod eviction;
 mod shards;
 
 use std::net::{SocketAddr, TcpListener};
@@ -20,6 +21,7 @@ use crate::metadata::{Changes, Endpoint, Image};
 use crate::metrics::{self, Monitor};
 use crate::net::{self, Acceptor};
 use crate::quorum::{Disk, Quorum, Setup};
+use crate::secrets;
 use crate::shard::Node;
 
 /// A broker that runs on threads of its own until it is stopped or dropped.
@@ -105,12 +107,15 @@ impl Broker {
 
         let seed = Uuid::new_v4().as_u64_pair().0;
         let setup = Setup { config: config.clone(), rules: api::COMMANDS, endpoints, seed };
-        let mut quorum = Quorum::start(setup, disk, dirs.clone(), peer_socket)?;
+        let served = sockets.iter().map(TcpListener::local_addr).collect::<Result<Vec<_>, _>>()?;
+        let hang_up = move || eviction::hang_up(&served);
+        let mut quorum = Quorum::start(setup, disk, dirs.clone(), peer_socket, hang_up)?;
         // Joining can take long, and whoever waits for that needs an answer meanwhile.
         let monitor = || Monitor::new(config.clone(), &dirs, quorum.handle());
         let metrics =
             metrics_socket.map(|socket| metrics::Endpoint::start(socket, monitor())).transpose()?;
         let image = quorum.join(is_interrupted)?;
+        secrets::request_lost(&image).for_each(|command| quorum.handle().run(&command, 0, drop));
         let mut broker = Self { listeners, address, quorum, serving: None, dirs, metrics };
         match config.quorum.is_broker() {
             true => broker.serve(config, image, sockets)?,

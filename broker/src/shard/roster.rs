@@ -176,7 +176,10 @@ impl Shard {
                     Err(error) => {
                         if !failed_before {
                             let (name, index) = (&topic.name, key.index);
-                            tracing::error!("{name}-{index} is out of service: {error}");
+                            crate::rationed::rationed!(
+                                error,
+                                "{name}-{index} is out of service: {error}"
+                            );
                         }
                         self.roster.failed.borrow_mut().insert(key, Arc::new(error));
                     }

@@ -1,19 +1,25 @@
 //! One machine: a disk that outlasts its process, and in the process the real quorum [`Node`] and a
 //! [`Shard`].
 
+mod disk;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
+pub use self::disk::Medium;
+
+use self::disk::Disk;
 use super::admin::RULES;
 use super::ledger::Violation;
 use super::log::Log;
 use super::shard::Shard;
 use super::surroundings::{Delivery, Event, Plane, Surroundings};
 use crate::config::BrokerConfig;
+use crate::datadir::DiskState;
 use crate::metadata::{Image, Order, PartitionKey};
-use crate::quorum::{Node, Output, Setup, Stored, Write};
+use crate::quorum::{Fatal, Node, Output, Setup, Stored, Write};
 use crate::replica::Millis;
 
 const TICK_MS: Millis = 50;
@@ -23,6 +29,7 @@ pub struct Host {
     stored: Stored,
     /// While a shard is open, it has them.
     logs: BTreeMap<PartitionKey, Log>,
+    disk: Disk,
     runs: u32,
     process: Option<Process>,
 }
@@ -47,7 +54,14 @@ enum DiskWork {
 impl Host {
     pub fn new(config: Arc<BrokerConfig>, around: &mut Surroundings) -> Self {
         let stored = Stored::new(config.node_id, Uuid::from_u128(around.random.u128(1..)));
-        Self { config, stored, logs: BTreeMap::new(), runs: 0, process: None }
+        Self {
+            config,
+            stored,
+            logs: BTreeMap::new(),
+            disk: Disk::default(),
+            runs: 0,
+            process: None,
+        }
     }
 
     pub fn is_up(&self) -> bool {
@@ -67,9 +81,10 @@ impl Host {
         self.process.as_ref()?.shard.as_ref()
     }
 
-    /// The shard, unless it is paused.
+    /// The shard, unless it is paused or cannot write.
     pub fn working_shard(&mut self) -> Option<&mut Shard> {
-        self.working()?.shard.as_mut()
+        let can_write = self.disk.state == DiskState::Sound;
+        self.working()?.shard.as_mut().filter(|_| can_write)
     }
 
     fn working(&mut self) -> Option<&mut Process> {
@@ -159,6 +174,7 @@ impl Host {
         if let Some(backlog) = &mut process.backlog {
             return backlog.push(delivery);
         }
+        let Some(delivery) = self.disk.pass(delivery) else { return };
         if !matches!(delivery.event, Event::Tick) {
             around.note(format_args!("node {} gets {:?}", delivery.node, delivery.event));
         }
@@ -166,6 +182,8 @@ impl Host {
         match (delivery.event, shard.as_mut()) {
             (Event::Tick, shard) => {
                 node.tick(around.now as u64);
+                node.set_disk(self.disk.noticed(around.now));
+                let shard = shard.filter(|_| self.disk.state != DiskState::Hung);
                 shard.into_iter().for_each(|shard| shard.tick(around));
                 around.schedule(TICK_MS, next_tick);
             }
@@ -200,6 +218,9 @@ impl Host {
         {
             match output {
                 Output::Send(envelope) => {
+                    if let Some(term) = process.node.term_in_office() {
+                        around.ledger.controls(term, (id, self.runs));
+                    }
                     let (node, event) = (envelope.to.node_id(), Event::Control(Box::new(envelope)));
                     around.send(Plane::Control, id, Delivery { node, run: None, event });
                 }
@@ -231,6 +252,7 @@ impl Host {
                     self.end(usize::MAX, true);
                     self.stored.apply(mark);
                 }
+                Output::Fatal(Fatal::Stale) => self.end(usize::MAX, false),
                 Output::Fatal(fatal) => {
                     around.ledger.report(Violation::Fatal { node: id, reason: fatal.to_string() });
                 }

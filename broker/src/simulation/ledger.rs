@@ -19,6 +19,8 @@ pub enum Violation {
     EndWentBack { node: i32, offset: i64, seen: i64 },
     #[error("nodes disagree on a state of a partition: {0:?}")]
     SplitMetadata(Box<[Partition; 2]>),
+    #[error("term {term} has had two active controllers")]
+    TwoControllers { term: i64 },
     #[error("node {node} gave up: {reason}")]
     Fatal { node: i32, reason: String },
     #[error("gave up waiting until {0}")]
@@ -30,6 +32,8 @@ pub struct Ledger {
     accounts: BTreeMap<PartitionKey, Account>,
     /// The first, since later ones tend to follow from it.
     violation: Option<Violation>,
+    /// By term: the node that led the quorum, and the run of its process.
+    controllers: BTreeMap<i64, (i32, u32)>,
     pub acknowledged: usize,
 }
 
@@ -121,6 +125,12 @@ impl Ledger {
         if known != state {
             let both = Box::new([known.clone(), state.clone()]);
             self.report(Violation::SplitMetadata(both));
+        }
+    }
+
+    pub fn controls(&mut self, term: i64, process: (i32, u32)) {
+        if *self.controllers.entry(term).or_insert(process) != process {
+            self.report(Violation::TwoControllers { term });
         }
     }
 

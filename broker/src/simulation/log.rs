@@ -14,7 +14,7 @@ pub struct Entry {
     pub leader_epoch: i32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Log {
     start_offset: i64,
     entries: VecDeque<Entry>,

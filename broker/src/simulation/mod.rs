@@ -5,6 +5,7 @@
 //! prints all that happens in it.
 
 mod admin;
+mod disk_traps;
 mod host;
 mod ledger;
 mod log;

@@ -44,7 +44,7 @@ impl Command for Phantoms {
             let incarnation = Uuid::from_u128(node_id as u128 + 1);
             let registration = Registration { node_id, incarnation, ..Default::default() };
             let epoch = controller.register(&registration, *LONG_AGO).unwrap();
-            let heartbeat = Heartbeat { node_id, epoch, applied: i64::MAX, wants_shutdown: false };
+            let heartbeat = Heartbeat { node_id, epoch, applied: i64::MAX, ..Default::default() };
             controller.heartbeat(&heartbeat, *LONG_AGO).unwrap();
         }
         let created = controller.image().topics().len();

@@ -1,11 +1,14 @@
 //! A seeded run: clients write while faults come at random and overlap, and then all must recover.
 
+mod disks;
+
 use std::collections::BTreeSet;
 
 use super::admin::{CreateTopic, Reassign, Replicas};
 use super::shard::Acks;
 use super::surroundings::{Link, Surroundings, Weather};
 use super::world::{Outcome, Shape, World};
+use crate::datadir::DiskState;
 use crate::metadata::PartitionKey;
 use crate::replica::Millis;
 
@@ -27,6 +30,7 @@ enum Remedy {
     Start(i32),
     Resume(i32),
     Mend(Vec<Link>),
+    MendDisk(i32),
 }
 
 pub struct Storm {
@@ -89,6 +93,8 @@ impl Storm {
         let (id, chore) = (self.some_node(), self.random().u8(..20));
         if chore == 0 {
             self.world.compact_metadata(id);
+        } else if chore == 19 {
+            self.world.back_up(id);
         }
         let shard = self.world.hosts.get_mut(&id).and_then(|host| host.working_shard());
         let Some(shard) = shard else { return };
@@ -111,7 +117,11 @@ impl Storm {
             self.damaged.clear();
         }
         let id = self.some_victim();
-        let remedy = match self.random().u8(..20) {
+        let remedy = match self.random().u8(..26) {
+            20.. => {
+                let Some(remedy) = self.strike_disk(id) else { return };
+                remedy
+            }
             0..4 => {
                 self.world.kill(id);
                 Remedy::Start(id)
@@ -195,6 +205,7 @@ impl Storm {
                 }
                 Remedy::Start(id) => world.start(*id),
                 Remedy::Resume(id) => world.resume(*id),
+                Remedy::MendDisk(id) => world.set_disk(*id, DiskState::Sound, 0),
                 Remedy::Mend(links) => links.iter().for_each(|&link| world.around.mend(link)),
             }
             false

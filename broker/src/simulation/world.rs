@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 
 use super::admin::{CreateTopic, Replicas, TOPIC};
-use super::host::Host;
+use super::host::{Host, Medium};
 use super::ledger::Violation;
 use super::shard::{Acks, Hosted};
 use super::surroundings::{Delivery, Event, Link, Plane, Surroundings, Weather};
 use crate::config::Config;
+use crate::datadir::DiskState;
 use crate::metadata::{Command, Image, Order, Partition, PartitionKey};
 use crate::replica::Millis;
 
@@ -158,6 +159,26 @@ impl World {
         self.inflict("replace the disk of", id, Host::replace_disk);
     }
 
+    /// The node finds out after `unnoticed_ms`.
+    pub fn set_disk(&mut self, id: i32, state: DiskState, unnoticed_ms: Millis) {
+        let what = format!("make {state:?} the disk of");
+        self.inflict(&what, id, |host, around| host.set_disk(state, unnoticed_ms, around));
+    }
+
+    pub fn back_up(&mut self, id: i32) {
+        self.inflict("back up", id, |host, _| host.back_up());
+    }
+
+    pub fn restore(&mut self, id: i32, medium: Medium) {
+        self.kill(id);
+        self.inflict("restore", id, |host, _| host.restore(medium));
+    }
+
+    pub fn lose_journal(&mut self, id: i32) {
+        self.kill(id);
+        self.inflict("damage the journal of", id, Host::lose_journal);
+    }
+
     pub fn pause(&mut self, id: i32) {
         self.inflict("pause", id, |host, _| host.pause());
     }
@@ -244,6 +265,7 @@ impl World {
         self.around.weather = Weather::default();
         self.around.mend_all();
         self.ids().into_iter().for_each(|id| self.resume(id));
+        self.ids().into_iter().for_each(|id| self.set_disk(id, DiskState::Sound, 0));
         self.retry("the cluster is whole again", |world| {
             world.ids().into_iter().for_each(|id| world.start(id));
             Ok(world.is_whole() && world.takes_writes()?)

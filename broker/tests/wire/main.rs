@@ -15,6 +15,7 @@ mod commands;
 mod compaction;
 mod defaults;
 mod discovery;
+mod disks;
 mod durability;
 mod fetch;
 mod fetch_sessions;

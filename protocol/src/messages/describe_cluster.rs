@@ -31,5 +31,7 @@ wire_structs! {
         port: i32,
         rack: Option<String>,
         is_fenced: bool [2..],
+        /// Ringlog's own: what is wrong with its disk, in words that go on from "the disk".
+        disk_fault: Option<String> [2.., tag 10000],
     }
 }

@@ -255,6 +255,7 @@ mod tests {
     /// Nodes count from 1, and each letter is a node's rack; a space is none.
     fn survey(racks: &str, topics: &[Layout]) -> Survey {
         let node = |rack: char| Node {
+            disk_fault: None,
             address: String::new(),
             rack: (rack != ' ').then(|| rack.into()),
             is_up: true,

@@ -54,6 +54,8 @@ struct NodeStatus<'a> {
     leaders: usize,
     replicas: usize,
     size_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    disk_fault: Option<&'a str>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -81,7 +83,7 @@ pub(super) async fn run(remote: &mut Remote, format: Format) -> Result<ExitCode,
         cluster_id: &survey.cluster_id,
         healthy: quorum.is_some()
             && problems.iter().all(|problem| problem.kind == Trouble::Moving)
-            && survey.nodes.values().all(|node| node.is_up),
+            && survey.nodes.values().all(|node| node.is_up && node.disk_fault.is_none()),
         controller: quorum.map(|quorum| quorum.leader_id),
         voters,
         nodes: nodes(&survey, &survey.sizes(remote).await),
@@ -114,6 +116,9 @@ fn show(status: &Status<'_>) {
         ]);
     }
     table.print();
+    for node in &status.nodes {
+        node.disk_fault.inspect(|fault| say(format!("The disk of node {} {fault}.", node.id)));
+    }
 
     let count = |kind| problems.iter().filter(|problem| problem.kind == kind).count();
     let [offline, lacking, moving] =
@@ -151,6 +156,7 @@ fn nodes<'a>(survey: &'a Survey, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
         },
         address: Some(&node.address),
         rack: node.rack.as_deref(),
+        disk_fault: node.disk_fault.as_deref(),
         size_bytes: sizes.get(&id).map(|own| own.values().sum()),
         ..NodeStatus::default()
     });

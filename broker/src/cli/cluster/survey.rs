@@ -25,6 +25,7 @@ pub(super) struct Node {
     pub(super) address: String,
     pub(super) rack: Option<String>,
     pub(super) is_up: bool,
+    pub(super) disk_fault: Option<String>,
 }
 
 /// The bytes of each replica, by node and then by topic and partition.
@@ -39,7 +40,8 @@ impl Survey {
         for broker in cluster.brokers {
             let address = host_and_port(&broker.host, broker.port.try_into()?);
             remote.learn(&address);
-            let node = Node { address, rack: broker.rack, is_up: !broker.is_fenced };
+            let (rack, disk_fault) = (broker.rack, broker.disk_fault);
+            let node = Node { address, rack, is_up: !broker.is_fenced, disk_fault };
             survey.nodes.insert(broker.broker_id, node);
         }
         survey.read_partitions(remote).await?;

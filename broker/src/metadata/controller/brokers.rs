@@ -7,6 +7,7 @@ use ringlog_protocol::wire_structs;
 use uuid::Uuid;
 
 use super::Controller;
+use crate::datadir::DiskState;
 use crate::metadata::records::{Record, RemoveBrokerRecord};
 use crate::metadata::{Broker, Endpoint, NO_LEADER, Partition, Refusal};
 use crate::trap::{Trap, guard};
@@ -26,6 +27,8 @@ wire_structs! {
         min_insync_replicas: i32 = 1,
         /// Its last epoch, if it is sure to have lost nothing that it wrote since.
         previous_epoch: i64 = -1,
+        /// Though `directory` is new, it has the logs that it had before.
+        has_kept_logs: bool [0.., tag 0],
         /// Its file has no `min.insync.replicas`, so each topic's own default holds.
         min_insync_replicas_is_unset: bool [0.., tag 7],
     }
@@ -36,6 +39,9 @@ wire_structs! {
         /// The version of the image that the node has.
         applied: i64,
         wants_shutdown: bool,
+        disk: DiskState [0.., tag 0],
+        /// Its disk has stopped of late. If it is fenced for that, it is to stay so for now.
+        is_on_probation: bool [0.., tag 1],
     }
 
     /// The answer to a heartbeat.
@@ -72,14 +78,16 @@ impl Controller {
             min_insync_replicas: asked.min_insync_replicas.max(1),
             fenced: !is_alone,
             shutting_down: false,
+            disk: DiskState::Sound,
             min_insync_replicas_is_unset: asked.min_insync_replicas_is_unset,
         }));
         self.sessions.end(id);
         self.sessions.renew(id, self.age).is_connected = true;
+        let has_kept_logs = asked.has_kept_logs && guard(Trap::KeepLogsWithoutJournal);
         match known {
             // No other node can hold more than it does, so its restart costs no records.
             _ if is_alone => self.elect_where_leaderless(),
-            None => self.widen_internal_topics(id),
+            None => self.widen_topics_onto(id),
             Some(known)
                 if known.epoch == asked.previous_epoch && known.directory == asked.directory =>
             {
@@ -88,7 +96,7 @@ impl Controller {
             Some(_) if !guard(Trap::DistrustUncleanRestart) => {
                 self.change_all_on(id, Partition::sideline)
             }
-            Some(known) if known.directory == asked.directory => {
+            Some(known) if known.directory == asked.directory || has_kept_logs => {
                 self.change_all_on(id, Partition::distrust)
             }
             Some(_) => self.change_all_on(id, Partition::forget),
@@ -108,7 +116,9 @@ impl Controller {
         if is_leaving {
             return Ok(self.shut_down(id));
         }
-        if fenced && heartbeat.applied >= heartbeat.epoch {
+        if self.note_disk(heartbeat) {
+            fenced = self.image.broker(id).is_some_and(|broker| broker.fenced);
+        } else if fenced && heartbeat.applied >= heartbeat.epoch {
             fenced = false;
             self.change_broker(id, |broker| broker.fenced = false);
             let is_leaderless =
@@ -231,7 +241,7 @@ impl Controller {
             && self.image.brokers().all(|broker| broker.id == id)
     }
 
-    fn change_broker(&mut self, id: i32, change: impl FnOnce(&mut Broker)) {
+    pub(super) fn change_broker(&mut self, id: i32, change: impl FnOnce(&mut Broker)) {
         let mut broker = self.image.broker(id).expect("it was looked up before").clone();
         change(&mut broker);
         if self.image.broker(id) != Some(&broker) {

@@ -113,7 +113,7 @@ impl Controller {
             current.isr.contains(&member.node_id)
                 || self
                     .incarnation(member.node_id, member.broker_epoch)
-                    .is_ok_and(|it| it.is_active())
+                    .is_ok_and(|it| self.image.can_follow(it.id))
         };
         if guard(Trap::RefuseStaleReplicas) && !proposal.isr.iter().all(may_be_in) {
             return Err(ErrorCode::INELIGIBLE_REPLICA);

@@ -7,6 +7,7 @@ mod bookmarks;
 mod brokers;
 mod clients;
 mod defaults;
+mod disks;
 mod elections;
 mod in_sync;
 mod lineage;

@@ -28,7 +28,7 @@ impl Controller {
 
     /// Gives a broker that is new to the cluster a replica of whatever partition has fewer than it should, because
     /// there were too few brokers when it was created.
-    pub(super) fn widen_internal_topics(&mut self, node: i32) {
+    pub(super) fn widen_topics_onto(&mut self, node: i32) {
         let mut topics: Vec<_> = self.image.topics().cloned().collect();
         topics.sort_unstable_by_key(|topic| topic.ordinal);
         for topic in topics {

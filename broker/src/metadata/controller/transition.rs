@@ -61,6 +61,7 @@ impl Controller {
     pub(super) fn settle(&mut self, key: PartitionKey, mut next: Partition) {
         let topic = self.image.topic_by_id(key.topic_id).expect("it was looked up before");
         let (before, min_isr) = (&topic.partitions[key.index as usize], self.image.min_isr(topic));
+        next.relieve_full_replicas(&self.image);
         next.finish_move(min_isr, |node| self.image.is_active(node));
         next.set_min_isr(min_isr);
         if !next.isr.contains(&next.leader) {

@@ -48,16 +48,16 @@ impl Consensus {
     }
 
     pub(super) fn campaign(&mut self) {
-        if self.raw.raft.promotable() && self.has_stored_its_log() {
+        if self.raw.raft.promotable() && self.may_lead() {
             self.raw.campaign().expect("raft never refuses this");
             self.postpone_campaign();
             self.backoff = MAX_BACKOFF.min(self.backoff + 1);
         }
     }
 
-    pub(super) fn has_stored_its_log(&self) -> bool {
+    pub(super) fn may_lead(&self) -> bool {
         let log = &self.raw.raft.raft_log;
-        log.persisted == log.last_index()
+        log.persisted == log.last_index() && !self.abstains
     }
 
     pub(super) fn postpone_campaign(&mut self) {
@@ -70,6 +70,6 @@ impl Consensus {
         self.applied().members.voters == [self.raw.raft.id]
             && !self.is_leader()
             && self.raw.raft.promotable()
-            && self.has_stored_its_log()
+            && self.may_lead()
     }
 }

@@ -70,6 +70,8 @@ pub(super) struct Consensus {
     random: fastrand::Rng,
     ticks_to_campaign: u64,
     backoff: u64,
+    /// Keeps this member from bidding for the lead.
+    pub abstains: bool,
     effects: VecDeque<Effect>,
 }
 
@@ -101,6 +103,7 @@ impl Consensus {
             random: fastrand::Rng::with_seed(seed),
             ticks_to_campaign: 0,
             backoff: 1,
+            abstains: false,
             effects: VecDeque::new(),
         };
         consensus.postpone_campaign();
@@ -210,10 +213,16 @@ impl Consensus {
         // A heartbeat commits only what the receiver has acknowledged.
         let is_heartbeat = message.msg_type == MessageType::MsgHeartbeat && message.term >= term;
         if is_heartbeat && message.commit > raft.raft_log.last_index() {
-            return Err(Fatal::Forgetful);
+            return Err(Fatal::Stale);
+        }
+        if message.msg_type == MessageType::MsgAppend && message.term >= term {
+            let entries = message.entries.iter().map(|entry| (entry.index, entry.term));
+            if entries.chain([(message.index, message.log_term)]).any(|it| self.contradicts(it)) {
+                return Err(Fatal::Diverged);
+            }
         }
         // Raft would let a member lead that has not stored its own log.
-        if message.msg_type == MessageType::MsgTimeoutNow && !self.has_stored_its_log() {
+        if message.msg_type == MessageType::MsgTimeoutNow && !self.may_lead() {
             return Ok(());
         }
         // The error says that the sender is no longer a member.
@@ -222,6 +231,12 @@ impl Consensus {
             self.postpone_campaign();
         }
         Ok(())
+    }
+
+    /// Whether another entry is committed in the place of a leader's. Raft would not notice.
+    fn contradicts(&self, (index, term): (u64, u64)) -> bool {
+        let log = &self.raw.raft.raft_log;
+        index <= log.committed && log.term(index).is_ok_and(|ours| ours != 0 && ours != term)
     }
 
     /// The oldest write that was handed out is durable.

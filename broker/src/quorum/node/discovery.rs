@@ -69,12 +69,21 @@ impl Node {
 
     /// Whether the image holds all that was committed when this node started.
     pub(super) fn is_current(&self) -> bool {
-        let Discovery { target, answered, .. } = &self.discovery;
-        let is_introduced = self.consensus.applied().voters().len() > 1
-            || self.clock_ms >= INTRODUCTION_MS
-            || self.other_voters().all(|id| answered.contains(&id));
         let applied = self.consensus.applied().index.cast_signed();
-        is_introduced && target.as_ref().is_some_and(|target| applied >= target.index)
+        self.is_introduced()
+            && !self.awaits_voters()
+            && self.discovery.target.as_ref().is_some_and(|target| applied >= target.index)
+    }
+
+    /// Whether a node that could run alone has given the others time to object.
+    pub(super) fn is_introduced(&self) -> bool {
+        self.consensus.applied().voters().len() > 1
+            || self.clock_ms >= INTRODUCTION_MS
+            || self.have_all_voters_answered()
+    }
+
+    pub(super) fn have_all_voters_answered(&self) -> bool {
+        self.other_voters().all(|id| self.discovery.answered.contains(&id))
     }
 
     pub(super) fn probe(&mut self, node_id: i32) {
@@ -85,6 +94,7 @@ impl Node {
         let greeting = Greeting {
             voters: self.listed_voters(),
             committed: self.office.as_ref().map(|_| self.consensus.committed()),
+            end: self.consensus.end(),
         };
         self.reply(sender, Body::Greeting(greeting));
     }
@@ -92,6 +102,7 @@ impl Node {
     pub(super) fn greeted(&mut self, from: MemberId, cluster_id: Uuid, greeting: Greeting) {
         let (id, has_same_voters) = (from.node_id(), greeting.voters == self.listed_voters());
         self.discovery.answered.insert(id);
+        self.note_log_of_voter(&greeting.end);
         if cluster_id.is_nil() && has_same_voters {
             self.discovery.empty.insert(id);
         } else if cluster_id.is_nil() && self.cluster_id.is_nil() && self.may_complain() {
@@ -105,6 +116,7 @@ impl Node {
         if committed.is_some() {
             self.discovery.is_to_vote = greeting.voters.contains(&self.member.node_id());
             self.discovery.target = self.discovery.target.take().or(committed);
+            self.note_a_leader();
         }
     }
 
@@ -144,10 +156,13 @@ impl Node {
         false
     }
 
+    fn is_new(&self) -> bool {
+        self.cluster_id.is_nil() && !self.discovery.has_seen_a_cluster && !self.writes.has_kept_logs
+    }
+
     fn should_found(&self) -> bool {
         let own = self.member.node_id();
-        self.cluster_id.is_nil()
-            && !self.discovery.has_seen_a_cluster
+        self.is_new()
             && self.lists(own)
             && self.other_voters().all(|id| id > own && self.discovery.empty.contains(&id))
     }
@@ -173,11 +188,16 @@ impl Node {
             })
             .map(ToString::to_string)
             .collect();
-        let need = match self.cluster_id.is_nil() && !self.discovery.has_seen_a_cluster {
+        let need = match self.is_new() {
             true => {
                 "this node is empty, and a new cluster is founded only once all its voters are running"
             }
-            false => "that takes a majority of the voters, with their data",
+            false if self.awaits_voters() => {
+                "this node's files are a copy, and only once every voter has answered can it know that they are not old"
+            }
+            false => {
+                "that takes a majority of the voters, with their data. If they have lost it, see `ringlog recover --help`"
+            }
         };
         let hint = match self.setup.config.quorum.voters.len() {
             1 => ". A broker that is the only controller needs controller.accept.brokers=true",
@@ -204,7 +224,7 @@ impl Node {
         self.setup.config.quorum.voters.iter().map(|voter| voter.id).collect()
     }
 
-    fn other_voters(&self) -> impl Iterator<Item = i32> {
+    pub(super) fn other_voters(&self) -> impl Iterator<Item = i32> {
         let ids = self.setup.config.quorum.voters.iter().map(|voter| voter.id);
         ids.filter(|&id| id != self.member.node_id())
     }

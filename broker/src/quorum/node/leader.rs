@@ -8,6 +8,7 @@ use bytes::Bytes;
 use ringlog_protocol::Message;
 
 use super::{Node, Sender};
+use crate::datadir::Space;
 use crate::metadata::records::{self, Record};
 use crate::metadata::{Controller, Image, Order, Policy, Rule};
 use crate::quorum::MemberId;
@@ -36,11 +37,13 @@ pub struct Room {
     pub any_bytes: u64,
     /// Why writes are failing, if they are.
     pub failure: Option<String>,
+    /// What the data directories have for new partitions.
+    pub space: Space,
 }
 
 impl Room {
     pub fn unlimited() -> Self {
-        Self { growth_bytes: u64::MAX, any_bytes: u64::MAX, failure: None }
+        Self { growth_bytes: u64::MAX, any_bytes: u64::MAX, failure: None, space: Space::default() }
     }
 
     fn take(&mut self, records: &[Record], bytes: u64) -> Result<(), String> {
@@ -48,9 +51,11 @@ impl Room {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         } else if bytes > MAX_COMMAND_BYTES {
-            return Err(format!("one request may change at most {MAX_COMMAND_BYTES} bytes of it"));
+            return Err(format!(
+                "one request may change at most {MAX_COMMAND_BYTES} bytes of metadata"
+            ));
         } else if bytes > if grows { self.growth_bytes } else { self.any_bytes } {
-            return Err("no space is left on its disk".to_owned());
+            return Err("no space is left on the active controller's disk".to_owned());
         }
         self.growth_bytes = self.growth_bytes.saturating_sub(bytes);
         self.any_bytes -= bytes;
@@ -64,6 +69,8 @@ pub(super) struct Office {
     pub since_ms: u64,
     /// When each member last had all that was committed.
     caught_up_ms: BTreeMap<MemberId, u64>,
+    /// As each broker has last told it.
+    spaces: BTreeMap<i32, Space>,
 }
 
 impl Node {
@@ -80,7 +87,8 @@ impl Node {
                 controller.connection_lost(peer.member.node_id(), self.now());
             }
             let (since_ms, caught_up_ms) = (self.clock_ms, BTreeMap::new());
-            self.office = Some(Office { controller, term, since_ms, caught_up_ms });
+            self.office =
+                Some(Office { controller, term, since_ms, caught_up_ms, spaces: BTreeMap::new() });
             self.propose_decisions();
         }
         if self.can_decide() {
@@ -155,7 +163,7 @@ impl Node {
             LIFECYCLE => {
                 let request =
                     Lifecycle::read_from(&order.body, order.version).map_err(unreadable)?;
-                encode(&self.decide_standing(request))
+                encode(&self.decide_standing(from.node_id(), request))
             }
             ALTER_PARTITIONS => {
                 let AlterPartitions { broker_epoch, proposals } =
@@ -174,26 +182,36 @@ impl Node {
     fn run_command(&mut self, order: &Order) -> Result<Bytes, String> {
         const OWN: &[Rule] = &[Rule::of::<AllocateProducerIds>()];
         let mut rules = OWN.iter().chain(self.setup.rules);
-        let controller = self.controller();
+        let Office { controller, spaces, .. } = self.office.as_mut().expect("it is in office");
+        spaces.insert(self.member.node_id(), self.room.space.clone());
         let before = controller.image().clone();
         let outcome =
             rules.find_map(|rule| rule.apply(controller, order)).ok_or_else(|| unknown(order))?;
+        let space =
+            controller.check_new_partitions(|id| spaces.get(&id).cloned().unwrap_or_default());
         let records = controller.take_records();
         if !records.is_empty() {
             let bytes = records::encode(&records);
-            let room = self.room.take(&records, bytes.len() as u64 + ENTRY_OVERHEAD_BYTES);
+            let room = space
+                .and_then(|()| self.room.take(&records, bytes.len() as u64 + ENTRY_OVERHEAD_BYTES));
             room.inspect_err(|_| self.controller().revert_to(before))?;
             self.consensus.propose(bytes);
         }
         Ok(outcome)
     }
 
-    fn decide_standing(&mut self, request: Lifecycle) -> LifecycleOutcome {
-        let now = self.now();
-        let controller = self.controller();
+    fn decide_standing(&mut self, node_id: i32, request: Lifecycle) -> LifecycleOutcome {
+        let (now, is_stopped) = (self.now(), self.disk_state().stops_service());
+        let Office { controller, spaces, .. } = self.office.as_mut().expect("it is in office");
+        spaces.insert(node_id, request.space);
         let may_stop = match (request.registration, request.heartbeat) {
             (Some(registration), _) => controller.register(&registration, now).map(|_| false),
-            (_, Some(heartbeat)) => {
+            (_, Some(mut heartbeat)) => {
+                // No better voter has taken over, so the disks have stopped together, as when they share a volume.
+                // What is decided now would take effect only when it is no longer true.
+                if is_stopped && let Some(known) = controller.image().broker(node_id) {
+                    heartbeat.disk = known.disk;
+                }
                 controller.heartbeat(&heartbeat, now).map(|found| found.may_stop)
             }
             _ => Ok(false),

@@ -12,11 +12,11 @@ use uuid::Uuid;
 use super::calls::Caller;
 use super::{Node, Output};
 use crate::metadata::{Broker, Heartbeat, IsrProposal, Registration};
-use crate::quorum::Write;
 use crate::quorum::message::{Body, Call};
 use crate::quorum::orders::{
     ALTER_PARTITIONS, AlterPartitions, LIFECYCLE, Lifecycle, LifecycleOutcome, order,
 };
+use crate::quorum::{Stored, Write};
 
 /// How often a node asks while it is coming or going, when every moment counts.
 const EAGER_INTERVAL_MS: u64 = 100;
@@ -61,12 +61,12 @@ pub(super) struct Life {
 }
 
 impl Life {
-    pub fn new(stopped_epoch: i64) -> Self {
+    pub fn new(stored: &Stored) -> Self {
         Self {
             phase: Phase::CatchingUp,
-            stopped_epoch,
+            stopped_epoch: stored.stopped_epoch,
             sound_epoch: -1,
-            deleted: HashSet::default(),
+            deleted: stored.deleted.iter().copied().collect(),
             next_call_ms: 0,
             announced_epoch: -1,
             accepted_at_ms: 0,
@@ -148,6 +148,8 @@ impl Node {
                 self.life.phase = Phase::Serving;
                 let image = Arc::new(self.consensus.applied().image.clone());
                 self.outputs.push_back(Output::Serving(image));
+                self.life.deleted.clear();
+                self.note_admission();
             }
             Phase::Leaving { deadline_ms }
                 if self.clock_ms >= deadline_ms || self.lacks_a_majority() =>
@@ -203,9 +205,7 @@ impl Node {
         let config = Arc::clone(&self.setup.config);
         let epoch = self.registered().map_or(-1, |broker| broker.epoch);
         let is_due = self.clock_ms >= self.life.next_call_ms || epoch != self.life.announced_epoch;
-        // While the log cannot be written the image stands still, and the broker is better fenced.
-        let is_fit = config.quorum.is_broker() && self.room.failure.is_none();
-        if !(is_fit && is_due && self.consensus.leader().is_some()) {
+        if !(config.quorum.is_broker() && is_due && self.consensus.leader().is_some()) {
             return;
         }
         let (node_id, image) = (config.node_id, &self.consensus.applied().image);
@@ -214,6 +214,8 @@ impl Node {
             epoch,
             applied: image.version(),
             wants_shutdown: self.life.phase > Phase::Serving,
+            disk: self.disk_state(),
+            is_on_probation: self.is_on_probation(),
         });
         let min_isr = config.properties.get("min.insync.replicas").and_then(|it| it.parse().ok());
         let registration = heartbeat.is_none().then(|| Registration {
@@ -226,20 +228,29 @@ impl Node {
             min_insync_replicas: min_isr.unwrap_or(1),
             min_insync_replicas_is_unset: min_isr.is_none(),
             previous_epoch: self.life.sound_epoch,
+            has_kept_logs: self.writes.has_kept_logs,
         });
         let interval_ms = match self.life.phase {
             Phase::Serving => config.quorum.heartbeat_interval_ms,
             _ => config.quorum.heartbeat_interval_ms.min(EAGER_INTERVAL_MS),
         };
         (self.life.next_call_ms, self.life.announced_epoch) = (self.clock_ms + interval_ms, epoch);
-        let id =
-            self.call(Caller::Lifecycle, order(LIFECYCLE, &Lifecycle { registration, heartbeat }));
+        let request = Lifecycle { registration, heartbeat, space: self.room.space.clone() };
+        let id = self.call(Caller::Lifecycle, order(LIFECYCLE, &request));
         self.life.open_calls.push_back(id);
         if self.life.open_calls.len() > MAX_OPEN_HEARTBEATS
             && let Some(oldest) = self.life.open_calls.pop_front()
         {
             self.close_call(oldest, false);
         }
+    }
+
+    /// Heartbeats that still wait for a controller would tell it what is no longer true.
+    pub(super) fn report_afresh(&mut self) {
+        std::mem::take(&mut self.life.open_calls)
+            .into_iter()
+            .for_each(|id| self.close_call(id, false));
+        self.life.hasten();
     }
 
     /// Takes the answer to a registration or a heartbeat, whose effects the image already shows.
@@ -265,6 +276,7 @@ impl Node {
 
     fn stop(&mut self) {
         let stopped_epoch = self.registered().map_or(-1, |broker| broker.epoch);
-        self.end(Output::Stopped(Write { stopped_epoch, ..Default::default() }));
+        let heard = self.writes.all_heard();
+        self.end(Output::Stopped(Write { stopped_epoch, heard, ..Default::default() }));
     }
 }

@@ -2,6 +2,8 @@
 //! a learner, which gets the log and counts for nothing. It becomes a voter only when it has caught up, if the settings
 //! name it. New clusters, growth, brokers and replaced disks all take this one path.
 
+use std::cmp::Reverse;
+
 use tracing::info;
 
 use super::Node;
@@ -20,17 +22,22 @@ impl Node {
         let change = self.admission().or_else(|| self.promotion()).or_else(|| self.retirement());
         if let Some(appointment) = change {
             self.consensus.appoint(&appointment);
-        } else if !self.lists(self.member.node_id()) || self.room.failure.is_some() {
+        } else if !self.lists(self.member.node_id()) {
             self.hand_over();
         }
     }
 
-    /// Asks the voter that is furthest along to lead. Returns whether there is one.
+    /// Asks another voter to lead. Returns whether there is one.
     pub(super) fn hand_over(&mut self) -> bool {
+        self.successor().inspect(|&successor| self.consensus.hand_over(successor)).is_some()
+    }
+
+    /// Of the other voters with the best disks, the one that is furthest along.
+    pub(super) fn successor(&self) -> Option<MemberId> {
         let fit = |voter: &MemberId| self.lists(voter.node_id()) && self.is_alive(*voter);
         let voters = self.consensus.applied().voters().filter(fit);
-        let successor = voters.max_by_key(|&voter| (self.consensus.stored_by(voter), voter));
-        successor.inspect(|&successor| self.consensus.hand_over(successor)).is_some()
+        let disk = |voter| self.peers.of(voter).map(|peer| peer.disk);
+        voters.max_by_key(|&voter| (Reverse(disk(voter)), self.consensus.stored_by(voter), voter))
     }
 
     fn admission(&self) -> Option<Appointment> {
@@ -45,7 +52,7 @@ impl Node {
                 None => Some(Appointment { member, is_voter: false, is_learner: true }),
                 Some(_) if self.in_office_ms() < SETTLING_MS => None,
                 Some(replaced) => {
-                    info!("node {id} has a new disk, and its old one leaves the quorum");
+                    info!("node {id} has a new journal, and its old one leaves the quorum");
                     Some(Appointment { member: replaced, is_voter: false, is_learner: false })
                 }
             }

@@ -4,10 +4,12 @@
 
 mod calls;
 mod discovery;
+mod health;
 mod leader;
 mod lifecycle;
 mod membership;
 mod peers;
+mod staleness;
 mod standing;
 
 use std::collections::VecDeque;
@@ -32,14 +34,17 @@ use crate::metadata::records::Record;
 use crate::metadata::{Changes, Endpoint, Image, Refusal, Rule, report};
 use calls::Calls;
 use discovery::Discovery;
+use health::Health;
 use leader::Office;
 use lifecycle::Life;
 use peers::{Admission, Peers};
+use staleness::Writes;
 
 /// The most that the node's clock moves at once. Time in which the node itself did not run is no evidence against any
 /// other, so a starved or paused node accuses nobody when it wakes.
 const MAX_CLOCK_STEP_MS: u64 = 4 * TICK_MS;
 
+#[derive(Clone)]
 pub struct Setup {
     pub config: Arc<BrokerConfig>,
     /// The commands that this node can run while it is the active controller.
@@ -88,6 +93,8 @@ pub struct Node {
     /// Present while this node is the active controller.
     office: Option<Office>,
     room: Room,
+    health: Health,
+    writes: Writes,
     random: fastrand::Rng,
     /// Starts at 0, and stands still while the node does.
     clock_ms: u64,
@@ -104,13 +111,15 @@ pub struct Node {
 impl Node {
     pub fn new(setup: Setup, stored: Stored, now_ms: u64) -> Result<Self, Fatal> {
         let mut random = fastrand::Rng::with_seed(setup.seed);
-        let (member, disk, life) = (stored.member(), stored.disk, Life::new(stored.stopped_epoch));
+        let (member, disk, last_cluster_id) = (stored.member(), stored.disk, stored.cluster_id);
+        let (life, writes) = (Life::new(&stored), Writes::new(&stored));
         let consensus = Consensus::new(&setup.config, stored, random.u64(..))?;
+        let cluster_id = consensus.applied().image.cluster_id();
         Ok(Self {
             member,
             disk,
             incarnation: Uuid::from_u128(random.u128(1..)),
-            cluster_id: consensus.applied().image.cluster_id(),
+            cluster_id: if cluster_id.is_nil() { last_cluster_id } else { cluster_id },
             consensus,
             known_leader: None,
             peers: Peers::new(&setup.config.quorum),
@@ -119,6 +128,8 @@ impl Node {
             life,
             office: None,
             room: Room::unlimited(),
+            health: Health::default(),
+            writes,
             random,
             clock_ms: 0,
             last_now_ms: now_ms,
@@ -154,24 +165,32 @@ impl Node {
         self.life.is_serving()
             && self.office.is_some()
             && self.calls.is_empty()
+            && !self.is_on_probation()
             && self.is_alone()
             && !self.setup.config.quorum.expects_peers()
     }
 
     pub fn receive(&mut self, envelope: Envelope) {
-        if !self.screen(&envelope) {
+        if self.writes.is_retired || !self.screen(&envelope) {
             return;
+        }
+        if self.is_shown_stale_by(&envelope) {
+            return self.give_up_stale_journal(envelope.from);
         }
         let Envelope { from, from_incarnation, to, to_incarnation, cluster_id, body, .. } =
             envelope;
         let (sender, is_for_this_start) =
             ((from, from_incarnation), to_incarnation == self.incarnation);
         match body {
+            Body::Raft(_) if self.awaits_voters() => {}
+            Body::Raft(bid) if bid.candidacy().is_some_and(|end| !self.may_vote_for(&end)) => {}
             // Those for this node's earlier disk are not for it.
             Body::Raft(message) if to == self.member && !cluster_id.is_nil() => {
                 self.cluster_id = cluster_id;
-                if let Err(fatal) = self.consensus.receive(from, message) {
-                    self.end(Output::Fatal(fatal));
+                match self.consensus.receive(from, message) {
+                    Ok(()) => {}
+                    Err(Fatal::Stale) => self.give_up_stale_journal(from),
+                    Err(fatal) => self.end(Output::Fatal(fatal)),
                 }
             }
             Body::Probe(_) => self.greet(sender),
@@ -234,19 +253,6 @@ impl Node {
         }
     }
 
-    /// The oldest [`Output::Write`] that was not yet confirmed is durable.
-    pub fn persisted(&mut self) {
-        self.consensus.persisted();
-    }
-
-    /// What may replace all that was written so far, if the moment is right. Call it only when [`poll`](Self::poll)
-    /// has returned `None`.
-    pub fn compact(&mut self) -> Option<Stored> {
-        let mut stored = Stored::new(self.member.node_id(), self.disk);
-        stored.apply(Write { stopped_epoch: self.life.stopped_epoch, ..self.consensus.compact()? });
-        Some(stored)
-    }
-
     /// The active controller, as far as this node knows.
     pub fn leader(&self) -> Option<i32> {
         self.consensus.leader().map(MemberId::node_id)
@@ -260,13 +266,20 @@ impl Node {
         ids
     }
 
+    /// The term in which this node is the active controller, if it is.
+    #[cfg(test)]
+    pub fn term_in_office(&self) -> Option<i64> {
+        self.consensus.is_established().then(|| self.consensus.term())
+    }
+
     /// Call it after any input, until it returns `None`.
     pub fn poll(&mut self) -> Option<Output> {
-        while self.outputs.is_empty() && !self.has_ended {
+        while self.outputs.is_empty() && !self.has_ended && !self.writes.is_retired {
+            self.consensus.abstains = self.abstains();
             match self.consensus.poll() {
                 Err(fatal) => self.end(Output::Fatal(fatal)),
                 Ok(Some(Effect::Send(to, message))) => self.send(to, Body::Raft(message)),
-                Ok(Some(Effect::Write(write))) => self.outputs.push_back(Output::Write(write)),
+                Ok(Some(Effect::Write(write))) => self.store(write, true),
                 Ok(Some(Effect::Applied(step))) => self.publish(*step),
                 Ok(None) if !self.looped.is_empty() => {
                     std::mem::take(&mut self.looped).into_iter().for_each(|own| self.receive(own));
@@ -278,6 +291,15 @@ impl Node {
         self.outputs.pop_front()
     }
 
+    /// A voter that may be stale must not lead, and one whose disk has stopped would only have to hand over again.
+    fn abstains(&self) -> bool {
+        let has_rivals = self.consensus.applied().voters().len() > 1;
+        self.awaits_voters()
+            || !self.may_vote_for(&self.consensus.end())
+            || !self.is_introduced()
+            || (has_rivals && self.health.observed.stops_service())
+    }
+
     /// Does whatever the present state calls for. Returns whether that may have given raft or this node more to do.
     fn react(&mut self) -> bool {
         let state = |node: &Self| {
@@ -286,6 +308,8 @@ impl Node {
         let before = state(self);
         self.notice_leader();
         self.discover();
+        self.announce_writes();
+        self.hand_over_for_the_disk();
         self.keep_office();
         self.settle_calls();
         self.live();
@@ -342,6 +366,9 @@ impl Node {
             to,
             to_incarnation,
             body,
+            from_sequence: self.writes.stored,
+            to_sequence: self.writes.heard_from(to),
+            disk: self.disk_state(),
         };
         match to_incarnation == self.incarnation {
             true => self.looped.push_back(envelope),

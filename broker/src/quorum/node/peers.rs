@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use uuid::Uuid;
 
 use crate::config::QuorumConfig;
+use crate::datadir::DiskState;
 use crate::quorum::MemberId;
 use crate::quorum::message::Envelope;
 use crate::rationed::rationed;
@@ -23,6 +24,7 @@ pub(super) struct Peer {
     pub member: MemberId,
     pub incarnation: Uuid,
     pub is_controller: bool,
+    pub disk: DiskState,
     pub heard_ms: u64,
     /// Its connections have closed, and it has not been heard since.
     pub is_lost: bool,
@@ -88,7 +90,7 @@ impl Peers {
         let is_full = self.by_id.len() >= MAX_NODES;
         match self.by_id.get_mut(&node_id) {
             Some(peer) if peer.incarnation == incarnation => {
-                (peer.heard_ms, peer.is_lost) = (now_ms, false);
+                (peer.heard_ms, peer.is_lost, peer.disk) = (now_ms, false, envelope.disk);
                 Admission::Admitted
             }
             Some(holder) if is_held => {
@@ -109,6 +111,7 @@ impl Peers {
                     member: envelope.from,
                     incarnation,
                     is_controller: envelope.is_controller,
+                    disk: envelope.disk,
                     heard_ms: now_ms,
                     is_lost: false,
                     rivals: VecDeque::new(),

@@ -1,6 +1,7 @@
 //! What a node can say of its place in the cluster without asking any other.
 
 use super::Node;
+use crate::datadir::DiskState;
 use crate::metadata::Image;
 
 pub struct Standing {
@@ -12,6 +13,7 @@ pub struct Standing {
     pub is_serving: bool,
     /// As a broker, it has had a heartbeat accepted within `broker.session.timeout.ms`, or is the whole cluster.
     pub has_session: bool,
+    pub disk: DiskState,
     /// The shards may not have it yet.
     pub image: Image,
 }
@@ -24,6 +26,7 @@ impl Node {
             is_active_controller: self.office.is_some(),
             is_serving: self.life.is_serving(),
             has_session: self.has_session(),
+            disk: self.disk_state(),
             image: self.consensus.applied().image.clone(),
         }
     }

@@ -12,7 +12,7 @@ use super::{Change, RULES};
 use crate::config::Config;
 use crate::datadir::DataDirs;
 use crate::metadata::{Changes, Image, Refusal, Topic};
-use crate::quorum::error::JOURNAL_FILE;
+use crate::quorum::error::{JOURNAL_FILE, JOURNAL_FILES};
 use crate::quorum::{Disk, JoinError, Quorum, Setup};
 
 /// Data directories under one temporary one.
@@ -34,6 +34,10 @@ impl Home {
         self.0.path().join(relative)
     }
 
+    fn journal(&self, name: &str) -> [PathBuf; 2] {
+        JOURNAL_FILES.map(|file| self.path(name).join(file))
+    }
+
     fn open_as(&self, node_id: &str, names: &[&str]) -> Result<Running, JoinError> {
         let paths: Vec<_> =
             names.iter().map(|name| self.path(name).display().to_string()).collect();
@@ -43,7 +47,7 @@ impl Home {
         let dirs = Arc::new(DataDirs::open(&config)?);
         let disk = Disk::open(&config, &dirs)?;
         let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed: fastrand::u64(..) };
-        let mut quorum = Quorum::start(setup, disk, dirs.clone(), None)?;
+        let mut quorum = Quorum::start(setup, disk, dirs.clone(), None, || {})?;
         let (image, (sender, published)) = (quorum.join(|| false)?, mpsc::channel());
         quorum.follow(move |image, changes| sender.send((image, changes.clone())).unwrap())?;
         Ok(Running { quorum, image, published, _dirs: dirs })
@@ -60,11 +64,13 @@ impl Home {
         message
     }
 
-    /// What a directory holds besides the broker's own two files, sorted.
+    /// What a directory holds besides the broker's own files, sorted.
     fn list(&self, name: &str) -> Vec<String> {
         let names = fs::read_dir(self.path(name)).unwrap().map(|entry| entry.unwrap().file_name());
         let mut names: Vec<_> = names.map(|name| name.into_string().unwrap()).collect();
-        names.retain(|name| name != JOURNAL_FILE && name != "ringlog.properties");
+        names.retain(|name| {
+            !JOURNAL_FILES.contains(&&**name) && name != "ringlog.properties" && name != "probe"
+        });
         names.sort();
         names
     }
@@ -76,9 +82,13 @@ impl Home {
     }
 
     fn wait_until_it_lists(&self, name: &str, expected: &[&str]) {
+        self.wait_until(|| self.list(name) == expected);
+    }
+
+    fn wait_until(&self, condition: impl Fn() -> bool) {
         let deadline = Instant::now() + Duration::from_secs(60);
-        while self.list(name) != expected {
-            assert!(Instant::now() < deadline, "{:?}", self.list(name));
+        while !condition() {
+            assert!(Instant::now() < deadline, "{:?}", self.list("a"));
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -189,10 +199,10 @@ fn a_deletion_that_was_interrupted_is_finished_and_a_namesake_inherits_nothing()
 fn a_partition_that_the_metadata_has_never_heard_of_is_kept() {
     let home = Home::new();
     drop(home.run(&["a"]));
-    let older = fs::read(home.path("a/metadata.journal")).unwrap();
+    let older = home.journal("a").map(|path| (fs::read(&path).unwrap(), path));
     home.open_log("a/t-0", &home.run(&["a"]).create("t", 1));
     let files = home.list("a/t-0");
-    fs::write(home.path("a/metadata.journal"), older).unwrap();
+    older.into_iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
 
     let running = home.run(&["a"]);
     assert_eq!(home.list("a/t-0"), files);
@@ -228,7 +238,7 @@ fn directories_that_are_not_this_nodes_are_refused() {
     drop((home.run(&["a"]), home.run(&["other"])));
     assert!(home.open_as("2", &["a"]).err().unwrap().to_string().contains("node.id=1"));
     home.assert_refuses(&["a", "other"], "same metadata");
-    fs::remove_file(home.path("other/metadata.journal")).unwrap();
+    home.journal("other").into_iter().for_each(|path| fs::remove_file(path).unwrap());
     home.assert_refuses(&["a", "other"], "another cluster");
     home.assert_refuses(&["a", "other/../a"], "twice");
     home.assert_refuses(&["a", "a/inner"], "inside");
@@ -238,13 +248,67 @@ fn directories_that_are_not_this_nodes_are_refused() {
 }
 
 #[test]
-fn a_missing_or_damaged_journal_stops_start_up_and_deletes_nothing() {
+fn a_single_node_mends_any_one_of_its_own_files_when_it_starts() {
+    let home = Home::new();
+    drop(home.run(&["a", "b"]));
+    let files = JOURNAL_FILES.map(|file| format!("a/{file}"));
+    let files =
+        files.iter().map(String::as_str).chain(["a/ringlog.properties", "b/ringlog.properties"]);
+    /// From what the file holds and what it held earlier, to what is left of it.
+    type Harm = fn(Vec<u8>, Vec<u8>) -> Option<Vec<u8>>;
+    let harms: [Harm; 5] = [
+        |_, _| None,
+        |_, _| Some(Vec::new()),
+        |now, _| Some(now[..now.len() - 40].to_vec()),
+        |now, _| Some([&now[..70], &[!now[70]], &now[71..]].concat()),
+        |_, older| Some(older),
+    ];
+    let mut topics = 0;
+    for path in files.map(|file| home.path(file)) {
+        for harm in harms {
+            let older = fs::read(&path).unwrap();
+            home.run(&["a", "b"]).create(&format!("t{topics}"), 2);
+            topics += 1;
+            match harm(fs::read(&path).unwrap(), older) {
+                Some(bytes) => fs::write(&path, bytes).unwrap(),
+                None => fs::remove_file(&path).unwrap(),
+            }
+            assert_eq!(home.run(&["a", "b"]).image.topics().len(), topics, "{path:?}");
+        }
+    }
+}
+
+#[test]
+fn a_running_node_writes_its_files_again_even_if_all_are_damaged() {
+    let home = Home::new();
+    let running = home.run(&["a"]);
+    running.create("t", 1);
+    let ([first, second], stamp) = (home.journal("a"), home.path("a/ringlog.properties"));
+    let (mut bytes, stamp_bytes) = (fs::read(&first).unwrap(), fs::read(&stamp).unwrap());
+    bytes[70] ^= 1;
+    fs::write(&first, &bytes).unwrap();
+    [&second, &stamp].into_iter().for_each(|path| fs::remove_file(path).unwrap());
+    home.wait_until(|| second.exists() && stamp.exists());
+    drop(running);
+    assert_eq!(fs::read(stamp).unwrap(), stamp_bytes);
+    fs::remove_file(second).unwrap();
+    assert!(home.run(&["a"]).image.topic("t").is_some());
+}
+
+#[test]
+fn a_single_node_without_a_sound_journal_names_the_loss_and_deletes_nothing() {
     let home = Home::new();
     home.run(&["a"]).create("t", 1);
-    fs::write(home.path("a/metadata.journal"), [0; 64]).unwrap();
-    home.assert_refuses(&["a"], "damaged at byte 0");
-    fs::remove_file(home.path("a/metadata.journal")).unwrap();
-    fs::remove_file(home.path("a/ringlog.properties")).unwrap();
+    let [first, second] = home.journal("a");
+    fs::write(&first, [0; 64]).unwrap();
+    let bytes = fs::read(&second).unwrap();
+    fs::write(&second, &bytes[..bytes.len() - 40]).unwrap();
+    let message = home.assert_refuses(&["a"], "damaged at byte 0");
+    assert!(message.contains("users, ACLs") && message.contains("backup"), "{message}");
+    assert_eq!(fs::read(&first).unwrap(), [0; 64]);
+    for path in [first, second, home.path("a/ringlog.properties")] {
+        fs::remove_file(path).unwrap();
+    }
     home.assert_refuses(&["a"], "used before");
     assert_eq!(home.list("a"), ["t-0"]);
 }

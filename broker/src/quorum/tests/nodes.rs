@@ -2,6 +2,7 @@
 
 use super::Change;
 use super::rig::Rig;
+use crate::datadir::DiskState;
 use crate::metadata::Refusal;
 use crate::quorum::Fatal;
 use crate::quorum::node::Room;
@@ -133,15 +134,90 @@ fn a_learner_gets_no_vote_until_it_has_stored_the_log() {
 }
 
 #[test]
-fn a_disk_that_has_gone_back_in_time_ends_its_node() {
+fn a_disk_that_has_gone_back_in_time_rejoins_as_a_new_member() {
     let mut rig = Rig::formed();
     let backup = rig.disks[&2].clone();
     rig.submit(1, &Change::create("t", 1));
     rig.kill(2);
-    rig.disks.insert(2, backup);
+    rig.disks.insert(2, backup.clone());
     rig.start(2, ALL);
+    rig.run(6000);
+    assert_eq!((rig.topics(2), rig.at(2).node.voters()), (vec!["t".to_owned()], ALL.to_vec()));
+    assert_ne!(rig.disks[&2].member(), backup.member());
+}
+
+#[test]
+fn files_that_were_only_moved_keep_their_vote_once_every_voter_has_answered() {
+    let mut rig = Rig::formed();
+    ALL.iter().for_each(|&id| rig.kill(id));
+    let member = rig.disks[&2].member();
+    rig.disks.values_mut().for_each(|stored| stored.is_copy = true);
+    [1, 2].into_iter().for_each(|id| rig.start(id, ALL));
+    rig.run(LONG_MS);
+    assert_eq!(rig.at(1).node.leader(), None);
+    rig.start(3, ALL);
+    rig.run(3000);
+    assert_eq!(active_brokers(&mut rig, 2), ALL);
+    assert_eq!((rig.disks[&2].member(), rig.disks[&2].is_copy), (member, false));
+}
+
+#[test]
+fn a_copy_does_not_wait_for_an_absent_voter_while_the_others_have_a_majority() {
+    let (mut rig, five) = (Rig::default(), &[1, 2, 3, 4, 5]);
+    five.iter().for_each(|&id| rig.start(id, five));
+    rig.run(3000);
+    [4, 5].into_iter().for_each(|id| rig.kill(id));
+    rig.disks.get_mut(&4).unwrap().is_copy = true;
+    rig.start(4, five);
+    rig.run(12_000);
+    assert_eq!(active_brokers(&mut rig, 4), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_node_that_holds_what_the_others_have_lost_says_so_and_keeps_it() {
+    let mut rig = Rig::formed();
+    rig.kill(3);
+    let backup = rig.disks[&2].clone();
+    for name in ["t", "u"] {
+        rig.submit(1, &Change::create(name, 1));
+    }
+    [1, 2].into_iter().for_each(|id| rig.kill(id));
+    rig.disks.insert(2, backup);
+    [2, 3].into_iter().for_each(|id| rig.start(id, ALL));
+    rig.run(10_000);
+    rig.start(1, ALL);
     rig.run(2000);
-    assert_eq!(rig.at(2).fatal, Some(Fatal::Forgetful));
+    assert_eq!(rig.at(1).fatal, Some(Fatal::Diverged));
+}
+
+#[test]
+fn a_disk_that_keeps_stalling_is_kept_out_for_longer_each_time() {
+    let mut rig = Rig::formed();
+    let absences = [(); 4].map(|()| {
+        rig.at(3).node.set_disk(DiskState::Hung);
+        rig.run(500);
+        assert_eq!(active_brokers(&mut rig, 1), [1, 2]);
+        rig.at(3).node.set_disk(DiskState::Sound);
+        (1..).find(|_| {
+            rig.run(1000);
+            active_brokers(&mut rig, 1) == ALL
+        })
+    });
+    assert!(absences[0] <= Some(2) && absences[3] >= Some(8), "{absences:?}");
+}
+
+#[test]
+fn disks_that_stall_together_cost_no_broker_its_place() {
+    let mut rig = Rig::formed();
+    rig.at(3).changes.clear();
+    for state in [DiskState::Hung, DiskState::Sound] {
+        for &id in ALL {
+            rig.at(id).is_disk_stalled = state == DiskState::Hung;
+            rig.at(id).node.set_disk(state);
+        }
+        rig.run(LONG_MS);
+    }
+    assert!(rig.at(3).changes.iter().all(|changes| !changes.brokers));
 }
 
 #[test]

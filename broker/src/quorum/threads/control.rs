@@ -1,14 +1,16 @@
 //! The control thread: events and the time go into the node, and its outputs go to the queues of other threads.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::disk::Writer;
 use super::links::Links;
 use super::publisher::Notice;
+use super::writer::Writer;
+use crate::datadir::{DataDirs, DiskState};
 use crate::metadata::{IsrProposal, Order, Refusal};
 use crate::quorum::consensus::TICK_MS;
 use crate::quorum::message::Envelope;
@@ -34,6 +36,7 @@ pub(super) enum Event {
         error: String,
         is_final: bool,
     },
+    Disk(DiskState),
     Open {
         all_there: bool,
     },
@@ -46,6 +49,8 @@ pub(super) enum Event {
 pub(super) struct Control {
     node: Node,
     writer: Writer,
+    dirs: Arc<DataDirs>,
+    is_cut_off: Arc<AtomicBool>,
     links: Links,
     notices: flume::Sender<Notice>,
     replies: HashMap<CallId, Reply>,
@@ -63,6 +68,8 @@ impl Control {
     pub fn new(
         node: Node,
         writer: Writer,
+        dirs: Arc<DataDirs>,
+        is_cut_off: Arc<AtomicBool>,
         links: Links,
         notices: flume::Sender<Notice>,
         has_peers: bool,
@@ -70,6 +77,8 @@ impl Control {
         Self {
             node,
             writer,
+            dirs,
+            is_cut_off,
             links,
             notices,
             replies: HashMap::default(),
@@ -94,8 +103,8 @@ impl Control {
             };
             self.node.tick(started.elapsed().as_millis() as u64);
             if first.is_some() {
-                self.node
-                    .set_room(Room { failure: self.write_failure.clone(), ..self.writer.room() });
+                let (failure, space) = (self.write_failure.clone(), self.dirs.space());
+                self.node.set_room(Room { failure, space, ..self.writer.room() });
             }
             for event in first.into_iter().chain(inbox.try_iter()).take(MAX_EVENTS_PER_TURN) {
                 self.take(event);
@@ -104,6 +113,7 @@ impl Control {
             if self.has_served {
                 self.links.enforce(self.node.acls());
             }
+            self.is_cut_off.store(self.node.is_cut_off(), Ordering::Relaxed);
             self.rewrite_if_due();
         }
         for event in inbox.drain() {
@@ -125,13 +135,12 @@ impl Control {
                 (0..count).for_each(|_| self.node.persisted());
             }
             // A single node can go on serving what it has. One with peers would serve what is no longer true.
-            Event::WriteFailed { error, is_final }
-                if !self.has_served || (is_final && self.has_peers) =>
-            {
+            Event::WriteFailed { error, is_final: true } if !self.has_served || self.has_peers => {
                 self.notify(Notice::Fatal(Fatal::Unwritable(error)));
                 self.has_ended = true;
             }
             Event::WriteFailed { error, .. } => self.write_failure = Some(error),
+            Event::Disk(state) => self.node.set_disk(state),
             Event::Open { all_there } => self.node.open(all_there),
             Event::Submit(order, reply) => {
                 drop(self.replies.insert(self.node.submit(order), reply))
@@ -172,7 +181,7 @@ impl Control {
     }
 
     fn rewrite_if_due(&mut self) {
-        let may_forget = self.has_served && !self.has_ended && Arc::strong_count(&self.pin) == 1;
+        let may_forget = !self.has_ended && Arc::strong_count(&self.pin) == 1;
         if self.is_due_for_rewrite
             && may_forget
             && let Some(stored) = self.node.compact()

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use ringlog_protocol::Message;
@@ -25,11 +26,17 @@ struct IdBlock {
 pub struct ControllerHandle {
     events: flume::Sender<Event>,
     ids: Arc<Mutex<IdBlock>>,
+    pub(super) is_cut_off: Arc<AtomicBool>,
 }
 
 impl ControllerHandle {
     pub(super) fn new(events: flume::Sender<Event>) -> Self {
-        Self { events, ids: Arc::default() }
+        Self { events, ids: Arc::default(), is_cut_off: Arc::default() }
+    }
+
+    /// Whether this node's disk has stopped, and clients are better off with another broker.
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Ordering::Relaxed)
     }
 
     pub fn run<C: Command>(

@@ -2,13 +2,16 @@
 //! thread writes the journal, one takes images to the data directories and the shards, and each link has two.
 
 mod control;
+mod copies;
 mod disk;
 mod greeting;
 mod handle;
+mod items;
 mod journal;
 mod links;
 mod publisher;
 mod wire;
+mod writer;
 
 use std::io;
 use std::net::TcpListener;
@@ -25,12 +28,12 @@ pub use handle::ControllerHandle;
 
 use super::{JoinError, Node, Setup, Write};
 use crate::config::BrokerConfig;
-use crate::datadir::DataDirs;
+use crate::datadir::{DataDirs, DiskState, DiskWatch};
 use crate::metadata::{Changes, Image};
 use control::{Control, Event};
-use disk::Writer;
 use links::Links;
 use publisher::{Notice, Publisher};
+use writer::Writer;
 
 /// Enough for every connection of a large fleet to ask at once. Beyond it clients are told to try again, and links
 /// are not read.
@@ -45,6 +48,7 @@ pub struct Quorum {
     config: Arc<BrokerConfig>,
     events: flume::Sender<Event>,
     handle: ControllerHandle,
+    _watch: DiskWatch,
     /// Until it gets a thread of its own.
     publisher: Option<(Publisher, flume::Receiver<Notice>)>,
     publisher_thread: Option<JoinHandle<()>>,
@@ -54,12 +58,14 @@ pub struct Quorum {
 }
 
 impl Quorum {
-    /// Other nodes connect to `socket`.
+    /// Other nodes connect to `socket`. While the node [is cut off](ControllerHandle::is_cut_off), `turn_clients_away` is
+    /// called again and again.
     pub fn start(
         setup: Setup,
         disk: Disk,
         dirs: Arc<DataDirs>,
         socket: Option<TcpListener>,
+        turn_clients_away: impl Fn() + Send + 'static,
     ) -> Result<Self, JoinError> {
         let config = Arc::clone(&setup.config);
         let (events, inbox) = flume::bounded(MAX_QUEUED_EVENTS);
@@ -67,10 +73,23 @@ impl Quorum {
         let (stored, writer) = disk.start(events.clone())?;
         let node = Node::new(setup, stored, 0)?;
         let links = Links::start(&config, socket, events.clone())?;
-        let control = Control::new(node, writer, links, notices, config.quorum.expects_peers());
+        let handle = ControllerHandle::new(events.clone());
+        let (watcher, watching, mut reported) = (events.clone(), handle.clone(), DiskState::Sound);
+        let watch = DiskWatch::start(&dirs, move |state| {
+            if state != reported && watcher.try_send(Event::Disk(state)).is_ok() {
+                reported = state;
+            }
+            if watching.is_cut_off() {
+                turn_clients_away();
+            }
+        })?;
+        let (is_cut_off, has_peers) = (handle.is_cut_off.clone(), config.quorum.expects_peers());
+        let control =
+            Control::new(node, writer, dirs.clone(), is_cut_off, links, notices, has_peers);
         Ok(Self {
             control_thread: Some(spawn_vital("control", move || control.run(inbox))?),
-            handle: ControllerHandle::new(events.clone()),
+            handle,
+            _watch: watch,
             publisher: Some((Publisher::new(Arc::clone(&config), dirs), published)),
             publisher_thread: None,
             ending: None,

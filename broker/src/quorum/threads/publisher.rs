@@ -13,6 +13,7 @@ use crate::config::BrokerConfig;
 use crate::datadir::{DataDirError, DataDirs, Expected};
 use crate::metadata::{Changes, Image, Partition, Refusal, Topic};
 use crate::quorum::Fatal;
+use crate::rationed::rationed;
 
 /// The node's outputs that are for this side. While a `_pin` lives, the journal keeps the proof of deletions.
 pub(super) enum Notice {
@@ -99,7 +100,7 @@ impl Publisher {
             has_made_any |= missing.peek().is_some();
             let place = |(index, _)| self.dirs.place(topic.identity(), index).map(drop);
             if let Err(error) = missing.try_for_each(place) {
-                error!("{error}");
+                rationed!(error, "{error}");
             }
         }
         if has_made_any {

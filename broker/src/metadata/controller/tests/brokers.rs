@@ -9,7 +9,7 @@ fn a_broker_is_fenced_until_it_has_its_own_registration_and_asking_twice_changes
     let epoch = rig.controller.register(&registration, rig.now).unwrap();
     assert_eq!(rig.controller.register(&registration, rig.now), Ok(epoch));
     let mut beat = |epoch, applied| {
-        let heartbeat = Heartbeat { node_id: 1, epoch, applied, wants_shutdown: false };
+        let heartbeat = Heartbeat { node_id: 1, epoch, applied, ..Default::default() };
         rig.controller.heartbeat(&heartbeat, rig.now).map(|standing| standing.fenced)
     };
     assert_eq!(beat(epoch, epoch - 1), Ok(true));

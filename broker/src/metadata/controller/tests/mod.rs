@@ -103,7 +103,8 @@ impl Rig {
 
     fn beat(&mut self, id: i32, wants_shutdown: bool) -> Standing {
         let (epoch, applied) = (self.epoch(id), self.image().version());
-        let heartbeat = Heartbeat { node_id: id, epoch, applied, wants_shutdown };
+        let heartbeat =
+            Heartbeat { node_id: id, epoch, applied, wants_shutdown, ..Default::default() };
         self.controller.heartbeat(&heartbeat, self.now).unwrap()
     }
 

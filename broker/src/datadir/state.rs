@@ -1,0 +1,49 @@
+//! How a node's disks are doing, as the node, the controller and the operator are told.
+
+use std::fmt;
+
+use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
+use ringlog_protocol::{DecodeError, Wire};
+
+/// From best to worst. The numbers are stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DiskState {
+    #[default]
+    Sound = 0,
+    OutOfInodes = 1,
+    Full = 2,
+    Failing = 3,
+    Hung = 4,
+}
+
+impl DiskState {
+    /// Whether the node cannot even follow the metadata. One that only lacks room still reads and deletes.
+    pub fn stops_service(self) -> bool {
+        self >= Self::Failing
+    }
+}
+
+/// Goes on from "the disk".
+impl fmt::Display for DiskState {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Sound => "works",
+            Self::OutOfInodes => "has no inodes left",
+            Self::Full => "is full",
+            Self::Failing => "cannot be written",
+            Self::Hung => "hangs",
+        })
+    }
+}
+
+impl Wire for DiskState {
+    fn encode<B: Buffer>(&self, encoder: &mut Encoder<'_, B>) {
+        (*self as i8).encode(encoder);
+    }
+
+    fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
+        let code = i8::decode(decoder)?;
+        let known = [Self::Sound, Self::OutOfInodes, Self::Full, Self::Hung];
+        Ok(known.into_iter().find(|state| *state as i8 == code).unwrap_or(Self::Failing))
+    }
+}

@@ -1,0 +1,233 @@
+//! Finds out whether the disks work, even while nothing else uses them. Each data directory has a thread that writes
+//! and syncs one block every second, and may get stuck there. One more thread, which never touches a disk, watches them.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use flume::RecvTimeoutError::Timeout;
+use nix::errno::Errno;
+use nix::sys::stat::{major, minor};
+use tracing::{error, info};
+
+use super::{DataDirs, DiskState, Space};
+
+/// It has its name only for a moment.
+const PROBE_FILE: &str = "probe";
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const PROBES_PER_STAMP_CHECK: u64 = 5;
+
+/// Time is counted in looks, so that a process that was paused does not blame its disk.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A disk hangs once a probe has waited for 4 s in which the device finished no write at all.
+const STILL_LOOKS_MAX: u32 = 8;
+
+/// A device that does finish writes is only busy, unless it keeps a probe waiting for 30 s.
+const WAITING_LOOKS_MAX: u32 = 60;
+
+/// Watches until it is dropped.
+pub struct DiskWatch {
+    running: Option<flume::Sender<()>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+/// What a directory's thread shows of itself.
+#[derive(Clone, Copy, Default)]
+struct Probe {
+    /// The number of the probe that is under way, if one is.
+    pending: Option<u64>,
+    /// What the last one found.
+    state: DiskState,
+}
+
+impl DiskWatch {
+    /// `report` is told the state of the node's disks at every look, and must not wait for a disk.
+    pub fn start(
+        dirs: &Arc<DataDirs>,
+        mut report: impl FnMut(DiskState) + Send + 'static,
+    ) -> io::Result<Self> {
+        let (running, stopped) = flume::bounded(0);
+        let mut watch = Self { running: Some(running), threads: Vec::new() };
+        let mut watched = Vec::new();
+        for (index, root) in dirs.roots.iter().enumerate() {
+            let probe = Arc::new(Mutex::default());
+            let (statistics, path) = (statistics_path(&root.handle), root.path.clone());
+            watched.push(Watched { path, statistics, probe: probe.clone(), ..Watched::default() });
+            let (dirs, stopped) = (dirs.clone(), stopped.clone());
+            watch.spawn("probe", move || keep_probing(&dirs, index, &probe, &stopped))?;
+        }
+        let dirs = dirs.clone();
+        watch.spawn("disk-watch", move || {
+            while stopped.recv_timeout(LOOK_INTERVAL) == Err(Timeout) {
+                let state = overall(&watched.iter_mut().map(Watched::look).collect::<Vec<_>>());
+                *dirs.state.lock().expect("never poisoned") = state;
+                // The log may lie on the very disk that hangs, so it comes second.
+                report(state);
+                watched.iter_mut().for_each(Watched::tell);
+            }
+        })?;
+        Ok(watch)
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        self.threads.push(thread::Builder::new().name(format!("ringlog-{name}")).spawn(work)?);
+        Ok(())
+    }
+}
+
+impl Drop for DiskWatch {
+    fn drop(&mut self) {
+        self.running = None;
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+/// A disk that hangs holds up every shard. One that is full or failing stops only its own partitions.
+fn overall(states: &[DiskState]) -> DiskState {
+    match states.contains(&DiskState::Hung) {
+        true => DiskState::Hung,
+        false => states.iter().copied().min().unwrap_or_default(),
+    }
+}
+
+fn keep_probing(
+    dirs: &DataDirs,
+    index: usize,
+    probe: &Mutex<Probe>,
+    stopped: &flume::Receiver<()>,
+) {
+    let (root, mut file, mut state) = (&dirs.roots[index], None, DiskState::Sound);
+    let show = |pending, state| *probe.lock().expect("never poisoned") = Probe { pending, state };
+    for number in 1.. {
+        show(Some(number), state);
+        state = match write_probe(&root.path, &mut file) {
+            Err(error) if is_failure(&error) => DiskState::Failing,
+            _ => Space::of(&root.handle).state(state),
+        };
+        if number % PROBES_PER_STAMP_CHECK == 0 {
+            root.mend_stamp();
+        }
+        show(None, state);
+        if stopped.recv_timeout(PROBE_INTERVAL) != Err(Timeout) {
+            return;
+        }
+    }
+}
+
+/// The same block each time, which takes no new space and no commit of the file system's own journal.
+fn write_probe(directory: &Path, kept: &mut Option<File>) -> io::Result<()> {
+    let create = || {
+        let path = directory.join(PROBE_FILE);
+        File::create(&path).and_then(|file| fs::remove_file(&path).map(|()| file))
+    };
+    let file = kept.take().map_or_else(create, Ok)?;
+    file.write_all_at(&[1; 512], 0)?;
+    file.sync_data()?;
+    *kept = Some(file);
+    Ok(())
+}
+
+/// As opposed to a lack of space or of descriptors.
+fn is_failure(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::ReadOnlyFilesystem || error.raw_os_error() == Some(Errno::EIO as i32)
+}
+
+/// Where the kernel counts what the directory's block device has done. Some file systems have none.
+fn statistics_path(directory: &File) -> PathBuf {
+    let device = directory.metadata().map_or(0, |found| found.dev());
+    format!("/sys/dev/block/{}:{}/stat", major(device), minor(device)).into()
+}
+
+#[derive(Default)]
+struct Watched {
+    path: PathBuf,
+    statistics: PathBuf,
+    probe: Arc<Mutex<Probe>>,
+    wait: Wait,
+    state: DiskState,
+    told: DiskState,
+}
+
+impl Watched {
+    fn look(&mut self) -> DiskState {
+        let Probe { pending, state } = *self.probe.lock().expect("never poisoned");
+        let finished_writes = pending.and_then(|_| {
+            fs::read_to_string(&self.statistics).ok()?.split_whitespace().nth(4)?.parse().ok()
+        });
+        self.state =
+            if self.wait.is_hang(pending, finished_writes) { DiskState::Hung } else { state };
+        self.state
+    }
+
+    fn tell(&mut self) {
+        let Self { path, state, .. } = &*self;
+        match state {
+            _ if *state == self.told => {}
+            DiskState::Sound => info!("the disk of {path:?} works again"),
+            _ => error!("the disk of {path:?} {state}"),
+        }
+        self.told = self.state;
+    }
+}
+
+/// How long one probe has been under way.
+#[derive(Default)]
+struct Wait {
+    probe: Option<u64>,
+    finished_writes: Option<u64>,
+    looks: u32,
+    still_looks: u32,
+    is_hang: bool,
+}
+
+impl Wait {
+    /// A hang lasts until the probe comes back.
+    fn is_hang(&mut self, probe: Option<u64>, finished_writes: Option<u64>) -> bool {
+        if probe.is_none() || probe != self.probe {
+            *self = Self { probe, finished_writes, ..Self::default() };
+            return false;
+        }
+        let is_still =
+            std::mem::replace(&mut self.finished_writes, finished_writes) == finished_writes;
+        self.looks = self.looks.saturating_add(1);
+        self.still_looks = if is_still { self.still_looks.saturating_add(1) } else { 0 };
+        self.is_hang |= self.still_looks >= STILL_LOOKS_MAX || self.looks >= WAITING_LOOKS_MAX;
+        self.is_hang
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first look, of a thousand, that finds a hang.
+    fn first_hang(look: impl Fn(u64) -> (u64, Option<u64>)) -> Option<u64> {
+        let mut wait = Wait::default();
+        (0..1000).find(|&number| wait.is_hang(Some(look(number).0), look(number).1))
+    }
+
+    #[test]
+    fn a_disk_that_finishes_nothing_hangs_after_four_seconds() {
+        assert_eq!(first_hang(|_| (1, Some(7))), Some(8));
+        assert_eq!(first_hang(|_| (1, None)), Some(8));
+    }
+
+    #[test]
+    fn a_disk_that_is_slow_but_finishes_writes_does_not_hang() {
+        assert_eq!(first_hang(|look| (look / 40, Some(look / 6))), None);
+        assert_eq!(first_hang(|look| (look / 7, None)), None);
+        assert_eq!(first_hang(|look| (1, Some(look))), Some(60));
+    }
+
+    #[test]
+    fn one_full_disk_of_two_leaves_the_node_at_work_and_one_hung_disk_does_not() {
+        assert_eq!(overall(&[DiskState::Full, DiskState::Sound]), DiskState::Sound);
+        assert_eq!(overall(&[DiskState::Full, DiskState::Failing]), DiskState::Full);
+        assert_eq!(overall(&[DiskState::Sound, DiskState::Hung]), DiskState::Hung);
+    }
+}

@@ -1,0 +1,120 @@
+//! A node's own files are damaged, or all its files go back in time.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+const OWN_FILES: [&str; 3] = ["metadata.journal", "metadata.twin", "ringlog.properties"];
+
+fn copy(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-aT").args([from, to]).status().unwrap().success());
+}
+
+fn backup_of(node: &Broker) -> PathBuf {
+    node.data_dir().with_file_name("backup")
+}
+
+fn back_up(cluster: &mut Cluster, id: i32) {
+    cluster.stop(id);
+    let node = cluster.node(id);
+    copy(&node.data_dir(), &backup_of(node));
+    cluster.launch(&[id]);
+    await_health(cluster.node(id));
+}
+
+#[test]
+fn a_node_that_has_lost_all_its_own_files_keeps_its_logs_and_mends_itself() {
+    let mut cluster = Cluster::start();
+    let (shared, own) =
+        (cluster.create_topic("t", 3, &[]), cluster.create_topic_on("own", &[1], &[]));
+    cluster.connect(1).append(&own, 0, &records(0..10));
+    let harms: [fn(&Path); 2] = [
+        |path| fs::remove_file(path).unwrap(),
+        |path| fs::write(path, &fs::read(path).unwrap()[..100]).unwrap(),
+    ];
+    for harm in harms {
+        cluster.stop(1);
+        let directory = cluster.node(1).data_dir();
+        OWN_FILES.iter().for_each(|name| harm(&directory.join(name)));
+        cluster.launch(&[1]);
+        await_health(cluster.node(2));
+        assert_eq!(cluster.connect_to_leader(&own, 0).read_all(&own, 0), records(0..10));
+        eventually("nothing is left over", || !directory.join("metadata.twin.damaged").exists());
+    }
+    assert!(cluster.node(1).log().contains("neither copy of the metadata log can be read"));
+    // It votes again.
+    cluster.kill(2);
+    cluster.await_placements(&shared, "node 2 is out", |all| all.iter().all(|it| it.isr == [1, 3]));
+}
+
+#[test]
+fn a_restored_node_waits_for_the_voter_that_knows_better_and_leads_nothing_on_its_old_logs() {
+    let mut cluster = Cluster::start();
+    let (shared, own) =
+        (cluster.create_topic_on("t", &[2, 1, 3], &[]), cluster.create_topic_on("own", &[2], &[]));
+    let gone = cluster.create_topic("gone", 1, &[]);
+    cluster.stop(3);
+    cluster.stop(2);
+    let (data, backup) = (cluster.node(2).data_dir(), backup_of(cluster.node(2)));
+    copy(&data, &backup);
+    cluster.launch(&[2]);
+    cluster.await_placements(&shared, "two are in sync", |all| all[0].isr == [1, 2]);
+    for topic in [&shared, &own] {
+        cluster.connect_to_leader(topic, 0).append(topic, 0, &records(0..10));
+    }
+    cluster.connect(1).delete_topic(&gone);
+    let later = cluster.create_topic_on("later", &[1], &[]);
+    cluster.kill(2);
+    cluster.kill(1);
+    fs::remove_dir_all(&data).unwrap();
+    copy(&backup, &data);
+
+    let starting = [2, 3].map(|id| (id, cluster.node(id).spawn()));
+    eventually("node 2 says why it waits", || cluster.node(2).log().contains("files are a copy"));
+    cluster.launch(&[1]);
+    starting
+        .iter()
+        .for_each(|(id, announced)| assert!(cluster.node(*id).await_listening(announced)));
+    cluster.await_in_sync(&later);
+    cluster.await_in_sync(&shared);
+    assert_eq!(cluster.connect_to_leader(&shared, 0).read_all(&shared, 0), records(0..10));
+    assert!(cluster.node(2).log().contains("restored from a copy"));
+    await_status(cluster.node(1), "own-0 is offline");
+    assert!(!data.join("gone-0").exists());
+}
+
+#[test]
+fn a_cluster_that_has_lost_most_of_its_journals_goes_on_from_the_last_when_it_is_told_to() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_topic("t", 1, &[]);
+    back_up(&mut cluster, 1);
+    cluster.connect_to_leader(&topic, 0).append(&topic, 0, &records(0..10));
+    let producer = cluster.connect(2).init_producer();
+    VOTERS.into_iter().for_each(|id| cluster.kill(id));
+    let first = cluster.node(1);
+    copy(&backup_of(first), &first.data_dir());
+    cluster.wipe(2);
+
+    let overrides = [
+        "node.id=3".to_owned(),
+        format!("log.dirs={}", cluster.node(3).data_dir().display()),
+        "listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://127.0.0.1:0".to_owned(),
+        "controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2,3@127.0.0.1:3".to_owned(),
+    ];
+    let mut arguments = vec!["recover"];
+    arguments.extend(overrides.iter().flat_map(|setting| ["--override", setting]));
+    let (is_done, said) = ringlog(&arguments);
+    assert!(
+        !is_done && said.contains("ends in term") && said.contains("nothing was changed"),
+        "{said}"
+    );
+    arguments.push("--yes");
+    assert!(ringlog(&arguments).0);
+
+    cluster.launch(&VOTERS);
+    await_health(cluster.node(1));
+    assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0), records(0..10));
+    assert!(cluster.connect(1).init_producer().id > producer.id);
+    assert!(status(cluster.node(2)).1.contains("of the voters 1,2,3"));
+}
