@@ -84,6 +84,18 @@ fn rebalance_fills_a_new_node_and_drain_empties_it_again() {
 }
 
 #[test]
+fn the_replication_factor_is_lowered_only_with_consent() {
+    let mut cluster = Cluster::start();
+    let server = cluster.node(1).address();
+    let topic = cluster.create_topic_on("shrunk", &[1, 2, 3], &[]);
+    let command = "rebalance --topic shrunk --replication-factor 1";
+    expect(server, command, 1, "shrunk: 1 partition, from 3 replicas to 1");
+    assert_eq!(cluster.await_in_sync(&topic)[0].isr, VOTERS);
+    expect(server, &format!("{command} --yes"), 0, "Balanced.");
+    assert_eq!(cluster.await_in_sync(&topic)[0].isr.len(), 1);
+}
+
+#[test]
 fn the_replication_factor_can_be_raised_and_status_tells_what_a_partition_waits_for() {
     let mut cluster = Cluster::start();
     let server = cluster.node(1).address();

@@ -15,7 +15,7 @@ use ringlog_protocol::messages::unregister_broker::UnregisterBrokerRequest;
 use super::plan::{Goal, Move, plan, without};
 use super::survey::{Sizes, Survey, moves_in_progress};
 use super::{Failure, listed, say, throttle};
-use crate::cli::output::size_text;
+use crate::cli::output::{Consent, counted, size_text};
 use crate::cli::remote::{Remote, check};
 use crate::metadata::{NO_LEADER, Partition};
 
@@ -32,6 +32,8 @@ pub(super) struct Options {
     /// Show the moves, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 pub(super) async fn run(
@@ -58,6 +60,7 @@ pub(super) async fn run(
         return Ok(ExitCode::SUCCESS);
     }
 
+    confirm_fewer_replicas(&moves, options.consent)?;
     if options.throttle.is_some() {
         let topics: BTreeSet<_> = moves.iter().map(|it| it.topic).collect();
         throttle::set(remote, &survey, topics.into_iter(), options.throttle).await?;
@@ -84,6 +87,22 @@ pub(super) async fn run(
         Goal::Drain(id) => retire(remote, &after, id).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Asks before copies are deleted that nothing replaces. Those that an earlier run is already deleting do not count.
+fn confirm_fewer_replicas(moves: &[Move<'_>], consent: Consent) -> Result<(), Failure> {
+    let count_before = |it: &Move<'_>| without(&it.from.replicas, &it.from.removing).len();
+    let shrinking: Vec<_> = moves.iter().filter(|it| it.to.len() < count_before(it)).collect();
+    if shrinking.is_empty() {
+        return Ok(());
+    }
+    let lines = shrinking.chunk_by(|a, b| a.topic == b.topic).map(|of_topic| {
+        let (topic, partitions) = (of_topic[0].topic, counted(of_topic.len(), "partition"));
+        let (before, after) = (count_before(of_topic[0]), of_topic[0].to.len());
+        format!("  {topic}: {partitions}, from {before} replicas to {after}")
+    });
+    consent
+        .confirm(["This deletes copies of records, for good:".to_owned()].into_iter().chain(lines))
 }
 
 async fn start(remote: &mut Remote, moves: &[Move<'_>]) -> Result<(), Failure> {
