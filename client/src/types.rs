@@ -72,6 +72,11 @@ impl<'a> Header<'a> {
         Self { name: name.as_bytes(), value: None }
     }
 
+    /// A header as another one was read, whose name need not be UTF-8.
+    pub const fn from_bytes(name: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        Self { name, value }
+    }
+
     /// The header's name.
     pub fn name(&self) -> &'a [u8] {
         self.name

@@ -28,8 +28,8 @@ pub enum Cursor {
     Seeking(Position),
     /// The next offset to hand out, and the next to fetch.
     At { position: i64, fetch_offset: i64 },
-    /// Nowhere, since `auto.offset.reset` is `none`.
-    Nowhere,
+    /// Nowhere, since `auto.offset.reset` is `none`. It has the offset that was out of range, if there was one.
+    Nowhere(Option<i64>),
 }
 
 pub struct Partition {
@@ -135,7 +135,8 @@ impl Assignment {
             OffsetReset::Earliest => self.jump(name, Cursor::Seeking(Position::Beginning)),
             OffsetReset::Latest => self.jump(name, Cursor::Seeking(Position::End)),
             OffsetReset::Fail => {
-                self.jump(name, Cursor::Nowhere);
+                let lost = self.partitions.get(name).and_then(|it| it.cursor.position());
+                self.jump(name, Cursor::Nowhere(lost));
                 self.stuck.insert(name.clone(), Error::NoOffset(name.clone()));
             }
         }

@@ -12,7 +12,7 @@ use super::aborted::Aborted;
 use super::assignment::{Cursor, Version};
 use super::shared::Shared;
 use crate::TopicPartition;
-use crate::config::Isolation;
+use crate::config::{Isolation, OffsetReset};
 use crate::error::{Error, Result, check};
 use crate::net::{Address, Connection};
 use crate::types::by_topic;
@@ -137,7 +137,11 @@ impl Fetcher {
                     // Records that were fetched before must be handed out before any reset.
                     (ErrorCode::OFFSET_OUT_OF_RANGE, Cursor::At { position, fetch_offset }) => {
                         if position >= fetch_offset {
-                            tracing::warn!("offset {position} of {name} is out of range");
+                            if shared.config.offset_reset != OffsetReset::Fail {
+                                tracing::warn!(
+                                    "{name} has no offset {position}, so auto.offset.reset applies"
+                                );
+                            }
                             assignment.reset(&name);
                         }
                     }

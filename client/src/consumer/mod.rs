@@ -124,7 +124,7 @@ impl Consumer {
             loop {
                 match assignment.borrow().get(partition)?.cursor {
                     Cursor::At { position, .. } => return Ok(position),
-                    Cursor::Nowhere => return Err(Error::NoOffset(partition.clone())),
+                    Cursor::Nowhere(_) => return Err(Error::NoOffset(partition.clone())),
                     Cursor::Committed | Cursor::Seeking(_) => failure.take().map_or(Ok(()), Err)?,
                 }
                 poll_wake.notified().await;
@@ -139,6 +139,13 @@ impl Consumer {
     /// The [position](Self::position) in each assigned partition where it is known.
     pub fn positions(&self) -> BTreeMap<TopicPartition, i64> {
         self.shared.assignment.borrow().positions()
+    }
+
+    /// After [`Error::NoOffset`], the offset that the partition does not have, as when retention has overtaken it.
+    /// `None` if there was no offset to begin with.
+    pub fn out_of_range_offset(&self, partition: &TopicPartition) -> Option<i64> {
+        let cursor = self.shared.assignment.borrow().partitions.get(partition)?.cursor;
+        if let Cursor::Nowhere(offset) = cursor { offset } else { None }
     }
 
     /// The end of an assigned partition as of its last fetch, if there has been one.

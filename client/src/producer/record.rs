@@ -82,6 +82,13 @@ impl<'a> Envelope<'a> {
     }
 }
 
+impl<'a> ProducerRecord<'a> {
+    /// A record whose key and value may each be null, as when it is a copy of one that was read.
+    pub fn from_bytes(topic: &'a str, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
+        Self { key, value, envelope: Envelope::new(topic) }
+    }
+}
+
 impl<'a, V: ?Sized> ProducerRecord<'a, [u8], V> {
     /// A record with a value and no key.
     pub fn new(topic: &'a str, value: &'a V) -> Self {

@@ -49,9 +49,8 @@ impl ClientConfigs {
             // Members do not poll while the backlog builds, and must not be expelled for it.
             consumer.set("max.poll.interval.ms", &i32::MAX.to_string())?;
         }
-        if workload.is_transactional() {
-            consumer.set("isolation.level", "read_committed")?;
-        }
+        let level = if workload.is_transactional() { "read_committed" } else { "read_uncommitted" };
+        consumer.set("isolation.level", level)?;
         for (name, value) in &workload.consumer_properties {
             consumer.set(name, value).context("consumer property")?;
         }

@@ -3,7 +3,7 @@
 mod delete;
 mod reset;
 mod show;
-mod state;
+pub(super) mod state;
 
 use std::process::ExitCode;
 

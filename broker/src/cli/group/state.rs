@@ -137,7 +137,7 @@ async fn describe(remote: &mut Remote, id: &str) -> Result<Described, Failure> {
     Ok(Some((group.group_state, members.collect())))
 }
 
-async fn committed(remote: &mut Remote, id: &str) -> Result<Offsets, Failure> {
+pub(in crate::cli) async fn committed(remote: &mut Remote, id: &str) -> Result<Offsets, Failure> {
     let request =
         OffsetFetchRequest { group_id: id.to_owned(), topics: None, ..Default::default() };
     let response = remote.ask_coordinator(id, &request, |it| it.error_code).await?;

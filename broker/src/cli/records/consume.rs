@@ -3,25 +3,26 @@
 
 use std::cell::Cell;
 use std::io;
-use std::os::fd::AsFd;
 use std::process::{self, ExitCode};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use ringlog_client::{
-    Consumer, ConsumerConfig, ErrorCode, Position, RebalanceKind, TopicPartition,
+    Consumer, ConsumerConfig, Error, ErrorCode, Position, RebalanceKind, Records, TopicPartition,
 };
 
 use super::explain;
+use super::pipe::has_reader_left;
 use super::printer::{Layout, Printer};
 use super::range::{Start, Stop};
+use super::restart::Restart;
+use crate::cli::output::remark;
 use crate::cli::partitions::{self, Offsets, Place};
 use crate::cli::remote::{Remote, Target};
-use crate::cli::{Failure, values};
+use crate::cli::{Failure, group, values};
 
 /// How soon an idle consumer notices a signal or a closed pipe.
 const POLL_WAIT: Duration = Duration::from_millis(100);
@@ -44,9 +45,12 @@ pub(in crate::cli) struct Arguments {
     /// Share the partitions with this group's other members, and commit what was printed
     #[arg(long, short, value_parser = values::name, conflicts_with = "partitions")]
     group: Option<String>,
-    /// Leave out the records of transactions that are aborted or still open
+    /// Leave out the records of transactions that are aborted or still open, which is the default
     #[arg(long)]
     read_committed: bool,
+    /// Print the records of those transactions too
+    #[arg(long, conflicts_with = "read_committed")]
+    read_uncommitted: bool,
     /// A consumer setting, such as client.id=audit; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = values::setting)]
     settings: Vec<(String, String)>,
@@ -87,12 +91,6 @@ fn watch_for_signals() -> nix::Result<()> {
     Ok(())
 }
 
-/// Without this, `consume | head` would last until the next record came.
-fn has_reader_left() -> bool {
-    let out = io::stdout();
-    poll(&mut [PollFd::new(out.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
-}
-
 impl Arguments {
     /// Also says whether it reads only what is committed.
     fn config(&self, remote: &Remote) -> Result<(ConsumerConfig, bool), Failure> {
@@ -105,19 +103,47 @@ impl Arguments {
             config.set(name, value)?;
         }
         config.set("enable.auto.commit", "false")?.set("allow.auto.create.topics", "false")?;
-        // Without a group, this serves only a reader that retention has overtaken.
-        if self.group.is_none() || self.start.from_beginning || self.stop.until_end {
-            config.set("auto.offset.reset", "earliest")?;
-        }
+        // The session decides where to go on.
+        config.set("auto.offset.reset", "none")?;
         if let Some(group) = &self.group {
             config.set("group.id", group)?;
         }
-        if self.read_committed {
-            config.set("isolation.level", "read_committed")?;
-        }
-        let level = remote.setting(&self.settings, "isolation.level");
-        let is_set = level.is_some_and(|level| level.eq_ignore_ascii_case("read_committed"));
-        Ok((config, self.read_committed || is_set))
+        let is_read_committed = self.read_committed
+            || !self.read_uncommitted
+                && !self.is_set(remote, "isolation.level", "read_uncommitted");
+        let level = if is_read_committed { "read_committed" } else { "read_uncommitted" };
+        config.set("isolation.level", level)?;
+        Ok((config, is_read_committed))
+    }
+
+    fn is_set(&self, remote: &Remote, name: &str, value: &str) -> bool {
+        remote.setting(&self.settings, name).is_some_and(|it| it.trim().eq_ignore_ascii_case(value))
+    }
+
+    /// `None` if the want of a valid offset is to be a failure.
+    async fn restart(
+        &self,
+        remote: &mut Remote,
+        ends: &Offsets,
+    ) -> Result<Option<Restart>, Failure> {
+        let is_reset = |value| self.is_set(remote, "auto.offset.reset", value);
+        Ok(match &self.group {
+            _ if self.start.from_beginning || self.stop.until_end => Some(Restart::at_beginning()),
+            _ if is_reset("none") => None,
+            Some(id) if !is_reset("earliest") => {
+                Some(Restart::at_ends(ends, &group::state::committed(remote, id).await?))
+            }
+            _ => Some(Restart::at_beginning()),
+        })
+    }
+}
+
+/// Tells of the partitions in which an open transaction puts records beyond `committed_ends`.
+fn warn_of_open_transactions(ends: &Offsets, committed_ends: &Offsets) {
+    for (partition, offset) in committed_ends.iter().filter(|&(key, offset)| *offset < ends[key]) {
+        remark(format!(
+            "warning: {partition} is read only up to offset {offset}, where a transaction is still open."
+        ));
     }
 }
 
@@ -126,9 +152,12 @@ struct Session<'a> {
     consumer: Consumer,
     /// Where the partitions ended at the start.
     ends: Offsets,
+    restart: Option<Restart>,
+    /// How many records have been printed.
+    count: u64,
     /// False while the group is sharing the partitions out.
     is_assigned: Rc<Cell<bool>>,
-    /// The first record of each partition that was fetched but not wanted.
+    /// The first record of each partition that was fetched but not written out.
     unprinted: Offsets,
     committed: Offsets,
 }
@@ -140,8 +169,15 @@ impl<'a> Session<'a> {
         for (name, topic) in partitions::topics(remote, Some(&arguments.topics)).await? {
             all.extend(partitions::choose(&name, &topic, &arguments.partitions)?);
         }
-        let end = if is_read_committed { Place::CommittedEnd } else { Place::End };
-        let ends = partitions::offsets(remote, &all, end).await?;
+        let mut ends = partitions::offsets(remote, &all, Place::End).await?;
+        if is_read_committed {
+            let committed_ends = partitions::offsets(remote, &all, Place::CommittedEnd).await?;
+            if arguments.stop.until_end {
+                warn_of_open_transactions(&ends, &committed_ends);
+            }
+            ends = committed_ends;
+        }
+        let restart = arguments.restart(remote, &ends).await?;
 
         let mut consumer = Consumer::connect(config).await?;
         let is_assigned = Rc::new(Cell::new(arguments.group.is_none()));
@@ -157,26 +193,28 @@ impl<'a> Session<'a> {
             }
         }
         let (unprinted, committed) = Default::default();
-        Ok(Self { arguments, consumer, ends, is_assigned, unprinted, committed })
+        Ok(Self { arguments, consumer, ends, restart, count: 0, is_assigned, unprinted, committed })
     }
 
     async fn print(&mut self) -> Result<(), Failure> {
-        let Arguments { stop, layout, .. } = self.arguments;
-        let mut printer = Printer::new(layout);
-        let (mut wanted, mut busy_at) = (stop.count.unwrap_or(u64::MAX), Instant::now());
-        while wanted > 0 && !self.is_at_end() && !IS_INTERRUPTED.load(Ordering::Relaxed) {
-            let records = self.consumer.poll(POLL_WAIT).await.map_err(|error| explain(&error))?;
-            for record in &records {
-                let partition = record.topic_partition();
-                if wanted > 0 && !self.is_beyond_end(partition, record.offset()) {
-                    printer.add(&record)?;
-                    wanted -= 1;
-                } else if !self.unprinted.contains_key(partition) {
-                    self.unprinted.insert(partition.clone(), record.offset());
+        let Arguments { stop, layout, group, .. } = self.arguments;
+        let (mut printer, mut busy_at) = (Printer::new(layout, group.is_some()), Instant::now());
+        while self.wants_more() && !self.is_at_end() && !IS_INTERRUPTED.load(Ordering::Relaxed) {
+            let records = match (self.consumer.poll(POLL_WAIT).await, &self.restart) {
+                (Err(Error::NoOffset(partition)), Some(restart)) => {
+                    let lost = self.consumer.out_of_range_offset(&partition);
+                    self.consumer.seek(&partition, restart.position(&partition, lost))?;
+                    continue;
                 }
+                (outcome, _) => outcome.map_err(|error| explain(&error))?,
+            };
+            let (written_count, outcome) = self.write_out(&mut printer, &records).await;
+            for record in records.iter().skip(written_count) {
+                self.leave_unprinted(record.topic_partition(), record.offset());
             }
-            match printer.flush().await {
-                Ok(()) => self.commit().await?,
+            self.commit().await?;
+            match outcome {
+                Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
                 Err(error) => return Err(format!("cannot write the output: {error}").into()),
             }
@@ -188,6 +226,43 @@ impl<'a> Session<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Returns how many of `records` are dealt with, which is all unless it fails. The first writes are small, so that a
+    /// reader that wants only a few records still moves its group on.
+    async fn write_out(
+        &mut self,
+        printer: &mut Printer<'_>,
+        records: &Records,
+    ) -> (usize, io::Result<()>) {
+        let mut written_count = 0;
+        let outcome = async {
+            for (index, record) in records.iter().enumerate() {
+                let partition = record.topic_partition();
+                if !self.wants_more() || self.is_beyond_end(partition, record.offset()) {
+                    self.leave_unprinted(partition, record.offset());
+                    continue;
+                }
+                printer.add(&record)?;
+                self.count += 1;
+                if self.count.is_power_of_two() {
+                    printer.flush().await?;
+                    written_count = index + 1;
+                }
+            }
+            printer.flush().await.inspect(|()| written_count = records.len())
+        };
+        let outcome = outcome.await;
+        (written_count, outcome)
+    }
+
+    fn wants_more(&self) -> bool {
+        self.arguments.stop.count.is_none_or(|wanted| self.count < wanted)
+    }
+
+    fn leave_unprinted(&mut self, partition: &TopicPartition, offset: i64) {
+        let first = self.unprinted.entry(partition.clone()).or_insert(offset);
+        *first = offset.min(*first);
     }
 
     /// A partition that was added since the start had no records then.

@@ -26,7 +26,7 @@ pub(super) struct Entry<'a> {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Header<'a> {
-    pub(super) name: Cow<'a, str>,
+    pub(super) name: Data<'a>,
     pub(super) value: Option<Data<'a>>,
 }
 
@@ -42,7 +42,7 @@ impl<'a> Data<'a> {
 impl<'a> From<&Record<'a>> for Entry<'a> {
     fn from(record: &Record<'a>) -> Self {
         let headers = record.headers().map(|header| Header {
-            name: String::from_utf8_lossy(header.name()),
+            name: Data::of(header.name()),
             value: header.value().map(Data::of),
         });
         Self {

@@ -3,9 +3,11 @@
 pub(super) mod consume;
 mod input;
 mod json;
+mod pipe;
 mod printer;
 pub(super) mod produce;
 mod range;
+mod restart;
 
 /// Bytes that a flag gives, in which `\n`, `\r`, `\t`, `\0` and `\\` stand for what a shell makes hard to type.
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use ringlog_client::Record;
 
 use super::json::Entry;
-use super::{Mark, mark};
+use super::{Mark, mark, pipe};
 use crate::cli::output::{safe, safe_json};
 use crate::cli::values::time_text;
 
@@ -49,12 +49,14 @@ enum Field {
 pub(super) struct Printer<'a> {
     layout: &'a Layout,
     is_terminal: bool,
+    /// Whether it has to be known that a pipe's reader got the records.
+    needs_proof: bool,
     pending: Vec<u8>,
 }
 
 impl<'a> Printer<'a> {
-    pub(super) fn new(layout: &'a Layout) -> Self {
-        Self { layout, is_terminal: io::stdout().is_terminal(), pending: Vec::new() }
+    pub(super) fn new(layout: &'a Layout, needs_proof: bool) -> Self {
+        Self { layout, is_terminal: io::stdout().is_terminal(), needs_proof, pending: Vec::new() }
     }
 
     pub(super) fn add(&mut self, record: &Record<'_>) -> io::Result<()> {
@@ -109,10 +111,7 @@ impl<'a> Printer<'a> {
             return Ok(());
         }
         let bytes = std::mem::take(&mut self.pending);
-        let write = move || {
-            let mut out = io::stdout().lock();
-            out.write_all(&bytes).and_then(|()| out.flush())
-        };
-        ringlog_runtime::unblock(write).await
+        let write = if self.needs_proof { pipe::hand_over } else { pipe::write };
+        ringlog_runtime::unblock(move || write(&bytes)).await
     }
 }

@@ -250,12 +250,8 @@ impl Arguments {
         entry: &Entry<'_>,
     ) -> Result<(), Failure> {
         let key = self.key.as_ref().map(String::as_bytes).or(entry.key.as_ref().map(|it| &*it.0));
-        let mut record = match (key, &entry.value) {
-            (None, Some(value)) => ProducerRecord::new(&self.topic, &*value.0),
-            (Some(key), Some(value)) => ProducerRecord::new(&self.topic, &*value.0).key(key),
-            (Some(key), None) => ProducerRecord::tombstone(&self.topic, key),
-            (None, None) => return Err("a record with a null value needs a key".into()),
-        };
+        let value = entry.value.as_ref().map(|it| &*it.0);
+        let mut record = ProducerRecord::from_bytes(&self.topic, key, value);
         if let Some(index) = self.partition.or(entry.partition) {
             partitions::check_exists(&self.topic, index, partition_count)?;
             record = record.partition(index);
@@ -264,9 +260,8 @@ impl Arguments {
         if let Some(timestamp_ms) = entry.timestamp_ms.filter(|&it| it >= 0) {
             record = record.timestamp_ms(timestamp_ms);
         }
-        let own = entry.headers.iter().map(|header| match &header.value {
-            Some(value) => Header::new(&header.name, &value.0),
-            None => Header::null(&header.name),
+        let own = entry.headers.iter().map(|header| {
+            Header::from_bytes(&header.name.0, header.value.as_ref().map(|it| &*it.0))
         });
         let common = self.headers.iter().map(|(name, value)| Header::new(name, value.as_bytes()));
         let headers = Vec::from_iter(own.chain(common));

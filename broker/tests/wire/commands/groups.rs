@@ -32,6 +32,45 @@ fn a_group_goes_on_exactly_after_what_was_printed() {
 }
 
 #[test]
+fn a_group_that_retention_has_overtaken_goes_on_from_the_earliest_and_says_so() {
+    let (broker, shell) = start(&[]);
+    let topic = broker.connect().create_topic("t", 1, &[]);
+    shell.feed("produce t", lines(0..10));
+    shell.run("consume t -g g --from-beginning -n 2");
+    broker.connect().delete_records(&topic, 0, 6).unwrap();
+    shell.refuses("consume t -g g --set auto.offset.reset=none", "", &["no valid offset"]);
+    let output = shell.output("consume t -g g -n 4", b"");
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), lines(6..10));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("t-0 has no offset 2"));
+}
+
+#[test]
+fn a_new_group_starts_at_the_end_but_reads_all_of_a_partition_that_is_added_later() {
+    let (_broker, shell) = start(&[]);
+    shell.feed("produce t", lines(0..3));
+    assert_eq!(shell.run("consume t -g g --idle-timeout 300ms"), "");
+    shell.run("topic alter t --partitions 2");
+    shell.feed("produce t --partition 1", lines(3..5));
+    assert_eq!(shell.run("consume t -g g -n 2"), lines(3..5));
+}
+
+#[test]
+fn records_that_the_reader_of_a_pipe_drops_are_not_committed() {
+    let (_broker, shell) = start(&[]);
+    shell.feed("produce t", lines(0..100));
+    let head = |count: &str| {
+        let mut member = shell.spawn("consume t -g g --until-end");
+        let input = member.0.stdout.take().unwrap();
+        let seen = Command::new("head").args(["-n", count]).stdin(input).output().unwrap().stdout;
+        assert!(member.finish().status.success());
+        (String::from_utf8(seen).unwrap(), offsets(&shell, "g")[0])
+    };
+    assert_eq!(head("1"), (lines(0..1), 1));
+    assert_eq!(head("11"), (lines(1..12), 9));
+    assert_eq!(head("1000"), (lines(9..100), 100));
+}
+
+#[test]
 fn a_member_is_shown_as_text_protects_its_group_and_leaves_on_a_signal() {
     let (_broker, shell) = start(&[]);
     shell.feed("produce t", "one\n");

@@ -112,13 +112,29 @@ fn produce_fails_unless_every_record_is_acknowledged() {
 }
 
 #[test]
-fn read_committed_sees_neither_an_aborted_nor_an_open_transaction() {
+fn consume_prints_neither_an_aborted_nor_an_open_transaction_unless_asked() {
     let (_broker, shell) = start(&[("transaction.state.log.num.partitions", "1")]);
     shell.run("topic create t");
     shell.refuses("produce t -K : --transactional-id x", "k:aborted\nbad\n", &["transaction"]);
     shell.feed("produce t --transactional-id x", "committed\n");
     let open = shell.spawn("produce t --transactional-id x");
     open.0.stdin.as_ref().unwrap().write_all(b"open\n").unwrap();
-    assert_eq!(shell.run("consume t --from-beginning -n 3"), "aborted\ncommitted\nopen\n");
+    for flag in ["--read-uncommitted", "--set isolation.level=read_uncommitted"] {
+        let printed = shell.run(&format!("consume t --from-beginning -n 3 {flag}"));
+        assert_eq!(printed, "aborted\ncommitted\nopen\n");
+    }
+    let output = shell.output("consume t -e", b"");
+    assert_eq!(output.stdout, b"committed\n");
+    assert!(String::from_utf8(output.stderr).unwrap().contains("only up to offset 4"));
     assert_eq!(shell.run("consume t -e --read-committed"), "committed\n");
+}
+
+#[test]
+fn json_carries_a_record_without_key_or_value_and_a_header_name_that_is_not_text() {
+    let (_broker, shell) = start(&[]);
+    let line = r#"{"value":null,"headers":[{"name":{"base64":"/wA="},"value":null}]}"#;
+    shell.feed("produce t --json", line);
+    let (read, given) = (shell.json("consume t -e"), line.parse::<Value>().unwrap());
+    assert_eq!((&read["key"], &read["value"]), (&Value::Null, &Value::Null));
+    assert_eq!(read["headers"], given["headers"]);
 }
