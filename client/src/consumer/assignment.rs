@@ -38,6 +38,8 @@ pub struct Partition {
     pub high_watermark: Option<i64>,
     /// How far the isolation level let the last fetch read.
     pub readable_end: Option<i64>,
+    /// The leader epoch of the batch that ends at the fetch offset, if that has been seen.
+    pub last_epoch: Option<i32>,
     /// The assignment's version when the cursor last jumped.
     moved_in: Version,
 }
@@ -95,6 +97,7 @@ impl Assignment {
                     leader: None,
                     high_watermark: None,
                     readable_end: None,
+                    last_epoch: None,
                     moved_in,
                 };
                 self.partitions.insert(name.clone(), partition);
@@ -146,7 +149,25 @@ impl Assignment {
         if let Some(partition) = self.partitions.get_mut(name) {
             self.version.0 += 1;
             (partition.cursor, partition.moved_in) = (cursor, self.version);
+            partition.last_epoch = None;
             self.stuck.remove(name);
+        }
+    }
+
+    /// The partition's log has been cut back to `end_offset`, so what was fetched beyond that is another history's.
+    pub fn cut_back(&mut self, name: &TopicPartition, end_offset: i64) {
+        let Some(position) = self.partitions.get(name).and_then(|it| it.cursor.position()) else {
+            return;
+        };
+        if position <= end_offset {
+            self.jump(name, Cursor::at(position));
+        } else if self.config.offset_reset == OffsetReset::Fail {
+            self.reset(name);
+        } else {
+            tracing::warn!(
+                "{name} has lost the records that were read from offset {end_offset} on, so it is read again from there"
+            );
+            self.jump(name, Cursor::at(end_offset));
         }
     }
 
@@ -178,6 +199,7 @@ impl Assignment {
             holds_any = true;
             if let Ok(batch) = batch {
                 *fetch_offset = batch.header().next_offset().max(*fetch_offset);
+                partition.last_epoch = Some(batch.header().partition_leader_epoch());
             }
         }
         if holds_any {

@@ -11,6 +11,7 @@ use ringlog_runtime::{sleep, spawn};
 use super::aborted::Aborted;
 use super::assignment::{Cursor, Version};
 use super::shared::Shared;
+use super::truncation;
 use crate::TopicPartition;
 use crate::config::{Isolation, OffsetReset};
 use crate::error::{Error, Result, check};
@@ -66,6 +67,7 @@ impl Fetcher {
             let asked_in = shared.assignment.borrow().version;
             let response = connection.send_held(&request, shared.config.fetch_max_wait).await?;
             check(response.error_code, "fetch")?;
+            truncation::check(&shared, &connection, &response, asked_in).await?;
             let is_fruitless = !self.store(response, asked_in, &older);
             if is_held(&older) {
                 (older, newer) = (newer, older);

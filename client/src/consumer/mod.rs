@@ -9,6 +9,7 @@ mod locator;
 mod rebalance;
 mod records;
 mod shared;
+mod truncation;
 
 use std::collections::BTreeMap;
 use std::fmt;

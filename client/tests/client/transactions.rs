@@ -71,7 +71,9 @@ fn read_committed_skips_aborted_transactions_of_interleaved_producers() {
             values.sort_unstable();
             assert_eq!(values, Vec::from_iter((0..24).filter(|value| value % 8 >= 2)));
         }
-        assert_eq!(read(&mut site.reader(&topic, 2).await, 24, number).await.len(), 24);
+        let mut reader = site.consumer(&[("isolation.level", "read_uncommitted")]).await;
+        reader.assign(partitions_of(&topic, 2)).unwrap();
+        assert_eq!(read(&mut reader, 24, number).await.len(), 24);
     });
 }
 
@@ -219,4 +221,20 @@ fn transactions_carry_on_through_lost_answers_and_restarts() {
             assert_eq!(read(&mut reader, 60, number).await, Vec::from_iter(0..60));
         });
     }
+}
+
+#[test]
+fn by_default_a_consumer_starts_at_the_earliest_record_and_sees_no_aborted_one() {
+    let site = Site::new();
+    run(async {
+        let (topic, producer) = (site.topic(1).await, transactional(&site).await);
+        write(&producer, &topic, 1, [0]).await;
+        producer.abort_transaction().await.unwrap();
+        write(&producer, &topic, 1, [1]).await;
+        producer.commit_transaction().await.unwrap();
+        let config = ringlog_client::ConsumerConfig::new(&site.address).unwrap();
+        let mut consumer = Consumer::connect(config).await.unwrap();
+        consumer.assign(partitions_of(&topic, 1)).unwrap();
+        assert_eq!(read(&mut consumer, 1, number).await, [1]);
+    });
 }

@@ -82,3 +82,18 @@ fn a_damaged_batch_is_reported_after_the_records_before_it_and_until_a_seek() {
     assignment.seek(&name(), Position::Offset(4)).unwrap();
     assert_eq!(take_offsets(&mut assignment), []);
 }
+
+#[test]
+fn what_was_fetched_beyond_a_cut_is_dropped_and_what_was_read_beyond_it_is_read_again() {
+    let mut unread = fetched_from(1, &[batch(0, 5)]);
+    unread.cut_back(&name(), 3);
+    assert_eq!(
+        (take_offsets(&mut unread), unread.partitions[&name()].cursor),
+        (vec![], Cursor::at(1))
+    );
+
+    let mut read = fetched_from(1, &[batch(0, 5)]);
+    take_offsets(&mut read);
+    read.cut_back(&name(), 3);
+    assert_eq!(read.partitions[&name()].cursor, Cursor::at(3));
+}
