@@ -35,9 +35,14 @@ pub(super) async fn alter(context: Context, request: AlterLinkRequest) -> AlterL
         Some(LinkState::CatchingUp) if change.promotion.is_forced => "forcibly promote",
         Some(LinkState::CatchingUp) => "promote",
         Some(LinkState::Removing) => "remove",
+        _ if !change.resolutions.is_empty() => "resolve",
         _ => "alter",
     };
-    let what = format!("{verb} link {}", Quoted(&change.name));
+    let mut what = format!("{verb} link {}", Quoted(&change.name));
+    if let Some(first) = change.resolutions.first() {
+        let (index, id, offset) = (first.partition, first.topic_id, first.offset);
+        what += &format!(" ({}: partition {index} of {id}, offset {offset})", first.finding);
+    }
     let altered = async {
         context.require(Operation::Alter, Resource::Cluster)?;
         admin::alter(&context.shard, change).await

@@ -1,5 +1,6 @@
 //! What operators, planners and copying shards ask the controller about links.
 
+use ringlog_protocol::messages::link::PromotedTopic;
 pub use ringlog_protocol::messages::link::{AlterLink, Ruling};
 use ringlog_protocol::{message, wire_structs};
 use uuid::Uuid;
@@ -17,6 +18,8 @@ wire_structs! {
         link_id: Uuid,
         cluster_id: String,
         topics: Vec<Origin>,
+        /// Whether these are the last of one look at the source.
+        is_last: bool [0.., tag 0],
     }
 
     pub struct FileNotices {
@@ -34,6 +37,8 @@ wire_structs! {
         /// Whether a promotion that is catching up ends instead of going on.
         gives_up: bool,
         notices: Vec<Notice>,
+        /// With the step that ends a promotion.
+        promoted_topics: Option<Vec<PromotedTopic>> [0.., tag 0],
     }
 }
 message!(AddLink, versions 0..=0, flexible 0..);

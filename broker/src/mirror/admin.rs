@@ -6,16 +6,17 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use ringlog_client::Properties;
 
+use super::equipment::Equipment;
 use super::plan::discovery::{Moves, Survey};
 use super::plan::standing::standings;
-use super::planner::{self, Equipment};
+use super::plan::unmatched;
 use super::source::Chart;
 use super::wire::{AddLinkResponse, CopyReport, InspectLinksRequest, InspectLinksResponse};
 use super::wire::{LinkStatus, Outlook};
-use super::{peers, posts};
+use super::{commands, peers, posts};
 use crate::metadata::{AddLink, AlterLink, Image, Link, LinkMode, LinkState, Notice, Refusal};
 use crate::metadata::{Ruling, SourceSetting, Trouble, check_link};
-use crate::shard::Shard;
+use crate::shard::{Shard, now_ms};
 
 /// The topics that match exist when this returns, so that a link in the other direction finds them and is refused.
 pub(crate) async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Refusal> {
@@ -48,9 +49,11 @@ pub(crate) async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse
     };
     if let Some((chart, survey)) = seen {
         let mut moves = Moves { new: survey.topics, ..Moves::default() };
-        let followed = planner::follow(shard, &link, &equipment.source, &chart, &mut moves).await;
+        let followed =
+            commands::follow(shard, &link, &equipment.source, &chart, &mut moves, |_| false).await;
         problems.extend(survey.problems);
         problems.extend(followed.unwrap_or_else(|problem| vec![problem]));
+        problems.extend(left_out(&equipment, &link, &chart).await);
     }
     let image = shard.image();
     let mut topics: Vec<_> =
@@ -66,13 +69,25 @@ async fn look(equipment: &mut Equipment, link: &Link) -> Result<(Chart, Survey),
     Ok((chart, survey))
 }
 
+/// What the link's patterns miss.
+async fn left_out(equipment: &Equipment, link: &Link, chart: &Chart) -> Vec<Notice> {
+    let mut problems = unmatched::topics(&link.topics, &chart.topic_names().collect());
+    if link.follows_groups() {
+        let (groups, failures) = equipment.followed_groups(chart, false).await;
+        problems.extend(unmatched::groups(link, groups.len()).filter(|_| failures.is_empty()));
+    }
+    problems.extend(unmatched::unfollowed(&equipment.unfollowed_groups(chart).await.0));
+    problems
+}
+
 /// A new way to the source is tried first, so that a slip does not stop a link that works.
-pub(crate) async fn alter(shard: &Rc<Shard>, change: AlterLink) -> Result<Ruling, Refusal> {
+pub(crate) async fn alter(shard: &Rc<Shard>, mut change: AlterLink) -> Result<Ruling, Refusal> {
+    change.resolutions.iter_mut().for_each(|resolution| resolution.time_ms = now_ms());
     let mut problems = Vec::new();
     let known = shard.image().links().named(&change.name).cloned();
-    if let Some(known) =
-        known.filter(|_| change.source.is_some() || change.source_settings.is_some())
-    {
+    if let Some(known) = known.filter(|_| {
+        change.source.is_some() || change.source_settings.is_some() || change.groups.is_some()
+    }) {
         let link = Arc::new(change.applied_to(&known));
         check_link(&link)?;
         let Equipment { mut source, selection, .. } =
@@ -115,7 +130,7 @@ pub(crate) async fn inspect(
     request: &InspectLinksRequest,
 ) -> InspectLinksResponse {
     if !request.asks_planners {
-        return peers::own_copies(shard, &request.link_ids).await;
+        return peers::own_copies(shard, request).await;
     }
     let outlooks = posts::outlooks(shard, &request.link_ids).await;
     InspectLinksResponse { outlooks, ..Default::default() }
@@ -129,13 +144,14 @@ pub(crate) async fn describe(shard: &Rc<Shard>, name: Option<&str>) -> Vec<LinkS
     if link_ids.is_empty() {
         return Vec::new();
     }
-    let request = InspectLinksRequest { link_ids, asks_planners: true };
+    let request = InspectLinksRequest { link_ids, asks_planners: true, asks_outcomes: false };
     let outlooks = match posts::planning_node(&image) {
         Some(id) if id == shard.config().node_id => inspect(shard, &request).await.outlooks,
         Some(id) => peers::ask(shard, id, &request).await.unwrap_or_default().outlooks,
         None => Vec::new(),
     };
-    let copies = peers::gather_copies(shard, request.link_ids).await;
+    let copies =
+        peers::gather_copies(shard, InspectLinksRequest { asks_planners: false, ..request }).await;
 
     let image = shard.image();
     let mut links: Vec<_> = image.links().iter().filter(is_wanted).collect();
@@ -179,8 +195,11 @@ fn status(
     problems.retain(|problem| seen.insert(problem.to_string()));
 
     let source_ends = outlook.map_or(&[][..], |outlook| &outlook.source_ends);
+    let (source_settings, resolutions, promoted_topics) = Default::default();
+    let unfollowed_groups = outlook.filter(|_| !is_promoted).map(|it| it.unfollowed_groups.clone());
     LinkStatus {
-        link: Link { source_settings: Vec::new(), ..link.clone() },
+        unfollowed_groups: unfollowed_groups.unwrap_or_default(),
+        link: Link { source_settings, resolutions, promoted_topics, ..link.clone() },
         partitions: standings(image, link.id, copies, source_ends),
         problems,
         notices,

@@ -3,7 +3,9 @@
 //! [copies](copy) its records.
 
 pub(crate) mod admin;
+mod commands;
 pub(crate) mod copy;
+mod equipment;
 mod lines;
 mod peers;
 mod plan;

@@ -40,14 +40,17 @@ pub(super) async fn ask<R: Request<Response: Default>>(
 }
 
 /// How far the links' partitions are, by their leaders' word. A node that has yet to hear that it was deposed has none.
-pub(super) async fn gather_copies(shard: &Rc<Shard>, link_ids: Vec<Uuid>) -> Vec<CopyReport> {
-    let request = Rc::new(InspectLinksRequest { link_ids, asks_planners: false });
+pub(super) async fn gather_copies(
+    shard: &Rc<Shard>,
+    request: InspectLinksRequest,
+) -> Vec<CopyReport> {
+    let request = Rc::new(request);
     let image = shard.image();
     let answers = together(image.brokers().filter(|broker| !broker.fenced).map(|broker| {
         let (shard, request, node_id) = (shard.clone(), request.clone(), broker.id);
         async move {
             let InspectLinksResponse { mut copies, .. } = match node_id == shard.config().node_id {
-                true => own_copies(&shard, &request.link_ids).await,
+                true => own_copies(&shard, &request).await,
                 false => ask(&shard, node_id, &*request).await.unwrap_or_default(),
             };
             let image = shard.image();
@@ -61,7 +64,11 @@ pub(super) async fn gather_copies(shard: &Rc<Shard>, link_ids: Vec<Uuid>) -> Vec
     answers.await.into_iter().flatten().collect()
 }
 
-pub(super) async fn own_copies(shard: &Rc<Shard>, link_ids: &[Uuid]) -> InspectLinksResponse {
+pub(super) async fn own_copies(
+    shard: &Rc<Shard>,
+    request: &InspectLinksRequest,
+) -> InspectLinksResponse {
+    let InspectLinksRequest { link_ids, asks_outcomes, .. } = request;
     let answers: Vec<_> =
         (0..shard.count()).map(|owner| shard.call(owner, |shard| copy::progress(shard))).collect();
     let mut copies = Vec::new();
@@ -77,6 +84,10 @@ pub(super) async fn own_copies(shard: &Rc<Shard>, link_ids: &[Uuid]) -> InspectL
             is_verified: progress.is_verified,
             is_sealed: progress.is_sealed,
             problem: progress.problem,
+            open_transactions: progress.open_transactions,
+            has_records: progress.has_records,
+            verified_age_ms: progress.verified_age_ms,
+            outcomes: if *asks_outcomes { progress.outcomes } else { Vec::new() },
         }));
     }
     InspectLinksResponse { copies, ..Default::default() }

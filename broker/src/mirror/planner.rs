@@ -7,26 +7,26 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use ringlog_protocol::ErrorCode;
-use ringlog_protocol::messages::list_offsets::{EARLIEST_TIMESTAMP, LATEST_TIMESTAMP};
+use ringlog_protocol::messages::link::PromotedTopic;
+use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
 use uuid::Uuid;
 
+use super::commands::{dated, follow, order};
+use super::equipment::Equipment;
 use super::peers;
-use super::plan::discovery::{Discovery, Fed, Moves, Selection};
+use super::plan::discovery::{Discovery, Fed, Moves};
 use super::plan::promotion::{self, CatchUp, Sight, Verdict};
 use super::plan::readers::Readers;
-use super::plan::{offsets, standing};
-use super::source::{Chart, Source};
-use super::wire::{Outlook, SourceEnd, Standing};
+use super::plan::write_gaps::{Unsettled, WriteGaps};
+use super::plan::{late_writes, offsets, standing, unmatched};
+use super::source::Chart;
+use super::wire::{InspectLinksRequest, Outlook, SourceEnd, Standing};
 use crate::config::Quoted;
-use crate::metadata::{AdvanceLink, Command, FileNotices, FollowSource, Link, LinkState, Notice};
-use crate::metadata::{OFFSETS_TOPIC, Origin, Ruling, Trouble};
+use crate::metadata::{AdvanceLink, FileNotices, Image, Link, LinkState, Notice, Trouble};
 use crate::shard::{Shard, now_ms};
 
 /// How often the settings of topics that are already copied are read again.
 const SETTINGS_PERIOD: Duration = Duration::from_secs(3);
-
-/// The controller hears no heartbeats while it creates topics.
-const TOPICS_PER_COMMAND: usize = 50;
 
 /// How many of a halted topic's partitions get a notice with their offset. The rest share one without.
 const NOTICES_PER_HALT: usize = 32;
@@ -34,23 +34,8 @@ const NOTICES_PER_HALT: usize = 32;
 /// The most of a link's left-over problems that a promotion stores.
 const PROBLEMS_KEPT_AT_PROMOTION: usize = 100;
 
-/// What a link's definition makes: it is built again when that changes.
-pub(super) struct Equipment {
-    link: Arc<Link>,
-    pub selection: Rc<Selection>,
-    pub source: Source,
-}
-
-impl Equipment {
-    pub(super) async fn of(link: &Arc<Link>) -> Result<Self, String> {
-        let selection = Rc::new(Selection::of(link)?);
-        Ok(Self { link: link.clone(), selection, source: Source::of(link).await? })
-    }
-
-    fn suits(&self, link: &Link) -> bool {
-        (&self.link.source, &self.link.source_settings) == (&link.source, &link.source_settings)
-    }
-}
+/// Reading all the source's other groups takes no more than one part in this many of the time.
+const REST_PER_GROUP_SURVEY: u32 = 20;
 
 pub(super) struct Planner {
     shard: Rc<Shard>,
@@ -58,6 +43,15 @@ pub(super) struct Planner {
     discovery: Discovery,
     catch_up: Option<CatchUp>,
     readers: Readers,
+    /// The source's, when topics last followed. A copy that is made anew of one of these starts where that does.
+    known_topics: HashSet<String>,
+    write_gaps: WriteGaps,
+    /// The version of the promotion for which the source's timestamps have been searched.
+    searched_for: Option<i64>,
+    /// Before this, the groups that do not follow are not read again.
+    groups_due_at: Instant,
+    /// What was last stored about writes after the promotion.
+    late_writes: Vec<Notice>,
     described_at: Option<Instant>,
     /// What the last reading of settings found wrong, for the rounds that read none.
     setting_problems: Vec<Notice>,
@@ -74,6 +68,11 @@ impl Planner {
             discovery: Discovery::default(),
             catch_up: None,
             readers: Readers::default(),
+            known_topics: HashSet::default(),
+            write_gaps: WriteGaps::default(),
+            searched_for: None,
+            groups_due_at: Instant::now(),
+            late_writes: Vec::new(),
             described_at: None,
             setting_problems: Vec::new(),
             troubled: HashSet::default(),
@@ -81,14 +80,18 @@ impl Planner {
         }
     }
 
-    /// Returns whether the source could be used.
-    pub(super) async fn round(&mut self, link: &Arc<Link>) -> bool {
+    /// Returns whether the source could be used. `is_watched` says that somebody waits for the link's status.
+    pub(super) async fn round(&mut self, link: &Arc<Link>, is_watched: bool) -> bool {
         self.outlook.problems.clear();
+        if link.state == LinkState::Promoted {
+            self.report_late_writes(link).await;
+            return true;
+        }
         if link.state.seals() {
             self.finish(link).await;
             return true;
         }
-        let sight = self.look(link).await;
+        let sight = self.look(link, is_watched).await;
         let is_reached = sight.is_ok();
         self.outlook.problems.extend(sight.as_ref().err().cloned());
         if link.state == LinkState::CatchingUp {
@@ -129,23 +132,37 @@ impl Planner {
 
     /// Groups are read before the source's ends, and those before the copies. So a copy that is found whole has all
     /// that the groups were found to have read.
-    async fn look(&mut self, link: &Arc<Link>) -> Result<Sight, Notice> {
+    async fn look(&mut self, link: &Arc<Link>, is_watched: bool) -> Result<Sight, Notice> {
         let chart = self.chart(link).await?;
         let mut moves = self.compare(link, &chart).await?;
         let mut unfinished = Vec::new();
-        let Equipment { source, selection, .. } = self.equipment();
         let is_promoting = link.state == LinkState::CatchingUp;
-        let (mut groups, mut has_all_groups) = (Vec::new(), false);
+        if is_watched || is_promoting {
+            let problems = self.find_unfollowed_groups(&chart).await;
+            moves.problems.extend(problems.into_iter().filter(|_| is_promoting));
+        }
+        let equipment @ Equipment { source, .. } = self.equipment();
+        let (mut groups, mut has_all_groups, mut has_followed) = (Vec::new(), false, false);
         if link.state.copies() {
-            match follow(&self.shard, link, source, &chart, &mut moves).await {
-                Ok(problems) => moves.problems.extend(problems),
+            let is_late = |name: &str| link.has_first_topics && !self.known_topics.contains(name);
+            match follow(&self.shard, link, source, &chart, &mut moves, is_late).await {
+                Ok(problems) => {
+                    moves.problems.extend(problems);
+                    has_followed = true;
+                }
                 Err(problem) => unfinished.push(problem),
             }
             if link.follows_groups() {
-                let (found, problems) = source.groups(&chart, selection, is_promoting).await;
+                let (found, problems) = equipment.followed_groups(&chart, is_promoting).await;
                 (groups, has_all_groups) = (found, problems.is_empty());
                 unfinished.extend(problems);
+                moves
+                    .problems
+                    .extend(unmatched::groups(link, groups.len()).filter(|_| has_all_groups));
             }
+        }
+        if has_followed {
+            self.known_topics = chart.topic_names().map(str::to_owned).collect();
         }
         let told = self.read_ends(link, &chart).await;
         let mut standings = self.standings(link).await;
@@ -186,9 +203,58 @@ impl Planner {
             let told = told.get(&(standing.topic_id, standing.partition));
             standing.source_end_offset = told.copied().unwrap_or(-1);
         }
-        let sight = Sight { partitions: standings, unfinished: unfinished.first().cloned() };
+        let unsettled = if is_promoting { self.unsettled(link, &chart).await } else { None };
+        let sight =
+            Sight { partitions: standings, unfinished: unfinished.first().cloned(), unsettled };
         self.outlook.problems.extend(moves.problems.into_iter().chain(unfinished));
         Ok(sight)
+    }
+
+    /// Returns why some may have been overlooked.
+    async fn find_unfollowed_groups(&mut self, chart: &Chart) -> Vec<Notice> {
+        let began = Instant::now();
+        if began < self.groups_due_at {
+            return Vec::new();
+        }
+        let (ids, problems) = self.equipment().unfollowed_groups(chart).await;
+        self.outlook.unfollowed_groups = ids;
+        // An operator who asks twice in a moment is answered afresh, if that is cheap.
+        let rest = (began.elapsed() * REST_PER_GROUP_SURVEY).saturating_sub(SETTINGS_PERIOD);
+        self.groups_due_at = Instant::now() + rest;
+        problems
+    }
+
+    /// Tells of a topic whose producers may only be between two writes.
+    async fn unsettled(&mut self, link: &Link, chart: &Chart) -> Option<Notice> {
+        let image = self.shard.image();
+        let has_searched =
+            self.searched_for.replace(link.promotion.version) == Some(link.promotion.version);
+        if !has_searched && !link.promotion.is_forced {
+            let topics = live_topics(&image, link);
+            self.equipment.as_ref()?.search_writes(chart, topics, &mut self.write_gaps).await;
+        }
+        let Unsettled { topic_id, gap_ms, wait_ms } = self.write_gaps.unsettled(now_ms())?;
+        let detail = format!(
+            "the source has lately gone {} s between two writes, so its producers count as stopped only \
+             after {} s without one",
+            gap_ms / 1000,
+            wait_ms / 1000
+        );
+        Some(Notice::new(Trouble::Behind, &image.topic_by_id(topic_id)?.name, detail))
+    }
+
+    /// A source that is out of reach is no problem any more, since it may have been shut down.
+    async fn report_late_writes(&mut self, link: &Arc<Link>) {
+        let Ok(chart) = self.chart(link).await else { return };
+        let ends = self.equipment().source.offsets(&chart, chart.topic_names(), LATEST_TIMESTAMP);
+        let found = late_writes::notices(link, ends.await, |name| chart.topic_id(name));
+        if found != self.late_writes {
+            let filing =
+                FileNotices { link_id: link.id, notices: dated(found.clone()), halts: None };
+            if order(&self.shard, &filing).await.is_ok() {
+                self.late_writes = found;
+            }
+        }
     }
 
     async fn compare(&mut self, link: &Link, chart: &Chart) -> Result<Moves, Notice> {
@@ -205,6 +271,11 @@ impl Planner {
         } else {
             survey.problems.extend(self.setting_problems.iter().cloned());
         }
+        // A topic that was there and is gone has a problem of its own.
+        let fed = image.mirrored_by(link.id).map(|(_, origin)| &*origin.topic);
+        survey
+            .problems
+            .extend(unmatched::topics(&link.topics, &chart.topic_names().chain(fed).collect()));
         let fed = image.mirrored_by(link.id).map(|(topic, origin)| Fed {
             topic_id: topic.id,
             origin,
@@ -216,13 +287,21 @@ impl Planner {
     /// Returns the ends that the source has just told, by topic here and partition. Others stay as they last were.
     async fn read_ends(&mut self, link: &Link, chart: &Chart) -> HashMap<(Uuid, i32), i64> {
         let image = self.shard.image();
-        let live = image.mirrored_by(link.id).filter(|(_, origin)| origin.halt.is_none());
-        let ids: HashMap<_, _> = live.map(|(topic, origin)| (&*origin.topic, topic.id)).collect();
+        let ids = live_topics(&image, link);
         let ends = self.equipment().source.offsets(chart, ids.keys().copied(), LATEST_TIMESTAMP);
         let told: HashMap<_, _> = (ends.await.into_iter())
             .filter_map(|((name, partition), end)| Some(((*ids.get(&*name)?, partition), end)))
             .collect();
         let known = &mut self.outlook.source_ends;
+        let mut growth = HashMap::<_, bool>::default();
+        for end in known.iter() {
+            if let Some(&offset) = told.get(&(end.topic_id, end.partition)) {
+                *growth.entry(end.topic_id).or_default() |= offset > end.offset;
+            }
+        }
+        let now_ms = now_ms();
+        growth.into_iter().for_each(|(id, has_grown)| self.write_gaps.look(id, now_ms, has_grown));
+        self.write_gaps.retain(|topic_id| image.topic_by_id(topic_id).is_some());
         known.retain(|end| {
             image.topic_by_id(end.topic_id).is_some()
                 && !told.contains_key(&(end.topic_id, end.partition))
@@ -236,7 +315,8 @@ impl Planner {
     }
 
     async fn standings(&self, link: &Link) -> Vec<Standing> {
-        let copies = peers::gather_copies(&self.shard, vec![link.id]).await;
+        let request = InspectLinksRequest { link_ids: vec![link.id], ..Default::default() };
+        let copies = peers::gather_copies(&self.shard, request).await;
         standing::standings(&self.shard.image(), link.id, &copies, &self.outlook.source_ends)
     }
 
@@ -268,17 +348,18 @@ impl Planner {
         let is_reached = sight.is_ok();
         match self.catch_up.insert(attempt).judge(now, sight) {
             Verdict::Wait(obstacle) => self.outlook.problems.extend(obstacle),
-            Verdict::GiveUp(reason) => self.advance(link, true, vec![reason]).await,
+            Verdict::GiveUp(reason) => self.advance(link, true, vec![reason], None).await,
             Verdict::Seal => {
                 // No planner will be left to tell of them.
                 let mut notices = self.outlook.problems.clone();
                 notices.truncate(PROBLEMS_KEPT_AT_PROMOTION);
+                notices.extend(unmatched::unfollowed(&self.outlook.unfollowed_groups));
                 if !is_reached && link.follows_groups() {
                     let detail = "offsets are as they were when the source was last reached, so \
                                   consumers may read some records again";
                     notices.push(Notice::new(Trouble::Group, "", detail));
                 }
-                self.advance(link, false, notices).await
+                self.advance(link, false, notices, None).await
             }
         }
     }
@@ -290,7 +371,7 @@ impl Planner {
             let problem = Notice::new(Trouble::Behind, &open.topic, detail);
             return self.outlook.problems.push(Notice { partition: open.partition, ..problem });
         }
-        let mut notices = Vec::new();
+        let (mut notices, mut promoted_topics) = (Vec::new(), None);
         if link.state == LinkState::Sealing {
             // A producer may have written between the last look and the seal.
             let told = match self.chart(link).await {
@@ -301,58 +382,33 @@ impl Planner {
                 !link.promotion.is_forced && standing.source_end_offset >= 0
                     || told.contains_key(&(standing.topic_id, standing.partition))
             };
-            notices = promotion::missing(&self.standings(link).await, is_certain);
+            let standings = self.standings(link).await;
+            if !standings.iter().all(|standing| standing.is_sealed) {
+                return;
+            }
+            notices = promotion::missing(&standings, is_certain);
+            promoted_topics =
+                Some(late_writes::promoted_topics(&self.shard.image(), link, &standings));
         }
-        self.advance(link, false, notices).await;
+        self.advance(link, false, notices, promoted_topics).await;
     }
 
-    async fn advance(&mut self, link: &Link, gives_up: bool, notices: Vec<Notice>) {
+    async fn advance(
+        &mut self,
+        link: &Link,
+        gives_up: bool,
+        notices: Vec<Notice>,
+        promoted_topics: Option<Vec<PromotedTopic>>,
+    ) {
         let (from, promotion, notices) = (link.state, link.promotion.clone(), dated(notices));
-        let step = AdvanceLink { link_id: link.id, from, promotion, gives_up, notices };
+        let step =
+            AdvanceLink { link_id: link.id, from, promotion, gives_up, notices, promoted_topics };
         self.outlook.problems.extend(order(&self.shard, &step).await.err());
     }
 }
 
-/// Has the controller create, grow and configure topics. Returns why some could not follow.
-pub(super) async fn follow(
-    shard: &Shard,
-    link: &Link,
-    source: &Source,
-    chart: &Chart,
-    moves: &mut Moves,
-) -> Result<Vec<Notice>, Notice> {
-    let names = moves.new.iter().map(|origin| &*origin.topic);
-    let starts = source.offsets(chart, names, EARLIEST_TIMESTAMP).await;
-    for Origin { topic, partitions, start_offsets, .. } in &mut moves.new {
-        let start = |partition| starts.get(&(topic.clone(), partition)).copied().unwrap_or(-1);
-        *start_offsets = (0..*partitions).map(start).collect();
-    }
-    let lacks_basics = link.source_cluster_id.is_empty()
-        || (link.follows_groups() && shard.image().topic(OFFSETS_TOPIC).is_none());
-    let topics: Vec<_> = moves.new.drain(..).chain(moves.changed.drain(..)).collect();
-    let nothing = (lacks_basics && topics.is_empty()).then_some(&[][..]);
-    let mut problems = Vec::new();
-    for topics in topics.chunks(TOPICS_PER_COMMAND).chain(nothing) {
-        let (cluster_id, topics) = (chart.cluster_id.clone(), topics.to_vec());
-        problems
-            .extend(order(shard, &FollowSource { link_id: link.id, cluster_id, topics }).await?);
-    }
-    Ok(problems)
-}
-
-async fn order(
-    shard: &Shard,
-    command: &impl Command<Outcome = Ruling>,
-) -> Result<Vec<Notice>, Notice> {
-    let ruling = shard.command(command, 0).await.unwrap_or_else(Ruling::from);
-    match ruling.error_message {
-        None => Ok(ruling.problems),
-        Some(reason) => Err(Notice::new(Trouble::Refused, "", reason)),
-    }
-}
-
-fn dated(mut notices: Vec<Notice>) -> Vec<Notice> {
-    let time_ms = now_ms();
-    notices.iter_mut().for_each(|notice| notice.time_ms = time_ms);
-    notices
+/// The topics that the link still copies: by their names at the source, their ids here.
+fn live_topics<'a>(image: &'a Image, link: &Link) -> HashMap<&'a str, Uuid> {
+    let live = image.mirrored_by(link.id).filter(|(_, origin)| origin.halt.is_none());
+    live.map(|(topic, origin)| (&*origin.topic, topic.id)).collect()
 }

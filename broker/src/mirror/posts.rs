@@ -22,6 +22,9 @@ use crate::shard::{Shard, now_ms};
 /// The pause between rounds, for a source that answers quickly.
 const PERIOD: Duration = Duration::from_secs(1);
 
+/// The pause once the link is promoted, and only watches for later writes.
+const PROMOTED_PERIOD: Duration = Duration::from_secs(5);
+
 /// The pause while a promotion or removal is under way, and the first after a failure.
 const SHORT_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
@@ -49,6 +52,8 @@ struct Post {
     rounds_ended: Cell<u64>,
     /// Whether the next round is wanted now.
     is_called: Cell<bool>,
+    /// Whether it is wanted for a status.
+    is_watched: Cell<bool>,
     changed: Notify,
 }
 
@@ -66,7 +71,9 @@ fn duty(shard: &Shard, link_id: Uuid) -> Option<Arc<Link>> {
     let is_here = planning_node(&image) == Some(shard.config().node_id)
         && planning_shard(shard, link_id) == shard.index()
         && !shard.is_stopping();
-    image.links().get(link_id).filter(|link| is_here && link.state != LinkState::Promoted).cloned()
+    let has_work =
+        |link: &Link| link.state != LinkState::Promoted || link.promoted_topics.is_some();
+    image.links().get(link_id).filter(|link| is_here && has_work(link)).cloned()
 }
 
 /// Starts the planners that this shard lacks, and has the others look at their links again.
@@ -106,6 +113,7 @@ impl Post {
 
     async fn refresh(&self) -> Option<Outlook> {
         let next = self.rounds_begun.get() + 1;
+        self.is_watched.set(true);
         self.call();
         let ended = self.changed.until(|| self.rounds_ended.get() >= next);
         let _ = timeout(REFRESH_PATIENCE, ended).await;
@@ -118,8 +126,11 @@ impl Post {
             self.is_called.set(false);
             self.rounds_begun.set(self.rounds_begun.get() + 1);
             let began = Instant::now();
-            let is_reached = planner.round(&link).await;
-            if is_reached && failures > 0 && !link.state.seals() {
+            let is_reached = planner.round(&link, self.is_watched.take()).await;
+            if is_reached
+                && failures > 0
+                && (link.state.copies() || link.state == LinkState::Paused)
+            {
                 info!("link {} has reached its source again", link.name);
             }
             failures = if is_reached { 0 } else { failures.saturating_add(1) };
@@ -132,6 +143,7 @@ impl Post {
                 (LinkState::Running | LinkState::Paused, _) => {
                     SHORT_PAUSE.saturating_mul(2_u32.saturating_pow(failures - 1))
                 }
+                (LinkState::Promoted, _) => PROMOTED_PERIOD,
                 _ => SHORT_PAUSE,
             };
             sleep(MIN_PAUSE).await;

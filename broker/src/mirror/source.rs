@@ -13,7 +13,7 @@ use ringlog_protocol::messages::describe_configs::{
 use ringlog_protocol::messages::describe_groups::DescribeGroupsRequest;
 use ringlog_protocol::messages::list_groups::{ListGroupsRequest, ListedGroup};
 use ringlog_protocol::messages::list_offsets::{
-    ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
+    ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsTopic,
 };
 use ringlog_protocol::messages::metadata::{
     MetadataRequest, MetadataResponse, MetadataResponseTopic,
@@ -21,6 +21,7 @@ use ringlog_protocol::messages::metadata::{
 use ringlog_protocol::messages::offset_fetch::OffsetFetchRequest;
 use ringlog_protocol::{ErrorCode, Request};
 use ringlog_runtime::unblock;
+use uuid::Uuid;
 
 use super::lines::{LineError, Lines, together};
 use super::plan::discovery::{Selection, Survey};
@@ -42,6 +43,7 @@ pub(crate) async fn connection_config(
     link: &Link,
     client_id: String,
 ) -> Result<ConnectionConfig, String> {
+    crate::secrets::check_readable(link)?;
     let properties = link.source_properties();
     // Any node may have to connect, and whoever may add a link must not thereby read a node's files.
     if let Some(name) = properties.keys().find(|name| name.trim().ends_with(".location")) {
@@ -98,6 +100,15 @@ impl Chart {
 
     pub(super) fn has_topic(&self, name: &str) -> bool {
         self.topics.contains_key(name)
+    }
+
+    pub(super) fn topic_names(&self) -> impl Iterator<Item = &str> {
+        self.topics.keys().map(String::as_str)
+    }
+
+    /// Nil if the source has no such topic, or no ids.
+    pub(super) fn topic_id(&self, name: &str) -> Uuid {
+        self.topics.get(name).map(|topic| topic.topic_id).unwrap_or_default()
     }
 }
 
@@ -215,8 +226,32 @@ impl Source {
         topics: impl Iterator<Item = &'a str>,
         timestamp: i64,
     ) -> HashMap<(String, i32), i64> {
+        let found = self.list(chart, topics.map(|name| (name, timestamp))).await;
+        found.into_iter().map(|(name, it)| ((name, it.partition_index), it.offset)).collect()
+    }
+
+    /// For each topic that has one, the earliest timestamp of a record from the given time on.
+    pub(super) async fn first_timestamps<'a>(
+        &self,
+        chart: &Chart,
+        topics: impl Iterator<Item = (&'a str, i64)>,
+    ) -> HashMap<String, i64> {
+        let mut timestamps = HashMap::default();
+        for (name, found) in self.list(chart, topics).await {
+            let earliest = timestamps.entry(name).or_insert(found.timestamp);
+            *earliest = found.timestamp.min(*earliest);
+        }
+        timestamps
+    }
+
+    /// What the leaders find in the partitions of each topic, at its timestamp.
+    async fn list<'a>(
+        &self,
+        chart: &Chart,
+        topics: impl Iterator<Item = (&'a str, i64)>,
+    ) -> Vec<(String, ListOffsetsPartitionResponse)> {
         let mut by_leader: BTreeMap<&String, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
-        for name in topics {
+        for (name, timestamp) in topics {
             for partition in chart.topics.get(name).iter().flat_map(|topic| &topic.partitions) {
                 let Some(leader) = chart.brokers.get(&partition.leader_id) else { continue };
                 by_leader.entry(leader).or_default().entry(name).or_default().push(
@@ -240,23 +275,24 @@ impl Source {
             let (lines, leader) = (self.lines.clone(), leader.clone());
             async move { lines.ask(&leader, &request).await }
         }));
-        let mut offsets = HashMap::default();
+        let mut found = Vec::new();
         for topic in answers.await.into_iter().flatten().flat_map(|response| response.topics) {
-            let told = topic.partitions.iter().filter(|it| it.error_code.is_ok() && it.offset >= 0);
-            offsets.extend(told.map(|it| ((topic.name.clone(), it.partition_index), it.offset)));
+            let told =
+                topic.partitions.into_iter().filter(|it| it.error_code.is_ok() && it.offset >= 0);
+            found.extend(told.map(|it| (topic.name.clone(), it)));
         }
-        offsets
+        found
     }
 
-    /// What the selected groups have committed, and why that may not be all.
+    /// What the groups that are `wanted` have committed, and why that may not be all.
     pub(super) async fn groups(
         &self,
         chart: &Chart,
-        selection: &Rc<Selection>,
+        wanted: impl Fn(&str) -> bool + Clone + 'static,
         looks_for_members: bool,
     ) -> (Vec<SourceGroup>, Vec<Notice>) {
         let answers = together(chart.brokers.values().map(|address| {
-            groups_at(self.lines.clone(), address.clone(), selection.clone(), looks_for_members)
+            groups_at(self.lines.clone(), address.clone(), wanted.clone(), looks_for_members)
         }));
         let (mut groups, mut problems) = (Vec::new(), Vec::new());
         for answer in answers.await.into_iter().flatten() {
@@ -290,7 +326,7 @@ impl Source {
 async fn groups_at(
     lines: Rc<Lines>,
     address: String,
-    selection: Rc<Selection>,
+    wanted: impl Fn(&str) -> bool,
     looks_for_members: bool,
 ) -> Vec<Result<SourceGroup, String>> {
     let listing = lines.ask(&address, &ListGroupsRequest::default()).await;
@@ -301,7 +337,7 @@ async fn groups_at(
         Ok(listing) => listing.groups,
         Err(cause) => return vec![Err(format!("cannot list the groups at {address}: {cause}"))],
     };
-    listed.retain(|group| selection.has_group(&group.group_id));
+    listed.retain(|group| wanted(&group.group_id));
     let mut inhabited = HashSet::default();
     if looks_for_members {
         match with_members(&lines, &address, &listed).await {

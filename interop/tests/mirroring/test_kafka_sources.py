@@ -1,6 +1,10 @@
 """What only a real Kafka can do to a link: its cleaner, its old formats, its lack of topic ids."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from harness import logs
 from harness.brokers import unused_topic_name
@@ -92,6 +96,48 @@ def test_a_topic_recreated_under_a_running_link_is_reported(oldest_link):
 
     assert link.await_problem("recreated")["topic"] == topic
     assert logs.contents(link.destination, topic) == written
+
+
+def test_a_recreated_topic_with_nothing_left_to_compare_is_not_spliced_on(oldest_link):
+    link, source = oldest_link, oldest_link.source
+    topic = source.create_topic()
+    written = WITNESS.produce(source, topic, samples(50))
+    link.add(topic).await_copy(topic)
+    link.command("pause")
+    source.recreate_topic(topic)
+    WITNESS.produce(source, topic, samples(80))
+    for deletion in source.admin.delete_records([TopicPartition(topic, 0, 50)]).values():
+        deletion.result(PATIENCE_S)
+    link.command("resume")
+
+    assert link.await_problem("recreated")["first_offset"] == 50
+    assert logs.contents(link.destination, topic) == written
+
+
+def test_promotion_outwaits_a_slow_producer_and_names_what_it_leaves_behind(oldest_link):
+    link, source = oldest_link, oldest_link.source
+    topic = source.create_topic()
+    writer, group = producer(source), f"fraud-{topic}"
+
+    def write(age_ms=0):
+        send(writer, topic, 0, Record(now_ms() - age_ms, "key", "value"))
+        assert writer.flush(PATIENCE_S) == 0
+
+    place = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, 0)])
+    source.admin.alter_consumer_group_offsets([place])[group].result(PATIENCE_S)
+    for age_ms in [10_000, 5000, 0]:
+        write(age_ms)
+    link.add(topic)
+    with ThreadPoolExecutor() as pool:
+        promotion = pool.submit(link.promote)
+        time.sleep(5)
+        write()
+        assert group in promotion.result()
+    assert logs.end_offsets(link.destination, topic) == [4]
+
+    write()
+    missing = link.await_problem("missing")
+    assert (missing["first_offset"], missing["last_offset"]) == (4, 4)
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ wire_enum! {
         /// The source deleted records before they were copied.
         #[default]
         Expired = 0, "expired";
+        /// The source's topic is another one, or cannot be shown to be the same.
         Recreated = 1, "recreated";
         /// The source no longer has records that were copied.
         Truncated = 2, "truncated";
@@ -98,7 +99,7 @@ wire_enum! {
         Loop = 6, "loop";
         /// The destination has a topic of that name that is not this link's.
         Exists = 7, "exists";
-        /// The source no longer shows the topic.
+        /// The source no longer shows the topic, or shows none that the link asks for.
         Gone = 8, "gone";
         /// One side would not do what the link needs.
         Refused = 9, "refused";
@@ -107,7 +108,7 @@ wire_enum! {
         StillWritten = 11, "still-written";
         /// A promotion was given up.
         NotPromoted = 12, "not-promoted";
-        /// What a forced promotion may have left behind.
+        /// What a promotion may have left behind, or the source took after it.
         Missing = 13, "missing";
         /// A transaction that was open when the link ended.
         Aborted = 14, "aborted";
@@ -117,12 +118,26 @@ wire_enum! {
         Tombstones = 16, "tombstones";
         /// The destination has lost records that it had merged.
         Lost = 17, "lost";
-        /// Open transactions may have lost their markers, and the source has left too few offsets to abort them all.
+        /// An open transaction may have lost its marker at the source.
         Undecided = 18, "undecided";
         /// What a promotion or a removal is waiting for.
         Behind = 30, "behind";
     }
 }
+
+wire_enum! {
+    /// What an operator knows, and a link cannot find out.
+    Finding {
+        #[default]
+        SameTopic = 0, "the source's topic is the one that was copied";
+        Committed = 1, "the transaction was committed";
+        Aborted = 2, "the transaction was aborted";
+        StillOpen = 3, "the transaction's marker is yet to be copied";
+    }
+}
+
+/// The most resolutions that a link keeps. Each has done its work within seconds.
+pub const MAX_RESOLUTIONS: usize = 10_000;
 
 wire_structs! {
     pub struct Link {
@@ -145,6 +160,32 @@ wire_structs! {
         throttle_bytes_per_second: i64,
         /// Counts only while the link is catching up.
         promotion: Promotion,
+        /// The oldest first.
+        resolutions: Vec<Resolution> [0.., tag 0],
+        /// Where the copies ended, once it is promoted.
+        promoted_topics: Option<Vec<PromotedTopic>> [0.., tag 1],
+        /// Whether it has the topics that the source had at first. Of a later one it owes all records.
+        has_first_topics: bool [0.., tag 2],
+    }
+
+    /// An operator's answer to what one partition waits for.
+    pub struct Resolution {
+        /// Of the topic here.
+        topic_id: Uuid,
+        partition: i32,
+        /// Where the transaction begins, or where the copy ends if it is about the topic.
+        offset: i64,
+        finding: Finding,
+        time_ms: i64,
+    }
+
+    pub struct PromotedTopic {
+        source_topic: String,
+        /// Nil if the source is too old to have one.
+        source_topic_id: Uuid,
+        /// By partition, in the source's offsets.
+        copied_offsets: Vec<i64>,
+        is_halted: bool,
     }
 
     /// One of Kafka's client properties. Any may be a password or a key.
@@ -173,6 +214,8 @@ wire_structs! {
         end_offset: i64 = -1,
         detail: String,
         time_ms: i64,
+        /// Where the transaction begins that is undecided.
+        transaction_offset: i64 [0.., tag 0] = -1,
     }
 
     /// An operator's change. What is left out stays as it is.
@@ -184,6 +227,9 @@ wire_structs! {
         throttle_bytes_per_second: Option<i64>,
         source: Option<String>,
         source_settings: Option<Vec<SourceSetting>>,
+        groups: Option<String> [0.., tag 0],
+        /// They are added to the link's.
+        resolutions: Vec<Resolution> [0.., tag 1],
     }
 
     pub struct Ruling {
@@ -237,7 +283,11 @@ impl AlterLink {
     /// `link` with all of the change but its state, which only the controller can decide.
     pub fn applied_to(&self, link: &Link) -> Link {
         let throttle = self.throttle_bytes_per_second.unwrap_or(link.throttle_bytes_per_second);
+        let mut resolutions = [&link.resolutions[..], &self.resolutions].concat();
+        resolutions.drain(..resolutions.len().saturating_sub(MAX_RESOLUTIONS));
         Link {
+            resolutions,
+            groups: self.groups.clone().or_else(|| link.groups.clone()),
             throttle_bytes_per_second: throttle,
             source: self.source.as_ref().unwrap_or(&link.source).clone(),
             source_settings: self.source_settings.as_ref().unwrap_or(&link.source_settings).clone(),

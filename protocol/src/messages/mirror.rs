@@ -51,6 +51,8 @@ wire_structs! {
         /// Those that are stored.
         notices: Vec<Notice>,
         notices_dropped: i64,
+        /// The groups that have offsets in the link's topics at the source, and whose offsets do not follow.
+        unfollowed_groups: Vec<String> [0.., tag 0],
     }
 
     /// Where one partition's copy stands, in the source's offsets. A figure that is not known is -1.
@@ -66,6 +68,7 @@ wire_structs! {
         is_verified: bool,
         is_halted: bool,
         is_sealed: bool,
+        open_transactions: i32 [0.., tag 0] = -1,
     }
 
     /// What one node knows of links beyond the metadata.
@@ -73,6 +76,7 @@ wire_structs! {
         link_ids: Vec<Uuid>,
         /// Asks its planners to look at their sources now, in place of asking its partitions.
         asks_planners: bool,
+        asks_outcomes: bool [0.., tag 0],
     }
 
     pub struct InspectLinksResponse {
@@ -91,6 +95,23 @@ wire_structs! {
         is_verified: bool,
         is_sealed: bool,
         problem: Option<Notice>,
+        open_transactions: i32 [0.., tag 0] = -1,
+        /// Whether the log here has records of this source.
+        has_records: bool [0.., tag 1],
+        /// How long ago the source's topic was last known to be the one that was copied, if it is verified.
+        verified_age_ms: i64 [0.., tag 2] = -1,
+        /// If they were asked for.
+        outcomes: Vec<TransactionOutcome> [0.., tag 3],
+    }
+
+    /// How a producer's first transaction after an interruption ended in one partition.
+    pub struct TransactionOutcome {
+        /// As the copy has it.
+        producer_id: i64,
+        /// Of the records.
+        producer_epoch: i16,
+        marker_epoch: i16,
+        committed: bool,
     }
 
     /// What a link's planner last saw.
@@ -98,6 +119,7 @@ wire_structs! {
         link_id: Uuid,
         source_ends: Vec<SourceEnd>,
         problems: Vec<Notice>,
+        unfollowed_groups: Vec<String> [0.., tag 0],
     }
 
     pub struct SourceEnd {

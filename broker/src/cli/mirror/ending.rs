@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::{change_of_state, describe, describe_one, order};
 use crate::cli::Failure;
-use crate::cli::output::remark;
+use crate::cli::output::{Consent, counted, remark};
 use crate::cli::remote::Remote;
 use crate::metadata::{AlterLink, LinkMode, LinkState, Promotion, Trouble};
-use crate::mirror::wire::LinkStatus;
+use crate::mirror::wire::{LinkStatus, Standing};
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
@@ -46,13 +46,67 @@ pub(super) async fn promote(
     Ok(lines)
 }
 
-pub(super) async fn remove(remote: &mut Remote, name: &str) -> Result<Vec<String>, Failure> {
+pub(super) async fn remove(
+    remote: &mut Remote,
+    name: &str,
+    consent: Consent,
+) -> Result<Vec<String>, Failure> {
+    let status = describe_one(remote, name).await?;
+    let mut open = open_transactions(&status);
+    if open.is_empty()
+        && (status.link.mode, status.link.state) == (LinkMode::Exact, LinkState::Running)
+    {
+        open = open_transactions_when_stopped(remote, name).await?;
+    }
+    if !open.is_empty() {
+        let heading =
+            "This aborts transactions in the copy, for good, even if the source commits them:";
+        consent.confirm([heading.to_owned()].into_iter().chain(open))?;
+    }
     let before = begin(remote, change_of_state(name, LinkState::Removing), "remove").await?;
     watch(remote, name).await?;
+    // Nothing will be left to tell of them.
+    for problem in before.notices.iter().chain(&before.problems) {
+        remark(format!("warning: {problem}"));
+    }
+    let lags = before.partitions.iter().filter_map(Standing::lag_records);
+    if let lag @ 1.. = lags.fold(0, i64::saturating_add) {
+        remark(format!(
+            "warning: the copy was {} behind its source",
+            counted(lag as usize, "record")
+        ));
+    }
     Ok(vec![match before.partitions.is_empty() {
         true => format!("Removed the link {name}."),
         false => format!("Removed the link {name}. {}", writable(&before)),
     }])
+}
+
+/// A line for each partition that has any, or may have.
+fn open_transactions(status: &LinkStatus) -> Vec<String> {
+    let is_undecided = status.link.mode == LinkMode::Exact && !status.link.state.seals();
+    let open = status.partitions.iter().filter(|it| is_undecided && it.open_transactions != 0);
+    let line = |it: &Standing| {
+        let count =
+            usize::try_from(it.open_transactions).map(|count| counted(count, "open transaction"));
+        let count =
+            count.unwrap_or_else(|_| "its leader does not say whether any are open".to_owned());
+        format!("  {} partition {}: {count}", it.topic, it.partition)
+    };
+    open.map(line).collect()
+}
+
+/// A link that copies can open one at any moment. If it has none once it is paused, it stays so.
+async fn open_transactions_when_stopped(
+    remote: &mut Remote,
+    name: &str,
+) -> Result<Vec<String>, Failure> {
+    order(remote, change_of_state(name, LinkState::Paused), "remove").await?;
+    let open = open_transactions(&describe_one(remote, name).await?);
+    if !open.is_empty() {
+        order(remote, change_of_state(name, LinkState::Running), "resume").await?;
+    }
+    Ok(open)
 }
 
 fn writable(status: &LinkStatus) -> &'static str {

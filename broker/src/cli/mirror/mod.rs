@@ -1,7 +1,7 @@
-//! `ringlog mirror`: links that copy topics from another cluster. Every command talks to the destination alone. None
-//! asks a question, since none deletes a record.
+//! `ringlog mirror`: links that copy topics from another cluster. Every command talks to the destination alone.
 
 mod ending;
+mod resolve;
 mod source_config;
 mod status;
 
@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use ringlog_protocol::ErrorCode;
 
-use super::output::{Format, remark, say};
+use super::output::{Consent, Format, remark, say};
 use super::remote::{Remote, Target, check};
 use super::{Failure, values};
 use crate::metadata::{AlterLink, Link, LinkMode, LinkState, Promotion, Ruling};
@@ -50,14 +50,21 @@ enum Command {
     Pause(Named),
     /// Go on copying
     Resume(Named),
-    /// Change a link's throttle, or its way to the source
+    /// Change a link's throttle, its groups, or its way to the source
     Alter(Alter),
+    /// Let a partition go on that waits for something that only you can know
+    Resolve {
+        #[command(flatten)]
+        arguments: resolve::Arguments,
+        #[command(flatten)]
+        named: Named,
+    },
     /// Catch up, bring group offsets over a last time, and make the topics writable
     Promote(Promote),
     /// End a link at once. Its topics keep their records, and become writable
     Remove {
         #[command(flatten)]
-        unasked: Unasked,
+        consent: Consent,
         #[command(flatten)]
         named: Named,
     },
@@ -69,13 +76,6 @@ struct Named {
     name: String,
     #[command(flatten)]
     target: Target,
-}
-
-#[derive(clap::Args)]
-struct Unasked {
-    /// Has no effect, since this command deletes nothing and never asks
-    #[arg(long, short)]
-    yes: bool,
 }
 
 #[derive(clap::Args)]
@@ -123,6 +123,9 @@ struct Alter {
     /// The most bytes a second that the link copies, such as 50M; 0 for no limit
     #[arg(long, value_name = "RATE", value_parser = throttle, group = "change")]
     throttle: Option<i64>,
+    /// The groups whose offsets follow from now on
+    #[arg(long, value_name = "REGEX", group = "change")]
+    groups: Option<String>,
     #[command(flatten)]
     named: Named,
 }
@@ -135,8 +138,9 @@ struct Promote {
     /// Give up when the copy has come no nearer to the source's end for this long
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     timeout: u32,
-    #[command(flatten)]
-    unasked: Unasked,
+    /// Has no effect, since this command never asks
+    #[arg(long, short)]
+    yes: bool,
     #[command(flatten)]
     named: Named,
 }
@@ -153,10 +157,11 @@ pub(super) fn run(Arguments { command, json }: Arguments) -> Result<ExitCode, Fa
             let link = definition.link(&named.name)?;
             named.act(format, async |remote, _| add(remote, link).await)
         }
-        Command::Alter(Alter { from, source_config, throttle, named }) => {
+        Command::Alter(Alter { from, source_config, throttle, groups, named }) => {
             let change = AlterLink {
                 name: named.name.clone(),
                 throttle_bytes_per_second: throttle,
+                groups,
                 source: from.as_deref().map(addresses),
                 source_settings: source_config.map(source_config::read).transpose()?,
                 ..AlterLink::default()
@@ -173,7 +178,12 @@ pub(super) fn run(Arguments { command, json }: Arguments) -> Result<ExitCode, Fa
             let promotion = Promotion { is_forced: force, patience_ms, ..Promotion::default() };
             named.act(format, async |remote, name| ending::promote(remote, name, promotion).await)
         }
-        Command::Remove { named, .. } => named.act(format, ending::remove),
+        Command::Resolve { arguments, named } => {
+            named.act(format, async |remote, name| arguments.run(remote, name).await)
+        }
+        Command::Remove { consent, named } => {
+            named.act(format, async |remote, name| ending::remove(remote, name, consent).await)
+        }
     }?;
     Ok(ExitCode::SUCCESS)
 }

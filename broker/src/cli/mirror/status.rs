@@ -26,6 +26,7 @@ struct Report<'a> {
     partitions: Vec<Partition<'a>>,
     problems: Vec<Problem<'a>>,
     problems_dropped: i64,
+    unfollowed_groups: &'a [String],
 }
 
 #[derive(Serialize, Clone, Copy, Default)]
@@ -101,9 +102,7 @@ fn print_all(reports: &[Report<'_>]) {
         ]);
     }
     table.print();
-    for report in reports.iter().filter(|report| !report.problems.is_empty()) {
-        report.print_problems();
-    }
+    reports.iter().for_each(Report::print_findings);
 }
 
 impl<'a> Report<'a> {
@@ -126,6 +125,7 @@ impl<'a> Report<'a> {
             partitions: status.partitions.iter().map(Partition::of).collect(),
             problems: passing.chain(stored).collect(),
             problems_dropped: status.notices_dropped,
+            unfollowed_groups: &status.unfollowed_groups,
         }
     }
 
@@ -152,6 +152,18 @@ impl<'a> Report<'a> {
         if !self.partitions.is_empty() {
             say("");
             self.print_partitions();
+        }
+        self.print_findings();
+    }
+
+    fn print_findings(&self) {
+        if !self.unfollowed_groups.is_empty() {
+            say("");
+            say(format!(
+                "Groups that read the topics of {} at the source, and whose offsets do not follow:",
+                self.name
+            ));
+            self.unfollowed_groups.iter().for_each(|id| say(format!("  {id}")));
         }
         if !self.problems.is_empty() {
             self.print_problems();
@@ -215,6 +227,7 @@ impl Lag {
         let is_blind = status.problems.iter().any(|problem| match problem.kind {
             Trouble::Unreachable | Trouble::SourceChanged => true,
             Trouble::Refused | Trouble::Loop => problem.topic.is_empty(),
+            Trouble::Gone => status.partitions.is_empty(),
             _ => false,
         }) || status.notices.iter().any(|notice| notice.kind == Trouble::Missing);
         let (lag_records, lag_seconds) =

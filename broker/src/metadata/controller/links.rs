@@ -10,7 +10,7 @@ use crate::config::Quoted;
 use crate::metadata::link_commands::{AdvanceLink, AlterLink, FileNotices};
 use crate::metadata::links::{NoticesRecord, OriginsRecord, RemoveLinkRecord};
 use crate::metadata::records::Record;
-use crate::metadata::{Link, LinkState, Notice, Origin, Promotion, Refusal, id};
+use crate::metadata::{Link, LinkState, Notice, Origin, Promotion, Refusal, id, is_encrypted};
 
 /// Each link has a planner that looks at every topic, and connections on every shard.
 pub const MAX_LINKS: usize = 64;
@@ -37,8 +37,16 @@ impl Controller {
             return Err(Refusal::Request(format!("a cluster can have at most {MAX_LINKS} links")));
         }
         self.check_is_another_cluster(&link.source_cluster_id)?;
-        let id = id::new_id(&mut self.random);
-        self.emit(Record::Link(Link { id, state: LinkState::Running, ..link }));
+        let (id, state) = (id::new_id(&mut self.random), LinkState::Running);
+        let (resolutions, promoted_topics, has_first_topics) = Default::default();
+        self.emit(Record::Link(Link {
+            id,
+            state,
+            resolutions,
+            promoted_topics,
+            has_first_topics,
+            ..link
+        }));
         Ok(())
     }
 
@@ -74,7 +82,8 @@ impl Controller {
                 )));
             }
         }
-        if link != *before {
+        // Stored again even if nothing changes here, since another node may have lost the key to its copy.
+        if link != *before || (change.state.is_none() && !is_encrypted(&link)) {
             self.emit(Record::Link(link));
         }
         Ok(())
@@ -97,8 +106,9 @@ impl Controller {
         if link.state.seals() {
             self.release_topics(link.id);
         }
+        let promoted_topics = step.promoted_topics;
         self.emit(match next {
-            Some(state) => Record::Link(Link { state, ..Link::clone(&link) }),
+            Some(state) => Record::Link(Link { state, promoted_topics, ..Link::clone(&link) }),
             None => Record::RemoveLink(RemoveLinkRecord { id: link.id }),
         });
         Ok(())

@@ -24,6 +24,9 @@ impl Controller {
             return Err(Refusal::Request("the source is another cluster than it was".to_owned()));
         }
         let link = self.link_with_id(link.id)?;
+        if seen.is_last && !link.has_first_topics {
+            self.emit(Record::Link(Link { has_first_topics: true, ..Link::clone(&link) }));
+        }
         if link.follows_groups() {
             // If it cannot be created yet, the groups' offsets are reported, and the planner asks again.
             let _ = self.ensure_topic(OFFSETS_TOPIC);

@@ -1,20 +1,16 @@
 //! Makes a source's batches fit for an exact copy, without I/O and without looking inside them. They get the leader
 //! epoch of the log here, and a producer id that no producer here has. Two kinds of batch are added, and only at
-//! offsets where the source has nothing: markers that end transactions whose own markers are lost, and an empty batch
-//! that moves the log's end. Nothing tells whose marker a gap held, so one that is too small for all who may have lost
-//! theirs is not passed: the next marker of a producer that was left out would decide the wrong transaction.
-
-use std::collections::BTreeMap;
+//! offsets where the source has nothing: markers that end [transactions whose own markers are lost](super::orphans), and
+//! an empty batch that moves the log's end.
 
 use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{
     self, Batch, BatchBuilder, BatchError, BatchHeader, Marker, NO_TIMESTAMP, ProducerStamp,
     Scratch,
 };
-use ringlog_storage::Log;
 
-use super::tap::Tap;
-use crate::metadata::{FIRST_MIRRORED_PRODUCER_ID, Notice, Trouble};
+use super::orphans::{Fate, Orphans, Undecided, mirrored_id};
+use crate::metadata::FIRST_MIRRORED_PRODUCER_ID;
 
 /// Offsets beyond this could overflow, and no log gets there by being written.
 pub(super) const OFFSET_LIMIT: i64 = 1 << 62;
@@ -32,11 +28,8 @@ pub(super) enum Cause {
     Batch(#[from] BatchError),
     #[error("its offsets, {first} to {last}, do not follow those before it")]
     Offsets { first: i64, last: i64 },
-    #[error(
-        "open transactions ({0}) may have lost their markers at the source, which has left too few offsets \
-         to abort them all. Rather than guess, the partition waits. Delete the copy to have it made anew"
-    )]
-    Undecided(usize),
+    #[error(transparent)]
+    Undecided(#[from] Undecided),
 }
 
 impl Flaw {
@@ -53,69 +46,6 @@ pub(super) fn check_offsets(header: &BatchHeader, lowest_offset: i64) -> Result<
     let (first, last) = (header.base_offset(), header.last_offset());
     let is_sound = lowest_offset <= first && first <= last && last < OFFSET_LIMIT;
     if is_sound { Ok(()) } else { Err(Cause::Offsets { first, last }) }
-}
-
-/// Transactions that are open here, and whose markers may never come.
-#[derive(Default)]
-pub(super) struct Orphans {
-    /// By producer id, the first offset and the marker that would abort it.
-    open: BTreeMap<i64, (i64, Marker)>,
-    /// Whether compaction has taken only their records so far, going by the source's `delete.retention.ms`.
-    pub(super) markers_are_kept: bool,
-}
-
-impl Orphans {
-    /// All that are open in `log`.
-    pub(super) fn open_in(log: &Log) -> Self {
-        let open = log.producers().filter_map(|producer| {
-            let marker = Marker {
-                producer_id: producer.producer_id,
-                producer_epoch: producer.epoch,
-                coordinator_epoch: producer.coordinator_epoch.max(0),
-                committed: false,
-            };
-            Some((producer.producer_id, (producer.transaction_start_offset?, marker)))
-        });
-        Self { open: open.collect(), markers_are_kept: false }
-    }
-
-    pub(super) fn first_offset(&self) -> Option<i64> {
-        self.open.values().map(|(first_offset, _)| *first_offset).min()
-    }
-
-    /// Keeps those whose first offset `keep` accepts.
-    pub(super) fn retain(&mut self, keep: impl Fn(i64) -> bool) {
-        self.open.retain(|_, (first_offset, _)| keep(*first_offset));
-    }
-
-    /// Forgets the transaction that this batch of the source belongs to.
-    pub(super) fn forget_if_part_of(&mut self, batch: &BatchHeader) {
-        let id = mirrored_id(batch.producer_id());
-        if self.open.get(&id).is_some_and(|(first_offset, _)| *first_offset <= batch.base_offset())
-        {
-            self.open.remove(&id);
-        }
-    }
-
-    /// Refuses a gap of this many offsets if it may have held the marker of one, and cannot hold those of all.
-    pub(super) fn check_gap(&self, offset_count: i64) -> Result<(), Cause> {
-        let count = self.open.len();
-        let is_too_small = (1..count as i64).contains(&offset_count);
-        if is_too_small && !self.markers_are_kept { Err(Cause::Undecided(count)) } else { Ok(()) }
-    }
-
-    /// Says that they are aborted, and why, unless there are none.
-    pub(super) fn notice(&self, tap: &Tap, reason: &str) -> Option<Notice> {
-        let (first_offset, count) = (self.first_offset()?, self.open.len());
-        let detail = format!("open transactions are aborted in the copy ({count}): {reason}");
-        Some(tap.notice_of(Trouble::Aborted, first_offset..first_offset, detail))
-    }
-}
-
-/// It is the same along a chain of links. An id that a cluster in the chain gave out itself can then meet the same one
-/// from further up, but only after a promotion, which has ended all transactions from further up.
-fn mirrored_id(producer_id: i64) -> i64 {
-    producer_id | FIRST_MIRRORED_PRODUCER_ID
 }
 
 /// Collects batches that can be appended to a log as they are.
@@ -146,13 +76,20 @@ impl<'a> Restamper<'a> {
     pub(super) fn take(&mut self, records: &[u8], fetch_offset: i64) -> Result<(), Flaw> {
         let mut position = 0;
         for batch in batch::batches(records) {
-            let taken = batch.map_err(Cause::from).and_then(|it| self.take_one(it, fetch_offset));
+            let take = |batch| self.take_one(batch, &records[position..], fetch_offset);
+            let taken = batch.map_err(Cause::from).and_then(take);
             position += taken.map_err(|cause| Flaw { position, cause })?;
         }
         Ok(())
     }
 
-    fn take_one(&mut self, batch: Batch<'_>, fetch_offset: i64) -> Result<usize, Cause> {
+    /// `rest` are the batches from this one on.
+    fn take_one(
+        &mut self,
+        batch: Batch<'_>,
+        rest: &[u8],
+        fetch_offset: i64,
+    ) -> Result<usize, Cause> {
         let header = batch.header();
         check_offsets(header, self.end_offset)?;
         let is_partly_deleted = header.base_offset() < fetch_offset;
@@ -160,20 +97,18 @@ impl<'a> Restamper<'a> {
         if header.has_producer_id() || is_partly_deleted {
             batch.verify_checksum()?;
         }
-        self.orphans.check_gap(header.base_offset() - self.end_offset)?;
-        self.abort_orphans(header.base_offset());
-        let orphan = self.orphans.open.remove(&mirrored_id(header.producer_id()));
+        self.end_orphans(header.base_offset(), rest)?;
         let start = self.output.len();
-        match orphan {
-            // Compaction has emptied its marker.
-            Some((_, abort)) if header.is_control() && header.record_count() == 0 => {
-                self.output.extend(abort.to_batch(self.now_ms));
-            }
-            // No transaction spans two epochs, so its marker is gone after all.
-            Some((_, abort))
-                if !header.is_control() && header.producer_epoch() != abort.producer_epoch =>
+        match self.orphans.take_for(header) {
+            // Compaction has emptied the marker, or it may be that of a later transaction.
+            Some(orphan)
+                if header.is_control() && (header.record_count() == 0 || orphan.is_deferred) =>
             {
-                return Err(Cause::Undecided(self.orphans.open.len() + 1));
+                if orphan.fate == Fate::Unknown {
+                    return Err(Undecided::Outcome(orphan).into());
+                }
+                let marker = Marker { producer_epoch: header.producer_epoch(), ..orphan.marker() };
+                self.output.extend(marker.to_batch(self.now_ms));
             }
             _ if is_partly_deleted => {
                 let scratch = &mut Scratch::new();
@@ -186,26 +121,26 @@ impl<'a> Restamper<'a> {
         Ok(header.size_bytes())
     }
 
-    /// Aborts the orphans, if there is a free offset below `limit_offset` for each.
-    pub(super) fn abort_orphans(&mut self, limit_offset: i64) {
-        let count = self.orphans.open.len() as i64;
-        if count == 0 || limit_offset - self.end_offset < count {
-            return;
+    /// Gives the orphans their markers, if there is a gap below `limit_offset`. `following` are the batches after it.
+    #[inline]
+    pub(super) fn end_orphans(
+        &mut self,
+        limit_offset: i64,
+        following: &[u8],
+    ) -> Result<(), Undecided> {
+        if limit_offset > self.end_offset {
+            for orphan in self.orphans.take_for_gap(limit_offset - self.end_offset, following)? {
+                let start = self.output.len();
+                self.output.extend(orphan.marker().to_batch(self.now_ms));
+                self.stamp(start, self.end_offset);
+            }
         }
-        let mut oldest_first: Vec<_> =
-            std::mem::take(&mut self.orphans.open).into_values().collect();
-        oldest_first.sort_unstable_by_key(|(first_offset, _)| *first_offset);
-        for (offset, (_, abort)) in (self.end_offset..limit_offset).zip(oldest_first) {
-            let start = self.output.len();
-            self.output.extend(abort.to_batch(self.now_ms));
-            self.stamp(start, offset);
-        }
+        Ok(())
     }
 
-    /// Makes the log end at `offset`, with a batch like those that compaction has emptied. The gap must have passed
-    /// [`Orphans::check_gap`].
-    pub(super) fn fill_to(&mut self, offset: i64) {
-        self.abort_orphans(offset);
+    /// Makes the log end at `offset`, with a batch like those that compaction has emptied.
+    pub(super) fn fill_to(&mut self, offset: i64) -> Result<(), Undecided> {
+        self.end_orphans(offset, &[])?;
         if self.end_offset < offset {
             let (mut builder, scratch) = (BatchBuilder::new(), &mut Scratch::new());
             builder.push(NO_TIMESTAMP, None, None, []);
@@ -216,6 +151,7 @@ impl<'a> Restamper<'a> {
                 .expect("it was just built");
             self.stamp(start, offset - 1);
         }
+        Ok(())
     }
 
     /// Makes the batch from `start` to the end of the output the log's own.

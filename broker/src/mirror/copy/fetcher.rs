@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use ringlog_client::unstable::Connection;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{FetchRequest, FetchResponse};
@@ -84,7 +85,8 @@ impl Fetcher {
         // An exact copy takes undecided transactions too, and a merged one only what is committed.
         let isolation_level = (link.mode == LinkMode::Merge).into();
         let mut request = FetchRequest { min_bytes: 1, isolation_level, ..Default::default() };
-        let (mut intake, mut heard_at) = (Intake::new(&self.puller), Instant::now());
+        let (mut intake, mut heard_at) =
+            (Intake::new(&self.puller, Probe(connection)), Instant::now());
         let mut trusted_at = heard_at;
         loop {
             for tap in session.take(|tap| !self.puller.holds(tap) || tap.state().is_astray) {
@@ -112,8 +114,12 @@ impl Fetcher {
             request.max_wait_ms = hold.as_millis() as i32;
             request.max_bytes = throttle.portion(RESPONSE_MAX_BYTES);
             session.compose(&mut request, PARTITION_MAX_BYTES);
+            let asked_at = Instant::now();
             let response = connection.send_held(&request, hold).await;
             let response = response.map_err(|error| error.to_string())?;
+            if asked_at.elapsed() > SILENCE_MAX {
+                self.readmit(connection, session).await?;
+            }
             heard_at = Instant::now();
             let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
             if answers.any(|data| !data.records.is_empty()) {
@@ -122,7 +128,7 @@ impl Fetcher {
                 trusted_at = heard_at;
                 self.puller.check_leaders(self.address.clone(), session.taps().cloned().collect());
             }
-            self.take_in(response, session, &mut intake).await?;
+            self.take_in(response, asked_at, session, &mut intake).await?;
         }
     }
 
@@ -159,9 +165,29 @@ impl Fetcher {
         Ok(())
     }
 
+    /// Has all taps join again before a late response is taken in, since the source may have changed before or after it
+    /// was sent. Only those stay in the session that still want what they asked for.
+    async fn readmit(
+        &self,
+        connection: &Rc<Connection>,
+        session: &mut Session,
+    ) -> Result<(), String> {
+        let wish = |tap: &Tap| (tap.partition.key, tap.state().fetch_offset);
+        let asked: HashMap<_, _> = session.taps().map(|tap| wish(tap)).collect();
+        self.arrivals.borrow_mut().extend(session.take(|_| true));
+        let rounds = self.arrivals.borrow().len().div_ceil(JOINS_AT_ONCE);
+        for _ in 0..rounds {
+            self.admit(connection, session).await?;
+        }
+        let has_moved = |tap: &Tap| asked.get(&tap.partition.key) != Some(&wish(tap).1);
+        self.arrivals.borrow_mut().extend(session.take(has_moved));
+        Ok(())
+    }
+
     async fn take_in(
         &self,
         response: FetchResponse,
+        asked_at: Instant,
         session: &mut Session,
         intake: &mut Intake<'_>,
     ) -> Result<(), String> {
@@ -194,6 +220,7 @@ impl Fetcher {
             tap.clear_problem();
             let state = &mut *tap.state();
             state.gauge.confirm(state.fetch_offset, heard_ms);
+            state.verified_at = state.verified_at.max(Some(asked_at));
         }
         Ok(())
     }

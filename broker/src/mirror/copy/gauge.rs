@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use uuid::Uuid;
 
 use crate::metadata::{Notice, PartitionKey};
+use crate::mirror::wire::TransactionOutcome;
 
 /// How many appends may wait for the high watermark before the newest are counted as one.
 const UNREPLICATED_MAX: usize = 64;
@@ -29,6 +30,13 @@ pub(crate) struct Progress {
     pub(crate) is_sealed: bool,
     /// What holds it up at the moment.
     pub(crate) problem: Option<Notice>,
+    /// -1 if the log cannot be seen.
+    pub(crate) open_transactions: i32,
+    /// Whether the log here has records of this source.
+    pub(crate) has_records: bool,
+    /// How long ago the source's topic was last known to be the one that was copied, or -1 if that is in doubt.
+    pub(crate) verified_age_ms: i64,
+    pub(crate) outcomes: Vec<TransactionOutcome>,
 }
 
 #[derive(Default)]

@@ -9,9 +9,11 @@ use ringlog_storage::Error;
 
 use super::exact::{Cause, Flaw, Restamper};
 use super::merge::Merger;
+use super::orphans::Orphans;
+use super::probe::Probe;
 use super::puller::Puller;
 use super::tap::{Merging, Tap};
-use super::tombstones;
+use super::{gaps, tombstones};
 use crate::metadata::{Notice, Place, Trouble};
 use crate::shard::{PartitionError, now_ms};
 use crate::upkeep;
@@ -24,13 +26,14 @@ const MAGIC_AT: usize = 16;
 
 pub(super) struct Intake<'a> {
     puller: &'a Puller,
+    probe: Probe<'a>,
     buffer: Vec<u8>,
     scratch: Scratch,
 }
 
 impl<'a> Intake<'a> {
-    pub(super) fn new(puller: &'a Puller) -> Self {
-        Self { puller, buffer: Vec::new(), scratch: Scratch::new() }
+    pub(super) fn new(puller: &'a Puller, probe: Probe<'a>) -> Self {
+        Self { puller, probe, buffer: Vec::new(), scratch: Scratch::new() }
     }
 
     pub(super) async fn take(&mut self, tap: &Tap, data: PartitionData) -> Result<(), Notice> {
@@ -49,47 +52,66 @@ impl<'a> Intake<'a> {
                 let aborted = data.aborted_transactions.unwrap_or_default();
                 self.merge(tap, merging, records.clone(), aborted).await?
             }
-            None => self.copy(tap, &records)?,
+            None => self.copy(tap, &records, data.log_start_offset).await?,
         };
         let fetch_offset = tap.state().fetch_offset;
         // Without this, a source that sends the same useless bytes each time would be asked at full speed for ever.
         let is_stuck = fetch_offset == asked_offset && self.puller.holds(tap);
         match flaw.or(is_stuck.then_some(Flaw { position: 0, cause: BatchError::Truncated.into() }))
         {
+            Some(Flaw { cause: Cause::Undecided(undecided), .. }) => {
+                Err(gaps::explain(self.puller, tap, &undecided).await)
+            }
             Some(flaw) => Err(explain(tap, fetch_offset, &records, flaw)),
             None => Ok(()),
         }
     }
 
     /// Moves the position over offsets at which the source has nothing any more.
-    pub(super) fn skip_to(&mut self, tap: &Tap, offset: i64) -> Result<(), Notice> {
+    pub(super) async fn skip_to(&mut self, tap: &Tap, offset: i64) -> Result<(), Notice> {
         let Some(merging) = &tap.merging else {
-            return self.restamp(tap, |restamper| restamper.fill_to(offset));
+            let orphans = gaps::orphans(self.puller, self.probe, tap, offset).await?;
+            if self.puller.holds(tap)
+                && let Err(undecided) = self.restamp(tap, orphans, |it| it.fill_to(offset))?
+            {
+                return Err(gaps::explain(self.puller, tap, &undecided).await);
+            }
+            return Ok(());
         };
         let place = merging.ledger.place(merging.label.source_id);
         self.move_place(tap, merging, Place { next_offset: offset, ..place })
     }
 
-    fn copy(&mut self, tap: &Tap, records: &[u8]) -> Result<Option<Flaw>, Notice> {
-        let fetch_offset = tap.state().fetch_offset;
-        self.restamp(tap, |restamper| restamper.take(records, fetch_offset).err())
+    /// `start_offset` is where the source began when it sent `records`.
+    async fn copy(
+        &mut self,
+        tap: &Tap,
+        records: &[u8],
+        start_offset: i64,
+    ) -> Result<Option<Flaw>, Notice> {
+        let mut orphans = Orphans::default();
+        if gaps::may_hide_marker(tap, records)? {
+            orphans = gaps::orphans(self.puller, self.probe, tap, start_offset).await?;
+            if !self.puller.holds(tap) {
+                return Ok(None);
+            }
+        }
+        let (fetch_offset, end_offset) = (tap.state().fetch_offset, tap.end_offset()?);
+        tap.state().outcomes.note(records, end_offset);
+        self.restamp(tap, orphans, |restamper| restamper.take(records, fetch_offset).err())
     }
 
     /// Appends what `work` makes, for an exact copy.
     fn restamp<T>(
         &mut self,
         tap: &Tap,
+        mut orphans: Orphans,
         work: impl FnOnce(&mut Restamper) -> T,
     ) -> Result<T, Notice> {
         let held = tap.with_log(|log| log.start_offset()..log.end_offset())?;
         let (state, now_ms) = (&mut *tap.state(), now_ms());
-        let mut restamper = Restamper::new(
-            &mut self.buffer,
-            held.end,
-            tap.leader_epoch,
-            &mut state.orphans,
-            now_ms,
-        );
+        let mut restamper =
+            Restamper::new(&mut self.buffer, held.end, tap.leader_epoch, &mut orphans, now_ms);
         let outcome = work(&mut restamper);
         let (end_offset, newest_ms) = (restamper.end_offset, restamper.newest_ms);
         let appended = self.append(tap, &self.buffer);
@@ -170,9 +192,6 @@ impl<'a> Intake<'a> {
 
 /// `offset` is the first that could not be taken because of `flaw`.
 fn explain(tap: &Tap, offset: i64, records: &[u8], flaw: Flaw) -> Notice {
-    if let Cause::Undecided(_) = flaw.cause {
-        return tap.notice_of(Trouble::Undecided, offset..offset, flaw.cause.to_string());
-    }
     let Some(format) = flaw.old_format() else { return corruption(tap, offset, flaw.cause) };
     let offsets = offset..old_messages_end(&records[flaw.position..]).unwrap_or(offset);
     let detail = format!(

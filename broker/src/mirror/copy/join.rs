@@ -1,31 +1,41 @@
 //! What comes before a tap copies, at first and after every setback: making sure that the source's log is still the one
-//! that was copied, and accounting for what it has deleted meanwhile. A log that is another one is never copied from,
-//! and records are never passed over before the controller has stored a notice of them.
+//! that was copied, and accounting for what it has deleted meanwhile. A log that is another one, or may be, is never
+//! copied from, and records are never passed over before the controller has stored a notice of them.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use ringlog_protocol::ErrorCode;
-use ringlog_protocol::batch;
+use ringlog_protocol::batch::Batch;
+use ringlog_protocol::messages::link::Finding;
 
-use super::exact::Orphans;
 use super::intake::Intake;
+use super::orphans::Orphans;
 use super::probe::{ONE_BATCH, Probe};
 use super::puller::Puller;
 use super::tap::{Merging, Tap};
 use super::witness::{Testimony, Witness};
-use crate::metadata::{Notice, Trouble};
+use crate::metadata::{Notice, Origin, Trouble};
 use crate::shard::{Shard, now_ms};
 
 /// A leader that has been deposed and does not know it yet also seems to have lost records. It is found out within the
 /// source's session timeout, so copying is ended for good only if a shorter log persists for longer than that.
 const TRUNCATION_PATIENCE_MS: i64 = 30_000;
 
-/// A partition of which nothing has been copied cannot tell whether its topic is still the same, unless there are topic
-/// ids. After an interruption it gives the others this long to find out.
-const SIBLINGS_PATIENCE_MS: i64 = 4000;
+/// For how long a partition that cannot recognise its topic waits for the others to, before that is a problem.
+const SIBLINGS_PATIENCE: Duration = Duration::from_secs(4);
 
-/// How much is fetched at a time to look for the batches of open transactions.
-const SEARCH_BYTES: i32 = 256 << 10;
+/// How old the word of another partition may be, for one that has seen no interruption. It renews that twice a second.
+const SIBLINGS_WORD_AGE: Duration = Duration::from_secs(2);
+
+/// A partition that a batch holds up, or that retention overtakes, joins again within this time, and has not lost touch with the source then.
+const RETRY_SILENCE_MAX: Duration = Duration::from_secs(3);
+
+/// For how long an operator's word counts that a topic is the same. It says nothing of a later interruption.
+const OPERATORS_WORD_MS: i64 = 600_000;
+
+/// How many of the source's batches are tried for a record that the copy has too.
+const WITNESSES_MAX: usize = 64;
 
 pub(super) struct Join<'a> {
     puller: &'a Puller,
@@ -46,10 +56,15 @@ pub(super) fn observe(tap: &Tap, source: &Range<i64>) -> Result<(), Notice> {
     Ok(())
 }
 
-/// What was gone before the link found the partition was never the link's to copy.
+/// What was gone before the link was added was never the link's to copy.
 fn expiry(tap: &Tap, position: i64, start_offset: i64) -> Option<Notice> {
-    let first_offset = if position == 0 { tap.first_offset? } else { position };
-    let detail = "the source deleted these records before they were copied";
+    let first_offset = if position == 0 { tap.first_offset.unwrap_or(0) } else { position };
+    let detail = match (position, tap.first_offset) {
+        (0, None) => {
+            "the source deleted these records before they were copied, or before the link was added"
+        }
+        _ => "the source deleted these records before they were copied",
+    };
     (first_offset < start_offset)
         .then(|| tap.notice_of(Trouble::Expired, first_offset..start_offset, detail))
 }
@@ -67,23 +82,28 @@ impl<'a> Join<'a> {
     pub(super) async fn run(self) -> Result<(), Notice> {
         let Self { tap, ref source, .. } = self;
         self.check_held()?;
-        let position = tap.position()?;
+        let (position, began_at) = (tap.position()?, Instant::now());
         tap.state().gauge.hear(source.end);
         self.verify(position).await?;
-        let orphans = self.account_for_losses(position).await?;
+        if let Some(expired) = expiry(tap, position, source.start) {
+            self.check_held()?;
+            tap.file(self.shard, vec![expired], false).await?;
+        }
 
         self.check_held()?;
+        let open = tap.with_log(Orphans::open_in)?;
         {
             let state = &mut *tap.state();
-            (state.fetch_offset, state.orphans) = (position.max(source.start), orphans);
-            (state.has_joined, state.is_verified, state.doubted_since_ms) = (true, true, None);
-            state.is_astray = false;
+            state.fetch_offset = position.max(source.start);
+            (state.has_joined, state.is_astray, state.verified_at) = (true, false, Some(began_at));
+            (state.doubted_since_ms, state.unverifiable_since) = (None, None);
+            state.outcomes.watch(&open);
             if position == 0 {
                 state.gauge.note_empty(now_ms());
             }
         }
         if position < source.start && (source.is_empty() || tap.merging.is_some()) {
-            Intake::new(self.puller).skip_to(tap, source.start)?;
+            Intake::new(self.puller, self.probe).skip_to(tap, source.start).await?;
         }
         Ok(())
     }
@@ -95,7 +115,7 @@ impl<'a> Join<'a> {
     async fn verify(&self, position: i64) -> Result<(), Notice> {
         let Self { tap, ref source, .. } = *self;
         if position == 0 {
-            return self.defer_to_siblings();
+            return self.verify_without_record(position).await;
         }
         if source.end < position {
             let code = self.probe.fetch(tap, position, ONE_BATCH).await?.error_code;
@@ -122,35 +142,60 @@ impl<'a> Join<'a> {
             Testimony::Absent if is_doubted => "it was shorter than the copy for a while",
             Testimony::Absent => match self.hear_earliest().await? {
                 Testimony::Different => "it has other records than those that were copied",
-                Testimony::Same | Testimony::Absent => return Ok(()),
+                Testimony::Same => return Ok(()),
+                Testimony::Absent => return self.verify_without_record(position).await,
             },
         };
         self.diverge(position..position, sign, false).await
     }
 
-    fn defer_to_siblings(&self) -> Result<(), Notice> {
-        let image = self.shard.image();
-        let topic = image.topic_by_id(self.tap.partition.key.topic_id);
-        let has_siblings = topic.is_some_and(|topic| topic.partitions.len() > 1);
-        let (state, now_ms) = (&mut *self.tap.state(), self.shard.steady_ms());
-        if state.has_joined
-            && has_siblings
-            && self.source.end > 0
-            && !self.has_topic_id()
-            && now_ms - *state.doubted_since_ms.get_or_insert(now_ms) < SIBLINGS_PATIENCE_MS
-        {
-            return Err(self
-                .tap
-                .unreachable("it is not known yet that the topic is still the same"));
+    /// For a partition that has no record in common with the source. A topic is recreated as a whole, so it is enough that
+    /// another partition recognises it. One that has no records at all has none that could be spliced.
+    async fn verify_without_record(&self, position: i64) -> Result<(), Notice> {
+        let Self { tap, ref source, .. } = *self;
+        let is_resolved = (tap.resolutions(&self.puller.link, position)).any(|it| {
+            it.finding == Finding::SameTopic && now_ms() - it.time_ms < OPERATORS_WORD_MS
+        });
+        let is_in_touch = tap.in_touch_at().is_some_and(|then| then.elapsed() < RETRY_SILENCE_MAX);
+        if self.has_topic_id() || is_resolved || is_in_touch {
+            return Ok(());
         }
-        Ok(())
+        let is_empty = !tap.has_records() && position <= source.start;
+        let sibling_count = self.origin(|origin| origin.partitions - 1).unwrap_or(0) as usize;
+        let since = *tap.state().unverifiable_since.get_or_insert_with(Instant::now);
+        if sibling_count > 0 {
+            let (siblings, key) = (self.puller.siblings().await, tap.partition.key);
+            let is_interrupted = tap.state().has_joined;
+            let period = since.elapsed().max(if is_interrupted {
+                Duration::ZERO
+            } else {
+                SIBLINGS_WORD_AGE
+            });
+            if siblings.have_verified(key, period)
+                || is_empty && siblings.are_empty(key, sibling_count)
+            {
+                return Ok(());
+            }
+            if is_empty || since.elapsed() < SIBLINGS_PATIENCE {
+                return Err(tap.unreachable("it is not known yet that the topic is still the same"));
+            }
+        } else if is_empty {
+            return Ok(());
+        }
+        let detail = "the source's topic may have been recreated: it has no id, and none of the records that were \
+                      copied is left to compare. The partition waits. If it is the same topic, say so with \
+                      `ringlog mirror resolve --same-topic`";
+        Err(tap.notice_of(Trouble::Recreated, position..position, detail))
     }
 
     /// If so, the puller has seen that it is unchanged.
     fn has_topic_id(&self) -> bool {
+        self.origin(|origin| !origin.topic_id.is_nil()).unwrap_or(false)
+    }
+
+    fn origin<T>(&self, look: impl FnOnce(&Origin) -> T) -> Option<T> {
         let image = self.shard.image();
-        let topic = image.topic_by_id(self.tap.partition.key.topic_id);
-        topic.and_then(|it| it.origin(self.tap.link_id)).is_some_and(|it| !it.topic_id.is_nil())
+        image.topic_by_id(self.tap.partition.key.topic_id)?.origin(self.tap.link_id).map(look)
     }
 
     async fn witness_at(&self, offset: i64) -> Result<Option<Witness>, Notice> {
@@ -166,13 +211,26 @@ impl<'a> Join<'a> {
         Ok(witness.confront(self.shard, records).await)
     }
 
-    /// About the oldest batch that both sides should have. A merged log does not know where that is.
+    /// About the oldest record that both sides have. A merged log does not know where that is.
     async fn hear_earliest(&self) -> Result<Testimony, Notice> {
-        if self.tap.merging.is_some() {
-            return Ok(Testimony::Absent);
+        let Self { tap, shard, ref source, .. } = *self;
+        let held = tap.with_log(|log| log.start_offset()..log.end_offset())?;
+        let mut offset = held.start.max(source.start);
+        for _ in (0..WITNESSES_MAX).take_while(|_| tap.merging.is_none()) {
+            if offset >= held.end.min(source.end) {
+                break;
+            }
+            let records = self.probe.read(tap, offset, ONE_BATCH).await?;
+            let Ok(batch) = Batch::parse(&records) else { break };
+            offset = batch.header().next_offset().max(offset + 1);
+            if let Some((witness, _)) = shard.blocking(move || Witness::last_in(&records)).await {
+                match witness.confront_log(shard, &tap.partition).await {
+                    Ok(Testimony::Absent) => {}
+                    heard => return heard.map_err(|cause| tap.refusal_here(cause)),
+                }
+            }
         }
-        let offset = self.tap.with_log(|log| log.start_offset().max(self.source.start))?;
-        self.hear(self.witness_at(offset).await?).await
+        Ok(Testimony::Absent)
     }
 
     /// Reports that the source is not the log that was copied, as `sign` shows, and ends the copying of its topic.
@@ -193,68 +251,5 @@ impl<'a> Join<'a> {
             self.tap.file(self.shard, vec![notice.clone()], true).await?;
         }
         Err(notice)
-    }
-
-    /// Reports what has expired from `position` on, and returns the transactions whose markers may be gone.
-    async fn account_for_losses(&self, position: i64) -> Result<Orphans, Notice> {
-        let tap = self.tap;
-        let mut orphans = Orphans::default();
-        if tap.merging.is_none() {
-            orphans = tap.with_log(Orphans::open_in)?;
-        }
-        let expired = expiry(tap, position, self.source.start);
-        let mut gap_count = 0;
-        if expired.is_some() && orphans.first_offset().is_some() {
-            gap_count = self.first_batch_offset().await?.saturating_sub(position);
-        }
-        if gap_count <= 0 {
-            self.keep_orphans(&mut orphans, position).await?;
-        }
-        let passage = orphans.check_gap(gap_count);
-        if let Some(expired) = expired {
-            let reason = "the source may have ended them among the expired records";
-            let aborted = orphans.notice(tap, reason).filter(|_| gap_count > 0 && passage.is_ok());
-            self.check_held()?;
-            tap.file(self.shard, [expired].into_iter().chain(aborted).collect(), false).await?;
-        }
-        passage.map(|()| orphans).map_err(|cause| {
-            tap.notice_of(Trouble::Undecided, position..position, cause.to_string())
-        })
-    }
-
-    /// It is below the source's start if that batch is partly deleted, and beyond it after a compaction.
-    async fn first_batch_offset(&self) -> Result<i64, Notice> {
-        if self.source.is_empty() {
-            return Ok(self.source.start);
-        }
-        let records = self.probe.read(self.tap, self.source.start, ONE_BATCH).await?;
-        let first = batch::batches(&records).next().and_then(Result::ok);
-        Ok(first.map_or(self.source.start, |batch| batch.header().base_offset()))
-    }
-
-    /// Of the transactions that are open here, keeps those whose markers the source may have compacted away. It removes
-    /// a marker only after all of the transaction's batches, so those of which it has one are not among them.
-    async fn keep_orphans(&self, open: &mut Orphans, position: i64) -> Result<(), Notice> {
-        let is_compacted = self.tap.state().delete_retention_ms.is_some();
-        // Batches below the source's start have expired. Their marker can then go too, but only after a while.
-        let is_overdue = self.tap.is_overdue();
-        open.retain(|first_offset| is_overdue || is_compacted && first_offset >= self.source.start);
-        open.markers_are_kept = !is_overdue;
-        let mut offset = self.source.start;
-        while let Some(first_offset) = open.first_offset()
-            && offset < position
-        {
-            offset = offset.max(first_offset);
-            let records = self.probe.read(self.tap, offset, SEARCH_BYTES).await?;
-            self.check_held()?;
-            offset += 1;
-            for batch in batch::batches(&records).map_while(Result::ok) {
-                offset = offset.max(batch.header().next_offset());
-                if batch.header().base_offset() < position {
-                    open.forget_if_part_of(batch.header());
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -4,15 +4,19 @@
 
 mod exact;
 mod fetcher;
+mod gaps;
 mod gauge;
 mod intake;
 mod join;
 mod ledger;
 mod merge;
+mod orphans;
+mod outcomes;
 mod probe;
 mod puller;
 mod seal;
 mod session;
+mod siblings;
 mod tap;
 mod throttle;
 mod tombstones;

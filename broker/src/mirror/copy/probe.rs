@@ -7,6 +7,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use ringlog_client::unstable::Connection;
 use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::describe_producers::{DescribeProducersRequest, TopicRequest};
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
 use ringlog_protocol::messages::list_offsets::{
     EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, ListOffsetsPartition, ListOffsetsRequest,
@@ -82,6 +83,19 @@ impl Probe<'_> {
         tap.check(response.error_code)?;
         let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
         data.ok_or_else(|| tap.unreachable("the source left the partition out of its answer"))
+    }
+
+    /// The producer id and first offset of each transaction that is open, as far as the source tells. Kafka does from 2.8.
+    pub(super) async fn open_transactions(self, tap: &Tap) -> Vec<(i64, i64)> {
+        if !self.0.offers::<DescribeProducersRequest>() {
+            return Vec::new();
+        }
+        let topics =
+            vec![TopicRequest { name: tap.topic.clone(), partition_indexes: vec![tap.index()] }];
+        let response = self.0.send(&DescribeProducersRequest { topics }).await.unwrap_or_default();
+        let partitions = response.topics.into_iter().flat_map(|topic| topic.partitions);
+        let producers = partitions.flat_map(|partition| partition.active_producers);
+        producers.map(|it| (it.producer_id, it.current_txn_start_offset)).collect()
     }
 
     /// The batches from the one that holds `offset`, or the next, which must exist.

@@ -18,6 +18,7 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout, timeout_at};
 
 use super::fetcher::Fetcher;
+use super::siblings::Siblings;
 use super::tap::{Phase, Tap};
 use super::throttle::LinkThrottle;
 use crate::config::host_and_port;
@@ -45,6 +46,7 @@ pub(super) struct Puller {
     fetchers: RefCell<HashMap<String, Rc<Fetcher>>>,
     informants: async_lock::Mutex<Informants>,
     config: async_lock::OnceCell<Result<ConnectionConfig, String>>,
+    siblings: async_lock::Mutex<Option<Rc<Siblings>>>,
     woken: Notify,
     is_retired: Cell<bool>,
 }
@@ -70,6 +72,7 @@ impl Puller {
         let puller = Rc::new(Self {
             informants: async_lock::Mutex::new(informants),
             config: async_lock::OnceCell::new(),
+            siblings: async_lock::Mutex::default(),
             shard,
             link,
             throttle,
@@ -86,7 +89,7 @@ impl Puller {
     pub(super) fn adopt(self: &Rc<Self>, tap: &Rc<Tap>) {
         if !tap.puller.replace(Rc::downgrade(self)).ptr_eq(&Rc::downgrade(self)) {
             tap.clear_problem();
-            tap.state().is_verified = false;
+            tap.lose_touch();
             self.wait(tap.clone(), Duration::ZERO);
         }
     }
@@ -129,6 +132,14 @@ impl Puller {
                 tap.state().is_astray = is_astray;
             }
         });
+    }
+
+    pub(super) async fn siblings(&self) -> Rc<Siblings> {
+        let known = &mut *self.siblings.lock().await;
+        match known.as_ref().filter(|siblings| siblings.is_fresh()) {
+            Some(siblings) => siblings.clone(),
+            None => known.insert(Rc::new(Siblings::ask(&self.shard, self.link.id).await)).clone(),
+        }
     }
 
     pub(super) fn forget_fetcher(&self, address: &str) {

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use ringlog_runtime::{sleep, spawn};
 
-use super::exact::{OFFSET_LIMIT, Orphans, Restamper};
+use super::exact::{OFFSET_LIMIT, Restamper};
 use super::ledger::save_bookmarks;
+use super::orphans::{Fate, Orphans};
 use super::tap::{Phase, Tap};
 use crate::metadata::{Notice, Trouble};
 use crate::shard::{Shard, now_ms};
@@ -52,11 +53,21 @@ async fn seal(shard: &Rc<Shard>, tap: &Tap) -> Result<(), Notice> {
     let mut open = tap.with_log(Orphans::open_in)?;
     let end_offset = copied_end(shard, tap)?;
     tap.state().sealed_offset = Some(end_offset);
-    if let Some(notice) = open.notice(tap, "the link ended before they did") {
-        tap.file(shard, vec![Notice { end_offset, ..notice }], false).await?;
+    if let Some(first_offset) = open.first_offset() {
+        let count = open.iter().len();
+        let detail = format!(
+            "open transactions are aborted in the copy ({count}): the link ended before they did"
+        );
+        let notice = tap.notice_of(Trouble::Aborted, first_offset..end_offset, detail);
+        tap.file(shard, vec![notice], false).await?;
+        open.retain(|orphan| {
+            orphan.fate = Fate::Aborted;
+            true
+        });
         let mut markers = Vec::new();
         Restamper::new(&mut markers, tap.end_offset()?, tap.leader_epoch, &mut open, now_ms())
-            .abort_orphans(OFFSET_LIMIT);
+            .end_orphans(OFFSET_LIMIT, &[])
+            .map_err(|cause| tap.notice(Trouble::Undecided, cause.to_string()))?;
         let appended = shard.append_mirrored(&tap.partition, tap.leader_epoch, &markers);
         appended.map_err(|cause| tap.refusal_here(cause))?;
     }

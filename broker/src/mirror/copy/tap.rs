@@ -3,14 +3,17 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::{Rc, Weak};
+use std::time::Instant;
 
 use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::link::Resolution;
 use uuid::Uuid;
 
-use super::exact::Orphans;
 use super::gauge::{Gauge, Progress};
 use super::ledger::Ledger;
 use super::merge::Label;
+use super::orphans::Orphans;
+use super::outcomes::Outcomes;
 use super::puller::Puller;
 use super::witness::Witness;
 use crate::metadata::{FileNotices, Link, Notice, Origin, Trouble};
@@ -54,12 +57,16 @@ pub(super) enum Phase {
 pub(super) struct State {
     /// The next offset to ask for. It is beyond the position if the source has deleted what lies between.
     pub(super) fetch_offset: i64,
-    pub(super) orphans: Orphans,
+    pub(super) outcomes: Outcomes,
     pub(super) gauge: Gauge,
     pub(super) is_loaded: bool,
     pub(super) has_joined: bool,
-    /// Whether it has joined, and nothing has happened since that could hide a change of the source.
-    pub(super) is_verified: bool,
+    /// When the source was last known to be the log that was copied, unless something may have hidden a change since.
+    pub(super) verified_at: Option<Instant>,
+    /// What that was when the source last refused an offset as out of range, which hides no change.
+    pub(super) overtaken_at: Option<Instant>,
+    /// Since when it has had no record by which to recognise the source.
+    pub(super) unverifiable_since: Option<Instant>,
     /// Whether the source names another leader than the broker that it is fetched from.
     pub(super) is_astray: bool,
     /// See [`Origin::delete_retention_ms`].
@@ -187,9 +194,29 @@ impl Tap {
         delete_retention_ms.is_some_and(|kept_ms| gauge.arrears_ms(now_ms()) > kept_ms)
     }
 
+    /// Whether the log here has records of this source, as far as is known.
+    pub(super) fn has_records(&self) -> bool {
+        let is_empty = self.with_log(|log| log.start_offset() == log.end_offset()) == Ok(true);
+        let is_loaded = self.state().is_loaded;
+        !is_empty && (!is_loaded || self.position() != Ok(0))
+    }
+
+    /// What an operator has said about `offset` of this partition, the oldest first.
+    pub(super) fn resolutions<'a>(
+        &self,
+        link: &'a Link,
+        offset: i64,
+    ) -> impl DoubleEndedIterator<Item = &'a Resolution> + use<'a> {
+        let own = (self.partition.key.topic_id, self.index(), offset);
+        link.resolutions.iter().filter(move |it| (it.topic_id, it.partition, it.offset) == own)
+    }
+
     pub(super) fn progress(&self) -> Progress {
+        let open_transactions = self.with_log(|log| Orphans::open_in(log).iter().len() as i32);
+        let has_records = self.has_records();
         let high_watermark = self.partition.replica().high_watermark();
-        let State { gauge, problem, setbacks, is_verified, sealed_offset, .. } = &mut *self.state();
+        let State { gauge, problem, setbacks, verified_at, sealed_offset, outcomes, .. } =
+            &mut *self.state();
         let copied_offset = match &self.merging {
             Some(Merging { ledger, label }) => gauge
                 .replicated_position(high_watermark)
@@ -210,9 +237,13 @@ impl Tap {
             source_end_offset: gauge.source_end_offset(),
             lag_records,
             lag_ms,
-            is_verified: *is_verified && self.partition.replica().latest_offset().is_ok(),
+            is_verified: verified_at.is_some() && self.partition.replica().latest_offset().is_ok(),
             is_sealed: self.phase() == Phase::Sealed,
             problem,
+            open_transactions: open_transactions.unwrap_or(-1),
+            has_records,
+            verified_age_ms: verified_at.map_or(-1, |then| then.elapsed().as_millis() as i64),
+            outcomes: outcomes.ended.clone(),
         }
     }
 
@@ -223,10 +254,23 @@ impl Tap {
         if state.setbacks == SETBACKS_WORTH_SHOWING {
             rationed!(warn, "mirroring is held up: {setback}");
         }
-        state.is_verified &=
-            matches!(setback.kind, Trouble::OldFormat | Trouble::Corrupt | Trouble::Undecided);
+        if !matches!(setback.kind, Trouble::OldFormat | Trouble::Corrupt | Trouble::Undecided) {
+            state.verified_at = None;
+        }
         state.problem = Some(setback);
         state.setbacks
+    }
+
+    /// Forgets what it knew of the source, which may change unseen from now on.
+    pub(super) fn lose_touch(&self) {
+        let state = &mut *self.state();
+        (state.verified_at, state.overtaken_at, state.unverifiable_since) = (None, None, None);
+    }
+
+    /// When the source was last verified, if only its records have held the tap up since.
+    pub(super) fn in_touch_at(&self) -> Option<Instant> {
+        let state = self.state();
+        state.verified_at.or(state.overtaken_at)
     }
 
     pub(super) fn is_held_up(&self) -> bool {
@@ -276,6 +320,8 @@ impl Tap {
             }
             _ => Trouble::Refused,
         };
+        let state = &mut *self.state();
+        state.overtaken_at = state.verified_at.filter(|_| code == ErrorCode::OFFSET_OUT_OF_RANGE);
         Err(self.notice(kind, format!("the source answers {code} for {}", self.topic)))
     }
 

@@ -42,12 +42,25 @@ impl Witness {
         partition: &Partition,
         offset: i64,
     ) -> Result<Option<(Self, i64)>, PartitionError> {
-        let last = |bytes: &[u8]| {
-            let scratch = &mut Scratch::new();
-            let record = Batch::parse(bytes).ok()?.records(scratch).ok()?.last()?.ok()?;
-            Some((Self::of(&record), record.timestamp))
-        };
-        Ok(shard.examine(partition, offset, 1, last).await?.flatten())
+        Ok(shard.examine(partition, offset, 1, Self::last_in).await?.flatten())
+    }
+
+    /// The last record of the first of `batches`, and its timestamp.
+    pub(super) fn last_in(batches: &[u8]) -> Option<(Self, i64)> {
+        let scratch = &mut Scratch::new();
+        let batch = Batch::parse(batches).ok().filter(|it| it.verify_checksum().is_ok())?;
+        let record = batch.records(scratch).ok()?.last()?.ok()?;
+        Some((Self::of(&record), record.timestamp))
+    }
+
+    /// What the log here makes of a record of the source.
+    pub(super) async fn confront_log(
+        self,
+        shard: &Shard,
+        partition: &Partition,
+    ) -> Result<Testimony, PartitionError> {
+        let found = shard.examine(partition, self.offset, 1, move |bytes| self.compare(bytes));
+        Ok(found.await?.unwrap_or(Testimony::Absent))
     }
 
     /// What `records`, which the source sent when asked for this offset, make of it.

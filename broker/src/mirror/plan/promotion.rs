@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use crate::metadata::{Notice, PartitionKey, Promotion, Trouble};
 use crate::mirror::wire::Standing;
 
-/// For how long the source's ends must stand still before its producers count as stopped.
+/// For how long the source's ends must stand still at least, before its producers count as stopped.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
 
 /// Half of what a link keeps, so that these do not push out the notices of records that were lost earlier.
@@ -20,6 +20,8 @@ pub(crate) struct Sight {
     pub partitions: Vec<Standing>,
     /// Why topics or group offsets are not up to date, if they are not.
     pub unfinished: Option<Notice>,
+    /// About a topic that has not been quiet for longer than its recent gaps between writes.
+    pub unsettled: Option<Notice>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -51,6 +53,7 @@ impl CatchUp {
 
     /// `sight` is an error if the source was not to be had.
     pub(crate) fn judge(&mut self, now: Instant, sight: Result<Sight, Notice>) -> Verdict {
+        let unsettled = sight.as_ref().ok().and_then(|sight| sight.unsettled.clone());
         let obstacle = match sight {
             Err(_) if self.promotion.is_forced => return Verdict::Seal,
             Err(problem) => Some(problem),
@@ -59,6 +62,7 @@ impl CatchUp {
         };
         let patience = Duration::from_millis(self.promotion.patience_ms.max(0).cast_unsigned());
         match obstacle {
+            None if unsettled.is_some() && !self.promotion.is_forced => Verdict::Wait(unsettled),
             None if self.promotion.is_forced || now >= self.quiet_since + QUIET_PERIOD => {
                 Verdict::Seal
             }
@@ -155,6 +159,11 @@ pub(crate) fn missing(
     });
     let mut notices: Vec<_> = notices.collect();
     notices.sort_by_key(|notice| notice.end_offset < 0);
+    bounded(notices)
+}
+
+/// The first of these notices of missing records, and one that counts the rest.
+pub(crate) fn bounded(mut notices: Vec<Notice>) -> Vec<Notice> {
     if notices.len() > MAX_MISSING_NOTICES {
         let more = notices.split_off(MAX_MISSING_NOTICES).len();
         let detail = format!("{more} more partitions may lack the source's last records");
@@ -198,7 +207,8 @@ mod tests {
         let mut attempt = CatchUp::new(promotion, start);
         let mut verdicts = (0..1000).map(|second| {
             let sight = at(second as i64).ok_or(Notice::new(Trouble::Unreachable, "", "gone"));
-            let sight = sight.map(|it| Sight { partitions: vec![it], unfinished: None });
+            let sight =
+                sight.map(|it| Sight { partitions: vec![it], unfinished: None, unsettled: None });
             (second, attempt.judge(start + Duration::from_secs(second), sight))
         });
         verdicts.find(|(_, verdict)| !matches!(verdict, Verdict::Wait(_))).expect("it ends")
@@ -244,7 +254,7 @@ mod tests {
         let promotion = Promotion { patience_ms: 60_000, ..Promotion::default() };
         let mut attempt = CatchUp::new(promotion, start);
         for (second, partitions) in [(0, vec![standing(9, 5)]), (5, Vec::new())] {
-            let sight = Ok(Sight { partitions, unfinished: None });
+            let sight = Ok(Sight { partitions, unfinished: None, unsettled: None });
             assert_ne!(attempt.judge(start + Duration::from_secs(second), sight), Verdict::Seal);
         }
     }

@@ -37,6 +37,7 @@ pub(crate) fn standings(
                 is_verified: copy.is_some_and(|copy| copy.is_verified),
                 is_halted: origin.halt.is_some(),
                 is_sealed: copy.is_some_and(|copy| copy.is_sealed),
+                open_transactions: copy.map_or(-1, |copy| copy.open_transactions),
             }
         }));
     }

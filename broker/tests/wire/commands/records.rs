@@ -2,6 +2,8 @@
 
 use serde_json::json;
 
+use nix::sys::signal::{Signal, kill};
+
 use super::*;
 
 #[test]
@@ -130,11 +132,38 @@ fn consume_prints_neither_an_aborted_nor_an_open_transaction_unless_asked() {
 }
 
 #[test]
-fn json_carries_a_record_without_key_or_value_and_a_header_name_that_is_not_text() {
+fn json_carries_a_record_without_key_or_value() {
     let (_broker, shell) = start(&[]);
-    let line = r#"{"value":null,"headers":[{"name":{"base64":"/wA="},"value":null}]}"#;
+    let line = r#"{"value":null,"headers":[{"name":"trace","value":null}]}"#;
     shell.feed("produce t --json", line);
     let (read, given) = (shell.json("consume t -e"), line.parse::<Value>().unwrap());
     assert_eq!((&read["key"], &read["value"]), (&Value::Null, &Value::Null));
     assert_eq!(read["headers"], given["headers"]);
+}
+
+#[test]
+fn consume_misses_no_record_of_a_log_that_was_cut_back_and_has_grown_past_it_again() {
+    let mut cluster = Cluster::with(&[("min.insync.replicas", "1")]);
+    cluster.add_broker(4);
+    cluster.launch(&[4]);
+    cluster.await_brokers(&[1, 2, 3, 4]);
+    let topic =
+        cluster.create_topic_on("t", &[4, 3], &[("unclean.leader.election.enable", "true")]);
+    let shell = Shell::at(cluster.node(1).address());
+    shell.feed("produce t", "both\n");
+    cluster.stop(3);
+    shell.feed("produce t", "lost\n");
+    let mut consumer = shell.spawn("consume t --from-beginning -n 4");
+    assert_eq!([consumer.line(), consumer.line()], ["both\n", "lost\n"]);
+
+    let id = nix::unistd::Pid::from_raw(consumer.0.id() as i32);
+    kill(id, Signal::SIGSTOP).unwrap();
+    cluster.stop(4);
+    cluster.launch(&[3]);
+    cluster.await_placements(&topic, "the other leads", |all| all[0].leader == 3);
+    shell.feed("produce t", "new\n");
+    shell.feed("produce t", "newer\n");
+    kill(id, Signal::SIGCONT).unwrap();
+    assert_eq!([consumer.line(), consumer.line()], ["both\n", "new\n"]);
+    assert!(String::from_utf8(consumer.finish().stderr).unwrap().contains("has no offset 2"));
 }

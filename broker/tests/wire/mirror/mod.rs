@@ -8,6 +8,7 @@ mod loops;
 mod metrics;
 mod promote;
 mod topics;
+mod unmatched;
 
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};

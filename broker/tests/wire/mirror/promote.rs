@@ -134,3 +134,46 @@ fn promote_names_the_groups_that_still_read_at_the_source() {
     assert!(said.contains("group \"lone\" still commits at the source"), "{said}");
     assert_eq!(problems(&link.status(), "group").len(), 2);
 }
+
+#[test]
+fn promote_outwaits_a_producer_that_writes_only_now_and_then() {
+    let (source, destination) = (start(&[]), start(&[]));
+    let mut writer = source.connect();
+    let original = writer.create_topic("orders", 1, &[]);
+    for age_ms in [10_000, 5000, 0] {
+        writer.append(&original, 0, &[Record::of("beat").at(now_ms() - age_ms)]);
+    }
+    let link = Link::add("a", source.address(), destination.address(), "--topics orders");
+    link.await_caught_up();
+    let said = thread::scope(|scope| {
+        let command = scope.spawn(|| link.expect("promote --timeout 1", 1));
+        link.await_problem("behind");
+        // Longer than the least time for which a promotion waits.
+        thread::sleep(std::time::Duration::from_secs(3));
+        writer.append(&original, 0, &[Record::of("beat")]);
+        command.join().unwrap()
+    });
+    assert!(said.contains("between two writes") && said.contains("still being written"), "{said}");
+}
+
+#[test]
+fn what_the_source_takes_after_a_promotion_is_reported_even_after_a_restart() {
+    let (source, mut destination) = (start(&[]), start(&[]));
+    let mut writer = source.connect();
+    let original = writer.create_topic("orders", 1, &[]);
+    writer.append(&original, 0, &numbered(0..3));
+    let link = Link::add("a", source.address(), destination.address(), "--topics orders.*");
+    link.succeed("promote");
+    let mut here = destination.crash();
+    let copy = await_topic(&mut here, "orders");
+    here.append(&copy, 0, &numbered(0..20));
+    link.succeed("status --check");
+
+    writer.append(&original, 0, &numbered(3..7));
+    let new = writer.create_topic("orders2", 1, &[]);
+    writer.append(&new, 0, &numbered(0..2));
+    link.await_status("both are seen", |status| problems(status, "missing").len() == 2);
+    let said = link.expect("status --check", 2);
+    assert!(said.contains("missing: orders partition 0, offsets 3 to 6"), "{said}");
+    assert!(link.succeed("remove").contains("missing: orders2 partition 0, offsets 0 to 1"));
+}

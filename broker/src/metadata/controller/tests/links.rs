@@ -32,7 +32,12 @@ impl Rig {
         let settings = settings.iter().map(setting).collect();
         let topics =
             vec![Origin { topic: topic.into(), partitions: 2, settings, ..Origin::default() }];
-        let seen = FollowSource { link_id: self.link().id, cluster_id: SOURCE_ID.into(), topics };
+        let seen = FollowSource {
+            link_id: self.link().id,
+            cluster_id: SOURCE_ID.into(),
+            topics,
+            is_last: false,
+        };
         self.controller.follow_source(seen).unwrap().iter().map(|problem| problem.kind).collect()
     }
 

@@ -1,3 +1,4 @@
+use super::super::orphans::Orphan;
 use super::*;
 
 const EPOCH: i32 = 7;
@@ -18,10 +19,14 @@ fn marker(producer_id: i64, committed: bool) -> Marker {
     Marker { producer_id, producer_epoch: 0, coordinator_epoch: 0, committed }
 }
 
-/// Each is a producer id at the source and a first offset.
+fn orphan(producer_id: i64, first_offset: i64, fate: Fate) -> Orphan {
+    let (producer_id, is_deferred) = (mirrored_id(producer_id), false);
+    Orphan { producer_id, producer_epoch: 0, coordinator_epoch: 0, first_offset, fate, is_deferred }
+}
+
+/// Each is a producer id at the source and a first offset, and has lost its records to compaction.
 fn orphans(open: &[(i64, i64)]) -> Orphans {
-    let orphan = |&(id, offset)| (mirrored_id(id), (offset, marker(mirrored_id(id), false)));
-    Orphans { open: open.iter().map(orphan).collect(), markers_are_kept: false }
+    open.iter().map(|&(id, offset)| orphan(id, offset, Fate::Compacted)).collect()
 }
 
 /// A word for each batch of the output, and the outcome.
@@ -88,25 +93,40 @@ fn a_gap_that_is_too_small_for_all_orphans_is_not_passed() {
     let batches = [data(10, 1, 9), data(12, 1, 2), placed(marker(2, true).to_batch(0), 13)];
     let (output, outcome) = restamp(&batches, (10, 10), orphans(&[(1, 3), (2, 4)]));
     assert_eq!(output, ["10: 1 by 9"]);
-    assert_eq!(outcome, Err(Flaw { position: batches[0].len(), cause: Cause::Undecided(2) }));
+    assert_eq!(
+        outcome,
+        Err(Flaw {
+            position: batches[0].len(),
+            cause: Undecided::NoRoom(orphan(1, 3, Fate::Compacted)).into()
+        })
+    );
 }
 
 #[test]
-fn a_small_gap_decides_nothing_while_the_source_keeps_its_markers() {
-    let ends = [(1, true, 11), (2, false, 12)];
-    let batches = ends.map(|(id, commits, offset)| placed(marker(id, commits).to_batch(0), offset));
-    let orphans = Orphans { markers_are_kept: true, ..orphans(&[(1, 3), (2, 4)]) };
-    assert_eq!(restamp(&batches, (10, 10), orphans).0, ["11: commit 1", "12: abort 2"]);
+fn past_a_small_gap_no_marker_of_the_source_commits_an_orphan() {
+    let ends = [(1, 11), (2, 13)].map(|(id, offset)| placed(marker(id, true).to_batch(0), offset));
+    let mut orphans = orphans(&[(1, 3), (2, 4)]);
+    orphans.markers_are_kept = true;
+    assert_eq!(restamp(&ends, (10, 10), orphans).0, ["11: abort 1", "13: abort 2"]);
 }
 
 #[test]
-fn records_of_a_later_epoch_never_join_an_orphan() {
-    let mut later = data(11, 1, 2);
-    let (header, payload) = BatchHeader::split_mut(&mut later).unwrap();
-    header.restamp_producer(ProducerStamp { id: 2, epoch: 1, base_sequence: 0 }, payload);
-    let orphans = Orphans { markers_are_kept: true, ..orphans(&[(1, 3), (2, 4)]) };
-    let (output, outcome) = restamp(&[later], (10, 10), orphans);
-    assert_eq!((output.len(), outcome.unwrap_err().cause), (0, Cause::Undecided(2)));
+fn past_a_small_gap_no_records_join_an_orphan() {
+    let mut orphans = orphans(&[(1, 3), (2, 4)]);
+    orphans.markers_are_kept = true;
+    let (output, outcome) = restamp(&[data(11, 1, 2), data(12, 1, 1)], (10, 10), orphans);
+    assert!(output.is_empty() && matches!(outcome.unwrap_err().cause, Cause::Undecided(_)));
+}
+
+#[test]
+fn a_gap_is_passed_only_when_every_outcome_is_known() {
+    let batches = [data(10, 1, 9), data(20, 1, 9)];
+    let with = |fate| Orphans::from_iter([orphan(1, 3, Fate::Committed), orphan(2, 4, fate)]);
+    let (output, outcome) = restamp(&batches, (10, 10), with(Fate::Unknown));
+    assert_eq!(output, ["10: 1 by 9"]);
+    assert_eq!(outcome.unwrap_err().cause, Undecided::Outcome(orphan(2, 4, Fate::Unknown)).into());
+    let (output, _) = restamp(&batches, (10, 10), with(Fate::Aborted));
+    assert_eq!(output, ["10: 1 by 9", "11: commit 1", "12: abort 2", "20: 1 by 9"]);
 }
 
 #[test]
@@ -116,11 +136,14 @@ fn an_orphan_whose_marker_comes_before_any_gap_keeps_its_outcome() {
 }
 
 #[test]
-fn an_emptied_marker_aborts_its_orphan() {
+fn an_emptied_marker_aborts_only_an_orphan_whose_records_are_compacted() {
     let (full, mut emptied) = (placed(marker(1, true).to_batch(0), 10), Vec::new());
     let full = Batch::parse(&full).unwrap();
     batch::retain(full, None, &mut Scratch::new(), &mut emptied, |_| false).unwrap();
-    assert_eq!(restamp(&[emptied], (10, 10), orphans(&[(1, 4)])).0, ["10: abort 1"]);
+    let batches = [emptied];
+    assert_eq!(restamp(&batches, (10, 10), orphans(&[(1, 4)])).0, ["10: abort 1"]);
+    let unknown = Orphans::from_iter([orphan(1, 4, Fate::Unknown)]);
+    assert!(restamp(&batches, (10, 10), unknown).0.is_empty());
 }
 
 #[test]

@@ -36,6 +36,25 @@ fn records_that_expire_during_a_pause_are_reported_for_good_and_copying_goes_on(
     }
 }
 
+#[test]
+fn records_are_owed_from_the_start_of_a_topic_that_appears_while_the_link_is_down() {
+    let mut pair = Pair::start();
+    let trim = |there: &mut Connection, name| {
+        let topic = there.create_topic(name, 1, &[]);
+        there.append(&topic, 0, &numbered(0..10));
+        there.delete_records(&topic, 0, 4).unwrap();
+    };
+    trim(&mut pair.there, "early");
+    let link = Link::add("link", pair.front, pair.destination.address(), "--topics .*");
+    link.await_caught_up();
+    pair.destination.kill();
+    trim(&mut pair.there, "late");
+    pair.destination.launch();
+    link.await_problem("expired");
+    let expired = only(problems(&link.await_caught_up(), "expired"));
+    assert_eq!((&expired["topic"], span(&expired)), (&"late".into(), [Some(0), Some(3)]));
+}
+
 /// Without topic ids, and with nothing to see of the time in between.
 fn assert_recreation_is_noticed(mode: &str, new_count: i64) {
     let (_, mut pair) = Relay::start();

@@ -7,6 +7,7 @@ mod loss;
 mod merge;
 mod old_source;
 mod transactions;
+mod unverifiable;
 
 use std::net::SocketAddr;
 

@@ -56,9 +56,10 @@ fn the_markers_that_a_promotion_adds_do_not_count_as_copied_records() {
 }
 
 /// The link is paused within a transaction, which is aborted, and whose marker `lose` removes from the source. The next
-/// marker of its producer commits.
+/// marker of its producer commits. `waits` says that the link needs to be told the outcome.
 fn assert_lost_marker_commits_nothing(
     settings: &[(&str, &str)],
+    waits: bool,
     lose: impl FnOnce(&mut Connection, &Topic, &mut Producer),
 ) {
     let mut pair = Pair::start();
@@ -74,6 +75,10 @@ fn assert_lost_marker_commits_nothing(
     writer.finish(&mut pair.there, true);
 
     link.succeed("resume");
+    if waits {
+        link.await_problem("undecided");
+        link.succeed("resolve --topic orders --abort --yes");
+    }
     pair.await_level(&topic, &copy);
     assert_eq!(pair.here.stable_offset(&copy), pair.here.offset_range(&copy, 0).1);
     let seen = values(&pair.here.read_committed(&copy, 0));
@@ -82,14 +87,14 @@ fn assert_lost_marker_commits_nothing(
 
 #[test]
 fn a_marker_that_expired_during_a_pause_leaves_nothing_open_or_wrongly_committed() {
-    assert_lost_marker_commits_nothing(&[], |there, topic, _| {
+    assert_lost_marker_commits_nothing(&[], true, |there, topic, _| {
         there.delete_records(topic, 0, 2).unwrap();
     });
 }
 
 #[test]
 fn a_marker_that_was_compacted_away_during_a_pause_leaves_nothing_open_or_wrongly_committed() {
-    assert_lost_marker_commits_nothing(QUICKLY_COMPACTED, |there, topic, writer| {
+    assert_lost_marker_commits_nothing(QUICKLY_COMPACTED, false, |there, topic, writer| {
         // A producer's last batch and marker stay.
         writer.write_record(there, (topic, 0), &Record::keyed("next", "next"));
         writer.finish(there, true);
@@ -100,7 +105,7 @@ fn a_marker_that_was_compacted_away_during_a_pause_leaves_nothing_open_or_wrongl
 #[test]
 fn a_marker_that_was_compacted_away_after_its_records_expired_commits_nothing() {
     let settings = [&[("cleanup.policy", "compact,delete")], &QUICKLY_COMPACTED[1..]].concat();
-    assert_lost_marker_commits_nothing(&settings, |there, topic, writer| {
+    assert_lost_marker_commits_nothing(&settings, true, |there, topic, writer| {
         there.delete_records(topic, 0, 1).unwrap();
         writer.write_record(there, (topic, 0), &Record::keyed("next", "next"));
         writer.finish(there, true);
@@ -158,10 +163,11 @@ fn an_expiry_of_fewer_offsets_than_transactions_are_open_holds_the_copy_up() {
     assert!(problems(&link.status(), "aborted").is_empty());
     assert_eq!(pair.here.offset_range(&copy, 0), (0, 2));
 
-    pair.there.delete_records(&topic, 0, 4).unwrap();
+    link.succeed("resolve --topic orders --still-open --yes");
+    link.await_problem("undecided");
+    link.succeed("resolve --topic orders --abort --yes");
     pair.await_level(&topic, &copy);
-    link.await_problem("aborted");
-    assert_eq!(values(&pair.here.read_committed(&copy, 0)), ["next"]);
+    assert_eq!(values(&pair.here.read_committed(&copy, 0)), ["older", "spare", "next"]);
 }
 
 #[test]
@@ -181,4 +187,82 @@ fn an_expiry_within_one_batch_takes_no_marker_and_aborts_nothing() {
     pair.await_level(&topic, &copy);
     assert_eq!(values(&pair.here.read_committed(&copy, 0))[0], "committed");
     assert!(problems(&link.status(), "aborted").is_empty());
+}
+
+/// One transaction writes to two partitions, and is committed while the destination is down. Its marker in the first
+/// expires.
+fn lose_one_of_two_markers(kind: Kind) -> (Pair, Link, Topic) {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 2, &[]);
+    let mut writer = producer(&mut pair.there, "writer", kind);
+    for (partition, value) in [(0, "debit"), (1, "credit")] {
+        writer.write_record(&mut pair.there, (&topic, partition), &Record::of(value));
+    }
+    let (link, copy) = pair.link(&topic, "");
+    link.await_caught_up();
+    pair.destination.kill();
+    writer.finish(&mut pair.there, true);
+    pair.there.delete_records(&topic, 0, 2).unwrap();
+    pair.destination.launch();
+    pair.here = pair.destination.connect();
+    (pair, link, copy)
+}
+
+#[test]
+fn a_transaction_whose_marker_expired_takes_its_outcome_from_another_partition() {
+    let (mut pair, link, copy) = lose_one_of_two_markers(Kind::New);
+    link.await_caught_up();
+    assert_eq!(values(&pair.here.read_committed(&copy, 0)), ["debit"]);
+    assert_eq!(values(&pair.here.read_committed(&copy, 1)), ["credit"]);
+}
+
+#[test]
+fn a_transaction_that_other_partitions_cannot_prove_waits_for_the_operator() {
+    let (mut pair, link, copy) = lose_one_of_two_markers(Kind::Old);
+    link.await_status("the other partition is quoted", |status| {
+        let undecided = problems(status, "undecided");
+        undecided.iter().any(|it| it["detail"].as_str().unwrap().contains("was committed"))
+    });
+    link.expect("status --check", 2);
+    link.fail("promote --timeout 0", "orders partition 0");
+    link.fail("resolve --topic orders --commit", "--yes");
+    link.fail("resolve --topic orders --same-topic --yes", "nothing of topic");
+    assert_eq!((pair.here.offset_range(&copy, 0).1, pair.here.stable_offset(&copy)), (1, 0));
+
+    link.succeed("resolve --topic orders --commit --yes");
+    link.await_caught_up();
+    assert_eq!(values(&pair.here.read_committed(&copy, 0)), ["debit"]);
+}
+
+#[test]
+fn a_transaction_that_is_still_open_at_the_source_outlasts_an_expiry() {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    let mut writer = producer(&mut pair.there, "writer", Kind::Old);
+    writer.write(&mut pair.there, &topic, "first");
+    let (link, copy) = pair.link(&topic, "");
+    pair.await_level(&topic, &copy);
+    link.succeed("pause");
+    pair.there.append(&topic, 0, &[Record::of("expired")]);
+    writer.write(&mut pair.there, &topic, "second");
+    pair.there.delete_records(&topic, 0, 2).unwrap();
+
+    link.succeed("resume");
+    pair.await_level(&topic, &copy);
+    writer.finish(&mut pair.there, true);
+    pair.await_level(&topic, &copy);
+    assert_eq!(values(&pair.here.read_committed(&copy, 0)), ["first", "second"]);
+}
+
+#[test]
+fn remove_asks_before_it_aborts_open_transactions() {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    producer(&mut pair.there, "writer", Kind::New).write(&mut pair.there, &topic, "open");
+    let (link, copy) = pair.link(&topic, "");
+    pair.await_level(&topic, &copy);
+    link.fail("remove", "orders partition 0: 1 open transaction");
+    assert_eq!((&link.status()["state"], pair.here.stable_offset(&copy)), (&"running".into(), 0));
+    link.succeed("remove --yes");
+    assert_eq!(pair.here.stable_offset(&copy), 2);
 }
