@@ -134,3 +134,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The certificate of {{ $labels.listener }} on {{ $labels.instance }} expires within two weeks."
+      - alert: RinglogRevocationListRunningOut
+        expr: ringlog_crl_next_update_timestamp_seconds - time() < 86400
+        labels: {severity: critical}
+        annotations:
+          summary: "A revocation list of {{ $labels.listener }} on {{ $labels.instance }} runs out within a day. Its authority's certificates are then refused."

@@ -74,7 +74,9 @@ fn banner(config: &BrokerConfig, broker: &Broker) -> String {
             &format!("Storing in {}\n", directory.to_string_lossy().replace(char::is_control, "?"));
     }
     text.extend(
-        broker.metrics_address().map(|address| format!("Metrics on http://{address}/metrics\n")),
+        broker
+            .metrics_address()
+            .map(|address| format!("Metrics on {}\n", config.monitoring.url(address))),
     );
     for Listener { name, host, port, advertised_host, advertised_port, .. } in broker.listeners() {
         let bound = host_and_port(if host.is_empty() { "0.0.0.0" } else { host }, *port);

@@ -125,16 +125,14 @@ impl Config {
         groups.check()?;
         let network = ListenerSettings::resolve(&layers);
         let all = network.all(&properties)?;
-        warnings.extend(overrides::strays(&properties, &network, &all)?);
+        let monitoring = MonitoringConfig::new(&properties)?;
+        warnings.extend(overrides::strays(&properties, &network, &all, &monitoring)?);
         let quorum = QuorumConfig::new(&layers, network.for_controllers(&all))?;
         let listeners = if quorum.is_broker() { network.for_clients(&all)? } else { Vec::new() };
         network.check_protocols(&all, quorum.expects_peers())?;
         let between = network.between_brokers(&listeners)?;
         let destinations = (between.clone(), network.to_controllers()?);
         let peers = Peers::new(&properties, destinations, quorum.expects_peers())?;
-        let has_tls =
-            all.iter().any(|it| it.tls.is_some()) || peers.controllers.protocol.uses_tls();
-        warnings.extend(tls::warn_if_idle(&properties, has_tls));
         let transactions = TransactionConfig::resolve(&layers);
         let access = AccessConfig::resolve(&layers);
         warnings.extend(access.check()?);
@@ -153,11 +151,11 @@ impl Config {
             access,
             sasl,
             clients,
-            MonitoringConfig::resolve(&layers),
+            monitoring,
             without_secrets(&properties),
         );
         broker.check()?;
-        broker.monitoring.check()?;
+        warnings.extend(tls::warn_if_idle(&broker, &properties));
         broker.quorum.check(broker.node_id, properties.get("listeners"))?;
         mounts::check(&broker.log_dirs)?;
         broker.queued_max_request_bytes =

@@ -1,15 +1,26 @@
 //! The settings of the metrics endpoint and of the program's log.
 
-use super::ConfigError;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use ringlog_security::SecurityProtocol;
+
 use super::listeners::parse_address;
 use super::setting::{Setting, settings};
 use super::value::Kind::{OneOf, Text};
 use super::value::at_least;
+use super::{ConfigError, Layers, ListenerTls, Properties, tls};
+
+/// The name under which the endpoint takes `ssl.*` settings of its own.
+pub(super) const LISTENER_NAME: &str = "METRICS";
+
+const HTTPS: &str = "https://";
 
 settings! {
     /// How a node shows what it is doing.
     pub struct MonitoringConfig {
-        /// Ringlog's own. Where to serve [metrics, health and readiness](monitoring.md) over HTTP, as `host:port`.
+        /// Ringlog's own. Where to serve [metrics, health and readiness](monitoring.md) over HTTP, as `host:port`,
+        /// or over [TLS](tls.md#the-metrics-endpoint), as `https://host:port`.
         /// An empty host is every interface, and port 0 is any free port. Unset means nowhere.
         listener: Option<String> = Setting::new("metrics.listener", Text),
         /// Ringlog's own. The most series of any one metric about topics, partitions or groups. Those with the
@@ -21,21 +32,37 @@ settings! {
         /// Ringlog's own. Whether each line of that log is text or a JSON object.
         format: String = Setting::new("logging.format", OneOf(&["text", "json"])).default("text"),
     }
+    derived {
+        tls: Option<Arc<ListenerTls>>,
+    }
 }
 
 impl MonitoringConfig {
-    /// The host and port of the endpoint, if there is to be one.
-    pub fn address(&self) -> Option<(String, u16)> {
-        parse_address(self.listener.as_deref()?)
+    pub(super) fn new(properties: &Properties) -> Result<Self, ConfigError> {
+        let mut config = Self::resolve(&Layers::of_file(properties), None);
+        let Some(given) = &config.listener else { return Ok(config) };
+        if config.address().is_none() {
+            let form = "of the form host:port or https://host:port, such as localhost:9404";
+            return Err(ConfigError::invalid("metrics.listener", given, form));
+        }
+        if without_https(given).is_some() {
+            config.tls = tls::for_accepting(properties, LISTENER_NAME, SecurityProtocol::Ssl)?;
+        }
+        Ok(config)
     }
 
-    pub(super) fn check(&self) -> Result<(), ConfigError> {
-        match &self.listener {
-            Some(given) if self.address().is_none() => {
-                let form = "of the form host:port, such as localhost:9404";
-                Err(ConfigError::invalid("metrics.listener", given, form))
-            }
-            _ => Ok(()),
-        }
+    /// The host and port of the endpoint, if there is to be one.
+    pub fn address(&self) -> Option<(String, u16)> {
+        let given = self.listener.as_deref()?;
+        parse_address(without_https(given).unwrap_or(given))
     }
+
+    pub fn url(&self, bound: SocketAddr) -> String {
+        format!("{}{bound}/metrics", if self.tls.is_some() { HTTPS } else { "http://" })
+    }
+}
+
+fn without_https(address: &str) -> Option<&str> {
+    let (scheme, rest) = address.split_at_checked(HTTPS.len())?;
+    scheme.eq_ignore_ascii_case(HTTPS).then_some(rest)
 }

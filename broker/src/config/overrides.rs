@@ -4,6 +4,7 @@ use ringlog_security::SecurityProtocol;
 use ringlog_security::sasl::Mechanism;
 
 use super::listeners::ListenerSettings;
+use super::monitoring::{self, MonitoringConfig};
 use super::{ConfigError, Listener, Properties, Setting, broker_settings};
 
 pub(super) const PREFIX: &str = "listener.name.";
@@ -35,13 +36,16 @@ pub(super) fn strays(
     properties: &Properties,
     network: &ListenerSettings,
     all: &[Listener],
+    monitoring: &MonitoringConfig,
 ) -> Result<Vec<String>, ConfigError> {
-    let (own, mapped) = (network.names(all), network.mapped()?);
+    let (mut own, mapped) = (network.names(all), network.mapped()?);
+    own.extend(monitoring.tls.as_ref().map(|_| monitoring::LISTENER_NAME));
     // Nodes may share one file, and differ in their listeners. Kafka's files map each protocol to itself.
     let elsewhere = mapped.iter().map(|(name, _)| *name);
     let elsewhere: Vec<_> =
         elsewhere.filter(|name| SecurityProtocol::parse(name).is_none()).collect();
-    let is_secured = all.iter().any(|listener| listener.protocol != SecurityProtocol::Plaintext);
+    let is_secured = monitoring.tls.is_some()
+        || all.iter().any(|listener| listener.protocol != SecurityProtocol::Plaintext);
     let mut warnings = Vec::new();
     for name in properties.keys() {
         let Some(setting) = overridden(name) else { continue };

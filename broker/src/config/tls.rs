@@ -9,7 +9,7 @@ use ringlog_security::{Secret, SecurityProtocol};
 use super::principal_rules::PrincipalRules;
 use super::setting::{Setting, settings};
 use super::value::Kind::{self, List, OneOf, Password, Text};
-use super::{ConfigError, Layers, Properties, overrides};
+use super::{BrokerConfig, ConfigError, Layers, Properties, monitoring, overrides};
 
 const CLIENT_AUTH: &str = "ssl.client.auth";
 
@@ -38,10 +38,15 @@ settings! {
         truststore_location: Option<String> = ssl("ssl.truststore.location", Text),
         /// The same as PEM text.
         truststore_certificates: Option<Secret> = ssl("ssl.truststore.certificates", Password),
+        /// librdkafka's name. A file of [revocation lists](tls.md#revocation), as PEM or DER, by which the
+        /// certificates of clients and of other nodes are checked. Changes to it are picked up.
+        crl_location: Option<String> = ssl("ssl.crl.location", Text),
+        /// Ringlog's own. The same as PEM text.
+        crl_pem: Option<Secret> = ssl("ssl.crl.pem", Password),
         /// Whether clients must show a certificate, may, or are not asked. As in Kafka, a `SASL_SSL` listener heeds
         /// it only with its `listener.name.<listener>.` prefix.
         client_auth: String = ssl(CLIENT_AUTH, OneOf(&["none", "requested", "required"])).default("none"),
-        /// How the subject of a client's certificate becomes a user name: see [Security](security.md#principals).
+        /// How the subject of a client's certificate becomes a user name: see [TLS](tls.md#principals).
         principal_rules: String = ssl("ssl.principal.mapping.rules", Text).default("DEFAULT"),
         /// `https` checks that another node's certificate is for the host that was dialled. Empty does not.
         identification: String = ssl("ssl.endpoint.identification.algorithm", Text).default("https"),
@@ -97,11 +102,33 @@ pub(super) fn for_connecting(
     tls_settings(properties, listener).map(ClientTls::new)
 }
 
-/// Whoever has set up certificates believes that something is encrypted.
-pub(super) fn warn_if_idle(properties: &Properties, is_used: bool) -> Option<String> {
-    let is_tls = |name: &&String| SslSettings::SETTINGS.iter().any(|it| name.ends_with(it.name));
-    let name = properties.keys().filter(|_| !is_used).find(is_tls)?;
-    Some(format!("{name:?} has no effect: no listener is SSL or SASL_SSL, so nothing is encrypted"))
+/// Whoever has set up certificates believes that something is encrypted, or that somebody is kept out.
+pub(super) fn warn_if_idle(config: &BrokerConfig, properties: &Properties) -> Option<String> {
+    let servers: Vec<_> = config.tls_servers().map(|(_, server)| server).collect();
+    let given = |family: &str| {
+        let all = SslSettings::SETTINGS.iter().filter(|it| it.name.starts_with(family));
+        properties.keys().find(|name| all.clone().any(|it| name.ends_with(it.name)))
+    };
+    if servers.is_empty() && !config.peers.controllers.protocol.uses_tls() {
+        let name = given("ssl.")?;
+        return Some(format!(
+            "{name:?} has no effect: no listener is SSL or SASL_SSL, so nothing is encrypted"
+        ));
+    }
+    let sees_certificates = config.quorum.expects_peers()
+        || servers.iter().any(|server| server.client_auth() != ClientAuth::None);
+    let name = given("ssl.crl.").filter(|_| !sees_certificates)?;
+    Some(format!("{name:?} has no effect: no listener asks for certificates; see {CLIENT_AUTH}"))
+}
+
+impl BrokerConfig {
+    /// Whatever accepts TLS on this node, by the name of its listener.
+    pub(crate) fn tls_servers(&self) -> impl Iterator<Item = (&str, &ServerTls)> {
+        let listeners = self.listeners.iter().chain(&self.quorum.listener);
+        let all = listeners.map(|listener| (&*listener.name, &listener.tls));
+        all.chain([(monitoring::LISTENER_NAME, &self.monitoring.tls)])
+            .filter_map(|(name, tls)| Some((name, &tls.as_ref()?.server)))
+    }
 }
 
 pub(super) fn unusable(listener: &str, error: &SetupError) -> ConfigError {

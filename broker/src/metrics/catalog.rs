@@ -116,6 +116,8 @@ catalog! {
     FAILED_AUTHENTICATIONS: Counter "ringlog_failed_authentications_total" [] "Logins and TLS handshakes that have failed.";
     CERTIFICATE_EXPIRY: Gauge "ringlog_certificate_expiry_timestamp_seconds" [listener]
         "When the first of the certificates that the listener shows expires, in seconds since 1970.";
+    CRL_NEXT_UPDATE: Gauge "ringlog_crl_next_update_timestamp_seconds" [listener]
+        "When the first of the listener's revocation lists runs out, in seconds since 1970.";
     DENIALS: Counter "ringlog_denials_total" [] "Operations that the ACLs have refused.";
     THROTTLINGS: Counter "ringlog_throttled_requests_total" [] "Requests whose client was held back by a quota.";
     REFUSED_CONNECTIONS: Counter "ringlog_refused_connections_total" [] "Connections beyond a limit on their number.";

@@ -36,9 +36,12 @@ fn resident_kib() -> Option<u64> {
 }
 
 pub(super) fn add_certificates(page: &mut Page, config: &BrokerConfig) {
-    for listener in config.listeners.iter().chain(&config.quorum.listener) {
-        if let Some(seconds) = listener.tls.as_ref().and_then(|tls| tls.server.expiry_seconds()) {
-            page.add(metric::CERTIFICATE_EXPIRY, [&label(&listener.name)], seconds);
+    for (listener, server) in config.tls_servers() {
+        for (metric, seconds) in [
+            (metric::CERTIFICATE_EXPIRY, server.expiry_seconds()),
+            (metric::CRL_NEXT_UPDATE, server.next_update_seconds()),
+        ] {
+            seconds.into_iter().for_each(|it| page.add(metric, [&label(listener)], it));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The HTTP endpoint: one request for each connection, on a short-lived thread that no shard waits for. Anybody who can
 //! reach the port can ask, so sizes, numbers and times are all bounded, and a caller who says nothing is the first to go.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -9,7 +10,10 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ringlog_security::tls::{ClientAuth, Encrypted, TlsError};
+
 use super::monitor::{Monitor, Verdict};
+use crate::incident::Incident;
 use crate::rationed::rationed;
 use crate::semaphore::{Permit, Semaphore};
 
@@ -26,7 +30,7 @@ const SCRAPES_MAX: usize = 4;
 const HEAD_MAX_BYTES: usize = 8 * 1024;
 const HEADERS_MAX: usize = 64;
 
-/// For the whole of a request, and of a response, however slowly the bytes trickle.
+/// For the whole of a request with its handshake, and of a response, however slowly the bytes trickle.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
 const RESPONSE_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -123,10 +127,36 @@ impl Response {
     }
 }
 
-fn serve(stream: &TcpStream, monitor: &Monitor, scrapes: &Semaphore) -> io::Result<()> {
-    let mut stream = Timed { stream, deadline: Instant::now() + REQUEST_PATIENCE };
-    let (response, has_body) = match read_request(&mut stream)? {
-        Ok((method, target)) => (route(&method, &target, monitor, scrapes), method != "HEAD"),
+fn serve(socket: &TcpStream, monitor: &Monitor, scrapes: &Semaphore) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let deadline = &Cell::new(Instant::now() + REQUEST_PATIENCE);
+    let mut stream = Timed { stream: socket, deadline };
+    let Some(tls) = monitor.tls() else {
+        return answer(&mut stream, deadline, |method, target| {
+            route(method, target, monitor, Some(scrapes))
+        });
+    };
+    let peer = socket.peer_addr()?;
+    let mut stream = Encrypted::accept(tls, stream).inspect_err(|error| {
+        if TlsError::within(error).is_some() {
+            Incident::FailedAuthentication.count();
+            rationed!(warn, "closed the connection from {peer} to metrics.listener: {error}");
+        }
+    })?;
+    // Probes seldom have a certificate, so where one is only requested they need none.
+    let may_scrape = stream.is_authenticated() || tls.client_auth() == ClientAuth::None;
+    let scrapes = may_scrape.then_some(scrapes);
+    answer(&mut stream, deadline, |method, target| route(method, target, monitor, scrapes))?;
+    stream.close()
+}
+
+fn answer(
+    stream: &mut (impl Read + Write),
+    deadline: &Cell<Instant>,
+    route: impl FnOnce(&str, &str) -> Response,
+) -> io::Result<()> {
+    let (response, has_body) = match read_request(stream)? {
+        Ok((method, target)) => (route(&method, &target), method != "HEAD"),
         Err(refusal) => (refusal, true),
     };
     let Response { status, content_type, body, .. } = &response;
@@ -135,8 +165,7 @@ fn serve(stream: &TcpStream, monitor: &Monitor, scrapes: &Semaphore) -> io::Resu
          X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
         body.len()
     );
-    stream.deadline = Instant::now() + RESPONSE_PATIENCE;
-    stream.stream.set_nodelay(true)?;
+    deadline.set(Instant::now() + RESPONSE_PATIENCE);
     stream.write_all(head.as_bytes())?;
     stream.write_all(if has_body { body.as_bytes() } else { &[] })
 }
@@ -164,13 +193,14 @@ fn read_request(stream: &mut impl Read) -> io::Result<Result<(String, String), R
             }
             Err(error) => Err(Response::saying(
                 "400 Bad Request",
-                &format!("this port speaks plain HTTP/1: {error}"),
+                &format!("this port speaks HTTP/1: {error}"),
             )),
         });
     }
 }
 
-fn route(method: &str, target: &str, monitor: &Monitor, scrapes: &Semaphore) -> Response {
+/// `scrapes` is `None` for a caller who may not see the metrics.
+fn route(method: &str, target: &str, monitor: &Monitor, scrapes: Option<&Semaphore>) -> Response {
     if !["GET", "HEAD"].contains(&method) {
         return Response::saying("405 Method Not Allowed", "use GET");
     }
@@ -180,14 +210,15 @@ fn route(method: &str, target: &str, monitor: &Monitor, scrapes: &Semaphore) -> 
             verdict => Response::of(verdict.map(drop)),
         },
         "/ready" => Response::of(monitor.readiness()),
-        "/metrics" => match scrapes.take(1) {
-            Some(permit) => Response {
+        "/metrics" => match scrapes.map(|scrapes| scrapes.take(1)) {
+            Some(Some(permit)) => Response {
                 status: "200 OK",
                 content_type: PROMETHEUS_TEXT,
                 body: monitor.scrape(),
                 _scrape: Some(permit),
             },
-            None => Response::of(Err(format!("{SCRAPES_MAX} scrapes are under way already"))),
+            None => Response::saying("403 Forbidden", "the metrics need a client certificate"),
+            Some(None) => Response::of(Err(format!("{SCRAPES_MAX} scrapes are under way already"))),
         },
         _ => Response::saying("404 Not Found", "the routes are /metrics, /health and /ready"),
     }
@@ -196,12 +227,12 @@ fn route(method: &str, target: &str, monitor: &Monitor, scrapes: &Semaphore) -> 
 /// A socket's own timeouts start again with every byte.
 struct Timed<'a> {
     stream: &'a TcpStream,
-    deadline: Instant,
+    deadline: &'a Cell<Instant>,
 }
 
 impl Timed<'_> {
     fn time_left(&self) -> io::Result<Option<Duration>> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
+        let left = self.deadline.get().saturating_duration_since(Instant::now());
         if left.is_zero() { Err(ErrorKind::TimedOut.into()) } else { Ok(Some(left)) }
     }
 }

@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ringlog_security::tls::ServerTls;
+
 use super::catalog as metric;
 use super::page::{Page, label};
 use super::pulse::{Pulse, STUCK_AFTER};
@@ -46,6 +48,10 @@ impl Monitor {
             pulse: OnceLock::new(),
             is_stopping: AtomicBool::new(false),
         }
+    }
+
+    pub(super) fn tls(&self) -> Option<&ServerTls> {
+        self.config.monitoring.tls.as_ref().map(|tls| &tls.server)
     }
 
     pub(crate) fn watch(&self, node: &Node) {

@@ -14,9 +14,10 @@ use crate::error::{Error, Result};
 pub(super) const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Misspelt and ignored, these would send records in the clear, or trust every public authority.
-const PROTECTIVE: [&str; 4] = [
+const PROTECTIVE: [&str; 5] = [
     "security.protocol",
     "ssl.ca.location",
+    "ssl.crl.location",
     "ssl.truststore.certificates",
     "ssl.truststore.location",
 ];

@@ -2,22 +2,20 @@
 //! which costs far less than its handshake, so a renewed certificate is used at once. For the same reason
 //! sessions are never resumed: that would outlive a change of the truststore. Starting one may block.
 
-use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rustls::client::{Resumption, UnbufferedClientConnection};
 use rustls::pki_types::ServerName;
-use rustls::server::{NoServerSessionStorage, UnbufferedServerConnection, WebPkiClientVerifier};
+use rustls::server::{NoServerSessionStorage, UnbufferedServerConnection};
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
-use tracing::{info, warn};
 
 use super::error::{SetupError, TlsError};
+use super::pkix::Certificate;
 use super::session::Session;
 use super::settings::TlsSettings;
 use super::stores::Stores;
-use super::validity::expiry_seconds;
-use super::verify::{ClientVerifier, ServerVerifier};
+use super::verify::Verifier;
 
 /// Whether a server asks its clients for certificates. One that is shown must be good either way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,49 +28,52 @@ pub enum ClientAuth {
 /// The accepting end.
 #[derive(Debug)]
 pub struct ServerTls {
-    settings: TlsSettings,
+    stores: Stores,
     client_auth: ClientAuth,
-    loaded: Reloading<Loaded>,
-}
-
-struct Loaded {
-    config: Arc<ServerConfig>,
-    expiry_seconds: Option<u64>,
 }
 
 impl ServerTls {
     pub fn new(settings: TlsSettings, client_auth: ClientAuth) -> Result<Self, SetupError> {
-        let server = Self { settings, client_auth, loaded: Reloading::default() };
-        server.loaded()?;
+        let server = Self { stores: Stores::new(settings), client_auth };
+        server.configure()?;
         Ok(server)
     }
 
     pub fn accept(&self) -> Result<Session, TlsError> {
-        Ok(Session::of_server(UnbufferedServerConnection::new(self.loaded()?.config.clone())?))
+        let (config, verifier) = self.configure()?;
+        Ok(Session::of_server(UnbufferedServerConnection::new(config)?, verifier))
+    }
+
+    pub fn client_auth(&self) -> ClientAuth {
+        self.client_auth
     }
 
     /// When the first of the certificates that a client would now be shown expires, in seconds since 1970.
     pub fn expiry_seconds(&self) -> Option<u64> {
-        self.loaded().ok()?.expiry_seconds
+        let identity = self.stores.identity().ok()??;
+        let certificates = identity.cert.iter().filter_map(|it| Certificate::parse(it).ok());
+        certificates.map(|certificate| certificate.not_after_seconds).min()
     }
 
-    fn loaded(&self) -> Result<Arc<Loaded>, SetupError> {
-        self.loaded.current(&self.settings, |stores| self.build(stores))
+    /// When the first of the revocation lists is due to be replaced, in seconds since 1970.
+    pub fn next_update_seconds(&self) -> Option<u64> {
+        let lists = self.stores.revocations.as_ref()?.current().ok()?;
+        lists.iter().filter_map(|it| it.next_update_seconds).min()
     }
 
-    fn build(&self, stores: &Stores) -> Result<Loaded, SetupError> {
-        let (settings, provider) = (&self.settings, Arc::new(self.settings.provider()));
-        let identity = stores.identity(settings, &provider)?.ok_or_else(|| {
+    /// For one handshake.
+    pub(super) fn configure(
+        &self,
+    ) -> Result<(Arc<ServerConfig>, Option<Arc<Verifier>>), SetupError> {
+        let settings = &self.stores.settings;
+        let identity = self.stores.identity()?.ok_or_else(|| {
             SetupError(
                 "it needs a key and a certificate: set ssl.keystore.location to a PEM file with both"
                     .to_owned(),
             )
         })?;
-        let builder = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&settings.versions)
-            .map_err(no_usable_suite)?;
-        let builder = match self.client_auth {
-            ClientAuth::None => builder.with_no_client_auth(),
+        let verifier = match self.client_auth {
+            ClientAuth::None => None,
             // With the system's authorities, anybody who owns a domain would be let in.
             _ if settings.trusted.is_none() => {
                 return Err(SetupError(
@@ -80,122 +81,73 @@ impl ServerTls {
                         .to_owned(),
                 ));
             }
-            client_auth => {
-                let trust = stores.trust(settings)?;
-                let mut standard =
-                    WebPkiClientVerifier::builder_with_provider(trust.roots.clone(), provider);
-                if client_auth == ClientAuth::Requested {
-                    standard = standard.allow_unauthenticated();
-                }
-                let standard = standard.build().expect("there is a root, and no revocation list");
-                builder.with_client_cert_verifier(Arc::new(ClientVerifier { trust, standard }))
-            }
+            asked => Some(Verifier::new(&self.stores, asked == ClientAuth::Required)?),
         };
-        let expiry_seconds = identity.cert.iter().filter_map(expiry_seconds).min();
+        let builder = ServerConfig::builder_with_provider(self.stores.provider())
+            .with_protocol_versions(&settings.versions)
+            .map_err(no_usable_suite)?;
+        let builder = match &verifier {
+            Some(verifier) => builder.with_client_cert_verifier(verifier.clone()),
+            None => builder.with_no_client_auth(),
+        };
         let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
         config.ignore_client_order = true;
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        Ok(Loaded { config: Arc::new(config), expiry_seconds })
+        Ok((Arc::new(config), verifier))
     }
 }
 
 /// The connecting end. Clones share what has been loaded.
 #[derive(Debug, Clone, Default)]
 pub struct ClientTls {
-    settings: Arc<TlsSettings>,
-    config: Arc<Reloading<ClientConfig>>,
+    stores: Arc<Stores>,
 }
 
 impl ClientTls {
     pub fn new(settings: TlsSettings) -> Self {
-        Self { settings: Arc::new(settings), config: Arc::default() }
+        Self { stores: Arc::new(Stores::new(settings)) }
     }
 
     /// See [`TlsSettings::set`].
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
-        self.config = Arc::default();
-        Arc::make_mut(&mut self.settings).set(name, value)
+        let mut settings = self.stores.settings.clone();
+        settings.set(name, value)?;
+        *self = Self::new(settings);
+        Ok(())
     }
 
     /// Loads the files now, instead of for the first session.
     pub fn check(&self) -> Result<(), SetupError> {
-        self.config().map(drop)
+        self.configure().map(drop)
     }
 
     /// `host` is the name or address that the server's certificate must have.
     pub fn connect(&self, host: &str) -> Result<Session, TlsError> {
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| SetupError(format!("{host:?} is not a name that TLS can check")))?;
-        Session::of_client(UnbufferedClientConnection::new(self.config()?, name)?)
+        let (config, verifier) = self.configure()?;
+        Session::of_client(UnbufferedClientConnection::new(config, name)?, verifier)
     }
 
-    fn config(&self) -> Result<Arc<ClientConfig>, SetupError> {
-        self.config.current(&self.settings, |stores| self.build(stores))
-    }
-
-    fn build(&self, stores: &Stores) -> Result<ClientConfig, SetupError> {
-        let (settings, provider) = (&*self.settings, Arc::new(self.settings.provider()));
-        let verifier = ServerVerifier {
-            trust: stores.trust(settings)?,
-            algorithms: provider.signature_verification_algorithms,
-            checks_host_name: settings.checks_host_name,
-        };
-        let identity = stores.identity(settings, &provider)?;
-        let builder = ClientConfig::builder_with_provider(provider)
+    fn configure(&self) -> Result<(Arc<ClientConfig>, Arc<Verifier>), SetupError> {
+        let settings = &self.stores.settings;
+        let verifier = Verifier::new(&self.stores, true)?;
+        let identity = self.stores.identity()?;
+        let builder = ClientConfig::builder_with_provider(self.stores.provider())
             .with_protocol_versions(&settings.versions)
             .map_err(no_usable_suite)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
+            .with_custom_certificate_verifier(verifier.clone());
         let mut config = match identity {
             Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
             None => builder.with_no_client_auth(),
         };
         config.resumption = Resumption::disabled();
-        Ok(config)
+        Ok((Arc::new(config), verifier))
     }
 }
 
 fn no_usable_suite(_: rustls::Error) -> SetupError {
     SetupError("ssl.cipher.suites has no suite for any of ssl.enabled.protocols".to_owned())
-}
-
-/// The last configuration that could be built, and the stores as they were last seen.
-struct Reloading<C>(Mutex<Option<(Arc<C>, Stores)>>);
-
-impl<C> Reloading<C> {
-    fn current(
-        &self,
-        settings: &TlsSettings,
-        build: impl FnOnce(&Stores) -> Result<C, SetupError>,
-    ) -> Result<Arc<C>, SetupError> {
-        let mut loaded = self.0.lock().expect("never poisoned");
-        let stores = Stores::read(settings);
-        let Some((config, seen)) = &mut *loaded else {
-            return Ok(loaded.insert((Arc::new(build(&stores)?), stores)).0.clone());
-        };
-        if *seen != stores {
-            match build(&stores) {
-                Ok(renewed) => {
-                    info!("reloaded the TLS certificates, whose files have changed");
-                    *config = Arc::new(renewed);
-                }
-                Err(error) => warn!("keeping the TLS certificates that were in use: {error}"),
-            }
-            *seen = stores;
-        }
-        Ok(config.clone())
-    }
-}
-
-impl<C> Default for Reloading<C> {
-    fn default() -> Self {
-        Self(Mutex::new(None))
-    }
-}
-
-impl<C> fmt::Debug for Reloading<C> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("..")
-    }
 }

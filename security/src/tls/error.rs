@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rustls::{AlertDescription, CertificateError, Error};
+use rustls::{AlertDescription, Error};
 
 /// The settings, or the files that they name, cannot be used. The text holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -27,6 +27,8 @@ pub enum TlsError {
     Overlong,
     #[error("the TLS session has been closed")]
     Closed,
+    #[error("the other end's certificate {0}")]
+    Certificate(String),
     #[error("{}", explain(.0))]
     Protocol(#[from] Error),
 }
@@ -40,7 +42,7 @@ impl TlsError {
     /// Whether one end will not have the other as it is set up, so that trying again is of no use.
     pub fn is_refusal(&self) -> bool {
         match self {
-            Self::Setup(_) | Self::NotTls => true,
+            Self::Setup(_) | Self::NotTls | Self::Certificate(_) => true,
             Self::Protocol(Error::AlertReceived(alert)) => advice(*alert).is_some(),
             Self::Protocol(error) => {
                 matches!(error, Error::InvalidCertificate(_) | Error::PeerIncompatible(_))
@@ -63,7 +65,6 @@ impl From<TlsError> for io::Error {
 
 fn explain(error: &Error) -> String {
     match error {
-        Error::InvalidCertificate(flaw) => format!("the other end's certificate {}", fault(flaw)),
         Error::NoCertificatesPresented => {
             "the client showed no certificate, and ssl.client.auth is required".to_owned()
         }
@@ -87,39 +88,11 @@ fn advice(alert: AlertDescription) -> Option<&'static str> {
             Some("its truststore lacks the authority that signed this end's certificate")
         }
         CertificateExpired => Some("this end's certificate has expired, or is not valid yet"),
+        CertificateRevoked => Some("this end's certificate has been revoked"),
         BadCertificate | CertificateUnknown | UnsupportedCertificate | AccessDenied => {
             Some("it does not accept this end's certificate")
         }
         HandshakeFailure | ProtocolVersion | InsufficientSecurity => Some(NOTHING_SHARED),
-        _ => None,
-    }
-}
-
-/// Completes the sentence "the certificate ...".
-pub(super) fn fault(flaw: &CertificateError) -> String {
-    use CertificateError::*;
-    match (flaw, webpki_cause(flaw)) {
-        (UnknownIssuer | BadSignature, _) | (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
-            "is not signed by a trusted authority; see ssl.truststore.location".to_owned()
-        }
-        (_, Some(webpki::Error::UnsupportedCertVersion)) => {
-            "is of X.509 version 1; issue it again with an extension, such as subjectAltName"
-                .to_owned()
-        }
-        // The names in it are the other end's text.
-        (NotValidForName | NotValidForNameContext { .. }, _) => format!(
-            "is for another host ({}); connect by one of its names, or set \
-             ssl.endpoint.identification.algorithm to nothing",
-            flaw.to_string().replace(char::is_control, "?")
-        ),
-        _ => format!("is not acceptable: {flaw}"),
-    }
-}
-
-/// What the verifier found, where rustls has no name of its own for it.
-pub(super) fn webpki_cause(flaw: &CertificateError) -> Option<&webpki::Error> {
-    match flaw {
-        CertificateError::Other(other) => other.0.downcast_ref(),
         _ => None,
     }
 }

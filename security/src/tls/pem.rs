@@ -3,13 +3,19 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use der::Encode;
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use super::pkix::elements;
 use crate::Secret;
 
 /// Rewrites a key of any age in the one encrypted form that is read here.
 const REENCRYPT: &str = "openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD.key -out NEW.key";
+
+const DER_SEQUENCE: u8 = 0x30;
+
+const REVOCATION_LIST: &str = "X509 CRL";
 
 pub(super) struct Pem(String);
 
@@ -21,13 +27,7 @@ impl Pem {
     }
 
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
-        let blocks = self.blocks().filter(|block| block.label == "CERTIFICATE");
-        let certificates: Vec<_> =
-            blocks.map(|block| block.decode().map(Into::into)).collect::<Result<_, _>>()?;
-        if certificates.is_empty() {
-            return Err("holds no certificate".to_owned());
-        }
-        Ok(certificates)
+        Ok(self.all("CERTIFICATE", "certificate")?.into_iter().map(Into::into).collect())
     }
 
     pub fn key(&self, password: Option<&Secret>) -> Result<PrivateKeyDer<'static>, String> {
@@ -47,12 +47,39 @@ impl Pem {
         })
     }
 
+    fn all(&self, label: &str, noun: &str) -> Result<Vec<Vec<u8>>, String> {
+        let blocks = self.blocks().filter(|block| block.label == label);
+        let all: Vec<_> = blocks.map(|block| block.decode()).collect::<Result<_, _>>()?;
+        if all.is_empty() { Err(format!("holds no {noun}")) } else { Ok(all) }
+    }
+
     fn blocks(&self) -> impl Iterator<Item = Block<'_>> {
         self.0.split("-----BEGIN ").skip(1).map(|text| {
             let (label, rest) = text.split_once("-----").unwrap_or((text, ""));
             Block { label, body: rest.split_once("-----END ").map(|(body, _)| body) }
         })
     }
+}
+
+/// Authorities publish these as DER more often than not, so that is read too, one list after another.
+pub(super) fn revocation_lists(bytes: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+    let as_der = elements(bytes).and_then(|lists| lists.iter().map(Encode::to_der).collect());
+    match (as_der, Pem::new(bytes)) {
+        (Ok(lists), _) if bytes.starts_with(&[DER_SEQUENCE]) => Ok(lists),
+        // Taking either part would lose the other's revocations.
+        (_, Some(pem)) if pem.0.contains(['\0', '\x02']) => Err("mixes PEM and DER".to_owned()),
+        (_, Some(pem)) => pem.all(REVOCATION_LIST, "revocation list"),
+        _ => Err("holds no revocation list, as PEM or as DER, or is cut short".to_owned()),
+    }
+}
+
+/// What a file for `ssl.crl.location` holds, as a value for `ssl.crl.pem`.
+pub fn revocation_lists_as_pem(bytes: &[u8]) -> Result<String, String> {
+    let block = |der: &Vec<u8>| {
+        let digits = BASE64_STANDARD.encode(der);
+        format!("-----BEGIN {REVOCATION_LIST}-----\n{digits}\n-----END {REVOCATION_LIST}-----\n")
+    };
+    Ok(revocation_lists(bytes)?.iter().map(block).collect())
 }
 
 struct Block<'a> {

@@ -1,16 +1,19 @@
 //! One TLS connection, without its socket. It uses rustls's unbuffered interface: records are decrypted in
 //! the caller's buffer and encrypted into it, so between bursts a session holds little more than its keys.
 
+use std::sync::Arc;
 use std::{fmt, mem};
 
 use bytes::{Buf, BufMut, BytesMut};
 use rustls::client::UnbufferedClientConnection;
 use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{ConnectionState, EncodeError, UnbufferedStatus};
-use rustls::{CommonState, Error, InvalidMessage};
+use rustls::{CommonState, Error};
 
 use super::error::TlsError;
-use super::subject::distinguished_name;
+use super::pkix::Certificate;
+use super::revocations::RevocationWatch;
+use super::verify::Verifier;
 
 /// The most plaintext in a record.
 const FRAGMENT_BYTES: usize = 16 * 1024;
@@ -49,6 +52,10 @@ pub struct Session {
     output: Vec<u8>,
     has_peer_closed: bool,
     failure: Option<TlsError>,
+    /// Until the handshake ends.
+    verifier: Option<Arc<Verifier>>,
+    /// From then on, if there are revocation lists.
+    watch: Option<Box<RevocationWatch>>,
 }
 
 /// What to do once rustls is ready to send.
@@ -59,19 +66,25 @@ enum Errand<'a> {
 }
 
 impl Session {
-    pub(super) fn of_server(connection: UnbufferedServerConnection) -> Self {
-        Self::new(End::Server(connection))
+    pub(super) fn of_server(
+        connection: UnbufferedServerConnection,
+        verifier: Option<Arc<Verifier>>,
+    ) -> Self {
+        Self::new(End::Server(connection), verifier)
     }
 
-    pub(super) fn of_client(connection: UnbufferedClientConnection) -> Result<Self, TlsError> {
-        let mut session = Self::new(End::Client(connection));
+    pub(super) fn of_client(
+        connection: UnbufferedClientConnection,
+        verifier: Arc<Verifier>,
+    ) -> Result<Self, TlsError> {
+        let mut session = Self::new(End::Client(connection), Some(verifier));
         session.run(Errand::Nothing)?;
         Ok(session)
     }
 
-    fn new(end: End) -> Self {
-        let (unfinished, surplus, output) = Default::default();
-        Self { end, unfinished, surplus, output, has_peer_closed: false, failure: None }
+    fn new(end: End, verifier: Option<Arc<Verifier>>) -> Self {
+        let (unfinished, surplus, output, failure, watch) = Default::default();
+        Self { end, unfinished, surplus, output, has_peer_closed: false, failure, verifier, watch }
     }
 
     pub fn is_handshaking(&self) -> bool {
@@ -91,8 +104,9 @@ impl Session {
     /// The subject of the other end's verified certificate, in the form of RFC 2253.
     pub fn peer_subject(&self) -> Result<Option<String>, TlsError> {
         let certificate = self.state().peer_certificates().and_then(<[_]>::first);
-        let unreadable = || Error::from(rustls::CertificateError::BadEncoding).into();
-        certificate.map(|found| distinguished_name(found).ok_or_else(unreadable)).transpose()
+        let parsed = certificate.map(|found| Certificate::parse(found)).transpose();
+        let parsed = parsed.map_err(|flaw| TlsError::Certificate(flaw.to_string()))?;
+        Ok(parsed.map(|certificate| certificate.subject.to_string()))
     }
 
     /// What must be sent before anything that is encrypted later.
@@ -176,6 +190,9 @@ impl Session {
         into: &mut impl BufMut,
         mut errand: Errand<'_>,
     ) -> Result<usize, TlsError> {
+        if let Some(Err(flaw)) = self.watch.as_mut().map(|watch| watch.check()) {
+            return Err(self.failure.insert(TlsError::Certificate(flaw.to_string())).clone());
+        }
         let written = loop {
             // After a failure rustls is asked only for the alert that it has queued.
             if let Some(failure) = &self.failure
@@ -194,12 +211,15 @@ impl Session {
                 Ok(None) => {}
                 Ok(Some(written)) => break written,
                 Err(error) if self.failure.is_some() => return Err(error),
-                Err(TlsError::Protocol(Error::InvalidMessage(
-                    InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion,
-                ))) if self.is_handshaking() => self.failure = Some(TlsError::NotTls),
+                Err(TlsError::Protocol(error)) if self.is_handshaking() => {
+                    self.failure = Some(Verifier::explain(self.verifier.as_deref(), error));
+                }
                 Err(error) => self.failure = Some(error),
             }
         };
+        if self.verifier.is_some() && !self.is_handshaking() {
+            self.watch = self.verifier.take().and_then(|verifier| verifier.finish()).map(Box::new);
+        }
         if input.len() > UNFINISHED_MAX_BYTES {
             return Err(self.failure.insert(TlsError::Overlong).clone());
         }

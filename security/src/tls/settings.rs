@@ -1,26 +1,12 @@
 //! The `ssl.*` settings of one end of a connection, by Kafka's names and librdkafka's.
 
-use std::path::PathBuf;
-
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::{self, kx_group};
 use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 
+use super::source::{Place, Source};
 use crate::Secret;
-
-/// Where PEM text is, and the setting that says so.
-#[derive(Debug, Clone)]
-pub(super) struct Source {
-    pub setting: &'static str,
-    pub place: Place,
-}
-
-#[derive(Debug, Clone)]
-pub(super) enum Place {
-    File(PathBuf),
-    Inline(Secret),
-}
 
 /// Of two settings that give the same thing, the one that is set later holds.
 #[derive(Debug, Clone)]
@@ -28,6 +14,7 @@ pub struct TlsSettings {
     pub(super) key: Option<Source>,
     pub(super) chain: Option<Source>,
     pub(super) trusted: Option<Source>,
+    pub(super) revocation_lists: Option<Source>,
     pub(super) key_password: Option<Secret>,
     pub(super) checks_host_name: bool,
     pub(super) versions: Vec<&'static SupportedProtocolVersion>,
@@ -40,6 +27,7 @@ impl Default for TlsSettings {
             key: None,
             chain: None,
             trusted: None,
+            revocation_lists: None,
             key_password: None,
             checks_host_name: true,
             versions: vec![&TLS13, &TLS12],
@@ -54,6 +42,8 @@ impl TlsSettings {
         "ssl.ca.location",
         "ssl.certificate.location",
         "ssl.cipher.suites",
+        "ssl.crl.location",
+        "ssl.crl.pem",
         "ssl.enabled.protocols",
         "ssl.endpoint.identification.algorithm",
         "ssl.key.location",
@@ -88,6 +78,8 @@ impl TlsSettings {
             "ssl.keystore.certificate.chain" => self.chain = inline(),
             "ssl.truststore.location" | "ssl.ca.location" => self.trusted = file(),
             "ssl.truststore.certificates" => self.trusted = inline(),
+            "ssl.crl.location" => self.revocation_lists = file(),
+            "ssl.crl.pem" => self.revocation_lists = inline(),
             "ssl.key.password" => self.key_password = Some(Secret::new(value)),
             "ssl.enabled.protocols" => self.versions = versions(value)?,
             "ssl.cipher.suites" => self.suites = suites(value)?,

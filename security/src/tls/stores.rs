@@ -1,180 +1,114 @@
-//! The keystore and the truststore: their bytes as they are now, and what rustls makes of them.
+//! The keystore, the truststore and the revocation lists, as they are now. Each is reloaded by itself, so that
+//! a bad keystore does not keep a revocation from taking effect. Asking for one may block.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use der::Encode;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
-use rustls::{Error, RootCertStore};
+use tracing::warn;
 
-use super::error::{SetupError, fault};
+use super::error::SetupError;
 use super::pem::Pem;
-use super::settings::{Place, Source, TlsSettings};
+use super::pkix::{Anchors, Certificate, Trust};
+use super::reloading::Reloading;
+use super::revocations::Revocations;
+use super::settings::TlsSettings;
+use super::source::{Content, Source};
 
-/// Twenty times a system's whole bundle of authorities. Anything larger was named by mistake.
-const MAX_FILE_BYTES: u64 = 4 << 20;
+static SYSTEM_AUTHORITIES: LazyLock<Arc<Anchors>> = LazyLock::new(|| {
+    let all = rustls_native_certs::load_native_certs().certs;
+    Arc::new(Anchors::new(all.iter().filter_map(|it| Certificate::parse(it).ok()).collect(), true))
+});
 
-const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
-
-/// What follows the length in a PKCS#12 store: its version, which is 3.
-const PKCS12_VERSION: [u8; 3] = [2, 1, 3];
-
-static SYSTEM_AUTHORITIES: LazyLock<Vec<CertificateDer<'static>>> =
-    LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
-
-/// What a source held, or why it could not be read; `None` where the settings name none.
-type Content = Option<Result<Vec<u8>, String>>;
-
-/// Everything that the settings name, at one moment.
-#[derive(PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub(super) struct Stores {
-    key: Content,
-    chain: Content,
-    trusted: Content,
-}
-
-/// The certificates that the other end's may be, or be signed by.
-#[derive(Debug)]
-pub(super) struct Trust {
-    pub roots: Arc<RootCertStore>,
-    pub certificates: Vec<CertificateDer<'static>>,
+    pub settings: TlsSettings,
+    provider: OnceLock<Arc<CryptoProvider>>,
+    identity: Reloading<CertifiedKey>,
+    anchors: Reloading<Anchors>,
+    pub revocations: Option<Arc<Revocations>>,
 }
 
 impl Stores {
-    pub fn read(settings: &TlsSettings) -> Self {
-        let read = |source: &Option<Source>| source.as_ref().map(Source::read);
-        Self {
-            key: read(&settings.key),
-            chain: read(&settings.chain),
-            trusted: read(&settings.trusted),
-        }
+    pub fn new(settings: TlsSettings) -> Self {
+        let revocations = settings.revocation_lists.clone().map(Revocations::new);
+        Self { settings, revocations, ..Self::default() }
+    }
+
+    pub fn provider(&self) -> Arc<CryptoProvider> {
+        self.provider.get_or_init(|| Arc::new(self.settings.provider())).clone()
     }
 
     /// This end's key and certificates, if the settings give any.
-    pub fn identity(
-        &self,
-        settings: &TlsSettings,
-        provider: &CryptoProvider,
-    ) -> Result<Option<CertifiedKey>, SetupError> {
-        let (key_source, chain_source) = match (&settings.key, &settings.chain) {
+    pub fn identity(&self) -> Result<Option<Arc<CertifiedKey>>, SetupError> {
+        let sources = match (&self.settings.key, &self.settings.chain) {
             (None, None) => return Ok(None),
-            (Some(key), Some(chain)) => (key, chain),
+            (Some(key), Some(chain)) => [key, chain],
             (Some(key), None) => return Err(key.fails("is given without a certificate")),
             (None, Some(chain)) => return Err(chain.fails("is given without a private key")),
         };
-        let key = key_source.parse(&self.key, |pem| pem.key(settings.key_password.as_ref()))?;
-        let key = provider.key_provider.load_private_key(key).map_err(|_| {
-            key_source.fails(
-                "holds a key that is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519",
-            )
-        })?;
-        let mut chain = chain_source.parse(&self.chain, Pem::certificates)?;
-        // The key's own certificate must be sent first, and converted stores do not always have it there.
-        let check = |certificate: &CertificateDer<'static>| {
-            CertifiedKey::new(vec![certificate.clone()], key.clone()).keys_match()
-        };
-        let Some(own) = chain.iter().position(|certificate| check(certificate).is_ok()) else {
-            return Err(chain_source.fails(&match check(&chain[0]) {
-                Err(Error::InvalidCertificate(flaw)) => {
-                    format!("holds a certificate that {}", fault(&flaw))
-                }
-                _ => "holds no certificate that belongs to the private key".to_owned(),
-            }));
-        };
-        chain[..=own].rotate_right(1);
-        Ok(Some(CertifiedKey::new(chain, key)))
+        self.identity.current(sources, |contents| self.load_identity(sources, contents)).map(Some)
+    }
+
+    pub fn trust(&self) -> Result<Trust, SetupError> {
+        let revocation_lists = self.revocations.as_ref().map(|it| it.current()).transpose()?;
+        Ok(Trust { anchors: self.anchors()?, revocation_lists })
     }
 
     /// The truststore, or without one the system's authorities.
-    pub fn trust(&self, settings: &TlsSettings) -> Result<Trust, SetupError> {
-        let certificates = match &settings.trusted {
-            Some(source) => source.parse(&self.trusted, Pem::certificates)?,
-            None => SYSTEM_AUTHORITIES.clone(),
-        };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().cloned());
-        match &settings.trusted {
-            _ if !roots.is_empty() => Ok(Trust { roots: Arc::new(roots), certificates }),
-            Some(source) => Err(source.fails("holds no certificate that can be read")),
+    fn anchors(&self) -> Result<Arc<Anchors>, SetupError> {
+        match &self.settings.trusted {
+            Some(source) => self.anchors.current([source], |[it]| load_anchors(source, it)),
+            None if !SYSTEM_AUTHORITIES.certificates.is_empty() => Ok(SYSTEM_AUTHORITIES.clone()),
             None => Err(SetupError(
                 "ssl.truststore.location must be set, since this system trusts no authorities"
                     .to_owned(),
             )),
         }
     }
-}
 
-impl Source {
-    fn read(&self) -> Result<Vec<u8>, String> {
-        let path = match &self.place {
-            Place::Inline(text) => return Ok(text.expose().into()),
-            Place::File(path) => path,
-        };
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| format!("cannot be read: {error}"))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(format!("is larger than {MAX_FILE_BYTES} bytes"));
-        }
-        Ok(bytes)
-    }
-
-    fn parse<T>(
+    fn load_identity(
         &self,
-        content: &Content,
-        parse: impl FnOnce(&Pem) -> Result<T, String>,
-    ) -> Result<T, SetupError> {
-        let content = content.as_ref().expect("each source has been read");
-        let bytes = content.as_ref().map_err(|reason| self.fails(reason))?;
-        let pem = Pem::new(bytes).ok_or_else(|| self.fails(&self.not_pem(bytes)))?;
-        parse(&pem).map_err(|reason| self.fails(&reason))
-    }
-
-    fn not_pem(&self, bytes: &[u8]) -> String {
-        let is_jks = bytes.starts_with(&JKS_MAGIC);
-        let is_pkcs12 = bytes.starts_with(&[0x30])
-            && bytes.windows(3).take(6).any(|window| window == PKCS12_VERSION);
-        let path = match &self.place {
-            Place::File(path) if is_jks || is_pkcs12 => path,
-            _ => return "is not PEM: it has no line that starts with -----BEGIN".to_owned(),
+        [key_source, chain_source]: [&Source; 2],
+        [key, chain]: &[Content; 2],
+    ) -> Result<CertifiedKey, SetupError> {
+        let key = key_source.parse_pem(key, |pem| pem.key(self.settings.key_password.as_ref()))?;
+        let key = any_supported_type(&key).map_err(|_| {
+            key_source.fails(
+                "holds a key that is not RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519",
+            )
+        })?;
+        let mut chain = chain_source.parse_pem(chain, Pem::certificates)?;
+        // The key's own certificate must be sent first, and converted stores do not always have it there.
+        let public_key = key.public_key().map(|it| it.to_vec());
+        let is_own = |certificate: &CertificateDer<'_>| {
+            Certificate::parse(certificate).is_ok_and(|it| it.key.to_der().ok() == public_key)
         };
-        let [store, p12, pem] =
-            [path, &path.with_extension("converted.p12"), &path.with_extension("converted.pem")]
-                .map(|path| shell_word(path));
-        let is_truststore = matches!(self.setting, "ssl.truststore.location" | "ssl.ca.location");
-        let command = match (is_jks, is_truststore) {
-            (true, true) => format!("keytool -list -rfc -keystore {store} > {pem}"),
-            (true, false) => format!(
-                "keytool -importkeystore -srckeystore {store} -destkeystore {p12} -deststoretype \
-                 PKCS12 && openssl pkcs12 -in {p12} -nodes -out {pem}"
-            ),
-            (false, true) => format!("openssl pkcs12 -legacy -in {store} -nokeys -out {pem}"),
-            (false, false) => format!("openssl pkcs12 -legacy -in {store} -nodes -out {pem}"),
+        let Some(own) = chain.iter().position(is_own) else {
+            return Err(chain_source.fails(&match Certificate::parse(&chain[0]) {
+                Err(flaw) => format!("holds a certificate that {flaw}"),
+                Ok(_) => "holds no certificate that belongs to the private key".to_owned(),
+            }));
         };
-        let kind = if is_jks { "JKS" } else { "PKCS#12" };
-        format!(
-            "is a {kind} store, and Ringlog reads only PEM. Convert it, and name the new file \
-             instead: {command}"
-        )
-    }
-
-    fn fails(&self, reason: &str) -> SetupError {
-        SetupError(match &self.place {
-            // Not a path, but a key in the wrong setting.
-            Place::File(path) if path.to_string_lossy().contains("-----") => {
-                format!("{} must be the path of a file, not PEM text", self.setting)
-            }
-            Place::File(path) => format!("{} {path:?} {reason}", self.setting),
-            Place::Inline(_) => format!("{} {reason}", self.setting),
-        })
+        chain[..=own].rotate_right(1);
+        Ok(CertifiedKey::new(chain, key))
     }
 }
 
-/// A path that can be pasted into a shell.
-fn shell_word(path: &Path) -> String {
-    format!("'{}'", path.to_string_lossy().replace(char::is_control, "?").replace('\'', r"'\''"))
+/// Leaving out a certificate only narrows what is trusted, so one odd entry does not spoil a bundle.
+fn load_anchors(source: &Source, content: &Content) -> Result<Anchors, SetupError> {
+    let mut certificates = Vec::new();
+    for (number, der) in (1..).zip(source.parse_pem(content, Pem::certificates)?) {
+        match Certificate::parse(&der) {
+            Ok(certificate) => certificates.push(certificate),
+            Err(flaw) => warn!("certificate {number} of {} {flaw}", source.setting),
+        }
+    }
+    if certificates.is_empty() {
+        return Err(source.fails("holds no certificate that can be read"));
+    }
+    Ok(Anchors::new(certificates, false))
 }

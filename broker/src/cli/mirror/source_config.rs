@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use ringlog_client::Properties;
 use ringlog_client::unstable::ConnectionConfig;
+use ringlog_security::tls::revocation_lists_as_pem;
 
 use crate::cli::Failure;
 use crate::cli::output::remark;
@@ -15,11 +16,13 @@ use crate::metadata::SourceSetting;
 const KEY: &str = "ssl.keystore.key";
 const CHAIN: &str = "ssl.keystore.certificate.chain";
 const TRUSTED: &str = "ssl.truststore.certificates";
+const REVOCATION_LISTS: &str = "ssl.crl.location";
 
 /// Each setting that names a PEM file, and those that take its text instead.
-const FILE_SETTINGS: [(&str, &[&str]); 5] = [
+const FILE_SETTINGS: [(&str, &[&str]); 6] = [
     ("ssl.ca.location", &[TRUSTED]),
     ("ssl.certificate.location", &[CHAIN]),
+    (REVOCATION_LISTS, &["ssl.crl.pem"]),
     ("ssl.key.location", &[KEY]),
     ("ssl.keystore.location", &[KEY, CHAIN]),
     ("ssl.truststore.location", &[TRUSTED]),
@@ -45,8 +48,8 @@ pub(super) fn read(path: PathBuf) -> Result<Vec<SourceSetting>, Failure> {
             None => settings.push((name.to_owned(), value.to_owned())),
             Some(_) if value.is_empty() => {}
             Some((_, inline_names)) => {
-                let text =
-                    read_pem(value).map_err(|it| format!("cannot read {name}, {value:?}: {it}"))?;
+                let text = read_pem(name, value)
+                    .map_err(|it| format!("cannot read {name}, {value:?}: {it}"))?;
                 settings.extend(inline_names.iter().map(|name| (name.to_string(), text.clone())));
             }
         }
@@ -54,10 +57,13 @@ pub(super) fn read(path: PathBuf) -> Result<Vec<SourceSetting>, Failure> {
     Ok(SourceSetting::list(settings))
 }
 
-fn read_pem(path: &str) -> Result<String, Failure> {
+fn read_pem(name: &str, path: &str) -> Result<String, Failure> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_PEM_BYTES {
         return Err(format!("it is larger than {MAX_PEM_BYTES} bytes").into());
+    }
+    if name == REVOCATION_LISTS {
+        return Ok(revocation_lists_as_pem(&bytes)?);
     }
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

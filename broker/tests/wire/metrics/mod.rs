@@ -41,14 +41,15 @@ impl Endpoint {
         let mut address = None;
         eventually("the log says where the metrics are", || {
             let log = broker.log();
-            let rest = log.rsplit_once("serving metrics on http://").map(|(_, rest)| rest);
-            address = rest.and_then(|rest| rest.split_once('/')?.0.parse().ok());
+            let rest =
+                log.rsplit_once("serving metrics on ").and_then(|(_, it)| it.split_once("://"));
+            address = rest.and_then(|(_, rest)| rest.split_once('/')?.0.parse().ok());
             address.is_some()
         });
         Self(address.unwrap())
     }
 
-    fn open(self) -> TcpStream {
+    pub fn open(self) -> TcpStream {
         let stream = TcpStream::connect(self.0).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream

@@ -3,7 +3,9 @@
 use std::fs;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, CertificateRevocationList,
+    CertificateRevocationListParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, Issuer,
+    KeyIdMethod, KeyPair, RevokedCertParams, SerialNumber, date_time_ymd,
 };
 use tempfile::TempDir;
 
@@ -12,10 +14,11 @@ pub struct Authority {
     folder: TempDir,
 }
 
-/// Both as PEM.
+/// The key and the certificate are PEM.
 pub struct Identity {
     pub key: String,
     pub certificate: String,
+    serial: SerialNumber,
 }
 
 impl Authority {
@@ -40,9 +43,26 @@ impl Authority {
     }
 
     pub fn sign(&self, params: CertificateParams) -> Identity {
-        let key = KeyPair::generate().unwrap();
-        let certificate = params.signed_by(&key, &self.issuer).unwrap().pem();
-        Identity { key: key.serialize_pem(), certificate }
+        Identity::signed_by(&params, &self.issuer)
+    }
+
+    /// A list that lasts until 2100.
+    pub fn revoking(&self, identities: &[&Identity]) -> CertificateRevocationList {
+        let entry = |identity: &&Identity| RevokedCertParams {
+            serial_number: identity.serial.clone(),
+            revocation_time: date_time_ymd(2001, 1, 1),
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: date_time_ymd(2001, 1, 1),
+            next_update: date_time_ymd(2100, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: identities.iter().map(entry).collect(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        list.signed_by(&self.issuer).unwrap()
     }
 
     /// Returns the file's path. Whoever reads it sees the old content or the new.
@@ -59,8 +79,18 @@ impl Authority {
 
 impl Identity {
     pub fn self_signed(params: &CertificateParams) -> Self {
-        let key = KeyPair::generate().unwrap();
-        Self { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+        let (key, serial) = (KeyPair::generate().unwrap(), params.serial_number.clone().unwrap());
+        Self {
+            certificate: params.self_signed(&key).unwrap().pem(),
+            key: key.serialize_pem(),
+            serial,
+        }
+    }
+
+    pub fn signed_by(params: &CertificateParams, issuer: &Issuer<'_, KeyPair>) -> Self {
+        let (key, serial) = (KeyPair::generate().unwrap(), params.serial_number.clone().unwrap());
+        let certificate = params.signed_by(&key, issuer).unwrap().pem();
+        Self { key: key.serialize_pem(), certificate, serial }
     }
 
     pub fn both(&self) -> String {
@@ -71,19 +101,20 @@ impl Identity {
 pub fn params(name: &str, hosts: &[&str]) -> CertificateParams {
     let hosts: Vec<_> = hosts.iter().map(|host| (*host).to_owned()).collect();
     let mut params = CertificateParams::new(hosts).unwrap();
+    params.serial_number = Some(fastrand::u64(..).into());
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "Bank");
     params.distinguished_name.push(DnType::CommonName, name);
     params
 }
 
-pub fn authority_params(name: &str) -> CertificateParams {
+fn authority_params(name: &str) -> CertificateParams {
     let mut params = params(name, &[]);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params
 }
 
 pub fn expired(mut params: CertificateParams) -> CertificateParams {
-    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    params.not_after = date_time_ymd(2001, 1, 1);
     params
 }

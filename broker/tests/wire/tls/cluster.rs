@@ -6,7 +6,7 @@ use ringlog_protocol::messages::{create_acls::*, delete_acls::*};
 
 use super::*;
 
-const NODES: &str = "User:CN=node,O=Bank";
+pub(super) const NODES: &str = "User:CN=node,O=Bank";
 
 pub(super) fn jaas(password: &str) -> String {
     format!(

@@ -7,7 +7,7 @@ use std::net::TcpStream;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use rcgen::DnType;
 
-use super::certificates::{authority_params, expired, params};
+use super::certificates::{expired, params};
 use super::*;
 
 #[test]
@@ -162,17 +162,27 @@ fn a_client_checks_the_authority_and_the_host() {
 }
 
 #[test]
-fn a_self_signed_certificate_counts_while_it_is_current_and_itself_trusted() {
-    let authority = Authority::new();
-    let [own, other] = [(); 2].map(|()| Identity::self_signed(&authority_params("alone")));
-    let old = Identity::self_signed(&expired(authority_params("old")));
-    let trusted = authority.save("trusted.pem", [&*own.certificate, &*old.certificate].concat());
+fn a_pinned_certificate_stands_for_itself_and_signs_for_nobody() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let mut own = params("alice", &[]);
+    own.is_ca = rcgen::IsCa::ExplicitNoCa;
+    let (alice, bob) = (Identity::self_signed(&own), stranger.issue("bob", &[]));
+    let hers = rcgen::Issuer::new(own, rcgen::KeyPair::from_pem(&alice.key).unwrap());
+    let admin = Identity::signed_by(&params("admin", &[]), &hers);
+    let trusted = authority.save("trusted.pem", [&*alice.certificate, &*bob.certificate].concat());
     let settings = [("ssl.truststore.location", &*trusted), ("ssl.client.auth", "required")];
     let broker = serving(&authority, &settings);
     let visitor = Visitor::of(&broker, &authority);
-    visitor.showing(&own).connect().unwrap();
-    visitor.showing(&other).refusal();
-    visitor.showing(&old).refusal();
+    visitor.showing(&alice).connect().unwrap();
+    visitor.showing(&bob).connect().unwrap();
+    visitor.showing(&stranger.issue("bob", &[])).refusal();
+    visitor.showing(&admin).refusal();
+    await_log(&broker, "\"CN=alice,O=Bank\", which is no authority");
+
+    // Nor can she pose as a broker.
+    authority.save("broker.pem", admin.both());
+    let caller = visitor.showing(&bob).with("ssl.truststore.location", &trusted);
+    assert_says(&caller.refusal(), "which is no authority");
 }
 
 #[test]

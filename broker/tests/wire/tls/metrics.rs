@@ -1,6 +1,9 @@
-//! What the metrics say of a listener's certificate and handshakes.
+//! What the metrics say of a listener's certificate and handshakes, and the endpoint's own TLS.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use ringlog_security::tls::{ClientTls, RECORD_MAX_BYTES, TlsError};
 
 use super::certificates::params;
 use super::*;
@@ -22,7 +25,7 @@ fn the_expiry_follows_a_renewed_certificate_and_a_failed_handshake_is_counted() 
     install(2100);
     assert_eq!(expiry(), 4_102_444_800);
 
-    let mut plaintext = std::net::TcpStream::connect(broker.address()).unwrap();
+    let mut plaintext = TcpStream::connect(broker.address()).unwrap();
     plaintext.write_all(b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff").unwrap();
     eventually("it is counted", || {
         endpoint.scrape().sum("ringlog_failed_authentications_total") == 1
@@ -71,4 +74,68 @@ fn a_groups_lag_is_gathered_over_secured_listeners() {
         let lag = r#"ringlog_group_lag{group="billing",topic="orders"}"#;
         endpoints.iter().filter_map(|endpoint| endpoint.scrape().get(lag)).eq([12])
     });
+}
+
+/// The whole response, which must end with TLS's own notice.
+fn get(endpoint: Endpoint, visitor: &Visitor, path: &str) -> Result<String, TlsError> {
+    let mut tls = ClientTls::default();
+    for (name, value) in visitor.settings.iter().filter(|(name, _)| name.starts_with("ssl.")) {
+        tls.set(name, value).unwrap();
+    }
+    let (mut stream, mut session) = (endpoint.open(), tls.connect("127.0.0.1")?);
+    let (mut request, mut response) = (Some(format!("GET {path} HTTP/1.1\r\n\r\n")), Vec::new());
+    while !session.has_peer_closed() {
+        let (mut buffer, mut output) = ([0; RECORD_MAX_BYTES], session.take_output());
+        if let Some(request) = request.take_if(|_| !session.is_handshaking()) {
+            let length = session.encrypt(request.as_bytes(), &mut buffer)?;
+            output.extend(&buffer[..length]);
+        }
+        stream.write_all(&output).unwrap();
+        match stream.read(&mut buffer) {
+            Ok(count @ 1..) => session.absorb(&mut buffer[..count])?,
+            _ => return Err(TlsError::HungUp),
+        }
+        session.take_surplus(&mut response);
+    }
+    Ok(String::from_utf8(response).unwrap())
+}
+
+#[test]
+fn the_endpoint_speaks_tls_and_asks_for_certificates_as_it_is_told() {
+    let authority = Authority::new();
+    let [scraper, revoked] = ["scraper", "revoked"].map(|name| authority.issue(name, &[]));
+    let keystore = authority.save("own.pem", authority.issue("node", &["127.0.0.1"]).both());
+    let lists = authority.save("lists", authority.revoking(&[&revoked]).der());
+    for (client_auth, for_metrics, for_probes) in [
+        ("none", Some("200"), Some("200")),
+        ("requested", Some("403"), Some("200")),
+        ("required", None, None),
+    ] {
+        // No other listener has TLS.
+        let broker = Broker::with(&[
+            ("metrics.listener", "https://127.0.0.1:0"),
+            ("ssl.truststore.location", &authority.truststore()),
+            ("ssl.crl.location", &lists),
+            ("listener.name.metrics.ssl.keystore.location", &keystore),
+            ("listener.name.metrics.ssl.client.auth", client_auth),
+        ]);
+        let (endpoint, anybody) = (Endpoint::of(&broker), Visitor::of(&broker, &authority));
+        let status = |visitor: &Visitor, path| {
+            get(endpoint, visitor, path).ok().map(|response| response[9..12].to_owned())
+        };
+        assert_eq!(status(&anybody, "/metrics").as_deref(), for_metrics);
+        assert_eq!(status(&anybody, "/health").as_deref(), for_probes);
+        let page = get(endpoint, &anybody.showing(&scraper), "/metrics").unwrap();
+        assert_says(&page, "ringlog_certificate_expiry_timestamp_seconds{listener=\"METRICS\"}");
+        assert_says(&page, "crl_next_update_timestamp_seconds{listener=\"METRICS\"} 4102444800");
+        for unwelcome in [&revoked, &Authority::new().issue("scraper", &[])] {
+            let is_served = status(&anybody.showing(unwelcome), "/metrics").is_some();
+            assert_eq!(is_served, client_auth == "none");
+        }
+        endpoint.open().write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+        await_log(&broker, "to metrics.listener: the other end does not speak TLS");
+        assert!(!broker.log().contains("nothing is encrypted"), "{}", broker.log());
+    }
+    let mut keyless = Broker::unstarted(&[("metrics.listener", "https://127.0.0.1:0")]);
+    assert_says(&keyless.launch_refused(), "set ssl.keystore.location");
 }

@@ -121,3 +121,34 @@ fn a_link_runs_between_secured_clusters_and_takes_a_new_password() {
     let logs = VOTERS.map(|id| destination.node(id).log()).concat();
     assert!(logs.contains("promote link \"a\"") && !logs.contains("sesame"), "{logs}");
 }
+
+#[test]
+fn a_link_holds_its_revocation_lists_and_refuses_a_revoked_source() {
+    let authority = &Authority::new();
+    let [mut source, destination] = ["source.pem", "destination.pem"].map(|name| {
+        let mut broker = secured(authority, &[]);
+        let identity = authority.issue("broker", &[&broker.address().ip().to_string()]);
+        broker.set("ssl.keystore.location", &authority.save(name, identity.both()));
+        broker.launch();
+        broker
+    });
+    let own = authority.issue("source", &[&source.address().ip().to_string()]);
+    let (owner, operator) = (Visitor::of(&source, authority), Visitor::of(&destination, authority));
+    owner.create(&NewTopic::new("ledger", 1)).unwrap();
+    owner.produce("ledger", 0, &random_values([10]));
+    let lists = authority.save("lists.der", authority.revoking(&[&own]).der());
+    let file = owner.with("ssl.crl.location", &lists).save(authority, "source.properties");
+    let add =
+        format!("mirror add a --from {} --topics ledger --source-config {file}", source.address());
+    operator.expect(authority, &add, true);
+    let await_status = |phrase: &str| {
+        eventually(phrase, || operator.run(authority, "mirror status a --json").1.contains(phrase))
+    };
+    await_status("\"copied_offset\": 1");
+
+    std::fs::remove_file(lists).unwrap();
+    authority.save("source.pem", own.both());
+    source.stop();
+    source.launch();
+    await_status("has been revoked");
+}

@@ -5,6 +5,7 @@ mod cluster;
 mod listeners;
 mod metrics;
 mod mirror;
+mod revocation;
 mod stores;
 
 use std::time::Duration;
