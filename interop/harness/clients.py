@@ -37,7 +37,7 @@ class Client:
 
 
 @cache
-def _java(release: str, main_class: str = "Client") -> Command:
+def java(release: str, main_class: str = "Client") -> Command:
     flags = ["--oldest"] if release == "oldest" else []
     jars = run([paths.KAFKA, *flags, "classpath"]).strip()
     return [
@@ -54,16 +54,16 @@ def _python(script: str) -> Command:
     return [sys.executable, "-X", "utf8", paths.INTEROP / "clients/python" / script]
 
 
-JAVA = Client("java-4", lambda: _java("current"))
-OLD_JAVA = Client("java-2.2.1", lambda: _java("oldest"))
+JAVA = Client("java-4", lambda: java("current"))
+OLD_JAVA = Client("java-2.2.1", lambda: java("oldest"))
 CONFLUENT = Client("confluent-kafka", lambda: _python("confluent_client.py"))
 KAFKA_PYTHON = Client("kafka-python", lambda: _python("kafka_python_client.py"))
 FRANZ = Client("franz-go", lambda: [paths.CACHE / "go-client", "franz-go"])
 SARAMA = Client("sarama", lambda: [paths.CACHE / "go-client", "sarama"])
 RINGLOG = Client("ringlog-client", lambda: [paths.RINGLOG_CLIENT])
-PAYMENT_TOTALS = Client("kafka-streams", lambda: _java("current", "PaymentTotals"))
+PAYMENT_TOTALS = Client("kafka-streams", lambda: java("current", "PaymentTotals"))
 CONNECT_WORKER = Client(
-    "kafka-connect", lambda: _java("current", "org.apache.kafka.connect.cli.ConnectDistributed")
+    "kafka-connect", lambda: java("current", "org.apache.kafka.connect.cli.ConnectDistributed")
 )
 
 ALL = [JAVA, OLD_JAVA, CONFLUENT, KAFKA_PYTHON, FRANZ, SARAMA, RINGLOG]

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
@@ -15,8 +17,11 @@ from harness.processes import PATIENCE_S, Background, run, wait_until
 REPOSITORY = paths.INTEROP.parent
 RULES = REPOSITORY / "packaging/alerts.yml"
 HOSTILE_GROUP = 'a\\"} 1\nforged_total 1\x1b[2J'
-# Only a node with a TLS listener has it.
-CERTIFICATE_EXPIRY = "ringlog_certificate_expiry_timestamp_seconds"
+# Only a node with a TLS listener has these.
+OF_TLS = {
+    "ringlog_certificate_expiry_timestamp_seconds",
+    "ringlog_crl_next_update_timestamp_seconds",
+}
 
 
 def get(url):
@@ -71,12 +76,13 @@ def test_every_metric_that_the_rules_and_the_manual_ask_for_exists(endpoint):
     manual, table = (REPOSITORY / "docs/monitoring.md").read_text().split("<!--")
     named = set(re.findall(r"\bringlog_\w+", RULES.read_text() + manual))
     served = set(re.findall(r"^\w+", get(f"http://{endpoint}/metrics"), re.MULTILINE))
-    assert named - served == {CERTIFICATE_EXPIRY}
-    assert f"`{CERTIFICATE_EXPIRY}`" in table
+    assert named - served == OF_TLS
+    assert all(f"`{name}`" in table for name in OF_TLS)
 
 
-def test_prometheus_scrapes_a_broker_and_answers_a_lag_query(endpoint, tmp_path):
-    job = {"job_name": "ringlog", "static_configs": [{"targets": [endpoint]}]}
+@contextmanager
+def scraping(job, tmp_path):
+    """Runs Prometheus, and gives a function that queries it."""
     settings = {"global": {"scrape_interval": "1s"}, "rule_files": [str(RULES)]}
     (tmp_path / "prometheus.yml").write_text(json.dumps(settings | {"scrape_configs": [job]}))
     port = brokers.free_port_pair()
@@ -97,6 +103,12 @@ def test_prometheus_scrapes_a_broker_and_answers_a_lag_query(endpoint, tmp_path)
         return json.loads(answer)["data"]["result"]
 
     with Background(command) as prometheus:
+        yield query
+
+
+def test_prometheus_scrapes_a_broker_and_answers_a_lag_query(endpoint, tmp_path):
+    job = {"job_name": "ringlog", "static_configs": [{"targets": [endpoint]}]}
+    with scraping(job, tmp_path) as query:
         lags = wait_until(lambda: query("sum by (group) (ringlog_group_lag)"), "it has scraped")
         by_lag = {each["value"][1]: each["metric"]["group"] for each in lags}
         assert by_lag.keys() == {"7", "1"}
@@ -105,3 +117,37 @@ def test_prometheus_scrapes_a_broker_and_answers_a_lag_query(endpoint, tmp_path)
         assert query("forged_total") == []
         slowest = 'histogram_quantile(1, ringlog_request_duration_seconds_bucket{api="Produce"})'
         assert float(query(slowest)[0]["value"][1]) > 0
+
+
+def test_prometheus_and_curl_scrape_over_tls_until_the_manuals_commands_revoke_them(tmp_path):
+    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/tls.md").read_text(), re.DOTALL)
+    issue, revoke, curl = (
+        next(it for it in blocks if word in it) for word in ("issue", "-revoke", "curl")
+    )
+    port = brokers.free_port_pair()
+
+    def shell(script):
+        script = script.replace(":9404", f":{port}").replace("curl", "curl -fsS --noproxy '*'")
+        return subprocess.run(["bash", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
+
+    assert shell(issue + re.sub(r".*-revoke .*\n", "", revoke)).returncode == 0
+    settings = ["listeners=PLAINTEXT://127.0.0.1:0", f"log.dirs={tmp_path}/logs", "shards=1"]
+    settings += [
+        f"metrics.listener=https://127.0.0.1:{port}",
+        "listener.name.metrics.ssl.client.auth=requested",
+    ]
+    for store, file in {"keystore": "node", "truststore": "ca", "crl": "revoked"}.items():
+        settings.append(f"ssl.{store}.location={tmp_path}/{file}.pem")
+    files = {"ca_file": "ca.pem", "cert_file": "alice.crt", "key_file": "alice.key"}
+    job = {"job_name": "ringlog", "scheme": "https", "tls_config": files}
+    job["static_configs"] = [{"targets": [f"localhost:{port}"]}]
+    command = [paths.RINGLOG, "serve", *(f"--override={each}" for each in settings)]
+    with brokers.serving(command, tmp_path), scraping(job, tmp_path) as query:
+        assert "ringlog_ready 1" in shell(curl).stdout
+        anonymous = curl.replace("--cert alice.pem", "")
+        assert "403" in shell(anonymous).stderr
+        assert shell(anonymous.replace("/metrics", "/ready")).stdout == "ok\n"
+        wait_until(lambda: query("ringlog_crl_next_update_timestamp_seconds"), "it has scraped")
+        assert shell(revoke).returncode == 0
+        assert "certificate revoked" in shell(curl).stderr
+        wait_until(lambda: query("up == 0"), "Prometheus is refused")
