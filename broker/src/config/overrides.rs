@@ -51,6 +51,17 @@ pub(super) fn strays(
         let Some(setting) = overridden(name) else { continue };
         let is_for = |listeners: &[&str]| listeners.iter().any(|it| applies(name, it, setting));
         if is_for(&own) {
+            let lacks_it = |Listener { protocol, .. }: &Listener| {
+                (setting.name.starts_with("ssl.") && !protocol.uses_tls())
+                    || (setting.name.starts_with("sasl.") && !protocol.uses_sasl())
+            };
+            let idle = all.iter().find(|it| lacks_it(it) && applies(name, &it.name, setting));
+            warnings.extend(idle.map(|it| {
+                format!(
+                    "{name:?} has no effect, since the protocol of {} is {}",
+                    it.name, it.protocol
+                )
+            }));
             continue;
         }
         // Without its own key, or its own limit, a listener lets in nobody whom it should not.

@@ -356,6 +356,7 @@ fn a_near_miss_of_a_protective_setting_stops_start_up() {
     }
     for harmless in [
         "listener.name.other.ssl.client.auth",
+        "listener.name.external.ssl.client.auth",
         "listener.name.external.ssl.keystore.password",
         "listener.name.external.num.network.threads",
         "confluent.metrics.reporter.sasl.jaas.config",
