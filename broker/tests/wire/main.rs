@@ -41,6 +41,7 @@ mod recovery;
 mod replication;
 mod retention;
 mod sasl;
+mod secrets;
 mod tls;
 mod transactions;
 mod upgrade;

@@ -11,6 +11,7 @@ use ringlog_protocol::messages::{
 };
 use serde_json::{Value, json};
 
+use crate::secrets::holds;
 use crate::support::*;
 use crate::transactions::{TRANSACTION_KEY, values};
 
@@ -55,13 +56,6 @@ fn restore(broker: &mut Broker, name: &str) -> Listeners {
     let listeners = format!("PLAINTEXT://{open},LOGIN://{login},CONTROLLER://{controller}");
     broker.set("listeners", &listeners);
     Listeners { open, login, controller }
-}
-
-fn single_node(name: &str) -> (Broker, Listeners) {
-    let mut broker = Broker::unstarted(SETTINGS);
-    let listeners = restore(&mut broker, name);
-    broker.launch();
-    (broker, listeners)
 }
 
 fn ringlog(server: SocketAddr, line: &str) -> Output {
@@ -229,7 +223,9 @@ fn check_security(Listeners { open, login, .. }: Listeners) {
 
 /// Only the source's address is changed, so `exact` logs in with the password that it has stored.
 fn check_links(server: SocketAddr) {
-    let (source, at) = single_node("source");
+    let mut source = Broker::unstarted(SETTINGS);
+    let at = restore(&mut source, "source");
+    source.launch();
     let fields = ["name", "mode", "state", "topics", "groups", "prefix"];
     let links = json!([
         ["exact", "exact", "running", "orders", "shipping", ""],
@@ -266,11 +262,17 @@ fn check_contents(listeners: Listeners, node_ids: &[i32]) {
 
 fn check_node(broker: &Broker) {
     assert!(!broker.log().contains("ERROR"), "{}", broker.log());
+    assert!(!holds(&broker.data_dir(), "mirror-secret"));
+    let stamp = fs::read_to_string(broker.data_dir().join("ringlog.properties")).unwrap();
+    assert!(stamp.contains("format.version=3\n"), "{stamp}");
 }
 
 #[test]
 fn a_single_node_of_format_2_opens_whole() {
-    let (mut broker, listeners) = single_node("node");
+    let mut broker = Broker::unstarted(SETTINGS);
+    let listeners = restore(&mut broker, "node");
+    assert!(holds(&broker.data_dir(), "mirror-secret"), "the release stored it in clear");
+    broker.launch();
     // What the first start has converted must open too.
     broker.restart();
     check_contents(listeners, &[1]);
