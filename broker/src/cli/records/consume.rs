@@ -13,6 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 use ringlog_client::{
     Consumer, ConsumerConfig, Error, ErrorCode, Position, RebalanceKind, Records, TopicPartition,
 };
+use ringlog_runtime::timeout;
 
 use super::explain;
 use super::pipe::has_reader_left;
@@ -26,6 +27,9 @@ use crate::cli::{Failure, group, values};
 
 /// How soon an idle consumer notices a signal or a closed pipe.
 const POLL_WAIT: Duration = Duration::from_millis(100);
+
+/// How often a consumer without a group looks for new partitions, and for how long at most.
+const DISCOVERY_PERIOD: Duration = Duration::from_secs(3);
 
 /// Each poll costs a write, and in a group a commit.
 const RECORDS_PER_POLL: &str = "10000";
@@ -70,7 +74,7 @@ pub(in crate::cli) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     }
     arguments.target.run(async |remote| {
         let mut session = Session::begin(&arguments, remote).await?;
-        let outcome = session.print().await;
+        let outcome = session.print(remote).await;
         outcome.and(session.consumer.close().await.map_err(|error| explain(&error)))
     })?;
     Ok(ExitCode::SUCCESS)
@@ -114,6 +118,14 @@ impl Arguments {
         let level = if is_read_committed { "read_committed" } else { "read_uncommitted" };
         config.set("isolation.level", level)?;
         Ok((config, is_read_committed))
+    }
+
+    async fn partitions(&self, remote: &mut Remote) -> Result<Vec<TopicPartition>, Failure> {
+        let mut all = Vec::new();
+        for (name, topic) in partitions::topics(remote, Some(&self.topics)).await? {
+            all.extend(partitions::choose(&name, &topic, &self.partitions)?);
+        }
+        Ok(all)
     }
 
     fn is_set(&self, remote: &Remote, name: &str, value: &str) -> bool {
@@ -165,10 +177,7 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     async fn begin(arguments: &'a Arguments, remote: &mut Remote) -> Result<Self, Failure> {
         let (config, is_read_committed) = arguments.config(remote)?;
-        let mut all = Vec::new();
-        for (name, topic) in partitions::topics(remote, Some(&arguments.topics)).await? {
-            all.extend(partitions::choose(&name, &topic, &arguments.partitions)?);
-        }
+        let all = arguments.partitions(remote).await?;
         let mut ends = partitions::offsets(remote, &all, Place::End).await?;
         if is_read_committed {
             let committed_ends = partitions::offsets(remote, &all, Place::CommittedEnd).await?;
@@ -196,10 +205,15 @@ impl<'a> Session<'a> {
         Ok(Self { arguments, consumer, ends, restart, count: 0, is_assigned, unprinted, committed })
     }
 
-    async fn print(&mut self) -> Result<(), Failure> {
+    async fn print(&mut self, remote: &mut Remote) -> Result<(), Failure> {
         let Arguments { stop, layout, group, .. } = self.arguments;
         let (mut printer, mut busy_at) = (Printer::new(layout, group.is_some()), Instant::now());
+        let mut discovered_at = busy_at;
         while self.wants_more() && !self.is_at_end() && !IS_INTERRUPTED.load(Ordering::Relaxed) {
+            if group.is_none() && !stop.until_end && discovered_at.elapsed() > DISCOVERY_PERIOD {
+                self.add_new_partitions(remote).await?;
+                discovered_at = Instant::now();
+            }
             let records = match (self.consumer.poll(POLL_WAIT).await, &self.restart) {
                 (Err(Error::NoOffset(partition)), Some(restart)) => {
                     let lost = self.consumer.out_of_range_offset(&partition);
@@ -224,6 +238,14 @@ impl<'a> Session<'a> {
             if stop.idle_timeout.is_some_and(|it| busy_at.elapsed() > it) || has_reader_left() {
                 break;
             }
+        }
+        Ok(())
+    }
+
+    /// A cluster that does not answer now is asked again later.
+    async fn add_new_partitions(&mut self, remote: &mut Remote) -> Result<(), Failure> {
+        if let Ok(Ok(all)) = timeout(DISCOVERY_PERIOD, self.arguments.partitions(remote)).await {
+            self.consumer.assign(self.consumer.assignment().into_iter().chain(all))?;
         }
         Ok(())
     }

@@ -167,3 +167,14 @@ fn consume_misses_no_record_of_a_log_that_was_cut_back_and_has_grown_past_it_aga
     assert_eq!([consumer.line(), consumer.line()], ["both\n", "new\n"]);
     assert!(String::from_utf8(consumer.finish().stderr).unwrap().contains("has no offset 2"));
 }
+
+#[test]
+fn consume_reads_a_partition_that_is_added_while_it_runs() {
+    let (_broker, shell) = start(&[]);
+    shell.feed("produce t", "first\n");
+    let mut consumer = shell.spawn("consume t --from-beginning -n 2");
+    assert_eq!(consumer.line(), "first\n");
+    shell.run("topic alter t --partitions 2");
+    shell.feed("produce t --partition 1", "second\n");
+    assert_eq!(consumer.finish().stdout, b"second\n");
+}
