@@ -34,6 +34,9 @@ const JOINS_AT_ONCE: usize = 16;
 /// under a tight throttle, the taps join again.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 
+/// An answer without records takes no time to send, so it counts as late when it comes this long after the hold.
+const EMPTY_ANSWER_DELAY_MAX: Duration = Duration::from_secs(1);
+
 /// A leader that is cut off from its cluster goes on answering after it has been replaced, but never has anything new.
 /// So after this long without records, the source is asked who leads.
 const IDLE_MAX: Duration = Duration::from_secs(10);
@@ -87,7 +90,7 @@ impl Fetcher {
         let mut request = FetchRequest { min_bytes: 1, isolation_level, ..Default::default() };
         let (mut intake, mut heard_at) =
             (Intake::new(&self.puller, Probe(connection)), Instant::now());
-        let mut trusted_at = heard_at;
+        let (mut trusted_at, mut quota_delay) = (heard_at, Duration::ZERO);
         loop {
             for tap in session.take(|tap| !self.puller.holds(tap) || tap.state().is_astray) {
                 let setback = tap.unreachable("the source's partition has another leader");
@@ -117,12 +120,16 @@ impl Fetcher {
             let asked_at = Instant::now();
             let response = connection.send_held(&request, hold).await;
             let response = response.map_err(|error| error.to_string())?;
-            if asked_at.elapsed() > SILENCE_MAX {
+            let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
+            let has_records = answers.any(|data| !data.records.is_empty());
+            let limit = if has_records { SILENCE_MAX } else { hold + EMPTY_ANSWER_DELAY_MAX };
+            // Joining again after each wait for the source's quota would use that quota up.
+            if asked_at.elapsed() > limit + quota_delay {
                 self.readmit(connection, session).await?;
             }
+            quota_delay = Duration::from_millis(response.throttle_time_ms.max(0) as u64);
             heard_at = Instant::now();
-            let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
-            if answers.any(|data| !data.records.is_empty()) {
+            if has_records {
                 trusted_at = heard_at;
             } else if heard_at - trusted_at > IDLE_MAX {
                 trusted_at = heard_at;
@@ -174,6 +181,7 @@ impl Fetcher {
     ) -> Result<(), String> {
         let wish = |tap: &Tap| (tap.partition.key, tap.state().fetch_offset);
         let asked: HashMap<_, _> = session.taps().map(|tap| wish(tap)).collect();
+        session.taps().filter(|tap| self.puller.holds(tap)).for_each(|tap| tap.lose_touch());
         self.arrivals.borrow_mut().extend(session.take(|_| true));
         let rounds = self.arrivals.borrow().len().div_ceil(JOINS_AT_ONCE);
         for _ in 0..rounds {

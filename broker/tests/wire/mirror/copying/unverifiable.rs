@@ -1,5 +1,10 @@
 //! A source without topic ids that has none of the copied records left may be another topic, and is not copied from.
 
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
 use super::old_source::Relay;
 use super::*;
 
@@ -66,4 +71,23 @@ fn a_copy_whose_records_have_all_expired_too_has_nothing_to_splice_onto() {
     pair.here.delete_records(&copy, 0, 10).unwrap();
     link.succeed("resume");
     await_end(&mut pair.here, &copy, 12);
+}
+
+#[test]
+fn a_topic_that_is_recreated_while_the_destination_is_frozen_is_not_spliced_on() {
+    let (mut pair, link, topic, copy) = paused_copy(1, "");
+    link.succeed("resume");
+    pair.there.append(&topic, 0, &numbered(10..11));
+    await_end(&mut pair.here, &copy, 11);
+    pair.destination.signal(Signal::SIGSTOP);
+    // The fetch that was waiting is answered with nothing, and the answer is read much later.
+    sleep(Duration::from_secs(1));
+    pair.there.delete_topic(&topic);
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    (0..15).for_each(|_| _ = pair.there.append(&topic, 0, &[Record::of("new")]));
+    pair.there.delete_records(&topic, 0, 11).unwrap();
+    sleep(Duration::from_secs(1));
+    pair.destination.signal(Signal::SIGCONT);
+    link.await_problem("recreated");
+    assert_eq!(pair.here.offset_range(&copy, 0).1, 11);
 }
