@@ -15,6 +15,8 @@ pub(crate) enum Incident {
     RefusedConnection,
     /// A connection was closed for what it sent.
     DroppedConnection,
+    /// A log has turned out to be damaged or short.
+    Damage,
     /// A write or a sync of a log has failed.
     StorageError,
 }

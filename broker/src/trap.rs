@@ -42,6 +42,22 @@ pub enum Trap {
     LeadWithASoundDisk,
     /// A broker whose disk hangs or is full leaves the in-sync sets.
     RelieveSickDisks,
+    /// A replica whose log has lost records says so, and does not lead on its old membership.
+    ReportDamage,
+    /// That report ends the leader epoch, and with it what the leader knows of the replica.
+    FenceDamagedReplica,
+    /// A hole is filled only from a log that is shown to have the same records there.
+    MatchPatchByEpoch,
+    /// Records are given up only once every replica has been asked for them.
+    AwaitSoundCopy,
+    /// The offsets of records that are given up are not used again.
+    SkipLostOffsets,
+    /// A follower does not cut its log below its high watermark, but has the logs compared.
+    KeepCommittedRecords,
+    /// A replica syncs what it has copied before it joins the in-sync set, which may end a move.
+    SyncBeforeJoining,
+    /// A leader that is replaced by plan takes no more writes, and waits for its successor.
+    CatchUpBeforeHandover,
 }
 
 /// Whether the guard against `trap` is in place, which outside tests it always is.

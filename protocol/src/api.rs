@@ -113,6 +113,9 @@ api_keys! {
     INSPECT_LINKS = 32003, "InspectLinks";
     MIRROR_OFFSETS = 32004, "MirrorOffsets";
     DESCRIBE_LOAD = 32010, "DescribeLoad";
+    FETCH_MISSING = 32020, "FetchMissing";
+    DESCRIBE_LOSSES = 32021, "DescribeLosses";
+    ACKNOWLEDGE_LOSSES = 32022, "AcknowledgeLosses";
 }
 
 impl fmt::Display for ApiKey {

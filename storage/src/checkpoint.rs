@@ -92,6 +92,13 @@ impl Checkpoint {
         Ok(dir.read(Name::Checkpoint, MAX_FILE_BYTES)?.and_then(|bytes| Self::decode(&bytes)))
     }
 
+    /// Whether the file begins as one for this topic does. It is quick, and proves nothing.
+    pub(crate) fn seems_to_be_of(dir: &Dir, topic_id: Uuid) -> bool {
+        let mut start = [0; MAGIC.len() + size_of::<Uuid>()];
+        let read = dir.open(Name::Checkpoint).and_then(|file| file.read_at(&mut start, 0));
+        read.is_ok() && start.ends_with(topic_id.as_bytes())
+    }
+
     fn decode(bytes: &[u8]) -> Option<Self> {
         let (body, checksum) = U32::read_from_suffix(bytes).ok()?;
         let (header, mut rest) = Header::ref_from_prefix(body).ok()?;
@@ -148,8 +155,9 @@ impl Checkpoint {
         dir.rename(Name::NewCheckpoint, Name::Checkpoint)
     }
 
-    /// Must come before any change to bytes that the checkpoint vouches for.
+    /// Must come before any change to bytes that the checkpoint, or the mark of the last sync, vouches for.
     pub(crate) fn discard(dir: &Dir) -> Result<()> {
+        dir.remove(Name::Synced)?;
         dir.remove(Name::Checkpoint)?;
         dir.sync()
     }

@@ -1,10 +1,11 @@
 //! What can go wrong. [`Error`] is about the disk and names the file; [`AppendError`] is the
 //! verdict on one batch, which the broker turns into a wire code.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use nix::errno::Errno;
 use ringlog_protocol::batch::BatchError;
 use uuid::Uuid;
 
@@ -15,12 +16,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("cannot {action} {path:?}: {source}")]
     Io { action: &'static str, path: PathBuf, source: io::Error },
-    #[error("{0}; `ringlog inspect --repair` sets the damaged bytes aside")]
+    #[error("{0}")]
     Damaged(Damage),
     #[error("{dir:?} holds topic id {found}, not {expected}")]
     OtherTopic { dir: PathBuf, expected: Uuid, found: Uuid },
     #[error(
-        "{dir:?} takes no more writes until a restart: after a failed sync, the state of its \
+        "{dir:?} takes no more writes until it is opened again: after a failed sync, the state of its \
          files is unknown"
     )]
     Poisoned { dir: PathBuf },
@@ -33,7 +34,7 @@ pub enum Error {
     /// A job outlived its log, or its caller told it to stop.
     #[error("the job was cancelled")]
     Cancelled,
-    #[error("a checkpoint, compaction or move of the log is still under way")]
+    #[error("a checkpoint, compaction, move or repair of the log is still under way")]
     Busy,
 }
 
@@ -41,6 +42,24 @@ impl Error {
     /// Whether the disk is at fault, rather than what was asked of it.
     pub fn is_disk_failure(&self) -> bool {
         matches!(self, Self::Io { .. } | Self::Poisoned { .. })
+    }
+
+    /// The file that has turned out not to hold what it should, if that is what went wrong.
+    pub fn damaged_file(&self) -> Option<&Path> {
+        use io::ErrorKind::{NotFound, UnexpectedEof};
+        match self {
+            Self::Damaged(damage) => Some(&damage.file),
+            Self::Io { path, source, .. } if matches!(source.kind(), NotFound | UnexpectedEof) => {
+                Some(path)
+            }
+            Self::Io { path, .. } if self.is_unreadable() => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Whether the disk has failed to read, as it does for a bad sector.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Io { action: "read", source, .. } if source.raw_os_error() == Some(Errno::EIO as i32))
     }
 
     /// Whether the disk or the quota is full, which cures itself once something is deleted.
@@ -59,7 +78,7 @@ pub(crate) fn unless_disk_full(result: Result<()>) -> Result<()> {
     result.or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
 }
 
-/// Bytes of a `.log` file that are not the batch that should be there.
+/// Bytes of a file that are not what should be there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Damage {

@@ -20,7 +20,15 @@ impl Ticket {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), slot: Cell::new(0) }
     }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
 }
+
+/// An index up to this size is checked whenever it is mapped, in about ten microseconds. A larger one is checked when
+/// it has to be loaded from the disk.
+const CHECKED_INDEX_MAX_BYTES: usize = 64 << 10;
 
 /// One descriptor, and at most two memory mappings.
 pub(crate) struct OpenSegment {
@@ -81,16 +89,17 @@ impl OpenFiles {
         Ok(open)
     }
 
-    /// The segment's log, and the first `length` bytes of `name`, its offset index or its abort index.
+    /// The segment's log, and the first `length` bytes of `name`, its offset index or its abort index, which have
+    /// `checksum`.
     #[inline]
     pub(crate) fn get_mapped(
         &mut self,
         ticket: &Ticket,
         dir: &Dir,
         base_offset: i64,
-        name: Name,
-        length: usize,
+        (name, length, checksum): (Name, u64, u32),
     ) -> Result<(&DiskFile, &[u8])> {
+        let length = length as usize;
         let (_, mapping) = self.get(ticket, dir, base_offset)?.log_and_mapping(name);
         let is_mapped = mapping.as_mut().is_some_and(|mapping| mapping.grow(length));
         if !is_mapped {
@@ -100,7 +109,11 @@ impl OpenFiles {
         open.index_used = true;
         let (log, mapping) = open.log_and_mapping(name);
         if !is_mapped {
-            *mapping = Some(dir.open(name)?.map(length)?);
+            let index = dir.open(name)?;
+            if length <= CHECKED_INDEX_MAX_BYTES {
+                index.verify(length as u64, checksum, base_offset)?;
+            }
+            *mapping = Some(index.map(length)?);
         }
         Ok((log, mapping.as_ref().expect("the index was just mapped").bytes()))
     }

@@ -7,15 +7,25 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
+use crate::checkpoint::Checkpoint;
 use crate::disk::{Dir, Name};
 use crate::error::Result;
 
 /// The file has 43 bytes as written.
 const MAX_FILE_BYTES: u64 = 4096;
 
-/// The id of the topic that a partition's directory belongs to, unless that is missing or garbled.
+/// The id of the topic that a partition's directory belongs to, unless nothing there tells.
 pub fn stored_topic_id(dir: &Path) -> Result<Option<Uuid>> {
-    read(&Dir::new(dir.to_owned()))
+    owner(&Dir::new(dir.to_owned()))
+}
+
+/// The file has no checksum, so a sound checkpoint has the last word.
+pub(crate) fn owner(dir: &Dir) -> Result<Option<Uuid>> {
+    let named = read(dir)?;
+    if named.is_some_and(|topic_id| Checkpoint::seems_to_be_of(dir, topic_id)) {
+        return Ok(named);
+    }
+    Ok(Checkpoint::read(dir)?.map(|checkpoint| checkpoint.topic_id).or(named))
 }
 
 pub(crate) fn read(dir: &Dir) -> Result<Option<Uuid>> {

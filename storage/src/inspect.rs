@@ -16,7 +16,7 @@ use crate::outline::Outline;
 use crate::segment::Segment;
 use crate::segment::scan::Scanner;
 use crate::transactions::Transactions;
-use crate::{CleanupPolicy, Log, LogConfig, identity};
+use crate::{CleanupPolicy, Log, LogConfig, identity, synced};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -24,6 +24,8 @@ pub struct Report {
     pub topic_id: Option<Uuid>,
     pub offsets: Range<i64>,
     pub segments: Vec<SegmentReport>,
+    /// Offsets that were found to be lost earlier, and that the log still hopes to get from another replica.
+    pub holes: Vec<Range<i64>>,
     /// Indexes, checkpoint and `partition.metadata` that are unsound. They hold no records.
     pub bad_side_files: Vec<PathBuf>,
 }
@@ -48,8 +50,6 @@ pub struct Loss {
     /// Where the offsets lost from `damage.offset` on end. `None` for a torn tail: bytes at the end
     /// of the log that are not known to have been synced.
     pub end_offset: Option<i64>,
-    /// Where [`repair`] puts the bytes.
-    pub set_aside_as: PathBuf,
 }
 
 impl Report {
@@ -63,7 +63,8 @@ pub fn verify(dir: &Path, visit: &mut dyn FnMut(&Path, u64, Batch<'_>)) -> Resul
     let dir = Dir::new(dir.to_owned());
     let listing = Listing::read(&dir)?;
     let checkpoint = Checkpoint::read(&dir)?;
-    let synced_offset = checkpoint.as_ref().map_or(0, Checkpoint::end_offset);
+    let synced_offset =
+        synced::read(&dir)?.max(checkpoint.as_ref().map(Checkpoint::end_offset)).unwrap_or(0);
     let topic_id = identity::read(&dir)?;
 
     let mut bad_side_files = Vec::new();
@@ -99,9 +100,10 @@ pub fn verify(dir: &Path, visit: &mut dyn FnMut(&Path, u64, Batch<'_>)) -> Resul
         last.offsets.end.max(lost_up_to.unwrap_or(0))
     });
     Ok(Report {
-        topic_id: topic_id.or(checkpoint.map(|checkpoint| checkpoint.topic_id)),
+        topic_id: checkpoint.map(|checkpoint| checkpoint.topic_id).or(topic_id),
         offsets: start_offset..end_offset.max(start_offset),
         segments,
+        holes: listing.hole_marks,
         bad_side_files: bad_side_files.into_iter().map(|name| dir.path_of(name)).collect(),
     })
 }
@@ -138,7 +140,6 @@ fn verify_segment(
                     damage,
                     size_bytes: resumed.map_or(size_bytes, |cursor| cursor.position) - position,
                     end_offset: resumed.map(|cursor| cursor.offset),
-                    set_aside_as: dir.path_of(Name::SetAside(base_offset, position)),
                 });
                 let Some(cursor) = resumed else { break };
                 scanner.seek(cursor);
@@ -153,27 +154,19 @@ fn verify_segment(
     ))
 }
 
-/// Moves the damaged bytes that `report` found into files of their own, and rebuilds the side
-/// files. Every sound batch keeps its offsets, and offsets that were synced are not used again.
+/// Does what a start would do on finding all that `report` has found: the damaged bytes are set aside, their offsets
+/// become holes, and the side files are rebuilt. Every sound batch keeps its offsets.
 pub fn repair(dir: &Path, report: &Report, now_ms: i64) -> Result<()> {
     if report.losses().next().is_none() && report.bad_side_files.is_empty() {
         return Ok(());
     }
     let dir = Dir::new(dir.to_owned());
-    if report.segments.last().is_some_and(|last| {
-        last.offsets.start < report.offsets.end
-            && last.losses.iter().any(|loss| loss.end_offset.is_some())
-    }) {
-        // Only a closed segment may have gaps.
-        dir.create(Name::Log(report.offsets.end))?;
-    }
-    // The checkpoint would take a segment with gaps for the active one, if that is what it was.
-    Checkpoint::discard(&dir)?;
     for segment in report.segments.iter().filter(|segment| !segment.losses.is_empty()) {
-        set_damage_aside(&dir, segment)?;
+        // A segment without its index is read in full.
+        dir.remove(Name::Index(segment.offsets.start))?;
     }
     let Some(topic_id) = report.topic_id else {
-        // Only the broker knows whose log this is. It rebuilds the side files when it starts.
+        // Only the broker knows whose log this is. It does the rest when it starts.
         return dir.sync();
     };
     let config = Arc::new(LogConfig {
@@ -183,24 +176,4 @@ pub fn repair(dir: &Path, report: &Report, now_ms: i64) -> Result<()> {
     });
     Log::open(dir.path(), topic_id, config, now_ms)?.checkpoint()?;
     dir.sync()
-}
-
-fn set_damage_aside(dir: &Dir, segment: &SegmentReport) -> Result<()> {
-    let base_offset = segment.offsets.start;
-    let damaged = dir.open(Name::Log(base_offset))?;
-    let repaired = dir.create(Name::NewLog(base_offset))?;
-    let (mut read_bytes, mut written_bytes) = (0, 0);
-    for loss in &segment.losses {
-        let bad = loss.damage.position..loss.damage.position + loss.size_bytes;
-        let aside = dir.create(Name::SetAside(base_offset, bad.start))?;
-        aside.copy_from(&damaged, bad.clone(), 0)?;
-        aside.sync_data()?;
-        repaired.copy_from(&damaged, read_bytes..bad.start, written_bytes)?;
-        written_bytes += bad.start - read_bytes;
-        read_bytes = bad.end;
-    }
-    repaired.copy_from(&damaged, read_bytes..segment.size_bytes, written_bytes)?;
-    repaired.sync_data()?;
-    dir.sync()?;
-    dir.rename(Name::NewLog(base_offset), Name::Log(base_offset))
 }

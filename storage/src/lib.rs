@@ -38,6 +38,7 @@ mod disk;
 mod epochs;
 mod error;
 mod files;
+mod holes;
 mod identity;
 pub mod inspect;
 mod listing;
@@ -50,6 +51,7 @@ mod outline;
 mod producers;
 mod segment;
 mod staging;
+mod synced;
 mod transactions;
 mod workspace;
 
@@ -59,8 +61,8 @@ pub use epochs::{EpochEnd, Epochs, NO_EPOCH};
 pub use error::{AppendError, Damage, Error, Result};
 pub use identity::stored_topic_id;
 pub use log::{
-    AbortedTransaction, Appended, DeletionJob, FileRange, Log, MoveJob, SyncJob, SyncOutcome,
-    TimeLookup, TimedOffset,
+    AbortedTransaction, Appended, Check, DeletionJob, Expectations, FileRange, Log, MoveJob,
+    Patcher, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
 };
 pub use origin::{FromOrigin, Origin, Payload};
 pub use producers::ProducerSummary;

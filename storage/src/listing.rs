@@ -1,6 +1,8 @@
 //! What the names in a partition's directory say: which segments there are, where the log starts,
 //! and which files an interrupted deletion or compaction left behind.
 
+use std::ops::Range;
+
 use crate::disk::{Dir, Name};
 use crate::error::Result;
 
@@ -12,6 +14,10 @@ pub(crate) struct Listing {
     pub(crate) has_checkpoint: bool,
     pub(crate) sync_failed: bool,
     pub(crate) has_gaps: bool,
+    pub(crate) has_synced_mark: bool,
+    pub(crate) has_kept_aborts: bool,
+    pub(crate) gaps_below: Option<i64>,
+    pub(crate) hole_marks: Vec<Range<i64>>,
     /// The base offsets of the segments that have a `.txnindex`, ascending.
     pub(crate) abort_indexes: Vec<i64>,
     merge_marks: Vec<i64>,
@@ -28,8 +34,15 @@ impl Listing {
                 Name::Start(offset) => {
                     listing.leftovers.extend(listing.start_offset.replace(offset).map(Name::Start));
                 }
+                Name::GapsBelow(offset) => {
+                    let lower = listing.gaps_below.replace(offset);
+                    listing.leftovers.extend(lower.map(Name::GapsBelow));
+                }
+                Name::Hole(start, end) => listing.hole_marks.push(start..end),
+                Name::Synced => listing.has_synced_mark = true,
                 Name::Merging(offset) => listing.merge_marks.push(offset),
                 Name::AbortIndex(base_offset) => listing.abort_indexes.push(base_offset),
+                Name::KeptAborts(_) => listing.has_kept_aborts = true,
                 Name::SyncFailed => listing.sync_failed = true,
                 Name::Gaps => listing.has_gaps = true,
                 Name::Checkpoint => listing.has_checkpoint = true,

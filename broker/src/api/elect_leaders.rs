@@ -1,20 +1,29 @@
 //! ElectLeaders, versions 0 to 2.
 //!
 //! - A null list means every partition that needs the election, and reports on those only.
+//! - A preferred election is answered once the leaders have handed over, or after `timeout_ms`.
 //! - An unclean election takes the live replica with the longest log, whatever `unclean.leader.election.enable` says.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::elect_leaders::{
     ElectLeadersRequest, ElectLeadersResponse, PREFERRED, PartitionResult, ReplicaElectionResult,
     TopicPartitions, UNCLEAN,
 };
+use ringlog_runtime::{sleep, timeout};
 
 use super::Context;
 use super::admin::{self, Decided, Judge};
 use crate::access::{Operation, Resource};
-use crate::metadata::{Election, Image, Refusal};
+use crate::metadata::{Election, Image, NO_LEADER, Refusal};
+
+/// A handover takes a few of these.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The longest that an answer waits for handovers, which go on without it.
+const HANDOVER_WAIT_MAX_MS: i32 = 10_000;
 
 pub(super) async fn handle(context: Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
     let admission = context.require(Operation::Alter, Resource::Cluster);
@@ -31,7 +40,22 @@ pub(super) async fn handle(context: Context, request: ElectLeadersRequest) -> El
             context.audit(what, *error_code);
         }
     }
+    let wait_ms = request.timeout_ms.clamp(0, HANDOVER_WAIT_MAX_MS);
+    let _ =
+        timeout(Duration::from_millis(wait_ms as u64), await_handovers(&context, &response)).await;
     response
+}
+
+async fn await_handovers(context: &Context, response: &ElectLeadersResponse) {
+    for ReplicaElectionResult { topic, partition_result } in &response.replica_election_results {
+        for result in partition_result.iter().filter(|result| !result.error_code.is_error()) {
+            let successor =
+                |image: &Image| Some(image.topic(topic)?.partition(result.partition_id)?.successor);
+            while successor(&context.shard.image()).is_some_and(|id| id != NO_LEADER) {
+                sleep(POLL_INTERVAL).await;
+            }
+        }
+    }
 }
 
 impl Decided for ElectLeadersRequest {

@@ -79,7 +79,6 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
     if session.id() != 0 {
         sessions.replace(Some(session));
     }
-    context.shard.warm(&loans).await;
     Outcome::Respond(response, loans)
 }
 

@@ -94,7 +94,6 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         }
     }
     sessions.replace(Some(session));
-    context.shard.warm(&loans).await;
     Outcome::Respond(response, loans)
 }
 

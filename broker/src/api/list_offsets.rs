@@ -21,7 +21,7 @@ use ringlog_runtime::spawn;
 
 use super::{Context, target};
 use crate::replica::Denial;
-use crate::shard::{Isolation, PartitionError, PartitionKey, Scatter, Shard};
+use crate::shard::{Isolation, Partition, PartitionError, Scatter, Shard};
 
 const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
@@ -75,7 +75,11 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
         spawn(async move {
             let mut answers = Vec::with_capacity(queries.len());
             for (key, query) in queries {
-                answers.push(look_up(&shard, key, query, isolation).await);
+                let answer = async {
+                    let partition = shard.led_partition(key)?;
+                    shard.heed(&partition, look_up(&shard, &partition, query, isolation).await)
+                };
+                answers.push(answer.await);
             }
             reply.send(answers);
         });
@@ -113,12 +117,12 @@ impl Query {
 
 async fn look_up(
     shard: &Rc<Shard>,
-    key: PartitionKey,
+    partition: &Partition,
     query: Query,
     isolation: Isolation,
 ) -> Result<ListOffsetsPartitionResponse, PartitionError> {
-    let partition = shard.led_partition(key)?;
-    let nothing = ListOffsetsPartitionResponse { partition_index: key.index, ..Default::default() };
+    let nothing =
+        ListOffsetsPartitionResponse { partition_index: partition.key.index, ..Default::default() };
     let latest_offset = partition.replica().latest_offset();
     let (search, end_offset) = {
         let (log, workspace) = (partition.log()?, &mut *shard.workspace());

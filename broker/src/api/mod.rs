@@ -40,6 +40,7 @@ mod elect_leaders;
 mod end_txn;
 mod fetch;
 mod fetch_by_follower;
+mod fetch_missing;
 mod fetch_session;
 mod find_coordinator;
 mod guard;
@@ -53,6 +54,7 @@ mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
 mod login;
+mod losses;
 mod metadata;
 mod mirror;
 mod offset_commit;
@@ -150,6 +152,9 @@ static APIS: &[Api] = &[
     Api::new::<wire::InspectLinksRequest>(|call| call.to(mirror::inspect)),
     Api::new::<wire::MirrorOffsetsRequest>(|call| call.to(mirror::store_offsets)),
     Api::new::<m::describe_load::DescribeLoadRequest>(|call| call.to(describe_load::handle)),
+    Api::new::<m::losses::FetchMissingRequest>(|call| call.to(fetch_missing::handle)),
+    Api::new::<m::losses::DescribeLossesRequest>(|call| call.to(losses::describe)),
+    Api::new::<m::losses::AcknowledgeLossesRequest>(|call| call.audited(losses::acknowledge)),
 ];
 
 /// What the active controller does for any node that asks.
@@ -166,6 +171,7 @@ pub(crate) static COMMANDS: &[Rule] = &[
     Rule::of::<m::alter_client_quotas::AlterClientQuotasRequest>(),
     Rule::of::<m::alter_user_scram_credentials::AlterUserScramCredentialsRequest>(),
     Rule::of::<m::unregister_broker::UnregisterBrokerRequest>(),
+    Rule::of::<m::losses::AcknowledgeLossesRequest>(),
     Rule::of::<auto_create::EnsureTopics>(),
     Rule::of::<crate::metadata::AddLink>(),
     Rule::of::<crate::metadata::AlterLink>(),

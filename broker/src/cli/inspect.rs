@@ -11,6 +11,7 @@ use ringlog_storage::inspect::{self, Loss, Report};
 
 use super::Failure;
 use crate::datadir::parse_directory_name;
+use crate::metadata::Offsets;
 use crate::shard::now_ms;
 
 #[derive(clap::Args)]
@@ -53,7 +54,7 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     if unsound > 0 && !arguments.repair {
         writeln!(
             out,
-            "With --repair, the damaged bytes are set aside and all other records are kept."
+            "With --repair, the damaged bytes are set aside now, and the next start mends the logs from other replicas."
         )?;
     }
     out.flush()?;
@@ -125,11 +126,7 @@ fn inspect_partition(dir: &Path, arguments: &Arguments, out: &mut impl Write) ->
         return writeln!(out, "  not repaired: {error}").map(|()| false);
     }
     for loss in report.losses() {
-        writeln!(
-            out,
-            "  repaired: {} bytes are set aside in {:?}",
-            loss.size_bytes, loss.set_aside_as
-        )?;
+        writeln!(out, "  repaired: {} bytes are set aside", loss.size_bytes)?;
     }
     Ok(true)
 }
@@ -157,12 +154,18 @@ fn summarize(name: &str, report: &Report, out: &mut impl Write) -> io::Result<()
         };
         writeln!(out, "  {damage}. {consequence} ({size_bytes} bytes).")?;
     }
+    if !report.holes.is_empty() {
+        let holes = Offsets(report.holes.iter().cloned());
+        writeln!(
+            out,
+            "  It lacks {holes}. The broker fetches them from another replica, or reports them as lost."
+        )?;
+    }
     report.bad_side_files.iter().try_for_each(|file| {
         writeln!(out, "  {file:?} is missing or wrong. It holds no records, and is rebuilt.")
     })
 }
 
-/// A start cuts off a damaged tail by itself, after which these files are the only sign of the loss.
 fn list_set_aside(dir: &Path, out: &mut impl Write) -> io::Result<()> {
     for entry in fs::read_dir(dir)? {
         let path = entry?.path();

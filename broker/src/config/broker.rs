@@ -110,6 +110,12 @@ settings! {
         /// power cut can take; -1 leaves it to the kernel, as Kafka does.
         log_flush_background_interval_ms: Option<u64> =
             Setting::new("log.flush.background.interval.ms", Long(-1)).default("5000"),
+        /// Ringlog's own. How fast the node reads its logs from the disk to find damage; -1 turns that off.
+        log_scrubber_io_max_bytes_per_second: Option<u64> =
+            Setting::new("log.scrubber.io.max.bytes.per.second", Long(1024)).default("16777216").unset_by("-1"),
+        /// Ringlog's own. The least time before and between the scrubber's passes. After a pass it also rests five
+        /// times as long as the pass took.
+        log_scrubber_backoff_ms: u64 = Setting::new("log.scrubber.backoff.ms", Long(10)).default("30000"),
         /// Whether topics with the `compact` policy are compacted.
         log_cleaner_enable: bool = Setting::new("log.cleaner.enable", Boolean).default("true"),
         /// How long compaction rests when no log needs it.

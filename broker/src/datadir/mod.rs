@@ -3,6 +3,7 @@
 
 mod arrival;
 mod error;
+mod log_ends;
 mod partition;
 mod reconcile;
 mod root;
@@ -23,6 +24,7 @@ use uuid::Uuid;
 
 pub use arrival::Arrival;
 pub use error::DataDirError;
+pub use log_ends::LogEnds;
 pub use partition::{TopicIdentity, parse_directory_name};
 pub use reconcile::Expected;
 pub use space::Space;

@@ -120,6 +120,10 @@ impl Image {
         self.index.by_node.get(&node).into_iter().flatten().copied()
     }
 
+    pub fn with_losses(&self) -> impl Iterator<Item = PartitionKey> {
+        self.index.with_losses.iter().copied()
+    }
+
     pub fn leaderless(&self) -> impl Iterator<Item = PartitionKey> {
         self.index.leaderless.iter().copied()
     }

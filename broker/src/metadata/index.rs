@@ -11,6 +11,7 @@ pub(super) struct Index {
     pub(super) leaderless: OrdSet<PartitionKey>,
     pub(super) displaced: OrdSet<PartitionKey>,
     pub(super) moving: OrdSet<PartitionKey>,
+    pub(super) with_losses: OrdSet<PartitionKey>,
 }
 
 impl Index {
@@ -31,6 +32,7 @@ impl Index {
         track(&mut self.leaderless, &|partition| partition.leader == NO_LEADER);
         track(&mut self.displaced, &Partition::is_displaced);
         track(&mut self.moving, &Partition::is_moving);
+        track(&mut self.with_losses, &|partition| !partition.losses.is_empty());
 
         let [old, new] = [before, after].map(|state| state.map_or(&[][..], |it| &it.replicas));
         if old != new {

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use ringlog_protocol::wire_structs;
 use uuid::Uuid;
 
+use super::OffsetRange;
+
 pub const NO_LEADER: i32 = -1;
 
 /// A change to one partition copies its chunk, and a pointer for each other chunk of its topic.
@@ -37,6 +39,14 @@ wire_structs! {
         last_known: Vec<i32>,
         adding: Vec<i32>,
         removing: Vec<i32>,
+        /// The replica that is to lead once it has all the leader's records. The leader takes no writes meanwhile.
+        successor: i32 [0.., tag 0] = NO_LEADER,
+        /// The last leader epoch whose election gave up records.
+        unclean_epoch: i32 [0.., tag 1] = -1,
+        /// The offsets below this one have been used, even if no replica has their records.
+        min_end_offset: i64 [0.., tag 2],
+        /// In order. They stay until an operator acknowledges them.
+        losses: Vec<OffsetRange> [0.., tag 3],
         /// If it got fewer replicas than the default for lack of brokers, how many it gains as brokers join.
         wanted_replicas: i16 [0.., tag 7],
     }

@@ -1,9 +1,9 @@
 //! Tells the operator what has changed.
 
-use tracing::{debug, info, warn};
+use tracing::{debug, error, info, warn};
 
 use super::records::{ConfigRecord, PartitionRecord, Record};
-use super::{Broker, Image, NO_LEADER, Partition};
+use super::{Broker, Image, NO_LEADER, Offsets, Partition};
 use crate::config::is_inert_on_topic;
 use crate::datadir::DiskState;
 
@@ -80,6 +80,13 @@ fn report_partition(
     else {
         return;
     };
+    let news = record.state.lost_offsets().filter(|lost| !before.has_lost(lost));
+    if news.clone().next().is_some() {
+        error!(
+            "{topic}-{index} has lost {}, which no replica has; `ringlog cluster acknowledge` clears this from the status",
+            Offsets(news)
+        );
+    }
     let had_no_heir = before.leader == NO_LEADER && !before.eligible.contains(leader);
     if *leader == NO_LEADER && before.leader != NO_LEADER {
         warn!("{topic}-{index} has no leader; `ringlog cluster status` tells what it waits for");

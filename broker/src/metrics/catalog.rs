@@ -105,12 +105,14 @@ catalog! {
         "Registered brokers that are active, fenced or stopping. From the active controller only.";
     TOPICS: Gauge "ringlog_cluster_topics" [] "Topics. From the active controller only.";
     PARTITIONS: Gauge "ringlog_cluster_partitions" [] "Partitions. From the active controller only.";
+    WITH_LOSSES: Gauge "ringlog_cluster_partitions_with_losses" [] "Partitions with lost records that nobody has acknowledged. From the active controller only.";
     OFFLINE: Gauge "ringlog_cluster_offline_partitions" [] "Partitions without a leader. From the active controller only.";
 
     DIR_SIZE: Gauge "ringlog_log_dir_size_bytes" [dir] "The size of the directory's file system.";
     DIR_AVAILABLE: Gauge "ringlog_log_dir_available_bytes" [dir] "What an ordinary user may still write to it.";
     DIR_FAILED: Gauge "ringlog_log_dir_failed" [dir] "1 if the directory has gone, or cannot be read or written.";
     FAILED_REPLICAS: Gauge "ringlog_failed_replicas" [] "Replicas whose logs cannot be opened, or have failed a sync.";
+    DAMAGED_LOGS: Counter "ringlog_damaged_logs_total" [] "Times that a log on this node has turned out to be damaged or short.";
     STORAGE_ERRORS: Counter "ringlog_storage_errors_total" [] "Appends and syncs that have failed.";
 
     FAILED_AUTHENTICATIONS: Counter "ringlog_failed_authentications_total" [] "Logins and TLS handshakes that have failed.";

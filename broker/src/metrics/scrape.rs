@@ -35,6 +35,7 @@ pub(super) fn add_standing(page: &mut Page, node_id: i32, standing: &Standing) {
     page.add(metric::TOPICS, [], image.topics().len());
     page.add(metric::PARTITIONS, [], image.topics().map(|it| it.partitions.len()).sum::<usize>());
     page.add(metric::OFFLINE, [], image.leaderless().count());
+    page.add(metric::WITH_LOSSES, [], image.with_losses().count());
     mirroring::add_links(page, image);
 }
 
@@ -45,6 +46,7 @@ pub(super) fn add_incidents(page: &mut Page) {
         (metric::THROTTLINGS, Incident::Throttling),
         (metric::REFUSED_CONNECTIONS, Incident::RefusedConnection),
         (metric::DROPPED_CONNECTIONS, Incident::DroppedConnection),
+        (metric::DAMAGED_LOGS, Incident::Damage),
         (metric::STORAGE_ERRORS, Incident::StorageError),
     ] {
         page.add(metric, [], incident.total());

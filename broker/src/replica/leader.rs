@@ -8,12 +8,15 @@
 use ringlog_storage::{EpochEnd, NO_EPOCH};
 
 use super::{Denial, Extent, Millis, PROPOSAL_PATIENCE_MS, Replica, check_epoch};
-use crate::metadata::{Image, IsrMember, Partition};
+use crate::metadata::{Image, IsrMember, NO_LEADER, Partition};
 use crate::trap::{Trap, guard};
 
 /// A follower outside the in-sync set that is no further behind than this holds the high watermark
 /// for it to reach. Under steady writes it could otherwise trail it for ever.
 const APPROACH_MS: Millis = 200;
+
+/// A leader that is handing over takes writes again if its successor has not fetched for this long.
+const SUCCESSOR_PATIENCE_MS: Millis = 1000;
 
 /// The offset and the broker epoch of a follower that has not fetched in this leader epoch.
 const UNKNOWN: i64 = -1;
@@ -51,6 +54,18 @@ pub(super) struct Leadership {
     /// When the last proposal under `partition_epoch` was made.
     proposed_at: Option<Millis>,
     is_resigning: bool,
+    successor: i32,
+    handover: Handover,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Handover {
+    /// There is no successor, or it is not fetching.
+    Idle,
+    /// No writes are taken, so that the successor catches up.
+    Draining,
+    /// The controller may make the successor the leader at any moment.
+    Yielded,
 }
 
 struct Progress {
@@ -81,6 +96,8 @@ impl Leadership {
             followers: Vec::new(),
             proposed_at: None,
             is_resigning: false,
+            successor: NO_LEADER,
+            handover: Handover::Idle,
         }
     }
 
@@ -92,6 +109,9 @@ impl Leadership {
             return;
         }
         (self.in_sync, self.proposed_at) = (state.isr.len(), None);
+        self.successor = state.successor;
+        self.handover =
+            if state.successor == NO_LEADER { Handover::Idle } else { Handover::Draining };
         self.followers.retain(|follower| state.replicas.contains(&follower.node_id));
         for &node_id in state.replicas.iter().filter(|&&node_id| node_id != state.leader) {
             if self.followers.iter().all(|follower| follower.node_id != node_id) {
@@ -115,7 +135,26 @@ impl Leadership {
             true => follower.end_offset == end_offset,
             false => follower.end_offset == UNKNOWN && !follower.is_approaching,
         };
-        self.proposed_at.is_none() && !self.is_resigning && self.followers.iter().all(is_at_rest)
+        self.proposed_at.is_none()
+            && !self.is_resigning
+            && self.successor == NO_LEADER
+            && self.followers.iter().all(is_at_rest)
+    }
+
+    /// Says whether the leader has just yielded.
+    fn review_handover(&mut self, end_offset: i64, now: Millis) -> bool {
+        let successor = self.followers.iter().find(|follower| follower.node_id == self.successor);
+        let Some(successor) = successor.filter(|_| self.handover != Handover::Yielded) else {
+            return false;
+        };
+        self.handover = if successor.end_offset == end_offset {
+            Handover::Yielded
+        } else if now - successor.last_fetch.0 <= SUCCESSOR_PATIENCE_MS {
+            Handover::Draining
+        } else {
+            Handover::Idle
+        };
+        self.handover == Handover::Yielded
     }
 
     fn check_in_sync(&self) -> Result<(), Denial> {
@@ -179,7 +218,16 @@ impl Replica {
     /// Whether a write with `acks=all` may be appended.
     #[inline]
     pub fn check_replicable(&self) -> Result<(), Denial> {
-        self.leadership()?.check_in_sync()
+        let leadership = self.leadership()?;
+        if leadership.handover != Handover::Idle {
+            return Err(Denial::NotLeader);
+        }
+        leadership.check_in_sync()
+    }
+
+    /// Whether a write with `acks=1` may be.
+    pub fn is_writable(&self) -> bool {
+        self.check_replicable() != Err(Denial::NotLeader)
     }
 
     /// What to tell a write with `acks=all` that ends at `end_offset`; `None` while it has to wait.
@@ -270,15 +318,17 @@ impl Replica {
         }
     }
 
-    /// The in-sync set to ask for now, if any, and the partition epoch that it builds on.
+    /// The in-sync set to ask for now, if any, with the partition epoch that it builds on and whether the
+    /// successor may take over.
     pub(super) fn review_followers(
         &mut self,
         image: &Image,
         end_offset: i64,
         now: Millis,
-    ) -> Option<(i32, Vec<IsrMember>)> {
+    ) -> Option<(i32, Vec<IsrMember>, bool)> {
         let leadership = self.leadership.as_mut()?;
         let mut is_news = leadership.is_resigning && leadership.proposed_at.is_none();
+        is_news |= leadership.review_handover(end_offset, now);
         for follower in &mut leadership.followers {
             let is_lagging =
                 follower.end_offset != end_offset && now - follower.caught_up_at > self.lag_max_ms;
@@ -306,7 +356,7 @@ impl Replica {
         if !leadership.is_resigning {
             isr.insert(0, member(self.node_id));
         }
-        Some((leadership.partition_epoch, isr))
+        Some((leadership.partition_epoch, isr, leadership.handover == Handover::Yielded))
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 //! a log that has diverged. Metadata, fetches, the log's extent and the time go in; whoever drives it
 //! stores the records and carries the messages.
 
+mod damage;
 mod follower;
 mod leader;
 #[cfg(test)]
@@ -10,15 +11,17 @@ mod tests;
 
 use std::cmp::Ordering;
 use std::iter::successors;
+use std::ops::Range;
 
 use ringlog_storage::{Epochs, NO_EPOCH};
 
 use self::leader::Leadership;
 use crate::metadata::{
-    EPOCH_RUNS_MAX, EpochRun, Image, IsrProposal, NO_LEADER, Partition, PartitionKey,
+    EPOCH_RUNS_MAX, EpochRun, Image, IsrProposal, NO_LEADER, Partition, PartitionKey, coalesced,
 };
 use crate::trap::{Trap, guard};
 
+pub use self::damage::Offer;
 pub use self::follower::Repair;
 pub use self::leader::{Fetched, Position};
 
@@ -36,7 +39,19 @@ pub const FOLLOWER_ID_PREFIX: &str = "follower-";
 pub struct Extent<'a> {
     pub start_offset: i64,
     pub end_offset: i64,
+    /// All below it survives a power cut.
+    pub synced_offset: i64,
     pub epochs: &'a Epochs,
+    /// The offsets that it once held and has lost, in order. The last may lie beyond its end.
+    pub holes: &'a [Range<i64>],
+}
+
+#[cfg(test)]
+impl<'a> Extent<'a> {
+    /// A log that starts at 0, is synced and has lost nothing.
+    pub fn whole(end_offset: i64, epochs: &'a Epochs) -> Self {
+        Self { start_offset: 0, end_offset, synced_offset: end_offset, epochs, holes: &[] }
+    }
 }
 
 impl Extent<'_> {
@@ -83,8 +98,26 @@ pub struct Replica {
     /// The first offset whose sync an acknowledgement waits for; `i64::MAX` if there is none.
     first_unsynced_offset: i64,
     leadership: Option<Leadership>,
-    /// When it last stood for election in this epoch.
-    stood_at: Option<Millis>,
+    /// When it last told the controller anything other than a leader's proposal, in this state of the partition.
+    proposed_at: Option<Millis>,
+    is_in_sync: bool,
+    /// The offsets below this one are not to be given out, even if the log lacks them.
+    min_end_offset: i64,
+    /// What the leader of this epoch last said.
+    leader_high_watermark: i64,
+    /// Until when it may join the in-sync set on the strength of its last sync.
+    synced_until: Millis,
+    /// Whether its log may lack records that the controller or a leader counts on it for.
+    is_suspect: bool,
+    has_inner_holes: bool,
+    /// The last leader epoch in which this process may have told a leader how far the log reaches.
+    last_active_epoch: i32,
+    /// The replicas that have nothing to fill its holes with, in this epoch.
+    lacking: Vec<i32>,
+    /// Committed offsets that the leader of this epoch lacks.
+    disputed: Option<Range<i64>>,
+    /// Those that the controller has since given up.
+    conceded: Option<Range<i64>>,
 }
 
 impl Replica {
@@ -99,36 +132,69 @@ impl Replica {
             high_watermark,
             first_unsynced_offset: i64::MAX,
             leadership: None,
-            stood_at: None,
+            proposed_at: None,
+            is_in_sync: false,
+            min_end_offset: 0,
+            leader_high_watermark: 0,
+            synced_until: Millis::MIN,
+            is_suspect: false,
+            has_inner_holes: false,
+            last_active_epoch: NO_EPOCH,
+            lacking: Vec::new(),
+            disputed: None,
+            conceded: None,
         }
     }
 
-    /// Takes the role that the metadata gives. If that is to lead, the driver must then begin the
-    /// epoch in the log.
-    pub fn assign(&mut self, state: &Partition, end_offset: i64, now: Millis) {
-        if state.leader != self.node_id || state.leader_epoch != self.leader_epoch {
-            (self.leadership, self.stood_at) = (None, None);
+    /// Takes the role that the metadata gives, if the log is fit for it. If that is to lead, the
+    /// driver must then begin the epoch in the log, and make it reach the [floor](Self::floor).
+    pub fn assign(&mut self, state: &Partition, log: Extent<'_>, now: Millis) {
+        if state.leader_epoch != self.leader_epoch {
+            (self.leadership, self.disputed, self.conceded) = (None, None, None);
+            (self.leader_high_watermark, self.synced_until) = (0, Millis::MIN);
+            self.lacking.clear();
         }
+        if let Some(offsets) = self.disputed.take_if(|offsets| state.has_lost(offsets)) {
+            self.conceded = Some(offsets);
+        }
+        self.is_in_sync = state.isr.contains(&self.node_id);
+        self.judge_log(state, log);
         (self.leader, self.leader_epoch) = (state.leader, state.leader_epoch);
-        if state.leader == self.node_id {
-            let leadership = self.leadership.get_or_insert_with(|| Leadership::new(end_offset));
+        (self.proposed_at, self.min_end_offset) = (None, state.min_end_offset);
+        if state.leader == self.node_id && !self.is_suspect {
+            let first_offset = log.end_offset.max(self.floor());
+            let leadership = self.leadership.get_or_insert_with(|| Leadership::new(first_offset));
             leadership.adopt(state, now);
-            self.advance(end_offset);
+            self.advance(log.end_offset);
+        } else {
+            self.leadership = None;
         }
+    }
+
+    /// The lowest offset that a leader may give to a new record.
+    pub fn floor(&self) -> i64 {
+        if guard(Trap::SkipLostOffsets) { self.min_end_offset } else { 0 }
     }
 
     /// The replica has left this node, or the node is stopping.
     pub fn retire(&mut self) {
-        (self.leader, self.leadership) = (NO_LEADER, None);
+        (self.leader, self.leadership, self.has_inner_holes) = (NO_LEADER, None, false);
     }
 
     pub fn is_leader(&self) -> bool {
         self.leadership.is_some()
     }
 
-    /// The node to fetch from, if another one leads.
+    /// The node to fetch from, if another one leads and the log can be added to.
     pub fn source(&self) -> Option<i32> {
-        Some(self.leader).filter(|&leader| leader != NO_LEADER && leader != self.node_id)
+        self.followed().filter(|_| !self.has_inner_holes)
+    }
+
+    /// The node whose word counts for this log.
+    #[inline]
+    fn followed(&self) -> Option<i32> {
+        let is_another = self.leader != NO_LEADER && self.leader != self.node_id;
+        (is_another && !self.is_suspect).then_some(self.leader)
     }
 
     pub fn leader_epoch(&self) -> i32 {
@@ -144,33 +210,55 @@ impl Replica {
     pub fn is_settled(&self, end_offset: i64) -> bool {
         match &self.leadership {
             Some(leadership) => leadership.is_settled(end_offset),
-            None => self.leader != NO_LEADER,
+            None => self.leader != NO_LEADER && !self.is_suspect && self.disputed.is_none(),
         }
     }
 
-    /// What to send to the controller now: as the leader another in-sync set, and while there is no
-    /// leader what this log holds. To be called after a fetch from outside the in-sync set, and
-    /// every so often while not settled. It may move the high watermark.
+    /// What to send to the controller now: as the leader another in-sync set, and otherwise what this
+    /// log holds, if there is no leader or something is amiss. To be called after a fetch from outside
+    /// the in-sync set, and every so often while not settled. It may move the high watermark.
     pub fn propose(&mut self, image: &Image, log: Extent<'_>, now: Millis) -> Option<IsrProposal> {
         let PartitionKey { topic_id, index } = self.key;
         let leader_epoch = self.leader_epoch;
         let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
-        if self.leader == NO_LEADER {
-            if self.stood_at.is_some_and(|at| now - at < PROPOSAL_PATIENCE_MS) {
+        if self.leadership.is_none() {
+            let is_recent = self.proposed_at.is_some_and(|at| now - at < PROPOSAL_PATIENCE_MS);
+            if is_recent || self.is_settled(log.end_offset) {
                 return None;
             }
-            self.stood_at = Some(now);
-            let log_epoch = self.position(log).last_epoch;
-            let mut stand = IsrProposal { log_epoch, log_end_offset: log.end_offset, ..blank };
-            if guard(Trap::TellLineage) {
-                stand.high_watermark = self.high_watermark;
-                stand.log_epochs = log.runs_from(self.high_watermark);
+            self.proposed_at = Some(now);
+            if !self.is_suspect {
+                return Some(self.describe(log, blank));
             }
-            return Some(stand);
+            // To a controller of the first release, it reads as the abstention that it also is.
+            let state = image.partition(self.key);
+            let report = state.and_then(|state| abstention(self.key, self.node_id, state));
+            return Some(IsrProposal { leader_epoch, is_damaged: true, ..report.unwrap_or(blank) });
         }
         let wanted = self.review_followers(image, log.end_offset, now);
         self.advance(log.end_offset);
-        wanted.map(|(partition_epoch, isr)| IsrProposal { partition_epoch, isr, ..blank })
+        wanted.map(|(partition_epoch, isr, yields)| IsrProposal {
+            partition_epoch,
+            isr,
+            yields,
+            ..blank
+        })
+    }
+
+    fn describe(&self, log: Extent<'_>, blank: IsrProposal) -> IsrProposal {
+        let mut described = IsrProposal {
+            log_epoch: self.position(log).last_epoch,
+            log_end_offset: log.end_offset,
+            holes: coalesced(log.holes.iter().cloned()),
+            lacking: self.lacking.clone(),
+            disputed: coalesced(self.disputed.clone()),
+            ..blank
+        };
+        if guard(Trap::TellLineage) {
+            described.high_watermark = self.high_watermark;
+            described.log_epochs = log.runs_from(self.high_watermark);
+        }
+        described
     }
 }
 

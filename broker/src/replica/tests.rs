@@ -31,7 +31,7 @@ impl Leader {
             ..Default::default()
         };
         let (mut replica, mut epochs) = (Replica::new(KEY, 1, LAG_MAX_MS, 5), Epochs::default());
-        replica.assign(&state, 10, 0);
+        replica.assign(&state, Extent::whole(10, &Epochs::default()), 0);
         epochs.begin(2, 0);
         epochs.begin(EPOCH, 10);
         Self { replica, state, epochs, end_offset: 10, now: 0 }
@@ -40,7 +40,7 @@ impl Leader {
     fn change(&mut self, change: impl FnOnce(&mut Partition)) {
         change(&mut self.state);
         self.state.partition_epoch += 1;
-        self.replica.assign(&self.state, self.end_offset, self.now);
+        self.replica.assign(&self.state, Extent::whole(self.end_offset, &self.epochs), self.now);
     }
 
     fn append(&mut self) {
@@ -49,7 +49,7 @@ impl Leader {
     }
 
     fn fetch_with(&mut self, node_id: i32, position: Position) -> Result<Fetched, Denial> {
-        let log = Extent { start_offset: 0, end_offset: self.end_offset, epochs: &self.epochs };
+        let log = Extent::whole(self.end_offset, &self.epochs);
         self.replica.fetched_by((node_id, 0), position, log, self.now)
     }
 
@@ -63,7 +63,7 @@ impl Leader {
     fn propose(&mut self) -> Option<Vec<i32>> {
         let config = crate::Config::from_settings([("listeners", "PLAINTEXT://127.0.0.1:0")]);
         let image = Image::empty(config.unwrap().broker);
-        let log = Extent { start_offset: 0, end_offset: self.end_offset, epochs: &self.epochs };
+        let log = Extent::whole(self.end_offset, &self.epochs);
         let proposal = self.replica.propose(&image, log, self.now)?;
         Some(proposal.isr.iter().map(|member| member.node_id).collect())
     }
@@ -92,7 +92,7 @@ fn a_diverged_follower_is_told_where_and_does_not_count() {
     let mut epochs = Epochs::default();
     epochs.begin(2, 0);
     epochs.begin(3, 7);
-    let log = Extent { start_offset: 0, end_offset: 10, epochs: &epochs };
+    let log = Extent::whole(10, &epochs);
     assert_eq!(Replica::new(KEY, 3, LAG_MAX_MS, 5).diverged(shared, log), Repair::Truncate(7));
 }
 

@@ -6,16 +6,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use ringlog_client::unstable::Connection;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{
     FetchPartition, FetchRequest, FetchResponse, FetchTopic, ForgottenTopic, ReplicaState,
 };
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{sleep, timeout};
+use ringlog_runtime::{sleep, spawn, timeout};
 
+use super::peer::{self, Failure};
 use super::schedule::Schedule;
-use crate::replica::{FOLLOWER_ID_PREFIX, Position};
+use crate::replica::Position;
 use crate::shard::{Partition, PartitionKey, Shard, extent};
 
 /// The first with both topic ids and the follower's broker epoch.
@@ -45,16 +45,6 @@ const ABSENCE_AFTER_FAILED_WRITE: Duration = Duration::from_secs(10);
 
 /// Failures are logged when there have been this many in a row, which takes a few seconds.
 pub(super) const FAILURES_WORTH_LOGGING: u32 = 10;
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error("it has no {0} listener")]
-    NoEndpoint(String),
-    #[error(transparent)]
-    Network(#[from] ringlog_client::Error),
-    #[error("it answered {0}")]
-    Refused(ErrorCode),
-}
 
 pub(super) struct Fetcher {
     pub(super) shard: Rc<Shard>,
@@ -101,23 +91,13 @@ impl Fetcher {
         self.schedule().is_empty() || self.shard.is_stopping()
     }
 
-    async fn connect(&self) -> Result<Connection, Failure> {
-        let (image, listener) = (self.shard.image(), &self.shard.config().inter_broker_listener);
-        let endpoint = image.broker(self.leader).and_then(|broker| broker.endpoint(listener));
-        let endpoint = endpoint.ok_or_else(|| Failure::NoEndpoint(listener.clone()))?;
-        let (node_id, shard) = (self.shard.config().node_id, self.shard.index());
-        let client_id = format!("{FOLLOWER_ID_PREFIX}{node_id}-{shard}");
-        let config = self.shard.config().peers.broker(client_id);
-        Ok(Connection::open(&format!("{}:{}", endpoint.host, endpoint.port), &config).await?)
-    }
-
     fn broker_epoch(&self) -> i64 {
         self.shard.image().broker(self.shard.config().node_id).map_or(-1, |broker| broker.epoch)
     }
 
     /// Ends without an error if the session has outlived its use.
     async fn fetch_in_session(self: &Rc<Self>, failures: &mut u32) -> Result<(), Failure> {
-        let connection = self.connect().await?;
+        let connection = peer::connect(&self.shard, self.leader).await?;
         let config = self.shard.config();
         let replica_epoch = self.broker_epoch();
         let mut request = FetchRequest {
@@ -170,7 +150,7 @@ impl Fetcher {
         }
     }
 
-    fn compose(&self, request: &mut FetchRequest, due: &mut Vec<Rc<Partition>>) {
+    fn compose(self: &Rc<Self>, request: &mut FetchRequest, due: &mut Vec<Rc<Partition>>) {
         let config = self.shard.config();
         request.topics.clear();
         for partition in due.drain(..) {
@@ -214,7 +194,7 @@ impl Fetcher {
     }
 
     /// The position to report, unless the partition has to sit this request out.
-    fn admit(&self, partition: &Partition) -> Option<Position> {
+    fn admit(self: &Rc<Self>, partition: &Rc<Partition>) -> Option<Position> {
         if let Some(absence) = self.absence(partition) {
             self.schedule().rest(partition.key, absence);
             return None;
@@ -227,16 +207,30 @@ impl Fetcher {
         }
         let log = partition.log().ok();
         if log.as_ref().is_some_and(|log| log.is_poisoned()) {
-            self.fail_to_write(partition, "its log here has failed, and needs a restart");
+            self.fail_to_write(partition, "its log here has failed a sync");
             return None;
         }
         let Some(log) = log.filter(|log| !log.acknowledgement_needs_sync()) else {
             self.fail(partition, "its log here cannot be written and synced");
             return None;
         };
+        if partition.replica().must_sync(extent(&log), self.shard.steady_ms()) {
+            self.schedule().suspend(partition.key);
+            spawn(self.clone().sync_before_joining(partition.clone()));
+            return None;
+        }
         let position = partition.replica().position(extent(&log));
         self.schedule().get(partition.key)?.sent = Some(position);
         Some(position)
+    }
+
+    /// The other partitions carry on meanwhile.
+    async fn sync_before_joining(self: Rc<Self>, partition: Rc<Partition>) {
+        match self.shard.sync_before_joining(&partition).await {
+            Ok(()) => self.schedule().make_due(partition.key),
+            Err(error) => self.fail_to_write(&partition, error),
+        }
+        self.wake();
     }
 
     /// How long the partition still has to stay away. One that is in sync is waited for, and must not.

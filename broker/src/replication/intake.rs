@@ -42,12 +42,17 @@ impl Fetcher {
         if !partition.replica().awaits_answer_to(sent, extent(&log)) {
             return self.fail(&partition, "the leader has changed");
         }
-        let theirs = EpochEnd { epoch: *epoch, end_offset: *end_offset };
+        // No record can be of a later epoch than the leader's. One that says so is damaged.
+        let is_impossible = sent.last_epoch > sent.leader_epoch;
+        let theirs = match is_impossible {
+            true => EpochEnd { epoch: sent.leader_epoch, end_offset: sent.end_offset },
+            false => EpochEnd { epoch: *epoch, end_offset: *end_offset },
+        };
         let diverged =
-            (*end_offset >= 0).then(|| partition.replica().diverged(theirs, extent(&log)));
+            (theirs.end_offset >= 0).then(|| partition.replica().diverged(theirs, extent(&log)));
         drop(log);
         let repair = match (data.error_code, diverged) {
-            (ErrorCode::NONE, Some(repair)) => repair,
+            (ErrorCode::NONE | ErrorCode::UNKNOWN_LEADER_EPOCH, Some(repair)) => repair,
             (ErrorCode::NONE, None) => match self.store(&partition, &data) {
                 Ok(()) => return self.carry_on(key, sent, &data),
                 // After DeleteRecords a log may start in the middle of a batch, which comes whole.

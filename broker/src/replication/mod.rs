@@ -4,6 +4,8 @@
 
 mod fetcher;
 mod intake;
+mod mender;
+mod peer;
 mod schedule;
 
 use std::cell::RefCell;
@@ -26,6 +28,7 @@ struct Fetchers {
 pub(crate) fn start(shard: &Rc<Shard>) {
     let fetchers = Rc::new(Fetchers::default());
     shard.on_role(move |shard, partition| fetchers.recast(shard, partition));
+    mender::start(shard);
 }
 
 impl Fetchers {

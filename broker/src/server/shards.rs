@@ -70,6 +70,7 @@ impl Shards {
             drop(running);
             executor.join().expect("a shard's panic aborts the process");
         }
+        self.node.store_log_ends();
         is_all_synced.load(Ordering::Relaxed)
     }
 }

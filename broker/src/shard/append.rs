@@ -46,7 +46,7 @@ impl Pending {
         let Err(denial) = replica.check_replicable() else { return };
         let queued = std::mem::take(&mut self.batches).into_iter();
         for (batch, claim) in queued.zip(std::mem::take(&mut self.claims)) {
-            if replica.is_leader() && matches!(claim.acks(), Acks::Leader) {
+            if replica.is_writable() && matches!(claim.acks(), Acks::Leader) {
                 self.batches.push(batch);
                 self.claims.push(claim);
             } else {
@@ -235,6 +235,7 @@ impl Shard {
             if let Err(AppendError::Storage(error)) = &verdict {
                 partition.report_failed_append(error);
                 partition.resign(replica);
+                self.heed_error(partition, error);
             }
             claim.settle(verdict.map_err(PartitionError::from).map(|appended| Stored {
                 base_offset: appended.base_offset,

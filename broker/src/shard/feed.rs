@@ -137,27 +137,34 @@ impl Shard {
         reply: Reply<Vec<Result<Served, PartitionError>>>,
     ) {
         let cold = self.cold_indexes(requests.iter().map(|it| (it.key, it.position.end_offset)));
-        self.after_loading(cold, move |shard| {
+        self.after_checking(cold, move |shard, _| {
             let (mut allowance, now) = (Allowance::new(max_bytes), shard.steady_ms());
-            let serve = |request| shard.serve(&feed, request, &mut allowance, now);
-            reply.send(requests.into_iter().map(serve).collect());
+            let serve = |&request: &Request| {
+                let partition = shard.partition(request.key)?;
+                shard.heed(&partition, shard.serve(&partition, &feed, request, &mut allowance, now))
+            };
+            let mut results: Vec<_> = requests.iter().map(serve).collect();
+            shard.after_checking(allowance.checks, move |_, failures| {
+                failures.void(requests.iter().map(|request| request.key), &mut results);
+                reply.send(results);
+            });
         });
     }
 
     fn serve(
         &self,
+        partition: &Rc<Partition>,
         feed: &Arc<Feed>,
         Request { key, position, max_bytes }: Request,
         allowance: &mut Allowance,
         now: Millis,
     ) -> Result<Served, PartitionError> {
-        let partition = self.partition(key)?;
-        let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        let (log, replica) = (&mut *partition.sound_log()?, &mut *partition.replica.borrow_mut());
         let fetched = replica.fetched_by(feed.follower, position, extent(log), now)?;
         if fetched == (Fetched::Records { is_in_sync: false }) {
             self.collect_proposal(replica, log, now);
         }
-        self.follow_up(&partition, replica, log);
+        self.follow_up(partition, replica, log);
 
         let content = match fetched {
             Fetched::Diverged(end) => Content::Diverged(end),
@@ -172,7 +179,13 @@ impl Shard {
                 } else if rate.is_some_and(|rate| !throttle.delay(rate).is_zero()) {
                     Content::Withheld
                 } else {
-                    match self.take_records(log, offsets, max_bytes, allowance, None)? {
+                    match self.take_records(
+                        (partition, log),
+                        offsets,
+                        max_bytes,
+                        allowance,
+                        None,
+                    )? {
                         Payload::Nothing => Content::Withheld,
                         payload => {
                             rate.inspect(|_| throttle.charge(payload.len()));

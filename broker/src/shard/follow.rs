@@ -8,6 +8,7 @@ use ringlog_runtime::{sleep, spawn};
 use ringlog_storage::{Error, Workspace};
 
 use super::{Partition, PartitionError, Shard, extent, now_ms};
+use crate::rationed::rationed;
 use crate::replica::{Denial, Position, Repair};
 
 /// What a repair most often waits for is a checkpoint, which takes a few of these.
@@ -38,7 +39,7 @@ impl Shard {
             if let Some(error) = appended.as_ref().err().filter(|error| error.is_disk_failure()) {
                 partition.report_failed_append(error);
             }
-            appended?;
+            self.heed(partition, appended.map_err(PartitionError::from))?;
             self.meter.count(|counts| counts.replicated_in_bytes += sent.records.len() as u64);
         }
         replica.copied(sent.high_watermark, log.end_offset());
@@ -72,6 +73,7 @@ impl Shard {
         if !partition.replica().awaits_answer_to(position, extent(&*partition.log()?)) {
             return Err(Denial::FencedEpoch.into());
         }
+        self.check_repair(partition, repair)?;
         tracing::info!(
             "{partition} ends at offset {}, unlike its leader, and will {repair}",
             position.end_offset
@@ -91,6 +93,54 @@ impl Shard {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
         replica.repaired(extent(log));
         self.follow_up(partition, replica, log);
-        Ok(repaired?)
+        self.heed(partition, repaired.map_err(PartitionError::from))
+    }
+
+    /// Fails if the repair would drop committed records, of which the controller is then told.
+    fn check_repair(
+        &self,
+        partition: &Rc<Partition>,
+        repair: Repair,
+    ) -> Result<(), PartitionError> {
+        let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        if replica.allows(repair, extent(log)) {
+            return Ok(());
+        }
+        let high_watermark = replica.high_watermark();
+        rationed!(
+            error,
+            "{partition} has committed records up to offset {high_watermark} that its leader lacks, and does not yet {repair}"
+        );
+        self.follow_up(partition, replica, log);
+        Err(Denial::FencedEpoch.into())
+    }
+
+    /// Notes that `node`, which leads in `leader_epoch` if that is one, has nothing for the log's holes. Says whether
+    /// the log has been cut for that.
+    pub(crate) async fn lacked_by(
+        &self,
+        partition: &Rc<Partition>,
+        node: i32,
+        leader_epoch: i32,
+    ) -> Result<bool, PartitionError> {
+        let (position, repair) = {
+            let (log, replica) = (&*partition.log()?, &mut *partition.replica.borrow_mut());
+            (replica.position(extent(log)), replica.lacked_by(node, leader_epoch, extent(log)))
+        };
+        let Some(repair) = repair else { return Ok(false) };
+        self.repair(partition, position, repair).await.map(|()| true)
+    }
+
+    /// Syncs a follower's log that [has to be](crate::replica::Replica::must_sync) before it fetches again.
+    pub(crate) async fn sync_before_joining(
+        &self,
+        partition: &Partition,
+    ) -> Result<(), PartitionError> {
+        let epoch = partition.leader_epoch();
+        self.sync(partition).await?;
+        if partition.leader_epoch() == epoch {
+            partition.replica.borrow_mut().synced(self.steady_ms());
+        }
+        Ok(())
     }
 }

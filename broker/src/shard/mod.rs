@@ -2,6 +2,7 @@
 //! other shards reach them by sending it closures.
 
 mod append;
+mod check;
 mod error;
 mod feed;
 mod follow;
@@ -11,6 +12,7 @@ mod node;
 mod page_cache;
 mod partition;
 mod read;
+mod reopen;
 mod roster;
 mod scatter;
 mod sync;
@@ -65,6 +67,7 @@ pub(crate) struct Shard {
     roster: roster::Roster,
     appends: append::Appends,
     unsettled: watermark::Unsettled,
+    check_budget: check::Budget,
     meter: Meter,
     started: Instant,
     loans: Semaphore,
@@ -88,6 +91,7 @@ impl Shard {
             roster: roster::Roster::default(),
             appends: append::Appends::default(),
             unsettled: watermark::Unsettled::default(),
+            check_budget: check::Budget::default(),
             meter: Meter::default(),
             started: Instant::now(),
             loans: Semaphore::new(node.loans_per_shard),

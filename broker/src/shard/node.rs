@@ -1,17 +1,18 @@
 //! What all of a broker's shards share. None of it is locked on the data path.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_security::SecurityProtocol;
 
+use super::PartitionKey;
 use super::mailbox::{Mailbox, Messages};
 use super::throttle::Throttle;
 use super::workers::Workers;
 use crate::bucket::Buckets;
 use crate::config::{BrokerConfig, Listener};
-use crate::datadir::DataDirs;
+use crate::datadir::{DataDirs, LogEnds};
 use crate::quorum::ControllerHandle;
 use crate::semaphore::Semaphore;
 
@@ -71,6 +72,8 @@ pub(crate) struct Node {
     pub(super) open_files_per_shard: usize,
     pub(super) mappings_per_shard: usize,
     pub(super) loans_per_shard: usize,
+    /// Of the logs that are not open: before they are first opened, and once they are closed for good.
+    log_ends: Mutex<LogEnds>,
 }
 
 impl Node {
@@ -107,11 +110,30 @@ impl Node {
             open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
             mappings_per_shard: MAPPINGS_MAX / config.shards,
             loans_per_shard: eighth / config.shards,
+            log_ends: Mutex::new(dirs.take_log_ends()),
             config,
             dirs,
             controller,
         };
         Ok((node, messages))
+    }
+
+    /// Where a log ended at the last stop, if that is known.
+    pub(super) fn take_log_end(&self, key: PartitionKey) -> i64 {
+        self.log_ends().remove(&(key.topic_id, key.index)).unwrap_or(0)
+    }
+
+    pub(super) fn note_log_ends(&self, ends: Vec<(PartitionKey, i64)>) {
+        self.log_ends().extend(ends.into_iter().map(|(key, end)| ((key.topic_id, key.index), end)));
+    }
+
+    /// For when every shard has closed its logs.
+    pub(crate) fn store_log_ends(&self) {
+        self.dirs.store_log_ends(&self.log_ends());
+    }
+
+    fn log_ends(&self) -> MutexGuard<'_, LogEnds> {
+        self.log_ends.lock().expect("never poisoned")
     }
 }
 

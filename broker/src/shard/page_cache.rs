@@ -1,7 +1,6 @@
 //! Reading files without waiting for the disk. `sendfile` has no flag for that, so a range is probed
-//! first, and one that is cold is read once by another thread.
+//! first, and one that is cold is read once by another thread, which checks it.
 
-use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
@@ -13,8 +12,6 @@ use ringlog_storage::FileRange;
 /// kernel loads and evicts a log in long runs, so a wrong guess is rare, and costs one short read.
 const PROBE_STRIDE_BYTES: usize = 512 * 1024;
 
-const LOAD_BUFFER_BYTES: usize = 64 * 1024;
-
 /// The range's bytes, if they are all in the page cache.
 pub(super) fn copy_if_cached(range: &FileRange) -> Option<Vec<u8>> {
     let mut bytes = vec![0; range.length];
@@ -25,15 +22,6 @@ pub(super) fn is_cached(range: &FileRange) -> bool {
     let mut probes =
         (0..range.length).step_by(PROBE_STRIDE_BYTES).chain(range.length.checked_sub(1));
     probes.all(|at| read_if_cached(range, at, &mut [0]))
-}
-
-/// Brings the range into the page cache, blocking on the disk.
-pub(super) fn load(range: &FileRange) -> io::Result<()> {
-    let mut buffer = [0; LOAD_BUFFER_BYTES];
-    (0..range.length).step_by(LOAD_BUFFER_BYTES).try_for_each(|at| {
-        let length = LOAD_BUFFER_BYTES.min(range.length - at);
-        range.file.read_exact_at(&mut buffer[..length], range.position + at as u64)
-    })
 }
 
 /// Fills `buffer` from `at` bytes into the range, unless that would wait for the disk.

@@ -28,6 +28,8 @@ pub(crate) struct Partition {
     pub(super) replica: RefCell<Replica>,
     /// When it last gave up its place in the in-sync set, because its log had failed.
     pub(crate) failed_at: Cell<Option<Instant>>,
+    /// Why its log is about to be opened again.
+    pub(super) reopen_for: RefCell<Option<Arc<Error>>>,
     /// Whether only links may append to it.
     pub(super) is_read_only: Cell<bool>,
     pub(super) pending: RefCell<Pending>,
@@ -48,6 +50,7 @@ impl Partition {
             returned: Notify::new(),
             replica: RefCell::new(replica),
             failed_at: Cell::new(None),
+            reopen_for: RefCell::default(),
             is_read_only: Cell::new(false),
             pending: RefCell::default(),
             unreplicated: RefCell::default(),
@@ -60,6 +63,15 @@ impl Partition {
     /// The log, unless the partition has gone meanwhile. Never hold it across a wait.
     pub(crate) fn log(&self) -> Result<RefMut<'_, Log>, PartitionError> {
         RefMut::filter_map(self.log.borrow_mut(), Option::as_mut).or(Err(PartitionError::Unknown))
+    }
+
+    /// [`log`](Self::log), unless it is known to be damaged.
+    #[inline]
+    pub(super) fn sound_log(&self) -> Result<RefMut<'_, Log>, PartitionError> {
+        match &*self.reopen_for.borrow() {
+            Some(error) => Err(PartitionError::Storage(error.clone())),
+            None => self.log(),
+        }
     }
 
     /// Never hold it across a wait.
@@ -129,7 +141,13 @@ impl Partition {
 /// What the replica's state machine sees of a log.
 #[inline]
 pub(crate) fn extent(log: &Log) -> Extent<'_> {
-    Extent { start_offset: log.start_offset(), end_offset: log.end_offset(), epochs: log.epochs() }
+    Extent {
+        start_offset: log.start_offset(),
+        end_offset: log.end_offset(),
+        synced_offset: log.synced_offset(),
+        epochs: log.epochs(),
+        holes: log.holes(),
+    }
 }
 
 impl fmt::Display for Partition {

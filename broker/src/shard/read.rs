@@ -6,11 +6,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringlog_protocol::Records;
-use ringlog_runtime::spawn;
-use ringlog_storage::{AbortedTransaction, Error, FileRange, Log};
+use ringlog_storage::{AbortedTransaction, FileRange, Log};
 
+use super::check::Checks;
 use super::{Partition, PartitionError, PartitionKey, Reply, Shard, Watch, page_cache};
-use crate::rationed::rationed;
 use crate::semaphore::Permit;
 
 /// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
@@ -100,7 +99,6 @@ impl Payload {
 /// A range that stays readable, whatever happens to its segment, until the loan is dropped.
 pub(crate) struct Loan {
     pub(crate) range: FileRange,
-    is_cold: bool,
     /// A loan can keep a file open after the cache has let go of it, so loans are counted.
     _descriptor: Option<Permit>,
 }
@@ -111,6 +109,7 @@ pub(super) struct Allowance {
     copied_bytes: usize,
     /// Until something has been found, a batch is returned even if it is too large.
     is_untouched: bool,
+    pub(super) checks: Checks,
 }
 
 impl Shard {
@@ -124,47 +123,46 @@ impl Shard {
         reply: Reply<Vec<Result<Found, PartitionError>>>,
     ) {
         let cold = self.cold_indexes(reads.iter().map(|read| (read.key, read.offset)));
-        self.after_loading(cold, move |shard| reply.send(shard.read_now(&reads, max_bytes, watch)));
-    }
-
-    /// The indexes that reads at these offsets would have to wait for the disk for.
-    pub(super) fn cold_indexes(
-        &self,
-        reads: impl Iterator<Item = (PartitionKey, i64)>,
-    ) -> Vec<FileRange> {
-        let cold_index = |(key, offset)| {
-            let index = self.partition(key).ok()?.log().ok()?.idle_index(&self.workspace(), offset);
-            index.filter(|index| !page_cache::is_cached(index))
-        };
-        reads.filter_map(cold_index).take(COLD_INDEXES_MAX).collect()
-    }
-
-    /// Runs `read` once the `cold` indexes are in memory, which without any is at once.
-    pub(super) fn after_loading(
-        self: &Rc<Self>,
-        cold: Vec<FileRange>,
-        read: impl FnOnce(&Shard) + 'static,
-    ) {
-        if cold.is_empty() {
-            return read(self);
-        }
-        let shard = self.clone();
-        spawn(async move {
-            // If an index cannot be read, the lookup in it says so.
-            let _ = shard.blocking(move || cold.iter().try_for_each(page_cache::load)).await;
-            read(&shard);
+        self.after_checking(cold, move |shard, _| {
+            let mut allowance = Allowance::new(max_bytes);
+            let mut results = shard.read_now(&reads, &mut allowance, watch);
+            shard.after_checking(allowance.checks, move |_, failures| {
+                failures.void(reads.iter().map(|read| read.key), &mut results);
+                reply.send(results);
+            });
         });
+    }
+
+    /// Checks of the indexes that reads at these offsets would have to wait for the disk for.
+    pub(super) fn cold_indexes(&self, reads: impl Iterator<Item = (PartitionKey, i64)>) -> Checks {
+        let mut checks = Checks::default();
+        let cold_index = |(key, offset)| {
+            let partition = self.partition(key).ok()?;
+            let mut log = partition.log().ok()?;
+            log.idle_index(&self.workspace(), offset)
+                .filter(|index| !page_cache::is_cached(index))?;
+            log.distrust(offset);
+            // If an index cannot be opened, the lookup in it says so.
+            let check = log.begin_index_check(offset).ok()?;
+            Some((partition.clone(), check))
+        };
+        for (partition, check) in reads.filter_map(cold_index).take(COLD_INDEXES_MAX) {
+            checks.push(partition, check);
+        }
+        checks
     }
 
     fn read_now(
         &self,
         reads: &[Read],
-        bytes: usize,
+        allowance: &mut Allowance,
         watch: Option<Arc<Watch>>,
     ) -> Vec<Result<Found, PartitionError>> {
-        let mut allowance = Allowance::new(bytes);
-        let results: Vec<_> =
-            reads.iter().map(|read| self.read_one(read, &mut allowance)).collect();
+        let read_one = |read: &Read| {
+            let partition = self.led_partition(read.key)?;
+            self.heed(&partition, self.read_one(&partition, read, allowance))
+        };
+        let results: Vec<_> = reads.iter().map(read_one).collect();
         let available = results.iter().flatten().map(|found| found.available_bytes as u64);
         if let Some(watch) = watch
             && watch.count(available.sum())
@@ -180,18 +178,23 @@ impl Shard {
         results
     }
 
-    fn read_one(&self, read: &Read, allowance: &mut Allowance) -> Result<Found, PartitionError> {
-        let partition = self.led_partition(read.key)?;
-        let log = partition.log()?;
+    fn read_one(
+        &self,
+        partition: &Rc<Partition>,
+        read: &Read,
+        allowance: &mut Allowance,
+    ) -> Result<Found, PartitionError> {
+        let mut log = partition.sound_log()?;
         let end_offset = read.isolation.end_offset(&log);
         let (offsets, mut aborted) = (read.offset..end_offset, Vec::new());
         let listing = (read.isolation == Isolation::Committed).then_some(&mut aborted);
-        let payload = self.take_records(&log, offsets, read.max_bytes, allowance, listing)?;
+        let payload =
+            self.take_records((partition, &mut log), offsets, read.max_bytes, allowance, listing)?;
 
         let mut available_bytes = 0;
         if read.offset < end_offset {
             let unread = |offset| log.bytes_from(&mut self.workspace(), offset);
-            let unread_bytes = unread(read.offset)? - unread(end_offset)?;
+            let unread_bytes = unread(read.offset)?.saturating_sub(unread(end_offset)?);
             available_bytes = payload.len().max(unread_bytes.min(read.max_bytes as u64) as usize);
         }
         let mut metered_offsets = 0;
@@ -215,7 +218,7 @@ impl Shard {
     #[inline]
     pub(super) fn take_records(
         &self,
-        log: &Log,
+        (partition, log): (&Rc<Partition>, &mut Log),
         offsets: Range<i64>,
         max_bytes: usize,
         allowance: &mut Allowance,
@@ -226,76 +229,44 @@ impl Shard {
         if descriptor.is_none() {
             max_bytes = max_bytes.min(allowance.copied_bytes);
         }
-        let (workspace, at_least_one) = (&mut *self.workspace(), allowance.is_untouched);
-        let Range { start, end } = offsets;
+        let (Range { start, end }, at_least_one) = (offsets, allowance.is_untouched);
         let range = match aborted {
-            None => log.read(workspace, start, end, max_bytes, at_least_one)?,
+            None => log.read(&mut self.workspace(), start, end, max_bytes, at_least_one)?,
             Some(aborted) => {
-                let found = log.read_committed(workspace, start, end, max_bytes, at_least_one)?;
+                let found =
+                    log.read_committed(&mut self.workspace(), start, end, max_bytes, at_least_one)?;
                 found.map(|(range, listed)| {
                     *aborted = listed;
                     range
                 })
             }
         };
-        Ok(range.map_or(Payload::Nothing, |range| allowance.take(range, descriptor)))
-    }
+        let Some(range) = range else { return Ok(Payload::Nothing) };
 
-    /// Shows `look`, on another thread, the batches from the one that holds `offset`: as many as fit
-    /// in `max_bytes`, and at least one, replicated or not. `None` if the log has none there.
-    pub(crate) async fn examine<T: Send + 'static>(
-        &self,
-        partition: &Partition,
-        offset: i64,
-        max_bytes: usize,
-        look: impl FnOnce(&[u8]) -> T + Send + 'static,
-    ) -> Result<Option<T>, PartitionError> {
-        let found = partition.log()?.read(&mut self.workspace(), offset, i64::MAX, max_bytes, true);
-        let range = match found {
-            Ok(None) | Err(Error::OutOfRange { .. }) => return Ok(None),
-            Ok(Some(range)) => range,
-            Err(error) => return Err(error.into()),
-        };
-        let seen = self.blocking(move || range.to_vec().map(|bytes| Some(look(&bytes)))).await;
-        let path = || partition.to_string().into();
-        Ok(seen.map_err(|source| Error::Io { action: "read", path: path(), source })?)
-    }
-
-    /// Has the cold ones among `loans` read off the shard, so that sending them will not block it.
-    pub(crate) async fn warm(&self, loans: &[Loan]) {
-        let cold: Vec<_> =
-            loans.iter().filter(|loan| loan.is_cold).map(|loan| loan.range.clone()).collect();
-        if !cold.is_empty()
-            && let Err(error) =
-                self.blocking(move || cold.iter().try_for_each(page_cache::load)).await
+        let is_small = range.length <= COPIED_MAX_BYTES.min(allowance.copied_bytes);
+        let payload = if (is_small || descriptor.is_none())
+            && let Some(bytes) = page_cache::copy_if_cached(&range)
         {
-            // Sending will fail in the same way, and close the connection.
-            rationed!(error, "cannot read a segment: {error}");
-        }
+            log.check_copy(&mut self.workspace(), start, &range, &bytes)?;
+            allowance.copied_bytes = allowance.copied_bytes.saturating_sub(bytes.len());
+            Payload::Copied(bytes)
+        } else if descriptor.is_some() || at_least_one {
+            // A request's first range is lent even beyond the count, so that every reader advances.
+            let is_cold = is_small || !page_cache::is_cached(&range);
+            self.check_loan((partition, log), (start, &range), is_cold, &mut allowance.checks)?;
+            Payload::Lent(Loan { range, _descriptor: descriptor })
+        } else {
+            return Ok(Payload::Nothing);
+        };
+        allowance.bytes = allowance.bytes.saturating_sub(payload.len());
+        allowance.is_untouched = false;
+        Ok(payload)
     }
 }
 
 impl Allowance {
     pub(super) fn new(bytes: usize) -> Self {
-        Self { bytes, copied_bytes: COPIED_PER_REQUEST_MAX_BYTES, is_untouched: true }
-    }
-
-    fn take(&mut self, range: FileRange, descriptor: Option<Permit>) -> Payload {
-        let is_small = range.length <= COPIED_MAX_BYTES.min(self.copied_bytes);
-        let payload = if (is_small || descriptor.is_none())
-            && let Some(bytes) = page_cache::copy_if_cached(&range)
-        {
-            self.copied_bytes = self.copied_bytes.saturating_sub(bytes.len());
-            Payload::Copied(bytes)
-        } else if descriptor.is_some() || self.is_untouched {
-            // A request's first range is lent even beyond the count, so that every reader advances.
-            let is_cold = is_small || !page_cache::is_cached(&range);
-            Payload::Lent(Loan { range, is_cold, _descriptor: descriptor })
-        } else {
-            return Payload::Nothing;
-        };
-        self.bytes = self.bytes.saturating_sub(payload.len());
-        self.is_untouched = false;
-        payload
+        let (copied_bytes, checks) = (COPIED_PER_REQUEST_MAX_BYTES, Checks::default());
+        Self { bytes, copied_bytes, is_untouched: true, checks }
     }
 }

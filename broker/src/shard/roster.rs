@@ -5,44 +5,56 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use ringlog_runtime::sleep;
-use ringlog_storage::{Error, Log};
+use ringlog_runtime::sync::Notify;
+use ringlog_storage::{Error, Expectations, Log};
 
-use super::{Partition, PartitionError, PartitionKey, Shard, now_ms};
+use super::{Partition, PartitionError, PartitionKey, Shard, extent, now_ms};
 use crate::datadir::DataDirs;
-use crate::metadata::{Changes, Image, Topic};
+use crate::incident::Incident;
+use crate::metadata::{Changes, Image, Offsets, Topic};
+use crate::rationed::rationed;
 use crate::replica::{self, Denial, Replica};
 
 /// How many logs one job opens or closes: few enough to keep all the disk threads busy.
 const LOGS_PER_JOB: usize = 16;
-
-/// How often logs that failed to open for a passing reason, such as a full disk, are tried again.
-const REOPEN_INTERVAL: Duration = Duration::from_secs(2);
 
 type RoleListener = Box<dyn Fn(&Rc<Shard>, &Rc<Partition>)>;
 
 #[derive(Default)]
 pub(super) struct Roster {
     open: RefCell<HashMap<PartitionKey, Rc<Partition>>>,
-    failed: RefCell<HashMap<PartitionKey, Arc<Error>>>,
+    pub(super) closed: RefCell<HashMap<PartitionKey, Closed>>,
+    /// Open logs that are to be closed and opened again.
+    pub(super) to_reopen: RefCell<HashSet<PartitionKey>>,
+    pub(super) troubled: Notify,
     /// Held while logs are being opened or dropped, so that no log is ever opened twice.
-    changing: async_lock::Mutex<()>,
+    pub(super) changing: async_lock::Mutex<()>,
     /// The version of the last image that was prepared for.
-    prepared_version: Cell<i64>,
+    pub(super) prepared_version: Cell<i64>,
     /// The replicas whose new roles have yet to be announced.
     recast: RefCell<Vec<Rc<Partition>>>,
     pub(super) role_listeners: RefCell<Vec<RoleListener>>,
 }
 
+/// A replica whose log is out of service.
+pub(super) struct Closed {
+    pub(super) error: Arc<Error>,
+    pub(super) expected: Expectations,
+    /// What served the log before, in this process.
+    pub(super) predecessor: Option<Rc<Partition>>,
+    pub(super) is_worth_opening: bool,
+}
+
+pub(super) type Wanted = (Arc<Topic>, PartitionKey);
+
 impl Shard {
     /// One of this shard's own replicas.
     pub(crate) fn partition(&self, key: PartitionKey) -> Result<Rc<Partition>, PartitionError> {
         self.roster.open.borrow().get(&key).cloned().ok_or_else(|| {
-            match self.roster.failed.borrow().get(&key) {
-                Some(failure) => PartitionError::Storage(failure.clone()),
+            match self.roster.closed.borrow().get(&key) {
+                Some(closed) => PartitionError::Storage(closed.error.clone()),
                 None if self.image().partition(key).is_some() => Denial::NotLeader.into(),
                 None => PartitionError::Unknown,
             }
@@ -64,7 +76,7 @@ impl Shard {
 
     /// How many of its replicas have logs that could not be opened.
     pub(crate) fn failed_replica_count(&self) -> usize {
-        self.roster.failed.borrow().len()
+        self.roster.closed.borrow().len()
     }
 
     /// Calls `listener` for each replica that is opened, dropped or taken into a new leader epoch,
@@ -102,7 +114,7 @@ impl Shard {
             } else if let Some(partition) = open {
                 partition.await_log().await;
                 self.assign(&partition, topic);
-            } else if !self.roster.failed.borrow().contains_key(&key) {
+            } else if !self.roster.closed.borrow().contains_key(&key) {
                 arrived.push((topic.clone(), key));
             }
         }
@@ -116,10 +128,16 @@ impl Shard {
         log.keep_from(topic.bookmarks.get(&partition.key.index).map(|bookmark| bookmark.offset));
         partition.is_read_only.set(topic.is_read_only());
         let replica = &mut *partition.replica.borrow_mut();
-        let role = |replica: &Replica| (replica.leader_epoch(), replica.source());
+        let role =
+            |replica: &Replica| (replica.leader_epoch(), replica.is_leader(), replica.source());
         let before = role(replica);
         let state = &topic.partitions[partition.key.index as usize];
-        replica.assign(state, log.end_offset(), self.steady_ms());
+        replica.assign(state, extent(&log), self.steady_ms());
+        if let Err(error) = self.give_up_holes(replica, &mut log) {
+            tracing::error!("{partition} cannot go on without its lost records yet: {error}");
+            replica.retire();
+            self.reopen(partition, Arc::new(error));
+        }
         if replica.is_leader() {
             log.begin_epoch(state.leader_epoch);
             // A follower that has left the in-sync set has to be heard from again.
@@ -135,9 +153,23 @@ impl Shard {
         self.follow_up(partition, replica, &mut log);
     }
 
+    /// A leader skips the offsets that are known to have been used.
+    fn give_up_holes(&self, replica: &mut Replica, log: &mut Log) -> Result<(), Error> {
+        let skipped = log.end_offset()..replica.floor();
+        if replica.is_leader() && !skipped.is_empty() {
+            log.skip_to(&mut self.workspace(), skipped.end, replica.leader_epoch(), now_ms())?;
+            replica.appended(skipped, self.steady_ms());
+        }
+        if replica.gives_up_holes() && !log.holes().is_empty() {
+            log.forget_holes()
+        } else {
+            Ok(())
+        }
+    }
+
     /// Says whether there was one.
-    async fn drop_replica(&self, key: PartitionKey) -> bool {
-        let had_failed = self.roster.failed.borrow_mut().remove(&key).is_some();
+    pub(super) async fn drop_replica(&self, key: PartitionKey) -> bool {
+        let had_failed = self.roster.closed.borrow_mut().remove(&key).is_some();
         let Some(partition) = self.roster.open.borrow_mut().remove(&key) else { return had_failed };
         partition.await_log().await;
         partition.close(&mut self.workspace());
@@ -145,12 +177,12 @@ impl Shard {
         true
     }
 
-    async fn remove_directories(&self, moved: Vec<(Arc<Topic>, PartitionKey)>) {
+    async fn remove_directories(&self, moved: Vec<Wanted>) {
         if moved.is_empty() {
             return;
         }
         let dirs = self.dirs().clone();
-        let remove = move |(topic, key): (Arc<Topic>, PartitionKey)| {
+        let remove = move |(topic, key): Wanted| {
             if let Err(error) = dirs.remove(topic.identity(), key.index) {
                 let (name, index) = (&topic.name, key.index);
                 tracing::error!("cannot remove {name}-{index}, which has left this node: {error}");
@@ -159,68 +191,87 @@ impl Shard {
         self.blocking(|| moved.into_iter().for_each(remove)).await;
     }
 
-    async fn open(&self, wanted: &[(Arc<Topic>, PartitionKey)]) {
-        let start = |chunk: &[(Arc<Topic>, PartitionKey)]| {
-            let (chunk, dirs) = (chunk.to_vec(), self.dirs().clone());
+    pub(super) async fn open(&self, wanted: &[Wanted]) {
+        let start = |chunk: &[Wanted]| {
+            let with_expectations = |wanted: &Wanted| (wanted.clone(), self.expectations(wanted.1));
+            let (chunk, dirs): (Vec<_>, _) =
+                (chunk.iter().map(with_expectations).collect(), self.dirs().clone());
             self.blocking(move || {
-                let open =
-                    |(topic, key): (Arc<Topic>, _)| (open_log(&dirs, &topic, key), topic, key);
+                let open = |((topic, key), expected): (Wanted, _)| {
+                    (open_log(&dirs, &topic, key, &expected), topic, key, expected)
+                };
                 chunk.into_iter().map(open).collect::<Vec<_>>()
             })
         };
         for job in wanted.chunks(LOGS_PER_JOB).map(start).collect::<Vec<_>>() {
-            for (log, topic, key) in job.await {
-                let failed_before = self.roster.failed.borrow_mut().remove(&key).is_some();
-                match log {
-                    Ok(log) => self.enrol(log, &topic, key),
-                    Err(error) => {
-                        if !failed_before {
-                            let (name, index) = (&topic.name, key.index);
-                            crate::rationed::rationed!(
-                                error,
-                                "{name}-{index} is out of service: {error}"
-                            );
-                        }
-                        self.roster.failed.borrow_mut().insert(key, Arc::new(error));
+            for (log, topic, key, mut expected) in job.await {
+                let before = self.roster.closed.borrow_mut().remove(&key);
+                let (cause, predecessor) = before.map(|it| (it.error, it.predecessor)).unzip();
+                let error = match log {
+                    Ok(log) => {
+                        self.enrol(log, &topic, key, predecessor.flatten().as_deref());
+                        continue;
                     }
+                    Err(error) => error,
+                };
+                if cause.is_none_or(|cause| cause.to_string() != error.to_string()) {
+                    rationed!(error, "{}-{} is out of service: {error}", topic.name, key.index);
                 }
+                let damaged_file = error.damaged_file().map(Into::into);
+                let is_new_damage = damaged_file.is_some() && damaged_file != expected.damaged_file;
+                expected.damaged_file = damaged_file;
+                let is_worth_opening = is_new_damage || error.is_disk_failure();
+                let closed = Closed {
+                    error: Arc::new(error),
+                    expected,
+                    predecessor: predecessor.flatten(),
+                    is_worth_opening,
+                };
+                self.roster.closed.borrow_mut().insert(key, closed);
             }
         }
     }
 
-    fn enrol(&self, log: Log, topic: &Topic, key: PartitionKey) {
+    fn expectations(&self, key: PartitionKey) -> Expectations {
+        match self.roster.closed.borrow().get(&key) {
+            Some(closed) => closed.expected.clone(),
+            None => Expectations { end_offset: self.node.take_log_end(key), ..Default::default() },
+        }
+    }
+
+    fn enrol(&self, log: Log, topic: &Topic, key: PartitionKey, predecessor: Option<&Partition>) {
         let config = self.config();
-        let lag_max_ms = config.replica_lag_time_max_ms;
-        let replica = Replica::new(key, config.node_id, lag_max_ms, log.high_watermark());
+        let replica = match predecessor {
+            Some(predecessor) => predecessor.replica().successor(extent(&log)),
+            None => Replica::new(
+                key,
+                config.node_id,
+                config.replica_lag_time_max_ms,
+                log.high_watermark(),
+            ),
+        };
+        if !log.holes().is_empty() {
+            if predecessor.is_none() {
+                Incident::Damage.count();
+            }
+            let holes = Offsets(log.holes().iter().cloned());
+            tracing::error!(
+                "{}-{} lacks {holes} on this node, and does not lead until it has them back or no replica has",
+                topic.name,
+                key.index
+            );
+        }
         let partition = Rc::new(Partition::new(key, topic.name.clone(), replica, log));
+        partition.failed_at.set(predecessor.and_then(|it| it.failed_at.get()));
         self.assign(&partition, topic);
         self.roster.open.borrow_mut().insert(key, partition);
-    }
-
-    pub(super) async fn tend_failed_partitions(self: Rc<Self>) {
-        while !self.is_stopping() {
-            let changing = self.roster.changing.lock().await;
-            let image = self.image();
-            // Between preparing for an image and showing it, this one would give outdated roles.
-            if image.version() == self.roster.prepared_version.get() {
-                let passing: Vec<_> = (self.roster.failed.borrow().iter())
-                    .filter(|(_, error)| matches!(***error, Error::Io { .. }))
-                    .filter_map(|(key, _)| Some((image.topic_by_id(key.topic_id)?.clone(), *key)))
-                    .collect();
-                self.open(&passing).await;
-                self.announce_roles();
-                self.abstain();
-            }
-            drop(changing);
-            sleep(REOPEN_INTERVAL).await;
-        }
     }
 
     /// Keeps the partitions whose logs are out of service here from depending on this node.
     pub(super) fn abstain(&self) {
         let (image, node_id) = (self.image(), self.config().node_id);
         let abstention = |&key| replica::abstention(key, node_id, image.partition(key)?);
-        let proposals: Vec<_> = self.roster.failed.borrow().keys().filter_map(abstention).collect();
+        let proposals: Vec<_> = self.roster.closed.borrow().keys().filter_map(abstention).collect();
         if !proposals.is_empty() {
             self.controller().alter_partitions(proposals);
         }
@@ -230,17 +281,24 @@ impl Shard {
     /// that this shard was given is on the disk.
     pub(crate) async fn close_partitions(&self) -> bool {
         let _changing = self.roster.changing.lock().await;
-        let mut jobs = Vec::new();
+        let (mut jobs, mut is_all_synced) = (Vec::new(), self.roster.closed.borrow().is_empty());
+        let closed = self.roster.closed.take().into_iter();
+        let mut ends: Vec<_> =
+            closed.map(|(key, closed)| (key, closed.expected.end_offset)).collect();
         let partitions: Vec<_> = self.roster.open.take().into_values().collect();
         for chunk in partitions.chunks(LOGS_PER_JOB) {
             let mut logs = Vec::new();
             for partition in chunk {
                 partition.await_log().await;
-                logs.extend(partition.take_log());
+                let is_sound = partition.reopen_for.borrow().is_none();
+                is_all_synced &= is_sound;
+                let log = partition.take_log();
+                ends.extend(log.as_ref().map(|log| (partition.key, log.end_offset())));
+                logs.extend(log.filter(|_| is_sound));
             }
             jobs.push(self.blocking(|| logs.into_iter().map(close_log).min() != Some(false)));
         }
-        let mut is_all_synced = self.roster.failed.borrow().is_empty();
+        self.node.note_log_ends(ends);
         for job in jobs {
             is_all_synced &= job.await;
         }
@@ -266,13 +324,18 @@ fn touched<'a>(
     single.into_iter().chain(topics.flat_map(|topic| keys(topic).map(move |key| (topic, key))))
 }
 
-fn open_log(dirs: &DataDirs, topic: &Topic, key: PartitionKey) -> Result<Log, Error> {
+fn open_log(
+    dirs: &DataDirs,
+    topic: &Topic,
+    key: PartitionKey,
+    expected: &Expectations,
+) -> Result<Log, Error> {
     let dir = dirs.place(topic.identity(), key.index).map_err(|source| Error::Io {
         action: "create",
         path: format!("{}-{}", topic.name, key.index).into(),
         source,
     })?;
-    Log::open(dir, topic.id, topic.config.log.clone(), now_ms())
+    Log::open_expecting(dir, topic.id, topic.config.log.clone(), expected, now_ms())
 }
 
 /// Says whether its records are all synced.

@@ -131,7 +131,7 @@ impl Shard {
         }
         let unread = |offset| log.bytes_from(&mut self.workspace(), offset);
         match (unread(offsets.start), unread(offsets.end)) {
-            (Ok(before), Ok(after)) => watchers.grown_by(before - after),
+            (Ok(before), Ok(after)) => watchers.grown_by(before.saturating_sub(after)),
             _ => watchers.wake_all(),
         }
     }

@@ -4,12 +4,18 @@ use ringlog_protocol::{message, wire_structs};
 use uuid::Uuid;
 
 use super::scale::Phantoms;
-use crate::metadata::{Command, Controller, Election, Layout, NewTopic, PartitionKey, Rule};
+use crate::metadata::{
+    Command, Controller, Election, IsrMember, IsrProposal, Layout, NewTopic, PartitionKey, Rule,
+};
 
 pub const TOPIC: &str = "records";
 
-pub const RULES: &[Rule] =
-    &[Rule::of::<CreateTopic>(), Rule::of::<Reassign>(), Rule::of::<Phantoms>()];
+pub const RULES: &[Rule] = &[
+    Rule::of::<CreateTopic>(),
+    Rule::of::<Reassign>(),
+    Rule::of::<Depose>(),
+    Rule::of::<Phantoms>(),
+];
 
 wire_structs! {
     pub struct CreateTopic {
@@ -30,11 +36,18 @@ wire_structs! {
         target: Vec<i32>,
     }
 
+    /// Has a leader's successor take over at once, as the controller does when a stopping leader runs out of time.
+    pub struct Depose {
+        topic_id: Uuid,
+        index: i32,
+    }
+
     pub struct Done {}
 }
 
 message!(CreateTopic, versions 0..=0, flexible 0..);
 message!(Reassign, versions 0..=0, flexible 0..);
+message!(Depose, versions 0..=0, flexible 0..);
 message!(Done, versions 0..=0, flexible 0..);
 
 impl Command for CreateTopic {
@@ -62,6 +75,32 @@ impl Command for Reassign {
             _ => controller.reassign(key, &self.target),
         };
         let _ = controller.elect_leader(key, Election::Preferred);
+        Done {}
+    }
+}
+
+impl Command for Depose {
+    const KIND: i16 = 3;
+    type Outcome = Done;
+
+    fn decide(self, controller: &mut Controller, _: i16) -> Done {
+        let (Self { topic_id, index }, image) = (self, controller.image());
+        let state = image.partition(PartitionKey { topic_id, index }).expect("the script made it");
+        let (leader, leader_epoch, partition_epoch) =
+            (state.leader, state.leader_epoch, state.partition_epoch);
+        let isr =
+            state.isr.iter().map(|&node_id| IsrMember { node_id, ..Default::default() }).collect();
+        let proposal = IsrProposal {
+            topic_id,
+            index,
+            leader_epoch,
+            partition_epoch,
+            isr,
+            yields: true,
+            ..Default::default()
+        };
+        let broker_epoch = image.broker(leader).expect("it leads").epoch;
+        controller.alter_partitions(leader, broker_epoch, vec![proposal]);
         Done {}
     }
 }

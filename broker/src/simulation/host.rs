@@ -30,6 +30,8 @@ pub struct Host {
     /// While a shard is open, it has them.
     logs: BTreeMap<PartitionKey, Log>,
     disk: Disk,
+    /// Where the logs ended at a clean stop.
+    log_ends: BTreeMap<PartitionKey, i64>,
     runs: u32,
     process: Option<Process>,
 }
@@ -59,6 +61,7 @@ impl Host {
             stored,
             logs: BTreeMap::new(),
             disk: Disk::default(),
+            log_ends: BTreeMap::new(),
             runs: 0,
             process: None,
         }
@@ -121,7 +124,45 @@ impl Host {
         for work in process.unpersisted.into_iter().take(persisted) {
             work.apply_to(&mut self.stored);
         }
-        self.logs.extend(process.shard.into_iter().flat_map(|shard| shard.close(is_clean)));
+        for (key, log) in process.shard.into_iter().flat_map(|shard| shard.close(is_clean)) {
+            self.log_ends.extend(is_clean.then_some((key, log.end_offset())));
+            self.logs.insert(key, log);
+        }
+    }
+
+    pub fn log(&self, key: PartitionKey) -> Option<&Log> {
+        self.shard().map_or(self.logs.get(&key), |shard| Some(&shard.partitions.get(&key)?.log))
+    }
+
+    pub fn log_mut(&mut self, key: PartitionKey) -> Option<&mut Log> {
+        match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
+            Some(shard) => Some(&mut shard.partitions.get_mut(&key)?.log),
+            None => self.logs.get_mut(&key),
+        }
+    }
+
+    /// Finds what has decayed in a log: now, or if that is closed, when it is opened.
+    pub fn scrub(&mut self, key: PartitionKey, around: &mut Surroundings) {
+        if self.log(key).is_some_and(Log::has_decay) {
+            match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
+                Some(shard) => shard.reopen(key, around),
+                None => self.logs.entry(key).or_default().scan(0),
+            }
+        }
+    }
+
+    /// Empties a closed log, together with all that could tell of that.
+    pub fn lose_without_trace(&mut self, key: PartitionKey) {
+        self.logs.remove(&key);
+        self.log_ends.remove(&key);
+    }
+
+    /// Puts an older copy of one log in its place, if that is closed.
+    pub fn restore_log(&mut self, key: PartitionKey, backup: &Log, around: &mut Surroundings) {
+        if let (false, Some(log)) = (self.is_up(), self.logs.get_mut(&key)) {
+            around.note(format_args!("FAULT: restore {key:?} on node {}", self.config.node_id));
+            log.clone_from(backup);
+        }
     }
 
     pub fn lose_unsynced(&mut self) {
@@ -202,7 +243,12 @@ impl Host {
             }
             (Event::Answer(answer), Some(shard)) => return shard.take_answer(answer, around),
             (Event::Fetch(fetch), Some(shard)) => shard.serve(fetch, around),
-            (Event::Adopt | Event::Fetch(_) | Event::Answer(_), None) => {}
+            (Event::Plea(plea), Some(shard)) => shard.answer_plea(plea, around),
+            (Event::Gift(gift), Some(shard)) => shard.take_gift(gift, around),
+            (
+                Event::Adopt | Event::Fetch(_) | Event::Answer(_) | Event::Plea(_) | Event::Gift(_),
+                None,
+            ) => {}
         }
         if let Some(shard) = shard.as_mut().filter(|shard| !shard.proposals.is_empty()) {
             around.note(format_args!("node {} proposes {:?}", delivery.node, shard.proposals));
@@ -232,7 +278,10 @@ impl Host {
                 Output::Serving(image) => {
                     around.note(format_args!("node {id} serves from version {}", image.version()));
                     process.image = Some(Arc::clone(&image));
-                    let logs = std::mem::take(&mut self.logs);
+                    let mut logs = std::mem::take(&mut self.logs);
+                    for (key, end_offset) in std::mem::take(&mut self.log_ends) {
+                        logs.entry(key).or_default().expect(end_offset);
+                    }
                     process.shard = Some(Shard::open((id, self.runs), logs, image, around));
                 }
                 Output::Image(image, changes) => {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::log::{Entry, Log};
+use super::log::{Entry, Log, NO_RECORD};
 use crate::metadata::{Partition, PartitionKey};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +35,10 @@ pub struct Ledger {
     /// By term: the node that led the quorum, and the run of its process.
     controllers: BTreeMap<i64, (i32, u32)>,
     pub acknowledged: usize,
+    /// Whether committed records may be given up, provided that the metadata names them.
+    pub allows_named_losses: bool,
+    /// A node that may lead once without the committed records, since it cannot know that it has lost them.
+    pub excused_leader: Option<i32>,
 }
 
 #[derive(Default)]
@@ -72,6 +76,11 @@ impl Ledger {
     pub fn passed(&mut self, witness: Witness, log: &Log, offsets: Range<i64>) {
         let Witness { node, key, leader_epoch } = witness;
         for offset in offsets {
+            if log.extent().holes.iter().any(|hole| hole.contains(&offset))
+                || self.is_given_up(key, log, offset)
+            {
+                continue;
+            }
             let committed = &mut self.account(key).committed;
             match (committed.get(offset as usize), log.get(offset)) {
                 (Some(&(known, _)), Some(entry)) if known == entry => {}
@@ -87,10 +96,14 @@ impl Ledger {
     /// more.
     pub fn leads(&mut self, witness: Witness, log: &Log) {
         let Witness { node, key, leader_epoch } = witness;
-        let mut history = (0..).zip(&self.account(key).committed);
-        let missing = history.find(|&(offset, &(entry, committed_in))| {
+        if self.excused_leader.take_if(|excused| *excused == node).is_some() {
+            self.account(key).seen.clear();
+            return;
+        }
+        let committed = self.accounts.get(&key).map_or(&[][..], |account| &account.committed);
+        let missing = (0..).zip(committed).find(|&(offset, &(entry, committed_in))| {
             let is_due = committed_in <= leader_epoch && offset >= log.start_offset();
-            is_due && log.get(offset) != Some(entry)
+            is_due && log.get(offset) != Some(entry) && !self.is_given_up(key, log, offset)
         });
         if let Some((offset, _)) = missing {
             self.report(Violation::Lost { node, offset });
@@ -132,6 +145,16 @@ impl Ledger {
         if *self.controllers.entry(term).or_insert(process) != process {
             self.report(Violation::TwoControllers { term });
         }
+    }
+
+    fn is_given_up(&self, key: PartitionKey, log: &Log, offset: i64) -> bool {
+        let is_named = |account: &Account| {
+            offset < account.committed.len() as i64
+                && account.states.values().any(|state| state.has_lost(&(offset..offset + 1)))
+        };
+        self.allows_named_losses
+            && log.get(offset).is_some_and(|entry| entry.id == NO_RECORD)
+            && self.accounts.get(&key).is_some_and(is_named)
     }
 
     fn account(&mut self, key: PartitionKey) -> &mut Account {

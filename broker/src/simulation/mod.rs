@@ -5,10 +5,12 @@
 //! prints all that happens in it.
 
 mod admin;
+mod damage;
 mod disk_traps;
 mod host;
 mod ledger;
 mod log;
+mod mending;
 mod scale;
 mod shard;
 mod storm;

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use ringlog_storage::EpochEnd;
 
 use super::ledger::{Ledger, Witness};
-use super::log::{Entry, Log};
+use super::log::{Entry, Log, NO_RECORD, Unreadable};
 use super::surroundings::{Delivery, Event, Plane, Surroundings};
 use crate::metadata::{Image, IsrProposal, NO_LEADER, PartitionKey};
 use crate::replica::{Fetched, Millis, Position, Repair, Replica, abstention};
 
 /// Few, so that catching up takes several fetches.
-const RECORDS_PER_FETCH: usize = 4;
+const RECORDS_PER_FETCH: i64 = 4;
 /// The longest that a follower rests after an answer without news, which stands for a long poll.
 const FETCH_REST_MS: Millis = 120;
 const FETCH_TIMEOUT_MS: Millis = 200;
@@ -26,6 +26,7 @@ pub struct Fetch {
     broker_epoch: i64,
     position: Position,
     number: u32,
+    opening: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -48,11 +49,11 @@ pub enum Acks {
 }
 
 pub struct Shard {
-    node_id: i32,
+    pub(super) node_id: i32,
     /// Which run of its process this is. An answer goes only to the run that asked.
-    run: u32,
+    pub(super) run: u32,
     broker_epoch: i64,
-    image: Arc<Image>,
+    pub(super) image: Arc<Image>,
     pub partitions: BTreeMap<PartitionKey, Hosted>,
     /// For the controller.
     pub proposals: Vec<IsrProposal>,
@@ -66,7 +67,9 @@ pub struct Hosted {
     /// The ledger has seen all below it.
     audited_offset: i64,
     fetches: u32,
-    next_fetch_at: Millis,
+    pub(super) next_fetch_at: Millis,
+    /// Tells the replica from those that had the log before.
+    pub(super) opening: u32,
 }
 
 impl Shard {
@@ -102,24 +105,38 @@ impl Shard {
     }
 
     fn follow_image(&mut self, found: &mut BTreeMap<PartitionKey, Log>, around: &mut Surroundings) {
-        let (node_id, image) = (self.node_id, &self.image);
+        let (node_id, image) = (self.node_id, Arc::clone(&self.image));
         self.broker_epoch = image.broker(node_id).map_or(-1, |broker| broker.epoch);
         let mut before = std::mem::take(&mut self.partitions);
         for key in image.partitions_on(node_id) {
-            let mut hosted = before.remove(&key).unwrap_or_else(|| {
-                Hosted::new(key, node_id, found.remove(&key).unwrap_or_default())
+            let hosted = before.remove(&key).unwrap_or_else(|| {
+                Hosted::new(key, node_id, found.remove(&key).unwrap_or_default(), around)
             });
-            let Hosted { log, replica, .. } = &mut hosted;
-            let state = image.partition(key).expect("the image lists it");
-            let is_new_epoch = state.leader_epoch != replica.leader_epoch();
-            replica.assign(state, log.end_offset(), around.now);
-            if is_new_epoch && replica.is_leader() {
-                log.begin_epoch(state.leader_epoch);
-                around.ledger.leads(hosted.witness(node_id, key), &hosted.log);
-            }
-            hosted.settle(node_id, key, &mut around.ledger);
             self.partitions.insert(key, hosted);
+            self.assign(key, around);
         }
+    }
+
+    pub(super) fn assign(&mut self, key: PartitionKey, around: &mut Surroundings) {
+        let hosted = self.partitions.get_mut(&key).expect("it is hosted");
+        let Hosted { log, replica, .. } = hosted;
+        let state = self.image.partition(key).expect("the image lists it");
+        let (led_in, leader_epoch) =
+            (replica.is_leader().then_some(replica.leader_epoch()), state.leader_epoch);
+        replica.assign(state, log.extent(), around.now);
+        let skipped = log.end_offset()..replica.floor();
+        if replica.is_leader() && !skipped.is_empty() {
+            skipped.clone().for_each(|_| log.append(Entry { id: NO_RECORD, leader_epoch }));
+            replica.appended(skipped, around.now);
+        }
+        if replica.gives_up_holes() {
+            log.forget_holes();
+        }
+        if replica.is_leader() && led_in != Some(leader_epoch) {
+            log.begin_epoch(leader_epoch);
+            around.ledger.leads(hosted.witness(self.node_id, key), &hosted.log);
+        }
+        hosted.settle(self.node_id, key, &mut around.ledger);
     }
 
     /// Returns whether the record was appended.
@@ -132,7 +149,7 @@ impl Shard {
     ) -> bool {
         let Some(hosted) = self.partitions.get_mut(&key) else { return false };
         let Hosted { log, replica, waiting, .. } = hosted;
-        if !replica.is_leader() || (acks == Acks::All && replica.check_replicable().is_err()) {
+        if !replica.is_writable() || (acks == Acks::All && replica.check_replicable().is_err()) {
             return false;
         }
         let (offset, entry) =
@@ -147,6 +164,7 @@ impl Shard {
 
     pub fn tick(&mut self, around: &mut Surroundings) {
         let me = (self.node_id, self.run, self.broker_epoch);
+        let mut mending = Vec::new();
         for (&key, hosted) in &mut self.partitions {
             if !hosted.replica.is_settled(hosted.log.end_offset()) {
                 let proposal = hosted.replica.propose(&self.image, hosted.log.extent(), around.now);
@@ -155,8 +173,10 @@ impl Shard {
             }
             if around.now >= hosted.next_fetch_at {
                 hosted.fetch(me, key, around);
+                mending.extend(hosted.replica.is_mending().then_some(key));
             }
         }
+        mending.into_iter().for_each(|key| self.plead(key, around));
     }
 
     /// What a follower does when its log fails a write, and a leader when its log cannot be opened.
@@ -183,8 +203,14 @@ impl Shard {
         }
         let news = match fetched {
             Ok(Fetched::Records { .. }) => {
-                let entries = (position.end_offset..).map_while(|offset| log.get(offset));
-                let entries = entries.take(RECORDS_PER_FETCH).collect();
+                let entries =
+                    match log.read(position.end_offset..position.end_offset + RECORDS_PER_FETCH) {
+                        Ok(entries) => entries,
+                        Err(Unreadable) => {
+                            hosted.settle(self.node_id, key, &mut around.ledger);
+                            return self.reopen(key, around);
+                        }
+                    };
                 let (high_watermark, start_offset) = (replica.high_watermark(), log.start_offset());
                 News::Records { entries, high_watermark, start_offset }
             }
@@ -200,8 +226,8 @@ impl Shard {
 
     pub fn take_answer(&mut self, Answer { to: fetch, news }: Answer, around: &mut Surroundings) {
         let Some(hosted) = self.partitions.get_mut(&fetch.key) else { return };
-        let Hosted { log, replica, .. } = hosted;
-        if !replica.awaits_answer_to(fetch.position, log.extent()) {
+        let Hosted { log, replica, opening, .. } = hosted;
+        if *opening != fetch.opening || !replica.awaits_answer_to(fetch.position, log.extent()) {
             return;
         }
         let repair = match news {
@@ -216,7 +242,7 @@ impl Shard {
             News::Diverged(theirs) => Some(replica.diverged(theirs, log.extent())),
             News::OutOfRange { start_offset } => Some(Repair::Restart(start_offset)),
         };
-        if let Some(repair) = repair {
+        if let Some(repair) = repair.filter(|&repair| replica.allows(repair, log.extent())) {
             around.note(format_args!("node {} repairs {:?}: {repair:?}", self.node_id, fetch.key));
             log.repair(repair);
             replica.repaired(log.extent());
@@ -231,10 +257,17 @@ impl Shard {
 }
 
 impl Hosted {
-    fn new(key: PartitionKey, node_id: i32, log: Log) -> Self {
+    fn new(key: PartitionKey, node_id: i32, log: Log, around: &mut Surroundings) -> Self {
         let replica = Replica::new(key, node_id, super::world::LAG_MAX_MS, log.stored_watermark());
-        let waiting = VecDeque::new();
-        Self { log, replica, waiting, audited_offset: 0, fetches: 0, next_fetch_at: 0 }
+        let (waiting, opening) = (VecDeque::new(), around.random.u32(..));
+        Self { log, replica, waiting, audited_offset: 0, fetches: 0, next_fetch_at: 0, opening }
+    }
+
+    /// The log has been opened again, which fails the writes that waited.
+    pub(super) fn replace_replica(&mut self, around: &mut Surroundings) {
+        self.replica = self.replica.successor(self.log.extent());
+        self.waiting.clear();
+        (self.opening, self.audited_offset) = (around.random.u32(..), 0);
     }
 
     fn witness(&self, node: i32, key: PartitionKey) -> Witness {
@@ -243,11 +276,23 @@ impl Hosted {
 
     fn fetch(&mut self, me: (i32, u32, i64), key: PartitionKey, around: &mut Surroundings) {
         let Some(leader) = self.replica.source() else { return };
+        if self.replica.must_sync(self.log.extent(), around.now) {
+            self.log.sync(self.log.stored_watermark());
+            self.replica.synced(around.now);
+        }
         self.fetches += 1;
         self.next_fetch_at = around.now + FETCH_TIMEOUT_MS;
         let (follower, run, broker_epoch) = me;
         let (position, number) = (self.replica.position(self.log.extent()), self.fetches);
-        let event = Event::Fetch(Fetch { key, follower, run, broker_epoch, position, number });
+        let event = Event::Fetch(Fetch {
+            key,
+            follower,
+            run,
+            broker_epoch,
+            position,
+            number,
+            opening: self.opening,
+        });
         around.send(Plane::Data, follower, Delivery { node: leader, run: None, event });
     }
 

@@ -5,6 +5,7 @@ mod disks;
 use std::collections::BTreeSet;
 
 use super::admin::{CreateTopic, Reassign, Replicas};
+use super::damage::Backups;
 use super::shard::Acks;
 use super::surroundings::{Link, Surroundings, Weather};
 use super::world::{Outcome, Shape, World};
@@ -41,6 +42,10 @@ pub struct Storm {
     /// Nodes that have lost data since the cluster was last whole. Nothing is promised once as many
     /// have as `min.insync.replicas` asks for.
     damaged: BTreeSet<i32>,
+    /// Whether logs are damaged on all replicas but one at once. Nothing else then loses data, and
+    /// no replica is taken away.
+    pub spares_one_copy: bool,
+    backups: Backups,
     remedies: Vec<(Millis, Remedy)>,
 }
 
@@ -55,8 +60,17 @@ impl Storm {
         let min_isr = random.choice([1, 2, 2, 2, 2, 3]).unwrap();
         let mut settings: Vec<_> = SETTINGS.iter().map(|&(name, it)| (name, it.into())).collect();
         settings.push(("min.insync.replicas", min_isr.to_string()));
+        let spares_one_copy = random.u8(..3) == 0;
         let world = World::new(Shape { voters, brokers, settings }, around);
-        Self { world, keeps_topic: false, min_isr, damaged: BTreeSet::new(), remedies: Vec::new() }
+        Self {
+            world,
+            keeps_topic: false,
+            min_isr,
+            damaged: BTreeSet::new(),
+            spares_one_copy,
+            backups: Backups::new(),
+            remedies: Vec::new(),
+        }
     }
 
     pub fn run(&mut self) -> Outcome {
@@ -69,6 +83,9 @@ impl Storm {
             self.apply_remedies();
             if self.world.around.happens(fault_percent) {
                 self.strike();
+            }
+            if self.world.around.happens(fault_percent) {
+                self.damage_a_log();
             }
             if let Some(key) = self.some_partition() {
                 self.serve_clients(key);
@@ -96,6 +113,9 @@ impl Storm {
         } else if chore == 19 {
             self.world.back_up(id);
         }
+        if chore == 6 {
+            self.world.scrub(id, key);
+        }
         let shard = self.world.hosts.get_mut(&id).and_then(|host| host.working_shard());
         let Some(shard) = shard else { return };
         if chore == 5 {
@@ -107,7 +127,8 @@ impl Storm {
             1 => {
                 log.forget_before(self.world.around.random.i64(log.start_offset()..=high_watermark))
             }
-            2..5 => log.sync(high_watermark),
+            2..5 | 10..14 => log.sync(high_watermark),
+            7 => _ = self.backups.insert((id, key), log.clone()),
             _ => {}
         }
     }
@@ -148,14 +169,27 @@ impl Storm {
             }
             11..16 => Remedy::Mend(self.break_links(id)),
             16 => return self.change_weather(),
+            _ if self.spares_one_copy => return,
             _ => return self.administer(),
         };
         let due = self.world.around.now + self.random().i64(0..LONGEST_FAULT_MS);
         self.remedies.push((due, remedy));
     }
 
+    fn damage_a_log(&mut self) {
+        let (id, Some(key)) = (self.some_victim(), self.some_partition()) else { return };
+        let may = match self.spares_one_copy {
+            true => self.world.has_sound_copy_beside(id, key),
+            false => self.random().u8(..4) == 0 && self.may_damage(id),
+        };
+        if may {
+            self.world.damage(id, key, &self.backups);
+        }
+    }
+
     fn may_damage(&mut self, id: i32) -> bool {
         let may = self.damaged.contains(&id) || self.damaged.len() + 1 < self.min_isr;
+        let may = may && !self.spares_one_copy;
         self.damaged.extend(may.then_some(id));
         may
     }

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hasher};
 
 use super::ledger::Ledger;
+use super::mending::{Gift, Plea};
 use super::shard::{Answer, Fetch};
 use crate::quorum::Envelope;
 use crate::replica::Millis;
@@ -20,6 +21,8 @@ pub enum Event {
     Control(Box<Envelope>),
     Fetch(Fetch),
     Answer(Answer),
+    Plea(Plea),
+    Gift(Gift),
 }
 
 /// An event, and whom it is for.

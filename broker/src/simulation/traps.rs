@@ -2,7 +2,9 @@
 //! expected harm with the guard switched off. Brokers 1, 2 and 3 hold one partition, which 1 leads
 //! at first; node 9 is the controller.
 
-use super::admin::{CreateTopic, Reassign, Replicas};
+mod damage;
+
+use super::admin::{CreateTopic, Depose, Reassign, Replicas};
 use super::ledger::Violation::{self, EndWentBack, FalselyAcknowledged, Lost};
 use super::shard::Acks;
 use super::surroundings::{Link, Plane, Surroundings, Trace};
@@ -109,6 +111,7 @@ impl Stage {
         target.swap(0, node as usize - 1);
         let PartitionKey { topic_id, index } = self.key;
         self.world.submit(CONTROLLER, &Reassign { topic_id, index, target });
+        self.world.submit(CONTROLLER, &Depose { topic_id, index });
         self.await_leader(node)
     }
 

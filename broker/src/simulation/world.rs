@@ -10,7 +10,7 @@ use super::shard::{Acks, Hosted};
 use super::surroundings::{Delivery, Event, Link, Plane, Surroundings, Weather};
 use crate::config::Config;
 use crate::datadir::DiskState;
-use crate::metadata::{Command, Image, Order, Partition, PartitionKey};
+use crate::metadata::{Command, Image, NO_LEADER, Order, Partition, PartitionKey};
 use crate::replica::Millis;
 
 pub type Outcome = Result<(), Violation>;
@@ -250,12 +250,15 @@ impl World {
     /// Whether all nodes serve, all voters vote and all replicas are in sync.
     pub fn is_whole(&self) -> bool {
         let is_in_sync = |key| {
-            self.state(key).is_some_and(|it| it.isr.len() == it.replicas.len() && !it.is_moving())
+            self.state(key).is_some_and(|it| {
+                it.isr.len() == it.replicas.len() && !it.is_moving() && it.successor == NO_LEADER
+            })
         };
         let has_all_voters =
             |host: &Host| host.quorum().is_some_and(|it| it.voters() == self.shape.voters);
         self.all_serve()
             && self.keys().into_iter().all(is_in_sync)
+            && self.are_logs_sound()
             && self.hosts.values().all(has_all_voters)
     }
 
@@ -267,7 +270,10 @@ impl World {
         self.ids().into_iter().for_each(|id| self.resume(id));
         self.ids().into_iter().for_each(|id| self.set_disk(id, DiskState::Sound, 0));
         self.retry("the cluster is whole again", |world| {
-            world.ids().into_iter().for_each(|id| world.start(id));
+            for id in world.ids() {
+                world.start(id);
+                world.keys().into_iter().for_each(|key| world.scrub(id, key));
+            }
             Ok(world.is_whole() && world.takes_writes()?)
         })?;
         self.retry("all nodes agree", |world| Ok(world.agrees()))

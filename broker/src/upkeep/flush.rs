@@ -40,7 +40,11 @@ impl Upkeep {
         while self.rest(interval.map_or(TICK, |interval| interval.min(TICK))).await {
             let is_full_round = rounds % ROUNDS_PER_FULL_ROUND == ROUNDS_PER_FULL_ROUND - 1;
             let mut unchecked_bytes = 0;
-            let due = self.survey(|_, log| {
+            let due = self.survey(|partition, log| {
+                if let Err(error) = log.check_poison() {
+                    // Opening it again writes what the failed sync may have left out.
+                    self.shard.reopen(partition, error.into());
+                }
                 unchecked_bytes += log.unchecked_bytes();
                 match interval {
                     Some(_) => wanted_flush(log, is_full_round),

@@ -1,4 +1,4 @@
-//! What keeps a shard's logs in order unattended: flushing, retention, compaction and moves between
+//! What keeps a shard's logs in order unattended: flushing, retention, compaction, scrubbing and moves between
 //! data directories. The tasks here only decide and keep books; whatever waits for a disk is a
 //! storage job on another thread.
 
@@ -7,6 +7,7 @@ mod flush;
 mod pace;
 mod relocation;
 mod retention;
+mod scrub;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -61,6 +62,9 @@ impl Upkeep {
         upkeep.spawn(upkeep.clone().release_idle_files());
         if shard.index() == 0 {
             upkeep.spawn(upkeep.clone().trim_heap());
+        }
+        if let Some(rate) = shard.config().log_scrubber_io_max_bytes_per_second {
+            upkeep.spawn(upkeep.clone().scrub_logs(rate));
         }
         if shard.config().log_cleaner_enable {
             upkeep.spawn(upkeep.clone().compact_logs());
@@ -117,7 +121,7 @@ impl Upkeep {
         result: Result<(), PartitionError>,
     ) {
         let mut failing = self.failing.borrow_mut();
-        match result {
+        match self.shard.heed(partition, result) {
             Err(error) if !self.is_stopping() && partition.log().is_ok() => {
                 if failing.insert((chore, partition.key)) {
                     tracing::error!("cannot {chore} {partition}: {error}");

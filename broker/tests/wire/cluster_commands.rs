@@ -13,20 +13,9 @@ use ringlog_protocol::messages::describe_configs::{
 
 use crate::support::*;
 
-/// The exit code, and all that the command said.
-fn run(server: SocketAddr, arguments: &str) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    command.arg("cluster").args(arguments.split(' ')).arg(format!("--bootstrap-server={server}"));
-    let output = command.output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
-}
-
 #[track_caller]
 fn expect(server: SocketAddr, arguments: &str, code: i32, phrase: &str) {
-    let (actual, said) = run(server, arguments);
+    let (actual, said) = run_cluster_command(server, arguments);
     assert!(actual == code && said.contains(phrase), "{arguments} exited with {actual}: {said}");
 }
 
@@ -115,7 +104,7 @@ fn the_replication_factor_can_be_raised_and_status_tells_what_a_partition_waits_
     cluster.kill(2);
     let mut said = String::new();
     eventually("it says so", || {
-        said = run(server, "status").1;
+        said = run_cluster_command(server, "status").1;
         said.contains("No active controller")
     });
     assert!(said.lines().any(|row| row.starts_with("2     silent")), "{said}");
@@ -156,7 +145,7 @@ fn one_command_runs_three_nodes_until_it_is_interrupted() {
         .unwrap()
         .ask(&CreateTopicsRequest { topics, ..Default::default() });
     assert_eq!(only(created.topics).replication_factor, 3);
-    eventually("all is well", || run(server, "status").0 == 0);
+    eventually("all is well", || run_cluster_command(server, "status").0 == 0);
     let second = command.output().unwrap();
     assert!(String::from_utf8_lossy(&second.stderr).contains("with --port"), "{second:?}");
 

@@ -23,15 +23,6 @@ struct Load {
     finishing: AtomicBool,
 }
 
-/// Ends the load when dropped, so that a failing test does not wait for its producers for ever.
-struct Finish<'a>(&'a Load);
-
-impl Drop for Finish<'_> {
-    fn drop(&mut self) {
-        self.0.finishing.store(true, Relaxed);
-    }
-}
-
 /// The base offsets that one producer was given, for each request and partition.
 type Receipts = Vec<Vec<i64>>;
 
@@ -120,7 +111,7 @@ impl Ordeal {
         };
         let stamps: Vec<_> = (0..self.producers).map(|_| client.init_producer()).collect();
         let producers: Vec<_> = thread::scope(|scope| {
-            let finish = Finish(load);
+            let finish = SetOnDrop(&load.finishing);
             let threads: Vec<_> =
                 stamps.iter().map(|&stamp| scope.spawn(move || (stamp, load.run(stamp)))).collect();
             for blow in 0..=self.blows {

@@ -1,4 +1,4 @@
-//! `ringlog inspect`, and what a broker does about damage until it has been run.
+//! `ringlog inspect`.
 
 use std::fs;
 use std::path::Path;
@@ -26,7 +26,7 @@ fn assert_says((code, text): (i32, String), expected_code: i32, expected: &str) 
 }
 
 #[test]
-fn damage_takes_one_partition_out_of_service_until_a_repair_sets_it_aside() {
+fn damage_is_reported_with_its_offsets_and_a_repair_sets_it_aside() {
     let mut broker = Broker::start();
     let mut client = broker.connect();
     let topic = client.create_topic("t", 2, &[]);
@@ -45,22 +45,18 @@ fn damage_takes_one_partition_out_of_service_until_a_repair_sets_it_aside() {
     bytes[middle] ^= 1;
     fs::write(&file, &bytes).unwrap();
 
-    broker.launch();
-    let mut client = broker.connect();
-    assert_eq!(client.fetch(&topic, 0, 0, 1000).error_code, ErrorCode::KAFKA_STORAGE_ERROR);
-    assert_eq!(client.append(&topic, 1, &numbered(0..1)), 0);
     let report = format!("{file:?} is damaged at byte {}, offset 3", bytes.len() / 3);
-    assert!(broker.log().contains(&report));
-    assert_says(inspect(&broker.data_dir(), &["--repair"]), 1, "is in use");
-    broker.stop();
-
     assert_says(inspect(&broker.data_dir(), &[]), 1, &report);
     assert_eq!(fs::read(&file).unwrap(), bytes);
     assert_says(inspect(&broker.data_dir(), &["--repair"]), 0, "Offsets 3 to 5 are lost");
     assert_says(inspect(&broker.data_dir(), &[]), 0, "Partitions inspected: 2. Damaged: 0.");
     assert_says(inspect(&broker.data_dir(), &[]), 0, "damaged bytes that were cut out earlier");
+    assert_says(inspect(&broker.data_dir(), &[]), 0, "It lacks offsets 3 to 5.");
     broker.launch();
+    assert_says(inspect(&broker.data_dir(), &["--repair"]), 1, "is in use");
+    eventually("the loss is named", || broker.log().contains("t-0 has lost offsets 3 to 5,"));
     let mut client = broker.connect();
+    eventually("the partition is led", || !client.fetch(&topic, 0, 0, 1).error_code.is_error());
     assert_eq!(offsets(&client.read_all(&topic, 0)), [0, 1, 2, 6, 7, 8]);
     assert_eq!(client.append(&topic, 0, &numbered(9..10)), 9);
 }

@@ -10,7 +10,8 @@ use crate::support::*;
 /// Writes 20 batches of 100 records, kills the broker and lets `damage` at the partition. Then the
 /// log must hold its first `surviving` records, and go on from there.
 ///
-/// Each case runs without a checkpoint, with one halfway, and with one at the end.
+/// Each case runs without a checkpoint, with one halfway, and if no record is lost with one at the end. The loss of
+/// synced records is no torn tail, but [damage](crate::damage).
 #[track_caller]
 fn assert_recovers(surviving: usize, damage: impl Fn(&Broker, usize)) {
     let time = now_ms();
@@ -19,7 +20,9 @@ fn assert_recovers(surviving: usize, damage: impl Fn(&Broker, usize)) {
         .map(|record| Record { timestamp: time + record.offset, ..record })
         .collect();
     let batches: Vec<_> = records[..2000].chunks(100).map(batch).collect();
-    for checkpoint_after in [None, Some(9), Some(19)] {
+    for checkpoint_after in
+        [None, Some(9)].into_iter().chain((surviving == 2000).then_some(Some(19)))
+    {
         println!("with a checkpoint after batch {checkpoint_after:?}");
         let mut broker = Broker::with(&[("log.flush.background.interval.ms", "-1")]);
         let mut client = broker.connect();

@@ -155,6 +155,16 @@ impl BatchBuilder {
     }
 }
 
+/// A batch without records that takes `offset`, as one does that compaction has emptied.
+pub fn placeholder(offset: i64, leader_epoch: i32) -> Vec<u8> {
+    let mut header = BatchHeader::unsealed(1, NO_TIMESTAMP, NO_TIMESTAMP);
+    header.set_contents(0, NO_TIMESTAMP);
+    header.set_producer(ProducerStamp::NONE);
+    header.set_base_offset(offset);
+    header.set_partition_leader_epoch(leader_epoch);
+    BatchBuilder::new().seal(header)
+}
+
 impl Default for BatchBuilder {
     fn default() -> Self {
         Self::new()

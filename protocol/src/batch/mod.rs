@@ -13,7 +13,7 @@ mod validate;
 mod varint;
 mod view;
 
-pub use builder::BatchBuilder;
+pub use builder::{BatchBuilder, placeholder};
 pub use error::BatchError;
 pub use header::{
     BatchHeader, HEADER_BYTES, LOG_OVERHEAD_BYTES, MAGIC, NO_TIMESTAMP, ProducerStamp,

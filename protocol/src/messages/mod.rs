@@ -48,6 +48,7 @@ pub mod list_groups;
 pub mod list_offsets;
 pub mod list_partition_reassignments;
 pub mod list_transactions;
+pub mod losses;
 pub mod metadata;
 pub mod mirror;
 pub mod offset_commit;

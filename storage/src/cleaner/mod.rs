@@ -140,6 +140,8 @@ impl CompactionJob {
             self.clear_away(replaced).inspect_err(|_| self.dir.poison())?;
         }
         if !std::mem::replace(&mut self.mapped, true) {
+            // The mark that excuses gaps must be durable before there are any.
+            self.dir.sync()?;
             self.sieve.aborted.load(&self.dir)?;
             self.map_keys(pace)?;
         }

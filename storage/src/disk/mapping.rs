@@ -8,6 +8,8 @@ use std::ptr::NonNull;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
+use super::fault;
+
 /// A view reserves address space beyond the file's end, so that it seldom has to be made again as
 /// the file grows. Reserved space costs no memory.
 const MIN_CAPACITY_BYTES: usize = 1 << 20;
@@ -27,6 +29,7 @@ impl Mapping {
         if file.metadata()?.len() < length as u64 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        fault::install();
         let capacity = length.next_power_of_two().max(MIN_CAPACITY_BYTES);
         let size = NonZeroUsize::new(capacity).expect("the minimum capacity is not zero");
         // SAFETY: the kernel picks the address, so no existing memory is affected.
@@ -35,9 +38,10 @@ impl Mapping {
         Ok(Self { address, capacity, length })
     }
 
-    /// Takes in bytes that the caller has since written to the file, if there is room for them.
+    /// Takes in bytes that the caller has since written to the file, if there is room for them and
+    /// nothing has proved unreadable.
     pub(crate) fn grow(&mut self, length: usize) -> bool {
-        let fits = length <= self.capacity;
+        let fits = length <= self.capacity && !fault::has_hit(self.address.addr().get());
         if fits {
             self.length = length;
         }
@@ -45,15 +49,18 @@ impl Mapping {
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
+        fault::watch(self.address.addr().get(), self.length);
         // SAFETY: `length` bytes are mapped and backed by the file. While a log is open, its index
         // files are only extended, replaced or unlinked, none of which changes these bytes, and the
-        // lock on the data directory keeps other brokers out.
+        // lock on the data directory keeps other brokers out. Damage may change them all the same,
+        // so they are only ever read as plain numbers, which are checked before they are used.
         unsafe { std::slice::from_raw_parts(self.address.as_ptr().cast(), self.length) }
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        fault::forget(self.address.addr().get());
         // SAFETY: this is exactly the range that `new` mapped, and no borrow of it outlives `self`.
         let _ = unsafe { munmap(self.address, self.capacity) };
     }

@@ -1,6 +1,7 @@
 //! A partition's directory and the files in it. Every access to the disk passes through here, so
 //! that each error names its file and a failed sync is remembered in one place.
 
+mod fault;
 mod mapping;
 mod name;
 pub(crate) mod system;
@@ -10,7 +11,7 @@ use std::io::{self, IoSlice};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
@@ -18,12 +19,19 @@ pub(crate) use self::mapping::Mapping;
 pub(crate) use self::name::Name;
 #[cfg(not(test))]
 use self::system as calls;
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Result};
 #[cfg(test)]
 use crate::model::disk as calls;
 
 /// Large enough to make the system calls cheap, small enough to stay in the processor's cache.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+
+/// The least that a disk writes or fails to write. The model test's is smaller than a batch, so that batches are torn
+/// in the middle too.
+pub(crate) const SECTOR_BYTES: usize = if cfg!(test) { 48 } else { 512 };
+
+/// Reads that go past the page cache have their buffer, position and length at multiples of this.
+const ALIGNMENT_BYTES: usize = 4096;
 
 /// A directory, shared by its log and that log's jobs.
 #[derive(Clone)]
@@ -108,13 +116,19 @@ impl Dir {
     }
 
     fn file(&self, name: Name, file: File) -> DiskFile {
-        DiskFile { file: Arc::new(file), dir: self.clone(), name }
+        DiskFile { file: Arc::new(file), dir: self.clone(), name, is_uncached: false }
     }
 
     /// Opens a file for reading.
     pub(crate) fn open(&self, name: Name) -> Result<DiskFile> {
         let file = self.by_path("open", self.path_of(name), |path| File::open(path))?;
         Ok(self.file(name, file))
+    }
+
+    /// Opens a file for reading what the disk itself holds.
+    pub(crate) fn open_uncached(&self, name: Name) -> Result<DiskFile> {
+        let file = self.by_path("open", self.path_of(name), calls::open_uncached)?;
+        Ok(DiskFile { is_uncached: true, ..self.file(name, file) })
     }
 
     pub(crate) fn open_writable(&self, name: Name) -> Result<DiskFile> {
@@ -149,6 +163,12 @@ impl Dir {
 
     pub(crate) fn rename(&self, from: Name, to: Name) -> Result<()> {
         self.by_path("rename", self.path_of(from), |from| calls::rename(from, &self.path_of(to)))
+    }
+
+    /// Gives a file a second name, in the place of any that has it.
+    pub(crate) fn link(&self, from: Name, to: Name) -> Result<()> {
+        self.remove(to)?;
+        self.by_path("link", self.path_of(from), |from| fs::hard_link(from, self.path_of(to)))
     }
 
     /// Removes the file if it exists.
@@ -205,11 +225,21 @@ pub(crate) struct DiskFile {
     file: Arc<File>,
     dir: Dir,
     name: Name,
+    is_uncached: bool,
 }
 
 impl DiskFile {
     pub(crate) fn shared(&self) -> Arc<File> {
         Arc::clone(&self.file)
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, other: &Weak<File>) -> bool {
+        Arc::as_ptr(&self.file) == other.as_ptr()
+    }
+
+    pub(crate) fn is_uncached(&self) -> bool {
+        self.is_uncached
     }
 
     pub(crate) fn path(&self) -> PathBuf {
@@ -235,13 +265,39 @@ impl DiskFile {
         Ok(metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec()))
     }
 
-    /// Whether a power cut may have taken writes that were not synced.
-    pub(crate) fn predates_boot(&self) -> Result<bool> {
-        Ok(self.metadata()?.modified().is_ok_and(calls::rebooted_since))
+    pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        let read = match self.is_uncached {
+            true => self.read_aligned(buffer, position),
+            false => self.file.read_exact_at(buffer, position),
+        };
+        read.map_err(|source| self.error("read", source))
     }
 
-    pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<()> {
-        self.file.read_exact_at(buffer, position).map_err(|source| self.error("read", source))
+    fn read_aligned(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        let skipped = position as usize % ALIGNMENT_BYTES;
+        let wanted = skipped..skipped + buffer.len();
+        let length = wanted.end.next_multiple_of(ALIGNMENT_BYTES);
+        let mut space = vec![0_u8; length + ALIGNMENT_BYTES];
+        let start = space.as_ptr().align_offset(ALIGNMENT_BYTES);
+        let aligned = &mut space[start..start + length];
+        let count = self.file.read_at(aligned, position - skipped as u64)?;
+        buffer.copy_from_slice(aligned[..count].get(wanted).ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    /// Fails unless the first `length` bytes of this index of the segment at `base_offset` have `checksum`.
+    pub(crate) fn verify(&self, length: u64, checksum: u32, base_offset: i64) -> Result<()> {
+        let (mut buffer, mut found) = (vec![0; CHUNK_BYTES.min(length as usize)], 0);
+        for start in (0..length).step_by(CHUNK_BYTES) {
+            let chunk = &mut buffer[..CHUNK_BYTES.min((length - start) as usize)];
+            self.read_at(chunk, start)?;
+            found = crc32c::crc32c_append(found, chunk);
+        }
+        if found == checksum {
+            return Ok(());
+        }
+        let reason = "the index is not as it was written".to_owned();
+        Err(Error::Damaged(Damage { file: self.path(), position: 0, offset: base_offset, reason }))
     }
 
     pub(crate) fn write_at(&self, bytes: &[u8], position: u64) -> Result<()> {

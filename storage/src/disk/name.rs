@@ -10,6 +10,8 @@ pub(crate) enum Name {
     TimeIndex(i64),
     /// Only a segment with aborted transactions has one.
     AbortIndex(i64),
+    /// The abort index of a segment that has been rebuilt, as the checkpoint knows it.
+    KeptAborts(i64),
     /// A file whose name is the log's start offset. Only the name matters, so it can be moved on
     /// a full disk, which is when records most need deleting.
     Start(i64),
@@ -30,6 +32,13 @@ pub(crate) enum Name {
     /// An empty file saying that batches were copied from a compacted log, so that any segment may
     /// have gaps between its offsets.
     Gaps,
+    /// An empty file saying that gaps between segments below this offset are meant, although the
+    /// checkpoint may not show them yet.
+    GapsBelow(i64),
+    /// An empty file saying that the offsets from the first to before the second are lost.
+    Hole(i64, i64),
+    /// How far the last sync reached.
+    Synced,
     /// Bytes cut out of the segment with this base offset, from this position.
     SetAside(i64, u64),
 }
@@ -51,6 +60,7 @@ impl Name {
             "ringlog.checkpoint" => return Some(Self::Checkpoint),
             "ringlog.checkpoint.new" => return Some(Self::NewCheckpoint),
             "ringlog.sync-failed" => return Some(Self::SyncFailed),
+            "ringlog.synced" => return Some(Self::Synced),
             "ringlog.gaps" => return Some(Self::Gaps),
             "partition.metadata" => return Some(Self::PartitionMetadata),
             _ => {}
@@ -65,13 +75,19 @@ impl Name {
             "index" => Self::Index(offset),
             "timeindex" => Self::TimeIndex(offset),
             "txnindex" => Self::AbortIndex(offset),
+            "txnindex.kept" => Self::KeptAborts(offset),
             "start" => Self::Start(offset),
             "merging" => Self::Merging(offset),
+            "gaps" => Self::GapsBelow(offset),
             "log.new" => Self::NewLog(offset),
             "index.new" => Self::NewIndex(offset),
             "timeindex.new" => Self::NewTimeIndex(offset),
             "txnindex.new" => Self::NewAbortIndex(offset),
-            _ => Self::SetAside(offset, suffix.strip_suffix(".damaged")?.parse().ok()?),
+            _ => match suffix.split_once('.')? {
+                (position, "damaged") => Self::SetAside(offset, position.parse().ok()?),
+                (end_offset, "hole") => Self::Hole(offset, end_offset.parse().ok()?),
+                _ => return None,
+            },
         })
     }
 }
@@ -83,6 +99,7 @@ impl fmt::Display for Name {
             Self::Index(offset) => write!(formatter, "{offset:020}.index"),
             Self::TimeIndex(offset) => write!(formatter, "{offset:020}.timeindex"),
             Self::AbortIndex(offset) => write!(formatter, "{offset:020}.txnindex"),
+            Self::KeptAborts(offset) => write!(formatter, "{offset:020}.txnindex.kept"),
             Self::Start(offset) => write!(formatter, "{offset:020}.start"),
             Self::Merging(offset) => write!(formatter, "{offset:020}.merging"),
             Self::NewLog(offset) => write!(formatter, "{offset:020}.log.new"),
@@ -92,6 +109,9 @@ impl fmt::Display for Name {
             Self::NewCheckpoint => formatter.write_str("ringlog.checkpoint.new"),
             Self::Checkpoint => formatter.write_str("ringlog.checkpoint"),
             Self::SyncFailed => formatter.write_str("ringlog.sync-failed"),
+            Self::GapsBelow(offset) => write!(formatter, "{offset:020}.gaps"),
+            Self::Hole(start, end) => write!(formatter, "{start:020}.{end}.hole"),
+            Self::Synced => formatter.write_str("ringlog.synced"),
             Self::Gaps => formatter.write_str("ringlog.gaps"),
             Self::PartitionMetadata => formatter.write_str("partition.metadata"),
             Self::SetAside(offset, position) => {

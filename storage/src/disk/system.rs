@@ -1,13 +1,12 @@
-//! The system calls that change what is on disk. The crate's own tests put a disk that fails and
+//! The system calls that change what is on disk, or tell it from the page cache. The crate's own tests put a disk that fails and
 //! loses power in this module's place; other builds call straight through.
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
-use nix::time::{ClockId, clock_gettime};
+use nix::libc;
 
 /// Opens the file for reading and writing, creating it if need be.
 pub(crate) fn create(path: &Path) -> io::Result<File> {
@@ -43,9 +42,11 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
 }
 
-/// Whether the machine has restarted since `time`. If not, the page cache has lost nothing.
+/// Opens the file for reads that go past the page cache, where the file system has those.
 #[cfg_attr(test, expect(dead_code, reason = "the simulated disk has its own"))]
-pub(crate) fn rebooted_since(time: SystemTime) -> bool {
-    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::MAX, Duration::from);
-    time.elapsed().is_ok_and(|age| age > uptime)
+pub(crate) fn open_uncached(path: &Path) -> io::Result<File> {
+    match File::options().read(true).custom_flags(libc::O_DIRECT).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => File::open(path),
+        opened => opened,
+    }
 }

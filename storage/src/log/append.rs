@@ -70,6 +70,8 @@ impl Log {
         let Workspace { files, staging, scratch, recompressed } = workspace;
         let rules = self.config.rules(now_ms);
         self.begin_epoch(leader_epoch);
+        // Epochs never go back within a log, not even under metadata that is older than it.
+        let leader_epoch = self.epochs.at(self.end_offset());
         let mut unsettled = results.len();
         for (number, payload) in payloads.iter().enumerate() {
             if number > 0 && is_compressed(payloads[number - 1].bytes()) && !has_time() {
@@ -255,6 +257,7 @@ impl Log {
         if end_position > active.reserved_bytes {
             reserve(active, file, end_position, self.config.segment_limit_bytes());
         }
+        active.unsynced.write(file, active.size_bytes);
         write(file, active.size_bytes).inspect_err(|_| {
             // What was written of it lies beyond everything that was served, so it can be cut off.
             active.reserved_bytes = 0;

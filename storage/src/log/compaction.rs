@@ -17,7 +17,8 @@ impl Log {
     /// logs that wait, the highest gains most.
     pub fn compaction_urgency(&self, now_ms: i64) -> Option<f64> {
         let config = &self.config;
-        if !config.cleanup_policy.compact || self.hold.is_some() || self.is_poisoned() {
+        let is_free = self.hold.is_none() && !self.is_poisoned() && !self.has_inner_holes();
+        if !config.cleanup_policy.compact || !is_free {
             return None;
         }
         let (eligible, dirty) = self.eligible_for_compaction(now_ms)?;
@@ -66,6 +67,7 @@ impl Log {
     ) -> Option<CompactionJob> {
         self.compaction_urgency(now_ms)?;
         let (_, dirty) = self.eligible_for_compaction(now_ms)?;
+        self.excuse_gaps_below(dirty.end).ok()?;
         let job = CompactionJob::new(
             self.dir.clone(),
             &self.segments,
@@ -111,8 +113,9 @@ impl Log {
         &mut self,
         workspace: &mut Workspace,
         base_offsets: Range<i64>,
-        segment: Option<Segment>,
+        mut segment: Option<Segment>,
     ) -> Result<Replaced> {
+        segment.iter_mut().for_each(|segment| segment.unsynced.synced_up_to(segment.size_bytes));
         let dir = self.dir.clone();
         let run = self.segments.number_of(base_offsets.start)
             ..self.segments.number_of(base_offsets.end - 1) + 1;

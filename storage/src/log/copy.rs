@@ -2,6 +2,8 @@
 //! their offsets and epochs, and with the gaps that compaction has left between them. That log has
 //! judged the records already, so only what the way here could have damaged is checked.
 
+use std::ops::RangeInclusive;
+
 use ringlog_protocol::batch::{self, Batch, BatchHeader};
 
 use super::Log;
@@ -24,7 +26,8 @@ impl Log {
         self.check_writable()?;
         while let Some(first) = batch::batches(records).next() {
             let first = first.map_err(|error| bad_copy(self.end_offset(), error))?;
-            check(first, self.end_offset(), leader_epoch)?;
+            let mut epoch = self.epochs.at(self.end_offset() - 1).max(0);
+            check(first, self.end_offset(), epoch..=leader_epoch)?;
             self.make_room(first.header(), now_ms)?;
 
             let (mut size_bytes, mut end_offset) = (0, self.end_offset());
@@ -32,7 +35,7 @@ impl Log {
                 let header = batch.header();
                 // A bad one is reported when its turn comes to be the first.
                 if size_bytes > 0
-                    && (check(batch, end_offset, leader_epoch).is_err()
+                    && (check(batch, end_offset, epoch..=leader_epoch).is_err()
                         || !self.active_fits(size_bytes, header))
                 {
                     break;
@@ -41,6 +44,7 @@ impl Log {
                     self.allow_gaps()?;
                 }
                 (size_bytes, end_offset) = (size_bytes + header.size_bytes(), header.next_offset());
+                epoch = header.partition_leader_epoch();
             }
             let (run, rest) = records.split_at(size_bytes);
             self.write_with(&mut workspace.files, run.len() as u64, |file, position| {
@@ -65,6 +69,9 @@ impl Log {
     fn make_room(&mut self, header: &BatchHeader, now_ms: i64) -> Result<()> {
         let is_done = !self.active_fits(0, header) || self.active_is_old(now_ms);
         if header.last_offset() - self.end_offset() > MAX_RELATIVE_OFFSET {
+            if !self.holes.is_empty() {
+                self.forget_holes()?;
+            }
             self.roll_to(header.base_offset())?;
         } else if is_done && !self.segments.active().is_empty() {
             self.roll()?;
@@ -103,28 +110,29 @@ impl Log {
         }
         self.producers.keep_within(self.config.max_producers, &self.transactions);
         self.write_index_page();
+        self.clip_holes();
     }
 }
 
 /// The checksum covers neither the base offset nor the epoch.
 #[inline]
-fn check(batch: Batch<'_>, end_offset: i64, leader_epoch: i32) -> Result<()> {
+pub(super) fn check(batch: Batch<'_>, end_offset: i64, epochs: RangeInclusive<i32>) -> Result<()> {
     let header = batch.header();
     let (base_offset, epoch) = (header.base_offset(), header.partition_leader_epoch());
     batch.verify_checksum().map_err(|error| bad_copy(end_offset, error))?;
     if !(0..i64::MAX - MAX_RELATIVE_OFFSET).contains(&base_offset) || header.last_offset_delta() < 0
     {
         Err(bad_copy(end_offset, "its offsets are impossible"))
-    } else if !(0..=leader_epoch).contains(&epoch) {
-        Err(bad_copy(end_offset, format!("its epoch is {epoch}, and the leader's {leader_epoch}")))
     } else if base_offset < end_offset {
         Err(Error::Overlap { base_offset, end_offset })
+    } else if !epochs.contains(&epoch) {
+        Err(bad_copy(end_offset, format!("its epoch is {epoch}, and must be within {epochs:?}")))
     } else {
         Ok(())
     }
 }
 
 #[cold]
-fn bad_copy(offset: i64, reason: impl ToString) -> Error {
+pub(super) fn bad_copy(offset: i64, reason: impl ToString) -> Error {
     Error::BadCopy { offset, reason: reason.to_string() }
 }

@@ -55,7 +55,9 @@ impl Log {
         let segment = self.segments.holding(offset);
         let view = segment.view(&mut workspace.files, &self.dir, offset)?;
         let end_offset = view.offset_at(offset, range.position + range.length as u64);
-        Ok(Some((range, self.aborted_transactions(workspace, offset..end_offset)?)))
+        // A transaction whose marker lay in a gap before the segment is over, though the reader will never see that.
+        let offsets = offset.max(segment.base_offset)..end_offset;
+        Ok(Some((range, self.aborted_transactions(workspace, offsets)?)))
     }
 
     /// The aborted transactions that overlap `offsets`, in the order of their markers. The search

@@ -2,10 +2,13 @@
 //! can be done to it has a file of its own beside this one.
 
 mod append;
+mod check;
 mod compaction;
 mod copy;
 mod isolation;
+mod mend;
 mod open;
+mod outcomes;
 mod read;
 mod recovery;
 mod relocation;
@@ -14,6 +17,7 @@ mod sync;
 mod time_lookup;
 mod truncation;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -21,7 +25,10 @@ use ringlog_protocol::batch::ProducerStamp;
 use uuid::Uuid;
 
 pub use self::append::Appended;
+pub use self::check::Check;
 pub use self::isolation::AbortedTransaction;
+pub use self::mend::Patcher;
+pub use self::open::Expectations;
 pub use self::read::FileRange;
 pub use self::relocation::MoveJob;
 pub use self::retention::DeletionJob;
@@ -52,6 +59,11 @@ pub struct Log {
     kept_offset: Option<i64>,
     /// Whether there is a `ringlog.gaps` file.
     has_gaps: bool,
+    /// The offset in the name of the `.gaps` file, if there is one.
+    gaps_below: Option<i64>,
+    holes: Vec<Range<i64>>,
+    /// Where the checkpoint that it was opened with ended.
+    listed_offset: i64,
     durability: Durability,
     dir: Dir,
     topic_id: Uuid,

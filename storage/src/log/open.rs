@@ -1,22 +1,33 @@
 //! Opening a log: claiming its directory, having its segments [recovered](super::recovery), and
 //! bringing the rest of its state in line with where they turn out to end.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::recovery::Recovery;
+use super::recovery::{Reach, Recovery};
 use super::sync::Durability;
-use super::{Log, isolation};
+use super::{Log, isolation, outcomes};
 use crate::checkpoint::{Checkpoint, Compacted};
 use crate::config::LogConfig;
-use crate::disk::Dir;
+use crate::disk::{Dir, Name, if_found};
 use crate::error::{Error, Result, unless_disk_full};
-use crate::identity;
 use crate::listing::Listing;
-use crate::segment::SegmentList;
+use crate::segment::{SegmentList, salvage};
 use crate::transactions::Transactions;
+use crate::{holes, identity, synced};
+
+/// What is known of a log besides what its directory says.
+#[derive(Clone, Debug, Default)]
+pub struct Expectations {
+    /// It has reached this offset.
+    pub end_offset: i64,
+    /// A file that is not to be taken on trust.
+    pub damaged_file: Option<PathBuf>,
+    /// A sync has failed since it was last opened.
+    pub is_poisoned: bool,
+}
 
 impl Log {
     /// Opens the log in `dir`, creating it if there is none. It may block on the disk, but syncs
@@ -27,17 +38,43 @@ impl Log {
         config: Arc<LogConfig>,
         now_ms: i64,
     ) -> Result<Self> {
+        Self::open_expecting(dir, topic_id, config, &Expectations::default(), now_ms)
+    }
+
+    /// [`open`](Self::open), for a log that has been open before. What it turns out to lack is in its
+    /// [`holes`](Self::holes).
+    pub fn open_expecting(
+        dir: impl Into<PathBuf>,
+        topic_id: Uuid,
+        config: Arc<LogConfig>,
+        expected: &Expectations,
+        now_ms: i64,
+    ) -> Result<Self> {
         let dir = Dir::new(dir.into());
         dir.make()?;
+        if let Some(file) = &expected.damaged_file {
+            disown(&dir, file)?;
+        }
         let identity_was_stored = claim(&dir, topic_id)?;
-        let listing = Listing::read(&dir)?;
-        listing.remove_leftovers(&dir)?;
+        let mut listing = Listing::read(&dir)?;
+        listing.sync_failed |= expected.is_poisoned;
         let checkpoint = if listing.has_checkpoint { Checkpoint::read(&dir)? } else { None };
         let checkpoint = checkpoint.filter(|checkpoint| checkpoint.topic_id == topic_id);
 
-        let mut recovery = Recovery::new(&dir, &config, checkpoint.as_ref(), &listing, now_ms);
+        for record in checkpoint.iter().flat_map(|saved| &saved.segments) {
+            if listing.segments.binary_search(&record.base_offset.get()).is_err() {
+                outcomes::keep(&dir, record)?;
+            }
+        }
+        listing.remove_leftovers(&dir)?;
+        let marked_offset = if listing.has_synced_mark { synced::read(&dir)? } else { None };
+        let synced_offset =
+            marked_offset.max(checkpoint.as_ref().map(Checkpoint::end_offset)).unwrap_or(0);
+        let reach = Reach { synced_offset, owed_offset: synced_offset.max(expected.end_offset) };
+
+        let mut recovery =
+            Recovery::new(&dir, &config, checkpoint.as_ref(), &listing, reach, now_ms);
         recovery.recover_segments()?;
-        recovery.ensure_active_segment()?;
         listing.remove_marks(&dir)?;
         let Recovery {
             segments,
@@ -45,7 +82,8 @@ impl Log {
             mut transactions,
             mut epochs,
             unchecked_bytes,
-            synced_offset,
+            checkpoint_offset,
+            hole_marks,
             last_with_gaps,
             ..
         } = recovery;
@@ -54,11 +92,9 @@ impl Log {
         let end_offset = segments.active().next_offset;
         let mut compacted = checkpoint.as_ref().map_or(Compacted::NOTHING, |saved| saved.compacted);
         if end_offset < synced_offset {
-            tracing::error!(
-                "{:?} ends at offset {end_offset}, although it was synced up to {synced_offset}",
-                dir.path()
-            );
             Checkpoint::discard(&dir)?;
+        }
+        if end_offset < checkpoint_offset {
             let mut open = Transactions::default();
             let last = segments.active().stable_offset..end_offset;
             isolation::replay(&dir, &segments, last, &mut open)?;
@@ -74,11 +110,19 @@ impl Log {
             synced_offset.min(end_offset),
             identity_was_stored && checkpoint.is_some(),
             unchecked_bytes > 0
-                || end_offset != synced_offset
+                || end_offset != checkpoint_offset
+                || listing.gaps_below.is_some()
                 || segments[..segments.len() - 1].iter().any(|closed| closed.sealed_ns.is_none()),
             unchecked_bytes,
         );
+        let holes = holes::unfilled(&hole_marks, &segments, start_offset);
+        if holes.is_empty() && !hole_marks.is_empty() {
+            holes::unmark(&dir, 0..i64::MAX)?;
+        }
         let mut log = Self {
+            holes,
+            listed_offset: checkpoint_offset,
+            gaps_below: listing.gaps_below,
             start_offset,
             segments,
             config,
@@ -97,17 +141,38 @@ impl Log {
         };
         // An interrupted truncation can leave a compacted segment last, and the active one must
         // have no gaps.
-        if last_with_gaps == Some(log.segments.active().base_offset) {
+        let active = log.segments.active();
+        if last_with_gaps == Some(active.base_offset) && !active.is_empty() {
             log.roll()?;
         }
         Ok(log)
     }
 }
 
+/// Makes recovery read a segment in full, from new blocks if its own are in doubt, or do without a side file.
+fn disown(dir: &Dir, file: &Path) -> Result<()> {
+    match file.file_name().and_then(|name| Name::parse(name.to_str()?)) {
+        Some(Name::Log(base_offset)) => {
+            dir.remove(Name::Index(base_offset))?;
+            unless_disk_full(if_found(salvage::rewrite(dir, base_offset)).map(drop))
+        }
+        Some(Name::Index(base) | Name::TimeIndex(base) | Name::AbortIndex(base)) => {
+            let indexes = [Name::Index(base), Name::TimeIndex(base), Name::AbortIndex(base)];
+            indexes.into_iter().try_for_each(|name| dir.remove(name))
+        }
+        Some(name @ (Name::Checkpoint | Name::Synced | Name::PartitionMetadata)) => {
+            dir.remove(name)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Checks that the directory is this topic's, and says whether it was already marked so.
 fn claim(dir: &Dir, expected: Uuid) -> Result<bool> {
-    match identity::read(dir)? {
-        Some(found) if found == expected => Ok(true),
+    if identity::read(dir)? == Some(expected) {
+        return Ok(true);
+    }
+    match identity::owner(dir)?.filter(|&found| found != expected) {
         Some(found) => Err(Error::OtherTopic { dir: dir.path().to_owned(), expected, found }),
         None => unless_disk_full(identity::write(dir, expected)).map(|()| false),
     }

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -19,6 +20,11 @@ pub struct FileRange {
 }
 
 impl FileRange {
+    #[inline]
+    pub(super) fn bytes(&self) -> Range<u64> {
+        self.position..self.position + self.length as u64
+    }
+
     /// Reads the bytes, which may block on the disk.
     pub fn to_vec(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length];

@@ -2,39 +2,58 @@
 //! was synced, and that part is taken on trust if the file and its indexes are as the checkpoint
 //! describes them; the rest is read and checked, and the indexes are rebuilt from it.
 //!
-//! A bad batch is cut off only where a crash explains it: when nothing sound follows it, or when
-//! it was never synced and the machine has restarted since, or a sync has failed. Anything else is damage, and the log
-//! refuses to open rather than drop the good records behind it.
+//! Where writes that were never synced have not reached the disk, the log is cut, so that it stays a
+//! beginning of what was written. Any other flaw is damage, and costs only the batches that it
+//! touches. Either way, offsets that are known to have been used become [holes](crate::holes).
 
-use super::isolation;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use ringlog_protocol::batch::BatchHeader;
+
+use super::{isolation, outcomes};
 use crate::checkpoint::{Checkpoint, SegmentRecord};
 use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
-use crate::epochs::Epochs;
+use crate::epochs::{Epochs, NO_EPOCH};
 use crate::error::{Damage, Error, Result, unless_disk_full};
+use crate::holes;
 use crate::listing::Listing;
 use crate::outline::Outline;
 use crate::producers::Producers;
-use crate::segment::Segment;
 use crate::segment::scan::{Cursor, Scanner, damage};
+use crate::segment::{Segment, Trust, salvage};
 use crate::transactions::Transactions;
 
 /// No log gets this far ahead of its disk. A wider gap was copied from another log.
 const UNSYNCED_OFFSETS_MAX: i64 = 1 << 30;
+
+/// How far a log is known to have reached.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    /// All below it was synced.
+    pub(super) synced_offset: i64,
+    /// All below it was there, and no power cut explains its absence.
+    pub(super) owed_offset: i64,
+}
 
 pub(super) struct Recovery<'a> {
     dir: &'a Dir,
     config: &'a LogConfig,
     checkpoint: Option<&'a Checkpoint>,
     listing: &'a Listing,
+    reach: Reach,
     now_ms: i64,
     /// Where the checkpoint ends. Its producers already reflect every batch below.
-    pub(super) synced_offset: i64,
+    pub(super) checkpoint_offset: i64,
+    /// The base offsets of the segments that are yet to be looked at.
+    later: VecDeque<i64>,
     pub(super) segments: Vec<Segment>,
+    pub(super) hole_marks: Vec<Range<i64>>,
     pub(super) producers: Producers,
-    /// From `synced_offset` on, like the producers.
+    /// From `checkpoint_offset` on, like the producers.
     pub(super) transactions: Transactions,
-    /// Below `synced_offset`, as far as `earlier_offset`: for segments whose indexes are rebuilt.
+    /// Below `checkpoint_offset`, as far as `earlier_offset`: for segments whose indexes are rebuilt.
     earlier_transactions: Transactions,
     earlier_offset: i64,
     pub(super) epochs: Epochs,
@@ -49,21 +68,26 @@ impl<'a> Recovery<'a> {
         config: &'a LogConfig,
         checkpoint: Option<&'a Checkpoint>,
         listing: &'a Listing,
+        reach: Reach,
         now_ms: i64,
     ) -> Self {
-        let synced_offset = checkpoint.map_or(0, Checkpoint::end_offset);
+        let checkpoint_offset = checkpoint.map_or(0, Checkpoint::end_offset);
         // If batches after the checkpoint have been deleted, its sequence numbers cannot be brought
         // up to date, and would refuse a producer's next batch. An unknown producer is accepted.
-        let can_catch_up = listing.segments.first().is_some_and(|&first| first <= synced_offset);
+        let can_catch_up =
+            listing.segments.first().is_some_and(|&first| first <= checkpoint_offset);
         let snapshot = checkpoint.filter(|_| can_catch_up);
         Self {
             dir,
             config,
             checkpoint,
             listing,
+            reach,
             now_ms,
-            synced_offset,
+            checkpoint_offset,
+            later: listing.segments.iter().copied().collect(),
             segments: Vec::new(),
+            hole_marks: listing.hole_marks.clone(),
             producers: Producers::from_snapshot(snapshot.map_or(&[], |saved| &saved.producers)),
             transactions: snapshot.map_or_else(Transactions::default, |saved| {
                 Transactions::from_snapshot(&saved.transactions, &saved.steps)
@@ -77,19 +101,21 @@ impl<'a> Recovery<'a> {
     }
 
     pub(super) fn recover_segments(&mut self) -> Result<()> {
-        let mut remaining = &self.listing.segments[..];
-        while let Some((&base_offset, later)) = remaining.split_first() {
+        self.keep_start_in_place()?;
+        while let Some(base_offset) = self.later.pop_front() {
             let file = self.dir.open_writable(Name::Log(base_offset))?;
             let mut segment = self.trusted_part(&file, base_offset)?;
             segment.stable_offset = self.stable_offset(base_offset);
             if self.listing.abort_indexes.binary_search(&base_offset).is_ok() {
+                if let Some((record, _)) =
+                    self.record_of(base_offset).filter(|_| segment.is_empty())
+                {
+                    outcomes::keep(self.dir, record)?;
+                }
                 unless_disk_full(segment.aborts.trim(self.dir, Name::AbortIndex(base_offset)))?;
             }
-            remaining = later;
-            if self.check_rest(&file, &mut segment, later)? == Ending::Log {
-                remaining = &[];
-            }
-            while let Some((&next, later)) = remaining.split_first()
+            self.check_rest(&file, &mut segment)?;
+            while let Some(&next) = self.later.front()
                 && next < segment.next_offset
             {
                 if !self.listing.was_being_merged(next) {
@@ -99,25 +125,56 @@ impl<'a> Recovery<'a> {
                 // The merged segment must be durable before what it replaces is removed.
                 self.dir.sync()?;
                 self.dir.remove_segment(next)?;
-                remaining = later;
+                self.later.pop_front();
             }
-            if remaining.is_empty() {
+            self.check_gap_after(&segment)?;
+            if self.later.is_empty() {
                 segment.sealed_ns = None;
             } else {
                 segment.close();
             }
+            segment.trust = Trust::after(segment.size_bytes);
             unless_disk_full(segment.write_indexes(self.dir))?;
             self.segments.push(segment);
+        }
+        self.ensure_active_segment()?;
+        self.mark_missing_end()?;
+        self.settle_outcomes()
+    }
+
+    /// What was kept is needed until the holes are filled, or have been given up and are in a checkpoint.
+    fn settle_outcomes(&mut self) -> Result<()> {
+        if self.listing.abort_indexes.is_empty() && !self.listing.has_kept_aborts {
+            return Ok(());
+        }
+        let records = self.checkpoint.map_or(&[][..], |saved| &saved.segments);
+        let holes = holes::unfilled(&self.hole_marks, &self.segments, 0);
+        let has_given_up = self.listing.gaps_below.is_some() && !self.config.cleanup_policy.compact;
+        outcomes::settle(self.dir, records, &mut self.segments, |offsets| {
+            has_given_up || holes.iter().any(|hole| holes::overlap(hole, offsets))
+        })
+    }
+
+    /// The start is recorded before any segment is deleted, so segments that are missing after it are lost.
+    fn keep_start_in_place(&mut self) -> Result<()> {
+        let recorded = self.checkpoint.and_then(|saved| saved.segments.first());
+        let recorded = recorded.map(|first| first.base_offset.get());
+        if let Some(start_offset) = self.listing.start_offset.or(recorded)
+            && let Some(&first) = self.later.front().filter(|&&first| first > start_offset)
+        {
+            self.mark_hole(start_offset..first)?;
+            self.dir.create(Name::Log(start_offset))?;
+            self.later.push_front(start_offset);
         }
         Ok(())
     }
 
     /// As much of the segment as the checkpoint vouches for.
     fn trusted_part(&self, file: &DiskFile, base_offset: i64) -> Result<Segment> {
-        let Some((record, was_closed)) = self.record_of(base_offset) else {
+        let Some((record, next)) = self.record_of(base_offset) else {
             return Ok(Segment::empty(base_offset));
         };
-        let length = file.len()?;
+        let (length, was_closed) = (file.len()?, next.is_some());
         let is_unchanged =
             record.size_bytes == length && record.modified_ns == file.modified_ns()?;
         let has_grown = !was_closed && record.size_bytes < length;
@@ -128,15 +185,18 @@ impl<'a> Recovery<'a> {
         };
         let Some(mut segment) = loaded else { return Ok(Segment::empty(base_offset)) };
         segment.sealed_ns = was_closed.then_some(record.modified_ns.get());
+        segment.unsynced.synced_up_to(segment.size_bytes);
         Ok(segment)
     }
 
-    /// See [`Segment::stable_offset`].
+    /// See [`Segment::stable_offset`]. A piece of a damaged segment has that of the whole.
     fn stable_offset(&self, base_offset: i64) -> i64 {
-        if base_offset >= self.synced_offset {
+        if base_offset >= self.checkpoint_offset {
             return self.transactions.open_from(base_offset);
         }
-        self.record_of(base_offset).map_or(0, |(record, _)| record.stable_offset.get())
+        let records = self.checkpoint.map_or(&[][..], |saved| &saved.segments);
+        let begun = &records[..records.partition_point(|it| it.base_offset <= base_offset)];
+        begun.last().map_or(0, |record| record.stable_offset.get())
     }
 
     /// Learns which transactions were open where `segment` starts, from the segments before it.
@@ -150,33 +210,30 @@ impl<'a> Recovery<'a> {
         isolation::replay(self.dir, &self.segments, unseen, &mut self.earlier_transactions)
     }
 
-    /// The checkpoint's record of a segment, and whether the segment was closed then.
-    fn record_of(&self, base_offset: i64) -> Option<(&'a SegmentRecord, bool)> {
+    /// The checkpoint's record of a segment, and that of the next if the segment was closed then.
+    fn record_of(
+        &self,
+        base_offset: i64,
+    ) -> Option<(&'a SegmentRecord, Option<&'a SegmentRecord>)> {
         let records = &self.checkpoint?.segments;
         let number = records.binary_search_by_key(&base_offset, |r| r.base_offset.get()).ok()?;
-        Some((&records[number], number + 1 < records.len()))
+        Some((&records[number], records.get(number + 1)))
     }
 
-    /// Reads the file from where `segment` ends. `later` are the segments that follow it.
-    fn check_rest(
-        &mut self,
-        file: &DiskFile,
-        segment: &mut Segment,
-        later: &[i64],
-    ) -> Result<Ending> {
+    /// Reads the file from where `segment` ends.
+    fn check_rest(&mut self, file: &DiskFile, segment: &mut Segment) -> Result<()> {
         let (length, trusted_bytes) = (file.len()?, segment.size_bytes);
         if segment.sealed_ns.is_none() && length > 0 {
             unless_disk_full(segment.trim_index_files(self.dir))?;
         }
-        if trusted_bytes < length && segment.next_offset < self.synced_offset {
+        if trusted_bytes < length && segment.next_offset < self.checkpoint_offset {
             self.catch_up_with(segment)?;
         }
-        let cursor = Cursor { position: trusted_bytes, offset: segment.next_offset };
+        let next = self.later.iter().find(|&&next| !self.listing.was_being_merged(next));
         let mut scanner = Scanner::new(file.clone(), segment.base_offset, length)
-            .starting_at(cursor)
-            .allowing_gaps(
-                self.listing.has_gaps || self.may_be_compacted(segment.base_offset, later),
-            );
+            .starting_at(Cursor { position: trusted_bytes, offset: segment.next_offset })
+            .ending_before(next.copied().unwrap_or(i64::MAX))
+            .allowing_gaps(self.may_have_gaps(segment.base_offset));
         let flaw = match self.replay(&mut scanner, file, segment) {
             Err(Error::Damaged(damage)) => Some(damage),
             other => other.map(|()| None)?,
@@ -187,33 +244,90 @@ impl<'a> Recovery<'a> {
             file.copy_from(file, trusted_bytes..segment.size_bytes, trusted_bytes)?;
             file.sync_data()?;
         }
+        flaw.map_or(Ok(()), |flaw| self.deal_with(flaw, &mut scanner, segment))
+    }
 
-        let is_unsynced = segment.next_offset >= self.synced_offset;
-        if let Some(damage) = flaw {
-            let is_lost_write = is_unsynced && self.may_have_lost_writes(file)?;
-            if !is_lost_write && (!later.is_empty() || scanner.find_sound_batch()?.is_some()) {
-                return Err(Error::Damaged(damage));
-            }
-            self.remove_later(later)?;
-            self.cut(file, segment.base_offset, damage, is_unsynced)?;
-            return Ok(Ending::Log);
+    /// `scanner` has stopped at `flaw`, where `segment` ends.
+    fn deal_with(
+        &mut self,
+        flaw: Damage,
+        scanner: &mut Scanner,
+        segment: &mut Segment,
+    ) -> Result<()> {
+        let (file, end_offset) = (scanner.file().clone(), segment.next_offset);
+        let is_unsynced = end_offset >= self.reach.owed_offset;
+        let resumed = scanner.find_sound_batch()?;
+        if resumed.is_none() && self.later.is_empty() {
+            self.mark_hole(end_offset..self.reach.owed_offset)?;
+            return self.cut(
+                &file,
+                segment.base_offset,
+                flaw,
+                !is_unsynced || self.checkpoint.is_none(),
+            );
         }
-        if let Some(&next) = later.first().filter(|&&next| next > segment.next_offset) {
-            let may_be_gap = self.checkpoint.is_none()
-                && (self.config.cleanup_policy.compact || self.is_copied_gap(segment, later)?);
-            if is_unsynced && !may_be_gap && self.may_have_lost_writes(file)? {
-                self.remove_later(later)?;
-                return Ok(Ending::Log);
-            }
-            self.report_missing_offsets(file, segment, next);
+        if is_unsynced && (self.listing.sync_failed || scanner.has_unwritten_sector(resumed)?) {
+            let last_offset = if self.later.is_empty() { scanner.last_sound_offset()? } else { 0 };
+            self.mark_hole(end_offset..last_offset)?;
+            self.drop_later(end_offset)?;
+            return self.cut(&file, segment.base_offset, flaw, true);
         }
-        Ok(Ending::Segment)
+        tracing::error!("{flaw}");
+        let next_offset = self.later.front().copied().unwrap_or(self.reach.owed_offset);
+        let (pieces, lost) = salvage::split(self.dir, segment.base_offset, scanner, next_offset)?;
+        self.hole_marks.extend(lost);
+        pieces.into_iter().rev().for_each(|base_offset| self.later.push_front(base_offset));
+        segment.sealed_ns = None;
+        if segment.is_empty() {
+            // Stray bytes may have stood before the first batch.
+            let file = self.dir.open_writable(Name::Log(segment.base_offset))?;
+            return self.check_rest(&file, segment);
+        }
+        Ok(())
+    }
+
+    /// Finds out why the next segment starts later than this one ends, if it does.
+    fn check_gap_after(&mut self, segment: &Segment) -> Result<()> {
+        let Some(&next) = self.later.front() else { return Ok(()) };
+        let gap = segment.next_offset.max(self.listing.start_offset.unwrap_or(0))..next;
+        // A mark that reaches further is of an end that was lost earlier, and has been written again since.
+        let is_hole = |mark: &Range<i64>| mark.end == gap.end && holes::overlap(mark, &gap);
+        if gap.is_empty() || self.hole_marks.iter().any(is_hole) || self.is_meant(segment, &gap)? {
+            Ok(())
+        } else if gap.start < self.reach.owed_offset {
+            self.mark_hole(gap)
+        } else {
+            self.drop_later(gap.start)
+        }
+    }
+
+    /// Whether compaction, here or in the log that this one copies, may have left the gap after `segment`.
+    fn is_meant(&self, segment: &Segment, gap: &Range<i64>) -> Result<bool> {
+        let is_compacted = self.config.cleanup_policy.compact;
+        let is_synced = gap.start < self.reach.owed_offset;
+        // Only a closed segment that begins a log is ever empty.
+        if segment.is_empty() && !self.segments.is_empty() {
+            return Ok(false);
+        }
+        if self.listing.gaps_below.is_some_and(|offset| gap.end <= offset) {
+            return Ok(true);
+        }
+        let Some(checkpoint) = self.checkpoint else {
+            return Ok(is_compacted
+                || is_synced && self.listing.has_gaps
+                || self.is_copied_gap(gap)?);
+        };
+        let is_recorded = self.record_of(segment.base_offset).is_some_and(|(record, next)| {
+            record.next_offset <= gap.start && next.is_some_and(|next| next.base_offset >= gap.end)
+        });
+        // A log without a mark of its last sync is of format 2, in which compaction left no word.
+        let may_be_unannounced = is_compacted && !self.listing.has_synced_mark;
+        Ok(is_recorded || may_be_unannounced && gap.end <= checkpoint.end_offset())
     }
 
     /// Nothing is written after a gap of that width until all before it is synced.
-    fn is_copied_gap(&self, segment: &Segment, later: &[i64]) -> Result<bool> {
-        for &next in later.iter().filter(|_| later[0] - segment.next_offset > UNSYNCED_OFFSETS_MAX)
-        {
+    fn is_copied_gap(&self, gap: &Range<i64>) -> Result<bool> {
+        for &next in self.later.iter().filter(|_| gap.end - gap.start > UNSYNCED_OFFSETS_MAX) {
             if self.dir.open(Name::Log(next))?.len()? > 0 {
                 return Ok(true);
             }
@@ -221,15 +335,13 @@ impl<'a> Recovery<'a> {
         Ok(false)
     }
 
-    fn may_have_lost_writes(&self, file: &DiskFile) -> Result<bool> {
-        Ok(self.listing.sync_failed || file.predates_boot()?)
-    }
-
-    fn may_be_compacted(&self, base_offset: i64, later: &[i64]) -> bool {
-        match self.checkpoint.and_then(|checkpoint| checkpoint.segments.last()) {
+    fn may_have_gaps(&self, base_offset: i64) -> bool {
+        let may_be_compacted = match self.checkpoint.and_then(|saved| saved.segments.last()) {
             Some(active) => base_offset < active.base_offset.get(),
-            None => !later.is_empty() || self.config.cleanup_policy.compact,
-        }
+            None => !self.later.is_empty() || self.config.cleanup_policy.compact,
+        };
+        let is_excused = self.listing.gaps_below.is_some_and(|offset| base_offset < offset);
+        may_be_compacted || self.listing.has_gaps || is_excused && !self.later.is_empty()
     }
 
     fn replay(
@@ -243,12 +355,12 @@ impl<'a> Recovery<'a> {
         }
         let written_ms = (file.modified_ns()? / 1_000_000).min(self.now_ms);
         while let Some(batch) = scanner.next()? {
-            let (epoch, batch) =
-                (batch.header().partition_leader_epoch(), Outline::of_batch(batch));
+            let (header, batch) = (*batch.header(), Outline::of_batch(batch));
+            let epoch = self.settle_epoch(header, scanner, segment.size_bytes)?;
             if batch.base_offset != segment.next_offset {
                 self.last_with_gaps = Some(segment.base_offset);
             }
-            if batch.base_offset < self.synced_offset {
+            if batch.base_offset < self.checkpoint_offset {
                 segment.push(&batch, &mut self.earlier_transactions, written_ms);
                 self.earlier_offset = segment.next_offset;
             } else {
@@ -258,55 +370,91 @@ impl<'a> Recovery<'a> {
                 self.producers.replay(&batch, written_ms);
                 self.producers.keep_within(self.config.max_producers, &self.transactions);
             }
+            if batch.base_offset < self.reach.synced_offset {
+                segment.unsynced.synced_up_to(segment.size_bytes);
+            }
         }
         Ok(())
     }
 
-    fn report_missing_offsets(&self, file: &DiskFile, segment: &Segment, next: i64) {
-        let was_compacted = self.config.cleanup_policy.compact
-            || self.checkpoint.is_some_and(|saved| saved.compacted.first_dirty_offset >= next);
-        if !was_compacted {
-            let (path, first, last) = (file.path(), segment.next_offset, next - 1);
-            tracing::warn!("Offsets {first} to {last} are missing after {path:?}");
+    /// The leader epoch of the batch at `position`, which `scanner` has just passed. No checksum covers that field, but
+    /// the checkpoint or the neighbours tell what it must be, so it is put right in the file.
+    fn settle_epoch(
+        &self,
+        mut header: BatchHeader,
+        scanner: &mut Scanner,
+        position: u64,
+    ) -> Result<i32> {
+        let (found, offset) = (header.partition_leader_epoch(), header.base_offset());
+        let epoch = if offset < self.checkpoint_offset {
+            Some(self.epochs.at(offset)).filter(|&epoch| epoch != NO_EPOCH).unwrap_or(found)
+        } else {
+            let before = self.epochs.at(offset - 1);
+            let after = if found > before { scanner.peek_epoch()? } else { None };
+            let ceiling = after.filter(|&after| before != NO_EPOCH && after >= before);
+            found.max(before).min(ceiling.unwrap_or(i32::MAX))
+        };
+        if epoch != found {
+            let file = scanner.file();
+            tracing::error!(
+                "{:?} gives offset {offset} the leader epoch {found}, which is put right to {epoch}",
+                file.path()
+            );
+            header.set_partition_leader_epoch(epoch);
+            file.write_at(header.as_bytes(), position)?;
         }
+        Ok(epoch)
     }
 
-    /// Removes the segments that follow a write lost to a power cut, newest first so that a crash
-    /// part of the way leaves the same case to decide. Without a checkpoint nothing proves that
-    /// they were never synced, so they are only set aside.
-    fn remove_later(&self, later: &[i64]) -> Result<()> {
-        for &base_offset in later.iter().rev() {
+    fn is_marked(&self, offsets: &Range<i64>) -> bool {
+        self.hole_marks.iter().any(|mark| holes::overlap(mark, offsets))
+    }
+
+    fn mark_hole(&mut self, offsets: Range<i64>) -> Result<()> {
+        let is_known = |mark: &Range<i64>| mark.start <= offsets.start && offsets.end <= mark.end;
+        if !offsets.is_empty() && !self.hole_marks.iter().any(is_known) {
+            holes::mark(self.dir, offsets.clone())?;
+            self.hole_marks.push(offsets);
+        }
+        Ok(())
+    }
+
+    /// Sets aside the segments that follow a write lost at `end_offset`, newest first so that a crash
+    /// part of the way leaves the same case to decide.
+    fn drop_later(&mut self, end_offset: i64) -> Result<()> {
+        let Some(&last) = self.later.back() else { return Ok(()) };
+        if last - end_offset <= UNSYNCED_OFFSETS_MAX {
+            let file = self.dir.open(Name::Log(last))?;
+            let mut scanner = Scanner::new(file.clone(), last, file.len()?);
+            self.mark_hole(end_offset..scanner.last_sound_offset()?)?;
+        }
+        while let Some(base_offset) = self.later.pop_back() {
             let name = Name::Log(base_offset);
-            tracing::warn!("Dropping {:?}: writes before it were lost", self.dir.path_of(name));
-            if self.checkpoint.is_none() {
-                self.dir.rename(name, Name::SetAside(base_offset, 0))?;
-            }
+            tracing::warn!(
+                "Setting {:?} aside: writes before it were lost",
+                self.dir.path_of(name)
+            );
+            self.dir.rename(name, Name::SetAside(base_offset, 0))?;
             self.dir.remove_segment(base_offset)?;
         }
-        if later.is_empty() { Ok(()) } else { self.dir.sync() }
+        self.dir.sync()
     }
 
-    /// Cuts off a torn tail. Unless it is known never to have been synced, a copy is kept.
-    fn cut(
-        &self,
-        file: &DiskFile,
-        base_offset: i64,
-        damage: Damage,
-        is_unsynced: bool,
-    ) -> Result<()> {
-        let tail = damage.position..file.len()?;
-        if !is_unsynced || self.checkpoint.is_none() {
+    /// Cuts off the end of the last segment.
+    fn cut(&self, file: &DiskFile, base_offset: i64, flaw: Damage, keeps_copy: bool) -> Result<()> {
+        let tail = flaw.position..file.len()?;
+        if keeps_copy {
             let copy = self.dir.create(Name::SetAside(base_offset, tail.start));
             unless_disk_full(copy.and_then(|copy| copy.copy_from(file, tail.clone(), 0)))?;
         }
-        tracing::warn!("Cutting off a torn tail of {} bytes: {damage}", tail.end - tail.start);
+        tracing::warn!("Cutting off the last {} bytes: {flaw}", tail.end - tail.start);
         file.set_len(tail.start)?;
         // Or else another power cut could mix what is written next with what was cut.
         self.dir.sync_or_poison(|| file.sync_data())
     }
 
     /// Creates the first segment of a new log, or of one whose start lies beyond its records.
-    pub(super) fn ensure_active_segment(&mut self) -> Result<()> {
+    fn ensure_active_segment(&mut self) -> Result<()> {
         let start_offset = self.listing.start_offset.unwrap_or(0);
         if self.segments.last().is_some_and(|last| last.next_offset >= start_offset) {
             return Ok(());
@@ -321,11 +469,24 @@ impl<'a> Recovery<'a> {
         self.epochs = Epochs::default();
         Ok(())
     }
-}
 
-/// What the end of a segment's sound batches turned out to be the end of.
-#[derive(PartialEq)]
-enum Ending {
-    Segment,
-    Log,
+    /// A log that has nothing after a hole ends before it, so that it does not claim what it lacks.
+    fn mark_missing_end(&mut self) -> Result<()> {
+        while let [.., before, last] = &self.segments[..]
+            && last.is_empty()
+            && self.is_marked(&(before.next_offset..last.base_offset))
+        {
+            let (start, end) = (before.next_offset, last.base_offset);
+            self.mark_hole(start..end)?;
+            self.dir.remove_segment(end)?;
+            self.dir.sync()?;
+            self.segments.pop();
+            let active = self.segments.last_mut().expect("there were two");
+            // It was closed, and may have been compacted.
+            (active.sealed_ns, self.last_with_gaps) = (None, Some(active.base_offset));
+        }
+        self.ensure_active_segment()?;
+        let end_offset = self.segments.last().map_or(0, |last| last.next_offset);
+        self.mark_hole(end_offset..self.reach.owed_offset)
+    }
 }

@@ -14,6 +14,7 @@ use crate::disk::{CHUNK_BYTES, Dir, Name};
 use crate::error::{Error, Result};
 use crate::files::Ticket;
 use crate::identity;
+use crate::segment::Trust;
 use crate::workspace::Workspace;
 
 /// A run copies and syncs this much at most, so that it never keeps a thread or a disk for long.
@@ -44,7 +45,7 @@ impl Log {
     /// [`finish_move`](Self::finish_move) or [`abandon_move`](Self::abandon_move).
     pub fn begin_move(&mut self, target: PathBuf) -> Result<MoveJob> {
         self.dir.check_poison()?;
-        if self.hold.is_some() {
+        if self.hold.is_some() || !self.holes.is_empty() {
             return Err(Error::Busy);
         }
         self.hold = Some(Hold::Move);
@@ -86,6 +87,8 @@ impl Log {
         for segment in self.segments.iter_mut() {
             workspace.files.close(&std::mem::replace(&mut segment.ticket, Ticket::new()));
             (segment.sealed_ns, segment.reserved_bytes) = (None, 0);
+            segment.trust = Trust::after(segment.size_bytes);
+            segment.unsynced.synced_up_to(segment.size_bytes);
         }
         self.durability.moved(self.end_offset(), self.size_bytes());
         self.abandon_move();

@@ -57,10 +57,7 @@ impl Log {
         };
         // An empty first segment is what keeps a compacted log's start in place. It goes only
         // together with a later one.
-        let expired = self
-            .segments
-            .iter()
-            .take_while(|it| has_expired(it) && self.is_released(it) && self.is_decided(it));
+        let expired = self.segments.iter().take_while(|it| has_expired(it) && self.is_released(it));
         let last = expired.enumerate().filter(|(_, segment)| !segment.is_empty()).last();
         let by_policy = last.filter(|_| config.cleanup_policy.delete).map_or(0, |(n, _)| n + 1);
         by_policy.max(self.segments.number_of(self.start_offset))
@@ -92,6 +89,7 @@ impl Log {
         }
         let removed = self.replace_segments(workspace, 0..count, None);
         self.epochs.forget_before(self.start_offset);
+        self.clip_holes();
         let base_offsets = removed.iter().map(|segment| segment.base_offset).collect();
         Ok(DeletionJob { dir: self.dir.clone(), base_offsets })
     }

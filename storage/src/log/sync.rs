@@ -11,7 +11,9 @@ use super::Log;
 use crate::checkpoint::{Checkpoint, SegmentRecord};
 use crate::disk::{Dir, Name, if_found};
 use crate::error::{Error, Result};
-use crate::identity;
+use crate::segment::scan::{Cursor, Scanner};
+use crate::segment::{Segment, Watch};
+use crate::{identity, synced};
 
 /// What has changed since the last sync and the last checkpoint.
 pub(super) struct Durability {
@@ -73,6 +75,10 @@ impl Durability {
         self.truncations += 1;
     }
 
+    pub(super) fn outdate_side_files(&mut self) {
+        (self.identity_synced, self.checkpoint_outdated) = (false, true);
+    }
+
     pub(super) fn outdate_checkpoint(&mut self) {
         self.checkpoint_outdated = true;
     }
@@ -89,14 +95,21 @@ pub struct SyncJob {
     directory_changes: Option<u64>,
     identity: Option<Uuid>,
     truncations: u64,
+    /// The segments that have unsynced records, by base offset.
+    unsynced: Vec<(i64, Watch)>,
     work: Work,
 }
 
 enum Work {
-    /// The base offsets of the segments to sync.
-    Sync(Vec<i64>),
-    /// With the numbers of its segments that were not sealed.
-    Checkpoint { checkpoint: Checkpoint, unsealed: Vec<usize>, size_bytes: u64 },
+    Sync,
+    Checkpoint {
+        checkpoint: Checkpoint,
+        /// The numbers of its segments that were not sealed.
+        unsealed: Vec<usize>,
+        size_bytes: u64,
+        /// If it shows all the gaps that the log's `.gaps` file excuses, the count of the directory's changes then.
+        shows_gaps: Option<u64>,
+    },
 }
 
 /// For [`Log::finish_sync`].
@@ -139,20 +152,21 @@ impl Log {
         self.dir.check_poison().is_err()
     }
 
+    /// Fails once the log [is poisoned](Self::is_poisoned).
+    pub fn check_poison(&self) -> Result<()> {
+        self.dir.check_poison()
+    }
+
     /// A job that makes everything appended so far durable; `None` if it already is.
     pub fn begin_sync(&mut self) -> Option<SyncJob> {
-        let synced_offset = self.synced_offset();
-        if synced_offset == self.end_offset() {
-            return None;
-        }
-        let unsynced = self.segments[self.segments.number_of(synced_offset)..].iter();
-        let unsynced = unsynced.filter(|segment| segment.next_offset > synced_offset);
-        Some(self.sync_job(Work::Sync(unsynced.map(|segment| segment.base_offset).collect())))
+        (self.synced_offset() < self.end_offset()).then(|| self.sync_job(Work::Sync))
     }
 
     /// Whether [`begin_checkpoint`](Self::begin_checkpoint) has anything to do.
     pub fn needs_checkpoint(&self) -> bool {
-        self.durability.checkpoint_outdated && self.check_writable().is_ok()
+        self.durability.checkpoint_outdated
+            && self.check_writable().is_ok()
+            && !self.has_inner_holes()
     }
 
     pub(super) fn is_checkpointing(&self) -> bool {
@@ -188,7 +202,9 @@ impl Log {
         self.durability.checkpoint_outdated = false;
         self.durability.checkpoint_running = true;
         let size_bytes = self.durability.unchecked_bytes;
-        Some(self.sync_job(Work::Checkpoint { checkpoint, unsealed, size_bytes }))
+        let shows_gaps = (self.gaps_below.is_some() && self.hold.is_none())
+            .then_some(self.durability.directory_changes);
+        Some(self.sync_job(Work::Checkpoint { checkpoint, unsealed, size_bytes, shows_gaps }))
     }
 
     /// Runs a checkpoint on this thread, as at a clean stop.
@@ -201,7 +217,10 @@ impl Log {
     fn sync_job(&self, work: Work) -> SyncJob {
         let Durability { directory_changes, synced_directory_changes, .. } = self.durability;
         let newest = self.segments.iter().rev().find(|segment| !segment.is_empty());
+        let later = self.segments[self.segments.number_of(self.synced_offset())..].iter();
+        let watch = |it: &Segment| (it.base_offset, it.unsynced.watch(it.size_bytes));
         SyncJob {
+            unsynced: later.filter(|it| it.next_offset > self.synced_offset()).map(watch).collect(),
             dir: self.dir.clone(),
             end_offset: self.end_offset(),
             last_append_ms: newest.map_or(0, |segment| segment.last_append_ms),
@@ -222,13 +241,17 @@ impl Log {
             return Ok(());
         }
         let result = synced.and_then(|missing| self.note_synced(&job, missing)).and(recorded);
-        if let Work::Checkpoint { checkpoint, unsealed, size_bytes } = &job.work {
+        if let Work::Checkpoint { checkpoint, unsealed, size_bytes, shows_gaps } = &job.work {
             self.durability.checkpoint_running = false;
             if result.is_err() {
                 self.durability.checkpoint_outdated = true;
                 return result;
             }
             self.durability.unchecked_bytes -= size_bytes;
+            let is_current = *shows_gaps == Some(self.durability.directory_changes);
+            if let Some(offset) = self.gaps_below.take_if(|_| is_current) {
+                self.dir.remove(Name::GapsBelow(offset))?;
+            }
             for record in unsealed[..unsealed.len() - 1].iter().map(|&n| &checkpoint.segments[n]) {
                 let number = self.segments.number_of(record.base_offset.get());
                 if record.base_offset == self.segments[number].base_offset {
@@ -248,14 +271,24 @@ impl Log {
             let (path, source) = (self.dir.path_of(Name::Log(base_offset)), NotFound.into());
             return Err(Error::Io { action: "sync", path, source });
         }
+        for (base_offset, watch) in &job.unsynced {
+            let number = self.segments.number_of(*base_offset);
+            if self.segments[number].base_offset == *base_offset {
+                self.segments[number].unsynced.synced_up_to(watch.size_bytes);
+            }
+        }
         let durability = &mut self.durability;
+        if job.end_offset > durability.synced_offset || !matches!(job.work, Work::Sync) {
+            // Without the mark a start only knows less, so a full disk need not fail the sync.
+            let _ = synced::write(&self.dir, job.end_offset.max(durability.synced_offset));
+        }
         if job.end_offset > durability.synced_offset {
             durability.synced_offset = job.end_offset;
             durability.unsynced_since_ms = job.last_append_ms;
         }
         durability.synced_directory_changes =
             durability.synced_directory_changes.max(job.directory_changes.unwrap_or(0));
-        durability.identity_synced = true;
+        durability.identity_synced |= job.identity.is_some();
         self.settle_transactions();
         Ok(())
     }
@@ -266,13 +299,13 @@ impl SyncJob {
     pub fn run(mut self) -> SyncOutcome {
         let synced = self.sync();
         let recorded = match &self.work {
-            Work::Checkpoint { checkpoint, unsealed, .. } if synced.is_ok() => {
+            Work::Checkpoint { checkpoint, unsealed, shows_gaps, .. } if synced.is_ok() => {
                 // Compaction rewrites sealed segments, so no older checkpoint may come back that
                 // takes one of them for active.
-                let seals_any = unsealed.len() > 1;
+                let must_last = unsealed.len() > 1 || shows_gaps.is_some();
                 checkpoint
                     .write(&self.dir)
-                    .and_then(|()| if seals_any { self.dir.sync() } else { Ok(()) })
+                    .and_then(|()| if must_last { self.dir.sync() } else { Ok(()) })
             }
             _ => Ok(()),
         };
@@ -283,8 +316,8 @@ impl SyncJob {
         let dir = &self.dir;
         let mut missing = None;
         match &mut self.work {
-            Work::Sync(base_offsets) => {
-                for &base_offset in base_offsets.iter() {
+            Work::Sync => {
+                for &(base_offset, _) in &self.unsynced {
                     match if_found(dir.open(Name::Log(base_offset)))? {
                         Some(file) => dir.sync_or_poison(|| file.sync_data())?,
                         None => missing = Some(base_offset),
@@ -300,6 +333,10 @@ impl SyncJob {
                     }
                 }
             }
+        }
+        for (base_offset, watch) in self.unsynced.iter().filter(|(_, it)| !it.unwatched.is_empty())
+        {
+            read_back(dir, *base_offset, watch)?;
         }
         if let Some(topic_id) = self.identity {
             identity::sync(dir, topic_id)?;
@@ -328,4 +365,18 @@ fn sync_segment(dir: &Dir, record: &mut SegmentRecord, is_closed: bool) -> Resul
     }
     record.modified_ns = log.modified_ns()?.into();
     dir.sync_or_poison(|| log.sync_all())
+}
+
+/// Fails as a sync does, unless the disk holds sound batches where a failed write could have gone unreported.
+fn read_back(dir: &Dir, base_offset: i64, watch: &Watch) -> Result<()> {
+    let Some(file) = if_found(dir.open_uncached(Name::Log(base_offset)))? else { return Ok(()) };
+    let start = Cursor { position: watch.unwatched.start, offset: base_offset };
+    let mut scanner = Scanner::new(file, base_offset, watch.unwatched.end).starting_at(start);
+    loop {
+        match scanner.next() {
+            Ok(Some(_)) => {}
+            Ok(None) => return Ok(()),
+            Err(error) => return dir.sync_or_poison(|| Err(error)),
+        }
+    }
 }

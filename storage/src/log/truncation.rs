@@ -82,6 +82,7 @@ impl Log {
         self.transactions = Transactions::default();
         self.compacted = Compacted::NOTHING;
         self.durability.moved(offset, 0);
+        self.clip_holes();
         self.dir.sync()?;
         self.dir.create(Name::Log(offset)).map(drop)
     }
@@ -101,6 +102,7 @@ impl Log {
             kept.push(&Outline::of_batch(batch), &mut open, segment.first_append_ms);
         }
         kept.last_append_ms = segment.last_append_ms;
+        kept.unsynced.synced_up_to(kept.size_bytes);
         Ok((kept, open))
     }
 
@@ -150,6 +152,7 @@ impl Log {
         self.high_watermark = self.high_watermark.map(|offset| offset.min(end_offset));
         self.compacted.first_dirty_offset = self.compacted.first_dirty_offset.min(end_offset);
         self.durability.truncated(end_offset);
+        self.clip_holes();
         dir.sync()
     }
 }

@@ -11,10 +11,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::disk::system;
-
-/// Smaller than a batch, so that batches are torn in the middle too.
-const SECTOR_BYTES: usize = 48;
+use crate::disk::{SECTOR_BYTES, system};
 
 /// A mistake that the log might have made, planted to show that the model would notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +52,6 @@ struct Disk {
     history: Vec<Entries>,
     /// Modification times come from a counter, so that a seed replays exactly.
     clock: SystemTime,
-    booted: SystemTime,
 }
 
 thread_local!(static DISK: RefCell<Option<Disk>> = const { RefCell::new(None) });
@@ -74,7 +70,6 @@ pub(super) fn mount(dir: &Path, seed: u64, bug: Option<Bug>) {
         inodes: Vec::new(),
         history: vec![Entries::new()],
         clock: UNIX_EPOCH + Duration::from_secs(1),
-        booted: UNIX_EPOCH,
     }));
 }
 
@@ -98,7 +93,7 @@ pub(super) fn cut_power() {
             let dirty_sectors = BTreeSet::new();
             disk.inodes.push(Inode { handle, name, synced, synced_time, dirty_sectors });
         }
-        (disk.history, disk.booted) = (vec![survivors], disk.clock);
+        disk.history = vec![survivors];
     });
 }
 
@@ -280,6 +275,6 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     })
 }
 
-pub(crate) fn rebooted_since(time: SystemTime) -> bool {
-    with(|disk| time <= disk.booted)
+pub(crate) fn open_uncached(path: &Path) -> io::Result<File> {
+    File::open(path)
 }

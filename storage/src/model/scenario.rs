@@ -322,6 +322,11 @@ impl Scenario<'_> {
             }
         };
         disk::faults(|faults| faults.dies_after = None);
+        let holes = self.log.holes();
+        let is_tail = holes.first().is_none_or(|hole| hole.start == self.log.end_offset());
+        require!(is_tail, "a crash has left the holes {holes:?}");
+        require!(holes.is_empty() || power_was_cut, "a kill has lost {holes:?}");
+        self.log.forget_holes().map_err(|error| error.to_string())?;
 
         let (start_offset, end_offset) = (self.log.start_offset(), self.log.end_offset());
         let found = self.read_all()?;

@@ -127,7 +127,9 @@ impl AbortIndex {
     pub(crate) fn read(&self, dir: &Dir, name: Name) -> Result<Vec<AbortEntry>> {
         let mut bytes = vec![0; self.written_bytes()];
         if !bytes.is_empty() {
-            dir.open(name)?.read_at(&mut bytes, 0)?;
+            let (file, length) = (dir.open(name)?, bytes.len() as u64);
+            file.verify(length, self.written_checksum, self.written_end_offset)?;
+            file.read_at(&mut bytes, 0)?;
         }
         Ok([AbortEntry::all_in(&bytes), &self.unwritten].concat())
     }

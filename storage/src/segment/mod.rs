@@ -4,8 +4,11 @@
 mod abort_index;
 mod list;
 mod offset_index;
+pub(crate) mod salvage;
 pub(crate) mod scan;
 mod time_index;
+mod trust;
+mod unsynced;
 
 use std::ops::Range;
 
@@ -16,6 +19,8 @@ pub(crate) use self::list::SegmentList;
 use self::offset_index::{BLOCK_ENTRIES, Entries, OffsetIndex, gallop};
 pub(crate) use self::time_index::TimeEntry;
 use self::time_index::TimeIndex;
+pub(crate) use self::trust::Trust;
+pub(crate) use self::unsynced::{Unsynced, Watch};
 use crate::checkpoint::SegmentRecord;
 use crate::disk::{Dir, DiskFile, Name, if_found};
 use crate::error::Result;
@@ -43,6 +48,8 @@ pub(crate) struct Segment {
     /// which they are, it is enough to read on from there.
     pub(crate) stable_offset: i64,
     pub(crate) ticket: Ticket,
+    pub(crate) trust: Trust,
+    pub(crate) unsynced: Unsynced,
     pub(crate) aborts: AbortIndex,
     offsets: OffsetIndex,
     times: TimeIndex,
@@ -61,6 +68,8 @@ impl Segment {
             sealed_ns: None,
             stable_offset: base_offset,
             ticket: Ticket::new(),
+            trust: Trust::default(),
+            unsynced: Unsynced::default(),
             aborts: AbortIndex::default(),
             offsets: OffsetIndex::default(),
             times: TimeIndex::default(),
@@ -176,6 +185,27 @@ impl Segment {
         [self.offsets.written_bytes() as u64, self.times.written_bytes() as u64, self.size_bytes]
     }
 
+    /// The name of each index, how much of it has been written, and the checksum of that.
+    pub(crate) fn written_indexes(&self) -> [(Name, u64, u32); 3] {
+        let (name, length) = (Name::TimeIndex(self.base_offset), self.times.written_bytes());
+        [
+            self.written_offsets(),
+            (name, length as u64, self.times.written_checksum()),
+            self.written_aborts(),
+        ]
+    }
+
+    #[inline]
+    fn written_offsets(&self) -> (Name, u64, u32) {
+        let length = self.offsets.written_bytes() as u64;
+        (Name::Index(self.base_offset), length, self.offsets.written_checksum())
+    }
+
+    pub(crate) fn written_aborts(&self) -> (Name, u64, u32) {
+        let length = self.aborts.written_bytes() as u64;
+        (Name::AbortIndex(self.base_offset), length, self.aborts.written_checksum())
+    }
+
     pub(crate) fn has_index_page_to_write(&self) -> bool {
         self.offsets.has_page_to_write()
     }
@@ -256,8 +286,7 @@ impl Segment {
         let (log, stored) = if self.offsets.is_recent(self.relative(offset)) {
             (&files.get(&self.ticket, dir, self.base_offset)?.log, &[][..])
         } else {
-            let (name, length) = (Name::Index(self.base_offset), self.offsets.written_bytes());
-            files.get_mapped(&self.ticket, dir, self.base_offset, name, length)?
+            files.get_mapped(&self.ticket, dir, self.base_offset, self.written_offsets())?
         };
         Ok(View { segment: self, entries: self.offsets.entries(stored), log })
     }
@@ -271,8 +300,8 @@ impl Segment {
     ) -> Result<impl Iterator<Item = &'a AbortEntry> + use<'a>> {
         let mut stored: &[u8] = &[];
         if self.aborts.is_stored_from(offset) {
-            let (name, length) = (Name::AbortIndex(self.base_offset), self.aborts.written_bytes());
-            (_, stored) = files.get_mapped(&self.ticket, dir, self.base_offset, name, length)?;
+            (_, stored) =
+                files.get_mapped(&self.ticket, dir, self.base_offset, self.written_aborts())?;
         }
         Ok([AbortEntry::all_in(stored), self.aborts.unwritten()]
             .into_iter()
@@ -296,7 +325,8 @@ impl Segment {
     }
 }
 
-/// A segment with its files at hand. Batches are numbered from the segment's start.
+/// A segment with its files at hand. Batches are numbered from the segment's start. A mapped index
+/// may be damaged, so its entries can mislead a lookup, and must not be able to break one.
 pub(crate) struct View<'a> {
     segment: &'a Segment,
     entries: Entries<'a>,
@@ -313,7 +343,7 @@ impl View<'_> {
         if batch == self.batch_count() {
             return self.segment.size_bytes;
         }
-        self.entries.get(batch).position.get().into()
+        u64::from(self.entries.get(batch).position.get()).min(self.segment.size_bytes)
     }
 
     fn last_offset(&self, batch: usize) -> i64 {
@@ -332,13 +362,20 @@ impl View<'_> {
         self.position(self.find(offset))
     }
 
+    /// The offset after the first batch that ends at or after `offset`, which must exist.
+    pub(crate) fn offset_after_batch(&self, offset: i64) -> i64 {
+        self.last_offset(self.find(offset).min(self.batch_count() - 1)) + 1
+    }
+
     /// The offset after the batch that ends at `position`, which is not before the one at `offset`.
     pub(crate) fn offset_at(&self, offset: i64, position: u64) -> i64 {
         if position == self.segment.size_bytes {
             return self.segment.next_offset;
         }
         let later = self.find(offset)..self.batch_count();
-        self.last_offset(gallop(later, |batch| self.position(batch) < position) - 1) + 1
+        let first = later.start.min(self.batch_count() - 1);
+        let end = gallop(later, |batch| self.position(batch) < position);
+        self.last_offset(end.max(first + 1) - 1) + 1
     }
 
     /// The whole batches that end within `offsets` and fit in `max_bytes`.
@@ -349,9 +386,10 @@ impl View<'_> {
         max_bytes: u64,
         at_least_one: bool,
     ) -> Range<u64> {
-        let (first, limit) = (self.find(offsets.start), self.find(offsets.end));
+        let first = self.find(offsets.start);
+        let limit = self.find(offsets.end).max(first);
         let start = self.position(first);
-        let fits_up_to = |batch: usize| self.position(batch) - start <= max_bytes;
+        let fits_up_to = |batch: usize| self.position(batch).saturating_sub(start) <= max_bytes;
         if fits_up_to(limit) {
             return start..self.position(limit);
         }

@@ -4,7 +4,7 @@
 use ringlog_protocol::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
 
 use super::MAX_RELATIVE_OFFSET;
-use crate::disk::{CHUNK_BYTES, DiskFile};
+use crate::disk::{CHUNK_BYTES, DiskFile, SECTOR_BYTES};
 use crate::error::{Damage, Error, Result};
 
 /// A place in a segment between two batches.
@@ -57,6 +57,10 @@ impl Scanner {
         self
     }
 
+    pub(crate) fn file(&self) -> &DiskFile {
+        &self.file
+    }
+
     pub(crate) fn cursor(&self) -> Cursor {
         self.cursor
     }
@@ -89,6 +93,57 @@ impl Scanner {
         Ok(Some(batch.expect("the batch was just checked")))
     }
 
+    /// The leader epoch that the next batch claims.
+    pub(crate) fn peek_epoch(&mut self) -> Result<Option<i32>> {
+        let header = self.header(self.cursor.position)?.ok();
+        let header = header.filter(|header| header.base_offset() == self.cursor.offset);
+        Ok(header.map(|header| header.partition_leader_epoch()))
+    }
+
+    /// Moves the cursor to the next flaw, or to the end.
+    pub(crate) fn skip_sound_batches(&mut self) -> Result<()> {
+        loop {
+            match self.next() {
+                Ok(Some(_)) => {}
+                Ok(None) | Err(Error::Damaged(_)) => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// The offset after the last sound batch, whatever lies before that.
+    pub(crate) fn last_sound_offset(&mut self) -> Result<i64> {
+        self.skip_sound_batches()?;
+        while let Some(resumed) = self.find_sound_batch()? {
+            self.seek(resumed);
+            self.skip_sound_batches()?;
+        }
+        Ok(self.cursor.offset)
+    }
+
+    /// Whether the flaw at the cursor, which lasts until `resumed`, is what a write leaves that never reached the disk:
+    /// a file that ends early, or zeros to the end of a sector.
+    pub(crate) fn has_unwritten_sector(&mut self, resumed: Option<Cursor>) -> Result<bool> {
+        /// Fewer zeros than this begin most sound batches.
+        const LEADING_ZEROS_MAX: u64 = 6;
+        let (flaw, sector_bytes) = (self.cursor.position, SECTOR_BYTES as u64);
+        if resumed.is_none() && matches!(self.check(flaw)?, Err(Flaw::Batch(BatchError::Truncated)))
+        {
+            return Ok(true);
+        }
+        let mut start = flaw;
+        while start < resumed.map_or(self.end_position, |cursor| cursor.position) {
+            let end = (start + 1).next_multiple_of(sector_bytes).min(self.end_position);
+            if (start > flaw || end - start > LEADING_ZEROS_MAX)
+                && self.bytes(start, (end - start) as usize)?.iter().all(|&byte| byte == 0)
+            {
+                return Ok(true);
+            }
+            start = end;
+        }
+        Ok(false)
+    }
+
     /// If the batch after a gap is followed by one that belongs in the gap, the first is to blame.
     fn is_credible_gap(&mut self, header: &BatchHeader, next: Cursor) -> Result<bool> {
         let gap = self.cursor.offset + i64::from(header.last_offset_delta()) + 1..next.offset;
@@ -100,6 +155,9 @@ impl Scanner {
     pub(crate) fn find_sound_batch(&mut self) -> Result<Option<Cursor>> {
         // A record's value may itself be a batch. Inside a batch whose header looks right, as a
         // torn one's does, only its true successor counts: its length may be what is damaged.
+        if self.is_at_end() {
+            return Ok(None);
+        }
         let damaged = self.header(self.cursor.position)?.ok();
         let damaged = damaged.filter(|header| header.base_offset() == self.cursor.offset);
         for position in self.cursor.position + 1..self.end_position {

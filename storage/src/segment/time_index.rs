@@ -58,6 +58,10 @@ impl TimeIndex {
         crc32c::crc32c(self.as_bytes())
     }
 
+    pub(crate) fn written_checksum(&self) -> u32 {
+        crc32c::crc32c(&self.as_bytes()[..self.written_bytes()])
+    }
+
     pub(crate) fn written_bytes(&self) -> usize {
         self.written * size_of::<TimeEntry>()
     }

@@ -1,8 +1,8 @@
-//! Files that something other than a crash has changed: what a start does, and what a repair does.
+//! Files that something other than a crash has changed: what a start finds, and how a log is mended.
 
 use ringlog_protocol::batch::ProducerStamp;
-use ringlog_storage::Error;
 use ringlog_storage::inspect::{self, Report};
+use ringlog_storage::{Expectations, Log};
 
 use crate::support::*;
 
@@ -24,13 +24,17 @@ fn verify(fixture: &Fixture) -> Report {
     inspect::verify(fixture.dir(), &mut |_, _, _| {}).unwrap()
 }
 
-/// The positions in a batch that anything can tell are damaged: all but the leader epoch's.
+fn holes(fixture: &Fixture) -> Vec<(i64, i64)> {
+    fixture.log.holes().iter().map(|hole| (hole.start, hole.end)).collect()
+}
+
+/// The positions in a batch whose damage loses it: all but the leader epoch's.
 fn guarded_positions(batch_bytes: usize) -> impl Iterator<Item = usize> {
     (0..batch_bytes).filter(|position| !(12..16).contains(position))
 }
 
 #[test]
-fn a_flipped_bit_before_the_last_batch_is_reported_and_its_repair_loses_one_batch() {
+fn a_flipped_bit_before_the_last_batch_costs_one_batch_until_that_is_patched() {
     let mut random = fastrand::Rng::with_seed(3);
     // Every byte of the offset and the length, which the checksum does not cover, and some others.
     let positions =
@@ -40,33 +44,33 @@ fn a_flipped_bit_before_the_last_batch_is_reported_and_its_repair_loses_one_batc
         let (batch, bit) = (random.usize(..3 * BATCHES_PER_SEGMENT - 1), 1 << random.u8(..8));
         let file = fixture.files("log").remove(batch / BATCHES_PER_SEGMENT);
         let batch_position = batch % BATCHES_PER_SEGMENT * batch_bytes;
+        let original = fixture.read(2 * batch as i64, 1);
         edit(&file, |bytes| bytes[batch_position + position] ^= bit);
         let (case, lost) =
             (format!("byte {position} of batch {batch}"), 2 * batch as i64..2 * batch as i64 + 2);
 
-        let Err(Error::Damaged(damage)) = fixture.reopen() else { panic!("{case} went unnoticed") };
-        assert_eq!(
-            (damage.file, damage.position, damage.offset),
-            (file, batch_position as u64, lost.start),
-            "{case}"
-        );
         let report = verify(&fixture);
         let losses: Vec<_> =
             report.losses().map(|loss| (loss.damage.offset, loss.end_offset)).collect();
         assert_eq!(losses, [(lost.start, Some(lost.end))], "{case}");
 
-        inspect::repair(fixture.dir(), &report, NOW_MS).unwrap();
+        if random.bool() {
+            inspect::repair(fixture.dir(), &report, NOW_MS).unwrap();
+        }
+        fixture.reopen().unwrap();
+        assert_eq!(holes(&fixture), [(lost.start, lost.end)], "{case}");
         assert_eq!(fixture.files("damaged")[0].metadata().unwrap().len(), batch_bytes as u64);
-        assert!(
-            verify(&fixture).losses().next().is_none()
-                && verify(&fixture).bad_side_files.is_empty()
-        );
+        assert!(verify(&fixture).losses().next().is_none());
         fixture.reopen().unwrap();
         assert_eq!(
             fixture.offsets(),
             Vec::from_iter((0..24).filter(|offset| !lost.contains(offset))),
             "{case}"
         );
+
+        fixture.log.patcher().patch(lost, &original).unwrap();
+        fixture.reopen().unwrap();
+        assert_eq!((holes(&fixture), fixture.offsets()), (vec![], Vec::from_iter(0..24)), "{case}");
         assert_eq!(fixture.append(&[plain(1)]), [24]);
     }
 }
@@ -75,12 +79,15 @@ fn a_flipped_bit_before_the_last_batch_is_reported_and_its_repair_loses_one_batc
 fn a_last_batch_that_is_cut_or_changed_anywhere_is_dropped() {
     for position in guarded_positions(plain(2).len()).step_by(3) {
         for is_cut in [false, true] {
-            let (mut fixture, batch_bytes) = filled(position % 4 == 0);
+            let was_synced = position % 4 == 0;
+            let (mut fixture, batch_bytes) = filled(was_synced);
             let position = (BATCHES_PER_SEGMENT - 1) * batch_bytes + position;
             edit(&fixture.files("log")[2], |bytes| {
                 if is_cut { bytes.truncate(position) } else { bytes[position] ^= 4 }
             });
             fixture.reopen().unwrap();
+            assert_eq!(holes(&fixture), Vec::from_iter(was_synced.then_some((22, 24))));
+            fixture.log.forget_holes().unwrap();
             assert_eq!(fixture.append(&[plain(1)]), [22], "byte {position}");
             fixture.reopen().unwrap();
             assert_eq!(fixture.offsets(), Vec::from_iter(0..23));
@@ -99,12 +106,125 @@ fn a_batch_inside_a_torn_ones_value_is_not_taken_for_a_good_record() {
 }
 
 #[test]
-fn a_repair_does_not_hand_out_synced_offsets_again() {
-    let (mut fixture, _) = filled(true);
+fn a_plain_sync_is_remembered_and_its_offsets_can_be_skipped() {
+    let (mut fixture, _) = filled(false);
+    let job = fixture.log.begin_sync().unwrap();
+    fixture.log.finish_sync(job.run()).unwrap();
     edit(&fixture.files("log")[2], |bytes| *bytes.last_mut().unwrap() ^= 1);
-    inspect::repair(fixture.dir(), &verify(&fixture), NOW_MS).unwrap();
+    for _ in 0..2 {
+        fixture.reopen().unwrap();
+        assert_eq!(holes(&fixture), [(22, 24)]);
+    }
+    fixture.log.skip_to(&mut fixture.workspace, 24, 0, NOW_MS).unwrap();
     fixture.reopen().unwrap();
-    assert_eq!(fixture.append(&[plain(1)]), [24]);
+    assert_eq!((holes(&fixture), fixture.append(&[plain(1)])), (vec![], vec![24]));
+}
+
+#[test]
+fn writes_that_never_reached_the_disk_cut_the_log_however_long_the_machine_has_been_up() {
+    let (mut fixture, batch_bytes) = filled(false);
+    edit(&fixture.files("log")[1], |bytes| bytes[batch_bytes..].fill(0));
+    fixture.reopen().unwrap();
+    assert_eq!((holes(&fixture), fixture.offsets()), (vec![(10, 24)], Vec::from_iter(0..10)));
+}
+
+#[test]
+fn holes_that_are_given_up_stay_so() {
+    for is_checkpointed in [false, true] {
+        let (mut fixture, _) = filled(true);
+        fixture.files("log")[..2].iter().for_each(|file| std::fs::remove_file(file).unwrap());
+        fixture.reopen().unwrap();
+        assert_eq!((holes(&fixture), fixture.log.start_offset()), (vec![(0, 16)], 0));
+        fixture.log.forget_holes().unwrap();
+        if is_checkpointed {
+            fixture.log.checkpoint().unwrap();
+        }
+        fixture.reopen().unwrap();
+        assert_eq!((holes(&fixture), fixture.offsets()), (vec![], Vec::from_iter(16..24)));
+    }
+}
+
+#[test]
+fn a_lost_segment_of_a_compacted_log_is_not_taken_for_compaction() {
+    let mut fixture = Fixture::new(|config| {
+        (config.segment_bytes, config.cleanup_policy) =
+            (200, ringlog_storage::CleanupPolicy::COMPACT);
+    });
+    for key in ["a", "b", "a", "c", "d", "e"] {
+        fixture.append(&[batch_of(ProducerStamp::NONE, NOW_MS, &[(key, Some(&[1; 100]))])]);
+    }
+    fixture.compact(1 << 20).unwrap();
+    fixture.reopen().unwrap();
+    assert_eq!(holes(&fixture), []);
+    fixture.log.checkpoint().unwrap();
+    std::fs::remove_file(fixture.dir().join("00000000000000000003.log")).unwrap();
+    fixture.reopen().unwrap();
+    assert_eq!(holes(&fixture), [(3, 4)]);
+}
+
+#[test]
+fn every_flipped_bit_fails_a_check_and_opening_the_log_again_deals_with_it() {
+    let batch_bytes = plain(2).len();
+    for position in
+        (0..3 * batch_bytes).filter(|position| position % batch_bytes < 24 || position % 9 == 0)
+    {
+        let (mut fixture, _) = filled(true);
+        let file = fixture.files("log").remove(1);
+        let modified = file.metadata().unwrap().modified().unwrap();
+        edit(&file, |bytes| bytes[position] ^= 1 << (position % 8));
+        std::fs::File::open(&file).unwrap().set_modified(modified).unwrap();
+
+        let Fixture { log, workspace, .. } = &mut fixture;
+        let range = log.read(workspace, 8, 14, 1 << 20, true).unwrap().unwrap();
+        assert!(
+            log.check_copy(workspace, 8, &range, &range.to_vec().unwrap()).is_err(),
+            "byte {position}"
+        );
+        assert!(log.begin_check(workspace, 8, &range).unwrap().run().is_err(), "byte {position}");
+        let error = log.begin_scrub(workspace, 8, 1 << 20).unwrap().unwrap().run().unwrap_err();
+
+        let expected = Expectations {
+            damaged_file: error.damaged_file().map(Into::into),
+            ..Default::default()
+        };
+        *log = Log::open_expecting(log.dir(), TOPIC_ID, log.config().clone(), &expected, NOW_MS)
+            .unwrap();
+        let first = 8 + 2 * (position / batch_bytes) as i64;
+        let is_in_epoch = (12..16).contains(&(position % batch_bytes));
+        assert_eq!(
+            holes(&fixture),
+            Vec::from_iter((!is_in_epoch).then_some((first, first + 2))),
+            "byte {position}"
+        );
+        let mut offset = 0;
+        while let Some(check) =
+            fixture.log.begin_scrub(&mut fixture.workspace, offset, 1 << 20).unwrap()
+        {
+            check.run().unwrap();
+            offset = check.end_offset().unwrap();
+        }
+        assert_eq!(offset, 24);
+    }
+}
+
+#[test]
+fn what_was_written_through_a_file_that_has_been_closed_is_read_back_after_its_sync() {
+    let (mut fixture, _) = filled(false);
+    fixture.log.close_files(&mut fixture.workspace);
+    // This is what the disk holds after a write that failed in the background, and that the kernel has forgotten.
+    edit(&fixture.files("log")[0], |bytes| bytes.fill(0));
+    let job = fixture.log.begin_sync().unwrap();
+    assert!(fixture.log.finish_sync(job.run()).is_err());
+    assert!(fixture.log.is_poisoned() && fixture.log.synced_offset() == 0);
+}
+
+#[test]
+fn a_topic_id_with_a_flipped_bit_does_not_disown_the_log() {
+    let (mut fixture, _) = filled(true);
+    edit(&fixture.files("metadata")[0], |bytes| bytes[25] ^= 2);
+    assert_eq!(ringlog_storage::stored_topic_id(fixture.dir()).unwrap(), Some(TOPIC_ID));
+    fixture.reopen().unwrap();
+    assert_eq!(fixture.offsets().len(), 24);
 }
 
 #[test]
@@ -116,7 +236,7 @@ fn any_side_file_can_be_lost_or_garbled() {
         |bytes| bytes.extend([0xff; 24]),
         |bytes| bytes.iter_mut().step_by(7).for_each(|byte| *byte ^= 0x90),
     ];
-    for extension in ["index", "timeindex", "checkpoint", "metadata"] {
+    for extension in ["index", "timeindex", "checkpoint", "synced", "metadata"] {
         for change in changes.map(Some).into_iter().chain([None]) {
             let (mut fixture, _) = filled(true);
             for file in fixture.files(extension) {

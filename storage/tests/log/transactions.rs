@@ -163,7 +163,7 @@ fn an_open_transaction_takes_neither_plain_batches_nor_a_later_epoch() {
 }
 
 #[test]
-fn an_open_transaction_outlasts_expiry_eviction_and_retention() {
+fn an_open_transaction_outlasts_expiry_and_eviction_and_does_not_hold_up_retention() {
     let mut fixture =
         Fixture::new(|config| (config.max_producers, config.retention_ms) = (2, Some(1)));
     fixture.write(1);
@@ -175,11 +175,15 @@ fn an_open_transaction_outlasts_expiry_eviction_and_retention() {
     fixture.log.expire_producers(i64::MAX);
     let producers = fixture.log.producers().map(|it| (it.producer_id, it.transaction_start_offset));
     assert_eq!(producers.collect::<Vec<_>>(), [(1, Some(0))]);
-    assert!(!fixture.log.is_due_for_retention(NOW_MS + 10));
 
+    let job = fixture.log.enforce_retention(&mut fixture.workspace, NOW_MS + 10).unwrap();
+    job.unwrap().run().unwrap();
+    fixture.write(1);
+    let (start_offset, end_offset) = (fixture.log.start_offset(), fixture.log.end_offset());
+    assert_eq!((start_offset, fixture.log.last_stable_offset(end_offset)), (17, 17));
     fixture.end(1, ABORT);
-    fixture.log.checkpoint().unwrap();
-    assert!(fixture.log.is_due_for_retention(NOW_MS + 10));
+    fixture.reopen().unwrap();
+    assert_eq!(fixture.log.aborted_transactions(&mut fixture.workspace, 17..18).unwrap().len(), 1);
 }
 
 #[test]
@@ -289,4 +293,42 @@ fn compaction_does_not_act_on_a_commit_that_may_yet_be_lost() {
     assert_eq!(fixture.log.compaction_urgency(NOW_MS), None);
     fixture.log.checkpoint().unwrap();
     assert!(fixture.log.compaction_urgency(NOW_MS).is_some());
+}
+
+#[test]
+fn a_lost_marker_changes_the_outcome_of_no_transaction() {
+    for (lost, removes_segment) in [(1, false), (3, false), (1, true), (3, true)] {
+        let segment_bytes = if removes_segment { 80 } else { 1 << 20 };
+        let mut fixture = Fixture::new(|config| config.segment_bytes = segment_bytes);
+        for outcome in [ABORT, COMMIT, ABORT, COMMIT] {
+            fixture.write(1);
+            fixture.end(1, outcome);
+        }
+        fixture.log.checkpoint().unwrap();
+        if removes_segment {
+            std::fs::remove_file(&fixture.files("log")[lost as usize]).unwrap();
+        } else {
+            let from_marker = fixture.read(lost, usize::MAX).len();
+            edit(&fixture.files("log")[0], |bytes| {
+                *bytes.iter_mut().nth_back(from_marker - 70).unwrap() ^= 1
+            });
+        }
+        for step in 0..4 {
+            fixture.reopen().unwrap();
+            let Fixture { log, workspace, .. } = &mut fixture;
+            let mut is_aborted = |offset| {
+                !log.read_committed(workspace, offset, 8, 1, true).unwrap().unwrap().1.is_empty()
+            };
+            assert_eq!(
+                [0, 2, 4, 6].map(&mut is_aborted),
+                [true, false, true, false],
+                "offset {lost}, step {step}"
+            );
+            match step {
+                1 => log.forget_holes().unwrap(),
+                2 => log.checkpoint().unwrap(),
+                _ => {}
+            }
+        }
+    }
 }

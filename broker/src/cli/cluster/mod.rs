@@ -1,7 +1,8 @@
 //! `ringlog cluster`: shows a cluster, moves its partitions, or runs one for trying out. It is an ordinary client, and
-//! uses only Kafka's requests.
+//! uses only Kafka's requests, except for lost records.
 
 mod local;
+mod losses;
 mod mover;
 mod plan;
 mod status;
@@ -11,7 +12,7 @@ mod throttle;
 use std::process::ExitCode;
 
 use super::Failure;
-use super::output::{Format, listed, say};
+use super::output::{Consent, Format, listed, say};
 use super::remote::Target;
 use plan::Goal;
 
@@ -52,6 +53,16 @@ enum Command {
         #[command(flatten)]
         target: Target,
     },
+    /// Acknowledge the losses of records that `status` shows, so that it is healthy again
+    Acknowledge {
+        /// Only this topic; may be repeated
+        #[arg(long = "topic", value_name = "NAME")]
+        topics: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Run a cluster of three nodes on this machine, until Ctrl-C
     Local(local::Arguments),
 }
@@ -67,6 +78,9 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         }
         Command::Drain { node, options, target } => {
             target.run(async |remote| mover::run(remote, &Goal::Drain(node), &options).await)
+        }
+        Command::Acknowledge { topics, consent, target } => {
+            target.run(async |remote| losses::acknowledge(remote, &topics, consent).await)
         }
         Command::Local(arguments) => local::run(&arguments),
     }

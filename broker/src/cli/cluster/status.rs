@@ -9,8 +9,8 @@ use ringlog_protocol::messages::describe_quorum::{
 };
 use serde::Serialize;
 
-use super::Failure;
 use super::survey::{Sizes, Survey};
+use super::{Failure, losses};
 use crate::cli::output::{Format, Table, listed, say, size_text};
 use crate::cli::remote::Remote;
 use crate::metadata::{NO_LEADER, Partition};
@@ -28,6 +28,7 @@ const DEGRADED: u8 = 2;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Trouble {
+    Lost,
     Offline,
     UnderReplicated,
     Moving,
@@ -72,12 +73,19 @@ pub(super) async fn run(remote: &mut Remote, format: Format) -> Result<ExitCode,
     let mut voters: Vec<_> =
         quorum.iter().flat_map(|it| &it.current_voters).map(|it| it.replica_id).collect();
     voters.sort_unstable();
+    let lost = losses::list(remote).await?;
     let mut problems: Vec<_> = (survey.partitions())
         .filter_map(|(topic, partition, state)| {
             let kind = trouble(state)?;
-            Some(Problem { kind, topic, partition, explanation: explain(kind, state) })
+            Some(Problem { kind, topic, partition, explanation: explain(kind, state, &survey) })
         })
         .collect();
+    problems.extend(lost.iter().map(|lost| Problem {
+        kind: Trouble::Lost,
+        topic: &lost.topic,
+        partition: lost.partition,
+        explanation: losses::explain(lost),
+    }));
     problems.sort_unstable();
     let status = Status {
         cluster_id: &survey.cluster_id,
@@ -134,6 +142,11 @@ fn show(status: &Status<'_>) {
     if problems.len() > MAX_PARTITIONS_SHOWN {
         say(format!("  and {} more", problems.len() - MAX_PARTITIONS_SHOWN));
     }
+    if count(Trouble::Lost) > 0 {
+        say(
+            "No replica has the lost records. Once you have dealt with that, run `ringlog cluster acknowledge`.",
+        );
+    }
 }
 
 async fn quorum(remote: &mut Remote) -> Option<QuorumPartition> {
@@ -188,11 +201,18 @@ fn trouble(partition: &Partition) -> Option<Trouble> {
     }
 }
 
-fn explain(trouble: Trouble, partition: &Partition) -> String {
+fn explain(trouble: Trouble, partition: &Partition, survey: &Survey) -> String {
+    let down: Vec<_> = partition.replicas.iter().copied().filter(|&id| !survey.is_up(id)).collect();
+    let are_claims_up = partition.last_known.iter().all(|id| !down.contains(id));
     match trouble {
+        Trouble::Lost => unreachable!("losses are listed apart"),
         Trouble::Offline if !partition.eligible.is_empty() => {
             format!("is offline until one of these nodes is back: {}", listed(&partition.eligible))
         }
+        Trouble::Offline if !partition.last_known.is_empty() && are_claims_up => match down.is_empty() {
+            true => "is offline while its replicas compare and mend their logs".to_owned(),
+            false => format!("is offline until these nodes are back, which may have records that the others lost: {}", listed(&down)),
+        },
         Trouble::Offline if !partition.last_known.is_empty() => {
             format!("is offline until all of these nodes are back: {}", listed(&partition.last_known))
         }

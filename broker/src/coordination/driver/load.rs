@@ -1,8 +1,6 @@
 //! Reading a coordinator's log. The shard only finds the file ranges; reading and replaying them
 //! happens on other threads.
 
-use std::io;
-
 use crate::coordination::{Replay, ReplayError};
 use crate::shard::{PartitionError, PartitionKey, Shard};
 
@@ -13,8 +11,6 @@ const CHUNK_BYTES: usize = 1 << 20;
 pub enum LoadError {
     #[error(transparent)]
     Partition(#[from] PartitionError),
-    #[error(transparent)]
-    Read(#[from] io::Error),
     #[error(transparent)]
     Replay(#[from] ReplayError),
     #[error("no whole batch can be read at offset {0}")]
@@ -27,18 +23,16 @@ pub async fn load<R: Replay>(shard: &Shard, key: PartitionKey) -> Result<R, Load
     shard.await_replication(&partition).await?;
     let (mut replay, mut offset) = (R::default(), 0);
     loop {
-        let range = {
-            let log = partition.log()?;
-            offset = offset.max(log.start_offset());
-            log.read(&mut shard.workspace(), offset, log.end_offset(), CHUNK_BYTES, true)
+        offset = offset.max(partition.log()?.start_offset());
+        if offset >= partition.log()?.end_offset() {
+            return Ok(replay);
+        }
+        let apply = move |batches: Vec<u8>| match replay.apply_batches(offset, &batches)? {
+            next_offset if next_offset > offset => Ok((replay, next_offset)),
+            _ => Err(LoadError::Stuck(offset)),
         };
-        let Some(range) = range.map_err(PartitionError::from)? else { return Ok(replay) };
-        let job = move || -> Result<(R, i64), LoadError> {
-            match replay.apply_batches(offset, &range.to_vec()?)? {
-                next_offset if next_offset > offset => Ok((replay, next_offset)),
-                _ => Err(LoadError::Stuck(offset)),
-            }
-        };
-        (replay, offset) = shard.blocking(job).await?;
+        let applied =
+            shard.examine_below(&partition, (offset, i64::MAX), CHUNK_BYTES, apply).await?;
+        (replay, offset) = applied.ok_or(LoadError::Stuck(offset))??;
     }
 }

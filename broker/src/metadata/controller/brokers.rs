@@ -212,12 +212,24 @@ impl Controller {
             return Standing { fenced: false, may_stop: true };
         }
         self.change_broker(id, |broker| broker.shutting_down = true);
-        if self.sessions.renew(id, self.age).handover.is_none() {
-            self.change_all_on(id, |partition, id| {
-                if partition.isr != [id] {
-                    partition.sideline(id);
-                }
+        let session = self.sessions.renew(id, self.age);
+        if session.handover.is_none() {
+            let deadline = self.age + self.policy.session_timeout / 2;
+            let is_patient = self.age < *session.catch_up_deadline.get_or_insert(deadline);
+            self.change_all_on(id, |partition, id| match partition.isr == [id] {
+                true => {}
+                false if is_patient && partition.leader == id => partition.hand_over(),
+                false => partition.sideline(id),
             });
+            let is_handing_over = |it: &Partition| it.leader == id && it.successor != NO_LEADER;
+            if self
+                .image
+                .partitions_on(id)
+                .filter_map(|key| self.image.partition(key))
+                .any(is_handing_over)
+            {
+                return Standing { fenced: false, may_stop: false };
+            }
         }
         let handover = (self.image.version(), self.age + self.policy.session_timeout);
         let (version, deadline) =

@@ -1,5 +1,6 @@
 //! Who leads a partition: an in-sync replica, failing that an eligible one, and failing that whom
-//! [`recovery`](super::recovery) picks. Among equals the order of the replicas decides.
+//! [`recovery`](super::recovery) picks. Among equals the order of the replicas decides. A leader that is well is not
+//! replaced but hands over, so that its successor has what only it had.
 
 use super::Controller;
 use crate::metadata::{NO_LEADER, Partition, PartitionKey, Refusal};
@@ -25,13 +26,14 @@ impl Controller {
                 Err(Refusal::PreferredUnavailable(next.replicas[0]))
             }
             Election::Preferred => {
-                self.settle(key, Partition { leader: next.replicas[0], ..next });
+                next.hand_over();
+                self.settle(key, next);
                 Ok(())
             }
             Election::Unclean if next.leader != NO_LEADER => Err(Refusal::AlreadyLed),
             Election::Unclean => {
                 let best = self.longest_log(key, &next).ok_or(Refusal::NoLiveReplica)?;
-                next.start_afresh(best);
+                self.elect_uncleanly(key, &mut next, best);
                 self.settle(key, next);
                 Ok(())
             }
@@ -40,17 +42,23 @@ impl Controller {
 
     /// Gives `next`, which has no leader, one if it can.
     pub(super) fn elect(&self, key: PartitionKey, next: &mut Partition, may_be_unclean: bool) {
-        let first_active_in = |rank: &[i32]| {
-            next.replicas.iter().copied().find(|&id| rank.contains(&id) && self.image.is_active(id))
-        };
         // The last in-sync replica leads even while it shuts down.
-        if let Some(leader) = first_active_in(&next.isr).or(next.isr.first().copied()) {
+        if let Some(leader) = self.first_active_in(next, &next.isr).or(next.isr.first().copied()) {
             next.leader = leader;
-        } else if let Some(leader) = first_active_in(&next.eligible) {
+        } else if let Some(leader) = self.first_active_in(next, &next.eligible) {
             (next.leader, next.isr) = (leader, vec![leader]);
-        } else {
+        } else if self.image.partition(key).is_some_and(|it| it.leader_epoch == next.leader_epoch) {
+            // Otherwise a replica has just told of damage, and has yet to say how much.
             self.recover(key, next, may_be_unclean);
         }
+    }
+
+    pub(super) fn first_active_in(&self, partition: &Partition, rank: &[i32]) -> Option<i32> {
+        partition
+            .replicas
+            .iter()
+            .copied()
+            .find(|&id| rank.contains(&id) && self.image.is_active(id))
     }
 
     pub(super) fn elect_where_leaderless(&mut self) {
@@ -60,12 +68,14 @@ impl Controller {
     /// Returns whether it got to all of them.
     pub(super) fn restore_preferred_leaders(&mut self) -> bool {
         let is_ready = |&key: &PartitionKey| {
-            self.image.partition(key).is_some_and(|it| !it.is_moving() && self.can_prefer(it))
+            self.image.partition(key).is_some_and(|it| {
+                !it.is_moving() && it.successor == NO_LEADER && self.can_prefer(it)
+            })
         };
         let ready = self.image.displaced().filter(is_ready);
         let keys: Vec<_> = ready.take(MAX_PREFERRED_ELECTIONS_PER_TICK).collect();
         let is_done = keys.len() < MAX_PREFERRED_ELECTIONS_PER_TICK;
-        self.change_all(keys, |partition| partition.leader = partition.replicas[0]);
+        self.change_all(keys, Partition::hand_over);
         is_done
     }
 

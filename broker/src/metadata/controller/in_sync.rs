@@ -1,11 +1,12 @@
 //! What brokers propose for their partitions: a leader, a new in-sync set (Kafka's AlterPartition); a follower, the
-//! present set without itself; and a replica of a partition that has no leader, itself.
+//! present set without itself; and a replica of a partition that has no leader, itself. Any replica may also tell of
+//! [damage](super::damage).
 
 use ringlog_protocol::{ErrorCode, wire_structs};
 use uuid::Uuid;
 
 use super::Controller;
-use crate::metadata::{NO_LEADER, Partition, PartitionKey};
+use crate::metadata::{NO_LEADER, OffsetRange, Partition, PartitionKey};
 use crate::trap::{Trap, guard};
 
 /// A replica tells of the epochs from its high watermark on, which are seldom more than two. The bound keeps a node's
@@ -28,6 +29,16 @@ wire_structs! {
         high_watermark: i64 [0.., tag 0],
         /// For an election: the epochs of its last committed record and of all after it, the latest first.
         log_epochs: Vec<EpochRun> [0.., tag 1],
+        /// For an election: the offsets that its log has lost, before its end or after.
+        holes: Vec<OffsetRange> [0.., tag 2],
+        /// For an election: the replicas that it has asked for those in vain.
+        lacking: Vec<i32> [0.., tag 3],
+        /// The sender's log may lack records that it has told of.
+        is_damaged: bool [0.., tag 4],
+        /// Committed offsets that the sender would have to drop in order to follow. Its log is told as for an election.
+        disputed: Vec<OffsetRange> [0.., tag 5],
+        /// From a leader: the successor has all its records, and it takes no more.
+        yields: bool [0.., tag 6],
     }
 
     /// The records of one leader epoch.
@@ -87,10 +98,18 @@ impl Controller {
         if proposal.leader_epoch != current.leader_epoch {
             return Err(ErrorCode::FENCED_LEADER_EPOCH);
         }
-        if current.leader == NO_LEADER
-            && proposal.isr.is_empty()
-            && current.replicas.contains(&node)
-        {
+        if !current.replicas.contains(&node) {
+            return Err(ErrorCode::INVALID_REQUEST);
+        }
+        if proposal.is_damaged {
+            self.take_out_damaged(node, proposal.key(), current.clone());
+            return Ok(());
+        }
+        if !proposal.disputed.is_empty() {
+            self.hear_objection(node, proposal, current.clone());
+            return Ok(());
+        }
+        if current.leader == NO_LEADER && proposal.isr.is_empty() {
             self.stand(node, broker_epoch, proposal);
             return Ok(());
         }
@@ -127,7 +146,14 @@ impl Controller {
             // the leader had found it lagging.
             if leaver == current.leader { next.distrust(leaver) } else { next.sideline(leaver) }
         }
-        self.settle(proposal.key(), Partition { isr, ..next });
+        next.isr = isr;
+        if proposal.yields && node == current.leader && next.isr.contains(&next.successor) {
+            next.leader = next.successor;
+            if !self.image.is_active(node) {
+                next.sideline(node);
+            }
+        }
+        self.settle(proposal.key(), next);
         Ok(())
     }
 }

@@ -5,16 +5,19 @@
 //! that parts from that one has no committed record of its own, however late its epoch, and a log that goes on from it
 //! lacks none that it has. The same is true of the part of any log that lies below its high watermark.
 
+use std::ops::Range;
+
 use ringlog_storage::NO_EPOCH;
 
 use super::{EPOCH_RUNS_MAX, EpochRun, IsrProposal};
+use crate::metadata::{OffsetRange, RANGES_MAX};
 
 /// A place in a log. Along one history, later places compare greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Mark {
     /// Of the record before `offset`.
     pub(super) epoch: i32,
-    offset: i64,
+    pub(super) offset: i64,
 }
 
 /// What a replica has said of its log.
@@ -23,6 +26,7 @@ pub(super) struct Lineage {
     high_watermark: i64,
     /// The latest first.
     runs: Vec<EpochRun>,
+    holes: Vec<Range<i64>>,
 }
 
 impl Lineage {
@@ -32,7 +36,19 @@ impl Lineage {
             end: Mark { epoch: proposal.log_epoch, offset: proposal.log_end_offset },
             high_watermark: proposal.high_watermark.min(proposal.log_end_offset),
             runs: proposal.log_epochs.iter().take(EPOCH_RUNS_MAX).cloned().collect(),
+            holes: proposal.holes.iter().take(RANGES_MAX).map(OffsetRange::offsets).collect(),
         })
+    }
+
+    /// The offsets that it has lost before its end.
+    pub(super) fn inner_holes(&self) -> impl Iterator<Item = Range<i64>> {
+        let clipped = self.holes.iter().map(|hole| hole.start..hole.end.min(self.end.offset));
+        clipped.filter(|hole| !hole.is_empty())
+    }
+
+    /// Where it is known to have ended once.
+    pub(super) fn former_end_offset(&self) -> i64 {
+        self.holes.iter().map(|hole| hole.end).max().unwrap_or(0)
     }
 
     /// How far the log is known to be committed.

@@ -6,6 +6,7 @@ mod acls;
 mod bookmarks;
 mod brokers;
 mod clients;
+mod damage;
 mod defaults;
 mod disks;
 mod elections;

@@ -76,7 +76,13 @@ impl Partition {
         }
         let staying = self.target().iter().filter(|&&id| self.isr.contains(&id) && is_active(id));
         let needed = (self.isr.len() - self.adding.len()).max(min_isr as usize);
-        if staying.count() >= needed.min(self.target().len()) {
+        if staying.count() < needed.min(self.target().len()) {
+            return;
+        }
+        if self.removing.contains(&self.leader) && self.isr.contains(&self.leader) {
+            self.hand_over();
+        }
+        if !self.removing.contains(&self.leader) || !self.isr.contains(&self.leader) {
             self.removing.clone().into_iter().for_each(|node| self.remove_replica(node));
             self.adding.clear();
         }

@@ -16,6 +16,8 @@ pub(super) struct Session {
     pub(super) is_connected: bool,
     /// The version of the metadata that it has.
     pub(super) applied: i64,
+    /// While it shuts down: until when its successors may take to catch up.
+    pub(super) catch_up_deadline: Option<Duration>,
     /// While it shuts down: the version that took its partitions away, and until when others may take to learn it.
     pub(super) handover: Option<(i64, Duration)>,
 }

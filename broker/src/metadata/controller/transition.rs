@@ -8,6 +8,7 @@ use super::Controller;
 use crate::metadata::image::DefaultMinIsr;
 use crate::metadata::records::{PartitionRecord, Record};
 use crate::metadata::{NO_LEADER, Partition, PartitionKey};
+use crate::trap::{Trap, guard};
 
 impl Partition {
     /// `node` stops following, and keeps what it has.
@@ -21,6 +22,15 @@ impl Partition {
     pub(super) fn distrust(&mut self, node: i32) {
         if take(&mut self.isr, node) | take(&mut self.eligible, node) {
             self.last_known.push(node);
+        }
+    }
+
+    /// The leader is to give way to the best replica, once that has caught up.
+    pub(super) fn hand_over(&mut self) {
+        match guard(Trap::CatchUpBeforeHandover) {
+            // `settle` chooses who.
+            true => self.successor = self.leader,
+            false => self.leader = NO_LEADER,
         }
     }
 
@@ -68,13 +78,18 @@ impl Controller {
             next.leader = NO_LEADER;
             self.elect(key, &mut next, topic.config.unclean_leader_election);
         }
+        if next.successor != NO_LEADER {
+            let best = self.first_active_in(&next, &next.isr).filter(|&best| best != next.leader);
+            next.successor = best.filter(|_| next.leader == before.leader).unwrap_or(NO_LEADER);
+        }
         next.drop_lapsed_claims();
         if next == *before {
             return;
         }
         // What a leader knows of a removed replica must not outlive it, in case the node is given the partition again.
         let has_shrunk = before.replicas.iter().any(|node| !next.replicas.contains(node));
-        next.leader_epoch += i32::from(next.leader != before.leader || has_shrunk);
+        let is_new_epoch = next.leader != before.leader || has_shrunk;
+        next.leader_epoch = next.leader_epoch.max(before.leader_epoch + i32::from(is_new_epoch));
         next.partition_epoch = before.partition_epoch + 1;
         let PartitionKey { topic_id, index } = key;
         self.emit(Record::Partition(PartitionRecord { topic_id, index, state: next }));

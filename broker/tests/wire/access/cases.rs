@@ -358,5 +358,9 @@ fn own() -> Vec<Case> {
         case(&as_node, InspectLinksRequest::default()),
         case(&as_node, MirrorOffsetsRequest { planner_id: 1, groups, ..Default::default() }),
         case(&seeing, m::describe_load::DescribeLoadRequest::default()),
+        case(&as_node, m::losses::FetchMissingRequest::default())
+            .ending_in(ErrorCode::UNKNOWN_TOPIC_ID),
+        case(&seeing, m::losses::DescribeLossesRequest::default()),
+        case(&changing, m::losses::AcknowledgeLossesRequest::default()),
     ]
 }

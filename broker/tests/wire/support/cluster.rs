@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
+use std::process::Command;
 
 use nix::sys::signal::Signal;
 use ringlog_protocol::messages::create_topics::*;
@@ -254,4 +255,15 @@ fn placements(view: &MetadataResponse, topic: &Topic) -> Vec<Placement> {
 fn free_addresses<const N: usize>(node: &Broker) -> [SocketAddr; N] {
     let held = [(); N].map(|()| TcpListener::bind(node.address()).unwrap());
     held.each_ref().map(|listener| listener.local_addr().unwrap())
+}
+
+/// The exit code of `ringlog cluster`, and all that it said.
+pub fn run_cluster_command(server: SocketAddr, arguments: &str) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
+    command.arg("cluster").args(arguments.split(' ')).arg(format!("--bootstrap-server={server}"));
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }

@@ -45,6 +45,9 @@ fn a_broker_may_stop_once_the_others_know_who_leads_in_its_place() {
     let mut rig = Rig::new(3);
     let key = rig.create(&[1, 2, 3]);
     assert!(!rig.beat(1, true).may_stop);
+    assert_eq!((rig.state(key).leader, rig.state(key).successor), (1, 2));
+    rig.yield_lead(key);
+    assert!(!rig.beat(1, true).may_stop);
     assert_eq!(rig.ranks(key), "2 [2, 3] [] []");
     assert_eq!(rig.submit(2, rig.proposal(key, &[1, 2, 3])), ErrorCode::INELIGIBLE_REPLICA);
     rig.beat(2, false);
@@ -52,6 +55,16 @@ fn a_broker_may_stop_once_the_others_know_who_leads_in_its_place() {
     rig.beat(3, false);
     assert!(rig.beat(1, true).may_stop);
     assert!(rig.beat(1, false).fenced, "a late heartbeat does not bring it back");
+}
+
+#[test]
+fn a_leader_that_never_yields_is_replaced_in_time_for_its_stop() {
+    let mut rig = Rig::new(3);
+    let key = rig.create(&[1, 2, 3]);
+    rig.beat(1, true);
+    rig.wait(SESSION / 2, &[]);
+    rig.beat(1, true);
+    assert_eq!((rig.ranks(key).as_str(), rig.state(key).successor), ("2 [2, 3] [] []", -1));
 }
 
 #[test]

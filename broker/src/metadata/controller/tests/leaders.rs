@@ -115,6 +115,10 @@ type Told = (&'static [i32], i64);
 
 /// Who leads once nodes 1 and 2, which were the last in sync, and then 3 and 4 have stood. The last leader's epoch was 4.
 fn winner_among(logs: [Told; 4]) -> i32 {
+    winner_since(-1, logs)
+}
+
+fn winner_since(unclean_epoch: i32, logs: [Told; 4]) -> i32 {
     let mut rig = Rig::new(4);
     let key = rig.create(&[1, 2, 3, 4]);
     rig.set_isr(key, &[1, 2]);
@@ -122,15 +126,16 @@ fn winner_among(logs: [Told; 4]) -> i32 {
         rig.set_isr(key, &[leader]);
         rig.set_isr(key, &[1, 2]);
     }
+    rig.controller.settle(key, Partition { unclean_epoch, ..rig.state(key).clone() });
     rig.lose(&[1, 2]);
     (1..=2).for_each(|id| rig.restart_uncleanly(id));
     assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("-1 [] [] [1, 2]", 5));
     for (id, (records, high_watermark)) in (1..).zip(logs) {
         let mut epochs = Epochs::default();
         (0..).zip(records).for_each(|(offset, &epoch)| epochs.begin(epoch, offset));
-        let log = Extent { start_offset: 0, end_offset: records.len() as i64, epochs: &epochs };
+        let log = Extent::whole(records.len() as i64, &epochs);
         let mut replica = Replica::new(key, id, 0, high_watermark);
-        replica.assign(rig.state(key), log.end_offset, 0);
+        replica.assign(rig.state(key), log, 0);
         let proposal = replica.propose(rig.controller.image(), log, 0).unwrap();
         assert_eq!(rig.submit(id, proposal), ErrorCode::NONE);
     }
@@ -167,7 +172,8 @@ fn of_two_branches_the_later_wins_unless_the_other_is_known_to_be_committed() {
 
 #[test]
 fn a_history_that_an_unclean_election_gave_up_does_not_displace_the_one_that_followed() {
-    assert_eq!(winner_among([(&[0, 2], 0), (&[], 0), (&[0, 1, 1, 1], 4), (&[], 0)]), 1);
+    let logs: [Told; 4] = [(&[0, 2], 0), (&[], 0), (&[0, 1, 1, 1], 4), (&[], 0)];
+    assert_eq!((winner_since(2, logs), winner_among(logs)), (1, 3));
 }
 
 #[test]
@@ -223,8 +229,10 @@ fn leadership_returns_to_the_preferred_replica_once_it_is_in_sync() {
         assert_eq!(elect(&mut rig), ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
         rig.set_isr(key, &[1, 2, 3]);
         rig.wait(SESSION, &[]);
+        rig.yield_lead(key);
         assert_eq!(rig.state(key).leader, leader);
         assert_eq!(elect(&mut rig) == ErrorCode::ELECTION_NOT_NEEDED, leader == 1);
+        rig.yield_lead(key);
         assert_eq!(rig.state(key).leader, 1);
     }
 }

@@ -159,6 +159,13 @@ impl Rig {
         assert_eq!(self.submit(self.state(key).leader, self.proposal(key, isr)), ErrorCode::NONE);
     }
 
+    /// The leader says that its successor has caught up.
+    #[track_caller]
+    fn yield_lead(&mut self, key: PartitionKey) {
+        let proposal = IsrProposal { yields: true, ..self.proposal(key, &self.state(key).isr) };
+        assert_eq!(self.submit(self.state(key).leader, proposal), ErrorCode::NONE);
+    }
+
     #[track_caller]
     fn stand(&mut self, key: PartitionKey, id: i32, log_epoch: i32, log_end_offset: i64) {
         let proposal = IsrProposal { log_epoch, log_end_offset, ..self.proposal(key, &[]) };

@@ -17,6 +17,8 @@ fn old_replicas_go_only_when_all_the_new_are_in_sync_and_the_leader_goes_with_th
     assert_eq!(layout(&rig, key), "[4, 5, 3, 1, 2] +[4, 5] -[1, 2]");
     rig.fail_over();
     rig.set_isr(key, &[1, 2, 3, 4, 5]);
+    assert_eq!((rig.state(key).leader, rig.state(key).successor), (1, 4));
+    rig.yield_lead(key);
     assert_eq!(layout(&rig, key), "[4, 5, 3] +[] -[]");
     assert_eq!(rig.ranks(key), "4 [4, 5, 3] [] []");
     assert_eq!(rig.image().moving().chain(rig.image().partitions_on(1)).count(), 0);

@@ -1,0 +1,83 @@
+//! Ringlog's own APIs about lost records: asking another replica for them, listing those that no replica has, and
+//! acknowledging that.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use crate::api::api;
+use crate::{ErrorCode, wire_structs};
+
+api!(FETCH_MISSING: FetchMissingRequest => FetchMissingResponse, versions 0..=0, flexible 0..);
+api!(DESCRIBE_LOSSES: DescribeLossesRequest => DescribeLossesResponse, versions 0..=0, flexible 0..);
+api!(ACKNOWLEDGE_LOSSES: AcknowledgeLossesRequest => AcknowledgeLossesResponse, versions 0..=0, flexible 0..);
+
+wire_structs! {
+    pub struct OffsetRange {
+        start_offset: i64,
+        /// The first offset after the range.
+        end_offset: i64,
+    }
+
+    /// From a replica that has lost records, to any other replica of the partition.
+    pub struct FetchMissingRequest {
+        topic_id: Uuid,
+        partition: i32,
+        offsets: OffsetRange,
+        /// The leader epoch of the first missing record.
+        first_epoch: i32 = -1,
+        /// How far the sender is sure that epoch to have lasted.
+        first_epoch_end_offset: i64,
+        /// The leader epoch of the sender's first record after them.
+        next_epoch: i32 = -1,
+        high_watermark: i64,
+    }
+
+    pub struct FetchMissingResponse {
+        error_code: ErrorCode,
+        /// The leader epoch in which the replica leads, or -1.
+        leader_epoch: i32 = -1,
+        /// All below it has been deleted, from a log that the sender's is known to agree with.
+        deleted_offset: i64 = -1,
+        /// The first part of what was asked for that the replica has; empty if it has none.
+        offsets: OffsetRange,
+        /// All its batches there.
+        records: Bytes,
+    }
+
+    pub struct DescribeLossesRequest {}
+
+    pub struct DescribeLossesResponse {
+        error_code: ErrorCode,
+        partitions: Vec<PartitionLosses>,
+    }
+
+    pub struct PartitionLosses {
+        topic: String,
+        partition: i32,
+        losses: Vec<OffsetRange>,
+    }
+
+    /// Names the losses, so that none is acknowledged unseen.
+    pub struct AcknowledgeLossesRequest {
+        partitions: Vec<PartitionLosses>,
+    }
+
+    pub struct AcknowledgeLossesResponse {
+        error_code: ErrorCode,
+        error_message: Option<String>,
+    }
+}
+
+impl OffsetRange {
+    pub fn offsets(&self) -> Range<i64> {
+        self.start_offset..self.end_offset
+    }
+}
+
+impl From<Range<i64>> for OffsetRange {
+    fn from(offsets: Range<i64>) -> Self {
+        Self { start_offset: offsets.start, end_offset: offsets.end }
+    }
+}

@@ -1,0 +1,46 @@
+//! Whether a sync can be believed. The kernel remembers that a write failed in the background only while it remembers
+//! the file, which is sure only while the file is open. So bytes that were written through a descriptor that has since
+//! been closed, or by an earlier process, are read back from the disk after their sync.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use crate::disk::DiskFile;
+
+#[derive(Default)]
+pub(crate) struct Unsynced {
+    /// The bytes before this are synced.
+    start: u64,
+    /// Those from here on were written through `writer`.
+    watched_from: u64,
+    writer: Weak<File>,
+}
+
+/// What a sync of one segment needs to be sure of itself.
+pub(crate) struct Watch {
+    /// Keeps the file open until the sync is over.
+    pub(crate) _writer: Option<Arc<File>>,
+    pub(crate) unwatched: Range<u64>,
+    pub(crate) size_bytes: u64,
+}
+
+impl Unsynced {
+    /// Notes that `file` is about to be written at `position`, the end of the segment.
+    #[inline]
+    pub(crate) fn write(&mut self, file: &DiskFile, position: u64) {
+        if !file.is(&self.writer) {
+            (self.watched_from, self.writer) = (position, Arc::downgrade(&file.shared()));
+        }
+    }
+
+    pub(crate) fn synced_up_to(&mut self, position: u64) {
+        self.start = self.start.max(position);
+    }
+
+    pub(crate) fn watch(&self, size_bytes: u64) -> Watch {
+        let writer = self.writer.upgrade();
+        let end = if writer.is_some() { self.watched_from } else { size_bytes };
+        Watch { _writer: writer, unwatched: self.start..end, size_bytes }
+    }
+}
