@@ -29,6 +29,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job }} has no active controller. Most of its voters must be running."
+      - alert: RinglogRecordsLost
+        expr: max by (job) (ringlog_cluster_partitions_with_losses) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions of {{ $labels.job }} have lost records. See `ringlog cluster status`."
+      - alert: RinglogLogDamaged
+        expr: increase(ringlog_damaged_logs_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A log on {{ $labels.instance }} was damaged or short. Look at its disk."
       - alert: RinglogPartitionsOffline
         expr: max by (job) (ringlog_cluster_offline_partitions) > 0
         for: 1m
