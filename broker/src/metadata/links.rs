@@ -110,3 +110,27 @@ impl Links {
         self.iter().map(|link| Record::Link(Link::clone(link))).chain(notices)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::{LinkState, SourceSetting};
+
+    #[test]
+    fn a_change_by_a_controller_that_has_lost_its_key_leaves_this_nodes_secrets() {
+        let with = |value: &[u8]| {
+            let setting =
+                SourceSetting { name: "sasl.password".into(), value: value.to_vec().into() };
+            Link { source_settings: vec![setting], ..Link::default() }
+        };
+        let mut links = Links::default();
+        links.set(&with(b"sesame"));
+        links.set(&Link { state: LinkState::Paused, ..with(ENCRYPTED) });
+        let paused = Link { state: LinkState::Paused, ..with(b"sesame") };
+        assert_eq!(**links.get(paused.id).unwrap(), paused);
+
+        // The password that this node knows may not be meant for another server.
+        links.set(&Link { source: "other:9092".into(), ..with(ENCRYPTED) });
+        assert!(is_encrypted(links.get(paused.id).unwrap()));
+    }
+}
