@@ -19,7 +19,7 @@ pub enum Trap {
     /// Fenced replicas, and those of a broker's earlier incarnation, are kept out of the in-sync
     /// set (KIP-841, KIP-903).
     RefuseStaleReplicas,
-    /// Below `min.insync.replicas` the high watermark stands still (KIP-966).
+    /// Below `min.insync.replicas` the high watermark waits for every replica (KIP-966).
     HoldBelowMinimum,
     /// A replica that restarted uncleanly cannot lead on its old membership (KIP-966).
     DistrustUncleanRestart,

@@ -27,13 +27,13 @@ wire_structs! {
         leader_epoch: i32,
         /// Rises with every change.
         partition_epoch: i32,
-        /// With fewer in-sync replicas the high watermark stands still. It is kept here, and not read from each node's
+        /// With fewer in-sync replicas the high watermark waits for all. It is kept here, and not read from each node's
         /// settings, because `eligible` is sound only while the leader and the controller agree on it.
         min_isr: i32 = 1,
         /// The preferred leader first. During a move, the target followed by `removing`.
         replicas: Vec<i32>,
         isr: Vec<i32>,
-        /// They left the in-sync set while the high watermark stood still, and so can still lead (KIP-966).
+        /// They left the in-sync set while the high watermark waited for all, and so can still lead (KIP-966).
         eligible: Vec<i32>,
         /// They would be in sync or eligible, had they not restarted uncleanly and perhaps lost their tails.
         last_known: Vec<i32>,

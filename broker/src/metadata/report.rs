@@ -35,7 +35,9 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
             report_partition(name, record, before.partition(record.key()), after)
         }
         Record::Broker(broker)
-            if after.brokers().count() > 1 && is_news_of_disk(broker, before) =>
+            if after.brokers().count() > 1
+                && after.broker(broker.id) == Some(broker)
+                && is_news_of_disk(broker, before) =>
         {
             match broker.disk {
                 DiskState::Sound => info!("the disk of node {} works again", broker.id),

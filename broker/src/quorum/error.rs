@@ -70,7 +70,7 @@ pub enum JoinError {
         "neither copy of the metadata log can be read, and no other voter has one ({0}). It holds the list of topics \
          with their settings, and the users, ACLs, quotas and links. The partitions' records are untouched, and nothing \
          was changed. Put back either file from a backup, and what was changed since then is lost; or start on empty \
-         directories, and read the old records with `ringlog inspect`"
+         directories, and read the old records with `ringlog inspect --records`"
     )]
     Lost(String),
     #[error(

@@ -187,7 +187,7 @@ fn bind_metrics(config: &BrokerConfig) -> Result<Option<TcpListener>, Cause> {
         error,
         cure: "Give `metrics.listener` an address of this machine, and a free port from 1024 up",
     })?;
-    tracing::info!("serving metrics on http://{}/metrics", socket.local_addr()?);
+    tracing::info!("serving metrics on {}", config.monitoring.url(socket.local_addr()?));
     Ok(Some(socket))
 }
 

@@ -1,18 +1,27 @@
 //! Letting go of what is old: segments by age, by size or on request, and idle producers.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringlog_storage::Error;
 
 use super::{Upkeep, when_free};
+use crate::datadir::DiskState;
 use crate::shard::{Partition, PartitionError, PartitionKey, Shard, now_ms};
+
+/// On a full disk, a retention that has been shortened does not wait for its next round.
+const FULL_DISK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Upkeep {
     pub(super) async fn enforce_retention(self: Rc<Self>) {
-        let mut wait_ms = self.shard.config().log_initial_task_delay_ms;
-        while self.rest(Duration::from_millis(wait_ms)).await {
-            wait_ms = self.shard.config().log_retention_check_interval_ms;
+        let (config, mut last_round) = (self.shard.config(), Instant::now());
+        let mut wait = Duration::from_millis(config.log_initial_task_delay_ms);
+        while self.rest(wait.min(FULL_DISK_INTERVAL)).await {
+            if last_round.elapsed() < wait && self.shard.dirs().state() == DiskState::Sound {
+                continue;
+            }
+            (last_round, wait) =
+                (Instant::now(), Duration::from_millis(config.log_retention_check_interval_ms));
             let due = self
                 .survey(|_, log| {
                     (log.is_due_to_roll(now_ms()) || log.is_due_for_retention(now_ms()))

@@ -30,7 +30,7 @@ const MAX_APPENDS_IN_FLIGHT: usize = 64;
 /// What raft wants done, in order.
 pub(super) enum Effect {
     Send(MemberId, Raft),
-    Write(Write),
+    Write(Box<Write>),
     /// The applied image has changed. A topic's name is never used again within the step that deletes it.
     Applied(Box<Step>),
 }
@@ -124,7 +124,7 @@ impl Consensus {
         stored.apply(write.clone());
         *self = Self::new(&self.config, stored, self.random.u64(..))?;
         self.unsynced.push_back(Unsynced { term: 1, ..Default::default() });
-        self.effects.push_back(Effect::Write(write));
+        self.effects.push_back(Effect::Write(Box::new(write)));
         Ok(())
     }
 
@@ -317,7 +317,7 @@ impl Consensus {
         self.raw.advance_append_async(ready);
 
         if let Some(write) = write {
-            self.effects.push_back(Effect::Write(write));
+            self.effects.push_back(Effect::Write(Box::new(write)));
             self.unsynced.push_back(waiting);
         } else if let Some(last) = self.unsynced.back_mut() {
             last.ready_number = waiting.ready_number;

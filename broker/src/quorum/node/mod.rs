@@ -279,7 +279,7 @@ impl Node {
             match self.consensus.poll() {
                 Err(fatal) => self.end(Output::Fatal(fatal)),
                 Ok(Some(Effect::Send(to, message))) => self.send(to, Body::Raft(message)),
-                Ok(Some(Effect::Write(write))) => self.store(write, true),
+                Ok(Some(Effect::Write(write))) => self.store(*write, true),
                 Ok(Some(Effect::Applied(step))) => self.publish(*step),
                 Ok(None) if !self.looped.is_empty() => {
                     std::mem::take(&mut self.looped).into_iter().for_each(|own| self.receive(own));

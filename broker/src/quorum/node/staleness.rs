@@ -19,6 +19,10 @@ use crate::trap::{Trap, guard};
 /// Followers have nothing else to say to each other, so a node that has written tells the voters, at most this often.
 const ANNOUNCEMENT_INTERVAL_MS: u64 = 1000;
 
+/// Partitions change while the metadata does not. So that a backup from a quiet time is known to be old too, a node of a
+/// cluster writes at least this often.
+const WRITE_INTERVAL_MS: u64 = 5000;
+
 /// A leader that has lost its majority steps down within two `controller.quorum.fetch.timeout.ms`. One that lasts for
 /// this many has a majority without this node.
 const TIMEOUTS_OF_A_LASTING_LEADER: u64 = 3;
@@ -29,6 +33,7 @@ pub(super) struct Writes {
     pub stored: i64,
     /// For each that is not, whether raft waits for it.
     pending: VecDeque<bool>,
+    last_write_ms: u64,
     announced: i64,
     next_announcement_ms: u64,
     heard: BTreeMap<MemberId, i64>,
@@ -64,12 +69,13 @@ impl Writes {
 }
 
 impl Node {
-    /// What was heard rides along. A write of its own would be news to the others, and so on for ever.
+    /// What was heard rides along. A write for its sake would be news to the others, and so on without a pause.
     pub(super) fn store(&mut self, mut write: Write, is_for_raft: bool) {
         let unsaved = std::mem::take(&mut self.writes.unsaved).into_iter();
         let heard = |member| Heard { member, sequence: self.writes.heard_from(member) };
         write.heard = unsaved.map(heard).collect();
         self.writes.pending.push_back(is_for_raft);
+        self.writes.last_write_ms = self.clock_ms;
         self.outputs.push_back(Output::Write(write));
     }
 
@@ -145,6 +151,12 @@ impl Node {
     }
 
     pub(super) fn announce_writes(&mut self) {
+        // Without a leader, a node that is stale may not have been told yet, and must not write its way past that.
+        let is_in_touch = self.life.is_serving() && self.leader().is_some() && !self.is_alone();
+        let is_quiet = self.clock_ms >= self.writes.last_write_ms + WRITE_INTERVAL_MS;
+        if is_in_touch && is_quiet && self.writes.pending.is_empty() {
+            self.store(Write::default(), false);
+        }
         let writes = &mut self.writes;
         if writes.announced != writes.stored && self.clock_ms >= writes.next_announcement_ms {
             writes.announced = writes.stored;

@@ -147,6 +147,21 @@ fn a_disk_that_has_gone_back_in_time_rejoins_as_a_new_member() {
 }
 
 #[test]
+fn a_snapshot_of_a_broker_from_a_time_without_changes_is_known_to_be_old() {
+    let mut rig = Rig::formed();
+    rig.start(4, ALL);
+    rig.run(2000);
+    let backup = rig.disks[&4].clone();
+    rig.run(6000);
+    rig.kill(4);
+    rig.disks.insert(4, backup.clone());
+    rig.start(4, ALL);
+    rig.run(8000);
+    assert_eq!(active_brokers(&mut rig, 4), [1, 2, 3, 4]);
+    assert_ne!(rig.disks[&4].member(), backup.member());
+}
+
+#[test]
 fn files_that_were_only_moved_keep_their_vote_once_every_voter_has_answered() {
     let mut rig = Rig::formed();
     ALL.iter().for_each(|&id| rig.kill(id));

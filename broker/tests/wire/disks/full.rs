@@ -10,7 +10,7 @@ use super::*;
 fn a_node_whose_disk_fills_hands_over_serves_what_only_it_has_and_comes_back() {
     let Some(disk) = LoopDisk::mount(32, &[]) else { return };
     let disks = [disk];
-    let mut cluster = cluster_on(&disks, &[]);
+    let mut cluster = cluster_on(&disks);
     let (shared, own) =
         (cluster.create_topic("t", 3, &[]), cluster.create_topic_on("own", &[1], &[]));
     cluster.connect(1).append(&own, 0, &records(0..10));
@@ -38,7 +38,7 @@ fn a_cluster_whose_disks_are_all_full_can_be_restarted_again_and_again_and_empti
     let disks: Option<Vec<_>> =
         VOTERS.iter().map(|_| LoopDisk::mount(48, &["-N", "8000"])).collect();
     let Some(disks) = disks else { return };
-    let mut cluster = cluster_on(&disks, EAGER_UPKEEP);
+    let mut cluster = cluster_on(&disks);
     let wide = cluster.create_topic("wide", 400, &[]);
     let [aging, doomed] = ["aging", "doomed"].map(|name| {
         let topic = cluster.create_topic(name, 1, &[("segment.bytes", "1048576")]);

@@ -6,7 +6,7 @@ use super::*;
 fn a_leader_whose_disk_freezes_hands_everything_over_says_so_and_comes_back() {
     let Some(disk) = LoopDisk::mount(32, &[]) else { return };
     let disks = [disk];
-    let mut cluster = cluster_on(&disks, &[]);
+    let mut cluster = cluster_on(&disks);
     let topic = cluster.create_topic("t", 3, &[]);
     assert!(status(cluster.node(2)).1.contains("Active controller: node 1"));
     let led = placements(&cluster, 1, &topic).iter().position(|(leader, _)| *leader == 1).unwrap();

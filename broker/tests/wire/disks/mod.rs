@@ -31,8 +31,8 @@ fn use_disk(broker: &mut Broker, disk: &LoopDisk) {
 }
 
 /// Node `id` stores on `disks[id - 1]`, if there are so many.
-fn cluster_on(disks: &[LoopDisk], settings: &[(&str, &str)]) -> Cluster {
-    let mut cluster = Cluster::unstarted(settings);
+fn cluster_on(disks: &[LoopDisk]) -> Cluster {
+    let mut cluster = Cluster::unstarted(&[]);
     VOTERS.into_iter().zip(disks).for_each(|(id, disk)| use_disk(cluster.node(id), disk));
     cluster.launch(&VOTERS);
     cluster.await_brokers(&VOTERS);
