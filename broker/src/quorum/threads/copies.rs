@@ -137,7 +137,14 @@ impl JournalCopy {
         if has_stand_in && !self.is_sound() {
             self.discard();
         }
-        match (Journal::create(&self.path, snapshot), &mut self.journal) {
+        // Even a failed attempt takes the last free space for a moment, and so fails the partitions' writes.
+        let is_cramped = has_stand_in
+            && self.journal.as_ref().is_some_and(|it| !it.can_afford(snapshot.len() as u64));
+        let created = match is_cramped {
+            true => Err(WriteError::Abandoned(ErrorKind::StorageFull.into())),
+            false => Journal::create(&self.path, snapshot),
+        };
+        match (created, &mut self.journal) {
             (Ok(journal), _) => (self.journal, self.is_damaged) = (Some(journal), false),
             (Err(WriteError::Abandoned(_)), Some(journal)) if has_stand_in => {
                 if let Err(error) = journal.overwrite(snapshot) {

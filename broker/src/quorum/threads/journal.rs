@@ -15,7 +15,7 @@ use std::time::UNIX_EPOCH;
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
 
-use crate::datadir::sync_parent;
+use crate::datadir::{Space, sync_parent};
 
 const MAGIC: [u8; 4] = *b"\xffRLM";
 /// The magic, the payload's length, the payload's checksum, and the checksum of those.
@@ -164,7 +164,7 @@ impl Journal {
         }
         // Neither is needed to go on, and on a full disk the broker must still start.
         let _ = fs::remove_file(draft_path(path));
-        let _ = journal.allocate(reserve_bytes(journal.end));
+        let _ = journal.allocate(journal.affordable_reserve(journal.end));
         Ok((journal, committed))
     }
 
@@ -205,10 +205,9 @@ impl Journal {
     pub fn commit(&mut self, bytes: &[u8]) -> Result<(), WriteError> {
         let frame = frame(bytes);
         let needed = (frame.len() + HEADER_BYTES) as u64;
-        (self
-            .allocate(needed + reserve_bytes(self.end + needed))
-            .or_else(|_| self.allocate(needed)))
-        .map_err(WriteError::Abandoned)?;
+        let reserve = self.affordable_reserve(self.end + needed);
+        (self.allocate(needed + reserve).or_else(|_| self.allocate(needed)))
+            .map_err(WriteError::Abandoned)?;
         if let Err(error) = self.file.write_all_at(&frame, self.end) {
             // Where space cannot be held in advance, this is how a full disk shows.
             self.file.set_len(self.end).map_err(WriteError::Uncertain)?;
@@ -230,6 +229,16 @@ impl Journal {
     /// The next attempt waits until the file has doubled again.
     pub fn postpone_rewrite(&mut self) {
         self.snapshot_bytes = self.end;
+    }
+
+    /// Whether the disk could give a journal of this size its whole reserve, and leave as much to the partitions.
+    pub fn can_afford(&self, size_bytes: u64) -> bool {
+        Space::of(&self.file).free_bytes.cast_unsigned() / 2 >= reserve_bytes(size_bytes)
+    }
+
+    /// The first space that an operator frees on a full disk must not all go here.
+    fn affordable_reserve(&self, size_bytes: u64) -> u64 {
+        if self.can_afford(size_bytes) { reserve_bytes(size_bytes) } else { RESERVE_MIN_BYTES }
     }
 
     fn seal(&self) -> io::Result<()> {
