@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -63,6 +63,16 @@ class Broker:
         self.admin.delete_topics([topic])[topic].result(PATIENCE_S)
         wait_until(lambda: self.partition_count(topic) == 0, f"{topic} is gone")
         wait_until(create, f"{topic} is created again")
+
+    def commit(self, group: str, topic: str, offset: int) -> None:
+        """In the first partition. A coordinator that is still loading refuses it."""
+
+        def is_stored() -> bool:
+            place = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset)])
+            result = self.admin.alter_consumer_group_offsets([place])[group].result(PATIENCE_S)
+            return not result.topic_partitions[0].error
+
+        wait_until(is_stored, f"{group} has an offset")
 
     def committed(self, group: str) -> dict[tuple[str, int], int]:
         """A group's offsets, by topic and partition."""

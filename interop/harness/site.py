@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import count, islice
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from .brokers import Broker
 from .processes import PATIENCE_S
@@ -32,6 +32,7 @@ def producer(broker: Broker, codec: str = "none", transactional_id: str = "") ->
         "enable.idempotence": True,
         "compression.type": codec,
         "reconnect.backoff.max.ms": 200,
+        "topic.metadata.refresh.interval.ms": 1000,
         "log_level": 2,
     }
     if not transactional_id:
@@ -105,14 +106,16 @@ class Site:
         producers = [producer(self.broker, codec) for codec in CODECS]
         updates = count()
         while not stop.wait(ROUND_S):
-            for each in producers:
-                self.write(each, self.codecs)
-            self.write(producers[0], self.orders)
+            with _unless_restarting():
+                for each in producers:
+                    self.write(each, self.codecs)
+                self.write(producers[0], self.orders)
             for number in islice(updates, 10):
                 account = number % ACCOUNTS
                 value = NULL if number % 7 == 0 else f"balance {number}"
                 record = Record(now_ms(), f"account-{account}", value)
-                send(producers[-1], self.balances, account % PARTITIONS, record)
+                with _unless_restarting():
+                    send(producers[-1], self.balances, account % PARTITIONS, record)
         assert [each.flush(PATIENCE_S) for each in producers] == [0] * len(producers)
 
     def _transact(self, stop: threading.Event) -> None:
@@ -122,12 +125,25 @@ class Site:
         while not stop.wait(ROUND_S):
             for each in pair:
                 each.begin_transaction()
-                self.write(each, self.payments)
-                self.write(each, EVENTS)
+                with _unless_restarting():
+                    self.write(each, self.payments)
+                    self.write(each, EVENTS)
                 each.flush(PATIENCE_S)
             for each in pair:
                 if next(transactions) % 3 == 0 or not _ends(each.commit_transaction):
                     assert _ends(each.abort_transaction)
+
+
+@contextmanager
+def _unless_restarting() -> Iterator[None]:
+    """A Kafka 2.2.1 that has just started says that it has no topics, which fails records and
+    their transaction."""
+    passing = {KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION, KafkaError._STATE}
+    try:
+        yield
+    except KafkaException as exception:
+        if exception.args[0].code() not in passing:
+            raise
 
 
 def _ends(end_transaction: Callable[[float], None]) -> bool:

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import TopicPartition
 
 from harness import logs
 from harness.brokers import unused_topic_name
@@ -123,8 +123,7 @@ def test_promotion_outwaits_a_slow_producer_and_names_what_it_leaves_behind(olde
         send(writer, topic, 0, Record(now_ms() - age_ms, "key", "value"))
         assert writer.flush(PATIENCE_S) == 0
 
-    place = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, 0)])
-    source.admin.alter_consumer_group_offsets([place])[group].result(PATIENCE_S)
+    source.commit(group, topic, 0)
     for age_ms in [10_000, 5000, 0]:
         write(age_ms)
     link.add(topic)

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from harness import logs, servers
 from harness.brokers import Broker
@@ -58,8 +57,7 @@ def add_links(sites, big_data):
         links.append(Link(f"{name}-events", site.broker, big_data).add(EVENTS, "--merge"))
     production = sites["production"]
     # A link whose pattern matches no group has a problem.
-    place = ConsumerGroupTopicPartitions(GROUP, [TopicPartition(production.orders, 0, 0)])
-    production.broker.admin.alter_consumer_group_offsets([place])[GROUP].result(PATIENCE_S)
+    production.broker.commit(GROUP, production.orders, 0)
     moving = Link("moving", production.broker, big_data)
     links.append(moving.add(re.escape(production.orders), "--groups", GROUP))
     return {link.name: link for link in links}
