@@ -48,6 +48,9 @@ const UNSHARED_FIELDS: &[(ApiKey, &str)] = &[
     (ApiKey::API_VERSIONS, "node_id"),
     (ApiKey::INIT_PRODUCER_ID, "ongoing_txn_producer_id"),
     (ApiKey::INIT_PRODUCER_ID, "ongoing_txn_producer_epoch"),
+    // Ringlog's own, which the oracle keeps as bytes under its tag.
+    (ApiKey::DESCRIBE_CLUSTER, "disk_fault"),
+    (ApiKey::DESCRIBE_CLUSTER, "10000"),
     (ApiKey::SASL_AUTHENTICATE, "auth_bytes"),
     (ApiKey::ALTER_USER_SCRAM_CREDENTIALS, "salted_password"),
 ];
