@@ -29,7 +29,7 @@ const MAX_APPENDS_IN_FLIGHT: usize = 64;
 
 /// What raft wants done, in order.
 pub(super) enum Effect {
-    Send(MemberId, Raft),
+    Send(MemberId, Box<Raft>),
     Write(Box<Write>),
     /// The applied image has changed. A topic's name is never used again within the step that deletes it.
     Applied(Box<Step>),
@@ -333,7 +333,7 @@ impl Consensus {
             // If it does not arrive, the member refuses the next entry and is sent another.
             self.raw.report_snapshot(message.to, SnapshotStatus::Finish);
         }
-        self.effects.push_back(Effect::Send(MemberId(message.to), message.into()));
+        self.effects.push_back(Effect::Send(MemberId(message.to), Box::new(message.into())));
     }
 }
 

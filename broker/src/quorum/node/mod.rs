@@ -278,7 +278,7 @@ impl Node {
             self.consensus.abstains = self.abstains();
             match self.consensus.poll() {
                 Err(fatal) => self.end(Output::Fatal(fatal)),
-                Ok(Some(Effect::Send(to, message))) => self.send(to, Body::Raft(message)),
+                Ok(Some(Effect::Send(to, message))) => self.send(to, Body::Raft(*message)),
                 Ok(Some(Effect::Write(write))) => self.store(*write, true),
                 Ok(Some(Effect::Applied(step))) => self.publish(*step),
                 Ok(None) if !self.looped.is_empty() => {
