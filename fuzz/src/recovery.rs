@@ -1,6 +1,6 @@
 //! Segment recovery. The input is a history, which writes a log, and then harm to its files. The
-//! log must open, or report damage and open after a repair. Then it serves sound batches in order,
-//! all that were written if no segment was harmed, and takes another.
+//! log must open. Then it serves sound batches in order, all that were written if no segment was
+//! harmed, and takes another once its holes are given up.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
-use ringlog_storage::{Error, FromOrigin, Log, LogConfig, Origin, Payload, Workspace, inspect};
+use ringlog_storage::{Error, FromOrigin, Log, LogConfig, Origin, Payload, Workspace};
 use uuid::Uuid;
 
 use crate::batches::sealed;
@@ -70,17 +70,14 @@ pub(crate) fn check(input: &[u8]) -> bool {
         return Opened::open(dir).is_ok();
     }
 
-    let (mut opened, needed_repair) = match Opened::open(dir) {
-        Ok(opened) => (opened, false),
-        // Nothing tells a changed topic id from another topic's directory.
+    let mut opened = match Opened::open(dir) {
+        Ok(opened) => opened,
+        // Without a checkpoint, nothing tells a changed topic id from another topic's directory.
         Err(Error::OtherTopic { .. }) => return false,
-        Err(Error::Damaged(_)) => {
-            let report = inspect::verify(dir, &mut |_, _, _| {}).expect("it can be verified");
-            inspect::repair(dir, &report, NOW_MS).expect("it can be repaired");
-            (Opened::open(dir).expect("a repaired log opens"), true)
-        }
         Err(error) => panic!("{error}"),
     };
+    let needed_repair = !opened.log.holes().is_empty();
+    opened.log.forget_holes().unwrap();
     let recovered = opened.batches();
     if !harmed.iter().any(|file| is_segment(file)) {
         assert!(!needed_repair && recovered == written, "side files hold no records");

@@ -154,13 +154,6 @@ impl Checkpoint {
         file.sync_data()?;
         dir.rename(Name::NewCheckpoint, Name::Checkpoint)
     }
-
-    /// Must come before any change to bytes that the checkpoint, or the mark of the last sync, vouches for.
-    pub(crate) fn discard(dir: &Dir) -> Result<()> {
-        dir.remove(Name::Synced)?;
-        dir.remove(Name::Checkpoint)?;
-        dir.sync()
-    }
 }
 
 fn take_array<T>(bytes: &mut &[u8], count: U32) -> Option<Vec<T>>

@@ -2,6 +2,9 @@
 //! this is what lets a start tell damage from writes that never reached the disk. It is written after the sync and is
 //! not synced itself, so it may be behind, and is never ahead.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
 use crate::disk::{Dir, Name};
 use crate::error::Result;
 
@@ -15,8 +18,38 @@ pub(crate) fn read(dir: &Dir) -> Result<Option<i64>> {
     Ok(offset.filter(|&offset| encode(offset) == bytes))
 }
 
-pub(crate) fn write(dir: &Dir, offset: i64) -> Result<()> {
-    dir.open_or_create(Name::Synced)?.write_at(&encode(offset), 0)
+/// Keeps a log's jobs from moving the mark back, and from writing it for records that have been cut off since.
+#[derive(Default)]
+pub(crate) struct Writer {
+    /// How often the file has been removed.
+    generation: AtomicU64,
+    offset: Mutex<i64>,
+}
+
+impl Writer {
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Relaxed)
+    }
+
+    /// For a sync that began in `generation`.
+    pub(crate) fn write(&self, dir: &Dir, offset: i64, generation: u64) -> Result<()> {
+        let mut written = self.offset.lock().unwrap_or_else(PoisonError::into_inner);
+        if generation != self.generation() || offset < *written {
+            return Ok(());
+        }
+        *written = offset;
+        dir.open_or_create(Name::Synced)?.write_at(&encode(offset), 0)
+    }
+
+    /// Durably removes the mark and the checkpoint. It must come before any change to bytes that they vouch for.
+    pub(crate) fn discard(&self, dir: &Dir) -> Result<()> {
+        let mut written = self.offset.lock().unwrap_or_else(PoisonError::into_inner);
+        *written = 0;
+        self.generation.fetch_add(1, Ordering::Relaxed);
+        dir.remove(Name::Synced)?;
+        dir.remove(Name::Checkpoint)?;
+        dir.sync()
+    }
 }
 
 fn encode(offset: i64) -> Vec<u8> {

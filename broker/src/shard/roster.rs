@@ -155,16 +155,15 @@ impl Shard {
 
     /// A leader skips the offsets that are known to have been used.
     fn give_up_holes(&self, replica: &mut Replica, log: &mut Log) -> Result<(), Error> {
+        if replica.gives_up_holes() && !log.holes().is_empty() {
+            log.forget_holes()?;
+        }
         let skipped = log.end_offset()..replica.floor();
         if replica.is_leader() && !skipped.is_empty() {
             log.skip_to(&mut self.workspace(), skipped.end, replica.leader_epoch(), now_ms())?;
             replica.appended(skipped, self.steady_ms());
         }
-        if replica.gives_up_holes() && !log.holes().is_empty() {
-            log.forget_holes()
-        } else {
-            Ok(())
-        }
+        Ok(())
     }
 
     /// Says whether there was one.

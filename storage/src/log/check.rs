@@ -169,9 +169,9 @@ impl Log {
     /// A job that says whether the checkpoint and `partition.metadata` are sound. If not, call
     /// [`rewrite_side_files`](Self::rewrite_side_files).
     pub fn begin_side_file_check(&self) -> impl FnOnce() -> bool + Send + use<> {
-        let (dir, topic_id) = (self.dir.clone(), self.topic_id);
+        let (dir, topic_id, is_new) = (self.dir.clone(), self.topic_id, self.end_offset() == 0);
         move || {
-            Checkpoint::read(&dir).is_ok_and(|found| found.is_some())
+            Checkpoint::read(&dir).is_ok_and(|found| found.is_some() || is_new)
                 && identity::read(&dir).is_ok_and(|found| found == Some(topic_id))
         }
     }
@@ -190,9 +190,10 @@ impl Log {
     ) -> Result<(&'a DiskFile, Span)> {
         let (segment, bytes) = (self.segments.holding(offset), range.bytes());
         let view = segment.view(&mut workspace.files, &self.dir, offset)?;
+        let first = view.offsets_of_batch(offset);
         let span = Span {
-            start: Cursor { position: bytes.start, offset: segment.base_offset },
-            second_offset: view.offset_after_batch(offset),
+            start: Cursor { position: bytes.start, offset: first.start },
+            second_offset: first.end,
             end: Cursor { position: bytes.end, offset: view.offset_at(offset, bytes.end) },
         };
         Ok((view.log, span))

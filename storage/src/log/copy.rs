@@ -86,7 +86,8 @@ impl Log {
 
     fn follows_unrecorded_gap(&self) -> bool {
         matches!(&self.segments[..], [.., closed, active]
-            if closed.next_offset < active.base_offset && closed.sealed_ns.is_none())
+            if closed.next_offset < active.base_offset && closed.sealed_ns.is_none()
+                && self.gaps_below.is_none_or(|offset| offset < active.base_offset))
     }
 
     fn allow_gaps(&mut self) -> Result<()> {

@@ -42,6 +42,7 @@ use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::producers::{ProducerSummary, Producers};
 use crate::segment::{Segment, SegmentList};
+use crate::synced;
 use crate::transactions::Transactions;
 use crate::workspace::Workspace;
 
@@ -65,6 +66,7 @@ pub struct Log {
     /// Where the checkpoint that it was opened with ended.
     listed_offset: i64,
     durability: Durability,
+    synced_mark: Arc<synced::Writer>,
     dir: Dir,
     topic_id: Uuid,
     /// The offset in the name of the `.start` file, if there is one.

@@ -91,8 +91,9 @@ impl Log {
         let segments = SegmentList::new(segments);
         let end_offset = segments.active().next_offset;
         let mut compacted = checkpoint.as_ref().map_or(Compacted::NOTHING, |saved| saved.compacted);
+        let synced_mark = Arc::<synced::Writer>::default();
         if end_offset < synced_offset {
-            Checkpoint::discard(&dir)?;
+            synced_mark.discard(&dir)?;
         }
         if end_offset < checkpoint_offset {
             let mut open = Transactions::default();
@@ -133,6 +134,7 @@ impl Log {
             kept_offset: None,
             has_gaps: listing.has_gaps,
             durability,
+            synced_mark,
             dir,
             topic_id,
             start_file: listing.start_offset,

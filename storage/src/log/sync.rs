@@ -4,6 +4,7 @@
 //! checkpoint beside them.
 
 use std::io::ErrorKind::NotFound;
+use std::sync::Arc;
 
 use uuid::Uuid;
 
@@ -95,6 +96,8 @@ pub struct SyncJob {
     directory_changes: Option<u64>,
     identity: Option<Uuid>,
     truncations: u64,
+    /// With its generation.
+    mark: (Arc<synced::Writer>, u64),
     /// The segments that have unsynced records, by base offset.
     unsynced: Vec<(i64, Watch)>,
     work: Work,
@@ -228,6 +231,7 @@ impl Log {
                 .filter(|&count| count > synced_directory_changes),
             identity: (!self.durability.identity_synced).then_some(self.topic_id),
             truncations: self.durability.truncations,
+            mark: (self.synced_mark.clone(), self.synced_mark.generation()),
             work,
         }
     }
@@ -278,10 +282,6 @@ impl Log {
             }
         }
         let durability = &mut self.durability;
-        if job.end_offset > durability.synced_offset || !matches!(job.work, Work::Sync) {
-            // Without the mark a start only knows less, so a full disk need not fail the sync.
-            let _ = synced::write(&self.dir, job.end_offset.max(durability.synced_offset));
-        }
         if job.end_offset > durability.synced_offset {
             durability.synced_offset = job.end_offset;
             durability.unsynced_since_ms = job.last_append_ms;
@@ -298,6 +298,10 @@ impl SyncJob {
     /// Blocks on the disk.
     pub fn run(mut self) -> SyncOutcome {
         let synced = self.sync();
+        if synced.is_ok() {
+            // Without the mark a start only knows less, so a full disk need not fail the sync.
+            let _ = self.mark.0.write(&self.dir, self.end_offset, self.mark.1);
+        }
         let recorded = match &self.work {
             Work::Checkpoint { checkpoint, unsealed, shows_gaps, .. } if synced.is_ok() => {
                 // Compaction rewrites sealed segments, so no older checkpoint may come back that

@@ -4,7 +4,7 @@
 //! not see that, so below it the part that stays is copied and renamed over the file.
 
 use super::{Log, isolation};
-use crate::checkpoint::{Checkpoint, Compacted};
+use crate::checkpoint::Compacted;
 use crate::disk::{Dir, Name};
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
@@ -66,7 +66,7 @@ impl Log {
     /// Segments before the start that wait for their deletion go first, or it might bring them back.
     fn clear(&mut self, workspace: &mut Workspace, offset: i64) -> Result<()> {
         let dir = self.dir.clone();
-        Checkpoint::discard(&dir)?;
+        self.synced_mark.discard(&dir)?;
         let listing = Listing::read(&dir)?;
         listing.remove_leftovers(&dir)?;
         for &base_offset in listing.segments.iter().rev() {
@@ -124,7 +124,7 @@ impl Log {
         let dir = self.dir.clone();
         let base_offset = kept.base_offset;
         let end_offset = kept.next_offset.max(self.start_offset);
-        Checkpoint::discard(&dir)?;
+        self.synced_mark.discard(&dir)?;
         for later in self.segments[number + 1..].iter().rev() {
             dir.remove_segment(later.base_offset)?;
         }

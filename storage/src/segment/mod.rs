@@ -362,9 +362,11 @@ impl View<'_> {
         self.position(self.find(offset))
     }
 
-    /// The offset after the first batch that ends at or after `offset`, which must exist.
-    pub(crate) fn offset_after_batch(&self, offset: i64) -> i64 {
-        self.last_offset(self.find(offset).min(self.batch_count() - 1)) + 1
+    /// From the end of the batch before to the end of the first that ends at or after `offset`, which must exist.
+    pub(crate) fn offsets_of_batch(&self, offset: i64) -> Range<i64> {
+        let batch = self.find(offset).min(self.batch_count() - 1);
+        let before = batch.checked_sub(1).map(|before| self.last_offset(before) + 1);
+        before.unwrap_or(self.segment.base_offset)..self.last_offset(batch) + 1
     }
 
     /// The offset after the batch that ends at `position`, which is not before the one at `offset`.

@@ -2,6 +2,7 @@
 //! happens on other threads.
 
 use crate::coordination::{Replay, ReplayError};
+use crate::metadata::Partition;
 use crate::shard::{PartitionError, PartitionKey, Shard};
 
 /// How much of a log is in memory at once, for each partition that is loading.
@@ -15,10 +16,18 @@ pub enum LoadError {
     Replay(#[from] ReplayError),
     #[error("no whole batch can be read at offset {0}")]
     Stuck(i64),
+    #[error("it has lost records, and does without them only after `ringlog cluster acknowledge`")]
+    Incomplete,
 }
 
 pub async fn load<R: Replay>(shard: &Shard, key: PartitionKey) -> Result<R, LoadError> {
     let partition = shard.led_partition(key)?;
+    // An offset that has silently gone would send its consumers back to the start, or on to the end.
+    let is_incomplete =
+        |state: &Partition| state.lost_offsets().any(|lost| lost.end <= state.min_end_offset);
+    if shard.image().partition(key).is_some_and(is_incomplete) {
+        return Err(LoadError::Incomplete);
+    }
     // Nothing may be done on the strength of a record that the next leader might not have.
     shard.await_replication(&partition).await?;
     let (mut replay, mut offset) = (R::default(), 0);

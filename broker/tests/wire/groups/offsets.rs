@@ -1,7 +1,5 @@
 //! Committed offsets: storing, reading back and losing them only when that is due.
 
-use std::process::Command;
-use std::time::SystemTime;
 use std::{fs, thread};
 
 use ringlog_protocol::messages::offset_delete::*;
@@ -141,7 +139,7 @@ fn a_commit_that_cannot_be_stored_is_refused_and_never_seen() {
 }
 
 #[test]
-fn an_unreadable_log_refuses_its_own_groups_until_it_is_repaired() {
+fn a_log_that_has_lost_commits_refuses_its_own_groups_until_that_is_acknowledged() {
     let (mut broker, mut connection) = start(&[]);
     let topic = connection.create_topic("events", 3, &[]);
     for (group_id, index) in [("a", 0), ("a", 1), ("a", 2), ("b", 0)] {
@@ -153,35 +151,24 @@ fn an_unreadable_log_refuses_its_own_groups_until_it_is_repaired() {
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
 
-    // Decay leaves the file's time alone, so the coordinator finds it. Otherwise recovery does.
-    for modified in [written.unwrap(), SystemTime::now()] {
-        fs::write(&file, &bytes).unwrap();
-        fs::File::open(&file).unwrap().set_modified(modified).unwrap();
-        broker.launch();
-        let mut connection = broker.connect();
-        let mut answer = |group_id| {
-            let mut code = ErrorCode::NONE;
-            eventually("the load has ended", || {
-                code = only(connection.ask(&fetch_request(group_id, &topic, 0)).groups).error_code;
-                code != ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
-            });
-            code
-        };
-        // An answer of "no offset" would send consumers back to the start, or on to the end.
-        let refusal = ErrorCode::COORDINATOR_NOT_AVAILABLE;
-        assert_eq!(answer("a"), refusal);
-        assert_eq!(answer("b"), ErrorCode::NONE);
-        assert_eq!(connection.commit(&outsider("a"), &topic, 0, 9), refusal);
-        assert_eq!(connection.committed("b", &topic, 0), 7);
-        broker.stop();
-        assert_eq!(fs::read(&file).unwrap(), bytes);
-    }
-    assert!(broker.log().contains("__consumer_offsets-1 cannot load it: the batch at offset 1"));
-
-    let mut repair = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    repair.args(["inspect", "--repair"]).arg(broker.data_dir());
-    assert!(repair.output().unwrap().status.success());
+    // Decay leaves the file's time alone, so it is the coordinator that finds it.
+    fs::write(&file, &bytes).unwrap();
+    fs::File::open(&file).unwrap().set_modified(written.unwrap()).unwrap();
     broker.launch();
+    eventually("the load has been refused", || {
+        broker.log().contains("__consumer_offsets-1 has lost offsets 1 to 1")
+    });
+    let mut connection = broker.connect();
+    let refusal = ErrorCode::COORDINATOR_NOT_AVAILABLE;
+    eventually("the group is refused", || {
+        let code = only(connection.ask(&fetch_request("a", &topic, 0)).groups).error_code;
+        assert!(code.is_error(), "an answer of no offset would move consumers");
+        code == refusal
+    });
+    assert_eq!(connection.commit(&outsider("a"), &topic, 0, 9), refusal);
+    assert_eq!(connection.committed("b", &topic, 0), 7);
+
+    assert_eq!(run_cluster_command(broker.address(), "acknowledge --yes").0, 0);
     let mut connection = crash(&mut broker);
     assert_eq!([0, 1, 2].map(|index| connection.committed("a", &topic, index)), [7, -1, 7]);
 }
