@@ -79,13 +79,12 @@ impl Shard {
             let Ok(partition) = self.partition(key) else { continue };
             let Some(error) = partition.reopen_for.borrow().clone() else { continue };
             partition.await_log().await;
-            let Ok(log) = partition.log() else { continue };
-            let expected = Expectations {
+            let expected = partition.log().map(|log| Expectations {
                 end_offset: log.end_offset(),
                 damaged_file: error.damaged_file().map(Into::into),
                 is_poisoned: log.is_poisoned(),
-            };
-            drop(log);
+            });
+            let Ok(expected) = expected else { continue };
             needs_word |= expected.damaged_file.is_some();
             self.drop_replica(key).await;
             let closed =

@@ -106,7 +106,7 @@ pub struct SyncJob {
 enum Work {
     Sync,
     Checkpoint {
-        checkpoint: Checkpoint,
+        checkpoint: Box<Checkpoint>,
         /// The numbers of its segments that were not sealed.
         unsealed: Vec<usize>,
         size_bytes: u64,
@@ -192,7 +192,7 @@ impl Log {
             }
         }
         let (transactions, steps) = self.transactions.snapshot();
-        let checkpoint = Checkpoint {
+        let checkpoint = Box::new(Checkpoint {
             topic_id: self.topic_id,
             segments: self.segments.iter().map(|segment| segment.record()).collect(),
             producers: self.producers.snapshot(),
@@ -201,7 +201,7 @@ impl Log {
             transactions,
             steps,
             compacted: self.compacted,
-        };
+        });
         self.durability.checkpoint_outdated = false;
         self.durability.checkpoint_running = true;
         let size_bytes = self.durability.unchecked_bytes;

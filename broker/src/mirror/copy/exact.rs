@@ -3,10 +3,8 @@
 //! offsets where the source has nothing: markers that end [transactions whose own markers are lost](super::orphans), and
 //! an empty batch that moves the log's end.
 
-use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{
-    self, Batch, BatchBuilder, BatchError, BatchHeader, Marker, NO_TIMESTAMP, ProducerStamp,
-    Scratch,
+    self, Batch, BatchError, BatchHeader, Marker, NO_TIMESTAMP, ProducerStamp, Scratch,
 };
 
 use super::orphans::{Fate, Orphans, Undecided, mirrored_id};
@@ -142,13 +140,8 @@ impl<'a> Restamper<'a> {
     pub(super) fn fill_to(&mut self, offset: i64) -> Result<(), Undecided> {
         self.end_orphans(offset, &[])?;
         if self.end_offset < offset {
-            let (mut builder, scratch) = (BatchBuilder::new(), &mut Scratch::new());
-            builder.push(NO_TIMESTAMP, None, None, []);
-            let full = builder.finish(Compression::None, ProducerStamp::NONE, scratch);
             let start = self.output.len();
-            Batch::parse(&full)
-                .and_then(|full| batch::retain(full, None, scratch, self.output, |_| false))
-                .expect("it was just built");
+            self.output.extend(batch::placeholder(offset - 1, self.leader_epoch));
             self.stamp(start, offset - 1);
         }
         Ok(())

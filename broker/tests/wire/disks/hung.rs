@@ -32,18 +32,20 @@ fn a_leader_whose_disk_freezes_hands_everything_over_says_so_and_comes_back() {
 }
 
 #[test]
-fn an_idle_single_node_says_that_its_disk_hangs_and_carries_on_after_it() {
+fn an_idle_single_node_says_that_its_disk_hangs_and_goes_on_serving_reads() {
     let Some(disk) = LoopDisk::mount(16, &[]) else { return };
     let mut broker = Broker::unstarted(&[]);
     use_disk(&mut broker, &disk);
     broker.launch();
     let mut client = broker.connect();
+    let topic = client.create_topic("t", 1, &[]);
+    client.append(&topic, 0, &records(0..3));
 
     let frozen = disk.freeze();
     eventually("/health fails", || health(&broker).contains("the disk hangs"));
-    assert!(client.topic_names().is_empty(), "it has nobody to send its clients to");
+    await_status(&broker, "hangs");
+    assert_eq!(client.read_all(&topic, 0), records(0..3));
     drop(frozen);
+    assert_eq!(client.append(&topic, 0, &records(3..4)), 3);
     await_health(&broker);
-    let topic = client.create_topic("t", 1, &[]);
-    assert_eq!(client.append(&topic, 0, &records(0..1)), 0);
 }
