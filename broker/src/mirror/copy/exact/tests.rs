@@ -1,3 +1,6 @@
+use ringlog_protocol::Compression;
+use ringlog_protocol::batch::BatchBuilder;
+
 use super::super::orphans::Orphan;
 use super::*;
 
