@@ -38,6 +38,7 @@ mod disk;
 mod epochs;
 mod error;
 mod files;
+mod gaps;
 mod holes;
 mod identity;
 pub mod inspect;

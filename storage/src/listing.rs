@@ -16,7 +16,7 @@ pub(crate) struct Listing {
     pub(crate) has_gaps: bool,
     pub(crate) has_synced_mark: bool,
     pub(crate) has_kept_aborts: bool,
-    pub(crate) gaps_below: Option<i64>,
+    pub(crate) gap_marks: Vec<Range<i64>>,
     pub(crate) hole_marks: Vec<Range<i64>>,
     /// The base offsets of the segments that have a `.txnindex`, ascending.
     pub(crate) abort_indexes: Vec<i64>,
@@ -34,10 +34,7 @@ impl Listing {
                 Name::Start(offset) => {
                     listing.leftovers.extend(listing.start_offset.replace(offset).map(Name::Start));
                 }
-                Name::GapsBelow(offset) => {
-                    let lower = listing.gaps_below.replace(offset);
-                    listing.leftovers.extend(lower.map(Name::GapsBelow));
-                }
+                Name::Gap(start, end) => listing.gap_marks.push(start..end),
                 Name::Hole(start, end) => listing.hole_marks.push(start..end),
                 Name::Synced => listing.has_synced_mark = true,
                 Name::Merging(offset) => listing.merge_marks.push(offset),

@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use crate::disk::{Dir, Name};
+use crate::disk::{Dir, DiskFile, Name};
 use crate::error::Result;
 
 /// The offset, and its CRC-32C.
@@ -21,7 +21,7 @@ pub(crate) fn read(dir: &Dir) -> Result<Option<i64>> {
 /// Keeps a log's jobs from moving the mark back, and from writing it for records that have been cut off since.
 #[derive(Default)]
 pub(crate) struct Writer {
-    /// How often the file has been removed.
+    /// How often the mark has been moved back.
     generation: AtomicU64,
     offset: Mutex<i64>,
 }
@@ -41,12 +41,15 @@ impl Writer {
         dir.open_or_create(Name::Synced)?.write_at(&encode(offset), 0)
     }
 
-    /// Durably removes the mark and the checkpoint. It must come before any change to bytes that they vouch for.
-    pub(crate) fn discard(&self, dir: &Dir) -> Result<()> {
+    /// Durably removes the checkpoint, and moves the mark back to `offset`, which is synced. It must come before any
+    /// change to the bytes from there on.
+    pub(crate) fn discard(&self, dir: &Dir, offset: i64) -> Result<()> {
         let mut written = self.offset.lock().unwrap_or_else(PoisonError::into_inner);
-        *written = 0;
+        *written = offset;
         self.generation.fetch_add(1, Ordering::Relaxed);
-        dir.remove(Name::Synced)?;
+        let lower =
+            |file: DiskFile| file.write_at(&encode(offset), 0).and_then(|()| file.sync_data());
+        dir.open_writable(Name::Synced).and_then(lower).or_else(|_| dir.remove(Name::Synced))?;
         dir.remove(Name::Checkpoint)?;
         dir.sync()
     }

@@ -25,6 +25,7 @@ use crate::checkpoint::Compacted;
 use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
 use crate::error::{Error, Result};
+use crate::gaps;
 use crate::segment::scan::{Scanner, damage};
 use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
 use crate::transactions::Transactions;
@@ -140,8 +141,7 @@ impl CompactionJob {
             self.clear_away(replaced).inspect_err(|_| self.dir.poison())?;
         }
         if !std::mem::replace(&mut self.mapped, true) {
-            // The mark that excuses gaps must be durable before there are any.
-            self.dir.sync()?;
+            self.prune_gap_marks()?;
             self.sieve.aborted.load(&self.dir)?;
             self.map_keys(pace)?;
         }
@@ -166,6 +166,17 @@ impl CompactionJob {
         self.dir.remove(replaced.merge_mark)
     }
 
+    /// Earlier passes have merged some gaps into segments, and retention has passed others.
+    fn prune_gap_marks(&self) -> Result<()> {
+        gaps::prune(&self.dir, |gap| {
+            let begun = self.inputs.partition_point(|input| input.offsets.start <= gap.start);
+            match begun.checked_sub(1) {
+                Some(number) => gap.end <= self.inputs[number].offsets.end,
+                None => self.inputs.front().is_some_and(|first| gap.end <= first.offsets.start),
+            }
+        })
+    }
+
     fn map_keys(&mut self, pace: Pace<'_>) -> Result<()> {
         let first_dirty_offset = self.sieve.mapped_offsets.start;
         for input in self.inputs.iter().filter(|input| input.offsets.end > first_dirty_offset) {
@@ -182,7 +193,7 @@ impl CompactionJob {
     /// Rewrites as many inputs as fit into one segment. `None` if that changed nothing.
     fn rewrite_group(&mut self, base_offset: i64, pace: Pace<'_>) -> Result<Option<Step>> {
         let mut output = Output::create(&self.dir, base_offset, &self.sieve.transactions)?;
-        let (mut last_base_offset, mut changed) = (base_offset, false);
+        let (mut last_base_offset, mut end_offset, mut changed) = (base_offset, base_offset, false);
         while let Some(input) = self.inputs.front() {
             let fits = output.segment.size_bytes + input.size_bytes
                 <= self.sieve.config.segment_limit_bytes()
@@ -190,7 +201,7 @@ impl CompactionJob {
             if !fits && input.offsets.start != base_offset {
                 break;
             }
-            last_base_offset = input.offsets.start;
+            (last_base_offset, end_offset) = (input.offsets.start, input.offsets.end);
             // Without the last batch, a reader could not tell that it has reached the end.
             let final_offset = (self.inputs.len() == 1).then_some(input.offsets.end);
             changed |= self.sieve.rewrite(&self.dir, input, final_offset, &mut output, pace)?;
@@ -198,8 +209,10 @@ impl CompactionJob {
         }
         let is_needed = std::mem::take(&mut self.at_log_start) || !output.segment.is_empty();
         let base_offsets = base_offset..last_base_offset + 1;
+        gaps::mark(&self.dir, output.segment.next_offset..end_offset)?;
         if !is_needed {
             output::discard(&self.dir, base_offset)?;
+            self.dir.sync()?;
             return Ok(Some(Step::Replace { base_offsets, segment: None }));
         }
         let is_merge = last_base_offset != base_offset;

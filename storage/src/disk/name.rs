@@ -32,9 +32,8 @@ pub(crate) enum Name {
     /// An empty file saying that batches were copied from a compacted log, so that any segment may
     /// have gaps between its offsets.
     Gaps,
-    /// An empty file saying that gaps between segments below this offset are meant, although the
-    /// checkpoint may not show them yet.
-    GapsBelow(i64),
+    /// An empty file saying that no segment needs to have the offsets from the first to before the second.
+    Gap(i64, i64),
     /// An empty file saying that the offsets from the first to before the second are lost.
     Hole(i64, i64),
     /// How far the last sync reached.
@@ -78,13 +77,13 @@ impl Name {
             "txnindex.kept" => Self::KeptAborts(offset),
             "start" => Self::Start(offset),
             "merging" => Self::Merging(offset),
-            "gaps" => Self::GapsBelow(offset),
             "log.new" => Self::NewLog(offset),
             "index.new" => Self::NewIndex(offset),
             "timeindex.new" => Self::NewTimeIndex(offset),
             "txnindex.new" => Self::NewAbortIndex(offset),
             _ => match suffix.split_once('.')? {
                 (position, "damaged") => Self::SetAside(offset, position.parse().ok()?),
+                (end_offset, "gap") => Self::Gap(offset, end_offset.parse().ok()?),
                 (end_offset, "hole") => Self::Hole(offset, end_offset.parse().ok()?),
                 _ => return None,
             },
@@ -109,7 +108,7 @@ impl fmt::Display for Name {
             Self::NewCheckpoint => formatter.write_str("ringlog.checkpoint.new"),
             Self::Checkpoint => formatter.write_str("ringlog.checkpoint"),
             Self::SyncFailed => formatter.write_str("ringlog.sync-failed"),
-            Self::GapsBelow(offset) => write!(formatter, "{offset:020}.gaps"),
+            Self::Gap(start, end) => write!(formatter, "{start:020}.{end}.gap"),
             Self::Hole(start, end) => write!(formatter, "{start:020}.{end}.hole"),
             Self::Synced => formatter.write_str("ringlog.synced"),
             Self::Gaps => formatter.write_str("ringlog.gaps"),

@@ -67,7 +67,6 @@ impl Log {
     ) -> Option<CompactionJob> {
         self.compaction_urgency(now_ms)?;
         let (_, dirty) = self.eligible_for_compaction(now_ms)?;
-        self.excuse_gaps_below(dirty.end).ok()?;
         let job = CompactionJob::new(
             self.dir.clone(),
             &self.segments,

@@ -9,6 +9,7 @@ use ringlog_protocol::batch::{self, Batch, BatchHeader};
 use super::Log;
 use crate::disk::Name;
 use crate::error::{Error, Result};
+use crate::gaps;
 use crate::outline::Outline;
 use crate::segment::MAX_RELATIVE_OFFSET;
 use crate::workspace::Workspace;
@@ -65,29 +66,19 @@ impl Log {
     }
 
     /// A new segment starts where the last one ended, if it can reach the batch from there: after a
-    /// power cut, a gap between unsynced segments means that writes were lost.
+    /// power cut, a gap between unsynced segments that is not marked means that writes were lost.
     fn make_room(&mut self, header: &BatchHeader, now_ms: i64) -> Result<()> {
         let is_done = !self.active_fits(0, header) || self.active_is_old(now_ms);
         if header.last_offset() - self.end_offset() > MAX_RELATIVE_OFFSET {
             if !self.holes.is_empty() {
                 self.forget_holes()?;
             }
+            gaps::mark(&self.dir, self.end_offset()..header.base_offset())?;
             self.roll_to(header.base_offset())?;
         } else if is_done && !self.segments.active().is_empty() {
             self.roll()?;
         }
-        // So a gap that no segment can span is in a checkpoint before anything follows it. That
-        // blocks, but it takes two billion offsets.
-        if self.follows_unrecorded_gap() {
-            self.checkpoint()?;
-        }
-        if self.follows_unrecorded_gap() { Err(Error::Busy) } else { Ok(()) }
-    }
-
-    fn follows_unrecorded_gap(&self) -> bool {
-        matches!(&self.segments[..], [.., closed, active]
-            if closed.next_offset < active.base_offset && closed.sealed_ns.is_none()
-                && self.gaps_below.is_none_or(|offset| offset < active.base_offset))
+        Ok(())
     }
 
     fn allow_gaps(&mut self) -> Result<()> {

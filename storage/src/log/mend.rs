@@ -7,10 +7,10 @@ use ringlog_protocol::batch;
 use super::{Log, copy};
 use crate::disk::{Dir, Name};
 use crate::error::{Error, Result};
-use crate::holes;
 use crate::listing::Listing;
 use crate::segment::{MAX_RELATIVE_OFFSET, salvage};
 use crate::workspace::Workspace;
+use crate::{gaps, holes};
 
 /// Puts another replica's records into a log's directory. They count once the log has been opened again.
 #[derive(Clone)]
@@ -55,9 +55,8 @@ impl Log {
     /// Gives up the records of every hole. Readers skip those before the end, as they skip what compaction removed.
     pub fn forget_holes(&mut self) -> Result<()> {
         self.check_writable()?;
-        if self.has_inner_holes() {
-            self.excuse_gaps_below(self.end_offset())?;
-        }
+        let mut inner = self.holes.iter().filter(|hole| hole.start < self.end_offset());
+        inner.try_for_each(|hole| gaps::mark(&self.dir, hole.clone()))?;
         holes::unmark(&self.dir, 0..i64::MAX)?;
         self.holes.clear();
         self.durability.directory_changed();
@@ -83,17 +82,6 @@ impl Log {
             now_ms,
         )
     }
-
-    /// Tells the next start that gaps below `offset` are meant, until a checkpoint shows them.
-    pub(super) fn excuse_gaps_below(&mut self, offset: i64) -> Result<()> {
-        let offset = offset.max(self.gaps_below.unwrap_or(0));
-        self.dir.create(Name::GapsBelow(offset))?;
-        if let Some(old) = self.gaps_below.replace(offset).filter(|&old| old != offset) {
-            self.dir.remove(Name::GapsBelow(old))?;
-        }
-        self.durability.directory_changed();
-        Ok(())
-    }
 }
 
 impl Patcher {
@@ -112,15 +100,17 @@ impl Patcher {
             {
                 return Err(copy::bad_copy(header.base_offset(), "it lies outside the hole"));
             }
-            has_gaps |= header.base_offset() > end_offset.max(offsets.start);
+            has_gaps |= header.base_offset() > end_offset.max(base_offset);
             end_offset = header.next_offset();
         }
         if !batches.remainder().is_empty() {
             return Err(copy::bad_copy(end_offset, "it is cut short"));
         }
-        if has_gaps || end_offset < offsets.end {
-            self.dir.create(Name::GapsBelow(offsets.end))?;
+        if has_gaps {
+            self.dir.create(Name::Gaps)?;
         }
+        gaps::mark(&self.dir, offsets.start..base_offset.unwrap_or(offsets.start))?;
+        gaps::mark(&self.dir, end_offset.max(offsets.start)..offsets.end)?;
         if let Some(base_offset) = base_offset {
             self.make_room(base_offset, offsets.start)?;
             salvage::replace(&self.dir, base_offset, |file| file.write_at(records, 0))?;

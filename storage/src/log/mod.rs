@@ -60,8 +60,6 @@ pub struct Log {
     kept_offset: Option<i64>,
     /// Whether there is a `ringlog.gaps` file.
     has_gaps: bool,
-    /// The offset in the name of the `.gaps` file, if there is one.
-    gaps_below: Option<i64>,
     holes: Vec<Range<i64>>,
     /// Where the checkpoint that it was opened with ended.
     listed_offset: i64,

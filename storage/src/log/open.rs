@@ -93,7 +93,7 @@ impl Log {
         let mut compacted = checkpoint.as_ref().map_or(Compacted::NOTHING, |saved| saved.compacted);
         let synced_mark = Arc::<synced::Writer>::default();
         if end_offset < synced_offset {
-            synced_mark.discard(&dir)?;
+            synced_mark.discard(&dir, end_offset)?;
         }
         if end_offset < checkpoint_offset {
             let mut open = Transactions::default();
@@ -112,7 +112,7 @@ impl Log {
             identity_was_stored && checkpoint.is_some(),
             unchecked_bytes > 0
                 || end_offset != checkpoint_offset
-                || listing.gaps_below.is_some()
+                || !listing.has_synced_mark && end_offset > 0 && config.cleanup_policy.compact
                 || segments[..segments.len() - 1].iter().any(|closed| closed.sealed_ns.is_none()),
             unchecked_bytes,
         );
@@ -123,7 +123,6 @@ impl Log {
         let mut log = Self {
             holes,
             listed_offset: checkpoint_offset,
-            gaps_below: listing.gaps_below,
             start_offset,
             segments,
             config,

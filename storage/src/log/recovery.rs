@@ -17,13 +17,13 @@ use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
 use crate::epochs::{Epochs, NO_EPOCH};
 use crate::error::{Damage, Error, Result, unless_disk_full};
-use crate::holes;
 use crate::listing::Listing;
 use crate::outline::Outline;
 use crate::producers::Producers;
 use crate::segment::scan::{Cursor, Scanner, damage};
 use crate::segment::{Segment, Trust, salvage};
 use crate::transactions::Transactions;
+use crate::{gaps, holes};
 
 /// No log gets this far ahead of its disk. A wider gap was copied from another log.
 const UNSYNCED_OFFSETS_MAX: i64 = 1 << 30;
@@ -128,6 +128,12 @@ impl<'a> Recovery<'a> {
                 self.later.pop_front();
             }
             self.check_gap_after(&segment)?;
+            if segment.is_empty() && !self.segments.is_empty() && !self.later.is_empty() {
+                // Only the first and the last segment may be empty. Its offsets are marked by now.
+                self.dir.sync()?;
+                self.dir.remove_segment(base_offset)?;
+                continue;
+            }
             if self.later.is_empty() {
                 segment.sealed_ns = None;
             } else {
@@ -139,7 +145,17 @@ impl<'a> Recovery<'a> {
         }
         self.ensure_active_segment()?;
         self.mark_missing_end()?;
+        self.prune_gap_marks()?;
         self.settle_outcomes()
+    }
+
+    fn prune_gap_marks(&self) -> Result<()> {
+        if self.listing.gap_marks.is_empty() {
+            return Ok(());
+        }
+        let between = self.segments.windows(2).map(|pair| pair[0].next_offset..pair[1].base_offset);
+        let between: Vec<_> = between.filter(|gap| !gap.is_empty()).collect();
+        gaps::prune(self.dir, |mark| !between.iter().any(|gap| holes::overlap(gap, &mark)))
     }
 
     /// What was kept is needed until the holes are filled, or have been given up and are in a checkpoint.
@@ -149,9 +165,10 @@ impl<'a> Recovery<'a> {
         }
         let records = self.checkpoint.map_or(&[][..], |saved| &saved.segments);
         let holes = holes::unfilled(&self.hole_marks, &self.segments, 0);
-        let has_given_up = self.listing.gaps_below.is_some() && !self.config.cleanup_policy.compact;
+        let given_up =
+            self.listing.gap_marks.iter().filter(|_| !self.config.cleanup_policy.compact);
         outcomes::settle(self.dir, records, &mut self.segments, |offsets| {
-            has_given_up || holes.iter().any(|hole| holes::overlap(hole, offsets))
+            holes.iter().chain(given_up.clone()).any(|lost| holes::overlap(lost, offsets))
         })
     }
 
@@ -292,8 +309,13 @@ impl<'a> Recovery<'a> {
         let gap = segment.next_offset.max(self.listing.start_offset.unwrap_or(0))..next;
         // A mark that reaches further is of an end that was lost earlier, and has been written again since.
         let is_hole = |mark: &Range<i64>| mark.end == gap.end && holes::overlap(mark, &gap);
-        if gap.is_empty() || self.hole_marks.iter().any(is_hole) || self.is_meant(segment, &gap)? {
+        if gap.is_empty()
+            || self.hole_marks.iter().any(is_hole)
+            || gaps::cover(&self.listing.gap_marks, &gap)
+        {
             Ok(())
+        } else if self.may_be_of_format_2(segment, &gap)? {
+            unless_disk_full(gaps::mark(self.dir, gap))
         } else if gap.start < self.reach.owed_offset {
             self.mark_hole(gap)
         } else {
@@ -301,31 +323,23 @@ impl<'a> Recovery<'a> {
         }
     }
 
-    /// Whether compaction, here or in the log that this one copies, may have left the gap after `segment`.
-    fn is_meant(&self, segment: &Segment, gap: &Range<i64>) -> Result<bool> {
-        let is_compacted = self.config.cleanup_policy.compact;
-        let is_synced = gap.start < self.reach.owed_offset;
-        // Only a closed segment that begins a log is ever empty.
-        if segment.is_empty() && !self.segments.is_empty() {
-            return Ok(false);
-        }
-        if self.listing.gaps_below.is_some_and(|offset| gap.end <= offset) {
-            return Ok(true);
-        }
-        let Some(checkpoint) = self.checkpoint else {
-            return Ok(is_compacted
-                || is_synced && self.listing.has_gaps
-                || self.is_copied_gap(gap)?);
-        };
+    /// Format 2 has no marks of gaps, nor of syncs. Whether the gap after `segment` may be one that it meant.
+    fn may_be_of_format_2(&self, segment: &Segment, gap: &Range<i64>) -> Result<bool> {
         let is_recorded = self.record_of(segment.base_offset).is_some_and(|(record, next)| {
             record.next_offset <= gap.start && next.is_some_and(|next| next.base_offset >= gap.end)
         });
-        // A log without a mark of its last sync is of format 2, in which compaction left no word.
-        let may_be_unannounced = is_compacted && !self.listing.has_synced_mark;
-        Ok(is_recorded || may_be_unannounced && gap.end <= checkpoint.end_offset())
+        if is_recorded || self.listing.has_synced_mark {
+            return Ok(is_recorded);
+        }
+        let is_compacted = self.config.cleanup_policy.compact;
+        Ok(match self.checkpoint {
+            // Compaction may have run since.
+            Some(checkpoint) => is_compacted && gap.end <= checkpoint.end_offset(),
+            None => is_compacted || self.is_copied_gap(gap)?,
+        })
     }
 
-    /// Nothing is written after a gap of that width until all before it is synced.
+    /// In format 2, nothing is written after a gap of that width until all before it is synced.
     fn is_copied_gap(&self, gap: &Range<i64>) -> Result<bool> {
         for &next in self.later.iter().filter(|_| gap.end - gap.start > UNSYNCED_OFFSETS_MAX) {
             if self.dir.open(Name::Log(next))?.len()? > 0 {
@@ -340,8 +354,7 @@ impl<'a> Recovery<'a> {
             Some(active) => base_offset < active.base_offset.get(),
             None => !self.later.is_empty() || self.config.cleanup_policy.compact,
         };
-        let is_excused = self.listing.gaps_below.is_some_and(|offset| base_offset < offset);
-        may_be_compacted || self.listing.has_gaps || is_excused && !self.later.is_empty()
+        may_be_compacted || self.listing.has_gaps
     }
 
     fn replay(

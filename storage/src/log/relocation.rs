@@ -137,7 +137,7 @@ impl MoveJob {
     /// Copies some more. Once it leaves nothing remaining, the copy is a durable log.
     pub fn run(&mut self, pace: Pace<'_>) -> Result<()> {
         for name in self.source.list()? {
-            if let Name::SetAside(..) | Name::Gaps = name {
+            if let Name::SetAside(..) | Name::Gap(..) | Name::Gaps = name {
                 self.files.entry(name).or_default().wanted_bytes = self.source.open(name)?.len()?;
             }
         }

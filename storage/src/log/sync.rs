@@ -110,8 +110,6 @@ enum Work {
         /// The numbers of its segments that were not sealed.
         unsealed: Vec<usize>,
         size_bytes: u64,
-        /// If it shows all the gaps that the log's `.gaps` file excuses, the count of the directory's changes then.
-        shows_gaps: Option<u64>,
     },
 }
 
@@ -205,9 +203,7 @@ impl Log {
         self.durability.checkpoint_outdated = false;
         self.durability.checkpoint_running = true;
         let size_bytes = self.durability.unchecked_bytes;
-        let shows_gaps = (self.gaps_below.is_some() && self.hold.is_none())
-            .then_some(self.durability.directory_changes);
-        Some(self.sync_job(Work::Checkpoint { checkpoint, unsealed, size_bytes, shows_gaps }))
+        Some(self.sync_job(Work::Checkpoint { checkpoint, unsealed, size_bytes }))
     }
 
     /// Runs a checkpoint on this thread, as at a clean stop.
@@ -245,17 +241,13 @@ impl Log {
             return Ok(());
         }
         let result = synced.and_then(|missing| self.note_synced(&job, missing)).and(recorded);
-        if let Work::Checkpoint { checkpoint, unsealed, size_bytes, shows_gaps } = &job.work {
+        if let Work::Checkpoint { checkpoint, unsealed, size_bytes } = &job.work {
             self.durability.checkpoint_running = false;
             if result.is_err() {
                 self.durability.checkpoint_outdated = true;
                 return result;
             }
             self.durability.unchecked_bytes -= size_bytes;
-            let is_current = *shows_gaps == Some(self.durability.directory_changes);
-            if let Some(offset) = self.gaps_below.take_if(|_| is_current) {
-                self.dir.remove(Name::GapsBelow(offset))?;
-            }
             for record in unsealed[..unsealed.len() - 1].iter().map(|&n| &checkpoint.segments[n]) {
                 let number = self.segments.number_of(record.base_offset.get());
                 if record.base_offset == self.segments[number].base_offset {
@@ -303,13 +295,13 @@ impl SyncJob {
             let _ = self.mark.0.write(&self.dir, self.end_offset, self.mark.1);
         }
         let recorded = match &self.work {
-            Work::Checkpoint { checkpoint, unsealed, shows_gaps, .. } if synced.is_ok() => {
+            Work::Checkpoint { checkpoint, unsealed, .. } if synced.is_ok() => {
                 // Compaction rewrites sealed segments, so no older checkpoint may come back that
                 // takes one of them for active.
-                let must_last = unsealed.len() > 1 || shows_gaps.is_some();
+                let seals_any = unsealed.len() > 1;
                 checkpoint
                     .write(&self.dir)
-                    .and_then(|()| if must_last { self.dir.sync() } else { Ok(()) })
+                    .and_then(|()| if seals_any { self.dir.sync() } else { Ok(()) })
             }
             _ => Ok(()),
         };

@@ -8,6 +8,7 @@ use crate::checkpoint::Compacted;
 use crate::disk::{Dir, Name};
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
+use crate::gaps;
 use crate::listing::Listing;
 use crate::outline::Outline;
 use crate::producers::Producers;
@@ -66,7 +67,8 @@ impl Log {
     /// Segments before the start that wait for their deletion go first, or it might bring them back.
     fn clear(&mut self, workspace: &mut Workspace, offset: i64) -> Result<()> {
         let dir = self.dir.clone();
-        self.synced_mark.discard(&dir)?;
+        self.synced_mark.discard(&dir, 0)?;
+        gaps::prune(&dir, |_| true)?;
         let listing = Listing::read(&dir)?;
         listing.remove_leftovers(&dir)?;
         for &base_offset in listing.segments.iter().rev() {
@@ -124,10 +126,11 @@ impl Log {
         let dir = self.dir.clone();
         let base_offset = kept.base_offset;
         let end_offset = kept.next_offset.max(self.start_offset);
-        self.synced_mark.discard(&dir)?;
+        self.synced_mark.discard(&dir, kept.next_offset)?;
         for later in self.segments[number + 1..].iter().rev() {
             dir.remove_segment(later.base_offset)?;
         }
+        gaps::prune(&dir, |gap| gap.start >= kept.next_offset)?;
         let [index, times, log] = Name::of_segment(base_offset);
         dir.remove(index)?;
         dir.remove(times)?;

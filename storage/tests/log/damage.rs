@@ -145,6 +145,37 @@ fn holes_that_are_given_up_stay_so() {
 }
 
 #[test]
+fn a_hole_that_was_given_up_is_not_found_again_after_further_damage() {
+    for first_byte in [70, plain(2).len() + 70] {
+        let (mut fixture, _) = filled(true);
+        edit(&fixture.files("log")[1], |bytes| bytes[first_byte] ^= 1);
+        fixture.reopen().unwrap();
+        fixture.log.forget_holes().unwrap();
+        fixture.log.checkpoint().unwrap();
+        edit(&fixture.files("log").pop().unwrap(), |bytes| *bytes.last_mut().unwrap() ^= 1);
+        for _ in 0..3 {
+            fixture.reopen().unwrap();
+            assert_eq!((holes(&fixture), fixture.offsets().len()), (vec![(22, 24)], 20));
+        }
+    }
+}
+
+#[test]
+fn a_patch_from_a_log_that_compaction_has_emptied_there_closes_the_hole_for_good() {
+    let (mut fixture, _) = filled(true);
+    let kept = fixture.read(12, 1);
+    edit(&fixture.files("log")[1], Vec::clear);
+    fixture.reopen().unwrap();
+    assert_eq!(holes(&fixture), [(8, 16)]);
+    fixture.log.patcher().patch(8..14, &kept).unwrap();
+    fixture.log.patcher().patch(14..16, &[]).unwrap();
+    for _ in 0..2 {
+        fixture.reopen().unwrap();
+        assert_eq!((holes(&fixture), fixture.offsets().len()), (vec![], 18));
+    }
+}
+
+#[test]
 fn a_lost_segment_of_a_compacted_log_is_not_taken_for_compaction() {
     let mut fixture = Fixture::new(|config| {
         (config.segment_bytes, config.cleanup_policy) =
@@ -156,7 +187,6 @@ fn a_lost_segment_of_a_compacted_log_is_not_taken_for_compaction() {
     fixture.compact(1 << 20).unwrap();
     fixture.reopen().unwrap();
     assert_eq!(holes(&fixture), []);
-    fixture.log.checkpoint().unwrap();
     std::fs::remove_file(fixture.dir().join("00000000000000000003.log")).unwrap();
     fixture.reopen().unwrap();
     assert_eq!(holes(&fixture), [(3, 4)]);
