@@ -137,7 +137,8 @@ def anchors(root: Certificate) -> Iterator[Shape]:
     yield anchored("an anchor with an unknown critical extension", authority(None, unknown))
     short = issue(None, [basic(True, 0)])
     yield Shape("an anchor's path length is exceeded", [short], line(short, 1))
-    yield anchored("a root of version 1", issue(None, []))
+    shape = anchored("a root of version 1", issue(None, []), NO_AUTHORITY)
+    yield stricter(replace(shape, refused_as=("client",)))
     old = issue(authority(None), [])
     yield stricter(anchored("a trusted leaf of version 1 signs", old, NO_AUTHORITY))
     first = authority(None)
@@ -191,8 +192,7 @@ def pins(root: Certificate) -> Iterator[Shape]:
     yield through("the sibling of a pinned intermediate", middle, authority(stranger), UNTRUSTED)
     yield anchored("a pinned expired intermediate", authority(root, dates=EXPIRED))
     old = issue(None, [], subject="CN=old.test")
-    shape = Shape("a pinned self-signed version 1", [old], [old], "version 1", ("client",))
-    yield stricter(replace(shape, host="old.test"))
+    yield Shape("a pinned self-signed version 1", [old], [old], host="old.test")
 
 
 def intermediates(root: Certificate) -> Iterator[Shape]:

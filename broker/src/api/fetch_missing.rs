@@ -1,5 +1,5 @@
 //! FetchMissing, version 0, Ringlog's own: a replica asks another, leader or not, for records that it has lost. It
-//! needs ClusterAction.
+//! needs ClusterAction, which gives way to a DENY on the topic as it does for a follower.
 //!
 //! - The answer is the first part of them that this replica can show to be the same, from one segment.
 //! - The records are checked before they leave.
@@ -11,7 +11,7 @@ use ringlog_protocol::messages::losses::{FetchMissingRequest, FetchMissingRespon
 use ringlog_runtime::spawn;
 
 use super::Context;
-use crate::access::{Operation, Resource};
+use crate::access::{Denied, Operation, Resource, ResourceType};
 use crate::replica::Offer;
 use crate::shard::{PartitionError, PartitionKey, Shard, extent};
 
@@ -20,9 +20,11 @@ const RESPONSE_MAX_BYTES: usize = 16 << 20;
 
 pub(super) async fn handle(context: Context, request: FetchMissingRequest) -> FetchMissingResponse {
     let answer = async {
-        context.require(Operation::ClusterAction, Resource::Cluster)?;
+        let admission = context.require(Operation::ClusterAction, Resource::Cluster);
+        admission.map_err(|denied| Denied { kind: ResourceType::Topic, ..denied })?;
         let image = context.shard.image();
         let topic = image.topic_by_id(request.topic_id).ok_or(PartitionError::UnknownTopicId)?;
+        context.cluster_right(Operation::ClusterAction).require_read(&context, &image, topic)?;
         topic.partition(request.partition).ok_or(PartitionError::Unknown)?;
         let answer =
             context.shard.ask(context.shard.owner(topic, request.partition), |shard, reply| {

@@ -49,6 +49,20 @@ impl ClusterRight {
             Self::Granted => true,
         }
     }
+
+    /// For a node that copies a topic's records.
+    #[inline]
+    pub(super) fn require_read(
+        self,
+        context: &Context,
+        image: &Image,
+        topic: &Topic,
+    ) -> Result<(), Denied> {
+        match self.covers(context, Operation::Read, Resource::Topic(&topic.name)) {
+            true => Ok(()),
+            false => context.require_on(Operation::Read, image, topic),
+        }
+    }
 }
 
 impl Client {

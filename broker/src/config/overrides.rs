@@ -66,7 +66,10 @@ pub(super) fn strays(
         }
         // Without its own key, or its own limit, a listener lets in nobody whom it should not.
         let restricts = !["ssl.key", "max."].iter().any(|family| setting.name.starts_with(family));
-        let is_shared = is_for(&elsewhere) || !network.has_clients(all);
+        // A controller may have the brokers' file, but a name that is nearly its own is meant for it.
+        let named = name.split('.').nth(2).unwrap_or_default().to_uppercase();
+        let is_slip = own.iter().any(|it| strsim::osa_distance(&named, &it.to_uppercase()) <= 2);
+        let is_shared = is_for(&elsewhere) || !network.has_clients(all) && !is_slip;
         if restricts && is_secured && !is_shared {
             let listeners = Vec::from_iter(all.iter().map(|it| it.name.to_lowercase())).join(", ");
             return Err(ConfigError::NoSuchListener { name: name.clone(), listeners });

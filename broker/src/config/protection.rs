@@ -46,7 +46,7 @@ pub(super) fn check_unknown(
 pub(super) fn check_secret(name: &str, text: &str) -> Result<(), ConfigError> {
     let is_example = |word: &str| {
         EXAMPLE_PASSWORDS.iter().any(|example| example.eq_ignore_ascii_case(word))
-            || (word.starts_with("${") && word.ends_with('}') && !word.contains(':'))
+            || ["${", "$("].iter().any(|opening| word.starts_with(opening))
     };
     match text.split(|it: char| it.is_whitespace() || "\"'=,;[]".contains(it)).any(is_example) {
         true => Err(ConfigError::ExamplePassword { name: name.to_owned() }),

@@ -367,6 +367,18 @@ fn a_near_miss_of_a_protective_setting_stops_start_up() {
 }
 
 #[test]
+fn a_controller_refuses_a_protection_for_a_listener_that_is_nearly_its_own() {
+    let controller = "process.roles=controller\nlisteners=CONTROLLER://localhost:1\ncontroller.listener.names=CONTROLLER\n\
+        controller.quorum.voters=1@localhost:1\nlistener.security.protocol.map=CONTROLLER:SASL_PLAINTEXT\n\
+        sasl.enabled.mechanisms=PLAIN\nsasl.mechanism.controller.protocol=PLAIN\n\
+        listener.name.controller.plain.sasl.jaas.config=PlainLoginModule required username=a password=b user_a=b;";
+    let with = |name| load(controller, &[(name, "required")]);
+    let error = with("listener.name.controler.ssl.client.auth").unwrap_err();
+    assert!(matches!(error, ConfigError::NoSuchListener { .. }), "{error}");
+    with("listener.name.external.ssl.client.auth").unwrap();
+}
+
+#[test]
 fn a_password_from_the_manual_stops_start_up() {
     let jaas = "listener.name.external.plain.sasl.jaas.config";
     for (name, value) in [
@@ -374,6 +386,8 @@ fn a_password_from_the_manual_stops_start_up() {
         (jaas, "PlainLoginModule required user_a=\"own\" user_b='change-me';"),
         (jaas, "PlainLoginModule required user_a=\"...\";"),
         (jaas, "PlainLoginModule required user_a=\"${PASSWORD}\";"),
+        (jaas, "PlainLoginModule required user_a=\"${env:PASSWORD\";"),
+        (jaas, "PlainLoginModule required user_a=\"$(env:PASSWORD)\";"),
         ("password.encoder.secret", "CHANGE-ME"),
     ] {
         let error = load(LOGINS, &[(name, value)]).unwrap_err();

@@ -62,6 +62,11 @@ fn records(World { topic, .. }: &World) -> Vec<Case> {
             .since(15)
             .denied_with(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
             .ending_in(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+        case(
+            &[as_node],
+            m::losses::FetchMissingRequest { topic_id: topic.id, ..Default::default() },
+        )
+        .denied_with(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
         case(&[(Describe, ORDERS)], some!(ListOffsetsRequest { topics: vec![offsets] }))
             .or(as_node),
         case(&[(Describe, ORDERS)], some!(OffsetForLeaderEpochRequest { topics: vec![epochs] }))
@@ -358,8 +363,6 @@ fn own() -> Vec<Case> {
         case(&as_node, InspectLinksRequest::default()),
         case(&as_node, MirrorOffsetsRequest { planner_id: 1, groups, ..Default::default() }),
         case(&seeing, m::describe_load::DescribeLoadRequest::default()),
-        case(&as_node, m::losses::FetchMissingRequest::default())
-            .ending_in(ErrorCode::UNKNOWN_TOPIC_ID),
         case(&seeing, m::losses::DescribeLossesRequest::default()),
         case(&changing, m::losses::AcknowledgeLossesRequest::default()),
     ]

@@ -10,6 +10,7 @@ use ringlog_protocol::messages::describe_client_quotas::DescribeClientQuotasRequ
 use ringlog_protocol::messages::describe_user_scram_credentials::DescribeUserScramCredentialsRequest;
 use ringlog_protocol::messages::list_groups::ListGroupsRequest;
 use ringlog_protocol::messages::list_transactions::ListTransactionsRequest;
+use ringlog_protocol::messages::losses::FetchMissingRequest;
 use ringlog_protocol::{ApiKey, Request};
 
 use super::cases::{self, World};
@@ -207,6 +208,8 @@ fn a_deny_holds_in_every_api_where_all_else_is_open_for_want_of_acls() {
     let mut as_follower = world.topic.fetch_request([(0, 0)], 1024);
     as_follower.replica_state.replica_id = 7;
     assert_eq!(errors_in(&alice.ask(&as_follower)), [ErrorCode::TOPIC_AUTHORIZATION_FAILED]);
+    let as_mender = FetchMissingRequest { topic_id: world.topic.id, ..Default::default() };
+    assert_eq!(errors_in(&alice.ask(&as_mender)), [ErrorCode::TOPIC_AUTHORIZATION_FAILED]);
 }
 
 #[test]

@@ -46,6 +46,16 @@ impl Authority {
         Identity::signed_by(&params, &self.issuer)
     }
 
+    /// An authority below this one, and its certificate as one that can be revoked.
+    pub fn subordinate(&self) -> (Self, Identity) {
+        let params = authority_params(&format!("Authority {}", fastrand::u64(..)));
+        let serial = params.serial_number.clone().unwrap();
+        let issuer =
+            CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.issuer).unwrap();
+        let identity = Identity { key: String::new(), certificate: issuer.pem(), serial };
+        (Self { issuer, folder: TempDir::new().unwrap() }, identity)
+    }
+
     /// A list that lasts until 2100.
     pub fn revoking(&self, identities: &[&Identity]) -> CertificateRevocationList {
         let entry = |identity: &&Identity| RevokedCertParams {

@@ -122,3 +122,17 @@ fn lists_that_cannot_be_used_stop_start_up_and_idle_ones_get_a_warning() {
     let broker = serving(&authority, &[(LISTS, &authority.save("lists", der))]);
     assert_says(&broker.log(), "no listener asks for certificates");
 }
+
+#[test]
+fn a_revoked_authority_counts_although_one_below_it_is_trusted_too() {
+    let root = Authority::new();
+    let (middle, revoked) = root.subordinate();
+    let (issuing, _) = middle.subordinate();
+    root.save("ca.pem", [&root, &middle, &issuing].map(Authority::certificate).concat());
+    let lists = [root.revoking(&[&revoked]), middle.revoking(&[]), issuing.revoking(&[])];
+    let lists = root.save("lists", lists.map(|list| list.pem().unwrap()).concat());
+    let broker = serving(&root, &[REQUIRED, (LISTS, &lists)]);
+    let visitor = Visitor::of(&broker, &root);
+    assert_says(&visitor.showing(&issuing.issue("alice", &[])).refusal(), "has been revoked");
+    visitor.showing(&root.issue("bob", &[])).connect().unwrap();
+}

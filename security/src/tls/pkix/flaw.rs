@@ -32,11 +32,6 @@ pub(in crate::tls) enum Flaw {
     #[error("is not meant for this use: its {0} lacks {1}")]
     WrongUsage(&'static str, &'static str),
     #[error(
-        "is self-signed and of X.509 version 1, so that trusting it lets it sign any name; take it \
-         out of the truststore, and issue it again with basicConstraints=CA:FALSE"
-    )]
-    PinnedVersion1,
-    #[error(
         "is for another host than {0:?} (it names {1:?}); connect by one of its names, or set \
          ssl.endpoint.identification.algorithm to nothing"
     )]

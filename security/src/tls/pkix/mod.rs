@@ -82,11 +82,7 @@ impl Trust {
         let leaf = chain.first().ok_or(Flaw::UnknownIssuer)?;
         signature::check_key(&leaf.key)?;
         // As in Java, a pinned certificate is good whatever it says of its dates and uses.
-        let path = if self.anchors.certificates.contains(leaf) {
-            // Version 1 cannot say that it is no authority, so this client could sign itself any name.
-            if role == Role::Client && leaf.is_version_1_root() {
-                return Err(Flaw::PinnedVersion1);
-            }
+        let mut path = if self.anchors.certificates.contains(leaf) {
             self.check_anchor_stands(leaf)?;
             vec![leaf]
         } else {
@@ -94,6 +90,15 @@ impl Trust {
             leaf.check_usage(role)?;
             path
         };
+        // A truststore may hold a whole chain, and the revocation of any authority in it must count.
+        while let top = path[path.len() - 1]
+            && !top.is_self_issued()
+            && let Some(above) =
+                self.anchors.certificates.iter().find(|it| top.points_to(it) && !path.contains(it))
+        {
+            self.check_anchor_stands(above)?;
+            path.push(above);
+        }
         host.map_or(Ok(()), |host| host::check(leaf, host))?;
         Ok(path.into_iter().map(Into::into).collect())
     }

@@ -127,7 +127,8 @@ impl<'a> Search<'a> {
     /// Java lets any anchor of version 1 sign, and ignores an anchor's name constraints. Either would let a
     /// trusted certificate vouch for names that are not its to give.
     fn check_anchor(&self, anchor: &Certificate, below: &[&Certificate]) -> Result<(), Flaw> {
-        if !anchor.is_version_1_root() {
+        // Version 1 cannot say that it is no authority, and clients' own certificates are often trusted.
+        if !anchor.is_version_1_root() || self.role == Role::Client {
             anchor.check_may_sign()?;
         }
         self.trust.check_anchor_stands(anchor)?;
