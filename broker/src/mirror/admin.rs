@@ -173,7 +173,9 @@ fn status(
         notices.filter(|it| !is_promoted || it.kind != Trouble::NotPromoted).collect();
 
     let mut problems = Vec::new();
-    if !is_promoted {
+    if is_promoted {
+        problems.extend(outlook.into_iter().flat_map(|outlook| outlook.problems.clone()));
+    } else {
         let detail = "the link's planner has not reported yet, so the figures may be old";
         let unheard = || vec![Notice::new(Trouble::Unreachable, "", detail)];
         problems.extend(outlook.map_or_else(unheard, |outlook| outlook.problems.clone()));

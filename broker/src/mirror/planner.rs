@@ -243,9 +243,14 @@ impl Planner {
         Some(Notice::new(Trouble::Behind, &image.topic_by_id(topic_id)?.name, detail))
     }
 
-    /// A source that is out of reach is no problem any more, since it may have been shut down.
+    /// A source that is out of reach is no problem any more, since it may have been shut down. One that refuses the link
+    /// is still running, and may be written unseen.
     async fn report_late_writes(&mut self, link: &Arc<Link>) {
-        let Ok(chart) = self.chart(link).await else { return };
+        let chart = match self.chart(link).await {
+            Ok(chart) => chart,
+            Err(problem) if problem.kind == Trouble::Unreachable => return,
+            Err(problem) => return self.outlook.problems.push(problem),
+        };
         let ends = self.equipment().source.offsets(&chart, chart.topic_names(), LATEST_TIMESTAMP);
         let found = late_writes::notices(link, ends.await, |name| chart.topic_id(name));
         if found != self.late_writes {

@@ -34,6 +34,12 @@ const DISCOVERY_PERIOD: Duration = Duration::from_secs(3);
 /// Each poll costs a write, and in a group a commit.
 const RECORDS_PER_POLL: &str = "10000";
 
+/// A member whose reader is slow commits and polls again after this long, so that it is not taken for dead.
+const POLL_WORK_MAX: Duration = Duration::from_secs(1);
+
+/// It looks at the time after so many records.
+const RECORDS_PER_WRITE: u64 = 64;
+
 /// How long a signal leaves for the last commit, which a stuck reader or broker could put off for ever.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
@@ -223,8 +229,12 @@ impl<'a> Session<'a> {
                 (outcome, _) => outcome.map_err(|error| explain(&error))?,
             };
             let (written_count, outcome) = self.write_out(&mut printer, &records).await;
+            let mut rewound = Offsets::default();
             for record in records.iter().skip(written_count) {
-                self.leave_unprinted(record.topic_partition(), record.offset());
+                rewound.entry(record.topic_partition().clone()).or_insert(record.offset());
+            }
+            for (partition, offset) in rewound {
+                self.consumer.seek(&partition, Position::Offset(offset))?;
             }
             self.commit().await?;
             match outcome {
@@ -250,14 +260,15 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Returns how many of `records` are dealt with, which is all unless it fails. The first writes are small, so that a
+    /// Returns how many of `records` are dealt with, which is all unless it fails or takes too long. The first writes are small, so that a
     /// reader that wants only a few records still moves its group on.
     async fn write_out(
         &mut self,
         printer: &mut Printer<'_>,
         records: &Records,
     ) -> (usize, io::Result<()>) {
-        let mut written_count = 0;
+        let (mut written_count, began, is_member) =
+            (0, Instant::now(), self.arguments.group.is_some());
         let outcome = async {
             for (index, record) in records.iter().enumerate() {
                 let partition = record.topic_partition();
@@ -267,9 +278,14 @@ impl<'a> Session<'a> {
                 }
                 printer.add(&record)?;
                 self.count += 1;
-                if self.count.is_power_of_two() {
+                if self.count.is_power_of_two()
+                    || is_member && self.count.is_multiple_of(RECORDS_PER_WRITE)
+                {
                     printer.flush().await?;
                     written_count = index + 1;
+                    if is_member && began.elapsed() > POLL_WORK_MAX {
+                        return Ok(());
+                    }
                 }
             }
             printer.flush().await.inspect(|()| written_count = records.len())

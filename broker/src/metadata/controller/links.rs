@@ -58,7 +58,7 @@ impl Controller {
 
         use LinkState::{CatchingUp, Paused, Promoted, Removing, Running, Sealing};
         match (link.state, change.state) {
-            (Running | Paused | CatchingUp, None) => {}
+            (Running | Paused | CatchingUp | Promoted, None) => {}
             (Running | Paused | CatchingUp, Some(state @ (Running | Paused))) => link.state = state,
             (Running | Paused | CatchingUp, Some(CatchingUp)) => {
                 let was_paused = match link.state {

@@ -35,13 +35,15 @@ pub(super) async fn orphans(
     let mut orphans = tap.with_log(Orphans::open_in)?;
     orphans.markers_are_kept = !tap.is_overdue();
     forget_those_with_batches(&mut orphans, probe, tap, start_offset).await?;
+    // Any other topic has a gap only where its cluster has lost records.
+    let is_compacted = tap.state().delete_retention_ms.is_some();
     orphans.retain(|orphan| {
         let mut findings = tap.resolutions(&puller.link, orphan.first_offset).map(|it| it.finding);
         orphan.fate = match findings.rfind(|&finding| finding != Finding::SameTopic) {
             Some(Finding::Committed) => Fate::Committed,
             Some(Finding::Aborted) => Fate::Aborted,
             Some(_) => return false,
-            None if orphan.first_offset >= start_offset => Fate::Compacted,
+            None if is_compacted && orphan.first_offset >= start_offset => Fate::Compacted,
             None => Fate::Unknown,
         };
         true

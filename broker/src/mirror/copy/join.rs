@@ -104,6 +104,9 @@ impl<'a> Join<'a> {
         }
         if position < source.start && (source.is_empty() || tap.merging.is_some()) {
             Intake::new(self.puller, self.probe).skip_to(tap, source.start).await?;
+            // What was open has ended in the gap, so the next marker is another transaction's.
+            let open = tap.with_log(Orphans::open_in)?;
+            tap.state().outcomes.watch(&open);
         }
         Ok(())
     }

@@ -73,5 +73,7 @@ pub(super) fn may_be_of(outcome: &TransactionOutcome, orphan: &Orphan) -> bool {
 /// Only a producer that has a new epoch for each transaction commits in the next. An abort in the next epoch proves
 /// nothing, since that is also how an older producer is fenced.
 pub(super) fn proves_commit(outcome: &TransactionOutcome, orphan: &Orphan) -> bool {
-    may_be_of(outcome, orphan) && outcome.committed && outcome.marker_epoch > outcome.producer_epoch
+    may_be_of(outcome, orphan)
+        && outcome.committed
+        && outcome.producer_epoch.checked_add(1) == Some(outcome.marker_epoch)
 }

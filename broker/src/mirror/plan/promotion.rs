@@ -42,13 +42,23 @@ pub(crate) struct CatchUp {
     least_lag: i64,
     /// When the end last came nearer.
     hopeful_at: Instant,
+    has_seen_writes: bool,
 }
 
 impl CatchUp {
     pub(crate) fn new(promotion: Promotion, now: Instant) -> Self {
         let (first_ends, last_ends, last_count) = Default::default();
         let (least_lag, quiet_since, hopeful_at) = (i64::MAX, now, now);
-        Self { promotion, first_ends, last_ends, last_count, quiet_since, least_lag, hopeful_at }
+        Self {
+            promotion,
+            first_ends,
+            last_ends,
+            last_count,
+            quiet_since,
+            least_lag,
+            hopeful_at,
+            has_seen_writes: false,
+        }
     }
 
     /// `sight` is an error if the source was not to be had.
@@ -62,7 +72,13 @@ impl CatchUp {
         };
         let patience = Duration::from_millis(self.promotion.patience_ms.max(0).cast_unsigned());
         match obstacle {
-            None if unsettled.is_some() && !self.promotion.is_forced => Verdict::Wait(unsettled),
+            None if unsettled.is_some() && !self.promotion.is_forced => {
+                // The wait may outlast the patience, which should still cover an obstacle that passes.
+                if !self.has_seen_writes {
+                    self.hopeful_at = now;
+                }
+                Verdict::Wait(unsettled)
+            }
             None if self.promotion.is_forced || now >= self.quiet_since + QUIET_PERIOD => {
                 Verdict::Seal
             }
@@ -90,6 +106,7 @@ impl CatchUp {
             }
         }
         if let Some(standing) = written {
+            self.has_seen_writes = true;
             let detail = "the source is still being written; stop its producers";
             return Some(about(standing, Trouble::StillWritten, detail));
         }

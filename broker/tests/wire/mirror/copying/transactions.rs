@@ -266,3 +266,35 @@ fn remove_asks_before_it_aborts_open_transactions() {
     link.succeed("remove --yes");
     assert_eq!(pair.here.stable_offset(&copy), 2);
 }
+
+#[test]
+fn a_producers_next_commit_does_not_decide_a_transaction_whose_markers_expired() {
+    let mut pair = Pair::start();
+    let topic = pair.there.create_topic("orders", 2, &[]);
+    let mut writer = producer(&mut pair.there, "writer", Kind::New);
+    (0..2).for_each(|index| {
+        _ = writer.write_record(&mut pair.there, (&topic, index), &Record::of("aborted"))
+    });
+    let (link, copy) = pair.link(&topic, "");
+    link.await_caught_up();
+    link.succeed("pause");
+    writer.finish(&mut pair.there, false);
+    for index in 0..2 {
+        eventually("the marker has expired", || {
+            pair.there.delete_records(&topic, index, 2).is_ok()
+        });
+    }
+    link.succeed("resume");
+    link.await_status("both wait", |status| problems(status, "undecided").len() == 2);
+
+    link.succeed("resolve --topic orders --partition 0 --abort --yes");
+    link.await_status("one waits", |status| problems(status, "undecided").len() == 1);
+    writer.write_record(&mut pair.there, (&topic, 0), &Record::of("committed"));
+    writer.finish(&mut pair.there, true);
+    eventually("the commit is copied", || {
+        values(&pair.here.read_committed(&copy, 0)) == ["committed"]
+    });
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_eq!(problems(&link.status(), "undecided").len(), 1);
+    assert!(pair.here.read_committed(&copy, 1).is_empty());
+}
