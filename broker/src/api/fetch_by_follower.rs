@@ -155,11 +155,7 @@ impl Session {
         let mut route = |key: &PartitionKey| {
             admission.clone()?;
             let topic = image.topic_by_id(key.topic_id).ok_or(PartitionError::UnknownTopicId)?;
-            if !on_cluster.covers(context, Operation::Read, Resource::Topic(&topic.name)) {
-                context
-                    .require_on(Operation::Read, &image, topic)
-                    .map_err(PartitionError::Unauthorized)?;
-            }
+            on_cluster.require_read(context, &image, topic)?;
             requests.push(target::owner(context, topic, key.index), followed[key].request);
             Ok(())
         };

@@ -62,20 +62,25 @@ fn mount_points_of_kernel(table: &[u8]) -> Vec<PathBuf> {
         /// The directory of the device that is seen at `point`.
         root: PathBuf,
         point: PathBuf,
+        /// A btrfs subvolume may be mounted at the very place where it lies in the file system below.
+        is_subvolume: bool,
     }
     let mounts = rows(table).filter_map(|row| match row[..] {
-        [id, parent, device, root, point, ..] => {
-            Some(Mount { id, parent, device, root: path(root), point: path(point) })
+        [id, parent, device, root, point, .., options] => {
+            let mut options = options.split(|&byte| byte == b',');
+            let is_subvolume = options.any(|it| it.strip_prefix(b"subvol=") == Some(root));
+            Some(Mount { id, parent, device, root: path(root), point: path(point), is_subvolume })
         }
         _ => None,
     });
     let mounts: Vec<_> = mounts.collect();
     let changes_nothing = |mount: &Mount<'_>| {
-        mounts.iter().any(|below| {
-            (below.id, below.device) == (mount.parent, mount.device)
-                && (mount.point.strip_prefix(&below.point))
-                    .is_ok_and(|rest| below.root.join(rest) == mount.root)
-        })
+        !mount.is_subvolume
+            && mounts.iter().any(|below| {
+                (below.id, below.device) == (mount.parent, mount.device)
+                    && (mount.point.strip_prefix(&below.point))
+                        .is_ok_and(|rest| below.root.join(rest) == mount.root)
+            })
     };
     mounts.iter().filter(|mount| !changes_nothing(mount)).map(|mount| mount.point.clone()).collect()
 }
@@ -165,6 +170,8 @@ mod tests {
         let over_the_disk =
             "2 1 8:32 / /mnt/first ro - xfs x rw\n3 2 8:32 / /mnt/first rw - xfs x rw";
         assert_eq!(missing("/mnt/first/data", over_the_disk), None);
+        let subvolume = "2 1 8:1 /mnt/first /mnt/first rw - btrfs /dev/sda1 rw,subvol=/mnt/first";
+        assert_eq!(missing("/mnt/first/data", subvolume), None);
     }
 
     #[test]

@@ -25,10 +25,10 @@ settings! {
         /// The partitions that `__transaction_state` is created with.
         topic_num_partitions: i32 =
             Setting::new("transaction.state.log.num.partitions", Int(1, MAX_PARTITIONS_PER_TOPIC)).default("50"),
-        /// The replicas that `__transaction_state` is created with, or as many as there are nodes if that is fewer.
+        /// The replicas that `__transaction_state` is created with, or one on each broker until there are that many.
         topic_replication_factor: i16 =
             Setting::new("transaction.state.log.replication.factor", Int(1, 32767)).default("3"),
-        /// The `min.insync.replicas` that `__transaction_state` is created with, or its replicas if they are fewer.
+        /// The `min.insync.replicas` that `__transaction_state` is created with. It counts as no more than a partition has replicas.
         topic_min_isr: i32 = Setting::new("transaction.state.log.min.isr", at_least(1)).default("2"),
         /// The segment size that `__transaction_state` is created with.
         topic_segment_bytes: i32 =

@@ -1,8 +1,7 @@
-//! `ringlog.ends`: where every log ended at a clean stop. A log that is emptied, or put back from an older copy, looks
-//! whole from inside its own directory; this file lies outside it. It holds only until a log next changes, so a start
-//! removes it.
+//! Where the logs end, noted outside them. A log that is emptied, or put back from an older copy, looks whole from inside
+//! its own directory.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use bytes::BufMut;
@@ -12,7 +11,11 @@ use uuid::Uuid;
 
 use super::{DataDirs, replace_file, sync_parent};
 
-const FILE: &str = "ringlog.ends";
+/// Written at a clean stop. It holds only until a log next changes, so a start removes it.
+const FINAL_FILE: &str = "ringlog.ends";
+
+/// Written now and then. A log may have been cut since, so it speaks only for one of which nothing is left.
+const RECENT_FILE: &str = "ringlog.reached";
 
 /// A topic id, a partition and an offset. A CRC-32C of all entries follows the last.
 const ENTRY_BYTES: usize = 16 + 4 + 8;
@@ -23,6 +26,39 @@ pub type LogEnds = HashMap<(Uuid, i32), i64>;
 impl DataDirs {
     /// Logs know their own synced ends too, so a node does without the file if it cannot be written.
     pub fn store_log_ends(&self, ends: &LogEnds) {
+        if let Err(error) = self.store(FINAL_FILE, ends) {
+            warn!("cannot write {FINAL_FILE}: {error}");
+        }
+    }
+
+    pub fn store_recent_log_ends(&self, ends: &LogEnds) -> io::Result<()> {
+        self.store(RECENT_FILE, ends)
+    }
+
+    /// What the last stop has stored, if it was clean, and how far the logs had got that have vanished since.
+    pub fn take_log_ends(&self) -> LogEnds {
+        let mut ends = std::mem::take(&mut *self.vanished.lock().expect("never poisoned"));
+        ends.extend(self.load(FINAL_FILE, |path| {
+            fs::remove_file(path)?;
+            sync_parent(path)
+        }));
+        ends
+    }
+
+    pub(super) fn note_vanished_logs(&self, has_vanished: impl Fn(Uuid, i32) -> bool) {
+        let mut ends = self.load(RECENT_FILE, |_| Ok(()));
+        ends.retain(|&(topic_id, partition), _| has_vanished(topic_id, partition));
+        *self.vanished.lock().expect("never poisoned") = ends;
+    }
+
+    /// For logs that an older Ringlog has run, which left these files as they were.
+    pub(super) fn forget_log_ends(&self) {
+        for path in self.in_each_root(FINAL_FILE).chain(self.in_each_root(RECENT_FILE)) {
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    fn store(&self, name: &str, ends: &LogEnds) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(ends.len() * ENTRY_BYTES + 4);
         for ((topic_id, partition), end_offset) in ends {
             bytes.put_slice(topic_id.as_bytes());
@@ -30,22 +66,18 @@ impl DataDirs {
             bytes.put_i64(*end_offset);
         }
         bytes.put_u32(crc32c::crc32c(&bytes));
-        let path = self.log_ends_paths().next().expect("there is at least one data directory");
-        if let Err(error) = replace_file(&path, &bytes) {
-            warn!("cannot write {path:?}: {error}");
-        }
+        let path = self.in_each_root(name).next().expect("there is at least one data directory");
+        replace_file(&path, &bytes)
     }
 
-    /// What the last stop has stored, if it was clean.
-    pub fn take_log_ends(&self) -> LogEnds {
+    fn load(&self, name: &str, once_read: impl Fn(&Path) -> io::Result<()>) -> LogEnds {
         let mut ends = LogEnds::default();
-        for path in self.log_ends_paths() {
-            let taken = fs::read(&path).and_then(|bytes| {
-                fs::remove_file(&path)?;
-                sync_parent(&path)?;
+        for path in self.in_each_root(name) {
+            let loaded = fs::read(&path).and_then(|bytes| {
+                once_read(&path)?;
                 decode(&bytes).ok_or(io::ErrorKind::InvalidData.into())
             });
-            match taken {
+            match loaded {
                 Ok(found) => ends.extend(found),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => warn!("doing without {path:?}: {error}"),
@@ -54,8 +86,8 @@ impl DataDirs {
         ends
     }
 
-    fn log_ends_paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.paths().map(|root| root.join(FILE))
+    fn in_each_root(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        self.paths().map(move |root| root.join(name))
     }
 }
 

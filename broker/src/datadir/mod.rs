@@ -41,6 +41,8 @@ pub struct DataDirs {
     roots: Vec<Root>,
     /// Consulted when a partition is opened or described, never when it is read or written.
     placement: Mutex<Placement>,
+    /// Of the logs of which nothing was found at the start.
+    vanished: Mutex<LogEnds>,
     /// Feeds the thread that deletes directories, which can take seconds for a large one.
     trash: flume::Sender<PathBuf>,
     /// As the [`DiskWatch`] last found them.
@@ -62,6 +64,7 @@ impl DataDirs {
         Ok(Self {
             node_id: config.node_id,
             placement: Mutex::new(Placement::new(roots.len())),
+            vanished: Mutex::default(),
             roots,
             trash,
             state: Mutex::default(),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
 use ringlog_storage::stored_topic_id;
-use tracing::warn;
+use tracing::{error, warn};
 use uuid::Uuid;
 
 use super::arrival::has_arrived;
@@ -23,6 +23,8 @@ pub struct Expected<'a> {
     pub topics: Vec<(TopicIdentity<'a>, Vec<bool>)>,
     /// The topics whose deletion may not have been finished.
     pub deleted: HashSet<Uuid>,
+    /// Whether the metadata has lost changes, and so cannot prove that another node has a replica's records.
+    pub is_recovered: bool,
 }
 
 #[derive(Default)]
@@ -32,6 +34,8 @@ struct Survey {
     /// between directories.
     unwanted: Vec<PathBuf>,
     trash: Vec<PathBuf>,
+    /// The partitions whose directories have something in them.
+    present: HashSet<(Uuid, i32)>,
 }
 
 impl DataDirs {
@@ -47,6 +51,7 @@ impl DataDirs {
 
         self.stamp(expected.cluster_id)?;
         *self.placement() = survey.placement;
+        self.note_vanished_logs(|id, partition| !survey.present.contains(&(id, partition)));
         survey.trash.into_iter().for_each(|path| self.delete_later(path));
         for path in survey.unwanted {
             self.discard(&path).map_err(at(&path))?;
@@ -70,8 +75,15 @@ impl DataDirs {
                 });
                 match known.and_then(|(topic, held)| Some((topic, *held.get(partition as usize)?)))
                 {
+                    Some((_, false)) if expected.is_recovered => error!(
+                        "{path:?} is left alone, though this node has no such replica. If the partition was moved here \
+                         just before `ringlog recover`, this may be the only copy of its records"
+                    ),
                     Some((_, false)) if id.is_some() => survey.unwanted.push(path),
                     Some((topic, true)) => {
+                        if id.is_some() || path.read_dir().map_err(at(&path))?.next().is_some() {
+                            survey.present.insert((topic.id, partition));
+                        }
                         if let Some(other) = survey.placement.insert(topic.id, partition, index) {
                             let earlier = self.path(other, topic.name, partition);
                             match (has_arrived(&earlier), has_arrived(&path)) {
@@ -118,7 +130,7 @@ impl DataDirs {
             }),
             (Some(partition), None) => {
                 warn!(
-                    "{partition} and {} more partitions have no directory, and start empty",
+                    "{partition} and {} more partitions have no directory, and start without their records",
                     missing.count()
                 );
                 Ok(())
@@ -141,8 +153,17 @@ impl DataDirs {
         Ok(absent.into_iter().nth(nameless))
     }
 
+    /// Whether an older Ringlog was the last to run here.
+    pub fn has_older_format(&self) -> bool {
+        let mut stamps = self.roots.iter().filter_map(|root| root.stamp.as_ref()).peekable();
+        stamps.peek().is_some() && stamps.all(|stamp| stamp.format_version < FORMAT_VERSION)
+    }
+
     /// Comes before the first write that an older Ringlog would misread.
     pub fn raise_format(&self) -> Result<(), DataDirError> {
+        if self.has_older_format() {
+            self.forget_log_ends();
+        }
         for root in &self.roots {
             if let Some(stamp) = root.stamp.clone().filter(|it| it.format_version < FORMAT_VERSION)
             {
@@ -195,7 +216,9 @@ mod tests {
             let topic = TopicIdentity { name: "orders", id: Uuid::from_u128(id) };
             let (topics, deleted) = (vec![(topic, vec![true])], HashSet::default());
             let dirs = DataDirs::open(&config.broker).unwrap();
-            dirs.reconcile(&Expected { cluster_id: Uuid::max(), topics, deleted }).unwrap();
+            let expected =
+                Expected { cluster_id: Uuid::max(), topics, deleted, is_recovered: false };
+            dirs.reconcile(&expected).unwrap();
             let path = dirs.place(topic, 0).unwrap();
             stored_topic_id(&path)
                 .unwrap()

@@ -47,6 +47,8 @@ wire_structs! {
         min_end_offset: i64 [0.., tag 2],
         /// In order. They stay until an operator acknowledges them.
         losses: Vec<OffsetRange> [0.., tag 3],
+        /// The last leader epoch whose leader was elected because a follower had found its predecessor short.
+        reelected_epoch: i32 [0.., tag 4] = -1,
         /// If it got fewer replicas than the default for lack of brokers, how many it gains as brokers join.
         wanted_replicas: i16 [0.., tag 7],
     }

@@ -8,6 +8,7 @@ use super::log::Applied;
 use super::stored::{Ballot, Snapshot};
 use super::{Fatal, Stored};
 use crate::config::BrokerConfig;
+use crate::metadata::Image;
 use crate::metadata::records::{self, Record};
 
 /// For terms, and for the epochs of one partition.
@@ -15,6 +16,10 @@ const EPOCH_LEAP: i32 = 10_000;
 
 /// For the log's index, the brokers' epochs and the producers' ids.
 const COUNT_LEAP: i64 = 1 << 32;
+
+pub(super) fn has_happened(image: &Image) -> bool {
+    image.version() >= COUNT_LEAP
+}
 
 /// It has no clean stop, so that its replicas are compared with the others before they lead.
 pub(super) fn as_only_voter(config: &Arc<BrokerConfig>, stored: &Stored) -> Result<Stored, Fatal> {
@@ -45,6 +50,7 @@ pub(super) fn as_only_voter(config: &Arc<BrokerConfig>, stored: &Stored) -> Resu
     Ok(Stored {
         snapshot: Snapshot { index, term, voters, learners: Vec::new(), records },
         ballot: Ballot { term, commit: index, ..Ballot::default() },
+        heard: stored.heard.clone(),
         ..Stored::new(stored.node_id, stored.disk)
     })
 }

@@ -112,7 +112,10 @@ impl Replica {
     /// Two logs that have a record of the same epoch at the same offset agree up to there.
     pub fn offer(&self, asked: &FetchMissingRequest, log: Extent<'_>) -> Offer {
         let Range { mut start, mut end } = asked.offsets.offsets();
-        let agrees = log.has(end, asked.next_epoch) || !guard(Trap::MatchPatchByEpoch);
+        // Compaction can take an epoch out of a list, but what a leader has inherited is what was committed.
+        let is_committed = end <= asked.high_watermark.min(self.settled_offset());
+        let agrees =
+            log.has(end, asked.next_epoch) || is_committed || !guard(Trap::MatchPatchByEpoch);
         let deleted_offset = log.start_offset.min(end);
         if deleted_offset > start && (agrees || deleted_offset <= asked.high_watermark) {
             return Offer::Deleted(deleted_offset);

@@ -250,6 +250,11 @@ impl Replica {
         Ok(self.high_watermark)
     }
 
+    /// For a leader, how far its log is committed or was there before it led. Otherwise 0.
+    pub(super) fn settled_offset(&self) -> i64 {
+        self.leadership.as_ref().map_or(0, |it| it.first_offset.max(self.high_watermark))
+    }
+
     /// The lowest start among the logs that could become the leader's.
     pub fn low_watermark(&self, start_offset: i64) -> Result<i64, Denial> {
         let in_sync = self.leadership()?.followers.iter().filter(|it| it.may_be_in_sync);

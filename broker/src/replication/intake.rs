@@ -98,7 +98,7 @@ impl Fetcher {
         data: PartitionData,
     ) {
         let repaired = async {
-            self.shard.repair(&partition, sent, repair).await?;
+            self.shard.repair(&partition, sent, (repair, data.diverging_epoch.end_offset)).await?;
             if data.records.is_empty() { Ok(()) } else { self.store(&partition, &data) }
         };
         match repaired.await {

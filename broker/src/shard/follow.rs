@@ -59,13 +59,14 @@ impl Shard {
         Ok(())
     }
 
-    /// Carries out `repair`, which was decided at `position`, on another thread. The partition has no
+    /// Carries out `repair`, which was decided at `position`, on another thread, if the replica
+    /// [allows](crate::replica::Replica::allows) it. The partition has no
     /// log meanwhile.
     pub(crate) async fn repair(
         &self,
         partition: &Rc<Partition>,
         position: Position,
-        repair: Repair,
+        (repair, reached_offset): (Repair, i64),
     ) -> Result<(), PartitionError> {
         while partition.log()?.is_busy() {
             sleep(BUSY_RETRY_INTERVAL).await;
@@ -73,7 +74,7 @@ impl Shard {
         if !partition.replica().awaits_answer_to(position, extent(&*partition.log()?)) {
             return Err(Denial::FencedEpoch.into());
         }
-        self.check_repair(partition, repair)?;
+        self.check_repair(partition, repair, reached_offset)?;
         tracing::info!(
             "{partition} ends at offset {}, unlike its leader, and will {repair}",
             position.end_offset
@@ -101,9 +102,10 @@ impl Shard {
         &self,
         partition: &Rc<Partition>,
         repair: Repair,
+        reached_offset: i64,
     ) -> Result<(), PartitionError> {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
-        if replica.allows(repair, extent(log)) {
+        if replica.allows(repair, reached_offset, extent(log)) {
             return Ok(());
         }
         let high_watermark = replica.high_watermark();
@@ -128,7 +130,7 @@ impl Shard {
             (replica.position(extent(log)), replica.lacked_by(node, leader_epoch, extent(log)))
         };
         let Some(repair) = repair else { return Ok(false) };
-        self.repair(partition, position, repair).await.map(|()| true)
+        self.repair(partition, position, (repair, -1)).await.map(|()| true)
     }
 
     /// Syncs a follower's log that [has to be](crate::replica::Replica::must_sync) before it fetches again.

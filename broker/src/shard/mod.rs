@@ -127,7 +127,7 @@ impl Shard {
         self.node.mailboxes.len()
     }
 
-    pub(crate) fn node(&self) -> &Node {
+    pub(crate) fn node(&self) -> &Arc<Node> {
         &self.node
     }
 

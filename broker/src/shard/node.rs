@@ -13,6 +13,7 @@ use super::workers::Workers;
 use crate::bucket::Buckets;
 use crate::config::{BrokerConfig, Listener};
 use crate::datadir::{DataDirs, LogEnds};
+use crate::metadata::Image;
 use crate::quorum::ControllerHandle;
 use crate::semaphore::Semaphore;
 
@@ -74,6 +75,8 @@ pub(crate) struct Node {
     pub(super) loans_per_shard: usize,
     /// Of the logs that are not open: before they are first opened, and once they are closed for good.
     log_ends: Mutex<LogEnds>,
+    /// Of the logs that are in service, as of a few seconds ago.
+    recent_ends: Mutex<LogEnds>,
 }
 
 impl Node {
@@ -111,6 +114,7 @@ impl Node {
             mappings_per_shard: MAPPINGS_MAX / config.shards,
             loans_per_shard: eighth / config.shards,
             log_ends: Mutex::new(dirs.take_log_ends()),
+            recent_ends: Mutex::default(),
             config,
             dirs,
             controller,
@@ -130,6 +134,26 @@ impl Node {
     /// For when every shard has closed its logs.
     pub(crate) fn store_log_ends(&self) {
         self.dirs.store_log_ends(&self.log_ends());
+    }
+
+    pub(crate) fn note_recent_ends(&self, ends: impl Iterator<Item = (PartitionKey, i64)>) {
+        let ends = ends.map(|(key, end)| ((key.topic_id, key.index), end));
+        self.recent_ends.lock().expect("never poisoned").extend(ends);
+    }
+
+    /// Writes them unless they equal `stored`, and returns what the disk has then. A full disk keeps the older ones.
+    pub(crate) fn store_recent_ends(&self, image: &Image, stored: LogEnds) -> LogEnds {
+        let is_here = |(topic_id, index)| {
+            let partition = image.partition(PartitionKey { topic_id, index });
+            partition.is_some_and(|partition| partition.replicas.contains(&self.config.node_id))
+        };
+        let ends = {
+            let mut recent = self.recent_ends.lock().expect("never poisoned");
+            recent.retain(|&key, _| is_here(key));
+            recent.clone()
+        };
+        let is_written = ends != stored && self.dirs.store_recent_log_ends(&ends).is_ok();
+        if is_written { ends } else { stored }
     }
 
     fn log_ends(&self) -> MutexGuard<'_, LogEnds> {

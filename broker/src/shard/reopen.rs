@@ -6,12 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_lock::MutexGuard;
 use ringlog_runtime::{sleep, timeout};
 use ringlog_storage::{Error, Expectations};
 
 use super::roster::{Closed, Wanted};
 use super::{Partition, PartitionError, Shard};
 use crate::incident::Incident;
+use crate::metadata::Image;
 use crate::rationed::rationed;
 
 /// How often logs that failed to open for a passing reason, such as a full disk, are tried again.
@@ -19,6 +21,9 @@ const REOPEN_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The least time between two rounds, so that a lasting fault cannot keep a shard busy.
 const ROUND_GAP: Duration = Duration::from_millis(100);
+
+/// An image is shown once every shard has prepared for it, which is mostly at once.
+const IMAGE_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Shard {
     /// Passes `result` on. If it shows the partition's log to be damaged, the log is opened again.
@@ -51,24 +56,51 @@ impl Shard {
     }
 
     pub(super) async fn tend_failed_partitions(self: Rc<Self>) {
-        while !self.is_stopping() {
-            let changing = self.roster.changing.lock().await;
-            let image = self.image();
-            // Between preparing for an image and showing it, this one would give outdated roles.
-            if image.version() == self.roster.prepared_version.get() && !self.is_stopping() {
-                self.close_troubled().await;
-                let due: Vec<Wanted> = (self.roster.closed.borrow().iter())
-                    .filter(|(_, closed)| closed.is_worth_opening)
-                    .filter_map(|(key, _)| Some((image.topic_by_id(key.topic_id)?.clone(), *key)))
-                    .collect();
-                self.open(&due).await;
-                self.announce_roles();
-                self.abstain();
+        while let Some((changing, image)) = self.lock_roster().await {
+            self.close_troubled().await;
+            let (due, causes): (Vec<Wanted>, Vec<_>) = (self.roster.closed.borrow().iter())
+                .filter(|(_, closed)| closed.is_worth_opening)
+                .filter_map(|(key, closed)| {
+                    Some(((image.topic_by_id(key.topic_id)?.clone(), *key), closed.error.clone()))
+                })
+                .unzip();
+            // Opening may copy a segment, and the shard's other replicas must be able to change roles meanwhile.
+            self.roster.reopening.replace(due.iter().map(|(_, key)| *key).collect());
+            drop(changing);
+            let opened = self.open(&due).await;
+            self.roster.reopening.take();
+            self.roster.troubled.notify();
+
+            let Some((changing, image)) = self.lock_roster().await else { return };
+            for (opened, cause) in opened.into_iter().zip(causes) {
+                let is_same = |closed: &Closed| Arc::ptr_eq(&closed.error, &cause);
+                let is_still_wanted =
+                    self.roster.closed.borrow().get(&opened.key).is_some_and(is_same);
+                if is_still_wanted {
+                    self.admit(opened, &image);
+                }
             }
+            self.announce_roles();
+            self.abstain();
             drop(changing);
             sleep(ROUND_GAP).await;
             let has_work = || !self.roster.to_reopen.borrow().is_empty();
             let _ = timeout(REOPEN_INTERVAL, self.roster.troubled.until(has_work)).await;
+        }
+    }
+
+    /// `None` once the shard is stopping. Between preparing for an image and showing it, the image that is shown would give
+    /// outdated roles, so that is waited out.
+    async fn lock_roster(&self) -> Option<(MutexGuard<'_, ()>, Arc<Image>)> {
+        loop {
+            let (changing, image) = (self.roster.changing.lock().await, self.image());
+            if self.is_stopping() {
+                return None;
+            } else if image.version() == self.roster.prepared_version.get() {
+                return Some((changing, image));
+            }
+            drop(changing);
+            sleep(IMAGE_POLL_INTERVAL).await;
         }
     }
 

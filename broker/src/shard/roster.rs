@@ -28,6 +28,9 @@ pub(super) struct Roster {
     pub(super) closed: RefCell<HashMap<PartitionKey, Closed>>,
     /// Open logs that are to be closed and opened again.
     pub(super) to_reopen: RefCell<HashSet<PartitionKey>>,
+    /// Closed logs that are being opened without the lock below.
+    pub(super) reopening: RefCell<HashSet<PartitionKey>>,
+    /// Notified when either of those sets changes.
     pub(super) troubled: Notify,
     /// Held while logs are being opened or dropped, so that no log is ever opened twice.
     pub(super) changing: async_lock::Mutex<()>,
@@ -45,6 +48,13 @@ pub(super) struct Closed {
     /// What served the log before, in this process.
     pub(super) predecessor: Option<Rc<Partition>>,
     pub(super) is_worth_opening: bool,
+}
+
+/// What came of opening a log.
+pub(super) struct Opened {
+    pub(super) key: PartitionKey,
+    log: Result<Log, Error>,
+    expected: Expectations,
 }
 
 pub(super) type Wanted = (Arc<Topic>, PartitionKey);
@@ -119,7 +129,7 @@ impl Shard {
             }
         }
         self.remove_directories(left).await;
-        self.open(&arrived).await;
+        self.open(&arrived).await.into_iter().for_each(|opened| self.admit(opened, image));
     }
 
     fn assign(&self, partition: &Rc<Partition>, topic: &Topic) {
@@ -168,6 +178,7 @@ impl Shard {
 
     /// Says whether there was one.
     pub(super) async fn drop_replica(&self, key: PartitionKey) -> bool {
+        self.roster.troubled.until(|| !self.roster.reopening.borrow().contains(&key)).await;
         let had_failed = self.roster.closed.borrow_mut().remove(&key).is_some();
         let Some(partition) = self.roster.open.borrow_mut().remove(&key) else { return had_failed };
         partition.await_log().await;
@@ -190,45 +201,44 @@ impl Shard {
         self.blocking(|| moved.into_iter().for_each(remove)).await;
     }
 
-    pub(super) async fn open(&self, wanted: &[Wanted]) {
+    /// Opens the logs on other threads.
+    pub(super) async fn open(&self, wanted: &[Wanted]) -> Vec<Opened> {
         let start = |chunk: &[Wanted]| {
             let with_expectations = |wanted: &Wanted| (wanted.clone(), self.expectations(wanted.1));
             let (chunk, dirs): (Vec<_>, _) =
                 (chunk.iter().map(with_expectations).collect(), self.dirs().clone());
-            self.blocking(move || {
-                let open = |((topic, key), expected): (Wanted, _)| {
-                    (open_log(&dirs, &topic, key, &expected), topic, key, expected)
-                };
-                chunk.into_iter().map(open).collect::<Vec<_>>()
-            })
+            let open = move |((topic, key), expected): (Wanted, _)| Opened {
+                log: open_log(&dirs, &topic, key, &expected),
+                key,
+                expected,
+            };
+            self.blocking(move || chunk.into_iter().map(open).collect::<Vec<_>>())
         };
+        let mut opened = Vec::new();
         for job in wanted.chunks(LOGS_PER_JOB).map(start).collect::<Vec<_>>() {
-            for (log, topic, key, mut expected) in job.await {
-                let before = self.roster.closed.borrow_mut().remove(&key);
-                let (cause, predecessor) = before.map(|it| (it.error, it.predecessor)).unzip();
-                let error = match log {
-                    Ok(log) => {
-                        self.enrol(log, &topic, key, predecessor.flatten().as_deref());
-                        continue;
-                    }
-                    Err(error) => error,
-                };
-                if cause.is_none_or(|cause| cause.to_string() != error.to_string()) {
-                    rationed!(error, "{}-{} is out of service: {error}", topic.name, key.index);
-                }
-                let damaged_file = error.damaged_file().map(Into::into);
-                let is_new_damage = damaged_file.is_some() && damaged_file != expected.damaged_file;
-                expected.damaged_file = damaged_file;
-                let is_worth_opening = is_new_damage || error.is_disk_failure();
-                let closed = Closed {
-                    error: Arc::new(error),
-                    expected,
-                    predecessor: predecessor.flatten(),
-                    is_worth_opening,
-                };
-                self.roster.closed.borrow_mut().insert(key, closed);
-            }
+            opened.extend(job.await);
         }
+        opened
+    }
+
+    /// Puts a log into service in the role that `image` gives it, or notes why it cannot be.
+    pub(super) fn admit(&self, Opened { key, log, mut expected }: Opened, image: &Image) {
+        let Some(topic) = image.topic_by_id(key.topic_id) else { return };
+        let before = self.roster.closed.borrow_mut().remove(&key);
+        let (cause, predecessor) = before.map(|it| (it.error, it.predecessor)).unzip();
+        let (predecessor, error) = match log {
+            Ok(log) => return self.enrol(log, topic, key, predecessor.flatten().as_deref()),
+            Err(error) => (predecessor.flatten(), error),
+        };
+        if cause.is_none_or(|cause| cause.to_string() != error.to_string()) {
+            rationed!(error, "{}-{} is out of service: {error}", topic.name, key.index);
+        }
+        let damaged_file = error.damaged_file().map(Into::into);
+        let is_new_damage = damaged_file.is_some() && damaged_file != expected.damaged_file;
+        expected.damaged_file = damaged_file;
+        let is_worth_opening = is_new_damage || error.is_disk_failure();
+        let closed = Closed { error: Arc::new(error), expected, predecessor, is_worth_opening };
+        self.roster.closed.borrow_mut().insert(key, closed);
     }
 
     fn expectations(&self, key: PartitionKey) -> Expectations {
@@ -280,6 +290,7 @@ impl Shard {
     /// that this shard was given is on the disk.
     pub(crate) async fn close_partitions(&self) -> bool {
         let _changing = self.roster.changing.lock().await;
+        self.roster.troubled.until(|| self.roster.reopening.borrow().is_empty()).await;
         let (mut jobs, mut is_all_synced) = (Vec::new(), self.roster.closed.borrow().is_empty());
         let closed = self.roster.closed.take().into_iter();
         let mut ends: Vec<_> =

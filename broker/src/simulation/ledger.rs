@@ -39,6 +39,8 @@ pub struct Ledger {
     pub allows_named_losses: bool,
     /// A node that may lead once without the committed records, since it cannot know that it has lost them.
     pub excused_leader: Option<i32>,
+    /// A node whose log is of a history that has been forgotten.
+    pub excused_follower: Option<i32>,
 }
 
 #[derive(Default)]
@@ -68,6 +70,11 @@ impl Ledger {
         self.violation.clone().map_or(Ok(()), Err)
     }
 
+    /// The partition's history starts again.
+    pub fn forget(&mut self, key: PartitionKey) {
+        self.accounts.remove(&key);
+    }
+
     pub fn committed_offset(&self, key: PartitionKey) -> i64 {
         self.accounts.get(&key).map_or(0, |account| account.committed.len() as i64)
     }
@@ -75,6 +82,9 @@ impl Ledger {
     /// A replica's high watermark has passed `offsets`.
     pub fn passed(&mut self, witness: Witness, log: &Log, offsets: Range<i64>) {
         let Witness { node, key, leader_epoch } = witness;
+        if self.excused_follower == Some(node) {
+            return;
+        }
         for offset in offsets {
             if log.extent().holes.iter().any(|hole| hole.contains(&offset))
                 || self.is_given_up(key, log, offset)

@@ -103,7 +103,7 @@ impl Shard {
             Offer::Records(offsets) if offsets.start < log.start_offset() => return,
             Offer::Records(offsets) => log.patch(offsets.start, &entries),
             Offer::Nothing => match replica.lacked_by(donor, leader_epoch, log.extent()) {
-                Some(repair) if replica.allows(repair, log.extent()) => log.repair(repair),
+                Some(repair) if replica.allows(repair, -1, log.extent()) => log.repair(repair),
                 _ => return,
             },
         }

@@ -3,6 +3,7 @@
 //! storage job on another thread.
 
 mod compaction;
+mod ends;
 mod flush;
 mod pace;
 mod relocation;
@@ -60,6 +61,7 @@ impl Upkeep {
         upkeep.spawn(upkeep.clone().enforce_retention());
         upkeep.spawn(upkeep.clone().expire_producers());
         upkeep.spawn(upkeep.clone().release_idle_files());
+        upkeep.spawn(upkeep.clone().note_log_ends());
         if shard.index() == 0 {
             upkeep.spawn(upkeep.clone().trim_heap());
         }

@@ -24,6 +24,10 @@ impl Controller {
         mut next: Partition,
     ) {
         let Some(log) = Lineage::of(objection).filter(|_| next.leader != NO_LEADER) else { return };
+        if next.reelected_epoch == next.leader_epoch {
+            // The logs have just been compared, and the leader's history has won.
+            next.unclean_epoch = next.leader_epoch;
+        }
         if log.committed().epoch < next.unclean_epoch {
             next.add_losses(objection.disputed.iter().take(RANGES_MAX).map(OffsetRange::offsets));
         } else {
@@ -33,6 +37,8 @@ impl Controller {
                 .into_iter()
                 .for_each(|id| next.distrust(id));
             next.last_known.extend((!next.last_known.contains(&node)).then_some(node));
+            // One epoch without a leader comes first.
+            next.reelected_epoch = next.leader_epoch + 2;
         }
         self.settle(objection.key(), next);
     }

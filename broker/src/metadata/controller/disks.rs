@@ -72,7 +72,10 @@ impl Controller {
         partitions()
             .flat_map(|it| &it.replicas)
             .for_each(|&id| *counts.entry(id).or_insert(0) += 1);
-        let shortage = |(id, count)| Some((id, space_of(id).shortage(count)?));
+        let shortage = |(id, count)| {
+            let is_full = self.image.broker(id).is_some_and(|it| it.disk == DiskState::Full);
+            Some((id, space_of(id).shortage(count).or_else(|| is_full.then(|| "is full".into()))?))
+        };
         let shortages: BTreeMap<_, _> = counts.into_iter().filter_map(shortage).collect();
         for Partition { replicas, min_isr, .. } in partitions() {
             let short = || replicas.iter().filter_map(|id| shortages.get_key_value(id));

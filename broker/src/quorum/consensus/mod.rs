@@ -188,6 +188,12 @@ impl Consensus {
         self.raw.raft.prs().get(member.0).is_some()
     }
 
+    /// Whether its node is a member by another id.
+    pub fn has_replaced(&self, member: MemberId) -> bool {
+        let mut members = self.raw.raft.prs().iter().map(|(&id, _)| MemberId(id));
+        !self.tracks(member) && members.any(|other| other.node_id() == member.node_id())
+    }
+
     pub fn propose(&mut self, records: Vec<u8>) {
         self.raw.propose(Vec::new(), records).expect("it leads, and is not handing over");
     }

@@ -37,7 +37,7 @@ pub(super) struct Writes {
     announced: i64,
     next_announcement_ms: u64,
     heard: BTreeMap<MemberId, i64>,
-    /// The voters of which more has been heard since the last write.
+    /// The members of which more has been heard since the last write.
     unsaved: BTreeSet<MemberId>,
     is_copy: bool,
     pub has_kept_logs: bool,
@@ -94,7 +94,7 @@ impl Node {
     /// has returned `None`.
     pub fn compact(&mut self) -> Option<Stored> {
         let write = self.consensus.compact().filter(|_| !self.writes.is_retired)?;
-        self.writes.heard.retain(|&member, _| self.consensus.tracks(member));
+        self.writes.heard.retain(|&member, _| !self.consensus.has_replaced(member));
         let mut stored = Stored::new(self.member.node_id(), self.disk);
         stored.apply(Write { stopped_epoch: self.life.stopped_epoch, ..write });
         Some(Stored {
@@ -113,7 +113,8 @@ impl Node {
         let &Envelope { from, from_sequence, to, to_sequence, .. } = envelope;
         if from != self.member && from_sequence > self.writes.heard_from(from) {
             self.writes.heard.insert(from, from_sequence);
-            self.writes.unsaved.extend(self.lists(from.node_id()).then_some(from));
+            let is_kept = self.lists(from.node_id()) || self.setup.config.quorum.is_controller();
+            self.writes.unsaved.extend(is_kept.then_some(from));
         }
         to == self.member && to_sequence > self.writes.stored && guard(Trap::RememberWrites)
     }

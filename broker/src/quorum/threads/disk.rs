@@ -33,7 +33,13 @@ impl Disk {
         let path = find(dirs)?;
         let mut secrets = Secrets::new(config, &path);
         let [first, second] = Copies::paths(&path).map(|path| read(&path, &mut secrets));
-        let found = [first?, second?];
+        let mut found = [first?, second?];
+        // Format 2 has only the first file. A second one is left from before a backup of that format was put back.
+        if dirs.has_older_format()
+            && found[0].as_ref().is_ok_and(|(journal, _)| !journal.has_label())
+        {
+            found[1] = Err(ReadError::Missing);
+        }
         let sound = found.iter().flatten();
         let best = sound.max_by_key(|(journal, stored)| (stored.sequence, !journal.is_copy()));
         let stored = match best {
@@ -151,7 +157,6 @@ fn mend(
     secrets: &mut Secrets,
 ) -> Result<Copies, JoinError> {
     let paths = Copies::paths(directory);
-    // Format 2 has only the first file.
     let is_labelled = found.iter().flatten().any(|(journal, _)| journal.has_label());
     for (path, found) in paths.iter().zip(&found) {
         if let (Err(error), true) = (found, is_labelled) {

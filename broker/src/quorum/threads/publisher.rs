@@ -12,7 +12,7 @@ use super::control::Reply;
 use crate::config::BrokerConfig;
 use crate::datadir::{DataDirError, DataDirs, Expected};
 use crate::metadata::{Changes, Image, Partition, Refusal, Topic};
-use crate::quorum::Fatal;
+use crate::quorum::{Fatal, takeover};
 use crate::rationed::rationed;
 
 /// The node's outputs that are for this side. While a `_pin` lives, the journal keeps the proof of deletions.
@@ -45,7 +45,8 @@ impl Publisher {
     ) -> Result<bool, DataDirError> {
         let held = |topic: &Topic| topic.partitions.iter().map(|found| self.holds(found)).collect();
         let topics = image.topics().map(|topic| (topic.identity(), held(topic))).collect();
-        self.dirs.reconcile(&Expected { cluster_id: image.cluster_id(), topics, deleted })?;
+        let (cluster_id, is_recovered) = (image.cluster_id(), takeover::has_happened(&image));
+        self.dirs.reconcile(&Expected { cluster_id, topics, deleted, is_recovered })?;
         let is_counted_on = |partition: &Partition| {
             partition.isr.contains(&self.node_id) || partition.eligible.contains(&self.node_id)
         };

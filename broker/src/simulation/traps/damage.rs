@@ -148,3 +148,28 @@ fn a_leader_that_stops_hands_over_what_only_it_had() {
     };
     needs_guard(Trap::CatchUpBeforeHandover, Lost { node: 2, offset: 0 }, script);
 }
+
+#[test]
+fn committed_records_that_return_too_late_are_named_after_one_election() {
+    let outcome = play(|stage| {
+        stage.commit(1, 2)?;
+        stage.stop(3)?;
+        [2, 1].into_iter().try_for_each(|node| stage.stop(node))?;
+        (1..=2).for_each(|node| {
+            stage.world.hosts.get_mut(&node).unwrap().lose_without_trace(stage.key)
+        });
+        stage.world.around.ledger.forget(stage.key);
+        (1..=2).for_each(|node| stage.world.start(node));
+        let key = stage.key;
+        stage.world.run_until("two are in sync", |it| it.state(key).unwrap().isr.len() == 2)?;
+        stage.wait_a_moment()?;
+        stage.commit(stage.world.state(key).unwrap().leader, 3)?;
+
+        stage.world.around.ledger.excused_follower = Some(3);
+        stage.world.start(3);
+        stage.world.run_until("three are in sync", |it| it.state(key).unwrap().isr.len() == 3)?;
+        assert_eq!(stage.losses(), [(0, 2)]);
+        Ok(())
+    });
+    assert_eq!(outcome, Ok(()));
+}

@@ -87,11 +87,17 @@ fn a_missing_segment_is_a_loss_wherever_it_lay() {
 
 #[test]
 fn a_partition_whose_directory_is_gone_does_not_start_again_at_zero() {
-    let (mut broker, topic) = filled(&[]);
-    broker.stop();
-    fs::remove_dir_all(broker.data_dir().join("t-0")).unwrap();
-    broker.launch();
-    assert_lost(&mut broker, &topic, 0..1000);
+    for end in [Broker::stop, Broker::kill] {
+        let (mut broker, topic) = filled(&[]);
+        let noted = || fs::read(broker.data_dir().join("ringlog.reached")).unwrap_or_default();
+        eventually("the end is noted", || {
+            noted().windows(8).any(|it| it == 1000_i64.to_be_bytes())
+        });
+        end(&mut broker);
+        fs::remove_dir_all(broker.data_dir().join("t-0")).unwrap();
+        broker.launch();
+        assert_lost(&mut broker, &topic, 0..1000);
+    }
 }
 
 #[test]

@@ -55,6 +55,7 @@ fn followers_keep_their_committed_records_from_a_leader_that_cannot_know_it_is_s
     [2, 1].into_iter().for_each(|id| cluster.stop(id));
     let node = cluster.node(1);
     fs::remove_file(node.data_dir().join("ringlog.ends")).unwrap();
+    let _ = fs::remove_file(node.data_dir().join("ringlog.reached"));
     node.partition_files("t", 0, "").iter().for_each(|it| fs::remove_file(it).unwrap());
     cluster.launch(&[1, 2]);
     cluster.await_in_sync(&topic);

@@ -23,6 +23,25 @@ fn back_up(cluster: &mut Cluster, id: i32) {
     await_health(cluster.node(id));
 }
 
+/// Makes node 3 the only voter.
+fn recover(node: &Broker) {
+    let overrides = [
+        "node.id=3".to_owned(),
+        format!("log.dirs={}", node.data_dir().display()),
+        "listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://127.0.0.1:0".to_owned(),
+        "controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2,3@127.0.0.1:3".to_owned(),
+    ];
+    let mut arguments = vec!["recover"];
+    arguments.extend(overrides.iter().flat_map(|setting| ["--override", setting]));
+    let (is_done, said) = ringlog(&arguments);
+    assert!(
+        !is_done && said.contains("ends in term") && said.contains("nothing was changed"),
+        "{said}"
+    );
+    arguments.push("--yes");
+    assert!(ringlog(&arguments).0);
+}
+
 #[test]
 fn a_node_that_has_lost_all_its_own_files_keeps_its_logs_and_mends_itself() {
     let mut cluster = Cluster::start();
@@ -96,25 +115,31 @@ fn a_cluster_that_has_lost_most_of_its_journals_goes_on_from_the_last_when_it_is
     copy(&backup_of(first), &first.data_dir());
     cluster.wipe(2);
 
-    let overrides = [
-        "node.id=3".to_owned(),
-        format!("log.dirs={}", cluster.node(3).data_dir().display()),
-        "listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://127.0.0.1:0".to_owned(),
-        "controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2,3@127.0.0.1:3".to_owned(),
-    ];
-    let mut arguments = vec!["recover"];
-    arguments.extend(overrides.iter().flat_map(|setting| ["--override", setting]));
-    let (is_done, said) = ringlog(&arguments);
-    assert!(
-        !is_done && said.contains("ends in term") && said.contains("nothing was changed"),
-        "{said}"
-    );
-    arguments.push("--yes");
-    assert!(ringlog(&arguments).0);
+    recover(cluster.node(3));
 
     cluster.launch(&VOTERS);
     await_health(cluster.node(1));
     assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0), records(0..10));
     assert!(cluster.connect(1).init_producer().id > producer.id);
     assert!(status(cluster.node(2)).1.contains("of the voters 1,2,3"));
+    assert!(cluster.node(1).log().contains("restored from a copy"));
+}
+
+#[test]
+fn recovering_from_older_metadata_keeps_a_replica_that_had_been_moved() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_topic_on("t", &[1], &[]);
+    cluster.connect(1).append(&topic, 0, &records(0..10));
+    cluster.stop(3);
+    assert_eq!(run_cluster_command(cluster.node(2).address(), "drain 1").0, 0);
+    cluster.await_placements(&topic, "it has moved", |all| all[0].replicas == [2]);
+    for id in [1, 2] {
+        cluster.kill(id);
+        let directory = cluster.node(id).data_dir();
+        OWN_FILES[..2].iter().for_each(|name| fs::remove_file(directory.join(name)).unwrap());
+    }
+    recover(cluster.node(3));
+    cluster.launch(&VOTERS);
+    assert!(cluster.node(2).log().contains("may be the only copy"));
+    assert!(!cluster.node(2).partition_files("t", 0, ".log").is_empty());
 }

@@ -1,0 +1,25 @@
+//! Notes now and then where the logs end, so that one that vanishes after a crash is known to have lost records.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Upkeep;
+use crate::datadir::LogEnds;
+
+const INTERVAL: Duration = Duration::from_secs(10);
+
+impl Upkeep {
+    /// Each shard tells the node of its own logs, and the first one writes them all down.
+    pub(super) async fn note_log_ends(self: Rc<Self>) {
+        let mut stored = LogEnds::default();
+        while self.rest(INTERVAL).await {
+            let found = self.survey(|_, log| Some(log.end_offset()).filter(|&end| end > 0)).await;
+            let node = self.shard.node().clone();
+            node.note_recent_ends(found.into_iter().map(|(partition, end)| (partition.key, end)));
+            if self.shard.index() == 0 {
+                let image = self.shard.image();
+                stored = self.shard.blocking(move || node.store_recent_ends(&image, stored)).await;
+            }
+        }
+    }
+}
