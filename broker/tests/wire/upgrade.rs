@@ -281,16 +281,14 @@ fn a_single_node_of_format_2_opens_whole() {
 
 #[test]
 fn a_backup_of_format_2_wins_over_what_an_upgrade_has_left_beside_it() {
-    let mut broker = Broker::unstarted(SETTINGS);
-    restore(&mut broker, "node");
-    broker.launch();
-    broker.connect().create_topic("tried", 1, &[]);
-    broker.stop();
-    let twin = broker.data_dir().join("metadata.twin");
-    let left = fs::read(&twin).unwrap();
-    fs::remove_dir_all(broker.data_dir()).unwrap();
+    let [mut upgraded, mut broker] = [(); 2].map(|()| Broker::unstarted(SETTINGS));
+    restore(&mut upgraded, "node");
+    upgraded.launch();
+    upgraded.connect().create_topic("tried", 1, &[]);
+    upgraded.stop();
     let listeners = restore(&mut broker, "node");
-    fs::write(twin, left).unwrap();
+    let [left, twin] = [&upgraded, &broker].map(|it| it.data_dir().join("metadata.twin"));
+    fs::copy(left, twin).unwrap();
     broker.launch();
     assert!(!ringlog(listeners.open, "topic describe tried").status.success());
     check_contents(listeners, &[1]);

@@ -223,11 +223,7 @@ impl Tap {
                 .unwrap_or_else(|| ledger.saved_place(label.source_id).next_offset),
             None => high_watermark.min(sealed_offset.unwrap_or(i64::MAX)),
         };
-        let is_worth_showing = |problem: &Notice| {
-            *setbacks >= SETBACKS_WORTH_SHOWING
-                || !matches!(problem.kind, Trouble::Unreachable | Trouble::Gone)
-        };
-        let problem = problem.clone().filter(is_worth_showing);
+        let problem = problem.clone().filter(|problem| is_worth_showing(problem, *setbacks));
         let wanted_from = copied_offset.max(self.first_offset.unwrap_or(0));
         let (lag_records, lag_ms) = gauge.lag(wanted_from, problem.is_some(), now_ms());
         Progress {
@@ -257,7 +253,10 @@ impl Tap {
         if !matches!(setback.kind, Trouble::OldFormat | Trouble::Corrupt | Trouble::Undecided) {
             state.verified_at = None;
         }
-        state.problem = Some(setback);
+        // A problem that is shown does not give way to one that is not.
+        if is_worth_showing(&setback, state.setbacks) || state.problem.is_none() {
+            state.problem = Some(setback);
+        }
         state.setbacks
     }
 
@@ -340,4 +339,10 @@ impl Tap {
             _ => Err(filing.notices.into_iter().next().unwrap_or_default()),
         }
     }
+}
+
+/// A source that is briefly away, or has a new leader, is no news.
+fn is_worth_showing(problem: &Notice, setbacks: u32) -> bool {
+    setbacks >= SETBACKS_WORTH_SHOWING
+        || !matches!(problem.kind, Trouble::Unreachable | Trouble::Gone)
 }

@@ -108,6 +108,12 @@ fn a_cluster_that_has_lost_most_of_its_journals_goes_on_from_the_last_when_it_is
     let mut cluster = Cluster::start();
     let topic = cluster.create_topic("t", 1, &[]);
     back_up(&mut cluster, 1);
+    // What node 3 has heard of node 1 since is stored with its next write.
+    let journal = cluster.node(3).data_dir().join(OWN_FILES[0]);
+    for _ in 0..2 {
+        let before = fs::read(&journal).unwrap();
+        eventually("node 3 writes", || fs::read(&journal).unwrap() != before);
+    }
     cluster.connect_to_leader(&topic, 0).append(&topic, 0, &records(0..10));
     let producer = cluster.connect(2).init_producer();
     VOTERS.into_iter().for_each(|id| cluster.kill(id));
@@ -118,6 +124,12 @@ fn a_cluster_that_has_lost_most_of_its_journals_goes_on_from_the_last_when_it_is
     recover(cluster.node(3));
 
     cluster.launch(&VOTERS);
+    // Nothing says that the one log that is left was in sync to the end.
+    await_status(cluster.node(1), "t-0 is offline");
+    let server = cluster.node(1).address().to_string();
+    let setting = "unclean.leader.election.enable=true";
+    let (is_done, said) = ringlog(&["topic", "alter", "t", "-c", setting, "--yes", "-b", &server]);
+    assert!(is_done, "{said}");
     await_health(cluster.node(1));
     assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0), records(0..10));
     assert!(cluster.connect(1).init_producer().id > producer.id);

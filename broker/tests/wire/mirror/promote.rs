@@ -149,8 +149,10 @@ fn promote_outwaits_a_producer_that_writes_only_now_and_then() {
         let command = scope.spawn(|| link.expect("promote --timeout 1", 1));
         link.await_problem("behind");
         // Longer than the least time for which a promotion waits.
-        thread::sleep(std::time::Duration::from_secs(3));
-        writer.append(&original, 0, &[Record::of("beat")]);
+        for _ in 0..2 {
+            thread::sleep(std::time::Duration::from_secs(3));
+            writer.append(&original, 0, &[Record::of("beat")]);
+        }
         command.join().unwrap()
     });
     assert!(said.contains("between two writes") && said.contains("still being written"), "{said}");

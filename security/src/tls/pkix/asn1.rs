@@ -16,9 +16,14 @@ pub(super) struct Envelope<'a> {
 }
 
 impl Envelope<'_> {
-    /// `signed` is the algorithm that the content names. Nothing protects the envelope's copy of it.
+    /// `signed` is the algorithm that the content names. Nothing protects the envelope's copy of it, which must
+    /// agree, except that absent parameters equal `NULL`.
     pub fn signature(&self, signed: &AlgorithmIdentifierRef<'_>) -> der::Result<Signature> {
-        let value = self.signature.as_bytes().filter(|_| signed.oid == self.algorithm.oid);
+        let meaning = |id: &AlgorithmIdentifierRef<'_>| {
+            (id.oid, id.parameters.filter(|it| !it.is_null()).map(|it| it.to_der()))
+        };
+        let value =
+            self.signature.as_bytes().filter(|_| meaning(signed) == meaning(&self.algorithm));
         Ok(Signature {
             algorithm: Algorithm::of(signed).ok_or(signed.oid),
             message: self.content.to_der()?,
