@@ -106,18 +106,28 @@ impl Replica {
             },
             next_epoch,
             high_watermark: self.high_watermark,
+            leader_epoch: self.leader_epoch,
         }
     }
 
     /// Two logs that have a record of the same epoch at the same offset agree up to there.
     pub fn offer(&self, asked: &FetchMissingRequest, log: Extent<'_>) -> Offer {
         let Range { mut start, mut end } = asked.offsets.offsets();
-        // Compaction can take an epoch out of a list, but what a leader has inherited is what was committed.
-        let is_committed = end <= asked.high_watermark.min(self.settled_offset());
+        // Compaction can take an epoch out of a list, but what a leader has inherited is what was committed. That
+        // does not hold for one that has been replaced without knowing.
+        let is_committed = asked.leader_epoch == self.leader_epoch
+            && end <= asked.high_watermark.min(self.settled_offset());
         let agrees =
             log.has(end, asked.next_epoch) || is_committed || !guard(Trap::MatchPatchByEpoch);
         let deleted_offset = log.start_offset.min(end);
-        if deleted_offset > start && (agrees || deleted_offset <= asked.high_watermark) {
+        let own = log.epochs.end_of(asked.first_epoch, log.end_offset);
+        let had_the_same = own.as_ref().is_some_and(|own| {
+            own.epoch == asked.first_epoch
+                && deleted_offset <= own.end_offset.min(asked.first_epoch_end_offset)
+        });
+        if deleted_offset > start
+            && (agrees || had_the_same || deleted_offset <= asked.high_watermark)
+        {
             return Offer::Deleted(deleted_offset);
         }
         start = start.max(log.start_offset);
@@ -129,7 +139,6 @@ impl Replica {
             }
         }
         if !agrees {
-            let own = log.epochs.end_of(asked.first_epoch, log.end_offset);
             let own = own.filter(|_| log.has(start, asked.first_epoch));
             let sure_offset = asked.first_epoch_end_offset.max(self.high_watermark);
             end = end.min(own.map_or(0, |it| it.end_offset)).min(sure_offset);

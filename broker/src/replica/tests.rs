@@ -1,6 +1,7 @@
 //! Single steps of a leader, node 1, whose followers are nodes 2 and 3. How they add up under faults
 //! is for the simulation to show.
 
+use ringlog_protocol::messages::losses::FetchMissingRequest;
 use ringlog_storage::{EpochEnd, Epochs};
 use uuid::Uuid;
 
@@ -154,4 +155,33 @@ fn a_leader_resigns_only_if_another_replica_is_in_sync() {
     let mut leader = Leader::new();
     leader.replica.resign();
     assert_eq!(leader.propose(), Some(vec![2, 3]));
+}
+
+/// Offsets 6 and 7, between records of `epoch`, from a replica that knows them to be committed up to `high_watermark`.
+fn asking(epoch: i32, leader_epoch: i32, high_watermark: i64) -> FetchMissingRequest {
+    FetchMissingRequest {
+        offsets: (6..8).into(),
+        first_epoch: epoch,
+        first_epoch_end_offset: 9,
+        next_epoch: epoch,
+        high_watermark,
+        leader_epoch,
+        ..Default::default()
+    }
+}
+
+#[test]
+fn a_leader_that_has_been_replaced_does_not_pass_off_what_it_inherited_as_committed() {
+    let Leader { replica, epochs, .. } = Leader::new();
+    let offer = |asked| replica.offer(&asked, Extent::whole(10, &epochs));
+    assert_eq!(offer(asking(1, EPOCH, 9)), Offer::Records(6..8));
+    assert_eq!(offer(asking(EPOCH + 1, EPOCH + 1, 9)), Offer::Nothing);
+}
+
+#[test]
+fn records_that_another_replica_has_deleted_are_not_taken_for_lost() {
+    let Leader { replica, epochs, .. } = Leader::new();
+    let trimmed = Extent { start_offset: 10, ..Extent::whole(10, &epochs) };
+    assert_eq!(replica.offer(&asking(2, EPOCH, 0), trimmed), Offer::Deleted(8));
+    assert_eq!(replica.offer(&asking(3, EPOCH, 0), trimmed), Offer::Nothing);
 }

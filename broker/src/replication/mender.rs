@@ -80,6 +80,11 @@ impl Mender {
         if partition.log().is_err() || !partition.replica().is_mending() {
             return true;
         }
+        // Retention may have passed the holes.
+        if partition.log().is_ok_and(|log| extent(&log).inner_holes().is_empty()) {
+            self.shard.reopen(partition, Arc::new(Error::Busy));
+            return true;
+        }
         let donors = partition.replica().donors(state);
         for node in
             donors.into_iter().filter(|&node| image.broker(node).is_some_and(|it| !it.fenced))

@@ -16,11 +16,10 @@ impl World {
         let (Some(state), Some(victims)) = (self.state(key), self.hosts[&victim].log(key)) else {
             return false;
         };
-        let committed = self.around.ledger.committed_offset(key);
         let is_whole = |log: &Log| {
             log.is_sound()
                 && log.start_offset() <= victims.start_offset()
-                && log.end_offset() >= committed
+                && self.around.ledger.is_complete(key, log)
         };
         state.isr.iter().any(|id| *id != victim && self.hosts[id].log(key).is_some_and(is_whole))
     }

@@ -79,6 +79,13 @@ impl Ledger {
         self.accounts.get(&key).map_or(0, |account| account.committed.len() as i64)
     }
 
+    /// Whether `log` has every committed record from its start on.
+    pub fn is_complete(&self, key: PartitionKey, log: &Log) -> bool {
+        let committed = self.accounts.get(&key).map_or(&[][..], |account| &account.committed);
+        let mut due = (0..).zip(committed).skip(log.start_offset() as usize);
+        due.all(|(offset, &(entry, _))| log.get(offset) == Some(entry))
+    }
+
     /// A replica's high watermark has passed `offsets`.
     pub fn passed(&mut self, witness: Witness, log: &Log, offsets: Range<i64>) {
         let Witness { node, key, leader_epoch } = witness;

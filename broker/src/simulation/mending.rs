@@ -55,6 +55,9 @@ impl Shard {
             return;
         };
         hosted.next_fetch_at = around.now + ROUND_INTERVAL_MS;
+        if hosted.log.extent().inner_holes().is_empty() {
+            return self.reopen(key, around);
+        }
         let Hosted { log, replica, opening, .. } = hosted;
         let request =
             |hole: &std::ops::Range<i64>| replica.request_for(hole.clone(), log.extent(), i64::MAX);

@@ -32,6 +32,8 @@ wire_structs! {
         /// The leader epoch of the sender's first record after them.
         next_epoch: i32 = -1,
         high_watermark: i64,
+        /// The partition's leader epoch, as the sender knows it.
+        leader_epoch: i32 = -1,
     }
 
     pub struct FetchMissingResponse {
