@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use bytes::BufMut;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tracing::warn;
 use uuid::Uuid;
 
@@ -45,9 +45,9 @@ impl DataDirs {
         ends
     }
 
-    pub(super) fn note_vanished_logs(&self, has_vanished: impl Fn(Uuid, i32) -> bool) {
+    pub(super) fn note_vanished_logs(&self, vanished: &HashSet<(Uuid, i32)>) {
         let mut ends = self.load(RECENT_FILE, |_| Ok(()));
-        ends.retain(|&(topic_id, partition), _| has_vanished(topic_id, partition));
+        ends.retain(|key, _| vanished.contains(key));
         *self.vanished.lock().expect("never poisoned") = ends;
     }
 

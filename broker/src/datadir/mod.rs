@@ -178,11 +178,15 @@ fn create(path: &Path) -> io::Result<()> {
 fn set_stray_aside(path: &Path) -> io::Result<()> {
     if path.exists() {
         // Its records are not this topic's, and nothing proves that they are unwanted.
-        let aside = path.with_file_name(format!("{}.stray", Uuid::new_v4()));
-        fs::rename(path, &aside)?;
+        let aside = set_aside(path)?;
         warn!("{path:?} was in the way of a new partition, and is now {aside:?}");
     }
     Ok(())
+}
+
+fn set_aside(path: &Path) -> io::Result<PathBuf> {
+    let aside = path.with_file_name(format!("{}.stray", Uuid::new_v4()));
+    fs::rename(path, &aside).map(|()| aside)
 }
 
 fn delete(directory: PathBuf) {

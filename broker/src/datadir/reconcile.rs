@@ -13,7 +13,7 @@ use super::arrival::has_arrived;
 use super::error::{DataDirError, at};
 use super::partition::{TopicIdentity, directory_name};
 use super::stamp::{FORMAT_VERSION, Stamp};
-use super::{DataDirs, Placement};
+use super::{DataDirs, Placement, set_aside};
 use crate::trap::{Trap, guard};
 
 /// What the metadata says that the directories should hold.
@@ -34,6 +34,8 @@ struct Survey {
     /// between directories.
     unwanted: Vec<PathBuf>,
     trash: Vec<PathBuf>,
+    /// Replicas that metadata which has lost changes puts on other nodes.
+    doubtful: Vec<PathBuf>,
     /// The partitions whose directories have something in them.
     present: HashSet<(Uuid, i32)>,
 }
@@ -51,7 +53,20 @@ impl DataDirs {
 
         self.stamp(expected.cluster_id)?;
         *self.placement() = survey.placement;
-        self.note_vanished_logs(|id, partition| !survey.present.contains(&(id, partition)));
+        let held = expected.topics.iter().flat_map(|(topic, held)| {
+            (0..)
+                .zip(held)
+                .filter(|&(_, &is_held)| is_held)
+                .map(|(partition, _)| (topic.id, partition))
+        });
+        self.note_vanished_logs(&held.filter(|key| !survey.present.contains(key)).collect());
+        for path in survey.doubtful {
+            let aside = set_aside(&path).map_err(at(&path))?;
+            error!(
+                "this node has no replica for {path:?}, which is now {aside:?}. If the partition was moved here just \
+                 before `ringlog recover`, that may be the only copy of its records"
+            );
+        }
         survey.trash.into_iter().for_each(|path| self.delete_later(path));
         for path in survey.unwanted {
             self.discard(&path).map_err(at(&path))?;
@@ -75,10 +90,7 @@ impl DataDirs {
                 });
                 match known.and_then(|(topic, held)| Some((topic, *held.get(partition as usize)?)))
                 {
-                    Some((_, false)) if expected.is_recovered => error!(
-                        "{path:?} is left alone, though this node has no such replica. If the partition was moved here \
-                         just before `ringlog recover`, this may be the only copy of its records"
-                    ),
+                    Some((_, false)) if expected.is_recovered => survey.doubtful.push(path),
                     Some((_, false)) if id.is_some() => survey.unwanted.push(path),
                     Some((topic, true)) => {
                         if id.is_some() || path.read_dir().map_err(at(&path))?.next().is_some() {

@@ -114,8 +114,9 @@ impl Replica {
     pub fn offer(&self, asked: &FetchMissingRequest, log: Extent<'_>) -> Offer {
         let Range { mut start, mut end } = asked.offsets.offsets();
         // Compaction can take an epoch out of a list, but what a leader has inherited is what was committed. That
-        // does not hold for one that has been replaced without knowing.
+        // does not hold for one that has been replaced without knowing, nor across an unclean election.
         let is_committed = asked.leader_epoch == self.leader_epoch
+            && asked.next_epoch >= self.unclean_epoch
             && end <= asked.high_watermark.min(self.settled_offset());
         let agrees =
             log.has(end, asked.next_epoch) || is_committed || !guard(Trap::MatchPatchByEpoch);

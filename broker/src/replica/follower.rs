@@ -78,8 +78,8 @@ impl Replica {
     /// Whether `repair` may be carried out. One that drops committed records shows that the leader has lost them, so
     /// the controller is told instead, and the repair has to wait until that has given them up.
     ///
-    /// The leader is known to have this log's epochs, or earlier ones, up to `reached_offset`. If that is past all that is
-    /// committed, it has lost nothing: its log was copied from one in which compaction had removed a whole epoch.
+    /// The leader of a compacted topic has this log's epochs, or earlier ones, up to `reached_offset`. If that is past all
+    /// that is committed, it has lost nothing: its log was copied from one in which compaction had removed a whole epoch.
     pub fn allows(&mut self, repair: Repair, reached_offset: i64, log: Extent<'_>) -> bool {
         let (Repair::Truncate(offset) | Repair::Restart(offset)) = repair;
         let mut start = offset.max(log.start_offset);
@@ -91,6 +91,7 @@ impl Replica {
             self.conceded.as_ref().is_some_and(|it| it.start <= start && dropped.end <= it.end);
         let is_allowed = dropped.is_empty()
             || reached_offset >= dropped.end
+                && log.epochs.at(dropped.end - 1) >= self.unclean_epoch
             || is_conceded
             || !guard(Trap::KeepCommittedRecords);
         self.disputed = Some(dropped).filter(|_| !is_allowed);

@@ -103,6 +103,8 @@ pub struct Replica {
     is_in_sync: bool,
     /// The offsets below this one are not to be given out, even if the log lacks them.
     min_end_offset: i64,
+    /// Records of earlier epochs may be of a history that has been given up.
+    unclean_epoch: i32,
     /// What the leader of this epoch last said.
     leader_high_watermark: i64,
     /// Until when it may join the in-sync set on the strength of its last sync.
@@ -135,6 +137,7 @@ impl Replica {
             proposed_at: None,
             is_in_sync: false,
             min_end_offset: 0,
+            unclean_epoch: NO_EPOCH,
             leader_high_watermark: 0,
             synced_until: Millis::MIN,
             is_suspect: false,
@@ -158,6 +161,7 @@ impl Replica {
             self.conceded = Some(offsets);
         }
         self.is_in_sync = state.isr.contains(&self.node_id);
+        self.unclean_epoch = state.unclean_epoch;
         self.judge_log(state, log);
         (self.leader, self.leader_epoch) = (state.leader, state.leader_epoch);
         (self.proposed_at, self.min_end_offset) = (None, state.min_end_offset);

@@ -185,3 +185,14 @@ fn records_that_another_replica_has_deleted_are_not_taken_for_lost() {
     assert_eq!(replica.offer(&asking(2, EPOCH, 0), trimmed), Offer::Deleted(8));
     assert_eq!(replica.offer(&asking(3, EPOCH, 0), trimmed), Offer::Nothing);
 }
+
+#[test]
+fn nothing_is_taken_on_trust_across_an_unclean_election() {
+    let mut leader = Leader::new();
+    let log = Extent::whole(10, &leader.epochs);
+    assert!(leader.replica.allows(Repair::Truncate(3), 10, log));
+    leader.change(|state| state.unclean_epoch = EPOCH);
+    let log = Extent::whole(10, &leader.epochs);
+    assert!(!leader.replica.allows(Repair::Truncate(3), 10, log));
+    assert_eq!(leader.replica.offer(&asking(1, EPOCH, 9), log), Offer::Nothing);
+}

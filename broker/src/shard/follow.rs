@@ -105,6 +105,7 @@ impl Shard {
         reached_offset: i64,
     ) -> Result<(), PartitionError> {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        let reached_offset = if log.config().cleanup_policy.compact { reached_offset } else { -1 };
         if replica.allows(repair, reached_offset, extent(log)) {
             return Ok(());
         }

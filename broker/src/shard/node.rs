@@ -142,7 +142,11 @@ impl Node {
     }
 
     /// Writes them unless they equal `stored`, and returns what the disk has then. A full disk keeps the older ones.
-    pub(crate) fn store_recent_ends(&self, image: &Image, stored: LogEnds) -> LogEnds {
+    pub(crate) fn store_recent_ends(
+        &self,
+        image: &Image,
+        stored: Option<LogEnds>,
+    ) -> Option<LogEnds> {
         let is_here = |(topic_id, index)| {
             let partition = image.partition(PartitionKey { topic_id, index });
             partition.is_some_and(|partition| partition.replicas.contains(&self.config.node_id))
@@ -152,8 +156,9 @@ impl Node {
             recent.retain(|&key, _| is_here(key));
             recent.clone()
         };
-        let is_written = ends != stored && self.dirs.store_recent_log_ends(&ends).is_ok();
-        if is_written { ends } else { stored }
+        let is_written =
+            Some(&ends) != stored.as_ref() && self.dirs.store_recent_log_ends(&ends).is_ok();
+        if is_written { Some(ends) } else { stored }
     }
 
     fn log_ends(&self) -> MutexGuard<'_, LogEnds> {

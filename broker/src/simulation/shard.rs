@@ -230,7 +230,6 @@ impl Shard {
         if *opening != fetch.opening || !replica.awaits_answer_to(fetch.position, log.extent()) {
             return;
         }
-        let reached_offset = if let News::Diverged(theirs) = news { theirs.end_offset } else { -1 };
         let repair = match news {
             News::Records { entries, high_watermark, start_offset } => {
                 entries.into_iter().for_each(|entry| log.append(entry));
@@ -243,9 +242,7 @@ impl Shard {
             News::Diverged(theirs) => Some(replica.diverged(theirs, log.extent())),
             News::OutOfRange { start_offset } => Some(Repair::Restart(start_offset)),
         };
-        if let Some(repair) =
-            repair.filter(|&repair| replica.allows(repair, reached_offset, log.extent()))
-        {
+        if let Some(repair) = repair.filter(|&repair| replica.allows(repair, -1, log.extent())) {
             around.note(format_args!("node {} repairs {:?}: {repair:?}", self.node_id, fetch.key));
             log.repair(repair);
             replica.repaired(log.extent());

@@ -4,14 +4,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Upkeep;
-use crate::datadir::LogEnds;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
 impl Upkeep {
     /// Each shard tells the node of its own logs, and the first one writes them all down.
     pub(super) async fn note_log_ends(self: Rc<Self>) {
-        let mut stored = LogEnds::default();
+        let mut stored = None;
         while self.rest(INTERVAL).await {
             let found = self.survey(|_, log| Some(log.end_offset()).filter(|&end| end > 0)).await;
             let node = self.shard.node().clone();

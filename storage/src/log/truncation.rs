@@ -68,13 +68,13 @@ impl Log {
     fn clear(&mut self, workspace: &mut Workspace, offset: i64) -> Result<()> {
         let dir = self.dir.clone();
         self.synced_mark.discard(&dir, 0)?;
-        gaps::prune(&dir, |_| true)?;
         let listing = Listing::read(&dir)?;
         listing.remove_leftovers(&dir)?;
         for &base_offset in listing.segments.iter().rev() {
             dir.remove_segment(base_offset)?;
             dir.sync()?;
         }
+        gaps::prune(&dir, |_| true)?;
         // A deletion job that has yet to run must not take the new segment for an old one.
         std::mem::replace(&mut self.dir, Dir::new(dir.path().to_owned())).retire();
         self.record_start(offset, false)?;

@@ -153,5 +153,7 @@ fn recovering_from_older_metadata_keeps_a_replica_that_had_been_moved() {
     recover(cluster.node(3));
     cluster.launch(&VOTERS);
     assert!(cluster.node(2).log().contains("may be the only copy"));
-    assert!(!cluster.node(2).partition_files("t", 0, ".log").is_empty());
+    let kept = fs::read_dir(cluster.node(2).data_dir()).unwrap().map(|it| it.unwrap().path());
+    let kept = only(kept.filter(|path| path.extension().is_some_and(|it| it == "stray")).collect());
+    assert!(fs::metadata(kept.join("00000000000000000000.log")).unwrap().len() > 0);
 }
