@@ -1,9 +1,10 @@
 //! The admin client: topics, the cluster's layout, offsets and groups.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringlog_protocol::messages::create_topics::{
     CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
@@ -17,6 +18,9 @@ use crate::error::{Error, Result, TimeLimit, check};
 use crate::group::Coordinator;
 use crate::net::{Cluster, look_up_offsets};
 use crate::{AdminConfig, Position, TopicPartition};
+
+/// How long it may take until every broker has heard of a new topic.
+const SPREADING_TIME: Duration = Duration::from_secs(10);
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -98,10 +102,12 @@ pub struct PartitionDescription {
 /// Manages topics and groups.
 ///
 /// Each call retries passing failures for up to `default.api.timeout.ms`. A topic that does not
-/// exist is reported at once, and is never created by asking about it.
+/// exist is reported at once, unless this client has just created it, and is never created by asking about it.
 pub struct Admin {
     cluster: Rc<Cluster>,
     api_timeout: TimeLimit,
+    /// When it created each of its latest topics.
+    created: RefCell<BTreeMap<String, Instant>>,
 }
 
 impl Admin {
@@ -110,6 +116,7 @@ impl Admin {
         Ok(Self {
             cluster: Cluster::connect(&config.client).await?,
             api_timeout: config.api_timeout,
+            created: RefCell::default(),
         })
     }
 
@@ -130,6 +137,8 @@ impl Admin {
             Err(Error::broker(&action, result.error_code, result.error_message.as_deref()))
         };
         self.retry(format_args!("topic {name:?} to be created"), create).await?;
+        self.created.borrow_mut().retain(|_, then| then.elapsed() < SPREADING_TIME);
+        self.created.borrow_mut().insert(name.clone(), Instant::now());
         let is_led = async || {
             let leaders = self.cluster.leaders([name], false).await?;
             let leaderless = leaders.of_topic(name)?.contains(&None);
@@ -143,6 +152,7 @@ impl Admin {
 
     /// Deletes a topic and its records.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        self.created.borrow_mut().remove(name);
         let request = DeleteTopicsRequest {
             topic_names: vec![name.to_owned()],
             timeout_ms: self.broker_timeout_ms(),
@@ -172,7 +182,7 @@ impl Admin {
         let ask = async || {
             let topic = only(self.cluster.metadata([name], false).await?.topics)?;
             let found = check(topic.error_code, format_args!("find topic {name:?}"));
-            final_if_unknown(found.map(|()| topic.partitions))
+            self.final_unless_new(name, found.map(|()| topic.partitions))
         };
         let partitions = self.retry(format_args!("a description of topic {name:?}"), ask).await??;
         let mut partitions: Vec<_> = (partitions.into_iter())
@@ -196,11 +206,16 @@ impl Admin {
         let topics: BTreeSet<_> = partitions.iter().map(TopicPartition::topic).collect();
         let ask = async || {
             let leaders = self.cluster.leaders(&topics, false).await?;
-            let located = partitions.iter().map(|p| Ok((leaders.of(p)?, p.clone(), position)));
-            let wanted: Vec<_> = match located.collect() {
-                Ok(wanted) => wanted,
-                Err(failure) => return final_if_unknown(Err(failure)),
-            };
+            let mut wanted = Vec::new();
+            for partition in partitions {
+                match leaders.of(partition) {
+                    Ok(leader) => wanted.push((leader, partition.clone(), position)),
+                    Err(failure) if leaders.of_topic(partition.topic()).is_ok() => {
+                        return final_if_unknown(Err(failure));
+                    }
+                    Err(failure) => return self.final_unless_new(partition.topic(), Err(failure)),
+                }
+            }
             let answers =
                 look_up_offsets(&self.cluster, Isolation::Uncommitted, wanted).await.into_iter();
             answers
@@ -227,6 +242,13 @@ impl Admin {
             coordinator.check(result.error_code, "delete")
         };
         self.retry(format_args!("group {group:?} to be deleted"), delete).await
+    }
+
+    /// The broker that was asked may not have heard yet of a topic that another has just confirmed.
+    fn final_unless_new<T>(&self, topic: &str, result: Result<T>) -> Result<Result<T>> {
+        let is_new =
+            self.created.borrow().get(topic).is_some_and(|then| then.elapsed() < SPREADING_TIME);
+        if is_new { result.map(Ok) } else { final_if_unknown(result) }
     }
 
     async fn retry<T>(

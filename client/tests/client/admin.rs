@@ -69,3 +69,24 @@ fn offsets_are_listed_for_both_ends_and_by_time() {
         }
     });
 }
+
+#[test]
+fn a_topic_that_this_client_has_just_created_is_waited_for() {
+    let site = Site::new();
+    run(async {
+        let (admin, other, name) = (site.admin().await, site.admin().await, unique_name());
+        let topic = NewTopic::new(&name, 1);
+        admin.create_topic(&topic).await.unwrap();
+        // The broker now answers like one that has yet to hear of it.
+        other.delete_topic(&name).await.unwrap();
+        until(async || other.describe_topic(&name).await.is_err()).await;
+        ringlog_runtime::spawn(async move {
+            ringlog_runtime::sleep(std::time::Duration::from_millis(200)).await;
+            other.create_topic(&topic).await.unwrap();
+        });
+        assert_eq!(
+            admin.list_offsets(&partitions_of(&name, 1), Position::End).await.unwrap().len(),
+            1
+        );
+    });
+}
