@@ -52,6 +52,9 @@ class KafkaPython:
             heartbeat_interval_ms=200,
         )
         consumer.subscribe([self.topic], listener=Announcer())
+        # Without the topic's metadata it joins twice, the second time just as a poll runs out. The
+        # library never applies an assignment that arrives between two polls.
+        consumer.partitions_for_topic(self.topic)
         while not lines.input_has_ended():
             poll_and_print(consumer)
         consumer.close()
