@@ -47,7 +47,8 @@ def test_a_throttled_consumer_reads_everything(limited, client):
     began = time.monotonic()
     for each in (clients.WITNESS, client):
         assert each.consume(broker, topic, len(written)) == written
-    assert time.monotonic() - began > 1.5
+    # Three seconds' worth, of which one may be saved up and one owed for the last fetch.
+    assert time.monotonic() - began > 1
 
 
 @pytest.mark.parametrize("oldest", [False, True], ids=["java-4", "java-2.2.1"])
