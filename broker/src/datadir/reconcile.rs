@@ -27,6 +27,15 @@ pub struct Expected<'a> {
     pub is_recovered: bool,
 }
 
+impl Expected<'_> {
+    /// The partitions of which this node has a replica.
+    fn held(&self) -> impl Iterator<Item = (&TopicIdentity<'_>, i32)> {
+        self.topics.iter().flat_map(|(topic, held)| {
+            (0..).zip(held).filter(|&(_, &is_held)| is_held).map(move |(index, _)| (topic, index))
+        })
+    }
+}
+
 #[derive(Default)]
 struct Survey {
     placement: Placement,
@@ -53,12 +62,7 @@ impl DataDirs {
 
         self.stamp(expected.cluster_id)?;
         *self.placement() = survey.placement;
-        let held = expected.topics.iter().flat_map(|(topic, held)| {
-            (0..)
-                .zip(held)
-                .filter(|&(_, &is_held)| is_held)
-                .map(|(partition, _)| (topic.id, partition))
-        });
+        let held = expected.held().map(|(topic, partition)| (topic.id, partition));
         self.note_vanished_logs(&held.filter(|key| !survey.present.contains(key)).collect());
         for path in survey.doubtful {
             let aside = set_aside(&path).map_err(at(&path))?;
@@ -128,12 +132,9 @@ impl DataDirs {
         found: &Placement,
     ) -> Result<(), DataDirError> {
         let absent = self.absent_directory()?;
-        let mut missing = expected.topics.iter().flat_map(|(topic, held)| {
-            let partitions = (0..).zip(held).filter(|&(partition, &is_held)| {
-                is_held && found.root_of(topic.id, partition).is_none()
-            });
-            partitions.map(|(partition, _)| directory_name(topic.name, partition))
-        });
+        let mut missing = (expected.held())
+            .filter(|&(topic, partition)| found.root_of(topic.id, partition).is_none())
+            .map(|(topic, partition)| directory_name(topic.name, partition));
         match (missing.next(), absent) {
             (Some(partition), Some((id, last_path))) => Err(DataDirError::Absent {
                 partition,
