@@ -1,0 +1,157 @@
+//! What the administrative APIs have in common: asking the controller, and reporting its verdicts.
+
+use std::hash::Hash;
+use std::ops::RangeInclusive;
+
+use foldhash::HashMap;
+use ringlog_controller::{Command, Controller, Refusal};
+use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
+use ringlog_protocol::{DecodeError, ErrorCode, Message, Request, Wire};
+
+use super::Context;
+
+/// The most partitions that one request may have the controller work on, during which it hears no heartbeats.
+const MAX_PARTITIONS_PER_REQUEST: usize = 100_000;
+
+/// The same for changes to passwords or quotas.
+const MAX_CHANGES_PER_REQUEST: usize = 10_000;
+
+/// The active controller, or why it could not be asked.
+pub(super) type Judge<'a> = Result<&'a mut Controller, Refusal>;
+
+/// A request that any node takes, and that the active controller decides. It must be in
+/// [`COMMANDS`](super::COMMANDS).
+pub(super) trait Decided: Request<Response: Send + 'static> {
+    fn respond(self, judge: Judge<'_>, version: i16) -> Self::Response;
+}
+
+/// A [`Decided`] request on its way to the controller. It travels as the request itself does.
+pub(super) struct Forwarded<R>(R);
+
+impl<R: Wire> Wire for Forwarded<R> {
+    fn encode<B: Buffer>(&self, encoder: &mut Encoder<'_, B>) {
+        self.0.encode(encoder);
+    }
+
+    fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
+        R::decode(decoder).map(Self)
+    }
+}
+
+impl<R: Message> Message for Forwarded<R> {
+    const VERSIONS: RangeInclusive<i16> = R::VERSIONS;
+
+    fn is_flexible(version: i16) -> bool {
+        R::is_flexible(version)
+    }
+}
+
+impl<R: Decided> Command for Forwarded<R> {
+    const KIND: i16 = R::KEY.0;
+    type Outcome = R::Response;
+
+    fn decide(self, controller: &mut Controller, version: i16) -> R::Response {
+        self.0.respond(Ok(controller), version)
+    }
+}
+
+/// Has the controller decide `request`, unless `admission` is a refusal, which then answers all of it.
+pub(super) async fn forward_if<R: Decided + Clone>(
+    context: &Context,
+    admission: Result<(), impl Into<Refusal>>,
+    request: &R,
+) -> R::Response {
+    let decided = match admission.map_err(Into::into) {
+        Ok(()) => context.shard.command(&Forwarded(request.clone()), context.version).await,
+        Err(refusal) => Err(refusal),
+    };
+    decided.unwrap_or_else(|refusal| request.clone().respond(Err(refusal), context.version))
+}
+
+/// Takes out of `items` those that `admit` refuses, and returns what `refuse` makes of each, with its verdict.
+pub(super) fn take_denied<I, T>(
+    items: &mut Vec<I>,
+    admit: impl Fn(&I) -> Result<(), Refusal>,
+    refuse: impl Fn(I, (ErrorCode, Option<String>)) -> T,
+) -> Vec<T> {
+    let mut denied = Vec::new();
+    for item in std::mem::take(items) {
+        match admit(&item) {
+            Ok(()) => items.push(item),
+            refused => denied.push(refuse(item, verdict(&refused))),
+        }
+    }
+    denied
+}
+
+/// Has the controller decide what [`take_denied`] has left of `request`, which it is spared if that is nothing.
+pub(super) async fn forward_rest<R: Decided<Response: Default> + Clone, I>(
+    context: &Context,
+    request: &R,
+    rest: &[I],
+) -> R::Response {
+    match rest.is_empty() {
+        true => R::Response::default(),
+        false => forward_if(context, Ok::<_, Refusal>(()), request).await,
+    }
+}
+
+/// Borrows `judge` for one item of a request.
+pub(super) fn sitting<'a>(judge: &'a mut Judge<'_>) -> Judge<'a> {
+    judge.as_deref_mut().map_err(|refusal| refusal.clone())
+}
+
+pub(super) fn check_partition_count(named: usize) -> Result<(), Refusal> {
+    match named <= MAX_PARTITIONS_PER_REQUEST {
+        true => Ok(()),
+        false => Err(Refusal::Request(format!(
+            "the request names {named} partitions, and the limit is {MAX_PARTITIONS_PER_REQUEST}"
+        ))),
+    }
+}
+
+pub(super) fn check_change_count(count: usize) -> Result<(), Refusal> {
+    let too_many =
+        Refusal::TooMany { limit: MAX_CHANGES_PER_REQUEST, of: "changes in one request" };
+    if count <= MAX_CHANGES_PER_REQUEST { Ok(()) } else { Err(too_many) }
+}
+
+/// Has the controller run `step` on each item, as one commit. Items that have the same key are refused, and reported
+/// once, since nobody can tell which was meant. The outcomes are in the order of the items.
+pub(super) fn decide_each<I, K: Hash + Eq, T>(
+    judge: Judge<'_>,
+    items: Vec<I>,
+    validate_only: bool,
+    key: impl Fn(&I) -> K,
+    step: impl Fn(&mut Controller, I) -> Result<T, Refusal>,
+) -> Vec<(K, Result<T, Refusal>)> {
+    let mut mentions: HashMap<K, usize> = HashMap::default();
+    items.iter().for_each(|item| *mentions.entry(key(item)).or_default() += 1);
+    let once_each = items.into_iter().filter_map(|item| {
+        let (key, count) = mentions.remove_entry(&key(&item))?;
+        Some((
+            key,
+            if count == 1 {
+                Ok(item)
+            } else {
+                Err(Refusal::Request("the request names it twice".to_owned()))
+            },
+        ))
+    });
+    match judge {
+        Ok(controller) => controller.unless_validating(validate_only, |controller| {
+            once_each
+                .map(|(key, item)| (key, item.and_then(|item| step(controller, item))))
+                .collect()
+        }),
+        Err(refusal) => once_each.map(|(key, _)| (key, Err(refusal.clone()))).collect(),
+    }
+}
+
+/// An outcome as an error code and message.
+pub(super) fn verdict<T>(outcome: &Result<T, Refusal>) -> (ErrorCode, Option<String>) {
+    match outcome {
+        Ok(_) => (ErrorCode::NONE, None),
+        Err(refusal) => (refusal.code(), Some(refusal.to_string())),
+    }
+}

@@ -1,0 +1,133 @@
+//! From a frame to its handler's work, and from the handler's result to bytes.
+
+use std::ops::RangeInclusive;
+use std::pin::Pin;
+
+use bytes::Bytes;
+use ringlog_metrics::Answered;
+use ringlog_protocol::frame::decode_request;
+use ringlog_protocol::{ApiKey, DecodeError, ErrorCode, Request, Response};
+use ringlog_shard::Loan;
+
+use super::context::Context;
+use super::outbox::Outbox;
+
+/// Why a request gets no answer, and its connection is closed, as Kafka would.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("a request's header is malformed: {0}")]
+    Header(DecodeError),
+    #[error("{0} is not served here")]
+    Api(ApiKey),
+    #[error("version {1} of {0} is not served here")]
+    Version(ApiKey, i16),
+    #[error("a {0} request of version {1} is malformed: {2}")]
+    Body(ApiKey, i16, DecodeError),
+    #[error("it sent {0} without having logged in; does its security.protocol have SASL?")]
+    NotLoggedIn(ApiKey),
+    #[error("it did not log in again within connections.max.reauth.ms")]
+    SessionOver,
+    #[error("{0}")]
+    Handler(String),
+}
+
+/// What a handler can come to. Most simply return their response, which converts.
+pub(super) enum Outcome<R> {
+    /// A response, and the file ranges for its spliced record sets.
+    Respond(R, Vec<Loan>),
+    /// The client expects no response.
+    Silence,
+    /// Closing the connection is the only way to tell the client; the text is for the log.
+    Close(String),
+}
+
+impl<R: Response> From<R> for Outcome<R> {
+    fn from(response: R) -> Self {
+        Self::Respond(response, Vec::new())
+    }
+}
+
+/// A finished request, waiting for its turn in the outbox.
+pub trait Respond {
+    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal>;
+}
+
+/// A request's work. Nothing happens until it is first polled.
+pub type Work = Pin<Box<dyn Future<Output = Box<dyn Respond>>>>;
+
+pub(super) struct Finished<R> {
+    pub(super) correlation_id: i32,
+    pub(super) version: i16,
+    pub(super) outcome: Outcome<R>,
+}
+
+impl<R: Response> Respond for Finished<R> {
+    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal> {
+        let error = match self.outcome {
+            Outcome::Respond(response, loans) => {
+                outbox.push(self.correlation_id, self.version, &response, loans)
+            }
+            Outcome::Silence => ErrorCode::NONE,
+            Outcome::Close(reason) => return Err(Refusal::Handler(reason)),
+        };
+        Ok(Answered { api: R::KEY, error })
+    }
+}
+
+/// A request whose header has been read, and whose body has not.
+pub(super) struct Call {
+    pub(super) context: Context,
+    pub(super) correlation_id: i32,
+    pub(super) frame: Bytes,
+}
+
+impl Call {
+    /// Decodes the body, and hands it to `handle` when the work is first polled.
+    pub(super) fn to<R, F>(self, handle: impl FnOnce(Context, R) -> F + 'static) -> Started
+    where
+        R: Request<Response: 'static> + 'static,
+        F: Future<Output: Into<Outcome<R::Response>>>,
+    {
+        let Self { context, correlation_id, frame } = self;
+        let version = context.version;
+        let request =
+            decode_request(&frame).map_err(|error| Refusal::Body(R::KEY, version, error))?;
+        Ok(Box::pin(async move {
+            let outcome = handle(context, request).await.into();
+            Box::new(Finished { correlation_id, version, outcome }) as Box<dyn Respond>
+        }))
+    }
+
+    /// [`to`](Self::to) a handler that writes the audit log, which therefore is [seen through](Context::see_through).
+    pub(super) fn audited<R, F>(self, handle: fn(Context, R) -> F) -> Started
+    where
+        R: Request<Response: 'static> + 'static,
+        F: Future<Output: Into<Outcome<R::Response>>> + 'static,
+    {
+        self.to(move |context, request| context.see_through(move |own| handle(own, request)))
+    }
+}
+
+pub(super) type Started = Result<Work, Refusal>;
+
+/// One row of the table of served APIs.
+pub(super) struct Api {
+    pub(super) key: ApiKey,
+    pub(super) versions: RangeInclusive<i16>,
+    pub(super) overlaps: bool,
+    pub(super) start: fn(Call) -> Started,
+}
+
+impl Api {
+    /// Serves every version that `R` declares.
+    pub(super) const fn new<R: Request>(start: fn(Call) -> Started) -> Self {
+        Self { key: R::KEY, versions: R::VERSIONS, overlaps: false, start }
+    }
+
+    /// Lets a connection start the next such request before this one is answered. The handler must
+    /// queue all its effects before it first waits, so that they keep the connection's order.
+    pub(super) const fn overlapping(mut self) -> Self {
+        self.overlaps = true;
+        self
+    }
+}

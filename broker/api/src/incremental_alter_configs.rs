@@ -1,0 +1,69 @@
+//! IncrementalAlterConfigs, versions 0 and 1.
+//!
+//! - A resource's changes are made all together or not at all.
+//! - Appending and subtracting work on the list that is in force, which may be a default.
+//! - Deleting a setting that the resource does not have is no error.
+
+use ringlog_controller::{Controller, Edit, Refusal};
+use ringlog_protocol::messages::incremental_alter_configs::{
+    AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResponse,
+};
+
+use super::Context;
+use super::admin::{self, Decided, Judge};
+use super::settings::{self, Alteration};
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+pub(super) async fn handle(
+    context: Context,
+    mut request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let denied = settings::take_denied(&context, &mut request.resources);
+    let mut response = admin::forward_rest(&context, &request, &request.resources).await;
+    response.responses.extend(denied);
+    if !request.validate_only {
+        settings::audit(&context, "change", &request.resources, &response.responses);
+    }
+    response
+}
+
+impl Decided for IncrementalAlterConfigsRequest {
+    fn respond(self, judge: Judge<'_>, _: i16) -> IncrementalAlterConfigsResponse {
+        let responses = settings::decide(judge, self.resources, self.validate_only, alter);
+        IncrementalAlterConfigsResponse { responses, ..Default::default() }
+    }
+}
+
+impl Alteration for AlterConfigsResource {
+    fn target(&self) -> (i8, &str) {
+        (self.resource_type, &self.resource_name)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.configs.iter().map(|setting| &*setting.name).collect()
+    }
+}
+
+fn alter(controller: &mut Controller, asked: AlterConfigsResource) -> Result<(), Refusal> {
+    let resource = settings::resource(asked.resource_type, &asked.resource_name)?;
+    let edits = asked.configs.into_iter().map(edit).collect::<Result<_, _>>()?;
+    controller.edit_settings(&resource, settings::check_distinct(edits)?)
+}
+
+fn edit(
+    AlterableConfig { name, config_operation, value }: AlterableConfig,
+) -> Result<(String, Edit), Refusal> {
+    let edit = match config_operation {
+        SET => Edit::Set(settings::required(&name, value)?),
+        DELETE => Edit::Delete,
+        APPEND => Edit::Append(settings::required(&name, value)?),
+        SUBTRACT => Edit::Subtract(settings::required(&name, value)?),
+        other => return Err(Refusal::Request(format!("{other} is not an operation on a setting"))),
+    };
+    Ok((name, edit))
+}

@@ -1,0 +1,231 @@
+//! Where a connection stands with its login, and the gate that follows from that: on a SASL listener, nothing but
+//! ApiVersions and the two SASL requests is served until a login has succeeded. Once its session has run out, all that
+//! it can do is begin another. A login lasts no longer than the stored user that it was checked against.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use async_lock::Mutex;
+use ringlog_authorizer::{Principal, audit};
+use ringlog_common::incident::Incident;
+use ringlog_config::{BrokerConfig, ListenerSasl, Quoted};
+use ringlog_metadata::Users;
+use ringlog_protocol::ApiKey;
+use ringlog_runtime::sleep_until;
+use ringlog_security::Secret;
+use ringlog_security::sasl::{Directory, Hash, LoginError, Mechanism, ServerLogin, Step, Verifier};
+
+use super::{Client, Context, Refusal};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// For as long as the connection lasts, as on every listener without SASL.
+    Admitted,
+    AdmittedUntil(Instant),
+    Stranger,
+    /// A mechanism is chosen, and its messages come in SaslAuthenticate.
+    Talking,
+    /// The same, but they come as bare frames.
+    TalkingBare,
+    /// The connection ends once it has been told why.
+    TurnedAway,
+}
+
+pub struct Login {
+    standing: Cell<Standing>,
+    /// That of the latest handshake.
+    mechanism: Cell<Option<Mechanism>>,
+    conversation: RefCell<Option<Box<ServerLogin>>>,
+    has_succeeded: Cell<bool>,
+    /// The user's [`since_version`](Users::since_version), unless the password was from the settings.
+    stored_since: Cell<Option<i64>>,
+    /// Whether it awaits the answer to a change of users, which may delete its own.
+    pub(super) is_changing_users: Cell<bool>,
+}
+
+/// A shard has one password at a time with the threads for cryptography. The others wait here, where a flood of them
+/// is not ahead of any TLS handshake.
+#[derive(Default)]
+pub struct PasswordTurn(Mutex<()>);
+
+/// Why a message of a login gets no reply from the mechanism.
+pub(super) enum Failure {
+    /// The text is for the client.
+    Refused(String),
+    /// Clients give up for good when a login is refused, but try again after a closed connection.
+    Busy,
+}
+
+impl Failure {
+    pub(super) const BUSY: &str = "too many passwords are waiting to be checked";
+}
+
+impl Login {
+    pub(super) fn new(is_required: bool) -> Self {
+        let standing = Cell::new(if is_required { Standing::Stranger } else { Standing::Admitted });
+        let (mechanism, conversation, has_succeeded, stored_since, is_changing_users) =
+            Default::default();
+        Self { standing, mechanism, conversation, has_succeeded, stored_since, is_changing_users }
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        !matches!(self.standing.get(), Standing::Admitted | Standing::AdmittedUntil(_))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.standing.get() == Standing::TurnedAway
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        self.standing.get()
+    }
+
+    /// The gate.
+    #[inline]
+    pub(super) fn check(&self, api: ApiKey) -> Result<(), Refusal> {
+        let is_open_to_all = || {
+            [ApiKey::API_VERSIONS, ApiKey::SASL_HANDSHAKE, ApiKey::SASL_AUTHENTICATE].contains(&api)
+        };
+        match self.standing.get() {
+            Standing::Admitted => Ok(()),
+            Standing::AdmittedUntil(end) if Instant::now() < end => Ok(()),
+            Standing::TurnedAway => Err(Refusal::NotLoggedIn(api)),
+            Standing::AdmittedUntil(_) if api == ApiKey::SASL_HANDSHAKE => Ok(()),
+            Standing::AdmittedUntil(_) => Err(Refusal::SessionOver),
+            _ if is_open_to_all() => Ok(()),
+            _ => {
+                Incident::FailedAuthentication.count();
+                Err(Refusal::NotLoggedIn(api))
+            }
+        }
+    }
+
+    /// Starts a login. False if an earlier one used another mechanism.
+    pub(super) fn begin(&self, mechanism: Mechanism, standing: Standing) -> bool {
+        self.standing.set(standing);
+        self.conversation.replace(Some(Box::new(ServerLogin::new(mechanism))));
+        self.mechanism.replace(Some(mechanism)).is_none_or(|earlier| earlier == mechanism)
+    }
+}
+
+impl Client {
+    /// The limits that hold until the connection has logged in; `None` once it has.
+    #[inline]
+    pub fn login_limits<'a>(&self, config: &'a BrokerConfig) -> Option<&'a ListenerSasl> {
+        self.login.is_pending().then(|| config.sasl.of(&self.listener.name))
+    }
+
+    /// Ends the login if its user has been deleted. Returns whether to close the connection at once, rather than
+    /// after the answer that it awaits.
+    pub fn end_login_if_deleted(&self, users: &Users) -> bool {
+        let (login, principal) = (&self.login, self.principal.borrow());
+        let since = login.stored_since.get();
+        if since.is_none() || since == users.since_version(principal.name()) {
+            return false;
+        }
+        tracing::debug!("closing a connection of the deleted user {}", Quoted(principal.name()));
+        login.standing.set(Standing::TurnedAway);
+        !login.is_changing_users.get()
+    }
+}
+
+impl Context {
+    /// Only a SASL listener's connections get as far as asking.
+    pub(super) fn sasl(&self) -> &ListenerSasl {
+        self.shard.config().sasl.of(&self.client.listener.name)
+    }
+
+    /// How long a login by the connection's mechanism lasts, if it ends.
+    pub(super) fn session_length(&self) -> Option<Duration> {
+        let chosen = self.client.login.mechanism.get()?;
+        self.sasl().mechanisms.iter().find(|(mechanism, _)| *mechanism == chosen)?.1
+    }
+
+    /// Gives the mechanism the client's next message, and returns its reply.
+    pub(super) async fn converse(&self, message: &[u8]) -> Result<Vec<u8>, Failure> {
+        let (login, received_at) = (&self.client.login, Instant::now());
+        let conversation = login.conversation.take().expect("a mechanism has been chosen");
+        let image = self.shard.image();
+        let known = KnownUsers { listener: self.sasl(), stored: image.users() };
+        let stored_since = |user: &str| image.users().since_version(user);
+        let outcome = match conversation.step(message, &known) {
+            Ok(Step::Challenge(next, reply)) => {
+                login.conversation.replace(Some(Box::new(next)));
+                return Ok(reply);
+            }
+            Ok(Step::Accept { user, reply }) => {
+                let is_listed = login.mechanism.get() == Some(Mechanism::Plain);
+                Ok((stored_since(&user).filter(|_| !is_listed), user, reply))
+            }
+            Ok(Step::Check(check)) => {
+                let node = self.shard.node();
+                let place = node.password_checks.take(1).ok_or(Failure::Busy)?;
+                let turn = self.shard.service::<PasswordTurn>();
+                let _held = turn.0.lock().await;
+                let (outcome, _) = node.crypto.run(move || (check.run(), place)).await;
+                outcome.map(|user| (stored_since(&user), user, Vec::new()))
+            }
+            Err(error) => Err(error),
+        };
+        let error = match outcome
+            .and_then(|(since, user, reply)| self.let_in(&user, since).map(|()| reply))
+        {
+            Ok(reply) => return Ok(reply),
+            Err(error) => error,
+        };
+        let mechanism = login.mechanism.get().expect("a mechanism has been chosen");
+        let claim = match &error {
+            LoginError::Denied { user } => format!(" as {}", Quoted(user)),
+            _ => String::new(),
+        };
+        self.turn_away(received_at, format!("{error} ({mechanism}{claim})")).await;
+        // Kafka's words begin the same way, and applications look for them.
+        Err(Failure::Refused(format!("Authentication failed: {error} ({mechanism})")))
+    }
+
+    /// Logs the failure, and waits out the delay. That counts from `since`, so that it hides what the check took.
+    pub(super) async fn turn_away(&self, since: Instant, reason: impl Display) {
+        let (peer, listener) = (self.client.peer, &self.client.listener.name);
+        self.client.login.standing.set(Standing::TurnedAway);
+        audit::failed_login(peer, listener, &reason);
+        sleep_until(since + self.sasl().failure_delay).await;
+    }
+
+    fn let_in(&self, user: &str, stored_since: Option<i64>) -> Result<(), LoginError> {
+        let (login, principal) = (&self.client.login, Principal::user(user));
+        // The user may have been deleted while the password was checked.
+        if stored_since.is_some() && stored_since != self.shard.image().users().since_version(user)
+        {
+            return Err(LoginError::Denied { user: user.to_owned() });
+        }
+        if login.has_succeeded.replace(true) && principal != self.client.principal() {
+            return Err(LoginError::Unsupported("a connection cannot change its user"));
+        }
+        tracing::debug!("{} logged in from {}", Quoted(user), self.client.peer);
+        self.client.set_principal(principal);
+        login.stored_since.set(stored_since);
+        let end = self.session_length().and_then(|length| Instant::now().checked_add(length));
+        login.standing.set(end.map_or(Standing::Admitted, Standing::AdmittedUntil));
+        Ok(())
+    }
+}
+
+struct KnownUsers<'a> {
+    listener: &'a ListenerSasl,
+    stored: &'a Users,
+}
+
+impl Directory for KnownUsers<'_> {
+    fn password(&self, user: &str) -> Option<&Secret> {
+        self.listener.plain_users.get(user)
+    }
+
+    /// A stored user belongs only to the listeners that offer its mechanism, even when it logs in by PLAIN.
+    fn verifier(&self, user: &str, hash: Hash) -> Verifier {
+        match self.listener.offers(Mechanism::Scram(hash)) {
+            true => self.stored.verifier_or_decoy(user, hash),
+            false => self.stored.decoy(user, hash),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Metadata, versions 0 to 13.
+//!
+//! - A null list of topics means all of them. So does an empty one in version 0, which has no null.
+//! - A missing topic is created if `auto.create.topics.enable` and the request both allow it. As in Kafka, the reply
+//!   that causes this still says `UNKNOWN_TOPIC_OR_PARTITION`; it leaves once the topic exists, so a retry finds it.
+//! - From version 12 a topic can be asked for by id.
+//! - Fenced brokers are left out, and so are those without the listener that the client came in by.
+//! - Topics that the client may not describe are left out of the full list. Asked for by name, they get
+//!   `TOPIC_AUTHORIZATION_FAILED` whether they exist or not.
+//! - A topic that is named twice is described once.
+
+use foldhash::HashSet;
+use ringlog_authorizer::{Operation, Resource};
+use ringlog_controller::{Refusal, check_topic_name};
+use ringlog_metadata::{Image, NO_LEADER, Topic};
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::metadata::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
+    MetadataResponsePartition, MetadataResponseTopic,
+};
+use uuid::Uuid;
+
+use super::directory::Directory;
+use super::{Context, auto_create};
+
+const FIRST_WITH_NULL_LIST: i16 = 1;
+const FIRST_WITH_LISTENER_NOT_FOUND: i16 = 6;
+const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
+
+pub(super) async fn handle(context: Context, request: MetadataRequest) -> MetadataResponse {
+    let image = context.shard.image();
+    let directory = Directory::new(&image, &context);
+    let describe = |topic: &Topic| describe(topic, &directory, context.version);
+    let mut topics = match request
+        .topics
+        .filter(|asked| context.version >= FIRST_WITH_NULL_LIST || !asked.is_empty())
+    {
+        None => (image.topics())
+            .filter(|topic| context.holds(Operation::Describe, Resource::Topic(&topic.name)))
+            .map(|topic| describe(topic))
+            .collect(),
+        Some(asked) => look_up(&context, &image, &asked, describe),
+    };
+    let config = context.shard.config();
+    if config.auto_create_topics && request.allow_auto_topic_creation {
+        create_missing(&context, &mut topics).await;
+    }
+    if request.include_topic_authorized_operations {
+        for topic in &mut topics {
+            let Some(name) = &topic.name else { continue };
+            topic.topic_authorized_operations =
+                context.authorized_operations(true, Resource::Topic(name));
+        }
+    }
+    let brokers = directory.live().map(|entry| MetadataResponseBroker {
+        node_id: entry.broker.id,
+        host: entry.host.to_owned(),
+        port: entry.port,
+        rack: entry.broker.rack.clone(),
+    });
+    MetadataResponse {
+        brokers: brokers.collect(),
+        cluster_id: Some(image.cluster_id_text()),
+        controller_id: directory.controller_id(),
+        topics,
+        cluster_authorized_operations: context.authorized_operations(
+            request.include_cluster_authorized_operations,
+            Resource::Cluster,
+        ),
+        ..Default::default()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Wanted<'a> {
+    Id(Uuid),
+    Name(Option<&'a str>),
+}
+
+fn look_up(
+    context: &Context,
+    image: &Image,
+    asked: &[MetadataRequestTopic],
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
+) -> Vec<MetadataResponseTopic> {
+    let wanted = asked.iter().map(|topic| {
+        match context.version >= FIRST_WITH_LOOKUP_BY_ID && !topic.topic_id.is_nil() {
+            true => Wanted::Id(topic.topic_id),
+            false => Wanted::Name(topic.name.as_deref()),
+        }
+    });
+    let answer = |wanted| {
+        let (found, error_code, name, topic_id) = match wanted {
+            Wanted::Id(id) => (image.topic_by_id(id), ErrorCode::UNKNOWN_TOPIC_ID, None, id),
+            Wanted::Name(None) => (None, ErrorCode::INVALID_REQUEST, None, Uuid::nil()),
+            Wanted::Name(Some(name)) => {
+                (image.topic(name), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, Some(name), Uuid::nil())
+            }
+        };
+        if let Some(known_as) = name.or(found.map(|topic| &*topic.name))
+            && let Err(denied) = context.require(Operation::Describe, Resource::Topic(known_as))
+        {
+            let (error_code, name) = (denied.code(), name.map(str::to_owned));
+            return MetadataResponseTopic { error_code, name, topic_id, ..Default::default() };
+        }
+        found.map(|topic| describe(topic)).unwrap_or_else(|| MetadataResponseTopic {
+            error_code: name
+                .and_then(|name| check_topic_name(name).err())
+                .map_or(error_code, |bad| bad.code()),
+            name: name.map(str::to_owned),
+            topic_id,
+            ..Default::default()
+        })
+    };
+    let mut seen = HashSet::default();
+    wanted.filter(|wanted| seen.insert(*wanted)).map(answer).collect()
+}
+
+/// Where a topic cannot be created, its entry says why, so that the client does not ask for ever.
+async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic]) {
+    let mut missing = Vec::new();
+    for topic in
+        topics.iter_mut().filter(|it| it.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    {
+        let name = topic.name.as_deref().unwrap_or_default();
+        match context.require_here_or_on_cluster(Operation::Create, name) {
+            Ok(()) => missing.push(topic),
+            Err(denied) => topic.error_code = denied.code(),
+        }
+    }
+    if missing.is_empty() {
+        return;
+    }
+    let names: Vec<_> =
+        missing.iter().map(|topic| topic.name.clone().unwrap_or_default()).collect();
+    let codes = context.clone().see_through(|own| create(own, names)).await;
+    for (topic, code) in missing.into_iter().zip(codes).filter(|(_, code)| code.is_error()) {
+        topic.error_code = code;
+    }
+}
+
+/// The outcome for each name, or none if the controller is too busy.
+async fn create(context: Context, names: Vec<String>) -> Vec<ErrorCode> {
+    let codes = match auto_create::ensure(&context, names.clone()).await {
+        Ok(verdicts) => verdicts.iter().map(|verdict| verdict.error_code).collect(),
+        Err(Refusal::Busy) => Vec::new(),
+        Err(refusal) => vec![refusal.code(); names.len()],
+    };
+    for (name, &code) in names.iter().zip(&codes) {
+        context.audit(format_args!("create {} by using it", Resource::Topic(name)), code);
+    }
+    codes
+}
+
+fn describe(topic: &Topic, directory: &Directory<'_>, version: i16) -> MetadataResponseTopic {
+    let partitions = topic.indexes().zip(topic.partitions.iter()).map(|(index, partition)| {
+        let (error_code, leader_id) = match directory.leader(partition) {
+            Ok(leader) => (ErrorCode::NONE, leader.broker.id),
+            Err(_) if version < FIRST_WITH_LISTENER_NOT_FOUND => {
+                (ErrorCode::LEADER_NOT_AVAILABLE, NO_LEADER)
+            }
+            Err(code) => (code, NO_LEADER),
+        };
+        MetadataResponsePartition {
+            partition_index: index,
+            error_code,
+            leader_id,
+            leader_epoch: partition.leader_epoch,
+            replica_nodes: partition.replicas.clone(),
+            isr_nodes: partition.isr.clone(),
+            offline_replicas: directory.offline_replicas(partition),
+        }
+    });
+    MetadataResponseTopic {
+        name: Some(topic.name.to_string()),
+        topic_id: topic.id,
+        is_internal: topic.is_internal(),
+        partitions: partitions.collect(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,67 @@
+//! SaslAuthenticate, versions 0 to 2, and the bare frames that take its place after SaslHandshake version 0.
+//!
+//! - A failure is answered after a delay, and then the connection is closed. A bare frame has no room for an error,
+//!   so there the closing is the answer.
+//! - The last answer of a login says how long the session lasts, if it has an end.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use ringlog_metrics::Answered;
+use ringlog_protocol::messages::sasl_authenticate::{
+    SaslAuthenticateRequest, SaslAuthenticateResponse,
+};
+use ringlog_protocol::{ApiKey, ErrorCode};
+
+use super::dispatch::Outcome;
+use super::login::{Failure, Standing};
+use super::{Context, Outbox, Refusal, Respond, Work};
+
+pub(super) async fn handle(
+    context: Context,
+    request: SaslAuthenticateRequest,
+) -> Outcome<SaslAuthenticateResponse> {
+    let login = &context.client.login;
+    let refusal = |error_code, message: String| {
+        SaslAuthenticateResponse { error_code, error_message: Some(message), ..Default::default() }
+            .into()
+    };
+    if login.standing() != Standing::Talking {
+        let reason = "no SaslHandshake has begun a login";
+        if login.is_pending() {
+            context.turn_away(Instant::now(), reason).await;
+        }
+        return refusal(ErrorCode::ILLEGAL_SASL_STATE, reason.to_owned());
+    }
+    match context.converse(&request.auth_bytes).await {
+        Ok(reply) => {
+            let session = context.session_length().filter(|_| !login.is_pending());
+            let session_lifetime_ms = session.map_or(0, |length| length.as_millis() as i64);
+            let auth_bytes = reply.into();
+            SaslAuthenticateResponse { auth_bytes, session_lifetime_ms, ..Default::default() }
+                .into()
+        }
+        Err(Failure::Refused(message)) => refusal(ErrorCode::SASL_AUTHENTICATION_FAILED, message),
+        Err(Failure::Busy) => Outcome::Close(Failure::BUSY.to_owned()),
+    }
+}
+
+pub(super) fn bare(context: Context, frame: Bytes) -> Work {
+    Box::pin(async move { Box::new(BareReply(context.converse(&frame).await)) as Box<dyn Respond> })
+}
+
+struct BareReply(Result<Vec<u8>, Failure>);
+
+impl Respond for BareReply {
+    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal> {
+        let error = match self.0 {
+            Ok(reply) => {
+                outbox.push_bare(&reply);
+                ErrorCode::NONE
+            }
+            Err(Failure::Refused(_)) => ErrorCode::SASL_AUTHENTICATION_FAILED,
+            Err(Failure::Busy) => return Err(Refusal::Handler(Failure::BUSY.to_owned())),
+        };
+        Ok(Answered { api: ApiKey::SASL_AUTHENTICATE, error })
+    }
+}

@@ -1,0 +1,117 @@
+//! The log of failed logins, denials and administrative changes. Its lines have a target of their own, by which
+//! they can be told from the rest. A change that was made is always logged; what was refused is rationed, since anybody
+//! can ask. Each caller has a ration of its own, so that one's noise does not hide what another tries.
+
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use ringlog_common::incident::Incident;
+use ringlog_common::rationed::{Ration, Remark};
+use ringlog_config::Quoted;
+use ringlog_protocol::ErrorCode;
+use tracing::{info, warn};
+
+use super::{Operation, Principal, Resource};
+
+/// No level of logging leaves out lines with this target.
+pub const TARGET: &str = "ringlog::access::audit";
+
+/// Further callers share one ration, which keeps a flood from many addresses from filling the disk.
+const CALLERS_MAX: usize = 32;
+
+/// A caller that has been quiet for this long may lose its ration to another.
+const QUIET: Duration = Duration::from_secs(60);
+
+#[cold]
+pub fn failed_login(from: SocketAddr, listener: &str, reason: &dyn Display) {
+    static RATIONS: Rations = Rations::new();
+    Incident::FailedAuthentication.count();
+    if let Some(remark) = RATIONS.take(&Principal::anonymous(), from.ip(), Instant::now()) {
+        warn!(target: TARGET, "a login from {from} on {listener} failed: {reason}{remark}");
+    }
+}
+
+#[cold]
+pub fn denial(who: &Principal, from: SocketAddr, operation: Operation, resource: Resource<'_>) {
+    static RATIONS: Rations = Rations::new();
+    Incident::Denial.count();
+    if let Some(remark) = RATIONS.take(who, from.ip(), Instant::now()) {
+        let who = Quoted(who.as_str());
+        warn!(target: TARGET, "{who} from {from} was denied {operation} on {resource}{remark}");
+    }
+}
+
+/// `what` reads on from "asked to". It must hold no secret, and text from outside only as [`Quoted`].
+pub fn change(who: &Principal, from: SocketAddr, what: &dyn Display, outcome: ErrorCode) {
+    static RATIONS: Rations = Rations::new();
+    let name = Quoted(who.as_str());
+    match outcome {
+        ErrorCode::NONE => info!(target: TARGET, "{name} from {from} asked to {what}: done"),
+        // The controller may have decided, and its answer been lost.
+        ErrorCode::NOT_CONTROLLER | ErrorCode::REQUEST_TIMED_OUT => {
+            info!(target: TARGET, "{name} from {from} asked to {what}: outcome unknown, {outcome}");
+        }
+        _ => {
+            if let Some(remark) = RATIONS.take(who, from.ip(), Instant::now()) {
+                info!(target: TARGET, "{name} from {from} asked to {what}: refused with {outcome}{remark}");
+            }
+        }
+    }
+}
+
+/// Those of one kind of line.
+struct Rations {
+    callers: Mutex<Vec<Caller>>,
+    shared: Ration,
+}
+
+struct Caller {
+    principal: Principal,
+    address: IpAddr,
+    heard_at: Instant,
+    ration: Ration,
+}
+
+impl Rations {
+    const fn new() -> Self {
+        Self { callers: Mutex::new(Vec::new()), shared: Ration::new() }
+    }
+
+    fn take(&self, who: &Principal, address: IpAddr, now: Instant) -> Option<Remark> {
+        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_same = |known: &&mut Caller| known.address == address && known.principal == *who;
+        if let Some(known) = callers.iter_mut().find(is_same) {
+            known.heard_at = now;
+            return known.ration.take(now);
+        }
+        if callers.len() == CALLERS_MAX {
+            callers.retain(|known| now.duration_since(known.heard_at) < QUIET);
+        }
+        if callers.len() == CALLERS_MAX {
+            return self.shared.take(now);
+        }
+        let ration = Ration::new();
+        let remark = ration.take(now);
+        callers.push(Caller { principal: who.clone(), address, heard_at: now, ration });
+        remark
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_hides_no_other_caller_and_a_crowd_is_bounded() {
+        let (rations, start) = (Rations::new(), Instant::now());
+        let lines = |user: usize, now| {
+            let (who, address) = (Principal::user(&user.to_string()), IpAddr::from([127, 0, 0, 1]));
+            (0..50).filter_map(|_| rations.take(&who, address, now)).count()
+        };
+        assert!((0..=CALLERS_MAX).all(|user| lines(user, start) == 10));
+        assert_eq!([lines(0, start), lines(100, start)], [0, 0]);
+        assert_eq!([lines(100, start + QUIET), lines(101, start + QUIET)], [10, 10]);
+    }
+}

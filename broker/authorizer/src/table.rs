@@ -1,0 +1,288 @@
+//! All of a cluster's ACLs, arranged so that a question costs a few searches however many there are: by pattern, and
+//! within a pattern by principal. The maps are persistent, like the rest of the metadata image.
+
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use ringlog_config::AccessConfig;
+
+use super::acl::WILDCARD;
+use super::filter::admits;
+use super::host::Hosts;
+use super::{
+    Acl, Filter, Operation, Operations, Pattern, PatternType, Permission, Principal, Resource,
+    ResourceType,
+};
+
+const EVERYONE: &str = "User:*";
+
+/// Ends a name that stands for any topic with a given prefix. No topic's name has it.
+const ANY_ENDING: &str = "\0";
+
+#[derive(Debug, Clone, Default)]
+pub struct Acls {
+    shelves: OrdMap<(ResourceType, PatternType), Shelf>,
+    /// The topic patterns on which each principal is allowed to write, from some host.
+    writers: OrdSet<(Arc<str>, PatternType, Arc<str>)>,
+    count: usize,
+}
+
+/// The patterns of one kind by name, each with its entries in the order of principal and host.
+type Shelf = OrdMap<Arc<str>, Arc<Vec<Entry>>>;
+
+/// All the ACLs that share a pattern, a principal and a host.
+#[derive(Debug, Clone)]
+struct Entry {
+    principal: Arc<str>,
+    host: Arc<str>,
+    hosts: Option<Hosts>,
+    allowed: Operations,
+    denied: Operations,
+}
+
+/// Who wants to know.
+#[derive(Debug, Clone, Copy)]
+pub struct Asker<'a> {
+    pub principal: &'a Principal,
+    pub address: IpAddr,
+}
+
+/// What the ACLs on one resource say of one asker.
+#[derive(Debug, Clone, Copy)]
+pub struct Ruling {
+    pub allowed: Operations,
+    pub denied: Operations,
+}
+
+impl Acls {
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Whether `other` is an unchanged copy. It takes no search, and may say no of ACLs that are merely equal.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.shelves.ptr_eq(&other.shelves)
+    }
+
+    /// All that `asker` may do to `resource`.
+    pub fn rights(
+        &self,
+        config: &AccessConfig,
+        asker: Asker<'_>,
+        resource: Resource<'_>,
+    ) -> Operations {
+        match self.ruling(config, asker, resource) {
+            Some(Ruling { allowed, denied }) => allowed - denied,
+            None if config.allow_if_no_acl => Operations::EVERY,
+            None => Operations::NONE,
+        }
+    }
+
+    /// `None` if no ACL covers `resource`, and `asker` is no super user.
+    pub fn ruling(
+        &self,
+        config: &AccessConfig,
+        asker: Asker<'_>,
+        resource: Resource<'_>,
+    ) -> Option<Ruling> {
+        if config.is_super_user(asker.principal.as_str()) {
+            return Some(Ruling { allowed: Operations::EVERY, denied: Operations::NONE });
+        }
+        let (mut allowed, mut denied, mut found) = (Operations::NONE, Operations::NONE, false);
+        for (_, _, entries) in self.applying_to(resource.kind(), resource.name()) {
+            found = true;
+            for principal in [asker.principal.as_str(), EVERYONE] {
+                for entry in &entries[span(entries, principal)] {
+                    if entry.hosts.is_some_and(|hosts| hosts.contains(asker.address)) {
+                        allowed |= entry.allowed;
+                        denied |= entry.denied;
+                    }
+                }
+            }
+        }
+        found.then(|| Ruling { allowed: allowed.with_implied(), denied: denied.spelled_out() })
+    }
+
+    /// Whether there is a topic, existing or not, that `asker` may write.
+    pub fn may_write_some_topic(&self, config: &AccessConfig, asker: Asker<'_>) -> bool {
+        let may_write = |name: &str| {
+            self.rights(config, asker, Resource::Topic(name)).contains(Operation::Write)
+        };
+        let has_a_pattern = |principal: &str| {
+            let first = (Arc::from(principal), PatternType::Literal, Arc::from(""));
+            let mut patterns = self.writers.range(first..).take_while(|it| *it.0 == *principal);
+            patterns.any(|(_, pattern_type, name)| match pattern_type {
+                PatternType::Literal => may_write(name),
+                PatternType::Prefixed => may_write(&[name, ANY_ENDING].concat()),
+            })
+        };
+        may_write(ANY_ENDING) || has_a_pattern(asker.principal.as_str()) || has_a_pattern(EVERYONE)
+    }
+
+    pub fn contains(&self, acl: &Acl) -> bool {
+        let entries = self.entries(&acl.pattern);
+        position(entries, acl).is_ok_and(|at| entries[at].acls().any(|it| it == acl.effect()))
+    }
+
+    /// How many pairs of principal and host the pattern of `acl` would have with it.
+    pub fn entry_count_with(&self, acl: &Acl) -> usize {
+        let entries = self.entries(&acl.pattern);
+        entries.len() + usize::from(position(entries, acl).is_err())
+    }
+
+    /// Those of one pattern come together.
+    pub fn matching<'a>(&'a self, filter: Filter<'a>) -> impl Iterator<Item = Acl> + 'a {
+        let kinds = ResourceType::EVERY.iter().filter(move |&&it| admits(filter.resource_type, it));
+        kinds.flat_map(move |&resource_type| {
+            self.patterns(resource_type, filter).flat_map(move |(pattern_type, name, entries)| {
+                let all = 0..entries.len();
+                let entries = entries[filter.principal.map_or(all, |it| span(entries, it))].iter();
+                entries.filter(move |it| admits(filter.host, &it.host)).flat_map(move |entry| {
+                    let wanted = entry.acls().filter(move |&(permission, operation)| {
+                        admits(filter.permission, permission) && admits(filter.operation, operation)
+                    });
+                    wanted.map(move |(permission, operation)| Acl {
+                        pattern: Pattern { resource_type, pattern_type, name: name.clone() },
+                        principal: entry.principal.clone(),
+                        host: entry.host.clone(),
+                        permission,
+                        operation,
+                    })
+                })
+            })
+        })
+    }
+
+    /// Adds or removes `acl`, unless that is so already.
+    pub fn set(&mut self, acl: &Acl, is_present: bool) {
+        if self.contains(acl) == is_present {
+            return;
+        }
+        let Pattern { resource_type, pattern_type, name } = &acl.pattern;
+        let shelf = self.shelves.entry((*resource_type, *pattern_type)).or_default();
+        let entries = Arc::make_mut(shelf.entry(name.clone()).or_default());
+        let at = position(entries, acl).unwrap_or_else(|at| {
+            entries.reserve_exact(usize::from(entries.is_empty()));
+            entries.insert(at, Entry::new(acl));
+            at
+        });
+        let operations = match acl.permission {
+            Permission::Allow => &mut entries[at].allowed,
+            Permission::Deny => &mut entries[at].denied,
+        };
+        let changed = Operations::of(&[acl.operation]);
+        *operations = if is_present { *operations | changed } else { *operations - changed };
+        self.count = if is_present { self.count + 1 } else { self.count - 1 };
+        if entries[at].acls().next().is_none() {
+            entries.remove(at);
+        }
+
+        if *resource_type == ResourceType::Topic {
+            let writer = (acl.principal.clone(), *pattern_type, name.clone());
+            let mut own = entries[span(entries, &acl.principal)].iter();
+            match own.any(|entry| entry.allowed.spelled_out().contains(Operation::Write)) {
+                true => self.writers.insert(writer),
+                false => self.writers.remove(&writer),
+            };
+        }
+        if entries.is_empty() {
+            shelf.remove(name);
+        }
+    }
+
+    fn entries(&self, pattern: &Pattern) -> &[Entry] {
+        let found = self.named(pattern.resource_type, pattern.pattern_type, &pattern.name);
+        found.map_or(&[], |(_, _, entries)| entries)
+    }
+
+    fn named(
+        &self,
+        kind: ResourceType,
+        pattern_type: PatternType,
+        name: &str,
+    ) -> Option<Found<'_>> {
+        let (name, entries) = self.shelves.get(&(kind, pattern_type))?.get_key_value(name)?;
+        Some((pattern_type, name, entries))
+    }
+
+    /// The patterns that cover the resource `name`.
+    fn applying_to<'a>(
+        &'a self,
+        kind: ResourceType,
+        name: &'a str,
+    ) -> impl Iterator<Item = Found<'a>> {
+        let literal = [Some(name), (name != WILDCARD).then_some(WILDCARD)].into_iter().flatten();
+        let prefixed = self.shelves.get(&(kind, PatternType::Prefixed)).into_iter();
+        (literal.filter_map(move |name| self.named(kind, PatternType::Literal, name)))
+            .chain(prefixed.flat_map(move |shelf| prefixes(shelf, name)))
+    }
+
+    fn patterns<'a>(
+        &'a self,
+        kind: ResourceType,
+        filter: Filter<'a>,
+    ) -> Box<dyn Iterator<Item = Found<'a>> + 'a> {
+        let types = PatternType::EVERY.iter().filter(move |&&it| admits(filter.pattern_type, it));
+        match filter.name {
+            Some(name) if filter.by_resource => Box::new(self.applying_to(kind, name)),
+            Some(name) => Box::new(types.filter_map(move |&it| self.named(kind, it, name))),
+            None => Box::new(types.flat_map(move |&pattern_type| {
+                let shelf = self.shelves.get(&(kind, pattern_type)).into_iter().flatten();
+                shelf.map(move |(name, entries)| (pattern_type, name, entries.as_slice()))
+            })),
+        }
+    }
+}
+
+/// A pattern, and its entries.
+type Found<'a> = (PatternType, &'a Arc<str>, &'a [Entry]);
+
+/// The patterns on `shelf` that `name` starts with, longest first. The last pattern that sorts no later than the name
+/// is either one of them, or shows by where it differs how short the next one has to be.
+fn prefixes<'a>(shelf: &'a Shelf, mut name: &'a str) -> impl Iterator<Item = Found<'a>> {
+    std::iter::from_fn(move || {
+        loop {
+            let (pattern, entries) = shelf.get_prev(name)?;
+            let shared = name.chars().zip(pattern.chars()).take_while(|(one, other)| one == other);
+            name = &name[..shared.map(|(char, _)| char.len_utf8()).sum()];
+            if name.len() == pattern.len() {
+                name = &name[..name.char_indices().next_back()?.0];
+                return Some((PatternType::Prefixed, pattern, entries.as_slice()));
+            }
+        }
+    })
+}
+
+fn span(entries: &[Entry], principal: &str) -> Range<usize> {
+    let start = entries.partition_point(|entry| *entry.principal < *principal);
+    start..start + entries[start..].partition_point(|entry| *entry.principal == *principal)
+}
+
+fn position(entries: &[Entry], acl: &Acl) -> Result<usize, usize> {
+    entries.binary_search_by(|it| (&it.principal, &it.host).cmp(&(&acl.principal, &acl.host)))
+}
+
+impl Acl {
+    fn effect(&self) -> (Permission, Operation) {
+        (self.permission, self.operation)
+    }
+}
+
+impl Entry {
+    fn new(Acl { principal, host, .. }: &Acl) -> Self {
+        Self {
+            principal: principal.clone(),
+            host: host.clone(),
+            hosts: Hosts::parse(host),
+            allowed: Operations::NONE,
+            denied: Operations::NONE,
+        }
+    }
+
+    fn acls(&self) -> impl Iterator<Item = (Permission, Operation)> + use<> {
+        let denied = self.denied.iter().map(|operation| (Permission::Deny, operation));
+        denied.chain(self.allowed.iter().map(|operation| (Permission::Allow, operation)))
+    }
+}

@@ -1,0 +1,110 @@
+//! One ACL, as the cluster tells of it and as it is shown.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use ringlog_authorizer::{Operation, PatternType, Permission, ResourceType};
+use ringlog_protocol::messages::create_acls::AclCreation;
+use ringlog_protocol::messages::delete_acls::DeleteAclsFilter;
+use ringlog_protocol::messages::describe_acls::DescribeAclsRequest;
+use serde::{Serialize, Serializer};
+
+use crate::Failure;
+use crate::output::Table;
+use crate::remote::{Remote, check};
+
+/// In a filter, the number that matches every other.
+const ANY: i8 = 1;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct Rule {
+    pub(super) principal: String,
+    #[serde(serialize_with = "as_text")]
+    pub(super) resource_type: ResourceType,
+    pub(super) name: String,
+    #[serde(serialize_with = "as_text")]
+    pub(super) pattern_type: PatternType,
+    #[serde(serialize_with = "as_text")]
+    pub(super) permission: Permission,
+    #[serde(serialize_with = "as_text")]
+    pub(super) operation: Operation,
+    pub(super) host: String,
+}
+
+fn as_text<S: Serializer>(term: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(term)
+}
+
+impl Rule {
+    pub(super) fn creation(&self) -> AclCreation {
+        AclCreation {
+            resource_type: self.resource_type.code(),
+            resource_name: self.name.clone(),
+            resource_pattern_type: self.pattern_type.code(),
+            principal: self.principal.clone(),
+            host: self.host.clone(),
+            operation: self.operation.code(),
+            permission_type: self.permission.code(),
+        }
+    }
+
+    /// Matches this rule and no other.
+    pub(super) fn filter(&self) -> DeleteAclsFilter {
+        DeleteAclsFilter {
+            resource_type_filter: self.resource_type.code(),
+            resource_name_filter: Some(self.name.clone()),
+            pattern_type_filter: self.pattern_type.code(),
+            principal_filter: Some(self.principal.clone()),
+            host_filter: Some(self.host.clone()),
+            operation: self.operation.code(),
+            permission_type: self.permission.code(),
+        }
+    }
+}
+
+/// All of the cluster's.
+pub(super) async fn read(remote: &mut Remote) -> Result<BTreeSet<Rule>, Failure> {
+    let request = DescribeAclsRequest {
+        resource_type_filter: ANY,
+        resource_name_filter: None,
+        pattern_type_filter: ANY,
+        principal_filter: None,
+        host_filter: None,
+        operation: ANY,
+        permission_type: ANY,
+    };
+    let response = remote.ask(&request).await?;
+    check(response.error_code, response.error_message.as_deref(), "list the ACLs")?;
+    let rules = response.resources.iter().flat_map(|resource| {
+        resource.acls.iter().map(|acl| {
+            Some(Rule {
+                principal: acl.principal.clone(),
+                resource_type: ResourceType::from_code(resource.resource_type)?,
+                name: resource.resource_name.clone(),
+                pattern_type: PatternType::from_code(resource.pattern_type)?,
+                permission: Permission::from_code(acl.permission_type)?,
+                operation: Operation::from_code(acl.operation)?,
+                host: acl.host.clone(),
+            })
+        })
+    });
+    let unknown = "the cluster has a kind of ACL that this version of ringlog does not know";
+    Ok(rules.collect::<Option<_>>().ok_or(unknown)?)
+}
+
+pub(super) fn table(rules: &BTreeSet<Rule>) -> Table<7> {
+    let mut table =
+        Table::new(["PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"]);
+    for rule in rules {
+        table.row([
+            rule.principal.clone(),
+            rule.permission.to_string(),
+            rule.operation.to_string(),
+            rule.resource_type.to_string(),
+            rule.name.clone(),
+            rule.pattern_type.to_string(),
+            rule.host.clone(),
+        ]);
+    }
+    table
+}

@@ -1,0 +1,229 @@
+//! `ringlog cluster status`: the nodes, and each partition that is not as it should be, with what it waits for.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use ringlog_metadata::{NO_LEADER, Partition};
+use ringlog_protocol::messages::describe_quorum::{
+    DescribeQuorumRequest, QuorumPartition, QuorumRequestPartition, QuorumRequestTopic,
+};
+use serde::Serialize;
+
+use super::survey::{Sizes, Survey};
+use super::{Failure, losses};
+use crate::output::{Format, Table, listed, say, size_text};
+use crate::remote::Remote;
+
+/// When a node is down the list runs to thousands, and they all say the same.
+const MAX_PARTITIONS_SHOWN: usize = 20;
+
+/// Longer than an election takes.
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The command worked, and the cluster needs attention.
+const DEGRADED: u8 = 2;
+
+/// In the order of urgency.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Trouble {
+    Lost,
+    Offline,
+    UnderReplicated,
+    Moving,
+}
+
+#[derive(Serialize)]
+struct Status<'a> {
+    cluster_id: &'a str,
+    healthy: bool,
+    controller: Option<i32>,
+    voters: Vec<i32>,
+    nodes: Vec<NodeStatus<'a>>,
+    topics: usize,
+    partitions: usize,
+    problems: Vec<Problem<'a>>,
+}
+
+#[derive(Default, Serialize)]
+struct NodeStatus<'a> {
+    id: i32,
+    state: &'static str,
+    address: Option<&'a str>,
+    rack: Option<&'a str>,
+    leaders: usize,
+    replicas: usize,
+    size_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    disk_fault: Option<&'a str>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Problem<'a> {
+    kind: Trouble,
+    topic: &'a str,
+    partition: i32,
+    explanation: String,
+}
+
+pub async fn run(remote: &mut Remote, format: Format) -> Result<ExitCode, Failure> {
+    let survey = Survey::take(remote).await?;
+    let quorum = quorum(remote).await;
+    let mut voters: Vec<_> =
+        quorum.iter().flat_map(|it| &it.current_voters).map(|it| it.replica_id).collect();
+    voters.sort_unstable();
+    let lost = losses::list(remote).await?;
+    let mut problems: Vec<_> = (survey.partitions())
+        .filter_map(|(topic, partition, state)| {
+            let kind = trouble(state)?;
+            Some(Problem { kind, topic, partition, explanation: explain(kind, state, &survey) })
+        })
+        .collect();
+    problems.extend(lost.iter().map(|lost| Problem {
+        kind: Trouble::Lost,
+        topic: &lost.topic,
+        partition: lost.partition,
+        explanation: losses::explain(lost),
+    }));
+    problems.sort_unstable();
+    let status = Status {
+        cluster_id: &survey.cluster_id,
+        healthy: quorum.is_some()
+            && problems.iter().all(|problem| problem.kind == Trouble::Moving)
+            && survey.nodes.values().all(|node| node.is_up && node.disk_fault.is_none()),
+        controller: quorum.map(|quorum| quorum.leader_id),
+        voters,
+        nodes: nodes(&survey, &survey.sizes(remote).await),
+        topics: survey.topics.len(),
+        partitions: survey.partitions().count(),
+        problems,
+    };
+    format.show(&status, || show(&status));
+    Ok(if status.healthy { ExitCode::SUCCESS } else { DEGRADED.into() })
+}
+
+fn show(status: &Status<'_>) {
+    let Status { cluster_id, voters, topics, partitions, problems, .. } = status;
+    say(format!("Cluster {cluster_id}"));
+    say(match status.controller {
+        Some(id) => format!("Active controller: node {id}, of the voters {}", listed(voters)),
+        None => "No active controller: most of the voters must be running. What follows may be out of date.".to_owned(),
+    });
+    say("");
+    let mut table = Table::new(["NODE", "STATE", "ADDRESS", "RACK", "LEADERS", "REPLICAS", "SIZE"]);
+    for node in &status.nodes {
+        table.row([
+            node.id.to_string(),
+            node.state.to_owned(),
+            node.address.unwrap_or_default().to_owned(),
+            node.rack.unwrap_or_default().to_owned(),
+            node.leaders.to_string(),
+            node.replicas.to_string(),
+            node.size_bytes.map(size_text).unwrap_or_default(),
+        ]);
+    }
+    table.print();
+    for node in &status.nodes {
+        node.disk_fault.inspect(|fault| say(format!("The disk of node {} {fault}.", node.id)));
+    }
+
+    let count = |kind| problems.iter().filter(|problem| problem.kind == kind).count();
+    let [offline, lacking, moving] =
+        [Trouble::Offline, Trouble::UnderReplicated, Trouble::Moving].map(count);
+    say("");
+    say(format!(
+        "Topics: {topics}. Partitions: {partitions}, of which {offline} offline, {lacking} under-replicated and {moving} moving.",
+    ));
+    for Problem { topic, partition, explanation, .. } in problems.iter().take(MAX_PARTITIONS_SHOWN)
+    {
+        say(format!("  {topic}-{partition} {explanation}"));
+    }
+    if problems.len() > MAX_PARTITIONS_SHOWN {
+        say(format!("  and {} more", problems.len() - MAX_PARTITIONS_SHOWN));
+    }
+    if count(Trouble::Lost) > 0 {
+        say(
+            "No replica has the lost records. Once you have dealt with that, run `ringlog cluster acknowledge`.",
+        );
+    }
+}
+
+async fn quorum(remote: &mut Remote) -> Option<QuorumPartition> {
+    let partitions = vec![QuorumRequestPartition { partition_index: 0 }];
+    let topics =
+        vec![QuorumRequestTopic { topic_name: "__cluster_metadata".to_owned(), partitions }];
+    let request = DescribeQuorumRequest { topics };
+    let response = ringlog_runtime::timeout(CONTROLLER_PATIENCE, remote.ask(&request)).await;
+    response.ok()?.ok()?.topics.pop()?.partitions.pop().filter(|quorum| quorum.leader_id >= 0)
+}
+
+fn nodes<'a>(survey: &'a Survey, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
+    let registered = survey.nodes.iter().map(|(&id, node)| NodeStatus {
+        id,
+        state: match (node.is_up, sizes.contains_key(&id)) {
+            (true, true) => "up",
+            // Without a controller, nobody marks a dead node as down.
+            (true, false) => "silent",
+            (false, _) => "down",
+        },
+        address: Some(&node.address),
+        rack: node.rack.as_deref(),
+        disk_fault: node.disk_fault.as_deref(),
+        size_bytes: sizes.get(&id).map(|own| own.values().sum()),
+        ..NodeStatus::default()
+    });
+    let mut nodes: BTreeMap<_, _> = registered.map(|node| (node.id, node)).collect();
+    for (_, _, partition) in survey.partitions() {
+        for &id in &partition.replicas {
+            let unregistered = NodeStatus { id, state: "unregistered", ..NodeStatus::default() };
+            let node = nodes.entry(id).or_insert(unregistered);
+            node.replicas += 1;
+            node.leaders += usize::from(partition.leader == id);
+        }
+    }
+    nodes.into_values().collect()
+}
+
+/// The replicas that should be in sync and are not. Those of a move that are still being filled are not expected to be.
+fn lagging(partition: &Partition) -> Vec<i32> {
+    let is_lagging = |id: &i32| !partition.isr.contains(id) && !partition.adding.contains(id);
+    partition.replicas.iter().copied().filter(is_lagging).collect()
+}
+
+fn trouble(partition: &Partition) -> Option<Trouble> {
+    if partition.leader == NO_LEADER {
+        Some(Trouble::Offline)
+    } else if !lagging(partition).is_empty() {
+        Some(Trouble::UnderReplicated)
+    } else {
+        partition.is_moving().then_some(Trouble::Moving)
+    }
+}
+
+fn explain(trouble: Trouble, partition: &Partition, survey: &Survey) -> String {
+    let down: Vec<_> = partition.replicas.iter().copied().filter(|&id| !survey.is_up(id)).collect();
+    let are_claims_up = partition.last_known.iter().all(|id| !down.contains(id));
+    match trouble {
+        Trouble::Lost => unreachable!("losses are listed apart"),
+        Trouble::Offline if !partition.eligible.is_empty() => {
+            format!("is offline until one of these nodes is back: {}", listed(&partition.eligible))
+        }
+        Trouble::Offline if !partition.last_known.is_empty() && are_claims_up => match down.is_empty() {
+            true => "is offline while its replicas compare and mend their logs".to_owned(),
+            false => format!("is offline until these nodes are back, which may have records that the others lost: {}", listed(&down)),
+        },
+        Trouble::Offline if !partition.last_known.is_empty() => {
+            format!("is offline until all of these nodes are back: {}", listed(&partition.last_known))
+        }
+        Trouble::Offline => {
+            "is offline, and the replicas that held all its records are gone; it needs an unclean election".to_owned()
+        }
+        Trouble::UnderReplicated => format!(
+            "is in sync on {}, but not on {}",
+            listed(&partition.isr),
+            listed(&lagging(partition))
+        ),
+        Trouble::Moving => format!("is moving to {}", listed(partition.target())),
+    }
+}

@@ -1,0 +1,122 @@
+//! What a cluster says of itself: its nodes, and where each partition is and is going.
+
+use std::collections::BTreeMap;
+
+use ringlog_config::host_and_port;
+use ringlog_metadata::Partition;
+use ringlog_protocol::messages::describe_cluster::DescribeClusterRequest;
+use ringlog_protocol::messages::describe_log_dirs::DescribeLogDirsRequest;
+use ringlog_protocol::messages::describe_topic_partitions::DescribeTopicPartitionsRequest;
+use ringlog_protocol::messages::list_partition_reassignments::{
+    ListPartitionReassignmentsRequest, OngoingTopicReassignment,
+};
+
+use super::Failure;
+use crate::remote::{Remote, check};
+
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) cluster_id: String,
+    pub(super) nodes: BTreeMap<i32, Node>,
+    pub topics: BTreeMap<String, Vec<Partition>>,
+}
+
+pub(super) struct Node {
+    pub(super) address: String,
+    pub(super) rack: Option<String>,
+    pub(super) is_up: bool,
+    pub(super) disk_fault: Option<String>,
+}
+
+/// The bytes of each replica, by node and then by topic and partition.
+pub(super) type Sizes = BTreeMap<i32, BTreeMap<(String, i32), u64>>;
+
+impl Survey {
+    pub(super) async fn take(remote: &mut Remote) -> Result<Self, Failure> {
+        let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
+        let cluster = remote.ask(&request).await?;
+        check(cluster.error_code, cluster.error_message.as_deref(), "describe the cluster")?;
+        let mut survey = Self { cluster_id: cluster.cluster_id, ..Self::default() };
+        for broker in cluster.brokers {
+            let address = host_and_port(&broker.host, broker.port.try_into()?);
+            remote.learn(&address);
+            let (rack, disk_fault) = (broker.rack, broker.disk_fault);
+            let node = Node { address, rack, is_up: !broker.is_fenced, disk_fault };
+            survey.nodes.insert(broker.broker_id, node);
+        }
+        survey.read_partitions(remote).await?;
+        for topic in moves_in_progress(remote).await? {
+            for moving in topic.partitions {
+                let partitions = survey.topics.get_mut(&topic.name);
+                if let Some(it) =
+                    partitions.and_then(|all| all.get_mut(moving.partition_index as usize))
+                {
+                    (it.adding, it.removing) = (moving.adding_replicas, moving.removing_replicas);
+                    it.replicas = moving.replicas;
+                }
+            }
+        }
+        Ok(survey)
+    }
+
+    async fn read_partitions(&mut self, remote: &mut Remote) -> Result<(), Failure> {
+        let mut request = DescribeTopicPartitionsRequest::default();
+        loop {
+            let page = remote.ask(&request).await?;
+            for topic in page.topics {
+                let partitions = topic.partitions.into_iter().map(|partition| Partition {
+                    leader: partition.leader_id,
+                    replicas: partition.replica_nodes,
+                    isr: partition.isr_nodes,
+                    eligible: partition.eligible_leader_replicas.unwrap_or_default(),
+                    last_known: partition.last_known_elr.unwrap_or_default(),
+                    ..Partition::default()
+                });
+                self.topics.entry(topic.name.unwrap_or_default()).or_default().extend(partitions);
+            }
+            request.cursor = page.next_cursor;
+            if request.cursor.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Each partition, with its topic and number.
+    pub(super) fn partitions(&self) -> impl Iterator<Item = (&str, i32, &Partition)> {
+        self.topics.iter().flat_map(|(topic, partitions)| {
+            (0..).zip(partitions).map(move |(index, partition)| (&**topic, index, partition))
+        })
+    }
+
+    pub(super) fn is_up(&self, id: i32) -> bool {
+        self.nodes.get(&id).is_some_and(|node| node.is_up)
+    }
+
+    /// Sizes are only shown, so a node that does not answer is left out.
+    pub(super) async fn sizes(&self, remote: &Remote) -> Sizes {
+        let mut sizes = Sizes::new();
+        for (&id, node) in self.nodes.iter().filter(|(_, node)| node.is_up) {
+            let Ok(connection) = remote.open(&node.address).await else { continue };
+            let Ok(response) = connection.send(&DescribeLogDirsRequest::default()).await else {
+                continue;
+            };
+            let own = sizes.entry(id).or_default();
+            for topic in response.results.into_iter().flat_map(|directory| directory.topics) {
+                for it in topic.partitions.iter().filter(|it| !it.is_future_key) {
+                    let key = (topic.name.clone(), it.partition_index);
+                    own.insert(key, it.partition_size.try_into().unwrap_or(0));
+                }
+            }
+        }
+        sizes
+    }
+}
+
+pub(super) async fn moves_in_progress(
+    remote: &mut Remote,
+) -> Result<Vec<OngoingTopicReassignment>, Failure> {
+    let request = ListPartitionReassignmentsRequest::default();
+    let response = remote.order(&request, |response| response.error_code).await?;
+    check(response.error_code, response.error_message.as_deref(), "list the moves in progress")?;
+    Ok(response.topics)
+}

@@ -1,0 +1,106 @@
+//! `ringlog group delete`: whole groups, or their offsets in some topics.
+
+use std::collections::BTreeSet;
+
+use ringlog_client::TopicPartition;
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::delete_groups::DeleteGroupsRequest;
+use ringlog_protocol::messages::offset_delete::{
+    OffsetDeleteRequest, OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
+};
+use serde_json::json;
+
+use super::state::Group;
+use crate::output::{Consent, Format, counted, say};
+use crate::partitions::by_topic;
+use crate::remote::{Remote, check};
+use crate::{Failure, values};
+
+#[derive(clap::Args)]
+pub(super) struct Delete {
+    #[arg(value_name = "GROUP", required = true, value_parser = values::name)]
+    names: Vec<String>,
+    /// Keep the group, and delete only its offsets in this topic; may be repeated
+    #[arg(long = "topic", short, value_name = "TOPIC", value_parser = values::name)]
+    topics: Vec<String>,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Delete {
+    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+        let names = BTreeSet::from_iter(&self.names);
+        let mut doomed = Vec::new();
+        for &name in &names {
+            let partitions = self.partitions(name, Group::read(remote, name).await?)?;
+            doomed.push((name, self.describe(name, &partitions), partitions));
+        }
+        let lines = doomed.iter().map(|(_, description, _)| format!("  {description}"));
+        self.consent.confirm(["This deletes, for good:".to_owned()].into_iter().chain(lines))?;
+        for (name, description, partitions) in &doomed {
+            match self.topics.is_empty() {
+                true => delete_group(remote, name).await?,
+                false => delete_offsets(remote, name, partitions).await?,
+            }
+            if !format.json {
+                say(format!("Deleted {description}."));
+            }
+        }
+        let topics = (!self.topics.is_empty()).then_some(&self.topics);
+        format.show(&json!({"deleted": names, "only_topics": topics}), || ());
+        Ok(())
+    }
+
+    /// Those in which the group is to lose its offset.
+    fn partitions(&self, name: &str, group: Group) -> Result<Vec<TopicPartition>, Failure> {
+        if self.topics.is_empty() {
+            group.check_idle(&format!("delete group {name:?}"))?;
+        }
+        let is_read = |topic: &&String| group.offsets.keys().any(|key| key.topic() == *topic);
+        if let Some(topic) = self.topics.iter().find(|topic| !is_read(topic)) {
+            return Err(format!("group {name:?} has no offsets in topic {topic:?}").into());
+        }
+        let is_chosen = |key: &TopicPartition| {
+            self.topics.is_empty() || self.topics.iter().any(|topic| topic == key.topic())
+        };
+        Ok(group.offsets.into_keys().filter(is_chosen).collect())
+    }
+
+    fn describe(&self, name: &str, partitions: &[TopicPartition]) -> String {
+        let topics =
+            Vec::from_iter(by_topic(partitions, |_| ()).map(|(topic, _)| topic)).join(", ");
+        let place = format!("{} of {topics}", counted(partitions.len(), "partition"));
+        match (self.topics.is_empty(), partitions.is_empty()) {
+            (true, true) => format!("group {name}, which has no offsets"),
+            (true, false) => format!("group {name}, with its offsets in {place}"),
+            (false, _) => format!("the offsets of group {name} in {place}"),
+        }
+    }
+}
+
+async fn delete_group(remote: &mut Remote, name: &str) -> Result<(), Failure> {
+    let request = DeleteGroupsRequest { groups_names: vec![name.to_owned()] };
+    let response = remote.ask_coordinator(name, &request, |it| {
+        it.results.first().map_or(ErrorCode::NONE, |it| it.error_code)
+    });
+    let what = format!("delete group {name:?}");
+    (response.await?.results.iter())
+        .try_for_each(|it| check(it.error_code, it.error_message.as_deref(), &what))
+}
+
+async fn delete_offsets(
+    remote: &mut Remote,
+    name: &str,
+    partitions: &[TopicPartition],
+) -> Result<(), Failure> {
+    let topics = by_topic(partitions, |key| OffsetDeleteRequestPartition {
+        partition_index: key.partition(),
+    });
+    let topics = topics.map(|(name, partitions)| OffsetDeleteRequestTopic { name, partitions });
+    let request = OffsetDeleteRequest { group_id: name.to_owned(), topics: topics.collect() };
+    let response = remote.ask_coordinator(name, &request, |it| it.error_code).await?;
+    let what = format!("delete the offsets of group {name:?}");
+    check(response.error_code, None, &what)?;
+    (response.topics.iter().flat_map(|topic| &topic.partitions))
+        .try_for_each(|it| check(it.error_code, None, &what))
+}

@@ -1,0 +1,159 @@
+//! What the coordinators know: which groups there are, and each one's members and offsets, under either protocol.
+
+use std::collections::BTreeMap;
+
+use ringlog_client::TopicPartition;
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::consumer_group_describe::ConsumerGroupDescribeRequest;
+use ringlog_protocol::messages::consumer_protocol::{self, ConsumerProtocolAssignment};
+use ringlog_protocol::messages::describe_groups::{DescribeGroupsRequest, DescribedGroup};
+use ringlog_protocol::messages::list_groups::{ListGroupsRequest, ListedGroup};
+use ringlog_protocol::messages::offset_fetch::OffsetFetchRequest;
+use serde::Serialize;
+
+use crate::Failure;
+use crate::output::counted;
+use crate::partitions::Offsets;
+use crate::remote::{Remote, address_of, check, is_coordinator_away, refusal};
+use crate::waiting::Patience;
+
+/// What older brokers call a group that they have never heard of.
+const DEAD: &str = "Dead";
+
+pub(super) struct Group {
+    pub(super) state: String,
+    pub(super) members: Vec<Member>,
+    pub(super) offsets: Offsets,
+}
+
+#[derive(Serialize)]
+pub(super) struct Member {
+    pub(super) member_id: String,
+    pub(super) instance_id: Option<String>,
+    pub(super) client_id: String,
+    pub(super) host: String,
+    /// The numbers of its partitions, by topic.
+    pub(super) assignment: BTreeMap<String, Vec<i32>>,
+}
+
+impl Group {
+    pub(super) async fn read(remote: &mut Remote, id: &str) -> Result<Self, Failure> {
+        let missing =
+            || refusal(ErrorCode::GROUP_ID_NOT_FOUND, None, &format!("find group {id:?}"));
+        Self::find(remote, id).await?.ok_or_else(missing)
+    }
+
+    pub(super) async fn find(remote: &mut Remote, id: &str) -> Result<Option<Self>, Failure> {
+        let described = match describe_classic(remote, id).await? {
+            None if remote.offers::<ConsumerGroupDescribeRequest>() => describe(remote, id).await?,
+            described => described,
+        };
+        let Some((state, mut members)) = described else { return Ok(None) };
+        members.sort_by(|first, second| first.member_id.cmp(&second.member_id));
+        Ok(Some(Self { state, members, offsets: committed(remote, id).await? }))
+    }
+
+    /// Members would commit over whatever is done to the group's offsets.
+    pub(super) fn check_idle(&self, what: &str) -> Result<(), Failure> {
+        let reason = format!("it has {}", counted(self.members.len(), "member"));
+        match self.members.is_empty() {
+            true => Ok(()),
+            false => Err(refusal(ErrorCode::NON_EMPTY_GROUP, Some(&reason), what)),
+        }
+    }
+}
+
+/// Each broker knows only the groups that it coordinates.
+pub(super) async fn list(remote: &mut Remote) -> Result<BTreeMap<String, ListedGroup>, Failure> {
+    let cluster = remote.metadata(Some(&[])).await?;
+    let (mut groups, mut patience) = (BTreeMap::new(), Patience::new());
+    for address in cluster.brokers.iter().filter_map(|it| address_of(&cluster, it.node_id)) {
+        let what = format!("list the groups of {address}");
+        let response = loop {
+            let response = remote.ask_node(&address, &ListGroupsRequest::default()).await?;
+            if !is_coordinator_away(response.error_code) {
+                break response;
+            }
+            patience.pause(refusal(response.error_code, None, &what)).await?;
+        };
+        check(response.error_code, None, &what)?;
+        groups.extend(response.groups.into_iter().map(|group| (group.group_id.clone(), group)));
+    }
+    Ok(groups)
+}
+
+/// A group's state and members, if it exists.
+type Described = Option<(String, Vec<Member>)>;
+
+async fn describe_classic(remote: &mut Remote, id: &str) -> Result<Described, Failure> {
+    let request = DescribeGroupsRequest { groups: vec![id.to_owned()], ..Default::default() };
+    let response = remote.ask_coordinator(id, &request, |it| {
+        it.groups.first().map_or(ErrorCode::NONE, |it| it.error_code)
+    });
+    let exists = |it: &DescribedGroup| {
+        it.error_code != ErrorCode::GROUP_ID_NOT_FOUND
+            && (it.error_code.is_error() || it.group_state != DEAD)
+    };
+    let Some(group) = response.await?.groups.pop().filter(exists) else { return Ok(None) };
+    check(group.error_code, group.error_message.as_deref(), &format!("describe group {id:?}"))?;
+    let is_of_consumers = group.protocol_type == consumer_protocol::PROTOCOL_TYPE;
+    let members = group.members.into_iter().map(|it| {
+        // It is empty during a rebalance, and a group of Connect workers shares out something else.
+        let assignment =
+            consumer_protocol::decode::<ConsumerProtocolAssignment>(&it.member_assignment);
+        let assignment = assignment.ok().filter(|_| is_of_consumers);
+        let topics = assignment.into_iter().flat_map(|(_, it)| it.assigned_partitions);
+        Member {
+            member_id: it.member_id,
+            instance_id: it.group_instance_id,
+            client_id: it.client_id,
+            host: it.client_host.trim_start_matches('/').to_owned(),
+            assignment: topics.map(|it| (it.topic, it.partitions)).collect(),
+        }
+    });
+    Ok(Some((group.group_state, members.collect())))
+}
+
+async fn describe(remote: &mut Remote, id: &str) -> Result<Described, Failure> {
+    let request =
+        ConsumerGroupDescribeRequest { group_ids: vec![id.to_owned()], ..Default::default() };
+    let response = remote.ask_coordinator(id, &request, |it| {
+        it.groups.first().map_or(ErrorCode::NONE, |it| it.error_code)
+    });
+    let Some(group) = response.await?.groups.pop() else { return Ok(None) };
+    if matches!(group.error_code, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION) {
+        return Ok(None);
+    }
+    check(group.error_code, group.error_message.as_deref(), &format!("describe group {id:?}"))?;
+    let members = group.members.into_iter().map(|it| Member {
+        member_id: it.member_id,
+        instance_id: it.instance_id,
+        client_id: it.client_id,
+        host: it.client_host.trim_start_matches('/').to_owned(),
+        assignment: (it.assignment.topic_partitions.into_iter())
+            .map(|it| (it.topic_name, it.partitions))
+            .collect(),
+    });
+    Ok(Some((group.group_state, members.collect())))
+}
+
+pub(crate) async fn committed(remote: &mut Remote, id: &str) -> Result<Offsets, Failure> {
+    let request =
+        OffsetFetchRequest { group_id: id.to_owned(), topics: None, ..Default::default() };
+    let response = remote.ask_coordinator(id, &request, |it| it.error_code).await?;
+    let what = format!("read the offsets of group {id:?}");
+    check(response.error_code, None, &what)?;
+    let mut offsets = Offsets::new();
+    for topic in response.topics {
+        for it in topic.partitions {
+            check(it.error_code, None, &what)?;
+            if it.committed_offset >= 0 {
+                offsets.insert(
+                    TopicPartition::new(&topic.name, it.partition_index),
+                    it.committed_offset,
+                );
+            }
+        }
+    }
+    Ok(offsets)
+}

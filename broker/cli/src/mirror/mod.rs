@@ -1,0 +1,286 @@
+//! `ringlog mirror`: links that copy topics from another cluster. Every command talks to the destination alone.
+
+mod ending;
+mod resolve;
+mod source_config;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use ringlog_controller::{AlterLink, Ruling};
+use ringlog_metadata::{Link, LinkMode, LinkState, Promotion};
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::mirror::{
+    AddLinkRequest, AlterLinkRequest, DescribeLinksRequest, LinkStatus,
+};
+
+use super::output::{Consent, Format, remark, say};
+use super::remote::{Remote, Target, check};
+use super::{Failure, values};
+
+const HOW_TO_LIST: &str = "See what exists with: ringlog mirror status";
+
+/// The command worked, and a link needs attention. `cluster status` says the same with this code.
+const TROUBLED: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print the status of the link as JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start copying topics from another cluster
+    Add(Add),
+    /// Show the lag and the problems of a link, or of all
+    Status {
+        #[arg(value_parser = values::name)]
+        name: Option<String>,
+        /// Exit with 2 if there is a problem to show
+        #[arg(long)]
+        check: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Stop copying for now
+    Pause(Named),
+    /// Go on copying
+    Resume(Named),
+    /// Change a link's throttle, its groups, or its way to the source
+    Alter(Alter),
+    /// Let a partition go on that waits for something that only you can know
+    Resolve {
+        #[command(flatten)]
+        arguments: resolve::Arguments,
+        #[command(flatten)]
+        named: Named,
+    },
+    /// Catch up, bring group offsets over a last time, and make the topics writable
+    Promote(Promote),
+    /// End a link at once. Its topics keep their records, and become writable
+    Remove {
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
+        named: Named,
+    },
+}
+
+#[derive(clap::Args)]
+struct Named {
+    #[arg(value_parser = values::name)]
+    name: String,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+struct Add {
+    #[command(flatten)]
+    definition: Definition,
+    #[command(flatten)]
+    named: Named,
+}
+
+#[derive(clap::Args)]
+struct Definition {
+    /// Any brokers of the source, separated by commas, as the destination's nodes reach them
+    #[arg(long, value_name = "HOST:PORT")]
+    from: String,
+    /// The topics to copy, now and as they appear. It must match a whole name
+    #[arg(long, value_name = "REGEX")]
+    topics: String,
+    /// The groups whose offsets follow
+    #[arg(long, value_name = "REGEX")]
+    groups: Option<String>,
+    /// Put this before each topic's name
+    #[arg(long, value_name = "TEXT")]
+    prefix: Option<String>,
+    /// Copy committed records to new offsets, so that several links can feed one topic
+    #[arg(long)]
+    merge: bool,
+    /// A Kafka client properties file, with the settings for TLS and SASL at the source
+    #[arg(long, value_name = "FILE")]
+    source_config: Option<PathBuf>,
+    /// The most bytes a second that the link copies, such as 50M
+    #[arg(long, value_name = "RATE", value_parser = throttle)]
+    throttle: Option<i64>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+struct Alter {
+    /// Other brokers of the same source
+    #[arg(long, value_name = "HOST:PORT", group = "change")]
+    from: Option<String>,
+    /// Replace all the settings for reaching the source with this file's
+    #[arg(long, value_name = "FILE", group = "change")]
+    source_config: Option<PathBuf>,
+    /// The most bytes a second that the link copies, such as 50M; 0 for no limit
+    #[arg(long, value_name = "RATE", value_parser = throttle, group = "change")]
+    throttle: Option<i64>,
+    /// The groups whose offsets follow from now on
+    #[arg(long, value_name = "REGEX", group = "change")]
+    groups: Option<String>,
+    #[command(flatten)]
+    named: Named,
+}
+
+#[derive(clap::Args)]
+struct Promote {
+    /// Go ahead even if the source is gone or still written, and say what may be missing
+    #[arg(long)]
+    force: bool,
+    /// Give up when the copy has come no nearer to the source's end for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    timeout: u32,
+    /// Has no effect, since this command never asks
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    named: Named,
+}
+
+pub fn run(Arguments { command, json }: Arguments) -> Result<ExitCode, Failure> {
+    let format = Format { json };
+    match command {
+        Command::Status { name, check, target } => {
+            let has_problems =
+                target.run(async |remote| status::show(remote, name.as_deref(), format).await)?;
+            return Ok(if check && has_problems { TROUBLED.into() } else { ExitCode::SUCCESS });
+        }
+        Command::Add(Add { definition, named }) => {
+            let link = definition.link(&named.name)?;
+            named.act(format, async |remote, _| add(remote, link).await)
+        }
+        Command::Alter(Alter { from, source_config, throttle, groups, named }) => {
+            let change = AlterLink {
+                name: named.name.clone(),
+                throttle_bytes_per_second: throttle,
+                groups,
+                source: from.as_deref().map(addresses),
+                source_settings: source_config.map(source_config::read).transpose()?,
+                ..AlterLink::default()
+            };
+            named.act(format, async |remote, name| {
+                order(remote, change, "alter").await?;
+                Ok(vec![format!("Altered the link {name}.")])
+            })
+        }
+        Command::Pause(named) => switch(&named, format, LinkState::Paused, "pause"),
+        Command::Resume(named) => switch(&named, format, LinkState::Running, "resume"),
+        Command::Promote(Promote { force, timeout, named, .. }) => {
+            let patience_ms = i64::from(timeout) * 1000;
+            let promotion = Promotion { is_forced: force, patience_ms, ..Promotion::default() };
+            named.act(format, async |remote, name| ending::promote(remote, name, promotion).await)
+        }
+        Command::Resolve { arguments, named } => {
+            named.act(format, async |remote, name| arguments.run(remote, name).await)
+        }
+        Command::Remove { consent, named } => {
+            named.act(format, async |remote, name| ending::remove(remote, name, consent).await)
+        }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Named {
+    /// Shows people the lines that `work` returns, and scripts the link as it then is.
+    fn act(
+        &self,
+        format: Format,
+        work: impl AsyncFnOnce(&mut Remote, &str) -> Result<Vec<String>, Failure>,
+    ) -> Result<(), Failure> {
+        self.target.run(async |remote| {
+            let lines = work(remote, &self.name).await?;
+            match format.json {
+                true => status::print_as_json(describe(remote, Some(&self.name)).await?.first()),
+                false => lines.iter().for_each(say),
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Definition {
+    fn link(self, name: &str) -> Result<Link, Failure> {
+        let source_settings = self.source_config.map(source_config::read).transpose()?;
+        Ok(Link {
+            name: name.to_owned(),
+            source: addresses(&self.from),
+            source_settings: source_settings.unwrap_or_default(),
+            topics: self.topics,
+            groups: self.groups,
+            prefix: self.prefix.unwrap_or_default(),
+            mode: if self.merge { LinkMode::Merge } else { LinkMode::Exact },
+            throttle_bytes_per_second: self.throttle.unwrap_or(0),
+            ..Link::default()
+        })
+    }
+}
+
+async fn add(remote: &mut Remote, link: Link) -> Result<Vec<String>, Failure> {
+    let name = link.name.clone();
+    let added = remote.order(&AddLinkRequest { link }, |it| it.ruling.error_code).await?;
+    heed(&added.ruling, &format!("add the link {name}"))?;
+    Ok(vec![match &added.topics[..] {
+        [] => format!("Added the link {name}. It has no topic to copy yet."),
+        topics => format!("Added the link {name}, which copies into: {}", topics.join(", ")),
+    }])
+}
+
+fn switch(named: &Named, format: Format, state: LinkState, verb: &str) -> Result<(), Failure> {
+    named.act(format, async |remote, name| {
+        order(remote, change_of_state(name, state), verb).await?;
+        Ok(vec![format!("The link {name} is {state}.")])
+    })
+}
+
+fn change_of_state(name: &str, state: LinkState) -> AlterLink {
+    AlterLink { name: name.to_owned(), state: Some(state), ..AlterLink::default() }
+}
+
+async fn order(remote: &mut Remote, change: AlterLink, verb: &str) -> Result<(), Failure> {
+    let what = format!("{verb} the link {}", change.name);
+    let request = AlterLinkRequest { change };
+    heed(&remote.order(&request, |it| it.ruling.error_code).await?.ruling, &what)
+}
+
+/// Fails if the ruling is a refusal, and warns of what it left undone.
+fn heed(ruling: &Ruling, what: &str) -> Result<(), Failure> {
+    let checked = check(ruling.error_code, ruling.error_message.as_deref(), what);
+    checked.map_err(|failure| match ruling.error_code {
+        ErrorCode::RESOURCE_NOT_FOUND => format!("{failure}\n{HOW_TO_LIST}").into(),
+        _ => failure,
+    })?;
+    ruling.problems.iter().for_each(|problem| remark(format!("warning: {problem}")));
+    ruling.warning.iter().for_each(|warning| remark(format!("warning: {warning}")));
+    Ok(())
+}
+
+async fn describe(remote: &mut Remote, name: Option<&str>) -> Result<Vec<LinkStatus>, Failure> {
+    let response = remote.ask(&DescribeLinksRequest { name: name.map(str::to_owned) }).await?;
+    check(response.error_code, None, "describe links")?;
+    Ok(response.links)
+}
+
+async fn describe_one(remote: &mut Remote, name: &str) -> Result<LinkStatus, Failure> {
+    let found = describe(remote, Some(name)).await?.pop();
+    found.ok_or_else(|| format!("there is no link named {name:?}\n{HOW_TO_LIST}").into())
+}
+
+fn addresses(text: &str) -> String {
+    values::addresses(text).collect::<Vec<_>>().join(",")
+}
+
+fn throttle(text: &str) -> Result<i64, &'static str> {
+    let rate = if text == "0" { Some(0) } else { values::rate(text) };
+    rate.and_then(|rate| rate.try_into().ok()).ok_or("give bytes a second, such as 500K, 50M or 1G")
+}

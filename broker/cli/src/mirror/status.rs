@@ -1,0 +1,283 @@
+//! `ringlog mirror status`. The JSON's fields are promised to scripts.
+
+use ringlog_metadata::{Notice, Trouble};
+use ringlog_protocol::messages::mirror::{LinkStatus, Standing};
+use serde::Serialize;
+
+use super::{describe, describe_one};
+use crate::Failure;
+use crate::output::{Format, Table, print_json, say, size_text};
+use crate::remote::Remote;
+use crate::values::time_text;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    name: &'a str,
+    source: &'a str,
+    source_cluster_id: Option<&'a str>,
+    mode: &'static str,
+    state: &'static str,
+    topics: &'a str,
+    groups: Option<&'a str>,
+    prefix: &'a str,
+    throttle_bytes_per_second: Option<u64>,
+    #[serde(flatten)]
+    lag: Lag,
+    partitions: Vec<Partition<'a>>,
+    problems: Vec<Problem<'a>>,
+    problems_dropped: i64,
+    unfollowed_groups: &'a [String],
+}
+
+#[derive(Serialize, Clone, Copy, Default)]
+struct Lag {
+    lag_records: Option<i64>,
+    lag_seconds: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Partition<'a> {
+    topic: &'a str,
+    source_topic: &'a str,
+    partition: i32,
+    source_end_offset: Option<i64>,
+    copied_offset: Option<i64>,
+    #[serde(flatten)]
+    lag: Lag,
+}
+
+#[derive(Serialize)]
+struct Problem<'a> {
+    kind: &'static str,
+    topic: Option<&'a str>,
+    partition: Option<i64>,
+    first_offset: Option<i64>,
+    last_offset: Option<i64>,
+    detail: &'a str,
+    time_ms: Option<i64>,
+    stored: bool,
+    #[serde(skip)]
+    notice: &'a Notice,
+}
+
+/// Returns whether it has shown a problem.
+pub(super) async fn show(
+    remote: &mut Remote,
+    name: Option<&str>,
+    format: Format,
+) -> Result<bool, Failure> {
+    if let Some(name) = name {
+        let status = describe_one(remote, name).await?;
+        let report = Report::of(&status);
+        format.show(&report, || report.print());
+        Ok(!report.problems.is_empty())
+    } else {
+        let links = describe(remote, None).await?;
+        let reports: Vec<_> = links.iter().map(Report::of).collect();
+        format.show(&reports, || print_all(&reports));
+        Ok(reports.iter().any(|report| !report.problems.is_empty()))
+    }
+}
+
+/// `null` for a link that is gone.
+pub(super) fn print_as_json(status: Option<&LinkStatus>) {
+    print_json(&status.map(Report::of));
+}
+
+fn print_all(reports: &[Report<'_>]) {
+    let mut table =
+        Table::new(["LINK", "SOURCE", "MODE", "STATE", "PARTITIONS", "LAG-RECORDS", "LAG-SECONDS"]);
+    for report in reports {
+        let [records, seconds] = report.lag.cells();
+        let [name, source, mode, state] =
+            [report.name, report.source, report.mode, report.state].map(str::to_owned);
+        table.row([
+            name,
+            source,
+            mode,
+            state,
+            report.partitions.len().to_string(),
+            records,
+            seconds,
+        ]);
+    }
+    table.print();
+    reports.iter().for_each(Report::print_findings);
+}
+
+impl<'a> Report<'a> {
+    fn of(status: &'a LinkStatus) -> Self {
+        let link = &status.link;
+        let passing = status.problems.iter().map(|notice| Problem::of(notice, false));
+        let stored = status.notices.iter().map(|notice| Problem::of(notice, true));
+        let throttle = u64::try_from(link.throttle_bytes_per_second).ok();
+        Self {
+            name: &link.name,
+            source: &link.source,
+            source_cluster_id: given(&link.source_cluster_id),
+            mode: link.mode.word(),
+            state: link.state.word(),
+            topics: &link.topics,
+            groups: link.groups.as_deref(),
+            prefix: &link.prefix,
+            throttle_bytes_per_second: throttle.filter(|&rate| rate > 0),
+            lag: Lag::of_link(status),
+            partitions: status.partitions.iter().map(Partition::of).collect(),
+            problems: passing.chain(stored).collect(),
+            problems_dropped: status.notices_dropped,
+            unfollowed_groups: &status.unfollowed_groups,
+        }
+    }
+
+    fn print(&self) {
+        say(format!("Link:      {} ({}, {})", self.name, self.mode, self.state));
+        let cluster = self.source_cluster_id.map(|id| format!(" (cluster {id})"));
+        say(format!("Source:    {}{}", self.source, cluster.unwrap_or_default()));
+        say(format!("Topics:    {}", self.topics));
+        let throttle = self.throttle_bytes_per_second.map(|it| format!("{}/s", size_text(it)));
+        let optional = [
+            ("Prefix:", given(self.prefix)),
+            ("Groups:", self.groups),
+            ("Throttle:", throttle.as_deref()),
+        ];
+        for (label, value) in optional {
+            value.inspect(|value| say(format!("{label:<11}{value}")));
+        }
+        match (self.lag.lag_records, self.lag.lag_seconds) {
+            (Some(records), Some(seconds)) => {
+                say(format!("Lag:       {records} records, {seconds:.1} seconds"))
+            }
+            _ => say("Lag:       unknown"),
+        }
+        if !self.partitions.is_empty() {
+            say("");
+            self.print_partitions();
+        }
+        self.print_findings();
+    }
+
+    fn print_findings(&self) {
+        if !self.unfollowed_groups.is_empty() {
+            say("");
+            say(format!(
+                "Groups that read the topics of {} at the source, and whose offsets do not follow:",
+                self.name
+            ));
+            self.unfollowed_groups.iter().for_each(|id| say(format!("  {id}")));
+        }
+        if !self.problems.is_empty() {
+            self.print_problems();
+        }
+    }
+
+    fn print_partitions(&self) {
+        let mut table = Table::new([
+            "TOPIC",
+            "PARTITION",
+            "SOURCE-END",
+            "COPIED",
+            "LAG-RECORDS",
+            "LAG-SECONDS",
+        ]);
+        for partition in &self.partitions {
+            let [end, copied] = [partition.source_end_offset, partition.copied_offset].map(cell);
+            let [records, seconds] = partition.lag.cells();
+            let (topic, index) = (partition.topic.to_owned(), partition.partition.to_string());
+            table.row([topic, index, end, copied, records, seconds]);
+        }
+        table.print();
+    }
+
+    fn print_problems(&self) {
+        say("");
+        say(format!("Problems of {}:", self.name));
+        for problem in &self.problems {
+            let time = problem.time_ms.filter(|_| problem.stored).map(time_text);
+            say(format!(
+                "  {}{}",
+                problem.notice,
+                time.map(|it| format!(" ({it})")).unwrap_or_default()
+            ));
+        }
+        if self.problems_dropped > 0 {
+            say(format!(
+                "  and {} older ones, which only the brokers' logs have",
+                self.problems_dropped
+            ));
+        }
+    }
+}
+
+impl Lag {
+    fn of(standing: &Standing) -> Self {
+        let lag_records = standing.lag_records();
+        let seconds =
+            |records| if records == 0 { 0.0 } else { standing.lag_ms.max(0) as f64 / 1000.0 };
+        Self { lag_records, lag_seconds: lag_records.map(seconds) }
+    }
+
+    /// The records of all partitions and the seconds of the worst. A source that cannot be seen, or was left behind,
+    /// may hold anything, so the lag is then never given as zero.
+    fn of_link(status: &LinkStatus) -> Self {
+        let mut live =
+            status.partitions.iter().filter(|standing| !standing.is_halted).map(Self::of);
+        let total = live.try_fold((0_i64, 0.0_f64), |(records, seconds), lag| {
+            Some((records.saturating_add(lag.lag_records?), seconds.max(lag.lag_seconds?)))
+        });
+        let is_blind = status.problems.iter().any(|problem| match problem.kind {
+            Trouble::Unreachable | Trouble::SourceChanged => true,
+            Trouble::Refused | Trouble::Loop => problem.topic.is_empty(),
+            Trouble::Gone => status.partitions.is_empty(),
+            _ => false,
+        }) || status.notices.iter().any(|notice| notice.kind == Trouble::Missing);
+        let (lag_records, lag_seconds) =
+            total.filter(|&(records, _)| records > 0 || !is_blind).unzip();
+        Self { lag_records, lag_seconds }
+    }
+
+    fn cells(self) -> [String; 2] {
+        [cell(self.lag_records), self.lag_seconds.map(|it| format!("{it:.1}")).unwrap_or_default()]
+    }
+}
+
+impl<'a> Partition<'a> {
+    fn of(standing: &'a Standing) -> Self {
+        Self {
+            topic: &standing.topic,
+            source_topic: &standing.source_topic,
+            partition: standing.partition,
+            source_end_offset: known(standing.source_end_offset),
+            copied_offset: known(standing.copied_offset),
+            lag: Lag::of(standing),
+        }
+    }
+}
+
+impl<'a> Problem<'a> {
+    fn of(notice: &'a Notice, stored: bool) -> Self {
+        let is_range = notice.end_offset > notice.first_offset.max(0);
+        Self {
+            kind: notice.kind.word(),
+            topic: given(&notice.topic),
+            partition: known(notice.partition.into()),
+            first_offset: known(notice.first_offset),
+            last_offset: is_range.then(|| notice.end_offset - 1),
+            detail: &notice.detail,
+            time_ms: Some(notice.time_ms).filter(|&time_ms| time_ms > 0),
+            stored,
+            notice,
+        }
+    }
+}
+
+fn known(number: i64) -> Option<i64> {
+    (number >= 0).then_some(number)
+}
+
+fn given(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+fn cell(number: Option<i64>) -> String {
+    number.map(|number| number.to_string()).unwrap_or_default()
+}

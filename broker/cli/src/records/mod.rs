@@ -1,0 +1,42 @@
+//! `ringlog produce` and `consume`: records from standard input and to standard output, as lines or as JSON.
+
+pub mod consume;
+mod input;
+mod json;
+mod pipe;
+mod printer;
+pub mod produce;
+mod range;
+mod restart;
+
+/// Bytes that a flag gives, in which `\n`, `\r`, `\t`, `\0` and `\\` stand for what a shell makes hard to type.
+#[derive(Clone)]
+struct Mark(Vec<u8>);
+
+fn mark(text: &str) -> Result<Mark, &'static str> {
+    let (mut bytes, mut rest) = (Vec::new(), text.bytes());
+    while let Some(byte) = rest.next() {
+        bytes.push(match (byte == b'\\').then(|| rest.next()) {
+            None => byte,
+            Some(Some(b'n')) => b'\n',
+            Some(Some(b'r')) => b'\r',
+            Some(Some(b't')) => b'\t',
+            Some(Some(b'0')) => 0,
+            Some(Some(b'\\')) => b'\\',
+            Some(_) => return Err(r"a backslash must begin \n, \r, \t, \0 or \\"),
+        });
+    }
+    Ok(Mark(bytes))
+}
+
+/// Adds what can be done about a client's error.
+fn explain(error: &ringlog_client::Error) -> super::Failure {
+    let code = error.code().map(|code| ringlog_protocol::ErrorCode(code.number()));
+    let cure = match error {
+        ringlog_client::Error::RecordTooLarge { setting, .. } => {
+            Some(format!("Raise the limit with --set {setting}=BYTES."))
+        }
+        _ => code.and_then(super::advice::cure).map(str::to_owned),
+    };
+    cure.map_or(error.to_string(), |cure| format!("{error}\n{cure}")).into()
+}

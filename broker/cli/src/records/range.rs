@@ -1,0 +1,76 @@
+//! Which records `ringlog consume` reads: the partitions, where it starts in them, and where it stops.
+
+use std::time::Duration;
+
+use ringlog_client::TopicPartition;
+
+use crate::output::remark;
+use crate::partitions::{Offsets, Place};
+use crate::remote::Remote;
+use crate::{Failure, partitions, values};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where to start [default: at the end, or where the group left off]")]
+#[group(multiple = false)]
+pub(super) struct Start {
+    /// At the oldest record; with --group, only where the group has no offset
+    #[arg(long)]
+    pub(super) from_beginning: bool,
+    /// At this offset, or if it is negative, that many before the end
+    #[arg(long, short, allow_negative_numbers = true, conflicts_with = "group")]
+    offset: Option<i64>,
+    /// At the first record from this time on, as in 2025-03-01T09:30:00Z, or of this age, as in 15m
+    #[arg(long, value_name = "TIME", value_parser = values::time_ms, conflicts_with = "group")]
+    since: Option<i64>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "When to stop [default: at Ctrl-C]")]
+pub(super) struct Stop {
+    /// After this many records
+    #[arg(long, short = 'n', value_name = "COUNT")]
+    pub(super) count: Option<u64>,
+    /// After the records that exist now. It starts at the oldest, unless told otherwise
+    #[arg(long, short = 'e')]
+    pub(super) until_end: bool,
+    /// When no record has come for this long, as in 5s
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(super) idle_timeout: Option<Duration>,
+}
+
+impl Start {
+    /// The first offset to read in each partition of `ends`.
+    pub(super) async fn locate(
+        &self,
+        remote: &mut Remote,
+        ends: &Offsets,
+        stop: &Stop,
+    ) -> Result<Offsets, Failure> {
+        let all = Vec::from_iter(ends.keys().cloned());
+        let place = self.since.map_or(Place::Start, Place::Time);
+        let found = partitions::offsets(remote, &all, place).await?;
+        let locate = |key: TopicPartition| {
+            let (first, end) = (found[&key], ends[&key]);
+            let offset = match self.offset {
+                Some(back @ ..0) => end.saturating_add(back).max(first),
+                Some(offset) if offset > end => {
+                    let cure = "Choose a smaller --offset, or a --partition.";
+                    return Err(format!("{key} ends at offset {end}\n{cure}").into());
+                }
+                Some(offset) if offset < first => {
+                    remark(format!("{key} now starts at offset {first}."));
+                    first
+                }
+                Some(offset) => offset,
+                None if first >= 0
+                    && (self.since.is_some() || self.from_beginning || stop.until_end) =>
+                {
+                    first
+                }
+                None => end,
+            };
+            Ok((key, offset))
+        };
+        all.into_iter().map(locate).collect()
+    }
+}

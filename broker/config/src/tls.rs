@@ -1,0 +1,151 @@
+//! Kafka's `ssl.*` settings, and what they make of a listener. The files are read here, so that a bad one stops
+//! the node before it starts.
+
+use std::sync::Arc;
+
+use ringlog_security::tls::{ClientAuth, ClientTls, ServerTls, SetupError, TlsSettings};
+use ringlog_security::{Secret, SecurityProtocol};
+
+use super::principal_rules::PrincipalRules;
+use super::setting::{Setting, settings};
+use super::value::Kind::{self, List, OneOf, Password, Text};
+use super::{BrokerConfig, ConfigError, Layers, Properties, monitoring, overrides};
+
+const CLIENT_AUTH: &str = "ssl.client.auth";
+
+const fn ssl(name: &'static str, kind: Kind) -> Setting {
+    Setting::new(name, kind).per_listener()
+}
+
+settings! {
+    /// Most go to the security crate as text, under their names, as a client's do.
+    #[allow(dead_code)]
+    pub(super) struct SslSettings {
+        /// Only PEM can be read. A store of another type gets a message with the command that converts it.
+        keystore_type: String = ssl("ssl.keystore.type", OneOf(&["PEM", "JKS", "PKCS12"])).default("PEM"),
+        /// A PEM file with the private key and its chain of certificates. Changes to it are picked up.
+        keystore_location: Option<String> = ssl("ssl.keystore.location", Text),
+        /// The private key as PEM text, in place of the file's.
+        keystore_key: Option<Secret> = ssl("ssl.keystore.key", Password),
+        /// The chain of certificates as PEM text, in place of the file's.
+        keystore_chain: Option<Secret> = ssl("ssl.keystore.certificate.chain", Password),
+        /// The password of a key that is encrypted PKCS#8.
+        key_password: Option<Secret> = ssl("ssl.key.password", Password),
+        /// As `ssl.keystore.type`.
+        truststore_type: String = ssl("ssl.truststore.type", OneOf(&["PEM", "JKS", "PKCS12"])).default("PEM"),
+        /// A PEM file with the authorities that sign the certificates of clients and of other nodes. Changes to it
+        /// are picked up. Without one, other nodes are checked against the system's authorities.
+        truststore_location: Option<String> = ssl("ssl.truststore.location", Text),
+        /// The same as PEM text.
+        truststore_certificates: Option<Secret> = ssl("ssl.truststore.certificates", Password),
+        /// librdkafka's name. A file of [revocation lists](tls.md#revocation), as PEM or DER, by which the
+        /// certificates of clients and of other nodes are checked. Changes to it are picked up.
+        crl_location: Option<String> = ssl("ssl.crl.location", Text),
+        /// Ringlog's own. The same as PEM text.
+        crl_pem: Option<Secret> = ssl("ssl.crl.pem", Password),
+        /// Whether clients must show a certificate, may, or are not asked. As in Kafka, a `SASL_SSL` listener heeds
+        /// it only with its `listener.name.<listener>.` prefix.
+        client_auth: String = ssl(CLIENT_AUTH, OneOf(&["none", "requested", "required"])).default("none"),
+        /// How the subject of a client's certificate becomes a user name: see [TLS](tls.md#principals).
+        principal_rules: String = ssl("ssl.principal.mapping.rules", Text).default("DEFAULT"),
+        /// `https` checks that another node's certificate is for the host that was dialled. Empty does not.
+        identification: String = ssl("ssl.endpoint.identification.algorithm", Text).default("https"),
+        /// The versions of TLS. Those before 1.2 are never spoken.
+        protocols: Vec<String> = ssl("ssl.enabled.protocols", List).default("TLSv1.2,TLSv1.3"),
+        /// The cipher suites by their standard names, the preferred first. The default is AES-128-GCM, AES-256-GCM
+        /// and ChaCha20-Poly1305, each with forward secrecy.
+        cipher_suites: Option<Vec<String>> = ssl("ssl.cipher.suites", List),
+    }
+}
+
+/// The TLS of one listener.
+#[derive(Debug)]
+pub struct ListenerTls {
+    pub server: ServerTls,
+    pub principal_rules: PrincipalRules,
+}
+
+/// `None` if the protocol has no TLS.
+pub(super) fn for_accepting(
+    properties: &Properties,
+    listener: &str,
+    protocol: SecurityProtocol,
+) -> Result<Option<Arc<ListenerTls>>, ConfigError> {
+    if !protocol.uses_tls() {
+        return Ok(None);
+    }
+    let mut seen = overrides::for_listener(properties, listener);
+    if protocol.uses_sasl()
+        && !overrides::of_listener(properties, listener).contains_key(CLIENT_AUTH)
+    {
+        seen.remove(CLIENT_AUTH);
+    }
+    let given = SslSettings::resolve(&Layers::of_file(&seen));
+    let client_auth = match &*given.client_auth {
+        "required" => ClientAuth::Required,
+        "requested" => ClientAuth::Requested,
+        _ => ClientAuth::None,
+    };
+    let principal_rules = PrincipalRules::parse(&given.principal_rules).map_err(|allowed| {
+        ConfigError::invalid("ssl.principal.mapping.rules", &given.principal_rules, allowed)
+    })?;
+    let server = ServerTls::new(tls_settings(properties, listener)?, client_auth)
+        .map_err(|error| unusable(listener, &error))?;
+    Ok(Some(Arc::new(ListenerTls { server, principal_rules })))
+}
+
+/// For calling another node's `listener`, with the certificate and the truststore that this node has for it.
+pub(super) fn for_connecting(
+    properties: &Properties,
+    listener: &str,
+) -> Result<ClientTls, ConfigError> {
+    tls_settings(properties, listener).map(ClientTls::new)
+}
+
+/// Whoever has set up certificates believes that something is encrypted, or that somebody is kept out.
+pub(super) fn warn_if_idle(config: &BrokerConfig, properties: &Properties) -> Option<String> {
+    let servers: Vec<_> = config.tls_servers().map(|(_, server)| server).collect();
+    let given = |family: &str| {
+        let all = SslSettings::SETTINGS.iter().filter(|it| it.name.starts_with(family));
+        properties.keys().find(|name| all.clone().any(|it| name.ends_with(it.name)))
+    };
+    if servers.is_empty() && !config.peers.controllers.protocol.uses_tls() {
+        let name = given("ssl.")?;
+        return Some(format!(
+            "{name:?} has no effect: no listener is SSL or SASL_SSL, so nothing is encrypted"
+        ));
+    }
+    let sees_certificates = config.quorum.expects_peers()
+        || servers.iter().any(|server| server.client_auth() != ClientAuth::None);
+    let name = given("ssl.crl.").filter(|_| !sees_certificates)?;
+    Some(format!("{name:?} has no effect: no listener asks for certificates; see {CLIENT_AUTH}"))
+}
+
+impl BrokerConfig {
+    /// Whatever accepts TLS on this node, by the name of its listener.
+    pub fn tls_servers(&self) -> impl Iterator<Item = (&str, &ServerTls)> {
+        let listeners = self.listeners.iter().chain(&self.quorum.listener);
+        let all = listeners.map(|listener| (&*listener.name, &listener.tls));
+        all.chain([(monitoring::LISTENER_NAME, &self.monitoring.tls)])
+            .filter_map(|(name, tls)| Some((name, &tls.as_ref()?.server)))
+    }
+}
+
+pub(super) fn unusable(listener: &str, error: &SetupError) -> ConfigError {
+    ConfigError::listener(listener, error)
+}
+
+/// The listener's own settings go last, so that its file can take the place of everybody's text, and the reverse.
+fn tls_settings(properties: &Properties, listener: &str) -> Result<TlsSettings, ConfigError> {
+    let mut settings = TlsSettings::default();
+    for layer in [properties, &overrides::of_listener(properties, listener)] {
+        let names = SslSettings::SETTINGS.iter().map(|setting| setting.name);
+        for name in names.filter(|name| TlsSettings::NAMES.contains(name)) {
+            let Some(value) = layer.get(name) else { continue };
+            settings
+                .set(name, value)
+                .map_err(|allowed| ConfigError::invalid(name, value, allowed))?;
+        }
+    }
+    Ok(settings)
+}

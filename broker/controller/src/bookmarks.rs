@@ -1,0 +1,50 @@
+//! Stores the bookmarks that the leaders of merged partitions send.
+
+use ringlog_metadata::BookmarkRecord;
+use ringlog_metadata::records::Record;
+use ringlog_protocol::{message, wire_structs};
+
+use super::Controller;
+use crate::Command;
+
+wire_structs! {
+    pub struct SaveBookmarks {
+        drafts: Vec<BookmarkDraft>,
+    }
+
+    pub struct BookmarkDraft {
+        leader_epoch: i32,
+        record: BookmarkRecord,
+    }
+
+    pub struct BookmarksSaved {
+        /// One for each draft.
+        are_saved: Vec<bool>,
+    }
+}
+
+message!(SaveBookmarks, versions 0..=0, flexible 0..);
+message!(BookmarksSaved, versions 0..=0, flexible 0..);
+
+impl Command for SaveBookmarks {
+    const KIND: i16 = 1036;
+    type Outcome = BookmarksSaved;
+
+    fn decide(self, controller: &mut Controller, _: i16) -> BookmarksSaved {
+        let are_saved = self.drafts.into_iter().map(|draft| controller.save_bookmark(draft));
+        BookmarksSaved { are_saved: are_saved.collect() }
+    }
+}
+
+impl Controller {
+    /// A deposed leader's bookmark could point at records that its successor has let go of.
+    fn save_bookmark(&mut self, BookmarkDraft { leader_epoch, record }: BookmarkDraft) -> bool {
+        let topic = self.image.topic_by_id(record.topic_id).filter(|topic| topic.is_read_only());
+        let state = topic.and_then(|topic| topic.partition(record.index));
+        let is_current = state.is_some_and(|state| state.leader_epoch == leader_epoch);
+        if is_current {
+            self.emit(Record::Bookmark(record));
+        }
+        is_current
+    }
+}

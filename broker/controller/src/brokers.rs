@@ -1,0 +1,264 @@
+//! A broker's life in the cluster. It registers once for each run of its process, and is fenced until it has caught up
+//! with the metadata. It is fenced again when it falls silent, or once it has handed its partitions over.
+
+use std::time::Instant;
+
+use ringlog_common::trap::{Trap, guard};
+use ringlog_datadir::DiskState;
+use ringlog_metadata::records::{Record, RemoveBrokerRecord};
+use ringlog_metadata::{Broker, Endpoint, NO_LEADER, Partition};
+use ringlog_protocol::wire_structs;
+use uuid::Uuid;
+
+use super::Controller;
+use crate::Refusal;
+
+/// Every node holds every broker in memory, and every Metadata response lists them.
+const MAX_BROKERS: usize = 4096;
+
+wire_structs! {
+    pub struct Registration {
+        node_id: i32,
+        incarnation: Uuid,
+        /// Nil if the node has never been in a cluster.
+        cluster_id: Uuid,
+        directory: Uuid,
+        endpoints: Vec<Endpoint>,
+        rack: Option<String>,
+        min_insync_replicas: i32 = 1,
+        /// Its last epoch, if it is sure to have lost nothing that it wrote since.
+        previous_epoch: i64 = -1,
+        /// Though `directory` is new, it has the logs that it had before.
+        has_kept_logs: bool [0.., tag 0],
+        /// Its file has no `min.insync.replicas`, so each topic's own default holds.
+        min_insync_replicas_is_unset: bool [0.., tag 7],
+    }
+
+    pub struct Heartbeat {
+        node_id: i32,
+        epoch: i64,
+        /// The version of the image that the node has.
+        applied: i64,
+        wants_shutdown: bool,
+        disk: DiskState [0.., tag 0],
+        /// Its disk has stopped of late. If it is fenced for that, it is to stay so for now.
+        is_on_probation: bool [0.., tag 1],
+    }
+
+    /// The answer to a heartbeat.
+    pub struct Standing {
+        fenced: bool,
+        may_stop: bool,
+    }
+}
+
+impl Controller {
+    /// Returns the broker's epoch, which is the same however often one incarnation asks.
+    pub fn register(&mut self, asked: &Registration, now: Instant) -> Result<i64, Refusal> {
+        self.set_clock(now);
+        let id = asked.node_id;
+        let known = self.image.broker(id).cloned();
+        self.check_registration(asked, known.as_ref())?;
+        if let Some(known) = known.as_ref().filter(|known| known.incarnation == asked.incarnation) {
+            self.sessions.renew(id, self.age).is_connected = true;
+            return Ok(known.epoch);
+        }
+        if self.image.brokers().all(|broker| self.is_alone(broker.id)) {
+            self.presume_all_alive();
+        }
+
+        let (epoch, is_alone) = (self.image.version() + 1, self.is_alone(id));
+        let min_isr_before = self.image.default_min_isr();
+        self.emit(Record::Broker(Broker {
+            id,
+            epoch,
+            incarnation: asked.incarnation,
+            directory: asked.directory,
+            endpoints: asked.endpoints.clone(),
+            rack: asked.rack.clone(),
+            min_insync_replicas: asked.min_insync_replicas.max(1),
+            fenced: !is_alone,
+            shutting_down: false,
+            disk: DiskState::Sound,
+            min_insync_replicas_is_unset: asked.min_insync_replicas_is_unset,
+        }));
+        self.sessions.end(id);
+        self.sessions.renew(id, self.age).is_connected = true;
+        let has_kept_logs = asked.has_kept_logs && guard(Trap::KeepLogsWithoutJournal);
+        match known {
+            // No other node can hold more than it does, so its restart costs no records.
+            _ if is_alone => self.elect_where_leaderless(),
+            None => self.widen_topics_onto(id),
+            Some(known)
+                if known.epoch == asked.previous_epoch && known.directory == asked.directory =>
+            {
+                self.change_all_on(id, Partition::sideline)
+            }
+            Some(_) if !guard(Trap::DistrustUncleanRestart) => {
+                self.change_all_on(id, Partition::sideline)
+            }
+            Some(known) if known.directory == asked.directory || has_kept_logs => {
+                self.change_all_on(id, Partition::distrust)
+            }
+            Some(_) => self.change_all_on(id, Partition::forget),
+        }
+        self.follow_default_min_isr(min_isr_before);
+        Ok(epoch)
+    }
+
+    pub fn heartbeat(&mut self, heartbeat: &Heartbeat, now: Instant) -> Result<Standing, Refusal> {
+        self.set_clock(now);
+        let broker = self.incarnation(heartbeat.node_id, heartbeat.epoch)?;
+        let (id, mut fenced) = (broker.id, broker.fenced);
+        let is_leaving = heartbeat.wants_shutdown || broker.shutting_down;
+        let session = self.sessions.renew(id, self.age);
+        session.is_connected = true;
+        session.applied = session.applied.max(heartbeat.applied);
+        if is_leaving {
+            return Ok(self.shut_down(id));
+        }
+        if self.note_disk(heartbeat) {
+            fenced = self.image.broker(id).is_some_and(|broker| broker.fenced);
+        } else if fenced && heartbeat.applied >= heartbeat.epoch {
+            fenced = false;
+            self.change_broker(id, |broker| broker.fenced = false);
+            let is_leaderless =
+                |&key: &_| self.image.partition(key).is_some_and(|it| it.leader == NO_LEADER);
+            self.change_all(self.image.partitions_on(id).filter(is_leaderless).collect(), |_| {});
+        }
+        Ok(Standing { fenced, may_stop: false })
+    }
+
+    /// A hint that a broker has died, which gets it fenced sooner unless it is heard from.
+    pub fn connection_lost(&mut self, id: i32, now: Instant) {
+        self.set_clock(now);
+        self.sessions.cut_short(id, self.age);
+    }
+
+    /// Forgets a broker that is gone for good. Partitions keep it among their replicas, but no longer wait for it.
+    pub fn unregister(&mut self, id: i32) -> Result<(), Refusal> {
+        if !self.image.broker(id).ok_or(Refusal::UnknownNode(id))?.fenced {
+            return Err(Refusal::Request(format!("node {id} is running; stop it first")));
+        }
+        let min_isr_before = self.image.default_min_isr();
+        self.emit(Record::RemoveBroker(RemoveBrokerRecord { id }));
+        self.sessions.end(id);
+        self.change_all_on(id, Partition::forget);
+        self.follow_default_min_isr(min_isr_before);
+        Ok(())
+    }
+
+    /// The broker, if `epoch` is that of its latest registration.
+    pub(super) fn incarnation(&self, id: i32, epoch: i64) -> Result<&Broker, Refusal> {
+        let broker = self.image.broker(id).ok_or(Refusal::UnknownNode(id))?;
+        if broker.epoch == epoch { Ok(broker) } else { Err(Refusal::StaleNode(id)) }
+    }
+
+    pub(super) fn presume_all_alive(&mut self) {
+        for broker in self.image.brokers().filter(|broker| !broker.fenced) {
+            self.sessions.renew(broker.id, self.age);
+        }
+    }
+
+    /// All are fenced before any leader is chosen, so that none is chosen from among them.
+    pub(super) fn fence_the_silent(&mut self) {
+        let silent = self.image.brokers().filter(|broker| {
+            !broker.fenced
+                && self.sessions.live(broker.id, self.age).is_none()
+                && !self.is_alone(broker.id)
+        });
+        let silent: Vec<_> = silent.map(|broker| broker.id).collect();
+        silent.iter().for_each(|&id| self.change_broker(id, |broker| broker.fenced = true));
+        for &id in &silent {
+            self.change_all_on(id, |partition, _| {
+                silent.iter().for_each(|&id| partition.sideline(id));
+            });
+        }
+    }
+
+    fn check_registration(
+        &self,
+        asked: &Registration,
+        known: Option<&Broker>,
+    ) -> Result<(), Refusal> {
+        let (id, ours) = (asked.node_id, self.image.cluster_id());
+        if !asked.cluster_id.is_nil() && asked.cluster_id != ours {
+            return Err(Refusal::OtherCluster { id, theirs: asked.cluster_id, ours });
+        }
+        let Some(known) = known else {
+            return match id >= 0 && self.image.brokers().count() < MAX_BROKERS {
+                true => Ok(()),
+                false => Err(Refusal::Request(format!(
+                    "node {id} cannot join: ids start at 0, and a cluster has at most {MAX_BROKERS} brokers"
+                ))),
+            };
+        };
+        // A session that nobody is connected to does not hold back the node's own restart. It does hold back a
+        // stranger, who would cost the node its place in every in-sync set.
+        let has_stopped = known.fenced && known.shutting_down;
+        let is_taken = self.sessions.live(id, self.age).is_some_and(|session| {
+            !has_stopped && (session.is_connected || known.directory != asked.directory)
+        });
+        if is_taken && known.incarnation != asked.incarnation {
+            let address = known.endpoints.first().map(Endpoint::address).unwrap_or_default();
+            return Err(Refusal::DuplicateNode { id, address });
+        }
+        Ok(())
+    }
+
+    /// Takes the broker's partitions away, and lets it go once the others know, so that none sends a client back to
+    /// it. It leads those that have no other in-sync replica until then.
+    fn shut_down(&mut self, id: i32) -> Standing {
+        if self.is_alone(id) {
+            return Standing { fenced: false, may_stop: true };
+        }
+        self.change_broker(id, |broker| broker.shutting_down = true);
+        let session = self.sessions.renew(id, self.age);
+        if session.handover.is_none() {
+            let deadline = self.age + self.policy.session_timeout / 2;
+            let is_patient = self.age < *session.catch_up_deadline.get_or_insert(deadline);
+            self.change_all_on(id, |partition, id| match partition.isr == [id] {
+                true => {}
+                false if is_patient && partition.leader == id => partition.hand_over(),
+                false => partition.sideline(id),
+            });
+            let is_handing_over = |it: &Partition| it.leader == id && it.successor != NO_LEADER;
+            if self
+                .image
+                .partitions_on(id)
+                .filter_map(|key| self.image.partition(key))
+                .any(is_handing_over)
+            {
+                return Standing { fenced: false, may_stop: false };
+            }
+        }
+        let handover = (self.image.version(), self.age + self.policy.session_timeout);
+        let (version, deadline) =
+            *self.sessions.renew(id, self.age).handover.get_or_insert(handover);
+        let is_known = self.image.brokers().filter(|other| other.is_active()).all(|other| {
+            self.sessions.live(other.id, self.age).is_none_or(|session| session.applied >= version)
+        });
+        let is_fenced = self.image.broker(id).is_none_or(|broker| broker.fenced);
+        let may_stop = is_fenced || is_known || self.age >= deadline;
+        if may_stop && !is_fenced {
+            self.change_broker(id, |broker| broker.fenced = true);
+            self.change_all_on(id, Partition::sideline);
+        }
+        Standing { fenced: may_stop, may_stop }
+    }
+
+    /// Whether this node is the whole cluster, with nobody to take over from it.
+    fn is_alone(&self, id: i32) -> bool {
+        self.policy.voters <= 1
+            && id == self.image.node().node_id
+            && self.image.brokers().all(|broker| broker.id == id)
+    }
+
+    pub(super) fn change_broker(&mut self, id: i32, change: impl FnOnce(&mut Broker)) {
+        let mut broker = self.image.broker(id).expect("it was looked up before").clone();
+        change(&mut broker);
+        if self.image.broker(id) != Some(&broker) {
+            self.emit(Record::Broker(broker));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Decisions about clients: who has a password, and who is held to a rate.
+
+use ringlog_config::Quoted;
+use ringlog_metadata::records::{DecoyKeyRecord, Record, UserRecord};
+use ringlog_metadata::{ClientQuotaRecord, Entity, Flow};
+use ringlog_security::sasl::{DecoyKey, EXAMPLE_PASSWORD, Hash, Verifier};
+
+use super::Controller;
+use crate::Refusal;
+
+/// Every node holds them all, at about 400 bytes each, and one response may list them all.
+const MAX_USERS: usize = 100_000;
+const MAX_QUOTA_ENTITIES: usize = 100_000;
+
+/// Of a user, or of a client id with a quota. It leaves room for a certificate's subject.
+const MAX_NAME_BYTES: usize = 1024;
+
+/// A change to one of a user's two passwords.
+pub enum PasswordEdit {
+    Set(Verifier),
+    Remove(Hash),
+}
+
+impl Controller {
+    /// Makes all of `edits`, or none.
+    pub fn edit_user(&mut self, name: &str, edits: Vec<PasswordEdit>) -> Result<(), Refusal> {
+        check_name(name).map_err(Refusal::Credential)?;
+        let users = self.image.users();
+        let mut verifiers = users.verifiers(name).to_vec();
+        if verifiers.is_empty() && users.iter().len() >= MAX_USERS {
+            return Err(Refusal::TooMany { of: "users", limit: MAX_USERS });
+        }
+        for edit in edits {
+            let (hash, new) = match edit {
+                PasswordEdit::Set(verifier) => (verifier.hash, Some(verifier)),
+                PasswordEdit::Remove(hash) => (hash, None),
+            };
+            let count_before = verifiers.len();
+            verifiers.retain(|stored| stored.mechanism != hash.code());
+            if new.is_none() && verifiers.len() == count_before {
+                return Err(Refusal::NotFound(format!("{} has no {hash} password", Quoted(name))));
+            }
+            verifiers.extend(new.map(Into::into));
+        }
+        verifiers.sort_by_key(|stored| stored.mechanism);
+        if !users.have_ever_existed() {
+            // The one choice that is not left to the seed, which topic ids give away.
+            self.emit(Record::DecoyKey(DecoyKeyRecord { key: DecoyKey::random().0.into() }));
+        }
+        self.emit(Record::User(UserRecord { name: name.to_owned(), verifiers }));
+        Ok(())
+    }
+
+    /// Only once in a cluster's life, or a restart would bring back a user who was deleted. After that the setting
+    /// replaces only the manual's example of a password, with which data format 2 could be set up.
+    pub(super) fn create_first_users(&mut self) {
+        let is_new = !self.image.users().have_ever_existed();
+        for user in &self.image.node().clone().sasl.first_users {
+            let stored = self.image.users().verifier_or_decoy(&user.name, user.hash());
+            if !is_new && !stored.accepts(EXAMPLE_PASSWORD) {
+                continue;
+            }
+            let edits = vec![PasswordEdit::Set(user.verifier())];
+            if let Err(refusal) = self.edit_user(&user.name, edits) {
+                tracing::warn!("a user of sasl.scram.initial.users is left out: {refusal}");
+            }
+        }
+    }
+
+    /// Sets rates, and removes those given as `None`.
+    pub fn edit_quotas(
+        &mut self,
+        entity: &Entity,
+        edits: &[(Flow, Option<u64>)],
+    ) -> Result<(), Refusal> {
+        let mut names = [&entity.user, &entity.client_id].into_iter().flatten().flatten();
+        names.try_for_each(|name| check_name(name)).map_err(Refusal::Request)?;
+        let quotas = self.image.client_quotas();
+        let before = quotas.rates(entity);
+        let mut rates = before;
+        edits.iter().for_each(|&(flow, rate)| rates[flow as usize] = rate);
+        if rates == before {
+            return Ok(());
+        } else if before == [None, None] && quotas.iter().len() >= MAX_QUOTA_ENTITIES {
+            return Err(Refusal::TooMany { of: "quotas", limit: MAX_QUOTA_ENTITIES });
+        }
+        self.emit(Record::ClientQuota(ClientQuotaRecord::new(entity, rates)));
+        Ok(())
+    }
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    match (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        true => Ok(()),
+        false => Err(format!("a name must have 1 to {MAX_NAME_BYTES} bytes")),
+    }
+}

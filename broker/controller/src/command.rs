@@ -1,0 +1,61 @@
+//! A piece of work for the controller, in a form that can travel from any node to the one where the controller is
+//! active.
+
+use bytes::Bytes;
+use ringlog_protocol::{Message, wire_structs};
+
+use crate::Controller;
+
+/// A request that the controller decides.
+pub trait Command: Message {
+    /// Kafka's API key for one of Kafka's requests. Ringlog's own commands count from 1000.
+    const KIND: i16;
+    type Outcome: Message + Send + 'static;
+
+    /// `version` is the one in which both the command and its outcome travel.
+    fn decide(self, controller: &mut Controller, version: i16) -> Self::Outcome;
+}
+
+wire_structs! {
+    /// An encoded [`Command`].
+    pub struct Order {
+        kind: i16,
+        version: i16,
+        body: Bytes,
+    }
+}
+
+impl Order {
+    pub fn new<C: Command>(command: &C, version: i16) -> Self {
+        Self { kind: C::KIND, version, body: encode(command, version) }
+    }
+}
+
+/// How to run one kind of [`Command`]. A node is given a table of these.
+pub struct Rule {
+    kind: i16,
+    run: fn(&mut Controller, &Order) -> Option<Bytes>,
+}
+
+impl Rule {
+    pub const fn of<C: Command>() -> Self {
+        Self {
+            kind: C::KIND,
+            run: |controller, order| {
+                let command = C::read_from(&order.body, order.version).ok()?;
+                Some(encode(&command.decide(controller, order.version), order.version))
+            },
+        }
+    }
+
+    /// Runs `order` and returns its encoded outcome, or `None` if this rule cannot read it.
+    pub fn apply(&self, controller: &mut Controller, order: &Order) -> Option<Bytes> {
+        (order.kind == self.kind).then(|| (self.run)(controller, order))?
+    }
+}
+
+fn encode(message: &impl Message, version: i16) -> Bytes {
+    let mut bytes = Vec::new();
+    message.write_to(&mut bytes, version);
+    bytes.into()
+}

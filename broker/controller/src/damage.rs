@@ -1,0 +1,59 @@
+//! What the controller does about replicas that lack records. One that says so of itself loses its claim to lead. One
+//! that says so of its leader brings about an election by the logs. Records that no replica has are noted as lost, until
+//! an operator acknowledges that.
+
+use ringlog_common::trap::{Trap, guard};
+use ringlog_metadata::{IsrProposal, NO_LEADER, OffsetRange, Partition, PartitionKey, RANGES_MAX};
+
+use super::Controller;
+use super::lineage::Lineage;
+use crate::Refusal;
+
+impl Controller {
+    /// `node` may lack records that it has told of, and has stopped fetching and leading.
+    pub(super) fn take_out_damaged(&mut self, node: i32, key: PartitionKey, mut next: Partition) {
+        next.distrust(node);
+        // What the leader knows of that replica ends with the epoch, even if the leader stays.
+        next.leader_epoch += i32::from(guard(Trap::FenceDamagedReplica));
+        self.settle(key, next);
+    }
+
+    /// `node` has committed records that the leader lacks.
+    pub(super) fn hear_objection(
+        &mut self,
+        node: i32,
+        objection: &IsrProposal,
+        mut next: Partition,
+    ) {
+        let Some(log) = Lineage::of(objection).filter(|_| next.leader != NO_LEADER) else { return };
+        if next.reelected_epoch == next.leader_epoch {
+            // The logs have just been compared, and the leader's history has won.
+            next.unclean_epoch = next.leader_epoch;
+        }
+        if log.committed().epoch < next.unclean_epoch {
+            next.add_losses(objection.disputed.iter().take(RANGES_MAX).map(OffsetRange::offsets));
+        } else {
+            // Those that follow the leader may have cut their logs to match it.
+            [next.isr.clone(), next.eligible.clone()]
+                .concat()
+                .into_iter()
+                .for_each(|id| next.distrust(id));
+            next.last_known.extend((!next.last_known.contains(&node)).then_some(node));
+            // One epoch without a leader comes first.
+            next.reelected_epoch = next.leader_epoch + 2;
+        }
+        self.settle(objection.key(), next);
+    }
+
+    /// Forgets those of a partition's losses that are exactly as `seen`.
+    pub fn acknowledge_losses(
+        &mut self,
+        key: PartitionKey,
+        seen: &[OffsetRange],
+    ) -> Result<(), Refusal> {
+        let mut next = self.partition(key)?.clone();
+        next.losses.retain(|loss| !seen.iter().take(RANGES_MAX).any(|seen| seen == loss));
+        self.settle(key, next);
+        Ok(())
+    }
+}

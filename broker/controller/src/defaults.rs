@@ -1,0 +1,76 @@
+//! What a topic gets when its creator does not say. A cluster with too few brokers for the default replicas gives it
+//! one on each, and the rest as more brokers join.
+
+use std::time::Duration;
+
+use ringlog_config::Properties;
+use ringlog_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+
+use super::Controller;
+
+/// For how long a new controller expects voters that it has not met to join as brokers. Some may be only controllers.
+pub(super) const FORMING_WAIT: Duration = Duration::from_secs(10);
+
+pub(super) struct Defaults {
+    pub partitions: i32,
+    pub replicas: i16,
+    /// More than `replicas` if the cluster is too small for now, and otherwise 0.
+    pub wanted_replicas: i16,
+    pub settings: Properties,
+}
+
+impl Controller {
+    pub(super) fn defaults_for(&self, name: &str) -> Defaults {
+        let node = self.image.node();
+        let fitting = |wanted: i16| wanted.min(self.expected_brokers().max(1) as i16);
+        let Some((partitions, replicas, segment_bytes)) = self.internal_shape(name) else {
+            let wanted = node.default_replication_factor;
+            // An operator who has named a number is told if it cannot be had.
+            let replicas = if node.names_replication_factor() { wanted } else { fitting(wanted) };
+            return Defaults {
+                partitions: node.num_partitions,
+                replicas,
+                wanted_replicas: if replicas < wanted { wanted } else { 0 },
+                settings: Properties::new(),
+            };
+        };
+        let mut settings = vec![
+            ("cleanup.policy", "compact".to_owned()),
+            ("compression.type", "producer".to_owned()),
+            ("segment.bytes", segment_bytes.to_string()),
+        ];
+        if name == TRANSACTIONS_TOPIC {
+            // A decision that is lost leaves a transaction committed in some partitions only.
+            settings.push(("min.insync.replicas", node.transactions.topic_min_isr.to_string()));
+            settings.push(("unclean.leader.election.enable", "false".to_owned()));
+        }
+        let settings = settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        Defaults { partitions, replicas: fitting(replicas), wanted_replicas: 0, settings }
+    }
+
+    /// The partitions, replicas and segment size that the settings give an internal topic.
+    pub(super) fn internal_shape(&self, name: &str) -> Option<(i32, i16, i32)> {
+        let (groups, transactions) = (&self.image.node().groups, &self.image.node().transactions);
+        match name {
+            OFFSETS_TOPIC => Some((
+                groups.offsets_topic_num_partitions,
+                groups.offsets_topic_replication_factor,
+                groups.offsets_topic_segment_bytes,
+            )),
+            TRANSACTIONS_TOPIC => Some((
+                transactions.topic_num_partitions,
+                transactions.topic_replication_factor,
+                transactions.topic_segment_bytes,
+            )),
+            _ => None,
+        }
+    }
+
+    /// Those that have registered, running or not, and in a cluster that is forming, those that are about to. Where
+    /// the controllers are not brokers, only a cluster that has never had a topic counts as forming.
+    pub(super) fn expected_brokers(&self) -> usize {
+        let may_be_forming = self.image.node().quorum.is_broker() || self.image.next_ordinal() == 0;
+        let voters = if may_be_forming && self.age < FORMING_WAIT { self.policy.voters } else { 0 };
+        self.image.brokers().count().max(voters)
+    }
+}

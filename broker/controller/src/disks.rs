@@ -1,0 +1,80 @@
+//! Brokers whose disks are in trouble. One that hangs or fails is fenced. One that is out of room stays in service, so
+//! that it can be read and emptied, but is in sync only where no replica with room is.
+
+use std::collections::BTreeMap;
+
+use ringlog_common::trap::{Trap, guard};
+use ringlog_datadir::{DiskState, Space};
+use ringlog_metadata::records::Record;
+use ringlog_metadata::{Image, Partition, PartitionKey};
+
+use super::{Controller, Heartbeat};
+
+pub(super) fn relieve_full_replicas(partition: &mut Partition, image: &Image) {
+    let full: Vec<_> = partition.isr.iter().copied().filter(|&id| image.lacks_room(id)).collect();
+    if !full.is_empty() && partition.isr.iter().any(|&id| image.can_follow(id)) {
+        full.into_iter().for_each(|id| partition.sideline(id));
+    }
+}
+
+impl Controller {
+    /// Acts on what a registered broker says of its disk. Returns whether that keeps it out of service.
+    pub(super) fn note_disk(&mut self, heartbeat: &Heartbeat) -> bool {
+        let id = heartbeat.node_id;
+        let known = self.image.broker(id).expect("it was looked up before");
+        let (before, was_fenced) = (known.disk, known.fenced);
+        let is_kept_out = heartbeat.is_on_probation && before.stops_service();
+        let disk = if is_kept_out { before } else { heartbeat.disk };
+        let is_out = disk.stops_service() && guard(Trap::RelieveSickDisks);
+        // The last broker is of more use slow than fenced.
+        let fences = is_out
+            && !was_fenced
+            && self.image.brokers().any(|other| other.id != id && other.is_active());
+        self.change_broker(id, |broker| {
+            (broker.disk, broker.fenced) = (disk, was_fenced || fences)
+        });
+        if fences {
+            self.change_all_on(id, Partition::sideline);
+        } else if disk != before {
+            self.change_all_on(id, |_, _| {});
+        }
+        is_out
+    }
+
+    /// Looks at the partitions that the records not yet taken add. Each needs room on enough of its nodes to be written.
+    pub fn check_new_partitions(&mut self, space_of: impl Fn(i32) -> Space) -> Result<(), String> {
+        let added = self.records.iter().filter_map(|record| match record {
+            Record::Topic(topic) => Some((topic.id, topic.partitions.len())),
+            Record::Partitions(grown) => Some((grown.topic_id, grown.added.len())),
+            _ => None,
+        });
+        let keys_of = |(id, count): (_, usize)| {
+            let topic = self.image.topic_by_id(id)?;
+            Some(topic.keys().skip(topic.partitions.len().saturating_sub(count)))
+        };
+        let keys: Vec<PartitionKey> = added.filter_map(keys_of).flatten().collect();
+        let partitions = || keys.iter().filter_map(|&key| self.image.partition(key));
+
+        let mut counts = BTreeMap::new();
+        partitions()
+            .flat_map(|it| &it.replicas)
+            .for_each(|&id| *counts.entry(id).or_insert(0) += 1);
+        let shortage = |(id, count)| {
+            let is_full = self.image.broker(id).is_some_and(|it| it.disk == DiskState::Full);
+            Some((id, space_of(id).shortage(count).or_else(|| is_full.then(|| "is full".into()))?))
+        };
+        let shortages: BTreeMap<_, _> = counts.into_iter().filter_map(shortage).collect();
+        for Partition { replicas, min_isr, .. } in partitions() {
+            let short = || replicas.iter().filter_map(|id| shortages.get_key_value(id));
+            if let Some((id, shortage)) = short().next()
+                && replicas.len() - short().count() < *min_isr as usize
+            {
+                return Err(format!("the disk of node {id} {shortage}"));
+            }
+        }
+        if self.image.brokers().any(|broker| broker.disk != DiskState::Sound) {
+            self.change_all(keys, |_| {});
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! Who leads a partition: an in-sync replica, failing that an eligible one, and failing that whom
+//! [`recovery`](super::recovery) picks. Among equals the order of the replicas decides. A leader that is well is not
+//! replaced but hands over, so that its successor has what only it had.
+
+use ringlog_metadata::{NO_LEADER, Partition, PartitionKey};
+
+use super::Controller;
+use crate::Refusal;
+
+/// Each move makes clients look a leader up again. The rest follow at the next tick.
+const MAX_PREFERRED_ELECTIONS_PER_TICK: usize = 1000;
+
+/// An election that an operator asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Election {
+    /// Of the first replica, if it is in sync.
+    Preferred,
+    /// Of the best live replica of a partition without a leader, though committed records may be lost.
+    Unclean,
+}
+
+impl Controller {
+    pub fn elect_leader(&mut self, key: PartitionKey, election: Election) -> Result<(), Refusal> {
+        let mut next = self.partition(key)?.clone();
+        match election {
+            Election::Preferred if next.leader == next.replicas[0] => Err(Refusal::AlreadyLed),
+            Election::Preferred if !self.can_prefer(&next) => {
+                Err(Refusal::PreferredUnavailable(next.replicas[0]))
+            }
+            Election::Preferred => {
+                next.hand_over();
+                self.settle(key, next);
+                Ok(())
+            }
+            Election::Unclean if next.leader != NO_LEADER => Err(Refusal::AlreadyLed),
+            Election::Unclean => {
+                let best = self.longest_log(key, &next).ok_or(Refusal::NoLiveReplica)?;
+                self.elect_uncleanly(key, &mut next, best);
+                self.settle(key, next);
+                Ok(())
+            }
+        }
+    }
+
+    /// Gives `next`, which has no leader, one if it can.
+    pub(super) fn elect(&self, key: PartitionKey, next: &mut Partition, may_be_unclean: bool) {
+        // The last in-sync replica leads even while it shuts down.
+        if let Some(leader) = self.first_active_in(next, &next.isr).or(next.isr.first().copied()) {
+            next.leader = leader;
+        } else if let Some(leader) = self.first_active_in(next, &next.eligible) {
+            (next.leader, next.isr) = (leader, vec![leader]);
+        } else if self.image.partition(key).is_some_and(|it| it.leader_epoch == next.leader_epoch) {
+            // Otherwise a replica has just told of damage, and has yet to say how much.
+            self.recover(key, next, may_be_unclean);
+        }
+    }
+
+    pub(super) fn first_active_in(&self, partition: &Partition, rank: &[i32]) -> Option<i32> {
+        partition
+            .replicas
+            .iter()
+            .copied()
+            .find(|&id| rank.contains(&id) && self.image.is_active(id))
+    }
+
+    pub(super) fn elect_where_leaderless(&mut self) {
+        self.change_all(self.image.leaderless().collect(), |_| {});
+    }
+
+    /// Returns whether it got to all of them.
+    pub(super) fn restore_preferred_leaders(&mut self) -> bool {
+        let is_ready = |&key: &PartitionKey| {
+            self.image.partition(key).is_some_and(|it| {
+                !it.is_moving() && it.successor == NO_LEADER && self.can_prefer(it)
+            })
+        };
+        let ready = self.image.displaced().filter(is_ready);
+        let keys: Vec<_> = ready.take(MAX_PREFERRED_ELECTIONS_PER_TICK).collect();
+        let is_done = keys.len() < MAX_PREFERRED_ELECTIONS_PER_TICK;
+        self.change_all(keys, Partition::hand_over);
+        is_done
+    }
+
+    fn can_prefer(&self, partition: &Partition) -> bool {
+        let preferred = partition.replicas[0];
+        partition.isr.contains(&preferred) && self.image.is_active(preferred)
+    }
+}

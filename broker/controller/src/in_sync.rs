@@ -1,0 +1,110 @@
+//! What brokers propose for their partitions: a leader, a new in-sync set (Kafka's AlterPartition); a follower, the
+//! present set without itself; and a replica of a partition that has no leader, itself. Any replica may also tell of
+//! [damage](super::damage).
+
+use ringlog_common::trap::{Trap, guard};
+use ringlog_metadata::{IsrMember, IsrProposal, NO_LEADER, Partition};
+use ringlog_protocol::{ErrorCode, wire_structs};
+use uuid::Uuid;
+
+use super::Controller;
+
+wire_structs! {
+    pub struct IsrOutcome {
+        topic_id: Uuid,
+        index: i32,
+        error_code: ErrorCode,
+        /// The state afterwards.
+        partition: Partition,
+    }
+}
+
+impl Controller {
+    pub fn alter_partitions(
+        &mut self,
+        node_id: i32,
+        broker_epoch: i64,
+        proposals: Vec<IsrProposal>,
+    ) -> Vec<IsrOutcome> {
+        let decide = |proposal: IsrProposal| IsrOutcome {
+            topic_id: proposal.topic_id,
+            index: proposal.index,
+            error_code: self
+                .alter_partition(node_id, broker_epoch, &proposal)
+                .err()
+                .unwrap_or(ErrorCode::NONE),
+            partition: self.image.partition(proposal.key()).cloned().unwrap_or_default(),
+        };
+        proposals.into_iter().map(decide).collect()
+    }
+
+    fn alter_partition(
+        &mut self,
+        node: i32,
+        broker_epoch: i64,
+        proposal: &IsrProposal,
+    ) -> Result<(), ErrorCode> {
+        self.incarnation(node, broker_epoch).or(Err(ErrorCode::STALE_BROKER_EPOCH))?;
+        let current = self.partition(proposal.key()).map_err(|refusal| refusal.code())?;
+        if proposal.leader_epoch != current.leader_epoch {
+            return Err(ErrorCode::FENCED_LEADER_EPOCH);
+        }
+        if !current.replicas.contains(&node) {
+            return Err(ErrorCode::INVALID_REQUEST);
+        }
+        if proposal.is_damaged {
+            self.take_out_damaged(node, proposal.key(), current.clone());
+            return Ok(());
+        }
+        if !proposal.disputed.is_empty() {
+            self.hear_objection(node, proposal, current.clone());
+            return Ok(());
+        }
+        if current.leader == NO_LEADER && proposal.isr.is_empty() {
+            self.stand(node, broker_epoch, proposal);
+            return Ok(());
+        }
+        if proposal.partition_epoch != current.partition_epoch {
+            return Err(ErrorCode::INVALID_UPDATE_VERSION);
+        }
+        let is_proposed = |id: &i32| proposal.isr.iter().any(|member| member.node_id == *id);
+        let isr: Vec<_> = current.replicas.iter().copied().filter(is_proposed).collect();
+        let is_withdrawal = current.isr.contains(&node)
+            && current.isr.iter().all(|id| isr.contains(id) == (*id != node))
+            && isr.len() + 1 == current.isr.len();
+        let is_entitled = node == current.leader || is_withdrawal;
+        let has_successor = !isr.is_empty()
+            || is_withdrawal && current.eligible.iter().any(|&id| self.image.is_active(id));
+        if !is_entitled || !has_successor || isr.len() != proposal.isr.len() {
+            return Err(ErrorCode::INVALID_REQUEST);
+        }
+        // The incarnation that caught up may since have died, and come back with less (KIP-841, KIP-903).
+        let may_be_in = |member: &IsrMember| {
+            current.isr.contains(&member.node_id)
+                || self
+                    .incarnation(member.node_id, member.broker_epoch)
+                    .is_ok_and(|it| self.image.can_follow(it.id))
+        };
+        if guard(Trap::RefuseStaleReplicas) && !proposal.isr.iter().all(may_be_in) {
+            return Err(ErrorCode::INELIGIBLE_REPLICA);
+        }
+
+        // Even an unchanged set gets a new epoch, which is how a leader withdraws what it proposed before.
+        let mut next =
+            Partition { partition_epoch: current.partition_epoch + 1, ..current.clone() };
+        for &leaver in current.isr.iter().filter(|id| !isr.contains(id)) {
+            // A leader resigns because its log has failed. A follower that withdraws ranks as it would have done once
+            // the leader had found it lagging.
+            if leaver == current.leader { next.distrust(leaver) } else { next.sideline(leaver) }
+        }
+        next.isr = isr;
+        if proposal.yields && node == current.leader && next.isr.contains(&next.successor) {
+            next.leader = next.successor;
+            if !self.image.is_active(node) {
+                next.sideline(node);
+            }
+        }
+        self.settle(proposal.key(), next);
+        Ok(())
+    }
+}

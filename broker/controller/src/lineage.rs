@@ -1,0 +1,67 @@
+//! Which of the replicas' logs can be shown to continue the committed history.
+//!
+//! Two logs that have a record of the same epoch at the same offset agree on all before it. A replica that once held
+//! every committed record and then lost its tail either still holds them all, or holds nothing else. Either way, a log
+//! that parts from that one has no committed record of its own, however late its epoch, and a log that goes on from it
+//! lacks none that it has. The same is true of the part of any log that lies below its high watermark.
+
+use std::ops::Range;
+
+use ringlog_metadata::{EPOCH_RUNS_MAX, EpochRun, IsrProposal, OffsetRange, RANGES_MAX};
+use ringlog_storage::NO_EPOCH;
+
+/// A place in a log. Along one history, later places compare greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Mark {
+    /// Of the record before `offset`.
+    pub(super) epoch: i32,
+    pub(super) offset: i64,
+}
+
+/// What a replica has said of its log.
+pub(super) struct Lineage {
+    pub(super) end: Mark,
+    high_watermark: i64,
+    /// The latest first.
+    runs: Vec<EpochRun>,
+    holes: Vec<Range<i64>>,
+}
+
+impl Lineage {
+    /// `None` if the log is out of service.
+    pub(super) fn of(proposal: &IsrProposal) -> Option<Self> {
+        (proposal.log_end_offset >= 0).then(|| Self {
+            end: Mark { epoch: proposal.log_epoch, offset: proposal.log_end_offset },
+            high_watermark: proposal.high_watermark.min(proposal.log_end_offset),
+            runs: proposal.log_epochs.iter().take(EPOCH_RUNS_MAX).cloned().collect(),
+            holes: proposal.holes.iter().take(RANGES_MAX).map(OffsetRange::offsets).collect(),
+        })
+    }
+
+    /// The offsets that it has lost before its end.
+    pub(super) fn inner_holes(&self) -> impl Iterator<Item = Range<i64>> {
+        let clipped = self.holes.iter().map(|hole| hole.start..hole.end.min(self.end.offset));
+        clipped.filter(|hole| !hole.is_empty())
+    }
+
+    /// Where it is known to have ended once.
+    pub(super) fn former_end_offset(&self) -> i64 {
+        self.holes.iter().map(|hole| hole.end).max().unwrap_or(0)
+    }
+
+    /// How far the log is known to be committed.
+    pub(super) fn committed(&self) -> Mark {
+        Mark { epoch: self.epoch_before(self.high_watermark), offset: self.high_watermark }
+    }
+
+    /// Whether it is known to pass through `mark`, which lies on the committed history or has all of that before it.
+    pub(super) fn reaches(&self, mark: Mark) -> bool {
+        let shares_epoch = mark.epoch == self.end.epoch
+            || mark.epoch != NO_EPOCH && mark.epoch == self.epoch_before(mark.offset);
+        mark <= self.end && (shares_epoch || mark.offset <= self.high_watermark)
+    }
+
+    fn epoch_before(&self, offset: i64) -> i32 {
+        self.runs.iter().find(|run| run.start_offset < offset).map_or(NO_EPOCH, |run| run.epoch)
+    }
+}

@@ -1,0 +1,83 @@
+//! What operators, planners and copying shards ask the controller about links.
+
+use ringlog_metadata::{Link, LinkState, Notice, Origin, Promotion};
+use ringlog_protocol::messages::link::PromotedTopic;
+use ringlog_protocol::{message, wire_structs};
+use uuid::Uuid;
+
+use crate::{Command, Controller, Refusal};
+
+pub use ringlog_protocol::messages::link::{AlterLink, Ruling};
+
+wire_structs! {
+    /// The controller chooses the id.
+    pub struct AddLink {
+        link: Link,
+    }
+
+    /// Brings the destination's topics in line with what was seen at the source.
+    pub struct FollowSource {
+        link_id: Uuid,
+        cluster_id: String,
+        topics: Vec<Origin>,
+        /// Whether these are the last of one look at the source.
+        is_last: bool [0.., tag 0],
+    }
+
+    pub struct FileNotices {
+        link_id: Uuid,
+        notices: Vec<Notice>,
+        /// A topic here into which the link must copy no more, for the reason that the first notice gives.
+        halts: Option<Uuid>,
+    }
+
+    /// A planner's step in a promotion or a removal. It counts only if the link is still as the planner saw it.
+    pub struct AdvanceLink {
+        link_id: Uuid,
+        from: LinkState,
+        promotion: Promotion,
+        /// Whether a promotion that is catching up ends instead of going on.
+        gives_up: bool,
+        notices: Vec<Notice>,
+        /// With the step that ends a promotion.
+        promoted_topics: Option<Vec<PromotedTopic>> [0.., tag 0],
+    }
+}
+message!(AddLink, versions 0..=0, flexible 0..);
+message!(FollowSource, versions 0..=0, flexible 0..);
+message!(FileNotices, versions 0..=0, flexible 0..);
+message!(AdvanceLink, versions 0..=0, flexible 0..);
+
+impl From<Refusal> for Ruling {
+    fn from(refusal: Refusal) -> Self {
+        let (error_code, error_message) = (refusal.code(), Some(refusal.to_string()));
+        Self { error_code, error_message, ..Self::default() }
+    }
+}
+
+macro_rules! commands {
+    ($($kind:literal: $command:ty => $decide:expr;)+) => {$(
+        impl Command for $command {
+            const KIND: i16 = $kind;
+            type Outcome = Ruling;
+
+            fn decide(self, controller: &mut Controller, _: i16) -> Ruling {
+                let decide: fn(&mut Controller, Self) -> Result<Vec<Notice>, Refusal> = $decide;
+                let carried_out = |problems| Ruling { problems, ..Ruling::default() };
+                decide(controller, self).map_or_else(Ruling::from, carried_out)
+            }
+        }
+    )+};
+}
+
+commands! {
+    1030: AddLink => |controller, command| controller.add_link(command.link).map(no_problems);
+    1031: AlterLink => |controller, command| controller.alter_link(command).map(no_problems);
+    1032: FollowSource => Controller::follow_source;
+    1033: FileNotices => |controller, command| controller.file_notices(command).map(no_problems);
+    1034: AdvanceLink => |controller, command| controller.advance_link(command).map(no_problems);
+}
+
+fn no_problems((): ()) -> Vec<Notice> {
+    Vec::new()
+}

@@ -1,0 +1,101 @@
+//! Moving a partition to other replicas, which is also how its replication factor changes. The new replicas are added
+//! first, and the old ones go only once those are in sync, so a move never leaves fewer copies than there were.
+
+use ringlog_metadata::{Partition, PartitionKey};
+
+use super::Controller;
+use crate::Refusal;
+
+impl Controller {
+    /// Starts a move to `target`, in place of any that is in progress.
+    pub fn reassign(&mut self, key: PartitionKey, target: &[i32]) -> Result<(), Refusal> {
+        let mut next = self.partition(key)?.clone();
+        self.check_assignment(target)?;
+        aim_at(&mut next, target)?;
+        next.wanted_replicas = 0;
+        self.settle(key, next);
+        Ok(())
+    }
+
+    /// Goes back to the replicas from before the move.
+    pub fn cancel_reassignment(&mut self, key: PartitionKey) -> Result<(), Refusal> {
+        let mut next = self.partition(key)?.clone();
+        if !next.is_moving() {
+            return Err(Refusal::NotMoving);
+        }
+        let original = origin(&next);
+        aim_at(&mut next, &original)?;
+        self.settle(key, next);
+        Ok(())
+    }
+
+    /// Gives a broker that is new to the cluster a replica of whatever partition has fewer than it should, because
+    /// there were too few brokers when it was created.
+    pub(super) fn widen_topics_onto(&mut self, node: i32) {
+        let mut topics: Vec<_> = self.image.topics().cloned().collect();
+        topics.sort_unstable_by_key(|topic| topic.ordinal);
+        for topic in topics {
+            let internal = self.internal_shape(&topic.name).map(|(_, replicas, _)| replicas);
+            let is_short = |key: &PartitionKey| {
+                let partition = &topic.partitions[key.index as usize];
+                let wanted = internal.unwrap_or(partition.wanted_replicas) as usize;
+                partition.target().len() < wanted && !partition.target().contains(&node)
+            };
+            self.change_all(topic.keys().filter(is_short).collect(), |partition| {
+                let wider = [partition.target(), &[node]].concat();
+                aim_at(partition, &wider).expect("no replica is given up");
+            });
+        }
+    }
+}
+
+/// The replicas from before the move in progress.
+fn origin(partition: &Partition) -> Vec<i32> {
+    without(&partition.replicas, &partition.adding)
+}
+
+/// Replicas that an earlier move was adding, and that are no longer wanted, go at once.
+fn aim_at(partition: &mut Partition, target: &[i32]) -> Result<(), Refusal> {
+    let (origin, abandoned) = (origin(partition), without(&partition.adding, target));
+    let trusted = [&partition.isr[..], &partition.eligible].concat();
+    let best = if trusted.is_empty() { &partition.last_known } else { &trusted };
+    if !best.is_empty() && without(best, &abandoned).is_empty() {
+        return Err(Refusal::Assignment(format!(
+            "only the new replicas {best:?} are known to hold every record, so they cannot be given up"
+        )));
+    }
+    abandoned.into_iter().for_each(|node| partition.remove_replica(node));
+    partition.adding = without(target, &origin);
+    partition.removing = without(&origin, target);
+    partition.replicas = [target, &partition.removing].concat();
+    Ok(())
+}
+
+/// Ends the move if that leaves as many replicas in sync as there were, and enough to write to.
+pub(super) fn finish_move(
+    partition: &mut Partition,
+    min_isr: i32,
+    is_active: impl Fn(i32) -> bool,
+) {
+    if !partition.is_moving() || !partition.adding.iter().all(|node| partition.isr.contains(node)) {
+        return;
+    }
+    let staying =
+        partition.target().iter().filter(|&&id| partition.isr.contains(&id) && is_active(id));
+    let needed = (partition.isr.len() - partition.adding.len()).max(min_isr as usize);
+    if staying.count() < needed.min(partition.target().len()) {
+        return;
+    }
+    if partition.removing.contains(&partition.leader) && partition.isr.contains(&partition.leader) {
+        partition.hand_over();
+    }
+    if !partition.removing.contains(&partition.leader) || !partition.isr.contains(&partition.leader)
+    {
+        partition.removing.clone().into_iter().for_each(|node| partition.remove_replica(node));
+        partition.adding.clear();
+    }
+}
+
+fn without(nodes: &[i32], others: &[i32]) -> Vec<i32> {
+    nodes.iter().copied().filter(|node| !others.contains(node)).collect()
+}

@@ -1,0 +1,71 @@
+//! Where new partitions go. Leaders take turns around a ring of brokers in which racks alternate. Each partition's
+//! followers come from the racks after its leader's, one from each before any has two, and start a rack further on with
+//! every lap, so that the partitions of a broker that fails are shared among all the others.
+
+use std::collections::BTreeMap;
+
+use ringlog_metadata::Broker;
+
+/// Gives out replica lists without end.
+pub(super) struct Placer {
+    racks: Vec<Rack>,
+    /// Each active broker, with the place of its rack.
+    ring: Vec<(i32, usize)>,
+    /// Brokers that are down, which are used only if the others are too few.
+    absent: Vec<i32>,
+    turn: usize,
+}
+
+struct Rack {
+    nodes: Vec<i32>,
+    turn: usize,
+}
+
+impl Placer {
+    /// `None` if no broker is active. Starting at the `turn` where the last topic left off keeps small topics even.
+    pub(super) fn new<'a>(brokers: impl Iterator<Item = &'a Broker>, turn: usize) -> Option<Self> {
+        let (active, absent): (Vec<_>, Vec<_>) = brokers.partition(|broker| broker.is_active());
+        let mut by_rack: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for broker in active {
+            // A broker that names no rack is one by itself.
+            by_rack.entry(broker.rack.as_ref().ok_or(broker.id)).or_default().push(broker.id);
+        }
+        let racks: Vec<_> = by_rack.into_values().map(|nodes| Rack { nodes, turn }).collect();
+        let deepest = racks.iter().map(|rack| rack.nodes.len()).max()?;
+        let at_depth = |depth| {
+            let racks = racks.iter().enumerate();
+            racks
+                .filter_map(move |(place, rack): (_, &Rack)| Some((*rack.nodes.get(depth)?, place)))
+        };
+        let ring = (0..deepest).flat_map(at_depth).collect();
+        Some(Self { racks, ring, absent: absent.iter().map(|broker| broker.id).collect(), turn })
+    }
+
+    /// The replicas of the next partition, its leader first. There must be at least `count` brokers.
+    pub(super) fn place(&mut self, count: usize) -> Vec<i32> {
+        let ((leader, home), lap) =
+            (self.ring[self.turn % self.ring.len()], self.turn / self.ring.len());
+        let (rack_count, others) = (self.racks.len(), self.racks.len() - 1);
+        let tour = (0..others).map(|step| (home + 1 + (lap + step) % others) % rack_count);
+        let mut tour = tour.chain([home]).cycle();
+        let mut replicas = Vec::with_capacity(count);
+        replicas.push(leader);
+        while replicas.len() < count.min(self.ring.len()) {
+            let rack = &mut self.racks[tour.next().expect("it cycles")];
+            replicas.extend(rack.next_not_among(&replicas));
+        }
+        let absent = self.absent.iter().cycle().skip(self.turn % self.absent.len().max(1));
+        replicas.extend(absent.take(count - replicas.len()));
+        self.turn += 1;
+        replicas
+    }
+}
+
+impl Rack {
+    fn next_not_among(&mut self, taken: &[i32]) -> Option<i32> {
+        (0..self.nodes.len()).find_map(|_| {
+            self.turn += 1;
+            Some(self.nodes[self.turn % self.nodes.len()]).filter(|node| !taken.contains(node))
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! Finds a leader when no replica is known to hold every committed record, as after a power cut.
+//!
+//! While a partition has no leader its replicas *stand*: each says where its log ends, and by which epochs it got there.
+//! Every last known replica held all committed records before it restarted, so if even one has lost nothing, the log that
+//! ends in the latest epoch, and furthest into it, holds them too. The controller therefore waits until all of those have
+//! stood, and elects the longest log that [goes on from](super::lineage) the best of theirs. That gives up nothing that is
+//! known to be committed, so it needs no permission. Going without a replica that has a claim does: that is an unclean
+//! election.
+//!
+//! A replica also says which offsets it knows itself to have lost. If the winner would lack any of those, every replica
+//! is waited for, since one may have them. Only then are they given up, and noted as lost.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use ringlog_common::trap::{Trap, guard};
+use ringlog_metadata::{Image, IsrProposal, NO_LEADER, Partition, PartitionKey};
+
+use super::Controller;
+use super::lineage::{Lineage, Mark};
+
+/// How long replicas without a claim are waited for. They may have records that all the others lost, and machines that
+/// lost power together do not boot together; but one that has long been dead must not keep the partition down.
+pub(super) const STRAGGLER_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Ballots(BTreeMap<PartitionKey, Ballot>);
+
+struct Ballot {
+    /// The epoch without a leader, in which no log changes.
+    leader_epoch: i32,
+    opened_at: Duration,
+    candidates: BTreeMap<i32, Candidate>,
+}
+
+struct Candidate {
+    broker_epoch: i64,
+    /// `None` if its log is out of service.
+    log: Option<Lineage>,
+    /// The replicas that have nothing to fill its holes with.
+    lacking: Vec<i32>,
+}
+
+impl Ballots {
+    pub(super) fn forget_the_decided(&mut self, image: &Image) {
+        self.0.retain(|&key, _| image.partition(key).is_some_and(|it| it.leader == NO_LEADER));
+    }
+}
+
+impl Controller {
+    /// Notes where a replica's log ends. The proposal is for the partition's present epoch, which has no leader.
+    pub(super) fn stand(&mut self, node: i32, broker_epoch: i64, proposal: &IsrProposal) {
+        let (key, leader_epoch) = (proposal.key(), proposal.leader_epoch);
+        let open = || Ballot { leader_epoch, opened_at: self.age, candidates: BTreeMap::new() };
+        let ballot = self.ballots.0.entry(key).or_insert_with(open);
+        if ballot.leader_epoch != leader_epoch {
+            *ballot = open();
+        }
+        let (log, lacking) = (Lineage::of(proposal), proposal.lacking.clone());
+        ballot.candidates.insert(node, Candidate { broker_epoch, log, lacking });
+        self.change_all(vec![key], |_| {});
+    }
+
+    /// Gives `next`, which has no live replica that is in sync or eligible, a leader if the time has come.
+    pub(super) fn recover(&self, key: PartitionKey, next: &mut Partition, may_be_unclean: bool) {
+        let Some(longest) = self.longest_log(key, next) else { return };
+        let log_end = |id| self.log_end(key, next, id);
+        let live = || next.replicas.iter().copied().filter(|&id| self.image.is_active(id));
+        let all_live_stood = live().all(|id| log_end(id).is_some());
+        let all_claims_stood = next.eligible.is_empty()
+            && !next.last_known.is_empty()
+            && next.last_known.iter().all(|&id| log_end(id).flatten().is_some());
+        let is_awaited = |&id: &i32| self.image.broker(id).is_some() && log_end(id).is_none();
+        let has_waited = !next.replicas.iter().any(is_awaited)
+            || self.ballot(key, next).is_some_and(|it| self.age >= it.opened_at + STRAGGLER_WAIT);
+        let is_only_copy = next.replicas.len() == 1 && next.last_known == next.replicas;
+
+        let winner = self.candidate(key, next, longest);
+        let has_holes = winner.and_then(|it| it.log.as_ref()?.inner_holes().next()).is_some();
+        let was_asked = |id: i32| {
+            !has_holes || id == longest || winner.is_some_and(|it| it.lacking.contains(&id))
+        };
+        let is_ruled_out = |&id: &i32| {
+            self.image.broker(id).is_none() || log_end(id).flatten().is_some() && was_asked(id)
+        };
+        let has_tried_all = self.losses_under(key, next, longest).is_empty()
+            || next.replicas.iter().all(is_ruled_out)
+            || !guard(Trap::AwaitSoundCopy);
+
+        if is_only_copy || (all_claims_stood && has_waited && has_tried_all) {
+            self.elect_longest(key, next, longest);
+        } else if may_be_unclean
+            && (all_live_stood || has_waited || live().count() == 1)
+            && live().all(|id| was_asked(id) || log_end(id) == Some(None))
+        {
+            self.elect_uncleanly(key, next, longest);
+        }
+    }
+
+    /// Makes `leader`'s log the truth, whatever the others hold.
+    pub(super) fn elect_uncleanly(&self, key: PartitionKey, next: &mut Partition, leader: i32) {
+        self.elect_longest(key, next, leader);
+        next.unclean_epoch = next.leader_epoch + 1;
+        next.eligible.clear();
+        next.last_known.clear();
+    }
+
+    /// Notes what is known to be given up with it.
+    fn elect_longest(&self, key: PartitionKey, next: &mut Partition, leader: i32) {
+        let lost = self.losses_under(key, next, leader);
+        let winner = self.log(key, next, leader);
+        let is_passed_over = |log: &Lineage| winner.is_some_and(|it| !it.reaches(log.committed()));
+        if !lost.is_empty()
+            || next.replicas.iter().filter_map(|&id| self.log(key, next, id)).any(is_passed_over)
+        {
+            next.unclean_epoch = next.leader_epoch + 1;
+        }
+        next.min_end_offset =
+            lost.iter().map(|offsets| offsets.end).fold(next.min_end_offset, i64::max);
+        next.add_losses(lost);
+        (next.leader, next.isr) = (leader, vec![leader]);
+    }
+
+    /// The offsets that it or a replica with a claim is known to have had, and that `leader` lacks.
+    fn losses_under(
+        &self,
+        key: PartitionKey,
+        partition: &Partition,
+        leader: i32,
+    ) -> Vec<Range<i64>> {
+        let Some(winner) = self.log(key, partition, leader) else { return Vec::new() };
+        let claims = partition.last_known.iter().filter_map(|&id| self.log(key, partition, id));
+        let end_offset = claims.chain([winner]).map(Lineage::former_end_offset).max().unwrap_or(0);
+        let tail = Some(winner.end.offset..end_offset).filter(|tail| !tail.is_empty());
+        winner.inner_holes().chain(tail).collect()
+    }
+
+    /// The live replica with the longest log, of those that cannot be shown to have left the committed history. Those
+    /// that have not stood come last, and those with a claim first of them.
+    pub(super) fn longest_log(&self, key: PartitionKey, partition: &Partition) -> Option<i32> {
+        let has_claim = |id| partition.last_known.contains(&id);
+        let log = |id| self.candidate(key, partition, id).map(|candidate| candidate.log.as_ref());
+        let logs = || partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
+        // A log that lacks what another knows to be committed has lost records, whatever it has written since.
+        let committed = logs().map(|(_, log)| log.committed()).max();
+        let is_upheld = |mark: &Mark| mark.epoch >= partition.unclean_epoch;
+        let committed =
+            committed.filter(|mark| is_upheld(mark) && guard(Trap::KeepCommittedRecords));
+        let whole = logs().filter(|(_, log)| committed.is_none_or(|mark| log.reaches(mark)));
+        // A log with a record of the last leader's is a beginning of that one's log, and so as good as one with a claim.
+        let claims =
+            whole.filter(|(id, log)| has_claim(*id) || log.end.epoch == partition.leader_epoch - 1);
+        let claimed = claims.map(|(_, log)| log.end).max();
+        // Several logs may go on from there in different ways, and then a high watermark can tell which was committed.
+        let heirs = logs().filter(|(_, log)| claimed.is_none_or(|mark| log.reaches(mark)));
+        let proven = heirs.map(|(_, log)| log.committed()).max().max(claimed).max(committed);
+
+        let is_sound = |log: &Lineage| proven.is_none_or(|mark| log.reaches(mark));
+        let is_fit = |&id: &i32| {
+            self.image.is_active(id) && log(id).is_none_or(|it| it.is_some_and(is_sound))
+        };
+        let fit = partition.replicas.iter().copied().filter(is_fit);
+        let is_whole = |id| log(id).flatten().is_none_or(|it| it.inner_holes().next().is_none());
+        fit.min_by_key(|&id| {
+            Reverse((self.log_end(key, partition, id), is_whole(id), has_claim(id)))
+        })
+    }
+
+    fn log(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<&Lineage> {
+        self.candidate(key, partition, id)?.log.as_ref()
+    }
+
+    /// `None` if the replica has not stood, and `Some(None)` if its log is out of service.
+    fn log_end(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<Option<Mark>> {
+        Some(self.candidate(key, partition, id)?.log.as_ref().map(|log| log.end))
+    }
+
+    fn ballot(&self, key: PartitionKey, partition: &Partition) -> Option<&Ballot> {
+        self.ballots.0.get(&key).filter(|ballot| ballot.leader_epoch == partition.leader_epoch)
+    }
+
+    /// What a live replica has said, unless it has restarted since.
+    fn candidate(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<&Candidate> {
+        let candidate = self.ballot(key, partition)?.candidates.get(&id)?;
+        self.incarnation(id, candidate.broker_epoch).ok()?.is_active().then_some(candidate)
+    }
+}

@@ -1,0 +1,238 @@
+use ringlog_replica::{Extent, Replica, abstention};
+use ringlog_storage::Epochs;
+
+use super::*;
+use crate::recovery::STRAGGLER_WAIT;
+
+/// A partition on three nodes, led by the first.
+fn replicated() -> (Rig, PartitionKey) {
+    let mut rig = Rig::new(3);
+    let key = rig.create(&[1, 2, 3]);
+    (rig, key)
+}
+
+#[test]
+fn a_proposal_counts_only_from_the_present_leader_and_for_the_present_state() {
+    let (mut rig, key) = replicated();
+    let good = rig.proposal(key, &[1, 2]);
+    for (from, proposal, expected) in [
+        (2, good.clone(), ErrorCode::INVALID_REQUEST),
+        (1, rig.proposal(key, &[]), ErrorCode::INVALID_REQUEST),
+        (1, rig.proposal(key, &[1, 2, 2]), ErrorCode::INVALID_REQUEST),
+        (1, IsrProposal { index: 1, ..good.clone() }, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        (1, IsrProposal { leader_epoch: 1, ..good.clone() }, ErrorCode::FENCED_LEADER_EPOCH),
+        (1, rig.proposal(key, &[1, 2, 3]), ErrorCode::NONE),
+        (1, good.clone(), ErrorCode::INVALID_UPDATE_VERSION),
+    ] {
+        assert_eq!(rig.submit(from, proposal), expected);
+    }
+    let outcomes = rig.controller.alter_partitions(1, rig.epoch(1) - 1, vec![good]);
+    assert_eq!(outcomes[0].error_code, ErrorCode::STALE_BROKER_EPOCH);
+    assert_eq!(rig.ranks(key), "1 [1, 2, 3] [] []");
+}
+
+#[test]
+fn a_replica_that_is_fenced_or_has_restarted_since_it_caught_up_stays_out() {
+    let (mut rig, key) = replicated();
+    rig.lose(&[3]);
+    let late = rig.proposal(key, &[1, 2, 3]);
+    assert_eq!(rig.submit(1, late.clone()), ErrorCode::INELIGIBLE_REPLICA);
+    rig.restart_uncleanly(3);
+    assert_eq!(rig.submit(1, late), ErrorCode::INELIGIBLE_REPLICA);
+    rig.set_isr(key, &[1, 2, 3]);
+}
+
+#[test]
+fn a_leader_can_resign() {
+    let (mut rig, key) = replicated();
+    rig.set_isr(key, &[2, 3]);
+    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("2 [2, 3] [] []", 1));
+}
+
+#[test]
+fn a_follower_can_take_itself_out_of_the_in_sync_set_and_change_nothing_else() {
+    let (mut rig, key) = replicated();
+    for isr in [&[1][..], &[2], &[1, 3], &[2, 3], &[1, 2, 3]] {
+        assert_eq!(rig.submit(3, rig.proposal(key, isr)), ErrorCode::INVALID_REQUEST, "{isr:?}");
+    }
+    assert_eq!(rig.submit(3, rig.proposal(key, &[1, 2])), ErrorCode::NONE);
+    for (from, isr) in [(3, &[1, 2][..]), (3, &[1]), (2, &[1, 3])] {
+        assert_eq!(rig.submit(from, rig.proposal(key, isr)), ErrorCode::INVALID_REQUEST, "{isr:?}");
+    }
+    assert_eq!(rig.submit(2, rig.proposal(key, &[1])), ErrorCode::NONE);
+    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("1 [1] [2] []", 0));
+}
+
+#[test]
+fn a_replica_that_left_while_the_high_watermark_stood_still_leads_before_one_that_crashed() {
+    let (mut rig, key) = replicated();
+    rig.lose(&[3]);
+    rig.lose(&[2]);
+    assert_eq!(rig.ranks(key), "1 [1] [2] []");
+    rig.restart_uncleanly(1);
+    rig.beat(3, false);
+    [1, 3].into_iter().for_each(|id| rig.stand(key, id, 0, 5));
+    rig.wait(STRAGGLER_WAIT, &[]);
+    rig.stand(key, 1, 0, 5);
+    assert_eq!(rig.ranks(key), "-1 [] [2] [1]");
+    rig.restart_cleanly(2);
+    assert_eq!(rig.ranks(key), "2 [2] [] [1]");
+    rig.set_isr(key, &[2, 3]);
+    assert_eq!(rig.ranks(key), "2 [2, 3] [] []");
+}
+
+#[test]
+fn after_a_power_cut_the_longest_log_leads_once_all_have_said_where_they_end() {
+    for (ends, winner) in [([(0, 9), (0, 8), (0, 7)], 1), ([(0, 9), (1, 4), (1, 5)], 3)] {
+        let (mut rig, key) = replicated();
+        rig.lose(&[1, 2, 3]);
+        (1..=3).for_each(|id| rig.restart_uncleanly(id));
+        rig.stand(key, 3, 7, 99);
+        // What it said before this restart no longer holds.
+        rig.restart_uncleanly(3);
+        for (id, (epoch, offset)) in (1..).zip(ends) {
+            assert_eq!(rig.state(key).leader, -1);
+            rig.stand(key, id, epoch, offset);
+        }
+        assert_eq!((rig.state(key).leader, &*rig.state(key).isr), (winner, &[winner][..]));
+    }
+}
+
+#[test]
+fn a_replica_without_a_claim_is_waited_for_but_not_for_ever() {
+    let (mut rig, key) = replicated();
+    rig.lose(&[3]);
+    (1..=2).for_each(|id| rig.restart_uncleanly(id));
+    (1..=2).for_each(|id| rig.stand(key, id, 0, id.into()));
+    assert_eq!(rig.ranks(key), "-1 [] [] [1, 2]");
+    rig.wait(STRAGGLER_WAIT, &[]);
+    rig.stand(key, 1, 0, 1);
+    assert_eq!(rig.ranks(key), "2 [2] [] [1]");
+}
+
+/// The epoch of each of a log's records, and its high watermark.
+type Told = (&'static [i32], i64);
+
+/// Who leads once nodes 1 and 2, which were the last in sync, and then 3 and 4 have stood. The last leader's epoch was 4.
+fn winner_among(logs: [Told; 4]) -> i32 {
+    winner_since(-1, logs)
+}
+
+fn winner_since(unclean_epoch: i32, logs: [Told; 4]) -> i32 {
+    let mut rig = Rig::new(4);
+    let key = rig.create(&[1, 2, 3, 4]);
+    rig.set_isr(key, &[1, 2]);
+    for leader in [2, 1, 2, 1] {
+        rig.set_isr(key, &[leader]);
+        rig.set_isr(key, &[1, 2]);
+    }
+    rig.controller.settle(key, Partition { unclean_epoch, ..rig.state(key).clone() });
+    rig.lose(&[1, 2]);
+    (1..=2).for_each(|id| rig.restart_uncleanly(id));
+    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("-1 [] [] [1, 2]", 5));
+    for (id, (records, high_watermark)) in (1..).zip(logs) {
+        let mut epochs = Epochs::default();
+        (0..).zip(records).for_each(|(offset, &epoch)| epochs.begin(epoch, offset));
+        let log = Extent::whole(records.len() as i64, &epochs);
+        let mut replica = Replica::new(key, id, 0, high_watermark);
+        replica.assign(rig.state(key), log, 0);
+        let proposal = replica.propose(rig.controller.image(), log, 0).unwrap();
+        assert_eq!(rig.submit(id, proposal), ErrorCode::NONE);
+    }
+    rig.state(key).leader
+}
+
+#[test]
+fn a_log_without_a_claim_wins_only_if_it_goes_on_from_the_best_claim() {
+    let cases: [(&[i32], Told, i32); 9] = [
+        (&[0, 0], (&[0, 0, 0], 0), 3),
+        (&[0, 0], (&[0, 0, 1], 0), 3),
+        (&[0, 0], (&[0, 0, 0, 1, 2, 3], 0), 3),
+        (&[0, 0], (&[0, 0, 1, 2, 3], 4), 3),
+        (&[], (&[1], 0), 3),
+        (&[0, 0], (&[0, 1, 1], 1), 1),
+        (&[0, 2], (&[0, 1, 3], 1), 1),
+        (&[0, 2], (&[0, 0, 0], 1), 1),
+        // It has heard from the last leader, so the claim's second record was never committed.
+        (&[0, 0], (&[0, 4], 0), 3),
+    ];
+    for (claim, other, winner) in cases {
+        let logs = [(claim, 0), (&[], 0), other, (&[], 0)];
+        assert_eq!(winner_among(logs), winner, "{logs:?}");
+    }
+}
+
+#[test]
+fn of_two_branches_the_later_wins_unless_the_other_is_known_to_be_committed() {
+    for (high_watermark, winner) in [(1, 3), (2, 4)] {
+        let logs: [Told; 4] = [(&[0], 0), (&[], 0), (&[0, 1, 1], 1), (&[0, 0], high_watermark)];
+        assert_eq!(winner_among(logs), winner);
+    }
+}
+
+#[test]
+fn a_history_that_an_unclean_election_gave_up_does_not_displace_the_one_that_followed() {
+    let logs: [Told; 4] = [(&[0, 2], 0), (&[], 0), (&[0, 1, 1, 1], 4), (&[], 0)];
+    assert_eq!((winner_since(2, logs), winner_among(logs)), (1, 3));
+}
+
+#[test]
+fn a_lone_leader_whose_log_is_out_of_service_gives_way_to_an_eligible_replica_that_runs() {
+    let (mut rig, key) = replicated();
+    rig.lose(&[3]);
+    rig.lose(&[2]);
+    let abstain = |rig: &mut Rig, id| Some(rig.submit(id, abstention(key, id, rig.state(key))?));
+    assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::INVALID_REQUEST));
+    rig.restart_cleanly(2);
+    assert_eq!(rig.ranks(key), "1 [1] [2] []");
+    assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::NONE));
+    assert_eq!(rig.ranks(key), "2 [2] [] [1]");
+    assert_eq!([1, 2].map(|id| abstain(&mut rig, id)), [None, None]);
+}
+
+#[test]
+fn an_empty_disk_never_leads_by_itself() {
+    for replicas in [&[1][..], &[1, 2]] {
+        let mut rig = Rig::new(3);
+        let key = rig.create(replicas);
+        rig.configure("min.insync.replicas", 1);
+        rig.set_isr(key, &[1]);
+        rig.lose(&[1]);
+        rig.start(1, |registration| registration.directory = Uuid::max());
+        replicas.iter().for_each(|&id| rig.stand(key, id, id - 2, i64::from(id) - 1));
+        assert_eq!(rig.ranks(key), "-1 [] [] []");
+        rig.controller.elect_leader(key, Election::Unclean).unwrap();
+        assert_eq!(Some(&rig.state(key).leader), replicas.last());
+    }
+}
+
+#[test]
+fn an_unclean_election_is_held_only_once_it_is_enabled() {
+    let (mut rig, key) = replicated();
+    rig.configure("min.insync.replicas", 1);
+    rig.set_isr(key, &[1]);
+    rig.lose(&[1]);
+    (2..=3).for_each(|id| rig.stand(key, id, 0, id.into()));
+    assert_eq!(rig.ranks(key), "-1 [] [1] []");
+    rig.configure("unclean.leader.election.enable", true);
+    assert_eq!(rig.ranks(key), "3 [3] [] []");
+}
+
+#[test]
+fn leadership_returns_to_the_preferred_replica_once_it_is_in_sync() {
+    for (is_automatic, leader) in [("true", 1), ("false", 2)] {
+        let mut rig = Rig::with(3, &[("auto.leader.rebalance.enable", is_automatic)]);
+        let key = rig.create(&[1, 2, 3]);
+        rig.restart_cleanly(1);
+        rig.wait(SESSION, &[]);
+        let elect = |rig: &mut Rig| code(rig.controller.elect_leader(key, Election::Preferred));
+        assert_eq!(elect(&mut rig), ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
+        rig.set_isr(key, &[1, 2, 3]);
+        rig.wait(SESSION, &[]);
+        rig.yield_lead(key);
+        assert_eq!(rig.state(key).leader, leader);
+        assert_eq!(elect(&mut rig) == ErrorCode::ELECTION_NOT_NEEDED, leader == 1);
+        rig.yield_lead(key);
+        assert_eq!(rig.state(key).leader, 1);
+    }
+}

@@ -1,0 +1,61 @@
+//! The one way in which a partition changes. A caller edits a copy of its state, and [`Controller::settle`] draws the
+//! consequences: it ends a move that is complete, finds a leader if one is needed, and raises the epochs.
+
+use ringlog_metadata::records::{PartitionRecord, Record};
+use ringlog_metadata::{DefaultMinIsr, NO_LEADER, Partition, PartitionKey};
+
+use super::Controller;
+use crate::disks::relieve_full_replicas;
+use crate::moves::finish_move;
+
+impl Controller {
+    /// Makes `next`, with all that follows from it, the state of a partition that exists.
+    pub(super) fn settle(&mut self, key: PartitionKey, mut next: Partition) {
+        let topic = self.image.topic_by_id(key.topic_id).expect("it was looked up before");
+        let (before, min_isr) = (&topic.partitions[key.index as usize], self.image.min_isr(topic));
+        relieve_full_replicas(&mut next, &self.image);
+        finish_move(&mut next, min_isr, |node| self.image.is_active(node));
+        next.set_min_isr(min_isr);
+        if !next.isr.contains(&next.leader) {
+            next.leader = NO_LEADER;
+            self.elect(key, &mut next, topic.config.unclean_leader_election);
+        }
+        if next.successor != NO_LEADER {
+            let best = self.first_active_in(&next, &next.isr).filter(|&best| best != next.leader);
+            next.successor = best.filter(|_| next.leader == before.leader).unwrap_or(NO_LEADER);
+        }
+        next.drop_lapsed_claims();
+        if next == *before {
+            return;
+        }
+        // What a leader knows of a removed replica must not outlive it, in case the node is given the partition again.
+        let has_shrunk = before.replicas.iter().any(|node| !next.replicas.contains(node));
+        let is_new_epoch = next.leader != before.leader || has_shrunk;
+        next.leader_epoch = next.leader_epoch.max(before.leader_epoch + i32::from(is_new_epoch));
+        next.partition_epoch = before.partition_epoch + 1;
+        let PartitionKey { topic_id, index } = key;
+        self.emit(Record::Partition(PartitionRecord { topic_id, index, state: next }));
+    }
+
+    pub(super) fn change_all(&mut self, keys: Vec<PartitionKey>, change: impl Fn(&mut Partition)) {
+        for key in keys {
+            let mut next = self.image.partition(key).expect("the keys are the image's").clone();
+            change(&mut next);
+            self.settle(key, next);
+        }
+    }
+
+    pub(super) fn change_all_on(&mut self, node: i32, change: impl Fn(&mut Partition, i32)) {
+        let keys = self.image.partitions_on(node).collect();
+        self.change_all(keys, |partition| change(partition, node));
+    }
+
+    /// Passes a change of the cluster's `min.insync.replicas` on to the partitions.
+    pub(super) fn follow_default_min_isr(&mut self, before: DefaultMinIsr) {
+        if self.image.default_min_isr() != before {
+            let mut keys: Vec<_> = self.image.topics().flat_map(|topic| topic.keys()).collect();
+            keys.sort_unstable();
+            self.change_all(keys, |_| {});
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! One coordinator's place on its shard. Requests change its state at once and their answers are
+//! held; the [writer](super::writer), which runs when the shard's other ready tasks have had their
+//! turn, stores all their records together and then lets the answers go.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use ringlog_common::clock::now_ms;
+use ringlog_protocol::ErrorCode;
+use ringlog_runtime::sync::Notify;
+use ringlog_runtime::{spawn, timeout};
+use ringlog_shard::{PartitionKey, Shard};
+
+use super::Hosted;
+use crate::{Moment, Now, Ticket};
+
+type Outcome<T> = ringlog_shard::Reply<Result<T, ErrorCode>>;
+
+/// A request that came during a load.
+type Early<M> = Box<dyn FnOnce(&Station<M>)>;
+
+/// Sends an answer if it is told that the records are stored, and otherwise the error.
+pub(super) type Held = Box<dyn FnOnce(Result<(), ErrorCode>)>;
+
+pub(super) enum State<M: Hosted> {
+    Loading(Vec<Early<M>>),
+    Refusing(ErrorCode),
+    Serving(Box<M>),
+}
+
+pub(super) struct Station<M: Hosted> {
+    pub(super) key: PartitionKey,
+    origin: Instant,
+    /// `None` while another node leads the partition.
+    pub(super) leader_epoch: Cell<Option<i32>>,
+    /// Rises whenever the coordinator, or the one being loaded, is given up.
+    pub(super) term: Cell<u64>,
+    state: RefCell<State<M>>,
+    pub(super) held: RefCell<Vec<Held>>,
+    pub(super) parked: RefCell<HashMap<Ticket, Outcome<M::Reply>>>,
+    next_ticket: Cell<u64>,
+    /// Whether the writer has work, or is in the middle of it.
+    pub(super) is_busy: Cell<bool>,
+    /// There is work, or a new term.
+    pub(super) stirred: Notify,
+    /// What the alarm task sleeps until.
+    alarm: Cell<Moment>,
+    alarm_moved: Notify,
+}
+
+/// One coordinator, for as long as its station keeps it.
+pub struct Tenure<M: Hosted> {
+    pub(super) station: Rc<Station<M>>,
+    pub(super) term: u64,
+}
+
+impl<M: Hosted> Tenure<M> {
+    /// Does nothing if the coordinator has been given up. Its successor starts from the log.
+    pub fn visit(self, work: impl FnOnce(&mut M, Now)) {
+        if self.station.term.get() == self.term {
+            self.station.if_serving(work);
+        }
+    }
+}
+
+impl<M: Hosted> Station<M> {
+    /// It refuses requests until it is told that it [leads](Self::follow_role).
+    pub fn start(shard: &Rc<Shard>, key: PartitionKey) -> Rc<Self> {
+        let station = Rc::new(Self {
+            key,
+            origin: Instant::now(),
+            leader_epoch: Cell::new(None),
+            term: Cell::new(0),
+            state: RefCell::new(State::Refusing(ErrorCode::NOT_COORDINATOR)),
+            held: RefCell::default(),
+            parked: RefCell::default(),
+            next_ticket: Cell::new(0),
+            is_busy: Cell::new(false),
+            stirred: Notify::new(),
+            alarm: Cell::new(Moment::NEVER),
+            alarm_moved: Notify::new(),
+        });
+        spawn(station.clone().keep_serving(shard.clone()));
+        spawn(station.clone().ring_alarms());
+        station
+    }
+
+    pub fn follow_role(&self, leader_epoch: Option<i32>) {
+        if self.leader_epoch.replace(leader_epoch) != leader_epoch {
+            self.start_over();
+        }
+    }
+
+    /// Gives the coordinator up, since the log may differ from what it believes. Everybody who waits
+    /// gets Kafka's answer to a failed write, on which clients find their coordinator and retry.
+    pub(super) fn start_over(&self) {
+        let code = ErrorCode::NOT_COORDINATOR;
+        self.term.set(self.term.get() + 1);
+        self.held.take().into_iter().for_each(|held| held(Err(code)));
+        self.parked.take().into_values().for_each(|reply| reply.send(Err(code)));
+        self.is_busy.set(false);
+        self.enter(match self.leader_epoch.get() {
+            Some(_) => State::Loading(Vec::new()),
+            None => State::Refusing(code),
+        });
+        self.stirred.notify();
+    }
+
+    /// Changes state, and lets the new one deal with the requests that waited for a load.
+    pub(super) fn enter(&self, state: State<M>) {
+        if let State::Serving(machine) = &state {
+            self.follow_up(machine);
+        }
+        if let State::Loading(early) = self.state.replace(state) {
+            early.into_iter().for_each(|request| request(self));
+        }
+    }
+
+    pub fn run<T: 'static>(
+        &self,
+        work: impl FnOnce(&mut M, Now) -> T + 'static,
+        reply: Outcome<T>,
+    ) {
+        match &mut *self.state.borrow_mut() {
+            State::Loading(early) => early.push(Box::new(|station| station.run(work, reply))),
+            State::Refusing(code) => reply.send(Err(*code)),
+            State::Serving(machine) => {
+                let result = work(machine, self.now());
+                self.follow_up(machine);
+                if self.is_busy.get() {
+                    let held = |stored: Result<(), _>| reply.send(stored.map(|()| result));
+                    self.held.borrow_mut().push(Box::new(held));
+                } else {
+                    reply.send(Ok(result));
+                }
+            }
+        }
+    }
+
+    pub fn park(&self, work: impl FnOnce(&mut M, Now, Ticket) + 'static, reply: Outcome<M::Reply>) {
+        match &mut *self.state.borrow_mut() {
+            State::Loading(early) => early.push(Box::new(|station| station.park(work, reply))),
+            State::Refusing(code) => reply.send(Err(*code)),
+            State::Serving(machine) => {
+                let ticket = Ticket(self.next_ticket.replace(self.next_ticket.get() + 1));
+                self.parked.borrow_mut().insert(ticket, reply);
+                work(machine, self.now(), ticket);
+                self.follow_up(machine);
+            }
+        }
+    }
+
+    pub(super) fn if_serving<T>(&self, work: impl FnOnce(&mut M, Now) -> T) -> Option<T> {
+        let State::Serving(machine) = &mut *self.state.borrow_mut() else { return None };
+        let result = work(machine, self.now());
+        self.follow_up(machine);
+        Some(result)
+    }
+
+    /// Rouses the tasks that the coordinator's last step has made work for.
+    fn follow_up(&self, machine: &M) {
+        if machine.has_output() && !self.is_busy.replace(true) {
+            self.stirred.notify();
+        }
+        if machine.next_alarm() < self.alarm.get() {
+            self.alarm.set(machine.next_alarm());
+            self.alarm_moved.notify();
+        }
+    }
+
+    pub(super) fn now(&self) -> Now {
+        Now { steady: Moment(self.origin.elapsed().as_millis() as i64), wall_ms: now_ms() }
+    }
+
+    async fn ring_alarms(self: Rc<Self>) {
+        loop {
+            let wait_ms = self.alarm.get().0.saturating_sub(self.now().steady.0).max(0);
+            let wait = Duration::from_millis(wait_ms as u64);
+            if timeout(wait, self.alarm_moved.notified()).await.is_err() {
+                self.alarm.set(Moment::NEVER);
+                self.if_serving(M::wake);
+            }
+        }
+    }
+}

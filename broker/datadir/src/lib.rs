@@ -1,0 +1,246 @@
+//! A node's data directories: their locks and stamps, and which of them holds each partition. It knows where logs
+//! live, and nothing of what is in them.
+
+mod arrival;
+mod error;
+mod log_ends;
+mod partition;
+mod reconcile;
+mod root;
+mod space;
+mod stamp;
+mod state;
+mod watch;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
+use std::thread;
+
+use foldhash::HashMap;
+use ringlog_config::BrokerConfig;
+use tracing::warn;
+use uuid::Uuid;
+
+use partition::{delete_in_place, directory_name};
+use root::{Root, TRASH_SUFFIX};
+
+pub use arrival::Arrival;
+pub use error::DataDirError;
+pub use log_ends::LogEnds;
+pub use partition::{TopicIdentity, parse_directory_name};
+pub use reconcile::Expected;
+pub use space::Space;
+pub use state::DiskState;
+pub use watch::DiskWatch;
+
+/// All of `log.dirs`, locked for as long as this value lives.
+pub struct DataDirs {
+    node_id: i32,
+    roots: Vec<Root>,
+    /// Consulted when a partition is opened or described, never when it is read or written.
+    placement: Mutex<Placement>,
+    /// Of the logs of which nothing was found at the start.
+    vanished: Mutex<LogEnds>,
+    /// Feeds the thread that deletes directories, which can take seconds for a large one.
+    trash: flume::Sender<PathBuf>,
+    /// As the [`DiskWatch`] last found them.
+    state: Mutex<DiskState>,
+}
+
+impl DataDirs {
+    /// Creates and locks the directories. They are ready for use after [`reconcile`](Self::reconcile).
+    pub fn open(config: &BrokerConfig) -> Result<Self, DataDirError> {
+        let mut roots = Vec::new();
+        for path in &config.log_dirs {
+            roots.push(Root::open(path, config.node_id, &roots)?);
+        }
+        let (trash, discarded) = flume::unbounded();
+        let janitor = thread::Builder::new().name("ringlog-trash".to_owned());
+        janitor
+            .spawn(move || discarded.iter().for_each(delete))
+            .map_err(error::at(&roots[0].path))?;
+        Ok(Self {
+            node_id: config.node_id,
+            placement: Mutex::new(Placement::new(roots.len())),
+            vanished: Mutex::default(),
+            roots,
+            trash,
+            state: Mutex::default(),
+        })
+    }
+
+    /// The directories as absolute paths, in the order of `log.dirs`.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.roots.iter().map(|root| &*root.path)
+    }
+
+    /// A directory that has been used before, if there is one.
+    pub fn first_used(&self) -> Result<Option<&Path>, DataDirError> {
+        for root in &self.roots {
+            if root.is_used()? {
+                return Ok(Some(&root.path));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The cluster that the stamps name, if any can be read.
+    pub fn cluster_id(&self) -> Option<Uuid> {
+        self.roots.iter().find_map(|root| Some(root.stamp.as_ref()?.cluster_id))
+    }
+
+    pub fn state(&self) -> DiskState {
+        *self.state.lock().expect("never poisoned")
+    }
+
+    /// Of all the directories together.
+    pub fn space(&self) -> Space {
+        self.roots
+            .iter()
+            .map(|root| Space::of(&root.handle))
+            .reduce(Space::plus)
+            .unwrap_or_default()
+    }
+
+    /// The position in [`paths`](Self::paths) of the directory that holds a partition.
+    pub fn root_of(&self, topic_id: Uuid, partition: i32) -> Option<usize> {
+        self.placement().root_of(topic_id, partition)
+    }
+
+    /// The directory of a partition. If it has none yet, one is made in the data directory with the fewest.
+    pub fn place(&self, topic: TopicIdentity<'_>, partition: i32) -> io::Result<PathBuf> {
+        let mut placement = self.placement();
+        if let Some(root) = placement.root_of(topic.id, partition) {
+            return Ok(self.path(root, topic.name, partition));
+        }
+        let mut roots: Vec<_> = (0..self.roots.len()).collect();
+        roots.sort_by_key(|&root| placement.counts[root]);
+        let mut failure = None;
+        // One full disk need not stop new partitions while another has room.
+        for root in roots {
+            let path = self.path(root, topic.name, partition);
+            match create(&path) {
+                Ok(()) => {
+                    placement.insert(topic.id, partition, root);
+                    return Ok(path);
+                }
+                Err(error) => {
+                    failure = Some(io::Error::new(
+                        error.kind(),
+                        format!("cannot create {path:?}: {error}"),
+                    ))
+                }
+            }
+        }
+        Err(failure.expect("there is at least one data directory"))
+    }
+
+    /// Makes what [`place`](Self::place) and [`remove`](Self::remove) have done survive a power cut.
+    pub fn sync(&self) -> io::Result<()> {
+        self.roots.iter().try_for_each(|root| root.handle.sync_all())
+    }
+
+    /// Deletes a partition of a topic whose deletion is in the metadata log, and whose log is closed. Its name is free
+    /// on return; its space follows shortly.
+    pub fn remove(&self, topic: TopicIdentity<'_>, partition: i32) -> io::Result<()> {
+        let root = self.placement().remove(topic.id, partition);
+        root.map_or(Ok(()), |root| self.discard(&self.path(root, topic.name, partition)))
+    }
+
+    fn discard(&self, directory: &Path) -> io::Result<()> {
+        let aside = directory.with_file_name(format!("{}{TRASH_SUFFIX}", Uuid::new_v4()));
+        // On a full disk there may be no room even for the new name.
+        fs::rename(directory, &aside)
+            .map(|()| self.delete_later(aside))
+            .or_else(|_| delete_in_place(directory))
+    }
+
+    fn delete_later(&self, directory: PathBuf) {
+        self.trash.send(directory).expect("the thread that deletes outlives its sender");
+    }
+
+    fn path(&self, root: usize, topic: &str, partition: i32) -> PathBuf {
+        self.roots[root].path.join(directory_name(topic, partition))
+    }
+
+    fn placement(&self) -> MutexGuard<'_, Placement> {
+        self.placement.lock().expect("never poisoned")
+    }
+}
+
+fn create(path: &Path) -> io::Result<()> {
+    set_stray_aside(path)?;
+    fs::create_dir(path)
+}
+
+fn set_stray_aside(path: &Path) -> io::Result<()> {
+    if path.exists() {
+        // Its records are not this topic's, and nothing proves that they are unwanted.
+        let aside = set_aside(path)?;
+        warn!("{path:?} was in the way of a new partition, and is now {aside:?}");
+    }
+    Ok(())
+}
+
+fn set_aside(path: &Path) -> io::Result<PathBuf> {
+    let aside = path.with_file_name(format!("{}.stray", Uuid::new_v4()));
+    fs::rename(path, &aside).map(|()| aside)
+}
+
+fn delete(directory: PathBuf) {
+    match fs::remove_dir_all(&directory) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            warn!(
+                "cannot delete {directory:?}, which will be tried again at the next start: {error}"
+            );
+        }
+        _ => {}
+    }
+}
+
+/// Gives `path` the new contents, durably and all at once.
+fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = File::create(&draft)?;
+    let written = file.write_all(contents).and_then(|()| file.sync_all());
+    written
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    sync_parent(path)
+}
+
+/// Makes the creation or renaming of `path` survive a power cut.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    File::open(path.parent().expect("the file is in a data directory"))?.sync_all()
+}
+
+/// Which root holds each partition.
+#[derive(Default)]
+struct Placement {
+    roots: HashMap<(Uuid, i32), usize>,
+    counts: Vec<usize>,
+}
+
+impl Placement {
+    fn new(root_count: usize) -> Self {
+        Self { roots: HashMap::default(), counts: vec![0; root_count] }
+    }
+
+    fn root_of(&self, topic_id: Uuid, partition: i32) -> Option<usize> {
+        self.roots.get(&(topic_id, partition)).copied()
+    }
+
+    /// Returns the root that held the partition before.
+    fn insert(&mut self, topic_id: Uuid, partition: i32, root: usize) -> Option<usize> {
+        let before = self.remove(topic_id, partition);
+        self.roots.insert((topic_id, partition), root);
+        self.counts[root] += 1;
+        before
+    }
+
+    fn remove(&mut self, topic_id: Uuid, partition: i32) -> Option<usize> {
+        self.roots.remove(&(topic_id, partition)).inspect(|&root| self.counts[root] -= 1)
+    }
+}

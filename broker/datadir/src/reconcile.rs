@@ -1,0 +1,248 @@
+//! Start-up: matches the directories on disk with the topics in the metadata. Data is deleted only on proof that its
+//! topic was, or that its replica has gone to another node. Where starting would hide records, the node refuses to start, and has changed nothing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use foldhash::{HashMap, HashSet};
+use ringlog_common::trap::{Trap, guard};
+use ringlog_storage::stored_topic_id;
+use tracing::{error, warn};
+use uuid::Uuid;
+
+use super::arrival::has_arrived;
+use super::error::{DataDirError, at};
+use super::partition::{TopicIdentity, directory_name};
+use super::stamp::{FORMAT_VERSION, Stamp};
+use super::{DataDirs, Placement, set_aside};
+
+/// What the metadata says that the directories should hold.
+pub struct Expected<'a> {
+    pub cluster_id: Uuid,
+    /// Each topic, and for each of its partitions whether this node has a replica.
+    pub topics: Vec<(TopicIdentity<'a>, Vec<bool>)>,
+    /// The topics whose deletion may not have been finished.
+    pub deleted: HashSet<Uuid>,
+    /// Whether the metadata has lost changes, and so cannot prove that another node has a replica's records.
+    pub is_recovered: bool,
+}
+
+impl Expected<'_> {
+    /// The partitions of which this node has a replica.
+    fn held(&self) -> impl Iterator<Item = (&TopicIdentity<'_>, i32)> {
+        self.topics.iter().flat_map(|(topic, held)| {
+            (0..).zip(held).filter(|&(_, &is_held)| is_held).map(move |(index, _)| (topic, index))
+        })
+    }
+}
+
+#[derive(Default)]
+struct Survey {
+    placement: Placement,
+    /// Partitions of deleted topics, replicas that have gone to other nodes, and the originals of those that have moved
+    /// between directories.
+    unwanted: Vec<PathBuf>,
+    trash: Vec<PathBuf>,
+    /// Replicas that metadata which has lost changes puts on other nodes.
+    doubtful: Vec<PathBuf>,
+    /// The partitions whose directories have something in them.
+    present: HashSet<(Uuid, i32)>,
+}
+
+impl DataDirs {
+    /// Finds every partition, finishes interrupted deletions, and stamps the directories as this cluster's.
+    pub fn reconcile(&self, expected: &Expected<'_>) -> Result<(), DataDirError> {
+        for root in &self.roots {
+            if root.stamp.as_ref().is_some_and(|stamp| stamp.cluster_id != expected.cluster_id) {
+                return Err(DataDirError::OtherCluster(root.path.clone()));
+            }
+        }
+        let survey = self.survey(expected)?;
+        self.check_nothing_is_on_an_absent_disk(expected, &survey.placement)?;
+
+        self.stamp(expected.cluster_id)?;
+        *self.placement() = survey.placement;
+        let held = expected.held().map(|(topic, partition)| (topic.id, partition));
+        self.note_vanished_logs(&held.filter(|key| !survey.present.contains(key)).collect());
+        for path in survey.doubtful {
+            let aside = set_aside(&path).map_err(at(&path))?;
+            error!(
+                "this node has no replica for {path:?}, which is now {aside:?}. If the partition was moved here just \
+                 before `ringlog recover`, that may be the only copy of its records"
+            );
+        }
+        survey.trash.into_iter().for_each(|path| self.delete_later(path));
+        for path in survey.unwanted {
+            self.discard(&path).map_err(at(&path))?;
+        }
+        Ok(())
+    }
+
+    fn survey(&self, expected: &Expected<'_>) -> Result<Survey, DataDirError> {
+        let by_name: HashMap<_, _> =
+            expected.topics.iter().map(|entry| (entry.0.name, entry)).collect();
+        let mut survey =
+            Survey { placement: Placement::new(self.roots.len()), ..Survey::default() };
+        for (index, root) in self.roots.iter().enumerate() {
+            let contents = root.contents()?;
+            survey.trash.extend(contents.trash);
+            for (name, partition, path) in contents.partitions {
+                // Like any side file, the id can be lost to a power cut. The name then has to do.
+                let id = stored_topic_id(&path)?;
+                let known = by_name.get(&*name).filter(|(topic, _)| {
+                    id.is_none_or(|id| id == topic.id) || !guard(Trap::IdentifyByTopicId)
+                });
+                match known.and_then(|(topic, held)| Some((topic, *held.get(partition as usize)?)))
+                {
+                    Some((_, false)) if expected.is_recovered => survey.doubtful.push(path),
+                    Some((_, false)) if id.is_some() => survey.unwanted.push(path),
+                    Some((topic, true)) => {
+                        if id.is_some() || path.read_dir().map_err(at(&path))?.next().is_some() {
+                            survey.present.insert((topic.id, partition));
+                        }
+                        if let Some(other) = survey.placement.insert(topic.id, partition, index) {
+                            let earlier = self.path(other, topic.name, partition);
+                            match (has_arrived(&earlier), has_arrived(&path)) {
+                                (false, true) => survey.unwanted.push(earlier),
+                                (true, false) => {
+                                    survey.placement.insert(topic.id, partition, other);
+                                    survey.unwanted.push(path);
+                                }
+                                _ => return Err(DataDirError::Duplicate(earlier, path)),
+                            }
+                        }
+                    }
+                    _ if id.is_some_and(|id| expected.deleted.contains(&id)) => {
+                        survey.unwanted.push(path)
+                    }
+                    _ => warn!(
+                        "{path:?} is not a partition of any topic in the metadata, and is left alone"
+                    ),
+                }
+            }
+        }
+        Ok(survey)
+    }
+
+    /// A partition has no directory after a kill just as it was created. It has none, too, when its disk is not
+    /// mounted, and starting it again empty would then hide its records and reuse their offsets.
+    fn check_nothing_is_on_an_absent_disk(
+        &self,
+        expected: &Expected<'_>,
+        found: &Placement,
+    ) -> Result<(), DataDirError> {
+        let absent = self.absent_directory()?;
+        let mut missing = (expected.held())
+            .filter(|&(topic, partition)| found.root_of(topic.id, partition).is_none())
+            .map(|(topic, partition)| directory_name(topic.name, partition));
+        match (missing.next(), absent) {
+            (Some(partition), Some((id, last_path))) => Err(DataDirError::Absent {
+                partition,
+                last_path: last_path.clone(),
+                id: id.to_string(),
+            }),
+            (Some(partition), None) => {
+                warn!(
+                    "{partition} and {} more partitions have no directory, and start without their records",
+                    missing.count()
+                );
+                Ok(())
+            }
+            (None, _) => Ok(()),
+        }
+    }
+
+    /// The id and last path of a directory that the stamps name, and that is none of these.
+    pub fn absent_directory(&self) -> Result<Option<(&Uuid, &String)>, DataDirError> {
+        let stamps = || self.roots.iter().filter_map(|root| root.stamp.as_ref());
+        let is_present = |id: &Uuid| stamps().any(|stamp| stamp.directory_id == *id);
+        let named = stamps().flat_map(|stamp| &stamp.directories);
+        let absent: BTreeMap<_, _> = named.filter(|(id, _)| !is_present(id)).collect();
+        // A directory that has only lost its stamp still has its partitions.
+        let mut nameless = 0;
+        for root in self.roots.iter().filter(|root| root.stamp.is_none()) {
+            nameless += usize::from(root.is_used()?);
+        }
+        Ok(absent.into_iter().nth(nameless))
+    }
+
+    /// Whether an older Ringlog was the last to run here.
+    pub fn has_older_format(&self) -> bool {
+        let mut stamps = self.roots.iter().filter_map(|root| root.stamp.as_ref()).peekable();
+        stamps.peek().is_some() && stamps.all(|stamp| stamp.format_version < FORMAT_VERSION)
+    }
+
+    /// Comes before the first write that an older Ringlog would misread.
+    pub fn raise_format(&self) -> Result<(), DataDirError> {
+        if self.has_older_format() {
+            self.forget_log_ends();
+        }
+        for root in &self.roots {
+            if let Some(stamp) = root.stamp.clone().filter(|it| it.format_version < FORMAT_VERSION)
+            {
+                root.set_stamp(Stamp { format_version: FORMAT_VERSION, ..stamp })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stamp(&self, cluster_id: Uuid) -> Result<(), DataDirError> {
+        let id_of = |stamp: &Option<Stamp>| {
+            stamp.as_ref().map_or_else(Uuid::new_v4, |stamp| stamp.directory_id)
+        };
+        let ids: Vec<_> = self.roots.iter().map(|root| id_of(&root.stamp)).collect();
+        let directories: BTreeMap<_, _> = ids
+            .iter()
+            .zip(&self.roots)
+            .map(|(id, root)| (*id, format!("{:?}", root.path)))
+            .collect();
+        for (directory_id, root) in ids.into_iter().zip(&self.roots) {
+            let stamp = Stamp {
+                format_version: FORMAT_VERSION,
+                cluster_id,
+                node_id: self.node_id,
+                directory_id,
+                directories: directories.clone(),
+            };
+            root.set_stamp(stamp)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use ringlog_storage::Log;
+
+    use super::*;
+    use ringlog_common::trap::unguarded;
+    use ringlog_config::Config;
+
+    /// Starts a node twice, each time to find a topic of the same name with another id, and returns
+    /// whose log the second is given.
+    fn owner_of_the_namesakes_log() -> u128 {
+        let home = tempfile::tempdir().unwrap();
+        let config = Config::from_settings([("log.dirs", home.path().to_str().unwrap())]).unwrap();
+        let [_, owner] = [1, 2].map(|id| {
+            let topic = TopicIdentity { name: "orders", id: Uuid::from_u128(id) };
+            let (topics, deleted) = (vec![(topic, vec![true])], HashSet::default());
+            let dirs = DataDirs::open(&config.broker).unwrap();
+            let expected =
+                Expected { cluster_id: Uuid::max(), topics, deleted, is_recovered: false };
+            dirs.reconcile(&expected).unwrap();
+            let path = dirs.place(topic, 0).unwrap();
+            stored_topic_id(&path)
+                .unwrap()
+                .unwrap_or_else(|| Log::open(path, topic.id, Arc::default(), 0).unwrap().topic_id())
+        });
+        owner.as_u128()
+    }
+
+    #[test]
+    fn a_topic_that_was_created_again_while_the_node_was_away_does_not_get_the_old_log() {
+        assert_eq!(owner_of_the_namesakes_log(), 2);
+        assert_eq!(unguarded(Trap::IdentifyByTopicId, owner_of_the_namesakes_log), 1);
+    }
+}

@@ -1,0 +1,136 @@
+//! One of `log.dirs`: its lock, its stamp and what lies in it.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use ringlog_common::rationed;
+
+use super::error::{DataDirError, at};
+use super::partition::parse_directory_name;
+use super::stamp::{STAMP_FILE, Stamp};
+use super::sync_parent;
+
+/// Ends the name of a directory that only waits to be deleted. No partition's name ends so.
+pub(super) const TRASH_SUFFIX: &str = ".deleted";
+
+pub(super) struct Root {
+    /// Absolute, as the settings spell it.
+    pub path: PathBuf,
+    /// As it was found; `None` in a new directory, and if it was damaged.
+    pub stamp: Option<Stamp>,
+    /// What it should be, once the node knows.
+    proper_stamp: Mutex<Option<Stamp>>,
+    /// The directory itself, locked. That needs no file, so it works on a full disk and no user can delete it.
+    pub handle: File,
+}
+
+/// What a root holds, apart from things that Ringlog did not put there.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// Topic name, partition and path.
+    pub partitions: Vec<(String, i32, PathBuf)>,
+    pub trash: Vec<PathBuf>,
+}
+
+impl Root {
+    pub fn open(path: &Path, node_id: i32, others: &[Root]) -> Result<Self, DataDirError> {
+        let path = std::path::absolute(path).map_err(at(path))?.components().collect::<PathBuf>();
+        create_durably(&path).map_err(at(&path))?;
+        let real = path.canonicalize().map_err(at(&path))?;
+        for other in others {
+            let other = other.path.canonicalize().map_err(at(&other.path))?;
+            if real.starts_with(&other) || other.starts_with(&real) {
+                return Err(DataDirError::Overlap(path));
+            }
+        }
+        if path.join("meta.properties").exists() {
+            return Err(DataDirError::Kafka(path));
+        }
+        let handle = File::open(&path).map_err(at(&path))?;
+        handle.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => DataDirError::InUse(path.clone()),
+            TryLockError::Error(error) => at(&path)(error),
+        })?;
+        match Stamp::read(&path)? {
+            Some(stamp) if stamp.node_id != node_id => {
+                Err(DataDirError::OtherNode { path, found: stamp.node_id, expected: node_id })
+            }
+            stamp => {
+                close_to_others(&handle, &path);
+                Ok(Self { path, stamp, proper_stamp: Mutex::default(), handle })
+            }
+        }
+    }
+
+    pub fn is_used(&self) -> Result<bool, DataDirError> {
+        Ok(self.stamp.is_some() || !self.contents()?.partitions.is_empty())
+    }
+
+    /// Writes it only if it changes. A disk that has no room for it gets it later.
+    pub fn set_stamp(&self, stamp: Stamp) -> Result<(), DataDirError> {
+        let proper = &mut *self.proper_stamp.lock().expect("never poisoned");
+        let stamp = proper.insert(stamp);
+        match if stamp.is_in(&self.path) { Ok(()) } else { stamp.write(&self.path) } {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
+            outcome => outcome.map_err(at(&self.path)),
+        }
+    }
+
+    pub fn mend_stamp(&self) {
+        let (proper, path) = (self.proper_stamp.lock().expect("never poisoned"), &self.path);
+        match proper.as_ref().filter(|stamp| !stamp.is_in(path)).map(|stamp| stamp.write(path)) {
+            Some(Ok(())) => {
+                tracing::warn!("{STAMP_FILE} in {path:?} was damaged or missing, and is mended")
+            }
+            Some(Err(error)) => rationed!(warn, "cannot write {STAMP_FILE} in {path:?}: {error}"),
+            None => {}
+        }
+    }
+
+    pub fn contents(&self) -> Result<Contents, DataDirError> {
+        let mut contents = Contents::default();
+        for entry in fs::read_dir(&self.path).map_err(at(&self.path))? {
+            let path = entry.map_err(at(&self.path))?.path();
+            let Some(name) = path.file_name().and_then(|name| name.to_str()) else { continue };
+            if name.strip_suffix(TRASH_SUFFIX).is_some_and(|id| uuid::Uuid::try_parse(id).is_ok()) {
+                contents.trash.push(path);
+            } else if let Some((topic, partition)) =
+                parse_directory_name(name).filter(|_| path.is_dir())
+            {
+                contents.partitions.push((topic.to_owned(), partition, path));
+            }
+        }
+        Ok(contents)
+    }
+}
+
+/// Creates whatever is missing of `path`, which is absolute. Syncing a file does not store the names that lead to it.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> = path.ancestors().take_while(|it| !it.exists()).collect();
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    missing.into_iter().try_for_each(sync_parent)
+}
+
+/// Records are for the owner, and for a group that an operator has chosen. A shared directory such as /tmp is left alone.
+fn close_to_others(handle: &File, path: &Path) {
+    let Ok(mode) = handle.metadata().map(|it| it.permissions().mode()) else { return };
+    if mode & 0o007 != 0 && mode & 0o1000 == 0 {
+        match handle.set_permissions(fs::Permissions::from_mode(mode & !0o007)) {
+            Ok(()) => {
+                tracing::info!("{path:?} was open to all users of this machine, and no longer is")
+            }
+            Err(error) => tracing::warn!("{path:?} is open to all users of this machine: {error}"),
+        }
+    }
+}
+
+impl Drop for Root {
+    /// Closing would not be enough: a child that this process is just starting shares the lock until it has started.
+    fn drop(&mut self) {
+        let _ = self.handle.unlock();
+    }
+}

@@ -1,0 +1,61 @@
+//! What the shared [driver](ringlog_coordinator::driver) needs in order to run group coordinators.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringlog_authorizer::{Asker, Operation, Resource};
+use ringlog_coordinator::driver::{Hosted, Tenure};
+use ringlog_coordinator::{Now, driver};
+use ringlog_metadata::{Image, OFFSETS_TOPIC};
+use ringlog_shard::Shard;
+use uuid::Uuid;
+
+use super::coordinator::Coordinator;
+use super::topics::{Topic, Topics};
+
+pub type Route = driver::Route<Coordinator>;
+
+/// Makes the shard coordinate the groups of the partitions that it leads, once it has any.
+pub fn start(shard: &Rc<Shard>) {
+    driver::start::<Coordinator>(shard);
+}
+
+impl Hosted for Coordinator {
+    const TOPIC: &str = OFFSETS_TOPIC;
+
+    fn take_over(replay: Self::Replay, shard: &Shard, _: i32, now: Now) -> Self {
+        let (seed, _) = Uuid::new_v4().as_u64_pair();
+        Self::new(replay, Arc::new(shard.config().groups.clone()), shard.image(), seed, now)
+    }
+
+    fn follow_topics(&mut self, image: &Arc<Image>, now: Now) {
+        self.set_topics(image.clone(), now);
+    }
+
+    fn run_errand(_: &Rc<Shard>, errand: Infallible, _: Tenure<Self>) {
+        match errand {}
+    }
+}
+
+impl Topics for Image {
+    fn by_name(&self, name: &str) -> Option<Topic<'_>> {
+        self.topic(name).map(outline)
+    }
+
+    fn by_id(&self, id: Uuid) -> Option<Topic<'_>> {
+        self.topic_by_id(id).map(outline)
+    }
+
+    fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_> {
+        Box::new(self.topics().map(outline))
+    }
+
+    fn may_describe(&self, asker: Asker<'_>, name: &str) -> bool {
+        self.rights(asker, Resource::Topic(name)).contains(Operation::Describe)
+    }
+}
+
+fn outline(topic: &Arc<ringlog_metadata::Topic>) -> Topic<'_> {
+    Topic { id: topic.id, name: &topic.name, partition_count: topic.partitions.len() as i32 }
+}

@@ -1,0 +1,79 @@
+//! Compacting a shard's logs, one at a time and the dirtiest first. The jobs of all shards share one
+//! thread, so the node as a whole keeps to the cleaner's rate.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use ringlog_common::clock::now_ms;
+use ringlog_shard::{Partition, PartitionError, PartitionKey};
+
+use super::Upkeep;
+use super::flush::Flush;
+use super::pace::pace;
+
+/// However small `log.cleaner.backoff.ms` is, an idle cleaner does not spin.
+const BACKOFF_MIN_MS: u64 = 10;
+
+/// A log whose compaction failed sits out this many backoffs. Trying again means reading it up to
+/// its damage, or filling the disk once more.
+const BACKOFFS_AFTER_FAILURE: u32 = 20;
+
+impl Upkeep {
+    pub(super) async fn compact_logs(self: Rc<Self>) {
+        let backoff =
+            Duration::from_millis(self.shard.config().log_cleaner_backoff_ms.max(BACKOFF_MIN_MS));
+        let mut failed = HashMap::<PartitionKey, Instant>::default();
+        while self.rest(backoff).await {
+            failed.retain(|_, at| at.elapsed() < backoff.saturating_mul(BACKOFFS_AFTER_FAILURE));
+            self.seal_segments().await;
+            while !self.is_stopping() && self.compact_each_that_is_due(&mut failed).await {}
+        }
+    }
+
+    /// Makes eligible what has been closed, or has become old enough to be, since the last look.
+    async fn seal_segments(&self) {
+        let unsealed = self.survey(|_, log| {
+            let wants_work = log.has_unsealed_segments() || log.is_due_to_roll(now_ms());
+            (log.config().cleanup_policy.compact && wants_work).then_some(())
+        });
+        for (partition, ()) in unsealed.await.iter().take_while(|_| !self.is_stopping()) {
+            let sealed = async {
+                partition.log()?.roll_if_old(now_ms())?;
+                self.flush(partition, Flush::Checkpoint).await
+            };
+            self.report("flush", partition, sealed.await);
+        }
+    }
+
+    /// Says whether it is worth looking again at once, as when keys did not all fit into memory.
+    async fn compact_each_that_is_due(&self, failed: &mut HashMap<PartitionKey, Instant>) -> bool {
+        let mut due = self.survey(|_, log| log.compaction_urgency(now_ms())).await;
+        due.retain(|(partition, _)| !failed.contains_key(&partition.key));
+        due.sort_by(|(_, first), (_, second)| second.total_cmp(first));
+        for (partition, _) in due.iter().take_while(|_| !self.is_stopping()) {
+            let compacted = self.compact(partition).await;
+            failed.extend(compacted.is_err().then(|| (partition.key, Instant::now())));
+            self.report("compact", partition, compacted);
+            if partition.log().is_ok_and(|log| log.is_due_for_retention(now_ms())) {
+                // Retention passes over a log while it is being compacted.
+                self.retain(partition).await;
+            }
+        }
+        !due.is_empty()
+    }
+
+    async fn compact(&self, partition: &Partition) -> Result<(), PartitionError> {
+        let config = self.shard.config();
+        let memory_bytes = config.log_cleaner_dedupe_buffer_bytes / self.shard.count();
+        // The job is paced by what it reads, and writes at most as much again.
+        let rate = config.log_cleaner_io_max_bytes_per_second.map(|rate| rate / 2.0);
+        let mut next = partition.log()?.begin_compaction(memory_bytes, now_ms());
+        while let Some(job) = next {
+            let stopping = self.stopping.clone();
+            let outcome = self.shard.bulk(move || job.run(&mut pace(rate, stopping))).await;
+            next = partition.log()?.finish_compaction(&mut self.shard.workspace(), outcome)?;
+        }
+        Ok(())
+    }
+}

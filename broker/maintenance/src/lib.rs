@@ -1,0 +1,165 @@
+//! What keeps a shard's logs in order unattended: flushing, retention, compaction, scrubbing and moves between
+//! data directories. The tasks here only decide and keep books; whatever waits for a disk is a
+//! storage job on another thread.
+
+mod compaction;
+mod ends;
+mod flush;
+mod pace;
+mod relocation;
+mod retention;
+mod scrub;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use ringlog_runtime::sync::Notify;
+use ringlog_runtime::{release_free_memory, sleep, spawn, timeout, yield_now};
+use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
+
+pub use retention::delete_records;
+
+/// How many partitions a task looks at before the shard's connections get a turn.
+const PARTITIONS_PER_TURN: usize = 128;
+
+/// Files and index mappings that go unused for one to two of these are closed.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How often the heap's free pages go back to the kernel. Those that are needed again cost a fault.
+const TRIM_INTERVAL: Duration = Duration::from_secs(60);
+
+/// One shard's upkeep, installed as a service.
+pub struct Upkeep {
+    shard: Rc<Shard>,
+    /// Shared with the jobs that run for long, which then give up.
+    stopping: Arc<AtomicBool>,
+    running_tasks: Cell<usize>,
+    /// Notified when `stopping` or `running_tasks` changes.
+    changed: Notify,
+    moves: RefCell<HashMap<PartitionKey, Rc<relocation::Move>>>,
+    /// The chores that failed last time, so that a lasting fault is logged once.
+    failing: RefCell<HashSet<(&'static str, PartitionKey)>>,
+}
+
+impl Upkeep {
+    pub fn start(shard: &Rc<Shard>) {
+        let upkeep = shard.install(Self {
+            shard: shard.clone(),
+            stopping: Arc::default(),
+            running_tasks: Cell::new(0),
+            changed: Notify::new(),
+            moves: RefCell::default(),
+            failing: RefCell::default(),
+        });
+        upkeep.spawn(upkeep.clone().flush_in_rounds());
+        upkeep.spawn(upkeep.clone().honour_flush_ms());
+        upkeep.spawn(upkeep.clone().enforce_retention());
+        upkeep.spawn(upkeep.clone().expire_producers());
+        upkeep.spawn(upkeep.clone().release_idle_files());
+        upkeep.spawn(upkeep.clone().note_log_ends());
+        if shard.index() == 0 {
+            upkeep.spawn(upkeep.clone().trim_heap());
+        }
+        if let Some(rate) = shard.config().log_scrubber_io_max_bytes_per_second {
+            upkeep.spawn(upkeep.clone().scrub_logs(rate));
+        }
+        if shard.config().log_cleaner_enable {
+            upkeep.spawn(upkeep.clone().compact_logs());
+        }
+    }
+
+    /// Waits until no job is under way, so that the logs can be closed.
+    pub async fn stop(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+        self.changed.notify();
+        self.changed.until(|| self.running_tasks.get() == 0).await;
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    fn spawn(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
+        let upkeep = self.clone();
+        self.running_tasks.update(|count| count + 1);
+        spawn(async move {
+            task.await;
+            upkeep.running_tasks.update(|count| count - 1);
+            upkeep.changed.notify();
+        });
+    }
+
+    /// Waits for `duration`, and says whether the task should go on.
+    async fn rest(&self, duration: Duration) -> bool {
+        timeout(duration, self.changed.until(|| self.is_stopping())).await.is_err()
+    }
+
+    /// The partitions that `pick` has something to say about, without holding up the shard.
+    async fn survey<T>(
+        &self,
+        mut pick: impl FnMut(&Partition, &mut ringlog_storage::Log) -> Option<T>,
+    ) -> Vec<(Rc<Partition>, T)> {
+        let mut picked = Vec::new();
+        for (number, partition) in self.shard.partitions().into_iter().enumerate() {
+            if (number + 1) % PARTITIONS_PER_TURN == 0 {
+                yield_now().await;
+            }
+            let finding = partition.log().ok().and_then(|mut log| pick(&partition, &mut log));
+            picked.extend(finding.map(|finding| (partition, finding)));
+        }
+        picked
+    }
+
+    /// Logs a chore's failure, unless it failed last time too.
+    fn report(
+        &self,
+        chore: &'static str,
+        partition: &Partition,
+        result: Result<(), PartitionError>,
+    ) {
+        let mut failing = self.failing.borrow_mut();
+        match self.shard.heed(partition, result) {
+            Err(error) if !self.is_stopping() && partition.log().is_ok() => {
+                if failing.insert((chore, partition.key)) {
+                    tracing::error!("cannot {chore} {partition}: {error}");
+                }
+            }
+            _ => drop(failing.remove(&(chore, partition.key))),
+        }
+    }
+
+    async fn release_idle_files(self: Rc<Self>) {
+        while self.rest(RELEASE_INTERVAL).await {
+            self.shard.workspace().release_idle();
+            self.failing.borrow_mut().retain(|&(_, key)| self.shard.partition(key).is_ok());
+        }
+    }
+
+    async fn trim_heap(self: Rc<Self>) {
+        while self.rest(TRIM_INTERVAL).await {
+            self.shard.blocking(release_free_memory).await;
+        }
+    }
+}
+
+/// Tries `attempt` until the log is no longer busy with a move or a compaction.
+async fn when_free<T>(
+    mut attempt: impl FnMut() -> Result<T, PartitionError>,
+) -> Result<T, PartitionError> {
+    /// Waiting is rare, and for something that takes far longer than this.
+    const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+    loop {
+        match attempt() {
+            Err(PartitionError::Storage(error))
+                if matches!(*error, ringlog_storage::Error::Busy) =>
+            {
+                sleep(RETRY_INTERVAL).await;
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What a replica proposes to the controller for its partition, as in Kafka's AlterPartition.
+
+use ringlog_protocol::wire_structs;
+use uuid::Uuid;
+
+use crate::{OffsetRange, PartitionKey};
+
+/// A replica tells of the epochs from its high watermark on, which are seldom more than two. The bound keeps a node's
+/// proposals for all its partitions within one message.
+pub const EPOCH_RUNS_MAX: usize = 32;
+
+wire_structs! {
+    pub struct IsrProposal {
+        topic_id: Uuid,
+        index: i32,
+        leader_epoch: i32,
+        partition_epoch: i32,
+        /// Without the sender, it says that the sender's log has failed. Empty and with no leader, it stands for election.
+        isr: Vec<IsrMember>,
+        /// For an election: the leader epoch of the replica's last record.
+        log_epoch: i32 = -1,
+        /// For an election: where its log ends, or -1 if that is out of service.
+        log_end_offset: i64 = -1,
+        /// For an election: how far it knows its log to be committed.
+        high_watermark: i64 [0.., tag 0],
+        /// For an election: the epochs of its last committed record and of all after it, the latest first.
+        log_epochs: Vec<EpochRun> [0.., tag 1],
+        /// For an election: the offsets that its log has lost, before its end or after.
+        holes: Vec<OffsetRange> [0.., tag 2],
+        /// For an election: the replicas that it has asked for those in vain.
+        lacking: Vec<i32> [0.., tag 3],
+        /// The sender's log may lack records that it has told of.
+        is_damaged: bool [0.., tag 4],
+        /// Committed offsets that the sender would have to drop in order to follow. Its log is told as for an election.
+        disputed: Vec<OffsetRange> [0.., tag 5],
+        /// From a leader: the successor has all its records, and it takes no more.
+        yields: bool [0.., tag 6],
+    }
+
+    /// The records of one leader epoch.
+    pub struct EpochRun {
+        epoch: i32,
+        start_offset: i64,
+    }
+
+    pub struct IsrMember {
+        node_id: i32,
+        /// Of the incarnation that was seen to catch up. It matters only for a member that is new.
+        broker_epoch: i64 = -1,
+    }
+
+}
+
+impl IsrProposal {
+    pub fn key(&self) -> PartitionKey {
+        PartitionKey { topic_id: self.topic_id, index: self.index }
+    }
+}

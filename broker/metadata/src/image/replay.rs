@@ -1,0 +1,223 @@
+//! From records to an image, and back. An image changes only by having records applied to it, live and at start-up
+//! alike, and a snapshot is just the records that would build it again.
+
+use std::sync::Arc;
+
+use ringlog_authorizer::{Acl, AclError, Filter};
+use ringlog_config::{Properties, Throttle, TopicConfig};
+use uuid::Uuid;
+
+use super::{DefaultMinIsr, Image, collision_key, min_isr_in};
+use crate::bookmark::BookmarkRecord;
+use crate::links::OriginsRecord;
+use crate::records::{
+    AclRecord, ClusterRecord, ConfigRecord, NodeConfigRecord, PartitionsRecord, ProducerIdsRecord,
+    Record, Scope, TopicConfigRecord, TopicRecord,
+};
+use crate::{Broker, Partition, PartitionKey, Topic};
+use Misfit::UnknownTopic;
+
+/// A record that does not follow from those before it.
+#[derive(Debug, thiserror::Error)]
+pub enum Misfit {
+    #[error("a record names the topic id {0}, or a partition of it, that does not exist")]
+    UnknownTopic(Uuid),
+    #[error("a record holds an ACL that this version cannot enforce: {0}")]
+    Acl(#[from] AclError),
+}
+
+impl Image {
+    pub fn apply(&mut self, record: &Record) -> Result<(), Misfit> {
+        self.version += 1;
+        match record {
+            Record::Cluster(record) => {
+                (self.cluster_id, self.version) = (record.id, record.version);
+                self.next_ordinal = record.next_ordinal.cast_unsigned();
+            }
+            Record::Topic(record) => {
+                let overrides = properties(&record.settings);
+                let ordinal = record.ordinal.cast_unsigned();
+                self.next_ordinal = self.next_ordinal.max(ordinal + 1);
+                self.index_new(record.id, 0, &record.partitions);
+                self.insert(Topic {
+                    name: record.name.as_str().into(),
+                    id: record.id,
+                    ordinal,
+                    partitions: record.partitions.iter().cloned().collect(),
+                    config: self.resolve(&overrides),
+                    overrides,
+                    default_min_isr: record.default_min_isr,
+                    origins: Arc::default(),
+                    bookmarks: imbl::OrdMap::new(),
+                });
+            }
+            Record::RemoveTopic(record) => {
+                let topic = self.remove(record.id)?;
+                for (key, partition) in topic.keys().zip(topic.partitions.iter()) {
+                    self.index.update(key, Some(partition), None);
+                }
+            }
+            Record::Partition(record) => self.set_partition(record.key(), &record.state)?,
+            Record::Partitions(PartitionsRecord { topic_id, added }) => {
+                let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
+                self.index_new(topic.id, topic.indexes().end, added);
+                topic.partitions.extend(added.iter().cloned());
+                self.insert(topic);
+            }
+            Record::TopicConfig(TopicConfigRecord { topic_id, settings }) => {
+                let topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
+                let overrides = properties(settings);
+                self.insert(Topic { config: self.resolve(&overrides), overrides, ..topic });
+            }
+            Record::NodeConfig(record) => {
+                self.set_dynamic(record.scope(), properties(&record.settings))
+            }
+            Record::Link(link) => self.links.set(link),
+            Record::RemoveLink(record) => self.links.remove(record.id),
+            Record::Notices(record) => self.links.note(record),
+            Record::Origins(OriginsRecord { topic_id, origins }) => {
+                let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
+                if origins.is_empty() {
+                    topic.bookmarks.clear();
+                }
+                self.insert(Topic { origins: origins.as_slice().into(), ..topic });
+            }
+            Record::Bookmark(BookmarkRecord { topic_id, index, bookmark }) => {
+                let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
+                topic.bookmarks.insert(*index, bookmark.clone());
+                self.insert(topic);
+            }
+            Record::User(record) => self.users.set(record, self.version),
+            Record::DecoyKey(record) => self.users.set_decoy_key(record),
+            Record::ClientQuota(record) => self.client_quotas.set(record),
+            Record::Acl(record) => self.acls.set(&Acl::try_from(&record.acl)?, record.is_present),
+            Record::ProducerIds(record) => self.producer_id_limit = record.limit,
+            Record::Broker(broker) => {
+                drop(self.brokers.insert(broker.id, Arc::new(broker.clone())))
+            }
+            Record::RemoveBroker(record) => drop(self.brokers.remove(&record.id)),
+        }
+        if matches!(record, Record::NodeConfig(_) | Record::Broker(_) | Record::RemoveBroker(_)) {
+            self.default_min_isr = self.strictest_min_isr();
+        }
+        Ok(())
+    }
+
+    /// The fewest records that build this image from an empty one.
+    pub fn snapshot(&self) -> Vec<Record> {
+        let mut records =
+            vec![Record::ProducerIds(ProducerIdsRecord { limit: self.producer_id_limit })];
+        records.extend(self.brokers().cloned().map(Record::Broker));
+        let dynamic =
+            self.dynamic.iter().map(|(scope, settings)| NodeConfigRecord::new(*scope, settings));
+        records.extend(dynamic.map(Record::NodeConfig));
+        let mut topics: Vec<_> = self.topics().collect();
+        topics.sort_unstable_by_key(|topic| topic.ordinal);
+        records.extend(topics.into_iter().map(|topic| {
+            Record::Topic(TopicRecord {
+                id: topic.id,
+                name: topic.name.to_string(),
+                ordinal: topic.ordinal.cast_signed(),
+                partitions: topic.partitions.iter().cloned().collect(),
+                settings: ConfigRecord::list(&topic.overrides),
+                default_min_isr: topic.default_min_isr,
+            })
+        }));
+        let acls = self.acls.matching(Filter::default());
+        records.extend(acls.map(|acl| Record::Acl(AclRecord::new(&acl, true))));
+        records.extend(self.users.snapshot().chain(self.client_quotas.snapshot()));
+        records.extend(self.links.snapshot());
+        records.extend(self.topics().filter(|topic| topic.is_read_only()).map(|topic| {
+            Record::Origins(OriginsRecord { topic_id: topic.id, origins: topic.origins.to_vec() })
+        }));
+        records.extend(self.topics().flat_map(|topic| {
+            topic.bookmarks.iter().map(|(&index, bookmark)| {
+                let (topic_id, bookmark) = (topic.id, bookmark.clone());
+                Record::Bookmark(BookmarkRecord { topic_id, index, bookmark })
+            })
+        }));
+        records.push(Record::Cluster(ClusterRecord {
+            id: self.cluster_id,
+            next_ordinal: self.next_ordinal.cast_signed(),
+            version: self.version,
+        }));
+        records
+    }
+
+    /// Only the first change to a topic since the image was last copied makes a copy of it.
+    fn set_partition(&mut self, key: PartitionKey, state: &Partition) -> Result<(), Misfit> {
+        self.partition(key).ok_or(UnknownTopic(key.topic_id))?;
+        let topic = self.by_id.get_mut(&key.topic_id).expect("it was just found");
+        self.by_name.remove(&topic.name);
+        let partition =
+            Arc::make_mut(topic).partitions.get_mut(key.index as usize).expect("it was just found");
+        self.index.update(key, Some(partition), Some(state));
+        partition.clone_from(state);
+        self.by_name.insert(Arc::clone(&topic.name), Arc::clone(topic));
+        Ok(())
+    }
+
+    fn index_new(&mut self, topic_id: Uuid, first: i32, partitions: &[Partition]) {
+        for (index, partition) in (first..).zip(partitions) {
+            self.index.update(PartitionKey { topic_id, index }, None, Some(partition));
+        }
+    }
+
+    fn strictest_min_isr(&self) -> DefaultMinIsr {
+        let set_for = |scope| self.dynamic_settings(scope).and_then(min_isr_in);
+        let of = |broker: &Broker| {
+            let live = set_for(Scope::Node(broker.id)).or_else(|| set_for(Scope::Cluster));
+            live.or((!broker.min_insync_replicas_is_unset).then_some(broker.min_insync_replicas))
+        };
+        DefaultMinIsr {
+            strictest: self.brokers().filter_map(of).max().unwrap_or(1),
+            is_set_everywhere: self.brokers().all(|broker| of(broker).is_some()),
+        }
+    }
+
+    fn set_dynamic(&mut self, scope: Scope, settings: Properties) {
+        self.dynamic.insert(scope, settings);
+        if !self.is_in(scope) {
+            return;
+        }
+        self.throttle = Throttle::new(&self.layers(None));
+        self.default_config = Arc::new(TopicConfig::new(&self.node, &self.layers(None)));
+        for topic in self.by_id.clone().values() {
+            let topic =
+                Arc::new(Topic { config: self.resolve(&topic.overrides), ..Topic::clone(topic) });
+            self.by_name.insert(Arc::clone(&topic.name), Arc::clone(&topic));
+            self.by_id.insert(topic.id, topic);
+        }
+    }
+
+    fn resolve(&self, overrides: &Properties) -> Arc<TopicConfig> {
+        if overrides.is_empty() {
+            return Arc::clone(&self.default_config);
+        }
+        Arc::new(TopicConfig::new(&self.node, &self.layers(Some(overrides))))
+    }
+
+    fn insert(&mut self, topic: Topic) {
+        let topic = Arc::new(topic);
+        self.partition_count += topic.partitions.len();
+        if let Some(key) = collision_key(&topic.name) {
+            self.by_collision_key.insert(key, topic.id);
+        }
+        self.by_name.insert(Arc::clone(&topic.name), Arc::clone(&topic));
+        self.by_id.insert(topic.id, topic);
+    }
+
+    fn remove(&mut self, id: Uuid) -> Result<Arc<Topic>, Misfit> {
+        let topic = self.by_id.remove(&id).ok_or(UnknownTopic(id))?;
+        self.by_name.remove(&topic.name);
+        if let Some(key) = collision_key(&topic.name) {
+            self.by_collision_key.remove(&key);
+        }
+        self.partition_count -= topic.partitions.len();
+        Ok(topic)
+    }
+}
+
+fn properties(settings: &[ConfigRecord]) -> Properties {
+    settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
+}

@@ -1,0 +1,39 @@
+//! What exists in the cluster: topics, their partitions and settings, and the producer ids given out. The
+//! controller decides, the quorum makes its records durable, and shards read the immutable [`Image`] that results.
+//! Nothing here knows of shards or sockets.
+
+mod alter_partition;
+mod bookmark;
+mod broker;
+mod changes;
+mod client_quotas;
+pub mod id;
+mod image;
+mod index;
+mod link;
+mod links;
+mod loss;
+mod partition;
+pub mod records;
+mod replica_sets;
+mod report;
+mod topic;
+mod users;
+
+pub use alter_partition::{EPOCH_RUNS_MAX, EpochRun, IsrMember, IsrProposal};
+pub use bookmark::{Bookmark, BookmarkRecord, Place};
+pub use broker::{Broker, Endpoint};
+pub use changes::Changes;
+pub use client_quotas::{ClientQuotaRecord, ClientQuotas, Entity, Flow, Rates};
+pub use id::id_text;
+pub use image::{DefaultMinIsr, Image};
+pub use link::{
+    LINEAGE_SETTING, Link, LinkMode, LinkState, Notice, Origin, Promotion, SourceSetting, Trouble,
+};
+pub use links::{ENCRYPTED, MAX_NOTICES_PER_LINK, is_encrypted};
+pub use loss::{OffsetRange, Offsets, RANGES_MAX, coalesced};
+pub use partition::{NO_LEADER, Partition, PartitionKey, Partitions};
+pub use records::Scope;
+pub use report::report;
+pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
+pub use users::Users;

@@ -1,0 +1,66 @@
+//! Mirroring as the metadata holds it: the origins that tie a topic here to a topic there. Links and their notices also
+//! travel in requests, and so are declared with those.
+
+use ringlog_config::Properties;
+pub use ringlog_protocol::messages::link::{
+    Link, LinkMode, LinkState, Notice, Promotion, SourceSetting, Trouble,
+};
+use ringlog_protocol::wire_structs;
+use uuid::Uuid;
+
+use super::records::ConfigRecord;
+
+/// A mirrored topic lists its lineage under this name, but only to a DescribeConfigs that asks for it by name, so that
+/// no tool copies it as if it were a setting.
+pub const LINEAGE_SETTING: &str = "ringlog.mirror.lineage";
+
+wire_structs! {
+    /// A source topic that feeds a topic here, partition for partition.
+    pub struct Origin {
+        link_id: Uuid,
+        /// Its name at the source.
+        topic: String,
+        /// Its id at the source; nil if the source is too old to have one.
+        topic_id: Uuid,
+        /// How many it has at the source. A merged topic may have more.
+        partitions: i32,
+        /// Where each began when it was found; missing or -1 if that is not known. What is below was never lost.
+        start_offsets: Vec<i64>,
+        /// The clusters that its records have passed through, the source among them, in order of their ids.
+        lineage: Vec<String>,
+        /// The settings that follow the source, as it last had them.
+        settings: Vec<ConfigRecord>,
+        /// Why nothing more is ever copied from it.
+        halt: Option<Trouble>,
+    }
+}
+
+impl Origin {
+    pub fn properties(&self) -> Properties {
+        self.settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
+    }
+
+    /// For how long the source keeps a tombstone or a marker that it has no more use for, if it compacts.
+    pub fn delete_retention_ms(&self) -> Option<i64> {
+        let value = |name| Some(&self.settings.iter().find(|it| it.name == name)?.value);
+        value("cleanup.policy").filter(|policy| policy.contains("compact"))?;
+        value("delete.retention.ms")?.parse().ok()
+    }
+
+    /// Whether the source's ids show that `seen` is another topic of the same name.
+    pub fn is_replaced_by(&self, seen: &Self) -> bool {
+        !self.topic_id.is_nil() && !seen.topic_id.is_nil() && self.topic_id != seen.topic_id
+    }
+
+    /// This origin with what can change at the source as `seen` has it. A partition that is new there began at 0.
+    pub fn updated(&self, seen: Self) -> Self {
+        let partitions = self.partitions.max(seen.partitions);
+        let mut start_offsets = self.start_offsets.clone();
+        if partitions > self.partitions {
+            start_offsets.resize(self.partitions as usize, -1);
+            start_offsets.resize(partitions as usize, 0);
+        }
+        let topic_id = if self.topic_id.is_nil() { seen.topic_id } else { self.topic_id };
+        Self { topic_id, partitions, start_offsets, ..seen }
+    }
+}

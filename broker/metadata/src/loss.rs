@@ -1,0 +1,56 @@
+//! Offsets whose records no replica has any more. A partition keeps them until an operator acknowledges them.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::Partition;
+
+pub use ringlog_protocol::messages::losses::OffsetRange;
+
+/// The most ranges in a partition's state or in a proposal. Beyond that the last one is widened.
+pub const RANGES_MAX: usize = 32;
+
+/// The same offsets or, if they are very scattered, more, in order and in at most [`RANGES_MAX`] ranges.
+pub fn coalesced(ranges: impl IntoIterator<Item = Range<i64>>) -> Vec<OffsetRange> {
+    let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    let mut joined: Vec<OffsetRange> = Vec::new();
+    for range in ranges {
+        let is_full = joined.len() == RANGES_MAX;
+        match joined.last_mut() {
+            Some(last) if is_full || range.start <= last.end_offset => {
+                last.end_offset = last.end_offset.max(range.end);
+            }
+            _ => joined.push(range.into()),
+        }
+    }
+    joined
+}
+
+/// Ranges of offsets, as a sentence names them.
+pub struct Offsets<I>(pub I);
+
+impl<I: Iterator<Item = Range<i64>> + Clone> fmt::Display for Offsets<I> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("offsets")?;
+        self.0.clone().enumerate().try_for_each(|(number, range)| {
+            let separator = if number == 0 { "" } else { "," };
+            write!(formatter, "{separator} {} to {}", range.start, range.end - 1)
+        })
+    }
+}
+
+impl Partition {
+    pub fn lost_offsets(&self) -> impl Iterator<Item = Range<i64>> + Clone {
+        self.losses.iter().map(OffsetRange::offsets)
+    }
+
+    /// Whether all of `offsets` are known to be lost.
+    pub fn has_lost(&self, offsets: &Range<i64>) -> bool {
+        self.lost_offsets().any(|lost| lost.start <= offsets.start && offsets.end <= lost.end)
+    }
+
+    pub fn add_losses(&mut self, lost: impl IntoIterator<Item = Range<i64>>) {
+        self.losses = coalesced(self.lost_offsets().chain(lost));
+    }
+}

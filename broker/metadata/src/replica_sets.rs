@@ -1,0 +1,64 @@
+//! The edits by which the controller moves a replica between a partition's sets.
+//!
+//! A replica's claim to lead has four ranks. In sync, or *eligible*, it holds every committed record. *Last known*, it
+//! did so until it restarted uncleanly. Any other has no claim.
+
+use ringlog_common::trap::{Trap, guard};
+
+use crate::{NO_LEADER, Partition};
+
+impl Partition {
+    /// `node` stops following, and keeps what it has.
+    pub fn sideline(&mut self, node: i32) {
+        if take(&mut self.isr, node) {
+            self.eligible.push(node);
+        }
+    }
+
+    /// `node` may have lost the tail of its log.
+    pub fn distrust(&mut self, node: i32) {
+        if take(&mut self.isr, node) | take(&mut self.eligible, node) {
+            self.last_known.push(node);
+        }
+    }
+
+    /// The leader is to give way to the best replica, once that has caught up.
+    pub fn hand_over(&mut self) {
+        match guard(Trap::CatchUpBeforeHandover) {
+            // The controller chooses who.
+            true => self.successor = self.leader,
+            false => self.leader = NO_LEADER,
+        }
+    }
+
+    /// `node` has nothing of the log.
+    pub fn forget(&mut self, node: i32) {
+        for rank in [&mut self.isr, &mut self.eligible, &mut self.last_known] {
+            take(rank, node);
+        }
+    }
+
+    pub fn remove_replica(&mut self, node: i32) {
+        self.forget(node);
+        for list in [&mut self.replicas, &mut self.adding, &mut self.removing] {
+            take(list, node);
+        }
+    }
+
+    /// Replicas that are still being filled do not count, or adding one would stop writes until it had caught up.
+    pub fn set_min_isr(&mut self, wanted: i32) {
+        self.min_isr = wanted.min((self.replicas.len() - self.adding.len()) as i32);
+    }
+
+    /// Once the high watermark can move again, those outside the in-sync set fall behind it.
+    pub fn drop_lapsed_claims(&mut self) {
+        let is_writable = self.isr.len() >= self.min_isr as usize;
+        for rank in [&mut self.eligible, &mut self.last_known] {
+            rank.retain(|node| !is_writable && !self.isr.contains(node));
+        }
+    }
+}
+
+fn take(nodes: &mut Vec<i32>, node: i32) -> bool {
+    nodes.iter().position(|&other| other == node).map(|place| nodes.remove(place)).is_some()
+}

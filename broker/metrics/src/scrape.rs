@@ -1,0 +1,147 @@
+//! From what the quorum, the shards and the counts of incidents say, to series.
+
+use std::collections::BTreeMap;
+
+use ringlog_common::incident::Incident;
+use ringlog_metadata::{Broker, Image};
+use ringlog_quorum::Standing;
+use ringlog_shard::Latencies;
+
+use super::lag::GroupLag;
+use super::page::{Page, label};
+use super::survey::{ShardSurvey, Survey, TopicSurvey};
+use super::{catalog as metric, mirroring};
+
+pub(super) fn add_standing(page: &mut Page, node_id: i32, standing: &Standing) {
+    let image = &standing.image;
+    let (cluster_id, version) = (label(image.cluster_id_text()), label(env!("CARGO_PKG_VERSION")));
+    page.add(metric::NODE, [&label(node_id), &cluster_id, &version], true);
+    page.add(metric::CONTROLLER_ACTIVE, [], standing.is_active_controller);
+    page.add(metric::CONTROLLER_KNOWN, [], standing.leader.is_some());
+    page.add(metric::CONTROLLER_TERM, [], standing.term);
+    page.add(metric::METADATA_VERSION, [], image.version());
+    if !standing.is_active_controller {
+        return;
+    }
+    let state_of = |broker: &Broker| match broker {
+        Broker { fenced: true, .. } => "fenced",
+        Broker { shutting_down: true, .. } => "stopping",
+        _ => "active",
+    };
+    for state in ["active", "fenced", "stopping"] {
+        let count = image.brokers().filter(|broker| state_of(broker) == state).count();
+        page.add(metric::BROKERS, [&label(state)], count);
+    }
+    page.add(metric::TOPICS, [], image.topics().len());
+    page.add(metric::PARTITIONS, [], image.topics().map(|it| it.partitions.len()).sum::<usize>());
+    page.add(metric::OFFLINE, [], image.leaderless().count());
+    page.add(metric::WITH_LOSSES, [], image.with_losses().count());
+    mirroring::add_links(page, image);
+}
+
+pub(super) fn add_incidents(page: &mut Page) {
+    for (metric, incident) in [
+        (metric::FAILED_AUTHENTICATIONS, Incident::FailedAuthentication),
+        (metric::DENIALS, Incident::Denial),
+        (metric::THROTTLINGS, Incident::Throttling),
+        (metric::REFUSED_CONNECTIONS, Incident::RefusedConnection),
+        (metric::DROPPED_CONNECTIONS, Incident::DroppedConnection),
+        (metric::DAMAGED_LOGS, Incident::Damage),
+        (metric::STORAGE_ERRORS, Incident::StorageError),
+    ] {
+        page.add(metric, [], incident.total());
+    }
+}
+
+pub(super) fn add_survey(page: &mut Page, survey: &Survey) {
+    add_shards(page, &survey.shards);
+    add_requests(page, &survey.shards);
+    add_topics(page, survey);
+    add_replicas(page, &survey.shards, &survey.image);
+    add_groups(page, &survey.groups);
+    mirroring::add_copies(page, survey);
+    page.add(metric::UNLOADED_COORDINATORS, [], survey.unloaded_coordinators);
+}
+
+fn add_shards(page: &mut Page, shards: &[ShardSurvey]) {
+    for (index, shard) in shards.iter().enumerate() {
+        let labels = [&label(index)];
+        page.add(metric::SHARD_CPU, labels, shard.cpu.as_secs_f64());
+        page.add(metric::SHARD_REQUESTS, labels, shard.counts.request_count());
+        page.add(metric::SHARD_RECEIVED, labels, shard.counts.received_bytes);
+        page.add(metric::SHARD_SENT, labels, shard.counts.sent_bytes);
+        page.add(metric::SHARD_CONNECTIONS, labels, shard.connections);
+        page.add(metric::SHARD_REPLICAS, labels, shard.replicas.len());
+        page.add(metric::SHARD_LEADERS, labels, shard.leaders());
+    }
+    let sum = |of: fn(&ShardSurvey) -> u64| shards.iter().map(of).sum::<u64>();
+    page.add(metric::REPLICATED_IN, [], sum(|shard| shard.counts.replicated_in_bytes));
+    page.add(metric::REPLICATED_OUT, [], sum(|shard| shard.counts.replicated_out_bytes));
+    let failed = |shard: &ShardSurvey| {
+        (shard.failed_replicas + shard.replicas.iter().filter(|it| it.is_poisoned).count()) as u64
+    };
+    page.add(metric::FAILED_REPLICAS, [], sum(failed));
+}
+
+fn add_requests(page: &mut Page, shards: &[ShardSurvey]) {
+    let (mut requests, mut errors) = (BTreeMap::<_, Latencies>::new(), BTreeMap::<_, u64>::new());
+    for ShardSurvey { counts, .. } in shards {
+        counts.requests.iter().for_each(|(api, it)| requests.entry(api).or_default().add(it));
+        counts.errors.iter().for_each(|(key, count)| *errors.entry(key).or_default() += count);
+    }
+    for (api, latencies) in requests {
+        page.add_histogram(metric::REQUEST_DURATION, label(api), latencies);
+    }
+    for ((api, error), count) in errors {
+        page.add(metric::REQUEST_ERRORS, [&label(api), &label(format_args!("{error:?}"))], count);
+    }
+}
+
+fn add_topics(page: &mut Page, survey: &Survey) {
+    for (name, TopicSurvey { traffic, .. }) in &survey.topics {
+        let labels = [&label(name)];
+        page.add(metric::APPENDED_BYTES, labels, traffic.appended.bytes);
+        page.add(metric::APPENDED_RECORDS, labels, traffic.appended.records);
+        page.add(metric::FETCHED_BYTES, labels, traffic.fetched.bytes);
+        page.add(metric::FETCHED_RECORDS, labels, traffic.fetched.records);
+    }
+    let sum = |of: fn(&TopicSurvey) -> usize| survey.topics.values().map(of).sum::<usize>();
+    page.add(metric::UNDER_REPLICATED, [], sum(|topic| topic.under_replicated));
+    page.add(metric::UNDER_MIN_ISR, [], sum(|topic| topic.under_min_isr));
+}
+
+fn add_replicas(page: &mut Page, shards: &[ShardSurvey], image: &Image) {
+    for replica in shards.iter().flat_map(|shard| &shard.replicas) {
+        let Some(topic) = image.topic_by_id(replica.key.topic_id) else { continue };
+        let labels = [&label(&topic.name), &label(replica.key.index)];
+        page.add(metric::PARTITION_SIZE, labels, replica.size_bytes);
+        if let Some(end_offset) = replica.end_offset {
+            page.add(metric::PARTITION_START, labels, replica.start_offset);
+            page.add(metric::PARTITION_END, labels, end_offset);
+            page.add(metric::PARTITION_STABLE, labels, replica.stable_offset);
+        }
+    }
+}
+
+fn add_groups(page: &mut Page, groups: &[GroupLag]) {
+    let mut unknown = 0_usize;
+    for group in groups {
+        let group_id = label(&group.group_id);
+        page.add(metric::GROUP_MEMBERS, [&group_id], group.member_count);
+        for topic in &group.topics {
+            let name = label(&topic.name);
+            if let Some(lag) = topic.total() {
+                page.add(metric::GROUP_LAG, [&group_id, &name], lag);
+            }
+            for partition in &topic.partitions {
+                let labels = [&group_id, &name, &label(partition.index)];
+                page.add(metric::GROUP_OFFSET, labels, partition.committed);
+                match partition.lag {
+                    Some(lag) => page.add(metric::GROUP_PARTITION_LAG, labels, lag),
+                    None => unknown += 1,
+                }
+            }
+        }
+    }
+    page.add(metric::UNKNOWN_LAGS, [], unknown);
+}

@@ -1,0 +1,85 @@
+//! Times a connection's requests, from the read that completes them until their answers are handed to the socket. Those
+//! that arrive together and leave together share two readings of the clock, so the cost falls as the load rises.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use ringlog_protocol::{ApiKey, ErrorCode};
+use ringlog_shard::Shard;
+
+/// Followers wait on purpose, and would drown out what consumers see.
+const FOLLOWER_FETCH: &str = "FetchByFollower";
+
+/// How a request has ended.
+#[derive(Clone, Copy)]
+pub struct Answered {
+    pub api: ApiKey,
+    /// The first error anywhere in the response.
+    pub error: ErrorCode,
+}
+
+/// It also counts as one of its shard's connections, for as long as it lives.
+pub struct Stopwatch {
+    shard: Rc<Shard>,
+    /// `None` while the meter is off.
+    received_at: Option<Instant>,
+    /// Runs of answers to the same API, which have yet to be sent.
+    unsent: Vec<(&'static str, u64)>,
+}
+
+impl Stopwatch {
+    pub fn new(shard: Rc<Shard>) -> Self {
+        shard.meter().connections.update(|count| count + 1);
+        Self { shard, received_at: None, unsent: Vec::new() }
+    }
+
+    #[inline]
+    pub fn received(&mut self, bytes: usize) {
+        self.shard.meter().count(|counts| {
+            counts.received_bytes += bytes as u64;
+            self.received_at = Some(Instant::now());
+        });
+    }
+
+    #[inline]
+    pub fn answered(
+        &mut self,
+        Answered { api, error }: Answered,
+        is_follower: impl FnOnce() -> bool,
+    ) {
+        if self.received_at.is_none() {
+            return;
+        }
+        let api = match api {
+            ApiKey::FETCH if is_follower() => FOLLOWER_FETCH,
+            _ => api.name().unwrap_or("Unnamed"),
+        };
+        match self.unsent.last_mut() {
+            Some((last, count)) if *last == api => *count += 1,
+            _ => self.unsent.push((api, 1)),
+        }
+        if error.is_error() {
+            self.shard.meter().count(|counts| *counts.errors.entry((api, error)).or_default() += 1);
+        }
+    }
+
+    #[inline]
+    pub fn sending(&mut self, bytes: usize) {
+        let Some(received_at) = self.received_at.filter(|_| !self.unsent.is_empty()) else {
+            return;
+        };
+        let latency = received_at.elapsed();
+        self.shard.meter().count(|counts| {
+            counts.sent_bytes += bytes as u64;
+            for (api, count) in self.unsent.drain(..) {
+                counts.requests.entry(api).or_default().record(latency, count);
+            }
+        });
+    }
+}
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        self.shard.meter().connections.update(|count| count - 1);
+    }
+}

@@ -1,0 +1,218 @@
+//! What any node does for an operator: adding a link after a look at its source, and putting a status together.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use ringlog_client::Properties;
+use ringlog_common::clock::now_ms;
+use ringlog_controller::{AddLink, AlterLink, Refusal, Ruling, check_link};
+use ringlog_metadata::{Image, Link, LinkMode, LinkState, Notice, SourceSetting, Trouble};
+use ringlog_shard::Shard;
+
+use super::equipment::Equipment;
+use super::plan::discovery::{Moves, Survey};
+use super::plan::standing::standings;
+use super::plan::unmatched;
+use super::source::Chart;
+use super::wire::{
+    AddLinkResponse, CopyReport, InspectLinksRequest, InspectLinksResponse, LinkStatus, Outlook,
+};
+use super::{commands, peers, posts};
+
+/// The topics that match exist when this returns, so that a link in the other direction finds them and is refused.
+pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Refusal> {
+    check_link(&link)?;
+    let mut link = Link { source_cluster_id: String::new(), ..link };
+    let mut equipment = Equipment::of(&Arc::new(link.clone())).await.map_err(Refusal::Request)?;
+    let mut problems = Vec::from_iter(groups_cannot_follow(&link));
+    let seen = match look(&mut equipment, &link).await {
+        Ok(seen) => Some(seen),
+        Err(problem) if problem.kind == Trouble::Unreachable => {
+            problems.push(problem);
+            None
+        }
+        Err(problem) => return Err(Refusal::Request(problem.detail)),
+    };
+    if let Some((chart, survey)) = &seen {
+        let own_id = shard.image().cluster_id_text();
+        // The controller has better words for a link to this cluster itself.
+        if chart.cluster_id != own_id {
+            survey
+                .topics
+                .iter()
+                .try_for_each(|topic| ringlog_controller::check_is_no_loop(&topic, &own_id))?;
+        }
+        link.source_cluster_id.clone_from(&chart.cluster_id);
+    }
+
+    let name = link.name.clone();
+    let ruling = shard.command(&AddLink { link }, 0).await?;
+    let added = shard.image().links().named(&name).cloned();
+    let Some(link) = added.filter(|_| ruling.error_code.is_ok()) else {
+        return Ok(AddLinkResponse { ruling, topics: Vec::new() });
+    };
+    if let Some((chart, survey)) = seen {
+        let mut moves = Moves { new: survey.topics, ..Moves::default() };
+        let followed =
+            commands::follow(shard, &link, &equipment.source, &chart, &mut moves, |_| false).await;
+        problems.extend(survey.problems);
+        problems.extend(followed.unwrap_or_else(|problem| vec![problem]));
+        problems.extend(left_out(&equipment, &link, &chart).await);
+    }
+    let image = shard.image();
+    let mut topics: Vec<_> =
+        image.mirrored_by(link.id).map(|(it, _)| it.name.to_string()).collect();
+    topics.sort_unstable();
+    let warning = warn_of_exposure(shard, &name, &link.source_settings);
+    Ok(AddLinkResponse { ruling: Ruling { problems, warning, ..ruling }, topics })
+}
+
+async fn look(equipment: &mut Equipment, link: &Link) -> Result<(Chart, Survey), Notice> {
+    let chart = equipment.source.chart(&equipment.selection).await?;
+    let survey = equipment.source.survey(link, &chart, &HashMap::default()).await?;
+    Ok((chart, survey))
+}
+
+/// What the link's patterns miss.
+async fn left_out(equipment: &Equipment, link: &Link, chart: &Chart) -> Vec<Notice> {
+    let mut problems = unmatched::topics(&link.topics, &chart.topic_names().collect());
+    if link.follows_groups() {
+        let (groups, failures) = equipment.followed_groups(chart, false).await;
+        problems.extend(unmatched::groups(link, groups.len()).filter(|_| failures.is_empty()));
+    }
+    problems.extend(unmatched::unfollowed(&equipment.unfollowed_groups(chart).await.0));
+    problems
+}
+
+/// A new way to the source is tried first, so that a slip does not stop a link that works.
+pub async fn alter(shard: &Rc<Shard>, mut change: AlterLink) -> Result<Ruling, Refusal> {
+    change.resolutions.iter_mut().for_each(|resolution| resolution.time_ms = now_ms());
+    let mut problems = Vec::new();
+    let known = shard.image().links().named(&change.name).cloned();
+    if let Some(known) = known.filter(|_| {
+        change.source.is_some() || change.source_settings.is_some() || change.groups.is_some()
+    }) {
+        let link = Arc::new(change.applied_to(&known));
+        check_link(&link)?;
+        let Equipment { mut source, selection, .. } =
+            Equipment::of(&link).await.map_err(Refusal::Request)?;
+        match source.chart(&selection).await {
+            Ok(chart) if [&*chart.cluster_id, ""].contains(&&*link.source_cluster_id) => {}
+            Ok(_) => {
+                let reason = "that source is another cluster than the link's; add a link for it";
+                return Err(Refusal::Request(reason.to_owned()));
+            }
+            Err(problem) if problem.kind == Trouble::Unreachable => problems.push(problem),
+            Err(problem) => return Err(Refusal::Request(problem.detail)),
+        }
+    }
+    let ruling = shard.command(&change, 0).await?;
+    let stored = change.source_settings.filter(|_| ruling.error_code.is_ok());
+    let warning = stored.and_then(|settings| warn_of_exposure(shard, &change.name, &settings));
+    Ok(Ruling { problems, warning, ..ruling })
+}
+
+/// Logs a warning and returns it, if `settings` have secrets that reach other nodes unencrypted.
+fn warn_of_exposure(shard: &Shard, name: &str, settings: &[SourceSetting]) -> Option<String> {
+    let config = shard.config();
+    let is_exposed = config.quorum.expects_peers() && !config.peers.controllers.protocol.uses_tls();
+    let has_secrets = settings.iter().any(|given| Properties::is_secret(&given.name));
+    (is_exposed && has_secrets).then(|| {
+        let warning = format!(
+            "the password or key of the link {name} goes from node to node unencrypted, since the \
+             controllers' listener has no TLS. Give it SSL or SASL_SSL in \
+             listener.security.protocol.map, and then replace the secret"
+        );
+        tracing::warn!("{warning}");
+        warning
+    })
+}
+
+/// Answers another node for this one.
+pub async fn inspect(shard: &Rc<Shard>, request: &InspectLinksRequest) -> InspectLinksResponse {
+    if !request.asks_planners {
+        return peers::own_copies(shard, request).await;
+    }
+    let outlooks = posts::outlooks(shard, &request.link_ids).await;
+    InspectLinksResponse { outlooks, ..Default::default() }
+}
+
+/// The link of this name, or all. The sources are asked first, so that a lag of zero is never old news.
+pub async fn describe(shard: &Rc<Shard>, name: Option<&str>) -> Vec<LinkStatus> {
+    let is_wanted = |link: &&Arc<Link>| name.is_none_or(|name| link.name == name);
+    let image = shard.image();
+    let link_ids: Vec<_> = image.links().iter().filter(is_wanted).map(|link| link.id).collect();
+    if link_ids.is_empty() {
+        return Vec::new();
+    }
+    let request = InspectLinksRequest { link_ids, asks_planners: true, asks_outcomes: false };
+    let outlooks = match posts::planning_node(&image) {
+        Some(id) if id == shard.config().node_id => inspect(shard, &request).await.outlooks,
+        Some(id) => peers::ask(shard, id, &request).await.unwrap_or_default().outlooks,
+        None => Vec::new(),
+    };
+    let copies =
+        peers::gather_copies(shard, InspectLinksRequest { asks_planners: false, ..request }).await;
+
+    let image = shard.image();
+    let mut links: Vec<_> = image.links().iter().filter(is_wanted).collect();
+    links.sort_unstable_by_key(|link| &link.name);
+    let outlook_of = |link: &Link| outlooks.iter().find(|outlook| outlook.link_id == link.id);
+    links.into_iter().map(|link| status(&image, link, outlook_of(link), &copies)).collect()
+}
+
+fn status(
+    image: &Image,
+    link: &Link,
+    outlook: Option<&Outlook>,
+    copies: &[CopyReport],
+) -> LinkStatus {
+    let is_promoted = link.state == LinkState::Promoted;
+    let stored = image.links().notices(link.id);
+    let notices = stored.kept.into_iter();
+    let notices: Vec<_> =
+        notices.filter(|it| !is_promoted || it.kind != Trouble::NotPromoted).collect();
+
+    let mut problems = Vec::new();
+    if is_promoted {
+        problems.extend(outlook.into_iter().flat_map(|outlook| outlook.problems.clone()));
+    } else {
+        let detail = "the link's planner has not reported yet, so the figures may be old";
+        let unheard = || vec![Notice::new(Trouble::Unreachable, "", detail)];
+        problems.extend(outlook.map_or_else(unheard, |outlook| outlook.problems.clone()));
+        // When the whole source is away, every partition says so too.
+        let is_away =
+            problems.iter().any(|it| it.kind == Trouble::Unreachable && it.topic.is_empty());
+        let of_partitions = copies.iter().filter(|copy| copy.link_id == link.id);
+        let of_partitions = of_partitions.filter_map(|copy| copy.problem.clone());
+        problems.extend(of_partitions.filter(|it| !is_away || it.kind != Trouble::Unreachable));
+        problems.extend(groups_cannot_follow(link));
+    }
+    // A halt outlasts its notice, which others can push out.
+    let told: HashSet<_> = notices.iter().map(|notice| (notice.kind, &*notice.topic)).collect();
+    problems.extend(image.mirrored_by(link.id).filter_map(|(topic, origin)| {
+        let kind = origin.halt.filter(|&kind| !told.contains(&(kind, &*topic.name)))?;
+        Some(Notice::new(kind, &topic.name, "the copy is left as it is, and gets nothing more"))
+    }));
+    let mut seen = HashSet::default();
+    problems.retain(|problem| seen.insert(problem.to_string()));
+
+    let source_ends = outlook.map_or(&[][..], |outlook| &outlook.source_ends);
+    let (source_settings, resolutions, promoted_topics) = Default::default();
+    let unfollowed_groups = outlook.filter(|_| !is_promoted).map(|it| it.unfollowed_groups.clone());
+    LinkStatus {
+        unfollowed_groups: unfollowed_groups.unwrap_or_default(),
+        link: Link { source_settings, resolutions, promoted_topics, ..link.clone() },
+        partitions: standings(image, link.id, copies, source_ends),
+        problems,
+        notices,
+        notices_dropped: stored.dropped,
+    }
+}
+
+fn groups_cannot_follow(link: &Link) -> Option<Notice> {
+    let detail = "group offsets cannot follow a link that merges, since records get new offsets";
+    let is_asked = link.groups.is_some() && link.mode == LinkMode::Merge;
+    is_asked.then(|| Notice::new(Trouble::Group, "", detail))
+}

@@ -1,0 +1,166 @@
+//! Makes a source's batches fit for an exact copy, without I/O and without looking inside them. They get the leader
+//! epoch of the log here, and a producer id that no producer here has. Two kinds of batch are added, and only at
+//! offsets where the source has nothing: markers that end [transactions whose own markers are lost](super::orphans), and
+//! an empty batch that moves the log's end.
+
+use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
+use ringlog_protocol::batch::{
+    self, Batch, BatchError, BatchHeader, Marker, NO_TIMESTAMP, ProducerStamp, Scratch,
+};
+
+use super::orphans::{Fate, Orphans, Undecided, mirrored_id};
+
+/// Offsets beyond this could overflow, and no log gets there by being written.
+pub(super) const OFFSET_LIMIT: i64 = 1 << 62;
+
+/// Why the bytes from `position` on were not taken.
+#[derive(Debug, PartialEq)]
+pub(super) struct Flaw {
+    pub(super) position: usize,
+    pub(super) cause: Cause,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum Cause {
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("its offsets, {first} to {last}, do not follow those before it")]
+    Offsets { first: i64, last: i64 },
+    #[error(transparent)]
+    Undecided(#[from] Undecided),
+}
+
+impl Flaw {
+    pub(super) fn old_format(&self) -> Option<i8> {
+        match self.cause {
+            Cause::Batch(BatchError::OldFormat(format)) => Some(format),
+            _ => None,
+        }
+    }
+}
+
+/// Refuses a batch that begins below `lowest_offset`, or whose offsets are impossible.
+pub(super) fn check_offsets(header: &BatchHeader, lowest_offset: i64) -> Result<(), Cause> {
+    let (first, last) = (header.base_offset(), header.last_offset());
+    let is_sound = lowest_offset <= first && first <= last && last < OFFSET_LIMIT;
+    if is_sound { Ok(()) } else { Err(Cause::Offsets { first, last }) }
+}
+
+/// Collects batches that can be appended to a log as they are.
+pub(super) struct Restamper<'a> {
+    output: &'a mut Vec<u8>,
+    /// Of the log, once it has the output.
+    pub(super) end_offset: i64,
+    /// The highest timestamp among the source's batches.
+    pub(super) newest_ms: i64,
+    leader_epoch: i32,
+    orphans: &'a mut Orphans,
+    now_ms: i64,
+}
+
+impl<'a> Restamper<'a> {
+    pub(super) fn new(
+        output: &'a mut Vec<u8>,
+        end_offset: i64,
+        leader_epoch: i32,
+        orphans: &'a mut Orphans,
+        now_ms: i64,
+    ) -> Self {
+        output.clear();
+        Self { output, end_offset, newest_ms: NO_TIMESTAMP, leader_epoch, orphans, now_ms }
+    }
+
+    /// Takes the answer to a fetch from `fetch_offset`, as far as it is sound.
+    pub(super) fn take(&mut self, records: &[u8], fetch_offset: i64) -> Result<(), Flaw> {
+        let mut position = 0;
+        for batch in batch::batches(records) {
+            let take = |batch| self.take_one(batch, &records[position..], fetch_offset);
+            let taken = batch.map_err(Cause::from).and_then(take);
+            position += taken.map_err(|cause| Flaw { position, cause })?;
+        }
+        Ok(())
+    }
+
+    /// `rest` are the batches from this one on.
+    fn take_one(
+        &mut self,
+        batch: Batch<'_>,
+        rest: &[u8],
+        fetch_offset: i64,
+    ) -> Result<usize, Cause> {
+        let header = batch.header();
+        check_offsets(header, self.end_offset)?;
+        let is_partly_deleted = header.base_offset() < fetch_offset;
+        // The log checks the others, but these get a new checksum, which would hide the damage.
+        if header.has_producer_id() || is_partly_deleted {
+            batch.verify_checksum()?;
+        }
+        self.end_orphans(header.base_offset(), rest)?;
+        let start = self.output.len();
+        match self.orphans.take_for(header) {
+            // Compaction has emptied the marker, or it may be that of a later transaction.
+            Some(orphan)
+                if header.is_control() && (header.record_count() == 0 || orphan.is_deferred) =>
+            {
+                if orphan.fate == Fate::Unknown {
+                    return Err(Undecided::Outcome(orphan).into());
+                }
+                let marker = Marker { producer_epoch: header.producer_epoch(), ..orphan.marker() };
+                self.output.extend(marker.to_batch(self.now_ms));
+            }
+            _ if is_partly_deleted => {
+                let scratch = &mut Scratch::new();
+                batch::retain(batch, None, scratch, self.output, |it| it.offset >= fetch_offset)?;
+            }
+            _ => self.output.extend_from_slice(batch.as_bytes()),
+        }
+        self.stamp(start, header.base_offset());
+        self.newest_ms = self.newest_ms.max(header.max_timestamp());
+        Ok(header.size_bytes())
+    }
+
+    /// Gives the orphans their markers, if there is a gap below `limit_offset`. `following` are the batches after it.
+    #[inline]
+    pub(super) fn end_orphans(
+        &mut self,
+        limit_offset: i64,
+        following: &[u8],
+    ) -> Result<(), Undecided> {
+        if limit_offset > self.end_offset {
+            for orphan in self.orphans.take_for_gap(limit_offset - self.end_offset, following)? {
+                let start = self.output.len();
+                self.output.extend(orphan.marker().to_batch(self.now_ms));
+                self.stamp(start, self.end_offset);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the log end at `offset`, with a batch like those that compaction has emptied.
+    pub(super) fn fill_to(&mut self, offset: i64) -> Result<(), Undecided> {
+        self.end_orphans(offset, &[])?;
+        if self.end_offset < offset {
+            let start = self.output.len();
+            self.output.extend(batch::placeholder(offset - 1, self.leader_epoch));
+            self.stamp(start, offset - 1);
+        }
+        Ok(())
+    }
+
+    /// Makes the batch from `start` to the end of the output the log's own.
+    fn stamp(&mut self, start: usize, base_offset: i64) {
+        let (header, payload) =
+            BatchHeader::split_mut(&mut self.output[start..]).expect("a whole batch");
+        header.set_base_offset(base_offset);
+        header.set_partition_leader_epoch(self.leader_epoch);
+        if (0..FIRST_MIRRORED_PRODUCER_ID).contains(&header.producer_id()) {
+            let (epoch, base_sequence) = (header.producer_epoch(), header.base_sequence());
+            let id = mirrored_id(header.producer_id());
+            header.restamp_producer(ProducerStamp { id, epoch, base_sequence }, payload);
+        }
+        self.end_offset = header.next_offset();
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,161 @@
+//! How far a copy is behind its source. The lag in time is the age of the latest moment that the copy is known to be
+//! complete for: when it was last level with the source, or the timestamp of the newest record that it took.
+
+use std::collections::VecDeque;
+
+use ringlog_metadata::{Notice, PartitionKey};
+use uuid::Uuid;
+
+use crate::wire::TransactionOutcome;
+
+/// How many appends may wait for the high watermark before the newest are counted as one.
+const UNREPLICATED_MAX: usize = 64;
+
+/// One link's progress in one partition. Offsets are the source's.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    pub link_id: Uuid,
+    pub key: PartitionKey,
+    /// All below it is on the in-sync replicas here, or was never to be had.
+    pub(crate) copied_offset: i64,
+    /// The high watermark as last heard, or -1. A merging link stays behind it while a transaction is open.
+    pub(crate) source_end_offset: i64,
+    /// A difference of offsets, so it counts markers and what compaction has removed too.
+    pub lag_records: i64,
+    pub lag_ms: i64,
+    /// Whether the source has been found to be the log that was copied, with no break in touch since, and no earlier
+    /// leader here can have shown a higher offset.
+    pub(crate) is_verified: bool,
+    /// Whether copying has ended, no transaction is open, and all of that is replicated.
+    pub(crate) is_sealed: bool,
+    /// What holds it up at the moment.
+    pub problem: Option<Notice>,
+    /// -1 if the log cannot be seen.
+    pub(crate) open_transactions: i32,
+    /// Whether the log here has records of this source.
+    pub(crate) has_records: bool,
+    /// How long ago the source's topic was last known to be the one that was copied, or -1 if that is in doubt.
+    pub(crate) verified_age_ms: i64,
+    pub(crate) outcomes: Vec<TransactionOutcome>,
+}
+
+#[derive(Default)]
+pub(super) struct Gauge {
+    source_end_offset: Option<i64>,
+    started_ms: i64,
+    complete_ms: Option<i64>,
+    /// When the copy was last known to have nothing.
+    empty_ms: Option<i64>,
+    /// In merge mode: ends of the log here, each with the position that it stands for.
+    unreplicated: VecDeque<(i64, i64)>,
+    replicated_position: Option<i64>,
+}
+
+impl Gauge {
+    pub(super) fn new(now_ms: i64) -> Self {
+        Self { started_ms: now_ms, ..Self::default() }
+    }
+
+    pub(super) fn source_end_offset(&self) -> i64 {
+        self.source_end_offset.unwrap_or(-1)
+    }
+
+    /// Takes the timestamp of the last record that an earlier leader copied.
+    pub(super) fn resume_from(&mut self, timestamp_ms: i64) {
+        self.took(timestamp_ms, self.started_ms);
+    }
+
+    pub(super) fn took(&mut self, newest_timestamp_ms: i64, now_ms: i64) {
+        if newest_timestamp_ms > 0 {
+            self.complete_ms = self.complete_ms.max(Some(newest_timestamp_ms.min(now_ms)));
+        }
+    }
+
+    pub(super) fn hear(&mut self, source_end_offset: i64) {
+        if source_end_offset >= 0 {
+            self.source_end_offset = Some(source_end_offset);
+        }
+    }
+
+    pub(super) fn note_empty(&mut self, now_ms: i64) {
+        self.empty_ms = Some(now_ms);
+    }
+
+    /// For how long, at most, the source may have had records that are not copied and bear on some that are.
+    pub(super) fn arrears_ms(&self, now_ms: i64) -> i64 {
+        now_ms - self.complete_ms.max(self.empty_ms).unwrap_or(0)
+    }
+
+    /// The source's end, as last heard, still held at `now_ms`.
+    pub(super) fn confirm(&mut self, position: i64, now_ms: i64) {
+        if self.source_end_offset.is_some_and(|end_offset| end_offset <= position) {
+            self.complete_ms = Some(now_ms);
+        }
+    }
+
+    /// Notes that `position` is reached once the high watermark is at `end_offset`.
+    pub(super) fn await_replication(&mut self, end_offset: i64, position: i64) {
+        self.unreplicated.truncate(UNREPLICATED_MAX - 1);
+        self.unreplicated.push_back((end_offset, position));
+    }
+
+    pub(super) fn replicated_position(&mut self, high_watermark: i64) -> Option<i64> {
+        let count = self.unreplicated.partition_point(|(end, _)| *end <= high_watermark);
+        if let Some((_, position)) = self.unreplicated.drain(..count).next_back() {
+            self.replicated_position = Some(position);
+        }
+        self.replicated_position
+    }
+
+    /// In records and in milliseconds. A source that is out of touch may have grown unseen, so time counts then too.
+    pub(super) fn lag(&self, position: i64, is_out_of_touch: bool, now_ms: i64) -> (i64, i64) {
+        let records = self.source_end_offset.map(|end_offset| (end_offset - position).max(0));
+        let age_ms = (now_ms - self.complete_ms.unwrap_or(self.started_ms)).max(0);
+        (records.unwrap_or(0), if records != Some(0) || is_out_of_touch { age_ms } else { 0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lag_in_time_runs_from_the_last_moment_that_the_copy_was_complete_for() {
+        let mut gauge = Gauge::new(50_000);
+        gauge.hear(10);
+        gauge.took(20_000, 50_000);
+        assert_eq!(gauge.lag(4, false, 51_000), (6, 31_000), "a backlog is as old as its records");
+        gauge.confirm(10, 52_000);
+        assert_eq!(gauge.lag(10, false, 60_000), (0, 0));
+        assert_eq!(gauge.lag(10, true, 60_000), (0, 8000), "silence proves nothing");
+        gauge.hear(15);
+        gauge.took(1000, 60_000);
+        gauge.confirm(12, 60_000);
+        assert_eq!(gauge.lag(12, false, 61_000), (3, 9000), "old timestamps do not add to it");
+    }
+
+    #[test]
+    fn old_records_put_a_copy_in_arrears_only_since_it_began() {
+        let mut gauge = Gauge::new(50_000);
+        gauge.took(20_000, 50_000);
+        assert_eq!(gauge.arrears_ms(51_000), 31_000);
+        gauge.note_empty(50_000);
+        assert_eq!(gauge.arrears_ms(51_000), 1000);
+    }
+
+    #[test]
+    fn an_end_below_zero_is_no_news() {
+        let mut gauge = Gauge::new(0);
+        [10, i64::MIN].into_iter().for_each(|offset| gauge.hear(offset));
+        assert_eq!(gauge.lag(4, false, 0).0, 6);
+    }
+
+    #[test]
+    fn a_merged_position_counts_once_it_is_replicated() {
+        let mut gauge = Gauge::new(0);
+        (1..=1000).for_each(|number| gauge.await_replication(10 * number, number));
+        assert_eq!(gauge.unreplicated.len(), UNREPLICATED_MAX);
+        let positions = [9, 25, 9999, 10_000].map(|offset| gauge.replicated_position(offset));
+        assert_eq!(positions, [None, Some(2), Some(63), Some(1000)]);
+    }
+}

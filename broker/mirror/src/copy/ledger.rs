@@ -1,0 +1,196 @@
+//! Where each source of a merged partition stands. The truth is the partition's bookmark in the metadata, and the
+//! batches from the bookmark's offset on, which a new leader reads. Saving a new bookmark now and then keeps that short,
+//! and lets retention and compaction have the batches before it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringlog_common::clock::now_ms;
+use ringlog_controller::{BookmarkDraft, FileNotices, SaveBookmarks};
+use ringlog_metadata::{Bookmark, BookmarkRecord, Notice, Place, Topic, Trouble};
+use ringlog_protocol::batch::{self, Scratch};
+use ringlog_replica::Denial;
+use ringlog_shard::{Partition, PartitionError, Shard};
+
+use super::merge;
+
+/// Each round costs a sync for every merged partition that has grown, and one of the metadata for the shard.
+pub(super) const BOOKMARK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How much of the log is in memory at a time while it is being read.
+const READ_BYTES: usize = 4 << 20;
+
+/// Keeps a command to the controller, and the syncs that wait for the disk threads, within bounds.
+const BOOKMARKS_AT_ONCE: usize = 256;
+
+pub(super) struct Ledger {
+    partition: Rc<Partition>,
+    leader_epoch: i32,
+    saved: RefCell<Option<Bookmark>>,
+    /// The next to be saved, once the log is durable as far as it says.
+    draft: RefCell<Option<Bookmark>>,
+    /// By source, as of the log's end.
+    places: RefCell<BTreeMap<i64, Place>>,
+    loading: async_lock::Mutex<()>,
+    is_loaded: Cell<bool>,
+}
+
+impl Ledger {
+    pub(super) fn new(partition: Rc<Partition>, topic: &Topic) -> Self {
+        Self {
+            leader_epoch: partition.leader_epoch(),
+            saved: RefCell::new(topic.bookmarks.get(&partition.key.index).cloned()),
+            draft: RefCell::default(),
+            places: RefCell::default(),
+            loading: async_lock::Mutex::new(()),
+            is_loaded: Cell::new(false),
+            partition,
+        }
+    }
+
+    /// The ledger must be loaded.
+    pub(super) fn place(&self, source_id: i64) -> Place {
+        let place = self.places.borrow().get(&source_id).cloned();
+        place.unwrap_or(Place { source_id, ..Place::default() })
+    }
+
+    pub(super) fn saved_place(&self, source_id: i64) -> Place {
+        let saved = self.saved.borrow();
+        let mut places = saved.iter().flat_map(|bookmark| &bookmark.places);
+        places.find(|place| place.source_id == source_id).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn saved_offset(&self) -> i64 {
+        self.saved.borrow().as_ref().map_or(0, |bookmark| bookmark.offset)
+    }
+
+    /// Must come with every append, before any wait.
+    pub(super) fn set(&self, place: Place) {
+        self.places.borrow_mut().insert(place.source_id, place);
+    }
+
+    /// Must have succeeded before anything is appended.
+    pub(super) async fn load(&self, shard: &Shard) -> Result<(), PartitionError> {
+        let _loading = self.loading.lock().await;
+        if self.is_loaded.get() {
+            return Ok(());
+        }
+        let saved = self.saved.borrow().clone();
+        let Bookmark { offset, places } = saved.clone().unwrap_or_default();
+        places.into_iter().for_each(|place| self.set(place));
+        let mut offset = offset.max(self.partition.log()?.start_offset());
+        while let Some((places, next_offset)) =
+            shard.examine(&self.partition, offset, READ_BYTES, read_places).await?
+        {
+            places.into_iter().for_each(|place| self.set(place));
+            offset = next_offset.max(offset + 1);
+        }
+
+        // Nothing is kept for a partition without a bookmark, nor read below one that an unclean election has left
+        // beyond the end.
+        let current = self.bookmark()?;
+        let lost = current.offset..self.saved_offset();
+        if saved.is_none() || !lost.is_empty() {
+            self.report_loss(shard, lost).await?;
+            save(shard, vec![(self, current.clone())]).await;
+            if *self.saved.borrow() != Some(current) {
+                return Err(Denial::NotLeader.into());
+            }
+        }
+        self.is_loaded.set(true);
+        Ok(())
+    }
+
+    /// Tells each link that the log no longer has these `offsets`, if there are any. Whose records they were is not
+    /// known, so they cannot be merged again without repeating others.
+    async fn report_loss(&self, shard: &Shard, offsets: Range<i64>) -> Result<(), PartitionError> {
+        let (image, key) = (shard.image(), self.partition.key);
+        let topic = image.topic_by_id(key.topic_id).filter(|_| !offsets.is_empty());
+        let Some(topic) = topic else { return Ok(()) };
+        let detail = "this cluster has lost the merged records that had these offsets here, as after an \
+                      unclean election. They are not merged again";
+        let notice = Notice {
+            partition: key.index,
+            first_offset: offsets.start,
+            end_offset: offsets.end,
+            time_ms: now_ms(),
+            ..Notice::new(Trouble::Lost, &topic.name, detail)
+        };
+        for origin in topic.origins.iter().filter(|origin| key.index < origin.partitions) {
+            let (link_id, notices) = (origin.link_id, vec![notice.clone()]);
+            if shard.command(&FileNotices { link_id, notices, halts: None }, 0).await.is_err() {
+                return Err(Denial::NotLeader.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn bookmark(&self) -> Result<Bookmark, PartitionError> {
+        let offset = self.partition.log()?.end_offset();
+        Ok(Bookmark { offset, places: self.places.borrow().values().cloned().collect() })
+    }
+
+    /// Says whether there is anything to save. A draft that is waiting stays, or a busy log would never get one saved.
+    fn prepare_draft(&self) -> bool {
+        let is_news = |current: &Bookmark| self.saved.borrow().as_ref() != Some(current);
+        let draft = self.draft.take().or_else(|| self.bookmark().ok().filter(is_news));
+        self.draft.replace(draft);
+        self.draft.borrow().is_some()
+    }
+
+    /// The draft, if neither a change of leader nor a power cut can take the records that it counts.
+    fn take_durable_draft(&self) -> Option<Bookmark> {
+        let log = self.partition.log().ok()?;
+        let durable_offset = log.synced_offset().min(log.high_watermark());
+        self.draft.borrow_mut().take_if(|draft| draft.offset <= durable_offset)
+    }
+}
+
+/// The place of each source after these batches, and the offset that follows them.
+fn read_places(bytes: &[u8]) -> (Vec<Place>, i64) {
+    let (mut last_batches, mut next_offset) = (BTreeMap::new(), 0);
+    for batch in batch::batches(bytes).map_while(Result::ok) {
+        last_batches.insert(batch.header().producer_id(), batch);
+        next_offset = batch.header().next_offset();
+    }
+    let scratch = &mut Scratch::new();
+    let places = last_batches.into_values().filter_map(|batch| merge::place_after(batch, scratch));
+    (places.collect(), next_offset)
+}
+
+/// Moves the bookmarks on, as far as that is safe. What fails is left to the next round.
+pub(super) async fn save_bookmarks(shard: &Shard, ledgers: &[Rc<Ledger>]) {
+    for chunk in ledgers.chunks(BOOKMARKS_AT_ONCE) {
+        let mut due = Vec::new();
+        for ledger in chunk {
+            if ledger.load(shard).await.is_ok() && ledger.prepare_draft() {
+                due.push(&**ledger);
+            }
+        }
+        for sync in due.iter().map(|ledger| shard.sync(&ledger.partition)).collect::<Vec<_>>() {
+            let _found_unsynced_below = sync.await;
+        }
+        let drafts = due.into_iter().filter_map(|it| Some((it, it.take_durable_draft()?)));
+        save(shard, drafts.collect()).await;
+    }
+}
+
+async fn save(shard: &Shard, bookmarks: Vec<(&Ledger, Bookmark)>) {
+    if bookmarks.is_empty() {
+        return;
+    }
+    let draft = |(ledger, bookmark): &(&Ledger, Bookmark)| {
+        let (key, bookmark) = (ledger.partition.key, bookmark.clone());
+        let record = BookmarkRecord { topic_id: key.topic_id, index: key.index, bookmark };
+        BookmarkDraft { leader_epoch: ledger.leader_epoch, record }
+    };
+    let outcome =
+        shard.command(&SaveBookmarks { drafts: bookmarks.iter().map(draft).collect() }, 0);
+    let are_saved = outcome.await.map(|outcome| outcome.are_saved).unwrap_or_default();
+    for ((ledger, bookmark), _) in bookmarks.into_iter().zip(are_saved).filter(|(_, is)| *is) {
+        ledger.saved.replace(Some(bookmark));
+    }
+}

@@ -1,0 +1,242 @@
+//! Makes a source's committed records into batches for a merged partition, without I/O. Each record gets a header that
+//! names its origin, and each batch the producer id that stands for its source. So the last batch of a source says how
+//! far that source has been merged, and is stored, replicated and truncated together with that fact.
+
+use std::io::Write;
+
+use ringlog_client::unstable::Aborted;
+use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
+use ringlog_metadata::Place;
+use ringlog_protocol::Compression;
+use ringlog_protocol::batch::{
+    self, Batch, BatchBuilder, BatchHeader, Header, NO_TIMESTAMP, ProducerStamp, Record, Scratch,
+    checksum,
+};
+use ringlog_protocol::messages::fetch::AbortedTransaction;
+
+use super::exact::{Cause, Flaw, check_offsets};
+use super::witness::Witness;
+
+/// Its value is `CLUSTER/TOPIC/PARTITION/OFFSET`.
+const ORIGIN_HEADER: &[u8] = b"ringlog.origin";
+
+/// One run stops when its records take this much before compression. The rest is fetched again.
+const PLAIN_MAX_BYTES: usize = 16 << 20;
+
+/// How one source partition's records are marked.
+#[derive(Clone)]
+pub(super) struct Label {
+    pub(super) source_id: i64,
+    /// The header's value without the offset.
+    prefix: String,
+}
+
+impl Label {
+    /// The id depends on no link, so one that is added again goes on where its predecessor stopped.
+    pub(super) fn new(cluster_id: &str, topic: &str, partition: i32) -> Self {
+        let [high, low] = [cluster_id, topic].map(|name| i64::from(checksum(&[name.as_bytes()])));
+        Self {
+            source_id: FIRST_MIRRORED_PRODUCER_ID | (high >> 2) << 32 | low,
+            prefix: format!("{cluster_id}/{topic}/{partition}/"),
+        }
+    }
+}
+
+/// Where its source stood after this batch of a merged partition.
+pub(super) fn place_after(batch: Batch<'_>, scratch: &mut Scratch) -> Option<Place> {
+    let last = batch.records(scratch).ok()?.last()?.ok()?;
+    let origin = last.headers.iter().last().filter(|header| header.key == ORIGIN_HEADER)?.value?;
+    let offset = str::from_utf8(origin).ok()?.rsplit('/').next()?.parse().ok()?;
+    Some(place_at(batch.header().producer_id(), &Record { offset, ..last }))
+}
+
+fn place_at(source_id: i64, last: &Record<'_>) -> Place {
+    let Witness { offset, checksum } = Witness::of(last);
+    Place { source_id, next_offset: offset + 1, witness_offset: offset, witness_checksum: checksum }
+}
+
+pub(super) struct Merger {
+    label: Label,
+    place: Place,
+    max_batch_bytes: usize,
+    plain_bytes: usize,
+    merged: Merged,
+}
+
+#[derive(Default)]
+pub(super) struct Merged {
+    pub(super) batches: Vec<u8>,
+    /// Numbers of records, ascending, each with the place that storing so many leads to.
+    places: Vec<(i64, Place)>,
+    pub(super) newest_ms: i64,
+    pub(super) flaw: Option<Flaw>,
+}
+
+impl Merger {
+    pub(super) fn new(label: Label, place: Place, max_batch_bytes: usize) -> Self {
+        let merged = Merged { newest_ms: NO_TIMESTAMP, ..Merged::default() };
+        Self { label, place, max_batch_bytes, plain_bytes: 0, merged }
+    }
+
+    /// Takes the answer to a `read_committed` fetch from the place, as far as it is sound.
+    pub(super) fn run(
+        mut self,
+        records: &[u8],
+        aborted: Vec<AbortedTransaction>,
+        scratch: &mut Scratch,
+    ) -> Merged {
+        let (mut aborted, mut position) = (Aborted::new(aborted), 0);
+        for batch in batch::batches(records) {
+            let taken = batch.map_err(Cause::from).and_then(|batch| {
+                self.take(batch, aborted.hides(&batch), scratch)?;
+                Ok(batch.as_bytes().len())
+            });
+            match taken {
+                Ok(_) if self.plain_bytes >= PLAIN_MAX_BYTES => break,
+                Ok(size_bytes) => position += size_bytes,
+                Err(cause) => {
+                    self.merged.flaw = Some(Flaw { position, cause });
+                    break;
+                }
+            }
+        }
+        scratch.trim();
+        self.merged.places.push((self.merged.record_count(), self.place));
+        self.merged
+    }
+
+    fn take(
+        &mut self,
+        batch: Batch<'_>,
+        is_hidden: bool,
+        scratch: &mut Scratch,
+    ) -> Result<(), Cause> {
+        let header = batch.header();
+        check_offsets(header, 0)?;
+        batch.verify_checksum()?;
+        let mut is_finished = true;
+        if !is_hidden {
+            let (pieces, is_whole) = self.relabel(batch, scratch)?;
+            let compression = header.compression()?;
+            pieces.into_iter().for_each(|piece| self.add(piece, compression, scratch));
+            is_finished = is_whole;
+        }
+        if is_finished {
+            self.place.next_offset = self.place.next_offset.max(header.next_offset());
+        }
+        self.merged.newest_ms = self.merged.newest_ms.max(header.max_timestamp());
+        Ok(())
+    }
+
+    /// The batch's records that are new, in as many batches as their headers make necessary, and whether those are all.
+    fn relabel(
+        &mut self,
+        batch: Batch<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<(Vec<(BatchBuilder, Place)>, bool), Cause> {
+        let (header, source_id) = (batch.header(), self.label.source_id);
+        let (mut pieces, mut builder, mut last) = (Vec::new(), BatchBuilder::new(), None);
+        let (mut origin, mut is_whole) = (self.label.prefix.clone().into_bytes(), true);
+        let mut lowest_offset = header.base_offset();
+        for record in batch.records(scratch)? {
+            let record @ Record { offset, timestamp, key, value, headers } = record?;
+            if !(lowest_offset..header.next_offset()).contains(&offset) {
+                return Err(Cause::Offsets { first: offset, last: offset });
+            }
+            lowest_offset = offset + 1;
+            if offset < self.place.next_offset {
+                continue;
+            }
+            if self.plain_bytes >= PLAIN_MAX_BYTES {
+                is_whole = false;
+                break;
+            }
+            origin.truncate(self.label.prefix.len());
+            write!(origin, "{offset}").expect("a vector takes everything");
+            let headers =
+                headers.iter().chain([Header { key: ORIGIN_HEADER, value: Some(&origin) }]);
+            let size_bytes = builder.record_size_bytes(timestamp, key, value, headers.clone());
+            if let Some(last) = &last
+                && builder.size_bytes() + size_bytes > self.max_batch_bytes
+            {
+                pieces.push((std::mem::take(&mut builder), place_at(source_id, last)));
+            }
+            builder.push(timestamp, key, value, headers);
+            self.plain_bytes += size_bytes;
+            last = Some(record);
+        }
+        pieces.extend(last.map(|last| (builder, place_at(source_id, &last))));
+        Ok((pieces, is_whole))
+    }
+
+    fn add(&mut self, piece: (BatchBuilder, Place), codec: Compression, scratch: &mut Scratch) {
+        let (builder, place) = piece;
+        let record_count = self.merged.record_count() + builder.record_count() as i64;
+        let stamp = ProducerStamp { id: self.label.source_id, epoch: 0, base_sequence: 0 };
+        self.merged.batches.extend(builder.finish(codec, stamp, scratch));
+        self.merged.places.push((record_count, place.clone()));
+        self.place = place;
+    }
+}
+
+impl Merged {
+    fn record_count(&self) -> i64 {
+        self.places.last().map_or(0, |(count, _)| *count)
+    }
+
+    /// Numbers the batches for a log that ends at `offset`.
+    pub(super) fn stamp(&mut self, mut offset: i64, leader_epoch: i32) {
+        let mut position = 0;
+        while let Some((header, _)) = BatchHeader::split_mut(&mut self.batches[position..]) {
+            header.set_base_offset(offset);
+            header.set_partition_leader_epoch(leader_epoch);
+            (offset, position) = (header.next_offset(), position + header.size_bytes());
+        }
+    }
+
+    /// Where the source stands when so many of the records are stored, unless that is where it stood.
+    pub(super) fn place_after(&self, record_count: i64) -> Option<Place> {
+        self.places.iter().rfind(|(count, _)| *count <= record_count).map(|(_, it)| it.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One batch of `count` records from offset 0.
+    fn source(count: usize, value_bytes: usize) -> Vec<u8> {
+        let (mut builder, value) = (BatchBuilder::new(), vec![7; value_bytes]);
+        (0..count).for_each(|number| builder.push(number as i64, None, Some(&value), []));
+        builder.finish(Compression::Zstd, ProducerStamp::NONE, &mut Scratch::new())
+    }
+
+    fn merge(records: &[u8], next_offset: i64, max_batch_bytes: usize) -> Merged {
+        let label = Label::new("cluster", "orders", 0);
+        let place = Place { source_id: label.source_id, next_offset, ..Place::default() };
+        Merger::new(label, place, max_batch_bytes).run(records, Vec::new(), &mut Scratch::new())
+    }
+
+    #[test]
+    fn each_batch_tells_the_place_that_storing_it_leads_to() {
+        let (merged, mut stored) = (merge(&source(50, 100), 5, 1000), 0);
+        for batch in batch::batches(&merged.batches).map(Result::unwrap) {
+            assert_eq!(batch.header().compression(), Ok(Compression::Zstd));
+            assert!(batch.decompress(&mut Scratch::new()).unwrap().len() <= 1000);
+            stored += i64::from(batch.header().record_count());
+            let place = place_after(batch, &mut Scratch::new()).unwrap();
+            assert_eq!(place.next_offset, 5 + stored);
+            assert_eq!(merged.place_after(stored), Some(place));
+        }
+        assert_eq!((stored, merged.place_after(0)), (45, None));
+    }
+
+    #[test]
+    fn a_batch_that_inflates_hugely_is_taken_in_several_runs() {
+        let records = source(20, 1 << 20);
+        let first = merge(&records, 0, 1 << 20).place_after(i64::MAX).unwrap().next_offset;
+        let rest = merge(&records, first, 1 << 20);
+        assert_eq!((first, rest.record_count()), (16, 4));
+        assert_eq!(rest.place_after(4).unwrap().next_offset, 20);
+    }
+}

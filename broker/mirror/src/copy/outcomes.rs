@@ -1,0 +1,79 @@
+//! How the transactions ended that one partition saw first after an interruption. Another partition, whose marker of one
+//! of them is gone, may learn the outcome from that. Without I/O.
+
+use foldhash::HashMap;
+use ringlog_protocol::batch::{self, Marker};
+
+use super::orphans::{Orphan, Orphans, mirrored_id};
+use crate::wire::TransactionOutcome;
+
+/// For one partition. They go into a response with those of all others.
+const MAX_OUTCOMES: usize = 64;
+
+/// A transaction that spans an interruption ends soon after it, so later responses are not looked at.
+const RESPONSES_WATCHED: u32 = 64;
+
+#[derive(Default)]
+pub(super) struct Outcomes {
+    /// The epoch of each producer's first transaction, or `None` once that has ended.
+    epochs: HashMap<i64, Option<i16>>,
+    responses_left: u32,
+    /// The oldest first.
+    pub(super) ended: Vec<TransactionOutcome>,
+}
+
+impl Outcomes {
+    /// Starts watching after an interruption, with the transactions that are open in the copy.
+    pub(super) fn watch(&mut self, open: &Orphans) {
+        self.epochs = open.iter().map(|it| (it.producer_id, Some(it.producer_epoch))).collect();
+        self.responses_left = RESPONSES_WATCHED;
+    }
+
+    /// Takes the source's answer to a fetch from `offset`. Past a gap, a marker may be that of another transaction.
+    pub(super) fn note(&mut self, records: &[u8], mut offset: i64) {
+        if self.responses_left == 0 {
+            return;
+        }
+        self.responses_left -= 1;
+        for batch in batch::batches(records).map_while(Result::ok) {
+            let (header, producer_id) = (batch.header(), mirrored_id(batch.header().producer_id()));
+            if std::mem::replace(&mut offset, header.next_offset()) < header.base_offset() {
+                self.epochs.clear();
+            }
+            if !header.is_transactional() {
+                continue;
+            }
+            if !header.is_control() {
+                if self.epochs.len() < MAX_OUTCOMES {
+                    self.epochs.entry(producer_id).or_insert(Some(header.producer_epoch()));
+                }
+            } else if let Some(producer_epoch) =
+                self.epochs.get_mut(&producer_id).and_then(Option::take)
+                && batch.verify_checksum().is_ok()
+                && let Some(Marker { producer_epoch: marker_epoch, committed, .. }) =
+                    Marker::parse(&batch)
+            {
+                self.ended.push(TransactionOutcome {
+                    producer_id,
+                    producer_epoch,
+                    marker_epoch,
+                    committed,
+                });
+            }
+        }
+        self.ended.drain(..self.ended.len().saturating_sub(MAX_OUTCOMES));
+    }
+}
+
+/// Whether `outcome` may be that of `orphan`. Before Kafka 4 a producer has many transactions in one epoch.
+pub(super) fn may_be_of(outcome: &TransactionOutcome, orphan: &Orphan) -> bool {
+    (outcome.producer_id, outcome.producer_epoch) == (orphan.producer_id, orphan.producer_epoch)
+}
+
+/// Only a producer that has a new epoch for each transaction commits in the next. An abort in the next epoch proves
+/// nothing, since that is also how an older producer is fenced.
+pub(super) fn proves_commit(outcome: &TransactionOutcome, orphan: &Orphan) -> bool {
+    may_be_of(outcome, orphan)
+        && outcome.committed
+        && outcome.producer_epoch.checked_add(1) == Some(outcome.marker_epoch)
+}

@@ -1,0 +1,68 @@
+//! What a link's other partitions know, wherever they are led. A partition asks when its own records do not tell whether
+//! the source's topic is still the same, or how a transaction ended.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use ringlog_metadata::PartitionKey;
+use ringlog_runtime::timeout;
+use ringlog_shard::Shard;
+use uuid::Uuid;
+
+use crate::peers;
+use crate::wire::{CopyReport, InspectLinksRequest, TransactionOutcome};
+
+/// A fetcher's other partitions wait meanwhile.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// An answer is used for this many times as long as it took, so that many partitions share one.
+const USE_PER_WORK: u32 = 4;
+
+pub(super) struct Siblings {
+    asked_at: Instant,
+    fresh_until: Instant,
+    by_topic: HashMap<Uuid, Vec<CopyReport>>,
+}
+
+impl Siblings {
+    pub(super) async fn ask(shard: &Rc<Shard>, link_id: Uuid) -> Self {
+        let request = InspectLinksRequest {
+            link_ids: vec![link_id],
+            asks_outcomes: true,
+            ..Default::default()
+        };
+        let (asked_at, mut by_topic) = (Instant::now(), HashMap::<_, Vec<_>>::default());
+        for copy in
+            timeout(PATIENCE, peers::gather_copies(shard, request)).await.unwrap_or_default()
+        {
+            by_topic.entry(copy.topic_id).or_default().push(copy);
+        }
+        Self { asked_at, fresh_until: Instant::now() + asked_at.elapsed() * USE_PER_WORK, by_topic }
+    }
+
+    pub(super) fn is_fresh(&self) -> bool {
+        Instant::now() < self.fresh_until
+    }
+
+    fn of(&self, key: PartitionKey) -> impl Iterator<Item = &CopyReport> {
+        let copies = self.by_topic.get(&key.topic_id).into_iter().flatten();
+        copies.filter(move |copy| copy.partition != key.index)
+    }
+
+    /// Whether another partition of the topic has, within `period`, known it to be the one that was copied.
+    pub(super) fn have_verified(&self, key: PartitionKey, period: Duration) -> bool {
+        let limit_ms = period.saturating_sub(self.asked_at.elapsed()).as_millis() as i64;
+        self.of(key).any(|copy| (0..limit_ms).contains(&copy.verified_age_ms))
+    }
+
+    /// Whether all `count` other partitions of the topic have answered that they have no records.
+    pub(super) fn are_empty(&self, key: PartitionKey, count: usize) -> bool {
+        self.of(key).filter(|copy| !copy.has_records).count() >= count
+    }
+
+    /// Those of all the link's topics.
+    pub(super) fn outcomes(&self) -> impl Iterator<Item = &TransactionOutcome> {
+        self.by_topic.values().flatten().flat_map(|copy| &copy.outcomes)
+    }
+}

@@ -1,0 +1,350 @@
+//! The copying of one source partition into a partition that this shard leads, for one leader epoch. A tap keeps
+//! nothing that a successor would need: its position is the log's end, or in merge mode its place in the ledger.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::{Rc, Weak};
+use std::time::Instant;
+
+use ringlog_common::clock::now_ms;
+use ringlog_common::rationed;
+use ringlog_controller::FileNotices;
+use ringlog_metadata::{Link, Notice, Origin, Trouble};
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::link::Resolution;
+use ringlog_shard::{Partition, PartitionError, Shard};
+use uuid::Uuid;
+
+use super::gauge::{Gauge, Progress};
+use super::ledger::Ledger;
+use super::merge::Label;
+use super::orphans::Orphans;
+use super::outcomes::Outcomes;
+use super::puller::Puller;
+use super::witness::Witness;
+
+/// Most setbacks only mean that a leader has moved. They are shown when there have been this many in a row.
+const SETBACKS_WORTH_SHOWING: u32 = 4;
+
+pub(super) struct Tap {
+    pub(super) link_id: Uuid,
+    pub(super) partition: Rc<Partition>,
+    pub(super) leader_epoch: i32,
+    /// The topic's name at the source.
+    pub(super) topic: String,
+    /// Where the source began when the link found it, if that is known.
+    pub(super) first_offset: Option<i64>,
+    pub(super) merging: Option<Merging>,
+    /// The one that it was last given to.
+    pub(super) puller: RefCell<Weak<Puller>>,
+    phase: Cell<Phase>,
+    state: RefCell<State>,
+}
+
+pub(super) struct Merging {
+    pub(super) ledger: Rc<Ledger>,
+    pub(super) label: Label,
+}
+
+/// It only ever moves down this list.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Phase {
+    Copying,
+    Stopped,
+    Sealing,
+    Sealed,
+    Retired,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// The next offset to ask for. It is beyond the position if the source has deleted what lies between.
+    pub(super) fetch_offset: i64,
+    pub(super) outcomes: Outcomes,
+    pub(super) gauge: Gauge,
+    pub(super) is_loaded: bool,
+    pub(super) has_joined: bool,
+    /// When the source was last known to be the log that was copied, unless something may have hidden a change since.
+    pub(super) verified_at: Option<Instant>,
+    /// What that was when the source last refused an offset as out of range, which hides no change.
+    pub(super) overtaken_at: Option<Instant>,
+    /// Since when it has had no record by which to recognise the source.
+    pub(super) unverifiable_since: Option<Instant>,
+    /// Whether the source names another leader than the broker that it is fetched from.
+    pub(super) is_astray: bool,
+    /// See [`Origin::delete_retention_ms`].
+    pub(super) delete_retention_ms: Option<i64>,
+    /// Below this, it has been said that tombstones may be missing.
+    pub(super) warned_offset: i64,
+    /// Where the source's offsets end in a log that sealing has added markers to.
+    pub(super) sealed_offset: Option<i64>,
+    /// Since when the source has seemed not to be the log that was copied, by the shard's steady clock.
+    pub(super) doubted_since_ms: Option<i64>,
+    setbacks: u32,
+    problem: Option<Notice>,
+}
+
+impl Tap {
+    /// With a ledger it merges.
+    pub(super) fn new(
+        link: &Link,
+        origin: &Origin,
+        partition: Rc<Partition>,
+        ledger: Option<Rc<Ledger>>,
+    ) -> Self {
+        let index = partition.key.index;
+        let label = || Label::new(&link.source_cluster_id, &origin.topic, index);
+        Self {
+            link_id: link.id,
+            leader_epoch: partition.leader_epoch(),
+            topic: origin.topic.clone(),
+            first_offset: origin.start_offsets.get(index as usize).copied().filter(|&it| it >= 0),
+            merging: ledger.map(|ledger| Merging { ledger, label: label() }),
+            puller: RefCell::default(),
+            phase: Cell::new(Phase::Copying),
+            state: RefCell::new(State { gauge: Gauge::new(now_ms()), ..State::default() }),
+            partition,
+        }
+    }
+
+    pub(super) fn index(&self) -> i32 {
+        self.partition.key.index
+    }
+
+    pub(super) fn ledger(&self) -> Option<&Rc<Ledger>> {
+        self.merging.as_ref().map(|merging| &merging.ledger)
+    }
+
+    /// Never hold it across a wait.
+    pub(super) fn state(&self) -> RefMut<'_, State> {
+        self.state.borrow_mut()
+    }
+
+    /// Whether it was made for this replica, in the leader epoch that the replica is in.
+    pub(super) fn leads(&self, partition: &Rc<Partition>) -> bool {
+        Rc::ptr_eq(&self.partition, partition) && self.leader_epoch == partition.leader_epoch()
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        self.phase.get()
+    }
+
+    /// Says whether that is news.
+    pub(super) fn enter(&self, phase: Phase) -> bool {
+        let is_later = self.phase.get() < phase;
+        if is_later {
+            self.phase.set(phase);
+            self.clear_problem();
+        }
+        is_later
+    }
+
+    pub(super) fn stop(&self) {
+        self.enter(Phase::Stopped);
+    }
+
+    pub(super) fn retire(&self) {
+        self.enter(Phase::Retired);
+    }
+
+    /// Reads from the log what has to be known before the source is asked.
+    pub(super) async fn load(&self, shard: &Shard) -> Result<(), Notice> {
+        if self.state().is_loaded {
+            return Ok(());
+        }
+        if let Some(ledger) = self.ledger() {
+            ledger.load(shard).await.map_err(|cause| self.refusal_here(cause))?;
+        }
+        let (position, end_offset) = (self.position()?, self.end_offset()?);
+        let last = Witness::in_log(shard, &self.partition, end_offset - 1).await;
+        let state = &mut *self.state();
+        // A successor of the puller that asked may be copying by now.
+        if state.is_loaded {
+            return Ok(());
+        }
+        if let (Ok(Some((_, timestamp_ms))), 1..) = (last, position) {
+            state.gauge.resume_from(timestamp_ms);
+        }
+        if self.merging.is_some() {
+            state.gauge.await_replication(end_offset, position);
+        }
+        (state.is_loaded, state.fetch_offset) = (true, position);
+        Ok(())
+    }
+
+    /// The offset at the source after the last that the log here holds.
+    pub(super) fn position(&self) -> Result<i64, Notice> {
+        match &self.merging {
+            Some(Merging { ledger, label }) => Ok(ledger.place(label.source_id).next_offset),
+            None => self.end_offset(),
+        }
+    }
+
+    pub(super) fn end_offset(&self) -> Result<i64, Notice> {
+        self.with_log(|log| log.end_offset())
+    }
+
+    pub(super) fn with_log<T>(
+        &self,
+        look: impl FnOnce(&ringlog_storage::Log) -> T,
+    ) -> Result<T, Notice> {
+        self.partition.log().map(|log| look(&log)).map_err(|cause| self.refusal_here(cause))
+    }
+
+    /// Whether it is so far behind that the source may have removed tombstones and markers that it needs.
+    pub(super) fn is_overdue(&self) -> bool {
+        let State { delete_retention_ms, gauge, .. } = &*self.state();
+        delete_retention_ms.is_some_and(|kept_ms| gauge.arrears_ms(now_ms()) > kept_ms)
+    }
+
+    /// Whether the log here has records of this source, as far as is known.
+    pub(super) fn has_records(&self) -> bool {
+        let is_empty = self.with_log(|log| log.start_offset() == log.end_offset()) == Ok(true);
+        let is_loaded = self.state().is_loaded;
+        !is_empty && (!is_loaded || self.position() != Ok(0))
+    }
+
+    /// What an operator has said about `offset` of this partition, the oldest first.
+    pub(super) fn resolutions<'a>(
+        &self,
+        link: &'a Link,
+        offset: i64,
+    ) -> impl DoubleEndedIterator<Item = &'a Resolution> + use<'a> {
+        let own = (self.partition.key.topic_id, self.index(), offset);
+        link.resolutions.iter().filter(move |it| (it.topic_id, it.partition, it.offset) == own)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let open_transactions = self.with_log(|log| Orphans::open_in(log).iter().len() as i32);
+        let has_records = self.has_records();
+        let high_watermark = self.partition.replica().high_watermark();
+        let State { gauge, problem, setbacks, verified_at, sealed_offset, outcomes, .. } =
+            &mut *self.state();
+        let copied_offset = match &self.merging {
+            Some(Merging { ledger, label }) => gauge
+                .replicated_position(high_watermark)
+                .unwrap_or_else(|| ledger.saved_place(label.source_id).next_offset),
+            None => high_watermark.min(sealed_offset.unwrap_or(i64::MAX)),
+        };
+        let problem = problem.clone().filter(|problem| is_worth_showing(problem, *setbacks));
+        let wanted_from = copied_offset.max(self.first_offset.unwrap_or(0));
+        let (lag_records, lag_ms) = gauge.lag(wanted_from, problem.is_some(), now_ms());
+        Progress {
+            link_id: self.link_id,
+            key: self.partition.key,
+            copied_offset,
+            source_end_offset: gauge.source_end_offset(),
+            lag_records,
+            lag_ms,
+            is_verified: verified_at.is_some() && self.partition.replica().latest_offset().is_ok(),
+            is_sealed: self.phase() == Phase::Sealed,
+            problem,
+            open_transactions: open_transactions.unwrap_or(-1),
+            has_records,
+            verified_age_ms: verified_at.map_or(-1, |then| then.elapsed().as_millis() as i64),
+            outcomes: outcomes.ended.clone(),
+        }
+    }
+
+    /// Returns how many there have been in a row.
+    pub(super) fn suffer(&self, setback: Notice) -> u32 {
+        let state = &mut *self.state();
+        state.setbacks = state.setbacks.saturating_add(1);
+        if state.setbacks == SETBACKS_WORTH_SHOWING {
+            rationed!(warn, "mirroring is held up: {setback}");
+        }
+        if !matches!(setback.kind, Trouble::OldFormat | Trouble::Corrupt | Trouble::Undecided) {
+            state.verified_at = None;
+        }
+        // A problem that is shown does not give way to one that is not.
+        if is_worth_showing(&setback, state.setbacks) || state.problem.is_none() {
+            state.problem = Some(setback);
+        }
+        state.setbacks
+    }
+
+    /// Forgets what it knew of the source, which may change unseen from now on.
+    pub(super) fn lose_touch(&self) {
+        let state = &mut *self.state();
+        (state.verified_at, state.overtaken_at, state.unverifiable_since) = (None, None, None);
+    }
+
+    /// When the source was last verified, if only its records have held the tap up since.
+    pub(super) fn in_touch_at(&self) -> Option<Instant> {
+        let state = self.state();
+        state.verified_at.or(state.overtaken_at)
+    }
+
+    pub(super) fn is_held_up(&self) -> bool {
+        self.state().setbacks >= SETBACKS_WORTH_SHOWING
+    }
+
+    /// Shows `problem` without counting it as a setback.
+    pub(super) fn show(&self, problem: Option<Notice>) {
+        let state = &mut *self.state();
+        (state.setbacks, state.problem) = (0, problem);
+    }
+
+    pub(super) fn clear_problem(&self) {
+        self.show(None);
+    }
+
+    pub(super) fn notice(&self, kind: Trouble, detail: impl Into<String>) -> Notice {
+        let notice = Notice::new(kind, &self.partition.topic_name, detail);
+        Notice { partition: self.index(), time_ms: now_ms(), ..notice }
+    }
+
+    /// A notice about these offsets of the source.
+    pub(super) fn notice_of(
+        &self,
+        kind: Trouble,
+        offsets: std::ops::Range<i64>,
+        detail: impl Into<String>,
+    ) -> Notice {
+        Notice { first_offset: offsets.start, end_offset: offsets.end, ..self.notice(kind, detail) }
+    }
+
+    pub(super) fn unreachable(&self, cause: impl ToString) -> Notice {
+        self.notice(Trouble::Unreachable, cause.to_string())
+    }
+
+    pub(super) fn refusal_here(&self, cause: PartitionError) -> Notice {
+        self.notice(Trouble::Refused, format!("the copy cannot be written: {cause}"))
+    }
+
+    /// Turns the source's code for this partition into a result.
+    pub(super) fn check(&self, code: ErrorCode) -> Result<(), Notice> {
+        let kind = match code {
+            ErrorCode::NONE => return Ok(()),
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Trouble::Gone,
+            _ if code.is_retriable() || code == ErrorCode::OFFSET_OUT_OF_RANGE => {
+                Trouble::Unreachable
+            }
+            _ => Trouble::Refused,
+        };
+        let state = &mut *self.state();
+        state.overtaken_at = state.verified_at.filter(|_| code == ErrorCode::OFFSET_OUT_OF_RANGE);
+        Err(self.notice(kind, format!("the source answers {code} for {}", self.topic)))
+    }
+
+    /// Has the controller store the notices, and with `halts` end the copying of the whole topic for good.
+    pub(super) async fn file(
+        &self,
+        shard: &Shard,
+        notices: Vec<Notice>,
+        halts: bool,
+    ) -> Result<(), Notice> {
+        let halts = halts.then_some(self.partition.key.topic_id);
+        let filing = FileNotices { link_id: self.link_id, notices, halts };
+        match shard.command(&filing, 0).await {
+            Ok(ruling) if ruling.error_code == ErrorCode::NONE => Ok(()),
+            // It is shown for as long as it is not stored.
+            _ => Err(filing.notices.into_iter().next().unwrap_or_default()),
+        }
+    }
+}
+
+/// A source that is briefly away, or has a new leader, is no news.
+fn is_worth_showing(problem: &Notice, setbacks: u32) -> bool {
+    setbacks >= SETBACKS_WORTH_SHOWING
+        || !matches!(problem.kind, Trouble::Unreachable | Trouble::Gone)
+}

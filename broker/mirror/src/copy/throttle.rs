@@ -1,0 +1,78 @@
+//! A link's limit on bytes per second. The nodes divide it by the number of its partitions that each leads, and a
+//! node's shards draw on its share together, so that one busy partition can use what its neighbours leave.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use ringlog_metadata::Image;
+use ringlog_shard::Throttle;
+use uuid::Uuid;
+
+/// A throttled fetch asks for so much of a second's allowance, which keeps the flow even.
+const FETCHES_PER_SECOND: u64 = 10;
+
+/// A node's throttles, by link.
+#[derive(Clone, Default)]
+pub struct Throttles(Arc<Mutex<HashMap<Uuid, Weak<LinkThrottle>>>>);
+
+pub(super) struct LinkThrottle {
+    /// This node's share; 0 for no limit.
+    bytes_per_second: AtomicU64,
+    account: Throttle,
+}
+
+impl Throttles {
+    pub(super) fn of(&self, link_id: Uuid) -> Arc<LinkThrottle> {
+        let mut throttles = self.0.lock().expect("never poisoned");
+        throttles.retain(|_, throttle| throttle.strong_count() > 0);
+        throttles.get(&link_id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let throttle =
+                Arc::new(LinkThrottle { bytes_per_second: 0.into(), account: Throttle::new() });
+            throttles.insert(link_id, Arc::downgrade(&throttle));
+            throttle
+        })
+    }
+}
+
+impl LinkThrottle {
+    pub(super) fn share_out(&self, image: &Image, link_id: Uuid, node_id: i32) {
+        let whole = image.links().get(link_id).map_or(0, |link| link.throttle_bytes_per_second);
+        let mut share = 0;
+        if whole > 0 {
+            let partitions =
+                (image.mirrored_by(link_id)).filter(|(_, origin)| origin.halt.is_none()).flat_map(
+                    |(topic, origin)| topic.partitions.iter().take(origin.partitions as usize),
+                );
+            let (led, all) = partitions.fold((0, 0), |(led, all), partition| {
+                (led + u128::from(partition.leader == node_id), all + 1)
+            });
+            share = (whole as u128 * led / u128::max(all, 1)).max(1) as u64;
+        }
+        self.bytes_per_second.store(share, Ordering::Relaxed);
+    }
+
+    fn rate(&self) -> Option<u64> {
+        Some(self.bytes_per_second.load(Ordering::Relaxed)).filter(|&rate| rate > 0)
+    }
+
+    /// How long the next fetch has to wait.
+    pub(super) fn delay(&self) -> Duration {
+        self.rate().map_or(Duration::ZERO, |rate| self.account.delay(rate))
+    }
+
+    /// How much a fetch should ask for, if it could take `max_bytes`.
+    pub(super) fn portion(&self, max_bytes: i32) -> i32 {
+        let portion = |rate: u64| (rate / FETCHES_PER_SECOND).clamp(1, max_bytes as u64) as i32;
+        self.rate().map_or(max_bytes, portion)
+    }
+
+    pub(super) fn charge(&self, bytes: usize) {
+        // Settling first keeps the time that a fetch was held from paying for what it brought.
+        if let Some(rate) = self.rate() {
+            self.account.delay(rate);
+            self.account.charge(bytes);
+        }
+    }
+}

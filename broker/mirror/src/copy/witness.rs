@@ -1,0 +1,81 @@
+//! A record by which to recognise a log. Old sources have no topic ids, and no source says that it has lost records, so
+//! the only way to tell that a log is still the one that was copied is to ask it for a record again. Compaction on
+//! either side may rewrite a batch, but leaves the records that it keeps as they are.
+
+use bytes::Bytes;
+use ringlog_metadata::Place;
+use ringlog_protocol::batch::{self, Batch, Record, Scratch, checksum};
+use ringlog_shard::{Partition, PartitionError, Shard};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Witness {
+    /// At the source.
+    pub(super) offset: i64,
+    pub(super) checksum: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Testimony {
+    Same,
+    Different,
+    /// The record has been compacted away or deleted.
+    Absent,
+}
+
+impl Witness {
+    /// Headers are left out, since merging adds one.
+    pub(super) fn of(record: &Record<'_>) -> Self {
+        let (key, value) = (record.key.unwrap_or_default(), record.value.unwrap_or_default());
+        let checksum = checksum(&[&record.timestamp.to_be_bytes(), key, value]).cast_signed();
+        Self { offset: record.offset, checksum }
+    }
+
+    pub(super) fn of_place(place: &Place) -> Option<Self> {
+        let witness = Self { offset: place.witness_offset, checksum: place.witness_checksum };
+        (witness.offset >= 0).then_some(witness)
+    }
+
+    /// The last record of the batch that holds `offset`, or of the next, and its timestamp.
+    pub(super) async fn in_log(
+        shard: &Shard,
+        partition: &Partition,
+        offset: i64,
+    ) -> Result<Option<(Self, i64)>, PartitionError> {
+        Ok(shard.examine(partition, offset, 1, Self::last_in).await?.flatten())
+    }
+
+    /// The last record of the first of `batches`, and its timestamp.
+    pub(super) fn last_in(batches: &[u8]) -> Option<(Self, i64)> {
+        let scratch = &mut Scratch::new();
+        let batch = Batch::parse(batches).ok().filter(|it| it.verify_checksum().is_ok())?;
+        let record = batch.records(scratch).ok()?.last()?.ok()?;
+        Some((Self::of(&record), record.timestamp))
+    }
+
+    /// What the log here makes of a record of the source.
+    pub(super) async fn confront_log(
+        self,
+        shard: &Shard,
+        partition: &Partition,
+    ) -> Result<Testimony, PartitionError> {
+        let found = shard.examine(partition, self.offset, 1, move |bytes| self.compare(bytes));
+        Ok(found.await?.unwrap_or(Testimony::Absent))
+    }
+
+    /// What `records`, which the source sent when asked for this offset, make of it.
+    pub(super) async fn confront(self, shard: &Shard, records: Bytes) -> Testimony {
+        shard.blocking(move || self.compare(&records)).await
+    }
+
+    fn compare(self, records: &[u8]) -> Testimony {
+        let scratch = &mut Scratch::new();
+        let first = batch::batches(records).next().and_then(Result::ok);
+        let sound = first.filter(|batch| batch.verify_checksum().is_ok());
+        let records = sound.and_then(|batch| batch.records(scratch).ok()).into_iter().flatten();
+        match records.flatten().find(|record| record.offset == self.offset) {
+            Some(record) if Self::of(&record) == self => Testimony::Same,
+            Some(_) => Testimony::Different,
+            None => Testimony::Absent,
+        }
+    }
+}

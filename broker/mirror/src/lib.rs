@@ -1,0 +1,35 @@
+//! One-way mirroring from other clusters. Links live in the metadata. Each has a planner, somewhere in the cluster, that
+//! makes topics, settings and group offsets follow the source and leads a promotion; the shard that leads a partition
+//! [copies](copy) its records.
+
+pub mod admin;
+mod commands;
+pub mod copy;
+mod equipment;
+mod lines;
+mod lost_secrets;
+mod peers;
+mod plan;
+mod planner;
+mod posts;
+pub(crate) mod source;
+
+use std::rc::Rc;
+
+use ringlog_shard::Shard;
+
+pub use lost_secrets::{check_readable, request_lost};
+pub use peers::store_offsets;
+pub use plan::settings::lineage_text;
+pub use ringlog_protocol::messages::mirror as wire;
+
+/// Makes the shard run the planners that fall to it, once there are any.
+pub fn start(shard: &Rc<Shard>) {
+    shard.install(peers::Peers::default());
+    shard.install(posts::Posts::default());
+    shard.on_image(|shard, changes| {
+        if changes.links || changes.brokers {
+            posts::staff(shard);
+        }
+    });
+}

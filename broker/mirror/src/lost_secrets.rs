@@ -1,0 +1,29 @@
+//! Links whose secrets this node could not decrypt.
+
+use ringlog_controller::AlterLink;
+use ringlog_metadata::{Image, Link, is_encrypted};
+use ringlog_quorum::KEY_FILE;
+
+/// The error says what to do.
+pub fn check_readable(link: &Link) -> Result<(), String> {
+    if !is_encrypted(link) {
+        return Ok(());
+    }
+    Err(format!(
+        "the source settings of the link {0} cannot be decrypted. Start the node with the password.encoder.secret \
+         or the {KEY_FILE} that it had, or give them again with `ringlog mirror alter {0} --source-config FILE`",
+        link.name
+    ))
+}
+
+/// For a node that has just joined: logs each such link, and returns the commands by which a controller that has its
+/// secrets stores them again, and so sends them here.
+pub fn request_lost(image: &Image) -> impl Iterator<Item = AlterLink> {
+    image.links().iter().filter_map(|link| {
+        let problem = check_readable(link).err()?;
+        tracing::error!(
+            "{problem}. That is not needed if the active controller is another node that has them"
+        );
+        Some(AlterLink { name: link.name.clone(), ..AlterLink::default() })
+    })
+}

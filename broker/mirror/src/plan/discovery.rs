@@ -1,0 +1,229 @@
+//! Compares the topics that a source shows with those that a link feeds, and says what must change.
+
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use ringlog_config::Quoted;
+use ringlog_coordinator::Pattern;
+use ringlog_metadata::{Link, Notice, Origin, Trouble};
+use uuid::Uuid;
+
+/// A broker whose metadata lags can show too few partitions for a moment, so one look is no proof.
+const LOOKS_TO_BELIEVE_SHRINKING: u32 = 5;
+
+/// Without topic ids, other settings may be those of another topic, and could expire the old copy. They wait this long
+/// without a hitch, in which the shards that copy would find that out.
+const SETTLING_PERIOD: Duration = Duration::from_secs(4);
+
+/// The topics and groups that a link asks for.
+pub(crate) struct Selection {
+    topics: Pattern,
+    groups: Option<Pattern>,
+}
+
+impl Selection {
+    pub(crate) fn of(link: &Link) -> Result<Self, String> {
+        let compile = |what: &str, text: &str| {
+            Pattern::compile(text).map_err(|reason| {
+                let reason = reason.lines().last().unwrap_or_default();
+                let reason = reason.trim_start_matches("error: ");
+                format!("the pattern for {what}, {}, cannot be used: {reason}", Quoted(text))
+            })
+        };
+        let groups = link.groups.as_deref().map(|text| compile("groups", text)).transpose()?;
+        Ok(Self {
+            topics: compile("topics", &link.topics)?,
+            groups: groups.filter(|_| link.follows_groups()),
+        })
+    }
+
+    /// Brokers and their plug-ins name their own topics with two underscores, and flag only some as internal.
+    pub(crate) fn has_topic(&self, name: &str) -> bool {
+        !name.starts_with("__") && self.topics.matches(name)
+    }
+
+    pub(crate) fn has_group(&self, id: &str) -> bool {
+        self.groups.as_ref().is_some_and(|pattern| pattern.matches(id))
+    }
+}
+
+/// The matching topics of a source, at one moment.
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    pub topics: Vec<Origin>,
+    /// They exist, but the source could not or would not describe them.
+    pub undescribed: Vec<String>,
+    pub problems: Vec<Notice>,
+}
+
+/// A topic here that a link feeds.
+pub(crate) struct Fed<'a> {
+    pub topic_id: Uuid,
+    pub origin: &'a Origin,
+    /// Whether some partition of it was in trouble at the last look.
+    pub is_troubled: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Moves {
+    /// Source topics that the link does not feed from yet.
+    pub new: Vec<Origin>,
+    pub changed: Vec<Origin>,
+    /// Topics here that must get nothing more from this link, and why.
+    pub halts: Vec<(Uuid, Notice)>,
+    pub problems: Vec<Notice>,
+}
+
+#[derive(Default)]
+pub(crate) struct Discovery {
+    /// For how many looks in a row each topic here has had more partitions than its source.
+    shrunk: HashMap<Uuid, u32>,
+    /// Since when each topic here has been waiting to take new settings.
+    settling: HashMap<Uuid, Instant>,
+}
+
+impl Discovery {
+    /// The topics here whose source must be described again at the next look.
+    pub(crate) fn settling(&self) -> impl Iterator<Item = Uuid> {
+        self.settling.keys().copied()
+    }
+
+    pub(crate) fn compare<'a>(
+        &mut self,
+        now: Instant,
+        link: &Link,
+        own_cluster_id: &str,
+        fed: impl Iterator<Item = Fed<'a>>,
+        survey: Survey,
+    ) -> Moves {
+        let mut fed: HashMap<_, _> = fed.map(|fed| (&*fed.origin.topic, fed)).collect();
+        let mut moves = Moves { problems: survey.problems, ..Moves::default() };
+        let shrunk_before = std::mem::take(&mut self.shrunk);
+        let settling_before = std::mem::take(&mut self.settling);
+        for mut seen in survey.topics {
+            let Some(Fed { topic_id, origin, is_troubled }) = fed.remove(&*seen.topic) else {
+                moves.new.push(seen);
+                continue;
+            };
+            if origin.halt.is_some() {
+                continue;
+            }
+            if origin.topic_id.is_nil() && seen.settings != origin.settings {
+                let since =
+                    settling_before.get(&topic_id).filter(|_| !is_troubled && link.state.copies());
+                let since = since.copied().unwrap_or(now);
+                if now - since < SETTLING_PERIOD {
+                    self.settling.insert(topic_id, since);
+                    seen.settings.clone_from(&origin.settings);
+                }
+            }
+            let mut halt = |kind, detail: &str| {
+                let detail = format!("{detail}; the copy is left as it is, and gets nothing more");
+                let name = link.destination_name(&seen.topic);
+                moves.halts.push((topic_id, Notice::new(kind, &name, detail)));
+            };
+            if origin.is_replaced_by(&seen) {
+                halt(Trouble::Recreated, "the source's topic was deleted and recreated");
+            } else if let Err(refusal) = ringlog_controller::check_is_no_loop(&seen, own_cluster_id)
+            {
+                halt(Trouble::Loop, &refusal.to_string());
+            } else if seen.partitions < origin.partitions {
+                let looks = shrunk_before.get(&topic_id).map_or(1, |looks| looks + 1);
+                self.shrunk.insert(topic_id, looks);
+                if looks >= LOOKS_TO_BELIEVE_SHRINKING {
+                    halt(
+                        Trouble::Recreated,
+                        "the source's topic was recreated with fewer partitions",
+                    );
+                }
+            } else if (seen.partitions, &seen.lineage, &seen.settings)
+                != (origin.partitions, &origin.lineage, &origin.settings)
+                || (origin.topic_id.is_nil() && !seen.topic_id.is_nil())
+            {
+                moves.changed.push(seen);
+            }
+        }
+
+        // Absence proves nothing: a right may have been withdrawn. If the topic comes back as another, its id or its
+        // records will show it.
+        let undescribed: HashSet<_> = survey.undescribed.iter().map(String::as_str).collect();
+        let gone = fed
+            .iter()
+            .filter(|(name, fed)| !undescribed.contains(*name) && fed.origin.halt.is_none());
+        moves.problems.extend(gone.map(|(name, _)| {
+            let detail = "the source has deleted the topic, or does not let the link see it";
+            Notice::new(Trouble::Gone, &link.destination_name(name), detail)
+        }));
+        moves
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ringlog_metadata::records::ConfigRecord;
+
+    const HERE: &str = "here";
+
+    fn origin(topic_id: u128, partitions: i32) -> Origin {
+        let (topic, topic_id) = ("orders".to_owned(), Uuid::from_u128(topic_id));
+        Origin { topic, topic_id, partitions, lineage: vec!["there".into()], ..Origin::default() }
+    }
+
+    fn compare(discovery: &mut Discovery, known: &Origin, seen: Option<Origin>) -> Moves {
+        let fed = [Fed { topic_id: Uuid::max(), origin: known, is_troubled: false }].into_iter();
+        let survey = Survey { topics: Vec::from_iter(seen), ..Survey::default() };
+        discovery.compare(Instant::now(), &Link::default(), HERE, fed, survey)
+    }
+
+    fn halt(moves: &Moves) -> Option<Trouble> {
+        moves.halts.first().map(|(_, notice)| notice.kind)
+    }
+
+    #[test]
+    fn another_id_means_recreated_but_a_first_id_means_that_the_source_was_upgraded() {
+        let moves = compare(&mut Discovery::default(), &origin(1, 2), Some(origin(2, 2)));
+        assert_eq!(halt(&moves), Some(Trouble::Recreated));
+        let moves = compare(&mut Discovery::default(), &origin(0, 2), Some(origin(2, 2)));
+        assert_eq!((halt(&moves), moves.changed), (None, vec![origin(2, 2)]));
+    }
+
+    #[test]
+    fn fewer_partitions_mean_recreated_only_if_they_stay_fewer() {
+        let (mut discovery, known) = (Discovery::default(), origin(0, 3));
+        let mut look = |count| halt(&compare(&mut discovery, &known, Some(origin(0, count))));
+        let doubts = (1..LOOKS_TO_BELIEVE_SHRINKING).map(|_| 2);
+        for partitions in doubts.clone().chain([3]).chain(doubts) {
+            assert_eq!(look(partitions), None);
+        }
+        assert_eq!(look(2), Some(Trouble::Recreated));
+    }
+
+    #[test]
+    fn a_lineage_that_comes_to_include_this_cluster_halts_the_copy() {
+        let seen = Origin { lineage: vec![HERE.into(), "there".into()], ..origin(1, 1) };
+        let moves = compare(&mut Discovery::default(), &origin(1, 1), Some(seen));
+        assert_eq!(halt(&moves), Some(Trouble::Loop));
+    }
+
+    #[test]
+    fn without_ids_new_settings_follow_only_after_a_while_without_trouble() {
+        let settings = vec![ConfigRecord { name: "retention.ms".into(), value: "1".into() }];
+        let (known, seen) = (origin(0, 1), Origin { settings, ..origin(0, 1) });
+        let (mut discovery, start) = (Discovery::default(), Instant::now());
+        let follows = |&second: &u64| {
+            let fed = Fed { topic_id: Uuid::max(), origin: &known, is_troubled: second == 3 };
+            let survey = Survey { topics: vec![seen.clone()], ..Survey::default() };
+            let now = start + Duration::from_secs(second);
+            let moves = discovery.compare(now, &Link::default(), HERE, [fed].into_iter(), survey);
+            !moves.changed.is_empty()
+        };
+        assert_eq!((0..20).find(follows), Some(3 + SETTLING_PERIOD.as_secs()));
+    }
+
+    #[test]
+    fn a_topic_that_is_not_shown_is_reported_and_not_halted() {
+        let moves = compare(&mut Discovery::default(), &origin(1, 1), None);
+        assert_eq!((halt(&moves), moves.problems[0].kind), (None, Trouble::Gone));
+    }
+}

@@ -1,0 +1,52 @@
+//! What the source of a promoted link has taken since. A producer that was overlooked writes there, where nobody reads.
+
+use foldhash::HashMap;
+use ringlog_metadata::{Image, Link, Notice, Trouble};
+use ringlog_protocol::messages::link::PromotedTopic;
+use uuid::Uuid;
+
+use super::promotion;
+use crate::wire::Standing;
+
+/// Where the sealed `standings` end. They are in the order of their topics and numbers.
+pub(crate) fn promoted_topics(
+    image: &Image,
+    link: &Link,
+    standings: &[Standing],
+) -> Vec<PromotedTopic> {
+    let topics = standings.chunk_by(|a, b| a.topic_id == b.topic_id).filter_map(|partitions| {
+        let origin = image.topic_by_id(partitions[0].topic_id)?.origin(link.id)?;
+        Some(PromotedTopic {
+            source_topic: origin.topic.clone(),
+            source_topic_id: origin.topic_id,
+            copied_offsets: partitions.iter().map(|it| it.copied_offset.max(0)).collect(),
+            is_halted: origin.halt.is_some(),
+        })
+    });
+    topics.collect()
+}
+
+/// `ends` are those of the source's topics that match, and `id_of` gives their ids. A topic or a partition that is new
+/// there has had nothing copied.
+pub(crate) fn notices(
+    link: &Link,
+    ends: HashMap<(String, i32), i64>,
+    id_of: impl Fn(&str) -> Uuid,
+) -> Vec<Notice> {
+    let promoted = link.promoted_topics.iter().flatten();
+    let promoted: HashMap<_, _> = promoted.map(|topic| (&*topic.source_topic, topic)).collect();
+    let mut ends = Vec::from_iter(ends);
+    ends.sort_unstable();
+    let notices = ends.into_iter().filter_map(|((name, partition), end_offset)| {
+        let is_same = |it: &&&PromotedTopic| [Uuid::nil(), id_of(&name)].contains(&it.source_topic_id);
+        let first_offset = match promoted.get(&*name) {
+            Some(topic) if topic.is_halted => return None,
+            topic => topic.filter(is_same).and_then(|it| it.copied_offsets.get(partition as usize)),
+        };
+        let first_offset = first_offset.copied().unwrap_or(0);
+        let detail = "they are at the source, and the link was promoted without them. Stop what still writes there";
+        let notice = Notice::new(Trouble::Missing, &link.destination_name(&name), detail);
+        (first_offset < end_offset).then_some(Notice { partition, first_offset, end_offset, ..notice })
+    });
+    promotion::bounded(notices.collect())
+}

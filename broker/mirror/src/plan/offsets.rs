@@ -1,0 +1,67 @@
+//! Turns the offsets that groups have committed at the source into those that they may have here.
+
+use foldhash::HashMap;
+
+use crate::wire::{GroupOffset, GroupOffsets, Standing};
+
+/// What one group has committed at the source.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct SourceGroup {
+    pub id: String,
+    pub commits: Vec<SourceCommit>,
+    /// Found out only for a promotion.
+    pub has_members: bool,
+}
+
+/// Without its leader epoch, which means nothing here: a consumer would take it for a sign of truncation.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct SourceCommit {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub metadata: String,
+}
+
+/// An offset beyond the copy becomes the copy's end, so that a consumer that moves now skips nothing. Offsets for
+/// a copy that is not verified wait: they may count the records of another topic, or its end may be shown too low.
+pub(crate) fn translate(groups: Vec<SourceGroup>, standings: &[Standing]) -> Vec<GroupOffsets> {
+    let copies: HashMap<_, _> = (standings.iter())
+        .filter(|standing| standing.is_verified && !standing.is_halted)
+        .map(|standing| ((&*standing.source_topic, standing.partition), standing))
+        .collect();
+    let translate = |SourceCommit { topic, partition, offset, metadata }| {
+        let copy = copies.get(&(&*topic, partition)).filter(|_| offset >= 0)?;
+        let offset = offset.min(copy.copied_offset);
+        Some(GroupOffset { topic_id: copy.topic_id, partition, offset, metadata })
+    };
+    let groups = groups.into_iter().map(|SourceGroup { id, commits, .. }| GroupOffsets {
+        group_id: id,
+        offsets: commits.into_iter().filter_map(translate).collect(),
+    });
+    groups.filter(|group| !group.offsets.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offset_follows_only_into_a_copy_that_is_verified_and_not_halted() {
+        let followed = |is_verified, is_halted| {
+            let (topic, metadata) = ("orders".to_owned(), String::new());
+            let (source_topic, copied_offset) = (topic.clone(), 5);
+            let copy = Standing {
+                source_topic,
+                copied_offset,
+                is_verified,
+                is_halted,
+                ..Default::default()
+            };
+            let commits = vec![SourceCommit { topic, partition: 0, offset: 9, metadata }];
+            let group = SourceGroup { id: "g".into(), commits, has_members: false };
+            translate(vec![group], &[copy]).first().map(|group| group.offsets[0].offset)
+        };
+        assert_eq!(followed(true, false), Some(5));
+        assert_eq!([followed(false, false), followed(true, true)], [None, None]);
+    }
+}

@@ -1,0 +1,310 @@
+//! Decides when a link that is being promoted has caught up, when to give up, and what a promotion has left behind. All
+//! that must outlast a failover is in the link, so a new planner simply starts looking again.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use ringlog_metadata::{Notice, PartitionKey, Promotion, Trouble};
+
+use crate::wire::Standing;
+
+/// For how long the source's ends must stand still at least, before its producers count as stopped.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
+
+/// Half of what a link keeps, so that these do not push out the notices of records that were lost earlier.
+const MAX_MISSING_NOTICES: usize = 500;
+
+/// One look at both clusters.
+pub(crate) struct Sight {
+    /// The partitions that can still catch up. Their ends are those that the source has just given.
+    pub partitions: Vec<Standing>,
+    /// Why topics or group offsets are not up to date, if they are not.
+    pub unfinished: Option<Notice>,
+    /// About a topic that has not been quiet for longer than its recent gaps between writes.
+    pub unsettled: Option<Notice>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Verdict {
+    /// With what is in the way, unless that is only time.
+    Wait(Option<Notice>),
+    Seal,
+    GiveUp(Notice),
+}
+
+/// One attempt at catching up.
+pub(crate) struct CatchUp {
+    pub promotion: Promotion,
+    first_ends: HashMap<PartitionKey, i64>,
+    last_ends: HashMap<PartitionKey, i64>,
+    last_count: usize,
+    quiet_since: Instant,
+    least_lag: i64,
+    /// When the end last came nearer.
+    hopeful_at: Instant,
+    has_seen_writes: bool,
+}
+
+impl CatchUp {
+    pub(crate) fn new(promotion: Promotion, now: Instant) -> Self {
+        let (first_ends, last_ends, last_count) = Default::default();
+        let (least_lag, quiet_since, hopeful_at) = (i64::MAX, now, now);
+        Self {
+            promotion,
+            first_ends,
+            last_ends,
+            last_count,
+            quiet_since,
+            least_lag,
+            hopeful_at,
+            has_seen_writes: false,
+        }
+    }
+
+    /// `sight` is an error if the source was not to be had.
+    pub(crate) fn judge(&mut self, now: Instant, sight: Result<Sight, Notice>) -> Verdict {
+        let unsettled = sight.as_ref().ok().and_then(|sight| sight.unsettled.clone());
+        let obstacle = match sight {
+            Err(_) if self.promotion.is_forced => return Verdict::Seal,
+            Err(problem) => Some(problem),
+            Ok(sight) if self.promotion.is_forced => self.forced_obstacle(now, sight),
+            Ok(sight) => self.obstacle(now, sight),
+        };
+        let patience = Duration::from_millis(self.promotion.patience_ms.max(0).cast_unsigned());
+        match obstacle {
+            None if unsettled.is_some() && !self.promotion.is_forced => {
+                // The wait may outlast the patience, which should still cover an obstacle that passes.
+                if !self.has_seen_writes {
+                    self.hopeful_at = now;
+                }
+                Verdict::Wait(unsettled)
+            }
+            None if self.promotion.is_forced || now >= self.quiet_since + QUIET_PERIOD => {
+                Verdict::Seal
+            }
+            Some(_) if now - self.hopeful_at >= patience && self.promotion.is_forced => {
+                Verdict::Seal
+            }
+            Some(obstacle) if now - self.hopeful_at >= patience => {
+                Verdict::GiveUp(Notice::new(Trouble::NotPromoted, "", obstacle.to_string()))
+            }
+            obstacle => Verdict::Wait(obstacle),
+        }
+    }
+
+    fn obstacle(&mut self, now: Instant, sight: Sight) -> Option<Notice> {
+        // A broker whose metadata lags can leave a topic out for a moment.
+        if std::mem::replace(&mut self.last_count, sight.partitions.len()) != self.last_count {
+            self.quiet_since = now;
+        }
+        let mut written = None;
+        for standing in sight.partitions.iter().filter(|it| it.source_end_offset >= 0) {
+            let before = self.last_ends.insert(key(standing), standing.source_end_offset);
+            if before != Some(standing.source_end_offset) {
+                self.quiet_since = now;
+                written = written.or(before.map(|_| standing));
+            }
+        }
+        if let Some(standing) = written {
+            self.has_seen_writes = true;
+            let detail = "the source is still being written; stop its producers";
+            return Some(about(standing, Trouble::StillWritten, detail));
+        }
+        if let Some(standing) = sight.partitions.iter().find(|it| it.source_end_offset < 0) {
+            let detail = "the source does not tell where it ends";
+            return Some(about(standing, Trouble::Unreachable, detail));
+        }
+        let is_ahead = |it: &&Standing| it.copied_offset > it.source_end_offset;
+        if let Some(standing) = sight.partitions.iter().find(is_ahead) {
+            return Some(about(
+                standing,
+                Trouble::Behind,
+                "the copy does not end where its source does",
+            ));
+        }
+        self.laggard(now, &sight.partitions).or(sight.unfinished)
+    }
+
+    /// Force waits only for what the source had at first, and still gives.
+    fn forced_obstacle(&mut self, now: Instant, mut sight: Sight) -> Option<Notice> {
+        sight.partitions.retain(|standing| standing.source_end_offset >= 0);
+        for standing in &mut sight.partitions {
+            let first = self.first_ends.entry(key(standing));
+            standing.source_end_offset = *first.or_insert(standing.source_end_offset);
+        }
+        self.laggard(now, &sight.partitions).or(sight.unfinished)
+    }
+
+    fn laggard(&mut self, now: Instant, partitions: &[Standing]) -> Option<Notice> {
+        let lag = |it: &Standing| {
+            it.lag_records().unwrap_or(it.source_end_offset).max((!it.is_verified).into())
+        };
+        let total = partitions.iter().map(lag).fold(0, i64::saturating_add);
+        if total < self.least_lag {
+            (self.least_lag, self.hopeful_at) = (total, now);
+        }
+        let standing = partitions.iter().find(|standing| lag(standing) > 0)?;
+        Some(match standing.copied_offset {
+            ..0 => about(standing, Trouble::Behind, "its leader here does not answer"),
+            _ if standing.lag_records() == Some(0) => {
+                about(standing, Trouble::Behind, "the copy has yet to be compared with its source")
+            }
+            _ => uncopied(standing, Trouble::Behind, "they have yet to be copied"),
+        })
+    }
+}
+
+/// Tells of the partitions whose group offsets would not have followed a last time, if the link were sealed now.
+pub(crate) fn stale_offsets(partitions: &[Standing]) -> impl Iterator<Item = Notice> {
+    let detail = "offsets are as they were when it was last copied, so consumers may read some records again";
+    partitions.iter().filter(|it| !it.is_verified).map(|it| about(it, Trouble::Group, detail))
+}
+
+/// What the sealed `partitions` lack. `is_certain` says whether the source has just given a partition's end.
+pub(crate) fn missing(
+    partitions: &[Standing],
+    is_certain: impl Fn(&Standing) -> bool,
+) -> Vec<Notice> {
+    let notices = partitions.iter().filter(|standing| !standing.is_halted).filter_map(|standing| {
+        let detail = match (standing.lag_records() > Some(0), is_certain(standing)) {
+            (false, true) => return None,
+            (true, true) => "they are at the source, and were not copied",
+            (true, false) => "they were not copied, and later records may be missing too",
+            (false, false) => "records that the source took after it was last seen may be missing",
+        };
+        Some(uncopied(standing, Trouble::Missing, detail))
+    });
+    let mut notices: Vec<_> = notices.collect();
+    notices.sort_by_key(|notice| notice.end_offset < 0);
+    bounded(notices)
+}
+
+/// The first of these notices of missing records, and one that counts the rest.
+pub(crate) fn bounded(mut notices: Vec<Notice>) -> Vec<Notice> {
+    if notices.len() > MAX_MISSING_NOTICES {
+        let more = notices.split_off(MAX_MISSING_NOTICES).len();
+        let detail = format!("{more} more partitions may lack the source's last records");
+        notices.push(Notice::new(Trouble::Missing, "", detail));
+    }
+    notices
+}
+
+fn key(standing: &Standing) -> PartitionKey {
+    PartitionKey { topic_id: standing.topic_id, index: standing.partition }
+}
+
+fn about(standing: &Standing, kind: Trouble, detail: &str) -> Notice {
+    Notice { partition: standing.partition, ..Notice::new(kind, &standing.topic, detail) }
+}
+
+fn uncopied(standing: &Standing, kind: Trouble, detail: &str) -> Notice {
+    let is_behind = standing.lag_records() > Some(0);
+    Notice {
+        first_offset: standing.copied_offset,
+        end_offset: if is_behind { standing.source_end_offset } else { -1 },
+        ..about(standing, kind, detail)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE_SECONDS: u64 = 10;
+
+    fn standing(source_end_offset: i64, copied_offset: i64) -> Standing {
+        let (topic, is_verified) = ("orders".into(), copied_offset >= 0);
+        Standing { topic, source_end_offset, copied_offset, is_verified, ..Standing::default() }
+    }
+
+    /// Looks once a second, and returns the first second with a verdict other than to wait.
+    fn outcome(is_forced: bool, mut at: impl FnMut(i64) -> Option<Standing>) -> (u64, Verdict) {
+        let (start, patience_ms) = (Instant::now(), PATIENCE_SECONDS as i64 * 1000);
+        let promotion = Promotion { is_forced, patience_ms, ..Promotion::default() };
+        let mut attempt = CatchUp::new(promotion, start);
+        let mut verdicts = (0..1000).map(|second| {
+            let sight = at(second as i64).ok_or(Notice::new(Trouble::Unreachable, "", "gone"));
+            let sight =
+                sight.map(|it| Sight { partitions: vec![it], unfinished: None, unsettled: None });
+            (second, attempt.judge(start + Duration::from_secs(second), sight))
+        });
+        verdicts.find(|(_, verdict)| !matches!(verdict, Verdict::Wait(_))).expect("it ends")
+    }
+
+    fn gave_up(outcome: (u64, Verdict)) -> String {
+        let (PATIENCE_SECONDS.., Verdict::GiveUp(notice)) = outcome else { panic!("{outcome:?}") };
+        notice.detail
+    }
+
+    #[test]
+    fn a_backlog_may_take_longer_than_the_patience_while_it_shrinks() {
+        assert_eq!(outcome(false, |second| Some(standing(100, second))), (100, Verdict::Seal));
+    }
+
+    #[test]
+    fn a_copy_that_is_whole_still_waits_to_see_that_the_source_is_quiet() {
+        assert_eq!(outcome(false, |_| Some(standing(5, 5))), (2, Verdict::Seal));
+    }
+
+    #[test]
+    fn it_is_given_up_while_the_source_is_written_or_gone_or_the_copy_is_stuck() {
+        assert!(
+            gave_up(outcome(false, |second| Some(standing(second, second)))).contains("written")
+        );
+        assert!(gave_up(outcome(false, |_| None)).contains("unreachable"));
+        assert!(gave_up(outcome(false, |_| Some(standing(-1, 5)))).contains("unreachable"));
+        assert!(gave_up(outcome(false, |_| Some(standing(9, 5)))).contains("offsets 5 to 8"));
+        assert!(gave_up(outcome(false, |_| Some(standing(3, 5)))).contains("does not end"));
+        assert!(gave_up(outcome(false, |_| Some(standing(0, -1)))).contains("leader here"));
+    }
+
+    #[test]
+    fn a_copy_that_only_ends_where_its_source_does_is_not_yet_whole() {
+        let at = |second| Some(Standing { is_verified: second >= 5, ..standing(5, 5) });
+        assert_eq!([false, true].map(|is_forced| outcome(is_forced, at).0), [5, 5]);
+        assert!(gave_up(outcome(false, |_| at(0))).contains("compared"));
+    }
+
+    #[test]
+    fn a_topic_that_is_left_out_of_one_look_is_not_left_behind() {
+        let start = Instant::now();
+        let promotion = Promotion { patience_ms: 60_000, ..Promotion::default() };
+        let mut attempt = CatchUp::new(promotion, start);
+        for (second, partitions) in [(0, vec![standing(9, 5)]), (5, Vec::new())] {
+            let sight = Ok(Sight { partitions, unfinished: None, unsettled: None });
+            assert_ne!(attempt.judge(start + Duration::from_secs(second), sight), Verdict::Seal);
+        }
+    }
+
+    #[test]
+    fn force_takes_what_can_be_had_and_never_gives_up() {
+        assert_eq!(outcome(true, |_| None), (0, Verdict::Seal));
+        assert_eq!(outcome(true, |second| Some(standing(7 + second, second))), (7, Verdict::Seal));
+        assert_eq!(outcome(true, |_| Some(standing(9, 5))), (PATIENCE_SECONDS, Verdict::Seal));
+    }
+
+    #[test]
+    fn whatever_the_two_sides_do_an_unforced_promotion_seals_only_a_whole_copy() {
+        for seed in 0..500 {
+            let (mut random, mut end, mut copied) = (fastrand::Rng::with_seed(seed), 20, 0);
+            let mut is_reachable = true;
+            let (_, verdict) = outcome(false, |_| {
+                end += i64::from(random.u8(..4) == 0);
+                copied = end.min(copied + random.i64(0..6));
+                is_reachable = random.u8(..5) > 0;
+                is_reachable.then(|| standing(end, copied))
+            });
+            assert!(verdict != Verdict::Seal || (is_reachable && copied == end), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn what_is_known_to_be_missing_comes_before_what_may_be_and_the_list_is_bounded() {
+        let mut partitions = vec![standing(5, 5); MAX_MISSING_NOTICES];
+        partitions.push(standing(9, 5));
+        assert_eq!(missing(&partitions, |_| true).len(), 1);
+        let notices = missing(&partitions, |_| false);
+        assert_eq!((notices[0].first_offset, notices[0].end_offset), (5, 9));
+        assert!(notices[MAX_MISSING_NOTICES].detail.starts_with("1 more"));
+    }
+}

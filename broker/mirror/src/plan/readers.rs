@@ -1,0 +1,99 @@
+//! Finds the groups that still read at the source during a promotion. They do not hold it up, since no record is lost
+//! by them, but their offsets stop following, so whatever they go on to read is read again here.
+
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use ringlog_config::Quoted;
+use ringlog_metadata::{Notice, Trouble};
+
+use super::offsets::SourceGroup;
+use crate::wire::Standing;
+
+/// For how long after a commit a group counts as reading: twice the interval of Kafka's automatic commits.
+const COMMIT_MEMORY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Readers {
+    /// By group, topic and partition: the offset, and when it was seen to move.
+    commits: HashMap<(String, String, i32), (i64, Option<Instant>)>,
+    /// Whether a look has shown all groups, so that an offset that is not known is a new one.
+    knows_all: bool,
+}
+
+impl Readers {
+    /// Takes one look's `groups`, and tells of those that read a topic of `standings`.
+    pub(crate) fn look(
+        &mut self,
+        now: Instant,
+        groups: &[SourceGroup],
+        is_complete: bool,
+        standings: &[Standing],
+    ) -> Vec<Notice> {
+        let topics: HashSet<_> = standings.iter().map(|standing| &standing.source_topic).collect();
+        let mut notices = Vec::new();
+        for SourceGroup { id, commits, has_members } in groups {
+            let (mut reads_a_copy, mut has_moved) = (false, false);
+            for commit in commits {
+                let key = (id.clone(), commit.topic.clone(), commit.partition);
+                let first_seen = (commit.offset, self.knows_all.then_some(now));
+                let (offset, moved_at) = self.commits.entry(key).or_insert(first_seen);
+                if *offset != commit.offset {
+                    (*offset, *moved_at) = (commit.offset, Some(now));
+                }
+                if topics.contains(&commit.topic) {
+                    reads_a_copy = true;
+                    has_moved |= moved_at.is_some_and(|then| now - then < COMMIT_MEMORY);
+                }
+            }
+            if has_moved || reads_a_copy && *has_members {
+                let sign = if has_moved { "commits" } else { "has members" };
+                let detail = format!(
+                    "group {} still {sign} at the source. Stop its consumers: what they read there after \
+                     the promotion is read again here",
+                    Quoted(id)
+                );
+                notices.push(Notice::new(Trouble::Group, "", detail));
+            }
+        }
+        self.knows_all |= is_complete;
+        notices
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::offsets::SourceCommit;
+    use super::*;
+
+    /// Each look is its second, and the offset of one group in `topic`, if it has one.
+    fn findings(topic: &str, has_members: bool, looks: &[(u64, Option<i64>)]) -> Vec<usize> {
+        let (mut readers, start) = (Readers::default(), Instant::now());
+        let standings = [Standing { source_topic: "orders".into(), ..Standing::default() }];
+        let commit = |offset| SourceCommit {
+            topic: topic.into(),
+            partition: 0,
+            offset,
+            metadata: String::new(),
+        };
+        let look = |&(second, offset): &(u64, Option<i64>)| {
+            let commits = Vec::from_iter(offset.map(commit));
+            let groups = [SourceGroup { id: "g".into(), commits, has_members }];
+            readers.look(start + Duration::from_secs(second), &groups, true, &standings).len()
+        };
+        looks.iter().map(look).collect()
+    }
+
+    #[test]
+    fn a_group_counts_as_reading_for_a_while_after_its_offset_moves_or_appears() {
+        let looks = [(0, Some(5)), (1, Some(5)), (2, Some(6)), (11, Some(6)), (12, Some(6))];
+        assert_eq!(findings("orders", false, &looks), [0, 0, 1, 1, 0]);
+        assert_eq!(findings("orders", false, &[(0, None), (1, Some(5))]), [0, 1]);
+    }
+
+    #[test]
+    fn members_count_without_a_commit_and_other_topics_never_do() {
+        assert_eq!(findings("orders", true, &[(0, Some(5))]), [1]);
+        assert_eq!(findings("other", true, &[(0, Some(5)), (1, Some(6))]), [0, 0]);
+    }
+}

@@ -1,0 +1,45 @@
+//! Puts together where each of a link's partitions stands, from what its leader and the link's planner know.
+
+use foldhash::HashMap;
+use ringlog_metadata::Image;
+use uuid::Uuid;
+
+use crate::wire::{CopyReport, SourceEnd, Standing};
+
+/// Every partition that the link feeds, in the order of their topics and numbers.
+pub(crate) fn standings(
+    image: &Image,
+    link_id: Uuid,
+    copies: &[CopyReport],
+    source_ends: &[SourceEnd],
+) -> Vec<Standing> {
+    let copies = copies.iter().filter(|copy| copy.link_id == link_id);
+    let copies: HashMap<_, _> = copies.map(|it| ((it.topic_id, it.partition), it)).collect();
+    let ends: HashMap<_, _> =
+        source_ends.iter().map(|end| ((end.topic_id, end.partition), end.offset)).collect();
+    let mut topics: Vec<_> = image.mirrored_by(link_id).collect();
+    topics.sort_unstable_by_key(|(topic, _)| &topic.name);
+
+    let mut standings = Vec::new();
+    for (topic, origin) in topics {
+        standings.extend((0..origin.partitions).map(|partition| {
+            let copy = copies.get(&(topic.id, partition));
+            let ends = [ends.get(&(topic.id, partition)), copy.map(|it| &it.source_end_offset)];
+            Standing {
+                topic: topic.name.to_string(),
+                topic_id: topic.id,
+                source_topic: origin.topic.clone(),
+                partition,
+                source_end_offset: ends.into_iter().flatten().copied().max().unwrap_or(-1),
+                copied_offset: copy.map_or(-1, |copy| copy.copied_offset),
+                lag_ms: copy.map_or(-1, |copy| copy.lag_ms),
+                has_problem: copy.is_some_and(|copy| copy.problem.is_some()),
+                is_verified: copy.is_some_and(|copy| copy.is_verified),
+                is_halted: origin.halt.is_some(),
+                is_sealed: copy.is_some_and(|copy| copy.is_sealed),
+                open_transactions: copy.map_or(-1, |copy| copy.open_transactions),
+            }
+        }));
+    }
+    standings
+}

@@ -1,0 +1,179 @@
+//! Where planners run, and when. The active broker with the lowest id runs them all, each on the shard that its link's
+//! id picks, so they move with a failover. Without links there is no task, timer or connection.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use ringlog_common::clock::now_ms;
+use ringlog_common::rationed;
+use ringlog_metadata::{Image, Link, LinkState, Notice, Trouble};
+use ringlog_runtime::sync::Notify;
+use ringlog_runtime::{sleep, spawn, timeout};
+use ringlog_shard::Shard;
+use tracing::info;
+use uuid::Uuid;
+
+use super::lines::together;
+use super::planner::Planner;
+use super::wire::Outlook;
+
+/// The pause between rounds, for a source that answers quickly.
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// The pause once the link is promoted, and only watches for later writes.
+const PROMOTED_PERIOD: Duration = Duration::from_secs(5);
+
+/// The pause while a promotion or removal is under way, and the first after a failure.
+const SHORT_PAUSE: Duration = Duration::from_millis(200);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+
+/// However often somebody asks for the status, the source gets this much rest.
+const MIN_PAUSE: Duration = Duration::from_millis(50);
+
+/// A source with so many topics or groups that a round is slow is left in peace for this many times as long.
+const REST_PER_WORK: u32 = 4;
+
+/// For how long a status waits for a new round, before it makes do with the last.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(3);
+
+/// A source that refuses every one of its topics must not make a status too long to send.
+const MAX_PROBLEMS: usize = 1000;
+
+/// The planners of one shard, by link.
+#[derive(Default)]
+pub(super) struct Posts(RefCell<HashMap<Uuid, Rc<Post>>>);
+
+#[derive(Default)]
+struct Post {
+    outlook: RefCell<Option<Outlook>>,
+    rounds_begun: Cell<u64>,
+    rounds_ended: Cell<u64>,
+    /// Whether the next round is wanted now.
+    is_called: Cell<bool>,
+    /// Whether it is wanted for a status.
+    is_watched: Cell<bool>,
+    changed: Notify,
+}
+
+pub(super) fn planning_node(image: &Image) -> Option<i32> {
+    image.brokers().find(|broker| broker.is_active()).map(|broker| broker.id)
+}
+
+fn planning_shard(shard: &Shard, link_id: Uuid) -> usize {
+    (link_id.as_u128() % shard.count() as u128) as usize
+}
+
+/// The link, if this shard is to run its planner.
+fn duty(shard: &Shard, link_id: Uuid) -> Option<Arc<Link>> {
+    let image = shard.image();
+    let is_here = planning_node(&image) == Some(shard.config().node_id)
+        && planning_shard(shard, link_id) == shard.index()
+        && !shard.is_stopping();
+    let has_work =
+        |link: &Link| link.state != LinkState::Promoted || link.promoted_topics.is_some();
+    image.links().get(link_id).filter(|link| is_here && has_work(link)).cloned()
+}
+
+/// Starts the planners that this shard lacks, and has the others look at their links again.
+pub(super) fn staff(shard: &Rc<Shard>) {
+    let posts = shard.service::<Posts>();
+    for link in shard.image().links().iter().filter(|link| duty(shard, link.id).is_some()) {
+        posts.0.borrow_mut().entry(link.id).or_insert_with(|| {
+            let post = Rc::new(Post::default());
+            spawn(post.clone().run(shard.clone(), posts.clone(), link.id));
+            post
+        });
+    }
+    posts.0.borrow().values().for_each(|post| post.call());
+}
+
+/// What this node's planners see now. A link whose planner is elsewhere, or has yet to end a round, is left out.
+pub(super) async fn outlooks(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<Outlook> {
+    let image = shard.image();
+    let links = image.links().iter().filter(|link| link_ids.contains(&link.id));
+    let answers = together(links.map(|link| link.id).map(|link_id| {
+        shard.ask(planning_shard(shard, link_id), move |shard, reply| {
+            let post = shard.service::<Posts>().0.borrow().get(&link_id).cloned();
+            match post {
+                Some(post) => spawn(async move { reply.send(post.refresh().await) }),
+                None => reply.send(None),
+            }
+        })
+    }));
+    answers.await.into_iter().flatten().collect()
+}
+
+impl Post {
+    fn call(&self) {
+        self.is_called.set(true);
+        self.changed.notify();
+    }
+
+    async fn refresh(&self) -> Option<Outlook> {
+        let next = self.rounds_begun.get() + 1;
+        self.is_watched.set(true);
+        self.call();
+        let ended = self.changed.until(|| self.rounds_ended.get() >= next);
+        let _ = timeout(REFRESH_PATIENCE, ended).await;
+        self.outlook.borrow().clone()
+    }
+
+    async fn run(self: Rc<Self>, shard: Rc<Shard>, posts: Rc<Posts>, link_id: Uuid) {
+        let (mut planner, mut failures) = (Planner::new(shard.clone(), link_id), 0_u32);
+        while let Some(link) = duty(&shard, link_id) {
+            self.is_called.set(false);
+            self.rounds_begun.set(self.rounds_begun.get() + 1);
+            let began = Instant::now();
+            let is_reached = planner.round(&link, self.is_watched.take()).await;
+            if is_reached
+                && failures > 0
+                && (link.state.copies() || link.state == LinkState::Paused)
+            {
+                info!("link {} has reached its source again", link.name);
+            }
+            failures = if is_reached { 0 } else { failures.saturating_add(1) };
+            self.publish(&link, planner.outlook.clone());
+
+            let pause = match (link.state, failures) {
+                (LinkState::Running | LinkState::Paused, 0) => {
+                    PERIOD.max(began.elapsed() * REST_PER_WORK)
+                }
+                (LinkState::Running | LinkState::Paused, _) => {
+                    SHORT_PAUSE.saturating_mul(2_u32.saturating_pow(failures - 1))
+                }
+                (LinkState::Promoted, _) => PROMOTED_PERIOD,
+                _ => SHORT_PAUSE,
+            };
+            sleep(MIN_PAUSE).await;
+            let _ =
+                timeout(pause.min(MAX_PAUSE), self.changed.until(|| self.is_called.get())).await;
+        }
+        posts.0.borrow_mut().remove(&link_id);
+        self.rounds_ended.set(u64::MAX);
+        self.changed.notify();
+    }
+
+    /// Each problem is logged when it appears, and keeps that time for as long as it lasts.
+    fn publish(&self, link: &Link, mut outlook: Outlook) {
+        let before = self.outlook.take().unwrap_or_default().problems;
+        let identity = |it: &Notice| (it.kind, it.topic.clone(), it.detail.clone());
+        let since: HashMap<_, _> = before.iter().map(|it| (identity(it), it.time_ms)).collect();
+        outlook.problems.sort_by_cached_key(identity);
+        outlook.problems.dedup();
+        outlook.problems.truncate(MAX_PROBLEMS);
+        for problem in &mut outlook.problems {
+            problem.time_ms = since.get(&identity(problem)).copied().unwrap_or_else(|| {
+                if problem.kind != Trouble::Behind {
+                    rationed!(warn, "link {}: {problem}", link.name);
+                }
+                now_ms()
+            });
+        }
+        self.outlook.replace(Some(outlook));
+        self.rounds_ended.set(self.rounds_begun.get());
+        self.changed.notify();
+    }
+}

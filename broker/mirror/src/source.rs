@@ -1,0 +1,405 @@
+//! Questions to a link's source. All of them only read, and Kafka 2.2.1 answers them all. FindCoordinator is not among
+//! them, since it would make a source create its offsets topic.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use foldhash::{HashMap, HashSet};
+use ringlog_client::Error;
+use ringlog_client::unstable::ConnectionConfig;
+use ringlog_config::{Quoted, host_and_port};
+use ringlog_metadata::{Link, Notice, OFFSETS_TOPIC, Origin, Trouble};
+use ringlog_protocol::messages::describe_configs::{
+    DescribeConfigsRequest, DescribeConfigsResource,
+};
+use ringlog_protocol::messages::describe_groups::DescribeGroupsRequest;
+use ringlog_protocol::messages::list_groups::{ListGroupsRequest, ListedGroup};
+use ringlog_protocol::messages::list_offsets::{
+    ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsTopic,
+};
+use ringlog_protocol::messages::metadata::{
+    MetadataRequest, MetadataResponse, MetadataResponseTopic,
+};
+use ringlog_protocol::messages::offset_fetch::OffsetFetchRequest;
+use ringlog_protocol::{ErrorCode, Request};
+use ringlog_runtime::unblock;
+use uuid::Uuid;
+
+use super::lines::{LineError, Lines, together};
+use super::plan::discovery::{Selection, Survey};
+use super::plan::offsets::{SourceCommit, SourceGroup};
+use super::plan::settings::{self, MAX_CLUSTER_ID_BYTES};
+
+const TOPIC_RESOURCE: i8 = 2;
+
+/// An old Kafka reads ZooKeeper for each topic that it describes, and must still answer in time.
+const TOPICS_PER_DESCRIPTION: usize = 200;
+
+/// Old brokers take one group in a request, so this many requests are sent ahead of their answers.
+const GROUPS_IN_FLIGHT: usize = 64;
+
+/// How a link's connections to its source are secured. The error quotes no secret.
+pub(crate) async fn connection_config(
+    link: &Link,
+    client_id: String,
+) -> Result<ConnectionConfig, String> {
+    crate::check_readable(link)?;
+    let properties = link.source_properties();
+    // Any node may have to connect, and whoever may add a link must not thereby read a node's files.
+    if let Some(name) = properties.keys().find(|name| name.trim().ends_with(".location")) {
+        return Err(format!("{} names a file, but a link needs its contents", Quoted(name)));
+    }
+    // Reading certificates and decrypting a key take as long as the settings say, so no shard does it.
+    let configured = unblock(move || {
+        let mut config = ConnectionConfig::default();
+        let configured = config.set("client.id", &client_id);
+        let configured =
+            configured.and_then(|config| config.set_all(&properties.into_iter().collect()));
+        configured.map_err(|error| error.to_string())?;
+        Ok(config)
+    });
+    configured.await
+}
+
+/// A source's brokers and the topics that a link selects, at one moment.
+pub(super) struct Chart {
+    pub cluster_id: String,
+    brokers: BTreeMap<i32, String>,
+    topics: BTreeMap<String, MetadataResponseTopic>,
+    /// If not, some groups are listed by nobody.
+    has_all_coordinators: bool,
+    /// The broker that drew it.
+    author: String,
+}
+
+impl Chart {
+    fn new(author: String, response: MetadataResponse, selection: &Selection) -> Option<Self> {
+        let brokers = response.brokers.iter().filter_map(|broker| {
+            Some((broker.node_id, host_and_port(&broker.host, broker.port.try_into().ok()?)))
+        });
+        let brokers: BTreeMap<_, _> = brokers.collect();
+        let has_all_coordinators = (response.topics.iter())
+            .filter(|topic| topic.name.as_deref() == Some(OFFSETS_TOPIC))
+            .flat_map(|topic| &topic.partitions)
+            .all(|partition| brokers.contains_key(&partition.leader_id));
+        let topics = response.topics.into_iter().filter_map(|mut topic| {
+            let name = topic.name.take()?;
+            (!topic.is_internal && selection.has_topic(&name)).then_some((name, topic))
+        });
+        let is_sound = |id: &String| (1..=MAX_CLUSTER_ID_BYTES).contains(&id.len());
+        let cluster_id = response.cluster_id.filter(is_sound)?;
+        // A broker that has just started knows of no broker, and of no topic either.
+        (!brokers.is_empty()).then(|| Self {
+            cluster_id,
+            brokers,
+            topics: topics.collect(),
+            has_all_coordinators,
+            author,
+        })
+    }
+
+    pub(super) fn has_topic(&self, name: &str) -> bool {
+        self.topics.contains_key(name)
+    }
+
+    pub(super) fn topic_names(&self) -> impl Iterator<Item = &str> {
+        self.topics.keys().map(String::as_str)
+    }
+
+    /// Nil if the source has no such topic, or no ids.
+    pub(super) fn topic_id(&self, name: &str) -> Uuid {
+        self.topics.get(name).map(|topic| topic.topic_id).unwrap_or_default()
+    }
+}
+
+pub(super) struct Source {
+    bootstrap_servers: Vec<String>,
+    /// As the last chart had them, its author first.
+    brokers: Vec<String>,
+    lines: Rc<Lines>,
+}
+
+impl Source {
+    pub(super) async fn of(link: &Link) -> Result<Self, String> {
+        let config = connection_config(link, format!("ringlog-mirror-{}", link.name)).await?;
+        let bootstrap_servers = link.source.split(',').map(str::to_owned).collect();
+        Ok(Self { bootstrap_servers, brokers: Vec::new(), lines: Lines::new(config) })
+    }
+
+    pub(super) async fn chart(&mut self, selection: &Selection) -> Result<Chart, Notice> {
+        let request = MetadataRequest { allow_auto_topic_creation: false, ..Default::default() };
+        // After a failure the others come first, so that one that hangs is not waited for every time.
+        let mut others = self.bootstrap_servers.clone();
+        others.extend(self.brokers.iter().skip(1).cloned());
+        fastrand::shuffle(&mut others);
+        let (mut tried, mut failure) = (HashSet::default(), None);
+        for address in self.brokers.first().cloned().into_iter().chain(others) {
+            if !tried.insert(address.clone()) {
+                continue;
+            }
+            let chart = self.ask(&address, &request).await.and_then(|response| {
+                let detail = format!("the broker at {address} does not know its cluster yet");
+                Chart::new(address.clone(), response, selection).ok_or(Notice::new(
+                    Trouble::Unreachable,
+                    "",
+                    detail,
+                ))
+            });
+            match chart {
+                Ok(chart) => {
+                    self.brokers =
+                        [address].into_iter().chain(chart.brokers.values().cloned()).collect();
+                    self.lines.keep_only(&self.brokers);
+                    return Ok(chart);
+                }
+                Err(problem) => failure = failure.or(Some(problem)),
+            }
+        }
+        Err(failure.expect("a link has a bootstrap server"))
+    }
+
+    /// Describes the chart's topics. Those for which `recent` has an origin keep its settings and lineage.
+    pub(super) async fn survey(
+        &self,
+        link: &Link,
+        chart: &Chart,
+        recent: &HashMap<&str, &Origin>,
+    ) -> Result<Survey, Notice> {
+        let (mut survey, mut unknown) = (Survey::default(), Vec::new());
+        let outline = |name: &str, topic: &MetadataResponseTopic| Origin {
+            topic: name.to_owned(),
+            topic_id: topic.topic_id,
+            partitions: topic.partitions.len() as i32,
+            ..Origin::default()
+        };
+        for (name, topic) in &chart.topics {
+            match recent.get(&**name) {
+                _ if topic.partitions.is_empty() => survey.undescribed.push(name.clone()),
+                Some(Origin { lineage, settings, .. }) => {
+                    let (lineage, settings) = (lineage.clone(), settings.clone());
+                    survey.topics.push(Origin { lineage, settings, ..outline(name, topic) });
+                }
+                None => unknown.push((name, topic)),
+            }
+        }
+        for topics in unknown.chunks(TOPICS_PER_DESCRIPTION) {
+            let resources = topics.iter().map(|(name, _)| DescribeConfigsResource {
+                resource_type: TOPIC_RESOURCE,
+                resource_name: name.to_string(),
+                configuration_keys: Some(settings::names_to_ask_for()),
+            });
+            let request =
+                DescribeConfigsRequest { resources: resources.collect(), ..Default::default() };
+            let results = self.ask(&chart.author, &request).await?.results;
+            let results: HashMap<_, _> = results.iter().map(|it| (&it.resource_name, it)).collect();
+            for &(name, topic) in topics {
+                let described = match results.get(name) {
+                    Some(it) if it.error_code.is_ok() => {
+                        settings::describe(&chart.cluster_id, &it.configs)
+                    }
+                    Some(it) => {
+                        Err(format!("the source does not show its settings: {}", it.error_code))
+                    }
+                    None => Err("the source does not show its settings".to_owned()),
+                };
+                let reasons = match described {
+                    Ok(settings::Description { settings, lineage, left_out }) => {
+                        survey.topics.push(Origin { settings, lineage, ..outline(name, topic) });
+                        left_out
+                    }
+                    Err(reason) => {
+                        survey.undescribed.push(name.clone());
+                        vec![reason]
+                    }
+                };
+                let problem = |it| Notice::new(Trouble::Refused, &link.destination_name(name), it);
+                survey.problems.extend(reasons.into_iter().map(problem));
+            }
+        }
+        Ok(survey)
+    }
+
+    /// The offset at `timestamp` of each partition of `topics` whose leader tells it.
+    pub(super) async fn offsets<'a>(
+        &self,
+        chart: &Chart,
+        topics: impl Iterator<Item = &'a str>,
+        timestamp: i64,
+    ) -> HashMap<(String, i32), i64> {
+        let found = self.list(chart, topics.map(|name| (name, timestamp))).await;
+        found.into_iter().map(|(name, it)| ((name, it.partition_index), it.offset)).collect()
+    }
+
+    /// For each topic that has one, the earliest timestamp of a record from the given time on.
+    pub(super) async fn first_timestamps<'a>(
+        &self,
+        chart: &Chart,
+        topics: impl Iterator<Item = (&'a str, i64)>,
+    ) -> HashMap<String, i64> {
+        let mut timestamps = HashMap::default();
+        for (name, found) in self.list(chart, topics).await {
+            let earliest = timestamps.entry(name).or_insert(found.timestamp);
+            *earliest = found.timestamp.min(*earliest);
+        }
+        timestamps
+    }
+
+    /// What the leaders find in the partitions of each topic, at its timestamp.
+    async fn list<'a>(
+        &self,
+        chart: &Chart,
+        topics: impl Iterator<Item = (&'a str, i64)>,
+    ) -> Vec<(String, ListOffsetsPartitionResponse)> {
+        let mut by_leader: BTreeMap<&String, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
+        for (name, timestamp) in topics {
+            for partition in chart.topics.get(name).iter().flat_map(|topic| &topic.partitions) {
+                let Some(leader) = chart.brokers.get(&partition.leader_id) else { continue };
+                by_leader.entry(leader).or_default().entry(name).or_default().push(
+                    ListOffsetsPartition {
+                        partition_index: partition.partition_index,
+                        timestamp,
+                        ..Default::default()
+                    },
+                );
+            }
+        }
+        let answers = together(by_leader.into_iter().map(|(leader, topics)| {
+            let topics = topics.into_iter();
+            let topics =
+                topics.map(|(name, partitions)| ListOffsetsTopic { name: name.into(), partitions });
+            let request = ListOffsetsRequest {
+                replica_id: -1,
+                topics: topics.collect(),
+                ..Default::default()
+            };
+            let (lines, leader) = (self.lines.clone(), leader.clone());
+            async move { lines.ask(&leader, &request).await }
+        }));
+        let mut found = Vec::new();
+        for topic in answers.await.into_iter().flatten().flat_map(|response| response.topics) {
+            let told =
+                topic.partitions.into_iter().filter(|it| it.error_code.is_ok() && it.offset >= 0);
+            found.extend(told.map(|it| (topic.name.clone(), it)));
+        }
+        found
+    }
+
+    /// What the groups that are `wanted` have committed, and why that may not be all.
+    pub(super) async fn groups(
+        &self,
+        chart: &Chart,
+        wanted: impl Fn(&str) -> bool + Clone + 'static,
+        looks_for_members: bool,
+    ) -> (Vec<SourceGroup>, Vec<Notice>) {
+        let answers = together(chart.brokers.values().map(|address| {
+            groups_at(self.lines.clone(), address.clone(), wanted.clone(), looks_for_members)
+        }));
+        let (mut groups, mut problems) = (Vec::new(), Vec::new());
+        for answer in answers.await.into_iter().flatten() {
+            match answer {
+                Ok(group) => groups.push(group),
+                Err(reason) => problems.push(Notice::new(Trouble::Group, "", reason)),
+            }
+        }
+        if !chart.has_all_coordinators {
+            let detail = "some of the source's groups have no coordinator";
+            problems.push(Notice::new(Trouble::Group, "", detail));
+        }
+        (groups, problems)
+    }
+
+    async fn ask<R: Request<Response: Default>>(
+        &self,
+        address: &str,
+        request: &R,
+    ) -> Result<R::Response, Notice> {
+        self.lines.ask(address, request).await.map_err(|error| {
+            let is_refusal =
+                matches!(error, LineError::Client(Error::Authentication { .. } | Error::Config(_)));
+            let kind = if is_refusal { Trouble::Refused } else { Trouble::Unreachable };
+            Notice::new(kind, "", error.to_string())
+        })
+    }
+}
+
+/// A broker lists exactly the groups that it coordinates.
+async fn groups_at(
+    lines: Rc<Lines>,
+    address: String,
+    wanted: impl Fn(&str) -> bool,
+    looks_for_members: bool,
+) -> Vec<Result<SourceGroup, String>> {
+    let listing = lines.ask(&address, &ListGroupsRequest::default()).await;
+    let listing = listing.map_err(|error| error.to_string()).and_then(|listing| {
+        if listing.error_code.is_ok() { Ok(listing) } else { Err(listing.error_code.to_string()) }
+    });
+    let mut listed = match listing {
+        Ok(listing) => listing.groups,
+        Err(cause) => return vec![Err(format!("cannot list the groups at {address}: {cause}"))],
+    };
+    listed.retain(|group| wanted(&group.group_id));
+    let mut inhabited = HashSet::default();
+    if looks_for_members {
+        match with_members(&lines, &address, &listed).await {
+            Ok(ids) => inhabited = ids,
+            Err(cause) => {
+                return vec![Err(format!("cannot describe groups at {address}: {cause}"))];
+            }
+        }
+    }
+    let ids: Vec<_> = listed.into_iter().map(|group| group.group_id).collect();
+    let mut groups = Vec::new();
+    for ids in ids.chunks(GROUPS_IN_FLIGHT) {
+        let requests =
+            ids.iter().map(|id| OffsetFetchRequest { group_id: id.clone(), ..Default::default() });
+        let responses = match lines.ask_all(&address, requests).await {
+            Ok(responses) => responses,
+            Err(cause) => {
+                groups.push(Err(format!("cannot read the groups at {address}: {cause}")));
+                break;
+            }
+        };
+        groups.extend(ids.iter().zip(responses).map(|(id, response)| {
+            let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+            let codes = partitions.map(|partition| partition.error_code);
+            if let Some(code) = codes.chain([response.error_code]).find(is_failure) {
+                return Err(format!("cannot read the offsets of group {}: {code}", Quoted(id)));
+            }
+            let mut commits = Vec::new();
+            for topic in response.topics {
+                commits.extend(topic.partitions.into_iter().map(|partition| SourceCommit {
+                    topic: topic.name.clone(),
+                    partition: partition.partition_index,
+                    offset: partition.committed_offset,
+                    metadata: partition.metadata.unwrap_or_default(),
+                }));
+            }
+            Ok(SourceGroup { id: id.clone(), commits, has_members: inhabited.contains(id) })
+        }));
+    }
+    groups
+}
+
+/// The ids of those that have members. Before Kafka 2.6 a listing has no states, and the groups must be described.
+async fn with_members(
+    lines: &Lines,
+    address: &str,
+    listed: &[ListedGroup],
+) -> Result<HashSet<String>, LineError> {
+    let is_inhabited = |state: &str| !matches!(state, "" | "Empty" | "Dead");
+    let id = |group: &ListedGroup| group.group_id.clone();
+    let mut ids: HashSet<_> =
+        listed.iter().filter(|group| is_inhabited(&group.group_state)).map(id).collect();
+    let unknown: Vec<_> = listed.iter().filter(|it| it.group_state.is_empty()).map(id).collect();
+    for groups in unknown.chunks(GROUPS_IN_FLIGHT) {
+        let request = DescribeGroupsRequest { groups: groups.to_vec(), ..Default::default() };
+        let described = lines.ask(address, &request).await?.groups.into_iter();
+        ids.extend(described.filter(|it| is_inhabited(&it.group_state)).map(|it| it.group_id));
+    }
+    Ok(ids)
+}
+
+/// A group may have been deleted since it was listed, and has no offsets then.
+fn is_failure(code: &ErrorCode) -> bool {
+    !matches!(*code, ErrorCode::NONE | ErrorCode::GROUP_ID_NOT_FOUND)
+}

@@ -1,0 +1,191 @@
+//! One client's connection, as one task: read many requests, admit them in order, let their work
+//! overlap where no client can tell, and answer in order with one write.
+//!
+//! Nothing more is read until those answers are sent. That is the back-pressure: a client that
+//! reads slowly, or whose partitions are behind, slows only itself.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
+
+use futures_lite::future::poll_once;
+use ringlog_api::{Client, Outbox, Piece, Respond, Work};
+use ringlog_metrics::Stopwatch;
+use ringlog_runtime::{sleep_until, yield_now};
+use ringlog_shard::Shard;
+
+use super::encrypted;
+use super::hangup::Hangup;
+use super::inbox::{Frames, Inbox, SharedBuffer};
+use super::link::{Link, Waiting};
+
+/// The most requests of one connection whose work overlaps. It bounds the shards' queues.
+const IN_FLIGHT_MAX: usize = 256;
+
+/// Answers are sent once this much has gathered, even if more requests wait.
+const GATHERED_MAX_BYTES: usize = 256 * 1024;
+
+/// The most that one `sendfile` is asked for, which is about 0.3 ms of a shard's time.
+const SENDFILE_MAX_BYTES: usize = 2 * 1024 * 1024;
+
+/// A request that has been started: its answer, or the work that remains.
+enum InFlight {
+    Answered(Box<dyn Respond>),
+    Working(Work),
+}
+
+pub(super) struct Connection {
+    shard: Rc<Shard>,
+    link: Rc<Link>,
+    client: Rc<Client>,
+    in_flight: VecDeque<InFlight>,
+    outbox: Outbox,
+    stopwatch: Stopwatch,
+}
+
+impl Connection {
+    pub(super) fn new(shard: Rc<Shard>, link: Rc<Link>, client: Rc<Client>) -> Self {
+        let stopwatch = Stopwatch::new(shard.clone());
+        Self {
+            shard,
+            link,
+            client,
+            stopwatch,
+            in_flight: VecDeque::new(),
+            outbox: Outbox::default(),
+        }
+    }
+
+    /// Serves requests until the connection ends, or names a shard that would serve it better.
+    pub(super) async fn serve(
+        mut self,
+        inbox: &mut Inbox,
+        shared: &SharedBuffer,
+    ) -> Result<usize, Hangup> {
+        while !self.link.is_evicted() {
+            if self.client.is_follower(&self.shard) {
+                self.link.account.allow_for_follower();
+            }
+            inbox.limit_frames(self.watch_login());
+            let frames = inbox.receive(&self.link, shared).await?;
+            self.stopwatch.received(frames.size_bytes());
+            let admitted = self.admit(frames).await;
+            // Requests ahead of a bad one are still answered.
+            let finished = self.finish().await;
+            self.link.account.release_all_but(inbox.partial_bytes());
+            self.send().await?;
+            admitted.and(finished)?;
+            if self.client.login.has_failed() {
+                break;
+            } else if let Some(end) = self.client.pacing.take_mute() {
+                self.stay_mute(end).await?;
+            }
+            match self.client.favourite_shard() {
+                Some(shard) if shard != self.shard.index() => return Ok(shard),
+                _ => yield_now().await,
+            }
+        }
+        Err(Hangup::Closed)
+    }
+
+    async fn admit(&mut self, frames: Frames) -> Result<(), Hangup> {
+        for frame in frames {
+            self.watch_login();
+            if let Some(end) = self.client.pacing.take_mute() {
+                self.stay_mute(end).await?;
+            }
+            let ringlog_api::Admitted { mut work, overlaps } =
+                ringlog_api::admit(&self.shard, &self.client, frame)?;
+            if !overlaps || self.in_flight.len() == IN_FLIGHT_MAX {
+                self.finish().await?;
+            }
+            match poll_once(&mut work).await {
+                Some(answer) => self.in_flight.push_back(InFlight::Answered(answer)),
+                None => {
+                    if !overlaps {
+                        // This may be a long wait, which earlier answers must not share.
+                        self.send().await?;
+                    }
+                    self.in_flight.push_back(InFlight::Working(work));
+                }
+            }
+            if !overlaps {
+                self.finish().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts or ends the deadline for a login, and returns how large a request may be meanwhile.
+    fn watch_login(&self) -> usize {
+        let (config, deadline) = (self.shard.config(), &self.link.login_deadline);
+        let limits = self.client.login_limits(config);
+        deadline
+            .set(limits.map(|it| deadline.get().unwrap_or_else(|| Instant::now() + it.timeout)));
+        limits.map_or(config.socket_request_max_bytes, |limits| limits.request_max_bytes)
+    }
+
+    /// The answers that say for how long go out first.
+    fn stay_mute(&mut self, end: Instant) -> impl Future<Output = Result<(), Hangup>> {
+        Box::pin(async move {
+            self.finish().await?;
+            self.send().await?;
+            self.link.unless_evicted(Waiting::Quota, sleep_until(end)).await
+        })
+    }
+
+    /// Waits for every started request, and gathers the answers in order.
+    async fn finish(&mut self) -> Result<(), Hangup> {
+        // After a failure the later answers are dropped: sent, they would be out of order.
+        let mut in_flight = std::mem::take(&mut self.in_flight);
+        for request in in_flight.drain(..) {
+            let answer = match request {
+                InFlight::Answered(answer) => answer,
+                InFlight::Working(work) => self.link.unless_evicted(Waiting::Answer, work).await?,
+            };
+            let answered = answer.write(&mut self.outbox)?;
+            self.stopwatch.answered(answered, || self.client.is_follower(&self.shard));
+            if self.outbox.len() >= GATHERED_MAX_BYTES {
+                self.send().await?;
+                yield_now().await;
+            }
+        }
+        self.in_flight = in_flight;
+        Ok(())
+    }
+
+    async fn send(&mut self) -> Result<(), Hangup> {
+        self.stopwatch.sending(self.outbox.len());
+        let outcome = match self.link.stream.is_encrypted() {
+            true => encrypted::write(&self.shard, &self.link, &self.outbox).await,
+            false => write(&self.link, &self.outbox).await,
+        };
+        self.outbox.clear();
+        outcome
+    }
+}
+
+async fn write(link: &Link, outbox: &Outbox) -> Result<(), Hangup> {
+    let socket = link.stream.socket();
+    for piece in outbox.pieces() {
+        link.waits_for(Waiting::Peer);
+        match piece {
+            Piece::Framing(bytes) => socket.write_prefix(bytes).await?,
+            Piece::Last(bytes) => socket.write_all(bytes).await?,
+            Piece::File(range) => {
+                let (mut position, mut left) = (range.position, range.length);
+                loop {
+                    let wanted = left.min(SENDFILE_MAX_BYTES);
+                    let sent = socket.sendfile(&range.file, position, wanted).await?;
+                    (position, left) = (position + sent as u64, left - sent);
+                    if left == 0 {
+                        break;
+                    }
+                    link.waits_for(Waiting::Peer);
+                    yield_now().await;
+                }
+            }
+        }
+    }
+    Ok(())
+}

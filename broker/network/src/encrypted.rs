@@ -1,0 +1,139 @@
+//! What differs on a TLS listener: the handshake, and answers that are copied instead of leaving by `sendfile`.
+
+use std::cell::RefCell;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_lock::Semaphore;
+use ringlog_api::{Client, Outbox, Piece};
+use ringlog_authorizer::Principal;
+use ringlog_config::ListenerTls;
+use ringlog_runtime::{TLS_CHUNK_BYTES, timeout, yield_now};
+use ringlog_shard::{Shard, read_if_cached};
+
+use super::hangup::Hangup;
+use super::link::{Link, Waiting};
+
+/// For the whole handshake. It is as long as Kafka's clients wait for a connection at first.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A shard's steps of handshakes that the threads may have at once. The others wait on the shard, where
+/// those that run out of time cost nothing.
+const STEPS_IN_FLIGHT_MAX: usize = 4;
+
+thread_local! {
+    /// Where a shard gathers framing and records, so that both are encrypted and sent in large pieces.
+    static PLAIN: RefCell<Box<[u8]>> = RefCell::new(vec![0; TLS_CHUNK_BYTES].into());
+}
+
+/// The handshakes of one shard.
+pub(super) struct Handshakes(Semaphore);
+
+impl Handshakes {
+    pub(super) fn new() -> Self {
+        Self(Semaphore::new(STEPS_IN_FLIGHT_MAX))
+    }
+
+    /// Starts TLS on `link`, and returns whom the certificate stands for, unless a login will say that.
+    pub(super) async fn accept(
+        &self,
+        shard: &Shard,
+        link: &Link,
+        client: &Client,
+        tls: &Arc<ListenerTls>,
+    ) -> Result<Principal, Hangup> {
+        let handshake = async {
+            let tls = tls.clone();
+            let session = self.run(shard, move || tls.server.accept()).await?;
+            link.stream.secure(session, |step| self.run(shard, step)).await
+        };
+        let outcome = link.unless_evicted(Waiting::Peer, timeout(HANDSHAKE_TIMEOUT, handshake));
+        let outcome = outcome.await?.map_err(|_| Hangup::SlowHandshake(HANDSHAKE_TIMEOUT))?;
+        let Some(subject) = outcome?.filter(|_| !client.listener.protocol.uses_sasl()) else {
+            return Ok(Principal::anonymous());
+        };
+        match tls.principal_rules.user_of(&subject) {
+            Some(user) => Ok(Principal::user(&user)),
+            None => Err(Hangup::NoPrincipal(subject)),
+        }
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        shard: &Shard,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let _turn = self.0.acquire().await;
+        shard.node().crypto.run(job).await
+    }
+}
+
+/// A place in an outbox.
+struct Cursor<'a, I> {
+    pieces: I,
+    piece: Option<Piece<'a>>,
+    /// How much of the piece lies behind.
+    done_bytes: usize,
+}
+
+pub(super) async fn write(shard: &Shard, link: &Link, outbox: &Outbox) -> Result<(), Hangup> {
+    let mut pieces = outbox.pieces();
+    let mut cursor = Cursor { piece: pieces.next(), pieces, done_bytes: 0 };
+    while cursor.piece.is_some() {
+        link.waits_for(Waiting::Peer);
+        let unsent = PLAIN.with_borrow_mut(|plain| match cursor.gather(plain) {
+            0 => Ok(None),
+            length => link.stream.encrypt_and_send(&plain[..length]).map(Some),
+        });
+        let unsent = match unsent? {
+            Some(unsent) => unsent,
+            None => link.stream.encrypt_and_send(&cursor.read_cold(shard).await?)?,
+        };
+        link.stream.socket().write_all(&unsent).await?;
+        if cursor.piece.is_some() {
+            yield_now().await;
+        }
+    }
+    Ok(())
+}
+
+impl<'a, I: Iterator<Item = Piece<'a>>> Cursor<'a, I> {
+    /// Fills `plain`, but stops at bytes that are not in the page cache. Returns how much it has filled.
+    fn gather(&mut self, plain: &mut [u8]) -> usize {
+        let mut filled = 0;
+        while let Some(piece) = &self.piece
+            && filled < plain.len()
+        {
+            let count = (piece.len() - self.done_bytes).min(plain.len() - filled);
+            let room = &mut plain[filled..][..count];
+            match piece {
+                Piece::Framing(bytes) | Piece::Last(bytes) => {
+                    room.copy_from_slice(&bytes[self.done_bytes..][..count]);
+                }
+                Piece::File(range) if read_if_cached(range, self.done_bytes, room) => {}
+                Piece::File(_) => break,
+            }
+            filled += count;
+            self.advance(count);
+        }
+        filled
+    }
+
+    /// The fetch has warmed its ranges, but a slow reader gives the kernel time to evict them again.
+    async fn read_cold(&mut self, shard: &Shard) -> io::Result<Vec<u8>> {
+        let Some(Piece::File(range)) = self.piece else { return Ok(Vec::new()) };
+        let (file, position) = (range.file.clone(), range.position + self.done_bytes as u64);
+        let mut bytes = vec![0; (range.length - self.done_bytes).min(TLS_CHUNK_BYTES)];
+        self.advance(bytes.len());
+        shard.blocking(move || file.read_exact_at(&mut bytes, position).map(|()| bytes)).await
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.done_bytes += count;
+        if self.piece.as_ref().is_some_and(|piece| piece.len() == self.done_bytes) {
+            (self.piece, self.done_bytes) = (self.pieces.next(), 0);
+        }
+    }
+}

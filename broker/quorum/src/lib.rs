@@ -1,0 +1,26 @@
+//! How nodes agree on the metadata. [`Node`] is all of the logic, without I/O; [`Quorum`] runs it on threads that no
+//! shard can hold up. A single node is a quorum of one, and opens no socket. See `docs/quorum.md`.
+
+mod consensus;
+mod error;
+mod log;
+mod member;
+mod message;
+mod node;
+mod orders;
+mod secrets;
+mod stored;
+mod takeover;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+pub use consensus::TICK_MS;
+pub use error::{Fatal, JoinError};
+pub use member::MemberId;
+pub use message::Envelope;
+pub use node::{Node, Output, Setup, Standing};
+pub use orders::{Description, MemberDescription};
+pub use secrets::KEY_FILE;
+pub use stored::{Stored, Write};
+pub use threads::{ControllerHandle, Disk, Quorum};

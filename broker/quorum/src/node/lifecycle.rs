@@ -1,0 +1,283 @@
+//! The node's own way through the cluster: catching up, registering, sending heartbeats, and handing its partitions and
+//! the quorum to others before it stops. It judges its standing by the image, so a lost answer costs nothing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use ringlog_controller::{Heartbeat, Registration};
+use ringlog_metadata::{Broker, IsrProposal};
+use ringlog_protocol::Message;
+use tracing::warn;
+use uuid::Uuid;
+
+use super::calls::Caller;
+use super::{Node, Output};
+use crate::message::{Body, Call};
+use crate::orders::{
+    ALTER_PARTITIONS, AlterPartitions, LIFECYCLE, Lifecycle, LifecycleOutcome, order,
+};
+use crate::{Stored, Write};
+
+/// How often a node asks while it is coming or going, when every moment counts.
+const EAGER_INTERVAL_MS: u64 = 100;
+
+/// How many heartbeats may be unanswered before the oldest is written off.
+const MAX_OPEN_HEARTBEATS: usize = 64;
+
+/// How long a stopping leader waits for its successor. The others elect one anyway once its connections close.
+const HAND_OVER_MS: u64 = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    CatchingUp,
+    /// Waits for [`Node::open`].
+    Current,
+    Registering,
+    Serving,
+    /// Its partitions are getting other leaders.
+    Leaving {
+        deadline_ms: u64,
+    },
+    /// The quorum is getting another leader.
+    HandingOver {
+        deadline_ms: u64,
+    },
+}
+
+pub(super) struct Life {
+    phase: Phase,
+    pub stopped_epoch: i64,
+    /// The epoch in which every record that the logs took is still there; -1 if there is none.
+    sound_epoch: i64,
+    /// The topics that were deleted before the node caught up.
+    pub deleted: HashSet<Uuid>,
+    next_call_ms: u64,
+    /// The epoch for which a heartbeat was last sent.
+    announced_epoch: i64,
+    /// When the controller last accepted a registration or a heartbeat.
+    accepted_at_ms: u64,
+    open_calls: VecDeque<i64>,
+    last_refusal: Option<String>,
+}
+
+impl Life {
+    pub fn new(stored: &Stored) -> Self {
+        Self {
+            phase: Phase::CatchingUp,
+            stopped_epoch: stored.stopped_epoch,
+            sound_epoch: -1,
+            deleted: stored.deleted.iter().copied().collect(),
+            next_call_ms: 0,
+            announced_epoch: -1,
+            accepted_at_ms: 0,
+            open_calls: VecDeque::new(),
+            last_refusal: None,
+        }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.phase == Phase::Serving
+    }
+
+    pub fn has_served(&self) -> bool {
+        self.phase >= Phase::Serving
+    }
+
+    /// The controller may be new, or may have taken this node for lost.
+    pub fn hasten(&mut self) {
+        self.next_call_ms = 0;
+    }
+}
+
+impl Node {
+    /// Answers [`Output::Current`]. Unless the logs are `all_there`, a clean shutdown vouches for nothing.
+    pub fn open(&mut self, all_there: bool) {
+        if self.life.phase == Phase::Current {
+            self.life.phase = Phase::Registering;
+            self.life.sound_epoch = if all_there { self.life.stopped_epoch } else { -1 };
+        }
+    }
+
+    /// Passes a leader's proposals on. There is no answer but the image, and they may be lost.
+    pub fn alter_partitions(&mut self, proposals: Vec<IsrProposal>) {
+        if let (Some(broker), Some(leader)) = (self.registered(), self.consensus.leader()) {
+            let request = AlterPartitions { broker_epoch: broker.epoch, proposals };
+            self.send(
+                leader,
+                Body::Call(Call { id: None, order: order(ALTER_PARTITIONS, &request) }),
+            );
+        }
+    }
+
+    /// [`Output::Stopped`] follows, in at most a session's time.
+    pub fn begin_shutdown(&mut self) {
+        let quorum = &self.setup.config.quorum;
+        let deadline_ms = self.clock_ms + quorum.session_timeout_ms;
+        match self.life.phase {
+            Phase::Leaving { .. } | Phase::HandingOver { .. } => {}
+            Phase::Serving if !self.is_alone() => {
+                match quorum.is_broker() && quorum.controlled_shutdown {
+                    true => self.life.phase = Phase::Leaving { deadline_ms },
+                    false => self.leave_the_quorum(),
+                }
+            }
+            _ => self.stop(),
+        }
+        self.life.hasten();
+    }
+
+    /// Whether this broker's session still lasts. One that is cut off is fenced without ever learning of it.
+    pub(super) fn has_session(&self) -> bool {
+        let silence_ms = self.clock_ms - self.life.accepted_at_ms;
+        self.is_alone() || silence_ms < self.setup.config.quorum.session_timeout_ms
+    }
+
+    pub(super) fn live(&mut self) {
+        if let Some(broker) = self.registered() {
+            self.life.sound_epoch = broker.epoch;
+        }
+        match self.life.phase {
+            Phase::CatchingUp if self.is_current() => {
+                self.life.phase = Phase::Current;
+                let image = Arc::new(self.consensus.applied().image.clone());
+                let deleted = std::mem::take(&mut self.life.deleted);
+                self.outputs.push_back(Output::Current { image, deleted });
+            }
+            Phase::CatchingUp | Phase::Current => {}
+            Phase::Registering if self.is_admitted() => {
+                self.life.phase = Phase::Serving;
+                let image = Arc::new(self.consensus.applied().image.clone());
+                self.outputs.push_back(Output::Serving(image));
+                self.life.deleted.clear();
+                self.note_admission();
+            }
+            Phase::Leaving { deadline_ms }
+                if self.clock_ms >= deadline_ms || self.lacks_a_majority() =>
+            {
+                warn!(
+                    "stopping without a hand-over: no controller could give this node's partitions other leaders"
+                );
+                self.leave_the_quorum();
+                self.live();
+            }
+            Phase::HandingOver { deadline_ms } => {
+                let is_waiting = match self.consensus.leader() {
+                    Some(leader) if leader == self.member => self.hand_over(),
+                    Some(_) => false,
+                    // Its vote may be needed.
+                    None => {
+                        self.consensus.applied().is_voter(self.member) && !self.lacks_a_majority()
+                    }
+                };
+                if !is_waiting || self.clock_ms >= deadline_ms {
+                    self.stop();
+                }
+            }
+            Phase::Registering | Phase::Serving | Phase::Leaving { .. } => self.report_in(),
+        }
+    }
+
+    /// This start's registration, if the image has it.
+    fn registered(&self) -> Option<&Broker> {
+        let broker = self.consensus.applied().image.broker(self.member.node_id());
+        broker.filter(|broker| broker.incarnation == self.incarnation)
+    }
+
+    /// A voter waits for its vote too, so that once all nodes serve, any one of them may fail.
+    fn is_admitted(&self) -> bool {
+        let quorum = &self.setup.config.quorum;
+        let awaits_vote = quorum.is_controller()
+            && self.discovery.is_to_vote
+            && !self.consensus.applied().is_voter(self.member);
+        !awaits_vote
+            && (!quorum.is_broker() || self.registered().is_some_and(|broker| !broker.fenced))
+    }
+
+    fn lacks_a_majority(&self) -> bool {
+        let voters = self.consensus.applied().voters();
+        let count = voters.len();
+        let is_gone = |voter| self.peers.of(voter).is_some_and(|peer| peer.is_lost);
+        2 * voters.filter(|&voter| !is_gone(voter)).count() <= count
+    }
+
+    /// Registers, or sends a heartbeat, if it is time.
+    fn report_in(&mut self) {
+        let config = Arc::clone(&self.setup.config);
+        let epoch = self.registered().map_or(-1, |broker| broker.epoch);
+        let is_due = self.clock_ms >= self.life.next_call_ms || epoch != self.life.announced_epoch;
+        if !(config.quorum.is_broker() && is_due && self.consensus.leader().is_some()) {
+            return;
+        }
+        let (node_id, image) = (config.node_id, &self.consensus.applied().image);
+        let heartbeat = (epoch >= 0).then(|| Heartbeat {
+            node_id,
+            epoch,
+            applied: image.version(),
+            wants_shutdown: self.life.phase > Phase::Serving,
+            disk: self.disk_state(),
+            is_on_probation: self.is_on_probation(),
+        });
+        let min_isr = config.properties.get("min.insync.replicas").and_then(|it| it.parse().ok());
+        let registration = heartbeat.is_none().then(|| Registration {
+            node_id,
+            incarnation: self.incarnation,
+            cluster_id: self.cluster_id,
+            directory: self.disk,
+            endpoints: self.setup.endpoints.clone(),
+            rack: config.rack.clone(),
+            min_insync_replicas: min_isr.unwrap_or(1),
+            min_insync_replicas_is_unset: min_isr.is_none(),
+            previous_epoch: self.life.sound_epoch,
+            has_kept_logs: self.writes.has_kept_logs,
+        });
+        let interval_ms = match self.life.phase {
+            Phase::Serving => config.quorum.heartbeat_interval_ms,
+            _ => config.quorum.heartbeat_interval_ms.min(EAGER_INTERVAL_MS),
+        };
+        (self.life.next_call_ms, self.life.announced_epoch) = (self.clock_ms + interval_ms, epoch);
+        let request = Lifecycle { registration, heartbeat, space: self.room.space.clone() };
+        let id = self.call(Caller::Lifecycle, order(LIFECYCLE, &request));
+        self.life.open_calls.push_back(id);
+        if self.life.open_calls.len() > MAX_OPEN_HEARTBEATS
+            && let Some(oldest) = self.life.open_calls.pop_front()
+        {
+            self.close_call(oldest, false);
+        }
+    }
+
+    /// Heartbeats that still wait for a controller would tell it what is no longer true.
+    pub(super) fn report_afresh(&mut self) {
+        std::mem::take(&mut self.life.open_calls)
+            .into_iter()
+            .for_each(|id| self.close_call(id, false));
+        self.life.hasten();
+    }
+
+    /// Takes the answer to a registration or a heartbeat, whose effects the image already shows.
+    pub(super) fn hear_standing(&mut self, outcome: &[u8]) {
+        let Ok(outcome) = LifecycleOutcome::read_from(outcome, 0) else { return };
+        if outcome.may_stop && matches!(self.life.phase, Phase::Leaving { .. }) {
+            self.leave_the_quorum();
+        }
+        if outcome.refusal.is_none() {
+            self.life.accepted_at_ms = self.clock_ms;
+        }
+        if let Some(refusal) = &outcome.refusal
+            && outcome.refusal != self.life.last_refusal
+        {
+            warn!("the controller does not accept this broker yet: {}", refusal.escape_debug());
+        }
+        self.life.last_refusal = outcome.refusal;
+    }
+
+    fn leave_the_quorum(&mut self) {
+        self.life.phase = Phase::HandingOver { deadline_ms: self.clock_ms + HAND_OVER_MS };
+    }
+
+    fn stop(&mut self) {
+        let stopped_epoch = self.registered().map_or(-1, |broker| broker.epoch);
+        let heard = self.writes.all_heard();
+        self.end(Output::Stopped(Write { stopped_epoch, heard, ..Default::default() }));
+    }
+}

@@ -1,0 +1,403 @@
+//! One node's whole part in the metadata plane, without I/O: raft, the controller while this node leads, and its own
+//! way into and out of the cluster. Time, messages and confirmations go in; [`Output`]s come out of [`Node::poll`].
+//! Given the same seed and inputs it does the same things.
+
+mod calls;
+mod discovery;
+mod health;
+mod leader;
+mod lifecycle;
+mod membership;
+mod peers;
+mod staleness;
+mod standing;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use ringlog_authorizer::Acls;
+use ringlog_config::BrokerConfig;
+use ringlog_controller::{Refusal, Rule};
+use ringlog_metadata::records::Record;
+use ringlog_metadata::{Changes, Endpoint, Image, report};
+use tracing::info;
+use uuid::Uuid;
+
+use super::consensus::{Consensus, Effect, Step, TICK_MS};
+use super::message::{Body, Duplicate, Envelope};
+use super::{Fatal, MemberId, Stored, Write};
+use calls::Calls;
+use discovery::Discovery;
+use health::Health;
+use leader::Office;
+use lifecycle::Life;
+use peers::{Admission, Peers};
+use staleness::Writes;
+
+pub use calls::CallId;
+pub use leader::Room;
+pub use standing::Standing;
+
+/// The most that the node's clock moves at once. Time in which the node itself did not run is no evidence against any
+/// other, so a starved or paused node accuses nobody when it wakes.
+const MAX_CLOCK_STEP_MS: u64 = 4 * TICK_MS;
+
+#[derive(Clone)]
+pub struct Setup {
+    pub config: Arc<BrokerConfig>,
+    /// The commands that this node can run while it is the active controller.
+    pub rules: &'static [Rule],
+    /// Where clients and followers reach this broker.
+    pub endpoints: Vec<Endpoint>,
+    /// Must differ from one start to the next.
+    pub seed: u64,
+}
+
+/// What the node wants done. Images and replies must reach their readers in this order.
+pub enum Output {
+    /// For the node `to.node_id()`.
+    Send(Envelope),
+    /// To be made durable after all earlier ones, and then confirmed by [`Node::persisted`].
+    Write(Write),
+    /// The node has caught up. Bring the data directories in line, then call [`Node::open`].
+    Current {
+        image: Arc<Image>,
+        /// Topics whose directories may be left over.
+        deleted: HashSet<Uuid>,
+    },
+    /// The first image for the shards. It shows this start's registration, unfenced.
+    Serving(Arc<Image>),
+    Image(Arc<Image>, Changes),
+    Reply(CallId, Result<Bytes, Refusal>),
+    /// The last output. The write is the clean-shutdown mark, to be stored only once every log is synced.
+    Stopped(Write),
+    /// The last output.
+    Fatal(Fatal),
+}
+
+pub struct Node {
+    setup: Setup,
+    member: MemberId,
+    disk: Uuid,
+    incarnation: Uuid,
+    /// Nil until the node founds a cluster, or first hears from the leader of one.
+    cluster_id: Uuid,
+    consensus: Consensus,
+    known_leader: Option<(MemberId, i64)>,
+    peers: Peers,
+    discovery: Discovery,
+    calls: Calls,
+    life: Life,
+    /// Present while this node is the active controller.
+    office: Option<Office>,
+    room: Room,
+    health: Health,
+    writes: Writes,
+    random: fastrand::Rng,
+    /// Starts at 0, and stands still while the node does.
+    clock_ms: u64,
+    last_now_ms: u64,
+    next_tick_ms: u64,
+    /// Gives the controller its kind of time. Only differences from it matter.
+    origin: Instant,
+    /// Messages to this node itself.
+    looped: VecDeque<Envelope>,
+    outputs: VecDeque<Output>,
+    has_ended: bool,
+}
+
+impl Node {
+    pub fn new(setup: Setup, stored: Stored, now_ms: u64) -> Result<Self, Fatal> {
+        let mut random = fastrand::Rng::with_seed(setup.seed);
+        let (member, disk, last_cluster_id) = (stored.member(), stored.disk, stored.cluster_id);
+        let (life, writes) = (Life::new(&stored), Writes::new(&stored));
+        let consensus = Consensus::new(&setup.config, stored, random.u64(..))?;
+        let cluster_id = consensus.applied().image.cluster_id();
+        Ok(Self {
+            member,
+            disk,
+            incarnation: Uuid::from_u128(random.u128(1..)),
+            cluster_id: if cluster_id.is_nil() { last_cluster_id } else { cluster_id },
+            consensus,
+            known_leader: None,
+            peers: Peers::new(&setup.config.quorum),
+            discovery: Discovery::default(),
+            calls: Calls::default(),
+            life,
+            office: None,
+            room: Room::unlimited(),
+            health: Health::default(),
+            writes,
+            random,
+            clock_ms: 0,
+            last_now_ms: now_ms,
+            next_tick_ms: TICK_MS,
+            origin: Instant::now(),
+            looped: VecDeque::new(),
+            outputs: VecDeque::new(),
+            has_ended: false,
+            setup,
+        })
+    }
+
+    /// Tells the time, from any fixed start. Call it at least every [`TICK_MS`], unless the node [is
+    /// idle](Self::is_idle); more often does no harm.
+    pub fn tick(&mut self, now_ms: u64) {
+        self.clock_ms += now_ms.saturating_sub(self.last_now_ms).min(MAX_CLOCK_STEP_MS);
+        self.last_now_ms = now_ms;
+        if self.clock_ms >= self.next_tick_ms {
+            self.next_tick_ms = (self.next_tick_ms + TICK_MS).max(self.clock_ms + 1);
+            self.consensus.tick();
+            self.peers.forget_the_long_gone(self.clock_ms);
+            self.tick_office();
+        }
+    }
+
+    /// As far as this node has applied the log.
+    pub fn acls(&self) -> &Acls {
+        self.consensus.applied().image.acls()
+    }
+
+    /// Whether time can change nothing, as on a single node between requests.
+    pub fn is_idle(&self) -> bool {
+        self.life.is_serving()
+            && self.office.is_some()
+            && self.calls.is_empty()
+            && !self.is_on_probation()
+            && self.is_alone()
+            && !self.setup.config.quorum.expects_peers()
+    }
+
+    pub fn receive(&mut self, envelope: Envelope) {
+        if self.writes.is_retired || !self.screen(&envelope) {
+            return;
+        }
+        if self.is_shown_stale_by(&envelope) {
+            return self.give_up_stale_journal(envelope.from);
+        }
+        let Envelope { from, from_incarnation, to, to_incarnation, cluster_id, body, .. } =
+            envelope;
+        let (sender, is_for_this_start) =
+            ((from, from_incarnation), to_incarnation == self.incarnation);
+        match body {
+            Body::Raft(_) if self.awaits_voters() => {}
+            Body::Raft(bid) if bid.candidacy().is_some_and(|end| !self.may_vote_for(&end)) => {}
+            // Those for this node's earlier disk are not for it.
+            Body::Raft(message) if to == self.member && !cluster_id.is_nil() => {
+                self.cluster_id = cluster_id;
+                match self.consensus.receive(from, message) {
+                    Ok(()) => {}
+                    Err(Fatal::Stale) => self.give_up_stale_journal(from),
+                    Err(fatal) => self.end(Output::Fatal(fatal)),
+                }
+            }
+            Body::Probe(_) => self.greet(sender),
+            Body::Greeting(greeting) if is_for_this_start => {
+                self.greeted(from, cluster_id, greeting)
+            }
+            Body::Duplicate(_) if is_for_this_start => {
+                self.end(Output::Fatal(Fatal::DuplicateId(self.member.node_id())))
+            }
+            Body::Call(call) => self.serve(sender, call),
+            Body::Answer(answer) if is_for_this_start => self.calls.answered(answer, self.clock_ms),
+            _ => {}
+        }
+    }
+
+    /// Whether the sender is who this node takes to have that id in its cluster.
+    fn screen(&mut self, envelope: &Envelope) -> bool {
+        if envelope.from_incarnation == self.incarnation {
+            return true;
+        }
+        if !self.is_of_this_cluster(envelope) {
+            return false;
+        }
+        let (applied, id) = (self.consensus.applied(), envelope.from.node_id());
+        let holder = self.peers.get(id).map(|peer| peer.incarnation);
+        let admission = match id == self.member.node_id() {
+            true => Admission::Withheld,
+            false => self.peers.admit(envelope, |member| applied.is_member(member), self.clock_ms),
+        };
+        if admission == Admission::Duplicate {
+            self.reply((envelope.from, envelope.from_incarnation), Body::Duplicate(Duplicate {}));
+        }
+        let is_admitted = admission == Admission::Admitted;
+        if is_admitted && holder.is_some_and(|holder| holder != envelope.from_incarnation) {
+            self.suspect(id);
+        }
+        is_admitted
+    }
+
+    /// A connection to the node has been made.
+    pub fn link_opened(&mut self, node_id: i32) {
+        self.probe(node_id);
+        self.life.hasten();
+    }
+
+    /// The last connection with the node was closed from its side, which usually means that its process is gone.
+    pub fn link_closed(&mut self, node_id: i32) {
+        if let Some(member) = self.peers.lose(node_id) {
+            self.consensus.lose_contact(member);
+            self.calls.lose_contact(member);
+        }
+        self.suspect(node_id);
+    }
+
+    /// Tells the controller that the process which it knew as this node has probably gone.
+    fn suspect(&mut self, node_id: i32) {
+        let now = self.now();
+        if let Some(office) = &mut self.office {
+            office.controller.connection_lost(node_id, now);
+        }
+    }
+
+    /// The active controller, as far as this node knows.
+    pub fn leader(&self) -> Option<i32> {
+        self.consensus.leader().map(MemberId::node_id)
+    }
+
+    /// The ids of the nodes that vote, as far as this node has applied the log.
+    pub fn voters(&self) -> Vec<i32> {
+        let mut ids: Vec<_> = self.consensus.applied().voters().map(MemberId::node_id).collect();
+        ids.sort();
+        ids
+    }
+
+    /// The term in which this node is the active controller, if it is.
+    pub fn term_in_office(&self) -> Option<i64> {
+        self.consensus.is_established().then(|| self.consensus.term())
+    }
+
+    /// Call it after any input, until it returns `None`.
+    pub fn poll(&mut self) -> Option<Output> {
+        while self.outputs.is_empty() && !self.has_ended && !self.writes.is_retired {
+            self.consensus.abstains = self.abstains();
+            match self.consensus.poll() {
+                Err(fatal) => self.end(Output::Fatal(fatal)),
+                Ok(Some(Effect::Send(to, message))) => self.send(to, Body::Raft(*message)),
+                Ok(Some(Effect::Write(write))) => self.store(*write, true),
+                Ok(Some(Effect::Applied(step))) => self.publish(*step),
+                Ok(None) if !self.looped.is_empty() => {
+                    std::mem::take(&mut self.looped).into_iter().for_each(|own| self.receive(own));
+                }
+                Ok(None) if self.react() => {}
+                Ok(None) => break,
+            }
+        }
+        self.outputs.pop_front()
+    }
+
+    /// A voter that may be stale must not lead, and one whose disk has stopped would only have to hand over again.
+    fn abstains(&self) -> bool {
+        let has_rivals = self.consensus.applied().voters().len() > 1;
+        self.awaits_voters()
+            || !self.may_vote_for(&self.consensus.end())
+            || !self.is_introduced()
+            || (has_rivals && self.health.observed.stops_service())
+    }
+
+    /// Does whatever the present state calls for. Returns whether that may have given raft or this node more to do.
+    fn react(&mut self) -> bool {
+        let state = |node: &Self| {
+            (node.consensus.end(), node.consensus.is_handing_over(), node.office.is_some())
+        };
+        let before = state(self);
+        self.notice_leader();
+        self.discover();
+        self.announce_writes();
+        self.hand_over_for_the_disk();
+        self.keep_office();
+        self.settle_calls();
+        self.live();
+        self.send_calls();
+        before != state(self) || !self.looped.is_empty()
+    }
+
+    fn notice_leader(&mut self) {
+        let leader = self.consensus.leader().map(|leader| (leader, self.consensus.term()));
+        if let Some((member, term)) = leader.filter(|_| leader != self.known_leader) {
+            if self.setup.config.quorum.expects_peers() {
+                info!("node {} is the active controller, in term {term}", member.node_id());
+            }
+            self.known_leader = leader;
+            self.life.hasten();
+            self.discovery.hasten();
+        }
+    }
+
+    fn publish(&mut self, step: Step) {
+        let records = step.records.as_deref().unwrap_or_default();
+        if !self.life.has_served() {
+            self.life.deleted.extend(records.iter().filter_map(|record| match record {
+                Record::RemoveTopic(topic) => Some(topic.id),
+                _ => None,
+            }));
+        } else if records.is_empty()
+            || !records.iter().all(|record| matches!(record, Record::ProducerIds(_)))
+        {
+            records.iter().for_each(|record| report(record, &step.before, &step.after));
+            let changes = step.changes();
+            if changes.brokers {
+                // A broker that is leaving waits until the others say that they know.
+                self.life.hasten();
+            }
+            self.outputs.push_back(Output::Image(Arc::new(step.after), changes));
+        }
+    }
+
+    fn send(&mut self, to: MemberId, body: Body) {
+        let incarnation = match to == self.member {
+            true => self.incarnation,
+            false => self.peers.get(to.node_id()).map_or(Uuid::nil(), |peer| peer.incarnation),
+        };
+        self.reply((to, incarnation), body);
+    }
+
+    fn reply(&mut self, (to, to_incarnation): Sender, body: Body) {
+        let envelope = Envelope {
+            from: self.member,
+            from_incarnation: self.incarnation,
+            cluster_id: self.cluster_id,
+            is_controller: self.setup.config.quorum.is_controller(),
+            to,
+            to_incarnation,
+            body,
+            from_sequence: self.writes.stored,
+            to_sequence: self.writes.heard_from(to),
+            disk: self.disk_state(),
+        };
+        match to_incarnation == self.incarnation {
+            true => self.looped.push_back(envelope),
+            false => self.outputs.push_back(Output::Send(envelope)),
+        }
+    }
+
+    fn end(&mut self, last: Output) {
+        if !std::mem::replace(&mut self.has_ended, true) {
+            self.abandon_calls();
+            self.outputs.push_back(last);
+        }
+    }
+
+    fn is_alone(&self) -> bool {
+        self.consensus.applied().members().eq([self.member])
+    }
+
+    /// Whether this node's `controller.quorum.voters` names the node.
+    fn lists(&self, node_id: i32) -> bool {
+        match &self.setup.config.quorum.voters[..] {
+            [] => node_id == self.member.node_id(),
+            voters => voters.iter().any(|voter| voter.id == node_id),
+        }
+    }
+
+    fn now(&self) -> Instant {
+        self.origin + Duration::from_millis(self.clock_ms)
+    }
+}
+
+/// A member and its incarnation.
+type Sender = (MemberId, Uuid);

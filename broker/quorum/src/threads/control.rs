@@ -1,0 +1,199 @@
+//! The control thread: events and the time go into the node, and its outputs go to the queues of other threads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use ringlog_controller::{Order, Refusal};
+use ringlog_datadir::{DataDirs, DiskState};
+use ringlog_metadata::IsrProposal;
+
+use super::links::Links;
+use super::publisher::Notice;
+use super::writer::Writer;
+use crate::consensus::TICK_MS;
+use crate::message::Envelope;
+use crate::node::{CallId, Output, Room};
+use crate::{Fatal, Node, Standing, Write};
+
+/// Events that are taken together share a write. More would gain nothing, and would keep the first waiting.
+const MAX_EVENTS_PER_TURN: usize = 256;
+
+pub(super) type Reply = Box<dyn FnOnce(Result<Bytes, Refusal>) + Send>;
+
+pub(super) enum Event {
+    Received(Box<Envelope>),
+    LinkOpened(i32),
+    LinkClosed(i32),
+    /// So many writes are durable.
+    Persisted {
+        count: usize,
+        is_due_for_rewrite: bool,
+    },
+    /// Unless it is final, the write is being tried again.
+    WriteFailed {
+        error: String,
+        is_final: bool,
+    },
+    Disk(DiskState),
+    Open {
+        all_there: bool,
+    },
+    Submit(Order, Reply),
+    AlterPartitions(Vec<IsrProposal>),
+    Inspect(flume::Sender<Standing>),
+    Shutdown,
+}
+
+pub(super) struct Control {
+    node: Node,
+    writer: Writer,
+    dirs: Arc<DataDirs>,
+    is_cut_off: Arc<AtomicBool>,
+    links: Links,
+    notices: flume::Sender<Notice>,
+    replies: HashMap<CallId, Reply>,
+    has_peers: bool,
+    has_served: bool,
+    write_failure: Option<String>,
+    is_due_for_rewrite: bool,
+    /// Shared with notices of deleted topics. A snapshot forgets those, so none is taken until their directories are gone.
+    pin: Arc<()>,
+    mark: Option<Write>,
+    has_ended: bool,
+}
+
+impl Control {
+    pub fn new(
+        node: Node,
+        writer: Writer,
+        dirs: Arc<DataDirs>,
+        is_cut_off: Arc<AtomicBool>,
+        links: Links,
+        notices: flume::Sender<Notice>,
+        has_peers: bool,
+    ) -> Self {
+        Self {
+            node,
+            writer,
+            dirs,
+            is_cut_off,
+            links,
+            notices,
+            replies: HashMap::default(),
+            has_peers,
+            has_served: false,
+            write_failure: None,
+            is_due_for_rewrite: false,
+            pin: Arc::new(()),
+            mark: None,
+            has_ended: false,
+        }
+    }
+
+    /// Returns the journal's writer, and the clean-shutdown mark if the node has stopped in good order.
+    pub fn run(mut self, inbox: flume::Receiver<Event>) -> (Writer, Option<Write>) {
+        let started = Instant::now();
+        self.pass_on_outputs();
+        while !self.has_ended {
+            let first = match self.node.is_idle() {
+                true => inbox.recv().ok(),
+                false => inbox.recv_timeout(Duration::from_millis(TICK_MS)).ok(),
+            };
+            self.node.tick(started.elapsed().as_millis() as u64);
+            if first.is_some() {
+                let (failure, space) = (self.write_failure.clone(), self.dirs.space());
+                self.node.set_room(Room { failure, space, ..self.writer.room() });
+            }
+            for event in first.into_iter().chain(inbox.try_iter()).take(MAX_EVENTS_PER_TURN) {
+                self.take(event);
+            }
+            self.pass_on_outputs();
+            if self.has_served {
+                self.links.enforce(self.node.acls());
+            }
+            self.is_cut_off.store(self.node.is_cut_off(), Ordering::Relaxed);
+            self.rewrite_if_due();
+        }
+        for event in inbox.drain() {
+            if let Event::Submit(_, reply) = event {
+                reply(Err(Refusal::Busy));
+            }
+        }
+        self.replies.into_values().for_each(|reply| reply(Err(Refusal::Busy)));
+        (self.writer, self.mark)
+    }
+
+    fn take(&mut self, event: Event) {
+        match event {
+            Event::Received(envelope) => self.node.receive(*envelope),
+            Event::LinkOpened(node_id) => self.node.link_opened(node_id),
+            Event::LinkClosed(node_id) => self.node.link_closed(node_id),
+            Event::Persisted { count, is_due_for_rewrite } => {
+                (self.write_failure, self.is_due_for_rewrite) = (None, is_due_for_rewrite);
+                (0..count).for_each(|_| self.node.persisted());
+            }
+            // A single node can go on serving what it has. One with peers would serve what is no longer true.
+            Event::WriteFailed { error, is_final: true } if !self.has_served || self.has_peers => {
+                self.notify(Notice::Fatal(Fatal::Unwritable(error)));
+                self.has_ended = true;
+            }
+            Event::WriteFailed { error, .. } => self.write_failure = Some(error),
+            Event::Disk(state) => self.node.set_disk(state),
+            Event::Open { all_there } => self.node.open(all_there),
+            Event::Submit(order, reply) => {
+                drop(self.replies.insert(self.node.submit(order), reply))
+            }
+            Event::AlterPartitions(proposals) => self.node.alter_partitions(proposals),
+            Event::Inspect(reply) => drop(reply.send(self.node.standing())),
+            Event::Shutdown => self.node.begin_shutdown(),
+        }
+    }
+
+    fn pass_on_outputs(&mut self) {
+        while let Some(output) = self.node.poll() {
+            match output {
+                Output::Send(envelope) => self.links.send(envelope),
+                Output::Write(write) => self.writer.write(write),
+                Output::Current { image, deleted } => {
+                    self.notify(Notice::Current { image, deleted, _pin: self.pin.clone() })
+                }
+                Output::Serving(image) => {
+                    self.has_served = true;
+                    self.notify(Notice::Serving(image));
+                }
+                Output::Image(image, changes) => {
+                    let _pin = (!changes.deleted.is_empty()).then(|| self.pin.clone());
+                    self.notify(Notice::Image { image, changes, _pin });
+                }
+                Output::Reply(id, outcome) => {
+                    let reply = self.replies.remove(&id).expect("a call is answered once");
+                    self.notify(Notice::Reply(reply, outcome));
+                }
+                Output::Stopped(mark) => (self.mark, self.has_ended) = (Some(mark), true),
+                Output::Fatal(fatal) => {
+                    self.notify(Notice::Fatal(fatal));
+                    self.has_ended = true;
+                }
+            }
+        }
+    }
+
+    fn rewrite_if_due(&mut self) {
+        let may_forget = !self.has_ended && Arc::strong_count(&self.pin) == 1;
+        if self.is_due_for_rewrite
+            && may_forget
+            && let Some(stored) = self.node.compact()
+        {
+            self.is_due_for_rewrite = false;
+            self.writer.rewrite(stored);
+        }
+    }
+
+    fn notify(&self, notice: Notice) {
+        // The receiver goes only after this thread has.
+        let _ = self.notices.send(notice);
+    }
+}

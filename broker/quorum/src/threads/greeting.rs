@@ -1,0 +1,206 @@
+//! What a link begins with: TLS and a login, as the controllers' listener has them, and then the preamble from each side.
+//! The side that answers sends its preamble only to a caller that it lets in, and otherwise says why not.
+//!
+//! Each message here is an eight-byte mark. Those of a login and a refusal go on with a 16-bit size and that many bytes.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use ringlog_authorizer::Principal;
+use ringlog_config::{BrokerConfig, ListenerTls, Quoted, Route};
+use ringlog_security::sasl::{ClientLogin, Credentials, ListedUsers, Mechanism, ServerLogin, Step};
+use ringlog_security::tls::looks_like_tls;
+
+use super::wire::Wire;
+
+/// Its last byte is the version of the framing.
+const PREAMBLE: [u8; 8] = *b"ringlog\x01";
+const LOGIN: [u8; 8] = *b"ringlog?";
+const REFUSAL: [u8; 8] = *b"ringlog!";
+
+/// For the whole greeting, which takes a few round trips and some milliseconds of hashing.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A login's messages hold a name and a password, or their hashes.
+const MAX_MESSAGE_BYTES: usize = 16 * 1024;
+
+/// Slows the guessing of passwords. It is Kafka's default for a client's failed login.
+const FAILED_LOGIN_PAUSE: Duration = Duration::from_millis(100);
+
+enum Message {
+    Preamble,
+    Login(Vec<u8>),
+}
+
+pub(super) struct Greeter {
+    route: Route,
+    tls: Option<Arc<ListenerTls>>,
+    has_sasl: bool,
+    /// The users are from the settings, since the metadata needs these links.
+    users: Option<(Mechanism, ListedUsers)>,
+}
+
+impl Greeter {
+    pub fn new(config: &BrokerConfig) -> Self {
+        let (route, listener) = (config.peers.controllers.clone(), config.quorum.listener.as_ref());
+        let login = listener.and(route.login.as_ref()).map(|it| (it.own.mechanism, &it.jaas));
+        Self {
+            tls: listener.and_then(|listener| listener.tls.clone()),
+            has_sasl: listener.is_some_and(|listener| listener.protocol.uses_sasl()),
+            users: login.map(|(mechanism, jaas)| (mechanism, ListedUsers::new(jaas, mechanism))),
+            route,
+        }
+    }
+
+    pub fn call(&self, socket: TcpStream, host: &str) -> io::Result<Wire> {
+        let mut wire = Wire::new(socket, GREETING_TIMEOUT)?;
+        if self.route.protocol.uses_tls() {
+            wire.secure(self.route.tls.connect(host)?)?;
+        }
+        if let Some(login) = &self.route.login {
+            log_in(&wire, &login.own)?;
+        }
+        (&wire).write_all(&PREAMBLE)?;
+        expect_preamble(&wire).map(|()| wire)
+    }
+
+    /// `admit` says why a caller that has proved who it is may not come in.
+    pub fn answer(
+        &self,
+        socket: TcpStream,
+        admit: impl FnOnce(&Principal) -> Result<(), String>,
+    ) -> io::Result<(Wire, Principal)> {
+        let mut wire = Wire::new(socket, GREETING_TIMEOUT)?;
+        let subject = match &self.tls {
+            Some(tls) => wire.secure(tls.server.accept()?)?,
+            None => None,
+        };
+        let admitted = self.identify(&wire, subject).and_then(|principal| {
+            expect_preamble(&wire)?;
+            admit(&principal).map(|()| principal).map_err(refused)
+        });
+        match &admitted {
+            Ok(_) => (&wire).write_all(&PREAMBLE)?,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                let _ = send(&wire, REFUSAL, error.to_string().as_bytes());
+            }
+            Err(_) => {}
+        }
+        admitted.map(|principal| (wire, principal))
+    }
+
+    fn identify(&self, wire: &Wire, subject: Option<String>) -> io::Result<Principal> {
+        let user = match self.tls.as_ref().zip(subject) {
+            _ if self.has_sasl => self.check_login(wire)?,
+            Some((tls, subject)) => tls.principal_rules.user_of(&subject).ok_or_else(|| {
+                refused(format!("none of ssl.principal.mapping.rules matches {}", Quoted(&subject)))
+            })?,
+            None => return Ok(Principal::anonymous()),
+        };
+        Ok(Principal::user(&user))
+    }
+
+    fn check_login(&self, wire: &Wire) -> io::Result<String> {
+        let (mechanism, users) =
+            self.users.as_ref().ok_or_else(|| refused("no login is set up"))?;
+        if expect_login(wire)? != mechanism.name().as_bytes() {
+            return Err(refused(format!("sasl.mechanism.controller.protocol must be {mechanism}")));
+        }
+        send(wire, LOGIN, &[])?;
+        let fail = |error| {
+            thread::sleep(FAILED_LOGIN_PAUSE);
+            refused(error)
+        };
+        let mut login = ServerLogin::new(*mechanism);
+        let (user, reply) = loop {
+            match login.step(&expect_login(wire)?, users).map_err(fail)? {
+                Step::Challenge(next, reply) => {
+                    send(wire, LOGIN, &reply)?;
+                    login = next;
+                }
+                Step::Check(check) => return Err(fail(check.decline())),
+                Step::Accept { user, reply } => break (user, reply),
+            }
+        };
+        send(wire, LOGIN, &reply).map(|()| user)
+    }
+}
+
+fn log_in(wire: &Wire, credentials: &Credentials) -> io::Result<()> {
+    let ask = |message: &[u8]| send(wire, LOGIN, message).and_then(|()| expect_login(wire));
+    ask(credentials.mechanism.name().as_bytes())?;
+    let (mut login, mut message) = ClientLogin::start(credentials);
+    while let Some(next) = login.step(&ask(&message)?).map_err(refused)? {
+        message = next;
+    }
+    Ok(())
+}
+
+fn expect_preamble(wire: &Wire) -> io::Result<()> {
+    match receive(wire)? {
+        Message::Preamble => Ok(()),
+        Message::Login(_) => {
+            Err(refused("the caller has SASL for controllers, and the listener has not"))
+        }
+    }
+}
+
+fn expect_login(wire: &Wire) -> io::Result<Vec<u8>> {
+    match receive(wire)? {
+        Message::Login(message) => Ok(message),
+        Message::Preamble => Err(refused("the listener has SASL, and the caller has not")),
+    }
+}
+
+fn send(mut wire: &Wire, mark: [u8; 8], body: &[u8]) -> io::Result<()> {
+    let size = u16::try_from(body.len()).map_err(|_| invalid("a login is too long"))?;
+    wire.write_all(&[&mark[..], &size.to_be_bytes(), body].concat())
+}
+
+fn receive(mut wire: &Wire) -> io::Result<Message> {
+    // Three bytes tell TLS, whose alert is shorter than a mark.
+    let mut mark = [0; 8];
+    wire.read_exact(&mut mark[..3])?;
+    if looks_like_tls(&mark) {
+        return Err(invalid("only the other end speaks TLS; see listener.security.protocol.map"));
+    }
+    wire.read_exact(&mut mark[3..])?;
+    match mark {
+        PREAMBLE => Ok(Message::Preamble),
+        LOGIN => read_body(wire).map(Message::Login),
+        REFUSAL => {
+            let reason = String::from_utf8_lossy(&read_body(wire)?).into_owned();
+            Err(invalid(format!("it refuses this node: {}", Quoted(&reason))))
+        }
+        _ => Err(invalid(
+            "the other end is not a Ringlog node's quorum. Clients and tools belong on a broker's listener, and \
+             controller.quorum.voters must give the controller listeners",
+        )),
+    }
+}
+
+fn read_body(mut wire: &Wire) -> io::Result<Vec<u8>> {
+    let size = usize::from(u16::from_be_bytes(read_array(&mut wire)?));
+    if size > MAX_MESSAGE_BYTES {
+        return Err(invalid(format!("a login announces {size} bytes")));
+    }
+    let mut body = vec![0; size];
+    wire.read_exact(&mut body).map(|()| body)
+}
+
+pub(super) fn read_array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    input.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(super) fn invalid(reason: impl ToString) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, reason.to_string())
+}
+
+fn refused(reason: impl ToString) -> io::Error {
+    io::Error::new(ErrorKind::PermissionDenied, reason.to_string())
+}

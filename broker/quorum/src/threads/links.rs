@@ -1,0 +1,377 @@
+//! Connections between nodes. Every node keeps one open to every voter, and either end may send on it, so a broker
+//! needs no listener for the quorum. After a [greeting](super::greeting) each side sends frames: a 32-bit size and an [`Envelope`], or
+//! nothing, to show that it is there. What cannot be sent is dropped.
+
+use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use flume::RecvTimeoutError;
+use nix::sys::socket;
+use ringlog_authorizer::{Acls, Asker, Operation, Principal, Resource};
+use ringlog_common::incident::Incident;
+use ringlog_common::rationed;
+use ringlog_common::semaphore::Semaphore;
+use ringlog_config::{BrokerConfig, Quoted, Voter, host_and_port};
+use ringlog_protocol::Message;
+use uuid::Uuid;
+
+use super::control::Event;
+use super::greeting::{Greeter, invalid, read_array};
+use super::spawn_vital;
+use super::wire::Wire;
+use crate::message::Envelope;
+
+/// A snapshot travels whole; that of a million partitions takes about a sixth of this. Memory for a frame is taken only
+/// as its bytes arrive.
+const MAX_FRAME_BYTES: u64 = 512 << 20;
+
+/// One for each of a thousand nodes, and as many again that are dead and not yet timed out.
+const MAX_LINKS: usize = 2048;
+
+/// Of those, from one address and not yet let in. A node dials one at a time, and so a host that is no node cannot take
+/// the places of those that are.
+const MAX_STRANGERS_PER_ADDRESS: usize = 32;
+
+/// Envelopes that wait for one slow link. There is room for the answers to all of a node's calls.
+const MAX_QUEUED_ENVELOPES: usize = 32_768;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The pause between attempts to connect doubles from the first of these to the second.
+const FIRST_REDIAL_PAUSE: Duration = Duration::from_millis(20);
+const LAST_REDIAL_PAUSE: Duration = Duration::from_millis(320);
+
+/// How many signs of life a quiet link carries in the time after which silence closes it.
+const KEEPALIVES_PER_TIMEOUT: u32 = 5;
+
+struct Link {
+    number: u64,
+    /// The voter whose address was dialled.
+    dialled: Option<i32>,
+    /// Otherwise, who has called.
+    caller: Option<Caller>,
+    /// The node and incarnation at the other end, once it has spoken.
+    heard: Option<(i32, Uuid)>,
+    queue: flume::Sender<Envelope>,
+    wire: Arc<Wire>,
+}
+
+type Caller = (Principal, IpAddr);
+
+#[derive(Default)]
+struct Table {
+    /// Absent until the node has caught up. What it has stored may lack the ACLs that keep a caller out.
+    acls: Option<Acls>,
+    links: Vec<Link>,
+    last_number: u64,
+    is_closed: bool,
+    last_complaint: String,
+}
+
+struct Switchboard {
+    config: Arc<BrokerConfig>,
+    greeter: Greeter,
+    table: Mutex<Table>,
+    events: flume::Sender<Event>,
+    silence_timeout: Duration,
+}
+
+/// Dropping this closes every link, after what is queued for it.
+pub(super) struct Links {
+    board: Arc<Switchboard>,
+    acceptor: Option<(Arc<TcpListener>, JoinHandle<()>)>,
+}
+
+impl Links {
+    pub fn start(
+        config: &Arc<BrokerConfig>,
+        socket: Option<TcpListener>,
+        events: flume::Sender<Event>,
+    ) -> io::Result<Self> {
+        let silence_timeout = Duration::from_millis(config.quorum.session_timeout_ms);
+        let table = Mutex::default();
+        let (greeter, config) = (Greeter::new(config), Arc::clone(config));
+        let board = Arc::new(Switchboard { config, greeter, table, events, silence_timeout });
+        let mut links = Self { board, acceptor: None };
+        if let Some(socket) = socket.map(Arc::new) {
+            let (board, accepting) = (Arc::clone(&links.board), Arc::clone(&socket));
+            links.acceptor =
+                Some((socket, spawn_vital("peers", move || board.accept(&accepting))?));
+        }
+        let config = &links.board.config;
+        for voter in config.quorum.voters.iter().filter(|voter| voter.id != config.node_id) {
+            let (board, voter) = (Arc::clone(&links.board), voter.clone());
+            spawn_vital("link", move || board.dial(&voter))?;
+        }
+        Ok(links)
+    }
+
+    /// Takes note of the ACLs as they are now, and closes the links of callers that they no longer admit.
+    pub fn enforce(&self, acls: &Acls) {
+        if !self.board.config.access.is_on() {
+            return;
+        }
+        let mut table = self.board.table();
+        if !table.acls.as_ref().is_some_and(|known| known.is_same_as(acls)) {
+            table.acls = Some(acls.clone());
+            let is_refused = |caller| self.board.admit(Some(acls), caller).is_err();
+            for link in table.links.extract_if(.., |it| it.caller.clone().is_some_and(is_refused)) {
+                // Not left to the writer, which a caller can hold up for ever by not reading.
+                let _ = link.wire.socket.shutdown(Shutdown::Both);
+            }
+        }
+    }
+
+    pub fn send(&self, envelope: Envelope) {
+        let (node_id, incarnation) = (envelope.to.node_id(), envelope.to_incarnation);
+        let table = self.board.table();
+        let leads_there = |link: &&Link| {
+            link.dialled == Some(node_id) || link.heard.is_some_and(|(id, _)| id == node_id)
+        };
+        let fitness = |link: &&Link| {
+            (link.heard == Some((node_id, incarnation)), link.dialled.is_some(), link.number)
+        };
+        if let Some(link) = table.links.iter().filter(leads_there).max_by_key(fitness) {
+            let _ = link.queue.try_send(envelope);
+        }
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        *self.board.table() = Table { is_closed: true, ..Table::default() };
+        if let Some((socket, thread)) = self.acceptor.take() {
+            // This makes the blocked accept fail with EINVAL.
+            let _ = socket::shutdown(socket.as_raw_fd(), socket::Shutdown::Both);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Switchboard {
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().expect("never poisoned")
+    }
+
+    fn accept(self: Arc<Self>, socket: &TcpListener) {
+        let seats = Semaphore::new(MAX_LINKS);
+        // The address of each caller that is being greeted, for as long as its thread holds on to it.
+        let mut strangers: Vec<Weak<IpAddr>> = Vec::new();
+        loop {
+            match socket.accept().map(|accepted| (accepted, seats.take(1))) {
+                Ok((_, None)) => self
+                    .complain(format!("the controller listener has its {MAX_LINKS} connections")),
+                Ok(((stream, peer), seat)) => {
+                    let (board, address) = (Arc::clone(&self), peer.ip().to_canonical());
+                    strangers.retain(|stranger| stranger.strong_count() > 0);
+                    let alike =
+                        strangers.iter().filter_map(Weak::upgrade).filter(|it| **it == address);
+                    if alike.count() >= MAX_STRANGERS_PER_ADDRESS {
+                        self.complain(format!(
+                            "{address} has {MAX_STRANGERS_PER_ADDRESS} connections to the controller listener that \
+                             have not said who they are"
+                        ));
+                        continue;
+                    }
+                    let stranger = Arc::new(address);
+                    strangers.push(Arc::downgrade(&stranger));
+                    let answer = move || {
+                        board.answer(stream, stranger);
+                        drop(seat);
+                    };
+                    if let Err(error) = spawn_vital("link", answer) {
+                        self.complain(format!("cannot start a thread for another node: {error}"));
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::InvalidInput => return,
+                Err(error) => {
+                    self.complain(format!("cannot accept a connection from another node: {error}"));
+                    thread::sleep(LAST_REDIAL_PAUSE);
+                }
+            }
+        }
+    }
+
+    fn answer(&self, stream: TcpStream, stranger: Arc<IpAddr>) {
+        let address = *stranger;
+        let admit = |principal: &Principal| {
+            self.admit(self.table().acls.as_ref(), (principal.clone(), address))
+        };
+        let greeted = self.greeter.answer(stream, admit);
+        drop(stranger);
+        match greeted {
+            Ok((wire, principal)) => drop(self.run(wire, None, Some((principal, address)))),
+            Err(error) => {
+                if self.report(&address.to_string(), &error) {
+                    Incident::FailedAuthentication.count();
+                }
+            }
+        }
+    }
+
+    /// Whoever has a link can pose as any node, and order anything of the controller.
+    fn admit(&self, acls: Option<&Acls>, (principal, address): Caller) -> Result<(), String> {
+        let (config, asker) = (&self.config.access, Asker { principal: &principal, address });
+        let is_allowed = || match acls {
+            Some(acls) => {
+                acls.rights(config, asker, Resource::Cluster).contains(Operation::ClusterAction)
+            }
+            None => config.is_super_user(principal.as_str()),
+        };
+        if !config.is_on() || is_allowed() {
+            return Ok(());
+        }
+        Err(format!(
+            "{} is denied ClusterAction on the cluster; list the nodes in super.users",
+            Quoted(principal.as_str())
+        ))
+    }
+
+    fn dial(&self, voter: &Voter) {
+        let mut pause = FIRST_REDIAL_PAUSE;
+        while !self.table().is_closed {
+            let has_spoken = match connect(voter).map(|it| self.greeter.call(it, &voter.host)) {
+                Some(Ok(wire)) => self.run(wire, Some(voter.id), None),
+                Some(Err(error)) => {
+                    self.report(&host_and_port(&voter.host, voter.port), &error);
+                    false
+                }
+                None => false,
+            };
+            pause = if has_spoken { FIRST_REDIAL_PAUSE } else { LAST_REDIAL_PAUSE.min(2 * pause) };
+            thread::sleep(pause);
+        }
+    }
+
+    /// Serves a link until it ends. Returns whether a node spoke on it.
+    fn run(&self, mut wire: Wire, dialled: Option<i32>, caller: Option<Caller>) -> bool {
+        if wire.settle(self.silence_timeout).is_err() {
+            return false;
+        }
+        let (wire, (queue, queued)) = (Arc::new(wire), flume::bounded(MAX_QUEUED_ENVELOPES));
+        let number = {
+            let mut table = self.table();
+            // The ACLs may have changed since the greeting.
+            if table.is_closed
+                || caller.clone().is_some_and(|it| self.admit(table.acls.as_ref(), it).is_err())
+            {
+                return false;
+            }
+            table.last_number += 1;
+            let number = table.last_number;
+            let wire = Arc::clone(&wire);
+            table.links.push(Link { number, dialled, caller, heard: None, queue, wire });
+            number
+        };
+        let (writing, interval) =
+            (Arc::clone(&wire), self.silence_timeout / KEEPALIVES_PER_TIMEOUT);
+        let writer = spawn_vital("link", move || {
+            let _ = write_frames(&writing, &queued, interval);
+            let _ = writing.socket.shutdown(Shutdown::Both);
+        });
+        if let Some(node_id) = dialled {
+            let _ = self.events.send(Event::LinkOpened(node_id));
+        }
+        let address =
+            wire.socket.peer_addr().map(|address| address.ip().to_canonical().to_string());
+        let Err(error) = writer.and_then(|_| self.read_frames(&wire, number));
+        self.report(&address.unwrap_or_default(), &error);
+        let _ = wire.socket.shutdown(Shutdown::Both);
+
+        let mut table = self.table();
+        let position = table.links.iter().position(|link| link.number == number);
+        let Some((node_id, _)) = position.and_then(|at| table.links.remove(at).heard) else {
+            return false;
+        };
+        let is_last =
+            !table.links.iter().any(|link| link.heard.is_some_and(|(id, _)| id == node_id));
+        drop(table);
+        // Silence has timers of its own, which are more patient.
+        if is_last && !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) {
+            let _ = self.events.send(Event::LinkClosed(node_id));
+        }
+        true
+    }
+
+    fn read_frames(&self, wire: &Wire, number: u64) -> io::Result<std::convert::Infallible> {
+        let mut input = BufReader::new(wire);
+        let mut has_spoken = false;
+        loop {
+            let size = u64::from(u32::from_be_bytes(read_array(&mut input)?));
+            if size > MAX_FRAME_BYTES {
+                return Err(invalid(format!(
+                    "a frame announces {size} bytes, and {MAX_FRAME_BYTES} are allowed"
+                )));
+            }
+            let mut frame = Vec::new();
+            if input.by_ref().take(size).read_to_end(&mut frame)? < size as usize {
+                return Err(ErrorKind::UnexpectedEof.into());
+            } else if frame.is_empty() {
+                continue;
+            }
+            let envelope =
+                Envelope::read_from(&frame, 0).map_err(|error| invalid(error.to_string()))?;
+            if !std::mem::replace(&mut has_spoken, true)
+                && let Some(link) = self.table().links.iter_mut().find(|link| link.number == number)
+            {
+                link.heard = Some((envelope.from.node_id(), envelope.from_incarnation));
+            }
+            self.events.send(Event::Received(Box::new(envelope))).or(Err(ErrorKind::BrokenPipe))?;
+        }
+    }
+
+    /// Says why a link has ended, unless the other end has simply gone. Returns whether it has said so.
+    fn report(&self, address: &str, error: &io::Error) -> bool {
+        let is_noteworthy =
+            matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::PermissionDenied);
+        if is_noteworthy {
+            self.complain(format!(
+                "closed a connection of the metadata quorum with {address}: {error}"
+            ));
+        }
+        is_noteworthy
+    }
+
+    /// The other end tries again and again, and would fill the log.
+    fn complain(&self, text: String) {
+        if std::mem::replace(&mut self.table().last_complaint, text.clone()) != text {
+            rationed!(warn, "{text}");
+        }
+    }
+}
+
+/// The name is looked up each time, since a voter may come back at another address.
+fn connect(voter: &Voter) -> Option<TcpStream> {
+    let mut addresses: Vec<_> = (&*voter.host, voter.port).to_socket_addrs().ok()?.collect();
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    addresses.iter().find_map(|address| {
+        // Dialling a free port of this machine can connect the socket to itself, and take the port from its owner.
+        let stream = TcpStream::connect_timeout(address, CONNECT_TIMEOUT).ok()?;
+        (stream.local_addr().ok()? != *address).then_some(stream)
+    })
+}
+
+fn write_frames(
+    wire: &Wire,
+    queued: &flume::Receiver<Envelope>,
+    keepalive_interval: Duration,
+) -> io::Result<()> {
+    let mut output = BufWriter::new(wire);
+    loop {
+        if queued.is_empty() {
+            output.flush()?;
+        }
+        let mut frame = Vec::new();
+        match queued.recv_timeout(keepalive_interval) {
+            Ok(envelope) => envelope.write_to(&mut frame, 0),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+        output.write_all(&u32::try_from(frame.len()).unwrap_or(u32::MAX).to_be_bytes())?;
+        output.write_all(&frame)?;
+    }
+}

@@ -1,0 +1,193 @@
+//! The threads around a [`Node`]. The control thread runs it and never waits for anything but its own queue. One
+//! thread writes the journal, one takes images to the data directories and the shards, and each link has two.
+
+mod control;
+mod copies;
+mod disk;
+mod greeting;
+mod handle;
+mod items;
+mod journal;
+mod links;
+mod publisher;
+mod wire;
+mod writer;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use flume::RecvTimeoutError;
+use ringlog_config::BrokerConfig;
+use ringlog_datadir::{DataDirs, DiskState, DiskWatch};
+use ringlog_metadata::{Changes, Image};
+use ringlog_runtime::AbortOnPanic;
+use tracing::error;
+
+use super::{JoinError, Node, Setup, Write};
+use control::{Control, Event};
+use links::Links;
+use publisher::{Notice, Publisher};
+use writer::Writer;
+
+pub use disk::Disk;
+pub use handle::ControllerHandle;
+
+/// Enough for every connection of a large fleet to ask at once. Beyond it clients are told to try again, and links
+/// are not read.
+const MAX_QUEUED_EVENTS: usize = 16_384;
+
+/// How often a node that is waiting to join looks whether it should give up.
+const PATIENCE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A node's running part in the quorum: [`join`](Self::join), [`follow`](Self::follow), and in the end
+/// [`leave`](Self::leave).
+pub struct Quorum {
+    config: Arc<BrokerConfig>,
+    events: flume::Sender<Event>,
+    handle: ControllerHandle,
+    _watch: DiskWatch,
+    /// Until it gets a thread of its own.
+    publisher: Option<(Publisher, flume::Receiver<Notice>)>,
+    publisher_thread: Option<JoinHandle<()>>,
+    control_thread: Option<JoinHandle<(Writer, Option<Write>)>>,
+    /// What the control thread has left behind.
+    ending: Option<(Writer, Option<Write>)>,
+}
+
+impl Quorum {
+    /// Other nodes connect to `socket`. While the node [is cut off](ControllerHandle::is_cut_off), `turn_clients_away` is
+    /// called again and again.
+    pub fn start(
+        setup: Setup,
+        disk: Disk,
+        dirs: Arc<DataDirs>,
+        socket: Option<TcpListener>,
+        turn_clients_away: impl Fn() + Send + 'static,
+    ) -> Result<Self, JoinError> {
+        let config = Arc::clone(&setup.config);
+        let (events, inbox) = flume::bounded(MAX_QUEUED_EVENTS);
+        let (notices, published) = flume::unbounded();
+        let (stored, writer) = disk.start(events.clone())?;
+        let node = Node::new(setup, stored, 0)?;
+        let links = Links::start(&config, socket, events.clone())?;
+        let handle = ControllerHandle::new(events.clone());
+        let (watcher, watching, mut reported) = (events.clone(), handle.clone(), DiskState::Sound);
+        let watch = DiskWatch::start(&dirs, move |state| {
+            if state != reported && watcher.try_send(Event::Disk(state)).is_ok() {
+                reported = state;
+            }
+            if watching.is_cut_off() {
+                turn_clients_away();
+            }
+        })?;
+        let (is_cut_off, has_peers) = (handle.is_cut_off.clone(), config.quorum.expects_peers());
+        let control =
+            Control::new(node, writer, dirs.clone(), is_cut_off, links, notices, has_peers);
+        Ok(Self {
+            control_thread: Some(spawn_vital("control", move || control.run(inbox))?),
+            handle,
+            _watch: watch,
+            publisher: Some((Publisher::new(Arc::clone(&config), dirs), published)),
+            publisher_thread: None,
+            ending: None,
+            config,
+            events,
+        })
+    }
+
+    pub fn handle(&self) -> ControllerHandle {
+        self.handle.clone()
+    }
+
+    /// Waits until the node has caught up and registered, and returns the image to start the shards with. The data
+    /// directories then match it.
+    pub fn join(&mut self, is_interrupted: impl Fn() -> bool) -> Result<Arc<Image>, JoinError> {
+        let (publisher, notices) = self.publisher.as_mut().expect("it does not follow yet");
+        let timeout = self.config.quorum.registration_timeout_ms.map(Duration::from_millis);
+        let started = Instant::now();
+        loop {
+            match notices.recv_timeout(PATIENCE_INTERVAL) {
+                Ok(Notice::Current { image, deleted, _pin }) => {
+                    let all_there = publisher.reconcile(image, deleted)?;
+                    let _ = self.events.send(Event::Open { all_there });
+                }
+                Ok(Notice::Serving(image)) => {
+                    publisher.begin(&image);
+                    return Ok(image);
+                }
+                Ok(Notice::Fatal(fatal)) => return Err(fatal.into()),
+                Ok(Notice::Reply(reply, outcome)) => reply(outcome),
+                Ok(Notice::Image { .. }) => unreachable!("images follow the first"),
+                Err(RecvTimeoutError::Timeout) if !is_interrupted() => {
+                    if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+                        return Err(JoinError::TimedOut);
+                    }
+                }
+                Err(_) => return Err(JoinError::Interrupted),
+            }
+        }
+    }
+
+    /// Passes every later image to `publish`, which must return only once every shard has opened the new partitions and
+    /// closed the deleted ones.
+    pub fn follow(
+        &mut self,
+        mut publish: impl FnMut(Arc<Image>, &Changes) + Send + 'static,
+    ) -> io::Result<()> {
+        let (mut publisher, notices) = self.publisher.take().expect("it does not follow yet");
+        let follow = move || {
+            for notice in notices {
+                match notice {
+                    Notice::Image { image, changes, _pin } => {
+                        publisher.publish(image, &changes, &mut publish)
+                    }
+                    Notice::Reply(reply, outcome) => reply(outcome),
+                    // A node that is not in the cluster must not go on serving what it last knew.
+                    Notice::Fatal(fatal) => {
+                        error!("{fatal}");
+                        std::process::exit(1);
+                    }
+                    Notice::Current { .. } | Notice::Serving(_) => unreachable!("it has joined"),
+                }
+            }
+        };
+        self.publisher_thread = Some(spawn_vital("publisher", follow)?);
+        Ok(())
+    }
+
+    /// Hands this node's partitions and the quorum's lead to others, and waits until the shards know.
+    pub fn leave(&mut self) {
+        if let Some(control) = self.control_thread.take() {
+            let _ = self.events.send(Event::Shutdown);
+            self.ending = control.join().ok();
+            self.publisher_thread.take().map(JoinHandle::join);
+        }
+    }
+
+    /// For after [`leave`](Self::leave): notes that every log is synced, so that the node's replicas keep their standing.
+    pub fn mark_clean(&mut self) {
+        if let Some((writer, Some(mark))) = self.ending.take() {
+            writer.write(mark);
+        }
+    }
+}
+
+impl Drop for Quorum {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+/// Starts a thread whose panic ends the process.
+fn spawn_vital<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().name(format!("ringlog-{name}")).spawn(move || {
+        let _vital = AbortOnPanic;
+        work()
+    })
+}

@@ -1,0 +1,162 @@
+//! What a replica decides about records that its log has lost. It neither leads nor follows until the controller has
+//! heard of that, and no hole is left before its end. Any other replica may fill a hole, leader or not, with records
+//! that it can show to be the same.
+
+use std::ops::Range;
+
+use ringlog_common::trap::{Trap, guard};
+use ringlog_metadata::{Partition, PartitionKey};
+use ringlog_protocol::messages::losses::FetchMissingRequest;
+use ringlog_storage::NO_EPOCH;
+
+use super::{Extent, Repair, Replica};
+
+/// What a replica can do for another that asks for missing records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Offer {
+    /// It has the same records at these offsets, but for what compaction has removed.
+    Records(Range<i64>),
+    /// All below this offset has been deleted.
+    Deleted(i64),
+    Nothing,
+}
+
+impl Extent<'_> {
+    /// The holes that have records after them.
+    pub fn inner_holes(&self) -> &[Range<i64>] {
+        &self.holes[..self.holes.partition_point(|hole| hole.start < self.end_offset)]
+    }
+
+    fn has(&self, offset: i64, epoch: i32) -> bool {
+        (self.start_offset..self.end_offset).contains(&offset)
+            && epoch != NO_EPOCH
+            && self.epochs.at(offset) == epoch
+            && !self.holes.iter().any(|hole| hole.contains(&offset))
+    }
+}
+
+impl Replica {
+    /// The replica for this one's log once that has been opened again, and may have turned out to lack records.
+    pub fn successor(&self, log: Extent<'_>) -> Self {
+        let high_watermark = self.high_watermark.clamp(log.start_offset, log.end_offset);
+        let new = Self::new(self.key, self.node_id, self.lag_max_ms, high_watermark);
+        Self { is_suspect: true, last_active_epoch: self.last_active_epoch, ..new }
+    }
+
+    /// Decides whether the log is fit for the role that `state` gives it.
+    pub(super) fn judge_log(&mut self, state: &Partition, log: Extent<'_>) {
+        let is_given_up = |hole: &Range<i64>| match hole.start < log.end_offset {
+            true => state.has_lost(hole),
+            false => hole.end <= state.min_end_offset,
+        };
+        let is_to_lead = state.leader == self.node_id;
+        let is_new = self.leader_epoch == NO_EPOCH;
+        if !log.holes.is_empty() && (is_new || is_to_lead && !log.holes.iter().all(is_given_up)) {
+            self.is_suspect = true;
+        }
+        let is_counted_on = self.is_in_sync || state.eligible.contains(&self.node_id);
+        let is_forgotten =
+            state.leader_epoch > self.last_active_epoch || !guard(Trap::FenceDamagedReplica);
+        self.is_suspect &= (is_counted_on || !is_forgotten) && guard(Trap::ReportDamage);
+        self.has_inner_holes = !log.inner_holes().is_empty() && !is_to_lead;
+        if !self.is_suspect && !self.has_inner_holes {
+            self.last_active_epoch = state.leader_epoch;
+        }
+    }
+
+    /// Whether the log's holes are to be forgotten: it leads in spite of them, or is in sync without them.
+    pub fn gives_up_holes(&self) -> bool {
+        self.is_in_sync && !self.is_suspect && !self.has_inner_holes
+    }
+
+    /// Whether it is to ask the other replicas for records.
+    pub fn is_mending(&self) -> bool {
+        self.has_inner_holes
+    }
+
+    /// The replicas that are worth asking, the leader first.
+    pub fn donors(&self, state: &Partition) -> Vec<i32> {
+        let is_worth_asking =
+            |&id: &i32| id != self.node_id && (id == self.leader || !self.lacking.contains(&id));
+        let mut donors: Vec<_> = state.replicas.iter().copied().filter(is_worth_asking).collect();
+        donors.sort_by_key(|&id| id != self.leader);
+        donors
+    }
+
+    /// What to ask for `offsets`, which run to the end of a hole. The log's list of epochs was read from the batches
+    /// from `listed_offset` on, and so may have missed an epoch that began in a hole there.
+    pub fn request_for(
+        &self,
+        offsets: Range<i64>,
+        log: Extent<'_>,
+        listed_offset: i64,
+    ) -> FetchMissingRequest {
+        let PartitionKey { topic_id, index } = self.key;
+        let (first_epoch, next_epoch) = (log.epochs.at(offsets.start), log.epochs.at(offsets.end));
+        let end = log.epochs.end_of(first_epoch, log.end_offset).map_or(0, |it| it.end_offset);
+        FetchMissingRequest {
+            topic_id,
+            partition: index,
+            offsets: offsets.into(),
+            first_epoch,
+            first_epoch_end_offset: if first_epoch == next_epoch {
+                end
+            } else {
+                end.min(listed_offset)
+            },
+            next_epoch,
+            high_watermark: self.high_watermark,
+            leader_epoch: self.leader_epoch,
+        }
+    }
+
+    /// Two logs that have a record of the same epoch at the same offset agree up to there.
+    pub fn offer(&self, asked: &FetchMissingRequest, log: Extent<'_>) -> Offer {
+        let Range { mut start, mut end } = asked.offsets.offsets();
+        // Compaction can take an epoch out of a list, but what a leader has inherited is what was committed. That
+        // does not hold for one that has been replaced without knowing, nor across an unclean election.
+        let is_committed = asked.leader_epoch == self.leader_epoch
+            && asked.next_epoch >= self.unclean_epoch
+            && end <= asked.high_watermark.min(self.settled_offset());
+        let agrees =
+            log.has(end, asked.next_epoch) || is_committed || !guard(Trap::MatchPatchByEpoch);
+        let deleted_offset = log.start_offset.min(end);
+        let own = log.epochs.end_of(asked.first_epoch, log.end_offset);
+        let had_the_same = own.as_ref().is_some_and(|own| {
+            own.epoch == asked.first_epoch
+                && deleted_offset <= own.end_offset.min(asked.first_epoch_end_offset)
+        });
+        if deleted_offset > start
+            && (agrees || had_the_same || deleted_offset <= asked.high_watermark)
+        {
+            return Offer::Deleted(deleted_offset);
+        }
+        start = start.max(log.start_offset);
+        for hole in log.holes {
+            if hole.contains(&start) {
+                start = hole.end;
+            } else if hole.start > start {
+                end = end.min(hole.start);
+            }
+        }
+        if !agrees {
+            let own = own.filter(|_| log.has(start, asked.first_epoch));
+            let sure_offset = asked.first_epoch_end_offset.max(self.high_watermark);
+            end = end.min(own.map_or(0, |it| it.end_offset)).min(sure_offset);
+        }
+        end = end.min(log.end_offset);
+        if start < end { Offer::Records(start..end) } else { Offer::Nothing }
+    }
+
+    /// `node` has nothing for any of the holes. If it leads, in `leader_epoch`, this log has parted from its own, and
+    /// has to be cut.
+    pub fn lacked_by(&mut self, node: i32, leader_epoch: i32, log: Extent<'_>) -> Option<Repair> {
+        if !self.lacking.contains(&node) {
+            self.lacking.push(node);
+            self.proposed_at = None;
+        }
+        let hole = log.inner_holes().first()?;
+        let is_leaders_word = self.followed() == Some(node) && leader_epoch == self.leader_epoch;
+        is_leaders_word.then(|| Repair::cut_at(hole.start, log))
+    }
+}

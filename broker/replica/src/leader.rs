@@ -1,0 +1,382 @@
+//! What a leader decides. Each fetch tells it how far a follower has got; from that follow the high
+//! watermark and the in-sync set that it wants, which only the controller can make real.
+//!
+//! The leader never learns the fate of a proposal, except from the metadata. Until the partition's
+//! epoch there has changed, any proposal made under it may still be accepted, so the high watermark
+//! waits for every replica that one of them names. Lost, late and repeated messages are harmless.
+
+use ringlog_common::trap::{Trap, guard};
+use ringlog_metadata::{Image, IsrMember, NO_LEADER, Partition};
+use ringlog_storage::{EpochEnd, NO_EPOCH};
+
+use super::{Denial, Extent, Millis, PROPOSAL_PATIENCE_MS, Replica, check_epoch};
+
+/// A follower outside the in-sync set that is no further behind than this holds the high watermark
+/// for it to reach. Under steady writes it could otherwise trail it for ever.
+const APPROACH_MS: Millis = 200;
+
+/// A leader that is handing over takes writes again if its successor has not fetched for this long.
+const SUCCESSOR_PATIENCE_MS: Millis = 1000;
+
+/// The offset and the broker epoch of a follower that has not fetched in this leader epoch.
+const UNKNOWN: i64 = -1;
+
+/// Where a follower's log ends, as its fetch says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The epoch in which it believes that it follows.
+    pub leader_epoch: i32,
+    pub start_offset: i64,
+    pub end_offset: i64,
+    /// The epoch of its last record.
+    pub last_epoch: i32,
+}
+
+/// What to answer a follower.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fetched {
+    /// The records from its end on, with the high watermark and the log's start.
+    Records { is_in_sync: bool },
+    /// Its last records are not the leader's, which has that epoch only up to here.
+    Diverged(EpochEnd),
+    /// The leader's log neither holds its end nor ends there.
+    OutOfRange,
+}
+
+pub(super) struct Leadership {
+    /// Where the log ended when this leadership began.
+    first_offset: i64,
+    partition_epoch: i32,
+    /// `min.insync.replicas`, but no more than there are replicas.
+    required: usize,
+    in_sync: usize,
+    followers: Vec<Progress>,
+    /// When the last proposal under `partition_epoch` was made.
+    proposed_at: Option<Millis>,
+    is_resigning: bool,
+    successor: i32,
+    handover: Handover,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Handover {
+    /// There is no successor, or it is not fetching.
+    Idle,
+    /// No writes are taken, so that the successor catches up.
+    Draining,
+    /// The controller may make the successor the leader at any moment.
+    Yielded,
+}
+
+struct Progress {
+    node_id: i32,
+    broker_epoch: i64,
+    start_offset: i64,
+    end_offset: i64,
+    /// The last moment of which the follower is known to have every record.
+    caught_up_at: Millis,
+    /// When it last fetched, and where the leader's log ended then.
+    last_fetch: (Millis, i64),
+    /// By the metadata.
+    is_in_sync: bool,
+    /// By the last proposal.
+    is_wanted: bool,
+    /// By any proposal that may yet be accepted.
+    may_be_in_sync: bool,
+    is_approaching: bool,
+}
+
+impl Leadership {
+    pub(super) fn new(first_offset: i64) -> Self {
+        Self {
+            first_offset,
+            partition_epoch: -1,
+            required: 1,
+            in_sync: 1,
+            followers: Vec::new(),
+            proposed_at: None,
+            is_resigning: false,
+            successor: NO_LEADER,
+            handover: Handover::Idle,
+        }
+    }
+
+    pub(super) fn adopt(&mut self, state: &Partition, now: Millis) {
+        self.required = state.min_isr as usize;
+        if std::mem::replace(&mut self.partition_epoch, state.partition_epoch)
+            == state.partition_epoch
+        {
+            return;
+        }
+        (self.in_sync, self.proposed_at) = (state.isr.len(), None);
+        self.successor = state.successor;
+        self.handover =
+            if state.successor == NO_LEADER { Handover::Idle } else { Handover::Draining };
+        self.followers.retain(|follower| state.replicas.contains(&follower.node_id));
+        for &node_id in state.replicas.iter().filter(|&&node_id| node_id != state.leader) {
+            if self.followers.iter().all(|follower| follower.node_id != node_id) {
+                self.followers.push(Progress::unknown(node_id, now));
+            }
+        }
+        for follower in &mut self.followers {
+            let is_in_sync = state.isr.contains(&follower.node_id);
+            if follower.is_in_sync && !is_in_sync {
+                // Whatever it was taken out for, it has to fetch again before it may return.
+                follower.end_offset = UNKNOWN;
+            }
+            follower.is_in_sync = is_in_sync;
+            (follower.is_wanted, follower.may_be_in_sync) = (is_in_sync, is_in_sync);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_settled(&self, end_offset: i64) -> bool {
+        let is_at_rest = |follower: &Progress| match follower.is_in_sync {
+            true => follower.end_offset == end_offset,
+            false => follower.end_offset == UNKNOWN && !follower.is_approaching,
+        };
+        self.proposed_at.is_none()
+            && !self.is_resigning
+            && self.successor == NO_LEADER
+            && self.followers.iter().all(is_at_rest)
+    }
+
+    /// Says whether the leader has just yielded.
+    fn review_handover(&mut self, end_offset: i64, now: Millis) -> bool {
+        let successor = self.followers.iter().find(|follower| follower.node_id == self.successor);
+        let Some(successor) = successor.filter(|_| self.handover != Handover::Yielded) else {
+            return false;
+        };
+        self.handover = if successor.end_offset == end_offset {
+            Handover::Yielded
+        } else if now - successor.last_fetch.0 <= SUCCESSOR_PATIENCE_MS {
+            Handover::Draining
+        } else {
+            Handover::Idle
+        };
+        self.handover == Handover::Yielded
+    }
+
+    fn check_in_sync(&self) -> Result<(), Denial> {
+        let Self { in_sync, required, .. } = *self;
+        if in_sync < required { Err(Denial::TooFewInSync { in_sync, required }) } else { Ok(()) }
+    }
+}
+
+impl Progress {
+    fn unknown(node_id: i32, now: Millis) -> Self {
+        Self {
+            node_id,
+            broker_epoch: UNKNOWN,
+            start_offset: UNKNOWN,
+            end_offset: UNKNOWN,
+            caught_up_at: now,
+            last_fetch: (now, i64::MAX),
+            is_in_sync: false,
+            is_wanted: false,
+            may_be_in_sync: false,
+            is_approaching: false,
+        }
+    }
+
+    /// Under steady writes a follower never has the very last record, so having all that there was
+    /// at its previous fetch counts too.
+    fn note(&mut self, position: Position, log_end_offset: i64, now: Millis) {
+        // Within an epoch a follower loses nothing that it has reported, so less is older news.
+        self.start_offset = self.start_offset.max(position.start_offset);
+        self.end_offset = self.end_offset.max(position.end_offset);
+        for (at, end_offset) in [self.last_fetch, (now, log_end_offset)] {
+            if self.end_offset >= end_offset {
+                self.caught_up_at = self.caught_up_at.max(at);
+            }
+        }
+        self.last_fetch = (now, log_end_offset);
+    }
+
+    fn as_member(&self) -> IsrMember {
+        let broker_epoch = if self.is_in_sync { UNKNOWN } else { self.broker_epoch };
+        IsrMember { node_id: self.node_id, broker_epoch }
+    }
+
+    fn holds_watermark(&self) -> bool {
+        self.is_in_sync
+            || guard(Trap::CountPendingReplicas) && (self.may_be_in_sync || self.is_approaching)
+    }
+
+    /// Whether the node that fetched is the one that the controller would take in.
+    fn is_eligible(&self, image: &Image) -> bool {
+        image.can_follow(self.node_id)
+            && image.broker(self.node_id).is_some_and(|broker| broker.epoch == self.broker_epoch)
+    }
+}
+
+impl Replica {
+    fn leadership(&self) -> Result<&Leadership, Denial> {
+        self.leadership.as_ref().ok_or(Denial::NotLeader)
+    }
+
+    /// Whether a write with `acks=all` may be appended.
+    #[inline]
+    pub fn check_replicable(&self) -> Result<(), Denial> {
+        let leadership = self.leadership()?;
+        if leadership.handover != Handover::Idle {
+            return Err(Denial::NotLeader);
+        }
+        leadership.check_in_sync()
+    }
+
+    /// Whether a write with `acks=1` may be.
+    pub fn is_writable(&self) -> bool {
+        self.check_replicable() != Err(Denial::NotLeader)
+    }
+
+    /// What to tell a write with `acks=all` that ends at `end_offset`; `None` while it has to wait.
+    /// A deposed leader's watermark goes on rising, but over records that may be another's.
+    #[inline]
+    pub fn verdict(&self, end_offset: i64) -> Option<Result<(), Denial>> {
+        match &self.leadership {
+            None if guard(Trap::FailWaitingWrites) => Some(Err(Denial::NotLeader)),
+            _ if self.high_watermark >= end_offset => Some(Ok(())),
+            leadership => leadership.as_ref()?.check_in_sync().err().map(Err),
+        }
+    }
+
+    /// The high watermark, once it cannot be below one that an earlier leader has shown.
+    pub fn latest_offset(&self) -> Result<i64, Denial> {
+        let first_offset = self.leadership()?.first_offset;
+        if guard(Trap::WithholdEndOffset) && self.high_watermark < first_offset {
+            return Err(Denial::OffsetNotAvailable);
+        }
+        Ok(self.high_watermark)
+    }
+
+    /// For a leader, how far its log is committed or was there before it led. Otherwise 0.
+    pub(super) fn settled_offset(&self) -> i64 {
+        self.leadership.as_ref().map_or(0, |it| it.first_offset.max(self.high_watermark))
+    }
+
+    /// The lowest start among the logs that could become the leader's.
+    pub fn low_watermark(&self, start_offset: i64) -> Result<i64, Denial> {
+        let in_sync = self.leadership()?.followers.iter().filter(|it| it.may_be_in_sync);
+        Ok(in_sync.fold(start_offset, |lowest, follower| lowest.min(follower.start_offset)))
+    }
+
+    /// The leader has appended the records at `offsets`.
+    #[inline]
+    pub fn appended(&mut self, offsets: std::ops::Range<i64>, now: Millis) {
+        let followers = self.leadership.iter_mut().flat_map(|it| &mut it.followers);
+        for follower in followers.filter(|follower| follower.end_offset == offsets.start) {
+            follower.caught_up_at = now;
+        }
+        self.advance(offsets.end);
+    }
+
+    /// Keeps the high watermark from passing `offset` while the leader's own copy is being synced.
+    pub fn await_sync_from(&mut self, offset: Option<i64>, end_offset: i64) {
+        self.first_unsynced_offset = offset.unwrap_or(i64::MAX);
+        self.advance(end_offset);
+    }
+
+    /// Takes in a fetch by node `node_id`, in its incarnation `broker_epoch`.
+    pub fn fetched_by(
+        &mut self,
+        (node_id, broker_epoch): (i32, i64),
+        position: Position,
+        log: Extent<'_>,
+        now: Millis,
+    ) -> Result<Fetched, Denial> {
+        if guard(Trap::FenceFetches) {
+            check_epoch(position.leader_epoch, self.leader_epoch)?;
+        }
+        let followers = &mut self.leadership.as_mut().ok_or(Denial::NotLeader)?.followers;
+        let follower = followers.iter_mut().find(|follower| follower.node_id == node_id);
+        let follower = follower.ok_or(Denial::NotFollower)?;
+        if guard(Trap::RefuseStaleReplicas) && broker_epoch < follower.broker_epoch {
+            return Err(Denial::NotFollower);
+        }
+        if broker_epoch != follower.broker_epoch {
+            // What an earlier incarnation had, this one may have lost.
+            follower.broker_epoch = broker_epoch;
+            (follower.start_offset, follower.end_offset) = (UNKNOWN, UNKNOWN);
+        }
+
+        if position.last_epoch != NO_EPOCH {
+            let shared = log.epochs.end_of(position.last_epoch, log.end_offset);
+            let shared = shared.ok_or(Denial::UnknownEpoch)?;
+            if shared.epoch < position.last_epoch || shared.end_offset < position.end_offset {
+                return Ok(Fetched::Diverged(shared));
+            }
+        }
+        if !(log.start_offset..=log.end_offset).contains(&position.end_offset) {
+            return Ok(Fetched::OutOfRange);
+        }
+        follower.note(position, log.end_offset, now);
+        let is_in_sync = follower.may_be_in_sync;
+        self.advance(log.end_offset);
+        Ok(Fetched::Records { is_in_sync })
+    }
+
+    /// The leader's log has failed, so another in-sync replica should lead.
+    pub fn resign(&mut self) {
+        if let Some(leadership) = self.leadership.as_mut().filter(|it| it.in_sync > 1) {
+            leadership.is_resigning = true;
+        }
+    }
+
+    /// The in-sync set to ask for now, if any, with the partition epoch that it builds on and whether the
+    /// successor may take over.
+    pub(super) fn review_followers(
+        &mut self,
+        image: &Image,
+        end_offset: i64,
+        now: Millis,
+    ) -> Option<(i32, Vec<IsrMember>, bool)> {
+        let leadership = self.leadership.as_mut()?;
+        let mut is_news = leadership.is_resigning && leadership.proposed_at.is_none();
+        is_news |= leadership.review_handover(end_offset, now);
+        for follower in &mut leadership.followers {
+            let is_lagging =
+                follower.end_offset != end_offset && now - follower.caught_up_at > self.lag_max_ms;
+            let is_eligible = follower.is_eligible(image) || !guard(Trap::RefuseStaleReplicas);
+            follower.is_approaching = is_eligible
+                && follower.end_offset != UNKNOWN
+                && now - follower.caught_up_at <= APPROACH_MS;
+            let may_join = follower.end_offset >= self.high_watermark
+                && (follower.end_offset >= leadership.first_offset
+                    || !guard(Trap::RejoinAtEpochStart))
+                && is_eligible;
+            let is_wanted = !is_lagging && (follower.is_in_sync || may_join);
+            is_news |= std::mem::replace(&mut follower.is_wanted, is_wanted) != is_wanted;
+            follower.may_be_in_sync |= is_wanted;
+        }
+        let is_overdue = leadership.proposed_at.is_some_and(|at| now - at >= PROPOSAL_PATIENCE_MS);
+        if !is_news && !is_overdue {
+            return None;
+        }
+        leadership.proposed_at = Some(now);
+
+        let wanted = leadership.followers.iter().filter(|follower| follower.is_wanted);
+        let mut isr: Vec<_> = wanted.map(Progress::as_member).collect();
+        leadership.is_resigning &= !isr.is_empty();
+        if !leadership.is_resigning {
+            isr.insert(0, member(self.node_id));
+        }
+        Some((leadership.partition_epoch, isr, leadership.handover == Handover::Yielded))
+    }
+
+    #[inline]
+    pub(super) fn advance(&mut self, end_offset: i64) {
+        let Some(leadership) = &self.leadership else { return };
+        // With too few in sync, only what every replica has is committed. That lets retention empty full disks.
+        let needs_all = guard(Trap::HoldBelowMinimum) && leadership.check_in_sync().is_err();
+        let own_offset = end_offset.min(self.first_unsynced_offset);
+        let holding = leadership.followers.iter().filter(|it| needs_all || it.holds_watermark());
+        let lowest = holding.fold(own_offset, |lowest, follower| lowest.min(follower.end_offset));
+        self.high_watermark = self.high_watermark.max(lowest);
+    }
+}
+
+/// A replica that is in the in-sync set already, and so needs no broker epoch.
+pub(super) fn member(node_id: i32) -> IsrMember {
+    IsrMember { node_id, broker_epoch: UNKNOWN }
+}

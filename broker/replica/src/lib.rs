@@ -1,0 +1,290 @@
+//! One node's part in replicating one partition, as a state machine without I/O: its role, how far
+//! its followers have got, the high watermark, what to propose for the in-sync set, and where to cut
+//! a log that has diverged. Metadata, fetches, the log's extent and the time go in; whoever drives it
+//! stores the records and carries the messages.
+
+mod damage;
+mod follower;
+mod leader;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Ordering;
+use std::iter::successors;
+use std::ops::Range;
+
+use ringlog_common::trap::{Trap, guard};
+use ringlog_metadata::{
+    EPOCH_RUNS_MAX, EpochRun, Image, IsrProposal, NO_LEADER, Partition, PartitionKey, coalesced,
+};
+use ringlog_storage::{Epochs, NO_EPOCH};
+
+use self::leader::Leadership;
+
+pub use self::damage::Offer;
+pub use self::follower::Repair;
+pub use self::leader::{Fetched, Position};
+
+/// Milliseconds on a clock that never goes back.
+pub type Millis = i64;
+
+/// How long a proposal may go without effect before it is made again.
+pub const PROPOSAL_PATIENCE_MS: Millis = 500;
+
+/// How the client id of a follower's connection begins.
+pub const FOLLOWER_ID_PREFIX: &str = "follower-";
+
+/// A log, as far as replication needs to know it.
+#[derive(Clone, Copy)]
+pub struct Extent<'a> {
+    pub start_offset: i64,
+    pub end_offset: i64,
+    /// All below it survives a power cut.
+    pub synced_offset: i64,
+    pub epochs: &'a Epochs,
+    /// The offsets that it once held and has lost, in order. The last may lie beyond its end.
+    pub holes: &'a [Range<i64>],
+}
+
+impl<'a> Extent<'a> {
+    /// A log that starts at 0, is synced and has lost nothing.
+    pub fn whole(end_offset: i64, epochs: &'a Epochs) -> Self {
+        Self { start_offset: 0, end_offset, synced_offset: end_offset, epochs, holes: &[] }
+    }
+}
+
+impl Extent<'_> {
+    /// The epochs of the record before `offset` and of all after it, the latest first.
+    fn runs_from(self, offset: i64) -> Vec<EpochRun> {
+        let run_before = |end_offset: i64| {
+            let epoch = Some(self.epochs.at(end_offset - 1)).filter(|&epoch| epoch != NO_EPOCH)?;
+            let earlier = self.epochs.end_of(epoch - 1, end_offset);
+            Some(EpochRun { epoch, start_offset: earlier.map_or(0, |it| it.end_offset) })
+        };
+        let runs = successors(run_before(self.end_offset), |later| {
+            run_before(later.start_offset).filter(|_| later.start_offset >= offset)
+        });
+        runs.take(EPOCH_RUNS_MAX).collect()
+    }
+}
+
+/// Why a replica does not serve a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error("this broker does not lead the partition")]
+    NotLeader,
+    #[error("the sender does not follow the partition")]
+    NotFollower,
+    #[error("the client's leader epoch is out of date")]
+    FencedEpoch,
+    #[error("the client's leader epoch is ahead of this broker's")]
+    UnknownEpoch,
+    #[error("{in_sync} of the replicas are in sync, and min.insync.replicas asks for {required}")]
+    TooFewInSync { in_sync: usize, required: usize },
+    #[error("the new leader does not know yet how much of its log is replicated")]
+    OffsetNotAvailable,
+}
+
+pub struct Replica {
+    key: PartitionKey,
+    node_id: i32,
+    /// `replica.lag.time.max.ms`.
+    lag_max_ms: Millis,
+    leader: i32,
+    leader_epoch: i32,
+    /// All below it is on every in-sync replica.
+    high_watermark: i64,
+    /// The first offset whose sync an acknowledgement waits for; `i64::MAX` if there is none.
+    first_unsynced_offset: i64,
+    leadership: Option<Leadership>,
+    /// When it last told the controller anything other than a leader's proposal, in this state of the partition.
+    proposed_at: Option<Millis>,
+    is_in_sync: bool,
+    /// The offsets below this one are not to be given out, even if the log lacks them.
+    min_end_offset: i64,
+    /// Records of earlier epochs may be of a history that has been given up.
+    unclean_epoch: i32,
+    /// What the leader of this epoch last said.
+    leader_high_watermark: i64,
+    /// Until when it may join the in-sync set on the strength of its last sync.
+    synced_until: Millis,
+    /// Whether its log may lack records that the controller or a leader counts on it for.
+    is_suspect: bool,
+    has_inner_holes: bool,
+    /// The last leader epoch in which this process may have told a leader how far the log reaches.
+    last_active_epoch: i32,
+    /// The replicas that have nothing to fill its holes with, in this epoch.
+    lacking: Vec<i32>,
+    /// Committed offsets that the leader of this epoch lacks.
+    disputed: Option<Range<i64>>,
+    /// Those that the controller has since given up.
+    conceded: Option<Range<i64>>,
+}
+
+impl Replica {
+    /// A replica without a role. `high_watermark` is the last that was stored with its log.
+    pub fn new(key: PartitionKey, node_id: i32, lag_max_ms: Millis, high_watermark: i64) -> Self {
+        Self {
+            key,
+            node_id,
+            lag_max_ms,
+            leader: NO_LEADER,
+            leader_epoch: NO_EPOCH,
+            high_watermark,
+            first_unsynced_offset: i64::MAX,
+            leadership: None,
+            proposed_at: None,
+            is_in_sync: false,
+            min_end_offset: 0,
+            unclean_epoch: NO_EPOCH,
+            leader_high_watermark: 0,
+            synced_until: Millis::MIN,
+            is_suspect: false,
+            has_inner_holes: false,
+            last_active_epoch: NO_EPOCH,
+            lacking: Vec::new(),
+            disputed: None,
+            conceded: None,
+        }
+    }
+
+    /// Takes the role that the metadata gives, if the log is fit for it. If that is to lead, the
+    /// driver must then begin the epoch in the log, and make it reach the [floor](Self::floor).
+    pub fn assign(&mut self, state: &Partition, log: Extent<'_>, now: Millis) {
+        if state.leader_epoch != self.leader_epoch {
+            (self.leadership, self.disputed, self.conceded) = (None, None, None);
+            (self.leader_high_watermark, self.synced_until) = (0, Millis::MIN);
+            self.lacking.clear();
+        }
+        if let Some(offsets) = self.disputed.take_if(|offsets| state.has_lost(offsets)) {
+            self.conceded = Some(offsets);
+        }
+        self.is_in_sync = state.isr.contains(&self.node_id);
+        self.unclean_epoch = state.unclean_epoch;
+        self.judge_log(state, log);
+        (self.leader, self.leader_epoch) = (state.leader, state.leader_epoch);
+        (self.proposed_at, self.min_end_offset) = (None, state.min_end_offset);
+        if state.leader == self.node_id && !self.is_suspect {
+            let first_offset = log.end_offset.max(self.floor());
+            let leadership = self.leadership.get_or_insert_with(|| Leadership::new(first_offset));
+            leadership.adopt(state, now);
+            self.advance(log.end_offset);
+        } else {
+            self.leadership = None;
+        }
+    }
+
+    /// The lowest offset that a leader may give to a new record.
+    pub fn floor(&self) -> i64 {
+        if guard(Trap::SkipLostOffsets) { self.min_end_offset } else { 0 }
+    }
+
+    /// The replica has left this node, or the node is stopping.
+    pub fn retire(&mut self) {
+        (self.leader, self.leadership, self.has_inner_holes) = (NO_LEADER, None, false);
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.leadership.is_some()
+    }
+
+    /// The node to fetch from, if another one leads and the log can be added to.
+    pub fn source(&self) -> Option<i32> {
+        self.followed().filter(|_| !self.has_inner_holes)
+    }
+
+    /// The node whose word counts for this log.
+    #[inline]
+    fn followed(&self) -> Option<i32> {
+        let is_another = self.leader != NO_LEADER && self.leader != self.node_id;
+        (is_another && !self.is_suspect).then_some(self.leader)
+    }
+
+    pub fn leader_epoch(&self) -> i32 {
+        self.leader_epoch
+    }
+
+    pub fn high_watermark(&self) -> i64 {
+        self.high_watermark
+    }
+
+    /// Whether [`propose`](Self::propose) will have nothing to say until something else happens.
+    #[inline]
+    pub fn is_settled(&self, end_offset: i64) -> bool {
+        match &self.leadership {
+            Some(leadership) => leadership.is_settled(end_offset),
+            None => self.leader != NO_LEADER && !self.is_suspect && self.disputed.is_none(),
+        }
+    }
+
+    /// What to send to the controller now: as the leader another in-sync set, and otherwise what this
+    /// log holds, if there is no leader or something is amiss. To be called after a fetch from outside
+    /// the in-sync set, and every so often while not settled. It may move the high watermark.
+    pub fn propose(&mut self, image: &Image, log: Extent<'_>, now: Millis) -> Option<IsrProposal> {
+        let PartitionKey { topic_id, index } = self.key;
+        let leader_epoch = self.leader_epoch;
+        let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
+        if self.leadership.is_none() {
+            let is_recent = self.proposed_at.is_some_and(|at| now - at < PROPOSAL_PATIENCE_MS);
+            if is_recent || self.is_settled(log.end_offset) {
+                return None;
+            }
+            self.proposed_at = Some(now);
+            if !self.is_suspect {
+                return Some(self.describe(log, blank));
+            }
+            // To a controller of the first release, it reads as the abstention that it also is.
+            let state = image.partition(self.key);
+            let report = state.and_then(|state| abstention(self.key, self.node_id, state));
+            return Some(IsrProposal { leader_epoch, is_damaged: true, ..report.unwrap_or(blank) });
+        }
+        let wanted = self.review_followers(image, log.end_offset, now);
+        self.advance(log.end_offset);
+        wanted.map(|(partition_epoch, isr, yields)| IsrProposal {
+            partition_epoch,
+            isr,
+            yields,
+            ..blank
+        })
+    }
+
+    fn describe(&self, log: Extent<'_>, blank: IsrProposal) -> IsrProposal {
+        let mut described = IsrProposal {
+            log_epoch: self.position(log).last_epoch,
+            log_end_offset: log.end_offset,
+            holes: coalesced(log.holes.iter().cloned()),
+            lacking: self.lacking.clone(),
+            disputed: coalesced(self.disputed.clone()),
+            ..blank
+        };
+        if guard(Trap::TellLineage) {
+            described.high_watermark = self.high_watermark;
+            described.log_epochs = log.runs_from(self.high_watermark);
+        }
+        described
+    }
+}
+
+/// What a node whose log of a partition is out of service has to tell the controller: that the other
+/// in-sync replicas, or else an eligible one, should go on without it, or that an election need not
+/// wait for this one.
+pub fn abstention(key: PartitionKey, node_id: i32, state: &Partition) -> Option<IsrProposal> {
+    let PartitionKey { topic_id, index } = key;
+    let Partition { leader, leader_epoch, partition_epoch, .. } = *state;
+    let is_waited_for = leader != NO_LEADER && state.isr.contains(&node_id);
+    let others = state.isr.iter().filter(|&&member| is_waited_for && member != node_id);
+    let isr: Vec<_> = others.map(|&node_id| leader::member(node_id)).collect();
+    let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
+    let has_successor = !isr.is_empty() || leader == node_id && !state.eligible.is_empty();
+    (leader == NO_LEADER || has_successor).then_some(IsrProposal { partition_epoch, isr, ..blank })
+}
+
+/// Compares the leader epoch that a request names, if it names one, with the current one.
+pub fn check_epoch(named: i32, current: i32) -> Result<(), Denial> {
+    match named.cmp(&current) {
+        _ if named == NO_EPOCH => Ok(()),
+        Ordering::Less => Err(Denial::FencedEpoch),
+        Ordering::Greater => Err(Denial::UnknownEpoch),
+        Ordering::Equal => Ok(()),
+    }
+}

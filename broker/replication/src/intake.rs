@@ -1,0 +1,135 @@
+//! What a fetcher does with a leader's response: it stores records, and has logs repaired that turn
+//! out to differ. A partition that fails rests for a while, and the others carry on.
+
+use std::fmt::Display;
+use std::rc::Rc;
+use std::time::Instant;
+
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::fetch::{EpochEndOffset, FetchableTopicResponse, PartitionData};
+use ringlog_replica::{Position, Repair};
+use ringlog_runtime::spawn;
+use ringlog_shard::{Delivery, Partition, PartitionError, PartitionKey, extent};
+use ringlog_storage::{EpochEnd, Error};
+
+use super::fetcher::{FAILURES_WORTH_LOGGING, Fetcher};
+
+/// A follower gives up its place in the in-sync set when its log has failed this often in a row, which
+/// takes under a tenth of a second. A moment without a free descriptor should not cost it that.
+const FAILURES_BEFORE_WITHDRAWAL: u32 = 5;
+
+impl Fetcher {
+    /// Says whether some partition is still behind its leader's high watermark.
+    pub(super) fn take_in(self: &Rc<Self>, responses: Vec<FetchableTopicResponse>) -> bool {
+        let mut is_behind = false;
+        for FetchableTopicResponse { topic_id, partitions, .. } in responses {
+            for data in partitions {
+                let key = PartitionKey { topic_id, index: data.partition_index };
+                let asked =
+                    self.schedule().get(key).and_then(|it| Some((it.partition.clone(), it.sent?)));
+                if let Some((partition, sent)) = asked {
+                    is_behind |= !data.records.is_empty() && sent.end_offset < data.high_watermark;
+                    self.take_in_one(partition, sent, data);
+                }
+            }
+        }
+        is_behind
+    }
+
+    fn take_in_one(self: &Rc<Self>, partition: Rc<Partition>, sent: Position, data: PartitionData) {
+        let (key, EpochEndOffset { epoch, end_offset }) = (partition.key, &data.diverging_epoch);
+        let Ok(log) = partition.log() else { return self.schedule().make_due(key) };
+        if !partition.replica().awaits_answer_to(sent, extent(&log)) {
+            return self.fail(&partition, "the leader has changed");
+        }
+        // No record can be of a later epoch than the leader's. One that says so is damaged.
+        let is_impossible = sent.last_epoch > sent.leader_epoch;
+        let theirs = match is_impossible {
+            true => EpochEnd { epoch: sent.leader_epoch, end_offset: sent.end_offset },
+            false => EpochEnd { epoch: *epoch, end_offset: *end_offset },
+        };
+        let diverged =
+            (theirs.end_offset >= 0).then(|| partition.replica().diverged(theirs, extent(&log)));
+        drop(log);
+        let repair = match (data.error_code, diverged) {
+            (ErrorCode::NONE | ErrorCode::UNKNOWN_LEADER_EPOCH, Some(repair)) => repair,
+            (ErrorCode::NONE, None) => match self.store(&partition, &data) {
+                Ok(()) => return self.carry_on(key, sent, &data),
+                // After DeleteRecords a log may start in the middle of a batch, which comes whole.
+                Err(PartitionError::Storage(error)) => match *error {
+                    Error::Overlap { base_offset, .. } if sent.start_offset == sent.end_offset => {
+                        Repair::Restart(base_offset)
+                    }
+                    _ if error.is_disk_failure() => return self.fail_to_write(&partition, error),
+                    _ => return self.fail(&partition, error),
+                },
+                Err(error) => return self.fail(&partition, error),
+            },
+            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => Repair::Restart(data.log_start_offset),
+            (code, _) => return self.fail(&partition, format_args!("it answered {code}")),
+        };
+        self.schedule().suspend(key);
+        spawn(self.clone().repair(partition, sent, repair, data));
+    }
+
+    fn store(&self, partition: &Rc<Partition>, data: &PartitionData) -> Result<(), PartitionError> {
+        let (records, &PartitionData { high_watermark, log_start_offset, .. }) =
+            (data.records.as_slice(), data);
+        if self.rate(partition.key).is_some() {
+            self.shard.node().follower_throttle.charge(records.len());
+        }
+        self.shard.copy(partition, Delivery { records, high_watermark, log_start_offset })
+    }
+
+    fn carry_on(&self, key: PartitionKey, sent: Position, data: &PartitionData) {
+        let schedule = &mut *self.schedule();
+        schedule.get(key).into_iter().for_each(|followed| followed.failures = 0);
+        if !data.records.is_empty() || data.log_start_offset > sent.start_offset {
+            schedule.make_due(key);
+        }
+    }
+
+    /// Repairs the log, and then stores the records that came with the need for that, if any did.
+    async fn repair(
+        self: Rc<Self>,
+        partition: Rc<Partition>,
+        sent: Position,
+        repair: Repair,
+        data: PartitionData,
+    ) {
+        let repaired = async {
+            self.shard.repair(&partition, sent, (repair, data.diverging_epoch.end_offset)).await?;
+            if data.records.is_empty() { Ok(()) } else { self.store(&partition, &data) }
+        };
+        match repaired.await {
+            Ok(()) => self.schedule().make_due(partition.key),
+            Err(PartitionError::Storage(error)) if error.is_disk_failure() => {
+                self.fail_to_write(&partition, error);
+            }
+            Err(error) => self.fail(&partition, error),
+        }
+        self.wake();
+    }
+
+    /// [`fail`](Self::fail), where the fault is this node's. The leader cannot tell that from
+    /// slowness, and would hold `acks=all` for `replica.lag.time.max.ms`.
+    pub(super) fn fail_to_write(&self, partition: &Partition, cause: impl Display) {
+        self.fail(partition, cause);
+        let failures = self.schedule().get(partition.key).map_or(0, |followed| followed.failures);
+        if failures >= FAILURES_BEFORE_WITHDRAWAL {
+            partition.failed_at.set(Some(Instant::now()));
+            self.shard.withdraw(partition.key);
+        }
+    }
+
+    pub(super) fn fail(&self, partition: &Partition, cause: impl Display) {
+        let schedule = &mut *self.schedule();
+        let Some(followed) = schedule.get(partition.key) else { return };
+        followed.failures = followed.failures.saturating_add(1);
+        let failures = followed.failures;
+        if failures == FAILURES_WORTH_LOGGING {
+            tracing::warn!("cannot copy {partition} from node {}: {cause}", self.leader);
+        }
+        schedule.rest(partition.key, self.backoff(failures));
+    }
+}

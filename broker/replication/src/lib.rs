@@ -1,0 +1,59 @@
+//! The followers' side of replication. Each shard has one fetcher for every node that leads some of
+//! its partitions. Nodes with the same number of shards place partitions alike, so a fetcher's
+//! connection soon moves to the one shard of the leader that has them all.
+
+mod fetcher;
+mod intake;
+mod mender;
+mod peer;
+mod schedule;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use ringlog_runtime::spawn;
+use ringlog_shard::{Partition, PartitionKey, Shard};
+
+use self::fetcher::Fetcher;
+
+/// Which leader each of a shard's followers fetches from, and by what means.
+#[derive(Default)]
+struct Fetchers {
+    by_leader: RefCell<HashMap<i32, Rc<Fetcher>>>,
+    by_partition: RefCell<HashMap<PartitionKey, Rc<Fetcher>>>,
+}
+
+/// Makes the shard's replicas follow their leaders, as soon as it has any that do not lead.
+pub fn start(shard: &Rc<Shard>) {
+    let fetchers = Rc::new(Fetchers::default());
+    shard.on_role(move |shard, partition| fetchers.recast(shard, partition));
+    mender::start(shard);
+}
+
+impl Fetchers {
+    fn recast(self: &Rc<Self>, shard: &Rc<Shard>, partition: &Rc<Partition>) {
+        let mut by_partition = self.by_partition.borrow_mut();
+        if let Some(fetcher) = by_partition.remove(&partition.key) {
+            fetcher.schedule().remove(partition.key);
+            fetcher.wake();
+        }
+        if let Some(leader) = partition.replica().source() {
+            let mut by_leader = self.by_leader.borrow_mut();
+            let fetcher = by_leader.entry(leader).or_insert_with(|| self.launch(shard, leader));
+            fetcher.schedule().add(partition.clone());
+            fetcher.wake();
+            by_partition.insert(partition.key, fetcher.clone());
+        }
+    }
+
+    fn launch(self: &Rc<Self>, shard: &Rc<Shard>, leader: i32) -> Rc<Fetcher> {
+        let fetcher = Rc::new(Fetcher::new(shard.clone(), leader));
+        let (fetchers, running) = (self.clone(), fetcher.clone());
+        spawn(async move {
+            running.run().await;
+            fetchers.by_leader.borrow_mut().remove(&leader);
+        });
+        fetcher
+    }
+}

@@ -1,0 +1,188 @@
+//! Filling the holes in a shard's logs from the other replicas, one partition at a time. Only what is missing is copied.
+
+use std::cell::RefCell;
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use ringlog_client::unstable::Connection;
+use ringlog_common::rationed;
+use ringlog_metadata::Offsets;
+use ringlog_protocol::ErrorCode;
+use ringlog_protocol::messages::losses::FetchMissingResponse;
+use ringlog_runtime::sync::Notify;
+use ringlog_runtime::{sleep, spawn};
+use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard, extent};
+use ringlog_storage::{Error, NO_EPOCH};
+
+use super::peer;
+
+/// How soon replicas that were down, or could not answer, are asked again.
+const ROUND_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Peer(#[from] peer::Failure),
+    #[error(transparent)]
+    Own(#[from] PartitionError),
+}
+
+/// What came of asking one replica for all the holes.
+enum Yield {
+    Something,
+    /// With the epoch in which it leads, if it does.
+    Nothing(i32),
+}
+
+struct Mender {
+    shard: Rc<Shard>,
+    damaged: RefCell<HashMap<PartitionKey, Rc<Partition>>>,
+    added: Notify,
+}
+
+/// The connections of one round; `None` for a node that cannot be reached.
+type Connections = HashMap<i32, Option<Connection>>;
+
+pub fn start(shard: &Rc<Shard>) {
+    let mender =
+        Rc::new(Mender { shard: shard.clone(), damaged: RefCell::default(), added: Notify::new() });
+    spawn(mender.clone().run());
+    shard.on_role(move |_, partition| {
+        if partition.replica().is_mending() {
+            mender.damaged.borrow_mut().insert(partition.key, partition.clone());
+            mender.added.notify();
+        }
+    });
+}
+
+impl Mender {
+    async fn run(self: Rc<Self>) {
+        while !self.shard.is_stopping() {
+            self.added.until(|| !self.damaged.borrow().is_empty()).await;
+            let mut connections = Connections::default();
+            for partition in self.damaged.take().into_values() {
+                if !self.mend(&partition, &mut connections).await {
+                    self.damaged.borrow_mut().entry(partition.key).or_insert(partition);
+                }
+            }
+            sleep(ROUND_INTERVAL).await;
+        }
+    }
+
+    /// Says whether there is nothing more to do. A log that has changed is opened again, as a new replica.
+    async fn mend(&self, partition: &Rc<Partition>, connections: &mut Connections) -> bool {
+        let image = self.shard.image();
+        let Some(state) = image.partition(partition.key) else { return true };
+        if partition.log().is_err() || !partition.replica().is_mending() {
+            return true;
+        }
+        // Retention may have passed the holes.
+        if partition.log().is_ok_and(|log| extent(&log).inner_holes().is_empty()) {
+            self.shard.reopen(partition, Arc::new(Error::Busy));
+            return true;
+        }
+        let donors = partition.replica().donors(state);
+        for node in
+            donors.into_iter().filter(|&node| image.broker(node).is_some_and(|it| !it.fenced))
+        {
+            if let Entry::Vacant(vacant) = connections.entry(node) {
+                let connected = peer::connect(&self.shard, node).await;
+                vacant.insert(connected.inspect_err(|failure| warn(partition, node, failure)).ok());
+            }
+            let Some(connection) = &connections[&node] else { continue };
+            let has_changed = match self.ask(partition, node, connection).await {
+                Ok(Yield::Something) => Ok(true),
+                Ok(Yield::Nothing(epoch)) => {
+                    self.shard.lacked_by(partition, node, epoch).await.map_err(Failure::from)
+                }
+                Err(failure) => Err(failure),
+            };
+            match has_changed {
+                Ok(true) => {
+                    self.shard.reopen(partition, Arc::new(Error::Busy));
+                    return true;
+                }
+                Ok(false) => {}
+                Err(failure) => warn(partition, node, &failure),
+            }
+        }
+        false
+    }
+
+    async fn ask(
+        &self,
+        partition: &Partition,
+        node: i32,
+        connection: &Connection,
+    ) -> Result<Yield, Failure> {
+        let holes = extent(&*partition.log()?).inner_holes().to_vec();
+        let mut outcome = Yield::Nothing(NO_EPOCH);
+        for mut hole in holes {
+            while !hole.is_empty() {
+                match (self.fetch(partition, node, connection, &mut hole).await, &outcome) {
+                    (Ok(Yield::Nothing(_)), Yield::Something) => break,
+                    (Ok(Yield::Something), _) => outcome = Yield::Something,
+                    (Ok(nothing), _) => {
+                        outcome = nothing;
+                        break;
+                    }
+                    (Err(_), Yield::Something) => return Ok(outcome),
+                    (Err(failure), _) => return Err(failure),
+                }
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// Fills the first part of `hole` that the node has, and moves its start past that.
+    async fn fetch(
+        &self,
+        partition: &Partition,
+        node: i32,
+        connection: &Connection,
+        hole: &mut Range<i64>,
+    ) -> Result<Yield, Failure> {
+        let (request, patcher) = {
+            let log = partition.log()?;
+            (
+                partition.replica().request_for(hole.clone(), extent(&log), log.listed_offset()),
+                log.patcher(),
+            )
+        };
+        let response = connection.send(&request).await.map_err(peer::Failure::from)?;
+        let FetchMissingResponse { error_code, leader_epoch, deleted_offset, offsets, records } =
+            response;
+        let offsets = offsets.offsets();
+        if error_code != ErrorCode::NONE {
+            return Err(peer::Failure::Refused(error_code).into());
+        } else if (hole.start + 1..=hole.end).contains(&deleted_offset) {
+            let job =
+                partition.log()?.delete_records_before(&mut self.shard.workspace(), deleted_offset);
+            let job = job.map_err(PartitionError::from)?;
+            self.shard.blocking(|| job.run()).await.map_err(PartitionError::from)?;
+            hole.start = deleted_offset;
+        } else if !offsets.is_empty() && hole.start <= offsets.start && offsets.end <= hole.end {
+            let patched = offsets.clone();
+            self.shard
+                .blocking(move || patcher.patch(patched, &records))
+                .await
+                .map_err(PartitionError::from)?;
+            hole.start = offsets.end;
+            tracing::info!(
+                "{partition} has {} again, from node {node}",
+                Offsets([offsets].into_iter())
+            );
+        } else {
+            return Ok(Yield::Nothing(leader_epoch));
+        }
+        Ok(Yield::Something)
+    }
+}
+
+fn warn(partition: &Partition, node: i32, failure: &impl std::fmt::Display) {
+    rationed!(warn, "cannot mend {partition} from node {node} yet: {failure}");
+}

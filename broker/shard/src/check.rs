@@ -1,0 +1,169 @@
+//! Checking records before they are served. Whatever may have come from the disk is checked, and so is whatever is
+//! copied anyway. Bytes that have stayed in memory since they were written or checked are checked again as far as a small
+//! budget goes, so that only a shard under heavy load leaves any out.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use ringlog_replica::Millis;
+use ringlog_runtime::spawn;
+use ringlog_storage::{Check, Error, FileRange, Log};
+
+use super::{Partition, PartitionError, PartitionKey, Shard};
+
+/// How much a shard checks in a second that it need not, which takes about half a percent of its time.
+const BUDGET_BYTES: usize = 32 << 20;
+
+/// How much of what is in the page cache a shard checks for one request, in about 50 microseconds. Another thread
+/// checks the rest.
+const INLINE_MAX_BYTES: usize = 256 << 10;
+
+/// The second, and how much of its budget is spent.
+#[derive(Default)]
+pub(super) struct Budget(Cell<(Millis, usize)>);
+
+impl Budget {
+    fn spend(&self, bytes: usize, now: Millis) -> bool {
+        let (second, spent_bytes) = self.0.get();
+        let spent_bytes = if second == now / 1000 { spent_bytes + bytes } else { bytes };
+        self.0.set((now / 1000, spent_bytes));
+        spent_bytes <= BUDGET_BYTES
+    }
+}
+
+/// The checks that the answer to one request waits for.
+#[derive(Default)]
+pub(super) struct Checks {
+    pending: Vec<(Rc<Partition>, Check)>,
+    inline_bytes: usize,
+}
+
+impl Checks {
+    pub(super) fn push(&mut self, partition: Rc<Partition>, check: Check) {
+        self.pending.push((partition, check));
+    }
+}
+
+/// The partitions whose checks have failed.
+pub(super) struct Failures(Vec<(PartitionKey, PartitionError)>);
+
+impl Failures {
+    /// Puts each failure in the place of what was found of its partition.
+    pub(super) fn void<T>(
+        &self,
+        keys: impl Iterator<Item = PartitionKey>,
+        results: &mut [Result<T, PartitionError>],
+    ) {
+        for (key, result) in keys.zip(results).take_while(|_| !self.0.is_empty()) {
+            if let Some((_, error)) = self.0.iter().find(|(failed, _)| *failed == key) {
+                *result = Err(error.clone());
+            }
+        }
+    }
+}
+
+impl Shard {
+    /// Checks a `range` that was found at `offset` and is to be lent, or adds it to `checks`, unless it needs none.
+    #[inline]
+    pub(super) fn check_loan(
+        &self,
+        (partition, log): (&Rc<Partition>, &mut Log),
+        (offset, range): (i64, &FileRange),
+        is_cold: bool,
+        checks: &mut Checks,
+    ) -> Result<(), Error> {
+        if is_cold {
+            log.distrust(offset);
+        } else if log.is_trusted(offset, range)
+            && !self.check_budget.spend(range.length, self.steady_ms())
+        {
+            return Ok(());
+        }
+        let check = log.begin_check(&mut self.workspace(), offset, range)?;
+        if is_cold || checks.inline_bytes + range.length > INLINE_MAX_BYTES {
+            checks.push(partition.clone(), check);
+            return Ok(());
+        }
+        checks.inline_bytes += range.length;
+        log.finish_check(&check, check.run())
+    }
+
+    /// Runs `then` once the checks are over, which without any is at once.
+    #[inline]
+    pub(super) fn after_checking(
+        self: &Rc<Self>,
+        checks: Checks,
+        then: impl FnOnce(&Rc<Shard>, Failures) + 'static,
+    ) {
+        if checks.pending.is_empty() {
+            return then(self, Failures(Vec::new()));
+        }
+        let shard = self.clone();
+        spawn(async move {
+            let (partitions, checks): (Vec<_>, Vec<_>) = checks.pending.into_iter().unzip();
+            let run_all = move || checks.into_iter().map(|it| (it.run(), it)).collect::<Vec<_>>();
+            let outcomes = partitions.iter().zip(shard.blocking(run_all).await);
+            let failures = outcomes.filter_map(|(partition, (outcome, check))| {
+                Some((partition.key, shard.finish_check(partition, &check, outcome).err()?))
+            });
+            let failures = Failures(failures.collect());
+            then(&shard, failures);
+        });
+    }
+
+    /// Takes in what a check has found. Bytes that have failed it are not to be used, even if the log has moved on.
+    pub(crate) fn finish_check(
+        &self,
+        partition: &Partition,
+        check: &Check,
+        outcome: Result<(), Error>,
+    ) -> Result<(), PartitionError> {
+        let is_sound = outcome.is_ok();
+        let finished = partition.log()?.finish_check(check, outcome);
+        self.heed(partition, finished.map_err(PartitionError::from))?;
+        if is_sound { Ok(()) } else { Err(Error::Cancelled.into()) }
+    }
+
+    /// Shows `look`, on another thread, the checked batches from the one that holds `offset`: as many as fit in
+    /// `max_bytes`, and at least one, that end below `limit_offset`, replicated or not. `None` if there are none.
+    pub async fn examine_below<T: Send + 'static>(
+        &self,
+        partition: &Partition,
+        (offset, limit_offset): (i64, i64),
+        max_bytes: usize,
+        look: impl FnOnce(Vec<u8>) -> T + Send + 'static,
+    ) -> Result<Option<T>, PartitionError> {
+        let begin = || {
+            let (log, workspace) = (partition.log()?, &mut *self.workspace());
+            let Some(range) = log.read(workspace, offset, limit_offset, max_bytes, true)? else {
+                return Ok(None);
+            };
+            Ok(Some(log.begin_check(workspace, offset, &range)?))
+        };
+        let Some(check) = self.heed(partition, begin())? else { return Ok(None) };
+        let (seen, check) = self.blocking(move || (check.read().map(look), check)).await;
+        match seen {
+            Ok(seen) => Ok(Some(seen)),
+            Err(error) => self.finish_check(partition, &check, Err(error)).map(|()| None),
+        }
+    }
+
+    /// [`examine_below`](Self::examine_below) the end, for an offset that may be outside the log.
+    pub async fn examine<T: Send + 'static>(
+        &self,
+        partition: &Partition,
+        offset: i64,
+        max_bytes: usize,
+        look: impl FnOnce(&[u8]) -> T + Send + 'static,
+    ) -> Result<Option<T>, PartitionError> {
+        match self
+            .examine_below(partition, (offset, i64::MAX), max_bytes, |bytes| look(&bytes))
+            .await
+        {
+            Err(PartitionError::Storage(error)) if matches!(*error, Error::OutOfRange { .. }) => {
+                Ok(None)
+            }
+            examined => examined,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The way from a leader's log to its followers. A follower's session has one [`Feed`], to which
+//! each of its partitions reports the first change since it was last read. So a round trip costs
+//! what has changed, however many partitions are followed.
+
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use ringlog_replica::{Fetched, Millis, Position};
+use ringlog_storage::EpochEnd;
+
+use super::read::Allowance;
+use super::{Answer, Partition, PartitionError, PartitionKey, Payload, Reply, Shard, extent};
+
+/// One follower's session, as the partitions that it follows see it.
+pub struct Feed {
+    /// Its node id and broker epoch.
+    follower: (i32, i64),
+    /// Contended only where the two nodes have different numbers of shards.
+    news: Mutex<News>,
+}
+
+#[derive(Default)]
+struct News {
+    changed: Vec<PartitionKey>,
+    is_urgent: bool,
+    waiter: Option<Reply<()>>,
+}
+
+impl Feed {
+    pub fn new(node_id: i32, broker_epoch: i64) -> Arc<Self> {
+        Arc::new(Self { follower: (node_id, broker_epoch), news: Mutex::default() })
+    }
+
+    /// Hands over the partitions that have changed since they were read.
+    pub fn drain(&self, each: impl FnMut(PartitionKey)) {
+        let mut news = self.news();
+        news.is_urgent = false;
+        news.changed.drain(..).for_each(each);
+    }
+
+    /// Comes once a change is worth a response of its own; `None` if one already is.
+    pub fn urgency(&self) -> Option<Answer<()>> {
+        let mut news = self.news();
+        (!news.is_urgent).then(|| {
+            let (reply, answer) = Reply::new();
+            news.waiter = Some(reply);
+            answer
+        })
+    }
+
+    fn news(&self) -> MutexGuard<'_, News> {
+        self.news.lock().expect("never poisoned")
+    }
+}
+
+/// The most that a feed has been told of a partition since it last read it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Told {
+    Nothing,
+    Noted,
+    Roused,
+}
+
+/// The feeds that read one partition.
+#[derive(Default)]
+pub(super) struct Subscriptions(Vec<(Weak<Feed>, Told)>);
+
+impl Subscriptions {
+    fn renew(&mut self, feed: &Arc<Feed>) {
+        match self.0.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(feed)) {
+            Some((_, told)) => *told = Told::Nothing,
+            None => {
+                self.0.retain(|(known, _)| known.strong_count() > 0);
+                self.0.push((Arc::downgrade(feed), Told::Nothing));
+            }
+        }
+    }
+
+    /// The high watermark has moved. Followers need it for nothing pressing, so it goes with the
+    /// next response instead of doubling the round trips.
+    #[inline]
+    pub(super) fn note(&mut self, key: PartitionKey) {
+        self.tell(key, Told::Noted);
+    }
+
+    /// There are new records, or the log's start or the leadership has changed.
+    #[inline]
+    pub(super) fn rouse(&mut self, key: PartitionKey) {
+        self.tell(key, Told::Roused);
+    }
+
+    #[inline]
+    fn tell(&mut self, key: PartitionKey, level: Told) {
+        for (feed, told) in self.0.iter_mut().filter(|(_, told)| *told < level) {
+            *told = level;
+            let Some(feed) = feed.upgrade() else { continue };
+            let mut news = feed.news();
+            news.changed.push(key);
+            if level == Told::Roused {
+                news.is_urgent = true;
+                news.waiter.take().into_iter().for_each(|waiter| waiter.send(()));
+            }
+        }
+    }
+}
+
+/// What a follower wants of one partition.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub key: PartitionKey,
+    pub position: Position,
+    pub max_bytes: usize,
+}
+
+pub struct Served {
+    pub high_watermark: i64,
+    pub log_start_offset: i64,
+    pub content: Content,
+}
+
+pub enum Content {
+    Records(Payload),
+    /// There are records, but a limit on the response or on the rate holds them back.
+    Withheld,
+    Diverged(EpochEnd),
+    OutOfRange,
+}
+
+impl Shard {
+    /// Takes in where a follower's logs end, and replies with what comes next in each, within
+    /// `max_bytes` together.
+    pub fn serve_follower(
+        self: &Rc<Self>,
+        feed: Arc<Feed>,
+        requests: Vec<Request>,
+        max_bytes: usize,
+        reply: Reply<Vec<Result<Served, PartitionError>>>,
+    ) {
+        let cold = self.cold_indexes(requests.iter().map(|it| (it.key, it.position.end_offset)));
+        self.after_checking(cold, move |shard, _| {
+            let (mut allowance, now) = (Allowance::new(max_bytes), shard.steady_ms());
+            let serve = |&request: &Request| {
+                let partition = shard.partition(request.key)?;
+                shard.heed(&partition, shard.serve(&partition, &feed, request, &mut allowance, now))
+            };
+            let mut results: Vec<_> = requests.iter().map(serve).collect();
+            shard.after_checking(allowance.checks, move |_, failures| {
+                failures.void(requests.iter().map(|request| request.key), &mut results);
+                reply.send(results);
+            });
+        });
+    }
+
+    fn serve(
+        &self,
+        partition: &Rc<Partition>,
+        feed: &Arc<Feed>,
+        Request { key, position, max_bytes }: Request,
+        allowance: &mut Allowance,
+        now: Millis,
+    ) -> Result<Served, PartitionError> {
+        let (log, replica) = (&mut *partition.sound_log()?, &mut *partition.replica.borrow_mut());
+        let fetched = replica.fetched_by(feed.follower, position, extent(log), now)?;
+        if fetched == (Fetched::Records { is_in_sync: false }) {
+            self.collect_proposal(replica, log, now);
+        }
+        self.follow_up(partition, replica, log);
+
+        let content = match fetched {
+            Fetched::Diverged(end) => Content::Diverged(end),
+            Fetched::OutOfRange => Content::OutOfRange,
+            Fetched::Records { is_in_sync } => {
+                partition.followers.borrow_mut().renew(feed);
+                let offsets = position.end_offset..log.end_offset();
+                let rate = if is_in_sync { None } else { self.leader_rate(key) };
+                let throttle = &self.node.leader_throttle;
+                if offsets.is_empty() {
+                    Content::Records(Payload::Nothing)
+                } else if rate.is_some_and(|rate| !throttle.delay(rate).is_zero()) {
+                    Content::Withheld
+                } else {
+                    match self.take_records(
+                        (partition, log),
+                        offsets,
+                        max_bytes,
+                        allowance,
+                        None,
+                    )? {
+                        Payload::Nothing => Content::Withheld,
+                        payload => {
+                            rate.inspect(|_| throttle.charge(payload.len()));
+                            Content::Records(payload)
+                        }
+                    }
+                }
+            }
+        };
+        let (high_watermark, log_start_offset) = (replica.high_watermark(), log.start_offset());
+        Ok(Served { high_watermark, log_start_offset, content })
+    }
+
+    /// The rate that this partition is sent at to replicas that are catching up, if it has one.
+    fn leader_rate(&self, key: PartitionKey) -> Option<u64> {
+        let image = self.image();
+        let rate = image.throttle().leader_bytes_per_second?;
+        let throttled = &image.topic_by_id(key.topic_id)?.config.leader_throttled;
+        throttled.contains(key.index, self.config().node_id).then_some(rate)
+    }
+
+    /// Lets followers know at once that the leader's log starts later.
+    pub fn announce_start(&self, partition: &Partition) {
+        partition.followers.borrow_mut().rouse(partition.key);
+    }
+}

@@ -1,0 +1,143 @@
+//! The way into a follower's log: a leader's records as they came, or a repair where the two logs
+//! have turned out to differ.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringlog_common::clock::now_ms;
+use ringlog_common::rationed;
+use ringlog_replica::{Denial, Position, Repair};
+use ringlog_runtime::{sleep, spawn};
+use ringlog_storage::{Error, Workspace};
+
+use super::{Partition, PartitionError, Shard, extent};
+
+/// What a repair most often waits for is a checkpoint, which takes a few of these.
+const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A repair reads one segment, and looks nothing up.
+const FILES_PER_REPAIR: usize = 1;
+
+/// What a leader has sent of one partition.
+#[derive(Clone, Copy)]
+pub struct Delivery<'a> {
+    pub records: &'a [u8],
+    pub high_watermark: i64,
+    pub log_start_offset: i64,
+}
+
+impl Shard {
+    /// Stores the records, and moves both ends of what may be read after the leader's.
+    pub fn copy(&self, partition: &Rc<Partition>, sent: Delivery) -> Result<(), PartitionError> {
+        let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        if !sent.records.is_empty() {
+            let epoch = replica.leader_epoch();
+            let appended = log.append_copies(&mut self.workspace(), sent.records, epoch, now_ms());
+            if let Some(error) = appended.as_ref().err().filter(|error| error.is_disk_failure()) {
+                partition.report_failed_append(error);
+            }
+            self.heed(partition, appended.map_err(PartitionError::from))?;
+            self.meter.count(|counts| counts.replicated_in_bytes += sent.records.len() as u64);
+        }
+        replica.copied(sent.high_watermark, log.end_offset());
+        self.follow_up(partition, replica, log);
+
+        let start_offset = sent.log_start_offset.min(replica.high_watermark());
+        if start_offset > log.start_offset() {
+            let job = log.delete_records_before(&mut self.workspace(), start_offset)?;
+            let (deleted, partition) = (self.blocking(|| job.run()), partition.clone());
+            spawn(async move {
+                match deleted.await {
+                    Ok(()) | Err(Error::Cancelled) => {}
+                    Err(error) => tracing::error!("cannot delete from {partition}: {error}"),
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Carries out `repair`, which was decided at `position`, on another thread, if the replica
+    /// [allows](ringlog_replica::Replica::allows) it. The partition has no
+    /// log meanwhile.
+    pub async fn repair(
+        &self,
+        partition: &Rc<Partition>,
+        position: Position,
+        (repair, reached_offset): (Repair, i64),
+    ) -> Result<(), PartitionError> {
+        while partition.log()?.is_busy() {
+            sleep(BUSY_RETRY_INTERVAL).await;
+        }
+        if !partition.replica().awaits_answer_to(position, extent(&*partition.log()?)) {
+            return Err(Denial::FencedEpoch.into());
+        }
+        self.check_repair(partition, repair, reached_offset)?;
+        tracing::info!(
+            "{partition} ends at offset {}, unlike its leader, and will {repair}",
+            position.end_offset
+        );
+        let repaired = partition.lend_log(|mut log| {
+            log.close_files(&mut self.workspace());
+            self.blocking(move || {
+                let workspace = &mut Workspace::new(FILES_PER_REPAIR);
+                let repaired = match repair {
+                    Repair::Truncate(offset) => log.truncate(workspace, offset),
+                    Repair::Restart(offset) => log.restart_at(workspace, offset),
+                };
+                (log, repaired)
+            })
+        });
+        let repaired = repaired.await?;
+        let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        replica.repaired(extent(log));
+        self.follow_up(partition, replica, log);
+        self.heed(partition, repaired.map_err(PartitionError::from))
+    }
+
+    /// Fails if the repair would drop committed records, of which the controller is then told.
+    fn check_repair(
+        &self,
+        partition: &Rc<Partition>,
+        repair: Repair,
+        reached_offset: i64,
+    ) -> Result<(), PartitionError> {
+        let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
+        let reached_offset = if log.config().cleanup_policy.compact { reached_offset } else { -1 };
+        if replica.allows(repair, reached_offset, extent(log)) {
+            return Ok(());
+        }
+        let high_watermark = replica.high_watermark();
+        rationed!(
+            error,
+            "{partition} has committed records up to offset {high_watermark} that its leader lacks, and does not yet {repair}"
+        );
+        self.follow_up(partition, replica, log);
+        Err(Denial::FencedEpoch.into())
+    }
+
+    /// Notes that `node`, which leads in `leader_epoch` if that is one, has nothing for the log's holes. Says whether
+    /// the log has been cut for that.
+    pub async fn lacked_by(
+        &self,
+        partition: &Rc<Partition>,
+        node: i32,
+        leader_epoch: i32,
+    ) -> Result<bool, PartitionError> {
+        let (position, repair) = {
+            let (log, replica) = (&*partition.log()?, &mut *partition.replica.borrow_mut());
+            (replica.position(extent(log)), replica.lacked_by(node, leader_epoch, extent(log)))
+        };
+        let Some(repair) = repair else { return Ok(false) };
+        self.repair(partition, position, (repair, -1)).await.map(|()| true)
+    }
+
+    /// Syncs a follower's log that [has to be](ringlog_replica::Replica::must_sync) before it fetches again.
+    pub async fn sync_before_joining(&self, partition: &Partition) -> Result<(), PartitionError> {
+        let epoch = partition.leader_epoch();
+        self.sync(partition).await?;
+        if partition.leader_epoch() == epoch {
+            partition.replica.borrow_mut().synced(self.steady_ms());
+        }
+        Ok(())
+    }
+}

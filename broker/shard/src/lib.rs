@@ -1,0 +1,285 @@
+//! A shard: one core's share of the broker. It alone touches its partitions, so they need no locks;
+//! other shards reach them by sending it closures.
+
+mod append;
+mod check;
+mod error;
+mod feed;
+mod follow;
+mod mailbox;
+mod meter;
+mod node;
+mod page_cache;
+mod partition;
+mod read;
+mod reopen;
+mod roster;
+mod scatter;
+mod sync;
+mod throttle;
+mod ticket;
+mod watch;
+mod watermark;
+mod workers;
+
+use std::any::{Any, TypeId};
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ringlog_common::semaphore::Semaphore;
+use ringlog_config::BrokerConfig;
+use ringlog_controller::Refusal;
+use ringlog_datadir::DataDirs;
+use ringlog_metadata::{Changes, Image, Topic};
+use ringlog_quorum::ControllerHandle;
+use ringlog_replica::Millis;
+use ringlog_runtime::{spawn, yield_now};
+use ringlog_storage::Workspace;
+
+pub use error::PartitionError;
+pub use feed::{Content, Feed, Request, Served};
+pub use follow::Delivery;
+pub use mailbox::{Answer, Mailbox, Messages, Reply};
+pub use meter::{Counts, LATENCY_BOUNDS_US, Latencies, Meter, Traffic};
+pub use node::Node;
+pub use page_cache::read_if_cached;
+pub use partition::{Partition, extent};
+pub use read::{Found, Isolation, Loan, Payload, Read};
+pub use scatter::Scatter;
+pub use throttle::Throttle;
+pub use ticket::{Acks, Stored};
+pub use watch::Watch;
+
+pub use ringlog_metadata::PartitionKey;
+
+/// How many messages a shard runs before its connections get a turn.
+const MESSAGES_PER_TURN: usize = 256;
+
+type ImageListener = Box<dyn Fn(&Rc<Shard>, &Changes)>;
+
+pub struct Shard {
+    index: usize,
+    node: Arc<Node>,
+    image: RefCell<Arc<Image>>,
+    image_listeners: RefCell<Vec<ImageListener>>,
+    roster: roster::Roster,
+    appends: append::Appends,
+    unsettled: watermark::Unsettled,
+    check_budget: check::Budget,
+    meter: Meter,
+    started: Instant,
+    loans: Semaphore,
+    workspace: RefCell<Workspace>,
+    services: RefCell<Vec<(TypeId, Rc<dyn Any>)>>,
+    stopping: Cell<bool>,
+}
+
+impl Shard {
+    /// Starts the shard's own tasks on the current executor. It has no partitions yet.
+    pub fn start(index: usize, node: Arc<Node>, image: &Image, messages: Messages) -> Rc<Self> {
+        let shard = Rc::new(Self {
+            index,
+            image: RefCell::new(Arc::new(image.clone())),
+            image_listeners: RefCell::default(),
+            roster: roster::Roster::default(),
+            appends: append::Appends::default(),
+            unsettled: watermark::Unsettled::default(),
+            check_budget: check::Budget::default(),
+            meter: Meter::default(),
+            started: Instant::now(),
+            loans: Semaphore::new(node.loans_per_shard),
+            workspace: RefCell::new(Workspace::with_max_mappings(
+                node.open_files_per_shard,
+                node.mappings_per_shard,
+            )),
+            services: RefCell::default(),
+            stopping: Cell::new(false),
+            node,
+        });
+        spawn(shard.clone().run_messages(messages));
+        spawn(shard.clone().write_appends());
+        spawn(shard.clone().visit_unsettled());
+        spawn(shard.clone().tend_failed_partitions());
+        shard
+    }
+
+    async fn run_messages(self: Rc<Self>, Messages(messages): Messages) {
+        while let Ok(first) = messages.recv_async().await {
+            first(&self);
+            messages.try_iter().take(MESSAGES_PER_TURN).for_each(|message| message(&self));
+            yield_now().await;
+        }
+    }
+
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many shards the broker has.
+    pub fn count(&self) -> usize {
+        self.node.mailboxes.len()
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        &self.node
+    }
+
+    pub fn config(&self) -> &BrokerConfig {
+        &self.node.config
+    }
+
+    pub fn dirs(&self) -> &Arc<DataDirs> {
+        &self.node.dirs
+    }
+
+    pub fn controller(&self) -> &ControllerHandle {
+        &self.node.controller
+    }
+
+    #[inline]
+    pub fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
+    /// The current metadata. Each shard has a shallow copy, so requests share no reference count.
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    /// The clock that replicas go by.
+    pub fn steady_ms(&self) -> Millis {
+        self.steady_ms_at(Instant::now())
+    }
+
+    fn steady_ms_at(&self, instant: Instant) -> Millis {
+        (instant - self.started).as_millis() as Millis
+    }
+
+    /// The open files and buffers that calls on this shard's logs need. Never hold it across a wait.
+    pub fn workspace(&self) -> RefMut<'_, Workspace> {
+        self.workspace.borrow_mut()
+    }
+
+    /// The shard that owns a partition. It is never stored, so `shards` may change at a restart.
+    pub fn owner(&self, topic: &Topic, partition: i32) -> usize {
+        ((topic.ordinal + partition as u64) % self.count() as u64) as usize
+    }
+
+    /// Runs `work` on shard `owner`, after all that this shard has sent there before.
+    pub fn post(&self, owner: usize, work: impl FnOnce(&Rc<Shard>) + Send + 'static) {
+        self.node.mailboxes[owner].post(work);
+    }
+
+    /// Runs `work` on shard `owner`, which replies now or later. It is sent, or if this shard is
+    /// the owner run, before this call returns.
+    pub fn ask<T: Send + 'static>(
+        self: &Rc<Self>,
+        owner: usize,
+        work: impl FnOnce(&Rc<Shard>, Reply<T>) + Send + 'static,
+    ) -> Answer<T> {
+        self.remote(|reply| match owner == self.index {
+            true => work(self, reply),
+            false => self.post(owner, |shard| work(shard, reply)),
+        })
+    }
+
+    /// [`ask`](Self::ask), for work that has its result at once.
+    pub fn call<T: Send + 'static>(
+        self: &Rc<Self>,
+        owner: usize,
+        work: impl FnOnce(&Rc<Shard>) -> T + Send + 'static,
+    ) -> Answer<T> {
+        self.ask(owner, |shard, reply| reply.send(work(shard)))
+    }
+
+    /// Gives `start` a way to send a result back to this task from any thread.
+    pub fn remote<T>(&self, start: impl FnOnce(Reply<T>)) -> Answer<T> {
+        let (reply, answer) = Reply::new();
+        start(reply);
+        answer
+    }
+
+    /// Has the active controller decide `command`. The answer comes once every shard of this node has its changes.
+    pub fn command<C: ringlog_controller::Command>(
+        &self,
+        command: &C,
+        version: i16,
+    ) -> Answer<Result<C::Outcome, Refusal>> {
+        self.remote(|reply| self.controller().run(command, version, |outcome| reply.send(outcome)))
+    }
+
+    /// An id that no producer of this cluster has had.
+    pub fn next_producer_id(&self) -> Answer<Result<i64, Refusal>> {
+        self.remote(|reply| self.controller().next_producer_id(|outcome| reply.send(outcome)))
+    }
+
+    /// Starts disk work that a client is waiting for, off the shard.
+    pub fn blocking<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
+        &self,
+        job: J,
+    ) -> impl Future<Output = T> + use<T, J> {
+        self.node.disk.run(job)
+    }
+
+    /// Starts upkeep, off the shard and at a lower priority.
+    pub fn background<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
+        &self,
+        job: J,
+    ) -> impl Future<Output = T> + use<T, J> {
+        self.node.upkeep.run(job)
+    }
+
+    /// Starts upkeep that may run for minutes. The whole node has one thread for it.
+    pub fn bulk<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
+        &self,
+        job: J,
+    ) -> impl Future<Output = T> + use<T, J> {
+        self.node.bulk.run(job)
+    }
+
+    /// Keeps a higher layer's state for this shard, where closures from other shards can find it.
+    pub fn install<T: 'static>(&self, service: T) -> Rc<T> {
+        let service = Rc::new(service);
+        self.services.borrow_mut().push((TypeId::of::<T>(), service.clone()));
+        service
+    }
+
+    /// What [`install`](Self::install) kept. Services are installed before any message is run.
+    pub fn service<T: 'static>(&self) -> Rc<T> {
+        let services = self.services.borrow();
+        let (_, service) =
+            services.iter().find(|(id, _)| *id == TypeId::of::<T>()).expect("installed");
+        service.clone().downcast().expect("kept under its own type")
+    }
+
+    /// Calls `listener` after each change of [`image`](Self::image), when the partitions match it.
+    /// The first change lists every topic as created.
+    pub fn on_image(&self, listener: impl Fn(&Rc<Shard>, &Changes) + 'static) {
+        self.image_listeners.borrow_mut().push(Box::new(listener));
+    }
+
+    /// Shows `image` to clients. Every shard must have [`prepare`](Self::prepare)d for it.
+    pub fn adopt(self: &Rc<Self>, image: &Image, changes: &Changes) {
+        self.image.replace(Arc::new(image.clone()));
+        self.announce_roles();
+        self.abstain();
+        self.image_listeners.borrow().iter().for_each(|listener| listener(self, changes));
+    }
+
+    /// Whether the broker is shutting down, so that no new work should start.
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.get()
+    }
+
+    pub fn begin_stopping(&self) {
+        self.stopping.set(true);
+    }
+
+    /// Lets go of everything that refers back to the shard, so that it can be dropped.
+    pub fn dismantle(&self) {
+        drop((self.services.take(), self.image_listeners.take()));
+        self.roster.role_listeners.take();
+    }
+}

@@ -1,0 +1,169 @@
+//! What all of a broker's shards share. None of it is locked on the data path.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use nix::sys::resource::{Resource, getrlimit};
+use ringlog_common::bucket::Buckets;
+use ringlog_common::semaphore::Semaphore;
+use ringlog_config::{BrokerConfig, Listener};
+use ringlog_datadir::{DataDirs, LogEnds};
+use ringlog_metadata::Image;
+use ringlog_quorum::ControllerHandle;
+use ringlog_security::SecurityProtocol;
+
+use super::PartitionKey;
+use super::mailbox::{Mailbox, Messages};
+use super::throttle::Throttle;
+use super::workers::Workers;
+
+/// Threads for disk work that a client waits for. They mostly sleep, so this is a queue depth.
+const DISK_THREADS: usize = 8;
+
+/// Threads for upkeep: enough that a round of flushes does not hold up deletion.
+const UPKEEP_THREADS: usize = 3;
+
+/// Upkeep gets about a tenth of a CPU that a shard also wants.
+const UPKEEP_NICE: i32 = 10;
+
+/// The partitions that all fetch sessions may remember together, at about 150 bytes each.
+const FETCH_SESSION_PARTITIONS_MAX: usize = 1_000_000;
+
+/// Passwords that wait to be salted, at a few milliseconds each. More would hold up TLS handshakes
+/// for seconds.
+const PASSWORD_CHECKS_MAX: usize = 256;
+
+/// Descriptors set aside for listeners, locks, the metadata log and the worker threads' jobs.
+const DESCRIPTORS_RESERVED: usize = 64;
+
+/// What the metrics endpoint's connections take, with the files that they read.
+const DESCRIPTORS_FOR_METRICS: usize = 40;
+
+/// What an executor's rings and wake-ups take, with room for a connection that is being moved.
+const DESCRIPTORS_PER_SHARD: usize = 8;
+
+/// More open files than this would not make a shard faster.
+const OPEN_FILES_PER_SHARD_MAX: usize = 32 * 1024;
+
+/// The indexes that all shards may have mapped: half of what `vm.max_map_count` allows a process by
+/// default. Stacks, rings and the heap need the rest.
+const MAPPINGS_MAX: usize = 32 * 1024;
+
+pub struct Node {
+    pub config: Arc<BrokerConfig>,
+    pub(crate) dirs: Arc<DataDirs>,
+    pub controller: ControllerHandle,
+    pub mailboxes: Vec<Mailbox>,
+    pub connections: Semaphore,
+    /// The limit of `connections`.
+    pub connection_descriptors: usize,
+    pub password_checks: Semaphore,
+    pub client_buckets: Buckets,
+    pub fetch_sessions: Semaphore,
+    pub fetch_session_partitions: Semaphore,
+    pub(super) leader_throttle: Throttle,
+    pub follower_throttle: Throttle,
+    /// For handshakes and hashing passwords. It has no threads unless a listener is secured.
+    pub crypto: Workers,
+    pub(super) disk: Workers,
+    pub(super) upkeep: Workers,
+    pub(super) bulk: Workers,
+    /// Puts together what `ringlog top` asks for, one answer at a time.
+    pub surveyor: Workers,
+    pub(super) open_files_per_shard: usize,
+    pub(super) mappings_per_shard: usize,
+    pub(super) loans_per_shard: usize,
+    /// Of the logs that are not open: before they are first opened, and once they are closed for good.
+    log_ends: Mutex<LogEnds>,
+    /// Of the logs that are in service, as of a few seconds ago.
+    recent_ends: Mutex<LogEnds>,
+}
+
+impl Node {
+    /// Also returns the receiving side of each shard's mailbox.
+    pub fn new(
+        config: Arc<BrokerConfig>,
+        dirs: Arc<DataDirs>,
+        controller: ControllerHandle,
+    ) -> io::Result<(Self, Vec<Messages>)> {
+        // The open-file limit is divided up, so that no use can run another out: half for
+        // connections, three eighths for cached files, an eighth for files lent to sends.
+        let limit = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX);
+        let for_metrics =
+            config.monitoring.listener.as_ref().map_or(0, |_| DESCRIPTORS_FOR_METRICS);
+        let reserved = DESCRIPTORS_RESERVED + for_metrics + DESCRIPTORS_PER_SHARD * config.shards;
+        let eighth = (limit.saturating_sub(reserved) / 8).max(config.shards);
+
+        let (mailboxes, messages) = (0..config.shards).map(|_| Mailbox::new()).unzip();
+        let node = Self {
+            mailboxes,
+            connections: Semaphore::new(4 * eighth),
+            connection_descriptors: 4 * eighth,
+            password_checks: Semaphore::new(PASSWORD_CHECKS_MAX),
+            client_buckets: Buckets::new(config.clients.burst()),
+            fetch_sessions: Semaphore::new(config.max_incremental_fetch_session_cache_slots),
+            fetch_session_partitions: Semaphore::new(FETCH_SESSION_PARTITIONS_MAX),
+            leader_throttle: Throttle::new(),
+            follower_throttle: Throttle::new(),
+            crypto: Workers::start("crypto", crypto_threads(&config), 0)?,
+            disk: Workers::start("disk", DISK_THREADS, 0)?,
+            upkeep: Workers::start("upkeep", UPKEEP_THREADS, UPKEEP_NICE)?,
+            bulk: Workers::start("cleaner", 1, UPKEEP_NICE)?,
+            surveyor: Workers::start("surveyor", 1, UPKEEP_NICE)?,
+            open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
+            mappings_per_shard: MAPPINGS_MAX / config.shards,
+            loans_per_shard: eighth / config.shards,
+            log_ends: Mutex::new(dirs.take_log_ends()),
+            recent_ends: Mutex::default(),
+            config,
+            dirs,
+            controller,
+        };
+        Ok((node, messages))
+    }
+
+    /// Where a log ended at the last stop, if that is known.
+    pub(super) fn take_log_end(&self, key: PartitionKey) -> i64 {
+        self.log_ends().remove(&(key.topic_id, key.index)).unwrap_or(0)
+    }
+
+    pub(super) fn note_log_ends(&self, ends: Vec<(PartitionKey, i64)>) {
+        self.log_ends().extend(ends.into_iter().map(|(key, end)| ((key.topic_id, key.index), end)));
+    }
+
+    /// For when every shard has closed its logs.
+    pub fn store_log_ends(&self) {
+        self.dirs.store_log_ends(&self.log_ends());
+    }
+
+    pub fn note_recent_ends(&self, ends: impl Iterator<Item = (PartitionKey, i64)>) {
+        let ends = ends.map(|(key, end)| ((key.topic_id, key.index), end));
+        self.recent_ends.lock().expect("never poisoned").extend(ends);
+    }
+
+    /// Writes them unless they equal `stored`, and returns what the disk has then. A full disk keeps the older ones.
+    pub fn store_recent_ends(&self, image: &Image, stored: Option<LogEnds>) -> Option<LogEnds> {
+        let is_here = |(topic_id, index)| {
+            let partition = image.partition(PartitionKey { topic_id, index });
+            partition.is_some_and(|partition| partition.replicas.contains(&self.config.node_id))
+        };
+        let ends = {
+            let mut recent = self.recent_ends.lock().expect("never poisoned");
+            recent.retain(|&key, _| is_here(key));
+            recent.clone()
+        };
+        let is_written =
+            Some(&ends) != stored.as_ref() && self.dirs.store_recent_log_ends(&ends).is_ok();
+        if is_written { Some(ends) } else { stored }
+    }
+
+    fn log_ends(&self) -> MutexGuard<'_, LogEnds> {
+        self.log_ends.lock().expect("never poisoned")
+    }
+}
+
+/// A storm of new connections can take no more than about a third of the CPUs from the shards.
+fn crypto_threads(config: &BrokerConfig) -> usize {
+    let is_secured = |listener: &Listener| listener.protocol != SecurityProtocol::Plaintext;
+    if config.listeners.iter().any(is_secured) { config.shards.div_ceil(2) } else { 0 }
+}

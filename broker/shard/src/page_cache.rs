@@ -1,0 +1,41 @@
+//! Reading files without waiting for the disk. `sendfile` has no flag for that, so a range is probed
+//! first, and one that is cold is read once by another thread, which checks it.
+
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use nix::errno::Errno;
+use nix::libc;
+use ringlog_storage::FileRange;
+
+/// A range counts as cached if its last byte is, and one byte in each stretch of this length. The
+/// kernel loads and evicts a log in long runs, so a wrong guess is rare, and costs one short read.
+const PROBE_STRIDE_BYTES: usize = 512 * 1024;
+
+/// The range's bytes, if they are all in the page cache.
+pub(super) fn copy_if_cached(range: &FileRange) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; range.length];
+    read_if_cached(range, 0, &mut bytes).then_some(bytes)
+}
+
+pub(super) fn is_cached(range: &FileRange) -> bool {
+    let mut probes =
+        (0..range.length).step_by(PROBE_STRIDE_BYTES).chain(range.length.checked_sub(1));
+    probes.all(|at| read_if_cached(range, at, &mut [0]))
+}
+
+/// Fills `buffer` from `at` bytes into the range, unless that would wait for the disk.
+pub fn read_if_cached(range: &FileRange, at: usize, buffer: &mut [u8]) -> bool {
+    let position = range.position + at as u64;
+    let slice = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: `slice` describes `buffer`, which is writable and outlives the call.
+    let count = unsafe {
+        libc::preadv2(range.file.as_raw_fd(), &slice, 1, position as i64, libc::RWF_NOWAIT)
+    };
+    match Errno::result(count) {
+        Ok(count) => count as usize == buffer.len(),
+        // A file system that cannot tell, such as tmpfs, overlayfs or NFS, has to be trusted.
+        Err(Errno::EOPNOTSUPP) => range.file.read_exact_at(buffer, position).is_ok(),
+        Err(_) => false,
+    }
+}

@@ -1,0 +1,272 @@
+//! The way out of a log. A read resolves to a range of a file, which is lent to the connection's
+//! shard for `sendfile`; only ranges too small to be worth that are copied.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringlog_common::semaphore::Permit;
+use ringlog_protocol::Records;
+use ringlog_storage::{AbortedTransaction, FileRange, Log};
+
+use super::check::Checks;
+use super::{Partition, PartitionError, PartitionKey, Reply, Shard, Watch, page_cache};
+
+/// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
+const COPIED_MAX_BYTES: usize = 4096;
+
+/// The most that one shard copies for one request, which bounds the memory of a response.
+const COPIED_PER_REQUEST_MAX_BYTES: usize = 1024 * 1024;
+
+/// The most cold indexes that one request has loaded for it; each takes a descriptor meanwhile.
+const COLD_INDEXES_MAX: usize = 16;
+
+/// How far a consumer reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// To the high watermark.
+    Uncommitted,
+    /// To the last stable offset, where the oldest undecided transaction begins.
+    Committed,
+}
+
+impl Isolation {
+    /// From the `isolation_level` of a request.
+    pub fn of_level(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+
+    #[inline]
+    pub fn end_offset(self, log: &Log) -> i64 {
+        match self {
+            Self::Uncommitted => log.high_watermark(),
+            Self::Committed => log.last_stable_offset(log.high_watermark()),
+        }
+    }
+}
+
+/// What a fetch wants of one partition.
+pub struct Read {
+    pub key: PartitionKey,
+    pub offset: i64,
+    pub max_bytes: usize,
+    pub isolation: Isolation,
+}
+
+pub struct Found {
+    pub high_watermark: i64,
+    pub last_stable_offset: i64,
+    pub log_start_offset: i64,
+    pub payload: Payload,
+    /// The transactions in the payload whose records a reader of committed ones has to drop.
+    pub aborted: Vec<AbortedTransaction>,
+    /// What counts toward the fetch's minimum. It exceeds the payload where that was cut short by
+    /// the end of a segment or of a batch, since waiting would not make it longer.
+    pub available_bytes: usize,
+    /// How many offsets the payload takes its reader past; 0 while the meter is off.
+    pub metered_offsets: u64,
+}
+
+pub enum Payload {
+    Nothing,
+    Copied(Vec<u8>),
+    Lent(Loan),
+}
+
+impl Payload {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Nothing => 0,
+            Self::Copied(bytes) => bytes.len(),
+            Self::Lent(loan) => loan.range.length,
+        }
+    }
+
+    /// Its place in a response. A loan, which is to fill that place, goes onto `loans`.
+    pub fn into_records(self, loans: &mut Vec<Loan>) -> Records {
+        match self {
+            Self::Nothing => Records::default(),
+            Self::Copied(bytes) => bytes.into(),
+            Self::Lent(loan) => {
+                let records = Records::Spliced(loan.range.length);
+                loans.push(loan);
+                records
+            }
+        }
+    }
+}
+
+/// A range that stays readable, whatever happens to its segment, until the loan is dropped.
+pub struct Loan {
+    pub range: FileRange,
+    /// A loan can keep a file open after the cache has let go of it, so loans are counted.
+    _descriptor: Option<Permit>,
+}
+
+/// What one request may still take from this shard.
+pub(super) struct Allowance {
+    bytes: usize,
+    copied_bytes: usize,
+    /// Until something has been found, a batch is returned even if it is too large.
+    is_untouched: bool,
+    pub(super) checks: Checks,
+}
+
+impl Shard {
+    /// Replies with a result for each read, within `max_bytes` together. If they leave `watch`
+    /// short of its minimum, it is woken when appends make up the rest.
+    pub fn read(
+        self: &Rc<Self>,
+        reads: Vec<Read>,
+        max_bytes: usize,
+        watch: Option<Arc<Watch>>,
+        reply: Reply<Vec<Result<Found, PartitionError>>>,
+    ) {
+        let cold = self.cold_indexes(reads.iter().map(|read| (read.key, read.offset)));
+        self.after_checking(cold, move |shard, _| {
+            let mut allowance = Allowance::new(max_bytes);
+            let mut results = shard.read_now(&reads, &mut allowance, watch);
+            shard.after_checking(allowance.checks, move |_, failures| {
+                failures.void(reads.iter().map(|read| read.key), &mut results);
+                reply.send(results);
+            });
+        });
+    }
+
+    /// Checks of the indexes that reads at these offsets would have to wait for the disk for.
+    pub(super) fn cold_indexes(&self, reads: impl Iterator<Item = (PartitionKey, i64)>) -> Checks {
+        let mut checks = Checks::default();
+        let cold_index = |(key, offset)| {
+            let partition = self.partition(key).ok()?;
+            let mut log = partition.log().ok()?;
+            log.idle_index(&self.workspace(), offset)
+                .filter(|index| !page_cache::is_cached(index))?;
+            log.distrust(offset);
+            // If an index cannot be opened, the lookup in it says so.
+            let check = log.begin_index_check(offset).ok()?;
+            Some((partition.clone(), check))
+        };
+        for (partition, check) in reads.filter_map(cold_index).take(COLD_INDEXES_MAX) {
+            checks.push(partition, check);
+        }
+        checks
+    }
+
+    fn read_now(
+        &self,
+        reads: &[Read],
+        allowance: &mut Allowance,
+        watch: Option<Arc<Watch>>,
+    ) -> Vec<Result<Found, PartitionError>> {
+        let read_one = |read: &Read| {
+            let partition = self.led_partition(read.key)?;
+            self.heed(&partition, self.read_one(&partition, read, allowance))
+        };
+        let results: Vec<_> = reads.iter().map(read_one).collect();
+        let available = results.iter().flatten().map(|found| found.available_bytes as u64);
+        if let Some(watch) = watch
+            && watch.count(available.sum())
+        {
+            for read in reads {
+                let Ok(partition) = self.partition(read.key) else { continue };
+                match read.isolation {
+                    Isolation::Uncommitted => partition.watchers.borrow_mut().add(&watch),
+                    Isolation::Committed => partition.stable_watchers.borrow_mut().add(&watch),
+                }
+            }
+        }
+        results
+    }
+
+    fn read_one(
+        &self,
+        partition: &Rc<Partition>,
+        read: &Read,
+        allowance: &mut Allowance,
+    ) -> Result<Found, PartitionError> {
+        let mut log = partition.sound_log()?;
+        let end_offset = read.isolation.end_offset(&log);
+        let (offsets, mut aborted) = (read.offset..end_offset, Vec::new());
+        let listing = (read.isolation == Isolation::Committed).then_some(&mut aborted);
+        let payload =
+            self.take_records((partition, &mut log), offsets, read.max_bytes, allowance, listing)?;
+
+        let mut available_bytes = 0;
+        if read.offset < end_offset {
+            let unread = |offset| log.bytes_from(&mut self.workspace(), offset);
+            let unread_bytes = unread(read.offset)?.saturating_sub(unread(end_offset)?);
+            available_bytes = payload.len().max(unread_bytes.min(read.max_bytes as u64) as usize);
+        }
+        let mut metered_offsets = 0;
+        if self.meter.is_on() && payload.len() > 0 {
+            let next_offset =
+                log.offset_after(&mut self.workspace(), read.offset, payload.len())?;
+            metered_offsets = next_offset.abs_diff(read.offset);
+        }
+        Ok(Found {
+            high_watermark: log.high_watermark(),
+            last_stable_offset: Isolation::Committed.end_offset(&log),
+            log_start_offset: log.start_offset(),
+            payload,
+            aborted,
+            available_bytes,
+            metered_offsets,
+        })
+    }
+
+    /// The first batches within `offsets`. The aborted transactions among them go into `aborted`.
+    #[inline]
+    pub(super) fn take_records(
+        &self,
+        (partition, log): (&Rc<Partition>, &mut Log),
+        offsets: Range<i64>,
+        max_bytes: usize,
+        allowance: &mut Allowance,
+        aborted: Option<&mut Vec<AbortedTransaction>>,
+    ) -> Result<Payload, PartitionError> {
+        let descriptor = self.loans.take(1);
+        let mut max_bytes = max_bytes.min(allowance.bytes);
+        if descriptor.is_none() {
+            max_bytes = max_bytes.min(allowance.copied_bytes);
+        }
+        let (Range { start, end }, at_least_one) = (offsets, allowance.is_untouched);
+        let range = match aborted {
+            None => log.read(&mut self.workspace(), start, end, max_bytes, at_least_one)?,
+            Some(aborted) => {
+                let found =
+                    log.read_committed(&mut self.workspace(), start, end, max_bytes, at_least_one)?;
+                found.map(|(range, listed)| {
+                    *aborted = listed;
+                    range
+                })
+            }
+        };
+        let Some(range) = range else { return Ok(Payload::Nothing) };
+
+        let is_small = range.length <= COPIED_MAX_BYTES.min(allowance.copied_bytes);
+        let payload = if (is_small || descriptor.is_none())
+            && let Some(bytes) = page_cache::copy_if_cached(&range)
+        {
+            log.check_copy(&mut self.workspace(), start, &range, &bytes)?;
+            allowance.copied_bytes = allowance.copied_bytes.saturating_sub(bytes.len());
+            Payload::Copied(bytes)
+        } else if descriptor.is_some() || at_least_one {
+            // A request's first range is lent even beyond the count, so that every reader advances.
+            let is_cold = is_small || !page_cache::is_cached(&range);
+            self.check_loan((partition, log), (start, &range), is_cold, &mut allowance.checks)?;
+            Payload::Lent(Loan { range, _descriptor: descriptor })
+        } else {
+            return Ok(Payload::Nothing);
+        };
+        allowance.bytes = allowance.bytes.saturating_sub(payload.len());
+        allowance.is_untouched = false;
+        Ok(payload)
+    }
+}
+
+impl Allowance {
+    pub(super) fn new(bytes: usize) -> Self {
+        let (copied_bytes, checks) = (COPIED_PER_REQUEST_MAX_BYTES, Checks::default());
+        Self { bytes, copied_bytes, is_untouched: true, checks }
+    }
+}

@@ -1,0 +1,358 @@
+//! Which replicas a shard has, and in which roles: opening and dropping logs to follow the metadata,
+//! and closing them at the end. A log that cannot be opened takes only its own partition out of
+//! service, and only on this node.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use ringlog_common::clock::now_ms;
+use ringlog_common::incident::Incident;
+use ringlog_common::rationed;
+use ringlog_datadir::DataDirs;
+use ringlog_metadata::{Changes, Image, Offsets, Topic};
+use ringlog_replica::{Denial, Replica};
+use ringlog_runtime::sync::Notify;
+use ringlog_storage::{Error, Expectations, Log};
+
+use super::{Partition, PartitionError, PartitionKey, Shard, extent};
+
+/// How many logs one job opens or closes: few enough to keep all the disk threads busy.
+const LOGS_PER_JOB: usize = 16;
+
+type RoleListener = Box<dyn Fn(&Rc<Shard>, &Rc<Partition>)>;
+
+#[derive(Default)]
+pub(super) struct Roster {
+    open: RefCell<HashMap<PartitionKey, Rc<Partition>>>,
+    pub(super) closed: RefCell<HashMap<PartitionKey, Closed>>,
+    /// Open logs that are to be closed and opened again.
+    pub(super) to_reopen: RefCell<HashSet<PartitionKey>>,
+    /// Closed logs that are being opened without the lock below.
+    pub(super) reopening: RefCell<HashSet<PartitionKey>>,
+    /// Notified when either of those sets changes.
+    pub(super) troubled: Notify,
+    /// Held while logs are being opened or dropped, so that no log is ever opened twice.
+    pub(super) changing: async_lock::Mutex<()>,
+    /// The version of the last image that was prepared for.
+    pub(super) prepared_version: Cell<i64>,
+    /// The replicas whose new roles have yet to be announced.
+    recast: RefCell<Vec<Rc<Partition>>>,
+    pub(super) role_listeners: RefCell<Vec<RoleListener>>,
+}
+
+/// A replica whose log is out of service.
+pub(super) struct Closed {
+    pub(super) error: Arc<Error>,
+    pub(super) expected: Expectations,
+    /// What served the log before, in this process.
+    pub(super) predecessor: Option<Rc<Partition>>,
+    pub(super) is_worth_opening: bool,
+}
+
+/// What came of opening a log.
+pub(super) struct Opened {
+    pub(super) key: PartitionKey,
+    log: Result<Log, Error>,
+    expected: Expectations,
+}
+
+pub(super) type Wanted = (Arc<Topic>, PartitionKey);
+
+impl Shard {
+    /// One of this shard's own replicas.
+    pub fn partition(&self, key: PartitionKey) -> Result<Rc<Partition>, PartitionError> {
+        self.roster.open.borrow().get(&key).cloned().ok_or_else(|| {
+            match self.roster.closed.borrow().get(&key) {
+                Some(closed) => PartitionError::Storage(closed.error.clone()),
+                None if self.image().partition(key).is_some() => Denial::NotLeader.into(),
+                None => PartitionError::Unknown,
+            }
+        })
+    }
+
+    /// [`partition`](Self::partition), if this node leads it.
+    #[inline]
+    pub fn led_partition(&self, key: PartitionKey) -> Result<Rc<Partition>, PartitionError> {
+        let partition = self.partition(key)?;
+        let is_leader = partition.replica().is_leader();
+        if is_leader { Ok(partition) } else { Err(Denial::NotLeader.into()) }
+    }
+
+    /// This shard's replicas that are in service, in no particular order.
+    pub fn partitions(&self) -> Vec<Rc<Partition>> {
+        self.roster.open.borrow().values().cloned().collect()
+    }
+
+    /// How many of its replicas have logs that could not be opened.
+    pub fn failed_replica_count(&self) -> usize {
+        self.roster.closed.borrow().len()
+    }
+
+    /// Calls `listener` for each replica that is opened, dropped or taken into a new leader epoch,
+    /// once [`image`](Self::image) shows why.
+    pub fn on_role(&self, listener: impl Fn(&Rc<Shard>, &Rc<Partition>) + 'static) {
+        self.roster.role_listeners.borrow_mut().push(Box::new(listener));
+    }
+
+    pub(super) fn announce_roles(self: &Rc<Self>) {
+        let listeners = self.roster.role_listeners.borrow();
+        for partition in self.roster.recast.take() {
+            listeners.iter().for_each(|listener| listener(self, &partition));
+        }
+    }
+
+    /// Makes this shard's replicas those of `image`, which clients are not shown yet.
+    pub async fn prepare(&self, image: &Image, changes: &Changes) {
+        let _changing = self.roster.changing.lock().await;
+        self.roster.prepared_version.set(image.version());
+        let before = self.image();
+        for topic in changes.deleted.iter().filter_map(|&id| before.topic_by_id(id)) {
+            for key in keys(topic).filter(|key| self.owner(topic, key.index) == self.index) {
+                self.drop_replica(key).await;
+            }
+        }
+        let (mut arrived, mut left) = (Vec::new(), Vec::new());
+        for (topic, key) in touched(image, changes) {
+            if self.owner(topic, key.index) != self.index {
+                continue;
+            }
+            let state = &topic.partitions[key.index as usize];
+            let open = self.roster.open.borrow().get(&key).cloned();
+            if !state.replicas.contains(&self.config().node_id) {
+                left.extend(self.drop_replica(key).await.then(|| (topic.clone(), key)));
+            } else if let Some(partition) = open {
+                partition.await_log().await;
+                self.assign(&partition, topic);
+            } else if !self.roster.closed.borrow().contains_key(&key) {
+                arrived.push((topic.clone(), key));
+            }
+        }
+        self.remove_directories(left).await;
+        self.open(&arrived).await.into_iter().for_each(|opened| self.admit(opened, image));
+    }
+
+    fn assign(&self, partition: &Rc<Partition>, topic: &Topic) {
+        let Ok(mut log) = partition.log() else { return };
+        log.set_config(topic.config.log.clone());
+        log.keep_from(topic.bookmarks.get(&partition.key.index).map(|bookmark| bookmark.offset));
+        partition.is_read_only.set(topic.is_read_only());
+        let replica = &mut *partition.replica.borrow_mut();
+        let role =
+            |replica: &Replica| (replica.leader_epoch(), replica.is_leader(), replica.source());
+        let before = role(replica);
+        let state = &topic.partitions[partition.key.index as usize];
+        replica.assign(state, extent(&log), self.steady_ms());
+        if let Err(error) = self.give_up_holes(replica, &mut log) {
+            tracing::error!("{partition} cannot go on without its lost records yet: {error}");
+            replica.retire();
+            self.reopen(partition, Arc::new(error));
+        }
+        if replica.is_leader() {
+            log.begin_epoch(state.leader_epoch);
+            // A follower that has left the in-sync set has to be heard from again.
+            partition.followers.borrow_mut().rouse(partition.key);
+        } else {
+            partition.pending.borrow_mut().fail();
+            replica.await_sync_from(None, log.end_offset());
+        }
+        if role(replica) != before {
+            partition.end_waits();
+            self.roster.recast.borrow_mut().push(partition.clone());
+        }
+        self.follow_up(partition, replica, &mut log);
+    }
+
+    /// A leader skips the offsets that are known to have been used.
+    fn give_up_holes(&self, replica: &mut Replica, log: &mut Log) -> Result<(), Error> {
+        if replica.gives_up_holes() && !log.holes().is_empty() {
+            log.forget_holes()?;
+        }
+        let skipped = log.end_offset()..replica.floor();
+        if replica.is_leader() && !skipped.is_empty() {
+            log.skip_to(&mut self.workspace(), skipped.end, replica.leader_epoch(), now_ms())?;
+            replica.appended(skipped, self.steady_ms());
+        }
+        Ok(())
+    }
+
+    /// Says whether there was one.
+    pub(super) async fn drop_replica(&self, key: PartitionKey) -> bool {
+        self.roster.troubled.until(|| !self.roster.reopening.borrow().contains(&key)).await;
+        let had_failed = self.roster.closed.borrow_mut().remove(&key).is_some();
+        let Some(partition) = self.roster.open.borrow_mut().remove(&key) else { return had_failed };
+        partition.await_log().await;
+        partition.close(&mut self.workspace());
+        self.roster.recast.borrow_mut().push(partition);
+        true
+    }
+
+    async fn remove_directories(&self, moved: Vec<Wanted>) {
+        if moved.is_empty() {
+            return;
+        }
+        let dirs = self.dirs().clone();
+        let remove = move |(topic, key): Wanted| {
+            if let Err(error) = dirs.remove(topic.identity(), key.index) {
+                let (name, index) = (&topic.name, key.index);
+                tracing::error!("cannot remove {name}-{index}, which has left this node: {error}");
+            }
+        };
+        self.blocking(|| moved.into_iter().for_each(remove)).await;
+    }
+
+    /// Opens the logs on other threads.
+    pub(super) async fn open(&self, wanted: &[Wanted]) -> Vec<Opened> {
+        let start = |chunk: &[Wanted]| {
+            let with_expectations = |wanted: &Wanted| (wanted.clone(), self.expectations(wanted.1));
+            let (chunk, dirs): (Vec<_>, _) =
+                (chunk.iter().map(with_expectations).collect(), self.dirs().clone());
+            let open = move |((topic, key), expected): (Wanted, _)| Opened {
+                log: open_log(&dirs, &topic, key, &expected),
+                key,
+                expected,
+            };
+            self.blocking(move || chunk.into_iter().map(open).collect::<Vec<_>>())
+        };
+        let mut opened = Vec::new();
+        for job in wanted.chunks(LOGS_PER_JOB).map(start).collect::<Vec<_>>() {
+            opened.extend(job.await);
+        }
+        opened
+    }
+
+    /// Puts a log into service in the role that `image` gives it, or notes why it cannot be.
+    pub(super) fn admit(&self, Opened { key, log, mut expected }: Opened, image: &Image) {
+        let Some(topic) = image.topic_by_id(key.topic_id) else { return };
+        let before = self.roster.closed.borrow_mut().remove(&key);
+        let (cause, predecessor) = before.map(|it| (it.error, it.predecessor)).unzip();
+        let (predecessor, error) = match log {
+            Ok(log) => return self.enrol(log, topic, key, predecessor.flatten().as_deref()),
+            Err(error) => (predecessor.flatten(), error),
+        };
+        if cause.is_none_or(|cause| cause.to_string() != error.to_string()) {
+            rationed!(error, "{}-{} is out of service: {error}", topic.name, key.index);
+        }
+        let damaged_file = error.damaged_file().map(Into::into);
+        let is_new_damage = damaged_file.is_some() && damaged_file != expected.damaged_file;
+        expected.damaged_file = damaged_file;
+        let is_worth_opening = is_new_damage || error.is_disk_failure();
+        let closed = Closed { error: Arc::new(error), expected, predecessor, is_worth_opening };
+        self.roster.closed.borrow_mut().insert(key, closed);
+    }
+
+    fn expectations(&self, key: PartitionKey) -> Expectations {
+        match self.roster.closed.borrow().get(&key) {
+            Some(closed) => closed.expected.clone(),
+            None => Expectations { end_offset: self.node.take_log_end(key), ..Default::default() },
+        }
+    }
+
+    fn enrol(&self, log: Log, topic: &Topic, key: PartitionKey, predecessor: Option<&Partition>) {
+        let config = self.config();
+        let replica = match predecessor {
+            Some(predecessor) => predecessor.replica().successor(extent(&log)),
+            None => Replica::new(
+                key,
+                config.node_id,
+                config.replica_lag_time_max_ms,
+                log.high_watermark(),
+            ),
+        };
+        if !log.holes().is_empty() {
+            if predecessor.is_none() {
+                Incident::Damage.count();
+            }
+            let holes = Offsets(log.holes().iter().cloned());
+            tracing::error!(
+                "{}-{} lacks {holes} on this node, and does not lead until it has them back or no replica has",
+                topic.name,
+                key.index
+            );
+        }
+        let partition = Rc::new(Partition::new(key, topic.name.clone(), replica, log));
+        partition.failed_at.set(predecessor.and_then(|it| it.failed_at.get()));
+        self.assign(&partition, topic);
+        self.roster.open.borrow_mut().insert(key, partition);
+    }
+
+    /// Keeps the partitions whose logs are out of service here from depending on this node.
+    pub(super) fn abstain(&self) {
+        let (image, node_id) = (self.image(), self.config().node_id);
+        let abstention = |&key| ringlog_replica::abstention(key, node_id, image.partition(key)?);
+        let proposals: Vec<_> = self.roster.closed.borrow().keys().filter_map(abstention).collect();
+        if !proposals.is_empty() {
+            self.controller().alter_partitions(proposals);
+        }
+    }
+
+    /// Syncs and closes every log, so that the next start has nothing to check. Says whether all
+    /// that this shard was given is on the disk.
+    pub async fn close_partitions(&self) -> bool {
+        let _changing = self.roster.changing.lock().await;
+        self.roster.troubled.until(|| self.roster.reopening.borrow().is_empty()).await;
+        let (mut jobs, mut is_all_synced) = (Vec::new(), self.roster.closed.borrow().is_empty());
+        let closed = self.roster.closed.take().into_iter();
+        let mut ends: Vec<_> =
+            closed.map(|(key, closed)| (key, closed.expected.end_offset)).collect();
+        let partitions: Vec<_> = self.roster.open.take().into_values().collect();
+        for chunk in partitions.chunks(LOGS_PER_JOB) {
+            let mut logs = Vec::new();
+            for partition in chunk {
+                partition.await_log().await;
+                let is_sound = partition.reopen_for.borrow().is_none();
+                is_all_synced &= is_sound;
+                let log = partition.take_log();
+                ends.extend(log.as_ref().map(|log| (partition.key, log.end_offset())));
+                logs.extend(log.filter(|_| is_sound));
+            }
+            jobs.push(self.blocking(|| logs.into_iter().map(close_log).min() != Some(false)));
+        }
+        self.node.note_log_ends(ends);
+        for job in jobs {
+            is_all_synced &= job.await;
+        }
+        is_all_synced
+    }
+}
+
+fn keys(topic: &Topic) -> impl Iterator<Item = PartitionKey> + use<> {
+    let topic_id = topic.id;
+    topic.indexes().map(move |index| PartitionKey { topic_id, index })
+}
+
+/// Each partition whose state or settings may have changed, once.
+fn touched<'a>(
+    image: &'a Image,
+    changes: &'a Changes,
+) -> impl Iterator<Item = (&'a Arc<Topic>, PartitionKey)> {
+    let whole: HashSet<_> = changes.created.iter().chain(&changes.changed).collect();
+    let single = changes.partitions.iter().filter(|key| !whole.contains(&key.topic_id));
+    let single: Vec<_> =
+        single.filter_map(|&key| Some((image.topic_by_id(key.topic_id)?, key))).collect();
+    let topics = whole.into_iter().filter_map(|&id| image.topic_by_id(id));
+    single.into_iter().chain(topics.flat_map(|topic| keys(topic).map(move |key| (topic, key))))
+}
+
+fn open_log(
+    dirs: &DataDirs,
+    topic: &Topic,
+    key: PartitionKey,
+    expected: &Expectations,
+) -> Result<Log, Error> {
+    let dir = dirs.place(topic.identity(), key.index).map_err(|source| Error::Io {
+        action: "create",
+        path: format!("{}-{}", topic.name, key.index).into(),
+        source,
+    })?;
+    Log::open_expecting(dir, topic.id, topic.config.log.clone(), expected, now_ms())
+}
+
+/// Says whether its records are all synced.
+fn close_log(mut log: Log) -> bool {
+    if let Err(error) = log.checkpoint() {
+        tracing::error!("the next start will have to check a log: {error}");
+    }
+    log.synced_offset() == log.end_offset()
+}

@@ -1,0 +1,78 @@
+//! Syncs that an answer waits for. Where `flush.messages` asks for it, the results of a write are held
+//! until a sync has covered them. A partition has one such sync under way at a time, and all that
+//! arrives meanwhile shares the next.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use ringlog_common::incident::Incident;
+use ringlog_common::rationed;
+use ringlog_replica::Replica;
+use ringlog_runtime::spawn;
+
+use super::ticket::Claim;
+use super::{Partition, PartitionError, Shard};
+
+/// One write whose results wait for a sync.
+pub(super) struct Held {
+    pub(super) offsets: Range<i64>,
+    pub(super) claims: Vec<Claim>,
+}
+
+impl Shard {
+    /// For a partition that holds nothing yet, and is about to hold the write at `first_offset`.
+    pub(super) fn start_holding(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+        replica: &mut Replica,
+        first_offset: i64,
+    ) {
+        replica.await_sync_from(Some(first_offset), first_offset);
+        spawn(self.clone().sync_held(partition.clone()));
+    }
+
+    /// Runs for as long as the partition has held results.
+    async fn sync_held(self: Rc<Self>, partition: Rc<Partition>) {
+        loop {
+            let synced = self.sync(&partition).await;
+            let held = &mut partition.pending.borrow_mut().held;
+            let Ok(mut log) = partition.log() else { return };
+            let replica = &mut *partition.replica.borrow_mut();
+            let count = match synced {
+                Ok(_) => held.partition_point(|held| held.offsets.end <= log.synced_offset()),
+                Err(_) => held.len(),
+            };
+            replica.await_sync_from(held.get(count).map(|it| it.offsets.start), log.end_offset());
+            for Held { offsets, claims } in held.drain(..count) {
+                if let Err(error) = &synced {
+                    claims.iter().for_each(|claim| claim.settle(Err(error.clone())));
+                    partition.resign(replica);
+                }
+                let unreplicated = &mut *partition.unreplicated.borrow_mut();
+                unreplicated.add(claims.into_iter(), offsets.end, replica, self.steady_ms());
+            }
+            self.follow_up(&partition, replica, &mut log);
+            if held.is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// Starts making all that the partition has written durable.
+    pub fn sync<'a>(
+        &self,
+        partition: &'a Partition,
+    ) -> impl Future<Output = Result<(), PartitionError>> + use<'a> {
+        let job = partition.log().map(|mut log| log.begin_sync());
+        let running = job.map(|job| job.map(|job| self.blocking(|| job.run())));
+        async move {
+            let Some(running) = running? else { return Ok(()) };
+            let outcome = running.await;
+            let finished = partition.log()?.finish_sync(outcome);
+            Ok(finished.inspect_err(|error| {
+                Incident::StorageError.count();
+                rationed!(error, "cannot sync {partition}: {error}");
+            })?)
+        }
+    }
+}

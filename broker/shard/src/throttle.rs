@@ -1,0 +1,41 @@
+//! A limit on the rate at which a node sends or receives the records of replicas that are catching
+//! up. A transfer may start whenever the ones before it have been paid for by the time that has
+//! passed, so the rate holds on average whatever their size, and may change at any moment.
+
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+/// Time that went unused pays for later transfers up to this much, which makes up for late wakings.
+const CREDIT_MAX: Duration = Duration::from_millis(100);
+
+/// Shared by all shards, and touched only for throttled replicas.
+pub struct Throttle(Mutex<Account>);
+
+struct Account {
+    owed_bytes: f64,
+    reckoned_at: Instant,
+}
+
+impl Throttle {
+    pub fn new() -> Self {
+        Self(Mutex::new(Account { owed_bytes: 0.0, reckoned_at: Instant::now() }))
+    }
+
+    /// How long the next transfer has to wait.
+    pub fn delay(&self, bytes_per_second: u64) -> Duration {
+        let (mut account, now) = (self.account(), Instant::now());
+        let rate = bytes_per_second.max(1) as f64;
+        let elapsed = now - std::mem::replace(&mut account.reckoned_at, now);
+        account.owed_bytes = (account.owed_bytes - rate * elapsed.as_secs_f64())
+            .max(-rate * CREDIT_MAX.as_secs_f64());
+        Duration::from_secs_f64(account.owed_bytes.max(0.0) / rate)
+    }
+
+    pub fn charge(&self, bytes: usize) {
+        self.account().owed_bytes += bytes as f64;
+    }
+
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.0.lock().expect("never poisoned")
+    }
+}

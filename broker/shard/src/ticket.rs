@@ -1,0 +1,77 @@
+//! The results of one call of [`Shard::append`](super::Shard::append). Each batch holds a claim on
+//! them for as long as it is queued or waiting, and they are sent when the last claim is dropped.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use ringlog_replica::Millis;
+
+use super::{PartitionError, Reply};
+
+/// What an acknowledgement waits for, besides a sync that `flush.messages` asks for.
+#[derive(Clone, Copy, Debug)]
+pub enum Acks {
+    /// The leader's own write.
+    Leader,
+    /// The high watermark, for so long at most.
+    All { timeout_ms: Millis },
+}
+
+impl Acks {
+    /// For what coordinators write. The time is Kafka's default for `offsets.commit.timeout.ms`.
+    pub const INTERNAL: Self = Self::All { timeout_ms: 5000 };
+}
+
+/// Where a batch was stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored {
+    pub base_offset: i64,
+    /// -1 unless the topic stamps records with the broker's time.
+    pub log_append_time_ms: i64,
+    pub log_start_offset: i64,
+}
+
+pub(crate) type AppendResult = Result<Stored, PartitionError>;
+
+pub(super) struct Ticket {
+    acks: Acks,
+    results: RefCell<Vec<AppendResult>>,
+    reply: Option<Reply<Vec<AppendResult>>>,
+}
+
+impl Ticket {
+    /// A batch whose claim is dropped unsettled counts as written to a partition that has gone.
+    pub(super) fn new(count: usize, acks: Acks, reply: Reply<Vec<AppendResult>>) -> Rc<Self> {
+        let results = RefCell::new(vec![Err(PartitionError::Unknown); count]);
+        Rc::new(Self { acks, results, reply: Some(reply) })
+    }
+
+    pub(super) fn claim(self: &Rc<Self>, place: usize) -> Claim {
+        Claim(self.clone(), place)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if let Some(reply) = self.reply.take() {
+            reply.send(self.results.take());
+        }
+    }
+}
+
+/// One batch's place in a ticket.
+pub(super) struct Claim(Rc<Ticket>, usize);
+
+impl Claim {
+    pub(super) fn acks(&self) -> Acks {
+        self.0.acks
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        self.0.results.borrow()[self.1].is_ok()
+    }
+
+    pub(super) fn settle(&self, result: AppendResult) {
+        self.0.results.borrow_mut()[self.1] = result;
+    }
+}

@@ -1,0 +1,218 @@
+//! What follows from a step of a replica's state machine: the high watermark reaches the log and its
+//! readers, and the writes that waited for it are answered. What follows from time alone, timeouts
+//! and lagging followers, is left to one task, which visits only the partitions that are not at rest.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ringlog_metadata::{IsrProposal, NO_LEADER};
+use ringlog_replica::{Denial, Millis, Replica, abstention};
+use ringlog_runtime::sleep;
+use ringlog_runtime::sync::Notify;
+use ringlog_storage::Log;
+
+use super::ticket::{Acks, Claim};
+use super::watch::Watchers;
+use super::{Partition, PartitionError, PartitionKey, Shard, extent};
+
+/// How late a timeout or a proposal may be.
+const VISIT_INTERVAL: Duration = Duration::from_millis(50);
+
+/// For waits that are too rare to be worth waking.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A partition at rest keeps room for this many waiting batches.
+const KEPT_QUEUE_LENGTH: usize = 128;
+
+struct Waiting {
+    end_offset: i64,
+    deadline: Millis,
+    claim: Claim,
+}
+
+/// A partition's batches that are stored here, and wait for the high watermark.
+#[derive(Default)]
+pub(super) struct Unreplicated {
+    queue: VecDeque<Waiting>,
+    /// Whether the partition is among the [`Unsettled`].
+    is_visited: bool,
+}
+
+impl Unreplicated {
+    /// Keeps those claims of a write that have to wait, and lets the others go.
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        claims: impl Iterator<Item = Claim>,
+        end_offset: i64,
+        replica: &Replica,
+        now: Millis,
+    ) {
+        if replica.verdict(end_offset) == Some(Ok(())) {
+            return claims.for_each(drop);
+        }
+        for claim in claims.filter(Claim::is_stored) {
+            if let Acks::All { timeout_ms } = claim.acks() {
+                self.queue.push_back(Waiting { end_offset, deadline: now + timeout_ms, claim });
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn release(&mut self, replica: &Replica) {
+        while let Some(first) = self.queue.front()
+            && let Some(verdict) = replica.verdict(first.end_offset)
+        {
+            match verdict {
+                Ok(()) => {}
+                Err(denial @ Denial::TooFewInSync { .. }) => {
+                    first.claim.settle(Err(PartitionError::AfterAppend(denial)));
+                }
+                Err(denial) => first.claim.settle(Err(denial.into())),
+            }
+            self.queue.pop_front();
+        }
+    }
+
+    fn expire(&mut self, now: Millis) {
+        self.queue.retain(|Waiting { deadline, claim, .. }| {
+            if *deadline <= now {
+                claim.settle(Err(PartitionError::TimedOut));
+            }
+            *deadline > now
+        });
+    }
+}
+
+/// A shard's partitions in which the passing of time may change something.
+#[derive(Default)]
+pub(super) struct Unsettled {
+    partitions: RefCell<Vec<Rc<Partition>>>,
+    added: Notify,
+    /// They leave together, after the next round of visits.
+    proposals: RefCell<Vec<IsrProposal>>,
+}
+
+impl Shard {
+    /// Must come after every step of `replica`.
+    #[inline]
+    pub(super) fn follow_up(&self, partition: &Rc<Partition>, replica: &Replica, log: &mut Log) {
+        self.publish_watermark(partition, replica, log);
+        let unreplicated = &mut *partition.unreplicated.borrow_mut();
+        if !unreplicated.is_visited && !is_at_rest(unreplicated, replica, log) {
+            unreplicated.is_visited = true;
+            self.unsettled.partitions.borrow_mut().push(partition.clone());
+            self.unsettled.added.notify();
+        }
+    }
+
+    #[inline]
+    fn publish_watermark(&self, partition: &Partition, replica: &Replica, log: &mut Log) {
+        let offsets = log.high_watermark()..replica.high_watermark();
+        let stable_before = log.last_stable_offset(offsets.start);
+        log.set_high_watermark(offsets.end);
+        if !offsets.is_empty() {
+            let stable = stable_before..log.last_stable_offset(offsets.end);
+            self.show(&mut partition.watchers.borrow_mut(), log, offsets);
+            self.show(&mut partition.stable_watchers.borrow_mut(), log, stable);
+            partition.followers.borrow_mut().note(partition.key);
+        }
+        partition.unreplicated.borrow_mut().release(replica);
+    }
+
+    /// Tells waiting fetches that they may now read `offsets`.
+    #[inline]
+    fn show(&self, watchers: &mut Watchers, log: &Log, offsets: Range<i64>) {
+        if watchers.is_empty() || offsets.is_empty() {
+            return;
+        }
+        let unread = |offset| log.bytes_from(&mut self.workspace(), offset);
+        match (unread(offsets.start), unread(offsets.end)) {
+            (Ok(before), Ok(after)) => watchers.grown_by(before.saturating_sub(after)),
+            _ => watchers.wake_all(),
+        }
+    }
+
+    /// Asks the replica whether it has something to tell the controller.
+    pub(super) fn collect_proposal(&self, replica: &mut Replica, log: &Log, now: Millis) {
+        let proposal = replica.propose(&self.image(), extent(log), now);
+        self.unsettled.proposals.borrow_mut().extend(proposal);
+    }
+
+    /// Asks that the leader stop waiting for a follower whose log cannot be written.
+    pub fn withdraw(&self, key: PartitionKey) {
+        let (image, node_id) = (self.image(), self.config().node_id);
+        let followed = image.partition(key).filter(|it| ![NO_LEADER, node_id].contains(&it.leader));
+        let proposal = followed.and_then(|state| abstention(key, node_id, state));
+        self.unsettled.proposals.borrow_mut().extend(proposal);
+        self.unsettled.added.notify();
+    }
+
+    pub(super) async fn visit_unsettled(self: Rc<Self>) {
+        let Unsettled { partitions, added, proposals } = &self.unsettled;
+        loop {
+            added.until(|| !partitions.borrow().is_empty() || !proposals.borrow().is_empty()).await;
+            sleep(VISIT_INTERVAL).await;
+            let now = self.steady_ms();
+            partitions.borrow_mut().retain(|partition| self.visit(partition, now));
+            if !proposals.borrow().is_empty() && !self.is_stopping() {
+                self.controller().alter_partitions(proposals.take());
+            }
+        }
+    }
+
+    /// Says whether the partition needs another visit.
+    fn visit(&self, partition: &Partition, now: Millis) -> bool {
+        let needs_more = partition.log().is_ok_and(|mut log| {
+            let replica = &mut *partition.replica.borrow_mut();
+            self.collect_proposal(replica, &log, now);
+            self.publish_watermark(partition, replica, &mut log);
+            let unreplicated = &mut *partition.unreplicated.borrow_mut();
+            unreplicated.expire(now);
+            !is_at_rest(unreplicated, replica, &log)
+        });
+        if !needs_more {
+            let unreplicated = &mut *partition.unreplicated.borrow_mut();
+            unreplicated.is_visited = false;
+            unreplicated.queue.shrink_to(KEPT_QUEUE_LENGTH);
+        }
+        needs_more
+    }
+
+    /// Waits until all that a leader's log holds now is on the in-sync replicas. It is for rare
+    /// occasions, and for as long as that takes.
+    pub async fn await_replication(&self, partition: &Partition) -> Result<(), PartitionError> {
+        let end_offset = partition.log()?.end_offset();
+        loop {
+            let verdict = partition.replica().verdict(end_offset);
+            match verdict {
+                None | Some(Err(Denial::TooFewInSync { .. })) => sleep(POLL_INTERVAL).await,
+                Some(verdict) => return Ok(verdict?),
+            }
+        }
+    }
+
+    /// Waits until no in-sync replica of a partition that this shard leads starts before `offset`.
+    pub async fn await_low_watermark(
+        &self,
+        key: PartitionKey,
+        offset: i64,
+        deadline: Instant,
+    ) -> Result<(), PartitionError> {
+        while self.partition(key)?.replica().low_watermark(offset)? < offset {
+            if Instant::now() >= deadline {
+                return Err(PartitionError::TimedOut);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn is_at_rest(unreplicated: &Unreplicated, replica: &Replica, log: &Log) -> bool {
+    unreplicated.queue.is_empty() && replica.is_settled(log.end_offset())
+}

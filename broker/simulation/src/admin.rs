@@ -1,0 +1,105 @@
+//! What the simulated operator asks of the controller. Refusals are part of the game, and ignored.
+
+use ringlog_controller::{Command, Controller, Election, Layout, NewTopic, Rule};
+use ringlog_metadata::{IsrMember, IsrProposal, PartitionKey};
+use ringlog_protocol::{message, wire_structs};
+use uuid::Uuid;
+
+use super::scale::Phantoms;
+
+pub const TOPIC: &str = "records";
+
+pub const RULES: &[Rule] = &[
+    Rule::of::<CreateTopic>(),
+    Rule::of::<Reassign>(),
+    Rule::of::<Depose>(),
+    Rule::of::<Phantoms>(),
+];
+
+wire_structs! {
+    pub struct CreateTopic {
+        /// A topic of the same name to delete first.
+        replaces: Uuid,
+        partitions: Vec<Replicas>,
+    }
+
+    pub struct Replicas {
+        nodes: Vec<i32>,
+    }
+
+    /// Moves a partition, and has its first replica lead if that can.
+    pub struct Reassign {
+        topic_id: Uuid,
+        index: i32,
+        /// Empty cancels the move in progress.
+        target: Vec<i32>,
+    }
+
+    /// Has a leader's successor take over at once, as the controller does when a stopping leader runs out of time.
+    pub struct Depose {
+        topic_id: Uuid,
+        index: i32,
+    }
+
+    pub struct Done {}
+}
+
+message!(CreateTopic, versions 0..=0, flexible 0..);
+message!(Reassign, versions 0..=0, flexible 0..);
+message!(Depose, versions 0..=0, flexible 0..);
+message!(Done, versions 0..=0, flexible 0..);
+
+impl Command for CreateTopic {
+    const KIND: i16 = 0;
+    type Outcome = Done;
+
+    fn decide(self, controller: &mut Controller, _: i16) -> Done {
+        if let Ok(old) = controller.topic_with_id(self.replaces) {
+            controller.delete_topic(&old).expect("it is there");
+        }
+        let layout = Layout::Assigned(self.partitions.into_iter().map(|it| it.nodes).collect());
+        let _ = controller.create_topic(NewTopic { name: TOPIC.into(), layout, settings: vec![] });
+        Done {}
+    }
+}
+
+impl Command for Reassign {
+    const KIND: i16 = 1;
+    type Outcome = Done;
+
+    fn decide(self, controller: &mut Controller, _: i16) -> Done {
+        let key = PartitionKey { topic_id: self.topic_id, index: self.index };
+        let _ = match self.target[..] {
+            [] => controller.cancel_reassignment(key),
+            _ => controller.reassign(key, &self.target),
+        };
+        let _ = controller.elect_leader(key, Election::Preferred);
+        Done {}
+    }
+}
+
+impl Command for Depose {
+    const KIND: i16 = 3;
+    type Outcome = Done;
+
+    fn decide(self, controller: &mut Controller, _: i16) -> Done {
+        let (Self { topic_id, index }, image) = (self, controller.image());
+        let state = image.partition(PartitionKey { topic_id, index }).expect("the script made it");
+        let (leader, leader_epoch, partition_epoch) =
+            (state.leader, state.leader_epoch, state.partition_epoch);
+        let isr =
+            state.isr.iter().map(|&node_id| IsrMember { node_id, ..Default::default() }).collect();
+        let proposal = IsrProposal {
+            topic_id,
+            index,
+            leader_epoch,
+            partition_epoch,
+            isr,
+            yields: true,
+            ..Default::default()
+        };
+        let broker_epoch = image.broker(leader).expect("it leads").epoch;
+        controller.alter_partitions(leader, broker_epoch, vec![proposal]);
+        Done {}
+    }
+}

@@ -1,0 +1,81 @@
+//! Damage to the logs in a seeded run: flipped bytes, lost and shortened segments, and directories that are put back from
+//! older copies.
+
+use std::collections::BTreeMap;
+
+use ringlog_metadata::PartitionKey;
+
+use super::log::Log;
+use super::world::World;
+
+/// Copies of logs, by node, that a fault may put back.
+pub type Backups = BTreeMap<(i32, PartitionKey), Log>;
+
+impl World {
+    /// Whether another node than `victim` has a whole, synced copy of all that is committed, and is in sync.
+    pub fn has_sound_copy_beside(&self, victim: i32, key: PartitionKey) -> bool {
+        let (Some(state), Some(victims)) = (self.state(key), self.hosts[&victim].log(key)) else {
+            return false;
+        };
+        let is_whole = |log: &Log| {
+            log.is_sound()
+                && log.start_offset() <= victims.start_offset()
+                && self.around.ledger.is_complete(key, log)
+        };
+        state.isr.iter().any(|id| *id != victim && self.hosts[id].log(key).is_some_and(is_whole))
+    }
+
+    pub fn are_logs_sound(&self) -> bool {
+        let keys = self.keys();
+        self.hosts
+            .values()
+            .all(|host| keys.iter().filter_map(|&key| host.log(key)).all(Log::is_sound))
+    }
+
+    /// Does one kind of harm to a replica's committed records, whether its node is running or not.
+    pub fn damage(&mut self, id: i32, key: PartitionKey, backups: &Backups) {
+        let committed = self.around.ledger.committed_offset(key);
+        let host = self.hosts.get_mut(&id).expect("there is such a node");
+        let Some(log) = host.log(key) else { return };
+        let (start, end) = (log.start_offset(), log.end_offset());
+        let (around, last) = (&mut self.around, committed.min(log.synced_offset()));
+        if start >= last {
+            return;
+        }
+        let first = around.random.i64(start..last);
+        let (offsets, is_noticed) = match around.random.u8(..8) {
+            0..4 => (first..first + 1, false),
+            4 => (first..around.random.i64(first..last) + 1, true),
+            5 => (first..end, true),
+            6 => (start..end, true),
+            _ => {
+                return backups
+                    .get(&(id, key))
+                    .into_iter()
+                    .for_each(|it| host.restore_log(key, it, around));
+            }
+        };
+        self.decay(id, key, offsets, is_noticed);
+    }
+
+    /// Unless `is_noticed` at once, as a missing file is, the damage waits for a read or the scrubber.
+    pub fn decay(
+        &mut self,
+        id: i32,
+        key: PartitionKey,
+        offsets: std::ops::Range<i64>,
+        is_noticed: bool,
+    ) {
+        self.around.note(format_args!("FAULT: damage {offsets:?} of {key:?} on node {id}"));
+        let host = self.hosts.get_mut(&id).expect("there is such a node");
+        host.log_mut(key).into_iter().for_each(|log| log.decay(offsets.clone()));
+        if is_noticed {
+            host.scrub(key, &mut self.around);
+        }
+    }
+
+    pub fn scrub(&mut self, id: i32, key: PartitionKey) {
+        let host = self.hosts.get_mut(&id).expect("there is such a node");
+        host.scrub(key, &mut self.around);
+    }
+}

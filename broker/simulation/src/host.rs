@@ -1,0 +1,325 @@
+//! One machine: a disk that outlasts its process, and in the process the real quorum [`Node`] and a
+//! [`Shard`].
+
+mod disk;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use ringlog_config::BrokerConfig;
+use ringlog_controller::Order;
+use ringlog_datadir::DiskState;
+use ringlog_metadata::{Image, PartitionKey};
+use ringlog_quorum::{Fatal, Node, Output, Setup, Stored, Write};
+use ringlog_replica::Millis;
+use uuid::Uuid;
+
+use self::disk::Disk;
+use super::admin::RULES;
+use super::ledger::Violation;
+use super::log::Log;
+use super::shard::Shard;
+use super::surroundings::{Delivery, Event, Plane, Surroundings};
+
+pub use self::disk::Medium;
+
+const TICK_MS: Millis = 50;
+
+pub struct Host {
+    pub config: Arc<BrokerConfig>,
+    stored: Stored,
+    /// While a shard is open, it has them.
+    logs: BTreeMap<PartitionKey, Log>,
+    disk: Disk,
+    /// Where the logs ended at a clean stop.
+    log_ends: BTreeMap<PartitionKey, i64>,
+    runs: u32,
+    process: Option<Process>,
+}
+
+struct Process {
+    node: Node,
+    unpersisted: VecDeque<DiskWork>,
+    /// The newest, once the node serves.
+    image: Option<Arc<Image>>,
+    unadopted: VecDeque<Arc<Image>>,
+    shard: Option<Shard>,
+    /// While it is paused: what it will find when it wakes.
+    backlog: Option<Vec<Delivery>>,
+    is_stopping: bool,
+}
+
+enum DiskWork {
+    Append(Write),
+    Replace(Stored),
+}
+
+impl Host {
+    pub fn new(config: Arc<BrokerConfig>, around: &mut Surroundings) -> Self {
+        let stored = Stored::new(config.node_id, Uuid::from_u128(around.random.u128(1..)));
+        Self {
+            config,
+            stored,
+            logs: BTreeMap::new(),
+            disk: Disk::default(),
+            log_ends: BTreeMap::new(),
+            runs: 0,
+            process: None,
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// The newest metadata, if the node serves and means to go on.
+    pub fn image(&self) -> Option<&Image> {
+        self.process.as_ref().filter(|process| !process.is_stopping)?.image.as_deref()
+    }
+
+    pub fn quorum(&self) -> Option<&Node> {
+        Some(&self.process.as_ref()?.node)
+    }
+
+    pub fn shard(&self) -> Option<&Shard> {
+        self.process.as_ref()?.shard.as_ref()
+    }
+
+    /// The shard, unless it is paused or cannot write.
+    pub fn working_shard(&mut self) -> Option<&mut Shard> {
+        let can_write = self.disk.state == DiskState::Sound;
+        self.working()?.shard.as_mut().filter(|_| can_write)
+    }
+
+    fn working(&mut self) -> Option<&mut Process> {
+        self.process.as_mut().filter(|process| process.backlog.is_none())
+    }
+
+    pub fn start(&mut self, around: &mut Surroundings) {
+        let (config, seed) = (Arc::clone(&self.config), around.random.u64(..));
+        let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed };
+        self.runs += 1;
+        self.process = Some(Process {
+            node: Node::new(setup, self.stored.clone(), around.now as u64)
+                .expect("its disk is sound"),
+            unpersisted: VecDeque::new(),
+            image: None,
+            unadopted: VecDeque::new(),
+            shard: None,
+            backlog: None,
+            is_stopping: false,
+        });
+        let phase_ms = around.random.i64(1..=TICK_MS);
+        around.schedule(phase_ms, self.to_itself(Event::Tick));
+        self.drain(around);
+    }
+
+    /// Of the quorum's unconfirmed writes, the first few may have reached the disk.
+    pub fn kill(&mut self, around: &mut Surroundings) {
+        let written = self.process.as_ref().map_or(0, |process| process.unpersisted.len());
+        self.end(around.random.usize(0..=written), false);
+    }
+
+    fn end(&mut self, persisted: usize, is_clean: bool) {
+        let Some(process) = self.process.take() else { return };
+        for work in process.unpersisted.into_iter().take(persisted) {
+            work.apply_to(&mut self.stored);
+        }
+        for (key, log) in process.shard.into_iter().flat_map(|shard| shard.close(is_clean)) {
+            self.log_ends.extend(is_clean.then_some((key, log.end_offset())));
+            self.logs.insert(key, log);
+        }
+    }
+
+    pub fn log(&self, key: PartitionKey) -> Option<&Log> {
+        self.shard().map_or(self.logs.get(&key), |shard| Some(&shard.partitions.get(&key)?.log))
+    }
+
+    pub fn log_mut(&mut self, key: PartitionKey) -> Option<&mut Log> {
+        match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
+            Some(shard) => Some(&mut shard.partitions.get_mut(&key)?.log),
+            None => self.logs.get_mut(&key),
+        }
+    }
+
+    /// Finds what has decayed in a log: now, or if that is closed, when it is opened.
+    pub fn scrub(&mut self, key: PartitionKey, around: &mut Surroundings) {
+        if self.log(key).is_some_and(Log::has_decay) {
+            match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
+                Some(shard) => shard.reopen(key, around),
+                None => self.logs.entry(key).or_default().scan(0),
+            }
+        }
+    }
+
+    /// Empties a closed log, together with all that could tell of that.
+    pub fn lose_without_trace(&mut self, key: PartitionKey) {
+        self.logs.remove(&key);
+        self.log_ends.remove(&key);
+    }
+
+    /// Puts an older copy of one log in its place, if that is closed.
+    pub fn restore_log(&mut self, key: PartitionKey, backup: &Log, around: &mut Surroundings) {
+        if let (false, Some(log)) = (self.is_up(), self.logs.get_mut(&key)) {
+            around.note(format_args!("FAULT: restore {key:?} on node {}", self.config.node_id));
+            log.clone_from(backup);
+        }
+    }
+
+    pub fn lose_unsynced(&mut self) {
+        self.logs.values_mut().for_each(Log::lose_unsynced);
+    }
+
+    pub fn replace_disk(&mut self, around: &mut Surroundings) {
+        *self = Self { runs: self.runs, ..Self::new(Arc::clone(&self.config), around) };
+    }
+
+    pub fn begin_shutdown(&mut self, around: &mut Surroundings) {
+        if let Some(process) = self.working() {
+            process.is_stopping = true;
+            process.node.begin_shutdown();
+            self.drain(around);
+        }
+    }
+
+    pub fn pause(&mut self) {
+        if let Some(process) = self.working() {
+            process.backlog = Some(Vec::new());
+        }
+    }
+
+    pub fn resume(&mut self, around: &mut Surroundings) {
+        let backlog = self.process.as_mut().and_then(|process| process.backlog.take());
+        backlog.into_iter().flatten().for_each(|delivery| around.schedule(1, delivery));
+    }
+
+    pub fn submit(&mut self, order: Order, around: &mut Surroundings) {
+        if let Some(process) = self.working() {
+            process.node.submit(order);
+            self.drain(around);
+        }
+    }
+
+    pub fn compact_metadata(&mut self, around: &mut Surroundings) {
+        if let Some(process) = self.working()
+            && let Some(stored) = process.node.compact()
+        {
+            process.unpersisted.push_back(DiskWork::Replace(stored));
+            around.soon(self.to_itself(Event::Persisted));
+        }
+    }
+
+    pub fn handle(&mut self, delivery: Delivery, around: &mut Surroundings) {
+        let (is_meant, next_tick) =
+            (delivery.run.is_none_or(|run| run == self.runs), self.to_itself(Event::Tick));
+        let Some(process) = self.process.as_mut().filter(|_| is_meant) else { return };
+        if let Some(backlog) = &mut process.backlog {
+            return backlog.push(delivery);
+        }
+        let Some(delivery) = self.disk.pass(delivery) else { return };
+        if !matches!(delivery.event, Event::Tick) {
+            around.note(format_args!("node {} gets {:?}", delivery.node, delivery.event));
+        }
+        let Process { node, shard, .. } = process;
+        match (delivery.event, shard.as_mut()) {
+            (Event::Tick, shard) => {
+                node.tick(around.now as u64);
+                node.set_disk(self.disk.noticed(around.now));
+                let shard = shard.filter(|_| self.disk.state != DiskState::Hung);
+                shard.into_iter().for_each(|shard| shard.tick(around));
+                around.schedule(TICK_MS, next_tick);
+            }
+            (Event::Persisted, _) => {
+                let work = process.unpersisted.pop_front().expect("each write has one event");
+                if matches!(work, DiskWork::Append(_)) {
+                    node.persisted();
+                }
+                work.apply_to(&mut self.stored);
+            }
+            (Event::LinkClosed(other), _) => node.link_closed(other),
+            (Event::Control(envelope), _) => node.receive(*envelope),
+            (Event::Adopt, Some(shard)) => {
+                shard.adopt(process.unadopted.pop_front().expect("each has one event"), around);
+                return;
+            }
+            (Event::Answer(answer), Some(shard)) => return shard.take_answer(answer, around),
+            (Event::Fetch(fetch), Some(shard)) => shard.serve(fetch, around),
+            (Event::Plea(plea), Some(shard)) => shard.answer_plea(plea, around),
+            (Event::Gift(gift), Some(shard)) => shard.take_gift(gift, around),
+            (
+                Event::Adopt | Event::Fetch(_) | Event::Answer(_) | Event::Plea(_) | Event::Gift(_),
+                None,
+            ) => {}
+        }
+        if let Some(shard) = shard.as_mut().filter(|shard| !shard.proposals.is_empty()) {
+            around.note(format_args!("node {} proposes {:?}", delivery.node, shard.proposals));
+            node.alter_partitions(std::mem::take(&mut shard.proposals));
+        }
+        self.drain(around);
+    }
+
+    fn drain(&mut self, around: &mut Surroundings) {
+        let id = self.config.node_id;
+        while let Some(process) = &mut self.process
+            && let Some(output) = process.node.poll()
+        {
+            match output {
+                Output::Send(envelope) => {
+                    if let Some(term) = process.node.term_in_office() {
+                        around.ledger.controls(term, (id, self.runs));
+                    }
+                    let (node, event) = (envelope.to.node_id(), Event::Control(Box::new(envelope)));
+                    around.send(Plane::Control, id, Delivery { node, run: None, event });
+                }
+                Output::Write(write) => {
+                    process.unpersisted.push_back(DiskWork::Append(write));
+                    around.soon(self.to_itself(Event::Persisted));
+                }
+                Output::Current { .. } => process.node.open(true),
+                Output::Serving(image) => {
+                    around.note(format_args!("node {id} serves from version {}", image.version()));
+                    process.image = Some(Arc::clone(&image));
+                    let mut logs = std::mem::take(&mut self.logs);
+                    for (key, end_offset) in std::mem::take(&mut self.log_ends) {
+                        logs.entry(key).or_default().expect(end_offset);
+                    }
+                    process.shard = Some(Shard::open((id, self.runs), logs, image, around));
+                }
+                Output::Image(image, changes) => {
+                    for key in changes.partitions {
+                        let state = image.partition(key).expect("it has changed");
+                        around.note(format_args!("node {id} learns of {key:?}: {state:?}"));
+                        around.ledger.shows(key, state);
+                    }
+                    process.image = Some(Arc::clone(&image));
+                    process.unadopted.push_back(image);
+                    around.soon(self.to_itself(Event::Adopt));
+                }
+                // Whoever gives an order watches the metadata for its effect.
+                Output::Reply(..) => {}
+                Output::Stopped(mark) => {
+                    around.note(format_args!("node {id} has stopped"));
+                    self.end(usize::MAX, true);
+                    self.stored.apply(mark);
+                }
+                Output::Fatal(Fatal::Stale) => self.end(usize::MAX, false),
+                Output::Fatal(fatal) => {
+                    around.ledger.report(Violation::Fatal { node: id, reason: fatal.to_string() });
+                }
+            }
+        }
+    }
+
+    fn to_itself(&self, event: Event) -> Delivery {
+        Delivery { node: self.config.node_id, run: Some(self.runs), event }
+    }
+}
+
+impl DiskWork {
+    fn apply_to(self, stored: &mut Stored) {
+        match self {
+            Self::Append(write) => stored.apply(write),
+            Self::Replace(compacted) => *stored = compacted,
+        }
+    }
+}

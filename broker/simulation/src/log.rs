@@ -1,0 +1,208 @@
+//! A partition's log in memory, with the real list of epochs, a tail that a power cut can take, and records that can
+//! decay or go missing.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use ringlog_replica::{Extent, Repair};
+use ringlog_storage::Epochs;
+
+/// A record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// No two writes have the same.
+    pub id: u32,
+    pub leader_epoch: i32,
+}
+
+/// The id at an offset that has been given up.
+pub const NO_RECORD: u32 = 0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Slot {
+    Sound(Entry),
+    /// Nobody knows yet that it cannot be read.
+    Decayed(Entry),
+    Hole,
+}
+
+/// A read has come across a decayed record.
+pub struct Unreadable;
+
+#[derive(Clone, Default)]
+pub struct Log {
+    start_offset: i64,
+    slots: VecDeque<Slot>,
+    epochs: Epochs,
+    synced_offset: i64,
+    /// The high watermark that a restart begins with.
+    stored_watermark: i64,
+    /// Where it is known to have ended once.
+    former_end_offset: i64,
+    holes: Vec<Range<i64>>,
+}
+
+impl Log {
+    pub fn start_offset(&self) -> i64 {
+        self.start_offset
+    }
+
+    pub fn end_offset(&self) -> i64 {
+        self.start_offset + self.slots.len() as i64
+    }
+
+    pub fn synced_offset(&self) -> i64 {
+        self.synced_offset
+    }
+
+    pub fn extent(&self) -> Extent<'_> {
+        let Self { start_offset, synced_offset, ref epochs, ref holes, .. } = *self;
+        Extent { start_offset, end_offset: self.end_offset(), synced_offset, epochs, holes }
+    }
+
+    pub fn stored_watermark(&self) -> i64 {
+        self.stored_watermark.clamp(self.start_offset, self.end_offset())
+    }
+
+    /// The record that the log believes itself to have.
+    pub fn get(&self, offset: i64) -> Option<Entry> {
+        match self.slot(offset)? {
+            Slot::Sound(entry) | Slot::Decayed(entry) => Some(entry),
+            Slot::Hole => None,
+        }
+    }
+
+    pub fn read(&self, offsets: Range<i64>) -> Result<Vec<Entry>, Unreadable> {
+        let read = |slot| if let Slot::Sound(entry) = slot { Ok(entry) } else { Err(Unreadable) };
+        offsets.map_while(|offset| self.slot(offset)).map(read).collect()
+    }
+
+    fn slot(&self, offset: i64) -> Option<Slot> {
+        self.slots.get(usize::try_from(offset - self.start_offset).ok()?).copied()
+    }
+
+    pub fn has_decay(&self) -> bool {
+        self.slots.iter().any(|slot| matches!(slot, Slot::Decayed(_)))
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.holes.is_empty() && !self.has_decay()
+    }
+
+    pub fn begin_epoch(&mut self, leader_epoch: i32) {
+        self.epochs.begin(leader_epoch, self.end_offset());
+    }
+
+    pub fn append(&mut self, entry: Entry) {
+        self.begin_epoch(entry.leader_epoch);
+        self.slots.push_back(Slot::Sound(entry));
+        self.update_holes();
+    }
+
+    pub fn repair(&mut self, repair: Repair) {
+        match repair {
+            Repair::Truncate(offset) => self.truncate(offset),
+            Repair::Restart(offset) => {
+                let former_end_offset = self.former_end_offset;
+                *self = Self { start_offset: offset, former_end_offset, ..Self::default() };
+                self.list_holes();
+            }
+        }
+        self.synced_offset = self.end_offset();
+    }
+
+    /// What retention does.
+    pub fn forget_before(&mut self, offset: i64) {
+        self.slots.drain(..(offset - self.start_offset) as usize);
+        self.start_offset = offset;
+        self.synced_offset = self.synced_offset.max(offset);
+        self.epochs.forget_before(offset);
+        self.update_holes();
+    }
+
+    pub fn sync(&mut self, high_watermark: i64) {
+        (self.synced_offset, self.stored_watermark) = (self.end_offset(), high_watermark);
+    }
+
+    pub fn lose_unsynced(&mut self) {
+        self.truncate(self.synced_offset);
+    }
+
+    /// Flips a byte in each of these records, or removes the segments that have them.
+    pub fn decay(&mut self, offsets: Range<i64>) {
+        for (offset, slot) in (self.start_offset..).zip(&mut self.slots) {
+            if let (true, Slot::Sound(entry)) = (offsets.contains(&offset), *slot) {
+                *slot = Slot::Decayed(entry);
+            }
+        }
+    }
+
+    /// What opening the log and reading it in full finds, if it is known to have reached `end_offset`.
+    pub fn scan(&mut self, end_offset: i64) {
+        self.slots
+            .iter_mut()
+            .filter(|it| matches!(it, Slot::Decayed(_)))
+            .for_each(|it| *it = Slot::Hole);
+        self.expect(end_offset.max(self.synced_offset));
+    }
+
+    /// The log is known to have reached `end_offset`.
+    pub fn expect(&mut self, end_offset: i64) {
+        self.former_end_offset = self.former_end_offset.max(end_offset);
+        self.truncate(self.end_offset());
+    }
+
+    pub fn patch(&mut self, first_offset: i64, entries: &[Entry]) {
+        for (offset, &entry) in (first_offset..).zip(entries) {
+            self.slots[(offset - self.start_offset) as usize] = Slot::Sound(entry);
+        }
+        self.list_holes();
+    }
+
+    pub fn forget_holes(&mut self) {
+        for (offset, slot) in
+            (self.start_offset..).zip(&mut self.slots).filter(|(_, it)| **it == Slot::Hole)
+        {
+            *slot = Slot::Sound(Entry { id: NO_RECORD, leader_epoch: self.epochs.at(offset) });
+        }
+        (self.former_end_offset, self.holes) = (0, Vec::new());
+    }
+
+    /// A log that has nothing after a hole ends before it.
+    fn truncate(&mut self, offset: i64) {
+        let last_hole_end = self.holes.last().map_or(0, |hole| hole.end);
+        self.former_end_offset = self.former_end_offset.max(last_hole_end);
+        self.slots.truncate((offset - self.start_offset) as usize);
+        while self.slots.back() == Some(&Slot::Hole) {
+            self.former_end_offset = self.former_end_offset.max(self.end_offset());
+            self.slots.pop_back();
+        }
+        let offset = self.end_offset();
+        self.epochs.truncate(offset);
+        self.synced_offset = self.synced_offset.min(offset);
+        self.stored_watermark = self.stored_watermark.min(offset);
+        self.list_holes();
+    }
+
+    fn update_holes(&mut self) {
+        if !self.holes.is_empty() {
+            self.list_holes();
+        }
+    }
+
+    fn list_holes(&mut self) {
+        self.holes.clear();
+        for (offset, _) in
+            (self.start_offset..).zip(&self.slots).filter(|(_, it)| **it == Slot::Hole)
+        {
+            match self.holes.last_mut().filter(|last| last.end == offset) {
+                Some(last) => last.end += 1,
+                None => self.holes.push(offset..offset + 1),
+            }
+        }
+        match self.end_offset()..self.former_end_offset {
+            tail if tail.is_empty() => self.former_end_offset = 0,
+            tail => self.holes.push(tail),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What a shard does around a replica whose log has holes: it opens the log again, asks the others, and answers them.
+
+use ringlog_metadata::PartitionKey;
+use ringlog_protocol::messages::losses::FetchMissingRequest;
+use ringlog_replica::{Millis, Offer};
+use ringlog_storage::NO_EPOCH;
+
+use super::log::{Entry, Unreadable};
+use super::shard::{Hosted, Shard};
+use super::surroundings::{Delivery, Event, Plane, Surroundings};
+
+const ROUND_INTERVAL_MS: Millis = 150;
+
+/// Few, so that a hole takes several answers.
+const RECORDS_PER_PATCH: i64 = 3;
+
+/// One replica's question about all its holes.
+#[derive(Clone, Debug)]
+pub struct Plea {
+    key: PartitionKey,
+    from: (i32, u32),
+    /// Which opening of the log asks.
+    opening: u32,
+    requests: Vec<FetchMissingRequest>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Gift {
+    to: Plea,
+    donor: i32,
+    /// In which the donor leads, if it does.
+    leader_epoch: i32,
+    offer: Offer,
+    entries: Vec<Entry>,
+}
+
+impl Shard {
+    /// Opens a log again and reads it in full, as when a read or the scrubber has found it damaged.
+    pub fn reopen(&mut self, key: PartitionKey, around: &mut Surroundings) {
+        let Some(hosted) = self.partitions.get_mut(&key) else { return };
+        hosted.log.scan(hosted.log.end_offset());
+        around.note(format_args!(
+            "node {} finds the holes {:?} in {key:?}",
+            self.node_id,
+            hosted.log.extent().holes
+        ));
+        hosted.replace_replica(around);
+        self.assign(key, around);
+    }
+
+    pub(super) fn plead(&mut self, key: PartitionKey, around: &mut Surroundings) {
+        let (Some(hosted), Some(state)) =
+            (self.partitions.get_mut(&key), self.image.partition(key))
+        else {
+            return;
+        };
+        hosted.next_fetch_at = around.now + ROUND_INTERVAL_MS;
+        if hosted.log.extent().inner_holes().is_empty() {
+            return self.reopen(key, around);
+        }
+        let Hosted { log, replica, opening, .. } = hosted;
+        let request =
+            |hole: &std::ops::Range<i64>| replica.request_for(hole.clone(), log.extent(), i64::MAX);
+        let requests = log.extent().inner_holes().iter().map(request).collect();
+        let plea = Plea { key, from: (self.node_id, self.run), opening: *opening, requests };
+        for node in replica.donors(state) {
+            around.send(
+                Plane::Data,
+                self.node_id,
+                Delivery { node, run: None, event: Event::Plea(plea.clone()) },
+            );
+        }
+    }
+
+    pub fn answer_plea(&mut self, plea: Plea, around: &mut Surroundings) {
+        let Some(Hosted { log, replica, .. }) = self.partitions.get(&plea.key) else { return };
+        let mut offers = plea.requests.iter().map(|request| replica.offer(request, log.extent()));
+        let offer = offers.find(|offer| *offer != Offer::Nothing).unwrap_or(Offer::Nothing);
+        let entries = match &offer {
+            Offer::Records(offsets) => {
+                log.read(offsets.start..offsets.end.min(offsets.start + RECORDS_PER_PATCH))
+            }
+            _ => Ok(Vec::new()),
+        };
+        let entries = match entries {
+            Ok(entries) => entries,
+            Err(Unreadable) => return self.reopen(plea.key, around),
+        };
+        let leader_epoch = if replica.is_leader() { replica.leader_epoch() } else { NO_EPOCH };
+        let (node, run) = plea.from;
+        let event =
+            Event::Gift(Gift { to: plea, donor: self.node_id, leader_epoch, offer, entries });
+        around.send(Plane::Data, self.node_id, Delivery { node, run: Some(run), event });
+    }
+
+    pub fn take_gift(&mut self, gift: Gift, around: &mut Surroundings) {
+        let Gift { to: Plea { key, opening, .. }, donor, leader_epoch, offer, entries } = gift;
+        let hosted = self.partitions.get_mut(&key);
+        let Some(hosted) = hosted.filter(|it| it.opening == opening && it.replica.is_mending())
+        else {
+            return;
+        };
+        let Hosted { log, replica, .. } = hosted;
+        match offer {
+            Offer::Deleted(offset) => log.forget_before(offset.max(log.start_offset())),
+            Offer::Records(offsets) if offsets.start < log.start_offset() => return,
+            Offer::Records(offsets) => log.patch(offsets.start, &entries),
+            Offer::Nothing => match replica.lacked_by(donor, leader_epoch, log.extent()) {
+                Some(repair) if replica.allows(repair, -1, log.extent()) => log.repair(repair),
+                _ => return,
+            },
+        }
+        hosted.replace_replica(around);
+        self.assign(key, around);
+    }
+}

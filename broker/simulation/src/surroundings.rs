@@ -1,0 +1,181 @@
+//! All that lies outside the nodes: time, chance, the network between them, and the ledger.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+use std::hash::{DefaultHasher, Hasher};
+
+use ringlog_quorum::Envelope;
+use ringlog_replica::Millis;
+
+use super::ledger::Ledger;
+use super::mending::{Gift, Plea};
+use super::shard::{Answer, Fetch};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Tick,
+    /// The oldest of the quorum's writes has reached the disk.
+    Persisted,
+    /// The shard gets round to the oldest image that it has been given.
+    Adopt,
+    LinkClosed(i32),
+    Control(Box<Envelope>),
+    Fetch(Fetch),
+    Answer(Answer),
+    Plea(Plea),
+    Gift(Gift),
+}
+
+/// An event, and whom it is for.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub node: i32,
+    /// The run of the node's process, unless any will do.
+    pub run: Option<u32>,
+    pub event: Event,
+}
+
+/// Nodes have separate connections for metadata and for records, which can fail separately.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Plane {
+    Control,
+    Data,
+}
+
+/// One direction of one connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Link {
+    pub plane: Plane,
+    pub from: i32,
+    pub to: i32,
+}
+
+/// How often things go wrong, each in a hundred times.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    pub lost: u8,
+    pub repeated: u8,
+    /// Messages, and also the work of disks and shards.
+    pub late: u8,
+}
+
+/// Longer than any timeout of the simulated nodes.
+const LATEST_MS: Millis = 1500;
+
+pub struct Surroundings {
+    pub now: Millis,
+    pub random: fastrand::Rng,
+    pub weather: Weather,
+    pub ledger: Ledger,
+    pub trace: Trace,
+    /// By time, and then in the order of scheduling.
+    agenda: BTreeMap<(Millis, u64), Delivery>,
+    scheduled: u64,
+    /// Links that carry nothing, each with what it has kept for later if it is only stalled.
+    broken: BTreeMap<Link, Option<Vec<Delivery>>>,
+}
+
+impl Surroundings {
+    pub fn new(seed: u64, trace: Trace) -> Self {
+        Self {
+            now: 0,
+            random: fastrand::Rng::with_seed(seed),
+            weather: Weather::default(),
+            ledger: Ledger::default(),
+            trace,
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+            broken: BTreeMap::new(),
+        }
+    }
+
+    pub fn happens(&mut self, percent: u8) -> bool {
+        self.random.u8(..100) < percent
+    }
+
+    pub fn schedule(&mut self, delay_ms: Millis, delivery: Delivery) {
+        self.scheduled += 1;
+        self.agenda.insert((self.now + delay_ms, self.scheduled), delivery);
+    }
+
+    /// Schedules something that takes a moment, and in bad weather sometimes much longer.
+    pub fn soon(&mut self, delivery: Delivery) {
+        let longest_ms = if self.happens(self.weather.late) { LATEST_MS } else { 3 };
+        let delay_ms = self.random.i64(1..=longest_ms);
+        self.schedule(delay_ms, delivery);
+    }
+
+    /// Moves the time on to the next event, or else to `deadline`.
+    pub fn next_before(&mut self, deadline: Millis) -> Option<Delivery> {
+        let due = self.agenda.first_entry().filter(|entry| entry.key().0 <= deadline);
+        self.now = due.as_ref().map_or(deadline, |entry| entry.key().0);
+        due.map(|entry| entry.remove())
+    }
+
+    pub fn send(&mut self, plane: Plane, from: i32, delivery: Delivery) {
+        if let Some(kept) = self.broken.get_mut(&Link { plane, from, to: delivery.node }) {
+            kept.iter_mut().for_each(|kept| kept.push(delivery.clone()));
+            return;
+        }
+        if self.happens(self.weather.repeated) {
+            self.soon(delivery.clone());
+        }
+        if !self.happens(self.weather.lost) {
+            self.soon(delivery);
+        }
+    }
+
+    /// Loses whatever is sent over `link` from now on.
+    pub fn cut(&mut self, link: Link) {
+        self.note(format_args!("cut {link:?}"));
+        self.broken.insert(link, None);
+    }
+
+    /// Keeps whatever is sent over `link` until it is mended.
+    pub fn stall(&mut self, link: Link) {
+        self.note(format_args!("stall {link:?}"));
+        self.broken.entry(link).or_insert(Some(Vec::new()));
+    }
+
+    pub fn mend(&mut self, link: Link) {
+        self.mend_after(link, 1);
+    }
+
+    /// New messages pass at once, and so overtake those that were kept.
+    pub fn mend_after(&mut self, link: Link, delay_ms: Millis) {
+        self.note(format_args!("mend {link:?}"));
+        for delivery in self.broken.remove(&link).flatten().unwrap_or_default() {
+            self.schedule(delay_ms, delivery);
+        }
+    }
+
+    pub fn mend_all(&mut self) {
+        while let Some((&link, _)) = self.broken.first_key_value() {
+            self.mend(link);
+        }
+    }
+
+    pub fn note(&mut self, what: fmt::Arguments<'_>) {
+        match &mut self.trace {
+            Trace::Off => {}
+            Trace::Printed => println!("{:6} {what}", self.now),
+            digested => write!(digested, "{} {what}", self.now).expect("a digest takes any text"),
+        }
+    }
+}
+
+/// What becomes of the account of a run, which costs more to write than the run itself.
+pub enum Trace {
+    Off,
+    Printed,
+    Digested(DefaultHasher),
+}
+
+impl Write for Trace {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if let Self::Digested(digest) = self {
+            digest.write(text.as_bytes());
+        }
+        Ok(())
+    }
+}

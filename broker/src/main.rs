@@ -1,5 +1,0 @@
-//! The `ringlog` program.
-
-fn main() -> std::process::ExitCode {
-    ringlog::cli::run()
-}

@@ -1,0 +1,58 @@
+//! Tells a producer's EndTxn from a delayed copy of its last one, when the producer keeps its epoch and both look alike.
+//!
+//! A client repeats a request only after it has given up the connection of the first, so a copy always comes on a
+//! connection that is older than the transaction and has had no part in it. A request on such a connection is answered
+//! with an error on which clients retry. If it comes again, somebody is still listening there.
+
+use std::net::SocketAddr;
+
+use ringlog_protocol::ErrorCode;
+
+use super::Coordinator;
+use crate::state::{Phase, Producer};
+
+/// A client's connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sender {
+    pub peer: SocketAddr,
+    /// By the wall clock.
+    pub opened_ms: i64,
+}
+
+/// The old connections that may end an id's transaction. It is not stored: a successor asks again.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Trusted {
+    #[default]
+    None,
+    Only(Sender),
+    /// It is the first transaction of its epoch, so no earlier request can be taken for its own.
+    All,
+}
+
+impl Coordinator {
+    /// Notes that `sender` has added partitions to the id's transaction.
+    pub fn trust(&mut self, id: &str, sender: Sender) {
+        if let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.trusted != Trusted::All) {
+            slot.trusted = Trusted::Only(sender);
+        }
+    }
+
+    /// For before an [`end`](Self::end) that keeps the epoch.
+    pub fn check_sender(
+        &mut self,
+        id: &str,
+        producer: Producer,
+        sender: Sender,
+    ) -> Result<(), ErrorCode> {
+        let Some(slot) = self.slots.get(id) else { return Ok(()) };
+        let transaction = &slot.transaction;
+        let would_end = transaction.phase == Phase::Ongoing && transaction.producer == producer;
+        let is_fresh = sender.opened_ms > transaction.started_ms
+            || [Trusted::All, Trusted::Only(sender)].contains(&slot.trusted);
+        if is_fresh || !would_end {
+            return Ok(());
+        }
+        self.trust(id, sender);
+        Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
+    }
+}

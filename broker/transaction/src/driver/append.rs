@@ -1,0 +1,76 @@
+//! A producer's transactional batches, through the [gate](super::gate) and into their logs.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use ringlog_common::clock::now_ms;
+use ringlog_protocol::batch::{Batch, BatchHeader, ProducerStamp};
+use ringlog_runtime::spawn;
+use ringlog_shard::{Acks, PartitionKey, Reply, Shard, Stored};
+
+use super::enlist::Claim;
+use super::gate::{Denial, admit};
+
+/// [`Shard::append`], for batches that all carry the claim's producer id and epoch.
+pub fn append(
+    shard: &Rc<Shard>,
+    claim: Claim,
+    mut batches: Vec<(PartitionKey, Bytes)>,
+    acks: Acks,
+    reply: Reply<Vec<Result<Stored, Denial>>>,
+) {
+    let keys = batches.iter().map(|(key, _)| *key).collect();
+    let has_own_epoch = claim.adds;
+    admit(shard, claim, keys, move |shard, mut verdicts| {
+        let mut each = verdicts.iter_mut();
+        batches.retain(|(key, bytes)| {
+            let verdict = each.next().expect("one verdict for each batch");
+            if has_own_epoch && matches!(verdict, Ok(()) | Err(Denial::Unconfirmed(_))) {
+                await_first_sequence(shard, *key, bytes);
+            }
+            if verdict.is_err() {
+                review(shard, *key, bytes, verdict);
+            }
+            verdict.is_ok()
+        });
+        let appended = shard.remote(|reply| shard.append(batches, acks, reply));
+        spawn(async move {
+            let mut results = appended.await.into_iter();
+            let mut next = |()| Ok(results.next().expect("one result for each batch")?);
+            reply.send(verdicts.into_iter().map(|verdict| verdict.and_then(&mut next)).collect());
+        });
+    });
+}
+
+/// A transaction with an epoch of its own numbers its batches from zero, so a later one cannot be
+/// its first, even in a log that has never heard of the producer.
+fn await_first_sequence(shard: &Shard, key: PartitionKey, bytes: &[u8]) {
+    if let Ok(header) = BatchHeader::parse(bytes)
+        && header.base_sequence() != 0
+        && let Ok(partition) = shard.led_partition(key)
+        && let Ok(mut log) = partition.log()
+        && !log.has_open_transaction(header.producer_id(), header.producer_epoch())
+    {
+        log.expect_batch(ProducerStamp { base_sequence: 0, ..stamp_of(header) }, now_ms());
+    }
+}
+
+fn stamp_of(header: &BatchHeader) -> ProducerStamp {
+    let (id, epoch) = (header.producer_id(), header.producer_epoch());
+    ProducerStamp { id, epoch, base_sequence: header.base_sequence() }
+}
+
+#[cold]
+fn review(shard: &Shard, key: PartitionKey, bytes: &[u8], verdict: &mut Result<(), Denial>) {
+    let Some(batch) = Batch::parse(bytes).ok().filter(|it| it.verify_checksum().is_ok()) else {
+        // What it claims means nothing. The log will refuse it as damaged.
+        return *verdict = Ok(());
+    };
+    // The client will send it again, and its next batch must not be taken for its first meanwhile.
+    if let Err(Denial::Unconfirmed(_)) = verdict
+        && let Ok(partition) = shard.led_partition(key)
+        && let Ok(mut log) = partition.log()
+    {
+        log.expect_batch(stamp_of(batch.header()), now_ms());
+    }
+}

@@ -1,0 +1,53 @@
+//! Putting a request to a coordinator of this node, and seeing to the two things that it may have
+//! to wait for: a new producer id, and the markers of the transaction before.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringlog_coordinator::Now;
+use ringlog_protocol::ErrorCode;
+use ringlog_runtime::timeout;
+use ringlog_shard::Shard;
+
+use super::Route;
+use crate::{Coordinator, Refusal};
+
+/// How long a request waits for markers before its client is told to try again. They usually take
+/// one round of replication, which is far less than a client's pause between attempts.
+const MARKER_PATIENCE: Duration = Duration::from_millis(100);
+
+/// `request` is given the transactional id, and a fresh producer id if it has asked for one.
+pub async fn consult<T: Send + 'static>(
+    shard: &Rc<Shard>,
+    route: Route,
+    id: &Arc<str>,
+    request: impl Fn(&mut Coordinator, Now, &str, Option<i64>) -> Result<T, Refusal>
+    + Clone
+    + Send
+    + 'static,
+) -> Result<T, ErrorCode> {
+    let (mut fresh_id, mut has_waited) = (None, false);
+    loop {
+        let (request, key) = (request.clone(), id.clone());
+        let attempt = route.run(shard, move |machine, now| request(machine, now, &key, fresh_id));
+        match attempt.await? {
+            Ok(answer) => return Ok(answer),
+            Err(Refusal::NeedsProducerId) => fresh_id = Some(fresh_producer_id(shard).await?),
+            Err(Refusal::Code(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
+                let key = id.clone();
+                let markers = route
+                    .park(shard, move |machine, _, ticket| machine.await_markers(&key, ticket));
+                // However the wait ends, the next attempt finds out where things stand.
+                let _ = timeout(MARKER_PATIENCE, markers).await;
+                has_waited = true;
+            }
+            Err(Refusal::Code(code)) => return Err(code),
+        }
+    }
+}
+
+pub async fn fresh_producer_id(shard: &Shard) -> Result<i64, ErrorCode> {
+    // Every producer retries on this code.
+    shard.next_producer_id().await.or(Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS))
+}

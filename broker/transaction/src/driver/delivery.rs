@@ -1,0 +1,93 @@
+//! One attempt to get a transaction's marker to the leader of each of its partitions.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use ringlog_coordinator::partition_of;
+use ringlog_metadata::{Image, TRANSACTIONS_TOPIC};
+use ringlog_protocol::messages::write_txn_markers::*;
+use ringlog_shard::Shard;
+
+use super::attempts;
+use super::courier::{self, Parcel};
+use super::markers::{Order, write_markers};
+use crate::{Dispatch, ENDS_EPOCH_VERSION, Partitions};
+
+/// Returns the partitions that may still lack the marker. Those of deleted topics need none, even
+/// if a mirror has taken the name.
+pub async fn deliver(shard: &Rc<Shard>, dispatch: &Dispatch) -> Partitions {
+    let image = shard.image();
+    let &Dispatch { marker, ends_epoch, .. } = dispatch;
+    let (mut here, mut elsewhere) = (Vec::new(), BTreeMap::<i32, Partitions>::new());
+    for (topic, index) in dispatch.partitions.iter() {
+        let writable = image.topic(topic).filter(|topic| !topic.is_read_only());
+        match writable.and_then(|topic| topic.partition(index)) {
+            Some(partition) if partition.leader == shard.config().node_id => {
+                here.push(Order { topic, index, marker, ends_epoch, sent: None });
+            }
+            Some(partition) => elsewhere.entry(partition.leader).or_default().insert(topic, index),
+            None => {}
+        }
+    }
+    let send = |(node_id, partitions)| {
+        (courier::send(shard, node_id, writable(shard, &image, dispatch, &partitions)), partitions)
+    };
+    let sent: Vec<_> = elsewhere.into_iter().map(send).collect();
+
+    let mut unmarked = Partitions::default();
+    for (order, code) in here.iter().zip(write_markers(shard, &here).await) {
+        if !Dispatch::is_settled_by(code) {
+            unmarked.insert(order.topic, order.index);
+        }
+    }
+    for (receipt, partitions) in sent {
+        let topics = receipt.await.map(|receipt| receipt.topics).unwrap_or_default();
+        let settled = topics.iter().flat_map(|topic| {
+            let settled =
+                topic.partitions.iter().filter(|result| Dispatch::is_settled_by(result.error_code));
+            settled.map(|result| (topic.name.as_str(), result.partition_index))
+        });
+        let settled: Partitions = settled.collect();
+        unmarked
+            .extend(partitions.iter().filter(|&(topic, index)| !settled.contains(topic, index)));
+    }
+    unmarked
+}
+
+fn writable(
+    shard: &Shard,
+    image: &Image,
+    dispatch: &Dispatch,
+    partitions: &Partitions,
+) -> WritableTxnMarker {
+    let topic = |(name, partition_indexes)| WritableTxnMarkerTopic { name, partition_indexes };
+    let leader_epoch = |(topic, index)| Some(image.topic(topic)?.partition(index)?.leader_epoch);
+    let coordinators = image.topic(TRANSACTIONS_TOPIC).filter(|_| !dispatch.ends_epoch);
+    let attempt = coordinators.map(|coordinators| MarkerAttempt {
+        coordinator_partition: partition_of(&dispatch.id, coordinators.partitions.len()),
+        number: attempts::next_number(shard),
+        leader_epochs: partitions.iter().map(|it| leader_epoch(it).unwrap_or(-1)).collect(),
+    });
+    WritableTxnMarker {
+        producer_id: dispatch.marker.producer_id,
+        producer_epoch: dispatch.marker.producer_epoch,
+        transaction_result: dispatch.marker.committed,
+        topics: partitions.topics().map(topic).collect(),
+        coordinator_epoch: dispatch.marker.coordinator_epoch,
+        transaction_version: if dispatch.ends_epoch { ENDS_EPOCH_VERSION } else { 0 },
+        attempt,
+    }
+}
+
+impl Parcel for WritableTxnMarker {
+    type Request = WriteTxnMarkersRequest;
+    type Receipt = WritableTxnMarkerResult;
+
+    fn pack(markers: Vec<Self>) -> WriteTxnMarkersRequest {
+        WriteTxnMarkersRequest { markers }
+    }
+
+    fn unpack(response: WriteTxnMarkersResponse) -> Vec<WritableTxnMarkerResult> {
+        response.markers
+    }
+}
