@@ -2,7 +2,8 @@
 
 import random
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -10,10 +11,12 @@ from pathlib import Path
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin._group import ConsumerGroupDescription
 from confluent_kafka.cimpl import NewTopic
 
 from . import paths
 from .processes import PATIENCE_S, Background, Command, wait_until
+from .retries import retrying
 
 LISTENING = "Listening on PLAINTEXT://"
 SHORT_TIMERS = [
@@ -23,6 +26,8 @@ SHORT_TIMERS = [
 ]
 
 _topic_numbers = count()
+# No pair is given out twice, since it looks free until its server starts, and after each kill.
+_port_pairs = iter(random.sample(range(20_000, 32_000, 2), 6000))
 
 
 @dataclass
@@ -35,50 +40,55 @@ class Broker:
     def __post_init__(self) -> None:
         eager = {"reconnect.backoff.max.ms": 200, "log_level": 2}
         self.admin = AdminClient({"bootstrap.servers": self.address, **eager})
+        self._deleted_topics: set[str] = set()
 
     def create_topic(
         self, partitions: int = 1, settings: dict[str, str] | None = None, name: str = ""
     ) -> str:
         name = name or unused_topic_name()
         request = NewTopic(name, partitions, self.replicas, config=settings or {})
-        self.admin.create_topics([request])[name].result(PATIENCE_S)
+        retrying(
+            lambda: self.admin.create_topics([request])[name].result(PATIENCE_S),
+            f"{name} is created",
+            # Kafka 2.2.1 confirms a deletion before it has freed the name.
+            also=[KafkaError.TOPIC_ALREADY_EXISTS] if name in self._deleted_topics else [],
+        )
         wait_until(lambda: self.partition_count(name) == partitions, f"{name} is listed")
         return name
 
     def partition_count(self, topic: str) -> int:
+        """Zero if the broker that answers knows of no such topic."""
         # Asking for one topic by name could create it.
-        listed = self.admin.list_topics(timeout=PATIENCE_S).topics.get(topic)
-        return len(listed.partitions) if listed else 0
+        metadata = retrying(lambda: self.admin.list_topics(timeout=PATIENCE_S), "topics are listed")
+        return len(metadata.topics[topic].partitions) if topic in metadata.topics else 0
+
+    def partitions(self, topic: str) -> range:
+        """Waits for the topic, which a broker may not list when it or the topic is new."""
+        return range(wait_until(lambda: self.partition_count(topic), f"{topic} is listed"))
 
     def recreate_topic(self, topic: str) -> None:
-        def create() -> str | None:
-            # Kafka 2.2.1 confirms a deletion before it has freed the name.
-            try:
-                return self.create_topic(name=topic)
-            except KafkaException as exception:
-                if exception.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise
-                return None
-
         self.admin.delete_topics([topic])[topic].result(PATIENCE_S)
+        self._deleted_topics.add(topic)
         wait_until(lambda: self.partition_count(topic) == 0, f"{topic} is gone")
-        wait_until(create, f"{topic} is created again")
+        self.create_topic(name=topic)
 
-    def commit(self, group: str, topic: str, offset: int) -> None:
-        """In the first partition. A coordinator that is still loading refuses it."""
-
-        def is_stored() -> bool:
-            place = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset)])
-            result = self.admin.alter_consumer_group_offsets([place])[group].result(PATIENCE_S)
-            return not result.topic_partitions[0].error
-
-        wait_until(is_stored, f"{group} has an offset")
+    def commit(self, group: str, topic: str, *offsets: int) -> None:
+        """Stores a group's offsets for the first partitions of a topic."""
+        places = [TopicPartition(topic, index, offset) for index, offset in enumerate(offsets)]
+        request = [ConsumerGroupTopicPartitions(group, places)]
+        _group_offsets(lambda: self.admin.alter_consumer_group_offsets(request)[group])
 
     def committed(self, group: str) -> dict[tuple[str, int], int]:
         """A group's offsets, by topic and partition."""
         request = [ConsumerGroupTopicPartitions(group)]
-        reply = self.admin.list_consumer_group_offsets(request)[group].result(PATIENCE_S)
-        return {(each.topic, each.partition): each.offset for each in reply.topic_partitions}
+        return _group_offsets(lambda: self.admin.list_consumer_group_offsets(request)[group])
+
+    def describe_group(self, group: str) -> ConsumerGroupDescription:
+        described: ConsumerGroupDescription = retrying(
+            lambda: self.admin.describe_consumer_groups([group])[group].result(PATIENCE_S),
+            f"{group} is described",
+        )
+        return described
 
     def files(self, topic: str, suffix: str) -> list[Path]:
         """By partition and offset, whichever log directory holds them."""
@@ -124,7 +134,7 @@ def free_port_pair() -> int:
     """The first of two free ports, below those that the kernel gives to outgoing connections."""
 
     def attempt() -> int | None:
-        port = random.randrange(20_000, 32_000)
+        port = next(_port_pairs)
         try:
             with (
                 socket.create_server(("127.0.0.1", port)),
@@ -135,6 +145,19 @@ def free_port_pair() -> int:
             return None
 
     return wait_until(attempt, "two ports are free")
+
+
+def _group_offsets(
+    send: Callable[[], Future[ConsumerGroupTopicPartitions]],
+) -> dict[tuple[str, int], int]:
+    def ask() -> dict[tuple[str, int], int]:
+        places = send().result(PATIENCE_S).topic_partitions or []
+        for place in places:
+            if place.error:
+                raise KafkaException(place.error)
+        return {(place.topic, place.partition): place.offset for place in places}
+
+    return retrying(ask, "the group's coordinator answers")
 
 
 def _settings(directory: Path) -> list[str]:

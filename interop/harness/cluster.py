@@ -117,19 +117,27 @@ class Cluster:
 
     def await_view(self, wanted: str, holds: Callable[[View], bool], without: int = 0) -> View:
         """Waits until something holds in the eyes of every node, `without` apart."""
+        asked = [node for node in NODES if node != without]
 
         def probe() -> View | None:
-            for node in (node for node in NODES if node != without):
+            for node in asked:
                 view = self.look(node)
                 if view is None or not holds(view):
                     time.sleep(LOOK_INTERVAL_S)
                     return None
             return view
 
-        return wait_until(probe, wanted)
+        return wait_until(probe, wanted, found=lambda: [self.look(node) for node in asked])
 
     def await_whole(self) -> View:
         return self.await_view("every replica is in sync", View.is_whole)
+
+    def await_topic(self, topic: str) -> list[Placement]:
+        """Waits until every node knows of the topic, and the cluster is whole."""
+        wanted = f"{topic} is listed, and every replica is in sync"
+        return self.await_view(wanted, lambda it: topic in it.topics and it.is_whole()).topics[
+            topic
+        ]
 
     def await_replacement(self, node: int) -> None:
         def is_replaced(view: View) -> bool:

@@ -77,7 +77,7 @@ class Blow(NamedTuple):
 
 
 def strike_leader(cluster: Cluster, topic: str, fault: Fault) -> Blow:
-    leader = random.choice(cluster.await_whole().topics[topic]).leader
+    leader = random.choice(cluster.await_topic(topic)).leader
     start_s = time.time()
     print(f"{time.strftime('%X')} {fault.__name__} of node {leader}")
     fault(cluster, leader)

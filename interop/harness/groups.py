@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from .brokers import Broker
 from .clients import WITNESS, Client
-from .processes import PATIENCE_S, Background, wait_until
+from .processes import Background, wait_until
 from .records import Placed, parse_placed, samples
 
 PARTITIONS = 6
@@ -72,8 +72,7 @@ class Group(ExitStack):
 
     def protocol(self) -> str:
         """The protocol that the broker runs the group with."""
-        described = self.broker.admin.describe_consumer_groups([self.name])[self.name]
-        return str(described.result(PATIENCE_S).type.name).lower()
+        return str(self.broker.describe_group(self.name).type.name).lower()
 
     def committed(self) -> dict[int, int]:
         offsets = self.broker.committed(self.name)
@@ -92,4 +91,5 @@ class Group(ExitStack):
             sizes = [len(share) for share in shares]
             return owned == list(range(PARTITIONS)) and max(sizes) - min(sizes) <= 1
 
-        wait_until(is_shared_evenly, f"{len(self.members)} members share the partitions evenly")
+        wanted = f"{len(self.members)} members share the partitions evenly"
+        wait_until(is_shared_evenly, wanted, lambda: [each.partitions() for each in self.members])

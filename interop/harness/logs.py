@@ -16,20 +16,15 @@ from confluent_kafka.admin._listoffsets import OffsetSpec
 from .brokers import Broker
 from .processes import PATIENCE_S, wait_until
 from .records import NULL, Place, Placed, Record
+from .retries import RETRIABLE, retrying
 
 ISOLATIONS = ["read_committed", "read_uncommitted"]
 LATEST: OffsetSpec = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-NO_LEADER_YET = [
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.OFFSET_NOT_AVAILABLE,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-]
 
 
 def contents(broker: Broker, topic: str, isolation: str = "read_committed") -> list[Placed]:
-    """By partition, and within each in the order of arrival. Empty if there is no such topic."""
-    unfinished = set(range(broker.partition_count(topic)))
+    """By partition, and within each in the order of arrival."""
+    unfinished = set(broker.partitions(topic))
     found: list[Placed] = []
 
     def has_ended() -> bool:
@@ -38,7 +33,7 @@ def contents(broker: Broker, topic: str, isolation: str = "read_committed") -> l
                 found.append(_placed(message))
             elif error.code() == KafkaError._PARTITION_EOF:
                 unfinished.discard(cast("int", message.partition()))
-            else:
+            elif error.code() not in RETRIABLE:
                 raise KafkaException(error)
         return not unfinished
 
@@ -58,27 +53,22 @@ def await_contents(broker: Broker, topic: str, count: int) -> list[Placed]:
         found = contents(broker, topic)
         return found if len(found) >= count else None
 
-    return wait_until(enough, f"{topic} has {count} records")
+    return wait_until(enough, f"{topic} has {count} records", lambda: len(contents(broker, topic)))
 
 
 def end_offsets(
     broker: Broker, topic: str, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
 ) -> list[int]:
-    """By partition. Empty if there is no such topic."""
-    partitions = [TopicPartition(topic, each) for each in range(broker.partition_count(topic))]
+    """By partition, once the topic exists."""
 
-    def ask() -> dict[TopicPartition, int] | None:
+    def ask() -> list[int]:
+        # Listing the partitions also renews the leader epochs that the client sends.
+        partitions = [TopicPartition(topic, each) for each in broker.partitions(topic)]
         request = dict.fromkeys(partitions, LATEST)
         answers = broker.admin.list_offsets(request, isolation_level=isolation)
-        try:
-            return {each: answer.result(PATIENCE_S).offset for each, answer in answers.items()}
-        except KafkaException as exception:
-            if exception.args[0].code() not in NO_LEADER_YET:
-                raise
-            return None
+        return [answers[each].result(PATIENCE_S).offset for each in partitions]
 
-    ends = wait_until(ask, f"{topic} has leaders") if partitions else {}
-    return [ends[each] for each in partitions]
+    return retrying(ask, f"{topic} has leaders")
 
 
 def is_stable(broker: Broker, topic: str) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -19,12 +18,7 @@ class Loopback:
     """Nodes that differ only in their ports, so that this process can be their client."""
 
     def __init__(self, nodes: Iterable[int]) -> None:
-        self._ports: dict[int, int] = {}
-        with ExitStack() as held:
-            for node in nodes:
-                port = self._ports[node] = free_port_pair()
-                for each in (port, port + 1):
-                    held.enter_context(socket.create_server(("127.0.0.1", each)))
+        self._ports = {node: free_port_pair() for node in nodes}
 
     def place(self, node: int) -> tuple[str, int]:
         """A node's host and its port for clients. Its controller takes the next port."""

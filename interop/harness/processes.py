@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -18,28 +19,46 @@ PATIENCE_S = 120
 QUICK_JVM = ["-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-XX:+UseSerialGC"]
 
 
-def wait_until(probe: Callable[[], Outcome | None], wanted: str) -> Outcome:
-    """Returns the first true result of `probe`."""
+def wait_until(
+    probe: Callable[[], Outcome | None], wanted: str, found: Callable[[], object] | None = None
+) -> Outcome:
+    """Returns the first true result of `probe`. If none comes, `found` tells what is amiss."""
     deadline = time.monotonic() + PATIENCE_S
     while not (outcome := probe()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"gave up waiting until {wanted}")
+            detail = f", and found {found()}" if found else ""
+            raise TimeoutError(f"gave up waiting until {wanted}{detail}")
         time.sleep(0.02)
     return outcome
 
 
+def await_value(probe: Callable[[], object], expected: object, subject: str) -> None:
+    """Asserts what becomes true only after a while, such as a change that must reach a broker."""
+    wait_until(lambda: probe() == expected, f"{subject} is {expected}", found=probe)
+
+
 def run(command: Command, stdin: str = "", **variables: str) -> str:
     """Runs a command that must succeed, and returns its output."""
-    finished = subprocess.run(
-        [str(word) for word in command],
-        input=stdin,
-        stdout=subprocess.PIPE,
-        encoding="utf-8",
-        env=os.environ | variables,
-        timeout=PATIENCE_S,
-    )
+    words = [str(word) for word in command]
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors:
+        try:
+            finished = subprocess.run(
+                words,
+                input=stdin,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                encoding="utf-8",
+                env=os.environ | variables,
+                timeout=PATIENCE_S,
+            )
+        finally:
+            errors.seek(0)
+            sys.stderr.write(complaints := errors.read())
     if finished.returncode != 0:
-        raise ChildProcessError(f"{finished.args} gave {finished.returncode}:\n{finished.stdout}")
+        # A JVM follows its reason with a stack trace, whose lines are indented.
+        reasons = [line for line in complaints.splitlines() if line[:1].strip()][-3:]
+        failure = f"{Path(words[0]).name} gave {finished.returncode}: {' '.join(reasons)}"
+        raise ChildProcessError(f"{failure}\n{words}\n{finished.stdout}")
     return finished.stdout
 
 

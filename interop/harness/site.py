@@ -64,10 +64,14 @@ def now_ms() -> int:
 
 def seal(broker: Broker, topic: str) -> None:
     """Ends the segments of an eagerly compacted topic, so that all before can be compacted."""
-    sealer = producer(broker)
-    for partition in range(broker.partition_count(topic)):
-        send(sealer, topic, partition, Record(now_ms() + 60_000, "seal", "seal"))
-    assert sealer.flush(PATIENCE_S) == 0
+    _write_everywhere(broker, topic, Record(now_ms() + 60_000, "seal", "seal"))
+
+
+def _write_everywhere(broker: Broker, topic: str, record: Record) -> None:
+    writer = producer(broker)
+    for partition in broker.partitions(topic):
+        send(writer, topic, partition, record)
+    assert writer.flush(PATIENCE_S) == 0
 
 
 class Site:
@@ -82,6 +86,9 @@ class Site:
         self.orders = broker.create_topic(PARTITIONS, name=f"{name}.orders")
         broker.create_topic(PARTITIONS, name=EVENTS)
         self._numbers = count()
+        # Compaction can remove every other balance that a link has copied, even in a short outage.
+        # A link from Kafka 2.2.1 then cannot tell that the topic is the same, and waits to be told.
+        _write_everywhere(broker, self.balances, Record(now_ms(), "dormant", "balance 0"))
 
     @contextmanager
     def loaded(self) -> Iterator[None]:
@@ -93,8 +100,9 @@ class Site:
                 yield
             finally:
                 stop.set()
-            for writer in writers:
-                writer.result()
+                # A writer that has failed is the reason for whatever else has.
+                for writer in writers:
+                    writer.result()
 
     def write(self, through: Producer, topic: str, records: int = 4 * PARTITIONS) -> None:
         for index, sample in enumerate(samples(records)):

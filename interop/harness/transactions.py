@@ -77,7 +77,7 @@ class Reader:
 
 @contextmanager
 def reading(broker: Broker, topic: str, isolation: str = "read_committed") -> Iterator[Reader]:
-    partitions = broker.partition_count(topic)
+    partitions = len(broker.partitions(topic))
     consumer = Consumer(
         {
             "bootstrap.servers": broker.address,

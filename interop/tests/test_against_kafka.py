@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from harness import brokers, paths, scenarios
+from harness import brokers, logs, paths, scenarios
 from harness.brokers import unused_topic_name
 from harness.clients import JAVA, RINGLOG
-from harness.processes import run, wait_until
+from harness.processes import await_value, run, wait_until
 from harness.records import CODECS
 
 
@@ -60,9 +60,15 @@ def test_the_command_line_manages_a_topic_and_its_group(kafka):
     command(kafka, f"topic create {topic} --partitions 1")
     command(kafka, f"produce {topic} --key-separator :", "a:1\nb:2\nc:3\n")
     command(kafka, f"topic alter {topic} --partitions 2 --config retention.ms=-1")
-    (described,) = report(kafka, f"topic describe {topic}")
-    assert described["settings"]["retention.ms"]["value"] == "-1"
-    assert described["partitions"][0]["end_offset"] == 3
+    # Kafka's controller answers before its broker has heard of the change.
+    wait_until(lambda: len(logs.end_offsets(kafka, topic)) == 2, "both partitions have a leader")
+
+    def description():
+        (described,) = report(kafka, f"topic describe {topic}")
+        retention = described["settings"].get("retention.ms", {}).get("value")
+        return retention, described["partitions"][0]["end_offset"]
+
+    await_value(description, ("-1", 3), "the retention, with the end offset,")
 
     consume = f"consume {topic} --group {topic} --until-end --print key,value"
     assert command(kafka, f"{consume} --count 2") == "a\t1\nb\t2\n"

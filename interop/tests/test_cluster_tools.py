@@ -9,7 +9,7 @@ from harness import faults, paths
 from harness.clients import CONFLUENT, JAVA, RINGLOG, WITNESS
 from harness.cluster import NODES
 from harness.groups import Group
-from harness.processes import PATIENCE_S, QUICK_JVM, Background, wait_until
+from harness.processes import QUICK_JVM, Background, await_value, wait_until
 from harness.records import samples
 from harness.tools import table, tool, tool_on
 
@@ -22,7 +22,7 @@ def placements(cluster, topic, wanted, holds):
 def test_topics_shows_replicas_and_which_of_them_lag(cluster):
     broker = cluster.broker
     tool_on(broker, "topics --create --topic placed --replica-assignment 1:2:3,2:3:1,3:1:2")
-    cluster.await_whole()
+    cluster.await_topic("placed")
     pattern = r"Leader: (\d)\s+Replicas: (\S+)\s+Isr: (\S+)"
 
     def described(words=""):
@@ -33,16 +33,14 @@ def test_topics_shows_replicas_and_which_of_them_lag(cluster):
     assert described() == [(order[0], order, everyone) for order in ("1,2,3", "2,3,1", "3,1,2")]
     cluster.stop(3)
     cluster.await_replacement(3)
-    assert described("--under-replicated-partitions") == [
-        ("1", "1,2,3", survivors),
-        ("2", "2,3,1", survivors),
-        ("1", "3,1,2", survivors),
-    ]
+    lagging = [("1", "1,2,3", survivors), ("2", "2,3,1", survivors), ("1", "3,1,2", survivors)]
+    await_value(lambda: described("--under-replicated-partitions"), lagging, "the description")
 
 
 def test_reassign_partitions_moves_a_partition_under_a_throttle(cluster, tmp_path):
     broker = cluster.broker
     tool_on(broker, "topics --create --topic moved --replica-assignment 1:2")
+    cluster.await_topic("moved")
     large = [each._replace(value="0123456789" * 1000) for each in samples(400)]
     written = WITNESS.produce(broker, "moved", large)
     plan = tmp_path / "plan.json"
@@ -52,6 +50,7 @@ def test_reassign_partitions_moves_a_partition_under_a_throttle(cluster, tmp_pat
 
     # At this rate the move would take an hour.
     assert "Successfully started" in tool_on(broker, f"{reassign} --execute --throttle 1024")
+    placements(cluster, "moved", "the move has begun", lambda all: 3 in all[0].replicas)
     listed = tool_on(broker, "reassign-partitions --list")
     assert re.search(r"moved-0: replicas: \S+ adding: 3\. removing: 1\.", listed)
     tool_on(broker, f"{reassign} --execute --additional --throttle 100000000")
@@ -60,7 +59,8 @@ def test_reassign_partitions_moves_a_partition_under_a_throttle(cluster, tmp_pat
     verified = tool_on(broker, f"{reassign} --verify")
     assert "moved-0 is completed" in verified
     assert "Clearing topic-level throttles on topic moved" in verified
-    assert "throttled" not in tool_on(broker, "configs --describe --topic moved")
+    settings = "configs --describe --topic moved"
+    wait_until(lambda: "throttled" not in tool_on(broker, settings), "the throttles are gone")
     assert WITNESS.consume(broker, "moved", len(written)) == written
     old_copy = cluster.directory / "node1/data/moved-0"
     wait_until(lambda: not old_copy.exists(), "node 1 has removed its copy")
@@ -70,8 +70,9 @@ def test_reassign_partitions_moves_a_partition_under_a_throttle(cluster, tmp_pat
 def test_leader_election_gives_a_partition_back_to_its_first_replica(cluster):
     broker = cluster.broker
     tool_on(broker, "topics --create --topic elected --replica-assignment 1:2:3")
+    cluster.await_topic("elected")
     faults.kill(cluster, 1)
-    assert cluster.await_whole().topics["elected"][0].leader != 1
+    assert cluster.await_topic("elected")[0].leader != 1
 
     election = "leader-election --election-type preferred --topic elected --partition 0"
     assert "Successfully completed leader election" in tool_on(broker, election)
@@ -143,8 +144,7 @@ def test_a_group_outlives_its_coordinator(cluster, first, second, protocol):
     with Group(cluster.broker) as group:
         members = [group.join(first, protocol), group.join(second, protocol)]
         group.check_delivery()
-        described = cluster.broker.admin.describe_consumer_groups([group.name])[group.name]
-        coordinator = described.result(PATIENCE_S).coordinator.id
+        coordinator = cluster.broker.describe_group(group.name).coordinator.id
 
         cluster.kill(coordinator)
         cluster.await_replacement(coordinator)

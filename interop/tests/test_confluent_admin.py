@@ -20,7 +20,7 @@ from confluent_kafka.admin import (
 
 from harness.clients import CONFLUENT, WITNESS
 from harness.groups import PARTITIONS
-from harness.processes import PATIENCE_S, wait_until
+from harness.processes import PATIENCE_S, await_value, wait_until
 from harness.records import samples
 
 
@@ -85,7 +85,8 @@ def test_it_describes_a_group_and_deletes_it_only_when_empty(broker, group, prot
 
     member = group.join(CONFLUENT, protocol)
     group.check_delivery()
-    assert listed()[group.name] == ConsumerGroupState.STABLE
+    # A member reads its partitions before its next heartbeat says that it has taken them.
+    await_value(lambda: listed()[group.name], ConsumerGroupState.STABLE, "the group's state")
     [described] = outcome(broker.admin.describe_consumer_groups([group.name])).members
     assert len(described.assignment.topic_partitions) == PARTITIONS
     with pytest.raises(KafkaException, match="NON_EMPTY_GROUP"):

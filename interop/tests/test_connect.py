@@ -41,7 +41,7 @@ def test_a_worker_copies_a_growing_file_through_a_topic(broker, tmp_path):
             connection.request(method, path, text, {"Content-Type": "application/json"})
             response = connection.getresponse()
             return json.load(response) if response.status < 300 else None
-        except ConnectionRefusedError:
+        except ConnectionError:
             return None
         finally:
             connection.close()

@@ -7,7 +7,7 @@ from kafka.errors import NoError, TopicAlreadyExistsError
 
 from harness.brokers import unused_topic_name
 from harness.clients import KAFKA_PYTHON, WITNESS
-from harness.processes import wait_until
+from harness.processes import await_value, wait_until
 from harness.records import samples
 
 
@@ -84,8 +84,12 @@ def test_it_moves_a_partition_to_another_log_directory(broker, admin):
 def test_it_describes_a_group_and_reads_its_offsets(admin, group):
     member = group.join(KAFKA_PYTHON)
     group.check_delivery()
-    described = admin.describe_groups([group.name])[group.name]
-    assert (described["group_state"], described["protocol_data"]) == ("Stable", "range")
+
+    def state():
+        described = admin.describe_groups([group.name])[group.name]
+        return described["group_state"], described["protocol_data"]
+
+    await_value(state, ("Stable", "range"), "the group's state")
     assert group.name in [each["group_id"] for each in admin.list_groups()]
 
     group.leave(member)

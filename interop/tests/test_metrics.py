@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Producer
 
 from harness import brokers, paths
-from harness.processes import PATIENCE_S, Background, run, wait_until
+from harness.processes import PATIENCE_S, Background, await_value, run, wait_until
 
 REPOSITORY = paths.INTEROP.parent
 RULES = REPOSITORY / "packaging/alerts.yml"
@@ -56,10 +56,7 @@ def fall_behind(broker):
         producer.produce(topic, b"order", partition=number % 2)
     assert producer.flush(PATIENCE_S) == 0
     for group, offsets in {"billing": [1, 2], HOSTILE_GROUP: [5, 4]}.items():
-        consumer = Consumer({"bootstrap.servers": broker.address, "group.id": group})
-        places = [TopicPartition(topic, index, offset) for index, offset in enumerate(offsets)]
-        consumer.commit(offsets=places, asynchronous=False)
-        consumer.close()
+        broker.commit(group, topic, *offsets)
 
 
 def test_promtool_accepts_the_metrics(endpoint):
@@ -109,9 +106,13 @@ def scraping(job, tmp_path):
 def test_prometheus_scrapes_a_broker_and_answers_a_lag_query(endpoint, tmp_path):
     job = {"job_name": "ringlog", "static_configs": [{"targets": [endpoint]}]}
     with scraping(job, tmp_path) as query:
-        lags = wait_until(lambda: query("sum by (group) (ringlog_group_lag)"), "it has scraped")
-        by_lag = {each["value"][1]: each["metric"]["group"] for each in lags}
-        assert by_lag.keys() == {"7", "1"}
+
+        def groups_by_lag():
+            lags = query("sum by (group) (ringlog_group_lag)")
+            return {each["value"][1]: each["metric"]["group"] for each in lags}
+
+        await_value(lambda: set(groups_by_lag()), {"7", "1"}, "the set of lags")
+        by_lag = groups_by_lag()
         assert by_lag["7"] == "billing"
         assert by_lag["1"].startswith(r"a\"} 1\nforged_total 1\u{1b}[2J~")
         assert query("forged_total") == []
@@ -143,7 +144,7 @@ def test_prometheus_and_curl_scrape_over_tls_until_the_manuals_commands_revoke_t
     job["static_configs"] = [{"targets": [f"localhost:{port}"]}]
     command = [paths.RINGLOG, "serve", *(f"--override={each}" for each in settings)]
     with brokers.serving(command, tmp_path), scraping(job, tmp_path) as query:
-        assert "ringlog_ready 1" in shell(curl).stdout
+        wait_until(lambda: "ringlog_ready 1" in shell(curl).stdout, "curl finds the node ready")
         anonymous = curl.replace("--cert alice.pem", "")
         assert "403" in shell(anonymous).stderr
         assert shell(anonymous.replace("/metrics", "/ready")).stdout == "ok\n"

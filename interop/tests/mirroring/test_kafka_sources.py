@@ -10,7 +10,7 @@ from harness import logs
 from harness.brokers import unused_topic_name
 from harness.clients import WITNESS
 from harness.links import Link
-from harness.processes import PATIENCE_S, run, wait_until
+from harness.processes import PATIENCE_S, await_value, run, wait_until
 from harness.records import NULL, Record, samples
 from harness.site import EAGER_COMPACTION, now_ms, producer, seal, send
 
@@ -114,6 +114,28 @@ def test_a_recreated_topic_with_nothing_left_to_compare_is_not_spliced_on(oldest
     assert logs.contents(link.destination, topic) == written
 
 
+def test_a_topic_compacted_beyond_recognition_is_copied_on_at_the_operators_word(oldest_link):
+    link, source = oldest_link, oldest_link.source
+    topic = source.create_topic(settings=EAGER_COMPACTION)
+
+    def values(broker):
+        return [record.value for _, record in logs.contents(broker, topic)]
+
+    WITNESS.produce(source, topic, [Record(now_ms(), "key", "old")])
+    link.add(topic).await_copy(topic)
+    link.command("pause")
+    WITNESS.produce(source, topic, [Record(now_ms(), "key", "new")])
+    seal(source, topic)
+    await_value(lambda: values(source), ["new", "seal"], "what Kafka keeps")
+    link.command("resume")
+
+    assert "--same-topic" in link.await_problem("recreated")["detail"]
+    assert values(link.destination) == ["old"]
+    link.command("resolve", "--topic", topic, "--same-topic", "--yes")
+    link.await_rest()
+    assert values(link.destination)[-2:] == ["new", "seal"]
+
+
 def test_promotion_outwaits_a_slow_producer_and_names_what_it_leaves_behind(oldest_link):
     link, source = oldest_link, oldest_link.source
     topic = source.create_topic()
@@ -126,10 +148,11 @@ def test_promotion_outwaits_a_slow_producer_and_names_what_it_leaves_behind(olde
     source.commit(group, topic, 0)
     for age_ms in [10_000, 5000, 0]:
         write(age_ms)
+    next_write_s = time.monotonic() + 5
     link.add(topic)
     with ThreadPoolExecutor() as pool:
         promotion = pool.submit(link.promote)
-        time.sleep(5)
+        time.sleep(max(0, next_write_s - time.monotonic()))
         write()
         assert group in promotion.result()
     assert logs.end_offsets(link.destination, topic) == [4]

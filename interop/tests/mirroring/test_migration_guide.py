@@ -5,12 +5,11 @@ import re
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from harness import logs, paths
 from harness.brokers import Broker, free_port_pair
 from harness.clients import WITNESS
-from harness.processes import PATIENCE_S, QUICK_JVM, Background, run
+from harness.processes import QUICK_JVM, Background, run
 from harness.records import samples
 
 GUIDE = paths.INTEROP.parent / "docs/migrating.md"
@@ -24,8 +23,7 @@ def test_the_guide_moves_topics_and_a_group(release, request, tmp_path, monkeypa
         WITNESS.produce(kafka, kafka.create_topic(partitions, name=topic), samples(RECORDS))
         for topic, partitions in [("orders", 1), ("payments", 3)]
     )
-    place = ConsumerGroupTopicPartitions("billing", [TopicPartition("orders", 0, ALREADY_READ)])
-    kafka.admin.alter_consumer_group_offsets([place])["billing"].result(PATIENCE_S)
+    kafka.commit("billing", "orders", ALREADY_READ)
 
     guide = GUIDE.read_text().replace("kafka:9092", kafka.address)
     guide = guide.replace("ringlog:9092", f"127.0.0.1:{port}")

@@ -7,7 +7,7 @@ from confluent_kafka.admin import ConfigResource
 from harness import logs, paths
 from harness.clients import WITNESS
 from harness.groups import Member
-from harness.processes import PATIENCE_S, QUICK_JVM, Background, wait_until
+from harness.processes import PATIENCE_S, QUICK_JVM, Background, await_value, wait_until
 from harness.records import awkward_samples
 from harness.servers import QUICK_SERVER_JVM
 
@@ -79,9 +79,7 @@ def test_version_2_copies_records_settings_and_offsets_in_both_directions(kafka,
         for source, target, topic, copy, written in flows:
             # Both logs start at zero and have no gaps, so even the offsets agree.
             assert logs.await_contents(target, copy, len(written)) == sorted(written)
-            resource = ConfigResource("topic", copy)
-            described = target.admin.describe_configs([resource])[resource].result(PATIENCE_S)
-            assert described["retention.ms"].value == "86400001"
+            await_retention(target, copy, "86400001")
             offsets = {(copy, each): at for (_, each), at in source.committed(topic).items()}
             assert sum(offsets.values()) == len(written)
             await_offsets(target, topic, offsets)
@@ -98,5 +96,15 @@ def consume_and_leave(broker, topic, count):
         assert member.end_input() == 0
 
 
+def await_retention(broker, topic, retention_ms):
+    resource = ConfigResource("topic", topic)
+
+    def described():
+        settings = broker.admin.describe_configs([resource])[resource].result(PATIENCE_S)
+        return settings["retention.ms"].value
+
+    await_value(described, retention_ms, f"retention.ms of {topic}")
+
+
 def await_offsets(broker, group, offsets):
-    wait_until(lambda: broker.committed(group) == offsets, f"{group} has the offsets {offsets}")
+    await_value(lambda: broker.committed(group), offsets, f"what {group} has committed")

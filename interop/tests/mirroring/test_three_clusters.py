@@ -117,7 +117,9 @@ def test_a_topic_that_both_ends_compact_comes_to_the_same_records(layout, name):
     await_compaction(site.broker)
     await_compaction(layout.big_data)
     kept = same_in_both(layout, site, site.balances)
-    assert len(kept) == ACCOUNTS + PARTITIONS < sum(logs.end_offsets(site.broker, site.balances))
+    # Each partition also has its dormant account and its seal.
+    written = sum(logs.end_offsets(site.broker, site.balances))
+    assert len(kept) == ACCOUNTS + 2 * PARTITIONS < written
     assert NULL in {record.value for _, record in kept}
 
 
@@ -141,16 +143,8 @@ def test_a_merged_topic_has_each_committed_record_once_and_in_order(layout):
 
 
 def test_the_links_end_with_no_lag_and_no_loss(layout):
-    def settled(link):
-        def probe():
-            status = link.status()
-            return status if status["lag_records"] == 0 else None
-
-        return wait_until(probe, f"{link.name} has no lag")
-
     for link in layout.links.values():
-        problems = settled(link)["problems"]
-        assert [each for each in problems if each["kind"] != "unreachable"] == []
+        link.await_rest()
 
 
 def test_a_group_moves_from_kafka_without_a_repeat_or_a_gap(layout):
