@@ -1,9 +1,16 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import brokers, groups, network, scenarios  # noqa: E402
 from harness import cluster as clusters  # noqa: E402
+
+# A CI service may keep only the end of the output, so one failure must not push out the others.
+REASON_CHARACTERS = 500
+TRACEBACK_ENTRY_LINES = 15
+CAPTURED_LINES = 30
 
 
 def pytest_addoption(parser):
@@ -26,6 +33,37 @@ def pytest_addoption(parser):
         default=5000,
         help="how many records the long tests of franz-go's suite pass; its own default is 500000",
     )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("soak_seconds"):
+        soaks = [item for item in items if item.get_closest_marker("soak")]
+        config.hook.pytest_deselected(items=soaks)
+        items[:] = [item for item in items if item not in soaks]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if os.environ.get("CI"):
+        if report.skipped:
+            *_, reason = report.longrepr
+            report.outcome, report.longrepr = "failed", f"No test may be skipped in CI. {reason}"
+        elif report.failed:
+            shorten(report)
+    return report
+
+
+def shorten(report):
+    """Makes the reason one line for the summary, and cuts long differences and logs."""
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        crash.message = " ".join(crash.message.split())[:REASON_CHARACTERS]
+    for traceback, *_ in getattr(report.longrepr, "chain", []):
+        for entry in traceback.reprentries:
+            entry.lines = [line[:REASON_CHARACTERS] for line in entry.lines[:TRACEBACK_ENTRY_LINES]]
+    for index, (title, text) in enumerate(report.sections):
+        lines = text.splitlines()[-CAPTURED_LINES:]
+        report.sections[index] = title, "\n".join(line[:REASON_CHARACTERS] for line in lines)
 
 
 @pytest.fixture(scope="session")

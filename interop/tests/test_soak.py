@@ -16,7 +16,7 @@ import pytest
 from harness import cluster as clusters
 from harness import faults, network, paths
 from harness.cluster import NODES
-from harness.processes import Background, run, wait_until
+from harness.processes import Background, await_value, run, wait_until
 from harness.resources import holding
 
 SURVIVOR, *MORTALS = NODES
@@ -61,9 +61,10 @@ LOADS = {
 def seconds(request):
     if reason := network.why_no_namespaces():
         pytest.skip(reason)
-    return request.config.getoption("soak_seconds") or pytest.skip("it needs --soak-seconds")
+    return request.config.getoption("soak_seconds")
 
 
+@pytest.mark.soak
 def test_nothing_is_lost_while_everything_happens_at_once(seconds, tmp_path, capsys):
     with ExitStack() as stack:
         made = stack.enter_context(network.namespaces(NODES))
@@ -108,10 +109,10 @@ def test_nothing_is_lost_while_everything_happens_at_once(seconds, tmp_path, cap
         assert [generator.end_input() for generator in generators] == [0] * len(LOADS)
 
         def status():
-            return json.loads(run([*link, "status", "feed", *destination, "--json"]))
+            report = json.loads(run([*link, "status", "feed", *destination, "--json"]))
+            return report["lag_records"], report["problems"]
 
-        wait_until(lambda: status()["lag_records"] == 0, "the link has caught up")
-        assert status()["problems"] == []
+        await_value(status, (0, []), "the link's lag, with its problems,")
         original = listing(client, SOURCE, "mirrored")
         assert listing(client, cluster.bootstrap, "mirrored") == original
         kept = {topic: len(listing(client, cluster.bootstrap, topic)) for topic in LOADS}
