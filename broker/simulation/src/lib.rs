@@ -1,8 +1,8 @@
 //! A whole cluster in one thread, on simulated time: the real quorum nodes, controller and replicas,
 //! over a network and disks that fail as a seed dictates. [`ledger`] says what must hold meanwhile.
 //!
-//! `RINGLOG_CLUSTER_SEEDS=30000` runs that many seeds, and `RINGLOG_CLUSTER_SEED=17` replays one and
-//! prints all that happens in it.
+//! `RINGLOG_SEEDS=0..30000` runs those seeds, and `RINGLOG_SEEDS=17` replays one and prints all that
+//! happens in it.
 
 #![cfg(test)]
 
@@ -23,13 +23,12 @@ mod world;
 
 use std::hash::{DefaultHasher, Hasher};
 use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::{env, thread};
+use std::sync::Mutex;
+use std::{iter, thread};
 
+use ringlog_testkit::seeds;
 use storm::Storm;
 use surroundings::{Surroundings, Trace};
-
-const DEFAULT_SEEDS: u64 = 300;
 
 /// Returns how many writes were acknowledged, or what went wrong.
 fn simulate(seed: u64, trace: fn() -> Trace) -> Result<usize, String> {
@@ -38,25 +37,20 @@ fn simulate(seed: u64, trace: fn() -> Trace) -> Result<usize, String> {
         storm.run().map(|()| storm.world.around.ledger.acknowledged).map_err(|it| it.to_string())
     });
     let outcome = outcome.unwrap_or_else(|_| Err("a node panicked".to_owned()));
-    outcome.map_err(|reason| format!("RINGLOG_CLUSTER_SEED={seed}: {reason}"))
-}
-
-fn number_in(variable: &str) -> Option<u64> {
-    env::var(variable).ok().map(|text| text.parse().expect(variable))
+    outcome.map_err(|reason| format!("RINGLOG_SEEDS={seed}: {reason}"))
 }
 
 #[test]
 fn random_faults_lose_nothing_and_the_cluster_recovers() {
-    if let Some(seed) = number_in("RINGLOG_CLUSTER_SEED") {
-        simulate(seed, || Trace::Printed).unwrap();
+    let mut seeds = seeds(0..300);
+    if seeds.is_replay() {
+        simulate(seeds.next().unwrap(), || Trace::Printed).unwrap();
         return;
     }
-    let (count, next) =
-        (number_in("RINGLOG_CLUSTER_SEEDS").unwrap_or(DEFAULT_SEEDS), AtomicU64::new(0));
+    let seeds = Mutex::new(seeds);
     let work = || {
-        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let seeds = seeds.take_while(|&seed| seed < count);
-        seeds.map(|seed| simulate(seed, || Trace::Off)).collect::<Vec<_>>()
+        let taken = iter::from_fn(|| seeds.lock().unwrap().next());
+        taken.map(|seed| simulate(seed, || Trace::Off)).collect::<Vec<_>>()
     };
     let outcomes: Vec<_> = thread::scope(|scope| {
         let threads = 0..thread::available_parallelism().map_or(1, usize::from);
@@ -66,9 +60,10 @@ fn random_faults_lose_nothing_and_the_cluster_recovers() {
 
     let failures: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.clone().err()).collect();
     assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
+    let count = outcomes.len();
     let acknowledged: usize = outcomes.into_iter().flatten().sum();
     println!("{count} seeds passed, with {acknowledged} acknowledged writes");
-    assert!(acknowledged as u64 > 20 * count, "the faults left too little time for writing");
+    assert!(acknowledged > 20 * count, "the faults left too little time for writing");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A seeded test of the real log against a list of records. Each seed picks settings, and then
 //! appends, commits, aborts, syncs, deletes, compacts and truncates at random, with jobs run late
-//! and out of order, on a disk that fills up, fails syncs, and loses power. A failure names its seed, and
-//! `RINGLOG_SEEDS=from..to` runs others.
+//! and out of order, on a disk that fills up, fails syncs, and loses power.
+//! `RINGLOG_SEEDS` selects the seeds.
 
 pub(crate) mod disk;
 mod expected;
@@ -9,19 +9,13 @@ mod follower;
 mod isolation;
 mod scenario;
 
-use std::ops::Range;
+use ringlog_testkit::seeds;
 
 use self::disk::Bug;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("RINGLOG_SEEDS") else { return 0..60 };
-    let (from, to) = text.split_once("..").expect("RINGLOG_SEEDS looks like 100..200");
-    from.parse().unwrap()..to.parse().unwrap()
-}
-
 #[test]
 fn the_log_agrees_with_the_model_through_faults_and_crashes() {
-    for seed in seeds() {
+    for seed in seeds(0..60) {
         if let Err(violation) = scenario::run(seed, None) {
             panic!("seed {seed}: {violation}");
         }
@@ -30,7 +24,7 @@ fn the_log_agrees_with_the_model_through_faults_and_crashes() {
 
 #[test]
 fn a_followers_log_agrees_with_the_model_through_faults_and_crashes() {
-    for seed in seeds() {
+    for seed in seeds(0..60) {
         if let Err(violation) = follower::run(seed, None) {
             panic!("seed {seed}: {violation}");
         }

@@ -1,7 +1,7 @@
 //! The real coordinator on simulated time. In the seeded runs members join, stall, leave, crash and
 //! repeat themselves, topics come and go, and the coordinator restarts from a compacted log. No
 //! partition may have two owners, every group must settle, and no acknowledged commit may be lost.
-//! `RINGLOG_SEEDS` sets how many runs each test makes.
+//! `RINGLOG_SEEDS` selects the seeds.
 
 mod client;
 mod host;
@@ -12,6 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use client::Style::{self, Consumer, Cooperative, Eager};
 use host::Bug;
+use ringlog_testkit::seeds;
 use world::World;
 
 /// Alternates faults and calm. The error is what the check that failed has to say.
@@ -25,41 +26,45 @@ fn live_through(world: &mut World) -> Result<(), String> {
     outcome.map_err(|panic| panic.downcast_ref::<String>().cloned().unwrap_or_default())
 }
 
-/// Returns how often, over all runs, a group with members changed its protocol.
-fn simulate(styles: &'static [Style]) -> usize {
-    let seeds = std::env::var("RINGLOG_SEEDS").map_or(6, |count| count.parse().unwrap());
-    let run = |seed| {
+/// A group with members must change its protocol now and then if its clients use both, and never otherwise.
+fn simulate(styles: &'static [Style]) {
+    let (seeds, mut migrations) = (seeds(0..6), 0);
+    for seed in seeds.clone() {
         let mut world = World::new(seed, styles);
-        assert!(live_through(&mut world).is_ok(), "with seed {seed}");
-        assert!(world.acknowledged_partitions() > 0, "seed {seed} never got to commit");
-        world.types_seen.len() - 1
-    };
-    (0..seeds).map(run).sum()
+        assert_eq!(live_through(&mut world), Ok(()));
+        assert!(world.acknowledged_partitions() > 0, "nothing was committed");
+        migrations += world.types_seen.len() - 1;
+    }
+    if styles.len() == 1 {
+        assert_eq!(migrations, 0);
+    } else if !seeds.is_replay() {
+        assert!(migrations > seeds.count() / 2, "only {migrations} migrations");
+    }
 }
 
 #[test]
 fn eager_groups_stay_safe_and_settle() {
-    assert_eq!(simulate(&[Eager]), 0);
+    simulate(&[Eager]);
 }
 
 #[test]
 fn cooperative_groups_stay_safe_and_settle() {
-    assert_eq!(simulate(&[Cooperative]), 0);
+    simulate(&[Cooperative]);
 }
 
 #[test]
 fn groups_on_the_consumer_protocol_stay_safe_and_settle() {
-    assert_eq!(simulate(&[Consumer]), 0);
+    simulate(&[Consumer]);
 }
 
 #[test]
 fn eager_groups_stay_safe_and_settle_while_they_migrate_both_ways() {
-    assert!(simulate(&[Eager, Eager, Consumer]) > 3);
+    simulate(&[Eager, Eager, Consumer]);
 }
 
 #[test]
 fn cooperative_groups_stay_safe_and_settle_while_they_migrate_both_ways() {
-    assert!(simulate(&[Cooperative, Cooperative, Consumer]) > 3);
+    simulate(&[Cooperative, Cooperative, Consumer]);
 }
 
 #[test]

@@ -16,16 +16,15 @@ use ringlog_metadata::PartitionKey;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
 use ringlog_replica::Millis;
+use ringlog_testkit::seeds;
 use ringlog_transaction::{Ending, Producer};
 
-use super::number_in;
 use super::storm::Storm;
 use super::surroundings::{Surroundings, Trace};
 use super::world::World;
 use node::Node;
 use producer::{Client, Intent};
 
-const DEFAULT_SEEDS: u64 = 16;
 const STORM_MS: Millis = 8000;
 const STEP_MS: Millis = 5;
 /// Longer than a transaction's timeout and the latest message together.
@@ -222,18 +221,15 @@ impl Run {
 
 #[test]
 fn every_transaction_is_whole_or_absent_and_none_hangs() {
-    if let Some(seed) = number_in("RINGLOG_CLUSTER_SEED") {
-        Run::simulate(seed, Trace::Printed, false).unwrap();
+    let mut seeds = seeds(0..16);
+    if seeds.is_replay() {
+        Run::simulate(seeds.next().unwrap(), Trace::Printed, false).unwrap();
         return;
     }
-    let seeds = number_in("RINGLOG_CLUSTER_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let simulate = |seed| {
-        let outcome = Run::simulate(seed, Trace::Off, false);
-        outcome.unwrap_or_else(|reason| panic!("RINGLOG_CLUSTER_SEED={seed}: {reason}"))
-    };
-    let committed: usize = (0..seeds).map(simulate).sum();
-    println!("{seeds} seeds passed, with {committed} acknowledged commits");
-    assert!(committed as u64 > 5 * seeds, "the faults left too little time for committing");
+    let count = seeds.clone().count();
+    let committed: usize = seeds.map(|seed| Run::simulate(seed, Trace::Off, false).unwrap()).sum();
+    println!("{count} seeds passed, with {committed} acknowledged commits");
+    assert!(committed > 5 * count, "the faults left too little time for committing");
 }
 
 #[test]

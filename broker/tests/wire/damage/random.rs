@@ -1,4 +1,4 @@
-//! Random damage to random files, under load. `RINGLOG_DAMAGE_ROUNDS` sets how often, and `RINGLOG_DAMAGE_SEED` the seed.
+//! Random damage to random files, under load. Each seed of `RINGLOG_SEEDS` is one run on a new cluster.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -6,14 +6,16 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
 use fastrand::Rng;
 use ringlog_protocol::messages::produce::ProduceRequest;
+use ringlog_testkit::seeds;
 
 use super::*;
 
 const PARTITIONS: i32 = 2;
+const ROUNDS: usize = 24;
 
 /// The value at each partition and offset.
 type Acknowledged = BTreeMap<(i32, i64), Vec<u8>>;
@@ -97,8 +99,10 @@ fn inspected(node: &Broker) -> Option<Vec<String>> {
 
 #[test]
 fn a_cluster_ends_whole_after_random_damage_under_load() {
-    let number = |name, default| env::var(name).map_or(default, |text| text.parse().expect(name));
-    let mut random = Rng::with_seed(number("RINGLOG_DAMAGE_SEED", 16));
+    seeds(16..17).for_each(|seed| survive_damage(Rng::with_seed(seed)));
+}
+
+fn survive_damage(mut random: Rng) {
     let mut cluster = Cluster::with(EAGER_SCRUBBER);
     let topic = cluster.create_topic("t", PARTITIONS, &[("segment.bytes", "60000")]);
     let (addresses, is_finishing) =
@@ -106,7 +110,7 @@ fn a_cluster_ends_whole_after_random_damage_under_load() {
     let acknowledged = thread::scope(|scope| {
         let writer = scope.spawn(|| load(&addresses, &topic, &is_finishing));
         let _finish = SetOnDrop(&is_finishing);
-        for _ in 0..number("RINGLOG_DAMAGE_ROUNDS", 24) {
+        for _ in 0..ROUNDS {
             thread::sleep(Duration::from_millis(400));
             let id = random.choice(VOTERS).unwrap();
             match random.u8(..4) {

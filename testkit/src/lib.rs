@@ -1,0 +1,8 @@
+//! What the tests of Ringlog's crates share. It is only ever a dev-dependency.
+//!
+//! It depends on no crate of the broker, so that a change to the broker does not rebuild the unit
+//! tests of the crates below it.
+
+mod seeds;
+
+pub use seeds::{Seeds, seeds};
