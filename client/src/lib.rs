@@ -40,6 +40,7 @@ pub mod runtime {
 /// **Unstable: any release may change this module.** Single requests, in the types of the
 /// `ringlog-protocol` crate, for Ringlog's own tools.
 pub mod unstable {
+    pub use crate::admin::{RawAdmin, ResponseError};
     pub use crate::config::{ConnectionConfig, expand_providers, read_properties};
     pub use crate::consumer::Aborted;
     pub use crate::net::{Connection, Reply};

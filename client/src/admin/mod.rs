@@ -1,23 +1,25 @@
 //! The admin client: topics, the cluster's layout, offsets and groups.
 
+mod raw;
+mod response_error;
+
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringlog_protocol::messages::create_topics::{
     CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
-use ringlog_protocol::messages::delete_groups::DeleteGroupsRequest;
 use ringlog_protocol::messages::delete_topics::DeleteTopicsRequest;
 use ringlog_protocol::{ErrorCode, Request};
 
 use crate::config::Isolation;
-use crate::error::{Error, Result, TimeLimit, check};
-use crate::group::Coordinator;
-use crate::net::{Cluster, look_up_offsets};
+use crate::error::{Error, Result, check};
 use crate::{AdminConfig, Position, TopicPartition};
+pub use raw::RawAdmin;
+use raw::{all_or_worst, final_if_unknown, only};
+pub use response_error::ResponseError;
 
 /// How long it may take until every broker has heard of a new topic.
 const SPREADING_TIME: Duration = Duration::from_secs(10);
@@ -104,8 +106,7 @@ pub struct PartitionDescription {
 /// Each call retries passing failures for up to `default.api.timeout.ms`. A topic that does not
 /// exist is reported at once, unless this client has just created it, and is never created by asking about it.
 pub struct Admin {
-    cluster: Rc<Cluster>,
-    api_timeout: TimeLimit,
+    raw: RawAdmin,
     /// When it created each of its latest topics.
     created: RefCell<BTreeMap<String, Instant>>,
 }
@@ -113,11 +114,7 @@ pub struct Admin {
 impl Admin {
     /// Connects to a bootstrap server. Fails without retrying if none can be reached.
     pub async fn connect(config: AdminConfig) -> Result<Self> {
-        Ok(Self {
-            cluster: Cluster::connect(&config.client).await?,
-            api_timeout: config.api_timeout,
-            created: RefCell::default(),
-        })
+        Ok(Self { raw: RawAdmin::connect(config, |_, _| {}).await?, created: RefCell::default() })
     }
 
     /// Creates a topic, and waits until each of its partitions has a leader.
@@ -136,18 +133,18 @@ impl Admin {
             }
             Err(Error::broker(&action, result.error_code, result.error_message.as_deref()))
         };
-        self.retry(format_args!("topic {name:?} to be created"), create).await?;
+        self.raw.retry(format_args!("topic {name:?} to be created"), create).await?;
         self.created.borrow_mut().retain(|_, then| then.elapsed() < SPREADING_TIME);
         self.created.borrow_mut().insert(name.clone(), Instant::now());
         let is_led = async || {
-            let leaders = self.cluster.leaders([name], false).await?;
+            let leaders = self.raw.cluster.leaders([name], false).await?;
             let leaderless = leaders.of_topic(name)?.contains(&None);
             check(
                 if leaderless { ErrorCode::LEADER_NOT_AVAILABLE } else { ErrorCode::NONE },
                 &action,
             )
         };
-        self.retry(format_args!("the leaders of topic {name:?}"), is_led).await
+        self.raw.retry(format_args!("the leaders of topic {name:?}"), is_led).await
     }
 
     /// Deletes a topic and its records.
@@ -162,13 +159,13 @@ impl Admin {
             let result = only(self.ask_controller(&request).await?.responses)?;
             final_if_unknown(check(result.error_code, format_args!("delete topic {name:?}")))
         };
-        self.retry(format_args!("topic {name:?} to be deleted"), delete).await?
+        self.raw.retry(format_args!("topic {name:?} to be deleted"), delete).await?
     }
 
     /// Lists the cluster's brokers.
     pub async fn describe_cluster(&self) -> Result<ClusterDescription> {
-        let ask = async || self.cluster.metadata(None::<&str>, false).await;
-        let response = self.retry("a list of brokers", ask).await?;
+        let ask = async || self.raw.cluster.metadata(None::<&str>, false).await;
+        let response = self.raw.retry("a list of brokers", ask).await?;
         let mut brokers: Vec<_> = (response.brokers.into_iter())
             .map(|b| BrokerDescription { id: b.node_id, host: b.host, port: b.port as u16 })
             .collect();
@@ -180,11 +177,12 @@ impl Admin {
     /// Lists a topic's partitions.
     pub async fn describe_topic(&self, name: &str) -> Result<TopicDescription> {
         let ask = async || {
-            let topic = only(self.cluster.metadata([name], false).await?.topics)?;
+            let topic = only(self.raw.cluster.metadata([name], false).await?.topics)?;
             let found = check(topic.error_code, format_args!("find topic {name:?}"));
             self.final_unless_new(name, found.map(|()| topic.partitions))
         };
-        let partitions = self.retry(format_args!("a description of topic {name:?}"), ask).await??;
+        let partitions =
+            self.raw.retry(format_args!("a description of topic {name:?}"), ask).await??;
         let mut partitions: Vec<_> = (partitions.into_iter())
             .map(|partition| PartitionDescription {
                 partition: partition.partition_index,
@@ -203,13 +201,11 @@ impl Admin {
         partitions: &[TopicPartition],
         position: Position,
     ) -> Result<BTreeMap<TopicPartition, i64>> {
-        let topics: BTreeSet<_> = partitions.iter().map(TopicPartition::topic).collect();
         let ask = async || {
-            let leaders = self.cluster.leaders(&topics, false).await?;
-            let mut wanted = Vec::new();
+            let leaders = self.raw.leaders(partitions).await?;
             for partition in partitions {
                 match leaders.of(partition) {
-                    Ok(leader) => wanted.push((leader, partition.clone(), position)),
+                    Ok(_) => {}
                     Err(failure) if leaders.of_topic(partition.topic()).is_ok() => {
                         return final_if_unknown(Err(failure));
                     }
@@ -217,31 +213,20 @@ impl Admin {
                 }
             }
             let answers =
-                look_up_offsets(&self.cluster, Isolation::Uncommitted, wanted).await.into_iter();
-            answers
-                .map(|(partition, offset)| Ok((partition, offset?)))
-                .collect::<Result<_>>()
-                .map(Ok)
+                self.raw.ask_leaders(&leaders, partitions, position, Isolation::Uncommitted);
+            all_or_worst(answers.await).map(Ok)
         };
-        self.retry("offsets", ask).await?
+        self.raw.retry("offsets", ask).await?
     }
 
     /// The offsets that a group has committed. A group that does not exist has none.
     pub async fn committed_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>> {
-        let coordinator = Coordinator::new(self.cluster.clone(), group);
-        let ask = async || coordinator.committed(None).await;
-        self.retry(format_args!("the offsets of group {group:?}"), ask).await
+        self.raw.committed_offsets(group).await
     }
 
     /// Deletes a group that has no members, with its offsets.
     pub async fn delete_group(&self, group: &str) -> Result<()> {
-        let coordinator = Coordinator::new(self.cluster.clone(), group);
-        let request = DeleteGroupsRequest { groups_names: vec![group.to_owned()] };
-        let delete = async || {
-            let result = only(coordinator.ask(&request, Duration::ZERO).await?.results)?;
-            coordinator.check(result.error_code, "delete")
-        };
-        self.retry(format_args!("group {group:?} to be deleted"), delete).await
+        self.raw.delete_group(group).await
     }
 
     /// The broker that was asked may not have heard yet of a topic that another has just confirmed.
@@ -251,27 +236,15 @@ impl Admin {
         if is_new { result.map(Ok) } else { final_if_unknown(result) }
     }
 
-    async fn retry<T>(
-        &self,
-        waiting_for: impl fmt::Display,
-        attempt: impl AsyncFnMut() -> Result<T>,
-    ) -> Result<T> {
-        self.cluster.retry(self.api_timeout, waiting_for, attempt).await
-    }
-
     async fn ask_controller<R>(&self, request: &R) -> Result<R::Response>
     where
         R: Request<Response: Default>,
     {
-        let controller_id = self.cluster.metadata(None::<&str>, false).await?.controller_id;
-        let missing = || Error::broker("find the controller", ErrorCode::NOT_CONTROLLER, None);
-        let address = self.cluster.address_of(controller_id).ok_or_else(missing)?;
-        let connection = self.cluster.connection(&address).await?;
-        connection.send_held(request, self.api_timeout.duration).await
+        self.raw.controller().await?.send_held(request, self.raw.api_timeout.duration).await
     }
 
     fn broker_timeout_ms(&self) -> i32 {
-        self.api_timeout.duration.as_millis() as i32
+        self.raw.api_timeout.duration.as_millis() as i32
     }
 }
 
@@ -279,23 +252,6 @@ impl fmt::Debug for Admin {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Admin").finish_non_exhaustive()
     }
-}
-
-/// Producers and consumers wait for a missing topic to appear; an administrator wants to be told.
-/// The inner result is the one that is not retried.
-fn final_if_unknown<T>(result: Result<T>) -> Result<Result<T>> {
-    match result {
-        Err(error) if error.wire_code() != Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => {
-            Err(error)
-        }
-        settled => Ok(settled),
-    }
-}
-
-/// The result for the one item that was asked about.
-fn only<T>(results: Vec<T>) -> Result<T> {
-    let missing = || Error::Protocol("the broker's response holds no result".to_owned());
-    results.into_iter().next().ok_or_else(missing)
 }
 
 fn broker_id(id: i32) -> Option<i32> {

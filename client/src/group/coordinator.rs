@@ -65,6 +65,13 @@ impl Coordinator {
         Self { cluster, group_id: group_id.to_owned(), link }
     }
 
+    /// For a caller that visits many groups, and should not connect and log in anew for each.
+    pub fn on_shared_connection(cluster: Rc<Cluster>, group_id: &str) -> Self {
+        let mut coordinator = Self::new(cluster, group_id);
+        coordinator.link.is_shared = true;
+        coordinator
+    }
+
     /// Sends a request that the coordinator may hold for `hold`.
     pub async fn ask<R>(&self, request: &R, hold: Duration) -> Result<R::Response>
     where

@@ -34,16 +34,21 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Tries each bootstrap server once, so that a wrong address is reported without delay.
-    pub async fn connect(config: &ClientConfig) -> Result<Rc<Self>> {
-        let cluster = Self {
+    /// Opens no connection yet.
+    pub fn new(config: &ClientConfig) -> Rc<Self> {
+        Rc::new(Self {
             config: config.clone(),
             brokers: RefCell::default(),
             connections: RefCell::default(),
             reigns: RefCell::default(),
-        };
+        })
+    }
+
+    /// Tries each bootstrap server once, so that a wrong address is reported without delay.
+    pub async fn connect(config: &ClientConfig) -> Result<Rc<Self>> {
+        let cluster = Self::new(config);
         cluster.any_connection().await?;
-        Ok(Rc::new(cluster))
+        Ok(cluster)
     }
 
     /// A connection that nothing else uses.
@@ -61,12 +66,16 @@ impl Cluster {
         Ok(connection)
     }
 
-    async fn any_connection(&self) -> Result<Rc<Connection>> {
+    pub async fn any_connection(&self) -> Result<Rc<Connection>> {
         self.connections.borrow_mut().retain(|_, connection| !connection.is_closed());
         if let Some(open) = self.connections.borrow().values().next() {
             return Ok(open.clone());
         }
-        let candidates = self.candidates();
+        self.first_connection(&self.candidates()).await
+    }
+
+    /// The shared connection to the first of `candidates` that can be reached.
+    pub async fn first_connection(&self, candidates: &[Address]) -> Result<Rc<Connection>> {
         let (last, others) = candidates.split_last().expect("there is a bootstrap server");
         for address in others {
             if let Ok(connection) = self.connection(address).await {
@@ -116,19 +125,16 @@ impl Cluster {
         topics: impl IntoIterator<Item = impl AsRef<str>>,
         create_missing: bool,
     ) -> Result<MetadataResponse> {
-        let named =
-            |name: &str| MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() };
-        let request = MetadataRequest {
-            topics: Some(topics.into_iter().map(|name| named(name.as_ref())).collect()),
-            allow_auto_topic_creation: create_missing,
-            ..Default::default()
-        };
-        let response = self.look_up(&request).await?;
+        let response = self.look_up(&metadata_request(Some(topics), create_missing)).await?;
+        self.update_brokers(&response);
+        Ok(response)
+    }
+
+    pub fn update_brokers(&self, response: &MetadataResponse) {
         let brokers = response.brokers.iter();
         *self.brokers.borrow_mut() = brokers
             .map(|broker| (broker.node_id, format!("{}:{}", broker.host, broker.port).into()))
             .collect();
-        Ok(response)
     }
 
     /// Finds the leaders of the partitions of `topics`.
@@ -185,6 +191,20 @@ impl Cluster {
         };
         let outcome = timeout(limit.duration, attempts).await;
         outcome.unwrap_or_else(|_| Err(limit.exceeded(waiting_for, last_failure)))
+    }
+}
+
+/// A request for `topics`, or else for all.
+pub fn metadata_request(
+    topics: Option<impl IntoIterator<Item = impl AsRef<str>>>,
+    create_missing: bool,
+) -> MetadataRequest {
+    let named =
+        |name: &str| MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() };
+    MetadataRequest {
+        topics: topics.map(|names| names.into_iter().map(|name| named(name.as_ref())).collect()),
+        allow_auto_topic_creation: create_missing,
+        ..Default::default()
     }
 }
 

@@ -22,13 +22,21 @@ pub struct CoordinatorLink {
     pub cluster: Rc<Cluster>,
     /// The group's id, or the transactional id.
     pub key: String,
+    /// Whether it uses the cluster's shared connection, which only requests that are never held may do.
+    pub is_shared: bool,
     charge: Charge,
     connection: RefCell<Option<Rc<Connection>>>,
 }
 
 impl CoordinatorLink {
     pub fn new(cluster: Rc<Cluster>, charge: Charge, key: &str) -> Self {
-        Self { cluster, key: key.to_owned(), charge, connection: RefCell::default() }
+        Self {
+            cluster,
+            key: key.to_owned(),
+            is_shared: false,
+            charge,
+            connection: RefCell::default(),
+        }
     }
 
     /// Turns a code into a result, and looks for the coordinator anew if it says so.
@@ -56,8 +64,11 @@ impl CoordinatorLink {
         let request = FindCoordinatorRequest { key, key_type, ..Default::default() };
         let found = self.cluster.ask_any(&request).await?;
         self.check(found.error_code, "find the coordinator of")?;
-        let connection =
-            Rc::new(self.cluster.open(&format!("{}:{}", found.host, found.port)).await?);
+        let address = format!("{}:{}", found.host, found.port);
+        let connection = match self.is_shared {
+            true => self.cluster.connection(&address.into()).await?,
+            false => Rc::new(self.cluster.open(&address).await?),
+        };
         self.connection.replace(Some(connection.clone()));
         Ok(connection)
     }

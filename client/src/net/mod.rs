@@ -11,7 +11,7 @@ mod reigns;
 mod throttle;
 mod versions;
 
-pub(crate) use cluster::{Address, Cluster, Leaders};
+pub(crate) use cluster::{Address, Cluster, Leaders, metadata_request};
 pub use connection::{Connection, Reply};
 pub(crate) use coordinator::{Charge, CoordinatorLink};
 pub(crate) use offsets::look_up_offsets;
