@@ -3,7 +3,6 @@
 mod full;
 mod hung;
 mod journal;
-mod loop_disk;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -11,7 +10,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use loop_disk::LoopDisk;
+use ringlog_testkit::LoopDisk;
 
 use crate::metrics::LISTENER;
 use crate::support::*;

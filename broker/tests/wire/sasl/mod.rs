@@ -1,9 +1,9 @@
 //! Logging in with SASL: the mechanisms, the gate in front of them, users, and the client library.
 
-mod gate;
 mod library;
 mod logins;
 mod providers;
+mod sessions;
 mod users;
 
 use ringlog_protocol::messages::alter_user_scram_credentials::*;

@@ -1,7 +1,6 @@
 //! The harness: a real `ringlog serve` process, a blocking connection that speaks typed messages,
 //! and shorthands for the requests and batches that most tests need.
 
-mod batches;
 mod broker;
 mod cluster;
 mod connection;
@@ -9,13 +8,13 @@ mod topics;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-pub use batches::*;
 pub use broker::*;
 pub use cluster::*;
 pub use connection::*;
 pub use ringlog_protocol::ErrorCode;
+pub use ringlog_testkit::batches::*;
 pub use topics::*;
 
 /// How long anything may take on a loaded machine before a test gives up on it.
@@ -48,8 +47,4 @@ impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
-}
-
-pub fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }

@@ -6,8 +6,8 @@ use std::net::TcpStream;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use rcgen::DnType;
+use ringlog_testkit::certificates::{expired, params};
 
-use super::certificates::{expired, params};
 use super::*;
 
 #[test]

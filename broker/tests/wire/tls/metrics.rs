@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use ringlog_security::tls::{ClientTls, RECORD_MAX_BYTES, TlsError};
+use ringlog_testkit::certificates::params;
 
-use super::certificates::params;
 use super::*;
 use crate::metrics::{Endpoint, LISTENER, top};
 

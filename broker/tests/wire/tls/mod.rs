@@ -1,6 +1,5 @@
 //! TLS, as the client library and the nodes of a cluster meet it.
 
-mod certificates;
 mod cluster;
 mod listeners;
 mod metrics;
@@ -15,9 +14,9 @@ use ringlog_client::{
     Admin, AdminConfig, Consumer, ConsumerConfig, Error, NewTopic, Producer, ProducerConfig,
     ProducerRecord, Properties, TopicPartition,
 };
+use ringlog_testkit::certificates::{Authority, Identity};
 
 use crate::support::*;
-use certificates::{Authority, Identity};
 
 const AUTHORIZER: (&str, &str) =
     ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");

@@ -1,11 +1,14 @@
 //! Records as owned values, and batches of them in every form that clients send.
 
 use std::ops::Range;
+use std::time::SystemTime;
 
 use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{self, BatchBuilder, BatchHeader, Header, ProducerStamp, Scratch};
 
-use super::now_ms;
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
 
 /// A record. Its offset is ignored when it is written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

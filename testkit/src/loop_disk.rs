@@ -18,7 +18,7 @@ pub struct Frozen(Child);
 
 impl LoopDisk {
     pub fn mount(megabytes: u64, mkfs_options: &[&str]) -> Option<Self> {
-        let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let home = TempDir::new().unwrap();
         let (image, mount_point) = (home.path().join("image"), home.path().join("mount"));
         File::create(&image).unwrap().set_len(megabytes << 20).unwrap();
         fs::create_dir(&mount_point).unwrap();
