@@ -1,9 +1,56 @@
 //! A broker's error codes in plain words: what they mean, and what to do.
 
+use ringlog_client::Error;
+use ringlog_client::unstable::ResponseError;
 use ringlog_protocol::{ApiKey, ErrorCode};
+
+use crate::Failure;
+use crate::output::safe;
 
 /// From this key on, APIs are Ringlog's own.
 const FIRST_OWN_API: i16 = 32_000;
+
+/// Turns an error of a response into a failure to do `what`.
+pub(super) fn check(code: ErrorCode, message: Option<&str>, what: &str) -> Result<(), Failure> {
+    if code.is_ok() { Ok(()) } else { Err(refusal(code, message, what)) }
+}
+
+/// Turns the first error of `response` into a failure to do `what`.
+pub(super) fn check_response<R: ResponseError>(response: R, what: &str) -> Result<R, Failure> {
+    match response.first_error() {
+        Some((code, message)) => Err(refusal(code, message, what)),
+        None => Ok(response),
+    }
+}
+
+/// The failure to do `what`, with its cure.
+pub(super) fn refusal(code: ErrorCode, message: Option<&str>, what: &str) -> Failure {
+    let cause = message.filter(|text| !text.is_empty()).or(meaning(code));
+    let cause = cause.map_or(code.to_string(), str::to_owned);
+    let line = format!("cannot {what}: {cause}");
+    match cure(code) {
+        Some(cure) => format!("{}\n{cure}", safe(&line)).into(),
+        None => safe(&line).into(),
+    }
+}
+
+/// An error of the admin client in plain words. Where it gave up retrying, the last failure is the cause.
+pub(super) fn admin_failure(error: &Error) -> Failure {
+    match (error, wire_code(error)) {
+        (Error::Timeout { last_failure: Some(cause), .. }, _) => admin_failure(cause),
+        (_, Some(ErrorCode::NOT_CONTROLLER)) => {
+            "the cluster has no active controller; most of its voters must be running".into()
+        }
+        (Error::Broker { action, message, .. }, Some(code)) => {
+            refusal(code, message.as_deref(), action)
+        }
+        _ => error.to_string().into(),
+    }
+}
+
+pub(super) fn wire_code(error: &Error) -> Option<ErrorCode> {
+    error.code().map(|code| ErrorCode(code.number()))
+}
 
 /// Why a broker lacks an API that a command needs.
 pub(super) fn missing_api(key: ApiKey) -> &'static str {
@@ -14,7 +61,7 @@ pub(super) fn missing_api(key: ApiKey) -> &'static str {
 }
 
 /// The codes that daily work meets, for a response that has no words of its own.
-pub(super) fn meaning(code: ErrorCode) -> Option<&'static str> {
+fn meaning(code: ErrorCode) -> Option<&'static str> {
     Some(match code {
         ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::GROUP_ID_NOT_FOUND => {
             "it does not exist"

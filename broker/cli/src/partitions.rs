@@ -2,37 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringlog_client::TopicPartition;
+use ringlog_client::{Position, TopicPartition};
 use ringlog_protocol::ErrorCode;
-use ringlog_protocol::messages::list_offsets::{
-    EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, ListOffsetsPartition, ListOffsetsRequest,
-    ListOffsetsTopic,
-};
 use ringlog_protocol::messages::metadata::MetadataResponseTopic;
 
 use super::Failure;
-use super::remote::{Remote, address_of, check};
-use super::waiting::Patience;
+use super::advice::{check, wire_code};
+use super::remote::Remote;
+use super::waiting::RETRY_PAUSE;
 
 pub(super) type Offsets = BTreeMap<TopicPartition, i64>;
 
 /// Enough to outlast a change of leader, and few enough that a report on a sick cluster is prompt.
 const ATTEMPTS_FOR_A_REPORT: usize = 4;
 
-/// Which offset of a partition is wanted.
-#[derive(Clone, Copy)]
-pub(super) enum Place {
-    Start,
-    End,
-    /// The end as a `read_committed` consumer sees it.
-    CommittedEnd,
-    /// The first record stamped at or after this many milliseconds; -1 if there is none.
-    Time(i64),
-}
-
 /// Each of `names`, or else all topics, in order and with their partitions in order.
 pub(super) async fn topics(
-    remote: &mut Remote,
+    remote: &Remote,
     names: Option<&[String]>,
 ) -> Result<BTreeMap<String, MetadataResponseTopic>, Failure> {
     let mut topics = BTreeMap::new();
@@ -68,112 +54,29 @@ pub(super) fn check_exists(topic: &str, index: i32, count: i32) -> Result<(), Fa
     Err(format!("topic {topic:?} has no partition {index}; it has {existing}").into())
 }
 
-/// The offset of `place` in every one of `partitions`, waiting for leaders if need be.
-pub(super) async fn offsets(
-    remote: &mut Remote,
-    partitions: &[TopicPartition],
-    place: Place,
-) -> Result<Offsets, Failure> {
-    let (mut found, mut patience) = (Offsets::new(), Patience::new());
-    loop {
-        let failures = ask_leaders(remote, partitions, place, &mut found).await?;
-        let Some((partition, &code)) = failures.iter().min_by_key(|(_, it)| it.is_retriable())
-        else {
-            return Ok(found);
-        };
-        match check(code, None, &format!("look up an offset of {partition}")) {
-            Err(failure) if code.is_retriable() => patience.pause(failure).await?,
-            outcome => outcome?,
-        }
-    }
-}
-
-/// Like [`offsets`], for a report, which leaves out the partitions that cannot answer.
+/// The offsets of `position` for a report, which leaves out the partitions that cannot answer.
 pub(super) async fn known_offsets(
-    remote: &mut Remote,
+    remote: &Remote,
     partitions: &[TopicPartition],
-    place: Place,
+    position: Position,
 ) -> Result<Offsets, Failure> {
-    let (mut found, mut patience) = (Offsets::new(), Patience::new());
+    let (mut found, mut wanted) = (Offsets::new(), partitions.to_vec());
     for _ in 0..ATTEMPTS_FOR_A_REPORT {
-        let failures = ask_leaders(remote, partitions, place, &mut found).await?;
-        let is_moving = |code: &ErrorCode| {
-            matches!(*code, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::OFFSET_NOT_AVAILABLE)
-        };
-        if !failures.values().any(is_moving) {
+        let mut is_leader_moving = false;
+        for (partition, answer) in remote.admin.try_offsets(&wanted, position).await? {
+            match answer.map_err(|error| wire_code(&error)) {
+                Ok(offset) => drop(found.insert(partition, offset)),
+                Err(Some(ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::OFFSET_NOT_AVAILABLE)) => {
+                    is_leader_moving = true;
+                }
+                Err(_) => {}
+            }
+        }
+        if !is_leader_moving {
             break;
         }
-        patience.pause("the partitions' leaders keep changing".into()).await?;
+        wanted.retain(|partition| !found.contains_key(partition));
+        ringlog_runtime::sleep(RETRY_PAUSE).await;
     }
     Ok(found)
-}
-
-/// Adds to `found`, and says why each of the others is still missing.
-async fn ask_leaders(
-    remote: &mut Remote,
-    partitions: &[TopicPartition],
-    place: Place,
-    found: &mut Offsets,
-) -> Result<BTreeMap<TopicPartition, ErrorCode>, Failure> {
-    let wanted = partitions.iter().filter(|partition| !found.contains_key(partition));
-    let mut failures: BTreeMap<_, _> =
-        wanted.map(|it| (it.clone(), ErrorCode::LEADER_NOT_AVAILABLE)).collect();
-    let names: BTreeSet<_> = failures.keys().map(|it| it.topic().to_owned()).collect();
-    let cluster = remote.metadata(Some(&Vec::from_iter(names))).await?;
-
-    let mut by_leader: BTreeMap<i32, Vec<TopicPartition>> = BTreeMap::new();
-    for topic in &cluster.topics {
-        for it in &topic.partitions {
-            let name = topic.name.as_deref().unwrap_or_default();
-            let partition = TopicPartition::new(name, it.partition_index);
-            if failures.contains_key(&partition) {
-                by_leader.entry(it.leader_id).or_default().push(partition);
-            }
-        }
-    }
-    for (leader, partitions) in by_leader {
-        let Some(address) = address_of(&cluster, leader) else { continue };
-        let Ok(response) = remote.ask_node(&address, &request(&partitions, place)).await else {
-            continue;
-        };
-        for topic in response.topics {
-            for answer in topic.partitions {
-                let partition = TopicPartition::new(&topic.name, answer.partition_index);
-                if answer.error_code.is_error() {
-                    failures.entry(partition).and_modify(|code| *code = answer.error_code);
-                } else if failures.remove(&partition).is_some() {
-                    found.insert(partition, answer.offset);
-                }
-            }
-        }
-    }
-    Ok(failures)
-}
-
-fn request(partitions: &[TopicPartition], place: Place) -> ListOffsetsRequest {
-    let timestamp = match place {
-        Place::Start => EARLIEST_TIMESTAMP,
-        Place::End | Place::CommittedEnd => LATEST_TIMESTAMP,
-        Place::Time(time_ms) => time_ms,
-    };
-    let topics = by_topic(partitions, |it| ListOffsetsPartition {
-        partition_index: it.partition(),
-        timestamp,
-        ..Default::default()
-    });
-    ListOffsetsRequest {
-        replica_id: -1,
-        isolation_level: matches!(place, Place::CommittedEnd).into(),
-        topics: topics.map(|(name, partitions)| ListOffsetsTopic { name, partitions }).collect(),
-        ..Default::default()
-    }
-}
-
-/// Nests an item for each partition under its topic, as requests want them.
-pub(super) fn by_topic<T>(
-    partitions: &[TopicPartition],
-    item: impl Fn(&TopicPartition) -> T,
-) -> impl Iterator<Item = (String, Vec<T>)> {
-    (partitions.chunk_by(|first, second| first.topic() == second.topic()))
-        .map(move |chunk| (chunk[0].topic().to_owned(), chunk.iter().map(&item).collect()))
 }

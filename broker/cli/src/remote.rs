@@ -1,21 +1,16 @@
-//! The way to a cluster: the flags that say where it is and how to log in, and connections that outlast the loss of a
-//! node and follow the controller and the coordinators.
+//! The way to a cluster: the flags that say where it is and how to log in, and the admin client with its errors put in
+//! the command line's words.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
-use ringlog_client::Properties;
-use ringlog_client::unstable::{Connection, ConnectionConfig};
-use ringlog_config::host_and_port;
-use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
-use ringlog_protocol::messages::metadata::{
-    MetadataRequest, MetadataRequestTopic, MetadataResponse,
-};
-use ringlog_protocol::{ErrorCode, Request};
+use ringlog_client::unstable::{RawAdmin, ResponseError};
+use ringlog_client::{AdminConfig, Error, Properties};
+use ringlog_protocol::Request;
+use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
 
-use super::advice::{cure, meaning, missing_api};
-use super::output::{remark, safe};
-use super::waiting::{Patience, waiting_for};
+use super::advice::{admin_failure, check_response, missing_api};
+use super::output::remark;
+use super::waiting::{PATIENCE, RETRY_PAUSE, report_retry, waiting_for};
 use super::{Failure, values};
 
 const HEADING: &str = "Connection";
@@ -36,59 +31,67 @@ impl Target {
     /// Starts an executor, connects, and does `work`.
     pub fn run<T>(
         &self,
-        work: impl AsyncFnOnce(&mut Remote) -> Result<T, Failure>,
+        work: impl AsyncFnOnce(&Remote) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        ringlog_runtime::block_on(async { work(&mut self.connect().await?).await })?
+        let outcome = ringlog_runtime::block_on(async { work(&self.connect().await?).await })?;
+        outcome.map_err(|failure| failure.downcast_ref().map(admin_failure).unwrap_or(failure))
     }
 
-    pub(super) async fn connect(&self) -> Result<Remote, Failure> {
+    async fn connect(&self) -> Result<Remote, Failure> {
         let properties = self.command_config.as_ref().map(Properties::read).transpose()?;
         let properties = properties.unwrap_or_default();
         for name in properties.unknown() {
             remark(format!("warning: the setting {name:?} of --command-config has no effect"));
         }
-        let mut config = ConnectionConfig::default();
-        config.set_all(&properties)?;
         let servers = self.bootstrap_server.as_deref().or(properties.get("bootstrap.servers"));
-        let addresses = Vec::from_iter(values::addresses(servers.unwrap_or(DEFAULT_SERVER)));
-        let connection = open_any(&addresses, &config).await.map_err(|it| self.advise(&it))?;
-        Ok(Remote { addresses, properties, config, connection, others: HashMap::new() })
+        let bootstrap_servers = values::addresses(servers.unwrap_or(DEFAULT_SERVER));
+        let mut config = AdminConfig::new(&bootstrap_servers).map_err(|it| self.advise(&it))?;
+        // As in Kafka, a call is given at least as long as a single request.
+        let request_timeout_ms =
+            properties.get("request.timeout.ms").and_then(|it| it.parse().ok());
+        let timeout_ms = PATIENCE.as_millis().max(request_timeout_ms.unwrap_or(0));
+        let backoff_ms = RETRY_PAUSE.as_millis().to_string();
+        config.set("retry.backoff.ms", &backoff_ms)?.set("retry.backoff.max.ms", &backoff_ms)?;
+        config.set("default.api.timeout.ms", &timeout_ms.to_string())?.set_all(&properties)?;
+        let admin = connect_and_probe(config).await.map_err(|it| self.advise(&it))?;
+        Ok(Remote { admin, bootstrap_servers, properties })
     }
 
-    fn advise(&self, failure: &Failure) -> String {
-        if let Some(ringlog_client::Error::Authentication { .. }) = failure.downcast_ref() {
+    fn advise(&self, error: &Error) -> String {
+        if let Error::Authentication { .. } = error {
             return format!(
-                "{failure}\nThe settings for TLS and SASL are given with --command-config FILE."
+                "{error}\nThe settings for TLS and SASL are given with --command-config FILE."
             );
         }
         let cure = match self.command_config {
             None => "If it asks for TLS or a login, give the settings with --command-config FILE",
             Some(_) => "The settings in --command-config must match those of its listener",
         };
-        format!("{failure}\nCheck that --bootstrap-server names a running broker. {cure}.")
+        format!("{error}\nCheck that --bootstrap-server names a running broker. {cure}.")
     }
+}
+
+/// A listener that wants a login accepts anybody, and hangs up at the first real request. Later on, that would be taken
+/// for a restart and waited out.
+async fn connect_and_probe(config: AdminConfig) -> Result<RawAdmin, Error> {
+    let admin =
+        RawAdmin::connect(config, |error, waited| report_retry(&admin_failure(error), waited));
+    let admin = admin.await?;
+    if admin.connection().offers::<MetadataRequest>() {
+        let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
+        admin.connection().send(&request).await?;
+    }
+    Ok(admin)
 }
 
 pub(super) struct Remote {
-    addresses: Vec<String>,
-    properties: Properties,
-    config: ConnectionConfig,
-    connection: Connection,
-    /// To the nodes that had to be asked in person, by address.
-    others: HashMap<String, Connection>,
+    pub(super) admin: RawAdmin,
+    pub(super) bootstrap_servers: String,
+    /// What `--command-config` says.
+    pub(super) properties: Properties,
 }
 
 impl Remote {
-    /// The nodes that are known so far.
-    pub(super) fn addresses(&self) -> &[String] {
-        &self.addresses
-    }
-
-    /// What `--command-config` says.
-    pub(super) fn properties(&self) -> &Properties {
-        &self.properties
-    }
-
     /// The last value that `overrides` give to `name`, or else the file's.
     pub(super) fn setting<'a>(
         &'a self,
@@ -101,189 +104,44 @@ impl Remote {
 
     /// Whether the cluster is new enough for a request.
     pub(super) fn offers<R: Request>(&self) -> bool {
-        self.connection.offers::<R>()
+        self.admin.connection().offers::<R>()
     }
 
-    /// Remembers another node to turn to.
-    pub(super) fn learn(&mut self, address: &str) {
-        if !self.addresses.iter().any(|known| known == address) {
-            self.addresses.push(address.to_owned());
-        }
+    /// Sends a request that any broker takes, and leaves the errors in the response to the caller.
+    pub(super) async fn send<R>(&self, request: &R) -> Result<R::Response, Failure>
+    where
+        R: Request<Response: ResponseError>,
+    {
+        let response = waiting_for("the cluster to answer", self.admin.send(request)).await;
+        response.map_err(|error| match self.offers::<R>() {
+            true => error.into(),
+            false => format!("{error}\n{}", missing_api(R::KEY)).into(),
+        })
     }
 
-    /// A new connection to one node, with the same security.
-    pub(super) async fn open(&self, address: &str) -> ringlog_client::Result<Connection> {
-        Connection::open(address, &self.config).await
+    /// Like [`send`](Self::send), but an error in the response is a failure to do `action`.
+    pub(super) async fn call<R>(&self, request: &R, action: &str) -> Result<R::Response, Failure>
+    where
+        R: Request<Response: ResponseError>,
+    {
+        check_response(self.send(request).await?, action)
     }
 
-    /// Asks any node.
-    pub(super) async fn ask<R: Request<Response: Default>>(
-        &mut self,
-        request: &R,
-    ) -> Result<R::Response, Failure> {
-        self.order(request, |_| ErrorCode::NONE).await
-    }
-
-    /// Asks again while `code` shows that there is no controller, so `request` must be safe to repeat.
-    pub(super) async fn order<R: Request<Response: Default>>(
-        &mut self,
-        request: &R,
-        code: impl Fn(&R::Response) -> ErrorCode,
-    ) -> Result<R::Response, Failure> {
-        let mut patience = Patience::new();
-        loop {
-            let reply = waiting_for("the cluster to answer", self.connection.send(request));
-            let failure: Failure = match reply.await {
-                Ok(response) if code(&response) != ErrorCode::NOT_CONTROLLER => {
-                    return Ok(response);
-                }
-                Ok(_) => {
-                    self.turn_to_controller().await;
-                    "the cluster has no active controller; most of its voters must be running"
-                        .into()
-                }
-                Err(error) if self.connection.is_closed() => error.into(),
-                Err(error) if !self.offers::<R>() => return Err(unoffered::<R>(&error)),
-                Err(error) => return Err(error.into()),
-            };
-            patience.pause(failure).await?;
-            if self.connection.is_closed()
-                && let Ok(connection) = open_any(&self.addresses, &self.config).await
-            {
-                self.connection = connection;
-            }
-        }
-    }
-
-    /// A Kafka that runs on ZooKeeper passes no request on to its controller.
-    async fn turn_to_controller(&mut self) {
-        let Ok(cluster) = self.connection.send(&metadata_request(Some(&[]))).await else { return };
-        if let Some(address) = address_of(&cluster, cluster.controller_id)
-            && let Ok(connection) = self.open(&address).await
-        {
-            self.connection = connection;
-        }
-    }
-
-    /// Asks the node at `address`, once.
-    pub(super) async fn ask_node<R: Request<Response: Default>>(
-        &mut self,
-        address: &str,
-        request: &R,
-    ) -> ringlog_client::Result<R::Response> {
-        if self.others.get(address).is_none_or(Connection::is_closed) {
-            self.others.insert(address.to_owned(), self.open(address).await?);
-        }
-        self.others[address].send(request).await
-    }
-
-    /// Asks the coordinator of `group`, and again while `code` shows that it is moving or loading.
-    pub(super) async fn ask_coordinator<R: Request<Response: Default>>(
-        &mut self,
-        group: &str,
-        request: &R,
-        code: impl Fn(&R::Response) -> ErrorCode,
-    ) -> Result<R::Response, Failure> {
-        let search = FindCoordinatorRequest { key: group.to_owned(), ..Default::default() };
-        let what = format!("reach the coordinator of group {group:?}");
-        let mut patience = Patience::new();
-        loop {
-            let found = self.ask(&search).await?;
-            let failure = if is_coordinator_away(found.error_code) {
-                refusal(found.error_code, None, &what)
-            } else {
-                check(found.error_code, None, &what)?;
-                let address = host_and_port(&found.host, found.port.try_into()?);
-                match self.ask_node(&address, request).await {
-                    Ok(response) if !is_coordinator_away(code(&response)) => return Ok(response),
-                    Ok(response) => refusal(code(&response), None, &what),
-                    Err(error @ ringlog_client::Error::Network { .. }) => error.into(),
-                    Err(error) => return Err(error.into()),
-                }
-            };
-            patience.pause(failure).await?;
-        }
-    }
-
-    /// The live brokers, and `topics` or else all topics. Asking creates none.
+    /// The live brokers, and `topics` or else all topics.
     pub(super) async fn metadata(
-        &mut self,
+        &self,
         topics: Option<&[String]>,
-    ) -> Result<MetadataResponse, Failure> {
-        let response = self.ask(&metadata_request(topics)).await?;
-        for broker in &response.brokers {
-            self.learn(&host_and_port(&broker.host, broker.port.try_into()?));
-        }
-        Ok(response)
+    ) -> Result<MetadataResponse, Error> {
+        waiting_for("the cluster to answer", self.admin.metadata(topics)).await
     }
-}
 
-pub(super) fn is_coordinator_away(code: ErrorCode) -> bool {
-    matches!(
-        code,
-        ErrorCode::NOT_COORDINATOR
-            | ErrorCode::COORDINATOR_NOT_AVAILABLE
-            | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
-    )
-}
-
-fn metadata_request(topics: Option<&[String]>) -> MetadataRequest {
-    let named =
-        |name: &String| MetadataRequestTopic { name: Some(name.clone()), ..Default::default() };
-    MetadataRequest {
-        topics: topics.map(|names| names.iter().map(named).collect()),
-        allow_auto_topic_creation: false,
-        ..Default::default()
-    }
-}
-
-/// `None` if that broker is not up.
-pub(super) fn address_of(cluster: &MetadataResponse, id: i32) -> Option<String> {
-    let broker = cluster.brokers.iter().find(|broker| broker.node_id == id)?;
-    Some(host_and_port(&broker.host, broker.port.try_into().ok()?))
-}
-
-async fn open_any(addresses: &[String], config: &ConnectionConfig) -> Result<Connection, Failure> {
-    let mut failure = "--bootstrap-server names no server".into();
-    for address in addresses {
-        match open_and_try(address, config).await {
-            Ok(connection) => return Ok(connection),
-            Err(error) => failure = error.into(),
-        }
-    }
-    Err(failure)
-}
-
-/// A listener that wants a login accepts anybody, and hangs up at the first real request. Later on, that would be taken
-/// for a restart and waited out.
-async fn open_and_try(
-    address: &str,
-    config: &ConnectionConfig,
-) -> ringlog_client::Result<Connection> {
-    let connection = Connection::open(address, config).await?;
-    if connection.offers::<MetadataRequest>() {
-        connection.send(&metadata_request(Some(&[]))).await?;
-    }
-    Ok(connection)
-}
-
-/// The failure of a request that a broker does not know.
-fn unoffered<R: Request>(error: &ringlog_client::Error) -> Failure {
-    format!("{error}\n{}", missing_api(R::KEY)).into()
-}
-
-/// Turns an error of a response into a failure to do `what`.
-pub(super) fn check(code: ErrorCode, message: Option<&str>, what: &str) -> Result<(), Failure> {
-    if code.is_ok() { Ok(()) } else { Err(refusal(code, message, what)) }
-}
-
-/// The failure to do `what`, with its cure.
-pub(super) fn refusal(code: ErrorCode, message: Option<&str>, what: &str) -> Failure {
-    let cause = message.filter(|text| !text.is_empty()).or(meaning(code));
-    let cause = cause.map_or(code.to_string(), str::to_owned);
-    let line = format!("cannot {what}: {cause}");
-    match cure(code) {
-        Some(cure) => format!("{}\n{cure}", safe(&line)).into(),
-        None => safe(&line).into(),
+    /// The address of each live broker, by its id.
+    pub(super) async fn brokers(&self) -> Result<Vec<(i32, String)>, Failure> {
+        let brokers = self.metadata(Some(&[])).await?.brokers.into_iter();
+        brokers
+            .map(|it| {
+                Ok((it.node_id, ringlog_config::host_and_port(&it.host, it.port.try_into()?)))
+            })
+            .collect()
     }
 }

@@ -28,8 +28,9 @@ pub(super) fn setting(text: &str) -> Result<(String, String), String> {
 }
 
 /// `HOST:PORT,...`, in which each may be pasted from a `listeners` line, with the listener's name.
-pub(super) fn addresses(text: &str) -> impl Iterator<Item = String> {
-    items(text).map(|item| item.split_once("://").map_or(item, |(_, address)| address).to_owned())
+pub(super) fn addresses(text: &str) -> String {
+    let addresses = items(text).map(|item| item.split_once("://").map_or(item, |(_, it)| it));
+    Vec::from_iter(addresses).join(",")
 }
 
 /// Bytes a second, with a binary suffix or none.

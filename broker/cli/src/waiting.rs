@@ -10,13 +10,13 @@ use super::Failure;
 use super::output::remark;
 
 /// Longer than a failover, or the restart of a node.
-const PATIENCE: Duration = Duration::from_secs(30);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// Longer than a healthy cluster takes, and about when a person starts to wonder.
 const SILENCE: Duration = Duration::from_secs(3);
 
-/// Paces the attempts at something that fails for a passing reason.
+/// Paces the checks for a change that the cluster has accepted, but does not show yet.
 pub(super) struct Patience {
     began: Instant,
 }
@@ -28,13 +28,19 @@ impl Patience {
 
     /// Waits before the next attempt, or gives up with `failure`.
     pub(super) async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
-        match self.began.elapsed() {
-            waited if waited >= PATIENCE => return Err(failure),
-            waited if waited >= SILENCE => explain_delay(&format!("Still trying: {failure}")),
-            _ => {}
+        if self.began.elapsed() >= PATIENCE {
+            return Err(failure);
         }
+        report_retry(&failure, self.began.elapsed());
         ringlog_runtime::sleep(RETRY_PAUSE).await;
         Ok(())
+    }
+}
+
+/// Says why a command is still trying, once it has `waited` for long.
+pub(super) fn report_retry(failure: &Failure, waited: Duration) {
+    if waited >= SILENCE {
+        explain_delay(&format!("Still trying: {failure}"));
     }
 }
 

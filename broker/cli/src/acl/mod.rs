@@ -6,13 +6,13 @@ mod selection;
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_acls::CreateAclsRequest;
 use ringlog_protocol::messages::delete_acls::DeleteAclsRequest;
 
 use super::Failure;
+use super::advice::check;
 use super::output::{Consent, Format, counted, say};
-use super::remote::{Remote, Target, check};
+use super::remote::{Remote, Target};
 use rule::Rule;
 use selection::Selection;
 
@@ -68,23 +68,19 @@ pub fn run(Arguments { command, format, target }: Arguments) -> Result<ExitCode,
     Ok(ExitCode::SUCCESS)
 }
 
-async fn add(remote: &mut Remote, selection: &Selection) -> Result<BTreeSet<Rule>, Failure> {
+async fn add(remote: &Remote, selection: &Selection) -> Result<BTreeSet<Rule>, Failure> {
     let rules = selection.rules()?;
     for chunk in Vec::from_iter(&rules).chunks(RULES_PER_REQUEST) {
         let request =
             CreateAclsRequest { creations: chunk.iter().map(|it| it.creation()).collect() };
-        let response = remote
-            .order(&request, |it| it.results.first().map_or(ErrorCode::NONE, |it| it.error_code));
-        for it in response.await?.results {
-            check(it.error_code, it.error_message.as_deref(), "add the ACLs")?;
-        }
+        remote.call(&request, "add the ACLs").await?;
     }
     Ok(rules)
 }
 
 /// Each rule is named exactly, so that only what was shown goes, whatever has been added meanwhile.
 async fn remove(
-    remote: &mut Remote,
+    remote: &Remote,
     selection: &Selection,
     consent: Consent,
 ) -> Result<BTreeSet<Rule>, Failure> {
@@ -97,14 +93,9 @@ async fn remove(
     consent.confirm([heading].into_iter().chain(rule::table(&rules).lines()))?;
     for chunk in Vec::from_iter(&rules).chunks(RULES_PER_REQUEST) {
         let request = DeleteAclsRequest { filters: chunk.iter().map(|it| it.filter()).collect() };
-        let response = remote.order(&request, |it| {
-            it.filter_results.first().map_or(ErrorCode::NONE, |it| it.error_code)
-        });
-        for result in response.await?.filter_results {
-            check(result.error_code, result.error_message.as_deref(), "remove the ACLs")?;
-            for it in result.matching_acls {
-                check(it.error_code, it.error_message.as_deref(), "remove the ACLs")?;
-            }
+        let results = remote.call(&request, "remove the ACLs").await?.filter_results;
+        for it in results.iter().flat_map(|result| &result.matching_acls) {
+            check(it.error_code, it.error_message.as_deref(), "remove the ACLs")?;
         }
     }
     Ok(rules)

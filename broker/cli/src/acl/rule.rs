@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 
 use crate::Failure;
 use crate::output::Table;
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 
 /// In a filter, the number that matches every other.
 const ANY: i8 = 1;
@@ -63,7 +63,7 @@ impl Rule {
 }
 
 /// All of the cluster's.
-pub(super) async fn read(remote: &mut Remote) -> Result<BTreeSet<Rule>, Failure> {
+pub(super) async fn read(remote: &Remote) -> Result<BTreeSet<Rule>, Failure> {
     let request = DescribeAclsRequest {
         resource_type_filter: ANY,
         resource_name_filter: None,
@@ -73,8 +73,7 @@ pub(super) async fn read(remote: &mut Remote) -> Result<BTreeSet<Rule>, Failure>
         operation: ANY,
         permission_type: ANY,
     };
-    let response = remote.ask(&request).await?;
-    check(response.error_code, response.error_message.as_deref(), "list the ACLs")?;
+    let response = remote.call(&request, "list the ACLs").await?;
     let rules = response.resources.iter().flat_map(|resource| {
         resource.acls.iter().map(|acl| {
             Some(Rule {

@@ -9,16 +9,14 @@ use ringlog_protocol::messages::losses::{
 
 use super::Failure;
 use crate::output::{Consent, say};
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 
 /// A broker without the API, such as Kafka, keeps no such list.
-pub(super) async fn list(remote: &mut Remote) -> Result<Vec<PartitionLosses>, Failure> {
+pub(super) async fn list(remote: &Remote) -> Result<Vec<PartitionLosses>, Failure> {
     if !remote.offers::<DescribeLossesRequest>() {
         return Ok(Vec::new());
     }
-    let response = remote.ask(&DescribeLossesRequest {}).await?;
-    check(response.error_code, None, "list the lost records")?;
-    Ok(response.partitions)
+    Ok(remote.call(&DescribeLossesRequest {}, "list the lost records").await?.partitions)
 }
 
 pub(super) fn explain(lost: &PartitionLosses) -> String {
@@ -26,7 +24,7 @@ pub(super) fn explain(lost: &PartitionLosses) -> String {
 }
 
 pub(super) async fn acknowledge(
-    remote: &mut Remote,
+    remote: &Remote,
     topics: &[String],
     consent: Consent,
 ) -> Result<ExitCode, Failure> {
@@ -42,10 +40,7 @@ pub(super) async fn acknowledge(
             .map(|lost| format!("{}-{} {}.", lost.topic, lost.partition, explain(lost))),
     )?;
     let count = partitions.len();
-    let response = remote
-        .order(&AcknowledgeLossesRequest { partitions }, |response| response.error_code)
-        .await?;
-    check(response.error_code, response.error_message.as_deref(), "acknowledge the losses")?;
+    remote.call(&AcknowledgeLossesRequest { partitions }, "acknowledge the losses").await?;
     say(format!("Partitions whose losses are acknowledged: {count}."));
     Ok(ExitCode::SUCCESS)
 }

@@ -16,8 +16,9 @@ use ringlog_protocol::messages::unregister_broker::UnregisterBrokerRequest;
 use super::plan::{Goal, Move, plan, without};
 use super::survey::{Sizes, Survey, moves_in_progress};
 use super::{Failure, listed, say, throttle};
+use crate::advice::{check, check_response};
 use crate::output::{Consent, counted, size_text};
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 
 /// Keeps the controller's work on each request to some milliseconds.
 const PARTITIONS_PER_REQUEST: usize = 5000;
@@ -36,7 +37,7 @@ pub(super) struct Options {
     consent: Consent,
 }
 
-pub async fn run(remote: &mut Remote, goal: &Goal, options: &Options) -> Result<ExitCode, Failure> {
+pub async fn run(remote: &Remote, goal: &Goal, options: &Options) -> Result<ExitCode, Failure> {
     let survey = Survey::take(remote).await?;
     let moves = plan(&survey, goal)?;
     if let Some(Move { topic, index, .. }) = moves.iter().find(|it| it.from.leader == NO_LEADER) {
@@ -101,7 +102,7 @@ fn confirm_fewer_replicas(moves: &[Move<'_>], consent: Consent) -> Result<(), Fa
         .confirm(["This deletes copies of records, for good:".to_owned()].into_iter().chain(lines))
 }
 
-async fn start(remote: &mut Remote, moves: &[Move<'_>]) -> Result<(), Failure> {
+async fn start(remote: &Remote, moves: &[Move<'_>]) -> Result<(), Failure> {
     let topics = moves.chunk_by(|a, b| a.topic == b.topic).map(|moves| ReassignableTopic {
         name: moves[0].topic.to_owned(),
         partitions: (moves.iter())
@@ -113,8 +114,7 @@ async fn start(remote: &mut Remote, moves: &[Move<'_>]) -> Result<(), Failure> {
     });
     let request =
         AlterPartitionReassignmentsRequest { topics: topics.collect(), ..Default::default() };
-    let response = remote.order(&request, |response| response.error_code).await?;
-    check(response.error_code, response.error_message.as_deref(), "start the moves")?;
+    let response = remote.call(&request, "start the moves").await?;
     for topic in response.responses {
         for it in topic
             .partitions
@@ -129,7 +129,7 @@ async fn start(remote: &mut Remote, moves: &[Move<'_>]) -> Result<(), Failure> {
 }
 
 /// Waits until none of `moves` is in progress, and returns the cluster as it is then.
-async fn follow(remote: &mut Remote, moves: &[Move<'_>]) -> Result<Survey, Failure> {
+async fn follow(remote: &Remote, moves: &[Move<'_>]) -> Result<Survey, Failure> {
     let ours: BTreeSet<_> = moves.iter().map(|it| (it.topic, it.index)).collect();
     let (mut reported_at, mut last_report) = (Instant::now(), String::new());
     loop {
@@ -186,7 +186,7 @@ fn state<'a>(planned: &Move<'_>, survey: &'a Survey) -> Option<&'a Partition> {
     survey.topics.get(planned.topic)?.get(planned.index as usize)
 }
 
-async fn prefer_leaders(remote: &mut Remote, survey: &Survey, goal: &Goal) -> Result<(), Failure> {
+async fn prefer_leaders(remote: &Remote, survey: &Survey, goal: &Goal) -> Result<(), Failure> {
     let displaced: Vec<_> = survey
         .partitions()
         .filter(|(topic, _, it)| goal.covers(topic) && it.is_displaced())
@@ -199,8 +199,7 @@ async fn prefer_leaders(remote: &mut Remote, survey: &Survey, goal: &Goal) -> Re
         });
         let request =
             ElectLeadersRequest { topic_partitions: Some(topics.collect()), ..Default::default() };
-        let response = remote.order(&request, |response| response.error_code).await?;
-        check(response.error_code, None, "elect the preferred leaders")?;
+        let response = remote.call(&request, "elect the preferred leaders").await?;
         let results = response.replica_election_results.iter().flat_map(|it| &it.partition_result);
         waiting +=
             results.filter(|it| it.error_code == ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE).count();
@@ -214,7 +213,7 @@ async fn prefer_leaders(remote: &mut Remote, survey: &Survey, goal: &Goal) -> Re
     Ok(())
 }
 
-async fn retire(remote: &mut Remote, survey: &Survey, id: i32) -> Result<(), Failure> {
+async fn retire(remote: &Remote, survey: &Survey, id: i32) -> Result<(), Failure> {
     if let Some((topic, index, _)) =
         survey.partitions().find(|(_, _, it)| it.replicas.contains(&id))
     {
@@ -228,14 +227,9 @@ async fn retire(remote: &mut Remote, survey: &Survey, id: i32) -> Result<(), Fai
         ));
         return Ok(());
     }
-    let response =
-        remote.order(&UnregisterBrokerRequest { broker_id: id }, |it| it.error_code).await?;
+    let response = remote.send(&UnregisterBrokerRequest { broker_id: id }).await?;
     if response.error_code != ErrorCode::BROKER_ID_NOT_REGISTERED {
-        check(
-            response.error_code,
-            response.error_message.as_deref(),
-            &format!("unregister node {id}"),
-        )?;
+        check_response(response, &format!("unregister node {id}"))?;
     }
     say(format!("Node {id} holds no replicas, and is no longer a broker of the cluster."));
     Ok(())

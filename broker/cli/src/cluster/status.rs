@@ -67,7 +67,7 @@ struct Problem<'a> {
     explanation: String,
 }
 
-pub async fn run(remote: &mut Remote, format: Format) -> Result<ExitCode, Failure> {
+pub async fn run(remote: &Remote, format: Format) -> Result<ExitCode, Failure> {
     let survey = Survey::take(remote).await?;
     let quorum = quorum(remote).await;
     let mut voters: Vec<_> =
@@ -149,12 +149,12 @@ fn show(status: &Status<'_>) {
     }
 }
 
-async fn quorum(remote: &mut Remote) -> Option<QuorumPartition> {
+async fn quorum(remote: &Remote) -> Option<QuorumPartition> {
     let partitions = vec![QuorumRequestPartition { partition_index: 0 }];
     let topics =
         vec![QuorumRequestTopic { topic_name: "__cluster_metadata".to_owned(), partitions }];
     let request = DescribeQuorumRequest { topics };
-    let response = ringlog_runtime::timeout(CONTROLLER_PATIENCE, remote.ask(&request)).await;
+    let response = ringlog_runtime::timeout(CONTROLLER_PATIENCE, remote.send(&request)).await;
     response.ok()?.ok()?.topics.pop()?.partitions.pop().filter(|quorum| quorum.leader_id >= 0)
 }
 

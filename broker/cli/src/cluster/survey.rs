@@ -12,7 +12,7 @@ use ringlog_protocol::messages::list_partition_reassignments::{
 };
 
 use super::Failure;
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -32,14 +32,14 @@ pub(super) struct Node {
 pub(super) type Sizes = BTreeMap<i32, BTreeMap<(String, i32), u64>>;
 
 impl Survey {
-    pub(super) async fn take(remote: &mut Remote) -> Result<Self, Failure> {
+    pub(super) async fn take(remote: &Remote) -> Result<Self, Failure> {
         let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
-        let cluster = remote.ask(&request).await?;
-        check(cluster.error_code, cluster.error_message.as_deref(), "describe the cluster")?;
+        let cluster = remote.call(&request, "describe the cluster").await?;
+        // From here on the command outlasts the node that it was pointed at.
+        remote.metadata(Some(&[])).await?;
         let mut survey = Self { cluster_id: cluster.cluster_id, ..Self::default() };
         for broker in cluster.brokers {
             let address = host_and_port(&broker.host, broker.port.try_into()?);
-            remote.learn(&address);
             let (rack, disk_fault) = (broker.rack, broker.disk_fault);
             let node = Node { address, rack, is_up: !broker.is_fenced, disk_fault };
             survey.nodes.insert(broker.broker_id, node);
@@ -59,10 +59,10 @@ impl Survey {
         Ok(survey)
     }
 
-    async fn read_partitions(&mut self, remote: &mut Remote) -> Result<(), Failure> {
+    async fn read_partitions(&mut self, remote: &Remote) -> Result<(), Failure> {
         let mut request = DescribeTopicPartitionsRequest::default();
         loop {
-            let page = remote.ask(&request).await?;
+            let page = remote.send(&request).await?;
             for topic in page.topics {
                 let partitions = topic.partitions.into_iter().map(|partition| Partition {
                     leader: partition.leader_id,
@@ -96,8 +96,8 @@ impl Survey {
     pub(super) async fn sizes(&self, remote: &Remote) -> Sizes {
         let mut sizes = Sizes::new();
         for (&id, node) in self.nodes.iter().filter(|(_, node)| node.is_up) {
-            let Ok(connection) = remote.open(&node.address).await else { continue };
-            let Ok(response) = connection.send(&DescribeLogDirsRequest::default()).await else {
+            let request = DescribeLogDirsRequest::default();
+            let Ok(response) = remote.admin.send_to_broker(&node.address, &request).await else {
                 continue;
             };
             let own = sizes.entry(id).or_default();
@@ -113,10 +113,8 @@ impl Survey {
 }
 
 pub(super) async fn moves_in_progress(
-    remote: &mut Remote,
+    remote: &Remote,
 ) -> Result<Vec<OngoingTopicReassignment>, Failure> {
     let request = ListPartitionReassignmentsRequest::default();
-    let response = remote.order(&request, |response| response.error_code).await?;
-    check(response.error_code, response.error_message.as_deref(), "list the moves in progress")?;
-    Ok(response.topics)
+    Ok(remote.call(&request, "list the moves in progress").await?.topics)
 }

@@ -7,7 +7,8 @@ use ringlog_protocol::messages::incremental_alter_configs::{
 
 use super::Failure;
 use super::survey::Survey;
-use crate::remote::{Remote, check};
+use crate::advice::check_response;
+use crate::remote::Remote;
 use crate::values;
 
 const TOPIC: i8 = 2;
@@ -28,7 +29,7 @@ pub(super) fn parse_rate(text: &str) -> Result<u64, &'static str> {
 /// Throttles `topics` on every node, or with `None` lifts that. It names all their replicas, since those that are in
 /// sync are never held back.
 pub(super) async fn set(
-    remote: &mut Remote,
+    remote: &Remote,
     survey: &Survey,
     topics: impl Iterator<Item = &str>,
     bytes_per_second: Option<u64>,
@@ -50,11 +51,7 @@ pub(super) async fn set(
         resources: nodes.chain(topics).collect(),
         validate_only: false,
     };
-    let response = remote
-        .order(&request, |it| it.responses.first().map_or(ErrorCode::NONE, |it| it.error_code));
-    let mut outcomes = response.await?.responses;
-    outcomes.retain(|it| it.error_code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
-    outcomes
-        .iter()
-        .try_for_each(|it| check(it.error_code, it.error_message.as_deref(), "change the throttle"))
+    let mut response = remote.send(&request).await?;
+    response.responses.retain(|it| it.error_code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    check_response(response, "change the throttle").map(drop)
 }

@@ -3,17 +3,15 @@
 use std::collections::BTreeSet;
 
 use ringlog_client::TopicPartition;
-use ringlog_protocol::ErrorCode;
-use ringlog_protocol::messages::delete_groups::DeleteGroupsRequest;
 use ringlog_protocol::messages::offset_delete::{
     OffsetDeleteRequest, OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
 };
 use serde_json::json;
 
 use super::state::Group;
+use crate::advice::check;
 use crate::output::{Consent, Format, counted, say};
-use crate::partitions::by_topic;
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 use crate::{Failure, values};
 
 #[derive(clap::Args)]
@@ -28,7 +26,7 @@ pub(super) struct Delete {
 }
 
 impl Delete {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let names = BTreeSet::from_iter(&self.names);
         let mut doomed = Vec::new();
         for &name in &names {
@@ -39,7 +37,7 @@ impl Delete {
         self.consent.confirm(["This deletes, for good:".to_owned()].into_iter().chain(lines))?;
         for (name, description, partitions) in &doomed {
             match self.topics.is_empty() {
-                true => delete_group(remote, name).await?,
+                true => remote.admin.delete_group(name).await?,
                 false => delete_offsets(remote, name, partitions).await?,
             }
             if !format.json {
@@ -67,8 +65,7 @@ impl Delete {
     }
 
     fn describe(&self, name: &str, partitions: &[TopicPartition]) -> String {
-        let topics =
-            Vec::from_iter(by_topic(partitions, |_| ()).map(|(topic, _)| topic)).join(", ");
+        let topics = Vec::from_iter(by_topic(partitions).map(|it| it[0].topic())).join(", ");
         let place = format!("{} of {topics}", counted(partitions.len(), "partition"));
         match (self.topics.is_empty(), partitions.is_empty()) {
             (true, true) => format!("group {name}, which has no offsets"),
@@ -78,27 +75,23 @@ impl Delete {
     }
 }
 
-async fn delete_group(remote: &mut Remote, name: &str) -> Result<(), Failure> {
-    let request = DeleteGroupsRequest { groups_names: vec![name.to_owned()] };
-    let response = remote.ask_coordinator(name, &request, |it| {
-        it.results.first().map_or(ErrorCode::NONE, |it| it.error_code)
-    });
-    let what = format!("delete group {name:?}");
-    (response.await?.results.iter())
-        .try_for_each(|it| check(it.error_code, it.error_message.as_deref(), &what))
+fn by_topic(partitions: &[TopicPartition]) -> impl Iterator<Item = &[TopicPartition]> {
+    partitions.chunk_by(|first, second| first.topic() == second.topic())
 }
 
 async fn delete_offsets(
-    remote: &mut Remote,
+    remote: &Remote,
     name: &str,
     partitions: &[TopicPartition],
 ) -> Result<(), Failure> {
-    let topics = by_topic(partitions, |key| OffsetDeleteRequestPartition {
-        partition_index: key.partition(),
+    let partition =
+        |it: &TopicPartition| OffsetDeleteRequestPartition { partition_index: it.partition() };
+    let topics = by_topic(partitions).map(|of_topic| OffsetDeleteRequestTopic {
+        name: of_topic[0].topic().to_owned(),
+        partitions: of_topic.iter().map(partition).collect(),
     });
-    let topics = topics.map(|(name, partitions)| OffsetDeleteRequestTopic { name, partitions });
     let request = OffsetDeleteRequest { group_id: name.to_owned(), topics: topics.collect() };
-    let response = remote.ask_coordinator(name, &request, |it| it.error_code).await?;
+    let response = remote.admin.send_to_coordinator(name, &request).await?;
     let what = format!("delete the offsets of group {name:?}");
     check(response.error_code, None, &what)?;
     (response.topics.iter().flat_map(|topic| &topic.partitions))

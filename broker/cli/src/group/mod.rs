@@ -3,7 +3,7 @@
 mod delete;
 mod reset;
 mod show;
-pub(super) mod state;
+mod state;
 
 use std::process::ExitCode;
 

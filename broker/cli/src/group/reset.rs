@@ -2,18 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use ringlog_client::TopicPartition;
+use ringlog_client::{Position, TopicPartition};
 use ringlog_protocol::ErrorCode;
-use ringlog_protocol::messages::offset_commit::{
-    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-    OffsetCommitResponse,
-};
 use serde_json::json;
 
 use super::state::Group;
+use crate::advice::{refusal, wire_code};
 use crate::output::{Consent, Format, Table, cell, counted, say};
-use crate::partitions::{Offsets, Place, by_topic};
-use crate::remote::{Remote, check};
+use crate::partitions::Offsets;
+use crate::remote::Remote;
 use crate::{Failure, partitions, values};
 
 #[derive(clap::Args)]
@@ -61,7 +58,7 @@ fn selection(text: &str) -> Result<(String, Vec<i32>), String> {
 }
 
 impl Reset {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let name = &self.name;
         // With topics named, a group can be given its offsets before it first runs.
         let group = match self.topics.is_empty() {
@@ -88,7 +85,7 @@ impl Reset {
         }
         if !self.dry_run {
             self.consent.confirm([heading].into_iter().chain(table.lines()))?;
-            commit(remote, name, &chosen, &new).await?;
+            commit(remote, name, &new).await?;
         }
         let result = json!({"name": name, "applied": !self.dry_run, "partitions": moves});
         format.show(&result, || match self.dry_run {
@@ -98,11 +95,7 @@ impl Reset {
         Ok(())
     }
 
-    async fn choose(
-        &self,
-        remote: &mut Remote,
-        old: &Offsets,
-    ) -> Result<Vec<TopicPartition>, Failure> {
+    async fn choose(&self, remote: &Remote, old: &Offsets) -> Result<Vec<TopicPartition>, Failure> {
         if self.topics.is_empty() && old.is_empty() {
             let name = &self.name;
             return Err(format!("group {name:?} has no offsets; name a topic with --topic").into());
@@ -125,14 +118,14 @@ impl Destination {
     /// The offsets are kept within each partition, since one outside would make a consumer jump to either end.
     async fn locate(
         &self,
-        remote: &mut Remote,
+        remote: &Remote,
         chosen: &[TopicPartition],
         old: &Offsets,
     ) -> Result<Offsets, Failure> {
-        let starts = partitions::offsets(remote, chosen, Place::Start).await?;
-        let ends = partitions::offsets(remote, chosen, Place::End).await?;
+        let starts = remote.admin.offsets(chosen, Position::Beginning).await?;
+        let ends = remote.admin.offsets(chosen, Position::End).await?;
         let timed = match self.to_time {
-            Some(time_ms) => partitions::offsets(remote, chosen, Place::Time(time_ms)).await?,
+            Some(time_ms) => remote.admin.offsets(chosen, Position::Timestamp(time_ms)).await?,
             None => Offsets::new(),
         };
         let locate = |key: &TopicPartition| {
@@ -140,7 +133,7 @@ impl Destination {
             let wanted = match *self {
                 Self { to_earliest: true, .. } => start,
                 Self { to_offset: Some(offset), .. } => offset,
-                Self { to_time: Some(_), .. } if timed[key] >= 0 => timed[key],
+                Self { to_time: Some(_), .. } => timed[key],
                 Self { shift_by: Some(count), .. } => {
                     let missing = || format!("the group has no offset in {key} to shift");
                     old.get(key).ok_or_else(missing)?.saturating_add(count)
@@ -153,39 +146,13 @@ impl Destination {
     }
 }
 
-async fn commit(
-    remote: &mut Remote,
-    group: &str,
-    chosen: &[TopicPartition],
-    offsets: &Offsets,
-) -> Result<(), Failure> {
-    let topics = by_topic(chosen, |key| OffsetCommitRequestPartition {
-        partition_index: key.partition(),
-        committed_offset: offsets[key],
-        committed_metadata: Some(String::new()),
-        ..Default::default()
-    });
-    let topics = topics.map(|(name, partitions)| OffsetCommitRequestTopic {
-        name,
-        partitions,
-        ..Default::default()
-    });
-    let request = OffsetCommitRequest {
-        group_id: group.to_owned(),
-        topics: topics.collect(),
-        ..Default::default()
-    };
-    let first_error = |response: &OffsetCommitResponse| {
-        let mut codes =
-            response.topics.iter().flat_map(|it| &it.partitions).map(|it| it.error_code);
-        codes.find(|code| code.is_error()).unwrap_or(ErrorCode::NONE)
-    };
-    let response = remote.ask_coordinator(group, &request, first_error).await?;
+async fn commit(remote: &Remote, group: &str, offsets: &Offsets) -> Result<(), Failure> {
     let what = format!("reset group {group:?}");
-    match first_error(&response) {
-        ErrorCode::UNKNOWN_MEMBER_ID => {
-            check(ErrorCode::NON_EMPTY_GROUP, Some("a member has joined it meanwhile"), &what)
+    remote.admin.commit_offsets(group, offsets).await.map_err(|error| match wire_code(&error) {
+        Some(ErrorCode::UNKNOWN_MEMBER_ID) => {
+            refusal(ErrorCode::NON_EMPTY_GROUP, Some("a member has joined it meanwhile"), &what)
         }
-        code => check(code, None, &what),
-    }
+        Some(code) => refusal(code, None, &what),
+        None => error.into(),
+    })
 }

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringlog_client::TopicPartition;
+use ringlog_client::{Position, TopicPartition};
 use serde::Serialize;
 
 use super::state::{self, Group, Member};
 use crate::output::{Format, Table, cell, counted, listed, say};
-use crate::partitions::Place;
 use crate::remote::Remote;
 use crate::{Failure, partitions, values};
 
@@ -19,7 +18,7 @@ struct Summary {
     protocol: Option<String>,
 }
 
-pub(super) async fn list(remote: &mut Remote, format: Format) -> Result<(), Failure> {
+pub(super) async fn list(remote: &Remote, format: Format) -> Result<(), Failure> {
     let told = |text: String| (!text.is_empty()).then_some(text);
     let groups = state::list(remote).await?.into_iter();
     let summaries = Vec::from_iter(groups.map(|(name, group)| Summary {
@@ -67,7 +66,7 @@ struct Progress {
 }
 
 impl Describe {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let mut descriptions = Vec::new();
         for name in &self.names {
             let group = Group::read(remote, name).await?;
@@ -92,7 +91,7 @@ impl Describe {
     }
 }
 
-async fn describe(remote: &mut Remote, name: String, group: Group) -> Result<Description, Failure> {
+async fn describe(remote: &Remote, name: String, group: Group) -> Result<Description, Failure> {
     let mut owners = BTreeMap::new();
     for member in &group.members {
         for (topic, indexes) in &member.assignment {
@@ -102,7 +101,7 @@ async fn describe(remote: &mut Remote, name: String, group: Group) -> Result<Des
     let all = BTreeSet::from_iter(group.offsets.keys().chain(owners.keys()).cloned());
     let all = Vec::from_iter(all);
     // The ends are read after the offsets, so that a busy group does not seem to be ahead.
-    let ends = partitions::known_offsets(remote, &all, Place::End).await?;
+    let ends = partitions::known_offsets(remote, &all, Position::End).await?;
     let partitions = Vec::from_iter(all.iter().map(|key| {
         let (offset, end_offset) = (group.offsets.get(key).copied(), ends.get(key).copied());
         let owner = owners.get(key);

@@ -2,20 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use ringlog_client::TopicPartition;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::consumer_group_describe::ConsumerGroupDescribeRequest;
 use ringlog_protocol::messages::consumer_protocol::{self, ConsumerProtocolAssignment};
 use ringlog_protocol::messages::describe_groups::{DescribeGroupsRequest, DescribedGroup};
 use ringlog_protocol::messages::list_groups::{ListGroupsRequest, ListedGroup};
-use ringlog_protocol::messages::offset_fetch::OffsetFetchRequest;
 use serde::Serialize;
 
 use crate::Failure;
+use crate::advice::{check, check_response, refusal};
 use crate::output::counted;
 use crate::partitions::Offsets;
-use crate::remote::{Remote, address_of, check, is_coordinator_away, refusal};
-use crate::waiting::Patience;
+use crate::remote::Remote;
 
 /// What older brokers call a group that they have never heard of.
 const DEAD: &str = "Dead";
@@ -37,20 +35,20 @@ pub(super) struct Member {
 }
 
 impl Group {
-    pub(super) async fn read(remote: &mut Remote, id: &str) -> Result<Self, Failure> {
+    pub(super) async fn read(remote: &Remote, id: &str) -> Result<Self, Failure> {
         let missing =
             || refusal(ErrorCode::GROUP_ID_NOT_FOUND, None, &format!("find group {id:?}"));
         Self::find(remote, id).await?.ok_or_else(missing)
     }
 
-    pub(super) async fn find(remote: &mut Remote, id: &str) -> Result<Option<Self>, Failure> {
+    pub(super) async fn find(remote: &Remote, id: &str) -> Result<Option<Self>, Failure> {
         let described = match describe_classic(remote, id).await? {
             None if remote.offers::<ConsumerGroupDescribeRequest>() => describe(remote, id).await?,
             described => described,
         };
         let Some((state, mut members)) = described else { return Ok(None) };
         members.sort_by(|first, second| first.member_id.cmp(&second.member_id));
-        Ok(Some(Self { state, members, offsets: committed(remote, id).await? }))
+        Ok(Some(Self { state, members, offsets: remote.admin.committed_offsets(id).await? }))
     }
 
     /// Members would commit over whatever is done to the group's offsets.
@@ -64,19 +62,11 @@ impl Group {
 }
 
 /// Each broker knows only the groups that it coordinates.
-pub(super) async fn list(remote: &mut Remote) -> Result<BTreeMap<String, ListedGroup>, Failure> {
-    let cluster = remote.metadata(Some(&[])).await?;
-    let (mut groups, mut patience) = (BTreeMap::new(), Patience::new());
-    for address in cluster.brokers.iter().filter_map(|it| address_of(&cluster, it.node_id)) {
-        let what = format!("list the groups of {address}");
-        let response = loop {
-            let response = remote.ask_node(&address, &ListGroupsRequest::default()).await?;
-            if !is_coordinator_away(response.error_code) {
-                break response;
-            }
-            patience.pause(refusal(response.error_code, None, &what)).await?;
-        };
-        check(response.error_code, None, &what)?;
+pub(super) async fn list(remote: &Remote) -> Result<BTreeMap<String, ListedGroup>, Failure> {
+    let mut groups = BTreeMap::new();
+    for (_, address) in remote.brokers().await? {
+        let response = remote.admin.send_to_broker(&address, &ListGroupsRequest::default()).await?;
+        let response = check_response(response, &format!("list the groups of {address}"))?;
         groups.extend(response.groups.into_iter().map(|group| (group.group_id.clone(), group)));
     }
     Ok(groups)
@@ -85,11 +75,9 @@ pub(super) async fn list(remote: &mut Remote) -> Result<BTreeMap<String, ListedG
 /// A group's state and members, if it exists.
 type Described = Option<(String, Vec<Member>)>;
 
-async fn describe_classic(remote: &mut Remote, id: &str) -> Result<Described, Failure> {
+async fn describe_classic(remote: &Remote, id: &str) -> Result<Described, Failure> {
     let request = DescribeGroupsRequest { groups: vec![id.to_owned()], ..Default::default() };
-    let response = remote.ask_coordinator(id, &request, |it| {
-        it.groups.first().map_or(ErrorCode::NONE, |it| it.error_code)
-    });
+    let response = remote.admin.send_to_coordinator(id, &request);
     let exists = |it: &DescribedGroup| {
         it.error_code != ErrorCode::GROUP_ID_NOT_FOUND
             && (it.error_code.is_error() || it.group_state != DEAD)
@@ -114,12 +102,10 @@ async fn describe_classic(remote: &mut Remote, id: &str) -> Result<Described, Fa
     Ok(Some((group.group_state, members.collect())))
 }
 
-async fn describe(remote: &mut Remote, id: &str) -> Result<Described, Failure> {
+async fn describe(remote: &Remote, id: &str) -> Result<Described, Failure> {
     let request =
         ConsumerGroupDescribeRequest { group_ids: vec![id.to_owned()], ..Default::default() };
-    let response = remote.ask_coordinator(id, &request, |it| {
-        it.groups.first().map_or(ErrorCode::NONE, |it| it.error_code)
-    });
+    let response = remote.admin.send_to_coordinator(id, &request);
     let Some(group) = response.await?.groups.pop() else { return Ok(None) };
     if matches!(group.error_code, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION) {
         return Ok(None);
@@ -135,25 +121,4 @@ async fn describe(remote: &mut Remote, id: &str) -> Result<Described, Failure> {
             .collect(),
     });
     Ok(Some((group.group_state, members.collect())))
-}
-
-pub(crate) async fn committed(remote: &mut Remote, id: &str) -> Result<Offsets, Failure> {
-    let request =
-        OffsetFetchRequest { group_id: id.to_owned(), topics: None, ..Default::default() };
-    let response = remote.ask_coordinator(id, &request, |it| it.error_code).await?;
-    let what = format!("read the offsets of group {id:?}");
-    check(response.error_code, None, &what)?;
-    let mut offsets = Offsets::new();
-    for topic in response.topics {
-        for it in topic.partitions {
-            check(it.error_code, None, &what)?;
-            if it.committed_offset >= 0 {
-                offsets.insert(
-                    TopicPartition::new(&topic.name, it.partition_index),
-                    it.committed_offset,
-                );
-            }
-        }
-    }
-    Ok(offsets)
 }

@@ -21,7 +21,7 @@ const REMINDER_PERIOD: Duration = Duration::from_secs(5);
 const SEALING_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) async fn promote(
-    remote: &mut Remote,
+    remote: &Remote,
     name: &str,
     promotion: Promotion,
 ) -> Result<Vec<String>, Failure> {
@@ -49,7 +49,7 @@ pub(super) async fn promote(
 }
 
 pub(super) async fn remove(
-    remote: &mut Remote,
+    remote: &Remote,
     name: &str,
     consent: Consent,
 ) -> Result<Vec<String>, Failure> {
@@ -100,7 +100,7 @@ fn open_transactions(status: &LinkStatus) -> Vec<String> {
 
 /// A link that copies can open one at any moment. If it has none once it is paused, it stays so.
 async fn open_transactions_when_stopped(
-    remote: &mut Remote,
+    remote: &Remote,
     name: &str,
 ) -> Result<Vec<String>, Failure> {
     order(remote, change_of_state(name, LinkState::Paused), "remove").await?;
@@ -119,7 +119,7 @@ fn writable(status: &LinkStatus) -> &'static str {
 }
 
 /// Returns the link as it was before.
-async fn begin(remote: &mut Remote, change: AlterLink, verb: &str) -> Result<LinkStatus, Failure> {
+async fn begin(remote: &Remote, change: AlterLink, verb: &str) -> Result<LinkStatus, Failure> {
     // So that the command outlasts the node that it was pointed at.
     remote.metadata(Some(&[])).await?;
     let before = describe_one(remote, &change.name).await?;
@@ -128,7 +128,7 @@ async fn begin(remote: &mut Remote, change: AlterLink, verb: &str) -> Result<Lin
 }
 
 /// Waits until the link has come to rest, or is gone.
-async fn watch(remote: &mut Remote, name: &str) -> Result<Option<LinkStatus>, Failure> {
+async fn watch(remote: &Remote, name: &str) -> Result<Option<LinkStatus>, Failure> {
     let (mut told, mut reminded_at, mut sealing_since) = (HashSet::new(), Instant::now(), None);
     loop {
         let Some(status) = describe(remote, Some(name)).await?.pop() else { return Ok(None) };

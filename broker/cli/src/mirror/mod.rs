@@ -16,8 +16,9 @@ use ringlog_protocol::messages::mirror::{
     AddLinkRequest, AlterLinkRequest, DescribeLinksRequest, LinkStatus,
 };
 
+use super::advice::check;
 use super::output::{Consent, Format, remark, say};
-use super::remote::{Remote, Target, check};
+use super::remote::{Remote, Target};
 use super::{Failure, values};
 
 const HOW_TO_LIST: &str = "See what exists with: ringlog mirror status";
@@ -165,7 +166,7 @@ pub fn run(Arguments { command, json }: Arguments) -> Result<ExitCode, Failure> 
                 name: named.name.clone(),
                 throttle_bytes_per_second: throttle,
                 groups,
-                source: from.as_deref().map(addresses),
+                source: from.as_deref().map(values::addresses),
                 source_settings: source_config.map(source_config::read).transpose()?,
                 ..AlterLink::default()
             };
@@ -196,7 +197,7 @@ impl Named {
     fn act(
         &self,
         format: Format,
-        work: impl AsyncFnOnce(&mut Remote, &str) -> Result<Vec<String>, Failure>,
+        work: impl AsyncFnOnce(&Remote, &str) -> Result<Vec<String>, Failure>,
     ) -> Result<(), Failure> {
         self.target.run(async |remote| {
             let lines = work(remote, &self.name).await?;
@@ -214,7 +215,7 @@ impl Definition {
         let source_settings = self.source_config.map(source_config::read).transpose()?;
         Ok(Link {
             name: name.to_owned(),
-            source: addresses(&self.from),
+            source: values::addresses(&self.from),
             source_settings: source_settings.unwrap_or_default(),
             topics: self.topics,
             groups: self.groups,
@@ -226,9 +227,9 @@ impl Definition {
     }
 }
 
-async fn add(remote: &mut Remote, link: Link) -> Result<Vec<String>, Failure> {
+async fn add(remote: &Remote, link: Link) -> Result<Vec<String>, Failure> {
     let name = link.name.clone();
-    let added = remote.order(&AddLinkRequest { link }, |it| it.ruling.error_code).await?;
+    let added = remote.send(&AddLinkRequest { link }).await?;
     heed(&added.ruling, &format!("add the link {name}"))?;
     Ok(vec![match &added.topics[..] {
         [] => format!("Added the link {name}. It has no topic to copy yet."),
@@ -247,10 +248,10 @@ fn change_of_state(name: &str, state: LinkState) -> AlterLink {
     AlterLink { name: name.to_owned(), state: Some(state), ..AlterLink::default() }
 }
 
-async fn order(remote: &mut Remote, change: AlterLink, verb: &str) -> Result<(), Failure> {
+async fn order(remote: &Remote, change: AlterLink, verb: &str) -> Result<(), Failure> {
     let what = format!("{verb} the link {}", change.name);
     let request = AlterLinkRequest { change };
-    heed(&remote.order(&request, |it| it.ruling.error_code).await?.ruling, &what)
+    heed(&remote.send(&request).await?.ruling, &what)
 }
 
 /// Fails if the ruling is a refusal, and warns of what it left undone.
@@ -265,19 +266,14 @@ fn heed(ruling: &Ruling, what: &str) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn describe(remote: &mut Remote, name: Option<&str>) -> Result<Vec<LinkStatus>, Failure> {
-    let response = remote.ask(&DescribeLinksRequest { name: name.map(str::to_owned) }).await?;
-    check(response.error_code, None, "describe links")?;
-    Ok(response.links)
+async fn describe(remote: &Remote, name: Option<&str>) -> Result<Vec<LinkStatus>, Failure> {
+    let request = DescribeLinksRequest { name: name.map(str::to_owned) };
+    Ok(remote.call(&request, "describe links").await?.links)
 }
 
-async fn describe_one(remote: &mut Remote, name: &str) -> Result<LinkStatus, Failure> {
+async fn describe_one(remote: &Remote, name: &str) -> Result<LinkStatus, Failure> {
     let found = describe(remote, Some(name)).await?.pop();
     found.ok_or_else(|| format!("there is no link named {name:?}\n{HOW_TO_LIST}").into())
-}
-
-fn addresses(text: &str) -> String {
-    values::addresses(text).collect::<Vec<_>>().join(",")
 }
 
 fn throttle(text: &str) -> Result<i64, &'static str> {

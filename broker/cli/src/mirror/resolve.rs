@@ -56,7 +56,7 @@ impl Word {
 }
 
 impl Arguments {
-    pub async fn run(&self, remote: &mut Remote, name: &str) -> Result<Vec<String>, Failure> {
+    pub async fn run(&self, remote: &Remote, name: &str) -> Result<Vec<String>, Failure> {
         let (finding, status) = (self.word.finding(), describe_one(remote, name).await?);
         let (problems, resolutions): (Vec<_>, Vec<_>) = self.waiting(&status).into_iter().unzip();
         if problems.is_empty() {

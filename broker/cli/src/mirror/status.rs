@@ -62,7 +62,7 @@ struct Problem<'a> {
 
 /// Returns whether it has shown a problem.
 pub(super) async fn show(
-    remote: &mut Remote,
+    remote: &Remote,
     name: Option<&str>,
     format: Format,
 ) -> Result<bool, Failure> {

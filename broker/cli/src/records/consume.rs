@@ -20,9 +20,9 @@ use super::printer::{Layout, Printer};
 use super::range::{Start, Stop};
 use super::restart::Restart;
 use crate::output::remark;
-use crate::partitions::{Offsets, Place};
+use crate::partitions::Offsets;
 use crate::remote::{Remote, Target};
-use crate::{Failure, group, partitions, values};
+use crate::{Failure, partitions, values};
 
 /// How soon an idle consumer notices a signal or a closed pipe.
 const POLL_WAIT: Duration = Duration::from_millis(100);
@@ -103,8 +103,8 @@ fn watch_for_signals() -> nix::Result<()> {
 impl Arguments {
     /// Also says whether it reads only what is committed.
     fn config(&self, remote: &Remote) -> Result<(ConsumerConfig, bool), Failure> {
-        let mut config = ConsumerConfig::new(&remote.addresses().join(","))?;
-        config.set("max.poll.records", RECORDS_PER_POLL)?.set_all(remote.properties())?;
+        let mut config = ConsumerConfig::new(&remote.bootstrap_servers)?;
+        config.set("max.poll.records", RECORDS_PER_POLL)?.set_all(&remote.properties)?;
         for (name, value) in &self.settings {
             if matches!(&**name, "group.id" | "enable.auto.commit") {
                 return Err(format!("{name} cannot be set; use --group").into());
@@ -125,7 +125,7 @@ impl Arguments {
         Ok((config, is_read_committed))
     }
 
-    async fn partitions(&self, remote: &mut Remote) -> Result<Vec<TopicPartition>, Failure> {
+    async fn partitions(&self, remote: &Remote) -> Result<Vec<TopicPartition>, Failure> {
         let mut all = Vec::new();
         for (name, topic) in partitions::topics(remote, Some(&self.topics)).await? {
             all.extend(partitions::choose(&name, &topic, &self.partitions)?);
@@ -138,17 +138,13 @@ impl Arguments {
     }
 
     /// `None` if the want of a valid offset is to be a failure.
-    async fn restart(
-        &self,
-        remote: &mut Remote,
-        ends: &Offsets,
-    ) -> Result<Option<Restart>, Failure> {
+    async fn restart(&self, remote: &Remote, ends: &Offsets) -> Result<Option<Restart>, Failure> {
         let is_reset = |value| self.is_set(remote, "auto.offset.reset", value);
         Ok(match &self.group {
             _ if self.start.from_beginning || self.stop.until_end => Some(Restart::at_beginning()),
             _ if is_reset("none") => None,
             Some(id) if !is_reset("earliest") => {
-                Some(Restart::at_ends(ends, &group::state::committed(remote, id).await?))
+                Some(Restart::at_ends(ends, &remote.admin.committed_offsets(id).await?))
             }
             _ => Some(Restart::at_beginning()),
         })
@@ -180,12 +176,12 @@ struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    async fn begin(arguments: &'a Arguments, remote: &mut Remote) -> Result<Self, Failure> {
+    async fn begin(arguments: &'a Arguments, remote: &Remote) -> Result<Self, Failure> {
         let (config, is_read_committed) = arguments.config(remote)?;
         let all = arguments.partitions(remote).await?;
-        let mut ends = partitions::offsets(remote, &all, Place::End).await?;
+        let mut ends = remote.admin.offsets(&all, Position::End).await?;
         if is_read_committed {
-            let committed_ends = partitions::offsets(remote, &all, Place::CommittedEnd).await?;
+            let committed_ends = remote.admin.last_stable_offsets(&all).await?;
             if arguments.stop.until_end {
                 warn_of_open_transactions(&ends, &committed_ends);
             }
@@ -210,7 +206,7 @@ impl<'a> Session<'a> {
         Ok(Self { arguments, consumer, ends, restart, count: 0, is_assigned, unprinted, committed })
     }
 
-    async fn print(&mut self, remote: &mut Remote) -> Result<(), Failure> {
+    async fn print(&mut self, remote: &Remote) -> Result<(), Failure> {
         let Arguments { stop, layout, group, .. } = self.arguments;
         let (mut printer, mut busy_at) = (Printer::new(layout, group.is_some()), Instant::now());
         let mut discovered_at = busy_at;
@@ -252,7 +248,7 @@ impl<'a> Session<'a> {
     }
 
     /// A cluster that does not answer now is asked again later.
-    async fn add_new_partitions(&mut self, remote: &mut Remote) -> Result<(), Failure> {
+    async fn add_new_partitions(&mut self, remote: &Remote) -> Result<(), Failure> {
         if let Ok(Ok(all)) = timeout(DISCOVERY_PERIOD, self.arguments.partitions(remote)).await {
             self.consumer.assign(self.consumer.assignment().into_iter().chain(all))?;
         }

@@ -9,6 +9,8 @@ pub mod produce;
 mod range;
 mod restart;
 
+use crate::advice::{cure, wire_code};
+
 /// Bytes that a flag gives, in which `\n`, `\r`, `\t`, `\0` and `\\` stand for what a shell makes hard to type.
 #[derive(Clone)]
 struct Mark(Vec<u8>);
@@ -31,12 +33,11 @@ fn mark(text: &str) -> Result<Mark, &'static str> {
 
 /// Adds what can be done about a client's error.
 fn explain(error: &ringlog_client::Error) -> super::Failure {
-    let code = error.code().map(|code| ringlog_protocol::ErrorCode(code.number()));
     let cure = match error {
         ringlog_client::Error::RecordTooLarge { setting, .. } => {
             Some(format!("Raise the limit with --set {setting}=BYTES."))
         }
-        _ => code.and_then(super::advice::cure).map(str::to_owned),
+        _ => wire_code(error).and_then(cure).map(str::to_owned),
     };
     cure.map_or(error.to_string(), |cure| format!("{error}\n{cure}")).into()
 }

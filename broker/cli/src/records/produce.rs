@@ -16,8 +16,9 @@ use ringlog_runtime::sync::Notify;
 use super::input::{self, Framing};
 use super::json::{Data, Entry};
 use super::{Mark, explain, mark};
+use crate::advice::{check, refusal, wire_code};
 use crate::output::{counted, remark};
-use crate::remote::{Remote, Target, check, refusal};
+use crate::remote::{Remote, Target};
 use crate::waiting::waiting_for;
 use crate::{Failure, partitions, values};
 
@@ -139,8 +140,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
 impl Arguments {
     /// Also says whether the producer is transactional.
     fn config(&self, remote: &Remote) -> Result<(ProducerConfig, bool), Failure> {
-        let mut config = ProducerConfig::new(&remote.addresses().join(","))?;
-        config.set_all(remote.properties())?;
+        let mut config = ProducerConfig::new(&remote.bootstrap_servers)?;
+        config.set_all(&remote.properties)?;
         for (name, value) in &self.settings {
             config.set(name, value)?;
         }
@@ -158,7 +159,7 @@ impl Arguments {
     /// is missing is nearly always the right to write.
     fn explain_start(&self, error: &ringlog_client::Error) -> Failure {
         let denied = ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
-        if error.code().map(|code| ErrorCode(code.number())) != Some(denied) {
+        if wire_code(error) != Some(denied) {
             return explain(error);
         }
         let cause =
@@ -167,7 +168,7 @@ impl Arguments {
     }
 
     /// Returns its number of partitions.
-    async fn find_topic(&self, remote: &mut Remote, producer: &Producer) -> Result<i32, Failure> {
+    async fn find_topic(&self, remote: &Remote, producer: &Producer) -> Result<i32, Failure> {
         let (name, what) = (&self.topic, format!("find topic {:?}", self.topic));
         let topics = remote.metadata(Some(slice::from_ref(name))).await?.topics;
         match topics.first().map_or(ErrorCode::NONE, |topic| topic.error_code) {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use ringlog_client::TopicPartition;
+use ringlog_client::{Position, TopicPartition};
 
 use crate::output::remark;
-use crate::partitions::{Offsets, Place};
+use crate::partitions::Offsets;
 use crate::remote::Remote;
-use crate::{Failure, partitions, values};
+use crate::{Failure, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where to start [default: at the end, or where the group left off]")]
@@ -42,13 +42,13 @@ impl Start {
     /// The first offset to read in each partition of `ends`.
     pub(super) async fn locate(
         &self,
-        remote: &mut Remote,
+        remote: &Remote,
         ends: &Offsets,
         stop: &Stop,
     ) -> Result<Offsets, Failure> {
         let all = Vec::from_iter(ends.keys().cloned());
-        let place = self.since.map_or(Place::Start, Place::Time);
-        let found = partitions::offsets(remote, &all, place).await?;
+        let position = self.since.map_or(Position::Beginning, Position::Timestamp);
+        let found = remote.admin.offsets(&all, position).await?;
         let locate = |key: TopicPartition| {
             let (first, end) = (found[&key], ends[&key]);
             let offset = match self.offset {
@@ -62,11 +62,7 @@ impl Start {
                     first
                 }
                 Some(offset) => offset,
-                None if first >= 0
-                    && (self.since.is_some() || self.from_beginning || stop.until_end) =>
-                {
-                    first
-                }
+                None if self.since.is_some() || self.from_beginning || stop.until_end => first,
                 None => end,
             };
             Ok((key, offset))

@@ -10,14 +10,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use ringlog_common::text::safe_json;
-use ringlog_config::host_and_port;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::describe_load::{DescribeLoadRequest, DescribeLoadResponse};
 use ringlog_runtime::{sleep, timeout};
 
 use super::Failure;
+use super::advice::check_response;
 use super::output::Format;
-use super::remote::{Remote, Target, check};
+use super::remote::{Remote, Target};
 use sample::Sample;
 use screen::Size;
 
@@ -91,26 +91,19 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     })
 }
 
-async fn ask_every_node(remote: &mut Remote) -> Result<Answers, Failure> {
+async fn ask_every_node(remote: &Remote) -> Result<Answers, Failure> {
     let mut answers = Answers::new();
-    for broker in remote.metadata(Some(&[])).await?.brokers {
-        let address = host_and_port(&broker.host, broker.port.try_into()?);
-        let answer = match timeout(
-            NODE_PATIENCE,
-            remote.ask_node(&address, &DescribeLoadRequest {}),
-        )
-        .await
-        {
+    for (id, address) in remote.brokers().await? {
+        let answer = remote.admin.send_to_broker(&address, &DescribeLoadRequest {});
+        let answer = match timeout(NODE_PATIENCE, answer).await {
             Ok(Ok(load)) if load.error_code == ErrorCode::REQUEST_TIMED_OUT => {
                 Err("a shard is stuck".to_owned())
             }
-            Ok(Ok(load)) => {
-                check(load.error_code, None, "see the cluster's load").map(|()| Ok(load))?
-            }
+            Ok(Ok(load)) => Ok(check_response(load, "see the cluster's load")?),
             Ok(Err(error)) => Err(error.to_string()),
             Err(_) => Err(format!("{address} does not answer")),
         };
-        answers.insert(broker.node_id, answer);
+        answers.insert(id, answer);
     }
     Ok(answers)
 }

@@ -2,7 +2,6 @@
 
 use std::slice;
 
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_partitions::{
     CreatePartitionsRequest, CreatePartitionsTopic,
 };
@@ -14,7 +13,7 @@ use serde_json::json;
 use super::lifecycle::await_partitions;
 use super::{CONTROLLER_TIMEOUT_MS, settings};
 use crate::output::{Consent, Format, say};
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 use crate::{Failure, partitions, values};
 
 const SET: i8 = 0;
@@ -56,7 +55,7 @@ impl Change {
 }
 
 impl Alter {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let name = &self.name;
         let topics = partitions::topics(remote, Some(slice::from_ref(name))).await?;
         let count: i32 = topics.values().map(|it| it.partitions.len()).sum::<usize>().try_into()?;
@@ -97,7 +96,7 @@ impl Alter {
         Ok(())
     }
 
-    async fn changes(&self, remote: &mut Remote) -> Result<Vec<Change>, Failure> {
+    async fn changes(&self, remote: &Remote) -> Result<Vec<Change>, Failure> {
         if self.settings.is_empty() && self.defaulted.is_empty() {
             return Ok(Vec::new());
         }
@@ -124,7 +123,7 @@ impl Alter {
 
     async fn apply(
         &self,
-        remote: &mut Remote,
+        remote: &Remote,
         changes: &[Change],
         grown: Option<i32>,
         validate_only: bool,
@@ -142,12 +141,7 @@ impl Alter {
                 configs: configs.collect(),
             }];
             let request = IncrementalAlterConfigsRequest { resources, validate_only };
-            let response = remote.order(&request, |it| {
-                it.responses.first().map_or(ErrorCode::NONE, |it| it.error_code)
-            });
-            for it in response.await?.responses {
-                check(it.error_code, it.error_message.as_deref(), &what)?;
-            }
+            remote.call(&request, &what).await?;
         }
         if let Some(count) = grown {
             let topics =
@@ -157,12 +151,7 @@ impl Alter {
                 timeout_ms: CONTROLLER_TIMEOUT_MS,
                 validate_only,
             };
-            let response = remote.order(&request, |it| {
-                it.results.first().map_or(ErrorCode::NONE, |it| it.error_code)
-            });
-            for it in response.await?.results {
-                check(it.error_code, it.error_message.as_deref(), &what)?;
-            }
+            remote.call(&request, &what).await?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::slice;
 
+use ringlog_client::Position;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_topics::{
     CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
@@ -11,9 +12,9 @@ use ringlog_protocol::messages::delete_topics::DeleteTopicsRequest;
 use serde_json::json;
 
 use super::CONTROLLER_TIMEOUT_MS;
+use crate::advice::check;
 use crate::output::{Consent, Format, counted, say};
-use crate::partitions::Place;
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 use crate::waiting::Patience;
 use crate::{Failure, partitions, values};
 
@@ -39,7 +40,7 @@ pub(super) struct Create {
 }
 
 impl Create {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let mut results = Vec::new();
         for name in &self.names {
             let created = self.create(remote, name).await?;
@@ -57,7 +58,7 @@ impl Create {
     }
 
     /// Says whether the topic is new.
-    async fn create(&self, remote: &mut Remote, name: &str) -> Result<bool, Failure> {
+    async fn create(&self, remote: &Remote, name: &str) -> Result<bool, Failure> {
         let configs = self.settings.iter().cloned();
         let topic = CreatableTopic {
             name: name.to_owned(),
@@ -73,9 +74,12 @@ impl Create {
             timeout_ms: CONTROLLER_TIMEOUT_MS,
             validate_only: false,
         };
-        let response = remote
-            .order(&request, |it| it.topics.first().map_or(ErrorCode::NONE, |it| it.error_code));
-        let result = response.await?.topics.pop().ok_or("the broker's answer names no topic")?;
+        let result = remote
+            .send(&request)
+            .await?
+            .topics
+            .pop()
+            .ok_or("the broker's answer names no topic")?;
         if result.error_code == ErrorCode::TOPIC_ALREADY_EXISTS && self.if_not_exists {
             return Ok(false);
         }
@@ -98,7 +102,7 @@ impl Create {
 /// Waits until the topic is seen with at least `least` partitions, so that the next command of a script finds them.
 /// Returns their number.
 pub(super) async fn await_partitions(
-    remote: &mut Remote,
+    remote: &Remote,
     name: &String,
     least: usize,
 ) -> Result<usize, Failure> {
@@ -128,7 +132,7 @@ pub(super) struct Delete {
 }
 
 impl Delete {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let mut names = BTreeSet::from_iter(self.names);
         if self.if_exists {
             for topic in remote.metadata(Some(&Vec::from_iter(names.clone()))).await?.topics {
@@ -147,16 +151,7 @@ impl Delete {
                 timeout_ms: CONTROLLER_TIMEOUT_MS,
                 ..Default::default()
             };
-            let response = remote.order(&request, |it| {
-                it.responses.first().map_or(ErrorCode::NONE, |it| it.error_code)
-            });
-            for it in response.await?.responses {
-                check(
-                    it.error_code,
-                    it.error_message.as_deref(),
-                    &format!("delete topic {name:?}"),
-                )?;
-            }
+            remote.call(&request, &format!("delete topic {name:?}")).await?;
             if !format.json {
                 say(format!("Deleted topic {name}."));
             }
@@ -166,12 +161,12 @@ impl Delete {
     }
 }
 
-async fn plan(remote: &mut Remote, names: &[String]) -> Result<Vec<String>, Failure> {
+async fn plan(remote: &Remote, names: &[String]) -> Result<Vec<String>, Failure> {
     let mut plan = vec!["This deletes, for good:".to_owned()];
     for (name, topic) in partitions::topics(remote, Some(names)).await? {
         let all = partitions::choose(&name, &topic, &[])?;
-        let starts = partitions::known_offsets(remote, &all, Place::Start).await?;
-        let ends = partitions::known_offsets(remote, &all, Place::End).await?;
+        let starts = partitions::known_offsets(remote, &all, Position::Beginning).await?;
+        let ends = partitions::known_offsets(remote, &all, Position::End).await?;
         // Compaction and the markers of transactions make records fewer than offsets.
         let spans = all.iter().map(|it| ends.get(it)?.checked_sub(*starts.get(it)?));
         let records = match spans.map(|span| usize::try_from(span?).ok()).sum() {

@@ -9,7 +9,8 @@ use ringlog_protocol::messages::describe_configs::{
 };
 
 use crate::Failure;
-use crate::remote::{Remote, check};
+use crate::advice::check;
+use crate::remote::Remote;
 
 /// The protocol's number for a topic, as something that has settings.
 pub(super) const TOPIC: i8 = 2;
@@ -30,7 +31,7 @@ pub(super) struct Setting {
 }
 
 pub(super) async fn read(
-    remote: &mut Remote,
+    remote: &Remote,
     topics: impl IntoIterator<Item = &String>,
 ) -> Result<BTreeMap<String, Result<Settings, Failure>>, Failure> {
     read_some(remote, topics, None).await
@@ -39,7 +40,7 @@ pub(super) async fn read(
 /// Those of `topics` that only a link may write. They alone have a lineage, which is told only when asked for by name.
 /// Asking about the links instead would need a right on the whole cluster.
 pub(super) async fn mirrors(
-    remote: &mut Remote,
+    remote: &Remote,
     topics: impl IntoIterator<Item = &String>,
 ) -> Result<BTreeSet<String>, Failure> {
     let mut found = read_some(remote, topics, Some(LINEAGE_SETTING)).await?;
@@ -48,7 +49,7 @@ pub(super) async fn mirrors(
 }
 
 async fn read_some(
-    remote: &mut Remote,
+    remote: &Remote,
     topics: impl IntoIterator<Item = &String>,
     only: Option<&str>,
 ) -> Result<BTreeMap<String, Result<Settings, Failure>>, Failure> {
@@ -62,7 +63,7 @@ async fn read_some(
         include_synonyms: true,
         include_documentation: false,
     };
-    let results = remote.ask(&request).await?.results.into_iter().map(|it| {
+    let results = remote.send(&request).await?.results.into_iter().map(|it| {
         let what = format!("read the settings of topic {:?}", it.resource_name);
         let settings = check(it.error_code, it.error_message.as_deref(), &what)
             .map(|()| it.configs.into_iter().map(setting).collect());

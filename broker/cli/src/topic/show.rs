@@ -1,12 +1,11 @@
 //! `ringlog topic list` and `describe`.
 
-use ringlog_client::TopicPartition;
+use ringlog_client::{Position, TopicPartition};
 use ringlog_protocol::messages::metadata::MetadataResponseTopic;
 use serde::Serialize;
 
 use super::settings::{self, Settings};
 use crate::output::{Format, Table, cell, counted, listed, remark, say};
-use crate::partitions::Place;
 use crate::remote::Remote;
 use crate::{Failure, partitions, values};
 
@@ -26,7 +25,7 @@ struct Summary<'a> {
 }
 
 impl List {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let topics = partitions::topics(remote, None).await?;
         let shown = topics.iter().filter(|(_, topic)| self.internal || !topic.is_internal);
         let summaries = Vec::from_iter(shown.map(|(name, topic)| Summary {
@@ -88,7 +87,7 @@ struct Partition {
 }
 
 impl Describe {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let names = (!self.names.is_empty()).then_some(&*self.names);
         let mut topics = partitions::topics(remote, names).await?;
         topics.retain(|_, topic| names.is_some() || !topic.is_internal);
@@ -96,8 +95,8 @@ impl Describe {
         for (name, topic) in &topics {
             all.extend(partitions::choose(name, topic, &[])?);
         }
-        let starts = partitions::known_offsets(remote, &all, Place::Start).await?;
-        let ends = partitions::known_offsets(remote, &all, Place::End).await?;
+        let starts = partitions::known_offsets(remote, &all, Position::Beginning).await?;
+        let ends = partitions::known_offsets(remote, &all, Position::End).await?;
         let mut settings = settings::read(remote, topics.keys()).await?;
         let readable = settings.iter().filter(|(_, read)| read.is_ok()).map(|(name, _)| name);
         let mirrors = settings::mirrors(remote, readable).await?;

@@ -14,8 +14,9 @@ use ringlog_security::sasl::{DEFAULT_ITERATIONS, Hash, ITERATIONS, Mechanism, Sa
 use serde_json::json;
 
 use super::password::Source;
+use crate::advice::check;
 use crate::output::{Consent, Format, Table, remark, say};
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 use crate::{Failure, values};
 
 /// A user's mechanisms, each with its number of iterations.
@@ -47,7 +48,7 @@ pub(super) struct Set {
 }
 
 impl Set {
-    pub(super) async fn create(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub(super) async fn create(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         if find(remote, &self.name).await?.is_some() {
             let (name, cure) = (&self.name, "Change the password with: ringlog user alter");
             return Err(format!("user {name:?} exists already\n{cure}").into());
@@ -56,7 +57,7 @@ impl Set {
         self.store(remote, &both, "Created user", format).await
     }
 
-    pub(super) async fn alter(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub(super) async fn alter(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let present = read(remote, &self.name).await?;
         self.store(remote, &present, "Changed the password of user", format).await?;
         for (hash, _) in
@@ -70,7 +71,7 @@ impl Set {
     /// `usual` is what to store as far as the flags say nothing.
     async fn store(
         &self,
-        remote: &mut Remote,
+        remote: &Remote,
         usual: &[(Hash, u32)],
         done: &str,
         format: Format,
@@ -88,8 +89,9 @@ impl Set {
                 salt: salted.salt.into(),
                 salted_password: salted.bytes.into(),
             }];
+            // A request may name a user only once, so each mechanism takes one of its own.
             let request = AlterUserScramCredentialsRequest { upsertions, deletions: Vec::new() };
-            change(remote, &request, &format!("set the {hash} password of user {name:?}")).await?;
+            remote.call(&request, &format!("set the {hash} password of user {name:?}")).await?;
         }
         let mechanisms = Vec::from_iter(hashes.iter().map(Hash::to_string));
         format.show(&json!({"name": name, "mechanisms": mechanisms}), || {
@@ -99,7 +101,7 @@ impl Set {
     }
 }
 
-pub(super) async fn list(remote: &mut Remote, format: Format) -> Result<(), Failure> {
+pub(super) async fn list(remote: &Remote, format: Format) -> Result<(), Failure> {
     let (mut table, mut users) = (Table::new(["USER", "MECHANISM", "ITERATIONS"]), Vec::new());
     for (name, credentials) in describe(remote, None).await? {
         let mut mechanisms = Vec::new();
@@ -125,7 +127,7 @@ pub(super) struct Delete {
 }
 
 impl Delete {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let names = BTreeSet::from_iter(&self.names);
         let mut doomed = Vec::new();
         for &name in &names {
@@ -148,7 +150,7 @@ impl Delete {
             let deletions =
                 vec![ScramCredentialDeletion { name: name.clone(), mechanism: hash.code() }];
             let request = AlterUserScramCredentialsRequest { deletions, upsertions: Vec::new() };
-            change(remote, &request, &format!("delete {}", what(name, hash))).await?;
+            remote.call(&request, &format!("delete {}", what(name, hash))).await?;
             if !format.json {
                 say(format!("Deleted {}.", what(name, hash)));
             }
@@ -159,34 +161,22 @@ impl Delete {
     }
 }
 
-/// A request may name a user only once, so each mechanism takes one of its own.
-async fn change(
-    remote: &mut Remote,
-    request: &AlterUserScramCredentialsRequest,
-    what: &str,
-) -> Result<(), Failure> {
-    let response =
-        remote.order(request, |it| it.results.first().map_or(ErrorCode::NONE, |it| it.error_code));
-    (response.await?.results.iter())
-        .try_for_each(|it| check(it.error_code, it.error_message.as_deref(), what))
-}
-
-async fn read(remote: &mut Remote, name: &str) -> Result<Credentials, Failure> {
+async fn read(remote: &Remote, name: &str) -> Result<Credentials, Failure> {
     let missing = || format!("there is no user {name:?}\nSee who exists with: ringlog user list");
     Ok(find(remote, name).await?.ok_or_else(missing)?)
 }
 
-async fn find(remote: &mut Remote, name: &str) -> Result<Option<Credentials>, Failure> {
+async fn find(remote: &Remote, name: &str) -> Result<Option<Credentials>, Failure> {
     Ok(describe(remote, Some(name)).await?.remove(name))
 }
 
 async fn describe(
-    remote: &mut Remote,
+    remote: &Remote,
     name: Option<&str>,
 ) -> Result<BTreeMap<String, Credentials>, Failure> {
     let users = name.map(|name| vec![UserName { name: name.to_owned() }]);
-    let response = remote.ask(&DescribeUserScramCredentialsRequest { users }).await?;
-    check(response.error_code, response.error_message.as_deref(), "look up users")?;
+    let response =
+        remote.call(&DescribeUserScramCredentialsRequest { users }, "look up users").await?;
     let mut users = BTreeMap::new();
     for it in
         response.results.into_iter().filter(|it| it.error_code != ErrorCode::RESOURCE_NOT_FOUND)

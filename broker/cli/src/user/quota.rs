@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use ringlog_protocol::Float64;
 use ringlog_protocol::messages::alter_client_quotas::{
     AlterClientQuotasRequest, EntityData, EntryData, OpData,
 };
 use ringlog_protocol::messages::describe_client_quotas::DescribeClientQuotasRequest;
-use ringlog_protocol::{ErrorCode, Float64};
 use serde::Serialize;
 
 use crate::output::{Format, Table, say, size_text};
-use crate::remote::{Remote, check};
+use crate::remote::Remote;
 use crate::{Failure, values};
 
 const PRODUCE: &str = "producer_byte_rate";
@@ -88,7 +88,7 @@ impl Whom {
 }
 
 impl Command {
-    pub async fn run(self, remote: &mut Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
         let mut quotas = read(remote).await?;
         let (entity, changes) = match self {
             Self::List => {
@@ -126,9 +126,8 @@ impl Command {
     }
 }
 
-async fn read(remote: &mut Remote) -> Result<Vec<Quota>, Failure> {
-    let response = remote.ask(&DescribeClientQuotasRequest::default()).await?;
-    check(response.error_code, response.error_message.as_deref(), "list the quotas")?;
+async fn read(remote: &Remote) -> Result<Vec<Quota>, Failure> {
+    let response = remote.call(&DescribeClientQuotasRequest::default(), "list the quotas").await?;
     let mut quotas = Vec::from_iter(response.entries.into_iter().flatten().map(|entry| Quota {
         entity: entry.entity.into_iter().map(|it| (it.entity_type, it.entity_name)).collect(),
         limits: entry.values.into_iter().map(|it| (it.key, it.value.0)).collect(),
@@ -138,7 +137,7 @@ async fn read(remote: &mut Remote) -> Result<Vec<Quota>, Failure> {
 }
 
 async fn change(
-    remote: &mut Remote,
+    remote: &Remote,
     entity: &Entity,
     changes: &[(&str, Option<u64>)],
 ) -> Result<(), Failure> {
@@ -151,10 +150,7 @@ async fn change(
     });
     let entries = vec![EntryData { entity: entity.collect(), ops: ops.collect() }];
     let request = AlterClientQuotasRequest { entries, validate_only: false };
-    let response =
-        remote.order(&request, |it| it.entries.first().map_or(ErrorCode::NONE, |it| it.error_code));
-    (response.await?.entries.iter())
-        .try_for_each(|it| check(it.error_code, it.error_message.as_deref(), "change the quota"))
+    remote.call(&request, "change the quota").await.map(drop)
 }
 
 /// Kafka has quotas of other kinds too, which only the JSON shows.
