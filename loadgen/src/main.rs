@@ -1,7 +1,7 @@
 //! `ringlog-loadgen`: a load generator and latency meter for Kafka-compatible brokers.
 //!
 //! Imports run one way: `commands` → `engine` → `report` → `result` → `check` → `records` →
-//! `workload` → `units`.
+//! `workload`.
 
 mod check;
 mod commands;
@@ -11,7 +11,6 @@ mod records;
 mod report;
 mod result;
 mod temporary;
-mod units;
 mod workload;
 
 use std::ffi::OsString;

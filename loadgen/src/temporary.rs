@@ -1,11 +1,11 @@
 //! The Ringlog that is started when no broker is named. This is the only place that knows of it.
 
 use anyhow::Result;
+use ringlog_format::units::{GIB, MIB};
 use tempfile::TempDir;
 
 use crate::interrupt;
 use crate::report::terminal;
-use crate::units::{GIB, MIB};
 use crate::workload::{Properties, Workload};
 
 /// What the topics of a run may keep on disk, beyond any backlog.

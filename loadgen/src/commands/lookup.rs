@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use ringlog_format::units::{self, parse_size};
 
 use super::{Session, Verdict};
 use crate::engine::lookup::{self, Plan};
 use crate::result::Measurement;
-use crate::units::{self, parse_size};
 use crate::workload::Workload;
 
 /// Time fetches at random offsets of a log as it grows

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use ringlog_format::units;
 
 use super::workload_flags::WorkloadFlags;
 use super::{Session, Verdict};
 use crate::engine::{self, search, target::Target};
+use crate::interrupt;
 use crate::report::terminal;
 use crate::result::{self, Measurement, SweepPoint};
 use crate::workload::Workload;
 use crate::workload::settings::Setting;
-use crate::{interrupt, units};
 
 /// Repeat a run while one setting varies, or find the highest rate that holds a p99
 ///

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use ringlog_format::units;
 
 use super::backlog::{BacklogPlan, Stage};
 use super::meter::Counts;
@@ -13,8 +14,8 @@ use super::target::Target;
 use super::topics::Topics;
 use super::worker::TICK;
 use crate::check::LogBounds;
+use crate::interrupt;
 use crate::result::Backlog;
-use crate::{interrupt, units};
 
 /// Kafka's first group has to wait for its offsets topic, and then for a few rebalances.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(90);

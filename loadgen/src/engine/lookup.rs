@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use ringlog_client::unstable::Connection;
 use ringlog_client::{Producer, ProducerRecord};
+use ringlog_format::units::{self, KIB};
 use ringlog_protocol::Records;
 use ringlog_protocol::batch::{BatchBuilder, HEADER_BYTES, Scratch, batches};
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
@@ -17,7 +18,6 @@ use crate::interrupt;
 use crate::records::RunId;
 use crate::report::terminal;
 use crate::result::{Latency, Lookup, LookupPoint, new_histogram};
-use crate::units::{self, KIB};
 use crate::workload::Workload;
 
 pub const MIN_RECORD_BYTES: u64 = size_of::<u64>() as u64;

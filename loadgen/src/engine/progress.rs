@@ -3,10 +3,11 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
 
+use ringlog_format::units;
+
 use super::meter::{Counts, Packed, Sample};
 use super::shared::{Board, Shared, lock};
 use crate::report::terminal;
-use crate::units;
 
 const TERMINAL_PERIOD_NS: u64 = 500_000_000;
 const PLAIN_PERIOD_NS: u64 = 1_000_000_000;

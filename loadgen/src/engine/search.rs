@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ringlog_format::units;
 
 use super::run_once;
 use super::target::Target;
 use crate::report::terminal;
 use crate::result::Run;
-use crate::units;
 use crate::workload::Workload;
 use crate::workload::settings::MAX_RATE;
 

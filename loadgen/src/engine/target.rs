@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ringlog_client::Admin;
+use ringlog_format::units;
 
 use super::access::Access;
 use crate::result::Broker;
 use crate::temporary::TemporaryBroker;
-use crate::units;
 use crate::workload::{Properties, Workload};
 
 /// A broker that has not described its cluster by then is taken to be unreachable.

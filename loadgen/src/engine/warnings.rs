@@ -1,8 +1,9 @@
 //! What a reader must know before trusting the figures of a run, above all whether they describe the
 //! broker or the generator.
 
+use ringlog_format::units::{self, count};
+
 use crate::result::Run;
-use crate::units::{self, count};
 
 /// A thread this busy can no longer be trusted to send on time or to notice answers at once.
 const SATURATED_LOAD: f64 = 0.9;

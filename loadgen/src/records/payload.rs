@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use ringlog_format::units::{self, MIB};
 
 use super::STAMP_BYTES;
-use crate::units::{self, MIB};
 use crate::workload::file::read_bounded;
 use crate::workload::settings::MAX_RECORD_BYTES;
 use crate::workload::{PayloadSplit, SizeRange, Workload};

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use ringlog_format::units;
 
 use super::table::{Cell, Table, Tone};
 use crate::result::{Document, Latency, Measurement, Run};
-use crate::units;
 use crate::workload::settings::side_by_side;
 
 /// Ratios closer to one than this are within the noise of most runs, and are not coloured.

@@ -1,8 +1,9 @@
 //! The tables and sentences that the terminal and the page have in common.
 
+use ringlog_format::units::{self, count, figure};
+
 use super::table::{Cell, Table, Tone};
 use crate::result::{Backlog, Cause, Latency, Lookup, Measurement, Run, Sweep};
-use crate::units::{self, count, figure};
 use crate::workload::Workload;
 
 fn whole(value: f64) -> String {

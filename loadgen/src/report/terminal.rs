@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
+use ringlog_format::units;
 
 use super::table::Table;
 use super::tables;
 use crate::result::{Document, Measurement};
-use crate::units;
 use crate::workload::{Workload, settings};
 
 pub use tables::summary;

@@ -29,7 +29,9 @@ impl Machine {
             cpu: field("/proc/cpuinfo", "model name")
                 .unwrap_or_else(|| std::env::consts::ARCH.to_owned()),
             cpus: std::thread::available_parallelism().map_or(1, usize::from),
-            memory_bytes: memory.and_then(|size| crate::units::parse_size(&size).ok()).unwrap_or(0),
+            memory_bytes: memory
+                .and_then(|size| ringlog_format::units::parse_size(&size).ok())
+                .unwrap_or(0),
             kernel: read("/proc/sys/kernel/osrelease"),
             tcp_congestion_control: read("/proc/sys/net/ipv4/tcp_congestion_control"),
         }

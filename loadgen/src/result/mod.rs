@@ -9,13 +9,13 @@ mod run;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use ringlog_format::units::GIB;
 use serde::{Deserialize, Serialize};
 
 pub use latency::{Histogram, Latency, new_histogram};
 pub use machine::Machine;
 pub use run::*;
 
-use crate::units::GIB;
 use crate::workload::file::read_bounded;
 
 pub const FILE_NAME: &str = "result.json";

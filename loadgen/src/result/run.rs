@@ -1,10 +1,10 @@
 //! The result of one run.
 
+use ringlog_format::units;
 use serde::{Deserialize, Serialize};
 
 use super::{Latency, Target};
 use crate::check::Findings;
-use crate::units;
 use crate::workload::Workload;
 
 /// Below this share of a rate, the rate was not reached.

@@ -6,10 +6,10 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use ringlog_format::units::{self, MIB};
 
 use super::settings::{self, Setting};
 use super::{Workload, open_messaging, yaml};
-use crate::units::{self, MIB};
 
 /// A workload is a few dozen lines; anything this large is the wrong file.
 const MAX_FILE_BYTES: u64 = MIB;

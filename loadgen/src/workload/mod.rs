@@ -12,9 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use ringlog_format::units::{self, GIB, KIB, MIB};
 use serde::{Deserialize, Serialize};
-
-use crate::units::{self, GIB, KIB, MIB};
 
 /// Each client costs a connection and buffers; beyond this, run several generators and merge.
 const MAX_CLIENTS: u64 = 20_000;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use ringlog_format::units;
 
 use super::yaml::Field;
 use super::{PayloadSplit, Workload};
-use crate::units;
 
 /// Fields that are one of our settings under another name, with the unit that they imply.
 const RENAMED: &[(&str, &str, &str)] = &[

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
+use ringlog_format::units::{self, GIB, MIB, TIB};
 
 use super::is_about_security;
 use super::{Keys, Properties, SizeRange, Workload};
-use crate::units::{self, GIB, MIB, TIB};
 
 /// Far above what brokers accept by default, yet small enough to hold many in memory.
 pub const MAX_RECORD_BYTES: u64 = 64 * MIB;

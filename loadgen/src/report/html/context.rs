@@ -1,9 +1,10 @@
 //! What was run, where and when: the part of the page that lets a reader repeat a measurement.
 
+use ringlog_format::units;
+
 use crate::report::comparison;
 use crate::report::table::{Cell, Table, Tone};
 use crate::result::{Document, Machine};
-use crate::units;
 
 pub fn workload(named: &[(&str, &Document)]) -> Table {
     let mut table = Table::new("Workload", named.iter().map(|(name, _)| *name));

@@ -7,12 +7,12 @@ mod context;
 mod plots;
 
 use anyhow::Result;
+use ringlog_format::units;
 
 use super::comparison::Comparison;
 use super::table::{Cell, Table, Tone};
 use super::tables;
 use crate::result::{Document, Latency, Measurement, Run};
-use crate::units;
 
 const STYLE: &str = include_str!("style.css");
 const MAX_REBALANCE_ROWS: usize = 200;

@@ -2,12 +2,12 @@
 //! several, each result keeps one colour throughout the page.
 
 use anyhow::Result;
+use ringlog_format::units;
 
 use super::axis::{Axis, Scale};
 use super::chart::Stroke::{Dashed, Solid};
 use super::chart::{Band, Chart, Stroke};
 use crate::result::{Interval, Latency, Lookup, Run, Sweep};
-use crate::units;
 
 /// Points for each nine of the percentile plot.
 const POINTS_PER_NINE: f64 = 24.0;
