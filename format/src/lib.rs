@@ -2,4 +2,5 @@
 //!
 //! **Unstable**: this crate is internal, and any release may change it.
 
+pub mod table;
 pub mod units;

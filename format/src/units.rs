@@ -1,4 +1,4 @@
-//! Sizes, counts, durations and fractions, read as people type them and printed as people read them.
+//! Sizes, rates, counts, durations and fractions, read as people type them and printed as people read them.
 
 use std::time::Duration;
 
@@ -34,17 +34,29 @@ fn scaled(text: &str, scale: impl Fn(&str) -> Option<u64>) -> Option<f64> {
     Some(number * scale(unit)? as f64).filter(|value| *value <= MAX_EXACT)
 }
 
-/// Reads a size in bytes. `k`, `KB` and `KiB` all mean 1,024, as they do in Kafka's own settings.
-pub fn parse_size(text: &str) -> Result<u64> {
-    let scale = |unit: &str| match unit {
+/// `k`, `KB` and `KiB` all mean 1,024, as they do in Kafka's own settings.
+fn bytes_in(unit: &str) -> Option<u64> {
+    match unit {
         "" | "b" | "byte" | "bytes" => Some(1),
         "k" | "kb" | "ki" | "kib" => Some(KIB),
         "m" | "mb" | "mi" | "mib" => Some(MIB),
         "g" | "gb" | "gi" | "gib" => Some(GIB),
         "t" | "tb" | "ti" | "tib" => Some(TIB),
         _ => None,
-    };
-    let bytes = scaled(text, scale).ok_or_else(|| {
+    }
+}
+
+/// Reads a whole number of bytes a second, such as `50M`. It is exact up to `i64::MAX`, Kafka's way to say "no limit".
+pub fn parse_byte_rate(text: &str) -> Option<u64> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    let rate = number.parse::<u64>().ok()?.checked_mul(bytes_in(unit.trim())?)?;
+    i64::try_from(rate).is_ok().then_some(rate)
+}
+
+/// Reads a size in bytes.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let bytes = scaled(text, bytes_in).ok_or_else(|| {
         anyhow!("{text:?} is not a size; write it like 100, 16k, 16KiB or 1.5GiB")
     })?;
     Ok(bytes.round() as u64)
@@ -125,6 +137,27 @@ pub fn count(value: u64) -> String {
     text
 }
 
+/// As in "1 topic" and "2 topics".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A value rounded to three significant digits, all of which are shown: `2.00` or `1,750,000`.
+pub fn significant(value: f64) -> String {
+    if !value.is_normal() {
+        return value.to_string();
+    }
+    let magnitude = |value: f64| value.abs().log10().floor() as i32;
+    let step = 10f64.powi(magnitude(value) - 2);
+    let rounded = (value / step).round() * step;
+    match (2 - magnitude(rounded)).max(0) as usize {
+        0 => {
+            format!("{}{}", if value < 0.0 { "-" } else { "" }, count(rounded.abs().round() as u64))
+        }
+        decimals => format!("{rounded:.decimals$}"),
+    }
+}
+
 /// A measured value to three significant digits, or whole when it has more before the point.
 pub fn figure(value: f64) -> String {
     let decimals = match value {
@@ -146,19 +179,27 @@ pub fn short_count(value: f64) -> String {
     }
 }
 
+/// The largest unit of size whose number of bytes `fits`.
+fn size_unit(fits: impl Fn(u64) -> bool) -> (u64, &'static str) {
+    let units = [(TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
+    units.into_iter().find(|&(scale, _)| fits(scale)).unwrap_or((1, "B"))
+}
+
 /// A measured number of bytes, rounded, in the largest unit that fits.
 pub fn size(bytes: f64) -> String {
-    let units = [(TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
-    let (scale, unit) =
-        units.into_iter().find(|(scale, _)| bytes >= *scale as f64).unwrap_or((1, "B"));
+    let (scale, unit) = size_unit(|scale| bytes >= scale as f64);
     format!("{} {unit}", figure(bytes / scale as f64))
+}
+
+/// Like [`size`], but always with one decimal above bytes: `512 B` or `2.0 MiB`.
+pub fn fixed_size(bytes: u64) -> String {
+    let (scale, unit) = size_unit(|scale| bytes >= scale);
+    format!("{:.*} {unit}", usize::from(scale > 1), bytes as f64 / scale as f64)
 }
 
 /// A configured size, never rounded, so that two settings that differ also read differently.
 pub fn exact_size(bytes: u64) -> String {
-    let units = [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
-    let fits = |(scale, _): &(u64, &str)| bytes > 0 && bytes.is_multiple_of(*scale);
-    let (scale, unit) = units.into_iter().find(fits).unwrap_or((1, "B"));
+    let (scale, unit) = size_unit(|scale| scale <= GIB && bytes > 0 && bytes.is_multiple_of(scale));
     format!("{} {unit}", count(bytes / scale))
 }
 
@@ -202,6 +243,25 @@ mod tests {
     }
 
     #[test]
+    fn byte_rates_are_whole_and_exact_up_to_the_largest_long() {
+        for text in ["52428800", "50M", " 50 mib ", "51200KB"] {
+            assert_eq!(parse_byte_rate(text), Some(50 * MIB), "{text}");
+        }
+        assert_eq!(parse_byte_rate("9223372036854775807"), Some(i64::MAX as u64));
+        for text in ["", "M", "-1", "1.5M", "fast", "9223372036854775808", "99999999999999G"] {
+            assert_eq!(parse_byte_rate(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn significant_digits_keep_their_zeros_and_group_their_thousands() {
+        assert_eq!(
+            [0.0, 0.031_26, 2.0, 99.96, 999.6, -123_456.0, 1_754_321.0].map(significant),
+            ["0", "0.0313", "2.00", "100", "1,000", "-123,000", "1,750,000"]
+        );
+    }
+
+    #[test]
     fn counts_are_decimal_and_whole() {
         for text in ["1500000", "1.5M", "1500k", "1,500,000", "1.5e6"] {
             assert_eq!(parse_count(text).unwrap(), 1_500_000, "{text}");
@@ -235,5 +295,6 @@ mod tests {
         );
         assert_eq!(microseconds(999.9), "1 ms");
         assert_eq!(exact_size(1025), "1,025 B");
+        assert_eq!([0, 1023, 2 * MIB].map(fixed_size), ["0 B", "1023 B", "2.0 MiB"]);
     }
 }

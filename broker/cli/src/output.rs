@@ -4,14 +4,11 @@
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::sync::OnceLock;
 
-use unicode_width::UnicodeWidthStr;
+use ringlog_format::table::left_aligned;
 
 use super::Failure;
 
 pub(super) use ringlog_common::text::{safe, safe_json};
-
-/// One long name must not push every other row's columns off the screen.
-const MAX_COLUMN_WIDTH: usize = 80;
 
 /// More than any answer to a question of yes or no.
 const MAX_ANSWER_BYTES: u64 = 1024;
@@ -79,19 +76,7 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
 
     /// The heading, and then the rows.
     pub(super) fn lines(&self) -> impl Iterator<Item = String> {
-        let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
-            let widths = self.0.iter().map(|row| row[column].width());
-            widths.filter(|&width| width <= MAX_COLUMN_WIDTH).max().unwrap_or(0)
-        });
-        self.0.iter().map(move |row| {
-            let mut line = String::new();
-            for (cell, width) in row.iter().zip(widths) {
-                line += cell;
-                line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width()) + 2));
-            }
-            line.truncate(line.trim_end_matches(' ').len());
-            line
-        })
+        left_aligned(&self.0).into_iter()
     }
 
     pub(super) fn print(&self) {
@@ -128,22 +113,6 @@ pub fn write_out(text: &str) {
 /// Fails if some of the result was lost, as on a full disk.
 pub fn check_written() -> Result<(), Failure> {
     WRITE_FAILURE.get().map_or(Ok(()), |it| Err(format!("cannot write the output: {it}").into()))
-}
-
-/// A size as people read it.
-pub(super) fn size_text(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).min(4);
-    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
-    format!(
-        "{:.*} {unit}",
-        usize::from(power > 0),
-        bytes as f64 / f64::from(1024).powi(power as i32)
-    )
-}
-
-/// As in "1 topic" and "2 topics".
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A table's cell, for what may not be known.

@@ -33,22 +33,6 @@ pub(super) fn addresses(text: &str) -> String {
     Vec::from_iter(addresses).join(",")
 }
 
-/// Bytes a second, with a binary suffix or none.
-pub(super) fn rate(text: &str) -> Option<u64> {
-    let text = text.trim().to_ascii_uppercase();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let power = match unit.trim() {
-        "" | "B" => 0,
-        "K" | "KB" | "KIB" => 1,
-        "M" | "MB" | "MIB" => 2,
-        "G" | "GB" | "GIB" => 3,
-        _ => return None,
-    };
-    let rate = number.parse::<u64>().ok()?.checked_mul(1024_u64.pow(power))?;
-    i64::try_from(rate).is_ok().then_some(rate)
-}
-
 /// A moment, in milliseconds since the Unix epoch.
 pub(super) fn time_ms(text: &str) -> Result<i64, &'static str> {
     let text = text.trim();

@@ -1,5 +1,7 @@
 //! A table, built once and shown either in a terminal or on the page.
 
+use ringlog_format::table::right_aligned_values;
+
 /// How a cell should strike the reader.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Tone {
@@ -46,24 +48,7 @@ impl Table {
 
     /// Aligned lines, names to the left and values to the right.
     pub fn lines(&self) -> Vec<String> {
-        let mut rows = vec![self.header.iter().map(String::as_str).collect::<Vec<_>>()];
-        rows.extend(
-            self.rows.iter().map(|row| row.iter().map(|cell| cell.text.as_str()).collect()),
-        );
-        let width = |column| {
-            rows.iter()
-                .filter_map(|row| row.get(column))
-                .map(|text: &&str| text.chars().count())
-                .max()
-        };
-        let widths: Vec<_> = (0..self.header.len()).filter_map(width).collect();
-        let line = |row: &Vec<&str>| {
-            let cell = |(column, (text, width)): (usize, (&&str, &usize))| {
-                let padding = " ".repeat(width - text.chars().count());
-                if column == 0 { format!("{text}{padding}") } else { format!("  {padding}{text}") }
-            };
-            row.iter().zip(&widths).enumerate().map(cell).collect::<String>().trim_end().to_owned()
-        };
-        rows.iter().map(line).collect()
+        let rows = self.rows.iter().map(|row| Vec::from_iter(row.iter().map(|cell| &cell.text)));
+        right_aligned_values([Vec::from_iter(&self.header)].into_iter().chain(rows))
     }
 }

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ringlog_format::units::significant;
 
 use crate::load::Workload;
 use crate::load::produce::{self, Produce};
 use crate::machine::Machine;
 use crate::options::{Contender, Options};
 use crate::report::results::{Results, median};
-use crate::report::units::significant;
 use crate::server::Server;
 use crate::server::broker::{Broker, Setup};
 

@@ -6,12 +6,13 @@ mod selection;
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
+use ringlog_format::units::counted;
 use ringlog_protocol::messages::create_acls::CreateAclsRequest;
 use ringlog_protocol::messages::delete_acls::DeleteAclsRequest;
 
 use super::Failure;
 use super::advice::check;
-use super::output::{Consent, Format, counted, say};
+use super::output::{Consent, Format, say};
 use super::remote::{Remote, Target};
 use rule::Rule;
 use selection::Selection;

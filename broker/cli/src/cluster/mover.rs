@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use ringlog_format::units::{counted, fixed_size};
 use ringlog_metadata::{NO_LEADER, Partition};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::alter_partition_reassignments::{
@@ -17,7 +18,7 @@ use super::plan::{Goal, Move, plan, without};
 use super::survey::{Sizes, Survey, moves_in_progress};
 use super::{Failure, listed, say, throttle};
 use crate::advice::{check, check_response};
-use crate::output::{Consent, counted, size_text};
+use crate::output::Consent;
 use crate::remote::Remote;
 
 /// Keeps the controller's work on each request to some milliseconds.
@@ -52,7 +53,7 @@ pub async fn run(remote: &Remote, goal: &Goal, options: &Options) -> Result<Exit
         }
     }
     let (_, bytes) = copied(&moves, &survey, &survey.sizes(remote).await);
-    say(format!("Partitions to change: {}. To copy: {}.", moves.len(), size_text(bytes)));
+    say(format!("Partitions to change: {}. To copy: {}.", moves.len(), fixed_size(bytes)));
     if options.dry_run {
         return Ok(ExitCode::SUCCESS);
     }
@@ -155,7 +156,7 @@ async fn follow(remote: &Remote, moves: &[Move<'_>]) -> Result<Survey, Failure> 
 
 async fn progress(remote: &Remote, moves: &[Move<'_>], left: usize, survey: &Survey) -> String {
     let (done, total) = copied(moves, survey, &survey.sizes(remote).await);
-    let (count, done, total) = (moves.len(), size_text(done), size_text(total));
+    let (count, done, total) = (moves.len(), fixed_size(done), fixed_size(total));
     let report = format!("{} of {count} partitions done, {done} of {total} copied", count - left);
     let waiting = moves.iter().filter(|it| state(it, survey).is_some_and(Partition::is_moving));
     let down: BTreeSet<_> =

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use ringlog_format::units::fixed_size;
 use ringlog_metadata::{NO_LEADER, Partition};
 use ringlog_protocol::messages::describe_quorum::{
     DescribeQuorumRequest, QuorumPartition, QuorumRequestPartition, QuorumRequestTopic,
@@ -12,7 +13,7 @@ use serde::Serialize;
 
 use super::survey::{Sizes, Survey};
 use super::{Failure, losses};
-use crate::output::{Format, Table, listed, say, size_text};
+use crate::output::{Format, Table, listed, say};
 use crate::remote::Remote;
 
 /// When a node is down the list runs to thousands, and they all say the same.
@@ -120,7 +121,7 @@ fn show(status: &Status<'_>) {
             node.rack.unwrap_or_default().to_owned(),
             node.leaders.to_string(),
             node.replicas.to_string(),
-            node.size_bytes.map(size_text).unwrap_or_default(),
+            node.size_bytes.map(fixed_size).unwrap_or_default(),
         ]);
     }
     table.print();

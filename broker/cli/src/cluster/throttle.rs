@@ -1,5 +1,6 @@
 //! Limiting the rate at which moves copy, with the settings that `kafka-reassign-partitions` uses.
 
+use ringlog_format::units::parse_byte_rate;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
@@ -9,7 +10,6 @@ use super::Failure;
 use super::survey::Survey;
 use crate::advice::check_response;
 use crate::remote::Remote;
-use crate::values;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -21,7 +21,7 @@ const MIN_BYTES_PER_SECOND: u64 = 1024;
 
 /// Reads bytes a second, with a binary suffix or none.
 pub(super) fn parse_rate(text: &str) -> Result<u64, &'static str> {
-    values::rate(text)
+    parse_byte_rate(text)
         .filter(|&rate| rate >= MIN_BYTES_PER_SECOND)
         .ok_or("it must be a whole number of bytes a second, at least 1K, such as 500K or 50M")
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringlog_client::TopicPartition;
+use ringlog_format::units::counted;
 use ringlog_protocol::messages::offset_delete::{
     OffsetDeleteRequest, OffsetDeleteRequestPartition, OffsetDeleteRequestTopic,
 };
@@ -10,7 +11,7 @@ use serde_json::json;
 
 use super::state::Group;
 use crate::advice::check;
-use crate::output::{Consent, Format, counted, say};
+use crate::output::{Consent, Format, say};
 use crate::remote::Remote;
 use crate::{Failure, values};
 

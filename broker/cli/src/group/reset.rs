@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use ringlog_client::{Position, TopicPartition};
+use ringlog_format::units::counted;
 use ringlog_protocol::ErrorCode;
 use serde_json::json;
 
 use super::state::Group;
 use crate::advice::{refusal, wire_code};
-use crate::output::{Consent, Format, Table, cell, counted, say};
+use crate::output::{Consent, Format, Table, cell, say};
 use crate::partitions::Offsets;
 use crate::remote::Remote;
 use crate::{Failure, partitions, values};

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringlog_client::{Position, TopicPartition};
+use ringlog_format::units::counted;
 use serde::Serialize;
 
 use super::state::{self, Group, Member};
-use crate::output::{Format, Table, cell, counted, listed, say};
+use crate::output::{Format, Table, cell, listed, say};
 use crate::remote::Remote;
 use crate::{Failure, partitions, values};
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ringlog_format::units::counted;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::consumer_group_describe::ConsumerGroupDescribeRequest;
 use ringlog_protocol::messages::consumer_protocol::{self, ConsumerProtocolAssignment};
@@ -11,7 +12,6 @@ use serde::Serialize;
 
 use crate::Failure;
 use crate::advice::{check, check_response, refusal};
-use crate::output::counted;
 use crate::partitions::Offsets;
 use crate::remote::Remote;
 

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use ringlog_controller::AlterLink;
+use ringlog_format::units::counted;
 use ringlog_metadata::{LinkMode, LinkState, Promotion, Trouble};
 use ringlog_protocol::messages::mirror::{LinkStatus, Standing};
 
 use super::{change_of_state, describe, describe_one, order};
 use crate::Failure;
-use crate::output::{Consent, counted, remark};
+use crate::output::{Consent, remark};
 use crate::remote::Remote;
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use ringlog_controller::{AlterLink, Ruling};
+use ringlog_format::units::parse_byte_rate;
 use ringlog_metadata::{Link, LinkMode, LinkState, Promotion};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::mirror::{
@@ -277,6 +278,6 @@ async fn describe_one(remote: &Remote, name: &str) -> Result<LinkStatus, Failure
 }
 
 fn throttle(text: &str) -> Result<i64, &'static str> {
-    let rate = if text == "0" { Some(0) } else { values::rate(text) };
+    let rate = parse_byte_rate(text);
     rate.and_then(|rate| rate.try_into().ok()).ok_or("give bytes a second, such as 500K, 50M or 1G")
 }

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use ringlog_controller::AlterLink;
+use ringlog_format::units::counted;
 use ringlog_metadata::{Notice, Trouble};
 use ringlog_protocol::messages::link::{Finding, Resolution};
 use ringlog_protocol::messages::mirror::LinkStatus;
 
 use super::{describe_one, order};
-use crate::output::{Consent, counted};
+use crate::output::Consent;
 use crate::remote::Remote;
 use crate::waiting::Patience;
 use crate::{Failure, values};

@@ -1,12 +1,13 @@
 //! `ringlog mirror status`. The JSON's fields are promised to scripts.
 
+use ringlog_format::units::fixed_size;
 use ringlog_metadata::{Notice, Trouble};
 use ringlog_protocol::messages::mirror::{LinkStatus, Standing};
 use serde::Serialize;
 
 use super::{describe, describe_one};
 use crate::Failure;
-use crate::output::{Format, Table, print_json, say, size_text};
+use crate::output::{Format, Table, cell, print_json, say};
 use crate::remote::Remote;
 use crate::values::time_text;
 
@@ -134,7 +135,7 @@ impl<'a> Report<'a> {
         let cluster = self.source_cluster_id.map(|id| format!(" (cluster {id})"));
         say(format!("Source:    {}{}", self.source, cluster.unwrap_or_default()));
         say(format!("Topics:    {}", self.topics));
-        let throttle = self.throttle_bytes_per_second.map(|it| format!("{}/s", size_text(it)));
+        let throttle = self.throttle_bytes_per_second.map(|it| format!("{}/s", fixed_size(it)));
         let optional = [
             ("Prefix:", given(self.prefix)),
             ("Groups:", self.groups),
@@ -276,8 +277,4 @@ fn known(number: i64) -> Option<i64> {
 
 fn given(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
-}
-
-fn cell(number: Option<i64>) -> String {
-    number.map(|number| number.to_string()).unwrap_or_default()
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures_lite::future;
 use ringlog_client::{BatchReport, Header, Producer, ProducerConfig, ProducerRecord};
+use ringlog_format::units::counted;
 use ringlog_protocol::ErrorCode;
 use ringlog_runtime::sync::Notify;
 
@@ -17,7 +18,7 @@ use super::input::{self, Framing};
 use super::json::{Data, Entry};
 use super::{Mark, explain, mark};
 use crate::advice::{check, refusal, wire_code};
-use crate::output::{counted, remark};
+use crate::output::remark;
 use crate::remote::{Remote, Target};
 use crate::waiting::waiting_for;
 use crate::{Failure, partitions, values};

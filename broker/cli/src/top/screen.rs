@@ -7,10 +7,11 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use nix::libc;
 use ringlog_common::text::safe;
+use ringlog_format::units::fixed_size;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::sample::Sample;
-use crate::output::{Table, size_text};
+use crate::output::Table;
 
 const CURSOR_HOME: &str = "\x1b[H";
 const ERASE_LINE: &str = "\x1b[2K";
@@ -159,7 +160,7 @@ fn tables(sample: &Sample, name_columns: usize) -> Vec<Vec<String>> {
 }
 
 fn bytes(count: f64) -> String {
-    size_text(count as u64)
+    fixed_size(count as u64)
 }
 
 /// Divides `rows` evenly, and gives what a short table does not need to the others.

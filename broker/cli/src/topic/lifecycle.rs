@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::slice;
 
 use ringlog_client::Position;
+use ringlog_format::units::counted;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_topics::{
     CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
@@ -13,7 +14,7 @@ use serde_json::json;
 
 use super::CONTROLLER_TIMEOUT_MS;
 use crate::advice::check;
-use crate::output::{Consent, Format, counted, say};
+use crate::output::{Consent, Format, say};
 use crate::remote::Remote;
 use crate::waiting::Patience;
 use crate::{Failure, partitions, values};

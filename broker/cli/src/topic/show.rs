@@ -1,11 +1,12 @@
 //! `ringlog topic list` and `describe`.
 
 use ringlog_client::{Position, TopicPartition};
+use ringlog_format::units::counted;
 use ringlog_protocol::messages::metadata::MetadataResponseTopic;
 use serde::Serialize;
 
 use super::settings::{self, Settings};
-use crate::output::{Format, Table, cell, counted, listed, remark, say};
+use crate::output::{Format, Table, cell, listed, remark, say};
 use crate::remote::Remote;
 use crate::{Failure, partitions, values};
 

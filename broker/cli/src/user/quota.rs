@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ringlog_format::units::{fixed_size, parse_byte_rate};
 use ringlog_protocol::Float64;
 use ringlog_protocol::messages::alter_client_quotas::{
     AlterClientQuotasRequest, EntityData, EntryData, OpData,
@@ -9,7 +10,7 @@ use ringlog_protocol::messages::alter_client_quotas::{
 use ringlog_protocol::messages::describe_client_quotas::DescribeClientQuotasRequest;
 use serde::Serialize;
 
-use crate::output::{Format, Table, say, size_text};
+use crate::output::{Format, Table, say};
 use crate::remote::Remote;
 use crate::{Failure, values};
 
@@ -63,7 +64,7 @@ pub(super) struct Whom {
 }
 
 fn rate(text: &str) -> Result<u64, &'static str> {
-    let rate = values::rate(text).filter(|&rate| rate > 0);
+    let rate = parse_byte_rate(text).filter(|&rate| rate > 0);
     rate.ok_or("it must be a whole number of bytes a second, such as 500K or 10M")
 }
 
@@ -159,7 +160,7 @@ fn show(quotas: &[Quota]) {
     for Quota { entity, limits } in quotas {
         let name =
             |kind| entity.get(kind).map(|name| name.as_deref().unwrap_or("<default>").into());
-        let rate = |key| limits.get(key).map(|&rate| format!("{}/s", size_text(rate as u64)));
+        let rate = |key| limits.get(key).map(|&rate| format!("{}/s", fixed_size(rate as u64)));
         if limits.contains_key(PRODUCE) || limits.contains_key(CONSUME) {
             let cells = [name("user"), name("client-id"), rate(PRODUCE), rate(CONSUME)];
             table.row(cells.map(Option::unwrap_or_default));

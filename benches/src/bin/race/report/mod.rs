@@ -6,7 +6,6 @@ mod plot;
 pub mod results;
 pub mod rows;
 mod table;
-pub mod units;
 
 use std::fs;
 

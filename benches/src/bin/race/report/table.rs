@@ -1,8 +1,9 @@
 //! Turns results into the lines of a Markdown table.
 
+use ringlog_format::units::significant;
+
 use super::results::{Figure, Results};
 use super::rows::{Row, Table, Target};
-use super::units::significant;
 
 const MIXED_RUNS: &str = "†";
 const COLD: &str = "‡";
