@@ -12,9 +12,9 @@ use ringlog_client::{
 };
 
 use super::meter::Timing;
-use super::shared::{Phase, Shared, lock, nanoseconds};
+use super::shared::{Phase, Shared, TICK, lock, nanoseconds};
 use super::topics::group_id;
-use super::worker::{TICK, Worker};
+use super::worker::Worker;
 use crate::check::Cursor;
 use crate::records::{DOOMED, Reading, STAMP_BYTES, STAMP_HEADER, Stamp, TRANSACTION_HEADER};
 use crate::result::Cause;

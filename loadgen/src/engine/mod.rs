@@ -19,6 +19,7 @@ pub mod target;
 mod topics;
 mod warnings;
 mod worker;
+mod worker_loop;
 
 use std::sync::Arc;
 
@@ -71,7 +72,7 @@ async fn run_on(topics: &mut Topics<'_>, target: &Target, mut workload: Workload
         for index in 0..shared.boards.len() {
             let shared = Arc::clone(&shared);
             let worker = Executor::spawn("loadgen", target.cpu_for_thread(index), move || {
-                worker::run(shared, index)
+                worker_loop::run(shared, index)
             });
             workers.push(worker.context("cannot start a generator thread")?);
         }

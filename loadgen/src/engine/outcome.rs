@@ -4,7 +4,7 @@ use super::conductor::Conducted;
 use super::meter::{Counts, Sample, Volume};
 use super::shared::{Shared, lock};
 use super::warnings;
-use super::worker::WorkerReport;
+use super::worker_loop::WorkerReport;
 use crate::check::Findings;
 use crate::result::{Generator, Interval, Latencies, Latency, Rebalance, Run, Sends, Throughput};
 use crate::workload::Workload;

@@ -15,6 +15,8 @@ use crate::check::{PartitionCheck, TransactionCheck};
 use crate::records::{KeySpace, Payloads, RunId};
 use crate::workload::Workload;
 
+/// How often threads look at each other's signals. Records never wait for this.
+pub const TICK: Duration = Duration::from_millis(20);
 /// Enough intervals for a detailed chart, and few enough for a small result file.
 const MAX_INTERVALS: f64 = 300.0;
 /// More than a producer on the same thread sends in one turn, or its consumer could never keep up.
@@ -169,7 +171,7 @@ impl Shared {
 
     pub fn enter(&self, phase: Phase) {
         // Far enough ahead that every worker has seen the signal before the first record is due.
-        let lead = 2 * super::worker::TICK;
+        let lead = 2 * TICK;
         self.origin.get_or_init(|| (Instant::now() + lead, SystemTime::now() + lead));
         self.is_finished.store(phase == Phase::Finished, Ordering::Release);
     }

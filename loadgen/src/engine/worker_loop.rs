@@ -1,0 +1,101 @@
+//! What a generator thread does: starts its share of the clients, and reports on them until the run is finished.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::consumer::{self, Seat};
+use super::meter::Meter;
+use super::producer::{self, Ledger, Sent};
+use super::shared::{Phase, Shared, TICK};
+use super::worker::{Worker, new_meter};
+
+/// How long members get to commit and leave their groups at the end.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What a worker leaves behind.
+pub struct WorkerReport {
+    pub meter: Meter,
+    pub sent: Vec<Sent>,
+    pub load: f64,
+    pub read_error: Option<String>,
+}
+
+pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
+    let worker = Rc::new(Worker::new(Arc::clone(&shared), index));
+    let ledgers = start_clients(&worker);
+
+    let (mut measuring_since, mut load) = (None, None);
+    let mut phase = Phase::Connecting;
+    while phase != Phase::Finished {
+        worker.post();
+        ringlog_runtime::sleep(TICK).await;
+        if std::mem::replace(&mut phase, shared.phase()) != phase {
+            worker.phase_changed.notify();
+        }
+        if phase == Phase::Running && shared.now_ns() >= shared.warmup_ns {
+            let (start, busy_before) =
+                *measuring_since.get_or_insert_with(|| (Instant::now(), worker.busy_time()));
+            if load.is_none() && shared.now_ns() >= shared.end_ns() {
+                let busy = worker.busy_time().saturating_sub(busy_before);
+                load = Some(busy.div_duration_f64(start.elapsed().max(TICK)).min(1.0));
+            }
+        }
+    }
+
+    let mut meter = std::mem::replace(&mut *worker.meter_now(), new_meter(&shared));
+    let sent = ledgers.iter().map(|ledger| ledger.close(&mut meter, shared.end_ns())).collect();
+    meter.finish();
+    let read_error = worker.read_error.take();
+    let deadline = Instant::now() + CLOSE_TIMEOUT;
+    while worker.consumers_running.get() > 0 && Instant::now() < deadline {
+        ringlog_runtime::sleep(TICK).await;
+    }
+    WorkerReport { meter, sent, load: load.unwrap_or(0.0), read_error }
+}
+
+/// Clients are dealt to the threads in turn, producers first.
+fn start_clients(worker: &Rc<Worker>) -> Vec<Rc<Ledger>> {
+    let workload = &worker.shared.workload;
+    let mut turns = (0..worker.shared.boards.len()).cycle();
+    let mut is_mine = || turns.next() == Some(worker.index);
+    let increment = |cell: &Cell<usize>| cell.set(cell.get() + 1);
+    let mut ledgers = Vec::new();
+    for topic in 0..worker.shared.topics.len() {
+        for number in (0..workload.producers).filter(|_| is_mine()) {
+            let ledger = Rc::new(Ledger::new(worker, topic, number));
+            ringlog_runtime::spawn(producer::run(Rc::clone(worker), Rc::clone(&ledger)));
+            ledgers.push(ledger);
+            increment(&worker.producers_running);
+            increment(&worker.clients_connecting);
+        }
+    }
+    for subscription in 0..workload.subscriptions() {
+        let seats = match subscription < workload.assigned_subscriptions() {
+            true => workload.consumers.min(workload.partitions),
+            false => workload.consumers + u32::from(!workload.churn.is_zero()),
+        };
+        for topic in 0..worker.shared.topics.len() {
+            for number in (0..seats).filter(|_| is_mine()) {
+                let (worker, seat) = (
+                    Rc::clone(worker),
+                    Seat { subscription: subscription as usize, topic, number },
+                );
+                let is_visitor = number == workload.consumers;
+                increment(&worker.consumers_running);
+                if !is_visitor {
+                    increment(&worker.clients_connecting);
+                }
+                ringlog_runtime::spawn(async move {
+                    match is_visitor {
+                        true => consumer::visit(Rc::clone(&worker), seat).await,
+                        false => consumer::run(Rc::clone(&worker), seat).await,
+                    }
+                    worker.consumers_running.set(worker.consumers_running.get() - 1);
+                });
+            }
+        }
+    }
+    ledgers
+}
