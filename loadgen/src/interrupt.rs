@@ -32,8 +32,8 @@ pub fn listen() -> Result<()> {
         signals.wait()?;
         IS_REQUESTED.store(true, Ordering::Relaxed);
         let first = Instant::now();
-        terminal::note("");
-        terminal::note("Finishing early. Press Ctrl-C again to quit without a result.");
+        terminal::eprint_line("");
+        terminal::eprint_line("Finishing early. Press Ctrl-C again to quit without a result.");
         while signals.wait().map(|_| first.elapsed())? < ECHO_TIME {}
         quit()
     });
@@ -48,7 +48,9 @@ pub fn remove_on_quitting(directory: &Path) {
 fn quit() -> ! {
     match TEMPORARY_DIRECTORY.get() {
         Some(directory) => drop(std::fs::remove_dir_all(directory)),
-        None => terminal::note("Quit. Topics that this run created may be left on the broker."),
+        None => {
+            terminal::eprint_line("Quit. Topics that this run created may be left on the broker.")
+        }
     }
     std::process::exit(EXIT_STATUS.into())
 }

@@ -35,11 +35,11 @@ fn arguments() -> Vec<OsString> {
 
 fn main() -> ExitCode {
     let outcome = Cli::parse_from(arguments()).execute().and_then(|verdict| {
-        report::terminal::confirm_output()?;
+        report::terminal::check_written()?;
         Ok(verdict)
     });
     if let Err(error) = &outcome {
-        report::terminal::note(&format!("error: {error:#}"));
+        report::terminal::eprint_line(&format!("error: {error:#}"));
     }
     ExitCode::from(match outcome {
         Ok(Verdict::Failed) => 1,

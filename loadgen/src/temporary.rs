@@ -35,7 +35,7 @@ impl TemporaryBroker {
             ("group.initial.rebalance.delay.ms", "0"),
         ])?;
         let started = Self { broker: ringlog::Broker::start(config)?, directory };
-        terminal::note(&format!(
+        terminal::eprint_line(&format!(
             "No --bootstrap-server was given, so this is a temporary Ringlog, on {} with its data in {path}.",
             started.address()
         ));

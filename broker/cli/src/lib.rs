@@ -2,15 +2,15 @@
 //! standard output; warnings and errors go to standard error.
 
 pub mod acl;
-mod advice;
+mod client;
 pub mod cluster;
+mod errors;
 pub mod group;
 pub mod inspect;
 pub mod mirror;
 pub mod output;
 mod partitions;
 pub mod records;
-mod remote;
 pub mod top;
 pub mod topic;
 pub mod user;

@@ -31,17 +31,17 @@ impl Format {
 }
 
 #[derive(clap::Args, Clone, Copy)]
-pub struct Consent {
+pub struct Confirmation {
     /// Do it without asking
     #[arg(long, short)]
     yes: bool,
 }
 
-impl Consent {
+impl Confirmation {
     /// Shows the lines of `plan`, and fails unless the user agrees to it. Both go to standard error, so that standard
     /// output holds the result alone.
     pub fn confirm(self, plan: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(), Failure> {
-        plan.into_iter().for_each(remark);
+        plan.into_iter().for_each(eprint_line);
         if self.yes {
             return Ok(());
         }
@@ -80,29 +80,29 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     }
 
     pub(super) fn print(&self) {
-        write_out(&self.lines().map(|line| line + "\n").collect::<String>());
+        print_text(&self.lines().map(|line| line + "\n").collect::<String>());
     }
 }
 
 /// Prints a line of the result. Work goes on if nobody reads it.
-pub fn say(line: impl AsRef<str>) {
-    write_out(&format!("{}\n", safe(line.as_ref())));
+pub fn print_line(line: impl AsRef<str>) {
+    print_text(&format!("{}\n", safe(line.as_ref())));
 }
 
 /// Prints a line that is not part of the result.
-pub fn remark(line: impl AsRef<str>) {
+pub fn eprint_line(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", safe(line.as_ref()));
 }
 
 pub(super) fn print_json(result: &impl serde::Serialize) {
     match serde_json::to_string_pretty(result) {
-        Ok(json) => write_out(&format!("{}\n", safe_json(&json))),
+        Ok(json) => print_text(&format!("{}\n", safe_json(&json))),
         Err(error) => drop(WRITE_FAILURE.set(error.into())),
     }
 }
 
 /// Prints text as it is.
-pub fn write_out(text: &str) {
+pub fn print_text(text: &str) {
     if let Err(error) = io::stdout().write_all(text.as_bytes())
         && error.kind() != io::ErrorKind::BrokenPipe
     {
@@ -120,7 +120,7 @@ pub(super) fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-pub(super) fn listed(numbers: &[i32]) -> String {
+pub(super) fn comma_separated(numbers: &[i32]) -> String {
     numbers.iter().map(i32::to_string).collect::<Vec<_>>().join(",")
 }
 

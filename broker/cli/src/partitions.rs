@@ -7,9 +7,9 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::metadata::MetadataResponseTopic;
 
 use super::Failure;
-use super::advice::{check, wire_code};
-use super::remote::Remote;
-use super::waiting::RETRY_PAUSE;
+use super::client::Client;
+use super::errors::{check, wire_code};
+use super::waiting::RETRY_BACKOFF;
 
 pub(super) type Offsets = BTreeMap<TopicPartition, i64>;
 
@@ -18,11 +18,11 @@ const ATTEMPTS_FOR_A_REPORT: usize = 4;
 
 /// Each of `names`, or else all topics, in order and with their partitions in order.
 pub(super) async fn topics(
-    remote: &Remote,
+    client: &Client,
     names: Option<&[String]>,
 ) -> Result<BTreeMap<String, MetadataResponseTopic>, Failure> {
     let mut topics = BTreeMap::new();
-    for mut topic in remote.metadata(names).await?.topics {
+    for mut topic in client.metadata(names).await?.topics {
         let name = topic.name.take().unwrap_or_default();
         if topic.partitions.is_empty() {
             check(topic.error_code, None, &format!("find topic {name:?}"))?;
@@ -56,14 +56,14 @@ pub(super) fn check_exists(topic: &str, index: i32, count: i32) -> Result<(), Fa
 
 /// The offsets of `position` for a report, which leaves out the partitions that cannot answer.
 pub(super) async fn known_offsets(
-    remote: &Remote,
+    client: &Client,
     partitions: &[TopicPartition],
     position: Position,
 ) -> Result<Offsets, Failure> {
     let (mut found, mut wanted) = (Offsets::new(), partitions.to_vec());
     for _ in 0..ATTEMPTS_FOR_A_REPORT {
         let mut is_leader_moving = false;
-        for (partition, answer) in remote.admin.try_offsets(&wanted, position).await? {
+        for (partition, answer) in client.admin.try_offsets(&wanted, position).await? {
             match answer.map_err(|error| wire_code(&error)) {
                 Ok(offset) => drop(found.insert(partition, offset)),
                 Err(Some(ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::OFFSET_NOT_AVAILABLE)) => {
@@ -76,7 +76,7 @@ pub(super) async fn known_offsets(
             break;
         }
         wanted.retain(|partition| !found.contains_key(partition));
-        ringlog_runtime::sleep(RETRY_PAUSE).await;
+        ringlog_runtime::sleep(RETRY_BACKOFF).await;
     }
     Ok(found)
 }

@@ -10,9 +10,9 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::records::{Reading, Stamp};
+use crate::records::{Stamp, StampCheck};
 use ranges::RangeSet;
-pub use transactions::{Fate, Irregular, TransactionCheck};
+pub use transactions::{IrregularTransactions, TransactionCheck, TransactionOutcome};
 
 /// Holes remembered in one stream. Older ones are written off as lost; should such a record come
 /// after all it counts as a duplicate, so the run fails either way.
@@ -160,8 +160,13 @@ impl PartitionCheck {
     }
 
     /// Takes in a fetched record, and returns its stamp if this is its first delivery.
-    pub fn observe(&mut self, cursor: &mut Cursor, offset: i64, reading: Reading) -> Option<Stamp> {
-        if offset < self.first_offset && reading == Reading::Foreign {
+    pub fn observe(
+        &mut self,
+        cursor: &mut Cursor,
+        offset: i64,
+        stamp_check: StampCheck,
+    ) -> Option<Stamp> {
+        if offset < self.first_offset && stamp_check == StampCheck::Foreign {
             return None;
         }
         if offset < cursor.next_offset {
@@ -180,11 +185,11 @@ impl PartitionCheck {
             }
         }
         self.next_offset = cursor.next_offset;
-        match reading {
-            Reading::Intact(stamp) => return self.observe_sequence(stamp, offset),
-            Reading::Doomed => self.findings.aborted += 1,
-            Reading::Corrupt => self.findings.corrupt += 1,
-            Reading::Foreign => self.findings.foreign += 1,
+        match stamp_check {
+            StampCheck::Intact(stamp) => return self.observe_sequence(stamp, offset),
+            StampCheck::DeliberatelyAborted => self.findings.aborted += 1,
+            StampCheck::Corrupt => self.findings.corrupt += 1,
+            StampCheck::Foreign => self.findings.foreign += 1,
         }
         None
     }

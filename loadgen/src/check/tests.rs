@@ -1,7 +1,7 @@
 use super::*;
 
-fn intact(sequence: u64) -> Reading {
-    Reading::Intact(Stamp { producer: 0, sequence, due_ns: 0, sent_ns: 0 })
+fn intact(sequence: u64) -> StampCheck {
+    StampCheck::Intact(Stamp { producer: 0, sequence, due_ns: 0, sent_ns: 0 })
 }
 
 fn sent(count: u64, failed: &[u64]) -> SentStream {

@@ -7,7 +7,7 @@ use super::Findings;
 use super::ranges::RangeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum TransactionOutcome {
     Committed,
     Aborted,
     /// Its producer never learned.
@@ -15,8 +15,8 @@ pub enum Fate {
 }
 
 /// One producer's transactions, except those that were committed at their full size: by number,
-/// each with its fate and its count of records.
-pub type Irregular = BTreeMap<u64, (Fate, u32)>;
+/// each with its outcome and its count of records.
+pub type IrregularTransactions = BTreeMap<u64, (TransactionOutcome, u32)>;
 
 #[derive(Clone, Default)]
 struct Seen {
@@ -50,12 +50,14 @@ impl TransactionCheck {
     /// Unless the subscription `has_read_all`, the rest of a transaction may simply be unread.
     pub fn conclude<'a>(
         &self,
-        sent: impl Iterator<Item = &'a Irregular>,
+        sent: impl Iterator<Item = &'a IrregularTransactions>,
         has_read_all: bool,
     ) -> Findings {
         let mut findings = Findings::default();
         for (seen, irregular) in self.producers.iter().zip(sent) {
-            for (&number, _) in irregular.iter().filter(|(_, (fate, _))| *fate == Fate::Aborted) {
+            for (&number, _) in
+                irregular.iter().filter(|(_, (outcome, _))| *outcome == TransactionOutcome::Aborted)
+            {
                 let of_whole = seen.whole.overlap(number..number + 1) * u64::from(self.full_size);
                 findings.aborted += of_whole + seen.counts.get(&number).map_or(0, |&n| n.into());
             }
@@ -72,10 +74,14 @@ mod tests {
     use super::*;
 
     /// The aborted records and torn transactions, if transactions have three records.
-    fn verdict(read: &[u64], irregular: &[(u64, (Fate, u32))], has_read_all: bool) -> (u64, u64) {
+    fn aborted_and_torn(
+        read: &[u64],
+        irregular: &[(u64, (TransactionOutcome, u32))],
+        has_read_all: bool,
+    ) -> (u64, u64) {
         let mut check = TransactionCheck::new(1, 3);
         read.iter().for_each(|&transaction| check.observe(0, transaction));
-        let sent = Irregular::from_iter(irregular.iter().copied());
+        let sent = IrregularTransactions::from_iter(irregular.iter().copied());
         let findings = check.conclude([&sent].into_iter(), has_read_all);
         (findings.aborted, findings.torn)
     }
@@ -86,22 +92,25 @@ mod tests {
         [1, 0, 2, 2, 1, 0].into_iter().for_each(|transaction| check.observe(0, transaction));
         let Seen { whole, counts } = &check.producers[0];
         assert_eq!((whole.range_count(), counts.len()), (1, 0));
-        assert_eq!(verdict(&[0, 1, 0, 0, 1], &[(1, (Fate::Committed, 2))], true), (0, 0));
+        assert_eq!(
+            aborted_and_torn(&[0, 1, 0, 0, 1], &[(1, (TransactionOutcome::Committed, 2))], true),
+            (0, 0)
+        );
     }
 
     #[test]
-    fn a_transaction_of_unknown_fate_may_be_there_or_not_but_only_whole() {
-        let unknown = [(0, (Fate::Unknown, 3))];
-        assert_eq!(verdict(&[], &unknown, true), (0, 0));
-        assert_eq!(verdict(&[0, 0, 0], &unknown, true), (0, 0));
-        assert_eq!(verdict(&[0, 0], &unknown, true), (0, 1));
-        assert_eq!(verdict(&[0, 0], &unknown, false), (0, 0));
+    fn a_transaction_of_unknown_outcome_may_be_there_or_not_but_only_whole() {
+        let unknown = [(0, (TransactionOutcome::Unknown, 3))];
+        assert_eq!(aborted_and_torn(&[], &unknown, true), (0, 0));
+        assert_eq!(aborted_and_torn(&[0, 0, 0], &unknown, true), (0, 0));
+        assert_eq!(aborted_and_torn(&[0, 0], &unknown, true), (0, 1));
+        assert_eq!(aborted_and_torn(&[0, 0], &unknown, false), (0, 0));
     }
 
     #[test]
     fn nothing_may_be_read_of_a_transaction_that_a_failure_aborted() {
-        let aborted = [(0, (Fate::Aborted, 3))];
-        assert_eq!(verdict(&[0, 0, 0], &aborted, true), (3, 0));
-        assert_eq!(verdict(&[0], &aborted, true), (1, 1));
+        let aborted = [(0, (TransactionOutcome::Aborted, 3))];
+        assert_eq!(aborted_and_torn(&[0, 0, 0], &aborted, true), (3, 0));
+        assert_eq!(aborted_and_torn(&[0], &aborted, true), (1, 1));
     }
 }

@@ -34,12 +34,12 @@ impl Compare {
             report::write_file(directory, report::PAGE_NAME, html::of_comparison(&comparison)?)?;
             announce_page(directory);
         }
-        terminal::say_warnings(&comparison.warnings);
-        terminal::say_table(&comparison.table);
+        terminal::print_warnings(&comparison.warnings);
+        terminal::print_table(&comparison.table);
         comparison
             .regressions
             .iter()
-            .for_each(|regression| terminal::say(&format!("Regression in {regression}")));
+            .for_each(|regression| terminal::print_line(&format!("Regression in {regression}")));
         Ok(if comparison.regressions.is_empty() { Verdict::Passed } else { Verdict::Failed })
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use ringlog_format::units::{self, parse_size};
 
-use super::{Session, Verdict};
+use super::{TargetArgs, Verdict};
 use crate::engine::lookup::{self, Plan};
 use crate::result::Measurement;
 use crate::workload::Workload;
@@ -15,7 +15,7 @@ use crate::workload::Workload;
 #[derive(Args)]
 pub struct Lookup {
     #[command(flatten)]
-    session: Session,
+    target_args: TargetArgs,
     /// The size of the log at the first measurement; it grows fourfold for each of the next
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = parse_size)]
     min_size: u64,
@@ -52,7 +52,7 @@ impl Lookup {
             growing.take_while(|bytes| *bytes < self.max_size).chain([self.max_size]).collect();
         let plan =
             Plan { topic, log_sizes, record_bytes: self.record_size, duration: self.duration };
-        self.session
+        self.target_args
             .measure(async |target| lookup::run(target, plan).await.map(Measurement::Lookup))
     }
 }

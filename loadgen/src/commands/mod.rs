@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::engine::access::read_security;
+use crate::engine::bootstrap::read_security;
 use crate::engine::target::Target;
 use crate::interrupt;
 use crate::report::{self, terminal};
@@ -52,7 +52,7 @@ impl Cli {
 
 /// The flags of every subcommand that talks to a broker.
 #[derive(Args)]
-struct Session {
+struct TargetArgs {
     /// The broker to test; without this, a temporary Ringlog is started
     #[arg(short, long, value_name = "HOST:PORT", alias = "bootstrap-servers")]
     bootstrap_server: Option<String>,
@@ -67,7 +67,7 @@ struct Session {
     keep_topics: bool,
 }
 
-impl Session {
+impl TargetArgs {
     /// Connects, measures and reports.
     fn measure(
         &self,
@@ -98,13 +98,16 @@ impl Session {
 fn publish(document: &Document, output: Option<&Path>) -> Result<Verdict> {
     let written = output
         .map(|directory| report::write_all(directory, document).map(|()| announce_page(directory)));
-    terminal::say_document(document);
+    terminal::print_document(document);
     written.transpose()?;
     Ok(if document.measurement.failure().is_some() { Verdict::Failed } else { Verdict::Passed })
 }
 
 fn announce_page(directory: &Path) {
-    terminal::note(&format!("The report is {}", directory.join(report::PAGE_NAME).display()));
+    terminal::eprint_line(&format!(
+        "The report is {}",
+        directory.join(report::PAGE_NAME).display()
+    ));
 }
 
 /// Refuses to write over the files of a result that is being read.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::workload_flags::WorkloadFlags;
-use super::{Session, Verdict};
+use super::{TargetArgs, Verdict};
 use crate::engine;
 use crate::report::terminal;
 use crate::result::Measurement;
@@ -14,7 +14,7 @@ use crate::workload::Workload;
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    session: Session,
+    target_args: TargetArgs,
     /// Print the workload that the file and the flags add up to, and stop
     #[arg(long)]
     dry_run: bool,
@@ -27,14 +27,14 @@ impl Run {
         let (workload, notes) = self.workload.resolve(Workload::default())?;
         engine::validate(&workload)?;
         for name in workload.idle_settings() {
-            terminal::note(&format!("The setting {name} has no effect on this workload."));
+            terminal::eprint_line(&format!("The setting {name} has no effect on this workload."));
         }
         if self.dry_run {
-            terminal::say_workload(&workload);
+            terminal::print_workload(&workload);
             return Ok(Verdict::Passed);
         }
-        self.session.measure(async |target| {
-            terminal::note(&terminal::summary(&workload));
+        self.target_args.measure(async |target| {
+            terminal::eprint_line(&terminal::summary(&workload));
             let mut run = engine::run(target, &workload).await?;
             run.warnings.extend(notes);
             Ok(Measurement::Run(Box::new(run)))

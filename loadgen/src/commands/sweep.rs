@@ -7,7 +7,7 @@ use clap::Args;
 use ringlog_format::units;
 
 use super::workload_flags::WorkloadFlags;
-use super::{Session, Verdict};
+use super::{TargetArgs, Verdict};
 use crate::engine::{self, search, target::Target};
 use crate::interrupt;
 use crate::report::terminal;
@@ -30,7 +30,7 @@ pub struct Sweep {
     #[arg(long, value_name = "TIME", value_parser = |text: &str| units::parse_duration(text, Duration::from_millis(1)))]
     max_p99: Option<Duration>,
     #[command(flatten)]
-    session: Session,
+    target_args: TargetArgs,
     #[command(flatten)]
     workload: WorkloadFlags,
 }
@@ -92,7 +92,7 @@ impl Sweep {
             error: None,
             warnings: notes,
         };
-        self.session.measure(async |target| {
+        self.target_args.measure(async |target| {
             let mut listed = workloads.into_iter();
             while !interrupt::is_requested() {
                 let next =
@@ -123,7 +123,7 @@ async fn add_point(
     workload: &Workload,
 ) -> Result<bool> {
     let value = (setting.show)(workload).unwrap_or_else(|| "unset".to_owned());
-    terminal::note(&format!("{} {value}: {}", setting.name, terminal::summary(workload)));
+    terminal::eprint_line(&format!("{} {value}: {}", setting.name, terminal::summary(workload)));
     match engine::run(target, workload).await {
         Ok(run) => {
             // A topic that exists keeps its partitions, and threads never outnumber clients.

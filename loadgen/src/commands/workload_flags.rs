@@ -41,7 +41,7 @@ impl WorkloadFlags {
         for (setting, value) in &self.values {
             setting.apply(&mut workload, value)?;
         }
-        notes.iter().for_each(|note| terminal::note(note));
+        notes.iter().for_each(|note| terminal::eprint_line(note));
         Ok((workload, notes))
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::MutexGuard;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -12,11 +13,14 @@ use ringlog_client::{
 };
 
 use super::meter::Timing;
+use super::rebalances::RebalanceTracker;
 use super::shared::{Phase, Shared, TICK, lock, nanoseconds};
 use super::topics::group_id;
 use super::worker::Worker;
 use crate::check::Cursor;
-use crate::records::{DOOMED, Reading, STAMP_BYTES, STAMP_HEADER, Stamp, TRANSACTION_HEADER};
+use crate::records::{
+    DELIBERATE_ABORT, STAMP_BYTES, STAMP_HEADER, Stamp, StampCheck, TRANSACTION_HEADER,
+};
 use crate::result::Cause;
 
 /// How soon an idle consumer notices that the run is over.
@@ -24,43 +28,40 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Which consumer this is.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct ConsumerId {
     pub subscription: usize,
     pub topic: usize,
-    /// The visitor that churn adds comes after the regular consumers.
+    /// The consumer that churn adds comes after the regular consumers.
     pub number: u32,
 }
 
-impl Seat {
+impl ConsumerId {
     /// Its group's number among its topic's groups.
     fn group(self, shared: &Shared) -> Option<usize> {
         self.subscription.checked_sub(shared.workload.assigned_subscriptions() as usize)
     }
 
-    fn watch(
-        self,
-        shared: &Shared,
-    ) -> Option<std::sync::MutexGuard<'_, super::group_watch::GroupWatch>> {
+    fn tracker(self, shared: &Shared) -> Option<MutexGuard<'_, RebalanceTracker>> {
         Some(lock(&shared.groups[self.group(shared)? * shared.topics.len() + self.topic]))
     }
 }
 
-struct Reader {
+struct ConsumerTask {
     worker: Rc<Worker>,
-    seat: Seat,
+    id: ConsumerId,
     consumer: Consumer,
     cursors: Rc<RefCell<HashMap<i32, Cursor>>>,
 }
 
 /// Reads until the run is finished.
-pub async fn run(worker: Rc<Worker>, seat: Seat) {
-    if let Some(reader) = worker.connected(Reader::connect(&worker, seat).await) {
-        reader.read_until(|| false).await;
+pub async fn run(worker: Rc<Worker>, id: ConsumerId) {
+    if let Some(task) = worker.connected(ConsumerTask::connect(&worker, id).await) {
+        task.read_until(|| false).await;
     }
 }
 
 /// Joins a group and leaves it again, in turn, for as long as the producers run.
-pub async fn visit(worker: Rc<Worker>, seat: Seat) {
+pub async fn churn(worker: Rc<Worker>, id: ConsumerId) {
     let shared = &worker.shared;
     let period_ns = nanoseconds(shared.workload.churn);
     let is_over = || shared.now_ns() >= shared.end_ns() || shared.phase() == Phase::Finished;
@@ -71,12 +72,12 @@ pub async fn visit(worker: Rc<Worker>, seat: Seat) {
             ringlog_runtime::sleep(TICK).await;
             continue;
         }
-        let expect = |cause| seat.watch(shared).map(|mut watch| watch.expect(cause));
+        let expect = |cause| id.tracker(shared).map(|mut tracker| tracker.expect(cause));
         expect(Cause::Join);
-        match Reader::connect(&worker, seat).await {
-            Ok(reader) => {
+        match ConsumerTask::connect(&worker, id).await {
+            Ok(task) => {
                 let must_leave = || shared.now_ns() >= join_ns + period_ns && !is_over();
-                reader.read_until(|| must_leave() && expect(Cause::Leave).is_some()).await;
+                task.read_until(|| must_leave() && expect(Cause::Leave).is_some()).await;
             }
             Err(error) => worker.note_read_error(&error),
         }
@@ -84,26 +85,26 @@ pub async fn visit(worker: Rc<Worker>, seat: Seat) {
     }
 }
 
-impl Reader {
-    async fn connect(worker: &Rc<Worker>, seat: Seat) -> Result<Self> {
+impl ConsumerTask {
+    async fn connect(worker: &Rc<Worker>, id: ConsumerId) -> Result<Self> {
         let shared = &worker.shared;
-        let topic = shared.topics[seat.topic].as_str();
-        let checks = shared.checks(seat.subscription, seat.topic);
+        let topic = shared.topics[id.topic].as_str();
+        let checks = shared.checks(id.subscription, id.topic);
         let cursors = Rc::new(RefCell::new(HashMap::new()));
         let mut config = shared.configs.consumer.clone();
-        if let Some(group) = seat.group(shared) {
-            config.set("group.id", &group_id(shared.run, group, seat.topic))?;
+        if let Some(group) = id.group(shared) {
+            config.set("group.id", &group_id(shared.run, group, id.topic))?;
         }
         let mut consumer = Consumer::connect(config).await?;
-        if seat.group(shared).is_some() {
+        if id.group(shared).is_some() {
             let (worker, cursors) = (Rc::clone(worker), Rc::clone(&cursors));
             consumer.on_rebalance(move |rebalance: &mut Rebalance<'_>| {
-                on_rebalance(&worker.shared, seat, &mut cursors.borrow_mut(), rebalance);
+                on_rebalance(&worker.shared, id, &mut cursors.borrow_mut(), rebalance);
             });
             consumer.subscribe([topic])?;
         } else {
-            let numbers = (seat.number..shared.workload.partitions)
-                .step_by(shared.workload.consumers as usize);
+            let numbers =
+                (id.number..shared.workload.partitions).step_by(shared.workload.consumers as usize);
             let partitions: Vec<_> =
                 numbers.clone().map(|number| TopicPartition::new(topic, number as i32)).collect();
             consumer.assign(partitions.clone())?;
@@ -114,7 +115,7 @@ impl Reader {
                 )?;
             }
         }
-        Ok(Self { worker: Rc::clone(worker), seat, consumer, cursors })
+        Ok(Self { worker: Rc::clone(worker), id, consumer, cursors })
     }
 
     async fn read_until(mut self, must_leave: impl Fn() -> bool) {
@@ -126,7 +127,7 @@ impl Reader {
                 continue;
             }
             match self.consumer.poll(POLL_TIMEOUT).await {
-                Ok(records) => self.take(&records),
+                Ok(records) => self.process(&records),
                 Err(error) => {
                     worker.note_read_error(&error);
                     ringlog_runtime::sleep(POLL_TIMEOUT).await;
@@ -138,12 +139,12 @@ impl Reader {
         }
     }
 
-    fn take(&self, records: &Records) {
+    fn process(&self, records: &Records) {
         let shared = &self.worker.shared;
-        let checks = shared.checks(self.seat.subscription, self.seat.topic);
+        let checks = shared.checks(self.id.subscription, self.id.topic);
         let mut meter = self.worker.meter_now();
         let mut cursors = self.cursors.borrow_mut();
-        let transactions = shared.transaction_check(self.seat.subscription, self.seat.topic);
+        let transactions = shared.transaction_check(self.id.subscription, self.id.topic);
         let mut transactions = transactions.map(lock);
         let mut records = records.into_iter().peekable();
         while let Some(partition) = records.peek().map(Record::partition) {
@@ -151,13 +152,15 @@ impl Reader {
             let cursor = cursors.entry(partition).or_default();
             while let Some(record) = records.next_if(|record| record.partition() == partition) {
                 let transaction = transactions.as_ref().and_then(|_| transaction_of(&record));
-                let reading = match read(shared, &record) {
-                    Reading::Intact(_) if transaction == Some(DOOMED) => Reading::Doomed,
-                    reading => reading,
+                let stamp_check = match read(shared, &record) {
+                    StampCheck::Intact(_) if transaction == Some(DELIBERATE_ABORT) => {
+                        StampCheck::DeliberatelyAborted
+                    }
+                    stamp_check => stamp_check,
                 };
                 let first_delivery = check
                     .as_mut()
-                    .and_then(|check| check.observe(cursor, record.offset(), reading));
+                    .and_then(|check| check.observe(cursor, record.offset(), stamp_check));
                 if let Some(Stamp { producer, due_ns, sent_ns, .. }) = first_delivery {
                     if let Some((check, number)) = transactions.as_mut().zip(transaction) {
                         check.observe(producer, u64::from_be_bytes(number));
@@ -165,7 +168,7 @@ impl Reader {
                     let bytes =
                         record.key().map_or(0, <[u8]>::len) + record.value().map_or(0, <[u8]>::len);
                     meter.delivered(
-                        self.seat.subscription,
+                        self.id.subscription,
                         Timing { due_ns, sent_ns, bytes: bytes as u32 },
                     );
                 }
@@ -186,7 +189,7 @@ fn transaction_of(record: &Record<'_>) -> Option<[u8; 8]> {
     header.value()?.try_into().ok()
 }
 
-fn read(shared: &Shared, record: &Record<'_>) -> Reading {
+fn read(shared: &Shared, record: &Record<'_>) -> StampCheck {
     let value = record.value().unwrap_or_default();
     let parts = match shared.payloads.hold_the_stamp() {
         true => value.split_at_checked(STAMP_BYTES),
@@ -196,14 +199,14 @@ fn read(shared: &Shared, record: &Record<'_>) -> Reading {
             .and_then(|header| Some((header.value()?, value))),
     };
     let key = record.key().unwrap_or_default();
-    parts.map_or(Reading::Foreign, |(sealed, body)| {
+    parts.map_or(StampCheck::Foreign, |(sealed, body)| {
         Stamp::open(sealed, shared.run, record.partition(), key, body)
     })
 }
 
 fn on_rebalance(
     shared: &Shared,
-    seat: Seat,
+    id: ConsumerId,
     cursors: &mut HashMap<i32, Cursor>,
     rebalance: &mut Rebalance<'_>,
 ) {
@@ -214,16 +217,15 @@ fn on_rebalance(
         cursors.remove(&partition.partition());
         // A topic that existed may hold any amount from before. Once the run has read from a
         // partition, though, where to resume is the group's business, and is under test.
-        let check =
-            shared.checks(seat.subscription, seat.topic).get(partition.partition() as usize);
+        let check = shared.checks(id.subscription, id.topic).get(partition.partition() as usize);
         if let Some(offset) = check.and_then(|check| lock(check).unread_start()) {
             rebalance.seek(partition, Position::Offset(offset)).expect("it was just assigned");
         }
     }
-    if let Some(mut watch) = seat.watch(shared).filter(|_| shared.phase() != Phase::Finished) {
+    if let Some(mut tracker) = id.tracker(shared).filter(|_| shared.phase() != Phase::Finished) {
         match is_gain {
-            true => watch.assigned(seat.number, &partitions, shared.now_ns()),
-            false => watch.revoked(seat.number, &partitions, shared.now_ns()),
+            true => tracker.assigned(id.number, &partitions, shared.now_ns()),
+            false => tracker.revoked(id.number, &partitions, shared.now_ns()),
         }
     }
 }

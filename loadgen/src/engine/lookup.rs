@@ -55,7 +55,7 @@ async fn grow_and_measure(target: &Target, topic: &str, plan: &Plan) -> Result<L
         points: Vec::new(),
         warnings: Vec::new(),
     };
-    let mut config = target.access.producer()?;
+    let mut config = target.bootstrap.producer()?;
     config.set("batch.size", "0")?;
     config.set("linger.ms", "0")?;
     let producer = Producer::connect(config).await?;
@@ -86,7 +86,10 @@ async fn grow_and_measure(target: &Target, topic: &str, plan: &Plan) -> Result<L
         let point = measure(&connection, topic, records, plan.duration).await?;
         if point.latency.count > 0 {
             let [p50, p99] = [point.latency.p50_us, point.latency.p99_us].map(units::microseconds);
-            terminal::note(&format!("{:>9}  p50 {p50}  p99 {p99}", units::size(log_bytes as f64)));
+            terminal::eprint_line(&format!(
+                "{:>9}  p50 {p50}  p99 {p99}",
+                units::size(log_bytes as f64)
+            ));
             lookup.points.push(LookupPoint {
                 log_bytes,
                 wrong: warmup.wrong + point.wrong,
@@ -116,7 +119,8 @@ async fn connect_to_leader(target: &Target, topic: &str) -> Result<Connection> {
         .context("the partition has no leader")?;
     let host =
         if broker.host.contains(':') { format!("[{}]", broker.host) } else { broker.host.clone() };
-    Ok(Connection::open(&format!("{host}:{}", broker.port), &target.access.connection()?).await?)
+    Ok(Connection::open(&format!("{host}:{}", broker.port), &target.bootstrap.connection()?)
+        .await?)
 }
 
 async fn measure(

@@ -44,12 +44,12 @@ impl Counts {
 }
 
 /// An interval's histogram in a few kilobytes. It is made in microseconds, so as not to disturb the run.
-pub struct Packed {
+pub struct EncodedHistogram {
     bytes: Vec<u8>,
     pub p99_ns: u64,
 }
 
-impl Packed {
+impl EncodedHistogram {
     fn take(histogram: &mut Histogram) -> Self {
         let mut bytes = Vec::new();
         V2Serializer::new().serialize(histogram, &mut bytes).expect("writing to memory succeeds");
@@ -58,18 +58,18 @@ impl Packed {
         Self { bytes, p99_ns }
     }
 
-    pub fn unpack(&self) -> Histogram {
+    pub fn decode(&self) -> Histogram {
         Deserializer::new()
             .deserialize(&mut self.bytes.as_slice())
-            .expect("it was packed in this process")
+            .expect("it was encoded in this process")
     }
 }
 
 /// A worker's state at the end of an interval.
 pub struct Sample {
     pub counts: Counts,
-    pub ack: Packed,
-    pub end_to_end: Packed,
+    pub ack: EncodedHistogram,
+    pub end_to_end: EncodedHistogram,
 }
 
 /// Records and their bytes, completed in the measured time.
@@ -100,7 +100,7 @@ pub struct Meter {
     pub produced: Volume,
     pub consumed: Volume,
     pub latencies: Latencies<Histogram>,
-    /// Ended intervals that have not been posted yet.
+    /// Ended intervals that have not been published yet.
     pub samples: Vec<Sample>,
     /// Flat out a record is sent when it is due, and one histogram serves for both.
     is_paced: bool,
@@ -152,8 +152,8 @@ impl Meter {
         self.interval_end_ns += self.interval_ns;
         self.samples.push(Sample {
             counts: self.counts.clone(),
-            ack: Packed::take(&mut self.interval_ack),
-            end_to_end: Packed::take(&mut self.interval_end_to_end),
+            ack: EncodedHistogram::take(&mut self.interval_ack),
+            end_to_end: EncodedHistogram::take(&mut self.interval_end_to_end),
         });
     }
 

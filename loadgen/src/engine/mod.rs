@@ -1,18 +1,18 @@
-//! Runs one workload against a broker. The calling thread prepares topics and conducts the run;
+//! Runs one workload against a broker. The calling thread prepares topics and drives the run;
 //! worker threads, each an executor with its own clients and histograms, make the load. They share
 //! a [`shared::Shared`], and no lock is taken for a single record.
 
-pub mod access;
 mod backlog;
-mod conductor;
+pub mod bootstrap;
 mod consumer;
-mod group_watch;
+mod driver;
 pub mod lookup;
 mod meter;
 mod outcome;
 mod pacer;
 mod producer;
 mod progress;
+mod rebalances;
 pub mod search;
 mod shared;
 pub mod target;
@@ -26,7 +26,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use ringlog_runtime::Executor;
 
-use access::Access;
+use bootstrap::Bootstrap;
 use shared::{ClientConfigs, Phase, Shared};
 use target::Target;
 use topics::Topics;
@@ -38,7 +38,7 @@ use crate::workload::Workload;
 /// Finds what is wrong with a workload without asking a broker.
 pub fn validate(workload: &Workload) -> Result<()> {
     workload.validate()?;
-    let nowhere = Access { address: "localhost:9092".to_owned(), security: Default::default() };
+    let nowhere = Bootstrap { address: "localhost:9092".to_owned(), security: Default::default() };
     ClientConfigs::new(&nowhere, workload)?;
     Payloads::new(workload).map(drop)
 }
@@ -66,20 +66,19 @@ async fn run_on(topics: &mut Topics<'_>, target: &Target, mut workload: Workload
     let threads = workload.threads.map_or(target.generator_cpus.len(), |threads| threads as usize);
     workload.threads = Some(threads.min(workload.clients() as usize) as u32);
 
-    let shared = Arc::new(Shared::new(&target.access, workload, payloads, topics).await?);
+    let shared = Arc::new(Shared::new(&target.bootstrap, workload, payloads, topics).await?);
     let mut workers = Vec::new();
-    let conducted = async {
-        for index in 0..shared.boards.len() {
+    let driver_report = async {
+        for index in 0..shared.worker_statuses.len() {
             let shared = Arc::clone(&shared);
             let worker = Executor::spawn("loadgen", target.cpu_for_thread(index), move || {
                 worker_loop::run(shared, index)
             });
             workers.push(worker.context("cannot start a generator thread")?);
         }
-        conductor::conduct(&shared, topics, target, || workers.iter().any(Executor::is_finished))
-            .await
+        driver::drive(&shared, topics, target, || workers.iter().any(Executor::is_finished)).await
     };
-    let conducted = conducted.await;
+    let driver_report = driver_report.await;
     shared.enter(Phase::Finished);
     let joined =
         ringlog_runtime::unblock(|| workers.into_iter().map(Executor::join).collect::<Vec<_>>())
@@ -88,5 +87,5 @@ async fn run_on(topics: &mut Topics<'_>, target: &Target, mut workload: Workload
         .into_iter()
         .collect::<Result<_, _>>()
         .map_err(|_| anyhow!("a generator thread panicked"))?;
-    Ok(outcome::assemble(&shared, conducted?, reports))
+    Ok(outcome::assemble(&shared, driver_report?, reports))
 }

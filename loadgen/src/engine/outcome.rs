@@ -1,6 +1,6 @@
 //! Turns what the threads of a run left behind into its result.
 
-use super::conductor::Conducted;
+use super::driver::DriverReport;
 use super::meter::{Counts, Sample, Volume};
 use super::shared::{Shared, lock};
 use super::warnings;
@@ -9,7 +9,11 @@ use crate::check::Findings;
 use crate::result::{Generator, Interval, Latencies, Latency, Rebalance, Run, Sends, Throughput};
 use crate::workload::Workload;
 
-pub fn assemble(shared: &Shared, conducted: Conducted, mut reports: Vec<WorkerReport>) -> Run {
+pub fn assemble(
+    shared: &Shared,
+    driver_report: DriverReport,
+    mut reports: Vec<WorkerReport>,
+) -> Run {
     let workload = &shared.workload;
     let measured_seconds = shared.end_ns().saturating_sub(shared.warmup_ns) as f64 / 1e9;
     let mut sends = Sends::default();
@@ -19,18 +23,18 @@ pub fn assemble(shared: &Shared, conducted: Conducted, mut reports: Vec<WorkerRe
     let mut run = Run {
         started_at_unix_ms: shared.started_at_unix_ms(),
         workload: workload.clone(),
-        interrupted: conducted.interrupted,
+        interrupted: driver_report.interrupted,
         measured_seconds,
         throughput: throughput(workload, &reports, measured_seconds),
         sends,
-        check: findings(shared, &conducted, &reports),
+        check: findings(shared, &driver_report, &reports),
         latency: Latencies::combine(&latencies, |parts| Latency::sum(parts)),
         generator: Generator {
             thread_load: reports.iter().map(|report| report.load).collect(),
             was_the_limit: false,
         },
-        warnings: conducted.warnings,
-        backlog: conducted.backlog,
+        warnings: driver_report.warnings,
+        backlog: driver_report.backlog,
         rebalances: rebalances(shared),
         subscriptions: names("subscription", workload.assigned_subscriptions())
             .chain(names("group", workload.groups))
@@ -64,7 +68,7 @@ fn throughput(workload: &Workload, reports: &[WorkerReport], seconds: f64) -> Th
     }
 }
 
-fn findings(shared: &Shared, conducted: &Conducted, reports: &[WorkerReport]) -> Findings {
+fn findings(shared: &Shared, driver_report: &DriverReport, reports: &[WorkerReport]) -> Findings {
     let mut sent: Vec<_> = reports.iter().flat_map(|report| &report.sent).collect();
     sent.sort_by_key(|sent| (sent.topic, sent.number));
     let partitions = shared.workload.partitions as usize;
@@ -73,8 +77,10 @@ fn findings(shared: &Shared, conducted: &Conducted, reports: &[WorkerReport]) ->
         for (topic, producers) in sent.chunks(shared.workload.producers as usize).enumerate() {
             let mut has_read_all = true;
             for (partition, check) in shared.checks(subscription, topic).iter().enumerate() {
-                let bounds =
-                    conducted.bounds.as_ref().map(|bounds| bounds[topic * partitions + partition]);
+                let bounds = driver_report
+                    .bounds
+                    .as_ref()
+                    .map(|bounds| bounds[topic * partitions + partition]);
                 let mut check = lock(check);
                 let found =
                     check.conclude(producers.iter().map(|sent| &sent.streams[partition]), bounds);
@@ -94,10 +100,10 @@ fn findings(shared: &Shared, conducted: &Conducted, reports: &[WorkerReport]) ->
 fn rebalances(shared: &Shared) -> Vec<Rebalance> {
     let topics = shared.topics.len();
     let mut rebalances = Vec::new();
-    for (index, watch) in shared.groups.iter().enumerate() {
+    for (index, tracker) in shared.groups.iter().enumerate() {
         let of_topic =
             if topics > 1 { format!(", topic {}", index % topics + 1) } else { String::new() };
-        rebalances.extend(lock(watch).pauses.iter().map(|pause| Rebalance {
+        rebalances.extend(lock(tracker).pauses.iter().map(|pause| Rebalance {
             group: format!("group {}{of_topic}", index / topics + 1),
             at_seconds: pause.start_ns as f64 / 1e9,
             cause: pause.cause,
@@ -112,11 +118,11 @@ fn rebalances(shared: &Shared) -> Vec<Rebalance> {
 
 fn timeline(shared: &Shared, reports: &mut [WorkerReport]) -> Vec<Interval> {
     let samples: Vec<Vec<Sample>> = shared
-        .boards
+        .worker_statuses
         .iter()
         .zip(reports)
-        .map(|(board, report)| {
-            lock(board).samples.drain(..).chain(report.meter.samples.drain(..)).collect()
+        .map(|(status, report)| {
+            lock(status).samples.drain(..).chain(report.meter.samples.drain(..)).collect()
         })
         .collect();
     let mut timeline = Vec::new();
@@ -135,9 +141,9 @@ fn timeline(shared: &Shared, reports: &mut [WorkerReport]) -> Vec<Interval> {
             consumed: counts.total_consumed() - before.total_consumed(),
             failed: counts.failed - before.failed,
             lag: counts.lags().collect(),
-            ack: Latency::sum(&now().map(|sample| sample.ack.unpack()).collect::<Vec<_>>()),
+            ack: Latency::sum(&now().map(|sample| sample.ack.decode()).collect::<Vec<_>>()),
             end_to_end: Latency::sum(
-                &now().map(|sample| sample.end_to_end.unpack()).collect::<Vec<_>>(),
+                &now().map(|sample| sample.end_to_end.decode()).collect::<Vec<_>>(),
             ),
         });
         before = counts;

@@ -35,13 +35,13 @@ impl Schedule {
 
 /// A timer fires some tens of microseconds late, which would be added to every latency. So this one
 /// is set early by what it has learnt, and the rest of the wait is spent yielding to other tasks.
-pub struct Alarm {
+pub struct PreciseTimer {
     lead: Cell<Duration>,
     max_lead: Duration,
     spun: Cell<Duration>,
 }
 
-impl Alarm {
+impl PreciseTimer {
     /// `gap` is the time between this thread's records. Sockets are not watched during the lead, so
     /// it stays a small part of that.
     pub fn new(gap: Duration) -> Self {

@@ -17,7 +17,7 @@ use super::pacer::Schedule;
 use super::shared::Phase;
 use super::topics::transactional_id;
 use super::worker::Worker;
-use crate::check::{Irregular, SentStream};
+use crate::check::{IrregularTransactions, SentStream};
 use crate::records::{STAMP_BYTES, STAMP_HEADER, Stamp, TRANSACTION_HEADER};
 
 /// How long after the end a producer that is behind may go on catching up.
@@ -53,21 +53,21 @@ pub struct Sent {
     pub number: u32,
     /// By partition.
     pub streams: Vec<SentStream>,
-    pub transactions: Irregular,
+    pub transactions: IrregularTransactions,
 }
 
-/// A producer's books. They outlive its task, which may be left waiting for a dead broker.
-pub struct Ledger {
+/// What a producer has sent and been answered. It outlives its task, which may be left waiting for a dead broker.
+pub struct ProducerState {
     topic: usize,
     /// Its number among its topic's producers.
     number: u32,
     schedule: Option<Schedule>,
     attempted: Cell<u64>,
     streams: RefCell<Vec<Stream>>,
-    transactions: RefCell<transaction::Books>,
+    transactions: RefCell<transaction::TransactionState>,
 }
 
-impl Ledger {
+impl ProducerState {
     pub fn new(worker: &Worker, topic: usize, number: u32) -> Self {
         let workload = &worker.shared.workload;
         let (topics, producers) = (u64::from(workload.topics), u64::from(workload.producers));
@@ -86,7 +86,7 @@ impl Ledger {
         }
     }
 
-    fn settle(&self, worker: &Worker, report: &BatchReport<'_>) {
+    fn on_report(&self, worker: &Worker, report: &BatchReport<'_>) {
         if worker.shared.workload.is_transactional() && self.transactions.borrow_mut().hold(report)
         {
             return;
@@ -128,9 +128,9 @@ impl Ledger {
     }
 }
 
-struct Sender {
+struct ProducerTask {
     worker: Rc<Worker>,
-    ledger: Rc<Ledger>,
+    state: Rc<ProducerState>,
     producer: Producer,
     rng: Rng,
     value: Vec<u8>,
@@ -138,15 +138,15 @@ struct Sender {
     free_since_ns: u64,
 }
 
-pub async fn run(worker: Rc<Worker>, ledger: Rc<Ledger>) {
-    let Some(producer) = worker.connected(connect(&worker, &ledger).await) else { return };
+pub async fn run(worker: Rc<Worker>, state: Rc<ProducerState>) {
+    let Some(producer) = worker.connected(connect(&worker, &state).await) else { return };
     let shared = &worker.shared;
     worker.reach(Phase::Running).await;
     let (origin, _) = shared.origin().expect("the run has begun");
     ringlog_runtime::sleep_until(origin).await;
-    let mut sender = Sender {
+    let mut task = ProducerTask {
         worker: Rc::clone(&worker),
-        ledger: Rc::clone(&ledger),
+        state: Rc::clone(&state),
         producer,
         rng: Rng::new(),
         value: Vec::new(),
@@ -156,7 +156,7 @@ pub async fn run(worker: Rc<Worker>, ledger: Rc<Ledger>) {
     loop {
         let (now_ns, end_ns) = (shared.now_ns(), shared.end_ns());
         let due_ns =
-            ledger.schedule.map_or(now_ns, |schedule| schedule.due_ns(ledger.attempted.get()));
+            state.schedule.map_or(now_ns, |schedule| schedule.due_ns(state.attempted.get()));
         if due_ns >= end_ns
             || now_ns >= end_ns.saturating_add(CATCH_UP_NS)
             || shared.phase() == Phase::Finished
@@ -165,88 +165,89 @@ pub async fn run(worker: Rc<Worker>, ledger: Rc<Ledger>) {
         }
         match Duration::from_nanos(due_ns.saturating_sub(now_ns)) {
             Duration::ZERO if shared.workload.is_transactional() => {
-                sender.send_in_transaction(due_ns).await
+                task.send_in_transaction(due_ns).await
             }
-            Duration::ZERO => sender.send(due_ns, now_ns).await,
+            Duration::ZERO => task.send(due_ns, now_ns).await,
             wait if wait > 2 * MAX_SLEEP => ringlog_runtime::sleep(MAX_SLEEP).await,
-            _ => worker.alarm.wait_until(origin + Duration::from_nanos(due_ns)).await,
+            _ => worker.timer.wait_until(origin + Duration::from_nanos(due_ns)).await,
         }
     }
-    sender.end_transaction().await;
+    task.end_transaction().await;
     // Every failure has been counted through its batch's report.
-    let _ = sender.producer.close().await;
+    let _ = task.producer.close().await;
     worker.producers_running.set(worker.producers_running.get() - 1);
 }
 
-async fn connect(worker: &Rc<Worker>, ledger: &Rc<Ledger>) -> Result<Producer> {
+async fn connect(worker: &Rc<Worker>, state: &Rc<ProducerState>) -> Result<Producer> {
     let shared = &worker.shared;
-    let (reader, books) = (Rc::clone(worker), Rc::clone(ledger));
-    let on_report = move |report: &BatchReport<'_>| books.settle(&reader, report);
+    let (worker_handle, state_handle) = (Rc::clone(worker), Rc::clone(state));
+    let on_report = move |report: &BatchReport<'_>| state_handle.on_report(&worker_handle, report);
     let mut config = shared.configs.producer.clone();
     if shared.workload.is_transactional() {
-        config
-            .set("transactional.id", &transactional_id(shared.run, ledger.number, ledger.topic))?;
+        config.set("transactional.id", &transactional_id(shared.run, state.number, state.topic))?;
     }
     let producer = Producer::connect_with_reports(config, on_report).await?;
-    producer.partition_count(&shared.topics[ledger.topic]).await?;
+    producer.partition_count(&shared.topics[state.topic]).await?;
     Ok(producer)
 }
 
-impl Sender {
+impl ProducerTask {
     /// Allocates nothing: the value is built in a reused buffer, and the client copies it into a batch.
     async fn send(&mut self, due_ns: u64, sent_ns: u64) {
-        let (shared, ledger) = (&self.worker.shared, &self.ledger);
-        let topic = shared.topics[ledger.topic].as_str();
-        let index = ledger.attempted.replace(ledger.attempted.get() + 1);
+        let (shared, state) = (&self.worker.shared, &self.state);
+        let topic = shared.topics[state.topic].as_str();
+        let index = state.attempted.replace(state.attempted.get() + 1);
         let key = shared.keys.draw(index, &mut self.rng);
         let key = key.as_ref().map(|key| key.as_slice());
         let key_bytes = key.unwrap_or_default();
         shared.payloads.fill(index, &mut self.rng, &mut self.value);
         let timing = Timing { due_ns, sent_ns, bytes: (key_bytes.len() + self.value.len()) as u32 };
-        if ledger.schedule.is_some() {
+        if state.schedule.is_some() {
             self.worker.meter.borrow_mut().sent(timing, self.free_since_ns);
         }
 
         let partition = match self.producer.partition_for(topic, key).await {
             Ok(partition) => partition,
-            Err(error) => return self.refuse(timing, error.is_timeout(), &error).await,
+            Err(error) => return self.record_failure(timing, error.is_timeout(), &error).await,
         };
-        let sequence = ledger.streams.borrow_mut().get_mut(partition as usize).map(|stream| {
+        let sequence = state.streams.borrow_mut().get_mut(partition as usize).map(|stream| {
             stream.waiting.push_back((timing, None));
             stream.sent.next_sequence += 1;
             stream.sent.next_sequence - 1
         });
         let Some(sequence) = sequence else {
-            return self.refuse(timing, false, &"the topic gained partitions during the run").await;
+            return self
+                .record_failure(timing, false, &"the topic gained partitions during the run")
+                .await;
         };
 
-        let stamp = Stamp { producer: ledger.number, sequence, due_ns, sent_ns };
+        let stamp = Stamp { producer: state.number, sequence, due_ns, sent_ns };
         let is_transactional = shared.workload.is_transactional();
-        let transaction = is_transactional.then(|| ledger.transactions.borrow_mut().add_record());
+        let transaction = is_transactional.then(|| state.transactions.borrow_mut().add_record());
 
         // The client also gives way to other tasks now and then, which excuses no lateness.
         let blocked_before = self.producer.time_blocked();
-        let outcome = self.hand_over(partition, key, stamp, transaction).await;
-        let (worker, ledger) = (&self.worker, &self.ledger);
+        let outcome = self.stamp_and_send(partition, key, stamp, transaction).await;
+        let (worker, state) = (&self.worker, &self.state);
         if self.producer.time_blocked() > blocked_before {
             self.free_since_ns = worker.shared.now_ns();
         }
         if let Err(error) = outcome {
             if is_transactional {
-                ledger.transactions.borrow_mut().take_record_back();
+                state.transactions.borrow_mut().take_record_back();
             }
-            ledger
+            state
                 .streams
                 .borrow_mut()
                 .get_mut(partition as usize)
                 .and_then(|stream| stream.answer(sequence, false));
-            self.refuse(timing, error.is_timeout(), &error).await;
+            self.record_failure(timing, error.is_timeout(), &error).await;
         }
     }
 
     /// Stamps the value that has just been filled, and gives it to the client.
     #[inline]
-    async fn hand_over(
+    async fn stamp_and_send(
         &mut self,
         partition: i32,
         key: Option<&[u8]>,
@@ -264,7 +265,7 @@ impl Sender {
             [Header::new(STAMP_HEADER, &sealed), Header::new(TRANSACTION_HEADER, &number)];
         let used = usize::from(stamp_bytes > 0)..1 + usize::from(transaction.is_some());
         let mut record =
-            ProducerRecord::new(&shared.topics[self.ledger.topic], self.value.as_slice())
+            ProducerRecord::new(&shared.topics[self.state.topic], self.value.as_slice())
                 .partition(partition)
                 .timestamp_ms((self.started_at_unix_ms + stamp.sent_ns / 1_000_000) as i64)
                 .headers(&headers[used])
@@ -275,7 +276,7 @@ impl Sender {
         self.producer.send(record).await.map(drop)
     }
 
-    async fn refuse(&self, timing: Timing, is_timeout: bool, error: &dyn Display) {
+    async fn record_failure(&self, timing: Timing, is_timeout: bool, error: &dyn Display) {
         self.worker.meter_now().failed(timing, is_timeout, error);
         // A refusal need not wait for anything, and an endless run of them would starve the thread.
         ringlog_runtime::yield_now().await;

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 
 use ringlog_format::units;
 
-use super::meter::{Counts, Packed, Sample};
-use super::shared::{Board, Shared, lock};
+use super::meter::{Counts, EncodedHistogram, Sample};
+use super::shared::{Shared, WorkerStatus, lock};
 use crate::report::terminal;
 
 const TERMINAL_PERIOD_NS: u64 = 500_000_000;
@@ -41,10 +41,10 @@ impl Progress {
         let seconds = (now_ns - self.shown_ns) as f64 / 1e9;
         let rate = |now: u64, before: u64| units::short_count((now - before) as f64 / seconds);
         // The highest p99 of the latest intervals, which bounds their joint p99 and costs no merge.
-        let p99 = |of: fn(&Sample) -> &Packed| {
+        let p99 = |of: fn(&Sample) -> &EncodedHistogram| {
             let intervals = self.period_ns.div_ceil(shared.interval_ns) as usize;
-            let of_board = |board: &Mutex<Board>| {
-                lock(board)
+            let of_board = |status: &Mutex<WorkerStatus>| {
+                lock(status)
                     .samples
                     .iter()
                     .rev()
@@ -52,8 +52,12 @@ impl Progress {
                     .map(|sample| of(sample).p99_ns)
                     .max()
             };
-            let highest_ns =
-                shared.boards.iter().filter_map(of_board).max().filter(|highest| *highest > 0);
+            let highest_ns = shared
+                .worker_statuses
+                .iter()
+                .filter_map(of_board)
+                .max()
+                .filter(|highest| *highest > 0);
             highest_ns.map_or("-".to_owned(), |highest| units::microseconds(highest as f64 / 1e3))
         };
         let produced = rate(counts.acknowledged, self.shown_counts.acknowledged);
@@ -75,7 +79,7 @@ impl Progress {
         }
         match self.is_terminal {
             true => redraw(&line),
-            false => terminal::note(&line),
+            false => terminal::eprint_line(&line),
         }
         self.shown_ns = now_ns;
         self.shown_counts.clone_from(counts);

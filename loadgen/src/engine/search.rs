@@ -35,7 +35,7 @@ pub(super) async fn run_sustainably(target: &Target, workload: &Workload) -> Res
             churn: Duration::ZERO,
             ..workload.clone()
         };
-        terminal::note(&format!("Trying {} records a second.", units::count(rate)));
+        terminal::eprint_line(&format!("Trying {} records a second.", units::count(rate)));
         let mut run = run_once(target, &trial).await?;
         if run.interrupted || run.failure().is_some() {
             run.warnings.push("This is a trial run, at which the search for a rate ended.".into());
@@ -44,7 +44,7 @@ pub(super) async fn run_sustainably(target: &Target, workload: &Workload) -> Res
         *(if run.holds(None) { &mut held } else { &mut failed }) = Some(rate);
     }
     let rate = held.context("no rate that was tried was sustained")? * SUSTAINABLE_PERCENT / 100;
-    terminal::note(&format!("Running at {} records a second.", units::count(rate)));
+    terminal::eprint_line(&format!("Running at {} records a second.", units::count(rate)));
     run_once(target, &Workload { rate: Some(rate), ..workload.clone() }).await
 }
 

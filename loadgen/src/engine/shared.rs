@@ -7,9 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use ringlog_client::{ConsumerConfig, ProducerConfig};
 
-use super::access::Access;
-use super::group_watch::GroupWatch;
+use super::bootstrap::Bootstrap;
 use super::meter::{Counts, Sample};
+use super::rebalances::RebalanceTracker;
 use super::topics::Topics;
 use crate::check::{PartitionCheck, TransactionCheck};
 use crate::records::{KeySpace, Payloads, RunId};
@@ -37,13 +37,13 @@ pub struct ClientConfigs {
 }
 
 impl ClientConfigs {
-    pub fn new(access: &Access, workload: &Workload) -> Result<Self> {
-        let mut producer = access.producer()?;
+    pub fn new(bootstrap: &Bootstrap, workload: &Workload) -> Result<Self> {
+        let mut producer = bootstrap.producer()?;
         producer.set("client.id", "ringlog-loadgen")?;
         for (name, value) in &workload.producer_properties() {
             producer.set(name, value).context("producer property")?;
         }
-        let mut consumer = access.consumer()?;
+        let mut consumer = bootstrap.consumer()?;
         consumer.set("client.id", "ringlog-loadgen")?;
         consumer.set("auto.offset.reset", "earliest")?;
         consumer.set("max.poll.records", &POLL_RECORDS.to_string())?;
@@ -69,9 +69,9 @@ pub enum Phase {
     Finished,
 }
 
-/// What a worker has posted for the conductor.
+/// What a worker has published for the driver.
 #[derive(Default)]
-pub struct Board {
+pub struct WorkerStatus {
     pub counts: Counts,
     /// One for each interval that has ended.
     pub samples: Vec<Sample>,
@@ -95,9 +95,9 @@ pub struct Shared {
     /// By subscription, then topic; empty without transactions.
     transaction_checks: Vec<Mutex<TransactionCheck>>,
     /// By group, then topic.
-    pub groups: Vec<Mutex<GroupWatch>>,
+    pub groups: Vec<Mutex<RebalanceTracker>>,
     /// One for each worker.
-    pub boards: Vec<Mutex<Board>>,
+    pub worker_statuses: Vec<Mutex<WorkerStatus>>,
     pub consumers_paused: AtomicBool,
     /// The one clock by which every thread times everything, and the date of its zero.
     origin: OnceLock<(Instant, SystemTime)>,
@@ -107,7 +107,7 @@ pub struct Shared {
 
 impl Shared {
     pub async fn new(
-        access: &Access,
+        bootstrap: &Bootstrap,
         workload: Workload,
         payloads: Payloads,
         topics: &Topics<'_>,
@@ -118,7 +118,7 @@ impl Shared {
         Ok(Self {
             run: topics.run,
             topics: topics.names.clone(),
-            configs: ClientConfigs::new(access, &workload)?,
+            configs: ClientConfigs::new(bootstrap, &workload)?,
             keys: KeySpace::new(&workload),
             payloads,
             interval_ns: interval_ns(&workload),
@@ -133,8 +133,10 @@ impl Shared {
                     Mutex::new(TransactionCheck::new(workload.producers, workload.transaction_size))
                 })
                 .collect(),
-            groups: groups.map(|_| Mutex::new(GroupWatch::new(workload.partitions))).collect(),
-            boards: (0..workload.threads.unwrap_or(1)).map(|_| Mutex::default()).collect(),
+            groups: groups
+                .map(|_| Mutex::new(RebalanceTracker::new(workload.partitions)))
+                .collect(),
+            worker_statuses: (0..workload.threads.unwrap_or(1)).map(|_| Mutex::default()).collect(),
             consumers_paused: AtomicBool::new(false),
             origin: OnceLock::new(),
             end_ns: AtomicU64::new(if workload.backlog > 0 {
@@ -208,10 +210,10 @@ impl Shared {
         self.end_ns.fetch_min(time_ns, Ordering::Relaxed);
     }
 
-    /// The sum of what the workers last posted.
+    /// The sum of what the workers last published.
     pub fn counts(&self) -> Counts {
         let mut sum = Counts::new(&self.workload);
-        self.boards.iter().for_each(|board| sum.add(&lock(board).counts));
+        self.worker_statuses.iter().for_each(|status| sum.add(&lock(status).counts));
         sum
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use ringlog_client::Admin;
 use ringlog_format::units;
 
-use super::access::Access;
+use super::bootstrap::Bootstrap;
 use crate::result::Broker;
 use crate::temporary::TemporaryBroker;
 use crate::workload::{Properties, Workload};
@@ -16,7 +16,7 @@ use crate::workload::{Properties, Workload};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub struct Target {
-    pub access: Access,
+    pub bootstrap: Bootstrap,
     pub admin: Admin,
     pub broker: Broker,
     pub keeps_topics: bool,
@@ -45,8 +45,8 @@ impl Target {
                 (temporary.address(), Some(temporary))
             }
         };
-        let access = Access { address: address.clone(), security };
-        let config = access.admin()?;
+        let bootstrap = Bootstrap { address: address.clone(), security };
+        let config = bootstrap.admin()?;
         let describe = async {
             let admin = Admin::connect(config).await?;
             anyhow::Ok((admin.describe_cluster().await?.brokers.len(), admin))
@@ -57,7 +57,7 @@ impl Target {
             .flatten()
             .with_context(|| format!("cannot reach a broker at {address}"))?;
         let broker = Broker { address, temporary: temporary.is_some(), nodes };
-        Ok(Self { access, admin, broker, keeps_topics, generator_cpus, temporary })
+        Ok(Self { bootstrap, admin, broker, keeps_topics, generator_cpus, temporary })
     }
 
     /// Threads are pinned only beside our own broker. Where another one runs, we cannot know.

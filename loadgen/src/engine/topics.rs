@@ -80,7 +80,7 @@ impl<'a> Topics<'a> {
                 workload.replication_factor =
                     partitions.first().context("it has no partitions")?.replicas.len() as u32;
                 workload.topic_configs.clear();
-                terminal::note(&format!(
+                terminal::eprint_line(&format!(
                     "Using the topic {name} as it is, with {} partitions.",
                     partitions.len()
                 ));
@@ -118,7 +118,7 @@ impl<'a> Topics<'a> {
             return self
                 .created
                 .iter()
-                .for_each(|name| terminal::note(&format!("Kept the topic {name}.")));
+                .for_each(|name| terminal::eprint_line(&format!("Kept the topic {name}.")));
         }
         for (group, topic) in (0..self.groups)
             .flat_map(|group| (0..self.names.len()).map(move |topic| (group, topic)))
@@ -139,7 +139,7 @@ impl<'a> Topics<'a> {
             if let Err(error) =
                 removing.map_err(anyhow::Error::from).and_then(|removed| Ok(removed?))
             {
-                return terminal::note(&format!(
+                return terminal::eprint_line(&format!(
                     "Could not remove {}: {error}.",
                     self.created[index..].join(", ")
                 ));

@@ -1,4 +1,4 @@
-//! What the clients of one generator thread share, and how their counts reach the conductor.
+//! What the clients of one generator thread share, and how their counts reach the driver.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::fmt::Display;
@@ -9,13 +9,13 @@ use anyhow::Result;
 use ringlog_runtime::sync::Notify;
 
 use super::meter::Meter;
-use super::pacer::Alarm;
+use super::pacer::PreciseTimer;
 use super::shared::{Phase, Shared, lock};
 
 pub struct Worker {
     pub shared: Arc<Shared>,
     pub meter: RefCell<Meter>,
-    pub alarm: Alarm,
+    pub timer: PreciseTimer,
     pub producers_running: Cell<usize>,
     pub index: usize,
     pub clients_connecting: Cell<usize>,
@@ -32,10 +32,10 @@ impl Worker {
     pub fn new(shared: Arc<Shared>, index: usize) -> Self {
         let workload = &shared.workload;
         let producing_threads =
-            shared.boards.len().min((workload.topics * workload.producers) as usize);
+            shared.worker_statuses.len().min((workload.topics * workload.producers) as usize);
         Self {
             meter: RefCell::new(new_meter(&shared)),
-            alarm: Alarm::new(Duration::from_secs_f64(
+            timer: PreciseTimer::new(Duration::from_secs_f64(
                 producing_threads as f64 / workload.rate.unwrap_or(1) as f64,
             )),
             producers_running: Cell::new(0),
@@ -48,14 +48,14 @@ impl Worker {
         }
     }
 
-    pub fn post(&self) {
+    pub fn publish_status(&self) {
         let mut meter = self.meter_now();
-        let mut board = lock(&self.shared.boards[self.index]);
-        board.counts.clone_from(&meter.counts);
-        board.samples.append(&mut meter.samples);
-        board.clients_connecting = Some(self.clients_connecting.get());
-        board.producers_running = self.producers_running.get();
-        board.send_error.clone_from(&meter.sends.first_error);
+        let mut status = lock(&self.shared.worker_statuses[self.index]);
+        status.counts.clone_from(&meter.counts);
+        status.samples.append(&mut meter.samples);
+        status.clients_connecting = Some(self.clients_connecting.get());
+        status.producers_running = self.producers_running.get();
+        status.send_error.clone_from(&meter.sends.first_error);
     }
 
     /// The meter, brought up to this moment.
@@ -69,24 +69,24 @@ impl Worker {
         self.phase_changed.until(|| self.shared.phase() >= phase).await;
     }
 
-    /// Tells the conductor that a client is ready, or why the run cannot begin.
+    /// Tells the driver that a client is ready, or why the run cannot begin.
     pub fn connected<T>(&self, client: Result<T>) -> Option<T> {
         match &client {
             Ok(_) => self.clients_connecting.set(self.clients_connecting.get() - 1),
-            Err(error) => self.refuse_to_start(error),
+            Err(error) => self.fail_start(error),
         }
         client.ok()
     }
 
     pub fn note_read_error(&self, error: &dyn Display) {
         match self.shared.phase() {
-            Phase::Connecting => self.refuse_to_start(error),
+            Phase::Connecting => self.fail_start(error),
             _ => drop(self.read_error.borrow_mut().get_or_insert_with(|| format!("{error:#}"))),
         }
     }
 
-    fn refuse_to_start(&self, error: &dyn Display) {
-        lock(&self.shared.boards[self.index])
+    fn fail_start(&self, error: &dyn Display) {
+        lock(&self.shared.worker_statuses[self.index])
             .connect_error
             .get_or_insert_with(|| format!("{error:#}"));
     }
@@ -96,6 +96,6 @@ impl Worker {
         let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
         let running_and_runnable =
             statistics.split(' ').take(2).filter_map(|field| field.parse::<u64>().ok());
-        Duration::from_nanos(running_and_runnable.sum()).saturating_sub(self.alarm.spun())
+        Duration::from_nanos(running_and_runnable.sum()).saturating_sub(self.timer.spun())
     }
 }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::consumer::{self, Seat};
+use super::consumer::{self, ConsumerId};
 use super::meter::Meter;
-use super::producer::{self, Ledger, Sent};
+use super::producer::{self, ProducerState, Sent};
 use super::shared::{Phase, Shared, TICK};
 use super::worker::{Worker, new_meter};
 
@@ -24,12 +24,12 @@ pub struct WorkerReport {
 
 pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
     let worker = Rc::new(Worker::new(Arc::clone(&shared), index));
-    let ledgers = start_clients(&worker);
+    let producers = start_clients(&worker);
 
     let (mut measuring_since, mut load) = (None, None);
     let mut phase = Phase::Connecting;
     while phase != Phase::Finished {
-        worker.post();
+        worker.publish_status();
         ringlog_runtime::sleep(TICK).await;
         if std::mem::replace(&mut phase, shared.phase()) != phase {
             worker.phase_changed.notify();
@@ -45,7 +45,7 @@ pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
     }
 
     let mut meter = std::mem::replace(&mut *worker.meter_now(), new_meter(&shared));
-    let sent = ledgers.iter().map(|ledger| ledger.close(&mut meter, shared.end_ns())).collect();
+    let sent = producers.iter().map(|state| state.close(&mut meter, shared.end_ns())).collect();
     meter.finish();
     let read_error = worker.read_error.take();
     let deadline = Instant::now() + CLOSE_TIMEOUT;
@@ -56,46 +56,46 @@ pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
 }
 
 /// Clients are dealt to the threads in turn, producers first.
-fn start_clients(worker: &Rc<Worker>) -> Vec<Rc<Ledger>> {
+fn start_clients(worker: &Rc<Worker>) -> Vec<Rc<ProducerState>> {
     let workload = &worker.shared.workload;
-    let mut turns = (0..worker.shared.boards.len()).cycle();
+    let mut turns = (0..worker.shared.worker_statuses.len()).cycle();
     let mut is_mine = || turns.next() == Some(worker.index);
     let increment = |cell: &Cell<usize>| cell.set(cell.get() + 1);
-    let mut ledgers = Vec::new();
+    let mut producers = Vec::new();
     for topic in 0..worker.shared.topics.len() {
         for number in (0..workload.producers).filter(|_| is_mine()) {
-            let ledger = Rc::new(Ledger::new(worker, topic, number));
-            ringlog_runtime::spawn(producer::run(Rc::clone(worker), Rc::clone(&ledger)));
-            ledgers.push(ledger);
+            let state = Rc::new(ProducerState::new(worker, topic, number));
+            ringlog_runtime::spawn(producer::run(Rc::clone(worker), Rc::clone(&state)));
+            producers.push(state);
             increment(&worker.producers_running);
             increment(&worker.clients_connecting);
         }
     }
     for subscription in 0..workload.subscriptions() {
-        let seats = match subscription < workload.assigned_subscriptions() {
+        let consumer_count = match subscription < workload.assigned_subscriptions() {
             true => workload.consumers.min(workload.partitions),
             false => workload.consumers + u32::from(!workload.churn.is_zero()),
         };
         for topic in 0..worker.shared.topics.len() {
-            for number in (0..seats).filter(|_| is_mine()) {
-                let (worker, seat) = (
+            for number in (0..consumer_count).filter(|_| is_mine()) {
+                let (worker, id) = (
                     Rc::clone(worker),
-                    Seat { subscription: subscription as usize, topic, number },
+                    ConsumerId { subscription: subscription as usize, topic, number },
                 );
-                let is_visitor = number == workload.consumers;
+                let is_churning = number == workload.consumers;
                 increment(&worker.consumers_running);
-                if !is_visitor {
+                if !is_churning {
                     increment(&worker.clients_connecting);
                 }
                 ringlog_runtime::spawn(async move {
-                    match is_visitor {
-                        true => consumer::visit(Rc::clone(&worker), seat).await,
-                        false => consumer::run(Rc::clone(&worker), seat).await,
+                    match is_churning {
+                        true => consumer::churn(Rc::clone(&worker), id).await,
+                        false => consumer::run(Rc::clone(&worker), id).await,
                     }
                     worker.consumers_running.set(worker.consumers_running.get() - 1);
                 });
             }
         }
     }
-    ledgers
+    producers
 }

@@ -7,4 +7,6 @@ mod stamp;
 
 pub use keys::KeySpace;
 pub use payload::Payloads;
-pub use stamp::{DOOMED, Reading, RunId, STAMP_BYTES, STAMP_HEADER, Stamp, TRANSACTION_HEADER};
+pub use stamp::{
+    DELIBERATE_ABORT, RunId, STAMP_BYTES, STAMP_HEADER, Stamp, StampCheck, TRANSACTION_HEADER,
+};

@@ -10,10 +10,10 @@ pub const STAMP_BYTES: usize = size_of::<Layout>();
 /// The header that carries the stamp when the value has no room for it or must stay as given.
 pub const STAMP_HEADER: &str = "stamp";
 
-/// The header with the number of a record's transaction among its producer's, or [`DOOMED`].
+/// The header with the number of a record's transaction among its producer's, or [`DELIBERATE_ABORT`].
 pub const TRANSACTION_HEADER: &str = "transaction";
 /// Marks the records of a transaction that is aborted on purpose.
-pub const DOOMED: [u8; 8] = [0xff; 8];
+pub const DELIBERATE_ABORT: [u8; 8] = [0xff; 8];
 
 /// Tells this run's records from any others in a topic.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,10 +32,10 @@ pub struct Stamp {
 
 /// What a fetched record turned out to be.
 #[derive(Debug, PartialEq)]
-pub enum Reading {
+pub enum StampCheck {
     Intact(Stamp),
     /// Intact, and from a transaction that was aborted on purpose.
-    Doomed,
+    DeliberatelyAborted,
     Corrupt,
     /// Written by somebody else.
     Foreign,
@@ -82,13 +82,13 @@ impl Stamp {
     }
 
     /// The reverse of [`Stamp::seal`].
-    pub fn open(sealed: &[u8], run: RunId, partition: i32, key: &[u8], body: &[u8]) -> Reading {
+    pub fn open(sealed: &[u8], run: RunId, partition: i32, key: &[u8], body: &[u8]) -> StampCheck {
         match Layout::read_from_bytes(sealed) {
-            Ok(layout) if layout.run != run.0 => Reading::Foreign,
+            Ok(layout) if layout.run != run.0 => StampCheck::Foreign,
             Ok(layout) if layout.checksum != layout.expected_checksum(partition, key, body) => {
-                Reading::Corrupt
+                StampCheck::Corrupt
             }
-            Ok(layout) => Reading::Intact(Self {
+            Ok(layout) => StampCheck::Intact(Self {
                 producer: layout.producer.get(),
                 sequence: layout.sequence.get(),
                 due_ns: layout.due_ns.get(),
@@ -97,7 +97,7 @@ impl Stamp {
                     .get()
                     .saturating_add(u64::from(layout.delay.get()) * DELAY_UNIT_NS),
             }),
-            Err(_) => Reading::Foreign,
+            Err(_) => StampCheck::Foreign,
         }
     }
 }
@@ -111,15 +111,18 @@ mod tests {
         let stamp = Stamp { producer: 3, sequence: 1 << 40, due_ns: 7, sent_ns: 1_007 };
         let run = RunId(9);
         let sealed = stamp.seal(run, 2, b"key", b"value");
-        assert_eq!(Stamp::open(&sealed, run, 2, b"key", b"value"), Reading::Intact(stamp));
-        assert_eq!(Stamp::open(&sealed, RunId(8), 2, b"key", b"value"), Reading::Foreign);
-        assert_eq!(Stamp::open(&sealed, run, 1, b"key", b"value"), Reading::Corrupt);
-        assert_eq!(Stamp::open(&sealed, run, 2, b"kez", b"value"), Reading::Corrupt);
-        assert_eq!(Stamp::open(&sealed, run, 2, b"key", b"valu"), Reading::Corrupt);
+        assert_eq!(Stamp::open(&sealed, run, 2, b"key", b"value"), StampCheck::Intact(stamp));
+        assert_eq!(Stamp::open(&sealed, RunId(8), 2, b"key", b"value"), StampCheck::Foreign);
+        assert_eq!(Stamp::open(&sealed, run, 1, b"key", b"value"), StampCheck::Corrupt);
+        assert_eq!(Stamp::open(&sealed, run, 2, b"kez", b"value"), StampCheck::Corrupt);
+        assert_eq!(Stamp::open(&sealed, run, 2, b"key", b"valu"), StampCheck::Corrupt);
         for bit in 0..STAMP_BYTES * 8 {
             let mut damaged = sealed;
             damaged[bit / 8] ^= 1 << (bit % 8);
-            assert!(!matches!(Stamp::open(&damaged, run, 2, b"key", b"value"), Reading::Intact(_)));
+            assert!(!matches!(
+                Stamp::open(&damaged, run, 2, b"key", b"value"),
+                StampCheck::Intact(_)
+            ));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use ringlog_format::units;
 
-use super::table::{Cell, Table, Tone};
+use super::table::{Cell, Highlight, Table};
 use crate::result::{Document, Latency, Measurement, Run};
 use crate::workload::settings::side_by_side;
 
@@ -250,10 +250,10 @@ fn allowed_share(thresholds: &[Threshold], metric: &str) -> Option<f64> {
 }
 
 fn value_and_ratio(baseline: &Metric, value: f64) -> [Cell; 2] {
-    let tone = match baseline.regression(value) {
-        worse if worse > NOISE => Tone::Bad,
-        worse if worse < -NOISE => Tone::Good,
-        _ => Tone::Plain,
+    let highlight = match baseline.regression(value) {
+        worse if worse > NOISE => Highlight::Bad,
+        worse if worse < -NOISE => Highlight::Good,
+        _ => Highlight::Plain,
     };
     let text = match value / baseline.value {
         ratio if !ratio.is_finite() => "-".to_owned(),
@@ -261,7 +261,7 @@ fn value_and_ratio(baseline: &Metric, value: f64) -> [Cell; 2] {
         ratio if ratio < 10.0 => format!("{ratio:.2}×"),
         ratio => format!("{}×", units::figure(ratio)),
     };
-    [units::figure(value).into(), Cell { text, tone }]
+    [units::figure(value).into(), Cell { text, highlight }]
 }
 
 /// The settings of each result, with those that a sweep varies shown as such.

@@ -4,7 +4,7 @@ use ringlog_format::table::right_aligned_values;
 
 /// How a cell should strike the reader.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Tone {
+pub enum Highlight {
     #[default]
     Plain,
     Good,
@@ -15,12 +15,12 @@ pub enum Tone {
 #[derive(Clone, Debug, Default)]
 pub struct Cell {
     pub text: String,
-    pub tone: Tone,
+    pub highlight: Highlight,
 }
 
 impl<T: Into<String>> From<T> for Cell {
     fn from(text: T) -> Self {
-        Self { text: text.into(), tone: Tone::Plain }
+        Self { text: text.into(), highlight: Highlight::Plain }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use ringlog_format::units::{self, count, figure};
 
-use super::table::{Cell, Table, Tone};
+use super::table::{Cell, Highlight, Table};
 use crate::result::{Backlog, Cause, Latency, Lookup, Measurement, Run, Sweep};
 use crate::workload::Workload;
 
@@ -60,35 +60,35 @@ pub fn throughput(run: &Run) -> Table {
 
 /// What became of the records, in a column for each of `runs`.
 pub fn records(runs: &[&Run], columns: &[&str]) -> Table {
-    type Row = (&'static str, fn(&Run) -> u64, Tone, bool);
+    type Row = (&'static str, fn(&Run) -> u64, Highlight, bool);
     const ROWS: [Row; 17] = [
-        ("acknowledged", |run| run.sends.acknowledged, Tone::Plain, true),
-        ("failed", |run| run.sends.failed, Tone::Notable, true),
-        ("timed out", |run| run.sends.timed_out, Tone::Notable, true),
-        ("due but never sent", |run| run.sends.unsent, Tone::Notable, false),
-        ("transactions committed", |run| run.sends.transactions_committed, Tone::Plain, false),
-        ("transactions aborted", |run| run.sends.transactions_aborted, Tone::Plain, false),
-        ("read and verified", |run| run.check.verified, Tone::Plain, true),
-        ("lost", |run| run.check.lost, Tone::Bad, true),
-        ("duplicated", |run| run.check.duplicated, Tone::Bad, true),
-        ("out of order", |run| run.check.reordered, Tone::Bad, true),
-        ("corrupt", |run| run.check.corrupt, Tone::Bad, true),
-        ("aborted, yet read", |run| run.check.aborted, Tone::Bad, false),
-        ("transactions partly visible", |run| run.check.torn, Tone::Bad, false),
-        ("redelivered after a rebalance", |run| run.check.redelivered, Tone::Plain, false),
-        ("expired before they were read", |run| run.check.expired, Tone::Notable, false),
-        ("not read when the run ended", |run| run.check.unread, Tone::Notable, false),
-        ("written by others", |run| run.check.foreign, Tone::Plain, false),
+        ("acknowledged", |run| run.sends.acknowledged, Highlight::Plain, true),
+        ("failed", |run| run.sends.failed, Highlight::Notable, true),
+        ("timed out", |run| run.sends.timed_out, Highlight::Notable, true),
+        ("due but never sent", |run| run.sends.unsent, Highlight::Notable, false),
+        ("transactions committed", |run| run.sends.transactions_committed, Highlight::Plain, false),
+        ("transactions aborted", |run| run.sends.transactions_aborted, Highlight::Plain, false),
+        ("read and verified", |run| run.check.verified, Highlight::Plain, true),
+        ("lost", |run| run.check.lost, Highlight::Bad, true),
+        ("duplicated", |run| run.check.duplicated, Highlight::Bad, true),
+        ("out of order", |run| run.check.reordered, Highlight::Bad, true),
+        ("corrupt", |run| run.check.corrupt, Highlight::Bad, true),
+        ("aborted, yet read", |run| run.check.aborted, Highlight::Bad, false),
+        ("transactions partly visible", |run| run.check.torn, Highlight::Bad, false),
+        ("redelivered after a rebalance", |run| run.check.redelivered, Highlight::Plain, false),
+        ("expired before they were read", |run| run.check.expired, Highlight::Notable, false),
+        ("not read when the run ended", |run| run.check.unread, Highlight::Notable, false),
+        ("written by others", |run| run.check.foreign, Highlight::Plain, false),
     ];
     let mut table = Table::new("Records", columns.iter().copied());
-    for (name, value, tone, is_always_shown) in ROWS {
+    for (name, value, highlight, is_always_shown) in ROWS {
         let values = || runs.iter().map(|run| value(run));
         if is_always_shown || values().any(|value| value > 0) {
             table.push(
                 name,
                 values().map(|value| Cell {
                     text: count(value),
-                    tone: if value > 0 { tone } else { Tone::Plain },
+                    highlight: if value > 0 { highlight } else { Highlight::Plain },
                 }),
             );
         }
@@ -135,20 +135,24 @@ pub fn sweep(sweep: &Sweep) -> Table {
     let mut table = Table::new(&sweep.setting, columns);
     for point in &sweep.points {
         let Run { throughput, latency, sends, .. } = &point.run;
-        let remark = match () {
-            () if point.run.failure().is_some() => Cell { text: "failed".into(), tone: Tone::Bad },
-            () if point.run.interrupted => Cell { text: "interrupted".into(), tone: Tone::Notable },
+        let note = match () {
+            () if point.run.failure().is_some() => {
+                Cell { text: "failed".into(), highlight: Highlight::Bad }
+            }
+            () if point.run.interrupted => {
+                Cell { text: "interrupted".into(), highlight: Highlight::Notable }
+            }
             () if point.run.generator.was_the_limit => {
-                Cell { text: "generator-bound".into(), tone: Tone::Notable }
+                Cell { text: "generator-bound".into(), highlight: Highlight::Notable }
             }
             () if sends.unacknowledged() > 0 || point.run.producers_fell_behind() => {
-                Cell { text: "overloaded".into(), tone: Tone::Notable }
+                Cell { text: "overloaded".into(), highlight: Highlight::Notable }
             }
             () if point.run.consumers_fell_behind() => {
-                Cell { text: "consumers behind".into(), tone: Tone::Notable }
+                Cell { text: "consumers behind".into(), highlight: Highlight::Notable }
             }
             () if !point.run.holds(sweep.target) => {
-                Cell { text: "p99 not held".into(), tone: Tone::Notable }
+                Cell { text: "p99 not held".into(), highlight: Highlight::Notable }
             }
             () => Cell::default(),
         };
@@ -161,7 +165,7 @@ pub fn sweep(sweep: &Sweep) -> Table {
             whole_us(&latency.end_to_end, latency.end_to_end.p50_us),
             whole_us(&latency.end_to_end, latency.end_to_end.p99_us),
         ];
-        table.push(&point.value, values.into_iter().map(Cell::from).chain([remark]));
+        table.push(&point.value, values.into_iter().map(Cell::from).chain([note]));
     }
     table
 }
@@ -232,21 +236,21 @@ pub fn summary(workload: &Workload) -> String {
 }
 
 /// What a measurement found beyond its tables.
-pub fn remarks(measurement: &Measurement) -> Vec<String> {
-    let mut remarks = findings(measurement);
+pub fn notes(measurement: &Measurement) -> Vec<String> {
+    let mut notes = findings(measurement);
     let any_run =
         |test: fn(&Workload) -> bool| measurement.runs().into_iter().any(|run| test(&run.workload));
     if any_run(|workload| workload.seeks_rate) {
-        remarks.push("The rate is a little below the highest that trial runs sustained.".into());
+        notes.push("The rate is a little below the highest that trial runs sustained.".into());
     }
     if any_run(|workload| workload.rate.is_none()) {
-        remarks.push(
+        notes.push(
             "Flat out, latency is mostly the wait in the producer's full buffer. To judge a \
              broker's latency, give a rate."
                 .into(),
         );
     }
-    remarks
+    notes
 }
 
 fn findings(measurement: &Measurement) -> Vec<String> {
@@ -288,9 +292,9 @@ fn backlog(Backlog { records, build_seconds, drain_seconds }: Backlog) -> String
 }
 
 /// The outcome of the check in one sentence.
-pub fn verdict(measurement: &Measurement) -> (Tone, String) {
+pub fn verdict(measurement: &Measurement) -> (Highlight, String) {
     if let Some(failure) = measurement.failure() {
-        return (Tone::Bad, format!("FAILED: {failure}."));
+        return (Highlight::Bad, format!("FAILED: {failure}."));
     }
     let runs = measurement.runs();
     let total = |of: fn(&Run) -> u64| runs.iter().map(|run| of(run)).fold(0, u64::saturating_add);
@@ -301,14 +305,14 @@ pub fn verdict(measurement: &Measurement) -> (Tone, String) {
         total(|run| run.check.unread.saturating_add(run.check.expired)),
     ) {
         (Measurement::Lookup(lookup), ..) if !lookup.points.is_empty() => {
-            (Tone::Good, "Every fetch brought the record at its offset.".to_owned())
+            (Highlight::Good, "Every fetch brought the record at its offset.".to_owned())
         }
-        (_, 0, _) => (Tone::Notable, "No record was read, so none was checked.".to_owned()),
+        (_, 0, _) => (Highlight::Notable, "No record was read, so none was checked.".to_owned()),
         (_, verified, 0) => {
-            (Tone::Good, format!("Checked all {} records read: {clean}.", count(verified)))
+            (Highlight::Good, format!("Checked all {} records read: {clean}.", count(verified)))
         }
         (_, verified, unchecked) => (
-            Tone::Notable,
+            Highlight::Notable,
             format!(
                 "Checked {} records: {clean}. {} more were not read.",
                 count(verified),

@@ -1,4 +1,4 @@
-//! Results as plain text. Everything goes through [`say`] or [`note`], which keep control characters
+//! Results as plain text. Everything goes through [`print_line`] or [`eprint_line`], which keep control characters
 //! from a file or a broker out of the terminal, and carry on if nobody is reading.
 
 use std::io::{self, ErrorKind, Write};
@@ -29,7 +29,7 @@ fn write_line(mut stream: impl Write, line: &str) -> io::Result<()> {
 }
 
 /// Prints a line of results.
-pub fn say(line: &str) {
+pub fn print_line(line: &str) {
     match write_line(io::stdout(), line) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => drop(OUTPUT_FAILURE.set(error)),
         _ => {}
@@ -37,7 +37,7 @@ pub fn say(line: &str) {
 }
 
 /// Fails if results that somebody wanted could not be printed, as on a full disk.
-pub fn confirm_output() -> Result<()> {
+pub fn check_written() -> Result<()> {
     match OUTPUT_FAILURE.get() {
         Some(error) => bail!("cannot print the results: {error}"),
         None => Ok(()),
@@ -45,59 +45,59 @@ pub fn confirm_output() -> Result<()> {
 }
 
 /// Prints a line about the work in progress.
-pub fn note(line: &str) {
+pub fn eprint_line(line: &str) {
     let _ = write_line(io::stderr(), line);
 }
 
-pub fn say_table(table: &Table) {
+pub fn print_table(table: &Table) {
     if !table.rows.is_empty() {
-        say("");
-        table.lines().iter().for_each(|line| say(line));
+        print_line("");
+        table.lines().iter().for_each(|line| print_line(line));
     }
 }
 
-pub fn say_workload(workload: &Workload) {
+pub fn print_workload(workload: &Workload) {
     for (name, values) in settings::side_by_side(&[workload]) {
-        say(&format!("{name}: {}", values[0]));
+        print_line(&format!("{name}: {}", values[0]));
     }
 }
 
-pub fn say_warnings(warnings: &[String]) {
-    warnings.iter().for_each(|warning| say(&format!("Warning: {warning}")));
+pub fn print_warnings(warnings: &[String]) {
+    warnings.iter().for_each(|warning| print_line(&format!("Warning: {warning}")));
 }
 
 /// Prints a result, ending in its main table.
-pub fn say_document(document: &Document) {
+pub fn print_document(document: &Document) {
     let measurement = &document.measurement;
-    say("");
-    say_warnings(measurement.warnings());
-    say(&tables::verdict(measurement).1);
-    tables::remarks(measurement).iter().for_each(|remark| say(remark));
+    print_line("");
+    print_warnings(measurement.warnings());
+    print_line(&tables::verdict(measurement).1);
+    tables::notes(measurement).iter().for_each(|note| print_line(note));
     match measurement {
         Measurement::Run(run) => {
             let sends = &run.sends;
             let [acknowledged, failed, timed_out] =
                 [sends.acknowledged, sends.failed, sends.timed_out].map(units::count);
-            say(&format!(
+            print_line(&format!(
                 "Sends: {acknowledged} acknowledged, {failed} failed, {timed_out} timed out."
             ));
             if run.workload.is_transactional() {
                 let [committed, aborted] =
                     [sends.transactions_committed, sends.transactions_aborted].map(units::count);
-                say(&format!("Transactions: {committed} committed, {aborted} aborted."));
+                print_line(&format!("Transactions: {committed} committed, {aborted} aborted."));
             }
             if run.workload.groups > 0 {
                 let [redelivered, lag] =
                     [run.check.redelivered, run.highest_lag()].map(units::count);
-                say(&format!(
+                print_line(&format!(
                     "Groups: highest lag {lag} records, {redelivered} redelivered after rebalances."
                 ));
             }
-            say_table(&tables::rebalances(run, MAX_REBALANCE_ROWS));
-            say_table(&tables::throughput(run));
-            say_table(&tables::latency(run));
+            print_table(&tables::rebalances(run, MAX_REBALANCE_ROWS));
+            print_table(&tables::throughput(run));
+            print_table(&tables::latency(run));
         }
-        Measurement::Sweep(sweep) => say_table(&tables::sweep(sweep)),
-        Measurement::Lookup(lookup) => say_table(&tables::lookup(lookup)),
+        Measurement::Sweep(sweep) => print_table(&tables::sweep(sweep)),
+        Measurement::Lookup(lookup) => print_table(&tables::lookup(lookup)),
     }
 }

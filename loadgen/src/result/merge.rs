@@ -21,9 +21,12 @@ pub fn merge(documents: &[(String, Document)]) -> Result<Document> {
     }
     let mut seen = HashMap::new();
     for (name, run) in &runs {
-        if let Some(twin) = seen.insert((run.started_at_unix_ms, &run.latency.ack.histogram), name)
+        if let Some(earlier_name) =
+            seen.insert((run.started_at_unix_ms, &run.latency.ack.histogram), name)
         {
-            bail!("one run is given twice, as {twin} and as {name}, and would be counted twice");
+            bail!(
+                "one run is given twice, as {earlier_name} and as {name}, and would be counted twice"
+            );
         }
     }
     let mut merged = documents[0].1.clone();

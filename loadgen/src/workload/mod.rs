@@ -214,9 +214,9 @@ impl Workload {
 
     /// Producers and consumers over all topics, with the member that churn adds to each group.
     pub fn clients(&self) -> u64 {
-        let visitors = if self.churn.is_zero() { 0 } else { self.groups };
+        let churning_consumers = if self.churn.is_zero() { 0 } else { self.groups };
         let consumers = u64::from(self.subscriptions()) * u64::from(self.consumers);
-        u64::from(self.topics) * (u64::from(self.producers + visitors) + consumers)
+        u64::from(self.topics) * (u64::from(self.producers + churning_consumers) + consumers)
     }
 
     /// The producer's Kafka properties.

@@ -1,6 +1,6 @@
 //! `ringlog acl`: adds, lists and removes the rules that say who may do what.
 
-mod rule;
+mod binding;
 mod selection;
 
 use std::collections::BTreeSet;
@@ -11,14 +11,14 @@ use ringlog_protocol::messages::create_acls::CreateAclsRequest;
 use ringlog_protocol::messages::delete_acls::DeleteAclsRequest;
 
 use super::Failure;
-use super::advice::check;
-use super::output::{Consent, Format, say};
-use super::remote::{Remote, Target};
-use rule::Rule;
+use super::client::{Client, ConnectionArgs};
+use super::errors::check;
+use super::output::{Confirmation, Format, print_line};
+use binding::AclBinding;
 use selection::Selection;
 
 /// Well below what a controller takes in one request.
-const RULES_PER_REQUEST: usize = 500;
+const ACLS_PER_REQUEST: usize = 500;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,7 +27,7 @@ pub struct Arguments {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    target: Target,
+    connection: ConnectionArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -41,27 +41,28 @@ enum Command {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
-pub fn run(Arguments { command, format, target }: Arguments) -> Result<ExitCode, Failure> {
-    target.run(async |remote| {
+pub fn run(Arguments { command, format, connection }: Arguments) -> Result<ExitCode, Failure> {
+    connection.run(async |client| {
         match command {
             Command::Add(selection) => {
-                let rules = add(remote, &selection).await?;
-                format.show(&rules, || {
-                    say(format!("Added {}:", counted(rules.len(), "ACL")));
-                    rule::table(&rules).print();
+                let acls = add(client, &selection).await?;
+                format.show(&acls, || {
+                    print_line(format!("Added {}:", counted(acls.len(), "ACL")));
+                    binding::table(&acls).print();
                 });
             }
             Command::List(selection) => {
-                let rules = selection.among(rule::read(remote).await?);
-                format.show(&rules, || rule::table(&rules).print());
+                let acls = selection.among(binding::read(client).await?);
+                format.show(&acls, || binding::table(&acls).print());
             }
-            Command::Remove { selection, consent } => {
-                let rules = remove(remote, &selection, consent).await?;
-                format.show(&rules, || say(format!("Removed {}.", counted(rules.len(), "ACL"))));
+            Command::Remove { selection, confirmation } => {
+                let acls = remove(client, &selection, confirmation).await?;
+                format
+                    .show(&acls, || print_line(format!("Removed {}.", counted(acls.len(), "ACL"))));
             }
         }
         Ok(())
@@ -69,35 +70,35 @@ pub fn run(Arguments { command, format, target }: Arguments) -> Result<ExitCode,
     Ok(ExitCode::SUCCESS)
 }
 
-async fn add(remote: &Remote, selection: &Selection) -> Result<BTreeSet<Rule>, Failure> {
-    let rules = selection.rules()?;
-    for chunk in Vec::from_iter(&rules).chunks(RULES_PER_REQUEST) {
+async fn add(client: &Client, selection: &Selection) -> Result<BTreeSet<AclBinding>, Failure> {
+    let acls = selection.acls()?;
+    for chunk in Vec::from_iter(&acls).chunks(ACLS_PER_REQUEST) {
         let request =
             CreateAclsRequest { creations: chunk.iter().map(|it| it.creation()).collect() };
-        remote.call(&request, "add the ACLs").await?;
+        client.call(&request, "add the ACLs").await?;
     }
-    Ok(rules)
+    Ok(acls)
 }
 
-/// Each rule is named exactly, so that only what was shown goes, whatever has been added meanwhile.
+/// Each ACL is named exactly, so that only what was shown goes, whatever has been added meanwhile.
 async fn remove(
-    remote: &Remote,
+    client: &Client,
     selection: &Selection,
-    consent: Consent,
-) -> Result<BTreeSet<Rule>, Failure> {
+    confirmation: Confirmation,
+) -> Result<BTreeSet<AclBinding>, Failure> {
     selection.check_narrow()?;
-    let rules = selection.among(rule::read(remote).await?);
-    if rules.is_empty() {
+    let acls = selection.among(binding::read(client).await?);
+    if acls.is_empty() {
         return Err("no ACL matches\nSee what exists with: ringlog acl list".into());
     }
-    let heading = format!("This removes {}:", counted(rules.len(), "ACL"));
-    consent.confirm([heading].into_iter().chain(rule::table(&rules).lines()))?;
-    for chunk in Vec::from_iter(&rules).chunks(RULES_PER_REQUEST) {
+    let heading = format!("This removes {}:", counted(acls.len(), "ACL"));
+    confirmation.confirm([heading].into_iter().chain(binding::table(&acls).lines()))?;
+    for chunk in Vec::from_iter(&acls).chunks(ACLS_PER_REQUEST) {
         let request = DeleteAclsRequest { filters: chunk.iter().map(|it| it.filter()).collect() };
-        let results = remote.call(&request, "remove the ACLs").await?.filter_results;
+        let results = client.call(&request, "remove the ACLs").await?.filter_results;
         for it in results.iter().flat_map(|result| &result.matching_acls) {
             check(it.error_code, it.error_message.as_deref(), "remove the ACLs")?;
         }
     }
-    Ok(rules)
+    Ok(acls)
 }

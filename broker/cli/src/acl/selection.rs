@@ -1,11 +1,11 @@
-//! The flags that name ACLs. To `add` they spell out rules; to `list` and `remove` they are a filter, in which what is
-//! not named matches anything. Either way the same flags reach the same rules.
+//! The flags that name ACLs. To `add` they spell out ACLs; to `list` and `remove` they are a filter, in which what is
+//! not named matches anything. Either way the same flags reach the same ACLs.
 
 use std::collections::BTreeSet;
 
 use ringlog_authorizer::{Operation, PatternType, Permission, Resource, ResourceType};
 
-use super::rule::Rule;
+use super::binding::AclBinding;
 use crate::{Failure, values};
 
 /// As a name or a host, it stands for all.
@@ -68,8 +68,8 @@ fn operation(text: &str) -> Result<Operation, String> {
 }
 
 impl Selection {
-    /// The rules to add.
-    pub(super) fn rules(&self) -> Result<BTreeSet<Rule>, Failure> {
+    /// The ACLs to add.
+    pub(super) fn acls(&self) -> Result<BTreeSet<AclBinding>, Failure> {
         let (principals, resources) = (self.principals(), self.resources());
         if principals.is_empty() {
             return Err("say who the ACLs are for, with --user or --principal".into());
@@ -87,7 +87,7 @@ impl Selection {
         }
         let any_host = [WILDCARD.to_owned()];
         let hosts = if self.hosts.is_empty() { &any_host[..] } else { &self.hosts };
-        let mut rules = BTreeSet::new();
+        let mut acls = BTreeSet::new();
         for resource in resources {
             self.check_pattern(resource)?;
             let mut operations = self.operations_on(resource.kind());
@@ -99,7 +99,7 @@ impl Selection {
             for (principal, host) in
                 principals.iter().flat_map(|it| hosts.iter().map(move |host| (it, host)))
             {
-                rules.extend(operations.iter().map(|&operation| Rule {
+                acls.extend(operations.iter().map(|&operation| AclBinding {
                     principal: principal.clone(),
                     resource_type: resource.kind(),
                     name: resource.name().to_owned(),
@@ -110,7 +110,7 @@ impl Selection {
                 }));
             }
         }
-        Ok(rules)
+        Ok(acls)
     }
 
     /// A broker takes a star in a longer name as it stands, so the ACL would cover nothing.
@@ -136,31 +136,31 @@ impl Selection {
         Ok(())
     }
 
-    /// Those of `rules` that the flags select.
-    pub(super) fn among(&self, mut rules: BTreeSet<Rule>) -> BTreeSet<Rule> {
+    /// Those of `acls` that the flags select.
+    pub(super) fn among(&self, mut acls: BTreeSet<AclBinding>) -> BTreeSet<AclBinding> {
         let (principals, resources) = (self.principals(), self.resources());
         let names_operations = self.producer || self.consumer || !self.operations.is_empty();
-        rules.retain(|rule| {
-            let kind = rule.resource_type;
-            let is_named = |it: &Resource<'_>| it.kind() == kind && it.name() == rule.name;
+        acls.retain(|acl| {
+            let kind = acl.resource_type;
+            let is_named = |it: &Resource<'_>| it.kind() == kind && it.name() == acl.name;
             let is_on = match resources.is_empty() {
-                true => !self.prefixed || rule.pattern_type == PatternType::Prefixed,
+                true => !self.prefixed || acl.pattern_type == PatternType::Prefixed,
                 false => {
-                    resources.iter().any(is_named) && rule.pattern_type == self.pattern_type(kind)
+                    resources.iter().any(is_named) && acl.pattern_type == self.pattern_type(kind)
                 }
             };
             // Taking away a right must not also take away a denial of it.
-            let has_permission = match rule.permission {
+            let has_permission = match acl.permission {
                 Permission::Allow => !self.deny,
                 Permission::Deny => self.deny || !names_operations,
             };
             is_on
                 && has_permission
-                && (principals.is_empty() || principals.contains(&rule.principal))
-                && (self.hosts.is_empty() || self.hosts.contains(&rule.host))
-                && (!names_operations || self.operations_on(kind).contains(&rule.operation))
+                && (principals.is_empty() || principals.contains(&acl.principal))
+                && (self.hosts.is_empty() || self.hosts.contains(&acl.host))
+                && (!names_operations || self.operations_on(kind).contains(&acl.operation))
         });
-        rules
+        acls
     }
 
     fn principals(&self) -> Vec<String> {

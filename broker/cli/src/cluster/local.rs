@@ -12,7 +12,7 @@ use std::thread;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
-use super::{Failure, say};
+use super::{Failure, print_line};
 
 const NODES: [u16; 3] = [1, 2, 3];
 
@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
             }
             Event::Ended(id) => {
                 ended += 1;
-                say(format!("Node {id} has stopped."));
+                print_line(format!("Node {id} has stopped."));
             }
             Event::Interrupted => break,
         }
@@ -147,30 +147,30 @@ impl Arguments {
 
     fn why_ended(&self, id: u16) -> String {
         let log = fs::read_to_string(self.log_path(id)).unwrap_or_default();
-        let last_words = log.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        // The node's own cure is a flag that this command does not have.
-        match last_words.split_once(". ").filter(|(cause, _)| cause.starts_with("cannot listen")) {
+        let last_line = log.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        // The node's own hint is a flag that this command does not have.
+        match last_line.split_once(". ").filter(|(cause, _)| cause.starts_with("cannot listen")) {
             Some((cause, _)) => {
                 format!("node {id} did not start: {cause}. Choose other ports with --port")
             }
-            None => format!("node {id} did not start: {last_words}"),
+            None => format!("node {id} did not start: {last_line}"),
         }
     }
 
     fn announce(&self, nodes: &Nodes) {
         for (id, child) in NODES.into_iter().zip(&nodes.0) {
             let (address, log) = (self.address(id, 0), self.log_path(id));
-            say(format!(
+            print_line(format!(
                 "Node {id} is process {}, on {address}, and logs to {}",
                 child.id(),
                 log.display()
             ));
         }
-        say(format!(
+        print_line(format!(
             "To bring back a node that you kill, run in {}: ringlog serve node-N.properties",
             self.dir.display()
         ));
-        say(format!(
+        print_line(format!(
             "Ready, until Ctrl-C. Bootstrap servers: {}",
             NODES.map(|id| self.address(id, 0)).join(",")
         ));

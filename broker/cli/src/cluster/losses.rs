@@ -8,15 +8,15 @@ use ringlog_protocol::messages::losses::{
 };
 
 use super::Failure;
-use crate::output::{Consent, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::output::{Confirmation, print_line};
 
 /// A broker without the API, such as Kafka, keeps no such list.
-pub(super) async fn list(remote: &Remote) -> Result<Vec<PartitionLosses>, Failure> {
-    if !remote.offers::<DescribeLossesRequest>() {
+pub(super) async fn list(client: &Client) -> Result<Vec<PartitionLosses>, Failure> {
+    if !client.offers::<DescribeLossesRequest>() {
         return Ok(Vec::new());
     }
-    Ok(remote.call(&DescribeLossesRequest {}, "list the lost records").await?.partitions)
+    Ok(client.call(&DescribeLossesRequest {}, "list the lost records").await?.partitions)
 }
 
 pub(super) fn explain(lost: &PartitionLosses) -> String {
@@ -24,23 +24,23 @@ pub(super) fn explain(lost: &PartitionLosses) -> String {
 }
 
 pub(super) async fn acknowledge(
-    remote: &Remote,
+    client: &Client,
     topics: &[String],
-    consent: Consent,
+    confirmation: Confirmation,
 ) -> Result<ExitCode, Failure> {
-    let mut partitions = list(remote).await?;
+    let mut partitions = list(client).await?;
     partitions.retain(|lost| topics.is_empty() || topics.contains(&lost.topic));
     if partitions.is_empty() {
-        say("There is no loss to acknowledge.");
+        print_line("There is no loss to acknowledge.");
         return Ok(ExitCode::SUCCESS);
     }
-    consent.confirm(
+    confirmation.confirm(
         partitions
             .iter()
             .map(|lost| format!("{}-{} {}.", lost.topic, lost.partition, explain(lost))),
     )?;
     let count = partitions.len();
-    remote.call(&AcknowledgeLossesRequest { partitions }, "acknowledge the losses").await?;
-    say(format!("Partitions whose losses are acknowledged: {count}."));
+    client.call(&AcknowledgeLossesRequest { partitions }, "acknowledge the losses").await?;
+    print_line(format!("Partitions whose losses are acknowledged: {count}."));
     Ok(ExitCode::SUCCESS)
 }

@@ -3,17 +3,17 @@
 
 mod local;
 mod losses;
-mod mover;
 mod plan;
+mod reassign;
+mod state;
 mod status;
-mod survey;
 mod throttle;
 
 use std::process::ExitCode;
 
 use super::Failure;
-use super::output::{Consent, Format, listed, say};
-use super::remote::Target;
+use super::client::ConnectionArgs;
+use super::output::{Confirmation, Format, comma_separated, print_line};
 use plan::Goal;
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ enum Command {
         #[command(flatten)]
         format: Format,
         #[command(flatten)]
-        target: Target,
+        connection: ConnectionArgs,
     },
     /// Spread replicas and leaders evenly over nodes and racks, and wait until that is done
     Rebalance {
@@ -40,18 +40,18 @@ enum Command {
         #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
         replication_factor: Option<u16>,
         #[command(flatten)]
-        options: mover::Options,
+        options: reassign::Options,
         #[command(flatten)]
-        target: Target,
+        connection: ConnectionArgs,
     },
     /// Move every replica off a node and wait until that is done; a node that is down is then unregistered
     Drain {
         /// Its node.id
         node: i32,
         #[command(flatten)]
-        options: mover::Options,
+        options: reassign::Options,
         #[command(flatten)]
-        target: Target,
+        connection: ConnectionArgs,
     },
     /// Acknowledge the losses of records that `status` shows, so that it is healthy again
     Acknowledge {
@@ -59,9 +59,9 @@ enum Command {
         #[arg(long = "topic", value_name = "NAME")]
         topics: Vec<String>,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
         #[command(flatten)]
-        target: Target,
+        connection: ConnectionArgs,
     },
     /// Run a cluster of three nodes on this machine, until Ctrl-C
     Local(local::Arguments),
@@ -69,18 +69,18 @@ enum Command {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     match arguments.command {
-        Command::Status { format, target } => {
-            target.run(async |remote| status::run(remote, format).await)
+        Command::Status { format, connection } => {
+            connection.run(async |client| status::run(client, format).await)
         }
-        Command::Rebalance { topics, replication_factor, options, target } => {
+        Command::Rebalance { topics, replication_factor, options, connection } => {
             let goal = Goal::Balance { topics, replicas: replication_factor.map(usize::from) };
-            target.run(async |remote| mover::run(remote, &goal, &options).await)
+            connection.run(async |client| reassign::run(client, &goal, &options).await)
         }
-        Command::Drain { node, options, target } => {
-            target.run(async |remote| mover::run(remote, &Goal::Drain(node), &options).await)
+        Command::Drain { node, options, connection } => {
+            connection.run(async |client| reassign::run(client, &Goal::Drain(node), &options).await)
         }
-        Command::Acknowledge { topics, consent, target } => {
-            target.run(async |remote| losses::acknowledge(remote, &topics, consent).await)
+        Command::Acknowledge { topics, confirmation, connection } => {
+            connection.run(async |client| losses::acknowledge(client, &topics, confirmation).await)
         }
         Command::Local(arguments) => local::run(&arguments),
     }

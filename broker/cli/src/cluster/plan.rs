@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use ringlog_config::Quoted;
 use ringlog_metadata::Partition;
 
-use super::survey::Survey;
+use super::state::ClusterState;
 
 pub(super) enum Goal {
     /// Of these topics, or all if there are none.
@@ -41,18 +41,22 @@ pub(super) struct Move<'a> {
 type Layout = Vec<Vec<i32>>;
 
 /// Every partition that is to change, with those that are already on their way.
-pub(super) fn plan<'a>(survey: &'a Survey, goal: &Goal) -> Result<Vec<Move<'a>>, String> {
-    check(survey, goal)?;
+pub(super) fn plan<'a>(
+    cluster_state: &'a ClusterState,
+    goal: &Goal,
+) -> Result<Vec<Move<'a>>, String> {
+    check(cluster_state, goal)?;
     let target = |partition: &Partition| without(&partition.replicas, &partition.removing);
-    let mut layouts: BTreeMap<&str, Layout> = survey
+    let mut layouts: BTreeMap<&str, Layout> = cluster_state
         .topics
         .iter()
         .map(|(name, all)| (&**name, all.iter().map(target).collect()))
         .collect();
-    let mut planner = Planner::new(survey, goal);
+    let mut planner = Planner::new(cluster_state, goal);
 
-    planner
-        .each_topic(&mut layouts, all_of, |planner, name, replicas| planner.mend(name, replicas))?;
+    planner.each_topic(&mut layouts, all_of, |planner, name, replicas| {
+        planner.fix_replica_set(name, replicas)
+    })?;
     if matches!(goal, Goal::Balance { .. }) {
         while planner.each_topic(
             &mut layouts,
@@ -66,27 +70,31 @@ pub(super) fn plan<'a>(survey: &'a Survey, goal: &Goal) -> Result<Vec<Move<'a>>,
         )? {}
     }
 
-    let moves = survey.partitions().zip(layouts.into_values().flatten());
+    let moves = cluster_state.partitions().zip(layouts.into_values().flatten());
     let moves = moves.map(|((topic, index, from), to)| Move { topic, index, from, to });
     Ok(moves
         .filter(|it| goal.covers(it.topic) && (it.to != it.from.replicas || it.from.is_moving()))
         .collect())
 }
 
-fn check(survey: &Survey, goal: &Goal) -> Result<(), String> {
+fn check(cluster_state: &ClusterState, goal: &Goal) -> Result<(), String> {
     let holds_any = |id: i32| {
-        survey.partitions().any(|(topic, _, it)| goal.covers(topic) && it.replicas.contains(&id))
+        cluster_state
+            .partitions()
+            .any(|(topic, _, it)| goal.covers(topic) && it.replicas.contains(&id))
     };
     match goal {
-        Goal::Drain(id) if !survey.nodes.contains_key(id) && !holds_any(*id) => {
+        Goal::Drain(id) if !cluster_state.nodes.contains_key(id) && !holds_any(*id) => {
             Err(format!("the cluster has no node {id}"))
         }
         Goal::Drain(_) => Ok(()),
         Goal::Balance { topics, .. } => {
-            if let Some(name) = topics.iter().find(|name| !survey.topics.contains_key(*name)) {
+            if let Some(name) = topics.iter().find(|name| !cluster_state.topics.contains_key(*name))
+            {
                 return Err(format!("the topic {} does not exist", Quoted(name)));
             }
-            match survey.nodes.keys().find(|&&id| !survey.is_up(id) && holds_any(id)) {
+            match cluster_state.nodes.keys().find(|&&id| !cluster_state.is_up(id) && holds_any(id))
+            {
                 Some(id) => Err(format!(
                     "node {id} is down. Start it, or if it is gone for good, run: ringlog cluster drain {id}"
                 )),
@@ -97,7 +105,7 @@ fn check(survey: &Survey, goal: &Goal) -> Result<(), String> {
 }
 
 struct Planner<'a> {
-    survey: &'a Survey,
+    cluster_state: &'a ClusterState,
     goal: &'a Goal,
     /// The nodes that may be given replicas.
     open: Vec<i32>,
@@ -107,19 +115,19 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(survey: &'a Survey, goal: &'a Goal) -> Self {
+    fn new(cluster_state: &'a ClusterState, goal: &'a Goal) -> Self {
         let mut planner = Self {
-            survey,
+            cluster_state,
             goal,
             open: Vec::new(),
             of_topic: BTreeMap::new(),
             of_all: BTreeMap::new(),
         };
-        planner.open = survey
+        planner.open = cluster_state
             .nodes
             .keys()
             .copied()
-            .filter(|&id| survey.is_up(id) && !planner.must_leave(id))
+            .filter(|&id| cluster_state.is_up(id) && !planner.must_leave(id))
             .collect();
         planner
     }
@@ -146,7 +154,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Gives a partition the right number of replicas, on nodes that are to keep theirs.
-    fn mend(&mut self, topic: &str, replicas: &mut Vec<i32>) -> Result<bool, String> {
+    fn fix_replica_set(&mut self, topic: &str, replicas: &mut Vec<i32>) -> Result<bool, String> {
         let before = replicas.clone();
         let wanted = match self.goal {
             Goal::Balance { replicas: Some(wanted), .. } => *wanted,
@@ -208,7 +216,7 @@ impl<'a> Planner<'a> {
 
     /// How bad it is to have a replica on node `id`, with others on the nodes `beside`.
     fn cost(&self, id: i32, beside: &[i32]) -> [usize; 3] {
-        let rack_of = |id| self.survey.nodes.get(&id).and_then(|node| node.rack.as_ref());
+        let rack_of = |id| self.cluster_state.nodes.get(&id).and_then(|node| node.rack.as_ref());
         let shares_rack =
             |&&other: &&i32| other != id && rack_of(id).is_some() && rack_of(other) == rack_of(id);
         let load = |loads: &BTreeMap<i32, usize>| loads.get(&id).copied().unwrap_or(0);
@@ -223,7 +231,7 @@ impl<'a> Planner<'a> {
     }
 
     fn must_leave(&self, id: i32) -> bool {
-        !self.survey.nodes.contains_key(&id)
+        !self.cluster_state.nodes.contains_key(&id)
             || matches!(self.goal, Goal::Drain(drained) if *drained == id)
     }
 }
@@ -248,13 +256,13 @@ pub(super) fn without(nodes: &[i32], others: &[i32]) -> Vec<i32> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::survey::Node;
+    use super::super::state::Node;
     use super::*;
 
     const EVEN: Goal = Goal::Balance { topics: Vec::new(), replicas: None };
 
     /// Nodes count from 1, and each letter is a node's rack; a space is none.
-    fn survey(racks: &str, topics: &[Layout]) -> Survey {
+    fn cluster_state(racks: &str, topics: &[Layout]) -> ClusterState {
         let node = |rack: char| Node {
             disk_fault: None,
             address: String::new(),
@@ -267,55 +275,61 @@ mod tests {
             .iter()
             .enumerate()
             .map(|(n, all)| (format!("t{n}"), all.iter().map(partition).collect()));
-        Survey {
+        ClusterState {
             nodes: (1..).zip(racks.chars().map(node)).collect(),
             topics: topics.collect(),
-            ..Survey::default()
+            ..ClusterState::default()
         }
     }
 
     /// Returns how many replicas were copied.
-    fn carry_out(survey: &mut Survey, goal: &Goal) -> usize {
-        let moves = plan(survey, goal).unwrap();
+    fn carry_out(cluster_state: &mut ClusterState, goal: &Goal) -> usize {
+        let moves = plan(cluster_state, goal).unwrap();
         let copied = moves.iter().map(|it| without(&it.to, &it.from.replicas).len()).sum();
         let moves: Vec<_> =
             moves.into_iter().map(|it| (it.topic.to_owned(), it.index, it.to)).collect();
         for (topic, index, to) in moves {
-            survey.topics.get_mut(&topic).unwrap()[index as usize].replicas = to;
+            cluster_state.topics.get_mut(&topic).unwrap()[index as usize].replicas = to;
         }
         copied
     }
 
-    fn loads(survey: &Survey, counted: fn(&[i32]) -> &[i32]) -> Vec<usize> {
-        tally(survey.partitions().flat_map(|(_, _, it)| counted(&it.replicas)))
+    fn loads(cluster_state: &ClusterState, counted: fn(&[i32]) -> &[i32]) -> Vec<usize> {
+        tally(cluster_state.partitions().flat_map(|(_, _, it)| counted(&it.replicas)))
             .into_values()
             .collect()
     }
 
     #[test]
     fn a_new_node_gets_its_share_and_nothing_else_is_copied() {
-        let mut survey = survey("    ", &[vec![vec![1, 2, 3]; 12]]);
-        assert_eq!(carry_out(&mut survey, &EVEN), 9);
-        assert_eq!((loads(&survey, all_of), loads(&survey, leader_of)), (vec![9; 4], vec![3; 4]));
+        let mut cluster_state = cluster_state("    ", &[vec![vec![1, 2, 3]; 12]]);
+        assert_eq!(carry_out(&mut cluster_state, &EVEN), 9);
+        assert_eq!(
+            (loads(&cluster_state, all_of), loads(&cluster_state, leader_of)),
+            (vec![9; 4], vec![3; 4])
+        );
     }
 
     #[test]
     fn topics_of_one_partition_are_spread_as_a_whole() {
-        let mut survey = survey("   ", &vec![vec![vec![1]]; 9]);
-        assert_eq!(carry_out(&mut survey, &EVEN), 6);
-        assert_eq!(loads(&survey, all_of), [3; 3]);
+        let mut cluster_state = cluster_state("   ", &vec![vec![vec![1]]; 9]);
+        assert_eq!(carry_out(&mut cluster_state, &EVEN), 6);
+        assert_eq!(loads(&cluster_state, all_of), [3; 3]);
     }
 
     #[test]
     fn draining_copies_only_that_nodes_replicas_and_needs_room_for_them() {
-        let mut survey = survey("    ", &[vec![vec![1, 2, 4], vec![4, 3, 1], vec![1, 2, 3]]]);
-        assert_eq!(carry_out(&mut survey, &Goal::Drain(4)), 2);
-        assert_eq!(loads(&survey, all_of), [3; 3]);
-        survey.nodes.get_mut(&4).unwrap().is_up = false;
-        assert!(plan(&survey, &Goal::Drain(3)).err().unwrap().contains("--replication-factor 2"));
-        assert!(plan(&survey, &Goal::Drain(9)).err().unwrap().contains("no node 9"));
-        survey.nodes.get_mut(&3).unwrap().is_up = false;
-        assert!(plan(&survey, &EVEN).err().unwrap().contains("node 3 is down"));
+        let mut cluster_state =
+            cluster_state("    ", &[vec![vec![1, 2, 4], vec![4, 3, 1], vec![1, 2, 3]]]);
+        assert_eq!(carry_out(&mut cluster_state, &Goal::Drain(4)), 2);
+        assert_eq!(loads(&cluster_state, all_of), [3; 3]);
+        cluster_state.nodes.get_mut(&4).unwrap().is_up = false;
+        assert!(
+            plan(&cluster_state, &Goal::Drain(3)).err().unwrap().contains("--replication-factor 2")
+        );
+        assert!(plan(&cluster_state, &Goal::Drain(9)).err().unwrap().contains("no node 9"));
+        cluster_state.nodes.get_mut(&3).unwrap().is_up = false;
+        assert!(plan(&cluster_state, &EVEN).err().unwrap().contains("node 3 is down"));
     }
 
     #[test]
@@ -326,16 +340,19 @@ mod tests {
                 let (count, replicas) = (random.usize(1..20), random.usize(1..5));
                 (0..count).map(|_| random.choose_multiple(1..=7, replicas)).collect()
             };
-            let mut survey = survey("aabbccc", &[layout(), layout(), layout()]);
+            let mut cluster_state = cluster_state("aabbccc", &[layout(), layout(), layout()]);
             let goal = Goal::Balance { topics: Vec::new(), replicas: Some(3) };
-            carry_out(&mut survey, &goal);
-            for (_, _, partition) in survey.partitions() {
-                let mut racks: Vec<_> =
-                    partition.replicas.iter().map(|id| survey.nodes[id].rack.as_deref()).collect();
+            carry_out(&mut cluster_state, &goal);
+            for (_, _, partition) in cluster_state.partitions() {
+                let mut racks: Vec<_> = partition
+                    .replicas
+                    .iter()
+                    .map(|id| cluster_state.nodes[id].rack.as_deref())
+                    .collect();
                 racks.sort();
                 assert_eq!(racks, ["a", "b", "c"].map(Some), "seed {seed}");
             }
-            assert!(plan(&survey, &goal).unwrap().is_empty(), "seed {seed}");
+            assert!(plan(&cluster_state, &goal).unwrap().is_empty(), "seed {seed}");
         }
     }
 }

@@ -11,24 +11,24 @@ use ringlog_protocol::messages::describe_quorum::{
 };
 use serde::Serialize;
 
-use super::survey::{Sizes, Survey};
+use super::state::{ClusterState, Sizes};
 use super::{Failure, losses};
-use crate::output::{Format, Table, listed, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::output::{Format, Table, comma_separated, print_line};
 
 /// When a node is down the list runs to thousands, and they all say the same.
 const MAX_PARTITIONS_SHOWN: usize = 20;
 
 /// Longer than an election takes.
-const CONTROLLER_PATIENCE: Duration = Duration::from_secs(5);
+const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The command worked, and the cluster needs attention.
-const DEGRADED: u8 = 2;
+const NEEDS_ATTENTION: u8 = 2;
 
 /// In the order of urgency.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Trouble {
+enum ProblemKind {
     Lost,
     Offline,
     UnderReplicated,
@@ -62,56 +62,61 @@ struct NodeStatus<'a> {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 struct Problem<'a> {
-    kind: Trouble,
+    kind: ProblemKind,
     topic: &'a str,
     partition: i32,
     explanation: String,
 }
 
-pub async fn run(remote: &Remote, format: Format) -> Result<ExitCode, Failure> {
-    let survey = Survey::take(remote).await?;
-    let quorum = quorum(remote).await;
+pub async fn run(client: &Client, format: Format) -> Result<ExitCode, Failure> {
+    let cluster_state = ClusterState::fetch(client).await?;
+    let quorum = quorum(client).await;
     let mut voters: Vec<_> =
         quorum.iter().flat_map(|it| &it.current_voters).map(|it| it.replica_id).collect();
     voters.sort_unstable();
-    let lost = losses::list(remote).await?;
-    let mut problems: Vec<_> = (survey.partitions())
+    let lost = losses::list(client).await?;
+    let mut problems: Vec<_> = (cluster_state.partitions())
         .filter_map(|(topic, partition, state)| {
-            let kind = trouble(state)?;
-            Some(Problem { kind, topic, partition, explanation: explain(kind, state, &survey) })
+            let kind = problem_kind(state)?;
+            Some(Problem {
+                kind,
+                topic,
+                partition,
+                explanation: explain(kind, state, &cluster_state),
+            })
         })
         .collect();
     problems.extend(lost.iter().map(|lost| Problem {
-        kind: Trouble::Lost,
+        kind: ProblemKind::Lost,
         topic: &lost.topic,
         partition: lost.partition,
         explanation: losses::explain(lost),
     }));
     problems.sort_unstable();
     let status = Status {
-        cluster_id: &survey.cluster_id,
+        cluster_id: &cluster_state.cluster_id,
         healthy: quorum.is_some()
-            && problems.iter().all(|problem| problem.kind == Trouble::Moving)
-            && survey.nodes.values().all(|node| node.is_up && node.disk_fault.is_none()),
+            && problems.iter().all(|problem| problem.kind == ProblemKind::Moving)
+            && cluster_state.nodes.values().all(|node| node.is_up && node.disk_fault.is_none()),
         controller: quorum.map(|quorum| quorum.leader_id),
         voters,
-        nodes: nodes(&survey, &survey.sizes(remote).await),
-        topics: survey.topics.len(),
-        partitions: survey.partitions().count(),
+        nodes: nodes(&cluster_state, &cluster_state.sizes(client).await),
+        topics: cluster_state.topics.len(),
+        partitions: cluster_state.partitions().count(),
         problems,
     };
     format.show(&status, || show(&status));
-    Ok(if status.healthy { ExitCode::SUCCESS } else { DEGRADED.into() })
+    Ok(if status.healthy { ExitCode::SUCCESS } else { NEEDS_ATTENTION.into() })
 }
 
 fn show(status: &Status<'_>) {
     let Status { cluster_id, voters, topics, partitions, problems, .. } = status;
-    say(format!("Cluster {cluster_id}"));
-    say(match status.controller {
-        Some(id) => format!("Active controller: node {id}, of the voters {}", listed(voters)),
+    print_line(format!("Cluster {cluster_id}"));
+    print_line(match status.controller {
+        Some(id) => format!("Active controller: node {id}, of the voters {}", comma_separated(voters)),
         None => "No active controller: most of the voters must be running. What follows may be out of date.".to_owned(),
     });
-    say("");
+    print_line("");
     let mut table = Table::new(["NODE", "STATE", "ADDRESS", "RACK", "LEADERS", "REPLICAS", "SIZE"]);
     for node in &status.nodes {
         table.row([
@@ -126,41 +131,42 @@ fn show(status: &Status<'_>) {
     }
     table.print();
     for node in &status.nodes {
-        node.disk_fault.inspect(|fault| say(format!("The disk of node {} {fault}.", node.id)));
+        node.disk_fault
+            .inspect(|fault| print_line(format!("The disk of node {} {fault}.", node.id)));
     }
 
     let count = |kind| problems.iter().filter(|problem| problem.kind == kind).count();
     let [offline, lacking, moving] =
-        [Trouble::Offline, Trouble::UnderReplicated, Trouble::Moving].map(count);
-    say("");
-    say(format!(
+        [ProblemKind::Offline, ProblemKind::UnderReplicated, ProblemKind::Moving].map(count);
+    print_line("");
+    print_line(format!(
         "Topics: {topics}. Partitions: {partitions}, of which {offline} offline, {lacking} under-replicated and {moving} moving.",
     ));
     for Problem { topic, partition, explanation, .. } in problems.iter().take(MAX_PARTITIONS_SHOWN)
     {
-        say(format!("  {topic}-{partition} {explanation}"));
+        print_line(format!("  {topic}-{partition} {explanation}"));
     }
     if problems.len() > MAX_PARTITIONS_SHOWN {
-        say(format!("  and {} more", problems.len() - MAX_PARTITIONS_SHOWN));
+        print_line(format!("  and {} more", problems.len() - MAX_PARTITIONS_SHOWN));
     }
-    if count(Trouble::Lost) > 0 {
-        say(
+    if count(ProblemKind::Lost) > 0 {
+        print_line(
             "No replica has the lost records. Once you have dealt with that, run `ringlog cluster acknowledge`.",
         );
     }
 }
 
-async fn quorum(remote: &Remote) -> Option<QuorumPartition> {
+async fn quorum(client: &Client) -> Option<QuorumPartition> {
     let partitions = vec![QuorumRequestPartition { partition_index: 0 }];
     let topics =
         vec![QuorumRequestTopic { topic_name: "__cluster_metadata".to_owned(), partitions }];
     let request = DescribeQuorumRequest { topics };
-    let response = ringlog_runtime::timeout(CONTROLLER_PATIENCE, remote.send(&request)).await;
+    let response = ringlog_runtime::timeout(QUORUM_TIMEOUT, client.send(&request)).await;
     response.ok()?.ok()?.topics.pop()?.partitions.pop().filter(|quorum| quorum.leader_id >= 0)
 }
 
-fn nodes<'a>(survey: &'a Survey, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
-    let registered = survey.nodes.iter().map(|(&id, node)| NodeStatus {
+fn nodes<'a>(cluster_state: &'a ClusterState, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
+    let registered = cluster_state.nodes.iter().map(|(&id, node)| NodeStatus {
         id,
         state: match (node.is_up, sizes.contains_key(&id)) {
             (true, true) => "up",
@@ -175,7 +181,7 @@ fn nodes<'a>(survey: &'a Survey, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
         ..NodeStatus::default()
     });
     let mut nodes: BTreeMap<_, _> = registered.map(|node| (node.id, node)).collect();
-    for (_, _, partition) in survey.partitions() {
+    for (_, _, partition) in cluster_state.partitions() {
         for &id in &partition.replicas {
             let unregistered = NodeStatus { id, state: "unregistered", ..NodeStatus::default() };
             let node = nodes.entry(id).or_insert(unregistered);
@@ -192,39 +198,44 @@ fn lagging(partition: &Partition) -> Vec<i32> {
     partition.replicas.iter().copied().filter(is_lagging).collect()
 }
 
-fn trouble(partition: &Partition) -> Option<Trouble> {
+fn problem_kind(partition: &Partition) -> Option<ProblemKind> {
     if partition.leader == NO_LEADER {
-        Some(Trouble::Offline)
+        Some(ProblemKind::Offline)
     } else if !lagging(partition).is_empty() {
-        Some(Trouble::UnderReplicated)
+        Some(ProblemKind::UnderReplicated)
     } else {
-        partition.is_moving().then_some(Trouble::Moving)
+        partition.is_moving().then_some(ProblemKind::Moving)
     }
 }
 
-fn explain(trouble: Trouble, partition: &Partition, survey: &Survey) -> String {
-    let down: Vec<_> = partition.replicas.iter().copied().filter(|&id| !survey.is_up(id)).collect();
-    let are_claims_up = partition.last_known.iter().all(|id| !down.contains(id));
-    match trouble {
-        Trouble::Lost => unreachable!("losses are listed apart"),
-        Trouble::Offline if !partition.eligible.is_empty() => {
-            format!("is offline until one of these nodes is back: {}", listed(&partition.eligible))
+fn explain(
+    problem_kind: ProblemKind,
+    partition: &Partition,
+    cluster_state: &ClusterState,
+) -> String {
+    let down: Vec<_> =
+        partition.replicas.iter().copied().filter(|&id| !cluster_state.is_up(id)).collect();
+    let are_last_known_up = partition.last_known.iter().all(|id| !down.contains(id));
+    match problem_kind {
+        ProblemKind::Lost => unreachable!("losses are listed apart"),
+        ProblemKind::Offline if !partition.eligible.is_empty() => {
+            format!("is offline until one of these nodes is back: {}", comma_separated(&partition.eligible))
         }
-        Trouble::Offline if !partition.last_known.is_empty() && are_claims_up => match down.is_empty() {
+        ProblemKind::Offline if !partition.last_known.is_empty() && are_last_known_up => match down.is_empty() {
             true => "is offline while its replicas compare and mend their logs".to_owned(),
-            false => format!("is offline until these nodes are back, which may have records that the others lost: {}", listed(&down)),
+            false => format!("is offline until these nodes are back, which may have records that the others lost: {}", comma_separated(&down)),
         },
-        Trouble::Offline if !partition.last_known.is_empty() => {
-            format!("is offline until all of these nodes are back: {}", listed(&partition.last_known))
+        ProblemKind::Offline if !partition.last_known.is_empty() => {
+            format!("is offline until all of these nodes are back: {}", comma_separated(&partition.last_known))
         }
-        Trouble::Offline => {
+        ProblemKind::Offline => {
             "is offline, and the replicas that held all its records are gone; it needs an unclean election".to_owned()
         }
-        Trouble::UnderReplicated => format!(
+        ProblemKind::UnderReplicated => format!(
             "is in sync on {}, but not on {}",
-            listed(&partition.isr),
-            listed(&lagging(partition))
+            comma_separated(&partition.isr),
+            comma_separated(&lagging(partition))
         ),
-        Trouble::Moving => format!("is moving to {}", listed(partition.target())),
+        ProblemKind::Moving => format!("is moving to {}", comma_separated(partition.target())),
     }
 }

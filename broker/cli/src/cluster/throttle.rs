@@ -7,9 +7,9 @@ use ringlog_protocol::messages::incremental_alter_configs::{
 };
 
 use super::Failure;
-use super::survey::Survey;
-use crate::advice::check_response;
-use crate::remote::Remote;
+use super::state::ClusterState;
+use crate::client::Client;
+use crate::errors::check_response;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -29,8 +29,8 @@ pub(super) fn parse_rate(text: &str) -> Result<u64, &'static str> {
 /// Throttles `topics` on every node, or with `None` lifts that. It names all their replicas, since those that are in
 /// sync are never held back.
 pub(super) async fn set(
-    remote: &Remote,
-    survey: &Survey,
+    client: &Client,
+    cluster_state: &ClusterState,
     topics: impl Iterator<Item = &str>,
     bytes_per_second: Option<u64>,
 ) -> Result<(), Failure> {
@@ -44,14 +44,14 @@ pub(super) async fn set(
     };
     let rate = bytes_per_second.map(|rate| rate.to_string());
     let nodes =
-        survey.nodes.keys().map(|id| resource(BROKER, id.to_string(), "rate", rate.clone()));
+        cluster_state.nodes.keys().map(|id| resource(BROKER, id.to_string(), "rate", rate.clone()));
     let all = bytes_per_second.map(|_| "*".to_owned());
     let topics = topics.map(|name| resource(TOPIC, name.to_owned(), "replicas", all.clone()));
     let request = IncrementalAlterConfigsRequest {
         resources: nodes.chain(topics).collect(),
         validate_only: false,
     };
-    let mut response = remote.send(&request).await?;
+    let mut response = client.send(&request).await?;
     response.responses.retain(|it| it.error_code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     check_response(response, "change the throttle").map(drop)
 }

@@ -10,9 +10,9 @@ use ringlog_protocol::messages::offset_delete::{
 use serde_json::json;
 
 use super::state::Group;
-use crate::advice::check;
-use crate::output::{Consent, Format, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::errors::check;
+use crate::output::{Confirmation, Format, print_line};
 use crate::{Failure, values};
 
 #[derive(clap::Args)]
@@ -23,26 +23,27 @@ pub(super) struct Delete {
     #[arg(long = "topic", short, value_name = "TOPIC", value_parser = values::name)]
     topics: Vec<String>,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 impl Delete {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
         let names = BTreeSet::from_iter(&self.names);
-        let mut doomed = Vec::new();
+        let mut to_delete = Vec::new();
         for &name in &names {
-            let partitions = self.partitions(name, Group::read(remote, name).await?)?;
-            doomed.push((name, self.describe(name, &partitions), partitions));
+            let partitions = self.partitions(name, Group::read(client, name).await?)?;
+            to_delete.push((name, self.describe(name, &partitions), partitions));
         }
-        let lines = doomed.iter().map(|(_, description, _)| format!("  {description}"));
-        self.consent.confirm(["This deletes, for good:".to_owned()].into_iter().chain(lines))?;
-        for (name, description, partitions) in &doomed {
+        let lines = to_delete.iter().map(|(_, description, _)| format!("  {description}"));
+        self.confirmation
+            .confirm(["This deletes, for good:".to_owned()].into_iter().chain(lines))?;
+        for (name, description, partitions) in &to_delete {
             match self.topics.is_empty() {
-                true => remote.admin.delete_group(name).await?,
-                false => delete_offsets(remote, name, partitions).await?,
+                true => client.admin.delete_group(name).await?,
+                false => delete_offsets(client, name, partitions).await?,
             }
             if !format.json {
-                say(format!("Deleted {description}."));
+                print_line(format!("Deleted {description}."));
             }
         }
         let topics = (!self.topics.is_empty()).then_some(&self.topics);
@@ -81,7 +82,7 @@ fn by_topic(partitions: &[TopicPartition]) -> impl Iterator<Item = &[TopicPartit
 }
 
 async fn delete_offsets(
-    remote: &Remote,
+    client: &Client,
     name: &str,
     partitions: &[TopicPartition],
 ) -> Result<(), Failure> {
@@ -92,7 +93,7 @@ async fn delete_offsets(
         partitions: of_topic.iter().map(partition).collect(),
     });
     let request = OffsetDeleteRequest { group_id: name.to_owned(), topics: topics.collect() };
-    let response = remote.admin.send_to_coordinator(name, &request).await?;
+    let response = client.admin.send_to_coordinator(name, &request).await?;
     let what = format!("delete the offsets of group {name:?}");
     check(response.error_code, None, &what)?;
     (response.topics.iter().flat_map(|topic| &topic.partitions))

@@ -8,8 +8,8 @@ mod state;
 use std::process::ExitCode;
 
 use super::Failure;
+use super::client::ConnectionArgs;
 use super::output::Format;
-use super::remote::Target;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,7 +18,7 @@ pub struct Arguments {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    target: Target,
+    connection: ConnectionArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -33,12 +33,12 @@ enum Command {
     Delete(delete::Delete),
 }
 
-pub fn run(Arguments { command, format, target }: Arguments) -> Result<ExitCode, Failure> {
-    target.run(async |remote| match command {
-        Command::List => show::list(remote, format).await,
-        Command::Describe(command) => command.run(remote, format).await,
-        Command::Reset(command) => command.run(remote, format).await,
-        Command::Delete(command) => command.run(remote, format).await,
+pub fn run(Arguments { command, format, connection }: Arguments) -> Result<ExitCode, Failure> {
+    connection.run(async |client| match command {
+        Command::List => show::list(client, format).await,
+        Command::Describe(command) => command.run(client, format).await,
+        Command::Reset(command) => command.run(client, format).await,
+        Command::Delete(command) => command.run(client, format).await,
     })?;
     Ok(ExitCode::SUCCESS)
 }

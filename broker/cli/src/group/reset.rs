@@ -8,10 +8,10 @@ use ringlog_protocol::ErrorCode;
 use serde_json::json;
 
 use super::state::Group;
-use crate::advice::{refusal, wire_code};
-use crate::output::{Consent, Format, Table, cell, say};
+use crate::client::Client;
+use crate::errors::{broker_error, wire_code};
+use crate::output::{Confirmation, Format, Table, cell, print_line};
 use crate::partitions::Offsets;
-use crate::remote::Remote;
 use crate::{Failure, partitions, values};
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub(super) struct Reset {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 #[derive(clap::Args)]
@@ -59,12 +59,12 @@ fn selection(text: &str) -> Result<(String, Vec<i32>), String> {
 }
 
 impl Reset {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
         let name = &self.name;
         // With topics named, a group can be given its offsets before it first runs.
         let group = match self.topics.is_empty() {
-            true => Some(Group::read(remote, name).await?),
-            false => Group::find(remote, name).await?,
+            true => Some(Group::read(client, name).await?),
+            false => Group::find(client, name).await?,
         };
         if let Some(group) = group.as_ref().filter(|_| !self.dry_run) {
             group.check_idle(&format!("reset group {name:?}"))?;
@@ -74,8 +74,8 @@ impl Reset {
             None => format!("Group {name} does not exist. This creates it, with these offsets:"),
         };
         let old = group.map(|group| group.offsets).unwrap_or_default();
-        let chosen = self.choose(remote, &old).await?;
-        let new = self.destination.locate(remote, &chosen, &old).await?;
+        let chosen = self.choose(client, &old).await?;
+        let new = self.destination.locate(client, &chosen, &old).await?;
 
         let mut table = Table::new(["TOPIC", "PARTITION", "OFFSET", "NEW-OFFSET"]);
         let mut moves = Vec::new();
@@ -85,18 +85,20 @@ impl Reset {
             moves.push(json!({"topic": topic, "partition": partition, "old_offset": old, "offset": offset}));
         }
         if !self.dry_run {
-            self.consent.confirm([heading].into_iter().chain(table.lines()))?;
-            commit(remote, name, &new).await?;
+            self.confirmation.confirm([heading].into_iter().chain(table.lines()))?;
+            commit(client, name, &new).await?;
         }
         let result = json!({"name": name, "applied": !self.dry_run, "partitions": moves});
         format.show(&result, || match self.dry_run {
             true => table.print(),
-            false => say(format!("Reset group {name} in {}.", counted(new.len(), "partition"))),
+            false => {
+                print_line(format!("Reset group {name} in {}.", counted(new.len(), "partition")))
+            }
         });
         Ok(())
     }
 
-    async fn choose(&self, remote: &Remote, old: &Offsets) -> Result<Vec<TopicPartition>, Failure> {
+    async fn choose(&self, client: &Client, old: &Offsets) -> Result<Vec<TopicPartition>, Failure> {
         if self.topics.is_empty() && old.is_empty() {
             let name = &self.name;
             return Err(format!("group {name:?} has no offsets; name a topic with --topic").into());
@@ -105,7 +107,7 @@ impl Reset {
             return Ok(old.keys().cloned().collect());
         }
         let names = Vec::from_iter(self.topics.iter().map(|(name, _)| name.clone()));
-        let topics = partitions::topics(remote, Some(&names)).await?;
+        let topics = partitions::topics(client, Some(&names)).await?;
         let mut chosen = BTreeSet::new();
         for (name, indexes) in &self.topics {
             let topic = topics.get(name).ok_or("the broker's answer leaves out a topic")?;
@@ -119,14 +121,14 @@ impl Destination {
     /// The offsets are kept within each partition, since one outside would make a consumer jump to either end.
     async fn locate(
         &self,
-        remote: &Remote,
+        client: &Client,
         chosen: &[TopicPartition],
         old: &Offsets,
     ) -> Result<Offsets, Failure> {
-        let starts = remote.admin.offsets(chosen, Position::Beginning).await?;
-        let ends = remote.admin.offsets(chosen, Position::End).await?;
+        let starts = client.admin.offsets(chosen, Position::Beginning).await?;
+        let ends = client.admin.offsets(chosen, Position::End).await?;
         let timed = match self.to_time {
-            Some(time_ms) => remote.admin.offsets(chosen, Position::Timestamp(time_ms)).await?,
+            Some(time_ms) => client.admin.offsets(chosen, Position::Timestamp(time_ms)).await?,
             None => Offsets::new(),
         };
         let locate = |key: &TopicPartition| {
@@ -147,13 +149,15 @@ impl Destination {
     }
 }
 
-async fn commit(remote: &Remote, group: &str, offsets: &Offsets) -> Result<(), Failure> {
+async fn commit(client: &Client, group: &str, offsets: &Offsets) -> Result<(), Failure> {
     let what = format!("reset group {group:?}");
-    remote.admin.commit_offsets(group, offsets).await.map_err(|error| match wire_code(&error) {
-        Some(ErrorCode::UNKNOWN_MEMBER_ID) => {
-            refusal(ErrorCode::NON_EMPTY_GROUP, Some("a member has joined it meanwhile"), &what)
-        }
-        Some(code) => refusal(code, None, &what),
+    client.admin.commit_offsets(group, offsets).await.map_err(|error| match wire_code(&error) {
+        Some(ErrorCode::UNKNOWN_MEMBER_ID) => broker_error(
+            ErrorCode::NON_EMPTY_GROUP,
+            Some("a member has joined it meanwhile"),
+            &what,
+        ),
+        Some(code) => broker_error(code, None, &what),
         None => error.into(),
     })
 }

@@ -7,8 +7,8 @@ use ringlog_format::units::counted;
 use serde::Serialize;
 
 use super::state::{self, Group, Member};
-use crate::output::{Format, Table, cell, listed, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::output::{Format, Table, cell, comma_separated, print_line};
 use crate::{Failure, partitions, values};
 
 /// Older brokers do not list a group's state or protocol.
@@ -19,13 +19,13 @@ struct Summary {
     protocol: Option<String>,
 }
 
-pub(super) async fn list(remote: &Remote, format: Format) -> Result<(), Failure> {
-    let told = |text: String| (!text.is_empty()).then_some(text);
-    let groups = state::list(remote).await?.into_iter();
+pub(super) async fn list(client: &Client, format: Format) -> Result<(), Failure> {
+    let non_empty = |text: String| (!text.is_empty()).then_some(text);
+    let groups = state::list(client).await?.into_iter();
     let summaries = Vec::from_iter(groups.map(|(name, group)| Summary {
         name,
-        state: told(group.group_state),
-        protocol: told(group.group_type.to_ascii_lowercase()),
+        state: non_empty(group.group_state),
+        protocol: non_empty(group.group_type.to_ascii_lowercase()),
     }));
     format.show(&summaries, || {
         let mut table = Table::new(["GROUP", "STATE", "PROTOCOL"]);
@@ -67,23 +67,23 @@ struct Progress {
 }
 
 impl Describe {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
         let mut descriptions = Vec::new();
         for name in &self.names {
-            let group = Group::read(remote, name).await?;
-            descriptions.push(describe(remote, name.clone(), group).await?);
+            let group = Group::read(client, name).await?;
+            descriptions.push(describe(client, name.clone(), group).await?);
         }
         if self.names.is_empty() {
-            for name in state::list(remote).await?.into_keys() {
-                if let Some(group) = Group::find(remote, &name).await? {
-                    descriptions.push(describe(remote, name, group).await?);
+            for name in state::list(client).await?.into_keys() {
+                if let Some(group) = Group::find(client, &name).await? {
+                    descriptions.push(describe(client, name, group).await?);
                 }
             }
         }
         format.show(&descriptions, || {
             for (index, description) in descriptions.iter().enumerate() {
                 if index > 0 {
-                    say("");
+                    print_line("");
                 }
                 show(description);
             }
@@ -92,7 +92,7 @@ impl Describe {
     }
 }
 
-async fn describe(remote: &Remote, name: String, group: Group) -> Result<Description, Failure> {
+async fn describe(client: &Client, name: String, group: Group) -> Result<Description, Failure> {
     let mut owners = BTreeMap::new();
     for member in &group.members {
         for (topic, indexes) in &member.assignment {
@@ -102,7 +102,7 @@ async fn describe(remote: &Remote, name: String, group: Group) -> Result<Descrip
     let all = BTreeSet::from_iter(group.offsets.keys().chain(owners.keys()).cloned());
     let all = Vec::from_iter(all);
     // The ends are read after the offsets, so that a busy group does not seem to be ahead.
-    let ends = partitions::known_offsets(remote, &all, Position::End).await?;
+    let ends = partitions::known_offsets(client, &all, Position::End).await?;
     let partitions = Vec::from_iter(all.iter().map(|key| {
         let (offset, end_offset) = (group.offsets.get(key).copied(), ends.get(key).copied());
         let owner = owners.get(key);
@@ -123,7 +123,10 @@ async fn describe(remote: &Remote, name: String, group: Group) -> Result<Descrip
 
 fn show(Description { name, state, lag, partitions, members }: &Description) {
     let bound = if partitions.iter().any(|it| it.lag.is_none()) { "at least " } else { "" };
-    say(format!("Group {name}: {state}, {}, lag {bound}{lag}", counted(members.len(), "member")));
+    print_line(format!(
+        "Group {name}: {state}, {}, lag {bound}{lag}",
+        counted(members.len(), "member")
+    ));
     if !partitions.is_empty() {
         let mut table =
             Table::new(["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "CLIENT", "HOST"]);
@@ -141,11 +144,13 @@ fn show(Description { name, state, lag, partitions, members }: &Description) {
         table.print();
     }
     if !members.is_empty() {
-        say("");
+        print_line("");
         let mut table = Table::new(["MEMBER", "INSTANCE", "HOST", "PARTITIONS"]);
         for it in members {
-            let topics =
-                it.assignment.iter().map(|(topic, all)| format!("{topic}:{}", listed(all)));
+            let topics = it
+                .assignment
+                .iter()
+                .map(|(topic, all)| format!("{topic}:{}", comma_separated(all)));
             table.row([
                 it.member_id.clone(),
                 cell(it.instance_id.as_ref()),

@@ -11,9 +11,9 @@ use ringlog_protocol::messages::list_groups::{ListGroupsRequest, ListedGroup};
 use serde::Serialize;
 
 use crate::Failure;
-use crate::advice::{check, check_response, refusal};
+use crate::client::Client;
+use crate::errors::{broker_error, check, check_response};
 use crate::partitions::Offsets;
-use crate::remote::Remote;
 
 /// What older brokers call a group that they have never heard of.
 const DEAD: &str = "Dead";
@@ -35,20 +35,20 @@ pub(super) struct Member {
 }
 
 impl Group {
-    pub(super) async fn read(remote: &Remote, id: &str) -> Result<Self, Failure> {
+    pub(super) async fn read(client: &Client, id: &str) -> Result<Self, Failure> {
         let missing =
-            || refusal(ErrorCode::GROUP_ID_NOT_FOUND, None, &format!("find group {id:?}"));
-        Self::find(remote, id).await?.ok_or_else(missing)
+            || broker_error(ErrorCode::GROUP_ID_NOT_FOUND, None, &format!("find group {id:?}"));
+        Self::find(client, id).await?.ok_or_else(missing)
     }
 
-    pub(super) async fn find(remote: &Remote, id: &str) -> Result<Option<Self>, Failure> {
-        let described = match describe_classic(remote, id).await? {
-            None if remote.offers::<ConsumerGroupDescribeRequest>() => describe(remote, id).await?,
+    pub(super) async fn find(client: &Client, id: &str) -> Result<Option<Self>, Failure> {
+        let described = match describe_classic(client, id).await? {
+            None if client.offers::<ConsumerGroupDescribeRequest>() => describe(client, id).await?,
             described => described,
         };
         let Some((state, mut members)) = described else { return Ok(None) };
         members.sort_by(|first, second| first.member_id.cmp(&second.member_id));
-        Ok(Some(Self { state, members, offsets: remote.admin.committed_offsets(id).await? }))
+        Ok(Some(Self { state, members, offsets: client.admin.committed_offsets(id).await? }))
     }
 
     /// Members would commit over whatever is done to the group's offsets.
@@ -56,16 +56,16 @@ impl Group {
         let reason = format!("it has {}", counted(self.members.len(), "member"));
         match self.members.is_empty() {
             true => Ok(()),
-            false => Err(refusal(ErrorCode::NON_EMPTY_GROUP, Some(&reason), what)),
+            false => Err(broker_error(ErrorCode::NON_EMPTY_GROUP, Some(&reason), what)),
         }
     }
 }
 
 /// Each broker knows only the groups that it coordinates.
-pub(super) async fn list(remote: &Remote) -> Result<BTreeMap<String, ListedGroup>, Failure> {
+pub(super) async fn list(client: &Client) -> Result<BTreeMap<String, ListedGroup>, Failure> {
     let mut groups = BTreeMap::new();
-    for (_, address) in remote.brokers().await? {
-        let response = remote.admin.send_to_broker(&address, &ListGroupsRequest::default()).await?;
+    for (_, address) in client.brokers().await? {
+        let response = client.admin.send_to_broker(&address, &ListGroupsRequest::default()).await?;
         let response = check_response(response, &format!("list the groups of {address}"))?;
         groups.extend(response.groups.into_iter().map(|group| (group.group_id.clone(), group)));
     }
@@ -75,9 +75,9 @@ pub(super) async fn list(remote: &Remote) -> Result<BTreeMap<String, ListedGroup
 /// A group's state and members, if it exists.
 type Described = Option<(String, Vec<Member>)>;
 
-async fn describe_classic(remote: &Remote, id: &str) -> Result<Described, Failure> {
+async fn describe_classic(client: &Client, id: &str) -> Result<Described, Failure> {
     let request = DescribeGroupsRequest { groups: vec![id.to_owned()], ..Default::default() };
-    let response = remote.admin.send_to_coordinator(id, &request);
+    let response = client.admin.send_to_coordinator(id, &request);
     let exists = |it: &DescribedGroup| {
         it.error_code != ErrorCode::GROUP_ID_NOT_FOUND
             && (it.error_code.is_error() || it.group_state != DEAD)
@@ -102,10 +102,10 @@ async fn describe_classic(remote: &Remote, id: &str) -> Result<Described, Failur
     Ok(Some((group.group_state, members.collect())))
 }
 
-async fn describe(remote: &Remote, id: &str) -> Result<Described, Failure> {
+async fn describe(client: &Client, id: &str) -> Result<Described, Failure> {
     let request =
         ConsumerGroupDescribeRequest { group_ids: vec![id.to_owned()], ..Default::default() };
-    let response = remote.admin.send_to_coordinator(id, &request);
+    let response = client.admin.send_to_coordinator(id, &request);
     let Some(group) = response.await?.groups.pop() else { return Ok(None) };
     if matches!(group.error_code, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION) {
         return Ok(None);

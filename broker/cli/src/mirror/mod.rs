@@ -1,6 +1,6 @@
 //! `ringlog mirror`: links that copy topics from another cluster. Every command talks to the destination alone.
 
-mod ending;
+mod promote_remove;
 mod resolve;
 mod source_config;
 mod status;
@@ -17,15 +17,15 @@ use ringlog_protocol::messages::mirror::{
     AddLinkRequest, AlterLinkRequest, DescribeLinksRequest, LinkStatus,
 };
 
-use super::advice::check;
-use super::output::{Consent, Format, remark, say};
-use super::remote::{Remote, Target};
+use super::client::{Client, ConnectionArgs};
+use super::errors::check;
+use super::output::{Confirmation, Format, eprint_line, print_line};
 use super::{Failure, values};
 
 const HOW_TO_LIST: &str = "See what exists with: ringlog mirror status";
 
 /// The command worked, and a link needs attention. `cluster status` says the same with this code.
-const TROUBLED: u8 = 2;
+const NEEDS_ATTENTION: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -49,12 +49,12 @@ enum Command {
         #[arg(long)]
         check: bool,
         #[command(flatten)]
-        target: Target,
+        connection: ConnectionArgs,
     },
     /// Stop copying for now
-    Pause(Named),
+    Pause(LinkArgs),
     /// Go on copying
-    Resume(Named),
+    Resume(LinkArgs),
     /// Change a link's throttle, its groups, or its way to the source
     Alter(Alter),
     /// Let a partition go on that waits for something that only you can know
@@ -62,25 +62,25 @@ enum Command {
         #[command(flatten)]
         arguments: resolve::Arguments,
         #[command(flatten)]
-        named: Named,
+        link_args: LinkArgs,
     },
     /// Catch up, bring group offsets over a last time, and make the topics writable
     Promote(Promote),
     /// End a link at once. Its topics keep their records, and become writable
     Remove {
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
         #[command(flatten)]
-        named: Named,
+        link_args: LinkArgs,
     },
 }
 
 #[derive(clap::Args)]
-struct Named {
+struct LinkArgs {
     #[arg(value_parser = values::name)]
     name: String,
     #[command(flatten)]
-    target: Target,
+    connection: ConnectionArgs,
 }
 
 #[derive(clap::Args)]
@@ -88,7 +88,7 @@ struct Add {
     #[command(flatten)]
     definition: Definition,
     #[command(flatten)]
-    named: Named,
+    link_args: LinkArgs,
 }
 
 #[derive(clap::Args)]
@@ -132,7 +132,7 @@ struct Alter {
     #[arg(long, value_name = "REGEX", group = "change")]
     groups: Option<String>,
     #[command(flatten)]
-    named: Named,
+    link_args: LinkArgs,
 }
 
 #[derive(clap::Args)]
@@ -147,64 +147,71 @@ struct Promote {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    named: Named,
+    link_args: LinkArgs,
 }
 
 pub fn run(Arguments { command, json }: Arguments) -> Result<ExitCode, Failure> {
     let format = Format { json };
     match command {
-        Command::Status { name, check, target } => {
-            let has_problems =
-                target.run(async |remote| status::show(remote, name.as_deref(), format).await)?;
-            return Ok(if check && has_problems { TROUBLED.into() } else { ExitCode::SUCCESS });
+        Command::Status { name, check, connection } => {
+            let has_problems = connection
+                .run(async |client| status::show(client, name.as_deref(), format).await)?;
+            return Ok(if check && has_problems {
+                NEEDS_ATTENTION.into()
+            } else {
+                ExitCode::SUCCESS
+            });
         }
-        Command::Add(Add { definition, named }) => {
-            let link = definition.link(&named.name)?;
-            named.act(format, async |remote, _| add(remote, link).await)
+        Command::Add(Add { definition, link_args }) => {
+            let link = definition.link(&link_args.name)?;
+            link_args.run(format, async |client, _| add(client, link).await)
         }
-        Command::Alter(Alter { from, source_config, throttle, groups, named }) => {
+        Command::Alter(Alter { from, source_config, throttle, groups, link_args }) => {
             let change = AlterLink {
-                name: named.name.clone(),
+                name: link_args.name.clone(),
                 throttle_bytes_per_second: throttle,
                 groups,
                 source: from.as_deref().map(values::addresses),
                 source_settings: source_config.map(source_config::read).transpose()?,
                 ..AlterLink::default()
             };
-            named.act(format, async |remote, name| {
-                order(remote, change, "alter").await?;
+            link_args.run(format, async |client, name| {
+                alter_link(client, change, "alter").await?;
                 Ok(vec![format!("Altered the link {name}.")])
             })
         }
-        Command::Pause(named) => switch(&named, format, LinkState::Paused, "pause"),
-        Command::Resume(named) => switch(&named, format, LinkState::Running, "resume"),
-        Command::Promote(Promote { force, timeout, named, .. }) => {
+        Command::Pause(link_args) => switch(&link_args, format, LinkState::Paused, "pause"),
+        Command::Resume(link_args) => switch(&link_args, format, LinkState::Running, "resume"),
+        Command::Promote(Promote { force, timeout, link_args, .. }) => {
             let patience_ms = i64::from(timeout) * 1000;
             let promotion = Promotion { is_forced: force, patience_ms, ..Promotion::default() };
-            named.act(format, async |remote, name| ending::promote(remote, name, promotion).await)
+            link_args.run(format, async |client, name| {
+                promote_remove::promote(client, name, promotion).await
+            })
         }
-        Command::Resolve { arguments, named } => {
-            named.act(format, async |remote, name| arguments.run(remote, name).await)
+        Command::Resolve { arguments, link_args } => {
+            link_args.run(format, async |client, name| arguments.run(client, name).await)
         }
-        Command::Remove { consent, named } => {
-            named.act(format, async |remote, name| ending::remove(remote, name, consent).await)
-        }
+        Command::Remove { confirmation, link_args } => link_args
+            .run(format, async |client, name| {
+                promote_remove::remove(client, name, confirmation).await
+            }),
     }?;
     Ok(ExitCode::SUCCESS)
 }
 
-impl Named {
+impl LinkArgs {
     /// Shows people the lines that `work` returns, and scripts the link as it then is.
-    fn act(
+    fn run(
         &self,
         format: Format,
-        work: impl AsyncFnOnce(&Remote, &str) -> Result<Vec<String>, Failure>,
+        work: impl AsyncFnOnce(&Client, &str) -> Result<Vec<String>, Failure>,
     ) -> Result<(), Failure> {
-        self.target.run(async |remote| {
-            let lines = work(remote, &self.name).await?;
+        self.connection.run(async |client| {
+            let lines = work(client, &self.name).await?;
             match format.json {
-                true => status::print_as_json(describe(remote, Some(&self.name)).await?.first()),
-                false => lines.iter().for_each(say),
+                true => status::print_as_json(describe(client, Some(&self.name)).await?.first()),
+                false => lines.iter().for_each(print_line),
             }
             Ok(())
         })
@@ -228,19 +235,24 @@ impl Definition {
     }
 }
 
-async fn add(remote: &Remote, link: Link) -> Result<Vec<String>, Failure> {
+async fn add(client: &Client, link: Link) -> Result<Vec<String>, Failure> {
     let name = link.name.clone();
-    let added = remote.send(&AddLinkRequest { link }).await?;
-    heed(&added.ruling, &format!("add the link {name}"))?;
+    let added = client.send(&AddLinkRequest { link }).await?;
+    check_result(&added.ruling, &format!("add the link {name}"))?;
     Ok(vec![match &added.topics[..] {
         [] => format!("Added the link {name}. It has no topic to copy yet."),
         topics => format!("Added the link {name}, which copies into: {}", topics.join(", ")),
     }])
 }
 
-fn switch(named: &Named, format: Format, state: LinkState, verb: &str) -> Result<(), Failure> {
-    named.act(format, async |remote, name| {
-        order(remote, change_of_state(name, state), verb).await?;
+fn switch(
+    link_args: &LinkArgs,
+    format: Format,
+    state: LinkState,
+    verb: &str,
+) -> Result<(), Failure> {
+    link_args.run(format, async |client, name| {
+        alter_link(client, change_of_state(name, state), verb).await?;
         Ok(vec![format!("The link {name} is {state}.")])
     })
 }
@@ -249,31 +261,31 @@ fn change_of_state(name: &str, state: LinkState) -> AlterLink {
     AlterLink { name: name.to_owned(), state: Some(state), ..AlterLink::default() }
 }
 
-async fn order(remote: &Remote, change: AlterLink, verb: &str) -> Result<(), Failure> {
+async fn alter_link(client: &Client, change: AlterLink, verb: &str) -> Result<(), Failure> {
     let what = format!("{verb} the link {}", change.name);
     let request = AlterLinkRequest { change };
-    heed(&remote.send(&request).await?.ruling, &what)
+    check_result(&client.send(&request).await?.ruling, &what)
 }
 
-/// Fails if the ruling is a refusal, and warns of what it left undone.
-fn heed(ruling: &Ruling, what: &str) -> Result<(), Failure> {
+/// Fails if the controller refused, and warns of what it left undone.
+fn check_result(ruling: &Ruling, what: &str) -> Result<(), Failure> {
     let checked = check(ruling.error_code, ruling.error_message.as_deref(), what);
     checked.map_err(|failure| match ruling.error_code {
         ErrorCode::RESOURCE_NOT_FOUND => format!("{failure}\n{HOW_TO_LIST}").into(),
         _ => failure,
     })?;
-    ruling.problems.iter().for_each(|problem| remark(format!("warning: {problem}")));
-    ruling.warning.iter().for_each(|warning| remark(format!("warning: {warning}")));
+    ruling.problems.iter().for_each(|problem| eprint_line(format!("warning: {problem}")));
+    ruling.warning.iter().for_each(|warning| eprint_line(format!("warning: {warning}")));
     Ok(())
 }
 
-async fn describe(remote: &Remote, name: Option<&str>) -> Result<Vec<LinkStatus>, Failure> {
+async fn describe(client: &Client, name: Option<&str>) -> Result<Vec<LinkStatus>, Failure> {
     let request = DescribeLinksRequest { name: name.map(str::to_owned) };
-    Ok(remote.call(&request, "describe links").await?.links)
+    Ok(client.call(&request, "describe links").await?.links)
 }
 
-async fn describe_one(remote: &Remote, name: &str) -> Result<LinkStatus, Failure> {
-    let found = describe(remote, Some(name)).await?.pop();
+async fn describe_one(client: &Client, name: &str) -> Result<LinkStatus, Failure> {
+    let found = describe(client, Some(name)).await?.pop();
     found.ok_or_else(|| format!("there is no link named {name:?}\n{HOW_TO_LIST}").into())
 }
 

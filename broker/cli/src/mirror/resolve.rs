@@ -8,10 +8,10 @@ use ringlog_metadata::{Notice, Trouble};
 use ringlog_protocol::messages::link::{Finding, Resolution};
 use ringlog_protocol::messages::mirror::LinkStatus;
 
-use super::{describe_one, order};
-use crate::output::Consent;
-use crate::remote::Remote;
-use crate::waiting::Patience;
+use super::{alter_link, describe_one};
+use crate::client::Client;
+use crate::output::Confirmation;
+use crate::waiting::Poller;
 use crate::{Failure, values};
 
 #[derive(clap::Args)]
@@ -23,14 +23,14 @@ pub struct Arguments {
     #[arg(long, value_name = "NUMBER")]
     partition: Option<i32>,
     #[command(flatten)]
-    word: Word,
+    flags: FindingFlags,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-struct Word {
+struct FindingFlags {
     /// The source's topic has not been recreated
     #[arg(long)]
     same_topic: bool,
@@ -45,7 +45,7 @@ struct Word {
     still_open: bool,
 }
 
-impl Word {
+impl FindingFlags {
     fn finding(&self) -> Finding {
         match self {
             Self { same_topic: true, .. } => Finding::SameTopic,
@@ -57,8 +57,8 @@ impl Word {
 }
 
 impl Arguments {
-    pub async fn run(&self, remote: &Remote, name: &str) -> Result<Vec<String>, Failure> {
-        let (finding, status) = (self.word.finding(), describe_one(remote, name).await?);
+    pub async fn run(&self, client: &Client, name: &str) -> Result<Vec<String>, Failure> {
+        let (finding, status) = (self.flags.finding(), describe_one(client, name).await?);
         let (problems, resolutions): (Vec<_>, Vec<_>) = self.waiting(&status).into_iter().unzip();
         if problems.is_empty() {
             return Err(format!(
@@ -76,17 +76,17 @@ impl Arguments {
         let heading =
             format!("This cannot be undone. The copy goes on, on your word that {finding}:");
         let lines = problems.iter().map(|problem| format!("  {problem}"));
-        self.consent.confirm([heading].into_iter().chain(lines))?;
+        self.confirmation.confirm([heading].into_iter().chain(lines))?;
 
         let change = AlterLink { name: name.to_owned(), resolutions, ..AlterLink::default() };
-        order(remote, change.clone(), "resolve").await?;
-        let mut patience = Patience::new();
+        alter_link(client, change.clone(), "resolve").await?;
+        let mut poller = Poller::new();
         loop {
-            let status = describe_one(remote, name).await?;
+            let status = describe_one(client, name).await?;
             let mut waiting = self.waiting(&status).into_iter();
             match waiting.find(|(_, resolution)| change.resolutions.contains(resolution)) {
                 Some((problem, _)) => {
-                    patience.pause(format!("it still waits: {problem}").into()).await?
+                    poller.pause(format!("it still waits: {problem}").into()).await?
                 }
                 None => break,
             }
@@ -99,7 +99,7 @@ impl Arguments {
 
     /// The problems that the operator's word is about, each with the resolution for it.
     fn waiting<'a>(&self, status: &'a LinkStatus) -> Vec<(&'a Notice, Resolution)> {
-        let finding = self.word.finding();
+        let finding = self.flags.finding();
         let live = status.partitions.iter().filter(|it| it.topic == self.topic && !it.is_halted);
         let live = live.filter(|it| self.partition.is_none_or(|wanted| wanted == it.partition));
         let ids: HashMap<_, _> = live.map(|it| (it.partition, it.topic_id)).collect();

@@ -11,7 +11,7 @@ use ringlog_metadata::SourceSetting;
 use ringlog_security::tls::revocation_lists_as_pem;
 
 use crate::Failure;
-use crate::output::remark;
+use crate::output::eprint_line;
 
 const KEY: &str = "ssl.keystore.key";
 const CHAIN: &str = "ssl.keystore.certificate.chain";
@@ -37,7 +37,7 @@ pub(super) fn read(path: PathBuf) -> Result<Vec<SourceSetting>, Failure> {
     ConnectionConfig::default().set_all(&properties)?;
     let unknown: Vec<_> = properties.unknown().collect();
     if !unknown.is_empty() {
-        remark(format!(
+        eprint_line(format!(
             "warning: these settings of {path:?} have no effect: {}",
             unknown.join(", ")
         ));

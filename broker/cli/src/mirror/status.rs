@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{describe, describe_one};
 use crate::Failure;
-use crate::output::{Format, Table, cell, print_json, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::output::{Format, Table, cell, print_json, print_line};
 use crate::values::time_text;
 
 #[derive(Serialize)]
@@ -63,17 +63,17 @@ struct Problem<'a> {
 
 /// Returns whether it has shown a problem.
 pub(super) async fn show(
-    remote: &Remote,
+    client: &Client,
     name: Option<&str>,
     format: Format,
 ) -> Result<bool, Failure> {
     if let Some(name) = name {
-        let status = describe_one(remote, name).await?;
+        let status = describe_one(client, name).await?;
         let report = Report::of(&status);
         format.show(&report, || report.print());
         Ok(!report.problems.is_empty())
     } else {
-        let links = describe(remote, None).await?;
+        let links = describe(client, None).await?;
         let reports: Vec<_> = links.iter().map(Report::of).collect();
         format.show(&reports, || print_all(&reports));
         Ok(reports.iter().any(|report| !report.problems.is_empty()))
@@ -131,10 +131,10 @@ impl<'a> Report<'a> {
     }
 
     fn print(&self) {
-        say(format!("Link:      {} ({}, {})", self.name, self.mode, self.state));
+        print_line(format!("Link:      {} ({}, {})", self.name, self.mode, self.state));
         let cluster = self.source_cluster_id.map(|id| format!(" (cluster {id})"));
-        say(format!("Source:    {}{}", self.source, cluster.unwrap_or_default()));
-        say(format!("Topics:    {}", self.topics));
+        print_line(format!("Source:    {}{}", self.source, cluster.unwrap_or_default()));
+        print_line(format!("Topics:    {}", self.topics));
         let throttle = self.throttle_bytes_per_second.map(|it| format!("{}/s", fixed_size(it)));
         let optional = [
             ("Prefix:", given(self.prefix)),
@@ -142,16 +142,16 @@ impl<'a> Report<'a> {
             ("Throttle:", throttle.as_deref()),
         ];
         for (label, value) in optional {
-            value.inspect(|value| say(format!("{label:<11}{value}")));
+            value.inspect(|value| print_line(format!("{label:<11}{value}")));
         }
         match (self.lag.lag_records, self.lag.lag_seconds) {
             (Some(records), Some(seconds)) => {
-                say(format!("Lag:       {records} records, {seconds:.1} seconds"))
+                print_line(format!("Lag:       {records} records, {seconds:.1} seconds"))
             }
-            _ => say("Lag:       unknown"),
+            _ => print_line("Lag:       unknown"),
         }
         if !self.partitions.is_empty() {
-            say("");
+            print_line("");
             self.print_partitions();
         }
         self.print_findings();
@@ -159,12 +159,12 @@ impl<'a> Report<'a> {
 
     fn print_findings(&self) {
         if !self.unfollowed_groups.is_empty() {
-            say("");
-            say(format!(
+            print_line("");
+            print_line(format!(
                 "Groups that read the topics of {} at the source, and whose offsets do not follow:",
                 self.name
             ));
-            self.unfollowed_groups.iter().for_each(|id| say(format!("  {id}")));
+            self.unfollowed_groups.iter().for_each(|id| print_line(format!("  {id}")));
         }
         if !self.problems.is_empty() {
             self.print_problems();
@@ -190,18 +190,18 @@ impl<'a> Report<'a> {
     }
 
     fn print_problems(&self) {
-        say("");
-        say(format!("Problems of {}:", self.name));
+        print_line("");
+        print_line(format!("Problems of {}:", self.name));
         for problem in &self.problems {
             let time = problem.time_ms.filter(|_| problem.stored).map(time_text);
-            say(format!(
+            print_line(format!(
                 "  {}{}",
                 problem.notice,
                 time.map(|it| format!(" ({it})")).unwrap_or_default()
             ));
         }
         if self.problems_dropped > 0 {
-            say(format!(
+            print_line(format!(
                 "  and {} older ones, which only the brokers' logs have",
                 self.problems_dropped
             ));
@@ -210,10 +210,10 @@ impl<'a> Report<'a> {
 }
 
 impl Lag {
-    fn of(standing: &Standing) -> Self {
-        let lag_records = standing.lag_records();
+    fn of(partition: &Standing) -> Self {
+        let lag_records = partition.lag_records();
         let seconds =
-            |records| if records == 0 { 0.0 } else { standing.lag_ms.max(0) as f64 / 1000.0 };
+            |records| if records == 0 { 0.0 } else { partition.lag_ms.max(0) as f64 / 1000.0 };
         Self { lag_records, lag_seconds: lag_records.map(seconds) }
     }
 
@@ -221,18 +221,19 @@ impl Lag {
     /// may hold anything, so the lag is then never given as zero.
     fn of_link(status: &LinkStatus) -> Self {
         let mut live =
-            status.partitions.iter().filter(|standing| !standing.is_halted).map(Self::of);
+            status.partitions.iter().filter(|partition| !partition.is_halted).map(Self::of);
         let total = live.try_fold((0_i64, 0.0_f64), |(records, seconds), lag| {
             Some((records.saturating_add(lag.lag_records?), seconds.max(lag.lag_seconds?)))
         });
-        let is_blind = status.problems.iter().any(|problem| match problem.kind {
-            Trouble::Unreachable | Trouble::SourceChanged => true,
-            Trouble::Refused | Trouble::Loop => problem.topic.is_empty(),
-            Trouble::Gone => status.partitions.is_empty(),
-            _ => false,
-        }) || status.notices.iter().any(|notice| notice.kind == Trouble::Missing);
+        let is_source_unseen =
+            status.problems.iter().any(|problem| match problem.kind {
+                Trouble::Unreachable | Trouble::SourceChanged => true,
+                Trouble::Refused | Trouble::Loop => problem.topic.is_empty(),
+                Trouble::Gone => status.partitions.is_empty(),
+                _ => false,
+            }) || status.notices.iter().any(|notice| notice.kind == Trouble::Missing);
         let (lag_records, lag_seconds) =
-            total.filter(|&(records, _)| records > 0 || !is_blind).unzip();
+            total.filter(|&(records, _)| records > 0 || !is_source_unseen).unzip();
         Self { lag_records, lag_seconds }
     }
 
@@ -242,14 +243,14 @@ impl Lag {
 }
 
 impl<'a> Partition<'a> {
-    fn of(standing: &'a Standing) -> Self {
+    fn of(partition: &'a Standing) -> Self {
         Self {
-            topic: &standing.topic,
-            source_topic: &standing.source_topic,
-            partition: standing.partition,
-            source_end_offset: known(standing.source_end_offset),
-            copied_offset: known(standing.copied_offset),
-            lag: Lag::of(standing),
+            topic: &partition.topic,
+            source_topic: &partition.source_topic,
+            partition: partition.partition,
+            source_end_offset: known(partition.source_end_offset),
+            copied_offset: known(partition.copied_offset),
+            lag: Lag::of(partition),
         }
     }
 }

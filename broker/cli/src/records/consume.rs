@@ -15,13 +15,13 @@ use ringlog_client::{
 use ringlog_runtime::timeout;
 
 use super::explain;
+use super::offset_reset::OffsetReset;
 use super::pipe::has_reader_left;
 use super::printer::{Layout, Printer};
 use super::range::{Start, Stop};
-use super::restart::Restart;
-use crate::output::remark;
+use crate::client::{Client, ConnectionArgs};
+use crate::output::eprint_line;
 use crate::partitions::Offsets;
-use crate::remote::{Remote, Target};
 use crate::{Failure, partitions, values};
 
 /// How soon an idle consumer notices a signal or a closed pipe.
@@ -70,17 +70,17 @@ pub struct Arguments {
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
-    target: Target,
+    connection: ConnectionArgs,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     if arguments.group.is_some() {
         watch_for_signals()?;
     }
-    arguments.target.run(async |remote| {
-        let mut session = Session::begin(&arguments, remote).await?;
-        let outcome = session.print(remote).await;
-        outcome.and(session.consumer.close().await.map_err(|error| explain(&error)))
+    arguments.connection.run(async |client| {
+        let mut console = ConsoleConsumer::begin(&arguments, client).await?;
+        let outcome = console.print(client).await;
+        outcome.and(console.consumer.close().await.map_err(|error| explain(&error)))
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -102,9 +102,9 @@ fn watch_for_signals() -> nix::Result<()> {
 
 impl Arguments {
     /// Also says whether it reads only what is committed.
-    fn config(&self, remote: &Remote) -> Result<(ConsumerConfig, bool), Failure> {
-        let mut config = ConsumerConfig::new(&remote.bootstrap_servers)?;
-        config.set("max.poll.records", RECORDS_PER_POLL)?.set_all(&remote.properties)?;
+    fn config(&self, client: &Client) -> Result<(ConsumerConfig, bool), Failure> {
+        let mut config = ConsumerConfig::new(&client.bootstrap_servers)?;
+        config.set("max.poll.records", RECORDS_PER_POLL)?.set_all(&client.properties)?;
         for (name, value) in &self.settings {
             if matches!(&**name, "group.id" | "enable.auto.commit") {
                 return Err(format!("{name} cannot be set; use --group").into());
@@ -112,41 +112,47 @@ impl Arguments {
             config.set(name, value)?;
         }
         config.set("enable.auto.commit", "false")?.set("allow.auto.create.topics", "false")?;
-        // The session decides where to go on.
+        // This command decides where to go on.
         config.set("auto.offset.reset", "none")?;
         if let Some(group) = &self.group {
             config.set("group.id", group)?;
         }
         let is_read_committed = self.read_committed
             || !self.read_uncommitted
-                && !self.is_set(remote, "isolation.level", "read_uncommitted");
+                && !self.is_set(client, "isolation.level", "read_uncommitted");
         let level = if is_read_committed { "read_committed" } else { "read_uncommitted" };
         config.set("isolation.level", level)?;
         Ok((config, is_read_committed))
     }
 
-    async fn partitions(&self, remote: &Remote) -> Result<Vec<TopicPartition>, Failure> {
+    async fn partitions(&self, client: &Client) -> Result<Vec<TopicPartition>, Failure> {
         let mut all = Vec::new();
-        for (name, topic) in partitions::topics(remote, Some(&self.topics)).await? {
+        for (name, topic) in partitions::topics(client, Some(&self.topics)).await? {
             all.extend(partitions::choose(&name, &topic, &self.partitions)?);
         }
         Ok(all)
     }
 
-    fn is_set(&self, remote: &Remote, name: &str, value: &str) -> bool {
-        remote.setting(&self.settings, name).is_some_and(|it| it.trim().eq_ignore_ascii_case(value))
+    fn is_set(&self, client: &Client, name: &str, value: &str) -> bool {
+        client.setting(&self.settings, name).is_some_and(|it| it.trim().eq_ignore_ascii_case(value))
     }
 
     /// `None` if the want of a valid offset is to be a failure.
-    async fn restart(&self, remote: &Remote, ends: &Offsets) -> Result<Option<Restart>, Failure> {
-        let is_reset = |value| self.is_set(remote, "auto.offset.reset", value);
+    async fn offset_reset(
+        &self,
+        client: &Client,
+        ends: &Offsets,
+    ) -> Result<Option<OffsetReset>, Failure> {
+        let is_reset = |value| self.is_set(client, "auto.offset.reset", value);
         Ok(match &self.group {
-            _ if self.start.from_beginning || self.stop.until_end => Some(Restart::at_beginning()),
+            _ if self.start.from_beginning || self.stop.until_end => {
+                Some(OffsetReset::at_beginning())
+            }
             _ if is_reset("none") => None,
             Some(id) if !is_reset("earliest") => {
-                Some(Restart::at_ends(ends, &remote.admin.committed_offsets(id).await?))
+                Some(OffsetReset::at_ends(ends, &client.admin.committed_offsets(id).await?))
             }
-            _ => Some(Restart::at_beginning()),
+            _ => Some(OffsetReset::at_beginning()),
         })
     }
 }
@@ -154,18 +160,18 @@ impl Arguments {
 /// Tells of the partitions in which an open transaction puts records beyond `committed_ends`.
 fn warn_of_open_transactions(ends: &Offsets, committed_ends: &Offsets) {
     for (partition, offset) in committed_ends.iter().filter(|&(key, offset)| *offset < ends[key]) {
-        remark(format!(
+        eprint_line(format!(
             "warning: {partition} is read only up to offset {offset}, where a transaction is still open."
         ));
     }
 }
 
-struct Session<'a> {
+struct ConsoleConsumer<'a> {
     arguments: &'a Arguments,
     consumer: Consumer,
     /// Where the partitions ended at the start.
     ends: Offsets,
-    restart: Option<Restart>,
+    offset_reset: Option<OffsetReset>,
     /// How many records have been printed.
     count: u64,
     /// False while the group is sharing the partitions out.
@@ -175,19 +181,19 @@ struct Session<'a> {
     committed: Offsets,
 }
 
-impl<'a> Session<'a> {
-    async fn begin(arguments: &'a Arguments, remote: &Remote) -> Result<Self, Failure> {
-        let (config, is_read_committed) = arguments.config(remote)?;
-        let all = arguments.partitions(remote).await?;
-        let mut ends = remote.admin.offsets(&all, Position::End).await?;
+impl<'a> ConsoleConsumer<'a> {
+    async fn begin(arguments: &'a Arguments, client: &Client) -> Result<Self, Failure> {
+        let (config, is_read_committed) = arguments.config(client)?;
+        let all = arguments.partitions(client).await?;
+        let mut ends = client.admin.offsets(&all, Position::End).await?;
         if is_read_committed {
-            let committed_ends = remote.admin.last_stable_offsets(&all).await?;
+            let committed_ends = client.admin.last_stable_offsets(&all).await?;
             if arguments.stop.until_end {
                 warn_of_open_transactions(&ends, &committed_ends);
             }
             ends = committed_ends;
         }
-        let restart = arguments.restart(remote, &ends).await?;
+        let offset_reset = arguments.offset_reset(client, &ends).await?;
 
         let mut consumer = Consumer::connect(config).await?;
         let is_assigned = Rc::new(Cell::new(arguments.group.is_none()));
@@ -196,34 +202,43 @@ impl<'a> Session<'a> {
             consumer.on_rebalance(move |it| is_assigned.set(it.kind() == RebalanceKind::Assigned));
             consumer.subscribe(&arguments.topics)?;
         } else {
-            let starts = arguments.start.locate(remote, &ends, &arguments.stop).await?;
+            let starts = arguments.start.locate(client, &ends, &arguments.stop).await?;
             consumer.assign(all)?;
             for (partition, offset) in starts {
                 consumer.seek(&partition, Position::Offset(offset))?;
             }
         }
         let (unprinted, committed) = Default::default();
-        Ok(Self { arguments, consumer, ends, restart, count: 0, is_assigned, unprinted, committed })
+        Ok(Self {
+            arguments,
+            consumer,
+            ends,
+            offset_reset,
+            count: 0,
+            is_assigned,
+            unprinted,
+            committed,
+        })
     }
 
-    async fn print(&mut self, remote: &Remote) -> Result<(), Failure> {
+    async fn print(&mut self, client: &Client) -> Result<(), Failure> {
         let Arguments { stop, layout, group, .. } = self.arguments;
         let (mut printer, mut busy_at) = (Printer::new(layout, group.is_some()), Instant::now());
         let mut discovered_at = busy_at;
         while self.wants_more() && !self.is_at_end() && !IS_INTERRUPTED.load(Ordering::Relaxed) {
             if group.is_none() && !stop.until_end && discovered_at.elapsed() > DISCOVERY_PERIOD {
-                self.add_new_partitions(remote).await?;
+                self.add_new_partitions(client).await?;
                 discovered_at = Instant::now();
             }
-            let records = match (self.consumer.poll(POLL_WAIT).await, &self.restart) {
-                (Err(Error::NoOffset(partition)), Some(restart)) => {
+            let records = match (self.consumer.poll(POLL_WAIT).await, &self.offset_reset) {
+                (Err(Error::NoOffset(partition)), Some(offset_reset)) => {
                     let lost = self.consumer.out_of_range_offset(&partition);
-                    self.consumer.seek(&partition, restart.position(&partition, lost))?;
+                    self.consumer.seek(&partition, offset_reset.position(&partition, lost))?;
                     continue;
                 }
                 (outcome, _) => outcome.map_err(|error| explain(&error))?,
             };
-            let (written_count, outcome) = self.write_out(&mut printer, &records).await;
+            let (written_count, outcome) = self.print_records(&mut printer, &records).await;
             let mut rewound = Offsets::default();
             for record in records.iter().skip(written_count) {
                 rewound.entry(record.topic_partition().clone()).or_insert(record.offset());
@@ -248,8 +263,8 @@ impl<'a> Session<'a> {
     }
 
     /// A cluster that does not answer now is asked again later.
-    async fn add_new_partitions(&mut self, remote: &Remote) -> Result<(), Failure> {
-        if let Ok(Ok(all)) = timeout(DISCOVERY_PERIOD, self.arguments.partitions(remote)).await {
+    async fn add_new_partitions(&mut self, client: &Client) -> Result<(), Failure> {
+        if let Ok(Ok(all)) = timeout(DISCOVERY_PERIOD, self.arguments.partitions(client)).await {
             self.consumer.assign(self.consumer.assignment().into_iter().chain(all))?;
         }
         Ok(())
@@ -257,7 +272,7 @@ impl<'a> Session<'a> {
 
     /// Returns how many of `records` are dealt with, which is all unless it fails or takes too long. The first writes are small, so that a
     /// reader that wants only a few records still moves its group on.
-    async fn write_out(
+    async fn print_records(
         &mut self,
         printer: &mut Printer<'_>,
         records: &Records,

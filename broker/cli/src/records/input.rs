@@ -93,8 +93,8 @@ impl Framing {
     fn trim(self, record: &[u8], is_first: bool) -> io::Result<&[u8]> {
         match self {
             Self::Lines if is_first && matches!(record, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
-                let cure = r"save it as UTF-8, or send its bytes as they are with --delimiter '\n'";
-                Err(io::Error::other(format!("the input is UTF-16; {cure}")))
+                let hint = r"save it as UTF-8, or send its bytes as they are with --delimiter '\n'";
+                Err(io::Error::other(format!("the input is UTF-16; {hint}")))
             }
             Self::Lines => {
                 let line = record.strip_suffix(b"\r\n").or(record.strip_suffix(b"\n"));

@@ -3,19 +3,19 @@
 pub mod consume;
 mod input;
 mod json;
+mod offset_reset;
 mod pipe;
 mod printer;
 pub mod produce;
 mod range;
-mod restart;
 
-use crate::advice::{cure, wire_code};
+use crate::errors::{hint, wire_code};
 
 /// Bytes that a flag gives, in which `\n`, `\r`, `\t`, `\0` and `\\` stand for what a shell makes hard to type.
 #[derive(Clone)]
-struct Mark(Vec<u8>);
+struct EscapedBytes(Vec<u8>);
 
-fn mark(text: &str) -> Result<Mark, &'static str> {
+fn escaped_bytes(text: &str) -> Result<EscapedBytes, &'static str> {
     let (mut bytes, mut rest) = (Vec::new(), text.bytes());
     while let Some(byte) = rest.next() {
         bytes.push(match (byte == b'\\').then(|| rest.next()) {
@@ -28,16 +28,16 @@ fn mark(text: &str) -> Result<Mark, &'static str> {
             Some(_) => return Err(r"a backslash must begin \n, \r, \t, \0 or \\"),
         });
     }
-    Ok(Mark(bytes))
+    Ok(EscapedBytes(bytes))
 }
 
 /// Adds what can be done about a client's error.
 fn explain(error: &ringlog_client::Error) -> super::Failure {
-    let cure = match error {
+    let hint = match error {
         ringlog_client::Error::RecordTooLarge { setting, .. } => {
             Some(format!("Raise the limit with --set {setting}=BYTES."))
         }
-        _ => wire_code(error).and_then(cure).map(str::to_owned),
+        _ => wire_code(error).and_then(hint).map(str::to_owned),
     };
-    cure.map_or(error.to_string(), |cure| format!("{error}\n{cure}")).into()
+    hint.map_or(error.to_string(), |hint| format!("{error}\n{hint}")).into()
 }

@@ -25,8 +25,8 @@ pub(super) fn write(bytes: &[u8]) -> io::Result<()> {
 }
 
 /// Like [`write`], but a pipe counts as broken unless its reader takes all of `bytes`.
-pub(super) fn hand_over(bytes: &[u8]) -> io::Result<()> {
-    if !narrow()? {
+pub(super) fn write_confirmed(bytes: &[u8]) -> io::Result<()> {
+    if !shrink_pipe()? {
         return write(bytes);
     }
     let (most, last) = bytes.split_at(bytes.len().saturating_sub(1));
@@ -34,7 +34,7 @@ pub(super) fn hand_over(bytes: &[u8]) -> io::Result<()> {
 }
 
 /// Gives the pipe its smallest size, of one page, so that it has room only when it is empty. Says whether it is a pipe.
-fn narrow() -> io::Result<bool> {
+fn shrink_pipe() -> io::Result<bool> {
     loop {
         match fcntl(io::stdout(), FcntlArg::F_SETPIPE_SZ(1)) {
             Err(Errno::EBUSY) if has_reader_left() => return Err(io::ErrorKind::BrokenPipe.into()),

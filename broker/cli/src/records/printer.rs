@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use ringlog_client::Record;
 
 use super::json::Entry;
-use super::{Mark, mark, pipe};
+use super::{EscapedBytes, escaped_bytes, pipe};
 use crate::output::{safe, safe_json};
 use crate::values::time_text;
 
@@ -22,14 +22,14 @@ pub(super) struct Layout {
     )]
     print: Vec<Field>,
     /// What to print between the fields
-    #[arg(long, value_name = "TEXT", default_value = r"\t", value_parser = mark)]
-    separator: Mark,
+    #[arg(long, value_name = "TEXT", default_value = r"\t", value_parser = escaped_bytes)]
+    separator: EscapedBytes,
     /// What to print after each record
-    #[arg(long, short, value_name = "TEXT", default_value = r"\n", value_parser = mark)]
-    delimiter: Mark,
+    #[arg(long, short, value_name = "TEXT", default_value = r"\n", value_parser = escaped_bytes)]
+    delimiter: EscapedBytes,
     /// What to print for a null
-    #[arg(long, value_name = "TEXT", default_value = "null", value_parser = mark)]
-    null_marker: Mark,
+    #[arg(long, value_name = "TEXT", default_value = "null", value_parser = escaped_bytes)]
+    null_marker: EscapedBytes,
     /// Print each record whole, as a line of JSON
     #[arg(long, conflicts_with_all = ["print", "separator", "delimiter", "null_marker"])]
     json: bool,
@@ -50,13 +50,18 @@ pub(super) struct Printer<'a> {
     layout: &'a Layout,
     is_terminal: bool,
     /// Whether it has to be known that a pipe's reader got the records.
-    needs_proof: bool,
+    needs_confirmed_writes: bool,
     pending: Vec<u8>,
 }
 
 impl<'a> Printer<'a> {
-    pub(super) fn new(layout: &'a Layout, needs_proof: bool) -> Self {
-        Self { layout, is_terminal: io::stdout().is_terminal(), needs_proof, pending: Vec::new() }
+    pub(super) fn new(layout: &'a Layout, needs_confirmed_writes: bool) -> Self {
+        Self {
+            layout,
+            is_terminal: io::stdout().is_terminal(),
+            needs_confirmed_writes,
+            pending: Vec::new(),
+        }
     }
 
     pub(super) fn add(&mut self, record: &Record<'_>) -> io::Result<()> {
@@ -111,7 +116,7 @@ impl<'a> Printer<'a> {
             return Ok(());
         }
         let bytes = std::mem::take(&mut self.pending);
-        let write = if self.needs_proof { pipe::hand_over } else { pipe::write };
+        let write = if self.needs_confirmed_writes { pipe::write_confirmed } else { pipe::write };
         ringlog_runtime::unblock(move || write(&bytes)).await
     }
 }

@@ -16,15 +16,15 @@ use ringlog_runtime::sync::Notify;
 
 use super::input::{self, Framing};
 use super::json::{Data, Entry};
-use super::{Mark, explain, mark};
-use crate::advice::{check, refusal, wire_code};
-use crate::output::remark;
-use crate::remote::{Remote, Target};
+use super::{EscapedBytes, escaped_bytes, explain};
+use crate::client::{Client, ConnectionArgs};
+use crate::errors::{broker_error, check, wire_code};
+use crate::output::eprint_line;
 use crate::waiting::waiting_for;
 use crate::{Failure, partitions, values};
 
 /// A broker that creates topics on first use has done so well within this.
-const CREATION_PATIENCE: Duration = Duration::from_secs(10);
+const CREATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 const ACKNOWLEDGEMENTS: &str =
     "acknowledgements. See whether nodes are down with `ringlog cluster status`";
@@ -38,7 +38,7 @@ pub struct Arguments {
     key: Option<String>,
     /// Read each line as a key, this separator and a value
     #[arg(long, short = 'K', value_name = "TEXT", value_parser = separator, conflicts_with = "key")]
-    key_separator: Option<Mark>,
+    key_separator: Option<EscapedBytes>,
     /// Give every record this header; may be repeated
     #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = header)]
     headers: Vec<(String, String)>,
@@ -46,8 +46,8 @@ pub struct Arguments {
     #[arg(long, short, value_name = "NUMBER")]
     partition: Option<i32>,
     /// Send a null in place of a key or value that is this text
-    #[arg(long, value_name = "TEXT", value_parser = mark)]
-    null_marker: Option<Mark>,
+    #[arg(long, value_name = "TEXT", value_parser = escaped_bytes)]
+    null_marker: Option<EscapedBytes>,
     /// End records at this byte, such as '\0', and take all other bytes as they are
     #[arg(long, short, value_name = "BYTE", value_parser = delimiter)]
     delimiter: Option<u8>,
@@ -64,15 +64,15 @@ pub struct Arguments {
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = values::setting)]
     settings: Vec<(String, String)>,
     #[command(flatten)]
-    target: Target,
+    connection: ConnectionArgs,
 }
 
-fn separator(text: &str) -> Result<Mark, &'static str> {
-    if text.is_empty() { Err("it must not be empty") } else { mark(text) }
+fn separator(text: &str) -> Result<EscapedBytes, &'static str> {
+    if text.is_empty() { Err("it must not be empty") } else { escaped_bytes(text) }
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {
-    match *mark(text)?.0 {
+    match *escaped_bytes(text)?.0 {
         [byte] => Ok(byte),
         _ => Err(r"it must be one byte, such as ';' or '\0'"),
     }
@@ -85,15 +85,15 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 
 /// What has become of the records so far.
 #[derive(Default)]
-struct Tally {
+struct DeliveryCounts {
     read: Cell<usize>,
     acknowledged: Cell<usize>,
     has_failed: Cell<bool>,
     failed: Notify,
 }
 
-impl Tally {
-    fn note(&self, report: &BatchReport<'_>) {
+impl DeliveryCounts {
+    fn record(&self, report: &BatchReport<'_>) {
         if report.result.is_ok() {
             self.acknowledged.update(|count| count + report.tokens.len());
         } else {
@@ -104,18 +104,19 @@ impl Tally {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let tally = Rc::new(Tally::default());
-    arguments.target.run(async |remote| {
-        let reported = tally.clone();
-        let (config, is_transactional) = arguments.config(remote)?;
-        let producer = Producer::connect_with_reports(config, move |report| reported.note(report));
+    let counts = Rc::new(DeliveryCounts::default());
+    arguments.connection.run(async |client| {
+        let reported = counts.clone();
+        let (config, is_transactional) = arguments.config(client)?;
+        let producer =
+            Producer::connect_with_reports(config, move |report| reported.record(report));
         let producer = waiting_for("a producer id", producer).await;
         let producer = producer.map_err(|error| arguments.explain_start(&error))?;
-        let partition_count = arguments.find_topic(remote, &producer).await?;
+        let partition_count = arguments.find_topic(client, &producer).await?;
         if is_transactional {
             producer.begin_transaction()?;
         }
-        let sent = arguments.send_all(&producer, partition_count, &tally).await;
+        let sent = arguments.send_all(&producer, partition_count, &counts).await;
         let flushed = waiting_for(ACKNOWLEDGEMENTS, producer.flush()).await;
         let mut outcome = flushed.map_err(|error| explain(&error)).and(sent);
         if is_transactional && outcome.is_ok() {
@@ -124,7 +125,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         // It aborts what was not committed; so would the coordinator, later.
         let _ = producer.close().await;
         outcome.map_err(|failure| {
-            let (read, acknowledged) = (tally.read.get(), tally.acknowledged.get());
+            let (read, acknowledged) = (counts.read.get(), counts.acknowledged.get());
             match is_transactional {
                 true => format!("{failure}\nThe transaction is not known to be committed."),
                 false => format!("{failure}\nRecords read: {read}. Acknowledged: {acknowledged}."),
@@ -133,23 +134,23 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         })
     })?;
     if io::stderr().is_terminal() {
-        remark(format!("Sent {}.", counted(tally.acknowledged.get(), "record")));
+        eprint_line(format!("Sent {}.", counted(counts.acknowledged.get(), "record")));
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Arguments {
     /// Also says whether the producer is transactional.
-    fn config(&self, remote: &Remote) -> Result<(ProducerConfig, bool), Failure> {
-        let mut config = ProducerConfig::new(&remote.bootstrap_servers)?;
-        config.set_all(&remote.properties)?;
+    fn config(&self, client: &Client) -> Result<(ProducerConfig, bool), Failure> {
+        let mut config = ProducerConfig::new(&client.bootstrap_servers)?;
+        config.set_all(&client.properties)?;
         for (name, value) in &self.settings {
             config.set(name, value)?;
         }
         if let Some(id) = &self.transactional_id {
             config.set("transactional.id", id)?;
         }
-        let given = |name| remote.setting(&self.settings, name);
+        let given = |name| client.setting(&self.settings, name);
         if given("acks") == Some("0") {
             return Err("with acks=0 nothing is acknowledged; use --set acks=1 or acks=all".into());
         }
@@ -165,22 +166,24 @@ impl Arguments {
         }
         let cause =
             "the user lacks Write on it or, with Kafka before 2.8, IdempotentWrite on the cluster";
-        refusal(denied, Some(cause), &format!("produce to topic {:?}", self.topic))
+        broker_error(denied, Some(cause), &format!("produce to topic {:?}", self.topic))
     }
 
     /// Returns its number of partitions.
-    async fn find_topic(&self, remote: &Remote, producer: &Producer) -> Result<i32, Failure> {
+    async fn find_topic(&self, client: &Client, producer: &Producer) -> Result<i32, Failure> {
         let (name, what) = (&self.topic, format!("find topic {:?}", self.topic));
-        let topics = remote.metadata(Some(slice::from_ref(name))).await?.topics;
+        let topics = client.metadata(Some(slice::from_ref(name))).await?.topics;
         match topics.first().map_or(ErrorCode::NONE, |topic| topic.error_code) {
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => {
-                remark(format!("Topic {name} does not exist. Asking the broker to create it."));
+                eprint_line(format!(
+                    "Topic {name} does not exist. Asking the broker to create it."
+                ));
             }
             code if !code.is_retriable() => check(code, None, &what)?,
             _ => {}
         }
         let count =
-            ringlog_runtime::timeout(CREATION_PATIENCE, producer.partition_count(name)).await;
+            ringlog_runtime::timeout(CREATION_TIMEOUT, producer.partition_count(name)).await;
         let count =
             count.map_err(|_| format!("cannot {what}\nCreate it with: ringlog topic create"))?;
         let count = count.map_err(|error| explain(&error))?;
@@ -195,10 +198,10 @@ impl Arguments {
         &self,
         producer: &Producer,
         partition_count: i32,
-        tally: &Tally,
+        counts: &DeliveryCounts,
     ) -> Result<(), Failure> {
         if io::stdin().is_terminal() {
-            remark("Type the records, and end with Ctrl-D.");
+            eprint_line("Type the records, and end with Ctrl-D.");
         }
         let framing = self.delimiter.map_or(Framing::Lines, Framing::Delimited);
         let chunks = input::read_stdin(if self.whole { Framing::Whole } else { framing });
@@ -206,7 +209,7 @@ impl Arguments {
         let mut number = 0_u64;
         loop {
             let failure = async {
-                tally.failed.until(|| tally.has_failed.get()).await;
+                counts.failed.until(|| counts.has_failed.get()).await;
                 None
             };
             let Some(chunk) = future::or(failure, async { chunks.recv_async().await.ok() }).await
@@ -214,13 +217,13 @@ impl Arguments {
                 return Ok(());
             };
             let chunk = chunk.map_err(|error| format!("{noun} {}: {error}", number + 1))?;
-            for text in chunk.records().take_while(|_| !tally.has_failed.get()) {
+            for text in chunk.records().take_while(|_| !counts.has_failed.get()) {
                 number += 1;
                 // Without a structure to break, a blank line is an empty record.
                 if (self.json || self.key_separator.is_some()) && text.trim_ascii().is_empty() {
                     continue;
                 }
-                tally.read.update(|count| count + 1);
+                counts.read.update(|count| count + 1);
                 let sent = async { self.send(producer, partition_count, &self.parse(text)?).await };
                 sent.await.map_err(|failure| format!("{noun} {number}: {failure}"))?;
             }
@@ -232,7 +235,7 @@ impl Arguments {
             return Ok(serde_json::from_slice(text)?);
         }
         let (key, value) = match &self.key_separator {
-            Some(Mark(separator)) => {
+            Some(EscapedBytes(separator)) => {
                 let at = text.windows(separator.len()).position(|it| it == separator);
                 let at = at.ok_or("it has no key separator")?;
                 (Some(&text[..at]), &text[at + separator.len()..])

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use ringlog_client::{Position, TopicPartition};
 
-use crate::output::remark;
+use crate::client::Client;
+use crate::output::eprint_line;
 use crate::partitions::Offsets;
-use crate::remote::Remote;
 use crate::{Failure, values};
 
 #[derive(clap::Args)]
@@ -42,23 +42,23 @@ impl Start {
     /// The first offset to read in each partition of `ends`.
     pub(super) async fn locate(
         &self,
-        remote: &Remote,
+        client: &Client,
         ends: &Offsets,
         stop: &Stop,
     ) -> Result<Offsets, Failure> {
         let all = Vec::from_iter(ends.keys().cloned());
         let position = self.since.map_or(Position::Beginning, Position::Timestamp);
-        let found = remote.admin.offsets(&all, position).await?;
+        let found = client.admin.offsets(&all, position).await?;
         let locate = |key: TopicPartition| {
             let (first, end) = (found[&key], ends[&key]);
             let offset = match self.offset {
                 Some(back @ ..0) => end.saturating_add(back).max(first),
                 Some(offset) if offset > end => {
-                    let cure = "Choose a smaller --offset, or a --partition.";
-                    return Err(format!("{key} ends at offset {end}\n{cure}").into());
+                    let hint = "Choose a smaller --offset, or a --partition.";
+                    return Err(format!("{key} ends at offset {end}\n{hint}").into());
                 }
                 Some(offset) if offset < first => {
-                    remark(format!("{key} now starts at offset {first}."));
+                    eprint_line(format!("{key} now starts at offset {first}."));
                     first
                 }
                 Some(offset) => offset,

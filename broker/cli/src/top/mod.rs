@@ -15,14 +15,14 @@ use ringlog_protocol::messages::describe_load::{DescribeLoadRequest, DescribeLoa
 use ringlog_runtime::{sleep, timeout};
 
 use super::Failure;
-use super::advice::check_response;
+use super::client::{Client, ConnectionArgs};
+use super::errors::check_response;
 use super::output::Format;
-use super::remote::{Remote, Target};
 use sample::Sample;
 use screen::Size;
 
 /// Longer than a node waits for its shards and for other nodes.
-const NODE_PATIENCE: Duration = Duration::from_secs(10);
+const NODE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Below this the rates are noise, and the asking becomes a load itself.
 const INTERVALS_SECONDS: std::ops::RangeInclusive<f64> = 0.1..=3600.0;
@@ -45,7 +45,7 @@ pub struct Arguments {
     format: Format,
 
     #[command(flatten)]
-    target: Target,
+    connection: ConnectionArgs,
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
@@ -57,15 +57,15 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 type Answers = BTreeMap<i32, Result<DescribeLoadResponse, String>>;
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { interval, once, count, format, target } = arguments;
+    let Arguments { interval, once, count, format, connection } = arguments;
     let is_live = !once && count.is_none() && !format.json && Size::of_terminal().is_some();
     let count = match count {
         Some(0) => u64::MAX,
         None if is_live => u64::MAX,
         count => count.unwrap_or(1),
     };
-    target.run(async |remote| {
-        let mut earlier = ask_every_node(remote).await?;
+    connection.run(async |client| {
+        let mut earlier = ask_every_node(client).await?;
         if let Some((id, Err(cause))) = earlier.first_key_value()
             && earlier.values().all(Result::is_err)
         {
@@ -73,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         }
         for number in 0..count {
             sleep(interval).await;
-            let later = ask_every_node(remote).await?;
+            let later = ask_every_node(client).await?;
             let sample = Sample::between(&earlier, &later);
             earlier = later;
             let text = match Size::of_terminal() {
@@ -91,11 +91,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     })
 }
 
-async fn ask_every_node(remote: &Remote) -> Result<Answers, Failure> {
+async fn ask_every_node(client: &Client) -> Result<Answers, Failure> {
     let mut answers = Answers::new();
-    for (id, address) in remote.brokers().await? {
-        let answer = remote.admin.send_to_broker(&address, &DescribeLoadRequest {});
-        let answer = match timeout(NODE_PATIENCE, answer).await {
+    for (id, address) in client.brokers().await? {
+        let answer = client.admin.send_to_broker(&address, &DescribeLoadRequest {});
+        let answer = match timeout(NODE_TIMEOUT, answer).await {
             Ok(Ok(load)) if load.error_code == ErrorCode::REQUEST_TIMED_OUT => {
                 Err("a shard is stuck".to_owned())
             }

@@ -12,8 +12,8 @@ use serde_json::json;
 
 use super::lifecycle::await_partitions;
 use super::{CONTROLLER_TIMEOUT_MS, settings};
-use crate::output::{Consent, Format, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::output::{Confirmation, Format, print_line};
 use crate::{Failure, partitions, values};
 
 const SET: i8 = 0;
@@ -34,7 +34,7 @@ pub(super) struct Alter {
     #[arg(long = "delete-config", value_name = "KEY", group = "change", value_parser = values::name)]
     defaulted: Vec<String>,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 #[derive(serde::Serialize)]
@@ -55,9 +55,9 @@ impl Change {
 }
 
 impl Alter {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
         let name = &self.name;
-        let topics = partitions::topics(remote, Some(slice::from_ref(name))).await?;
+        let topics = partitions::topics(client, Some(slice::from_ref(name))).await?;
         let count: i32 = topics.values().map(|it| it.partitions.len()).sum::<usize>().try_into()?;
         let grown = self.partitions.filter(|&wanted| wanted != count);
         if grown.is_some_and(|wanted| wanted < count) {
@@ -67,8 +67,8 @@ impl Alter {
             )
             .into());
         }
-        let changes = self.changes(remote).await?;
-        self.apply(remote, &changes, grown, true).await?;
+        let changes = self.changes(client).await?;
+        self.apply(client, &changes, grown, true).await?;
 
         let growth = grown.map(|wanted| format!("partitions: {count} -> {wanted}"));
         if changes.iter().any(|change| change.danger.is_some()) {
@@ -78,29 +78,33 @@ impl Alter {
             });
             let lines = lines.chain(growth.clone()).map(|line| format!("  {line}"));
             let heading = format!("This can drop records of topic {name}:");
-            self.consent.confirm([heading].into_iter().chain(lines))?;
+            self.confirmation.confirm([heading].into_iter().chain(lines))?;
         }
-        self.apply(remote, &changes, grown, false).await?;
+        self.apply(client, &changes, grown, false).await?;
         if let Some(wanted) = grown {
-            await_partitions(remote, name, wanted.try_into()?).await?;
+            await_partitions(client, name, wanted.try_into()?).await?;
         }
         let result =
             json!({"name": name, "partitions": grown.unwrap_or(count), "changes": changes});
         format.show(&result, || {
             if changes.is_empty() && grown.is_none() {
-                return say(format!("Topic {name} is like that already."));
+                return print_line(format!("Topic {name} is like that already."));
             }
-            say(format!("Changed topic {name}:"));
-            changes.iter().map(Change::line).chain(growth).for_each(|it| say(format!("  {it}")));
+            print_line(format!("Changed topic {name}:"));
+            changes
+                .iter()
+                .map(Change::line)
+                .chain(growth)
+                .for_each(|it| print_line(format!("  {it}")));
         });
         Ok(())
     }
 
-    async fn changes(&self, remote: &Remote) -> Result<Vec<Change>, Failure> {
+    async fn changes(&self, client: &Client) -> Result<Vec<Change>, Failure> {
         if self.settings.is_empty() && self.defaulted.is_empty() {
             return Ok(Vec::new());
         }
-        let mut described = settings::read(remote, [&self.name]).await?;
+        let mut described = settings::read(client, [&self.name]).await?;
         let current =
             described.remove(&self.name).ok_or("the broker's answer names no topic")??;
         if let Some(unknown) = self.defaulted.iter().find(|name| !current.contains_key(*name)) {
@@ -123,7 +127,7 @@ impl Alter {
 
     async fn apply(
         &self,
-        remote: &Remote,
+        client: &Client,
         changes: &[Change],
         grown: Option<i32>,
         validate_only: bool,
@@ -141,7 +145,7 @@ impl Alter {
                 configs: configs.collect(),
             }];
             let request = IncrementalAlterConfigsRequest { resources, validate_only };
-            remote.call(&request, &what).await?;
+            client.call(&request, &what).await?;
         }
         if let Some(count) = grown {
             let topics =
@@ -151,7 +155,7 @@ impl Alter {
                 timeout_ms: CONTROLLER_TIMEOUT_MS,
                 validate_only,
             };
-            remote.call(&request, &what).await?;
+            client.call(&request, &what).await?;
         }
         Ok(())
     }

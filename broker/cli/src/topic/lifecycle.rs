@@ -13,10 +13,10 @@ use ringlog_protocol::messages::delete_topics::DeleteTopicsRequest;
 use serde_json::json;
 
 use super::CONTROLLER_TIMEOUT_MS;
-use crate::advice::check;
-use crate::output::{Consent, Format, say};
-use crate::remote::Remote;
-use crate::waiting::Patience;
+use crate::client::Client;
+use crate::errors::check;
+use crate::output::{Confirmation, Format, print_line};
+use crate::waiting::Poller;
 use crate::{Failure, partitions, values};
 
 /// In place of a count: whatever the broker's settings say.
@@ -41,13 +41,13 @@ pub(super) struct Create {
 }
 
 impl Create {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
         let mut results = Vec::new();
         for name in &self.names {
-            let created = self.create(remote, name).await?;
-            let count = await_partitions(remote, name, usize::from(created)).await?;
+            let created = self.create(client, name).await?;
+            let count = await_partitions(client, name, usize::from(created)).await?;
             if !format.json {
-                say(match created {
+                print_line(match created {
                     true => format!("Created topic {name} with {}.", counted(count, "partition")),
                     false => format!("Topic {name} exists already."),
                 });
@@ -59,7 +59,7 @@ impl Create {
     }
 
     /// Says whether the topic is new.
-    async fn create(&self, remote: &Remote, name: &str) -> Result<bool, Failure> {
+    async fn create(&self, client: &Client, name: &str) -> Result<bool, Failure> {
         let configs = self.settings.iter().cloned();
         let topic = CreatableTopic {
             name: name.to_owned(),
@@ -75,7 +75,7 @@ impl Create {
             timeout_ms: CONTROLLER_TIMEOUT_MS,
             validate_only: false,
         };
-        let result = remote
+        let result = client
             .send(&request)
             .await?
             .topics
@@ -103,13 +103,13 @@ impl Create {
 /// Waits until the topic is seen with at least `least` partitions, so that the next command of a script finds them.
 /// Returns their number.
 pub(super) async fn await_partitions(
-    remote: &Remote,
+    client: &Client,
     name: &String,
     least: usize,
 ) -> Result<usize, Failure> {
-    let mut patience = Patience::new();
+    let mut poller = Poller::new();
     loop {
-        let topic = remote.metadata(Some(slice::from_ref(name))).await?.topics.pop();
+        let topic = client.metadata(Some(slice::from_ref(name))).await?.topics.pop();
         let (code, count) =
             topic.map_or((ErrorCode::NONE, 0), |it| (it.error_code, it.partitions.len()));
         // A user who may create a topic need not be allowed to look at it.
@@ -117,7 +117,7 @@ pub(super) async fn await_partitions(
             return Ok(count.max(least));
         }
         let failure = format!("the change to topic {name:?} was accepted, but does not show yet");
-        patience.pause(failure.into()).await?;
+        poller.pause(failure.into()).await?;
     }
 }
 
@@ -129,14 +129,14 @@ pub(super) struct Delete {
     #[arg(long)]
     if_exists: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 impl Delete {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
         let mut names = BTreeSet::from_iter(self.names);
         if self.if_exists {
-            for topic in remote.metadata(Some(&Vec::from_iter(names.clone()))).await?.topics {
+            for topic in client.metadata(Some(&Vec::from_iter(names.clone()))).await?.topics {
                 if topic.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
                     names.remove(&topic.name.unwrap_or_default());
                 }
@@ -144,7 +144,7 @@ impl Delete {
         }
         let names = Vec::from_iter(names);
         if !names.is_empty() {
-            self.consent.confirm(plan(remote, &names).await?)?;
+            self.confirmation.confirm(plan(client, &names).await?)?;
         }
         for name in &names {
             let request = DeleteTopicsRequest {
@@ -152,9 +152,9 @@ impl Delete {
                 timeout_ms: CONTROLLER_TIMEOUT_MS,
                 ..Default::default()
             };
-            remote.call(&request, &format!("delete topic {name:?}")).await?;
+            client.call(&request, &format!("delete topic {name:?}")).await?;
             if !format.json {
-                say(format!("Deleted topic {name}."));
+                print_line(format!("Deleted topic {name}."));
             }
         }
         format.show(&json!({"deleted": names}), || ());
@@ -162,12 +162,12 @@ impl Delete {
     }
 }
 
-async fn plan(remote: &Remote, names: &[String]) -> Result<Vec<String>, Failure> {
+async fn plan(client: &Client, names: &[String]) -> Result<Vec<String>, Failure> {
     let mut plan = vec!["This deletes, for good:".to_owned()];
-    for (name, topic) in partitions::topics(remote, Some(names)).await? {
+    for (name, topic) in partitions::topics(client, Some(names)).await? {
         let all = partitions::choose(&name, &topic, &[])?;
-        let starts = partitions::known_offsets(remote, &all, Position::Beginning).await?;
-        let ends = partitions::known_offsets(remote, &all, Position::End).await?;
+        let starts = partitions::known_offsets(client, &all, Position::Beginning).await?;
+        let ends = partitions::known_offsets(client, &all, Position::End).await?;
         // Compaction and the markers of transactions make records fewer than offsets.
         let spans = all.iter().map(|it| ends.get(it)?.checked_sub(*starts.get(it)?));
         let records = match spans.map(|span| usize::try_from(span?).ok()).sum() {

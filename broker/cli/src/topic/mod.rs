@@ -8,8 +8,8 @@ mod show;
 use std::process::ExitCode;
 
 use super::Failure;
+use super::client::ConnectionArgs;
 use super::output::Format;
-use super::remote::Target;
 
 /// How long a controller may take over a change; less than a client waits for any answer.
 const CONTROLLER_TIMEOUT_MS: i32 = 25_000;
@@ -21,7 +21,7 @@ pub struct Arguments {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    target: Target,
+    connection: ConnectionArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -38,13 +38,13 @@ enum Command {
     Delete(lifecycle::Delete),
 }
 
-pub fn run(Arguments { command, format, target }: Arguments) -> Result<ExitCode, Failure> {
-    target.run(async |remote| match command {
-        Command::Create(command) => command.run(remote, format).await,
-        Command::List(command) => command.run(remote, format).await,
-        Command::Describe(command) => command.run(remote, format).await,
-        Command::Alter(command) => command.run(remote, format).await,
-        Command::Delete(command) => command.run(remote, format).await,
+pub fn run(Arguments { command, format, connection }: Arguments) -> Result<ExitCode, Failure> {
+    connection.run(async |client| match command {
+        Command::Create(command) => command.run(client, format).await,
+        Command::List(command) => command.run(client, format).await,
+        Command::Describe(command) => command.run(client, format).await,
+        Command::Alter(command) => command.run(client, format).await,
+        Command::Delete(command) => command.run(client, format).await,
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -9,8 +9,8 @@ use ringlog_protocol::messages::describe_configs::{
 };
 
 use crate::Failure;
-use crate::advice::check;
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::errors::check;
 
 /// The protocol's number for a topic, as something that has settings.
 pub(super) const TOPIC: i8 = 2;
@@ -31,25 +31,25 @@ pub(super) struct Setting {
 }
 
 pub(super) async fn read(
-    remote: &Remote,
+    client: &Client,
     topics: impl IntoIterator<Item = &String>,
 ) -> Result<BTreeMap<String, Result<Settings, Failure>>, Failure> {
-    read_some(remote, topics, None).await
+    read_some(client, topics, None).await
 }
 
 /// Those of `topics` that only a link may write. They alone have a lineage, which is told only when asked for by name.
 /// Asking about the links instead would need a right on the whole cluster.
 pub(super) async fn mirrors(
-    remote: &Remote,
+    client: &Client,
     topics: impl IntoIterator<Item = &String>,
 ) -> Result<BTreeSet<String>, Failure> {
-    let mut found = read_some(remote, topics, Some(LINEAGE_SETTING)).await?;
+    let mut found = read_some(client, topics, Some(LINEAGE_SETTING)).await?;
     found.retain(|_, read| read.as_ref().is_ok_and(|it| it.contains_key(LINEAGE_SETTING)));
     Ok(found.into_keys().collect())
 }
 
 async fn read_some(
-    remote: &Remote,
+    client: &Client,
     topics: impl IntoIterator<Item = &String>,
     only: Option<&str>,
 ) -> Result<BTreeMap<String, Result<Settings, Failure>>, Failure> {
@@ -63,7 +63,7 @@ async fn read_some(
         include_synonyms: true,
         include_documentation: false,
     };
-    let results = remote.send(&request).await?.results.into_iter().map(|it| {
+    let results = client.send(&request).await?.results.into_iter().map(|it| {
         let what = format!("read the settings of topic {:?}", it.resource_name);
         let settings = check(it.error_code, it.error_message.as_deref(), &what)
             .map(|()| it.configs.into_iter().map(setting).collect());

@@ -6,8 +6,8 @@ use ringlog_protocol::messages::metadata::MetadataResponseTopic;
 use serde::Serialize;
 
 use super::settings::{self, Settings};
-use crate::output::{Format, Table, cell, listed, remark, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::output::{Format, Table, cell, comma_separated, eprint_line, print_line};
 use crate::{Failure, partitions, values};
 
 #[derive(clap::Args)]
@@ -26,8 +26,8 @@ struct Summary<'a> {
 }
 
 impl List {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
-        let topics = partitions::topics(remote, None).await?;
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
+        let topics = partitions::topics(client, None).await?;
         let shown = topics.iter().filter(|(_, topic)| self.internal || !topic.is_internal);
         let summaries = Vec::from_iter(shown.map(|(name, topic)| Summary {
             name,
@@ -88,19 +88,19 @@ struct Partition {
 }
 
 impl Describe {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
         let names = (!self.names.is_empty()).then_some(&*self.names);
-        let mut topics = partitions::topics(remote, names).await?;
+        let mut topics = partitions::topics(client, names).await?;
         topics.retain(|_, topic| names.is_some() || !topic.is_internal);
         let mut all = Vec::new();
         for (name, topic) in &topics {
             all.extend(partitions::choose(name, topic, &[])?);
         }
-        let starts = partitions::known_offsets(remote, &all, Position::Beginning).await?;
-        let ends = partitions::known_offsets(remote, &all, Position::End).await?;
-        let mut settings = settings::read(remote, topics.keys()).await?;
+        let starts = partitions::known_offsets(client, &all, Position::Beginning).await?;
+        let ends = partitions::known_offsets(client, &all, Position::End).await?;
+        let mut settings = settings::read(client, topics.keys()).await?;
         let readable = settings.iter().filter(|(_, read)| read.is_ok()).map(|(name, _)| name);
-        let mirrors = settings::mirrors(remote, readable).await?;
+        let mirrors = settings::mirrors(client, readable).await?;
 
         let descriptions = Vec::from_iter(topics.into_iter().map(|(name, topic)| {
             let replication_factor = replication_factor(&topic);
@@ -116,7 +116,7 @@ impl Describe {
                 }
             }));
             let mut settings = settings.remove(&name).and_then(|read| {
-                read.inspect_err(|failure| failure.to_string().lines().for_each(remark)).ok()
+                read.inspect_err(|failure| failure.to_string().lines().for_each(eprint_line)).ok()
             });
             if let Some(settings) = &mut settings {
                 settings.retain(|_, setting| self.all_settings || !setting.inherited);
@@ -133,7 +133,7 @@ impl Describe {
         format.show(&descriptions, || {
             for (index, description) in descriptions.iter().enumerate() {
                 if index > 0 {
-                    say("");
+                    print_line("");
                 }
                 show(description);
             }
@@ -145,23 +145,23 @@ impl Describe {
 fn show(topic: &Description) {
     let partitions = counted(topic.partitions.len(), "partition");
     let replicas = counted(topic.replication_factor, "replica");
-    say(format!("Topic {}: {partitions}, {replicas} of each", topic.name));
+    print_line(format!("Topic {}: {partitions}, {replicas} of each", topic.name));
     if topic.mirror == Some(true) {
-        say(
+        print_line(
             "  A read-only mirror, until its link is promoted or removed. See: ringlog mirror status",
         );
     }
     for (name, setting) in topic.settings.iter().flatten() {
         let origin = if setting.inherited { " (from the broker)" } else { "" };
-        say(format!("  {name}={}{origin}", setting.value.as_deref().unwrap_or_default()));
+        print_line(format!("  {name}={}{origin}", setting.value.as_deref().unwrap_or_default()));
     }
     let mut table = Table::new(["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START", "END"]);
     for it in &topic.partitions {
         table.row([
             it.partition.to_string(),
             it.leader.map_or("none".to_owned(), |id| id.to_string()),
-            listed(&it.replicas),
-            listed(&it.in_sync_replicas),
+            comma_separated(&it.replicas),
+            comma_separated(&it.in_sync_replicas),
             cell(it.start_offset),
             cell(it.end_offset),
         ]);

@@ -14,9 +14,9 @@ use ringlog_security::sasl::{DEFAULT_ITERATIONS, Hash, ITERATIONS, Mechanism, Sa
 use serde_json::json;
 
 use super::password::Source;
-use crate::advice::check;
-use crate::output::{Consent, Format, Table, remark, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::errors::check;
+use crate::output::{Confirmation, Format, Table, eprint_line, print_line};
 use crate::{Failure, values};
 
 /// A user's mechanisms, each with its number of iterations.
@@ -48,22 +48,22 @@ pub(super) struct Set {
 }
 
 impl Set {
-    pub(super) async fn create(self, remote: &Remote, format: Format) -> Result<(), Failure> {
-        if find(remote, &self.name).await?.is_some() {
-            let (name, cure) = (&self.name, "Change the password with: ringlog user alter");
-            return Err(format!("user {name:?} exists already\n{cure}").into());
+    pub(super) async fn create(self, client: &Client, format: Format) -> Result<(), Failure> {
+        if find(client, &self.name).await?.is_some() {
+            let (name, hint) = (&self.name, "Change the password with: ringlog user alter");
+            return Err(format!("user {name:?} exists already\n{hint}").into());
         }
         let both = Hash::ALL.map(|hash| (hash, DEFAULT_ITERATIONS));
-        self.store(remote, &both, "Created user", format).await
+        self.store(client, &both, "Created user", format).await
     }
 
-    pub(super) async fn alter(self, remote: &Remote, format: Format) -> Result<(), Failure> {
-        let present = read(remote, &self.name).await?;
-        self.store(remote, &present, "Changed the password of user", format).await?;
+    pub(super) async fn alter(self, client: &Client, format: Format) -> Result<(), Failure> {
+        let present = read(client, &self.name).await?;
+        self.store(client, &present, "Changed the password of user", format).await?;
         for (hash, _) in
             present.iter().filter(|(it, _)| self.mechanism.is_some_and(|own| own != *it))
         {
-            remark(format!("Under {hash}, the earlier password still works."));
+            eprint_line(format!("Under {hash}, the earlier password still works."));
         }
         Ok(())
     }
@@ -71,7 +71,7 @@ impl Set {
     /// `usual` is what to store as far as the flags say nothing.
     async fn store(
         &self,
-        remote: &Remote,
+        client: &Client,
         usual: &[(Hash, u32)],
         done: &str,
         format: Format,
@@ -91,19 +91,19 @@ impl Set {
             }];
             // A request may name a user only once, so each mechanism takes one of its own.
             let request = AlterUserScramCredentialsRequest { upsertions, deletions: Vec::new() };
-            remote.call(&request, &format!("set the {hash} password of user {name:?}")).await?;
+            client.call(&request, &format!("set the {hash} password of user {name:?}")).await?;
         }
         let mechanisms = Vec::from_iter(hashes.iter().map(Hash::to_string));
         format.show(&json!({"name": name, "mechanisms": mechanisms}), || {
-            say(format!("{done} {name}, for {}.", mechanisms.join(" and ")));
+            print_line(format!("{done} {name}, for {}.", mechanisms.join(" and ")));
         });
         Ok(())
     }
 }
 
-pub(super) async fn list(remote: &Remote, format: Format) -> Result<(), Failure> {
+pub(super) async fn list(client: &Client, format: Format) -> Result<(), Failure> {
     let (mut table, mut users) = (Table::new(["USER", "MECHANISM", "ITERATIONS"]), Vec::new());
-    for (name, credentials) in describe(remote, None).await? {
+    for (name, credentials) in describe(client, None).await? {
         let mut mechanisms = Vec::new();
         for (hash, iterations) in credentials {
             table.row([name.clone(), hash.to_string(), iterations.to_string()]);
@@ -123,36 +123,36 @@ pub(super) struct Delete {
     #[arg(long, value_parser = mechanism(), ignore_case = true)]
     mechanism: Option<Hash>,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 impl Delete {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
         let names = BTreeSet::from_iter(&self.names);
-        let mut doomed = Vec::new();
+        let mut to_delete = Vec::new();
         for &name in &names {
-            let hashes = read(remote, name).await?.into_iter().map(|(hash, _)| hash);
-            let before = doomed.len();
-            doomed.extend(
+            let hashes = read(client, name).await?.into_iter().map(|(hash, _)| hash);
+            let before = to_delete.len();
+            to_delete.extend(
                 hashes
                     .filter(|&it| self.mechanism.is_none_or(|own| own == it))
                     .map(|it| (name, it)),
             );
-            if doomed.len() == before {
+            if to_delete.len() == before {
                 return Err(format!("user {name:?} has no password for that mechanism").into());
             }
         }
         let what = |name: &str, hash: Hash| format!("the {hash} password of user {name}");
-        let lines = doomed.iter().map(|&(name, hash)| format!("  {}", what(name, hash)));
+        let lines = to_delete.iter().map(|&(name, hash)| format!("  {}", what(name, hash)));
         let heading = "This deletes the following. ACLs, quotas and open connections stay.";
-        self.consent.confirm([heading.to_owned()].into_iter().chain(lines))?;
-        for &(name, hash) in &doomed {
+        self.confirmation.confirm([heading.to_owned()].into_iter().chain(lines))?;
+        for &(name, hash) in &to_delete {
             let deletions =
                 vec![ScramCredentialDeletion { name: name.clone(), mechanism: hash.code() }];
             let request = AlterUserScramCredentialsRequest { deletions, upsertions: Vec::new() };
-            remote.call(&request, &format!("delete {}", what(name, hash))).await?;
+            client.call(&request, &format!("delete {}", what(name, hash))).await?;
             if !format.json {
-                say(format!("Deleted {}.", what(name, hash)));
+                print_line(format!("Deleted {}.", what(name, hash)));
             }
         }
         let only = self.mechanism.map(|hash| hash.to_string());
@@ -161,22 +161,22 @@ impl Delete {
     }
 }
 
-async fn read(remote: &Remote, name: &str) -> Result<Credentials, Failure> {
+async fn read(client: &Client, name: &str) -> Result<Credentials, Failure> {
     let missing = || format!("there is no user {name:?}\nSee who exists with: ringlog user list");
-    Ok(find(remote, name).await?.ok_or_else(missing)?)
+    Ok(find(client, name).await?.ok_or_else(missing)?)
 }
 
-async fn find(remote: &Remote, name: &str) -> Result<Option<Credentials>, Failure> {
-    Ok(describe(remote, Some(name)).await?.remove(name))
+async fn find(client: &Client, name: &str) -> Result<Option<Credentials>, Failure> {
+    Ok(describe(client, Some(name)).await?.remove(name))
 }
 
 async fn describe(
-    remote: &Remote,
+    client: &Client,
     name: Option<&str>,
 ) -> Result<BTreeMap<String, Credentials>, Failure> {
     let users = name.map(|name| vec![UserName { name: name.to_owned() }]);
     let response =
-        remote.call(&DescribeUserScramCredentialsRequest { users }, "look up users").await?;
+        client.call(&DescribeUserScramCredentialsRequest { users }, "look up users").await?;
     let mut users = BTreeMap::new();
     for it in
         response.results.into_iter().filter(|it| it.error_code != ErrorCode::RESOURCE_NOT_FOUND)

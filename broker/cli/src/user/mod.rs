@@ -7,8 +7,8 @@ mod quota;
 use std::process::ExitCode;
 
 use super::Failure;
+use super::client::ConnectionArgs;
 use super::output::Format;
-use super::remote::Target;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,7 +17,7 @@ pub struct Arguments {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    target: Target,
+    connection: ConnectionArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -35,13 +35,13 @@ enum Command {
     Quota(quota::Command),
 }
 
-pub fn run(Arguments { command, format, target }: Arguments) -> Result<ExitCode, Failure> {
-    target.run(async |remote| match command {
-        Command::Create(command) => command.create(remote, format).await,
-        Command::List => credentials::list(remote, format).await,
-        Command::Alter(command) => command.alter(remote, format).await,
-        Command::Delete(command) => command.run(remote, format).await,
-        Command::Quota(command) => command.run(remote, format).await,
+pub fn run(Arguments { command, format, connection }: Arguments) -> Result<ExitCode, Failure> {
+    connection.run(async |client| match command {
+        Command::Create(command) => command.create(client, format).await,
+        Command::List => credentials::list(client, format).await,
+        Command::Alter(command) => command.alter(client, format).await,
+        Command::Delete(command) => command.run(client, format).await,
+        Command::Quota(command) => command.run(client, format).await,
     })?;
     Ok(ExitCode::SUCCESS)
 }

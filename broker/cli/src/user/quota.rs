@@ -10,8 +10,8 @@ use ringlog_protocol::messages::alter_client_quotas::{
 use ringlog_protocol::messages::describe_client_quotas::DescribeClientQuotasRequest;
 use serde::Serialize;
 
-use crate::output::{Format, Table, say};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::output::{Format, Table, print_line};
 use crate::{Failure, values};
 
 const PRODUCE: &str = "producer_byte_rate";
@@ -23,7 +23,7 @@ pub(super) enum Command {
     #[command(group = clap::ArgGroup::new("rates").required(true).multiple(true))]
     Set {
         #[command(flatten)]
-        whom: Whom,
+        flags: EntityFlags,
         /// Bytes a second that may be produced, as in 10M
         #[arg(long, value_name = "RATE", value_parser = rate, group = "rates")]
         produce: Option<u64>,
@@ -36,7 +36,7 @@ pub(super) enum Command {
     /// Lift a quota
     Remove {
         #[command(flatten)]
-        whom: Whom,
+        flags: EntityFlags,
         /// Only that for producing
         #[arg(long)]
         produce: bool,
@@ -48,7 +48,7 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = true)]
-pub(super) struct Whom {
+pub(super) struct EntityFlags {
     /// The user, however it logs in
     #[arg(value_name = "USER", value_parser = values::name)]
     user: Option<String>,
@@ -77,7 +77,7 @@ struct Quota {
     limits: BTreeMap<String, f64>,
 }
 
-impl Whom {
+impl EntityFlags {
     fn entity(self) -> Entity {
         let parts = [
             ("user", self.user, self.default_user),
@@ -89,20 +89,20 @@ impl Whom {
 }
 
 impl Command {
-    pub async fn run(self, remote: &Remote, format: Format) -> Result<(), Failure> {
-        let mut quotas = read(remote).await?;
+    pub async fn run(self, client: &Client, format: Format) -> Result<(), Failure> {
+        let mut quotas = read(client).await?;
         let (entity, changes) = match self {
             Self::List => {
                 format.show(&quotas, || show(&quotas));
                 return Ok(());
             }
-            Self::Set { whom, produce, consume } => {
+            Self::Set { flags, produce, consume } => {
                 let rates = [(PRODUCE, produce), (CONSUME, consume)].into_iter();
-                (whom.entity(), Vec::from_iter(rates.filter(|(_, rate)| rate.is_some())))
+                (flags.entity(), Vec::from_iter(rates.filter(|(_, rate)| rate.is_some())))
             }
-            Self::Remove { whom, produce, consume } => {
+            Self::Remove { flags, produce, consume } => {
                 let keys = [(PRODUCE, produce || !consume), (CONSUME, consume || !produce)];
-                (whom.entity(), keys.iter().filter(|it| it.1).map(|it| (it.0, None)).collect())
+                (flags.entity(), keys.iter().filter(|it| it.1).map(|it| (it.0, None)).collect())
             }
         };
         quotas.retain(|quota| quota.entity == entity);
@@ -112,7 +112,7 @@ impl Command {
                 "there is no such quota\nSee what exists with: ringlog user quota list".into()
             );
         }
-        change(remote, &quota.entity, &changes).await?;
+        change(client, &quota.entity, &changes).await?;
         for (key, rate) in changes {
             match rate {
                 Some(rate) => quota.limits.insert(key.to_owned(), rate as f64),
@@ -120,15 +120,15 @@ impl Command {
             };
         }
         format.show(&quota, || match quota.limits.is_empty() {
-            true => say("Lifted the quota."),
+            true => print_line("Lifted the quota."),
             false => show(std::slice::from_ref(&quota)),
         });
         Ok(())
     }
 }
 
-async fn read(remote: &Remote) -> Result<Vec<Quota>, Failure> {
-    let response = remote.call(&DescribeClientQuotasRequest::default(), "list the quotas").await?;
+async fn read(client: &Client) -> Result<Vec<Quota>, Failure> {
+    let response = client.call(&DescribeClientQuotasRequest::default(), "list the quotas").await?;
     let mut quotas = Vec::from_iter(response.entries.into_iter().flatten().map(|entry| Quota {
         entity: entry.entity.into_iter().map(|it| (it.entity_type, it.entity_name)).collect(),
         limits: entry.values.into_iter().map(|it| (it.key, it.value.0)).collect(),
@@ -138,7 +138,7 @@ async fn read(remote: &Remote) -> Result<Vec<Quota>, Failure> {
 }
 
 async fn change(
-    remote: &Remote,
+    client: &Client,
     entity: &Entity,
     changes: &[(&str, Option<u64>)],
 ) -> Result<(), Failure> {
@@ -151,7 +151,7 @@ async fn change(
     });
     let entries = vec![EntryData { entity: entity.collect(), ops: ops.collect() }];
     let request = AlterClientQuotasRequest { entries, validate_only: false };
-    remote.call(&request, "change the quota").await.map(drop)
+    client.call(&request, "change the quota").await.map(drop)
 }
 
 /// Kafka has quotas of other kinds too, which only the JSON shows.

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap_complete::Shell;
 use ringlog_cli::Failure;
-use ringlog_cli::output::write_out;
+use ringlog_cli::output::print_text;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -16,6 +16,6 @@ pub(super) fn run(arguments: &Arguments, mut program: clap::Command) -> Result<E
     // Written straight out, a closed pipe would make the generator panic.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut program, "ringlog", &mut script);
-    write_out(&String::from_utf8(script)?);
+    print_text(&String::from_utf8(script)?);
     Ok(ExitCode::SUCCESS)
 }

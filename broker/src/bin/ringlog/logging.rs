@@ -57,25 +57,25 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let (mut time, mut said) = (String::new(), Said::default());
+        let (mut time, mut recorded) = (String::new(), EventFields::default());
         SystemTime.format_time(&mut Writer::new(&mut time))?;
-        event.record(&mut said);
+        event.record(&mut recorded);
         let (level, target) = (event.metadata().level(), event.metadata().target());
         let mut line;
         match self {
             Self::Text => {
-                line = format!("{time} {level:>5} {}", said.message);
+                line = format!("{time} {level:>5} {}", recorded.message);
                 // Quoted, so that no value can pass for another field.
-                line.extend(said.fields.iter().map(|(name, value)| format!(" {name}={value}")));
+                line.extend(recorded.fields.iter().map(|(name, value)| format!(" {name}={value}")));
                 writeln!(out, "{}", safe(&line))
             }
             Self::Json => {
-                let (target, message) = (Value::from(target), Value::from(said.message));
+                let (target, message) = (Value::from(target), Value::from(recorded.message));
                 line = format!(
                     r#"{{"timestamp":"{time}","level":"{level}","target":{target},"message":{message}"#
                 );
-                if !said.fields.is_empty() {
-                    line += &format!(r#","fields":{}"#, Value::Object(said.fields));
+                if !recorded.fields.is_empty() {
+                    line += &format!(r#","fields":{}"#, Value::Object(recorded.fields));
                 }
                 writeln!(out, "{}}}", safe_json(&line))
             }
@@ -84,13 +84,13 @@ where
 }
 
 #[derive(Default)]
-struct Said {
+struct EventFields {
     message: String,
     fields: Map<String, Value>,
 }
 
-impl Said {
-    fn note(&mut self, field: &Field, value: impl Into<Value>) {
+impl EventFields {
+    fn insert_field(&mut self, field: &Field, value: impl Into<Value>) {
         match (field.name(), value.into()) {
             ("message", Value::String(text)) => self.message = text,
             (name, value) => drop(self.fields.insert(name.to_owned(), value)),
@@ -98,25 +98,25 @@ impl Said {
     }
 }
 
-impl Visit for Said {
+impl Visit for EventFields {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.note(field, format!("{value:?}"));
+        self.insert_field(field, format!("{value:?}"));
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.note(field, value);
+        self.insert_field(field, value);
     }
 
     fn record_i64(&mut self, field: &Field, value: i64) {
-        self.note(field, value);
+        self.insert_field(field, value);
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {
-        self.note(field, value);
+        self.insert_field(field, value);
     }
 
     fn record_bool(&mut self, field: &Field, value: bool) {
-        self.note(field, value);
+        self.insert_field(field, value);
     }
 }
 

@@ -2,7 +2,7 @@
 //! `ringlog_cli`. Results go to standard output; the log, warnings and errors go to standard error.
 
 mod completions;
-mod habits;
+mod kafka_flags;
 mod logging;
 mod recover;
 mod serve;
@@ -51,7 +51,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let arguments = Arguments::try_parse().unwrap_or_else(|error| {
-        habits::explain(&error, Arguments::command(), std::env::args_os()).unwrap_or(error).exit()
+        kafka_flags::explain(&error, Arguments::command(), std::env::args_os())
+            .unwrap_or(error)
+            .exit()
     });
     // A broker starts its log once it has read its settings.
     if !matches!(arguments.command, Command::Serve(_)) {
@@ -73,7 +75,7 @@ fn main() -> ExitCode {
         Command::Inspect(arguments) => inspect::run(arguments),
     };
     outcome.and_then(|code| output::check_written().map(|()| code)).unwrap_or_else(|failure| {
-        format!("error: {failure}").lines().for_each(output::remark);
+        format!("error: {failure}").lines().for_each(output::eprint_line);
         ExitCode::FAILURE
     })
 }

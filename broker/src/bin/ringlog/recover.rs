@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use ringlog_cli::Failure;
-use ringlog_cli::output::{Consent, say};
+use ringlog_cli::output::{Confirmation, print_line};
 use ringlog_datadir::DataDirs;
 use ringlog_quorum::Disk;
 
@@ -19,7 +19,7 @@ pub(super) struct Arguments {
     settings: Settings,
 
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
@@ -32,11 +32,13 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let disk = Disk::open(&config, &dirs)?;
     let (term, index) =
         disk.end().ok_or_else(|| format!("node {id} has no metadata to go on from"))?;
-    arguments.consent.confirm([
+    arguments.confirmation.confirm([
         format!("The metadata log of node {id} ends in term {term}, at index {index}."),
         "It is to become the cluster's. Later changes to topics, settings, users and ACLs are lost.".to_owned(),
     ])?;
     disk.take_over(&config)?;
-    say(format!("Node {id} is the only voter until the others have caught up. Start all nodes."));
+    print_line(format!(
+        "Node {id} is the only voter until the others have caught up. Start all nodes."
+    ));
     Ok(ExitCode::SUCCESS)
 }

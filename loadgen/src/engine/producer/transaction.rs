@@ -7,24 +7,24 @@ use std::time::Instant;
 
 use ringlog_client::{BatchReport, Error};
 
-use super::{Ledger, MAX_SLEEP, Sender, connect};
-use crate::check::{Fate, Irregular};
+use super::{MAX_SLEEP, ProducerState, ProducerTask, connect};
+use crate::check::{IrregularTransactions, TransactionOutcome};
 use crate::engine::shared::Phase;
 use crate::engine::worker::Worker;
-use crate::records::{DOOMED, Stamp};
+use crate::records::{DELIBERATE_ABORT, Stamp};
 
-/// The part of a producer's books that concerns transactions.
+/// The part of a producer's state that concerns transactions.
 #[derive(Default)]
-pub struct Books {
+pub struct TransactionState {
     /// Counts the transactions that were meant to commit, and have ended.
     number: u64,
     /// The records of the open one so far.
     size: u32,
     is_open: bool,
     /// Whether the reports that come now are of a deliberate abort.
-    is_doomed: bool,
+    is_deliberate_abort: bool,
     stored: Vec<StoredBatch>,
-    irregular: Irregular,
+    irregular: IrregularTransactions,
 }
 
 /// A batch that waits for the end of its transaction.
@@ -34,7 +34,7 @@ struct StoredBatch {
     sent_at: Option<Instant>,
 }
 
-impl Books {
+impl TransactionState {
     /// Counts a record into the open transaction, and gives the value of its header.
     pub fn add_record(&mut self) -> [u8; 8] {
         self.size += 1;
@@ -48,25 +48,30 @@ impl Books {
 
     /// Says whether the report has been dealt with for now.
     pub fn hold(&mut self, report: &BatchReport<'_>) -> bool {
-        if !self.is_doomed && report.result.is_ok() {
+        if !self.is_deliberate_abort && report.result.is_ok() {
             let (partition, sequences) = (report.partition as usize, report.tokens.to_vec());
             self.stored.push(StoredBatch { partition, sequences, sent_at: report.sent_at });
         }
-        self.is_doomed || report.result.is_ok()
+        self.is_deliberate_abort || report.result.is_ok()
     }
 
-    pub fn close(mut self) -> Irregular {
-        self.irregular.insert(self.number, (Fate::Unknown, self.size));
+    pub fn close(mut self) -> IrregularTransactions {
+        self.irregular.insert(self.number, (TransactionOutcome::Unknown, self.size));
         self.irregular
     }
 }
 
-impl Ledger {
-    fn settle_transaction(&self, worker: &Worker, fate: Fate, failure: Option<&Error>) {
-        let (books, streams) =
+impl ProducerState {
+    fn record_transaction(
+        &self,
+        worker: &Worker,
+        outcome: TransactionOutcome,
+        failure: Option<&Error>,
+    ) {
+        let (transactions, streams) =
             (&mut *self.transactions.borrow_mut(), &mut *self.streams.borrow_mut());
         let mut meter = worker.meter_now();
-        for StoredBatch { partition, sequences, sent_at } in books.stored.drain(..) {
+        for StoredBatch { partition, sequences, sent_at } in transactions.stored.drain(..) {
             let Some(stream) = streams.get_mut(partition) else { continue };
             let records = sequences.iter().filter_map(|&it| stream.answer(it, failure.is_none()));
             match failure {
@@ -74,32 +79,34 @@ impl Ledger {
                 Some(error) => records.for_each(|it| meter.failed(it, error.is_timeout(), error)),
             }
         }
-        meter.sends.transactions_committed += u64::from(fate == Fate::Committed);
-        meter.sends.transactions_aborted += u64::from(fate == Fate::Aborted);
-        let size = std::mem::take(&mut books.size);
-        if fate != Fate::Committed || size != worker.shared.workload.transaction_size {
-            books.irregular.insert(books.number, (fate, size));
+        meter.sends.transactions_committed += u64::from(outcome == TransactionOutcome::Committed);
+        meter.sends.transactions_aborted += u64::from(outcome == TransactionOutcome::Aborted);
+        let size = std::mem::take(&mut transactions.size);
+        if outcome != TransactionOutcome::Committed
+            || size != worker.shared.workload.transaction_size
+        {
+            transactions.irregular.insert(transactions.number, (outcome, size));
         }
-        (books.number, books.is_open) = (books.number + 1, false);
+        (transactions.number, transactions.is_open) = (transactions.number + 1, false);
     }
 }
 
-impl Sender {
+impl ProducerTask {
     /// Sends one record, opening and ending transactions around it as they fall due.
     pub(super) async fn send_in_transaction(&mut self, due_ns: u64) {
         let shared = Arc::clone(&self.worker.shared);
-        if !self.ledger.transactions.borrow().is_open {
+        if !self.state.transactions.borrow().is_open {
             while self.rng.f64() < shared.workload.abort_share() {
                 self.abort_on_purpose().await;
             }
             // If this fails, so do the sends and the commit, and those are counted.
             let _ = self.producer.begin_transaction();
-            self.ledger.transactions.borrow_mut().is_open = true;
+            self.state.transactions.borrow_mut().is_open = true;
             self.free_since_ns = shared.now_ns();
         }
-        let size_before = self.ledger.transactions.borrow().size;
+        let size_before = self.state.transactions.borrow().size;
         self.send(due_ns, shared.now_ns()).await;
-        let size = self.ledger.transactions.borrow().size;
+        let size = self.state.transactions.borrow().size;
         if size == size_before || size == shared.workload.transaction_size {
             self.end_transaction().await;
         }
@@ -107,58 +114,58 @@ impl Sender {
 
     /// Commits the open transaction, if there is one and that can be done.
     pub(super) async fn end_transaction(&mut self) {
-        if !self.ledger.transactions.borrow().is_open {
+        if !self.state.transactions.borrow().is_open {
             return;
         }
         let failure =
-            self.insist(async |sender| sender.producer.commit_transaction().await).await.err();
-        let fate = match &failure {
-            None => Fate::Committed,
-            Some(error) if error.is_abortable() => Fate::Aborted,
-            Some(_) => Fate::Unknown,
+            self.retry_timeouts(async |task| task.producer.commit_transaction().await).await.err();
+        let outcome = match &failure {
+            None => TransactionOutcome::Committed,
+            Some(error) if error.is_abortable() => TransactionOutcome::Aborted,
+            Some(_) => TransactionOutcome::Unknown,
         };
-        if fate != Fate::Committed {
+        if outcome != TransactionOutcome::Committed {
             self.abort_or_start_over().await;
         }
-        self.ledger.settle_transaction(&self.worker, fate, failure.as_ref());
+        self.state.record_transaction(&self.worker, outcome, failure.as_ref());
     }
 
     async fn abort_on_purpose(&mut self) {
-        self.ledger.transactions.borrow_mut().is_doomed = true;
-        if self.write_doomed_records().await.is_ok() {
+        self.state.transactions.borrow_mut().is_deliberate_abort = true;
+        if self.write_records_to_abort().await.is_ok() {
             self.worker.meter_now().sends.transactions_aborted += 1;
         }
         self.abort_or_start_over().await;
-        self.ledger.transactions.borrow_mut().is_doomed = false;
+        self.state.transactions.borrow_mut().is_deliberate_abort = false;
     }
 
     /// They are stored before the abort, or the client would simply drop them.
-    async fn write_doomed_records(&mut self) -> Result<(), Error> {
+    async fn write_records_to_abort(&mut self) -> Result<(), Error> {
         let shared = Arc::clone(&self.worker.shared);
-        let topic = shared.topics[self.ledger.topic].as_str();
+        let topic = shared.topics[self.state.topic].as_str();
         let now_ns = shared.now_ns();
         let stamp =
-            Stamp { producer: self.ledger.number, sequence: 0, due_ns: now_ns, sent_ns: now_ns };
+            Stamp { producer: self.state.number, sequence: 0, due_ns: now_ns, sent_ns: now_ns };
         self.producer.begin_transaction()?;
-        for index in (self.ledger.attempted.get()..).take(shared.workload.transaction_size as usize)
+        for index in (self.state.attempted.get()..).take(shared.workload.transaction_size as usize)
         {
             let key = shared.keys.draw(index, &mut self.rng);
             let key = key.as_ref().map(|key| key.as_slice());
             let partition = self.producer.partition_for(topic, key).await?;
             shared.payloads.fill(index, &mut self.rng, &mut self.value);
-            self.hand_over(partition, key, stamp, Some(DOOMED)).await?;
+            self.stamp_and_send(partition, key, stamp, Some(DELIBERATE_ABORT)).await?;
         }
         self.producer.flush().await
     }
 
     /// A producer that cannot abort gives way to a new one, whose connecting does it.
     async fn abort_or_start_over(&mut self) {
-        if self.insist(async |sender| sender.producer.abort_transaction().await).await.is_ok() {
+        if self.retry_timeouts(async |task| task.producer.abort_transaction().await).await.is_ok() {
             return;
         }
         let _ = self.producer.flush().await;
         while self.worker.shared.phase() != Phase::Finished {
-            match connect(&self.worker, &self.ledger).await {
+            match connect(&self.worker, &self.state).await {
                 Ok(producer) => return self.producer = producer,
                 Err(_) => ringlog_runtime::sleep(MAX_SLEEP).await,
             }
@@ -166,7 +173,10 @@ impl Sender {
     }
 
     /// Repeats an end of a transaction until its outcome is known, or the run is over.
-    async fn insist(&self, end: impl AsyncFn(&Self) -> Result<(), Error>) -> Result<(), Error> {
+    async fn retry_timeouts(
+        &self,
+        end: impl AsyncFn(&Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         loop {
             match end(self).await {
                 Err(error)

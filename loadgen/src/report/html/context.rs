@@ -3,7 +3,7 @@
 use ringlog_format::units;
 
 use crate::report::comparison;
-use crate::report::table::{Cell, Table, Tone};
+use crate::report::table::{Cell, Highlight, Table};
 use crate::result::{Document, Machine};
 
 pub fn workload(named: &[(&str, &Document)]) -> Table {
@@ -11,12 +11,12 @@ pub fn workload(named: &[(&str, &Document)]) -> Table {
     for (name, values) in
         comparison::settings(&named.iter().map(|(_, document)| *document).collect::<Vec<_>>())
     {
-        let tone = if values.iter().all(|value| *value == values[0]) {
-            Tone::Plain
+        let highlight = if values.iter().all(|value| *value == values[0]) {
+            Highlight::Plain
         } else {
-            Tone::Notable
+            Highlight::Notable
         };
-        table.push(name, values.into_iter().map(|text| Cell { text, tone }));
+        table.push(name, values.into_iter().map(|text| Cell { text, highlight }));
     }
     table
 }

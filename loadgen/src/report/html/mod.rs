@@ -10,7 +10,7 @@ use anyhow::Result;
 use ringlog_format::units;
 
 use super::comparison::Comparison;
-use super::table::{Cell, Table, Tone};
+use super::table::{Cell, Highlight, Table};
 use super::tables;
 use crate::result::{Document, Latency, Measurement, Run};
 
@@ -24,9 +24,10 @@ fn escape(text: &str) -> String {
 /// The page for one result.
 pub fn of_one(document: &Document) -> Result<String> {
     let measurement = &document.measurement;
-    let (tone, verdict) = tables::verdict(measurement);
-    let mut body = notice(tone, &[verdict]) + &notice(Tone::Plain, &tables::remarks(measurement));
-    body += &notice(Tone::Notable, measurement.warnings());
+    let (highlight, verdict) = tables::verdict(measurement);
+    let mut body =
+        notice(highlight, &[verdict]) + &notice(Highlight::Plain, &tables::notes(measurement));
+    body += &notice(Highlight::Notable, measurement.warnings());
     let named = [("", document)];
     let mut cards = charts(&named)?;
     let (title, subtitle) = match measurement {
@@ -68,14 +69,12 @@ pub fn of_comparison(comparison: &Comparison) -> Result<String> {
     let named: Vec<_> =
         comparison.results.iter().map(|(name, document)| (name.as_str(), document)).collect();
     let names: Vec<_> = named.iter().map(|(name, _)| *name).collect();
-    let mut body =
-        notice(Tone::Bad, &comparison.regressions) + &notice(Tone::Notable, &comparison.warnings);
-    let remarks = named.iter().flat_map(|(name, document)| {
-        tables::remarks(&document.measurement)
-            .into_iter()
-            .map(move |remark| format!("{name}: {remark}"))
+    let mut body = notice(Highlight::Bad, &comparison.regressions)
+        + &notice(Highlight::Notable, &comparison.warnings);
+    let notes = named.iter().flat_map(|(name, document)| {
+        tables::notes(&document.measurement).into_iter().map(move |note| format!("{name}: {note}"))
     });
-    body += &notice(Tone::Plain, &remarks.collect::<Vec<_>>());
+    body += &notice(Highlight::Plain, &notes.collect::<Vec<_>>());
     let mut subtitle = format!("Ratios are to {}", names[0]);
     let mut cards = charts(&named)?;
     cards.insert(cards.len().min(2), table(&comparison.table, "wide"));
@@ -131,22 +130,22 @@ fn charts(named: &[(&str, &Document)]) -> Result<Vec<String>> {
     Ok(charts.iter().map(chart::Chart::render).filter(|figure| !figure.is_empty()).collect())
 }
 
-fn class(tone: Tone) -> &'static str {
-    match tone {
-        Tone::Plain => "plain",
-        Tone::Good => "good",
-        Tone::Bad => "bad",
-        Tone::Notable => "notable",
+fn class(highlight: Highlight) -> &'static str {
+    match highlight {
+        Highlight::Plain => "plain",
+        Highlight::Good => "good",
+        Highlight::Bad => "bad",
+        Highlight::Notable => "notable",
     }
 }
 
-fn notice(tone: Tone, sentences: &[String]) -> String {
+fn notice(highlight: Highlight, sentences: &[String]) -> String {
     let paragraphs: String =
         sentences.iter().map(|sentence| format!("<p>{}</p>", escape(sentence))).collect();
     if sentences.is_empty() {
         paragraphs
     } else {
-        format!("<aside class=\"{}\">{paragraphs}</aside>\n", class(tone))
+        format!("<aside class=\"{}\">{paragraphs}</aside>\n", class(highlight))
     }
 }
 
@@ -230,7 +229,7 @@ fn grid(header: &[String], rows: &[&Vec<Cell>]) -> String {
 }
 
 fn element(tag: &str, cell: &Cell) -> String {
-    format!("<{tag} class=\"{}\">{}</{tag}>", class(cell.tone), escape(&cell.text))
+    format!("<{tag} class=\"{}\">{}</{tag}>", class(cell.highlight), escape(&cell.text))
 }
 
 /// Values that all columns share are listed once, compactly, so that the differences stand out.

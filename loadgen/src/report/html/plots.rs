@@ -19,12 +19,12 @@ pub type Named<'a, T> = [(&'a str, &'a T)];
 
 /// Names and colours the lines of one result.
 #[derive(Clone, Copy)]
-struct Pen<'a> {
+struct SeriesStyle<'a> {
     /// The result's place and name, if there are several.
     among: Option<(usize, &'a str)>,
 }
 
-impl Pen<'_> {
+impl SeriesStyle<'_> {
     fn draw(
         self,
         chart: &mut Chart,
@@ -43,9 +43,11 @@ impl Pen<'_> {
     }
 }
 
-fn pens<'a, T>(results: &'a Named<'a, T>) -> impl Iterator<Item = (Pen<'a>, &'a T)> {
-    let pen = |place, name| Pen { among: (results.len() > 1).then_some((place, name)) };
-    results.iter().enumerate().map(move |(place, (name, result))| (pen(place, *name), *result))
+fn series_styles<'a, T>(
+    results: &'a Named<'a, T>,
+) -> impl Iterator<Item = (SeriesStyle<'a>, &'a T)> {
+    let style = |place, name| SeriesStyle { among: (results.len() > 1).then_some((place, name)) };
+    results.iter().enumerate().map(move |(place, (name, result))| (style(place, *name), *result))
 }
 
 fn latency_axis(scale: Scale) -> Axis {
@@ -128,9 +130,9 @@ fn percentiles(runs: &Named<Run>) -> Result<Vec<Chart>> {
         "Ack latency by percentile",
         "From when a record was due until the broker acknowledged it.",
     );
-    for (pen, run) in pens(runs) {
-        pen.draw(&mut end_to_end, "", 0, Solid, percentile_curve(&run.latency.end_to_end)?);
-        pen.draw(&mut ack, "", 0, Solid, percentile_curve(&run.latency.ack)?);
+    for (style, run) in series_styles(runs) {
+        style.draw(&mut end_to_end, "", 0, Solid, percentile_curve(&run.latency.end_to_end)?);
+        style.draw(&mut ack, "", 0, Solid, percentile_curve(&run.latency.ack)?);
     }
     Ok(vec![end_to_end, ack])
 }
@@ -147,7 +149,7 @@ fn over_time(runs: &Named<Run>) -> Vec<Chart> {
     let mut end_to_end =
         chart("End-to-end latency over time", caption, latency_axis(Scale::Logarithmic));
     let mut ack = chart("Ack latency over time", caption, latency_axis(Scale::Logarithmic));
-    for (pen, run) in pens(runs) {
+    for (style, run) in series_styles(runs) {
         let curve = |y: &dyn Fn(&Interval) -> f64| {
             run.timeline
                 .iter()
@@ -160,18 +162,18 @@ fn over_time(runs: &Named<Run>) -> Vec<Chart> {
             points.truncate(points.len().saturating_sub(1).max(1));
             points
         };
-        let is_alone = pen.among.is_none();
-        pen.draw(&mut throughput, "produced", 1, Solid, rate(|interval| interval.produced));
+        let is_alone = style.among.is_none();
+        style.draw(&mut throughput, "produced", 1, Solid, rate(|interval| interval.produced));
         if is_alone && !run.subscriptions.is_empty() {
-            pen.draw(&mut throughput, "consumed", 0, Solid, rate(|interval| interval.consumed));
+            style.draw(&mut throughput, "consumed", 0, Solid, rate(|interval| interval.consumed));
         }
         if is_alone && run.timeline.iter().any(|interval| interval.failed > 0) {
-            pen.draw(&mut throughput, "failed", 3, Solid, rate(|interval| interval.failed));
+            style.draw(&mut throughput, "failed", 3, Solid, rate(|interval| interval.failed));
         }
         let ack_of: fn(&Interval) -> &Latency = |interval| &interval.ack;
         for (chart, of) in [(&mut ack, ack_of), (&mut end_to_end, |interval| &interval.end_to_end)]
         {
-            pen.draw(
+            style.draw(
                 chart,
                 "p99",
                 2,
@@ -179,14 +181,14 @@ fn over_time(runs: &Named<Run>) -> Vec<Chart> {
                 curve(&|interval| timed(of(interval), of(interval).p99_us)),
             );
             if is_alone {
-                pen.draw(
+                style.draw(
                     chart,
                     "p50",
                     4,
                     Solid,
                     curve(&|interval| timed(of(interval), of(interval).p50_us)),
                 );
-                pen.draw(
+                style.draw(
                     chart,
                     "max",
                     7,
@@ -197,7 +199,7 @@ fn over_time(runs: &Named<Run>) -> Vec<Chart> {
         }
         if is_alone && run.subscriptions.len() <= MAX_LAG_LINES {
             for (index, name) in run.subscriptions.iter().enumerate() {
-                pen.draw(
+                style.draw(
                     &mut lag,
                     name,
                     index,
@@ -208,7 +210,7 @@ fn over_time(runs: &Named<Run>) -> Vec<Chart> {
         } else {
             let highest =
                 curve(&|interval| interval.lag.iter().max().map_or(f64::NAN, |lag| *lag as f64));
-            pen.draw(&mut lag, if is_alone { "furthest behind" } else { "" }, 0, Solid, highest);
+            style.draw(&mut lag, if is_alone { "furthest behind" } else { "" }, 0, Solid, highest);
         }
     }
     vec![end_to_end, ack, throughput, lag]
@@ -264,7 +266,7 @@ pub fn sweeps(sweeps: &Named<Sweep>) -> Vec<Chart> {
     let mut data =
         Chart::new("Data rate", "MiB of keys and values acknowledged a second.", x(), mebibytes);
     let mut batching = Chart::new("Batching", "Records in the average batch.", x(), count_axis());
-    for (pen, sweep) in pens(sweeps) {
+    for (style, sweep) in series_styles(sweeps) {
         let curve = |y: &dyn Fn(&Run) -> f64| {
             let mut points = Vec::from_iter(sweep.points.iter().map(|point| {
                 let index = values.iter().position(|value| *value == point.value).unwrap_or(0);
@@ -279,17 +281,17 @@ pub fn sweeps(sweeps: &Named<Sweep>) -> Vec<Chart> {
         let percentile = |of: fn(&Latency) -> f64| {
             curve(&|run| timed(run.headline_latency(), of(run.headline_latency())))
         };
-        pen.draw(&mut latency, "p99", 2, Solid, percentile(|latency| latency.p99_us));
-        pen.draw(
+        style.draw(&mut latency, "p99", 2, Solid, percentile(|latency| latency.p99_us));
+        style.draw(
             &mut latency,
             "p50",
             4,
-            if pen.among.is_none() { Solid } else { Dashed },
+            if style.among.is_none() { Solid } else { Dashed },
             percentile(|latency| latency.p50_us),
         );
-        if let (None, Some(target)) = (pen.among, sweep.target) {
+        if let (None, Some(target)) = (style.among, sweep.target) {
             let level = curve(&|_| target.p99_us);
-            pen.draw(
+            style.draw(
                 &mut latency,
                 "p99 to hold",
                 7,
@@ -297,21 +299,21 @@ pub fn sweeps(sweeps: &Named<Sweep>) -> Vec<Chart> {
                 level.first().into_iter().chain(level.last()).copied().collect(),
             );
         }
-        pen.draw(
+        style.draw(
             &mut records,
             "produced",
             1,
             Solid,
             curve(&|run| run.throughput.produced_records_per_second),
         );
-        pen.draw(
+        style.draw(
             &mut data,
             "produced",
             1,
             Solid,
             curve(&|run| run.throughput.produced_bytes_per_second / units::MIB as f64),
         );
-        pen.draw(&mut batching, "records", 0, Solid, curve(&|run| run.sends.records_per_batch()));
+        style.draw(&mut batching, "records", 0, Solid, curve(&|run| run.sends.records_per_batch()));
     }
     if is_load {
         vec![latency, records, data, batching]
@@ -333,7 +335,7 @@ pub fn lookups(lookups: &Named<Lookup>) -> Vec<Chart> {
         is_wide: true,
         ..Chart::new("Fetch latency as the log grows", caption, x, latency_axis(Scale::Linear))
     };
-    for (pen, lookup) in pens(lookups) {
+    for (style, lookup) in series_styles(lookups) {
         let curve = |y: fn(&Latency) -> f64| {
             lookup
                 .points
@@ -341,8 +343,8 @@ pub fn lookups(lookups: &Named<Lookup>) -> Vec<Chart> {
                 .map(|point| ((point.log_bytes as f64).log2(), y(&point.latency)))
                 .collect()
         };
-        pen.draw(&mut chart, "p50", 0, Solid, curve(|latency| latency.p50_us));
-        pen.draw(&mut chart, "p99", 2, Dashed, curve(|latency| latency.p99_us));
+        style.draw(&mut chart, "p50", 0, Solid, curve(|latency| latency.p50_us));
+        style.draw(&mut chart, "p99", 2, Dashed, curve(|latency| latency.p99_us));
     }
     vec![chart]
 }

@@ -8,16 +8,16 @@ use ringlog_client::{AdminConfig, Error, Properties};
 use ringlog_protocol::Request;
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
 
-use super::advice::{admin_failure, check_response, missing_api};
-use super::output::remark;
-use super::waiting::{PATIENCE, RETRY_PAUSE, report_retry, waiting_for};
+use super::errors::{admin_failure, check_response, missing_api};
+use super::output::eprint_line;
+use super::waiting::{RETRY_BACKOFF, WAIT_TIMEOUT, report_retry, waiting_for};
 use super::{Failure, values};
 
 const HEADING: &str = "Connection";
 const DEFAULT_SERVER: &str = "localhost:9092";
 
 #[derive(clap::Args, Clone)]
-pub(super) struct Target {
+pub(super) struct ConnectionArgs {
     /// Any nodes of the cluster, separated by commas [default: the file's bootstrap.servers, or localhost:9092]
     #[arg(long, short, value_name = "HOST:PORT", global = true, help_heading = HEADING)]
     bootstrap_server: Option<String>,
@@ -27,47 +27,47 @@ pub(super) struct Target {
     command_config: Option<PathBuf>,
 }
 
-impl Target {
+impl ConnectionArgs {
     /// Starts an executor, connects, and does `work`.
     pub fn run<T>(
         &self,
-        work: impl AsyncFnOnce(&Remote) -> Result<T, Failure>,
+        work: impl AsyncFnOnce(&Client) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let outcome = ringlog_runtime::block_on(async { work(&self.connect().await?).await })?;
         outcome.map_err(|failure| failure.downcast_ref().map(admin_failure).unwrap_or(failure))
     }
 
-    async fn connect(&self) -> Result<Remote, Failure> {
+    async fn connect(&self) -> Result<Client, Failure> {
         let properties = self.command_config.as_ref().map(Properties::read).transpose()?;
         let properties = properties.unwrap_or_default();
         for name in properties.unknown() {
-            remark(format!("warning: the setting {name:?} of --command-config has no effect"));
+            eprint_line(format!("warning: the setting {name:?} of --command-config has no effect"));
         }
         let servers = self.bootstrap_server.as_deref().or(properties.get("bootstrap.servers"));
         let bootstrap_servers = values::addresses(servers.unwrap_or(DEFAULT_SERVER));
-        let mut config = AdminConfig::new(&bootstrap_servers).map_err(|it| self.advise(&it))?;
+        let mut config = AdminConfig::new(&bootstrap_servers).map_err(|it| self.with_hint(&it))?;
         // As in Kafka, a call is given at least as long as a single request.
         let request_timeout_ms =
             properties.get("request.timeout.ms").and_then(|it| it.parse().ok());
-        let timeout_ms = PATIENCE.as_millis().max(request_timeout_ms.unwrap_or(0));
-        let backoff_ms = RETRY_PAUSE.as_millis().to_string();
+        let timeout_ms = WAIT_TIMEOUT.as_millis().max(request_timeout_ms.unwrap_or(0));
+        let backoff_ms = RETRY_BACKOFF.as_millis().to_string();
         config.set("retry.backoff.ms", &backoff_ms)?.set("retry.backoff.max.ms", &backoff_ms)?;
         config.set("default.api.timeout.ms", &timeout_ms.to_string())?.set_all(&properties)?;
-        let admin = connect_and_probe(config).await.map_err(|it| self.advise(&it))?;
-        Ok(Remote { admin, bootstrap_servers, properties })
+        let admin = connect_and_probe(config).await.map_err(|it| self.with_hint(&it))?;
+        Ok(Client { admin, bootstrap_servers, properties })
     }
 
-    fn advise(&self, error: &Error) -> String {
+    fn with_hint(&self, error: &Error) -> String {
         if let Error::Authentication { .. } = error {
             return format!(
                 "{error}\nThe settings for TLS and SASL are given with --command-config FILE."
             );
         }
-        let cure = match self.command_config {
+        let hint = match self.command_config {
             None => "If it asks for TLS or a login, give the settings with --command-config FILE",
             Some(_) => "The settings in --command-config must match those of its listener",
         };
-        format!("{error}\nCheck that --bootstrap-server names a running broker. {cure}.")
+        format!("{error}\nCheck that --bootstrap-server names a running broker. {hint}.")
     }
 }
 
@@ -84,14 +84,14 @@ async fn connect_and_probe(config: AdminConfig) -> Result<RawAdmin, Error> {
     Ok(admin)
 }
 
-pub(super) struct Remote {
+pub(super) struct Client {
     pub(super) admin: RawAdmin,
     pub(super) bootstrap_servers: String,
     /// What `--command-config` says.
     pub(super) properties: Properties,
 }
 
-impl Remote {
+impl Client {
     /// The last value that `overrides` give to `name`, or else the file's.
     pub(super) fn setting<'a>(
         &'a self,

@@ -8,28 +8,28 @@ use ringlog_format::units::counted;
 use ringlog_metadata::{LinkMode, LinkState, Promotion, Trouble};
 use ringlog_protocol::messages::mirror::{LinkStatus, Standing};
 
-use super::{change_of_state, describe, describe_one, order};
+use super::{alter_link, change_of_state, describe, describe_one};
 use crate::Failure;
-use crate::output::{Consent, remark};
-use crate::remote::Remote;
+use crate::client::Client;
+use crate::output::{Confirmation, eprint_line};
 
-const POLL_PAUSE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How often a wait that goes on is mentioned again.
 const REMINDER_PERIOD: Duration = Duration::from_secs(5);
 
 /// Sealing takes a moment, unless a partition here has no leader. That is not for this command to wait out.
-const SEALING_PATIENCE: Duration = Duration::from_secs(60);
+const SEALING_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) async fn promote(
-    remote: &Remote,
+    client: &Client,
     name: &str,
     promotion: Promotion,
 ) -> Result<Vec<String>, Failure> {
     let change = AlterLink { promotion, ..change_of_state(name, LinkState::CatchingUp) };
     let is_forced = change.promotion.is_forced;
-    let before = begin(remote, change, "promote").await?;
-    let status = watch(remote, name).await?.ok_or("the link was removed meanwhile")?;
+    let before = begin(client, change, "promote").await?;
+    let status = watch(client, name).await?.ok_or("the link was removed meanwhile")?;
     if status.link.state != LinkState::Promoted {
         let reasons = status.notices.iter().filter(|it| it.kind == Trouble::NotPromoted);
         let reason = reasons.filter(|it| !before.notices.contains(it)).max_by_key(|it| it.time_ms);
@@ -50,31 +50,31 @@ pub(super) async fn promote(
 }
 
 pub(super) async fn remove(
-    remote: &Remote,
+    client: &Client,
     name: &str,
-    consent: Consent,
+    confirmation: Confirmation,
 ) -> Result<Vec<String>, Failure> {
-    let status = describe_one(remote, name).await?;
+    let status = describe_one(client, name).await?;
     let mut open = open_transactions(&status);
     if open.is_empty()
         && (status.link.mode, status.link.state) == (LinkMode::Exact, LinkState::Running)
     {
-        open = open_transactions_when_stopped(remote, name).await?;
+        open = open_transactions_when_stopped(client, name).await?;
     }
     if !open.is_empty() {
         let heading =
             "This aborts transactions in the copy, for good, even if the source commits them:";
-        consent.confirm([heading.to_owned()].into_iter().chain(open))?;
+        confirmation.confirm([heading.to_owned()].into_iter().chain(open))?;
     }
-    let before = begin(remote, change_of_state(name, LinkState::Removing), "remove").await?;
-    watch(remote, name).await?;
+    let before = begin(client, change_of_state(name, LinkState::Removing), "remove").await?;
+    watch(client, name).await?;
     // Nothing will be left to tell of them.
     for problem in before.notices.iter().chain(&before.problems) {
-        remark(format!("warning: {problem}"));
+        eprint_line(format!("warning: {problem}"));
     }
     let lags = before.partitions.iter().filter_map(Standing::lag_records);
     if let lag @ 1.. = lags.fold(0, i64::saturating_add) {
-        remark(format!(
+        eprint_line(format!(
             "warning: the copy was {} behind its source",
             counted(lag as usize, "record")
         ));
@@ -101,13 +101,13 @@ fn open_transactions(status: &LinkStatus) -> Vec<String> {
 
 /// A link that copies can open one at any moment. If it has none once it is paused, it stays so.
 async fn open_transactions_when_stopped(
-    remote: &Remote,
+    client: &Client,
     name: &str,
 ) -> Result<Vec<String>, Failure> {
-    order(remote, change_of_state(name, LinkState::Paused), "remove").await?;
-    let open = open_transactions(&describe_one(remote, name).await?);
+    alter_link(client, change_of_state(name, LinkState::Paused), "remove").await?;
+    let open = open_transactions(&describe_one(client, name).await?);
     if !open.is_empty() {
-        order(remote, change_of_state(name, LinkState::Running), "resume").await?;
+        alter_link(client, change_of_state(name, LinkState::Running), "resume").await?;
     }
     Ok(open)
 }
@@ -120,32 +120,32 @@ fn writable(status: &LinkStatus) -> &'static str {
 }
 
 /// Returns the link as it was before.
-async fn begin(remote: &Remote, change: AlterLink, verb: &str) -> Result<LinkStatus, Failure> {
+async fn begin(client: &Client, change: AlterLink, verb: &str) -> Result<LinkStatus, Failure> {
     // So that the command outlasts the node that it was pointed at.
-    remote.metadata(Some(&[])).await?;
-    let before = describe_one(remote, &change.name).await?;
-    order(remote, change, verb).await?;
+    client.metadata(Some(&[])).await?;
+    let before = describe_one(client, &change.name).await?;
+    alter_link(client, change, verb).await?;
     Ok(before)
 }
 
 /// Waits until the link has come to rest, or is gone.
-async fn watch(remote: &Remote, name: &str) -> Result<Option<LinkStatus>, Failure> {
-    let (mut told, mut reminded_at, mut sealing_since) = (HashSet::new(), Instant::now(), None);
+async fn watch(client: &Client, name: &str) -> Result<Option<LinkStatus>, Failure> {
+    let (mut reported, mut reminded_at, mut sealing_since) = (HashSet::new(), Instant::now(), None);
     loop {
-        let Some(status) = describe(remote, Some(name)).await?.pop() else { return Ok(None) };
+        let Some(status) = describe(client, Some(name)).await?.pop() else { return Ok(None) };
         let state = status.link.state;
         if !state.seals() && state != LinkState::CatchingUp {
             return Ok(Some(status));
         }
         if reminded_at.elapsed() >= REMINDER_PERIOD {
-            told.remove(&Trouble::Behind);
+            reported.remove(&Trouble::Behind);
             reminded_at = Instant::now();
         }
-        for problem in status.problems.iter().filter(|problem| told.insert(problem.kind)) {
-            remark(format!("{state}: {problem}"));
+        for problem in status.problems.iter().filter(|problem| reported.insert(problem.kind)) {
+            eprint_line(format!("{state}: {problem}"));
         }
         if state.seals()
-            && sealing_since.get_or_insert_with(Instant::now).elapsed() > SEALING_PATIENCE
+            && sealing_since.get_or_insert_with(Instant::now).elapsed() > SEALING_TIMEOUT
         {
             return Err(format!(
                 "the link {name} is still {state}. It will finish by itself once all its partitions \
@@ -153,6 +153,6 @@ async fn watch(remote: &Remote, name: &str) -> Result<Option<LinkStatus>, Failur
             )
             .into());
         }
-        ringlog_runtime::sleep(POLL_PAUSE).await;
+        ringlog_runtime::sleep(POLL_INTERVAL).await;
     }
 }

@@ -23,9 +23,9 @@ const INTERRUPTED_DRAIN: Duration = Duration::from_secs(2);
 /// A record may reach the end of its log this long after an acknowledgement of `acks` 0 or 1.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
-/// What the conductor knows of a run that the workers do not.
+/// What the driver knows of a run that the workers do not.
 #[derive(Default)]
-pub struct Conducted {
+pub struct DriverReport {
     pub interrupted: bool,
     pub backlog: Option<Backlog>,
     /// By topic, then partition; unset if the broker did not tell.
@@ -33,37 +33,37 @@ pub struct Conducted {
     pub warnings: Vec<String>,
 }
 
-struct Conductor<'a, F> {
+struct Driver<'a, F> {
     shared: &'a Shared,
     has_dead_worker: F,
     progress: Progress,
     counts: Counts,
     last_progress: Instant,
-    conducted: Conducted,
+    driver_report: DriverReport,
 }
 
-pub async fn conduct(
+pub async fn drive(
     shared: &Shared,
     topics: &Topics<'_>,
     target: &Target,
     has_dead_worker: impl Fn() -> bool,
-) -> Result<Conducted> {
-    let mut conductor = Conductor {
+) -> Result<DriverReport> {
+    let mut driver = Driver {
         shared,
         has_dead_worker,
         progress: Progress::new(shared),
         counts: shared.counts(),
         last_progress: Instant::now(),
-        conducted: Conducted::default(),
+        driver_report: DriverReport::default(),
     };
-    conductor.await_clients().await?;
+    driver.await_clients().await?;
     shared.enter(Phase::Running);
-    conductor.load(target).await?;
-    conductor.drain(topics).await?;
-    Ok(conductor.conducted)
+    driver.load(target).await?;
+    driver.drain(topics).await?;
+    Ok(driver.driver_report)
 }
 
-impl<F: Fn() -> bool> Conductor<'_, F> {
+impl<F: Fn() -> bool> Driver<'_, F> {
     async fn tick(&mut self) -> Result<()> {
         ringlog_runtime::sleep(TICK).await;
         ensure!(!(self.has_dead_worker)(), "a generator thread has stopped");
@@ -86,12 +86,14 @@ impl<F: Fn() -> bool> Conductor<'_, F> {
         loop {
             self.tick().await?;
             if let Some(error) =
-                shared.boards.iter().find_map(|board| lock(board).connect_error.take())
+                shared.worker_statuses.iter().find_map(|status| lock(status).connect_error.take())
             {
                 bail!("a client could not start: {error}");
             }
-            let are_connected =
-                shared.boards.iter().all(|board| lock(board).clients_connecting == Some(0));
+            let are_connected = shared
+                .worker_statuses
+                .iter()
+                .all(|status| lock(status).clients_connecting == Some(0));
             if are_connected
                 && shared
                     .groups
@@ -128,7 +130,7 @@ impl<F: Fn() -> bool> Conductor<'_, F> {
                 shared.end_by(planned_end_ns.max(soon_ns));
             }
             if interrupt::is_requested() {
-                self.conducted.interrupted = true;
+                self.driver_report.interrupted = true;
                 shared.end_by(soon_ns);
             }
             let stage = match backlog.stage {
@@ -138,7 +140,7 @@ impl<F: Fn() -> bool> Conductor<'_, F> {
                 _ => "measuring",
             };
             if self.progress.show(shared, stage, &self.counts) && target.is_short_of_space() {
-                self.conducted.warnings.push(
+                self.driver_report.warnings.push(
                     "The run was cut short, as the temporary broker's disk was nearly full."
                         .to_owned(),
                 );
@@ -146,19 +148,23 @@ impl<F: Fn() -> bool> Conductor<'_, F> {
             }
             self.tick().await?;
             if self.counts.acknowledged == 0 && self.counts.failed > 0 {
-                self.refuse_hopeless_load().await?;
+                self.fail_if_nothing_is_acknowledged().await?;
             }
         }
         shared.consumers_paused.store(false, Ordering::Relaxed);
-        self.conducted.backlog = backlog.outcome;
+        self.driver_report.backlog = backlog.outcome;
         Ok(())
     }
 
     /// The first answers were all failures. Unless some record gets through soon, none ever will.
-    async fn refuse_hopeless_load(&mut self) -> Result<()> {
+    async fn fail_if_nothing_is_acknowledged(&mut self) -> Result<()> {
         let deadline = Instant::now() + SETTLING_TIME;
         while self.counts.acknowledged == 0 {
-            let error = self.shared.boards.iter().find_map(|board| lock(board).send_error.clone());
+            let error = self
+                .shared
+                .worker_statuses
+                .iter()
+                .find_map(|status| lock(status).send_error.clone());
             ensure!(
                 Instant::now() < deadline,
                 "no record can be sent: {}",
@@ -178,11 +184,11 @@ impl<F: Fn() -> bool> Conductor<'_, F> {
         loop {
             self.progress.show(shared, "finishing", &self.counts);
             if interrupt::is_requested() {
-                self.conducted.interrupted = true;
+                self.driver_report.interrupted = true;
                 give_up_at.get_or_insert(Instant::now() + INTERRUPTED_DRAIN);
             }
             let have_producers_finished =
-                shared.boards.iter().all(|board| lock(board).producers_running == 0);
+                shared.worker_statuses.iter().all(|status| lock(status).producers_running == 0);
             self.tick().await?;
             let must_give_up =
                 self.is_stalled() || give_up_at.is_some_and(|time| Instant::now() >= time);
@@ -193,7 +199,7 @@ impl<F: Fn() -> bool> Conductor<'_, F> {
                     && asked_at.is_none_or(|time| time.elapsed() >= SETTLING_TIME)
             {
                 let answer = ringlog_runtime::timeout(SETTLING_TIME, topics.bounds()).await;
-                self.conducted.bounds = answer.ok().and_then(Result::ok);
+                self.driver_report.bounds = answer.ok().and_then(Result::ok);
                 asked_at = Some(Instant::now());
             }
             if must_give_up
@@ -206,7 +212,7 @@ impl<F: Fn() -> bool> Conductor<'_, F> {
     }
 
     fn has_reached_the_ends(&self) -> bool {
-        let Some(bounds) = &self.conducted.bounds else { return false };
+        let Some(bounds) = &self.driver_report.bounds else { return false };
         (0..self.shared.workload.subscriptions() as usize).all(|subscription| {
             let checks = (0..self.shared.topics.len())
                 .flat_map(|topic| self.shared.checks(subscription, topic));

@@ -12,10 +12,10 @@ use ringlog_protocol::messages::list_partition_reassignments::{
 };
 
 use super::Failure;
-use crate::remote::Remote;
+use crate::client::Client;
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct ClusterState {
     pub(super) cluster_id: String,
     pub(super) nodes: BTreeMap<i32, Node>,
     pub topics: BTreeMap<String, Vec<Partition>>,
@@ -31,23 +31,23 @@ pub(super) struct Node {
 /// The bytes of each replica, by node and then by topic and partition.
 pub(super) type Sizes = BTreeMap<i32, BTreeMap<(String, i32), u64>>;
 
-impl Survey {
-    pub(super) async fn take(remote: &Remote) -> Result<Self, Failure> {
+impl ClusterState {
+    pub(super) async fn fetch(client: &Client) -> Result<Self, Failure> {
         let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
-        let cluster = remote.call(&request, "describe the cluster").await?;
+        let cluster = client.call(&request, "describe the cluster").await?;
         // From here on the command outlasts the node that it was pointed at.
-        remote.metadata(Some(&[])).await?;
-        let mut survey = Self { cluster_id: cluster.cluster_id, ..Self::default() };
+        client.metadata(Some(&[])).await?;
+        let mut cluster_state = Self { cluster_id: cluster.cluster_id, ..Self::default() };
         for broker in cluster.brokers {
             let address = host_and_port(&broker.host, broker.port.try_into()?);
             let (rack, disk_fault) = (broker.rack, broker.disk_fault);
             let node = Node { address, rack, is_up: !broker.is_fenced, disk_fault };
-            survey.nodes.insert(broker.broker_id, node);
+            cluster_state.nodes.insert(broker.broker_id, node);
         }
-        survey.read_partitions(remote).await?;
-        for topic in moves_in_progress(remote).await? {
+        cluster_state.read_partitions(client).await?;
+        for topic in ongoing_reassignments(client).await? {
             for moving in topic.partitions {
-                let partitions = survey.topics.get_mut(&topic.name);
+                let partitions = cluster_state.topics.get_mut(&topic.name);
                 if let Some(it) =
                     partitions.and_then(|all| all.get_mut(moving.partition_index as usize))
                 {
@@ -56,13 +56,13 @@ impl Survey {
                 }
             }
         }
-        Ok(survey)
+        Ok(cluster_state)
     }
 
-    async fn read_partitions(&mut self, remote: &Remote) -> Result<(), Failure> {
+    async fn read_partitions(&mut self, client: &Client) -> Result<(), Failure> {
         let mut request = DescribeTopicPartitionsRequest::default();
         loop {
-            let page = remote.send(&request).await?;
+            let page = client.send(&request).await?;
             for topic in page.topics {
                 let partitions = topic.partitions.into_iter().map(|partition| Partition {
                     leader: partition.leader_id,
@@ -93,11 +93,11 @@ impl Survey {
     }
 
     /// Sizes are only shown, so a node that does not answer is left out.
-    pub(super) async fn sizes(&self, remote: &Remote) -> Sizes {
+    pub(super) async fn sizes(&self, client: &Client) -> Sizes {
         let mut sizes = Sizes::new();
         for (&id, node) in self.nodes.iter().filter(|(_, node)| node.is_up) {
             let request = DescribeLogDirsRequest::default();
-            let Ok(response) = remote.admin.send_to_broker(&node.address, &request).await else {
+            let Ok(response) = client.admin.send_to_broker(&node.address, &request).await else {
                 continue;
             };
             let own = sizes.entry(id).or_default();
@@ -112,9 +112,9 @@ impl Survey {
     }
 }
 
-pub(super) async fn moves_in_progress(
-    remote: &Remote,
+pub(super) async fn ongoing_reassignments(
+    client: &Client,
 ) -> Result<Vec<OngoingTopicReassignment>, Failure> {
     let request = ListPartitionReassignmentsRequest::default();
-    Ok(remote.call(&request, "list the moves in progress").await?.topics)
+    Ok(client.call(&request, "list the moves in progress").await?.topics)
 }

@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 
 use ringlog_client::{Position, TopicPartition};
 
-use crate::output::remark;
+use crate::output::eprint_line;
 use crate::partitions::Offsets;
 
-pub(super) struct Restart {
+pub(super) struct OffsetReset {
     /// Where a group begins in the topics that were new to it at the start, unless that is at their beginning.
     first_offsets: Offsets,
 }
 
-impl Restart {
+impl OffsetReset {
     pub(super) fn at_beginning() -> Self {
         Self { first_offsets: Offsets::new() }
     }
@@ -30,7 +30,7 @@ impl Restart {
     pub(super) fn position(&self, partition: &TopicPartition, lost: Option<i64>) -> Position {
         match (lost, self.first_offsets.get(partition)) {
             (Some(offset), _) => {
-                remark(format!(
+                eprint_line(format!(
                     "warning: {partition} has no offset {offset} any more, so records may have been \
                      deleted unread. Going on from the earliest."
                 ));

@@ -10,14 +10,14 @@ use ringlog_protocol::messages::describe_acls::DescribeAclsRequest;
 use serde::{Serialize, Serializer};
 
 use crate::Failure;
+use crate::client::Client;
 use crate::output::Table;
-use crate::remote::Remote;
 
 /// In a filter, the number that matches every other.
 const ANY: i8 = 1;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(super) struct Rule {
+pub(super) struct AclBinding {
     pub(super) principal: String,
     #[serde(serialize_with = "as_text")]
     pub(super) resource_type: ResourceType,
@@ -35,7 +35,7 @@ fn as_text<S: Serializer>(term: &impl Display, serializer: S) -> Result<S::Ok, S
     serializer.collect_str(term)
 }
 
-impl Rule {
+impl AclBinding {
     pub(super) fn creation(&self) -> AclCreation {
         AclCreation {
             resource_type: self.resource_type.code(),
@@ -48,7 +48,7 @@ impl Rule {
         }
     }
 
-    /// Matches this rule and no other.
+    /// Matches this ACL and no other.
     pub(super) fn filter(&self) -> DeleteAclsFilter {
         DeleteAclsFilter {
             resource_type_filter: self.resource_type.code(),
@@ -63,7 +63,7 @@ impl Rule {
 }
 
 /// All of the cluster's.
-pub(super) async fn read(remote: &Remote) -> Result<BTreeSet<Rule>, Failure> {
+pub(super) async fn read(client: &Client) -> Result<BTreeSet<AclBinding>, Failure> {
     let request = DescribeAclsRequest {
         resource_type_filter: ANY,
         resource_name_filter: None,
@@ -73,10 +73,10 @@ pub(super) async fn read(remote: &Remote) -> Result<BTreeSet<Rule>, Failure> {
         operation: ANY,
         permission_type: ANY,
     };
-    let response = remote.call(&request, "list the ACLs").await?;
-    let rules = response.resources.iter().flat_map(|resource| {
+    let response = client.call(&request, "list the ACLs").await?;
+    let acls = response.resources.iter().flat_map(|resource| {
         resource.acls.iter().map(|acl| {
-            Some(Rule {
+            Some(AclBinding {
                 principal: acl.principal.clone(),
                 resource_type: ResourceType::from_code(resource.resource_type)?,
                 name: resource.resource_name.clone(),
@@ -88,21 +88,21 @@ pub(super) async fn read(remote: &Remote) -> Result<BTreeSet<Rule>, Failure> {
         })
     });
     let unknown = "the cluster has a kind of ACL that this version of ringlog does not know";
-    Ok(rules.collect::<Option<_>>().ok_or(unknown)?)
+    Ok(acls.collect::<Option<_>>().ok_or(unknown)?)
 }
 
-pub(super) fn table(rules: &BTreeSet<Rule>) -> Table<7> {
+pub(super) fn table(acls: &BTreeSet<AclBinding>) -> Table<7> {
     let mut table =
         Table::new(["PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST"]);
-    for rule in rules {
+    for acl in acls {
         table.row([
-            rule.principal.clone(),
-            rule.permission.to_string(),
-            rule.operation.to_string(),
-            rule.resource_type.to_string(),
-            rule.name.clone(),
-            rule.pattern_type.to_string(),
-            rule.host.clone(),
+            acl.principal.clone(),
+            acl.permission.to_string(),
+            acl.operation.to_string(),
+            acl.resource_type.to_string(),
+            acl.name.clone(),
+            acl.pattern_type.to_string(),
+            acl.host.clone(),
         ]);
     }
     table

@@ -4,7 +4,7 @@
 use clap::Command;
 use clap::error::{ContextKind, ErrorKind};
 
-/// An error to show in place of `error`, if that comes from such a habit. `words` is the command line.
+/// An error to show in place of `error`, if that comes from such a flag. `words` is the command line.
 pub(super) fn explain(
     error: &clap::Error,
     mut program: Command,

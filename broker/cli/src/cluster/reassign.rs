@@ -15,11 +15,11 @@ use ringlog_protocol::messages::elect_leaders::{ElectLeadersRequest, TopicPartit
 use ringlog_protocol::messages::unregister_broker::UnregisterBrokerRequest;
 
 use super::plan::{Goal, Move, plan, without};
-use super::survey::{Sizes, Survey, moves_in_progress};
-use super::{Failure, listed, say, throttle};
-use crate::advice::{check, check_response};
-use crate::output::Consent;
-use crate::remote::Remote;
+use super::state::{ClusterState, Sizes, ongoing_reassignments};
+use super::{Failure, comma_separated, print_line, throttle};
+use crate::client::Client;
+use crate::errors::{check, check_response};
+use crate::output::Confirmation;
 
 /// Keeps the controller's work on each request to some milliseconds.
 const PARTITIONS_PER_REQUEST: usize = 5000;
@@ -35,12 +35,12 @@ pub(super) struct Options {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
-pub async fn run(remote: &Remote, goal: &Goal, options: &Options) -> Result<ExitCode, Failure> {
-    let survey = Survey::take(remote).await?;
-    let moves = plan(&survey, goal)?;
+pub async fn run(client: &Client, goal: &Goal, options: &Options) -> Result<ExitCode, Failure> {
+    let cluster_state = ClusterState::fetch(client).await?;
+    let moves = plan(&cluster_state, goal)?;
     if let Some(Move { topic, index, .. }) = moves.iter().find(|it| it.from.leader == NO_LEADER) {
         return Err(format!(
             "{topic}-{index} has no leader to copy it from. See: ringlog cluster status"
@@ -49,31 +49,35 @@ pub async fn run(remote: &Remote, goal: &Goal, options: &Options) -> Result<Exit
     }
     if options.dry_run {
         for Move { topic, index, from, to } in &moves {
-            say(format!("{topic}-{index}: {} -> {}", listed(&from.replicas), listed(to)));
+            print_line(format!(
+                "{topic}-{index}: {} -> {}",
+                comma_separated(&from.replicas),
+                comma_separated(to)
+            ));
         }
     }
-    let (_, bytes) = copied(&moves, &survey, &survey.sizes(remote).await);
-    say(format!("Partitions to change: {}. To copy: {}.", moves.len(), fixed_size(bytes)));
+    let (_, bytes) = copied(&moves, &cluster_state, &cluster_state.sizes(client).await);
+    print_line(format!("Partitions to change: {}. To copy: {}.", moves.len(), fixed_size(bytes)));
     if options.dry_run {
         return Ok(ExitCode::SUCCESS);
     }
 
-    confirm_fewer_replicas(&moves, options.consent)?;
+    confirm_fewer_replicas(&moves, options.confirmation)?;
     if options.throttle.is_some() {
         let topics: BTreeSet<_> = moves.iter().map(|it| it.topic).collect();
-        throttle::set(remote, &survey, topics.into_iter(), options.throttle).await?;
+        throttle::set(client, &cluster_state, topics.into_iter(), options.throttle).await?;
     }
     for moves in moves.chunks(PARTITIONS_PER_REQUEST) {
-        start(remote, moves).await?;
+        start(client, moves).await?;
     }
-    let after = follow(remote, &moves).await?;
+    let after = await_reassignments(client, &moves).await?;
     if options.throttle.is_some() {
         // An interrupted run may have throttled topics whose moves have ended since.
         let topics = after.topics.keys().map(String::as_str).filter(|name| goal.covers(name));
-        throttle::set(remote, &after, topics, None).await?;
+        throttle::set(client, &after, topics, None).await?;
     }
     if let Some(Move { topic, index, .. }) =
-        moves.iter().find(|it| state(it, &after).is_some_and(|now| now.replicas != it.to))
+        moves.iter().find(|it| current_state(it, &after).is_some_and(|now| now.replicas != it.to))
     {
         return Err(format!(
             "the move of {topic}-{index} was cancelled or changed by someone else"
@@ -81,14 +85,14 @@ pub async fn run(remote: &Remote, goal: &Goal, options: &Options) -> Result<Exit
         .into());
     }
     match *goal {
-        Goal::Balance { .. } => prefer_leaders(remote, &after, goal).await?,
-        Goal::Drain(id) => retire(remote, &after, id).await?,
+        Goal::Balance { .. } => elect_preferred_leaders(client, &after, goal).await?,
+        Goal::Drain(id) => unregister(client, &after, id).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Asks before copies are deleted that nothing replaces. Those that an earlier run is already deleting do not count.
-fn confirm_fewer_replicas(moves: &[Move<'_>], consent: Consent) -> Result<(), Failure> {
+fn confirm_fewer_replicas(moves: &[Move<'_>], confirmation: Confirmation) -> Result<(), Failure> {
     let count_before = |it: &Move<'_>| without(&it.from.replicas, &it.from.removing).len();
     let shrinking: Vec<_> = moves.iter().filter(|it| it.to.len() < count_before(it)).collect();
     if shrinking.is_empty() {
@@ -99,11 +103,11 @@ fn confirm_fewer_replicas(moves: &[Move<'_>], consent: Consent) -> Result<(), Fa
         let (before, after) = (count_before(of_topic[0]), of_topic[0].to.len());
         format!("  {topic}: {partitions}, from {before} replicas to {after}")
     });
-    consent
+    confirmation
         .confirm(["This deletes copies of records, for good:".to_owned()].into_iter().chain(lines))
 }
 
-async fn start(remote: &Remote, moves: &[Move<'_>]) -> Result<(), Failure> {
+async fn start(client: &Client, moves: &[Move<'_>]) -> Result<(), Failure> {
     let topics = moves.chunk_by(|a, b| a.topic == b.topic).map(|moves| ReassignableTopic {
         name: moves[0].topic.to_owned(),
         partitions: (moves.iter())
@@ -115,7 +119,7 @@ async fn start(remote: &Remote, moves: &[Move<'_>]) -> Result<(), Failure> {
     });
     let request =
         AlterPartitionReassignmentsRequest { topics: topics.collect(), ..Default::default() };
-    let response = remote.call(&request, "start the moves").await?;
+    let response = client.call(&request, "start the moves").await?;
     for topic in response.responses {
         for it in topic
             .partitions
@@ -130,23 +134,23 @@ async fn start(remote: &Remote, moves: &[Move<'_>]) -> Result<(), Failure> {
 }
 
 /// Waits until none of `moves` is in progress, and returns the cluster as it is then.
-async fn follow(remote: &Remote, moves: &[Move<'_>]) -> Result<Survey, Failure> {
+async fn await_reassignments(client: &Client, moves: &[Move<'_>]) -> Result<ClusterState, Failure> {
     let ours: BTreeSet<_> = moves.iter().map(|it| (it.topic, it.index)).collect();
     let (mut reported_at, mut last_report) = (Instant::now(), String::new());
     loop {
-        let in_progress = moves_in_progress(remote).await?;
+        let in_progress = ongoing_reassignments(client).await?;
         let all = in_progress
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(|it| (&*topic.name, it.partition_index)));
         let left = all.filter(|key| ours.contains(key)).count();
         if left == 0 {
-            return Survey::take(remote).await;
+            return ClusterState::fetch(client).await;
         }
         if reported_at.elapsed() >= PROGRESS_INTERVAL {
-            let survey = Survey::take(remote).await?;
-            let report = progress(remote, moves, left, &survey).await;
+            let cluster_state = ClusterState::fetch(client).await?;
+            let report = progress(client, moves, left, &cluster_state).await;
             if report != last_report {
-                say(&report);
+                print_line(&report);
             }
             (reported_at, last_report) = (Instant::now(), report);
         }
@@ -154,26 +158,35 @@ async fn follow(remote: &Remote, moves: &[Move<'_>]) -> Result<Survey, Failure> 
     }
 }
 
-async fn progress(remote: &Remote, moves: &[Move<'_>], left: usize, survey: &Survey) -> String {
-    let (done, total) = copied(moves, survey, &survey.sizes(remote).await);
+async fn progress(
+    client: &Client,
+    moves: &[Move<'_>],
+    left: usize,
+    cluster_state: &ClusterState,
+) -> String {
+    let (done, total) = copied(moves, cluster_state, &cluster_state.sizes(client).await);
     let (count, done, total) = (moves.len(), fixed_size(done), fixed_size(total));
     let report = format!("{} of {count} partitions done, {done} of {total} copied", count - left);
-    let waiting = moves.iter().filter(|it| state(it, survey).is_some_and(Partition::is_moving));
+    let waiting = moves
+        .iter()
+        .filter(|it| current_state(it, cluster_state).is_some_and(Partition::is_moving));
     let down: BTreeSet<_> =
-        waiting.flat_map(|it| &it.to).copied().filter(|&id| !survey.is_up(id)).collect();
+        waiting.flat_map(|it| &it.to).copied().filter(|&id| !cluster_state.is_up(id)).collect();
     match down.is_empty() {
         true => report,
-        false => format!("{report}; these nodes are down: {}", listed(&Vec::from_iter(down))),
+        false => {
+            format!("{report}; these nodes are down: {}", comma_separated(&Vec::from_iter(down)))
+        }
     }
 }
 
 /// The bytes that the new replicas have, and those that they are to have.
-fn copied(moves: &[Move<'_>], survey: &Survey, sizes: &Sizes) -> (u64, u64) {
+fn copied(moves: &[Move<'_>], cluster_state: &ClusterState, sizes: &Sizes) -> (u64, u64) {
     let (mut done, mut total) = (0, 0);
     for it in moves {
         let key = (it.topic.to_owned(), it.index);
         let size_on = |id| sizes.get(&id).and_then(|own| own.get(&key)).copied().unwrap_or(0);
-        let whole = state(it, survey).map_or(0, |now| size_on(now.leader));
+        let whole = current_state(it, cluster_state).map_or(0, |now| size_on(now.leader));
         for id in without(&it.to, &without(&it.from.replicas, &it.from.adding)) {
             done += size_on(id).min(whole);
             total += whole;
@@ -183,12 +196,16 @@ fn copied(moves: &[Move<'_>], survey: &Survey, sizes: &Sizes) -> (u64, u64) {
 }
 
 /// `None` if the topic has been deleted meanwhile.
-fn state<'a>(planned: &Move<'_>, survey: &'a Survey) -> Option<&'a Partition> {
-    survey.topics.get(planned.topic)?.get(planned.index as usize)
+fn current_state<'a>(planned: &Move<'_>, cluster_state: &'a ClusterState) -> Option<&'a Partition> {
+    cluster_state.topics.get(planned.topic)?.get(planned.index as usize)
 }
 
-async fn prefer_leaders(remote: &Remote, survey: &Survey, goal: &Goal) -> Result<(), Failure> {
-    let displaced: Vec<_> = survey
+async fn elect_preferred_leaders(
+    client: &Client,
+    cluster_state: &ClusterState,
+    goal: &Goal,
+) -> Result<(), Failure> {
+    let displaced: Vec<_> = cluster_state
         .partitions()
         .filter(|(topic, _, it)| goal.covers(topic) && it.is_displaced())
         .collect();
@@ -200,38 +217,38 @@ async fn prefer_leaders(remote: &Remote, survey: &Survey, goal: &Goal) -> Result
         });
         let request =
             ElectLeadersRequest { topic_partitions: Some(topics.collect()), ..Default::default() };
-        let response = remote.call(&request, "elect the preferred leaders").await?;
+        let response = client.call(&request, "elect the preferred leaders").await?;
         let results = response.replica_election_results.iter().flat_map(|it| &it.partition_result);
         waiting +=
             results.filter(|it| it.error_code == ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE).count();
     }
     match waiting {
-        0 => say("Balanced."),
-        _ => say(format!(
+        0 => print_line("Balanced."),
+        _ => print_line(format!(
             "Balanced, but the preferred leaders of {waiting} partitions are not in sync yet."
         )),
     }
     Ok(())
 }
 
-async fn retire(remote: &Remote, survey: &Survey, id: i32) -> Result<(), Failure> {
+async fn unregister(client: &Client, cluster_state: &ClusterState, id: i32) -> Result<(), Failure> {
     if let Some((topic, index, _)) =
-        survey.partitions().find(|(_, _, it)| it.replicas.contains(&id))
+        cluster_state.partitions().find(|(_, _, it)| it.replicas.contains(&id))
     {
         return Err(
             format!("{topic}-{index} was placed on node {id} meanwhile; run this again").into()
         );
     }
-    if survey.is_up(id) {
-        say(format!(
+    if cluster_state.is_up(id) {
+        print_line(format!(
             "Node {id} holds no replicas. To take it out of the cluster, stop it and run this again."
         ));
         return Ok(());
     }
-    let response = remote.send(&UnregisterBrokerRequest { broker_id: id }).await?;
+    let response = client.send(&UnregisterBrokerRequest { broker_id: id }).await?;
     if response.error_code != ErrorCode::BROKER_ID_NOT_REGISTERED {
         check_response(response, &format!("unregister node {id}"))?;
     }
-    say(format!("Node {id} holds no replicas, and is no longer a broker of the cluster."));
+    print_line(format!("Node {id} holds no replicas, and is no longer a broker of the cluster."));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A broker's error codes in plain words: what they mean, and what to do.
+//! A broker's errors in plain words: what they mean, and what to do.
 
 use ringlog_client::Error;
 use ringlog_client::unstable::ResponseError;
@@ -12,24 +12,24 @@ const FIRST_OWN_API: i16 = 32_000;
 
 /// Turns an error of a response into a failure to do `what`.
 pub(super) fn check(code: ErrorCode, message: Option<&str>, what: &str) -> Result<(), Failure> {
-    if code.is_ok() { Ok(()) } else { Err(refusal(code, message, what)) }
+    if code.is_ok() { Ok(()) } else { Err(broker_error(code, message, what)) }
 }
 
 /// Turns the first error of `response` into a failure to do `what`.
 pub(super) fn check_response<R: ResponseError>(response: R, what: &str) -> Result<R, Failure> {
     match response.first_error() {
-        Some((code, message)) => Err(refusal(code, message, what)),
+        Some((code, message)) => Err(broker_error(code, message, what)),
         None => Ok(response),
     }
 }
 
-/// The failure to do `what`, with its cure.
-pub(super) fn refusal(code: ErrorCode, message: Option<&str>, what: &str) -> Failure {
+/// The failure to do `what`, with a hint.
+pub(super) fn broker_error(code: ErrorCode, message: Option<&str>, what: &str) -> Failure {
     let cause = message.filter(|text| !text.is_empty()).or(meaning(code));
     let cause = cause.map_or(code.to_string(), str::to_owned);
     let line = format!("cannot {what}: {cause}");
-    match cure(code) {
-        Some(cure) => format!("{}\n{cure}", safe(&line)).into(),
+    match hint(code) {
+        Some(hint) => format!("{}\n{hint}", safe(&line)).into(),
         None => safe(&line).into(),
     }
 }
@@ -42,7 +42,7 @@ pub(super) fn admin_failure(error: &Error) -> Failure {
             "the cluster has no active controller; most of its voters must be running".into()
         }
         (Error::Broker { action, message, .. }, Some(code)) => {
-            refusal(code, message.as_deref(), action)
+            broker_error(code, message.as_deref(), action)
         }
         _ => error.to_string().into(),
     }
@@ -77,7 +77,7 @@ fn meaning(code: ErrorCode) -> Option<&'static str> {
 }
 
 /// What a person can do about an error code.
-pub(super) fn cure(code: ErrorCode) -> Option<&'static str> {
+pub(super) fn hint(code: ErrorCode) -> Option<&'static str> {
     Some(match code {
         ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => "See what exists with: ringlog topic list",
         ErrorCode::TOPIC_ALREADY_EXISTS => {

@@ -10,12 +10,12 @@ use ringlog_client::{AdminConfig, ConsumerConfig, ProducerConfig, Properties};
 use crate::report::terminal;
 use crate::workload::is_about_security;
 
-pub struct Access {
+pub struct Bootstrap {
     pub address: String,
     pub security: Properties,
 }
 
-impl Access {
+impl Bootstrap {
     pub fn admin(&self) -> Result<AdminConfig> {
         let mut config = AdminConfig::new(&self.address).context("--bootstrap-server")?;
         config.set_all(&self.security).context("--command-config")?;
@@ -44,7 +44,7 @@ pub fn read_security(path: &Path) -> Result<Properties> {
         file.iter().partition(|(name, _)| is_about_security(name) && !unknown.contains(name));
     if !unused.is_empty() {
         let names: Vec<_> = unused.iter().map(|(name, _)| format!("{name:?}")).collect();
-        terminal::note(&format!("--command-config: {} will not be used.", names.join(", ")));
+        terminal::eprint_line(&format!("--command-config: {} will not be used.", names.join(", ")));
     }
     Ok(used.into_iter().collect())
 }

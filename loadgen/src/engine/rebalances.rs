@@ -15,7 +15,7 @@ pub struct Pause {
     pub cause: Cause,
 }
 
-pub struct GroupWatch {
+pub struct RebalanceTracker {
     owners: Vec<Option<u32>>,
     unowned: usize,
     /// Members that hold an assignment, if only an empty one.
@@ -24,7 +24,7 @@ pub struct GroupWatch {
     pub pauses: Vec<Pause>,
 }
 
-impl GroupWatch {
+impl RebalanceTracker {
     pub fn new(partitions: u32) -> Self {
         let partitions = partitions as usize;
         Self {
@@ -83,19 +83,19 @@ mod tests {
 
     #[test]
     fn a_pause_runs_from_the_first_revocation_to_the_last_assignment() {
-        let mut watch = GroupWatch::new(3);
-        watch.assigned(0, &[0, 1], 0);
-        assert!(!watch.is_settled(2));
-        watch.assigned(1, &[2], 0);
-        assert!(watch.is_settled(2));
+        let mut tracker = RebalanceTracker::new(3);
+        tracker.assigned(0, &[0, 1], 0);
+        assert!(!tracker.is_settled(2));
+        tracker.assigned(1, &[2], 0);
+        assert!(tracker.is_settled(2));
 
-        watch.expect(Cause::Join);
-        watch.revoked(0, &[0, 1], 10);
-        watch.revoked(1, &[2], 15);
-        watch.assigned(0, &[0], 20);
-        watch.assigned(2, &[2], 21);
-        watch.assigned(1, &[1], 25);
-        watch.revoked(1, &[2], 30);
-        assert_eq!(watch.pauses, [Pause { start_ns: 10, end_ns: Some(25), cause: Cause::Join }]);
+        tracker.expect(Cause::Join);
+        tracker.revoked(0, &[0, 1], 10);
+        tracker.revoked(1, &[2], 15);
+        tracker.assigned(0, &[0], 20);
+        tracker.assigned(2, &[2], 21);
+        tracker.assigned(1, &[1], 25);
+        tracker.revoked(1, &[2], 30);
+        assert_eq!(tracker.pauses, [Pause { start_ns: 10, end_ns: Some(25), cause: Cause::Join }]);
     }
 }
