@@ -95,7 +95,7 @@ struct Opened {
     workspace: Workspace,
     epoch: i32,
     /// The active segment at the last checkpoint, and its bytes then. If the file grows, a start
-    /// takes them on trust, as docs/storage.md says.
+    /// takes them on trust, as docs/internals/replication.md says.
     trusted: Option<(PathBuf, Vec<u8>)>,
 }
 

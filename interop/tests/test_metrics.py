@@ -70,7 +70,8 @@ def test_promtool_accepts_the_rules_and_they_fire_when_they_should():
 
 
 def test_every_metric_that_the_rules_and_the_manual_ask_for_exists(endpoint):
-    manual, table = (REPOSITORY / "docs/monitoring.md").read_text().split("<!--")
+    manual = (REPOSITORY / "docs/guides/monitoring.md").read_text()
+    table = (REPOSITORY / "docs/reference/metrics.md").read_text()
     named = set(re.findall(r"\bringlog_\w+", RULES.read_text() + manual))
     served = set(re.findall(r"^\w+", get(f"http://{endpoint}/metrics"), re.MULTILINE))
     assert named - served == OF_TLS
@@ -121,7 +122,8 @@ def test_prometheus_scrapes_a_broker_and_answers_a_lag_query(endpoint, tmp_path)
 
 
 def test_prometheus_and_curl_scrape_over_tls_until_the_manuals_commands_revoke_them(tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/tls.md").read_text(), re.DOTALL)
+    guide = (REPOSITORY / "docs/guides/tls.md").read_text()
+    blocks = re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)
     issue, revoke, curl = (
         next(it for it in blocks if word in it) for word in ("issue", "-revoke", "curl")
     )

@@ -93,7 +93,7 @@ def test_the_configuration_listens_on_loopback_and_its_examples_are_real_setting
     assert re.findall(r"^\S*listeners?=.*", re.sub("#.*", "", text), re.MULTILINE) == [
         "listeners=PLAINTEXT://127.0.0.1:9092"
     ]
-    manual = (scratch / "deb/usr/share/doc/ringlog/docs/settings.md").read_text()
+    manual = (scratch / "deb/usr/share/doc/ringlog/docs/reference/settings.md").read_text()
     names = re.findall(r"^#?([a-z.]+)=", text, re.MULTILINE)
     assert len(names) > 10
     assert [name for name in names if f"`{name}`" not in manual] == []

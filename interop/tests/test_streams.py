@@ -1,4 +1,4 @@
-"""The Kafka Streams application of docs/streams.md, while it and the brokers are being killed."""
+"""The Kafka Streams application of docs/guides/streams.md, while it and the brokers are being killed."""
 
 import re
 import textwrap
@@ -107,7 +107,7 @@ def test_totals_are_exact_although_the_application_and_every_broker_are_killed(c
 
 
 def test_the_manual_shows_the_topology_that_is_tested():
-    manual = (paths.INTEROP.parent / "docs/streams.md").read_text()
+    manual = (paths.INTEROP.parent / "docs/guides/streams.md").read_text()
     [shown] = re.findall(r"```java\n(.*?)```", manual, re.DOTALL)
     source = (paths.INTEROP / "clients/java/PaymentTotals.java").read_text()
     assert textwrap.indent(shown, " " * 8) in source

@@ -14,12 +14,11 @@ const AUTHORIZERS: &[&str] = &[
 settings! {
     /// What the authorizer works by, besides the ACLs.
     pub struct AccessConfig {
-        /// Switches [ACLs](acls.md) on. Unset, everybody who can connect may do everything but change others' passwords.
+        /// Enables ACLs. The three values are equivalent.
         authorizer: Option<String> = Setting::new("authorizer.class.name", OneOf(AUTHORIZERS)),
-        /// The principals that no ACL binds, with semicolons between them: `User:admin;User:CN=node,O=Bank`.
-        /// With or without ACLs, they may [change any user](security.md#users).
+        /// The principals that bypass ACLs and can manage users, separated by semicolons.
         super_users: Option<String> = Setting::new("super.users", Text),
-        /// Whether a resource that no ACL covers is open to all, or only to `super.users`.
+        /// Whether everyone can access a resource that has no ACLs.
         allow_if_no_acl: bool = Setting::new("allow.everyone.if.no.acl.found", Boolean).default("false"),
     }
 }

@@ -25,117 +25,107 @@ pub(super) const MAX_SHARDS: i32 = 1024;
 settings! {
     /// Everything that a node was started with.
     pub struct BrokerConfig {
-        /// This node's id. The data directories remember it.
+        /// The node's ID, which cannot change after the first start.
         node_id: i32 = Setting::new("node.id", at_least(0))
             .default("1")
             .unset_by("-1")
             .synonyms(&[Synonym { name: "broker.id", scale: 1 }]),
-        /// The rack that clients are told this node is in.
+        /// The broker's rack, which is used to place replicas.
         rack: Option<String> = Setting::new("broker.rack", Text),
-        /// Where partitions are stored. A new partition goes to the directory that has the fewest. Kafka's
-        /// default is `/tmp/kafka-logs`.
+        /// The data directories. Kafka's default is `/tmp/kafka-logs`.
         log_dirs: Vec<PathBuf> = Setting::new("log.dirs", List)
             .default("data")
             .synonyms(&[Synonym { name: "log.dir", scale: 1 }]),
-        /// Ringlog's own. How many threads serve partitions and connections, each pinned to a CPU. The default is
-        /// one for each CPU that the process may use.
+        /// Ringlog only. The number of shards. The default is one per available CPU.
         shards: usize = Setting::new("shards", Int(1, MAX_SHARDS)),
 
-        /// Whether asking for a missing topic's metadata creates it.
+        /// Whether a metadata request can create a missing topic.
         auto_create_topics: bool = Setting::new("auto.create.topics.enable", Boolean).default("true"),
         /// Whether topics can be deleted.
         delete_topics: bool = Setting::new("delete.topic.enable", Boolean).default("true"),
-        /// The partitions of a topic whose creator names no number.
+        /// The default number of partitions per topic.
         num_partitions: i32 = Setting::new("num.partitions", Int(1, MAX_PARTITIONS_PER_TOPIC)).default("1"),
-        /// The replicas of a topic whose creator names no number. Unless this is set, a topic in a cluster of fewer
-        /// brokers has one on each, and gains one on each broker that joins. Kafka's default is 1.
+        /// The default number of replicas. If this is unset, topics in a smaller cluster get one per broker, and gain
+        /// more as brokers join. Kafka's default is 1.
         default_replication_factor: i16 = Setting::new("default.replication.factor", Int(1, 32767)).default("3"),
-        /// Ringlog's own. The most partitions that all topics together may have, so that no client can use up the
-        /// node's memory or inodes. Internal topics are created even beyond it.
+        /// Ringlog only. The maximum number of partitions in the cluster. Internal topics can exceed it.
         max_partitions: usize = Setting::new("max.partitions", at_least(1)).default("100000"),
-        /// Whether the controller gives leadership back to each partition's first replica once that is in sync.
+        /// Whether leadership returns to the preferred replica when that is in sync.
         auto_leader_rebalance: bool = Setting::new("auto.leader.rebalance.enable", Boolean).default("true"),
-        /// How often it does so. Kafka's default is 300.
+        /// How often the controller checks preferred leaders. Kafka's default is 300.
         leader_imbalance_check_interval_seconds: u64 =
             Setting::new("leader.imbalance.check.interval.seconds", Long(1)).default("5"),
 
-        /// The largest request. A larger one closes its connection.
+        /// The maximum size of a request.
         socket_request_max_bytes: usize = Setting::new("socket.request.max.bytes", at_least(1)).default("104857600"),
-        /// Each connection's send buffer. Unset or -1 leaves the size to the kernel's tuning, which is usually
-        /// faster than Kafka's default of 102400.
+        /// The socket send buffer. By default the kernel sizes it, which is usually faster than Kafka's 102400.
         socket_send_buffer_bytes: Option<usize> = Setting::new("socket.send.buffer.bytes", at_least(1)).unset_by("-1"),
-        /// Each connection's receive buffer. Unset or -1 leaves the size to the kernel's tuning, which is usually
-        /// faster than Kafka's default of 102400.
+        /// The socket receive buffer. By default the kernel sizes it.
         socket_receive_buffer_bytes: Option<usize> =
             Setting::new("socket.receive.buffer.bytes", at_least(1)).unset_by("-1"),
-        /// The memory for requests that have been read and not yet answered; once it is spent, sockets are not
-        /// read. It is raised to `socket.request.max.bytes` if it is less. -1, which in Kafka means no limit, gives
-        /// the default.
+        /// The memory for unanswered requests, which is at least `socket.request.max.bytes`. Unlike in Kafka, -1
+        /// selects the default.
         queued_max_request_bytes: usize =
             Setting::new("queued.max.request.bytes", Long(1)).default("268435456").unset_by("-1"),
-        /// The most record bytes in one fetch response. A first batch that is larger is still sent.
+        /// The maximum record bytes per fetch response. The first batch is always sent.
         fetch_max_bytes: usize = Setting::new("fetch.max.bytes", at_least(1024)).default("57671680"),
-        /// The most incremental fetch sessions. Further consumers fetch without one.
+        /// The maximum number of incremental fetch sessions.
         max_incremental_fetch_session_cache_slots: usize =
             Setting::new("max.incremental.fetch.session.cache.slots", at_least(0)).default("1000"),
-        /// The most partitions in one DescribeTopicPartitions response.
+        /// The maximum number of partitions per DescribeTopicPartitions response.
         max_request_partition_size_limit: usize =
             Setting::new("max.request.partition.size.limit", at_least(1)).default("2000"),
-        /// How long a connection may be idle before it is closed; negative for ever.
+        /// How long a connection can be idle, unless it is waiting for a response. A negative value means no limit.
         connections_max_idle_ms: Option<u64> =
             Setting::new("connections.max.idle.ms", Long(i64::MIN)).default("600000"),
-        /// The most client connections at once; further ones are closed. Those on the listener between brokers do
-        /// not count, unless it is the only one. A listener's own figure holds as well as this one.
+        /// The maximum number of client connections.
         max_connections: usize = Setting::new("max.connections", at_least(0)).default("2147483647").per_listener(),
 
-        /// How long a follower may be behind its leader before it is taken out of the in-sync set. One whose node
-        /// has died goes much sooner, with the node's session.
+        /// How long a follower can lag before it leaves the ISR.
         replica_lag_time_max_ms: i64 = Setting::new("replica.lag.time.max.ms", Long(1)).default("30000"),
-        /// The most bytes of one partition in a response to a follower. A first batch that is larger is still sent.
+        /// The maximum bytes per partition in a replica fetch. The first batch is always sent.
         replica_fetch_max_bytes: i32 = Setting::new("replica.fetch.max.bytes", at_least(0)).default("1048576"),
-        /// The most record bytes in a response to a follower.
+        /// The maximum record bytes per replica fetch.
         replica_fetch_response_max_bytes: i32 =
             Setting::new("replica.fetch.response.max.bytes", at_least(0)).default("10485760"),
-        /// How long a leader holds a follower's fetch while there are no new records.
+        /// How long a replica fetch waits for new records.
         replica_fetch_wait_max_ms: i32 = Setting::new("replica.fetch.wait.max.ms", at_least(1)).default("500"),
-        /// The longest pause of a follower whose fetches fail. The first is 5 ms, and they double.
+        /// The maximum back-off after a failed replica fetch. It doubles from 5 ms.
         replica_fetch_backoff_ms: u64 = Setting::new("replica.fetch.backoff.ms", at_least(0)).default("1000"),
 
         /// How long after start-up retention first runs.
         log_initial_task_delay_ms: u64 = Setting::new("log.initial.task.delay.ms", Long(0)).default("30000"),
-        /// How often retention looks for segments to delete.
+        /// How often retention runs.
         log_retention_check_interval_ms: u64 =
             Setting::new("log.retention.check.interval.ms", Long(1)).default("300000"),
-        /// Ringlog's own. How often appended records are synced to disk in the background, which bounds what a
-        /// power cut can take; -1 leaves it to the kernel, as Kafka does.
+        /// Ringlog only. How often logs are flushed to disk. -1 leaves flushing to the kernel, as Kafka does.
         log_flush_background_interval_ms: Option<u64> =
             Setting::new("log.flush.background.interval.ms", Long(-1)).default("5000"),
-        /// Ringlog's own. How fast the node reads its logs from the disk to find damage; -1 turns that off.
+        /// Ringlog only. How fast the scrubber reads logs to find corruption. -1 disables it.
         log_scrubber_io_max_bytes_per_second: Option<u64> =
             Setting::new("log.scrubber.io.max.bytes.per.second", Long(1024)).default("16777216").unset_by("-1"),
-        /// Ringlog's own. The least time before and between the scrubber's passes. After a pass it also rests five
-        /// times as long as the pass took.
+        /// Ringlog only. The minimum pause before each scrubber pass. The pause is also at least five times the
+        /// previous pass.
         log_scrubber_backoff_ms: u64 = Setting::new("log.scrubber.backoff.ms", Long(10)).default("30000"),
-        /// Whether topics with the `compact` policy are compacted.
+        /// Whether compaction runs.
         log_cleaner_enable: bool = Setting::new("log.cleaner.enable", Boolean).default("true"),
-        /// How long compaction rests when no log needs it.
+        /// How long the cleaner sleeps when no log needs compaction.
         log_cleaner_backoff_ms: u64 = Setting::new("log.cleaner.backoff.ms", Long(0)).default("15000"),
-        /// The memory that compaction may use to remember keys. A log with more keys takes more passes.
+        /// The cleaner's memory for keys. A log with more keys needs more passes.
         log_cleaner_dedupe_buffer_bytes: usize =
             Setting::new("log.cleaner.dedupe.buffer.size", Long(1_048_577)).default("134217728"),
-        /// The most bytes that compaction reads and writes in a second. Unset means no limit.
+        /// The cleaner's maximum I/O rate. The default is no limit.
         log_cleaner_io_max_bytes_per_second: Option<f64> =
             Setting::new("log.cleaner.io.max.bytes.per.second", Double(1.0, f64::MAX)).unset_by("1.7976931348623157E308"),
-        /// How long a partition remembers an idempotent producer that has stopped writing to it.
+        /// How long a partition remembers an idle idempotent producer.
         producer_id_expiration_ms: u64 = Setting::new("producer.id.expiration.ms", at_least(1)).default("86400000"),
-        /// How often partitions look for producers to forget.
+        /// How often expired producers are removed.
         producer_id_expiration_check_interval_ms: u64 =
             Setting::new("producer.id.expiration.check.interval.ms", at_least(1)).default("600000"),
 
-        /// What this node [encrypts its links' secrets](mirroring.md#secrets-at-rest) with. Unset, it generates a key
-        /// and keeps it in a file beside the metadata log.
+        /// The secret that encrypts mirror link credentials. By default, the node generates a key in `secrets.key`.
         password_encoder_secret: Option<Secret> = Setting::new("password.encoder.secret", Password),
-        /// The value that `password.encoder.secret` had before, for one start after it has been changed or removed.
+        /// The previous `password.encoder.secret`, which is needed for one start after a change.
         password_encoder_old_secret: Option<Secret> = Setting::new("password.encoder.old.secret", Password),
     }
     derived {

@@ -16,19 +16,18 @@ const OVERRIDES: &str = "max.connections.per.ip.overrides";
 
 settings! {
     pub struct ClientLimits {
-        /// The most connections from one address, over all listeners that `max.connections` counts. Further ones are
-        /// closed.
+        /// The maximum number of client connections from one address.
         connections_per_address: Option<usize> =
             Setting::new("max.connections.per.ip", at_least(0)).unset_by("2147483647"),
-        /// Other limits for some addresses, each as `host:count`. Host names are looked up at start-up.
+        /// Limits for specific addresses, as `host:count`. Host names are resolved at start-up.
         address_overrides: Option<Vec<String>> = Setting::new(OVERRIDES, List),
-        /// The most connections accepted in a second on those listeners. Further ones wait.
+        /// The maximum number of new client connections per second.
         connections_per_second: Option<u64> =
             Setting::new("max.connection.creation.rate", at_least(1)).unset_by("2147483647"),
-        /// A client that has been idle may use its quota for one less than this many windows at once, and at least
-        /// for one.
+        /// The number of quota windows. An idle client can use the quota of all but one in a burst, and of at least
+        /// one.
         window_count: u64 = Setting::new("quota.window.num", Int(1, 3600)).default("11"),
-        /// The length of those windows.
+        /// The length of a quota window.
         window_seconds: u64 = Setting::new("quota.window.size.seconds", Int(1, 3600)).default("1"),
     }
     derived {

@@ -1,7 +1,6 @@
 //! A node's settings, under Kafka's names. Each is declared once, in `broker`, `listeners`, `quorum`, `group`,
-//! `transaction` or `topic`, and
-//! start-up, DescribeConfigs and `docs/settings.md` all work from those tables. Text is checked when it comes in, so
-//! turning it into typed values later cannot fail.
+//! `transaction` or `topic`, and start-up, DescribeConfigs and `docs/reference/settings.md` all work from those tables.
+//! Text is checked when it comes in, so turning it into typed values later cannot fail.
 
 mod access;
 mod broker;

@@ -37,32 +37,29 @@ pub struct Listener {
 
 settings! {
     pub(super) struct ListenerSettings {
-        /// Where to listen, each as `NAME://host:port`. An empty host is every interface, and port 0 is any free
-        /// port. The default is `PLAINTEXT://localhost:9092`. In a file that gives a host to advertise it is Kafka's,
-        /// `PLAINTEXT://:9092`.
+        /// The listeners, as `NAME://host:port`. An empty host means all interfaces, and port 0 any free port. The
+        /// default is `PLAINTEXT://localhost:9092`, or `PLAINTEXT://:9092` if a host is advertised.
         listeners: Option<Vec<String>> = Setting::new("listeners", List),
-        /// What clients of each listener are told to connect to. The default is the listener's own address, with the
-        /// machine's host name in place of "every interface".
+        /// The addresses that clients are given. The default is each listener's address, or the machine's host name for
+        /// all interfaces.
         advertised: Option<Vec<String>> = Setting::new("advertised.listeners", List),
-        /// The protocol of each listener, as `NAME:PROTOCOL`. It is `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or
-        /// `SASL_SSL`, and a listener that is named after one needs no entry. Nor does the controllers', if all are
-        /// `PLAINTEXT`.
+        /// Each listener's protocol, as `NAME:PROTOCOL`. A listener that is named after its protocol needs no entry,
+        /// nor does the controller listener if all are `PLAINTEXT`.
         protocols: Option<Vec<String>> = Setting::new(MAP, List),
-        /// The listeners that are meant for the metadata quorum. A controller opens the first, unless it is alone.
+        /// The controller listeners. A controller opens the first, unless it is the only node.
         controller_names: Vec<String> = Setting::new("controller.listener.names", List).default("CONTROLLER"),
-        /// The listener on which followers fetch from leaders. The default is the one named `PLAINTEXT`, or else the
-        /// first.
+        /// The listener for replication. The default is `PLAINTEXT`, or else the first.
         inter_broker_name: Option<String> = Setting::new("inter.broker.listener.name", Text),
-        /// Another way to choose that listener: the one that is named after this protocol.
+        /// Selects the inter-broker listener that is named after this protocol.
         inter_broker_protocol: Option<String> =
             Setting::new("security.inter.broker.protocol", OneOf(&SecurityProtocol::NAMES)),
-        /// From older Kafka versions: the host to bind when `listeners` is not set.
+        /// Legacy. The host to bind if `listeners` is unset.
         host_name: Option<String> = Setting::new("host.name", Text),
-        /// From older Kafka versions: the port to bind when `listeners` is not set.
+        /// Legacy. The port to bind if `listeners` is unset.
         port: u16 = Setting::new("port", Int(0, 65535)).default("9092"),
-        /// From older Kafka versions: the host to advertise when `advertised.listeners` is not set.
+        /// Legacy. The host to advertise if `advertised.listeners` is unset.
         advertised_host_name: Option<String> = Setting::new("advertised.host.name", Text),
-        /// From older Kafka versions: the port to advertise when `advertised.listeners` is not set.
+        /// Legacy. The port to advertise if `advertised.listeners` is unset.
         advertised_port: Option<u16> = Setting::new("advertised.port", Int(0, 65535)),
     }
 }

@@ -1,12 +1,12 @@
-//! Keeps the tables of `docs/settings.md` true. Run with `RINGLOG_UPDATE_DOCS=1` to rewrite them.
+//! Keeps the tables of `docs/reference/settings.md` true. Run with `RINGLOG_UPDATE_DOCS=1` to rewrite them.
 
 use std::{env, fs};
 
 use super::inert::INERT_TOPIC_SETTINGS;
 use super::*;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
-const MARK: &str = "<!-- The rest of this page is generated from broker/src/config. -->\n";
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/settings.md");
+const MARK: &str = "<!-- The rest of this page is generated from the table of settings. -->\n";
 
 fn table(title: &str, settings: &[Setting]) -> String {
     let mut text =
@@ -52,15 +52,15 @@ fn the_manual_lists_every_setting_as_it_is() {
     } else {
         assert!(
             page == expected,
-            "docs/settings.md is stale: run this test with RINGLOG_UPDATE_DOCS=1"
+            "docs/reference/settings.md is stale: run this test with RINGLOG_UPDATE_DOCS=1"
         );
     }
 }
 
-/// Its tables have the columns "What", "Setting", "Limit" and "Beyond it".
+/// Its first table has the columns "Limit", "Setting", "Default" and "When exceeded".
 #[test]
 fn the_page_of_limits_gives_each_setting_its_default() {
-    let rows = include_str!("../../../docs/limits.md").lines().filter_map(|line| {
+    let rows = include_str!("../../../docs/reference/limits.md").lines().filter_map(|line| {
         let cells: Vec<_> = line.split('|').map(str::trim).collect();
         Some((cells.get(2)?.strip_prefix('`')?.strip_suffix('`')?, cells.get(3)?.replace(',', "")))
     });
@@ -73,6 +73,6 @@ fn the_page_of_limits_gives_each_setting_its_default() {
     for Setting { name, .. } in
         for_clients.chain(broker_settings().filter(|it| it.name.starts_with("max.")))
     {
-        assert!(listed.contains_key(name), "docs/limits.md lacks {name}");
+        assert!(listed.contains_key(name), "docs/reference/limits.md lacks {name}");
     }
 }

@@ -19,17 +19,16 @@ const HTTPS: &str = "https://";
 settings! {
     /// How a node shows what it is doing.
     pub struct MonitoringConfig {
-        /// Ringlog's own. Where to serve [metrics, health and readiness](monitoring.md) over HTTP, as `host:port`,
-        /// or over [TLS](tls.md#the-metrics-endpoint), as `https://host:port`.
-        /// An empty host is every interface, and port 0 is any free port. Unset means nowhere.
+        /// Ringlog only. The address for metrics and health checks, as `host:port` or `https://host:port`. An empty
+        /// host means all interfaces, and port 0 any free port. It is off by default.
         listener: Option<String> = Setting::new("metrics.listener", Text),
-        /// Ringlog's own. The most series of any one metric about topics, partitions or groups. Those with the
-        /// highest values are kept.
+        /// Ringlog only. The maximum number of series per topic, partition or group metric. The highest values are
+        /// kept.
         max_series: usize = Setting::new("metrics.max.series", at_least(0)).default("10000"),
-        /// Ringlog's own. The least important lines that `ringlog serve` logs.
+        /// Ringlog only. The log level of `ringlog serve`.
         level: String =
             Setting::new("logging.level", OneOf(&["error", "warn", "info", "debug", "trace"])).default("info"),
-        /// Ringlog's own. Whether each line of that log is text or a JSON object.
+        /// Ringlog only. The log format of `ringlog serve`.
         format: String = Setting::new("logging.format", OneOf(&["text", "json"])).default("text"),
     }
     derived {

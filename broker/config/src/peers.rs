@@ -16,10 +16,10 @@ const JAAS: &str = "sasl.jaas.config";
 
 settings! {
     pub(super) struct PeerSettings {
-        /// How this node logs in to other brokers, if their listener has SASL: `PLAIN`, `SCRAM-SHA-256` or
-        /// `SCRAM-SHA-512`. It uses the `username` and `password` of its own `sasl.jaas.config` for that listener.
+        /// The SASL mechanism for connections to other brokers. The credentials come from that listener's
+        /// `sasl.jaas.config`.
         for_brokers: Option<String> = Setting::new(FOR_BROKERS, Text),
-        /// The same for the controllers' listener, which takes this mechanism and no other.
+        /// The only SASL mechanism of the controller listener.
         for_controllers: Option<String> = Setting::new(FOR_CONTROLLERS, Text),
     }
 }

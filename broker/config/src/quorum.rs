@@ -32,33 +32,30 @@ impl fmt::Display for Voter {
 
 settings! {
     pub struct QuorumConfig {
-        /// A broker holds partitions and serves clients. A controller votes on the metadata.
+        /// The node's roles.
         roles: Vec<String> =
             Setting::new("process.roles", ListOf(&["broker", "controller"])).default("broker,controller"),
-        /// The controllers, each as `id@host:port` of its controller listener. Unset means that this node is the
-        /// whole cluster.
+        /// The controllers, as `id@host:port`. By default, this node is the whole cluster.
         voter_texts: Option<Vec<String>> = Setting::new(VOTERS, List),
-        /// Accepted in place of `controller.quorum.voters` only with one `host:port`, which is taken to be this node.
+        /// Can replace `controller.quorum.voters` only with one `host:port`, which must be this node.
         bootstrap_servers: Option<Vec<String>> = Setting::new("controller.quorum.bootstrap.servers", List),
-        /// Ringlog's own. Whether a broker that is the only controller opens its controller listener, so that other
-        /// brokers can join it. Any other controller always does.
+        /// Ringlog only. Whether a broker that is the only controller opens its controller listener, so that other
+        /// brokers can join.
         accepts_brokers: bool = Setting::new("controller.accept.brokers", Boolean).default("false"),
-        /// How long the active controller may be silent before another is elected. If its connections close, that
-        /// happens at once.
+        /// How long the active controller can be silent before another is elected.
         fetch_timeout_ms: u64 =
             Setting::new("controller.quorum.fetch.timeout.ms", at_least(MIN_TIMEOUT_MS)).default("2000"),
-        /// The longest wait before an election that brought no result is held again.
+        /// The maximum wait before a failed election is repeated. Kafka's default is 1000.
         election_timeout_ms: u64 =
             Setting::new("controller.quorum.election.timeout.ms", at_least(MIN_TIMEOUT_MS)).default("600"),
-        /// How often a broker tells the active controller that it is alive.
+        /// How often a broker sends heartbeats to the active controller. Kafka's default is 2000.
         heartbeat_interval_ms: u64 = Setting::new("broker.heartbeat.interval.ms", at_least(1)).default("500"),
-        /// How long a broker may be silent before its partitions get other leaders. If its connections close, that
-        /// happens sooner.
+        /// How long a broker can be silent before it is fenced. Kafka's default is 9000.
         session_timeout_ms: u64 =
             Setting::new("broker.session.timeout.ms", at_least(MIN_TIMEOUT_MS)).default("5000"),
-        /// How long a starting node waits for the controllers before it gives up. Unset means for ever.
+        /// How long a starting node waits for the controllers. The default is no limit, and Kafka's is 60000.
         registration_timeout_ms: Option<u64> = Setting::new("initial.broker.registration.timeout.ms", at_least(1)),
-        /// Whether a broker that is told to stop first hands its partitions to other leaders.
+        /// Whether a broker transfers its leaderships before it stops.
         controlled_shutdown: bool = Setting::new("controlled.shutdown.enable", Boolean).default("true"),
     }
     derived {

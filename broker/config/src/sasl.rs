@@ -17,28 +17,27 @@ const FIRST_USERS: &str = "sasl.scram.initial.users";
 
 settings! {
     pub(super) struct SaslSettings {
-        /// The mechanisms that clients may log in by. Kafka's default, GSSAPI, is not one of Ringlog's. PLAIN takes a stored
-        /// user's password only if its SCRAM mechanism is listed too.
+        /// The enabled mechanisms. PLAIN accepts a stored user only if its SCRAM mechanism is also enabled. Kafka's
+        /// default is GSSAPI.
         mechanisms: Vec<String> = Setting::new(MECHANISMS, ListOf(Mechanism::NAMES))
             .default("SCRAM-SHA-256,SCRAM-SHA-512")
             .per_listener(),
-        /// Usually given as `listener.name.<listener>.<mechanism>.sasl.jaas.config`. Each `user_NAME="PASSWORD"` in it
-        /// may log in by PLAIN, and `username` and `password` are this node's own, for logging in to others.
+        /// Usually set as `listener.name.<listener>.<mechanism>.sasl.jaas.config`. Each `user_NAME="PASSWORD"` defines
+        /// a PLAIN user. `username` and `password` are the node's own credentials.
         jaas: Option<Secret> = Setting::new(JAAS, Password).per_listener(),
-        /// Ringlog's own. The users that a controller creates if the cluster has never had one, as
-        /// `SCRAM-SHA-256=[name=admin,password=secret]`: see [Security](security.md#the-first-user).
+        /// Ringlog only. The users to create if the cluster has never had one, as
+        /// `SCRAM-SHA-256=[name=admin,password=secret]`.
         first_users: Option<Secret> = Setting::new(FIRST_USERS, Password),
-        /// The largest request of a connection that has not logged in. Kafka's default is 524288.
+        /// The maximum request size before authentication. Kafka's default is 524288.
         request_max_bytes: usize =
             Setting::new("sasl.server.max.receive.size", at_least(1024)).default("16384").per_listener(),
-        /// Ringlog's own. How long a connection may take to log in before it is closed.
+        /// Ringlog only. How long a connection can take to authenticate.
         timeout_ms: u64 =
             Setting::new("connection.authentication.timeout.ms", at_least(1)).default("10000").per_listener(),
-        /// How long a failed login waits for its answer.
+        /// The delay before the response to a failed authentication.
         failure_delay_ms: u64 =
             Setting::new("connection.failed.authentication.delay.ms", Int(0, 60_000)).default("100").per_listener(),
-        /// How long a login lasts; 0 for as long as its connection. A client must log in again within this time, or
-        /// its next request closes the connection.
+        /// How often a client must reauthenticate, or 0 for never. Otherwise, its next request closes the connection.
         session_ms: u64 = Setting::new("connections.max.reauth.ms", Long(0)).default("0").per_listener(),
     }
 }

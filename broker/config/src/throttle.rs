@@ -14,10 +14,10 @@ settings! {
     /// The rates that a node's throttled replicas share.
     #[derive(Copy)]
     pub struct Throttle {
-        /// The most bytes a second that a node's throttled leaders together send to followers that are not in sync.
+        /// The bytes per second that a broker's throttled leaders can send to out-of-sync followers.
         leader_bytes_per_second: Option<u64> =
             Setting::new("leader.replication.throttled.rate", Long(1)).unset_by(UNLIMITED),
-        /// The most bytes a second that a node's throttled followers together fetch while they are not in sync.
+        /// The bytes per second that a broker's throttled followers can fetch while out of sync.
         follower_bytes_per_second: Option<u64> =
             Setting::new("follower.replication.throttled.rate", Long(1)).unset_by(UNLIMITED),
     }

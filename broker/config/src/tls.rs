@@ -21,39 +21,39 @@ settings! {
     /// Most go to the security crate as text, under their names, as a client's do.
     #[allow(dead_code)]
     pub(super) struct SslSettings {
-        /// Only PEM can be read. A store of another type gets a message with the command that converts it.
+        /// Only PEM works. Other types get an error that explains how to convert the store.
         keystore_type: String = ssl("ssl.keystore.type", OneOf(&["PEM", "JKS", "PKCS12"])).default("PEM"),
-        /// A PEM file with the private key and its chain of certificates. Changes to it are picked up.
+        /// A PEM file with the private key and certificate chain. It is reloaded when it changes.
         keystore_location: Option<String> = ssl("ssl.keystore.location", Text),
-        /// The private key as PEM text, in place of the file's.
+        /// The private key as PEM text.
         keystore_key: Option<Secret> = ssl("ssl.keystore.key", Password),
-        /// The chain of certificates as PEM text, in place of the file's.
+        /// The certificate chain as PEM text.
         keystore_chain: Option<Secret> = ssl("ssl.keystore.certificate.chain", Password),
-        /// The password of a key that is encrypted PKCS#8.
+        /// The password of an encrypted PKCS#8 key.
         key_password: Option<Secret> = ssl("ssl.key.password", Password),
-        /// As `ssl.keystore.type`.
+        /// Only PEM works.
         truststore_type: String = ssl("ssl.truststore.type", OneOf(&["PEM", "JKS", "PKCS12"])).default("PEM"),
-        /// A PEM file with the authorities that sign the certificates of clients and of other nodes. Changes to it
-        /// are picked up. Without one, other nodes are checked against the system's authorities.
+        /// A PEM file of trusted certificates. It is reloaded when it changes. Without it, other nodes are verified
+        /// against the system's CAs.
         truststore_location: Option<String> = ssl("ssl.truststore.location", Text),
-        /// The same as PEM text.
+        /// The trusted certificates as PEM text.
         truststore_certificates: Option<Secret> = ssl("ssl.truststore.certificates", Password),
-        /// librdkafka's name. A file of [revocation lists](tls.md#revocation), as PEM or DER, by which the
-        /// certificates of clients and of other nodes are checked. Changes to it are picked up.
+        /// A file of certificate revocation lists, in PEM or DER form. It is reloaded when it changes. The name is
+        /// librdkafka's.
         crl_location: Option<String> = ssl("ssl.crl.location", Text),
-        /// Ringlog's own. The same as PEM text.
+        /// Ringlog only. The revocation lists as PEM text.
         crl_pem: Option<Secret> = ssl("ssl.crl.pem", Password),
-        /// Whether clients must show a certificate, may, or are not asked. As in Kafka, a `SASL_SSL` listener heeds
-        /// it only with its `listener.name.<listener>.` prefix.
+        /// Whether clients need a certificate. As in Kafka, a `SASL_SSL` listener uses it only with the
+        /// `listener.name.<listener>.` prefix.
         client_auth: String = ssl(CLIENT_AUTH, OneOf(&["none", "requested", "required"])).default("none"),
-        /// How the subject of a client's certificate becomes a user name: see [TLS](tls.md#principals).
+        /// The rules that map a certificate's subject to a user name.
         principal_rules: String = ssl("ssl.principal.mapping.rules", Text).default("DEFAULT"),
-        /// `https` checks that another node's certificate is for the host that was dialled. Empty does not.
+        /// `https` verifies the host name of other nodes. An empty value disables that.
         identification: String = ssl("ssl.endpoint.identification.algorithm", Text).default("https"),
-        /// The versions of TLS. Those before 1.2 are never spoken.
+        /// The enabled TLS versions. Versions before 1.2 are never used.
         protocols: Vec<String> = ssl("ssl.enabled.protocols", List).default("TLSv1.2,TLSv1.3"),
-        /// The cipher suites by their standard names, the preferred first. The default is AES-128-GCM, AES-256-GCM
-        /// and ChaCha20-Poly1305, each with forward secrecy.
+        /// The cipher suites, in order of preference. The default is AES-128-GCM, AES-256-GCM and ChaCha20-Poly1305,
+        /// with forward secrecy.
         cipher_suites: Option<Vec<String>> = ssl("ssl.cipher.suites", List),
     }
 }

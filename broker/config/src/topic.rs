@@ -37,13 +37,12 @@ const EITHER_DIRECTION: Synonym =
 
 settings! {
     pub(super) struct TopicSettings {
-        /// How old records go: `delete` drops whole segments by age and size, and `compact` keeps the newest record
-        /// of each key.
+        /// `delete` removes old segments, and `compact` keeps the latest record for each key.
         cleanup_policy: Vec<String> = Setting::new("log.cleanup.policy", ListOf(&["compact", "delete"]))
             .on_topic("cleanup.policy")
             .default("delete"),
-        /// How long records are kept under the `delete` policy, read or not; -1 for ever. As in Kafka, a broker's
-        /// default cannot be 0, and a topic's own value cannot be below -1.
+        /// How long the `delete` policy keeps records, or -1 for no limit. A broker's default cannot be 0, and a
+        /// topic's value cannot be below -1.
         retention_ms: Option<i64> = Setting::new("log.retention.ms", Long(i64::MIN))
             .on_topic("retention.ms")
             .default("604800000")
@@ -51,43 +50,43 @@ settings! {
                 Synonym { name: "log.retention.minutes", scale: MINUTE_MS },
                 Synonym { name: "log.retention.hours", scale: HOUR_MS },
             ]),
-        /// The size that each partition is cut back to under the `delete` policy; negative for no limit.
+        /// The size to which the `delete` policy reduces each partition. A negative value means no limit.
         retention_bytes: Option<u64> =
             Setting::new("log.retention.bytes", Long(i64::MIN)).on_topic("retention.bytes").default("-1"),
-        /// The size at which a segment is closed and a new one begun.
+        /// The size at which a segment rolls.
         segment_bytes: u64 = Setting::new("log.segment.bytes", at_least(MIN_SEGMENT_BYTES))
             .on_topic("segment.bytes")
             .default("1073741824"),
-        /// The age at which a segment is closed even though it is not full.
+        /// The age at which a segment rolls.
         segment_ms: i64 = Setting::new("log.roll.ms", Long(1))
             .on_topic("segment.ms")
             .default("604800000")
             .synonyms(&[Synonym { name: "log.roll.hours", scale: HOUR_MS }]),
 
-        /// How long compaction keeps a tombstone, so that slow readers still see the deletion.
+        /// How long compaction keeps tombstones.
         delete_retention_ms: i64 = Setting::new("log.cleaner.delete.retention.ms", Long(0))
             .on_topic("delete.retention.ms")
             .default("86400000"),
-        /// How long a record is safe from compaction.
+        /// The minimum age at which a record can be compacted.
         min_compaction_lag_ms: i64 =
             Setting::new("log.cleaner.min.compaction.lag.ms", Long(0)).on_topic("min.compaction.lag.ms").default("0"),
-        /// The age at which a record makes its log due for compaction, whatever the dirty ratio.
+        /// The record age that triggers compaction, regardless of the dirty ratio.
         max_compaction_lag_ms: i64 =
             Setting::new("log.cleaner.max.compaction.lag.ms", Long(1)).on_topic("max.compaction.lag.ms").default(NEVER),
-        /// The share of a log that must be uncompacted before compacting it is worth while.
+        /// The uncompacted fraction of a log that triggers compaction.
         min_cleanable_dirty_ratio: f64 = Setting::new("log.cleaner.min.cleanable.ratio", Double(0.0, 1.0))
             .on_topic("min.cleanable.dirty.ratio")
             .default("0.5"),
 
-        /// The largest record batch, after compression.
+        /// The maximum size of a record batch, after compression.
         max_message_bytes: usize =
             Setting::new("message.max.bytes", at_least(0)).on_topic("max.message.bytes").default("1048588"),
-        /// The codec that batches are stored in. `producer` stores them as they came, which is by far the cheapest.
+        /// The codec for stored batches. `producer` keeps the original, which is the fastest.
         compression: String =
             Setting::new("compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
                 .on_topic("compression.type")
                 .default("producer"),
-        /// Whether records keep the producer's timestamp or get the broker's.
+        /// Whether records have the producer's timestamp or the broker's.
         timestamp_type: String = Setting::new("log.message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]))
             .on_topic("message.timestamp.type")
             .default("CreateTime"),
@@ -102,27 +101,25 @@ settings! {
             .default("3600000")
             .synonyms(&[EITHER_DIRECTION]),
 
-        /// How many records may be unsynced before an acknowledgement waits for the disk. With 1, every one does.
+        /// The number of unflushed records at which an acknowledgement waits for a flush.
         flush_messages: u64 =
             Setting::new("log.flush.interval.messages", Long(1)).on_topic("flush.messages").default(NEVER),
-        /// How long a record may stay unsynced.
+        /// How long a record can remain unflushed.
         flush_ms: i64 = Setting::new("log.flush.interval.ms", Long(0))
             .on_topic("flush.ms")
             .default(NEVER)
             .synonyms(&[Synonym { name: "log.flush.scheduler.interval.ms", scale: 1 }]),
-        /// The fewest in-sync replicas with which a write with `acks=all` is accepted. As in Kafka 4 it counts as no
-        /// more than the topic has replicas. If brokers differ on the default, the highest holds for all. Kafka's
-        /// default is 1, which topics from data format 2 keep.
+        /// The minimum ISR size for writes with `acks=all`, capped at the replication factor. If brokers have different
+        /// defaults, the highest applies. Kafka's default is 1, which topics from data format 2 keep.
         min_insync_replicas: usize =
             Setting::new("min.insync.replicas", at_least(1)).on_topic("min.insync.replicas").default("2"),
-        /// Whether a replica that may lack acknowledged records is made leader when no better one is running. That ends
-        /// an outage, and loses those records.
+        /// Whether an out-of-sync replica can become leader as a last resort, which can lose acknowledged records.
         unclean_leader_election: bool = Setting::new("unclean.leader.election.enable", Boolean)
             .on_topic("unclean.leader.election.enable")
             .default("false"),
-        /// The leaders to which `leader.replication.throttled.rate` applies, each as `partition:node`, or `*` for all.
+        /// The leaders to throttle, as `partition:node`, or `*` for all.
         leader_throttled: Vec<String> = Setting::new(LEADER_THROTTLED, List).on_topic(LEADER_THROTTLED).default(""),
-        /// The followers to which `follower.replication.throttled.rate` applies, in the same form.
+        /// The followers to throttle, as `partition:node`, or `*` for all.
         follower_throttled: Vec<String> =
             Setting::new(FOLLOWER_THROTTLED, List).on_topic(FOLLOWER_THROTTLED).default(""),
     }

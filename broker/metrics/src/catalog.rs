@@ -1,5 +1,5 @@
-//! Every metric, declared once. The endpoint and the table in `docs/monitoring.md` are both made from this list. Names
-//! and labels are promised to later releases.
+//! Every metric, declared once. The endpoint and the table in `docs/reference/metrics.md` are both made from this list.
+//! Names and labels are promised to later releases.
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
@@ -43,95 +43,96 @@ macro_rules! catalog {
 
 catalog! {
     NODE: Gauge "ringlog_node_info" [node, cluster_id, version] "Always 1.";
-    READY: Gauge "ringlog_ready" [] "1 if the node would answer /ready with 200.";
+    READY: Gauge "ringlog_ready" [] "1 if /ready returns 200.";
 
     REQUEST_DURATION: Histogram "ringlog_request_duration_seconds" [api]
-        "From reading a request to handing its answer to the socket, with any wait that the client asked for.";
+        "Time from reading a request to writing its response, including any requested wait.";
     REQUEST_ERRORS: Counter "ringlog_request_errors_total" [api, error]
-        "Responses that carried an error, by the first error in each.";
+        "Responses with an error, labelled by their first error.";
 
-    SHARD_STUCK: Gauge "ringlog_shard_stuck" [shard] "1 if the shard has not answered for 3 seconds.";
+    SHARD_STUCK: Gauge "ringlog_shard_stuck" [shard] "1 if the shard has not responded for 3 seconds.";
     SHARD_CPU: Counter "ringlog_shard_cpu_seconds_total" [shard] "CPU time of the shard's thread. A rate of 1 is a full core.";
-    SHARD_REQUESTS: Counter "ringlog_shard_requests_total" [shard] "Requests answered.";
+    SHARD_REQUESTS: Counter "ringlog_shard_requests_total" [shard] "Completed requests.";
     SHARD_RECEIVED: Counter "ringlog_shard_received_bytes_total" [shard] "Bytes of requests.";
     SHARD_SENT: Counter "ringlog_shard_sent_bytes_total" [shard] "Bytes of responses.";
-    SHARD_CONNECTIONS: Gauge "ringlog_shard_connections" [shard] "Open connections, of clients and of other brokers.";
-    SHARD_REPLICAS: Gauge "ringlog_shard_replicas" [shard] "Replicas in service.";
-    SHARD_LEADERS: Gauge "ringlog_shard_leaders" [shard] "Replicas that lead their partition.";
+    SHARD_CONNECTIONS: Gauge "ringlog_shard_connections" [shard] "Open connections from clients and brokers.";
+    SHARD_REPLICAS: Gauge "ringlog_shard_replicas" [shard] "Online replicas.";
+    SHARD_LEADERS: Gauge "ringlog_shard_leaders" [shard] "Leader replicas.";
 
-    APPENDED_BYTES: Counter "ringlog_topic_appended_bytes_total" [topic] "Bytes that this node has appended as a leader.";
-    APPENDED_RECORDS: Counter "ringlog_topic_appended_records_total" [topic] "Offsets that it has appended as a leader.";
+    APPENDED_BYTES: Counter "ringlog_topic_appended_bytes_total" [topic] "Bytes appended as leader.";
+    APPENDED_RECORDS: Counter "ringlog_topic_appended_records_total" [topic] "Records appended as leader.";
     FETCHED_BYTES: Counter "ringlog_topic_fetched_bytes_total" [topic] "Bytes of records sent to consumers.";
-    FETCHED_RECORDS: Counter "ringlog_topic_fetched_records_total" [topic] "Offsets that those records have taken consumers past.";
-    REPLICATED_IN: Counter "ringlog_replication_received_bytes_total" [] "Bytes of records copied from leaders.";
+    FETCHED_RECORDS: Counter "ringlog_topic_fetched_records_total" [topic] "Records sent to consumers.";
+    REPLICATED_IN: Counter "ringlog_replication_received_bytes_total" [] "Bytes of records fetched from leaders.";
     REPLICATED_OUT: Counter "ringlog_replication_sent_bytes_total" [] "Bytes of records sent to followers.";
 
-    PARTITION_SIZE: Gauge "ringlog_partition_size_bytes" [topic, partition] "The size of this node's replica.";
-    PARTITION_START: Gauge "ringlog_partition_start_offset" [topic, partition] "The first offset. From the leader only.";
-    PARTITION_END: Gauge "ringlog_partition_end_offset" [topic, partition] "The high watermark. From the leader only.";
-    PARTITION_STABLE: Gauge "ringlog_partition_stable_offset" [topic, partition]
-        "How far read_committed consumers may read. From the leader only.";
-    UNDER_REPLICATED: Gauge "ringlog_under_replicated_partitions" [] "Partitions led here with a replica out of sync.";
+    PARTITION_SIZE: Gauge "ringlog_partition_size_bytes" [topic, partition] "Size of this node's replica.";
+    PARTITION_START: Gauge "ringlog_partition_start_offset" [topic, partition] "Log start offset. Leader only.";
+    PARTITION_END: Gauge "ringlog_partition_end_offset" [topic, partition] "High watermark. Leader only.";
+    PARTITION_STABLE: Gauge "ringlog_partition_stable_offset" [topic, partition] "Last stable offset. Leader only.";
+    UNDER_REPLICATED: Gauge "ringlog_under_replicated_partitions" []
+        "Under-replicated partitions that this node leads.";
     UNDER_MIN_ISR: Gauge "ringlog_under_min_isr_partitions" []
-        "Partitions led here that refuse acks=all, for want of replicas in sync.";
+        "Partitions that this node leads whose ISR is below min.insync.replicas.";
 
-    GROUP_LAG: Gauge "ringlog_group_lag" [group, topic]
-        "Offsets between the group's commits and the high watermarks, over the topic's partitions.";
-    GROUP_PARTITION_LAG: Gauge "ringlog_group_partition_lag" [group, topic, partition] "The same, for one partition.";
-    GROUP_OFFSET: Gauge "ringlog_group_committed_offset" [group, topic, partition] "The offset that the group has committed.";
+    GROUP_LAG: Gauge "ringlog_group_lag" [group, topic] "Consumer lag, summed over the topic's partitions.";
+    GROUP_PARTITION_LAG: Gauge "ringlog_group_partition_lag" [group, topic, partition] "Consumer lag of one partition.";
+    GROUP_OFFSET: Gauge "ringlog_group_committed_offset" [group, topic, partition] "Committed offset.";
     GROUP_MEMBERS: Gauge "ringlog_group_members" [group] "Members of the group.";
     UNKNOWN_LAGS: Gauge "ringlog_unknown_group_lags" []
-        "Committed offsets that are left out of the lag, since no leader said where their partition ends.";
+        "Partitions omitted from the lag because no leader reported their end offset.";
     UNLOADED_COORDINATORS: Gauge "ringlog_unloaded_group_coordinators" []
-        "Partitions of __consumer_offsets led here whose groups are not loaded, and so are left out.";
+        "Partitions of __consumer_offsets that this node leads but has not loaded. Their groups are omitted.";
 
     MIRROR_LAG: Gauge "ringlog_mirror_lag" [link, topic, partition]
-        "Offsets between the copy and the source's end, as last heard. From the leader only.";
+        "Offsets behind the source's last known end. Leader only.";
     MIRROR_LAG_SECONDS: Gauge "ringlog_mirror_lag_seconds" [link, topic, partition]
-        "The age of the last moment for which the copy is known to be complete. From the leader only.";
+        "Time since the mirror was last known to be complete. Leader only.";
     MIRROR_HELD_UP: Gauge "ringlog_mirror_held_up_partitions" [link, cause]
-        "Partitions led here whose copying is held up, as by an unreachable source.";
-    MIRROR_LINK: Gauge "ringlog_mirror_link_info" [link, mode, state] "Always 1. From the active controller only.";
+        "Mirror partitions that this node leads and cannot currently copy.";
+    MIRROR_LINK: Gauge "ringlog_mirror_link_info" [link, mode, state] "Always 1. Active controller only.";
     MIRROR_HALTED: Gauge "ringlog_mirror_halted_topics" [link]
-        "Topics that are no longer copied, as after the source recreated them. From the active controller only.";
+        "Topics that the link has stopped copying. Active controller only.";
     MIRROR_LAST_NOTICE: Gauge "ringlog_mirror_last_notice_timestamp_seconds" [link]
-        "When the link last noted records that it could not copy; 0 if never. From the active controller only.";
+        "When the link last reported records that it could not copy, or 0. Active controller only.";
 
     CONTROLLER_ACTIVE: Gauge "ringlog_controller_active" [] "1 on the active controller.";
     CONTROLLER_KNOWN: Gauge "ringlog_controller_known" [] "1 if this node knows of an active controller.";
-    CONTROLLER_TERM: Gauge "ringlog_controller_term" [] "The quorum's term, which rises with each election.";
-    METADATA_VERSION: Gauge "ringlog_metadata_version" [] "How far this node has applied the cluster's metadata.";
+    CONTROLLER_TERM: Gauge "ringlog_controller_term" [] "Raft term, which increases with each election.";
+    METADATA_VERSION: Gauge "ringlog_metadata_version" [] "Position in the metadata log that this node has applied.";
     BROKERS: Gauge "ringlog_cluster_brokers" [state]
-        "Registered brokers that are active, fenced or stopping. From the active controller only.";
-    TOPICS: Gauge "ringlog_cluster_topics" [] "Topics. From the active controller only.";
-    PARTITIONS: Gauge "ringlog_cluster_partitions" [] "Partitions. From the active controller only.";
-    WITH_LOSSES: Gauge "ringlog_cluster_partitions_with_losses" [] "Partitions with lost records that nobody has acknowledged. From the active controller only.";
-    OFFLINE: Gauge "ringlog_cluster_offline_partitions" [] "Partitions without a leader. From the active controller only.";
+        "Registered brokers that are active, fenced or stopping. Active controller only.";
+    TOPICS: Gauge "ringlog_cluster_topics" [] "Topics. Active controller only.";
+    PARTITIONS: Gauge "ringlog_cluster_partitions" [] "Partitions. Active controller only.";
+    WITH_LOSSES: Gauge "ringlog_cluster_partitions_with_losses" []
+        "Partitions with lost records that an operator has not acknowledged. Active controller only.";
+    OFFLINE: Gauge "ringlog_cluster_offline_partitions" [] "Partitions without a leader. Active controller only.";
 
-    DIR_SIZE: Gauge "ringlog_log_dir_size_bytes" [dir] "The size of the directory's file system.";
-    DIR_AVAILABLE: Gauge "ringlog_log_dir_available_bytes" [dir] "What an ordinary user may still write to it.";
-    DIR_FAILED: Gauge "ringlog_log_dir_failed" [dir] "1 if the directory has gone, or cannot be read or written.";
-    FAILED_REPLICAS: Gauge "ringlog_failed_replicas" [] "Replicas whose logs cannot be opened, or have failed a sync.";
-    DAMAGED_LOGS: Counter "ringlog_damaged_logs_total" [] "Times that a log on this node has turned out to be damaged or short.";
-    STORAGE_ERRORS: Counter "ringlog_storage_errors_total" [] "Appends and syncs that have failed.";
+    DIR_SIZE: Gauge "ringlog_log_dir_size_bytes" [dir] "Size of the directory's file system.";
+    DIR_AVAILABLE: Gauge "ringlog_log_dir_available_bytes" [dir] "Free space for unprivileged users.";
+    DIR_FAILED: Gauge "ringlog_log_dir_failed" [dir] "1 if the directory is missing, unreadable or unwritable.";
+    FAILED_REPLICAS: Gauge "ringlog_failed_replicas" [] "Replicas whose logs failed to open or flush.";
+    DAMAGED_LOGS: Counter "ringlog_damaged_logs_total" [] "Times that a log was found to be corrupt or incomplete.";
+    STORAGE_ERRORS: Counter "ringlog_storage_errors_total" [] "Failed appends and flushes.";
 
-    FAILED_AUTHENTICATIONS: Counter "ringlog_failed_authentications_total" [] "Logins and TLS handshakes that have failed.";
+    FAILED_AUTHENTICATIONS: Counter "ringlog_failed_authentications_total" []
+        "Failed SASL authentications and TLS handshakes.";
     CERTIFICATE_EXPIRY: Gauge "ringlog_certificate_expiry_timestamp_seconds" [listener]
-        "When the first of the certificates that the listener shows expires, in seconds since 1970.";
+        "Earliest expiry of the listener's certificates, in Unix time.";
     CRL_NEXT_UPDATE: Gauge "ringlog_crl_next_update_timestamp_seconds" [listener]
-        "When the first of the listener's revocation lists runs out, in seconds since 1970.";
-    DENIALS: Counter "ringlog_denials_total" [] "Operations that the ACLs have refused.";
-    THROTTLINGS: Counter "ringlog_throttled_requests_total" [] "Requests whose client was held back by a quota.";
-    REFUSED_CONNECTIONS: Counter "ringlog_refused_connections_total" [] "Connections beyond a limit on their number.";
+        "Earliest expiry of the listener's revocation lists, in Unix time.";
+    DENIALS: Counter "ringlog_denials_total" [] "Operations denied by ACLs.";
+    THROTTLINGS: Counter "ringlog_throttled_requests_total" [] "Requests throttled by a quota.";
+    REFUSED_CONNECTIONS: Counter "ringlog_refused_connections_total" [] "Connections rejected by a connection limit.";
     DROPPED_CONNECTIONS: Counter "ringlog_dropped_connections_total" []
-        "Connections closed for what they sent, such as a malformed request or a failed write with acks=0.";
+        "Connections closed for a bad request, such as a malformed one or a failed write with acks=0.";
 
-    OMITTED: Gauge "ringlog_omitted_series" [] "Series that metrics.max.series has kept out of this scrape.";
+    OMITTED: Gauge "ringlog_omitted_series" [] "Series omitted because of metrics.max.series.";
     PROCESS_CPU: Counter "process_cpu_seconds_total" [] "CPU time of all threads.";
     PROCESS_MEMORY: Gauge "process_resident_memory_bytes" [] "Resident memory.";
     PROCESS_DESCRIPTORS: Gauge "process_open_fds" [] "Open file descriptors.";
-    PROCESS_DESCRIPTORS_MAX: Gauge "process_max_fds" [] "The limit on them.";
-    PROCESS_START: Gauge "process_start_time_seconds" [] "When the node started, in seconds since 1970.";
+    PROCESS_DESCRIPTORS_MAX: Gauge "process_max_fds" [] "Maximum number of file descriptors.";
+    PROCESS_START: Gauge "process_start_time_seconds" [] "Start time of the node, in Unix time.";
 }
 
 #[cfg(test)]
@@ -140,8 +141,8 @@ mod tests {
 
     use super::*;
 
-    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/monitoring.md");
-    const MARK: &str = "<!-- The rest of this page is generated from broker/src/metrics. -->\n";
+    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/metrics.md");
+    const MARK: &str = "<!-- The rest of this page is generated from the catalog of metrics. -->\n";
 
     #[test]
     fn the_manual_lists_every_metric_as_it_is() {
@@ -159,7 +160,7 @@ mod tests {
         } else {
             assert!(
                 page == expected,
-                "docs/monitoring.md is stale: run this test with RINGLOG_UPDATE_DOCS=1"
+                "docs/reference/metrics.md is stale: run this test with RINGLOG_UPDATE_DOCS=1"
             );
         }
     }

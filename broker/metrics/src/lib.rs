@@ -1,5 +1,6 @@
 //! How a node shows what it is doing. Shards count into their own meters, and copy out plain numbers in short turns
-//! when a [`Survey`] asks. All the adding up, and the HTTP [`Endpoint`], run on other threads. See `docs/monitoring.md`.
+//! when a [`Survey`] asks. All the adding up, and the HTTP [`Endpoint`], run on other threads. See
+//! `docs/reference/metrics.md`.
 
 mod catalog;
 mod host;

@@ -1,5 +1,5 @@
 //! How nodes agree on the metadata. [`Node`] is all of the logic, without I/O; [`Quorum`] runs it on threads that no
-//! shard can hold up. A single node is a quorum of one, and opens no socket. See `docs/quorum.md`.
+//! shard can hold up. A single node is a quorum of one, and opens no socket. See `docs/internals/quorum.md`.
 
 mod consensus;
 mod error;

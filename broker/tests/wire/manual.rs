@@ -1,4 +1,4 @@
-//! Holds `docs/apis.md` to what a running broker advertises.
+//! Holds `docs/reference/apis.md` to what a running broker advertises.
 
 use ringlog_protocol::ApiKey;
 use ringlog_protocol::messages::api_versions::ApiVersionsRequest;
@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn the_manual_lists_exactly_the_apis_and_versions_that_are_served() {
-    let page = include_str!("../../../docs/apis.md");
+    let page = include_str!("../../../docs/reference/apis.md");
     let rows =
         page.lines().map(|line| line.split('|').skip(1).take(3).map(str::trim).collect::<Vec<_>>());
     let rows = rows.filter(|cells| cells.first().is_some_and(|key| key.parse::<i16>().is_ok()));

@@ -29,8 +29,8 @@ pub(crate) enum Assignor {
 
 /// The settings of a [`Consumer`](crate::Consumer).
 ///
-/// Names and units are those of Kafka 4's Java client; `docs/client.md` lists them. So are the defaults, except that
-/// it reads only committed records, and starts at the earliest where it has no valid offset.
+/// Names and units are those of Kafka 4's Java client; `docs/reference/client.md` lists them. So are the defaults,
+/// except that it reads only committed records, and starts at the earliest where it has no valid offset.
 #[derive(Clone, Debug)]
 pub struct ConsumerConfig {
     pub(crate) client: ClientConfig,

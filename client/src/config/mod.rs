@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_the_settings_that_exist() {
-        let documented: BTreeSet<_> = include_str!("../../../docs/client.md")
+        let documented: BTreeSet<_> = include_str!("../../../docs/reference/client.md")
             .lines()
             .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
             .collect();

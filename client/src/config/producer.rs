@@ -30,7 +30,7 @@ pub(crate) enum KeylessPartitioning {
 
 /// The settings of a [`Producer`](crate::Producer).
 ///
-/// Names, units and defaults are those of Kafka 4's Java client; `docs/client.md` lists them.
+/// Names, units and defaults are those of Kafka 4's Java client; `docs/reference/client.md` lists them.
 #[derive(Clone, Debug)]
 pub struct ProducerConfig {
     pub(crate) client: ClientConfig,

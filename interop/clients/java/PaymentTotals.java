@@ -12,7 +12,7 @@ import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.kstream.TimeWindows;
 
 /**
- * The Kafka Streams application of docs/streams.md. It reads "ACCOUNT,CENTS" from the topic
+ * The Kafka Streams application of docs/guides/streams.md. It reads "ACCOUNT,CENTS" from the topic
  * payments, and writes each account's running total for each minute to the topic totals. Arguments
  * are Streams settings, as key=value.
  */

@@ -1,4 +1,4 @@
-"""Runs the commands of docs/migrating.md as they are written, apart from the two addresses."""
+"""Runs the commands of docs/guides/migrating.md as they are written, apart from the two addresses."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from harness.clients import WITNESS
 from harness.processes import QUICK_JVM, Background, run
 from harness.records import samples
 
-GUIDE = paths.INTEROP.parent / "docs/migrating.md"
+GUIDE = paths.INTEROP.parent / "docs/guides/migrating.md"
 RECORDS, ALREADY_READ = 100, 60
 
 

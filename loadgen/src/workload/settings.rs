@@ -368,7 +368,7 @@ mod tests {
 
     #[test]
     fn every_setting_is_in_the_manual() {
-        let manual = include_str!("../../../docs/loadgen.md");
+        let manual = include_str!("../../../docs/reference/loadgen.md");
         for setting in ALL {
             assert!(manual.contains(&format!("`{}`", setting.name)), "{}", setting.name);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
-/// Races Ringlog against Apache Kafka, one core each. The method is in docs/performance.md.
+/// Races Ringlog against Apache Kafka, one core each. The method is in docs/reference/performance.md.
 #[derive(Parser)]
 #[command(name = "race")]
 pub struct Options {
@@ -48,7 +48,7 @@ pub struct Options {
     /// Where results and the brokers' data go [default: target/race, or target/race-trial with --shrink]
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Rewrite the tables of docs/performance.md and the plot docs/race.svg from the results
+    /// Rewrite the tables of docs/reference/performance.md and the plot docs/reference/race.svg from the results
     #[arg(long)]
     pub update_docs: bool,
     /// Measure nothing; only report the results of earlier runs

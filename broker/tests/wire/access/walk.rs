@@ -215,12 +215,12 @@ fn a_deny_holds_in_every_api_where_all_else_is_open_for_want_of_acls() {
 #[test]
 fn the_rights_that_the_manual_gives_for_each_api_are_enough() {
     let (mut site, _, cases) = prepare();
-    let (mut alice, manual) = (site.alice(), include_str!("../../../../docs/acls.md"));
+    let (mut alice, manual) = (site.alice(), include_str!("../../../../docs/reference/acls.md"));
     for case in &cases {
         let name = case.key.to_string();
         let mut rows = manual.lines().filter_map(|line| line.strip_prefix("| ")?.split_once(" | "));
         let row = rows.find(|(apis, _)| apis.split(", ").any(|api| api == name));
-        let (_, documented) = row.unwrap_or_else(|| panic!("docs/acls.md lacks {name}"));
+        let (_, documented) = row.unwrap_or_else(|| panic!("docs/reference/acls.md lacks {name}"));
         for (operation, on) in case.needs.iter().chain(&case.others) {
             let kind = match on {
                 On::Topic(_) => "topic",
@@ -229,7 +229,10 @@ fn the_rights_that_the_manual_gives_for_each_api_are_enough() {
                 On::TransactionalId(_) => "transactional id",
             };
             let words = format!("{operation:?} on the {kind}");
-            assert!(documented.contains(&words), "docs/acls.md lacks \"{words}\" for {name}");
+            assert!(
+                documented.contains(&words),
+                "docs/reference/acls.md lacks \"{words}\" for {name}"
+            );
         }
 
         let mut ask_with = |rights: &[Right]| {

@@ -1,6 +1,6 @@
-//! Whether the other end's certificates are good, by RFC 5280 as Java's PKIX applies it to TLS. Servers and
-//! clients are judged by the same code, which does no I/O and is told the time. `docs/tls.md` has the rules,
-//! and the few places where they are not Java's.
+//! Whether the other end's certificates are good, by RFC 5280 as Java's PKIX applies it to TLS. Servers and clients are
+//! judged by the same code, which does no I/O and is told the time. `docs/reference/certificates.md` has the rules, and
+//! the few places where they are not Java's.
 
 mod asn1;
 mod certificate;

@@ -22,13 +22,15 @@ pub fn publish(results: &Results, options: &Options) -> Result<()> {
     eprintln!("results.json, results.md and race.svg are in {}", output.display());
 
     if options.update_docs {
-        let path = repository().join("docs/performance.md");
+        let path = repository().join("docs/reference/performance.md");
         let page = page::update(&fs::read_to_string(&path)?, results);
         fs::write(&path, page.with_context(|| format!("updating {}", path.display()))?)?;
         if plot::is_complete(results) {
             fs::write(path.with_file_name("race.svg"), plot::draw(results))?;
         } else {
-            eprintln!("docs/race.svg is unchanged, since the results lack some of its figures");
+            eprintln!(
+                "docs/reference/race.svg is unchanged, since the results lack some of its figures"
+            );
         }
     }
     Ok(())

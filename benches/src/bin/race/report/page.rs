@@ -1,4 +1,4 @@
-//! Rewrites the generated parts of docs/performance.md. Each lies between `<!-- race:NAME -->` and
+//! Rewrites the generated parts of docs/reference/performance.md. Each lies between `<!-- race:NAME -->` and
 //! `<!-- /race -->`; everything else on the page, and any row without new figures, stays as it is.
 
 use anyhow::{Context, Result};
@@ -39,7 +39,7 @@ fn replace(page: &mut String, name: &str, rewrite: impl FnOnce(&str) -> String) 
 mod tests {
     use super::*;
 
-    const PAGE: &str = include_str!("../../../../../docs/performance.md");
+    const PAGE: &str = include_str!("../../../../../docs/reference/performance.md");
 
     fn results(name: &str, kafka: f64, ringlog: f64) -> Results {
         let mut results = Results::default();

@@ -19,7 +19,7 @@ pub enum Target {
 pub type Column = (&'static str, &'static str);
 
 pub struct Table {
-    /// The name in the markers of docs/performance.md.
+    /// The name in the markers of docs/reference/performance.md.
     pub marker: &'static str,
     pub heading: &'static str,
     pub baseline: Option<Column>,
