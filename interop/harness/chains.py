@@ -47,7 +47,7 @@ class Shape:
     reason: str = ""
     refused_as: tuple[str, ...] = ROLES
     host: str = "127.0.0.1"
-    # The roles in which Java gives the other verdict. docs/reference/certificates.md lists each of these.
+    # The roles in which Java gives the other verdict. docs/reference/certificates.md lists them.
     java_differs_as: tuple[str, ...] = ()
     # Java's verdict depends on its release, or on the version of TLS.
     java_wavers: bool = False

@@ -1,4 +1,4 @@
-"""The Kafka Streams application of docs/guides/streams.md, while it and the brokers are being killed."""
+"""The Kafka Streams application of docs/guides/streams.md, while it and brokers are killed."""
 
 import re
 import textwrap

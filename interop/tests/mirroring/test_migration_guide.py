@@ -1,4 +1,4 @@
-"""Runs the commands of docs/guides/migrating.md as they are written, apart from the two addresses."""
+"""Runs the commands of docs/guides/migrating.md as written, apart from the two addresses."""
 
 import os
 import re
