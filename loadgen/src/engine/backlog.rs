@@ -24,7 +24,7 @@ pub struct BacklogPlan {
     resumed_ns: u64,
     /// The lowest lag since the consumers resumed, and when it was reached.
     lowest: (u64, u64),
-    patience_ns: u64,
+    drain_timeout_ns: u64,
 }
 
 impl BacklogPlan {
@@ -40,7 +40,7 @@ impl BacklogPlan {
             warmup_ns: nanoseconds(workload.warmup),
             resumed_ns: 0,
             lowest: (u64::MAX, 0),
-            patience_ns: nanoseconds(workload.drain_timeout),
+            drain_timeout_ns: nanoseconds(workload.drain_timeout),
         }
     }
 
@@ -63,7 +63,7 @@ impl BacklogPlan {
             }
             (Stage::Draining, _) if lag < self.lowest.0 => self.lowest = (lag, now_ns),
             // Consumers that gain no ground would keep the run going until the disk is full.
-            (Stage::Draining, _) if now_ns - self.lowest.1 >= self.patience_ns => {
+            (Stage::Draining, _) if now_ns - self.lowest.1 >= self.drain_timeout_ns => {
                 self.stage = Stage::Over
             }
             _ => {}

@@ -39,7 +39,7 @@ struct Driver<'a, F> {
     progress: Progress,
     counts: Counts,
     last_progress: Instant,
-    driver_report: DriverReport,
+    report: DriverReport,
 }
 
 pub async fn drive(
@@ -54,13 +54,13 @@ pub async fn drive(
         progress: Progress::new(shared),
         counts: shared.counts(),
         last_progress: Instant::now(),
-        driver_report: DriverReport::default(),
+        report: DriverReport::default(),
     };
     driver.await_clients().await?;
     shared.enter(Phase::Running);
     driver.load(target).await?;
     driver.drain(topics).await?;
-    Ok(driver.driver_report)
+    Ok(driver.report)
 }
 
 impl<F: Fn() -> bool> Driver<'_, F> {
@@ -130,7 +130,7 @@ impl<F: Fn() -> bool> Driver<'_, F> {
                 shared.end_by(planned_end_ns.max(soon_ns));
             }
             if interrupt::is_requested() {
-                self.driver_report.interrupted = true;
+                self.report.interrupted = true;
                 shared.end_by(soon_ns);
             }
             let stage = match backlog.stage {
@@ -140,7 +140,7 @@ impl<F: Fn() -> bool> Driver<'_, F> {
                 _ => "measuring",
             };
             if self.progress.show(shared, stage, &self.counts) && target.is_short_of_space() {
-                self.driver_report.warnings.push(
+                self.report.warnings.push(
                     "The run was cut short, as the temporary broker's disk was nearly full."
                         .to_owned(),
                 );
@@ -152,7 +152,7 @@ impl<F: Fn() -> bool> Driver<'_, F> {
             }
         }
         shared.consumers_paused.store(false, Ordering::Relaxed);
-        self.driver_report.backlog = backlog.outcome;
+        self.report.backlog = backlog.outcome;
         Ok(())
     }
 
@@ -184,7 +184,7 @@ impl<F: Fn() -> bool> Driver<'_, F> {
         loop {
             self.progress.show(shared, "finishing", &self.counts);
             if interrupt::is_requested() {
-                self.driver_report.interrupted = true;
+                self.report.interrupted = true;
                 give_up_at.get_or_insert(Instant::now() + INTERRUPTED_DRAIN);
             }
             let have_producers_finished =
@@ -199,7 +199,7 @@ impl<F: Fn() -> bool> Driver<'_, F> {
                     && asked_at.is_none_or(|time| time.elapsed() >= SETTLING_TIME)
             {
                 let answer = ringlog_runtime::timeout(SETTLING_TIME, topics.bounds()).await;
-                self.driver_report.bounds = answer.ok().and_then(Result::ok);
+                self.report.bounds = answer.ok().and_then(Result::ok);
                 asked_at = Some(Instant::now());
             }
             if must_give_up
@@ -212,7 +212,7 @@ impl<F: Fn() -> bool> Driver<'_, F> {
     }
 
     fn has_reached_the_ends(&self) -> bool {
-        let Some(bounds) = &self.driver_report.bounds else { return false };
+        let Some(bounds) = &self.report.bounds else { return false };
         (0..self.shared.workload.subscriptions() as usize).all(|subscription| {
             let checks = (0..self.shared.topics.len())
                 .flat_map(|topic| self.shared.checks(subscription, topic));

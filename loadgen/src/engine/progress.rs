@@ -43,7 +43,7 @@ impl Progress {
         // The highest p99 of the latest intervals, which bounds their joint p99 and costs no merge.
         let p99 = |of: fn(&Sample) -> &EncodedHistogram| {
             let intervals = self.period_ns.div_ceil(shared.interval_ns) as usize;
-            let of_board = |status: &Mutex<WorkerStatus>| {
+            let of_worker = |status: &Mutex<WorkerStatus>| {
                 lock(status)
                     .samples
                     .iter()
@@ -55,7 +55,7 @@ impl Progress {
             let highest_ns = shared
                 .worker_statuses
                 .iter()
-                .filter_map(of_board)
+                .filter_map(of_worker)
                 .max()
                 .filter(|highest| *highest > 0);
             highest_ns.map_or("-".to_owned(), |highest| units::microseconds(highest as f64 / 1e3))
