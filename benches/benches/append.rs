@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use ringlog_benches::{Sample, now_ms};
+use ringlog_protocol::LeaderEpoch;
 use ringlog_storage::{Log, Workspace};
 use uuid::Uuid;
 
@@ -41,7 +42,7 @@ fn fill_a_log(payloads: &[&[u8]], appends: u64) -> Duration {
     let (mut workspace, mut results, now_ms) = (Workspace::new(OPEN_FILES), Vec::new(), now_ms());
     let mut log = Log::open(directory.path(), Uuid::new_v4(), Default::default(), now_ms).unwrap();
     let mut append = || {
-        log.append(&mut workspace, payloads, 0, now_ms, &mut results);
+        log.append(&mut workspace, payloads, LeaderEpoch(0), now_ms, &mut results);
         assert!(results.drain(..).all(|result| result.is_ok()));
     };
     append();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use ringlog_benches::{Sample, now_ms};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::{Log, LogConfig, Workspace};
 use tempfile::TempDir;
 use uuid::Uuid;
@@ -35,8 +36,14 @@ impl Filled {
             Log::open(directory.path(), Uuid::new_v4(), Arc::new(config), now_ms).unwrap();
         let (mut workspace, mut results) = (Workspace::new(OPEN_FILES), Vec::new());
         let batch = BATCH.encode(0);
-        while log.end_offset() < records {
-            log.append(&mut workspace, &[&batch[..]; BATCHES_PER_APPEND], 0, now_ms, &mut results);
+        while log.end_offset() < Offset(records) {
+            log.append(
+                &mut workspace,
+                &[&batch[..]; BATCHES_PER_APPEND],
+                LeaderEpoch(0),
+                now_ms,
+                &mut results,
+            );
             assert!(results.drain(..).all(|result| result.is_ok()));
         }
         Self { log, workspace, _directory: directory }
@@ -45,7 +52,7 @@ impl Filled {
     /// The length of the batch that holds `offset`.
     fn find(&mut self, offset: i64) -> usize {
         let end = self.log.end_offset();
-        self.log.read(&mut self.workspace, offset, end, 1, true).unwrap().unwrap().length
+        self.log.read(&mut self.workspace, Offset(offset), end, 1, true).unwrap().unwrap().length
     }
 }
 

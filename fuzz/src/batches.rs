@@ -20,7 +20,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
     assert_eq!(offsets(&bytes, scratch), Vec::from_iter(0..i64::from(summary.record_count)));
 
     let mut compacted = Vec::new();
-    batch::retain(valid, Some(0), scratch, &mut compacted, |record| record.offset % 2 == 0)
+    batch::retain(valid, Some(0), scratch, &mut compacted, |record| record.offset.0 % 2 == 0)
         .expect("a valid batch can be compacted");
     let even = Vec::from_iter((0..i64::from(summary.record_count)).step_by(2));
     assert_eq!(offsets(&compacted, scratch), even);
@@ -31,7 +31,7 @@ fn offsets(bytes: &[u8], scratch: &mut Scratch) -> Vec<i64> {
     let batch = Batch::parse(bytes).expect("it parses");
     batch.verify_checksum().expect("its checksum matches");
     let records = batch.records(scratch).expect("it decompresses");
-    records.map(|record| record.expect("each record reads").offset).collect()
+    records.map(|record| record.expect("each record reads").offset.0).collect()
 }
 
 /// `batch` with the length and the checksum that its other bytes call for.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::{Error, FromOrigin, Log, LogConfig, Origin, Payload, Workspace};
 use uuid::Uuid;
 
@@ -125,8 +126,12 @@ impl Opened {
             }
             Step::EndTransaction { producer, committed } => {
                 let producer_id = producer.into();
-                let marker =
-                    Marker { producer_id, producer_epoch: 0, coordinator_epoch: 0, committed };
+                let marker = Marker {
+                    producer_id,
+                    producer_epoch: 0,
+                    coordinator_epoch: LeaderEpoch(0),
+                    committed,
+                };
                 let origin = Origin::Marker { ends_epoch: false };
                 self.append(FromOrigin { bytes: marker.to_batch(NOW_MS), origin });
             }
@@ -138,14 +143,20 @@ impl Opened {
             Step::Roll => self.log.roll_if_old(i64::MAX).unwrap(),
             Step::NewEpoch => {
                 self.epoch += 1;
-                self.log.begin_epoch(self.epoch);
+                self.log.begin_epoch(LeaderEpoch(self.epoch));
             }
         }
     }
 
     fn append(&mut self, batch: impl Payload) {
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, &[batch], self.epoch, NOW_MS, &mut results);
+        self.log.append(
+            &mut self.workspace,
+            &[batch],
+            LeaderEpoch(self.epoch),
+            NOW_MS,
+            &mut results,
+        );
         results.remove(0).expect("the log takes a batch");
     }
 
@@ -155,7 +166,7 @@ impl Opened {
         let everything = next..self.log.end_offset();
         self.log.aborted_transactions(&mut self.workspace, everything).expect("aborts are listed");
         while let Some(range) =
-            self.log.read(&mut self.workspace, next, i64::MAX, 1, true).expect("it can be read")
+            self.log.read(&mut self.workspace, next, Offset::MAX, 1, true).expect("it can be read")
         {
             let bytes = range.to_vec().unwrap();
             for batch in batch::batches(&bytes) {

@@ -15,6 +15,7 @@ pub mod codec;
 mod compression;
 mod error_code;
 pub mod frame;
+mod ids;
 pub mod messages;
 #[cfg(test)]
 mod tests;
@@ -25,3 +26,4 @@ pub use codec::{DecodeError, Float64, Gap, Message, Records, SecretBytes, Wire};
 pub use compression::{Compression, UnknownCompression};
 pub use error_code::ErrorCode;
 pub use frame::RequestHeader;
+pub use ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};

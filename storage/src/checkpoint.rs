@@ -2,6 +2,7 @@
 //! moment when all of it was synced. The file is a header, arrays whose lengths the header
 //! gives, and a CRC-32C of all that. It is replaced by renaming, and a log does without it.
 
+use ringlog_protocol::Offset;
 use uuid::Uuid;
 use zerocopy::little_endian::{I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -60,13 +61,14 @@ pub(crate) struct SegmentRecord {
 #[derive(Clone, Copy)]
 pub(crate) struct Compacted {
     /// Below this offset, no key occurs twice.
-    pub(crate) first_dirty_offset: i64,
+    pub(crate) first_dirty_offset: Offset,
     /// When the first of the tombstones below it may be dropped.
     pub(crate) tombstones_due_ms: i64,
 }
 
 impl Compacted {
-    pub(crate) const NOTHING: Self = Self { first_dirty_offset: 0, tombstones_due_ms: i64::MAX };
+    pub(crate) const NOTHING: Self =
+        Self { first_dirty_offset: Offset(0), tombstones_due_ms: i64::MAX };
 }
 
 pub(crate) struct Checkpoint {
@@ -77,14 +79,14 @@ pub(crate) struct Checkpoint {
     pub(crate) epochs: Epochs,
     pub(crate) transactions: Vec<OpenTransaction>,
     pub(crate) steps: Vec<Step>,
-    pub(crate) high_watermark: Option<i64>,
+    pub(crate) high_watermark: Option<Offset>,
     pub(crate) compacted: Compacted,
 }
 
 impl Checkpoint {
     /// Everything below this offset was synced.
-    pub(crate) fn end_offset(&self) -> i64 {
-        self.segments.last().map_or(0, |segment| segment.next_offset.get())
+    pub(crate) fn end_offset(&self) -> Offset {
+        self.segments.last().map_or(Offset(0), |segment| Offset(segment.next_offset.get()))
     }
 
     /// `None` if the file is missing or is not a sound checkpoint.
@@ -112,9 +114,9 @@ impl Checkpoint {
             epochs: Epochs(take_array(&mut rest, header.epoch_count)?),
             transactions: take_array(&mut rest, header.transaction_count)?,
             steps: take_array(&mut rest, header.step_count)?,
-            high_watermark: Some(header.high_watermark.get()).filter(|&offset| offset >= 0),
+            high_watermark: Some(Offset(header.high_watermark.get())).filter(|it| it.is_known()),
             compacted: Compacted {
-                first_dirty_offset: header.first_dirty_offset.get(),
+                first_dirty_offset: Offset(header.first_dirty_offset.get()),
                 tombstones_due_ms: header.tombstones_due_ms.get(),
             },
         })
@@ -129,8 +131,8 @@ impl Checkpoint {
             epoch_count: (self.epochs.0.len() as u32).into(),
             transaction_count: (self.transactions.len() as u32).into(),
             step_count: (self.steps.len() as u32).into(),
-            high_watermark: self.high_watermark.unwrap_or(-1).into(),
-            first_dirty_offset: self.compacted.first_dirty_offset.into(),
+            high_watermark: self.high_watermark.unwrap_or(Offset::NONE).0.into(),
+            first_dirty_offset: self.compacted.first_dirty_offset.0.into(),
             tombstones_due_ms: self.compacted.tombstones_due_ms.into(),
         };
         let (segments, producers) = (self.segments.as_bytes(), self.producers.as_bytes());

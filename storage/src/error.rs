@@ -7,6 +7,7 @@ use std::{fmt, io};
 
 use nix::errno::Errno;
 use ringlog_protocol::batch::BatchError;
+use ringlog_protocol::{LeaderEpoch, Offset};
 use uuid::Uuid;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -26,11 +27,11 @@ pub enum Error {
     )]
     Poisoned { dir: PathBuf },
     #[error("offset {offset} is outside the log, which runs from {start} to {end}")]
-    OutOfRange { offset: i64, start: i64, end: i64 },
+    OutOfRange { offset: Offset, start: Offset, end: Offset },
     #[error("the leader's batch for offset {offset} is unsound: {reason}")]
-    BadCopy { offset: i64, reason: String },
+    BadCopy { offset: Offset, reason: String },
     #[error("the leader's batch starts at offset {base_offset}, before the end, {end_offset}")]
-    Overlap { base_offset: i64, end_offset: i64 },
+    Overlap { base_offset: Offset, end_offset: Offset },
     /// A job outlived its log, or its caller told it to stop.
     #[error("the job was cancelled")]
     Cancelled,
@@ -85,7 +86,7 @@ pub struct Damage {
     pub file: PathBuf,
     pub position: u64,
     /// The first offset that cannot be read.
-    pub offset: i64,
+    pub offset: Offset,
     pub reason: String,
 }
 
@@ -113,7 +114,7 @@ pub enum AppendError {
     StaleProducerEpoch { producer_id: i64, current: i16, found: i16 },
     /// `TRANSACTION_COORDINATOR_FENCED`.
     #[error("the marker is from coordinator epoch {found}, but one from {current} is stored")]
-    StaleCoordinatorEpoch { current: i32, found: i32 },
+    StaleCoordinatorEpoch { current: LeaderEpoch, found: LeaderEpoch },
     /// `INVALID_TXN_STATE`.
     #[error(
         "producer {producer_id} has a transaction open here, to which the batch does not belong"

@@ -6,6 +6,8 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use ringlog_protocol::Offset;
+
 use crate::disk::{Dir, DiskFile, Mapping, Name};
 use crate::error::Result;
 
@@ -79,7 +81,7 @@ impl OpenFiles {
         &mut self,
         ticket: &Ticket,
         dir: &Dir,
-        base_offset: i64,
+        base_offset: Offset,
     ) -> Result<&mut OpenSegment> {
         if self.peek(ticket).is_none() {
             self.open(ticket, dir, base_offset)?;
@@ -96,7 +98,7 @@ impl OpenFiles {
         &mut self,
         ticket: &Ticket,
         dir: &Dir,
-        base_offset: i64,
+        base_offset: Offset,
         (name, length, checksum): (Name, u64, u32),
     ) -> Result<(&DiskFile, &[u8])> {
         let length = length as usize;
@@ -131,7 +133,7 @@ impl OpenFiles {
     }
 
     #[cold]
-    fn open(&mut self, ticket: &Ticket, dir: &Dir, base_offset: i64) -> Result<()> {
+    fn open(&mut self, ticket: &Ticket, dir: &Dir, base_offset: Offset) -> Result<()> {
         let log = dir.open_writable(Name::Log(base_offset))?;
         let slot = self.vacate();
         let ticket_id = ticket.id;

@@ -4,11 +4,13 @@
 
 use std::ops::Range;
 
+use ringlog_protocol::Offset;
+
 use crate::disk::{Dir, Name};
 use crate::error::Result;
 
 /// It is durable once the directory has been synced.
-pub(crate) fn mark(dir: &Dir, offsets: Range<i64>) -> Result<()> {
+pub(crate) fn mark(dir: &Dir, offsets: Range<Offset>) -> Result<()> {
     if offsets.is_empty() {
         Ok(())
     } else {
@@ -17,15 +19,15 @@ pub(crate) fn mark(dir: &Dir, offsets: Range<i64>) -> Result<()> {
 }
 
 /// Whether `marks`, which are in order, cover all of `gap`.
-pub(crate) fn cover(marks: &[Range<i64>], gap: &Range<i64>) -> bool {
-    let reach = |reached: i64, mark: &Range<i64>| {
+pub(crate) fn cover(marks: &[Range<Offset>], gap: &Range<Offset>) -> bool {
+    let reach = |reached: Offset, mark: &Range<Offset>| {
         if mark.start <= reached { reached.max(mark.end) } else { reached }
     };
     marks.iter().fold(gap.start, reach) >= gap.end
 }
 
 /// Removes the marks that are `outdated`.
-pub(crate) fn prune(dir: &Dir, outdated: impl Fn(Range<i64>) -> bool) -> Result<()> {
+pub(crate) fn prune(dir: &Dir, outdated: impl Fn(Range<Offset>) -> bool) -> Result<()> {
     let is_outdated = |name: &Name| matches!(*name, Name::Gap(start, end) if outdated(start..end));
     dir.list()?.into_iter().filter(is_outdated).try_for_each(|name| dir.remove(name))
 }

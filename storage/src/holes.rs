@@ -4,18 +4,20 @@
 
 use std::ops::Range;
 
+use ringlog_protocol::Offset;
+
 use crate::disk::{Dir, Name};
 use crate::error::Result;
 use crate::segment::Segment;
 
 /// Durably notes that `offsets` are lost.
-pub(crate) fn mark(dir: &Dir, offsets: Range<i64>) -> Result<()> {
+pub(crate) fn mark(dir: &Dir, offsets: Range<Offset>) -> Result<()> {
     dir.create(Name::Hole(offsets.start, offsets.end))?;
     dir.sync()
 }
 
 /// Takes `offsets` out of every mark.
-pub(crate) fn unmark(dir: &Dir, offsets: Range<i64>) -> Result<()> {
+pub(crate) fn unmark(dir: &Dir, offsets: Range<Offset>) -> Result<()> {
     for name in dir.list()? {
         if let Name::Hole(start, end) = name
             && overlap(&(start..end), &offsets)
@@ -28,21 +30,21 @@ pub(crate) fn unmark(dir: &Dir, offsets: Range<i64>) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn overlap(first: &Range<i64>, second: &Range<i64>) -> bool {
+pub(crate) fn overlap(first: &Range<Offset>, second: &Range<Offset>) -> bool {
     first.start.max(second.start) < first.end.min(second.end)
 }
 
 /// What the `marks` say is lost and no segment has, from `start_offset` on, in order. Whatever lies between two
 /// segments is one hole.
 pub(crate) fn unfilled(
-    marks: &[Range<i64>],
+    marks: &[Range<Offset>],
     segments: &[Segment],
-    start_offset: i64,
-) -> Vec<Range<i64>> {
+    start_offset: Offset,
+) -> Vec<Range<Offset>> {
     let Some(last_end) = marks.iter().map(|mark| mark.end).max() else { return Vec::new() };
     let ends = segments[1..].iter().map(|next| next.base_offset).chain([last_end]);
     let gaps = segments.iter().zip(ends).map(|(it, end)| it.next_offset.max(start_offset)..end);
-    let hole_in = |gap: Range<i64>| {
+    let hole_in = |gap: Range<Offset>| {
         let within = || marks.iter().filter(|mark| overlap(mark, &gap));
         let start = within().map(|mark| mark.start).min()?.max(gap.start);
         Some(start..within().map(|mark| mark.end).max()?.min(gap.end))

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::Batch;
 use uuid::Uuid;
 
@@ -22,10 +23,10 @@ use crate::{CleanupPolicy, Log, LogConfig, identity, synced};
 #[non_exhaustive]
 pub struct Report {
     pub topic_id: Option<Uuid>,
-    pub offsets: Range<i64>,
+    pub offsets: Range<Offset>,
     pub segments: Vec<SegmentReport>,
     /// Offsets that were found to be lost earlier, and that the log still hopes to get from another replica.
-    pub holes: Vec<Range<i64>>,
+    pub holes: Vec<Range<Offset>>,
     /// Indexes, checkpoint and `partition.metadata` that are unsound. They hold no records.
     pub bad_side_files: Vec<PathBuf>,
 }
@@ -34,7 +35,7 @@ pub struct Report {
 #[non_exhaustive]
 pub struct SegmentReport {
     pub file: PathBuf,
-    pub offsets: Range<i64>,
+    pub offsets: Range<Offset>,
     pub size_bytes: u64,
     pub batch_count: u64,
     pub record_count: u64,
@@ -49,7 +50,7 @@ pub struct Loss {
     pub size_bytes: u64,
     /// Where the offsets lost from `damage.offset` on end. `None` for a torn tail: bytes at the end
     /// of the log that are not known to have been synced.
-    pub end_offset: Option<i64>,
+    pub end_offset: Option<Offset>,
 }
 
 impl Report {
@@ -63,8 +64,9 @@ pub fn verify(dir: &Path, visit: &mut dyn FnMut(&Path, u64, Batch<'_>)) -> Resul
     let dir = Dir::new(dir.to_owned());
     let listing = Listing::read(&dir)?;
     let checkpoint = Checkpoint::read(&dir)?;
-    let synced_offset =
-        synced::read(&dir)?.max(checkpoint.as_ref().map(Checkpoint::end_offset)).unwrap_or(0);
+    let synced_offset = synced::read(&dir)?
+        .max(checkpoint.as_ref().map(Checkpoint::end_offset))
+        .unwrap_or(Offset(0));
     let topic_id = identity::read(&dir)?;
 
     let mut bad_side_files = Vec::new();
@@ -93,11 +95,11 @@ pub fn verify(dir: &Path, visit: &mut dyn FnMut(&Path, u64, Batch<'_>)) -> Resul
         segments.push(report);
     }
 
-    let first_offset = segments.first().map_or(0, |segment| segment.offsets.start);
-    let start_offset = first_offset.max(listing.start_offset.unwrap_or(0));
-    let end_offset = segments.last().map_or(0, |last| {
+    let first_offset = segments.first().map_or(Offset(0), |segment| segment.offsets.start);
+    let start_offset = first_offset.max(listing.start_offset.unwrap_or(Offset(0)));
+    let end_offset = segments.last().map_or(Offset(0), |last| {
         let lost_up_to = last.losses.last().and_then(|loss| loss.end_offset);
-        last.offsets.end.max(lost_up_to.unwrap_or(0))
+        last.offsets.end.max(lost_up_to.unwrap_or(Offset(0)))
     });
     Ok(Report {
         topic_id: checkpoint.map(|checkpoint| checkpoint.topic_id).or(topic_id),
@@ -112,8 +114,8 @@ pub fn verify(dir: &Path, visit: &mut dyn FnMut(&Path, u64, Batch<'_>)) -> Resul
 fn verify_segment(
     dir: &Dir,
     listing: &Listing,
-    base_offset: i64,
-    next: Option<i64>,
+    base_offset: Offset,
+    next: Option<Offset>,
     transactions: &mut Transactions,
     visit: &mut dyn FnMut(&Path, u64, Batch<'_>),
 ) -> Result<(SegmentReport, Segment)> {
@@ -121,7 +123,7 @@ fn verify_segment(
     let (path, size_bytes) = (file.path(), file.len()?);
     let mut scanner = Scanner::new(file, base_offset, size_bytes)
         .allowing_gaps(next.is_some() || listing.has_gaps)
-        .ending_before(next.unwrap_or(i64::MAX));
+        .ending_before(next.unwrap_or(Offset::MAX));
     let mut segment = Segment::empty(base_offset);
     let (mut batch_count, mut record_count, mut losses) = (0, 0, Vec::new());
     loop {

@@ -58,7 +58,7 @@ mod workspace;
 
 pub use cleaner::{CompactionJob, CompactionOutcome, Pace};
 pub use config::{CleanupPolicy, LogConfig};
-pub use epochs::{EpochEnd, Epochs, NO_EPOCH};
+pub use epochs::{EpochEnd, Epochs};
 pub use error::{AppendError, Damage, Error, Result};
 pub use identity::stored_topic_id;
 pub use log::{

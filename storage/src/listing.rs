@@ -3,24 +3,26 @@
 
 use std::ops::Range;
 
+use ringlog_protocol::Offset;
+
 use crate::disk::{Dir, Name};
 use crate::error::Result;
 
 #[derive(Default)]
 pub(crate) struct Listing {
     /// Base offsets, ascending, without the segments that lie wholly before the start.
-    pub(crate) segments: Vec<i64>,
-    pub(crate) start_offset: Option<i64>,
+    pub(crate) segments: Vec<Offset>,
+    pub(crate) start_offset: Option<Offset>,
     pub(crate) has_checkpoint: bool,
     pub(crate) sync_failed: bool,
     pub(crate) has_gaps: bool,
     pub(crate) has_synced_mark: bool,
     pub(crate) has_kept_aborts: bool,
-    pub(crate) gap_marks: Vec<Range<i64>>,
-    pub(crate) hole_marks: Vec<Range<i64>>,
+    pub(crate) gap_marks: Vec<Range<Offset>>,
+    pub(crate) hole_marks: Vec<Range<Offset>>,
     /// The base offsets of the segments that have a `.txnindex`, ascending.
-    pub(crate) abort_indexes: Vec<i64>,
-    merge_marks: Vec<i64>,
+    pub(crate) abort_indexes: Vec<Offset>,
+    merge_marks: Vec<Offset>,
     leftovers: Vec<Name>,
 }
 
@@ -56,7 +58,7 @@ impl Listing {
                 | Name::SetAside(..) => {}
             }
         }
-        let start_offset = listing.start_offset.unwrap_or(0);
+        let start_offset = listing.start_offset.unwrap_or(Offset(0));
         let deleted = listing.segments.partition_point(|&base| base <= start_offset);
         listing
             .leftovers
@@ -77,7 +79,7 @@ impl Listing {
     }
 
     /// Whether compaction was merging this segment into its predecessor.
-    pub(crate) fn was_being_merged(&self, base_offset: i64) -> bool {
+    pub(crate) fn was_being_merged(&self, base_offset: Offset) -> bool {
         self.merge_marks.last().is_some_and(|&end_offset| base_offset < end_offset)
     }
 

@@ -1,18 +1,19 @@
 //! The few facts about a batch that indexes and producer state are built from.
 
 use ringlog_protocol::batch::{Batch, BatchHeader, Marker, NO_TIMESTAMP};
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 /// A batch's part in a transaction.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
     Plain,
     Transactional,
-    Marker { committed: bool, coordinator_epoch: i32 },
+    Marker { committed: bool, coordinator_epoch: LeaderEpoch },
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Outline {
-    pub(crate) base_offset: i64,
+    pub(crate) base_offset: Offset,
     pub(crate) max_timestamp: i64,
     pub(crate) producer_id: i64,
     pub(crate) last_offset_delta: i32,
@@ -56,7 +57,7 @@ impl Outline {
         }
     }
 
-    pub(crate) fn last_offset(&self) -> i64 {
+    pub(crate) fn last_offset(&self) -> Offset {
         self.base_offset + i64::from(self.last_offset_delta)
     }
 

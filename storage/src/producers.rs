@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 use ringlog_protocol::batch::ProducerStamp;
+use ringlog_protocol::{LeaderEpoch, Offset};
 use zerocopy::little_endian::{I16, I32, I64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
@@ -32,9 +33,9 @@ pub struct ProducerSummary {
     pub last_sequence: i32,
     pub last_timestamp: i64,
     /// Of its last marker, or -1.
-    pub coordinator_epoch: i32,
+    pub coordinator_epoch: LeaderEpoch,
     /// Where its open transaction began.
-    pub transaction_start_offset: Option<i64>,
+    pub transaction_start_offset: Option<Offset>,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -89,7 +90,7 @@ impl Producer {
             return Err(AppendError::StaleProducerEpoch { producer_id, current, found });
         }
         if let Role::Marker { coordinator_epoch: found, .. } = batch.role {
-            let current = self.coordinator_epoch.get();
+            let current = LeaderEpoch(self.coordinator_epoch.get());
             let fenced = AppendError::StaleCoordinatorEpoch { current, found };
             return if found < current { Err(fenced) } else { Ok(None) };
         }
@@ -117,13 +118,13 @@ impl Producer {
         }
         self.active_ms = now_ms.into();
         if let Role::Marker { coordinator_epoch, .. } = batch.role {
-            self.marker_offset = batch.base_offset.into();
-            self.coordinator_epoch = coordinator_epoch.into();
+            self.marker_offset = batch.base_offset.0.into();
+            self.coordinator_epoch = coordinator_epoch.0.into();
             return;
         }
         self.batches.copy_within(..REMEMBERED_BATCHES - 1, 1);
         self.batches[0] = RememberedBatch {
-            base_offset: batch.base_offset.into(),
+            base_offset: batch.base_offset.0.into(),
             max_timestamp: batch.max_timestamp.into(),
             base_sequence: batch.base_sequence.into(),
             last_offset_delta: batch.last_offset_delta.into(),
@@ -134,9 +135,9 @@ impl Producer {
     }
 
     /// Where its last batch of records and its last marker are.
-    fn last_writes(&self) -> impl Iterator<Item = i64> + use<> {
-        let batch = self.batches().first().map(|batch| batch.base_offset.get());
-        batch.into_iter().chain(Some(self.marker_offset.get()).filter(|&offset| offset >= 0))
+    fn last_writes(&self) -> impl Iterator<Item = Offset> + use<> {
+        let batch = self.batches().first().map(|batch| Offset(batch.base_offset.get()));
+        batch.into_iter().chain(Some(Offset(self.marker_offset.get())).filter(|it| it.is_known()))
     }
 
     /// `None` if nothing that it wrote is in the log.
@@ -148,8 +149,8 @@ impl Producer {
             epoch: self.epoch.get(),
             last_sequence: last.map_or(-1, |_| add_to_sequence(self.next_sequence.get(), -1)),
             last_timestamp: latest.map_or(self.active_ms, |batch| batch.max_timestamp).get(),
-            coordinator_epoch: self.coordinator_epoch.get(),
-            transaction_start_offset: open.map(|open| open.first_offset.get()),
+            coordinator_epoch: LeaderEpoch(self.coordinator_epoch.get()),
+            transaction_start_offset: open.map(|open| Offset(open.first_offset.get())),
         })
     }
 }
@@ -269,17 +270,17 @@ impl Producers {
 
     /// Forgets the batches from `end_offset` on, so that they are stored if they are sent again.
     /// `transactions` are those that are open there.
-    pub(crate) fn truncate(&mut self, end_offset: i64, transactions: &Transactions) {
+    pub(crate) fn truncate(&mut self, end_offset: Offset, transactions: &Transactions) {
         self.by_id.retain(|&id, producer| {
             let batches = producer.batches();
-            let lost = batches.iter().take_while(|batch| batch.base_offset >= end_offset).count();
+            let lost = batches.iter().take_while(|batch| batch.base_offset >= end_offset.0).count();
             let kept = batches.len() - lost;
             if lost > 0 {
                 producer.next_sequence = batches[lost - 1].base_sequence;
                 producer.batches.copy_within(lost.., 0);
                 producer.batch_count = kept as u8;
             }
-            let marker_is_lost = producer.marker_offset >= end_offset;
+            let marker_is_lost = producer.marker_offset >= end_offset.0;
             if marker_is_lost {
                 producer.marker_offset = (-1).into();
             }
@@ -293,7 +294,7 @@ impl Producers {
     }
 
     /// The base offset of each producer's last batch of records, and of its last marker.
-    pub(crate) fn last_batches(&self) -> impl Iterator<Item = i64> {
+    pub(crate) fn last_batches(&self) -> impl Iterator<Item = Offset> {
         self.by_id.values().flat_map(Producer::last_writes)
     }
 

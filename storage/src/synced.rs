@@ -5,6 +5,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+use ringlog_protocol::Offset;
+
 use crate::disk::{Dir, DiskFile, Name};
 use crate::error::Result;
 
@@ -12,9 +14,9 @@ use crate::error::Result;
 const FILE_BYTES: u64 = 12;
 
 /// `None` if the file is missing or garbled.
-pub(crate) fn read(dir: &Dir) -> Result<Option<i64>> {
+pub(crate) fn read(dir: &Dir) -> Result<Option<Offset>> {
     let bytes = dir.read(Name::Synced, FILE_BYTES)?.unwrap_or_default();
-    let offset = bytes.first_chunk().map(|offset| i64::from_le_bytes(*offset));
+    let offset = bytes.first_chunk().map(|offset| Offset(i64::from_le_bytes(*offset)));
     Ok(offset.filter(|&offset| encode(offset) == bytes))
 }
 
@@ -23,7 +25,7 @@ pub(crate) fn read(dir: &Dir) -> Result<Option<i64>> {
 pub(crate) struct Writer {
     /// How often the mark has been moved back.
     generation: AtomicU64,
-    offset: Mutex<i64>,
+    offset: Mutex<Offset>,
 }
 
 impl Writer {
@@ -32,7 +34,7 @@ impl Writer {
     }
 
     /// For a sync that began in `generation`.
-    pub(crate) fn write(&self, dir: &Dir, offset: i64, generation: u64) -> Result<()> {
+    pub(crate) fn write(&self, dir: &Dir, offset: Offset, generation: u64) -> Result<()> {
         let mut written = self.offset.lock().unwrap_or_else(PoisonError::into_inner);
         if generation != self.generation() || offset < *written {
             return Ok(());
@@ -43,7 +45,7 @@ impl Writer {
 
     /// Durably removes the checkpoint, and moves the mark back to `offset`, which is synced. It must come before any
     /// change to the bytes from there on.
-    pub(crate) fn discard(&self, dir: &Dir, offset: i64) -> Result<()> {
+    pub(crate) fn discard(&self, dir: &Dir, offset: Offset) -> Result<()> {
         let mut written = self.offset.lock().unwrap_or_else(PoisonError::into_inner);
         *written = offset;
         self.generation.fetch_add(1, Ordering::Relaxed);
@@ -55,7 +57,7 @@ impl Writer {
     }
 }
 
-fn encode(offset: i64) -> Vec<u8> {
-    let offset = offset.to_le_bytes();
+fn encode(offset: Offset) -> Vec<u8> {
+    let offset = offset.0.to_le_bytes();
     [&offset[..], &crc32c::crc32c(&offset).to_le_bytes()].concat()
 }

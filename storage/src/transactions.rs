@@ -5,6 +5,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
+use ringlog_protocol::Offset;
 use zerocopy::little_endian::{I16, I64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -39,7 +40,7 @@ pub(crate) struct Step {
 #[derive(Default)]
 pub(crate) struct Transactions {
     open: HashMap<i64, OpenTransaction>,
-    first_offsets: BTreeSet<i64>,
+    first_offsets: BTreeSet<Offset>,
     /// Ascending in both offsets.
     steps: VecDeque<Step>,
 }
@@ -48,7 +49,7 @@ impl Transactions {
     pub(crate) fn from_snapshot(open: &[OpenTransaction], steps: &[Step]) -> Self {
         Self {
             open: open.iter().map(|open| (open.producer_id.get(), *open)).collect(),
-            first_offsets: open.iter().map(|open| open.first_offset.get()).collect(),
+            first_offsets: open.iter().map(|open| Offset(open.first_offset.get())).collect(),
             steps: steps.iter().copied().collect(),
         }
     }
@@ -105,7 +106,8 @@ impl Transactions {
         let epoch = batch.producer_epoch.into();
         let open = self.open.entry(batch.producer_id).or_insert_with(|| {
             self.first_offsets.insert(batch.base_offset);
-            let (producer_id, first_offset) = (batch.producer_id.into(), batch.base_offset.into());
+            let (producer_id, first_offset) =
+                (batch.producer_id.into(), batch.base_offset.0.into());
             OpenTransaction { producer_id, first_offset, epoch }
         });
         open.epoch = epoch;
@@ -113,34 +115,35 @@ impl Transactions {
 
     fn end(&mut self, marker: &Outline) -> Option<AbortEntry> {
         let first_offset = self.open.remove(&marker.producer_id)?.first_offset;
-        if self.first_offsets.first() == Some(&first_offset.get()) {
+        if self.first_offsets.first() == Some(&Offset(first_offset.get())) {
             if self.steps.len() == MAX_STEPS {
                 self.steps[1].first_offset = self.steps[0].first_offset;
                 self.steps.pop_front();
             }
-            self.steps.push_back(Step { first_offset, marker_offset: marker.base_offset.into() });
+            self.steps.push_back(Step { first_offset, marker_offset: marker.base_offset.0.into() });
         }
-        self.first_offsets.remove(&first_offset.get());
-        let offsets = first_offset.get()..=marker.base_offset;
+        self.first_offsets.remove(&Offset(first_offset.get()));
+        let offsets = Offset(first_offset.get())..=marker.base_offset;
         Some(AbortEntry::new(marker.producer_id, offsets, self.open_from(marker.base_offset + 1)))
     }
 
     /// Where the oldest open transaction began; `end_offset` if none is open.
-    pub(crate) fn open_from(&self, end_offset: i64) -> i64 {
+    pub(crate) fn open_from(&self, end_offset: Offset) -> Offset {
         self.first_offsets.first().map_or(end_offset, |&first| first.min(end_offset))
     }
 
     /// Where the oldest transaction began that has no marker below `offset`.
     #[inline]
-    pub(crate) fn first_undecided(&self, offset: i64) -> Option<i64> {
-        let step = self.steps.get(self.steps.partition_point(|step| step.marker_offset < offset));
-        step.map(|step| step.first_offset.get()).or_else(|| self.first_offsets.first().copied())
+    pub(crate) fn first_undecided(&self, offset: Offset) -> Option<Offset> {
+        let step = self.steps.get(self.steps.partition_point(|step| step.marker_offset < offset.0));
+        step.map(|step| Offset(step.first_offset.get()))
+            .or_else(|| self.first_offsets.first().copied())
     }
 
     /// Forgets the markers below `offset`, about which nobody will ask any more.
     #[inline]
-    pub(crate) fn settle(&mut self, offset: i64) {
-        while self.steps.front().is_some_and(|step| step.marker_offset < offset) {
+    pub(crate) fn settle(&mut self, offset: Offset) {
+        while self.steps.front().is_some_and(|step| step.marker_offset < offset.0) {
             self.steps.pop_front();
         }
     }
@@ -151,17 +154,19 @@ impl Transactions {
     }
 
     /// Goes back to `end_offset`, given the result of `replayed` batches up to there.
-    pub(crate) fn rewind(&mut self, end_offset: i64, replayed: Self) {
-        self.steps.retain(|step| step.marker_offset < end_offset);
+    pub(crate) fn rewind(&mut self, end_offset: Offset, replayed: Self) {
+        self.steps.retain(|step| step.marker_offset < end_offset.0);
         (self.open, self.first_offsets) = (replayed.open, replayed.first_offsets);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use ringlog_protocol::LeaderEpoch;
+
     use super::*;
 
-    fn batch(base_offset: i64, role: Role) -> Outline {
+    fn batch(base_offset: Offset, role: Role) -> Outline {
         Outline {
             base_offset,
             max_timestamp: 0,
@@ -179,13 +184,16 @@ mod tests {
         let mut transactions = Transactions::default();
         let end_offset = 4 * MAX_STEPS as i64;
         for offset in (0..end_offset).step_by(2) {
-            transactions.observe(&batch(offset, Role::Transactional));
-            let commit = Role::Marker { committed: true, coordinator_epoch: 0 };
-            transactions.observe(&batch(offset + 1, commit));
+            transactions.observe(&batch(Offset(offset), Role::Transactional));
+            let commit = Role::Marker { committed: true, coordinator_epoch: LeaderEpoch(0) };
+            transactions.observe(&batch(Offset(offset + 1), commit));
         }
         assert_eq!(transactions.steps.len(), MAX_STEPS);
-        assert_eq!(transactions.first_undecided(101), Some(0));
-        assert_eq!(transactions.first_undecided(end_offset - 1), Some(end_offset - 2));
-        assert_eq!(transactions.first_undecided(end_offset), None);
+        assert_eq!(transactions.first_undecided(Offset(101)), Some(Offset(0)));
+        assert_eq!(
+            transactions.first_undecided(Offset(end_offset - 1)),
+            Some(Offset(end_offset - 2))
+        );
+        assert_eq!(transactions.first_undecided(Offset(end_offset)), None);
     }
 }

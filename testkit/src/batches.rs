@@ -152,7 +152,7 @@ pub fn records_of(fetched: &[u8]) -> Vec<Record> {
             let owned = |header: Header| (header.key.into(), header.value.map(Vec::from));
             let (key, value) = (key.map(Vec::from), value.map(Vec::from));
             records.push(Record {
-                offset,
+                offset: offset.0,
                 timestamp,
                 key,
                 value,

@@ -5,6 +5,7 @@
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_controller::{Controller, Refusal};
+use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ReassignablePartition,
     ReassignablePartitionResponse, ReassignableTopicResponse,
@@ -78,5 +79,5 @@ fn alter(
     if from != to && !may_resize {
         return Err(Refusal::ReplicationFactorChange { from, to });
     }
-    controller.reassign(key, target)
+    controller.reassign(key, &NodeId::from_wire(target))
 }

@@ -48,7 +48,7 @@ fn check(context: &Context, request: &ApiVersionsRequest) -> Result<(), ErrorCod
         (None, _) | (_, -1) => Err(ErrorCode::INVALID_REQUEST),
         (Some(cluster_id), node_id) => {
             let is_here = *cluster_id == context.shard.image().cluster_id_text()
-                && node_id == context.shard.config().node_id;
+                && node_id == context.shard.config().node_id.0;
             if is_here { Ok(()) } else { Err(ErrorCode::REBOOTSTRAP_REQUIRED) }
         }
     }

@@ -5,6 +5,7 @@
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_controller::{Controller, Refusal};
+use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::create_partitions::{
     CreatePartitionsRequest, CreatePartitionsResponse, CreatePartitionsTopic,
     CreatePartitionsTopicResult,
@@ -53,7 +54,8 @@ impl Decided for CreatePartitionsRequest {
 fn grow(controller: &mut Controller, topic: CreatePartitionsTopic) -> Result<(), Refusal> {
     // Some clients send an empty list where they mean null.
     let assignments = topic.assignments.filter(|assignments| !assignments.is_empty());
-    let nodes = assignments
-        .map(|assignments| assignments.into_iter().map(|each| each.broker_ids).collect());
+    let nodes = assignments.map(|assignments| {
+        assignments.into_iter().map(|each| NodeId::from_wire(&each.broker_ids)).collect()
+    });
     controller.add_partitions(&topic.name, topic.count, nodes)
 }

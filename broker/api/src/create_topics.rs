@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_controller::{Controller, Layout, NewTopic, Refusal};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfigs, CreatableTopicResult,
     CreateTopicsRequest, CreateTopicsResponse,
 };
+use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
 use super::admin::{self, Decided, Judge};
@@ -138,12 +138,12 @@ fn create(
     })
 }
 
-fn in_order(mut assignments: Vec<CreatableReplicaAssignment>) -> Result<Vec<Vec<i32>>, Refusal> {
+fn in_order(mut assignments: Vec<CreatableReplicaAssignment>) -> Result<Vec<Vec<NodeId>>, Refusal> {
     assignments.sort_by_key(|assignment| assignment.partition_index);
     if assignments.iter().zip(0..).any(|(assignment, index)| assignment.partition_index != index) {
         return Err(Refusal::Assignment(
             "partitions must be numbered from 0, each once and without gaps".to_owned(),
         ));
     }
-    Ok(assignments.into_iter().map(|assignment| assignment.broker_ids).collect())
+    Ok(assignments.into_iter().map(|it| NodeId::from_wire(&it.broker_ids)).collect())
 }

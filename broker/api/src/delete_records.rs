@@ -9,18 +9,18 @@
 use std::time::{Duration, Instant};
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::delete_records::{
     DeleteRecordsPartitionResult, DeleteRecordsRequest, DeleteRecordsResponse,
     DeleteRecordsTopicResult,
 };
+use ringlog_protocol::{ErrorCode, Offset};
 use ringlog_runtime::spawn;
 use ringlog_shard::Scatter;
 
 use super::{Context, target};
 
 const HIGH_WATERMARK: i64 = -1;
-const NO_OFFSET: i64 = -1;
+const NO_OFFSET: Offset = Offset::NONE;
 
 pub(super) async fn handle(
     context: Context,
@@ -50,7 +50,7 @@ pub(super) async fn handle(
                 Ok(())
             };
             let error_code = route().err().unwrap_or(ErrorCode::NONE);
-            DeleteRecordsPartitionResult { partition_index, low_watermark: NO_OFFSET, error_code }
+            DeleteRecordsPartitionResult { partition_index, low_watermark: NO_OFFSET.0, error_code }
         });
         let partitions = partitions.collect();
         response.topics.push(DeleteRecordsTopicResult { name: asked.name.clone(), partitions });
@@ -62,7 +62,9 @@ pub(super) async fn handle(
         spawn(async move {
             let mut starts = Vec::with_capacity(deletions.len());
             for &(key, offset) in &deletions {
-                starts.push(ringlog_maintenance::delete_records(&shard, key, offset).await);
+                starts.push(
+                    ringlog_maintenance::delete_records(&shard, key, offset.map(Offset)).await,
+                );
             }
             for ((key, _), start) in deletions.into_iter().zip(&mut starts) {
                 if let Ok(offset) = *start
@@ -78,7 +80,7 @@ pub(super) async fn handle(
     let routed = partitions.filter(|partition| partition.error_code == ErrorCode::NONE);
     for (partition, start) in routed.zip(starts.await) {
         match start {
-            Ok(offset) => partition.low_watermark = offset,
+            Ok(offset) => partition.low_watermark = offset.0,
             Err(error) => partition.error_code = error.code(),
         }
     }

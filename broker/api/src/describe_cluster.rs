@@ -42,7 +42,7 @@ pub(super) async fn handle(
         (state != DiskState::Sound).then(|| state.to_string())
     };
     let brokers = listed.map(|entry| DescribeClusterBroker {
-        broker_id: entry.broker.id,
+        broker_id: entry.broker.id.0,
         host: entry.host.to_owned(),
         port: entry.port,
         rack: entry.broker.rack.clone(),
@@ -51,7 +51,7 @@ pub(super) async fn handle(
     });
     DescribeClusterResponse {
         cluster_id: image.cluster_id_text(),
-        controller_id: directory.controller_id(),
+        controller_id: directory.controller_id().0,
         brokers: brokers.collect(),
         cluster_authorized_operations: context.authorized_operations(
             request.include_cluster_authorized_operations,

@@ -6,6 +6,7 @@
 
 use foldhash::HashSet;
 use ringlog_authorizer::{Operation, Resource};
+use ringlog_protocol::Offset;
 use ringlog_protocol::messages::describe_producers::{
     DescribeProducersRequest, DescribeProducersResponse, PartitionResponse, ProducerState,
     TopicResponse,
@@ -61,8 +62,8 @@ fn producers(shard: &Shard, key: PartitionKey) -> Result<Vec<ProducerState>, Par
         producer_epoch: producer.epoch.into(),
         last_sequence: producer.last_sequence,
         last_timestamp: producer.last_timestamp,
-        coordinator_epoch: producer.coordinator_epoch,
-        current_txn_start_offset: producer.transaction_start_offset.unwrap_or(-1),
+        coordinator_epoch: producer.coordinator_epoch.0,
+        current_txn_start_offset: producer.transaction_start_offset.unwrap_or(Offset::NONE).0,
     });
     Ok(states.collect())
 }

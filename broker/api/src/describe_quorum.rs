@@ -55,7 +55,7 @@ fn partition(description: &Description) -> QuorumPartition {
     let now_ms = now_ms();
     let timestamp = |ms_ago: i64| if ms_ago < 0 { -1 } else { now_ms - ms_ago };
     let replica = |member: &MemberDescription| QuorumReplica {
-        replica_id: member.node_id,
+        replica_id: member.node_id.0,
         replica_directory_id: member.disk,
         log_end_offset: member.stored,
         last_fetch_timestamp: timestamp(member.heard_ms_ago),
@@ -70,7 +70,7 @@ fn partition(description: &Description) -> QuorumPartition {
             .collect()
     };
     QuorumPartition {
-        leader_id: description.leader_id,
+        leader_id: description.leader_id.0,
         leader_epoch: i32::try_from(description.term).unwrap_or(i32::MAX),
         high_watermark: description.committed,
         current_voters: replicas(true),
@@ -83,7 +83,7 @@ fn nodes(config: &QuorumConfig) -> Vec<QuorumNode> {
     let name = config.listener.as_ref().map_or("CONTROLLER", |listener| &listener.name);
     (config.voters.iter())
         .map(|voter| QuorumNode {
-            node_id: voter.id,
+            node_id: voter.id.0,
             listeners: vec![QuorumListener {
                 name: name.to_owned(),
                 host: voter.host.clone(),

@@ -7,12 +7,12 @@
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_controller::check_topic_name;
 use ringlog_metadata::{Image, NO_LEADER, Topic};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::describe_topic_partitions::{
     Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
     DescribeTopicPartitionsResponsePartition as PartitionEntry,
     DescribeTopicPartitionsResponseTopic as TopicEntry,
 };
+use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
 use super::directory::Directory;
@@ -106,13 +106,13 @@ fn describe(topic: &Topic, indexes: std::ops::Range<i32>, directory: &Directory<
         let partition = &topic.partitions[index as usize];
         PartitionEntry {
             partition_index: index,
-            leader_id: directory.leader(partition).map_or(NO_LEADER, |leader| leader.broker.id),
-            leader_epoch: partition.leader_epoch,
-            replica_nodes: partition.replicas.clone(),
-            isr_nodes: partition.isr.clone(),
-            eligible_leader_replicas: Some(partition.eligible.clone()),
-            last_known_elr: Some(partition.last_known.clone()),
-            offline_replicas: directory.offline_replicas(partition),
+            leader_id: directory.leader(partition).map_or(NO_LEADER.0, |leader| leader.broker.id.0),
+            leader_epoch: partition.leader_epoch.0,
+            replica_nodes: NodeId::to_wire(&partition.replicas),
+            isr_nodes: NodeId::to_wire(&partition.isr),
+            eligible_leader_replicas: Some(NodeId::to_wire(&partition.eligible)),
+            last_known_elr: Some(NodeId::to_wire(&partition.last_known)),
+            offline_replicas: NodeId::to_wire(&directory.offline_replicas(partition)),
             ..Default::default()
         }
     });

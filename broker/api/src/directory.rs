@@ -1,7 +1,7 @@
 //! The brokers as one client can reach them: each at its endpoint for the listener that the client came in by.
 
 use ringlog_metadata::{Broker, Image, Partition};
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
 
@@ -31,10 +31,10 @@ impl<'a> Directory<'a> {
     }
 
     /// Where admin clients should send their requests. Any broker passes them on, and this one is known to answer.
-    pub(super) fn controller_id(&self) -> i32 {
+    pub(super) fn controller_id(&self) -> NodeId {
         let own_id = self.context.shard.config().node_id;
         let entry = self.find(own_id).or_else(|| self.live().next());
-        entry.map_or(-1, |entry| entry.broker.id)
+        entry.map_or(NodeId::NONE, |entry| entry.broker.id)
     }
 
     pub(super) fn leader(&self, partition: &Partition) -> Result<Entry<'a>, ErrorCode> {
@@ -44,11 +44,11 @@ impl<'a> Directory<'a> {
         })
     }
 
-    pub(super) fn offline_replicas(&self, partition: &Partition) -> Vec<i32> {
+    pub(super) fn offline_replicas(&self, partition: &Partition) -> Vec<NodeId> {
         partition.replicas.iter().copied().filter(|&id| self.find(id).is_none()).collect()
     }
 
-    fn find(&self, id: i32) -> Option<Entry<'a>> {
+    fn find(&self, id: NodeId) -> Option<Entry<'a>> {
         self.entry(self.image.broker(id).filter(|broker| !broker.fenced)?)
     }
 

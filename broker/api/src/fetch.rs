@@ -193,12 +193,12 @@ fn respond(
                     continue;
                 }
                 data.records = payload.into_records(&mut loans);
-                data.high_watermark = high_watermark;
-                data.last_stable_offset = last_stable_offset;
-                data.log_start_offset = log_start_offset;
+                data.high_watermark = high_watermark.0;
+                data.last_stable_offset = last_stable_offset.0;
+                data.log_start_offset = log_start_offset.0;
                 let aborted = aborted.iter().map(|transaction| AbortedTransaction {
                     producer_id: transaction.producer_id,
-                    first_offset: transaction.first_offset,
+                    first_offset: transaction.first_offset.0,
                 });
                 data.aborted_transactions =
                     (isolation == Isolation::Committed).then(|| aborted.collect());

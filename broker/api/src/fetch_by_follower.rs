@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use ringlog_authorizer::{Denied, Operation, Resource, ResourceType};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{
     EpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
 };
+use ringlog_protocol::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::Position;
 use ringlog_runtime::timeout;
 use ringlog_shard::{Content, Feed, Loan, PartitionError, PartitionKey, Request, Scatter, Served};
@@ -39,7 +39,7 @@ pub(super) struct Session {
 struct Followed {
     request: Request,
     /// The high watermark and log start that the follower was last told.
-    reported: Option<(i64, i64)>,
+    reported: Option<(Offset, Offset)>,
     is_due: bool,
 }
 
@@ -102,7 +102,7 @@ impl Session {
         let follower = &request.replica_state;
         let mut session = match (request.session_epoch, current) {
             (..=0, _) => Self {
-                feed: Feed::new(follower.replica_id, follower.replica_epoch),
+                feed: Feed::new(NodeId(follower.replica_id), BrokerEpoch(follower.replica_epoch)),
                 next_epoch: 0,
                 followed: HashMap::default(),
                 due: Vec::new(),
@@ -123,10 +123,10 @@ impl Session {
             for asked in &topic.partitions {
                 let key = PartitionKey { topic_id: topic.topic_id, index: asked.partition };
                 let position = Position {
-                    leader_epoch: asked.current_leader_epoch,
-                    start_offset: asked.log_start_offset,
-                    end_offset: asked.fetch_offset,
-                    last_epoch: asked.last_fetched_epoch,
+                    leader_epoch: LeaderEpoch(asked.current_leader_epoch),
+                    start_offset: Offset(asked.log_start_offset),
+                    end_offset: Offset(asked.fetch_offset),
+                    last_epoch: LeaderEpoch(asked.last_fetched_epoch),
                 };
                 let max_bytes = asked.partition_max_bytes.max(0) as usize;
                 let request = Request { key, position, max_bytes };
@@ -192,7 +192,8 @@ impl Session {
         match result {
             Err(error) => (data.error_code, data.high_watermark) = (error.code(), -1),
             Ok(Served { high_watermark, log_start_offset, content }) => {
-                (data.high_watermark, data.log_start_offset) = (high_watermark, log_start_offset);
+                (data.high_watermark, data.log_start_offset) =
+                    (high_watermark.0, log_start_offset.0);
                 let followed = self.followed.get_mut(&key)?;
                 match content {
                     Content::Withheld => {
@@ -207,7 +208,8 @@ impl Session {
                         return (changed || !data.records.is_empty()).then_some(data);
                     }
                     Content::Diverged(EpochEnd { epoch, end_offset }) => {
-                        data.diverging_epoch = EpochEndOffset { epoch, end_offset };
+                        data.diverging_epoch =
+                            EpochEndOffset { epoch: epoch.0, end_offset: end_offset.0 };
                     }
                     Content::OutOfRange => data.error_code = ErrorCode::OFFSET_OUT_OF_RANGE,
                 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringlog_common::semaphore::Permit;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{FetchRequest, FetchTopic};
+use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 use ringlog_shard::Node;
 use uuid::Uuid;
 
@@ -31,11 +31,11 @@ pub(super) struct TopicLabel {
 pub(super) struct Wanted {
     pub(super) topic: TopicLabel,
     pub(super) index: i32,
-    pub(super) leader_epoch: i32,
-    pub(super) offset: i64,
+    pub(super) leader_epoch: LeaderEpoch,
+    pub(super) offset: Offset,
     pub(super) max_bytes: usize,
     /// The high watermark, last stable offset and log start that the client was last told.
-    pub(super) reported: Option<(i64, i64, i64)>,
+    pub(super) reported: Option<(Offset, Offset, Offset)>,
 }
 
 /// The partitions of one fetch, and what carries them over to the next if there is a session.
@@ -105,8 +105,8 @@ impl Session {
                 let wanted = Wanted {
                     topic: label.clone(),
                     index: partition.partition,
-                    leader_epoch: partition.current_leader_epoch,
-                    offset: partition.fetch_offset,
+                    leader_epoch: LeaderEpoch(partition.current_leader_epoch),
+                    offset: Offset(partition.fetch_offset),
                     max_bytes: partition.partition_max_bytes.max(0) as usize,
                     reported: None,
                 };

@@ -54,7 +54,7 @@ pub(super) async fn handle(
         match leader {
             Ok(leader) => {
                 let (node_id, host, port) = (leader.broker.id, leader.host.to_owned(), leader.port);
-                Coordinator { key, node_id, host, port, ..Default::default() }
+                Coordinator { key, node_id: node_id.0, host, port, ..Default::default() }
             }
             Err((error_code, message)) => Coordinator {
                 key,

@@ -11,12 +11,12 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::list_offsets::{
     EARLIEST_LOCAL_TIMESTAMP, EARLIEST_PENDING_UPLOAD_TIMESTAMP, EARLIEST_TIMESTAMP,
     LATEST_TIERED_TIMESTAMP, LATEST_TIMESTAMP, ListOffsetsPartitionResponse, ListOffsetsRequest,
     ListOffsetsResponse, ListOffsetsTopicResponse, MAX_TIMESTAMP,
 };
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_replica::Denial;
 use ringlog_runtime::spawn;
 use ringlog_shard::{Isolation, Partition, PartitionError, Scatter, Shard};
@@ -57,7 +57,9 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
                 let query = Query::parse(asked.timestamp, context.version)?;
                 let epoch = asked.current_leader_epoch;
                 let (owner, key) = (image.topic(&topic.name).ok_or(PartitionError::Unknown))
-                    .and_then(|topic| target::partition(&context, topic, partition_index, epoch))
+                    .and_then(|topic| {
+                        target::partition(&context, topic, partition_index, LeaderEpoch(epoch))
+                    })
                     .map_err(|error| error.code())?;
                 queries.push(owner, (key, query));
                 Ok(())
@@ -129,7 +131,11 @@ async fn look_up(
         let end_offset = isolation.end_offset(&log);
         let at = |offset| {
             let leader_epoch = log.epochs().at(offset);
-            ListOffsetsPartitionResponse { offset, leader_epoch, ..nothing.clone() }
+            ListOffsetsPartitionResponse {
+                offset: offset.0,
+                leader_epoch: leader_epoch.0,
+                ..nothing.clone()
+            }
         };
         let search = match query {
             Query::Earliest => return Ok(at(log.start_offset())),
@@ -143,9 +149,9 @@ async fn look_up(
     let found = if search.is_empty() { None } else { shard.blocking(|| search.run()).await? };
     Ok(match found.filter(|found| found.offset < end_offset) {
         Some(found) => ListOffsetsPartitionResponse {
-            offset: found.offset,
+            offset: found.offset.0,
             timestamp: found.timestamp,
-            leader_epoch: found.leader_epoch,
+            leader_epoch: found.leader_epoch.0,
             ..nothing
         },
         // An earlier leader may have found something.

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringlog_authorizer::{Operation, Resource};
+use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::list_partition_reassignments::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
     OngoingPartitionReassignment, OngoingTopicReassignment,
@@ -40,9 +41,9 @@ pub(super) async fn handle(
         let partition = &topic.partitions[key.index as usize];
         by_name.entry(&topic.name).or_default().push(OngoingPartitionReassignment {
             partition_index: key.index,
-            replicas: partition.replicas.clone(),
-            adding_replicas: partition.adding.clone(),
-            removing_replicas: partition.removing.clone(),
+            replicas: NodeId::to_wire(&partition.replicas),
+            adding_replicas: NodeId::to_wire(&partition.adding),
+            removing_replicas: NodeId::to_wire(&partition.removing),
         });
     }
     let topics = by_name

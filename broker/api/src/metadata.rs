@@ -13,11 +13,11 @@ use foldhash::HashSet;
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_controller::{Refusal, check_topic_name};
 use ringlog_metadata::{Image, NO_LEADER, Topic};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
     MetadataResponsePartition, MetadataResponseTopic,
 };
+use ringlog_protocol::{ErrorCode, NodeId};
 use uuid::Uuid;
 
 use super::directory::Directory;
@@ -53,7 +53,7 @@ pub(super) async fn handle(context: Context, request: MetadataRequest) -> Metada
         }
     }
     let brokers = directory.live().map(|entry| MetadataResponseBroker {
-        node_id: entry.broker.id,
+        node_id: entry.broker.id.0,
         host: entry.host.to_owned(),
         port: entry.port,
         rack: entry.broker.rack.clone(),
@@ -61,7 +61,7 @@ pub(super) async fn handle(context: Context, request: MetadataRequest) -> Metada
     MetadataResponse {
         brokers: brokers.collect(),
         cluster_id: Some(image.cluster_id_text()),
-        controller_id: directory.controller_id(),
+        controller_id: directory.controller_id().0,
         topics,
         cluster_authorized_operations: context.authorized_operations(
             request.include_cluster_authorized_operations,
@@ -164,11 +164,11 @@ fn describe(topic: &Topic, directory: &Directory<'_>, version: i16) -> MetadataR
         MetadataResponsePartition {
             partition_index: index,
             error_code,
-            leader_id,
-            leader_epoch: partition.leader_epoch,
-            replica_nodes: partition.replicas.clone(),
-            isr_nodes: partition.isr.clone(),
-            offline_replicas: directory.offline_replicas(partition),
+            leader_id: leader_id.0,
+            leader_epoch: partition.leader_epoch.0,
+            replica_nodes: NodeId::to_wire(&partition.replicas),
+            isr_nodes: NodeId::to_wire(&partition.isr),
+            offline_replicas: NodeId::to_wire(&directory.offline_replicas(partition)),
         }
     });
     MetadataResponseTopic {

@@ -4,6 +4,7 @@
 //!   where that ends: at the start of the next, or for the current one at the end of the log.
 //! - A later epoch is unknown, which is said by -1 for both epoch and offset, without an error.
 
+use ringlog_protocol::LeaderEpoch;
 use ringlog_protocol::messages::offset_for_leader_epoch::{
     EpochEndOffset, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
     OffsetForLeaderTopicResult,
@@ -27,8 +28,8 @@ pub(super) async fn handle(
                 &context,
                 &topic.topic,
                 asked.partition,
-                asked.current_leader_epoch,
-                move |shard, key| end_of(shard, key, asked.leader_epoch),
+                LeaderEpoch(asked.current_leader_epoch),
+                move |shard, key| end_of(shard, key, LeaderEpoch(asked.leader_epoch)),
             );
             partitions.push(
                 match async {
@@ -37,9 +38,11 @@ pub(super) async fn handle(
                 }
                 .await
                 {
-                    Ok(Some(EpochEnd { epoch, end_offset })) => {
-                        EpochEndOffset { leader_epoch: epoch, end_offset, ..unknown }
-                    }
+                    Ok(Some(EpochEnd { epoch, end_offset })) => EpochEndOffset {
+                        leader_epoch: epoch.0,
+                        end_offset: end_offset.0,
+                        ..unknown
+                    },
                     Ok(None) => unknown,
                     Err(error) => EpochEndOffset { error_code: error.code(), ..unknown },
                 },
@@ -53,7 +56,7 @@ pub(super) async fn handle(
 fn end_of(
     shard: &Shard,
     key: PartitionKey,
-    epoch: i32,
+    epoch: LeaderEpoch,
 ) -> Result<Option<EpochEnd>, PartitionError> {
     let partition = shard.led_partition(key)?;
     let log = partition.log()?;

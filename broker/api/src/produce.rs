@@ -155,9 +155,9 @@ fn settle<E>(
     for (response, result) in admitted.zip(results) {
         match result {
             Ok(stored) => {
-                response.base_offset = stored.base_offset;
+                response.base_offset = stored.base_offset.0;
                 response.log_append_time_ms = stored.log_append_time_ms;
-                response.log_start_offset = stored.log_start_offset;
+                response.log_start_offset = stored.log_start_offset.0;
             }
             Err(error) => refuse(response, fault(error)),
         }

@@ -6,8 +6,8 @@ use ringlog_authorizer::{Denied, Operation};
 use ringlog_config::Quoted;
 use ringlog_controller::{Controller, Refusal, Resource};
 use ringlog_metadata::Scope;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::alter_configs::AlterConfigsResourceResponse as Outcome;
+use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
 use super::admin::{self, Judge};
@@ -30,7 +30,7 @@ pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource, Refusa
         TOPIC_RESOURCE => Ok(Resource::Topic(name.to_owned())),
         BROKER_RESOURCE if name.is_empty() => Ok(Resource::Brokers(Scope::Cluster)),
         BROKER_RESOURCE => match name.parse::<i32>() {
-            Ok(id) if id.to_string() == name => Ok(Resource::Brokers(Scope::Node(id))),
+            Ok(id) if id.to_string() == name => Ok(Resource::Brokers(Scope::Node(NodeId(id)))),
             _ => Err(Refusal::Request(format!(
                 "a broker is named by its id, not by {}",
                 Quoted(name)

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_metadata::{Image, Topic};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::leader::{LeaderIdAndEpoch, NodeEndpoint};
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_replica::{Denial, check_epoch};
 use ringlog_shard::{PartitionError, PartitionKey, Shard};
 use uuid::Uuid;
@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::Context;
 
 /// What a request says in place of a leader epoch when the client knows none.
-pub(super) const NO_EPOCH: i32 = -1;
+pub(super) const NO_EPOCH: LeaderEpoch = LeaderEpoch::NONE;
 
 /// [`find`]s a topic on which the client may do `operation`. To one that may not, a name that
 /// exists looks like any other.
@@ -53,7 +53,7 @@ pub(super) fn partition(
     context: &Context,
     topic: &Topic,
     index: i32,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
 ) -> Result<(usize, PartitionKey), PartitionError> {
     let state = topic.partition(index).ok_or(PartitionError::Unknown)?;
     check_epoch(leader_epoch, state.leader_epoch)?;
@@ -93,13 +93,13 @@ impl Redirections<'_> {
         let state = find(&image, self.by_id, name, id).ok()?.partition(index)?;
         let broker = image.broker(state.leader)?;
         if let Some(endpoint) = broker.endpoint(&self.context.client.listener.name)
-            && self.endpoints.iter().all(|known| known.node_id != broker.id)
+            && self.endpoints.iter().all(|known| known.node_id != broker.id.0)
         {
             let (host, port) = (endpoint.host.clone(), endpoint.port.into());
             let rack = broker.rack.clone();
-            self.endpoints.push(NodeEndpoint { node_id: broker.id, host, port, rack });
+            self.endpoints.push(NodeEndpoint { node_id: broker.id.0, host, port, rack });
         }
-        Some(LeaderIdAndEpoch { leader_id: broker.id, leader_epoch: state.leader_epoch })
+        Some(LeaderIdAndEpoch { leader_id: broker.id.0, leader_epoch: state.leader_epoch.0 })
     }
 }
 
@@ -109,7 +109,7 @@ pub(super) async fn visit<T: Send + 'static>(
     context: &Context,
     name: &str,
     index: i32,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     work: impl FnOnce(&Shard, PartitionKey) -> Result<T, PartitionError> + Send + 'static,
 ) -> Result<T, PartitionError> {
     let image = context.shard.image();

@@ -2,6 +2,7 @@
 //! its place in every in-sync set.
 
 use ringlog_authorizer::{Operation, Resource};
+use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::unregister_broker::{
     UnregisterBrokerRequest, UnregisterBrokerResponse,
 };
@@ -21,7 +22,7 @@ pub(super) async fn handle(
 
 impl Decided for UnregisterBrokerRequest {
     fn respond(self, judge: Judge<'_>, _: i16) -> UnregisterBrokerResponse {
-        let outcome = judge.and_then(|controller| controller.unregister(self.broker_id));
+        let outcome = judge.and_then(|controller| controller.unregister(NodeId(self.broker_id)));
         let (error_code, error_message) = admin::verdict(&outcome);
         UnregisterBrokerResponse { error_code, error_message, ..Default::default() }
     }

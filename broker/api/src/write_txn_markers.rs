@@ -9,9 +9,9 @@
 use std::iter::repeat;
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::messages::write_txn_markers::*;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::yield_now;
 use ringlog_transaction::ENDS_EPOCH_VERSION;
 use ringlog_transaction::driver::{Order, Sent, write_markers};
@@ -80,7 +80,7 @@ fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = Order<'_>> {
     let marker = Marker {
         producer_id: wanted.producer_id,
         producer_epoch: wanted.producer_epoch,
-        coordinator_epoch: wanted.coordinator_epoch,
+        coordinator_epoch: LeaderEpoch(wanted.coordinator_epoch),
         committed: wanted.transaction_result,
     };
     let ends_epoch = wanted.transaction_version >= ENDS_EPOCH_VERSION;
@@ -91,7 +91,7 @@ fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = Order<'_>> {
         let sent = wanted.attempt.as_ref().map(|attempt| Sent {
             coordinator_partition: attempt.coordinator_partition,
             number: attempt.number,
-            leader_epoch: attempt.leader_epochs.get(place).copied().unwrap_or(-1),
+            leader_epoch: LeaderEpoch(attempt.leader_epochs.get(place).copied().unwrap_or(-1)),
         });
         Order { topic, index, marker, ends_epoch, sent }
     })

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ringlog_protocol::NodeId;
 use ringlog_security::Secret;
 
 use super::sasl::SaslSettings;
@@ -26,7 +27,7 @@ settings! {
     /// Everything that a node was started with.
     pub struct BrokerConfig {
         /// The node's ID, which cannot change after the first start.
-        node_id: i32 = Setting::new("node.id", at_least(0))
+        node_id: NodeId = Setting::new("node.id", at_least(0))
             .default("1")
             .unset_by("-1")
             .synonyms(&[Synonym { name: "broker.id", scale: 1 }]),

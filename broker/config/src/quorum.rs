@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ringlog_protocol::NodeId;
+
 use super::listeners::{Listener, host_and_port, parse_address};
 use super::setting::{Setting, settings};
 use super::value::Kind::{Boolean, List, ListOf};
@@ -19,7 +21,7 @@ const MIN_TIMEOUT_MS: i32 = 400;
 /// One of `controller.quorum.voters`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Voter {
-    pub id: i32,
+    pub id: NodeId,
     pub host: String,
     pub port: u16,
 }
@@ -108,7 +110,7 @@ impl QuorumConfig {
     /// Refuses settings that contradict each other: a node that started anyway could split its cluster.
     pub(super) fn check(
         &self,
-        node_id: i32,
+        node_id: NodeId,
         listeners: Option<&String>,
     ) -> Result<(), ConfigError> {
         let voters = self.voter_texts.as_deref().unwrap_or_default().join(",");
@@ -163,5 +165,5 @@ impl QuorumConfig {
 fn parse_voter(text: &str) -> Option<Voter> {
     let (id, address) = text.split_once('@')?;
     let (host, port) = parse_address(address.trim()).filter(|(host, _)| !host.is_empty())?;
-    Some(Voter { id: id.trim().parse().ok().filter(|id| *id >= 0)?, host, port })
+    Some(Voter { id: id.trim().parse().ok().filter(|id: &NodeId| id.is_known())?, host, port })
 }

@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use ringlog_protocol::NodeId;
+
 use super::*;
 
 const ZOOKEEPER_ERA: &str = "
@@ -63,7 +65,10 @@ fn with_no_settings_the_broker_stays_local_and_logs_have_kafkas_defaults() {
 fn a_file_from_before_kraft_is_honoured_and_the_rest_of_it_is_listed() {
     let config = load(ZOOKEEPER_ERA, &[("num.partitions", "9")]).unwrap();
     let broker = &config.broker;
-    assert_eq!((broker.node_id, broker.num_partitions, broker.auto_create_topics), (0, 9, false));
+    assert_eq!(
+        (broker.node_id, broker.num_partitions, broker.auto_create_topics),
+        (NodeId(0), 9, false)
+    );
     assert_eq!(broker.log_dirs, ["/var/kafka/a", "/var/kafka/é"].map(PathBuf::from));
     assert_eq!((&*broker.listeners[0].host, broker.listeners[0].port), ("localhost", 9092));
     assert_eq!(topic_defaults(&config).log.retention_ms, Some(48 * 3_600_000));

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use ringlog_protocol::NodeId;
+
 use super::setting::{Setting, settings};
 use super::value::Kind::Long;
 use super::{ConfigError, Layers};
@@ -33,7 +35,7 @@ impl Throttle {
 pub enum ThrottledReplicas {
     All,
     /// Partition and node id.
-    Listed(BTreeSet<(i32, i32)>),
+    Listed(BTreeSet<(i32, NodeId)>),
 }
 
 impl ThrottledReplicas {
@@ -53,7 +55,7 @@ impl ThrottledReplicas {
             .ok_or_else(|| ConfigError::invalid(name, &items.join(","), allowed))
     }
 
-    pub fn contains(&self, partition: i32, node_id: i32) -> bool {
+    pub fn contains(&self, partition: i32, node_id: NodeId) -> bool {
         match self {
             Self::All => true,
             Self::Listed(replicas) => replicas.contains(&(partition, node_id)),

@@ -4,6 +4,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use ringlog_protocol::NodeId;
 use ringlog_security::Secret;
 
 /// The type of a setting, with its bounds.
@@ -157,6 +158,7 @@ from_value! {
     i16: Integer(value) => value.try_into().ok(),
     u16: Integer(value) => value.try_into().ok(),
     i32: Integer(value) => value.try_into().ok(),
+    NodeId: Integer(value) => value.try_into().ok().map(NodeId),
     u32: Integer(value) => value.try_into().ok(),
     i64: Integer(value) => Some(value),
     u64: Integer(value) => value.try_into().ok(),

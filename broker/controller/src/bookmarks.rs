@@ -2,7 +2,7 @@
 
 use ringlog_metadata::BookmarkRecord;
 use ringlog_metadata::records::Record;
-use ringlog_protocol::{message, wire_structs};
+use ringlog_protocol::{LeaderEpoch, message, wire_structs};
 
 use super::Controller;
 use crate::Command;
@@ -13,7 +13,7 @@ wire_structs! {
     }
 
     pub struct BookmarkDraft {
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         record: BookmarkRecord,
     }
 

@@ -7,7 +7,7 @@ use ringlog_common::trap::{Trap, guard};
 use ringlog_datadir::DiskState;
 use ringlog_metadata::records::{Record, RemoveBrokerRecord};
 use ringlog_metadata::{Broker, Endpoint, NO_LEADER, Partition};
-use ringlog_protocol::wire_structs;
+use ringlog_protocol::{BrokerEpoch, NodeId, wire_structs};
 use uuid::Uuid;
 
 use super::Controller;
@@ -18,7 +18,7 @@ const MAX_BROKERS: usize = 4096;
 
 wire_structs! {
     pub struct Registration {
-        node_id: i32,
+        node_id: NodeId,
         incarnation: Uuid,
         /// Nil if the node has never been in a cluster.
         cluster_id: Uuid,
@@ -27,7 +27,7 @@ wire_structs! {
         rack: Option<String>,
         min_insync_replicas: i32 = 1,
         /// Its last epoch, if it is sure to have lost nothing that it wrote since.
-        previous_epoch: i64 = -1,
+        previous_epoch: BrokerEpoch = BrokerEpoch::NONE,
         /// Though `directory` is new, it has the logs that it had before.
         has_kept_logs: bool [0.., tag 0],
         /// Its file has no `min.insync.replicas`, so each topic's own default holds.
@@ -35,8 +35,8 @@ wire_structs! {
     }
 
     pub struct Heartbeat {
-        node_id: i32,
-        epoch: i64,
+        node_id: NodeId,
+        epoch: BrokerEpoch,
         /// The version of the image that the node has.
         applied: i64,
         wants_shutdown: bool,
@@ -54,7 +54,7 @@ wire_structs! {
 
 impl Controller {
     /// Returns the broker's epoch, which is the same however often one incarnation asks.
-    pub fn register(&mut self, asked: &Registration, now: Instant) -> Result<i64, Refusal> {
+    pub fn register(&mut self, asked: &Registration, now: Instant) -> Result<BrokerEpoch, Refusal> {
         self.set_clock(now);
         let id = asked.node_id;
         let known = self.image.broker(id).cloned();
@@ -67,7 +67,7 @@ impl Controller {
             self.presume_all_alive();
         }
 
-        let (epoch, is_alone) = (self.image.version() + 1, self.is_alone(id));
+        let (epoch, is_alone) = (BrokerEpoch(self.image.version() + 1), self.is_alone(id));
         let min_isr_before = self.image.default_min_isr();
         self.emit(Record::Broker(Broker {
             id,
@@ -119,7 +119,7 @@ impl Controller {
         }
         if self.note_disk(heartbeat) {
             fenced = self.image.broker(id).is_some_and(|broker| broker.fenced);
-        } else if fenced && heartbeat.applied >= heartbeat.epoch {
+        } else if fenced && heartbeat.applied >= heartbeat.epoch.0 {
             fenced = false;
             self.change_broker(id, |broker| broker.fenced = false);
             let is_leaderless =
@@ -130,13 +130,13 @@ impl Controller {
     }
 
     /// A hint that a broker has died, which gets it fenced sooner unless it is heard from.
-    pub fn connection_lost(&mut self, id: i32, now: Instant) {
+    pub fn connection_lost(&mut self, id: NodeId, now: Instant) {
         self.set_clock(now);
         self.sessions.cut_short(id, self.age);
     }
 
     /// Forgets a broker that is gone for good. Partitions keep it among their replicas, but no longer wait for it.
-    pub fn unregister(&mut self, id: i32) -> Result<(), Refusal> {
+    pub fn unregister(&mut self, id: NodeId) -> Result<(), Refusal> {
         if !self.image.broker(id).ok_or(Refusal::UnknownNode(id))?.fenced {
             return Err(Refusal::Request(format!("node {id} is running; stop it first")));
         }
@@ -149,7 +149,7 @@ impl Controller {
     }
 
     /// The broker, if `epoch` is that of its latest registration.
-    pub(super) fn incarnation(&self, id: i32, epoch: i64) -> Result<&Broker, Refusal> {
+    pub(super) fn incarnation(&self, id: NodeId, epoch: BrokerEpoch) -> Result<&Broker, Refusal> {
         let broker = self.image.broker(id).ok_or(Refusal::UnknownNode(id))?;
         if broker.epoch == epoch { Ok(broker) } else { Err(Refusal::StaleNode(id)) }
     }
@@ -186,7 +186,7 @@ impl Controller {
             return Err(Refusal::OtherCluster { id, theirs: asked.cluster_id, ours });
         }
         let Some(known) = known else {
-            return match id >= 0 && self.image.brokers().count() < MAX_BROKERS {
+            return match id.is_known() && self.image.brokers().count() < MAX_BROKERS {
                 true => Ok(()),
                 false => Err(Refusal::Request(format!(
                     "node {id} cannot join: ids start at 0, and a cluster has at most {MAX_BROKERS} brokers"
@@ -208,7 +208,7 @@ impl Controller {
 
     /// Takes the broker's partitions away, and lets it go once the others know, so that none sends a client back to
     /// it. It leads those that have no other in-sync replica until then.
-    fn shut_down(&mut self, id: i32) -> Standing {
+    fn shut_down(&mut self, id: NodeId) -> Standing {
         if self.is_alone(id) {
             return Standing { fenced: false, may_stop: true };
         }
@@ -248,13 +248,13 @@ impl Controller {
     }
 
     /// Whether this node is the whole cluster, with nobody to take over from it.
-    fn is_alone(&self, id: i32) -> bool {
+    fn is_alone(&self, id: NodeId) -> bool {
         self.policy.voters <= 1
             && id == self.image.node().node_id
             && self.image.brokers().all(|broker| broker.id == id)
     }
 
-    pub(super) fn change_broker(&mut self, id: i32, change: impl FnOnce(&mut Broker)) {
+    pub(super) fn change_broker(&mut self, id: NodeId, change: impl FnOnce(&mut Broker)) {
         let mut broker = self.image.broker(id).expect("it was looked up before").clone();
         change(&mut broker);
         if self.image.broker(id) != Some(&broker) {

@@ -4,6 +4,7 @@
 
 use ringlog_common::trap::{Trap, guard};
 use ringlog_metadata::{IsrProposal, NO_LEADER, OffsetRange, Partition, PartitionKey, RANGES_MAX};
+use ringlog_protocol::NodeId;
 
 use super::Controller;
 use super::lineage::Lineage;
@@ -11,7 +12,12 @@ use crate::Refusal;
 
 impl Controller {
     /// `node` may lack records that it has told of, and has stopped fetching and leading.
-    pub(super) fn take_out_damaged(&mut self, node: i32, key: PartitionKey, mut next: Partition) {
+    pub(super) fn take_out_damaged(
+        &mut self,
+        node: NodeId,
+        key: PartitionKey,
+        mut next: Partition,
+    ) {
         next.distrust(node);
         // What the leader knows of that replica ends with the epoch, even if the leader stays.
         next.leader_epoch += i32::from(guard(Trap::FenceDamagedReplica));
@@ -21,7 +27,7 @@ impl Controller {
     /// `node` has committed records that the leader lacks.
     pub(super) fn hear_objection(
         &mut self,
-        node: i32,
+        node: NodeId,
         objection: &IsrProposal,
         mut next: Partition,
     ) {

@@ -7,6 +7,7 @@ use ringlog_common::trap::{Trap, guard};
 use ringlog_datadir::{DiskState, Space};
 use ringlog_metadata::records::Record;
 use ringlog_metadata::{Image, Partition, PartitionKey};
+use ringlog_protocol::NodeId;
 
 use super::{Controller, Heartbeat};
 
@@ -42,7 +43,10 @@ impl Controller {
     }
 
     /// Looks at the partitions that the records not yet taken add. Each needs room on enough of its nodes to be written.
-    pub fn check_new_partitions(&mut self, space_of: impl Fn(i32) -> Space) -> Result<(), String> {
+    pub fn check_new_partitions(
+        &mut self,
+        space_of: impl Fn(NodeId) -> Space,
+    ) -> Result<(), String> {
         let added = self.records.iter().filter_map(|record| match record {
             Record::Topic(topic) => Some((topic.id, topic.partitions.len())),
             Record::Partitions(grown) => Some((grown.topic_id, grown.added.len())),

@@ -3,6 +3,7 @@
 //! replaced but hands over, so that its successor has what only it had.
 
 use ringlog_metadata::{NO_LEADER, Partition, PartitionKey};
+use ringlog_protocol::NodeId;
 
 use super::Controller;
 use crate::Refusal;
@@ -55,7 +56,7 @@ impl Controller {
         }
     }
 
-    pub(super) fn first_active_in(&self, partition: &Partition, rank: &[i32]) -> Option<i32> {
+    pub(super) fn first_active_in(&self, partition: &Partition, rank: &[NodeId]) -> Option<NodeId> {
         partition
             .replicas
             .iter()

@@ -4,7 +4,7 @@
 
 use ringlog_common::trap::{Trap, guard};
 use ringlog_metadata::{IsrMember, IsrProposal, NO_LEADER, Partition};
-use ringlog_protocol::{ErrorCode, wire_structs};
+use ringlog_protocol::{BrokerEpoch, ErrorCode, NodeId, wire_structs};
 use uuid::Uuid;
 
 use super::Controller;
@@ -22,8 +22,8 @@ wire_structs! {
 impl Controller {
     pub fn alter_partitions(
         &mut self,
-        node_id: i32,
-        broker_epoch: i64,
+        node_id: NodeId,
+        broker_epoch: BrokerEpoch,
         proposals: Vec<IsrProposal>,
     ) -> Vec<IsrOutcome> {
         let decide = |proposal: IsrProposal| IsrOutcome {
@@ -40,8 +40,8 @@ impl Controller {
 
     fn alter_partition(
         &mut self,
-        node: i32,
-        broker_epoch: i64,
+        node: NodeId,
+        broker_epoch: BrokerEpoch,
         proposal: &IsrProposal,
     ) -> Result<(), ErrorCode> {
         self.incarnation(node, broker_epoch).or(Err(ErrorCode::STALE_BROKER_EPOCH))?;
@@ -67,7 +67,7 @@ impl Controller {
         if proposal.partition_epoch != current.partition_epoch {
             return Err(ErrorCode::INVALID_UPDATE_VERSION);
         }
-        let is_proposed = |id: &i32| proposal.isr.iter().any(|member| member.node_id == *id);
+        let is_proposed = |id: &NodeId| proposal.isr.iter().any(|member| member.node_id == *id);
         let isr: Vec<_> = current.replicas.iter().copied().filter(is_proposed).collect();
         let is_withdrawal = current.isr.contains(&node)
             && current.isr.iter().all(|id| isr.contains(id) == (*id != node))

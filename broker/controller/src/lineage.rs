@@ -8,29 +8,29 @@
 use std::ops::Range;
 
 use ringlog_metadata::{EPOCH_RUNS_MAX, EpochRun, IsrProposal, OffsetRange, RANGES_MAX};
-use ringlog_storage::NO_EPOCH;
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 /// A place in a log. Along one history, later places compare greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Mark {
     /// Of the record before `offset`.
-    pub(super) epoch: i32,
-    pub(super) offset: i64,
+    pub(super) epoch: LeaderEpoch,
+    pub(super) offset: Offset,
 }
 
 /// What a replica has said of its log.
 pub(super) struct Lineage {
     pub(super) end: Mark,
-    high_watermark: i64,
+    high_watermark: Offset,
     /// The latest first.
     runs: Vec<EpochRun>,
-    holes: Vec<Range<i64>>,
+    holes: Vec<Range<Offset>>,
 }
 
 impl Lineage {
     /// `None` if the log is out of service.
     pub(super) fn of(proposal: &IsrProposal) -> Option<Self> {
-        (proposal.log_end_offset >= 0).then(|| Self {
+        proposal.log_end_offset.is_known().then(|| Self {
             end: Mark { epoch: proposal.log_epoch, offset: proposal.log_end_offset },
             high_watermark: proposal.high_watermark.min(proposal.log_end_offset),
             runs: proposal.log_epochs.iter().take(EPOCH_RUNS_MAX).cloned().collect(),
@@ -39,14 +39,14 @@ impl Lineage {
     }
 
     /// The offsets that it has lost before its end.
-    pub(super) fn inner_holes(&self) -> impl Iterator<Item = Range<i64>> {
+    pub(super) fn inner_holes(&self) -> impl Iterator<Item = Range<Offset>> {
         let clipped = self.holes.iter().map(|hole| hole.start..hole.end.min(self.end.offset));
         clipped.filter(|hole| !hole.is_empty())
     }
 
     /// Where it is known to have ended once.
-    pub(super) fn former_end_offset(&self) -> i64 {
-        self.holes.iter().map(|hole| hole.end).max().unwrap_or(0)
+    pub(super) fn former_end_offset(&self) -> Offset {
+        self.holes.iter().map(|hole| hole.end).max().unwrap_or(Offset(0))
     }
 
     /// How far the log is known to be committed.
@@ -57,11 +57,14 @@ impl Lineage {
     /// Whether it is known to pass through `mark`, which lies on the committed history or has all of that before it.
     pub(super) fn reaches(&self, mark: Mark) -> bool {
         let shares_epoch = mark.epoch == self.end.epoch
-            || mark.epoch != NO_EPOCH && mark.epoch == self.epoch_before(mark.offset);
+            || mark.epoch != LeaderEpoch::NONE && mark.epoch == self.epoch_before(mark.offset);
         mark <= self.end && (shares_epoch || mark.offset <= self.high_watermark)
     }
 
-    fn epoch_before(&self, offset: i64) -> i32 {
-        self.runs.iter().find(|run| run.start_offset < offset).map_or(NO_EPOCH, |run| run.epoch)
+    fn epoch_before(&self, offset: Offset) -> LeaderEpoch {
+        self.runs
+            .iter()
+            .find(|run| run.start_offset < offset)
+            .map_or(LeaderEpoch::NONE, |run| run.epoch)
     }
 }

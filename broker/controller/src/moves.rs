@@ -2,13 +2,14 @@
 //! first, and the old ones go only once those are in sync, so a move never leaves fewer copies than there were.
 
 use ringlog_metadata::{Partition, PartitionKey};
+use ringlog_protocol::NodeId;
 
 use super::Controller;
 use crate::Refusal;
 
 impl Controller {
     /// Starts a move to `target`, in place of any that is in progress.
-    pub fn reassign(&mut self, key: PartitionKey, target: &[i32]) -> Result<(), Refusal> {
+    pub fn reassign(&mut self, key: PartitionKey, target: &[NodeId]) -> Result<(), Refusal> {
         let mut next = self.partition(key)?.clone();
         self.check_assignment(target)?;
         aim_at(&mut next, target)?;
@@ -31,7 +32,7 @@ impl Controller {
 
     /// Gives a broker that is new to the cluster a replica of whatever partition has fewer than it should, because
     /// there were too few brokers when it was created.
-    pub(super) fn widen_topics_onto(&mut self, node: i32) {
+    pub(super) fn widen_topics_onto(&mut self, node: NodeId) {
         let mut topics: Vec<_> = self.image.topics().cloned().collect();
         topics.sort_unstable_by_key(|topic| topic.ordinal);
         for topic in topics {
@@ -50,12 +51,12 @@ impl Controller {
 }
 
 /// The replicas from before the move in progress.
-fn origin(partition: &Partition) -> Vec<i32> {
+fn origin(partition: &Partition) -> Vec<NodeId> {
     without(&partition.replicas, &partition.adding)
 }
 
 /// Replicas that an earlier move was adding, and that are no longer wanted, go at once.
-fn aim_at(partition: &mut Partition, target: &[i32]) -> Result<(), Refusal> {
+fn aim_at(partition: &mut Partition, target: &[NodeId]) -> Result<(), Refusal> {
     let (origin, abandoned) = (origin(partition), without(&partition.adding, target));
     let trusted = [&partition.isr[..], &partition.eligible].concat();
     let best = if trusted.is_empty() { &partition.last_known } else { &trusted };
@@ -75,7 +76,7 @@ fn aim_at(partition: &mut Partition, target: &[i32]) -> Result<(), Refusal> {
 pub(super) fn finish_move(
     partition: &mut Partition,
     min_isr: i32,
-    is_active: impl Fn(i32) -> bool,
+    is_active: impl Fn(NodeId) -> bool,
 ) {
     if !partition.is_moving() || !partition.adding.iter().all(|node| partition.isr.contains(node)) {
         return;
@@ -96,6 +97,6 @@ pub(super) fn finish_move(
     }
 }
 
-fn without(nodes: &[i32], others: &[i32]) -> Vec<i32> {
+fn without(nodes: &[NodeId], others: &[NodeId]) -> Vec<NodeId> {
     nodes.iter().copied().filter(|node| !others.contains(node)).collect()
 }

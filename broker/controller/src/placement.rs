@@ -5,19 +5,20 @@
 use std::collections::BTreeMap;
 
 use ringlog_metadata::Broker;
+use ringlog_protocol::NodeId;
 
 /// Gives out replica lists without end.
 pub(super) struct Placer {
     racks: Vec<Rack>,
     /// Each active broker, with the place of its rack.
-    ring: Vec<(i32, usize)>,
+    ring: Vec<(NodeId, usize)>,
     /// Brokers that are down, which are used only if the others are too few.
-    absent: Vec<i32>,
+    absent: Vec<NodeId>,
     turn: usize,
 }
 
 struct Rack {
-    nodes: Vec<i32>,
+    nodes: Vec<NodeId>,
     turn: usize,
 }
 
@@ -42,7 +43,7 @@ impl Placer {
     }
 
     /// The replicas of the next partition, its leader first. There must be at least `count` brokers.
-    pub(super) fn place(&mut self, count: usize) -> Vec<i32> {
+    pub(super) fn place(&mut self, count: usize) -> Vec<NodeId> {
         let ((leader, home), lap) =
             (self.ring[self.turn % self.ring.len()], self.turn / self.ring.len());
         let (rack_count, others) = (self.racks.len(), self.racks.len() - 1);
@@ -62,7 +63,7 @@ impl Placer {
 }
 
 impl Rack {
-    fn next_not_among(&mut self, taken: &[i32]) -> Option<i32> {
+    fn next_not_among(&mut self, taken: &[NodeId]) -> Option<NodeId> {
         (0..self.nodes.len()).find_map(|_| {
             self.turn += 1;
             Some(self.nodes[self.turn % self.nodes.len()]).filter(|node| !taken.contains(node))

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use ringlog_common::trap::{Trap, guard};
 use ringlog_metadata::{Image, IsrProposal, NO_LEADER, Partition, PartitionKey};
+use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 
 use super::Controller;
 use super::lineage::{Lineage, Mark};
@@ -30,17 +31,17 @@ pub(super) struct Ballots(BTreeMap<PartitionKey, Ballot>);
 
 struct Ballot {
     /// The epoch without a leader, in which no log changes.
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     opened_at: Duration,
-    candidates: BTreeMap<i32, Candidate>,
+    candidates: BTreeMap<NodeId, Candidate>,
 }
 
 struct Candidate {
-    broker_epoch: i64,
+    broker_epoch: BrokerEpoch,
     /// `None` if its log is out of service.
     log: Option<Lineage>,
     /// The replicas that have nothing to fill its holes with.
-    lacking: Vec<i32>,
+    lacking: Vec<NodeId>,
 }
 
 impl Ballots {
@@ -51,7 +52,12 @@ impl Ballots {
 
 impl Controller {
     /// Notes where a replica's log ends. The proposal is for the partition's present epoch, which has no leader.
-    pub(super) fn stand(&mut self, node: i32, broker_epoch: i64, proposal: &IsrProposal) {
+    pub(super) fn stand(
+        &mut self,
+        node: NodeId,
+        broker_epoch: BrokerEpoch,
+        proposal: &IsrProposal,
+    ) {
         let (key, leader_epoch) = (proposal.key(), proposal.leader_epoch);
         let open = || Ballot { leader_epoch, opened_at: self.age, candidates: BTreeMap::new() };
         let ballot = self.ballots.0.entry(key).or_insert_with(open);
@@ -72,17 +78,17 @@ impl Controller {
         let all_claims_stood = next.eligible.is_empty()
             && !next.last_known.is_empty()
             && next.last_known.iter().all(|&id| log_end(id).flatten().is_some());
-        let is_awaited = |&id: &i32| self.image.broker(id).is_some() && log_end(id).is_none();
+        let is_awaited = |&id: &NodeId| self.image.broker(id).is_some() && log_end(id).is_none();
         let has_waited = !next.replicas.iter().any(is_awaited)
             || self.ballot(key, next).is_some_and(|it| self.age >= it.opened_at + STRAGGLER_WAIT);
         let is_only_copy = next.replicas.len() == 1 && next.last_known == next.replicas;
 
         let winner = self.candidate(key, next, longest);
         let has_holes = winner.and_then(|it| it.log.as_ref()?.inner_holes().next()).is_some();
-        let was_asked = |id: i32| {
+        let was_asked = |id: NodeId| {
             !has_holes || id == longest || winner.is_some_and(|it| it.lacking.contains(&id))
         };
-        let is_ruled_out = |&id: &i32| {
+        let is_ruled_out = |&id: &NodeId| {
             self.image.broker(id).is_none() || log_end(id).flatten().is_some() && was_asked(id)
         };
         let has_tried_all = self.losses_under(key, next, longest).is_empty()
@@ -100,7 +106,7 @@ impl Controller {
     }
 
     /// Makes `leader`'s log the truth, whatever the others hold.
-    pub(super) fn elect_uncleanly(&self, key: PartitionKey, next: &mut Partition, leader: i32) {
+    pub(super) fn elect_uncleanly(&self, key: PartitionKey, next: &mut Partition, leader: NodeId) {
         self.elect_longest(key, next, leader);
         next.unclean_epoch = next.leader_epoch + 1;
         next.eligible.clear();
@@ -108,7 +114,7 @@ impl Controller {
     }
 
     /// Notes what is known to be given up with it.
-    fn elect_longest(&self, key: PartitionKey, next: &mut Partition, leader: i32) {
+    fn elect_longest(&self, key: PartitionKey, next: &mut Partition, leader: NodeId) {
         let lost = self.losses_under(key, next, leader);
         let winner = self.log(key, next, leader);
         let is_passed_over = |log: &Lineage| winner.is_some_and(|it| !it.reaches(log.committed()));
@@ -118,7 +124,7 @@ impl Controller {
             next.unclean_epoch = next.leader_epoch + 1;
         }
         next.min_end_offset =
-            lost.iter().map(|offsets| offsets.end).fold(next.min_end_offset, i64::max);
+            lost.iter().map(|offsets| offsets.end).fold(next.min_end_offset, Offset::max);
         next.add_losses(lost);
         (next.leader, next.isr) = (leader, vec![leader]);
     }
@@ -128,18 +134,19 @@ impl Controller {
         &self,
         key: PartitionKey,
         partition: &Partition,
-        leader: i32,
-    ) -> Vec<Range<i64>> {
+        leader: NodeId,
+    ) -> Vec<Range<Offset>> {
         let Some(winner) = self.log(key, partition, leader) else { return Vec::new() };
         let claims = partition.last_known.iter().filter_map(|&id| self.log(key, partition, id));
-        let end_offset = claims.chain([winner]).map(Lineage::former_end_offset).max().unwrap_or(0);
+        let end_offset =
+            claims.chain([winner]).map(Lineage::former_end_offset).max().unwrap_or(Offset(0));
         let tail = Some(winner.end.offset..end_offset).filter(|tail| !tail.is_empty());
         winner.inner_holes().chain(tail).collect()
     }
 
     /// The live replica with the longest log, of those that cannot be shown to have left the committed history. Those
     /// that have not stood come last, and those with a claim first of them.
-    pub(super) fn longest_log(&self, key: PartitionKey, partition: &Partition) -> Option<i32> {
+    pub(super) fn longest_log(&self, key: PartitionKey, partition: &Partition) -> Option<NodeId> {
         let has_claim = |id| partition.last_known.contains(&id);
         let log = |id| self.candidate(key, partition, id).map(|candidate| candidate.log.as_ref());
         let logs = || partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
@@ -158,7 +165,7 @@ impl Controller {
         let proven = heirs.map(|(_, log)| log.committed()).max().max(claimed).max(committed);
 
         let is_sound = |log: &Lineage| proven.is_none_or(|mark| log.reaches(mark));
-        let is_fit = |&id: &i32| {
+        let is_fit = |&id: &NodeId| {
             self.image.is_active(id) && log(id).is_none_or(|it| it.is_some_and(is_sound))
         };
         let fit = partition.replicas.iter().copied().filter(is_fit);
@@ -168,12 +175,17 @@ impl Controller {
         })
     }
 
-    fn log(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<&Lineage> {
+    fn log(&self, key: PartitionKey, partition: &Partition, id: NodeId) -> Option<&Lineage> {
         self.candidate(key, partition, id)?.log.as_ref()
     }
 
     /// `None` if the replica has not stood, and `Some(None)` if its log is out of service.
-    fn log_end(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<Option<Mark>> {
+    fn log_end(
+        &self,
+        key: PartitionKey,
+        partition: &Partition,
+        id: NodeId,
+    ) -> Option<Option<Mark>> {
         Some(self.candidate(key, partition, id)?.log.as_ref().map(|log| log.end))
     }
 
@@ -182,7 +194,12 @@ impl Controller {
     }
 
     /// What a live replica has said, unless it has restarted since.
-    fn candidate(&self, key: PartitionKey, partition: &Partition, id: i32) -> Option<&Candidate> {
+    fn candidate(
+        &self,
+        key: PartitionKey,
+        partition: &Partition,
+        id: NodeId,
+    ) -> Option<&Candidate> {
         let candidate = self.ballot(key, partition)?.candidates.get(&id)?;
         self.incarnation(id, candidate.broker_epoch).ok()?.is_active().then_some(candidate)
     }

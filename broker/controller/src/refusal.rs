@@ -3,7 +3,7 @@
 use ringlog_authorizer::{AclError, Denied};
 use ringlog_config::{ConfigError, Quoted};
 use ringlog_metadata::id::id_text;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, NodeId};
 use uuid::Uuid;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -42,24 +42,24 @@ pub enum Refusal {
     #[error("the partition already has the leader that the election would give it")]
     AlreadyLed,
     #[error("the preferred replica, on node {0}, is down or not in sync")]
-    PreferredUnavailable(i32),
+    PreferredUnavailable(NodeId),
     #[error("no replica of the partition is running")]
     NoLiveReplica,
     #[error("the cluster has no node {0}")]
-    UnknownNode(i32),
+    UnknownNode(NodeId),
     #[error("node {0} has registered again since")]
-    StaleNode(i32),
+    StaleNode(NodeId),
     #[error(
         "node.id {id} is in use by the running node at {address}. Give each node an id of its own"
     )]
-    DuplicateNode { id: i32, address: String },
+    DuplicateNode { id: NodeId, address: String },
     #[error(
         "the data directories of node {id} belong to the cluster {}, but controller.quorum.voters leads to the \
          cluster {}. Correct that setting, or start the node on empty directories",
         id_text(*theirs),
         id_text(*ours)
     )]
-    OtherCluster { id: i32, theirs: Uuid, ours: Uuid },
+    OtherCluster { id: NodeId, theirs: Uuid, ours: Uuid },
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("the setting {} is given no value", Quoted(.0))]

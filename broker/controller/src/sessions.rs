@@ -4,9 +4,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ringlog_protocol::NodeId;
+
 pub(super) struct Sessions {
     timeout: Duration,
-    by_node: BTreeMap<i32, Session>,
+    by_node: BTreeMap<NodeId, Session>,
 }
 
 #[derive(Default)]
@@ -27,22 +29,22 @@ impl Sessions {
         Self { timeout, by_node: BTreeMap::new() }
     }
 
-    pub(super) fn renew(&mut self, node: i32, now: Duration) -> &mut Session {
+    pub(super) fn renew(&mut self, node: NodeId, now: Duration) -> &mut Session {
         let session = self.by_node.entry(node).or_default();
         session.deadline = now + self.timeout;
         session
     }
 
-    pub(super) fn end(&mut self, node: i32) {
+    pub(super) fn end(&mut self, node: NodeId) {
         self.by_node.remove(&node);
     }
 
-    pub(super) fn live(&self, node: i32, now: Duration) -> Option<&Session> {
+    pub(super) fn live(&self, node: NodeId, now: Duration) -> Option<&Session> {
         self.by_node.get(&node).filter(|session| session.deadline > now)
     }
 
     /// A closed connection nearly always means a dead process. One that lives has time to connect again.
-    pub(super) fn cut_short(&mut self, node: i32, now: Duration) {
+    pub(super) fn cut_short(&mut self, node: NodeId, now: Duration) {
         if let Some(session) = self.by_node.get_mut(&node) {
             session.deadline = session.deadline.min(now + self.timeout / 5);
             session.is_connected = false;

@@ -7,6 +7,7 @@ use ringlog_metadata::records::{
     ConfigRecord, PartitionsRecord, Record, RemoveTopicRecord, TopicRecord,
 };
 use ringlog_metadata::{INTERNAL_TOPICS, Partition, PartitionKey, Topic, id};
+use ringlog_protocol::NodeId;
 use uuid::Uuid;
 
 use super::Controller;
@@ -29,7 +30,7 @@ pub enum Layout {
     /// The controller picks the nodes. `None` takes the broker's default.
     Spread { partitions: Option<i32>, replicas: Option<i16> },
     /// The nodes of each partition, its leader first.
-    Assigned(Vec<Vec<i32>>),
+    Assigned(Vec<Vec<NodeId>>),
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
@@ -107,7 +108,7 @@ impl Controller {
         &mut self,
         name: &str,
         total: i32,
-        assignments: Option<Vec<Vec<i32>>>,
+        assignments: Option<Vec<Vec<NodeId>>>,
     ) -> Result<(), Refusal> {
         let topic = self.topic_named(name)?;
         if topic.is_read_only() {
@@ -120,7 +121,7 @@ impl Controller {
         &mut self,
         topic: &Topic,
         total: i32,
-        assignments: Option<Vec<Vec<i32>>>,
+        assignments: Option<Vec<Vec<NodeId>>>,
     ) -> Result<(), Refusal> {
         let name = &*topic.name;
         let (present, replicas) = (topic.partitions.len(), topic.partitions[0].target().len());
@@ -213,7 +214,7 @@ impl Controller {
         Ok(())
     }
 
-    fn spread(&self, count: usize, wanted: i16) -> Result<Vec<Vec<i32>>, Refusal> {
+    fn spread(&self, count: usize, wanted: i16) -> Result<Vec<Vec<NodeId>>, Refusal> {
         let nodes = self.image.brokers().count();
         let replicas = usize::try_from(wanted)
             .ok()
@@ -230,8 +231,8 @@ impl Controller {
     fn assigned(
         &self,
         replicas: usize,
-        assignments: Vec<Vec<i32>>,
-    ) -> Result<Vec<Vec<i32>>, Refusal> {
+        assignments: Vec<Vec<NodeId>>,
+    ) -> Result<Vec<Vec<NodeId>>, Refusal> {
         if assignments.iter().any(|nodes| nodes.len() != replicas) {
             return Err(Refusal::Assignment(
                 "all partitions must have equally many replicas".into(),
@@ -241,7 +242,7 @@ impl Controller {
         Ok(assignments)
     }
 
-    pub(super) fn check_assignment(&self, nodes: &[i32]) -> Result<(), Refusal> {
+    pub(super) fn check_assignment(&self, nodes: &[NodeId]) -> Result<(), Refusal> {
         if nodes.is_empty() {
             return Err(Refusal::Assignment("a partition must have at least one replica".into()));
         }
@@ -260,11 +261,11 @@ impl Controller {
 
     fn new_partitions(
         &self,
-        assignments: Vec<Vec<i32>>,
+        assignments: Vec<Vec<NodeId>>,
         min_isr: i32,
         wanted_replicas: i16,
     ) -> Result<Vec<Partition>, Refusal> {
-        let new = |replicas: Vec<i32>| {
+        let new = |replicas: Vec<NodeId>| {
             let isr: Vec<_> =
                 replicas.iter().copied().filter(|&id| self.image.is_active(id)).collect();
             let &leader = isr.first().ok_or_else(|| {

@@ -3,6 +3,7 @@
 
 use ringlog_metadata::records::{PartitionRecord, Record};
 use ringlog_metadata::{DefaultMinIsr, NO_LEADER, Partition, PartitionKey};
+use ringlog_protocol::NodeId;
 
 use super::Controller;
 use crate::disks::relieve_full_replicas;
@@ -45,7 +46,7 @@ impl Controller {
         }
     }
 
-    pub(super) fn change_all_on(&mut self, node: i32, change: impl Fn(&mut Partition, i32)) {
+    pub(super) fn change_all_on(&mut self, node: NodeId, change: impl Fn(&mut Partition, NodeId)) {
         let keys = self.image.partitions_on(node).collect();
         self.change_all(keys, |partition| change(partition, node));
     }

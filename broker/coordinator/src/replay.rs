@@ -1,15 +1,15 @@
 //! Rebuilding a coordinator's state from the batches of its log.
 
-use ringlog_protocol::DecodeError;
 use ringlog_protocol::batch::{BatchError, BatchHeader, Marker, Scratch, batches};
+use ringlog_protocol::{DecodeError, Offset};
 
 /// Why a log cannot be replayed.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error("the batch at offset {0} is damaged: {1}")]
-    Batch(i64, BatchError),
+    Batch(Offset, BatchError),
     #[error("the record at offset {0} cannot be read: {1}")]
-    Record(i64, DecodeError),
+    Record(Offset, DecodeError),
 }
 
 /// What a log holds. It is built on any thread, and then becomes a coordinator.
@@ -25,7 +25,7 @@ pub trait Replay: Default + Send + 'static {
     fn apply_marker(&mut self, _marker: Marker, _timestamp_ms: i64) {}
 
     /// Applies the batches that were read at `offset`, and returns the offset after them.
-    fn apply_batches(&mut self, mut offset: i64, bytes: &[u8]) -> Result<i64, ReplayError> {
+    fn apply_batches(&mut self, mut offset: Offset, bytes: &[u8]) -> Result<Offset, ReplayError> {
         let mut scratch = Scratch::new();
         for batch in batches(bytes) {
             let damaged = move |error| ReplayError::Batch(offset, error);

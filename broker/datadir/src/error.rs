@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ringlog_protocol::NodeId;
+
 use super::stamp::{FORMAT_VERSION, STAMP_FILE};
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +35,7 @@ pub enum DataDirError {
         "the data directory {path:?} belongs to node {found}, but node.id is {expected}. Set node.id={found}, or set \
          log.dirs to another directory"
     )]
-    OtherNode { path: PathBuf, found: i32, expected: i32 },
+    OtherNode { path: PathBuf, found: NodeId, expected: NodeId },
     #[error(
         "the data directory {0:?} belongs to another cluster than the metadata does. Remove it from log.dirs"
     )]

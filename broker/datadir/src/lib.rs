@@ -20,6 +20,7 @@ use std::thread;
 
 use foldhash::HashMap;
 use ringlog_config::BrokerConfig;
+use ringlog_protocol::NodeId;
 use tracing::warn;
 use uuid::Uuid;
 
@@ -37,7 +38,7 @@ pub use watch::DiskWatch;
 
 /// All of `log.dirs`, locked for as long as this value lives.
 pub struct DataDirs {
-    node_id: i32,
+    node_id: NodeId,
     roots: Vec<Root>,
     /// Consulted when a partition is opened or described, never when it is read or written.
     placement: Mutex<Placement>,

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use bytes::BufMut;
 use foldhash::{HashMap, HashSet};
+use ringlog_protocol::Offset;
 use tracing::warn;
 use uuid::Uuid;
 
@@ -21,7 +22,7 @@ const RECENT_FILE: &str = "ringlog.reached";
 const ENTRY_BYTES: usize = 16 + 4 + 8;
 
 /// The end offset of each log, by topic id and partition.
-pub type LogEnds = HashMap<(Uuid, i32), i64>;
+pub type LogEnds = HashMap<(Uuid, i32), Offset>;
 
 impl DataDirs {
     /// Logs know their own synced ends too, so a node does without the file if it cannot be written.
@@ -63,7 +64,7 @@ impl DataDirs {
         for ((topic_id, partition), end_offset) in ends {
             bytes.put_slice(topic_id.as_bytes());
             bytes.put_i32(*partition);
-            bytes.put_i64(*end_offset);
+            bytes.put_i64(end_offset.0);
         }
         bytes.put_u32(crc32c::crc32c(&bytes));
         let path = self.in_each_root(name).next().expect("there is at least one data directory");
@@ -97,7 +98,7 @@ fn decode(bytes: &[u8]) -> Option<LogEnds> {
         let (topic_id, rest) = bytes.split_first_chunk()?;
         let (partition, end_offset) = rest.split_first_chunk()?;
         let key = (Uuid::from_bytes(*topic_id), i32::from_be_bytes(*partition));
-        Some((key, i64::from_be_bytes(end_offset.try_into().ok()?)))
+        Some((key, Offset(i64::from_be_bytes(end_offset.try_into().ok()?))))
     };
     let is_sound = crc32c::crc32c(entries) == u32::from_be_bytes(*checksum);
     is_sound.then(|| entries.chunks(ENTRY_BYTES).map(entry).collect())?

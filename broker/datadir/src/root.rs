@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use ringlog_common::rationed;
+use ringlog_protocol::NodeId;
 
 use super::error::{DataDirError, at};
 use super::partition::parse_directory_name;
@@ -36,7 +37,7 @@ pub(super) struct Contents {
 }
 
 impl Root {
-    pub fn open(path: &Path, node_id: i32, others: &[Root]) -> Result<Self, DataDirError> {
+    pub fn open(path: &Path, node_id: NodeId, others: &[Root]) -> Result<Self, DataDirError> {
         let path = std::path::absolute(path).map_err(at(path))?.components().collect::<PathBuf>();
         create_durably(&path).map_err(at(&path))?;
         let real = path.canonicalize().map_err(at(&path))?;

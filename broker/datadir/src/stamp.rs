@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use nix::errno::Errno;
+use ringlog_protocol::NodeId;
 use tracing::warn;
 use uuid::Uuid;
 
@@ -25,7 +26,7 @@ pub(super) const FORMAT_VERSION: u32 = 3;
 pub(super) struct Stamp {
     pub format_version: u32,
     pub cluster_id: Uuid,
-    pub node_id: i32,
+    pub node_id: NodeId,
     pub directory_id: Uuid,
     /// Every directory that the node last started with, and where it was, as quoted text for messages.
     pub directories: BTreeMap<Uuid, String>,
@@ -133,7 +134,7 @@ mod tests {
         let stamp = Stamp {
             format_version: FORMAT_VERSION,
             cluster_id,
-            node_id: 1,
+            node_id: NodeId(1),
             directory_id,
             directories,
         };

@@ -8,6 +8,7 @@ use ringlog_authorizer::{Asker, Operation, Resource};
 use ringlog_coordinator::driver::{Hosted, Tenure};
 use ringlog_coordinator::{Now, driver};
 use ringlog_metadata::{Image, OFFSETS_TOPIC};
+use ringlog_protocol::LeaderEpoch;
 use ringlog_shard::Shard;
 use uuid::Uuid;
 
@@ -24,7 +25,7 @@ pub fn start(shard: &Rc<Shard>) {
 impl Hosted for Coordinator {
     const TOPIC: &str = OFFSETS_TOPIC;
 
-    fn take_over(replay: Self::Replay, shard: &Shard, _: i32, now: Now) -> Self {
+    fn take_over(replay: Self::Replay, shard: &Shard, _: LeaderEpoch, now: Now) -> Self {
         let (seed, _) = Uuid::new_v4().as_u64_pair();
         Self::new(replay, Arc::new(shard.config().groups.clone()), shard.image(), seed, now)
     }

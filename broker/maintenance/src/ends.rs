@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use ringlog_protocol::Offset;
+
 use super::Upkeep;
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -12,7 +14,8 @@ impl Upkeep {
     pub(super) async fn note_log_ends(self: Rc<Self>) {
         let mut stored = None;
         while self.rest(INTERVAL).await {
-            let found = self.survey(|_, log| Some(log.end_offset()).filter(|&end| end > 0)).await;
+            let found =
+                self.survey(|_, log| Some(log.end_offset()).filter(|&end| end > Offset(0))).await;
             let node = self.shard.node().clone();
             node.note_recent_ends(found.into_iter().map(|(partition, end)| (partition.key, end)));
             if self.shard.index() == 0 {

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use ringlog_datadir::Arrival;
+use ringlog_protocol::Offset;
 use ringlog_shard::{Partition, PartitionError, PartitionKey};
 use ringlog_storage::{Error, MoveJob};
 
@@ -22,7 +23,7 @@ pub(super) struct Move {
     /// The data directory last asked for, by its position in `log.dirs`.
     wanted_root: Cell<usize>,
     copied_bytes: Cell<u64>,
-    copied_offset: Cell<i64>,
+    copied_offset: Cell<Offset>,
 }
 
 /// A copy that is yet to take the place of its partition.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use ringlog_common::clock::now_ms;
 use ringlog_datadir::DiskState;
+use ringlog_protocol::Offset;
 use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
 use ringlog_storage::Error;
 
@@ -65,8 +66,8 @@ impl Upkeep {
 pub async fn delete_records(
     shard: &Shard,
     key: PartitionKey,
-    offset: Option<i64>,
-) -> Result<i64, PartitionError> {
+    offset: Option<Offset>,
+) -> Result<Offset, PartitionError> {
     let partition = shard.led_partition(key)?;
     let offset = offset.unwrap_or(partition.log()?.high_watermark());
     let job = when_free(|| {

@@ -4,6 +4,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use ringlog_protocol::Offset;
 use ringlog_shard::{Partition, PartitionError};
 use ringlog_storage::Check;
 
@@ -40,7 +41,7 @@ impl Upkeep {
         if !self.shard.background(side_files).await {
             partition.log()?.rewrite_side_files();
         }
-        let (mut offset, mut indexed) = (0, None);
+        let (mut offset, mut indexed) = (Offset(0), None);
         let end_offset = partition.log()?.synced_offset();
         while offset < end_offset && !self.is_stopping() {
             let check = {

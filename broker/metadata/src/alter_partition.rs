@@ -1,6 +1,6 @@
 //! What a replica proposes to the controller for its partition, as in Kafka's AlterPartition.
 
-use ringlog_protocol::wire_structs;
+use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, wire_structs};
 use uuid::Uuid;
 
 use crate::{OffsetRange, PartitionKey};
@@ -13,22 +13,22 @@ wire_structs! {
     pub struct IsrProposal {
         topic_id: Uuid,
         index: i32,
-        leader_epoch: i32,
-        partition_epoch: i32,
+        leader_epoch: LeaderEpoch,
+        partition_epoch: PartitionEpoch,
         /// Without the sender, it says that the sender's log has failed. Empty and with no leader, it stands for election.
         isr: Vec<IsrMember>,
         /// For an election: the leader epoch of the replica's last record.
-        log_epoch: i32 = -1,
+        log_epoch: LeaderEpoch = LeaderEpoch::NONE,
         /// For an election: where its log ends, or -1 if that is out of service.
-        log_end_offset: i64 = -1,
+        log_end_offset: Offset = Offset::NONE,
         /// For an election: how far it knows its log to be committed.
-        high_watermark: i64 [0.., tag 0],
+        high_watermark: Offset [0.., tag 0],
         /// For an election: the epochs of its last committed record and of all after it, the latest first.
         log_epochs: Vec<EpochRun> [0.., tag 1],
         /// For an election: the offsets that its log has lost, before its end or after.
         holes: Vec<OffsetRange> [0.., tag 2],
         /// For an election: the replicas that it has asked for those in vain.
-        lacking: Vec<i32> [0.., tag 3],
+        lacking: Vec<NodeId> [0.., tag 3],
         /// The sender's log may lack records that it has told of.
         is_damaged: bool [0.., tag 4],
         /// Committed offsets that the sender would have to drop in order to follow. Its log is told as for an election.
@@ -39,14 +39,14 @@ wire_structs! {
 
     /// The records of one leader epoch.
     pub struct EpochRun {
-        epoch: i32,
-        start_offset: i64,
+        epoch: LeaderEpoch,
+        start_offset: Offset,
     }
 
     pub struct IsrMember {
-        node_id: i32,
+        node_id: NodeId,
         /// Of the incarnation that was seen to catch up. It matters only for a member that is new.
-        broker_epoch: i64 = -1,
+        broker_epoch: BrokerEpoch = BrokerEpoch::NONE,
     }
 
 }

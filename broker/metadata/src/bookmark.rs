@@ -1,13 +1,13 @@
 //! How far each source had been merged into a partition, as of one of its offsets. The batches from that offset on say
 //! the rest themselves, so every replica keeps them until the bookmark has moved on.
 
-use ringlog_protocol::wire_structs;
+use ringlog_protocol::{Offset, wire_structs};
 use uuid::Uuid;
 
 wire_structs! {
     pub struct Bookmark {
         /// All below it is replicated.
-        offset: i64,
+        offset: Offset,
         places: Vec<Place>,
     }
 
@@ -15,9 +15,9 @@ wire_structs! {
     pub struct Place {
         /// The producer id that its batches have here.
         source_id: i64,
-        next_offset: i64,
+        next_offset: Offset,
         /// The offset at the source of the last record that was taken, or -1, and a checksum of that record.
-        witness_offset: i64 = -1,
+        witness_offset: Offset = Offset::NONE,
         witness_checksum: i32,
     }
 

@@ -2,14 +2,14 @@
 
 use ringlog_config::host_and_port;
 use ringlog_datadir::DiskState;
-use ringlog_protocol::wire_structs;
+use ringlog_protocol::{BrokerEpoch, NodeId, wire_structs};
 use uuid::Uuid;
 
 wire_structs! {
     pub struct Broker {
-        id: i32,
+        id: NodeId,
         /// The version of the image that registered this incarnation.
-        epoch: i64,
+        epoch: BrokerEpoch,
         /// New each time that the process starts.
         incarnation: Uuid,
         /// New each time that the node starts on empty disks, or has to replace its journal.

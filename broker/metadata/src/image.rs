@@ -11,6 +11,7 @@ use ringlog_config::{
     BrokerConfig, DEFAULT_MIN_ISR, DEFAULT_REPLICAS, Layers, Properties, Throttle, TopicConfig,
 };
 use ringlog_datadir::DiskState;
+use ringlog_protocol::NodeId;
 use uuid::Uuid;
 
 use super::client_quotas::ClientQuotas;
@@ -40,7 +41,7 @@ pub struct Image {
     node: Arc<BrokerConfig>,
     cluster_id: Uuid,
     version: i64,
-    brokers: imbl::OrdMap<i32, Arc<Broker>>,
+    brokers: imbl::OrdMap<NodeId, Arc<Broker>>,
     index: Index,
     by_id: Map<Uuid, Arc<Topic>>,
     by_name: Map<Arc<str>, Arc<Topic>>,
@@ -105,20 +106,20 @@ impl Image {
         self.brokers.values().map(|broker| &**broker)
     }
 
-    pub fn broker(&self, id: i32) -> Option<&Broker> {
+    pub fn broker(&self, id: NodeId) -> Option<&Broker> {
         self.brokers.get(&id).map(|broker| &**broker)
     }
 
-    pub fn is_active(&self, id: i32) -> bool {
+    pub fn is_active(&self, id: NodeId) -> bool {
         self.broker(id).is_some_and(Broker::is_active)
     }
 
     /// Whether the broker may join an in-sync set.
-    pub fn can_follow(&self, id: i32) -> bool {
+    pub fn can_follow(&self, id: NodeId) -> bool {
         self.is_active(id) && !self.lacks_room(id)
     }
 
-    pub fn lacks_room(&self, id: i32) -> bool {
+    pub fn lacks_room(&self, id: NodeId) -> bool {
         self.broker(id).is_some_and(|broker| broker.disk != DiskState::Sound)
             && guard(Trap::RelieveSickDisks)
     }
@@ -128,7 +129,7 @@ impl Image {
     }
 
     /// The partitions that have a replica on `node`.
-    pub fn partitions_on(&self, node: i32) -> impl Iterator<Item = PartitionKey> {
+    pub fn partitions_on(&self, node: NodeId) -> impl Iterator<Item = PartitionKey> {
         self.index.by_node.get(&node).into_iter().flatten().copied()
     }
 

@@ -2,12 +2,13 @@
 //! that a new controller has nothing to build, and ordered, so that its decisions can be replayed.
 
 use imbl::{OrdMap, OrdSet};
+use ringlog_protocol::NodeId;
 
 use super::{NO_LEADER, Partition, PartitionKey};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Index {
-    pub(super) by_node: OrdMap<i32, OrdSet<PartitionKey>>,
+    pub(super) by_node: OrdMap<NodeId, OrdSet<PartitionKey>>,
     pub(super) leaderless: OrdSet<PartitionKey>,
     pub(super) displaced: OrdSet<PartitionKey>,
     pub(super) moving: OrdSet<PartitionKey>,

@@ -2,13 +2,14 @@
 //! travel in requests, and so are declared with those.
 
 use ringlog_config::Properties;
-pub use ringlog_protocol::messages::link::{
-    Link, LinkMode, LinkState, Notice, Promotion, SourceSetting, Trouble,
-};
-use ringlog_protocol::wire_structs;
+use ringlog_protocol::{Offset, wire_structs};
 use uuid::Uuid;
 
 use super::records::ConfigRecord;
+
+pub use ringlog_protocol::messages::link::{
+    Link, LinkMode, LinkState, Notice, Promotion, SourceSetting, Trouble,
+};
 
 /// A mirrored topic lists its lineage under this name, but only to a DescribeConfigs that asks for it by name, so that
 /// no tool copies it as if it were a setting.
@@ -25,7 +26,7 @@ wire_structs! {
         /// How many it has at the source. A merged topic may have more.
         partitions: i32,
         /// Where each began when it was found; missing or -1 if that is not known. What is below was never lost.
-        start_offsets: Vec<i64>,
+        start_offsets: Vec<Offset>,
         /// The clusters that its records have passed through, the source among them, in order of their ids.
         lineage: Vec<String>,
         /// The settings that follow the source, as it last had them.
@@ -57,8 +58,8 @@ impl Origin {
         let partitions = self.partitions.max(seen.partitions);
         let mut start_offsets = self.start_offsets.clone();
         if partitions > self.partitions {
-            start_offsets.resize(self.partitions as usize, -1);
-            start_offsets.resize(partitions as usize, 0);
+            start_offsets.resize(self.partitions as usize, Offset::NONE);
+            start_offsets.resize(partitions as usize, Offset(0));
         }
         let topic_id = if self.topic_id.is_nil() { seen.topic_id } else { self.topic_id };
         Self { topic_id, partitions, start_offsets, ..seen }

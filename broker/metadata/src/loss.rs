@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use ringlog_protocol::Offset;
+
 use super::Partition;
 
 pub use ringlog_protocol::messages::losses::OffsetRange;
@@ -11,7 +13,7 @@ pub use ringlog_protocol::messages::losses::OffsetRange;
 pub const RANGES_MAX: usize = 32;
 
 /// The same offsets or, if they are very scattered, more, in order and in at most [`RANGES_MAX`] ranges.
-pub fn coalesced(ranges: impl IntoIterator<Item = Range<i64>>) -> Vec<OffsetRange> {
+pub fn coalesced(ranges: impl IntoIterator<Item = Range<Offset>>) -> Vec<OffsetRange> {
     let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
     ranges.sort_unstable_by_key(|range| range.start);
     let mut joined: Vec<OffsetRange> = Vec::new();
@@ -30,7 +32,7 @@ pub fn coalesced(ranges: impl IntoIterator<Item = Range<i64>>) -> Vec<OffsetRang
 /// Ranges of offsets, as a sentence names them.
 pub struct Offsets<I>(pub I);
 
-impl<I: Iterator<Item = Range<i64>> + Clone> fmt::Display for Offsets<I> {
+impl<I: Iterator<Item = Range<Offset>> + Clone> fmt::Display for Offsets<I> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("offsets")?;
         self.0.clone().enumerate().try_for_each(|(number, range)| {
@@ -41,16 +43,16 @@ impl<I: Iterator<Item = Range<i64>> + Clone> fmt::Display for Offsets<I> {
 }
 
 impl Partition {
-    pub fn lost_offsets(&self) -> impl Iterator<Item = Range<i64>> + Clone {
+    pub fn lost_offsets(&self) -> impl Iterator<Item = Range<Offset>> + Clone {
         self.losses.iter().map(OffsetRange::offsets)
     }
 
     /// Whether all of `offsets` are known to be lost.
-    pub fn has_lost(&self, offsets: &Range<i64>) -> bool {
+    pub fn has_lost(&self, offsets: &Range<Offset>) -> bool {
         self.lost_offsets().any(|lost| lost.start <= offsets.start && offsets.end <= lost.end)
     }
 
-    pub fn add_losses(&mut self, lost: impl IntoIterator<Item = Range<i64>>) {
+    pub fn add_losses(&mut self, lost: impl IntoIterator<Item = Range<Offset>>) {
         self.losses = coalesced(self.lost_offsets().chain(lost));
     }
 }

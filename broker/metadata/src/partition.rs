@@ -3,12 +3,12 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use ringlog_protocol::wire_structs;
+use ringlog_protocol::{LeaderEpoch, NodeId, Offset, PartitionEpoch, wire_structs};
 use uuid::Uuid;
 
 use super::OffsetRange;
 
-pub const NO_LEADER: i32 = -1;
+pub const NO_LEADER: NodeId = NodeId::NONE;
 
 /// A change to one partition copies its chunk, and a pointer for each other chunk of its topic.
 const PARTITIONS_PER_CHUNK: usize = 32;
@@ -22,33 +22,33 @@ pub struct PartitionKey {
 
 wire_structs! {
     pub struct Partition {
-        leader: i32 = NO_LEADER,
+        leader: NodeId = NO_LEADER,
         /// Rises when the leader changes, or a replica is removed.
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         /// Rises with every change.
-        partition_epoch: i32,
+        partition_epoch: PartitionEpoch,
         /// With fewer in-sync replicas the high watermark waits for all. It is kept here, and not read from each node's
         /// settings, because `eligible` is sound only while the leader and the controller agree on it.
         min_isr: i32 = 1,
         /// The preferred leader first. During a move, the target followed by `removing`.
-        replicas: Vec<i32>,
-        isr: Vec<i32>,
+        replicas: Vec<NodeId>,
+        isr: Vec<NodeId>,
         /// They left the in-sync set while the high watermark waited for all, and so can still lead (KIP-966).
-        eligible: Vec<i32>,
+        eligible: Vec<NodeId>,
         /// They would be in sync or eligible, had they not restarted uncleanly and perhaps lost their tails.
-        last_known: Vec<i32>,
-        adding: Vec<i32>,
-        removing: Vec<i32>,
+        last_known: Vec<NodeId>,
+        adding: Vec<NodeId>,
+        removing: Vec<NodeId>,
         /// The replica that is to lead once it has all the leader's records. The leader takes no writes meanwhile.
-        successor: i32 [0.., tag 0] = NO_LEADER,
+        successor: NodeId [0.., tag 0] = NO_LEADER,
         /// The last leader epoch whose election gave up records.
-        unclean_epoch: i32 [0.., tag 1] = -1,
+        unclean_epoch: LeaderEpoch [0.., tag 1] = LeaderEpoch::NONE,
         /// The offsets below this one have been used, even if no replica has their records.
-        min_end_offset: i64 [0.., tag 2],
+        min_end_offset: Offset [0.., tag 2],
         /// In order. They stay until an operator acknowledges them.
         losses: Vec<OffsetRange> [0.., tag 3],
         /// The last leader epoch whose leader was elected because a follower had found its predecessor short.
-        reelected_epoch: i32 [0.., tag 4] = -1,
+        reelected_epoch: LeaderEpoch [0.., tag 4] = LeaderEpoch::NONE,
         /// If it got fewer replicas than the default for lack of brokers, how many it gains as brokers join.
         wanted_replicas: i16 [0.., tag 7],
     }
@@ -60,7 +60,7 @@ impl Partition {
     }
 
     /// The replicas once the move in progress, if any, is over.
-    pub fn target(&self) -> &[i32] {
+    pub fn target(&self) -> &[NodeId] {
         &self.replicas[..self.replicas.len() - self.removing.len()]
     }
 

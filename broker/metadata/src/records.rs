@@ -5,7 +5,7 @@
 use ringlog_authorizer::Acl;
 use ringlog_config::Properties;
 use ringlog_protocol::messages::create_acls::AclCreation;
-use ringlog_protocol::{DecodeError, Message, message, wire_structs};
+use ringlog_protocol::{DecodeError, Message, NodeId, message, wire_structs};
 use uuid::Uuid;
 
 use super::bookmark::BookmarkRecord;
@@ -43,7 +43,7 @@ wire_structs! {
     }
 
     pub struct RemoveBrokerRecord {
-        id: i32,
+        id: NodeId,
     }
 
     pub struct ConfigRecord {
@@ -69,7 +69,7 @@ wire_structs! {
     /// Replaces all the dynamic settings of one scope.
     pub struct NodeConfigRecord {
         /// -1 for the whole cluster.
-        node_id: i32,
+        node_id: NodeId,
         settings: Vec<ConfigRecord>,
     }
 
@@ -231,19 +231,19 @@ impl ConfigRecord {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     Cluster,
-    Node(i32),
+    Node(NodeId),
 }
 
 impl NodeConfigRecord {
     pub fn new(scope: Scope, settings: &Properties) -> Self {
         let node_id = match scope {
-            Scope::Cluster => -1,
+            Scope::Cluster => NodeId::NONE,
             Scope::Node(id) => id,
         };
         Self { node_id, settings: ConfigRecord::list(settings) }
     }
 
     pub fn scope(&self) -> Scope {
-        if self.node_id < 0 { Scope::Cluster } else { Scope::Node(self.node_id) }
+        if self.node_id.is_known() { Scope::Node(self.node_id) } else { Scope::Cluster }
     }
 }

@@ -4,19 +4,20 @@
 //! did so until it restarted uncleanly. Any other has no claim.
 
 use ringlog_common::trap::{Trap, guard};
+use ringlog_protocol::NodeId;
 
 use crate::{NO_LEADER, Partition};
 
 impl Partition {
     /// `node` stops following, and keeps what it has.
-    pub fn sideline(&mut self, node: i32) {
+    pub fn sideline(&mut self, node: NodeId) {
         if take(&mut self.isr, node) {
             self.eligible.push(node);
         }
     }
 
     /// `node` may have lost the tail of its log.
-    pub fn distrust(&mut self, node: i32) {
+    pub fn distrust(&mut self, node: NodeId) {
         if take(&mut self.isr, node) | take(&mut self.eligible, node) {
             self.last_known.push(node);
         }
@@ -32,13 +33,13 @@ impl Partition {
     }
 
     /// `node` has nothing of the log.
-    pub fn forget(&mut self, node: i32) {
+    pub fn forget(&mut self, node: NodeId) {
         for rank in [&mut self.isr, &mut self.eligible, &mut self.last_known] {
             take(rank, node);
         }
     }
 
-    pub fn remove_replica(&mut self, node: i32) {
+    pub fn remove_replica(&mut self, node: NodeId) {
         self.forget(node);
         for list in [&mut self.replicas, &mut self.adding, &mut self.removing] {
             take(list, node);
@@ -59,6 +60,6 @@ impl Partition {
     }
 }
 
-fn take(nodes: &mut Vec<i32>, node: i32) -> bool {
+fn take(nodes: &mut Vec<NodeId>, node: NodeId) -> bool {
     nodes.iter().position(|&other| other == node).map(|place| nodes.remove(place)).is_some()
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use ringlog_group::Progress;
 use ringlog_metadata::{Image, PartitionKey};
+use ringlog_protocol::{NodeId, Offset};
 use ringlog_shard::Mailbox;
 
 use super::peers;
@@ -25,7 +26,7 @@ pub struct TopicLag {
 
 pub(super) struct PartitionLag {
     pub(super) index: i32,
-    pub(super) committed: i64,
+    pub(super) committed: Offset,
     /// `None` if no leader has said where the partition ends.
     pub(super) lag: Option<i64>,
 }
@@ -40,12 +41,12 @@ impl TopicLag {
 /// `ends` are those of the partitions that this node leads. Other nodes are asked through `mailbox`.
 pub(super) fn work_out(
     groups: Vec<Progress>,
-    mut ends: HashMap<PartitionKey, i64>,
+    mut ends: HashMap<PartitionKey, Offset>,
     image: &Image,
-    node_id: i32,
+    node_id: NodeId,
     mailbox: &Mailbox,
 ) -> Vec<GroupLag> {
-    let mut elsewhere: HashMap<i32, BTreeSet<PartitionKey>> = HashMap::default();
+    let mut elsewhere: HashMap<NodeId, BTreeSet<PartitionKey>> = HashMap::default();
     for (name, offsets) in groups.iter().flat_map(|group| &group.topics) {
         let Some(topic) = image.topic(name) else { continue };
         for &(index, _) in offsets {
@@ -57,12 +58,12 @@ pub(super) fn work_out(
     }
     ends.extend(peers::end_offsets(elsewhere, image, mailbox));
 
-    let of_topic = |(name, offsets): (String, Vec<(i32, i64)>)| {
+    let of_topic = |(name, offsets): (String, Vec<(i32, Offset)>)| {
         let topic = image.topic(&name)?;
         // A negative offset is how clients say that they have none.
-        let offsets = offsets.into_iter().filter(|&(_, committed)| committed >= 0);
+        let offsets = offsets.into_iter().filter(|&(_, committed)| committed.is_known());
         let partitions = offsets.map(|(index, committed)| {
-            let lag = ends.get(&topic.key(index)).map(|end| (end - committed).max(0));
+            let lag = ends.get(&topic.key(index)).map(|&end| (end - committed).max(0));
             PartitionLag { index, committed, lag }
         });
         let lag = TopicLag { name: topic.name.clone(), partitions: partitions.collect() };

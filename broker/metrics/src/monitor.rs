@@ -154,6 +154,8 @@ fn check_shards(stuck: &[bool]) -> Verdict {
 
 #[cfg(test)]
 mod tests {
+    use ringlog_protocol::NodeId;
+
     use super::*;
     use ringlog_config::Config;
     use ringlog_metadata::records::Record;
@@ -164,7 +166,9 @@ mod tests {
         let config = Config::from_settings([("node.id", "1")]).unwrap().broker;
         let verdict = |fenced, has_opened_logs| {
             let mut image = Image::empty(config.clone());
-            image.apply(&Record::Broker(Broker { id: 1, fenced, ..Default::default() })).unwrap();
+            image
+                .apply(&Record::Broker(Broker { id: NodeId(1), fenced, ..Default::default() }))
+                .unwrap();
             let standing = Standing {
                 leader: None,
                 term: 1,

@@ -12,6 +12,7 @@ use ringlog_protocol::messages::list_offsets::{
     LATEST_TIMESTAMP, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse,
     ListOffsetsTopic,
 };
+use ringlog_protocol::{NodeId, Offset};
 use ringlog_runtime::{spawn, timeout_at};
 use ringlog_shard::{Mailbox, Shard};
 
@@ -26,14 +27,14 @@ const CONSUMER: i32 = -1;
 
 /// Connections that are not in use, by node id. They are kept, since a login costs more than the questions.
 #[derive(Default)]
-pub(super) struct Peers(RefCell<HashMap<i32, Connection>>);
+pub(super) struct Peers(RefCell<HashMap<NodeId, Connection>>);
 
 /// Blocks until each leader has answered for its partitions, and leaves out what is not answered in time.
 pub(super) fn end_offsets(
-    wanted: HashMap<i32, BTreeSet<PartitionKey>>,
+    wanted: HashMap<NodeId, BTreeSet<PartitionKey>>,
     image: &Image,
     mailbox: &Mailbox,
-) -> Vec<(PartitionKey, i64)> {
+) -> Vec<(PartitionKey, Offset)> {
     let (sender, responses) = flume::unbounded();
     let deadline = Instant::now() + PATIENCE;
     for (node_id, keys) in wanted {
@@ -56,7 +57,7 @@ pub(super) fn end_offsets(
             let Some(topic) = image.topic(&listed.name) else { continue };
             let found =
                 listed.partitions.iter().filter(|it| it.error_code.is_ok() && it.offset >= 0);
-            ends.extend(found.map(|it| (topic.key(it.partition_index), it.offset)));
+            ends.extend(found.map(|it| (topic.key(it.partition_index), Offset(it.offset))));
         }
     }
     ends
@@ -77,7 +78,7 @@ fn request(keys: &[PartitionKey], image: &Image) -> ListOffsetsRequest {
 
 async fn ask(
     shard: &Shard,
-    node_id: i32,
+    node_id: NodeId,
     requests: Vec<ListOffsetsRequest>,
     responses: flume::Sender<ListOffsetsResponse>,
 ) -> Option<()> {
@@ -94,7 +95,7 @@ async fn ask(
     Some(())
 }
 
-async fn connect(shard: &Shard, node_id: i32) -> Option<Connection> {
+async fn connect(shard: &Shard, node_id: NodeId) -> Option<Connection> {
     let (image, config) = (shard.image(), shard.config());
     let address = image.broker(node_id)?.endpoint(&config.inter_broker_listener)?.address();
     let settings = config.peers.broker(format!("metrics-{}", config.node_id));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ringlog_common::incident::Incident;
 use ringlog_metadata::{Broker, Image};
+use ringlog_protocol::NodeId;
 use ringlog_quorum::Standing;
 use ringlog_shard::Latencies;
 
@@ -12,7 +13,7 @@ use super::page::{Page, label};
 use super::survey::{ShardSurvey, Survey, TopicSurvey};
 use super::{catalog as metric, mirroring};
 
-pub(super) fn add_standing(page: &mut Page, node_id: i32, standing: &Standing) {
+pub(super) fn add_standing(page: &mut Page, node_id: NodeId, standing: &Standing) {
     let image = &standing.image;
     let (cluster_id, version) = (label(image.cluster_id_text()), label(env!("CARGO_PKG_VERSION")));
     page.add(metric::NODE, [&label(node_id), &cluster_id, &version], true);
@@ -116,9 +117,9 @@ fn add_replicas(page: &mut Page, shards: &[ShardSurvey], image: &Image) {
         let labels = [&label(&topic.name), &label(replica.key.index)];
         page.add(metric::PARTITION_SIZE, labels, replica.size_bytes);
         if let Some(end_offset) = replica.end_offset {
-            page.add(metric::PARTITION_START, labels, replica.start_offset);
-            page.add(metric::PARTITION_END, labels, end_offset);
-            page.add(metric::PARTITION_STABLE, labels, replica.stable_offset);
+            page.add(metric::PARTITION_START, labels, replica.start_offset.0);
+            page.add(metric::PARTITION_END, labels, end_offset.0);
+            page.add(metric::PARTITION_STABLE, labels, replica.stable_offset.0);
         }
     }
 }
@@ -135,7 +136,7 @@ fn add_groups(page: &mut Page, groups: &[GroupLag]) {
             }
             for partition in &topic.partitions {
                 let labels = [&group_id, &name, &label(partition.index)];
-                page.add(metric::GROUP_OFFSET, labels, partition.committed);
+                page.add(metric::GROUP_OFFSET, labels, partition.committed.0);
                 match partition.lag {
                     Some(lag) => page.add(metric::GROUP_PARTITION_LAG, labels, lag),
                     None => unknown += 1,

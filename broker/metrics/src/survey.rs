@@ -12,6 +12,7 @@ use ringlog_group::Progress;
 use ringlog_group::driver::Route;
 use ringlog_metadata::{Image, Partition as Placement, PartitionKey};
 use ringlog_mirror::copy;
+use ringlog_protocol::Offset;
 use ringlog_runtime::{spawn, yield_now};
 use ringlog_shard::{Counts, Mailbox, Partition, Shard, Traffic};
 use uuid::Uuid;
@@ -51,11 +52,11 @@ pub struct ShardSurvey {
 pub(super) struct ReplicaSurvey {
     pub(super) key: PartitionKey,
     pub(super) size_bytes: u64,
-    pub(super) start_offset: i64,
+    pub(super) start_offset: Offset,
     pub(super) is_leader: bool,
     /// Where consumers see it end. Only a leader can say, and a new one not at once.
-    pub(super) end_offset: Option<i64>,
-    pub(super) stable_offset: i64,
+    pub(super) end_offset: Option<Offset>,
+    pub(super) stable_offset: Offset,
     pub(super) is_poisoned: bool,
 }
 

@@ -3,6 +3,7 @@
 use ringlog_common::clock::now_ms;
 use ringlog_controller::{Command, FollowSource, Ruling};
 use ringlog_metadata::{Link, Notice, OFFSETS_TOPIC, Origin, Trouble};
+use ringlog_protocol::Offset;
 use ringlog_protocol::messages::list_offsets::EARLIEST_TIMESTAMP;
 use ringlog_shard::Shard;
 
@@ -25,7 +26,7 @@ pub(super) async fn follow(
     let names = moves.new.iter().map(|origin| &*origin.topic).filter(|name| !is_late(name));
     let starts = source.offsets(chart, names, EARLIEST_TIMESTAMP).await;
     for Origin { topic, partitions, start_offsets, .. } in &mut moves.new {
-        let otherwise = if is_late(topic) { 0 } else { -1 };
+        let otherwise = if is_late(topic) { Offset(0) } else { Offset::NONE };
         let start = |index| starts.get(&(topic.clone(), index)).copied().unwrap_or(otherwise);
         *start_offsets = (0..*partitions).map(start).collect();
     }

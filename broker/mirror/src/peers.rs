@@ -8,7 +8,7 @@ use ringlog_coordinator::partition_of;
 use ringlog_group::MirroredOffset;
 use ringlog_group::driver::Route;
 use ringlog_metadata::{OFFSETS_TOPIC, PartitionKey};
-use ringlog_protocol::{ErrorCode, Request};
+use ringlog_protocol::{ErrorCode, NodeId, Request};
 use ringlog_shard::Shard;
 use uuid::Uuid;
 
@@ -29,7 +29,7 @@ pub(super) struct Peers(OnceCell<Rc<Lines>>);
 /// `None` if the node could not be reached.
 pub(super) async fn ask<R: Request<Response: Default>>(
     shard: &Shard,
-    node_id: i32,
+    node_id: NodeId,
     request: &R,
 ) -> Option<R::Response> {
     let (image, config) = (shard.image(), shard.config());

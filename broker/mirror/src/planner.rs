@@ -10,9 +10,9 @@ use ringlog_common::clock::now_ms;
 use ringlog_config::Quoted;
 use ringlog_controller::{AdvanceLink, FileNotices};
 use ringlog_metadata::{Image, Link, LinkState, Notice, Trouble};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::link::PromotedTopic;
 use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
+use ringlog_protocol::{ErrorCode, Offset};
 use ringlog_shard::Shard;
 use uuid::Uuid;
 
@@ -168,7 +168,7 @@ impl Planner {
         }
         let told = self.read_ends(link, &chart).await;
         let mut standings = self.standings(link).await;
-        let troubled = standings.iter().filter(|it| it.has_problem || it.copied_offset < 0);
+        let troubled = standings.iter().filter(|it| it.has_problem || !it.copied_offset.is_known());
         self.troubled = troubled.map(|standing| standing.topic_id).collect();
         if is_promoting && self.discovery.settling().next().is_some() {
             unfinished.push(Notice::new(Trouble::Behind, "", "new settings have yet to follow"));
@@ -203,7 +203,7 @@ impl Planner {
         }
         for standing in &mut standings {
             let told = told.get(&(standing.topic_id, standing.partition));
-            standing.source_end_offset = told.copied().unwrap_or(-1);
+            standing.source_end_offset = told.copied().unwrap_or(Offset::NONE);
         }
         let unsettled = if is_promoting { self.unsettled(link, &chart).await } else { None };
         let sight =
@@ -292,7 +292,7 @@ impl Planner {
     }
 
     /// Returns the ends that the source has just told, by topic here and partition. Others stay as they last were.
-    async fn read_ends(&mut self, link: &Link, chart: &Chart) -> HashMap<(Uuid, i32), i64> {
+    async fn read_ends(&mut self, link: &Link, chart: &Chart) -> HashMap<(Uuid, i32), Offset> {
         let image = self.shard.image();
         let ids = live_topics(&image, link);
         let ends = self.equipment().source.offsets(chart, ids.keys().copied(), LATEST_TIMESTAMP);
@@ -386,7 +386,7 @@ impl Planner {
                 Err(_) => HashMap::default(),
             };
             let is_certain = |standing: &Standing| {
-                !link.promotion.is_forced && standing.source_end_offset >= 0
+                !link.promotion.is_forced && standing.source_end_offset.is_known()
                     || told.contains_key(&(standing.topic_id, standing.partition))
             };
             let standings = self.standings(link).await;

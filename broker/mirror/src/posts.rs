@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use ringlog_common::clock::now_ms;
 use ringlog_common::rationed;
 use ringlog_metadata::{Image, Link, LinkState, Notice, Trouble};
+use ringlog_protocol::NodeId;
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout};
 use ringlog_shard::Shard;
@@ -58,7 +59,7 @@ struct Post {
     changed: Notify,
 }
 
-pub(super) fn planning_node(image: &Image) -> Option<i32> {
+pub(super) fn planning_node(image: &Image) -> Option<NodeId> {
     image.brokers().find(|broker| broker.is_active()).map(|broker| broker.id)
 }
 

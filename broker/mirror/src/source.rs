@@ -21,7 +21,7 @@ use ringlog_protocol::messages::metadata::{
     MetadataRequest, MetadataResponse, MetadataResponseTopic,
 };
 use ringlog_protocol::messages::offset_fetch::OffsetFetchRequest;
-use ringlog_protocol::{ErrorCode, Request};
+use ringlog_protocol::{ErrorCode, NodeId, Offset, Request};
 use ringlog_runtime::unblock;
 use uuid::Uuid;
 
@@ -64,7 +64,7 @@ pub(crate) async fn connection_config(
 /// A source's brokers and the topics that a link selects, at one moment.
 pub(super) struct Chart {
     pub cluster_id: String,
-    brokers: BTreeMap<i32, String>,
+    brokers: BTreeMap<NodeId, String>,
     topics: BTreeMap<String, MetadataResponseTopic>,
     /// If not, some groups are listed by nobody.
     has_all_coordinators: bool,
@@ -75,13 +75,16 @@ pub(super) struct Chart {
 impl Chart {
     fn new(author: String, response: MetadataResponse, selection: &Selection) -> Option<Self> {
         let brokers = response.brokers.iter().filter_map(|broker| {
-            Some((broker.node_id, host_and_port(&broker.host, broker.port.try_into().ok()?)))
+            Some((
+                NodeId(broker.node_id),
+                host_and_port(&broker.host, broker.port.try_into().ok()?),
+            ))
         });
         let brokers: BTreeMap<_, _> = brokers.collect();
         let has_all_coordinators = (response.topics.iter())
             .filter(|topic| topic.name.as_deref() == Some(OFFSETS_TOPIC))
             .flat_map(|topic| &topic.partitions)
-            .all(|partition| brokers.contains_key(&partition.leader_id));
+            .all(|partition| brokers.contains_key(&NodeId(partition.leader_id)));
         let topics = response.topics.into_iter().filter_map(|mut topic| {
             let name = topic.name.take()?;
             (!topic.is_internal && selection.has_topic(&name)).then_some((name, topic))
@@ -225,9 +228,12 @@ impl Source {
         chart: &Chart,
         topics: impl Iterator<Item = &'a str>,
         timestamp: i64,
-    ) -> HashMap<(String, i32), i64> {
+    ) -> HashMap<(String, i32), Offset> {
         let found = self.list(chart, topics.map(|name| (name, timestamp))).await;
-        found.into_iter().map(|(name, it)| ((name, it.partition_index), it.offset)).collect()
+        found
+            .into_iter()
+            .map(|(name, it)| ((name, it.partition_index), Offset(it.offset)))
+            .collect()
     }
 
     /// For each topic that has one, the earliest timestamp of a record from the given time on.
@@ -253,7 +259,9 @@ impl Source {
         let mut by_leader: BTreeMap<&String, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
         for (name, timestamp) in topics {
             for partition in chart.topics.get(name).iter().flat_map(|topic| &topic.partitions) {
-                let Some(leader) = chart.brokers.get(&partition.leader_id) else { continue };
+                let Some(leader) = chart.brokers.get(&NodeId(partition.leader_id)) else {
+                    continue;
+                };
                 by_leader.entry(leader).or_default().entry(name).or_default().push(
                     ListOffsetsPartition {
                         partition_index: partition.partition_index,
@@ -370,7 +378,7 @@ async fn groups_at(
                 commits.extend(topic.partitions.into_iter().map(|partition| SourceCommit {
                     topic: topic.name.clone(),
                     partition: partition.partition_index,
-                    offset: partition.committed_offset,
+                    offset: Offset(partition.committed_offset),
                     metadata: partition.metadata.unwrap_or_default(),
                 }));
             }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use ringlog_datadir::DataDirError;
+use ringlog_protocol::NodeId;
 
 /// They lie in one of the data directories: the first, when they were new.
 pub(super) const JOURNAL_FILE: &str = "metadata.journal";
@@ -21,7 +22,7 @@ pub enum Fatal {
         "another node of the cluster is already running with node.id={0}. Give this one an id of its own, or to \
          replace the other, stop it first"
     )]
-    DuplicateId(i32),
+    DuplicateId(NodeId),
     #[error(
         "this node's files have turned out to be older than what others have heard from it. Start it again, and it \
          will catch up"
@@ -77,7 +78,7 @@ pub enum JoinError {
         "the data directories belong to a cluster whose controllers are the nodes {0:?}, and this node cannot run \
          without them. Set controller.quorum.voters and the controller listener as they were"
     )]
-    Severed(Vec<i32>),
+    Severed(Vec<NodeId>),
     #[error(
         "no active controller admitted this node within initial.broker.registration.timeout.ms. Check that a majority \
          of controller.quorum.voters is running, and can be reached"

@@ -2,7 +2,7 @@
 //! stranger to raft: it inherits neither the vote nor the acknowledgements of the one that it replaces.
 
 use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
-use ringlog_protocol::{DecodeError, Wire};
+use ringlog_protocol::{DecodeError, NodeId, Wire};
 use uuid::Uuid;
 
 /// Raft's id for a member: the node's id in the upper half, and part of its disk's id in the lower.
@@ -10,18 +10,18 @@ use uuid::Uuid;
 pub struct MemberId(pub(super) u64);
 
 impl MemberId {
-    pub fn new(node_id: i32, disk: Uuid) -> Self {
+    pub fn new(node_id: NodeId, disk: Uuid) -> Self {
         // Never zero, which stands for any disk, and in raft for no member.
         Self(Self::any_disk(node_id).0 | u64::from(disk.as_fields().0.max(1)))
     }
 
     /// Addresses a node whose disk is not known.
-    pub fn any_disk(node_id: i32) -> Self {
-        Self(u64::from(node_id.cast_unsigned()) << 32)
+    pub fn any_disk(node_id: NodeId) -> Self {
+        Self(u64::from(node_id.0.cast_unsigned()) << 32)
     }
 
-    pub fn node_id(self) -> i32 {
-        (self.0 >> 32) as i32
+    pub fn node_id(self) -> NodeId {
+        NodeId((self.0 >> 32) as i32)
     }
 }
 

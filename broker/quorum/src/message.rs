@@ -6,7 +6,7 @@ use raft::eraftpb::{self, MessageType};
 use ringlog_controller::Order;
 use ringlog_datadir::DiskState;
 use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
-use ringlog_protocol::{DecodeError, Wire, message, wire_structs};
+use ringlog_protocol::{DecodeError, NodeId, Wire, message, wire_structs};
 use uuid::Uuid;
 
 use super::MemberId;
@@ -52,7 +52,7 @@ wire_structs! {
 
     pub struct Greeting {
         /// The sender's `controller.quorum.voters`.
-        voters: Vec<i32>,
+        voters: Vec<NodeId>,
         /// The end of the committed log, if the sender is the active controller.
         committed: Option<Position>,
         /// The end of the sender's log, committed or not.

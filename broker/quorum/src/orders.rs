@@ -3,7 +3,7 @@
 use ringlog_controller::{Command, Controller, Heartbeat, Order, Registration};
 use ringlog_datadir::Space;
 use ringlog_metadata::IsrProposal;
-use ringlog_protocol::{Message, message, wire_structs};
+use ringlog_protocol::{BrokerEpoch, Message, NodeId, message, wire_structs};
 use uuid::Uuid;
 
 /// These need the clock or raft's own state, and so are not [`Command`]s.
@@ -26,13 +26,13 @@ wire_structs! {
     }
 
     pub struct AlterPartitions {
-        broker_epoch: i64,
+        broker_epoch: BrokerEpoch,
         proposals: Vec<IsrProposal>,
     }
 
     /// The quorum as its leader sees it.
     pub struct Description {
-        leader_id: i32,
+        leader_id: NodeId,
         term: i64,
         /// How many entries are committed.
         committed: i64,
@@ -40,7 +40,7 @@ wire_structs! {
     }
 
     pub struct MemberDescription {
-        node_id: i32,
+        node_id: NodeId,
         /// Nil if it is not known.
         disk: Uuid,
         is_voter: bool,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use raft::eraftpb::{self, ConfState, EntryType, HardState};
-use ringlog_protocol::{Message, message, wire_structs};
+use ringlog_protocol::{BrokerEpoch, Message, NodeId, message, wire_structs};
 use uuid::Uuid;
 
 use super::MemberId;
@@ -13,7 +13,7 @@ use super::MemberId;
 wire_structs! {
     /// Everything that survives a crash.
     pub struct Stored {
-        node_id: i32,
+        node_id: NodeId,
         /// Drawn when the disk was empty.
         disk: Uuid,
         /// At index 0 until the node has founded or joined a cluster.
@@ -22,7 +22,7 @@ wire_structs! {
         entries: Vec<Entry>,
         ballot: Ballot,
         /// The last broker epoch that ended with every log synced. It vouches for nothing once there is a later one.
-        stopped_epoch: i64 = -1,
+        stopped_epoch: BrokerEpoch = BrokerEpoch::NONE,
         /// How many writes have led here.
         sequence: i64 [0.., tag 0],
         heard: Vec<Heard> [0.., tag 1],
@@ -49,7 +49,7 @@ wire_structs! {
         /// They replace any from the first one's index on.
         entries: Vec<Entry>,
         ballot: Option<Ballot>,
-        stopped_epoch: i64 = -1,
+        stopped_epoch: BrokerEpoch = BrokerEpoch::NONE,
         heard: Vec<Heard> [0.., tag 0],
         /// Clears `is_copy` and `has_kept_logs`.
         is_admitted: bool [0.., tag 1],
@@ -95,7 +95,7 @@ message!(Appointment, versions 0..=0, flexible 0..);
 
 impl Stored {
     /// An empty disk.
-    pub fn new(node_id: i32, disk: Uuid) -> Self {
+    pub fn new(node_id: NodeId, disk: Uuid) -> Self {
         Self { node_id, disk, ..Self::default() }
     }
 
@@ -104,7 +104,7 @@ impl Stored {
     }
 
     /// The nodes that vote once all the entries are applied, in order.
-    pub fn voters(&self) -> Vec<i32> {
+    pub fn voters(&self) -> Vec<NodeId> {
         let mut voters = BTreeSet::from_iter(self.snapshot.voters.iter().copied());
         for entry in self.entries.iter().filter(|entry| entry.is_appointment) {
             if let Ok((_, change)) = Appointment::from_versioned_bytes(&entry.data) {

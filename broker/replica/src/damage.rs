@@ -7,7 +7,7 @@ use std::ops::Range;
 use ringlog_common::trap::{Trap, guard};
 use ringlog_metadata::{Partition, PartitionKey};
 use ringlog_protocol::messages::losses::FetchMissingRequest;
-use ringlog_storage::NO_EPOCH;
+use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 
 use super::{Extent, Repair, Replica};
 
@@ -15,21 +15,21 @@ use super::{Extent, Repair, Replica};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Offer {
     /// It has the same records at these offsets, but for what compaction has removed.
-    Records(Range<i64>),
+    Records(Range<Offset>),
     /// All below this offset has been deleted.
-    Deleted(i64),
+    Deleted(Offset),
     Nothing,
 }
 
 impl Extent<'_> {
     /// The holes that have records after them.
-    pub fn inner_holes(&self) -> &[Range<i64>] {
+    pub fn inner_holes(&self) -> &[Range<Offset>] {
         &self.holes[..self.holes.partition_point(|hole| hole.start < self.end_offset)]
     }
 
-    fn has(&self, offset: i64, epoch: i32) -> bool {
+    fn has(&self, offset: Offset, epoch: LeaderEpoch) -> bool {
         (self.start_offset..self.end_offset).contains(&offset)
-            && epoch != NO_EPOCH
+            && epoch != LeaderEpoch::NONE
             && self.epochs.at(offset) == epoch
             && !self.holes.iter().any(|hole| hole.contains(&offset))
     }
@@ -45,12 +45,12 @@ impl Replica {
 
     /// Decides whether the log is fit for the role that `state` gives it.
     pub(super) fn judge_log(&mut self, state: &Partition, log: Extent<'_>) {
-        let is_given_up = |hole: &Range<i64>| match hole.start < log.end_offset {
+        let is_given_up = |hole: &Range<Offset>| match hole.start < log.end_offset {
             true => state.has_lost(hole),
             false => hole.end <= state.min_end_offset,
         };
         let is_to_lead = state.leader == self.node_id;
-        let is_new = self.leader_epoch == NO_EPOCH;
+        let is_new = self.leader_epoch == LeaderEpoch::NONE;
         if !log.holes.is_empty() && (is_new || is_to_lead && !log.holes.iter().all(is_given_up)) {
             self.is_suspect = true;
         }
@@ -75,9 +75,9 @@ impl Replica {
     }
 
     /// The replicas that are worth asking, the leader first.
-    pub fn donors(&self, state: &Partition) -> Vec<i32> {
+    pub fn donors(&self, state: &Partition) -> Vec<NodeId> {
         let is_worth_asking =
-            |&id: &i32| id != self.node_id && (id == self.leader || !self.lacking.contains(&id));
+            |&id: &NodeId| id != self.node_id && (id == self.leader || !self.lacking.contains(&id));
         let mut donors: Vec<_> = state.replicas.iter().copied().filter(is_worth_asking).collect();
         donors.sort_by_key(|&id| id != self.leader);
         donors
@@ -87,13 +87,14 @@ impl Replica {
     /// from `listed_offset` on, and so may have missed an epoch that began in a hole there.
     pub fn request_for(
         &self,
-        offsets: Range<i64>,
+        offsets: Range<Offset>,
         log: Extent<'_>,
-        listed_offset: i64,
+        listed_offset: Offset,
     ) -> FetchMissingRequest {
         let PartitionKey { topic_id, index } = self.key;
         let (first_epoch, next_epoch) = (log.epochs.at(offsets.start), log.epochs.at(offsets.end));
-        let end = log.epochs.end_of(first_epoch, log.end_offset).map_or(0, |it| it.end_offset);
+        let end =
+            log.epochs.end_of(first_epoch, log.end_offset).map_or(Offset(0), |it| it.end_offset);
         FetchMissingRequest {
             topic_id,
             partition: index,
@@ -142,7 +143,7 @@ impl Replica {
         if !agrees {
             let own = own.filter(|_| log.has(start, asked.first_epoch));
             let sure_offset = asked.first_epoch_end_offset.max(self.high_watermark);
-            end = end.min(own.map_or(0, |it| it.end_offset)).min(sure_offset);
+            end = end.min(own.map_or(Offset(0), |it| it.end_offset)).min(sure_offset);
         }
         end = end.min(log.end_offset);
         if start < end { Offer::Records(start..end) } else { Offer::Nothing }
@@ -150,7 +151,12 @@ impl Replica {
 
     /// `node` has nothing for any of the holes. If it leads, in `leader_epoch`, this log has parted from its own, and
     /// has to be cut.
-    pub fn lacked_by(&mut self, node: i32, leader_epoch: i32, log: Extent<'_>) -> Option<Repair> {
+    pub fn lacked_by(
+        &mut self,
+        node: NodeId,
+        leader_epoch: LeaderEpoch,
+        log: Extent<'_>,
+    ) -> Option<Repair> {
         if !self.lacking.contains(&node) {
             self.lacking.push(node);
             self.proposed_at = None;

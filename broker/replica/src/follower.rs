@@ -4,6 +4,7 @@
 use std::fmt;
 
 use ringlog_common::trap::{Trap, guard};
+use ringlog_protocol::Offset;
 use ringlog_storage::EpochEnd;
 
 use super::{Extent, Millis, Position, Replica};
@@ -16,13 +17,13 @@ const JOINING_SYNC_LASTS_MS: Millis = 5000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repair {
     /// Drop the records from this offset on.
-    Truncate(i64),
+    Truncate(Offset),
     /// Drop all records, and go on at this offset.
-    Restart(i64),
+    Restart(Offset),
 }
 
 impl Repair {
-    pub(super) fn cut_at(offset: i64, log: Extent<'_>) -> Self {
+    pub(super) fn cut_at(offset: Offset, log: Extent<'_>) -> Self {
         if offset <= log.start_offset { Self::Restart(offset) } else { Self::Truncate(offset) }
     }
 }
@@ -57,8 +58,8 @@ impl Replica {
 
     /// The leader's records have been appended, if it sent any, and the log ends at `end_offset`.
     #[inline]
-    pub fn copied(&mut self, leader_high_watermark: i64, end_offset: i64) {
-        if leader_high_watermark > end_offset && self.leader_high_watermark == 0 {
+    pub fn copied(&mut self, leader_high_watermark: Offset, end_offset: Offset) {
+        if leader_high_watermark > end_offset && self.leader_high_watermark == Offset(0) {
             // It synced before it knew how far behind it was.
             self.synced_until = Millis::MIN;
         }
@@ -80,7 +81,7 @@ impl Replica {
     ///
     /// The leader of a compacted topic has this log's epochs, or earlier ones, up to `reached_offset`. If that is past all
     /// that is committed, it has lost nothing: its log was copied from one in which compaction had removed a whole epoch.
-    pub fn allows(&mut self, repair: Repair, reached_offset: i64, log: Extent<'_>) -> bool {
+    pub fn allows(&mut self, repair: Repair, reached_offset: Offset, log: Extent<'_>) -> bool {
         let (Repair::Truncate(offset) | Repair::Restart(offset)) = repair;
         let mut start = offset.max(log.start_offset);
         if let Some(hole) = log.holes.iter().find(|hole| hole.contains(&start)) {

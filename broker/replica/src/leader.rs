@@ -7,7 +7,8 @@
 
 use ringlog_common::trap::{Trap, guard};
 use ringlog_metadata::{Image, IsrMember, NO_LEADER, Partition};
-use ringlog_storage::{EpochEnd, NO_EPOCH};
+use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
+use ringlog_storage::EpochEnd;
 
 use super::{Denial, Extent, Millis, PROPOSAL_PATIENCE_MS, Replica, check_epoch};
 
@@ -18,18 +19,15 @@ const APPROACH_MS: Millis = 200;
 /// A leader that is handing over takes writes again if its successor has not fetched for this long.
 const SUCCESSOR_PATIENCE_MS: Millis = 1000;
 
-/// The offset and the broker epoch of a follower that has not fetched in this leader epoch.
-const UNKNOWN: i64 = -1;
-
 /// Where a follower's log ends, as its fetch says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     /// The epoch in which it believes that it follows.
-    pub leader_epoch: i32,
-    pub start_offset: i64,
-    pub end_offset: i64,
+    pub leader_epoch: LeaderEpoch,
+    pub start_offset: Offset,
+    pub end_offset: Offset,
     /// The epoch of its last record.
-    pub last_epoch: i32,
+    pub last_epoch: LeaderEpoch,
 }
 
 /// What to answer a follower.
@@ -45,8 +43,8 @@ pub enum Fetched {
 
 pub(super) struct Leadership {
     /// Where the log ended when this leadership began.
-    first_offset: i64,
-    partition_epoch: i32,
+    first_offset: Offset,
+    partition_epoch: PartitionEpoch,
     /// `min.insync.replicas`, but no more than there are replicas.
     required: usize,
     in_sync: usize,
@@ -54,7 +52,7 @@ pub(super) struct Leadership {
     /// When the last proposal under `partition_epoch` was made.
     proposed_at: Option<Millis>,
     is_resigning: bool,
-    successor: i32,
+    successor: NodeId,
     handover: Handover,
 }
 
@@ -69,14 +67,14 @@ enum Handover {
 }
 
 struct Progress {
-    node_id: i32,
-    broker_epoch: i64,
-    start_offset: i64,
-    end_offset: i64,
+    node_id: NodeId,
+    broker_epoch: BrokerEpoch,
+    start_offset: Offset,
+    end_offset: Offset,
     /// The last moment of which the follower is known to have every record.
     caught_up_at: Millis,
     /// When it last fetched, and where the leader's log ended then.
-    last_fetch: (Millis, i64),
+    last_fetch: (Millis, Offset),
     /// By the metadata.
     is_in_sync: bool,
     /// By the last proposal.
@@ -87,10 +85,10 @@ struct Progress {
 }
 
 impl Leadership {
-    pub(super) fn new(first_offset: i64) -> Self {
+    pub(super) fn new(first_offset: Offset) -> Self {
         Self {
             first_offset,
-            partition_epoch: -1,
+            partition_epoch: PartitionEpoch::NONE,
             required: 1,
             in_sync: 1,
             followers: Vec::new(),
@@ -122,7 +120,7 @@ impl Leadership {
             let is_in_sync = state.isr.contains(&follower.node_id);
             if follower.is_in_sync && !is_in_sync {
                 // Whatever it was taken out for, it has to fetch again before it may return.
-                follower.end_offset = UNKNOWN;
+                follower.end_offset = Offset::NONE;
             }
             follower.is_in_sync = is_in_sync;
             (follower.is_wanted, follower.may_be_in_sync) = (is_in_sync, is_in_sync);
@@ -130,10 +128,10 @@ impl Leadership {
     }
 
     #[inline]
-    pub(super) fn is_settled(&self, end_offset: i64) -> bool {
+    pub(super) fn is_settled(&self, end_offset: Offset) -> bool {
         let is_at_rest = |follower: &Progress| match follower.is_in_sync {
             true => follower.end_offset == end_offset,
-            false => follower.end_offset == UNKNOWN && !follower.is_approaching,
+            false => follower.end_offset == Offset::NONE && !follower.is_approaching,
         };
         self.proposed_at.is_none()
             && !self.is_resigning
@@ -142,7 +140,7 @@ impl Leadership {
     }
 
     /// Says whether the leader has just yielded.
-    fn review_handover(&mut self, end_offset: i64, now: Millis) -> bool {
+    fn review_handover(&mut self, end_offset: Offset, now: Millis) -> bool {
         let successor = self.followers.iter().find(|follower| follower.node_id == self.successor);
         let Some(successor) = successor.filter(|_| self.handover != Handover::Yielded) else {
             return false;
@@ -164,14 +162,14 @@ impl Leadership {
 }
 
 impl Progress {
-    fn unknown(node_id: i32, now: Millis) -> Self {
+    fn unknown(node_id: NodeId, now: Millis) -> Self {
         Self {
             node_id,
-            broker_epoch: UNKNOWN,
-            start_offset: UNKNOWN,
-            end_offset: UNKNOWN,
+            broker_epoch: BrokerEpoch::NONE,
+            start_offset: Offset::NONE,
+            end_offset: Offset::NONE,
             caught_up_at: now,
-            last_fetch: (now, i64::MAX),
+            last_fetch: (now, Offset::MAX),
             is_in_sync: false,
             is_wanted: false,
             may_be_in_sync: false,
@@ -181,7 +179,7 @@ impl Progress {
 
     /// Under steady writes a follower never has the very last record, so having all that there was
     /// at its previous fetch counts too.
-    fn note(&mut self, position: Position, log_end_offset: i64, now: Millis) {
+    fn note(&mut self, position: Position, log_end_offset: Offset, now: Millis) {
         // Within an epoch a follower loses nothing that it has reported, so less is older news.
         self.start_offset = self.start_offset.max(position.start_offset);
         self.end_offset = self.end_offset.max(position.end_offset);
@@ -194,7 +192,7 @@ impl Progress {
     }
 
     fn as_member(&self) -> IsrMember {
-        let broker_epoch = if self.is_in_sync { UNKNOWN } else { self.broker_epoch };
+        let broker_epoch = if self.is_in_sync { BrokerEpoch::NONE } else { self.broker_epoch };
         IsrMember { node_id: self.node_id, broker_epoch }
     }
 
@@ -233,7 +231,7 @@ impl Replica {
     /// What to tell a write with `acks=all` that ends at `end_offset`; `None` while it has to wait.
     /// A deposed leader's watermark goes on rising, but over records that may be another's.
     #[inline]
-    pub fn verdict(&self, end_offset: i64) -> Option<Result<(), Denial>> {
+    pub fn verdict(&self, end_offset: Offset) -> Option<Result<(), Denial>> {
         match &self.leadership {
             None if guard(Trap::FailWaitingWrites) => Some(Err(Denial::NotLeader)),
             _ if self.high_watermark >= end_offset => Some(Ok(())),
@@ -242,7 +240,7 @@ impl Replica {
     }
 
     /// The high watermark, once it cannot be below one that an earlier leader has shown.
-    pub fn latest_offset(&self) -> Result<i64, Denial> {
+    pub fn latest_offset(&self) -> Result<Offset, Denial> {
         let first_offset = self.leadership()?.first_offset;
         if guard(Trap::WithholdEndOffset) && self.high_watermark < first_offset {
             return Err(Denial::OffsetNotAvailable);
@@ -251,19 +249,19 @@ impl Replica {
     }
 
     /// For a leader, how far its log is committed or was there before it led. Otherwise 0.
-    pub(super) fn settled_offset(&self) -> i64 {
-        self.leadership.as_ref().map_or(0, |it| it.first_offset.max(self.high_watermark))
+    pub(super) fn settled_offset(&self) -> Offset {
+        self.leadership.as_ref().map_or(Offset(0), |it| it.first_offset.max(self.high_watermark))
     }
 
     /// The lowest start among the logs that could become the leader's.
-    pub fn low_watermark(&self, start_offset: i64) -> Result<i64, Denial> {
+    pub fn low_watermark(&self, start_offset: Offset) -> Result<Offset, Denial> {
         let in_sync = self.leadership()?.followers.iter().filter(|it| it.may_be_in_sync);
         Ok(in_sync.fold(start_offset, |lowest, follower| lowest.min(follower.start_offset)))
     }
 
     /// The leader has appended the records at `offsets`.
     #[inline]
-    pub fn appended(&mut self, offsets: std::ops::Range<i64>, now: Millis) {
+    pub fn appended(&mut self, offsets: std::ops::Range<Offset>, now: Millis) {
         let followers = self.leadership.iter_mut().flat_map(|it| &mut it.followers);
         for follower in followers.filter(|follower| follower.end_offset == offsets.start) {
             follower.caught_up_at = now;
@@ -272,15 +270,15 @@ impl Replica {
     }
 
     /// Keeps the high watermark from passing `offset` while the leader's own copy is being synced.
-    pub fn await_sync_from(&mut self, offset: Option<i64>, end_offset: i64) {
-        self.first_unsynced_offset = offset.unwrap_or(i64::MAX);
+    pub fn await_sync_from(&mut self, offset: Option<Offset>, end_offset: Offset) {
+        self.first_unsynced_offset = offset.unwrap_or(Offset::MAX);
         self.advance(end_offset);
     }
 
     /// Takes in a fetch by node `node_id`, in its incarnation `broker_epoch`.
     pub fn fetched_by(
         &mut self,
-        (node_id, broker_epoch): (i32, i64),
+        (node_id, broker_epoch): (NodeId, BrokerEpoch),
         position: Position,
         log: Extent<'_>,
         now: Millis,
@@ -297,10 +295,10 @@ impl Replica {
         if broker_epoch != follower.broker_epoch {
             // What an earlier incarnation had, this one may have lost.
             follower.broker_epoch = broker_epoch;
-            (follower.start_offset, follower.end_offset) = (UNKNOWN, UNKNOWN);
+            (follower.start_offset, follower.end_offset) = (Offset::NONE, Offset::NONE);
         }
 
-        if position.last_epoch != NO_EPOCH {
+        if position.last_epoch != LeaderEpoch::NONE {
             let shared = log.epochs.end_of(position.last_epoch, log.end_offset);
             let shared = shared.ok_or(Denial::UnknownEpoch)?;
             if shared.epoch < position.last_epoch || shared.end_offset < position.end_offset {
@@ -328,9 +326,9 @@ impl Replica {
     pub(super) fn review_followers(
         &mut self,
         image: &Image,
-        end_offset: i64,
+        end_offset: Offset,
         now: Millis,
-    ) -> Option<(i32, Vec<IsrMember>, bool)> {
+    ) -> Option<(PartitionEpoch, Vec<IsrMember>, bool)> {
         let leadership = self.leadership.as_mut()?;
         let mut is_news = leadership.is_resigning && leadership.proposed_at.is_none();
         is_news |= leadership.review_handover(end_offset, now);
@@ -339,7 +337,7 @@ impl Replica {
                 follower.end_offset != end_offset && now - follower.caught_up_at > self.lag_max_ms;
             let is_eligible = follower.is_eligible(image) || !guard(Trap::RefuseStaleReplicas);
             follower.is_approaching = is_eligible
-                && follower.end_offset != UNKNOWN
+                && follower.end_offset != Offset::NONE
                 && now - follower.caught_up_at <= APPROACH_MS;
             let may_join = follower.end_offset >= self.high_watermark
                 && (follower.end_offset >= leadership.first_offset
@@ -365,7 +363,7 @@ impl Replica {
     }
 
     #[inline]
-    pub(super) fn advance(&mut self, end_offset: i64) {
+    pub(super) fn advance(&mut self, end_offset: Offset) {
         let Some(leadership) = &self.leadership else { return };
         // With too few in sync, only what every replica has is committed. That lets retention empty full disks.
         let needs_all = guard(Trap::HoldBelowMinimum) && leadership.check_in_sync().is_err();
@@ -377,6 +375,6 @@ impl Replica {
 }
 
 /// A replica that is in the in-sync set already, and so needs no broker epoch.
-pub(super) fn member(node_id: i32) -> IsrMember {
-    IsrMember { node_id, broker_epoch: UNKNOWN }
+pub(super) fn member(node_id: NodeId) -> IsrMember {
+    IsrMember { node_id, broker_epoch: BrokerEpoch::NONE }
 }

@@ -17,7 +17,8 @@ use ringlog_common::trap::{Trap, guard};
 use ringlog_metadata::{
     EPOCH_RUNS_MAX, EpochRun, Image, IsrProposal, NO_LEADER, Partition, PartitionKey, coalesced,
 };
-use ringlog_storage::{Epochs, NO_EPOCH};
+use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
+use ringlog_storage::Epochs;
 
 use self::leader::Leadership;
 
@@ -37,29 +38,30 @@ pub const FOLLOWER_ID_PREFIX: &str = "follower-";
 /// A log, as far as replication needs to know it.
 #[derive(Clone, Copy)]
 pub struct Extent<'a> {
-    pub start_offset: i64,
-    pub end_offset: i64,
+    pub start_offset: Offset,
+    pub end_offset: Offset,
     /// All below it survives a power cut.
-    pub synced_offset: i64,
+    pub synced_offset: Offset,
     pub epochs: &'a Epochs,
     /// The offsets that it once held and has lost, in order. The last may lie beyond its end.
-    pub holes: &'a [Range<i64>],
+    pub holes: &'a [Range<Offset>],
 }
 
 impl<'a> Extent<'a> {
     /// A log that starts at 0, is synced and has lost nothing.
-    pub fn whole(end_offset: i64, epochs: &'a Epochs) -> Self {
-        Self { start_offset: 0, end_offset, synced_offset: end_offset, epochs, holes: &[] }
+    pub fn whole(end_offset: Offset, epochs: &'a Epochs) -> Self {
+        Self { start_offset: Offset(0), end_offset, synced_offset: end_offset, epochs, holes: &[] }
     }
 }
 
 impl Extent<'_> {
     /// The epochs of the record before `offset` and of all after it, the latest first.
-    fn runs_from(self, offset: i64) -> Vec<EpochRun> {
-        let run_before = |end_offset: i64| {
-            let epoch = Some(self.epochs.at(end_offset - 1)).filter(|&epoch| epoch != NO_EPOCH)?;
+    fn runs_from(self, offset: Offset) -> Vec<EpochRun> {
+        let run_before = |end_offset: Offset| {
+            let epoch =
+                Some(self.epochs.at(end_offset - 1)).filter(|&epoch| epoch != LeaderEpoch::NONE)?;
             let earlier = self.epochs.end_of(epoch - 1, end_offset);
-            Some(EpochRun { epoch, start_offset: earlier.map_or(0, |it| it.end_offset) })
+            Some(EpochRun { epoch, start_offset: earlier.map_or(Offset(0), |it| it.end_offset) })
         };
         let runs = successors(run_before(self.end_offset), |later| {
             run_before(later.start_offset).filter(|_| later.start_offset >= offset)
@@ -87,61 +89,66 @@ pub enum Denial {
 
 pub struct Replica {
     key: PartitionKey,
-    node_id: i32,
+    node_id: NodeId,
     /// `replica.lag.time.max.ms`.
     lag_max_ms: Millis,
-    leader: i32,
-    leader_epoch: i32,
+    leader: NodeId,
+    leader_epoch: LeaderEpoch,
     /// All below it is on every in-sync replica.
-    high_watermark: i64,
+    high_watermark: Offset,
     /// The first offset whose sync an acknowledgement waits for; `i64::MAX` if there is none.
-    first_unsynced_offset: i64,
+    first_unsynced_offset: Offset,
     leadership: Option<Leadership>,
     /// When it last told the controller anything other than a leader's proposal, in this state of the partition.
     proposed_at: Option<Millis>,
     is_in_sync: bool,
     /// The offsets below this one are not to be given out, even if the log lacks them.
-    min_end_offset: i64,
+    min_end_offset: Offset,
     /// Records of earlier epochs may be of a history that has been given up.
-    unclean_epoch: i32,
+    unclean_epoch: LeaderEpoch,
     /// What the leader of this epoch last said.
-    leader_high_watermark: i64,
+    leader_high_watermark: Offset,
     /// Until when it may join the in-sync set on the strength of its last sync.
     synced_until: Millis,
     /// Whether its log may lack records that the controller or a leader counts on it for.
     is_suspect: bool,
     has_inner_holes: bool,
     /// The last leader epoch in which this process may have told a leader how far the log reaches.
-    last_active_epoch: i32,
+    last_active_epoch: LeaderEpoch,
     /// The replicas that have nothing to fill its holes with, in this epoch.
-    lacking: Vec<i32>,
+    lacking: Vec<NodeId>,
     /// Committed offsets that the leader of this epoch lacks.
-    disputed: Option<Range<i64>>,
+    disputed: Option<Range<Offset>>,
     /// Those that the controller has since given up.
-    conceded: Option<Range<i64>>,
+    conceded: Option<Range<Offset>>,
 }
 
 impl Replica {
     /// A replica without a role. `high_watermark` is the last that was stored with its log.
-    pub fn new(key: PartitionKey, node_id: i32, lag_max_ms: Millis, high_watermark: i64) -> Self {
+    pub fn new(
+        key: PartitionKey,
+        node_id: NodeId,
+        lag_max_ms: Millis,
+        high_watermark: Offset,
+    ) -> Self {
         Self {
             key,
             node_id,
             lag_max_ms,
             leader: NO_LEADER,
-            leader_epoch: NO_EPOCH,
+            leader_epoch: LeaderEpoch::NONE,
             high_watermark,
-            first_unsynced_offset: i64::MAX,
+            first_unsynced_offset: Offset::MAX,
             leadership: None,
             proposed_at: None,
             is_in_sync: false,
-            min_end_offset: 0,
-            unclean_epoch: NO_EPOCH,
-            leader_high_watermark: 0,
+            min_end_offset: Offset(0),
+            unclean_epoch: LeaderEpoch::NONE,
+            leader_high_watermark: Offset(0),
             synced_until: Millis::MIN,
             is_suspect: false,
             has_inner_holes: false,
-            last_active_epoch: NO_EPOCH,
+            last_active_epoch: LeaderEpoch::NONE,
             lacking: Vec::new(),
             disputed: None,
             conceded: None,
@@ -153,7 +160,7 @@ impl Replica {
     pub fn assign(&mut self, state: &Partition, log: Extent<'_>, now: Millis) {
         if state.leader_epoch != self.leader_epoch {
             (self.leadership, self.disputed, self.conceded) = (None, None, None);
-            (self.leader_high_watermark, self.synced_until) = (0, Millis::MIN);
+            (self.leader_high_watermark, self.synced_until) = (Offset(0), Millis::MIN);
             self.lacking.clear();
         }
         if let Some(offsets) = self.disputed.take_if(|offsets| state.has_lost(offsets)) {
@@ -175,8 +182,8 @@ impl Replica {
     }
 
     /// The lowest offset that a leader may give to a new record.
-    pub fn floor(&self) -> i64 {
-        if guard(Trap::SkipLostOffsets) { self.min_end_offset } else { 0 }
+    pub fn floor(&self) -> Offset {
+        if guard(Trap::SkipLostOffsets) { self.min_end_offset } else { Offset(0) }
     }
 
     /// The replica has left this node, or the node is stopping.
@@ -189,28 +196,28 @@ impl Replica {
     }
 
     /// The node to fetch from, if another one leads and the log can be added to.
-    pub fn source(&self) -> Option<i32> {
+    pub fn source(&self) -> Option<NodeId> {
         self.followed().filter(|_| !self.has_inner_holes)
     }
 
     /// The node whose word counts for this log.
     #[inline]
-    fn followed(&self) -> Option<i32> {
+    fn followed(&self) -> Option<NodeId> {
         let is_another = self.leader != NO_LEADER && self.leader != self.node_id;
         (is_another && !self.is_suspect).then_some(self.leader)
     }
 
-    pub fn leader_epoch(&self) -> i32 {
+    pub fn leader_epoch(&self) -> LeaderEpoch {
         self.leader_epoch
     }
 
-    pub fn high_watermark(&self) -> i64 {
+    pub fn high_watermark(&self) -> Offset {
         self.high_watermark
     }
 
     /// Whether [`propose`](Self::propose) will have nothing to say until something else happens.
     #[inline]
-    pub fn is_settled(&self, end_offset: i64) -> bool {
+    pub fn is_settled(&self, end_offset: Offset) -> bool {
         match &self.leadership {
             Some(leadership) => leadership.is_settled(end_offset),
             None => self.leader != NO_LEADER && !self.is_suspect && self.disputed.is_none(),
@@ -268,7 +275,7 @@ impl Replica {
 /// What a node whose log of a partition is out of service has to tell the controller: that the other
 /// in-sync replicas, or else an eligible one, should go on without it, or that an election need not
 /// wait for this one.
-pub fn abstention(key: PartitionKey, node_id: i32, state: &Partition) -> Option<IsrProposal> {
+pub fn abstention(key: PartitionKey, node_id: NodeId, state: &Partition) -> Option<IsrProposal> {
     let PartitionKey { topic_id, index } = key;
     let Partition { leader, leader_epoch, partition_epoch, .. } = *state;
     let is_waited_for = leader != NO_LEADER && state.isr.contains(&node_id);
@@ -280,9 +287,9 @@ pub fn abstention(key: PartitionKey, node_id: i32, state: &Partition) -> Option<
 }
 
 /// Compares the leader epoch that a request names, if it names one, with the current one.
-pub fn check_epoch(named: i32, current: i32) -> Result<(), Denial> {
+pub fn check_epoch(named: LeaderEpoch, current: LeaderEpoch) -> Result<(), Denial> {
     match named.cmp(&current) {
-        _ if named == NO_EPOCH => Ok(()),
+        _ if named == LeaderEpoch::NONE => Ok(()),
         Ordering::Less => Err(Denial::FencedEpoch),
         Ordering::Greater => Err(Denial::UnknownEpoch),
         Ordering::Equal => Ok(()),

@@ -2,6 +2,7 @@
 //! is for the simulation to show.
 
 use ringlog_protocol::messages::losses::FetchMissingRequest;
+use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 use ringlog_storage::{EpochEnd, Epochs};
 use uuid::Uuid;
 
@@ -24,39 +25,49 @@ impl Leader {
     fn new() -> Self {
         let (replicas, isr) = (vec![1, 2, 3], vec![1, 2, 3]);
         let state = Partition {
-            leader: 1,
-            leader_epoch: EPOCH,
+            leader: NodeId(1),
+            leader_epoch: LeaderEpoch(EPOCH),
             min_isr: 2,
-            replicas,
-            isr,
+            replicas: NodeId::from_wire(&replicas),
+            isr: NodeId::from_wire(&isr),
             ..Default::default()
         };
-        let (mut replica, mut epochs) = (Replica::new(KEY, 1, LAG_MAX_MS, 5), Epochs::default());
-        replica.assign(&state, Extent::whole(10, &Epochs::default()), 0);
-        epochs.begin(2, 0);
-        epochs.begin(EPOCH, 10);
+        let (mut replica, mut epochs) =
+            (Replica::new(KEY, NodeId(1), LAG_MAX_MS, Offset(5)), Epochs::default());
+        replica.assign(&state, Extent::whole(Offset(10), &Epochs::default()), 0);
+        epochs.begin(LeaderEpoch(2), Offset(0));
+        epochs.begin(LeaderEpoch(EPOCH), Offset(10));
         Self { replica, state, epochs, end_offset: 10, now: 0 }
     }
 
     fn change(&mut self, change: impl FnOnce(&mut Partition)) {
         change(&mut self.state);
         self.state.partition_epoch += 1;
-        self.replica.assign(&self.state, Extent::whole(self.end_offset, &self.epochs), self.now);
+        self.replica.assign(
+            &self.state,
+            Extent::whole(Offset(self.end_offset), &self.epochs),
+            self.now,
+        );
     }
 
     fn append(&mut self) {
-        self.replica.appended(self.end_offset..self.end_offset + 1, self.now);
+        self.replica.appended(Offset(self.end_offset)..Offset(self.end_offset + 1), self.now);
         self.end_offset += 1;
     }
 
     fn fetch_with(&mut self, node_id: i32, position: Position) -> Result<Fetched, Denial> {
-        let log = Extent::whole(self.end_offset, &self.epochs);
-        self.replica.fetched_by((node_id, 0), position, log, self.now)
+        let log = Extent::whole(Offset(self.end_offset), &self.epochs);
+        self.replica.fetched_by((NodeId(node_id), BrokerEpoch(0)), position, log, self.now)
     }
 
     fn fetch(&mut self, node_id: i32, end_offset: i64) {
-        let last_epoch = self.epochs.at(end_offset - 1);
-        let position = Position { leader_epoch: EPOCH, start_offset: 0, end_offset, last_epoch };
+        let last_epoch = self.epochs.at(Offset(end_offset - 1));
+        let position = Position {
+            leader_epoch: LeaderEpoch(EPOCH),
+            start_offset: Offset(0),
+            end_offset: Offset(end_offset),
+            last_epoch,
+        };
         self.fetch_with(node_id, position).unwrap();
     }
 
@@ -65,9 +76,9 @@ impl Leader {
         let config =
             ringlog_config::Config::from_settings([("listeners", "PLAINTEXT://127.0.0.1:0")]);
         let image = Image::empty(config.unwrap().broker);
-        let log = Extent::whole(self.end_offset, &self.epochs);
+        let log = Extent::whole(Offset(self.end_offset), &self.epochs);
         let proposal = self.replica.propose(&image, log, self.now)?;
-        Some(proposal.isr.iter().map(|member| member.node_id).collect())
+        Some(proposal.isr.iter().map(|member| member.node_id.0).collect())
     }
 }
 
@@ -76,26 +87,34 @@ fn a_new_leader_has_no_end_offset_until_its_slowest_follower_has_all_that_it_inh
     let mut leader = Leader::new();
     leader.fetch(2, 10);
     leader.fetch(3, 8);
-    assert_eq!(leader.replica.high_watermark(), 8);
+    assert_eq!(leader.replica.high_watermark(), Offset(8));
     assert_eq!(leader.replica.latest_offset(), Err(Denial::OffsetNotAvailable));
     leader.fetch(3, 10);
-    assert_eq!(leader.replica.latest_offset(), Ok(10));
+    assert_eq!(leader.replica.latest_offset(), Ok(Offset(10)));
 }
 
 #[test]
 fn a_diverged_follower_is_told_where_and_does_not_count() {
     let mut leader = Leader::new();
     leader.fetch(2, 10);
-    let position = Position { leader_epoch: EPOCH, start_offset: 0, end_offset: 10, last_epoch: 3 };
-    let shared = EpochEnd { epoch: 2, end_offset: 10 };
+    let position = Position {
+        leader_epoch: LeaderEpoch(EPOCH),
+        start_offset: Offset(0),
+        end_offset: Offset(10),
+        last_epoch: LeaderEpoch(3),
+    };
+    let shared = EpochEnd { epoch: LeaderEpoch(2), end_offset: Offset(10) };
     assert_eq!(leader.fetch_with(3, position), Ok(Fetched::Diverged(shared)));
-    assert_eq!(leader.replica.high_watermark(), 5);
+    assert_eq!(leader.replica.high_watermark(), Offset(5));
 
     let mut epochs = Epochs::default();
-    epochs.begin(2, 0);
-    epochs.begin(3, 7);
-    let log = Extent::whole(10, &epochs);
-    assert_eq!(Replica::new(KEY, 3, LAG_MAX_MS, 5).diverged(shared, log), Repair::Truncate(7));
+    epochs.begin(LeaderEpoch(2), Offset(0));
+    epochs.begin(LeaderEpoch(3), Offset(7));
+    let log = Extent::whole(Offset(10), &epochs);
+    assert_eq!(
+        Replica::new(KEY, NodeId(3), LAG_MAX_MS, Offset(5)).diverged(shared, log),
+        Repair::Truncate(Offset(7))
+    );
 }
 
 #[test]
@@ -103,7 +122,7 @@ fn lag_counts_from_the_first_record_that_a_follower_lacks() {
     let mut leader = Leader::new();
     leader.fetch(2, 10);
     leader.fetch(3, 10);
-    assert!(leader.replica.is_settled(10));
+    assert!(leader.replica.is_settled(Offset(10)));
     leader.now += 100 * LAG_MAX_MS;
     leader.append();
     leader.fetch(2, 11);
@@ -112,12 +131,12 @@ fn lag_counts_from_the_first_record_that_a_follower_lacks() {
     leader.now += 1;
     assert_eq!(leader.propose(), Some(vec![1, 2]));
 
-    assert_eq!(leader.replica.verdict(11), None, "until the controller agrees");
+    assert_eq!(leader.replica.verdict(Offset(11)), None, "until the controller agrees");
     assert_eq!(leader.propose(), None);
     leader.now += PROPOSAL_PATIENCE_MS;
     assert_eq!(leader.propose(), Some(vec![1, 2]));
-    leader.change(|state| state.isr = vec![1, 2]);
-    assert_eq!(leader.replica.verdict(11), Some(Ok(())));
+    leader.change(|state| state.isr = vec![NodeId(1), NodeId(2)]);
+    assert_eq!(leader.replica.verdict(Offset(11)), Some(Ok(())));
 }
 
 #[test]
@@ -136,20 +155,20 @@ fn a_follower_that_is_always_one_fetch_behind_stays_in_sync() {
 fn a_waiting_write_fails_below_the_minimum_and_when_leadership_goes() {
     let mut leader = Leader::new();
     leader.append();
-    leader.change(|state| state.isr = vec![1]);
+    leader.change(|state| state.isr = vec![NodeId(1)]);
     let too_few = Denial::TooFewInSync { in_sync: 1, required: 2 };
-    assert_eq!(leader.replica.verdict(11), Some(Err(too_few)));
-    assert_eq!(leader.replica.high_watermark(), 5);
+    assert_eq!(leader.replica.verdict(Offset(11)), Some(Err(too_few)));
+    assert_eq!(leader.replica.high_watermark(), Offset(5));
 
-    leader.change(|state| (state.leader, state.leader_epoch) = (2, EPOCH + 1));
-    leader.replica.copied(11, 11);
-    assert_eq!(leader.replica.verdict(11), Some(Err(Denial::NotLeader)));
+    leader.change(|state| (state.leader, state.leader_epoch) = (NodeId(2), LeaderEpoch(EPOCH + 1)));
+    leader.replica.copied(Offset(11), Offset(11));
+    assert_eq!(leader.replica.verdict(Offset(11)), Some(Err(Denial::NotLeader)));
 }
 
 #[test]
 fn a_leader_resigns_only_if_another_replica_is_in_sync() {
     let mut leader = Leader::new();
-    leader.change(|state| state.isr = vec![1]);
+    leader.change(|state| state.isr = vec![NodeId(1)]);
     leader.replica.resign();
     assert_eq!(leader.propose(), None);
 
@@ -161,12 +180,12 @@ fn a_leader_resigns_only_if_another_replica_is_in_sync() {
 /// Offsets 6 and 7, between records of `epoch`, from a replica that knows them to be committed up to `high_watermark`.
 fn asking(epoch: i32, leader_epoch: i32, high_watermark: i64) -> FetchMissingRequest {
     FetchMissingRequest {
-        offsets: (6..8).into(),
-        first_epoch: epoch,
-        first_epoch_end_offset: 9,
-        next_epoch: epoch,
-        high_watermark,
-        leader_epoch,
+        offsets: (Offset(6)..Offset(8)).into(),
+        first_epoch: LeaderEpoch(epoch),
+        first_epoch_end_offset: Offset(9),
+        next_epoch: LeaderEpoch(epoch),
+        high_watermark: Offset(high_watermark),
+        leader_epoch: LeaderEpoch(leader_epoch),
         ..Default::default()
     }
 }
@@ -174,26 +193,26 @@ fn asking(epoch: i32, leader_epoch: i32, high_watermark: i64) -> FetchMissingReq
 #[test]
 fn a_leader_that_has_been_replaced_does_not_pass_off_what_it_inherited_as_committed() {
     let Leader { replica, epochs, .. } = Leader::new();
-    let offer = |asked| replica.offer(&asked, Extent::whole(10, &epochs));
-    assert_eq!(offer(asking(1, EPOCH, 9)), Offer::Records(6..8));
+    let offer = |asked| replica.offer(&asked, Extent::whole(Offset(10), &epochs));
+    assert_eq!(offer(asking(1, EPOCH, 9)), Offer::Records(Offset(6)..Offset(8)));
     assert_eq!(offer(asking(EPOCH + 1, EPOCH + 1, 9)), Offer::Nothing);
 }
 
 #[test]
 fn records_that_another_replica_has_deleted_are_not_taken_for_lost() {
     let Leader { replica, epochs, .. } = Leader::new();
-    let trimmed = Extent { start_offset: 10, ..Extent::whole(10, &epochs) };
-    assert_eq!(replica.offer(&asking(2, EPOCH, 0), trimmed), Offer::Deleted(8));
+    let trimmed = Extent { start_offset: Offset(10), ..Extent::whole(Offset(10), &epochs) };
+    assert_eq!(replica.offer(&asking(2, EPOCH, 0), trimmed), Offer::Deleted(Offset(8)));
     assert_eq!(replica.offer(&asking(3, EPOCH, 0), trimmed), Offer::Nothing);
 }
 
 #[test]
 fn nothing_is_taken_on_trust_across_an_unclean_election() {
     let mut leader = Leader::new();
-    let log = Extent::whole(10, &leader.epochs);
-    assert!(leader.replica.allows(Repair::Truncate(3), 10, log));
-    leader.change(|state| state.unclean_epoch = EPOCH);
-    let log = Extent::whole(10, &leader.epochs);
-    assert!(!leader.replica.allows(Repair::Truncate(3), 10, log));
+    let log = Extent::whole(Offset(10), &leader.epochs);
+    assert!(leader.replica.allows(Repair::Truncate(Offset(3)), Offset(10), log));
+    leader.change(|state| state.unclean_epoch = LeaderEpoch(EPOCH));
+    let log = Extent::whole(Offset(10), &leader.epochs);
+    assert!(!leader.replica.allows(Repair::Truncate(Offset(3)), Offset(10), log));
     assert_eq!(leader.replica.offer(&asking(1, EPOCH, 9), log), Offer::Nothing);
 }

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{
     FetchPartition, FetchRequest, FetchResponse, FetchTopic, ForgottenTopic, ReplicaState,
 };
+use ringlog_protocol::{BrokerEpoch, ErrorCode, NodeId};
 use ringlog_replica::Position;
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout};
@@ -48,13 +48,13 @@ pub(super) const FAILURES_WORTH_LOGGING: u32 = 10;
 
 pub(super) struct Fetcher {
     pub(super) shard: Rc<Shard>,
-    pub(super) leader: i32,
+    pub(super) leader: NodeId,
     schedule: RefCell<Schedule>,
     woken: Notify,
 }
 
 impl Fetcher {
-    pub(super) fn new(shard: Rc<Shard>, leader: i32) -> Self {
+    pub(super) fn new(shard: Rc<Shard>, leader: NodeId) -> Self {
         Self { shard, leader, schedule: RefCell::default(), woken: Notify::new() }
     }
 
@@ -91,8 +91,11 @@ impl Fetcher {
         self.schedule().is_empty() || self.shard.is_stopping()
     }
 
-    fn broker_epoch(&self) -> i64 {
-        self.shard.image().broker(self.shard.config().node_id).map_or(-1, |broker| broker.epoch)
+    fn broker_epoch(&self) -> BrokerEpoch {
+        self.shard
+            .image()
+            .broker(self.shard.config().node_id)
+            .map_or(BrokerEpoch::NONE, |broker| broker.epoch)
     }
 
     /// Ends without an error if the session has outlived its use.
@@ -101,7 +104,10 @@ impl Fetcher {
         let config = self.shard.config();
         let replica_epoch = self.broker_epoch();
         let mut request = FetchRequest {
-            replica_state: ReplicaState { replica_id: config.node_id, replica_epoch },
+            replica_state: ReplicaState {
+                replica_id: config.node_id.0,
+                replica_epoch: replica_epoch.0,
+            },
             min_bytes: 1,
             max_bytes: config.replica_fetch_response_max_bytes,
             session_epoch: 0,
@@ -158,10 +164,10 @@ impl Fetcher {
             let Some(position) = self.admit(&partition) else { continue };
             let asked = FetchPartition {
                 partition: index,
-                current_leader_epoch: position.leader_epoch,
-                fetch_offset: position.end_offset,
-                last_fetched_epoch: position.last_epoch,
-                log_start_offset: position.start_offset,
+                current_leader_epoch: position.leader_epoch.0,
+                fetch_offset: position.end_offset.0,
+                last_fetched_epoch: position.last_epoch.0,
+                log_start_offset: position.start_offset.0,
                 partition_max_bytes: config.replica_fetch_max_bytes,
                 ..Default::default()
             };

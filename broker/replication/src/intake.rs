@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Instant;
 
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{EpochEndOffset, FetchableTopicResponse, PartitionData};
+use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 use ringlog_replica::{Position, Repair};
 use ringlog_runtime::spawn;
 use ringlog_shard::{Delivery, Partition, PartitionError, PartitionKey, extent};
@@ -28,7 +28,8 @@ impl Fetcher {
                 let asked =
                     self.schedule().get(key).and_then(|it| Some((it.partition.clone(), it.sent?)));
                 if let Some((partition, sent)) = asked {
-                    is_behind |= !data.records.is_empty() && sent.end_offset < data.high_watermark;
+                    is_behind |=
+                        !data.records.is_empty() && sent.end_offset < Offset(data.high_watermark);
                     self.take_in_one(partition, sent, data);
                 }
             }
@@ -46,10 +47,10 @@ impl Fetcher {
         let is_impossible = sent.last_epoch > sent.leader_epoch;
         let theirs = match is_impossible {
             true => EpochEnd { epoch: sent.leader_epoch, end_offset: sent.end_offset },
-            false => EpochEnd { epoch: *epoch, end_offset: *end_offset },
+            false => EpochEnd { epoch: LeaderEpoch(*epoch), end_offset: Offset(*end_offset) },
         };
-        let diverged =
-            (theirs.end_offset >= 0).then(|| partition.replica().diverged(theirs, extent(&log)));
+        let diverged = (theirs.end_offset.is_known())
+            .then(|| partition.replica().diverged(theirs, extent(&log)));
         drop(log);
         let repair = match (data.error_code, diverged) {
             (ErrorCode::NONE | ErrorCode::UNKNOWN_LEADER_EPOCH, Some(repair)) => repair,
@@ -65,7 +66,7 @@ impl Fetcher {
                 },
                 Err(error) => return self.fail(&partition, error),
             },
-            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => Repair::Restart(data.log_start_offset),
+            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => Repair::Restart(Offset(data.log_start_offset)),
             (code, _) => return self.fail(&partition, format_args!("it answered {code}")),
         };
         self.schedule().suspend(key);
@@ -78,13 +79,20 @@ impl Fetcher {
         if self.rate(partition.key).is_some() {
             self.shard.node().follower_throttle.charge(records.len());
         }
-        self.shard.copy(partition, Delivery { records, high_watermark, log_start_offset })
+        self.shard.copy(
+            partition,
+            Delivery {
+                records,
+                high_watermark: Offset(high_watermark),
+                log_start_offset: Offset(log_start_offset),
+            },
+        )
     }
 
     fn carry_on(&self, key: PartitionKey, sent: Position, data: &PartitionData) {
         let schedule = &mut *self.schedule();
         schedule.get(key).into_iter().for_each(|followed| followed.failures = 0);
-        if !data.records.is_empty() || data.log_start_offset > sent.start_offset {
+        if !data.records.is_empty() || data.log_start_offset > sent.start_offset.0 {
             schedule.make_due(key);
         }
     }
@@ -98,7 +106,9 @@ impl Fetcher {
         data: PartitionData,
     ) {
         let repaired = async {
-            self.shard.repair(&partition, sent, (repair, data.diverging_epoch.end_offset)).await?;
+            self.shard
+                .repair(&partition, sent, (repair, Offset(data.diverging_epoch.end_offset)))
+                .await?;
             if data.records.is_empty() { Ok(()) } else { self.store(&partition, &data) }
         };
         match repaired.await {

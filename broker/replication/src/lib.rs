@@ -12,6 +12,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use ringlog_protocol::NodeId;
 use ringlog_runtime::spawn;
 use ringlog_shard::{Partition, PartitionKey, Shard};
 
@@ -20,7 +21,7 @@ use self::fetcher::Fetcher;
 /// Which leader each of a shard's followers fetches from, and by what means.
 #[derive(Default)]
 struct Fetchers {
-    by_leader: RefCell<HashMap<i32, Rc<Fetcher>>>,
+    by_leader: RefCell<HashMap<NodeId, Rc<Fetcher>>>,
     by_partition: RefCell<HashMap<PartitionKey, Rc<Fetcher>>>,
 }
 
@@ -47,7 +48,7 @@ impl Fetchers {
         }
     }
 
-    fn launch(self: &Rc<Self>, shard: &Rc<Shard>, leader: i32) -> Rc<Fetcher> {
+    fn launch(self: &Rc<Self>, shard: &Rc<Shard>, leader: NodeId) -> Rc<Fetcher> {
         let fetcher = Rc::new(Fetcher::new(shard.clone(), leader));
         let (fetchers, running) = (self.clone(), fetcher.clone());
         spawn(async move {

@@ -11,12 +11,12 @@ use foldhash::HashMap;
 use ringlog_client::unstable::Connection;
 use ringlog_common::rationed;
 use ringlog_metadata::Offsets;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::losses::FetchMissingResponse;
+use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn};
 use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard, extent};
-use ringlog_storage::{Error, NO_EPOCH};
+use ringlog_storage::Error;
 
 use super::peer;
 
@@ -35,7 +35,7 @@ enum Failure {
 enum Yield {
     Something,
     /// With the epoch in which it leads, if it does.
-    Nothing(i32),
+    Nothing(LeaderEpoch),
 }
 
 struct Mender {
@@ -45,7 +45,7 @@ struct Mender {
 }
 
 /// The connections of one round; `None` for a node that cannot be reached.
-type Connections = HashMap<i32, Option<Connection>>;
+type Connections = HashMap<NodeId, Option<Connection>>;
 
 pub fn start(shard: &Rc<Shard>) {
     let mender =
@@ -116,11 +116,11 @@ impl Mender {
     async fn ask(
         &self,
         partition: &Partition,
-        node: i32,
+        node: NodeId,
         connection: &Connection,
     ) -> Result<Yield, Failure> {
         let holes = extent(&*partition.log()?).inner_holes().to_vec();
-        let mut outcome = Yield::Nothing(NO_EPOCH);
+        let mut outcome = Yield::Nothing(LeaderEpoch::NONE);
         for mut hole in holes {
             while !hole.is_empty() {
                 match (self.fetch(partition, node, connection, &mut hole).await, &outcome) {
@@ -142,9 +142,9 @@ impl Mender {
     async fn fetch(
         &self,
         partition: &Partition,
-        node: i32,
+        node: NodeId,
         connection: &Connection,
-        hole: &mut Range<i64>,
+        hole: &mut Range<Offset>,
     ) -> Result<Yield, Failure> {
         let (request, patcher) = {
             let log = partition.log()?;
@@ -183,6 +183,6 @@ impl Mender {
     }
 }
 
-fn warn(partition: &Partition, node: i32, failure: &impl std::fmt::Display) {
+fn warn(partition: &Partition, node: NodeId, failure: &impl std::fmt::Display) {
     rationed!(warn, "cannot mend {partition} from node {node} yet: {failure}");
 }

@@ -1,7 +1,7 @@
 //! Reaching another broker as one of its fellow replicas.
 
 use ringlog_client::unstable::Connection;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_replica::FOLLOWER_ID_PREFIX;
 use ringlog_shard::Shard;
 
@@ -15,7 +15,7 @@ pub(super) enum Failure {
     Refused(ErrorCode),
 }
 
-pub(super) async fn connect(shard: &Shard, node: i32) -> Result<Connection, Failure> {
+pub(super) async fn connect(shard: &Shard, node: NodeId) -> Result<Connection, Failure> {
     let (image, config) = (shard.image(), shard.config());
     let listener = &config.inter_broker_listener;
     let endpoint = image.broker(node).and_then(|broker| broker.endpoint(listener));

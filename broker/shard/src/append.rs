@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ringlog_common::clock::now_ms;
 use ringlog_protocol::batch::{Batch, ProducerStamp};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_replica::{Denial, Millis};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::yield_now;
@@ -261,10 +262,15 @@ impl Shard {
     }
 
     #[inline]
-    pub(super) fn count_appended(&self, partition: &Partition, bytes: u64, offsets: &Range<i64>) {
+    pub(super) fn count_appended(
+        &self,
+        partition: &Partition,
+        bytes: u64,
+        offsets: &Range<Offset>,
+    ) {
         self.meter.count(|counts| {
             let appended = &mut counts.topic(partition.key.topic_id).appended;
-            appended.add(bytes, offsets.end.abs_diff(offsets.start));
+            appended.add(bytes, offsets.end.0.abs_diff(offsets.start.0));
         });
     }
 
@@ -274,7 +280,7 @@ impl Shard {
     pub fn append_mirrored(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         batches: &[u8],
     ) -> Result<(), PartitionError> {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());

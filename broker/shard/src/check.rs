@@ -5,6 +5,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use ringlog_protocol::Offset;
 use ringlog_replica::Millis;
 use ringlog_runtime::spawn;
 use ringlog_storage::{Check, Error, FileRange, Log};
@@ -68,7 +69,7 @@ impl Shard {
     pub(super) fn check_loan(
         &self,
         (partition, log): (&Rc<Partition>, &mut Log),
-        (offset, range): (i64, &FileRange),
+        (offset, range): (Offset, &FileRange),
         is_cold: bool,
         checks: &mut Checks,
     ) -> Result<(), Error> {
@@ -129,7 +130,7 @@ impl Shard {
     pub async fn examine_below<T: Send + 'static>(
         &self,
         partition: &Partition,
-        (offset, limit_offset): (i64, i64),
+        (offset, limit_offset): (Offset, Offset),
         max_bytes: usize,
         look: impl FnOnce(Vec<u8>) -> T + Send + 'static,
     ) -> Result<Option<T>, PartitionError> {
@@ -152,12 +153,12 @@ impl Shard {
     pub async fn examine<T: Send + 'static>(
         &self,
         partition: &Partition,
-        offset: i64,
+        offset: Offset,
         max_bytes: usize,
         look: impl FnOnce(&[u8]) -> T + Send + 'static,
     ) -> Result<Option<T>, PartitionError> {
         match self
-            .examine_below(partition, (offset, i64::MAX), max_bytes, |bytes| look(&bytes))
+            .examine_below(partition, (offset, Offset::MAX), max_bytes, |bytes| look(&bytes))
             .await
         {
             Err(PartitionError::Storage(error)) if matches!(*error, Error::OutOfRange { .. }) => {

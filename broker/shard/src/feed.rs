@@ -5,6 +5,7 @@
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
 use ringlog_replica::{Fetched, Millis, Position};
 use ringlog_storage::EpochEnd;
 
@@ -14,7 +15,7 @@ use super::{Answer, Partition, PartitionError, PartitionKey, Payload, Reply, Sha
 /// One follower's session, as the partitions that it follows see it.
 pub struct Feed {
     /// Its node id and broker epoch.
-    follower: (i32, i64),
+    follower: (NodeId, BrokerEpoch),
     /// Contended only where the two nodes have different numbers of shards.
     news: Mutex<News>,
 }
@@ -27,7 +28,7 @@ struct News {
 }
 
 impl Feed {
-    pub fn new(node_id: i32, broker_epoch: i64) -> Arc<Self> {
+    pub fn new(node_id: NodeId, broker_epoch: BrokerEpoch) -> Arc<Self> {
         Arc::new(Self { follower: (node_id, broker_epoch), news: Mutex::default() })
     }
 
@@ -113,8 +114,8 @@ pub struct Request {
 }
 
 pub struct Served {
-    pub high_watermark: i64,
-    pub log_start_offset: i64,
+    pub high_watermark: Offset,
+    pub log_start_offset: Offset,
     pub content: Content,
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ringlog_common::clock::now_ms;
 use ringlog_common::rationed;
+use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 use ringlog_replica::{Denial, Position, Repair};
 use ringlog_runtime::{sleep, spawn};
 use ringlog_storage::{Error, Workspace};
@@ -22,8 +23,8 @@ const FILES_PER_REPAIR: usize = 1;
 #[derive(Clone, Copy)]
 pub struct Delivery<'a> {
     pub records: &'a [u8],
-    pub high_watermark: i64,
-    pub log_start_offset: i64,
+    pub high_watermark: Offset,
+    pub log_start_offset: Offset,
 }
 
 impl Shard {
@@ -63,7 +64,7 @@ impl Shard {
         &self,
         partition: &Rc<Partition>,
         position: Position,
-        (repair, reached_offset): (Repair, i64),
+        (repair, reached_offset): (Repair, Offset),
     ) -> Result<(), PartitionError> {
         while partition.log()?.is_busy() {
             sleep(BUSY_RETRY_INTERVAL).await;
@@ -99,10 +100,11 @@ impl Shard {
         &self,
         partition: &Rc<Partition>,
         repair: Repair,
-        reached_offset: i64,
+        reached_offset: Offset,
     ) -> Result<(), PartitionError> {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
-        let reached_offset = if log.config().cleanup_policy.compact { reached_offset } else { -1 };
+        let reached_offset =
+            if log.config().cleanup_policy.compact { reached_offset } else { Offset::NONE };
         if replica.allows(repair, reached_offset, extent(log)) {
             return Ok(());
         }
@@ -120,15 +122,15 @@ impl Shard {
     pub async fn lacked_by(
         &self,
         partition: &Rc<Partition>,
-        node: i32,
-        leader_epoch: i32,
+        node: NodeId,
+        leader_epoch: LeaderEpoch,
     ) -> Result<bool, PartitionError> {
         let (position, repair) = {
             let (log, replica) = (&*partition.log()?, &mut *partition.replica.borrow_mut());
             (replica.position(extent(log)), replica.lacked_by(node, leader_epoch, extent(log)))
         };
         let Some(repair) = repair else { return Ok(false) };
-        self.repair(partition, position, (repair, -1)).await.map(|()| true)
+        self.repair(partition, position, (repair, Offset::NONE)).await.map(|()| true)
     }
 
     /// Syncs a follower's log that [has to be](ringlog_replica::Replica::must_sync) before it fetches again.

@@ -9,6 +9,7 @@ use ringlog_common::semaphore::Semaphore;
 use ringlog_config::{BrokerConfig, Listener};
 use ringlog_datadir::{DataDirs, LogEnds};
 use ringlog_metadata::Image;
+use ringlog_protocol::Offset;
 use ringlog_quorum::ControllerHandle;
 use ringlog_security::SecurityProtocol;
 
@@ -123,11 +124,11 @@ impl Node {
     }
 
     /// Where a log ended at the last stop, if that is known.
-    pub(super) fn take_log_end(&self, key: PartitionKey) -> i64 {
-        self.log_ends().remove(&(key.topic_id, key.index)).unwrap_or(0)
+    pub(super) fn take_log_end(&self, key: PartitionKey) -> Offset {
+        self.log_ends().remove(&(key.topic_id, key.index)).unwrap_or(Offset(0))
     }
 
-    pub(super) fn note_log_ends(&self, ends: Vec<(PartitionKey, i64)>) {
+    pub(super) fn note_log_ends(&self, ends: Vec<(PartitionKey, Offset)>) {
         self.log_ends().extend(ends.into_iter().map(|(key, end)| ((key.topic_id, key.index), end)));
     }
 
@@ -136,7 +137,7 @@ impl Node {
         self.dirs.store_log_ends(&self.log_ends());
     }
 
-    pub fn note_recent_ends(&self, ends: impl Iterator<Item = (PartitionKey, i64)>) {
+    pub fn note_recent_ends(&self, ends: impl Iterator<Item = (PartitionKey, Offset)>) {
         let ends = ends.map(|(key, end)| ((key.topic_id, key.index), end));
         self.recent_ends.lock().expect("never poisoned").extend(ends);
     }

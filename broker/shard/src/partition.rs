@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use ringlog_common::incident::Incident;
 use ringlog_common::rationed;
+use ringlog_protocol::LeaderEpoch;
 use ringlog_replica::{Extent, Replica};
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Error, Log, Workspace};
@@ -79,7 +80,7 @@ impl Partition {
         self.replica.borrow()
     }
 
-    pub fn leader_epoch(&self) -> i32 {
+    pub fn leader_epoch(&self) -> LeaderEpoch {
         self.replica().leader_epoch()
     }
 

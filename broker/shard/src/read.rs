@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringlog_common::semaphore::Permit;
-use ringlog_protocol::Records;
+use ringlog_protocol::{Offset, Records};
 use ringlog_storage::{AbortedTransaction, FileRange, Log};
 
 use super::check::Checks;
@@ -37,7 +37,7 @@ impl Isolation {
     }
 
     #[inline]
-    pub fn end_offset(self, log: &Log) -> i64 {
+    pub fn end_offset(self, log: &Log) -> Offset {
         match self {
             Self::Uncommitted => log.high_watermark(),
             Self::Committed => log.last_stable_offset(log.high_watermark()),
@@ -48,15 +48,15 @@ impl Isolation {
 /// What a fetch wants of one partition.
 pub struct Read {
     pub key: PartitionKey,
-    pub offset: i64,
+    pub offset: Offset,
     pub max_bytes: usize,
     pub isolation: Isolation,
 }
 
 pub struct Found {
-    pub high_watermark: i64,
-    pub last_stable_offset: i64,
-    pub log_start_offset: i64,
+    pub high_watermark: Offset,
+    pub last_stable_offset: Offset,
+    pub log_start_offset: Offset,
     pub payload: Payload,
     /// The transactions in the payload whose records a reader of committed ones has to drop.
     pub aborted: Vec<AbortedTransaction>,
@@ -134,7 +134,10 @@ impl Shard {
     }
 
     /// Checks of the indexes that reads at these offsets would have to wait for the disk for.
-    pub(super) fn cold_indexes(&self, reads: impl Iterator<Item = (PartitionKey, i64)>) -> Checks {
+    pub(super) fn cold_indexes(
+        &self,
+        reads: impl Iterator<Item = (PartitionKey, Offset)>,
+    ) -> Checks {
         let mut checks = Checks::default();
         let cold_index = |(key, offset)| {
             let partition = self.partition(key).ok()?;
@@ -201,7 +204,7 @@ impl Shard {
         if self.meter.is_on() && payload.len() > 0 {
             let next_offset =
                 log.offset_after(&mut self.workspace(), read.offset, payload.len())?;
-            metered_offsets = next_offset.abs_diff(read.offset);
+            metered_offsets = next_offset.0.abs_diff(read.offset.0);
         }
         Ok(Found {
             high_watermark: log.high_watermark(),
@@ -219,7 +222,7 @@ impl Shard {
     pub(super) fn take_records(
         &self,
         (partition, log): (&Rc<Partition>, &mut Log),
-        offsets: Range<i64>,
+        offsets: Range<Offset>,
         max_bytes: usize,
         allowance: &mut Allowance,
         aborted: Option<&mut Vec<AbortedTransaction>>,

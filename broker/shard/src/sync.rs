@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use ringlog_common::incident::Incident;
 use ringlog_common::rationed;
+use ringlog_protocol::Offset;
 use ringlog_replica::Replica;
 use ringlog_runtime::spawn;
 
@@ -15,7 +16,7 @@ use super::{Partition, PartitionError, Shard};
 
 /// One write whose results wait for a sync.
 pub(super) struct Held {
-    pub(super) offsets: Range<i64>,
+    pub(super) offsets: Range<Offset>,
     pub(super) claims: Vec<Claim>,
 }
 
@@ -25,7 +26,7 @@ impl Shard {
         self: &Rc<Self>,
         partition: &Rc<Partition>,
         replica: &mut Replica,
-        first_offset: i64,
+        first_offset: Offset,
     ) {
         replica.await_sync_from(Some(first_offset), first_offset);
         spawn(self.clone().sync_held(partition.clone()));

@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use ringlog_protocol::Offset;
 use ringlog_replica::Millis;
 
 use super::{PartitionError, Reply};
@@ -25,10 +26,10 @@ impl Acks {
 /// Where a batch was stored.
 #[derive(Clone, Copy, Debug)]
 pub struct Stored {
-    pub base_offset: i64,
+    pub base_offset: Offset,
     /// -1 unless the topic stamps records with the broker's time.
     pub log_append_time_ms: i64,
-    pub log_start_offset: i64,
+    pub log_start_offset: Offset,
 }
 
 pub(crate) type AppendResult = Result<Stored, PartitionError>;

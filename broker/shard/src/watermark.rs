@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringlog_metadata::{IsrProposal, NO_LEADER};
+use ringlog_protocol::Offset;
 use ringlog_replica::{Denial, Millis, Replica, abstention};
 use ringlog_runtime::sleep;
 use ringlog_runtime::sync::Notify;
@@ -28,7 +29,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const KEPT_QUEUE_LENGTH: usize = 128;
 
 struct Waiting {
-    end_offset: i64,
+    end_offset: Offset,
     deadline: Millis,
     claim: Claim,
 }
@@ -47,7 +48,7 @@ impl Unreplicated {
     pub(super) fn add(
         &mut self,
         claims: impl Iterator<Item = Claim>,
-        end_offset: i64,
+        end_offset: Offset,
         replica: &Replica,
         now: Millis,
     ) {
@@ -125,7 +126,7 @@ impl Shard {
 
     /// Tells waiting fetches that they may now read `offsets`.
     #[inline]
-    fn show(&self, watchers: &mut Watchers, log: &Log, offsets: Range<i64>) {
+    fn show(&self, watchers: &mut Watchers, log: &Log, offsets: Range<Offset>) {
         if watchers.is_empty() || offsets.is_empty() {
             return;
         }
@@ -199,7 +200,7 @@ impl Shard {
     pub async fn await_low_watermark(
         &self,
         key: PartitionKey,
-        offset: i64,
+        offset: Offset,
         deadline: Instant,
     ) -> Result<(), PartitionError> {
         while self.partition(key)?.replica().low_watermark(offset)? < offset {

@@ -2,7 +2,7 @@
 
 use ringlog_controller::{Command, Controller, Election, Layout, NewTopic, Rule};
 use ringlog_metadata::{IsrMember, IsrProposal, PartitionKey};
-use ringlog_protocol::{message, wire_structs};
+use ringlog_protocol::{NodeId, message, wire_structs};
 use uuid::Uuid;
 
 use super::scale::Phantoms;
@@ -24,7 +24,7 @@ wire_structs! {
     }
 
     pub struct Replicas {
-        nodes: Vec<i32>,
+        nodes: Vec<NodeId>,
     }
 
     /// Moves a partition, and has its first replica lead if that can.
@@ -32,7 +32,7 @@ wire_structs! {
         topic_id: Uuid,
         index: i32,
         /// Empty cancels the move in progress.
-        target: Vec<i32>,
+        target: Vec<NodeId>,
     }
 
     /// Has a leader's successor take over at once, as the controller does when a stopping leader runs out of time.

@@ -4,16 +4,17 @@
 use std::collections::BTreeMap;
 
 use ringlog_metadata::PartitionKey;
+use ringlog_protocol::{NodeId, Offset};
 
 use super::log::Log;
 use super::world::World;
 
 /// Copies of logs, by node, that a fault may put back.
-pub type Backups = BTreeMap<(i32, PartitionKey), Log>;
+pub type Backups = BTreeMap<(NodeId, PartitionKey), Log>;
 
 impl World {
     /// Whether another node than `victim` has a whole, synced copy of all that is committed, and is in sync.
-    pub fn has_sound_copy_beside(&self, victim: i32, key: PartitionKey) -> bool {
+    pub fn has_sound_copy_beside(&self, victim: NodeId, key: PartitionKey) -> bool {
         let (Some(state), Some(victims)) = (self.state(key), self.hosts[&victim].log(key)) else {
             return false;
         };
@@ -33,7 +34,7 @@ impl World {
     }
 
     /// Does one kind of harm to a replica's committed records, whether its node is running or not.
-    pub fn damage(&mut self, id: i32, key: PartitionKey, backups: &Backups) {
+    pub fn damage(&mut self, id: NodeId, key: PartitionKey, backups: &Backups) {
         let committed = self.around.ledger.committed_offset(key);
         let host = self.hosts.get_mut(&id).expect("there is such a node");
         let Some(log) = host.log(key) else { return };
@@ -42,10 +43,10 @@ impl World {
         if start >= last {
             return;
         }
-        let first = around.random.i64(start..last);
+        let first = Offset(around.random.i64(start.0..last.0));
         let (offsets, is_noticed) = match around.random.u8(..8) {
             0..4 => (first..first + 1, false),
-            4 => (first..around.random.i64(first..last) + 1, true),
+            4 => (first..Offset(around.random.i64(first.0..last.0)) + 1, true),
             5 => (first..end, true),
             6 => (start..end, true),
             _ => {
@@ -61,9 +62,9 @@ impl World {
     /// Unless `is_noticed` at once, as a missing file is, the damage waits for a read or the scrubber.
     pub fn decay(
         &mut self,
-        id: i32,
+        id: NodeId,
         key: PartitionKey,
-        offsets: std::ops::Range<i64>,
+        offsets: std::ops::Range<Offset>,
         is_noticed: bool,
     ) {
         self.around.note(format_args!("FAULT: damage {offsets:?} of {key:?} on node {id}"));
@@ -74,7 +75,7 @@ impl World {
         }
     }
 
-    pub fn scrub(&mut self, id: i32, key: PartitionKey) {
+    pub fn scrub(&mut self, id: NodeId, key: PartitionKey) {
         let host = self.hosts.get_mut(&id).expect("there is such a node");
         host.scrub(key, &mut self.around);
     }

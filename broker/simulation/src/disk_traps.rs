@@ -4,6 +4,7 @@
 use ringlog_common::trap::{Trap, unguarded};
 use ringlog_datadir::DiskState;
 use ringlog_metadata::PartitionKey;
+use ringlog_protocol::NodeId;
 
 use super::admin::Reassign;
 use super::host::Medium;
@@ -19,14 +20,18 @@ const STALL: Violation = Stuck("writes resume within ten seconds");
 
 /// Returns the harm that is done without the guard.
 #[track_caller]
-fn harm_without(trap: Trap, replicas: &[i32], script: fn(&mut World) -> Outcome) -> Violation {
+fn harm_without(trap: Trap, replicas: &[NodeId], script: fn(&mut World) -> Outcome) -> Violation {
     let play = || {
         let settings = vec![("min.insync.replicas", "2".to_owned())];
-        let shape = Shape { voters: vec![1, 2, 3], brokers: vec![1, 2, 3], settings };
+        let shape = Shape {
+            voters: vec![NodeId(1), NodeId(2), NodeId(3)],
+            brokers: vec![NodeId(1), NodeId(2), NodeId(3)],
+            settings,
+        };
         let mut world = World::new(shape, Surroundings::new(0, Trace::Printed));
         world.create_topic(&[replicas.to_vec()])?;
         world.run_for(1500)?;
-        assert_eq!(world.hosts[&2].quorum().unwrap().leader(), Some(1));
+        assert_eq!(world.hosts[&NodeId(2)].quorum().unwrap().leader(), Some(NodeId(1)));
         script(&mut world)?;
         world.recover()
     };
@@ -34,7 +39,7 @@ fn harm_without(trap: Trap, replicas: &[i32], script: fn(&mut World) -> Outcome)
     unguarded(trap, play).expect_err("the guard is needed")
 }
 
-fn writes_resume(world: &mut World, node: i32, state: DiskState) -> Outcome {
+fn writes_resume(world: &mut World, node: NodeId, state: DiskState) -> Outcome {
     let (key, deadline) = (world.keys()[0], world.around.now + 10_000);
     world.set_disk(node, state, UNNOTICED_MS);
     while world.around.ledger.acknowledged == 0 {
@@ -49,15 +54,18 @@ fn writes_resume(world: &mut World, node: i32, state: DiskState) -> Outcome {
 
 #[test]
 fn a_restored_voter_does_not_help_to_undo_what_it_had_acknowledged() {
-    let harm = harm_without(Trap::RememberWrites, &[1, 2, 3], |world| {
-        world.back_up(2);
-        world.around.cut(Link { plane: Plane::Control, from: 1, to: 3 });
+    let harm = harm_without(Trap::RememberWrites, &[NodeId(1), NodeId(2), NodeId(3)], |world| {
+        world.back_up(NodeId(2));
+        world.around.cut(Link { plane: Plane::Control, from: NodeId(1), to: NodeId(3) });
         let PartitionKey { topic_id, index } = world.keys()[0];
-        world.submit(1, &Reassign { topic_id, index, target: vec![2, 1, 3] });
+        world.submit(
+            NodeId(1),
+            &Reassign { topic_id, index, target: vec![NodeId(2), NodeId(1), NodeId(3)] },
+        );
         world.run_for(1500)?;
-        world.kill(1);
-        world.restore(2, Medium::Volume);
-        world.start(2);
+        world.kill(NodeId(1));
+        world.restore(NodeId(2), Medium::Volume);
+        world.start(NodeId(2));
         world.run_for(10_000)
     });
     assert!(matches!(harm, SplitMetadata(_)), "{harm}");
@@ -65,15 +73,15 @@ fn a_restored_voter_does_not_help_to_undo_what_it_had_acknowledged() {
 
 #[test]
 fn a_copy_does_not_vote_again_in_a_term_that_only_an_absent_voter_knows_of() {
-    let harm = harm_without(Trap::AskEveryVoter, &[1, 2, 3], |world| {
-        world.back_up(2);
-        world.kill(3);
-        world.kill(1);
-        world.start(1);
+    let harm = harm_without(Trap::AskEveryVoter, &[NodeId(1), NodeId(2), NodeId(3)], |world| {
+        world.back_up(NodeId(2));
+        world.kill(NodeId(3));
+        world.kill(NodeId(1));
+        world.start(NodeId(1));
         world.run_for(3000)?;
-        world.kill(1);
-        world.restore(2, Medium::Files);
-        [2, 3].into_iter().for_each(|id| world.start(id));
+        world.kill(NodeId(1));
+        world.restore(NodeId(2), Medium::Files);
+        [2, 3].map(NodeId).into_iter().for_each(|id| world.start(id));
         world.run_for(10_000)
     });
     assert!(matches!(harm, TwoControllers { .. }), "{harm}");
@@ -81,9 +89,9 @@ fn a_copy_does_not_vote_again_in_a_term_that_only_an_absent_voter_knows_of() {
 
 #[test]
 fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() {
-    let harm = harm_without(Trap::KeepLogsWithoutJournal, &[2], |world| {
-        assert!(world.write(2, world.keys()[0], Acks::All));
-        world.lose_journal(2);
+    let harm = harm_without(Trap::KeepLogsWithoutJournal, &[NodeId(2)], |world| {
+        assert!(world.write(NodeId(2), world.keys()[0], Acks::All));
+        world.lose_journal(NodeId(2));
         Ok(())
     });
     assert_eq!(harm, Stuck("the cluster is whole again"));
@@ -91,15 +99,21 @@ fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() 
 
 #[test]
 fn the_active_controller_hands_over_when_its_disk_hangs() {
-    let script = |world: &mut World| writes_resume(world, 1, DiskState::Hung);
-    assert_eq!(harm_without(Trap::LeadWithASoundDisk, &[1, 2, 3], script), STALL);
+    let script = |world: &mut World| writes_resume(world, NodeId(1), DiskState::Hung);
+    assert_eq!(
+        harm_without(Trap::LeadWithASoundDisk, &[NodeId(1), NodeId(2), NodeId(3)], script),
+        STALL
+    );
 }
 
 #[test]
 fn a_leader_whose_disk_hangs_or_fills_is_replaced() {
-    let hang = |world: &mut World| writes_resume(world, 2, DiskState::Hung);
-    let fill = |world: &mut World| writes_resume(world, 2, DiskState::Full);
+    let hang = |world: &mut World| writes_resume(world, NodeId(2), DiskState::Hung);
+    let fill = |world: &mut World| writes_resume(world, NodeId(2), DiskState::Full);
     for script in [hang, fill] {
-        assert_eq!(harm_without(Trap::RelieveSickDisks, &[2, 1, 3], script), STALL);
+        assert_eq!(
+            harm_without(Trap::RelieveSickDisks, &[NodeId(2), NodeId(1), NodeId(3)], script),
+            STALL
+        );
     }
 }

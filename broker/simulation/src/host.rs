@@ -10,6 +10,7 @@ use ringlog_config::BrokerConfig;
 use ringlog_controller::Order;
 use ringlog_datadir::DiskState;
 use ringlog_metadata::{Image, PartitionKey};
+use ringlog_protocol::Offset;
 use ringlog_quorum::{Fatal, Node, Output, Setup, Stored, Write};
 use ringlog_replica::Millis;
 use uuid::Uuid;
@@ -32,7 +33,7 @@ pub struct Host {
     logs: BTreeMap<PartitionKey, Log>,
     disk: Disk,
     /// Where the logs ended at a clean stop.
-    log_ends: BTreeMap<PartitionKey, i64>,
+    log_ends: BTreeMap<PartitionKey, Offset>,
     runs: u32,
     process: Option<Process>,
 }
@@ -147,7 +148,7 @@ impl Host {
         if self.log(key).is_some_and(Log::has_decay) {
             match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
                 Some(shard) => shard.reopen(key, around),
-                None => self.logs.entry(key).or_default().scan(0),
+                None => self.logs.entry(key).or_default().scan(Offset(0)),
             }
         }
     }

@@ -5,25 +5,27 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ringlog_metadata::{Partition, PartitionKey};
+use ringlog_protocol::{LeaderEpoch, NodeId, Offset, PartitionEpoch};
 
 use super::log::{Entry, Log, NO_RECORD};
+use crate::offsets::{counting_from, each};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
     #[error("node {node} leads without the committed record at offset {offset}")]
-    Lost { node: i32, offset: i64 },
+    Lost { node: NodeId, offset: Offset },
     #[error("node {node} has another record at offset {offset}, below its high watermark")]
-    Diverged { node: i32, offset: i64 },
+    Diverged { node: NodeId, offset: Offset },
     #[error("node {node} acknowledged a record that is not the one committed at offset {offset}")]
-    FalselyAcknowledged { node: i32, offset: i64 },
+    FalselyAcknowledged { node: NodeId, offset: Offset },
     #[error("node {node} gives the end offset as {offset}, after a client has seen {seen}")]
-    EndWentBack { node: i32, offset: i64, seen: i64 },
+    EndWentBack { node: NodeId, offset: Offset, seen: Offset },
     #[error("nodes disagree on a state of a partition: {0:?}")]
     SplitMetadata(Box<[Partition; 2]>),
     #[error("term {term} has had two active controllers")]
     TwoControllers { term: i64 },
     #[error("node {node} gave up: {reason}")]
-    Fatal { node: i32, reason: String },
+    Fatal { node: NodeId, reason: String },
     #[error("gave up waiting until {0}")]
     Stuck(&'static str),
 }
@@ -34,32 +36,32 @@ pub struct Ledger {
     /// The first, since later ones tend to follow from it.
     violation: Option<Violation>,
     /// By term: the node that led the quorum, and the run of its process.
-    controllers: BTreeMap<i64, (i32, u32)>,
+    controllers: BTreeMap<i64, (NodeId, u32)>,
     pub acknowledged: usize,
     /// Whether committed records may be given up, provided that the metadata names them.
     pub allows_named_losses: bool,
     /// A node that may lead once without the committed records, since it cannot know that it has lost them.
-    pub excused_leader: Option<i32>,
+    pub excused_leader: Option<NodeId>,
     /// A node whose log is of a history that has been forgotten.
-    pub excused_follower: Option<i32>,
+    pub excused_follower: Option<NodeId>,
 }
 
 #[derive(Default)]
 struct Account {
     /// Each record, with the leader epoch of the replica that first had it below its watermark.
-    committed: Vec<(Entry, i32)>,
+    committed: Vec<(Entry, LeaderEpoch)>,
     /// The highest end offset that a client has seen in each leader epoch.
-    seen: BTreeMap<i32, i64>,
+    seen: BTreeMap<LeaderEpoch, Offset>,
     /// By partition epoch.
-    states: BTreeMap<i32, Partition>,
+    states: BTreeMap<PartitionEpoch, Partition>,
 }
 
 /// A replica, as the ledger names it.
 #[derive(Clone, Copy)]
 pub struct Witness {
-    pub node: i32,
+    pub node: NodeId,
     pub key: PartitionKey,
-    pub leader_epoch: i32,
+    pub leader_epoch: LeaderEpoch,
 }
 
 impl Ledger {
@@ -76,33 +78,33 @@ impl Ledger {
         self.accounts.remove(&key);
     }
 
-    pub fn committed_offset(&self, key: PartitionKey) -> i64 {
-        self.accounts.get(&key).map_or(0, |account| account.committed.len() as i64)
+    pub fn committed_offset(&self, key: PartitionKey) -> Offset {
+        self.accounts.get(&key).map_or(Offset(0), |account| Offset(account.committed.len() as i64))
     }
 
     /// Whether `log` has every committed record from its start on.
     pub fn is_complete(&self, key: PartitionKey, log: &Log) -> bool {
         let committed = self.accounts.get(&key).map_or(&[][..], |account| &account.committed);
-        let mut due = (0..).zip(committed).skip(log.start_offset() as usize);
+        let mut due = counting_from(Offset(0)).zip(committed).skip(log.start_offset().0 as usize);
         due.all(|(offset, &(entry, _))| log.get(offset) == Some(entry))
     }
 
     /// A replica's high watermark has passed `offsets`.
-    pub fn passed(&mut self, witness: Witness, log: &Log, offsets: Range<i64>) {
+    pub fn passed(&mut self, witness: Witness, log: &Log, offsets: Range<Offset>) {
         let Witness { node, key, leader_epoch } = witness;
         if self.excused_follower == Some(node) {
             return;
         }
-        for offset in offsets {
+        for offset in each(offsets) {
             if log.extent().holes.iter().any(|hole| hole.contains(&offset))
                 || self.is_given_up(key, log, offset)
             {
                 continue;
             }
             let committed = &mut self.account(key).committed;
-            match (committed.get(offset as usize), log.get(offset)) {
+            match (committed.get(offset.0 as usize), log.get(offset)) {
                 (Some(&(known, _)), Some(entry)) if known == entry => {}
-                (None, Some(entry)) if committed.len() == offset as usize => {
+                (None, Some(entry)) if committed.len() == offset.0 as usize => {
                     committed.push((entry, leader_epoch));
                 }
                 _ => return self.report(Violation::Diverged { node, offset }),
@@ -119,30 +121,32 @@ impl Ledger {
             return;
         }
         let committed = self.accounts.get(&key).map_or(&[][..], |account| &account.committed);
-        let missing = (0..).zip(committed).find(|&(offset, &(entry, committed_in))| {
-            let is_due = committed_in <= leader_epoch && offset >= log.start_offset();
-            is_due && log.get(offset) != Some(entry) && !self.is_given_up(key, log, offset)
-        });
+        let missing =
+            counting_from(Offset(0)).zip(committed).find(|&(offset, &(entry, committed_in))| {
+                let is_due = committed_in <= leader_epoch && offset >= log.start_offset();
+                is_due && log.get(offset) != Some(entry) && !self.is_given_up(key, log, offset)
+            });
         if let Some((offset, _)) = missing {
             self.report(Violation::Lost { node, offset });
         }
     }
 
     /// A write with `acks=all` has succeeded.
-    pub fn acknowledges(&mut self, witness: Witness, offset: i64, entry: Entry) {
+    pub fn acknowledges(&mut self, witness: Witness, offset: Offset, entry: Entry) {
         self.acknowledged += 1;
         let account = self.account(witness.key);
         account.see(witness.leader_epoch, offset + 1);
-        if account.committed.get(offset as usize).is_none_or(|&(known, _)| known != entry) {
+        if account.committed.get(offset.0 as usize).is_none_or(|&(known, _)| known != entry) {
             self.report(Violation::FalselyAcknowledged { node: witness.node, offset });
         }
     }
 
     /// A consumer has been told the end offset. It would not ask a leader older than one it has met.
-    pub fn tells_end(&mut self, witness: Witness, offset: i64) {
+    pub fn tells_end(&mut self, witness: Witness, offset: Offset) {
         let Witness { node, key, leader_epoch } = witness;
         let account = self.account(key);
-        let seen = account.seen.range(..=leader_epoch).map(|(_, &seen)| seen).max().unwrap_or(0);
+        let seen =
+            account.seen.range(..=leader_epoch).map(|(_, &seen)| seen).max().unwrap_or(Offset(0));
         account.see(leader_epoch, offset);
         if offset < seen {
             self.report(Violation::EndWentBack { node, offset, seen });
@@ -159,15 +163,15 @@ impl Ledger {
         }
     }
 
-    pub fn controls(&mut self, term: i64, process: (i32, u32)) {
+    pub fn controls(&mut self, term: i64, process: (NodeId, u32)) {
         if *self.controllers.entry(term).or_insert(process) != process {
             self.report(Violation::TwoControllers { term });
         }
     }
 
-    fn is_given_up(&self, key: PartitionKey, log: &Log, offset: i64) -> bool {
+    fn is_given_up(&self, key: PartitionKey, log: &Log, offset: Offset) -> bool {
         let is_named = |account: &Account| {
-            offset < account.committed.len() as i64
+            offset < Offset(account.committed.len() as i64)
                 && account.states.values().any(|state| state.has_lost(&(offset..offset + 1)))
         };
         self.allows_named_losses
@@ -181,7 +185,7 @@ impl Ledger {
 }
 
 impl Account {
-    fn see(&mut self, leader_epoch: i32, offset: i64) {
+    fn see(&mut self, leader_epoch: LeaderEpoch, offset: Offset) {
         let seen = self.seen.entry(leader_epoch).or_default();
         *seen = offset.max(*seen);
     }

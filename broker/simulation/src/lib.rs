@@ -13,6 +13,7 @@ mod host;
 mod ledger;
 mod log;
 mod mending;
+mod offsets;
 mod scale;
 mod shard;
 mod storm;
@@ -27,6 +28,7 @@ use std::sync::Mutex;
 use std::{iter, thread};
 
 use ringlog_testkit::seeds;
+
 use storm::Storm;
 use surroundings::{Surroundings, Trace};
 

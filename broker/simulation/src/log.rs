@@ -4,15 +4,18 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_replica::{Extent, Repair};
 use ringlog_storage::Epochs;
+
+use crate::offsets::{counting_from, each};
 
 /// A record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     /// No two writes have the same.
     pub id: u32,
-    pub leader_epoch: i32,
+    pub leader_epoch: LeaderEpoch,
 }
 
 /// The id at an offset that has been given up.
@@ -31,27 +34,27 @@ pub struct Unreadable;
 
 #[derive(Clone, Default)]
 pub struct Log {
-    start_offset: i64,
+    start_offset: Offset,
     slots: VecDeque<Slot>,
     epochs: Epochs,
-    synced_offset: i64,
+    synced_offset: Offset,
     /// The high watermark that a restart begins with.
-    stored_watermark: i64,
+    stored_watermark: Offset,
     /// Where it is known to have ended once.
-    former_end_offset: i64,
-    holes: Vec<Range<i64>>,
+    former_end_offset: Offset,
+    holes: Vec<Range<Offset>>,
 }
 
 impl Log {
-    pub fn start_offset(&self) -> i64 {
+    pub fn start_offset(&self) -> Offset {
         self.start_offset
     }
 
-    pub fn end_offset(&self) -> i64 {
+    pub fn end_offset(&self) -> Offset {
         self.start_offset + self.slots.len() as i64
     }
 
-    pub fn synced_offset(&self) -> i64 {
+    pub fn synced_offset(&self) -> Offset {
         self.synced_offset
     }
 
@@ -60,24 +63,24 @@ impl Log {
         Extent { start_offset, end_offset: self.end_offset(), synced_offset, epochs, holes }
     }
 
-    pub fn stored_watermark(&self) -> i64 {
+    pub fn stored_watermark(&self) -> Offset {
         self.stored_watermark.clamp(self.start_offset, self.end_offset())
     }
 
     /// The record that the log believes itself to have.
-    pub fn get(&self, offset: i64) -> Option<Entry> {
+    pub fn get(&self, offset: Offset) -> Option<Entry> {
         match self.slot(offset)? {
             Slot::Sound(entry) | Slot::Decayed(entry) => Some(entry),
             Slot::Hole => None,
         }
     }
 
-    pub fn read(&self, offsets: Range<i64>) -> Result<Vec<Entry>, Unreadable> {
+    pub fn read(&self, offsets: Range<Offset>) -> Result<Vec<Entry>, Unreadable> {
         let read = |slot| if let Slot::Sound(entry) = slot { Ok(entry) } else { Err(Unreadable) };
-        offsets.map_while(|offset| self.slot(offset)).map(read).collect()
+        each(offsets).map_while(|offset| self.slot(offset)).map(read).collect()
     }
 
-    fn slot(&self, offset: i64) -> Option<Slot> {
+    fn slot(&self, offset: Offset) -> Option<Slot> {
         self.slots.get(usize::try_from(offset - self.start_offset).ok()?).copied()
     }
 
@@ -89,7 +92,7 @@ impl Log {
         self.holes.is_empty() && !self.has_decay()
     }
 
-    pub fn begin_epoch(&mut self, leader_epoch: i32) {
+    pub fn begin_epoch(&mut self, leader_epoch: LeaderEpoch) {
         self.epochs.begin(leader_epoch, self.end_offset());
     }
 
@@ -112,7 +115,7 @@ impl Log {
     }
 
     /// What retention does.
-    pub fn forget_before(&mut self, offset: i64) {
+    pub fn forget_before(&mut self, offset: Offset) {
         self.slots.drain(..(offset - self.start_offset) as usize);
         self.start_offset = offset;
         self.synced_offset = self.synced_offset.max(offset);
@@ -120,7 +123,7 @@ impl Log {
         self.update_holes();
     }
 
-    pub fn sync(&mut self, high_watermark: i64) {
+    pub fn sync(&mut self, high_watermark: Offset) {
         (self.synced_offset, self.stored_watermark) = (self.end_offset(), high_watermark);
     }
 
@@ -129,8 +132,8 @@ impl Log {
     }
 
     /// Flips a byte in each of these records, or removes the segments that have them.
-    pub fn decay(&mut self, offsets: Range<i64>) {
-        for (offset, slot) in (self.start_offset..).zip(&mut self.slots) {
+    pub fn decay(&mut self, offsets: Range<Offset>) {
+        for (offset, slot) in counting_from(self.start_offset).zip(&mut self.slots) {
             if let (true, Slot::Sound(entry)) = (offsets.contains(&offset), *slot) {
                 *slot = Slot::Decayed(entry);
             }
@@ -138,7 +141,7 @@ impl Log {
     }
 
     /// What opening the log and reading it in full finds, if it is known to have reached `end_offset`.
-    pub fn scan(&mut self, end_offset: i64) {
+    pub fn scan(&mut self, end_offset: Offset) {
         self.slots
             .iter_mut()
             .filter(|it| matches!(it, Slot::Decayed(_)))
@@ -147,30 +150,31 @@ impl Log {
     }
 
     /// The log is known to have reached `end_offset`.
-    pub fn expect(&mut self, end_offset: i64) {
+    pub fn expect(&mut self, end_offset: Offset) {
         self.former_end_offset = self.former_end_offset.max(end_offset);
         self.truncate(self.end_offset());
     }
 
-    pub fn patch(&mut self, first_offset: i64, entries: &[Entry]) {
-        for (offset, &entry) in (first_offset..).zip(entries) {
+    pub fn patch(&mut self, first_offset: Offset, entries: &[Entry]) {
+        for (offset, &entry) in counting_from(first_offset).zip(entries) {
             self.slots[(offset - self.start_offset) as usize] = Slot::Sound(entry);
         }
         self.list_holes();
     }
 
     pub fn forget_holes(&mut self) {
-        for (offset, slot) in
-            (self.start_offset..).zip(&mut self.slots).filter(|(_, it)| **it == Slot::Hole)
+        for (offset, slot) in counting_from(self.start_offset)
+            .zip(&mut self.slots)
+            .filter(|(_, it)| **it == Slot::Hole)
         {
             *slot = Slot::Sound(Entry { id: NO_RECORD, leader_epoch: self.epochs.at(offset) });
         }
-        (self.former_end_offset, self.holes) = (0, Vec::new());
+        (self.former_end_offset, self.holes) = (Offset(0), Vec::new());
     }
 
     /// A log that has nothing after a hole ends before it.
-    fn truncate(&mut self, offset: i64) {
-        let last_hole_end = self.holes.last().map_or(0, |hole| hole.end);
+    fn truncate(&mut self, offset: Offset) {
+        let last_hole_end = self.holes.last().map_or(Offset(0), |hole| hole.end);
         self.former_end_offset = self.former_end_offset.max(last_hole_end);
         self.slots.truncate((offset - self.start_offset) as usize);
         while self.slots.back() == Some(&Slot::Hole) {
@@ -193,7 +197,7 @@ impl Log {
     fn list_holes(&mut self) {
         self.holes.clear();
         for (offset, _) in
-            (self.start_offset..).zip(&self.slots).filter(|(_, it)| **it == Slot::Hole)
+            counting_from(self.start_offset).zip(&self.slots).filter(|(_, it)| **it == Slot::Hole)
         {
             match self.holes.last_mut().filter(|last| last.end == offset) {
                 Some(last) => last.end += 1,
@@ -201,7 +205,7 @@ impl Log {
             }
         }
         match self.end_offset()..self.former_end_offset {
-            tail if tail.is_empty() => self.former_end_offset = 0,
+            tail if tail.is_empty() => self.former_end_offset = Offset(0),
             tail => self.holes.push(tail),
         }
     }

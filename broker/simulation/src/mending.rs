@@ -2,8 +2,8 @@
 
 use ringlog_metadata::PartitionKey;
 use ringlog_protocol::messages::losses::FetchMissingRequest;
+use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 use ringlog_replica::{Millis, Offer};
-use ringlog_storage::NO_EPOCH;
 
 use super::log::{Entry, Unreadable};
 use super::shard::{Hosted, Shard};
@@ -18,7 +18,7 @@ const RECORDS_PER_PATCH: i64 = 3;
 #[derive(Clone, Debug)]
 pub struct Plea {
     key: PartitionKey,
-    from: (i32, u32),
+    from: (NodeId, u32),
     /// Which opening of the log asks.
     opening: u32,
     requests: Vec<FetchMissingRequest>,
@@ -27,9 +27,9 @@ pub struct Plea {
 #[derive(Clone, Debug)]
 pub struct Gift {
     to: Plea,
-    donor: i32,
+    donor: NodeId,
     /// In which the donor leads, if it does.
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     offer: Offer,
     entries: Vec<Entry>,
 }
@@ -59,8 +59,9 @@ impl Shard {
             return self.reopen(key, around);
         }
         let Hosted { log, replica, opening, .. } = hosted;
-        let request =
-            |hole: &std::ops::Range<i64>| replica.request_for(hole.clone(), log.extent(), i64::MAX);
+        let request = |hole: &std::ops::Range<Offset>| {
+            replica.request_for(hole.clone(), log.extent(), Offset::MAX)
+        };
         let requests = log.extent().inner_holes().iter().map(request).collect();
         let plea = Plea { key, from: (self.node_id, self.run), opening: *opening, requests };
         for node in replica.donors(state) {
@@ -86,7 +87,8 @@ impl Shard {
             Ok(entries) => entries,
             Err(Unreadable) => return self.reopen(plea.key, around),
         };
-        let leader_epoch = if replica.is_leader() { replica.leader_epoch() } else { NO_EPOCH };
+        let leader_epoch =
+            if replica.is_leader() { replica.leader_epoch() } else { LeaderEpoch::NONE };
         let (node, run) = plea.from;
         let event =
             Event::Gift(Gift { to: plea, donor: self.node_id, leader_epoch, offer, entries });
@@ -106,7 +108,9 @@ impl Shard {
             Offer::Records(offsets) if offsets.start < log.start_offset() => return,
             Offer::Records(offsets) => log.patch(offsets.start, &entries),
             Offer::Nothing => match replica.lacked_by(donor, leader_epoch, log.extent()) {
-                Some(repair) if replica.allows(repair, -1, log.extent()) => log.repair(repair),
+                Some(repair) if replica.allows(repair, Offset::NONE, log.extent()) => {
+                    log.repair(repair)
+                }
                 _ => return,
             },
         }

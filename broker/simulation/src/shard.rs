@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use ringlog_metadata::{Image, IsrProposal, NO_LEADER, PartitionKey};
+use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
 use ringlog_replica::{Fetched, Millis, Position, Repair, Replica, abstention};
 use ringlog_storage::EpochEnd;
 
 use super::ledger::{Ledger, Witness};
 use super::log::{Entry, Log, NO_RECORD, Unreadable};
 use super::surroundings::{Delivery, Event, Plane, Surroundings};
+use crate::offsets::each;
 
 /// Few, so that catching up takes several fetches.
 const RECORDS_PER_FETCH: i64 = 4;
@@ -21,9 +23,9 @@ const FETCH_TIMEOUT_MS: Millis = 200;
 #[derive(Clone, Copy, Debug)]
 pub struct Fetch {
     key: PartitionKey,
-    follower: i32,
+    follower: NodeId,
     run: u32,
-    broker_epoch: i64,
+    broker_epoch: BrokerEpoch,
     position: Position,
     number: u32,
     opening: u32,
@@ -37,9 +39,9 @@ pub struct Answer {
 
 #[derive(Clone, Debug)]
 enum News {
-    Records { entries: Vec<Entry>, high_watermark: i64, start_offset: i64 },
+    Records { entries: Vec<Entry>, high_watermark: Offset, start_offset: Offset },
     Diverged(EpochEnd),
-    OutOfRange { start_offset: i64 },
+    OutOfRange { start_offset: Offset },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,10 +51,10 @@ pub enum Acks {
 }
 
 pub struct Shard {
-    pub(super) node_id: i32,
+    pub(super) node_id: NodeId,
     /// Which run of its process this is. An answer goes only to the run that asked.
     pub(super) run: u32,
-    broker_epoch: i64,
+    broker_epoch: BrokerEpoch,
     pub(super) image: Arc<Image>,
     pub partitions: BTreeMap<PartitionKey, Hosted>,
     /// For the controller.
@@ -63,9 +65,9 @@ pub struct Hosted {
     pub log: Log,
     pub replica: Replica,
     /// Writes with `acks=all`, each with its offset.
-    waiting: VecDeque<(i64, Entry)>,
+    waiting: VecDeque<(Offset, Entry)>,
     /// The ledger has seen all below it.
-    audited_offset: i64,
+    audited_offset: Offset,
     fetches: u32,
     pub(super) next_fetch_at: Millis,
     /// Tells the replica from those that had the log before.
@@ -74,13 +76,14 @@ pub struct Hosted {
 
 impl Shard {
     pub fn open(
-        (node_id, run): (i32, u32),
+        (node_id, run): (NodeId, u32),
         mut logs: BTreeMap<PartitionKey, Log>,
         image: Arc<Image>,
         around: &mut Surroundings,
     ) -> Self {
         let (partitions, proposals) = (BTreeMap::new(), Vec::new());
-        let mut shard = Self { node_id, run, broker_epoch: -1, image, partitions, proposals };
+        let mut shard =
+            Self { node_id, run, broker_epoch: BrokerEpoch::NONE, image, partitions, proposals };
         shard.follow_image(&mut logs, around);
         shard
     }
@@ -106,7 +109,7 @@ impl Shard {
 
     fn follow_image(&mut self, found: &mut BTreeMap<PartitionKey, Log>, around: &mut Surroundings) {
         let (node_id, image) = (self.node_id, Arc::clone(&self.image));
-        self.broker_epoch = image.broker(node_id).map_or(-1, |broker| broker.epoch);
+        self.broker_epoch = image.broker(node_id).map_or(BrokerEpoch::NONE, |broker| broker.epoch);
         let mut before = std::mem::take(&mut self.partitions);
         for key in image.partitions_on(node_id) {
             let hosted = before.remove(&key).unwrap_or_else(|| {
@@ -126,7 +129,7 @@ impl Shard {
         replica.assign(state, log.extent(), around.now);
         let skipped = log.end_offset()..replica.floor();
         if replica.is_leader() && !skipped.is_empty() {
-            skipped.clone().for_each(|_| log.append(Entry { id: NO_RECORD, leader_epoch }));
+            each(skipped.clone()).for_each(|_| log.append(Entry { id: NO_RECORD, leader_epoch }));
             replica.appended(skipped, around.now);
         }
         if replica.gives_up_holes() {
@@ -242,7 +245,9 @@ impl Shard {
             News::Diverged(theirs) => Some(replica.diverged(theirs, log.extent())),
             News::OutOfRange { start_offset } => Some(Repair::Restart(start_offset)),
         };
-        if let Some(repair) = repair.filter(|&repair| replica.allows(repair, -1, log.extent())) {
+        if let Some(repair) =
+            repair.filter(|&repair| replica.allows(repair, Offset::NONE, log.extent()))
+        {
             around.note(format_args!("node {} repairs {:?}: {repair:?}", self.node_id, fetch.key));
             log.repair(repair);
             replica.repaired(log.extent());
@@ -257,24 +262,37 @@ impl Shard {
 }
 
 impl Hosted {
-    fn new(key: PartitionKey, node_id: i32, log: Log, around: &mut Surroundings) -> Self {
+    fn new(key: PartitionKey, node_id: NodeId, log: Log, around: &mut Surroundings) -> Self {
         let replica = Replica::new(key, node_id, super::world::LAG_MAX_MS, log.stored_watermark());
         let (waiting, opening) = (VecDeque::new(), around.random.u32(..));
-        Self { log, replica, waiting, audited_offset: 0, fetches: 0, next_fetch_at: 0, opening }
+        Self {
+            log,
+            replica,
+            waiting,
+            audited_offset: Offset(0),
+            fetches: 0,
+            next_fetch_at: 0,
+            opening,
+        }
     }
 
     /// The log has been opened again, which fails the writes that waited.
     pub(super) fn replace_replica(&mut self, around: &mut Surroundings) {
         self.replica = self.replica.successor(self.log.extent());
         self.waiting.clear();
-        (self.opening, self.audited_offset) = (around.random.u32(..), 0);
+        (self.opening, self.audited_offset) = (around.random.u32(..), Offset(0));
     }
 
-    fn witness(&self, node: i32, key: PartitionKey) -> Witness {
+    fn witness(&self, node: NodeId, key: PartitionKey) -> Witness {
         Witness { node, key, leader_epoch: self.replica.leader_epoch() }
     }
 
-    fn fetch(&mut self, me: (i32, u32, i64), key: PartitionKey, around: &mut Surroundings) {
+    fn fetch(
+        &mut self,
+        me: (NodeId, u32, BrokerEpoch),
+        key: PartitionKey,
+        around: &mut Surroundings,
+    ) {
         let Some(leader) = self.replica.source() else { return };
         if self.replica.must_sync(self.log.extent(), around.now) {
             self.log.sync(self.log.stored_watermark());
@@ -297,7 +315,7 @@ impl Hosted {
     }
 
     /// Answers the writes that have a verdict, and shows the ledger all that a client could now see.
-    fn settle(&mut self, node: i32, key: PartitionKey, ledger: &mut Ledger) {
+    fn settle(&mut self, node: NodeId, key: PartitionKey, ledger: &mut Ledger) {
         let (witness, high_watermark) = (self.witness(node, key), self.replica.high_watermark());
         let unaudited = self.audited_offset.max(self.log.start_offset())..high_watermark;
         ledger.passed(witness, &self.log, unaudited);

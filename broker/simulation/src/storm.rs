@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use ringlog_datadir::DiskState;
 use ringlog_metadata::PartitionKey;
+use ringlog_protocol::{NodeId, Offset};
 use ringlog_replica::Millis;
 
 use super::admin::{CreateTopic, Reassign, Replicas};
@@ -29,10 +30,10 @@ const SETTINGS: &[(&str, &str)] = &[
 ];
 
 enum Remedy {
-    Start(i32),
-    Resume(i32),
+    Start(NodeId),
+    Resume(NodeId),
     Mend(Vec<Link>),
-    MendDisk(i32),
+    MendDisk(NodeId),
 }
 
 pub struct Storm {
@@ -42,7 +43,7 @@ pub struct Storm {
     min_isr: usize,
     /// Nodes that have lost data since the cluster was last whole. Nothing is promised once as many
     /// have as `min.insync.replicas` asks for.
-    damaged: BTreeSet<i32>,
+    damaged: BTreeSet<NodeId>,
     /// Whether logs are damaged on all replicas but one at once. Nothing else then loses data, and
     /// no replica is taken away.
     pub spares_one_copy: bool,
@@ -62,6 +63,7 @@ impl Storm {
         let mut settings: Vec<_> = SETTINGS.iter().map(|&(name, it)| (name, it.into())).collect();
         settings.push(("min.insync.replicas", min_isr.to_string()));
         let spares_one_copy = random.u8(..3) == 0;
+        let (voters, brokers) = (NodeId::from_wire(&voters), NodeId::from_wire(&brokers));
         let world = World::new(Shape { voters, brokers, settings }, around);
         Self {
             world,
@@ -125,9 +127,9 @@ impl Storm {
         let Some(hosted) = shard.partitions.get_mut(&key) else { return };
         let (log, high_watermark) = (&mut hosted.log, hosted.replica.high_watermark());
         match chore {
-            1 => {
-                log.forget_before(self.world.around.random.i64(log.start_offset()..=high_watermark))
-            }
+            1 => log.forget_before(Offset(
+                self.world.around.random.i64(log.start_offset().0..=high_watermark.0),
+            )),
             2..5 | 10..14 => log.sync(high_watermark),
             7 => _ = self.backups.insert((id, key), log.clone()),
             _ => {}
@@ -188,7 +190,7 @@ impl Storm {
         }
     }
 
-    fn may_damage(&mut self, id: i32) -> bool {
+    fn may_damage(&mut self, id: NodeId) -> bool {
         let may = self.damaged.contains(&id) || self.damaged.len() + 1 < self.min_isr;
         let may = may && !self.spares_one_copy;
         self.damaged.extend(may.then_some(id));
@@ -196,7 +198,7 @@ impl Storm {
     }
 
     /// All of a node's links, or just some of them.
-    fn break_links(&mut self, id: i32) -> Vec<Link> {
+    fn break_links(&mut self, id: NodeId) -> Vec<Link> {
         let mut links = self.world.links_of(id);
         let around = &mut self.world.around;
         let (share, is_stall) = (around.random.choice([25, 50, 100]).unwrap(), around.happens(40));
@@ -248,15 +250,15 @@ impl Storm {
     }
 
     /// Half of the time a leader, since that is where most can go wrong.
-    fn some_victim(&mut self) -> i32 {
+    fn some_victim(&mut self) -> NodeId {
         let state = self.some_partition().and_then(|key| self.world.state(key));
         match state.map(|state| state.leader) {
-            Some(leader @ 0..) if self.random().bool() => leader,
+            Some(leader) if leader.is_known() && self.random().bool() => leader,
             _ => self.some_node(),
         }
     }
 
-    fn some_node(&mut self) -> i32 {
+    fn some_node(&mut self) -> NodeId {
         let ids = self.world.ids();
         self.random().choice(ids).unwrap()
     }
@@ -266,7 +268,7 @@ impl Storm {
         self.random().choice(keys)
     }
 
-    pub fn some_brokers(&mut self, count: usize) -> Vec<i32> {
+    pub fn some_brokers(&mut self, count: usize) -> Vec<NodeId> {
         let mut brokers = self.world.shape.brokers.clone();
         self.random().shuffle(&mut brokers);
         brokers.truncate(count);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hasher};
 
+use ringlog_protocol::NodeId;
 use ringlog_quorum::Envelope;
 use ringlog_replica::Millis;
 
@@ -18,7 +19,7 @@ pub enum Event {
     Persisted,
     /// The shard gets round to the oldest image that it has been given.
     Adopt,
-    LinkClosed(i32),
+    LinkClosed(NodeId),
     Control(Box<Envelope>),
     Fetch(Fetch),
     Answer(Answer),
@@ -29,7 +30,7 @@ pub enum Event {
 /// An event, and whom it is for.
 #[derive(Clone, Debug)]
 pub struct Delivery {
-    pub node: i32,
+    pub node: NodeId,
     /// The run of the node's process, unless any will do.
     pub run: Option<u32>,
     pub event: Event,
@@ -46,8 +47,8 @@ pub enum Plane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Link {
     pub plane: Plane,
-    pub from: i32,
-    pub to: i32,
+    pub from: NodeId,
+    pub to: NodeId,
 }
 
 /// How often things go wrong, each in a hundred times.
@@ -112,7 +113,7 @@ impl Surroundings {
         due.map(|entry| entry.remove())
     }
 
-    pub fn send(&mut self, plane: Plane, from: i32, delivery: Delivery) {
+    pub fn send(&mut self, plane: Plane, from: NodeId, delivery: Delivery) {
         if let Some(kept) = self.broken.get_mut(&Link { plane, from, to: delivery.node }) {
             kept.iter_mut().for_each(|kept| kept.push(delivery.clone()));
             return;

@@ -7,6 +7,7 @@ use ringlog_config::Config;
 use ringlog_controller::{Command, Order};
 use ringlog_datadir::DiskState;
 use ringlog_metadata::{Image, NO_LEADER, Partition, PartitionKey};
+use ringlog_protocol::NodeId;
 use ringlog_replica::Millis;
 
 use super::admin::{CreateTopic, Replicas, TOPIC};
@@ -26,14 +27,14 @@ const PATIENCE_MS: Millis = 30_000;
 /// Which nodes there are, and how they are set up.
 #[derive(Debug)]
 pub struct Shape {
-    pub voters: Vec<i32>,
-    pub brokers: Vec<i32>,
+    pub voters: Vec<NodeId>,
+    pub brokers: Vec<NodeId>,
     pub settings: Vec<(&'static str, String)>,
 }
 
 pub struct World {
     pub around: Surroundings,
-    pub hosts: BTreeMap<i32, Host>,
+    pub hosts: BTreeMap<NodeId, Host>,
     pub shape: Shape,
     writes: u32,
 }
@@ -70,7 +71,7 @@ impl World {
         world
     }
 
-    pub fn ids(&self) -> Vec<i32> {
+    pub fn ids(&self) -> Vec<NodeId> {
         self.hosts.keys().copied().collect()
     }
 
@@ -115,7 +116,7 @@ impl World {
     }
 
     /// If that ends the process, its connections close.
-    fn act(&mut self, id: i32, action: impl FnOnce(&mut Host, &mut Surroundings)) {
+    fn act(&mut self, id: NodeId, action: impl FnOnce(&mut Host, &mut Surroundings)) {
         let host = self.hosts.get_mut(&id).expect("there is such a node");
         let was_up = host.is_up();
         action(host, &mut self.around);
@@ -127,74 +128,79 @@ impl World {
         }
     }
 
-    fn inflict(&mut self, what: &str, id: i32, action: impl FnOnce(&mut Host, &mut Surroundings)) {
+    fn inflict(
+        &mut self,
+        what: &str,
+        id: NodeId,
+        action: impl FnOnce(&mut Host, &mut Surroundings),
+    ) {
         self.around.note(format_args!("FAULT: {what} node {id}"));
         self.act(id, action);
     }
 
-    pub fn start(&mut self, id: i32) {
+    pub fn start(&mut self, id: NodeId) {
         if !self.hosts[&id].is_up() {
             self.inflict("start", id, Host::start);
         }
     }
 
     /// SIGTERM.
-    pub fn stop(&mut self, id: i32) {
+    pub fn stop(&mut self, id: NodeId) {
         self.inflict("stop", id, Host::begin_shutdown);
     }
 
     /// SIGKILL. The page cache survives.
-    pub fn kill(&mut self, id: i32) {
+    pub fn kill(&mut self, id: NodeId) {
         self.inflict("kill", id, Host::kill);
     }
 
     /// The page cache is lost, and no connection is seen to close.
-    pub fn cut_power(&mut self, id: i32) {
+    pub fn cut_power(&mut self, id: NodeId) {
         self.around.note(format_args!("FAULT: cut the power of node {id}"));
         let host = self.hosts.get_mut(&id).expect("there is such a node");
         host.kill(&mut self.around);
         host.lose_unsynced();
     }
 
-    pub fn replace_disk(&mut self, id: i32) {
+    pub fn replace_disk(&mut self, id: NodeId) {
         self.kill(id);
         self.inflict("replace the disk of", id, Host::replace_disk);
     }
 
     /// The node finds out after `unnoticed_ms`.
-    pub fn set_disk(&mut self, id: i32, state: DiskState, unnoticed_ms: Millis) {
+    pub fn set_disk(&mut self, id: NodeId, state: DiskState, unnoticed_ms: Millis) {
         let what = format!("make {state:?} the disk of");
         self.inflict(&what, id, |host, around| host.set_disk(state, unnoticed_ms, around));
     }
 
-    pub fn back_up(&mut self, id: i32) {
+    pub fn back_up(&mut self, id: NodeId) {
         self.inflict("back up", id, |host, _| host.back_up());
     }
 
-    pub fn restore(&mut self, id: i32, medium: Medium) {
+    pub fn restore(&mut self, id: NodeId, medium: Medium) {
         self.kill(id);
         self.inflict("restore", id, |host, _| host.restore(medium));
     }
 
-    pub fn lose_journal(&mut self, id: i32) {
+    pub fn lose_journal(&mut self, id: NodeId) {
         self.kill(id);
         self.inflict("damage the journal of", id, Host::lose_journal);
     }
 
-    pub fn pause(&mut self, id: i32) {
+    pub fn pause(&mut self, id: NodeId) {
         self.inflict("pause", id, |host, _| host.pause());
     }
 
-    pub fn resume(&mut self, id: i32) {
+    pub fn resume(&mut self, id: NodeId) {
         self.inflict("resume", id, Host::resume);
     }
 
-    pub fn compact_metadata(&mut self, id: i32) {
+    pub fn compact_metadata(&mut self, id: NodeId) {
         self.inflict("compact", id, Host::compact_metadata);
     }
 
     /// Every link to and from a node.
-    pub fn links_of(&self, id: i32) -> Vec<Link> {
+    pub fn links_of(&self, id: NodeId) -> Vec<Link> {
         let others = self.hosts.keys().filter(|&&other| other != id);
         let pairs = others.flat_map(|&other| [(id, other), (other, id)]);
         let planes =
@@ -202,19 +208,19 @@ impl World {
         pairs.flat_map(planes).collect()
     }
 
-    pub fn submit(&mut self, id: i32, command: &(impl Command + std::fmt::Debug)) {
+    pub fn submit(&mut self, id: NodeId, command: &(impl Command + std::fmt::Debug)) {
         self.around.note(format_args!("node {id} is asked for {command:?}"));
         self.act(id, |host, around| host.submit(Order::new(command, 0), around));
     }
 
     /// Returns whether the node took the record.
-    pub fn write(&mut self, id: i32, key: PartitionKey, acks: Acks) -> bool {
+    pub fn write(&mut self, id: NodeId, key: PartitionKey, acks: Acks) -> bool {
         self.writes += 1;
         let shard = self.hosts.get_mut(&id).and_then(Host::working_shard);
         shard.is_some_and(|shard| shard.write(key, self.writes, acks, &mut self.around))
     }
 
-    pub fn create_topic(&mut self, partitions: &[Vec<i32>]) -> Outcome {
+    pub fn create_topic(&mut self, partitions: &[Vec<NodeId>]) -> Outcome {
         let partitions = partitions.iter().map(|nodes| Replicas { nodes: nodes.clone() }).collect();
         let command = CreateTopic { partitions, ..Default::default() };
         self.retry("the topic exists", |world| {
@@ -239,12 +245,12 @@ impl World {
         self.image()?.partition(key)
     }
 
-    pub fn hosted(&self, id: i32, key: PartitionKey) -> Option<&Hosted> {
+    pub fn hosted(&self, id: NodeId, key: PartitionKey) -> Option<&Hosted> {
         self.hosts.get(&id)?.shard()?.partitions.get(&key)
     }
 
     pub fn all_serve(&self) -> bool {
-        let is_active = |&id: &i32| self.image().is_some_and(|image| image.is_active(id));
+        let is_active = |&id: &NodeId| self.image().is_some_and(|image| image.is_active(id));
         self.hosts.values().all(|host| host.image().is_some())
             && self.shape.brokers.iter().all(is_active)
     }

@@ -103,7 +103,7 @@ fn a_reader_can_advance_from_any_offset_across_the_gaps() {
                 headers_of(client.fetch(&topic, 0, offset, max_bytes).records.as_slice())[0];
             let expected = if offset <= 2 { (0, 2, 1) } else { (5, 7, 3) };
             assert_eq!(
-                (first.base_offset(), first.last_offset(), first.record_count()),
+                (first.base_offset().0, first.last_offset().0, first.record_count()),
                 expected,
                 "at {offset}"
             );

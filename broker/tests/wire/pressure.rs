@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::thread;
 use std::time::Duration;
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::messages::fetch::FetchRequest;
 
 use crate::support::*;
@@ -83,7 +84,7 @@ fn compacting_a_segment_does_not_disturb_a_fetch_that_is_being_sent_from_it() {
     client.alter_topic(&topic, "segment.ms", "1");
     eventually("the first record is compacted away", || {
         client.append(&topic, 0, &[Record::keyed("k", "newer")]);
-        headers_of(client.fetch(&topic, 0, 0, 1).records.as_slice())[0].base_offset() > 0
+        headers_of(client.fetch(&topic, 0, 0, 1).records.as_slice())[0].base_offset() > Offset(0)
     });
     assert_bulk_arrives(&mut reader, pending);
 }

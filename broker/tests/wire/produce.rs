@@ -2,11 +2,10 @@
 
 use std::io::Write;
 
-use ringlog_protocol::Message;
 use ringlog_protocol::batch::{HEADER_BYTES, MAX_DECOMPRESSED_BYTES, TimestampType};
 use ringlog_protocol::messages::fetch::FetchRequest;
 use ringlog_protocol::messages::produce::ProduceRequest;
-use ringlog_protocol::{Compression, Records};
+use ringlog_protocol::{Compression, LeaderEpoch, Message, Offset, Records};
 
 use crate::support::*;
 
@@ -59,7 +58,10 @@ fn a_batch_comes_back_as_it_was_sent_in_every_codec() {
         let offset = client.produce_in(7, &topic, 0, sent.clone()).unwrap();
         let data = only(fetched(client.call(10, &topic.fetch_request([(0, offset)], 1 << 20))));
         let header = only(headers_of(data.records.as_slice()));
-        assert_eq!((header.base_offset(), header.partition_leader_epoch()), (offset, 0));
+        assert_eq!(
+            (header.base_offset(), header.partition_leader_epoch()),
+            (Offset(offset), LeaderEpoch(0))
+        );
         assert!(data.records.as_slice()[field::CRC..] == sent[field::CRC..], "{codec:?}");
     }
 }

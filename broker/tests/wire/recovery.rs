@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::HEADER_BYTES;
 
 use crate::support::*;
@@ -41,7 +42,10 @@ fn assert_recovers(surviving: usize, damage: impl Fn(&Broker, usize)) {
         assert!(client.read_all(&topic, 0) == records[..surviving]);
         for offset in (0..surviving as i64).step_by(97) {
             let data = client.fetch(&topic, 0, offset, 1);
-            assert_eq!(only(headers_of(data.records.as_slice())).base_offset(), offset / 100 * 100);
+            assert_eq!(
+                only(headers_of(data.records.as_slice())).base_offset(),
+                Offset(offset / 100 * 100)
+            );
             assert_eq!(client.offset_at(&topic, 0, time + offset), offset);
         }
         assert_eq!(client.append(&topic, 0, &records[surviving..=surviving]), surviving as i64);

@@ -1,8 +1,10 @@
 //! What producers and consumers see of replication, on three nodes.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::thread;
 
+use ringlog_protocol::LeaderEpoch;
 use ringlog_protocol::batch::ProducerStamp;
 use ringlog_protocol::messages::describe_producers::{DescribeProducersRequest, TopicRequest};
 use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
@@ -50,7 +52,10 @@ fn each_leader_epoch_ends_where_the_next_begins() {
     let placement = cluster.await_leader(&topic, 0);
     assert_eq!(placement.leader_epoch, 1);
     let headers = headers_of(leader.fetch(&topic, 0, 0, 1 << 20).records.as_slice());
-    assert_eq!(Vec::from_iter(headers.iter().map(|it| it.partition_leader_epoch())), [0, 1]);
+    assert_eq!(
+        Vec::from_iter(headers.iter().map(|it| it.partition_leader_epoch())),
+        [0, 1].map(LeaderEpoch)
+    );
     for (epoch, expected) in [(0, (0, 10)), (1, (1, 20)), (6, (-1, -1))] {
         let end = end_of(&mut leader, &topic, epoch, 1);
         assert_eq!(

@@ -25,7 +25,8 @@ impl Aborted {
     #[inline]
     pub fn hides(&mut self, batch: &Batch<'_>) -> bool {
         let header = batch.header();
-        while let Some(begun) = self.ahead.pop_if(|next| next.first_offset <= header.last_offset())
+        while let Some(begun) =
+            self.ahead.pop_if(|next| next.first_offset <= header.last_offset().0)
         {
             self.producers.insert(begun.producer_id);
         }

@@ -6,6 +6,7 @@ use std::mem;
 use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{Batch, BatchError, Scratch, batches};
 
 use super::aborted::Aborted;
@@ -198,8 +199,8 @@ impl Assignment {
         for batch in batches(&bytes) {
             holds_any = true;
             if let Ok(batch) = batch {
-                *fetch_offset = batch.header().next_offset().max(*fetch_offset);
-                partition.last_epoch = Some(batch.header().partition_leader_epoch());
+                *fetch_offset = batch.header().next_offset().max(Offset(*fetch_offset)).0;
+                partition.last_epoch = Some(batch.header().partition_leader_epoch().0);
             }
         }
         if holds_any {
@@ -290,7 +291,7 @@ impl Fetched {
         }
         let mut size_bytes = 0;
         if self.aborted.hides(&batch) {
-            *position = batch.header().next_offset().max(*position);
+            *position = batch.header().next_offset().max(Offset(*position)).0;
         } else {
             let parsed = ParsedBatch::new(&self.partition, &self.bytes, batch, *position, scratch)?;
             size_bytes = parsed.size_bytes();

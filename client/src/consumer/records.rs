@@ -1,14 +1,13 @@
 //! What `poll` returns. Each batch is checked and parsed once, into a table of where its records'
 //! parts lie; keys and values are then borrowed from the bytes that came off the socket.
 
-use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
-use std::slice;
+use std::{fmt, slice};
 
 use bytes::Bytes;
-use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{Batch, BatchError, BatchHeader, RecordIter, Scratch};
+use ringlog_protocol::{Compression, Offset};
 
 use crate::{Header, TopicPartition};
 
@@ -75,9 +74,9 @@ impl ParsedBatch {
         loop {
             let start = (bytes.len() - records.remainder().len()) as u32;
             let Some(record) = records.next().transpose()? else { break };
-            if record.offset >= from_offset {
+            if record.offset >= Offset(from_offset) {
                 entries.push(Entry {
-                    offset: record.offset,
+                    offset: record.offset.0,
                     timestamp_ms: record.timestamp,
                     key: Field::new(&bytes, record.key),
                     value: Field::new(&bytes, record.value),
@@ -98,7 +97,7 @@ impl ParsedBatch {
 
     /// The position after `count` records. Past the last one it skips offsets that were compacted.
     pub fn position_after(&self, count: usize) -> i64 {
-        self.entries.get(count).map_or(self.header.next_offset(), |next| next.offset)
+        self.entries.get(count).map_or(self.header.next_offset().0, |next| next.offset)
     }
 }
 

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::BatchHeader;
 use ringlog_protocol::messages::fetch::{FetchResponse, PartitionData};
 use ringlog_protocol::messages::offset_for_leader_epoch::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 
 use super::assignment::{Cursor, Version};
 use super::shared::Shared;
@@ -83,7 +83,7 @@ fn doubted(
             let header = BatchHeader::parse(data.records.as_slice());
             if let Some(epoch @ 0..) =
                 assignment.unmoved(&name, asked_in).and_then(|it| it.last_epoch)
-                && !header.is_ok_and(|header| header.partition_leader_epoch() == epoch)
+                && !header.is_ok_and(|header| header.partition_leader_epoch() == LeaderEpoch(epoch))
             {
                 doubted.insert(name, epoch);
             }

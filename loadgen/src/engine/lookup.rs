@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use ringlog_client::unstable::Connection;
 use ringlog_client::{Producer, ProducerRecord};
 use ringlog_format::units::{self, KIB};
-use ringlog_protocol::Records;
 use ringlog_protocol::batch::{BatchBuilder, HEADER_BYTES, Scratch, batches};
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
+use ringlog_protocol::{Offset, Records};
 
 use super::shared::nanoseconds;
 use super::target::Target;
@@ -173,7 +173,7 @@ fn holds_its_offset(records: &Records, offset: u64, scratch: &mut Scratch) -> bo
         .filter(|batch| batch.verify_checksum().is_ok());
     let records = batch.and_then(|batch| batch.records(scratch).ok());
     let record = records.and_then(|records| {
-        records.map_while(Result::ok).find(|record| record.offset == offset as i64)
+        records.map_while(Result::ok).find(|record| record.offset == Offset(offset as i64))
     });
     record
         .and_then(|record| record.value)

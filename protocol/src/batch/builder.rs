@@ -2,7 +2,7 @@
 
 use super::record::NewRecord;
 use super::{BatchHeader, HEADER_BYTES, Header, NO_TIMESTAMP, ProducerStamp, Scratch, scratch};
-use crate::Compression;
+use crate::{Compression, LeaderEpoch, Offset};
 
 /// A batch at offset 0 that is still open. Records are kept plain until it is finished.
 ///
@@ -156,7 +156,7 @@ impl BatchBuilder {
 }
 
 /// A batch without records that takes `offset`, as one does that compaction has emptied.
-pub fn placeholder(offset: i64, leader_epoch: i32) -> Vec<u8> {
+pub fn placeholder(offset: Offset, leader_epoch: LeaderEpoch) -> Vec<u8> {
     let mut header = BatchHeader::unsealed(1, NO_TIMESTAMP, NO_TIMESTAMP);
     header.set_contents(0, NO_TIMESTAMP);
     header.set_producer(ProducerStamp::NONE);

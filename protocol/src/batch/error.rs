@@ -1,7 +1,7 @@
 //! What can be wrong with a batch, and the code by which a producer is told.
 
 use super::Oddity;
-use crate::{Compression, ErrorCode};
+use crate::{Compression, ErrorCode, Offset};
 
 /// Why bytes are not a batch, or not an acceptable one. `index` counts records from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,7 +30,7 @@ pub enum BatchError {
     #[error("some clients could not read the batch, since {0}")]
     Unportable(Oddity),
     #[error("the base offset of a new batch must be 0, not {0}")]
-    BaseOffsetNotZero(i64),
+    BaseOffsetNotZero(Offset),
     #[error("the batch claims {count} records and a last offset delta of {last_offset_delta}")]
     InconsistentCount { count: i32, last_offset_delta: i32 },
     #[error("the batch does not hold the {0} records that it claims")]

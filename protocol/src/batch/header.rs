@@ -7,7 +7,7 @@ use zerocopy::big_endian::{I16, I32, I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::BatchError;
-use crate::Compression;
+use crate::{Compression, LeaderEpoch, Offset};
 
 pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
 /// The base offset and the length, which the length does not count.
@@ -129,9 +129,17 @@ impl BatchHeader {
         IntoBytes::as_bytes(self)
     }
 
+    #[inline]
+    pub fn base_offset(&self) -> Offset {
+        Offset(self.base_offset.get())
+    }
+
+    #[inline]
+    pub fn partition_leader_epoch(&self) -> LeaderEpoch {
+        LeaderEpoch(self.partition_leader_epoch.get())
+    }
+
     getters! {
-        base_offset: i64,
-        partition_leader_epoch: i32,
         crc: u32,
         /// Compaction keeps this, even when it removes the last record.
         last_offset_delta: i32,
@@ -151,13 +159,13 @@ impl BatchHeader {
     }
 
     #[inline]
-    pub fn last_offset(&self) -> i64 {
-        self.base_offset().wrapping_add(self.last_offset_delta().into())
+    pub fn last_offset(&self) -> Offset {
+        Offset(self.base_offset.get().wrapping_add(self.last_offset_delta().into()))
     }
 
     #[inline]
-    pub fn next_offset(&self) -> i64 {
-        self.last_offset().wrapping_add(1)
+    pub fn next_offset(&self) -> Offset {
+        Offset(self.last_offset().0.wrapping_add(1))
     }
 
     #[inline]
@@ -213,14 +221,14 @@ impl BatchHeader {
 
     /// The checksum does not cover this field.
     #[inline]
-    pub fn set_base_offset(&mut self, offset: i64) {
-        self.base_offset.set(offset);
+    pub fn set_base_offset(&mut self, offset: Offset) {
+        self.base_offset.set(offset.0);
     }
 
     /// The checksum does not cover this field.
     #[inline]
-    pub fn set_partition_leader_epoch(&mut self, epoch: i32) {
-        self.partition_leader_epoch.set(epoch);
+    pub fn set_partition_leader_epoch(&mut self, epoch: LeaderEpoch) {
+        self.partition_leader_epoch.set(epoch.0);
     }
 
     /// Stamps the batch with the broker's time, or corrects a producer's max timestamp, and renews

@@ -2,6 +2,7 @@
 //! a producer's open transaction was committed or aborted.
 
 use super::{Batch, BatchBuilder, ProducerStamp, RecordIter};
+use crate::LeaderEpoch;
 
 /// The first field of both the key and the value. Later versions may only add fields.
 const VERSION: [u8; 2] = [0, 0];
@@ -14,7 +15,7 @@ pub struct Marker {
     pub producer_id: i64,
     pub producer_epoch: i16,
     /// The leader epoch of the coordinator's partition, which fences its predecessors.
-    pub coordinator_epoch: i32,
+    pub coordinator_epoch: LeaderEpoch,
     /// False for an abort.
     pub committed: bool,
 }
@@ -28,7 +29,7 @@ impl Marker {
         let kind = if self.committed { COMMIT } else { ABORT };
         let (mut key, mut value) = ([0; 4], [0; 6]);
         key[VERSION.len()..].copy_from_slice(&kind.to_be_bytes());
-        value[VERSION.len()..].copy_from_slice(&self.coordinator_epoch.to_be_bytes());
+        value[VERSION.len()..].copy_from_slice(&self.coordinator_epoch.0.to_be_bytes());
         let mut builder = BatchBuilder::with_capacity(Self::BATCH_BYTES);
         builder.push(timestamp, Some(&key), Some(&value), []);
         builder.finish_control(ProducerStamp {
@@ -55,7 +56,7 @@ impl Marker {
         Some(Self {
             producer_id: header.producer_id(),
             producer_epoch: header.producer_epoch(),
-            coordinator_epoch: i32::from_be_bytes(after_version(record.value?)?),
+            coordinator_epoch: LeaderEpoch(i32::from_be_bytes(after_version(record.value?)?)),
             committed,
         })
     }

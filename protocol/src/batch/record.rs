@@ -1,11 +1,12 @@
 //! The records inside a batch: their layout, and iteration that borrows keys, values and headers.
 
 use super::{BatchError, BatchHeader, Oddity, TimestampType, varint};
+use crate::Offset;
 
 /// One record, borrowed from its batch or from the buffer that the batch was decompressed into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     /// `None` in a tombstone.
@@ -217,8 +218,8 @@ impl<'a> RecordIter<'a> {
             TimestampType::CreateTime => header.base_timestamp().wrapping_add(timestamp_delta),
             TimestampType::LogAppendTime => header.max_timestamp(),
         };
-        let offset = header.base_offset().wrapping_add(offset_delta.into());
-        Ok(Some(Record { offset, timestamp, key, value, headers }))
+        let offset = header.base_offset().0.wrapping_add(offset_delta.into());
+        Ok(Some(Record { offset: Offset(offset), timestamp, key, value, headers }))
     }
 }
 

@@ -4,6 +4,7 @@
 use super::record::NewRecord;
 use super::scratch::{decompress, write_batch};
 use super::{Batch, BatchError, HEADER_BYTES, NO_TIMESTAMP, Record, RecordIter, Scratch};
+use crate::Offset;
 use crate::compression::Strictness::Lenient;
 use crate::compression::{Compression, widen_windows};
 
@@ -59,7 +60,7 @@ pub fn retain(
     let mut retained = Retained {
         record_count: 0,
         max_timestamp: header.max_timestamp(),
-        max_timestamp_offset: header.last_offset(),
+        max_timestamp_offset: header.last_offset().0,
         has_tombstones: false,
     };
     let mut iterator = RecordIter::new(&header, records);
@@ -93,7 +94,7 @@ impl Retained {
     fn add(&mut self, record: &Record<'_>) {
         if self.record_count == 0 || record.timestamp > self.max_timestamp {
             self.max_timestamp = record.timestamp.max(NO_TIMESTAMP);
-            self.max_timestamp_offset = record.offset;
+            self.max_timestamp_offset = record.offset.0;
         }
         self.record_count += 1;
         self.has_tombstones |= record.value.is_none();
@@ -103,14 +104,14 @@ impl Retained {
 /// The same records, with their timestamps relative to `base_timestamp`.
 fn rebase(
     records: RecordIter<'_>,
-    base_offset: i64,
+    base_offset: Offset,
     base_timestamp: i64,
 ) -> Result<Vec<u8>, BatchError> {
     let mut rebased = Vec::with_capacity(records.remainder().len());
     for record in records {
         let Record { offset, timestamp, key, value, headers } = record?;
         let timestamp_delta = timestamp.wrapping_sub(base_timestamp);
-        let offset_delta = offset.wrapping_sub(base_offset) as i32;
+        let offset_delta = offset.0.wrapping_sub(base_offset.0) as i32;
         NewRecord { timestamp_delta, offset_delta, key, value, headers: headers.iter() }
             .write(&mut rebased);
     }

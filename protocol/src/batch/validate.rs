@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use super::record::RawRecord;
 use super::scratch::decompress;
 use super::{Batch, BatchError, BatchHeader, NO_TIMESTAMP, Scratch, TimestampType};
+use crate::Offset;
 use crate::compression::{Compression, Strictness, narrow_windows};
 
 /// What the topic and the request allow. The default allows everything.
@@ -79,7 +80,7 @@ pub fn validate(bytes: &[u8], rules: &Rules, scratch: &mut Scratch) -> Result<Su
 #[inline]
 fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     let (count, last_offset_delta) = (header.record_count(), header.last_offset_delta());
-    if header.base_offset() != 0 {
+    if header.base_offset() != Offset(0) {
         Err(BatchError::BaseOffsetNotZero(header.base_offset()))
     } else if count < 1 || last_offset_delta != count - 1 {
         Err(BatchError::InconsistentCount { count, last_offset_delta })

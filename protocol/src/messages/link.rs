@@ -7,7 +7,7 @@ use std::fmt;
 use uuid::Uuid;
 
 use crate::codec::{Buffer, Decoder, Encoder};
-use crate::{DecodeError, ErrorCode, SecretBytes, Wire, message, wire_structs};
+use crate::{DecodeError, ErrorCode, Offset, SecretBytes, Wire, message, wire_structs};
 
 /// Declares an enumeration that is stored as a number and shown as a word. Neither is ever changed or used again.
 macro_rules! wire_enum {
@@ -174,7 +174,7 @@ wire_structs! {
         topic_id: Uuid,
         partition: i32,
         /// Where the transaction begins, or where the copy ends if it is about the topic.
-        offset: i64,
+        offset: Offset,
         finding: Finding,
         time_ms: i64,
     }
@@ -184,7 +184,7 @@ wire_structs! {
         /// Nil if the source is too old to have one.
         source_topic_id: Uuid,
         /// By partition, in the source's offsets.
-        copied_offsets: Vec<i64>,
+        copied_offsets: Vec<Offset>,
         is_halted: bool,
     }
 
@@ -210,12 +210,12 @@ wire_structs! {
         topic: String,
         partition: i32 = -1,
         /// The source's offsets that it concerns, the end not included; -1 where one is not known.
-        first_offset: i64 = -1,
-        end_offset: i64 = -1,
+        first_offset: Offset = Offset::NONE,
+        end_offset: Offset = Offset::NONE,
         detail: String,
         time_ms: i64,
         /// Where the transaction begins that is undecided.
-        transaction_offset: i64 [0.., tag 0] = -1,
+        transaction_offset: Offset [0.., tag 0] = Offset::NONE,
     }
 
     /// An operator's change. What is left out stays as it is.
@@ -318,7 +318,7 @@ impl fmt::Display for Notice {
                 write!(formatter, " partition {}", self.partition)?;
             }
             match (self.first_offset, self.end_offset) {
-                (..0, _) => {}
+                (Offset(..0), _) => {}
                 (first, end) if end <= first => write!(formatter, ", from offset {first}")?,
                 (first, end) => write!(formatter, ", offsets {first} to {}", end - 1)?,
             }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::api::api;
-use crate::{ErrorCode, wire_structs};
+use crate::{ErrorCode, LeaderEpoch, Offset, wire_structs};
 
 api!(FETCH_MISSING: FetchMissingRequest => FetchMissingResponse, versions 0..=0, flexible 0..);
 api!(DESCRIBE_LOSSES: DescribeLossesRequest => DescribeLossesResponse, versions 0..=0, flexible 0..);
@@ -15,9 +15,9 @@ api!(ACKNOWLEDGE_LOSSES: AcknowledgeLossesRequest => AcknowledgeLossesResponse, 
 
 wire_structs! {
     pub struct OffsetRange {
-        start_offset: i64,
+        start_offset: Offset,
         /// The first offset after the range.
-        end_offset: i64,
+        end_offset: Offset,
     }
 
     /// From a replica that has lost records, to any other replica of the partition.
@@ -26,22 +26,22 @@ wire_structs! {
         partition: i32,
         offsets: OffsetRange,
         /// The leader epoch of the first missing record.
-        first_epoch: i32 = -1,
+        first_epoch: LeaderEpoch = LeaderEpoch::NONE,
         /// How far the sender is sure that epoch to have lasted.
-        first_epoch_end_offset: i64,
+        first_epoch_end_offset: Offset,
         /// The leader epoch of the sender's first record after them.
-        next_epoch: i32 = -1,
-        high_watermark: i64,
+        next_epoch: LeaderEpoch = LeaderEpoch::NONE,
+        high_watermark: Offset,
         /// The partition's leader epoch, as the sender knows it.
-        leader_epoch: i32 = -1,
+        leader_epoch: LeaderEpoch = LeaderEpoch::NONE,
     }
 
     pub struct FetchMissingResponse {
         error_code: ErrorCode,
         /// The leader epoch in which the replica leads, or -1.
-        leader_epoch: i32 = -1,
+        leader_epoch: LeaderEpoch = LeaderEpoch::NONE,
         /// All below it has been deleted, from a log that the sender's is known to agree with.
-        deleted_offset: i64 = -1,
+        deleted_offset: Offset = Offset::NONE,
         /// The first part of what was asked for that the replica has; empty if it has none.
         offsets: OffsetRange,
         /// All its batches there.
@@ -73,13 +73,13 @@ wire_structs! {
 }
 
 impl OffsetRange {
-    pub fn offsets(&self) -> Range<i64> {
+    pub fn offsets(&self) -> Range<Offset> {
         self.start_offset..self.end_offset
     }
 }
 
-impl From<Range<i64>> for OffsetRange {
-    fn from(offsets: Range<i64>) -> Self {
+impl From<Range<Offset>> for OffsetRange {
+    fn from(offsets: Range<Offset>) -> Self {
         Self { start_offset: offsets.start, end_offset: offsets.end }
     }
 }

@@ -3,7 +3,8 @@
 use uuid::Uuid;
 
 use super::link::{AlterLink, Link, Notice, Ruling};
-use crate::{ErrorCode, api::api, wire_structs};
+use crate::api::api;
+use crate::{ErrorCode, NodeId, Offset, wire_structs};
 
 api!(ADD_LINK: AddLinkRequest => AddLinkResponse, versions 0..=0, flexible 0..);
 api!(ALTER_LINK: AlterLinkRequest => AlterLinkResponse, versions 0..=0, flexible 0..);
@@ -61,8 +62,8 @@ wire_structs! {
         topic_id: Uuid,
         source_topic: String,
         partition: i32,
-        source_end_offset: i64 = -1,
-        copied_offset: i64 = -1,
+        source_end_offset: Offset = Offset::NONE,
+        copied_offset: Offset = Offset::NONE,
         lag_ms: i64 = -1,
         has_problem: bool,
         is_verified: bool,
@@ -89,8 +90,8 @@ wire_structs! {
         link_id: Uuid,
         topic_id: Uuid,
         partition: i32,
-        source_end_offset: i64,
-        copied_offset: i64,
+        source_end_offset: Offset,
+        copied_offset: Offset,
         lag_ms: i64,
         is_verified: bool,
         is_sealed: bool,
@@ -126,13 +127,13 @@ wire_structs! {
         /// Of the topic here.
         topic_id: Uuid,
         partition: i32,
-        offset: i64,
+        offset: Offset,
     }
 
     pub struct MirrorOffsetsRequest {
         link_id: Uuid,
         /// The node that sends it.
-        planner_id: i32,
+        planner_id: NodeId,
         groups: Vec<GroupOffsets>,
     }
 
@@ -144,7 +145,7 @@ wire_structs! {
     pub struct GroupOffset {
         topic_id: Uuid,
         partition: i32,
-        offset: i64,
+        offset: Offset,
         metadata: String,
     }
 
@@ -157,7 +158,8 @@ wire_structs! {
 impl Standing {
     /// It counts offsets, so the gaps of a compacted topic and the markers of transactions count as records.
     pub fn lag_records(&self) -> Option<i64> {
-        let is_known = self.source_end_offset >= 0 && self.copied_offset >= 0 && !self.is_halted;
+        let is_known =
+            self.source_end_offset.is_known() && self.copied_offset.is_known() && !self.is_halted;
         is_known.then(|| (self.source_end_offset - self.copied_offset).max(0))
     }
 }

@@ -8,8 +8,8 @@ use kafka_protocol::records::RecordBatchDecoder;
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
 use super::sample::{self, TIME, at, patched, with_payload};
-use crate::Compression;
 use crate::batch::*;
+use crate::{Compression, LeaderEpoch, Offset};
 
 const PRODUCER: ProducerStamp = ProducerStamp { id: 11, epoch: 2, base_sequence: 30 };
 
@@ -66,7 +66,7 @@ fn read(bytes: &[u8]) -> Vec<OwnedRecord> {
     let batch = Batch::parse(bytes).unwrap();
     assert_eq!((batch.as_bytes().len(), batch.verify_checksum()), (bytes.len(), Ok(())));
     let owned = |record: Record| OwnedRecord {
-        offset: record.offset,
+        offset: record.offset.0,
         timestamp: record.timestamp,
         key: record.key.map(Vec::from),
         value: record.value.map(Vec::from),
@@ -186,9 +186,12 @@ fn a_batch_stays_sound_when_given_an_offset_an_epoch_and_the_brokers_time() {
     let mut bytes = sample::batch(3, Compression::Gzip);
     let (header, payload) = BatchHeader::split_mut(&mut bytes).unwrap();
     header.restamp(TimestampType::LogAppendTime, 42, payload);
-    header.set_base_offset(100);
-    header.set_partition_leader_epoch(7);
-    assert_eq!((header.next_offset(), header.partition_leader_epoch()), (103, 7));
+    header.set_base_offset(Offset(100));
+    header.set_partition_leader_epoch(LeaderEpoch(7));
+    assert_eq!(
+        (header.next_offset(), header.partition_leader_epoch()),
+        (Offset(103), LeaderEpoch(7))
+    );
     let stamps: Vec<_> =
         read(&bytes).iter().map(|record| (record.offset, record.timestamp)).collect();
     assert_eq!(stamps, [(100, 42), (101, 42), (102, 42)]);
@@ -231,7 +234,7 @@ fn retaining_keeps_the_chosen_records_and_the_batchs_identity() {
         expected.retain(|record| keep(record.offset));
         let mut output = Vec::new();
         let retained =
-            retain(batch, Some(99), scratch, &mut output, |record| keep(record.offset)).unwrap();
+            retain(batch, Some(99), scratch, &mut output, |record| keep(record.offset.0)).unwrap();
 
         assert!(read(&output) == expected, "seed {seed}, {codec}");
         let header = BatchHeader::parse(&output).unwrap();
@@ -242,12 +245,17 @@ fn retaining_keeps_the_chosen_records_and_the_batchs_identity() {
         let latest = expected.iter().rev().max_by_key(|record| record.timestamp);
         let (max_timestamp, max_timestamp_offset) = latest
             .map_or((batch.header().max_timestamp(), batch.header().last_offset()), |record| {
-                (record.timestamp, record.offset)
+                (record.timestamp, Offset(record.offset))
             });
         let record_count = expected.len() as i32;
         assert_eq!(
             retained,
-            Retained { record_count, max_timestamp, max_timestamp_offset, has_tombstones }
+            Retained {
+                record_count,
+                max_timestamp,
+                max_timestamp_offset: max_timestamp_offset.0,
+                has_tombstones
+            }
         );
         assert_eq!(header.max_timestamp(), max_timestamp);
 

@@ -6,9 +6,10 @@ use fastrand::Rng;
 use super::Sample;
 use super::sample::{self, patched};
 use crate::batch::{self, Batch, HEADER_BYTES, Rules, Scratch};
-use crate::for_every_api;
 use crate::messages::offset_fetch::OffsetFetchRequest;
-use crate::{Compression, DecodeError, Message, Request, RequestHeader, frame, messages};
+use crate::{
+    Compression, DecodeError, Message, Request, RequestHeader, for_every_api, frame, messages,
+};
 
 /// Overwrites, cuts or extends `bytes`, favouring the values that make lengths extreme.
 fn damage(rng: &mut Rng, bytes: &mut Vec<u8>) {
@@ -113,7 +114,7 @@ fn damaged_batches_cause_no_panic_and_no_large_allocation() {
 
             let offsets: Option<Vec<i64>> = Batch::parse(&bytes).ok().and_then(|batch| {
                 let records = batch.records(scratch).ok()?;
-                records.map(|record| Some(record.ok()?.offset)).collect()
+                records.map(|record| Some(record.ok()?.offset.0)).collect()
             });
             if let Some(summary) = outcome {
                 assert_eq!(
@@ -125,7 +126,7 @@ fn damaged_batches_cause_no_panic_and_no_large_allocation() {
             }
             for batch in batch::batches(&bytes).flatten() {
                 let mut output = Vec::new();
-                let keep = |record: &batch::Record| record.offset % 2 == 0;
+                let keep = |record: &batch::Record| record.offset.0 % 2 == 0;
                 let kept = batch::retain(batch, Some(i64::MIN), scratch, &mut output, keep);
                 assert_eq!(kept.is_ok(), !output.is_empty());
             }

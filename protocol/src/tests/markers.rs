@@ -4,12 +4,17 @@ use bytes::Bytes;
 use kafka_protocol::records::RecordBatchDecoder;
 
 use super::sample::{self, TIME, at, patched};
-use crate::Compression;
-use crate::batch::{Batch, BatchBuilder, BatchError, Marker, ProducerStamp, Rules, Scratch};
-use crate::batch::{HEADER_BYTES, validate};
+use crate::batch::{
+    Batch, BatchBuilder, BatchError, HEADER_BYTES, Marker, ProducerStamp, Rules, Scratch, validate,
+};
+use crate::{Compression, LeaderEpoch};
 
-const COMMIT: Marker =
-    Marker { producer_id: 7, producer_epoch: 3, coordinator_epoch: 0x0102, committed: true };
+const COMMIT: Marker = Marker {
+    producer_id: 7,
+    producer_epoch: 3,
+    coordinator_epoch: LeaderEpoch(0x0102),
+    committed: true,
+};
 
 #[test]
 fn a_marker_is_a_transactional_control_batch_of_one_record() {

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 use crate::batch::{BatchBuilder, HEADER_BYTES, ProducerStamp, Scratch, checksum};
-use crate::{Compression, ErrorCode, Float64, Records, SecretBytes};
+use crate::{Compression, ErrorCode, Float64, LeaderEpoch, NodeId, Offset, Records, SecretBytes};
 
 pub(crate) trait Sample {
     /// A value with every field that `version` has filled in, and defaults in the others.
@@ -62,6 +62,9 @@ samples! {
     u16 => rng.u16(..),
     i32 => rng.i32(..),
     i64 => rng.i64(..),
+    Offset => Offset(rng.i64(..)),
+    LeaderEpoch => LeaderEpoch(rng.i32(..)),
+    NodeId => NodeId(rng.i32(..)),
     Uuid => Uuid::from_u128(rng.u128(..)),
     // Codes without a name print as numbers, as the oracle's do.
     ErrorCode => ErrorCode(rng.i16(1000..)),

@@ -6,7 +6,7 @@ use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
 
 use super::sample::{self, TIME, at, patched, with_payload};
 use crate::batch::*;
-use crate::{Compression, ErrorCode};
+use crate::{Compression, ErrorCode, Offset};
 
 fn check(bytes: &[u8]) -> Result<Summary, BatchError> {
     validate(bytes, &Rules::default(), &mut Scratch::new())
@@ -50,7 +50,7 @@ fn anything_but_one_whole_batch_of_format_2_is_invalid() {
     assert_refused(&batch.repeat(2), BatchError::NotOneBatch, invalid);
     assert_refused(&[&batch[..], &[0]].concat(), BatchError::NotOneBatch, invalid);
     assert_refused(&patched(&batch, at::MAGIC, &[1])[..34], BatchError::OldFormat(1), invalid);
-    assert_refused(&patched(&batch, 7, &[5]), BatchError::BaseOffsetNotZero(5), invalid);
+    assert_refused(&patched(&batch, 7, &[5]), BatchError::BaseOffsetNotZero(Offset(5)), invalid);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Which batches of a pass were aborted. The markers that say so may lie beyond the segments that
 //! the pass rewrites.
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::BatchHeader;
 
 use crate::disk::{Dir, Name};
@@ -9,14 +10,14 @@ use crate::segment::{AbortEntry, AbortIndex, Segment};
 
 pub(super) struct Aborted {
     /// By base offset, until they have been read.
-    indexes: Vec<(i64, AbortIndex)>,
+    indexes: Vec<(Offset, AbortIndex)>,
     /// By producer, and then by offset.
     entries: Vec<AbortEntry>,
 }
 
 impl Aborted {
     /// For the batches below `end_offset` in a log of these `segments`.
-    pub(super) fn new(segments: &[Segment], end_offset: i64) -> Self {
+    pub(super) fn new(segments: &[Segment], end_offset: Offset) -> Self {
         let relevant = segments.iter().take_while(|segment| segment.stable_offset < end_offset);
         let indexes = relevant
             .filter(|segment| !segment.aborts.is_empty())
@@ -38,11 +39,11 @@ impl Aborted {
         let is_earlier = |entry: &AbortEntry| order(entry) < (producer_id, offset);
         batch.is_transactional()
             && self.entries.get(self.entries.partition_point(is_earlier)).is_some_and(|entry| {
-                entry.producer_id == producer_id && entry.first_offset <= offset
+                entry.producer_id == producer_id && entry.first_offset <= offset.0
             })
     }
 }
 
-fn order(entry: &AbortEntry) -> (i64, i64) {
-    (entry.producer_id.get(), entry.marker_offset.get())
+fn order(entry: &AbortEntry) -> (i64, Offset) {
+    (entry.producer_id.get(), Offset(entry.marker_offset.get()))
 }

@@ -4,11 +4,12 @@
 use std::hash::{BuildHasher, RandomState};
 
 use foldhash::HashMap;
+use ringlog_protocol::Offset;
 
 type Digest = [u64; 2];
 
 pub(super) struct KeyMap {
-    offsets: HashMap<Digest, i64>,
+    offsets: HashMap<Digest, Offset>,
     secrets: [RandomState; 2],
     max_keys: usize,
 }
@@ -18,7 +19,7 @@ impl KeyMap {
     pub(super) fn new(max_bytes: usize) -> Self {
         // The table has a power of two of buckets, each with a control byte, and is at most seven
         // eighths full. While it grows for the last time, its half-sized predecessor exists too.
-        let bucket_bytes = size_of::<(Digest, i64)>() + 1;
+        let bucket_bytes = size_of::<(Digest, Offset)>() + 1;
         let buckets = 1 << (max_bytes / bucket_bytes * 2 / 3).max(8).ilog2();
         let secrets = [RandomState::new(), RandomState::new()];
         Self { offsets: HashMap::default(), secrets, max_keys: buckets / 8 * 7 }
@@ -29,7 +30,7 @@ impl KeyMap {
     }
 
     /// Says whether there was room.
-    pub(super) fn insert(&mut self, key: &[u8], offset: i64) -> bool {
+    pub(super) fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         let digest = self.digest(key);
         if let Some(newest) = self.offsets.get_mut(&digest) {
             *newest = offset;
@@ -41,7 +42,7 @@ impl KeyMap {
         true
     }
 
-    pub(super) fn has_newer(&self, key: &[u8], offset: i64) -> bool {
+    pub(super) fn has_newer(&self, key: &[u8], offset: Offset) -> bool {
         self.offsets.get(&self.digest(key)).is_some_and(|&newest| newest > offset)
     }
 }

@@ -16,6 +16,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, Batch, BatchError, Record, Scratch};
 
 use self::aborted::Aborted;
@@ -57,7 +58,7 @@ pub struct CompactionOutcome {
 pub(crate) enum Step {
     /// The segments that start in `base_offsets` give way to one, or to none if nothing is left.
     Replace {
-        base_offsets: Range<i64>,
+        base_offsets: Range<Offset>,
         segment: Option<Box<Segment>>,
     },
     Finished(Compacted),
@@ -65,14 +66,14 @@ pub(crate) enum Step {
 
 /// What the last replacement left to clear away.
 pub(crate) struct Replaced {
-    pub(crate) base_offsets: Vec<i64>,
+    pub(crate) base_offsets: Vec<Offset>,
     pub(crate) merge_mark: Name,
     /// Closing the last descriptor of a replaced file frees its blocks, which is slow.
     pub(crate) _overwritten: Option<DiskFile>,
 }
 
 struct Input {
-    offsets: Range<i64>,
+    offsets: Range<Offset>,
     size_bytes: u64,
     first_append_ms: i64,
     last_append_ms: i64,
@@ -84,9 +85,9 @@ struct Sieve {
     now_ms: i64,
     keys: KeyMap,
     /// The offsets whose keys are in `keys`. Records beyond are left as they are.
-    mapped_offsets: Range<i64>,
+    mapped_offsets: Range<Offset>,
     /// Base offsets. These stay, if only as bare headers, so that producers can be rebuilt.
-    last_producer_batches: HashSet<i64>,
+    last_producer_batches: HashSet<Offset>,
     aborted: Aborted,
     /// As the batches that stay make them out to be.
     transactions: Transactions,
@@ -100,8 +101,8 @@ impl CompactionJob {
     pub(crate) fn new(
         dir: Dir,
         segments: &[Segment],
-        dirty: Range<i64>,
-        last_producer_batches: HashSet<i64>,
+        dirty: Range<Offset>,
+        last_producer_batches: HashSet<Offset>,
         config: Arc<LogConfig>,
         max_memory_bytes: usize,
         now_ms: i64,
@@ -191,7 +192,7 @@ impl CompactionJob {
     }
 
     /// Rewrites as many inputs as fit into one segment. `None` if that changed nothing.
-    fn rewrite_group(&mut self, base_offset: i64, pace: Pace<'_>) -> Result<Option<Step>> {
+    fn rewrite_group(&mut self, base_offset: Offset, pace: Pace<'_>) -> Result<Option<Step>> {
         let mut output = Output::create(&self.dir, base_offset, &self.sieve.transactions)?;
         let (mut last_base_offset, mut end_offset, mut changed) = (base_offset, base_offset, false);
         while let Some(input) = self.inputs.front() {
@@ -255,7 +256,7 @@ impl Sieve {
         &mut self,
         dir: &Dir,
         input: &Input,
-        final_offset: Option<i64>,
+        final_offset: Option<Offset>,
         output: &mut Output,
         pace: Pace<'_>,
     ) -> Result<bool> {
@@ -279,7 +280,7 @@ impl Sieve {
     fn sift(
         &mut self,
         batch: Batch<'_>,
-        final_offset: Option<i64>,
+        final_offset: Option<Offset>,
         kept: &mut Vec<u8>,
     ) -> Result<(), BatchError> {
         let (header, end_offset) = (batch.header(), self.mapped_offsets.end);

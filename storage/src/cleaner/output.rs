@@ -1,5 +1,6 @@
 //! The segment that compaction is writing, under names that start-up discards.
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::Batch;
 
 use crate::disk::{CHUNK_BYTES, Dir, DiskFile, Name};
@@ -20,7 +21,11 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn create(dir: &Dir, base_offset: i64, transactions: &Transactions) -> Result<Self> {
+    pub(super) fn create(
+        dir: &Dir,
+        base_offset: Offset,
+        transactions: &Transactions,
+    ) -> Result<Self> {
         let [index, times, log] = Name::of_new_segment(base_offset).map(|name| dir.create(name));
         let (index, _, log) = (index?, times?, log?);
         let segment = Segment::following(transactions, base_offset);
@@ -71,7 +76,7 @@ impl Output {
     }
 }
 
-pub(super) fn discard(dir: &Dir, base_offset: i64) -> Result<()> {
+pub(super) fn discard(dir: &Dir, base_offset: Offset) -> Result<()> {
     dir.remove(Name::NewAbortIndex(base_offset))?;
     Name::of_new_segment(base_offset).into_iter().try_for_each(|name| dir.remove(name))
 }

@@ -14,12 +14,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use nix::fcntl::{FallocateFlags, fallocate};
+use ringlog_protocol::Offset;
+
+use crate::error::{Damage, Error, Result};
 
 pub(crate) use self::mapping::Mapping;
 pub(crate) use self::name::Name;
 #[cfg(not(test))]
 use self::system as calls;
-use crate::error::{Damage, Error, Result};
 #[cfg(test)]
 use crate::model::disk as calls;
 
@@ -179,7 +181,7 @@ impl Dir {
         if_found(self.by_path("remove", self.path_of(name), calls::remove)).map(drop)
     }
 
-    pub(crate) fn remove_segment(&self, base_offset: i64) -> Result<()> {
+    pub(crate) fn remove_segment(&self, base_offset: Offset) -> Result<()> {
         self.remove(Name::AbortIndex(base_offset))?;
         Name::of_segment(base_offset).into_iter().try_for_each(|name| self.remove(name))
     }
@@ -286,7 +288,7 @@ impl DiskFile {
     }
 
     /// Fails unless the first `length` bytes of this index of the segment at `base_offset` have `checksum`.
-    pub(crate) fn verify(&self, length: u64, checksum: u32, base_offset: i64) -> Result<()> {
+    pub(crate) fn verify(&self, length: u64, checksum: u32, base_offset: Offset) -> Result<()> {
         let (mut buffer, mut found) = (vec![0; CHUNK_BYTES.min(length as usize)], 0);
         for start in (0..length).step_by(CHUNK_BYTES) {
             let chunk = &mut buffer[..CHUNK_BYTES.min((length - start) as usize)];

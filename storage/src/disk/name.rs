@@ -2,27 +2,29 @@
 
 use std::fmt;
 
+use ringlog_protocol::Offset;
+
 /// Each number is an offset, written with 20 digits so that names sort in the log's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Name {
-    Log(i64),
-    Index(i64),
-    TimeIndex(i64),
+    Log(Offset),
+    Index(Offset),
+    TimeIndex(Offset),
     /// Only a segment with aborted transactions has one.
-    AbortIndex(i64),
+    AbortIndex(Offset),
     /// The abort index of a segment that has been rebuilt, as the checkpoint knows it.
-    KeptAborts(i64),
+    KeptAborts(Offset),
     /// A file whose name is the log's start offset. Only the name matters, so it can be moved on
     /// a full disk, which is when records most need deleting.
-    Start(i64),
+    Start(Offset),
     /// An empty file saying that compaction is merging segments below this offset, so that any
     /// there that overlap their predecessor are leftovers.
-    Merging(i64),
+    Merging(Offset),
     /// Replacements that are still being written. Start-up removes them.
-    NewLog(i64),
-    NewIndex(i64),
-    NewTimeIndex(i64),
-    NewAbortIndex(i64),
+    NewLog(Offset),
+    NewIndex(Offset),
+    NewTimeIndex(Offset),
+    NewAbortIndex(Offset),
     NewCheckpoint,
     Checkpoint,
     PartitionMetadata,
@@ -33,23 +35,23 @@ pub(crate) enum Name {
     /// have gaps between its offsets.
     Gaps,
     /// An empty file saying that no segment needs to have the offsets from the first to before the second.
-    Gap(i64, i64),
+    Gap(Offset, Offset),
     /// An empty file saying that the offsets from the first to before the second are lost.
-    Hole(i64, i64),
+    Hole(Offset, Offset),
     /// How far the last sync reached.
     Synced,
     /// Bytes cut out of the segment with this base offset, from this position.
-    SetAside(i64, u64),
+    SetAside(Offset, u64),
 }
 
 impl Name {
     /// The files that every segment has, here the one at `base_offset`. The log comes last because the
     /// others mean nothing without it: whatever is done to all three takes effect with it.
-    pub(crate) fn of_segment(base_offset: i64) -> [Self; 3] {
+    pub(crate) fn of_segment(base_offset: Offset) -> [Self; 3] {
         [Self::Index(base_offset), Self::TimeIndex(base_offset), Self::Log(base_offset)]
     }
 
-    pub(crate) fn of_new_segment(base_offset: i64) -> [Self; 3] {
+    pub(crate) fn of_new_segment(base_offset: Offset) -> [Self; 3] {
         [Self::NewIndex(base_offset), Self::NewTimeIndex(base_offset), Self::NewLog(base_offset)]
     }
 

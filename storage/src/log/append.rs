@@ -8,6 +8,7 @@ use ringlog_protocol::batch::{
     self, Batch, BatchError, BatchHeader, Compression, HEADER_BYTES, Marker, NO_TIMESTAMP, Rules,
     Scratch, TimestampType,
 };
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
 use crate::disk::{DiskFile, Name};
@@ -29,9 +30,9 @@ const MAX_RESERVED_BYTES: u64 = 16 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Appended {
-    pub base_offset: i64,
+    pub base_offset: Offset,
     /// The offset after the batch's last.
-    pub next_offset: i64,
+    pub next_offset: Offset,
     /// -1 unless the topic stamps records with the broker's time.
     pub log_append_time_ms: i64,
 }
@@ -45,7 +46,7 @@ impl Log {
         &mut self,
         workspace: &mut Workspace,
         payloads: &[impl Payload],
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         now_ms: i64,
         results: &mut Vec<Result<Appended, AppendError>>,
     ) {
@@ -58,7 +59,7 @@ impl Log {
         &mut self,
         workspace: &mut Workspace,
         payloads: &[impl Payload],
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         now_ms: i64,
         results: &mut Vec<Result<Appended, AppendError>>,
         has_time: impl Fn() -> bool,
@@ -160,7 +161,7 @@ impl Log {
     }
 
     #[inline]
-    fn staged_end_offset(&self, staging: &Staging) -> i64 {
+    fn staged_end_offset(&self, staging: &Staging) -> Offset {
         staging.batches.last().map_or(self.end_offset(), |batch| batch.last_offset() + 1)
     }
 
@@ -180,14 +181,14 @@ impl Log {
         staging: &mut Staging,
         batch: Prepared<'_>,
         payload: usize,
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Verdict {
         let Prepared { mut header, records, is_recompressed, origin, marker } = batch;
         header.set_base_offset(self.staged_end_offset(staging));
         header.set_partition_leader_epoch(leader_epoch);
         let outline = Outline::of(&header, marker);
-        let appended = |base_offset: i64, max_timestamp: i64| Appended {
+        let appended = |base_offset: Offset, max_timestamp: i64| Appended {
             base_offset,
             next_offset: base_offset + i64::from(header.last_offset_delta()) + 1,
             log_append_time_ms: match header.timestamp_type() {
@@ -197,7 +198,7 @@ impl Log {
         };
         self.transactions.check(&outline, origin)?;
         if let Some(first) = self.producers.admit(&outline, origin, now_ms, &mut staging.undo)? {
-            return Ok(appended(first.base_offset.get(), first.max_timestamp.get()));
+            return Ok(appended(Offset(first.base_offset.get()), first.max_timestamp.get()));
         }
         if staging.batches.is_empty()
             && (!self.has_room(staging, &header) || self.active_is_old(now_ms))

@@ -2,11 +2,12 @@
 //! cover its offset or its leader epoch, so those are compared with what the log knows.
 
 use ringlog_protocol::batch::{self, BatchHeader};
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::{FileRange, Log};
 use crate::checkpoint::Checkpoint;
 use crate::disk::{DiskFile, Name};
-use crate::epochs::{Epochs, NO_EPOCH};
+use crate::epochs::Epochs;
 use crate::error::Result;
 use crate::identity;
 use crate::segment::scan::{Cursor, Scanner, damage};
@@ -17,7 +18,7 @@ use crate::workspace::Workspace;
 /// [`Log::finish_check`].
 #[must_use]
 pub struct Check {
-    base_offset: i64,
+    base_offset: Offset,
     segment_id: u64,
     subject: Subject,
 }
@@ -37,7 +38,7 @@ enum Subject {
 struct Span {
     start: Cursor,
     /// The offset after the first batch.
-    second_offset: i64,
+    second_offset: Offset,
     end: Cursor,
 }
 
@@ -69,7 +70,7 @@ impl Span {
             || position == self.end.position && next != self.end
         {
             Err("the batch's offsets are not those in the index")
-        } else if ![NO_EPOCH, header.partition_leader_epoch()]
+        } else if ![LeaderEpoch::NONE, header.partition_leader_epoch()]
             .contains(&epochs.at(header.base_offset()))
         {
             Err("the batch's leader epoch is not that of its offsets")
@@ -83,13 +84,13 @@ impl Log {
     /// Whether `range`, which a [`read`](Self::read) at `offset` has found in the page cache, got there from this
     /// process or has been checked since.
     #[inline]
-    pub fn is_trusted(&self, offset: i64, range: &FileRange) -> bool {
+    pub fn is_trusted(&self, offset: Offset, range: &FileRange) -> bool {
         self.segments.holding(offset).trust.covers(range.bytes())
     }
 
     /// Notes that some of the segment that holds `offset` has left the page cache. The kernel reads ahead, so any of it
     /// may come from the disk from now on.
-    pub fn distrust(&mut self, offset: i64) {
+    pub fn distrust(&mut self, offset: Offset) {
         let number = self.segments.number_of(self.segment_of(offset));
         let segment = &mut self.segments[number];
         segment.trust = Trust::after(segment.size_bytes);
@@ -100,7 +101,7 @@ impl Log {
     pub fn check_copy(
         &self,
         workspace: &mut Workspace,
-        offset: i64,
+        offset: Offset,
         range: &FileRange,
         bytes: &[u8],
     ) -> Result<()> {
@@ -112,7 +113,7 @@ impl Log {
     pub fn begin_check(
         &self,
         workspace: &mut Workspace,
-        offset: i64,
+        offset: Offset,
         range: &FileRange,
     ) -> Result<Check> {
         let (file, span) = self.span(workspace, offset, range)?;
@@ -125,7 +126,7 @@ impl Log {
     pub fn begin_scrub(
         &self,
         workspace: &mut Workspace,
-        offset: i64,
+        offset: Offset,
         max_bytes: usize,
     ) -> Result<Option<Check>> {
         let Some(range) = self.read(workspace, offset, self.synced_offset(), max_bytes, true)?
@@ -139,12 +140,12 @@ impl Log {
     }
 
     /// The base offset of the segment that a read at `offset` would use.
-    pub fn segment_of(&self, offset: i64) -> i64 {
+    pub fn segment_of(&self, offset: Offset) -> Offset {
         self.segments.holding(offset).base_offset
     }
 
     /// A check of the indexes that a read at `offset` would consult. It brings them into the page cache.
-    pub fn begin_index_check(&self, offset: i64) -> Result<Check> {
+    pub fn begin_index_check(&self, offset: Offset) -> Result<Check> {
         let segment = self.segments.holding(offset);
         let written = segment.written_indexes().into_iter().filter(|&(_, length, _)| length > 0);
         let open = |(name, length, checksum)| Ok((self.dir.open(name)?, length, checksum));
@@ -169,7 +170,8 @@ impl Log {
     /// A job that says whether the checkpoint and `partition.metadata` are sound. If not, call
     /// [`rewrite_side_files`](Self::rewrite_side_files).
     pub fn begin_side_file_check(&self) -> impl FnOnce() -> bool + Send + use<> {
-        let (dir, topic_id, is_new) = (self.dir.clone(), self.topic_id, self.end_offset() == 0);
+        let (dir, topic_id, is_new) =
+            (self.dir.clone(), self.topic_id, self.end_offset() == Offset(0));
         move || {
             Checkpoint::read(&dir).is_ok_and(|found| found.is_some() || is_new)
                 && identity::read(&dir).is_ok_and(|found| found == Some(topic_id))
@@ -185,7 +187,7 @@ impl Log {
     fn span<'a>(
         &'a self,
         workspace: &'a mut Workspace,
-        offset: i64,
+        offset: Offset,
         range: &FileRange,
     ) -> Result<(&'a DiskFile, Span)> {
         let (segment, bytes) = (self.segments.holding(offset), range.bytes());
@@ -206,7 +208,7 @@ impl Check {
     }
 
     /// The offset after the records that it covers, if it is of records.
-    pub fn end_offset(&self) -> Option<i64> {
+    pub fn end_offset(&self) -> Option<Offset> {
         match &self.subject {
             Subject::Records { span, .. } => Some(span.end.offset),
             Subject::Indexes(_) => None,

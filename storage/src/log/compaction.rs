@@ -5,6 +5,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use ringlog_protocol::Offset;
+
 use super::{Hold, Log};
 use crate::cleaner::{CompactionJob, CompactionOutcome, Replaced, Step};
 use crate::disk::Name;
@@ -42,7 +44,7 @@ impl Log {
     }
 
     /// The segments that a pass may rewrite, and the offsets in them that it has yet to see.
-    fn eligible_for_compaction(&self, now_ms: i64) -> Option<(&[Segment], Range<i64>)> {
+    fn eligible_for_compaction(&self, now_ms: i64) -> Option<(&[Segment], Range<Offset>)> {
         let first_dirty_offset = self.compacted.first_dirty_offset.max(self.start_offset);
         let lag_ms = self.config.min_compaction_lag_ms;
         let is_eligible = |segment: &&Segment| {
@@ -111,7 +113,7 @@ impl Log {
     fn swap_in(
         &mut self,
         workspace: &mut Workspace,
-        base_offsets: Range<i64>,
+        base_offsets: Range<Offset>,
         mut segment: Option<Segment>,
     ) -> Result<Replaced> {
         segment.iter_mut().for_each(|segment| segment.unsynced.synced_up_to(segment.size_bytes));

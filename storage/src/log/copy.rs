@@ -5,6 +5,7 @@
 use std::ops::RangeInclusive;
 
 use ringlog_protocol::batch::{self, Batch, BatchHeader};
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
 use crate::disk::Name;
@@ -21,13 +22,13 @@ impl Log {
         &mut self,
         workspace: &mut Workspace,
         mut records: &[u8],
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<()> {
         self.check_writable()?;
         while let Some(first) = batch::batches(records).next() {
             let first = first.map_err(|error| bad_copy(self.end_offset(), error))?;
-            let mut epoch = self.epochs.at(self.end_offset() - 1).max(0);
+            let mut epoch = self.epochs.at(self.end_offset() - 1).max(LeaderEpoch(0));
             check(first, self.end_offset(), epoch..=leader_epoch)?;
             self.make_room(first.header(), now_ms)?;
 
@@ -108,11 +109,16 @@ impl Log {
 
 /// The checksum covers neither the base offset nor the epoch.
 #[inline]
-pub(super) fn check(batch: Batch<'_>, end_offset: i64, epochs: RangeInclusive<i32>) -> Result<()> {
+pub(super) fn check(
+    batch: Batch<'_>,
+    end_offset: Offset,
+    epochs: RangeInclusive<LeaderEpoch>,
+) -> Result<()> {
     let header = batch.header();
     let (base_offset, epoch) = (header.base_offset(), header.partition_leader_epoch());
     batch.verify_checksum().map_err(|error| bad_copy(end_offset, error))?;
-    if !(0..i64::MAX - MAX_RELATIVE_OFFSET).contains(&base_offset) || header.last_offset_delta() < 0
+    if !(0..i64::MAX - MAX_RELATIVE_OFFSET).contains(&base_offset.0)
+        || header.last_offset_delta() < 0
     {
         Err(bad_copy(end_offset, "its offsets are impossible"))
     } else if base_offset < end_offset {
@@ -125,6 +131,6 @@ pub(super) fn check(batch: Batch<'_>, end_offset: i64, epochs: RangeInclusive<i3
 }
 
 #[cold]
-pub(super) fn bad_copy(offset: i64, reason: impl ToString) -> Error {
+pub(super) fn bad_copy(offset: Offset, reason: impl ToString) -> Error {
     Error::BadCopy { offset, reason: reason.to_string() }
 }

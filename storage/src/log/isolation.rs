@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use ringlog_protocol::Offset;
+
 use super::{FileRange, Log};
 use crate::disk::Dir;
 use crate::error::Result;
@@ -18,15 +20,15 @@ use crate::workspace::Workspace;
 #[non_exhaustive]
 pub struct AbortedTransaction {
     pub producer_id: i64,
-    pub first_offset: i64,
+    pub first_offset: Offset,
     /// Where its marker is.
-    pub last_offset: i64,
+    pub last_offset: Offset,
 }
 
 impl Log {
     /// The offset below which every transaction has its marker below `high_watermark`.
     #[inline]
-    pub fn last_stable_offset(&self, high_watermark: i64) -> i64 {
+    pub fn last_stable_offset(&self, high_watermark: Offset) -> Offset {
         let undecided = self.transactions.first_undecided(high_watermark);
         undecided.map_or(high_watermark, |first| first.max(self.start_offset).min(high_watermark))
     }
@@ -43,8 +45,8 @@ impl Log {
     pub fn read_committed(
         &self,
         workspace: &mut Workspace,
-        offset: i64,
-        limit_offset: i64,
+        offset: Offset,
+        limit_offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<(FileRange, Vec<AbortedTransaction>)>> {
@@ -65,20 +67,20 @@ impl Log {
     pub fn aborted_transactions(
         &self,
         workspace: &mut Workspace,
-        offsets: Range<i64>,
+        offsets: Range<Offset>,
     ) -> Result<Vec<AbortedTransaction>> {
         let mut found = Vec::new();
         let later = self.segments[self.segments.number_of(offsets.start)..].iter();
         for segment in later.take_while(|segment| segment.stable_offset < offsets.end) {
             for entry in segment.aborts_from(&mut workspace.files, &self.dir, offsets.start)? {
-                if entry.first_offset < offsets.end {
+                if entry.first_offset < offsets.end.0 {
                     found.push(AbortedTransaction {
                         producer_id: entry.producer_id.get(),
-                        first_offset: entry.first_offset.get(),
-                        last_offset: entry.marker_offset.get(),
+                        first_offset: Offset(entry.first_offset.get()),
+                        last_offset: Offset(entry.marker_offset.get()),
                     });
                 }
-                if entry.stable_offset >= offsets.end {
+                if entry.stable_offset >= offsets.end.0 {
                     return Ok(found);
                 }
             }
@@ -88,8 +90,8 @@ impl Log {
 
     /// Neither a change of leader nor a power cut can take a marker below this offset.
     #[inline]
-    fn irrevocable_offset(&self) -> i64 {
-        self.synced_offset().min(self.high_watermark.unwrap_or(i64::MAX))
+    fn irrevocable_offset(&self) -> Offset {
+        self.synced_offset().min(self.high_watermark.unwrap_or(Offset::MAX))
     }
 
     #[inline]
@@ -108,7 +110,7 @@ impl Log {
 pub(super) fn replay(
     dir: &Dir,
     segments: &[Segment],
-    offsets: Range<i64>,
+    offsets: Range<Offset>,
     transactions: &mut Transactions,
 ) -> Result<()> {
     if offsets.is_empty() {

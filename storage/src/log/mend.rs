@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ringlog_protocol::batch;
+use ringlog_protocol::{LeaderEpoch, Offset, batch};
 
 use super::{Log, copy};
 use crate::disk::{Dir, Name};
@@ -22,7 +22,7 @@ impl Log {
     /// The offsets that the log once held and has lost, in order. The last may lie beyond its end. While any lies before
     /// the end, the log is neither checkpointed, compacted nor moved, and must not be appended to.
     #[inline]
-    pub fn holes(&self) -> &[Range<i64>] {
+    pub fn holes(&self) -> &[Range<Offset>] {
         &self.holes
     }
 
@@ -38,13 +38,13 @@ impl Log {
             self.holes = holes::unfilled(&self.holes, &self.segments, self.start_offset);
             if self.holes.is_empty() {
                 // Marks that stay do no harm, since segments have their offsets.
-                let _ = holes::unmark(&self.dir, 0..i64::MAX);
+                let _ = holes::unmark(&self.dir, Offset(0)..Offset::MAX);
             }
         }
     }
 
     /// The epochs of the offsets below this one are known even where the records are lost.
-    pub fn listed_offset(&self) -> i64 {
+    pub fn listed_offset(&self) -> Offset {
         self.listed_offset
     }
 
@@ -57,7 +57,7 @@ impl Log {
         self.check_writable()?;
         let mut inner = self.holes.iter().filter(|hole| hole.start < self.end_offset());
         inner.try_for_each(|hole| gaps::mark(&self.dir, hole.clone()))?;
-        holes::unmark(&self.dir, 0..i64::MAX)?;
+        holes::unmark(&self.dir, Offset(0)..Offset::MAX)?;
         self.holes.clear();
         self.durability.directory_changed();
         Ok(())
@@ -68,8 +68,8 @@ impl Log {
     pub fn skip_to(
         &mut self,
         workspace: &mut Workspace,
-        offset: i64,
-        leader_epoch: i32,
+        offset: Offset,
+        leader_epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<()> {
         if offset <= self.end_offset() {
@@ -87,12 +87,12 @@ impl Log {
 impl Patcher {
     /// Durably closes `offsets`, a part of a hole, with `records`: all that another replica has there, from one segment.
     /// It blocks on the disk.
-    pub fn patch(&self, offsets: Range<i64>, records: &[u8]) -> Result<()> {
-        let (mut base_offset, mut end_offset, mut has_gaps) = (None, 0, false);
+    pub fn patch(&self, offsets: Range<Offset>, records: &[u8]) -> Result<()> {
+        let (mut base_offset, mut end_offset, mut has_gaps) = (None, Offset(0), false);
         let mut batches = batch::batches(records);
         for batch in batches.by_ref() {
             let batch = batch.map_err(|error| copy::bad_copy(end_offset, error))?;
-            copy::check(batch, end_offset, 0..=i32::MAX)?;
+            copy::check(batch, end_offset, LeaderEpoch(0)..=LeaderEpoch::MAX)?;
             let header = batch.header();
             let base_offset = *base_offset.get_or_insert(header.base_offset());
             if !offsets.contains(&header.last_offset())
@@ -120,7 +120,7 @@ impl Patcher {
 
     /// A batch may reach back before the hole only where the log starts in its middle. The segment before the hole then
     /// has nothing that may be read, and has to go.
-    fn make_room(&self, base_offset: i64, hole_start: i64) -> Result<()> {
+    fn make_room(&self, base_offset: Offset, hole_start: Offset) -> Result<()> {
         if base_offset >= hole_start {
             return Ok(());
         }

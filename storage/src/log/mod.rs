@@ -22,19 +22,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ringlog_protocol::batch::ProducerStamp;
+use ringlog_protocol::{LeaderEpoch, Offset};
 use uuid::Uuid;
 
-pub use self::append::Appended;
-pub use self::check::Check;
-pub use self::isolation::AbortedTransaction;
-pub use self::mend::Patcher;
-pub use self::open::Expectations;
-pub use self::read::FileRange;
-pub use self::relocation::MoveJob;
-pub use self::retention::DeletionJob;
 use self::sync::Durability;
-pub use self::sync::{SyncJob, SyncOutcome};
-pub use self::time_lookup::{TimeLookup, TimedOffset};
 use crate::checkpoint::Compacted;
 use crate::config::LogConfig;
 use crate::disk::{Dir, Name};
@@ -46,29 +37,40 @@ use crate::synced;
 use crate::transactions::Transactions;
 use crate::workspace::Workspace;
 
+pub use self::append::Appended;
+pub use self::check::Check;
+pub use self::isolation::AbortedTransaction;
+pub use self::mend::Patcher;
+pub use self::open::Expectations;
+pub use self::read::FileRange;
+pub use self::relocation::MoveJob;
+pub use self::retention::DeletionJob;
+pub use self::sync::{SyncJob, SyncOutcome};
+pub use self::time_lookup::{TimeLookup, TimedOffset};
+
 /// A log has no thread and no clock, and holds no file open. Dropping it cancels its jobs: they
 /// touch nothing more by name, so the directory can be moved or removed at once.
 pub struct Log {
     segments: SegmentList,
-    start_offset: i64,
+    start_offset: Offset,
     config: Arc<LogConfig>,
     producers: Producers,
     transactions: Transactions,
     epochs: Epochs,
     /// `None` until one is set: all records then count as replicated.
-    high_watermark: Option<i64>,
-    kept_offset: Option<i64>,
+    high_watermark: Option<Offset>,
+    kept_offset: Option<Offset>,
     /// Whether there is a `ringlog.gaps` file.
     has_gaps: bool,
-    holes: Vec<Range<i64>>,
+    holes: Vec<Range<Offset>>,
     /// Where the checkpoint that it was opened with ended.
-    listed_offset: i64,
+    listed_offset: Offset,
     durability: Durability,
     synced_mark: Arc<synced::Writer>,
     dir: Dir,
     topic_id: Uuid,
     /// The offset in the name of the `.start` file, if there is one.
-    start_file: Option<i64>,
+    start_file: Option<Offset>,
     compacted: Compacted,
     hold: Option<Hold>,
 }
@@ -102,13 +104,13 @@ impl Log {
 
     /// The lowest offset that may be read.
     #[inline]
-    pub fn start_offset(&self) -> i64 {
+    pub fn start_offset(&self) -> Offset {
         self.start_offset
     }
 
     /// The offset that the next record will get. All below it survives the death of the process.
     #[inline]
-    pub fn end_offset(&self) -> i64 {
+    pub fn end_offset(&self) -> Offset {
         self.segments.active().next_offset
     }
 
@@ -119,19 +121,19 @@ impl Log {
 
     /// Notes that this log is the leader's from its end on. The next checkpoint stores that, and so
     /// does the epoch's first batch; without either, the epoch left nothing to tell logs apart by.
-    pub fn begin_epoch(&mut self, leader_epoch: i32) {
+    pub fn begin_epoch(&mut self, leader_epoch: LeaderEpoch) {
         self.epochs.begin(leader_epoch, self.end_offset());
     }
 
     /// The last that was set, or after a start the last that a checkpoint has stored.
     #[inline]
-    pub fn high_watermark(&self) -> i64 {
-        self.high_watermark.unwrap_or(0).max(self.start_offset).min(self.end_offset())
+    pub fn high_watermark(&self) -> Offset {
+        self.high_watermark.unwrap_or(Offset(0)).max(self.start_offset).min(self.end_offset())
     }
 
     /// Records from `offset` on may yet be truncated, so retention and compaction leave them alone.
     #[inline]
-    pub fn set_high_watermark(&mut self, offset: i64) {
+    pub fn set_high_watermark(&mut self, offset: Offset) {
         if offset != self.high_watermark() {
             self.durability.outdate_checkpoint();
         }
@@ -141,11 +143,11 @@ impl Log {
 
     /// Has retention and compaction leave the records from `offset` on alone, because somebody
     /// may still have to read them as they are. It is not stored.
-    pub fn keep_from(&mut self, offset: Option<i64>) {
+    pub fn keep_from(&mut self, offset: Option<Offset>) {
         self.kept_offset = offset;
     }
 
-    pub fn kept_offset(&self) -> Option<i64> {
+    pub fn kept_offset(&self) -> Option<Offset> {
         self.kept_offset
     }
 
@@ -219,7 +221,7 @@ impl Log {
     }
 
     #[cold]
-    fn roll_to(&mut self, base_offset: i64) -> Result<()> {
+    fn roll_to(&mut self, base_offset: Offset) -> Result<()> {
         self.dir.create(Name::Log(base_offset))?;
         let closed = self.segments.active_mut();
         closed.close();

@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringlog_protocol::Offset;
 use uuid::Uuid;
 
 use super::recovery::{Reach, Recovery};
@@ -22,7 +23,7 @@ use crate::{holes, identity, synced};
 #[derive(Clone, Debug, Default)]
 pub struct Expectations {
     /// It has reached this offset.
-    pub end_offset: i64,
+    pub end_offset: Offset,
     /// A file that is not to be taken on trust.
     pub damaged_file: Option<PathBuf>,
     /// A sync has failed since it was last opened.
@@ -62,14 +63,14 @@ impl Log {
         let checkpoint = checkpoint.filter(|checkpoint| checkpoint.topic_id == topic_id);
 
         for record in checkpoint.iter().flat_map(|saved| &saved.segments) {
-            if listing.segments.binary_search(&record.base_offset.get()).is_err() {
+            if listing.segments.binary_search(&Offset(record.base_offset.get())).is_err() {
                 outcomes::keep(&dir, record)?;
             }
         }
         listing.remove_leftovers(&dir)?;
         let marked_offset = if listing.has_synced_mark { synced::read(&dir)? } else { None };
         let synced_offset =
-            marked_offset.max(checkpoint.as_ref().map(Checkpoint::end_offset)).unwrap_or(0);
+            marked_offset.max(checkpoint.as_ref().map(Checkpoint::end_offset)).unwrap_or(Offset(0));
         let reach = Reach { synced_offset, owed_offset: synced_offset.max(expected.end_offset) };
 
         let mut recovery =
@@ -103,7 +104,7 @@ impl Log {
             producers.truncate(end_offset, &transactions);
             compacted.first_dirty_offset = compacted.first_dirty_offset.min(end_offset);
         }
-        let start_offset = segments[0].base_offset.max(listing.start_offset.unwrap_or(0));
+        let start_offset = segments[0].base_offset.max(listing.start_offset.unwrap_or(Offset(0)));
         epochs.truncate(end_offset + 1);
         epochs.forget_before(start_offset);
         let high_watermark = checkpoint.as_ref().and_then(|saved| saved.high_watermark);
@@ -112,13 +113,15 @@ impl Log {
             identity_was_stored && checkpoint.is_some(),
             unchecked_bytes > 0
                 || end_offset != checkpoint_offset
-                || !listing.has_synced_mark && end_offset > 0 && config.cleanup_policy.compact
+                || !listing.has_synced_mark
+                    && end_offset > Offset(0)
+                    && config.cleanup_policy.compact
                 || segments[..segments.len() - 1].iter().any(|closed| closed.sealed_ns.is_none()),
             unchecked_bytes,
         );
         let holes = holes::unfilled(&hole_marks, &segments, start_offset);
         if holes.is_empty() && !hole_marks.is_empty() {
-            holes::unmark(&dir, 0..i64::MAX)?;
+            holes::unmark(&dir, Offset(0)..Offset::MAX)?;
         }
         let mut log = Self {
             holes,

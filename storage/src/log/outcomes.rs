@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use ringlog_protocol::Offset;
+
 use crate::checkpoint::SegmentRecord;
 use crate::disk::{Dir, Name};
 use crate::error::{Result, unless_disk_full};
@@ -11,7 +13,7 @@ use crate::segment::{AbortEntry, AbortIndex, Segment};
 
 /// For a segment that is missing, or is about to be read in full.
 pub(super) fn keep(dir: &Dir, record: &SegmentRecord) -> Result<()> {
-    let base_offset = record.base_offset.get();
+    let base_offset = Offset(record.base_offset.get());
     if record.abort_entries > 0 && load(dir, Name::AbortIndex(base_offset), record)?.is_some() {
         unless_disk_full(dir.rename(Name::AbortIndex(base_offset), Name::KeptAborts(base_offset)))?;
     }
@@ -23,12 +25,13 @@ pub(super) fn settle(
     dir: &Dir,
     records: &[SegmentRecord],
     segments: &mut [Segment],
-    incomplete: impl Fn(&Range<i64>) -> bool,
+    incomplete: impl Fn(&Range<Offset>) -> bool,
 ) -> Result<()> {
     for name in dir.list()? {
         let Name::KeptAborts(base_offset) = name else { continue };
-        let record = records.iter().find(|record| record.base_offset == base_offset);
-        let offsets = base_offset..record.map_or(base_offset, |record| record.next_offset.get());
+        let record = records.iter().find(|record| record.base_offset == base_offset.0);
+        let offsets =
+            base_offset..record.map_or(base_offset, |record| Offset(record.next_offset.get()));
         match record
             .filter(|_| incomplete(&offsets))
             .map(|record| load(dir, name, record))
@@ -45,7 +48,7 @@ pub(super) fn settle(
 fn restore(
     dir: &Dir,
     kept: &[AbortEntry],
-    offsets: Range<i64>,
+    offsets: Range<Offset>,
     segments: &mut [Segment],
 ) -> Result<()> {
     let first = segments.partition_point(|it| it.base_offset <= offsets.start).saturating_sub(1);
@@ -55,9 +58,9 @@ fn restore(
         let segment = &mut segments[number];
         let name = Name::AbortIndex(segment.base_offset);
         let mut entries = segment.aborts.read(dir, name)?;
-        entries.retain(|entry| !offsets.contains(&entry.marker_offset.get()));
+        entries.retain(|entry| !offsets.contains(&Offset(entry.marker_offset.get())));
         let is_here = |entry: &&AbortEntry| {
-            (segment.base_offset..end_offset).contains(&entry.marker_offset.get())
+            (segment.base_offset..end_offset).contains(&Offset(entry.marker_offset.get()))
         };
         entries.extend(kept.iter().filter(is_here));
         entries.sort_by_key(|entry| entry.marker_offset.get());

@@ -7,6 +7,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use ringlog_protocol::Offset;
+
 use super::Log;
 use crate::error::{Error, Result};
 use crate::workspace::Workspace;
@@ -41,8 +43,8 @@ impl Log {
     pub fn read(
         &self,
         workspace: &mut Workspace,
-        offset: i64,
-        limit_offset: i64,
+        offset: Offset,
+        limit_offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<FileRange>> {
@@ -64,15 +66,15 @@ impl Log {
     pub fn offset_after(
         &self,
         workspace: &mut Workspace,
-        offset: i64,
+        offset: Offset,
         length: usize,
-    ) -> Result<i64> {
+    ) -> Result<Offset> {
         let view = self.segments.holding(offset).view(&mut workspace.files, &self.dir, offset)?;
         Ok(view.offset_at(offset, view.position_of(offset) + length as u64))
     }
 
     /// How many bytes a reader at `offset` has yet to read, in all segments.
-    pub fn bytes_from(&self, workspace: &mut Workspace, offset: i64) -> Result<u64> {
+    pub fn bytes_from(&self, workspace: &mut Workspace, offset: Offset) -> Result<u64> {
         self.check_in_range(offset)?;
         if offset == self.end_offset() {
             return Ok(0);
@@ -86,7 +88,7 @@ impl Log {
     /// thread that must not wait for the disk has another bring it into the page cache first; the
     /// read that follows puts it in use. Where the answer is `None`, it costs no system call.
     #[inline]
-    pub fn idle_index(&self, workspace: &Workspace, offset: i64) -> Option<FileRange> {
+    pub fn idle_index(&self, workspace: &Workspace, offset: Offset) -> Option<FileRange> {
         if !(self.start_offset..self.end_offset()).contains(&offset) {
             return None;
         }
@@ -95,7 +97,7 @@ impl Log {
     }
 
     #[inline]
-    pub(super) fn check_in_range(&self, offset: i64) -> Result<()> {
+    pub(super) fn check_in_range(&self, offset: Offset) -> Result<()> {
         let (start, end) = (self.start_offset, self.end_offset());
         if offset < start || offset > end {
             return Err(Error::OutOfRange { offset, start, end });

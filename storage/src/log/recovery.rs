@@ -10,12 +10,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use ringlog_protocol::batch::BatchHeader;
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::{isolation, outcomes};
 use crate::checkpoint::{Checkpoint, SegmentRecord};
 use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
-use crate::epochs::{Epochs, NO_EPOCH};
+use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Result, unless_disk_full};
 use crate::listing::Listing;
 use crate::outline::Outline;
@@ -32,9 +33,9 @@ const UNSYNCED_OFFSETS_MAX: i64 = 1 << 30;
 #[derive(Clone, Copy)]
 pub(super) struct Reach {
     /// All below it was synced.
-    pub(super) synced_offset: i64,
+    pub(super) synced_offset: Offset,
     /// All below it was there, and no power cut explains its absence.
-    pub(super) owed_offset: i64,
+    pub(super) owed_offset: Offset,
 }
 
 pub(super) struct Recovery<'a> {
@@ -45,21 +46,21 @@ pub(super) struct Recovery<'a> {
     reach: Reach,
     now_ms: i64,
     /// Where the checkpoint ends. Its producers already reflect every batch below.
-    pub(super) checkpoint_offset: i64,
+    pub(super) checkpoint_offset: Offset,
     /// The base offsets of the segments that are yet to be looked at.
-    later: VecDeque<i64>,
+    later: VecDeque<Offset>,
     pub(super) segments: Vec<Segment>,
-    pub(super) hole_marks: Vec<Range<i64>>,
+    pub(super) hole_marks: Vec<Range<Offset>>,
     pub(super) producers: Producers,
     /// From `checkpoint_offset` on, like the producers.
     pub(super) transactions: Transactions,
     /// Below `checkpoint_offset`, as far as `earlier_offset`: for segments whose indexes are rebuilt.
     earlier_transactions: Transactions,
-    earlier_offset: i64,
+    earlier_offset: Offset,
     pub(super) epochs: Epochs,
     pub(super) unchecked_bytes: u64,
     /// The base offset of the last segment in which a gap was seen.
-    pub(super) last_with_gaps: Option<i64>,
+    pub(super) last_with_gaps: Option<Offset>,
 }
 
 impl<'a> Recovery<'a> {
@@ -71,7 +72,7 @@ impl<'a> Recovery<'a> {
         reach: Reach,
         now_ms: i64,
     ) -> Self {
-        let checkpoint_offset = checkpoint.map_or(0, Checkpoint::end_offset);
+        let checkpoint_offset = checkpoint.map_or(Offset(0), Checkpoint::end_offset);
         // If batches after the checkpoint have been deleted, its sequence numbers cannot be brought
         // up to date, and would refuse a producer's next batch. An unknown producer is accepted.
         let can_catch_up =
@@ -93,7 +94,7 @@ impl<'a> Recovery<'a> {
                 Transactions::from_snapshot(&saved.transactions, &saved.steps)
             }),
             earlier_transactions: Transactions::default(),
-            earlier_offset: 0,
+            earlier_offset: Offset(0),
             epochs: checkpoint.map(|saved| saved.epochs.clone()).unwrap_or_default(),
             unchecked_bytes: 0,
             last_with_gaps: None,
@@ -164,7 +165,7 @@ impl<'a> Recovery<'a> {
             return Ok(());
         }
         let records = self.checkpoint.map_or(&[][..], |saved| &saved.segments);
-        let holes = holes::unfilled(&self.hole_marks, &self.segments, 0);
+        let holes = holes::unfilled(&self.hole_marks, &self.segments, Offset(0));
         let given_up =
             self.listing.gap_marks.iter().filter(|_| !self.config.cleanup_policy.compact);
         outcomes::settle(self.dir, records, &mut self.segments, |offsets| {
@@ -176,7 +177,7 @@ impl<'a> Recovery<'a> {
     fn keep_start_in_place(&mut self) -> Result<()> {
         let recorded = self.checkpoint.and_then(|saved| saved.segments.first());
         let recorded = recorded.map(|first| first.base_offset.get());
-        if let Some(start_offset) = self.listing.start_offset.or(recorded)
+        if let Some(start_offset) = self.listing.start_offset.or(recorded.map(Offset))
             && let Some(&first) = self.later.front().filter(|&&first| first > start_offset)
         {
             self.mark_hole(start_offset..first)?;
@@ -187,7 +188,7 @@ impl<'a> Recovery<'a> {
     }
 
     /// As much of the segment as the checkpoint vouches for.
-    fn trusted_part(&self, file: &DiskFile, base_offset: i64) -> Result<Segment> {
+    fn trusted_part(&self, file: &DiskFile, base_offset: Offset) -> Result<Segment> {
         let Some((record, next)) = self.record_of(base_offset) else {
             return Ok(Segment::empty(base_offset));
         };
@@ -207,13 +208,13 @@ impl<'a> Recovery<'a> {
     }
 
     /// See [`Segment::stable_offset`]. A piece of a damaged segment has that of the whole.
-    fn stable_offset(&self, base_offset: i64) -> i64 {
+    fn stable_offset(&self, base_offset: Offset) -> Offset {
         if base_offset >= self.checkpoint_offset {
             return self.transactions.open_from(base_offset);
         }
         let records = self.checkpoint.map_or(&[][..], |saved| &saved.segments);
-        let begun = &records[..records.partition_point(|it| it.base_offset <= base_offset)];
-        begun.last().map_or(0, |record| record.stable_offset.get())
+        let begun = &records[..records.partition_point(|it| it.base_offset <= base_offset.0)];
+        begun.last().map_or(Offset(0), |record| Offset(record.stable_offset.get()))
     }
 
     /// Learns which transactions were open where `segment` starts, from the segments before it.
@@ -230,10 +231,11 @@ impl<'a> Recovery<'a> {
     /// The checkpoint's record of a segment, and that of the next if the segment was closed then.
     fn record_of(
         &self,
-        base_offset: i64,
+        base_offset: Offset,
     ) -> Option<(&'a SegmentRecord, Option<&'a SegmentRecord>)> {
         let records = &self.checkpoint?.segments;
-        let number = records.binary_search_by_key(&base_offset, |r| r.base_offset.get()).ok()?;
+        let number =
+            records.binary_search_by_key(&base_offset, |r| Offset(r.base_offset.get())).ok()?;
         Some((&records[number], records.get(number + 1)))
     }
 
@@ -249,7 +251,7 @@ impl<'a> Recovery<'a> {
         let next = self.later.iter().find(|&&next| !self.listing.was_being_merged(next));
         let mut scanner = Scanner::new(file.clone(), segment.base_offset, length)
             .starting_at(Cursor { position: trusted_bytes, offset: segment.next_offset })
-            .ending_before(next.copied().unwrap_or(i64::MAX))
+            .ending_before(next.copied().unwrap_or(Offset::MAX))
             .allowing_gaps(self.may_have_gaps(segment.base_offset));
         let flaw = match self.replay(&mut scanner, file, segment) {
             Err(Error::Damaged(damage)) => Some(damage),
@@ -284,7 +286,8 @@ impl<'a> Recovery<'a> {
             );
         }
         if is_unsynced && (self.listing.sync_failed || scanner.has_unwritten_sector(resumed)?) {
-            let last_offset = if self.later.is_empty() { scanner.last_sound_offset()? } else { 0 };
+            let last_offset =
+                if self.later.is_empty() { scanner.last_sound_offset()? } else { Offset(0) };
             self.mark_hole(end_offset..last_offset)?;
             self.drop_later(end_offset)?;
             return self.cut(&file, segment.base_offset, flaw, true);
@@ -306,9 +309,9 @@ impl<'a> Recovery<'a> {
     /// Finds out why the next segment starts later than this one ends, if it does.
     fn check_gap_after(&mut self, segment: &Segment) -> Result<()> {
         let Some(&next) = self.later.front() else { return Ok(()) };
-        let gap = segment.next_offset.max(self.listing.start_offset.unwrap_or(0))..next;
+        let gap = segment.next_offset.max(self.listing.start_offset.unwrap_or(Offset(0)))..next;
         // A mark that reaches further is of an end that was lost earlier, and has been written again since.
-        let is_hole = |mark: &Range<i64>| mark.end == gap.end && holes::overlap(mark, &gap);
+        let is_hole = |mark: &Range<Offset>| mark.end == gap.end && holes::overlap(mark, &gap);
         if gap.is_empty()
             || self.hole_marks.iter().any(is_hole)
             || gaps::cover(&self.listing.gap_marks, &gap)
@@ -324,9 +327,10 @@ impl<'a> Recovery<'a> {
     }
 
     /// Format 2 has no marks of gaps, nor of syncs. Whether the gap after `segment` may be one that it meant.
-    fn may_be_of_format_2(&self, segment: &Segment, gap: &Range<i64>) -> Result<bool> {
+    fn may_be_of_format_2(&self, segment: &Segment, gap: &Range<Offset>) -> Result<bool> {
         let is_recorded = self.record_of(segment.base_offset).is_some_and(|(record, next)| {
-            record.next_offset <= gap.start && next.is_some_and(|next| next.base_offset >= gap.end)
+            record.next_offset <= gap.start.0
+                && next.is_some_and(|next| next.base_offset >= gap.end.0)
         });
         if is_recorded || self.listing.has_synced_mark {
             return Ok(is_recorded);
@@ -340,7 +344,7 @@ impl<'a> Recovery<'a> {
     }
 
     /// In format 2, nothing is written after a gap of that width until all before it is synced.
-    fn is_copied_gap(&self, gap: &Range<i64>) -> Result<bool> {
+    fn is_copied_gap(&self, gap: &Range<Offset>) -> Result<bool> {
         for &next in self.later.iter().filter(|_| gap.end - gap.start > UNSYNCED_OFFSETS_MAX) {
             if self.dir.open(Name::Log(next))?.len()? > 0 {
                 return Ok(true);
@@ -349,9 +353,9 @@ impl<'a> Recovery<'a> {
         Ok(false)
     }
 
-    fn may_have_gaps(&self, base_offset: i64) -> bool {
+    fn may_have_gaps(&self, base_offset: Offset) -> bool {
         let may_be_compacted = match self.checkpoint.and_then(|saved| saved.segments.last()) {
-            Some(active) => base_offset < active.base_offset.get(),
+            Some(active) => base_offset < Offset(active.base_offset.get()),
             None => !self.later.is_empty() || self.config.cleanup_policy.compact,
         };
         may_be_compacted || self.listing.has_gaps
@@ -397,15 +401,17 @@ impl<'a> Recovery<'a> {
         mut header: BatchHeader,
         scanner: &mut Scanner,
         position: u64,
-    ) -> Result<i32> {
+    ) -> Result<LeaderEpoch> {
         let (found, offset) = (header.partition_leader_epoch(), header.base_offset());
         let epoch = if offset < self.checkpoint_offset {
-            Some(self.epochs.at(offset)).filter(|&epoch| epoch != NO_EPOCH).unwrap_or(found)
+            Some(self.epochs.at(offset))
+                .filter(|&epoch| epoch != LeaderEpoch::NONE)
+                .unwrap_or(found)
         } else {
             let before = self.epochs.at(offset - 1);
             let after = if found > before { scanner.peek_epoch()? } else { None };
-            let ceiling = after.filter(|&after| before != NO_EPOCH && after >= before);
-            found.max(before).min(ceiling.unwrap_or(i32::MAX))
+            let ceiling = after.filter(|&after| before != LeaderEpoch::NONE && after >= before);
+            found.max(before).min(ceiling.unwrap_or(LeaderEpoch::MAX))
         };
         if epoch != found {
             let file = scanner.file();
@@ -419,12 +425,13 @@ impl<'a> Recovery<'a> {
         Ok(epoch)
     }
 
-    fn is_marked(&self, offsets: &Range<i64>) -> bool {
+    fn is_marked(&self, offsets: &Range<Offset>) -> bool {
         self.hole_marks.iter().any(|mark| holes::overlap(mark, offsets))
     }
 
-    fn mark_hole(&mut self, offsets: Range<i64>) -> Result<()> {
-        let is_known = |mark: &Range<i64>| mark.start <= offsets.start && offsets.end <= mark.end;
+    fn mark_hole(&mut self, offsets: Range<Offset>) -> Result<()> {
+        let is_known =
+            |mark: &Range<Offset>| mark.start <= offsets.start && offsets.end <= mark.end;
         if !offsets.is_empty() && !self.hole_marks.iter().any(is_known) {
             holes::mark(self.dir, offsets.clone())?;
             self.hole_marks.push(offsets);
@@ -434,7 +441,7 @@ impl<'a> Recovery<'a> {
 
     /// Sets aside the segments that follow a write lost at `end_offset`, newest first so that a crash
     /// part of the way leaves the same case to decide.
-    fn drop_later(&mut self, end_offset: i64) -> Result<()> {
+    fn drop_later(&mut self, end_offset: Offset) -> Result<()> {
         let Some(&last) = self.later.back() else { return Ok(()) };
         if last - end_offset <= UNSYNCED_OFFSETS_MAX {
             let file = self.dir.open(Name::Log(last))?;
@@ -454,7 +461,13 @@ impl<'a> Recovery<'a> {
     }
 
     /// Cuts off the end of the last segment.
-    fn cut(&self, file: &DiskFile, base_offset: i64, flaw: Damage, keeps_copy: bool) -> Result<()> {
+    fn cut(
+        &self,
+        file: &DiskFile,
+        base_offset: Offset,
+        flaw: Damage,
+        keeps_copy: bool,
+    ) -> Result<()> {
         let tail = flaw.position..file.len()?;
         if keeps_copy {
             let copy = self.dir.create(Name::SetAside(base_offset, tail.start));
@@ -468,7 +481,7 @@ impl<'a> Recovery<'a> {
 
     /// Creates the first segment of a new log, or of one whose start lies beyond its records.
     fn ensure_active_segment(&mut self) -> Result<()> {
-        let start_offset = self.listing.start_offset.unwrap_or(0);
+        let start_offset = self.listing.start_offset.unwrap_or(Offset(0));
         if self.segments.last().is_some_and(|last| last.next_offset >= start_offset) {
             return Ok(());
         }
@@ -499,7 +512,7 @@ impl<'a> Recovery<'a> {
             (active.sealed_ns, self.last_with_gaps) = (None, Some(active.base_offset));
         }
         self.ensure_active_segment()?;
-        let end_offset = self.segments.last().map_or(0, |last| last.next_offset);
+        let end_offset = self.segments.last().map_or(Offset(0), |last| last.next_offset);
         self.mark_hole(end_offset..self.reach.owed_offset)
     }
 }

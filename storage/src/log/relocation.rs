@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use ringlog_protocol::Offset;
 use uuid::Uuid;
 
 use super::{Hold, Log};
@@ -28,7 +29,7 @@ pub struct MoveJob {
     topic_id: Uuid,
     files: BTreeMap<Name, Progress>,
     /// Known once the log is frozen.
-    start_file: Option<i64>,
+    start_file: Option<Offset>,
 }
 
 #[derive(Default)]
@@ -37,7 +38,7 @@ struct Progress {
     copied_bytes: Option<u64>,
     wanted_bytes: u64,
     /// For a `.log`, the offset that `wanted_bytes` reach.
-    end_offset: i64,
+    end_offset: Offset,
 }
 
 impl Log {
@@ -111,13 +112,13 @@ impl MoveJob {
     }
 
     /// An offset below which the copy has everything.
-    pub fn copied_offset(&self) -> i64 {
+    pub fn copied_offset(&self) -> Offset {
         let is_behind = |file: &Progress| file.copied_bytes != Some(file.wanted_bytes);
         let behind = self.logs().find(|(_, file)| is_behind(file)).map(|(base, _)| base);
-        behind.or(self.logs().last().map(|(_, file)| file.end_offset)).unwrap_or(0)
+        behind.or(self.logs().last().map(|(_, file)| file.end_offset)).unwrap_or(Offset(0))
     }
 
-    fn logs(&self) -> impl Iterator<Item = (i64, &Progress)> {
+    fn logs(&self) -> impl Iterator<Item = (Offset, &Progress)> {
         self.files.iter().filter_map(|(name, file)| match name {
             Name::Log(base_offset) => Some((*base_offset, file)),
             _ => None,

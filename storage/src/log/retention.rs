@@ -2,6 +2,8 @@
 //! segments at once, and a job removes their files. Removing a file does not disturb a reader that
 //! has it open.
 
+use ringlog_protocol::Offset;
+
 use super::Log;
 use crate::disk::{Dir, Name};
 use crate::error::{Error, Result, unless_disk_full};
@@ -12,7 +14,7 @@ use crate::workspace::Workspace;
 #[must_use]
 pub struct DeletionJob {
     dir: Dir,
-    base_offsets: Vec<i64>,
+    base_offsets: Vec<Offset>,
 }
 
 impl Log {
@@ -67,17 +69,17 @@ impl Log {
     pub fn delete_records_before(
         &mut self,
         workspace: &mut Workspace,
-        offset: i64,
+        offset: Offset,
     ) -> Result<DeletionJob> {
         self.check_writable()?;
-        if offset < 0 || offset > self.end_offset() {
+        if !offset.is_known() || offset > self.end_offset() {
             let (start, end) = (self.start_offset, self.end_offset());
             return Err(Error::OutOfRange { offset, start, end });
         }
         self.advance_start(workspace, offset)
     }
 
-    fn advance_start(&mut self, workspace: &mut Workspace, offset: i64) -> Result<DeletionJob> {
+    fn advance_start(&mut self, workspace: &mut Workspace, offset: Offset) -> Result<DeletionJob> {
         if offset == self.end_offset() && !self.segments.active().is_empty() {
             // If there is no room for a new segment, the older ones still go, and make some.
             unless_disk_full(self.roll())?;
@@ -94,7 +96,7 @@ impl Log {
         Ok(DeletionJob { dir: self.dir.clone(), base_offsets })
     }
 
-    pub(super) fn record_start(&mut self, offset: i64, first_segment_goes: bool) -> Result<()> {
+    pub(super) fn record_start(&mut self, offset: Offset, first_segment_goes: bool) -> Result<()> {
         let name = Name::Start(offset);
         match self.start_file {
             Some(old) => self.dir.rename(Name::Start(old), name)?,

@@ -6,6 +6,7 @@
 use std::io::ErrorKind::NotFound;
 use std::sync::Arc;
 
+use ringlog_protocol::Offset;
 use uuid::Uuid;
 
 use super::Log;
@@ -18,7 +19,7 @@ use crate::{identity, synced};
 
 /// What has changed since the last sync and the last checkpoint.
 pub(super) struct Durability {
-    synced_offset: i64,
+    synced_offset: Offset,
     /// When the oldest record that is not synced was appended, or a little earlier.
     unsynced_since_ms: i64,
     directory_changes: u64,
@@ -35,7 +36,7 @@ pub(super) struct Durability {
 impl Durability {
     /// After a start. Whatever the checkpoint does not cover may still be only in the page cache.
     pub(super) fn recovered(
-        synced_offset: i64,
+        synced_offset: Offset,
         identity_synced: bool,
         checkpoint_outdated: bool,
         unchecked_bytes: u64,
@@ -54,7 +55,7 @@ impl Durability {
     }
 
     #[inline]
-    pub(super) fn appended(&mut self, base_offset: i64, size_bytes: u64, now_ms: i64) {
+    pub(super) fn appended(&mut self, base_offset: Offset, size_bytes: u64, now_ms: i64) {
         if self.synced_offset == base_offset {
             self.unsynced_since_ms = now_ms;
         }
@@ -67,11 +68,11 @@ impl Durability {
         self.checkpoint_outdated = true;
     }
 
-    pub(super) fn moved(&mut self, end_offset: i64, size_bytes: u64) {
+    pub(super) fn moved(&mut self, end_offset: Offset, size_bytes: u64) {
         *self = Self::recovered(end_offset, false, true, size_bytes);
     }
 
-    pub(super) fn truncated(&mut self, end_offset: i64) {
+    pub(super) fn truncated(&mut self, end_offset: Offset) {
         self.synced_offset = self.synced_offset.min(end_offset);
         self.truncations += 1;
     }
@@ -89,7 +90,7 @@ impl Durability {
 #[must_use]
 pub struct SyncJob {
     dir: Dir,
-    end_offset: i64,
+    end_offset: Offset,
     /// When the last record that the job covers was appended.
     last_append_ms: i64,
     /// The count of changes that the job covers, unless the directory needs no sync.
@@ -99,7 +100,7 @@ pub struct SyncJob {
     /// With its generation.
     mark: (Arc<synced::Writer>, u64),
     /// The segments that have unsynced records, by base offset.
-    unsynced: Vec<(i64, Watch)>,
+    unsynced: Vec<(Offset, Watch)>,
     work: Work,
 }
 
@@ -118,7 +119,7 @@ enum Work {
 pub struct SyncOutcome {
     job: SyncJob,
     /// The base offset of the newest segment whose file was gone.
-    synced: Result<Option<i64>>,
+    synced: Result<Option<Offset>>,
     /// How the checkpoint went, which is tried only after a successful sync.
     recorded: Result<()>,
 }
@@ -126,7 +127,7 @@ pub struct SyncOutcome {
 impl Log {
     /// All below this offset survives a power cut.
     #[inline]
-    pub fn synced_offset(&self) -> i64 {
+    pub fn synced_offset(&self) -> Offset {
         self.durability.synced_offset
     }
 
@@ -249,8 +250,8 @@ impl Log {
             }
             self.durability.unchecked_bytes -= size_bytes;
             for record in unsealed[..unsealed.len() - 1].iter().map(|&n| &checkpoint.segments[n]) {
-                let number = self.segments.number_of(record.base_offset.get());
-                if record.base_offset == self.segments[number].base_offset {
+                let number = self.segments.number_of(Offset(record.base_offset.get()));
+                if record.base_offset == self.segments[number].base_offset.0 {
                     self.segments[number].sealed_ns = Some(record.modified_ns.get());
                 }
             }
@@ -258,7 +259,7 @@ impl Log {
         result
     }
 
-    fn note_synced(&mut self, job: &SyncJob, missing: Option<i64>) -> Result<()> {
+    fn note_synced(&mut self, job: &SyncJob, missing: Option<Offset>) -> Result<()> {
         // Retention or compaction may have removed a segment meanwhile. Nothing else may.
         if let Some(base_offset) = missing
             && self.segments[self.segments.number_of(base_offset)].base_offset == base_offset
@@ -308,7 +309,7 @@ impl SyncJob {
         SyncOutcome { job: self, synced, recorded }
     }
 
-    fn sync(&mut self) -> Result<Option<i64>> {
+    fn sync(&mut self) -> Result<Option<Offset>> {
         let dir = &self.dir;
         let mut missing = None;
         match &mut self.work {
@@ -325,7 +326,7 @@ impl SyncJob {
                 for &number in unsealed.iter() {
                     let record = &mut checkpoint.segments[number];
                     if if_found(sync_segment(dir, record, number < active))?.is_none() {
-                        missing = Some(record.base_offset.get());
+                        missing = Some(Offset(record.base_offset.get()));
                     }
                 }
             }
@@ -347,14 +348,15 @@ impl SyncJob {
 
 /// Syncs a segment for a checkpoint, and notes its modification time there.
 fn sync_segment(dir: &Dir, record: &mut SegmentRecord, is_closed: bool) -> Result<()> {
-    let [offsets, times, log] = Name::of_segment(record.base_offset.get());
+    let [offsets, times, log] = Name::of_segment(Offset(record.base_offset.get()));
     let log = dir.open_writable(log)?;
     if is_closed {
         // Only gives back the blocks that were reserved ahead, so a failure loses nothing.
         let _ = log.set_len(record.size_bytes.get());
         // The active segment's indexes are left to the kernel. The checkpoint has their checksums,
         // so if a power cut takes them, they are rebuilt.
-        let aborts = (record.abort_entries > 0).then(|| Name::AbortIndex(record.base_offset.get()));
+        let aborts =
+            (record.abort_entries > 0).then(|| Name::AbortIndex(Offset(record.base_offset.get())));
         for name in [offsets, times].into_iter().chain(aborts) {
             if_found(dir.open(name))?.map_or(Ok(()), |index| index.sync_data())?;
         }
@@ -364,7 +366,7 @@ fn sync_segment(dir: &Dir, record: &mut SegmentRecord, is_closed: bool) -> Resul
 }
 
 /// Fails as a sync does, unless the disk holds sound batches where a failed write could have gone unreported.
-fn read_back(dir: &Dir, base_offset: i64, watch: &Watch) -> Result<()> {
+fn read_back(dir: &Dir, base_offset: Offset, watch: &Watch) -> Result<()> {
     let Some(file) = if_found(dir.open_uncached(Name::Log(base_offset)))? else { return Ok(()) };
     let start = Cursor { position: watch.unwatched.start, offset: base_offset };
     let mut scanner = Scanner::new(file, base_offset, watch.unwatched.end).starting_at(start);

@@ -2,6 +2,7 @@
 //! decompressing those is a job, since they may be cold.
 
 use ringlog_protocol::batch::{Batch, BatchError, NO_TIMESTAMP, Scratch};
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
 use crate::disk::DiskFile;
@@ -15,15 +16,15 @@ use crate::workspace::Workspace;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TimedOffset {
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp: i64,
-    pub leader_epoch: i32,
+    pub leader_epoch: LeaderEpoch,
 }
 
 /// See [`Log::find_by_time`] and [`Log::find_max_timestamp`].
 #[must_use]
 pub struct TimeLookup {
-    start_offset: i64,
+    start_offset: Offset,
     stretches: Vec<Stretch>,
     /// Whether to go on from the first match, to ever later timestamps.
     wants_highest: bool,
@@ -32,7 +33,7 @@ pub struct TimeLookup {
 /// The part of a segment in which to look for a record at or after `timestamp`.
 struct Stretch {
     file: DiskFile,
-    base_offset: i64,
+    base_offset: Offset,
     start: Cursor,
     end_position: u64,
     timestamp: i64,

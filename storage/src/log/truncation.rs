@@ -3,6 +3,8 @@
 //! get, so above the high watermark a file is cut in place, and never written again. Consumers must
 //! not see that, so below it the part that stays is copied and renamed over the file.
 
+use ringlog_protocol::Offset;
+
 use super::{Log, isolation};
 use crate::checkpoint::Compacted;
 use crate::disk::{Dir, Name};
@@ -20,7 +22,7 @@ use crate::workspace::Workspace;
 impl Log {
     /// Durably removes every batch that has an offset at or after `offset`. It may copy up to a
     /// segment, so it belongs on a thread that can block.
-    pub fn truncate(&mut self, workspace: &mut Workspace, offset: i64) -> Result<()> {
+    pub fn truncate(&mut self, workspace: &mut Workspace, offset: Offset) -> Result<()> {
         self.check_in_range(offset)?;
         if self.is_busy() {
             return Err(Error::Busy);
@@ -46,12 +48,12 @@ impl Log {
 
     /// Durably removes every record, and goes on at `offset`, which may lie on either side of the
     /// log. It belongs on a thread that can block.
-    pub fn restart_at(&mut self, workspace: &mut Workspace, offset: i64) -> Result<()> {
+    pub fn restart_at(&mut self, workspace: &mut Workspace, offset: Offset) -> Result<()> {
         self.check_writable()?;
         if self.is_busy() {
             return Err(Error::Busy);
         }
-        if offset < 0 {
+        if !offset.is_known() {
             return self.check_in_range(offset);
         }
         self.clear(workspace, offset).inspect_err(|_| self.dir.poison())?;
@@ -65,9 +67,9 @@ impl Log {
 
     /// Newest first and durably one by one, so that a crash leaves a shorter log and never a hole.
     /// Segments before the start that wait for their deletion go first, or it might bring them back.
-    fn clear(&mut self, workspace: &mut Workspace, offset: i64) -> Result<()> {
+    fn clear(&mut self, workspace: &mut Workspace, offset: Offset) -> Result<()> {
         let dir = self.dir.clone();
-        self.synced_mark.discard(&dir, 0)?;
+        self.synced_mark.discard(&dir, Offset(0))?;
         let listing = Listing::read(&dir)?;
         listing.remove_leftovers(&dir)?;
         for &base_offset in listing.segments.iter().rev() {
@@ -91,7 +93,7 @@ impl Log {
 
     /// The segment as it would be without the batches that reach `offset`, and the transactions
     /// that would then be open.
-    fn start_of(&self, segment: &Segment, offset: i64) -> Result<(Segment, Transactions)> {
+    fn start_of(&self, segment: &Segment, offset: Offset) -> Result<(Segment, Transactions)> {
         let file = self.dir.open(Name::Log(segment.base_offset))?;
         let mut scanner = Scanner::new(file, segment.base_offset, segment.size_bytes);
         let mut open = Transactions::default();

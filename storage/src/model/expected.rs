@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringlog_protocol::Offset;
+
 pub(super) type Verdict<T = ()> = Result<T, String>;
 
 macro_rules! require {
@@ -37,26 +39,26 @@ pub(super) enum Fate {
     Aborted,
 }
 
-pub(super) type Items = BTreeMap<i64, Item>;
+pub(super) type Items = BTreeMap<Offset, Item>;
 
 #[derive(Default)]
 pub(super) struct Expected {
     pub(super) items: Items,
     /// Offsets that have rightly been seen missing. A crash may still bring them back.
-    pub(super) excused: BTreeSet<i64>,
+    pub(super) excused: BTreeSet<Offset>,
     /// Records whose write failed. They may turn up at the end after a crash, and nowhere else.
     pub(super) refused: BTreeSet<Item>,
-    pub(super) start_offset: i64,
-    pub(super) end_offset: i64,
+    pub(super) start_offset: Offset,
+    pub(super) end_offset: Offset,
     /// No power cut may bring back records below this offset.
-    pub(super) durable_start_offset: i64,
+    pub(super) durable_start_offset: Offset,
     /// No power cut may take records below this offset.
-    pub(super) durable_end_offset: i64,
+    pub(super) durable_end_offset: Offset,
     pub(super) is_compacted: bool,
 }
 
 impl Expected {
-    pub(super) fn end_at(&mut self, end_offset: i64) {
+    pub(super) fn end_at(&mut self, end_offset: Offset) {
         self.items.split_off(&end_offset);
         self.excused.split_off(&end_offset);
         self.end_offset = end_offset;
@@ -64,7 +66,7 @@ impl Expected {
     }
 
     /// What the markers below `high_watermark` make of each record that is not a marker.
-    pub(super) fn fates(&self, high_watermark: i64) -> BTreeMap<i64, Fate> {
+    pub(super) fn fates(&self, high_watermark: Offset) -> BTreeMap<Offset, Fate> {
         let (mut fates, mut next_markers) = (BTreeMap::new(), BTreeMap::new());
         for (&offset, item) in self.items.iter().rev() {
             match item.part {
@@ -87,7 +89,7 @@ impl Expected {
         for (offset, item) in found {
             require!(self.items.get(offset) == Some(item), "offset {offset} holds {item:?}");
         }
-        let fates = self.fates(i64::MAX);
+        let fates = self.fates(Offset::MAX);
         let mut later_keys = BTreeSet::new();
         let mut keys_whose_tombstone_is_gone = BTreeSet::new();
         for (offset, item) in self.items.range(self.start_offset..).rev() {

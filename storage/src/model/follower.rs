@@ -9,10 +9,12 @@ use fastrand::Rng;
 use ringlog_protocol::batch::{
     self, BatchBuilder, BatchHeader, Compression, ProducerStamp, Scratch,
 };
+use ringlog_protocol::{LeaderEpoch, Offset};
 use uuid::Uuid;
 
 use super::disk::{self, Bug, Faults};
 use super::expected::{Verdict, require};
+use super::pick::pick;
 use crate::{CleanupPolicy, Log, LogConfig, SyncOutcome, Workspace, inspect};
 
 const STEPS: usize = 150;
@@ -30,11 +32,11 @@ struct Follower<'a> {
     random: Rng,
     log: Log,
     workspace: Workspace,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     /// What the log has been given and not told to drop, some of it perhaps before its start.
     held: Batches,
     /// No power cut may take batches below this offset.
-    durable_offset: i64,
+    durable_offset: Offset,
     /// A sync that has run, and that the log has yet to hear of.
     late_sync: Option<SyncOutcome>,
 }
@@ -50,15 +52,15 @@ pub(super) fn run(seed: u64, bug: Option<Bug>) -> Verdict {
         ..LogConfig::default()
     });
     let mut log = Log::open(dir.path(), TOPIC_ID, config, NOW_MS).unwrap();
-    log.set_high_watermark(0);
+    log.set_high_watermark(Offset(0));
     let mut follower = Follower {
         dir: dir.path(),
         random,
         log,
         workspace: Workspace::new(2),
-        leader_epoch: 0,
+        leader_epoch: LeaderEpoch(0),
         held: Vec::new(),
-        durable_offset: 0,
+        durable_offset: Offset(0),
         late_sync: None,
     };
     (0..STEPS).try_for_each(|step| follower.step().map_err(|why| format!("step {step}: {why}")))
@@ -71,7 +73,9 @@ impl Follower<'_> {
         match self.random.u8(..100) {
             0..38 => self.copy()?,
             38..40 => self.log.keep_from(self.random.bool().then_some(high_watermark)),
-            40..50 => self.log.set_high_watermark(self.random.i64(high_watermark..=end_offset)),
+            40..50 => {
+                self.log.set_high_watermark(pick(&mut self.random, high_watermark..=end_offset))
+            }
             50..58 => self.late_sync = self.log.begin_sync().map(|job| job.run()),
             58..64 => _ = self.late_sync.take().map(|outcome| self.log.finish_sync(outcome)),
             64..68 => _ = self.log.checkpoint(),
@@ -110,7 +114,7 @@ impl Follower<'_> {
         Ok(())
     }
 
-    fn batch(&mut self, offset: &mut i64) -> Vec<u8> {
+    fn batch(&mut self, offset: &mut Offset) -> Vec<u8> {
         let mut builder = BatchBuilder::new();
         for _ in 0..self.random.usize(1..4) {
             builder.push(NOW_MS, None, Some(&self.random.u64(..).to_be_bytes()), []);
@@ -137,7 +141,7 @@ impl Follower<'_> {
     }
 
     fn enforce_retention(&mut self) -> Verdict {
-        let released = self.log.high_watermark().min(self.log.kept_offset().unwrap_or(i64::MAX));
+        let released = self.log.high_watermark().min(self.log.kept_offset().unwrap_or(Offset::MAX));
         let offset = released.max(self.log.start_offset());
         // The start may move over a gap, but over no batch.
         let mut needed =
@@ -153,9 +157,10 @@ impl Follower<'_> {
     fn truncate(&mut self) -> Verdict {
         let (start_offset, high_watermark) = (self.log.start_offset(), self.log.high_watermark());
         let lowest = if self.random.u8(..4) == 0 { start_offset } else { high_watermark };
-        let offset = self.random.i64(lowest..=self.log.end_offset());
+        let offset = pick(&mut self.random, lowest..=self.log.end_offset());
         let kept = self.held.partition_point(|batch| header(batch).next_offset() <= offset);
-        let kept_offset = self.held[..kept].last().map_or(0, |last| header(last).next_offset());
+        let kept_offset =
+            self.held[..kept].last().map_or(Offset(0), |last| header(last).next_offset());
         self.durable_offset = self.durable_offset.min(kept_offset);
         if self.log.truncate(&mut self.workspace, offset).is_err() {
             return self.crash(true);
@@ -166,8 +171,8 @@ impl Follower<'_> {
     }
 
     fn restart_log(&mut self) -> Verdict {
-        let offset = self.random.i64(0..self.log.end_offset() + 100);
-        self.durable_offset = 0;
+        let offset = pick(&mut self.random, Offset(0)..=self.log.end_offset() + 99);
+        self.durable_offset = Offset(0);
         if self.log.restart_at(&mut self.workspace, offset).is_err() {
             return self.crash(true);
         }
@@ -182,7 +187,8 @@ impl Follower<'_> {
         // A copy that fails at a wide gap moves the end without storing anything.
         let stored =
             self.held.iter().map(|it| header(it).next_offset()).rfind(|&it| it <= least_offset);
-        let least_offset = stored.unwrap_or(0).max(self.log.start_offset().min(least_offset));
+        let least_offset =
+            stored.unwrap_or(Offset(0)).max(self.log.start_offset().min(least_offset));
         let high_watermark = self.log.high_watermark();
         self.late_sync = None;
         if power_is_cut {
@@ -208,7 +214,7 @@ impl Follower<'_> {
         let mut expected =
             self.held.iter().filter(|it| header(it).next_offset() > self.log.start_offset());
         loop {
-            let range = self.log.read(&mut self.workspace, offset, i64::MAX, 1 << 20, true);
+            let range = self.log.read(&mut self.workspace, offset, Offset::MAX, 1 << 20, true);
             let Some(range) = range.map_err(|error| error.to_string())? else { break };
             for batch in batch::batches(&range.to_vec().unwrap()).map(Result::unwrap) {
                 let is_expected = expected.next().is_some_and(|it| it == batch.as_bytes());

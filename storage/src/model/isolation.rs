@@ -4,8 +4,10 @@
 use std::collections::BTreeSet;
 
 use ringlog_protocol::batch::{self, Marker};
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::expected::{Fate, Item, Items, Part, Verdict, require};
+use super::pick::pick;
 use super::scenario::Scenario;
 use crate::{AppendError, FromOrigin, Origin};
 
@@ -17,11 +19,12 @@ impl Scenario<'_> {
             self.producers[id].start_afresh();
         }
         let (producer_id, producer_epoch) = (id as i64, self.producers[id].epoch);
-        let marker = Marker { producer_id, producer_epoch, coordinator_epoch: 0, committed };
+        let marker =
+            Marker { producer_id, producer_epoch, coordinator_epoch: LeaderEpoch(0), committed };
         let origin = Origin::Marker { ends_epoch };
         let payload = FromOrigin { bytes: marker.to_batch(self.now_ms), origin };
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, &[payload], 0, self.now_ms, &mut results);
+        self.log.append(&mut self.workspace, &[payload], LeaderEpoch(0), self.now_ms, &mut results);
 
         let item = Item::of_marker(marker, self.now_ms);
         match results.remove(0) {
@@ -42,27 +45,28 @@ impl Scenario<'_> {
 
     pub(super) fn raise_high_watermark(&mut self) {
         let end_offset = self.log.end_offset();
-        let offset = self.random.i64(self.log.high_watermark()..=end_offset + 30);
+        let offset = pick(&mut self.random, self.log.high_watermark()..=end_offset + 30);
         self.log.set_high_watermark(offset.min(end_offset));
     }
 
     pub(super) fn check_isolation(&mut self, found: &Items) -> Verdict {
-        let high_watermark = self.random.i64(self.log.high_watermark()..=self.log.end_offset());
+        let high_watermark =
+            pick(&mut self.random, self.log.high_watermark()..=self.log.end_offset());
         let stable_offset = self.log.last_stable_offset(high_watermark);
         let fates = self.expected.fates(high_watermark);
         let mut undecided =
             fates.iter().filter(|(_, fate)| **fate == Fate::Open).map(|(at, _)| *at);
         // The log may or may not remember where a transaction began, if those records are gone.
-        let bound = |offset: Option<i64>| {
-            offset.unwrap_or(i64::MAX).max(self.log.start_offset()).min(high_watermark)
+        let bound = |offset: Option<Offset>| {
+            offset.unwrap_or(Offset::MAX).max(self.log.start_offset()).min(high_watermark)
         };
         let allowed =
             bound(undecided.clone().next())..=bound(undecided.find(|at| found.contains_key(at)));
         require!(allowed.contains(&stable_offset), "stable at {stable_offset}, not in {allowed:?}");
 
-        let start_offset = self.random.i64(self.log.start_offset()..=stable_offset);
+        let start_offset = pick(&mut self.random, self.log.start_offset()..=stable_offset);
         let stable = found.range(start_offset..stable_offset).map(|(offset, _)| *offset);
-        let committed: Vec<i64> =
+        let committed: Vec<Offset> =
             stable.filter(|at| fates.get(at) == Some(&Fate::Committed)).collect();
         let seen = self.read_committed(start_offset, stable_offset)?;
         // A high watermark inside a batch hides all of it.
@@ -73,7 +77,11 @@ impl Scenario<'_> {
     }
 
     /// The offsets that a consumer would hand out, by the rules that Kafka's follows.
-    fn read_committed(&mut self, mut offset: i64, stable_offset: i64) -> Verdict<Vec<i64>> {
+    fn read_committed(
+        &mut self,
+        mut offset: Offset,
+        stable_offset: Offset,
+    ) -> Verdict<Vec<Offset>> {
         let mut seen = Vec::new();
         loop {
             let max_bytes = self.random.choice([0, 300, 5000]).unwrap();

@@ -7,6 +7,7 @@ pub(crate) mod disk;
 mod expected;
 mod follower;
 mod isolation;
+mod pick;
 mod scenario;
 
 use ringlog_testkit::seeds;

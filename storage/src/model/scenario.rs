@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use uuid::Uuid;
 
 use super::disk::{self, Bug, Faults};
 use super::expected::{Expected, Item, Items, Part, Verdict, require};
-use crate::{AppendError, CleanupPolicy, CompactionJob, DeletionJob, Log, LogConfig, Workspace};
-use crate::{SyncJob, SyncOutcome, inspect};
+use super::pick::pick;
+use crate::{
+    AppendError, CleanupPolicy, CompactionJob, DeletionJob, Log, LogConfig, SyncJob, SyncOutcome,
+    Workspace, inspect,
+};
 
 const STEPS: usize = 250;
 const TOPIC_ID: Uuid = Uuid::from_u128(7);
@@ -20,7 +24,7 @@ enum Job {
     Sync(SyncJob),
     Synced(SyncOutcome),
     /// With the start offset that it makes durable.
-    Deletion(DeletionJob, i64),
+    Deletion(DeletionJob, Offset),
     Compaction(Box<CompactionJob>),
 }
 
@@ -29,7 +33,7 @@ pub(super) struct Producer {
     pub(super) epoch: i16,
     next_sequence: i32,
     /// Base offset, next offset and bytes of each batch acknowledged in this epoch.
-    sent: Vec<(i64, i64, Vec<u8>)>,
+    sent: Vec<(Offset, Offset, Vec<u8>)>,
 }
 
 impl Producer {
@@ -164,7 +168,7 @@ impl Scenario<'_> {
         let (payloads, items): (Vec<_>, Vec<_>) =
             (0..self.random.usize(1..5)).map(|_| self.new_batch(producer)).unzip();
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, &payloads, 0, self.now_ms, &mut results);
+        self.log.append(&mut self.workspace, &payloads, LeaderEpoch(0), self.now_ms, &mut results);
 
         let mut failed = false;
         for ((payload, items), result) in payloads.into_iter().zip(items).zip(results) {
@@ -174,7 +178,9 @@ impl Scenario<'_> {
                     require!(offsets.start == self.expected.end_offset, "appended at {offsets:?}");
                     require!(!failed || producer.is_none(), "{offsets:?} overtook a failed batch");
                     self.expected.end_offset += items.len() as i64;
-                    self.expected.items.extend(offsets.clone().zip(items));
+                    self.expected
+                        .items
+                        .extend((offsets.start.0..offsets.end.0).map(Offset).zip(items));
                     if let Some(id) = producer {
                         self.producers[id].sent.push((offsets.start, offsets.end, payload));
                     }
@@ -213,7 +219,7 @@ impl Scenario<'_> {
             return Ok(());
         }
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, &[payload], 0, self.now_ms, &mut results);
+        self.log.append(&mut self.workspace, &[payload], LeaderEpoch(0), self.now_ms, &mut results);
         let is_recognised = matches!(results[0], Ok(first) if first.base_offset == *base_offset);
         require!(is_recognised, "a repeat of offset {base_offset} gave {results:?}");
         Ok(())
@@ -263,7 +269,7 @@ impl Scenario<'_> {
 
     fn delete_records(&mut self) {
         let (start_offset, end_offset) = (self.log.start_offset(), self.log.end_offset());
-        let offset = self.random.i64(start_offset..=end_offset + 20).min(end_offset);
+        let offset = pick(&mut self.random, start_offset..=end_offset + 20).min(end_offset);
         if let Ok(job) = self.log.delete_records_before(&mut self.workspace, offset) {
             self.expected.start_offset = offset;
             self.jobs.push(Job::Deletion(job, offset));
@@ -275,9 +281,10 @@ impl Scenario<'_> {
             self.advance_a_job()?;
         }
         let found = self.check()?;
-        let offset = self.random.i64(self.log.start_offset()..=self.log.end_offset());
+        let offset = pick(&mut self.random, self.log.start_offset()..=self.log.end_offset());
         // The batch that holds the offset goes whole, and has four records at most.
-        let kept_end_offset = found.range(..offset - 3).next_back().map_or(0, |(last, _)| last + 1);
+        let kept_end_offset =
+            found.range(..offset - 3).next_back().map_or(Offset(0), |(&last, _)| last + 1);
         if self.log.truncate(&mut self.workspace, offset).is_err() {
             self.expected.durable_end_offset =
                 self.expected.durable_end_offset.min(kept_end_offset);
@@ -289,7 +296,7 @@ impl Scenario<'_> {
         self.check().map(drop)
     }
 
-    fn forget_from(&mut self, end_offset: i64) {
+    fn forget_from(&mut self, end_offset: Offset) {
         self.expected.end_at(end_offset);
         for producer in &mut self.producers {
             if producer.sent.last().is_some_and(|(_, next_offset, _)| *next_offset > end_offset) {
@@ -346,7 +353,7 @@ impl Scenario<'_> {
         if !had_checkpoint && expected.is_compacted {
             // Here unsynced writes that are lost cannot be told from a gap that compaction left.
             let unsynced = expected.items.split_off(&least_end).into_iter();
-            let may_be_left = |offset: i64| offset < start_offset || found.contains_key(&offset);
+            let may_be_left = |offset: Offset| offset < start_offset || found.contains_key(&offset);
             expected.items.extend(unsynced.filter(|(offset, _)| may_be_left(*offset)));
             self.producers.iter_mut().for_each(Producer::start_afresh);
         }
@@ -366,7 +373,7 @@ impl Scenario<'_> {
         let (mut found, mut offset) = (Items::new(), self.log.start_offset());
         loop {
             let max_bytes = self.random.choice([0, 300, 5000]).unwrap();
-            let range = self.log.read(&mut self.workspace, offset, i64::MAX, max_bytes, true);
+            let range = self.log.read(&mut self.workspace, offset, Offset::MAX, max_bytes, true);
             let Some(range) = range.map_err(|error| error.to_string())? else { return Ok(found) };
             let bytes = range.to_vec().map_err(|error| error.to_string())?;
             let mut batches = batch::batches(&bytes);

@@ -4,6 +4,7 @@
 
 use std::ops::RangeInclusive;
 
+use ringlog_protocol::Offset;
 use zerocopy::big_endian::{I16, I64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -24,13 +25,17 @@ pub(crate) struct AbortEntry {
 }
 
 impl AbortEntry {
-    pub(crate) fn new(producer_id: i64, offsets: RangeInclusive<i64>, stable_offset: i64) -> Self {
+    pub(crate) fn new(
+        producer_id: i64,
+        offsets: RangeInclusive<Offset>,
+        stable_offset: Offset,
+    ) -> Self {
         Self {
             version: I16::ZERO,
             producer_id: producer_id.into(),
-            first_offset: (*offsets.start()).into(),
-            marker_offset: (*offsets.end()).into(),
-            stable_offset: stable_offset.into(),
+            first_offset: (*offsets.start()).0.into(),
+            marker_offset: (*offsets.end()).0.into(),
+            stable_offset: stable_offset.0.into(),
         }
     }
 
@@ -46,7 +51,7 @@ pub(crate) struct AbortIndex {
     written: u32,
     written_checksum: u32,
     /// One past the last written marker.
-    written_end_offset: i64,
+    written_end_offset: Offset,
 }
 
 impl AbortIndex {
@@ -96,7 +101,7 @@ impl AbortIndex {
     }
 
     /// Whether the file has a marker at or after `offset`.
-    pub(crate) fn is_stored_from(&self, offset: i64) -> bool {
+    pub(crate) fn is_stored_from(&self, offset: Offset) -> bool {
         offset < self.written_end_offset
     }
 
@@ -153,6 +158,6 @@ impl AbortIndex {
     }
 }
 
-fn end_offset(entries: &[AbortEntry]) -> i64 {
-    entries.last().map_or(0, |last| last.marker_offset.get().saturating_add(1))
+fn end_offset(entries: &[AbortEntry]) -> Offset {
+    entries.last().map_or(Offset(0), |last| Offset(last.marker_offset.get().saturating_add(1)))
 }

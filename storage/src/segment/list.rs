@@ -3,6 +3,8 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
+use ringlog_protocol::Offset;
+
 use super::Segment;
 use crate::locator::Locator;
 
@@ -21,7 +23,7 @@ impl SegmentList {
 
     fn renumber(&mut self) {
         assert!(!self.segments.is_empty(), "a log always has an active segment");
-        self.base_offsets = self.segments.iter().map(|segment| segment.base_offset).collect();
+        self.base_offsets = self.segments.iter().map(|segment| segment.base_offset.0).collect();
         let mut preceding_bytes = 0;
         for segment in &mut self.segments {
             segment.preceding_bytes = preceding_bytes;
@@ -45,7 +47,7 @@ impl SegmentList {
 
     pub(crate) fn push(&mut self, mut segment: Segment) {
         segment.preceding_bytes = self.size_bytes();
-        self.base_offsets.push(segment.base_offset);
+        self.base_offsets.push(segment.base_offset.0);
         self.segments.push(segment);
     }
 
@@ -62,17 +64,17 @@ impl SegmentList {
 
     /// The number of the last segment that starts at or before `offset`, or else of the first.
     #[inline]
-    pub(crate) fn number_of(&self, offset: i64) -> usize {
+    pub(crate) fn number_of(&self, offset: Offset) -> usize {
         if offset >= self.active().base_offset {
             return self.segments.len() - 1;
         }
-        self.base_offsets.count_below(offset + 1).saturating_sub(1)
+        self.base_offsets.count_below(offset.0 + 1).saturating_sub(1)
     }
 
     /// The first segment with a batch that ends at or after `offset`, or else the active one.
     /// Compaction leaves no closed segment empty but the first, so this looks at three at most.
     #[inline]
-    pub(crate) fn holding(&self, offset: i64) -> &Segment {
+    pub(crate) fn holding(&self, offset: Offset) -> &Segment {
         let mut later = self.segments[self.number_of(offset)..].iter();
         let holds = |segment: &&Segment| segment.next_offset > offset && !segment.is_empty();
         later.find(holds).unwrap_or(self.active())

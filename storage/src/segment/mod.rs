@@ -12,15 +12,11 @@ mod unsynced;
 
 use std::ops::Range;
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::NO_TIMESTAMP;
 
-pub(crate) use self::abort_index::{AbortEntry, AbortIndex};
-pub(crate) use self::list::SegmentList;
 use self::offset_index::{BLOCK_ENTRIES, Entries, OffsetIndex, gallop};
-pub(crate) use self::time_index::TimeEntry;
 use self::time_index::TimeIndex;
-pub(crate) use self::trust::Trust;
-pub(crate) use self::unsynced::{Unsynced, Watch};
 use crate::checkpoint::SegmentRecord;
 use crate::disk::{Dir, DiskFile, Name, if_found};
 use crate::error::Result;
@@ -28,13 +24,19 @@ use crate::files::{OpenFiles, Ticket};
 use crate::outline::Outline;
 use crate::transactions::Transactions;
 
+pub(crate) use self::abort_index::{AbortEntry, AbortIndex};
+pub(crate) use self::list::SegmentList;
+pub(crate) use self::time_index::TimeEntry;
+pub(crate) use self::trust::Trust;
+pub(crate) use self::unsynced::{Unsynced, Watch};
+
 /// An index entry has 31 bits for an offset, relative to the segment's base.
 pub(crate) const MAX_RELATIVE_OFFSET: i64 = i32::MAX as i64;
 
 pub(crate) struct Segment {
-    pub(crate) base_offset: i64,
+    pub(crate) base_offset: Offset,
     /// One past the last batch. After compaction the next segment may start later than this.
-    pub(crate) next_offset: i64,
+    pub(crate) next_offset: Offset,
     pub(crate) size_bytes: u64,
     /// The sizes of the segments before this one, added up from an arbitrary origin.
     pub(crate) preceding_bytes: u64,
@@ -46,7 +48,7 @@ pub(crate) struct Segment {
     pub(crate) sealed_ns: Option<i64>,
     /// No transaction that was open where the segment starts began below this offset. To learn
     /// which they are, it is enough to read on from there.
-    pub(crate) stable_offset: i64,
+    pub(crate) stable_offset: Offset,
     pub(crate) ticket: Ticket,
     pub(crate) trust: Trust,
     pub(crate) unsynced: Unsynced,
@@ -56,7 +58,7 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
-    pub(crate) fn empty(base_offset: i64) -> Self {
+    pub(crate) fn empty(base_offset: Offset) -> Self {
         Self {
             base_offset,
             next_offset: base_offset,
@@ -77,7 +79,7 @@ impl Segment {
     }
 
     /// An empty segment after the batches that `transactions` has seen.
-    pub(crate) fn following(transactions: &Transactions, base_offset: i64) -> Self {
+    pub(crate) fn following(transactions: &Transactions, base_offset: Offset) -> Self {
         Self { stable_offset: transactions.open_from(base_offset), ..Self::empty(base_offset) }
     }
 
@@ -87,7 +89,7 @@ impl Segment {
         record: &SegmentRecord,
         was_closed: bool,
     ) -> Result<Option<Self>> {
-        let base_offset = record.base_offset.get();
+        let base_offset = Offset(record.base_offset.get());
         if record.size_bytes == 0 {
             return Ok(Some(Self::empty(base_offset)));
         }
@@ -105,7 +107,7 @@ impl Segment {
         let (len, checksum) = (record.time_entries.get() as usize, record.time_checksum.get());
         let times = TimeIndex::load(&times, len, checksum, record.highest_timestamp)?;
         let segment = offsets.zip(times).map(|(offsets, times)| Self {
-            next_offset: record.next_offset.get(),
+            next_offset: Offset(record.next_offset.get()),
             size_bytes: record.size_bytes.get(),
             first_append_ms: record.first_append_ms.get(),
             last_append_ms: record.last_append_ms.get(),
@@ -121,8 +123,8 @@ impl Segment {
     pub(crate) fn record(&self) -> SegmentRecord {
         debug_assert!(self.indexes_are_written());
         SegmentRecord {
-            base_offset: self.base_offset.into(),
-            next_offset: self.next_offset.into(),
+            base_offset: self.base_offset.0.into(),
+            next_offset: self.next_offset.0.into(),
             size_bytes: self.size_bytes.into(),
             modified_ns: self.sealed_ns.unwrap_or(0).into(),
             first_append_ms: self.first_append_ms.into(),
@@ -133,7 +135,7 @@ impl Segment {
             time_checksum: self.times.checksum().into(),
             abort_entries: self.aborts.written().into(),
             abort_checksum: self.aborts.written_checksum().into(),
-            stable_offset: self.stable_offset.into(),
+            stable_offset: self.stable_offset.0.into(),
             highest_timestamp: self.times.highest(),
         }
     }
@@ -264,12 +266,12 @@ impl Segment {
         Ok(wrong)
     }
 
-    fn relative(&self, offset: i64) -> u32 {
+    fn relative(&self, offset: Offset) -> u32 {
         (offset - self.base_offset).clamp(0, MAX_RELATIVE_OFFSET + 1) as u32
     }
 
     /// The index, if reading from `offset` would touch a part of it that may not be in memory.
-    pub(crate) fn idle_index(&self, files: &OpenFiles, offset: i64) -> Option<(Name, usize)> {
+    pub(crate) fn idle_index(&self, files: &OpenFiles, offset: Offset) -> Option<(Name, usize)> {
         let mapped = files.peek(&self.ticket).is_some_and(|open| open.index.is_some());
         (!mapped && !self.offsets.is_recent(self.relative(offset)))
             .then(|| (Name::Index(self.base_offset), self.offsets.written_bytes()))
@@ -281,7 +283,7 @@ impl Segment {
         &'a self,
         files: &'a mut OpenFiles,
         dir: &Dir,
-        offset: i64,
+        offset: Offset,
     ) -> Result<View<'a>> {
         let (log, stored) = if self.offsets.is_recent(self.relative(offset)) {
             (&files.get(&self.ticket, dir, self.base_offset)?.log, &[][..])
@@ -296,16 +298,16 @@ impl Segment {
         &'a self,
         files: &'a mut OpenFiles,
         dir: &Dir,
-        offset: i64,
+        offset: Offset,
     ) -> Result<impl Iterator<Item = &'a AbortEntry> + use<'a>> {
         let mut stored: &[u8] = &[];
         if self.aborts.is_stored_from(offset) {
             (_, stored) =
                 files.get_mapped(&self.ticket, dir, self.base_offset, self.written_aborts())?;
         }
-        Ok([AbortEntry::all_in(stored), self.aborts.unwritten()]
-            .into_iter()
-            .flat_map(move |all| &all[all.partition_point(|entry| entry.marker_offset < offset)..]))
+        Ok([AbortEntry::all_in(stored), self.aborts.unwritten()].into_iter().flat_map(move |all| {
+            &all[all.partition_point(|entry| entry.marker_offset < offset.0)..]
+        }))
     }
 
     /// An offset from which less than one block of batches leads to the segment's first record at
@@ -315,7 +317,7 @@ impl Segment {
         files: &mut OpenFiles,
         dir: &Dir,
         timestamp: i64,
-    ) -> Result<Option<i64>> {
+    ) -> Result<Option<Offset>> {
         let Some(relative_offset) = self.times.find(timestamp) else { return Ok(None) };
         let first = self.offsets.block_of(relative_offset).start;
         if first == 0 {
@@ -346,11 +348,11 @@ impl View<'_> {
         u64::from(self.entries.get(batch).position.get()).min(self.segment.size_bytes)
     }
 
-    fn last_offset(&self, batch: usize) -> i64 {
+    fn last_offset(&self, batch: usize) -> Offset {
         self.segment.base_offset + i64::from(self.entries.get(batch).relative_offset.get())
     }
 
-    fn find(&self, offset: i64) -> usize {
+    fn find(&self, offset: Offset) -> usize {
         if offset >= self.segment.next_offset {
             return self.batch_count();
         }
@@ -358,19 +360,19 @@ impl View<'_> {
     }
 
     /// Where the first batch that ends at or after `offset` starts.
-    pub(crate) fn position_of(&self, offset: i64) -> u64 {
+    pub(crate) fn position_of(&self, offset: Offset) -> u64 {
         self.position(self.find(offset))
     }
 
     /// From the end of the batch before to the end of the first that ends at or after `offset`, which must exist.
-    pub(crate) fn offsets_of_batch(&self, offset: i64) -> Range<i64> {
+    pub(crate) fn offsets_of_batch(&self, offset: Offset) -> Range<Offset> {
         let batch = self.find(offset).min(self.batch_count() - 1);
         let before = batch.checked_sub(1).map(|before| self.last_offset(before) + 1);
         before.unwrap_or(self.segment.base_offset)..self.last_offset(batch) + 1
     }
 
     /// The offset after the batch that ends at `position`, which is not before the one at `offset`.
-    pub(crate) fn offset_at(&self, offset: i64, position: u64) -> i64 {
+    pub(crate) fn offset_at(&self, offset: Offset, position: u64) -> Offset {
         if position == self.segment.size_bytes {
             return self.segment.next_offset;
         }
@@ -384,7 +386,7 @@ impl View<'_> {
     #[inline]
     pub(crate) fn range(
         &self,
-        offsets: Range<i64>,
+        offsets: Range<Offset>,
         max_bytes: u64,
         at_least_one: bool,
     ) -> Range<u64> {

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use ringlog_protocol::Offset;
+
 use super::scan::{Cursor, Scanner};
 use crate::disk::{CHUNK_BYTES, Dir, DiskFile, Name};
 use crate::error::Result;
@@ -16,7 +18,7 @@ const PAGE_BYTES: usize = 4096;
 
 /// A run of sound batches.
 struct Piece {
-    offsets: Range<i64>,
+    offsets: Range<Offset>,
     bytes: Range<u64>,
 }
 
@@ -25,10 +27,10 @@ struct Piece {
 /// the rest.
 pub(crate) fn split(
     dir: &Dir,
-    base_offset: i64,
+    base_offset: Offset,
     scanner: &mut Scanner,
-    end_offset: i64,
-) -> Result<(Vec<i64>, Vec<Range<i64>>)> {
+    end_offset: Offset,
+) -> Result<(Vec<Offset>, Vec<Range<Offset>>)> {
     let (file, flaw) = (scanner.file().clone(), scanner.cursor());
     let mut pieces = vec![Piece { offsets: base_offset..flaw.offset, bytes: 0..flaw.position }];
     while pieces.len() < PIECES_MAX
@@ -68,7 +70,7 @@ pub(crate) fn split(
 
 /// Writes a segment again, to other blocks. That saves what only the page cache still has whole. Pages that cannot be
 /// read become zeros, and then the original is kept.
-pub(crate) fn rewrite(dir: &Dir, base_offset: i64) -> Result<()> {
+pub(crate) fn rewrite(dir: &Dir, base_offset: Offset) -> Result<()> {
     let file = dir.open(Name::Log(base_offset))?;
     replace(dir, base_offset, |copy| {
         let (length, mut is_whole) = (file.len()?, true);
@@ -98,7 +100,7 @@ pub(crate) fn rewrite(dir: &Dir, base_offset: i64) -> Result<()> {
 /// Durably makes what `fill` writes the segment at `base_offset`.
 pub(crate) fn replace(
     dir: &Dir,
-    base_offset: i64,
+    base_offset: Offset,
     fill: impl FnOnce(&DiskFile) -> Result<()>,
 ) -> Result<()> {
     let draft = dir.create(Name::NewLog(base_offset))?;

@@ -2,6 +2,7 @@
 //! inspection; and finding where sound batches resume after damage.
 
 use ringlog_protocol::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::MAX_RELATIVE_OFFSET;
 use crate::disk::{CHUNK_BYTES, DiskFile, SECTOR_BYTES};
@@ -12,13 +13,13 @@ use crate::error::{Damage, Error, Result};
 pub(crate) struct Cursor {
     pub(crate) position: u64,
     /// No batch from here on starts below this offset.
-    pub(crate) offset: i64,
+    pub(crate) offset: Offset,
 }
 
 pub(crate) struct Scanner {
     file: DiskFile,
     end_position: u64,
-    max_offset: i64,
+    max_offset: Offset,
     cursor: Cursor,
     allow_gaps: bool,
     buffer: Vec<u8>,
@@ -27,11 +28,11 @@ pub(crate) struct Scanner {
 
 impl Scanner {
     /// A scanner for the first `end_position` bytes of the segment that starts at `base_offset`.
-    pub(crate) fn new(file: DiskFile, base_offset: i64, end_position: u64) -> Self {
+    pub(crate) fn new(file: DiskFile, base_offset: Offset, end_position: u64) -> Self {
         Self {
             file,
             end_position,
-            max_offset: base_offset.saturating_add(MAX_RELATIVE_OFFSET),
+            max_offset: Offset(base_offset.0.saturating_add(MAX_RELATIVE_OFFSET)),
             cursor: Cursor { position: 0, offset: base_offset },
             allow_gaps: true,
             buffer: Vec::new(),
@@ -52,7 +53,7 @@ impl Scanner {
     }
 
     /// Takes batches that reach `offset`, where the next segment starts, for damaged.
-    pub(crate) fn ending_before(mut self, offset: i64) -> Self {
+    pub(crate) fn ending_before(mut self, offset: Offset) -> Self {
         self.max_offset = self.max_offset.min(offset - 1);
         self
     }
@@ -94,7 +95,7 @@ impl Scanner {
     }
 
     /// The leader epoch that the next batch claims.
-    pub(crate) fn peek_epoch(&mut self) -> Result<Option<i32>> {
+    pub(crate) fn peek_epoch(&mut self) -> Result<Option<LeaderEpoch>> {
         let header = self.header(self.cursor.position)?.ok();
         let header = header.filter(|header| header.base_offset() == self.cursor.offset);
         Ok(header.map(|header| header.partition_leader_epoch()))
@@ -112,7 +113,7 @@ impl Scanner {
     }
 
     /// The offset after the last sound batch, whatever lies before that.
-    pub(crate) fn last_sound_offset(&mut self) -> Result<i64> {
+    pub(crate) fn last_sound_offset(&mut self) -> Result<Offset> {
         self.skip_sound_batches()?;
         while let Some(resumed) = self.find_sound_batch()? {
             self.seek(resumed);
@@ -217,7 +218,7 @@ enum Flaw {
     #[error(transparent)]
     Batch(BatchError),
     #[error("a batch that starts at offset {0} cannot come next")]
-    Offsets(i64),
+    Offsets(Offset),
 }
 
 #[cold]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, ProducerStamp};
 use ringlog_storage::{AppendError, Error, Log, stored_topic_id};
 
@@ -63,7 +64,7 @@ fn the_last_five_batches_are_recognised_after_either_kind_of_restart() {
         for refused in fixture.try_append(&[batches[0].clone(), from_producer(1, 0, 13)]) {
             assert!(matches!(refused, Err(AppendError::OutOfOrderSequence { expected: 12, .. })));
         }
-        assert_eq!(fixture.log.end_offset(), 12);
+        assert_eq!(fixture.log.end_offset(), Offset(12));
     }
 }
 
@@ -91,7 +92,7 @@ fn a_producer_carries_on_when_its_batches_since_the_checkpoint_are_deleted() {
     fixture.append(&[from_producer(1, 0, 0)]);
     fixture.log.checkpoint().unwrap();
     fixture.append(&[from_producer(1, 0, 2)]);
-    fixture.log.delete_records_before(&mut fixture.workspace, 4).unwrap().run().unwrap();
+    fixture.log.delete_records_before(&mut fixture.workspace, Offset(4)).unwrap().run().unwrap();
     fixture.reopen().unwrap();
     assert_eq!(fixture.append(&[from_producer(1, 0, 4)]), [4]);
 }
@@ -142,5 +143,8 @@ fn a_start_checks_only_what_followed_the_checkpoint() {
     fixture.append(&vec![plain(10); 100]);
     fixture.reopen().unwrap();
     assert_eq!(fixture.log.unchecked_bytes(), 100 * plain(10).len() as u64);
-    assert_eq!((fixture.log.synced_offset(), fixture.log.end_offset()), (5000, 6000));
+    assert_eq!(
+        (fixture.log.synced_offset(), fixture.log.end_offset()),
+        (Offset(5000), Offset(6000))
+    );
 }

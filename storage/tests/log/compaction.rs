@@ -1,5 +1,6 @@
 //! Compaction: when it runs, and what it leaves.
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::ProducerStamp;
 use ringlog_storage::{CleanupPolicy, Error, LogConfig};
 
@@ -37,7 +38,7 @@ fn segments_and_indexes_shrink_to_what_is_kept() {
     assert_eq!(fixture.log.segment_count(), 100);
     fixture.compact(1 << 20).unwrap();
     assert_eq!(fixture.offsets(), [0, 100_000]);
-    assert_eq!((fixture.files("log").len(), fixture.log.start_offset()), (2, 0));
+    assert_eq!((fixture.files("log").len(), fixture.log.start_offset()), (2, Offset(0)));
     assert_eq!(fixture.files("index")[0].metadata().unwrap().len(), 16);
     assert_eq!(fixture.read(1, 1), fixture.read(100_000, 1));
 }
@@ -88,7 +89,9 @@ fn damage_stops_a_pass_and_nothing_is_dropped() {
     let file = fixture.files("log").remove(0);
     edit(&file, |bytes| bytes[plain(1).len() + 65] ^= 1);
     let before = std::fs::read(&file).unwrap();
-    assert!(matches!(fixture.compact(1 << 20), Err(Error::Damaged(damage)) if damage.offset == 1));
+    assert!(
+        matches!(fixture.compact(1 << 20), Err(Error::Damaged(damage)) if damage.offset == Offset(1))
+    );
     assert_eq!(std::fs::read(&file).unwrap(), before);
     assert!(fixture.files("new").is_empty());
 }

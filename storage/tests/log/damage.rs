@@ -1,6 +1,7 @@
 //! Files that something other than a crash has changed: what a start finds, and how a log is mended.
 
 use ringlog_protocol::batch::ProducerStamp;
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::inspect::{self, Report};
 use ringlog_storage::{Expectations, Log};
 
@@ -25,7 +26,7 @@ fn verify(fixture: &Fixture) -> Report {
 }
 
 fn holes(fixture: &Fixture) -> Vec<(i64, i64)> {
-    fixture.log.holes().iter().map(|hole| (hole.start, hole.end)).collect()
+    fixture.log.holes().iter().map(|hole| (hole.start.0, hole.end.0)).collect()
 }
 
 /// The positions in a batch whose damage loses it: all but the leader epoch's.
@@ -52,7 +53,7 @@ fn a_flipped_bit_before_the_last_batch_costs_one_batch_until_that_is_patched() {
         let report = verify(&fixture);
         let losses: Vec<_> =
             report.losses().map(|loss| (loss.damage.offset, loss.end_offset)).collect();
-        assert_eq!(losses, [(lost.start, Some(lost.end))], "{case}");
+        assert_eq!(losses, [(Offset(lost.start), Some(Offset(lost.end)))], "{case}");
 
         if random.bool() {
             inspect::repair(fixture.dir(), &report, NOW_MS).unwrap();
@@ -68,7 +69,7 @@ fn a_flipped_bit_before_the_last_batch_costs_one_batch_until_that_is_patched() {
             "{case}"
         );
 
-        fixture.log.patcher().patch(lost, &original).unwrap();
+        fixture.log.patcher().patch(Offset(lost.start)..Offset(lost.end), &original).unwrap();
         fixture.reopen().unwrap();
         assert_eq!((holes(&fixture), fixture.offsets()), (vec![], Vec::from_iter(0..24)), "{case}");
         assert_eq!(fixture.append(&[plain(1)]), [24]);
@@ -102,7 +103,7 @@ fn a_batch_inside_a_torn_ones_value_is_not_taken_for_a_good_record() {
     fixture.append(&[batch_of(ProducerStamp::NONE, NOW_MS, &[("key", Some(&value))])]);
     edit(&fixture.files("log")[0], |bytes| bytes.truncate(bytes.len() - 10));
     fixture.reopen().unwrap();
-    assert_eq!(fixture.log.end_offset(), 0);
+    assert_eq!(fixture.log.end_offset(), Offset(0));
 }
 
 #[test]
@@ -115,7 +116,7 @@ fn a_plain_sync_is_remembered_and_its_offsets_can_be_skipped() {
         fixture.reopen().unwrap();
         assert_eq!(holes(&fixture), [(22, 24)]);
     }
-    fixture.log.skip_to(&mut fixture.workspace, 24, 0, NOW_MS).unwrap();
+    fixture.log.skip_to(&mut fixture.workspace, Offset(24), LeaderEpoch(0), NOW_MS).unwrap();
     fixture.reopen().unwrap();
     assert_eq!((holes(&fixture), fixture.append(&[plain(1)])), (vec![], vec![24]));
 }
@@ -134,7 +135,7 @@ fn holes_that_are_given_up_stay_so() {
         let (mut fixture, _) = filled(true);
         fixture.files("log")[..2].iter().for_each(|file| std::fs::remove_file(file).unwrap());
         fixture.reopen().unwrap();
-        assert_eq!((holes(&fixture), fixture.log.start_offset()), (vec![(0, 16)], 0));
+        assert_eq!((holes(&fixture), fixture.log.start_offset()), (vec![(0, 16)], Offset(0)));
         fixture.log.forget_holes().unwrap();
         if is_checkpointed {
             fixture.log.checkpoint().unwrap();
@@ -167,8 +168,8 @@ fn a_patch_from_a_log_that_compaction_has_emptied_there_closes_the_hole_for_good
     edit(&fixture.files("log")[1], Vec::clear);
     fixture.reopen().unwrap();
     assert_eq!(holes(&fixture), [(8, 16)]);
-    fixture.log.patcher().patch(8..14, &kept).unwrap();
-    fixture.log.patcher().patch(14..16, &[]).unwrap();
+    fixture.log.patcher().patch(Offset(8)..Offset(14), &kept).unwrap();
+    fixture.log.patcher().patch(Offset(14)..Offset(16), &[]).unwrap();
     for _ in 0..2 {
         fixture.reopen().unwrap();
         assert_eq!((holes(&fixture), fixture.offsets().len()), (vec![], 18));
@@ -205,13 +206,17 @@ fn every_flipped_bit_fails_a_check_and_opening_the_log_again_deals_with_it() {
         std::fs::File::open(&file).unwrap().set_modified(modified).unwrap();
 
         let Fixture { log, workspace, .. } = &mut fixture;
-        let range = log.read(workspace, 8, 14, 1 << 20, true).unwrap().unwrap();
+        let range = log.read(workspace, Offset(8), Offset(14), 1 << 20, true).unwrap().unwrap();
         assert!(
-            log.check_copy(workspace, 8, &range, &range.to_vec().unwrap()).is_err(),
+            log.check_copy(workspace, Offset(8), &range, &range.to_vec().unwrap()).is_err(),
             "byte {position}"
         );
-        assert!(log.begin_check(workspace, 8, &range).unwrap().run().is_err(), "byte {position}");
-        let error = log.begin_scrub(workspace, 8, 1 << 20).unwrap().unwrap().run().unwrap_err();
+        assert!(
+            log.begin_check(workspace, Offset(8), &range).unwrap().run().is_err(),
+            "byte {position}"
+        );
+        let error =
+            log.begin_scrub(workspace, Offset(8), 1 << 20).unwrap().unwrap().run().unwrap_err();
 
         let expected = Expectations {
             damaged_file: error.damaged_file().map(Into::into),
@@ -226,14 +231,14 @@ fn every_flipped_bit_fails_a_check_and_opening_the_log_again_deals_with_it() {
             Vec::from_iter((!is_in_epoch).then_some((first, first + 2))),
             "byte {position}"
         );
-        let mut offset = 0;
+        let mut offset = Offset(0);
         while let Some(check) =
             fixture.log.begin_scrub(&mut fixture.workspace, offset, 1 << 20).unwrap()
         {
             check.run().unwrap();
             offset = check.end_offset().unwrap();
         }
-        assert_eq!(offset, 24);
+        assert_eq!(offset, Offset(24));
     }
 }
 
@@ -245,7 +250,7 @@ fn what_was_written_through_a_file_that_has_been_closed_is_read_back_after_its_s
     edit(&fixture.files("log")[0], |bytes| bytes.fill(0));
     let job = fixture.log.begin_sync().unwrap();
     assert!(fixture.log.finish_sync(job.run()).is_err());
-    assert!(fixture.log.is_poisoned() && fixture.log.synced_offset() == 0);
+    assert!(fixture.log.is_poisoned() && fixture.log.synced_offset() == Offset(0));
 }
 
 #[test]
@@ -278,7 +283,7 @@ fn any_side_file_can_be_lost_or_garbled() {
             fixture.reopen().unwrap();
             assert_eq!(fixture.offsets(), Vec::from_iter(0..24));
             let lookup = fixture.log.find_by_time(&mut fixture.workspace, NOW_MS).unwrap();
-            assert_eq!(lookup.run().unwrap().unwrap().offset, 0);
+            assert_eq!(lookup.run().unwrap().unwrap().offset, Offset(0));
             fixture.log.checkpoint().unwrap();
             let wrong = verify(&fixture).bad_side_files;
             assert!(wrong.is_empty(), "{wrong:?} were not rebuilt");

@@ -1,19 +1,20 @@
 //! A log that copies another's batches.
 
 use ringlog_protocol::batch::{BatchBuilder, BatchHeader, Compression, ProducerStamp, Scratch};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::{EpochEnd, Error};
 
 use crate::support::*;
 
 fn placed(mut batch: Vec<u8>, base_offset: i64, epoch: i32) -> Vec<u8> {
     let (header, _) = BatchHeader::split_mut(&mut batch).unwrap();
-    header.set_base_offset(base_offset);
-    header.set_partition_leader_epoch(epoch);
+    header.set_base_offset(Offset(base_offset));
+    header.set_partition_leader_epoch(LeaderEpoch(epoch));
     batch
 }
 
 fn copy(fixture: &mut Fixture, batches: &[Vec<u8>]) -> Result<(), Error> {
-    fixture.log.append_copies(&mut fixture.workspace, &batches.concat(), 5, NOW_MS)
+    fixture.log.append_copies(&mut fixture.workspace, &batches.concat(), LeaderEpoch(5), NOW_MS)
 }
 
 #[test]
@@ -45,19 +46,22 @@ fn a_follower_that_comes_to_lead_recognises_a_repeated_batch() {
     let mut fixture = Fixture::new(|_| {});
     copy(&mut fixture, &[placed(batch.clone(), 7, 0)]).unwrap();
     assert_eq!(fixture.append(&[batch]), [7]);
-    assert_eq!(fixture.log.end_offset(), 8);
+    assert_eq!(fixture.log.end_offset(), Offset(8));
 }
 
 #[test]
 fn a_checkpoint_stores_the_high_watermark_and_an_epoch_without_records() {
     let mut fixture = Fixture::new(|_| {});
     copy(&mut fixture, &[placed(plain(3), 0, 1), placed(plain(3), 3, 2)]).unwrap();
-    fixture.log.set_high_watermark(3);
-    fixture.log.begin_epoch(4);
+    fixture.log.set_high_watermark(Offset(3));
+    fixture.log.begin_epoch(LeaderEpoch(4));
     fixture.log.checkpoint().unwrap();
     fixture.reopen().unwrap();
-    assert_eq!(fixture.log.high_watermark(), 3);
-    assert_eq!(fixture.log.epochs().end_of(3, 6), Some(EpochEnd { epoch: 2, end_offset: 6 }));
+    assert_eq!(fixture.log.high_watermark(), Offset(3));
+    assert_eq!(
+        fixture.log.epochs().end_of(LeaderEpoch(3), Offset(6)),
+        Some(EpochEnd { epoch: LeaderEpoch(2), end_offset: Offset(6) })
+    );
 }
 
 #[test]
@@ -70,7 +74,7 @@ fn compaction_lets_no_record_above_the_high_watermark_replace_one_below() {
         fixture.append(&[plain(1)]);
         fixture.log.roll_if_old(i64::MAX).unwrap();
     }
-    fixture.log.set_high_watermark(2);
+    fixture.log.set_high_watermark(Offset(2));
     fixture.compact(1 << 20).unwrap();
     assert_eq!(fixture.offsets(), [1, 2]);
 }
@@ -84,7 +88,7 @@ fn a_copied_batch_that_claims_a_transaction_without_a_producer_opens_none() {
     let mut fixture = Fixture::new(|_| {});
     copy(&mut fixture, &[placed(batch, 0, 0)]).unwrap();
     assert_eq!(fixture.append(&[plain(1)]), [1]);
-    assert_eq!(fixture.log.last_stable_offset(2), 2);
+    assert_eq!(fixture.log.last_stable_offset(Offset(2)), Offset(2));
 }
 
 #[test]
@@ -110,11 +114,11 @@ fn records_that_are_being_kept_outlast_retention_and_compaction() {
         fixture.append(&[plain(1)]);
         fixture.log.roll_if_old(i64::MAX).unwrap();
     }
-    fixture.log.keep_from(Some(2));
+    fixture.log.keep_from(Some(Offset(2)));
     fixture.compact(1 << 20).unwrap();
     assert_eq!(fixture.offsets(), [1, 2, 3]);
     for (kept_offset, left) in [(Some(2), &[2, 3][..]), (None, &[])] {
-        fixture.log.keep_from(kept_offset);
+        fixture.log.keep_from(kept_offset.map(Offset));
         let job = fixture.log.enforce_retention(&mut fixture.workspace, NOW_MS).unwrap();
         job.unwrap().run().unwrap();
         assert_eq!(fixture.offsets(), left);

@@ -1,5 +1,6 @@
 //! Finding batches by offset and by time, in logs long enough to have many blocks and segments.
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, ProducerStamp};
 use ringlog_storage::{Error, Workspace};
 
@@ -35,9 +36,12 @@ fn every_offset_and_time_is_found_live_and_after_either_kind_of_restart() {
                 for offset in [offsets.start, offsets.end - 1] {
                     let bytes = fixture.read(offset, 1);
                     let header = batch::BatchHeader::parse(&bytes).unwrap();
-                    assert_eq!((header.base_offset(), bytes.len()), (offsets.start, *size_bytes));
                     assert_eq!(
-                        fixture.log.bytes_from(&mut fixture.workspace, offset).unwrap(),
+                        (header.base_offset(), bytes.len()),
+                        (Offset(offsets.start), *size_bytes)
+                    );
+                    assert_eq!(
+                        fixture.log.bytes_from(&mut fixture.workspace, Offset(offset)).unwrap(),
                         bytes_left
                     );
                 }
@@ -47,7 +51,7 @@ fn every_offset_and_time_is_found_live_and_after_either_kind_of_restart() {
                 let lookup = fixture.log.find_by_time(&mut fixture.workspace, timestamp).unwrap();
                 let expected = placed.iter().find(|batch| batch.timestamp >= timestamp);
                 let found = lookup.run().unwrap().map(|found| found.offset);
-                assert_eq!(found, expected.map(|batch| batch.offsets.start));
+                assert_eq!(found, expected.map(|batch| batch.offsets.start).map(Offset));
             }
             if round == 1 {
                 fixture.log.checkpoint().unwrap();
@@ -75,8 +79,13 @@ fn a_read_takes_as_many_whole_batches_as_its_limits_allow() {
             }
             expected += batch.size_bytes;
         }
-        let range =
-            fixture.log.read(&mut fixture.workspace, offset, limit_offset, max_bytes, at_least_one);
+        let range = fixture.log.read(
+            &mut fixture.workspace,
+            Offset(offset),
+            Offset(limit_offset),
+            max_bytes,
+            at_least_one,
+        );
         assert_eq!(range.unwrap().map_or(0, |range| range.length), expected);
     }
 }
@@ -85,11 +94,14 @@ fn a_read_takes_as_many_whole_batches_as_its_limits_allow() {
 fn only_offsets_from_the_start_to_the_end_can_be_read() {
     let mut fixture = Fixture::new(|_| {});
     fixture.append(&[plain(3)]);
-    fixture.log.delete_records_before(&mut fixture.workspace, 2).unwrap().run().unwrap();
-    let mut read = |offset| fixture.log.read(&mut fixture.workspace, offset, i64::MAX, 1, true);
-    assert!(matches!((read(2), read(3)), (Ok(Some(_)), Ok(None))));
+    fixture.log.delete_records_before(&mut fixture.workspace, Offset(2)).unwrap().run().unwrap();
+    let mut read = |offset| fixture.log.read(&mut fixture.workspace, offset, Offset::MAX, 1, true);
+    assert!(matches!((read(Offset(2)), read(Offset(3))), (Ok(Some(_)), Ok(None))));
     for offset in [i64::MIN, -1, 1, 4, i64::MAX] {
-        assert!(matches!(read(offset), Err(Error::OutOfRange { start: 2, end: 3, .. })));
+        assert!(matches!(
+            read(Offset(offset)),
+            Err(Error::OutOfRange { start: Offset(2), end: Offset(3), .. })
+        ));
     }
 }
 
@@ -98,12 +110,12 @@ fn an_index_counts_as_idle_until_it_is_read_and_again_once_released() {
     let (mut fixture, _) = long_log(1 << 30);
     let is_idle =
         |fixture: &Fixture, offset| fixture.log.idle_index(&fixture.workspace, offset).is_some();
-    assert!(is_idle(&fixture, 0) && !is_idle(&fixture, fixture.log.end_offset() - 1));
+    assert!(is_idle(&fixture, Offset(0)) && !is_idle(&fixture, fixture.log.end_offset() - 1));
     fixture.read(0, 1);
     fixture.workspace.release_idle();
-    assert!(!is_idle(&fixture, 0));
+    assert!(!is_idle(&fixture, Offset(0)));
     fixture.workspace.release_idle();
-    assert!(is_idle(&fixture, 0));
+    assert!(is_idle(&fixture, Offset(0)));
 }
 
 #[test]
@@ -118,7 +130,7 @@ fn no_more_indexes_are_mapped_than_allowed_however_many_segments_are_open() {
     for _ in 0..200 {
         let offset = random.choice(&placed).unwrap().offsets.start;
         let bytes = fixture.read(offset, 1);
-        assert_eq!(batch::BatchHeader::parse(&bytes).unwrap().base_offset(), offset);
+        assert_eq!(batch::BatchHeader::parse(&bytes).unwrap().base_offset(), Offset(offset));
         most_mapped = most_mapped.max(mapped_count());
     }
     assert!(fixture.files("index").len() > 6);
@@ -129,12 +141,16 @@ fn no_more_indexes_are_mapped_than_allowed_however_many_segments_are_open() {
 fn a_range_stays_readable_when_its_records_are_truncated_or_deleted() {
     let mut fixture = Fixture::new(|_| {});
     fixture.append(&[plain(1), plain(2), plain(3)]);
-    let range = fixture.log.read(&mut fixture.workspace, 0, 6, 1 << 20, true).unwrap().unwrap();
+    let range = fixture
+        .log
+        .read(&mut fixture.workspace, Offset(0), Offset(6), 1 << 20, true)
+        .unwrap()
+        .unwrap();
     let served = range.to_vec().unwrap();
-    fixture.log.truncate(&mut fixture.workspace, 2).unwrap();
+    fixture.log.truncate(&mut fixture.workspace, Offset(2)).unwrap();
     assert_eq!(fixture.append(&[plain(9)]), [1]);
     assert_eq!(range.to_vec().unwrap(), served);
-    fixture.log.delete_records_before(&mut fixture.workspace, 10).unwrap().run().unwrap();
+    fixture.log.delete_records_before(&mut fixture.workspace, Offset(10)).unwrap().run().unwrap();
     assert_eq!(fixture.files("log").len(), 1);
     assert_eq!(range.to_vec().unwrap(), served);
 }

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use ringlog_protocol::Offset;
 use ringlog_storage::{AppendError, Error, inspect};
 
 use crate::support::*;
@@ -13,10 +14,10 @@ fn a_log_that_grows_and_shrinks_while_it_is_copied_arrives_whole() {
     fixture.append(&vec![plain(1); 1000]);
     let mut job = fixture.log.begin_move(target.path().to_owned()).unwrap();
     job.run(&mut |_| ControlFlow::Continue(())).unwrap();
-    assert_eq!((job.remaining_bytes(), job.copied_offset()), (0, 1000));
+    assert_eq!((job.remaining_bytes(), job.copied_offset()), (0, Offset(1000)));
 
     fixture.append(&vec![plain(1); 1000]);
-    fixture.log.delete_records_before(&mut fixture.workspace, 900).unwrap().run().unwrap();
+    fixture.log.delete_records_before(&mut fixture.workspace, Offset(900)).unwrap().run().unwrap();
     fixture.log.freeze_for_move(&mut job);
     let refused = fixture.try_append(&[plain(1)]).remove(0);
     assert!(matches!(refused, Err(AppendError::Storage(error)) if matches!(*error, Error::Busy)));

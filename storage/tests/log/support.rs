@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, ProducerStamp, Scratch};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::{AppendError, Error, Log, LogConfig, Workspace};
 use tempfile::TempDir;
 use uuid::Uuid;
@@ -75,8 +76,8 @@ impl Fixture {
     /// The base offset of each batch, or why it has none.
     pub fn try_append(&mut self, batches: &[Vec<u8>]) -> Vec<Result<i64, AppendError>> {
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, batches, 0, self.now_ms, &mut results);
-        results.into_iter().map(|result| result.map(|appended| appended.base_offset)).collect()
+        self.log.append(&mut self.workspace, batches, LeaderEpoch(0), self.now_ms, &mut results);
+        results.into_iter().map(|result| result.map(|appended| appended.base_offset.0)).collect()
     }
 
     pub fn append(&mut self, batches: &[Vec<u8>]) -> Vec<i64> {
@@ -84,7 +85,8 @@ impl Fixture {
     }
 
     pub fn read(&mut self, offset: i64, max_bytes: usize) -> Vec<u8> {
-        let range = self.log.read(&mut self.workspace, offset, i64::MAX, max_bytes, true);
+        let range =
+            self.log.read(&mut self.workspace, Offset(offset), Offset::MAX, max_bytes, true);
         range.unwrap().map_or(Vec::new(), |range| range.to_vec().unwrap())
     }
 
@@ -93,7 +95,7 @@ impl Fixture {
         let (mut offsets, mut next, mut scratch) =
             (Vec::new(), self.log.start_offset(), Scratch::new());
         loop {
-            let bytes = self.read(next, 1 << 20);
+            let bytes = self.read(next.0, 1 << 20);
             if bytes.is_empty() {
                 return offsets;
             }
@@ -101,7 +103,10 @@ impl Fixture {
                 batch.verify_checksum().unwrap();
                 let records = batch.records(&mut scratch).unwrap();
                 offsets.extend(
-                    records.map(|record| record.unwrap().offset).filter(|&offset| offset >= next),
+                    records
+                        .map(|record| record.unwrap().offset)
+                        .filter(|&offset| offset >= next)
+                        .map(|offset| offset.0),
                 );
                 next = batch.header().next_offset();
             }

@@ -2,6 +2,7 @@
 //! compaction, truncation and a follower make of them.
 
 use ringlog_protocol::batch::{BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::{AppendError, CleanupPolicy, FromOrigin, LogConfig, Origin, inspect};
 
 use crate::support::{Fixture, NOW_MS, batch_of, edit, plain};
@@ -21,7 +22,7 @@ fn transactional(id: i64, epoch: i16, base_sequence: i32) -> Vec<u8> {
 }
 
 fn marker(producer_id: i64, producer_epoch: i16, committed: bool) -> Marker {
-    Marker { producer_id, producer_epoch, coordinator_epoch: 5, committed }
+    Marker { producer_id, producer_epoch, coordinator_epoch: LeaderEpoch(5), committed }
 }
 
 fn compacted(config: &mut LogConfig) {
@@ -35,8 +36,8 @@ impl Fixture {
         let payload =
             FromOrigin { bytes: marker.to_batch(NOW_MS), origin: Origin::Marker { ends_epoch } };
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, &[payload], 0, self.now_ms, &mut results);
-        results.remove(0).map(|appended| appended.base_offset)
+        self.log.append(&mut self.workspace, &[payload], LeaderEpoch(0), self.now_ms, &mut results);
+        results.remove(0).map(|appended| appended.base_offset.0)
     }
 
     /// Writes one record in epoch 0.
@@ -54,13 +55,14 @@ impl Fixture {
     }
 
     fn stable_offset(&self) -> i64 {
-        self.log.last_stable_offset(self.log.end_offset())
+        self.log.last_stable_offset(self.log.end_offset()).0
     }
 
     /// The producer, first offset and marker of each.
     fn aborted(&mut self, offsets: std::ops::Range<i64>) -> Vec<(i64, i64, i64)> {
+        let offsets = Offset(offsets.start)..Offset(offsets.end);
         let aborted = self.log.aborted_transactions(&mut self.workspace, offsets).unwrap();
-        aborted.iter().map(|it| (it.producer_id, it.first_offset, it.last_offset)).collect()
+        aborted.iter().map(|it| (it.producer_id, it.first_offset.0, it.last_offset.0)).collect()
     }
 
     /// Producer 1 aborts offsets 0 to 5 across three segments, and producer 2 aborts 1 to 2.
@@ -97,7 +99,8 @@ fn a_transaction_is_decided_only_once_its_marker_is_below_the_high_watermark() {
     fixture.write(2);
     fixture.end(1, COMMIT);
     fixture.end(2, ABORT);
-    let stable = [0, 1, 2, 3, 4, 5].map(|watermark| fixture.log.last_stable_offset(watermark));
+    let stable =
+        [0, 1, 2, 3, 4, 5].map(|watermark| fixture.log.last_stable_offset(Offset(watermark)).0);
     assert_eq!(stable, [0, 1, 1, 1, 2, 5]);
 }
 
@@ -110,11 +113,14 @@ fn a_marker_fences_earlier_producers_and_coordinators() {
         assert!(matches!(late, Err(AppendError::StaleProducerEpoch { current: 3, .. })));
         let late = fixture.try_mark(marker(1, 2, COMMIT), false);
         assert!(matches!(late, Err(AppendError::StaleProducerEpoch { current: 3, .. })));
-        let deposed =
-            fixture.try_mark(Marker { coordinator_epoch: 4, ..marker(1, 3, COMMIT) }, false);
+        let deposed = fixture
+            .try_mark(Marker { coordinator_epoch: LeaderEpoch(4), ..marker(1, 3, COMMIT) }, false);
         assert!(matches!(
             deposed,
-            Err(AppendError::StaleCoordinatorEpoch { current: 5, found: 4 })
+            Err(AppendError::StaleCoordinatorEpoch {
+                current: LeaderEpoch(5),
+                found: LeaderEpoch(4)
+            })
         ));
         fixture.reopen().unwrap();
     }
@@ -146,7 +152,7 @@ fn a_late_marker_cannot_end_a_transaction_that_begins_in_the_same_write() {
         FromOrigin { bytes: late, origin: Origin::Marker { ends_epoch: true } },
     ];
     let mut results = Vec::new();
-    fixture.log.append(&mut fixture.workspace, &payloads, 0, NOW_MS, &mut results);
+    fixture.log.append(&mut fixture.workspace, &payloads, LeaderEpoch(0), NOW_MS, &mut results);
     assert!(matches!(results[..], [Ok(_), Err(AppendError::StaleProducerEpoch { .. })]));
     assert!(fixture.log.has_open_transaction(1, 1));
 }
@@ -174,16 +180,26 @@ fn an_open_transaction_outlasts_expiry_and_eviction_and_does_not_hold_up_retenti
     fixture.log.checkpoint().unwrap();
     fixture.log.expire_producers(i64::MAX);
     let producers = fixture.log.producers().map(|it| (it.producer_id, it.transaction_start_offset));
-    assert_eq!(producers.collect::<Vec<_>>(), [(1, Some(0))]);
+    assert_eq!(producers.collect::<Vec<_>>(), [(1, Some(Offset(0)))]);
 
     let job = fixture.log.enforce_retention(&mut fixture.workspace, NOW_MS + 10).unwrap();
     job.unwrap().run().unwrap();
     fixture.write(1);
     let (start_offset, end_offset) = (fixture.log.start_offset(), fixture.log.end_offset());
-    assert_eq!((start_offset, fixture.log.last_stable_offset(end_offset)), (17, 17));
+    assert_eq!(
+        (start_offset, fixture.log.last_stable_offset(end_offset)),
+        (Offset(17), Offset(17))
+    );
     fixture.end(1, ABORT);
     fixture.reopen().unwrap();
-    assert_eq!(fixture.log.aborted_transactions(&mut fixture.workspace, 17..18).unwrap().len(), 1);
+    assert_eq!(
+        fixture
+            .log
+            .aborted_transactions(&mut fixture.workspace, Offset(17)..Offset(18))
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -233,8 +249,11 @@ fn a_lookup_of_aborts_touches_no_segment_beyond_the_transactions_in_its_range() 
 fn a_follower_learns_the_same_transactions_from_the_leaders_bytes() {
     let (mut leader, mut follower) = (Fixture::with_two_aborts(), Fixture::new(|_| {}));
     while follower.log.end_offset() < leader.log.end_offset() {
-        let bytes = leader.read(follower.log.end_offset(), 1 << 20);
-        follower.log.append_copies(&mut follower.workspace, &bytes, 0, NOW_MS).unwrap();
+        let bytes = leader.read(follower.log.end_offset().0, 1 << 20);
+        follower
+            .log
+            .append_copies(&mut follower.workspace, &bytes, LeaderEpoch(0), NOW_MS)
+            .unwrap();
     }
     follower.assert_two_aborts();
     assert!((1..4).all(|id| follower.log.producer(id) == leader.log.producer(id)));
@@ -247,7 +266,7 @@ fn truncating_a_marker_opens_its_transaction_again() {
     fixture.roll();
     fixture.append(&[plain(1)]);
     fixture.try_mark(marker(1, 1, ABORT), true).unwrap();
-    fixture.log.truncate(&mut fixture.workspace, 2).unwrap();
+    fixture.log.truncate(&mut fixture.workspace, Offset(2)).unwrap();
     assert_eq!((fixture.stable_offset(), fixture.aborted(0..2)), (0, vec![]));
     assert_eq!(fixture.try_mark(marker(1, 1, ABORT), true).unwrap(), 2);
     assert_eq!((fixture.stable_offset(), fixture.aborted(0..2)), (3, vec![(1, 0, 2)]));
@@ -289,7 +308,7 @@ fn compaction_does_not_act_on_a_commit_that_may_yet_be_lost() {
     fixture.roll();
     fixture.log.checkpoint().unwrap();
     fixture.end(1, COMMIT);
-    fixture.log.set_high_watermark(4);
+    fixture.log.set_high_watermark(Offset(4));
     assert_eq!(fixture.log.compaction_urgency(NOW_MS), None);
     fixture.log.checkpoint().unwrap();
     assert!(fixture.log.compaction_urgency(NOW_MS).is_some());
@@ -317,10 +336,14 @@ fn a_lost_marker_changes_the_outcome_of_no_transaction() {
             fixture.reopen().unwrap();
             let Fixture { log, workspace, .. } = &mut fixture;
             let mut is_aborted = |offset| {
-                !log.read_committed(workspace, offset, 8, 1, true).unwrap().unwrap().1.is_empty()
+                !log.read_committed(workspace, offset, Offset(8), 1, true)
+                    .unwrap()
+                    .unwrap()
+                    .1
+                    .is_empty()
             };
             assert_eq!(
-                [0, 2, 4, 6].map(&mut is_aborted),
+                [0, 2, 4, 6].map(Offset).map(&mut is_aborted),
                 [true, false, true, false],
                 "offset {lost}, step {step}"
             );

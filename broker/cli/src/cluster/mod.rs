@@ -11,6 +11,8 @@ mod throttle;
 
 use std::process::ExitCode;
 
+use ringlog_protocol::NodeId;
+
 use super::Failure;
 use super::client::ConnectionArgs;
 use super::output::{Confirmation, Format, comma_separated, print_line};
@@ -47,7 +49,7 @@ enum Command {
     /// Move every replica off a node and wait until that is done; a node that is down is then unregistered
     Drain {
         /// Its node.id
-        node: i32,
+        node: NodeId,
         #[command(flatten)]
         options: reassign::Options,
         #[command(flatten)]

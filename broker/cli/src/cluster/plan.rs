@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use ringlog_config::Quoted;
 use ringlog_metadata::Partition;
+use ringlog_protocol::NodeId;
 
 use super::state::ClusterState;
 
@@ -16,7 +17,7 @@ pub(super) enum Goal {
         topics: Vec<String>,
         replicas: Option<usize>,
     },
-    Drain(i32),
+    Drain(NodeId),
 }
 
 impl Goal {
@@ -34,11 +35,11 @@ pub(super) struct Move<'a> {
     pub(super) topic: &'a str,
     pub(super) index: i32,
     pub(super) from: &'a Partition,
-    pub(super) to: Vec<i32>,
+    pub(super) to: Vec<NodeId>,
 }
 
 /// The replicas of each partition of a topic.
-type Layout = Vec<Vec<i32>>;
+type Layout = Vec<Vec<NodeId>>;
 
 /// Every partition that is to change, with those that are already on their way.
 pub(super) fn plan<'a>(
@@ -78,7 +79,7 @@ pub(super) fn plan<'a>(
 }
 
 fn check(cluster_state: &ClusterState, goal: &Goal) -> Result<(), String> {
-    let holds_any = |id: i32| {
+    let holds_any = |id: NodeId| {
         cluster_state
             .partitions()
             .any(|(topic, _, it)| goal.covers(topic) && it.replicas.contains(&id))
@@ -108,10 +109,10 @@ struct Planner<'a> {
     cluster_state: &'a ClusterState,
     goal: &'a Goal,
     /// The nodes that may be given replicas.
-    open: Vec<i32>,
+    open: Vec<NodeId>,
     /// How many replicas, or leaders, each node has: of the topic at hand, and of all topics.
-    of_topic: BTreeMap<i32, usize>,
-    of_all: BTreeMap<i32, usize>,
+    of_topic: BTreeMap<NodeId, usize>,
+    of_all: BTreeMap<NodeId, usize>,
 }
 
 impl<'a> Planner<'a> {
@@ -137,8 +138,8 @@ impl<'a> Planner<'a> {
     fn each_topic(
         &mut self,
         layouts: &mut BTreeMap<&str, Layout>,
-        counted: fn(&[i32]) -> &[i32],
-        step: impl Fn(&mut Self, &str, &mut Vec<i32>) -> Result<bool, String>,
+        counted: fn(&[NodeId]) -> &[NodeId],
+        step: impl Fn(&mut Self, &str, &mut Vec<NodeId>) -> Result<bool, String>,
     ) -> Result<bool, String> {
         self.of_all = tally(layouts.values().flatten().flat_map(|replicas| counted(replicas)));
         let mut has_changed = false;
@@ -154,7 +155,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Gives a partition the right number of replicas, on nodes that are to keep theirs.
-    fn fix_replica_set(&mut self, topic: &str, replicas: &mut Vec<i32>) -> Result<bool, String> {
+    fn fix_replica_set(&mut self, topic: &str, replicas: &mut Vec<NodeId>) -> Result<bool, String> {
         let before = replicas.clone();
         let wanted = match self.goal {
             Goal::Balance { replicas: Some(wanted), .. } => *wanted,
@@ -185,13 +186,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Moves one replica, if there is a better place for it.
-    fn improve(&mut self, replicas: &mut [i32]) -> bool {
+    fn improve(&mut self, replicas: &mut [NodeId]) -> bool {
         let mut places: Vec<_> = (0..replicas.len()).collect();
         places.sort_by_key(|&place| Reverse(self.cost(replicas[place], replicas)));
         places.into_iter().any(|place| {
             let (old, others) = (replicas[place], without(replicas, &replicas[place..=place]));
             self.count(old, -1);
-            let is_better = |&new: &i32| self.cost(new, &others) < self.cost(old, &others);
+            let is_better = |&new: &NodeId| self.cost(new, &others) < self.cost(old, &others);
             replicas[place] =
                 self.best_newcomer(replicas, &others).filter(is_better).unwrap_or(old);
             self.count(replicas[place], 1);
@@ -200,7 +201,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Puts first the replica whose node leads least.
-    fn lead(&mut self, replicas: &mut [i32]) -> bool {
+    fn lead(&mut self, replicas: &mut [NodeId]) -> bool {
         self.count(replicas[0], -1);
         let best =
             (0..replicas.len()).min_by_key(|&place| self.cost(replicas[place], &[])).unwrap_or(0);
@@ -209,48 +210,49 @@ impl<'a> Planner<'a> {
         best != 0
     }
 
-    fn best_newcomer(&self, taken: &[i32], beside: &[i32]) -> Option<i32> {
+    fn best_newcomer(&self, taken: &[NodeId], beside: &[NodeId]) -> Option<NodeId> {
         let free = self.open.iter().copied().filter(|id| !taken.contains(id));
         free.min_by_key(|&id| self.cost(id, beside))
     }
 
     /// How bad it is to have a replica on node `id`, with others on the nodes `beside`.
-    fn cost(&self, id: i32, beside: &[i32]) -> [usize; 3] {
+    fn cost(&self, id: NodeId, beside: &[NodeId]) -> [usize; 3] {
         let rack_of = |id| self.cluster_state.nodes.get(&id).and_then(|node| node.rack.as_ref());
-        let shares_rack =
-            |&&other: &&i32| other != id && rack_of(id).is_some() && rack_of(other) == rack_of(id);
-        let load = |loads: &BTreeMap<i32, usize>| loads.get(&id).copied().unwrap_or(0);
+        let shares_rack = |&&other: &&NodeId| {
+            other != id && rack_of(id).is_some() && rack_of(other) == rack_of(id)
+        };
+        let load = |loads: &BTreeMap<NodeId, usize>| loads.get(&id).copied().unwrap_or(0);
         [beside.iter().filter(shares_rack).count(), load(&self.of_topic), load(&self.of_all)]
     }
 
-    fn count(&mut self, id: i32, change: isize) {
+    fn count(&mut self, id: NodeId, change: isize) {
         for loads in [&mut self.of_topic, &mut self.of_all] {
             let load = loads.entry(id).or_default();
             *load = load.saturating_add_signed(change);
         }
     }
 
-    fn must_leave(&self, id: i32) -> bool {
+    fn must_leave(&self, id: NodeId) -> bool {
         !self.cluster_state.nodes.contains_key(&id)
             || matches!(self.goal, Goal::Drain(drained) if *drained == id)
     }
 }
 
-fn all_of(replicas: &[i32]) -> &[i32] {
+fn all_of(replicas: &[NodeId]) -> &[NodeId] {
     replicas
 }
 
-fn leader_of(replicas: &[i32]) -> &[i32] {
+fn leader_of(replicas: &[NodeId]) -> &[NodeId] {
     &replicas[..1]
 }
 
-fn tally<'a>(nodes: impl Iterator<Item = &'a i32>) -> BTreeMap<i32, usize> {
+fn tally<'a>(nodes: impl Iterator<Item = &'a NodeId>) -> BTreeMap<NodeId, usize> {
     let mut loads = BTreeMap::new();
     nodes.for_each(|&id| *loads.entry(id).or_default() += 1);
     loads
 }
 
-pub(super) fn without(nodes: &[i32], others: &[i32]) -> Vec<i32> {
+pub(super) fn without(nodes: &[NodeId], others: &[NodeId]) -> Vec<NodeId> {
     nodes.iter().copied().filter(|node| !others.contains(node)).collect()
 }
 
@@ -269,14 +271,16 @@ mod tests {
             rack: (rack != ' ').then(|| rack.into()),
             is_up: true,
         };
-        let partition =
-            |replicas: &Vec<i32>| Partition { replicas: replicas.clone(), ..Partition::default() };
+        let partition = |replicas: &Vec<NodeId>| Partition {
+            replicas: replicas.clone(),
+            ..Partition::default()
+        };
         let topics = topics
             .iter()
             .enumerate()
             .map(|(n, all)| (format!("t{n}"), all.iter().map(partition).collect()));
         ClusterState {
-            nodes: (1..).zip(racks.chars().map(node)).collect(),
+            nodes: (1..).map(NodeId).zip(racks.chars().map(node)).collect(),
             topics: topics.collect(),
             ..ClusterState::default()
         }
@@ -294,7 +298,7 @@ mod tests {
         copied
     }
 
-    fn loads(cluster_state: &ClusterState, counted: fn(&[i32]) -> &[i32]) -> Vec<usize> {
+    fn loads(cluster_state: &ClusterState, counted: fn(&[NodeId]) -> &[NodeId]) -> Vec<usize> {
         tally(cluster_state.partitions().flat_map(|(_, _, it)| counted(&it.replicas)))
             .into_values()
             .collect()
@@ -302,7 +306,8 @@ mod tests {
 
     #[test]
     fn a_new_node_gets_its_share_and_nothing_else_is_copied() {
-        let mut cluster_state = cluster_state("    ", &[vec![vec![1, 2, 3]; 12]]);
+        let mut cluster_state =
+            cluster_state("    ", &[vec![vec![NodeId(1), NodeId(2), NodeId(3)]; 12]]);
         assert_eq!(carry_out(&mut cluster_state, &EVEN), 9);
         assert_eq!(
             (loads(&cluster_state, all_of), loads(&cluster_state, leader_of)),
@@ -312,23 +317,32 @@ mod tests {
 
     #[test]
     fn topics_of_one_partition_are_spread_as_a_whole() {
-        let mut cluster_state = cluster_state("   ", &vec![vec![vec![1]]; 9]);
+        let mut cluster_state = cluster_state("   ", &vec![vec![vec![NodeId(1)]]; 9]);
         assert_eq!(carry_out(&mut cluster_state, &EVEN), 6);
         assert_eq!(loads(&cluster_state, all_of), [3; 3]);
     }
 
     #[test]
     fn draining_copies_only_that_nodes_replicas_and_needs_room_for_them() {
-        let mut cluster_state =
-            cluster_state("    ", &[vec![vec![1, 2, 4], vec![4, 3, 1], vec![1, 2, 3]]]);
-        assert_eq!(carry_out(&mut cluster_state, &Goal::Drain(4)), 2);
-        assert_eq!(loads(&cluster_state, all_of), [3; 3]);
-        cluster_state.nodes.get_mut(&4).unwrap().is_up = false;
-        assert!(
-            plan(&cluster_state, &Goal::Drain(3)).err().unwrap().contains("--replication-factor 2")
+        let mut cluster_state = cluster_state(
+            "    ",
+            &[vec![
+                vec![NodeId(1), NodeId(2), NodeId(4)],
+                vec![NodeId(4), NodeId(3), NodeId(1)],
+                vec![NodeId(1), NodeId(2), NodeId(3)],
+            ]],
         );
-        assert!(plan(&cluster_state, &Goal::Drain(9)).err().unwrap().contains("no node 9"));
-        cluster_state.nodes.get_mut(&3).unwrap().is_up = false;
+        assert_eq!(carry_out(&mut cluster_state, &Goal::Drain(NodeId(4))), 2);
+        assert_eq!(loads(&cluster_state, all_of), [3; 3]);
+        cluster_state.nodes.get_mut(&NodeId(4)).unwrap().is_up = false;
+        assert!(
+            plan(&cluster_state, &Goal::Drain(NodeId(3)))
+                .err()
+                .unwrap()
+                .contains("--replication-factor 2")
+        );
+        assert!(plan(&cluster_state, &Goal::Drain(NodeId(9))).err().unwrap().contains("no node 9"));
+        cluster_state.nodes.get_mut(&NodeId(3)).unwrap().is_up = false;
         assert!(plan(&cluster_state, &EVEN).err().unwrap().contains("node 3 is down"));
     }
 
@@ -338,7 +352,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut layout = || -> Layout {
                 let (count, replicas) = (random.usize(1..20), random.usize(1..5));
-                (0..count).map(|_| random.choose_multiple(1..=7, replicas)).collect()
+                (0..count).map(|_| random.choose_multiple((1..=7).map(NodeId), replicas)).collect()
             };
             let mut cluster_state = cluster_state("aabbccc", &[layout(), layout(), layout()]);
             let goal = Goal::Balance { topics: Vec::new(), replicas: Some(3) };

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use ringlog_format::units::{counted, fixed_size};
 use ringlog_metadata::{NO_LEADER, Partition};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
 use ringlog_protocol::messages::elect_leaders::{ElectLeadersRequest, TopicPartitions};
 use ringlog_protocol::messages::unregister_broker::UnregisterBrokerRequest;
+use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::plan::{Goal, Move, plan, without};
 use super::state::{ClusterState, Sizes, ongoing_reassignments};
@@ -113,7 +113,7 @@ async fn start(client: &Client, moves: &[Move<'_>]) -> Result<(), Failure> {
         partitions: (moves.iter())
             .map(|it| ReassignablePartition {
                 partition_index: it.index,
-                replicas: Some(it.to.clone()),
+                replicas: Some(NodeId::to_wire(&it.to)),
             })
             .collect(),
     });
@@ -231,7 +231,11 @@ async fn elect_preferred_leaders(
     Ok(())
 }
 
-async fn unregister(client: &Client, cluster_state: &ClusterState, id: i32) -> Result<(), Failure> {
+async fn unregister(
+    client: &Client,
+    cluster_state: &ClusterState,
+    id: NodeId,
+) -> Result<(), Failure> {
     if let Some((topic, index, _)) =
         cluster_state.partitions().find(|(_, _, it)| it.replicas.contains(&id))
     {
@@ -245,7 +249,7 @@ async fn unregister(client: &Client, cluster_state: &ClusterState, id: i32) -> R
         ));
         return Ok(());
     }
-    let response = client.send(&UnregisterBrokerRequest { broker_id: id }).await?;
+    let response = client.send(&UnregisterBrokerRequest { broker_id: id.0 }).await?;
     if response.error_code != ErrorCode::BROKER_ID_NOT_REGISTERED {
         check_response(response, &format!("unregister node {id}"))?;
     }

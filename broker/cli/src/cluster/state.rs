@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ringlog_config::host_and_port;
 use ringlog_metadata::Partition;
+use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::describe_cluster::DescribeClusterRequest;
 use ringlog_protocol::messages::describe_log_dirs::DescribeLogDirsRequest;
 use ringlog_protocol::messages::describe_topic_partitions::DescribeTopicPartitionsRequest;
@@ -17,7 +18,7 @@ use crate::client::Client;
 #[derive(Default)]
 pub(super) struct ClusterState {
     pub(super) cluster_id: String,
-    pub(super) nodes: BTreeMap<i32, Node>,
+    pub(super) nodes: BTreeMap<NodeId, Node>,
     pub topics: BTreeMap<String, Vec<Partition>>,
 }
 
@@ -29,7 +30,7 @@ pub(super) struct Node {
 }
 
 /// The bytes of each replica, by node and then by topic and partition.
-pub(super) type Sizes = BTreeMap<i32, BTreeMap<(String, i32), u64>>;
+pub(super) type Sizes = BTreeMap<NodeId, BTreeMap<(String, i32), u64>>;
 
 impl ClusterState {
     pub(super) async fn fetch(client: &Client) -> Result<Self, Failure> {
@@ -42,7 +43,7 @@ impl ClusterState {
             let address = host_and_port(&broker.host, broker.port.try_into()?);
             let (rack, disk_fault) = (broker.rack, broker.disk_fault);
             let node = Node { address, rack, is_up: !broker.is_fenced, disk_fault };
-            cluster_state.nodes.insert(broker.broker_id, node);
+            cluster_state.nodes.insert(NodeId(broker.broker_id), node);
         }
         cluster_state.read_partitions(client).await?;
         for topic in ongoing_reassignments(client).await? {
@@ -51,8 +52,9 @@ impl ClusterState {
                 if let Some(it) =
                     partitions.and_then(|all| all.get_mut(moving.partition_index as usize))
                 {
-                    (it.adding, it.removing) = (moving.adding_replicas, moving.removing_replicas);
-                    it.replicas = moving.replicas;
+                    it.adding = NodeId::from_wire(&moving.adding_replicas);
+                    it.removing = NodeId::from_wire(&moving.removing_replicas);
+                    it.replicas = NodeId::from_wire(&moving.replicas);
                 }
             }
         }
@@ -65,11 +67,13 @@ impl ClusterState {
             let page = client.send(&request).await?;
             for topic in page.topics {
                 let partitions = topic.partitions.into_iter().map(|partition| Partition {
-                    leader: partition.leader_id,
-                    replicas: partition.replica_nodes,
-                    isr: partition.isr_nodes,
-                    eligible: partition.eligible_leader_replicas.unwrap_or_default(),
-                    last_known: partition.last_known_elr.unwrap_or_default(),
+                    leader: NodeId(partition.leader_id),
+                    replicas: NodeId::from_wire(&partition.replica_nodes),
+                    isr: NodeId::from_wire(&partition.isr_nodes),
+                    eligible: NodeId::from_wire(
+                        &partition.eligible_leader_replicas.unwrap_or_default(),
+                    ),
+                    last_known: NodeId::from_wire(&partition.last_known_elr.unwrap_or_default()),
                     ..Partition::default()
                 });
                 self.topics.entry(topic.name.unwrap_or_default()).or_default().extend(partitions);
@@ -88,7 +92,7 @@ impl ClusterState {
         })
     }
 
-    pub(super) fn is_up(&self, id: i32) -> bool {
+    pub(super) fn is_up(&self, id: NodeId) -> bool {
         self.nodes.get(&id).is_some_and(|node| node.is_up)
     }
 

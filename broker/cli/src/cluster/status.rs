@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ringlog_format::units::fixed_size;
 use ringlog_metadata::{NO_LEADER, Partition};
+use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::describe_quorum::{
     DescribeQuorumRequest, QuorumPartition, QuorumRequestPartition, QuorumRequestTopic,
 };
@@ -167,7 +168,7 @@ async fn quorum(client: &Client) -> Option<QuorumPartition> {
 
 fn nodes<'a>(cluster_state: &'a ClusterState, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
     let registered = cluster_state.nodes.iter().map(|(&id, node)| NodeStatus {
-        id,
+        id: id.0,
         state: match (node.is_up, sizes.contains_key(&id)) {
             (true, true) => "up",
             // Without a controller, nobody marks a dead node as down.
@@ -183,8 +184,9 @@ fn nodes<'a>(cluster_state: &'a ClusterState, sizes: &Sizes) -> Vec<NodeStatus<'
     let mut nodes: BTreeMap<_, _> = registered.map(|node| (node.id, node)).collect();
     for (_, _, partition) in cluster_state.partitions() {
         for &id in &partition.replicas {
-            let unregistered = NodeStatus { id, state: "unregistered", ..NodeStatus::default() };
-            let node = nodes.entry(id).or_insert(unregistered);
+            let unregistered =
+                NodeStatus { id: id.0, state: "unregistered", ..NodeStatus::default() };
+            let node = nodes.entry(id.0).or_insert(unregistered);
             node.replicas += 1;
             node.leaders += usize::from(partition.leader == id);
         }
@@ -193,8 +195,8 @@ fn nodes<'a>(cluster_state: &'a ClusterState, sizes: &Sizes) -> Vec<NodeStatus<'
 }
 
 /// The replicas that should be in sync and are not. Those of a move that are still being filled are not expected to be.
-fn lagging(partition: &Partition) -> Vec<i32> {
-    let is_lagging = |id: &i32| !partition.isr.contains(id) && !partition.adding.contains(id);
+fn lagging(partition: &Partition) -> Vec<NodeId> {
+    let is_lagging = |id: &NodeId| !partition.isr.contains(id) && !partition.adding.contains(id);
     partition.replicas.iter().copied().filter(is_lagging).collect()
 }
 

@@ -2,6 +2,7 @@
 
 use ringlog_format::units::fixed_size;
 use ringlog_metadata::{Notice, Trouble};
+use ringlog_protocol::Offset;
 use ringlog_protocol::messages::mirror::{LinkStatus, Standing};
 use serde::Serialize;
 
@@ -248,8 +249,8 @@ impl<'a> Partition<'a> {
             topic: &partition.topic,
             source_topic: &partition.source_topic,
             partition: partition.partition,
-            source_end_offset: known(partition.source_end_offset),
-            copied_offset: known(partition.copied_offset),
+            source_end_offset: known(partition.source_end_offset.0),
+            copied_offset: known(partition.copied_offset.0),
             lag: Lag::of(partition),
         }
     }
@@ -257,13 +258,13 @@ impl<'a> Partition<'a> {
 
 impl<'a> Problem<'a> {
     fn of(notice: &'a Notice, stored: bool) -> Self {
-        let is_range = notice.end_offset > notice.first_offset.max(0);
+        let is_range = notice.end_offset > notice.first_offset.max(Offset(0));
         Self {
             kind: notice.kind.word(),
             topic: given(&notice.topic),
             partition: known(notice.partition.into()),
-            first_offset: known(notice.first_offset),
-            last_offset: is_range.then(|| notice.end_offset - 1),
+            first_offset: known(notice.first_offset.0),
+            last_offset: is_range.then(|| notice.end_offset.0 - 1),
             detail: &notice.detail,
             time_ms: Some(notice.time_ms).filter(|&time_ms| time_ms > 0),
             stored,

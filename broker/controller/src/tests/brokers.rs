@@ -1,5 +1,6 @@
 use ringlog_metadata::records::Record;
 use ringlog_metadata::{Changes, Scope, records};
+use ringlog_protocol::{LeaderEpoch, NodeId};
 
 use super::*;
 
@@ -10,12 +11,12 @@ fn a_broker_is_fenced_until_it_has_its_own_registration_and_asking_twice_changes
     let epoch = rig.controller.register(&registration, rig.now).unwrap();
     assert_eq!(rig.controller.register(&registration, rig.now), Ok(epoch));
     let mut beat = |epoch, applied| {
-        let heartbeat = Heartbeat { node_id: 1, epoch, applied, ..Default::default() };
+        let heartbeat = Heartbeat { node_id: NodeId(1), epoch, applied, ..Default::default() };
         rig.controller.heartbeat(&heartbeat, rig.now).map(|standing| standing.fenced)
     };
-    assert_eq!(beat(epoch, epoch - 1), Ok(true));
-    assert_eq!(beat(epoch - 1, epoch), Err(Refusal::StaleNode(1)));
-    assert_eq!(beat(epoch, epoch), Ok(false));
+    assert_eq!(beat(epoch, (epoch - 1).0), Ok(true));
+    assert_eq!(beat(epoch - 1, epoch.0), Err(Refusal::StaleNode(NodeId(1))));
+    assert_eq!(beat(epoch, epoch.0), Ok(false));
 }
 
 #[test]
@@ -35,10 +36,10 @@ fn a_second_node_with_a_running_nodes_id_or_from_another_cluster_is_refused() {
 #[test]
 fn a_lost_connection_hastens_fencing_unless_the_broker_is_heard_again() {
     let mut rig = Rig::new(3);
-    [1, 2].into_iter().for_each(|id| rig.controller.connection_lost(id, rig.now));
+    [1, 2].into_iter().for_each(|id| rig.controller.connection_lost(NodeId(id), rig.now));
     rig.beat(2, false);
     rig.wait(SESSION / 4, &[1, 2, 3]);
-    assert_eq!([1, 2, 3].map(|id| rig.image().is_active(id)), [false, true, true]);
+    assert_eq!([1, 2, 3].map(|id| rig.image().is_active(NodeId(id))), [false, true, true]);
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn a_broker_may_stop_once_the_others_know_who_leads_in_its_place() {
     let mut rig = Rig::new(3);
     let key = rig.create(&[1, 2, 3]);
     assert!(!rig.beat(1, true).may_stop);
-    assert_eq!((rig.state(key).leader, rig.state(key).successor), (1, 2));
+    assert_eq!((rig.state(key).leader, rig.state(key).successor), (NodeId(1), NodeId(2)));
     rig.yield_lead(key);
     assert!(!rig.beat(1, true).may_stop);
     assert_eq!(rig.ranks(key), "2 [2, 3] [] []");
@@ -65,7 +66,10 @@ fn a_leader_that_never_yields_is_replaced_in_time_for_its_stop() {
     rig.beat(1, true);
     rig.wait(SESSION / 2, &[]);
     rig.beat(1, true);
-    assert_eq!((rig.ranks(key).as_str(), rig.state(key).successor), ("2 [2, 3] [] []", -1));
+    assert_eq!(
+        (rig.ranks(key).as_str(), rig.state(key).successor),
+        ("2 [2, 3] [] []", NodeId::NONE)
+    );
 }
 
 #[test]
@@ -79,7 +83,10 @@ fn the_only_replica_leads_until_it_stops_and_again_when_it_is_back() {
     assert_eq!(rig.ranks(key), "-1 [] [1] []");
     rig.restart_cleanly(1);
     rig.restart_uncleanly(1);
-    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("1 [1] [] []", 4));
+    assert_eq!(
+        (rig.ranks(key).as_str(), rig.state(key).leader_epoch),
+        ("1 [1] [] []", LeaderEpoch(4))
+    );
 }
 
 #[test]
@@ -94,21 +101,21 @@ fn a_node_that_is_alone_restarts_with_one_record_and_is_never_fenced() {
     assert!(matches!(rig.controller.take_records()[..], [Record::Broker(_)]));
     rig.restart_uncleanly(2);
     rig.controller.tick(rig.now);
-    assert_eq!((rig.state(key).leader, rig.state(key).leader_epoch), (1, 0));
+    assert_eq!((rig.state(key).leader, rig.state(key).leader_epoch), (NodeId(1), LeaderEpoch(0)));
 }
 
 #[test]
 fn only_a_broker_that_is_down_can_be_unregistered_and_then_nothing_waits_for_it() {
     let mut rig = Rig::new(3);
     let key = rig.create(&[1, 2]);
-    assert_eq!(code(rig.controller.unregister(2)), ErrorCode::INVALID_REQUEST);
+    assert_eq!(code(rig.controller.unregister(NodeId(2))), ErrorCode::INVALID_REQUEST);
     rig.lose(&[1, 2]);
     rig.restart_uncleanly(1);
     rig.stand(key, 1, 0, 7);
     assert_eq!(rig.ranks(key), "-1 [] [2] [1]");
-    rig.controller.unregister(2).unwrap();
+    rig.controller.unregister(NodeId(2)).unwrap();
     assert_eq!(rig.ranks(key), "1 [1] [] []");
-    assert_eq!(code(rig.controller.unregister(2)), ErrorCode::BROKER_ID_NOT_REGISTERED);
+    assert_eq!(code(rig.controller.unregister(NodeId(2))), ErrorCode::BROKER_ID_NOT_REGISTERED);
 }
 
 #[test]
@@ -140,7 +147,8 @@ fn a_failover_touches_only_the_lost_brokers_partitions_and_replays_alike() {
     let (before, _) = (rig.image().clone(), rig.controller.take_records());
     rig.lose(&[7]);
     let records = rig.controller.take_records();
-    let held: Vec<_> = topic.keys().filter(|&key| rig.state(key).replicas.contains(&7)).collect();
+    let held: Vec<_> =
+        topic.keys().filter(|&key| rig.state(key).replicas.contains(&NodeId(7))).collect();
     assert_eq!((held.len(), records.len()), (150, 151));
     let changes = Changes::between(&before, rig.image(), &records);
     assert_eq!(changes, Changes { partitions: held, brokers: true, ..Changes::default() });

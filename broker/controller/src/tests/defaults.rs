@@ -1,5 +1,6 @@
 use ringlog_metadata::records::{Record, TopicRecord};
 use ringlog_metadata::{OFFSETS_TOPIC, Scope, records};
+use ringlog_protocol::NodeId;
 
 use super::*;
 use crate::defaults::FORMING_WAIT;
@@ -41,7 +42,7 @@ fn brokers_that_are_down_or_still_starting_cost_a_topic_no_replica() {
     assert_eq!(code(rig.controller.ensure_topic("t")), ErrorCode::LEADER_NOT_AVAILABLE);
     join(&mut rig, &[3]);
     rig.wait(FORMING_WAIT, &[3]);
-    assert!(!rig.image().is_active(3));
+    assert!(!rig.image().is_active(NodeId(3)));
     assert_eq!(shape(&mut rig, "t"), (3, 2));
 }
 
@@ -51,10 +52,11 @@ fn a_topic_that_was_short_of_brokers_gains_replicas_unless_somebody_has_chosen_t
     let short = rig.controller.ensure_topic("short").unwrap();
     rig.controller.add_partitions("short", 2, None).unwrap();
     let placed = rig.controller.ensure_topic("placed").unwrap().key(0);
-    rig.controller.reassign(placed, &[1]).unwrap();
+    rig.controller.reassign(placed, &[NodeId(1)]).unwrap();
     let single = rig.controller.create_topic(spread("single", 1, 1)).unwrap().key(0);
     join(&mut rig, &[2, 3, 4]);
-    let replicas = [short.key(0), short.key(1), placed, single].map(|key| &rig.state(key).replicas);
+    let replicas = [short.key(0), short.key(1), placed, single]
+        .map(|key| NodeId::to_wire(&rig.state(key).replicas));
     assert_eq!(replicas, [&[1, 2, 3][..], &[1, 2, 3], &[1], &[1]]);
     assert_eq!(rig.state(short.key(0)).min_isr, 1, "writes go on while the others fill");
     rig.set_isr(short.key(0), &[1, 2, 3]);

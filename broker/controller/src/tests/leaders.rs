@@ -1,3 +1,4 @@
+use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::{Extent, Replica, abstention};
 use ringlog_storage::Epochs;
 
@@ -20,13 +21,18 @@ fn a_proposal_counts_only_from_the_present_leader_and_for_the_present_state() {
         (1, rig.proposal(key, &[]), ErrorCode::INVALID_REQUEST),
         (1, rig.proposal(key, &[1, 2, 2]), ErrorCode::INVALID_REQUEST),
         (1, IsrProposal { index: 1, ..good.clone() }, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
-        (1, IsrProposal { leader_epoch: 1, ..good.clone() }, ErrorCode::FENCED_LEADER_EPOCH),
+        (
+            1,
+            IsrProposal { leader_epoch: LeaderEpoch(1), ..good.clone() },
+            ErrorCode::FENCED_LEADER_EPOCH,
+        ),
         (1, rig.proposal(key, &[1, 2, 3]), ErrorCode::NONE),
         (1, good.clone(), ErrorCode::INVALID_UPDATE_VERSION),
     ] {
         assert_eq!(rig.submit(from, proposal), expected);
     }
-    let outcomes = rig.controller.alter_partitions(1, rig.epoch(1) - 1, vec![good]);
+    let outcomes =
+        rig.controller.alter_partitions(NodeId(1), BrokerEpoch(rig.epoch(1) - 1), vec![good]);
     assert_eq!(outcomes[0].error_code, ErrorCode::STALE_BROKER_EPOCH);
     assert_eq!(rig.ranks(key), "1 [1, 2, 3] [] []");
 }
@@ -46,7 +52,10 @@ fn a_replica_that_is_fenced_or_has_restarted_since_it_caught_up_stays_out() {
 fn a_leader_can_resign() {
     let (mut rig, key) = replicated();
     rig.set_isr(key, &[2, 3]);
-    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("2 [2, 3] [] []", 1));
+    assert_eq!(
+        (rig.ranks(key).as_str(), rig.state(key).leader_epoch),
+        ("2 [2, 3] [] []", LeaderEpoch(1))
+    );
 }
 
 #[test]
@@ -60,7 +69,10 @@ fn a_follower_can_take_itself_out_of_the_in_sync_set_and_change_nothing_else() {
         assert_eq!(rig.submit(from, rig.proposal(key, isr)), ErrorCode::INVALID_REQUEST, "{isr:?}");
     }
     assert_eq!(rig.submit(2, rig.proposal(key, &[1])), ErrorCode::NONE);
-    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("1 [1] [2] []", 0));
+    assert_eq!(
+        (rig.ranks(key).as_str(), rig.state(key).leader_epoch),
+        ("1 [1] [2] []", LeaderEpoch(0))
+    );
 }
 
 #[test]
@@ -91,10 +103,13 @@ fn after_a_power_cut_the_longest_log_leads_once_all_have_said_where_they_end() {
         // What it said before this restart no longer holds.
         rig.restart_uncleanly(3);
         for (id, (epoch, offset)) in (1..).zip(ends) {
-            assert_eq!(rig.state(key).leader, -1);
+            assert_eq!(rig.state(key).leader, NodeId::NONE);
             rig.stand(key, id, epoch, offset);
         }
-        assert_eq!((rig.state(key).leader, &*rig.state(key).isr), (winner, &[winner][..]));
+        assert_eq!(
+            (rig.state(key).leader, &*rig.state(key).isr),
+            (NodeId(winner), &[NodeId(winner)][..])
+        );
     }
 }
 
@@ -126,20 +141,28 @@ fn winner_since(unclean_epoch: i32, logs: [Told; 4]) -> i32 {
         rig.set_isr(key, &[leader]);
         rig.set_isr(key, &[1, 2]);
     }
-    rig.controller.settle(key, Partition { unclean_epoch, ..rig.state(key).clone() });
+    rig.controller.settle(
+        key,
+        Partition { unclean_epoch: LeaderEpoch(unclean_epoch), ..rig.state(key).clone() },
+    );
     rig.lose(&[1, 2]);
     (1..=2).for_each(|id| rig.restart_uncleanly(id));
-    assert_eq!((rig.ranks(key).as_str(), rig.state(key).leader_epoch), ("-1 [] [] [1, 2]", 5));
+    assert_eq!(
+        (rig.ranks(key).as_str(), rig.state(key).leader_epoch),
+        ("-1 [] [] [1, 2]", LeaderEpoch(5))
+    );
     for (id, (records, high_watermark)) in (1..).zip(logs) {
         let mut epochs = Epochs::default();
-        (0..).zip(records).for_each(|(offset, &epoch)| epochs.begin(epoch, offset));
-        let log = Extent::whole(records.len() as i64, &epochs);
-        let mut replica = Replica::new(key, id, 0, high_watermark);
+        (0..)
+            .zip(records)
+            .for_each(|(offset, &epoch)| epochs.begin(LeaderEpoch(epoch), Offset(offset)));
+        let log = Extent::whole(Offset(records.len() as i64), &epochs);
+        let mut replica = Replica::new(key, NodeId(id), 0, Offset(high_watermark));
         replica.assign(rig.state(key), log, 0);
         let proposal = replica.propose(rig.controller.image(), log, 0).unwrap();
         assert_eq!(rig.submit(id, proposal), ErrorCode::NONE);
     }
-    rig.state(key).leader
+    rig.state(key).leader.0
 }
 
 #[test]
@@ -181,7 +204,8 @@ fn a_lone_leader_whose_log_is_out_of_service_gives_way_to_an_eligible_replica_th
     let (mut rig, key) = replicated();
     rig.lose(&[3]);
     rig.lose(&[2]);
-    let abstain = |rig: &mut Rig, id| Some(rig.submit(id, abstention(key, id, rig.state(key))?));
+    let abstain =
+        |rig: &mut Rig, id| Some(rig.submit(id, abstention(key, NodeId(id), rig.state(key))?));
     assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::INVALID_REQUEST));
     rig.restart_cleanly(2);
     assert_eq!(rig.ranks(key), "1 [1] [2] []");
@@ -202,7 +226,7 @@ fn an_empty_disk_never_leads_by_itself() {
         replicas.iter().for_each(|&id| rig.stand(key, id, id - 2, i64::from(id) - 1));
         assert_eq!(rig.ranks(key), "-1 [] [] []");
         rig.controller.elect_leader(key, Election::Unclean).unwrap();
-        assert_eq!(Some(&rig.state(key).leader), replicas.last());
+        assert_eq!(Some(&rig.state(key).leader.0), replicas.last());
     }
 }
 
@@ -230,9 +254,9 @@ fn leadership_returns_to_the_preferred_replica_once_it_is_in_sync() {
         rig.set_isr(key, &[1, 2, 3]);
         rig.wait(SESSION, &[]);
         rig.yield_lead(key);
-        assert_eq!(rig.state(key).leader, leader);
+        assert_eq!(rig.state(key).leader, NodeId(leader));
         assert_eq!(elect(&mut rig) == ErrorCode::ELECTION_NOT_NEEDED, leader == 1);
         rig.yield_lead(key);
-        assert_eq!(rig.state(key).leader, 1);
+        assert_eq!(rig.state(key).leader, NodeId(1));
     }
 }

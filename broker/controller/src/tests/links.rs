@@ -4,6 +4,7 @@ use ringlog_metadata::records::ConfigRecord;
 use ringlog_metadata::{
     Link, LinkState, MAX_NOTICES_PER_LINK, Notice, Origin, SourceSetting, Trouble, records,
 };
+use ringlog_protocol::Offset;
 
 use super::*;
 use crate::{AdvanceLink, AlterLink, FileNotices, FollowSource};
@@ -57,7 +58,11 @@ impl Rig {
     }
 
     fn file(&mut self, first_offset: i64, end_offset: i64) {
-        let notice = Notice { first_offset, end_offset, ..Notice::new(Trouble::Expired, "t", "") };
+        let notice = Notice {
+            first_offset: Offset(first_offset),
+            end_offset: Offset(end_offset),
+            ..Notice::new(Trouble::Expired, "t", "")
+        };
         let filing = FileNotices { link_id: self.link().id, notices: vec![notice], halts: None };
         self.controller.file_notices(filing).unwrap();
     }
@@ -124,5 +129,5 @@ fn links_and_notices_are_limited_and_a_repeated_notice_replaces_the_first() {
     rig.file(1, 50);
     let notices = rig.image().links().notices(rig.link().id);
     assert_eq!((notices.kept.len(), notices.dropped), (MAX_NOTICES_PER_LINK, 1));
-    assert_eq!(notices.kept[0].end_offset, 50);
+    assert_eq!(notices.kept[0].end_offset, Offset(50));
 }

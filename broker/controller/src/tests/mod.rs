@@ -12,7 +12,7 @@ mod topics;
 
 use ringlog_config::Config;
 use ringlog_metadata::{IsrMember, IsrProposal, Partition, PartitionKey};
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset};
 use uuid::Uuid;
 
 use super::brokers::Standing;
@@ -70,16 +70,19 @@ impl Rig {
     }
 
     fn epoch(&self, id: i32) -> i64 {
-        self.image().broker(id).unwrap().epoch
+        self.image().broker(NodeId(id)).unwrap().epoch.0
     }
 
     /// Of a new process, on the node's old disk, after a crash.
     fn registration(&mut self, id: i32) -> Registration {
         self.incarnations += 1;
         Registration {
-            node_id: id,
+            node_id: NodeId(id),
             incarnation: Uuid::from_u128(self.incarnations),
-            directory: self.image().broker(id).map_or(Uuid::nil(), |broker| broker.directory),
+            directory: self
+                .image()
+                .broker(NodeId(id))
+                .map_or(Uuid::nil(), |broker| broker.directory),
             min_insync_replicas: 2,
             ..Registration::default()
         }
@@ -88,7 +91,7 @@ impl Rig {
     fn start(&mut self, id: i32, edit: impl FnOnce(&mut Registration)) {
         let mut registration = self.registration(id);
         edit(&mut registration);
-        self.controller.connection_lost(id, self.now);
+        self.controller.connection_lost(NodeId(id), self.now);
         self.controller.register(&registration, self.now).unwrap();
         assert!(!self.beat(id, false).fenced);
     }
@@ -99,22 +102,28 @@ impl Rig {
 
     fn restart_cleanly(&mut self, id: i32) {
         let epoch = self.epoch(id);
-        self.start(id, |registration| registration.previous_epoch = epoch);
+        self.start(id, |registration| registration.previous_epoch = BrokerEpoch(epoch));
     }
 
     fn beat(&mut self, id: i32, wants_shutdown: bool) -> Standing {
         let (epoch, applied) = (self.epoch(id), self.image().version());
-        let heartbeat =
-            Heartbeat { node_id: id, epoch, applied, wants_shutdown, ..Default::default() };
+        let heartbeat = Heartbeat {
+            node_id: NodeId(id),
+            epoch: BrokerEpoch(epoch),
+            applied,
+            wants_shutdown,
+            ..Default::default()
+        };
         self.controller.heartbeat(&heartbeat, self.now).unwrap()
     }
 
     /// Lets time pass, at the end of which every active broker is heard, except the `silent`.
     fn wait(&mut self, time: Duration, silent: &[i32]) {
         self.now += time;
-        let active = self.image().brokers().filter(|it| it.is_active() && !silent.contains(&it.id));
+        let active =
+            self.image().brokers().filter(|it| it.is_active() && !silent.contains(&it.id.0));
         for id in active.map(|broker| broker.id).collect::<Vec<_>>() {
-            self.beat(id, false);
+            self.beat(id.0, false);
         }
         self.controller.tick(self.now);
     }
@@ -125,8 +134,10 @@ impl Rig {
 
     /// The one partition of a new topic, `t`.
     fn create(&mut self, replicas: &[i32]) -> PartitionKey {
-        let topic =
-            NewTopic { layout: Layout::Assigned(vec![replicas.to_vec()]), ..spread("t", 1, 1) };
+        let topic = NewTopic {
+            layout: Layout::Assigned(vec![NodeId::from_wire(&replicas)]),
+            ..spread("t", 1, 1)
+        };
         self.controller.create_topic(topic).unwrap().key(0)
     }
 
@@ -146,30 +157,45 @@ impl Rig {
 
     fn proposal(&self, key: PartitionKey, isr: &[i32]) -> IsrProposal {
         let Partition { leader_epoch, partition_epoch, .. } = *self.state(key);
-        let member = |&node_id: &i32| IsrMember { node_id, broker_epoch: self.epoch(node_id) };
+        let member = |&node_id: &i32| IsrMember {
+            node_id: NodeId(node_id),
+            broker_epoch: BrokerEpoch(self.epoch(node_id)),
+        };
         let (PartitionKey { topic_id, index }, isr) = (key, isr.iter().map(member).collect());
         IsrProposal { topic_id, index, leader_epoch, partition_epoch, isr, ..Default::default() }
     }
 
     fn submit(&mut self, from: i32, proposal: IsrProposal) -> ErrorCode {
-        self.controller.alter_partitions(from, self.epoch(from), vec![proposal])[0].error_code
+        self.controller.alter_partitions(
+            NodeId(from),
+            BrokerEpoch(self.epoch(from)),
+            vec![proposal],
+        )[0]
+        .error_code
     }
 
     #[track_caller]
     fn set_isr(&mut self, key: PartitionKey, isr: &[i32]) {
-        assert_eq!(self.submit(self.state(key).leader, self.proposal(key, isr)), ErrorCode::NONE);
+        assert_eq!(self.submit(self.state(key).leader.0, self.proposal(key, isr)), ErrorCode::NONE);
     }
 
     /// The leader says that its successor has caught up.
     #[track_caller]
     fn yield_lead(&mut self, key: PartitionKey) {
-        let proposal = IsrProposal { yields: true, ..self.proposal(key, &self.state(key).isr) };
-        assert_eq!(self.submit(self.state(key).leader, proposal), ErrorCode::NONE);
+        let proposal = IsrProposal {
+            yields: true,
+            ..self.proposal(key, &NodeId::to_wire(&self.state(key).isr))
+        };
+        assert_eq!(self.submit(self.state(key).leader.0, proposal), ErrorCode::NONE);
     }
 
     #[track_caller]
     fn stand(&mut self, key: PartitionKey, id: i32, log_epoch: i32, log_end_offset: i64) {
-        let proposal = IsrProposal { log_epoch, log_end_offset, ..self.proposal(key, &[]) };
+        let proposal = IsrProposal {
+            log_epoch: LeaderEpoch(log_epoch),
+            log_end_offset: Offset(log_end_offset),
+            ..self.proposal(key, &[])
+        };
         assert_eq!(self.submit(id, proposal), ErrorCode::NONE);
     }
 }

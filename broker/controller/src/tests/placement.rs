@@ -1,5 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringlog_protocol::NodeId;
+
 use super::*;
 
 /// A broker for each letter, in the rack of that name.
@@ -16,7 +18,7 @@ fn place(rig: &mut Rig, name: &str, partitions: i32, replicas: i16) -> Vec<Parti
     topic.partitions.iter().cloned().collect()
 }
 
-fn tally(nodes: impl Iterator<Item = i32>) -> Vec<usize> {
+fn tally(nodes: impl Iterator<Item = NodeId>) -> Vec<usize> {
     let mut counts = BTreeMap::new();
     nodes.for_each(|id| *counts.entry(id).or_default() += 1);
     counts.into_values().collect()
@@ -28,7 +30,8 @@ fn replicas_and_leaders_are_even_and_so_are_the_heirs_of_each_broker() {
         let all = place(&mut rig, "t", 60, 3);
         assert_eq!(tally(all.iter().map(|it| it.leader)), [10; 6]);
         assert_eq!(tally(all.iter().flat_map(|it| it.replicas.clone())), [30; 6]);
-        let of_first = tally(all.iter().filter(|it| it.leader == 1).map(|it| it.replicas[1]));
+        let of_first =
+            tally(all.iter().filter(|it| it.leader == NodeId(1)).map(|it| it.replicas[1]));
         assert!(of_first.len() >= heirs, "{of_first:?}");
     }
 }
@@ -48,7 +51,7 @@ fn a_partition_uses_as_many_racks_as_it_can_and_no_broker_twice() {
             for partition in place(&mut rig, &replicas.to_string(), 11, replicas as i16) {
                 let nodes = BTreeSet::from_iter(partition.replicas);
                 let used: BTreeSet<_> =
-                    nodes.iter().map(|&id| racks.as_bytes()[id as usize - 1]).collect();
+                    nodes.iter().map(|&id| racks.as_bytes()[id.0 as usize - 1]).collect();
                 assert_eq!(
                     (nodes.len(), used.len()),
                     (replicas, replicas.min(rack_count)),
@@ -63,9 +66,11 @@ fn a_partition_uses_as_many_racks_as_it_can_and_no_broker_twice() {
 fn a_broker_that_is_down_gets_replicas_only_if_it_must_and_leads_none() {
     let mut rig = Rig::new(3);
     rig.lose(&[2]);
-    assert!(place(&mut rig, "two", 4, 2).iter().all(|it| !it.replicas.contains(&2)));
+    assert!(place(&mut rig, "two", 4, 2).iter().all(|it| !it.replicas.contains(&NodeId(2))));
     assert!(
-        place(&mut rig, "three", 4, 3).iter().all(|it| it.replicas[2] == 2 && !it.isr.contains(&2))
+        place(&mut rig, "three", 4, 3)
+            .iter()
+            .all(|it| it.replicas[2] == NodeId(2) && !it.isr.contains(&NodeId(2)))
     );
     assert_eq!(
         code(rig.controller.create_topic(spread("four", 1, 4))),

@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 
 use ringlog_metadata::{OFFSETS_TOPIC, Scope, records};
+use ringlog_protocol::NodeId;
 
 use super::*;
 
@@ -8,7 +9,7 @@ const ALONE: Policy = Policy { session_timeout: SESSION, voters: 1 };
 
 fn controller(settings: &[(&str, &str)]) -> Controller {
     let mut controller = Controller::new(empty_image(settings), ALONE, 0);
-    let registration = Registration { node_id: 1, ..Registration::default() };
+    let registration = Registration { node_id: NodeId(1), ..Registration::default() };
     controller.register(&registration, Instant::now()).unwrap();
     controller
 }
@@ -68,7 +69,8 @@ fn the_offsets_topic_can_always_be_created_and_never_deleted_or_grown() {
 #[test]
 fn assignments_must_name_each_node_once_and_only_nodes_that_exist() {
     let mut controller = controller(&[]);
-    let mut create = |nodes| {
+    let mut create = |nodes: Vec<Vec<i32>>| {
+        let nodes = nodes.iter().map(|ids| NodeId::from_wire(ids)).collect();
         code(
             controller.create_topic(NewTopic { layout: Layout::Assigned(nodes), ..spread("t", 1) }),
         )
@@ -76,7 +78,7 @@ fn assignments_must_name_each_node_once_and_only_nodes_that_exist() {
     for nodes in [vec![vec![]], vec![vec![2]], vec![vec![1, 1]], vec![vec![1], vec![]]] {
         assert_eq!(create(nodes), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
     }
-    assert_eq!(create(vec![vec![1], vec![1]]), ErrorCode::NONE);
+    assert_eq!(create(vec![vec![NodeId(1).0], vec![NodeId(1).0]]), ErrorCode::NONE);
 }
 
 #[test]
@@ -87,7 +89,7 @@ fn the_nearest_layer_decides_a_topics_setting() {
         |controller: &Controller| controller.topic_named("t").unwrap().config.log.retention_ms;
     let layers = [
         (Resource::Brokers(Scope::Cluster), "log.retention.ms"),
-        (Resource::Brokers(Scope::Node(1)), "log.retention.ms"),
+        (Resource::Brokers(Scope::Node(NodeId(1))), "log.retention.ms"),
         (Resource::Topic("t".to_owned()), "retention.ms"),
     ];
     for ((resource, name), value) in layers.iter().zip(1..) {
@@ -106,7 +108,7 @@ fn contents(image: &Image) -> Vec<String> {
         image.topics().map(|topic| format!("{:?}", image.topic(&topic.name))).collect();
     lines.sort();
     lines.extend(
-        [Scope::Cluster, Scope::Node(1)]
+        [Scope::Cluster, Scope::Node(NodeId(1))]
             .map(|scope| format!("{:?}", image.dynamic_settings(scope))),
     );
     lines.push(format!(
@@ -121,7 +123,8 @@ fn run_random_command(
     random: &mut fastrand::Rng,
 ) -> Result<(), Refusal> {
     let name = random.choice(["a", "b", "c.d", "c_d", "e/"]).unwrap();
-    let scope = random.choice([Scope::Cluster, Scope::Node(1), Scope::Node(2)]).unwrap();
+    let scope =
+        random.choice([Scope::Cluster, Scope::Node(NodeId(1)), Scope::Node(NodeId(2))]).unwrap();
     match random.u8(..5) {
         0 => controller.create_topic(spread(name, random.i32(-1..9))).map(drop),
         1 => controller.add_partitions(name, random.i32(0..15), None),

@@ -2,6 +2,7 @@
 //! happens on other threads.
 
 use ringlog_metadata::Partition;
+use ringlog_protocol::Offset;
 use ringlog_shard::{PartitionError, PartitionKey, Shard};
 
 use crate::{Replay, ReplayError};
@@ -16,7 +17,7 @@ pub enum LoadError {
     #[error(transparent)]
     Replay(#[from] ReplayError),
     #[error("no whole batch can be read at offset {0}")]
-    Stuck(i64),
+    Stuck(Offset),
     #[error("it has lost records, and does without them only after `ringlog cluster acknowledge`")]
     Incomplete,
 }
@@ -31,7 +32,7 @@ pub async fn load<R: Replay>(shard: &Shard, key: PartitionKey) -> Result<R, Load
     }
     // Nothing may be done on the strength of a record that the next leader might not have.
     shard.await_replication(&partition).await?;
-    let (mut replay, mut offset) = (R::default(), 0);
+    let (mut replay, mut offset) = (R::default(), Offset(0));
     loop {
         offset = offset.max(partition.log()?.start_offset());
         if offset >= partition.log()?.end_offset() {
@@ -42,7 +43,7 @@ pub async fn load<R: Replay>(shard: &Shard, key: PartitionKey) -> Result<R, Load
             _ => Err(LoadError::Stuck(offset)),
         };
         let applied =
-            shard.examine_below(&partition, (offset, i64::MAX), CHUNK_BYTES, apply).await?;
+            shard.examine_below(&partition, (offset, Offset::MAX), CHUNK_BYTES, apply).await?;
         (replay, offset) = applied.ok_or(LoadError::Stuck(offset))??;
     }
 }

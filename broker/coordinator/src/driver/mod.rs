@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringlog_metadata::{Changes, Image, Topic};
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_shard::{Answer, Partition, PartitionError, PartitionKey, Shard};
 
 use super::{Machine, Now, Ticket, partition_of};
@@ -25,7 +25,7 @@ pub trait Hosted: Machine {
     /// The topic whose partitions' leaders are such coordinators.
     const TOPIC: &str;
 
-    fn take_over(replay: Self::Replay, shard: &Shard, leader_epoch: i32, now: Now) -> Self;
+    fn take_over(replay: Self::Replay, shard: &Shard, leader_epoch: LeaderEpoch, now: Now) -> Self;
 
     /// Topics have been created, changed or deleted, or who may see them has changed.
     fn follow_topics(&mut self, _image: &Arc<Image>, _now: Now) {}

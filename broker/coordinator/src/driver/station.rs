@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use ringlog_common::clock::now_ms;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{spawn, timeout};
 use ringlog_shard::{PartitionKey, Shard};
@@ -34,7 +34,7 @@ pub(super) struct Station<M: Hosted> {
     pub(super) key: PartitionKey,
     origin: Instant,
     /// `None` while another node leads the partition.
-    pub(super) leader_epoch: Cell<Option<i32>>,
+    pub(super) leader_epoch: Cell<Option<LeaderEpoch>>,
     /// Rises whenever the coordinator, or the one being loaded, is given up.
     pub(super) term: Cell<u64>,
     state: RefCell<State<M>>,
@@ -87,7 +87,7 @@ impl<M: Hosted> Station<M> {
         station
     }
 
-    pub fn follow_role(&self, leader_epoch: Option<i32>) {
+    pub fn follow_role(&self, leader_epoch: Option<LeaderEpoch>) {
         if self.leader_epoch.replace(leader_epoch) != leader_epoch {
             self.start_over();
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_lite::FutureExt;
 use ringlog_common::rationed;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_replica::Denial;
 use ringlog_runtime::{sleep, timeout};
 use ringlog_shard::{Acks, PartitionError, Shard};
@@ -57,7 +57,7 @@ impl<M: Hosted> Station<M> {
     }
 
     /// Gives the coordinator up, and pauses unless the partition's leader changes.
-    async fn recover(&self, shard: &Shard, leader_epoch: i32, failure: Failure) {
+    async fn recover(&self, shard: &Shard, leader_epoch: LeaderEpoch, failure: Failure) {
         self.start_over();
         let pause = match failure {
             Failure::Write(_) => PAUSE_AFTER_FAILED_WRITE,
@@ -73,7 +73,12 @@ impl<M: Hosted> Station<M> {
         let _ = timeout(pause, self.stirred.until(|| self.term.get() != term)).await;
     }
 
-    async fn load(&self, shard: &Shard, leader_epoch: i32, term: u64) -> Result<(), LoadError> {
+    async fn load(
+        &self,
+        shard: &Shard,
+        leader_epoch: LeaderEpoch,
+        term: u64,
+    ) -> Result<(), LoadError> {
         let lose_patience = async {
             sleep(LOAD_PATIENCE).await;
             if self.leader_epoch.get().is_some() {
@@ -94,7 +99,7 @@ impl<M: Hosted> Station<M> {
     async fn write(
         self: &Rc<Self>,
         shard: &Rc<Shard>,
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         term: u64,
     ) -> Result<(), PartitionError> {
         // Swapped with `self.held` in each round, so that neither has to grow again.
@@ -129,7 +134,7 @@ impl<M: Hosted> Station<M> {
     async fn append(
         &self,
         shard: &Rc<Shard>,
-        leader_epoch: i32,
+        leader_epoch: LeaderEpoch,
         batches: Vec<Bytes>,
     ) -> Result<(), PartitionError> {
         let mut batches = batches.into_iter();
@@ -144,7 +149,7 @@ impl<M: Hosted> Station<M> {
     }
 
     /// The replica learns of a new leader before its station does.
-    fn check_leads(&self, shard: &Shard, leader_epoch: i32) -> Result<(), PartitionError> {
+    fn check_leads(&self, shard: &Shard, leader_epoch: LeaderEpoch) -> Result<(), PartitionError> {
         match shard.led_partition(self.key)?.leader_epoch() == leader_epoch {
             true => Ok(()),
             false => Err(Denial::NotLeader.into()),

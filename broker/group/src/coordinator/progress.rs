@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ringlog_protocol::Offset;
+
 use super::Coordinator;
 use crate::state::Membership;
 
@@ -10,7 +12,7 @@ pub struct Progress {
     pub state: &'static str,
     pub member_count: usize,
     /// The committed offset of each partition, by topic.
-    pub topics: Vec<(String, Vec<(i32, i64)>)>,
+    pub topics: Vec<(String, Vec<(i32, Offset)>)>,
 }
 
 impl Coordinator {

@@ -6,9 +6,9 @@ use std::mem;
 
 use foldhash::HashMap;
 use ringlog_coordinator::Now;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::messages::offset_commit::OffsetCommitRequest;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 
 use super::Coordinator;
 use crate::limits::MAX_PRODUCERS;
@@ -24,7 +24,7 @@ pub(super) type Place = (String, String, i32);
 #[derive(Default)]
 struct Producer {
     epoch: i16,
-    coordinator_epoch: i32,
+    coordinator_epoch: LeaderEpoch,
     /// What its open transaction has written.
     places: BTreeSet<Place>,
     active_ms: i64,
@@ -162,8 +162,12 @@ mod tests {
     const LIMIT: i64 = MAX_PRODUCERS as i64;
 
     fn end(producers: &mut Producers, producer_id: i64, now_ms: i64) {
-        let marker =
-            Marker { producer_id, producer_epoch: 1, coordinator_epoch: 0, committed: true };
+        let marker = Marker {
+            producer_id,
+            producer_epoch: 1,
+            coordinator_epoch: LeaderEpoch(0),
+            committed: true,
+        };
         producers.ended(marker, now_ms);
     }
 

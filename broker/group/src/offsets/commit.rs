@@ -1,7 +1,7 @@
 //! OffsetCommit and TxnOffsetCommit.
 
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::offset_commit::*;
+use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 
 use super::find_topic;
 use crate::limits::MAX_COMMIT_BYTES;
@@ -100,8 +100,8 @@ impl Group {
             return ErrorCode::OFFSET_METADATA_TOO_LARGE;
         }
         let value = Some(OffsetValue {
-            offset: commit.committed_offset,
-            leader_epoch: commit.committed_leader_epoch,
+            offset: Offset(commit.committed_offset),
+            leader_epoch: LeaderEpoch(commit.committed_leader_epoch),
             metadata,
             commit_timestamp_ms: step.now.wall_ms,
             expire_timestamp_ms,

@@ -82,8 +82,8 @@ impl Offsets {
 fn found(partition_index: i32, value: &OffsetValue) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions {
         partition_index,
-        committed_offset: value.offset,
-        committed_leader_epoch: value.leader_epoch,
+        committed_offset: value.offset.0,
+        committed_leader_epoch: value.leader_epoch.0,
         metadata: Some(value.metadata.clone()),
         error_code: ErrorCode::NONE,
     }

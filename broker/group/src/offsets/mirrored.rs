@@ -1,9 +1,9 @@
 //! Offsets that a link brings from another cluster. They give way to everything that the group does here.
 
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use ringlog_protocol::{ErrorCode, Offset};
 use uuid::Uuid;
 
 use super::Committer;
@@ -16,7 +16,7 @@ const LONE_COMMIT_ACTIVITY_MS: i64 = 15_000;
 pub struct MirroredOffset {
     pub topic_id: Uuid,
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
     pub metadata: String,
 }
 
@@ -44,7 +44,7 @@ impl Group {
         let topics = offsets.chunk_by(|one, next| one.topic_id == next.topic_id).map(|offsets| {
             let partitions = offsets.iter().map(|wanted| OffsetCommitRequestPartition {
                 partition_index: wanted.partition,
-                committed_offset: wanted.offset,
+                committed_offset: wanted.offset.0,
                 committed_metadata: Some(wanted.metadata.clone()),
                 ..Default::default()
             });

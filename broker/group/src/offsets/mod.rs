@@ -8,6 +8,7 @@ mod removal;
 
 use std::collections::BTreeMap;
 
+use ringlog_protocol::Offset;
 use uuid::Uuid;
 
 use super::record::OffsetValue;
@@ -63,7 +64,7 @@ impl Offsets {
     }
 
     /// The committed offset of each partition, by topic.
-    pub fn positions(&self) -> Vec<(String, Vec<(i32, i64)>)> {
+    pub fn positions(&self) -> Vec<(String, Vec<(i32, Offset)>)> {
         let offset = |(&index, value): (&i32, &OffsetValue)| (index, value.offset);
         let topics = self.by_topic.iter();
         topics

@@ -5,6 +5,7 @@
 mod values;
 
 use ringlog_protocol::{DecodeError, Message};
+
 pub use values::*;
 
 /// One record, less the group's id. `None` is a deletion.

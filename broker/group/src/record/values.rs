@@ -1,7 +1,7 @@
 //! The values of the records in `__consumer_offsets`, in Kafka's formats.
 
 use bytes::Bytes;
-use ringlog_protocol::{message, wire_structs};
+use ringlog_protocol::{LeaderEpoch, Offset, message, wire_structs};
 use uuid::Uuid;
 
 message!(OffsetValue, versions 0..=4, flexible 4..);
@@ -16,8 +16,8 @@ message!(PatternValue, versions 0..=0, flexible 0..);
 wire_structs! {
     /// Kafka's `OffsetCommitValue`.
     pub struct OffsetValue {
-        offset: i64,
-        leader_epoch: i32 [3..] = -1,
+        offset: Offset,
+        leader_epoch: LeaderEpoch [3..] = LeaderEpoch::NONE,
         metadata: String,
         commit_timestamp_ms: i64,
         expire_timestamp_ms: i64 [1] = -1,

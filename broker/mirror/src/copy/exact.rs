@@ -7,11 +7,12 @@ use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
 use ringlog_protocol::batch::{
     self, Batch, BatchError, BatchHeader, Marker, NO_TIMESTAMP, ProducerStamp, Scratch,
 };
+use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::orphans::{Fate, Orphans, Undecided, mirrored_id};
 
 /// Offsets beyond this could overflow, and no log gets there by being written.
-pub(super) const OFFSET_LIMIT: i64 = 1 << 62;
+pub(super) const OFFSET_LIMIT: Offset = Offset(1 << 62);
 
 /// Why the bytes from `position` on were not taken.
 #[derive(Debug, PartialEq)]
@@ -25,7 +26,7 @@ pub(super) enum Cause {
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error("its offsets, {first} to {last}, do not follow those before it")]
-    Offsets { first: i64, last: i64 },
+    Offsets { first: Offset, last: Offset },
     #[error(transparent)]
     Undecided(#[from] Undecided),
 }
@@ -40,7 +41,7 @@ impl Flaw {
 }
 
 /// Refuses a batch that begins below `lowest_offset`, or whose offsets are impossible.
-pub(super) fn check_offsets(header: &BatchHeader, lowest_offset: i64) -> Result<(), Cause> {
+pub(super) fn check_offsets(header: &BatchHeader, lowest_offset: Offset) -> Result<(), Cause> {
     let (first, last) = (header.base_offset(), header.last_offset());
     let is_sound = lowest_offset <= first && first <= last && last < OFFSET_LIMIT;
     if is_sound { Ok(()) } else { Err(Cause::Offsets { first, last }) }
@@ -50,10 +51,10 @@ pub(super) fn check_offsets(header: &BatchHeader, lowest_offset: i64) -> Result<
 pub(super) struct Restamper<'a> {
     output: &'a mut Vec<u8>,
     /// Of the log, once it has the output.
-    pub(super) end_offset: i64,
+    pub(super) end_offset: Offset,
     /// The highest timestamp among the source's batches.
     pub(super) newest_ms: i64,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     orphans: &'a mut Orphans,
     now_ms: i64,
 }
@@ -61,8 +62,8 @@ pub(super) struct Restamper<'a> {
 impl<'a> Restamper<'a> {
     pub(super) fn new(
         output: &'a mut Vec<u8>,
-        end_offset: i64,
-        leader_epoch: i32,
+        end_offset: Offset,
+        leader_epoch: LeaderEpoch,
         orphans: &'a mut Orphans,
         now_ms: i64,
     ) -> Self {
@@ -71,7 +72,7 @@ impl<'a> Restamper<'a> {
     }
 
     /// Takes the answer to a fetch from `fetch_offset`, as far as it is sound.
-    pub(super) fn take(&mut self, records: &[u8], fetch_offset: i64) -> Result<(), Flaw> {
+    pub(super) fn take(&mut self, records: &[u8], fetch_offset: Offset) -> Result<(), Flaw> {
         let mut position = 0;
         for batch in batch::batches(records) {
             let take = |batch| self.take_one(batch, &records[position..], fetch_offset);
@@ -86,7 +87,7 @@ impl<'a> Restamper<'a> {
         &mut self,
         batch: Batch<'_>,
         rest: &[u8],
-        fetch_offset: i64,
+        fetch_offset: Offset,
     ) -> Result<usize, Cause> {
         let header = batch.header();
         check_offsets(header, self.end_offset)?;
@@ -123,7 +124,7 @@ impl<'a> Restamper<'a> {
     #[inline]
     pub(super) fn end_orphans(
         &mut self,
-        limit_offset: i64,
+        limit_offset: Offset,
         following: &[u8],
     ) -> Result<(), Undecided> {
         if limit_offset > self.end_offset {
@@ -137,7 +138,7 @@ impl<'a> Restamper<'a> {
     }
 
     /// Makes the log end at `offset`, with a batch like those that compaction has emptied.
-    pub(super) fn fill_to(&mut self, offset: i64) -> Result<(), Undecided> {
+    pub(super) fn fill_to(&mut self, offset: Offset) -> Result<(), Undecided> {
         self.end_orphans(offset, &[])?;
         if self.end_offset < offset {
             let start = self.output.len();
@@ -148,7 +149,7 @@ impl<'a> Restamper<'a> {
     }
 
     /// Makes the batch from `start` to the end of the output the log's own.
-    fn stamp(&mut self, start: usize, base_offset: i64) {
+    fn stamp(&mut self, start: usize, base_offset: Offset) {
         let (header, payload) =
             BatchHeader::split_mut(&mut self.output[start..]).expect("a whole batch");
         header.set_base_offset(base_offset);

@@ -9,8 +9,8 @@ use foldhash::HashMap;
 use ringlog_client::unstable::Connection;
 use ringlog_common::clock::now_ms;
 use ringlog_metadata::LinkMode;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{FetchRequest, FetchResponse};
+use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_runtime::{sleep, spawn, yield_now};
 
 use super::intake::Intake;
@@ -202,7 +202,7 @@ impl Fetcher {
         match response.error_code {
             ErrorCode::NONE => session.go_on_as(response.session_id),
             ErrorCode::FETCH_SESSION_ID_NOT_FOUND | ErrorCode::INVALID_FETCH_SESSION_EPOCH => {
-                session.go_on_as(0);
+                session.go_on_as(NodeId(0).0);
                 return Ok(());
             }
             code => return Err(format!("the source answers a fetch with {code}")),

@@ -2,8 +2,8 @@
 //! The source is asked after the gap was seen, so what it still has then was there when it sent the gap.
 
 use ringlog_metadata::{Notice, Trouble};
-use ringlog_protocol::batch;
 use ringlog_protocol::messages::link::Finding;
+use ringlog_protocol::{Offset, batch};
 
 use super::orphans::{Fate, Orphans, Undecided, has_open, mirrored_id};
 use super::outcomes::{may_be_of, proves_commit};
@@ -30,7 +30,7 @@ pub(super) async fn orphans(
     puller: &Puller,
     probe: Probe<'_>,
     tap: &Tap,
-    start_offset: i64,
+    start_offset: Offset,
 ) -> Result<Orphans, Notice> {
     let mut orphans = tap.with_log(Orphans::open_in)?;
     orphans.markers_are_kept = !tap.is_overdue();
@@ -67,7 +67,7 @@ async fn forget_those_with_batches(
     orphans: &mut Orphans,
     probe: Probe<'_>,
     tap: &Tap,
-    mut offset: i64,
+    mut offset: Offset,
 ) -> Result<(), Notice> {
     let position = tap.position()?;
     while let Some(first_offset) = orphans.first_offset()
@@ -100,7 +100,7 @@ pub(super) async fn explain(puller: &Puller, tap: &Tap, undecided: &Undecided) -
         "{undecided}{hint}. The partition waits until `ringlog mirror resolve` is given --commit, --abort \
          or --still-open"
     );
-    let position = tap.position().unwrap_or(-1);
+    let position = tap.position().unwrap_or(Offset::NONE);
     let notice = tap.notice_of(Trouble::Undecided, position..position, detail);
     Notice { transaction_offset: orphan.first_offset, ..notice }
 }

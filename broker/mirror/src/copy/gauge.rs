@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use ringlog_metadata::{Notice, PartitionKey};
+use ringlog_protocol::Offset;
 use uuid::Uuid;
 
 use crate::wire::TransactionOutcome;
@@ -17,9 +18,9 @@ pub struct Progress {
     pub link_id: Uuid,
     pub key: PartitionKey,
     /// All below it is on the in-sync replicas here, or was never to be had.
-    pub(crate) copied_offset: i64,
+    pub(crate) copied_offset: Offset,
     /// The high watermark as last heard, or -1. A merging link stays behind it while a transaction is open.
-    pub(crate) source_end_offset: i64,
+    pub(crate) source_end_offset: Offset,
     /// A difference of offsets, so it counts markers and what compaction has removed too.
     pub lag_records: i64,
     pub lag_ms: i64,
@@ -41,14 +42,14 @@ pub struct Progress {
 
 #[derive(Default)]
 pub(super) struct Gauge {
-    source_end_offset: Option<i64>,
+    source_end_offset: Option<Offset>,
     started_ms: i64,
     complete_ms: Option<i64>,
     /// When the copy was last known to have nothing.
     empty_ms: Option<i64>,
     /// In merge mode: ends of the log here, each with the position that it stands for.
-    unreplicated: VecDeque<(i64, i64)>,
-    replicated_position: Option<i64>,
+    unreplicated: VecDeque<(Offset, Offset)>,
+    replicated_position: Option<Offset>,
 }
 
 impl Gauge {
@@ -56,8 +57,8 @@ impl Gauge {
         Self { started_ms: now_ms, ..Self::default() }
     }
 
-    pub(super) fn source_end_offset(&self) -> i64 {
-        self.source_end_offset.unwrap_or(-1)
+    pub(super) fn source_end_offset(&self) -> Offset {
+        self.source_end_offset.unwrap_or(Offset::NONE)
     }
 
     /// Takes the timestamp of the last record that an earlier leader copied.
@@ -71,8 +72,8 @@ impl Gauge {
         }
     }
 
-    pub(super) fn hear(&mut self, source_end_offset: i64) {
-        if source_end_offset >= 0 {
+    pub(super) fn hear(&mut self, source_end_offset: Offset) {
+        if source_end_offset.is_known() {
             self.source_end_offset = Some(source_end_offset);
         }
     }
@@ -87,19 +88,19 @@ impl Gauge {
     }
 
     /// The source's end, as last heard, still held at `now_ms`.
-    pub(super) fn confirm(&mut self, position: i64, now_ms: i64) {
+    pub(super) fn confirm(&mut self, position: Offset, now_ms: i64) {
         if self.source_end_offset.is_some_and(|end_offset| end_offset <= position) {
             self.complete_ms = Some(now_ms);
         }
     }
 
     /// Notes that `position` is reached once the high watermark is at `end_offset`.
-    pub(super) fn await_replication(&mut self, end_offset: i64, position: i64) {
+    pub(super) fn await_replication(&mut self, end_offset: Offset, position: Offset) {
         self.unreplicated.truncate(UNREPLICATED_MAX - 1);
         self.unreplicated.push_back((end_offset, position));
     }
 
-    pub(super) fn replicated_position(&mut self, high_watermark: i64) -> Option<i64> {
+    pub(super) fn replicated_position(&mut self, high_watermark: Offset) -> Option<Offset> {
         let count = self.unreplicated.partition_point(|(end, _)| *end <= high_watermark);
         if let Some((_, position)) = self.unreplicated.drain(..count).next_back() {
             self.replicated_position = Some(position);
@@ -108,7 +109,7 @@ impl Gauge {
     }
 
     /// In records and in milliseconds. A source that is out of touch may have grown unseen, so time counts then too.
-    pub(super) fn lag(&self, position: i64, is_out_of_touch: bool, now_ms: i64) -> (i64, i64) {
+    pub(super) fn lag(&self, position: Offset, is_out_of_touch: bool, now_ms: i64) -> (i64, i64) {
         let records = self.source_end_offset.map(|end_offset| (end_offset - position).max(0));
         let age_ms = (now_ms - self.complete_ms.unwrap_or(self.started_ms)).max(0);
         (records.unwrap_or(0), if records != Some(0) || is_out_of_touch { age_ms } else { 0 })
@@ -122,16 +123,24 @@ mod tests {
     #[test]
     fn lag_in_time_runs_from_the_last_moment_that_the_copy_was_complete_for() {
         let mut gauge = Gauge::new(50_000);
-        gauge.hear(10);
+        gauge.hear(Offset(10));
         gauge.took(20_000, 50_000);
-        assert_eq!(gauge.lag(4, false, 51_000), (6, 31_000), "a backlog is as old as its records");
-        gauge.confirm(10, 52_000);
-        assert_eq!(gauge.lag(10, false, 60_000), (0, 0));
-        assert_eq!(gauge.lag(10, true, 60_000), (0, 8000), "silence proves nothing");
-        gauge.hear(15);
+        assert_eq!(
+            gauge.lag(Offset(4), false, 51_000),
+            (6, 31_000),
+            "a backlog is as old as its records"
+        );
+        gauge.confirm(Offset(10), 52_000);
+        assert_eq!(gauge.lag(Offset(10), false, 60_000), (0, 0));
+        assert_eq!(gauge.lag(Offset(10), true, 60_000), (0, 8000), "silence proves nothing");
+        gauge.hear(Offset(15));
         gauge.took(1000, 60_000);
-        gauge.confirm(12, 60_000);
-        assert_eq!(gauge.lag(12, false, 61_000), (3, 9000), "old timestamps do not add to it");
+        gauge.confirm(Offset(12), 60_000);
+        assert_eq!(
+            gauge.lag(Offset(12), false, 61_000),
+            (3, 9000),
+            "old timestamps do not add to it"
+        );
     }
 
     #[test]
@@ -146,16 +155,17 @@ mod tests {
     #[test]
     fn an_end_below_zero_is_no_news() {
         let mut gauge = Gauge::new(0);
-        [10, i64::MIN].into_iter().for_each(|offset| gauge.hear(offset));
-        assert_eq!(gauge.lag(4, false, 0).0, 6);
+        [10, i64::MIN].into_iter().for_each(|offset| gauge.hear(Offset(offset)));
+        assert_eq!(gauge.lag(Offset(4), false, 0).0, 6);
     }
 
     #[test]
     fn a_merged_position_counts_once_it_is_replicated() {
         let mut gauge = Gauge::new(0);
-        (1..=1000).for_each(|number| gauge.await_replication(10 * number, number));
+        (1..=1000).for_each(|number| gauge.await_replication(Offset(10 * number), Offset(number)));
         assert_eq!(gauge.unreplicated.len(), UNREPLICATED_MAX);
-        let positions = [9, 25, 9999, 10_000].map(|offset| gauge.replicated_position(offset));
-        assert_eq!(positions, [None, Some(2), Some(63), Some(1000)]);
+        let positions =
+            [9, 25, 9999, 10_000].map(|offset| gauge.replicated_position(Offset(offset)));
+        assert_eq!(positions, [None, Some(Offset(2)), Some(Offset(63)), Some(Offset(1000))]);
     }
 }

@@ -4,6 +4,7 @@
 use bytes::Bytes;
 use ringlog_common::clock::now_ms;
 use ringlog_metadata::{Notice, Place, Trouble};
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{BatchError, LOG_OVERHEAD_BYTES, MAGIC, Scratch};
 use ringlog_protocol::messages::fetch::{AbortedTransaction, PartitionData};
 use ringlog_runtime::spawn;
@@ -38,7 +39,7 @@ impl<'a> Intake<'a> {
 
     pub(super) async fn take(&mut self, tap: &Tap, data: PartitionData) -> Result<(), Notice> {
         tap.check(data.error_code)?;
-        tap.state().gauge.hear(data.high_watermark);
+        tap.state().gauge.hear(Offset(data.high_watermark));
         let (records, asked_offset) = (data.records.into_bytes(), tap.state().fetch_offset);
         if records.is_empty() {
             return Ok(());
@@ -52,7 +53,7 @@ impl<'a> Intake<'a> {
                 let aborted = data.aborted_transactions.unwrap_or_default();
                 self.merge(tap, merging, records.clone(), aborted).await?
             }
-            None => self.copy(tap, &records, data.log_start_offset).await?,
+            None => self.copy(tap, &records, Offset(data.log_start_offset)).await?,
         };
         let fetch_offset = tap.state().fetch_offset;
         // Without this, a source that sends the same useless bytes each time would be asked at full speed for ever.
@@ -68,7 +69,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Moves the position over offsets at which the source has nothing any more.
-    pub(super) async fn skip_to(&mut self, tap: &Tap, offset: i64) -> Result<(), Notice> {
+    pub(super) async fn skip_to(&mut self, tap: &Tap, offset: Offset) -> Result<(), Notice> {
         let Some(merging) = &tap.merging else {
             let orphans = gaps::orphans(self.puller, self.probe, tap, offset).await?;
             if self.puller.holds(tap)
@@ -87,7 +88,7 @@ impl<'a> Intake<'a> {
         &mut self,
         tap: &Tap,
         records: &[u8],
-        start_offset: i64,
+        start_offset: Offset,
     ) -> Result<Option<Flaw>, Notice> {
         let mut orphans = Orphans::default();
         if gaps::may_hide_marker(tap, records)? {
@@ -128,7 +129,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Makes a log that had no records begin where the source does, once its followers have got that far.
-    fn move_start(&self, tap: &Tap, offset: i64) {
+    fn move_start(&self, tap: &Tap, offset: Offset) {
         let (shard, partition) = (self.puller.shard.clone(), tap.partition.clone());
         spawn(async move {
             // If this fails the log begins with a gap, which readers pass over.
@@ -192,7 +193,7 @@ impl<'a> Intake<'a> {
 }
 
 /// `offset` is the first that could not be taken because of `flaw`.
-fn explain(tap: &Tap, offset: i64, records: &[u8], flaw: Flaw) -> Notice {
+fn explain(tap: &Tap, offset: Offset, records: &[u8], flaw: Flaw) -> Notice {
     let Some(format) = flaw.old_format() else { return corruption(tap, offset, flaw.cause) };
     let offsets = offset..old_messages_end(&records[flaw.position..]).unwrap_or(offset);
     let detail = format!(
@@ -202,13 +203,13 @@ fn explain(tap: &Tap, offset: i64, records: &[u8], flaw: Flaw) -> Notice {
     tap.notice_of(Trouble::OldFormat, offsets, detail)
 }
 
-fn corruption(tap: &Tap, offset: i64, cause: impl std::fmt::Display) -> Notice {
+fn corruption(tap: &Tap, offset: Offset, cause: impl std::fmt::Display) -> Notice {
     let detail = format!("the source sends a batch that cannot be copied: {cause}");
     tap.notice_of(Trouble::Corrupt, offset..offset, detail)
 }
 
 /// The offset after the messages in old formats that `bytes` begin with. Each starts with its last offset and its size.
-fn old_messages_end(mut bytes: &[u8]) -> Option<i64> {
+fn old_messages_end(mut bytes: &[u8]) -> Option<Offset> {
     let mut end_offset = None;
     while bytes.get(MAGIC_AT).is_some_and(|&magic| (0..MAGIC).contains(&magic.cast_signed())) {
         let (offset, rest) = bytes.split_first_chunk()?;
@@ -216,5 +217,5 @@ fn old_messages_end(mut bytes: &[u8]) -> Option<i64> {
         let size_bytes = u32::from_be_bytes(*rest.first_chunk()?) as usize;
         bytes = bytes.get(LOG_OVERHEAD_BYTES + size_bytes..).unwrap_or_default();
     }
-    end_offset
+    end_offset.map(Offset)
 }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use ringlog_common::clock::now_ms;
 use ringlog_metadata::{Notice, Origin, Trouble};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Batch;
 use ringlog_protocol::messages::link::Finding;
+use ringlog_protocol::{ErrorCode, Offset};
 use ringlog_shard::Shard;
 
 use super::intake::Intake;
@@ -44,24 +44,25 @@ pub(super) struct Join<'a> {
     probe: Probe<'a>,
     tap: &'a Tap,
     /// The offsets that the source has.
-    source: Range<i64>,
+    source: Range<Offset>,
 }
 
 /// For a link that is paused: takes note of the source's extent, and shows what has expired.
-pub(super) fn observe(tap: &Tap, source: &Range<i64>) -> Result<(), Notice> {
+pub(super) fn observe(tap: &Tap, source: &Range<Offset>) -> Result<(), Notice> {
     let position = tap.position()?;
     tap.show(expiry(tap, position, source.start));
     let gauge = &mut tap.state().gauge;
     gauge.hear(source.end);
-    gauge.confirm(position.max(tap.first_offset.unwrap_or(0)), now_ms());
+    gauge.confirm(position.max(tap.first_offset.unwrap_or(Offset(0))), now_ms());
     Ok(())
 }
 
 /// What was gone before the link was added was never the link's to copy.
-fn expiry(tap: &Tap, position: i64, start_offset: i64) -> Option<Notice> {
-    let first_offset = if position == 0 { tap.first_offset.unwrap_or(0) } else { position };
+fn expiry(tap: &Tap, position: Offset, start_offset: Offset) -> Option<Notice> {
+    let first_offset =
+        if position == Offset(0) { tap.first_offset.unwrap_or(Offset(0)) } else { position };
     let detail = match (position, tap.first_offset) {
-        (0, None) => {
+        (Offset(0), None) => {
             "the source deleted these records before they were copied, or before the link was added"
         }
         _ => "the source deleted these records before they were copied",
@@ -75,7 +76,7 @@ impl<'a> Join<'a> {
         puller: &'a Puller,
         probe: Probe<'a>,
         tap: &'a Tap,
-        source: Range<i64>,
+        source: Range<Offset>,
     ) -> Self {
         Self { puller, shard: &puller.shard, probe, tap, source }
     }
@@ -99,7 +100,7 @@ impl<'a> Join<'a> {
             (state.has_joined, state.is_astray, state.verified_at) = (true, false, Some(began_at));
             (state.doubted_since_ms, state.unverifiable_since) = (None, None);
             state.outcomes.watch(&open);
-            if position == 0 {
+            if position == Offset(0) {
                 state.gauge.note_empty(now_ms());
             }
         }
@@ -116,9 +117,9 @@ impl<'a> Join<'a> {
         if self.puller.holds(self.tap) { Ok(()) } else { Err(Notice::default()) }
     }
 
-    async fn verify(&self, position: i64) -> Result<(), Notice> {
+    async fn verify(&self, position: Offset) -> Result<(), Notice> {
         let Self { tap, ref source, .. } = *self;
-        if position == 0 {
+        if position == Offset(0) {
             return self.verify_without_record(position).await;
         }
         if source.end < position {
@@ -155,7 +156,7 @@ impl<'a> Join<'a> {
 
     /// For a partition that has no record in common with the source. A topic is recreated as a whole, so it is enough that
     /// another partition recognises it. One that has no records at all has none that could be spliced.
-    async fn verify_without_record(&self, position: i64) -> Result<(), Notice> {
+    async fn verify_without_record(&self, position: Offset) -> Result<(), Notice> {
         let Self { tap, ref source, .. } = *self;
         let is_resolved = (tap.resolutions(&self.puller.link, position)).any(|it| {
             it.finding == Finding::SameTopic && now_ms() - it.time_ms < OPERATORS_WORD_MS
@@ -202,7 +203,7 @@ impl<'a> Join<'a> {
         image.topic_by_id(self.tap.partition.key.topic_id)?.origin(self.tap.link_id).map(look)
     }
 
-    async fn witness_at(&self, offset: i64) -> Result<Option<Witness>, Notice> {
+    async fn witness_at(&self, offset: Offset) -> Result<Option<Witness>, Notice> {
         let found = Witness::in_log(self.shard, &self.tap.partition, offset).await;
         Ok(found.map_err(|cause| self.tap.refusal_here(cause))?.map(|(witness, _)| witness))
     }
@@ -238,7 +239,12 @@ impl<'a> Join<'a> {
     }
 
     /// Reports that the source is not the log that was copied, as `sign` shows, and ends the copying of its topic.
-    async fn diverge(&self, offsets: Range<i64>, sign: &str, may_pass: bool) -> Result<(), Notice> {
+    async fn diverge(
+        &self,
+        offsets: Range<Offset>,
+        sign: &str,
+        may_pass: bool,
+    ) -> Result<(), Notice> {
         let is_same_topic = self.has_topic_id() || self.hear_earliest().await? == Testimony::Same;
         let (kind, event) = match is_same_topic {
             true => (Trouble::Truncated, "the source has lost records that were copied"),

@@ -12,6 +12,7 @@ use ringlog_common::clock::now_ms;
 use ringlog_controller::{BookmarkDraft, FileNotices, SaveBookmarks};
 use ringlog_metadata::{Bookmark, BookmarkRecord, Notice, Place, Topic, Trouble};
 use ringlog_protocol::batch::{self, Scratch};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_replica::Denial;
 use ringlog_shard::{Partition, PartitionError, Shard};
 
@@ -28,7 +29,7 @@ const BOOKMARKS_AT_ONCE: usize = 256;
 
 pub(super) struct Ledger {
     partition: Rc<Partition>,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     saved: RefCell<Option<Bookmark>>,
     /// The next to be saved, once the log is durable as far as it says.
     draft: RefCell<Option<Bookmark>>,
@@ -63,8 +64,8 @@ impl Ledger {
         places.find(|place| place.source_id == source_id).cloned().unwrap_or_default()
     }
 
-    pub(super) fn saved_offset(&self) -> i64 {
-        self.saved.borrow().as_ref().map_or(0, |bookmark| bookmark.offset)
+    pub(super) fn saved_offset(&self) -> Offset {
+        self.saved.borrow().as_ref().map_or(Offset(0), |bookmark| bookmark.offset)
     }
 
     /// Must come with every append, before any wait.
@@ -106,7 +107,11 @@ impl Ledger {
 
     /// Tells each link that the log no longer has these `offsets`, if there are any. Whose records they were is not
     /// known, so they cannot be merged again without repeating others.
-    async fn report_loss(&self, shard: &Shard, offsets: Range<i64>) -> Result<(), PartitionError> {
+    async fn report_loss(
+        &self,
+        shard: &Shard,
+        offsets: Range<Offset>,
+    ) -> Result<(), PartitionError> {
         let (image, key) = (shard.image(), self.partition.key);
         let topic = image.topic_by_id(key.topic_id).filter(|_| !offsets.is_empty());
         let Some(topic) = topic else { return Ok(()) };
@@ -150,8 +155,8 @@ impl Ledger {
 }
 
 /// The place of each source after these batches, and the offset that follows them.
-fn read_places(bytes: &[u8]) -> (Vec<Place>, i64) {
-    let (mut last_batches, mut next_offset) = (BTreeMap::new(), 0);
+fn read_places(bytes: &[u8]) -> (Vec<Place>, Offset) {
+    let (mut last_batches, mut next_offset) = (BTreeMap::new(), Offset(0));
     for batch in batch::batches(bytes).map_while(Result::ok) {
         last_batches.insert(batch.header().producer_id(), batch);
         next_offset = batch.header().next_offset();

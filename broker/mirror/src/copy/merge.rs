@@ -7,12 +7,12 @@ use std::io::Write;
 use ringlog_client::unstable::Aborted;
 use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
 use ringlog_metadata::Place;
-use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{
     self, Batch, BatchBuilder, BatchHeader, Header, NO_TIMESTAMP, ProducerStamp, Record, Scratch,
     checksum,
 };
 use ringlog_protocol::messages::fetch::AbortedTransaction;
+use ringlog_protocol::{Compression, LeaderEpoch, Offset};
 
 use super::exact::{Cause, Flaw, check_offsets};
 use super::witness::Witness;
@@ -112,7 +112,7 @@ impl Merger {
         scratch: &mut Scratch,
     ) -> Result<(), Cause> {
         let header = batch.header();
-        check_offsets(header, 0)?;
+        check_offsets(header, Offset(0))?;
         batch.verify_checksum()?;
         let mut is_finished = true;
         if !is_hidden {
@@ -185,7 +185,7 @@ impl Merged {
     }
 
     /// Numbers the batches for a log that ends at `offset`.
-    pub(super) fn stamp(&mut self, mut offset: i64, leader_epoch: i32) {
+    pub(super) fn stamp(&mut self, mut offset: Offset, leader_epoch: LeaderEpoch) {
         let mut position = 0;
         while let Some((header, _)) = BatchHeader::split_mut(&mut self.batches[position..]) {
             header.set_base_offset(offset);
@@ -211,7 +211,7 @@ mod tests {
         builder.finish(Compression::Zstd, ProducerStamp::NONE, &mut Scratch::new())
     }
 
-    fn merge(records: &[u8], next_offset: i64, max_batch_bytes: usize) -> Merged {
+    fn merge(records: &[u8], next_offset: Offset, max_batch_bytes: usize) -> Merged {
         let label = Label::new("cluster", "orders", 0);
         let place = Place { source_id: label.source_id, next_offset, ..Place::default() };
         Merger::new(label, place, max_batch_bytes).run(records, Vec::new(), &mut Scratch::new())
@@ -219,13 +219,13 @@ mod tests {
 
     #[test]
     fn each_batch_tells_the_place_that_storing_it_leads_to() {
-        let (merged, mut stored) = (merge(&source(50, 100), 5, 1000), 0);
+        let (merged, mut stored) = (merge(&source(50, 100), Offset(5), 1000), 0);
         for batch in batch::batches(&merged.batches).map(Result::unwrap) {
             assert_eq!(batch.header().compression(), Ok(Compression::Zstd));
             assert!(batch.decompress(&mut Scratch::new()).unwrap().len() <= 1000);
             stored += i64::from(batch.header().record_count());
             let place = place_after(batch, &mut Scratch::new()).unwrap();
-            assert_eq!(place.next_offset, 5 + stored);
+            assert_eq!(place.next_offset, Offset(5 + stored));
             assert_eq!(merged.place_after(stored), Some(place));
         }
         assert_eq!((stored, merged.place_after(0)), (45, None));
@@ -234,9 +234,9 @@ mod tests {
     #[test]
     fn a_batch_that_inflates_hugely_is_taken_in_several_runs() {
         let records = source(20, 1 << 20);
-        let first = merge(&records, 0, 1 << 20).place_after(i64::MAX).unwrap().next_offset;
+        let first = merge(&records, Offset(0), 1 << 20).place_after(i64::MAX).unwrap().next_offset;
         let rest = merge(&records, first, 1 << 20);
-        assert_eq!((first, rest.record_count()), (16, 4));
-        assert_eq!(rest.place_after(4).unwrap().next_offset, 20);
+        assert_eq!((first, rest.record_count()), (Offset(16), 4));
+        assert_eq!(rest.place_after(4).unwrap().next_offset, Offset(20));
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
 use ringlog_protocol::batch::{self, BatchHeader, Marker};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::Log;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,8 +23,8 @@ pub(super) enum Fate {
 pub(super) struct Orphan {
     pub(super) producer_id: i64,
     pub(super) producer_epoch: i16,
-    pub(super) coordinator_epoch: i32,
-    pub(super) first_offset: i64,
+    pub(super) coordinator_epoch: LeaderEpoch,
+    pub(super) first_offset: Offset,
     pub(super) fate: Fate,
     /// Whether a gap had no offset for it, so that it takes the place of its producer's next marker.
     pub(super) is_deferred: bool,
@@ -104,7 +105,7 @@ impl Orphans {
             Some(Orphan {
                 producer_id: producer.producer_id,
                 producer_epoch: producer.epoch,
-                coordinator_epoch: producer.coordinator_epoch.max(0),
+                coordinator_epoch: producer.coordinator_epoch.max(LeaderEpoch(0)),
                 first_offset: producer.transaction_start_offset?,
                 fate: Fate::Unknown,
                 is_deferred: false,
@@ -117,7 +118,7 @@ impl Orphans {
         self.open.values()
     }
 
-    pub(super) fn first_offset(&self) -> Option<i64> {
+    pub(super) fn first_offset(&self) -> Option<Offset> {
         self.iter().map(|orphan| orphan.first_offset).min()
     }
 

@@ -2,6 +2,7 @@
 //! of them is gone, may learn the outcome from that. Without I/O.
 
 use foldhash::HashMap;
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, Marker};
 
 use super::orphans::{Orphan, Orphans, mirrored_id};
@@ -30,7 +31,7 @@ impl Outcomes {
     }
 
     /// Takes the source's answer to a fetch from `offset`. Past a gap, a marker may be that of another transaction.
-    pub(super) fn note(&mut self, records: &[u8], mut offset: i64) {
+    pub(super) fn note(&mut self, records: &[u8], mut offset: Offset) {
         if self.responses_left == 0 {
             return;
         }

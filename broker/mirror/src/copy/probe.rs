@@ -7,13 +7,13 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use ringlog_client::unstable::Connection;
 use ringlog_metadata::Notice;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::describe_producers::{DescribeProducersRequest, TopicRequest};
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
 use ringlog_protocol::messages::list_offsets::{
     EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, ListOffsetsPartition, ListOffsetsRequest,
     ListOffsetsResponse, ListOffsetsTopic,
 };
+use ringlog_protocol::{ErrorCode, Offset};
 
 use super::exact::OFFSET_LIMIT;
 use super::tap::Tap;
@@ -29,7 +29,7 @@ impl Probe<'_> {
     pub(super) async fn extents(
         self,
         taps: &[Rc<Tap>],
-    ) -> Result<Vec<Result<Range<i64>, Notice>>, String> {
+    ) -> Result<Vec<Result<Range<Offset>, Notice>>, String> {
         let starts = self.0.send(&Self::list(taps, EARLIEST_TIMESTAMP));
         let ends = self.0.send(&Self::list(taps, LATEST_TIMESTAMP));
         let starts = starts.await.map_err(|error| error.to_string())?;
@@ -37,8 +37,10 @@ impl Probe<'_> {
         let (starts, ends) = (by_partition(&starts), by_partition(&ends));
         let extent = |tap: &Rc<Tap>| {
             let offset = |listed: &Listed| match listed.get(&(&*tap.topic, tap.index())) {
-                Some(&(ErrorCode::NONE, offset @ 0..OFFSET_LIMIT)) => Ok(offset),
-                Some(&(code, _)) if code != ErrorCode::NONE => tap.check(code).map(|()| 0),
+                Some(&(ErrorCode::NONE, offset)) if (Offset(0)..OFFSET_LIMIT).contains(&offset) => {
+                    Ok(offset)
+                }
+                Some(&(code, _)) if code != ErrorCode::NONE => tap.check(code).map(|()| Offset(0)),
                 _ => Err(tap.unreachable("the source does not tell the partition's offsets")),
             };
             let (start, end) = (offset(&starts)?, offset(&ends)?);
@@ -66,12 +68,12 @@ impl Probe<'_> {
     pub(super) async fn fetch(
         self,
         tap: &Tap,
-        fetch_offset: i64,
+        fetch_offset: Offset,
         max_bytes: i32,
     ) -> Result<PartitionData, Notice> {
         let partitions = vec![FetchPartition {
             partition: tap.index(),
-            fetch_offset,
+            fetch_offset: fetch_offset.0,
             partition_max_bytes: max_bytes,
             ..Default::default()
         }];
@@ -86,7 +88,7 @@ impl Probe<'_> {
     }
 
     /// The producer id and first offset of each transaction that is open, as far as the source tells. Kafka does from 2.8.
-    pub(super) async fn open_transactions(self, tap: &Tap) -> Vec<(i64, i64)> {
+    pub(super) async fn open_transactions(self, tap: &Tap) -> Vec<(i64, Offset)> {
         if !self.0.offers::<DescribeProducersRequest>() {
             return Vec::new();
         }
@@ -95,14 +97,14 @@ impl Probe<'_> {
         let response = self.0.send(&DescribeProducersRequest { topics }).await.unwrap_or_default();
         let partitions = response.topics.into_iter().flat_map(|topic| topic.partitions);
         let producers = partitions.flat_map(|partition| partition.active_producers);
-        producers.map(|it| (it.producer_id, it.current_txn_start_offset)).collect()
+        producers.map(|it| (it.producer_id, Offset(it.current_txn_start_offset))).collect()
     }
 
     /// The batches from the one that holds `offset`, or the next, which must exist.
     pub(super) async fn read(
         self,
         tap: &Tap,
-        offset: i64,
+        offset: Offset,
         max_bytes: i32,
     ) -> Result<bytes::Bytes, Notice> {
         let data = self.fetch(tap, offset, max_bytes).await?;
@@ -113,12 +115,13 @@ impl Probe<'_> {
     }
 }
 
-type Listed<'a> = HashMap<(&'a str, i32), (ErrorCode, i64)>;
+type Listed<'a> = HashMap<(&'a str, i32), (ErrorCode, Offset)>;
 
 fn by_partition(response: &ListOffsetsResponse) -> Listed<'_> {
     let listed = response.topics.iter().flat_map(|topic| {
         let partitions = topic.partitions.iter();
-        partitions.map(|it| ((&*topic.name, it.partition_index), (it.error_code, it.offset)))
+        partitions
+            .map(|it| ((&*topic.name, it.partition_index), (it.error_code, Offset(it.offset))))
     });
     listed.collect()
 }

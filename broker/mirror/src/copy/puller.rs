@@ -11,11 +11,11 @@ use foldhash::HashMap;
 use ringlog_client::unstable::{Connection, ConnectionConfig};
 use ringlog_config::host_and_port;
 use ringlog_metadata::{Link, Notice, Trouble};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
     MetadataResponseTopic,
 };
+use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout, timeout_at};
 use ringlog_shard::Shard;
@@ -271,19 +271,26 @@ impl Informants {
 
 /// A Metadata response, arranged for looking things up.
 struct Directory<'a> {
-    brokers: HashMap<i32, &'a MetadataResponseBroker>,
+    brokers: HashMap<NodeId, &'a MetadataResponseBroker>,
     topics: HashMap<&'a str, &'a MetadataResponseTopic>,
-    leaders: HashMap<(&'a str, i32), i32>,
+    leaders: HashMap<(&'a str, i32), NodeId>,
 }
 
 impl<'a> Directory<'a> {
     fn new(response: &'a MetadataResponse) -> Self {
         let topics = response.topics.iter().filter_map(|it| Some((it.name.as_deref()?, it)));
         let leaders = topics.clone().flat_map(|(name, topic)| {
-            topic.partitions.iter().map(move |it| ((name, it.partition_index), it.leader_id))
+            topic
+                .partitions
+                .iter()
+                .map(move |it| ((name, it.partition_index), NodeId(it.leader_id)))
         });
         Self {
-            brokers: response.brokers.iter().map(|broker| (broker.node_id, broker)).collect(),
+            brokers: response
+                .brokers
+                .iter()
+                .map(|broker| (NodeId(broker.node_id), broker))
+                .collect(),
             topics: topics.collect(),
             leaders: leaders.collect(),
         }

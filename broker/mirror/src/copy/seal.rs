@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ringlog_common::clock::now_ms;
 use ringlog_metadata::{Notice, Trouble};
+use ringlog_protocol::Offset;
 use ringlog_runtime::{sleep, spawn};
 use ringlog_shard::Shard;
 
@@ -39,12 +40,12 @@ pub(super) fn begin(shard: &Rc<Shard>, tap: &Rc<Tap>) {
 
 /// Where the log ended before any leader added markers to it, at offsets that mean other records at the source. The
 /// notice that is stored before them tells a successor; those of transactions that expired span no offsets.
-fn copied_end(shard: &Shard, tap: &Tap) -> Result<i64, Notice> {
+fn copied_end(shard: &Shard, tap: &Tap) -> Result<Offset, Notice> {
     let notices = shard.image().links().notices(tap.link_id).kept;
     let own = (Trouble::Aborted, &*tap.partition.topic_name, tap.index());
     let sealings = (notices.iter())
         .filter(|it| (it.kind, &*it.topic, it.partition) == own && it.first_offset < it.end_offset);
-    Ok(sealings.map(|notice| notice.end_offset).fold(tap.end_offset()?, i64::min))
+    Ok(sealings.map(|notice| notice.end_offset).fold(tap.end_offset()?, Offset::min))
 }
 
 async fn seal(shard: &Rc<Shard>, tap: &Tap) -> Result<(), Notice> {

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, ForgottenTopic};
 
 use super::tap::Tap;
@@ -20,7 +21,7 @@ pub(super) struct Session {
 
 struct Member {
     tap: Rc<Tap>,
-    sent_offset: Option<i64>,
+    sent_offset: Option<Offset>,
 }
 
 impl Session {
@@ -72,7 +73,7 @@ impl Session {
                 let has_moved = member.sent_offset.replace(fetch_offset) != Some(fetch_offset);
                 (has_moved || is_full).then(|| FetchPartition {
                     partition,
-                    fetch_offset,
+                    fetch_offset: fetch_offset.0,
                     partition_max_bytes,
                     ..Default::default()
                 })

@@ -9,8 +9,8 @@ use ringlog_common::clock::now_ms;
 use ringlog_common::rationed;
 use ringlog_controller::FileNotices;
 use ringlog_metadata::{Link, Notice, Origin, Trouble};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::link::Resolution;
+use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 use ringlog_shard::{Partition, PartitionError, Shard};
 use uuid::Uuid;
 
@@ -28,11 +28,11 @@ const SETBACKS_WORTH_SHOWING: u32 = 4;
 pub(super) struct Tap {
     pub(super) link_id: Uuid,
     pub(super) partition: Rc<Partition>,
-    pub(super) leader_epoch: i32,
+    pub(super) leader_epoch: LeaderEpoch,
     /// The topic's name at the source.
     pub(super) topic: String,
     /// Where the source began when the link found it, if that is known.
-    pub(super) first_offset: Option<i64>,
+    pub(super) first_offset: Option<Offset>,
     pub(super) merging: Option<Merging>,
     /// The one that it was last given to.
     pub(super) puller: RefCell<Weak<Puller>>,
@@ -58,7 +58,7 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct State {
     /// The next offset to ask for. It is beyond the position if the source has deleted what lies between.
-    pub(super) fetch_offset: i64,
+    pub(super) fetch_offset: Offset,
     pub(super) outcomes: Outcomes,
     pub(super) gauge: Gauge,
     pub(super) is_loaded: bool,
@@ -74,9 +74,9 @@ pub(super) struct State {
     /// See [`Origin::delete_retention_ms`].
     pub(super) delete_retention_ms: Option<i64>,
     /// Below this, it has been said that tombstones may be missing.
-    pub(super) warned_offset: i64,
+    pub(super) warned_offset: Offset,
     /// Where the source's offsets end in a log that sealing has added markers to.
-    pub(super) sealed_offset: Option<i64>,
+    pub(super) sealed_offset: Option<Offset>,
     /// Since when the source has seemed not to be the log that was copied, by the shard's steady clock.
     pub(super) doubted_since_ms: Option<i64>,
     setbacks: u32,
@@ -97,7 +97,11 @@ impl Tap {
             link_id: link.id,
             leader_epoch: partition.leader_epoch(),
             topic: origin.topic.clone(),
-            first_offset: origin.start_offsets.get(index as usize).copied().filter(|&it| it >= 0),
+            first_offset: origin
+                .start_offsets
+                .get(index as usize)
+                .copied()
+                .filter(|&it| it.is_known()),
             merging: ledger.map(|ledger| Merging { ledger, label: label() }),
             puller: RefCell::default(),
             phase: Cell::new(Phase::Copying),
@@ -161,7 +165,7 @@ impl Tap {
         if state.is_loaded {
             return Ok(());
         }
-        if let (Ok(Some((_, timestamp_ms))), 1..) = (last, position) {
+        if let (Ok(Some((_, timestamp_ms))), Offset(1..)) = (last, position) {
             state.gauge.resume_from(timestamp_ms);
         }
         if self.merging.is_some() {
@@ -172,14 +176,14 @@ impl Tap {
     }
 
     /// The offset at the source after the last that the log here holds.
-    pub(super) fn position(&self) -> Result<i64, Notice> {
+    pub(super) fn position(&self) -> Result<Offset, Notice> {
         match &self.merging {
             Some(Merging { ledger, label }) => Ok(ledger.place(label.source_id).next_offset),
             None => self.end_offset(),
         }
     }
 
-    pub(super) fn end_offset(&self) -> Result<i64, Notice> {
+    pub(super) fn end_offset(&self) -> Result<Offset, Notice> {
         self.with_log(|log| log.end_offset())
     }
 
@@ -200,14 +204,14 @@ impl Tap {
     pub(super) fn has_records(&self) -> bool {
         let is_empty = self.with_log(|log| log.start_offset() == log.end_offset()) == Ok(true);
         let is_loaded = self.state().is_loaded;
-        !is_empty && (!is_loaded || self.position() != Ok(0))
+        !is_empty && (!is_loaded || self.position() != Ok(Offset(0)))
     }
 
     /// What an operator has said about `offset` of this partition, the oldest first.
     pub(super) fn resolutions<'a>(
         &self,
         link: &'a Link,
-        offset: i64,
+        offset: Offset,
     ) -> impl DoubleEndedIterator<Item = &'a Resolution> + use<'a> {
         let own = (self.partition.key.topic_id, self.index(), offset);
         link.resolutions.iter().filter(move |it| (it.topic_id, it.partition, it.offset) == own)
@@ -223,10 +227,10 @@ impl Tap {
             Some(Merging { ledger, label }) => gauge
                 .replicated_position(high_watermark)
                 .unwrap_or_else(|| ledger.saved_place(label.source_id).next_offset),
-            None => high_watermark.min(sealed_offset.unwrap_or(i64::MAX)),
+            None => high_watermark.min(sealed_offset.unwrap_or(Offset::MAX)),
         };
         let problem = problem.clone().filter(|problem| is_worth_showing(problem, *setbacks));
-        let wanted_from = copied_offset.max(self.first_offset.unwrap_or(0));
+        let wanted_from = copied_offset.max(self.first_offset.unwrap_or(Offset(0)));
         let (lag_records, lag_ms) = gauge.lag(wanted_from, problem.is_some(), now_ms());
         Progress {
             link_id: self.link_id,
@@ -297,7 +301,7 @@ impl Tap {
     pub(super) fn notice_of(
         &self,
         kind: Trouble,
-        offsets: std::ops::Range<i64>,
+        offsets: std::ops::Range<Offset>,
         detail: impl Into<String>,
     ) -> Notice {
         Notice { first_offset: offsets.start, end_offset: offsets.end, ..self.notice(kind, detail) }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use ringlog_metadata::Image;
+use ringlog_protocol::NodeId;
 use ringlog_shard::Throttle;
 use uuid::Uuid;
 
@@ -37,7 +38,7 @@ impl Throttles {
 }
 
 impl LinkThrottle {
-    pub(super) fn share_out(&self, image: &Image, link_id: Uuid, node_id: i32) {
+    pub(super) fn share_out(&self, image: &Image, link_id: Uuid, node_id: NodeId) {
         let whole = image.links().get(link_id).map_or(0, |link| link.throttle_bytes_per_second);
         let mut share = 0;
         if whole > 0 {

@@ -3,14 +3,14 @@
 //! can be done is to say so, before the gap is passed.
 
 use ringlog_metadata::{Notice, Trouble};
-use ringlog_protocol::batch;
+use ringlog_protocol::{Offset, batch};
 use ringlog_shard::Shard;
 
 use super::tap::Tap;
 
 /// Looks at the source's answer to the tap's fetch. One notice covers all up to the source's end.
 pub(super) async fn report_missed(shard: &Shard, tap: &Tap, records: &[u8]) -> Result<(), Notice> {
-    if !tap.is_overdue() || tap.position()? == 0 {
+    if !tap.is_overdue() || tap.position()? == Offset(0) {
         return Ok(());
     }
     let (from_offset, end_offset) = {
@@ -29,7 +29,7 @@ pub(super) async fn report_missed(shard: &Shard, tap: &Tap, records: &[u8]) -> R
 }
 
 /// The first offset from `offset` on that is between two batches, or in one that has lost records.
-fn first_gap(records: &[u8], mut offset: i64) -> Option<i64> {
+fn first_gap(records: &[u8], mut offset: Offset) -> Option<Offset> {
     for header in batch::batches(records).map_while(Result::ok).map(|batch| batch.header()) {
         let is_thinned = header.record_count() <= header.last_offset_delta();
         if header.base_offset() > offset || is_thinned && header.next_offset() > offset {
@@ -48,20 +48,26 @@ mod tests {
     use super::*;
 
     /// Three records from `offset`, but for the one at `removed`.
-    fn three(offset: i64, removed: i64) -> Vec<u8> {
+    fn three(offset: Offset, removed: i64) -> Vec<u8> {
         let (mut builder, scratch, mut kept) = (BatchBuilder::new(), &mut Scratch::new(), vec![]);
         (0..3).for_each(|_| builder.push(0, Some(b"key"), None, []));
         let mut full = builder.finish(Compression::None, ProducerStamp::NONE, scratch);
         BatchHeader::split_mut(&mut full).unwrap().0.set_base_offset(offset);
         let full = Batch::parse(&full).unwrap();
-        batch::retain(full, None, scratch, &mut kept, |it| it.offset != removed).unwrap();
+        batch::retain(full, None, scratch, &mut kept, |it| it.offset != Offset(removed)).unwrap();
         kept
     }
 
     #[test]
     fn a_gap_is_found_before_between_and_within_batches() {
-        let records = [three(5, -1), three(10, -1), three(13, 14), three(16, -1)].concat();
-        let found = [0, 5, 10, 16].map(|offset| first_gap(&records, offset));
-        assert_eq!(found, [Some(0), Some(8), Some(13), None]);
+        let records = [
+            three(Offset(5), -1),
+            three(Offset(10), -1),
+            three(Offset(13), 14),
+            three(Offset(16), -1),
+        ]
+        .concat();
+        let found = [0, 5, 10, 16].map(|offset| first_gap(&records, Offset(offset)));
+        assert_eq!(found, [Some(Offset(0)), Some(Offset(8)), Some(Offset(13)), None]);
     }
 }

@@ -4,13 +4,14 @@
 
 use bytes::Bytes;
 use ringlog_metadata::Place;
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, Batch, Record, Scratch, checksum};
 use ringlog_shard::{Partition, PartitionError, Shard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Witness {
     /// At the source.
-    pub(super) offset: i64,
+    pub(super) offset: Offset,
     pub(super) checksum: i32,
 }
 
@@ -32,14 +33,14 @@ impl Witness {
 
     pub(super) fn of_place(place: &Place) -> Option<Self> {
         let witness = Self { offset: place.witness_offset, checksum: place.witness_checksum };
-        (witness.offset >= 0).then_some(witness)
+        witness.offset.is_known().then_some(witness)
     }
 
     /// The last record of the batch that holds `offset`, or of the next, and its timestamp.
     pub(super) async fn in_log(
         shard: &Shard,
         partition: &Partition,
-        offset: i64,
+        offset: Offset,
     ) -> Result<Option<(Self, i64)>, PartitionError> {
         Ok(shard.examine(partition, offset, 1, Self::last_in).await?.flatten())
     }

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use ringlog_metadata::{Image, Link, Notice, Trouble};
+use ringlog_protocol::Offset;
 use ringlog_protocol::messages::link::PromotedTopic;
 use uuid::Uuid;
 
@@ -19,7 +20,7 @@ pub(crate) fn promoted_topics(
         Some(PromotedTopic {
             source_topic: origin.topic.clone(),
             source_topic_id: origin.topic_id,
-            copied_offsets: partitions.iter().map(|it| it.copied_offset.max(0)).collect(),
+            copied_offsets: partitions.iter().map(|it| it.copied_offset.max(Offset(0))).collect(),
             is_halted: origin.halt.is_some(),
         })
     });
@@ -30,7 +31,7 @@ pub(crate) fn promoted_topics(
 /// there has had nothing copied.
 pub(crate) fn notices(
     link: &Link,
-    ends: HashMap<(String, i32), i64>,
+    ends: HashMap<(String, i32), Offset>,
     id_of: impl Fn(&str) -> Uuid,
 ) -> Vec<Notice> {
     let promoted = link.promoted_topics.iter().flatten();
@@ -43,7 +44,7 @@ pub(crate) fn notices(
             Some(topic) if topic.is_halted => return None,
             topic => topic.filter(is_same).and_then(|it| it.copied_offsets.get(partition as usize)),
         };
-        let first_offset = first_offset.copied().unwrap_or(0);
+        let first_offset = first_offset.copied().unwrap_or(Offset(0));
         let detail = "they are at the source, and the link was promoted without them. Stop what still writes there";
         let notice = Notice::new(Trouble::Missing, &link.destination_name(&name), detail);
         (first_offset < end_offset).then_some(Notice { partition, first_offset, end_offset, ..notice })

@@ -1,6 +1,7 @@
 //! Turns the offsets that groups have committed at the source into those that they may have here.
 
 use foldhash::HashMap;
+use ringlog_protocol::Offset;
 
 use crate::wire::{GroupOffset, GroupOffsets, Standing};
 
@@ -18,7 +19,7 @@ pub(crate) struct SourceGroup {
 pub(crate) struct SourceCommit {
     pub topic: String,
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
     pub metadata: String,
 }
 
@@ -30,7 +31,7 @@ pub(crate) fn translate(groups: Vec<SourceGroup>, standings: &[Standing]) -> Vec
         .map(|standing| ((&*standing.source_topic, standing.partition), standing))
         .collect();
     let translate = |SourceCommit { topic, partition, offset, metadata }| {
-        let copy = copies.get(&(&*topic, partition)).filter(|_| offset >= 0)?;
+        let copy = copies.get(&(&*topic, partition)).filter(|_| offset.is_known())?;
         let offset = offset.min(copy.copied_offset);
         Some(GroupOffset { topic_id: copy.topic_id, partition, offset, metadata })
     };
@@ -52,16 +53,16 @@ mod tests {
             let (source_topic, copied_offset) = (topic.clone(), 5);
             let copy = Standing {
                 source_topic,
-                copied_offset,
+                copied_offset: Offset(copied_offset),
                 is_verified,
                 is_halted,
                 ..Default::default()
             };
-            let commits = vec![SourceCommit { topic, partition: 0, offset: 9, metadata }];
+            let commits = vec![SourceCommit { topic, partition: 0, offset: Offset(9), metadata }];
             let group = SourceGroup { id: "g".into(), commits, has_members: false };
             translate(vec![group], &[copy]).first().map(|group| group.offsets[0].offset)
         };
-        assert_eq!(followed(true, false), Some(5));
+        assert_eq!(followed(true, false), Some(Offset(5)));
         assert_eq!([followed(false, false), followed(true, true)], [None, None]);
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use ringlog_metadata::{Notice, PartitionKey, Promotion, Trouble};
+use ringlog_protocol::Offset;
 
 use crate::wire::Standing;
 
@@ -35,8 +36,8 @@ pub(crate) enum Verdict {
 /// One attempt at catching up.
 pub(crate) struct CatchUp {
     pub promotion: Promotion,
-    first_ends: HashMap<PartitionKey, i64>,
-    last_ends: HashMap<PartitionKey, i64>,
+    first_ends: HashMap<PartitionKey, Offset>,
+    last_ends: HashMap<PartitionKey, Offset>,
     last_count: usize,
     quiet_since: Instant,
     least_lag: i64,
@@ -98,7 +99,7 @@ impl CatchUp {
             self.quiet_since = now;
         }
         let mut written = None;
-        for standing in sight.partitions.iter().filter(|it| it.source_end_offset >= 0) {
+        for standing in sight.partitions.iter().filter(|it| it.source_end_offset.is_known()) {
             let before = self.last_ends.insert(key(standing), standing.source_end_offset);
             if before != Some(standing.source_end_offset) {
                 self.quiet_since = now;
@@ -110,7 +111,8 @@ impl CatchUp {
             let detail = "the source is still being written; stop its producers";
             return Some(about(standing, Trouble::StillWritten, detail));
         }
-        if let Some(standing) = sight.partitions.iter().find(|it| it.source_end_offset < 0) {
+        if let Some(standing) = sight.partitions.iter().find(|it| !it.source_end_offset.is_known())
+        {
             let detail = "the source does not tell where it ends";
             return Some(about(standing, Trouble::Unreachable, detail));
         }
@@ -127,7 +129,7 @@ impl CatchUp {
 
     /// Force waits only for what the source had at first, and still gives.
     fn forced_obstacle(&mut self, now: Instant, mut sight: Sight) -> Option<Notice> {
-        sight.partitions.retain(|standing| standing.source_end_offset >= 0);
+        sight.partitions.retain(|standing| standing.source_end_offset.is_known());
         for standing in &mut sight.partitions {
             let first = self.first_ends.entry(key(standing));
             standing.source_end_offset = *first.or_insert(standing.source_end_offset);
@@ -137,7 +139,7 @@ impl CatchUp {
 
     fn laggard(&mut self, now: Instant, partitions: &[Standing]) -> Option<Notice> {
         let lag = |it: &Standing| {
-            it.lag_records().unwrap_or(it.source_end_offset).max((!it.is_verified).into())
+            it.lag_records().unwrap_or(it.source_end_offset.0).max((!it.is_verified).into())
         };
         let total = partitions.iter().map(lag).fold(0, i64::saturating_add);
         if total < self.least_lag {
@@ -145,7 +147,7 @@ impl CatchUp {
         }
         let standing = partitions.iter().find(|standing| lag(standing) > 0)?;
         Some(match standing.copied_offset {
-            ..0 => about(standing, Trouble::Behind, "its leader here does not answer"),
+            Offset(..0) => about(standing, Trouble::Behind, "its leader here does not answer"),
             _ if standing.lag_records() == Some(0) => {
                 about(standing, Trouble::Behind, "the copy has yet to be compared with its source")
             }
@@ -175,7 +177,7 @@ pub(crate) fn missing(
         Some(uncopied(standing, Trouble::Missing, detail))
     });
     let mut notices: Vec<_> = notices.collect();
-    notices.sort_by_key(|notice| notice.end_offset < 0);
+    notices.sort_by_key(|notice| !notice.end_offset.is_known());
     bounded(notices)
 }
 
@@ -201,7 +203,7 @@ fn uncopied(standing: &Standing, kind: Trouble, detail: &str) -> Notice {
     let is_behind = standing.lag_records() > Some(0);
     Notice {
         first_offset: standing.copied_offset,
-        end_offset: if is_behind { standing.source_end_offset } else { -1 },
+        end_offset: if is_behind { standing.source_end_offset } else { Offset::NONE },
         ..about(standing, kind, detail)
     }
 }
@@ -212,8 +214,8 @@ mod tests {
 
     const PATIENCE_SECONDS: u64 = 10;
 
-    fn standing(source_end_offset: i64, copied_offset: i64) -> Standing {
-        let (topic, is_verified) = ("orders".into(), copied_offset >= 0);
+    fn standing(source_end_offset: Offset, copied_offset: Offset) -> Standing {
+        let (topic, is_verified) = ("orders".into(), copied_offset.is_known());
         Standing { topic, source_end_offset, copied_offset, is_verified, ..Standing::default() }
     }
 
@@ -238,29 +240,46 @@ mod tests {
 
     #[test]
     fn a_backlog_may_take_longer_than_the_patience_while_it_shrinks() {
-        assert_eq!(outcome(false, |second| Some(standing(100, second))), (100, Verdict::Seal));
+        assert_eq!(
+            outcome(false, |second| Some(standing(Offset(100), Offset(second)))),
+            (100, Verdict::Seal)
+        );
     }
 
     #[test]
     fn a_copy_that_is_whole_still_waits_to_see_that_the_source_is_quiet() {
-        assert_eq!(outcome(false, |_| Some(standing(5, 5))), (2, Verdict::Seal));
+        assert_eq!(outcome(false, |_| Some(standing(Offset(5), Offset(5)))), (2, Verdict::Seal));
     }
 
     #[test]
     fn it_is_given_up_while_the_source_is_written_or_gone_or_the_copy_is_stuck() {
         assert!(
-            gave_up(outcome(false, |second| Some(standing(second, second)))).contains("written")
+            gave_up(outcome(false, |second| Some(standing(Offset(second), Offset(second)))))
+                .contains("written")
         );
         assert!(gave_up(outcome(false, |_| None)).contains("unreachable"));
-        assert!(gave_up(outcome(false, |_| Some(standing(-1, 5)))).contains("unreachable"));
-        assert!(gave_up(outcome(false, |_| Some(standing(9, 5)))).contains("offsets 5 to 8"));
-        assert!(gave_up(outcome(false, |_| Some(standing(3, 5)))).contains("does not end"));
-        assert!(gave_up(outcome(false, |_| Some(standing(0, -1)))).contains("leader here"));
+        assert!(
+            gave_up(outcome(false, |_| Some(standing(Offset::NONE, Offset(5)))))
+                .contains("unreachable")
+        );
+        assert!(
+            gave_up(outcome(false, |_| Some(standing(Offset(9), Offset(5)))))
+                .contains("offsets 5 to 8")
+        );
+        assert!(
+            gave_up(outcome(false, |_| Some(standing(Offset(3), Offset(5)))))
+                .contains("does not end")
+        );
+        assert!(
+            gave_up(outcome(false, |_| Some(standing(Offset(0), Offset::NONE))))
+                .contains("leader here")
+        );
     }
 
     #[test]
     fn a_copy_that_only_ends_where_its_source_does_is_not_yet_whole() {
-        let at = |second| Some(Standing { is_verified: second >= 5, ..standing(5, 5) });
+        let at =
+            |second| Some(Standing { is_verified: second >= 5, ..standing(Offset(5), Offset(5)) });
         assert_eq!([false, true].map(|is_forced| outcome(is_forced, at).0), [5, 5]);
         assert!(gave_up(outcome(false, |_| at(0))).contains("compared"));
     }
@@ -270,7 +289,7 @@ mod tests {
         let start = Instant::now();
         let promotion = Promotion { patience_ms: 60_000, ..Promotion::default() };
         let mut attempt = CatchUp::new(promotion, start);
-        for (second, partitions) in [(0, vec![standing(9, 5)]), (5, Vec::new())] {
+        for (second, partitions) in [(0, vec![standing(Offset(9), Offset(5))]), (5, Vec::new())] {
             let sight = Ok(Sight { partitions, unfinished: None, unsettled: None });
             assert_ne!(attempt.judge(start + Duration::from_secs(second), sight), Verdict::Seal);
         }
@@ -279,8 +298,14 @@ mod tests {
     #[test]
     fn force_takes_what_can_be_had_and_never_gives_up() {
         assert_eq!(outcome(true, |_| None), (0, Verdict::Seal));
-        assert_eq!(outcome(true, |second| Some(standing(7 + second, second))), (7, Verdict::Seal));
-        assert_eq!(outcome(true, |_| Some(standing(9, 5))), (PATIENCE_SECONDS, Verdict::Seal));
+        assert_eq!(
+            outcome(true, |second| Some(standing(Offset(7 + second), Offset(second)))),
+            (7, Verdict::Seal)
+        );
+        assert_eq!(
+            outcome(true, |_| Some(standing(Offset(9), Offset(5)))),
+            (PATIENCE_SECONDS, Verdict::Seal)
+        );
     }
 
     #[test]
@@ -292,7 +317,7 @@ mod tests {
                 end += i64::from(random.u8(..4) == 0);
                 copied = end.min(copied + random.i64(0..6));
                 is_reachable = random.u8(..5) > 0;
-                is_reachable.then(|| standing(end, copied))
+                is_reachable.then(|| standing(Offset(end), Offset(copied)))
             });
             assert!(verdict != Verdict::Seal || (is_reachable && copied == end), "seed {seed}");
         }
@@ -300,11 +325,11 @@ mod tests {
 
     #[test]
     fn what_is_known_to_be_missing_comes_before_what_may_be_and_the_list_is_bounded() {
-        let mut partitions = vec![standing(5, 5); MAX_MISSING_NOTICES];
-        partitions.push(standing(9, 5));
+        let mut partitions = vec![standing(Offset(5), Offset(5)); MAX_MISSING_NOTICES];
+        partitions.push(standing(Offset(9), Offset(5)));
         assert_eq!(missing(&partitions, |_| true).len(), 1);
         let notices = missing(&partitions, |_| false);
-        assert_eq!((notices[0].first_offset, notices[0].end_offset), (5, 9));
+        assert_eq!((notices[0].first_offset, notices[0].end_offset), (Offset(5), Offset(9)));
         assert!(notices[MAX_MISSING_NOTICES].detail.starts_with("1 more"));
     }
 }

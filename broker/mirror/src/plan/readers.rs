@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use ringlog_config::Quoted;
 use ringlog_metadata::{Notice, Trouble};
+use ringlog_protocol::Offset;
 
 use super::offsets::SourceGroup;
 use crate::wire::Standing;
@@ -16,7 +17,7 @@ const COMMIT_MEMORY: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(crate) struct Readers {
     /// By group, topic and partition: the offset, and when it was seen to move.
-    commits: HashMap<(String, String, i32), (i64, Option<Instant>)>,
+    commits: HashMap<(String, String, i32), (Offset, Option<Instant>)>,
     /// Whether a look has shown all groups, so that an offset that is not known is a new one.
     knows_all: bool,
 }
@@ -77,7 +78,7 @@ mod tests {
             metadata: String::new(),
         };
         let look = |&(second, offset): &(u64, Option<i64>)| {
-            let commits = Vec::from_iter(offset.map(commit));
+            let commits = Vec::from_iter(offset.map(Offset).map(commit));
             let groups = [SourceGroup { id: "g".into(), commits, has_members }];
             readers.look(start + Duration::from_secs(second), &groups, true, &standings).len()
         };

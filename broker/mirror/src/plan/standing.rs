@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use ringlog_metadata::Image;
+use ringlog_protocol::Offset;
 use uuid::Uuid;
 
 use crate::wire::{CopyReport, SourceEnd, Standing};
@@ -30,8 +31,13 @@ pub(crate) fn standings(
                 topic_id: topic.id,
                 source_topic: origin.topic.clone(),
                 partition,
-                source_end_offset: ends.into_iter().flatten().copied().max().unwrap_or(-1),
-                copied_offset: copy.map_or(-1, |copy| copy.copied_offset),
+                source_end_offset: ends
+                    .into_iter()
+                    .flatten()
+                    .copied()
+                    .max()
+                    .unwrap_or(Offset::NONE),
+                copied_offset: copy.map_or(Offset::NONE, |copy| copy.copied_offset),
                 lag_ms: copy.map_or(-1, |copy| copy.lag_ms),
                 has_problem: copy.is_some_and(|copy| copy.problem.is_some()),
                 is_verified: copy.is_some_and(|copy| copy.is_verified),

@@ -64,8 +64,9 @@ fn hint(pattern: &str) -> &'static str {
 
 /// The ids of those of `groups` that have an offset in a topic that is copied, in order.
 pub(crate) fn readers(groups: Vec<SourceGroup>, is_copied: impl Fn(&str) -> bool) -> Vec<String> {
-    let reads =
-        |group: &SourceGroup| group.commits.iter().any(|it| it.offset >= 0 && is_copied(&it.topic));
+    let reads = |group: &SourceGroup| {
+        group.commits.iter().any(|it| it.offset.is_known() && is_copied(&it.topic))
+    };
     let ids: BTreeSet<_> = groups.into_iter().filter(reads).map(|group| group.id).collect();
     ids.into_iter().take(GROUPS_LISTED).collect()
 }
@@ -82,6 +83,8 @@ pub(crate) fn unfollowed(ids: &[String]) -> Vec<Notice> {
 
 #[cfg(test)]
 mod tests {
+    
+
     use super::*;
 
     #[test]

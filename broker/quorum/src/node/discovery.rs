@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringlog_metadata::{Image, id_text};
+use ringlog_protocol::NodeId;
 use tracing::{info, warn};
 use uuid::Uuid;
 
@@ -26,12 +27,12 @@ pub(super) struct Discovery {
     next_probe_ms: u64,
     next_complaint_ms: u64,
     /// The voters that have answered this start.
-    answered: BTreeSet<i32>,
+    answered: BTreeSet<NodeId>,
     /// Those of them that have no metadata, and the same list of voters.
-    empty: BTreeSet<i32>,
+    empty: BTreeSet<NodeId>,
     has_seen_a_cluster: bool,
     /// The voters that belong to another cluster.
-    strangers: BTreeMap<i32, Uuid>,
+    strangers: BTreeMap<NodeId, Uuid>,
     /// What the active controller had committed at some moment after this start.
     target: Option<Position>,
     /// Whether that controller will make this node a voter.
@@ -86,7 +87,7 @@ impl Node {
         self.other_voters().all(|id| self.discovery.answered.contains(&id))
     }
 
-    pub(super) fn probe(&mut self, node_id: i32) {
+    pub(super) fn probe(&mut self, node_id: NodeId) {
         self.send(MemberId::any_disk(node_id), Body::Probe(Probe {}));
     }
 
@@ -220,11 +221,11 @@ impl Node {
         is_due
     }
 
-    fn listed_voters(&self) -> Vec<i32> {
+    fn listed_voters(&self) -> Vec<NodeId> {
         self.setup.config.quorum.voters.iter().map(|voter| voter.id).collect()
     }
 
-    pub(super) fn other_voters(&self) -> impl Iterator<Item = i32> {
+    pub(super) fn other_voters(&self) -> impl Iterator<Item = NodeId> {
         let ids = self.setup.config.quorum.voters.iter().map(|voter| voter.id);
         ids.filter(|&id| id != self.member.node_id())
     }

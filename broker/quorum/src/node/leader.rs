@@ -10,7 +10,7 @@ use ringlog_controller::{Controller, Order, Policy, Rule};
 use ringlog_datadir::Space;
 use ringlog_metadata::records::Record;
 use ringlog_metadata::{Image, records};
-use ringlog_protocol::Message;
+use ringlog_protocol::{Message, NodeId};
 
 use super::{Node, Sender};
 use crate::MemberId;
@@ -71,7 +71,7 @@ pub(super) struct Office {
     /// When each member last had all that was committed.
     caught_up_ms: BTreeMap<MemberId, u64>,
     /// As each broker has last told it.
-    spaces: BTreeMap<i32, Space>,
+    spaces: BTreeMap<NodeId, Space>,
 }
 
 impl Node {
@@ -201,7 +201,7 @@ impl Node {
         Ok(outcome)
     }
 
-    fn decide_standing(&mut self, node_id: i32, request: Lifecycle) -> LifecycleOutcome {
+    fn decide_standing(&mut self, node_id: NodeId, request: Lifecycle) -> LifecycleOutcome {
         let (now, is_stopped) = (self.now(), self.disk_state().stops_service());
         let Office { controller, spaces, .. } = self.office.as_mut().expect("it is in office");
         spaces.insert(node_id, request.space);

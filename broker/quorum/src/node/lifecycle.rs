@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use ringlog_controller::{Heartbeat, Registration};
 use ringlog_metadata::{Broker, IsrProposal};
-use ringlog_protocol::Message;
+use ringlog_protocol::{BrokerEpoch, Message};
 use tracing::warn;
 use uuid::Uuid;
 
@@ -47,14 +47,14 @@ enum Phase {
 
 pub(super) struct Life {
     phase: Phase,
-    pub stopped_epoch: i64,
+    pub stopped_epoch: BrokerEpoch,
     /// The epoch in which every record that the logs took is still there; -1 if there is none.
-    sound_epoch: i64,
+    sound_epoch: BrokerEpoch,
     /// The topics that were deleted before the node caught up.
     pub deleted: HashSet<Uuid>,
     next_call_ms: u64,
     /// The epoch for which a heartbeat was last sent.
-    announced_epoch: i64,
+    announced_epoch: BrokerEpoch,
     /// When the controller last accepted a registration or a heartbeat.
     accepted_at_ms: u64,
     open_calls: VecDeque<i64>,
@@ -66,10 +66,10 @@ impl Life {
         Self {
             phase: Phase::CatchingUp,
             stopped_epoch: stored.stopped_epoch,
-            sound_epoch: -1,
+            sound_epoch: BrokerEpoch::NONE,
             deleted: stored.deleted.iter().copied().collect(),
             next_call_ms: 0,
-            announced_epoch: -1,
+            announced_epoch: BrokerEpoch::NONE,
             accepted_at_ms: 0,
             open_calls: VecDeque::new(),
             last_refusal: None,
@@ -95,7 +95,8 @@ impl Node {
     pub fn open(&mut self, all_there: bool) {
         if self.life.phase == Phase::Current {
             self.life.phase = Phase::Registering;
-            self.life.sound_epoch = if all_there { self.life.stopped_epoch } else { -1 };
+            self.life.sound_epoch =
+                if all_there { self.life.stopped_epoch } else { BrokerEpoch::NONE };
         }
     }
 
@@ -204,13 +205,13 @@ impl Node {
     /// Registers, or sends a heartbeat, if it is time.
     fn report_in(&mut self) {
         let config = Arc::clone(&self.setup.config);
-        let epoch = self.registered().map_or(-1, |broker| broker.epoch);
+        let epoch = self.registered().map_or(BrokerEpoch::NONE, |broker| broker.epoch);
         let is_due = self.clock_ms >= self.life.next_call_ms || epoch != self.life.announced_epoch;
         if !(config.quorum.is_broker() && is_due && self.consensus.leader().is_some()) {
             return;
         }
         let (node_id, image) = (config.node_id, &self.consensus.applied().image);
-        let heartbeat = (epoch >= 0).then(|| Heartbeat {
+        let heartbeat = epoch.is_known().then(|| Heartbeat {
             node_id,
             epoch,
             applied: image.version(),
@@ -276,7 +277,7 @@ impl Node {
     }
 
     fn stop(&mut self) {
-        let stopped_epoch = self.registered().map_or(-1, |broker| broker.epoch);
+        let stopped_epoch = self.registered().map_or(BrokerEpoch::NONE, |broker| broker.epoch);
         let heard = self.writes.all_heard();
         self.end(Output::Stopped(Write { stopped_epoch, heard, ..Default::default() }));
     }

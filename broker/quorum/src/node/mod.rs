@@ -23,6 +23,7 @@ use ringlog_config::BrokerConfig;
 use ringlog_controller::{Refusal, Rule};
 use ringlog_metadata::records::Record;
 use ringlog_metadata::{Changes, Endpoint, Image, report};
+use ringlog_protocol::NodeId;
 use tracing::info;
 use uuid::Uuid;
 
@@ -232,13 +233,13 @@ impl Node {
     }
 
     /// A connection to the node has been made.
-    pub fn link_opened(&mut self, node_id: i32) {
+    pub fn link_opened(&mut self, node_id: NodeId) {
         self.probe(node_id);
         self.life.hasten();
     }
 
     /// The last connection with the node was closed from its side, which usually means that its process is gone.
-    pub fn link_closed(&mut self, node_id: i32) {
+    pub fn link_closed(&mut self, node_id: NodeId) {
         if let Some(member) = self.peers.lose(node_id) {
             self.consensus.lose_contact(member);
             self.calls.lose_contact(member);
@@ -247,7 +248,7 @@ impl Node {
     }
 
     /// Tells the controller that the process which it knew as this node has probably gone.
-    fn suspect(&mut self, node_id: i32) {
+    fn suspect(&mut self, node_id: NodeId) {
         let now = self.now();
         if let Some(office) = &mut self.office {
             office.controller.connection_lost(node_id, now);
@@ -255,12 +256,12 @@ impl Node {
     }
 
     /// The active controller, as far as this node knows.
-    pub fn leader(&self) -> Option<i32> {
+    pub fn leader(&self) -> Option<NodeId> {
         self.consensus.leader().map(MemberId::node_id)
     }
 
     /// The ids of the nodes that vote, as far as this node has applied the log.
-    pub fn voters(&self) -> Vec<i32> {
+    pub fn voters(&self) -> Vec<NodeId> {
         let mut ids: Vec<_> = self.consensus.applied().voters().map(MemberId::node_id).collect();
         ids.sort();
         ids
@@ -387,7 +388,7 @@ impl Node {
     }
 
     /// Whether this node's `controller.quorum.voters` names the node.
-    fn lists(&self, node_id: i32) -> bool {
+    fn lists(&self, node_id: NodeId) -> bool {
         match &self.setup.config.quorum.voters[..] {
             [] => node_id == self.member.node_id(),
             voters => voters.iter().any(|voter| voter.id == node_id),

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use ringlog_common::rationed;
 use ringlog_config::QuorumConfig;
 use ringlog_datadir::DiskState;
+use ringlog_protocol::NodeId;
 use uuid::Uuid;
 
 use crate::MemberId;
@@ -41,7 +42,7 @@ pub(super) enum Admission {
 }
 
 pub(super) struct Peers {
-    by_id: BTreeMap<i32, Peer>,
+    by_id: BTreeMap<NodeId, Peer>,
     /// How long a holder may be silent and still count as alive.
     silence_ms: u64,
     /// How long a holder must outlast a rival's claim, which is far longer than any message is late.
@@ -57,7 +58,7 @@ impl Peers {
         }
     }
 
-    pub fn get(&self, node_id: i32) -> Option<&Peer> {
+    pub fn get(&self, node_id: NodeId) -> Option<&Peer> {
         self.by_id.get(&node_id)
     }
 
@@ -123,7 +124,7 @@ impl Peers {
     }
 
     /// Returns the member that held the id.
-    pub fn lose(&mut self, node_id: i32) -> Option<MemberId> {
+    pub fn lose(&mut self, node_id: NodeId) -> Option<MemberId> {
         let peer = self.by_id.get_mut(&node_id)?;
         peer.is_lost = true;
         Some(peer.member)

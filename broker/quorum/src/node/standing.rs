@@ -2,12 +2,13 @@
 
 use ringlog_datadir::DiskState;
 use ringlog_metadata::Image;
+use ringlog_protocol::NodeId;
 
 use super::Node;
 
 pub struct Standing {
     /// The active controller, as far as this node knows.
-    pub leader: Option<i32>,
+    pub leader: Option<NodeId>,
     pub term: i64,
     pub is_active_controller: bool,
     /// It has joined, and has not begun to leave.

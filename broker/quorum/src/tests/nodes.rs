@@ -2,6 +2,7 @@
 
 use ringlog_controller::Refusal;
 use ringlog_datadir::DiskState;
+use ringlog_protocol::NodeId;
 
 use super::Change;
 use super::rig::Rig;
@@ -15,7 +16,7 @@ const LONG_MS: u64 = 30_000;
 
 fn active_brokers(rig: &mut Rig, id: i32) -> Vec<i32> {
     let image = rig.at(id).image.clone().unwrap();
-    image.brokers().filter(|broker| broker.is_active()).map(|broker| broker.id).collect()
+    image.brokers().filter(|broker| broker.is_active()).map(|broker| broker.id.0).collect()
 }
 
 #[test]
@@ -31,7 +32,7 @@ fn a_silent_controller_is_replaced_and_serves_again_when_it_wakes() {
     let mut rig = Rig::formed();
     rig.at(1).is_paused = true;
     rig.run(1500);
-    assert_eq!(rig.at(2).node.leader(), Some(1));
+    assert_eq!(rig.at(2).node.leader(), Some(NodeId(1)));
     rig.run(7000);
     assert_eq!(active_brokers(&mut rig, 3), [2, 3]);
     rig.at(1).is_paused = false;
@@ -44,8 +45,8 @@ fn a_closed_connection_a_stalled_disk_or_a_frozen_machine_raises_no_alarm() {
     let mut rig = Rig::formed();
     ALL.iter().for_each(|&id| rig.at(id).changes.clear());
     let term = rig.disks[&1].ballot.term;
-    rig.at(1).node.link_closed(2);
-    rig.at(2).node.link_closed(1);
+    rig.at(1).node.link_closed(NodeId(2));
+    rig.at(2).node.link_closed(NodeId(1));
     rig.run(LONG_MS);
 
     ALL.iter().for_each(|&id| rig.at(id).is_paused = true);
@@ -93,7 +94,7 @@ fn empty_voters_wait_for_the_one_that_has_data_whatever_its_id() {
         rig.run(2000);
         for &id in ALL {
             assert_eq!(rig.topics(id), ["t"]);
-            assert_eq!(rig.at(id).node.voters(), ALL);
+            assert_eq!(rig.at(id).node.voters(), NodeId::from_wire(&ALL));
         }
     }
 }
@@ -128,10 +129,10 @@ fn a_learner_gets_no_vote_until_it_has_stored_the_log() {
     rig.start(3, ALL);
     rig.at(3).is_disk_stalled = true;
     rig.run(LONG_MS);
-    assert_eq!(rig.at(1).node.voters(), [1, 2]);
+    assert_eq!(rig.at(1).node.voters(), [1, 2].map(NodeId));
     rig.at(3).is_disk_stalled = false;
     rig.run(2000);
-    assert_eq!(rig.at(1).node.voters(), ALL);
+    assert_eq!(rig.at(1).node.voters(), NodeId::from_wire(&ALL));
 }
 
 #[test]
@@ -143,7 +144,10 @@ fn a_disk_that_has_gone_back_in_time_rejoins_as_a_new_member() {
     rig.disks.insert(2, backup.clone());
     rig.start(2, ALL);
     rig.run(6000);
-    assert_eq!((rig.topics(2), rig.at(2).node.voters()), (vec!["t".to_owned()], ALL.to_vec()));
+    assert_eq!(
+        (rig.topics(2), rig.at(2).node.voters()),
+        (vec!["t".to_owned()], NodeId::from_wire(&ALL))
+    );
     assert_ne!(rig.disks[&2].member(), backup.member());
 }
 
@@ -247,7 +251,7 @@ fn a_snapshot_deletes_a_topic_before_it_brings_its_namesake() {
     rig.at(3).is_paused = true;
     (0..100).for_each(|round| rig.submit(1, &Change::note("t", round.to_string())));
     for change in [Change::delete("t"), Change::create("t", 2), Change::create("u", 1)] {
-        rig.at(1).node.link_closed(3);
+        rig.at(1).node.link_closed(NodeId(3));
         rig.submit(1, &change);
         rig.compact(1);
     }
@@ -277,9 +281,9 @@ fn voters_follow_a_rolling_change_of_the_list() {
         }
     };
     roll(&mut rig, &[4, 5, 1, 2, 3], five);
-    assert_eq!(rig.at(1).node.voters(), five);
+    assert_eq!(rig.at(1).node.voters(), NodeId::from_wire(five));
     roll(&mut rig, &[3, 4, 5, 1, 2], &[3, 4, 5]);
-    assert_eq!(rig.at(1).node.voters(), [3, 4, 5]);
+    assert_eq!(rig.at(1).node.voters(), [3, 4, 5].map(NodeId));
     assert_eq!(active_brokers(&mut rig, 1), five);
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ringlog_config::Config;
 use ringlog_controller::{Order, Refusal};
 use ringlog_metadata::{Changes, Image};
-use ringlog_protocol::Message;
+use ringlog_protocol::{Message, NodeId};
 use uuid::Uuid;
 
 use super::{Change, RULES};
@@ -39,7 +39,7 @@ impl Rig {
         (1..=3).for_each(|id| rig.start(id, &[1, 2, 3]));
         rig.run(2000);
         assert!(
-            (1..=3).all(|id| rig.at(id).image.is_some() && rig.at(id).node.leader() == Some(1))
+            (1..=3).all(|id| rig.at(id).image.is_some() && rig.at(id).node.leader() == Some(NodeId(1)))
         );
         rig
     }
@@ -56,7 +56,7 @@ impl Rig {
         ]);
         let (config, seed) = (config.unwrap().broker, self.seed);
         let disk = Uuid::from_u128(fastrand::Rng::with_seed(!seed).u128(..));
-        let stored = self.disks.entry(id).or_insert_with(|| Stored::new(id, disk)).clone();
+        let stored = self.disks.entry(id).or_insert_with(|| Stored::new(NodeId(id), disk)).clone();
         let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed };
         let process = Process {
             node: Node::new(setup, stored, self.now_ms).unwrap(),
@@ -69,13 +69,13 @@ impl Rig {
             inbox: VecDeque::new(),
             writes: VecDeque::new(),
         };
-        self.running.values_mut().for_each(|other| other.node.link_opened(id));
+        self.running.values_mut().for_each(|other| other.node.link_opened(NodeId(id)));
         self.running.insert(id, process);
     }
 
     pub fn kill(&mut self, id: i32) {
         self.running.remove(&id);
-        self.running.values_mut().for_each(|other| other.node.link_closed(id));
+        self.running.values_mut().for_each(|other| other.node.link_closed(NodeId(id)));
     }
 
     pub fn at(&mut self, id: i32) -> &mut Process {
@@ -127,7 +127,7 @@ impl Rig {
             match output {
                 Output::Send(envelope) => {
                     let bytes = envelope.to_versioned_bytes(0);
-                    if let Some(receiver) = self.running.get_mut(&envelope.to.node_id()) {
+                    if let Some(receiver) = self.running.get_mut(&envelope.to.node_id().0) {
                         receiver.inbox.push_back(Envelope::from_versioned_bytes(&bytes).unwrap().1);
                     }
                 }

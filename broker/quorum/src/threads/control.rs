@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use ringlog_controller::{Order, Refusal};
 use ringlog_datadir::{DataDirs, DiskState};
 use ringlog_metadata::IsrProposal;
+use ringlog_protocol::NodeId;
 
 use super::links::Links;
 use super::publisher::Notice;
@@ -25,8 +26,8 @@ pub(super) type Reply = Box<dyn FnOnce(Result<Bytes, Refusal>) + Send>;
 
 pub(super) enum Event {
     Received(Box<Envelope>),
-    LinkOpened(i32),
-    LinkClosed(i32),
+    LinkOpened(NodeId),
+    LinkClosed(NodeId),
     /// So many writes are durable.
     Persisted {
         count: usize,

@@ -16,7 +16,7 @@ use ringlog_common::incident::Incident;
 use ringlog_common::rationed;
 use ringlog_common::semaphore::Semaphore;
 use ringlog_config::{BrokerConfig, Quoted, Voter, host_and_port};
-use ringlog_protocol::Message;
+use ringlog_protocol::{Message, NodeId};
 use uuid::Uuid;
 
 use super::control::Event;
@@ -51,11 +51,11 @@ const KEEPALIVES_PER_TIMEOUT: u32 = 5;
 struct Link {
     number: u64,
     /// The voter whose address was dialled.
-    dialled: Option<i32>,
+    dialled: Option<NodeId>,
     /// Otherwise, who has called.
     caller: Option<Caller>,
     /// The node and incarnation at the other end, once it has spoken.
-    heard: Option<(i32, Uuid)>,
+    heard: Option<(NodeId, Uuid)>,
     queue: flume::Sender<Envelope>,
     wire: Arc<Wire>,
 }
@@ -248,7 +248,7 @@ impl Switchboard {
     }
 
     /// Serves a link until it ends. Returns whether a node spoke on it.
-    fn run(&self, mut wire: Wire, dialled: Option<i32>, caller: Option<Caller>) -> bool {
+    fn run(&self, mut wire: Wire, dialled: Option<NodeId>, caller: Option<Caller>) -> bool {
         if wire.settle(self.silence_timeout).is_err() {
             return false;
         }

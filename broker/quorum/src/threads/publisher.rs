@@ -10,6 +10,7 @@ use ringlog_config::BrokerConfig;
 use ringlog_controller::Refusal;
 use ringlog_datadir::{DataDirError, DataDirs, Expected};
 use ringlog_metadata::{Changes, Image, Partition, Topic};
+use ringlog_protocol::NodeId;
 use tracing::{error, warn};
 use uuid::Uuid;
 
@@ -26,7 +27,7 @@ pub(super) enum Notice {
 }
 
 pub(super) struct Publisher {
-    node_id: i32,
+    node_id: NodeId,
     dirs: Arc<DataDirs>,
     /// What the directories match.
     image: Arc<Image>,

@@ -1,12 +1,13 @@
 //! The faults of a whole disk, as a seeded run deals them out.
 
 use ringlog_datadir::DiskState;
+use ringlog_protocol::NodeId;
 
 use super::{LONGEST_FAULT_MS, Remedy, Storm};
 use crate::host::Medium;
 
 impl Storm {
-    pub(super) fn strike_disk(&mut self, id: i32) -> Option<Remedy> {
+    pub(super) fn strike_disk(&mut self, id: NodeId) -> Option<Remedy> {
         let (fault, has_backup) = (self.random().u8(..8), self.world.hosts[&id].has_backup());
         if fault < 4 {
             let state = if fault < 2 { DiskState::Hung } else { DiskState::Full };

@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ringlog_metadata::PartitionKey;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
+use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_replica::Millis;
 use ringlog_testkit::seeds;
 use ringlog_transaction::{Ending, Producer};
@@ -76,7 +76,7 @@ type Response = Result<Option<Producer>, ErrorCode>;
 
 #[derive(Clone, Debug)]
 enum Message {
-    Request { node: i32, number: u64, request: Request },
+    Request { node: NodeId, number: u64, request: Request },
     Response { number: u64, response: Response },
 }
 
@@ -117,7 +117,7 @@ impl Stage<'_> {
 
     /// Sends a request to a partition's leader or, like a sender that is out of date, to any node.
     fn ask(&mut self, index: i32, request: Request) -> u64 {
-        let leader = self.world.state(self.key(index)).map_or(-1, |state| state.leader);
+        let leader = self.world.state(self.key(index)).map_or(NodeId::NONE, |state| state.leader);
         let anyone = self.world.around.random.choice(&self.world.shape.brokers).copied();
         let node = anyone.filter(|_| self.misfortune(10)).unwrap_or(leader);
         let number = self.next_number();
@@ -144,7 +144,7 @@ impl Stage<'_> {
 struct Run {
     storm: Storm,
     shared: Shared,
-    nodes: BTreeMap<i32, Node>,
+    nodes: BTreeMap<NodeId, Node>,
     clients: Vec<Client>,
 }
 

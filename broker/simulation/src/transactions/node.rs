@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use ringlog_config::TransactionConfig;
 use ringlog_coordinator::{Machine, Moment, Now, Replay};
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::Millis;
 use ringlog_transaction::{Coordinator, Dispatch, Partitions, Refusal};
 
@@ -20,7 +20,7 @@ const MARKER_PATIENCE_MS: Millis = 100;
 const TOPIC: &str = "records";
 
 pub struct Node {
-    pub id: i32,
+    pub id: NodeId,
     station: Option<Station>,
     /// Writes that wait for the coordinator, by the number of the question, with their own.
     unconfirmed: BTreeMap<u64, (u64, Write)>,
@@ -44,7 +44,7 @@ struct Delivery {
 }
 
 impl Node {
-    pub fn new(id: i32) -> Self {
+    pub fn new(id: NodeId) -> Self {
         Self { id, station: None, unconfirmed: BTreeMap::new(), unreplicated: Vec::new() }
     }
 
@@ -111,7 +111,7 @@ impl Station {
     }
 
     /// After an error the coordinator is given up.
-    fn tick(&mut self, stage: &mut Stage, node: i32) -> Result<(), ErrorCode> {
+    fn tick(&mut self, stage: &mut Stage, node: NodeId) -> Result<(), ErrorCode> {
         if let Some(verdict) = self.awaited.as_ref().and_then(|(tail, ..)| tail.verdict(stage)) {
             verdict?;
             let (_, answers, dispatches) = self.awaited.take().expect("it has a verdict");
@@ -155,15 +155,15 @@ fn now(stage: &Stage) -> Now {
     Now { steady: Moment(stage.now()), wall_ms: stage.now() }
 }
 
-fn load(stage: &Stage, node: i32, leader: Leader) -> Coordinator {
+fn load(stage: &Stage, node: NodeId, leader: Leader) -> Coordinator {
     let mut config = stage.world.hosts[&node].config.transactions.clone();
     config.timeout_check_interval_ms = 100;
     let config = Arc::new(config);
     let mut replay = <Coordinator as Machine>::Replay::default();
-    replay.apply_batches(0, worn_id(&config)).expect("a coordinator wrote it");
+    replay.apply_batches(Offset(0), worn_id(&config)).expect("a coordinator wrote it");
     for content in leader.contents(stage) {
         let Content::State(batch) = content else { unreachable!("the log is the coordinator's") };
-        replay.apply_batches(0, batch).expect("a coordinator wrote it");
+        replay.apply_batches(Offset(0), batch).expect("a coordinator wrote it");
     }
     Coordinator::new(replay, config, leader.epoch, now(stage))
 }
@@ -173,7 +173,8 @@ fn worn_id(config: &Arc<TransactionConfig>) -> &'static Bytes {
     static BATCH: OnceLock<Bytes> = OnceLock::new();
     BATCH.get_or_init(|| {
         let now = Now { steady: Moment(0), wall_ms: 0 };
-        let mut coordinator = Coordinator::new(Default::default(), config.clone(), 0, now);
+        let mut coordinator =
+            Coordinator::new(Default::default(), config.clone(), LeaderEpoch(0), now);
         for _ in 0..i16::MAX - 8 {
             coordinator.initialise(now, IDS[1], TIMEOUT_MS, None, Some(0)).unwrap();
         }

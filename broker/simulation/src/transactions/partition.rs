@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
+use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 
 use super::producer::Intent;
 use super::{Content, DATA, Stage, Write};
 use crate::host::Host;
+use crate::offsets::counting_from;
 use crate::shard::{Acks, Hosted};
 
 const NOT_LEADER: ErrorCode = ErrorCode::NOT_LEADER_OR_FOLLOWER;
@@ -16,25 +17,25 @@ const NOT_LEADER: ErrorCode = ErrorCode::NOT_LEADER_OR_FOLLOWER;
 /// A node's replica of a partition, in one epoch in which it leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leader {
-    node: i32,
+    node: NodeId,
     index: i32,
-    pub epoch: i32,
+    pub epoch: LeaderEpoch,
 }
 
 /// All that a leader's log held at some moment, on its way to the other replicas.
 #[derive(Clone, Copy)]
-pub struct Tail(Leader, i64);
+pub struct Tail(Leader, Offset);
 
 /// What a log says about one producer id.
 #[derive(Default)]
 struct Standing {
     epoch: i16,
-    coordinator_epoch: i32,
+    coordinator_epoch: LeaderEpoch,
     open: Vec<usize>,
 }
 
 impl Leader {
-    pub fn find(stage: &Stage, node: i32, index: i32) -> Result<Self, ErrorCode> {
+    pub fn find(stage: &Stage, node: NodeId, index: i32) -> Result<Self, ErrorCode> {
         let hosted = stage.world.hosted(node, stage.key(index)).filter(|it| it.replica.is_leader());
         Ok(Self { node, index, epoch: hosted.ok_or(NOT_LEADER)?.replica.leader_epoch() })
     }
@@ -45,7 +46,9 @@ impl Leader {
 
     pub fn contents<'a>(self, stage: &'a Stage) -> impl Iterator<Item = &'a Content> {
         let log = &self.hosted(stage).log;
-        (0..).map_while(|offset| log.get(offset)).filter_map(|it| stage.shared.contents.get(&it.id))
+        counting_from(Offset(0))
+            .map_while(|offset| log.get(offset))
+            .filter_map(|it| stage.shared.contents.get(&it.id))
     }
 
     pub fn tail(self, stage: &Stage) -> Tail {

@@ -1,8 +1,7 @@
 //! A request for each use of each API, with the rights that it needs. They run in this order.
 
-use ringlog_protocol::Float64;
 use ringlog_protocol::batch::ProducerStamp;
-use ringlog_protocol::messages as m;
+use ringlog_protocol::{Float64, NodeId, messages as m};
 
 use super::walk::{Case, case};
 use super::*;
@@ -48,7 +47,8 @@ pub fn all(world: &World) -> Vec<Case> {
 fn records(World { topic, .. }: &World) -> Vec<Case> {
     use m::describe_producers::{DescribeProducersRequest, TopicRequest};
     use m::fetch::{FetchRequest, ReplicaState};
-    use m::{list_offsets::*, offset_for_leader_epoch::*};
+    use m::list_offsets::*;
+    use m::offset_for_leader_epoch::*;
     let fetch = topic.fetch_request([(0, 0)], 1024);
     let replica_state = ReplicaState { replica_id: 7, replica_epoch: 1 };
     let (as_node, name) = ((ClusterAction, CLUSTER), || TOPIC.to_owned());
@@ -93,8 +93,14 @@ pub fn offset_fetch(World { topic, .. }: &World) -> m::offset_fetch::OffsetFetch
 
 fn groups(world: &World) -> Vec<Case> {
     use m::consumer_group_describe::ConsumerGroupDescribeRequest;
-    use m::{delete_groups::*, describe_groups::*, heartbeat::*, join_group::*, leave_group::*};
-    use m::{list_groups::*, offset_delete::*, sync_group::*};
+    use m::delete_groups::*;
+    use m::describe_groups::*;
+    use m::heartbeat::*;
+    use m::join_group::*;
+    use m::leave_group::*;
+    use m::list_groups::*;
+    use m::offset_delete::*;
+    use m::sync_group::*;
     let (group, live) = (|| GROUP.to_owned(), On::Group(LIVE_GROUP));
     let join = some!(JoinGroupRequest {
         group_id: "joined".into(),
@@ -144,8 +150,13 @@ fn init_producer(id: Option<&str>) -> m::init_producer_id::InitProducerIdRequest
 }
 
 fn transactions(World { topic, producer }: &World) -> Vec<Case> {
-    use m::{add_offsets_to_txn::*, add_partitions_to_txn::*, end_txn::*, txn_offset_commit::*};
-    use m::{describe_transactions::*, list_transactions::*, write_txn_markers::*};
+    use m::add_offsets_to_txn::*;
+    use m::add_partitions_to_txn::*;
+    use m::describe_transactions::*;
+    use m::end_txn::*;
+    use m::list_transactions::*;
+    use m::txn_offset_commit::*;
+    use m::write_txn_markers::*;
     let (id, name) = (|| TRANSACTION.to_owned(), || TOPIC.to_owned());
     let (producer_id, producer_epoch) = (producer.id, producer.epoch);
     let topics = vec![AddPartitionsToTxnTopic { name: name(), partitions: vec![0] }];
@@ -241,9 +252,12 @@ fn settings(resource_type: i8, name: &str, setting: &str, on: On) -> [Case; 3] {
 }
 
 fn topics() -> Vec<Case> {
+    use m::create_partitions::*;
+    use m::create_topics::*;
+    use m::delete_records::*;
+    use m::delete_topics::*;
     use m::describe_topic_partitions::*;
     use m::metadata::MetadataRequest;
-    use m::{create_partitions::*, create_topics::*, delete_records::*, delete_topics::*};
     let (seeing, unborn) = ([(Describe, ORDERS)], On::Topic("unborn"));
     let creating =
         MetadataRequest { allow_auto_topic_creation: true, ..metadata_request(&["unborn"]) };
@@ -279,12 +293,16 @@ fn topics() -> Vec<Case> {
 }
 
 fn cluster() -> Vec<Case> {
-    use m::{alter_client_quotas as quotas, alter_user_scram_credentials::*, describe_acls::*};
-    use m::{alter_partition_reassignments::*, alter_replica_log_dirs::*, describe_quorum::*};
-    use m::{
-        describe_log_dirs::*, elect_leaders::*, list_partition_reassignments::*,
-        unregister_broker::*,
-    };
+    use m::alter_client_quotas as quotas;
+    use m::alter_partition_reassignments::*;
+    use m::alter_replica_log_dirs::*;
+    use m::alter_user_scram_credentials::*;
+    use m::describe_acls::*;
+    use m::describe_log_dirs::*;
+    use m::describe_quorum::*;
+    use m::elect_leaders::*;
+    use m::list_partition_reassignments::*;
+    use m::unregister_broker::*;
     let (seeing, changing) = ([(Describe, CLUSTER)], [(Alter, CLUSTER)]);
     let listing = some!(DescribeAclsRequest {
         resource_type_filter: ANY,
@@ -361,7 +379,10 @@ fn own() -> Vec<Case> {
         case(&changing, AlterLinkRequest::default()).ending_in(ErrorCode::RESOURCE_NOT_FOUND),
         case(&seeing, DescribeLinksRequest::default()),
         case(&as_node, InspectLinksRequest::default()),
-        case(&as_node, MirrorOffsetsRequest { planner_id: 1, groups, ..Default::default() }),
+        case(
+            &as_node,
+            MirrorOffsetsRequest { planner_id: NodeId(1), groups, ..Default::default() },
+        ),
         case(&seeing, m::describe_load::DescribeLoadRequest::default()),
         case(&seeing, m::losses::DescribeLossesRequest::default()),
         case(&changing, m::losses::AcknowledgeLossesRequest::default()),

@@ -80,7 +80,7 @@ fn a_missing_segment_is_a_loss_wherever_it_lay() {
         assert_lost(
             &mut broker,
             &topic,
-            headers[0].base_offset()..headers.last().unwrap().next_offset(),
+            headers[0].base_offset().0..headers.last().unwrap().next_offset().0,
         );
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use ringlog_protocol::batch;
+use ringlog_protocol::{Offset, batch};
 
 use crate::support::*;
 
@@ -30,7 +30,7 @@ fn decay(node: &Broker, topic: &Topic, offset: i64) {
         for batch in batch::batches(&fs::read(&path).unwrap()) {
             let header = batch.unwrap().header();
             end += header.size_bytes() as u64;
-            if (header.base_offset()..header.next_offset()).contains(&offset) {
+            if (header.base_offset()..header.next_offset()).contains(&Offset(offset)) {
                 return flip(&path, end - 2);
             }
         }
@@ -60,7 +60,7 @@ fn consume(
         assert_ne!(data.error_code, ErrorCode::OFFSET_OUT_OF_RANGE, "at offset {position}");
         let bytes = data.records.as_slice();
         records.extend(records_of(bytes).into_iter().filter(|record| record.offset >= position));
-        position = headers_of(bytes).last().map_or(position, |header| header.next_offset());
+        position = headers_of(bytes).last().map_or(position, |header| header.next_offset().0);
         position >= end_offset
     });
     records

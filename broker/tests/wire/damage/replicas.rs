@@ -22,7 +22,7 @@ fn assert_mended(mut cluster: Cluster, topic: &Topic) {
             let stored: Vec<u8> =
                 files.iter().flat_map(|path| fs::read(path).unwrap_or_default()).collect();
             let sound = batch::batches(&stored).flatten().filter(|it| it.verify_checksum().is_ok());
-            sound.map(|it| it.header().base_offset()).eq((0..1000).step_by(100))
+            sound.map(|it| it.header().base_offset().0).eq((0..1000).step_by(100))
         });
     }
     await_status(cluster.node(1), 0, "0 under-replicated");

@@ -1,5 +1,6 @@
 //! Group offsets follow, within the copy and never over a group's own.
 
+use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::consumer_group_heartbeat::*;
 use ringlog_protocol::messages::mirror::{GroupOffsets, MirrorOffsetsRequest};
 
@@ -68,7 +69,7 @@ fn an_offset_beyond_the_copy_stops_at_its_end_and_goes_on_with_it() {
 fn offsets_are_taken_only_from_the_node_that_plans() {
     let destination = start(&[]);
     let groups = vec![GroupOffsets { group_id: "g".into(), ..Default::default() }];
-    let request = MirrorOffsetsRequest { planner_id: 2, groups, ..Default::default() };
+    let request = MirrorOffsetsRequest { planner_id: NodeId(2), groups, ..Default::default() };
     assert_eq!(destination.connect().ask(&request).error_codes, [ErrorCode::STALE_BROKER_EPOCH]);
 }
 

@@ -3,11 +3,17 @@
 
 use std::ops::RangeInclusive;
 
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::ProducerStamp;
-use ringlog_protocol::messages::{
-    create_topics::*, delete_records::*, delete_topics::*, fetch::*, incremental_alter_configs::*,
-    init_producer_id::*, list_offsets::*, metadata::*, produce::*,
-};
+use ringlog_protocol::messages::create_topics::*;
+use ringlog_protocol::messages::delete_records::*;
+use ringlog_protocol::messages::delete_topics::*;
+use ringlog_protocol::messages::fetch::*;
+use ringlog_protocol::messages::incremental_alter_configs::*;
+use ringlog_protocol::messages::init_producer_id::*;
+use ringlog_protocol::messages::list_offsets::*;
+use ringlog_protocol::messages::metadata::*;
+use ringlog_protocol::messages::produce::*;
 use uuid::Uuid;
 
 use super::{Connection, ErrorCode, Record, headers_of, records_of};
@@ -215,8 +221,10 @@ impl Connection {
             records
                 .extend(records_of(bytes).into_iter().filter(|record| record.offset >= position));
             let next = headers_of(bytes).last().map(|header| header.next_offset());
-            position =
-                next.filter(|&next| next > position).expect("each fetch lets a reader advance");
+            position = next
+                .filter(|&next| next > Offset(position))
+                .expect("each fetch lets a reader advance")
+                .0;
         }
     }
 

@@ -9,13 +9,19 @@ mod reading;
 
 use std::collections::{HashMap, HashSet};
 
-use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{self, BatchBuilder, Marker, ProducerStamp, Scratch};
-use ringlog_protocol::messages::{
-    add_offsets_to_txn::*, add_partitions_to_txn::*, describe_transactions::*, end_txn::*,
-    fetch::*, find_coordinator::*, init_producer_id::*, list_offsets::*, offset_fetch::*,
-    produce::ProduceRequest, txn_offset_commit::*,
-};
+use ringlog_protocol::messages::add_offsets_to_txn::*;
+use ringlog_protocol::messages::add_partitions_to_txn::*;
+use ringlog_protocol::messages::describe_transactions::*;
+use ringlog_protocol::messages::end_txn::*;
+use ringlog_protocol::messages::fetch::*;
+use ringlog_protocol::messages::find_coordinator::*;
+use ringlog_protocol::messages::init_producer_id::*;
+use ringlog_protocol::messages::list_offsets::*;
+use ringlog_protocol::messages::offset_fetch::*;
+use ringlog_protocol::messages::produce::ProduceRequest;
+use ringlog_protocol::messages::txn_offset_commit::*;
+use ringlog_protocol::{Compression, Offset};
 
 use crate::support::*;
 
@@ -272,8 +278,11 @@ fn committed_part(data: &PartitionData, mut position: i64) -> (Vec<Record>, i64)
     let (mut records, mut aborting, start) = (Vec::new(), HashSet::new(), position);
     for batch in batch::batches(data.records.as_slice()).map(Result::unwrap) {
         let header = batch.header();
-        assert!(header.last_offset() < data.last_stable_offset, "an unstable batch was sent");
-        let begun = listed.extract_if(.., |aborted| aborted.first_offset <= header.last_offset());
+        assert!(
+            header.last_offset() < Offset(data.last_stable_offset),
+            "an unstable batch was sent"
+        );
+        let begun = listed.extract_if(.., |aborted| aborted.first_offset <= header.last_offset().0);
         aborting.extend(begun.map(|aborted| aborted.producer_id));
         if Marker::parse(&batch).is_some_and(|marker| !marker.committed) {
             aborting.remove(&header.producer_id());
@@ -282,7 +291,7 @@ fn committed_part(data: &PartitionData, mut position: i64) -> (Vec<Record>, i64)
         if !header.is_control() && !is_aborted {
             records.extend(records_of(batch.as_bytes()));
         }
-        position = header.next_offset();
+        position = header.next_offset().0;
     }
     records.retain(|record| record.offset >= start);
     (records, position)

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use ringlog_coordinator::{Now, Ticket};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 
 use super::{Coordinator, Slot};
 use crate::state::{Partitions, Phase, Producer, Transaction};
@@ -32,7 +32,7 @@ impl Dispatch {
     }
 
     /// All of the markers, if the transaction is ending.
-    pub(super) fn of(slot: &Slot, coordinator_epoch: i32) -> Option<Self> {
+    pub(super) fn of(slot: &Slot, coordinator_epoch: LeaderEpoch) -> Option<Self> {
         let Transaction { producer, phase, ends_epoch, partitions, .. } = &slot.transaction;
         let Phase::Ending { committed } = *phase else { return None };
         Some(Self {

@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use ringlog_config::TransactionConfig;
 use ringlog_coordinator::{Journal, Machine, Moment, Now, Output, Ticket};
-use ringlog_protocol::DecodeError;
 use ringlog_protocol::batch::BatchHeader;
+use ringlog_protocol::{DecodeError, LeaderEpoch};
 
 use super::record;
 use super::state::{Phase, Transaction};
@@ -85,7 +85,7 @@ impl Slot {
 pub struct Coordinator {
     config: Arc<TransactionConfig>,
     /// The leader epoch of its partition.
-    epoch: i32,
+    epoch: LeaderEpoch,
     slots: BTreeMap<Arc<str>, Slot>,
 
     /// The ids whose last record is out of date.
@@ -106,7 +106,12 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// Takes over from whoever wrote the log, and finishes the transactions that it had decided.
-    pub fn new(replay: Replay, config: Arc<TransactionConfig>, epoch: i32, now: Now) -> Self {
+    pub fn new(
+        replay: Replay,
+        config: Arc<TransactionConfig>,
+        epoch: LeaderEpoch,
+        now: Now,
+    ) -> Self {
         let mut coordinator = Self {
             journal: Journal::new(config.topic_segment_bytes as usize),
             expiry_check_at: now.steady.after(config.id_expiration_check_interval_ms),

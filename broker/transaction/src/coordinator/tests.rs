@@ -3,8 +3,8 @@
 
 use ringlog_config::Config;
 use ringlog_coordinator::Replay as _;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::{Batch, Scratch};
+use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 
 use super::*;
 use crate::limits::MAX_PARTITIONS;
@@ -26,7 +26,7 @@ impl Bench {
         let config = Config::from_settings([("listeners", "PLAINTEXT://127.0.0.1:0")]).unwrap();
         let config = Arc::new(config.broker.transactions.clone());
         let now = Now { steady: Moment(0), wall_ms: 0x1000 };
-        let mut coordinator = Coordinator::new(Replay::default(), config, 0, now);
+        let mut coordinator = Coordinator::new(Replay::default(), config, LeaderEpoch(0), now);
         coordinator.initialise(now, ID, TIMEOUT_MS, None, Some(7)).unwrap();
         coordinator.change(ID, now, |transaction| transaction.producer.epoch = epoch);
         (Self { coordinator, log: Vec::new(), now }, Producer { id: 7, epoch })
@@ -40,9 +40,9 @@ impl Bench {
 
     fn fail_over(&mut self) {
         let mut replay = Replay::default();
-        replay.apply_batches(0, &self.log).unwrap();
+        replay.apply_batches(Offset(0), &self.log).unwrap();
         let Coordinator { config, epoch, .. } = &self.coordinator;
-        self.coordinator = Coordinator::new(replay, config.clone(), epoch + 1, self.now);
+        self.coordinator = Coordinator::new(replay, config.clone(), *epoch + 1, self.now);
     }
 
     fn pass(&mut self, delay_ms: i32) {
@@ -111,7 +111,10 @@ fn markers_are_sent_until_every_partition_has_one_and_again_by_a_successor() {
     assert_eq!(bench.commit(producer, None), Ok(next));
     let Dispatch { marker, partitions: sent, ends_epoch, .. } = bench.deliver(&[]);
     assert_eq!((sent, ends_epoch), (partitions(&[0, 1, 2]), true));
-    assert_eq!((marker.producer_epoch, marker.coordinator_epoch, marker.committed), (1, 1, true));
+    assert_eq!(
+        (marker.producer_epoch, marker.coordinator_epoch, marker.committed),
+        (1, LeaderEpoch(1), true)
+    );
     assert_eq!(bench.add(next, &[0]), Ok(()));
 }
 

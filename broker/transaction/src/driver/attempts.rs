@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 
 use foldhash::HashMap;
 use ringlog_metadata::TRANSACTIONS_TOPIC;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_shard::{PartitionKey, Shard};
 
 /// When a marker for one partition was sent.
@@ -16,7 +16,7 @@ pub struct Sent {
     pub coordinator_partition: i32,
     pub number: i64,
     /// The partition's, as the coordinator knew it.
-    pub leader_epoch: i32,
+    pub leader_epoch: LeaderEpoch,
 }
 
 /// A shard's part, as a sender and as a receiver.
@@ -24,7 +24,7 @@ pub struct Sent {
 pub struct Attempts {
     sent: Cell<i64>,
     /// For each partition of `__transaction_state`, the highest coordinator epoch and number that have come from it.
-    latest: RefCell<HashMap<i32, (i32, i64)>>,
+    latest: RefCell<HashMap<i32, (LeaderEpoch, i64)>>,
 }
 
 /// A coordinator stays on one shard for as long as its epoch lasts, so its numbers rise.
@@ -38,7 +38,7 @@ pub fn next_number(shard: &Shard) -> i64 {
 pub fn check(
     shard: &Shard,
     key: PartitionKey,
-    coordinator_epoch: i32,
+    coordinator_epoch: LeaderEpoch,
     sent: Sent,
 ) -> Result<(), ErrorCode> {
     if shard.led_partition(key).is_ok_and(|led| led.leader_epoch() > sent.leader_epoch) {

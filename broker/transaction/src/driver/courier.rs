@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use ringlog_client::unstable::Connection;
-use ringlog_protocol::Request;
+use ringlog_protocol::{NodeId, Request};
 use ringlog_runtime::sync::oneshot;
 use ringlog_runtime::{spawn, timeout, yield_now};
 use ringlog_shard::Shard;
@@ -30,7 +30,7 @@ pub trait Parcel: Sized + 'static {
 }
 
 /// A shard's lines for one kind of parcel, by node id.
-pub struct Courier<P: Parcel>(RefCell<HashMap<i32, Rc<Line<P>>>>);
+pub struct Courier<P: Parcel>(RefCell<HashMap<NodeId, Rc<Line<P>>>>);
 
 impl<P: Parcel> Default for Courier<P> {
     fn default() -> Self {
@@ -48,7 +48,7 @@ struct Line<P: Parcel> {
 /// answer, and it may or may not have acted on it.
 pub fn send<P: Parcel>(
     shard: &Rc<Shard>,
-    node_id: i32,
+    node_id: NodeId,
     parcel: P,
 ) -> impl Future<Output = Option<P::Receipt>> + use<P> {
     let courier = shard.service::<Courier<P>>();
@@ -66,7 +66,7 @@ pub fn send<P: Parcel>(
 }
 
 impl<P: Parcel> Line<P> {
-    async fn send_queue(self: Rc<Self>, shard: Rc<Shard>, node_id: i32) {
+    async fn send_queue(self: Rc<Self>, shard: Rc<Shard>, node_id: NodeId) {
         yield_now().await;
         let connection = match self.connection.take().filter(|open| !open.is_closed()) {
             Some(open) => Some(open),
@@ -89,7 +89,7 @@ impl<P: Parcel> Line<P> {
     }
 }
 
-async fn connect(shard: &Shard, node_id: i32) -> Option<Connection> {
+async fn connect(shard: &Shard, node_id: NodeId) -> Option<Connection> {
     let image = shard.image();
     let endpoint = image.broker(node_id)?.endpoint(&shard.config().inter_broker_listener)?;
     let address = format!("{}:{}", endpoint.host, endpoint.port);

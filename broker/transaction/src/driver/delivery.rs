@@ -6,6 +6,7 @@ use std::rc::Rc;
 use ringlog_coordinator::partition_of;
 use ringlog_metadata::{Image, TRANSACTIONS_TOPIC};
 use ringlog_protocol::messages::write_txn_markers::*;
+use ringlog_protocol::{LeaderEpoch, NodeId};
 use ringlog_shard::Shard;
 
 use super::attempts;
@@ -18,7 +19,7 @@ use crate::{Dispatch, ENDS_EPOCH_VERSION, Partitions};
 pub async fn deliver(shard: &Rc<Shard>, dispatch: &Dispatch) -> Partitions {
     let image = shard.image();
     let &Dispatch { marker, ends_epoch, .. } = dispatch;
-    let (mut here, mut elsewhere) = (Vec::new(), BTreeMap::<i32, Partitions>::new());
+    let (mut here, mut elsewhere) = (Vec::new(), BTreeMap::<NodeId, Partitions>::new());
     for (topic, index) in dispatch.partitions.iter() {
         let writable = image.topic(topic).filter(|topic| !topic.is_read_only());
         match writable.and_then(|topic| topic.partition(index)) {
@@ -66,14 +67,17 @@ fn writable(
     let attempt = coordinators.map(|coordinators| MarkerAttempt {
         coordinator_partition: partition_of(&dispatch.id, coordinators.partitions.len()),
         number: attempts::next_number(shard),
-        leader_epochs: partitions.iter().map(|it| leader_epoch(it).unwrap_or(-1)).collect(),
+        leader_epochs: partitions
+            .iter()
+            .map(|it| leader_epoch(it).unwrap_or(LeaderEpoch::NONE).0)
+            .collect(),
     });
     WritableTxnMarker {
         producer_id: dispatch.marker.producer_id,
         producer_epoch: dispatch.marker.producer_epoch,
         transaction_result: dispatch.marker.committed,
         topics: partitions.topics().map(topic).collect(),
-        coordinator_epoch: dispatch.marker.coordinator_epoch,
+        coordinator_epoch: dispatch.marker.coordinator_epoch.0,
         transaction_version: if dispatch.ends_epoch { ENDS_EPOCH_VERSION } else { 0 },
         attempt,
     }

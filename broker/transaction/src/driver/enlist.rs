@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ringlog_coordinator::partition_of;
 use ringlog_metadata::TRANSACTIONS_TOPIC;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::add_partitions_to_txn::*;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_shard::Shard;
 
 use super::courier::{self, Parcel};
@@ -28,7 +28,7 @@ pub async fn enlist(
     shard: &Rc<Shard>,
     claim: &Claim,
     partitions: Partitions,
-    least_epoch: i32,
+    least_epoch: LeaderEpoch,
 ) -> Result<Partitions, ErrorCode> {
     let image = shard.image();
     let topic = image.topic(TRANSACTIONS_TOPIC).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;

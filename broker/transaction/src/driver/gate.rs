@@ -12,7 +12,7 @@ use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::spawn;
 use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
 
@@ -172,7 +172,7 @@ async fn judge(shard: &Rc<Shard>, gate: &Gate, Write { claim, keys, .. }: &Write
         let least_epoch = before.iter().flatten().map(|found| found.coordinator_epoch).max();
         let strangers = match doubtful.is_empty() {
             true => Ok(doubtful),
-            false => enlist(shard, claim, doubtful, least_epoch.unwrap_or(-1)).await,
+            false => enlist(shard, claim, doubtful, least_epoch.unwrap_or(LeaderEpoch::NONE)).await,
         };
         if markers().0 != markers_seen || strangers == Err(ErrorCode::CONCURRENT_TRANSACTIONS) {
             continue;
@@ -198,11 +198,11 @@ async fn judge(shard: &Rc<Shard>, gate: &Gate, Write { claim, keys, .. }: &Write
 /// How a producer stands with a partition that this node leads.
 struct Standing {
     partition: Rc<Partition>,
-    leader_epoch: i32,
+    leader_epoch: LeaderEpoch,
     /// Whether it has a transaction open there, at its present epoch.
     is_open: bool,
     /// That of its last marker there, or -1.
-    coordinator_epoch: i32,
+    coordinator_epoch: LeaderEpoch,
 }
 
 impl Standing {
@@ -215,7 +215,8 @@ fn standing(shard: &Shard, key: PartitionKey, who: Producer) -> Result<Standing,
     let partition = shard.led_partition(key)?;
     let log = partition.log()?;
     let is_open = log.has_open_transaction(who.id, who.epoch);
-    let coordinator_epoch = log.producer(who.id).map_or(-1, |known| known.coordinator_epoch);
+    let coordinator_epoch =
+        log.producer(who.id).map_or(LeaderEpoch::NONE, |known| known.coordinator_epoch);
     drop(log);
     Ok(Standing { leader_epoch: partition.leader_epoch(), is_open, coordinator_epoch, partition })
 }

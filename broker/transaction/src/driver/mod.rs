@@ -17,6 +17,7 @@ use std::sync::Arc;
 use ringlog_coordinator::driver::{Hosted, Tenure};
 use ringlog_coordinator::{Now, driver};
 use ringlog_metadata::TRANSACTIONS_TOPIC;
+use ringlog_protocol::LeaderEpoch;
 use ringlog_protocol::messages::add_partitions_to_txn::AddPartitionsToTxnTransaction;
 use ringlog_protocol::messages::write_txn_markers::WritableTxnMarker;
 use ringlog_runtime::spawn;
@@ -47,7 +48,7 @@ pub fn start(shard: &Rc<Shard>) {
 impl Hosted for Coordinator {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
 
-    fn take_over(replay: Self::Replay, shard: &Shard, leader_epoch: i32, now: Now) -> Self {
+    fn take_over(replay: Self::Replay, shard: &Shard, leader_epoch: LeaderEpoch, now: Now) -> Self {
         Self::new(replay, Arc::new(shard.config().transactions.clone()), leader_epoch, now)
     }
 

@@ -1,7 +1,7 @@
 //! What `take` makes of fetched bytes that a healthy, idle Ringlog would not send.
 
-use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{BatchBuilder, BatchHeader, ProducerStamp, checksum};
+use ringlog_protocol::{Compression, Offset};
 
 use super::*;
 
@@ -13,7 +13,7 @@ fn batch(base_offset: i64, record_count: usize) -> Vec<u8> {
     let mut builder = BatchBuilder::new();
     (0..record_count).for_each(|_| builder.push(0, None, Some(b"value"), []));
     let mut bytes = builder.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new());
-    BatchHeader::split_mut(&mut bytes).unwrap().0.set_base_offset(base_offset);
+    BatchHeader::split_mut(&mut bytes).unwrap().0.set_base_offset(Offset(base_offset));
     bytes
 }
 

@@ -137,7 +137,7 @@ fn arrivals(
         let answer = destination.exchange(&request)?;
         let (now, fetched) = (Instant::now(), fetch::records_of(&answer)?);
         if let Some(last) = batches(fetched.as_slice()).last() {
-            let next_offset = last.context("reading the copy")?.header().next_offset();
+            let next_offset = last.context("reading the copy")?.header().next_offset().0;
             arrivals.resize(usize::try_from(next_offset - first_offset)?, now);
         }
         let silence = now - arrivals.last().copied().unwrap_or(start);

@@ -112,7 +112,7 @@ impl Relay {
             response[at + damaged.size_bytes() - 2] ^= 1;
         }
         if let Some((aged, at)) = aged {
-            response[at..][..8].copy_from_slice(&aged.last_offset().to_be_bytes());
+            response[at..][..8].copy_from_slice(&aged.last_offset().0.to_be_bytes());
             response[at + MAGIC_AT] = 1;
         }
     }

@@ -1,5 +1,7 @@
 //! Readers of committed records see in an exact copy what they would see at its source.
 
+use ringlog_protocol::Offset;
+
 use super::*;
 use crate::transactions::{Kind, Producer, TRANSACTION_KEY, values};
 
@@ -112,7 +114,7 @@ fn a_marker_that_was_compacted_away_after_its_records_expired_commits_nothing() 
         eventually("the marker is gone", || {
             there.append(topic, 0, &[Record::keyed("filler", "")]);
             let batches = headers_of(there.fetch(topic, 0, 1, 1).records.as_slice());
-            batches[0].base_offset() > 1 || batches[0].record_count() == 0
+            batches[0].base_offset() > Offset(1) || batches[0].record_count() == 0
         });
     });
 }

@@ -1,0 +1,13 @@
+//! Walking over offsets one by one, which only a log of single records has to do.
+
+use std::ops::Range;
+
+use ringlog_protocol::Offset;
+
+pub fn each(offsets: Range<Offset>) -> impl Iterator<Item = Offset> {
+    (offsets.start.0..offsets.end.0).map(Offset)
+}
+
+pub fn counting_from(first: Offset) -> impl Iterator<Item = Offset> {
+    each(first..Offset::MAX)
+}
