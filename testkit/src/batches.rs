@@ -102,7 +102,16 @@ pub fn batch(records: &[Record]) -> Vec<u8> {
 }
 
 pub fn idempotent_batch(producer: ProducerStamp, records: &[Record]) -> Vec<u8> {
+    build(BatchBuilder::new(), producer, records)
+}
+
+pub fn transactional_batch(producer: ProducerStamp, records: &[Record]) -> Vec<u8> {
     let mut builder = BatchBuilder::new();
+    builder.set_transactional();
+    build(builder, producer, records)
+}
+
+fn build(mut builder: BatchBuilder, producer: ProducerStamp, records: &[Record]) -> Vec<u8> {
     for Record { timestamp, key, value, headers, .. } in records {
         let headers = headers.iter().map(|(key, value)| Header { key, value: value.as_deref() });
         builder.push(*timestamp, key.as_deref(), value.as_deref(), headers);

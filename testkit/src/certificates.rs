@@ -4,13 +4,16 @@ use std::fs;
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationList,
-    CertificateRevocationListParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, Issuer,
-    KeyIdMethod, KeyPair, RevokedCertParams, SerialNumber, date_time_ymd,
+    CertificateRevocationListParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyIdMethod,
+    KeyPair, RevocationReason, RevokedCertParams, date_time_ymd,
 };
 use tempfile::TempDir;
 
+pub type Issuer = CertifiedIssuer<'static, KeyPair>;
+
+/// A certificate authority with a folder for its stores.
 pub struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
+    issuer: Issuer,
     folder: TempDir,
 }
 
@@ -18,13 +21,25 @@ pub struct Authority {
 pub struct Identity {
     pub key: String,
     pub certificate: String,
-    serial: SerialNumber,
+    serial: u64,
 }
 
 impl Authority {
+    #[expect(clippy::new_without_default, reason = "each one has a key of its own")]
     pub fn new() -> Self {
-        let params = authority_params(&format!("Authority {}", fastrand::u64(..)));
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        Self::create(fastrand::u64(..), None)
+    }
+
+    /// An authority below this one, and its certificate as one that can be revoked.
+    pub fn subordinate(&self) -> (Self, Identity) {
+        let serial = fastrand::u64(..);
+        let authority = Self::create(serial, Some(&self.issuer));
+        let certificate = authority.certificate();
+        (authority, Identity { key: String::new(), certificate, serial })
+    }
+
+    fn create(serial: u64, parent: Option<&Issuer>) -> Self {
+        let issuer = issuer(&format!("Authority {serial}"), serial, parent);
         let authority = Self { issuer, folder: TempDir::new().unwrap() };
         authority.save("ca.pem", authority.certificate());
         authority
@@ -43,36 +58,12 @@ impl Authority {
     }
 
     pub fn sign(&self, params: CertificateParams) -> Identity {
-        Identity::signed_by(&params, &self.issuer)
+        Identity::new(params, Some(&self.issuer))
     }
 
-    /// An authority below this one, and its certificate as one that can be revoked.
-    pub fn subordinate(&self) -> (Self, Identity) {
-        let params = authority_params(&format!("Authority {}", fastrand::u64(..)));
-        let serial = params.serial_number.clone().unwrap();
-        let issuer =
-            CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.issuer).unwrap();
-        let identity = Identity { key: String::new(), certificate: issuer.pem(), serial };
-        (Self { issuer, folder: TempDir::new().unwrap() }, identity)
-    }
-
-    /// A list that lasts until 2100.
     pub fn revoking(&self, identities: &[&Identity]) -> CertificateRevocationList {
-        let entry = |identity: &&Identity| RevokedCertParams {
-            serial_number: identity.serial.clone(),
-            revocation_time: date_time_ymd(2001, 1, 1),
-            reason_code: None,
-            invalidity_date: None,
-        };
-        let list = CertificateRevocationListParams {
-            this_update: date_time_ymd(2001, 1, 1),
-            next_update: date_time_ymd(2100, 1, 1),
-            crl_number: 1.into(),
-            issuing_distribution_point: None,
-            revoked_certs: identities.iter().map(entry).collect(),
-            key_identifier_method: KeyIdMethod::Sha256,
-        };
-        list.signed_by(&self.issuer).unwrap()
+        let serials = Vec::from_iter(identities.iter().map(|identity| identity.serial));
+        revocation_list(&serials).signed_by(&self.issuer).unwrap()
     }
 
     /// Returns the file's path. Whoever reads it sees the old content or the new.
@@ -88,19 +79,15 @@ impl Authority {
 }
 
 impl Identity {
-    pub fn self_signed(params: &CertificateParams) -> Self {
-        let (key, serial) = (KeyPair::generate().unwrap(), params.serial_number.clone().unwrap());
-        Self {
-            certificate: params.self_signed(&key).unwrap().pem(),
-            key: key.serialize_pem(),
-            serial,
-        }
-    }
-
-    pub fn signed_by(params: &CertificateParams, issuer: &Issuer<'_, KeyPair>) -> Self {
-        let (key, serial) = (KeyPair::generate().unwrap(), params.serial_number.clone().unwrap());
-        let certificate = params.signed_by(&key, issuer).unwrap().pem();
-        Self { key: key.serialize_pem(), certificate, serial }
+    /// It has a random serial number, and without an issuer it is self-signed.
+    pub fn new(mut params: CertificateParams, issuer: Option<&rcgen::Issuer<'_, KeyPair>>) -> Self {
+        let (key, serial) = (KeyPair::generate().unwrap(), fastrand::u64(..));
+        params.serial_number = Some(serial.into());
+        let certificate = match issuer {
+            Some(issuer) => params.signed_by(&key, issuer),
+            None => params.self_signed(&key),
+        };
+        Self { key: key.serialize_pem(), certificate: certificate.unwrap().pem(), serial }
     }
 
     pub fn both(&self) -> String {
@@ -108,23 +95,53 @@ impl Identity {
     }
 }
 
+/// The subject is `CN=name,O=Bank`.
 pub fn params(name: &str, hosts: &[&str]) -> CertificateParams {
     let hosts: Vec<_> = hosts.iter().map(|host| (*host).to_owned()).collect();
     let mut params = CertificateParams::new(hosts).unwrap();
-    params.serial_number = Some(fastrand::u64(..).into());
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "Bank");
     params.distinguished_name.push(DnType::CommonName, name);
     params
 }
 
-fn authority_params(name: &str) -> CertificateParams {
-    let mut params = params(name, &[]);
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+/// The subject is `CN=name`.
+pub fn with_serial(name: &str, serial: u64) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.serial_number = Some(serial.into());
     params
 }
 
 pub fn expired(mut params: CertificateParams) -> CertificateParams {
     params.not_after = date_time_ymd(2001, 1, 1);
     params
+}
+
+/// The key and the certificate of an authority. One without a parent is a root.
+pub fn issuer(name: &str, serial: u64, parent: Option<&Issuer>) -> Issuer {
+    let (mut params, key) = (with_serial(name, serial), KeyPair::generate().unwrap());
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    match parent {
+        Some(parent) => CertifiedIssuer::signed_by(params, key, parent).unwrap(),
+        None => CertifiedIssuer::self_signed(params, key).unwrap(),
+    }
+}
+
+/// A list that lasts until 2100.
+pub fn revocation_list(serials: &[u64]) -> CertificateRevocationListParams {
+    let revoked = |serial: &u64| RevokedCertParams {
+        serial_number: (*serial).into(),
+        revocation_time: date_time_ymd(2001, 1, 1),
+        reason_code: Some(RevocationReason::KeyCompromise),
+        invalidity_date: None,
+    };
+    CertificateRevocationListParams {
+        this_update: date_time_ymd(2001, 1, 1),
+        next_update: date_time_ymd(2100, 1, 1),
+        crl_number: 1.into(),
+        issuing_distribution_point: None,
+        revoked_certs: serials.iter().map(revoked).collect(),
+        key_identifier_method: KeyIdMethod::Sha256,
+    }
 }

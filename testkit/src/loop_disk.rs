@@ -1,5 +1,4 @@
-//! An ext4 file system on a loop device, to fill or to freeze. Mounting one takes root, so where that cannot be done
-//! the tests that need one say so and pass.
+//! An ext4 file system on a loop device, to fill or to freeze.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -7,6 +6,8 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
+
+use crate::skip::skip;
 
 /// It must outlive the brokers that use it.
 pub struct LoopDisk {
@@ -17,6 +18,8 @@ pub struct LoopDisk {
 pub struct Frozen(Child);
 
 impl LoopDisk {
+    /// Mounting takes root. Where it fails, this calls [`skip`].
+    #[track_caller]
     pub fn mount(megabytes: u64, mkfs_options: &[&str]) -> Option<Self> {
         let home = TempDir::new().unwrap();
         let (image, mount_point) = (home.path().join("image"), home.path().join("mount"));
@@ -28,7 +31,7 @@ impl LoopDisk {
                     Command::new("mount").args(["-o", "loop"]).args([&image, &mount_point]),
                 );
         if !is_mounted {
-            eprintln!("skipped: no loop device can be mounted here");
+            skip("no loop device can be mounted here");
         }
         is_mounted.then(|| Self { home })
     }
@@ -46,19 +49,19 @@ impl LoopDisk {
 
     /// Takes every block that is left, or has come free since the last call.
     pub fn fill(&self) {
-        let mut ballast = File::options().create(true).append(true).open(self.ballast()).unwrap();
+        let mut filler = File::options().create(true).append(true).open(self.filler()).unwrap();
         for chunk in [1 << 20, 1 << 10] {
-            while ballast.write_all(&vec![0; chunk]).is_ok() {}
-            let _ = ballast.sync_all();
+            while filler.write_all(&vec![0; chunk]).is_ok() {}
+            let _ = filler.sync_all();
         }
     }
 
     pub fn empty(&self) {
-        fs::remove_file(self.ballast()).unwrap();
+        fs::remove_file(self.filler()).unwrap();
     }
 
-    fn ballast(&self) -> PathBuf {
-        self.path().join("ballast")
+    fn filler(&self) -> PathBuf {
+        self.path().join("filler")
     }
 }
 

@@ -1,9 +1,6 @@
 //! Creating, growing, deleting and describing topics, and describing the node that holds them.
 
 use ringlog_protocol::Message;
-use ringlog_protocol::messages::create_partitions::{
-    CreatePartitionsRequest, CreatePartitionsTopic,
-};
 use ringlog_protocol::messages::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreateTopicsRequest,
 };
@@ -25,16 +22,6 @@ use crate::support::*;
 
 fn partition_count(client: &mut Connection, name: &str) -> usize {
     only(client.ask(&metadata_request(&[name])).topics).partitions.len()
-}
-
-fn grow(client: &mut Connection, name: &str, count: i32, validate_only: bool) -> ErrorCode {
-    let topics = vec![CreatePartitionsTopic { name: name.into(), count, assignments: None }];
-    only(
-        client
-            .ask(&CreatePartitionsRequest { topics, validate_only, ..Default::default() })
-            .results,
-    )
-    .error_code
 }
 
 #[test]
@@ -93,12 +80,15 @@ fn added_partitions_are_writable_at_once_and_survive_a_crash() {
     let mut broker = Broker::start();
     let mut client = broker.connect();
     let (topic, records) = (client.create_topic("t", 2, &[]), numbered(0..3));
-    assert_eq!(grow(&mut client, "t", 2, false), ErrorCode::INVALID_PARTITIONS);
-    assert_eq!(grow(&mut client, "t", i32::MAX, false), ErrorCode::INVALID_PARTITIONS);
-    assert_eq!(grow(&mut client, "missing", 3, false), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
-    assert_eq!(grow(&mut client, "t", 9, true), ErrorCode::NONE);
+    assert_eq!(client.create_partitions("t", 2, false), ErrorCode::INVALID_PARTITIONS);
+    assert_eq!(client.create_partitions("t", i32::MAX, false), ErrorCode::INVALID_PARTITIONS);
+    assert_eq!(
+        client.create_partitions("missing", 3, false),
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+    );
+    assert_eq!(client.create_partitions("t", 9, true), ErrorCode::NONE);
     assert_eq!(partition_count(&mut client, "t"), 2);
-    assert_eq!(grow(&mut client, "t", 5, false), ErrorCode::NONE);
+    assert_eq!(client.create_partitions("t", 5, false), ErrorCode::NONE);
     (0..5).for_each(|partition| assert_eq!(client.append(&topic, partition, &records), 0));
 
     let mut client = broker.crash();

@@ -3,8 +3,8 @@
 use ringlog_protocol::Request;
 use ringlog_protocol::messages::{
     describe_configs::*, describe_log_dirs::*, describe_producers::*,
-    describe_topic_partitions as paged, find_coordinator::*, list_offsets::*, metadata::*,
-    offset_commit::*, offset_fetch::*,
+    describe_topic_partitions as paged, list_offsets::*, metadata::*, offset_commit::*,
+    offset_fetch::*,
 };
 
 use crate::support::*;
@@ -41,14 +41,8 @@ fn commit_everywhere(client: &mut Connection, topic: &Topic) {
         committed_metadata: Some("m".repeat(4000)),
         ..Default::default()
     };
-    let partitions = (0..PARTITIONS).map(commit).collect();
-    let topics =
-        vec![OffsetCommitRequestTopic { name: topic.name.clone(), topic_id: topic.id, partitions }];
-    let request = OffsetCommitRequest { group_id: "g".into(), topics, ..Default::default() };
-    eventually("the coordinator takes the commit", || {
-        client.call(0, &FindCoordinatorRequest { key: "g".into(), ..Default::default() });
-        only(client.ask(&request).topics).partitions[0].error_code.is_ok()
-    });
+    let request = topic.commit_request("g", (0..PARTITIONS).map(commit));
+    commit_offsets(client.stream().peer_addr().unwrap(), &request);
 }
 
 #[test]

@@ -110,9 +110,7 @@ fn a_request_may_be_as_large_as_the_limit_and_no_larger() {
     assert!(bystander.intruder(&of_size(100_000)).receive_frame().is_ok());
     bystander.intruder(&of_size(100_001)).assert_closed();
     bystander.assert_unharmed();
-    eventually("the log names the setting", || {
-        bystander.broker.log().contains("socket.request.max.bytes")
-    });
+    bystander.broker.await_log("socket.request.max.bytes");
 }
 
 #[test]
@@ -137,7 +135,7 @@ fn a_clients_text_cannot_forge_lines_in_the_log() {
     frame::encode_request(&mut bytes, 1, &forged.name, 9, &write);
     bystander.intruder(&bytes).assert_closed();
     bystander.assert_unharmed();
-    eventually("the failure is logged", || bystander.broker.log().contains("acks=0"));
+    bystander.broker.await_log("acks=0");
     let log = bystander.broker.log();
     assert!(!log.contains("\nFORGED") && !log.contains("\x1b[31m"), "{log}");
 }

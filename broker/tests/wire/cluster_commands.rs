@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -15,8 +15,7 @@ use crate::support::*;
 
 #[track_caller]
 fn expect(server: SocketAddr, arguments: &str, code: i32, phrase: &str) {
-    let (actual, said) = run_cluster_command(server, arguments);
-    assert!(actual == code && said.contains(phrase), "{arguments} exited with {actual}: {said}");
+    ringlog_at(server, &format!("cluster {arguments}")).run().exits(code).says(phrase);
 }
 
 #[test]
@@ -102,10 +101,9 @@ fn the_replication_factor_can_be_raised_and_status_tells_what_a_partition_waits_
     expect(server, "rebalance", 1, "node 3 is down");
     expect(cluster.node(3).address(), "status", 1, "refused");
     cluster.kill(2);
-    let mut said = String::new();
-    eventually("it says so", || {
-        said = run_cluster_command(server, "status").1;
-        said.contains("No active controller")
+    let said = wait_for("it says so", || {
+        let said = ringlog_at(server, "cluster status").run().text;
+        said.contains("No active controller").then_some(said)
     });
     assert!(said.lines().any(|row| row.starts_with("2     silent")), "{said}");
 }
@@ -132,8 +130,7 @@ impl Drop for Local {
 fn one_command_runs_three_nodes_until_it_is_interrupted() {
     let reserved = Broker::unstarted(&[]);
     let (host, ports) = (reserved.address().ip(), 19_092..19_095);
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    command.args(["cluster", "local", "--port=19092", &format!("--host={host}"), "--dir"]);
+    let mut command = ringlog(&format!("cluster local --port=19092 --host={host} --dir"));
     let mut local = Local(command.arg(reserved.data_dir()).stdout(Stdio::piped()).spawn().unwrap());
     let mut lines = BufReader::new(local.0.stdout.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().starts_with("Ready")));
@@ -145,7 +142,7 @@ fn one_command_runs_three_nodes_until_it_is_interrupted() {
         .unwrap()
         .ask(&CreateTopicsRequest { topics, ..Default::default() });
     assert_eq!(only(created.topics).replication_factor, 3);
-    eventually("all is well", || run_cluster_command(server, "status").0 == 0);
+    eventually("all is well", || ringlog_at(server, "cluster status").run().is_success());
     let second = command.output().unwrap();
     assert!(String::from_utf8_lossy(&second.stderr).contains("with --port"), "{second:?}");
 

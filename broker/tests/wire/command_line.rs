@@ -2,13 +2,9 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-fn serve() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    command.arg("serve");
-    command
-}
+use crate::support::ringlog;
 
 #[test]
 fn a_kraft_file_starts_with_overrides_on_top_and_the_broker_says_where_it_is() {
@@ -17,7 +13,7 @@ fn a_kraft_file_starts_with_overrides_on_top_and_the_broker_says_where_it_is() {
         listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://127.0.0.1:9093\r\ncontroller.listener.names=CONTROLLER\r\n\
         log.dirs=unused\r\nshards=1\r\n";
     fs::write(home.path().join("server.properties"), file).unwrap();
-    let mut command = serve();
+    let mut command = ringlog("serve");
     command.current_dir(&home).args(["server.properties", "--override", "log.dirs=a=b"]);
     let mut broker = command.stdout(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(broker.stdout.take().unwrap()).lines().map_while(Result::ok);
@@ -42,7 +38,7 @@ fn a_mistake_in_the_arguments_fails_with_its_cause_and_leaves_nothing_behind() {
         (&["--override", "shards"], "KEY=VALUE"),
         (&["--override", "shards=many"], "shards is \"many\", but it must be a whole number"),
     ] {
-        let output = serve().current_dir(&home).args(arguments).output().unwrap();
+        let output = ringlog("serve").current_dir(&home).args(arguments).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && message.contains(phrase), "{message}");
     }

@@ -4,22 +4,11 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use ringlog_protocol::messages::describe_configs::*;
 use tempfile::TempDir;
 
 use crate::support::*;
-
-fn described(client: &mut Connection, resource_type: i8, resource: &str, name: &str) -> String {
-    let resources = vec![DescribeConfigsResource {
-        resource_type,
-        resource_name: resource.to_owned(),
-        configuration_keys: Some(vec![name.to_owned()]),
-    }];
-    let response = client.ask(&DescribeConfigsRequest { resources, ..Default::default() });
-    only(only(response.results).configs).value.unwrap()
-}
 
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
@@ -30,17 +19,9 @@ fn mode(path: &Path) -> u32 {
 fn serve_after(script: &str, home: &Path, settings: &str) -> Option<(bool, String)> {
     fs::write(home.join("server.properties"), format!("shards=1\nport=0\n{settings}")).unwrap();
     let script = format!("{script} && echo prepared && exec \"$0\" serve server.properties");
-    let mut command = Command::new("unshare");
-    command.args([
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-c",
-        &script,
-        env!("CARGO_BIN_EXE_ringlog"),
-    ]);
-    let mut process =
-        command.current_dir(home).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().ok()?;
+    let mut command = in_mount_namespace(&script)?;
+    command.arg(PROGRAM).current_dir(home).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut process = command.spawn().unwrap();
     let lines = BufReader::new(process.stdout.take().unwrap()).lines().map_while(Result::ok);
     let (mut said, mut has_started) = (String::new(), false);
     for line in lines {
@@ -53,10 +34,7 @@ fn serve_after(script: &str, home: &Path, settings: &str) -> Option<(bool, Strin
     }
     process.stderr.take().unwrap().read_to_string(&mut said).unwrap();
     process.wait().unwrap();
-    if !said.starts_with("prepared") {
-        eprintln!("skipped: no file system can be mounted here: {said}");
-        return None;
-    }
+    assert!(said.starts_with("prepared"), "{said}");
     Some((has_started, said))
 }
 
@@ -72,7 +50,7 @@ fn a_cluster_with_no_settings_keeps_every_record_when_it_loses_a_disk() {
     let placement = cluster.await_leader(&topic, 0);
     assert_eq!(placement.replicas.len(), 3);
     let mut client = cluster.connect_to_leader(&topic, 0);
-    assert_eq!(described(&mut client, 2, "payments", "min.insync.replicas"), "2");
+    assert_eq!(client.setting(TOPIC_RESOURCE, "payments", "min.insync.replicas"), "2");
     client.append(&topic, 0, &numbered(0..1000));
     cluster.stop(placement.leader);
     cluster.wipe(placement.leader);
@@ -93,8 +71,8 @@ fn one_replica_of_two_acknowledges_nothing_by_itself() {
 fn a_single_node_describes_the_defaults_that_it_can_honour() {
     let broker = Broker::start();
     let mut client = broker.connect();
-    assert_eq!(described(&mut client, 4, "1", "default.replication.factor"), "1");
-    assert_eq!(described(&mut client, 4, "1", "min.insync.replicas"), "1");
+    assert_eq!(client.setting(BROKER_RESOURCE, "1", "default.replication.factor"), "1");
+    assert_eq!(client.setting(BROKER_RESOURCE, "1", "min.insync.replicas"), "1");
     assert!(!broker.log().contains("WARN"), "{}", broker.log());
 }
 

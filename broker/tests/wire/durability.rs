@@ -193,7 +193,7 @@ fn flush_messages_1_syncs_before_every_acknowledgement() {
     let mut client = broker.connect();
     let topic = client.create_topic("t", 1, &[]);
     if broker.statistic("io", "write_bytes:") == 0 {
-        return eprintln!("skipped: this file system keeps no account of dirty pages");
+        return skip("this file system keeps no account of dirty pages");
     }
     let pages_dirtied = |client: &mut Connection| {
         client.append(&topic, 0, &numbered(0..1));

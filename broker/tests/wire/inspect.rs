@@ -2,27 +2,11 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use crate::support::*;
 
-/// The exit code, and all that was printed.
-fn inspect(dir: &Path, flags: &[&str]) -> (i32, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_ringlog"))
-        .arg("inspect")
-        .arg(dir)
-        .args(flags)
-        .output()
-        .unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
-}
-
-#[track_caller]
-fn assert_says((code, text): (i32, String), expected_code: i32, expected: &str) {
-    assert!(code == expected_code && text.contains(expected), "exit code {code}: {text}");
+fn inspect(dir: &Path, flags: &[&str]) -> Finished {
+    ringlog("inspect").arg(dir).args(flags).run()
 }
 
 #[test]
@@ -34,11 +18,9 @@ fn damage_is_reported_with_its_offsets_and_a_repair_sets_it_aside() {
         client.append(&topic, 0, &numbered(first..first + 3));
     }
     broker.stop();
-    assert_says(
-        inspect(&broker.data_dir(), &[]),
-        0,
-        "t-0: start=0 end=9 segments=1 batches=3 records=9",
-    );
+    inspect(&broker.data_dir(), &[])
+        .exits(0)
+        .says("t-0: start=0 end=9 segments=1 batches=3 records=9");
     let file = only(broker.partition_files("t", 0, ".log"));
     let mut bytes = fs::read(&file).unwrap();
     let middle = bytes.len() / 2;
@@ -46,15 +28,15 @@ fn damage_is_reported_with_its_offsets_and_a_repair_sets_it_aside() {
     fs::write(&file, &bytes).unwrap();
 
     let report = format!("{file:?} is damaged at byte {}, offset 3", bytes.len() / 3);
-    assert_says(inspect(&broker.data_dir(), &[]), 1, &report);
+    inspect(&broker.data_dir(), &[]).exits(1).says(&report);
     assert_eq!(fs::read(&file).unwrap(), bytes);
-    assert_says(inspect(&broker.data_dir(), &["--repair"]), 0, "Offsets 3 to 5 are lost");
-    assert_says(inspect(&broker.data_dir(), &[]), 0, "Partitions inspected: 2. Damaged: 0.");
-    assert_says(inspect(&broker.data_dir(), &[]), 0, "damaged bytes that were cut out earlier");
-    assert_says(inspect(&broker.data_dir(), &[]), 0, "It lacks offsets 3 to 5.");
+    inspect(&broker.data_dir(), &["--repair"]).exits(0).says("Offsets 3 to 5 are lost");
+    inspect(&broker.data_dir(), &[]).exits(0).says("Partitions inspected: 2. Damaged: 0.");
+    inspect(&broker.data_dir(), &[]).exits(0).says("damaged bytes that were cut out earlier");
+    inspect(&broker.data_dir(), &[]).exits(0).says("It lacks offsets 3 to 5.");
     broker.launch();
-    assert_says(inspect(&broker.data_dir(), &["--repair"]), 1, "is in use");
-    eventually("the loss is named", || broker.log().contains("t-0 has lost offsets 3 to 5,"));
+    inspect(&broker.data_dir(), &["--repair"]).exits(1).says("is in use");
+    broker.await_log("t-0 has lost offsets 3 to 5,");
     let mut client = broker.connect();
     eventually("the partition is led", || !client.fetch(&topic, 0, 0, 1).error_code.is_error());
     assert_eq!(offsets(&client.read_all(&topic, 0)), [0, 1, 2, 6, 7, 8]);
@@ -70,12 +52,12 @@ fn records_are_dumped_as_harmless_text() {
     client.produce(&topic, 0, Codec::ALL[1].batch(&records)).unwrap();
     broker.kill();
     let expected = r#"record offset=0 timestamp=7 key="größe\u{1b}[2J" value="\xff\n""#;
-    assert_says(inspect(&broker.data_dir().join("t-0"), &["--records"]), 0, expected);
+    inspect(&broker.data_dir().join("t-0"), &["--records"]).exits(0).says(expected);
 }
 
 #[test]
 fn a_directory_that_holds_no_data_is_named() {
     let empty = tempfile::tempdir().unwrap();
-    assert_says(inspect(empty.path(), &[]), 1, "neither a Ringlog data directory");
-    assert_says(inspect(&empty.path().join("missing"), &[]), 1, "missing");
+    inspect(empty.path(), &[]).exits(1).says("neither a Ringlog data directory");
+    inspect(&empty.path().join("missing"), &[]).exits(1).says("missing");
 }

@@ -75,7 +75,7 @@ fn a_drained_replica_goes_only_once_its_successor_has_synced() {
     (0..60).for_each(|at| {
         _ = cluster.connect(1).append(&topic, 0, &numbered(at * 100..at * 100 + 100))
     });
-    assert_eq!(run_cluster_command(cluster.node(2).address(), "drain 1").0, 0);
+    cluster.node(2).run("cluster drain 1").exits(0);
     let heir = cluster.await_leader(&topic, 0).leader;
     let mark =
         fs::read(only(cluster.node(heir).partition_files("t", 0, "ringlog.synced"))).unwrap();

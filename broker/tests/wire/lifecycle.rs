@@ -8,30 +8,28 @@ use ringlog_protocol::messages::fetch::FetchRequest;
 use crate::support::*;
 
 #[track_caller]
-fn assert_says(message: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(message.contains(phrase), "{phrase:?} is not in {message:?}");
-    }
+fn assert_refusal(message: &str, phrases: &[&str]) {
+    phrases.iter().for_each(|phrase| assert_says(message, phrase));
     assert!(!message.contains("panicked"), "{message}");
 }
 
 #[test]
 fn advertising_the_wildcard_address_stops_start_up() {
     let mut broker = Broker::unstarted(&[("advertised.listeners", "PLAINTEXT://0.0.0.0:9092")]);
-    assert_says(&broker.launch_refused(), &["advertised.listeners"]);
+    assert_refusal(&broker.launch_refused(), &["advertised.listeners"]);
 }
 
 #[test]
 fn a_value_too_long_for_the_protocol_stops_start_up() {
     let mut broker = Broker::unstarted(&[("broker.rack", &"r".repeat(32_768))]);
-    assert_says(&broker.launch_refused(), &["broker.rack", "at most 32767 bytes"]);
+    assert_refusal(&broker.launch_refused(), &["broker.rack", "at most 32767 bytes"]);
 }
 
 #[test]
 fn too_little_locked_memory_stops_start_up_unless_the_hard_limit_allows_more() {
     let mut broker = Broker::unstarted(&[]);
     broker.ulimit("-l 64");
-    assert_says(&broker.launch_refused(), &["memlock", "64 KiB", "ulimit -l 65536"]);
+    assert_refusal(&broker.launch_refused(), &["memlock", "64 KiB", "ulimit -l 65536"]);
     broker.ulimit("-S -l 64");
     broker.launch();
 }
@@ -41,7 +39,7 @@ fn a_second_broker_cannot_share_a_port() {
     let first = Broker::start();
     let address = first.address().to_string();
     let mut second = Broker::unstarted(&[("listeners", &format!("PLAINTEXT://{address}"))]);
-    assert_says(&second.launch_refused(), &[&address, "in use", "listeners"]);
+    assert_refusal(&second.launch_refused(), &[&address, "in use", "listeners"]);
     first.connect().create_topic("t", 1, &[]);
 }
 
@@ -51,7 +49,7 @@ fn a_second_broker_cannot_share_a_directory_until_the_first_is_dead() {
     let topic = first.connect().create_topic("t", 1, &[]);
     let directory = first.data_dir().display().to_string();
     let mut second = Broker::unstarted(&[("log.dirs", &directory)]);
-    assert_says(&second.launch_refused(), &[&directory, "in use", "log.dirs"]);
+    assert_refusal(&second.launch_refused(), &[&directory, "in use", "log.dirs"]);
 
     let records = numbered(0..3);
     first.connect().append(&topic, 0, &records);
@@ -72,7 +70,7 @@ fn a_directory_of_a_newer_format_is_refused_and_left_alone() {
     let current = fs::read_to_string(&path).unwrap();
     let newer = current.replace("format.version=", "format.version=99");
     fs::write(&path, &newer).unwrap();
-    assert_says(&broker.launch_refused(), &["format version 99", "newer"]);
+    assert_refusal(&broker.launch_refused(), &["format version 99", "newer"]);
     assert_eq!(fs::read_to_string(&path).unwrap(), newer);
 
     fs::write(&path, current).unwrap();

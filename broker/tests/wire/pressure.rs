@@ -211,7 +211,7 @@ fn a_crowd_of_connections_cannot_take_the_descriptors_that_logs_need() {
         assert_eq!(client.append(&topic, partition, &numbered(0..1)), 0);
     }
     drop(crowd);
-    eventually("new clients are served again", || is_served(&broker));
+    eventually("new clients are served again", || broker.connect().is_served());
 }
 
 #[test]
@@ -225,7 +225,7 @@ fn a_consumer_that_leaves_during_a_long_poll_frees_its_place() {
     );
     broker.connect().assert_closed();
     drop(consumer);
-    eventually("another client is served", || is_served(&broker));
+    eventually("another client is served", || broker.connect().is_served());
 }
 
 #[test]
@@ -240,12 +240,4 @@ fn an_idle_connection_is_closed_but_a_waiting_fetch_is_not_idle() {
     );
     broker.connect().assert_closed();
     consumer.assert_quiet();
-}
-
-fn is_served(broker: &Broker) -> bool {
-    let mut client = broker.connect();
-    client
-        .try_send(1, &metadata_request(&[]))
-        .and_then(|pending| client.try_receive(pending))
-        .is_ok()
 }

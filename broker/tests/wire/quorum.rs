@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::Command;
+use std::net::{SocketAddr, TcpStream};
 
 use nix::sys::signal::Signal;
 use ringlog_protocol::messages::describe_quorum::*;
@@ -30,7 +29,7 @@ fn ids(replicas: &[QuorumReplica]) -> Vec<i32> {
 /// A node with a controller listener, and that listener's address.
 fn controller(id: i32, roles: &str) -> (Broker, SocketAddr) {
     let mut node = Broker::unstarted(&[("node.id", &id.to_string()), ("process.roles", roles)]);
-    let address = TcpListener::bind(node.address()).unwrap().local_addr().unwrap();
+    let [address] = free_addresses(node.address().ip());
     let clients = SocketAddr::new(address.ip(), 0);
     let listeners = match roles {
         "controller" => format!("CONTROLLER://{address}"),
@@ -127,9 +126,7 @@ fn a_single_node_grows_into_a_cluster_and_cannot_then_run_alone() {
         node.set("controller.quorum.voters", &voters);
     }
     let announced = [first.spawn(), second.spawn()];
-    eventually("the empty nodes say why they wait", || {
-        first.log().contains(&format!("No answer from 3@{old_address}"))
-    });
+    first.await_log(&format!("No answer from 3@{old_address}"));
     old.launch();
     assert!(first.await_listening(&announced[0]) && second.await_listening(&announced[1]));
     assert_eq!(first.connect().topic_names(), ["t"]);
@@ -185,8 +182,7 @@ fn a_second_node_with_the_same_id_is_refused_even_on_a_copy_of_the_disk() {
     let mut first = broker_of(2, &voters);
     first.launch();
     let (mut empty, mut copy) = (broker_of(2, &voters), broker_of(2, &voters));
-    let copying = Command::new("cp").arg("-r").arg(first.data_dir()).arg(copy.data_dir()).status();
-    assert!(copying.unwrap().success());
+    copy_dir(&first.data_dir(), &copy.data_dir());
     std::thread::scope(|scope| {
         for twin in [&mut empty, &mut copy] {
             scope.spawn(|| {
@@ -219,7 +215,7 @@ fn silent_callers_from_one_address_get_only_a_few_of_the_controller_listeners_pl
     eventually("one is refused", || {
         let _silent: Vec<_> = (0..40).map(|_| TcpStream::connect(address).unwrap()).collect();
         let mut last = TcpStream::connect(address).unwrap();
-        last.set_read_timeout(Some(PATIENCE)).unwrap();
+        last.set_read_timeout(Some(TIMEOUT)).unwrap();
         let _ = last.read_to_end(&mut Vec::new());
         host.log().contains("have not said who they are")
     });
@@ -237,10 +233,10 @@ fn rubbish_on_the_controller_listener_closes_only_its_own_connection() {
         (framed(3, b"abc"), "ends before"),
     ] {
         let mut stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.write_all(&bytes).unwrap();
         let _ = stream.read_to_end(&mut Vec::new());
-        eventually(complaint, || host.log().contains(complaint));
+        host.await_log(complaint);
     }
     broker_of(2, &voters).launch();
 }

@@ -2,8 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
 use crate::sasl::{connect_as, secured};
 use crate::support::*;
@@ -11,14 +10,6 @@ use crate::support::*;
 const SECRET: &str = "password.encoder.secret";
 const OLD_SECRET: &str = "password.encoder.old.secret";
 const PASSWORD: &str = "alice-secret";
-
-/// Whether any file in or under `path` has `text` in it.
-pub fn holds(path: &Path, text: &str) -> bool {
-    match fs::read_dir(path) {
-        Ok(mut entries) => entries.any(|entry| holds(&entry.unwrap().path(), text)),
-        Err(_) => String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains(text),
-    }
-}
 
 fn key_file(broker: &Broker) -> PathBuf {
     broker.data_dir().join("secrets.key")
@@ -69,17 +60,15 @@ impl Source {
 
 #[track_caller]
 fn mirror(destination: &Broker, arguments: &str) -> String {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    command.arg("mirror").args(arguments.split(' ')).arg("prod");
     let output =
-        command.arg(format!("--bootstrap-server={}", destination.address())).output().unwrap();
+        ringlog_at(destination.address(), &format!("mirror {arguments} prod")).output().unwrap();
     assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 #[track_caller]
 fn assert_hidden(broker: &Broker) {
-    assert!(!holds(&broker.data_dir(), PASSWORD) && !broker.log().contains(PASSWORD));
+    assert!(!any_file_contains(&broker.data_dir(), PASSWORD) && !broker.log().contains(PASSWORD));
 }
 
 #[track_caller]
@@ -94,7 +83,7 @@ fn by_default_a_password_is_stored_under_a_private_key_outside_the_journal() {
     let (source, mut broker) = Source::linked(&[]);
     assert_hidden(&broker);
     let key = fs::read_to_string(key_file(&broker)).unwrap();
-    assert!(!holds(&broker.data_dir().join("metadata.journal"), key.trim()));
+    assert!(!any_file_contains(&broker.data_dir().join("metadata.journal"), key.trim()));
     let mode =
         |broker: &Broker| fs::metadata(key_file(broker)).unwrap().permissions().mode() & 0o777;
     assert_eq!(mode(&broker), 0o600);
@@ -144,7 +133,10 @@ fn the_encoder_secret_can_be_set_changed_and_removed() {
         source.assert_is_followed_by(&broker);
         assert_eq!(key_file(&broker).exists(), secret.is_empty());
         assert_hidden(&broker);
-        assert!(!holds(&broker.data_dir(), "passphrase") && !broker.log().contains("passphrase"));
+        assert!(
+            !any_file_contains(&broker.data_dir(), "passphrase")
+                && !broker.log().contains("passphrase")
+        );
     }
 }
 

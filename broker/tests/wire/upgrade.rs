@@ -2,18 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use ringlog_protocol::messages::{
     describe_configs::*, describe_transactions::*, end_txn::*, list_groups::*, metadata::*,
 };
 use serde_json::{Value, json};
 
-use crate::secrets::holds;
 use crate::support::*;
-use crate::transactions::{TRANSACTION_KEY, values};
+use crate::transactions::values;
 
 const FOR_EVER: &str = "2147483647";
 
@@ -47,25 +46,17 @@ fn restore(broker: &mut Broker, name: &str) -> Listeners {
     fs::create_dir(broker.data_dir()).unwrap();
     let mut tar = Command::new("tar");
     tar.args(["--strip-components=1", "--no-same-owner", "--warning=no-timestamp", "-xzf"]);
-    assert!(
-        tar.arg(archive).arg("-C").arg(broker.data_dir()).arg(name).status().unwrap().success()
-    );
+    tar.arg(archive).arg("-C").arg(broker.data_dir()).arg(name).run().exits(0);
 
-    let held = [(); 3].map(|()| TcpListener::bind(broker.address()).unwrap());
-    let [open, login, controller] = held.map(|listener| listener.local_addr().unwrap());
+    let [open, login, controller] = free_addresses(broker.address().ip());
     let listeners = format!("PLAINTEXT://{open},LOGIN://{login},CONTROLLER://{controller}");
     broker.set("listeners", &listeners);
     Listeners { open, login, controller }
 }
 
-fn ringlog(server: SocketAddr, line: &str) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    command.args(line.split(' ')).arg(format!("--bootstrap-server={server}")).output().unwrap()
-}
-
 #[track_caller]
 fn shown(server: SocketAddr, line: &str) -> Value {
-    let output = ringlog(server, &format!("{line} --json"));
+    let output = ringlog_at(server, &format!("{line} --json")).output().unwrap();
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }
@@ -85,21 +76,16 @@ fn connect_to(server: SocketAddr, node_id: i32) -> Option<Connection> {
 /// The leader of the topic's first partition, once all replicas are in sync and the first of them leads.
 #[track_caller]
 fn leader(server: SocketAddr, name: &str) -> (Connection, Topic) {
-    let mut found = None;
-    eventually(&format!("{name} is served"), || {
+    wait_for(&format!("{name} is served"), || {
         let listed = only(Connection::open(server).unwrap().ask(&metadata_request(&[name])).topics);
         let topic = Topic { name: name.into(), id: listed.topic_id };
         let is_settled = |it: &MetadataResponsePartition| {
             it.leader_id == it.replica_nodes[0] && it.isr_nodes.len() == it.replica_nodes.len()
         };
-        found = (listed.partitions.iter().all(is_settled))
-            .then(|| connect_to(server, listed.partitions[0].leader_id))
-            .flatten()
-            .map(|leader| (leader, topic));
-        (found.as_mut())
-            .is_some_and(|(it, topic)| it.list_offset(7, topic, 0, -1).error_code.is_ok())
-    });
-    found.unwrap()
+        listed.partitions.iter().all(is_settled).then_some(())?;
+        let mut leader = connect_to(server, listed.partitions[0].leader_id)?;
+        leader.list_offset(7, &topic, 0, -1).error_code.is_ok().then_some((leader, topic))
+    })
 }
 
 fn check_topics(server: SocketAddr, replicas: i32) {
@@ -256,13 +242,13 @@ fn check_contents(listeners: Listeners, node_ids: &[i32]) {
     check_security(listeners);
     check_links(listeners.open);
     eventually("the cluster is healthy", || {
-        ringlog(listeners.open, "cluster status").status.success()
+        ringlog_at(listeners.open, "cluster status").run().is_success()
     });
 }
 
 fn check_node(broker: &Broker) {
     assert!(!broker.log().contains("ERROR"), "{}", broker.log());
-    assert!(!holds(&broker.data_dir(), "mirror-secret"));
+    assert!(!any_file_contains(&broker.data_dir(), "mirror-secret"));
     let stamp = fs::read_to_string(broker.data_dir().join("ringlog.properties")).unwrap();
     assert!(stamp.contains("format.version=3\n"), "{stamp}");
 }
@@ -271,7 +257,10 @@ fn check_node(broker: &Broker) {
 fn a_single_node_of_format_2_opens_whole() {
     let mut broker = Broker::unstarted(SETTINGS);
     let listeners = restore(&mut broker, "node");
-    assert!(holds(&broker.data_dir(), "mirror-secret"), "the release stored it in clear");
+    assert!(
+        any_file_contains(&broker.data_dir(), "mirror-secret"),
+        "the release stored it in clear"
+    );
     broker.launch();
     // What the first start has converted must open too.
     broker.restart();
@@ -290,7 +279,7 @@ fn a_backup_of_format_2_wins_over_what_an_upgrade_has_left_beside_it() {
     let [left, twin] = [&upgraded, &broker].map(|it| it.data_dir().join("metadata.twin"));
     fs::copy(left, twin).unwrap();
     broker.launch();
-    assert!(!ringlog(listeners.open, "topic describe tried").status.success());
+    assert!(!ringlog_at(listeners.open, "topic describe tried").run().is_success());
     check_contents(listeners, &[1]);
 }
 

@@ -7,6 +7,7 @@ use std::thread;
 use ringlog_client::unstable::{Connection, ConnectionConfig};
 use ringlog_client::{Admin, AdminConfig, Error, runtime};
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic};
+use ringlog_testkit::refusing_address;
 
 use crate::support::{Site, assert_mentions, run};
 
@@ -21,13 +22,6 @@ fn impostor(reply: &'static [u8]) -> String {
         client.read_to_end(&mut Vec::new())
     });
     address
-}
-
-/// An address that refuses connections for as long as the socket, whose port it is, stays open.
-fn refusing_address() -> (String, impl Sized) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let socket = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    (socket.local_addr().unwrap().to_string(), (socket, listener))
 }
 
 fn failure_to_connect(config: AdminConfig) -> Error {

@@ -15,7 +15,7 @@ fn lost_answers_cause_neither_duplicates_nor_reordering() {
     run(async {
         let topic = site.topic(3).await;
         let producer = site.producer(&[("batch.size", "300"), ("linger.ms", "0")]).await;
-        site.proxy().lose_every_nth_answer(9);
+        site.faults().lose_every_nth_response(9);
         let mut deliveries = Vec::new();
         for value in 0..3000_i32 {
             let record = ProducerRecord::new(&topic, &value).partition(value % 3);
@@ -24,7 +24,7 @@ fn lost_answers_cause_neither_duplicates_nor_reordering() {
         for (value, delivery) in (0..).zip(deliveries) {
             assert_eq!(delivery.await.unwrap().offset, Some(value / 3));
         }
-        assert!(site.proxy().produce_count() > 40);
+        assert!(site.faults().produce_count() > 40);
         assert_eq!(stored_count(&site, &topic, 3).await, 3000);
         let check = |record: ringlog_client::Record<'_>| {
             assert_eq!(number(record), record.offset() as i32 * 3 + record.partition());
@@ -62,10 +62,10 @@ fn a_batch_is_tried_once_more_than_retries_says() {
     let site = Site::behind_proxy();
     run(async {
         let (topic, producer) = (site.topic(1).await, site.producer(&[("retries", "2")]).await);
-        site.proxy().lose_every_nth_answer(1);
+        site.faults().lose_every_nth_response(1);
         let delivery = producer.send(ProducerRecord::new(&topic, "value")).await.unwrap();
         assert!(matches!(delivery.await, Err(Error::Network { .. })));
-        assert_eq!(site.proxy().produce_count(), 3);
+        assert_eq!(site.faults().produce_count(), 3);
     });
 }
 
@@ -76,7 +76,7 @@ fn a_full_buffer_blocks_for_max_block_ms_and_loses_nothing_that_it_took() {
         let topic = site.topic(1).await;
         let producer = site.producer(&[("buffer.memory", "50000"), ("max.block.ms", "50")]).await;
         until(async || producer.partition_count(&topic).await.is_ok()).await;
-        site.proxy().hold_produce_requests(true);
+        site.faults().hold_produce_requests(true);
         let mut taken = 0;
         let (error, blocked_for) = loop {
             let started_at = std::time::Instant::now();
@@ -88,7 +88,7 @@ fn a_full_buffer_blocks_for_max_block_ms_and_loses_nothing_that_it_took() {
         assert!(error.is_timeout() && blocked_for.as_millis() >= 50);
         assert_mentions(&error, &["buffer.memory", "max.block.ms"]);
         assert!((30..50).contains(&taken), "{taken}");
-        site.proxy().hold_produce_requests(false);
+        site.faults().hold_produce_requests(false);
         producer.close().await.unwrap();
         assert_eq!(stored_count(&site, &topic, 1).await, taken);
     });

@@ -12,7 +12,7 @@ fn in_each_generation(test: impl AsyncFn(&mut Site)) {
     let mut sites = vec![Site::new()];
     if sites[0].broker.is_some() {
         sites.push(Site::behind_proxy());
-        sites[1].proxy().hide_transaction_version();
+        sites[1].faults().hide_transaction_version();
     }
     sites.iter_mut().for_each(|site| run(test(site)));
 }
@@ -205,11 +205,11 @@ fn transactions_carry_on_through_lost_answers_and_restarts() {
     for is_first_generation in [false, true] {
         let mut site = Site::behind_proxy();
         if is_first_generation {
-            site.proxy().hide_transaction_version();
+            site.faults().hide_transaction_version();
         }
         run(async {
             let (topic, producer) = (site.topic(1).await, transactional(&site).await);
-            site.proxy().lose_every_nth_answer(3);
+            site.faults().lose_every_nth_response(3);
             for round in 0..6 {
                 write(&producer, &topic, 1, round * 10..round * 10 + 10).await;
                 if round % 3 == 1 {

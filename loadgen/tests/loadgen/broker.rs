@@ -1,16 +1,18 @@
 //! A broker that the generator knows only by its address.
 
-use std::net::TcpListener;
+use std::sync::Mutex;
 
 use ringlog_client::unstable::{Connection, ConnectionConfig};
 use ringlog_client::{Admin, AdminConfig};
 use ringlog_protocol::messages::metadata::MetadataRequest;
+use ringlog_testkit::Proxy;
 use tempfile::TempDir;
 
-use crate::proxy::Proxy;
+use crate::proxy::Tamper;
 
 pub struct Broker {
     pub address: String,
+    _proxy: Option<Proxy<Tamper>>,
     _broker: ringlog::Broker,
     _directory: TempDir,
 }
@@ -20,14 +22,12 @@ impl Broker {
         Self::with_settings(&[])
     }
 
-    /// A broker that sends its clients through `proxy`.
-    pub fn behind(proxy: Proxy) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        let mut broker =
-            Self::with_settings(&[("advertised.listeners", &format!("PLAINTEXT://{address}"))]);
-        proxy.serve(listener, std::mem::replace(&mut broker.address, address));
-        broker
+    /// A broker whose clients go through a proxy, where `change` is a [`Tamper`].
+    pub fn tampered(change: impl FnMut(&mut Vec<Vec<u8>>) -> bool + Send + 'static) -> Self {
+        let proxy = Proxy::start([127, 0, 0, 1], Tamper(Mutex::new(Some(Box::new(change)))));
+        let broker = Self::with_settings(&[("advertised.listeners", &proxy.listener())]);
+        proxy.forward_to(broker.address.parse().ok());
+        Self { address: proxy.address.to_string(), _proxy: Some(proxy), ..broker }
     }
 
     pub fn with_settings(extra: &[(&str, &str)]) -> Self {
@@ -39,7 +39,8 @@ impl Broker {
         ];
         let config = ringlog::Config::from_settings(settings.iter().chain(extra).copied()).unwrap();
         let broker = ringlog::Broker::start(config).unwrap();
-        Self { address: broker.address().to_string(), _broker: broker, _directory: directory }
+        let address = broker.address().to_string();
+        Self { address, _proxy: None, _broker: broker, _directory: directory }
     }
 
     pub fn administer<T>(&self, work: impl AsyncFnOnce(Admin) -> T) -> T {
@@ -50,18 +51,10 @@ impl Broker {
 
     pub fn topics(&self) -> Vec<String> {
         let ask = async {
-            let connection =
-                Connection::open(&self.address, &ConnectionConfig::default()).await.unwrap();
-            connection
-                .send(&MetadataRequest { topics: None, ..MetadataRequest::default() })
-                .await
-                .unwrap()
+            let connection = Connection::open(&self.address, &ConnectionConfig::default()).await?;
+            connection.send(&MetadataRequest::default()).await
         };
-        ringlog_runtime::block_on(ask)
-            .unwrap()
-            .topics
-            .into_iter()
-            .filter_map(|topic| topic.name)
-            .collect()
+        let topics = ringlog_runtime::block_on(ask).unwrap().unwrap().topics;
+        topics.into_iter().filter_map(|topic| topic.name).collect()
     }
 }

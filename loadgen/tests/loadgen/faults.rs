@@ -1,16 +1,14 @@
 //! A broker that pauses, loses records, or cannot be reached.
 
 use std::net::TcpListener;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, socket};
 use nix::unistd::Pid;
+use ringlog_testkit::refusing_address;
 
 use crate::broker::Broker;
 use crate::generator::{BRIEF, Generator, await_measuring, finish, list, number};
-use crate::proxy::Proxy;
 
 /// The proxy may change the number of records in a batch, which would upset sequence numbers.
 const THROUGH_PROXY: &str = "--idempotence false --partitions 1";
@@ -18,10 +16,10 @@ const THROUGH_PROXY: &str = "--idempotence false --partitions 1";
 #[test]
 fn a_pause_of_a_second_shows_from_the_due_time_but_hardly_from_the_send() {
     let mut seen = 0;
-    let broker = Broker::behind(Proxy::new(move |values| {
+    let broker = Broker::tampered(move |values| {
         seen += values.len();
         (seen >= 100).then(|| std::thread::sleep(Duration::from_secs(1))).is_some()
-    }));
+    });
     // The buffer holds a few records, so the producer soon blocks, as a closed-loop tool would.
     let flags = "--duration 3s --batch-size 512 --producer-property buffer.memory=4096";
     let result = Generator::new()
@@ -46,9 +44,8 @@ fn a_pause_of_a_second_shows_from_the_due_time_but_hardly_from_the_send() {
 
 #[track_caller]
 fn assert_caught(finding: &str, message: &str, fault: fn(&mut Vec<Vec<u8>>)) {
-    let broker = Broker::behind(Proxy::new(move |values| {
-        (values.len() >= 3).then(|| fault(values)).is_some()
-    }));
+    let broker =
+        Broker::tampered(move |values| (values.len() >= 3).then(|| fault(values)).is_some());
     let generator = Generator::new();
     let flags = format!("{BRIEF} {THROUGH_PROXY} --linger 50ms --fan-out 2 --output out");
     generator.run(&format!("run -b {} {flags}", broker.address)).exits(1).says(message);
@@ -82,10 +79,10 @@ fn one_changed_bit_fails_the_run() {
 #[test]
 fn sends_that_time_out_are_counted_and_timed() {
     let mut seen = 0;
-    let broker = Broker::behind(Proxy::new(move |values| {
+    let broker = Broker::tampered(move |values| {
         seen += values.len();
         (seen >= 100).then(|| std::thread::sleep(Duration::from_secs(2))).is_some()
-    }));
+    });
     let limits = "--batch-size 512 --producer-property buffer.memory=4096 --producer-property max.block.ms=200";
     let result = Generator::new().measure(
         "out",
@@ -104,10 +101,10 @@ fn sends_that_time_out_are_counted_and_timed() {
 fn a_broker_that_stops_answering_fails_the_run() {
     let (release, released) = std::sync::mpsc::channel::<()>();
     let mut batches = 0;
-    let broker = Broker::behind(Proxy::new(move |_| {
+    let broker = Broker::tampered(move |_| {
         batches += 1;
         batches > 1 && released.recv().is_err()
-    }));
+    });
     let generator = Generator::new();
     let flags = "--consumers 0 --batch-size 512 --drain-timeout 1s --keep-topics --output out";
     generator
@@ -141,7 +138,7 @@ fn a_generator_that_was_held_up_says_that_it_was_the_limit() {
 #[test]
 fn a_second_ctrl_c_does_not_wait_for_a_broker_that_hangs() {
     let (release, released) = std::sync::mpsc::channel::<()>();
-    let broker = Broker::behind(Proxy::new(move |_| released.recv().is_err()));
+    let broker = Broker::tampered(move |_| released.recv().is_err());
     let generator = Generator::new();
     let mut child = generator.start(&format!("run -b {} {BRIEF} --duration 1h", broker.address));
     await_measuring(&mut child);
@@ -155,11 +152,7 @@ fn a_second_ctrl_c_does_not_wait_for_a_broker_that_hangs() {
 
 #[test]
 fn an_unreachable_broker_is_named() {
-    // Bound, so that nobody else gets the port, but not listening.
-    let closed =
-        socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
-    bind(closed.as_raw_fd(), &SockaddrIn::new(127, 0, 0, 1, 0)).unwrap();
-    let address = getsockname::<SockaddrIn>(closed.as_raw_fd()).unwrap();
+    let (address, _held) = refusing_address();
     for subcommand in ["run", "lookup", "sweep linger"] {
         Generator::new()
             .run(&format!("{subcommand} -b {address}"))

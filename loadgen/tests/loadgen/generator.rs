@@ -3,8 +3,9 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, Stdio};
 
+use ringlog_testkit::Finished;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -12,12 +13,6 @@ use tempfile::TempDir;
 pub const BRIEF: &str = "--rate 500 --warmup 0s --duration 400ms --record-size 100";
 
 pub struct Generator(TempDir);
-
-pub struct Finished {
-    code: Option<i32>,
-    /// Standard error, then standard output.
-    pub text: String,
-}
 
 impl Generator {
     pub fn new() -> Self {
@@ -73,25 +68,7 @@ pub fn await_measuring(child: &mut Child) {
 }
 
 pub fn finish(child: Child) -> Finished {
-    let Output { status, stdout, stderr } = child.wait_with_output().unwrap();
-    Finished {
-        code: status.code(),
-        text: String::from_utf8_lossy(&[stderr, stdout].concat()).into_owned(),
-    }
-}
-
-impl Finished {
-    #[track_caller]
-    pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}", self.text);
-        self
-    }
-
-    #[track_caller]
-    pub fn says(self, words: &str) -> Self {
-        assert!(self.text.contains(words), "{words:?} is not in:\n{}", self.text);
-        self
-    }
+    child.wait_with_output().unwrap().into()
 }
 
 /// The number at a path such as `latency/ack/count`.

@@ -2,14 +2,15 @@
 
 use std::fs;
 
+use ringlog_testkit::certificates::{Identity, params};
+
 use crate::broker::Broker;
 use crate::generator::{BRIEF, Generator};
 
 #[test]
 fn every_connection_uses_the_command_config_and_no_output_shows_it() {
     let generator = Generator::new();
-    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let (key, certificate) = (own.signing_key.serialize_pem(), own.cert.pem());
+    let Identity { key, certificate, .. } = Identity::new(params("own", &["127.0.0.1"]), None);
     let stores = [
         ("ssl.keystore.key", &*key),
         ("ssl.keystore.certificate.chain", &*certificate),

@@ -2,7 +2,6 @@
 
 use crate::broker::Broker;
 use crate::generator::{BRIEF, Generator, number};
-use crate::proxy::Proxy;
 
 #[test]
 fn every_committed_record_is_read_and_no_aborted_one() {
@@ -34,10 +33,10 @@ fn reading_an_aborted_record_fails_the_run() {
 #[test]
 fn a_partly_visible_transaction_fails_the_run() {
     // Each transaction has one batch for each partition, and one of those never arrives.
-    let broker = Broker::behind(Proxy::new(|values| {
+    let broker = Broker::tampered(|values| {
         values.fill(b"something else".to_vec());
         true
-    }));
+    });
     let generator = Generator::new();
     let flags = "--transaction-size 4 --abort-share 0 --partitions 2 --linger 10s --output out";
     let finished = generator.run(&format!("run -b {} {BRIEF} {flags}", broker.address));

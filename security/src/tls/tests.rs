@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 
 use bytes::BufMut;
+use ringlog_testkit::certificates::{Identity, params};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use super::*;
@@ -134,14 +135,11 @@ fn damaged_bytes_are_never_delivered_and_never_cause_a_panic() {
 fn a_server_knows_when_its_certificate_expires() {
     // Dates from 2050 on have another encoding.
     for (year, seconds) in [(2031, 1_924_992_000), (2050, 2_524_608_000)] {
-        let (key, mut params) =
-            (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::default());
+        let mut params = params("broker", &[]);
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
-        let mut settings = TlsSettings::default();
-        settings.set("ssl.keystore.key", &key.serialize_pem()).unwrap();
-        settings
-            .set("ssl.keystore.certificate.chain", &params.self_signed(&key).unwrap().pem())
-            .unwrap();
+        let (own, mut settings) = (Identity::new(params, None), TlsSettings::default());
+        settings.set("ssl.keystore.key", &own.key).unwrap();
+        settings.set("ssl.keystore.certificate.chain", &own.certificate).unwrap();
         let server = ServerTls::new(settings, ClientAuth::None).unwrap();
         assert_eq!(server.expiry_seconds(), Some(seconds));
     }

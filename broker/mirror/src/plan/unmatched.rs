@@ -83,7 +83,6 @@ pub(crate) fn unfollowed(ids: &[String]) -> Vec<Notice> {
 
 #[cfg(test)]
 mod tests {
-    
 
     use super::*;
 

@@ -15,7 +15,7 @@ mod secrecy;
 mod walk;
 
 use std::fmt::Debug;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 
 use ringlog_protocol::messages::create_acls::{AclCreation, CreateAclsRequest};
 use ringlog_protocol::messages::delete_acls::{DeleteAclsFilter, DeleteAclsRequest};
@@ -24,9 +24,6 @@ use ringlog_protocol::messages::sasl_handshake::SaslHandshakeRequest;
 
 use self::requests::*;
 use crate::support::*;
-
-const AUTHORIZER: (&str, &str) =
-    ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
 
 const ANY: i8 = 1;
 const LITERAL: i8 = 3;
@@ -123,8 +120,7 @@ impl Site {
             ("transaction.state.log.num.partitions", "2"),
         ]);
         settings.iter().for_each(|(name, value)| broker.set(name, value));
-        let held = [(); 2].map(|()| TcpListener::bind(broker.address()).unwrap());
-        let [open, guarded] = held.map(|listener| listener.local_addr().unwrap());
+        let [open, guarded] = free_addresses(broker.address().ip());
         broker.set("listeners", &format!("PLAINTEXT://{open},SASL_PLAINTEXT://{guarded}"));
         broker.launch();
         Self { admin: broker.connect(), broker, guarded }

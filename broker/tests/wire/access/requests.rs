@@ -1,16 +1,11 @@
 //! Requests about groups that several of these tests send.
 
 use ringlog_protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
-use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
 use ringlog_protocol::messages::list_groups::ListGroupsRequest;
 use ringlog_protocol::messages::list_transactions::ListTransactionsRequest;
 use ringlog_protocol::messages::offset_commit::*;
 
 use super::*;
-
-pub fn find_coordinator(key_type: i8, key: &str) -> FindCoordinatorRequest {
-    FindCoordinatorRequest { key: key.into(), key_type, coordinator_keys: vec![key.into()] }
-}
 
 /// Commits offset 1 in the first partition of each topic.
 pub fn commit(group: &str, topics: &[&Topic]) -> OffsetCommitRequest {

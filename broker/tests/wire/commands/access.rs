@@ -7,9 +7,6 @@ use tempfile::NamedTempFile;
 
 use super::*;
 
-const AUTHORIZER: (&str, &str) =
-    ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
-
 /// A broker whose one listener asks for a login, and whose super user is `admin`.
 fn start_secured() -> Broker {
     let settings = [

@@ -30,7 +30,7 @@ impl Shell {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
+        let mut command = Command::new(PROGRAM);
         command.args(line.split(' ')).args(&self.0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -160,8 +160,7 @@ fn bash_completes_commands_and_flags_and_other_shells_get_a_script() {
             r#"eval "$("$0" completions bash)"; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
             _ringlog ringlog "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[*]}}""#
         );
-        let output =
-            Command::new("bash").args(["-c", &script, env!("CARGO_BIN_EXE_ringlog")]).output();
+        let output = Command::new("bash").args(["-c", &script, PROGRAM]).output();
         String::from_utf8(output.unwrap().stdout).unwrap()
     };
     assert_eq!(complete("ringlog prod"), "produce\n");

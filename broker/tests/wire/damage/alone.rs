@@ -23,10 +23,11 @@ fn assert_lost(broker: &mut Broker, topic: &Topic, lost: Range<i64>) {
     assert_eq!(broker.crash().append(topic, 0, &numbered(1000..1001)), 1000);
     await_status(broker, 2, &named);
 
-    assert_eq!(run_cluster_command(broker.address(), "acknowledge").0, 1, "it asks first");
-    assert_eq!(run_cluster_command(broker.address(), "acknowledge --yes").0, 0);
+    // It asks first.
+    broker.run("cluster acknowledge").exits(1);
+    broker.run("cluster acknowledge --yes").exits(0);
     assert_eq!(offsets(&broker.restart().read_all(topic, 0)), without(0..1001, lost));
-    assert_eq!(run_cluster_command(broker.address(), "status").0, 0);
+    broker.run("cluster status").exits(0);
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn without(all: Range<i64>, lost: Range<i64>) -> Vec<i64> {
 #[track_caller]
 fn await_status(node: &Broker, code: i32, phrase: &str) {
     eventually(&format!("the status is {code}, and says {phrase:?}"), || {
-        let (actual, said) = run_cluster_command(node.address(), "status");
-        actual == code && said.contains(phrase)
+        let status = node.run("cluster status");
+        status.code == Some(code) && status.text.contains(phrase)
     });
 }

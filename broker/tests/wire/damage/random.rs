@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, thread};
 
 use fastrand::Rng;
 use ringlog_protocol::messages::produce::ProduceRequest;
-use ringlog_testkit::seeds;
 
 use super::*;
 
@@ -52,11 +49,6 @@ fn load(addresses: &[SocketAddr], topic: &Topic, is_finishing: &AtomicBool) -> A
     acknowledged
 }
 
-fn files_under(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
-}
-
 /// Each kind of file is as likely as any other, however many there are of it, and segments more so.
 fn damage(node: &Broker, random: &mut Rng) -> io::Result<()> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
@@ -85,16 +77,11 @@ fn damage(node: &Broker, random: &mut Rng) -> io::Result<()> {
 
 /// What `ringlog inspect` finds in the partitions, if that is no damage.
 fn inspected(node: &Broker) -> Option<Vec<String>> {
-    let output = Command::new(env!("CARGO_BIN_EXE_ringlog"))
-        .arg("inspect")
-        .arg(node.data_dir())
-        .output()
-        .unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
+    let Finished { code, text } = ringlog("inspect").arg(node.data_dir()).run();
     let figures =
         |line: &str| line.split(' ').filter(|word| !word.starts_with("segments=")).collect();
     let summaries = text.lines().filter(|line| line.starts_with("t-")).map(figures).collect();
-    (output.status.success() && !text.contains("It lacks")).then_some(summaries)
+    (code == Some(0) && !text.contains("It lacks")).then_some(summaries)
 }
 
 #[test]

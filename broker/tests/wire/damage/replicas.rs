@@ -67,9 +67,7 @@ fn only_the_damaged_part_is_fetched_again() {
     let (mut cluster, topic) = stopped("1000000");
     decay(cluster.node(1), &topic, 450);
     cluster.launch(&VOTERS);
-    eventually("node 1 has mended its log", || {
-        cluster.node(1).log().contains("t-0 has offsets 400 to 499 again")
-    });
+    cluster.node(1).await_log("t-0 has offsets 400 to 499 again");
     assert_mended(cluster, &topic);
 }
 
@@ -107,6 +105,6 @@ fn what_every_replica_has_lost_is_named() {
     assert_eq!(offsets(&consume(leader, &topic, 0, 1000)), without(0..900, 200..300));
     await_status(cluster.node(2), 2, "t-0 has lost offsets 200 to 299, 900 to 999\n");
     cluster.await_in_sync(&topic);
-    assert_eq!(run_cluster_command(cluster.node(3).address(), "acknowledge --yes").0, 0);
+    cluster.node(3).run("cluster acknowledge --yes").exits(0);
     await_status(cluster.node(1), 0, "0 under-replicated");
 }

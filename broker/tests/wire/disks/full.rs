@@ -19,8 +19,8 @@ fn a_node_whose_disk_fills_hands_over_serves_what_only_it_has_and_comes_back() {
     write_without_the_first(&cluster, &shared, 0, Instant::now());
     let said = await_status(cluster.node(1), "The disk of node 1 is full");
     assert!(!said.contains("controller: node 1"), "{said}");
-    let answer = health(cluster.node(1));
-    assert!(answer.contains(" 200 ") && answer.contains("the disk is full"), "{answer}");
+    let (status, body) = health(cluster.node(1));
+    assert!(status == 200 && body.contains("the disk is full"), "{status} {body}");
 
     cluster.stop(1);
     disks[0].fill();

@@ -8,7 +8,7 @@ fn a_leader_whose_disk_freezes_hands_everything_over_says_so_and_comes_back() {
     let disks = [disk];
     let mut cluster = cluster_on(&disks);
     let topic = cluster.create_topic("t", 3, &[]);
-    assert!(status(cluster.node(2)).1.contains("Active controller: node 1"));
+    cluster.node(2).run("cluster status").says("Active controller: node 1");
     let led = placements(&cluster, 1, &topic).iter().position(|(leader, _)| *leader == 1).unwrap();
     let mut stuck = cluster.connect(1);
 
@@ -19,13 +19,13 @@ fn a_leader_whose_disk_freezes_hands_everything_over_says_so_and_comes_back() {
     write_without_the_first(&cluster, &topic, 0, since);
     let said = await_status(cluster.node(2), "The disk of node 1 hangs");
     assert!(said.contains("Active controller") && !said.contains("controller: node 1"), "{said}");
-    let answer = health(cluster.node(1));
-    assert!(answer.contains(" 503 ") && answer.contains("the disk hangs"), "{answer}");
+    let (status, body) = health(cluster.node(1));
+    assert!(status == 503 && body.contains("the disk hangs"), "{status} {body}");
     assert!(cluster.node(1).log().contains("data\" hangs"));
 
     drop(frozen);
     await_health(cluster.node(2));
-    assert!(health(cluster.node(1)).contains(" 200 "));
+    assert_eq!(health(cluster.node(1)).0, 200);
     eventually("node 1 leads again", || placements(&cluster, 1, &topic)[led].0 == 1);
     let mut leader = cluster.connect_to_leader(&topic, led as i32);
     assert_eq!(leader.read_all(&topic, led as i32), records(0..1));
@@ -42,7 +42,7 @@ fn an_idle_single_node_says_that_its_disk_hangs_and_goes_on_serving_reads() {
     client.append(&topic, 0, &records(0..3));
 
     let frozen = disk.freeze();
-    eventually("/health fails", || health(&broker).contains("the disk hangs"));
+    eventually("/health fails", || health(&broker).1.contains("the disk hangs"));
     await_status(&broker, "hangs");
     assert_eq!(client.read_all(&topic, 0), records(0..3));
     drop(frozen);

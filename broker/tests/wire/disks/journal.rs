@@ -7,10 +7,6 @@ use super::*;
 
 const OWN_FILES: [&str; 3] = ["metadata.journal", "metadata.twin", "ringlog.properties"];
 
-fn copy(from: &Path, to: &Path) {
-    assert!(Command::new("cp").arg("-aT").args([from, to]).status().unwrap().success());
-}
-
 fn backup_of(node: &Broker) -> PathBuf {
     node.data_dir().with_file_name("backup")
 }
@@ -18,7 +14,7 @@ fn backup_of(node: &Broker) -> PathBuf {
 fn back_up(cluster: &mut Cluster, id: i32) {
     cluster.stop(id);
     let node = cluster.node(id);
-    copy(&node.data_dir(), &backup_of(node));
+    copy_dir(&node.data_dir(), &backup_of(node));
     cluster.launch(&[id]);
     await_health(cluster.node(id));
 }
@@ -31,15 +27,10 @@ fn recover(node: &Broker) {
         "listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://127.0.0.1:0".to_owned(),
         "controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2,3@127.0.0.1:3".to_owned(),
     ];
-    let mut arguments = vec!["recover"];
-    arguments.extend(overrides.iter().flat_map(|setting| ["--override", setting]));
-    let (is_done, said) = ringlog(&arguments);
-    assert!(
-        !is_done && said.contains("ends in term") && said.contains("nothing was changed"),
-        "{said}"
-    );
-    arguments.push("--yes");
-    assert!(ringlog(&arguments).0);
+    let mut command = ringlog("recover");
+    command.args(overrides.iter().flat_map(|setting| ["--override", setting]));
+    command.run().exits(1).says("ends in term").says("nothing was changed");
+    command.arg("--yes").run().exits(0);
 }
 
 #[test]
@@ -76,7 +67,7 @@ fn a_restored_node_waits_for_the_voter_that_knows_better_and_leads_nothing_on_it
     cluster.stop(3);
     cluster.stop(2);
     let (data, backup) = (cluster.node(2).data_dir(), backup_of(cluster.node(2)));
-    copy(&data, &backup);
+    copy_dir(&data, &backup);
     cluster.launch(&[2]);
     cluster.await_placements(&shared, "two are in sync", |all| all[0].isr == [1, 2]);
     for topic in [&shared, &own] {
@@ -87,10 +78,10 @@ fn a_restored_node_waits_for_the_voter_that_knows_better_and_leads_nothing_on_it
     cluster.kill(2);
     cluster.kill(1);
     fs::remove_dir_all(&data).unwrap();
-    copy(&backup, &data);
+    copy_dir(&backup, &data);
 
     let starting = [2, 3].map(|id| (id, cluster.node(id).spawn()));
-    eventually("node 2 says why it waits", || cluster.node(2).log().contains("files are a copy"));
+    cluster.node(2).await_log("files are a copy");
     cluster.launch(&[1]);
     starting
         .iter()
@@ -118,7 +109,7 @@ fn a_cluster_that_has_lost_most_of_its_journals_goes_on_from_the_last_when_it_is
     let producer = cluster.connect(2).init_producer();
     VOTERS.into_iter().for_each(|id| cluster.kill(id));
     let first = cluster.node(1);
-    copy(&backup_of(first), &first.data_dir());
+    copy_dir(&backup_of(first), &first.data_dir());
     cluster.wipe(2);
 
     recover(cluster.node(3));
@@ -126,14 +117,11 @@ fn a_cluster_that_has_lost_most_of_its_journals_goes_on_from_the_last_when_it_is
     cluster.launch(&VOTERS);
     // Nothing says that the one log that is left was in sync to the end.
     await_status(cluster.node(1), "t-0 is offline");
-    let server = cluster.node(1).address().to_string();
-    let setting = "unclean.leader.election.enable=true";
-    let (is_done, said) = ringlog(&["topic", "alter", "t", "-c", setting, "--yes", "-b", &server]);
-    assert!(is_done, "{said}");
+    cluster.node(1).run("topic alter t -c unclean.leader.election.enable=true --yes").exits(0);
     await_health(cluster.node(1));
     assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0), records(0..10));
     assert!(cluster.connect(1).init_producer().id > producer.id);
-    assert!(status(cluster.node(2)).1.contains("of the voters 1,2,3"));
+    assert!(cluster.node(2).run("cluster status").text.contains("of the voters 1,2,3"));
     assert!(cluster.node(1).log().contains("restored from a copy"));
 }
 
@@ -143,7 +131,7 @@ fn recovering_from_older_metadata_keeps_a_replica_that_had_been_moved() {
     let topic = cluster.create_topic_on("t", &[1], &[]);
     cluster.connect(1).append(&topic, 0, &records(0..10));
     cluster.stop(3);
-    assert_eq!(run_cluster_command(cluster.node(2).address(), "drain 1").0, 0);
+    cluster.node(2).run("cluster drain 1").exits(0);
     cluster.await_placements(&topic, "it has moved", |all| all[0].replicas == [2]);
     for id in [1, 2] {
         cluster.kill(id);

@@ -4,15 +4,10 @@ mod full;
 mod hung;
 mod journal;
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use ringlog_testkit::LoopDisk;
-
-use crate::metrics::LISTENER;
+use crate::metrics::{Endpoint, LISTENER};
 use crate::support::*;
 
 /// What a sick disk may cost.
@@ -38,41 +33,23 @@ fn cluster_on(disks: &[LoopDisk]) -> Cluster {
     cluster
 }
 
-/// Whether it exits with 0, and all that it says.
-fn ringlog(arguments: &[&str]) -> (bool, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_ringlog")).args(arguments).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
-
-fn status(broker: &Broker) -> (bool, String) {
-    ringlog(&["cluster", "status", "-b", &broker.address().to_string()])
-}
-
 #[track_caller]
 fn await_status(broker: &Broker, phrase: &str) -> String {
-    let mut said = (true, String::new());
-    eventually(&format!("the status says {phrase:?}"), || {
-        said = status(broker);
-        said.1.contains(phrase)
+    let status = wait_for(&format!("the status says {phrase:?}"), || {
+        Some(broker.run("cluster status")).filter(|status| status.text.contains(phrase))
     });
-    assert!(!said.0, "{}", said.1);
-    said.1
+    assert!(!status.is_success(), "{}", status.text);
+    status.text
 }
 
 #[track_caller]
 fn await_health(broker: &Broker) {
-    eventually("the status is healthy", || status(broker).0);
+    eventually("the status is healthy", || broker.run("cluster status").is_success());
 }
 
-/// The whole response of `/health`.
-fn health(broker: &Broker) -> String {
-    let log = broker.log();
-    let (_, rest) = log.rsplit_once("serving metrics on http://").unwrap();
-    let (mut stream, mut response) =
-        (TcpStream::connect(rest.split_once('/').unwrap().0).unwrap(), String::new());
-    stream.write_all(b"GET /health HTTP/1.1\r\n\r\n").unwrap();
-    stream.read_to_string(&mut response).unwrap();
-    response
+/// The status and the body of `/health`.
+fn health(broker: &Broker) -> (u16, String) {
+    Endpoint::of(broker).get("/health")
 }
 
 /// The leader and the in-sync set of each partition, as one node has them.

@@ -4,8 +4,7 @@ use super::*;
 
 /// Waits until an awake node coordinates the group, and has loaded it.
 fn coordinator(cluster: &Cluster, topic: &Topic) -> (i32, Connection) {
-    let find =
-        FindCoordinatorRequest { coordinator_keys: vec!["group".into()], ..Default::default() };
+    let find = find_coordinator(GROUP_KEY, "group");
     let (awake, mut node_id) = (cluster.awake(), -1);
     eventually("a coordinator serves", || {
         node_id = only(cluster.connect(awake[0]).ask(&find).coordinators).node_id;

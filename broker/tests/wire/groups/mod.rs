@@ -34,8 +34,7 @@ fn start(settings: &[(&str, &str)]) -> (Broker, Connection) {
     ];
     let broker = Broker::with(&[&quick, settings].concat());
     let mut connection = broker.connect();
-    let request =
-        FindCoordinatorRequest { coordinator_keys: vec!["group".into()], ..Default::default() };
+    let request = find_coordinator(GROUP_KEY, "group");
     assert_eq!(only(connection.ask(&request).coordinators).error_code, ErrorCode::NONE);
     (broker, connection)
 }
@@ -130,25 +129,12 @@ impl Member {
         LeaveGroupRequest { group_id, member_id, members: vec![member] }
     }
 
-    fn commit_request(
-        &self,
-        topic: &Topic,
-        partition_index: i32,
-        offset: i64,
-    ) -> OffsetCommitRequest {
-        let commit = OffsetCommitRequestPartition {
-            partition_index,
-            committed_offset: offset,
-            ..Default::default()
-        };
-        let (name, topic_id) = (topic.name.clone(), topic.id);
+    fn commit_request(&self, topic: &Topic, partition: i32, offset: i64) -> OffsetCommitRequest {
         OffsetCommitRequest {
-            group_id: self.group_id.clone(),
             generation_id_or_member_epoch: self.generation,
             member_id: self.member_id.clone(),
             group_instance_id: self.instance_id.clone(),
-            topics: vec![OffsetCommitRequestTopic { name, topic_id, partitions: vec![commit] }],
-            ..Default::default()
+            ..topic.commit_request(&self.group_id, [partition_offset(partition, offset)])
         }
     }
 }

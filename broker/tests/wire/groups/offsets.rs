@@ -155,9 +155,7 @@ fn a_log_that_has_lost_commits_refuses_its_own_groups_until_that_is_acknowledged
     fs::write(&file, &bytes).unwrap();
     fs::File::open(&file).unwrap().set_modified(written.unwrap()).unwrap();
     broker.launch();
-    eventually("the load has been refused", || {
-        broker.log().contains("__consumer_offsets-1 has lost offsets 1 to 1")
-    });
+    broker.await_log("__consumer_offsets-1 has lost offsets 1 to 1");
     let mut connection = broker.connect();
     let refusal = ErrorCode::COORDINATOR_NOT_AVAILABLE;
     eventually("the group is refused", || {
@@ -168,7 +166,7 @@ fn a_log_that_has_lost_commits_refuses_its_own_groups_until_that_is_acknowledged
     assert_eq!(connection.commit(&outsider("a"), &topic, 0, 9), refusal);
     assert_eq!(connection.committed("b", &topic, 0), 7);
 
-    assert_eq!(run_cluster_command(broker.address(), "acknowledge --yes").0, 0);
+    broker.run("cluster acknowledge --yes").exits(0);
     let mut connection = crash(&mut broker);
     assert_eq!([0, 1, 2].map(|index| connection.committed("a", &topic, index)), [7, -1, 7]);
 }

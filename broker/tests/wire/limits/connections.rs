@@ -1,6 +1,6 @@
 //! How many connections a broker takes, and how fast.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use crate::support::*;
@@ -8,8 +8,7 @@ use crate::support::*;
 /// The connection, if the broker serves it.
 fn seated(address: SocketAddr) -> Option<Connection> {
     let mut connection = Connection::open(address).ok()?;
-    let pending = connection.try_send(1, &metadata_request(&[])).ok()?;
-    connection.try_receive(pending).ok().map(|_| connection)
+    connection.is_served().then_some(connection)
 }
 
 /// Takes all the seats, of which there must be `count`.
@@ -42,7 +41,7 @@ fn the_listener_between_brokers_is_held_only_to_its_own_limit() {
         ("max.connections.per.ip", "3"),
         ("listener.name.brokers.max.connections", "4"),
     ]);
-    let brokers = TcpListener::bind(broker.address()).unwrap().local_addr().unwrap();
+    let [brokers] = free_addresses(broker.address().ip());
     broker.set("listeners", &format!("BROKERS://{brokers},PLAINTEXT://{}", broker.address()));
     broker.launch();
     let _clients = fill(broker.address(), 2);

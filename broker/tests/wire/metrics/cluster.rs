@@ -31,7 +31,7 @@ fn a_groups_lag_comes_from_one_node_whoever_leads_and_outlives_its_coordinator()
     for partition in 0..3 {
         cluster.connect_to_leader(&topic, partition).append(&topic, partition, &numbered(0..100));
     }
-    commit(&mut cluster.connect(1), "billing", &topic, &[99, 90, 0]);
+    commit(&cluster.connect(1), "billing", &topic, &[99, 90, 0]);
     await_once(&mut cluster, LAG, 111);
     await_once(&mut cluster, r#"ringlog_partition_end_offset{topic="orders",partition="2"}"#, 100);
     await_sum(&mut cluster, "ringlog_controller_active", 1);
@@ -55,7 +55,7 @@ fn a_groups_lag_comes_from_one_node_whoever_leads_and_outlives_its_coordinator()
 
     let coordinator = VOTERS[scrapes.iter().position(|scrape| scrape.get(LAG).is_some()).unwrap()];
     let lonely = cluster.create_topic_on("lonely", &[coordinator], &[]);
-    commit(&mut cluster.connect(1), "billing", &lonely, &[0]);
+    commit(&cluster.connect(1), "billing", &lonely, &[0]);
     cluster.stop(coordinator);
     await_once(&mut cluster, LAG, 111);
     await_once(&mut cluster, "ringlog_cluster_offline_partitions", 1);
@@ -105,7 +105,7 @@ fn a_broker_is_healthy_but_not_ready_while_no_controller_answers_it() {
 #[test]
 fn a_node_that_is_only_a_controller_serves_the_routes_too() {
     let mut controller = Broker::unstarted(&[LISTENER, ("process.roles", "controller")]);
-    let address = std::net::TcpListener::bind(controller.address()).unwrap().local_addr().unwrap();
+    let [address] = free_addresses(controller.address().ip());
     controller.set("listeners", &format!("CONTROLLER://{address}"));
     controller.set("controller.quorum.voters", &format!("1@{address}"));
     let _announced = controller.spawn();

@@ -6,11 +6,8 @@ use super::*;
 
 /// Has the broker log a denial that names the hostile group, and returns the whole log.
 fn log_of_a_hostile_visit(settings: &[(&str, &str)]) -> String {
-    let authorizer =
-        ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
-    let (mut broker, endpoint) = start(&[&[authorizer], settings].concat());
-    let search =
-        FindCoordinatorRequest { coordinator_keys: vec![HOSTILE.into()], ..Default::default() };
+    let (mut broker, endpoint) = start(&[&[AUTHORIZER], settings].concat());
+    let search = find_coordinator(GROUP_KEY, HOSTILE);
     let found = only(broker.connect().ask(&search).coordinators);
     assert_eq!(found.error_code, ErrorCode::GROUP_AUTHORIZATION_FAILED);
     assert_eq!(endpoint.scrape().get("ringlog_denials_total"), Some(1));

@@ -10,9 +10,6 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
-use ringlog_protocol::messages::offset_commit::*;
-
 use crate::support::*;
 
 pub const LISTENER: (&str, &str) = ("metrics.listener", "127.0.0.1:0");
@@ -38,20 +35,16 @@ pub struct Endpoint(SocketAddr);
 impl Endpoint {
     /// That of the broker's latest launch.
     pub fn of(broker: &Broker) -> Self {
-        let mut address = None;
-        eventually("the log says where the metrics are", || {
+        wait_for("the log says where the metrics are", || {
             let log = broker.log();
-            let rest =
-                log.rsplit_once("serving metrics on ").and_then(|(_, it)| it.split_once("://"));
-            address = rest.and_then(|(_, rest)| rest.split_once('/')?.0.parse().ok());
-            address.is_some()
-        });
-        Self(address.unwrap())
+            let (_, rest) = log.rsplit_once("serving metrics on ")?.1.split_once("://")?;
+            rest.split_once('/')?.0.parse().ok().map(Self)
+        })
     }
 
     pub fn open(self) -> TcpStream {
         let stream = TcpStream::connect(self.0).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 
@@ -64,7 +57,7 @@ impl Endpoint {
         (head[9..12].parse().unwrap(), body.to_owned())
     }
 
-    fn get(self, path: &str) -> (u16, String) {
+    pub fn get(self, path: &str) -> (u16, String) {
         self.exchange(format!("GET {path} HTTP/1.1\r\nHost: broker\r\n\r\n").as_bytes())
     }
 
@@ -76,12 +69,9 @@ impl Endpoint {
 
     /// A scrape that has the shards' series, which on a starved machine the first may not.
     pub fn scrape(self) -> Scrape {
-        let mut scrape = Scrape::default();
-        eventually("every shard answers", || {
-            scrape = self.scrape_once();
-            scrape.get("ringlog_failed_replicas").is_some()
-        });
-        scrape
+        wait_for("every shard answers", || {
+            Some(self.scrape_once()).filter(|it| it.get("ringlog_failed_replicas").is_some())
+        })
     }
 
     fn scrape_once(self) -> Scrape {
@@ -116,21 +106,10 @@ impl Scrape {
 }
 
 /// Commits an offset for each of the topic's first partitions, at whichever node coordinates the group.
-fn commit(any_node: &mut Connection, group: &str, topic: &Topic, offsets: &[i64]) {
-    let partitions = (0..).zip(offsets).map(|(partition_index, &committed_offset)| {
-        OffsetCommitRequestPartition { partition_index, committed_offset, ..Default::default() }
-    });
-    let (name, topic_id, partitions) = (topic.name.clone(), topic.id, partitions.collect());
-    let topics = vec![OffsetCommitRequestTopic { name, topic_id, partitions }];
-    let request = OffsetCommitRequest { group_id: group.into(), topics, ..Default::default() };
-    let search =
-        FindCoordinatorRequest { coordinator_keys: vec![group.into()], ..Default::default() };
-    eventually("the offsets are committed", || {
-        let found = only(any_node.ask(&search).coordinators);
-        found.error_code.is_ok() && {
-            let address = format!("{}:{}", found.host, found.port).parse().unwrap();
-            let response = Connection::open(address).unwrap().ask(&request);
-            only(response.topics).partitions.iter().all(|it| it.error_code.is_ok())
-        }
-    });
+fn commit(any_node: &Connection, group: &str, topic: &Topic, offsets: &[i64]) {
+    let partitions = (0..).zip(offsets).map(|(index, &offset)| partition_offset(index, offset));
+    commit_offsets(
+        any_node.stream().peer_addr().unwrap(),
+        &topic.commit_request(group, partitions),
+    );
 }

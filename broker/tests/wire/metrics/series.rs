@@ -62,9 +62,9 @@ fn lag_follows_commits_and_appends_and_a_hostile_group_is_one_harmless_label() {
     for partition in 0..3 {
         connection.append(&topic, partition, &numbered(0..10));
     }
-    commit(&mut connection, "billing", &topic, &[4, i64::MAX, -1]);
-    commit(&mut connection, HOSTILE, &topic, &[9]);
-    commit(&mut connection, &"x".repeat(1000), &topic, &[10]);
+    commit(&connection, "billing", &topic, &[4, i64::MAX, -1]);
+    commit(&connection, HOSTILE, &topic, &[9]);
+    commit(&connection, &"x".repeat(1000), &topic, &[10]);
     connection.append(&topic, 0, &numbered(10..12));
 
     let scrape = endpoint.scrape();
@@ -84,7 +84,7 @@ fn beyond_the_limit_on_series_the_worst_lags_are_kept() {
     let topic = connection.create_topic("orders", 1, &[]);
     connection.append(&topic, 0, &numbered(0..10));
     for offset in [5, 1, 9, 2, 7] {
-        commit(&mut connection, &format!("at-{offset}"), &topic, &[offset]);
+        commit(&connection, &format!("at-{offset}"), &topic, &[offset]);
     }
     let scrape = endpoint.scrape();
     let kept = [(r#""at-1",topic="orders"}"#, 9), (r#""at-2",topic="orders"}"#, 8)];

@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 use super::*;
 
 fn top(broker: &Broker, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    command.args(["top", "--interval", "0.1", "--bootstrap-server", &broker.address().to_string()]);
-    command.args(arguments).stdin(Stdio::null()).env("TERM", "xterm");
+    let mut command = ringlog_at(broker.address(), "top --interval 0.1");
+    command.args(arguments).env("TERM", "xterm");
     command
 }
 
@@ -34,7 +33,7 @@ fn lagging(settings: &[(&str, &str)]) -> (Broker, Connection, Topic) {
     let mut connection = broker.connect();
     let topic = connection.create_topic("orders", 2, &[]);
     connection.append(&topic, 0, &numbered(0..10));
-    commit(&mut connection, HOSTILE, &topic, &[4]);
+    commit(&connection, HOSTILE, &topic, &[4]);
     (broker, connection, topic)
 }
 
@@ -104,8 +103,8 @@ fn it_needs_describe_on_the_cluster_and_shows_only_what_the_caller_may_describe(
         ("allow.everyone.if.no.acl.found", "true"),
     ]);
     let payroll = connection.create_topic("payroll", 1, &[]);
-    commit(&mut connection, "billing", &topic, &[4]);
-    commit(&mut connection, "billing", &payroll, &[0]);
+    commit(&connection, "billing", &topic, &[4]);
+    commit(&connection, "billing", &payroll, &[0]);
     // Once a resource has an ACL, it is closed to everybody else.
     let mut reserve = |resource_type, name: &str| {
         let creation = AclCreation {

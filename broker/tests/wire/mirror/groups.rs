@@ -17,7 +17,8 @@ pub(super) fn heartbeat(server: SocketAddr, member_epoch: i32) {
         ..Default::default()
     };
     eventually("the member is heard", || {
-        coordinator(server, "g").is_some_and(|mut it| it.ask(&request).error_code.is_ok())
+        connect_to_coordinator(server, "g")
+            .is_some_and(|mut it| it.ask(&request).error_code.is_ok())
     });
 }
 

@@ -79,8 +79,7 @@ fn bad_definitions_are_refused_with_their_cause_and_leave_no_link() {
     link.succeed("alter --throttle 0");
     link.fail(&format!("alter --from {}", destination.address()), "another cluster");
 
-    let mut all = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    all.args(["mirror", "status", "--json", "--bootstrap-server", &link.server.to_string()]);
+    let mut all = ringlog_at(link.server, "mirror status --json");
     let all: Vec<Value> = serde_json::from_slice(&all.output().unwrap().stdout).unwrap();
     let only = only(all);
     assert_eq!((&only["name"], &only["throttle_bytes_per_second"]), (&"a".into(), &Value::Null));

@@ -13,7 +13,7 @@ mod unmatched;
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
-use ringlog_protocol::messages::{find_coordinator::*, offset_commit::*, offset_fetch::*};
+use ringlog_protocol::messages::{offset_commit::*, offset_fetch::*};
 use serde_json::Value;
 
 use crate::support::*;
@@ -46,19 +46,13 @@ impl Link {
 
     /// `ringlog mirror` with the link's name and the server after `arguments`.
     fn command(self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-        command.arg("mirror").args(arguments.split_whitespace()).arg(self.name);
-        command.arg(format!("--bootstrap-server={}", self.server)).stdin(Stdio::null());
-        command
+        ringlog_at(self.server, &format!("mirror {arguments} {}", self.name))
     }
 
     /// Expects this exit code, and returns all that the command said.
     #[track_caller]
     fn expect(self, arguments: &str, code: i32) -> String {
-        let output = self.command(arguments).output().unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert_eq!(output.status.code(), Some(code), "{arguments}: {said}");
-        said
+        self.command(arguments).run().exits(code).text
     }
 
     #[track_caller]
@@ -68,8 +62,7 @@ impl Link {
 
     #[track_caller]
     fn fail(self, arguments: &str, phrase: &str) {
-        let said = self.expect(arguments, 1);
-        assert!(said.contains(phrase), "{arguments}: {said}");
+        assert_says(&self.expect(arguments, 1), phrase);
     }
 
     #[track_caller]
@@ -85,7 +78,7 @@ impl Link {
             if wanted(&status) {
                 return status;
             }
-            assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}: {status:#}");
+            assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}: {status:#}");
         }
     }
 
@@ -111,41 +104,21 @@ fn problems(status: &Value, kind: &str) -> Vec<Value> {
 /// Waits until the topic exists.
 #[track_caller]
 fn await_topic(connection: &mut Connection, name: &str) -> Topic {
-    let mut id = uuid::Uuid::nil();
-    eventually(&format!("the topic {name} exists"), || {
-        id = only(connection.ask(&metadata_request(&[name])).topics).topic_id;
-        !id.is_nil()
-    });
-    Topic { name: name.into(), id }
-}
-
-/// A connection to the group's coordinator, as the node at `server` names it.
-#[track_caller]
-fn coordinator(server: SocketAddr, group_id: &str) -> Option<Connection> {
-    let request =
-        FindCoordinatorRequest { coordinator_keys: vec![group_id.into()], ..Default::default() };
-    let found = only(Connection::open(server).unwrap().ask(&request).coordinators);
-    Connection::open(format!("{}:{}", found.host, found.port).parse().ok()?).ok()
+    wait_for(&format!("the topic {name} exists"), || {
+        let id = only(connection.ask(&metadata_request(&[name])).topics).topic_id;
+        (!id.is_nil()).then(|| Topic { name: name.into(), id })
+    })
 }
 
 /// Commits from outside the group, with a leader epoch and metadata.
 #[track_caller]
 fn commit(server: SocketAddr, group_id: &str, topic: &Topic, partition_index: i32, offset: i64) {
-    let partitions = vec![OffsetCommitRequestPartition {
-        partition_index,
-        committed_offset: offset,
+    let partition = OffsetCommitRequestPartition {
         committed_leader_epoch: 7,
         committed_metadata: Some(format!("at {offset}")),
-        ..Default::default()
-    }];
-    let topics =
-        vec![OffsetCommitRequestTopic { topic_id: topic.id, partitions, ..Default::default() }];
-    let request = OffsetCommitRequest { group_id: group_id.into(), topics, ..Default::default() };
-    eventually("the offset is committed", || {
-        coordinator(server, group_id).is_some_and(|mut connection| {
-            only(only(connection.ask(&request).topics).partitions).error_code.is_ok()
-        })
-    });
+        ..partition_offset(partition_index, offset)
+    };
+    commit_offsets(server, &topic.commit_request(group_id, [partition]));
 }
 
 /// The offset is -1 if there is none.
@@ -163,12 +136,11 @@ fn committed(
         topics: Some(topics),
         ..Default::default()
     };
-    let mut response = None;
-    eventually("the coordinator answers", || {
-        response = coordinator(server, group_id).map(|mut connection| connection.call(7, &request));
-        response.as_ref().is_some_and(|response| response.error_code.is_ok())
+    let response = wait_for("the coordinator answers", || {
+        let response = connect_to_coordinator(server, group_id)?.call(7, &request);
+        response.error_code.is_ok().then_some(response)
     });
-    only(only(response.unwrap().topics).partitions)
+    only(only(response.topics).partitions)
 }
 
 #[track_caller]

@@ -1,27 +1,8 @@
 //! Which topics a link takes, and how their partitions and settings follow.
 
-use ringlog_protocol::messages::{alter_configs::*, create_partitions::*, describe_configs::*};
+use ringlog_protocol::messages::alter_configs::*;
 
 use super::*;
-
-const TOPIC_RESOURCE: i8 = 2;
-
-#[track_caller]
-fn setting(connection: &mut Connection, topic: &str, name: &str) -> String {
-    let resources = vec![DescribeConfigsResource {
-        resource_type: TOPIC_RESOURCE,
-        resource_name: topic.into(),
-        configuration_keys: Some(vec![name.into()]),
-    }];
-    let response = connection.ask(&DescribeConfigsRequest { resources, ..Default::default() });
-    only(only(response.results).configs).value.unwrap()
-}
-
-fn grow(connection: &mut Connection, name: &str, count: i32) -> ErrorCode {
-    let topics = vec![CreatePartitionsTopic { name: name.into(), count, assignments: None }];
-    only(connection.ask(&CreatePartitionsRequest { topics, ..Default::default() }).results)
-        .error_code
-}
 
 #[test]
 fn new_topics_and_partitions_follow_if_the_whole_name_matches_and_internal_topics_never_do() {
@@ -34,8 +15,8 @@ fn new_topics_and_partitions_follow_if_the_whole_name_matches_and_internal_topic
 
     let original = writer.create_topic("orders", 1, &[]);
     let copy = await_topic(&mut reader, "aorders");
-    assert_eq!(grow(&mut reader, "aorders", 2), ErrorCode::INVALID_REQUEST);
-    assert_eq!(grow(&mut writer, "orders", 3), ErrorCode::NONE);
+    assert_eq!(reader.create_partitions("aorders", 2, false), ErrorCode::INVALID_REQUEST);
+    assert_eq!(writer.create_partitions("orders", 3, false), ErrorCode::NONE);
     writer.append(&original, 2, &numbered(0..4));
     link.await_status("it has grown", |it| it["partitions"][2]["copied_offset"] == 4);
     assert_eq!(reader.read_all(&copy, 2), writer.read_all(&original, 2));
@@ -50,16 +31,18 @@ fn settings_follow_with_the_sources_defaults_unless_they_were_changed_here() {
     let original = writer.create_topic("t", 1, &[("segment.ms", "9000"), ("flush.messages", "1")]);
     Link::add("a", source.address(), destination.address(), "--topics t");
     let copy = await_topic(&mut reader, "t");
-    assert_eq!(setting(&mut reader, "t", "retention.ms"), "3600000000");
-    assert_eq!(setting(&mut reader, "t", "cleanup.policy"), "delete");
-    assert_eq!(setting(&mut reader, "t", "segment.ms"), "9000");
-    assert_ne!(setting(&mut reader, "t", "flush.messages"), "1");
+    assert_eq!(reader.setting(TOPIC_RESOURCE, "t", "retention.ms"), "3600000000");
+    assert_eq!(reader.setting(TOPIC_RESOURCE, "t", "cleanup.policy"), "delete");
+    assert_eq!(reader.setting(TOPIC_RESOURCE, "t", "segment.ms"), "9000");
+    assert_ne!(reader.setting(TOPIC_RESOURCE, "t", "flush.messages"), "1");
 
     reader.alter_topic(&copy, "retention.ms", "-1");
     writer.alter_topic(&original, "retention.ms", "7777777");
     writer.alter_topic(&original, "segment.ms", "8000");
-    eventually("the change follows", || setting(&mut reader, "t", "segment.ms") == "8000");
-    assert_eq!(setting(&mut reader, "t", "retention.ms"), "-1");
+    eventually("the change follows", || {
+        reader.setting(TOPIC_RESOURCE, "t", "segment.ms") == "8000"
+    });
+    assert_eq!(reader.setting(TOPIC_RESOURCE, "t", "retention.ms"), "-1");
 
     let resources = vec![AlterConfigsResource {
         resource_type: TOPIC_RESOURCE,
@@ -67,7 +50,11 @@ fn settings_follow_with_the_sources_defaults_unless_they_were_changed_here() {
         configs: Vec::new(),
     }];
     reader.ask(&AlterConfigsRequest { resources, validate_only: false });
-    assert_eq!(setting(&mut reader, "t", "retention.ms"), "7777777", "never the default here");
+    assert_eq!(
+        reader.setting(TOPIC_RESOURCE, "t", "retention.ms"),
+        "7777777",
+        "never the default here"
+    );
 }
 
 #[test]
@@ -126,7 +113,7 @@ fn a_recreated_topic_is_reported_and_its_old_copy_left_alone_until_somebody_dele
     assert!(link.succeed("status").contains("recreated: orders"));
     let copy = await_topic(&mut reader, "orders");
     assert_eq!(reader.read_all(&copy, 0), records);
-    assert_eq!(setting(&mut reader, "orders", "retention.ms"), "604800000");
+    assert_eq!(reader.setting(TOPIC_RESOURCE, "orders", "retention.ms"), "604800000");
     assert_eq!(committed(destination.address(), "g", "orders", 0).committed_offset, -1);
 
     reader.delete_topic(&copy);

@@ -13,7 +13,7 @@ fn every_mechanism_lets_the_right_password_in_and_hangs_up_on_a_wrong_one() {
     for mechanism in Mechanism::ALL {
         let mut connection = broker.connect();
         assert_eq!(log_in(&mut connection, mechanism, "admin", "admin-secret"), Ok(0));
-        assert!(is_served(&mut connection));
+        assert!(connection.is_served());
 
         let mut connection = broker.connect();
         let refusal = log_in(&mut connection, mechanism, "admin", "wrong-secret").unwrap_err();
@@ -40,7 +40,7 @@ fn after_handshake_version_0_the_messages_are_bare_frames() {
             connection.stream().write_all(&frame).unwrap();
             next = bare_reply(&connection).and_then(|reply| login.step(&reply).unwrap());
         }
-        assert_eq!(is_served(&mut connection), password != "no", "{mechanism}");
+        assert_eq!(connection.is_served(), password != "no", "{mechanism}");
     }
 }
 
@@ -118,16 +118,8 @@ fn failures_are_logged_and_no_password_is_shown_or_stored() {
     let log = broker.log();
     assert!(log.lines().any(|line| line.contains("failed") && line.contains("eve")), "{log}");
     assert!(!log.contains("-secret") && !log.contains('\u{1b}'), "{log}");
-    let stored = all_bytes_under(&broker.data_dir());
-    let holds = |bytes: &[u8]| stored.windows(bytes.len()).any(|window| window == bytes);
+    let holds = |bytes: &[u8]| any_file_contains(&broker.data_dir(), bytes);
     assert!(holds(&carol.salt) && !holds(&carol.salted_password) && !holds(b"-secret"));
-}
-
-fn all_bytes_under(path: &std::path::Path) -> Vec<u8> {
-    match path.read_dir() {
-        Ok(entries) => entries.flat_map(|entry| all_bytes_under(&entry.unwrap().path())).collect(),
-        Err(_) => std::fs::read(path).unwrap(),
-    }
 }
 
 #[test]

@@ -85,11 +85,6 @@ fn can_log_in(broker: &Broker, mechanism: Mechanism, user: &str, password: &str)
     log_in(&mut broker.connect(), mechanism, user, password).is_ok()
 }
 
-fn is_served(connection: &mut Connection) -> bool {
-    let pending = connection.try_send(1, &metadata_request(&[]));
-    pending.and_then(|pending| connection.try_receive(pending)).is_ok()
-}
-
 fn upsertion(name: &str, hash: Hash, password: &str) -> ScramCredentialUpsertion {
     let SaltedPassword { salt, bytes, .. } = SaltedPassword::new(hash, password, 4096);
     ScramCredentialUpsertion {

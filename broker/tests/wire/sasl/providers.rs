@@ -1,7 +1,6 @@
 //! Passwords that the settings take from the environment or from files.
 
 use std::fs;
-use std::process::Command;
 
 use super::*;
 
@@ -39,8 +38,8 @@ fn the_password_behind_a_placeholder_logs_in_and_the_placeholder_does_not() {
              sasl.jaas.config=PlainLoginModule required username=\"bob\" password=\"${{env:OF_BOB}}\";"
         );
         fs::write(&file, settings).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-        command.args(["topic", "list", "-b", &broker.address().to_string(), "--command-config"]);
+        let mut command = ringlog_at(broker.address(), "topic list");
+        command.arg("--command-config");
         let output = command.arg(&file).envs(password.map(|it| ("OF_BOB", it))).output().unwrap();
         (output.status.success(), String::from_utf8(output.stderr).unwrap())
     };

@@ -18,9 +18,9 @@ fn nothing_but_api_versions_is_served_before_the_login_is_complete() {
         if steps > 1 {
             connection.ask(&authenticate(begin(SCRAM_256, "admin", "admin-secret").1));
         }
-        assert!(!is_served(&mut connection), "after {steps} steps");
+        assert!(!connection.is_served(), "after {steps} steps");
     }
-    eventually("the cause is logged", || broker.log().contains("without having logged in"));
+    broker.await_log("without having logged in");
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_large_frame_is_refused_by_its_size_alone() {
     let connection = broker.connect();
     connection.stream().write_all(&16_385_u32.to_be_bytes()).unwrap();
     connection.assert_closed();
-    eventually("the limit is named", || broker.log().contains("sasl.server.max.receive.size"));
+    broker.await_log("sasl.server.max.receive.size");
 }
 
 #[test]
@@ -66,8 +66,8 @@ fn a_connection_that_does_not_log_in_is_closed_however_busy_it_is() {
         pending.and_then(|pending| chatty.try_receive(pending)).is_err()
     });
     silent.assert_closed();
-    assert!(is_served(&mut member));
-    eventually("the limit is named", || broker.log().contains("authentication.timeout.ms"));
+    assert!(member.is_served());
+    broker.await_log("authentication.timeout.ms");
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn sasl_requests_out_of_turn_are_refused() {
     for mut connection in [open.connect(), connect_as(&broker, "alice")] {
         assert_eq!(connection.ask(&handshake("PLAIN")).error_code, illegal);
         assert_eq!(connection.ask(&authenticate("\0bob\0bob-secret")).error_code, illegal);
-        assert!(is_served(&mut connection));
+        assert!(connection.is_served());
     }
 
     let mut early = broker.connect();
@@ -98,7 +98,7 @@ fn a_session_runs_out_unless_the_same_user_logs_in_again() {
     ]);
     let mut brief = broker.connect();
     assert_eq!(log_in(&mut brief, SCRAM_256, "admin", "admin-secret"), Ok(300));
-    eventually("the session runs out", || !is_served(&mut brief));
+    eventually("the session runs out", || !brief.is_served());
 
     let mut lingering = broker.connect();
     log_in(&mut lingering, SCRAM_256, "admin", "admin-secret").unwrap();
@@ -109,7 +109,7 @@ fn a_session_runs_out_unless_the_same_user_logs_in_again() {
 
     let mut lasting = connect_as(&broker, "alice");
     assert_eq!(log_in(&mut lasting, Mechanism::Plain, "alice", "alice-secret"), Ok(3_600_000));
-    assert!(is_served(&mut lasting));
+    assert!(lasting.is_served());
     assert!(log_in(&mut lasting, Mechanism::Plain, "bob", "bob-secret").is_err());
     lasting.assert_closed();
 

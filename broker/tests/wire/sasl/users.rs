@@ -130,7 +130,7 @@ fn without_an_authorizer_users_change_themselves_and_super_users_anybody() {
         let own = vec![upsertion("eve", Hash::Sha256, "mixed")];
         assert_eq!(alter_users(&mut eve, own, &[("admin", Hash::Sha256)]), [DENIED; 2]);
         assert_eq!(set_password(&mut eve, "eve", "changed"), OK);
-        assert!(is_served(&mut eve) && can_log_in(&broker, SCRAM_256, "eve", "changed"));
+        assert!(eve.is_served() && can_log_in(&broker, SCRAM_256, "eve", "changed"));
         assert!(can_log_in(&broker, SCRAM_256, "admin", "admin-secret"));
         assert!(broker.log().contains("\"User:eve\" from"), "{}", broker.log());
     }
@@ -172,7 +172,7 @@ fn deleting_a_user_closes_its_connections_and_no_others() {
     admin.append(&topic, 0, &numbered(0..1));
     assert!(polling.try_receive(pending).is_err());
     idle.assert_closed();
-    assert!(is_served(&mut listed), "the settings still list bob");
+    assert!(listed.is_served(), "the settings still list bob");
 
     let own = Hash::ALL.map(|hash| ("admin", hash));
     assert_eq!(alter_users(&mut admin, vec![], &own), [OK], "it is told before it is closed");

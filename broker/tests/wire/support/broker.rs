@@ -2,18 +2,19 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use ringlog_testkit::{Finished, Run, TIMEOUT, eventually, private_loopback_address};
 use tempfile::TempDir;
 
-use super::{Connection, PATIENCE, eventually};
+use super::connection::Connection;
+use super::program::{PROGRAM, ringlog_at};
 
 /// `ringlog serve` with two shards. Dropping it kills the process, and shows its log if the test
 /// is failing.
@@ -85,7 +86,7 @@ impl Broker {
         assert!(self.process.is_none(), "the broker is already running");
         let mut command = Command::new("sh");
         command.arg("-c").arg(format!("{} && exec \"$0\" \"$@\"", self.prelude));
-        command.args([env!("CARGO_BIN_EXE_ringlog"), "serve"]).current_dir(self.home.path());
+        command.args([PROGRAM, "serve"]).current_dir(self.home.path());
         if !self.settings.iter().any(|(name, _)| name == "listeners") {
             command.arg("--override").arg(format!("listeners=PLAINTEXT://{}", self.address));
         }
@@ -108,7 +109,7 @@ impl Broker {
     }
 
     pub fn await_listening(&mut self, announced: &mpsc::Receiver<SocketAddr>) -> bool {
-        announced.recv_timeout(PATIENCE).map(|address| self.address = address).is_ok()
+        announced.recv_timeout(TIMEOUT).map(|address| self.address = address).is_ok()
     }
 
     pub fn is_running(&self) -> bool {
@@ -198,6 +199,16 @@ impl Broker {
         String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
     }
 
+    #[track_caller]
+    pub fn await_log(&self, phrase: &str) {
+        eventually(&format!("the log says {phrase:?}"), || self.log().contains(phrase));
+    }
+
+    /// Runs a command such as `cluster status` with this broker as its bootstrap server.
+    pub fn run(&self, arguments: &str) -> Finished {
+        ringlog_at(self.address, arguments).run()
+    }
+
     fn log_path(&self) -> PathBuf {
         self.home.path().join("stderr")
     }
@@ -216,12 +227,4 @@ impl Drop for Broker {
         }
         assert!(thread::panicking() || exited.is_none(), "the broker exited by itself: {exited:?}");
     }
-}
-
-/// An address in 127.0.0.0/8 for one broker alone, so that while it is down no other test can take
-/// its port, and no client that retries can reach another broker.
-fn private_loopback_address() -> Ipv4Addr {
-    static BROKERS: AtomicU32 = AtomicU32::new(0);
-    let (run, broker) = (std::process::id() % 8000 + 1, BROKERS.fetch_add(1, Ordering::Relaxed));
-    Ipv4Addr::from_bits((127 << 24) + (run << 11) + broker + 1)
 }

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
-use std::process::Command;
 
 use nix::sys::signal::Signal;
+use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_topics::*;
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
+use ringlog_testkit::{eventually, free_addresses, wait_for};
 
-use super::{Broker, Connection, ErrorCode, Topic, creatable, eventually, only};
+use super::broker::Broker;
+use super::connection::Connection;
+use super::topics::{Topic, creatable, only};
 
 /// The nodes that a cluster starts with, each both broker and controller.
 pub const VOTERS: [i32; 3] = [1, 2, 3];
@@ -57,7 +59,7 @@ impl Cluster {
         let mut voters = Vec::new();
         for id in VOTERS {
             let mut node = Broker::unstarted(&[("process.roles", "broker,controller")]);
-            let [clients, controllers] = free_addresses(&node);
+            let [clients, controllers] = free_addresses(node.address().ip());
             node.set("listeners", &format!("PLAINTEXT://{clients},CONTROLLER://{controllers}"));
             voters.push(format!("{id}@{controllers}"));
             nodes.insert(id, node);
@@ -77,7 +79,7 @@ impl Cluster {
     /// Adds a broker that is not a voter, without launching it.
     pub fn add_broker(&mut self, id: i32) -> &mut Broker {
         let mut node = Broker::unstarted(&[("process.roles", "broker")]);
-        let [clients] = free_addresses(&node);
+        let [clients] = free_addresses(node.address().ip());
         node.set("listeners", &format!("PLAINTEXT://{clients}"));
         self.enlist(id, node);
         self.node(id)
@@ -196,13 +198,11 @@ impl Cluster {
         what: &str,
         wanted: impl Fn(&[Placement]) -> bool,
     ) -> Vec<Placement> {
-        let mut agreed = Vec::new();
-        eventually(what, || {
+        wait_for(what, || {
             let mut views = self.views().map(|view| placements(&view, topic));
-            agreed = views.next().expect("a node is awake");
-            !agreed.is_empty() && wanted(&agreed) && views.all(|other| other == agreed)
-        });
-        agreed
+            let first = views.next().expect("a node is awake");
+            (!first.is_empty() && wanted(&first) && views.all(|it| it == first)).then_some(first)
+        })
     }
 
     /// Waits until every partition has a leader, and all its replicas in sync.
@@ -224,12 +224,10 @@ impl Cluster {
     /// A connection to the partition's leader, once that answers for its end offset.
     #[track_caller]
     pub fn connect_to_leader(&self, topic: &Topic, partition: i32) -> Connection {
-        let mut found = None;
-        eventually("the leader serves", || {
-            let connection = found.insert(self.connect(self.await_leader(topic, partition).leader));
-            connection.list_offset(7, topic, partition, -1).error_code == ErrorCode::NONE
-        });
-        found.unwrap()
+        wait_for("the leader serves", || {
+            let mut leader = self.connect(self.await_leader(topic, partition).leader);
+            leader.list_offset(7, topic, partition, -1).error_code.is_ok().then_some(leader)
+        })
     }
 
     fn views(&self) -> impl Iterator<Item = MetadataResponse> {
@@ -249,21 +247,4 @@ fn placements(view: &MetadataResponse, topic: &Topic) -> Vec<Placement> {
             isr: BTreeSet::from_iter(partition.isr_nodes.clone()).into_iter().collect(),
         })
         .collect()
-}
-
-/// Ports that stay free for the node, since nothing else uses its address.
-fn free_addresses<const N: usize>(node: &Broker) -> [SocketAddr; N] {
-    let held = [(); N].map(|()| TcpListener::bind(node.address()).unwrap());
-    held.each_ref().map(|listener| listener.local_addr().unwrap())
-}
-
-/// The exit code of `ringlog cluster`, and all that it said.
-pub fn run_cluster_command(server: SocketAddr, arguments: &str) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-    command.arg("cluster").args(arguments.split(' ')).arg(format!("--bootstrap-server={server}"));
-    let output = command.output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
 }

@@ -1,14 +1,13 @@
 //! A blocking connection that sends any request in any version, and can pipeline.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::marker::PhantomData;
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use bytes::Bytes;
 use ringlog_protocol::{Request, frame};
-
-use super::PATIENCE;
+use ringlog_testkit::{TIMEOUT, read_frame};
 
 pub const CLIENT_ID: &str = "wire-test";
 
@@ -26,10 +25,10 @@ pub struct Pending<R> {
 
 impl Connection {
     pub fn open(address: SocketAddr) -> io::Result<Self> {
-        let stream = TcpStream::connect_timeout(&address, PATIENCE)?;
+        let stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         Ok(Self { stream, next_correlation_id: 1 })
     }
 
@@ -85,12 +84,7 @@ impl Connection {
 
     /// The next response, without its size.
     pub fn receive_frame(&mut self) -> io::Result<Bytes> {
-        let mut size = [0; frame::SIZE_BYTES];
-        self.stream.read_exact(&mut size)?;
-        let size = frame::frame_size(&size, 1 << 30).map_err(io::Error::other)?;
-        let mut frame = vec![0; size.expect("the whole size was read")];
-        self.stream.read_exact(&mut frame)?;
-        Ok(frame.into())
+        Ok(Bytes::from(read_frame(&self.stream)?).slice(frame::SIZE_BYTES..))
     }
 
     pub fn stream(&self) -> &TcpStream {
@@ -114,6 +108,6 @@ impl Connection {
         self.stream.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
         let peeked = self.stream.peek(&mut [0]).map_err(|error| error.kind());
         assert_eq!(peeked, Err(ErrorKind::WouldBlock), "the broker answered or hung up");
-        self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     }
 }

@@ -3,23 +3,29 @@
 
 use std::ops::RangeInclusive;
 
-use ringlog_protocol::Offset;
 use ringlog_protocol::batch::ProducerStamp;
+use ringlog_protocol::messages::create_partitions::*;
 use ringlog_protocol::messages::create_topics::*;
 use ringlog_protocol::messages::delete_records::*;
 use ringlog_protocol::messages::delete_topics::*;
+use ringlog_protocol::messages::describe_configs::*;
 use ringlog_protocol::messages::fetch::*;
 use ringlog_protocol::messages::incremental_alter_configs::*;
 use ringlog_protocol::messages::init_producer_id::*;
 use ringlog_protocol::messages::list_offsets::*;
 use ringlog_protocol::messages::metadata::*;
 use ringlog_protocol::messages::produce::*;
+use ringlog_protocol::{ErrorCode, Offset};
+use ringlog_testkit::batches::{Record, batch, headers_of, records_of};
 use uuid::Uuid;
 
-use super::{Connection, ErrorCode, Record, headers_of, records_of};
+use super::connection::Connection;
 
 /// The versions that can be used, as opposed to those that are advertised.
 pub const PRODUCE_VERSIONS: RangeInclusive<i16> = 3..=13;
+
+pub const TOPIC_RESOURCE: i8 = 2;
+pub const BROKER_RESOURCE: i8 = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
@@ -130,6 +136,28 @@ impl Connection {
         assert_eq!(only(self.ask(&request).responses).error_code, ErrorCode::NONE);
     }
 
+    #[track_caller]
+    pub fn create_partitions(&mut self, name: &str, count: i32, validate_only: bool) -> ErrorCode {
+        let topics = vec![CreatePartitionsTopic { name: name.into(), count, assignments: None }];
+        let request = CreatePartitionsRequest { topics, validate_only, ..Default::default() };
+        only(self.ask(&request).results).error_code
+    }
+
+    /// Whether the broker answers a Metadata request, and does not close the connection.
+    pub fn is_served(&mut self) -> bool {
+        self.try_send(1, &metadata_request(&[])).and_then(|sent| self.try_receive(sent)).is_ok()
+    }
+
+    /// The value of one setting, as DescribeConfigs gives it.
+    #[track_caller]
+    pub fn setting(&mut self, resource_type: i8, resource: &str, name: &str) -> String {
+        let (resource_name, configuration_keys) = (resource.into(), Some(vec![name.into()]));
+        let resources =
+            vec![DescribeConfigsResource { resource_type, resource_name, configuration_keys }];
+        let response = self.ask(&DescribeConfigsRequest { resources, ..Default::default() });
+        only(only(response.results).configs).value.unwrap()
+    }
+
     /// The names of all topics, sorted.
     #[track_caller]
     pub fn topic_names(&mut self) -> Vec<String> {
@@ -142,7 +170,6 @@ impl Connection {
     /// Changes one setting of a live topic.
     #[track_caller]
     pub fn alter_topic(&mut self, topic: &Topic, name: &str, value: &str) {
-        const TOPIC_RESOURCE: i8 = 2;
         let set =
             AlterableConfig { name: name.into(), config_operation: 0, value: Some(value.into()) };
         let resource = AlterConfigsResource {
@@ -191,7 +218,7 @@ impl Connection {
     /// Writes `records` as one plain batch, which must be accepted, and returns its base offset.
     #[track_caller]
     pub fn append(&mut self, topic: &Topic, partition: i32, records: &[Record]) -> i64 {
-        self.produce(topic, partition, super::batch(records)).expect("the batch is accepted")
+        self.produce(topic, partition, batch(records)).expect("the batch is accepted")
     }
 
     /// One fetch that does not wait.

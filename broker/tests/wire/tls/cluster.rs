@@ -57,7 +57,7 @@ fn assert_replicates_transactions(visitor: &Visitor, topic: &str) {
 #[track_caller]
 fn assert_kept_out(cluster: &mut Cluster, id: i32, phrase: &str) {
     let _announced = cluster.node(id).spawn();
-    await_log(cluster.node(id), phrase);
+    cluster.node(id).await_log(phrase);
     cluster.kill(id);
 }
 
@@ -79,7 +79,7 @@ fn a_cluster_runs_on_mutual_tls_and_keeps_other_nodes_out() {
     cluster.add_broker(5);
     certify(&mut cluster, 5, &authority, "alice");
     let announced = cluster.node(5).spawn();
-    await_log(cluster.node(5), "is denied ClusterAction");
+    cluster.node(5).await_log("is denied ClusterAction");
     certify(&mut cluster, 5, &authority, "node");
     assert!(cluster.node(5).await_listening(&announced));
 }
@@ -123,7 +123,7 @@ fn an_acl_lets_a_broker_join_until_it_is_deleted() {
     let brokers =
         || admin.administer(async |admin| admin.describe_cluster().await).unwrap().brokers;
     eventually("the broker has lost its session", || brokers().iter().all(|broker| broker.id != 4));
-    await_log(cluster.node(4), "is denied ClusterAction");
+    cluster.node(4).await_log("is denied ClusterAction");
 }
 
 #[test]

@@ -113,8 +113,8 @@ fn a_required_certificate_must_be_there_and_be_trusted_and_current() {
         let old = authority.sign(expired(params("alice", &[])));
         assert_says(&visitor.showing(&old).refusal(), "has expired");
     }
-    await_log(&broker, "the client showed no certificate");
-    await_log(&broker, "not signed by a trusted authority");
+    broker.await_log("the client showed no certificate");
+    broker.await_log("not signed by a trusted authority");
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn the_principal_is_the_subject_as_java_writes_it_or_anonymous() {
         serving(&authority, &[("ssl.client.auth", "requested"), AUTHORIZER, ("super.users", user)]);
     let (visitor, topic) = (Visitor::of(&broker, &authority), NewTopic::new("guarded", 1));
     visitor.create(&topic).unwrap_err();
-    await_log(&broker, "User:ANONYMOUS");
+    broker.await_log("User:ANONYMOUS");
     visitor.showing(&authority.sign(params)).create(&topic).unwrap();
     visitor.showing(&Authority::new().issue("mallory", &[])).refusal();
 }
@@ -143,7 +143,7 @@ fn mapping_rules_name_the_user_and_a_subject_that_none_matches_is_refused() {
     let visitor = Visitor::of(&broker, &authority);
     visitor.showing(&authority.issue("ALICE", &[])).create(&NewTopic::new("hers", 1)).unwrap();
     visitor.showing(&authority.issue("bob\n", &[])).connect().unwrap_err();
-    await_log(&broker, r#"matches the certificate of "CN=bob\n,O=Bank""#);
+    broker.await_log(r#"matches the certificate of "CN=bob\n,O=Bank""#);
 }
 
 #[test]
@@ -166,9 +166,9 @@ fn a_pinned_certificate_stands_for_itself_and_signs_for_nobody() {
     let (authority, stranger) = (Authority::new(), Authority::new());
     let mut own = params("alice", &[]);
     own.is_ca = rcgen::IsCa::ExplicitNoCa;
-    let (alice, bob) = (Identity::self_signed(&own), stranger.issue("bob", &[]));
+    let (alice, bob) = (Identity::new(own.clone(), None), stranger.issue("bob", &[]));
     let hers = rcgen::Issuer::new(own, rcgen::KeyPair::from_pem(&alice.key).unwrap());
-    let admin = Identity::signed_by(&params("admin", &[]), &hers);
+    let admin = Identity::new(params("admin", &[]), Some(&hers));
     let trusted = authority.save("trusted.pem", [&*alice.certificate, &*bob.certificate].concat());
     let settings = [("ssl.truststore.location", &*trusted), ("ssl.client.auth", "required")];
     let broker = serving(&authority, &settings);
@@ -177,7 +177,7 @@ fn a_pinned_certificate_stands_for_itself_and_signs_for_nobody() {
     visitor.showing(&bob).connect().unwrap();
     visitor.showing(&stranger.issue("bob", &[])).refusal();
     visitor.showing(&admin).refusal();
-    await_log(&broker, "\"CN=alice,O=Bank\", which is no authority");
+    broker.await_log("\"CN=alice,O=Bank\", which is no authority");
 
     // Nor can she pose as a broker.
     authority.save("broker.pem", admin.both());
@@ -205,12 +205,12 @@ fn both_ends_say_so_when_only_one_speaks_tls() {
     let broker = serving(&authority, &[]);
     let plain = Visitor::of(&broker, &authority).with("security.protocol", "PLAINTEXT");
     assert_says(&plain.refusal(), "set security.protocol to SSL");
-    await_log(&broker, "does not speak TLS");
+    broker.await_log("does not speak TLS");
 
     let broker = Broker::start();
     let error = Visitor::of(&broker, &authority).connect().unwrap_err();
     assert_says(&error.to_string(), "security.protocol and the listener's protocol must agree");
-    await_log(&broker, "the client speaks TLS, and this listener does not");
+    broker.await_log("the client speaks TLS, and this listener does not");
 }
 
 #[test]
@@ -219,7 +219,7 @@ fn unfinished_handshakes_hold_nobody_up_and_are_closed() {
     let mut broker = serving(&authority, &[("connections.max.idle.ms", "1000")]);
     let stall = |_| {
         let mut stream = TcpStream::connect(broker.address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.write_all(&[0x16, 3, 1, 2, 0, 1]).unwrap();
         stream
     };

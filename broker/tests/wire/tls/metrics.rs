@@ -133,7 +133,7 @@ fn the_endpoint_speaks_tls_and_asks_for_certificates_as_it_is_told() {
             assert_eq!(is_served, client_auth == "none");
         }
         endpoint.open().write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
-        await_log(&broker, "to metrics.listener: the other end does not speak TLS");
+        broker.await_log("to metrics.listener: the other end does not speak TLS");
         assert!(!broker.log().contains("nothing is encrypted"), "{}", broker.log());
     }
     let mut keyless = Broker::unstarted(&[("metrics.listener", "https://127.0.0.1:0")]);

@@ -1,7 +1,5 @@
 //! A link between clusters in which every listener is secured, by a user who has only the rights that the manual names.
 
-use std::process::{Command, Stdio};
-
 use super::cluster::{jaas, launched};
 use super::*;
 
@@ -25,13 +23,12 @@ impl Visitor {
 
     /// Whether `ringlog` succeeds with these arguments, and all that it says.
     fn run(&self, authority: &Authority, arguments: &str) -> (bool, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog"));
-        command.args(arguments.split(' ')).args(["--bootstrap-server", &self.address]);
-        command.arg("--command-config").arg(self.save(authority, "command.properties"));
-        let output = command.stdin(Stdio::null()).output().unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        let mut command =
+            ringlog(&format!("{arguments} --bootstrap-server {} --command-config", self.address));
+        let Finished { code, text: said } =
+            command.arg(self.save(authority, "command.properties")).run();
         assert!(!said.contains("hunter") && !said.contains("sesame"), "{said}");
-        (output.status.success(), said)
+        (code == Some(0), said)
     }
 
     #[track_caller]

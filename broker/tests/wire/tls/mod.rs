@@ -18,9 +18,6 @@ use ringlog_testkit::certificates::{Authority, Identity};
 
 use crate::support::*;
 
-const AUTHORIZER: (&str, &str) =
-    ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
-
 /// Not yet started. Its listener keeps the name by which the harness finds it, and speaks TLS.
 fn secured(authority: &Authority, settings: &[(&str, &str)]) -> Broker {
     let mut broker = Broker::unstarted(&[
@@ -52,7 +49,7 @@ impl Visitor {
         Self { address: broker.address().to_string(), settings: Vec::new() }
             .with("security.protocol", "SSL")
             .with("ssl.truststore.location", &authority.truststore())
-            .with("socket.connection.setup.timeout.ms", &PATIENCE.as_millis().to_string())
+            .with("socket.connection.setup.timeout.ms", &TIMEOUT.as_millis().to_string())
     }
 
     fn with(&self, name: &str, value: &str) -> Self {
@@ -125,26 +122,10 @@ impl Visitor {
             }
             Ok::<_, Error>(values)
         };
-        block_on(ringlog_client::runtime::timeout(PATIENCE, consume)).unwrap().unwrap().unwrap()
+        block_on(ringlog_client::runtime::timeout(TIMEOUT, consume)).unwrap().unwrap().unwrap()
     }
 }
 
 fn random_values(sizes: impl IntoIterator<Item = usize>) -> Vec<Vec<u8>> {
-    let mut random = fastrand::Rng::with_seed(7);
-    let value = |size| {
-        let mut value = vec![0; size];
-        random.fill(&mut value);
-        value
-    };
-    sizes.into_iter().map(value).collect()
-}
-
-#[track_caller]
-fn await_log(broker: &Broker, phrase: &str) {
-    eventually(&format!("the log says {phrase:?}"), || broker.log().contains(phrase));
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrase: &str) {
-    assert!(text.contains(phrase), "{phrase:?} is not in: {text}");
+    (0..).zip(sizes).map(|(seed, size)| noise(seed, size)).collect()
 }

@@ -19,7 +19,7 @@ fn await_closing(visitor: &Visitor, change: impl FnOnce()) {
             ringlog_client::runtime::sleep(Duration::from_millis(20)).await;
         }
     };
-    block_on(ringlog_client::runtime::timeout(PATIENCE, ask_until_closed)).unwrap().unwrap();
+    block_on(ringlog_client::runtime::timeout(TIMEOUT, ask_until_closed)).unwrap().unwrap();
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_revoked_client_is_refused_and_loses_its_open_connections() {
         admin.describe_cluster().await
     };
     visitor.showing(&bob).administer(across_the_change).unwrap();
-    await_log(&broker, "\"CN=alice,O=Bank\", which has been revoked");
+    broker.await_log("\"CN=alice,O=Bank\", which has been revoked");
     for version in ["TLSv1.2", "TLSv1.3"] {
         let visitor = visitor.with("ssl.enabled.protocols", version);
         assert_says(&visitor.showing(&alice).refusal(), "has been revoked");
@@ -60,7 +60,7 @@ fn a_bad_file_neither_lifts_a_revocation_nor_holds_one_up() {
     std::fs::remove_file(lists).unwrap();
     assert_says(&visitor.showing(&alice).refusal(), "has been revoked");
     visitor.showing(&authority.issue("bob", &[])).connect().unwrap();
-    await_log(&broker, "keeping the TLS certificates that were in use: ssl.crl.location");
+    broker.await_log("keeping the TLS certificates that were in use: ssl.crl.location");
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_revoked_node_is_put_out_of_its_cluster() {
     eventually("it has joined", || is_listed() == Some(true));
     authority.save("lists", authority.revoking(&[&identity]).der());
     eventually("it has lost its session", || is_listed() == Some(false));
-    await_log(cluster.node(4), "has been revoked");
+    cluster.node(4).await_log("has been revoked");
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn changed_files_are_picked_up_and_a_bad_one_keeps_the_old() {
 
     first.save("broker.pem", &renewed.both()[..renewed.key.len() + 100]);
     old.connect().unwrap();
-    await_log(&broker, "keeping the TLS certificates that were in use: ssl.keystore.location");
+    broker.await_log("keeping the TLS certificates that were in use: ssl.keystore.location");
 
     let across_the_change = async |admin: Admin| {
         first.save("broker.pem", renewed.both());
@@ -63,7 +63,7 @@ fn changed_files_are_picked_up_and_a_bad_one_keeps_the_old() {
     old.administer(across_the_change).unwrap();
     new.connect().unwrap();
     old.with("ssl.truststore.location", &second.truststore()).refusal();
-    await_log(&broker, "reloaded the TLS certificates");
+    broker.await_log("reloaded the TLS certificates");
 }
 
 #[test]

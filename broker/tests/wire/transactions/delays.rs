@@ -1,9 +1,7 @@
 //! Messages that arrive after their transaction has ended, for producers that keep their epoch.
 
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::io::Write;
+use std::sync::OnceLock;
 
 use ringlog_protocol::ApiKey;
 use ringlog_protocol::messages::write_txn_markers::*;
@@ -65,35 +63,14 @@ fn a_coordinator_older_than_the_last_marker_cannot_vouch_for_a_write() {
 }
 
 /// Passes all requests on, except the first WriteTxnMarkers. That is kept, and its connection is cut.
-fn hold_first_marker(socket: TcpListener, node: SocketAddr) -> Arc<OnceLock<Vec<u8>>> {
-    fn pass(mut from: &TcpStream, mut to: &TcpStream, held: &OnceLock<Vec<u8>>) -> io::Result<()> {
-        loop {
-            let mut frame = vec![0; 4];
-            from.read_exact(&mut frame)?;
-            let size = u32::from_be_bytes(frame[..].try_into().unwrap());
-            from.take(size.into()).read_to_end(&mut frame)?;
-            let is_marker = frame[4..].starts_with(&ApiKey::WRITE_TXN_MARKERS.0.to_be_bytes());
-            if is_marker && held.set(frame.clone()).is_ok() {
-                return Ok(());
-            }
-            to.write_all(&frame)?;
-        }
+#[derive(Default)]
+struct FirstMarker(OnceLock<Vec<u8>>);
+
+impl Interceptor for FirstMarker {
+    fn on_request(&self, key: ApiKey, frame: &mut Vec<u8>) -> Action {
+        let is_kept = key == ApiKey::WRITE_TXN_MARKERS && self.0.set(frame.clone()).is_ok();
+        if is_kept { Action::LoseRequest } else { Action::Forward }
     }
-    let held = Arc::new(OnceLock::new());
-    let shared = held.clone();
-    thread::spawn(move || {
-        for near in socket.incoming().flatten() {
-            let (Ok(far), held) = (TcpStream::connect(node), shared.clone()) else { continue };
-            thread::spawn(move || {
-                let cut = |_| [&near, &far].map(|end| end.shutdown(Shutdown::Both).is_ok());
-                thread::scope(|scope| {
-                    scope.spawn(|| cut(io::copy(&mut &far, &mut &near).is_ok()));
-                    cut(pass(&near, &far, &held).is_ok());
-                });
-            });
-        }
-    });
-    held
 }
 
 #[test]
@@ -101,11 +78,10 @@ fn a_delayed_copy_of_a_marker_does_not_end_the_next_transaction() {
     let mut cluster =
         Cluster::with(&[SMALL, &[("auto.leader.rebalance.enable", "false")]].concat());
     let address = cluster.node(2).address();
-    let socket = TcpListener::bind((address.ip(), 0)).unwrap();
-    let advertised = format!("PLAINTEXT://{}", socket.local_addr().unwrap());
-    let held = hold_first_marker(socket, address);
+    let proxy = Proxy::start(address.ip(), FirstMarker::default());
+    proxy.forward_to(Some(address));
     cluster.stop(2);
-    cluster.node(2).set("advertised.listeners", &advertised);
+    cluster.node(2).set("advertised.listeners", &proxy.listener());
     cluster.launch(&[2]);
     cluster.await_brokers(&VOTERS);
 
@@ -125,7 +101,7 @@ fn a_delayed_copy_of_a_marker_does_not_end_the_next_transaction() {
 
     let deliver_copy = |cluster: &Cluster| {
         let mut connection = cluster.connect_to_leader(&topic, 0);
-        connection.stream().write_all(held.get().unwrap()).unwrap();
+        connection.stream().write_all(proxy.faults.0.get().unwrap()).unwrap();
         let frame = connection.receive_frame().unwrap();
         let response: WriteTxnMarkersResponse =
             ringlog_protocol::frame::decode_response(&frame, 2).unwrap();

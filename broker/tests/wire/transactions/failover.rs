@@ -4,14 +4,11 @@ use super::*;
 
 /// The node that coordinates `key`, once all that are awake name the same one, and it is awake.
 fn coordinator(cluster: &Cluster, key_type: i8, key: &str) -> i32 {
-    let mut named = Vec::new();
-    eventually("the nodes agree on a coordinator", || {
+    wait_for("the nodes agree on a coordinator", || {
         let awake = cluster.awake();
-        named = awake.iter().map(|&id| cluster.connect(id).coordinator(key_type, key)).collect();
-        named.dedup();
-        named.len() == 1 && awake.contains(&named[0])
-    });
-    named[0]
+        let mut named = awake.iter().map(|&id| cluster.connect(id).coordinator(key_type, key));
+        named.next().filter(|first| awake.contains(first) && named.all(|other| other == *first))
+    })
 }
 
 /// Writes `value` to each partition at its leader, and `offset` for the first at the group's

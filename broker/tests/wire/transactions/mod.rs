@@ -9,24 +9,21 @@ mod reading;
 
 use std::collections::{HashMap, HashSet};
 
-use ringlog_protocol::batch::{self, BatchBuilder, Marker, ProducerStamp, Scratch};
+use ringlog_protocol::Offset;
+use ringlog_protocol::batch::{self, Marker, ProducerStamp};
 use ringlog_protocol::messages::add_offsets_to_txn::*;
 use ringlog_protocol::messages::add_partitions_to_txn::*;
 use ringlog_protocol::messages::describe_transactions::*;
 use ringlog_protocol::messages::end_txn::*;
 use ringlog_protocol::messages::fetch::*;
-use ringlog_protocol::messages::find_coordinator::*;
 use ringlog_protocol::messages::init_producer_id::*;
 use ringlog_protocol::messages::list_offsets::*;
 use ringlog_protocol::messages::offset_fetch::*;
 use ringlog_protocol::messages::produce::ProduceRequest;
 use ringlog_protocol::messages::txn_offset_commit::*;
-use ringlog_protocol::{Compression, Offset};
 
 use crate::support::*;
 
-const GROUP_KEY: i8 = 0;
-pub(crate) const TRANSACTION_KEY: i8 = 1;
 const READ_COMMITTED: i8 = 1;
 
 /// A transaction timeout that no test sits out.
@@ -48,12 +45,9 @@ fn start(settings: &[(&str, &str)]) -> (Broker, Connection) {
 /// Repeats a request for as long as it gets an error on which clients do.
 #[track_caller]
 fn persist<T>(mut attempt: impl FnMut() -> Result<T, ErrorCode>) -> Result<T, ErrorCode> {
-    let mut outcome = Err(ErrorCode::NONE);
-    eventually("a request has a final answer", || {
-        outcome = attempt();
-        !outcome.as_ref().is_err_and(|code| code.is_retriable())
-    });
-    outcome
+    wait_for("a request has a final answer", || {
+        Some(attempt()).filter(|outcome| !outcome.as_ref().is_err_and(|code| code.is_retriable()))
+    })
 }
 
 /// The two generations of transactional clients.
@@ -140,11 +134,8 @@ impl Producer {
     /// A request for the next sequence number, which it does not use up.
     fn produce_request(&self, topic: &Topic, partition: i32, record: &Record) -> ProduceRequest {
         let base_sequence = *self.sequences.get(&(topic.name.clone(), partition)).unwrap_or(&0);
-        let mut builder = BatchBuilder::new();
-        builder.set_transactional();
-        builder.push(record.timestamp, record.key.as_deref(), record.value.as_deref(), []);
         let stamp = ProducerStamp { id: self.id, epoch: self.epoch, base_sequence };
-        let batch = builder.finish(Compression::None, stamp, &mut Scratch::new());
+        let batch = transactional_batch(stamp, std::slice::from_ref(record));
         let transactional_id = Some(self.name.clone());
         ProduceRequest { transactional_id, ..topic.produce_request([(partition, batch)]) }
     }
@@ -305,11 +296,7 @@ impl Connection {
     /// The id of the node that coordinates `key`.
     #[track_caller]
     pub(crate) fn coordinator(&mut self, key_type: i8, key: &str) -> i32 {
-        let request = FindCoordinatorRequest {
-            key_type,
-            coordinator_keys: vec![key.into()],
-            key: key.into(),
-        };
+        let request = find_coordinator(key_type, key);
         let find = || {
             let found = only(self.ask(&request).coordinators);
             found.error_code.into_result().map(|()| found.node_id)

@@ -3,14 +3,17 @@
 mod proxy;
 
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-pub use proxy::Proxy;
+use proxy::Faults;
 use ringlog::{Broker, Config};
 use ringlog_client::{
     Admin, AdminConfig, Consumer, ConsumerConfig, NewTopic, Producer, ProducerConfig,
     ProducerRecord, Record, TopicPartition, runtime,
 };
+use ringlog_testkit::Proxy;
+use ringlog_testkit::batches::now_ms;
 use tempfile::TempDir;
 
 /// Only a test that has hung waits this long.
@@ -31,7 +34,7 @@ pub fn unique_name() -> String {
 pub struct Site {
     pub address: String,
     pub broker: Option<Broker>,
-    proxy: Option<Proxy>,
+    proxy: Option<Proxy<Faults>>,
     data: TempDir,
 }
 
@@ -48,14 +51,18 @@ impl Site {
 
     /// A new Ringlog that clients reach only through a proxy.
     pub fn behind_proxy() -> Self {
-        let proxy = Proxy::start();
+        let proxy = Proxy::start([127, 0, 0, 1], Faults::default());
         let (address, data) = (proxy.address.to_string(), TempDir::new().unwrap());
         let mut site = Self { address, broker: None, proxy: Some(proxy), data };
         site.restart();
         site
     }
 
-    pub fn proxy(&self) -> &Proxy {
+    pub fn faults(&self) -> &Faults {
+        &self.proxy().faults
+    }
+
+    fn proxy(&self) -> &Proxy<Faults> {
         self.proxy.as_ref().unwrap()
     }
 
@@ -137,9 +144,7 @@ impl Site {
 
 /// Recent enough that retention leaves the records alone.
 pub fn stamp_of(number: i32) -> i64 {
-    static START_MS: std::sync::LazyLock<i64> = std::sync::LazyLock::new(|| {
-        std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 3_600_000
-    });
+    static START_MS: LazyLock<i64> = LazyLock::new(|| now_ms() - 3_600_000);
     *START_MS + i64::from(number) * 10
 }
 

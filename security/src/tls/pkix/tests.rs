@@ -4,9 +4,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer,
-    CrlDistributionPoint, CrlIssuingDistributionPoint, CrlScope, DnType, IsCa, KeyIdMethod,
-    KeyPair, RevokedCertParams, date_time_ymd,
+    CrlDistributionPoint, CrlIssuingDistributionPoint, CrlScope, IsCa, KeyPair, date_time_ymd,
 };
+use ringlog_testkit::certificates::{Issuer, issuer, revocation_list as list, with_serial};
 
 use super::*;
 
@@ -123,49 +123,14 @@ fn a_handshake_counts_only_if_the_certificates_key_signed_it_in_a_way_that_its_v
     assert!(!signed("RSA with sha1", RSA_PKCS1_SHA1, false, false));
 }
 
-type Authority = CertifiedIssuer<'static, KeyPair>;
-
-fn params(name: &str, serial: u64) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.serial_number = Some(serial.into());
-    params
-}
-
-fn authority(name: &str, serial: u64, issuer: Option<&Authority>) -> Authority {
-    let (mut params, key) = (params(name, serial), KeyPair::generate().unwrap());
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    match issuer {
-        Some(issuer) => CertifiedIssuer::signed_by(params, key, issuer).unwrap(),
-        None => CertifiedIssuer::self_signed(params, key).unwrap(),
-    }
-}
-
-fn leaf(params: &CertificateParams, issuer: &Authority) -> Vec<u8> {
+fn leaf(params: &CertificateParams, issuer: &Issuer) -> Vec<u8> {
     params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap().der().to_vec()
-}
-
-fn list(serials: &[u64]) -> CertificateRevocationListParams {
-    let revoked = |serial: &u64| RevokedCertParams {
-        serial_number: (*serial).into(),
-        revocation_time: date_time_ymd(2020, 1, 1),
-        reason_code: Some(rcgen::RevocationReason::KeyCompromise),
-        invalidity_date: None,
-    };
-    CertificateRevocationListParams {
-        this_update: date_time_ymd(2020, 1, 1),
-        next_update: date_time_ymd(2040, 1, 1),
-        crl_number: 1.into(),
-        issuing_distribution_point: None,
-        revoked_certs: serials.iter().map(revoked).collect(),
-        key_identifier_method: KeyIdMethod::Sha256,
-    }
 }
 
 fn judge(
     trusted: &[u8],
     chain: &[&[u8]],
-    lists: &[(&Authority, CertificateRevocationListParams)],
+    lists: &[(&Issuer, CertificateRevocationListParams)],
 ) -> Result<(), Flaw> {
     let signed = lists.iter().map(|(issuer, list)| list.signed_by(issuer).unwrap());
     let lists = signed.map(|list| RevocationList::parse(list.der()).unwrap()).collect();
@@ -175,9 +140,9 @@ fn judge(
 
 #[test]
 fn each_certificate_of_a_path_needs_a_list_of_its_issuer_that_does_not_name_it() {
-    let root = authority("root", 1, None);
-    let middle = authority("middle", 2, Some(&root));
-    let alice = leaf(&params("alice", 200), &middle);
+    let root = issuer("root", 1, None);
+    let middle = issuer("middle", 2, Some(&root));
+    let alice = leaf(&with_serial("alice", 200), &middle);
     let judge = |lists: &[_]| judge(root.der(), &[&alice, middle.der()], lists);
     // Each has the other's number.
     assert_eq!(judge(&[(&root, list(&[200])), (&middle, list(&[2]))]), Ok(()));
@@ -189,16 +154,16 @@ fn each_certificate_of_a_path_needs_a_list_of_its_issuer_that_does_not_name_it()
     let missing = |name: &str| Err(Flaw::NoRevocationList(format!("CN={name}")));
     assert_eq!(judge(&[(&root, list(&[]))]), missing("middle"));
     assert_eq!(judge(&[(&middle, list(&[]))]), missing("root"));
-    let forger = authority("middle", 2, None);
+    let forger = issuer("middle", 2, None);
     assert_eq!(judge(&[(&root, list(&[])), (&forger, list(&[]))]), missing("middle"));
 }
 
 #[test]
 fn a_list_that_is_overdue_or_for_other_certificates_lets_nobody_in() {
-    let root = authority("root", 1, None);
+    let root = issuer("root", 1, None);
     let point =
         |name: &str| CrlDistributionPoint { uris: vec![format!("http://bank.test/{name}")] };
-    let mut alice = params("alice", 2);
+    let mut alice = with_serial("alice", 2);
     alice.crl_distribution_points = vec![point("first")];
     let alice = leaf(&alice, &root);
     let judge = |list| judge(root.der(), &[&alice], &[(&root, list)]);
@@ -217,11 +182,11 @@ fn a_list_that_is_overdue_or_for_other_certificates_lets_nobody_in() {
 
 #[test]
 fn a_pinned_certificate_needs_no_list_but_can_be_revoked() {
-    let root = authority("root", 1, None);
-    let (middle, alice) = (authority("middle", 2, Some(&root)), leaf(&params("alice", 3), &root));
+    let root = issuer("root", 1, None);
+    let (middle, alice) = (issuer("middle", 2, Some(&root)), leaf(&with_serial("alice", 3), &root));
     assert_eq!(judge(&alice, &[&alice], &[(&middle, list(&[3]))]), Ok(()));
     assert!(matches!(judge(&alice, &[&alice], &[(&root, list(&[3]))]), Err(Flaw::Revoked(_))));
-    let bob = leaf(&params("bob", 4), &middle);
+    let bob = leaf(&with_serial("bob", 4), &middle);
     assert_eq!(judge(middle.der(), &[&bob], &[(&middle, list(&[]))]), Ok(()));
     let verdict = judge(middle.der(), &[&bob], &[(&middle, list(&[])), (&root, list(&[2]))]);
     assert_eq!(verdict, Err(Flaw::Revoked("CN=middle".to_owned())));
@@ -229,11 +194,11 @@ fn a_pinned_certificate_needs_no_list_but_can_be_revoked() {
 
 #[test]
 fn ten_namesakes_in_a_chain_cost_little() {
-    let root = authority("same", 1, None);
-    let mut chain = vec![leaf(&params("alice", 2), &authority("same", 3, None))];
-    chain.extend((0..8).map(|_| authority("same", 4, None).der().to_vec()));
+    let root = issuer("same", 1, None);
+    let mut chain = vec![leaf(&with_serial("alice", 2), &issuer("same", 3, None))];
+    chain.extend((0..8).map(|_| issuer("same", 4, None).der().to_vec()));
     // Out of order, so that all 8! orders are candidates.
-    chain.push(authority("other", 5, None).der().to_vec());
+    chain.push(issuer("other", 5, None).der().to_vec());
     let started = std::time::Instant::now();
     let verdict = trusting(&[root.der()]).verify(&chain, Role::Client, None, NOW_SECONDS);
     assert_eq!(verdict, Err(Flaw::UnknownIssuer));
@@ -243,7 +208,7 @@ fn ten_namesakes_in_a_chain_cost_little() {
 #[test]
 fn names_and_constraints_have_a_limit() {
     let hosts = |count| (0..count).map(|number| format!("host{number}.test"));
-    let mut bound = params("root", 1);
+    let mut bound = with_serial("root", 1);
     bound.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let permitted_subtrees = hosts(100).map(rcgen::GeneralSubtree::DnsName).collect();
     bound.name_constraints =
@@ -260,7 +225,7 @@ fn names_and_constraints_have_a_limit() {
 /// The list with another of the standard's extensions in place of one.
 fn relabelled(
     list: &CertificateRevocationListParams,
-    issuer: &Authority,
+    issuer: &Issuer,
     old: u8,
     new: u8,
 ) -> Vec<u8> {
@@ -281,8 +246,8 @@ fn relabelled(
 #[test]
 fn a_delta_list_revokes_but_does_not_cover_and_an_unknown_critical_extension_spoils_a_list() {
     let (number, delta, scope) = (20, 27, 28);
-    let root = authority("root", 1, None);
-    let alice = leaf(&params("alice", 2), &root);
+    let root = issuer("root", 1, None);
+    let alice = leaf(&with_serial("alice", 2), &root);
     let judge = |serials, kind| {
         let list = RevocationList::parse(&relabelled(&list(serials), &root, number, kind)).unwrap();
         let trust = Trust { revocation_lists: Some([list].into()), ..trusting(&[root.der()]) };
@@ -302,7 +267,7 @@ fn a_delta_list_revokes_but_does_not_cover_and_an_unknown_critical_extension_spo
 #[test]
 fn no_damage_makes_reading_a_certificate_or_a_list_panic() {
     let mut random = fastrand::Rng::with_seed(2);
-    let list = list(&[1, 2]).signed_by(&authority("root", 1, None)).unwrap().der().to_vec();
+    let list = list(&[1, 2]).signed_by(&issuer("root", 1, None)).unwrap().der().to_vec();
     for sound in shapes().into_iter().flat_map(|shape| shape.chain).chain(vec![list; 50]) {
         for _ in 0..20 {
             let mut bytes = sound.clone();

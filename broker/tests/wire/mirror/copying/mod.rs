@@ -19,6 +19,8 @@ struct Pair {
     source: Broker,
     /// Where links reach the source.
     front: SocketAddr,
+    /// The proxy at that address, if there is one.
+    _proxy: Option<Box<dyn Send + Sync>>,
     destination: Broker,
     there: Connection,
     here: Connection,
@@ -32,7 +34,7 @@ impl Pair {
     fn from(source: Broker) -> Self {
         let destination = start(EAGER_UPKEEP);
         let (there, here) = (source.connect(), destination.connect());
-        Self { front: source.address(), source, destination, there, here }
+        Self { front: source.address(), _proxy: None, source, destination, there, here }
     }
 
     /// Adds a link for `topic`, and returns it with the copy.

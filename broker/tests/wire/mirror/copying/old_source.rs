@@ -1,8 +1,6 @@
-//! A broker that passes for Kafka 2.2: a relay in front of it offers only the versions of that time, which have no topic
+//! A broker that passes for Kafka 2.2: a proxy in front of it offers only the versions of that time, which have no topic
 //! ids. It can make one batch look damaged, or like a message from before format 2, and play a leader that is cut off.
 
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -26,41 +24,29 @@ const HIGHEST_VERSIONS: [(ApiKey, u8); 5] = [
 const VERSIONS_AT: usize = 14;
 const MAGIC_AT: usize = 16;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Relay {
-    aged: Arc<Mutex<Option<BatchHeader>>>,
-    damaged: Arc<Mutex<Option<BatchHeader>>>,
-    is_cut_off: Arc<AtomicBool>,
-    has_answered_alone: Arc<AtomicBool>,
+    aged: Mutex<Option<BatchHeader>>,
+    damaged: Mutex<Option<BatchHeader>>,
+    is_cut_off: AtomicBool,
+    has_answered_alone: AtomicBool,
 }
 
 impl Relay {
-    /// Links are sent on to the relay by the source's metadata. The pair's own connection goes past it.
-    pub(super) fn start() -> (Self, Pair) {
+    /// Links are sent on to the proxy by the source's metadata. The pair's own connection goes past it.
+    pub(super) fn start() -> (Arc<Self>, Pair) {
         let mut source = Broker::unstarted(&[
             ("offsets.topic.num.partitions", "2"),
             ("group.initial.rebalance.delay.ms", "0"),
         ]);
-        let listener = TcpListener::bind(source.address()).unwrap();
-        source.set(
-            "advertised.listeners",
-            &format!("PLAINTEXT://{}", listener.local_addr().unwrap()),
-        );
-        let held = TcpListener::bind(source.address()).unwrap();
-        let behind = held.local_addr().unwrap();
-        drop(held);
+        let proxy = Proxy::start(source.address().ip(), Self::default());
+        source.set("advertised.listeners", &proxy.listener());
+        let [behind] = free_addresses(source.address().ip());
         source.set("listeners", &format!("PLAINTEXT://{behind}"));
         source.launch();
-
-        let (relay, front) = (Self::default(), listener.local_addr().unwrap());
-        let serving = relay.clone();
-        thread::spawn(move || {
-            for client in listener.incoming().map_while(Result::ok) {
-                let relay = serving.clone();
-                thread::spawn(move || relay.serve(client, behind));
-            }
-        });
-        (relay, Pair { front, ..Pair::from(source) })
+        proxy.forward_to(Some(behind));
+        let (faults, front) = (Arc::clone(&proxy.faults), proxy.address);
+        (faults, Pair { front, _proxy: Some(Box::new(proxy)), ..Pair::from(source) })
     }
 
     /// From now on the batch with this header is sent as a compressed message of format 1.
@@ -79,30 +65,6 @@ impl Relay {
         eventually("a fetch is answered", || self.has_answered_alone.load(Ordering::Relaxed));
     }
 
-    fn serve(&self, mut client: TcpStream, behind: SocketAddr) -> io::Result<()> {
-        let mut broker = TcpStream::connect(behind)?;
-        client.set_nodelay(true)?;
-        loop {
-            let request = read_frame(&mut client)?;
-            let key = ApiKey(i16::from_be_bytes([request[4], request[5]]));
-            if key == ApiKey::FETCH && self.is_cut_off.load(Ordering::Relaxed) {
-                thread::sleep(Duration::from_millis(100));
-                // The size, the correlation id, and zeroes for the throttle time, error, session and topics.
-                client.write_all(&[&18_i32.to_be_bytes(), &request[8..12], &[0; 14]].concat())?;
-                self.has_answered_alone.store(true, Ordering::Relaxed);
-                continue;
-            }
-            broker.write_all(&request)?;
-            let mut response = read_frame(&mut broker)?;
-            match key {
-                ApiKey::API_VERSIONS => lower_versions(&mut response),
-                ApiKey::FETCH => self.alter_batches(&mut response),
-                _ => {}
-            }
-            client.write_all(&response)?;
-        }
-    }
-
     fn alter_batches(&self, response: &mut [u8]) {
         let [aged, damaged] = [&self.aged, &self.damaged].map(|header| {
             let header = (*header.lock().unwrap())?;
@@ -118,6 +80,30 @@ impl Relay {
     }
 }
 
+impl Interceptor for Relay {
+    fn on_request(&self, key: ApiKey, request: &mut Vec<u8>) -> Action {
+        if key != ApiKey::FETCH || !self.is_cut_off.load(Ordering::Relaxed) {
+            return Action::Forward;
+        }
+        thread::sleep(Duration::from_millis(100));
+        self.has_answered_alone.store(true, Ordering::Relaxed);
+        // The size, the correlation id, and zeroes for the throttle time, error, session and topics.
+        Action::Respond([&18_i32.to_be_bytes(), &request[8..12], &[0; 14]].concat())
+    }
+
+    fn on_response(&self, key: ApiKey, response: &mut [u8]) {
+        match key {
+            ApiKey::API_VERSIONS => lower_versions(response),
+            ApiKey::FETCH => self.alter_batches(response),
+            _ => {}
+        }
+    }
+
+    fn hides_disconnects(&self) -> bool {
+        self.is_cut_off.load(Ordering::Relaxed)
+    }
+}
+
 /// Each entry is a key, a lowest and a highest version.
 fn lower_versions(response: &mut [u8]) {
     for entry in response[VERSIONS_AT..].chunks_exact_mut(6) {
@@ -126,14 +112,6 @@ fn lower_versions(response: &mut [u8]) {
             entry[5] = *highest;
         }
     }
-}
-
-fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let mut size = [0; 4];
-    stream.read_exact(&mut size)?;
-    let mut frame = size.to_vec();
-    frame.resize(4 + u32::from_be_bytes(size) as usize, 0);
-    stream.read_exact(&mut frame[4..]).map(|()| frame)
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use ringlog_protocol::Offset;
 
 use super::*;
-use crate::transactions::{Kind, Producer, TRANSACTION_KEY, values};
+use crate::transactions::{Kind, Producer, values};
 
 pub(super) fn producer(connection: &mut Connection, name: &str, kind: Kind) -> Producer {
     connection.coordinator(TRANSACTION_KEY, name);
