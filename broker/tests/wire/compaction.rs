@@ -35,7 +35,7 @@ fn compact_until(client: &mut Connection, topic: &Topic, expected: &[i64]) -> Ve
 
 #[test]
 fn what_survives_of_a_large_batch_is_unchanged_in_every_codec() {
-    let broker = Broker::with(EAGER_UPKEEP);
+    let broker = Broker::with(EAGER_MAINTENANCE);
     let mut client = broker.connect();
     let time = now_ms() - 1000;
     let record = |offset: i64| Record {
@@ -62,7 +62,7 @@ fn what_survives_of_a_large_batch_is_unchanged_in_every_codec() {
 
 #[test]
 fn only_a_null_value_is_a_tombstone_and_it_goes_in_the_end() {
-    let broker = Broker::with(EAGER_UPKEEP);
+    let broker = Broker::with(EAGER_MAINTENANCE);
     let mut client = broker.connect();
     let tombstone = Record { value: None, ..Record::keyed("gone", "") };
     let records = [
@@ -86,7 +86,7 @@ fn only_a_null_value_is_a_tombstone_and_it_goes_in_the_end() {
 
 #[test]
 fn a_reader_can_advance_from_any_offset_across_the_gaps() {
-    let mut broker = Broker::with(EAGER_UPKEEP);
+    let mut broker = Broker::with(EAGER_MAINTENANCE);
     let mut client = broker.connect();
     let topic = create(&mut client, "t", &[("segment.bytes", "1048576")]);
     client.append(&topic, 0, &["a", "b", "c"].map(|key| Record::keyed(key, "first")));
@@ -115,7 +115,7 @@ fn a_reader_can_advance_from_any_offset_across_the_gaps() {
 
 #[test]
 fn young_records_are_spared_until_the_lag_is_lifted() {
-    let broker = Broker::with(EAGER_UPKEEP);
+    let broker = Broker::with(EAGER_MAINTENANCE);
     let mut client = broker.connect();
     let topic = create(
         &mut client,
@@ -132,7 +132,7 @@ fn young_records_are_spared_until_the_lag_is_lifted() {
 
 #[test]
 fn a_producer_whose_records_were_all_compacted_away_can_carry_on_after_a_crash() {
-    let mut broker = Broker::with(EAGER_UPKEEP);
+    let mut broker = Broker::with(EAGER_MAINTENANCE);
     let mut client = broker.connect();
     let topic = create(&mut client, "t", &[]);
     let mut producer = client.init_producer();
@@ -157,7 +157,8 @@ fn a_producer_whose_records_were_all_compacted_away_can_carry_on_after_a_crash()
 
 #[test]
 fn the_newest_value_of_every_key_survives_kills_while_compaction_runs() {
-    let mut broker = Broker::with(&[EAGER_UPKEEP, &[("log.cleaner.backoff.ms", "1")]].concat());
+    let mut broker =
+        Broker::with(&[EAGER_MAINTENANCE, &[("log.cleaner.backoff.ms", "1")]].concat());
     let mut client = broker.connect();
     let topic = create(&mut client, "t", &[("segment.bytes", "2048")]);
     let rng = &mut fastrand::Rng::with_seed(1);

@@ -24,7 +24,7 @@ struct Load {
 }
 
 /// The base offsets that one producer was given, for each request and partition.
-type Receipts = Vec<Vec<i64>>;
+type BaseOffsets = Vec<Vec<i64>>;
 
 impl Load {
     fn value(producer: ProducerStamp, sequence: usize) -> Vec<u8> {
@@ -42,24 +42,24 @@ impl Load {
     }
 
     /// Like a real client, it reconnects and sends again whatever was not acknowledged.
-    fn run(&self, producer: ProducerStamp) -> Receipts {
-        let (mut receipts, mut ever_sent) = (Receipts::new(), 0);
+    fn run(&self, producer: ProducerStamp) -> BaseOffsets {
+        let (mut acks, mut ever_sent) = (BaseOffsets::new(), 0);
         eventually("the producer is done", || {
-            self.run_connection(producer, &mut receipts, &mut ever_sent).is_ok()
+            self.run_connection(producer, &mut acks, &mut ever_sent).is_ok()
         });
-        receipts
+        acks
     }
 
     fn run_connection(
         &self,
         producer: ProducerStamp,
-        receipts: &mut Receipts,
+        acks: &mut BaseOffsets,
         ever_sent: &mut usize,
     ) -> io::Result<()> {
         let mut client = Connection::open(self.address)?;
         let mut in_flight = VecDeque::new();
         loop {
-            let next = receipts.len() + in_flight.len();
+            let next = acks.len() + in_flight.len();
             if in_flight.len() < IN_FLIGHT && (next < *ever_sent || !self.finishing.load(Relaxed)) {
                 *ever_sent = (next + 1).max(*ever_sent);
                 in_flight.push_back(client.try_send(9, &self.request(producer, next))?);
@@ -68,19 +68,19 @@ impl Load {
             let Some(oldest) = in_flight.pop_front() else { return Ok(()) };
             let answers = produced(client.try_receive(oldest)?);
             assert!(answers.iter().all(|answer| answer.error_code.is_ok()), "{answers:?}");
-            receipts.push(answers.iter().map(|answer| answer.base_offset).collect());
+            acks.push(answers.iter().map(|answer| answer.base_offset).collect());
             self.acknowledged_records.fetch_add(answers.len() * self.records_per_batch, Relaxed);
         }
     }
 
-    /// Each acknowledged record is where its receipt says, in order, and there is no other.
-    fn verify(&self, client: &mut Connection, producers: &[(ProducerStamp, Receipts)]) {
+    /// Each acknowledged record is where its ack says, in order, and there is no other.
+    fn verify(&self, client: &mut Connection, producers: &[(ProducerStamp, BaseOffsets)]) {
         for partition in 0..PARTITIONS {
             let stored = client.read_all(&self.topic, partition);
             assert!(offsets(&stored).into_iter().eq(0..stored.len() as i64));
             assert_eq!(stored.len(), self.acknowledged_records.load(Relaxed) / PARTITIONS as usize);
-            for (producer, receipts) in producers {
-                let bases = receipts.iter().map(|receipt| receipt[partition as usize] as usize);
+            for (producer, acks) in producers {
+                let bases = acks.iter().map(|ack| ack[partition as usize] as usize);
                 assert!(bases.clone().is_sorted());
                 let records = bases.flat_map(|base| &stored[base..base + self.records_per_batch]);
                 for (sequence, record) in records.enumerate() {
@@ -91,15 +91,15 @@ impl Load {
     }
 }
 
-struct Ordeal {
+struct Restarts {
     producers: usize,
     records_per_batch: usize,
-    records_between_blows: usize,
-    blows: usize,
-    blow: fn(&mut Broker) -> Connection,
+    records_between_restarts: usize,
+    restarts: usize,
+    restart: fn(&mut Broker) -> Connection,
 }
 
-impl Ordeal {
+impl Restarts {
     fn run(self, mut broker: Broker, topic_settings: &[(&str, &str)]) {
         let mut client = broker.connect();
         let load = &Load {
@@ -114,13 +114,13 @@ impl Ordeal {
             let finish = SetOnDrop(&load.finishing);
             let threads: Vec<_> =
                 stamps.iter().map(|&stamp| scope.spawn(move || (stamp, load.run(stamp)))).collect();
-            for blow in 0..=self.blows {
-                let goal = load.acknowledged_records.load(Relaxed) + self.records_between_blows;
+            for restart in 0..=self.restarts {
+                let goal = load.acknowledged_records.load(Relaxed) + self.records_between_restarts;
                 eventually("more is acknowledged", || {
                     load.acknowledged_records.load(Relaxed) >= goal
                 });
-                if blow < self.blows {
-                    (self.blow)(&mut broker);
+                if restart < self.restarts {
+                    (self.restart)(&mut broker);
                 }
             }
             drop(finish);
@@ -132,14 +132,14 @@ impl Ordeal {
 
 #[test]
 fn a_full_pipeline_survives_sigkill() {
-    let ordeal = Ordeal {
+    let scenario = Restarts {
         producers: 1,
         records_per_batch: 133,
-        records_between_blows: 30_000,
-        blows: 3,
-        blow: Broker::crash,
+        records_between_restarts: 30_000,
+        restarts: 3,
+        restart: Broker::crash,
     };
-    ordeal.run(Broker::start(), &[]);
+    scenario.run(Broker::start(), &[]);
 }
 
 #[test]
@@ -149,38 +149,38 @@ fn concurrent_producers_survive_sigkill_amid_rolls_and_checkpoints() {
         ("log.flush.background.interval.ms", "5"),
         ("log.initial.task.delay.ms", "0"),
     ]);
-    let ordeal = Ordeal {
+    let scenario = Restarts {
         producers: 3,
         records_per_batch: 7,
-        records_between_blows: 2000,
-        blows: 8,
-        blow: Broker::crash,
+        records_between_restarts: 2000,
+        restarts: 8,
+        restart: Broker::crash,
     };
-    ordeal.run(broker, &[("segment.bytes", "4096")]);
+    scenario.run(broker, &[("segment.bytes", "4096")]);
 }
 
 #[test]
 fn synced_writes_survive_sigkill() {
-    let ordeal = Ordeal {
+    let scenario = Restarts {
         producers: 3,
         records_per_batch: 3,
-        records_between_blows: 500,
-        blows: 3,
-        blow: Broker::crash,
+        records_between_restarts: 500,
+        restarts: 3,
+        restart: Broker::crash,
     };
-    ordeal.run(Broker::start(), &[("flush.messages", "1"), ("segment.bytes", "4096")]);
+    scenario.run(Broker::start(), &[("flush.messages", "1"), ("segment.bytes", "4096")]);
 }
 
 #[test]
 fn sigterm_under_load_is_clean_and_loses_nothing() {
-    let ordeal = Ordeal {
+    let scenario = Restarts {
         producers: 2,
         records_per_batch: 20,
-        records_between_blows: 3000,
-        blows: 3,
-        blow: Broker::restart,
+        records_between_restarts: 3000,
+        restarts: 3,
+        restart: Broker::restart,
     };
-    ordeal.run(Broker::start(), &[("segment.bytes", "30000")]);
+    scenario.run(Broker::start(), &[("segment.bytes", "30000")]);
 }
 
 /// The kernel counts a page's bytes as written each time that the page turns dirty, and only a

@@ -6,7 +6,7 @@ use crate::metrics::{Endpoint, LISTENER};
 use crate::support::*;
 
 fn broker_on(disk: &Tmpfs) -> Broker {
-    Broker::with(&[EAGER_UPKEEP, &[("log.dirs", disk.path().to_str().unwrap())]].concat())
+    Broker::with(&[EAGER_MAINTENANCE, &[("log.dirs", disk.path().to_str().unwrap())]].concat())
 }
 
 fn record(offset: i64) -> Record {

@@ -110,7 +110,7 @@ fn a_refused_batch_does_not_use_up_its_sequence_numbers() {
 fn a_producer_that_has_gone_quiet_is_forgotten() {
     let settings =
         [("producer.id.expiration.ms", "200"), ("producer.id.expiration.check.interval.ms", "50")];
-    let broker = Broker::with(&[&settings, EAGER_UPKEEP].concat());
+    let broker = Broker::with(&[&settings, EAGER_MAINTENANCE].concat());
     let mut client = broker.connect();
     let topic = client.create_topic("t", 1, &[]);
     let producer = client.init_producer();

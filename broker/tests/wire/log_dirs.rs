@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// A broker with two data directories, and a topic whose one partition is in the first.
 fn setup() -> (Broker, Connection, Topic, [PathBuf; 2]) {
-    let mut broker = Broker::unstarted(EAGER_UPKEEP);
+    let mut broker = Broker::unstarted(EAGER_MAINTENANCE);
     let dirs = ["first", "second"].map(|name| broker.data_dir().with_file_name(name));
     broker.set("log.dirs", &format!("{},{}", dirs[0].display(), dirs[1].display()));
     broker.launch();

@@ -48,8 +48,9 @@ fn an_idle_producer_is_forgotten() {
 
 #[test]
 fn a_throttled_compaction_does_not_hold_up_a_stop() {
-    let mut broker =
-        Broker::with(&[EAGER_UPKEEP, &[("log.cleaner.io.max.bytes.per.second", "1")]].concat());
+    let mut broker = Broker::with(
+        &[EAGER_MAINTENANCE, &[("log.cleaner.io.max.bytes.per.second", "1")]].concat(),
+    );
     let mut client = broker.connect();
     let topic = client.create_topic("t", 1, &[("segment.bytes", "1048576")]);
     let records = [Record::keyed("key", noise(0, 600_000))];

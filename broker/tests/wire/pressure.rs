@@ -60,7 +60,7 @@ fn readers_that_stall_or_vanish_do_not_stall_their_shard() {
 
 #[test]
 fn deleting_a_segment_does_not_disturb_a_fetch_that_is_being_sent_from_it() {
-    let broker = Broker::with(EAGER_UPKEEP);
+    let broker = Broker::with(EAGER_MAINTENANCE);
     let (mut client, mut reader) = (broker.connect(), broker.connect());
     let topic = client.create_topic("t", 1, &[]);
     write_bulk(&mut client, &topic);
@@ -75,7 +75,7 @@ fn deleting_a_segment_does_not_disturb_a_fetch_that_is_being_sent_from_it() {
 
 #[test]
 fn compacting_a_segment_does_not_disturb_a_fetch_that_is_being_sent_from_it() {
-    let broker = Broker::with(EAGER_UPKEEP);
+    let broker = Broker::with(EAGER_MAINTENANCE);
     let (mut client, mut reader) = (broker.connect(), broker.connect());
     let topic = client.create_topic("t", 1, &[("cleanup.policy", "compact")]);
     write_bulk(&mut client, &topic);
@@ -105,7 +105,7 @@ fn deleting_a_topic_does_not_disturb_a_fetch_that_is_being_sent_from_it() {
 
 #[test]
 fn a_client_that_never_reads_is_made_to_stop_writing_and_loses_nothing() {
-    const PATIENT_BYTES: usize = 256 << 20;
+    const MAX_SENT_BYTES: usize = 256 << 20;
     let broker = Broker::start();
     let (mut client, mut deaf) = (broker.connect(), broker.connect());
     let topic = client.create_topic("t", 1, &[]);
@@ -124,7 +124,7 @@ fn a_client_that_never_reads_is_made_to_stop_writing_and_loses_nothing() {
             Ok(length) => sent_bytes += length,
             Err(error) => break error.kind(),
         }
-        assert!(sent_bytes < PATIENT_BYTES, "the broker keeps reading what it cannot answer");
+        assert!(sent_bytes < MAX_SENT_BYTES, "the broker keeps reading what it cannot answer");
     };
     assert_eq!(blocked, ErrorKind::WouldBlock);
     assert_eq!(client.append(&topic, 0, &[Record::of(noise(0, 20_000))]), 1);

@@ -85,7 +85,7 @@ fn a_stopping_controller_sees_its_successor_in_and_returns_knowing_what_it_misse
     cluster.stop(leader);
     assert!(cluster.node(leader).log()[earlier..].contains("is the active controller"));
 
-    let mut client = cluster.connect(cluster.awake()[0]);
+    let mut client = cluster.connect(cluster.live()[0]);
     client.delete_topic(&old);
     client.create_topic("new", 1, &[]);
     cluster.launch(&[leader]);
@@ -209,7 +209,7 @@ fn a_node_that_finds_no_controller_can_be_stopped_or_gives_up() {
 }
 
 #[test]
-fn silent_callers_from_one_address_get_only_a_few_of_the_controller_listeners_places() {
+fn idle_peers_from_one_address_get_only_a_few_connections_to_the_controller_listener() {
     let (host, voters) = host(&[]);
     let address = voters.split_once('@').unwrap().1;
     eventually("one is refused", || {

@@ -14,7 +14,7 @@ use ringlog_protocol::messages::produce::ProduceRequest;
 use crate::support::*;
 
 /// No node is given up for dead within a test, however long it is paused.
-const PATIENT: (&str, &str) = ("broker.session.timeout.ms", "600000");
+const LONG_SESSION: (&str, &str) = ("broker.session.timeout.ms", "600000");
 
 fn write(topic: &Topic, acks: i16, timeout_ms: i32, value: &str) -> ProduceRequest {
     ProduceRequest { acks, timeout_ms, ..topic.produce_request([(0, batch(&[Record::of(value)]))]) }
@@ -71,7 +71,7 @@ fn each_leader_epoch_ends_where_the_next_begins() {
 
 #[test]
 fn every_replica_describes_its_producers() {
-    let cluster = Cluster::with(&[PATIENT]);
+    let cluster = Cluster::with(&[LONG_SESSION]);
     let topic = cluster.create_topic_on("events", &[1, 2], &[]);
     let mut leader = cluster.connect(1);
     let producer = leader.init_producer();
@@ -88,7 +88,7 @@ fn every_replica_describes_its_producers() {
 
 #[test]
 fn a_follower_sends_producers_and_consumers_to_the_leader() {
-    let mut cluster = Cluster::with(&[PATIENT]);
+    let mut cluster = Cluster::with(&[LONG_SESSION]);
     let topic = cluster.create_topic_on("events", &[1, 2], &[]);
     let port = i32::from(cluster.node(1).address().port());
     for mut other in [cluster.connect(2), cluster.connect(3)] {
@@ -168,7 +168,7 @@ fn without_a_majority_writes_time_out_and_appear_once_it_is_back() {
 
 #[test]
 fn consumers_wait_for_the_slowest_follower_and_acks_1_does_not() {
-    let mut cluster = Cluster::with(&[PATIENT, ("replica.lag.time.max.ms", "600000")]);
+    let mut cluster = Cluster::with(&[LONG_SESSION, ("replica.lag.time.max.ms", "600000")]);
     let topic = cluster.create_topic_on("events", &[1, 2, 3], &[]);
     let (mut producer, mut consumer) = (cluster.connect(1), cluster.connect(1));
     cluster.pause(3);
@@ -187,7 +187,7 @@ fn consumers_wait_for_the_slowest_follower_and_acks_1_does_not() {
 
 #[test]
 fn a_lagging_follower_leaves_the_in_sync_set_and_returns() {
-    let mut cluster = Cluster::with(&[PATIENT, ("replica.lag.time.max.ms", "2000")]);
+    let mut cluster = Cluster::with(&[LONG_SESSION, ("replica.lag.time.max.ms", "2000")]);
     let topic = cluster.create_topic_on("events", &[1, 2], &[("min.insync.replicas", "3")]);
     let mut leader = cluster.connect(1);
     cluster.pause(2);

@@ -11,7 +11,7 @@ fn fill_segments(client: &mut Connection, topic: &Topic, count: u64) {
 
 #[test]
 fn a_quiet_topic_expires_whole_and_keeps_its_end_offset() {
-    let mut broker = Broker::with(EAGER_UPKEEP);
+    let mut broker = Broker::with(EAGER_MAINTENANCE);
     let mut client = broker.connect();
     let topic = client.create_topic("t", 1, &[("retention.ms", "1000")]);
     let records = numbered(0..3);
@@ -31,7 +31,8 @@ fn a_quiet_topic_expires_whole_and_keeps_its_end_offset() {
 #[test]
 fn age_is_judged_by_the_records_timestamps_and_the_brokers_default() {
     let broker = Broker::with(
-        &[EAGER_UPKEEP, &[("log.retention.hours", "1"), ("log.segment.bytes", "10000")]].concat(),
+        &[EAGER_MAINTENANCE, &[("log.retention.hours", "1"), ("log.segment.bytes", "10000")]]
+            .concat(),
     );
     let mut client = broker.connect();
     let for_ever = client.create_topic("for-ever", 1, &[("retention.ms", "-1")]);
@@ -53,7 +54,7 @@ fn age_is_judged_by_the_records_timestamps_and_the_brokers_default() {
 
 #[test]
 fn a_log_is_cut_back_to_its_size_but_never_below() {
-    let broker = Broker::with(EAGER_UPKEEP);
+    let broker = Broker::with(EAGER_MAINTENANCE);
     let mut client = broker.connect();
     let topic =
         client.create_topic("t", 1, &[("segment.bytes", "10000"), ("retention.bytes", "30000")]);
@@ -85,7 +86,7 @@ fn deleted_records_are_out_of_range_even_after_a_crash() {
 #[test]
 fn deleting_up_to_the_end_frees_the_segments() {
     const HIGH_WATERMARK: i64 = -1;
-    let broker = Broker::with(EAGER_UPKEEP);
+    let broker = Broker::with(EAGER_MAINTENANCE);
     let mut client = broker.connect();
     let topic = client.create_topic("t", 1, &[("segment.bytes", "10000")]);
     fill_segments(&mut client, &topic, 5);

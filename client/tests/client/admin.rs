@@ -2,20 +2,20 @@
 
 use ringlog_client::{ErrorCode, NewTopic, Position, TopicPartition};
 
-use crate::support::{Site, assert_mentions, partitions_of, run, stamp_of, unique_name, until};
+use crate::support::{TestEnv, assert_mentions, partitions_of, run, stamp_of, unique_name, until};
 
 #[test]
 fn a_topic_is_created_described_and_deleted() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (admin, name) = (site.admin().await, unique_name());
+        let (admin, name) = (env.admin().await, unique_name());
         let topic = NewTopic::new(&name, 3).config("retention.ms", "60000");
         admin.create_topic(&topic).await.unwrap();
         let repeated = admin.create_topic(&topic).await.unwrap_err();
         assert_eq!(repeated.code(), Some(ErrorCode::TOPIC_ALREADY_EXISTS));
 
         let broker = admin.describe_cluster().await.unwrap().brokers.remove(0);
-        assert!(site.address.ends_with(&format!(":{}", broker.port)));
+        assert!(env.address.ends_with(&format!(":{}", broker.port)));
         let partitions = admin.describe_topic(&name).await.unwrap().partitions;
         let layout: Vec<_> = partitions.iter().map(|p| (p.partition, p.leader)).collect();
         assert_eq!(layout, [0, 1, 2].map(|number| (number, Some(broker.id))));
@@ -27,9 +27,9 @@ fn a_topic_is_created_described_and_deleted() {
 
 #[test]
 fn a_missing_topic_is_reported_and_not_created() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (admin, name) = (site.admin().await, unique_name());
+        let (admin, name) = (env.admin().await, unique_name());
         let partition = [TopicPartition::new(&name, 0)];
         for error in [
             admin.describe_topic(&name).await.unwrap_err(),
@@ -44,20 +44,20 @@ fn a_missing_topic_is_reported_and_not_created() {
 
 #[test]
 fn a_refused_topic_comes_with_the_explanation_of_the_broker() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
         let topic = NewTopic::new(&unique_name(), 1).config("retention.ms", "soon");
-        let error = site.admin().await.create_topic(&topic).await.unwrap_err();
+        let error = env.admin().await.create_topic(&topic).await.unwrap_err();
         assert_mentions(&error, &["create topic", "retention.ms"]);
     });
 }
 
 #[test]
 fn offsets_are_listed_for_both_ends_and_by_time() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (admin, topic) = (site.admin().await, site.topic(2).await);
-        site.fill(&topic, 2, 0..9).await;
+        let (admin, topic) = (env.admin().await, env.topic(2).await);
+        env.fill(&topic, 2, 0..9).await;
         for (position, expected) in [
             (Position::Beginning, [0, 0]),
             (Position::End, [5, 4]),
@@ -72,9 +72,9 @@ fn offsets_are_listed_for_both_ends_and_by_time() {
 
 #[test]
 fn a_topic_that_this_client_has_just_created_is_waited_for() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (admin, other, name) = (site.admin().await, site.admin().await, unique_name());
+        let (admin, other, name) = (env.admin().await, env.admin().await, unique_name());
         let topic = NewTopic::new(&name, 1);
         admin.create_topic(&topic).await.unwrap();
         // The broker now answers like one that has yet to hear of it.

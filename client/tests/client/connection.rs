@@ -9,10 +9,10 @@ use ringlog_client::{Admin, AdminConfig, Error, runtime};
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic};
 use ringlog_testkit::refusing_address;
 
-use crate::support::{Site, assert_mentions, run};
+use crate::support::{TestEnv, assert_mentions, run};
 
 /// A server that answers its first request with `reply`, then waits for the client to hang up.
-fn impostor(reply: &'static [u8]) -> String {
+fn fake_server(reply: &'static [u8]) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {
@@ -38,10 +38,10 @@ fn a_refused_connection_is_reported_without_retrying() {
 
 #[test]
 fn one_live_bootstrap_server_is_enough() {
-    let (site, (dead, _held)) = (Site::new(), refusing_address());
+    let (env, (dead, _held)) = (TestEnv::new(), refusing_address());
     run(async {
         for _ in 0..8 {
-            let config = AdminConfig::new(&format!("{dead},{}", site.address)).unwrap();
+            let config = AdminConfig::new(&format!("{dead},{}", env.address)).unwrap();
             Admin::connect(config).await.unwrap();
         }
     });
@@ -55,14 +55,17 @@ fn a_server_that_does_not_speak_the_protocol_is_named_as_such() {
         (b"\0\0\0\x04\0\0\0\x63", "answers no request"),
         (b"\0\0\0\x0a\0\0\0\x01\0\0\x7f\xff\xff\xff", "garbled its ApiVersions"),
     ] {
-        assert_mentions(&failure_to_connect(AdminConfig::new(&impostor(reply)).unwrap()), &[words]);
+        assert_mentions(
+            &failure_to_connect(AdminConfig::new(&fake_server(reply)).unwrap()),
+            &[words],
+        );
     }
 }
 
 #[test]
 fn a_silent_server_runs_into_the_nearer_time_limit() {
     for setting in ["socket.connection.setup.timeout.ms", "request.timeout.ms"] {
-        let mut config = AdminConfig::new(&impostor(b"")).unwrap();
+        let mut config = AdminConfig::new(&fake_server(b"")).unwrap();
         config.set(setting, "50").unwrap();
         let error = failure_to_connect(config);
         assert!(error.is_timeout());
@@ -72,10 +75,10 @@ fn a_silent_server_runs_into_the_nearer_time_limit() {
 
 #[test]
 fn pipelined_requests_get_their_own_responses_in_any_order_of_waiting() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
         let connection =
-            Connection::open(&site.address, &ConnectionConfig::default()).await.unwrap();
+            Connection::open(&env.address, &ConnectionConfig::default()).await.unwrap();
         let ask = |index| {
             let name = Some(format!("absent-{index}"));
             let topics =

@@ -5,18 +5,18 @@ use std::time::Duration;
 use ringlog_client::{Error, Position, ProducerRecord, TopicPartition, runtime};
 
 use crate::support::{
-    MOMENT, PATIENCE, Site, assert_mentions, number, partitions_of, read, run, stamp_of,
+    MOMENT, TIMEOUT, TestEnv, assert_mentions, number, partitions_of, read, run, stamp_of,
     unique_name,
 };
 
 #[test]
 fn seeking_discards_what_was_fetched_ahead() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        site.fill(&topic, 1, 0..100).await;
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..100).await;
         let partition = TopicPartition::new(&topic, 0);
-        let mut consumer = site.consumer(&[("max.poll.records", "3")]).await;
+        let mut consumer = env.consumer(&[("max.poll.records", "3")]).await;
         consumer.assign([partition.clone()]).unwrap();
         for (to, first) in [
             (Position::Offset(41), 41),
@@ -39,17 +39,17 @@ fn seeking_discards_what_was_fetched_ahead() {
 
 #[test]
 fn a_waiting_poll_returns_a_record_as_soon_as_it_is_written() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        site.fill(&topic, 1, 0..5).await;
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..5).await;
         let settings = [("auto.offset.reset", "latest"), ("fetch.max.wait.ms", "1000000")];
-        let mut consumer = site.consumer(&settings).await;
+        let mut consumer = env.consumer(&settings).await;
         consumer.assign(partitions_of(&topic, 1)).unwrap();
         assert_eq!(consumer.position(&TopicPartition::new(&topic, 0)).await.unwrap(), 5);
         assert!(consumer.poll(MOMENT).await.unwrap().is_empty());
         let (values, ()) =
-            futures_lite::future::zip(read(&mut consumer, 1, number), site.fill(&topic, 1, 5..6))
+            futures_lite::future::zip(read(&mut consumer, 1, number), env.fill(&topic, 1, 5..6))
                 .await;
         assert_eq!(values, [5]);
     });
@@ -57,11 +57,11 @@ fn a_waiting_poll_returns_a_record_as_soon_as_it_is_written() {
 
 #[test]
 fn polls_that_never_wait_or_are_abandoned_make_progress_and_lose_nothing() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        site.fill(&topic, 1, 0..5000).await;
-        let mut consumer = site.reader(&topic, 1).await;
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..5000).await;
+        let mut consumer = env.reader(&topic, 1).await;
         let mut values = Vec::new();
         while values.len() < 5000 {
             values.extend(consumer.poll(Duration::ZERO).await.unwrap().iter().map(number));
@@ -77,17 +77,17 @@ fn polls_that_never_wait_or_are_abandoned_make_progress_and_lose_nothing() {
 
 #[test]
 fn fetch_limits_below_the_size_of_a_batch_starve_no_partition() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(3).await;
-        let producer = site.producer(&[("batch.size", "0")]).await;
+        let topic = env.topic(3).await;
+        let producer = env.producer(&[("batch.size", "0")]).await;
         for index in 0..30 {
             let record = ProducerRecord::new(&topic, &[0; 2000]).partition(index % 3);
             producer.send(record).await.unwrap();
         }
         producer.close().await.unwrap();
         let limits = [("fetch.max.bytes", "100"), ("max.partition.fetch.bytes", "100")];
-        let mut consumer = site.consumer(&limits).await;
+        let mut consumer = env.consumer(&limits).await;
         consumer.assign(partitions_of(&topic, 3)).unwrap();
         let order = read(&mut consumer, 30, |record| record.partition()).await;
         assert!((0..3).all(|partition| order[..9].contains(&partition)), "{order:?}");
@@ -96,20 +96,20 @@ fn fetch_limits_below_the_size_of_a_batch_starve_no_partition() {
 
 #[test]
 fn an_offset_out_of_range_is_reset_or_reported_as_auto_offset_reset_says() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        site.fill(&topic, 1, 0..3).await;
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..3).await;
         let partition = TopicPartition::new(&topic, 0);
-        let mut consumer = site.reader(&topic, 1).await;
+        let mut consumer = env.reader(&topic, 1).await;
         consumer.seek(&partition, Position::Offset(50)).unwrap();
         assert_eq!(read(&mut consumer, 3, number).await, [0, 1, 2]);
 
-        let mut strict = site.consumer(&[("auto.offset.reset", "none")]).await;
+        let mut strict = env.consumer(&[("auto.offset.reset", "none")]).await;
         strict.assign([partition.clone()]).unwrap();
         assert!(matches!(strict.position(&partition).await, Err(Error::NoOffset(_))));
         strict.seek(&partition, Position::Offset(50)).unwrap();
-        assert_mentions(&strict.poll(PATIENCE).await.unwrap_err(), &[&topic, "auto.offset.reset"]);
+        assert_mentions(&strict.poll(TIMEOUT).await.unwrap_err(), &[&topic, "auto.offset.reset"]);
         strict.seek(&partition, Position::Offset(2)).unwrap();
         assert_eq!(read(&mut strict, 1, number).await, [2]);
     });
@@ -117,11 +117,11 @@ fn an_offset_out_of_range_is_reset_or_reported_as_auto_offset_reset_says() {
 
 #[test]
 fn a_new_assignment_keeps_the_positions_of_partitions_that_stay() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(2).await;
-        site.fill(&topic, 2, 0..4).await;
-        let mut consumer = site.reader(&topic, 1).await;
+        let topic = env.topic(2).await;
+        env.fill(&topic, 2, 0..4).await;
+        let mut consumer = env.reader(&topic, 1).await;
         assert_eq!(read(&mut consumer, 2, number).await, [0, 2]);
         consumer.assign(partitions_of(&topic, 2)).unwrap();
         assert_eq!(read(&mut consumer, 2, number).await, [1, 3]);
@@ -130,12 +130,12 @@ fn a_new_assignment_keeps_the_positions_of_partitions_that_stay() {
 
 #[test]
 fn a_missing_topic_holds_up_no_other_and_is_named_when_waited_for() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (topic, missing) = (site.topic(1).await, TopicPartition::new(&unique_name(), 0));
-        site.fill(&topic, 1, 0..1).await;
+        let (topic, missing) = (env.topic(1).await, TopicPartition::new(&unique_name(), 0));
+        env.fill(&topic, 1, 0..1).await;
         let settings = [("allow.auto.create.topics", "false"), ("default.api.timeout.ms", "50")];
-        let mut consumer = site.consumer(&settings).await;
+        let mut consumer = env.consumer(&settings).await;
         consumer.assign([missing.clone(), TopicPartition::new(&topic, 0)]).unwrap();
         assert_eq!(read(&mut consumer, 1, number).await, [0]);
         let error = consumer.position(&missing).await.unwrap_err();
@@ -145,10 +145,10 @@ fn a_missing_topic_holds_up_no_other_and_is_named_when_waited_for() {
 
 #[test]
 fn misuse_is_an_error_that_says_what_is_wrong() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        let mut consumer = site.reader(&topic, 1).await;
+        let topic = env.topic(1).await;
+        let mut consumer = env.reader(&topic, 1).await;
         let (mine, other) = (TopicPartition::new(&topic, 0), TopicPartition::new(&topic, 1));
         assert_mentions(&consumer.seek(&other, Position::End).unwrap_err(), &["not assigned"]);
         assert_mentions(&consumer.seek(&mine, Position::Offset(-1)).unwrap_err(), &["negative"]);

@@ -2,20 +2,20 @@
 
 use ringlog_client::{Error, Position, ProducerRecord, runtime};
 
-use crate::support::{MOMENT, Site, assert_mentions, number, partitions_of, read, run, until};
+use crate::support::{MOMENT, TestEnv, assert_mentions, number, partitions_of, read, run, until};
 
-async fn stored_count(site: &Site, topic: &str, partitions: i32) -> i64 {
-    let (admin, partitions) = (site.admin().await, partitions_of(topic, partitions));
+async fn stored_count(env: &TestEnv, topic: &str, partitions: i32) -> i64 {
+    let (admin, partitions) = (env.admin().await, partitions_of(topic, partitions));
     admin.list_offsets(&partitions, Position::End).await.unwrap().values().sum()
 }
 
 #[test]
 fn lost_answers_cause_neither_duplicates_nor_reordering() {
-    let site = Site::behind_proxy();
+    let env = TestEnv::behind_proxy();
     run(async {
-        let topic = site.topic(3).await;
-        let producer = site.producer(&[("batch.size", "300"), ("linger.ms", "0")]).await;
-        site.faults().lose_every_nth_response(9);
+        let topic = env.topic(3).await;
+        let producer = env.producer(&[("batch.size", "300"), ("linger.ms", "0")]).await;
+        env.faults().lose_every_nth_response(9);
         let mut deliveries = Vec::new();
         for value in 0..3000_i32 {
             let record = ProducerRecord::new(&topic, &value).partition(value % 3);
@@ -24,59 +24,59 @@ fn lost_answers_cause_neither_duplicates_nor_reordering() {
         for (value, delivery) in (0..).zip(deliveries) {
             assert_eq!(delivery.await.unwrap().offset, Some(value / 3));
         }
-        assert!(site.faults().produce_count() > 40);
-        assert_eq!(stored_count(&site, &topic, 3).await, 3000);
+        assert!(env.faults().produce_count() > 40);
+        assert_eq!(stored_count(&env, &topic, 3).await, 3000);
         let check = |record: ringlog_client::Record<'_>| {
             assert_eq!(number(record), record.offset() as i32 * 3 + record.partition());
         };
-        read(&mut site.reader(&topic, 3).await, 3000, check).await;
+        read(&mut env.reader(&topic, 3).await, 3000, check).await;
     });
 }
 
 #[test]
 fn a_producer_and_a_consumer_carry_on_through_restarts() {
-    let mut site = Site::behind_proxy();
+    let mut env = TestEnv::behind_proxy();
     run(async {
-        let topic = site.topic(1).await;
-        let producer = site.producer(&[("batch.size", "200")]).await;
-        let mut consumer = site.reader(&topic, 1).await;
+        let topic = env.topic(1).await;
+        let producer = env.producer(&[("batch.size", "200")]).await;
+        let mut consumer = env.reader(&topic, 1).await;
         let mut values = Vec::new();
         for round in 0..3 {
             for value in round * 1000..(round + 1) * 1000_i32 {
                 producer.send(ProducerRecord::new(&topic, &value)).await.unwrap();
             }
             values.extend(read(&mut consumer, 1, number).await);
-            site.stop();
+            env.stop();
             runtime::sleep(MOMENT).await;
-            site.restart();
+            env.restart();
         }
         producer.close().await.unwrap();
         values.extend(read(&mut consumer, 3000 - values.len(), number).await);
         assert_eq!(values, Vec::from_iter(0..3000));
-        assert_eq!(stored_count(&site, &topic, 1).await, 3000);
+        assert_eq!(stored_count(&env, &topic, 1).await, 3000);
     });
 }
 
 #[test]
 fn a_batch_is_tried_once_more_than_retries_says() {
-    let site = Site::behind_proxy();
+    let env = TestEnv::behind_proxy();
     run(async {
-        let (topic, producer) = (site.topic(1).await, site.producer(&[("retries", "2")]).await);
-        site.faults().lose_every_nth_response(1);
+        let (topic, producer) = (env.topic(1).await, env.producer(&[("retries", "2")]).await);
+        env.faults().lose_every_nth_response(1);
         let delivery = producer.send(ProducerRecord::new(&topic, "value")).await.unwrap();
         assert!(matches!(delivery.await, Err(Error::Network { .. })));
-        assert_eq!(site.faults().produce_count(), 3);
+        assert_eq!(env.faults().produce_count(), 3);
     });
 }
 
 #[test]
 fn a_full_buffer_blocks_for_max_block_ms_and_loses_nothing_that_it_took() {
-    let site = Site::behind_proxy();
+    let env = TestEnv::behind_proxy();
     run(async {
-        let topic = site.topic(1).await;
-        let producer = site.producer(&[("buffer.memory", "50000"), ("max.block.ms", "50")]).await;
+        let topic = env.topic(1).await;
+        let producer = env.producer(&[("buffer.memory", "50000"), ("max.block.ms", "50")]).await;
         until(async || producer.partition_count(&topic).await.is_ok()).await;
-        site.faults().hold_produce_requests(true);
+        env.faults().hold_produce_requests(true);
         let mut taken = 0;
         let (error, blocked_for) = loop {
             let started_at = std::time::Instant::now();
@@ -88,19 +88,19 @@ fn a_full_buffer_blocks_for_max_block_ms_and_loses_nothing_that_it_took() {
         assert!(error.is_timeout() && blocked_for.as_millis() >= 50);
         assert_mentions(&error, &["buffer.memory", "max.block.ms"]);
         assert!((30..50).contains(&taken), "{taken}");
-        site.faults().hold_produce_requests(false);
+        env.faults().hold_produce_requests(false);
         producer.close().await.unwrap();
-        assert_eq!(stored_count(&site, &topic, 1).await, taken);
+        assert_eq!(stored_count(&env, &topic, 1).await, taken);
     });
 }
 
 #[test]
 fn an_undeliverable_record_expires_with_the_cause_and_later_ones_arrive() {
-    let mut site = Site::behind_proxy();
+    let mut env = TestEnv::behind_proxy();
     run(async {
-        let topic = site.topic(1).await;
+        let topic = env.topic(1).await;
         let limits = [("request.timeout.ms", "1000"), ("delivery.timeout.ms", "1100")];
-        let config = site.producer_config(&limits);
+        let config = env.producer_config(&limits);
         let producer = loop {
             if let Ok(producer) = ringlog_client::Producer::connect(config.clone()).await {
                 break producer;
@@ -109,14 +109,14 @@ fn an_undeliverable_record_expires_with_the_cause_and_later_ones_arrive() {
         let deliver =
             async |value: i32| producer.send(ProducerRecord::new(&topic, &value)).await?.await;
         until(async || deliver(1).await.is_ok()).await;
-        site.stop();
+        env.stop();
         let error = deliver(2).await.unwrap_err();
-        assert_mentions(&error, &["delivery.timeout.ms", &topic, &site.address]);
-        site.restart();
+        assert_mentions(&error, &["delivery.timeout.ms", &topic, &env.address]);
+        env.restart();
         until(async || deliver(3).await.is_ok()).await;
 
-        let count = stored_count(&site, &topic, 1).await as usize;
-        let mut values = read(&mut site.reader(&topic, 1).await, count, number).await;
+        let count = stored_count(&env, &topic, 1).await as usize;
+        let mut values = read(&mut env.reader(&topic, 1).await, count, number).await;
         values.dedup();
         assert_eq!(values, [1, 3]);
     });
@@ -124,16 +124,16 @@ fn an_undeliverable_record_expires_with_the_cause_and_later_ones_arrive() {
 
 #[test]
 fn a_member_of_a_group_carries_on_through_a_restart() {
-    let mut site = Site::behind_proxy();
+    let mut env = TestEnv::behind_proxy();
     run(async {
-        let topic = site.topic(1).await;
-        let mut member = site.consumer(&[("group.id", "g"), ("enable.auto.commit", "false")]).await;
+        let topic = env.topic(1).await;
+        let mut member = env.consumer(&[("group.id", "g"), ("enable.auto.commit", "false")]).await;
         member.subscribe([&topic]).unwrap();
         for round in 0..2 {
-            site.fill(&topic, 1, round..round + 1).await;
+            env.fill(&topic, 1, round..round + 1).await;
             assert_eq!(read(&mut member, 1, number).await, [round]);
             member.commit().await.unwrap();
-            site.restart();
+            env.restart();
         }
     });
 }

@@ -7,21 +7,21 @@ use ringlog_client::RebalanceKind::{self, Assigned, Lost, Revoked};
 use ringlog_client::{Consumer, ErrorCode, NewTopic, Position, TopicPartition};
 
 use crate::support::{
-    MOMENT, PATIENCE, Settings, Site, assert_mentions, number, partitions_of, read, run,
+    MOMENT, Settings, TIMEOUT, TestEnv, assert_mentions, number, partitions_of, read, run,
     unique_name, until,
 };
 
 const MANUAL: (&str, &str) = ("enable.auto.commit", "false");
 
 /// Each test's group has the name of its topic.
-async fn member(site: &Site, topic: &str, settings: Settings<'_>) -> Consumer {
-    let mut consumer = site.consumer(&[&[("group.id", topic)], settings].concat()).await;
+async fn member(env: &TestEnv, topic: &str, settings: Settings<'_>) -> Consumer {
+    let mut consumer = env.consumer(&[&[("group.id", topic)], settings].concat()).await;
     consumer.subscribe([topic]).unwrap();
     consumer
 }
 
-async fn committed(site: &Site, topic: &str) -> Vec<i64> {
-    site.admin().await.committed_offsets(topic).await.unwrap().into_values().collect()
+async fn committed(env: &TestEnv, topic: &str) -> Vec<i64> {
+    env.admin().await.committed_offsets(topic).await.unwrap().into_values().collect()
 }
 
 fn owned(consumer: &Consumer) -> Vec<i32> {
@@ -54,27 +54,27 @@ fn all_own_some(members: &[&mut Consumer], _: &[i32]) -> bool {
 
 #[test]
 fn each_record_goes_to_one_member_as_members_join_and_leave() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(4).await;
-        site.fill(&topic, 4, 0..40).await;
-        let mut first = member(&site, &topic, &[("max.poll.records", "7")]).await;
+        let topic = env.topic(4).await;
+        env.fill(&topic, 4, 0..40).await;
+        let mut first = member(&env, &topic, &[("max.poll.records", "7")]).await;
         let events = record_rebalances(&mut first);
         let mut values = read(&mut first, 1, number).await;
 
-        let mut second = member(&site, &topic, &[]).await;
+        let mut second = member(&env, &topic, &[]).await;
         poll_until(&mut [&mut first, &mut second], &mut values, all_own_some).await;
-        site.fill(&topic, 4, 40..80).await;
+        env.fill(&topic, 4, 40..80).await;
         poll_until(&mut [&mut first, &mut second], &mut values, |_, seen| seen.len() >= 80).await;
 
         second.close().await.unwrap();
-        site.fill(&topic, 4, 80..120).await;
+        env.fill(&topic, 4, 80..120).await;
         poll_until(&mut [&mut first], &mut values, |_, seen| seen.len() >= 120).await;
         first.close().await.unwrap();
 
         values.sort_unstable();
         assert_eq!(values, Vec::from_iter(0..120));
-        assert_eq!(committed(&site, &topic).await, [30; 4]);
+        assert_eq!(committed(&env, &topic).await, [30; 4]);
         let expected = [4, 2, 4].map(|count| [(Assigned, count), (Revoked, count)]).concat();
         assert_eq!(*events.borrow(), expected);
     });
@@ -82,14 +82,14 @@ fn each_record_goes_to_one_member_as_members_join_and_leave() {
 
 #[test]
 fn the_group_uses_the_assignor_that_all_members_offer() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
         for (offer, expected) in
             [("range", [vec![0, 1, 2], vec![3, 4]]), ("roundrobin", [vec![0, 2, 4], vec![1, 3]])]
         {
-            let (topic, setting) = (site.topic(5).await, "partition.assignment.strategy");
-            let mut first = member(&site, &topic, &[(setting, "range,roundrobin")]).await;
-            let mut second = member(&site, &topic, &[(setting, offer)]).await;
+            let (topic, setting) = (env.topic(5).await, "partition.assignment.strategy");
+            let mut first = member(&env, &topic, &[(setting, "range,roundrobin")]).await;
+            let mut second = member(&env, &topic, &[(setting, offer)]).await;
             let is_shared = |members: &[&mut Consumer], _: &[i32]| {
                 members.iter().all(|member| (1..5).contains(&member.assignment().len()))
             };
@@ -103,37 +103,37 @@ fn the_group_uses_the_assignor_that_all_members_offer() {
 
 #[test]
 fn a_new_member_resumes_from_the_last_manual_commit() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        site.fill(&topic, 1, 0..9).await;
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..9).await;
         let settings = [MANUAL, ("max.poll.records", "3")];
-        let mut first = member(&site, &topic, &settings).await;
+        let mut first = member(&env, &topic, &settings).await;
         assert_eq!(read(&mut first, 1, number).await, [0, 1, 2]);
         first.commit().await.unwrap();
         assert_eq!(read(&mut first, 1, number).await, [3, 4, 5]);
         first.close().await.unwrap();
 
-        let mut second = member(&site, &topic, &settings).await;
+        let mut second = member(&env, &topic, &settings).await;
         assert_eq!(read(&mut second, 1, number).await, [3, 4, 5]);
         second.commit_offsets([(TopicPartition::new(&topic, 0), 4)]).await.unwrap();
-        assert_eq!(committed(&site, &topic).await, [4]);
+        assert_eq!(committed(&env, &topic).await, [4]);
     });
 }
 
 #[test]
 fn automatic_commits_cover_only_what_earlier_polls_returned() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        site.fill(&topic, 1, 0..9).await;
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..9).await;
         let settings = [("auto.commit.interval.ms", "1"), ("max.poll.records", "3")];
-        let mut consumer = member(&site, &topic, &settings).await;
+        let mut consumer = member(&env, &topic, &settings).await;
         read(&mut consumer, 9, number).await;
-        assert!(committed(&site, &topic).await.iter().all(|&offset| offset <= 6));
+        assert!(committed(&env, &topic).await.iter().all(|&offset| offset <= 6));
         until(async || {
             consumer.poll(MOMENT).await.unwrap();
-            committed(&site, &topic).await == [9]
+            committed(&env, &topic).await == [9]
         })
         .await;
     });
@@ -141,11 +141,11 @@ fn automatic_commits_cover_only_what_earlier_polls_returned() {
 
 #[test]
 fn a_callback_can_choose_where_to_start_and_what_to_commit() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        site.fill(&topic, 1, 0..9).await;
-        let mut consumer = member(&site, &topic, &[MANUAL]).await;
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..9).await;
+        let mut consumer = member(&env, &topic, &[MANUAL]).await;
         consumer.on_rebalance(|rebalance| {
             let partition = &rebalance.partitions()[0];
             match rebalance.kind() {
@@ -155,21 +155,21 @@ fn a_callback_can_choose_where_to_start_and_what_to_commit() {
         });
         assert_eq!(read(&mut consumer, 2, number).await, [7, 8]);
         consumer.close().await.unwrap();
-        assert_eq!(committed(&site, &topic).await, [8]);
+        assert_eq!(committed(&env, &topic).await, [8]);
     });
 }
 
 #[test]
 fn a_member_that_stops_polling_loses_its_partitions_and_cannot_commit() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        site.fill(&topic, 1, 0..3).await;
-        let mut slow = member(&site, &topic, &[MANUAL, ("max.poll.interval.ms", "500")]).await;
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..3).await;
+        let mut slow = member(&env, &topic, &[MANUAL, ("max.poll.interval.ms", "500")]).await;
         let events = record_rebalances(&mut slow);
         read(&mut slow, 3, number).await;
 
-        let mut other = member(&site, &topic, &[MANUAL]).await;
+        let mut other = member(&env, &topic, &[MANUAL]).await;
         assert_eq!(read(&mut other, 3, number).await, [0, 1, 2]);
         assert_eq!(slow.commit().await.unwrap_err().code(), Some(ErrorCode::UNKNOWN_MEMBER_ID));
         other.close().await.unwrap();
@@ -181,17 +181,17 @@ fn a_member_that_stops_polling_loses_its_partitions_and_cannot_commit() {
 
 #[test]
 fn a_topic_that_appears_later_or_is_subscribed_later_is_picked_up() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (late, other) = (unique_name(), site.topic(1).await);
-        let mut consumer = member(&site, &late, &[("allow.auto.create.topics", "false")]).await;
+        let (late, other) = (unique_name(), env.topic(1).await);
+        let mut consumer = member(&env, &late, &[("allow.auto.create.topics", "false")]).await;
         let events = record_rebalances(&mut consumer);
         poll_until(&mut [&mut consumer], &mut Vec::new(), |_, _| !events.borrow().is_empty()).await;
-        site.admin().await.create_topic(&NewTopic::new(&late, 1)).await.unwrap();
-        site.fill(&late, 1, 0..1).await;
+        env.admin().await.create_topic(&NewTopic::new(&late, 1)).await.unwrap();
+        env.fill(&late, 1, 0..1).await;
         assert_eq!(read(&mut consumer, 1, number).await, [0]);
 
-        site.fill(&other, 1, 1..2).await;
+        env.fill(&other, 1, 1..2).await;
         consumer.subscribe([&late, &other]).unwrap();
         assert_eq!(read(&mut consumer, 1, number).await, [1]);
     });
@@ -199,28 +199,28 @@ fn a_topic_that_appears_later_or_is_subscribed_later_is_picked_up() {
 
 #[test]
 fn a_join_that_the_broker_refuses_is_reported_by_poll() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
-        let mut consumer = member(&site, &topic, &[("session.timeout.ms", "100")]).await;
-        assert_mentions(&consumer.poll(PATIENCE).await.unwrap_err(), &["INVALID_SESSION_TIMEOUT"]);
+        let topic = env.topic(1).await;
+        let mut consumer = member(&env, &topic, &[("session.timeout.ms", "100")]).await;
+        assert_mentions(&consumer.poll(TIMEOUT).await.unwrap_err(), &["INVALID_SESSION_TIMEOUT"]);
     });
 }
 
 #[test]
 fn an_assigned_consumer_keeps_offsets_under_a_group_that_can_be_deleted() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (admin, topic) = (site.admin().await, site.topic(1).await);
+        let (admin, topic) = (env.admin().await, env.topic(1).await);
         for round in 0..2 {
-            site.fill(&topic, 1, round..round + 1).await;
-            let mut consumer = site.consumer(&[("group.id", &topic)]).await;
+            env.fill(&topic, 1, round..round + 1).await;
+            let mut consumer = env.consumer(&[("group.id", &topic)]).await;
             consumer.assign(partitions_of(&topic, 1)).unwrap();
             assert_eq!(read(&mut consumer, 1, number).await, [round]);
             consumer.close().await.unwrap();
         }
         admin.delete_group(&topic).await.unwrap();
-        assert!(committed(&site, &topic).await.is_empty());
+        assert!(committed(&env, &topic).await.is_empty());
         let error = admin.delete_group(&topic).await.unwrap_err();
         assert_eq!(error.code(), Some(ErrorCode::GROUP_ID_NOT_FOUND));
     });

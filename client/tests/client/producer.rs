@@ -8,18 +8,18 @@ use ringlog_client::{
     Error, ErrorCode, Header, Producer, ProducerRecord, Serialize, SerializeError,
 };
 
-use crate::support::{Site, assert_mentions, number, read, run, stamp_of, unique_name};
+use crate::support::{TestEnv, assert_mentions, number, read, run, stamp_of, unique_name};
 
 const FOREVER_MS: &str = "1000000";
 
 #[test]
 fn every_part_of_a_record_comes_back_under_every_codec() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
         let headers = [Header::new("trace", b"7"), Header::null("flag"), Header::new("trace", b"")];
         for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
-            let topic = site.topic(1).await;
-            let producer = site.producer(&[("compression.type", codec)]).await;
+            let topic = env.topic(1).await;
+            let producer = env.producer(&[("compression.type", codec)]).await;
             let full = ProducerRecord::new(&topic, "value").key("key").headers(&headers);
             producer.send(full.timestamp_ms(stamp_of(5))).await.unwrap();
             producer.send(ProducerRecord::new(&topic, "").timestamp_ms(stamp_of(1))).await.unwrap();
@@ -27,7 +27,7 @@ fn every_part_of_a_record_comes_back_under_every_codec() {
             producer.send(tombstone).await.unwrap();
             producer.close().await.unwrap();
 
-            let mut reader = site.reader(&topic, 1).await;
+            let mut reader = env.reader(&topic, 1).await;
             let seen = read(&mut reader, 3, |record| {
                 let expected = if record.offset() == 0 { &headers[..] } else { &[] };
                 assert_eq!(record.headers().collect::<Vec<_>>(), expected);
@@ -45,11 +45,11 @@ fn every_part_of_a_record_comes_back_under_every_codec() {
 
 #[test]
 fn records_keep_their_order_and_are_told_their_offsets_at_every_level_of_acks() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
         for acks in ["0", "1", "all"] {
-            let topic = site.topic(1).await;
-            let producer = site.producer(&[("acks", acks), ("batch.size", "500")]).await;
+            let topic = env.topic(1).await;
+            let producer = env.producer(&[("acks", acks), ("batch.size", "500")]).await;
             let mut deliveries = Vec::new();
             for value in 0..2000_i32 {
                 deliveries.push(producer.send(ProducerRecord::new(&topic, &value)).await.unwrap());
@@ -57,7 +57,7 @@ fn records_keep_their_order_and_are_told_their_offsets_at_every_level_of_acks() 
             for (offset, delivery) in (0..).zip(deliveries) {
                 assert_eq!(delivery.await.unwrap().offset, (acks != "0").then_some(offset));
             }
-            let values = read(&mut site.reader(&topic, 1).await, 2000, number).await;
+            let values = read(&mut env.reader(&topic, 1).await, 2000, number).await;
             assert_eq!(values, Vec::from_iter(0..2000));
         }
     });
@@ -65,9 +65,9 @@ fn records_keep_their_order_and_are_told_their_offsets_at_every_level_of_acks() 
 
 #[test]
 fn the_partition_is_the_given_one_or_that_of_the_key_or_the_next_in_turn() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (topic, producer) = (site.topic(7).await, site.producer(&[]).await);
+        let (topic, producer) = (env.topic(7).await, env.producer(&[]).await);
         let record = ProducerRecord::new(&topic, "value");
         let place = async |sent: Result<ringlog_client::Delivery, Error>| {
             sent.unwrap().await.unwrap().partition
@@ -87,9 +87,9 @@ fn the_partition_is_the_given_one_or_that_of_the_key_or_the_next_in_turn() {
 
 #[test]
 fn a_topic_is_created_by_its_first_record_unless_its_name_is_illegal() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let producer = site.producer(&[]).await;
+        let producer = env.producer(&[]).await;
         let delivery = producer.send(ProducerRecord::new(&unique_name(), "value")).await.unwrap();
         assert_eq!(delivery.await.unwrap().offset, Some(0));
         let error = producer.send(ProducerRecord::new("no spaces", "value")).await.unwrap_err();
@@ -99,12 +99,12 @@ fn a_topic_is_created_by_its_first_record_unless_its_name_is_illegal() {
 
 #[test]
 fn a_batch_lingers_until_it_is_full_or_flushed_and_is_reported_once() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
+        let topic = env.topic(1).await;
         let reports = Rc::new(RefCell::new(Vec::new()));
         let (sink, started_at) = (reports.clone(), Instant::now());
-        let config = site.producer_config(&[("linger.ms", FOREVER_MS), ("batch.size", "400")]);
+        let config = env.producer_config(&[("linger.ms", FOREVER_MS), ("batch.size", "400")]);
         let producer = Producer::connect_with_reports(config, move |report| {
             assert!(report.sent_at.is_some_and(|at| started_at < at && at < Instant::now()));
             sink.borrow_mut().push((report.tokens.to_vec(), report.result.clone().unwrap()));
@@ -125,10 +125,10 @@ fn a_batch_lingers_until_it_is_full_or_flushed_and_is_reported_once() {
 
 #[test]
 fn a_dropped_producer_still_delivers() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
         let (topic, producer) =
-            (site.topic(1).await, site.producer(&[("linger.ms", FOREVER_MS)]).await);
+            (env.topic(1).await, env.producer(&[("linger.ms", FOREVER_MS)]).await);
         let delivery = producer.send(ProducerRecord::new(&topic, "value")).await.unwrap();
         drop(producer);
         assert_eq!(delivery.await.unwrap().offset, Some(0));
@@ -137,15 +137,15 @@ fn a_dropped_producer_still_delivers() {
 
 #[test]
 fn a_buffer_smaller_than_the_lingering_batches_does_not_stall_the_producer() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(8).await;
-        let producer = site.producer(&[("linger.ms", FOREVER_MS), ("buffer.memory", "3000")]).await;
+        let topic = env.topic(8).await;
+        let producer = env.producer(&[("linger.ms", FOREVER_MS), ("buffer.memory", "3000")]).await;
         for value in 0..3000_i32 {
             producer.send(ProducerRecord::new(&topic, &value)).await.unwrap();
         }
         producer.close().await.unwrap();
-        let mut values = read(&mut site.reader(&topic, 8).await, 3000, number).await;
+        let mut values = read(&mut env.reader(&topic, 8).await, 3000, number).await;
         values.sort_unstable();
         assert_eq!(values, Vec::from_iter(0..3000));
     });
@@ -153,11 +153,11 @@ fn a_buffer_smaller_than_the_lingering_batches_does_not_stall_the_producer() {
 
 #[test]
 fn a_record_beyond_a_limit_of_the_producer_is_refused_by_send() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic(1).await;
+        let topic = env.topic(1).await;
         for setting in ["max.request.size", "buffer.memory"] {
-            let producer = site.producer(&[(setting, "1000")]).await;
+            let producer = env.producer(&[(setting, "1000")]).await;
             let error = producer.send(ProducerRecord::new(&topic, &[0; 1000])).await.unwrap_err();
             assert_mentions(&error, &[setting, "1000"]);
             producer.send(ProducerRecord::new(&topic, &[0; 900])).await.unwrap().await.unwrap();
@@ -167,10 +167,10 @@ fn a_record_beyond_a_limit_of_the_producer_is_refused_by_send() {
 
 #[test]
 fn a_batch_that_the_broker_refuses_fails_alone_and_shows_in_flush() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let topic = site.topic_with(1, &[("max.message.bytes", "1000")]).await;
-        let producer = site.producer(&[("batch.size", "0"), ("retries", "1")]).await;
+        let topic = env.topic_with(1, &[("max.message.bytes", "1000")]).await;
+        let producer = env.producer(&[("batch.size", "0"), ("retries", "1")]).await;
         let is_large = |value: &i32| value % 7 == 0;
         for value in 0..30 {
             let mut bytes = i32::to_be_bytes(value).to_vec();
@@ -180,7 +180,7 @@ fn a_batch_that_the_broker_refuses_fails_alone_and_shows_in_flush() {
         assert_eq!(producer.flush().await.unwrap_err().code(), Some(ErrorCode::MESSAGE_TOO_LARGE));
         producer.flush().await.expect("a failure is reported once");
         let expected: Vec<_> = (0..30).filter(|value| !is_large(value)).collect();
-        assert_eq!(read(&mut site.reader(&topic, 1).await, expected.len(), number).await, expected);
+        assert_eq!(read(&mut env.reader(&topic, 1).await, expected.len(), number).await, expected);
     });
 }
 
@@ -192,12 +192,12 @@ fn a_serializer_of_the_application_is_used_and_may_fail() {
             if self.0 % 2 == 0 { self.0.serialize(scratch) } else { Err("it is odd".into()) }
         }
     }
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (topic, producer) = (site.topic(1).await, site.producer(&[]).await);
+        let (topic, producer) = (env.topic(1).await, env.producer(&[]).await);
         let error = producer.send(ProducerRecord::new(&topic, &Even(1))).await.unwrap_err();
         assert_mentions(&error, &["serialize", "it is odd"]);
         producer.send(ProducerRecord::new(&topic, &Even(2))).await.unwrap();
-        assert_eq!(read(&mut site.reader(&topic, 1).await, 1, number).await, [2]);
+        assert_eq!(read(&mut env.reader(&topic, 1).await, 1, number).await, [2]);
     });
 }

@@ -1,34 +1,34 @@
-//! Transactional producers and `read_committed` consumers. Each test runs in both generations of
+//! Transactional producers and `read_committed` consumers. Each test runs in both versions of
 //! the protocol, or in the one that an outside broker speaks.
 
 use ringlog_client::{Consumer, Error, ErrorCode, Position, Producer, ProducerRecord};
 
 use crate::support::{
-    MOMENT, PATIENCE, Settings, Site, assert_mentions, number, partitions_of, read, run,
+    MOMENT, Settings, TIMEOUT, TestEnv, assert_mentions, number, partitions_of, read, run,
     unique_name,
 };
 
-fn in_each_generation(test: impl AsyncFn(&mut Site)) {
-    let mut sites = vec![Site::new()];
-    if sites[0].broker.is_some() {
-        sites.push(Site::behind_proxy());
-        sites[1].faults().hide_transaction_version();
+fn in_each_protocol_version(test: impl AsyncFn(&mut TestEnv)) {
+    let mut envs = vec![TestEnv::new()];
+    if envs[0].broker.is_some() {
+        envs.push(TestEnv::behind_proxy());
+        envs[1].faults().hide_transaction_version();
     }
-    sites.iter_mut().for_each(|site| run(test(site)));
+    envs.iter_mut().for_each(|env| run(test(env)));
 }
 
-async fn transactional(site: &Site) -> Producer {
-    site.producer(&[("transactional.id", &unique_name())]).await
+async fn transactional(env: &TestEnv) -> Producer {
+    env.producer(&[("transactional.id", &unique_name())]).await
 }
 
 async fn committed_reader(
-    site: &Site,
+    env: &TestEnv,
     topic: &str,
     partitions: i32,
     more: Settings<'_>,
 ) -> Consumer {
     let mut consumer =
-        site.consumer(&[&[("isolation.level", "read_committed")], more].concat()).await;
+        env.consumer(&[&[("isolation.level", "read_committed")], more].concat()).await;
     consumer.assign(partitions_of(topic, partitions)).unwrap();
     consumer
 }
@@ -52,9 +52,9 @@ async fn write(
 
 #[test]
 fn read_committed_skips_aborted_transactions_of_interleaved_producers() {
-    in_each_generation(async |site| {
-        let topic = site.topic(2).await;
-        let (steady, fickle) = (transactional(site).await, transactional(site).await);
+    in_each_protocol_version(async |env| {
+        let topic = env.topic(2).await;
+        let (steady, fickle) = (transactional(env).await, transactional(env).await);
         for first in (0..24).step_by(8) {
             write(&fickle, &topic, 2, first..first + 2).await;
             write(&steady, &topic, 2, first + 2..first + 4).await;
@@ -66,12 +66,12 @@ fn read_committed_skips_aborted_transactions_of_interleaved_producers() {
         // With the smaller limit, each batch comes in a fetch of its own.
         for limit in ["1", "1000000"] {
             let mut reader =
-                committed_reader(site, &topic, 2, &[("max.partition.fetch.bytes", limit)]).await;
+                committed_reader(env, &topic, 2, &[("max.partition.fetch.bytes", limit)]).await;
             let mut values = read(&mut reader, 18, number).await;
             values.sort_unstable();
             assert_eq!(values, Vec::from_iter((0..24).filter(|value| value % 8 >= 2)));
         }
-        let mut reader = site.consumer(&[("isolation.level", "read_uncommitted")]).await;
+        let mut reader = env.consumer(&[("isolation.level", "read_uncommitted")]).await;
         reader.assign(partitions_of(&topic, 2)).unwrap();
         assert_eq!(read(&mut reader, 24, number).await.len(), 24);
     });
@@ -79,12 +79,12 @@ fn read_committed_skips_aborted_transactions_of_interleaved_producers() {
 
 #[test]
 fn for_read_committed_a_partition_ends_where_an_open_transaction_begins() {
-    in_each_generation(async |site| {
-        let (topic, producer) = (site.topic(1).await, transactional(site).await);
-        site.fill(&topic, 1, 0..1).await;
+    in_each_protocol_version(async |env| {
+        let (topic, producer) = (env.topic(1).await, transactional(env).await);
+        env.fill(&topic, 1, 0..1).await;
         write(&producer, &topic, 1, 1..3).await;
         let partition = &partitions_of(&topic, 1)[0];
-        let mut reader = committed_reader(site, &topic, 1, &[]).await;
+        let mut reader = committed_reader(env, &topic, 1, &[]).await;
         assert_eq!(read(&mut reader, 1, number).await, [0]);
         assert_eq!((reader.lag(partition), reader.high_watermark(partition)), (Some(0), Some(3)));
         reader.seek(partition, Position::End).unwrap();
@@ -98,11 +98,11 @@ fn for_read_committed_a_partition_ends_where_an_open_transaction_begins() {
 
 #[test]
 fn a_successor_aborts_what_was_open_and_fences_its_predecessor() {
-    in_each_generation(async |site| {
-        let (topic, id) = (site.topic(1).await, unique_name());
-        let zombie = site.producer(&[("transactional.id", &id)]).await;
+    in_each_protocol_version(async |env| {
+        let (topic, id) = (env.topic(1).await, unique_name());
+        let zombie = env.producer(&[("transactional.id", &id)]).await;
         write(&zombie, &topic, 1, [1]).await;
-        let successor = site.producer(&[("transactional.id", &id)]).await;
+        let successor = env.producer(&[("transactional.id", &id)]).await;
 
         let error = zombie.commit_transaction().await.unwrap_err();
         assert!(error.is_fenced() && error.is_fatal() && !error.is_abortable(), "{error}");
@@ -110,16 +110,16 @@ fn a_successor_aborts_what_was_open_and_fences_its_predecessor() {
         assert!(zombie.begin_transaction().unwrap_err().is_fenced());
         write(&successor, &topic, 1, [2]).await;
         successor.commit_transaction().await.unwrap();
-        assert_eq!(read(&mut committed_reader(site, &topic, 1, &[]).await, 1, number).await, [2]);
+        assert_eq!(read(&mut committed_reader(env, &topic, 1, &[]).await, 1, number).await, [2]);
     });
 }
 
 #[test]
 fn a_refused_record_rules_out_the_commit_and_an_abort_lets_the_producer_go_on() {
-    in_each_generation(async |site| {
-        let topic = site.topic_with(1, &[("max.message.bytes", "500")]).await;
+    in_each_protocol_version(async |env| {
+        let topic = env.topic_with(1, &[("max.message.bytes", "500")]).await;
         let settings = [("transactional.id", &*unique_name())];
-        let mut producer = site.producer(&settings).await;
+        let mut producer = env.producer(&settings).await;
         write(&producer, &topic, 1, [1]).await;
         producer.send(ProducerRecord::new(&topic, &[0_u8; 1000][..])).await.unwrap();
 
@@ -132,22 +132,22 @@ fn a_refused_record_rules_out_the_commit_and_an_abort_lets_the_producer_go_on() 
             producer.send(ProducerRecord::new(&topic, &2_i32)).await.unwrap_err().is_abortable()
         );
         if let Err(error) = producer.abort_transaction().await {
-            assert!(error.is_fatal() && site.broker.is_none(), "{error}");
+            assert!(error.is_fatal() && env.broker.is_none(), "{error}");
             assert_mentions(&error, &["Kafka 2.5"]);
-            producer = site.producer(&settings).await;
+            producer = env.producer(&settings).await;
         }
         write(&producer, &topic, 1, [3]).await;
         producer.commit_transaction().await.unwrap();
-        assert_eq!(read(&mut committed_reader(site, &topic, 1, &[]).await, 1, number).await, [3]);
+        assert_eq!(read(&mut committed_reader(env, &topic, 1, &[]).await, 1, number).await, [3]);
     });
 }
 
 #[test]
 fn offsets_count_only_once_their_transaction_commits() {
-    in_each_generation(async |site| {
-        let (input, group) = (site.topic(1).await, unique_name());
-        site.fill(&input, 1, 0..3).await;
-        let mut consumer = site
+    in_each_protocol_version(async |env| {
+        let (input, group) = (env.topic(1).await, unique_name());
+        env.fill(&input, 1, 0..3).await;
+        let mut consumer = env
             .consumer(&[
                 ("group.id", &group),
                 ("enable.auto.commit", "false"),
@@ -155,9 +155,9 @@ fn offsets_count_only_once_their_transaction_commits() {
             ])
             .await;
         consumer.subscribe([&input]).unwrap();
-        let producer = transactional(site).await;
+        let producer = transactional(env).await;
         for commits in [true, true, false] {
-            assert_eq!(consumer.poll(PATIENCE).await.unwrap().len(), 1);
+            assert_eq!(consumer.poll(TIMEOUT).await.unwrap().len(), 1);
             producer.begin_transaction().unwrap();
             let metadata = consumer.group_metadata().unwrap();
             producer.send_offsets_to_transaction(consumer.positions(), &metadata).await.unwrap();
@@ -167,17 +167,17 @@ fn offsets_count_only_once_their_transaction_commits() {
             }
         }
         consumer.close().await.unwrap();
-        let mut next = committed_reader(site, &input, 1, &[("group.id", &group)]).await;
+        let mut next = committed_reader(env, &input, 1, &[("group.id", &group)]).await;
         assert_eq!(read(&mut next, 1, number).await, [2]);
     });
 }
 
 #[test]
 fn calls_out_of_turn_are_refused_and_change_nothing() {
-    in_each_generation(async |site| {
-        let (topic, producer) = (site.topic(1).await, transactional(site).await);
+    in_each_protocol_version(async |env| {
+        let (topic, producer) = (env.topic(1).await, transactional(env).await);
         assert_mentions(
-            &site.producer(&[]).await.begin_transaction().unwrap_err(),
+            &env.producer(&[]).await.begin_transaction().unwrap_err(),
             &["transactional.id"],
         );
         let outside = producer.send(ProducerRecord::new(&topic, &0_i32)).await;
@@ -195,29 +195,29 @@ fn calls_out_of_turn_are_refused_and_change_nothing() {
 
         write(&producer, &topic, 1, [2]).await;
         producer.close().await.unwrap();
-        site.fill(&topic, 1, 3..4).await;
-        assert_eq!(read(&mut committed_reader(site, &topic, 1, &[]).await, 1, number).await, [3]);
+        env.fill(&topic, 1, 3..4).await;
+        assert_eq!(read(&mut committed_reader(env, &topic, 1, &[]).await, 1, number).await, [3]);
     });
 }
 
 #[test]
-fn transactions_carry_on_through_lost_answers_and_restarts() {
+fn transactions_carry_on_through_lost_responses_and_restarts() {
     for is_first_generation in [false, true] {
-        let mut site = Site::behind_proxy();
+        let mut env = TestEnv::behind_proxy();
         if is_first_generation {
-            site.faults().hide_transaction_version();
+            env.faults().hide_transaction_version();
         }
         run(async {
-            let (topic, producer) = (site.topic(1).await, transactional(&site).await);
-            site.faults().lose_every_nth_response(3);
+            let (topic, producer) = (env.topic(1).await, transactional(&env).await);
+            env.faults().lose_every_nth_response(3);
             for round in 0..6 {
                 write(&producer, &topic, 1, round * 10..round * 10 + 10).await;
                 if round % 3 == 1 {
-                    site.restart();
+                    env.restart();
                 }
                 producer.commit_transaction().await.unwrap();
             }
-            let mut reader = committed_reader(&site, &topic, 1, &[]).await;
+            let mut reader = committed_reader(&env, &topic, 1, &[]).await;
             assert_eq!(read(&mut reader, 60, number).await, Vec::from_iter(0..60));
         });
     }
@@ -225,14 +225,14 @@ fn transactions_carry_on_through_lost_answers_and_restarts() {
 
 #[test]
 fn by_default_a_consumer_starts_at_the_earliest_record_and_sees_no_aborted_one() {
-    let site = Site::new();
+    let env = TestEnv::new();
     run(async {
-        let (topic, producer) = (site.topic(1).await, transactional(&site).await);
+        let (topic, producer) = (env.topic(1).await, transactional(&env).await);
         write(&producer, &topic, 1, [0]).await;
         producer.abort_transaction().await.unwrap();
         write(&producer, &topic, 1, [1]).await;
         producer.commit_transaction().await.unwrap();
-        let config = ringlog_client::ConsumerConfig::new(&site.address).unwrap();
+        let config = ringlog_client::ConsumerConfig::new(&env.address).unwrap();
         let mut consumer = Consumer::connect(config).await.unwrap();
         consumer.assign(partitions_of(&topic, 1)).unwrap();
         assert_eq!(read(&mut consumer, 1, number).await, [1]);

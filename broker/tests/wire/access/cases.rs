@@ -1,4 +1,4 @@
-//! A request for each use of each API, with the rights that it needs. They run in this order.
+//! A request for each use of each API, with the permissions that it needs. They run in this order.
 
 use ringlog_protocol::batch::ProducerStamp;
 use ringlog_protocol::{Float64, NodeId, messages as m};
@@ -110,18 +110,18 @@ fn groups(world: &World) -> Vec<Case> {
     });
     let deletion =
         OffsetDeleteRequestTopic { name: TOPIC.into(), partitions: vec![Default::default()] };
-    let (member, stranger) = ([(Read, BILLING)], ErrorCode::UNKNOWN_MEMBER_ID);
+    let (member, unknown_member) = ([(Read, BILLING)], ErrorCode::UNKNOWN_MEMBER_ID);
     let seeing = [(Describe, BILLING)];
     vec![
         case(&seeing, find_coordinator(0, GROUP)),
         case(&[(Read, On::Group("joined"))], join).ending_in(ErrorCode::MEMBER_ID_REQUIRED),
-        case(&member, some!(SyncGroupRequest { group_id: group() })).ending_in(stranger),
-        case(&member, some!(HeartbeatRequest { group_id: group() })).ending_in(stranger),
+        case(&member, some!(SyncGroupRequest { group_id: group() })).ending_in(unknown_member),
+        case(&member, some!(HeartbeatRequest { group_id: group() })).ending_in(unknown_member),
         case(
             &member,
             some!(LeaveGroupRequest { group_id: group(), members: vec![Default::default()] }),
         )
-        .ending_in(stranger),
+        .ending_in(unknown_member),
         case(&[(Read, BILLING), (Read, ORDERS)], commit(GROUP, &[&world.topic])),
         case(&[(Describe, BILLING), (Describe, ORDERS)], offset_fetch(world)),
         case(&seeing, some!(DescribeGroupsRequest { groups: vec![group()] })),

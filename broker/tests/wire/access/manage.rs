@@ -23,25 +23,25 @@ fn names(client: &mut Connection, version: i16, filter: &DescribeAclsRequest) ->
     each.collect()
 }
 
-fn prefixed(right: Right) -> AclCreation {
-    AclCreation { resource_pattern_type: PREFIXED, ..allow(right) }
+fn prefixed(permission: Permission) -> AclCreation {
+    AclCreation { resource_pattern_type: PREFIXED, ..allow(permission) }
 }
 
 #[test]
 fn acls_are_found_and_deleted_by_filters_and_outlive_a_crash() {
-    let mut site = Site::start(&[]);
+    let mut env = TestEnv::start(&[]);
     let read = |name| (Read, On::Topic(name));
-    site.set_acls([
+    env.set_acls([
         allow(read("*")),
         allow(read("ab")),
         allow(read("ab")),
         allow(read("b")),
         prefixed(read("a")),
     ]);
-    site.admin = site.broker.crash();
-    assert_eq!(names(&mut site.admin, 3, &everything()), ["*", "ab", "b", "a"]);
+    env.admin = env.broker.crash();
+    assert_eq!(names(&mut env.admin, 3, &everything()), ["*", "ab", "b", "a"]);
     assert_eq!(
-        names(&mut site.admin, 0, &everything()),
+        names(&mut env.admin, 0, &everything()),
         ["*", "ab", "b"],
         "version 0 has no prefixes"
     );
@@ -50,52 +50,52 @@ fn acls_are_found_and_deleted_by_filters_and_outlive_a_crash() {
         resource_name_filter: Some("ab".into()),
         ..everything()
     };
-    assert_eq!(names(&mut site.admin, 1, &about(ANY)), ["ab"]);
-    assert_eq!(names(&mut site.admin, 2, &about(2)), ["ab", "*", "a"]);
+    assert_eq!(names(&mut env.admin, 1, &about(ANY)), ["ab"]);
+    assert_eq!(names(&mut env.admin, 2, &about(2)), ["ab", "*", "a"]);
 
     let named =
         |name: &str| DeleteAclsFilter { resource_name_filter: Some(name.into()), ..every_acl() };
     let filters =
         vec![named("*"), DeleteAclsFilter { operation: 0, ..every_acl() }, named("a"), named("a")];
-    let results = site.admin.ask(&DeleteAclsRequest { filters }).filter_results;
+    let results = env.admin.ask(&DeleteAclsRequest { filters }).filter_results;
     let results =
         Vec::from_iter(results.iter().map(|it| (it.error_code.is_ok(), it.matching_acls.len())));
     assert_eq!(results, [(true, 1), (false, 0), (true, 1), (true, 1)]);
-    site.admin = site.broker.restart();
-    assert_eq!(names(&mut site.admin, 3, &everything()), ["ab", "b"]);
+    env.admin = env.broker.restart();
+    assert_eq!(names(&mut env.admin, 3, &everything()), ["ab", "b"]);
     assert_eq!(
-        errors_in(&site.alice().ask(&metadata_request(&["ab"]))),
+        errors_in(&env.alice().ask(&metadata_request(&["ab"]))),
         [ErrorCode::UNKNOWN_TOPIC_OR_PARTITION]
     );
 }
 
 #[test]
 fn a_denial_beats_an_allowance_and_any_acl_closes_a_resource_that_was_open() {
-    let mut site = Site::start(&[("allow.everyone.if.no.acl.found", "true")]);
+    let mut env = TestEnv::start(&[("allow.everyone.if.no.acl.found", "true")]);
     for name in ["free", "here", "not-here", "not-her", "others"] {
-        site.admin.create_topic(name, 1, &[]);
+        env.admin.create_topic(name, 1, &[]);
     }
     let from =
         |host: &str, name| AclCreation { host: host.into(), ..allow((Read, On::Topic(name))) };
-    site.set_acls([
+    env.set_acls([
         from("127.0.0.0/8", "here"),
         from("192.0.2.1", "not-here"),
         AclCreation { principal: "User:*".into(), ..allow((All, On::Topic("not-her"))) },
         AclCreation { permission_type: DENY, ..allow((Describe, On::Topic("not-her"))) },
         AclCreation { principal: "User:bob".into(), ..prefixed((Read, On::Topic("oth"))) },
     ]);
-    assert_eq!(site.alice().topic_names(), ["free", "here"]);
+    assert_eq!(env.alice().topic_names(), ["free", "here"]);
 }
 
 #[test]
 fn a_bad_acl_or_too_many_are_refused_and_the_others_are_made() {
-    let mut site = Site::start(&[]);
+    let mut env = TestEnv::start(&[]);
     let good = allow((Read, On::Topic("t")));
     let creations = vec![AclCreation { principal: "alice".into(), ..good.clone() }, good.clone()];
-    let results = site.admin.ask(&CreateAclsRequest { creations }).results;
+    let results = env.admin.ask(&CreateAclsRequest { creations }).results;
     assert_eq!(errors_in(&results[0]), [ErrorCode::INVALID_REQUEST]);
     assert!(results[0].error_message.as_ref().unwrap().contains("User:NAME"));
-    assert_eq!(names(&mut site.admin, 3, &everything()), ["t"]);
+    assert_eq!(names(&mut env.admin, 3, &everything()), ["t"]);
 
     let for_users = |count| {
         let acl = |user| AclCreation { principal: format!("User:{user:05}"), ..good.clone() };
@@ -105,12 +105,12 @@ fn a_bad_acl_or_too_many_are_refused_and_the_others_are_made() {
         let results = admin.ask(&for_users(count)).results;
         results.iter().filter(|it| it.error_code == ErrorCode::POLICY_VIOLATION).count()
     };
-    assert_eq!(refused(&mut site.admin, 10_001), 10_001, "too many for one request");
-    assert_eq!(refused(&mut site.admin, 10_000), 1, "too many for one pattern");
-    site.admin.ask(&CreateAclsRequest { creations: vec![allow((Read, On::Cluster))] });
-    let deleted = site.admin.ask(&DeleteAclsRequest { filters: vec![every_acl()] });
+    assert_eq!(refused(&mut env.admin, 10_001), 10_001, "too many for one request");
+    assert_eq!(refused(&mut env.admin, 10_000), 1, "too many for one pattern");
+    env.admin.ask(&CreateAclsRequest { creations: vec![allow((Read, On::Cluster))] });
+    let deleted = env.admin.ask(&DeleteAclsRequest { filters: vec![every_acl()] });
     assert_eq!(errors_in(&deleted), [ErrorCode::POLICY_VIOLATION]);
-    assert_eq!(names(&mut site.admin, 3, &everything()).len(), 10_001);
+    assert_eq!(names(&mut env.admin, 3, &everything()).len(), 10_001);
 }
 
 #[test]
@@ -140,12 +140,12 @@ fn a_node_that_was_away_has_the_acls_before_it_serves() {
 }
 
 #[test]
-fn changes_and_denials_are_logged_with_who_and_whence_and_a_flood_is_rationed() {
-    let mut site = Site::start(&[]);
-    let topic = site.admin.create_topic("t", 1, &[]);
-    site.admin.alter_topic(&topic, "retention.ms", "5000");
-    site.grant(&[(Delete, On::Topic("t"))]);
-    let mut alice = site.alice();
+fn changes_and_denials_are_logged_with_principal_and_address_and_a_flood_is_rate_limited() {
+    let mut env = TestEnv::start(&[]);
+    let topic = env.admin.create_topic("t", 1, &[]);
+    env.admin.alter_topic(&topic, "retention.ms", "5000");
+    env.grant(&[(Delete, On::Topic("t"))]);
+    let mut alice = env.alice();
     alice.delete_topic(&topic);
     let groups = vec!["a\nforged line\x1b[2J".to_owned()];
     (0..100)
@@ -155,7 +155,7 @@ fn changes_and_denials_are_logged_with_who_and_whence_and_a_flood_is_rationed() 
         format!("\"User:{user}\" from {}", client.stream().local_addr().unwrap())
     };
     let (admin, alice, log) =
-        (who("ANONYMOUS", &site.admin), who("alice", &alice), site.broker.log());
+        (who("ANONYMOUS", &env.admin), who("alice", &alice), env.broker.log());
     for line in [
         format!(r#"{admin} asked to create topic "t": done"#),
         format!(r#"{admin} asked to change the settings "retention.ms" of topic "t": done"#),

@@ -1,5 +1,5 @@
 //! ACLs, on a broker with two listeners: an open one whose anonymous client is the super user, and
-//! one on which `alice` logs in and has only the rights that a test gives her.
+//! one on which `alice` logs in and has only the permissions that a test gives her.
 
 /// A structure with these fields, and defaults for the others.
 macro_rules! some {
@@ -56,9 +56,9 @@ enum On {
     TransactionalId(&'static str),
 }
 
-type Right = (Operation, On);
+type Permission = (Operation, On);
 
-fn allow((operation, on): Right) -> AclCreation {
+fn allow((operation, on): Permission) -> AclCreation {
     let (resource_type, name) = match on {
         On::Topic(name) => (2, name),
         On::Group(name) => (3, name),
@@ -94,14 +94,14 @@ fn errors_in(response: &impl Debug) -> Vec<ErrorCode> {
     codes.filter(|code| code.name().is_some_and(|name| words.contains(&name))).collect()
 }
 
-struct Site {
+struct TestEnv {
     broker: Broker,
     /// Of the listener that asks for a login.
-    guarded: SocketAddr,
+    sasl: SocketAddr,
     admin: Connection,
 }
 
-impl Site {
+impl TestEnv {
     fn start(settings: &[(&str, &str)]) -> Self {
         let mut broker = Broker::unstarted(&[
             AUTHORIZER,
@@ -120,14 +120,14 @@ impl Site {
             ("transaction.state.log.num.partitions", "2"),
         ]);
         settings.iter().for_each(|(name, value)| broker.set(name, value));
-        let [open, guarded] = free_addresses(broker.address().ip());
-        broker.set("listeners", &format!("PLAINTEXT://{open},SASL_PLAINTEXT://{guarded}"));
+        let [open, sasl] = free_addresses(broker.address().ip());
+        broker.set("listeners", &format!("PLAINTEXT://{open},SASL_PLAINTEXT://{sasl}"));
         broker.launch();
-        Self { admin: broker.connect(), broker, guarded }
+        Self { admin: broker.connect(), broker, sasl }
     }
 
     fn alice(&self) -> Connection {
-        let mut connection = Connection::open(self.guarded).unwrap();
+        let mut connection = Connection::open(self.sasl).unwrap();
         connection.ask(&SaslHandshakeRequest { mechanism: "PLAIN".into() });
         let auth_bytes = b"\0alice\0wonderland".to_vec().into();
         let response = connection.ask(&SaslAuthenticateRequest { auth_bytes });
@@ -144,9 +144,9 @@ impl Site {
         assert_eq!(errors_in(&self.admin.ask(&CreateAclsRequest { creations })), []);
     }
 
-    /// Makes these all the rights that alice has.
+    /// Makes these all the permissions that alice has.
     #[track_caller]
-    fn grant(&mut self, rights: &[Right]) {
-        self.set_acls(rights.iter().copied().map(allow));
+    fn grant(&mut self, permissions: &[Permission]) {
+        self.set_acls(permissions.iter().copied().map(allow));
     }
 }

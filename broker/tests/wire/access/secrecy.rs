@@ -1,4 +1,4 @@
-//! What a client with some rights may learn and do, and how soon it loses that.
+//! What a client with some permissions may learn and do, and how soon it loses that.
 
 use std::io::Write as _;
 
@@ -16,10 +16,10 @@ const DENIED: ErrorCode = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
 
 #[test]
 fn a_topic_that_is_forbidden_looks_the_same_as_one_that_is_missing_too() {
-    let mut site = Site::start(&[]);
-    site.grant(&[(Read, On::Group("g"))]);
-    site.admin.await_coordinators();
-    let (mut alice, topic) = (site.alice(), Topic { name: "secret".into(), ..Topic::missing() });
+    let mut env = TestEnv::start(&[]);
+    env.grant(&[(Read, On::Group("g"))]);
+    env.admin.await_coordinators();
+    let (mut alice, topic) = (env.alice(), Topic { name: "secret".into(), ..Topic::missing() });
     let mut probe = || {
         let delete = some!(DeleteTopicsRequest { topic_names: vec![topic.name.clone()] });
         let answers: [&dyn Debug; 7] = [
@@ -35,7 +35,7 @@ fn a_topic_that_is_forbidden_looks_the_same_as_one_that_is_missing_too() {
         format!("{answers:?}")
     };
     let while_missing = probe();
-    let topic_id = site.admin.create_topic("secret", 1, &[]).id;
+    let topic_id = env.admin.create_topic("secret", 1, &[]).id;
     assert_eq!(probe(), while_missing);
 
     let topics = Some(vec![MetadataRequestTopic { topic_id, name: None }]);
@@ -49,19 +49,19 @@ fn a_topic_that_is_forbidden_looks_the_same_as_one_that_is_missing_too() {
 
 #[test]
 fn the_allowed_part_of_a_request_is_served_and_the_rest_is_not() {
-    let mut site = Site::start(&[]);
-    let [theirs, ours] = ["theirs", "ours"].map(|name| site.admin.create_topic(name, 1, &[]));
+    let mut env = TestEnv::start(&[]);
+    let [theirs, ours] = ["theirs", "ours"].map(|name| env.admin.create_topic(name, 1, &[]));
     let prefixed =
         AclCreation { resource_pattern_type: PREFIXED, ..allow((All, On::Topic("our"))) };
-    site.set_acls([prefixed, allow((Read, On::Group("g")))]);
-    site.admin.await_coordinators();
-    let mut alice = site.alice();
+    env.set_acls([prefixed, allow((Read, On::Group("g")))]);
+    env.admin.await_coordinators();
+    let mut alice = env.alice();
 
     let mut produce = theirs.produce_request([(0, batch(&numbered(0..2)))]);
     produce.topic_data.extend(ours.produce_request([(0, batch(&numbered(0..2)))]).topic_data);
     let codes = produced(alice.ask(&produce)).into_iter().map(|it| it.error_code);
     assert_eq!(Vec::from_iter(codes), [DENIED, ErrorCode::NONE]);
-    assert_eq!([&theirs, &ours].map(|it| site.admin.offset_range(it, 0).1), [0, 2]);
+    assert_eq!([&theirs, &ours].map(|it| env.admin.offset_range(it, 0).1), [0, 2]);
 
     let committed = alice.ask(&commit("g", &[&theirs, &ours])).topics;
     let codes = committed.iter().map(|topic| topic.partitions[0].error_code);
@@ -70,8 +70,8 @@ fn the_allowed_part_of_a_request_is_served_and_the_rest_is_not() {
         let topics = client.call(7, &some!(OffsetFetchRequest { group_id: "g".into() })).topics;
         Vec::from_iter(topics.into_iter().map(|topic| topic.name))
     };
-    assert_eq!(with_offsets(&mut site.admin), ["ours"]);
-    site.admin.ask(&commit("g", &[&theirs]));
+    assert_eq!(with_offsets(&mut env.admin), ["ours"]);
+    env.admin.ask(&commit("g", &[&theirs]));
     assert_eq!(with_offsets(&mut alice), ["ours"]);
 
     let topics = vec![creatable("yours", 1, &[]), creatable("our-new", 1, &[])];
@@ -80,16 +80,16 @@ fn the_allowed_part_of_a_request_is_served_and_the_rest_is_not() {
         [DENIED]
     );
     assert_eq!(alice.topic_names(), ["our-new", "ours"]);
-    assert!(!site.admin.topic_names().contains(&"yours".into()));
+    assert!(!env.admin.topic_names().contains(&"yours".into()));
 }
 
 #[test]
-fn a_revoked_right_ends_a_fetch_session_and_a_wait_that_are_under_way() {
-    let mut site = Site::start(&[]);
-    let topic = site.admin.create_topic("t", 1, &[]);
-    site.admin.append(&topic, 0, &numbered(0..1));
-    site.grant(&[(Read, On::Topic("t"))]);
-    let mut alice = site.alice();
+fn a_revoked_permission_ends_a_fetch_session_and_a_wait_that_are_under_way() {
+    let mut env = TestEnv::start(&[]);
+    let topic = env.admin.create_topic("t", 1, &[]);
+    env.admin.append(&topic, 0, &numbered(0..1));
+    env.grant(&[(Read, On::Topic("t"))]);
+    let mut alice = env.alice();
     let opened =
         alice.ask(&FetchRequest { session_epoch: 0, ..topic.fetch_request([(0, 1)], 1024) });
     assert_eq!(errors_in(&opened), []);
@@ -103,24 +103,24 @@ fn a_revoked_right_ends_a_fetch_session_and_a_wait_that_are_under_way() {
     let waiting = alice.send(18, &next(1));
     alice.assert_quiet();
 
-    site.grant(&[]);
-    site.admin.append(&topic, 0, &numbered(1..2));
+    env.grant(&[]);
+    env.admin.append(&topic, 0, &numbered(1..2));
     for response in [alice.receive(waiting), alice.ask(&next(2))] {
         let data = only(fetched(response));
         assert_eq!((data.error_code, data.records.is_empty()), (DENIED, true));
     }
-    site.grant(&[(Read, On::Topic("t"))]);
+    env.grant(&[(Read, On::Topic("t"))]);
     assert_eq!(offsets(&records_of(only(fetched(alice.ask(&next(3)))).records.as_slice())), [1]);
 }
 
 #[test]
 fn a_regular_expression_matches_only_what_the_member_may_describe_now() {
-    let mut site = Site::start(&[]);
-    let [one, two] = ["t1", "t2"].map(|name| site.admin.create_topic(name, 1, &[]).id);
+    let mut env = TestEnv::start(&[]);
+    let [one, two] = ["t1", "t2"].map(|name| env.admin.create_topic(name, 1, &[]).id);
     let member = (Read, On::Group("g"));
-    site.grant(&[member, (Read, On::Topic("t1"))]);
-    site.admin.await_coordinators();
-    let mut alice = site.alice();
+    env.grant(&[member, (Read, On::Topic("t1"))]);
+    env.admin.await_coordinators();
+    let mut alice = env.alice();
     let mut request = subscribe("g", None, Some("t.*"));
     let mut assigned = |request: &mut ConsumerGroupHeartbeatRequest| {
         let response = alice.ask(request);
@@ -130,22 +130,22 @@ fn a_regular_expression_matches_only_what_the_member_may_describe_now() {
         Vec::from_iter(topics.iter().map(|topic| topic.topic_id))
     };
     assert_eq!(assigned(&mut request), [one]);
-    site.grant(&[member, (Read, On::Topic("t2"))]);
+    env.grant(&[member, (Read, On::Topic("t2"))]);
     eventually("the member has only the other topic", || assigned(&mut request) == [two]);
 }
 
 #[test]
 fn authorized_operations_are_those_that_the_acls_give() {
-    let mut site = Site::start(&[]);
-    site.admin.create_topic("t", 1, &[]);
-    let mut alice = site.alice();
+    let mut env = TestEnv::start(&[]);
+    env.admin.create_topic("t", 1, &[]);
+    let mut alice = env.alice();
     let request = MetadataRequest {
         include_cluster_authorized_operations: true,
         include_topic_authorized_operations: true,
         ..metadata_request(&["t"])
     };
-    let mut operations_with = |rights: &[Right]| {
-        site.grant(rights);
+    let mut operations_with = |permissions: &[Permission]| {
+        env.grant(permissions);
         let response = alice.call(10, &request);
         (response.cluster_authorized_operations, only(response.topics).topic_authorized_operations)
     };
@@ -160,27 +160,27 @@ fn authorized_operations_are_those_that_the_acls_give() {
 #[test]
 fn a_followers_client_id_gets_its_allowance_of_memory_only_with_cluster_action() {
     let limits = ["queued.max.request.bytes", "socket.request.max.bytes"].map(|it| (it, "50000"));
-    let mut site = Site::start(&[limits[0], limits[1], ("shards", "1")]);
+    let mut env = TestEnv::start(&[limits[0], limits[1], ("shards", "1")]);
     let send = |client: &Connection, name_bytes| {
         let (mut bytes, request) = (Vec::new(), metadata_request(&[&"x".repeat(name_bytes)]));
         frame::encode_request(&mut bytes, 1, "follower-2-0", 12, &request);
         client.stream().write_all(&bytes).unwrap();
     };
-    let introduce = |site: &mut Site, rights: &[Right]| {
-        site.grant(rights);
-        let mut client = site.alice();
+    let introduce = |env: &mut TestEnv, permissions: &[Permission]| {
+        env.grant(permissions);
+        let mut client = env.alice();
         send(&client, 1);
         client.receive_frame().unwrap();
         client
     };
-    let mut follower = introduce(&mut site, &[(ClusterAction, On::Cluster)]);
-    let impostor = introduce(&mut site, &[(Alter, On::Cluster)]);
+    let mut follower = introduce(&mut env, &[(ClusterAction, On::Cluster)]);
+    let impostor = introduce(&mut env, &[(Alter, On::Cluster)]);
 
-    let hogs = [(); 2].map(|()| site.alice());
+    let hogs = [(); 2].map(|()| env.alice());
     let unfinished = [&49_000_u32.to_be_bytes()[..], &[0; 30_000]].concat();
     hogs.iter().for_each(|hog| hog.stream().write_all(&unfinished).unwrap());
     // The one shard has read from them by the time that it has answered a few others.
-    (0..10).for_each(|_| drop(site.admin.topic_names()));
+    (0..10).for_each(|_| drop(env.admin.topic_names()));
     send(&impostor, 20_000);
     send(&follower, 20_000);
     follower.receive_frame().unwrap();

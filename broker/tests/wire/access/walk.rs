@@ -17,7 +17,7 @@ use super::cases::{self, World};
 use super::*;
 
 /// A login needs them.
-const OPEN_TO_STRANGERS: [ApiKey; 3] =
+const ALLOWED_BEFORE_LOGIN: [ApiKey; 3] =
     [ApiKey::API_VERSIONS, ApiKey::SASL_HANDSHAKE, ApiKey::SASL_AUTHENTICATE];
 
 type Send = Box<dyn Fn(&mut Connection, i16) -> io::Result<Box<dyn Debug>>>;
@@ -28,17 +28,17 @@ pub struct Case {
     versions: RangeInclusive<i16>,
     send: Send,
     /// All of these together.
-    needs: Vec<Right>,
+    needs: Vec<Permission>,
     /// Each of these is enough by itself.
-    others: Vec<Right>,
-    /// What is still wrong with the request when the client has the rights.
+    others: Vec<Permission>,
+    /// What is still wrong with the request when the client has the permissions.
     fault: Option<ErrorCode>,
     denial: Option<ErrorCode>,
     /// The name that is left out of a list, in place of an error.
     listed: Option<&'static str>,
 }
 
-pub fn case<R: Request<Response: Debug> + 'static>(needs: &[Right], request: R) -> Case {
+pub fn case<R: Request<Response: Debug> + 'static>(needs: &[Permission], request: R) -> Case {
     let send = move |connection: &mut Connection, version| {
         let pending = connection.try_send(version, &request)?;
         Ok(Box::new(connection.try_receive(pending)?) as Box<dyn Debug>)
@@ -64,8 +64,8 @@ impl Case {
         Self { versions: *self.versions.start()..=last, ..self }
     }
 
-    pub fn or(mut self, right: Right) -> Self {
-        self.others.push(right);
+    pub fn or(mut self, permission: Permission) -> Self {
+        self.others.push(permission);
         self
     }
 
@@ -85,7 +85,7 @@ impl Case {
         self.listed.map(|name| format!("{response:?}").contains(&format!("{name:?}")))
     }
 
-    fn assert_denied(&self, alice: &mut Connection, (operation, on): Right) {
+    fn assert_denied(&self, alice: &mut Connection, (operation, on): Permission) {
         let code = self.denial.unwrap_or(match on {
             On::Topic(_) => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
             On::Group(_) => ErrorCode::GROUP_AUTHORIZATION_FAILED,
@@ -103,8 +103,8 @@ impl Case {
         }
     }
 
-    /// All the rights that it needs but `missing`, and on that resource every other that does not imply it.
-    fn all_but(&self, missing @ (lacked, on): Right) -> Vec<Right> {
+    /// All the permissions that it needs but `missing`, and on that resource every other that does not imply it.
+    fn all_but(&self, missing @ (lacked, on): Permission) -> Vec<Permission> {
         let implying: &[_] = match lacked {
             Describe => &[Read, Write, Delete, Alter],
             DescribeConfigs => &[AlterConfigs],
@@ -113,8 +113,10 @@ impl Case {
         let near = [Read, Write, Create, Delete, Alter, Describe, ClusterAction];
         let near = near.into_iter().chain([DescribeConfigs, AlterConfigs, IdempotentWrite]);
         let near = near.filter(|it| !implying.contains(it)).map(|operation| (operation, on));
-        let rights = near.chain(self.needs.iter().copied());
-        rights.filter(|right| *right != missing && !self.others.contains(right)).collect()
+        let permissions = near.chain(self.needs.iter().copied());
+        permissions
+            .filter(|permission| *permission != missing && !self.others.contains(permission))
+            .collect()
     }
 }
 
@@ -123,19 +125,19 @@ fn served(connection: &mut Connection) -> BTreeSet<ApiKey> {
     apis.iter().map(|api| ApiKey(api.api_key)).collect()
 }
 
-fn prepare() -> (Site, World, Vec<Case>) {
+fn prepare() -> (TestEnv, World, Vec<Case>) {
     prepare_with(&[])
 }
 
-fn prepare_with(settings: &[(&str, &str)]) -> (Site, World, Vec<Case>) {
-    let mut site = Site::start(settings);
-    let world = World::create(&mut site.admin);
+fn prepare_with(settings: &[(&str, &str)]) -> (TestEnv, World, Vec<Case>) {
+    let mut env = TestEnv::start(settings);
+    let world = World::create(&mut env.admin);
     let cases = cases::all(&world);
-    let covered = cases.iter().map(|case| case.key).chain(OPEN_TO_STRANGERS).collect();
+    let covered = cases.iter().map(|case| case.key).chain(ALLOWED_BEFORE_LOGIN).collect();
     let without: Vec<_> =
-        served(&mut site.admin).difference(&covered).map(ApiKey::to_string).collect();
+        served(&mut env.admin).difference(&covered).map(ApiKey::to_string).collect();
     assert!(without.is_empty(), "these APIs are served, and have no case: {without:?}");
-    (site, world, cases)
+    (env, world, cases)
 }
 
 /// What the cases would change.
@@ -158,64 +160,66 @@ fn state(admin: &mut Connection, world: &World) -> String {
 
 #[test]
 fn no_api_but_those_of_the_login_answers_a_client_that_has_not_logged_in() {
-    let (mut site, world, cases) = prepare();
-    let before = state(&mut site.admin, &world);
-    // Until it logs in a connection has the name of this broker's super user, so only the gate stops it.
+    let (mut env, world, cases) = prepare();
+    let before = state(&mut env.admin, &world);
+    // Until it logs in a connection has the name of this broker's super user, so only the login check stops it.
     for case in &cases {
         for version in [*case.versions.start(), *case.versions.end()] {
-            let outcome = (case.send)(&mut Connection::open(site.guarded).unwrap(), version);
+            let outcome = (case.send)(&mut Connection::open(env.sasl).unwrap(), version);
             let kind = outcome.map_err(|error| error.kind()).err();
             let is_closed =
                 matches!(kind, Some(io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset));
             assert!(is_closed, "{} {version}: {kind:?}", case.key);
         }
     }
-    assert_eq!(state(&mut site.admin, &world), before);
+    assert_eq!(state(&mut env.admin, &world), before);
 }
 
 #[test]
-fn every_api_in_every_version_refuses_a_client_that_lacks_any_one_of_its_rights() {
-    let (mut site, world, cases) = prepare();
-    let (mut alice, before) = (site.alice(), state(&mut site.admin, &world));
+fn every_api_in_every_version_refuses_a_client_that_lacks_any_one_of_its_permissions() {
+    let (mut env, world, cases) = prepare();
+    let (mut alice, before) = (env.alice(), state(&mut env.admin, &world));
     for case in cases.iter().filter(|case| !case.needs.is_empty()) {
         case.assert_denied(&mut alice, case.needs[0]);
     }
     for case in &cases {
         for &missing in &case.needs {
-            site.grant(&case.all_but(missing));
+            env.grant(&case.all_but(missing));
             case.assert_denied(&mut alice, missing);
         }
     }
-    assert_eq!(state(&mut site.admin, &world), before);
+    assert_eq!(state(&mut env.admin, &world), before);
 }
 
 #[test]
 fn a_deny_holds_in_every_api_where_all_else_is_open_for_want_of_acls() {
-    let (mut site, world, cases) = prepare_with(&[("allow.everyone.if.no.acl.found", "true")]);
-    let (mut alice, before) = (site.alice(), state(&mut site.admin, &world));
-    let deny = |right| AclCreation { permission_type: DENY, ..allow(right) };
+    let (mut env, world, cases) = prepare_with(&[("allow.everyone.if.no.acl.found", "true")]);
+    let (mut alice, before) = (env.alice(), state(&mut env.admin, &world));
+    let deny = |permission| AclCreation { permission_type: DENY, ..allow(permission) };
     for case in &cases {
-        // The right to write some topic does in place of IdempotentWrite.
-        for &denied @ (_, on) in case.needs.iter().filter(|right| right.0 != IdempotentWrite) {
+        // The permission to write some topic does in place of IdempotentWrite.
+        for &denied @ (_, on) in
+            case.needs.iter().filter(|permission| permission.0 != IdempotentWrite)
+        {
             let also_enough = case.others.iter().copied().filter(|other| other.1 == on);
-            site.set_acls(also_enough.chain([denied]).map(deny).chain([allow((All, on))]));
+            env.set_acls(also_enough.chain([denied]).map(deny).chain([allow((All, on))]));
             case.assert_denied(&mut alice, denied);
         }
     }
-    assert_eq!(state(&mut site.admin, &world), before);
+    assert_eq!(state(&mut env.admin, &world), before);
 
-    site.set_acls([deny((Read, On::Topic(cases::TOPIC)))]);
+    env.set_acls([deny((Read, On::Topic(cases::TOPIC)))]);
     let mut as_follower = world.topic.fetch_request([(0, 0)], 1024);
     as_follower.replica_state.replica_id = 7;
     assert_eq!(errors_in(&alice.ask(&as_follower)), [ErrorCode::TOPIC_AUTHORIZATION_FAILED]);
-    let as_mender = FetchMissingRequest { topic_id: world.topic.id, ..Default::default() };
-    assert_eq!(errors_in(&alice.ask(&as_mender)), [ErrorCode::TOPIC_AUTHORIZATION_FAILED]);
+    let for_repair = FetchMissingRequest { topic_id: world.topic.id, ..Default::default() };
+    assert_eq!(errors_in(&alice.ask(&for_repair)), [ErrorCode::TOPIC_AUTHORIZATION_FAILED]);
 }
 
 #[test]
-fn the_rights_that_the_manual_gives_for_each_api_are_enough() {
-    let (mut site, _, cases) = prepare();
-    let (mut alice, manual) = (site.alice(), include_str!("../../../../docs/reference/acls.md"));
+fn the_permissions_that_the_manual_gives_for_each_api_are_enough() {
+    let (mut env, _, cases) = prepare();
+    let (mut alice, manual) = (env.alice(), include_str!("../../../../docs/reference/acls.md"));
     for case in &cases {
         let name = case.key.to_string();
         let mut rows = manual.lines().filter_map(|line| line.strip_prefix("| ")?.split_once(" | "));
@@ -235,19 +239,19 @@ fn the_rights_that_the_manual_gives_for_each_api_are_enough() {
             );
         }
 
-        let mut ask_with = |rights: &[Right]| {
-            site.grant(rights);
+        let mut ask_with = |permissions: &[Permission]| {
+            env.grant(permissions);
             (case.send)(&mut alice, *case.versions.end()).unwrap()
         };
         let response = ask_with(&case.needs);
         assert_eq!(errors_in(&response), Vec::from_iter(case.fault), "{name}: {response:?}");
         assert_ne!(case.lists(&response), Some(false), "{name}: {response:?}");
         // What has been done cannot be done again, so these may fail for other reasons.
-        for &right in &case.others {
-            let response = ask_with(&[right]);
+        for &permission in &case.others {
+            let response = ask_with(&[permission]);
             let is_denied = format!("{response:?}").contains("AUTHORIZATION_FAILED")
                 || case.lists(&response) == Some(false);
-            assert!(!is_denied, "{name} with {right:?}: {response:?}");
+            assert!(!is_denied, "{name} with {permission:?}: {response:?}");
         }
     }
 }

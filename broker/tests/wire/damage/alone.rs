@@ -35,17 +35,17 @@ fn the_offsets_of_a_damaged_last_batch_are_not_used_again() {
     for end in [Broker::stop, Broker::kill] {
         let (mut broker, topic) = filled(&[]);
         end(&mut broker);
-        decay(&broker, &topic, 999);
+        corrupt(&broker, &topic, 999);
         broker.launch();
         assert_lost(&mut broker, &topic, 900..1000);
     }
 }
 
 #[test]
-fn a_byte_that_decays_under_a_running_broker_is_never_served() {
+fn a_byte_that_rots_under_a_running_broker_is_never_served() {
     let (mut broker, topic) = filled(&[]);
     assert_eq!(broker.connect().read_all(&topic, 0).len(), 1000);
-    decay(&broker, &topic, 350);
+    corrupt(&broker, &topic, 350);
     assert_lost(&mut broker, &topic, 300..400);
 }
 
@@ -56,7 +56,7 @@ fn a_large_cold_range_is_checked_before_it_is_sent() {
     let topic = client.create_topic("t", 1, &[]);
     (0..8).for_each(|seed| _ = client.append(&topic, 0, &[Record::of(noise(seed, 300_000))]));
     broker.stop();
-    decay(&broker, &topic, 5);
+    corrupt(&broker, &topic, 5);
     broker.launch();
     assert_eq!(offsets(&consume(|| broker.connect(), &topic, 0, 8)), without(0..8, 5..6));
 }
@@ -64,7 +64,7 @@ fn a_large_cold_range_is_checked_before_it_is_sent() {
 #[test]
 fn the_scrubber_finds_what_nobody_reads() {
     let (broker, topic) = filled(EAGER_SCRUBBER);
-    decay(&broker, &topic, 0);
+    corrupt(&broker, &topic, 0);
     await_status(&broker, 2, "t-0 has lost offsets 0 to 99\n");
 }
 

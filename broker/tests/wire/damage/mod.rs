@@ -1,4 +1,4 @@
-//! Files that decay, shrink or vanish under a broker: it mends them from other replicas, or names what is lost.
+//! Files that rot, shrink or vanish under a broker: it repairs them from other replicas, or names what is lost.
 
 mod alone;
 mod random;
@@ -24,7 +24,7 @@ fn fill(client: &mut Connection, topic: &Topic) {
 }
 
 /// Flips a bit of the batch that holds `offset`, as a disk does: in place, and with the file's time unchanged.
-fn decay(node: &Broker, topic: &Topic, offset: i64) {
+fn corrupt(node: &Broker, topic: &Topic, offset: i64) {
     for path in node.partition_files(&topic.name, 0, ".log") {
         let mut end = 0;
         for batch in batch::batches(&fs::read(&path).unwrap()) {

@@ -64,9 +64,9 @@ fn damage(node: &Broker, random: &mut Rng) -> io::Result<()> {
     let path = random.choice(kind).unwrap();
     let file = File::options().write(true).open(&path)?;
     let position = random.u64(..file.metadata()?.len().max(1));
-    let harm = random.u8(..6);
-    println!("harm {harm} at byte {position} of {path:?}");
-    match harm {
+    let fault = random.u8(..6);
+    println!("fault {fault} at byte {position} of {path:?}");
+    match fault {
         0 | 1 => file.write_all_at(&[random.u8(..)], position),
         2 => file.write_all_at(&[0; 512], position),
         3 => file.set_len(position),

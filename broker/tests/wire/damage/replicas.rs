@@ -13,7 +13,7 @@ fn stopped(segment_bytes: &str) -> (Cluster, Topic) {
 
 /// All three come to hold every record, with no command given.
 #[track_caller]
-fn assert_mended(mut cluster: Cluster, topic: &Topic) {
+fn assert_repaired(mut cluster: Cluster, topic: &Topic) {
     let leader = || cluster.connect(cluster.await_leader(topic, 0).leader);
     assert_eq!(offsets(&consume(leader, topic, 0, 1000)), Vec::from_iter(0..1000));
     for id in VOTERS {
@@ -30,19 +30,19 @@ fn assert_mended(mut cluster: Cluster, topic: &Topic) {
 
 #[test]
 fn a_replica_that_is_shorter_than_at_its_clean_stop_cuts_no_other() {
-    let harms: [fn(&Broker, &Topic); 4] = [
-        |node, topic| decay(node, topic, 999),
+    let faults: [fn(&Broker, &Topic); 4] = [
+        |node, topic| corrupt(node, topic, 999),
         |node, _| fs::write(only(node.partition_files("t", 0, ".log")), []).unwrap(),
         |node, _| fs::remove_file(only(node.partition_files("t", 0, ".log"))).unwrap(),
         |node, _| {
             node.partition_files("t", 0, "").iter().for_each(|it| fs::remove_file(it).unwrap())
         },
     ];
-    for harm in harms {
+    for fault in faults {
         let (mut cluster, topic) = stopped("1000000");
-        harm(cluster.node(1), &topic);
+        fault(cluster.node(1), &topic);
         cluster.launch(&VOTERS);
-        assert_mended(cluster, &topic);
+        assert_repaired(cluster, &topic);
     }
 }
 
@@ -65,21 +65,21 @@ fn followers_keep_their_committed_records_from_a_leader_that_cannot_know_it_is_s
 #[test]
 fn only_the_damaged_part_is_fetched_again() {
     let (mut cluster, topic) = stopped("1000000");
-    decay(cluster.node(1), &topic, 450);
+    corrupt(cluster.node(1), &topic, 450);
     cluster.launch(&VOTERS);
     cluster.node(1).await_log("t-0 has offsets 400 to 499 again");
-    assert_mended(cluster, &topic);
+    assert_repaired(cluster, &topic);
 }
 
 #[test]
-fn replicas_that_are_all_damaged_in_different_places_mend_each_other() {
+fn replicas_that_are_all_damaged_in_different_places_repair_each_other() {
     let (mut cluster, topic) = stopped("8000");
     for id in VOTERS {
         let node = cluster.node(id);
         fs::remove_file(&node.partition_files("t", 0, ".log")[id as usize - 1]).unwrap();
     }
     cluster.launch(&VOTERS);
-    assert_mended(cluster, &topic);
+    assert_repaired(cluster, &topic);
 }
 
 #[test]
@@ -91,14 +91,14 @@ fn a_partition_waits_for_its_only_sound_copy() {
     cluster.launch(&[1, 2]);
     await_status(cluster.node(1), 2, "which may have records that the others lost: 3");
     cluster.launch(&[3]);
-    assert_mended(cluster, &topic);
+    assert_repaired(cluster, &topic);
 }
 
 #[test]
 fn what_every_replica_has_lost_is_named() {
     let (mut cluster, topic) = stopped("1000000");
     for id in VOTERS {
-        [250, 999].into_iter().for_each(|offset| decay(cluster.node(id), &topic, offset));
+        [250, 999].into_iter().for_each(|offset| corrupt(cluster.node(id), &topic, offset));
     }
     cluster.launch(&VOTERS);
     let leader = || cluster.connect(cluster.await_leader(&topic, 0).leader);

@@ -34,19 +34,19 @@ fn recover(node: &Broker) {
 }
 
 #[test]
-fn a_node_that_has_lost_all_its_own_files_keeps_its_logs_and_mends_itself() {
+fn a_node_that_has_lost_all_its_own_files_keeps_its_logs_and_repairs_itself() {
     let mut cluster = Cluster::start();
     let (shared, own) =
         (cluster.create_topic("t", 3, &[]), cluster.create_topic_on("own", &[1], &[]));
     cluster.connect(1).append(&own, 0, &records(0..10));
-    let harms: [fn(&Path); 2] = [
+    let faults: [fn(&Path); 2] = [
         |path| fs::remove_file(path).unwrap(),
         |path| fs::write(path, &fs::read(path).unwrap()[..100]).unwrap(),
     ];
-    for harm in harms {
+    for fault in faults {
         cluster.stop(1);
         let directory = cluster.node(1).data_dir();
-        OWN_FILES.iter().for_each(|name| harm(&directory.join(name)));
+        OWN_FILES.iter().for_each(|name| fault(&directory.join(name)));
         cluster.launch(&[1]);
         await_health(cluster.node(2));
         assert_eq!(cluster.connect_to_leader(&own, 0).read_all(&own, 0), records(0..10));

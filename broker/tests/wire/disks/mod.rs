@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use crate::metrics::{Endpoint, LISTENER};
 use crate::support::*;
 
-/// What a sick disk may cost.
-const PROMISE: Duration = Duration::from_secs(10);
+/// How long a disk that hangs or is full may hold up writes.
+const FAILOVER_LIMIT: Duration = Duration::from_secs(10);
 
 /// The same however often they are made.
 fn records(offsets: std::ops::Range<i64>) -> Vec<Record> {
@@ -76,5 +76,5 @@ fn write_without_the_first(cluster: &Cluster, topic: &Topic, offset: i64, since:
         );
     }
     eprintln!("writes resumed after {:?}", since.elapsed());
-    assert!(since.elapsed() < PROMISE);
+    assert!(since.elapsed() < FAILOVER_LIMIT);
 }

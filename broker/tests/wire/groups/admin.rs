@@ -12,7 +12,7 @@ fn the_offsets_topic_is_created_by_the_first_search_for_a_coordinator() {
     ]);
     let mut connection = broker.connect();
     assert_eq!(connection.list_groups(&[], &[]), [""; 0]);
-    assert_eq!(connection.heartbeat(&outsider("group")), ErrorCode::NOT_COORDINATOR);
+    assert_eq!(connection.heartbeat(&non_member("group")), ErrorCode::NOT_COORDINATOR);
     let in_version_1 = connection.call(1, &fetch_request("group", &Topic::missing(), 0));
     assert_eq!(only(only(in_version_1.topics).partitions).error_code, ErrorCode::NOT_COORDINATOR);
 
@@ -36,16 +36,16 @@ fn the_offsets_topic_is_created_by_the_first_search_for_a_coordinator() {
     );
     let topic = only(connection.ask(&metadata_request(&["__consumer_offsets"])).topics);
     assert_eq!((topic.is_internal, topic.partitions.len()), (true, 3));
-    assert_eq!(connection.heartbeat(&outsider("group")), ErrorCode::UNKNOWN_MEMBER_ID);
+    assert_eq!(connection.heartbeat(&non_member("group")), ErrorCode::UNKNOWN_MEMBER_ID);
 }
 
 #[test]
 fn only_an_empty_group_can_be_deleted_and_it_stays_deleted() {
     let (mut broker, mut connection) = start(&[]);
     let topic = connection.create_topic("events", 1, &[]);
-    let member = connection.join_alone(&outsider("first"), &["events"]);
+    let member = connection.join_alone(&non_member("first"), &["events"]);
     connection.commit(&member, &topic, 0, 3);
-    connection.commit(&outsider("second"), &topic, 0, 2);
+    connection.commit(&non_member("second"), &topic, 0, 2);
     assert_eq!(connection.delete_group("first"), ErrorCode::NON_EMPTY_GROUP);
     assert_eq!(connection.committed("first", &topic, 0), 3);
     connection.leave(&member);
@@ -63,9 +63,10 @@ fn groups_of_all_shards_are_listed_and_described() {
     let (_broker, mut connection) = start(&[]);
     let topic = connection.create_topic("events", 1, &[]);
     let ids: Vec<_> = (0..300).map(|number| format!("group-{number:03}")).collect();
-    ids.iter()
-        .for_each(|id| assert_eq!(connection.commit(&outsider(id), &topic, 0, 1), ErrorCode::NONE));
-    let member = connection.join_alone(&outsider("live"), &["events"]);
+    ids.iter().for_each(|id| {
+        assert_eq!(connection.commit(&non_member(id), &topic, 0, 1), ErrorCode::NONE)
+    });
+    let member = connection.join_alone(&non_member("live"), &["events"]);
     assert_eq!(connection.list_groups(&["EMPTY"], &["Classic"]), ids);
     assert_eq!(connection.list_groups(&["stable", "Dead"], &[]), ["live"]);
     assert_eq!(connection.list_groups(&[], &["consumer"]), [""; 0]);

@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 use super::*;
 
 fn static_member(instance_id: &str) -> Member {
-    Member { instance_id: Some(instance_id.into()), ..outsider("group") }
+    Member { instance_id: Some(instance_id.into()), ..non_member("group") }
 }
 
-/// Adds `newcomer` to the group that `leader` is alone in, up to the end of the join phase.
-fn pair_up(broker: &Broker, leader: &Member, newcomer: &Member) -> (Member, Member) {
+/// Adds `new_member` to the group that `leader` is alone in, up to the end of the join phase.
+fn pair_up(broker: &Broker, leader: &Member, new_member: &Member) -> (Member, Member) {
     let (mut first, mut second) = (broker.connect(), broker.connect());
-    let pending = second.start_join(newcomer.join_request(&["events"]));
+    let pending = second.start_join(new_member.join_request(&["events"]));
     first.await_rebalance(leader);
     let led = first.join(leader.join_request(&["events"]));
     let followed = second.receive(pending);
     assert_eq!((&led.leader, &followed.leader), (&leader.member_id, &leader.member_id));
     assert_eq!((led.members.len(), followed.members.len()), (2, 0));
-    (leader.joined(&led), newcomer.joined(&followed))
+    (leader.joined(&led), new_member.joined(&followed))
 }
 
 #[test]
@@ -46,14 +46,14 @@ fn a_member_joins_syncs_commits_and_leaves_with_the_versions_of_each_kafka_relea
             found.coordinators.first().map_or((&found.host, found.port), |at| (&at.host, at.port));
         assert_eq!(format!("{host}:{port}"), broker.address().to_string());
 
-        let mut request = outsider(release).join_request(&["events"]);
+        let mut request = non_member(release).join_request(&["events"]);
         if join >= 4 {
             let invitation = connection.call(join, &request);
             assert_eq!(invitation.error_code, ErrorCode::MEMBER_ID_REQUIRED);
             request.member_id = invitation.member_id;
         }
         let joined = connection.call(join, &request);
-        let member = outsider(release).joined(&joined);
+        let member = non_member(release).joined(&joined);
         assert!(member.member_id.starts_with(CLIENT_ID));
         assert_eq!((member.generation, joined.protocol_name.as_deref()), (1, Some("range")));
         assert_eq!(only(joined.members).metadata, request.protocols[0].metadata);
@@ -78,9 +78,9 @@ fn a_member_joins_syncs_commits_and_leaves_with_the_versions_of_each_kafka_relea
 #[test]
 fn a_join_is_held_past_its_own_session_until_a_quiet_member_is_removed() {
     let (broker, mut connection) = start(&[]);
-    let newcomer = outsider("group");
-    let request = JoinGroupRequest { rebalance_timeout_ms: 1500, ..newcomer.join_request(&[]) };
-    let quiet = newcomer.joined(&connection.call(3, &request));
+    let new_member = non_member("group");
+    let request = JoinGroupRequest { rebalance_timeout_ms: 1500, ..new_member.join_request(&[]) };
+    let quiet = new_member.joined(&connection.call(3, &request));
     // On a machine that stalls for the rebalance timeout just here, it has gone already.
     let is_in = connection.ask(&quiet.sync_request(&[])).error_code.is_ok();
 
@@ -96,7 +96,7 @@ fn a_join_is_held_past_its_own_session_until_a_quiet_member_is_removed() {
 fn a_member_that_falls_silent_is_removed_when_its_session_ends() {
     let (_broker, mut connection) = start(&[]);
     let request =
-        JoinGroupRequest { session_timeout_ms: 100, ..outsider("group").join_request(&[]) };
+        JoinGroupRequest { session_timeout_ms: 100, ..non_member("group").join_request(&[]) };
     assert_eq!(connection.call(3, &request).error_code, ErrorCode::NONE);
     eventually("the group is empty", || {
         connection.describe_classic("group").group_state == "Empty"
@@ -107,8 +107,8 @@ fn a_member_that_falls_silent_is_removed_when_its_session_ends() {
 fn a_follower_waits_for_the_assignment_which_then_survives_a_crash() {
     let (mut broker, mut connection) = start(&[]);
     let topic = connection.create_topic("events", 1, &[]);
-    let first = connection.join_alone(&outsider("group"), &["events"]);
-    let (leader, follower) = pair_up(&broker, &first, &outsider("group"));
+    let first = connection.join_alone(&non_member("group"), &["events"]);
+    let (leader, follower) = pair_up(&broker, &first, &non_member("group"));
     assert_eq!(connection.commit(&leader, &topic, 0, 1), ErrorCode::REBALANCE_IN_PROGRESS);
     assert_eq!(connection.commit(&first, &topic, 0, 1), ErrorCode::ILLEGAL_GENERATION);
 
@@ -125,14 +125,14 @@ fn a_follower_waits_for_the_assignment_which_then_survives_a_crash() {
     assert_eq!(connection.heartbeat(&leader), ErrorCode::NONE);
     assert!(connection.ask(&follower.sync_request(&[])).assignment == large);
     assert_eq!(connection.commit(&follower, &topic, 0, 1), ErrorCode::NONE);
-    assert_eq!(connection.commit(&outsider("group"), &topic, 0, 1), ErrorCode::UNKNOWN_MEMBER_ID);
+    assert_eq!(connection.commit(&non_member("group"), &topic, 0, 1), ErrorCode::UNKNOWN_MEMBER_ID);
 }
 
 #[test]
 fn a_waiting_follower_is_released_when_the_leader_leaves() {
     let (broker, mut connection) = start(&[]);
-    let first = connection.join_alone(&outsider("group"), &["events"]);
-    let (leader, follower) = pair_up(&broker, &first, &outsider("group"));
+    let first = connection.join_alone(&non_member("group"), &["events"]);
+    let (leader, follower) = pair_up(&broker, &first, &non_member("group"));
     let mut waiting = broker.connect();
     let pending = waiting.send(5, &follower.sync_request(&[]));
     assert_eq!(connection.leave(&leader), ErrorCode::NONE);
@@ -197,8 +197,8 @@ fn a_static_member_that_restarts_halfway_through_a_cooperative_handover_starts_i
 fn a_join_that_does_not_fit_is_refused_and_disturbs_nobody() {
     let (_broker, mut connection) =
         start(&[("group.max.size", "1"), ("group.min.session.timeout.ms", "6000")]);
-    let member = connection.join_alone(&outsider("group"), &["events"]);
-    let good = outsider("group").join_request(&["events"]);
+    let member = connection.join_alone(&non_member("group"), &["events"]);
+    let good = non_member("group").join_request(&["events"]);
     let offer = |name: &str| JoinGroupRequestProtocol { name: name.into(), metadata: Bytes::new() };
     let long = "x".repeat(1025);
     #[rustfmt::skip]
@@ -235,12 +235,12 @@ fn the_group_uses_the_protocol_that_all_members_support() {
             ..member.join_request(&[])
         }
     };
-    let newcomer = outsider("group");
-    let first = newcomer.joined(&connection.join(offering(&newcomer, &["sticky", "range"])));
+    let new_member = non_member("group");
+    let first = new_member.joined(&connection.join(offering(&new_member, &["sticky", "range"])));
     assert_eq!(connection.ask(&first.sync_request(&[])).protocol_name.as_deref(), Some("sticky"));
 
     let mut other = broker.connect();
-    let pending = other.start_join(offering(&newcomer, &["roundrobin", "range"]));
+    let pending = other.start_join(offering(&new_member, &["roundrobin", "range"]));
     connection.await_rebalance(&first);
     let led = connection.join(offering(&first, &["sticky", "range"]));
     assert_eq!(other.receive(pending).protocol_name.as_deref(), Some("range"));

@@ -58,7 +58,7 @@ struct Member {
 }
 
 /// A tool, a consumer outside any group, or one that has yet to join.
-fn outsider(group_id: &str) -> Member {
+fn non_member(group_id: &str) -> Member {
     Member {
         group_id: group_id.into(),
         member_id: String::new(),
@@ -179,8 +179,8 @@ impl Connection {
 
     /// Joins and syncs as a group's only member.
     #[track_caller]
-    fn join_alone(&mut self, newcomer: &Member, topics: &[&str]) -> Member {
-        let member = newcomer.joined(&self.join(newcomer.join_request(topics)));
+    fn join_alone(&mut self, new_member: &Member, topics: &[&str]) -> Member {
+        let member = new_member.joined(&self.join(new_member.join_request(topics)));
         assert_eq!(self.ask(&member.sync_request(&[])).error_code, ErrorCode::NONE);
         member
     }

@@ -26,7 +26,7 @@ fn what_any_version_commits_every_version_fetches() {
     for commit_version in 0..=10 {
         let offset = 100 + i64::from(commit_version);
         let mut request =
-            with_metadata(outsider("group").commit_request(&topic, 0, offset), "note");
+            with_metadata(non_member("group").commit_request(&topic, 0, offset), "note");
         request.topics[0].partitions[0].committed_leader_epoch = 4;
         assert_eq!(commit_outcome(connection.call(commit_version, &request)), ErrorCode::NONE);
         for version in 0..=10 {
@@ -55,10 +55,10 @@ fn after_a_crash_the_first_answer_without_an_error_is_the_last_commit() {
     let (mut broker, mut connection) = start(&[]);
     let topic = connection.create_topic("events", 1, &[]);
     // Enough for the load to take several reads.
-    let filler = with_metadata(outsider("group").commit_request(&topic, 0, 0), &"x".repeat(4096));
+    let filler = with_metadata(non_member("group").commit_request(&topic, 0, 0), &"x".repeat(4096));
     (0..600).for_each(|_| assert_eq!(commit_outcome(connection.ask(&filler)), ErrorCode::NONE));
     for offset in 0..=10 {
-        assert_eq!(connection.commit(&outsider("group"), &topic, 0, offset), ErrorCode::NONE);
+        assert_eq!(connection.commit(&non_member("group"), &topic, 0, offset), ErrorCode::NONE);
     }
     broker.kill();
 
@@ -91,7 +91,7 @@ fn pipelined_commits_keep_their_order_and_share_batches_and_survive_another_shar
             pending.push(connection.encode(
                 &mut bytes,
                 8,
-                &outsider(group_id).commit_request(&topic, 0, offset),
+                &non_member(group_id).commit_request(&topic, 0, offset),
             ));
         }
     }
@@ -118,10 +118,10 @@ fn pipelined_commits_keep_their_order_and_share_batches_and_survive_another_shar
 fn a_commit_that_cannot_be_stored_is_refused_and_never_seen() {
     let (broker, mut connection) = start(&[]);
     let topic = connection.create_topic("events", 1, &[]);
-    let member = connection.join_alone(&outsider("group"), &["events"]);
+    let member = connection.join_alone(&non_member("group"), &["events"]);
     assert_eq!(connection.commit(&member, &topic, 0, 1), ErrorCode::NONE);
     let mut waiting = broker.connect();
-    let pending = waiting.start_join(outsider("group").join_request(&["events"]));
+    let pending = waiting.start_join(non_member("group").join_request(&["events"]));
     connection.await_rebalance(&member);
 
     let log = offsets_topic(&mut connection);
@@ -143,7 +143,7 @@ fn a_log_that_has_lost_commits_refuses_its_own_groups_until_that_is_acknowledged
     let (mut broker, mut connection) = start(&[]);
     let topic = connection.create_topic("events", 3, &[]);
     for (group_id, index) in [("a", 0), ("a", 1), ("a", 2), ("b", 0)] {
-        assert_eq!(connection.commit(&outsider(group_id), &topic, index, 7), ErrorCode::NONE);
+        assert_eq!(connection.commit(&non_member(group_id), &topic, index, 7), ErrorCode::NONE);
     }
     broker.stop();
     let file = only(broker.partition_files("__consumer_offsets", i32::from(b'a') % 4, ".log"));
@@ -151,7 +151,7 @@ fn a_log_that_has_lost_commits_refuses_its_own_groups_until_that_is_acknowledged
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
 
-    // Decay leaves the file's time alone, so it is the coordinator that finds it.
+    // Bit rot leaves the file's time alone, so it is the coordinator that finds it.
     fs::write(&file, &bytes).unwrap();
     fs::File::open(&file).unwrap().set_modified(written.unwrap()).unwrap();
     broker.launch();
@@ -163,7 +163,7 @@ fn a_log_that_has_lost_commits_refuses_its_own_groups_until_that_is_acknowledged
         assert!(code.is_error(), "an answer of no offset would move consumers");
         code == refusal
     });
-    assert_eq!(connection.commit(&outsider("a"), &topic, 0, 9), refusal);
+    assert_eq!(connection.commit(&non_member("a"), &topic, 0, 9), refusal);
     assert_eq!(connection.committed("b", &topic, 0), 7);
 
     broker.run("cluster acknowledge --yes").exits(0);
@@ -174,13 +174,13 @@ fn a_log_that_has_lost_commits_refuses_its_own_groups_until_that_is_acknowledged
 #[test]
 fn offsets_survive_the_compaction_of_their_topic() {
     let (mut broker, mut connection) =
-        start(&[EAGER_UPKEEP, &[("offsets.topic.num.partitions", "1")]].concat());
+        start(&[EAGER_MAINTENANCE, &[("offsets.topic.num.partitions", "1")]].concat());
     let topic = connection.create_topic("events", 2, &[]);
     let log = offsets_topic(&mut connection);
     connection.alter_topic(&log, "segment.ms", "1");
     connection.alter_topic(&log, "min.cleanable.dirty.ratio", "0");
-    connection.commit(&outsider("deleted"), &topic, 0, 1);
-    let member = connection.join_alone(&outsider("group"), &["events"]);
+    connection.commit(&non_member("deleted"), &topic, 0, 1);
+    let member = connection.join_alone(&non_member("group"), &["events"]);
     connection.commit(&member, &topic, 1, 42);
     assert_eq!(connection.delete_group("deleted"), ErrorCode::NONE);
     let mut offset = 0;
@@ -200,7 +200,7 @@ fn offsets_survive_the_compaction_of_their_topic() {
 fn each_partition_of_a_commit_succeeds_or_fails_by_itself() {
     let (_broker, mut connection) = start(&[("offset.metadata.max.bytes", "10")]);
     let topic = connection.create_topic("events", 2, &[]);
-    let commit = |topic, partition| outsider("group").commit_request(topic, partition, 5);
+    let commit = |topic, partition| non_member("group").commit_request(topic, partition, 5);
     let missing = Topic::missing();
     let parts = [
         commit(&topic, 0),
@@ -230,14 +230,14 @@ fn each_partition_of_a_commit_succeeds_or_fails_by_itself() {
     }
     assert_eq!([0, 1].map(|index| connection.committed("group", &topic, index)), [5, -1]);
 
-    let ghost = Member { member_id: "ghost".into(), generation: 1, ..outsider("nowhere") };
+    let ghost = Member { member_id: "ghost".into(), generation: 1, ..non_member("nowhere") };
     assert_eq!(connection.commit(&ghost, &topic, 0, 1), ErrorCode::GROUP_ID_NOT_FOUND);
     assert_eq!(
         commit_outcome(connection.call(8, &ghost.commit_request(&topic, 0, 1))),
         ErrorCode::ILLEGAL_GENERATION
     );
     assert_eq!(
-        connection.commit(&outsider(&"x".repeat(1025)), &topic, 0, 1),
+        connection.commit(&non_member(&"x".repeat(1025)), &topic, 0, 1),
         ErrorCode::INVALID_GROUP_ID
     );
     assert_eq!(connection.list_groups(&[], &[]), ["group"]);
@@ -247,7 +247,7 @@ fn each_partition_of_a_commit_succeeds_or_fails_by_itself() {
 fn a_small_request_cannot_make_a_huge_write_or_a_huge_answer() {
     let (_broker, mut connection) = start(&[]);
     let topic = connection.create_topic("events", 1, &[]);
-    let mut commit = outsider(&"x".repeat(1024)).commit_request(&topic, 0, 1);
+    let mut commit = non_member(&"x".repeat(1024)).commit_request(&topic, 0, 1);
     commit.topics[0].partitions = vec![commit.topics[0].partitions[0].clone(); 20_000];
     let refused = only(connection.ask(&commit).topics).partitions;
     assert!(
@@ -257,7 +257,7 @@ fn a_small_request_cannot_make_a_huge_write_or_a_huge_answer() {
     );
 
     connection
-        .ask(&with_metadata(outsider("group").commit_request(&topic, 0, 1), &"x".repeat(4096)));
+        .ask(&with_metadata(non_member("group").commit_request(&topic, 0, 1), &"x".repeat(4096)));
     let mut fetch = fetch_request("group", &topic, 0);
     fetch.groups[0].topics.as_mut().unwrap()[0].partition_indexes = vec![0; 100];
     fetch.groups = vec![fetch.groups[0].clone(); 100];
@@ -271,9 +271,9 @@ fn a_small_request_cannot_make_a_huge_write_or_a_huge_answer() {
 fn an_offset_expires_and_takes_its_group_along_unless_a_member_subscribes() {
     let (mut broker, mut connection) = start(&[("offsets.retention.check.interval.ms", "20")]);
     let topic = connection.create_topic("events", 1, &[]);
-    let member = connection.join_alone(&outsider("live"), &["events"]);
+    let member = connection.join_alone(&non_member("live"), &["events"]);
     // The broker's own retention is at least a minute. This version can ask for less.
-    for committer in [&member, &outsider("standalone")] {
+    for committer in [&member, &non_member("standalone")] {
         let request = OffsetCommitRequest {
             retention_time_ms: 100,
             ..committer.commit_request(&topic, 0, 3)
@@ -296,7 +296,7 @@ fn an_offset_expires_and_takes_its_group_along_unless_a_member_subscribes() {
 fn offsets_can_be_deleted_unless_a_member_subscribes_to_their_topic() {
     let (mut broker, mut connection) = start(&[]);
     let topics = ["read", "unread", "deleted"].map(|name| connection.create_topic(name, 1, &[]));
-    let member = connection.join_alone(&outsider("group"), &["read"]);
+    let member = connection.join_alone(&non_member("group"), &["read"]);
     topics
         .iter()
         .for_each(|topic| assert_eq!(connection.commit(&member, topic, 0, 3), ErrorCode::NONE));

@@ -1,5 +1,5 @@
 //! A small group consumer on a thread of its own. It commits after each fetch, and enters what it
-//! owns and reads in a ledger that its group shares.
+//! owns and reads in a history that its group shares.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,7 +23,7 @@ pub enum Style {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct History {
     owners: BTreeMap<Partition, usize>,
     /// The offsets that were read, in the order in which they were.
     read: BTreeMap<Partition, Vec<i64>>,
@@ -34,7 +34,7 @@ pub struct Group<'a> {
     broker: &'a Broker,
     id: String,
     topics: Vec<(Topic, i32)>,
-    ledger: Arc<Mutex<Ledger>>,
+    history: Arc<Mutex<History>>,
     readers: BTreeMap<usize, (Arc<AtomicBool>, JoinHandle<()>)>,
     started: usize,
 }
@@ -47,7 +47,7 @@ impl<'a> Group<'a> {
             broker,
             id: id.into(),
             topics,
-            ledger: Arc::default(),
+            history: Arc::default(),
             readers: BTreeMap::new(),
             started: 0,
         }
@@ -59,10 +59,10 @@ impl<'a> Group<'a> {
             number: self.started,
             style,
             connection: self.broker.connect(),
-            member: outsider(&self.id),
+            member: non_member(&self.id),
             topics: self.topics.clone(),
             positions: BTreeMap::new(),
-            ledger: self.ledger.clone(),
+            history: self.history.clone(),
             stop: stop.clone(),
         };
         self.readers.insert(self.started, (stop, thread::spawn(move || reader.run())));
@@ -77,24 +77,24 @@ impl<'a> Group<'a> {
     }
 
     #[track_caller]
-    fn wait_until(&self, what: &str, condition: impl Fn(&Ledger) -> bool) {
+    fn wait_until(&self, what: &str, condition: impl Fn(&History) -> bool) {
         eventually(what, || {
-            let ledger = self.ledger.lock().unwrap();
-            assert_eq!(ledger.faults, [""; 0]);
+            let history = self.history.lock().unwrap();
+            assert_eq!(history.faults, [""; 0]);
             assert!(
                 self.readers.values().all(|(_, thread)| !thread.is_finished()),
                 "a reader failed"
             );
-            condition(&ledger)
+            condition(&history)
         });
     }
 
     #[track_caller]
     pub fn settle(&self) {
         let count: i32 = self.topics.iter().map(|(_, count)| count).sum();
-        self.wait_until("every partition has an owner and every reader a partition", |ledger| {
-            let owners: BTreeSet<_> = ledger.owners.values().collect();
-            ledger.owners.len() == count as usize && owners.into_iter().eq(self.readers.keys())
+        self.wait_until("every partition has an owner and every reader a partition", |history| {
+            let owners: BTreeSet<_> = history.owners.values().collect();
+            history.owners.len() == count as usize && owners.into_iter().eq(self.readers.keys())
         });
     }
 
@@ -105,13 +105,13 @@ impl<'a> Group<'a> {
         for (topic, count) in &self.topics {
             for index in 0..*count {
                 let key = (topic.name.clone(), index);
-                self.wait_until("all is read", |ledger| {
-                    ledger.read.get(&key).and_then(|read| read.last()) == Some(&(end - 1))
+                self.wait_until("all is read", |history| {
+                    history.read.get(&key).and_then(|read| read.last()) == Some(&(end - 1))
                 });
                 eventually("all is committed", || {
                     connection.committed(&self.id, topic, index) == end
                 });
-                assert_eq!(self.ledger.lock().unwrap().read[&key], Vec::from_iter(0..end));
+                assert_eq!(self.history.lock().unwrap().read[&key], Vec::from_iter(0..end));
             }
         }
     }
@@ -133,7 +133,7 @@ struct Reader {
     member: Member,
     topics: Vec<(Topic, i32)>,
     positions: BTreeMap<Partition, i64>,
-    ledger: Arc<Mutex<Ledger>>,
+    history: Arc<Mutex<History>>,
     stop: Arc<AtomicBool>,
 }
 
@@ -163,16 +163,16 @@ impl Reader {
     }
 
     fn own(&mut self, partitions: BTreeSet<Partition>) {
-        let mut ledger = self.ledger.lock().unwrap();
-        ledger.owners.retain(|_, owner| *owner != self.number);
+        let mut history = self.history.lock().unwrap();
+        history.owners.retain(|_, owner| *owner != self.number);
         for partition in &partitions {
-            if let Some(other) = ledger.owners.insert(partition.clone(), self.number) {
-                ledger
+            if let Some(other) = history.owners.insert(partition.clone(), self.number) {
+                history
                     .faults
                     .push(format!("{partition:?} is with readers {other} and {}", self.number));
             }
         }
-        drop(ledger);
+        drop(history);
         self.positions.retain(|partition, _| partitions.contains(partition));
         for partition in partitions {
             let topic = self.topic(&partition.0);
@@ -191,7 +191,7 @@ impl Reader {
             let Some(&last) = read.last() else { continue };
             // Records count as read once they are committed, as for an application that is careful.
             if self.connection.commit(&self.member, &topic, index, last + 1).is_ok() {
-                self.ledger
+                self.history
                     .lock()
                     .unwrap()
                     .read

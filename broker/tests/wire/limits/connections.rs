@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 /// The connection, if the broker serves it.
-fn seated(address: SocketAddr) -> Option<Connection> {
+fn served(address: SocketAddr) -> Option<Connection> {
     let mut connection = Connection::open(address).ok()?;
     connection.is_served().then_some(connection)
 }
 
-/// Takes all the seats, of which there must be `count`.
+/// Takes all the connection slots, of which there must be `count`.
 #[track_caller]
 fn fill(address: SocketAddr, count: usize) -> Vec<Connection> {
-    let taken: Vec<_> = (0..=count).map_while(|_| seated(address)).collect();
+    let taken: Vec<_> = (0..=count).map_while(|_| served(address)).collect();
     assert_eq!(taken.len(), count);
     taken
 }
@@ -27,7 +27,7 @@ fn an_address_gets_its_own_number_of_connections_and_a_closed_one_frees_its_plac
             ("max.connections.per.ip.overrides", overrides),
         ]);
         fill(broker.address(), count).pop();
-        eventually("a place is free", || seated(broker.address()).is_some());
+        eventually("a place is free", || served(broker.address()).is_some());
         assert!(broker.log().contains("max.connections.per.ip"));
     }
 }
@@ -52,7 +52,7 @@ fn the_listener_between_brokers_is_held_only_to_its_own_limit() {
 fn connections_beyond_the_creation_rate_wait_their_turn() {
     let broker = Broker::with(&[("max.connection.creation.rate", "20")]);
     let began = Instant::now();
-    assert!((0..30).all(|_| seated(broker.address()).is_some()));
+    assert!((0..30).all(|_| served(broker.address()).is_some()));
     assert!(began.elapsed() >= Duration::from_millis(500));
 }
 

@@ -5,10 +5,10 @@ use nix::sys::signal::Signal;
 use super::*;
 
 fn scrape_all(cluster: &mut Cluster) -> Vec<Scrape> {
-    cluster.awake().into_iter().map(|id| Endpoint::of(cluster.node(id)).scrape()).collect()
+    cluster.live().into_iter().map(|id| Endpoint::of(cluster.node(id)).scrape()).collect()
 }
 
-/// Waits until the awake nodes between them have the series exactly once, with this value.
+/// Waits until the live nodes between them have the series exactly once, with this value.
 #[track_caller]
 fn await_once(cluster: &mut Cluster, series: &str, expected: i64) {
     eventually(&format!("one node has {series} {expected}"), || {

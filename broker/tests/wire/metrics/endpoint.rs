@@ -23,7 +23,7 @@ fn each_route_answers_and_anything_else_is_told_what_is_wrong() {
 }
 
 #[test]
-fn callers_who_say_nothing_are_closed_and_keep_no_probe_out() {
+fn idle_connections_are_closed_and_keep_no_probe_out() {
     let (broker, endpoint) = start(&[]);
     let threads = || broker.statistic("status", "Threads:");
     let before = threads();

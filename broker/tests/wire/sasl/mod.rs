@@ -1,4 +1,4 @@
-//! Logging in with SASL: the mechanisms, the gate in front of them, users, and the client library.
+//! Logging in with SASL: the mechanisms, sessions, users, and the client library.
 
 mod library;
 mod logins;

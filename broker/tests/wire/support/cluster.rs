@@ -28,7 +28,7 @@ pub struct Placement {
 }
 
 impl Placement {
-    fn is_whole(&self) -> bool {
+    fn is_in_sync(&self) -> bool {
         self.leader >= 0 && self.isr.len() == self.replicas.len()
     }
 }
@@ -72,7 +72,7 @@ impl Cluster {
         let owned = |&(name, value): &(&str, &str)| (name.to_owned(), value.to_owned());
         let settings = defaults.iter().chain(settings).map(owned).collect();
         let mut cluster = Self { nodes: BTreeMap::new(), paused: BTreeSet::new(), settings };
-        nodes.into_iter().for_each(|(id, node)| cluster.enlist(id, node));
+        nodes.into_iter().for_each(|(id, node)| cluster.insert(id, node));
         cluster
     }
 
@@ -81,11 +81,11 @@ impl Cluster {
         let mut node = Broker::unstarted(&[("process.roles", "broker")]);
         let [clients] = free_addresses(node.address().ip());
         node.set("listeners", &format!("PLAINTEXT://{clients}"));
-        self.enlist(id, node);
+        self.insert(id, node);
         self.node(id)
     }
 
-    fn enlist(&mut self, id: i32, mut node: Broker) {
+    fn insert(&mut self, id: i32, mut node: Broker) {
         node.set("node.id", &id.to_string());
         self.settings.iter().for_each(|(name, value)| node.set(name, value));
         self.nodes.insert(id, node);
@@ -101,9 +101,9 @@ impl Cluster {
     }
 
     /// The nodes that are neither down nor paused.
-    pub fn awake(&self) -> Vec<i32> {
-        let is_awake = |id: &i32| self.nodes[id].is_running() && !self.paused.contains(id);
-        self.nodes.keys().copied().filter(is_awake).collect()
+    pub fn live(&self) -> Vec<i32> {
+        let is_live = |id: &i32| self.nodes[id].is_running() && !self.paused.contains(id);
+        self.nodes.keys().copied().filter(is_live).collect()
     }
 
     /// Starts these nodes together, and waits until they all serve.
@@ -171,14 +171,14 @@ impl Cluster {
     #[track_caller]
     fn create(&self, topic: CreatableTopic) -> Topic {
         let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
-        let result = only(self.connect(self.awake()[0]).ask(&request).topics);
+        let result = only(self.connect(self.live()[0]).ask(&request).topics);
         assert_eq!(result.error_code, ErrorCode::NONE, "{:?}", result.error_message);
         let topic = Topic { name: result.name, id: result.topic_id };
         self.await_in_sync(&topic);
         topic
     }
 
-    /// Waits until every awake node lists exactly these brokers.
+    /// Waits until every live node lists exactly these brokers.
     #[track_caller]
     pub fn await_brokers(&self, ids: &[i32]) {
         eventually(&format!("the brokers are {ids:?}"), || {
@@ -190,7 +190,7 @@ impl Cluster {
         });
     }
 
-    /// Waits until the awake nodes agree on the topic's partitions, and these pass `wanted`.
+    /// Waits until the live nodes agree on the topic's partitions, and these pass `wanted`.
     #[track_caller]
     pub fn await_placements(
         &self,
@@ -200,7 +200,7 @@ impl Cluster {
     ) -> Vec<Placement> {
         wait_for(what, || {
             let mut views = self.views().map(|view| placements(&view, topic));
-            let first = views.next().expect("a node is awake");
+            let first = views.next().expect("a node is live");
             (!first.is_empty() && wanted(&first) && views.all(|it| it == first)).then_some(first)
         })
     }
@@ -209,16 +209,16 @@ impl Cluster {
     #[track_caller]
     pub fn await_in_sync(&self, topic: &Topic) -> Vec<Placement> {
         self.await_placements(topic, "all replicas are in sync", |all| {
-            all.iter().all(Placement::is_whole)
+            all.iter().all(Placement::is_in_sync)
         })
     }
 
-    /// Waits until an awake node leads the partition.
+    /// Waits until a live node leads the partition.
     #[track_caller]
     pub fn await_leader(&self, topic: &Topic, partition: i32) -> Placement {
-        let (awake, index) = (self.awake(), partition as usize);
-        let is_led = |all: &[Placement]| awake.contains(&all[index].leader);
-        self.await_placements(topic, "an awake node leads", is_led).swap_remove(index)
+        let (live, index) = (self.live(), partition as usize);
+        let is_led = |all: &[Placement]| live.contains(&all[index].leader);
+        self.await_placements(topic, "a live node leads", is_led).swap_remove(index)
     }
 
     /// A connection to the partition's leader, once that answers for its end offset.
@@ -231,7 +231,7 @@ impl Cluster {
     }
 
     fn views(&self) -> impl Iterator<Item = MetadataResponse> {
-        self.awake().into_iter().map(|id| self.connect(id).ask(&MetadataRequest::default()))
+        self.live().into_iter().map(|id| self.connect(id).ask(&MetadataRequest::default()))
     }
 }
 

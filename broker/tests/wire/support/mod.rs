@@ -22,7 +22,7 @@ pub use topics::*;
 pub const FOR_EVER_MS: i32 = 3_600_000;
 
 /// Settings under which retention and compaction come round at once.
-pub const EAGER_UPKEEP: &[(&str, &str)] = &[
+pub const EAGER_MAINTENANCE: &[(&str, &str)] = &[
     ("log.initial.task.delay.ms", "0"),
     ("log.retention.check.interval.ms", "50"),
     ("log.cleaner.backoff.ms", "50"),

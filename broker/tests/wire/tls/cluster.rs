@@ -43,13 +43,13 @@ pub(super) fn launched(
 }
 
 /// Two of the three partitions are away from the coordinator, so markers cross between nodes too.
-fn assert_replicates_transactions(visitor: &Visitor, topic: &str) {
+fn assert_replicates_transactions(client: &TlsClient, topic: &str) {
     let new = NewTopic::new(topic, 3).replication_factor(3).config("min.insync.replicas", "3");
-    eventually("three brokers can hold a topic", || visitor.create(&new).is_ok());
+    eventually("three brokers can hold a topic", || client.create(&new).is_ok());
     let values = random_values([10, 100_000, 500_000]);
     for partition in 0..3 {
-        visitor.with("transactional.id", "payments").produce(topic, partition, &values);
-        assert!(visitor.consume(topic, partition, values.len()) == values);
+        client.with("transactional.id", "payments").produce(topic, partition, &values);
+        assert!(client.consume(topic, partition, values.len()) == values);
     }
 }
 
@@ -65,12 +65,13 @@ fn assert_kept_out(cluster: &mut Cluster, id: i32, phrase: &str) {
 fn a_cluster_runs_on_mutual_tls_and_keeps_other_nodes_out() {
     let authority = Authority::new();
     let mut cluster = launched(&authority, "SSL", &[("super.users", NODES)]);
-    let visitor = Visitor::of(cluster.node(1), &authority).showing(&authority.issue("node", &[]));
-    assert_replicates_transactions(&visitor, "ledger");
+    let client =
+        TlsClient::of(cluster.node(1), &authority).with_identity(&authority.issue("node", &[]));
+    assert_replicates_transactions(&client, "ledger");
 
     cluster.add_broker(4);
-    let stranger = Authority::new();
-    certify(&mut cluster, 4, &stranger, "node");
+    let untrusted = Authority::new();
+    certify(&mut cluster, 4, &untrusted, "node");
     assert_kept_out(&mut cluster, 4, "its truststore lacks the authority");
     cluster.node(4).set("listener.security.protocol.map", "PLAINTEXT:SSL,CONTROLLER:PLAINTEXT");
     assert_kept_out(&mut cluster, 4, "only the other end speaks TLS");
@@ -86,14 +87,15 @@ fn a_cluster_runs_on_mutual_tls_and_keeps_other_nodes_out() {
 
 #[test]
 fn an_acl_lets_a_broker_join_until_it_is_deleted() {
-    fn ask<R: Request<Response: Default>>(visitor: &Visitor, request: &R) -> R::Response {
-        let config = ConnectionConfig::default().set_all(&visitor.properties()).unwrap().clone();
-        let open = ringlog_client::unstable::Connection::open(&visitor.address, &config);
+    fn ask<R: Request<Response: Default>>(client: &TlsClient, request: &R) -> R::Response {
+        let config = ConnectionConfig::default().set_all(&client.properties()).unwrap().clone();
+        let open = ringlog_client::unstable::Connection::open(&client.address, &config);
         block_on(async { open.await?.send(request).await }).unwrap().unwrap()
     }
     let authority = Authority::new();
     let mut cluster = launched(&authority, "SSL", &[("super.users", NODES)]);
-    let admin = Visitor::of(cluster.node(1), &authority).showing(&authority.issue("node", &[]));
+    let admin =
+        TlsClient::of(cluster.node(1), &authority).with_identity(&authority.issue("node", &[]));
     let (resource_type, operation, permission_type) = (4, 9, 3);
     let cluster_action = AclCreation {
         resource_type,
@@ -141,11 +143,11 @@ fn a_cluster_runs_on_sasl_over_tls_and_keeps_other_nodes_out() {
             (&for_controllers, &login),
         ];
         let mut cluster = launched(&authority, "SASL_SSL", &settings);
-        let visitor = Visitor::of(cluster.node(1), &authority)
+        let client = TlsClient::of(cluster.node(1), &authority)
             .with("security.protocol", "SASL_SSL")
             .with("sasl.mechanism", "PLAIN")
             .with("sasl.jaas.config", &login);
-        assert_replicates_transactions(&visitor, "ledger");
+        assert_replicates_transactions(&client, "ledger");
 
         cluster.add_broker(4).set(&for_controllers, &jaas("hunter3"));
         certify(&mut cluster, 4, &authority, "node");

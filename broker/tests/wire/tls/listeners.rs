@@ -17,10 +17,10 @@ fn records_of_every_size_come_back_intact_in_both_versions() {
     let broker = serving(&authority, &[("socket.send.buffer.bytes", "65536")]);
     let values = random_values([0, 1, 4000, 16_383, 16_384, 16_385, 262_144, 900_000, 5, 700_001]);
     for version in ["TLSv1.2", "TLSv1.3"] {
-        let visitor = Visitor::of(&broker, &authority).with("ssl.enabled.protocols", version);
-        visitor.create(&NewTopic::new(version, 1)).unwrap();
-        visitor.produce(version, 0, &values);
-        assert!(visitor.consume(version, 0, values.len()) == values);
+        let client = TlsClient::of(&broker, &authority).with("ssl.enabled.protocols", version);
+        client.create(&NewTopic::new(version, 1)).unwrap();
+        client.produce(version, 0, &values);
+        assert!(client.consume(version, 0, values.len()) == values);
     }
 }
 
@@ -63,14 +63,14 @@ fn a_request_that_is_mostly_framing_is_read_over_several_turns() {
 fn records_that_have_left_the_page_cache_come_back_intact() {
     let authority = Authority::new();
     let broker = serving(&authority, &[]);
-    let (visitor, values) = (Visitor::of(&broker, &authority), random_values([300_000; 8]));
-    visitor.create(&NewTopic::new("cold", 1)).unwrap();
-    visitor.produce("cold", 0, &values);
+    let (client, values) = (TlsClient::of(&broker, &authority), random_values([300_000; 8]));
+    client.create(&NewTopic::new("cold", 1)).unwrap();
+    client.produce("cold", 0, &values);
     let segment = File::open(&broker.partition_files("cold", 0, ".log")[0]).unwrap();
     segment.sync_all().unwrap();
     // A hole between the places that a fetch probes is found only while sending.
     posix_fadvise(&segment, 64 << 10, 384 << 10, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
-    assert!(visitor.consume("cold", 0, values.len()) == values);
+    assert!(client.consume("cold", 0, values.len()) == values);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_connection_keeps_its_session_and_its_principal_when_it_moves_between_shards
     let authority = Authority::new();
     let users = ("super.users", "User:CN=alice,O=Bank");
     let broker = serving(&authority, &[("ssl.client.auth", "required"), AUTHORIZER, users]);
-    let alice = Visitor::of(&broker, &authority).showing(&authority.issue("alice", &[]));
+    let alice = TlsClient::of(&broker, &authority).with_identity(&authority.issue("alice", &[]));
     alice.create(&NewTopic::new("moving", 2)).unwrap();
     let mut config = ProducerConfig::new(&alice.address).unwrap();
     config.set_all(&alice.with("batch.size", "0").properties()).unwrap();
@@ -103,15 +103,18 @@ fn a_connection_keeps_its_session_and_its_principal_when_it_moves_between_shards
 
 #[test]
 fn a_required_certificate_must_be_there_and_be_trusted_and_current() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (authority, untrusted) = (Authority::new(), Authority::new());
     let broker = serving(&authority, &[("listener.name.plaintext.ssl.client.auth", "REQUIRED")]);
     for version in ["TLSv1.2", "TLSv1.3"] {
-        let visitor = Visitor::of(&broker, &authority).with("ssl.enabled.protocols", version);
-        visitor.showing(&authority.issue("alice", &[])).connect().unwrap();
-        assert_says(&visitor.refusal(), "wants a client certificate");
-        assert_says(&visitor.showing(&stranger.issue("alice", &[])).refusal(), "truststore lacks");
+        let client = TlsClient::of(&broker, &authority).with("ssl.enabled.protocols", version);
+        client.with_identity(&authority.issue("alice", &[])).connect().unwrap();
+        assert_says(&client.refusal(), "wants a client certificate");
+        assert_says(
+            &client.with_identity(&untrusted.issue("alice", &[])).refusal(),
+            "truststore lacks",
+        );
         let old = authority.sign(expired(params("alice", &[])));
-        assert_says(&visitor.showing(&old).refusal(), "has expired");
+        assert_says(&client.with_identity(&old).refusal(), "has expired");
     }
     broker.await_log("the client showed no certificate");
     broker.await_log("not signed by a trusted authority");
@@ -126,11 +129,11 @@ fn the_principal_is_the_subject_as_java_writes_it_or_anonymous() {
     let user = r#"User:1.2.840.113549.1.9.1=#16037a4062,CN=Zoë\, \"Z\"\+1\ ,O=Bank"#;
     let broker =
         serving(&authority, &[("ssl.client.auth", "requested"), AUTHORIZER, ("super.users", user)]);
-    let (visitor, topic) = (Visitor::of(&broker, &authority), NewTopic::new("guarded", 1));
-    visitor.create(&topic).unwrap_err();
+    let (client, topic) = (TlsClient::of(&broker, &authority), NewTopic::new("guarded", 1));
+    client.create(&topic).unwrap_err();
     broker.await_log("User:ANONYMOUS");
-    visitor.showing(&authority.sign(params)).create(&topic).unwrap();
-    visitor.showing(&Authority::new().issue("mallory", &[])).refusal();
+    client.with_identity(&authority.sign(params)).create(&topic).unwrap();
+    client.with_identity(&Authority::new().issue("mallory", &[])).refusal();
 }
 
 #[test]
@@ -140,9 +143,9 @@ fn mapping_rules_name_the_user_and_a_subject_that_none_matches_is_refused() {
     let settings =
         [("ssl.client.auth", "required"), rules, AUTHORIZER, ("super.users", "User:alice")];
     let broker = serving(&authority, &settings);
-    let visitor = Visitor::of(&broker, &authority);
-    visitor.showing(&authority.issue("ALICE", &[])).create(&NewTopic::new("hers", 1)).unwrap();
-    visitor.showing(&authority.issue("bob\n", &[])).connect().unwrap_err();
+    let client = TlsClient::of(&broker, &authority);
+    client.with_identity(&authority.issue("ALICE", &[])).create(&NewTopic::new("hers", 1)).unwrap();
+    client.with_identity(&authority.issue("bob\n", &[])).connect().unwrap_err();
     broker.await_log(r#"matches the certificate of "CN=bob\n,O=Bank""#);
 }
 
@@ -152,36 +155,36 @@ fn a_client_checks_the_authority_and_the_host() {
     let elsewhere =
         authority.save("other.pem", authority.issue("broker", &["other.example"]).both());
     let broker = serving(&authority, &[("ssl.keystore.location", &elsewhere)]);
-    let visitor = Visitor::of(&broker, &authority);
-    assert_says(&visitor.refusal(), "is for another host");
-    let lenient = visitor.with("ssl.endpoint.identification.algorithm", "");
+    let client = TlsClient::of(&broker, &authority);
+    assert_says(&client.refusal(), "is for another host");
+    let lenient = client.with("ssl.endpoint.identification.algorithm", "");
     lenient.connect().unwrap();
-    let stranger = Authority::new();
-    let doubter = lenient.with("ssl.ca.location", &stranger.truststore());
+    let untrusted = Authority::new();
+    let doubter = lenient.with("ssl.ca.location", &untrusted.truststore());
     assert_says(&doubter.refusal(), "not signed by a trusted authority");
 }
 
 #[test]
 fn a_pinned_certificate_stands_for_itself_and_signs_for_nobody() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (authority, untrusted) = (Authority::new(), Authority::new());
     let mut own = params("alice", &[]);
     own.is_ca = rcgen::IsCa::ExplicitNoCa;
-    let (alice, bob) = (Identity::new(own.clone(), None), stranger.issue("bob", &[]));
+    let (alice, bob) = (Identity::new(own.clone(), None), untrusted.issue("bob", &[]));
     let hers = rcgen::Issuer::new(own, rcgen::KeyPair::from_pem(&alice.key).unwrap());
     let admin = Identity::new(params("admin", &[]), Some(&hers));
     let trusted = authority.save("trusted.pem", [&*alice.certificate, &*bob.certificate].concat());
     let settings = [("ssl.truststore.location", &*trusted), ("ssl.client.auth", "required")];
     let broker = serving(&authority, &settings);
-    let visitor = Visitor::of(&broker, &authority);
-    visitor.showing(&alice).connect().unwrap();
-    visitor.showing(&bob).connect().unwrap();
-    visitor.showing(&stranger.issue("bob", &[])).refusal();
-    visitor.showing(&admin).refusal();
+    let client = TlsClient::of(&broker, &authority);
+    client.with_identity(&alice).connect().unwrap();
+    client.with_identity(&bob).connect().unwrap();
+    client.with_identity(&untrusted.issue("bob", &[])).refusal();
+    client.with_identity(&admin).refusal();
     broker.await_log("\"CN=alice,O=Bank\", which is no authority");
 
     // Nor can she pose as a broker.
     authority.save("broker.pem", admin.both());
-    let caller = visitor.showing(&bob).with("ssl.truststore.location", &trusted);
+    let caller = client.with_identity(&bob).with("ssl.truststore.location", &trusted);
     assert_says(&caller.refusal(), "which is no authority");
 }
 
@@ -190,12 +193,12 @@ fn ends_without_a_version_or_a_suite_in_common_are_told_so() {
     let authority = Authority::new();
     let suites = ("ssl.cipher.suites", "TLS_RSA_WITH_RC4_128_MD5, tls_aes_256_gcm_sha384");
     let broker = serving(&authority, &[("ssl.enabled.protocols", "TLSv1.3,TLSv1"), suites]);
-    let visitor = Visitor::of(&broker, &authority);
-    visitor.connect().unwrap();
+    let client = TlsClient::of(&broker, &authority);
+    client.connect().unwrap();
     for (name, value) in
         [("ssl.enabled.protocols", "TLSv1.2"), ("ssl.cipher.suites", "TLS_AES_128_GCM_SHA256")]
     {
-        assert_says(&visitor.with(name, value).refusal(), name);
+        assert_says(&client.with(name, value).refusal(), name);
     }
 }
 
@@ -203,12 +206,12 @@ fn ends_without_a_version_or_a_suite_in_common_are_told_so() {
 fn both_ends_say_so_when_only_one_speaks_tls() {
     let authority = Authority::new();
     let broker = serving(&authority, &[]);
-    let plain = Visitor::of(&broker, &authority).with("security.protocol", "PLAINTEXT");
+    let plain = TlsClient::of(&broker, &authority).with("security.protocol", "PLAINTEXT");
     assert_says(&plain.refusal(), "set security.protocol to SSL");
     broker.await_log("does not speak TLS");
 
     let broker = Broker::start();
-    let error = Visitor::of(&broker, &authority).connect().unwrap_err();
+    let error = TlsClient::of(&broker, &authority).connect().unwrap_err();
     assert_says(&error.to_string(), "security.protocol and the listener's protocol must agree");
     broker.await_log("the client speaks TLS, and this listener does not");
 }
@@ -224,7 +227,7 @@ fn unfinished_handshakes_hold_nobody_up_and_are_closed() {
         stream
     };
     let stalled: Vec<_> = (0..20).map(stall).collect();
-    eventually("another gets in", || Visitor::of(&broker, &authority).connect().is_ok());
+    eventually("another gets in", || TlsClient::of(&broker, &authority).connect().is_ok());
     stalled
         .iter()
         .for_each(|mut stream| assert_eq!(stream.read_to_end(&mut Vec::new()).unwrap(), 0));

@@ -54,17 +54,17 @@ fn a_groups_lag_is_gathered_over_secured_listeners() {
         ("sasl.jaas.config", &login),
     ];
     let mut cluster = cluster::launched(&authority, "SASL_SSL", &settings);
-    let visitor = Visitor::of(cluster.node(1), &authority)
+    let client = TlsClient::of(cluster.node(1), &authority)
         .with("security.protocol", "SASL_SSL")
         .with("sasl.mechanism", "PLAIN")
         .with("sasl.jaas.config", &login);
     // Each node leads one partition, so whichever coordinates the group must ask the other two.
     let topic = NewTopic::new("orders", 3).replication_factor(3);
-    eventually("three brokers can hold a topic", || visitor.create(&topic).is_ok());
-    (0..3).for_each(|partition| visitor.produce("orders", partition, &random_values([1; 5])));
+    eventually("three brokers can hold a topic", || client.create(&topic).is_ok());
+    (0..3).for_each(|partition| client.produce("orders", partition, &random_values([1; 5])));
 
-    let mut config = ConsumerConfig::new(&visitor.address).unwrap();
-    config.set_all(&visitor.with("group.id", "billing").properties()).unwrap();
+    let mut config = ConsumerConfig::new(&client.address).unwrap();
+    config.set_all(&client.with("group.id", "billing").properties()).unwrap();
     let offsets = (0..3).map(|partition| (TopicPartition::new("orders", partition), 1));
     let commit = async { Consumer::connect(config).await?.commit_offsets(offsets).await };
     block_on(commit).unwrap().unwrap();
@@ -77,9 +77,9 @@ fn a_groups_lag_is_gathered_over_secured_listeners() {
 }
 
 /// The whole response, which must end with TLS's own notice.
-fn get(endpoint: Endpoint, visitor: &Visitor, path: &str) -> Result<String, TlsError> {
+fn get(endpoint: Endpoint, client: &TlsClient, path: &str) -> Result<String, TlsError> {
     let mut tls = ClientTls::default();
-    for (name, value) in visitor.settings.iter().filter(|(name, _)| name.starts_with("ssl.")) {
+    for (name, value) in client.settings.iter().filter(|(name, _)| name.starts_with("ssl.")) {
         tls.set(name, value).unwrap();
     }
     let (mut stream, mut session) = (endpoint.open(), tls.connect("127.0.0.1")?);
@@ -119,17 +119,17 @@ fn the_endpoint_speaks_tls_and_asks_for_certificates_as_it_is_told() {
             ("listener.name.metrics.ssl.keystore.location", &keystore),
             ("listener.name.metrics.ssl.client.auth", client_auth),
         ]);
-        let (endpoint, anybody) = (Endpoint::of(&broker), Visitor::of(&broker, &authority));
-        let status = |visitor: &Visitor, path| {
-            get(endpoint, visitor, path).ok().map(|response| response[9..12].to_owned())
+        let (endpoint, anybody) = (Endpoint::of(&broker), TlsClient::of(&broker, &authority));
+        let status = |client: &TlsClient, path| {
+            get(endpoint, client, path).ok().map(|response| response[9..12].to_owned())
         };
         assert_eq!(status(&anybody, "/metrics").as_deref(), for_metrics);
         assert_eq!(status(&anybody, "/health").as_deref(), for_probes);
-        let page = get(endpoint, &anybody.showing(&scraper), "/metrics").unwrap();
+        let page = get(endpoint, &anybody.with_identity(&scraper), "/metrics").unwrap();
         assert_says(&page, "ringlog_certificate_expiry_timestamp_seconds{listener=\"METRICS\"}");
         assert_says(&page, "crl_next_update_timestamp_seconds{listener=\"METRICS\"} 4102444800");
         for unwelcome in [&revoked, &Authority::new().issue("scraper", &[])] {
-            let is_served = status(&anybody.showing(unwelcome), "/metrics").is_some();
+            let is_served = status(&anybody.with_identity(unwelcome), "/metrics").is_some();
             assert_eq!(is_served, client_auth == "none");
         }
         endpoint.open().write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();

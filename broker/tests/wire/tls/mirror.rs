@@ -7,7 +7,7 @@ const NODE_PASSWORD: &str = "hunter2";
 const LOGIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 const PLAIN_USERS: &str = "listener.name.plaintext.plain.sasl.jaas.config";
 
-impl Visitor {
+impl TlsClient {
     fn logged_in(&self, user: &str, password: &str) -> Self {
         let login = format!("{LOGIN_MODULE} username=\"{user}\" password=\"{password}\";");
         self.with("security.protocol", "SASL_SSL")
@@ -66,9 +66,9 @@ fn a_link_runs_between_secured_clusters_and_takes_a_new_password() {
     let mut destination = launched(authority, "SASL_SSL", &[&logins[..], &controllers].concat());
 
     let keystore = authority.save("client.pem", authority.issue("client", &[]).both());
-    let at_source = Visitor::of(&source, authority).with("ssl.keystore.location", &keystore);
+    let at_source = TlsClient::of(&source, authority).with("ssl.keystore.location", &keystore);
     let owner = at_source.logged_in("node", NODE_PASSWORD);
-    let operator = Visitor::of(destination.node(2), authority).logged_in("node", NODE_PASSWORD);
+    let operator = TlsClient::of(destination.node(2), authority).logged_in("node", NODE_PASSWORD);
     let values = random_values([10, 100_000]);
     for name in ["ledger", "private"] {
         owner.create(&NewTopic::new(name, 3)).unwrap();
@@ -130,7 +130,8 @@ fn a_link_holds_its_revocation_lists_and_refuses_a_revoked_source() {
         broker
     });
     let own = authority.issue("source", &[&source.address().ip().to_string()]);
-    let (owner, operator) = (Visitor::of(&source, authority), Visitor::of(&destination, authority));
+    let (owner, operator) =
+        (TlsClient::of(&source, authority), TlsClient::of(&destination, authority));
     owner.create(&NewTopic::new("ledger", 1)).unwrap();
     owner.produce("ledger", 0, &random_values([10]));
     let lists = authority.save("lists.der", authority.revoking(&[&own]).der());

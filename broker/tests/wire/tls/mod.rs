@@ -39,12 +39,12 @@ fn serving(authority: &Authority, settings: &[(&str, &str)]) -> Broker {
 
 /// A client's view of a broker.
 #[derive(Clone)]
-struct Visitor {
+struct TlsClient {
     address: String,
     settings: Vec<(String, String)>,
 }
 
-impl Visitor {
+impl TlsClient {
     fn of(broker: &Broker, authority: &Authority) -> Self {
         Self { address: broker.address().to_string(), settings: Vec::new() }
             .with("security.protocol", "SSL")
@@ -58,7 +58,7 @@ impl Visitor {
         changed
     }
 
-    fn showing(&self, identity: &Identity) -> Self {
+    fn with_identity(&self, identity: &Identity) -> Self {
         self.with("ssl.keystore.key", &identity.key)
             .with("ssl.keystore.certificate.chain", &identity.certificate)
     }

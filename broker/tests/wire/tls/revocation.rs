@@ -9,10 +9,10 @@ const REQUIRED: (&str, &str) = ("ssl.client.auth", "required");
 const LISTS: &str = "ssl.crl.location";
 
 /// Waits for the end of a connection that is opened before the `change`.
-fn await_closing(visitor: &Visitor, change: impl FnOnce()) {
-    let config = ConnectionConfig::default().set_all(&visitor.properties()).unwrap().clone();
+fn await_closing(client: &TlsClient, change: impl FnOnce()) {
+    let config = ConnectionConfig::default().set_all(&client.properties()).unwrap().clone();
     let ask_until_closed = async {
-        let connection = Connection::open(&visitor.address, &config).await.unwrap();
+        let connection = Connection::open(&client.address, &config).await.unwrap();
         connection.send(&metadata_request(&[])).await.unwrap();
         change();
         while connection.send(&metadata_request(&[])).await.is_ok() {
@@ -28,20 +28,20 @@ fn a_revoked_client_is_refused_and_loses_its_open_connections() {
     let [alice, bob] = ["alice", "bob"].map(|name| authority.issue(name, &[]));
     let lists = authority.save("lists", authority.revoking(&[]).pem().unwrap());
     let broker = serving(&authority, &[REQUIRED, (LISTS, &lists)]);
-    let visitor = Visitor::of(&broker, &authority);
+    let client = TlsClient::of(&broker, &authority);
     let across_the_change = async |admin: Admin| {
         let revoke = || drop(authority.save("lists", authority.revoking(&[&alice]).der()));
         std::thread::scope(|scope| {
-            scope.spawn(|| await_closing(&visitor.showing(&alice), revoke));
+            scope.spawn(|| await_closing(&client.with_identity(&alice), revoke));
         });
         admin.describe_cluster().await
     };
-    visitor.showing(&bob).administer(across_the_change).unwrap();
+    client.with_identity(&bob).administer(across_the_change).unwrap();
     broker.await_log("\"CN=alice,O=Bank\", which has been revoked");
     for version in ["TLSv1.2", "TLSv1.3"] {
-        let visitor = visitor.with("ssl.enabled.protocols", version);
-        assert_says(&visitor.showing(&alice).refusal(), "has been revoked");
-        visitor.showing(&bob).connect().unwrap();
+        let client = client.with("ssl.enabled.protocols", version);
+        assert_says(&client.with_identity(&alice).refusal(), "has been revoked");
+        client.with_identity(&bob).connect().unwrap();
     }
 }
 
@@ -51,28 +51,28 @@ fn a_bad_file_neither_lifts_a_revocation_nor_holds_one_up() {
     let alice = authority.issue("alice", &[]);
     let lists = authority.save("lists", authority.revoking(&[]).der());
     let broker = serving(&authority, &[REQUIRED, (LISTS, &lists)]);
-    let visitor = Visitor::of(&broker, &authority);
+    let client = TlsClient::of(&broker, &authority);
     authority.save("broker.pem", "half written");
     authority.save("lists", authority.revoking(&[&alice]).der());
-    assert_says(&visitor.showing(&alice).refusal(), "has been revoked");
+    assert_says(&client.with_identity(&alice).refusal(), "has been revoked");
     authority.save("lists", "");
-    assert_says(&visitor.showing(&alice).refusal(), "has been revoked");
+    assert_says(&client.with_identity(&alice).refusal(), "has been revoked");
     std::fs::remove_file(lists).unwrap();
-    assert_says(&visitor.showing(&alice).refusal(), "has been revoked");
-    visitor.showing(&authority.issue("bob", &[])).connect().unwrap();
+    assert_says(&client.with_identity(&alice).refusal(), "has been revoked");
+    client.with_identity(&authority.issue("bob", &[])).connect().unwrap();
     broker.await_log("keeping the TLS certificates that were in use: ssl.crl.location");
 }
 
 #[test]
 fn a_client_refuses_a_broker_that_is_revoked_or_that_no_list_covers() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (authority, untrusted) = (Authority::new(), Authority::new());
     let own = authority.issue("broker", &[]);
     let keystore = authority.save("own.pem", own.both());
     let broker = serving(&authority, &[("ssl.keystore.location", &keystore)]);
-    let visitor =
-        Visitor::of(&broker, &authority).with("ssl.endpoint.identification.algorithm", "");
-    let heeding = |content: &[u8]| visitor.with(LISTS, &authority.save("lists", content));
-    let (foreign, clean) = (stranger.revoking(&[]), authority.revoking(&[]));
+    let client =
+        TlsClient::of(&broker, &authority).with("ssl.endpoint.identification.algorithm", "");
+    let heeding = |content: &[u8]| client.with(LISTS, &authority.save("lists", content));
+    let (foreign, clean) = (untrusted.revoking(&[]), authority.revoking(&[]));
     assert_says(&heeding(foreign.der()).refusal(), "has no list for it");
     heeding(&[&foreign.der()[..], clean.der()].concat()).connect().unwrap();
     let as_text = [foreign.pem().unwrap(), clean.pem().unwrap()].concat().replace('\n', "\r\n");
@@ -80,7 +80,7 @@ fn a_client_refuses_a_broker_that_is_revoked_or_that_no_list_covers() {
     await_closing(&heeding(format!("\u{feff}{as_text}").as_bytes()), || {
         authority.save("lists", revoking.der());
     });
-    assert_says(&visitor.with("ssl.crl.pem", &revoking.pem().unwrap()).refusal(), "been revoked");
+    assert_says(&client.with("ssl.crl.pem", &revoking.pem().unwrap()).refusal(), "been revoked");
 }
 
 #[test]
@@ -88,7 +88,8 @@ fn a_revoked_node_is_put_out_of_its_cluster() {
     let authority = Authority::new();
     let lists = authority.save("lists", authority.revoking(&[]).der());
     let mut cluster = launched(&authority, "SSL", &[("super.users", NODES), (LISTS, &lists)]);
-    let admin = Visitor::of(cluster.node(1), &authority).showing(&authority.issue("node", &[]));
+    let admin =
+        TlsClient::of(cluster.node(1), &authority).with_identity(&authority.issue("node", &[]));
     let node = cluster.add_broker(4);
     let identity = authority.issue("node", &[&node.address().ip().to_string()]);
     node.set("ssl.keystore.location", &authority.save("4.pem", identity.both()));
@@ -132,7 +133,7 @@ fn a_revoked_authority_counts_although_one_below_it_is_trusted_too() {
     let lists = [root.revoking(&[&revoked]), middle.revoking(&[]), issuing.revoking(&[])];
     let lists = root.save("lists", lists.map(|list| list.pem().unwrap()).concat());
     let broker = serving(&root, &[REQUIRED, (LISTS, &lists)]);
-    let visitor = Visitor::of(&broker, &root);
-    assert_says(&visitor.showing(&issuing.issue("alice", &[])).refusal(), "has been revoked");
-    visitor.showing(&root.issue("bob", &[])).connect().unwrap();
+    let client = TlsClient::of(&broker, &root);
+    assert_says(&client.with_identity(&issuing.issue("alice", &[])).refusal(), "has been revoked");
+    client.with_identity(&root.issue("bob", &[])).connect().unwrap();
 }

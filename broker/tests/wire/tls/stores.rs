@@ -20,7 +20,7 @@ fn encrypted(key: &str) -> String {
 fn a_store_reads_the_same_however_it_was_saved() {
     let authority = Authority::new();
     let broker = serving(&authority, &[("ssl.client.auth", "required")]);
-    let (visitor, alice) = (Visitor::of(&broker, &authority), authority.issue("alice", &[]));
+    let (client, alice) = (TlsClient::of(&broker, &authority), authority.issue("alice", &[]));
     let utf16 =
         format!("\u{feff}{}", alice.both()).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let remarks =
@@ -32,9 +32,9 @@ fn a_store_reads_the_same_however_it_was_saved() {
         utf16,
     ] {
         let file = authority.save("alice.pem", content);
-        visitor.with("ssl.keystore.location", &file).connect().unwrap();
+        client.with("ssl.keystore.location", &file).connect().unwrap();
     }
-    let as_for_librdkafka = visitor
+    let as_for_librdkafka = client
         .with("ssl.certificate.location", &authority.save("alice.crt", &alice.certificate))
         .with("ssl.key.location", &authority.save("alice.key", encrypted(&alice.key)));
     as_for_librdkafka.with("ssl.key.password", PASSWORD).connect().unwrap();
@@ -47,7 +47,7 @@ fn changed_files_are_picked_up_and_a_bad_one_keeps_the_old() {
     let broker =
         serving(&first, &[("ssl.client.auth", "required"), ("ssl.truststore.location", &trusted)]);
     let [old, new] =
-        [&first, &second].map(|it| Visitor::of(&broker, it).showing(&it.issue("a", &[])));
+        [&first, &second].map(|it| TlsClient::of(&broker, it).with_identity(&it.issue("a", &[])));
     let renewed = second.issue("broker", &[&broker.address().ip().to_string()]);
     new.refusal();
 

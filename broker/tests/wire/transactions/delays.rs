@@ -50,7 +50,7 @@ fn only_an_old_connection_that_had_no_part_in_a_transaction_is_asked_to_repeat_i
 }
 
 #[test]
-fn a_coordinator_older_than_the_last_marker_cannot_vouch_for_a_write() {
+fn a_coordinator_older_than_the_last_marker_cannot_verify_a_write() {
     let (_broker, mut client) = start(&[]);
     let topic = client.create_topic("t", 1, &[]);
     let mut producer = Producer::start(&mut client, "late", Kind::Old);

@@ -2,12 +2,12 @@
 
 use super::*;
 
-/// The node that coordinates `key`, once all that are awake name the same one, and it is awake.
+/// The node that coordinates `key`, once all that are live name the same one, and it is live.
 fn coordinator(cluster: &Cluster, key_type: i8, key: &str) -> i32 {
     wait_for("the nodes agree on a coordinator", || {
-        let awake = cluster.awake();
-        let mut named = awake.iter().map(|&id| cluster.connect(id).coordinator(key_type, key));
-        named.next().filter(|first| awake.contains(first) && named.all(|other| other == *first))
+        let live = cluster.live();
+        let mut named = live.iter().map(|&id| cluster.connect(id).coordinator(key_type, key));
+        named.next().filter(|first| live.contains(first) && named.all(|other| other == *first))
     })
 }
 

@@ -123,7 +123,7 @@ fn writes_that_are_sent_together_keep_their_order_while_the_first_is_verified() 
 
 #[test]
 fn compaction_keeps_the_last_committed_value_and_removes_aborted_ones() {
-    let (mut broker, mut client) = start(EAGER_UPKEEP);
+    let (mut broker, mut client) = start(EAGER_MAINTENANCE);
     let settings =
         [("cleanup.policy", "compact"), ("segment.ms", "20"), ("min.cleanable.dirty.ratio", "0")];
     let topic = client.create_topic("table", 1, &settings);

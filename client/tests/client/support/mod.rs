@@ -17,13 +17,13 @@ use ringlog_testkit::batches::now_ms;
 use tempfile::TempDir;
 
 /// Only a test that has hung waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 pub const MOMENT: Duration = Duration::from_millis(20);
 
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
 
 pub fn run(test: impl Future<Output = ()>) {
-    runtime::block_on(runtime::timeout(PATIENCE, test)).unwrap().expect("the test hung");
+    runtime::block_on(runtime::timeout(TIMEOUT, test)).unwrap().expect("the test hung");
 }
 
 /// Names differ between runs, since an outside broker remembers earlier ones.
@@ -31,14 +31,14 @@ pub fn unique_name() -> String {
     format!("test-{:x}", fastrand::u64(..))
 }
 
-pub struct Site {
+pub struct TestEnv {
     pub address: String,
     pub broker: Option<Broker>,
     proxy: Option<Proxy<Faults>>,
     data: TempDir,
 }
 
-impl Site {
+impl TestEnv {
     /// A new Ringlog, or the broker that `RINGLOG_CLIENT_TEST_BROKER` names.
     pub fn new() -> Self {
         let data = TempDir::new().unwrap();
@@ -53,9 +53,9 @@ impl Site {
     pub fn behind_proxy() -> Self {
         let proxy = Proxy::start([127, 0, 0, 1], Faults::default());
         let (address, data) = (proxy.address.to_string(), TempDir::new().unwrap());
-        let mut site = Self { address, broker: None, proxy: Some(proxy), data };
-        site.restart();
-        site
+        let mut env = Self { address, broker: None, proxy: Some(proxy), data };
+        env.restart();
+        env
     }
 
     pub fn faults(&self) -> &Faults {
@@ -177,7 +177,7 @@ pub async fn read<T>(
 ) -> Vec<T> {
     let mut kept = Vec::new();
     while kept.len() < count {
-        kept.extend(consumer.poll(PATIENCE).await.unwrap().iter().map(&mut keep));
+        kept.extend(consumer.poll(TIMEOUT).await.unwrap().iter().map(&mut keep));
     }
     kept
 }

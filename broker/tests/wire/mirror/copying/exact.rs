@@ -23,7 +23,7 @@ fn batches_arrive_as_they_are_in_every_codec_whatever_the_settings_say() {
     pair.there.alter_topic(&topic, "compression.type", "gzip");
 
     let (_, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     let copied = pair.here.fetch(&copy, 0, 0, 1 << 20).records;
     assert!(copied == pair.there.fetch(&topic, 0, 0, 1 << 20).records);
     assert_eq!(headers_of(copied.as_slice())[6].timestamp_type(), TimestampType::LogAppendTime);
@@ -66,10 +66,10 @@ fn the_gaps_that_compaction_has_left_are_copied_and_survive_a_crash() {
         offsets(&pair.there.read_all(&topic, 0)).starts_with(&[2, 4, 7, 8, 9])
     });
     let (_, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     pair.here = pair.destination.crash();
     pair.there.append(&topic, 0, &records("z"));
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     assert_eq!(pair.here.read_all(&copy, 0)[..5], pair.there.read_all(&topic, 0)[..5]);
 }
 
@@ -83,7 +83,7 @@ fn nobody_else_writes_a_copy_and_the_sources_producers_mean_nothing_after_a_prom
     pair.there.produce(&topic, 0, first(theirs)).unwrap();
     pair.there.produce(&topic, 0, first(ProducerStamp { epoch: 3, ..theirs })).unwrap();
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     let refusal = only(produced(pair.here.ask(&copy.produce_request([(0, first(ours))]))));
     assert_eq!(refusal.error_code, ErrorCode::POLICY_VIOLATION);
     assert!(refusal.error_message.unwrap().contains("mirror"));
@@ -120,7 +120,7 @@ fn a_throttled_link_keeps_to_its_rate() {
     (0..30).for_each(|seed| _ = pair.there.append(&topic, 0, &[Record::of(noise(seed, 10_000))]));
     let began = Instant::now();
     let (_, copy) = pair.link(&topic, "--throttle 200000");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     assert!(began.elapsed() > Duration::from_secs(1), "{:?}", began.elapsed());
 }
 

@@ -1,6 +1,6 @@
 //! Copying goes on from a source that grants no fetch session, and from one whose leader has been replaced unawares.
 
-use super::old_source::Relay;
+use super::old_source::OldSource;
 use super::*;
 
 #[test]
@@ -22,13 +22,13 @@ fn a_source_that_grants_no_fetch_session_is_copied_all_the_same() {
 
 #[test]
 fn a_leader_that_goes_on_answering_after_it_was_replaced_is_left() {
-    let (relay, mut pair) = Relay::start();
+    let (faults, mut pair) = OldSource::start();
     let topic = pair.there.create_topic("orders", 1, &[]);
     pair.there.append(&topic, 0, &numbered(0..3));
     let (_, copy) = pair.link(&topic, "");
     await_end(&mut pair.here, &copy, 3);
 
-    relay.cut_off();
+    faults.cut_off();
     pair.source.set("advertised.listeners", &format!("PLAINTEXT://{}", pair.source.address()));
     pair.source.crash().append(&topic, 0, &numbered(3..6));
     await_end(&mut pair.here, &copy, 6);

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use ringlog_protocol::messages::create_acls::{AclCreation, CreateAclsRequest};
 
-use super::old_source::Relay;
+use super::old_source::OldSource;
 use super::*;
 
 #[test]
@@ -57,7 +57,7 @@ fn records_are_owed_from_the_start_of_a_topic_that_appears_while_the_link_is_dow
 
 /// Without topic ids, and with nothing to see of the time in between.
 fn assert_recreation_is_noticed(mode: &str, new_count: i64) {
-    let (_, mut pair) = Relay::start();
+    let (_, mut pair) = OldSource::start();
     let topic = pair.there.create_topic("orders", 2, &[]);
     pair.there.append(&topic, 0, &numbered(0..10));
     let (link, copy) = pair.link(&topic, mode);
@@ -96,7 +96,7 @@ fn a_recreated_topic_is_not_merged() {
 
 #[test]
 fn a_source_that_has_lost_records_is_reported_and_what_replaces_them_is_not_copied() {
-    let (_, mut pair) = Relay::start();
+    let (_, mut pair) = OldSource::start();
     let topic = pair.there.create_topic("orders", 1, &[]);
     pair.there.append(&topic, 0, &numbered(0..4));
     let segment = only(pair.source.partition_files("orders", 0, ".log"));
@@ -120,12 +120,12 @@ fn a_source_that_has_lost_records_is_reported_and_what_replaces_them_is_not_copi
 #[test]
 fn messages_of_an_old_format_hold_the_copy_up_until_the_source_deletes_them() {
     for mode in ["", "--merge"] {
-        let (relay, mut pair) = Relay::start();
+        let (faults, mut pair) = OldSource::start();
         let topic = pair.there.create_topic("orders", 1, &[]);
         for offsets in [0..2, 2..7, 7..9] {
             pair.there.append(&topic, 0, &numbered(offsets));
         }
-        relay.age(only(headers_of(pair.there.fetch(&topic, 0, 2, 1).records.as_slice())));
+        faults.age(only(headers_of(pair.there.fetch(&topic, 0, 2, 1).records.as_slice())));
         let (link, copy) = pair.link(&topic, mode);
         let problem = link.await_problem("old-format");
         assert_eq!(
@@ -143,18 +143,18 @@ fn messages_of_an_old_format_hold_the_copy_up_until_the_source_deletes_them() {
 #[test]
 fn a_damaged_batch_holds_the_copy_up_until_it_arrives_sound() {
     for mode in ["", "--merge"] {
-        let (relay, mut pair) = Relay::start();
+        let (faults, mut pair) = OldSource::start();
         let topic = pair.there.create_topic("orders", 1, &[]);
         for offsets in [0..2, 2..7, 7..9] {
             pair.there.append(&topic, 0, &numbered(offsets));
         }
-        relay.damage(headers_of(pair.there.fetch(&topic, 0, 2, 1).records.as_slice()).pop());
+        faults.damage(headers_of(pair.there.fetch(&topic, 0, 2, 1).records.as_slice()).pop());
         let (link, copy) = pair.link(&topic, mode);
         let problem = link.await_problem("corrupt");
         assert_eq!((problem["topic"].as_str(), span(&problem)[0]), (Some("orders"), Some(2)));
         await_end(&mut pair.here, &copy, 2);
 
-        relay.damage(None);
+        faults.damage(None);
         await_end(&mut pair.here, &copy, 9);
         let (copied, expected) = (pair.here.read_all(&copy, 0), numbered(0..9));
         assert!(copied.iter().map(|it| &it.value).eq(expected.iter().map(|it| &it.value)));
@@ -164,7 +164,7 @@ fn a_damaged_batch_holds_the_copy_up_until_it_arrives_sound() {
 
 #[test]
 fn offsets_in_a_recreated_topic_are_not_taken_for_offsets_in_the_copy() {
-    let (_, mut pair) = Relay::start();
+    let (_, mut pair) = OldSource::start();
     let (from, to) = (pair.front, pair.destination.address());
     let topic = pair.there.create_topic("orders", 1, &[]);
     pair.there.append(&topic, 0, &numbered(0..10));

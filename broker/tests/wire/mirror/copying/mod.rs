@@ -28,11 +28,11 @@ struct Pair {
 
 impl Pair {
     fn start() -> Self {
-        Self::from(start(EAGER_UPKEEP))
+        Self::from(start(EAGER_MAINTENANCE))
     }
 
     fn from(source: Broker) -> Self {
-        let destination = start(EAGER_UPKEEP);
+        let destination = start(EAGER_MAINTENANCE);
         let (there, here) = (source.connect(), destination.connect());
         Self { front: source.address(), _proxy: None, source, destination, there, here }
     }
@@ -47,7 +47,7 @@ impl Pair {
 
     /// Waits until the first partition of an exact copy ends where that of its source does.
     #[track_caller]
-    fn await_level(&mut self, topic: &Topic, copy: &Topic) {
+    fn await_copied(&mut self, topic: &Topic, copy: &Topic) {
         let end_offset = self.there.offset_range(topic, 0).1;
         await_end(&mut self.here, copy, end_offset);
     }

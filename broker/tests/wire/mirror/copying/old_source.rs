@@ -25,14 +25,14 @@ const VERSIONS_AT: usize = 14;
 const MAGIC_AT: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Relay {
+pub(super) struct OldSource {
     aged: Mutex<Option<BatchHeader>>,
     damaged: Mutex<Option<BatchHeader>>,
     is_cut_off: AtomicBool,
     has_answered_alone: AtomicBool,
 }
 
-impl Relay {
+impl OldSource {
     /// Links are sent on to the proxy by the source's metadata. The pair's own connection goes past it.
     pub(super) fn start() -> (Arc<Self>, Pair) {
         let mut source = Broker::unstarted(&[
@@ -80,7 +80,7 @@ impl Relay {
     }
 }
 
-impl Interceptor for Relay {
+impl Interceptor for OldSource {
     fn on_request(&self, key: ApiKey, request: &mut Vec<u8>) -> Action {
         if key != ApiKey::FETCH || !self.is_cut_off.load(Ordering::Relaxed) {
             return Action::Forward;
@@ -116,7 +116,7 @@ fn lower_versions(response: &mut [u8]) {
 
 #[test]
 fn a_promotion_finds_the_members_of_groups_that_are_listed_without_a_state() {
-    let (_relay, mut pair) = Relay::start();
+    let (_faults, mut pair) = OldSource::start();
     let topic = pair.there.create_topic("orders", 1, &[]);
     for group_id in ["running", "stopped"] {
         commit(pair.front, group_id, &topic, 0, 0);

@@ -25,7 +25,7 @@ fn outcomes_are_the_sources_and_a_promotion_aborts_what_is_open() {
     new.finish(there, true);
 
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     let here = &mut pair.here;
     assert_eq!(values(&here.read_committed(&copy, 0)), ["committed"]);
     let mut local = producer(here, "local", Kind::Old);
@@ -48,7 +48,7 @@ fn the_markers_that_a_promotion_adds_do_not_count_as_copied_records() {
         producer(&mut pair.there, name, Kind::New).write(&mut pair.there, &topic, "open");
     }
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     link.succeed("pause");
     pair.there.append(&topic, 0, &numbered(2..4));
     link.await_status("the lag is seen", |status| status["lag_records"] == 2);
@@ -69,7 +69,7 @@ fn assert_lost_marker_commits_nothing(
     let mut writer = producer(&mut pair.there, "writer", Kind::Old);
     writer.write_record(&mut pair.there, (&topic, 0), &Record::keyed("aborted", "aborted"));
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     link.succeed("pause");
     writer.finish(&mut pair.there, false);
     lose(&mut pair.there, &topic, &mut writer);
@@ -81,7 +81,7 @@ fn assert_lost_marker_commits_nothing(
         link.await_problem("undecided");
         link.succeed("resolve --topic orders --abort --yes");
     }
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     assert_eq!(pair.here.stable_offset(&copy), pair.here.offset_range(&copy, 0).1);
     let seen = values(&pair.here.read_committed(&copy, 0));
     assert!(seen.contains(&"last".into()) && !seen.contains(&"aborted".into()), "{seen:?}");
@@ -126,7 +126,7 @@ fn a_transaction_that_spans_a_pause_and_a_gap_keeps_its_outcome() {
     let mut writer = producer(&mut pair.there, "writer", Kind::Old);
     writer.write_record(&mut pair.there, (&topic, 0), &Record::keyed("kept", "kept"));
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     link.succeed("pause");
     pair.there.append(&topic, 0, &[Record::keyed("filler", "")]);
     writer.finish(&mut pair.there, true);
@@ -135,7 +135,7 @@ fn a_transaction_that_spans_a_pause_and_a_gap_keeps_its_outcome() {
         offsets(&pair.there.read_all(&topic, 0)).starts_with(&[0, 2])
     });
     link.succeed("resume");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     assert_eq!(values(&pair.here.read_committed(&copy, 0))[0], "kept");
 }
 
@@ -149,7 +149,7 @@ fn an_expiry_of_fewer_offsets_than_transactions_are_open_holds_the_copy_up() {
         writer
     });
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     link.succeed("pause");
     let there = &mut pair.there;
     newer.finish(there, false);
@@ -168,7 +168,7 @@ fn an_expiry_of_fewer_offsets_than_transactions_are_open_holds_the_copy_up() {
     link.succeed("resolve --topic orders --still-open --yes");
     link.await_problem("undecided");
     link.succeed("resolve --topic orders --abort --yes");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     assert_eq!(values(&pair.here.read_committed(&copy, 0)), ["older", "spare", "next"]);
 }
 
@@ -179,14 +179,14 @@ fn an_expiry_within_one_batch_takes_no_marker_and_aborts_nothing() {
     let mut writer = producer(&mut pair.there, "writer", Kind::Old);
     writer.write(&mut pair.there, &topic, "committed");
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     link.succeed("pause");
     pair.there.append(&topic, 0, &numbered(1..4));
     writer.finish(&mut pair.there, true);
     pair.there.delete_records(&topic, 0, 3).unwrap();
 
     link.succeed("resume");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     assert_eq!(values(&pair.here.read_committed(&copy, 0))[0], "committed");
     assert!(problems(&link.status(), "aborted").is_empty());
 }
@@ -243,16 +243,16 @@ fn a_transaction_that_is_still_open_at_the_source_outlasts_an_expiry() {
     let mut writer = producer(&mut pair.there, "writer", Kind::Old);
     writer.write(&mut pair.there, &topic, "first");
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     link.succeed("pause");
     pair.there.append(&topic, 0, &[Record::of("expired")]);
     writer.write(&mut pair.there, &topic, "second");
     pair.there.delete_records(&topic, 0, 2).unwrap();
 
     link.succeed("resume");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     writer.finish(&mut pair.there, true);
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     assert_eq!(values(&pair.here.read_committed(&copy, 0)), ["first", "second"]);
 }
 
@@ -262,7 +262,7 @@ fn remove_asks_before_it_aborts_open_transactions() {
     let topic = pair.there.create_topic("orders", 1, &[]);
     producer(&mut pair.there, "writer", Kind::New).write(&mut pair.there, &topic, "open");
     let (link, copy) = pair.link(&topic, "");
-    pair.await_level(&topic, &copy);
+    pair.await_copied(&topic, &copy);
     link.fail("remove", "orders partition 0: 1 open transaction");
     assert_eq!((&link.status()["state"], pair.here.stable_offset(&copy)), (&"running".into(), 0));
     link.succeed("remove --yes");

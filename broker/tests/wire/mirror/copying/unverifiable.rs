@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::old_source::Relay;
+use super::old_source::OldSource;
 use super::*;
 
 /// The first partition of a topic has had ten records copied, and the link is paused.
 fn paused_copy(partitions: i32, mode: &str) -> (Pair, Link, Topic, Topic) {
-    let (_, mut pair) = Relay::start();
+    let (_, mut pair) = OldSource::start();
     let topic = pair.there.create_topic("orders", partitions, &[]);
     pair.there.append(&topic, 0, &numbered(0..10));
     let (link, copy) = pair.link(&topic, mode);
