@@ -3,6 +3,7 @@
 //! drives the controller takes the records, and lets nobody learn an outcome until they are durable.
 
 mod acls;
+pub mod balancer;
 mod bookmarks;
 mod brokers;
 mod clients;

@@ -97,6 +97,6 @@ pub(super) fn finish_move(
     }
 }
 
-fn without(nodes: &[NodeId], others: &[NodeId]) -> Vec<NodeId> {
+pub(super) fn without(nodes: &[NodeId], others: &[NodeId]) -> Vec<NodeId> {
     nodes.iter().copied().filter(|node| !others.contains(node)).collect()
 }

@@ -3,7 +3,6 @@
 
 mod local;
 mod losses;
-mod plan;
 mod reassign;
 mod state;
 mod status;
@@ -11,12 +10,12 @@ mod throttle;
 
 use std::process::ExitCode;
 
+use ringlog_controller::balancer::Goal;
 use ringlog_protocol::NodeId;
 
 use super::Failure;
 use super::client::ConnectionArgs;
 use super::output::{Confirmation, Format, comma_separated, print_line};
-use plan::Goal;
 
 #[derive(clap::Args)]
 pub struct Arguments {

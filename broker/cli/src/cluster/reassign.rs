@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use ringlog_controller::balancer::{Goal, Move, plan};
 use ringlog_format::units::{counted, fixed_size};
 use ringlog_metadata::{NO_LEADER, Partition};
 use ringlog_protocol::messages::alter_partition_reassignments::{
@@ -14,7 +15,6 @@ use ringlog_protocol::messages::elect_leaders::{ElectLeadersRequest, TopicPartit
 use ringlog_protocol::messages::unregister_broker::UnregisterBrokerRequest;
 use ringlog_protocol::{ErrorCode, NodeId};
 
-use super::plan::{Goal, Move, plan, without};
 use super::state::{ClusterState, Sizes, ongoing_reassignments};
 use super::{Failure, comma_separated, print_line, throttle};
 use crate::client::Client;
@@ -40,7 +40,7 @@ pub(super) struct Options {
 
 pub async fn run(client: &Client, goal: &Goal, options: &Options) -> Result<ExitCode, Failure> {
     let cluster_state = ClusterState::fetch(client).await?;
-    let moves = plan(&cluster_state, goal)?;
+    let moves = plan(&cluster_state.model(), goal)?;
     if let Some(Move { topic, index, .. }) = moves.iter().find(|it| it.from.leader == NO_LEADER) {
         return Err(format!(
             "{topic}-{index} has no leader to copy it from. See: ringlog cluster status"
@@ -93,7 +93,7 @@ pub async fn run(client: &Client, goal: &Goal, options: &Options) -> Result<Exit
 
 /// Asks before copies are deleted that nothing replaces. Those that an earlier run is already deleting do not count.
 fn confirm_fewer_replicas(moves: &[Move<'_>], confirmation: Confirmation) -> Result<(), Failure> {
-    let count_before = |it: &Move<'_>| without(&it.from.replicas, &it.from.removing).len();
+    let count_before = |it: &Move<'_>| it.from.target().len();
     let shrinking: Vec<_> = moves.iter().filter(|it| it.to.len() < count_before(it)).collect();
     if shrinking.is_empty() {
         return Ok(());
@@ -187,7 +187,7 @@ fn copied(moves: &[Move<'_>], cluster_state: &ClusterState, sizes: &Sizes) -> (u
         let key = (it.topic.to_owned(), it.index);
         let size_on = |id| sizes.get(&id).and_then(|own| own.get(&key)).copied().unwrap_or(0);
         let whole = current_state(it, cluster_state).map_or(0, |now| size_on(now.leader));
-        for id in without(&it.to, &without(&it.from.replicas, &it.from.adding)) {
+        for id in it.added_replicas() {
             done += size_on(id).min(whole);
             total += whole;
         }

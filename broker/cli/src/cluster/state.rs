@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringlog_config::host_and_port;
+use ringlog_controller::balancer::{BrokerModel, ClusterModel};
 use ringlog_metadata::Partition;
 use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::describe_cluster::DescribeClusterRequest;
@@ -83,6 +84,14 @@ impl ClusterState {
                 return Ok(());
             }
         }
+    }
+
+    /// The balancer's view of it.
+    pub(super) fn model(&self) -> ClusterModel<'_> {
+        let brokers = (self.nodes.iter())
+            .map(|(&id, node)| (id, BrokerModel { rack: node.rack.as_deref(), is_up: node.is_up }));
+        let topics = self.topics.iter().map(|(name, all)| (name.as_str(), all.iter().collect()));
+        ClusterModel { brokers: brokers.collect(), topics: topics.collect() }
     }
 
     /// Each partition, with its topic and number.

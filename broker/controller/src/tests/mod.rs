@@ -1,6 +1,7 @@
 //! The controller's decisions, on a rig that plays the brokers and the clock.
 
 mod acls;
+mod balancer;
 mod brokers;
 mod clients;
 mod defaults;
