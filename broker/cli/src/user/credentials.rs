@@ -144,7 +144,8 @@ impl Delete {
         }
         let what = |name: &str, hash: Hash| format!("the {hash} password of user {name}");
         let lines = to_delete.iter().map(|&(name, hash)| format!("  {}", what(name, hash)));
-        let heading = "This deletes the following. ACLs, quotas and open connections stay.";
+        let heading = "This deletes the following. ACLs and quotas stay. \
+                       A user who has no password left is disconnected.";
         self.confirmation.confirm([heading.to_owned()].into_iter().chain(lines))?;
         for &(name, hash) in &to_delete {
             let deletions =
