@@ -71,11 +71,13 @@ struct Problem<'a> {
 
 pub async fn run(client: &Client, format: Format) -> Result<ExitCode, Failure> {
     let cluster_state = ClusterState::fetch(client).await?;
+    let lost = losses::list(client).await?;
+    let sizes = cluster_state.sizes(client).await;
+    // This comes last, since without a controller it holds up any later request on its connection.
     let quorum = quorum(client).await;
     let mut voters: Vec<_> =
         quorum.iter().flat_map(|it| &it.current_voters).map(|it| it.replica_id).collect();
     voters.sort_unstable();
-    let lost = losses::list(client).await?;
     let mut problems: Vec<_> = (cluster_state.partitions())
         .filter_map(|(topic, partition, state)| {
             let kind = problem_kind(state)?;
@@ -101,7 +103,7 @@ pub async fn run(client: &Client, format: Format) -> Result<ExitCode, Failure> {
             && cluster_state.nodes.values().all(|node| node.is_up && node.disk_fault.is_none()),
         controller: quorum.map(|quorum| quorum.leader_id),
         voters,
-        nodes: nodes(&cluster_state, &cluster_state.sizes(client).await),
+        nodes: nodes(&cluster_state, &sizes),
         topics: cluster_state.topics.len(),
         partitions: cluster_state.partitions().count(),
         problems,
