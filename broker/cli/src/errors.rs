@@ -10,24 +10,24 @@ use crate::output::safe;
 /// From this key on, APIs are Ringlog's own.
 const FIRST_OWN_API: i16 = 32_000;
 
-/// Turns an error of a response into a failure to do `what`.
-pub(super) fn check(code: ErrorCode, message: Option<&str>, what: &str) -> Result<(), Failure> {
-    if code.is_ok() { Ok(()) } else { Err(broker_error(code, message, what)) }
+/// Turns an error of a response into a failure to do `action`.
+pub(super) fn check(code: ErrorCode, message: Option<&str>, action: &str) -> Result<(), Failure> {
+    if code.is_ok() { Ok(()) } else { Err(broker_error(code, message, action)) }
 }
 
-/// Turns the first error of `response` into a failure to do `what`.
-pub(super) fn check_response<R: ResponseError>(response: R, what: &str) -> Result<R, Failure> {
+/// Turns the first error of `response` into a failure to do `action`.
+pub(super) fn check_response<R: ResponseError>(response: R, action: &str) -> Result<R, Failure> {
     match response.first_error() {
-        Some((code, message)) => Err(broker_error(code, message, what)),
+        Some((code, message)) => Err(broker_error(code, message, action)),
         None => Ok(response),
     }
 }
 
-/// The failure to do `what`, with a hint.
-pub(super) fn broker_error(code: ErrorCode, message: Option<&str>, what: &str) -> Failure {
+/// The failure to do `action`, with a hint.
+pub(super) fn broker_error(code: ErrorCode, message: Option<&str>, action: &str) -> Failure {
     let cause = message.filter(|text| !text.is_empty()).or(meaning(code));
     let cause = cause.map_or(code.to_string(), str::to_owned);
-    let line = format!("cannot {what}: {cause}");
+    let line = format!("cannot {action}: {cause}");
     match hint(code) {
         Some(hint) => format!("{}\n{hint}", safe(&line)).into(),
         None => safe(&line).into(),

@@ -27,7 +27,7 @@ impl Poller {
     }
 
     /// Waits before the next attempt, or gives up with `failure`.
-    pub(super) async fn pause(&mut self, failure: Failure) -> Result<(), Failure> {
+    pub(super) async fn wait(&mut self, failure: Failure) -> Result<(), Failure> {
         if self.began.elapsed() >= WAIT_TIMEOUT {
             return Err(failure);
         }

@@ -39,8 +39,8 @@ pub(super) struct Options {
 }
 
 pub async fn run(client: &Client, goal: &Goal, options: &Options) -> Result<ExitCode, Failure> {
-    let cluster_state = ClusterState::fetch(client).await?;
-    let moves = plan(&cluster_state.model(), goal)?;
+    let cluster = ClusterState::fetch(client).await?;
+    let moves = plan(&cluster.model(), goal)?;
     if let Some(Move { topic, index, .. }) = moves.iter().find(|it| it.from.leader == NO_LEADER) {
         return Err(format!(
             "{topic}-{index} has no leader to copy it from. See: ringlog cluster status"
@@ -56,7 +56,7 @@ pub async fn run(client: &Client, goal: &Goal, options: &Options) -> Result<Exit
             ));
         }
     }
-    let (_, bytes) = copied(&moves, &cluster_state, &cluster_state.sizes(client).await);
+    let (_, bytes) = copied(&moves, &cluster, &cluster.sizes(client).await);
     print_line(format!("Partitions to change: {}. To copy: {}.", moves.len(), fixed_size(bytes)));
     if options.dry_run {
         return Ok(ExitCode::SUCCESS);
@@ -65,7 +65,7 @@ pub async fn run(client: &Client, goal: &Goal, options: &Options) -> Result<Exit
     confirm_fewer_replicas(&moves, options.confirmation)?;
     if options.throttle.is_some() {
         let topics: BTreeSet<_> = moves.iter().map(|it| it.topic).collect();
-        throttle::set(client, &cluster_state, topics.into_iter(), options.throttle).await?;
+        throttle::set(client, &cluster, topics.into_iter(), options.throttle).await?;
     }
     for moves in moves.chunks(PARTITIONS_PER_REQUEST) {
         start(client, moves).await?;
@@ -126,8 +126,8 @@ async fn start(client: &Client, moves: &[Move<'_>]) -> Result<(), Failure> {
             .iter()
             .filter(|it| it.error_code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
         {
-            let what = format!("move {}-{}", topic.name, it.partition_index);
-            check(it.error_code, it.error_message.as_deref(), &what)?;
+            let action = format!("move {}-{}", topic.name, it.partition_index);
+            check(it.error_code, it.error_message.as_deref(), &action)?;
         }
     }
     Ok(())
@@ -147,8 +147,8 @@ async fn await_reassignments(client: &Client, moves: &[Move<'_>]) -> Result<Clus
             return ClusterState::fetch(client).await;
         }
         if reported_at.elapsed() >= PROGRESS_INTERVAL {
-            let cluster_state = ClusterState::fetch(client).await?;
-            let report = progress(client, moves, left, &cluster_state).await;
+            let cluster = ClusterState::fetch(client).await?;
+            let report = progress(client, moves, left, &cluster).await;
             if report != last_report {
                 print_line(&report);
             }
@@ -162,16 +162,15 @@ async fn progress(
     client: &Client,
     moves: &[Move<'_>],
     left: usize,
-    cluster_state: &ClusterState,
+    cluster: &ClusterState,
 ) -> String {
-    let (done, total) = copied(moves, cluster_state, &cluster_state.sizes(client).await);
+    let (done, total) = copied(moves, cluster, &cluster.sizes(client).await);
     let (count, done, total) = (moves.len(), fixed_size(done), fixed_size(total));
     let report = format!("{} of {count} partitions done, {done} of {total} copied", count - left);
-    let waiting = moves
-        .iter()
-        .filter(|it| current_state(it, cluster_state).is_some_and(Partition::is_moving));
+    let waiting =
+        moves.iter().filter(|it| current_state(it, cluster).is_some_and(Partition::is_moving));
     let down: BTreeSet<_> =
-        waiting.flat_map(|it| &it.to).copied().filter(|&id| !cluster_state.is_up(id)).collect();
+        waiting.flat_map(|it| &it.to).copied().filter(|&id| !cluster.is_up(id)).collect();
     match down.is_empty() {
         true => report,
         false => {
@@ -181,12 +180,12 @@ async fn progress(
 }
 
 /// The bytes that the new replicas have, and those that they are to have.
-fn copied(moves: &[Move<'_>], cluster_state: &ClusterState, sizes: &Sizes) -> (u64, u64) {
+fn copied(moves: &[Move<'_>], cluster: &ClusterState, sizes: &Sizes) -> (u64, u64) {
     let (mut done, mut total) = (0, 0);
     for it in moves {
         let key = (it.topic.to_owned(), it.index);
         let size_on = |id| sizes.get(&id).and_then(|own| own.get(&key)).copied().unwrap_or(0);
-        let whole = current_state(it, cluster_state).map_or(0, |now| size_on(now.leader));
+        let whole = current_state(it, cluster).map_or(0, |now| size_on(now.leader));
         for id in it.added_replicas() {
             done += size_on(id).min(whole);
             total += whole;
@@ -196,16 +195,16 @@ fn copied(moves: &[Move<'_>], cluster_state: &ClusterState, sizes: &Sizes) -> (u
 }
 
 /// `None` if the topic has been deleted meanwhile.
-fn current_state<'a>(planned: &Move<'_>, cluster_state: &'a ClusterState) -> Option<&'a Partition> {
-    cluster_state.topics.get(planned.topic)?.get(planned.index as usize)
+fn current_state<'a>(planned: &Move<'_>, cluster: &'a ClusterState) -> Option<&'a Partition> {
+    cluster.topics.get(planned.topic)?.get(planned.index as usize)
 }
 
 async fn elect_preferred_leaders(
     client: &Client,
-    cluster_state: &ClusterState,
+    cluster: &ClusterState,
     goal: &Goal,
 ) -> Result<(), Failure> {
-    let displaced: Vec<_> = cluster_state
+    let displaced: Vec<_> = cluster
         .partitions()
         .filter(|(topic, _, it)| goal.covers(topic) && it.is_displaced())
         .collect();
@@ -231,19 +230,15 @@ async fn elect_preferred_leaders(
     Ok(())
 }
 
-async fn unregister(
-    client: &Client,
-    cluster_state: &ClusterState,
-    id: NodeId,
-) -> Result<(), Failure> {
+async fn unregister(client: &Client, cluster: &ClusterState, id: NodeId) -> Result<(), Failure> {
     if let Some((topic, index, _)) =
-        cluster_state.partitions().find(|(_, _, it)| it.replicas.contains(&id))
+        cluster.partitions().find(|(_, _, it)| it.replicas.contains(&id))
     {
         return Err(
             format!("{topic}-{index} was placed on node {id} meanwhile; run this again").into()
         );
     }
-    if cluster_state.is_up(id) {
+    if cluster.is_up(id) {
         print_line(format!(
             "Node {id} holds no replicas. To take it out of the cluster, stop it and run this again."
         ));

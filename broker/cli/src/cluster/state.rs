@@ -36,20 +36,20 @@ pub(super) type Sizes = BTreeMap<NodeId, BTreeMap<(String, i32), u64>>;
 impl ClusterState {
     pub(super) async fn fetch(client: &Client) -> Result<Self, Failure> {
         let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
-        let cluster = client.call(&request, "describe the cluster").await?;
+        let response = client.call(&request, "describe the cluster").await?;
         // From here on the command outlasts the node that it was pointed at.
         client.metadata(Some(&[])).await?;
-        let mut cluster_state = Self { cluster_id: cluster.cluster_id, ..Self::default() };
-        for broker in cluster.brokers {
+        let mut cluster = Self { cluster_id: response.cluster_id, ..Self::default() };
+        for broker in response.brokers {
             let address = host_and_port(&broker.host, broker.port.try_into()?);
             let (rack, disk_fault) = (broker.rack, broker.disk_fault);
             let node = Node { address, rack, is_up: !broker.is_fenced, disk_fault };
-            cluster_state.nodes.insert(NodeId(broker.broker_id), node);
+            cluster.nodes.insert(NodeId(broker.broker_id), node);
         }
-        cluster_state.read_partitions(client).await?;
+        cluster.read_partitions(client).await?;
         for topic in ongoing_reassignments(client).await? {
             for moving in topic.partitions {
-                let partitions = cluster_state.topics.get_mut(&topic.name);
+                let partitions = cluster.topics.get_mut(&topic.name);
                 if let Some(it) =
                     partitions.and_then(|all| all.get_mut(moving.partition_index as usize))
                 {
@@ -59,7 +59,7 @@ impl ClusterState {
                 }
             }
         }
-        Ok(cluster_state)
+        Ok(cluster)
     }
 
     async fn read_partitions(&mut self, client: &Client) -> Result<(), Failure> {

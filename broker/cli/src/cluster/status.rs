@@ -70,23 +70,18 @@ struct Problem<'a> {
 }
 
 pub async fn run(client: &Client, format: Format) -> Result<ExitCode, Failure> {
-    let cluster_state = ClusterState::fetch(client).await?;
+    let cluster = ClusterState::fetch(client).await?;
     let lost = losses::list(client).await?;
-    let sizes = cluster_state.sizes(client).await;
+    let sizes = cluster.sizes(client).await;
     // This comes last, since without a controller it holds up any later request on its connection.
     let quorum = quorum(client).await;
     let mut voters: Vec<_> =
         quorum.iter().flat_map(|it| &it.current_voters).map(|it| it.replica_id).collect();
     voters.sort_unstable();
-    let mut problems: Vec<_> = (cluster_state.partitions())
+    let mut problems: Vec<_> = (cluster.partitions())
         .filter_map(|(topic, partition, state)| {
             let kind = problem_kind(state)?;
-            Some(Problem {
-                kind,
-                topic,
-                partition,
-                explanation: explain(kind, state, &cluster_state),
-            })
+            Some(Problem { kind, topic, partition, explanation: explain(kind, state, &cluster) })
         })
         .collect();
     problems.extend(lost.iter().map(|lost| Problem {
@@ -97,15 +92,15 @@ pub async fn run(client: &Client, format: Format) -> Result<ExitCode, Failure> {
     }));
     problems.sort_unstable();
     let status = Status {
-        cluster_id: &cluster_state.cluster_id,
+        cluster_id: &cluster.cluster_id,
         healthy: quorum.is_some()
             && problems.iter().all(|problem| problem.kind == ProblemKind::Moving)
-            && cluster_state.nodes.values().all(|node| node.is_up && node.disk_fault.is_none()),
+            && cluster.nodes.values().all(|node| node.is_up && node.disk_fault.is_none()),
         controller: quorum.map(|quorum| quorum.leader_id),
         voters,
-        nodes: nodes(&cluster_state, &sizes),
-        topics: cluster_state.topics.len(),
-        partitions: cluster_state.partitions().count(),
+        nodes: nodes(&cluster, &sizes),
+        topics: cluster.topics.len(),
+        partitions: cluster.partitions().count(),
         problems,
     };
     format.show(&status, || show(&status));
@@ -168,8 +163,8 @@ async fn quorum(client: &Client) -> Option<QuorumPartition> {
     response.ok()?.ok()?.topics.pop()?.partitions.pop().filter(|quorum| quorum.leader_id >= 0)
 }
 
-fn nodes<'a>(cluster_state: &'a ClusterState, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
-    let registered = cluster_state.nodes.iter().map(|(&id, node)| NodeStatus {
+fn nodes<'a>(cluster: &'a ClusterState, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
+    let registered = cluster.nodes.iter().map(|(&id, node)| NodeStatus {
         id: id.0,
         state: match (node.is_up, sizes.contains_key(&id)) {
             (true, true) => "up",
@@ -184,7 +179,7 @@ fn nodes<'a>(cluster_state: &'a ClusterState, sizes: &Sizes) -> Vec<NodeStatus<'
         ..NodeStatus::default()
     });
     let mut nodes: BTreeMap<_, _> = registered.map(|node| (node.id, node)).collect();
-    for (_, _, partition) in cluster_state.partitions() {
+    for (_, _, partition) in cluster.partitions() {
         for &id in &partition.replicas {
             let unregistered =
                 NodeStatus { id: id.0, state: "unregistered", ..NodeStatus::default() };
@@ -212,13 +207,9 @@ fn problem_kind(partition: &Partition) -> Option<ProblemKind> {
     }
 }
 
-fn explain(
-    problem_kind: ProblemKind,
-    partition: &Partition,
-    cluster_state: &ClusterState,
-) -> String {
+fn explain(problem_kind: ProblemKind, partition: &Partition, cluster: &ClusterState) -> String {
     let down: Vec<_> =
-        partition.replicas.iter().copied().filter(|&id| !cluster_state.is_up(id)).collect();
+        partition.replicas.iter().copied().filter(|&id| !cluster.is_up(id)).collect();
     let are_last_known_up = partition.last_known.iter().all(|id| !down.contains(id));
     match problem_kind {
         ProblemKind::Lost => unreachable!("losses are listed apart"),

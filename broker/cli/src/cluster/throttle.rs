@@ -30,7 +30,7 @@ pub(super) fn parse_rate(text: &str) -> Result<u64, &'static str> {
 /// sync are never held back.
 pub(super) async fn set(
     client: &Client,
-    cluster_state: &ClusterState,
+    cluster: &ClusterState,
     topics: impl Iterator<Item = &str>,
     bytes_per_second: Option<u64>,
 ) -> Result<(), Failure> {
@@ -44,7 +44,7 @@ pub(super) async fn set(
     };
     let rate = bytes_per_second.map(|rate| rate.to_string());
     let nodes =
-        cluster_state.nodes.keys().map(|id| resource(BROKER, id.to_string(), "rate", rate.clone()));
+        cluster.nodes.keys().map(|id| resource(BROKER, id.to_string(), "rate", rate.clone()));
     let all = bytes_per_second.map(|_| "*".to_owned());
     let topics = topics.map(|name| resource(TOPIC, name.to_owned(), "replicas", all.clone()));
     let request = IncrementalAlterConfigsRequest {

@@ -94,8 +94,8 @@ async fn delete_offsets(
     });
     let request = OffsetDeleteRequest { group_id: name.to_owned(), topics: topics.collect() };
     let response = client.admin.send_to_coordinator(name, &request).await?;
-    let what = format!("delete the offsets of group {name:?}");
-    check(response.error_code, None, &what)?;
+    let action = format!("delete the offsets of group {name:?}");
+    check(response.error_code, None, &action)?;
     (response.topics.iter().flat_map(|topic| &topic.partitions))
-        .try_for_each(|it| check(it.error_code, None, &what))
+        .try_for_each(|it| check(it.error_code, None, &action))
 }

@@ -150,14 +150,14 @@ impl Destination {
 }
 
 async fn commit(client: &Client, group: &str, offsets: &Offsets) -> Result<(), Failure> {
-    let what = format!("reset group {group:?}");
+    let action = format!("reset group {group:?}");
     client.admin.commit_offsets(group, offsets).await.map_err(|error| match wire_code(&error) {
         Some(ErrorCode::UNKNOWN_MEMBER_ID) => broker_error(
             ErrorCode::NON_EMPTY_GROUP,
             Some("a member has joined it meanwhile"),
-            &what,
+            &action,
         ),
-        Some(code) => broker_error(code, None, &what),
+        Some(code) => broker_error(code, None, &action),
         None => error.into(),
     })
 }

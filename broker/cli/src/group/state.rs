@@ -52,11 +52,11 @@ impl Group {
     }
 
     /// Members would commit over whatever is done to the group's offsets.
-    pub(super) fn check_idle(&self, what: &str) -> Result<(), Failure> {
+    pub(super) fn check_idle(&self, action: &str) -> Result<(), Failure> {
         let reason = format!("it has {}", counted(self.members.len(), "member"));
         match self.members.is_empty() {
             true => Ok(()),
-            false => Err(broker_error(ErrorCode::NON_EMPTY_GROUP, Some(&reason), what)),
+            false => Err(broker_error(ErrorCode::NON_EMPTY_GROUP, Some(&reason), action)),
         }
     }
 }

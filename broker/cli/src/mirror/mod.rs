@@ -262,14 +262,14 @@ fn change_of_state(name: &str, state: LinkState) -> AlterLink {
 }
 
 async fn alter_link(client: &Client, change: AlterLink, verb: &str) -> Result<(), Failure> {
-    let what = format!("{verb} the link {}", change.name);
+    let action = format!("{verb} the link {}", change.name);
     let request = AlterLinkRequest { change };
-    check_result(&client.send(&request).await?.ruling, &what)
+    check_result(&client.send(&request).await?.ruling, &action)
 }
 
 /// Fails if the controller refused, and warns of what it left undone.
-fn check_result(ruling: &Ruling, what: &str) -> Result<(), Failure> {
-    let checked = check(ruling.error_code, ruling.error_message.as_deref(), what);
+fn check_result(ruling: &Ruling, action: &str) -> Result<(), Failure> {
+    let checked = check(ruling.error_code, ruling.error_message.as_deref(), action);
     checked.map_err(|failure| match ruling.error_code {
         ErrorCode::RESOURCE_NOT_FOUND => format!("{failure}\n{HOW_TO_LIST}").into(),
         _ => failure,

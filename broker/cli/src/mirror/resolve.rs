@@ -86,7 +86,7 @@ impl Arguments {
             let mut waiting = self.waiting(&status).into_iter();
             match waiting.find(|(_, resolution)| change.resolutions.contains(resolution)) {
                 Some((problem, _)) => {
-                    poller.pause(format!("it still waits: {problem}").into()).await?
+                    poller.wait(format!("it still waits: {problem}").into()).await?
                 }
                 None => break,
             }

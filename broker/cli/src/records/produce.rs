@@ -171,7 +171,7 @@ impl Arguments {
 
     /// Returns its number of partitions.
     async fn find_topic(&self, client: &Client, producer: &Producer) -> Result<i32, Failure> {
-        let (name, what) = (&self.topic, format!("find topic {:?}", self.topic));
+        let (name, action) = (&self.topic, format!("find topic {:?}", self.topic));
         let topics = client.metadata(Some(slice::from_ref(name))).await?.topics;
         match topics.first().map_or(ErrorCode::NONE, |topic| topic.error_code) {
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => {
@@ -179,13 +179,13 @@ impl Arguments {
                     "Topic {name} does not exist. Asking the broker to create it."
                 ));
             }
-            code if !code.is_retriable() => check(code, None, &what)?,
+            code if !code.is_retriable() => check(code, None, &action)?,
             _ => {}
         }
         let count =
             ringlog_runtime::timeout(CREATION_TIMEOUT, producer.partition_count(name)).await;
         let count =
-            count.map_err(|_| format!("cannot {what}\nCreate it with: ringlog topic create"))?;
+            count.map_err(|_| format!("cannot {action}\nCreate it with: ringlog topic create"))?;
         let count = count.map_err(|error| explain(&error))?;
         self.partition
             .iter()

@@ -65,7 +65,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         count => count.unwrap_or(1),
     };
     connection.run(async |client| {
-        let mut earlier = ask_every_node(client).await?;
+        let mut earlier = poll_brokers(client).await?;
         if let Some((id, Err(cause))) = earlier.first_key_value()
             && earlier.values().all(Result::is_err)
         {
@@ -73,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         }
         for number in 0..count {
             sleep(interval).await;
-            let later = ask_every_node(client).await?;
+            let later = poll_brokers(client).await?;
             let sample = Sample::between(&earlier, &later);
             earlier = later;
             let text = match Size::of_terminal() {
@@ -91,7 +91,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     })
 }
 
-async fn ask_every_node(client: &Client) -> Result<Answers, Failure> {
+async fn poll_brokers(client: &Client) -> Result<Answers, Failure> {
     let mut answers = Answers::new();
     for (id, address) in client.brokers().await? {
         let answer = client.admin.send_to_broker(&address, &DescribeLoadRequest {});

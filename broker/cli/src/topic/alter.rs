@@ -132,7 +132,7 @@ impl Alter {
         grown: Option<i32>,
         validate_only: bool,
     ) -> Result<(), Failure> {
-        let what = format!("change topic {:?}", self.name);
+        let action = format!("change topic {:?}", self.name);
         if !changes.is_empty() {
             let configs = changes.iter().map(|change| AlterableConfig {
                 name: change.name.clone(),
@@ -145,7 +145,7 @@ impl Alter {
                 configs: configs.collect(),
             }];
             let request = IncrementalAlterConfigsRequest { resources, validate_only };
-            client.call(&request, &what).await?;
+            client.call(&request, &action).await?;
         }
         if let Some(count) = grown {
             let topics =
@@ -155,7 +155,7 @@ impl Alter {
                 timeout_ms: CONTROLLER_TIMEOUT_MS,
                 validate_only,
             };
-            client.call(&request, &what).await?;
+            client.call(&request, &action).await?;
         }
         Ok(())
     }

@@ -84,8 +84,8 @@ impl Create {
         if result.error_code == ErrorCode::TOPIC_ALREADY_EXISTS && self.if_not_exists {
             return Ok(false);
         }
-        let what = format!("create topic {name:?}");
-        check(result.error_code, result.error_message.as_deref(), &what).map_err(|failure| {
+        let action = format!("create topic {name:?}");
+        check(result.error_code, result.error_message.as_deref(), &action).map_err(|failure| {
             let was_left_to_broker = match result.error_code {
                 ErrorCode::INVALID_PARTITIONS => self.partitions.is_none(),
                 ErrorCode::INVALID_REPLICATION_FACTOR => self.replication_factor.is_none(),
@@ -117,7 +117,7 @@ pub(super) async fn await_partitions(
             return Ok(count.max(least));
         }
         let failure = format!("the change to topic {name:?} was accepted, but does not show yet");
-        poller.pause(failure.into()).await?;
+        poller.wait(failure.into()).await?;
     }
 }
 

@@ -64,8 +64,8 @@ async fn read_some(
         include_documentation: false,
     };
     let results = client.send(&request).await?.results.into_iter().map(|it| {
-        let what = format!("read the settings of topic {:?}", it.resource_name);
-        let settings = check(it.error_code, it.error_message.as_deref(), &what)
+        let action = format!("read the settings of topic {:?}", it.resource_name);
+        let settings = check(it.error_code, it.error_message.as_deref(), &action)
             .map(|()| it.configs.into_iter().map(setting).collect());
         (it.resource_name, settings)
     });
