@@ -6,10 +6,10 @@ use std::sync::Arc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringlog_config::{BrokerConfig, Config, Listener, host_and_port};
 use ringlog_datadir::DataDirs;
-use ringlog_metadata::{Changes, Endpoint, Image};
+use ringlog_metadata::{Endpoint, Image, ImageDelta};
 use ringlog_metrics::Monitor;
 use ringlog_network::Acceptor;
-use ringlog_quorum::{Disk, Quorum, Setup};
+use ringlog_quorum::{Quorum, QuorumStorage, Setup};
 use ringlog_shard::Node;
 use uuid::Uuid;
 
@@ -90,7 +90,7 @@ impl Broker {
         let metrics_socket = bind_metrics(&config)?;
 
         let dirs = Arc::new(DataDirs::open(&config)?);
-        let disk = Disk::open(&config, &dirs)?;
+        let disk = QuorumStorage::open(&config, &dirs)?;
         let has_peers = config.quorum.expects_peers() || disk.has_other_voters();
         let mut for_peers =
             config.quorum.listener.clone().filter(|_| has_peers && config.quorum.is_controller());
@@ -132,7 +132,11 @@ impl Broker {
         let serving =
             self.serving.insert(Serving { node: node.clone(), acceptors: Vec::new(), shards });
         let created = image.topics().map(|topic| topic.id).collect();
-        shards::publish(&node, image, &Changes { created, brokers: true, ..Changes::default() });
+        shards::publish(
+            &node,
+            image,
+            &ImageDelta { created, brokers: true, ..ImageDelta::default() },
+        );
         self.quorum.follow(move |image, changes| shards::publish(&node, image, changes))?;
         let hall = ringlog_network::Hall::new(&serving.node);
         for (socket, listener) in sockets.into_iter().zip(self.listeners.clone()) {

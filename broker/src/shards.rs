@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ringlog_maintenance::Upkeep;
-use ringlog_metadata::{Changes, Image};
+use ringlog_maintenance::Maintenance;
+use ringlog_metadata::{Image, ImageDelta};
 use ringlog_network::Network;
 use ringlog_runtime::sync::oneshot;
 use ringlog_runtime::{Executor, StartError, allowed_cpus, spawn};
@@ -40,7 +40,7 @@ impl Shards {
                 ringlog_replication::start(&shard);
                 ringlog_mirror::start(&shard);
                 ringlog_mirror::copy::start(&shard, throttles);
-                Upkeep::start(&shard);
+                Maintenance::start(&shard);
                 let _ = stopped.await;
                 shard.dismantle();
             };
@@ -57,7 +57,7 @@ impl Shards {
         let is_all_synced = Arc::new(AtomicBool::new(true));
         let verdict = is_all_synced.clone();
         on_every_shard(&self.node, |shard| async move {
-            shard.service::<Upkeep>().stop().await;
+            shard.service::<Maintenance>().stop().await;
             verdict.fetch_and(shard.close_partitions().await, Ordering::Relaxed);
         });
         for (executor, running) in self.threads.drain(..) {
@@ -79,7 +79,7 @@ impl Drop for Shards {
 
 /// Brings every shard to `image`. Partitions are opened everywhere first, so that no client can
 /// learn of one from one shard and then not find it on another.
-pub(super) fn publish(node: &Node, image: Arc<Image>, changes: &Changes) {
+pub(super) fn publish(node: &Node, image: Arc<Image>, changes: &ImageDelta) {
     let update = Arc::new((image, changes.clone()));
     let prepared = update.clone();
     on_every_shard(node, move |shard| async move { shard.prepare(&prepared.0, &prepared.1).await });

@@ -1,7 +1,7 @@
 //! What the three APIs about ACLs share.
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_controller::Refusal;
+use ringlog_controller::ControllerError;
 
 use super::Context;
 
@@ -10,16 +10,18 @@ use super::Context;
 const MAX_ACLS_PER_REQUEST: usize = 10_000;
 
 /// Without an authorizer they are refused, so that nobody takes an ACL for a protection when it is none.
-pub fn admit(context: &Context, operation: Operation) -> Result<(), Refusal> {
+pub fn admit(context: &Context, operation: Operation) -> Result<(), ControllerError> {
     match context.shard.config().access.is_on() {
         true => Ok(context.require(operation, Resource::Cluster)?),
-        false => Err(Refusal::NoAuthorizer),
+        false => Err(ControllerError::NoAuthorizer),
     }
 }
 
-pub(super) fn check_count(count: usize) -> Result<(), Refusal> {
+pub(super) fn check_count(count: usize) -> Result<(), ControllerError> {
     match count <= MAX_ACLS_PER_REQUEST {
         true => Ok(()),
-        false => Err(Refusal::TooMany { limit: MAX_ACLS_PER_REQUEST, of: "ACLs in one request" }),
+        false => {
+            Err(ControllerError::TooMany { limit: MAX_ACLS_PER_REQUEST, of: "ACLs in one request" })
+        }
     }
 }

@@ -13,7 +13,7 @@ use ringlog_metadata::{Image, TRANSACTIONS_TOPIC};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::add_partitions_to_txn::*;
 use ringlog_runtime::spawn;
-use ringlog_transaction::driver::{Claim, enlist_here};
+use ringlog_transaction::driver::{TransactionalWrite, enlist_here};
 use ringlog_transaction::{Partitions, Producer};
 
 use super::Context;
@@ -113,7 +113,7 @@ async fn enlist(
             partitions.insert(&topic.name, index);
         }
     }
-    let claim = Claim {
+    let claim = TransactionalWrite {
         id: transaction.transactional_id.as_str().into(),
         producer: Producer { id: transaction.producer_id, epoch: transaction.producer_epoch },
         adds: !transaction.verify_only,

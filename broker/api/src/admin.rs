@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use ringlog_controller::{Command, Controller, Refusal};
+use ringlog_controller::{Command, Controller, ControllerError};
 use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
 use ringlog_protocol::{DecodeError, ErrorCode, Message, Request, Wire};
 
@@ -17,7 +17,7 @@ const MAX_PARTITIONS_PER_REQUEST: usize = 100_000;
 const MAX_CHANGES_PER_REQUEST: usize = 10_000;
 
 /// The active controller, or why it could not be asked.
-pub(super) type Judge<'a> = Result<&'a mut Controller, Refusal>;
+pub(super) type Judge<'a> = Result<&'a mut Controller, ControllerError>;
 
 /// A request that any node takes, and that the active controller decides. It must be in
 /// [`COMMANDS`](super::COMMANDS).
@@ -58,7 +58,7 @@ impl<R: Decided> Command for Forwarded<R> {
 /// Has the controller decide `request`, unless `admission` is a refusal, which then answers all of it.
 pub(super) async fn forward_if<R: Decided + Clone>(
     context: &Context,
-    admission: Result<(), impl Into<Refusal>>,
+    admission: Result<(), impl Into<ControllerError>>,
     request: &R,
 ) -> R::Response {
     let decided = match admission.map_err(Into::into) {
@@ -71,7 +71,7 @@ pub(super) async fn forward_if<R: Decided + Clone>(
 /// Takes out of `items` those that `admit` refuses, and returns what `refuse` makes of each, with its verdict.
 pub(super) fn take_denied<I, T>(
     items: &mut Vec<I>,
-    admit: impl Fn(&I) -> Result<(), Refusal>,
+    admit: impl Fn(&I) -> Result<(), ControllerError>,
     refuse: impl Fn(I, (ErrorCode, Option<String>)) -> T,
 ) -> Vec<T> {
     let mut denied = Vec::new();
@@ -92,7 +92,7 @@ pub(super) async fn forward_rest<R: Decided<Response: Default> + Clone, I>(
 ) -> R::Response {
     match rest.is_empty() {
         true => R::Response::default(),
-        false => forward_if(context, Ok::<_, Refusal>(()), request).await,
+        false => forward_if(context, Ok::<_, ControllerError>(()), request).await,
     }
 }
 
@@ -101,18 +101,18 @@ pub(super) fn sitting<'a>(judge: &'a mut Judge<'_>) -> Judge<'a> {
     judge.as_deref_mut().map_err(|refusal| refusal.clone())
 }
 
-pub(super) fn check_partition_count(named: usize) -> Result<(), Refusal> {
+pub(super) fn check_partition_count(named: usize) -> Result<(), ControllerError> {
     match named <= MAX_PARTITIONS_PER_REQUEST {
         true => Ok(()),
-        false => Err(Refusal::Request(format!(
+        false => Err(ControllerError::Request(format!(
             "the request names {named} partitions, and the limit is {MAX_PARTITIONS_PER_REQUEST}"
         ))),
     }
 }
 
-pub(super) fn check_change_count(count: usize) -> Result<(), Refusal> {
+pub(super) fn check_change_count(count: usize) -> Result<(), ControllerError> {
     let too_many =
-        Refusal::TooMany { limit: MAX_CHANGES_PER_REQUEST, of: "changes in one request" };
+        ControllerError::TooMany { limit: MAX_CHANGES_PER_REQUEST, of: "changes in one request" };
     if count <= MAX_CHANGES_PER_REQUEST { Ok(()) } else { Err(too_many) }
 }
 
@@ -123,8 +123,8 @@ pub(super) fn decide_each<I, K: Hash + Eq, T>(
     items: Vec<I>,
     validate_only: bool,
     key: impl Fn(&I) -> K,
-    step: impl Fn(&mut Controller, I) -> Result<T, Refusal>,
-) -> Vec<(K, Result<T, Refusal>)> {
+    step: impl Fn(&mut Controller, I) -> Result<T, ControllerError>,
+) -> Vec<(K, Result<T, ControllerError>)> {
     let mut mentions: HashMap<K, usize> = HashMap::default();
     items.iter().for_each(|item| *mentions.entry(key(item)).or_default() += 1);
     let once_each = items.into_iter().filter_map(|item| {
@@ -134,7 +134,7 @@ pub(super) fn decide_each<I, K: Hash + Eq, T>(
             if count == 1 {
                 Ok(item)
             } else {
-                Err(Refusal::Request("the request names it twice".to_owned()))
+                Err(ControllerError::Request("the request names it twice".to_owned()))
             },
         ))
     });
@@ -149,7 +149,7 @@ pub(super) fn decide_each<I, K: Hash + Eq, T>(
 }
 
 /// An outcome as an error code and message.
-pub(super) fn verdict<T>(outcome: &Result<T, Refusal>) -> (ErrorCode, Option<String>) {
+pub(super) fn verdict<T>(outcome: &Result<T, ControllerError>) -> (ErrorCode, Option<String>) {
     match outcome {
         Ok(_) => (ErrorCode::NONE, None),
         Err(refusal) => (refusal.code(), Some(refusal.to_string())),

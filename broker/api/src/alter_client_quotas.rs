@@ -6,8 +6,8 @@
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_config::Quoted;
-use ringlog_controller::Refusal;
-use ringlog_metadata::{Entity, Flow};
+use ringlog_controller::ControllerError;
+use ringlog_metadata::{QuotaEntity, QuotaType};
 use ringlog_protocol::Float64;
 use ringlog_protocol::messages::alter_client_quotas::{
     AlterClientQuotasRequest, AlterClientQuotasResponse, EntityData, EntryData, EntryResult, OpData,
@@ -23,7 +23,7 @@ pub(super) async fn handle(
 ) -> AlterClientQuotasResponse {
     let admission = context
         .require(Operation::AlterConfigs, Resource::Cluster)
-        .map_err(Refusal::from)
+        .map_err(ControllerError::from)
         .and_then(|()| admin::check_change_count(request.entries.len()));
     let response = admin::forward_if(&context, admission, &request).await;
     for result in response.entries.iter().filter(|_| !request.validate_only) {
@@ -58,10 +58,10 @@ impl Decided for AlterClientQuotasRequest {
     }
 }
 
-fn entity(parts: &[EntityData]) -> Result<Entity, Refusal> {
+fn entity(parts: &[EntityData]) -> Result<QuotaEntity, ControllerError> {
     let malformed =
-        || Refusal::Request("a quota is for a user, a client-id, or one of each".into());
-    let mut entity = Entity::default();
+        || ControllerError::Request("a quota is for a user, a client-id, or one of each".into());
+    let mut entity = QuotaEntity::default();
     for part in parts {
         let slot = match part.entity_type.as_str() {
             USER => &mut entity.user,
@@ -69,7 +69,7 @@ fn entity(parts: &[EntityData]) -> Result<Entity, Refusal> {
             ADDRESS => {
                 let reason = "addresses have no quotas; see max.connections.per.ip and \
                               max.connection.creation.rate";
-                return Err(Refusal::Request(reason.to_owned()));
+                return Err(ControllerError::Request(reason.to_owned()));
             }
             _ => return Err(malformed()),
         };
@@ -80,11 +80,11 @@ fn entity(parts: &[EntityData]) -> Result<Entity, Refusal> {
     (!parts.is_empty()).then_some(entity).ok_or_else(malformed)
 }
 
-fn edits(ops: &[OpData]) -> Result<Vec<(Flow, Option<u64>)>, Refusal> {
+fn edits(ops: &[OpData]) -> Result<Vec<(QuotaType, Option<u64>)>, ControllerError> {
     let mut edits = Vec::new();
     for &OpData { ref key, value: Float64(rate), remove } in ops {
         let is_rate = (1.0..=i64::MAX as f64).contains(&rate) && rate.fract() == 0.0;
-        let fault = match Flow::ALL.into_iter().find(|flow| flow.key() == key) {
+        let fault = match QuotaType::ALL.into_iter().find(|flow| flow.key() == key) {
             None => "is not a quota here; there are producer_byte_rate and consumer_byte_rate",
             Some(flow) if edits.iter().any(|(earlier, _)| *earlier == flow) => "is named twice",
             Some(_) if !remove && !is_rate => "must be a whole number of bytes a second, 1 or more",
@@ -93,7 +93,7 @@ fn edits(ops: &[OpData]) -> Result<Vec<(Flow, Option<u64>)>, Refusal> {
                 continue;
             }
         };
-        return Err(Refusal::Request(format!("{} {fault}", Quoted(key))));
+        return Err(ControllerError::Request(format!("{} {fault}", Quoted(key))));
     }
     Ok(edits)
 }

@@ -3,7 +3,7 @@
 //! - The settings given replace all that the resource had; those left out go back to their defaults.
 //! - A broker's name is its id, or empty for all brokers. Only the defaults for topics can be changed there.
 
-use ringlog_controller::{Controller, Edit, Refusal};
+use ringlog_controller::{ConfigEdit, Controller, ControllerError};
 use ringlog_protocol::messages::alter_configs::{
     AlterConfigsRequest, AlterConfigsResource, AlterConfigsResponse,
 };
@@ -42,11 +42,14 @@ impl Alteration for AlterConfigsResource {
     }
 }
 
-fn replace(controller: &mut Controller, asked: AlterConfigsResource) -> Result<(), Refusal> {
+fn replace(
+    controller: &mut Controller,
+    asked: AlterConfigsResource,
+) -> Result<(), ControllerError> {
     let resource = settings::resource(asked.resource_type, &asked.resource_name)?;
     let edits = asked.configs.into_iter().map(|setting| {
         settings::required(&setting.name, setting.value)
-            .map(|value| (setting.name, Edit::Set(value)))
+            .map(|value| (setting.name, ConfigEdit::Set(value)))
     });
     controller
         .replace_settings(&resource, settings::check_distinct(edits.collect::<Result<_, _>>()?)?)

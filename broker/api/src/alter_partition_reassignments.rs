@@ -4,7 +4,7 @@
 //! - A target of another length changes the replication factor, unless the request (from version 1) forbids that.
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_controller::{Controller, Refusal};
+use ringlog_controller::{Controller, ControllerError};
 use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ReassignablePartition,
@@ -72,12 +72,12 @@ fn alter(
     topic: &str,
     asked: &ReassignablePartition,
     may_resize: bool,
-) -> Result<(), Refusal> {
+) -> Result<(), ControllerError> {
     let key = controller.topic_named(topic)?.key(asked.partition_index);
     let Some(target) = &asked.replicas else { return controller.cancel_reassignment(key) };
     let (from, to) = (controller.partition(key)?.target().len(), target.len());
     if from != to && !may_resize {
-        return Err(Refusal::ReplicationFactorChange { from, to });
+        return Err(ControllerError::ReplicationFactorChange { from, to });
     }
     controller.reassign(key, &NodeId::from_wire(target))
 }

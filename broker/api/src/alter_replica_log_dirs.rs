@@ -8,7 +8,7 @@
 use std::path::Path;
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_maintenance::Upkeep;
+use ringlog_maintenance::Maintenance;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::alter_replica_log_dirs::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult, AlterReplicaLogDirsRequest,
@@ -52,8 +52,10 @@ pub(super) async fn handle(
     }
 
     let begun = moves.gather(&context.shard, |shard, moves, reply| {
-        let upkeep = shard.service::<Upkeep>();
-        reply.send(moves.into_iter().map(|(key, root)| upkeep.move_partition(key, root)).collect());
+        let maintenance = shard.service::<Maintenance>();
+        reply.send(
+            moves.into_iter().map(|(key, root)| maintenance.move_partition(key, root)).collect(),
+        );
     });
     let partitions = response.results.iter_mut().flat_map(|topic| &mut topic.partitions);
     let routed = partitions.filter(|partition| partition.error_code == ErrorCode::NONE);

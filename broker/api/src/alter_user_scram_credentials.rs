@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use ringlog_authorizer::{Denied, Operation, Principal, Resource, audit};
 use ringlog_config::Quoted;
-use ringlog_controller::{PasswordEdit, Refusal};
+use ringlog_controller::{ControllerError, PasswordEdit};
 use ringlog_protocol::messages::alter_user_scram_credentials::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse,
     AlterUserScramCredentialsResult, ScramCredentialUpsertion,
@@ -41,7 +41,10 @@ pub(super) async fn handle(
     response
 }
 
-fn admit(context: &Context, request: &AlterUserScramCredentialsRequest) -> Result<(), Refusal> {
+fn admit(
+    context: &Context,
+    request: &AlterUserScramCredentialsRequest,
+) -> Result<(), ControllerError> {
     if context.shard.config().access.is_on() {
         return Ok(context.require(Operation::Alter, Resource::Cluster)?);
     }
@@ -95,17 +98,17 @@ fn by_user(request: &AlterUserScramCredentialsRequest) -> BTreeMap<&str, Changes
     users
 }
 
-fn edits(changes: &Changes<'_>) -> Result<Vec<PasswordEdit>, Refusal> {
+fn edits(changes: &Changes<'_>) -> Result<Vec<PasswordEdit>, ControllerError> {
     let edit = |(position, &(code, new)): (usize, &(i8, Option<&ScramCredentialUpsertion>))| {
-        let hash = Hash::from_code(code).ok_or(Refusal::UnknownMechanism(code))?;
+        let hash = Hash::from_code(code).ok_or(ControllerError::UnknownMechanism(code))?;
         if changes[..position].iter().any(|&(earlier, _)| earlier == code) {
-            return Err(Refusal::Duplicate);
+            return Err(ControllerError::Duplicate);
         }
         let Some(new) = new else { return Ok(PasswordEdit::Remove(hash)) };
         let (salt, bytes) = (new.salt.to_vec(), new.salted_password.to_vec());
         let salted =
             SaltedPassword { hash, salt, iterations: new.iterations.cast_unsigned(), bytes };
-        salted.check().map_err(Refusal::Credential)?;
+        salted.check().map_err(ControllerError::Credential)?;
         Ok(PasswordEdit::Set(salted.verifier()))
     };
     changes.iter().enumerate().map(edit).collect()

@@ -1,6 +1,6 @@
 //! Creating topics with the defaults because a client has asked after them, as Metadata and FindCoordinator do.
 
-use ringlog_controller::{Command, Controller, Refusal};
+use ringlog_controller::{Command, Controller, ControllerError};
 use ringlog_protocol::{ErrorCode, message, wire_structs};
 
 use super::{Context, admin};
@@ -36,6 +36,9 @@ impl Command for EnsureTopics {
 }
 
 /// A verdict for each name, once this node knows the topics that now exist.
-pub(super) async fn ensure(context: &Context, names: Vec<String>) -> Result<Vec<Verdict>, Refusal> {
+pub(super) async fn ensure(
+    context: &Context,
+    names: Vec<String>,
+) -> Result<Vec<Verdict>, ControllerError> {
     Ok(context.shard.command(&EnsureTopics { names }, 0).await?.each)
 }

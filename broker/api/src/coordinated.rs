@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use ringlog_authorizer::{Asker, Operation, Principal, Resource};
+use ringlog_authorizer::{Operation, Principal, Requester, Resource};
 use ringlog_coordinator::Now;
 use ringlog_group::driver::Route;
 use ringlog_group::{Caller, Coordinator};
@@ -100,15 +100,15 @@ impl Sender {
     }
 
     pub(super) fn caller(&self) -> Caller<'_> {
-        let asker = self
+        let requester = self
             .identity
             .as_ref()
-            .map(|(principal, address)| Asker { principal, address: *address });
+            .map(|(principal, address)| Requester { principal, address: *address });
         Caller {
             client_id: &self.client_id,
             client_host: &self.client_host,
             version: self.version,
-            asker,
+            requester,
         }
     }
 }

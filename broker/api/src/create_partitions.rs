@@ -4,7 +4,7 @@
 //! - The reply leaves when this node knows the new partitions, and has opened its share of them.
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_controller::{Controller, Refusal};
+use ringlog_controller::{Controller, ControllerError};
 use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::create_partitions::{
     CreatePartitionsRequest, CreatePartitionsResponse, CreatePartitionsTopic,
@@ -51,7 +51,7 @@ impl Decided for CreatePartitionsRequest {
     }
 }
 
-fn grow(controller: &mut Controller, topic: CreatePartitionsTopic) -> Result<(), Refusal> {
+fn grow(controller: &mut Controller, topic: CreatePartitionsTopic) -> Result<(), ControllerError> {
     // Some clients send an empty list where they mean null.
     let assignments = topic.assignments.filter(|assignments| !assignments.is_empty());
     let nodes = assignments.map(|assignments| {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_controller::{Controller, Layout, NewTopic, Refusal};
+use ringlog_controller::{Controller, ControllerError, Layout, NewTopic};
 use ringlog_protocol::messages::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfigs, CreatableTopicResult,
     CreateTopicsRequest, CreateTopicsResponse,
@@ -96,21 +96,21 @@ fn create(
     controller: &mut Controller,
     asked: CreatableTopic,
     with_settings: bool,
-) -> Result<CreatableTopicResult, Refusal> {
+) -> Result<CreatableTopicResult, ControllerError> {
     let partitions = Some(asked.num_partitions).filter(|&count| count != -1);
     let replicas = Some(asked.replication_factor).filter(|&count| count != -1);
     let layout = match (asked.assignments.is_empty(), partitions, replicas) {
         (true, ..) => Layout::Spread { partitions, replicas },
         (false, None, None) => Layout::Assigned(in_order(asked.assignments)?),
         (false, ..) => {
-            return Err(Refusal::Request(
+            return Err(ControllerError::Request(
                 "a topic with assignments must give -1 for both counts".to_owned(),
             ));
         }
     };
     let settings = asked.configs.into_iter().map(|setting| match setting.value {
         Some(value) => Ok((setting.name, value)),
-        None => Err(Refusal::NullSetting(setting.name)),
+        None => Err(ControllerError::NullSetting(setting.name)),
     });
     let topic = controller.create_topic(NewTopic {
         name: asked.name,
@@ -138,10 +138,12 @@ fn create(
     })
 }
 
-fn in_order(mut assignments: Vec<CreatableReplicaAssignment>) -> Result<Vec<Vec<NodeId>>, Refusal> {
+fn in_order(
+    mut assignments: Vec<CreatableReplicaAssignment>,
+) -> Result<Vec<Vec<NodeId>>, ControllerError> {
     assignments.sort_by_key(|assignment| assignment.partition_index);
     if assignments.iter().zip(0..).any(|(assignment, index)| assignment.partition_index != index) {
-        return Err(Refusal::Assignment(
+        return Err(ControllerError::Assignment(
             "partitions must be numbered from 0, each once and without gaps".to_owned(),
         ));
     }

@@ -5,7 +5,7 @@
 //! - Version 0 matches only literal patterns.
 
 use ringlog_authorizer::{Acl, Acls, Filter, Operation};
-use ringlog_controller::Refusal;
+use ringlog_controller::ControllerError;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_acls::AclCreation;
 use ringlog_protocol::messages::delete_acls::{
@@ -63,11 +63,11 @@ impl Search {
         &mut self,
         acls: &Acls,
         filter: &DeleteAclsFilter,
-    ) -> Result<Vec<DeleteAclsMatchingAcl>, Refusal> {
+    ) -> Result<Vec<DeleteAclsMatchingAcl>, ControllerError> {
         let filter = Filter::try_from(filter)?;
         if self.searched > MAX_SEARCHED {
             let advice = "the request has too many broad filters; send this one in another";
-            return Err(Refusal::Request(advice.to_owned()));
+            return Err(ControllerError::Request(advice.to_owned()));
         }
         self.searched += if filter.is_broad() { acls.count() } else { 0 };
         let mut matches = Vec::new();

@@ -5,7 +5,7 @@
 //! - Internal topics cannot be deleted.
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_controller::{Controller, Refusal};
+use ringlog_controller::{Controller, ControllerError};
 use ringlog_metadata::id_text;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::delete_topics::{
@@ -53,7 +53,7 @@ pub(super) async fn handle(
     response
 }
 
-fn admit(context: &Context, name: Option<&str>, id: Uuid) -> Result<(), Refusal> {
+fn admit(context: &Context, name: Option<&str>, id: Uuid) -> Result<(), ControllerError> {
     let on_cluster = context.cluster_right(Operation::Delete);
     if on_cluster == ClusterRight::Granted {
         return Ok(());
@@ -61,7 +61,7 @@ fn admit(context: &Context, name: Option<&str>, id: Uuid) -> Result<(), Refusal>
     let image = context.shard.image();
     let name = match name {
         Some(name) => name,
-        None => &image.topic_by_id(id).ok_or(Refusal::UnknownTopicId(id))?.name,
+        None => &image.topic_by_id(id).ok_or(ControllerError::UnknownTopicId(id))?.name,
     };
     let topic = Resource::Topic(name);
     if on_cluster.covers(context, Operation::Delete, topic) {
@@ -71,7 +71,7 @@ fn admit(context: &Context, name: Option<&str>, id: Uuid) -> Result<(), Refusal>
         && context.holds(Operation::Describe, topic)
         && image.topic(name).is_none()
     {
-        return Err(Refusal::UnknownTopic(name.to_owned()));
+        return Err(ControllerError::UnknownTopic(name.to_owned()));
     }
     context.require(Operation::Delete, topic)?;
     Ok(context.require(Operation::Describe, topic)?)
@@ -98,12 +98,12 @@ impl Decided for DeleteTopicsRequest {
     }
 }
 
-fn delete(controller: &mut Controller, (name, id): Named) -> Result<Named, Refusal> {
+fn delete(controller: &mut Controller, (name, id): Named) -> Result<Named, ControllerError> {
     let topic = match (name, id.is_nil()) {
         (Some(name), true) => controller.topic_named(&name)?,
         (None, false) => controller.topic_with_id(id)?,
         _ => {
-            return Err(Refusal::Request(
+            return Err(ControllerError::Request(
                 "a topic must be given by either its name or its id".to_owned(),
             ));
         }

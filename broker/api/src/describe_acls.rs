@@ -4,7 +4,7 @@
 //! - Version 0 lists only literal patterns.
 
 use ringlog_authorizer::{Acl, Acls, Filter, Operation};
-use ringlog_controller::Refusal;
+use ringlog_controller::ControllerError;
 use ringlog_protocol::messages::delete_acls::DeleteAclsFilter;
 use ringlog_protocol::messages::describe_acls::{
     AclDescription, DescribeAclsRequest, DescribeAclsResource, DescribeAclsResponse,
@@ -26,7 +26,10 @@ pub(super) async fn handle(context: Context, request: DescribeAclsRequest) -> De
     DescribeAclsResponse { error_code, error_message, resources, ..Default::default() }
 }
 
-fn list(acls: &Acls, request: DescribeAclsRequest) -> Result<Vec<DescribeAclsResource>, Refusal> {
+fn list(
+    acls: &Acls,
+    request: DescribeAclsRequest,
+) -> Result<Vec<DescribeAclsResource>, ControllerError> {
     let filter = DeleteAclsFilter {
         resource_type_filter: request.resource_type_filter,
         resource_name_filter: request.resource_name_filter,

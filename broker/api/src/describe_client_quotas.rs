@@ -5,8 +5,8 @@
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_config::Quoted;
-use ringlog_controller::Refusal;
-use ringlog_metadata::{ClientQuotas, Entity, Flow, Rates};
+use ringlog_controller::ControllerError;
+use ringlog_metadata::{ClientQuotas, QuotaEntity, QuotaType, Rates};
 use ringlog_protocol::Float64;
 use ringlog_protocol::messages::describe_client_quotas::{
     ComponentData, DescribeClientQuotasRequest, DescribeClientQuotasResponse, EntityData,
@@ -29,7 +29,7 @@ pub(super) async fn handle(
 ) -> DescribeClientQuotasResponse {
     let outcome = context
         .require(Operation::DescribeConfigs, Resource::Cluster)
-        .map_err(Refusal::from)
+        .map_err(ControllerError::from)
         .and_then(|()| check(&request.components))
         .map(|()| matching(context.shard.image().client_quotas(), &request));
     let (error_code, error_message) = admin::verdict(&outcome);
@@ -37,7 +37,7 @@ pub(super) async fn handle(
     DescribeClientQuotasResponse { error_code, error_message, entries, ..Default::default() }
 }
 
-fn check(components: &[ComponentData]) -> Result<(), Refusal> {
+fn check(components: &[ComponentData]) -> Result<(), ControllerError> {
     for (position, component) in components.iter().enumerate() {
         let kind = &component.entity_type;
         let fault = match (component.match_type, &component.r#match) {
@@ -48,13 +48,13 @@ fn check(components: &[ComponentData]) -> Result<(), Refusal> {
             (MATCH_NAME, Some(_)) | (MATCH_DEFAULT | MATCH_ANY, None) => continue,
             _ => "must be matched by a name, as the default, or as any",
         };
-        return Err(Refusal::Request(format!("{} {fault}", Quoted(kind))));
+        return Err(ControllerError::Request(format!("{} {fault}", Quoted(kind))));
     }
     Ok(())
 }
 
 fn matching(quotas: &ClientQuotas, request: &DescribeClientQuotasRequest) -> Vec<EntryData> {
-    let is_wanted = |entity: &Entity| {
+    let is_wanted = |entity: &QuotaEntity| {
         let is_met = |component: &ComponentData| {
             parts(entity).any(|(kind, name)| {
                 kind == component.entity_type
@@ -67,15 +67,15 @@ fn matching(quotas: &ClientQuotas, request: &DescribeClientQuotasRequest) -> Vec
     quotas.iter().filter(|(entity, _)| is_wanted(entity)).map(entry).collect()
 }
 
-fn parts(entity: &Entity) -> impl Iterator<Item = (&'static str, &Option<String>)> {
+fn parts(entity: &QuotaEntity) -> impl Iterator<Item = (&'static str, &Option<String>)> {
     let parts = [(USER, &entity.user), (CLIENT_ID, &entity.client_id)];
     parts.into_iter().filter_map(|(kind, part)| Some((kind, part.as_ref()?)))
 }
 
-fn entry((entity, rates): (&Entity, &Rates)) -> EntryData {
+fn entry((entity, rates): (&QuotaEntity, &Rates)) -> EntryData {
     let entity = parts(entity)
         .map(|(kind, name)| EntityData { entity_type: kind.to_owned(), entity_name: name.clone() });
-    let values = Flow::ALL.into_iter().zip(*rates).filter_map(|(flow, rate)| {
+    let values = QuotaType::ALL.into_iter().zip(*rates).filter_map(|(flow, rate)| {
         Some(ValueData { key: flow.key().to_owned(), value: Float64(rate? as f64) })
     });
     EntryData { entity: entity.collect(), values: values.collect() }

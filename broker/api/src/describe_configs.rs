@@ -10,8 +10,8 @@
 
 use foldhash::HashSet;
 use ringlog_authorizer::Operation;
-use ringlog_config::{Kind, Layers, Level, Setting, Source, Synonym, Value};
-use ringlog_controller::{Refusal, Resource, check_topic_name};
+use ringlog_config::{ConfigLevel, ConfigSource, ConfigType, Layers, Setting, Synonym, Value};
+use ringlog_controller::{ConfigResource, ControllerError, check_topic_name};
 use ringlog_metadata::{Image, LINEAGE_SETTING, Scope, Topic};
 use ringlog_mirror::lineage_text;
 use ringlog_protocol::messages::describe_configs::{
@@ -59,22 +59,22 @@ fn describe(
     context: &Context,
     asked: &DescribeConfigsResource,
     detail: Detail,
-) -> Result<Vec<Entry>, Refusal> {
+) -> Result<Vec<Entry>, ControllerError> {
     let (kind, name) = (asked.resource_type, &asked.resource_name);
     settings::require(context, Operation::DescribeConfigs, kind, name)?;
     let (image, node_id) = (context.shard.image(), context.shard.config().node_id);
     let mut entries = match settings::resource(kind, name)? {
-        Resource::Topic(name) => {
+        ConfigResource::Topic(name) => {
             check_topic_name(&name)?;
-            let topic = image.topic(&name).ok_or(Refusal::UnknownTopic(name))?;
+            let topic = image.topic(&name).ok_or(ControllerError::UnknownTopic(name))?;
             let mut entries = of_topic(&image, topic, detail);
             entries.extend(lineage(topic, asked));
             entries
         }
-        Resource::Brokers(Scope::Cluster) => of_cluster(&image, detail),
-        Resource::Brokers(Scope::Node(id)) if id == node_id => of_node(&image, detail),
-        Resource::Brokers(Scope::Node(id)) => {
-            return Err(Refusal::Request(format!("this is node {node_id}, not {id}")));
+        ConfigResource::Brokers(Scope::Cluster) => of_cluster(&image, detail),
+        ConfigResource::Brokers(Scope::Node(id)) if id == node_id => of_node(&image, detail),
+        ConfigResource::Brokers(Scope::Node(id)) => {
+            return Err(ControllerError::Request(format!("this is node {node_id}, not {id}")));
         }
     };
     if let Some(keys) = asked.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
@@ -88,7 +88,7 @@ pub(super) fn of_topic(image: &Image, topic: &Topic, detail: Detail) -> Vec<Entr
     let defaults = image.fitted_defaults(Some(topic));
     let layers = Layers { defaults: Some(&defaults), ..image.layers(Some(&topic.overrides)) };
     let entries = ringlog_config::topic_settings(&topic.overrides).map(|setting| {
-        let name = Level::Topic.name_of(setting);
+        let name = ConfigLevel::Topic.name_of(setting);
         let entry = entry(&layers, setting, Synonym { name, scale: 1 }, detail);
         Entry { read_only: false, is_default: !topic.overrides.contains_key(name), ..entry }
     });
@@ -102,8 +102,8 @@ fn lineage(topic: &Topic, asked: &DescribeConfigsResource) -> Option<Entry> {
         value: Some(lineage_text(topic)?),
         read_only: true,
         is_default: true,
-        config_source: source_code(Source::Default),
-        config_type: type_code(Kind::List),
+        config_source: source_code(ConfigSource::Default),
+        config_type: type_code(ConfigType::List),
         ..Entry::default()
     })
 }
@@ -139,8 +139,8 @@ fn of_cluster(image: &Image, detail: Detail) -> Vec<Entry> {
 /// The value in force, in the unit of `spelling`; null if it is not a whole number of those.
 fn entry(layers: &Layers<'_>, setting: &Setting, spelling: Synonym, detail: Detail) -> Entry {
     let candidates = layers.candidates(setting);
-    let source = candidates.first().map_or(Source::Default, |found| found.source);
-    let is_sensitive = setting.kind == Kind::Password;
+    let source = candidates.first().map_or(ConfigSource::Default, |found| found.source);
+    let is_sensitive = setting.kind == ConfigType::Password;
     let value = layers.value(setting).filter(|_| !is_sensitive).and_then(|value| match value {
         Value::Integer(number) if number > 0 => {
             (number % spelling.scale == 0).then(|| (number / spelling.scale).to_string())
@@ -153,12 +153,12 @@ fn entry(layers: &Layers<'_>, setting: &Setting, spelling: Synonym, detail: Deta
             value: (!is_sensitive).then(|| found.text.to_owned()),
             source: source_code(found.source),
         });
-    let is_dynamic = spelling.name == setting.name && Level::Broker.can_change(setting);
+    let is_dynamic = spelling.name == setting.name && ConfigLevel::Broker.can_change(setting);
     Entry {
         name: spelling.name.to_owned(),
         value,
         read_only: !is_dynamic,
-        is_default: source == Source::Default,
+        is_default: source == ConfigSource::Default,
         config_source: source_code(source),
         is_sensitive,
         synonyms: synonyms.collect(),
@@ -167,24 +167,24 @@ fn entry(layers: &Layers<'_>, setting: &Setting, spelling: Synonym, detail: Deta
     }
 }
 
-fn source_code(source: Source) -> i8 {
+fn source_code(source: ConfigSource) -> i8 {
     match source {
-        Source::Topic => 1,
-        Source::Node => 2,
-        Source::Cluster => 3,
-        Source::File => 4,
-        Source::Default => 5,
+        ConfigSource::Topic => 1,
+        ConfigSource::Node => 2,
+        ConfigSource::Cluster => 3,
+        ConfigSource::File => 4,
+        ConfigSource::Default => 5,
     }
 }
 
-fn type_code(kind: Kind) -> i8 {
+fn type_code(kind: ConfigType) -> i8 {
     match kind {
-        Kind::Boolean => 1,
-        Kind::Text | Kind::OneOf(_) => 2,
-        Kind::Int(..) => 3,
-        Kind::Long(_) => 5,
-        Kind::Double(..) => 6,
-        Kind::List | Kind::ListOf(_) => 7,
-        Kind::Password => 9,
+        ConfigType::Boolean => 1,
+        ConfigType::Text | ConfigType::OneOf(_) => 2,
+        ConfigType::Int(..) => 3,
+        ConfigType::Long(_) => 5,
+        ConfigType::Double(..) => 6,
+        ConfigType::List | ConfigType::ListOf(_) => 7,
+        ConfigType::Password => 9,
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use nix::sys::statvfs::statvfs;
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_maintenance::Upkeep;
+use ringlog_maintenance::Maintenance;
 use ringlog_metadata::{Image, Topic};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::describe_log_dirs::{
@@ -34,10 +34,10 @@ pub(super) async fn handle(
         keys.push(shard.owner(topic, index), PartitionKey { topic_id: topic.id, index });
     }
     let sizes = keys.gather(shard, |shard, keys, reply| {
-        let upkeep = shard.service::<Upkeep>();
+        let maintenance = shard.service::<Maintenance>();
         let size = |key| {
             let partition = shard.partition(key).ok()?;
-            let future = upkeep.future_replica(&partition);
+            let future = maintenance.future_replica(&partition);
             Some((partition.log().ok()?.size_bytes(), future))
         };
         reply.send(keys.into_iter().map(size).collect());

@@ -12,7 +12,7 @@ use ringlog_protocol::messages::describe_quorum::{
     DescribeQuorumRequest, DescribeQuorumResponse, QuorumListener, QuorumNode, QuorumPartition,
     QuorumReplica, QuorumTopic,
 };
-use ringlog_quorum::{Description, MemberDescription};
+use ringlog_quorum::{MemberDescription, QuorumDescription};
 
 use super::Context;
 
@@ -51,7 +51,7 @@ pub(super) async fn handle(
     }
 }
 
-fn partition(description: &Description) -> QuorumPartition {
+fn partition(description: &QuorumDescription) -> QuorumPartition {
     let now_ms = now_ms();
     let timestamp = |ms_ago: i64| if ms_ago < 0 { -1 } else { now_ms - ms_ago };
     let replica = |member: &MemberDescription| QuorumReplica {

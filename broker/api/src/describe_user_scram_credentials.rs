@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_controller::Refusal;
+use ringlog_controller::ControllerError;
 use ringlog_metadata::Users;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::describe_user_scram_credentials::{
@@ -20,7 +20,8 @@ pub(super) async fn handle(
     context: Context,
     request: DescribeUserScramCredentialsRequest,
 ) -> DescribeUserScramCredentialsResponse {
-    let admission = context.require(Operation::Describe, Resource::Cluster).map_err(Refusal::from);
+    let admission =
+        context.require(Operation::Describe, Resource::Cluster).map_err(ControllerError::from);
     let (error_code, error_message) = admin::verdict(&admission);
     let mut response =
         DescribeUserScramCredentialsResponse { error_code, error_message, ..Default::default() };
@@ -41,8 +42,8 @@ pub(super) async fn handle(
 
 fn describe(users: &Users, name: &str, mentions: usize) -> DescribeUserScramCredentialsResult {
     let outcome = match users.verifiers(name) {
-        _ if mentions > 1 => Err(Refusal::Duplicate),
-        [] => Err(Refusal::NotFound("the user has no password".to_owned())),
+        _ if mentions > 1 => Err(ControllerError::Duplicate),
+        [] => Err(ControllerError::NotFound("the user has no password".to_owned())),
         verifiers => Ok(verifiers),
     };
     let (error_code, error_message) = admin::verdict(&outcome);

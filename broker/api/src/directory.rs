@@ -1,6 +1,6 @@
 //! The brokers as one client can reach them: each at its endpoint for the listener that the client came in by.
 
-use ringlog_metadata::{Broker, Image, Partition};
+use ringlog_metadata::{Broker, Image, PartitionState};
 use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
@@ -37,14 +37,14 @@ impl<'a> Directory<'a> {
         entry.map_or(NodeId::NONE, |entry| entry.broker.id)
     }
 
-    pub(super) fn leader(&self, partition: &Partition) -> Result<Entry<'a>, ErrorCode> {
+    pub(super) fn leader(&self, partition: &PartitionState) -> Result<Entry<'a>, ErrorCode> {
         self.find(partition.leader).ok_or_else(|| match self.image.broker(partition.leader) {
             Some(broker) if !broker.fenced => ErrorCode::LISTENER_NOT_FOUND,
             _ => ErrorCode::LEADER_NOT_AVAILABLE,
         })
     }
 
-    pub(super) fn offline_replicas(&self, partition: &Partition) -> Vec<NodeId> {
+    pub(super) fn offline_replicas(&self, partition: &PartitionState) -> Vec<NodeId> {
         partition.replicas.iter().copied().filter(|&id| self.find(id).is_none()).collect()
     }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ringlog_metrics::Answered;
 use ringlog_protocol::frame::decode_request;
 use ringlog_protocol::{ApiKey, DecodeError, ErrorCode, Request, Response};
-use ringlog_shard::Loan;
+use ringlog_shard::PinnedRange;
 
 use super::context::Context;
 use super::outbox::Outbox;
@@ -34,7 +34,7 @@ pub enum Refusal {
 /// What a handler can come to. Most simply return their response, which converts.
 pub(super) enum Outcome<R> {
     /// A response, and the file ranges for its spliced record sets.
-    Respond(R, Vec<Loan>),
+    Respond(R, Vec<PinnedRange>),
     /// The client expects no response.
     Silence,
     /// Closing the connection is the only way to tell the client; the text is for the log.

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_controller::{Election, Refusal};
+use ringlog_controller::{ControllerError, ElectionType};
 use ringlog_metadata::{Image, NO_LEADER};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::elect_leaders::{
@@ -62,9 +62,9 @@ async fn await_handovers(context: &Context, response: &ElectLeadersResponse) {
 impl Decided for ElectLeadersRequest {
     fn respond(self, mut judge: Judge<'_>, _: i16) -> ElectLeadersResponse {
         let election = match self.election_type {
-            PREFERRED => Ok(Election::Preferred),
-            UNCLEAN => Ok(Election::Unclean),
-            other => Err(Refusal::Request(format!("{other} is not a type of election"))),
+            PREFERRED => Ok(ElectionType::Preferred),
+            UNCLEAN => Ok(ElectionType::Unclean),
+            other => Err(ControllerError::Request(format!("{other} is not a type of election"))),
         };
         let named = self.topic_partitions.iter().flatten().map(|topic| topic.partitions.len());
         if admin::check_partition_count(named.sum()).is_err() {
@@ -93,8 +93,8 @@ impl Decided for ElectLeadersRequest {
     }
 }
 
-fn in_need(image: &Image, election: Election) -> Vec<TopicPartitions> {
-    let displaced = image.displaced().filter(|_| election == Election::Preferred);
+fn in_need(image: &Image, election: ElectionType) -> Vec<TopicPartitions> {
+    let displaced = image.imbalanced().filter(|_| election == ElectionType::Preferred);
     let mut by_name: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for key in image.leaderless().chain(displaced) {
         let topic = image.topic_by_id(key.topic_id).expect("the keys are the image's");

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ringlog_authorizer::Operation;
 use ringlog_protocol::messages::end_txn::{EndTxnRequest, EndTxnResponse};
 use ringlog_transaction::driver::consult;
-use ringlog_transaction::{Ending, Producer};
+use ringlog_transaction::{EndTransaction, Producer};
 
 use super::Context;
 use super::transactional::{for_version, route, sender};
@@ -20,7 +20,7 @@ const FIRST_WITH_FENCED: i16 = 2;
 const FIRST_ENDING_THE_EPOCH: i16 = 5;
 
 pub(super) async fn handle(context: Context, request: EndTxnRequest) -> EndTxnResponse {
-    let ending = Ending {
+    let ending = EndTransaction {
         producer: Producer { id: request.producer_id, epoch: request.producer_epoch },
         committed: request.committed,
         ends_epoch: context.version >= FIRST_ENDING_THE_EPOCH,

@@ -19,7 +19,8 @@ use ringlog_protocol::messages::fetch::{
 use ringlog_protocol::{Compression, ErrorCode};
 use ringlog_runtime::timeout;
 use ringlog_shard::{
-    Counts, Found, Isolation, Loan, PartitionError, Payload, Read, Scatter, Watch,
+    Counts, DelayedFetch, Isolation, PartitionError, Payload, PinnedRange, ReadRequest, ReadResult,
+    Scatter,
 };
 
 use super::dispatch::Outcome;
@@ -62,7 +63,7 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
     let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
     let may_wait = request.max_wait_ms > 0 && min_bytes > 0 && !session.wanted.is_empty();
     let isolation = Isolation::of_level(request.isolation_level);
-    let (watch, woken) = may_wait.then(|| Watch::new(min_bytes)).unzip();
+    let (watch, woken) = may_wait.then(|| DelayedFetch::new(min_bytes)).unzip();
     let mut results = read(&context, &session, isolation, max_bytes, watch).await;
     if let Some(woken) = woken
         && !is_worth_sending(&results, min_bytes)
@@ -96,8 +97,8 @@ async fn read(
     session: &Session,
     isolation: Isolation,
     max_bytes: usize,
-    watch: Option<Arc<Watch>>,
-) -> Vec<Result<Found, ErrorCode>> {
+    watch: Option<Arc<DelayedFetch>>,
+) -> Vec<Result<ReadResult, ErrorCode>> {
     let code = |error: PartitionError| {
         let old = context.version < FIRST_WITH_STORAGE_ERROR;
         if old { error.code_for_old_client() } else { error.code() }
@@ -117,7 +118,7 @@ async fn read(
         }
         reads.push(
             owner,
-            Read { key, offset: wanted.offset, max_bytes: wanted.max_bytes, isolation },
+            ReadRequest { key, offset: wanted.offset, max_bytes: wanted.max_bytes, isolation },
         );
         Ok(wanted.max_bytes)
     };
@@ -141,7 +142,7 @@ async fn read(
     routed.into_iter().map(within_limits).collect()
 }
 
-fn is_worth_sending(results: &[Result<Found, ErrorCode>], min_bytes: usize) -> bool {
+fn is_worth_sending(results: &[Result<ReadResult, ErrorCode>], min_bytes: usize) -> bool {
     let available = results.iter().map(|result| result.as_ref().map(|found| found.available_bytes));
     available.sum::<Result<usize, _>>().map_or(true, |bytes| bytes >= min_bytes)
 }
@@ -151,7 +152,7 @@ fn count(
     counts: &mut Counts,
     context: &Context,
     session: &Session,
-    results: &[Result<Found, ErrorCode>],
+    results: &[Result<ReadResult, ErrorCode>],
 ) {
     let (image, by_id) = (context.shard.image(), context.version >= FIRST_WITH_TOPIC_IDS);
     for (position, result) in reading_order(session).zip(results) {
@@ -167,8 +168,8 @@ fn count(
 fn respond(
     isolation: Isolation,
     session: &mut Session,
-    results: Vec<Result<Found, ErrorCode>>,
-) -> (FetchResponse, Vec<Loan>) {
+    results: Vec<Result<ReadResult, ErrorCode>>,
+) -> (FetchResponse, Vec<PinnedRange>) {
     let mut response = FetchResponse { session_id: session.id(), ..Default::default() };
     let mut loans = Vec::new();
     for (position, result) in reading_order(session).zip(results) {
@@ -179,7 +180,7 @@ fn respond(
                 wanted.reported = None;
                 (data.error_code, data.high_watermark) = (error_code, -1);
             }
-            Ok(Found {
+            Ok(ReadResult {
                 high_watermark,
                 last_stable_offset,
                 log_start_offset,

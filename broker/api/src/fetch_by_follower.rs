@@ -14,9 +14,12 @@ use ringlog_protocol::messages::fetch::{
     EpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
 };
 use ringlog_protocol::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset};
-use ringlog_replica::Position;
+use ringlog_replica::FetchPosition;
 use ringlog_runtime::timeout;
-use ringlog_shard::{Content, Feed, Loan, PartitionError, PartitionKey, Request, Scatter, Served};
+use ringlog_shard::{
+    FollowerData, FollowerRead, FollowerReadResult, FollowerSession, PartitionError, PartitionKey,
+    PinnedRange, Scatter,
+};
 use ringlog_storage::EpochEnd;
 
 use super::dispatch::Outcome;
@@ -29,7 +32,7 @@ const SESSION_ID: i32 = 1;
 const THROTTLED_WAIT: Duration = Duration::from_millis(20);
 
 pub(super) struct Session {
-    feed: Arc<Feed>,
+    feed: Arc<FollowerSession>,
     next_epoch: i32,
     followed: HashMap<PartitionKey, Followed>,
     /// The partitions to look at, those that have waited longest first.
@@ -37,13 +40,13 @@ pub(super) struct Session {
 }
 
 struct Followed {
-    request: Request,
+    request: FollowerRead,
     /// The high watermark and log start that the follower was last told.
     reported: Option<(Offset, Offset)>,
     is_due: bool,
 }
 
-type Results = Vec<(PartitionKey, Result<Served, PartitionError>)>;
+type Results = Vec<(PartitionKey, Result<FollowerReadResult, PartitionError>)>;
 
 pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<FetchResponse> {
     let sessions = &context.client.follower_session;
@@ -55,8 +58,9 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
     let mut results = session.read(&context, max_bytes).await;
     if request.max_wait_ms > 0 && !results.iter().any(|result| session.is_pressing(result)) {
         let mut wait = Duration::from_millis(request.max_wait_ms as u64);
-        if results.iter().any(|(_, it)| matches!(it, Ok(Served { content: Content::Withheld, .. })))
-        {
+        if results.iter().any(|(_, it)| {
+            matches!(it, Ok(FollowerReadResult { content: FollowerData::Withheld, .. }))
+        }) {
             wait = wait.min(THROTTLED_WAIT);
         }
         if let Some(urgency) = session.feed.urgency() {
@@ -70,13 +74,13 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
     session.due.clear();
     for (key, mut result) in results {
         // Each shard has kept to the limit by itself; together they may have found too much.
-        if let Ok(Served { content, .. }) = &mut result
-            && let Content::Records(payload) = content
+        if let Ok(FollowerReadResult { content, .. }) = &mut result
+            && let FollowerData::Records(payload) = content
             && payload.len() > 0
         {
             match room_bytes {
                 Some(room) => room_bytes = room.checked_sub(payload.len()),
-                None => *content = Content::Withheld,
+                None => *content = FollowerData::Withheld,
             }
         }
         let Some(data) = session.report(key, result, &mut loans) else { continue };
@@ -102,7 +106,10 @@ impl Session {
         let follower = &request.replica_state;
         let mut session = match (request.session_epoch, current) {
             (..=0, _) => Self {
-                feed: Feed::new(NodeId(follower.replica_id), BrokerEpoch(follower.replica_epoch)),
+                feed: FollowerSession::new(
+                    NodeId(follower.replica_id),
+                    BrokerEpoch(follower.replica_epoch),
+                ),
                 next_epoch: 0,
                 followed: HashMap::default(),
                 due: Vec::new(),
@@ -122,14 +129,14 @@ impl Session {
         for topic in &request.topics {
             for asked in &topic.partitions {
                 let key = PartitionKey { topic_id: topic.topic_id, index: asked.partition };
-                let position = Position {
+                let position = FetchPosition {
                     leader_epoch: LeaderEpoch(asked.current_leader_epoch),
                     start_offset: Offset(asked.log_start_offset),
                     end_offset: Offset(asked.fetch_offset),
                     last_epoch: LeaderEpoch(asked.last_fetched_epoch),
                 };
                 let max_bytes = asked.partition_max_bytes.max(0) as usize;
-                let request = Request { key, position, max_bytes };
+                let request = FollowerRead { key, position, max_bytes };
                 let new = Followed { request, reported: None, is_due: false };
                 let known = followed.entry(key).or_insert(new);
                 known.request = request;
@@ -170,14 +177,17 @@ impl Session {
     }
 
     /// Whether a result is worth a response of its own. A new high watermark is not.
-    fn is_pressing(&self, (key, result): &(PartitionKey, Result<Served, PartitionError>)) -> bool {
-        let Ok(Served { content, log_start_offset, .. }) = result else { return true };
+    fn is_pressing(
+        &self,
+        (key, result): &(PartitionKey, Result<FollowerReadResult, PartitionError>),
+    ) -> bool {
+        let Ok(FollowerReadResult { content, log_start_offset, .. }) = result else { return true };
         let has_new_start =
             || self.followed[key].reported.is_none_or(|(_, start)| start != *log_start_offset);
         match content {
-            Content::Records(payload) => payload.len() > 0 || has_new_start(),
-            Content::Withheld => false,
-            Content::Diverged(_) | Content::OutOfRange => true,
+            FollowerData::Records(payload) => payload.len() > 0 || has_new_start(),
+            FollowerData::Withheld => false,
+            FollowerData::Diverged(_) | FollowerData::OutOfRange => true,
         }
     }
 
@@ -185,33 +195,33 @@ impl Session {
     fn report(
         &mut self,
         key: PartitionKey,
-        result: Result<Served, PartitionError>,
-        loans: &mut Vec<Loan>,
+        result: Result<FollowerReadResult, PartitionError>,
+        loans: &mut Vec<PinnedRange>,
     ) -> Option<PartitionData> {
         let mut data = PartitionData { partition_index: key.index, ..Default::default() };
         match result {
             Err(error) => (data.error_code, data.high_watermark) = (error.code(), -1),
-            Ok(Served { high_watermark, log_start_offset, content }) => {
+            Ok(FollowerReadResult { high_watermark, log_start_offset, content }) => {
                 (data.high_watermark, data.log_start_offset) =
                     (high_watermark.0, log_start_offset.0);
                 let followed = self.followed.get_mut(&key)?;
                 match content {
-                    Content::Withheld => {
+                    FollowerData::Withheld => {
                         self.due.push(key);
                         return None;
                     }
-                    Content::Records(payload) => {
+                    FollowerData::Records(payload) => {
                         followed.is_due = false;
                         let ends = Some((high_watermark, log_start_offset));
                         let changed = std::mem::replace(&mut followed.reported, ends) != ends;
                         data.records = payload.into_records(loans);
                         return (changed || !data.records.is_empty()).then_some(data);
                     }
-                    Content::Diverged(EpochEnd { epoch, end_offset }) => {
+                    FollowerData::Diverged(EpochEnd { epoch, end_offset }) => {
                         data.diverging_epoch =
                             EpochEndOffset { epoch: epoch.0, end_offset: end_offset.0 };
                     }
-                    Content::OutOfRange => data.error_code = ErrorCode::OFFSET_OUT_OF_RANGE,
+                    FollowerData::OutOfRange => data.error_code = ErrorCode::OFFSET_OUT_OF_RANGE,
                 }
             }
         }

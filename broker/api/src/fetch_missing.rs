@@ -9,9 +9,9 @@ use std::rc::Rc;
 use ringlog_authorizer::{Denied, Operation, Resource, ResourceType};
 use ringlog_protocol::batch;
 use ringlog_protocol::messages::losses::{FetchMissingRequest, FetchMissingResponse};
-use ringlog_replica::Offer;
+use ringlog_replica::RepairOffer;
 use ringlog_runtime::spawn;
-use ringlog_shard::{PartitionError, PartitionKey, Shard, extent};
+use ringlog_shard::{PartitionError, PartitionKey, Shard, log_view};
 
 use super::Context;
 
@@ -49,11 +49,11 @@ async fn serve(
     if partition.replica().is_leader() {
         response.leader_epoch = partition.leader_epoch();
     }
-    let offer = partition.replica().offer(request, extent(&*partition.log()?));
+    let offer = partition.replica().offer(request, log_view(&*partition.log()?));
     match offer {
-        Offer::Nothing => {}
-        Offer::Deleted(offset) => response.deleted_offset = offset,
-        Offer::Records(mut offsets) => {
+        RepairOffer::Nothing => {}
+        RepairOffer::Deleted(offset) => response.deleted_offset = offset,
+        RepairOffer::Records(mut offsets) => {
             let span = (offsets.start, offsets.end);
             if let Some(records) =
                 shard.examine_below(&partition, span, RESPONSE_MAX_BYTES, |it| it).await?

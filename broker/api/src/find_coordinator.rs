@@ -7,7 +7,7 @@
 //! - Other kinds of key get `INVALID_REQUEST`, which clients report at once instead of retrying.
 
 use ringlog_authorizer::{Denied, Operation, Resource};
-use ringlog_common::rationed;
+use ringlog_common::log_limited;
 use ringlog_coordinator::partition_of;
 use ringlog_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use ringlog_protocol::ErrorCode;
@@ -92,7 +92,7 @@ async fn prepare(context: &Context, key_type: i8) -> Result<&'static str, (Error
         Err(refusal) => Some(refusal.to_string()),
     };
     failure.map_or(Ok(name), |reason| {
-        rationed!(warn, "cannot create {name}: {reason}");
+        log_limited!(warn, "cannot create {name}: {reason}");
         Err(unavailable(format!("{name} cannot be created: {reason}")))
     })
 }

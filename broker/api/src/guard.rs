@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use foldhash::HashMap;
-use ringlog_authorizer::{Asker, Denied, Operation, Operations, Resource, audit};
+use ringlog_authorizer::{Denied, Operation, Operations, Requester, Resource, audit};
 use ringlog_metadata::{Image, Topic};
 use ringlog_protocol::ErrorCode;
 use ringlog_runtime::spawn;
@@ -71,11 +71,11 @@ impl Client {
         if !shard.config().access.is_on() {
             return Operations::EVERY;
         }
-        self.asking(|asker| shard.image().rights(asker, resource))
+        self.asking(|requester| shard.image().rights(requester, resource))
     }
 
-    fn asking<T>(&self, question: impl FnOnce(Asker<'_>) -> T) -> T {
-        question(Asker { principal: &self.principal.borrow(), address: self.peer.ip() })
+    fn asking<T>(&self, question: impl FnOnce(Requester<'_>) -> T) -> T {
+        question(Requester { principal: &self.principal.borrow(), address: self.peer.ip() })
     }
 }
 
@@ -157,8 +157,9 @@ impl Context {
 
     pub(super) fn cluster_right(&self, operation: Operation) -> ClusterRight {
         let config = &self.shard.config().access;
-        let ruling =
-            |asker: Asker<'_>| self.shard.image().acls().ruling(config, asker, Resource::Cluster);
+        let ruling = |requester: Requester<'_>| {
+            self.shard.image().acls().ruling(config, requester, Resource::Cluster)
+        };
         if !self.holds(operation, Resource::Cluster) {
             ClusterRight::Lacking
         } else if config.is_on() && self.client.asking(ruling).is_none() {
@@ -171,13 +172,17 @@ impl Context {
     /// Whether an ACL denies it, as opposed to none allowing it.
     fn is_denied(&self, operation: Operation, resource: Resource<'_>) -> bool {
         let config = &self.shard.config().access;
-        let ruling = |asker: Asker<'_>| self.shard.image().acls().ruling(config, asker, resource);
+        let ruling = |requester: Requester<'_>| {
+            self.shard.image().acls().ruling(config, requester, resource)
+        };
         config.is_on() && self.client.asking(ruling).is_some_and(|it| it.denied.contains(operation))
     }
 
     pub(super) fn may_write_some_topic(&self) -> bool {
         let config = &self.shard.config().access;
-        let ask = |asker: Asker<'_>| self.shard.image().acls().may_write_some_topic(config, asker);
+        let ask = |requester: Requester<'_>| {
+            self.shard.image().acls().may_write_some_topic(config, requester)
+        };
         !config.is_on() || self.client.asking(ask)
     }
 
@@ -216,8 +221,9 @@ impl Context {
             known.clear();
         }
         known.get(&topic.ordinal).copied().unwrap_or_else(|| {
-            let rights =
-                self.client.asking(|asker| image.rights(asker, Resource::Topic(&topic.name)));
+            let rights = self
+                .client
+                .asking(|requester| image.rights(requester, Resource::Topic(&topic.name)));
             if known.len() < REMEMBERED_TOPICS_MAX {
                 known.insert(topic.ordinal, rights);
             }

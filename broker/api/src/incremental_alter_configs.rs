@@ -4,7 +4,7 @@
 //! - Appending and subtracting work on the list that is in force, which may be a default.
 //! - Deleting a setting that the resource does not have is no error.
 
-use ringlog_controller::{Controller, Edit, Refusal};
+use ringlog_controller::{ConfigEdit, Controller, ControllerError};
 use ringlog_protocol::messages::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
     IncrementalAlterConfigsResponse,
@@ -49,7 +49,7 @@ impl Alteration for AlterConfigsResource {
     }
 }
 
-fn alter(controller: &mut Controller, asked: AlterConfigsResource) -> Result<(), Refusal> {
+fn alter(controller: &mut Controller, asked: AlterConfigsResource) -> Result<(), ControllerError> {
     let resource = settings::resource(asked.resource_type, &asked.resource_name)?;
     let edits = asked.configs.into_iter().map(edit).collect::<Result<_, _>>()?;
     controller.edit_settings(&resource, settings::check_distinct(edits)?)
@@ -57,13 +57,17 @@ fn alter(controller: &mut Controller, asked: AlterConfigsResource) -> Result<(),
 
 fn edit(
     AlterableConfig { name, config_operation, value }: AlterableConfig,
-) -> Result<(String, Edit), Refusal> {
+) -> Result<(String, ConfigEdit), ControllerError> {
     let edit = match config_operation {
-        SET => Edit::Set(settings::required(&name, value)?),
-        DELETE => Edit::Delete,
-        APPEND => Edit::Append(settings::required(&name, value)?),
-        SUBTRACT => Edit::Subtract(settings::required(&name, value)?),
-        other => return Err(Refusal::Request(format!("{other} is not an operation on a setting"))),
+        SET => ConfigEdit::Set(settings::required(&name, value)?),
+        DELETE => ConfigEdit::Delete,
+        APPEND => ConfigEdit::Append(settings::required(&name, value)?),
+        SUBTRACT => ConfigEdit::Subtract(settings::required(&name, value)?),
+        other => {
+            return Err(ControllerError::Request(format!(
+                "{other} is not an operation on a setting"
+            )));
+        }
     };
     Ok((name, edit))
 }

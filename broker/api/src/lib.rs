@@ -78,7 +78,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ringlog_controller::Rule;
+use ringlog_controller::CommandHandler;
 use ringlog_mirror::wire;
 use ringlog_protocol::{ApiKey, RequestHeader, messages as m};
 use ringlog_shard::Shard;
@@ -158,30 +158,33 @@ static APIS: &[Api] = &[
 ];
 
 /// What the active controller does for any node that asks.
-pub static COMMANDS: &[Rule] = &[
-    Rule::of::<admin::Forwarded<m::create_topics::CreateTopicsRequest>>(),
-    Rule::of::<admin::Forwarded<m::delete_topics::DeleteTopicsRequest>>(),
-    Rule::of::<admin::Forwarded<m::create_acls::CreateAclsRequest>>(),
-    Rule::of::<admin::Forwarded<m::delete_acls::DeleteAclsRequest>>(),
-    Rule::of::<admin::Forwarded<m::alter_configs::AlterConfigsRequest>>(),
-    Rule::of::<admin::Forwarded<m::create_partitions::CreatePartitionsRequest>>(),
-    Rule::of::<admin::Forwarded<m::elect_leaders::ElectLeadersRequest>>(),
-    Rule::of::<admin::Forwarded<m::incremental_alter_configs::IncrementalAlterConfigsRequest>>(),
-    Rule::of::<
+pub static COMMANDS: &[CommandHandler] = &[
+    CommandHandler::of::<admin::Forwarded<m::create_topics::CreateTopicsRequest>>(),
+    CommandHandler::of::<admin::Forwarded<m::delete_topics::DeleteTopicsRequest>>(),
+    CommandHandler::of::<admin::Forwarded<m::create_acls::CreateAclsRequest>>(),
+    CommandHandler::of::<admin::Forwarded<m::delete_acls::DeleteAclsRequest>>(),
+    CommandHandler::of::<admin::Forwarded<m::alter_configs::AlterConfigsRequest>>(),
+    CommandHandler::of::<admin::Forwarded<m::create_partitions::CreatePartitionsRequest>>(),
+    CommandHandler::of::<admin::Forwarded<m::elect_leaders::ElectLeadersRequest>>(),
+    CommandHandler::of::<
+        admin::Forwarded<m::incremental_alter_configs::IncrementalAlterConfigsRequest>,
+    >(),
+    CommandHandler::of::<
         admin::Forwarded<m::alter_partition_reassignments::AlterPartitionReassignmentsRequest>,
     >(),
-    Rule::of::<admin::Forwarded<m::alter_client_quotas::AlterClientQuotasRequest>>(),
-    Rule::of::<admin::Forwarded<m::alter_user_scram_credentials::AlterUserScramCredentialsRequest>>(
-    ),
-    Rule::of::<admin::Forwarded<m::unregister_broker::UnregisterBrokerRequest>>(),
-    Rule::of::<admin::Forwarded<m::losses::AcknowledgeLossesRequest>>(),
-    Rule::of::<auto_create::EnsureTopics>(),
-    Rule::of::<ringlog_controller::AddLink>(),
-    Rule::of::<ringlog_controller::AlterLink>(),
-    Rule::of::<ringlog_controller::FollowSource>(),
-    Rule::of::<ringlog_controller::FileNotices>(),
-    Rule::of::<ringlog_controller::AdvanceLink>(),
-    Rule::of::<ringlog_controller::SaveBookmarks>(),
+    CommandHandler::of::<admin::Forwarded<m::alter_client_quotas::AlterClientQuotasRequest>>(),
+    CommandHandler::of::<
+        admin::Forwarded<m::alter_user_scram_credentials::AlterUserScramCredentialsRequest>,
+    >(),
+    CommandHandler::of::<admin::Forwarded<m::unregister_broker::UnregisterBrokerRequest>>(),
+    CommandHandler::of::<admin::Forwarded<m::losses::AcknowledgeLossesRequest>>(),
+    CommandHandler::of::<auto_create::EnsureTopics>(),
+    CommandHandler::of::<ringlog_controller::AddLink>(),
+    CommandHandler::of::<ringlog_controller::AlterLink>(),
+    CommandHandler::of::<ringlog_controller::FollowSource>(),
+    CommandHandler::of::<ringlog_controller::AddNotices>(),
+    CommandHandler::of::<ringlog_controller::AdvanceLink>(),
+    CommandHandler::of::<ringlog_controller::SaveMergeCheckpoints>(),
 ];
 
 /// A decoded request.

@@ -17,7 +17,7 @@ use ringlog_protocol::messages::list_offsets::{
     ListOffsetsResponse, ListOffsetsTopicResponse, MAX_TIMESTAMP,
 };
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
-use ringlog_replica::Denial;
+use ringlog_replica::ReplicaError;
 use ringlog_runtime::spawn;
 use ringlog_shard::{Isolation, Partition, PartitionError, Scatter, Shard};
 
@@ -91,7 +91,7 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
     for (partition, answer) in routed.zip(answers.await) {
         match answer {
             Ok(answer) => *partition = answer,
-            Err(PartitionError::Replica(Denial::OffsetNotAvailable))
+            Err(PartitionError::Replica(ReplicaError::OffsetNotAvailable))
                 if context.version < FIRST_WITH_OFFSET_NOT_AVAILABLE =>
             {
                 partition.error_code = ErrorCode::LEADER_NOT_AVAILABLE;

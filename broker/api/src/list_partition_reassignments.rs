@@ -28,11 +28,11 @@ pub(super) async fn handle(
     }
     let image = context.shard.image();
     let keys: BTreeSet<_> = match &request.topics {
-        None => image.moving().collect(),
+        None => image.reassigning().collect(),
         Some(asked) => (asked.iter())
             .filter_map(|asked| Some((image.topic(&asked.name)?, &asked.partition_indexes)))
             .flat_map(|(topic, indexes)| indexes.iter().map(|&index| topic.key(index)))
-            .filter(|&key| image.partition(key).is_some_and(|partition| partition.is_moving()))
+            .filter(|&key| image.partition(key).is_some_and(|partition| partition.is_reassigning()))
             .collect(),
     };
     let mut by_name: BTreeMap<&str, Vec<_>> = BTreeMap::new();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use async_lock::Mutex;
 use ringlog_authorizer::{Principal, audit};
-use ringlog_common::incident::Incident;
+use ringlog_common::error_counters::ErrorCounter;
 use ringlog_config::{BrokerConfig, ListenerSasl, Quoted};
 use ringlog_metadata::Users;
 use ringlog_protocol::ApiKey;
@@ -95,7 +95,7 @@ impl Login {
             Standing::AdmittedUntil(_) => Err(Refusal::SessionOver),
             _ if is_open_to_all() => Ok(()),
             _ => {
-                Incident::FailedAuthentication.count();
+                ErrorCounter::FailedAuthentication.increment();
                 Err(Refusal::NotLoggedIn(api))
             }
         }

@@ -5,7 +5,7 @@
 //!   stays.
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_metadata::{Offsets, RANGES_MAX};
+use ringlog_metadata::{OffsetRanges, RANGES_MAX};
 use ringlog_protocol::messages::losses::{
     AcknowledgeLossesRequest, AcknowledgeLossesResponse, DescribeLossesRequest,
     DescribeLossesResponse, OffsetRange, PartitionLosses,
@@ -41,7 +41,7 @@ pub(super) async fn acknowledge(
         return response;
     }
     for PartitionLosses { topic, partition, losses } in &request.partitions {
-        let offsets = Offsets(losses.iter().take(RANGES_MAX).map(OffsetRange::offsets));
+        let offsets = OffsetRanges(losses.iter().take(RANGES_MAX).map(OffsetRange::offsets));
         let topic = Resource::Topic(topic);
         context.audit(
             format_args!("acknowledge the loss of {offsets} of partition {partition} of {topic}"),

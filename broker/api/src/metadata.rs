@@ -11,7 +11,7 @@
 
 use foldhash::HashSet;
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_controller::{Refusal, check_topic_name};
+use ringlog_controller::{ControllerError, check_topic_name};
 use ringlog_metadata::{Image, NO_LEADER, Topic};
 use ringlog_protocol::messages::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
@@ -143,7 +143,7 @@ async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic])
 async fn create(context: Context, names: Vec<String>) -> Vec<ErrorCode> {
     let codes = match auto_create::ensure(&context, names.clone()).await {
         Ok(verdicts) => verdicts.iter().map(|verdict| verdict.error_code).collect(),
-        Err(Refusal::Busy) => Vec::new(),
+        Err(ControllerError::Busy) => Vec::new(),
         Err(refusal) => vec![refusal.code(); names.len()],
     };
     for (name, &code) in names.iter().zip(&codes) {

@@ -6,7 +6,7 @@
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_config::Quoted;
-use ringlog_controller::{MAX_LINKS, Ruling};
+use ringlog_controller::{LinkCommandResult, MAX_LINKS};
 use ringlog_metadata::LinkState;
 use ringlog_mirror::admin;
 use ringlog_protocol::ErrorCode;
@@ -22,7 +22,8 @@ pub(super) async fn add(context: Context, request: AddLinkRequest) -> AddLinkRes
         context.require(Operation::Alter, Resource::Cluster)?;
         admin::add(&context.shard, request.link).await
     };
-    let refused = |refusal| AddLinkResponse { ruling: Ruling::from(refusal), topics: Vec::new() };
+    let refused =
+        |refusal| AddLinkResponse { ruling: LinkCommandResult::from(refusal), topics: Vec::new() };
     let response = added.await.unwrap_or_else(refused);
     context.audit(format_args!("{what}"), response.ruling.error_code);
     response
@@ -48,7 +49,7 @@ pub(super) async fn alter(context: Context, request: AlterLinkRequest) -> AlterL
         context.require(Operation::Alter, Resource::Cluster)?;
         admin::alter(&context.shard, change).await
     };
-    let ruling = altered.await.unwrap_or_else(Ruling::from);
+    let ruling = altered.await.unwrap_or_else(LinkCommandResult::from);
     context.audit(format_args!("{what}"), ruling.error_code);
     AlterLinkResponse { ruling }
 }

@@ -2,7 +2,7 @@
 
 use ringlog_protocol::frame::encode_spliced_response;
 use ringlog_protocol::{ErrorCode, Gap, Response};
-use ringlog_shard::Loan;
+use ringlog_shard::PinnedRange;
 use ringlog_storage::FileRange;
 
 /// An outbox that has grown beyond this gives its memory back, so idle connections stay small.
@@ -13,7 +13,7 @@ pub struct Outbox {
     bytes: Vec<u8>,
     gaps: Vec<Gap>,
     /// What fills each gap.
-    loans: Vec<Loan>,
+    loans: Vec<PinnedRange>,
     lent_bytes: usize,
 }
 
@@ -41,7 +41,7 @@ impl Outbox {
         correlation_id: i32,
         version: i16,
         response: &R,
-        loans: Vec<Loan>,
+        loans: Vec<PinnedRange>,
     ) -> ErrorCode {
         let error = encode_spliced_response(
             &mut self.bytes,

@@ -6,9 +6,9 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringlog_common::bucket::Bucket;
-use ringlog_common::incident::Incident;
-use ringlog_metadata::{ClientQuotas, Flow, Image};
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::token_bucket::TokenBucket;
+use ringlog_metadata::{ClientQuotas, Image, QuotaType};
 use ringlog_protocol::messages::fetch::FetchResponse;
 use ringlog_protocol::messages::produce::ProduceRequest;
 
@@ -16,7 +16,7 @@ use super::Context;
 
 #[derive(Default)]
 pub struct Pacing {
-    /// For each [`Flow`].
+    /// For each [`QuotaType`].
     known: [RefCell<Option<Box<Known>>>; 2],
     muted_until: Cell<Option<Instant>>,
 }
@@ -25,13 +25,13 @@ pub struct Pacing {
 struct Known {
     quotas: ClientQuotas,
     client_id: Arc<str>,
-    bucket: Option<Arc<Bucket>>,
+    bucket: Option<Arc<TokenBucket>>,
 }
 
 /// What a consumer's quota allows one fetch.
 pub(super) enum FetchAllowance {
     Unlimited,
-    From(Arc<Bucket>),
+    From(Arc<TokenBucket>),
     /// Nothing, and the throttle time to answer with.
     Overdrawn(i32),
 }
@@ -47,7 +47,9 @@ impl Context {
     /// Charges for a request's batches, and returns its throttle time.
     #[inline]
     pub(super) fn pace_produce(&self, image: &Image, request: &ProduceRequest) -> i32 {
-        let Some((bucket, _)) = self.bucket(image.client_quotas(), Flow::Produce) else { return 0 };
+        let Some((bucket, _)) = self.bucket(image.client_quotas(), QuotaType::Produce) else {
+            return 0;
+        };
         let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
         self.charge(&bucket, partitions.map(|data| data.records.len()).sum())
     }
@@ -56,7 +58,7 @@ impl Context {
     /// the bucket must first wait for its debt, or reconnecting would be a way round the quota.
     #[inline]
     pub(super) fn fetch_allowance(&self) -> FetchAllowance {
-        match self.bucket(self.shard.image().client_quotas(), Flow::Fetch) {
+        match self.bucket(self.shard.image().client_quotas(), QuotaType::Fetch) {
             None => FetchAllowance::Unlimited,
             Some((bucket, is_new)) => match if is_new { self.charge(&bucket, 0) } else { 0 } {
                 0 => FetchAllowance::From(bucket),
@@ -66,19 +68,19 @@ impl Context {
     }
 
     /// Charges for a response's batches, and gives it its throttle time.
-    pub(super) fn pace_fetch(&self, bucket: &Bucket, response: &mut FetchResponse) {
+    pub(super) fn pace_fetch(&self, bucket: &TokenBucket, response: &mut FetchResponse) {
         let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
         let bytes = partitions.map(|data| data.records.len()).sum();
         response.throttle_time_ms = self.charge(bucket, bytes);
     }
 
     /// Mutes the connection if `bytes` overdraw the bucket, and returns for how many milliseconds.
-    fn charge(&self, bucket: &Bucket, bytes: usize) -> i32 {
+    fn charge(&self, bucket: &TokenBucket, bytes: usize) -> i32 {
         let now = Instant::now();
         let pause = bucket.charge(bytes, now);
         let pause_ms = pause.as_millis() as i32;
         if pause_ms > 0 {
-            Incident::Throttling.count();
+            ErrorCounter::Throttling.increment();
             self.client.pacing.muted_until.set(Some(now + pause));
         }
         pause_ms
@@ -86,7 +88,7 @@ impl Context {
 
     /// The client's bucket, and whether the connection has just looked it up.
     #[inline]
-    fn bucket(&self, quotas: &ClientQuotas, flow: Flow) -> Option<(Arc<Bucket>, bool)> {
+    fn bucket(&self, quotas: &ClientQuotas, flow: QuotaType) -> Option<(Arc<TokenBucket>, bool)> {
         if quotas.is_empty() {
             return None;
         }
@@ -101,7 +103,7 @@ impl Context {
     }
 
     #[cold]
-    fn look_up(&self, quotas: &ClientQuotas, flow: Flow) -> Option<Arc<Bucket>> {
+    fn look_up(&self, quotas: &ClientQuotas, flow: QuotaType) -> Option<Arc<TokenBucket>> {
         let principal = self.client.principal();
         let (user, client_id) = (principal.name(), &*self.client_id);
         let (entity, rate) = quotas.applying_to(user, client_id, flow)?;

@@ -20,9 +20,9 @@ use ringlog_protocol::messages::produce::{
     TopicProduceResponse,
 };
 use ringlog_protocol::{Compression, ErrorCode};
-use ringlog_shard::{Acks, PartitionError, Scatter, Stored};
+use ringlog_shard::{Acks, AppendInfo, PartitionError, Scatter};
 use ringlog_transaction::Producer;
-use ringlog_transaction::driver::{Claim, Denial};
+use ringlog_transaction::driver::{TransactionalWrite, VerificationError};
 
 use super::dispatch::Outcome;
 use super::target::Redirections;
@@ -105,7 +105,7 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
             ringlog_transaction::driver::append(shard, claim, batches, acks, reply);
         });
         settle(&mut responses, results.await, |denial| match denial {
-            Denial::Partition(error) => fault(error),
+            VerificationError::Partition(error) => fault(error),
             _ => {
                 let retry = ErrorCode::NOT_ENOUGH_REPLICAS;
                 Fault::new(denial.code(version >= FIRST_WITH_ABORTABLE, retry), denial)
@@ -131,12 +131,12 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
 }
 
 /// The transaction that the request's batches belong to, if they do.
-fn claim(version: i16, request: &ProduceRequest) -> Option<Claim> {
+fn claim(version: i16, request: &ProduceRequest) -> Option<TransactionalWrite> {
     let id = request.transactional_id.as_deref()?;
     let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
     let producer =
         batches.find_map(|data| transactor(BatchHeader::parse(data.records.as_slice()).ok()?))?;
-    Some(Claim { id: id.into(), producer, adds: version >= FIRST_THAT_ADDS })
+    Some(TransactionalWrite { id: id.into(), producer, adds: version >= FIRST_THAT_ADDS })
 }
 
 fn transactor(header: &BatchHeader) -> Option<Producer> {
@@ -147,7 +147,7 @@ fn transactor(header: &BatchHeader) -> Option<Producer> {
 /// Gives each partition that was not refused beforehand its result.
 fn settle<E>(
     responses: &mut [TopicProduceResponse],
-    results: Vec<Result<Stored, E>>,
+    results: Vec<Result<AppendInfo, E>>,
     fault: impl Fn(E) -> Fault,
 ) {
     let partitions = responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
@@ -168,7 +168,7 @@ fn settle<E>(
 fn check(
     version: i16,
     acks: i16,
-    claim: Option<&Claim>,
+    claim: Option<&TransactionalWrite>,
     topic: &Topic,
     batch: &[u8],
 ) -> Result<(), Fault> {

@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 use ringlog_authorizer::{Denied, Operation};
 use ringlog_config::Quoted;
-use ringlog_controller::{Controller, Refusal, Resource};
+use ringlog_controller::{ConfigResource, Controller, ControllerError};
 use ringlog_metadata::Scope;
 use ringlog_protocol::messages::alter_configs::AlterConfigsResourceResponse as Outcome;
 use ringlog_protocol::{ErrorCode, NodeId};
@@ -25,18 +25,20 @@ pub(super) trait Alteration {
 }
 
 /// What a request about settings names.
-pub(super) fn resource(resource_type: i8, name: &str) -> Result<Resource, Refusal> {
+pub(super) fn resource(resource_type: i8, name: &str) -> Result<ConfigResource, ControllerError> {
     match resource_type {
-        TOPIC_RESOURCE => Ok(Resource::Topic(name.to_owned())),
-        BROKER_RESOURCE if name.is_empty() => Ok(Resource::Brokers(Scope::Cluster)),
+        TOPIC_RESOURCE => Ok(ConfigResource::Topic(name.to_owned())),
+        BROKER_RESOURCE if name.is_empty() => Ok(ConfigResource::Brokers(Scope::Cluster)),
         BROKER_RESOURCE => match name.parse::<i32>() {
-            Ok(id) if id.to_string() == name => Ok(Resource::Brokers(Scope::Node(NodeId(id)))),
-            _ => Err(Refusal::Request(format!(
+            Ok(id) if id.to_string() == name => {
+                Ok(ConfigResource::Brokers(Scope::Node(NodeId(id))))
+            }
+            _ => Err(ControllerError::Request(format!(
                 "a broker is named by its id, not by {}",
                 Quoted(name)
             ))),
         },
-        _ => Err(Refusal::Request(format!(
+        _ => Err(ControllerError::Request(format!(
             "only topics and brokers have settings, not resources of type {resource_type}"
         ))),
     }
@@ -72,7 +74,7 @@ pub(super) fn decide<A: Alteration>(
     judge: Judge<'_>,
     asked: Vec<A>,
     validate_only: bool,
-    step: impl Fn(&mut Controller, A) -> Result<(), Refusal>,
+    step: impl Fn(&mut Controller, A) -> Result<(), ControllerError>,
 ) -> Vec<Outcome> {
     let decided = admin::decide_each(judge, asked, validate_only, owned_target, step);
     decided.into_iter().map(|(target, result)| outcome(target, admin::verdict(&result))).collect()
@@ -108,17 +110,21 @@ fn outcome(
 }
 
 /// Refuses a list of changes that names a setting twice.
-pub(super) fn check_distinct<T>(edits: Vec<(String, T)>) -> Result<Vec<(String, T)>, Refusal> {
+pub(super) fn check_distinct<T>(
+    edits: Vec<(String, T)>,
+) -> Result<Vec<(String, T)>, ControllerError> {
     let mut seen = foldhash::HashSet::default();
     match edits.iter().find(|(name, _)| !seen.insert(name)) {
         Some((name, _)) => {
-            Err(Refusal::Request(format!("the setting {} is named twice", Quoted(name))))
+            Err(ControllerError::Request(format!("the setting {} is named twice", Quoted(name))))
         }
         None => Ok(edits),
     }
 }
 
 /// The value of a change that needs one.
-pub(super) fn required(name: &str, value: Option<String>) -> Result<String, Refusal> {
-    value.ok_or_else(|| Refusal::Request(format!("the setting {} is given no value", Quoted(name))))
+pub(super) fn required(name: &str, value: Option<String>) -> Result<String, ControllerError> {
+    value.ok_or_else(|| {
+        ControllerError::Request(format!("the setting {} is given no value", Quoted(name)))
+    })
 }

@@ -6,7 +6,7 @@ use ringlog_authorizer::{Operation, Resource};
 use ringlog_metadata::{Image, Topic};
 use ringlog_protocol::messages::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
-use ringlog_replica::{Denial, check_epoch};
+use ringlog_replica::{ReplicaError, check_epoch};
 use ringlog_shard::{PartitionError, PartitionKey, Shard};
 use uuid::Uuid;
 
@@ -58,7 +58,7 @@ pub(super) fn partition(
     let state = topic.partition(index).ok_or(PartitionError::Unknown)?;
     check_epoch(leader_epoch, state.leader_epoch)?;
     if state.leader != context.shard.config().node_id {
-        return Err(Denial::NotLeader.into());
+        return Err(ReplicaError::NotLeader.into());
     }
     Ok((owner(context, topic, index), PartitionKey { topic_id: topic.id, index }))
 }

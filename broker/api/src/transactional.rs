@@ -2,7 +2,7 @@
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_protocol::ErrorCode;
-use ringlog_transaction::Sender;
+use ringlog_transaction::ClientConnection;
 use ringlog_transaction::driver::Route;
 
 use super::Context;
@@ -29,8 +29,8 @@ pub(super) fn route_for_node(
         .inspect(|route| context.client.used_shard(route.owner))
 }
 
-pub(super) fn sender(context: &Context) -> Sender {
-    Sender { peer: context.client.peer, opened_ms: context.client.opened_ms }
+pub(super) fn sender(context: &Context) -> ClientConnection {
+    ClientConnection { peer: context.client.peer, opened_ms: context.client.opened_ms }
 }
 
 /// `code`, or what stood for it in the versions before `first_with_fenced`.

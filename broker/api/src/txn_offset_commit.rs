@@ -15,7 +15,7 @@ use ringlog_protocol::messages::offset_commit::{
 };
 use ringlog_protocol::messages::txn_offset_commit::*;
 use ringlog_transaction::Producer;
-use ringlog_transaction::driver::{Claim, Denial, admit};
+use ringlog_transaction::driver::{TransactionalWrite, VerificationError, admit};
 
 use super::Context;
 use super::coordinated::{route, settle};
@@ -69,7 +69,7 @@ async fn commit(
     if id < 0 || epoch < 0 {
         return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     }
-    let claim = Claim {
+    let claim = TransactionalWrite {
         id: request.transactional_id.as_str().into(),
         producer: Producer { id, epoch },
         adds: version >= FIRST_THAT_ADDS,
@@ -85,7 +85,7 @@ async fn commit(
         });
     });
     let stored = admitted.await.map_err(|denial| match denial {
-        Denial::Partition(_) => ErrorCode::NOT_COORDINATOR,
+        VerificationError::Partition(_) => ErrorCode::NOT_COORDINATOR,
         _ => denial.code(version >= FIRST_WITH_ABORTABLE, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
     })?;
     stored.await?

@@ -14,7 +14,7 @@ use ringlog_protocol::messages::write_txn_markers::*;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::yield_now;
 use ringlog_transaction::ENDS_EPOCH_VERSION;
-use ringlog_transaction::driver::{Order, Sent, write_markers};
+use ringlog_transaction::driver::{MarkerWrite, Sent, write_markers};
 
 use super::Context;
 
@@ -76,7 +76,7 @@ async fn write(context: &Context, request: &WriteTxnMarkersRequest) -> Vec<Error
     }
 }
 
-fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = Order<'_>> {
+fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = MarkerWrite<'_>> {
     let marker = Marker {
         producer_id: wanted.producer_id,
         producer_epoch: wanted.producer_epoch,
@@ -93,6 +93,6 @@ fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = Order<'_>> {
             number: attempt.number,
             leader_epoch: LeaderEpoch(attempt.leader_epochs.get(place).copied().unwrap_or(-1)),
         });
-        Order { topic, index, marker, ends_epoch, sent }
+        MarkerWrite { topic, index, marker, ends_epoch, sent }
     })
 }

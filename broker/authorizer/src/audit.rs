@@ -7,8 +7,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed::{Ration, Remark};
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limit::{LogLimit, SuppressionNote};
 use ringlog_config::Quoted;
 use ringlog_protocol::ErrorCode;
 use tracing::{info, warn};
@@ -27,7 +27,7 @@ const QUIET: Duration = Duration::from_secs(60);
 #[cold]
 pub fn failed_login(from: SocketAddr, listener: &str, reason: &dyn Display) {
     static RATIONS: Rations = Rations::new();
-    Incident::FailedAuthentication.count();
+    ErrorCounter::FailedAuthentication.increment();
     if let Some(remark) = RATIONS.take(&Principal::anonymous(), from.ip(), Instant::now()) {
         warn!(target: TARGET, "a login from {from} on {listener} failed: {reason}{remark}");
     }
@@ -36,7 +36,7 @@ pub fn failed_login(from: SocketAddr, listener: &str, reason: &dyn Display) {
 #[cold]
 pub fn denial(who: &Principal, from: SocketAddr, operation: Operation, resource: Resource<'_>) {
     static RATIONS: Rations = Rations::new();
-    Incident::Denial.count();
+    ErrorCounter::Denial.increment();
     if let Some(remark) = RATIONS.take(who, from.ip(), Instant::now()) {
         let who = Quoted(who.as_str());
         warn!(target: TARGET, "{who} from {from} was denied {operation} on {resource}{remark}");
@@ -64,22 +64,22 @@ pub fn change(who: &Principal, from: SocketAddr, what: &dyn Display, outcome: Er
 /// Those of one kind of line.
 struct Rations {
     callers: Mutex<Vec<Caller>>,
-    shared: Ration,
+    shared: LogLimit,
 }
 
 struct Caller {
     principal: Principal,
     address: IpAddr,
     heard_at: Instant,
-    ration: Ration,
+    ration: LogLimit,
 }
 
 impl Rations {
     const fn new() -> Self {
-        Self { callers: Mutex::new(Vec::new()), shared: Ration::new() }
+        Self { callers: Mutex::new(Vec::new()), shared: LogLimit::new() }
     }
 
-    fn take(&self, who: &Principal, address: IpAddr, now: Instant) -> Option<Remark> {
+    fn take(&self, who: &Principal, address: IpAddr, now: Instant) -> Option<SuppressionNote> {
         let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
         let is_same = |known: &&mut Caller| known.address == address && known.principal == *who;
         if let Some(known) = callers.iter_mut().find(is_same) {
@@ -92,7 +92,7 @@ impl Rations {
         if callers.len() == CALLERS_MAX {
             return self.shared.take(now);
         }
-        let ration = Ration::new();
+        let ration = LogLimit::new();
         let remark = ration.take(now);
         callers.push(Caller { principal: who.clone(), address, heard_at: now, ration });
         remark

@@ -16,5 +16,5 @@ pub use acl::{Acl, AclError, Pattern};
 pub use filter::Filter;
 pub use principal::Principal;
 pub use rights::{Denied, Operations, Resource};
-pub use table::{Acls, Asker};
+pub use table::{Acls, Requester};
 pub use terms::{Operation, PatternType, Permission, ResourceType};

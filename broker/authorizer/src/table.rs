@@ -44,12 +44,12 @@ struct Entry {
 
 /// Who wants to know.
 #[derive(Debug, Clone, Copy)]
-pub struct Asker<'a> {
+pub struct Requester<'a> {
     pub principal: &'a Principal,
     pub address: IpAddr,
 }
 
-/// What the ACLs on one resource say of one asker.
+/// What the ACLs on one resource say of one requester.
 #[derive(Debug, Clone, Copy)]
 pub struct Ruling {
     pub allowed: Operations,
@@ -66,36 +66,36 @@ impl Acls {
         self.shelves.ptr_eq(&other.shelves)
     }
 
-    /// All that `asker` may do to `resource`.
+    /// All that `requester` may do to `resource`.
     pub fn rights(
         &self,
         config: &AccessConfig,
-        asker: Asker<'_>,
+        requester: Requester<'_>,
         resource: Resource<'_>,
     ) -> Operations {
-        match self.ruling(config, asker, resource) {
+        match self.ruling(config, requester, resource) {
             Some(Ruling { allowed, denied }) => allowed - denied,
             None if config.allow_if_no_acl => Operations::EVERY,
             None => Operations::NONE,
         }
     }
 
-    /// `None` if no ACL covers `resource`, and `asker` is no super user.
+    /// `None` if no ACL covers `resource`, and `requester` is no super user.
     pub fn ruling(
         &self,
         config: &AccessConfig,
-        asker: Asker<'_>,
+        requester: Requester<'_>,
         resource: Resource<'_>,
     ) -> Option<Ruling> {
-        if config.is_super_user(asker.principal.as_str()) {
+        if config.is_super_user(requester.principal.as_str()) {
             return Some(Ruling { allowed: Operations::EVERY, denied: Operations::NONE });
         }
         let (mut allowed, mut denied, mut found) = (Operations::NONE, Operations::NONE, false);
         for (_, _, entries) in self.applying_to(resource.kind(), resource.name()) {
             found = true;
-            for principal in [asker.principal.as_str(), EVERYONE] {
+            for principal in [requester.principal.as_str(), EVERYONE] {
                 for entry in &entries[span(entries, principal)] {
-                    if entry.hosts.is_some_and(|hosts| hosts.contains(asker.address)) {
+                    if entry.hosts.is_some_and(|hosts| hosts.contains(requester.address)) {
                         allowed |= entry.allowed;
                         denied |= entry.denied;
                     }
@@ -105,10 +105,10 @@ impl Acls {
         found.then(|| Ruling { allowed: allowed.with_implied(), denied: denied.spelled_out() })
     }
 
-    /// Whether there is a topic, existing or not, that `asker` may write.
-    pub fn may_write_some_topic(&self, config: &AccessConfig, asker: Asker<'_>) -> bool {
+    /// Whether there is a topic, existing or not, that `requester` may write.
+    pub fn may_write_some_topic(&self, config: &AccessConfig, requester: Requester<'_>) -> bool {
         let may_write = |name: &str| {
-            self.rights(config, asker, Resource::Topic(name)).contains(Operation::Write)
+            self.rights(config, requester, Resource::Topic(name)).contains(Operation::Write)
         };
         let has_a_pattern = |principal: &str| {
             let first = (Arc::from(principal), PatternType::Literal, Arc::from(""));
@@ -118,7 +118,9 @@ impl Acls {
                 PatternType::Prefixed => may_write(&[name, ANY_ENDING].concat()),
             })
         };
-        may_write(ANY_ENDING) || has_a_pattern(asker.principal.as_str()) || has_a_pattern(EVERYONE)
+        may_write(ANY_ENDING)
+            || has_a_pattern(requester.principal.as_str())
+            || has_a_pattern(EVERYONE)
     }
 
     pub fn contains(&self, acl: &Acl) -> bool {

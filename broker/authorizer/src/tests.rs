@@ -78,7 +78,7 @@ fn permits(list: &BTreeSet<Acl>, if_none: bool, wanted: Operation, topic: &str) 
 #[test]
 fn the_table_answers_as_a_reading_of_every_acl_would() {
     let principal = Principal::user("ann");
-    let asker = Asker { principal: &principal, address: [10, 0, 0, 1].into() };
+    let requester = Requester { principal: &principal, address: [10, 0, 0, 1].into() };
     for seed in 0..60 {
         let (rng, config) = (&mut Rng::with_seed(seed), config(seed % 3 == 0));
         let (mut table, mut list) = (Acls::default(), BTreeSet::new());
@@ -92,14 +92,14 @@ fn the_table_answers_as_a_reading_of_every_acl_would() {
 
             let may = |wanted, topic: &str| permits(&list, config.allow_if_no_acl, wanted, topic);
             let topic = name(rng);
-            let rights = table.rights(&config, asker, Resource::Topic(&topic));
+            let rights = table.rights(&config, requester, Resource::Topic(&topic));
             for &wanted in &OPERATIONS[1..] {
                 assert_eq!(rights.contains(wanted), may(wanted, &topic), "seed {seed}: {wanted}");
             }
             let names = list.iter().map(|acl| &*acl.pattern.name).chain([""]);
             let mut topics = names.flat_map(|name| [name.to_owned(), format!("{name}z")]);
             let writes = topics.any(|topic| !topic.is_empty() && may(Operation::Write, &topic));
-            assert_eq!(table.may_write_some_topic(&config, asker), writes, "seed {seed}");
+            assert_eq!(table.may_write_some_topic(&config, requester), writes, "seed {seed}");
 
             let filter = DeleteAclsFilter {
                 resource_type_filter: ResourceType::Topic.code(),
@@ -126,8 +126,9 @@ fn no_denial_binds_a_super_user() {
     let (principal, host) = ("User:*".into(), "*".into());
     table.set(&Acl { pattern, principal, host, permission, operation }, true);
     for (user, is_super) in [("root", true), ("CN=a,O=b", true), ("Root", false), ("", false)] {
-        let asker = Asker { principal: &Principal::user(user), address: [10, 0, 0, 1].into() };
-        let rights = table.rights(&config(true), asker, Resource::Topic("t"));
+        let requester =
+            Requester { principal: &Principal::user(user), address: [10, 0, 0, 1].into() };
+        let rights = table.rights(&config(true), requester, Resource::Topic("t"));
         assert_eq!(rights.contains(Operation::Read), is_super, "{user}");
     }
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use ringlog_common::clock::now_ms;
 use ringlog_datadir::parse_directory_name;
-use ringlog_metadata::Offsets;
+use ringlog_metadata::OffsetRanges;
 use ringlog_protocol::batch::{Batch, Record, Scratch};
 use ringlog_storage::inspect::{self, Loss, Report};
 
@@ -155,7 +155,7 @@ fn summarize(name: &str, report: &Report, out: &mut impl Write) -> io::Result<()
         writeln!(out, "  {damage}. {consequence} ({size_bytes} bytes).")?;
     }
     if !report.holes.is_empty() {
-        let holes = Offsets(report.holes.iter().cloned());
+        let holes = OffsetRanges(report.holes.iter().cloned());
         writeln!(
             out,
             "  It lacks {holes}. The broker fetches them from another replica, or reports them as lost."

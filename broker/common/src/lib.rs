@@ -1,9 +1,9 @@
 //! Small tools that every part of the broker uses. Nothing here knows of Kafka.
 
-pub mod bucket;
 pub mod clock;
-pub mod incident;
-pub mod rationed;
+pub mod error_counters;
+pub mod log_limit;
+pub mod safeguard;
 pub mod semaphore;
 pub mod text;
-pub mod trap;
+pub mod token_bucket;

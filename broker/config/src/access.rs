@@ -2,7 +2,7 @@
 
 use super::ConfigError;
 use super::setting::{Setting, settings};
-use super::value::Kind::{Boolean, OneOf, Text};
+use super::value::ConfigType::{Boolean, OneOf, Text};
 
 /// Kafka's own authorizers, newest first. They decide alike.
 const AUTHORIZERS: &[&str] = &[

@@ -8,7 +8,7 @@ use ringlog_security::Secret;
 
 use super::sasl::SaslSettings;
 use super::setting::{Setting, Synonym, settings};
-use super::value::Kind::{Boolean, Double, Int, List, Long, Password, Text};
+use super::value::ConfigType::{Boolean, Double, Int, List, Long, Password, Text};
 use super::value::at_least;
 use super::{
     ConfigError, GroupConfig, Layers, Listener, Properties, QuorumConfig, TransactionConfig,
@@ -134,7 +134,7 @@ settings! {
         listeners: Vec<Listener>,
         /// The name of the listener on which followers reach leaders.
         inter_broker_listener: String,
-        peers: super::Peers,
+        peers: super::PeerConfig,
         quorum: QuorumConfig,
         groups: GroupConfig,
         transactions: TransactionConfig,

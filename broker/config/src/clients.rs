@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringlog_protocol::split_address;
 
 use super::setting::{Setting, settings};
-use super::value::Kind::{Int, List};
+use super::value::ConfigType::{Int, List};
 use super::value::at_least;
 use super::{ConfigError, Layers, Listener, Properties, overrides};
 

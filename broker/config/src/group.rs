@@ -2,7 +2,7 @@
 
 use super::broker::MAX_PARTITIONS_PER_TOPIC;
 use super::setting::{Setting, settings};
-use super::value::Kind::{Int, ListOf, Long, OneOf};
+use super::value::ConfigType::{Int, ListOf, Long, OneOf};
 use super::value::at_least;
 use super::{ConfigError, MIN_SEGMENT_BYTES};
 

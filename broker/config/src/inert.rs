@@ -2,10 +2,10 @@
 //! tools made for Kafka work. Those that ask for protection are refused, since ignoring one would leave data exposed.
 
 use super::setting::Setting;
-use super::value::Kind::{self, Boolean, Int, Long, OneOf, Text};
+use super::value::ConfigType::{self, Boolean, Int, Long, OneOf, Text};
 use super::value::at_least;
 
-const fn inert(name: &'static str, kind: Kind) -> Setting {
+const fn inert(name: &'static str, kind: ConfigType) -> Setting {
     Setting::new(name, kind)
         .on_topic(name)
         .documented("Accepted for Kafka's tools, but has no effect in Ringlog.")
@@ -88,7 +88,7 @@ const OPEN_VALUES: &[(&str, &str)] = &[
 ];
 
 /// Whether giving a topic this setting, which Kafka would act on, does nothing here.
-pub fn is_inert_on_topic(name: &str) -> bool {
+pub fn is_ignored_on_topic(name: &str) -> bool {
     INERT_TOPIC_SETTINGS.iter().any(|setting| setting.name == name)
 }
 

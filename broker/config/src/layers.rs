@@ -11,7 +11,7 @@ pub type Properties = BTreeMap<String, String>;
 
 /// Where a value came from, in order of precedence.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Source {
+pub enum ConfigSource {
     Topic,
     Node,
     Cluster,
@@ -34,7 +34,7 @@ pub struct Layers<'a> {
 pub struct Candidate<'a> {
     pub spelling: Synonym,
     pub text: &'a str,
-    pub source: Source,
+    pub source: ConfigSource,
 }
 
 impl<'a> Layers<'a> {
@@ -49,11 +49,13 @@ impl<'a> Layers<'a> {
         };
         let on_topic = setting
             .topic_name
-            .and_then(|name| find(self.topic, Synonym { name, scale: 1 }, Source::Topic));
+            .and_then(|name| find(self.topic, Synonym { name, scale: 1 }, ConfigSource::Topic));
         let mut candidates = Vec::from_iter(on_topic);
-        for (layer, source) in
-            [(self.node, Source::Node), (self.cluster, Source::Cluster), (self.file, Source::File)]
-        {
+        for (layer, source) in [
+            (self.node, ConfigSource::Node),
+            (self.cluster, ConfigSource::Cluster),
+            (self.file, ConfigSource::File),
+        ] {
             candidates
                 .extend(setting.spellings().filter_map(|spelling| find(layer, spelling, source)));
         }
@@ -62,7 +64,7 @@ impl<'a> Layers<'a> {
         candidates.extend(fitted.map(String::as_str).or(setting.default).map(|text| Candidate {
             spelling,
             text,
-            source: Source::Default,
+            source: ConfigSource::Default,
         }));
         candidates
     }

@@ -44,19 +44,19 @@ pub use access::AccessConfig;
 pub use broker::{BrokerConfig, DEFAULT_REPLICAS, MAX_PARTITIONS_PER_TOPIC};
 pub use error::{ConfigError, Quoted};
 pub use group::GroupConfig;
-pub use inert::is_inert_on_topic;
-pub use layers::{Layers, Properties, Source};
+pub use inert::is_ignored_on_topic;
+pub use layers::{ConfigSource, Layers, Properties};
 pub use listeners::{Listener, host_and_port};
 pub use monitoring::MonitoringConfig;
-pub use peers::{Peers, Route};
+pub use peers::{PeerConfig, PeerConnectionConfig};
 pub use quorum::{QuorumConfig, Voter};
 pub use sasl::ListenerSasl;
 pub use setting::{Setting, Synonym};
-pub use throttle::{Throttle, ThrottledReplicas};
+pub use throttle::{ThrottleRates, ThrottledReplicas};
 pub use tls::ListenerTls;
-pub use topic::{DEFAULT_MIN_ISR, Level, TopicConfig};
+pub use topic::{ConfigLevel, DEFAULT_MIN_ISR, TopicConfig};
 pub use transaction::TransactionConfig;
-pub use value::{Kind, Value, items};
+pub use value::{ConfigType, Value, items};
 
 /// The longest string of the protocol and of the metadata log, either of which would cut a longer value short.
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
@@ -119,7 +119,7 @@ impl Config {
         let (mut properties, mut warnings) = sort(&file::expand(&given)?)?;
         properties.entry("shards".to_owned()).or_insert_with(|| usable_cpus().to_string());
         let layers = Layers::of_file(&properties);
-        Level::Broker.check(&layers)?;
+        ConfigLevel::Broker.check(&layers)?;
         let groups = GroupConfig::resolve(&layers);
         groups.check()?;
         let network = ListenerSettings::resolve(&layers);
@@ -131,7 +131,7 @@ impl Config {
         network.check_protocols(&all, quorum.expects_peers())?;
         let between = network.between_brokers(&listeners)?;
         let destinations = (between.clone(), network.to_controllers()?);
-        let peers = Peers::new(&properties, destinations, quorum.expects_peers())?;
+        let peers = PeerConfig::new(&properties, destinations, quorum.expects_peers())?;
         let transactions = TransactionConfig::resolve(&layers);
         let access = AccessConfig::resolve(&layers);
         warnings.extend(access.check()?);
@@ -175,7 +175,7 @@ pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {
         peers::PeerSettings::SETTINGS,
         QuorumConfig::SETTINGS,
         TopicSettings::SETTINGS,
-        Throttle::SETTINGS,
+        ThrottleRates::SETTINGS,
         GroupConfig::SETTINGS,
         TransactionConfig::SETTINGS,
         AccessConfig::SETTINGS,
@@ -214,7 +214,7 @@ fn without_secrets(properties: &Properties) -> Properties {
 }
 
 fn shown<'a>(setting: &Setting, text: &'a str) -> &'a str {
-    if setting.kind == Kind::Password { Secret::HIDDEN } else { text }
+    if setting.kind == ConfigType::Password { Secret::HIDDEN } else { text }
 }
 
 /// Separates the settings that have an effect, checked and in canonical form, from warnings about the rest.
@@ -266,10 +266,10 @@ fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, C
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(refuse("text saved as UTF-8"));
     }
-    if text.starts_with(['"', '\'']) && setting.kind != Kind::Password {
+    if text.starts_with(['"', '\'']) && setting.kind != ConfigType::Password {
         return Err(refuse("written without quotes, which would count as part of it"));
     }
-    if setting.kind == Kind::Password {
+    if setting.kind == ConfigType::Password {
         protection::check_secret(name, text)?;
     }
     let value = setting.kind.parse(text).ok_or_else(|| refuse(&setting.allowed()))?;

@@ -9,7 +9,7 @@ use ringlog_security::SecurityProtocol;
 
 use super::peers::Destination;
 use super::setting::{Setting, settings};
-use super::value::Kind::{Int, List, OneOf, Text};
+use super::value::ConfigType::{Int, List, OneOf, Text};
 use super::{ConfigError, ListenerTls, Properties, tls};
 
 const MAP: &str = "listener.security.protocol.map";

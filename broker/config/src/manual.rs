@@ -37,7 +37,7 @@ fn the_manual_lists_every_setting_as_it_is() {
         table("Limits on clients", clients::ClientLimits::SETTINGS),
         table("Cluster", QuorumConfig::SETTINGS),
         table("Topics", TopicSettings::SETTINGS),
-        table("Throttles", Throttle::SETTINGS),
+        table("Throttles", ThrottleRates::SETTINGS),
         table("Consumer groups", GroupConfig::SETTINGS),
         table("Transactions", TransactionConfig::SETTINGS),
         table("Access control", AccessConfig::SETTINGS),

@@ -7,7 +7,7 @@ use ringlog_security::SecurityProtocol;
 
 use super::listeners::parse_address;
 use super::setting::{Setting, settings};
-use super::value::Kind::{OneOf, Text};
+use super::value::ConfigType::{OneOf, Text};
 use super::value::at_least;
 use super::{ConfigError, Layers, ListenerTls, Properties, tls};
 

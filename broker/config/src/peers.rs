@@ -7,7 +7,7 @@ use ringlog_security::sasl::{Credentials, Jaas, Mechanism};
 use ringlog_security::tls::ClientTls;
 
 use super::setting::{Setting, settings};
-use super::value::Kind::Text;
+use super::value::ConfigType::Text;
 use super::{ConfigError, Layers, Properties, overrides, tls};
 
 const FOR_BROKERS: &str = "sasl.mechanism.inter.broker.protocol";
@@ -29,7 +29,7 @@ pub(super) type Destination = (String, SecurityProtocol);
 
 /// One kind of connection to other nodes.
 #[derive(Debug, Clone, Default)]
-pub struct Route {
+pub struct PeerConnectionConfig {
     pub protocol: SecurityProtocol,
     /// Unused unless the protocol has TLS.
     pub tls: ClientTls,
@@ -45,14 +45,14 @@ pub struct Login {
 }
 
 #[derive(Debug, Clone)]
-pub struct Peers {
+pub struct PeerConfig {
     /// For the metadata quorum's links.
-    pub controllers: Route,
+    pub controllers: PeerConnectionConfig,
     /// For replication and transactions.
     brokers: ConnectionConfig,
 }
 
-impl Peers {
+impl PeerConfig {
     /// A node by itself calls nobody, and so does not need what calling takes.
     pub(super) fn new(
         properties: &Properties,
@@ -68,9 +68,10 @@ impl Peers {
             let login = (expects_peers && protocol.uses_sasl())
                 .then(|| Login::new(properties, &listener, setting, &mechanism.unwrap_or_default()))
                 .transpose()?;
-            Ok::<_, ConfigError>(Route { protocol, tls, login })
+            Ok::<_, ConfigError>(PeerConnectionConfig { protocol, tls, login })
         };
-        let Route { protocol, tls, login } = route(brokers, FOR_BROKERS, given.for_brokers)?;
+        let PeerConnectionConfig { protocol, tls, login } =
+            route(brokers, FOR_BROKERS, given.for_brokers)?;
         Ok(Self {
             brokers: ConnectionConfig::between_brokers(protocol, tls, login.map(|login| login.own)),
             controllers: route(controllers, FOR_CONTROLLERS, given.for_controllers)?,

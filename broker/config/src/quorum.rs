@@ -6,7 +6,7 @@ use ringlog_protocol::NodeId;
 
 use super::listeners::{Listener, host_and_port, parse_address};
 use super::setting::{Setting, settings};
-use super::value::Kind::{Boolean, List, ListOf};
+use super::value::ConfigType::{Boolean, List, ListOf};
 use super::value::at_least;
 use super::{ConfigError, Layers};
 

@@ -7,7 +7,7 @@ use ringlog_security::Secret;
 use ringlog_security::sasl::{FirstUser, Jaas, Mechanism};
 
 use super::setting::{Setting, settings};
-use super::value::Kind::{Int, ListOf, Long, Password};
+use super::value::ConfigType::{Int, ListOf, Long, Password};
 use super::value::at_least;
 use super::{ConfigError, Layers, Listener, Properties, overrides};
 

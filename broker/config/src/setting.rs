@@ -1,7 +1,7 @@
 //! What a setting is: its names, the values it takes and its default. The `settings!` macro declares a typed
 //! struct and its table together, so that parsing, DescribeConfigs and the manual cannot drift apart.
 
-use super::value::{Kind, Value};
+use super::value::{ConfigType, Value};
 
 /// One row of a table of settings.
 #[derive(Debug, Clone, Copy)]
@@ -10,7 +10,7 @@ pub struct Setting {
     pub name: &'static str,
     /// Its name on a topic. Every setting that has one can change while the broker runs.
     pub topic_name: Option<&'static str>,
-    pub kind: Kind,
+    pub kind: ConfigType,
     pub default: Option<&'static str>,
     /// Other names in `server.properties`, consulted in order when `name` is absent.
     pub synonyms: &'static [Synonym],
@@ -30,7 +30,7 @@ pub struct Synonym {
 }
 
 impl Setting {
-    pub const fn new(name: &'static str, kind: Kind) -> Self {
+    pub const fn new(name: &'static str, kind: ConfigType) -> Self {
         let (topic_name, default, unset_by) = (None, None, None);
         Self {
             name,

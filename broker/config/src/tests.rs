@@ -315,8 +315,8 @@ fn every_value_that_a_table_allows_fits_its_field() {
             setting.name
         );
         let extremes = match setting.kind {
-            Kind::Int(min, max) => [min.into(), max.into()],
-            Kind::Long(min) => [min, i64::MAX],
+            ConfigType::Int(min, max) => [min.into(), max.into()],
+            ConfigType::Long(min) => [min, i64::MAX],
             _ => continue,
         };
         for extreme in extremes {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use ringlog_protocol::NodeId;
 
 use super::setting::{Setting, settings};
-use super::value::Kind::Long;
+use super::value::ConfigType::Long;
 use super::{ConfigError, Layers};
 
 /// How Kafka writes "no limit".
@@ -15,7 +15,7 @@ const UNLIMITED: &str = "9223372036854775807";
 settings! {
     /// The rates that a node's throttled replicas share.
     #[derive(Copy)]
-    pub struct Throttle {
+    pub struct ThrottleRates {
         /// The bytes per second that a broker's throttled leaders can send to out-of-sync followers.
         leader_bytes_per_second: Option<u64> =
             Setting::new("leader.replication.throttled.rate", Long(1)).unset_by(UNLIMITED),
@@ -25,7 +25,7 @@ settings! {
     }
 }
 
-impl Throttle {
+impl ThrottleRates {
     pub fn new(layers: &Layers<'_>) -> Self {
         Self::resolve(layers)
     }

@@ -8,12 +8,12 @@ use ringlog_security::{Secret, SecurityProtocol};
 
 use super::principal_rules::PrincipalRules;
 use super::setting::{Setting, settings};
-use super::value::Kind::{self, List, OneOf, Password, Text};
+use super::value::ConfigType::{self, List, OneOf, Password, Text};
 use super::{BrokerConfig, ConfigError, Layers, Properties, monitoring, overrides};
 
 const CLIENT_AUTH: &str = "ssl.client.auth";
 
-const fn ssl(name: &'static str, kind: Kind) -> Setting {
+const fn ssl(name: &'static str, kind: ConfigType) -> Setting {
     Setting::new(name, kind).per_listener()
 }
 

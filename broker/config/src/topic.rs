@@ -9,9 +9,9 @@ use ringlog_storage::{CleanupPolicy, LogConfig, TimestampType};
 use super::error::Suggestion;
 use super::inert::INERT_TOPIC_SETTINGS;
 use super::setting::{Setting, Synonym, settings};
-use super::value::Kind::{Boolean, Double, List, ListOf, Long, OneOf};
+use super::value::ConfigType::{Boolean, Double, List, ListOf, Long, OneOf};
 use super::value::at_least;
-use super::{BrokerConfig, ConfigError, Layers, Throttle, ThrottledReplicas, Value};
+use super::{BrokerConfig, ConfigError, Layers, ThrottleRates, ThrottledReplicas, Value};
 
 /// Kafka 4 wants a mebibyte, but older files may ask for less. Below this a segment is mostly its files' overhead.
 pub(super) const MIN_SEGMENT_BYTES: i32 = 1024;
@@ -203,17 +203,17 @@ impl TopicConfig {
 
 /// Whose names a change to a live cluster uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Level {
+pub enum ConfigLevel {
     Topic,
     Broker,
 }
 
-impl Level {
+impl ConfigLevel {
     /// The setting that can be changed under `name`.
     pub fn setting(self, name: &str) -> Result<&'static Setting, ConfigError> {
         let (own, of) = match self {
             Self::Topic => (INERT_TOPIC_SETTINGS, "of a topic"),
-            Self::Broker => (Throttle::SETTINGS, "that can be changed on a running broker"),
+            Self::Broker => (ThrottleRates::SETTINGS, "that can be changed on a running broker"),
         };
         let settings = || TopicSettings::SETTINGS.iter().chain(own);
         settings().find(|setting| self.name_of(setting) == name).ok_or_else(|| {
@@ -259,7 +259,7 @@ impl Level {
     }
 
     pub fn can_change(self, setting: &Setting) -> bool {
-        let is_rate = Throttle::SETTINGS.iter().any(|rate| rate.name == setting.name);
+        let is_rate = ThrottleRates::SETTINGS.iter().any(|rate| rate.name == setting.name);
         setting.topic_name.is_some() || (is_rate && self == Self::Broker)
     }
 

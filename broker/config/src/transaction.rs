@@ -3,7 +3,7 @@
 use super::MIN_SEGMENT_BYTES;
 use super::broker::MAX_PARTITIONS_PER_TOPIC;
 use super::setting::{Setting, settings};
-use super::value::Kind::{Boolean, Int};
+use super::value::ConfigType::{Boolean, Int};
 use super::value::at_least;
 
 settings! {

@@ -9,7 +9,7 @@ use ringlog_security::Secret;
 
 /// The type of a setting, with its bounds.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum ConfigType {
     Boolean,
     /// What Kafka calls an `int`, with inclusive bounds.
     Int(i32, i32),
@@ -28,11 +28,11 @@ pub enum Kind {
 }
 
 /// An `int` with no upper bound of its own.
-pub const fn at_least(min: i32) -> Kind {
-    Kind::Int(min, i32::MAX)
+pub const fn at_least(min: i32) -> ConfigType {
+    ConfigType::Int(min, i32::MAX)
 }
 
-/// A value that its setting's [`Kind`] has accepted.
+/// A value that its setting's [`ConfigType`] has accepted.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
     Boolean(bool),
@@ -42,7 +42,7 @@ pub enum Value {
     List(Vec<String>),
 }
 
-impl Kind {
+impl ConfigType {
     pub fn parse(self, text: &str) -> Option<Value> {
         let text = text.trim();
         let integer = |min, max| {
@@ -86,7 +86,7 @@ fn choose(words: &[&str], text: &str) -> Option<String> {
 }
 
 /// Says what is allowed, as the end of the sentence "it must be ...".
-impl fmt::Display for Kind {
+impl fmt::Display for ConfigType {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Boolean => write!(out, "true or false"),

@@ -4,7 +4,7 @@ use ringlog_authorizer::Acl;
 use ringlog_metadata::records::{AclRecord, Record};
 
 use super::Controller;
-use crate::Refusal;
+use crate::ControllerError;
 
 /// Every node holds them all, and with the longest texts they must still fit a snapshot between nodes.
 const MAX_ACLS: usize = 100_000;
@@ -14,17 +14,17 @@ const MAX_ENTRIES_PER_PATTERN: usize = 10_000;
 
 impl Controller {
     /// One that exists already is no error.
-    pub fn create_acl(&mut self, acl: &Acl) -> Result<(), Refusal> {
+    pub fn create_acl(&mut self, acl: &Acl) -> Result<(), ControllerError> {
         let acls = self.image.acls();
         if acls.contains(acl) {
             return Ok(());
         }
         if acls.count() >= MAX_ACLS {
-            return Err(Refusal::TooMany { limit: MAX_ACLS, of: "ACLs in the cluster" });
+            return Err(ControllerError::TooMany { limit: MAX_ACLS, of: "ACLs in the cluster" });
         }
         if acls.entry_count_with(acl) > MAX_ENTRIES_PER_PATTERN {
             let of = "pairs of principal and host on one resource";
-            return Err(Refusal::TooMany { limit: MAX_ENTRIES_PER_PATTERN, of });
+            return Err(ControllerError::TooMany { limit: MAX_ENTRIES_PER_PATTERN, of });
         }
         self.emit(Record::Acl(AclRecord::new(acl, true)));
         Ok(())

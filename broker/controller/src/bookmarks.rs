@@ -1,6 +1,6 @@
 //! Stores the bookmarks that the leaders of merged partitions send.
 
-use ringlog_metadata::BookmarkRecord;
+use ringlog_metadata::MergeCheckpointRecord;
 use ringlog_metadata::records::Record;
 use ringlog_protocol::{LeaderEpoch, message, wire_structs};
 
@@ -8,13 +8,13 @@ use super::Controller;
 use crate::Command;
 
 wire_structs! {
-    pub struct SaveBookmarks {
-        drafts: Vec<BookmarkDraft>,
+    pub struct SaveMergeCheckpoints {
+        drafts: Vec<NewMergeCheckpoint>,
     }
 
-    pub struct BookmarkDraft {
+    pub struct NewMergeCheckpoint {
         leader_epoch: LeaderEpoch,
-        record: BookmarkRecord,
+        record: MergeCheckpointRecord,
     }
 
     pub struct BookmarksSaved {
@@ -23,10 +23,10 @@ wire_structs! {
     }
 }
 
-message!(SaveBookmarks, versions 0..=0, flexible 0..);
+message!(SaveMergeCheckpoints, versions 0..=0, flexible 0..);
 message!(BookmarksSaved, versions 0..=0, flexible 0..);
 
-impl Command for SaveBookmarks {
+impl Command for SaveMergeCheckpoints {
     const KIND: i16 = 1036;
     type Outcome = BookmarksSaved;
 
@@ -38,7 +38,10 @@ impl Command for SaveBookmarks {
 
 impl Controller {
     /// A deposed leader's bookmark could point at records that its successor has let go of.
-    fn save_bookmark(&mut self, BookmarkDraft { leader_epoch, record }: BookmarkDraft) -> bool {
+    fn save_bookmark(
+        &mut self,
+        NewMergeCheckpoint { leader_epoch, record }: NewMergeCheckpoint,
+    ) -> bool {
         let topic = self.image.topic_by_id(record.topic_id).filter(|topic| topic.is_read_only());
         let state = topic.and_then(|topic| topic.partition(record.index));
         let is_current = state.is_some_and(|state| state.leader_epoch == leader_epoch);

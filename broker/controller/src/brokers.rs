@@ -3,15 +3,15 @@
 
 use std::time::Instant;
 
-use ringlog_common::trap::{Trap, guard};
+use ringlog_common::safeguard::Safeguard;
 use ringlog_datadir::DiskState;
 use ringlog_metadata::records::{Record, RemoveBrokerRecord};
-use ringlog_metadata::{Broker, Endpoint, NO_LEADER, Partition};
+use ringlog_metadata::{Broker, Endpoint, NO_LEADER, PartitionState};
 use ringlog_protocol::{BrokerEpoch, NodeId, wire_structs};
 use uuid::Uuid;
 
 use super::Controller;
-use crate::Refusal;
+use crate::ControllerError;
 
 /// Every node holds every broker in memory, and every Metadata response lists them.
 const MAX_BROKERS: usize = 4096;
@@ -46,7 +46,7 @@ wire_structs! {
     }
 
     /// The answer to a heartbeat.
-    pub struct Standing {
+    pub struct HeartbeatOutcome {
         fenced: bool,
         may_stop: bool,
     }
@@ -54,7 +54,11 @@ wire_structs! {
 
 impl Controller {
     /// Returns the broker's epoch, which is the same however often one incarnation asks.
-    pub fn register(&mut self, asked: &Registration, now: Instant) -> Result<BrokerEpoch, Refusal> {
+    pub fn register(
+        &mut self,
+        asked: &Registration,
+        now: Instant,
+    ) -> Result<BrokerEpoch, ControllerError> {
         self.set_clock(now);
         let id = asked.node_id;
         let known = self.image.broker(id).cloned();
@@ -84,7 +88,7 @@ impl Controller {
         }));
         self.sessions.end(id);
         self.sessions.renew(id, self.age).is_connected = true;
-        let has_kept_logs = asked.has_kept_logs && guard(Trap::KeepLogsWithoutJournal);
+        let has_kept_logs = asked.has_kept_logs && Safeguard::KeepLogsWithoutJournal.is_enabled();
         match known {
             // No other node can hold more than it does, so its restart costs no records.
             _ if is_alone => self.elect_where_leaderless(),
@@ -92,21 +96,25 @@ impl Controller {
             Some(known)
                 if known.epoch == asked.previous_epoch && known.directory == asked.directory =>
             {
-                self.change_all_on(id, Partition::sideline)
+                self.change_all_on(id, PartitionState::move_to_eligible)
             }
-            Some(_) if !guard(Trap::DistrustUncleanRestart) => {
-                self.change_all_on(id, Partition::sideline)
+            Some(_) if !Safeguard::DistrustUncleanRestart.is_enabled() => {
+                self.change_all_on(id, PartitionState::move_to_eligible)
             }
             Some(known) if known.directory == asked.directory || has_kept_logs => {
-                self.change_all_on(id, Partition::distrust)
+                self.change_all_on(id, PartitionState::move_to_last_known)
             }
-            Some(_) => self.change_all_on(id, Partition::forget),
+            Some(_) => self.change_all_on(id, PartitionState::forget),
         }
         self.follow_default_min_isr(min_isr_before);
         Ok(epoch)
     }
 
-    pub fn heartbeat(&mut self, heartbeat: &Heartbeat, now: Instant) -> Result<Standing, Refusal> {
+    pub fn heartbeat(
+        &mut self,
+        heartbeat: &Heartbeat,
+        now: Instant,
+    ) -> Result<HeartbeatOutcome, ControllerError> {
         self.set_clock(now);
         let broker = self.incarnation(heartbeat.node_id, heartbeat.epoch)?;
         let (id, mut fenced) = (broker.id, broker.fenced);
@@ -126,7 +134,7 @@ impl Controller {
                 |&key: &_| self.image.partition(key).is_some_and(|it| it.leader == NO_LEADER);
             self.change_all(self.image.partitions_on(id).filter(is_leaderless).collect(), |_| {});
         }
-        Ok(Standing { fenced, may_stop: false })
+        Ok(HeartbeatOutcome { fenced, may_stop: false })
     }
 
     /// A hint that a broker has died, which gets it fenced sooner unless it is heard from.
@@ -136,22 +144,26 @@ impl Controller {
     }
 
     /// Forgets a broker that is gone for good. Partitions keep it among their replicas, but no longer wait for it.
-    pub fn unregister(&mut self, id: NodeId) -> Result<(), Refusal> {
-        if !self.image.broker(id).ok_or(Refusal::UnknownNode(id))?.fenced {
-            return Err(Refusal::Request(format!("node {id} is running; stop it first")));
+    pub fn unregister(&mut self, id: NodeId) -> Result<(), ControllerError> {
+        if !self.image.broker(id).ok_or(ControllerError::UnknownNode(id))?.fenced {
+            return Err(ControllerError::Request(format!("node {id} is running; stop it first")));
         }
         let min_isr_before = self.image.default_min_isr();
         self.emit(Record::RemoveBroker(RemoveBrokerRecord { id }));
         self.sessions.end(id);
-        self.change_all_on(id, Partition::forget);
+        self.change_all_on(id, PartitionState::forget);
         self.follow_default_min_isr(min_isr_before);
         Ok(())
     }
 
     /// The broker, if `epoch` is that of its latest registration.
-    pub(super) fn incarnation(&self, id: NodeId, epoch: BrokerEpoch) -> Result<&Broker, Refusal> {
-        let broker = self.image.broker(id).ok_or(Refusal::UnknownNode(id))?;
-        if broker.epoch == epoch { Ok(broker) } else { Err(Refusal::StaleNode(id)) }
+    pub(super) fn incarnation(
+        &self,
+        id: NodeId,
+        epoch: BrokerEpoch,
+    ) -> Result<&Broker, ControllerError> {
+        let broker = self.image.broker(id).ok_or(ControllerError::UnknownNode(id))?;
+        if broker.epoch == epoch { Ok(broker) } else { Err(ControllerError::StaleNode(id)) }
     }
 
     pub(super) fn presume_all_alive(&mut self) {
@@ -171,7 +183,7 @@ impl Controller {
         silent.iter().for_each(|&id| self.change_broker(id, |broker| broker.fenced = true));
         for &id in &silent {
             self.change_all_on(id, |partition, _| {
-                silent.iter().for_each(|&id| partition.sideline(id));
+                silent.iter().for_each(|&id| partition.move_to_eligible(id));
             });
         }
     }
@@ -180,15 +192,15 @@ impl Controller {
         &self,
         asked: &Registration,
         known: Option<&Broker>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ControllerError> {
         let (id, ours) = (asked.node_id, self.image.cluster_id());
         if !asked.cluster_id.is_nil() && asked.cluster_id != ours {
-            return Err(Refusal::OtherCluster { id, theirs: asked.cluster_id, ours });
+            return Err(ControllerError::OtherCluster { id, theirs: asked.cluster_id, ours });
         }
         let Some(known) = known else {
             return match id.is_known() && self.image.brokers().count() < MAX_BROKERS {
                 true => Ok(()),
-                false => Err(Refusal::Request(format!(
+                false => Err(ControllerError::Request(format!(
                     "node {id} cannot join: ids start at 0, and a cluster has at most {MAX_BROKERS} brokers"
                 ))),
             };
@@ -201,16 +213,16 @@ impl Controller {
         });
         if is_taken && known.incarnation != asked.incarnation {
             let address = known.endpoints.first().map(Endpoint::address).unwrap_or_default();
-            return Err(Refusal::DuplicateNode { id, address });
+            return Err(ControllerError::DuplicateNode { id, address });
         }
         Ok(())
     }
 
     /// Takes the broker's partitions away, and lets it go once the others know, so that none sends a client back to
     /// it. It leads those that have no other in-sync replica until then.
-    fn shut_down(&mut self, id: NodeId) -> Standing {
+    fn shut_down(&mut self, id: NodeId) -> HeartbeatOutcome {
         if self.is_alone(id) {
-            return Standing { fenced: false, may_stop: true };
+            return HeartbeatOutcome { fenced: false, may_stop: true };
         }
         self.change_broker(id, |broker| broker.shutting_down = true);
         let session = self.sessions.renew(id, self.age);
@@ -220,16 +232,17 @@ impl Controller {
             self.change_all_on(id, |partition, id| match partition.isr == [id] {
                 true => {}
                 false if is_patient && partition.leader == id => partition.hand_over(),
-                false => partition.sideline(id),
+                false => partition.move_to_eligible(id),
             });
-            let is_handing_over = |it: &Partition| it.leader == id && it.successor != NO_LEADER;
+            let is_handing_over =
+                |it: &PartitionState| it.leader == id && it.successor != NO_LEADER;
             if self
                 .image
                 .partitions_on(id)
                 .filter_map(|key| self.image.partition(key))
                 .any(is_handing_over)
             {
-                return Standing { fenced: false, may_stop: false };
+                return HeartbeatOutcome { fenced: false, may_stop: false };
             }
         }
         let handover = (self.image.version(), self.age + self.policy.session_timeout);
@@ -242,9 +255,9 @@ impl Controller {
         let may_stop = is_fenced || is_known || self.age >= deadline;
         if may_stop && !is_fenced {
             self.change_broker(id, |broker| broker.fenced = true);
-            self.change_all_on(id, Partition::sideline);
+            self.change_all_on(id, PartitionState::move_to_eligible);
         }
-        Standing { fenced: may_stop, may_stop }
+        HeartbeatOutcome { fenced: may_stop, may_stop }
     }
 
     /// Whether this node is the whole cluster, with nobody to take over from it.

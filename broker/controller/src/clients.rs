@@ -2,11 +2,11 @@
 
 use ringlog_config::Quoted;
 use ringlog_metadata::records::{DecoyKeyRecord, Record, UserRecord};
-use ringlog_metadata::{ClientQuotaRecord, Entity, Flow};
+use ringlog_metadata::{ClientQuotaRecord, QuotaEntity, QuotaType};
 use ringlog_security::sasl::{DecoyKey, EXAMPLE_PASSWORD, Hash, Verifier};
 
 use super::Controller;
-use crate::Refusal;
+use crate::ControllerError;
 
 /// Every node holds them all, at about 400 bytes each, and one response may list them all.
 const MAX_USERS: usize = 100_000;
@@ -23,12 +23,16 @@ pub enum PasswordEdit {
 
 impl Controller {
     /// Makes all of `edits`, or none.
-    pub fn edit_user(&mut self, name: &str, edits: Vec<PasswordEdit>) -> Result<(), Refusal> {
-        check_name(name).map_err(Refusal::Credential)?;
+    pub fn edit_user(
+        &mut self,
+        name: &str,
+        edits: Vec<PasswordEdit>,
+    ) -> Result<(), ControllerError> {
+        check_name(name).map_err(ControllerError::Credential)?;
         let users = self.image.users();
         let mut verifiers = users.verifiers(name).to_vec();
         if verifiers.is_empty() && users.iter().len() >= MAX_USERS {
-            return Err(Refusal::TooMany { of: "users", limit: MAX_USERS });
+            return Err(ControllerError::TooMany { of: "users", limit: MAX_USERS });
         }
         for edit in edits {
             let (hash, new) = match edit {
@@ -38,7 +42,10 @@ impl Controller {
             let count_before = verifiers.len();
             verifiers.retain(|stored| stored.mechanism != hash.code());
             if new.is_none() && verifiers.len() == count_before {
-                return Err(Refusal::NotFound(format!("{} has no {hash} password", Quoted(name))));
+                return Err(ControllerError::NotFound(format!(
+                    "{} has no {hash} password",
+                    Quoted(name)
+                )));
             }
             verifiers.extend(new.map(Into::into));
         }
@@ -70,11 +77,11 @@ impl Controller {
     /// Sets rates, and removes those given as `None`.
     pub fn edit_quotas(
         &mut self,
-        entity: &Entity,
-        edits: &[(Flow, Option<u64>)],
-    ) -> Result<(), Refusal> {
+        entity: &QuotaEntity,
+        edits: &[(QuotaType, Option<u64>)],
+    ) -> Result<(), ControllerError> {
         let mut names = [&entity.user, &entity.client_id].into_iter().flatten().flatten();
-        names.try_for_each(|name| check_name(name)).map_err(Refusal::Request)?;
+        names.try_for_each(|name| check_name(name)).map_err(ControllerError::Request)?;
         let quotas = self.image.client_quotas();
         let before = quotas.rates(entity);
         let mut rates = before;
@@ -82,7 +89,7 @@ impl Controller {
         if rates == before {
             return Ok(());
         } else if before == [None, None] && quotas.iter().len() >= MAX_QUOTA_ENTITIES {
-            return Err(Refusal::TooMany { of: "quotas", limit: MAX_QUOTA_ENTITIES });
+            return Err(ControllerError::TooMany { of: "quotas", limit: MAX_QUOTA_ENTITIES });
         }
         self.emit(Record::ClientQuota(ClientQuotaRecord::new(entity, rates)));
         Ok(())

@@ -18,26 +18,26 @@ pub trait Command: Message {
 
 wire_structs! {
     /// An encoded [`Command`].
-    pub struct Order {
+    pub struct EncodedCommand {
         kind: i16,
         version: i16,
         body: Bytes,
     }
 }
 
-impl Order {
+impl EncodedCommand {
     pub fn new<C: Command>(command: &C, version: i16) -> Self {
         Self { kind: C::KIND, version, body: encode(command, version) }
     }
 }
 
 /// How to run one kind of [`Command`]. A node is given a table of these.
-pub struct Rule {
+pub struct CommandHandler {
     kind: i16,
-    run: fn(&mut Controller, &Order) -> Option<Bytes>,
+    run: fn(&mut Controller, &EncodedCommand) -> Option<Bytes>,
 }
 
-impl Rule {
+impl CommandHandler {
     pub const fn of<C: Command>() -> Self {
         Self {
             kind: C::KIND,
@@ -49,7 +49,7 @@ impl Rule {
     }
 
     /// Runs `order` and returns its encoded outcome, or `None` if this rule cannot read it.
-    pub fn apply(&self, controller: &mut Controller, order: &Order) -> Option<Bytes> {
+    pub fn apply(&self, controller: &mut Controller, order: &EncodedCommand) -> Option<Bytes> {
         (order.kind == self.kind).then(|| (self.run)(controller, order))?
     }
 }

@@ -2,13 +2,15 @@
 //! that says so of its leader brings about an election by the logs. Records that no replica has are noted as lost, until
 //! an operator acknowledges that.
 
-use ringlog_common::trap::{Trap, guard};
-use ringlog_metadata::{IsrProposal, NO_LEADER, OffsetRange, Partition, PartitionKey, RANGES_MAX};
+use ringlog_common::safeguard::Safeguard;
+use ringlog_metadata::{
+    IsrProposal, NO_LEADER, OffsetRange, PartitionKey, PartitionState, RANGES_MAX,
+};
 use ringlog_protocol::NodeId;
 
 use super::Controller;
 use super::lineage::Lineage;
-use crate::Refusal;
+use crate::ControllerError;
 
 impl Controller {
     /// `node` may lack records that it has told of, and has stopped fetching and leading.
@@ -16,11 +18,11 @@ impl Controller {
         &mut self,
         node: NodeId,
         key: PartitionKey,
-        mut next: Partition,
+        mut next: PartitionState,
     ) {
-        next.distrust(node);
+        next.move_to_last_known(node);
         // What the leader knows of that replica ends with the epoch, even if the leader stays.
-        next.leader_epoch += i32::from(guard(Trap::FenceDamagedReplica));
+        next.leader_epoch += i32::from(Safeguard::FenceDamagedReplica.is_enabled());
         self.settle(key, next);
     }
 
@@ -29,7 +31,7 @@ impl Controller {
         &mut self,
         node: NodeId,
         objection: &IsrProposal,
-        mut next: Partition,
+        mut next: PartitionState,
     ) {
         let Some(log) = Lineage::of(objection).filter(|_| next.leader != NO_LEADER) else { return };
         if next.reelected_epoch == next.leader_epoch {
@@ -43,7 +45,7 @@ impl Controller {
             [next.isr.clone(), next.eligible.clone()]
                 .concat()
                 .into_iter()
-                .for_each(|id| next.distrust(id));
+                .for_each(|id| next.move_to_last_known(id));
             next.last_known.extend((!next.last_known.contains(&node)).then_some(node));
             // One epoch without a leader comes first.
             next.reelected_epoch = next.leader_epoch + 2;
@@ -56,7 +58,7 @@ impl Controller {
         &mut self,
         key: PartitionKey,
         seen: &[OffsetRange],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ControllerError> {
         let mut next = self.partition(key)?.clone();
         next.losses.retain(|loss| !seen.iter().take(RANGES_MAX).any(|seen| seen == loss));
         self.settle(key, next);

@@ -3,18 +3,18 @@
 
 use std::collections::BTreeMap;
 
-use ringlog_common::trap::{Trap, guard};
-use ringlog_datadir::{DiskState, Space};
+use ringlog_common::safeguard::Safeguard;
+use ringlog_datadir::{DiskSpace, DiskState};
 use ringlog_metadata::records::Record;
-use ringlog_metadata::{Image, Partition, PartitionKey};
+use ringlog_metadata::{Image, PartitionKey, PartitionState};
 use ringlog_protocol::NodeId;
 
 use super::{Controller, Heartbeat};
 
-pub(super) fn relieve_full_replicas(partition: &mut Partition, image: &Image) {
+pub(super) fn relieve_full_replicas(partition: &mut PartitionState, image: &Image) {
     let full: Vec<_> = partition.isr.iter().copied().filter(|&id| image.lacks_room(id)).collect();
     if !full.is_empty() && partition.isr.iter().any(|&id| image.can_follow(id)) {
-        full.into_iter().for_each(|id| partition.sideline(id));
+        full.into_iter().for_each(|id| partition.move_to_eligible(id));
     }
 }
 
@@ -26,7 +26,7 @@ impl Controller {
         let (before, was_fenced) = (known.disk, known.fenced);
         let is_kept_out = heartbeat.is_on_probation && before.stops_service();
         let disk = if is_kept_out { before } else { heartbeat.disk };
-        let is_out = disk.stops_service() && guard(Trap::RelieveSickDisks);
+        let is_out = disk.stops_service() && Safeguard::RelieveSickDisks.is_enabled();
         // The last broker is of more use slow than fenced.
         let fences = is_out
             && !was_fenced
@@ -35,7 +35,7 @@ impl Controller {
             (broker.disk, broker.fenced) = (disk, was_fenced || fences)
         });
         if fences {
-            self.change_all_on(id, Partition::sideline);
+            self.change_all_on(id, PartitionState::move_to_eligible);
         } else if disk != before {
             self.change_all_on(id, |_, _| {});
         }
@@ -45,7 +45,7 @@ impl Controller {
     /// Looks at the partitions that the records not yet taken add. Each needs room on enough of its nodes to be written.
     pub fn check_new_partitions(
         &mut self,
-        space_of: impl Fn(NodeId) -> Space,
+        space_of: impl Fn(NodeId) -> DiskSpace,
     ) -> Result<(), String> {
         let added = self.records.iter().filter_map(|record| match record {
             Record::Topic(topic) => Some((topic.id, topic.partitions.len())),
@@ -68,7 +68,7 @@ impl Controller {
             Some((id, space_of(id).shortage(count).or_else(|| is_full.then(|| "is full".into()))?))
         };
         let shortages: BTreeMap<_, _> = counts.into_iter().filter_map(shortage).collect();
-        for Partition { replicas, min_isr, .. } in partitions() {
+        for PartitionState { replicas, min_isr, .. } in partitions() {
             let short = || replicas.iter().filter_map(|id| shortages.get_key_value(id));
             if let Some((id, shortage)) = short().next()
                 && replicas.len() - short().count() < *min_isr as usize

@@ -2,18 +2,18 @@
 //! [`recovery`](super::recovery) picks. Among equals the order of the replicas decides. A leader that is well is not
 //! replaced but hands over, so that its successor has what only it had.
 
-use ringlog_metadata::{NO_LEADER, Partition, PartitionKey};
+use ringlog_metadata::{NO_LEADER, PartitionKey, PartitionState};
 use ringlog_protocol::NodeId;
 
 use super::Controller;
-use crate::Refusal;
+use crate::ControllerError;
 
 /// Each move makes clients look a leader up again. The rest follow at the next tick.
 const MAX_PREFERRED_ELECTIONS_PER_TICK: usize = 1000;
 
 /// An election that an operator asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Election {
+pub enum ElectionType {
     /// Of the first replica, if it is in sync.
     Preferred,
     /// Of the best live replica of a partition without a leader, though committed records may be lost.
@@ -21,21 +21,27 @@ pub enum Election {
 }
 
 impl Controller {
-    pub fn elect_leader(&mut self, key: PartitionKey, election: Election) -> Result<(), Refusal> {
+    pub fn elect_leader(
+        &mut self,
+        key: PartitionKey,
+        election: ElectionType,
+    ) -> Result<(), ControllerError> {
         let mut next = self.partition(key)?.clone();
         match election {
-            Election::Preferred if next.leader == next.replicas[0] => Err(Refusal::AlreadyLed),
-            Election::Preferred if !self.can_prefer(&next) => {
-                Err(Refusal::PreferredUnavailable(next.replicas[0]))
+            ElectionType::Preferred if next.leader == next.replicas[0] => {
+                Err(ControllerError::AlreadyLed)
             }
-            Election::Preferred => {
+            ElectionType::Preferred if !self.can_prefer(&next) => {
+                Err(ControllerError::PreferredUnavailable(next.replicas[0]))
+            }
+            ElectionType::Preferred => {
                 next.hand_over();
                 self.settle(key, next);
                 Ok(())
             }
-            Election::Unclean if next.leader != NO_LEADER => Err(Refusal::AlreadyLed),
-            Election::Unclean => {
-                let best = self.longest_log(key, &next).ok_or(Refusal::NoLiveReplica)?;
+            ElectionType::Unclean if next.leader != NO_LEADER => Err(ControllerError::AlreadyLed),
+            ElectionType::Unclean => {
+                let best = self.longest_log(key, &next).ok_or(ControllerError::NoLiveReplica)?;
                 self.elect_uncleanly(key, &mut next, best);
                 self.settle(key, next);
                 Ok(())
@@ -44,7 +50,7 @@ impl Controller {
     }
 
     /// Gives `next`, which has no leader, one if it can.
-    pub(super) fn elect(&self, key: PartitionKey, next: &mut Partition, may_be_unclean: bool) {
+    pub(super) fn elect(&self, key: PartitionKey, next: &mut PartitionState, may_be_unclean: bool) {
         // The last in-sync replica leads even while it shuts down.
         if let Some(leader) = self.first_active_in(next, &next.isr).or(next.isr.first().copied()) {
             next.leader = leader;
@@ -56,7 +62,11 @@ impl Controller {
         }
     }
 
-    pub(super) fn first_active_in(&self, partition: &Partition, rank: &[NodeId]) -> Option<NodeId> {
+    pub(super) fn first_active_in(
+        &self,
+        partition: &PartitionState,
+        rank: &[NodeId],
+    ) -> Option<NodeId> {
         partition
             .replicas
             .iter()
@@ -72,17 +82,17 @@ impl Controller {
     pub(super) fn restore_preferred_leaders(&mut self) -> bool {
         let is_ready = |&key: &PartitionKey| {
             self.image.partition(key).is_some_and(|it| {
-                !it.is_moving() && it.successor == NO_LEADER && self.can_prefer(it)
+                !it.is_reassigning() && it.successor == NO_LEADER && self.can_prefer(it)
             })
         };
-        let ready = self.image.displaced().filter(is_ready);
+        let ready = self.image.imbalanced().filter(is_ready);
         let keys: Vec<_> = ready.take(MAX_PREFERRED_ELECTIONS_PER_TICK).collect();
         let is_done = keys.len() < MAX_PREFERRED_ELECTIONS_PER_TICK;
-        self.change_all(keys, Partition::hand_over);
+        self.change_all(keys, PartitionState::hand_over);
         is_done
     }
 
-    fn can_prefer(&self, partition: &Partition) -> bool {
+    fn can_prefer(&self, partition: &PartitionState) -> bool {
         let preferred = partition.replicas[0];
         partition.isr.contains(&preferred) && self.image.is_active(preferred)
     }

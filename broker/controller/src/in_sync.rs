@@ -2,8 +2,8 @@
 //! present set without itself; and a replica of a partition that has no leader, itself. Any replica may also tell of
 //! [damage](super::damage).
 
-use ringlog_common::trap::{Trap, guard};
-use ringlog_metadata::{IsrMember, IsrProposal, NO_LEADER, Partition};
+use ringlog_common::safeguard::Safeguard;
+use ringlog_metadata::{IsrMember, IsrProposal, NO_LEADER, PartitionState};
 use ringlog_protocol::{BrokerEpoch, ErrorCode, NodeId, wire_structs};
 use uuid::Uuid;
 
@@ -15,7 +15,7 @@ wire_structs! {
         index: i32,
         error_code: ErrorCode,
         /// The state afterwards.
-        partition: Partition,
+        partition: PartitionState,
     }
 }
 
@@ -85,23 +85,27 @@ impl Controller {
                     .incarnation(member.node_id, member.broker_epoch)
                     .is_ok_and(|it| self.image.can_follow(it.id))
         };
-        if guard(Trap::RefuseStaleReplicas) && !proposal.isr.iter().all(may_be_in) {
+        if Safeguard::RefuseStaleReplicas.is_enabled() && !proposal.isr.iter().all(may_be_in) {
             return Err(ErrorCode::INELIGIBLE_REPLICA);
         }
 
         // Even an unchanged set gets a new epoch, which is how a leader withdraws what it proposed before.
         let mut next =
-            Partition { partition_epoch: current.partition_epoch + 1, ..current.clone() };
+            PartitionState { partition_epoch: current.partition_epoch + 1, ..current.clone() };
         for &leaver in current.isr.iter().filter(|id| !isr.contains(id)) {
             // A leader resigns because its log has failed. A follower that withdraws ranks as it would have done once
             // the leader had found it lagging.
-            if leaver == current.leader { next.distrust(leaver) } else { next.sideline(leaver) }
+            if leaver == current.leader {
+                next.move_to_last_known(leaver)
+            } else {
+                next.move_to_eligible(leaver)
+            }
         }
         next.isr = isr;
         if proposal.yields && node == current.leader && next.isr.contains(&next.successor) {
             next.leader = next.successor;
             if !self.image.is_active(node) {
-                next.sideline(node);
+                next.move_to_eligible(node);
             }
         }
         self.settle(proposal.key(), next);

@@ -12,6 +12,7 @@ mod damage;
 mod defaults;
 mod disks;
 mod elections;
+mod error;
 mod in_sync;
 mod lineage;
 mod link_commands;
@@ -20,7 +21,6 @@ mod mirrored;
 mod moves;
 mod placement;
 mod recovery;
-mod refusal;
 mod sessions;
 mod settings;
 #[cfg(test)]
@@ -37,16 +37,18 @@ use ringlog_metadata::{Image, id};
 use recovery::Ballots;
 use sessions::Sessions;
 
-pub use bookmarks::{BookmarkDraft, SaveBookmarks};
+pub use bookmarks::{NewMergeCheckpoint, SaveMergeCheckpoints};
 pub use brokers::{Heartbeat, Registration};
 pub use clients::PasswordEdit;
-pub use command::{Command, Order, Rule};
-pub use elections::Election;
-pub use link_commands::{AddLink, AdvanceLink, AlterLink, FileNotices, FollowSource, Ruling};
+pub use command::{Command, CommandHandler, EncodedCommand};
+pub use elections::ElectionType;
+pub use error::ControllerError;
+pub use link_commands::{
+    AddLink, AddNotices, AdvanceLink, AlterLink, FollowSource, LinkCommandResult,
+};
 pub use links::{MAX_LINKS, check_link};
 pub use mirrored::check_is_no_loop;
-pub use refusal::Refusal;
-pub use settings::{Edit, Resource};
+pub use settings::{ConfigEdit, ConfigResource};
 pub use topics::{Layout, NewTopic, check_topic_name};
 
 /// Ids are claimed in blocks, so that only one new producer in this many waits for the controller.
@@ -58,7 +60,7 @@ pub const FIRST_MIRRORED_PRODUCER_ID: i64 = 1 << 62;
 
 /// What the controller has to know of the quorum that it runs in.
 #[derive(Debug, Clone, Copy)]
-pub struct Policy {
+pub struct ControllerConfig {
     /// A broker that is silent for this long is fenced.
     pub session_timeout: Duration,
     pub voters: usize,
@@ -69,7 +71,7 @@ pub struct Controller {
     image: Image,
     /// Applied to `image`, and not yet taken.
     records: Vec<Record>,
-    policy: Policy,
+    policy: ControllerConfig,
     random: fastrand::Rng,
     /// For how long it has been active, as of the latest time that it was told.
     age: Duration,
@@ -81,7 +83,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(image: Image, policy: Policy, seed: u64) -> Self {
+    pub fn new(image: Image, policy: ControllerConfig, seed: u64) -> Self {
         Self {
             next_rebalance: image.node().leader_imbalance_check_interval(),
             image,

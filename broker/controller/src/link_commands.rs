@@ -1,13 +1,13 @@
 //! What operators, planners and copying shards ask the controller about links.
 
-use ringlog_metadata::{Link, LinkState, Notice, Origin, Promotion};
+use ringlog_metadata::{Link, LinkState, Notice, Promotion, SourceTopic};
 use ringlog_protocol::messages::link::PromotedTopic;
 use ringlog_protocol::{message, wire_structs};
 use uuid::Uuid;
 
-use crate::{Command, Controller, Refusal};
+use crate::{Command, Controller, ControllerError};
 
-pub use ringlog_protocol::messages::link::{AlterLink, Ruling};
+pub use ringlog_protocol::messages::link::{AlterLink, LinkCommandResult};
 
 wire_structs! {
     /// The controller chooses the id.
@@ -19,12 +19,12 @@ wire_structs! {
     pub struct FollowSource {
         link_id: Uuid,
         cluster_id: String,
-        topics: Vec<Origin>,
+        topics: Vec<SourceTopic>,
         /// Whether these are the last of one look at the source.
         is_last: bool [0.., tag 0],
     }
 
-    pub struct FileNotices {
+    pub struct AddNotices {
         link_id: Uuid,
         notices: Vec<Notice>,
         /// A topic here into which the link must copy no more, for the reason that the first notice gives.
@@ -45,11 +45,11 @@ wire_structs! {
 }
 message!(AddLink, versions 0..=0, flexible 0..);
 message!(FollowSource, versions 0..=0, flexible 0..);
-message!(FileNotices, versions 0..=0, flexible 0..);
+message!(AddNotices, versions 0..=0, flexible 0..);
 message!(AdvanceLink, versions 0..=0, flexible 0..);
 
-impl From<Refusal> for Ruling {
-    fn from(refusal: Refusal) -> Self {
+impl From<ControllerError> for LinkCommandResult {
+    fn from(refusal: ControllerError) -> Self {
         let (error_code, error_message) = (refusal.code(), Some(refusal.to_string()));
         Self { error_code, error_message, ..Self::default() }
     }
@@ -59,12 +59,12 @@ macro_rules! commands {
     ($($kind:literal: $command:ty => $decide:expr;)+) => {$(
         impl Command for $command {
             const KIND: i16 = $kind;
-            type Outcome = Ruling;
+            type Outcome = LinkCommandResult;
 
-            fn decide(self, controller: &mut Controller, _: i16) -> Ruling {
-                let decide: fn(&mut Controller, Self) -> Result<Vec<Notice>, Refusal> = $decide;
-                let carried_out = |problems| Ruling { problems, ..Ruling::default() };
-                decide(controller, self).map_or_else(Ruling::from, carried_out)
+            fn decide(self, controller: &mut Controller, _: i16) -> LinkCommandResult {
+                let decide: fn(&mut Controller, Self) -> Result<Vec<Notice>, ControllerError> = $decide;
+                let carried_out = |problems| LinkCommandResult { problems, ..LinkCommandResult::default() };
+                decide(controller, self).map_or_else(LinkCommandResult::from, carried_out)
             }
         }
     )+};
@@ -74,7 +74,7 @@ commands! {
     1030: AddLink => |controller, command| controller.add_link(command.link).map(no_problems);
     1031: AlterLink => |controller, command| controller.alter_link(command).map(no_problems);
     1032: FollowSource => Controller::follow_source;
-    1033: FileNotices => |controller, command| controller.file_notices(command).map(no_problems);
+    1033: AddNotices => |controller, command| controller.file_notices(command).map(no_problems);
     1034: AdvanceLink => |controller, command| controller.advance_link(command).map(no_problems);
 }
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use ringlog_config::Quoted;
 use ringlog_metadata::records::{NoticesRecord, OriginsRecord, Record, RemoveLinkRecord};
-use ringlog_metadata::{Link, LinkState, Notice, Origin, Promotion, id, is_encrypted};
+use ringlog_metadata::{Link, LinkState, Notice, Promotion, SourceTopic, id, is_encrypted};
 use ringlog_protocol::split_address;
 use uuid::Uuid;
 
 use super::{Controller, check_topic_name};
-use crate::Refusal;
-use crate::link_commands::{AdvanceLink, AlterLink, FileNotices};
+use crate::ControllerError;
+use crate::link_commands::{AddNotices, AdvanceLink, AlterLink};
 
 /// Each link has a planner that looks at every topic, and connections on every shard.
 pub const MAX_LINKS: usize = 64;
@@ -28,13 +28,18 @@ const MAX_SOURCE_SETTINGS_BYTES: usize = 1 << 20;
 const MAX_DETAIL_CHARS: usize = 512;
 
 impl Controller {
-    pub fn add_link(&mut self, link: Link) -> Result<(), Refusal> {
+    pub fn add_link(&mut self, link: Link) -> Result<(), ControllerError> {
         check_link(&link)?;
         if self.image.links().named(&link.name).is_some() {
-            return Err(Refusal::Request(format!("there is already a link named {}", link.name)));
+            return Err(ControllerError::Request(format!(
+                "there is already a link named {}",
+                link.name
+            )));
         }
         if self.image.links().iter().len() >= MAX_LINKS {
-            return Err(Refusal::Request(format!("a cluster can have at most {MAX_LINKS} links")));
+            return Err(ControllerError::Request(format!(
+                "a cluster can have at most {MAX_LINKS} links"
+            )));
         }
         self.check_is_another_cluster(&link.source_cluster_id)?;
         let (id, state) = (id::new_id(&mut self.random), LinkState::Running);
@@ -50,9 +55,9 @@ impl Controller {
         Ok(())
     }
 
-    pub fn alter_link(&mut self, change: AlterLink) -> Result<(), Refusal> {
+    pub fn alter_link(&mut self, change: AlterLink) -> Result<(), ControllerError> {
         let before = self.image.links().named(&change.name).cloned();
-        let before = before.ok_or_else(|| Refusal::UnknownLink(change.name.clone()))?;
+        let before = before.ok_or_else(|| ControllerError::UnknownLink(change.name.clone()))?;
         let mut link = change.applied_to(&before);
         check_link(&link)?;
 
@@ -76,7 +81,7 @@ impl Controller {
             }
             (_, Some(Removing)) => link.state = Removing,
             (state, _) => {
-                return Err(Refusal::Request(format!(
+                return Err(ControllerError::Request(format!(
                     "the link {} is {state}, and can only be removed",
                     link.name
                 )));
@@ -89,10 +94,13 @@ impl Controller {
         Ok(())
     }
 
-    pub fn advance_link(&mut self, step: AdvanceLink) -> Result<(), Refusal> {
+    pub fn advance_link(&mut self, step: AdvanceLink) -> Result<(), ControllerError> {
         let link = self.link_with_id(step.link_id)?;
         if (link.state, &link.promotion) != (step.from, &step.promotion) {
-            return Err(Refusal::Request(format!("the link {} has changed since", link.name)));
+            return Err(ControllerError::Request(format!(
+                "the link {} has changed since",
+                link.name
+            )));
         }
         let next = match link.state {
             LinkState::CatchingUp if !step.gives_up => Some(LinkState::Sealing),
@@ -100,7 +108,9 @@ impl Controller {
             LinkState::CatchingUp => Some(LinkState::Running),
             LinkState::Sealing => Some(LinkState::Promoted),
             LinkState::Removing => None,
-            state => return Err(Refusal::Request(format!("the link {} is {state}", link.name))),
+            state => {
+                return Err(ControllerError::Request(format!("the link {} is {state}", link.name)));
+            }
         };
         self.note(link.id, step.notices);
         if link.state.seals() {
@@ -114,13 +124,13 @@ impl Controller {
         Ok(())
     }
 
-    pub fn file_notices(&mut self, filing: FileNotices) -> Result<(), Refusal> {
-        let FileNotices { link_id, notices, halts } = filing;
+    pub fn file_notices(&mut self, filing: AddNotices) -> Result<(), ControllerError> {
+        let AddNotices { link_id, notices, halts } = filing;
         self.link_with_id(link_id)?;
         if let (Some(topic_id), Some(notice)) = (halts, notices.first()) {
             let topic = self.topic_with_id(topic_id)?;
             if let Some(origin) = topic.origin(link_id).filter(|origin| origin.halt.is_none()) {
-                self.set_origin(&topic, Origin { halt: Some(notice.kind), ..origin.clone() });
+                self.set_origin(&topic, SourceTopic { halt: Some(notice.kind), ..origin.clone() });
             }
         }
         // A shard repeats what it cannot be sure was stored.
@@ -132,13 +142,17 @@ impl Controller {
         Ok(())
     }
 
-    pub(super) fn link_with_id(&self, id: Uuid) -> Result<Arc<Link>, Refusal> {
-        self.image.links().get(id).cloned().ok_or_else(|| Refusal::UnknownLink(id::id_text(id)))
+    pub(super) fn link_with_id(&self, id: Uuid) -> Result<Arc<Link>, ControllerError> {
+        self.image
+            .links()
+            .get(id)
+            .cloned()
+            .ok_or_else(|| ControllerError::UnknownLink(id::id_text(id)))
     }
 
-    pub(super) fn check_is_another_cluster(&self, cluster_id: &str) -> Result<(), Refusal> {
+    pub(super) fn check_is_another_cluster(&self, cluster_id: &str) -> Result<(), ControllerError> {
         if cluster_id == self.image.cluster_id_text() {
-            return Err(Refusal::Loop("the source is this cluster itself".to_owned()));
+            return Err(ControllerError::Loop("the source is this cluster itself".to_owned()));
         }
         Ok(())
     }
@@ -167,7 +181,7 @@ impl Controller {
 }
 
 /// What can be said of a link without asking anybody.
-pub fn check_link(link: &Link) -> Result<(), Refusal> {
+pub fn check_link(link: &Link) -> Result<(), ControllerError> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let is_address = |address: &str| {
         let (host, port) = split_address::<u16>(address).unwrap_or_default();
@@ -197,5 +211,5 @@ pub fn check_link(link: &Link) -> Result<(), Refusal> {
     } else {
         return Ok(());
     };
-    Err(Refusal::Request(reason))
+    Err(ControllerError::Request(reason))
 }

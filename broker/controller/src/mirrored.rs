@@ -1,19 +1,19 @@
 //! The rules for topics that follow a source: when one is created, which link may feed it, how it grows, and which of
 //! its settings the source decides.
 
-use ringlog_config::{Level, Properties, TopicConfig};
+use ringlog_config::{ConfigLevel, Properties, TopicConfig};
 use ringlog_metadata::records::{OriginsRecord, Record};
 use ringlog_metadata::{
-    INTERNAL_TOPICS, Link, LinkMode, Notice, OFFSETS_TOPIC, Origin, Topic, Trouble,
+    INTERNAL_TOPICS, Link, LinkMode, Notice, NoticeKind, OFFSETS_TOPIC, SourceTopic, Topic,
 };
 
-use super::{Controller, Edit, Layout, NewTopic, Resource};
-use crate::Refusal;
+use super::{ConfigEdit, ConfigResource, Controller, Layout, NewTopic};
+use crate::ControllerError;
 use crate::link_commands::FollowSource;
 
 impl Controller {
     /// Returns a problem for each topic that could not follow.
-    pub fn follow_source(&mut self, seen: FollowSource) -> Result<Vec<Notice>, Refusal> {
+    pub fn follow_source(&mut self, seen: FollowSource) -> Result<Vec<Notice>, ControllerError> {
         let link = self.link_with_id(seen.link_id)?;
         if !link.state.copies() {
             return Ok(Vec::new());
@@ -23,7 +23,9 @@ impl Controller {
             let source_cluster_id = seen.cluster_id;
             self.emit(Record::Link(Link { source_cluster_id, ..Link::clone(&link) }));
         } else if link.source_cluster_id != seen.cluster_id {
-            return Err(Refusal::Request("the source is another cluster than it was".to_owned()));
+            return Err(ControllerError::Request(
+                "the source is another cluster than it was".to_owned(),
+            ));
         }
         let link = self.link_with_id(link.id)?;
         if seen.is_last && !link.has_first_topics {
@@ -35,19 +37,24 @@ impl Controller {
         }
         let problems = seen.topics.into_iter().filter_map(|origin| {
             let name = link.destination_name(&origin.topic);
-            let origin = Origin { link_id: link.id, halt: None, ..origin };
+            let origin = SourceTopic { link_id: link.id, halt: None, ..origin };
             let refusal = self.follow_topic(&link, &name, origin).err()?;
             let kind = match refusal {
-                Refusal::Loop(_) => Trouble::Loop,
-                Refusal::NotOverwritten(_) => Trouble::Exists,
-                _ => Trouble::Refused,
+                ControllerError::Loop(_) => NoticeKind::Loop,
+                ControllerError::NotOverwritten(_) => NoticeKind::Exists,
+                _ => NoticeKind::Refused,
             };
             Some(Notice::new(kind, &name, refusal.to_string()))
         });
         Ok(problems.collect())
     }
 
-    fn follow_topic(&mut self, link: &Link, name: &str, seen: Origin) -> Result<(), Refusal> {
+    fn follow_topic(
+        &mut self,
+        link: &Link,
+        name: &str,
+        seen: SourceTopic,
+    ) -> Result<(), ControllerError> {
         check_is_no_loop(&seen, &self.image.cluster_id_text())?;
         let Some(topic) = self.image.topic(name).cloned() else {
             return self.create_mirrored(name, seen);
@@ -71,20 +78,21 @@ impl Controller {
         match self.settings_after(&topic, known, &origin) {
             Ok(settings) => {
                 self.set_origin(&topic, origin);
-                let edits = settings.into_iter().map(|(name, value)| (name, Edit::Set(value)));
-                self.replace_settings(&Resource::Topic(name.to_owned()), edits.collect())
+                let edits =
+                    settings.into_iter().map(|(name, value)| (name, ConfigEdit::Set(value)));
+                self.replace_settings(&ConfigResource::Topic(name.to_owned()), edits.collect())
             }
             Err(refusal) => {
-                self.set_origin(&topic, Origin { settings: known.settings.clone(), ..origin });
+                self.set_origin(&topic, SourceTopic { settings: known.settings.clone(), ..origin });
                 Err(refusal)
             }
         }
     }
 
     /// Both records are in one commit, so no writer ever finds the topic open.
-    fn create_mirrored(&mut self, name: &str, origin: Origin) -> Result<(), Refusal> {
+    fn create_mirrored(&mut self, name: &str, origin: SourceTopic) -> Result<(), ControllerError> {
         if INTERNAL_TOPICS.contains(&name) {
-            return Err(Refusal::NotOverwritten("the broker keeps that name for itself"));
+            return Err(ControllerError::NotOverwritten("the broker keeps that name for itself"));
         }
         let topic = self.create_topic(NewTopic {
             name: name.to_owned(),
@@ -95,7 +103,12 @@ impl Controller {
         Ok(())
     }
 
-    fn check_may_join(&self, link: &Link, topic: &Topic, seen: &Origin) -> Result<(), Refusal> {
+    fn check_may_join(
+        &self,
+        link: &Link,
+        topic: &Topic,
+        seen: &SourceTopic,
+    ) -> Result<(), ControllerError> {
         let feeders: Vec<_> = (topic.origins.iter())
             .filter_map(|origin| Some((self.image.links().get(origin.link_id)?, origin)))
             .collect();
@@ -111,20 +124,20 @@ impl Controller {
         } else {
             return Ok(());
         };
-        Err(Refusal::NotOverwritten(reason))
+        Err(ControllerError::NotOverwritten(reason))
     }
 
     /// A setting follows the source unless somebody here has given it another value.
     fn settings_after(
         &self,
         topic: &Topic,
-        known: &Origin,
-        seen: &Origin,
-    ) -> Result<Properties, Refusal> {
+        known: &SourceTopic,
+        seen: &SourceTopic,
+    ) -> Result<Properties, ControllerError> {
         let (before, mut settings) = (known.properties(), topic.overrides.clone());
         settings.retain(|name, value| before.get(name) != Some(value));
         for (name, text) in seen.properties() {
-            let value = Level::Topic.checked(&name, &text)?;
+            let value = ConfigLevel::Topic.checked(&name, &text)?;
             settings.entry(name).or_insert(value);
         }
         TopicConfig::check(&self.image.layers(Some(&settings)))?;
@@ -133,8 +146,8 @@ impl Controller {
 
     /// Gives the source's value back to each setting that an operator's change has left without one. The default
     /// that would apply instead could expire records at once.
-    pub(super) fn fall_back_on_source(&self, resource: &Resource, settings: &mut Properties) {
-        let Resource::Topic(name) = resource else { return };
+    pub(super) fn fall_back_on_source(&self, resource: &ConfigResource, settings: &mut Properties) {
+        let ConfigResource::Topic(name) = resource else { return };
         let Some(origin) = self.image.topic(name).and_then(|topic| topic.origins.first()) else {
             return;
         };
@@ -143,7 +156,7 @@ impl Controller {
         }
     }
 
-    pub(super) fn set_origin(&mut self, topic: &Topic, origin: Origin) {
+    pub(super) fn set_origin(&mut self, topic: &Topic, origin: SourceTopic) {
         let mut origins = topic.origins.to_vec();
         match origins.iter_mut().find(|known| known.link_id == origin.link_id) {
             Some(known) if *known == origin => return,
@@ -155,9 +168,9 @@ impl Controller {
 }
 
 /// Checks that the records of `origin` may come to the cluster with this id.
-pub fn check_is_no_loop(origin: &Origin, cluster_id: &str) -> Result<(), Refusal> {
+pub fn check_is_no_loop(origin: &SourceTopic, cluster_id: &str) -> Result<(), ControllerError> {
     if origin.lineage.iter().any(|passed| passed == cluster_id) {
-        return Err(Refusal::Loop(format!(
+        return Err(ControllerError::Loop(format!(
             "the source's topic {} is itself mirrored from this cluster",
             origin.topic
         )));

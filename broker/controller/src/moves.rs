@@ -1,15 +1,19 @@
 //! Moving a partition to other replicas, which is also how its replication factor changes. The new replicas are added
 //! first, and the old ones go only once those are in sync, so a move never leaves fewer copies than there were.
 
-use ringlog_metadata::{Partition, PartitionKey};
+use ringlog_metadata::{PartitionKey, PartitionState};
 use ringlog_protocol::NodeId;
 
 use super::Controller;
-use crate::Refusal;
+use crate::ControllerError;
 
 impl Controller {
     /// Starts a move to `target`, in place of any that is in progress.
-    pub fn reassign(&mut self, key: PartitionKey, target: &[NodeId]) -> Result<(), Refusal> {
+    pub fn reassign(
+        &mut self,
+        key: PartitionKey,
+        target: &[NodeId],
+    ) -> Result<(), ControllerError> {
         let mut next = self.partition(key)?.clone();
         self.check_assignment(target)?;
         aim_at(&mut next, target)?;
@@ -19,10 +23,10 @@ impl Controller {
     }
 
     /// Goes back to the replicas from before the move.
-    pub fn cancel_reassignment(&mut self, key: PartitionKey) -> Result<(), Refusal> {
+    pub fn cancel_reassignment(&mut self, key: PartitionKey) -> Result<(), ControllerError> {
         let mut next = self.partition(key)?.clone();
-        if !next.is_moving() {
-            return Err(Refusal::NotMoving);
+        if !next.is_reassigning() {
+            return Err(ControllerError::NotMoving);
         }
         let original = origin(&next);
         aim_at(&mut next, &original)?;
@@ -51,17 +55,17 @@ impl Controller {
 }
 
 /// The replicas from before the move in progress.
-fn origin(partition: &Partition) -> Vec<NodeId> {
+fn origin(partition: &PartitionState) -> Vec<NodeId> {
     without(&partition.replicas, &partition.adding)
 }
 
 /// Replicas that an earlier move was adding, and that are no longer wanted, go at once.
-fn aim_at(partition: &mut Partition, target: &[NodeId]) -> Result<(), Refusal> {
+fn aim_at(partition: &mut PartitionState, target: &[NodeId]) -> Result<(), ControllerError> {
     let (origin, abandoned) = (origin(partition), without(&partition.adding, target));
     let trusted = [&partition.isr[..], &partition.eligible].concat();
     let best = if trusted.is_empty() { &partition.last_known } else { &trusted };
     if !best.is_empty() && without(best, &abandoned).is_empty() {
-        return Err(Refusal::Assignment(format!(
+        return Err(ControllerError::Assignment(format!(
             "only the new replicas {best:?} are known to hold every record, so they cannot be given up"
         )));
     }
@@ -74,11 +78,13 @@ fn aim_at(partition: &mut Partition, target: &[NodeId]) -> Result<(), Refusal> {
 
 /// Ends the move if that leaves as many replicas in sync as there were, and enough to write to.
 pub(super) fn finish_move(
-    partition: &mut Partition,
+    partition: &mut PartitionState,
     min_isr: i32,
     is_active: impl Fn(NodeId) -> bool,
 ) {
-    if !partition.is_moving() || !partition.adding.iter().all(|node| partition.isr.contains(node)) {
+    if !partition.is_reassigning()
+        || !partition.adding.iter().all(|node| partition.isr.contains(node))
+    {
         return;
     }
     let staying =

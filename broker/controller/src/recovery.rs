@@ -15,8 +15,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use ringlog_common::trap::{Trap, guard};
-use ringlog_metadata::{Image, IsrProposal, NO_LEADER, Partition, PartitionKey};
+use ringlog_common::safeguard::Safeguard;
+use ringlog_metadata::{Image, IsrProposal, NO_LEADER, PartitionKey, PartitionState};
 use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 
 use super::Controller;
@@ -70,7 +70,12 @@ impl Controller {
     }
 
     /// Gives `next`, which has no live replica that is in sync or eligible, a leader if the time has come.
-    pub(super) fn recover(&self, key: PartitionKey, next: &mut Partition, may_be_unclean: bool) {
+    pub(super) fn recover(
+        &self,
+        key: PartitionKey,
+        next: &mut PartitionState,
+        may_be_unclean: bool,
+    ) {
         let Some(longest) = self.longest_log(key, next) else { return };
         let log_end = |id| self.log_end(key, next, id);
         let live = || next.replicas.iter().copied().filter(|&id| self.image.is_active(id));
@@ -93,7 +98,7 @@ impl Controller {
         };
         let has_tried_all = self.losses_under(key, next, longest).is_empty()
             || next.replicas.iter().all(is_ruled_out)
-            || !guard(Trap::AwaitSoundCopy);
+            || !Safeguard::AwaitSoundCopy.is_enabled();
 
         if is_only_copy || (all_claims_stood && has_waited && has_tried_all) {
             self.elect_longest(key, next, longest);
@@ -106,7 +111,12 @@ impl Controller {
     }
 
     /// Makes `leader`'s log the truth, whatever the others hold.
-    pub(super) fn elect_uncleanly(&self, key: PartitionKey, next: &mut Partition, leader: NodeId) {
+    pub(super) fn elect_uncleanly(
+        &self,
+        key: PartitionKey,
+        next: &mut PartitionState,
+        leader: NodeId,
+    ) {
         self.elect_longest(key, next, leader);
         next.unclean_epoch = next.leader_epoch + 1;
         next.eligible.clear();
@@ -114,7 +124,7 @@ impl Controller {
     }
 
     /// Notes what is known to be given up with it.
-    fn elect_longest(&self, key: PartitionKey, next: &mut Partition, leader: NodeId) {
+    fn elect_longest(&self, key: PartitionKey, next: &mut PartitionState, leader: NodeId) {
         let lost = self.losses_under(key, next, leader);
         let winner = self.log(key, next, leader);
         let is_passed_over = |log: &Lineage| winner.is_some_and(|it| !it.reaches(log.committed()));
@@ -133,7 +143,7 @@ impl Controller {
     fn losses_under(
         &self,
         key: PartitionKey,
-        partition: &Partition,
+        partition: &PartitionState,
         leader: NodeId,
     ) -> Vec<Range<Offset>> {
         let Some(winner) = self.log(key, partition, leader) else { return Vec::new() };
@@ -146,15 +156,19 @@ impl Controller {
 
     /// The live replica with the longest log, of those that cannot be shown to have left the committed history. Those
     /// that have not stood come last, and those with a claim first of them.
-    pub(super) fn longest_log(&self, key: PartitionKey, partition: &Partition) -> Option<NodeId> {
+    pub(super) fn longest_log(
+        &self,
+        key: PartitionKey,
+        partition: &PartitionState,
+    ) -> Option<NodeId> {
         let has_claim = |id| partition.last_known.contains(&id);
         let log = |id| self.candidate(key, partition, id).map(|candidate| candidate.log.as_ref());
         let logs = || partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
         // A log that lacks what another knows to be committed has lost records, whatever it has written since.
         let committed = logs().map(|(_, log)| log.committed()).max();
         let is_upheld = |mark: &Mark| mark.epoch >= partition.unclean_epoch;
-        let committed =
-            committed.filter(|mark| is_upheld(mark) && guard(Trap::KeepCommittedRecords));
+        let committed = committed
+            .filter(|mark| is_upheld(mark) && Safeguard::KeepCommittedRecords.is_enabled());
         let whole = logs().filter(|(_, log)| committed.is_none_or(|mark| log.reaches(mark)));
         // A log with a record of the last leader's is a beginning of that one's log, and so as good as one with a claim.
         let claims =
@@ -175,7 +189,7 @@ impl Controller {
         })
     }
 
-    fn log(&self, key: PartitionKey, partition: &Partition, id: NodeId) -> Option<&Lineage> {
+    fn log(&self, key: PartitionKey, partition: &PartitionState, id: NodeId) -> Option<&Lineage> {
         self.candidate(key, partition, id)?.log.as_ref()
     }
 
@@ -183,13 +197,13 @@ impl Controller {
     fn log_end(
         &self,
         key: PartitionKey,
-        partition: &Partition,
+        partition: &PartitionState,
         id: NodeId,
     ) -> Option<Option<Mark>> {
         Some(self.candidate(key, partition, id)?.log.as_ref().map(|log| log.end))
     }
 
-    fn ballot(&self, key: PartitionKey, partition: &Partition) -> Option<&Ballot> {
+    fn ballot(&self, key: PartitionKey, partition: &PartitionState) -> Option<&Ballot> {
         self.ballots.0.get(&key).filter(|ballot| ballot.leader_epoch == partition.leader_epoch)
     }
 
@@ -197,7 +211,7 @@ impl Controller {
     fn candidate(
         &self,
         key: PartitionKey,
-        partition: &Partition,
+        partition: &PartitionState,
         id: NodeId,
     ) -> Option<&Candidate> {
         let candidate = self.ballot(key, partition)?.candidates.get(&id)?;

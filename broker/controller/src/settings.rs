@@ -1,21 +1,21 @@
 //! The rules for changing the settings of topics, and the defaults that brokers give them, on a live cluster.
 
-use ringlog_config::{ConfigError, Layers, Level, Properties};
+use ringlog_config::{ConfigError, ConfigLevel, Layers, Properties};
 use ringlog_metadata::Scope;
 use ringlog_metadata::records::{ConfigRecord, NodeConfigRecord, Record, TopicConfigRecord};
 
 use super::Controller;
-use crate::Refusal;
+use crate::ControllerError;
 
 /// Something that has settings.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Resource {
+pub enum ConfigResource {
     Topic(String),
     Brokers(Scope),
 }
 
 #[derive(Debug, Clone)]
-pub enum Edit {
+pub enum ConfigEdit {
     Set(String),
     Delete,
     /// Adds items to the list that is in force.
@@ -28,9 +28,9 @@ impl Controller {
     /// Changes the named settings, all or none of them, and leaves the others.
     pub fn edit_settings(
         &mut self,
-        resource: &Resource,
-        edits: Vec<(String, Edit)>,
-    ) -> Result<(), Refusal> {
+        resource: &ConfigResource,
+        edits: Vec<(String, ConfigEdit)>,
+    ) -> Result<(), ControllerError> {
         let settings = self.settings_of(resource)?;
         self.change_settings(resource, settings, edits)
     }
@@ -38,41 +38,44 @@ impl Controller {
     /// Changes the named settings, and removes all the others.
     pub fn replace_settings(
         &mut self,
-        resource: &Resource,
-        edits: Vec<(String, Edit)>,
-    ) -> Result<(), Refusal> {
+        resource: &ConfigResource,
+        edits: Vec<(String, ConfigEdit)>,
+    ) -> Result<(), ControllerError> {
         self.change_settings(resource, Properties::new(), edits)
     }
 
     fn change_settings(
         &mut self,
-        resource: &Resource,
+        resource: &ConfigResource,
         mut settings: Properties,
-        edits: Vec<(String, Edit)>,
-    ) -> Result<(), Refusal> {
+        edits: Vec<(String, ConfigEdit)>,
+    ) -> Result<(), ControllerError> {
         let before = self.settings_of(resource)?;
-        let level =
-            if matches!(resource, Resource::Topic(_)) { Level::Topic } else { Level::Broker };
+        let level = if matches!(resource, ConfigResource::Topic(_)) {
+            ConfigLevel::Topic
+        } else {
+            ConfigLevel::Broker
+        };
         for (name, edit) in edits {
-            if let (Level::Broker, Edit::Set(_), Err(unknown)) =
+            if let (ConfigLevel::Broker, ConfigEdit::Set(_), Err(unknown)) =
                 (level, &edit, level.setting(&name))
             {
-                return Err(Refusal::Request(unknown.to_string()));
+                return Err(ControllerError::Request(unknown.to_string()));
             }
             let list_in_force = || list(&self.layers_with(resource, &settings), level, &name);
             let text = match edit {
-                Edit::Delete => {
+                ConfigEdit::Delete => {
                     settings.remove(&name);
                     continue;
                 }
-                Edit::Set(text) => text,
-                Edit::Append(text) => {
+                ConfigEdit::Set(text) => text,
+                ConfigEdit::Append(text) => {
                     let (mut list, added) = (list_in_force()?, level.checked(&name, &text)?);
                     remove_items(&mut list, &added);
                     list.extend(ringlog_config::items(&added).map(str::to_owned));
                     list.join(",")
                 }
-                Edit::Subtract(text) => {
+                ConfigEdit::Subtract(text) => {
                     let (mut list, removed) = (list_in_force()?, level.checked(&name, &text)?);
                     remove_items(&mut list, &removed);
                     list.join(",")
@@ -88,12 +91,12 @@ impl Controller {
         }
         // Partitions have a copy of `min.insync.replicas`, and an unclean election may now be allowed.
         match resource {
-            Resource::Topic(name) => {
+            ConfigResource::Topic(name) => {
                 let (topic, settings) = (self.topic_named(name)?, ConfigRecord::list(&settings));
                 self.emit(Record::TopicConfig(TopicConfigRecord { topic_id: topic.id, settings }));
                 self.change_all(topic.keys().collect(), |_| {});
             }
-            Resource::Brokers(scope) => {
+            ConfigResource::Brokers(scope) => {
                 let min_isr_before = self.image.default_min_isr();
                 self.emit(Record::NodeConfig(NodeConfigRecord::new(*scope, &settings)));
                 self.follow_default_min_isr(min_isr_before);
@@ -103,25 +106,29 @@ impl Controller {
         Ok(())
     }
 
-    fn settings_of(&self, resource: &Resource) -> Result<Properties, Refusal> {
+    fn settings_of(&self, resource: &ConfigResource) -> Result<Properties, ControllerError> {
         match resource {
-            Resource::Topic(name) => Ok(self.topic_named(name)?.overrides.clone()),
-            Resource::Brokers(Scope::Node(id)) if self.image.broker(*id).is_none() => {
-                Err(Refusal::Request(format!("the cluster has no node {id}")))
+            ConfigResource::Topic(name) => Ok(self.topic_named(name)?.overrides.clone()),
+            ConfigResource::Brokers(Scope::Node(id)) if self.image.broker(*id).is_none() => {
+                Err(ControllerError::Request(format!("the cluster has no node {id}")))
             }
-            Resource::Brokers(scope) => {
+            ConfigResource::Brokers(scope) => {
                 Ok(self.image.dynamic_settings(*scope).cloned().unwrap_or_default())
             }
         }
     }
 
     /// What would decide the resource's settings if its own were `settings`.
-    fn layers_with<'a>(&'a self, resource: &Resource, settings: &'a Properties) -> Layers<'a> {
+    fn layers_with<'a>(
+        &'a self,
+        resource: &ConfigResource,
+        settings: &'a Properties,
+    ) -> Layers<'a> {
         let layers = self.image.layers(None);
         match resource {
-            Resource::Topic(_) => Layers { topic: Some(settings), ..layers },
-            Resource::Brokers(Scope::Node(_)) => Layers { node: Some(settings), ..layers },
-            Resource::Brokers(Scope::Cluster) => {
+            ConfigResource::Topic(_) => Layers { topic: Some(settings), ..layers },
+            ConfigResource::Brokers(Scope::Node(_)) => Layers { node: Some(settings), ..layers },
+            ConfigResource::Brokers(Scope::Cluster) => {
                 Layers { node: None, cluster: Some(settings), ..layers }
             }
         }
@@ -133,7 +140,7 @@ fn remove_items(list: &mut Vec<String>, text: &str) {
     list.retain(|item| !unwanted.contains(item.as_str()));
 }
 
-fn list(layers: &Layers<'_>, level: Level, name: &str) -> Result<Vec<String>, ConfigError> {
+fn list(layers: &Layers<'_>, level: ConfigLevel, name: &str) -> Result<Vec<String>, ConfigError> {
     let setting = level.setting(name)?;
     let text = layers.value(setting).map(|value| value.to_string()).unwrap_or_default();
     if !setting.kind.is_list() {

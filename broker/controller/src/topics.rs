@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use ringlog_config::{DEFAULT_MIN_ISR, Level, MAX_PARTITIONS_PER_TOPIC, TopicConfig};
+use ringlog_config::{ConfigLevel, DEFAULT_MIN_ISR, MAX_PARTITIONS_PER_TOPIC, TopicConfig};
 use ringlog_metadata::records::{
     ConfigRecord, PartitionsRecord, Record, RemoveTopicRecord, TopicRecord,
 };
-use ringlog_metadata::{INTERNAL_TOPICS, Partition, PartitionKey, Topic, id};
+use ringlog_metadata::{INTERNAL_TOPICS, PartitionKey, PartitionState, Topic, id};
 use ringlog_protocol::NodeId;
 use uuid::Uuid;
 
 use super::Controller;
 use super::defaults::Defaults;
 use super::placement::Placer;
-use crate::Refusal;
+use crate::ControllerError;
 
 /// Kafka's limit, which leaves room for the partition's number in a file name.
 const MAX_TOPIC_NAME_BYTES: usize = 249;
@@ -33,7 +33,7 @@ pub enum Layout {
     Assigned(Vec<Vec<NodeId>>),
 }
 
-pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
+pub fn check_topic_name(name: &str) -> Result<(), ControllerError> {
     let reason = match name {
         "" => "it is empty".to_owned(),
         "." | ".." | "__cluster_metadata" => "it is reserved".to_owned(),
@@ -45,12 +45,12 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
         }
         _ => return Ok(()),
     };
-    Err(Refusal::TopicName { name: name.to_owned(), reason })
+    Err(ControllerError::TopicName { name: name.to_owned(), reason })
 }
 
 impl Controller {
     /// The topic of this name, created with the defaults if there is none.
-    pub fn ensure_topic(&mut self, name: &str) -> Result<Arc<Topic>, Refusal> {
+    pub fn ensure_topic(&mut self, name: &str) -> Result<Arc<Topic>, ControllerError> {
         if let Some(topic) = self.image.topic(name) {
             return Ok(Arc::clone(topic));
         }
@@ -58,7 +58,7 @@ impl Controller {
         self.create_topic(NewTopic { name: name.to_owned(), layout, settings: Vec::new() })
     }
 
-    pub fn create_topic(&mut self, topic: NewTopic) -> Result<Arc<Topic>, Refusal> {
+    pub fn create_topic(&mut self, topic: NewTopic) -> Result<Arc<Topic>, ControllerError> {
         let NewTopic { name, layout, settings: given } = topic;
         self.check_name_is_free(&name)?;
         let Defaults {
@@ -70,7 +70,7 @@ impl Controller {
         let takes_default = matches!(layout, Layout::Spread { replicas: None, .. });
         let wanted_replicas = if takes_default { wanted_replicas } else { 0 };
         for (name, text) in given {
-            let value = Level::Topic.checked(&name, &text)?;
+            let value = ConfigLevel::Topic.checked(&name, &text)?;
             settings.insert(name, value);
         }
         TopicConfig::check(&self.image.layers(Some(&settings)))?;
@@ -109,10 +109,12 @@ impl Controller {
         name: &str,
         total: i32,
         assignments: Option<Vec<Vec<NodeId>>>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ControllerError> {
         let topic = self.topic_named(name)?;
         if topic.is_read_only() {
-            return Err(Refusal::Request(format!("{name} is mirrored, and grows with its source")));
+            return Err(ControllerError::Request(format!(
+                "{name} is mirrored, and grows with its source"
+            )));
         }
         self.grow(&topic, total, assignments)
     }
@@ -122,16 +124,16 @@ impl Controller {
         topic: &Topic,
         total: i32,
         assignments: Option<Vec<Vec<NodeId>>>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ControllerError> {
         let name = &*topic.name;
         let (present, replicas) = (topic.partitions.len(), topic.partitions[0].target().len());
         if topic.is_internal() {
-            return Err(Refusal::Request(format!(
+            return Err(ControllerError::Request(format!(
                 "{name} cannot grow, since groups would lose their offsets"
             )));
         }
         if i64::from(total) <= present as i64 {
-            return Err(Refusal::Partitions(format!(
+            return Err(ControllerError::Partitions(format!(
                 "the topic has {present} partitions, and {total} is not more"
             )));
         }
@@ -144,7 +146,7 @@ impl Controller {
             }
             Some(assignments) => {
                 let given = assignments.len();
-                return Err(Refusal::Assignment(format!(
+                return Err(ControllerError::Assignment(format!(
                     "{count} partitions are to be added, but {given} are assigned"
                 )));
             }
@@ -158,13 +160,13 @@ impl Controller {
         Ok(())
     }
 
-    pub fn delete_topic(&mut self, topic: &Topic) -> Result<(), Refusal> {
+    pub fn delete_topic(&mut self, topic: &Topic) -> Result<(), ControllerError> {
         self.topic_with_id(topic.id)?;
         if !self.image.node().delete_topics {
-            return Err(Refusal::DeletionDisabled);
+            return Err(ControllerError::DeletionDisabled);
         }
         if topic.is_internal() {
-            return Err(Refusal::Request(format!(
+            return Err(ControllerError::Request(format!(
                 "{} cannot be deleted, since the broker relies on it",
                 topic.name
             )));
@@ -173,31 +175,36 @@ impl Controller {
         Ok(())
     }
 
-    pub fn topic_named(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
-        self.image.topic(name).cloned().ok_or_else(|| Refusal::UnknownTopic(name.to_owned()))
+    pub fn topic_named(&self, name: &str) -> Result<Arc<Topic>, ControllerError> {
+        self.image
+            .topic(name)
+            .cloned()
+            .ok_or_else(|| ControllerError::UnknownTopic(name.to_owned()))
     }
 
-    pub fn topic_with_id(&self, id: Uuid) -> Result<Arc<Topic>, Refusal> {
-        self.image.topic_by_id(id).cloned().ok_or(Refusal::UnknownTopicId(id))
+    pub fn topic_with_id(&self, id: Uuid) -> Result<Arc<Topic>, ControllerError> {
+        self.image.topic_by_id(id).cloned().ok_or(ControllerError::UnknownTopicId(id))
     }
 
-    pub fn partition(&self, key: PartitionKey) -> Result<&Partition, Refusal> {
-        let topic =
-            self.image.topic_by_id(key.topic_id).ok_or(Refusal::UnknownTopicId(key.topic_id))?;
-        topic.partition(key.index).ok_or(Refusal::UnknownPartition(key.index))
+    pub fn partition(&self, key: PartitionKey) -> Result<&PartitionState, ControllerError> {
+        let topic = self
+            .image
+            .topic_by_id(key.topic_id)
+            .ok_or(ControllerError::UnknownTopicId(key.topic_id))?;
+        topic.partition(key.index).ok_or(ControllerError::UnknownPartition(key.index))
     }
 
-    fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
+    fn check_name_is_free(&self, name: &str) -> Result<(), ControllerError> {
         check_topic_name(name)?;
         if self.image.topic(name).is_some() {
-            return Err(Refusal::TopicExists(name.to_owned()));
+            return Err(ControllerError::TopicExists(name.to_owned()));
         }
         // An internal topic's name is held even before it exists, so that nothing can keep it from being created.
         let held = INTERNAL_TOPICS
             .into_iter()
             .find(|&held| name != held && name.replace('.', "_") == held);
         match self.image.colliding_topic(name).map(|topic| &*topic.name).or(held) {
-            Some(other) => Err(Refusal::TopicName {
+            Some(other) => Err(ControllerError::TopicName {
                 name: name.to_owned(),
                 reason: format!("it collides with {other}, since '.' and '_' count as the same"),
             }),
@@ -205,26 +212,26 @@ impl Controller {
         }
     }
 
-    fn check_room(&self, name: &str, added: usize) -> Result<(), Refusal> {
+    fn check_room(&self, name: &str, added: usize) -> Result<(), ControllerError> {
         let (wanted, limit) =
             (self.image.partition_count() + added, self.image.node().max_partitions);
         if wanted > limit && !INTERNAL_TOPICS.contains(&name) {
-            return Err(Refusal::TooManyPartitions { wanted, limit });
+            return Err(ControllerError::TooManyPartitions { wanted, limit });
         }
         Ok(())
     }
 
-    fn spread(&self, count: usize, wanted: i16) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    fn spread(&self, count: usize, wanted: i16) -> Result<Vec<Vec<NodeId>>, ControllerError> {
         let nodes = self.image.brokers().count();
         let replicas = usize::try_from(wanted)
             .ok()
             .filter(|replicas| (1..=self.expected_brokers()).contains(replicas));
-        let replicas = replicas.ok_or(Refusal::ReplicationFactor { wanted, nodes })?;
+        let replicas = replicas.ok_or(ControllerError::ReplicationFactor { wanted, nodes })?;
         if replicas > nodes {
-            return Err(Refusal::Forming { present: nodes, wanted: replicas });
+            return Err(ControllerError::Forming { present: nodes, wanted: replicas });
         }
         let mut placer = Placer::new(self.image.brokers(), self.image.partition_count())
-            .ok_or(Refusal::NoLiveBroker)?;
+            .ok_or(ControllerError::NoLiveBroker)?;
         Ok((0..count).map(|_| placer.place(replicas)).collect())
     }
 
@@ -232,9 +239,9 @@ impl Controller {
         &self,
         replicas: usize,
         assignments: Vec<Vec<NodeId>>,
-    ) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    ) -> Result<Vec<Vec<NodeId>>, ControllerError> {
         if assignments.iter().any(|nodes| nodes.len() != replicas) {
-            return Err(Refusal::Assignment(
+            return Err(ControllerError::Assignment(
                 "all partitions must have equally many replicas".into(),
             ));
         }
@@ -242,16 +249,18 @@ impl Controller {
         Ok(assignments)
     }
 
-    pub(super) fn check_assignment(&self, nodes: &[NodeId]) -> Result<(), Refusal> {
+    pub(super) fn check_assignment(&self, nodes: &[NodeId]) -> Result<(), ControllerError> {
         if nodes.is_empty() {
-            return Err(Refusal::Assignment("a partition must have at least one replica".into()));
+            return Err(ControllerError::Assignment(
+                "a partition must have at least one replica".into(),
+            ));
         }
         for (index, node) in nodes.iter().enumerate() {
             if self.image.broker(*node).is_none() {
-                return Err(Refusal::Assignment(format!("the cluster has no node {node}")));
+                return Err(ControllerError::Assignment(format!("the cluster has no node {node}")));
             }
             if nodes[..index].contains(node) {
-                return Err(Refusal::Assignment(format!(
+                return Err(ControllerError::Assignment(format!(
                     "a partition is assigned to node {node} twice"
                 )));
             }
@@ -264,15 +273,20 @@ impl Controller {
         assignments: Vec<Vec<NodeId>>,
         min_isr: i32,
         wanted_replicas: i16,
-    ) -> Result<Vec<Partition>, Refusal> {
+    ) -> Result<Vec<PartitionState>, ControllerError> {
         let new = |replicas: Vec<NodeId>| {
             let isr: Vec<_> =
                 replicas.iter().copied().filter(|&id| self.image.is_active(id)).collect();
             let &leader = isr.first().ok_or_else(|| {
-                Refusal::Assignment(format!("none of the nodes {replicas:?} is running"))
+                ControllerError::Assignment(format!("none of the nodes {replicas:?} is running"))
             })?;
-            let mut partition =
-                Partition { leader, replicas, isr, wanted_replicas, ..Partition::default() };
+            let mut partition = PartitionState {
+                leader,
+                replicas,
+                isr,
+                wanted_replicas,
+                ..PartitionState::default()
+            };
             partition.set_min_isr(min_isr);
             // Until enough are in sync nothing is committed, so the absent ones lack nothing.
             if partition.isr.len() < partition.min_isr as usize {
@@ -285,11 +299,11 @@ impl Controller {
     }
 }
 
-fn check_count(partitions: i64) -> Result<usize, Refusal> {
+fn check_count(partitions: i64) -> Result<usize, ControllerError> {
     if (1..=MAX_PARTITIONS_PER_TOPIC.into()).contains(&partitions) {
         return Ok(partitions as usize);
     }
-    Err(Refusal::Partitions(format!(
+    Err(ControllerError::Partitions(format!(
         "a topic must have from 1 to {MAX_PARTITIONS_PER_TOPIC} partitions, not {partitions}"
     )))
 }

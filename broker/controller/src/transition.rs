@@ -2,7 +2,7 @@
 //! consequences: it ends a move that is complete, finds a leader if one is needed, and raises the epochs.
 
 use ringlog_metadata::records::{PartitionRecord, Record};
-use ringlog_metadata::{DefaultMinIsr, NO_LEADER, Partition, PartitionKey};
+use ringlog_metadata::{DefaultMinIsr, NO_LEADER, PartitionKey, PartitionState};
 use ringlog_protocol::NodeId;
 
 use super::Controller;
@@ -11,7 +11,7 @@ use crate::moves::finish_move;
 
 impl Controller {
     /// Makes `next`, with all that follows from it, the state of a partition that exists.
-    pub(super) fn settle(&mut self, key: PartitionKey, mut next: Partition) {
+    pub(super) fn settle(&mut self, key: PartitionKey, mut next: PartitionState) {
         let topic = self.image.topic_by_id(key.topic_id).expect("it was looked up before");
         let (before, min_isr) = (&topic.partitions[key.index as usize], self.image.min_isr(topic));
         relieve_full_replicas(&mut next, &self.image);
@@ -25,7 +25,7 @@ impl Controller {
             let best = self.first_active_in(&next, &next.isr).filter(|&best| best != next.leader);
             next.successor = best.filter(|_| next.leader == before.leader).unwrap_or(NO_LEADER);
         }
-        next.drop_lapsed_claims();
+        next.clear_eligible_if_writable();
         if next == *before {
             return;
         }
@@ -38,7 +38,11 @@ impl Controller {
         self.emit(Record::Partition(PartitionRecord { topic_id, index, state: next }));
     }
 
-    pub(super) fn change_all(&mut self, keys: Vec<PartitionKey>, change: impl Fn(&mut Partition)) {
+    pub(super) fn change_all(
+        &mut self,
+        keys: Vec<PartitionKey>,
+        change: impl Fn(&mut PartitionState),
+    ) {
         for key in keys {
             let mut next = self.image.partition(key).expect("the keys are the image's").clone();
             change(&mut next);
@@ -46,7 +50,11 @@ impl Controller {
         }
     }
 
-    pub(super) fn change_all_on(&mut self, node: NodeId, change: impl Fn(&mut Partition, NodeId)) {
+    pub(super) fn change_all_on(
+        &mut self,
+        node: NodeId,
+        change: impl Fn(&mut PartitionState, NodeId),
+    ) {
         let keys = self.image.partitions_on(node).collect();
         self.change_all(keys, |partition| change(partition, node));
     }

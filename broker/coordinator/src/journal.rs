@@ -10,7 +10,7 @@ use ringlog_protocol::batch::{BatchBuilder, Marker, ProducerStamp, Scratch};
 /// A batch is cut at the first chance after it has reached this size, or a quarter of a segment.
 const BATCH_TARGET_BYTES: usize = 256 << 10;
 
-pub struct Journal {
+pub struct RecordBuffer {
     target_bytes: usize,
     closed: Vec<Bytes>,
     open: BatchBuilder,
@@ -18,7 +18,7 @@ pub struct Journal {
     value: Vec<u8>,
 }
 
-impl Journal {
+impl RecordBuffer {
     pub fn new(segment_bytes: usize) -> Self {
         let (closed, open, key, value) = Default::default();
         Self { target_bytes: BATCH_TARGET_BYTES.min(segment_bytes / 4), closed, open, key, value }

@@ -1,4 +1,4 @@
-//! What the coordinators of groups and of transactions have in common. Each is a [`Machine`]
+//! What the coordinators of groups and of transactions have in common. Each is a [`StateMachine`]
 //! without I/O over one partition of a compacted topic, and the [`driver`] runs it wherever that
 //! partition is led.
 
@@ -9,19 +9,19 @@ mod replay;
 mod time;
 
 use bytes::Bytes;
-pub use journal::Journal;
+pub use journal::RecordBuffer;
 pub use pattern::Pattern;
 pub use replay::{Replay, ReplayError};
 pub use time::{Moment, Now};
 
 /// A coordinator as its driver sees it. Requests reach it through methods of its own.
-pub trait Machine: Sized + 'static {
+pub trait StateMachine: Sized + 'static {
     /// What it is rebuilt from.
     type Replay: Replay;
-    /// The answer to a [`Ticket`].
+    /// The answer to a [`RequestToken`].
     type Reply: Send;
     /// Work that it needs done elsewhere.
-    type Errand;
+    type Effect;
 
     /// When [`wake`](Self::wake) next has something to do.
     fn next_alarm(&self) -> Moment;
@@ -35,14 +35,14 @@ pub trait Machine: Sized + 'static {
 
 /// Names a request whose answer may come later. Every ticket is answered exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket(pub u64);
+pub struct RequestToken(pub u64);
 
-/// A coordinator's work for its driver. No reply or errand may leave before the batches are stored,
+/// A coordinator's work for its driver. No reply or effect may leave before the batches are stored,
 /// and that holds as well for the responses that the coordinator returned directly.
-pub struct Output<M: Machine> {
+pub struct Output<M: StateMachine> {
     pub batches: Vec<Bytes>,
-    pub replies: Vec<(Ticket, M::Reply)>,
-    pub errands: Vec<M::Errand>,
+    pub replies: Vec<(RequestToken, M::Reply)>,
+    pub effects: Vec<M::Effect>,
 }
 
 /// The partition that holds a group or a transactional id: by Java's `hashCode`, as in Kafka.

@@ -17,7 +17,7 @@ use super::{DataDirs, set_stray_aside, sync_parent};
 const MARK_FILE: &str = "arrived";
 
 /// Dropping it before [`commit`](Self::commit) deletes the copy.
-pub struct Arrival {
+pub struct FutureDirectory {
     dirs: Arc<DataDirs>,
     topic_id: Uuid,
     partition: i32,
@@ -27,7 +27,7 @@ pub struct Arrival {
     destination: PathBuf,
 }
 
-impl Arrival {
+impl FutureDirectory {
     /// Makes a directory in `root` to copy the partition into.
     pub fn prepare(
         dirs: Arc<DataDirs>,
@@ -92,7 +92,7 @@ impl Arrival {
     }
 }
 
-impl Drop for Arrival {
+impl Drop for FutureDirectory {
     fn drop(&mut self) {
         self.dirs.delete_later(self.draft.clone());
     }

@@ -27,12 +27,12 @@ use uuid::Uuid;
 use partition::{delete_in_place, directory_name};
 use root::{Root, TRASH_SUFFIX};
 
-pub use arrival::Arrival;
+pub use arrival::FutureDirectory;
 pub use error::DataDirError;
 pub use log_ends::LogEnds;
 pub use partition::{TopicIdentity, parse_directory_name};
-pub use reconcile::Expected;
-pub use space::Space;
+pub use reconcile::ExpectedPartitions;
+pub use space::DiskSpace;
 pub use state::DiskState;
 pub use watch::DiskWatch;
 
@@ -97,11 +97,11 @@ impl DataDirs {
     }
 
     /// Of all the directories together.
-    pub fn space(&self) -> Space {
+    pub fn space(&self) -> DiskSpace {
         self.roots
             .iter()
-            .map(|root| Space::of(&root.handle))
-            .reduce(Space::plus)
+            .map(|root| DiskSpace::of(&root.handle))
+            .reduce(DiskSpace::plus)
             .unwrap_or_default()
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
-use ringlog_common::trap::{Trap, guard};
+use ringlog_common::safeguard::Safeguard;
 use ringlog_storage::stored_topic_id;
 use tracing::{error, warn};
 use uuid::Uuid;
@@ -17,7 +17,7 @@ use super::stamp::{FORMAT_VERSION, Stamp};
 use super::{DataDirs, Placement, set_aside};
 
 /// What the metadata says that the directories should hold.
-pub struct Expected<'a> {
+pub struct ExpectedPartitions<'a> {
     pub cluster_id: Uuid,
     /// Each topic, and for each of its partitions whether this node has a replica.
     pub topics: Vec<(TopicIdentity<'a>, Vec<bool>)>,
@@ -27,7 +27,7 @@ pub struct Expected<'a> {
     pub is_recovered: bool,
 }
 
-impl Expected<'_> {
+impl ExpectedPartitions<'_> {
     /// The partitions of which this node has a replica.
     fn held(&self) -> impl Iterator<Item = (&TopicIdentity<'_>, i32)> {
         self.topics.iter().flat_map(|(topic, held)| {
@@ -51,7 +51,7 @@ struct Survey {
 
 impl DataDirs {
     /// Finds every partition, finishes interrupted deletions, and stamps the directories as this cluster's.
-    pub fn reconcile(&self, expected: &Expected<'_>) -> Result<(), DataDirError> {
+    pub fn reconcile(&self, expected: &ExpectedPartitions<'_>) -> Result<(), DataDirError> {
         for root in &self.roots {
             if root.stamp.as_ref().is_some_and(|stamp| stamp.cluster_id != expected.cluster_id) {
                 return Err(DataDirError::OtherCluster(root.path.clone()));
@@ -78,7 +78,7 @@ impl DataDirs {
         Ok(())
     }
 
-    fn survey(&self, expected: &Expected<'_>) -> Result<Survey, DataDirError> {
+    fn survey(&self, expected: &ExpectedPartitions<'_>) -> Result<Survey, DataDirError> {
         let by_name: HashMap<_, _> =
             expected.topics.iter().map(|entry| (entry.0.name, entry)).collect();
         let mut survey =
@@ -90,7 +90,7 @@ impl DataDirs {
                 // Like any side file, the id can be lost to a power cut. The name then has to do.
                 let id = stored_topic_id(&path)?;
                 let known = by_name.get(&*name).filter(|(topic, _)| {
-                    id.is_none_or(|id| id == topic.id) || !guard(Trap::IdentifyByTopicId)
+                    id.is_none_or(|id| id == topic.id) || !Safeguard::IdentifyByTopicId.is_enabled()
                 });
                 match known.and_then(|(topic, held)| Some((topic, *held.get(partition as usize)?)))
                 {
@@ -128,7 +128,7 @@ impl DataDirs {
     /// mounted, and starting it again empty would then hide its records and reuse their offsets.
     fn check_nothing_is_on_an_absent_disk(
         &self,
-        expected: &Expected<'_>,
+        expected: &ExpectedPartitions<'_>,
         found: &Placement,
     ) -> Result<(), DataDirError> {
         let absent = self.absent_directory()?;
@@ -217,7 +217,7 @@ mod tests {
     use ringlog_storage::Log;
 
     use super::*;
-    use ringlog_common::trap::unguarded;
+    use ringlog_common::safeguard::without_safeguard;
     use ringlog_config::Config;
 
     /// Starts a node twice, each time to find a topic of the same name with another id, and returns
@@ -229,8 +229,12 @@ mod tests {
             let topic = TopicIdentity { name: "orders", id: Uuid::from_u128(id) };
             let (topics, deleted) = (vec![(topic, vec![true])], HashSet::default());
             let dirs = DataDirs::open(&config.broker).unwrap();
-            let expected =
-                Expected { cluster_id: Uuid::max(), topics, deleted, is_recovered: false };
+            let expected = ExpectedPartitions {
+                cluster_id: Uuid::max(),
+                topics,
+                deleted,
+                is_recovered: false,
+            };
             dirs.reconcile(&expected).unwrap();
             let path = dirs.place(topic, 0).unwrap();
             stored_topic_id(&path)
@@ -243,6 +247,6 @@ mod tests {
     #[test]
     fn a_topic_that_was_created_again_while_the_node_was_away_does_not_get_the_old_log() {
         assert_eq!(owner_of_the_namesakes_log(), 2);
-        assert_eq!(unguarded(Trap::IdentifyByTopicId, owner_of_the_namesakes_log), 1);
+        assert_eq!(without_safeguard(Safeguard::IdentifyByTopicId, owner_of_the_namesakes_log), 1);
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use ringlog_common::rationed;
+use ringlog_common::log_limited;
 use ringlog_protocol::NodeId;
 
 use super::error::{DataDirError, at};
@@ -86,7 +86,9 @@ impl Root {
             Some(Ok(())) => {
                 tracing::warn!("{STAMP_FILE} in {path:?} was damaged or missing, and is mended")
             }
-            Some(Err(error)) => rationed!(warn, "cannot write {STAMP_FILE} in {path:?}: {error}"),
+            Some(Err(error)) => {
+                log_limited!(warn, "cannot write {STAMP_FILE} in {path:?}: {error}")
+            }
             None => {}
         }
     }

@@ -17,14 +17,14 @@ const BYTES_PER_PARTITION: i64 = 8 << 10;
 
 wire_structs! {
     /// What a file system does not count, or a node has not told, is unlimited.
-    pub struct Space {
+    pub struct DiskSpace {
         size_bytes: i64 = i64::MAX,
         free_bytes: i64 = i64::MAX,
         free_inodes: i64 = i64::MAX,
     }
 }
 
-impl Space {
+impl DiskSpace {
     pub fn of(file: &File) -> Self {
         let Ok(found) = fstatvfs(file) else { return Self::default() };
         let counted = |total: u64, count: u64, unit: u64| match total {
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_full_disk_counts_as_sound_again_only_with_twice_the_margin() {
-        let with = |free_bytes| Space { size_bytes: 6400, free_bytes, ..Space::default() };
+        let with = |free_bytes| DiskSpace { size_bytes: 6400, free_bytes, ..DiskSpace::default() };
         assert_eq!(with(99).state(DiskState::Sound), DiskState::Full);
         assert_eq!(with(150).state(DiskState::Sound), DiskState::Sound);
         assert_eq!(with(150).state(DiskState::Full), DiskState::Full);

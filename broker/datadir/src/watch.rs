@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::sys::stat::{major, minor};
 use tracing::{error, info};
 
-use super::{DataDirs, DiskState, Space};
+use super::{DataDirs, DiskSpace, DiskState};
 
 /// It has its name only for a moment.
 const PROBE_FILE: &str = "probe";
@@ -107,7 +107,7 @@ fn keep_probing(
         show(Some(number), state);
         state = match write_probe(&root.path, &mut file) {
             Err(error) if is_failure(&error) => DiskState::Failing,
-            _ => Space::of(&root.handle).state(state),
+            _ => DiskSpace::of(&root.handle).state(state),
         };
         if number % PROBES_PER_STAMP_CHECK == 0 {
             root.mend_stamp();

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ringlog_authorizer::{Asker, Operation, Resource};
-use ringlog_coordinator::driver::{Hosted, Tenure};
+use ringlog_authorizer::{Operation, Requester, Resource};
+use ringlog_coordinator::driver::{ActiveCoordinator, HostedCoordinator};
 use ringlog_coordinator::{Now, driver};
 use ringlog_metadata::{Image, OFFSETS_TOPIC};
 use ringlog_protocol::LeaderEpoch;
@@ -15,14 +15,14 @@ use uuid::Uuid;
 use super::coordinator::Coordinator;
 use super::topics::{Topic, Topics};
 
-pub type Route = driver::Route<Coordinator>;
+pub type Route = driver::CoordinatorRoute<Coordinator>;
 
 /// Makes the shard coordinate the groups of the partitions that it leads, once it has any.
 pub fn start(shard: &Rc<Shard>) {
     driver::start::<Coordinator>(shard);
 }
 
-impl Hosted for Coordinator {
+impl HostedCoordinator for Coordinator {
     const TOPIC: &str = OFFSETS_TOPIC;
 
     fn take_over(replay: Self::Replay, shard: &Shard, _: LeaderEpoch, now: Now) -> Self {
@@ -34,8 +34,8 @@ impl Hosted for Coordinator {
         self.set_topics(image.clone(), now);
     }
 
-    fn run_errand(_: &Rc<Shard>, errand: Infallible, _: Tenure<Self>) {
-        match errand {}
+    fn run_errand(_: &Rc<Shard>, effect: Infallible, _: ActiveCoordinator<Self>) {
+        match effect {}
     }
 }
 
@@ -52,8 +52,8 @@ impl Topics for Image {
         Box::new(self.topics().map(outline))
     }
 
-    fn may_describe(&self, asker: Asker<'_>, name: &str) -> bool {
-        self.rights(asker, Resource::Topic(name)).contains(Operation::Describe)
+    fn may_describe(&self, requester: Requester<'_>, name: &str) -> bool {
+        self.rights(requester, Resource::Topic(name)).contains(Operation::Describe)
     }
 }
 

@@ -1,9 +1,9 @@
 //! What a group may see and do while it handles one input.
 
 use foldhash::HashSet;
-use ringlog_authorizer::Asker;
+use ringlog_authorizer::Requester;
 use ringlog_config::GroupConfig;
-use ringlog_coordinator::{Journal, Moment, Now, Ticket};
+use ringlog_coordinator::{Moment, Now, RecordBuffer, RequestToken};
 use ringlog_protocol::messages::join_group::JoinGroupResponse;
 use ringlog_protocol::messages::sync_group::SyncGroupResponse;
 use uuid::Uuid;
@@ -19,7 +19,7 @@ pub struct Caller<'a> {
     pub client_host: &'a str,
     pub version: i16,
     /// Absent without an authorizer.
-    pub asker: Option<Asker<'a>>,
+    pub requester: Option<Requester<'a>>,
 }
 
 /// A name that a client gave itself, cut to the length that a group keeps.
@@ -45,8 +45,8 @@ pub(super) struct Step<'a> {
     /// Every topic that some group has, or had, an offset for.
     pub topics_with_offsets: &'a mut HashSet<Uuid>,
     pub random: &'a mut fastrand::Rng,
-    pub journal: &'a mut Journal,
-    pub replies: &'a mut Vec<(Ticket, Reply)>,
+    pub journal: &'a mut RecordBuffer,
+    pub replies: &'a mut Vec<(RequestToken, Reply)>,
     /// When the group's timer has to fire at the latest.
     pub wake_at: Moment,
     /// Whether anything but a commit was recorded.
@@ -74,7 +74,7 @@ impl Step<'_> {
         due
     }
 
-    pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
+    pub fn reply(&mut self, ticket: RequestToken, reply: Reply) {
         self.replies.push((ticket, reply));
     }
 

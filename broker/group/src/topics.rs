@@ -1,6 +1,6 @@
 //! What a coordinator needs to know of the cluster's topics.
 
-use ringlog_authorizer::Asker;
+use ringlog_authorizer::Requester;
 use ringlog_coordinator::Pattern;
 use uuid::Uuid;
 
@@ -24,13 +24,14 @@ pub trait Topics {
     fn by_id(&self, id: Uuid) -> Option<Topic<'_>>;
     fn all(&self) -> Box<dyn Iterator<Item = Topic<'_>> + '_>;
 
-    fn may_describe(&self, _asker: Asker<'_>, _name: &str) -> bool {
+    fn may_describe(&self, _asker: Requester<'_>, _name: &str) -> bool {
         true
     }
 
-    /// The names that match and that `asker` may know of, sorted.
-    fn matching(&self, pattern: &Pattern, asker: Option<Asker<'_>>) -> Vec<String> {
-        let is_visible = |name| asker.is_none_or(|asker| self.may_describe(asker, name));
+    /// The names that match and that `requester` may know of, sorted.
+    fn matching(&self, pattern: &Pattern, requester: Option<Requester<'_>>) -> Vec<String> {
+        let is_visible =
+            |name| requester.is_none_or(|requester| self.may_describe(requester, name));
         let matching =
             self.all().filter(|topic| pattern.matches(topic.name) && is_visible(topic.name));
         let mut names: Vec<String> = matching.map(|topic| topic.name.to_owned()).collect();

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use ringlog_common::clock::now_ms;
 use ringlog_shard::{Partition, PartitionError, PartitionKey};
 
-use super::Upkeep;
+use super::Maintenance;
 use super::flush::Flush;
 use super::pace::pace;
 
@@ -19,7 +19,7 @@ const BACKOFF_MIN_MS: u64 = 10;
 /// its damage, or filling the disk once more.
 const BACKOFFS_AFTER_FAILURE: u32 = 20;
 
-impl Upkeep {
+impl Maintenance {
     pub(super) async fn compact_logs(self: Rc<Self>) {
         let backoff =
             Duration::from_millis(self.shard.config().log_cleaner_backoff_ms.max(BACKOFF_MIN_MS));

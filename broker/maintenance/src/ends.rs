@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use ringlog_protocol::Offset;
 
-use super::Upkeep;
+use super::Maintenance;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
-impl Upkeep {
+impl Maintenance {
     /// Each shard tells the node of its own logs, and the first one writes them all down.
     pub(super) async fn note_log_ends(self: Rc<Self>) {
         let mut stored = None;

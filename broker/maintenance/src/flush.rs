@@ -10,7 +10,7 @@ use ringlog_common::clock::now_ms;
 use ringlog_shard::{Partition, PartitionError};
 use ringlog_storage::Log;
 
-use super::Upkeep;
+use super::Maintenance;
 
 /// How often a shard looks at whether a round is due.
 const TICK: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ pub(super) enum Flush {
     Checkpoint,
 }
 
-impl Upkeep {
+impl Maintenance {
     pub(super) async fn flush_in_rounds(self: Rc<Self>) {
         let interval =
             self.shard.config().log_flush_background_interval_ms.map(Duration::from_millis);
@@ -124,11 +124,11 @@ impl Upkeep {
             return due_ms;
         }
         if !is_syncing.replace(true) {
-            let (upkeep, partition, is_syncing) =
+            let (maintenance, partition, is_syncing) =
                 (self.clone(), partition.clone(), is_syncing.clone());
             self.spawn(async move {
-                // The topic asked for this, so it does not queue behind other upkeep.
-                let _already_logged = upkeep.shard.sync(&partition).await;
+                // The topic asked for this, so it does not queue behind other maintenance.
+                let _already_logged = maintenance.shard.sync(&partition).await;
                 is_syncing.set(false);
             });
         }

@@ -32,8 +32,8 @@ const RELEASE_INTERVAL: Duration = Duration::from_secs(10);
 /// How often the heap's free pages go back to the kernel. Those that are needed again cost a fault.
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 
-/// One shard's upkeep, installed as a service.
-pub struct Upkeep {
+/// One shard's maintenance, installed as a service.
+pub struct Maintenance {
     shard: Rc<Shard>,
     /// Shared with the jobs that run for long, which then give up.
     stopping: Arc<AtomicBool>,
@@ -45,9 +45,9 @@ pub struct Upkeep {
     failing: RefCell<HashSet<(&'static str, PartitionKey)>>,
 }
 
-impl Upkeep {
+impl Maintenance {
     pub fn start(shard: &Rc<Shard>) {
-        let upkeep = shard.install(Self {
+        let maintenance = shard.install(Self {
             shard: shard.clone(),
             stopping: Arc::default(),
             running_tasks: Cell::new(0),
@@ -55,20 +55,20 @@ impl Upkeep {
             moves: RefCell::default(),
             failing: RefCell::default(),
         });
-        upkeep.spawn(upkeep.clone().flush_in_rounds());
-        upkeep.spawn(upkeep.clone().honour_flush_ms());
-        upkeep.spawn(upkeep.clone().enforce_retention());
-        upkeep.spawn(upkeep.clone().expire_producers());
-        upkeep.spawn(upkeep.clone().release_idle_files());
-        upkeep.spawn(upkeep.clone().note_log_ends());
+        maintenance.spawn(maintenance.clone().flush_in_rounds());
+        maintenance.spawn(maintenance.clone().honour_flush_ms());
+        maintenance.spawn(maintenance.clone().enforce_retention());
+        maintenance.spawn(maintenance.clone().expire_producers());
+        maintenance.spawn(maintenance.clone().release_idle_files());
+        maintenance.spawn(maintenance.clone().note_log_ends());
         if shard.index() == 0 {
-            upkeep.spawn(upkeep.clone().trim_heap());
+            maintenance.spawn(maintenance.clone().trim_heap());
         }
         if let Some(rate) = shard.config().log_scrubber_io_max_bytes_per_second {
-            upkeep.spawn(upkeep.clone().scrub_logs(rate));
+            maintenance.spawn(maintenance.clone().scrub_logs(rate));
         }
         if shard.config().log_cleaner_enable {
-            upkeep.spawn(upkeep.clone().compact_logs());
+            maintenance.spawn(maintenance.clone().compact_logs());
         }
     }
 
@@ -84,12 +84,12 @@ impl Upkeep {
     }
 
     fn spawn(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
-        let upkeep = self.clone();
+        let maintenance = self.clone();
         self.running_tasks.update(|count| count + 1);
         spawn(async move {
             task.await;
-            upkeep.running_tasks.update(|count| count - 1);
-            upkeep.changed.notify();
+            maintenance.running_tasks.update(|count| count - 1);
+            maintenance.changed.notify();
         });
     }
 

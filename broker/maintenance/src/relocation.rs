@@ -7,14 +7,14 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use ringlog_datadir::Arrival;
+use ringlog_datadir::FutureDirectory;
 use ringlog_protocol::Offset;
 use ringlog_shard::{Partition, PartitionError, PartitionKey};
 use ringlog_storage::{Error, MoveJob};
 
 use super::flush::Flush;
 use super::pace::pace;
-use super::{Upkeep, when_free};
+use super::{Maintenance, when_free};
 
 /// Appends are held back once no more than this is left to copy.
 const FINAL_STRETCH_BYTES: u64 = 4 << 20;
@@ -33,7 +33,7 @@ pub struct FutureReplica {
     pub offset_lag: i64,
 }
 
-impl Upkeep {
+impl Maintenance {
     /// Starts moving one of this shard's partitions to `root`. Asking again redirects the move, and
     /// asking for the directory that it is in calls it off.
     pub fn move_partition(
@@ -99,8 +99,9 @@ impl Upkeep {
             image.topic_by_id(partition.key.topic_id).ok_or(PartitionError::Unknown)?.clone();
         let (dirs, index, source) =
             (self.shard.dirs().clone(), partition.key.index, partition.log()?.dir().to_owned());
-        let prepared =
-            self.shard.blocking(move || Arrival::prepare(dirs, topic.identity(), index, root));
+        let prepared = self
+            .shard
+            .blocking(move || FutureDirectory::prepare(dirs, topic.identity(), index, root));
         let arrival = prepared.await.map_err(failed_move(&source))?;
         let is_wanted = || match state.wanted_root.get() == root && !self.is_stopping() {
             true => Ok(()),
@@ -150,7 +151,7 @@ impl Upkeep {
         &self,
         partition: &Partition,
         mut job: MoveJob,
-        mut arrival: Arrival,
+        mut arrival: FutureDirectory,
         source: &Path,
     ) -> Result<(), PartitionError> {
         let failed = failed_move(source);

@@ -9,12 +9,12 @@ use ringlog_protocol::Offset;
 use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
 use ringlog_storage::Error;
 
-use super::{Upkeep, when_free};
+use super::{Maintenance, when_free};
 
 /// On a full disk, a retention that has been shortened does not wait for its next round.
 const FULL_DISK_INTERVAL: Duration = Duration::from_secs(1);
 
-impl Upkeep {
+impl Maintenance {
     pub(super) async fn enforce_retention(self: Rc<Self>) {
         let (config, mut last_round) = (self.shard.config(), Instant::now());
         let mut wait = Duration::from_millis(config.log_initial_task_delay_ms);

@@ -8,7 +8,7 @@ use ringlog_protocol::Offset;
 use ringlog_shard::{Partition, PartitionError};
 use ringlog_storage::Check;
 
-use super::Upkeep;
+use super::Maintenance;
 
 /// How much is read at a time.
 const STEP_BYTES: usize = 1 << 20;
@@ -19,7 +19,7 @@ const STEP_MIN_BYTES: u64 = 64 << 10;
 /// After a pass, the scrubber rests this many times as long as the pass took, so that a disk mostly has peace.
 const REST_FACTOR: u32 = 5;
 
-impl Upkeep {
+impl Maintenance {
     pub(super) async fn scrub_logs(self: Rc<Self>, node_bytes_per_second: u64) {
         let backoff = Duration::from_millis(self.shard.config().log_scrubber_backoff_ms);
         let rate = node_bytes_per_second as f64 / self.shard.count() as f64;

@@ -5,14 +5,14 @@ use ringlog_protocol::{Offset, wire_structs};
 use uuid::Uuid;
 
 wire_structs! {
-    pub struct Bookmark {
+    pub struct MergeCheckpoint {
         /// All below it is replicated.
         offset: Offset,
-        places: Vec<Place>,
+        places: Vec<MergePosition>,
     }
 
     /// Where the merging of one source partition stands.
-    pub struct Place {
+    pub struct MergePosition {
         /// The producer id that its batches have here.
         source_id: i64,
         next_offset: Offset,
@@ -21,9 +21,9 @@ wire_structs! {
         witness_checksum: i32,
     }
 
-    pub struct BookmarkRecord {
+    pub struct MergeCheckpointRecord {
         topic_id: Uuid,
         index: i32,
-        bookmark: Bookmark,
+        bookmark: MergeCheckpoint,
     }
 }

@@ -10,7 +10,7 @@ use super::{Image, PartitionKey};
 
 /// A topic that was created and deleted between the two images is in no list.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Changes {
+pub struct ImageDelta {
     pub created: Vec<Uuid>,
     /// They have more partitions, or other settings, origins or bookmarks.
     pub changed: Vec<Uuid>,
@@ -25,7 +25,7 @@ pub struct Changes {
     pub acls: bool,
 }
 
-impl Changes {
+impl ImageDelta {
     /// `records` are those that led from `before` to `after`.
     pub fn between(before: &Image, after: &Image, records: &[Record]) -> Self {
         let (mut topics, mut partitions) = (BTreeSet::new(), BTreeSet::new());

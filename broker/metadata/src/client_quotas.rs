@@ -23,12 +23,12 @@ wire_structs! {
 
 /// The direction of a client's records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Flow {
+pub enum QuotaType {
     Produce,
     Fetch,
 }
 
-impl Flow {
+impl QuotaType {
     pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
 
     /// Kafka's name for the quota.
@@ -40,19 +40,19 @@ impl Flow {
     }
 }
 
-/// In bytes a second, for each [`Flow`].
+/// In bytes a second, for each [`QuotaType`].
 pub type Rates = [Option<u64>; 2];
 
 /// Whom a quota is for. In each part, `Some(None)` is the default: each name by itself, unless it has a quota of
 /// its own. Where a part is `None`, all names share the quota.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Entity {
+pub struct QuotaEntity {
     pub user: Option<Option<String>>,
     pub client_id: Option<Option<String>>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct ClientQuotas(imbl::OrdMap<Entity, Rates>);
+pub struct ClientQuotas(imbl::OrdMap<QuotaEntity, Rates>);
 
 impl ClientQuotas {
     pub fn is_empty(&self) -> bool {
@@ -64,20 +64,25 @@ impl ClientQuotas {
         self.0.ptr_eq(&other.0)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Entity, &Rates)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&QuotaEntity, &Rates)> {
         self.0.iter()
     }
 
-    pub fn rates(&self, entity: &Entity) -> Rates {
+    pub fn rates(&self, entity: &QuotaEntity) -> Rates {
         self.0.get(entity).copied().unwrap_or_default()
     }
 
     /// The quota that holds for a client, by Kafka's precedence: the closest match of the user, and for that the
     /// closest match of the client id.
-    pub fn applying_to(&self, user: &str, client_id: &str, flow: Flow) -> Option<(Entity, u64)> {
+    pub fn applying_to(
+        &self,
+        user: &str,
+        client_id: &str,
+        flow: QuotaType,
+    ) -> Option<(QuotaEntity, u64)> {
         let matches = |name: &str| [Some(Some(name.to_owned())), Some(None), None];
         let mut entities = matches(user).into_iter().flat_map(|user| {
-            matches(client_id).map(|client_id| Entity { user: user.clone(), client_id })
+            matches(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id })
         });
         entities.find_map(|entity| self.rates(&entity)[flow as usize].map(|rate| (entity, rate)))
     }
@@ -90,13 +95,14 @@ impl ClientQuotas {
     }
 
     pub(super) fn snapshot(&self) -> impl Iterator<Item = Record> {
-        let record = |(entity, rates): (&Entity, &Rates)| ClientQuotaRecord::new(entity, *rates);
+        let record =
+            |(entity, rates): (&QuotaEntity, &Rates)| ClientQuotaRecord::new(entity, *rates);
         self.iter().map(record).map(Record::ClientQuota)
     }
 }
 
 impl ClientQuotaRecord {
-    pub fn new(entity: &Entity, rates: Rates) -> Self {
+    pub fn new(entity: &QuotaEntity, rates: Rates) -> Self {
         let [produce, fetch] = rates.map(|rate| rate.unwrap_or(0).cast_signed());
         Self {
             has_user: entity.user.is_some(),
@@ -108,8 +114,8 @@ impl ClientQuotaRecord {
         }
     }
 
-    fn entity(&self) -> Entity {
-        Entity {
+    fn entity(&self) -> QuotaEntity {
+        QuotaEntity {
             user: self.has_user.then(|| self.user.clone()),
             client_id: self.has_client_id.then(|| self.client_id.clone()),
         }
@@ -121,7 +127,7 @@ impl ClientQuotaRecord {
     }
 }
 
-impl fmt::Display for Entity {
+impl fmt::Display for QuotaEntity {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [("user", &self.user), ("client id", &self.client_id)];
         let described = parts.into_iter().filter_map(|(kind, part)| match part.as_ref()? {
@@ -157,17 +163,17 @@ mod tests {
             (None, app),
             (None, Some(None)),
         ]
-        .map(|(user, client_id)| Entity { user, client_id });
+        .map(|(user, client_id)| QuotaEntity { user, client_id });
         let mut quotas = ClientQuotas::default();
         for (rate, entity) in (1..).zip(in_order.iter().rev()) {
             let before = quotas.clone();
             assert!(quotas.is_copy_of(&before));
             quotas.set(&ClientQuotaRecord::new(entity, [Some(rate), None]));
             assert!(!quotas.is_copy_of(&before));
-            let applying = quotas.applying_to("alice", "app", Flow::Produce);
+            let applying = quotas.applying_to("alice", "app", QuotaType::Produce);
             assert_eq!(applying, Some((entity.clone(), rate)));
         }
-        assert_eq!(quotas.applying_to("bob", "other", Flow::Produce).unwrap().0, in_order[4]);
-        assert_eq!(quotas.applying_to("alice", "app", Flow::Fetch), None);
+        assert_eq!(quotas.applying_to("bob", "other", QuotaType::Produce).unwrap().0, in_order[4]);
+        assert_eq!(quotas.applying_to("alice", "app", QuotaType::Fetch), None);
     }
 }

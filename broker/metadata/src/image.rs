@@ -5,10 +5,10 @@ mod replay;
 
 use std::sync::Arc;
 
-use ringlog_authorizer::{Acls, Asker, Operations, Resource};
-use ringlog_common::trap::{Trap, guard};
+use ringlog_authorizer::{Acls, Operations, Requester, Resource};
+use ringlog_common::safeguard::Safeguard;
 use ringlog_config::{
-    BrokerConfig, DEFAULT_MIN_ISR, DEFAULT_REPLICAS, Layers, Properties, Throttle, TopicConfig,
+    BrokerConfig, DEFAULT_MIN_ISR, DEFAULT_REPLICAS, Layers, Properties, ThrottleRates, TopicConfig,
 };
 use ringlog_datadir::DiskState;
 use ringlog_protocol::NodeId;
@@ -20,7 +20,7 @@ use super::index::Index;
 use super::links::Links;
 use super::records::Scope;
 use super::users::Users;
-use super::{Broker, Origin, Partition, PartitionKey, Topic};
+use super::{Broker, PartitionKey, PartitionState, SourceTopic, Topic};
 
 const MIN_ISR_SETTING: &str = "min.insync.replicas";
 
@@ -52,7 +52,7 @@ pub struct Image {
     dynamic: imbl::OrdMap<Scope, Properties>,
     /// Shared by all the topics that have no settings of their own.
     default_config: Arc<TopicConfig>,
-    throttle: Throttle,
+    throttle: ThrottleRates,
     default_min_isr: DefaultMinIsr,
     /// No producer id at or above this has been given out.
     producer_id_limit: i64,
@@ -66,7 +66,7 @@ impl Image {
     pub fn empty(node: Arc<BrokerConfig>) -> Self {
         Self {
             default_config: Arc::new(TopicConfig::new(&node, &Layers::of_file(&node.properties))),
-            throttle: Throttle::new(&Layers::of_file(&node.properties)),
+            throttle: ThrottleRates::new(&Layers::of_file(&node.properties)),
             node,
             cluster_id: Uuid::nil(),
             version: 0,
@@ -121,10 +121,10 @@ impl Image {
 
     pub fn lacks_room(&self, id: NodeId) -> bool {
         self.broker(id).is_some_and(|broker| broker.disk != DiskState::Sound)
-            && guard(Trap::RelieveSickDisks)
+            && Safeguard::RelieveSickDisks.is_enabled()
     }
 
-    pub fn partition(&self, key: PartitionKey) -> Option<&Partition> {
+    pub fn partition(&self, key: PartitionKey) -> Option<&PartitionState> {
         self.topic_by_id(key.topic_id)?.partition(key.index)
     }
 
@@ -142,12 +142,12 @@ impl Image {
     }
 
     /// The partitions that are led by another replica than the one they prefer.
-    pub fn displaced(&self) -> impl Iterator<Item = PartitionKey> {
-        self.index.displaced.iter().copied()
+    pub fn imbalanced(&self) -> impl Iterator<Item = PartitionKey> {
+        self.index.imbalanced.iter().copied()
     }
 
     /// The partitions that are being reassigned.
-    pub fn moving(&self) -> impl Iterator<Item = PartitionKey> {
+    pub fn reassigning(&self) -> impl Iterator<Item = PartitionKey> {
         self.index.moving.iter().copied()
     }
 
@@ -176,9 +176,9 @@ impl Image {
         &self.client_quotas
     }
 
-    /// All that `asker` may do to `resource`, if this node has an authorizer.
-    pub fn rights(&self, asker: Asker<'_>, resource: Resource<'_>) -> Operations {
-        self.acls.rights(&self.node.access, asker, resource)
+    /// All that `requester` may do to `resource`, if this node has an authorizer.
+    pub fn rights(&self, requester: Requester<'_>, resource: Resource<'_>) -> Operations {
+        self.acls.rights(&self.node.access, requester, resource)
     }
 
     pub fn links(&self) -> &Links {
@@ -186,7 +186,7 @@ impl Image {
     }
 
     /// The topics that a link feeds, in no particular order. It looks at every topic.
-    pub fn mirrored_by(&self, link_id: Uuid) -> impl Iterator<Item = (&Arc<Topic>, &Origin)> {
+    pub fn mirrored_by(&self, link_id: Uuid) -> impl Iterator<Item = (&Arc<Topic>, &SourceTopic)> {
         self.topics().filter_map(move |topic| Some((topic, topic.origin(link_id)?)))
     }
 
@@ -195,7 +195,7 @@ impl Image {
         self.dynamic.get(&scope)
     }
 
-    pub fn throttle(&self) -> Throttle {
+    pub fn throttle(&self) -> ThrottleRates {
         self.throttle
     }
 

@@ -4,13 +4,13 @@
 use imbl::{OrdMap, OrdSet};
 use ringlog_protocol::NodeId;
 
-use super::{NO_LEADER, Partition, PartitionKey};
+use super::{NO_LEADER, PartitionKey, PartitionState};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Index {
     pub(super) by_node: OrdMap<NodeId, OrdSet<PartitionKey>>,
     pub(super) leaderless: OrdSet<PartitionKey>,
-    pub(super) displaced: OrdSet<PartitionKey>,
+    pub(super) imbalanced: OrdSet<PartitionKey>,
     pub(super) moving: OrdSet<PartitionKey>,
     pub(super) with_losses: OrdSet<PartitionKey>,
 }
@@ -20,10 +20,10 @@ impl Index {
     pub(super) fn update(
         &mut self,
         key: PartitionKey,
-        before: Option<&Partition>,
-        after: Option<&Partition>,
+        before: Option<&PartitionState>,
+        after: Option<&PartitionState>,
     ) {
-        let track = |set: &mut OrdSet<_>, belongs: &dyn Fn(&Partition) -> bool| {
+        let track = |set: &mut OrdSet<_>, belongs: &dyn Fn(&PartitionState) -> bool| {
             match (before.is_some_and(belongs), after.is_some_and(belongs)) {
                 (false, true) => set.insert(key),
                 (true, false) => set.remove(&key),
@@ -31,8 +31,8 @@ impl Index {
             };
         };
         track(&mut self.leaderless, &|partition| partition.leader == NO_LEADER);
-        track(&mut self.displaced, &Partition::is_displaced);
-        track(&mut self.moving, &Partition::is_moving);
+        track(&mut self.imbalanced, &PartitionState::is_imbalanced);
+        track(&mut self.moving, &PartitionState::is_reassigning);
         track(&mut self.with_losses, &|partition| !partition.losses.is_empty());
 
         let [old, new] = [before, after].map(|state| state.map_or(&[][..], |it| &it.replicas));

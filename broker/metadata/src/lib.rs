@@ -21,18 +21,19 @@ mod topic;
 mod users;
 
 pub use alter_partition::{EPOCH_RUNS_MAX, EpochRun, IsrMember, IsrProposal};
-pub use bookmark::{Bookmark, BookmarkRecord, Place};
+pub use bookmark::{MergeCheckpoint, MergeCheckpointRecord, MergePosition};
 pub use broker::{Broker, Endpoint};
-pub use changes::Changes;
-pub use client_quotas::{ClientQuotaRecord, ClientQuotas, Entity, Flow, Rates};
+pub use changes::ImageDelta;
+pub use client_quotas::{ClientQuotaRecord, ClientQuotas, QuotaEntity, QuotaType, Rates};
 pub use id::id_text;
 pub use image::{DefaultMinIsr, Image};
 pub use link::{
-    LINEAGE_SETTING, Link, LinkMode, LinkState, Notice, Origin, Promotion, SourceSetting, Trouble,
+    LINEAGE_SETTING, Link, LinkMode, LinkState, Notice, NoticeKind, Promotion, SourceSetting,
+    SourceTopic,
 };
 pub use links::{ENCRYPTED, MAX_NOTICES_PER_LINK, is_encrypted};
-pub use loss::{OffsetRange, Offsets, RANGES_MAX, coalesced};
-pub use partition::{NO_LEADER, Partition, PartitionKey, Partitions};
+pub use loss::{OffsetRange, OffsetRanges, RANGES_MAX, coalesced};
+pub use partition::{NO_LEADER, PartitionKey, PartitionState, Partitions};
 pub use records::Scope;
 pub use report::report;
 pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};

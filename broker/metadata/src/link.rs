@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::records::ConfigRecord;
 
 pub use ringlog_protocol::messages::link::{
-    Link, LinkMode, LinkState, Notice, Promotion, SourceSetting, Trouble,
+    Link, LinkMode, LinkState, Notice, NoticeKind, Promotion, SourceSetting,
 };
 
 /// A mirrored topic lists its lineage under this name, but only to a DescribeConfigs that asks for it by name, so that
@@ -17,7 +17,7 @@ pub const LINEAGE_SETTING: &str = "ringlog.mirror.lineage";
 
 wire_structs! {
     /// A source topic that feeds a topic here, partition for partition.
-    pub struct Origin {
+    pub struct SourceTopic {
         link_id: Uuid,
         /// Its name at the source.
         topic: String,
@@ -32,11 +32,11 @@ wire_structs! {
         /// The settings that follow the source, as it last had them.
         settings: Vec<ConfigRecord>,
         /// Why nothing more is ever copied from it.
-        halt: Option<Trouble>,
+        halt: Option<NoticeKind>,
     }
 }
 
-impl Origin {
+impl SourceTopic {
     pub fn properties(&self) -> Properties {
         self.settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
     }

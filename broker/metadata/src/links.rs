@@ -6,7 +6,7 @@ use ringlog_protocol::wire_structs;
 use uuid::Uuid;
 
 use super::records::Record;
-use super::{Link, Notice, Origin};
+use super::{Link, Notice, SourceTopic};
 
 /// The most notices that a link keeps. They are in every node's memory and in every snapshot.
 pub const MAX_NOTICES_PER_LINK: usize = 1000;
@@ -27,7 +27,7 @@ wire_structs! {
     /// Replaces all of a topic's origins.
     pub struct OriginsRecord {
         topic_id: Uuid,
-        origins: Vec<Origin>,
+        origins: Vec<SourceTopic>,
     }
 
     /// Each notice replaces the one that it repeats, or is added, at the cost of the oldest if there are too many.

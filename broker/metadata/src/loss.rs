@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ringlog_protocol::Offset;
 
-use super::Partition;
+use super::PartitionState;
 
 pub use ringlog_protocol::messages::losses::OffsetRange;
 
@@ -30,9 +30,9 @@ pub fn coalesced(ranges: impl IntoIterator<Item = Range<Offset>>) -> Vec<OffsetR
 }
 
 /// Ranges of offsets, as a sentence names them.
-pub struct Offsets<I>(pub I);
+pub struct OffsetRanges<I>(pub I);
 
-impl<I: Iterator<Item = Range<Offset>> + Clone> fmt::Display for Offsets<I> {
+impl<I: Iterator<Item = Range<Offset>> + Clone> fmt::Display for OffsetRanges<I> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("offsets")?;
         self.0.clone().enumerate().try_for_each(|(number, range)| {
@@ -42,7 +42,7 @@ impl<I: Iterator<Item = Range<Offset>> + Clone> fmt::Display for Offsets<I> {
     }
 }
 
-impl Partition {
+impl PartitionState {
     pub fn lost_offsets(&self) -> impl Iterator<Item = Range<Offset>> + Clone {
         self.losses.iter().map(OffsetRange::offsets)
     }

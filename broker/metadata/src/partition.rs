@@ -21,7 +21,7 @@ pub struct PartitionKey {
 }
 
 wire_structs! {
-    pub struct Partition {
+    pub struct PartitionState {
         leader: NodeId = NO_LEADER,
         /// Rises when the leader changes, or a replica is removed.
         leader_epoch: LeaderEpoch,
@@ -54,8 +54,8 @@ wire_structs! {
     }
 }
 
-impl Partition {
-    pub fn is_moving(&self) -> bool {
+impl PartitionState {
+    pub fn is_reassigning(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }
 
@@ -65,44 +65,44 @@ impl Partition {
     }
 
     /// Whether it is led, and not by the replica that it prefers.
-    pub fn is_displaced(&self) -> bool {
+    pub fn is_imbalanced(&self) -> bool {
         self.leader != NO_LEADER && self.replicas.first() != Some(&self.leader)
     }
 }
 
 /// A topic's partitions, in chunks that images share.
 #[derive(Debug, Clone, Default)]
-pub struct Partitions(Vec<Arc<Vec<Partition>>>);
+pub struct Partitions(Vec<Arc<Vec<PartitionState>>>);
 
 impl Partitions {
     pub fn len(&self) -> usize {
         self.0.last().map_or(0, |last| (self.0.len() - 1) * PARTITIONS_PER_CHUNK + last.len())
     }
 
-    pub fn get(&self, index: usize) -> Option<&Partition> {
+    pub fn get(&self, index: usize) -> Option<&PartitionState> {
         self.0.get(index / PARTITIONS_PER_CHUNK)?.get(index % PARTITIONS_PER_CHUNK)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Partition> {
+    pub fn iter(&self) -> impl Iterator<Item = &PartitionState> {
         self.0.iter().flat_map(|chunk| chunk.iter())
     }
 
-    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut Partition> {
+    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut PartitionState> {
         let chunk = self.0.get_mut(index / PARTITIONS_PER_CHUNK)?;
         Arc::make_mut(chunk).get_mut(index % PARTITIONS_PER_CHUNK)
     }
 }
 
 impl Index<usize> for Partitions {
-    type Output = Partition;
+    type Output = PartitionState;
 
-    fn index(&self, index: usize) -> &Partition {
+    fn index(&self, index: usize) -> &PartitionState {
         &self.0[index / PARTITIONS_PER_CHUNK][index % PARTITIONS_PER_CHUNK]
     }
 }
 
-impl Extend<Partition> for Partitions {
-    fn extend<I: IntoIterator<Item = Partition>>(&mut self, partitions: I) {
+impl Extend<PartitionState> for Partitions {
+    fn extend<I: IntoIterator<Item = PartitionState>>(&mut self, partitions: I) {
         for partition in partitions {
             match self.0.last_mut().filter(|last| last.len() < PARTITIONS_PER_CHUNK) {
                 Some(last) => Arc::make_mut(last).push(partition),
@@ -112,8 +112,8 @@ impl Extend<Partition> for Partitions {
     }
 }
 
-impl FromIterator<Partition> for Partitions {
-    fn from_iter<I: IntoIterator<Item = Partition>>(partitions: I) -> Self {
+impl FromIterator<PartitionState> for Partitions {
+    fn from_iter<I: IntoIterator<Item = PartitionState>>(partitions: I) -> Self {
         let mut collected = Self::default();
         collected.extend(partitions);
         collected

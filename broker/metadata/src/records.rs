@@ -8,9 +8,9 @@ use ringlog_protocol::messages::create_acls::AclCreation;
 use ringlog_protocol::{DecodeError, Message, NodeId, message, wire_structs};
 use uuid::Uuid;
 
-use super::bookmark::BookmarkRecord;
+use super::bookmark::MergeCheckpointRecord;
 use super::client_quotas::ClientQuotaRecord;
-use super::{Broker, Link, Partition, PartitionKey};
+use super::{Broker, Link, PartitionKey, PartitionState};
 
 pub use super::links::{NoticesRecord, OriginsRecord, RemoveLinkRecord};
 pub use super::users::{DecoyKeyRecord, UserRecord};
@@ -29,7 +29,7 @@ wire_structs! {
         id: Uuid,
         name: String,
         ordinal: i64,
-        partitions: Vec<Partition>,
+        partitions: Vec<PartitionState>,
         settings: Vec<ConfigRecord>,
         /// Its `min.insync.replicas` where nobody sets one. Topics of data format 2 have 1.
         default_min_isr: i32 [0.., tag 7] = 1,
@@ -39,7 +39,7 @@ wire_structs! {
     pub struct PartitionRecord {
         topic_id: Uuid,
         index: i32,
-        state: Partition,
+        state: PartitionState,
     }
 
     pub struct RemoveBrokerRecord {
@@ -57,7 +57,7 @@ wire_structs! {
 
     pub struct PartitionsRecord {
         topic_id: Uuid,
-        added: Vec<Partition>,
+        added: Vec<PartitionState>,
     }
 
     /// Replaces all of a topic's own settings.
@@ -145,7 +145,7 @@ records! {
     17: RemoveLink(RemoveLinkRecord), version 0;
     18: Origins(OriginsRecord), version 0;
     19: Notices(NoticesRecord), version 0;
-    22: Bookmark(BookmarkRecord), version 0;
+    22: Bookmark(MergeCheckpointRecord), version 0;
 }
 
 impl Record {

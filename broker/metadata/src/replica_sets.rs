@@ -3,21 +3,21 @@
 //! A replica's claim to lead has four ranks. In sync, or *eligible*, it holds every committed record. *Last known*, it
 //! did so until it restarted uncleanly. Any other has no claim.
 
-use ringlog_common::trap::{Trap, guard};
+use ringlog_common::safeguard::Safeguard;
 use ringlog_protocol::NodeId;
 
-use crate::{NO_LEADER, Partition};
+use crate::{NO_LEADER, PartitionState};
 
-impl Partition {
+impl PartitionState {
     /// `node` stops following, and keeps what it has.
-    pub fn sideline(&mut self, node: NodeId) {
+    pub fn move_to_eligible(&mut self, node: NodeId) {
         if take(&mut self.isr, node) {
             self.eligible.push(node);
         }
     }
 
     /// `node` may have lost the tail of its log.
-    pub fn distrust(&mut self, node: NodeId) {
+    pub fn move_to_last_known(&mut self, node: NodeId) {
         if take(&mut self.isr, node) | take(&mut self.eligible, node) {
             self.last_known.push(node);
         }
@@ -25,7 +25,7 @@ impl Partition {
 
     /// The leader is to give way to the best replica, once that has caught up.
     pub fn hand_over(&mut self) {
-        match guard(Trap::CatchUpBeforeHandover) {
+        match Safeguard::CatchUpBeforeHandover.is_enabled() {
             // The controller chooses who.
             true => self.successor = self.leader,
             false => self.leader = NO_LEADER,
@@ -52,7 +52,7 @@ impl Partition {
     }
 
     /// Once the high watermark can move again, those outside the in-sync set fall behind it.
-    pub fn drop_lapsed_claims(&mut self) {
+    pub fn clear_eligible_if_writable(&mut self) {
         let is_writable = self.isr.len() >= self.min_isr as usize;
         for rank in [&mut self.eligible, &mut self.last_known] {
             rank.retain(|node| !is_writable && !self.isr.contains(node));

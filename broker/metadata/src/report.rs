@@ -1,11 +1,11 @@
 //! Tells the operator what has changed.
 
-use ringlog_config::is_inert_on_topic;
+use ringlog_config::is_ignored_on_topic;
 use ringlog_datadir::DiskState;
 use tracing::{debug, error, info, warn};
 
 use super::records::{ConfigRecord, PartitionRecord, Record};
-use super::{Broker, Image, NO_LEADER, Offsets, Partition};
+use super::{Broker, Image, NO_LEADER, OffsetRanges, PartitionState};
 
 /// `record` is one of those that led from `before` to `after`.
 pub fn report(record: &Record, before: &Image, after: &Image) {
@@ -69,10 +69,10 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
 fn report_partition(
     topic: &str,
     record: &PartitionRecord,
-    before: Option<&Partition>,
+    before: Option<&PartitionState>,
     after: &Image,
 ) {
-    let (index, Partition { leader, leader_epoch, replicas, isr, .. }) =
+    let (index, PartitionState { leader, leader_epoch, replicas, isr, .. }) =
         (record.index, &record.state);
     debug!(
         "{topic}-{index}: leader {leader} in epoch {leader_epoch}, {isr:?} of {replicas:?} in sync"
@@ -86,7 +86,7 @@ fn report_partition(
     if news.clone().next().is_some() {
         error!(
             "{topic}-{index} has lost {}, which no replica has; `ringlog cluster acknowledge` clears this from the status",
-            Offsets(news)
+            OffsetRanges(news)
         );
     }
     let had_no_heir = before.leader == NO_LEADER && !before.eligible.contains(leader);
@@ -116,7 +116,7 @@ fn standing(broker: &Broker, before: Option<&Broker>) -> &'static str {
 }
 
 fn warn_of_inert(topic: &str, settings: &[ConfigRecord]) {
-    for setting in settings.iter().filter(|setting| is_inert_on_topic(&setting.name)) {
+    for setting in settings.iter().filter(|setting| is_ignored_on_topic(&setting.name)) {
         warn!("the setting {} of topic {topic} has no effect in Ringlog", setting.name);
     }
 }

@@ -6,7 +6,7 @@ use ringlog_config::{Properties, TopicConfig};
 use ringlog_datadir::TopicIdentity;
 use uuid::Uuid;
 
-use super::{Bookmark, Origin, Partition, PartitionKey, Partitions};
+use super::{MergeCheckpoint, PartitionKey, PartitionState, Partitions, SourceTopic};
 
 /// The topic in which consumer groups keep their offsets and membership.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -31,13 +31,13 @@ pub struct Topic {
     /// The settings in force on this node.
     pub config: Arc<TopicConfig>,
     /// What mirrors into it: one origin in exact mode, and one for each link in merge mode.
-    pub origins: Arc<[Origin]>,
+    pub origins: Arc<[SourceTopic]>,
     /// By partition, for as long as links merge into it.
-    pub bookmarks: imbl::OrdMap<i32, Bookmark>,
+    pub bookmarks: imbl::OrdMap<i32, MergeCheckpoint>,
 }
 
 impl Topic {
-    pub fn partition(&self, index: i32) -> Option<&Partition> {
+    pub fn partition(&self, index: i32) -> Option<&PartitionState> {
         self.partitions.get(usize::try_from(index).ok()?)
     }
 
@@ -64,7 +64,7 @@ impl Topic {
         !self.origins.is_empty()
     }
 
-    pub fn origin(&self, link_id: Uuid) -> Option<&Origin> {
+    pub fn origin(&self, link_id: Uuid) -> Option<&SourceTopic> {
         self.origins.iter().find(|origin| origin.link_id == link_id)
     }
 

@@ -10,8 +10,8 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed;
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limited;
 use ringlog_common::semaphore::{Permit, Semaphore};
 use ringlog_security::tls::{ClientAuth, Encrypted, TlsError};
 
@@ -77,7 +77,7 @@ fn accept(socket: &TcpListener, monitor: &Arc<Monitor>) {
             Ok((stream, _)) => Arc::new(stream),
             Err(error) if error.kind() == ErrorKind::InvalidInput => return,
             Err(error) => {
-                rationed!(warn, "cannot accept a connection on metrics.listener: {error}");
+                log_limited!(warn, "cannot accept a connection on metrics.listener: {error}");
                 thread::sleep(RETRY_PAUSE);
                 continue;
             }
@@ -94,7 +94,10 @@ fn accept(socket: &TcpListener, monitor: &Arc<Monitor>) {
             thread::sleep(RETRY_PAUSE);
             seats.take(1)
         }) else {
-            rationed!(warn, "refused a connection on metrics.listener: {CONNECTIONS_MAX} are open");
+            log_limited!(
+                warn,
+                "refused a connection on metrics.listener: {CONNECTIONS_MAX} are open"
+            );
             continue;
         };
         unhurried.push_back(Arc::downgrade(&stream));
@@ -139,8 +142,8 @@ fn serve(socket: &TcpStream, monitor: &Monitor, scrapes: &Semaphore) -> io::Resu
     let peer = socket.peer_addr()?;
     let mut stream = Encrypted::accept(tls, stream).inspect_err(|error| {
         if TlsError::within(error).is_some() {
-            Incident::FailedAuthentication.count();
-            rationed!(warn, "closed the connection from {peer} to metrics.listener: {error}");
+            ErrorCounter::FailedAuthentication.increment();
+            log_limited!(warn, "closed the connection from {peer} to metrics.listener: {error}");
         }
     })?;
     // Probes seldom have a certificate, so where one is only requested they need none.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use ringlog_common::clock::now_ms;
 use ringlog_config::BrokerConfig;
 use ringlog_datadir::{DataDirs, DiskState};
-use ringlog_quorum::{ControllerHandle, Standing};
+use ringlog_quorum::{ControllerHandle, QuorumStatus};
 use ringlog_security::tls::ServerTls;
 use ringlog_shard::Node;
 
@@ -62,7 +62,7 @@ impl Monitor {
     /// Fails only if the node is stuck, and so never while logs are being opened or closed. A full disk is only
     /// remarked on, since the node must run to be emptied.
     pub(super) fn health(&self) -> Result<Option<String>, String> {
-        let verdict = self.standing().and_then(|standing| {
+        let verdict = self.status().and_then(|standing| {
             check_disk(&standing).and_then(|()| check_shards(&self.stuck()))?;
             Ok((standing.disk != DiskState::Sound).then(|| format!("the disk {}", standing.disk)))
         });
@@ -70,12 +70,12 @@ impl Monitor {
     }
 
     pub(super) fn readiness(&self) -> Verdict {
-        self.check_ready(&self.standing(), &self.stuck())
+        self.check_ready(&self.status(), &self.stuck())
     }
 
     pub(super) fn scrape(&self) -> String {
         let mut page = Page::new(self.config.monitoring.max_series);
-        let (standing, stuck) = (self.standing(), self.stuck());
+        let (standing, stuck) = (self.status(), self.stuck());
         page.add(metric::READY, [], self.check_ready(&standing, &stuck).is_ok());
         if let Ok(standing) = &standing {
             scrape::add_standing(&mut page, self.config.node_id, standing);
@@ -103,10 +103,10 @@ impl Monitor {
         self.pulse().map(Pulse::stuck).unwrap_or_default()
     }
 
-    fn standing(&self) -> Result<Standing, String> {
+    fn status(&self) -> Result<QuorumStatus, String> {
         let deadline = Instant::now() + STUCK_AFTER;
         while !self.is_stopping.load(Relaxed) {
-            match self.controller.standing().recv_deadline(deadline) {
+            match self.controller.status().recv_deadline(deadline) {
                 Ok(standing) => return Ok(standing),
                 // Its queue is full, which a thread that is only busy soon mends.
                 Err(_) if Instant::now() < deadline => thread::sleep(RETRY_PAUSE),
@@ -116,14 +116,14 @@ impl Monitor {
         Err("the node is stopping".to_owned())
     }
 
-    fn check_ready(&self, standing: &Result<Standing, String>, stuck: &[bool]) -> Verdict {
+    fn check_ready(&self, standing: &Result<QuorumStatus, String>, stuck: &[bool]) -> Verdict {
         check_disk(standing.as_ref()?)?;
         check_place(&self.config, standing.as_ref()?, self.pulse.get().is_some())?;
         check_shards(stuck)
     }
 }
 
-fn check_place(config: &BrokerConfig, standing: &Standing, has_opened_logs: bool) -> Verdict {
+fn check_place(config: &BrokerConfig, standing: &QuorumStatus, has_opened_logs: bool) -> Verdict {
     let cause = if !standing.is_serving {
         "the node has not joined its cluster"
     } else if !config.quorum.is_broker() {
@@ -141,7 +141,7 @@ fn check_place(config: &BrokerConfig, standing: &Standing, has_opened_logs: bool
     Err(cause.to_owned())
 }
 
-fn check_disk(Standing { disk, .. }: &Standing) -> Verdict {
+fn check_disk(QuorumStatus { disk, .. }: &QuorumStatus) -> Verdict {
     if disk.stops_service() { Err(format!("the disk {disk}")) } else { Ok(()) }
 }
 
@@ -169,7 +169,7 @@ mod tests {
             image
                 .apply(&Record::Broker(Broker { id: NodeId(1), fenced, ..Default::default() }))
                 .unwrap();
-            let standing = Standing {
+            let standing = QuorumStatus {
                 leader: None,
                 term: 1,
                 is_active_controller: false,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use ringlog_common::incident::Incident;
+use ringlog_common::error_counters::ErrorCounter;
 use ringlog_metadata::{Broker, Image};
 use ringlog_protocol::NodeId;
-use ringlog_quorum::Standing;
+use ringlog_quorum::QuorumStatus;
 use ringlog_shard::Latencies;
 
 use super::lag::GroupLag;
@@ -13,7 +13,7 @@ use super::page::{Page, label};
 use super::survey::{ShardSurvey, Survey, TopicSurvey};
 use super::{catalog as metric, mirroring};
 
-pub(super) fn add_standing(page: &mut Page, node_id: NodeId, standing: &Standing) {
+pub(super) fn add_standing(page: &mut Page, node_id: NodeId, standing: &QuorumStatus) {
     let image = &standing.image;
     let (cluster_id, version) = (label(image.cluster_id_text()), label(env!("CARGO_PKG_VERSION")));
     page.add(metric::NODE, [&label(node_id), &cluster_id, &version], true);
@@ -42,13 +42,13 @@ pub(super) fn add_standing(page: &mut Page, node_id: NodeId, standing: &Standing
 
 pub(super) fn add_incidents(page: &mut Page) {
     for (metric, incident) in [
-        (metric::FAILED_AUTHENTICATIONS, Incident::FailedAuthentication),
-        (metric::DENIALS, Incident::Denial),
-        (metric::THROTTLINGS, Incident::Throttling),
-        (metric::REFUSED_CONNECTIONS, Incident::RefusedConnection),
-        (metric::DROPPED_CONNECTIONS, Incident::DroppedConnection),
-        (metric::DAMAGED_LOGS, Incident::Damage),
-        (metric::STORAGE_ERRORS, Incident::StorageError),
+        (metric::FAILED_AUTHENTICATIONS, ErrorCounter::FailedAuthentication),
+        (metric::DENIALS, ErrorCounter::Denial),
+        (metric::THROTTLINGS, ErrorCounter::Throttling),
+        (metric::REFUSED_CONNECTIONS, ErrorCounter::RefusedConnection),
+        (metric::DROPPED_CONNECTIONS, ErrorCounter::DroppedConnection),
+        (metric::DAMAGED_LOGS, ErrorCounter::Damage),
+        (metric::STORAGE_ERRORS, ErrorCounter::StorageError),
     ] {
         page.add(metric, [], incident.total());
     }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use nix::time::{ClockId, clock_gettime};
 use ringlog_group::Progress;
 use ringlog_group::driver::Route;
-use ringlog_metadata::{Image, Partition as Placement, PartitionKey};
+use ringlog_metadata::{Image, PartitionKey, PartitionState};
 use ringlog_mirror::copy;
 use ringlog_protocol::Offset;
 use ringlog_runtime::{spawn, yield_now};
@@ -206,7 +206,7 @@ fn sum_topics(shards: &[ShardSurvey], image: &Image) -> BTreeMap<Arc<str>, Topic
 }
 
 /// The replicas that a move is still filling are not expected to be in sync.
-fn is_under_replicated(placement: &Placement) -> bool {
+fn is_under_replicated(placement: &PartitionState) -> bool {
     placement
         .replicas
         .iter()

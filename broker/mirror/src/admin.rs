@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use ringlog_client::Properties;
 use ringlog_common::clock::now_ms;
-use ringlog_controller::{AddLink, AlterLink, Refusal, Ruling, check_link};
-use ringlog_metadata::{Image, Link, LinkMode, LinkState, Notice, SourceSetting, Trouble};
+use ringlog_controller::{AddLink, AlterLink, ControllerError, LinkCommandResult, check_link};
+use ringlog_metadata::{Image, Link, LinkMode, LinkState, Notice, NoticeKind, SourceSetting};
 use ringlog_shard::Shard;
 
 use super::equipment::Equipment;
@@ -16,23 +16,25 @@ use super::plan::standing::standings;
 use super::plan::unmatched;
 use super::source::Chart;
 use super::wire::{
-    AddLinkResponse, CopyReport, InspectLinksRequest, InspectLinksResponse, LinkStatus, Outlook,
+    AddLinkResponse, CopyReport, InspectLinksRequest, InspectLinksResponse, LinkStatus,
+    PlannerReport,
 };
 use super::{commands, peers, posts};
 
 /// The topics that match exist when this returns, so that a link in the other direction finds them and is refused.
-pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Refusal> {
+pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, ControllerError> {
     check_link(&link)?;
     let mut link = Link { source_cluster_id: String::new(), ..link };
-    let mut equipment = Equipment::of(&Arc::new(link.clone())).await.map_err(Refusal::Request)?;
+    let mut equipment =
+        Equipment::of(&Arc::new(link.clone())).await.map_err(ControllerError::Request)?;
     let mut problems = Vec::from_iter(groups_cannot_follow(&link));
     let seen = match look(&mut equipment, &link).await {
         Ok(seen) => Some(seen),
-        Err(problem) if problem.kind == Trouble::Unreachable => {
+        Err(problem) if problem.kind == NoticeKind::Unreachable => {
             problems.push(problem);
             None
         }
-        Err(problem) => return Err(Refusal::Request(problem.detail)),
+        Err(problem) => return Err(ControllerError::Request(problem.detail)),
     };
     if let Some((chart, survey)) = &seen {
         let own_id = shard.image().cluster_id_text();
@@ -65,7 +67,7 @@ pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Refus
         image.mirrored_by(link.id).map(|(it, _)| it.name.to_string()).collect();
     topics.sort_unstable();
     let warning = warn_of_exposure(shard, &name, &link.source_settings);
-    Ok(AddLinkResponse { ruling: Ruling { problems, warning, ..ruling }, topics })
+    Ok(AddLinkResponse { ruling: LinkCommandResult { problems, warning, ..ruling }, topics })
 }
 
 async fn look(equipment: &mut Equipment, link: &Link) -> Result<(Chart, Survey), Notice> {
@@ -86,7 +88,10 @@ async fn left_out(equipment: &Equipment, link: &Link, chart: &Chart) -> Vec<Noti
 }
 
 /// A new way to the source is tried first, so that a slip does not stop a link that works.
-pub async fn alter(shard: &Rc<Shard>, mut change: AlterLink) -> Result<Ruling, Refusal> {
+pub async fn alter(
+    shard: &Rc<Shard>,
+    mut change: AlterLink,
+) -> Result<LinkCommandResult, ControllerError> {
     change.resolutions.iter_mut().for_each(|resolution| resolution.time_ms = now_ms());
     let mut problems = Vec::new();
     let known = shard.image().links().named(&change.name).cloned();
@@ -96,21 +101,21 @@ pub async fn alter(shard: &Rc<Shard>, mut change: AlterLink) -> Result<Ruling, R
         let link = Arc::new(change.applied_to(&known));
         check_link(&link)?;
         let Equipment { mut source, selection, .. } =
-            Equipment::of(&link).await.map_err(Refusal::Request)?;
+            Equipment::of(&link).await.map_err(ControllerError::Request)?;
         match source.chart(&selection).await {
             Ok(chart) if [&*chart.cluster_id, ""].contains(&&*link.source_cluster_id) => {}
             Ok(_) => {
                 let reason = "that source is another cluster than the link's; add a link for it";
-                return Err(Refusal::Request(reason.to_owned()));
+                return Err(ControllerError::Request(reason.to_owned()));
             }
-            Err(problem) if problem.kind == Trouble::Unreachable => problems.push(problem),
-            Err(problem) => return Err(Refusal::Request(problem.detail)),
+            Err(problem) if problem.kind == NoticeKind::Unreachable => problems.push(problem),
+            Err(problem) => return Err(ControllerError::Request(problem.detail)),
         }
     }
     let ruling = shard.command(&change, 0).await?;
     let stored = change.source_settings.filter(|_| ruling.error_code.is_ok());
     let warning = stored.and_then(|settings| warn_of_exposure(shard, &change.name, &settings));
-    Ok(Ruling { problems, warning, ..ruling })
+    Ok(LinkCommandResult { problems, warning, ..ruling })
 }
 
 /// Logs a warning and returns it, if `settings` have secrets that reach other nodes unencrypted.
@@ -165,28 +170,28 @@ pub async fn describe(shard: &Rc<Shard>, name: Option<&str>) -> Vec<LinkStatus> 
 fn status(
     image: &Image,
     link: &Link,
-    outlook: Option<&Outlook>,
+    outlook: Option<&PlannerReport>,
     copies: &[CopyReport],
 ) -> LinkStatus {
     let is_promoted = link.state == LinkState::Promoted;
     let stored = image.links().notices(link.id);
     let notices = stored.kept.into_iter();
     let notices: Vec<_> =
-        notices.filter(|it| !is_promoted || it.kind != Trouble::NotPromoted).collect();
+        notices.filter(|it| !is_promoted || it.kind != NoticeKind::NotPromoted).collect();
 
     let mut problems = Vec::new();
     if is_promoted {
         problems.extend(outlook.into_iter().flat_map(|outlook| outlook.problems.clone()));
     } else {
         let detail = "the link's planner has not reported yet, so the figures may be old";
-        let unheard = || vec![Notice::new(Trouble::Unreachable, "", detail)];
+        let unheard = || vec![Notice::new(NoticeKind::Unreachable, "", detail)];
         problems.extend(outlook.map_or_else(unheard, |outlook| outlook.problems.clone()));
         // When the whole source is away, every partition says so too.
         let is_away =
-            problems.iter().any(|it| it.kind == Trouble::Unreachable && it.topic.is_empty());
+            problems.iter().any(|it| it.kind == NoticeKind::Unreachable && it.topic.is_empty());
         let of_partitions = copies.iter().filter(|copy| copy.link_id == link.id);
         let of_partitions = of_partitions.filter_map(|copy| copy.problem.clone());
-        problems.extend(of_partitions.filter(|it| !is_away || it.kind != Trouble::Unreachable));
+        problems.extend(of_partitions.filter(|it| !is_away || it.kind != NoticeKind::Unreachable));
         problems.extend(groups_cannot_follow(link));
     }
     // A halt outlasts its notice, which others can push out.
@@ -214,5 +219,5 @@ fn status(
 fn groups_cannot_follow(link: &Link) -> Option<Notice> {
     let detail = "group offsets cannot follow a link that merges, since records get new offsets";
     let is_asked = link.groups.is_some() && link.mode == LinkMode::Merge;
-    is_asked.then(|| Notice::new(Trouble::Group, "", detail))
+    is_asked.then(|| Notice::new(NoticeKind::Group, "", detail))
 }

@@ -1,8 +1,8 @@
 //! What a planner, or the node that adds a link, has the controller do.
 
 use ringlog_common::clock::now_ms;
-use ringlog_controller::{Command, FollowSource, Ruling};
-use ringlog_metadata::{Link, Notice, OFFSETS_TOPIC, Origin, Trouble};
+use ringlog_controller::{Command, FollowSource, LinkCommandResult};
+use ringlog_metadata::{Link, Notice, NoticeKind, OFFSETS_TOPIC, SourceTopic};
 use ringlog_protocol::Offset;
 use ringlog_protocol::messages::list_offsets::EARLIEST_TIMESTAMP;
 use ringlog_shard::Shard;
@@ -25,7 +25,7 @@ pub(super) async fn follow(
 ) -> Result<Vec<Notice>, Notice> {
     let names = moves.new.iter().map(|origin| &*origin.topic).filter(|name| !is_late(name));
     let starts = source.offsets(chart, names, EARLIEST_TIMESTAMP).await;
-    for Origin { topic, partitions, start_offsets, .. } in &mut moves.new {
+    for SourceTopic { topic, partitions, start_offsets, .. } in &mut moves.new {
         let otherwise = if is_late(topic) { Offset(0) } else { Offset::NONE };
         let start = |index| starts.get(&(topic.clone(), index)).copied().unwrap_or(otherwise);
         *start_offsets = (0..*partitions).map(start).collect();
@@ -48,12 +48,12 @@ pub(super) async fn follow(
 
 pub(super) async fn order(
     shard: &Shard,
-    command: &impl Command<Outcome = Ruling>,
+    command: &impl Command<Outcome = LinkCommandResult>,
 ) -> Result<Vec<Notice>, Notice> {
-    let ruling = shard.command(command, 0).await.unwrap_or_else(Ruling::from);
+    let ruling = shard.command(command, 0).await.unwrap_or_else(LinkCommandResult::from);
     match ruling.error_message {
         None => Ok(ruling.problems),
-        Some(reason) => Err(Notice::new(Trouble::Refused, "", reason)),
+        Some(reason) => Err(Notice::new(NoticeKind::Refused, "", reason)),
     }
 }
 

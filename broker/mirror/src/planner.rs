@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use ringlog_common::clock::now_ms;
 use ringlog_config::Quoted;
-use ringlog_controller::{AdvanceLink, FileNotices};
-use ringlog_metadata::{Image, Link, LinkState, Notice, Trouble};
+use ringlog_controller::{AddNotices, AdvanceLink};
+use ringlog_metadata::{Image, Link, LinkState, Notice, NoticeKind};
 use ringlog_protocol::messages::link::PromotedTopic;
 use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
 use ringlog_protocol::{ErrorCode, Offset};
@@ -25,7 +25,7 @@ use super::plan::readers::Readers;
 use super::plan::write_gaps::{Unsettled, WriteGaps};
 use super::plan::{late_writes, offsets, standing, unmatched};
 use super::source::Chart;
-use super::wire::{InspectLinksRequest, Outlook, SourceEnd, Standing};
+use super::wire::{InspectLinksRequest, MirrorPartitionStatus, PlannerReport, SourceEnd};
 
 /// How often the settings of topics that are already copied are read again.
 const SETTINGS_PERIOD: Duration = Duration::from_secs(3);
@@ -59,7 +59,7 @@ pub(super) struct Planner {
     setting_problems: Vec<Notice>,
     /// The topics here of which some partition had a problem at the last look.
     troubled: HashSet<Uuid>,
-    pub outlook: Outlook,
+    pub outlook: PlannerReport,
 }
 
 impl Planner {
@@ -78,7 +78,7 @@ impl Planner {
             described_at: None,
             setting_problems: Vec::new(),
             troubled: HashSet::default(),
-            outlook: Outlook { link_id, ..Outlook::default() },
+            outlook: PlannerReport { link_id, ..PlannerReport::default() },
         }
     }
 
@@ -107,14 +107,14 @@ impl Planner {
         let equipment = match self.equipment.take().filter(|equipment| equipment.suits(link)) {
             Some(equipment) => equipment,
             None => {
-                Equipment::of(link).await.map_err(|it| Notice::new(Trouble::Refused, "", it))?
+                Equipment::of(link).await.map_err(|it| Notice::new(NoticeKind::Refused, "", it))?
             }
         };
         let Equipment { source, selection, .. } = self.equipment.insert(equipment);
         let chart = source.chart(selection).await?;
         let (known, found) = (&link.source_cluster_id, &chart.cluster_id);
         if *found == self.shard.image().cluster_id_text() {
-            return Err(Notice::new(Trouble::Loop, "", "the source is this cluster itself"));
+            return Err(Notice::new(NoticeKind::Loop, "", "the source is this cluster itself"));
         }
         if !known.is_empty() && known != found {
             let detail = format!(
@@ -123,7 +123,7 @@ impl Planner {
                 Quoted(known),
                 Quoted(found)
             );
-            return Err(Notice::new(Trouble::SourceChanged, "", detail));
+            return Err(Notice::new(NoticeKind::SourceChanged, "", detail));
         }
         Ok(chart)
     }
@@ -171,7 +171,7 @@ impl Planner {
         let troubled = standings.iter().filter(|it| it.has_problem || !it.copied_offset.is_known());
         self.troubled = troubled.map(|standing| standing.topic_id).collect();
         if is_promoting && self.discovery.settling().next().is_some() {
-            unfinished.push(Notice::new(Trouble::Behind, "", "new settings have yet to follow"));
+            unfinished.push(Notice::new(NoticeKind::Behind, "", "new settings have yet to follow"));
         }
         for (topic_id, notice) in moves.halts {
             unfinished.extend(self.halt(link, topic_id, notice, &mut standings).await.err());
@@ -190,7 +190,7 @@ impl Planner {
                 code => (&mut unfinished, code.to_string()),
             };
             let detail = format!("the offsets of group {} do not follow: {reason}", Quoted(&id));
-            list.push(Notice::new(Trouble::Group, "", detail));
+            list.push(Notice::new(NoticeKind::Group, "", detail));
         }
 
         // A topic that is not shown may still be there, so only force leaves behind what it is known to have had.
@@ -242,7 +242,7 @@ impl Planner {
             gap_ms / 1000,
             wait_ms / 1000
         );
-        Some(Notice::new(Trouble::Behind, &image.topic_by_id(topic_id)?.name, detail))
+        Some(Notice::new(NoticeKind::Behind, &image.topic_by_id(topic_id)?.name, detail))
     }
 
     /// A source that is out of reach is no problem any more, since it may have been shut down. One that refuses the link
@@ -250,14 +250,14 @@ impl Planner {
     async fn report_late_writes(&mut self, link: &Arc<Link>) {
         let chart = match self.chart(link).await {
             Ok(chart) => chart,
-            Err(problem) if problem.kind == Trouble::Unreachable => return,
+            Err(problem) if problem.kind == NoticeKind::Unreachable => return,
             Err(problem) => return self.outlook.problems.push(problem),
         };
         let ends = self.equipment().source.offsets(&chart, chart.topic_names(), LATEST_TIMESTAMP);
         let found = late_writes::notices(link, ends.await, |name| chart.topic_id(name));
         if found != self.late_writes {
             let filing =
-                FileNotices { link_id: link.id, notices: dated(found.clone()), halts: None };
+                AddNotices { link_id: link.id, notices: dated(found.clone()), halts: None };
             if order(&self.shard, &filing).await.is_ok() {
                 self.late_writes = found;
             }
@@ -321,7 +321,7 @@ impl Planner {
         told
     }
 
-    async fn standings(&self, link: &Link) -> Vec<Standing> {
+    async fn standings(&self, link: &Link) -> Vec<MirrorPartitionStatus> {
         let request = InspectLinksRequest { link_ids: vec![link.id], ..Default::default() };
         let copies = peers::gather_copies(&self.shard, request).await;
         standing::standings(&self.shard.image(), link.id, &copies, &self.outlook.source_ends)
@@ -332,7 +332,7 @@ impl Planner {
         link: &Link,
         topic_id: Uuid,
         notice: Notice,
-        standings: &mut [Standing],
+        standings: &mut [MirrorPartitionStatus],
     ) -> Result<(), Notice> {
         let mut notices = Vec::new();
         for standing in standings.iter_mut().filter(|standing| standing.topic_id == topic_id) {
@@ -345,7 +345,7 @@ impl Planner {
             notices.push(notice);
         }
         let (link_id, notices) = (link.id, dated(notices));
-        order(&self.shard, &FileNotices { link_id, notices, halts: Some(topic_id) }).await.map(drop)
+        order(&self.shard, &AddNotices { link_id, notices, halts: Some(topic_id) }).await.map(drop)
     }
 
     async fn promote(&mut self, link: &Link, sight: Result<Sight, Notice>) {
@@ -364,7 +364,7 @@ impl Planner {
                 if !is_reached && link.follows_groups() {
                     let detail = "offsets are as they were when the source was last reached, so \
                                   consumers may read some records again";
-                    notices.push(Notice::new(Trouble::Group, "", detail));
+                    notices.push(Notice::new(NoticeKind::Group, "", detail));
                 }
                 self.advance(link, false, notices, None).await
             }
@@ -375,7 +375,7 @@ impl Planner {
     async fn finish(&mut self, link: &Arc<Link>) {
         if let Some(open) = self.standings(link).await.iter().find(|it| !it.is_sealed) {
             let detail = "its leader here has yet to stop copying and abort what is open";
-            let problem = Notice::new(Trouble::Behind, &open.topic, detail);
+            let problem = Notice::new(NoticeKind::Behind, &open.topic, detail);
             return self.outlook.problems.push(Notice { partition: open.partition, ..problem });
         }
         let (mut notices, mut promoted_topics) = (Vec::new(), None);
@@ -385,7 +385,7 @@ impl Planner {
                 Ok(chart) => self.read_ends(link, &chart).await,
                 Err(_) => HashMap::default(),
             };
-            let is_certain = |standing: &Standing| {
+            let is_certain = |standing: &MirrorPartitionStatus| {
                 !link.promotion.is_forced && standing.source_end_offset.is_known()
                     || told.contains_key(&(standing.topic_id, standing.partition))
             };

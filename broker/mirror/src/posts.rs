@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use ringlog_common::clock::now_ms;
-use ringlog_common::rationed;
-use ringlog_metadata::{Image, Link, LinkState, Notice, Trouble};
+use ringlog_common::log_limited;
+use ringlog_metadata::{Image, Link, LinkState, Notice, NoticeKind};
 use ringlog_protocol::NodeId;
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout};
@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 use super::lines::together;
 use super::planner::Planner;
-use super::wire::Outlook;
+use super::wire::PlannerReport;
 
 /// The pause between rounds, for a source that answers quickly.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ pub(super) struct Posts(RefCell<HashMap<Uuid, Rc<Post>>>);
 
 #[derive(Default)]
 struct Post {
-    outlook: RefCell<Option<Outlook>>,
+    outlook: RefCell<Option<PlannerReport>>,
     rounds_begun: Cell<u64>,
     rounds_ended: Cell<u64>,
     /// Whether the next round is wanted now.
@@ -92,7 +92,7 @@ pub(super) fn staff(shard: &Rc<Shard>) {
 }
 
 /// What this node's planners see now. A link whose planner is elsewhere, or has yet to end a round, is left out.
-pub(super) async fn outlooks(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<Outlook> {
+pub(super) async fn outlooks(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<PlannerReport> {
     let image = shard.image();
     let links = image.links().iter().filter(|link| link_ids.contains(&link.id));
     let answers = together(links.map(|link| link.id).map(|link_id| {
@@ -113,7 +113,7 @@ impl Post {
         self.changed.notify();
     }
 
-    async fn refresh(&self) -> Option<Outlook> {
+    async fn refresh(&self) -> Option<PlannerReport> {
         let next = self.rounds_begun.get() + 1;
         self.is_watched.set(true);
         self.call();
@@ -158,7 +158,7 @@ impl Post {
     }
 
     /// Each problem is logged when it appears, and keeps that time for as long as it lasts.
-    fn publish(&self, link: &Link, mut outlook: Outlook) {
+    fn publish(&self, link: &Link, mut outlook: PlannerReport) {
         let before = self.outlook.take().unwrap_or_default().problems;
         let identity = |it: &Notice| (it.kind, it.topic.clone(), it.detail.clone());
         let since: HashMap<_, _> = before.iter().map(|it| (identity(it), it.time_ms)).collect();
@@ -167,8 +167,8 @@ impl Post {
         outlook.problems.truncate(MAX_PROBLEMS);
         for problem in &mut outlook.problems {
             problem.time_ms = since.get(&identity(problem)).copied().unwrap_or_else(|| {
-                if problem.kind != Trouble::Behind {
-                    rationed!(warn, "link {}: {problem}", link.name);
+                if problem.kind != NoticeKind::Behind {
+                    log_limited!(warn, "link {}: {problem}", link.name);
                 }
                 now_ms()
             });

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use ringlog_client::Error;
 use ringlog_client::unstable::ConnectionConfig;
 use ringlog_config::{Quoted, host_and_port};
-use ringlog_metadata::{Link, Notice, OFFSETS_TOPIC, Origin, Trouble};
+use ringlog_metadata::{Link, Notice, NoticeKind, OFFSETS_TOPIC, SourceTopic};
 use ringlog_protocol::messages::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResource,
 };
@@ -143,7 +143,7 @@ impl Source {
             let chart = self.ask(&address, &request).await.and_then(|response| {
                 let detail = format!("the broker at {address} does not know its cluster yet");
                 Chart::new(address.clone(), response, selection).ok_or(Notice::new(
-                    Trouble::Unreachable,
+                    NoticeKind::Unreachable,
                     "",
                     detail,
                 ))
@@ -166,21 +166,21 @@ impl Source {
         &self,
         link: &Link,
         chart: &Chart,
-        recent: &HashMap<&str, &Origin>,
+        recent: &HashMap<&str, &SourceTopic>,
     ) -> Result<Survey, Notice> {
         let (mut survey, mut unknown) = (Survey::default(), Vec::new());
-        let outline = |name: &str, topic: &MetadataResponseTopic| Origin {
+        let outline = |name: &str, topic: &MetadataResponseTopic| SourceTopic {
             topic: name.to_owned(),
             topic_id: topic.topic_id,
             partitions: topic.partitions.len() as i32,
-            ..Origin::default()
+            ..SourceTopic::default()
         };
         for (name, topic) in &chart.topics {
             match recent.get(&**name) {
                 _ if topic.partitions.is_empty() => survey.undescribed.push(name.clone()),
-                Some(Origin { lineage, settings, .. }) => {
+                Some(SourceTopic { lineage, settings, .. }) => {
                     let (lineage, settings) = (lineage.clone(), settings.clone());
-                    survey.topics.push(Origin { lineage, settings, ..outline(name, topic) });
+                    survey.topics.push(SourceTopic { lineage, settings, ..outline(name, topic) });
                 }
                 None => unknown.push((name, topic)),
             }
@@ -207,7 +207,11 @@ impl Source {
                 };
                 let reasons = match described {
                     Ok(settings::Description { settings, lineage, left_out }) => {
-                        survey.topics.push(Origin { settings, lineage, ..outline(name, topic) });
+                        survey.topics.push(SourceTopic {
+                            settings,
+                            lineage,
+                            ..outline(name, topic)
+                        });
                         left_out
                     }
                     Err(reason) => {
@@ -215,7 +219,8 @@ impl Source {
                         vec![reason]
                     }
                 };
-                let problem = |it| Notice::new(Trouble::Refused, &link.destination_name(name), it);
+                let problem =
+                    |it| Notice::new(NoticeKind::Refused, &link.destination_name(name), it);
                 survey.problems.extend(reasons.into_iter().map(problem));
             }
         }
@@ -306,12 +311,12 @@ impl Source {
         for answer in answers.await.into_iter().flatten() {
             match answer {
                 Ok(group) => groups.push(group),
-                Err(reason) => problems.push(Notice::new(Trouble::Group, "", reason)),
+                Err(reason) => problems.push(Notice::new(NoticeKind::Group, "", reason)),
             }
         }
         if !chart.has_all_coordinators {
             let detail = "some of the source's groups have no coordinator";
-            problems.push(Notice::new(Trouble::Group, "", detail));
+            problems.push(Notice::new(NoticeKind::Group, "", detail));
         }
         (groups, problems)
     }
@@ -324,7 +329,7 @@ impl Source {
         self.lines.ask(address, request).await.map_err(|error| {
             let is_refusal =
                 matches!(error, LineError::Client(Error::Authentication { .. } | Error::Config(_)));
-            let kind = if is_refusal { Trouble::Refused } else { Trouble::Unreachable };
+            let kind = if is_refusal { NoticeKind::Refused } else { NoticeKind::Unreachable };
             Notice::new(kind, "", error.to_string())
         })
     }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use bytes::BytesMut;
 use nix::sys::socket::{Backlog, Shutdown, listen, setsockopt, shutdown, sockopt};
 use ringlog_api::Client;
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed;
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limited;
 use ringlog_config::{BrokerConfig, Listener};
 use ringlog_shard::Node;
 
@@ -102,7 +102,7 @@ fn accept(socket: &TcpListener, listener: &Arc<Listener>, node: &Node, door: &Do
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
             Err(error) => {
-                rationed!(warn, "cannot accept a connection on {}: {error}", listener.name);
+                log_limited!(warn, "cannot accept a connection on {}: {error}", listener.name);
                 thread::sleep(RETRY_PAUSE);
             }
         }
@@ -117,8 +117,8 @@ fn admit(
 ) -> Option<Arrival> {
     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
     let refuse = |limit| {
-        Incident::RefusedConnection.count();
-        rationed!(warn, "refused a connection from {peer}: {limit} is reached");
+        ErrorCounter::RefusedConnection.increment();
+        log_limited!(warn, "refused a connection from {peer}: {limit} is reached");
     };
     let seat = door.seat(peer.ip()).map_err(refuse).ok()?;
     Some(Arrival {

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use foldhash::HashMap;
 use ringlog_api::{Client, PasswordTurn};
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed;
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limited;
 use ringlog_metadata::Users;
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{Socket, Stream, sleep, spawn};
@@ -94,8 +94,8 @@ impl Network {
             let peer = arrival.client.peer;
             match network.serve(arrival).await {
                 Err(hangup) if hangup.is_noteworthy() => {
-                    Incident::DroppedConnection.count();
-                    rationed!(warn, "closed the connection from {peer}: {hangup}");
+                    ErrorCounter::DroppedConnection.increment();
+                    log_limited!(warn, "closed the connection from {peer}: {hangup}");
                 }
                 _ => {}
             }
@@ -153,7 +153,7 @@ impl Network {
         };
         let outcome = Box::pin(self.handshakes.accept(&self.shard, link, client, tls)).await;
         if outcome.as_ref().is_err_and(Hangup::is_noteworthy) {
-            Incident::FailedAuthentication.count();
+            ErrorCounter::FailedAuthentication.increment();
         }
         outcome.map(|principal| client.set_principal(principal))
     }
@@ -177,7 +177,7 @@ impl Network {
             let (what, waited) = link.waiting(now);
             let in_the_way = self.budget.is_spent() && link.account.holds_much();
             if in_the_way && what != Waiting::Memory && waited > STALL_MAX {
-                rationed!(
+                log_limited!(
                     warn,
                     "closing a stalled connection: queued.max.request.bytes is used up"
                 );

@@ -8,8 +8,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringlog_common::bucket::Bucket;
 use ringlog_common::semaphore::{Permit, Semaphore};
+use ringlog_common::token_bucket::TokenBucket;
 use ringlog_config::{BrokerConfig, Listener};
 use ringlog_shard::Node;
 
@@ -19,7 +19,7 @@ const KEPT_FOR_BROKERS_ONE_IN: usize = 8;
 /// What all of a node's listeners for clients share.
 pub struct Hall {
     seats: Semaphore,
-    arrivals: Option<Bucket>,
+    arrivals: Option<TokenBucket>,
     per_address_max: Option<usize>,
     overrides: HashMap<IpAddr, usize>,
     /// The connections of each address that has a limit, and any.
@@ -47,7 +47,7 @@ impl Hall {
         let (config, descriptors) = (&node.config, node.connection_descriptors);
         let has_exempt = config.listeners.iter().any(|listener| is_exempt(listener, config));
         let kept = if has_exempt { descriptors / KEPT_FOR_BROKERS_ONE_IN } else { 0 };
-        let bucket = |rate| Bucket::new(rate, Duration::from_secs(1), Instant::now());
+        let bucket = |rate| TokenBucket::new(rate, Duration::from_secs(1), Instant::now());
         Arc::new(Self {
             seats: Semaphore::new(config.max_connections.min(descriptors - kept)),
             arrivals: config.clients.connections_per_second.map(bucket),

@@ -12,7 +12,7 @@ pub(super) const JOURNAL_FILES: [&str; 2] = [JOURNAL_FILE, "metadata.twin"];
 
 /// Ends a node, whether it is starting or running.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Fatal {
+pub enum FatalError {
     #[error(
         "the data directories belong to cluster {ours}, but the nodes in controller.quorum.voters belong to another \
          cluster, {theirs}. Correct controller.quorum.voters, or to join that cluster set log.dirs to empty directories"
@@ -40,7 +40,7 @@ pub enum Fatal {
     Unwritable(String),
 }
 
-impl Fatal {
+impl FatalError {
     pub(super) fn unreadable(reason: impl ToString) -> Self {
         Self::Unreadable(reason.to_string())
     }
@@ -52,7 +52,7 @@ pub enum JoinError {
     #[error(transparent)]
     DataDir(#[from] DataDirError),
     #[error(transparent)]
-    Fatal(#[from] Fatal),
+    Fatal(#[from] FatalError),
     #[error(
         "{0:?} has been used before, but none of log.dirs holds {JOURNAL_FILE}, which says what its topics are. List \
          the directory that holds it in log.dirs, or restore it. To start afresh, use empty directories"

@@ -1,4 +1,4 @@
-//! How nodes agree on the metadata. [`Node`] is all of the logic, without I/O; [`Quorum`] runs it on threads that no
+//! How nodes agree on the metadata. [`QuorumNode`] is all of the logic, without I/O; [`Quorum`] runs it on threads that no
 //! shard can hold up. A single node is a quorum of one, and opens no socket. See `docs/internals/quorum.md`.
 
 mod consensus;
@@ -16,11 +16,11 @@ mod tests;
 mod threads;
 
 pub use consensus::TICK_MS;
-pub use error::{Fatal, JoinError};
+pub use error::{FatalError, JoinError};
 pub use member::MemberId;
 pub use message::Envelope;
-pub use node::{Node, Output, Setup, Standing};
-pub use orders::{Description, MemberDescription};
+pub use node::{Output, QuorumNode, QuorumStatus, Setup};
+pub use orders::{MemberDescription, QuorumDescription};
 pub use secrets::KEY_FILE;
 pub use stored::{Stored, Write};
-pub use threads::{ControllerHandle, Disk, Quorum};
+pub use threads::{ControllerHandle, Quorum, QuorumStorage};

@@ -10,7 +10,7 @@ use ringlog_config::BrokerConfig;
 use ringlog_metadata::{Image, records};
 
 use super::stored::Snapshot;
-use super::{Fatal, MemberId};
+use super::{FatalError, MemberId};
 
 /// The result of all entries up to `index`.
 pub(super) struct Applied {
@@ -21,10 +21,10 @@ pub(super) struct Applied {
 }
 
 impl Applied {
-    pub fn restore(config: &Arc<BrokerConfig>, snapshot: &Snapshot) -> Result<Self, Fatal> {
+    pub fn restore(config: &Arc<BrokerConfig>, snapshot: &Snapshot) -> Result<Self, FatalError> {
         let mut image = Image::empty(Arc::clone(config));
-        for record in records::decode(&snapshot.records).map_err(Fatal::unreadable)? {
-            image.apply(&record).map_err(Fatal::unreadable)?;
+        for record in records::decode(&snapshot.records).map_err(FatalError::unreadable)? {
+            image.apply(&record).map_err(FatalError::unreadable)?;
         }
         let (index, term) = (snapshot.index.cast_unsigned(), snapshot.term.cast_unsigned());
         Ok(Self { index, term, members: snapshot.members(), image })

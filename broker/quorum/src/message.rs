@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
-use ringlog_controller::Order;
+use ringlog_controller::EncodedCommand;
 use ringlog_datadir::DiskState;
 use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
 use ringlog_protocol::{DecodeError, NodeId, Wire, message, wire_structs};
@@ -66,7 +66,7 @@ wire_structs! {
     pub struct Call {
         /// Absent if no answer is wanted.
         id: Option<i64>,
-        order: Order,
+        order: EncodedCommand,
     }
 
     /// Comes at once, and holds only if the entry at `decided` is committed.

@@ -1,7 +1,7 @@
 //! The work that nodes ask of the active controller on their own behalf, and what they are told.
 
-use ringlog_controller::{Command, Controller, Heartbeat, Order, Registration};
-use ringlog_datadir::Space;
+use ringlog_controller::{Command, Controller, EncodedCommand, Heartbeat, Registration};
+use ringlog_datadir::DiskSpace;
 use ringlog_metadata::IsrProposal;
 use ringlog_protocol::{BrokerEpoch, Message, NodeId, message, wire_structs};
 use uuid::Uuid;
@@ -17,7 +17,7 @@ wire_structs! {
         registration: Option<Registration>,
         heartbeat: Option<Heartbeat>,
         /// For new partitions. It changes all the time, and so is not stored.
-        space: Space [0.., tag 0],
+        space: DiskSpace [0.., tag 0],
     }
 
     pub struct LifecycleOutcome {
@@ -31,7 +31,7 @@ wire_structs! {
     }
 
     /// The quorum as its leader sees it.
-    pub struct Description {
+    pub struct QuorumDescription {
         leader_id: NodeId,
         term: i64,
         /// How many entries are committed.
@@ -62,7 +62,7 @@ wire_structs! {
 message!(Lifecycle, versions 0..=0, flexible 0..);
 message!(LifecycleOutcome, versions 0..=0, flexible 0..);
 message!(AlterPartitions, versions 0..=0, flexible 0..);
-message!(Description, versions 0..=0, flexible 0..);
+message!(QuorumDescription, versions 0..=0, flexible 0..);
 message!(AllocateProducerIds, versions 0..=0, flexible 0..);
 message!(ProducerIds, versions 0..=0, flexible 0..);
 
@@ -76,8 +76,8 @@ impl Command for AllocateProducerIds {
     }
 }
 
-pub(super) fn order(kind: i16, message: &impl Message) -> Order {
-    Order { kind, version: 0, body: encode(message) }
+pub(super) fn order(kind: i16, message: &impl Message) -> EncodedCommand {
+    EncodedCommand { kind, version: 0, body: encode(message) }
 }
 
 pub(super) fn encode(message: &impl Message) -> bytes::Bytes {

@@ -10,7 +10,7 @@ use ringlog_metadata::{Image, records};
 
 use super::log::Applied;
 use super::stored::{Ballot, Snapshot};
-use super::{Fatal, Stored};
+use super::{FatalError, Stored};
 
 /// For terms, and for the epochs of one partition.
 const EPOCH_LEAP: i32 = 10_000;
@@ -23,11 +23,14 @@ pub(super) fn has_happened(image: &Image) -> bool {
 }
 
 /// It has no clean stop, so that its replicas are compared with the others before they lead.
-pub(super) fn as_only_voter(config: &Arc<BrokerConfig>, stored: &Stored) -> Result<Stored, Fatal> {
+pub(super) fn as_only_voter(
+    config: &Arc<BrokerConfig>,
+    stored: &Stored,
+) -> Result<Stored, FatalError> {
     let mut image = Applied::restore(config, &stored.snapshot)?.image;
     for entry in stored.entries.iter().filter(|entry| !entry.is_appointment) {
-        for record in records::decode(&entry.data).map_err(Fatal::unreadable)? {
-            image.apply(&record).map_err(Fatal::unreadable)?;
+        for record in records::decode(&entry.data).map_err(FatalError::unreadable)? {
+            image.apply(&record).map_err(FatalError::unreadable)?;
         }
     }
     let mut all = image.snapshot();

@@ -4,16 +4,16 @@
 
 use std::ops::Range;
 
-use ringlog_common::trap::{Trap, guard};
-use ringlog_metadata::{Partition, PartitionKey};
+use ringlog_common::safeguard::Safeguard;
+use ringlog_metadata::{PartitionKey, PartitionState};
 use ringlog_protocol::messages::losses::FetchMissingRequest;
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 
-use super::{Extent, Repair, Replica};
+use super::{LogView, Replica, Truncation};
 
 /// What a replica can do for another that asks for missing records.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Offer {
+pub enum RepairOffer {
     /// It has the same records at these offsets, but for what compaction has removed.
     Records(Range<Offset>),
     /// All below this offset has been deleted.
@@ -21,7 +21,7 @@ pub enum Offer {
     Nothing,
 }
 
-impl Extent<'_> {
+impl LogView<'_> {
     /// The holes that have records after them.
     pub fn inner_holes(&self) -> &[Range<Offset>] {
         &self.holes[..self.holes.partition_point(|hole| hole.start < self.end_offset)]
@@ -37,14 +37,14 @@ impl Extent<'_> {
 
 impl Replica {
     /// The replica for this one's log once that has been opened again, and may have turned out to lack records.
-    pub fn successor(&self, log: Extent<'_>) -> Self {
+    pub fn successor(&self, log: LogView<'_>) -> Self {
         let high_watermark = self.high_watermark.clamp(log.start_offset, log.end_offset);
         let new = Self::new(self.key, self.node_id, self.lag_max_ms, high_watermark);
         Self { is_suspect: true, last_active_epoch: self.last_active_epoch, ..new }
     }
 
     /// Decides whether the log is fit for the role that `state` gives it.
-    pub(super) fn judge_log(&mut self, state: &Partition, log: Extent<'_>) {
+    pub(super) fn judge_log(&mut self, state: &PartitionState, log: LogView<'_>) {
         let is_given_up = |hole: &Range<Offset>| match hole.start < log.end_offset {
             true => state.has_lost(hole),
             false => hole.end <= state.min_end_offset,
@@ -55,9 +55,9 @@ impl Replica {
             self.is_suspect = true;
         }
         let is_counted_on = self.is_in_sync || state.eligible.contains(&self.node_id);
-        let is_forgotten =
-            state.leader_epoch > self.last_active_epoch || !guard(Trap::FenceDamagedReplica);
-        self.is_suspect &= (is_counted_on || !is_forgotten) && guard(Trap::ReportDamage);
+        let is_forgotten = state.leader_epoch > self.last_active_epoch
+            || !Safeguard::FenceDamagedReplica.is_enabled();
+        self.is_suspect &= (is_counted_on || !is_forgotten) && Safeguard::ReportDamage.is_enabled();
         self.has_inner_holes = !log.inner_holes().is_empty() && !is_to_lead;
         if !self.is_suspect && !self.has_inner_holes {
             self.last_active_epoch = state.leader_epoch;
@@ -70,12 +70,12 @@ impl Replica {
     }
 
     /// Whether it is to ask the other replicas for records.
-    pub fn is_mending(&self) -> bool {
+    pub fn is_repairing(&self) -> bool {
         self.has_inner_holes
     }
 
     /// The replicas that are worth asking, the leader first.
-    pub fn donors(&self, state: &Partition) -> Vec<NodeId> {
+    pub fn repair_sources(&self, state: &PartitionState) -> Vec<NodeId> {
         let is_worth_asking =
             |&id: &NodeId| id != self.node_id && (id == self.leader || !self.lacking.contains(&id));
         let mut donors: Vec<_> = state.replicas.iter().copied().filter(is_worth_asking).collect();
@@ -88,7 +88,7 @@ impl Replica {
     pub fn request_for(
         &self,
         offsets: Range<Offset>,
-        log: Extent<'_>,
+        log: LogView<'_>,
         listed_offset: Offset,
     ) -> FetchMissingRequest {
         let PartitionKey { topic_id, index } = self.key;
@@ -112,15 +112,16 @@ impl Replica {
     }
 
     /// Two logs that have a record of the same epoch at the same offset agree up to there.
-    pub fn offer(&self, asked: &FetchMissingRequest, log: Extent<'_>) -> Offer {
+    pub fn offer(&self, asked: &FetchMissingRequest, log: LogView<'_>) -> RepairOffer {
         let Range { mut start, mut end } = asked.offsets.offsets();
         // Compaction can take an epoch out of a list, but what a leader has inherited is what was committed. That
         // does not hold for one that has been replaced without knowing, nor across an unclean election.
         let is_committed = asked.leader_epoch == self.leader_epoch
             && asked.next_epoch >= self.unclean_epoch
             && end <= asked.high_watermark.min(self.settled_offset());
-        let agrees =
-            log.has(end, asked.next_epoch) || is_committed || !guard(Trap::MatchPatchByEpoch);
+        let agrees = log.has(end, asked.next_epoch)
+            || is_committed
+            || !Safeguard::MatchPatchByEpoch.is_enabled();
         let deleted_offset = log.start_offset.min(end);
         let own = log.epochs.end_of(asked.first_epoch, log.end_offset);
         let had_the_same = own.as_ref().is_some_and(|own| {
@@ -130,7 +131,7 @@ impl Replica {
         if deleted_offset > start
             && (agrees || had_the_same || deleted_offset <= asked.high_watermark)
         {
-            return Offer::Deleted(deleted_offset);
+            return RepairOffer::Deleted(deleted_offset);
         }
         start = start.max(log.start_offset);
         for hole in log.holes {
@@ -146,7 +147,7 @@ impl Replica {
             end = end.min(own.map_or(Offset(0), |it| it.end_offset)).min(sure_offset);
         }
         end = end.min(log.end_offset);
-        if start < end { Offer::Records(start..end) } else { Offer::Nothing }
+        if start < end { RepairOffer::Records(start..end) } else { RepairOffer::Nothing }
     }
 
     /// `node` has nothing for any of the holes. If it leads, in `leader_epoch`, this log has parted from its own, and
@@ -155,14 +156,14 @@ impl Replica {
         &mut self,
         node: NodeId,
         leader_epoch: LeaderEpoch,
-        log: Extent<'_>,
-    ) -> Option<Repair> {
+        log: LogView<'_>,
+    ) -> Option<Truncation> {
         if !self.lacking.contains(&node) {
             self.lacking.push(node);
             self.proposed_at = None;
         }
         let hole = log.inner_holes().first()?;
         let is_leaders_word = self.followed() == Some(node) && leader_epoch == self.leader_epoch;
-        is_leaders_word.then(|| Repair::cut_at(hole.start, log))
+        is_leaders_word.then(|| Truncation::cut_at(hole.start, log))
     }
 }

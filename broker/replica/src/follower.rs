@@ -3,11 +3,11 @@
 
 use std::fmt;
 
-use ringlog_common::trap::{Trap, guard};
+use ringlog_common::safeguard::Safeguard;
 use ringlog_protocol::Offset;
 use ringlog_storage::EpochEnd;
 
-use super::{Extent, Millis, Position, Replica};
+use super::{FetchPosition, LogView, Millis, Replica};
 
 /// How long a sync counts for a replica that is about to join the in-sync set. What it copies meanwhile was written
 /// meanwhile, and is no more exposed there than on any replica between two rounds of background syncs.
@@ -15,20 +15,20 @@ const JOINING_SYNC_LASTS_MS: Millis = 5000;
 
 /// What must be done to a follower's log before it can go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Repair {
+pub enum Truncation {
     /// Drop the records from this offset on.
     Truncate(Offset),
     /// Drop all records, and go on at this offset.
     Restart(Offset),
 }
 
-impl Repair {
-    pub(super) fn cut_at(offset: Offset, log: Extent<'_>) -> Self {
+impl Truncation {
+    pub(super) fn cut_at(offset: Offset, log: LogView<'_>) -> Self {
         if offset <= log.start_offset { Self::Restart(offset) } else { Self::Truncate(offset) }
     }
 }
 
-impl fmt::Display for Repair {
+impl fmt::Display for Truncation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Truncate(offset) => write!(formatter, "drop its records from offset {offset} on"),
@@ -40,20 +40,20 @@ impl fmt::Display for Repair {
 impl Replica {
     /// What the next fetch says.
     #[inline]
-    pub fn position(&self, log: Extent<'_>) -> Position {
-        let Extent { start_offset, end_offset, epochs, .. } = log;
+    pub fn position(&self, log: LogView<'_>) -> FetchPosition {
+        let LogView { start_offset, end_offset, epochs, .. } = log;
         let last_epoch = epochs.at(end_offset - 1);
-        Position { leader_epoch: self.leader_epoch, start_offset, end_offset, last_epoch }
+        FetchPosition { leader_epoch: self.leader_epoch, start_offset, end_offset, last_epoch }
     }
 
     /// Whether the answer to a fetch from `sent` may be used. In another epoch it is another
     /// leader's word. A log that has changed since may have grown back to the same length.
     #[inline]
-    pub fn awaits_answer_to(&self, sent: Position, log: Extent<'_>) -> bool {
+    pub fn awaits_answer_to(&self, sent: FetchPosition, log: LogView<'_>) -> bool {
         let now = self.position(log);
         self.followed().is_some()
             && (sent.end_offset, sent.last_epoch) == (now.end_offset, now.last_epoch)
-            && (sent.leader_epoch == self.leader_epoch || !guard(Trap::FenceFetches))
+            && (sent.leader_epoch == self.leader_epoch || !Safeguard::FenceFetches.is_enabled())
     }
 
     /// The leader's records have been appended, if it sent any, and the log ends at `end_offset`.
@@ -69,11 +69,12 @@ impl Replica {
 
     /// The leader's epoch ends at `theirs`. This log may have left that epoch even earlier, and may
     /// still differ after the cut; the next fetch then finds out.
-    pub fn diverged(&self, theirs: EpochEnd, log: Extent<'_>) -> Repair {
+    pub fn diverged(&self, theirs: EpochEnd, log: LogView<'_>) -> Truncation {
         let ours = log.epochs.end_of(theirs.epoch, log.end_offset);
         let shared = theirs.end_offset.min(ours.map_or(log.end_offset, |ours| ours.end_offset));
-        let offset = if guard(Trap::TruncateByEpoch) { shared } else { self.high_watermark };
-        Repair::cut_at(offset, log)
+        let offset =
+            if Safeguard::TruncateByEpoch.is_enabled() { shared } else { self.high_watermark };
+        Truncation::cut_at(offset, log)
     }
 
     /// Whether `repair` may be carried out. One that drops committed records shows that the leader has lost them, so
@@ -81,8 +82,8 @@ impl Replica {
     ///
     /// The leader of a compacted topic has this log's epochs, or earlier ones, up to `reached_offset`. If that is past all
     /// that is committed, it has lost nothing: its log was copied from one in which compaction had removed a whole epoch.
-    pub fn allows(&mut self, repair: Repair, reached_offset: Offset, log: Extent<'_>) -> bool {
-        let (Repair::Truncate(offset) | Repair::Restart(offset)) = repair;
+    pub fn allows(&mut self, repair: Truncation, reached_offset: Offset, log: LogView<'_>) -> bool {
+        let (Truncation::Truncate(offset) | Truncation::Restart(offset)) = repair;
         let mut start = offset.max(log.start_offset);
         if let Some(hole) = log.holes.iter().find(|hole| hole.contains(&start)) {
             start = hole.end;
@@ -94,7 +95,7 @@ impl Replica {
             || reached_offset >= dropped.end
                 && log.epochs.at(dropped.end - 1) >= self.unclean_epoch
             || is_conceded
-            || !guard(Trap::KeepCommittedRecords);
+            || !Safeguard::KeepCommittedRecords.is_enabled();
         self.disputed = Some(dropped).filter(|_| !is_allowed);
         is_allowed
     }
@@ -102,12 +103,12 @@ impl Replica {
     /// Whether the log has to be synced before the next fetch, which may take it into the in-sync set. Older replicas
     /// may be dropped on the strength of that.
     #[inline]
-    pub fn must_sync(&self, log: Extent<'_>, now: Millis) -> bool {
+    pub fn must_sync(&self, log: LogView<'_>, now: Millis) -> bool {
         !self.is_in_sync
             && log.synced_offset < log.end_offset
             && log.end_offset >= self.leader_high_watermark
             && now >= self.synced_until
-            && guard(Trap::SyncBeforeJoining)
+            && Safeguard::SyncBeforeJoining.is_enabled()
     }
 
     /// A sync that [`must_sync`](Self::must_sync) asked for is over.
@@ -116,7 +117,7 @@ impl Replica {
     }
 
     /// A repair has left the log like this.
-    pub fn repaired(&mut self, log: Extent<'_>) {
+    pub fn repaired(&mut self, log: LogView<'_>) {
         self.high_watermark = self.high_watermark.max(log.start_offset).min(log.end_offset);
     }
 }

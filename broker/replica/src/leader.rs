@@ -5,12 +5,12 @@
 //! epoch there has changed, any proposal made under it may still be accepted, so the high watermark
 //! waits for every replica that one of them names. Lost, late and repeated messages are harmless.
 
-use ringlog_common::trap::{Trap, guard};
-use ringlog_metadata::{Image, IsrMember, NO_LEADER, Partition};
+use ringlog_common::safeguard::Safeguard;
+use ringlog_metadata::{Image, IsrMember, NO_LEADER, PartitionState};
 use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
 use ringlog_storage::EpochEnd;
 
-use super::{Denial, Extent, Millis, PROPOSAL_PATIENCE_MS, Replica, check_epoch};
+use super::{LogView, Millis, PROPOSAL_PATIENCE_MS, Replica, ReplicaError, check_epoch};
 
 /// A follower outside the in-sync set that is no further behind than this holds the high watermark
 /// for it to reach. Under steady writes it could otherwise trail it for ever.
@@ -21,7 +21,7 @@ const SUCCESSOR_PATIENCE_MS: Millis = 1000;
 
 /// Where a follower's log ends, as its fetch says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
+pub struct FetchPosition {
     /// The epoch in which it believes that it follows.
     pub leader_epoch: LeaderEpoch,
     pub start_offset: Offset,
@@ -32,7 +32,7 @@ pub struct Position {
 
 /// What to answer a follower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fetched {
+pub enum FetchOutcome {
     /// The records from its end on, with the high watermark and the log's start.
     Records { is_in_sync: bool },
     /// Its last records are not the leader's, which has that epoch only up to here.
@@ -99,7 +99,7 @@ impl Leadership {
         }
     }
 
-    pub(super) fn adopt(&mut self, state: &Partition, now: Millis) {
+    pub(super) fn adopt(&mut self, state: &PartitionState, now: Millis) {
         self.required = state.min_isr as usize;
         if std::mem::replace(&mut self.partition_epoch, state.partition_epoch)
             == state.partition_epoch
@@ -155,9 +155,13 @@ impl Leadership {
         self.handover == Handover::Yielded
     }
 
-    fn check_in_sync(&self) -> Result<(), Denial> {
+    fn check_in_sync(&self) -> Result<(), ReplicaError> {
         let Self { in_sync, required, .. } = *self;
-        if in_sync < required { Err(Denial::TooFewInSync { in_sync, required }) } else { Ok(()) }
+        if in_sync < required {
+            Err(ReplicaError::TooFewInSync { in_sync, required })
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -179,7 +183,7 @@ impl Progress {
 
     /// Under steady writes a follower never has the very last record, so having all that there was
     /// at its previous fetch counts too.
-    fn note(&mut self, position: Position, log_end_offset: Offset, now: Millis) {
+    fn note(&mut self, position: FetchPosition, log_end_offset: Offset, now: Millis) {
         // Within an epoch a follower loses nothing that it has reported, so less is older news.
         self.start_offset = self.start_offset.max(position.start_offset);
         self.end_offset = self.end_offset.max(position.end_offset);
@@ -198,7 +202,8 @@ impl Progress {
 
     fn holds_watermark(&self) -> bool {
         self.is_in_sync
-            || guard(Trap::CountPendingReplicas) && (self.may_be_in_sync || self.is_approaching)
+            || Safeguard::CountPendingReplicas.is_enabled()
+                && (self.may_be_in_sync || self.is_approaching)
     }
 
     /// Whether the node that fetched is the one that the controller would take in.
@@ -209,41 +214,41 @@ impl Progress {
 }
 
 impl Replica {
-    fn leadership(&self) -> Result<&Leadership, Denial> {
-        self.leadership.as_ref().ok_or(Denial::NotLeader)
+    fn leadership(&self) -> Result<&Leadership, ReplicaError> {
+        self.leadership.as_ref().ok_or(ReplicaError::NotLeader)
     }
 
     /// Whether a write with `acks=all` may be appended.
     #[inline]
-    pub fn check_replicable(&self) -> Result<(), Denial> {
+    pub fn check_replicable(&self) -> Result<(), ReplicaError> {
         let leadership = self.leadership()?;
         if leadership.handover != Handover::Idle {
-            return Err(Denial::NotLeader);
+            return Err(ReplicaError::NotLeader);
         }
         leadership.check_in_sync()
     }
 
     /// Whether a write with `acks=1` may be.
     pub fn is_writable(&self) -> bool {
-        self.check_replicable() != Err(Denial::NotLeader)
+        self.check_replicable() != Err(ReplicaError::NotLeader)
     }
 
     /// What to tell a write with `acks=all` that ends at `end_offset`; `None` while it has to wait.
     /// A deposed leader's watermark goes on rising, but over records that may be another's.
     #[inline]
-    pub fn verdict(&self, end_offset: Offset) -> Option<Result<(), Denial>> {
+    pub fn verdict(&self, end_offset: Offset) -> Option<Result<(), ReplicaError>> {
         match &self.leadership {
-            None if guard(Trap::FailWaitingWrites) => Some(Err(Denial::NotLeader)),
+            None if Safeguard::FailWaitingWrites.is_enabled() => Some(Err(ReplicaError::NotLeader)),
             _ if self.high_watermark >= end_offset => Some(Ok(())),
             leadership => leadership.as_ref()?.check_in_sync().err().map(Err),
         }
     }
 
     /// The high watermark, once it cannot be below one that an earlier leader has shown.
-    pub fn latest_offset(&self) -> Result<Offset, Denial> {
+    pub fn latest_offset(&self) -> Result<Offset, ReplicaError> {
         let first_offset = self.leadership()?.first_offset;
-        if guard(Trap::WithholdEndOffset) && self.high_watermark < first_offset {
-            return Err(Denial::OffsetNotAvailable);
+        if Safeguard::WithholdEndOffset.is_enabled() && self.high_watermark < first_offset {
+            return Err(ReplicaError::OffsetNotAvailable);
         }
         Ok(self.high_watermark)
     }
@@ -254,7 +259,7 @@ impl Replica {
     }
 
     /// The lowest start among the logs that could become the leader's.
-    pub fn low_watermark(&self, start_offset: Offset) -> Result<Offset, Denial> {
+    pub fn low_watermark(&self, start_offset: Offset) -> Result<Offset, ReplicaError> {
         let in_sync = self.leadership()?.followers.iter().filter(|it| it.may_be_in_sync);
         Ok(in_sync.fold(start_offset, |lowest, follower| lowest.min(follower.start_offset)))
     }
@@ -279,18 +284,18 @@ impl Replica {
     pub fn fetched_by(
         &mut self,
         (node_id, broker_epoch): (NodeId, BrokerEpoch),
-        position: Position,
-        log: Extent<'_>,
+        position: FetchPosition,
+        log: LogView<'_>,
         now: Millis,
-    ) -> Result<Fetched, Denial> {
-        if guard(Trap::FenceFetches) {
+    ) -> Result<FetchOutcome, ReplicaError> {
+        if Safeguard::FenceFetches.is_enabled() {
             check_epoch(position.leader_epoch, self.leader_epoch)?;
         }
-        let followers = &mut self.leadership.as_mut().ok_or(Denial::NotLeader)?.followers;
+        let followers = &mut self.leadership.as_mut().ok_or(ReplicaError::NotLeader)?.followers;
         let follower = followers.iter_mut().find(|follower| follower.node_id == node_id);
-        let follower = follower.ok_or(Denial::NotFollower)?;
-        if guard(Trap::RefuseStaleReplicas) && broker_epoch < follower.broker_epoch {
-            return Err(Denial::NotFollower);
+        let follower = follower.ok_or(ReplicaError::NotFollower)?;
+        if Safeguard::RefuseStaleReplicas.is_enabled() && broker_epoch < follower.broker_epoch {
+            return Err(ReplicaError::NotFollower);
         }
         if broker_epoch != follower.broker_epoch {
             // What an earlier incarnation had, this one may have lost.
@@ -300,18 +305,18 @@ impl Replica {
 
         if position.last_epoch != LeaderEpoch::NONE {
             let shared = log.epochs.end_of(position.last_epoch, log.end_offset);
-            let shared = shared.ok_or(Denial::UnknownEpoch)?;
+            let shared = shared.ok_or(ReplicaError::UnknownEpoch)?;
             if shared.epoch < position.last_epoch || shared.end_offset < position.end_offset {
-                return Ok(Fetched::Diverged(shared));
+                return Ok(FetchOutcome::Diverged(shared));
             }
         }
         if !(log.start_offset..=log.end_offset).contains(&position.end_offset) {
-            return Ok(Fetched::OutOfRange);
+            return Ok(FetchOutcome::OutOfRange);
         }
         follower.note(position, log.end_offset, now);
         let is_in_sync = follower.may_be_in_sync;
         self.advance(log.end_offset);
-        Ok(Fetched::Records { is_in_sync })
+        Ok(FetchOutcome::Records { is_in_sync })
     }
 
     /// The leader's log has failed, so another in-sync replica should lead.
@@ -335,13 +340,14 @@ impl Replica {
         for follower in &mut leadership.followers {
             let is_lagging =
                 follower.end_offset != end_offset && now - follower.caught_up_at > self.lag_max_ms;
-            let is_eligible = follower.is_eligible(image) || !guard(Trap::RefuseStaleReplicas);
+            let is_eligible =
+                follower.is_eligible(image) || !Safeguard::RefuseStaleReplicas.is_enabled();
             follower.is_approaching = is_eligible
                 && follower.end_offset != Offset::NONE
                 && now - follower.caught_up_at <= APPROACH_MS;
             let may_join = follower.end_offset >= self.high_watermark
                 && (follower.end_offset >= leadership.first_offset
-                    || !guard(Trap::RejoinAtEpochStart))
+                    || !Safeguard::RejoinAtEpochStart.is_enabled())
                 && is_eligible;
             let is_wanted = !is_lagging && (follower.is_in_sync || may_join);
             is_news |= std::mem::replace(&mut follower.is_wanted, is_wanted) != is_wanted;
@@ -366,7 +372,8 @@ impl Replica {
     pub(super) fn advance(&mut self, end_offset: Offset) {
         let Some(leadership) = &self.leadership else { return };
         // With too few in sync, only what every replica has is committed. That lets retention empty full disks.
-        let needs_all = guard(Trap::HoldBelowMinimum) && leadership.check_in_sync().is_err();
+        let needs_all =
+            Safeguard::HoldBelowMinimum.is_enabled() && leadership.check_in_sync().is_err();
         let own_offset = end_offset.min(self.first_unsynced_offset);
         let holding = leadership.followers.iter().filter(|it| needs_all || it.holds_watermark());
         let lowest = holding.fold(own_offset, |lowest, follower| lowest.min(follower.end_offset));

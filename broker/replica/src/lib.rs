@@ -13,18 +13,19 @@ use std::cmp::Ordering;
 use std::iter::successors;
 use std::ops::Range;
 
-use ringlog_common::trap::{Trap, guard};
+use ringlog_common::safeguard::Safeguard;
 use ringlog_metadata::{
-    EPOCH_RUNS_MAX, EpochRun, Image, IsrProposal, NO_LEADER, Partition, PartitionKey, coalesced,
+    EPOCH_RUNS_MAX, EpochRun, Image, IsrProposal, NO_LEADER, PartitionKey, PartitionState,
+    coalesced,
 };
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 use ringlog_storage::Epochs;
 
 use self::leader::Leadership;
 
-pub use self::damage::Offer;
-pub use self::follower::Repair;
-pub use self::leader::{Fetched, Position};
+pub use self::damage::RepairOffer;
+pub use self::follower::Truncation;
+pub use self::leader::{FetchOutcome, FetchPosition};
 
 /// Milliseconds on a clock that never goes back.
 pub type Millis = i64;
@@ -37,7 +38,7 @@ pub const FOLLOWER_ID_PREFIX: &str = "follower-";
 
 /// A log, as far as replication needs to know it.
 #[derive(Clone, Copy)]
-pub struct Extent<'a> {
+pub struct LogView<'a> {
     pub start_offset: Offset,
     pub end_offset: Offset,
     /// All below it survives a power cut.
@@ -47,14 +48,14 @@ pub struct Extent<'a> {
     pub holes: &'a [Range<Offset>],
 }
 
-impl<'a> Extent<'a> {
+impl<'a> LogView<'a> {
     /// A log that starts at 0, is synced and has lost nothing.
     pub fn whole(end_offset: Offset, epochs: &'a Epochs) -> Self {
         Self { start_offset: Offset(0), end_offset, synced_offset: end_offset, epochs, holes: &[] }
     }
 }
 
-impl Extent<'_> {
+impl LogView<'_> {
     /// The epochs of the record before `offset` and of all after it, the latest first.
     fn runs_from(self, offset: Offset) -> Vec<EpochRun> {
         let run_before = |end_offset: Offset| {
@@ -72,7 +73,7 @@ impl Extent<'_> {
 
 /// Why a replica does not serve a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Denial {
+pub enum ReplicaError {
     #[error("this broker does not lead the partition")]
     NotLeader,
     #[error("the sender does not follow the partition")]
@@ -157,7 +158,7 @@ impl Replica {
 
     /// Takes the role that the metadata gives, if the log is fit for it. If that is to lead, the
     /// driver must then begin the epoch in the log, and make it reach the [floor](Self::floor).
-    pub fn assign(&mut self, state: &Partition, log: Extent<'_>, now: Millis) {
+    pub fn assign(&mut self, state: &PartitionState, log: LogView<'_>, now: Millis) {
         if state.leader_epoch != self.leader_epoch {
             (self.leadership, self.disputed, self.conceded) = (None, None, None);
             (self.leader_high_watermark, self.synced_until) = (Offset(0), Millis::MIN);
@@ -183,7 +184,7 @@ impl Replica {
 
     /// The lowest offset that a leader may give to a new record.
     pub fn floor(&self) -> Offset {
-        if guard(Trap::SkipLostOffsets) { self.min_end_offset } else { Offset(0) }
+        if Safeguard::SkipLostOffsets.is_enabled() { self.min_end_offset } else { Offset(0) }
     }
 
     /// The replica has left this node, or the node is stopping.
@@ -227,7 +228,7 @@ impl Replica {
     /// What to send to the controller now: as the leader another in-sync set, and otherwise what this
     /// log holds, if there is no leader or something is amiss. To be called after a fetch from outside
     /// the in-sync set, and every so often while not settled. It may move the high watermark.
-    pub fn propose(&mut self, image: &Image, log: Extent<'_>, now: Millis) -> Option<IsrProposal> {
+    pub fn propose(&mut self, image: &Image, log: LogView<'_>, now: Millis) -> Option<IsrProposal> {
         let PartitionKey { topic_id, index } = self.key;
         let leader_epoch = self.leader_epoch;
         let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
@@ -240,9 +241,10 @@ impl Replica {
             if !self.is_suspect {
                 return Some(self.describe(log, blank));
             }
-            // To a controller of the first release, it reads as the abstention that it also is.
+            // To a controller of the first release, it reads as the proposal_without_log that it also is.
             let state = image.partition(self.key);
-            let report = state.and_then(|state| abstention(self.key, self.node_id, state));
+            let report =
+                state.and_then(|state| proposal_without_log(self.key, self.node_id, state));
             return Some(IsrProposal { leader_epoch, is_damaged: true, ..report.unwrap_or(blank) });
         }
         let wanted = self.review_followers(image, log.end_offset, now);
@@ -255,7 +257,7 @@ impl Replica {
         })
     }
 
-    fn describe(&self, log: Extent<'_>, blank: IsrProposal) -> IsrProposal {
+    fn describe(&self, log: LogView<'_>, blank: IsrProposal) -> IsrProposal {
         let mut described = IsrProposal {
             log_epoch: self.position(log).last_epoch,
             log_end_offset: log.end_offset,
@@ -264,7 +266,7 @@ impl Replica {
             disputed: coalesced(self.disputed.clone()),
             ..blank
         };
-        if guard(Trap::TellLineage) {
+        if Safeguard::TellLineage.is_enabled() {
             described.high_watermark = self.high_watermark;
             described.log_epochs = log.runs_from(self.high_watermark);
         }
@@ -275,9 +277,13 @@ impl Replica {
 /// What a node whose log of a partition is out of service has to tell the controller: that the other
 /// in-sync replicas, or else an eligible one, should go on without it, or that an election need not
 /// wait for this one.
-pub fn abstention(key: PartitionKey, node_id: NodeId, state: &Partition) -> Option<IsrProposal> {
+pub fn proposal_without_log(
+    key: PartitionKey,
+    node_id: NodeId,
+    state: &PartitionState,
+) -> Option<IsrProposal> {
     let PartitionKey { topic_id, index } = key;
-    let Partition { leader, leader_epoch, partition_epoch, .. } = *state;
+    let PartitionState { leader, leader_epoch, partition_epoch, .. } = *state;
     let is_waited_for = leader != NO_LEADER && state.isr.contains(&node_id);
     let others = state.isr.iter().filter(|&&member| is_waited_for && member != node_id);
     let isr: Vec<_> = others.map(|&node_id| leader::member(node_id)).collect();
@@ -287,11 +293,11 @@ pub fn abstention(key: PartitionKey, node_id: NodeId, state: &Partition) -> Opti
 }
 
 /// Compares the leader epoch that a request names, if it names one, with the current one.
-pub fn check_epoch(named: LeaderEpoch, current: LeaderEpoch) -> Result<(), Denial> {
+pub fn check_epoch(named: LeaderEpoch, current: LeaderEpoch) -> Result<(), ReplicaError> {
     match named.cmp(&current) {
         _ if named == LeaderEpoch::NONE => Ok(()),
-        Ordering::Less => Err(Denial::FencedEpoch),
-        Ordering::Greater => Err(Denial::UnknownEpoch),
+        Ordering::Less => Err(ReplicaError::FencedEpoch),
+        Ordering::Greater => Err(ReplicaError::UnknownEpoch),
         Ordering::Equal => Ok(()),
     }
 }

@@ -14,7 +14,7 @@ const KEY: PartitionKey = PartitionKey { topic_id: Uuid::nil(), index: 0 };
 
 struct Leader {
     replica: Replica,
-    state: Partition,
+    state: PartitionState,
     epochs: Epochs,
     end_offset: i64,
     now: Millis,
@@ -24,7 +24,7 @@ impl Leader {
     /// It has just taken over, with ten records of epoch 2 of which it knows five to be committed.
     fn new() -> Self {
         let (replicas, isr) = (vec![1, 2, 3], vec![1, 2, 3]);
-        let state = Partition {
+        let state = PartitionState {
             leader: NodeId(1),
             leader_epoch: LeaderEpoch(EPOCH),
             min_isr: 2,
@@ -34,18 +34,18 @@ impl Leader {
         };
         let (mut replica, mut epochs) =
             (Replica::new(KEY, NodeId(1), LAG_MAX_MS, Offset(5)), Epochs::default());
-        replica.assign(&state, Extent::whole(Offset(10), &Epochs::default()), 0);
+        replica.assign(&state, LogView::whole(Offset(10), &Epochs::default()), 0);
         epochs.begin(LeaderEpoch(2), Offset(0));
         epochs.begin(LeaderEpoch(EPOCH), Offset(10));
         Self { replica, state, epochs, end_offset: 10, now: 0 }
     }
 
-    fn change(&mut self, change: impl FnOnce(&mut Partition)) {
+    fn change(&mut self, change: impl FnOnce(&mut PartitionState)) {
         change(&mut self.state);
         self.state.partition_epoch += 1;
         self.replica.assign(
             &self.state,
-            Extent::whole(Offset(self.end_offset), &self.epochs),
+            LogView::whole(Offset(self.end_offset), &self.epochs),
             self.now,
         );
     }
@@ -55,14 +55,18 @@ impl Leader {
         self.end_offset += 1;
     }
 
-    fn fetch_with(&mut self, node_id: i32, position: Position) -> Result<Fetched, Denial> {
-        let log = Extent::whole(Offset(self.end_offset), &self.epochs);
+    fn fetch_with(
+        &mut self,
+        node_id: i32,
+        position: FetchPosition,
+    ) -> Result<FetchOutcome, ReplicaError> {
+        let log = LogView::whole(Offset(self.end_offset), &self.epochs);
         self.replica.fetched_by((NodeId(node_id), BrokerEpoch(0)), position, log, self.now)
     }
 
     fn fetch(&mut self, node_id: i32, end_offset: i64) {
         let last_epoch = self.epochs.at(Offset(end_offset - 1));
-        let position = Position {
+        let position = FetchPosition {
             leader_epoch: LeaderEpoch(EPOCH),
             start_offset: Offset(0),
             end_offset: Offset(end_offset),
@@ -76,7 +80,7 @@ impl Leader {
         let config =
             ringlog_config::Config::from_settings([("listeners", "PLAINTEXT://127.0.0.1:0")]);
         let image = Image::empty(config.unwrap().broker);
-        let log = Extent::whole(Offset(self.end_offset), &self.epochs);
+        let log = LogView::whole(Offset(self.end_offset), &self.epochs);
         let proposal = self.replica.propose(&image, log, self.now)?;
         Some(proposal.isr.iter().map(|member| member.node_id.0).collect())
     }
@@ -88,7 +92,7 @@ fn a_new_leader_has_no_end_offset_until_its_slowest_follower_has_all_that_it_inh
     leader.fetch(2, 10);
     leader.fetch(3, 8);
     assert_eq!(leader.replica.high_watermark(), Offset(8));
-    assert_eq!(leader.replica.latest_offset(), Err(Denial::OffsetNotAvailable));
+    assert_eq!(leader.replica.latest_offset(), Err(ReplicaError::OffsetNotAvailable));
     leader.fetch(3, 10);
     assert_eq!(leader.replica.latest_offset(), Ok(Offset(10)));
 }
@@ -97,23 +101,23 @@ fn a_new_leader_has_no_end_offset_until_its_slowest_follower_has_all_that_it_inh
 fn a_diverged_follower_is_told_where_and_does_not_count() {
     let mut leader = Leader::new();
     leader.fetch(2, 10);
-    let position = Position {
+    let position = FetchPosition {
         leader_epoch: LeaderEpoch(EPOCH),
         start_offset: Offset(0),
         end_offset: Offset(10),
         last_epoch: LeaderEpoch(3),
     };
     let shared = EpochEnd { epoch: LeaderEpoch(2), end_offset: Offset(10) };
-    assert_eq!(leader.fetch_with(3, position), Ok(Fetched::Diverged(shared)));
+    assert_eq!(leader.fetch_with(3, position), Ok(FetchOutcome::Diverged(shared)));
     assert_eq!(leader.replica.high_watermark(), Offset(5));
 
     let mut epochs = Epochs::default();
     epochs.begin(LeaderEpoch(2), Offset(0));
     epochs.begin(LeaderEpoch(3), Offset(7));
-    let log = Extent::whole(Offset(10), &epochs);
+    let log = LogView::whole(Offset(10), &epochs);
     assert_eq!(
         Replica::new(KEY, NodeId(3), LAG_MAX_MS, Offset(5)).diverged(shared, log),
-        Repair::Truncate(Offset(7))
+        Truncation::Truncate(Offset(7))
     );
 }
 
@@ -156,13 +160,13 @@ fn a_waiting_write_fails_below_the_minimum_and_when_leadership_goes() {
     let mut leader = Leader::new();
     leader.append();
     leader.change(|state| state.isr = vec![NodeId(1)]);
-    let too_few = Denial::TooFewInSync { in_sync: 1, required: 2 };
+    let too_few = ReplicaError::TooFewInSync { in_sync: 1, required: 2 };
     assert_eq!(leader.replica.verdict(Offset(11)), Some(Err(too_few)));
     assert_eq!(leader.replica.high_watermark(), Offset(5));
 
     leader.change(|state| (state.leader, state.leader_epoch) = (NodeId(2), LeaderEpoch(EPOCH + 1)));
     leader.replica.copied(Offset(11), Offset(11));
-    assert_eq!(leader.replica.verdict(Offset(11)), Some(Err(Denial::NotLeader)));
+    assert_eq!(leader.replica.verdict(Offset(11)), Some(Err(ReplicaError::NotLeader)));
 }
 
 #[test]
@@ -193,26 +197,26 @@ fn asking(epoch: i32, leader_epoch: i32, high_watermark: i64) -> FetchMissingReq
 #[test]
 fn a_leader_that_has_been_replaced_does_not_pass_off_what_it_inherited_as_committed() {
     let Leader { replica, epochs, .. } = Leader::new();
-    let offer = |asked| replica.offer(&asked, Extent::whole(Offset(10), &epochs));
-    assert_eq!(offer(asking(1, EPOCH, 9)), Offer::Records(Offset(6)..Offset(8)));
-    assert_eq!(offer(asking(EPOCH + 1, EPOCH + 1, 9)), Offer::Nothing);
+    let offer = |asked| replica.offer(&asked, LogView::whole(Offset(10), &epochs));
+    assert_eq!(offer(asking(1, EPOCH, 9)), RepairOffer::Records(Offset(6)..Offset(8)));
+    assert_eq!(offer(asking(EPOCH + 1, EPOCH + 1, 9)), RepairOffer::Nothing);
 }
 
 #[test]
 fn records_that_another_replica_has_deleted_are_not_taken_for_lost() {
     let Leader { replica, epochs, .. } = Leader::new();
-    let trimmed = Extent { start_offset: Offset(10), ..Extent::whole(Offset(10), &epochs) };
-    assert_eq!(replica.offer(&asking(2, EPOCH, 0), trimmed), Offer::Deleted(Offset(8)));
-    assert_eq!(replica.offer(&asking(3, EPOCH, 0), trimmed), Offer::Nothing);
+    let trimmed = LogView { start_offset: Offset(10), ..LogView::whole(Offset(10), &epochs) };
+    assert_eq!(replica.offer(&asking(2, EPOCH, 0), trimmed), RepairOffer::Deleted(Offset(8)));
+    assert_eq!(replica.offer(&asking(3, EPOCH, 0), trimmed), RepairOffer::Nothing);
 }
 
 #[test]
 fn nothing_is_taken_on_trust_across_an_unclean_election() {
     let mut leader = Leader::new();
-    let log = Extent::whole(Offset(10), &leader.epochs);
-    assert!(leader.replica.allows(Repair::Truncate(Offset(3)), Offset(10), log));
+    let log = LogView::whole(Offset(10), &leader.epochs);
+    assert!(leader.replica.allows(Truncation::Truncate(Offset(3)), Offset(10), log));
     leader.change(|state| state.unclean_epoch = LeaderEpoch(EPOCH));
-    let log = Extent::whole(Offset(10), &leader.epochs);
-    assert!(!leader.replica.allows(Repair::Truncate(Offset(3)), Offset(10), log));
-    assert_eq!(leader.replica.offer(&asking(1, EPOCH, 9), log), Offer::Nothing);
+    let log = LogView::whole(Offset(10), &leader.epochs);
+    assert!(!leader.replica.allows(Truncation::Truncate(Offset(3)), Offset(10), log));
+    assert_eq!(leader.replica.offer(&asking(1, EPOCH, 9), log), RepairOffer::Nothing);
 }

@@ -10,10 +10,10 @@ use ringlog_protocol::messages::fetch::{
     FetchPartition, FetchRequest, FetchResponse, FetchTopic, ForgottenTopic, ReplicaState,
 };
 use ringlog_protocol::{BrokerEpoch, ErrorCode, NodeId};
-use ringlog_replica::Position;
+use ringlog_replica::FetchPosition;
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout};
-use ringlog_shard::{Partition, PartitionKey, Shard, extent};
+use ringlog_shard::{Partition, PartitionKey, Shard, log_view};
 
 use super::peer::{self, Failure};
 use super::schedule::Schedule;
@@ -200,7 +200,7 @@ impl Fetcher {
     }
 
     /// The position to report, unless the partition has to sit this request out.
-    fn admit(self: &Rc<Self>, partition: &Rc<Partition>) -> Option<Position> {
+    fn admit(self: &Rc<Self>, partition: &Rc<Partition>) -> Option<FetchPosition> {
         if let Some(absence) = self.absence(partition) {
             self.schedule().rest(partition.key, absence);
             return None;
@@ -220,12 +220,12 @@ impl Fetcher {
             self.fail(partition, "its log here cannot be written and synced");
             return None;
         };
-        if partition.replica().must_sync(extent(&log), self.shard.steady_ms()) {
+        if partition.replica().must_sync(log_view(&log), self.shard.steady_ms()) {
             self.schedule().suspend(partition.key);
             spawn(self.clone().sync_before_joining(partition.clone()));
             return None;
         }
-        let position = partition.replica().position(extent(&log));
+        let position = partition.replica().position(log_view(&log));
         self.schedule().get(partition.key)?.sent = Some(position);
         Some(position)
     }

@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use ringlog_protocol::messages::fetch::{EpochEndOffset, FetchableTopicResponse, PartitionData};
 use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
-use ringlog_replica::{Position, Repair};
+use ringlog_replica::{FetchPosition, Truncation};
 use ringlog_runtime::spawn;
-use ringlog_shard::{Delivery, Partition, PartitionError, PartitionKey, extent};
+use ringlog_shard::{LeaderData, Partition, PartitionError, PartitionKey, log_view};
 use ringlog_storage::{EpochEnd, Error};
 
 use super::fetcher::{FAILURES_WORTH_LOGGING, Fetcher};
@@ -37,10 +37,15 @@ impl Fetcher {
         is_behind
     }
 
-    fn take_in_one(self: &Rc<Self>, partition: Rc<Partition>, sent: Position, data: PartitionData) {
+    fn take_in_one(
+        self: &Rc<Self>,
+        partition: Rc<Partition>,
+        sent: FetchPosition,
+        data: PartitionData,
+    ) {
         let (key, EpochEndOffset { epoch, end_offset }) = (partition.key, &data.diverging_epoch);
         let Ok(log) = partition.log() else { return self.schedule().make_due(key) };
-        if !partition.replica().awaits_answer_to(sent, extent(&log)) {
+        if !partition.replica().awaits_answer_to(sent, log_view(&log)) {
             return self.fail(&partition, "the leader has changed");
         }
         // No record can be of a later epoch than the leader's. One that says so is damaged.
@@ -50,7 +55,7 @@ impl Fetcher {
             false => EpochEnd { epoch: LeaderEpoch(*epoch), end_offset: Offset(*end_offset) },
         };
         let diverged = (theirs.end_offset.is_known())
-            .then(|| partition.replica().diverged(theirs, extent(&log)));
+            .then(|| partition.replica().diverged(theirs, log_view(&log)));
         drop(log);
         let repair = match (data.error_code, diverged) {
             (ErrorCode::NONE | ErrorCode::UNKNOWN_LEADER_EPOCH, Some(repair)) => repair,
@@ -59,14 +64,16 @@ impl Fetcher {
                 // After DeleteRecords a log may start in the middle of a batch, which comes whole.
                 Err(PartitionError::Storage(error)) => match *error {
                     Error::Overlap { base_offset, .. } if sent.start_offset == sent.end_offset => {
-                        Repair::Restart(base_offset)
+                        Truncation::Restart(base_offset)
                     }
                     _ if error.is_disk_failure() => return self.fail_to_write(&partition, error),
                     _ => return self.fail(&partition, error),
                 },
                 Err(error) => return self.fail(&partition, error),
             },
-            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => Repair::Restart(Offset(data.log_start_offset)),
+            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => {
+                Truncation::Restart(Offset(data.log_start_offset))
+            }
             (code, _) => return self.fail(&partition, format_args!("it answered {code}")),
         };
         self.schedule().suspend(key);
@@ -81,7 +88,7 @@ impl Fetcher {
         }
         self.shard.copy(
             partition,
-            Delivery {
+            LeaderData {
                 records,
                 high_watermark: Offset(high_watermark),
                 log_start_offset: Offset(log_start_offset),
@@ -89,7 +96,7 @@ impl Fetcher {
         )
     }
 
-    fn carry_on(&self, key: PartitionKey, sent: Position, data: &PartitionData) {
+    fn carry_on(&self, key: PartitionKey, sent: FetchPosition, data: &PartitionData) {
         let schedule = &mut *self.schedule();
         schedule.get(key).into_iter().for_each(|followed| followed.failures = 0);
         if !data.records.is_empty() || data.log_start_offset > sent.start_offset.0 {
@@ -101,8 +108,8 @@ impl Fetcher {
     async fn repair(
         self: Rc<Self>,
         partition: Rc<Partition>,
-        sent: Position,
-        repair: Repair,
+        sent: FetchPosition,
+        repair: Truncation,
         data: PartitionData,
     ) {
         let repaired = async {

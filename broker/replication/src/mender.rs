@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use ringlog_client::unstable::Connection;
-use ringlog_common::rationed;
-use ringlog_metadata::Offsets;
+use ringlog_common::log_limited;
+use ringlog_metadata::OffsetRanges;
 use ringlog_protocol::messages::losses::FetchMissingResponse;
 use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn};
-use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard, extent};
+use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard, log_view};
 use ringlog_storage::Error;
 
 use super::peer;
@@ -52,7 +52,7 @@ pub fn start(shard: &Rc<Shard>) {
         Rc::new(Mender { shard: shard.clone(), damaged: RefCell::default(), added: Notify::new() });
     spawn(mender.clone().run());
     shard.on_role(move |_, partition| {
-        if partition.replica().is_mending() {
+        if partition.replica().is_repairing() {
             mender.damaged.borrow_mut().insert(partition.key, partition.clone());
             mender.added.notify();
         }
@@ -77,15 +77,15 @@ impl Mender {
     async fn mend(&self, partition: &Rc<Partition>, connections: &mut Connections) -> bool {
         let image = self.shard.image();
         let Some(state) = image.partition(partition.key) else { return true };
-        if partition.log().is_err() || !partition.replica().is_mending() {
+        if partition.log().is_err() || !partition.replica().is_repairing() {
             return true;
         }
         // Retention may have passed the holes.
-        if partition.log().is_ok_and(|log| extent(&log).inner_holes().is_empty()) {
+        if partition.log().is_ok_and(|log| log_view(&log).inner_holes().is_empty()) {
             self.shard.reopen(partition, Arc::new(Error::Busy));
             return true;
         }
-        let donors = partition.replica().donors(state);
+        let donors = partition.replica().repair_sources(state);
         for node in
             donors.into_iter().filter(|&node| image.broker(node).is_some_and(|it| !it.fenced))
         {
@@ -119,7 +119,7 @@ impl Mender {
         node: NodeId,
         connection: &Connection,
     ) -> Result<Yield, Failure> {
-        let holes = extent(&*partition.log()?).inner_holes().to_vec();
+        let holes = log_view(&*partition.log()?).inner_holes().to_vec();
         let mut outcome = Yield::Nothing(LeaderEpoch::NONE);
         for mut hole in holes {
             while !hole.is_empty() {
@@ -149,7 +149,7 @@ impl Mender {
         let (request, patcher) = {
             let log = partition.log()?;
             (
-                partition.replica().request_for(hole.clone(), extent(&log), log.listed_offset()),
+                partition.replica().request_for(hole.clone(), log_view(&log), log.listed_offset()),
                 log.patcher(),
             )
         };
@@ -174,7 +174,7 @@ impl Mender {
             hole.start = offsets.end;
             tracing::info!(
                 "{partition} has {} again, from node {node}",
-                Offsets([offsets].into_iter())
+                OffsetRanges([offsets].into_iter())
             );
         } else {
             return Ok(Yield::Nothing(leader_epoch));
@@ -184,5 +184,5 @@ impl Mender {
 }
 
 fn warn(partition: &Partition, node: NodeId, failure: &impl std::fmt::Display) {
-    rationed!(warn, "cannot mend {partition} from node {node} yet: {failure}");
+    log_limited!(warn, "cannot mend {partition} from node {node} yet: {failure}");
 }

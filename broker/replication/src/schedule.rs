@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use ringlog_replica::Position;
+use ringlog_replica::FetchPosition;
 use ringlog_shard::{Partition, PartitionKey};
 
 /// Partitions come in runs: topics that a script creates one by one, or leaders that move.
@@ -26,7 +26,7 @@ pub(super) struct Schedule {
 pub(super) struct Followed {
     pub(super) partition: Rc<Partition>,
     /// What the leader's session holds, if it has the partition.
-    pub(super) sent: Option<Position>,
+    pub(super) sent: Option<FetchPosition>,
     /// How many attempts in a row have come to nothing.
     pub(super) failures: u32,
     is_due: bool,

@@ -12,13 +12,13 @@ use bytes::Bytes;
 use ringlog_common::clock::now_ms;
 use ringlog_protocol::batch::{Batch, ProducerStamp};
 use ringlog_protocol::{LeaderEpoch, Offset};
-use ringlog_replica::{Denial, Millis};
+use ringlog_replica::{Millis, ReplicaError};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::yield_now;
 use ringlog_storage::{AppendError, Appended, Error, FromOrigin, Log, Origin};
 
 use super::sync::Held;
-use super::ticket::{Acks, AppendResult, Claim, Stored, Ticket};
+use super::ticket::{Acks, AppendInfo, AppendResult, Claim, Ticket};
 use super::{Answer, Partition, PartitionError, PartitionKey, Reply, Shard};
 
 /// Queues are written at once when they hold this much, while it is still in the core's cache.
@@ -64,7 +64,7 @@ impl Pending {
     pub(super) fn fail(&mut self) {
         self.batches.clear();
         let claims = self.held.drain(..).flat_map(|held| held.claims).chain(self.claims.drain(..));
-        claims.for_each(|claim| claim.settle(Err(Denial::NotLeader.into())));
+        claims.for_each(|claim| claim.settle(Err(ReplicaError::NotLeader.into())));
     }
 }
 
@@ -239,7 +239,7 @@ impl Shard {
                 partition.resign(replica);
                 self.heed_error(partition, error);
             }
-            claim.settle(verdict.map_err(PartitionError::from).map(|appended| Stored {
+            claim.settle(verdict.map_err(PartitionError::from).map(|appended| AppendInfo {
                 base_offset: appended.base_offset,
                 log_append_time_ms: appended.log_append_time_ms,
                 log_start_offset: log.start_offset(),
@@ -287,7 +287,7 @@ impl Shard {
         let Pending { held, is_paused, .. } = &mut *partition.pending.borrow_mut();
         replica.check_replicable()?;
         if replica.leader_epoch() != leader_epoch || !partition.is_read_only.get() {
-            return Err(Denial::FencedEpoch.into());
+            return Err(ReplicaError::FencedEpoch.into());
         }
         if *is_paused {
             return Err(Error::Busy.into());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringlog_authorizer::Denied;
 use ringlog_protocol::ErrorCode;
-use ringlog_replica::Denial;
+use ringlog_replica::ReplicaError;
 use ringlog_storage::{AppendError, Error};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -18,9 +18,9 @@ pub enum PartitionError {
     #[error("the topic is a mirror, which only its link writes until the link is promoted")]
     ReadOnly,
     #[error(transparent)]
-    Replica(#[from] Denial),
+    Replica(#[from] ReplicaError),
     #[error("the leader has stored the records, but now {0}")]
-    AfterAppend(Denial),
+    AfterAppend(ReplicaError),
     #[error("not every in-sync replica has followed within the request's timeout")]
     TimedOut,
     #[error(transparent)]
@@ -43,11 +43,13 @@ impl PartitionError {
             Self::Unauthorized(denied) => denied.code(),
             Self::ReadOnly => ErrorCode::POLICY_VIOLATION,
             Self::Replica(denial) => match denial {
-                Denial::NotLeader | Denial::NotFollower => ErrorCode::NOT_LEADER_OR_FOLLOWER,
-                Denial::FencedEpoch => ErrorCode::FENCED_LEADER_EPOCH,
-                Denial::UnknownEpoch => ErrorCode::UNKNOWN_LEADER_EPOCH,
-                Denial::TooFewInSync { .. } => ErrorCode::NOT_ENOUGH_REPLICAS,
-                Denial::OffsetNotAvailable => ErrorCode::OFFSET_NOT_AVAILABLE,
+                ReplicaError::NotLeader | ReplicaError::NotFollower => {
+                    ErrorCode::NOT_LEADER_OR_FOLLOWER
+                }
+                ReplicaError::FencedEpoch => ErrorCode::FENCED_LEADER_EPOCH,
+                ReplicaError::UnknownEpoch => ErrorCode::UNKNOWN_LEADER_EPOCH,
+                ReplicaError::TooFewInSync { .. } => ErrorCode::NOT_ENOUGH_REPLICAS,
+                ReplicaError::OffsetNotAvailable => ErrorCode::OFFSET_NOT_AVAILABLE,
             },
             Self::AfterAppend(_) => ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
             Self::TimedOut => ErrorCode::REQUEST_TIMED_OUT,

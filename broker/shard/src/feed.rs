@@ -1,4 +1,4 @@
-//! The way from a leader's log to its followers. A follower's session has one [`Feed`], to which
+//! The way from a leader's log to its followers. A follower's session has one [`FollowerSession`], to which
 //! each of its partitions reports the first change since it was last read. So a round trip costs
 //! what has changed, however many partitions are followed.
 
@@ -6,14 +6,14 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
-use ringlog_replica::{Fetched, Millis, Position};
+use ringlog_replica::{FetchOutcome, FetchPosition, Millis};
 use ringlog_storage::EpochEnd;
 
 use super::read::Allowance;
-use super::{Answer, Partition, PartitionError, PartitionKey, Payload, Reply, Shard, extent};
+use super::{Answer, Partition, PartitionError, PartitionKey, Payload, Reply, Shard, log_view};
 
 /// One follower's session, as the partitions that it follows see it.
-pub struct Feed {
+pub struct FollowerSession {
     /// Its node id and broker epoch.
     follower: (NodeId, BrokerEpoch),
     /// Contended only where the two nodes have different numbers of shards.
@@ -27,7 +27,7 @@ struct News {
     waiter: Option<Reply<()>>,
 }
 
-impl Feed {
+impl FollowerSession {
     pub fn new(node_id: NodeId, broker_epoch: BrokerEpoch) -> Arc<Self> {
         Arc::new(Self { follower: (node_id, broker_epoch), news: Mutex::default() })
     }
@@ -64,10 +64,10 @@ enum Told {
 
 /// The feeds that read one partition.
 #[derive(Default)]
-pub(super) struct Subscriptions(Vec<(Weak<Feed>, Told)>);
+pub(super) struct Subscriptions(Vec<(Weak<FollowerSession>, Told)>);
 
 impl Subscriptions {
-    fn renew(&mut self, feed: &Arc<Feed>) {
+    fn renew(&mut self, feed: &Arc<FollowerSession>) {
         match self.0.iter_mut().find(|(known, _)| known.as_ptr() == Arc::as_ptr(feed)) {
             Some((_, told)) => *told = Told::Nothing,
             None => {
@@ -107,19 +107,19 @@ impl Subscriptions {
 
 /// What a follower wants of one partition.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct FollowerRead {
     pub key: PartitionKey,
-    pub position: Position,
+    pub position: FetchPosition,
     pub max_bytes: usize,
 }
 
-pub struct Served {
+pub struct FollowerReadResult {
     pub high_watermark: Offset,
     pub log_start_offset: Offset,
-    pub content: Content,
+    pub content: FollowerData,
 }
 
-pub enum Content {
+pub enum FollowerData {
     Records(Payload),
     /// There are records, but a limit on the response or on the rate holds them back.
     Withheld,
@@ -132,15 +132,15 @@ impl Shard {
     /// `max_bytes` together.
     pub fn serve_follower(
         self: &Rc<Self>,
-        feed: Arc<Feed>,
-        requests: Vec<Request>,
+        feed: Arc<FollowerSession>,
+        requests: Vec<FollowerRead>,
         max_bytes: usize,
-        reply: Reply<Vec<Result<Served, PartitionError>>>,
+        reply: Reply<Vec<Result<FollowerReadResult, PartitionError>>>,
     ) {
         let cold = self.cold_indexes(requests.iter().map(|it| (it.key, it.position.end_offset)));
         self.after_checking(cold, move |shard, _| {
             let (mut allowance, now) = (Allowance::new(max_bytes), shard.steady_ms());
-            let serve = |&request: &Request| {
+            let serve = |&request: &FollowerRead| {
                 let partition = shard.partition(request.key)?;
                 shard.heed(&partition, shard.serve(&partition, &feed, request, &mut allowance, now))
             };
@@ -155,30 +155,30 @@ impl Shard {
     fn serve(
         &self,
         partition: &Rc<Partition>,
-        feed: &Arc<Feed>,
-        Request { key, position, max_bytes }: Request,
+        feed: &Arc<FollowerSession>,
+        FollowerRead { key, position, max_bytes }: FollowerRead,
         allowance: &mut Allowance,
         now: Millis,
-    ) -> Result<Served, PartitionError> {
+    ) -> Result<FollowerReadResult, PartitionError> {
         let (log, replica) = (&mut *partition.sound_log()?, &mut *partition.replica.borrow_mut());
-        let fetched = replica.fetched_by(feed.follower, position, extent(log), now)?;
-        if fetched == (Fetched::Records { is_in_sync: false }) {
+        let fetched = replica.fetched_by(feed.follower, position, log_view(log), now)?;
+        if fetched == (FetchOutcome::Records { is_in_sync: false }) {
             self.collect_proposal(replica, log, now);
         }
         self.follow_up(partition, replica, log);
 
         let content = match fetched {
-            Fetched::Diverged(end) => Content::Diverged(end),
-            Fetched::OutOfRange => Content::OutOfRange,
-            Fetched::Records { is_in_sync } => {
+            FetchOutcome::Diverged(end) => FollowerData::Diverged(end),
+            FetchOutcome::OutOfRange => FollowerData::OutOfRange,
+            FetchOutcome::Records { is_in_sync } => {
                 partition.followers.borrow_mut().renew(feed);
                 let offsets = position.end_offset..log.end_offset();
                 let rate = if is_in_sync { None } else { self.leader_rate(key) };
                 let throttle = &self.node.leader_throttle;
                 if offsets.is_empty() {
-                    Content::Records(Payload::Nothing)
+                    FollowerData::Records(Payload::Nothing)
                 } else if rate.is_some_and(|rate| !throttle.delay(rate).is_zero()) {
-                    Content::Withheld
+                    FollowerData::Withheld
                 } else {
                     match self.take_records(
                         (partition, log),
@@ -187,17 +187,17 @@ impl Shard {
                         allowance,
                         None,
                     )? {
-                        Payload::Nothing => Content::Withheld,
+                        Payload::Nothing => FollowerData::Withheld,
                         payload => {
                             rate.inspect(|_| throttle.charge(payload.len()));
-                            Content::Records(payload)
+                            FollowerData::Records(payload)
                         }
                     }
                 }
             }
         };
         let (high_watermark, log_start_offset) = (replica.high_watermark(), log.start_offset());
-        Ok(Served { high_watermark, log_start_offset, content })
+        Ok(FollowerReadResult { high_watermark, log_start_offset, content })
     }
 
     /// The rate that this partition is sent at to replicas that are catching up, if it has one.

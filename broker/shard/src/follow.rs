@@ -5,13 +5,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringlog_common::clock::now_ms;
-use ringlog_common::rationed;
+use ringlog_common::log_limited;
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
-use ringlog_replica::{Denial, Position, Repair};
+use ringlog_replica::{FetchPosition, ReplicaError, Truncation};
 use ringlog_runtime::{sleep, spawn};
 use ringlog_storage::{Error, Workspace};
 
-use super::{Partition, PartitionError, Shard, extent};
+use super::{Partition, PartitionError, Shard, log_view};
 
 /// What a repair most often waits for is a checkpoint, which takes a few of these.
 const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
@@ -21,7 +21,7 @@ const FILES_PER_REPAIR: usize = 1;
 
 /// What a leader has sent of one partition.
 #[derive(Clone, Copy)]
-pub struct Delivery<'a> {
+pub struct LeaderData<'a> {
     pub records: &'a [u8],
     pub high_watermark: Offset,
     pub log_start_offset: Offset,
@@ -29,7 +29,7 @@ pub struct Delivery<'a> {
 
 impl Shard {
     /// Stores the records, and moves both ends of what may be read after the leader's.
-    pub fn copy(&self, partition: &Rc<Partition>, sent: Delivery) -> Result<(), PartitionError> {
+    pub fn copy(&self, partition: &Rc<Partition>, sent: LeaderData) -> Result<(), PartitionError> {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
         if !sent.records.is_empty() {
             let epoch = replica.leader_epoch();
@@ -63,14 +63,14 @@ impl Shard {
     pub async fn repair(
         &self,
         partition: &Rc<Partition>,
-        position: Position,
-        (repair, reached_offset): (Repair, Offset),
+        position: FetchPosition,
+        (repair, reached_offset): (Truncation, Offset),
     ) -> Result<(), PartitionError> {
         while partition.log()?.is_busy() {
             sleep(BUSY_RETRY_INTERVAL).await;
         }
-        if !partition.replica().awaits_answer_to(position, extent(&*partition.log()?)) {
-            return Err(Denial::FencedEpoch.into());
+        if !partition.replica().awaits_answer_to(position, log_view(&*partition.log()?)) {
+            return Err(ReplicaError::FencedEpoch.into());
         }
         self.check_repair(partition, repair, reached_offset)?;
         tracing::info!(
@@ -82,15 +82,15 @@ impl Shard {
             self.blocking(move || {
                 let workspace = &mut Workspace::new(FILES_PER_REPAIR);
                 let repaired = match repair {
-                    Repair::Truncate(offset) => log.truncate(workspace, offset),
-                    Repair::Restart(offset) => log.restart_at(workspace, offset),
+                    Truncation::Truncate(offset) => log.truncate(workspace, offset),
+                    Truncation::Restart(offset) => log.restart_at(workspace, offset),
                 };
                 (log, repaired)
             })
         });
         let repaired = repaired.await?;
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
-        replica.repaired(extent(log));
+        replica.repaired(log_view(log));
         self.follow_up(partition, replica, log);
         self.heed(partition, repaired.map_err(PartitionError::from))
     }
@@ -99,22 +99,22 @@ impl Shard {
     fn check_repair(
         &self,
         partition: &Rc<Partition>,
-        repair: Repair,
+        repair: Truncation,
         reached_offset: Offset,
     ) -> Result<(), PartitionError> {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
         let reached_offset =
             if log.config().cleanup_policy.compact { reached_offset } else { Offset::NONE };
-        if replica.allows(repair, reached_offset, extent(log)) {
+        if replica.allows(repair, reached_offset, log_view(log)) {
             return Ok(());
         }
         let high_watermark = replica.high_watermark();
-        rationed!(
+        log_limited!(
             error,
             "{partition} has committed records up to offset {high_watermark} that its leader lacks, and does not yet {repair}"
         );
         self.follow_up(partition, replica, log);
-        Err(Denial::FencedEpoch.into())
+        Err(ReplicaError::FencedEpoch.into())
     }
 
     /// Notes that `node`, which leads in `leader_epoch` if that is one, has nothing for the log's holes. Says whether
@@ -127,7 +127,7 @@ impl Shard {
     ) -> Result<bool, PartitionError> {
         let (position, repair) = {
             let (log, replica) = (&*partition.log()?, &mut *partition.replica.borrow_mut());
-            (replica.position(extent(log)), replica.lacked_by(node, leader_epoch, extent(log)))
+            (replica.position(log_view(log)), replica.lacked_by(node, leader_epoch, log_view(log)))
         };
         let Some(repair) = repair else { return Ok(false) };
         self.repair(partition, position, (repair, Offset::NONE)).await.map(|()| true)

@@ -30,34 +30,34 @@ use std::time::Instant;
 
 use ringlog_common::semaphore::Semaphore;
 use ringlog_config::BrokerConfig;
-use ringlog_controller::Refusal;
+use ringlog_controller::ControllerError;
 use ringlog_datadir::DataDirs;
-use ringlog_metadata::{Changes, Image, Topic};
+use ringlog_metadata::{Image, ImageDelta, Topic};
 use ringlog_quorum::ControllerHandle;
 use ringlog_replica::Millis;
 use ringlog_runtime::{spawn, yield_now};
 use ringlog_storage::Workspace;
 
 pub use error::PartitionError;
-pub use feed::{Content, Feed, Request, Served};
-pub use follow::Delivery;
+pub use feed::{FollowerData, FollowerRead, FollowerReadResult, FollowerSession};
+pub use follow::LeaderData;
 pub use mailbox::{Answer, Mailbox, Messages, Reply};
-pub use meter::{Counts, LATENCY_BOUNDS_US, Latencies, Meter, Traffic};
+pub use meter::{Counts, LATENCY_BOUNDS_US, Latencies, ShardMetrics, Traffic};
 pub use node::Node;
 pub use page_cache::read_if_cached;
-pub use partition::{Partition, extent};
-pub use read::{Found, Isolation, Loan, Payload, Read};
+pub use partition::{Partition, log_view};
+pub use read::{Isolation, Payload, PinnedRange, ReadRequest, ReadResult};
 pub use scatter::Scatter;
-pub use throttle::Throttle;
-pub use ticket::{Acks, Stored};
-pub use watch::Watch;
+pub use throttle::ReplicationThrottle;
+pub use ticket::{Acks, AppendInfo};
+pub use watch::DelayedFetch;
 
 pub use ringlog_metadata::PartitionKey;
 
 /// How many messages a shard runs before its connections get a turn.
 const MESSAGES_PER_TURN: usize = 256;
 
-type ImageListener = Box<dyn Fn(&Rc<Shard>, &Changes)>;
+type ImageListener = Box<dyn Fn(&Rc<Shard>, &ImageDelta)>;
 
 pub struct Shard {
     index: usize,
@@ -68,7 +68,7 @@ pub struct Shard {
     appends: append::Appends,
     unsettled: watermark::Unsettled,
     check_budget: check::Budget,
-    meter: Meter,
+    meter: ShardMetrics,
     started: Instant,
     loans: Semaphore,
     workspace: RefCell<Workspace>,
@@ -87,7 +87,7 @@ impl Shard {
             appends: append::Appends::default(),
             unsettled: watermark::Unsettled::default(),
             check_budget: check::Budget::default(),
-            meter: Meter::default(),
+            meter: ShardMetrics::default(),
             started: Instant::now(),
             loans: Semaphore::new(node.loans_per_shard),
             workspace: RefCell::new(Workspace::with_max_mappings(
@@ -139,7 +139,7 @@ impl Shard {
     }
 
     #[inline]
-    pub fn meter(&self) -> &Meter {
+    pub fn meter(&self) -> &ShardMetrics {
         &self.meter
     }
 
@@ -206,12 +206,12 @@ impl Shard {
         &self,
         command: &C,
         version: i16,
-    ) -> Answer<Result<C::Outcome, Refusal>> {
+    ) -> Answer<Result<C::Outcome, ControllerError>> {
         self.remote(|reply| self.controller().run(command, version, |outcome| reply.send(outcome)))
     }
 
     /// An id that no producer of this cluster has had.
-    pub fn next_producer_id(&self) -> Answer<Result<i64, Refusal>> {
+    pub fn next_producer_id(&self) -> Answer<Result<i64, ControllerError>> {
         self.remote(|reply| self.controller().next_producer_id(|outcome| reply.send(outcome)))
     }
 
@@ -223,15 +223,15 @@ impl Shard {
         self.node.disk.run(job)
     }
 
-    /// Starts upkeep, off the shard and at a lower priority.
+    /// Starts maintenance, off the shard and at a lower priority.
     pub fn background<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
         &self,
         job: J,
     ) -> impl Future<Output = T> + use<T, J> {
-        self.node.upkeep.run(job)
+        self.node.maintenance.run(job)
     }
 
-    /// Starts upkeep that may run for minutes. The whole node has one thread for it.
+    /// Starts maintenance that may run for minutes. The whole node has one thread for it.
     pub fn bulk<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
         &self,
         job: J,
@@ -256,12 +256,12 @@ impl Shard {
 
     /// Calls `listener` after each change of [`image`](Self::image), when the partitions match it.
     /// The first change lists every topic as created.
-    pub fn on_image(&self, listener: impl Fn(&Rc<Shard>, &Changes) + 'static) {
+    pub fn on_image(&self, listener: impl Fn(&Rc<Shard>, &ImageDelta) + 'static) {
         self.image_listeners.borrow_mut().push(Box::new(listener));
     }
 
     /// Shows `image` to clients. Every shard must have [`prepare`](Self::prepare)d for it.
-    pub fn adopt(self: &Rc<Self>, image: &Image, changes: &Changes) {
+    pub fn adopt(self: &Rc<Self>, image: &Image, changes: &ImageDelta) {
         self.image.replace(Arc::new(image.clone()));
         self.announce_roles();
         self.abstain();

@@ -15,7 +15,7 @@ pub const LATENCY_BOUNDS_US: [u64; 17] = [
 ];
 
 #[derive(Default)]
-pub struct Meter {
+pub struct ShardMetrics {
     is_on: Cell<bool>,
     counts: RefCell<Counts>,
     /// Kept even while the meter is off, since it could not be caught up with later.
@@ -54,7 +54,7 @@ pub struct Flow {
     pub records: u64,
 }
 
-impl Meter {
+impl ShardMetrics {
     #[inline]
     pub(crate) fn is_on(&self) -> bool {
         self.is_on.get()

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use nix::sys::resource::{Resource, getrlimit};
-use ringlog_common::bucket::Buckets;
 use ringlog_common::semaphore::Semaphore;
+use ringlog_common::token_bucket::TokenBuckets;
 use ringlog_config::{BrokerConfig, Listener};
 use ringlog_datadir::{DataDirs, LogEnds};
 use ringlog_metadata::Image;
@@ -15,17 +15,17 @@ use ringlog_security::SecurityProtocol;
 
 use super::PartitionKey;
 use super::mailbox::{Mailbox, Messages};
-use super::throttle::Throttle;
+use super::throttle::ReplicationThrottle;
 use super::workers::Workers;
 
 /// Threads for disk work that a client waits for. They mostly sleep, so this is a queue depth.
 const DISK_THREADS: usize = 8;
 
-/// Threads for upkeep: enough that a round of flushes does not hold up deletion.
-const UPKEEP_THREADS: usize = 3;
+/// Threads for maintenance: enough that a round of flushes does not hold up deletion.
+const MAINTENANCE_THREADS: usize = 3;
 
-/// Upkeep gets about a tenth of a CPU that a shard also wants.
-const UPKEEP_NICE: i32 = 10;
+/// Maintenance gets about a tenth of a CPU that a shard also wants.
+const MAINTENANCE_NICE: i32 = 10;
 
 /// The partitions that all fetch sessions may remember together, at about 150 bytes each.
 const FETCH_SESSION_PARTITIONS_MAX: usize = 1_000_000;
@@ -59,15 +59,15 @@ pub struct Node {
     /// The limit of `connections`.
     pub connection_descriptors: usize,
     pub password_checks: Semaphore,
-    pub client_buckets: Buckets,
+    pub client_buckets: TokenBuckets,
     pub fetch_sessions: Semaphore,
     pub fetch_session_partitions: Semaphore,
-    pub(super) leader_throttle: Throttle,
-    pub follower_throttle: Throttle,
+    pub(super) leader_throttle: ReplicationThrottle,
+    pub follower_throttle: ReplicationThrottle,
     /// For handshakes and hashing passwords. It has no threads unless a listener is secured.
     pub crypto: Workers,
     pub(super) disk: Workers,
-    pub(super) upkeep: Workers,
+    pub(super) maintenance: Workers,
     pub(super) bulk: Workers,
     /// Puts together what `ringlog top` asks for, one answer at a time.
     pub surveyor: Workers,
@@ -101,16 +101,16 @@ impl Node {
             connections: Semaphore::new(4 * eighth),
             connection_descriptors: 4 * eighth,
             password_checks: Semaphore::new(PASSWORD_CHECKS_MAX),
-            client_buckets: Buckets::new(config.clients.burst()),
+            client_buckets: TokenBuckets::new(config.clients.burst()),
             fetch_sessions: Semaphore::new(config.max_incremental_fetch_session_cache_slots),
             fetch_session_partitions: Semaphore::new(FETCH_SESSION_PARTITIONS_MAX),
-            leader_throttle: Throttle::new(),
-            follower_throttle: Throttle::new(),
+            leader_throttle: ReplicationThrottle::new(),
+            follower_throttle: ReplicationThrottle::new(),
             crypto: Workers::start("crypto", crypto_threads(&config), 0)?,
             disk: Workers::start("disk", DISK_THREADS, 0)?,
-            upkeep: Workers::start("upkeep", UPKEEP_THREADS, UPKEEP_NICE)?,
-            bulk: Workers::start("cleaner", 1, UPKEEP_NICE)?,
-            surveyor: Workers::start("surveyor", 1, UPKEEP_NICE)?,
+            maintenance: Workers::start("maintenance", MAINTENANCE_THREADS, MAINTENANCE_NICE)?,
+            bulk: Workers::start("cleaner", 1, MAINTENANCE_NICE)?,
+            surveyor: Workers::start("surveyor", 1, MAINTENANCE_NICE)?,
             open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
             mappings_per_shard: MAPPINGS_MAX / config.shards,
             loans_per_shard: eighth / config.shards,

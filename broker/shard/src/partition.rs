@@ -6,10 +6,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed;
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limited;
 use ringlog_protocol::LeaderEpoch;
-use ringlog_replica::{Extent, Replica};
+use ringlog_replica::{LogView, Replica};
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Error, Log, Workspace};
 
@@ -94,8 +94,8 @@ impl Partition {
     /// Counts and logs a write that the disk has refused.
     #[cold]
     pub(super) fn report_failed_append(&self, error: &Error) {
-        Incident::StorageError.count();
-        rationed!(error, "cannot append to {self}: {error}");
+        ErrorCounter::StorageError.increment();
+        log_limited!(error, "cannot append to {self}: {error}");
     }
 
     /// Hands the log to `work`, which may take it to another thread. The role stays as it is meanwhile.
@@ -141,8 +141,8 @@ impl Partition {
 
 /// What the replica's state machine sees of a log.
 #[inline]
-pub fn extent(log: &Log) -> Extent<'_> {
-    Extent {
+pub fn log_view(log: &Log) -> LogView<'_> {
+    LogView {
         start_offset: log.start_offset(),
         end_offset: log.end_offset(),
         synced_offset: log.synced_offset(),

@@ -10,7 +10,7 @@ use ringlog_protocol::{Offset, Records};
 use ringlog_storage::{AbortedTransaction, FileRange, Log};
 
 use super::check::Checks;
-use super::{Partition, PartitionError, PartitionKey, Reply, Shard, Watch, page_cache};
+use super::{DelayedFetch, Partition, PartitionError, PartitionKey, Reply, Shard, page_cache};
 
 /// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
 const COPIED_MAX_BYTES: usize = 4096;
@@ -46,14 +46,14 @@ impl Isolation {
 }
 
 /// What a fetch wants of one partition.
-pub struct Read {
+pub struct ReadRequest {
     pub key: PartitionKey,
     pub offset: Offset,
     pub max_bytes: usize,
     pub isolation: Isolation,
 }
 
-pub struct Found {
+pub struct ReadResult {
     pub high_watermark: Offset,
     pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
@@ -70,7 +70,7 @@ pub struct Found {
 pub enum Payload {
     Nothing,
     Copied(Vec<u8>),
-    Lent(Loan),
+    Lent(PinnedRange),
 }
 
 impl Payload {
@@ -83,7 +83,7 @@ impl Payload {
     }
 
     /// Its place in a response. A loan, which is to fill that place, goes onto `loans`.
-    pub fn into_records(self, loans: &mut Vec<Loan>) -> Records {
+    pub fn into_records(self, loans: &mut Vec<PinnedRange>) -> Records {
         match self {
             Self::Nothing => Records::default(),
             Self::Copied(bytes) => bytes.into(),
@@ -97,7 +97,7 @@ impl Payload {
 }
 
 /// A range that stays readable, whatever happens to its segment, until the loan is dropped.
-pub struct Loan {
+pub struct PinnedRange {
     pub range: FileRange,
     /// A loan can keep a file open after the cache has let go of it, so loans are counted.
     _descriptor: Option<Permit>,
@@ -117,10 +117,10 @@ impl Shard {
     /// short of its minimum, it is woken when appends make up the rest.
     pub fn read(
         self: &Rc<Self>,
-        reads: Vec<Read>,
+        reads: Vec<ReadRequest>,
         max_bytes: usize,
-        watch: Option<Arc<Watch>>,
-        reply: Reply<Vec<Result<Found, PartitionError>>>,
+        watch: Option<Arc<DelayedFetch>>,
+        reply: Reply<Vec<Result<ReadResult, PartitionError>>>,
     ) {
         let cold = self.cold_indexes(reads.iter().map(|read| (read.key, read.offset)));
         self.after_checking(cold, move |shard, _| {
@@ -157,11 +157,11 @@ impl Shard {
 
     fn read_now(
         &self,
-        reads: &[Read],
+        reads: &[ReadRequest],
         allowance: &mut Allowance,
-        watch: Option<Arc<Watch>>,
-    ) -> Vec<Result<Found, PartitionError>> {
-        let read_one = |read: &Read| {
+        watch: Option<Arc<DelayedFetch>>,
+    ) -> Vec<Result<ReadResult, PartitionError>> {
+        let read_one = |read: &ReadRequest| {
             let partition = self.led_partition(read.key)?;
             self.heed(&partition, self.read_one(&partition, read, allowance))
         };
@@ -184,9 +184,9 @@ impl Shard {
     fn read_one(
         &self,
         partition: &Rc<Partition>,
-        read: &Read,
+        read: &ReadRequest,
         allowance: &mut Allowance,
-    ) -> Result<Found, PartitionError> {
+    ) -> Result<ReadResult, PartitionError> {
         let mut log = partition.sound_log()?;
         let end_offset = read.isolation.end_offset(&log);
         let (offsets, mut aborted) = (read.offset..end_offset, Vec::new());
@@ -206,7 +206,7 @@ impl Shard {
                 log.offset_after(&mut self.workspace(), read.offset, payload.len())?;
             metered_offsets = next_offset.0.abs_diff(read.offset.0);
         }
-        Ok(Found {
+        Ok(ReadResult {
             high_watermark: log.high_watermark(),
             last_stable_offset: Isolation::Committed.end_offset(&log),
             log_start_offset: log.start_offset(),
@@ -257,7 +257,7 @@ impl Shard {
             // A request's first range is lent even beyond the count, so that every reader advances.
             let is_cold = is_small || !page_cache::is_cached(&range);
             self.check_loan((partition, log), (start, &range), is_cold, &mut allowance.checks)?;
-            Payload::Lent(Loan { range, _descriptor: descriptor })
+            Payload::Lent(PinnedRange { range, _descriptor: descriptor })
         } else {
             return Ok(Payload::Nothing);
         };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_lock::MutexGuard;
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed;
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limited;
 use ringlog_metadata::Image;
 use ringlog_runtime::{sleep, timeout};
 use ringlog_storage::{Error, Expectations};
@@ -42,8 +42,8 @@ impl Shard {
     #[cold]
     pub(super) fn heed_error(&self, partition: &Partition, error: &Arc<Error>) {
         if error.damaged_file().is_some() && partition.reopen_for.borrow().is_none() {
-            Incident::Damage.count();
-            rationed!(error, "{partition} is taken out of service to be checked: {error}");
+            ErrorCounter::Damage.increment();
+            log_limited!(error, "{partition} is taken out of service to be checked: {error}");
             self.reopen(partition, error.clone());
         }
     }

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use ringlog_common::clock::now_ms;
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed;
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limited;
 use ringlog_datadir::DataDirs;
-use ringlog_metadata::{Changes, Image, Offsets, Topic};
-use ringlog_replica::{Denial, Replica};
+use ringlog_metadata::{Image, ImageDelta, OffsetRanges, Topic};
+use ringlog_replica::{Replica, ReplicaError};
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Error, Expectations, Log};
 
-use super::{Partition, PartitionError, PartitionKey, Shard, extent};
+use super::{Partition, PartitionError, PartitionKey, Shard, log_view};
 
 /// How many logs one job opens or closes: few enough to keep all the disk threads busy.
 const LOGS_PER_JOB: usize = 16;
@@ -66,7 +66,7 @@ impl Shard {
         self.roster.open.borrow().get(&key).cloned().ok_or_else(|| {
             match self.roster.closed.borrow().get(&key) {
                 Some(closed) => PartitionError::Storage(closed.error.clone()),
-                None if self.image().partition(key).is_some() => Denial::NotLeader.into(),
+                None if self.image().partition(key).is_some() => ReplicaError::NotLeader.into(),
                 None => PartitionError::Unknown,
             }
         })
@@ -77,7 +77,7 @@ impl Shard {
     pub fn led_partition(&self, key: PartitionKey) -> Result<Rc<Partition>, PartitionError> {
         let partition = self.partition(key)?;
         let is_leader = partition.replica().is_leader();
-        if is_leader { Ok(partition) } else { Err(Denial::NotLeader.into()) }
+        if is_leader { Ok(partition) } else { Err(ReplicaError::NotLeader.into()) }
     }
 
     /// This shard's replicas that are in service, in no particular order.
@@ -104,7 +104,7 @@ impl Shard {
     }
 
     /// Makes this shard's replicas those of `image`, which clients are not shown yet.
-    pub async fn prepare(&self, image: &Image, changes: &Changes) {
+    pub async fn prepare(&self, image: &Image, changes: &ImageDelta) {
         let _changing = self.roster.changing.lock().await;
         self.roster.prepared_version.set(image.version());
         let before = self.image();
@@ -143,7 +143,7 @@ impl Shard {
             |replica: &Replica| (replica.leader_epoch(), replica.is_leader(), replica.source());
         let before = role(replica);
         let state = &topic.partitions[partition.key.index as usize];
-        replica.assign(state, extent(&log), self.steady_ms());
+        replica.assign(state, log_view(&log), self.steady_ms());
         if let Err(error) = self.give_up_holes(replica, &mut log) {
             tracing::error!("{partition} cannot go on without its lost records yet: {error}");
             replica.retire();
@@ -232,7 +232,7 @@ impl Shard {
             Err(error) => (predecessor.flatten(), error),
         };
         if cause.is_none_or(|cause| cause.to_string() != error.to_string()) {
-            rationed!(error, "{}-{} is out of service: {error}", topic.name, key.index);
+            log_limited!(error, "{}-{} is out of service: {error}", topic.name, key.index);
         }
         let damaged_file = error.damaged_file().map(Into::into);
         let is_new_damage = damaged_file.is_some() && damaged_file != expected.damaged_file;
@@ -252,7 +252,7 @@ impl Shard {
     fn enrol(&self, log: Log, topic: &Topic, key: PartitionKey, predecessor: Option<&Partition>) {
         let config = self.config();
         let replica = match predecessor {
-            Some(predecessor) => predecessor.replica().successor(extent(&log)),
+            Some(predecessor) => predecessor.replica().successor(log_view(&log)),
             None => Replica::new(
                 key,
                 config.node_id,
@@ -262,9 +262,9 @@ impl Shard {
         };
         if !log.holes().is_empty() {
             if predecessor.is_none() {
-                Incident::Damage.count();
+                ErrorCounter::Damage.increment();
             }
-            let holes = Offsets(log.holes().iter().cloned());
+            let holes = OffsetRanges(log.holes().iter().cloned());
             tracing::error!(
                 "{}-{} lacks {holes} on this node, and does not lead until it has them back or no replica has",
                 topic.name,
@@ -280,8 +280,10 @@ impl Shard {
     /// Keeps the partitions whose logs are out of service here from depending on this node.
     pub(super) fn abstain(&self) {
         let (image, node_id) = (self.image(), self.config().node_id);
-        let abstention = |&key| ringlog_replica::abstention(key, node_id, image.partition(key)?);
-        let proposals: Vec<_> = self.roster.closed.borrow().keys().filter_map(abstention).collect();
+        let proposal_without_log =
+            |&key| ringlog_replica::proposal_without_log(key, node_id, image.partition(key)?);
+        let proposals: Vec<_> =
+            self.roster.closed.borrow().keys().filter_map(proposal_without_log).collect();
         if !proposals.is_empty() {
             self.controller().alter_partitions(proposals);
         }
@@ -325,7 +327,7 @@ fn keys(topic: &Topic) -> impl Iterator<Item = PartitionKey> + use<> {
 /// Each partition whose state or settings may have changed, once.
 fn touched<'a>(
     image: &'a Image,
-    changes: &'a Changes,
+    changes: &'a ImageDelta,
 ) -> impl Iterator<Item = (&'a Arc<Topic>, PartitionKey)> {
     let whole: HashSet<_> = changes.created.iter().chain(&changes.changed).collect();
     let single = changes.partitions.iter().filter(|key| !whole.contains(&key.topic_id));

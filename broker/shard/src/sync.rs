@@ -5,8 +5,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed;
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limited;
 use ringlog_protocol::Offset;
 use ringlog_replica::Replica;
 use ringlog_runtime::spawn;
@@ -71,8 +71,8 @@ impl Shard {
             let outcome = running.await;
             let finished = partition.log()?.finish_sync(outcome);
             Ok(finished.inspect_err(|error| {
-                Incident::StorageError.count();
-                rationed!(error, "cannot sync {partition}: {error}");
+                ErrorCounter::StorageError.increment();
+                log_limited!(error, "cannot sync {partition}: {error}");
             })?)
         }
     }

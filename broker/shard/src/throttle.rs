@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 const CREDIT_MAX: Duration = Duration::from_millis(100);
 
 /// Shared by all shards, and touched only for throttled replicas.
-pub struct Throttle(Mutex<Account>);
+pub struct ReplicationThrottle(Mutex<Account>);
 
 struct Account {
     owed_bytes: f64,
     reckoned_at: Instant,
 }
 
-impl Throttle {
+impl ReplicationThrottle {
     pub fn new() -> Self {
         Self(Mutex::new(Account { owed_bytes: 0.0, reckoned_at: Instant::now() }))
     }

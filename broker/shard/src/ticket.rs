@@ -25,14 +25,14 @@ impl Acks {
 
 /// Where a batch was stored.
 #[derive(Clone, Copy, Debug)]
-pub struct Stored {
+pub struct AppendInfo {
     pub base_offset: Offset,
     /// -1 unless the topic stamps records with the broker's time.
     pub log_append_time_ms: i64,
     pub log_start_offset: Offset,
 }
 
-pub(crate) type AppendResult = Result<Stored, PartitionError>;
+pub(crate) type AppendResult = Result<AppendInfo, PartitionError>;
 
 pub(super) struct Ticket {
     acks: Acks,

@@ -1,4 +1,4 @@
-//! Long polls. A fetch that found too little leaves one [`Watch`] on each of its partitions, on
+//! Long polls. A fetch that found too little leaves one [`DelayedFetch`] on each of its partitions, on
 //! whichever shards they are, and the append that completes its minimum wakes it.
 
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex};
 use super::mailbox::{Answer, Reply};
 
 /// One waiting fetch.
-pub struct Watch {
+pub struct DelayedFetch {
     missing_bytes: AtomicI64,
     /// Locked by the one call that ends the wait, and by clean-ups; never by a plain append.
     waiter: Mutex<Option<Reply<()>>>,
 }
 
-impl Watch {
+impl DelayedFetch {
     /// The answer comes once `min_bytes` have been counted, or a partition has something to report.
     pub fn new(min_bytes: usize) -> (Arc<Self>, Answer<()>) {
         let (reply, answer) = Reply::new();
@@ -46,10 +46,10 @@ impl Watch {
 /// The watches on one partition. A fetch that ends tells nobody: its watches are dropped when the
 /// list would otherwise grow, which keeps the list within a small multiple of the live ones.
 #[derive(Default)]
-pub(super) struct Watchers(Vec<Arc<Watch>>);
+pub(super) struct Watchers(Vec<Arc<DelayedFetch>>);
 
 impl Watchers {
-    pub(super) fn add(&mut self, watch: &Arc<Watch>) {
+    pub(super) fn add(&mut self, watch: &Arc<DelayedFetch>) {
         if self.0.len() == self.0.capacity() {
             self.0.retain(|watch| watch.is_waiting());
             self.0.reserve(self.0.len());

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use ringlog_metadata::{IsrProposal, NO_LEADER};
 use ringlog_protocol::Offset;
-use ringlog_replica::{Denial, Millis, Replica, abstention};
+use ringlog_replica::{Millis, Replica, ReplicaError, proposal_without_log};
 use ringlog_runtime::sleep;
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::Log;
 
 use super::ticket::{Acks, Claim};
 use super::watch::Watchers;
-use super::{Partition, PartitionError, PartitionKey, Shard, extent};
+use super::{Partition, PartitionError, PartitionKey, Shard, log_view};
 
 /// How late a timeout or a proposal may be.
 const VISIT_INTERVAL: Duration = Duration::from_millis(50);
@@ -69,7 +69,7 @@ impl Unreplicated {
         {
             match verdict {
                 Ok(()) => {}
-                Err(denial @ Denial::TooFewInSync { .. }) => {
+                Err(denial @ ReplicaError::TooFewInSync { .. }) => {
                     first.claim.settle(Err(PartitionError::AfterAppend(denial)));
                 }
                 Err(denial) => first.claim.settle(Err(denial.into())),
@@ -139,7 +139,7 @@ impl Shard {
 
     /// Asks the replica whether it has something to tell the controller.
     pub(super) fn collect_proposal(&self, replica: &mut Replica, log: &Log, now: Millis) {
-        let proposal = replica.propose(&self.image(), extent(log), now);
+        let proposal = replica.propose(&self.image(), log_view(log), now);
         self.unsettled.proposals.borrow_mut().extend(proposal);
     }
 
@@ -147,7 +147,7 @@ impl Shard {
     pub fn withdraw(&self, key: PartitionKey) {
         let (image, node_id) = (self.image(), self.config().node_id);
         let followed = image.partition(key).filter(|it| ![NO_LEADER, node_id].contains(&it.leader));
-        let proposal = followed.and_then(|state| abstention(key, node_id, state));
+        let proposal = followed.and_then(|state| proposal_without_log(key, node_id, state));
         self.unsettled.proposals.borrow_mut().extend(proposal);
         self.unsettled.added.notify();
     }
@@ -190,7 +190,7 @@ impl Shard {
         loop {
             let verdict = partition.replica().verdict(end_offset);
             match verdict {
-                None | Some(Err(Denial::TooFewInSync { .. })) => sleep(POLL_INTERVAL).await,
+                None | Some(Err(ReplicaError::TooFewInSync { .. })) => sleep(POLL_INTERVAL).await,
                 Some(verdict) => return Ok(verdict?),
             }
         }

@@ -1,6 +1,6 @@
 //! What the simulated operator asks of the controller. Refusals are part of the game, and ignored.
 
-use ringlog_controller::{Command, Controller, Election, Layout, NewTopic, Rule};
+use ringlog_controller::{Command, CommandHandler, Controller, ElectionType, Layout, NewTopic};
 use ringlog_metadata::{IsrMember, IsrProposal, PartitionKey};
 use ringlog_protocol::{NodeId, message, wire_structs};
 use uuid::Uuid;
@@ -9,11 +9,11 @@ use super::scale::Phantoms;
 
 pub const TOPIC: &str = "records";
 
-pub const RULES: &[Rule] = &[
-    Rule::of::<CreateTopic>(),
-    Rule::of::<Reassign>(),
-    Rule::of::<Depose>(),
-    Rule::of::<Phantoms>(),
+pub const RULES: &[CommandHandler] = &[
+    CommandHandler::of::<CreateTopic>(),
+    CommandHandler::of::<Reassign>(),
+    CommandHandler::of::<Depose>(),
+    CommandHandler::of::<Phantoms>(),
 ];
 
 wire_structs! {
@@ -73,7 +73,7 @@ impl Command for Reassign {
             [] => controller.cancel_reassignment(key),
             _ => controller.reassign(key, &self.target),
         };
-        let _ = controller.elect_leader(key, Election::Preferred);
+        let _ = controller.elect_leader(key, ElectionType::Preferred);
         Done {}
     }
 }

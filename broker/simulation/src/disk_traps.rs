@@ -1,7 +1,7 @@
 //! A script for each way in which one node's disk could harm the rest. Nodes 1, 2 and 3 are all brokers and voters, with
 //! the default timeouts, and node 1 leads the quorum at first.
 
-use ringlog_common::trap::{Trap, unguarded};
+use ringlog_common::safeguard::{Safeguard, without_safeguard};
 use ringlog_datadir::DiskState;
 use ringlog_metadata::PartitionKey;
 use ringlog_protocol::NodeId;
@@ -20,7 +20,11 @@ const STALL: Violation = Stuck("writes resume within ten seconds");
 
 /// Returns the harm that is done without the guard.
 #[track_caller]
-fn harm_without(trap: Trap, replicas: &[NodeId], script: fn(&mut World) -> Outcome) -> Violation {
+fn harm_without(
+    trap: Safeguard,
+    replicas: &[NodeId],
+    script: fn(&mut World) -> Outcome,
+) -> Violation {
     let play = || {
         let settings = vec![("min.insync.replicas", "2".to_owned())];
         let shape = Shape {
@@ -36,7 +40,7 @@ fn harm_without(trap: Trap, replicas: &[NodeId], script: fn(&mut World) -> Outco
         world.recover()
     };
     assert_eq!(play(), Ok(()));
-    unguarded(trap, play).expect_err("the guard is needed")
+    without_safeguard(trap, play).expect_err("the guard is needed")
 }
 
 fn writes_resume(world: &mut World, node: NodeId, state: DiskState) -> Outcome {
@@ -54,42 +58,44 @@ fn writes_resume(world: &mut World, node: NodeId, state: DiskState) -> Outcome {
 
 #[test]
 fn a_restored_voter_does_not_help_to_undo_what_it_had_acknowledged() {
-    let harm = harm_without(Trap::RememberWrites, &[NodeId(1), NodeId(2), NodeId(3)], |world| {
-        world.back_up(NodeId(2));
-        world.around.cut(Link { plane: Plane::Control, from: NodeId(1), to: NodeId(3) });
-        let PartitionKey { topic_id, index } = world.keys()[0];
-        world.submit(
-            NodeId(1),
-            &Reassign { topic_id, index, target: vec![NodeId(2), NodeId(1), NodeId(3)] },
-        );
-        world.run_for(1500)?;
-        world.kill(NodeId(1));
-        world.restore(NodeId(2), Medium::Volume);
-        world.start(NodeId(2));
-        world.run_for(10_000)
-    });
+    let harm =
+        harm_without(Safeguard::RememberWrites, &[NodeId(1), NodeId(2), NodeId(3)], |world| {
+            world.back_up(NodeId(2));
+            world.around.cut(Link { plane: Plane::Control, from: NodeId(1), to: NodeId(3) });
+            let PartitionKey { topic_id, index } = world.keys()[0];
+            world.submit(
+                NodeId(1),
+                &Reassign { topic_id, index, target: vec![NodeId(2), NodeId(1), NodeId(3)] },
+            );
+            world.run_for(1500)?;
+            world.kill(NodeId(1));
+            world.restore(NodeId(2), Medium::Volume);
+            world.start(NodeId(2));
+            world.run_for(10_000)
+        });
     assert!(matches!(harm, SplitMetadata(_)), "{harm}");
 }
 
 #[test]
 fn a_copy_does_not_vote_again_in_a_term_that_only_an_absent_voter_knows_of() {
-    let harm = harm_without(Trap::AskEveryVoter, &[NodeId(1), NodeId(2), NodeId(3)], |world| {
-        world.back_up(NodeId(2));
-        world.kill(NodeId(3));
-        world.kill(NodeId(1));
-        world.start(NodeId(1));
-        world.run_for(3000)?;
-        world.kill(NodeId(1));
-        world.restore(NodeId(2), Medium::Files);
-        [2, 3].map(NodeId).into_iter().for_each(|id| world.start(id));
-        world.run_for(10_000)
-    });
+    let harm =
+        harm_without(Safeguard::AskEveryVoter, &[NodeId(1), NodeId(2), NodeId(3)], |world| {
+            world.back_up(NodeId(2));
+            world.kill(NodeId(3));
+            world.kill(NodeId(1));
+            world.start(NodeId(1));
+            world.run_for(3000)?;
+            world.kill(NodeId(1));
+            world.restore(NodeId(2), Medium::Files);
+            [2, 3].map(NodeId).into_iter().for_each(|id| world.start(id));
+            world.run_for(10_000)
+        });
     assert!(matches!(harm, TwoControllers { .. }), "{harm}");
 }
 
 #[test]
 fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() {
-    let harm = harm_without(Trap::KeepLogsWithoutJournal, &[NodeId(2)], |world| {
+    let harm = harm_without(Safeguard::KeepLogsWithoutJournal, &[NodeId(2)], |world| {
         assert!(world.write(NodeId(2), world.keys()[0], Acks::All));
         world.lose_journal(NodeId(2));
         Ok(())
@@ -101,7 +107,7 @@ fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() 
 fn the_active_controller_hands_over_when_its_disk_hangs() {
     let script = |world: &mut World| writes_resume(world, NodeId(1), DiskState::Hung);
     assert_eq!(
-        harm_without(Trap::LeadWithASoundDisk, &[NodeId(1), NodeId(2), NodeId(3)], script),
+        harm_without(Safeguard::LeadWithASoundDisk, &[NodeId(1), NodeId(2), NodeId(3)], script),
         STALL
     );
 }
@@ -112,7 +118,7 @@ fn a_leader_whose_disk_hangs_or_fills_is_replaced() {
     let fill = |world: &mut World| writes_resume(world, NodeId(2), DiskState::Full);
     for script in [hang, fill] {
         assert_eq!(
-            harm_without(Trap::RelieveSickDisks, &[NodeId(2), NodeId(1), NodeId(3)], script),
+            harm_without(Safeguard::RelieveSickDisks, &[NodeId(2), NodeId(1), NodeId(3)], script),
             STALL
         );
     }

@@ -1,4 +1,4 @@
-//! One machine: a disk that outlasts its process, and in the process the real quorum [`Node`] and a
+//! One machine: a disk that outlasts its process, and in the process the real quorum [`QuorumNode`] and a
 //! [`Shard`].
 
 mod disk;
@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use ringlog_config::BrokerConfig;
-use ringlog_controller::Order;
+use ringlog_controller::EncodedCommand;
 use ringlog_datadir::DiskState;
 use ringlog_metadata::{Image, PartitionKey};
 use ringlog_protocol::Offset;
-use ringlog_quorum::{Fatal, Node, Output, Setup, Stored, Write};
+use ringlog_quorum::{FatalError, Output, QuorumNode, Setup, Stored, Write};
 use ringlog_replica::Millis;
 use uuid::Uuid;
 
@@ -39,7 +39,7 @@ pub struct Host {
 }
 
 struct Process {
-    node: Node,
+    node: QuorumNode,
     unpersisted: VecDeque<DiskWork>,
     /// The newest, once the node serves.
     image: Option<Arc<Image>>,
@@ -78,7 +78,7 @@ impl Host {
         self.process.as_ref().filter(|process| !process.is_stopping)?.image.as_deref()
     }
 
-    pub fn quorum(&self) -> Option<&Node> {
+    pub fn quorum(&self) -> Option<&QuorumNode> {
         Some(&self.process.as_ref()?.node)
     }
 
@@ -101,7 +101,7 @@ impl Host {
         let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed };
         self.runs += 1;
         self.process = Some(Process {
-            node: Node::new(setup, self.stored.clone(), around.now as u64)
+            node: QuorumNode::new(setup, self.stored.clone(), around.now as u64)
                 .expect("its disk is sound"),
             unpersisted: VecDeque::new(),
             image: None,
@@ -194,7 +194,7 @@ impl Host {
         backlog.into_iter().flatten().for_each(|delivery| around.schedule(1, delivery));
     }
 
-    pub fn submit(&mut self, order: Order, around: &mut Surroundings) {
+    pub fn submit(&mut self, order: EncodedCommand, around: &mut Surroundings) {
         if let Some(process) = self.working() {
             process.node.submit(order);
             self.drain(around);
@@ -303,7 +303,7 @@ impl Host {
                     self.end(usize::MAX, true);
                     self.stored.apply(mark);
                 }
-                Output::Fatal(Fatal::Stale) => self.end(usize::MAX, false),
+                Output::Fatal(FatalError::Stale) => self.end(usize::MAX, false),
                 Output::Fatal(fatal) => {
                     around.ledger.report(Violation::Fatal { node: id, reason: fatal.to_string() });
                 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ringlog_metadata::{Partition, PartitionKey};
+use ringlog_metadata::{PartitionKey, PartitionState};
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset, PartitionEpoch};
 
 use super::log::{Entry, Log, NO_RECORD};
@@ -21,7 +21,7 @@ pub enum Violation {
     #[error("node {node} gives the end offset as {offset}, after a client has seen {seen}")]
     EndWentBack { node: NodeId, offset: Offset, seen: Offset },
     #[error("nodes disagree on a state of a partition: {0:?}")]
-    SplitMetadata(Box<[Partition; 2]>),
+    SplitMetadata(Box<[PartitionState; 2]>),
     #[error("term {term} has had two active controllers")]
     TwoControllers { term: i64 },
     #[error("node {node} gave up: {reason}")]
@@ -53,7 +53,7 @@ struct Account {
     /// The highest end offset that a client has seen in each leader epoch.
     seen: BTreeMap<LeaderEpoch, Offset>,
     /// By partition epoch.
-    states: BTreeMap<PartitionEpoch, Partition>,
+    states: BTreeMap<PartitionEpoch, PartitionState>,
 }
 
 /// A replica, as the ledger names it.
@@ -96,7 +96,7 @@ impl Ledger {
             return;
         }
         for offset in each(offsets) {
-            if log.extent().holes.iter().any(|hole| hole.contains(&offset))
+            if log.log_view().holes.iter().any(|hole| hole.contains(&offset))
                 || self.is_given_up(key, log, offset)
             {
                 continue;
@@ -154,7 +154,7 @@ impl Ledger {
     }
 
     /// A node's metadata has a partition in this state.
-    pub fn shows(&mut self, key: PartitionKey, state: &Partition) {
+    pub fn shows(&mut self, key: PartitionKey, state: &PartitionState) {
         let states = &mut self.account(key).states;
         let known = states.entry(state.partition_epoch).or_insert_with(|| state.clone());
         if known != state {

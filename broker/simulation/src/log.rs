@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use ringlog_protocol::{LeaderEpoch, Offset};
-use ringlog_replica::{Extent, Repair};
+use ringlog_replica::{LogView, Truncation};
 use ringlog_storage::Epochs;
 
 use crate::offsets::{counting_from, each};
@@ -58,9 +58,9 @@ impl Log {
         self.synced_offset
     }
 
-    pub fn extent(&self) -> Extent<'_> {
+    pub fn log_view(&self) -> LogView<'_> {
         let Self { start_offset, synced_offset, ref epochs, ref holes, .. } = *self;
-        Extent { start_offset, end_offset: self.end_offset(), synced_offset, epochs, holes }
+        LogView { start_offset, end_offset: self.end_offset(), synced_offset, epochs, holes }
     }
 
     pub fn stored_watermark(&self) -> Offset {
@@ -102,10 +102,10 @@ impl Log {
         self.update_holes();
     }
 
-    pub fn repair(&mut self, repair: Repair) {
+    pub fn repair(&mut self, repair: Truncation) {
         match repair {
-            Repair::Truncate(offset) => self.truncate(offset),
-            Repair::Restart(offset) => {
+            Truncation::Truncate(offset) => self.truncate(offset),
+            Truncation::Restart(offset) => {
                 let former_end_offset = self.former_end_offset;
                 *self = Self { start_offset: offset, former_end_offset, ..Self::default() };
                 self.list_holes();

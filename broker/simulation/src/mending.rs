@@ -3,7 +3,7 @@
 use ringlog_metadata::PartitionKey;
 use ringlog_protocol::messages::losses::FetchMissingRequest;
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
-use ringlog_replica::{Millis, Offer};
+use ringlog_replica::{Millis, RepairOffer};
 
 use super::log::{Entry, Unreadable};
 use super::shard::{Hosted, Shard};
@@ -30,7 +30,7 @@ pub struct Gift {
     donor: NodeId,
     /// In which the donor leads, if it does.
     leader_epoch: LeaderEpoch,
-    offer: Offer,
+    offer: RepairOffer,
     entries: Vec<Entry>,
 }
 
@@ -42,7 +42,7 @@ impl Shard {
         around.note(format_args!(
             "node {} finds the holes {:?} in {key:?}",
             self.node_id,
-            hosted.log.extent().holes
+            hosted.log.log_view().holes
         ));
         hosted.replace_replica(around);
         self.assign(key, around);
@@ -55,16 +55,16 @@ impl Shard {
             return;
         };
         hosted.next_fetch_at = around.now + ROUND_INTERVAL_MS;
-        if hosted.log.extent().inner_holes().is_empty() {
+        if hosted.log.log_view().inner_holes().is_empty() {
             return self.reopen(key, around);
         }
         let Hosted { log, replica, opening, .. } = hosted;
         let request = |hole: &std::ops::Range<Offset>| {
-            replica.request_for(hole.clone(), log.extent(), Offset::MAX)
+            replica.request_for(hole.clone(), log.log_view(), Offset::MAX)
         };
-        let requests = log.extent().inner_holes().iter().map(request).collect();
+        let requests = log.log_view().inner_holes().iter().map(request).collect();
         let plea = Plea { key, from: (self.node_id, self.run), opening: *opening, requests };
-        for node in replica.donors(state) {
+        for node in replica.repair_sources(state) {
             around.send(
                 Plane::Data,
                 self.node_id,
@@ -75,10 +75,11 @@ impl Shard {
 
     pub fn answer_plea(&mut self, plea: Plea, around: &mut Surroundings) {
         let Some(Hosted { log, replica, .. }) = self.partitions.get(&plea.key) else { return };
-        let mut offers = plea.requests.iter().map(|request| replica.offer(request, log.extent()));
-        let offer = offers.find(|offer| *offer != Offer::Nothing).unwrap_or(Offer::Nothing);
+        let mut offers = plea.requests.iter().map(|request| replica.offer(request, log.log_view()));
+        let offer =
+            offers.find(|offer| *offer != RepairOffer::Nothing).unwrap_or(RepairOffer::Nothing);
         let entries = match &offer {
-            Offer::Records(offsets) => {
+            RepairOffer::Records(offsets) => {
                 log.read(offsets.start..offsets.end.min(offsets.start + RECORDS_PER_PATCH))
             }
             _ => Ok(Vec::new()),
@@ -98,17 +99,17 @@ impl Shard {
     pub fn take_gift(&mut self, gift: Gift, around: &mut Surroundings) {
         let Gift { to: Plea { key, opening, .. }, donor, leader_epoch, offer, entries } = gift;
         let hosted = self.partitions.get_mut(&key);
-        let Some(hosted) = hosted.filter(|it| it.opening == opening && it.replica.is_mending())
+        let Some(hosted) = hosted.filter(|it| it.opening == opening && it.replica.is_repairing())
         else {
             return;
         };
         let Hosted { log, replica, .. } = hosted;
         match offer {
-            Offer::Deleted(offset) => log.forget_before(offset.max(log.start_offset())),
-            Offer::Records(offsets) if offsets.start < log.start_offset() => return,
-            Offer::Records(offsets) => log.patch(offsets.start, &entries),
-            Offer::Nothing => match replica.lacked_by(donor, leader_epoch, log.extent()) {
-                Some(repair) if replica.allows(repair, Offset::NONE, log.extent()) => {
+            RepairOffer::Deleted(offset) => log.forget_before(offset.max(log.start_offset())),
+            RepairOffer::Records(offsets) if offsets.start < log.start_offset() => return,
+            RepairOffer::Records(offsets) => log.patch(offsets.start, &entries),
+            RepairOffer::Nothing => match replica.lacked_by(donor, leader_epoch, log.log_view()) {
+                Some(repair) if replica.allows(repair, Offset::NONE, log.log_view()) => {
                     log.repair(repair)
                 }
                 _ => return,

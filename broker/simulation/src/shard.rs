@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use ringlog_metadata::{Image, IsrProposal, NO_LEADER, PartitionKey};
 use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
-use ringlog_replica::{Fetched, Millis, Position, Repair, Replica, abstention};
+use ringlog_replica::{
+    FetchOutcome, FetchPosition, Millis, Replica, Truncation, proposal_without_log,
+};
 use ringlog_storage::EpochEnd;
 
 use super::ledger::{Ledger, Witness};
@@ -26,7 +28,7 @@ pub struct Fetch {
     follower: NodeId,
     run: u32,
     broker_epoch: BrokerEpoch,
-    position: Position,
+    position: FetchPosition,
     number: u32,
     opening: u32,
 }
@@ -126,7 +128,7 @@ impl Shard {
         let state = self.image.partition(key).expect("the image lists it");
         let (led_in, leader_epoch) =
             (replica.is_leader().then_some(replica.leader_epoch()), state.leader_epoch);
-        replica.assign(state, log.extent(), around.now);
+        replica.assign(state, log.log_view(), around.now);
         let skipped = log.end_offset()..replica.floor();
         if replica.is_leader() && !skipped.is_empty() {
             each(skipped.clone()).for_each(|_| log.append(Entry { id: NO_RECORD, leader_epoch }));
@@ -170,13 +172,14 @@ impl Shard {
         let mut mending = Vec::new();
         for (&key, hosted) in &mut self.partitions {
             if !hosted.replica.is_settled(hosted.log.end_offset()) {
-                let proposal = hosted.replica.propose(&self.image, hosted.log.extent(), around.now);
+                let proposal =
+                    hosted.replica.propose(&self.image, hosted.log.log_view(), around.now);
                 self.proposals.extend(proposal);
                 hosted.settle(self.node_id, key, &mut around.ledger);
             }
             if around.now >= hosted.next_fetch_at {
                 hosted.fetch(me, key, around);
-                mending.extend(hosted.replica.is_mending().then_some(key));
+                mending.extend(hosted.replica.is_repairing().then_some(key));
             }
         }
         mending.into_iter().for_each(|key| self.plead(key, around));
@@ -185,7 +188,8 @@ impl Shard {
     /// What a follower does when its log fails a write, and a leader when its log cannot be opened.
     pub fn withdraw(&mut self, key: PartitionKey) {
         let state = self.image.partition(key).filter(|state| state.leader != NO_LEADER);
-        self.proposals.extend(state.and_then(|state| abstention(key, self.node_id, state)));
+        self.proposals
+            .extend(state.and_then(|state| proposal_without_log(key, self.node_id, state)));
     }
 
     /// Cuts a follower's rest short, as an append ends a long poll.
@@ -200,12 +204,12 @@ impl Shard {
         let Some(hosted) = self.partitions.get_mut(&key) else { return };
         let Hosted { log, replica, .. } = hosted;
         let fetched =
-            replica.fetched_by((follower, broker_epoch), position, log.extent(), around.now);
-        if fetched == Ok(Fetched::Records { is_in_sync: false }) {
-            self.proposals.extend(replica.propose(&self.image, log.extent(), around.now));
+            replica.fetched_by((follower, broker_epoch), position, log.log_view(), around.now);
+        if fetched == Ok(FetchOutcome::Records { is_in_sync: false }) {
+            self.proposals.extend(replica.propose(&self.image, log.log_view(), around.now));
         }
         let news = match fetched {
-            Ok(Fetched::Records { .. }) => {
+            Ok(FetchOutcome::Records { .. }) => {
                 let entries =
                     match log.read(position.end_offset..position.end_offset + RECORDS_PER_FETCH) {
                         Ok(entries) => entries,
@@ -217,8 +221,8 @@ impl Shard {
                 let (high_watermark, start_offset) = (replica.high_watermark(), log.start_offset());
                 News::Records { entries, high_watermark, start_offset }
             }
-            Ok(Fetched::Diverged(end)) => News::Diverged(end),
-            Ok(Fetched::OutOfRange) => News::OutOfRange { start_offset: log.start_offset() },
+            Ok(FetchOutcome::Diverged(end)) => News::Diverged(end),
+            Ok(FetchOutcome::OutOfRange) => News::OutOfRange { start_offset: log.start_offset() },
             // All that a follower does about a refusal is to try again.
             Err(_) => return,
         };
@@ -230,7 +234,7 @@ impl Shard {
     pub fn take_answer(&mut self, Answer { to: fetch, news }: Answer, around: &mut Surroundings) {
         let Some(hosted) = self.partitions.get_mut(&fetch.key) else { return };
         let Hosted { log, replica, opening, .. } = hosted;
-        if *opening != fetch.opening || !replica.awaits_answer_to(fetch.position, log.extent()) {
+        if *opening != fetch.opening || !replica.awaits_answer_to(fetch.position, log.log_view()) {
             return;
         }
         let repair = match news {
@@ -242,15 +246,15 @@ impl Shard {
                 log.forget_before(start_offset.max(log.start_offset()));
                 None
             }
-            News::Diverged(theirs) => Some(replica.diverged(theirs, log.extent())),
-            News::OutOfRange { start_offset } => Some(Repair::Restart(start_offset)),
+            News::Diverged(theirs) => Some(replica.diverged(theirs, log.log_view())),
+            News::OutOfRange { start_offset } => Some(Truncation::Restart(start_offset)),
         };
         if let Some(repair) =
-            repair.filter(|&repair| replica.allows(repair, Offset::NONE, log.extent()))
+            repair.filter(|&repair| replica.allows(repair, Offset::NONE, log.log_view()))
         {
             around.note(format_args!("node {} repairs {:?}: {repair:?}", self.node_id, fetch.key));
             log.repair(repair);
-            replica.repaired(log.extent());
+            replica.repaired(log.log_view());
         }
         hosted.settle(self.node_id, fetch.key, &mut around.ledger);
         if hosted.log.end_offset() != fetch.position.end_offset {
@@ -278,7 +282,7 @@ impl Hosted {
 
     /// The log has been opened again, which fails the writes that waited.
     pub(super) fn replace_replica(&mut self, around: &mut Surroundings) {
-        self.replica = self.replica.successor(self.log.extent());
+        self.replica = self.replica.successor(self.log.log_view());
         self.waiting.clear();
         (self.opening, self.audited_offset) = (around.random.u32(..), Offset(0));
     }
@@ -294,14 +298,14 @@ impl Hosted {
         around: &mut Surroundings,
     ) {
         let Some(leader) = self.replica.source() else { return };
-        if self.replica.must_sync(self.log.extent(), around.now) {
+        if self.replica.must_sync(self.log.log_view(), around.now) {
             self.log.sync(self.log.stored_watermark());
             self.replica.synced(around.now);
         }
         self.fetches += 1;
         self.next_fetch_at = around.now + FETCH_TIMEOUT_MS;
         let (follower, run, broker_epoch) = me;
-        let (position, number) = (self.replica.position(self.log.extent()), self.fetches);
+        let (position, number) = (self.replica.position(self.log.log_view()), self.fetches);
         let event = Event::Fetch(Fetch {
             key,
             follower,

@@ -4,7 +4,7 @@
 
 mod damage;
 
-use ringlog_common::trap::{Trap, unguarded};
+use ringlog_common::safeguard::{Safeguard, without_safeguard};
 use ringlog_metadata::{NO_LEADER, PartitionKey};
 use ringlog_protocol::{NodeId, Offset};
 
@@ -38,9 +38,9 @@ fn play(script: fn(&mut Stage) -> Outcome) -> Outcome {
 }
 
 #[track_caller]
-fn needs_guard(trap: Trap, harm: Violation, script: fn(&mut Stage) -> Outcome) {
+fn needs_guard(trap: Safeguard, harm: Violation, script: fn(&mut Stage) -> Outcome) {
     assert_eq!(play(script), Ok(()));
-    assert_eq!(unguarded(trap, || play(script)), Err(harm));
+    assert_eq!(without_safeguard(trap, || play(script)), Err(harm));
 }
 
 fn data(from: NodeId, to: NodeId) -> Link {
@@ -157,7 +157,7 @@ impl Stage {
 
 #[test]
 fn a_follower_keeps_acknowledged_records_above_its_own_high_watermark() {
-    needs_guard(Trap::TruncateByEpoch, Lost { node: NodeId(3), offset: Offset(0) }, |stage| {
+    needs_guard(Safeguard::TruncateByEpoch, Lost { node: NodeId(3), offset: Offset(0) }, |stage| {
         stage.cut(data(NodeId(1), NodeId(3)));
         stage.write(NodeId(1), Acks::All);
         stage.await_end(NodeId(2), Offset(1))?;
@@ -180,7 +180,7 @@ fn a_follower_keeps_acknowledged_records_above_its_own_high_watermark() {
 
 #[test]
 fn a_fetch_from_an_earlier_epoch_vouches_for_nothing() {
-    needs_guard(Trap::FenceFetches, Lost { node: NodeId(3), offset: Offset(0) }, |stage| {
+    needs_guard(Safeguard::FenceFetches, Lost { node: NodeId(3), offset: Offset(0) }, |stage| {
         stage.cut(data(NodeId(1), NodeId(2)));
         stage.cut(data(NodeId(2), NodeId(1)));
         stage.write(NodeId(1), Acks::All);
@@ -203,65 +203,81 @@ fn a_fetch_from_an_earlier_epoch_vouches_for_nothing() {
 
 #[test]
 fn reaching_a_new_leaders_high_watermark_is_not_enough_to_rejoin() {
-    needs_guard(Trap::RejoinAtEpochStart, Lost { node: NodeId(3), offset: Offset(0) }, |stage| {
-        stage.cut(data(NodeId(1), NodeId(3)));
-        stage.write(NodeId(1), Acks::All);
-        stage.await_end(NodeId(2), Offset(1))?;
-        stage.cut(data(NodeId(1), NodeId(2)));
-        stage.await_acknowledged(1)?;
+    needs_guard(
+        Safeguard::RejoinAtEpochStart,
+        Lost { node: NodeId(3), offset: Offset(0) },
+        |stage| {
+            stage.cut(data(NodeId(1), NodeId(3)));
+            stage.write(NodeId(1), Acks::All);
+            stage.await_end(NodeId(2), Offset(1))?;
+            stage.cut(data(NodeId(1), NodeId(2)));
+            stage.await_acknowledged(1)?;
 
-        // Node 2 never heard that the record is committed, and node 3 asks it for offset 0.
-        stage.cut(data(NodeId(2), NodeId(3)));
-        stage.hand_over_to(NodeId(2))?;
-        stage.wait_a_moment()?;
-        stage.kill_all_but_the_third()
-    });
+            // Node 2 never heard that the record is committed, and node 3 asks it for offset 0.
+            stage.cut(data(NodeId(2), NodeId(3)));
+            stage.hand_over_to(NodeId(2))?;
+            stage.wait_a_moment()?;
+            stage.kill_all_but_the_third()
+        },
+    );
 }
 
 #[test]
 fn a_write_waits_for_a_replica_whose_return_is_still_undecided() {
-    needs_guard(Trap::CountPendingReplicas, Lost { node: NodeId(3), offset: Offset(1) }, |stage| {
-        stage.delay_the_return_of_the_third()?;
-        stage.write(NodeId(1), Acks::All);
-        stage.wait_a_moment()?;
-        stage.deliver_the_proposal()?;
-        stage.kill_all_but_the_third()
-    });
+    needs_guard(
+        Safeguard::CountPendingReplicas,
+        Lost { node: NodeId(3), offset: Offset(1) },
+        |stage| {
+            stage.delay_the_return_of_the_third()?;
+            stage.write(NodeId(1), Acks::All);
+            stage.wait_a_moment()?;
+            stage.deliver_the_proposal()?;
+            stage.kill_all_but_the_third()
+        },
+    );
 }
 
 #[test]
 fn a_node_is_not_taken_in_for_what_its_earlier_incarnation_had() {
-    needs_guard(Trap::RefuseStaleReplicas, Lost { node: NodeId(3), offset: Offset(0) }, |stage| {
-        stage.delay_the_return_of_the_third()?;
-        stage.world.replace_disk(NodeId(3));
-        stage.world.start(NodeId(3));
-        stage
-            .world
-            .run_until("node 3 serves", |world| world.hosts[&NodeId(3)].image().is_some())?;
-        stage.deliver_the_proposal()?;
-        stage.kill_all_but_the_third()
-    });
+    needs_guard(
+        Safeguard::RefuseStaleReplicas,
+        Lost { node: NodeId(3), offset: Offset(0) },
+        |stage| {
+            stage.delay_the_return_of_the_third()?;
+            stage.world.replace_disk(NodeId(3));
+            stage.world.start(NodeId(3));
+            stage
+                .world
+                .run_until("node 3 serves", |world| world.hosts[&NodeId(3)].image().is_some())?;
+            stage.deliver_the_proposal()?;
+            stage.kill_all_but_the_third()
+        },
+    );
 }
 
 #[test]
 fn too_few_replicas_show_consumers_nothing_new() {
-    needs_guard(Trap::HoldBelowMinimum, Lost { node: NodeId(2), offset: Offset(0) }, |stage| {
-        stage.world.kill(NodeId(3));
-        stage.await_in_sync(&[NodeId(1), NodeId(2)])?;
-        stage.isolate(NodeId(2));
-        stage.await_in_sync(&[NodeId(1)])?;
-        stage.write(NodeId(1), Acks::One);
-        stage.wait_a_moment()?;
-        stage.world.kill(NodeId(1));
-        stage.rejoin(NodeId(2));
-        stage.await_leader(NodeId(2))
-    });
+    needs_guard(
+        Safeguard::HoldBelowMinimum,
+        Lost { node: NodeId(2), offset: Offset(0) },
+        |stage| {
+            stage.world.kill(NodeId(3));
+            stage.await_in_sync(&[NodeId(1), NodeId(2)])?;
+            stage.isolate(NodeId(2));
+            stage.await_in_sync(&[NodeId(1)])?;
+            stage.write(NodeId(1), Acks::One);
+            stage.wait_a_moment()?;
+            stage.world.kill(NodeId(1));
+            stage.rejoin(NodeId(2));
+            stage.await_leader(NodeId(2))
+        },
+    );
 }
 
 #[test]
 fn the_last_replica_standing_does_not_lead_after_a_power_cut() {
     needs_guard(
-        Trap::DistrustUncleanRestart,
+        Safeguard::DistrustUncleanRestart,
         Lost { node: NodeId(1), offset: Offset(0) },
         |stage| {
             stage.world.kill(NodeId(3));
@@ -282,7 +298,7 @@ fn the_last_replica_standing_does_not_lead_after_a_power_cut() {
 
 #[test]
 fn a_replica_that_left_the_in_sync_set_gives_back_what_a_power_cut_took_from_the_rest() {
-    needs_guard(Trap::TellLineage, Lost { node: NodeId(1), offset: Offset(1) }, |stage| {
+    needs_guard(Safeguard::TellLineage, Lost { node: NodeId(1), offset: Offset(1) }, |stage| {
         stage.write(NodeId(1), Acks::All);
         stage.await_acknowledged(1)?;
         [1, 2].map(NodeId).into_iter().for_each(|node| stage.sync(node));
@@ -302,7 +318,7 @@ fn a_replica_that_left_the_in_sync_set_gives_back_what_a_power_cut_took_from_the
 #[test]
 fn a_new_leader_does_not_report_an_end_that_is_behind() {
     needs_guard(
-        Trap::WithholdEndOffset,
+        Safeguard::WithholdEndOffset,
         EndWentBack { node: NodeId(2), offset: Offset(0), seen: Offset(1) },
         |stage| {
             stage.cut(data(NodeId(1), NodeId(3)));
@@ -319,7 +335,7 @@ fn a_new_leader_does_not_report_an_end_that_is_behind() {
 #[test]
 fn a_deposed_leader_does_not_take_anothers_record_for_its_own() {
     needs_guard(
-        Trap::FailWaitingWrites,
+        Safeguard::FailWaitingWrites,
         FalselyAcknowledged { node: NodeId(1), offset: Offset(0) },
         |stage| {
             stage.isolate(NodeId(1));

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use ringlog_config::Config;
-use ringlog_controller::{Command, Order};
+use ringlog_controller::{Command, EncodedCommand};
 use ringlog_datadir::DiskState;
-use ringlog_metadata::{Image, NO_LEADER, Partition, PartitionKey};
+use ringlog_metadata::{Image, NO_LEADER, PartitionKey, PartitionState};
 use ringlog_protocol::NodeId;
 use ringlog_replica::Millis;
 
@@ -210,7 +210,7 @@ impl World {
 
     pub fn submit(&mut self, id: NodeId, command: &(impl Command + std::fmt::Debug)) {
         self.around.note(format_args!("node {id} is asked for {command:?}"));
-        self.act(id, |host, around| host.submit(Order::new(command, 0), around));
+        self.act(id, |host, around| host.submit(EncodedCommand::new(command, 0), around));
     }
 
     /// Returns whether the node took the record.
@@ -241,7 +241,7 @@ impl World {
         topic.into_iter().flat_map(|topic| topic.keys()).collect()
     }
 
-    pub fn state(&self, key: PartitionKey) -> Option<&Partition> {
+    pub fn state(&self, key: PartitionKey) -> Option<&PartitionState> {
         self.image()?.partition(key)
     }
 
@@ -259,7 +259,9 @@ impl World {
     pub fn is_whole(&self) -> bool {
         let is_in_sync = |key| {
             self.state(key).is_some_and(|it| {
-                it.isr.len() == it.replicas.len() && !it.is_moving() && it.successor == NO_LEADER
+                it.isr.len() == it.replicas.len()
+                    && !it.is_reassigning()
+                    && it.successor == NO_LEADER
             })
         };
         let has_all_voters =

@@ -8,6 +8,8 @@ mod limits;
 mod record;
 mod state;
 
-pub use coordinator::{Coordinator, Dispatch, Ending, Refusal, Sender};
+pub use coordinator::{
+    ClientConnection, Coordinator, EndTransaction, PendingMarkers, TransactionError,
+};
 pub use record::ENDS_EPOCH_VERSION;
 pub use state::{Partitions, Phase, Producer, Transaction};

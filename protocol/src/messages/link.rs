@@ -84,7 +84,7 @@ wire_enum! {
 
 wire_enum! {
     /// What can keep a copy from being whole.
-    Trouble {
+    NoticeKind {
         /// The source deleted records before they were copied.
         #[default]
         Expired = 0, "expired";
@@ -205,7 +205,7 @@ wire_structs! {
 
     /// Something that the operator has to know. Those that tell of loss are stored.
     pub struct Notice {
-        kind: Trouble,
+        kind: NoticeKind,
         /// Its name at the destination; empty if the notice is about the whole link.
         topic: String,
         partition: i32 = -1,
@@ -232,7 +232,7 @@ wire_structs! {
         resolutions: Vec<Resolution> [0.., tag 1],
     }
 
-    pub struct Ruling {
+    pub struct LinkCommandResult {
         error_code: ErrorCode,
         error_message: Option<String>,
         /// What was left undone, in a command that was carried out otherwise.
@@ -243,7 +243,7 @@ wire_structs! {
 }
 message!(Link, versions 0..=0, flexible 0..);
 message!(AlterLink, versions 0..=0, flexible 0..);
-message!(Ruling, versions 0..=0, flexible 0..);
+message!(LinkCommandResult, versions 0..=0, flexible 0..);
 
 impl LinkState {
     pub fn copies(self) -> bool {
@@ -297,7 +297,7 @@ impl AlterLink {
 }
 
 impl Notice {
-    pub fn new(kind: Trouble, topic: &str, detail: impl Into<String>) -> Self {
+    pub fn new(kind: NoticeKind, topic: &str, detail: impl Into<String>) -> Self {
         Self { kind, topic: topic.to_owned(), detail: detail.into(), ..Self::default() }
     }
 

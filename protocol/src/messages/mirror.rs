@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::link::{AlterLink, Link, Notice, Ruling};
+use super::link::{AlterLink, Link, LinkCommandResult, Notice};
 use crate::api::api;
 use crate::{ErrorCode, NodeId, Offset, wire_structs};
 
@@ -18,7 +18,7 @@ wire_structs! {
     }
 
     pub struct AddLinkResponse {
-        ruling: Ruling,
+        ruling: LinkCommandResult,
         /// The topics here that the link feeds from the start.
         topics: Vec<String>,
     }
@@ -28,7 +28,7 @@ wire_structs! {
     }
 
     pub struct AlterLinkResponse {
-        ruling: Ruling,
+        ruling: LinkCommandResult,
     }
 
     pub struct DescribeLinksRequest {
@@ -46,7 +46,7 @@ wire_structs! {
         /// Without the source's settings.
         link: Link,
         /// In the order of their topics and numbers.
-        partitions: Vec<Standing>,
+        partitions: Vec<MirrorPartitionStatus>,
         /// Those that hold now, and may pass.
         problems: Vec<Notice>,
         /// Those that are stored.
@@ -57,7 +57,7 @@ wire_structs! {
     }
 
     /// Where one partition's copy stands, in the source's offsets. A figure that is not known is -1.
-    pub struct Standing {
+    pub struct MirrorPartitionStatus {
         topic: String,
         topic_id: Uuid,
         source_topic: String,
@@ -83,7 +83,7 @@ wire_structs! {
     pub struct InspectLinksResponse {
         error_code: ErrorCode,
         copies: Vec<CopyReport>,
-        outlooks: Vec<Outlook>,
+        outlooks: Vec<PlannerReport>,
     }
 
     pub struct CopyReport {
@@ -116,7 +116,7 @@ wire_structs! {
     }
 
     /// What a link's planner last saw.
-    pub struct Outlook {
+    pub struct PlannerReport {
         link_id: Uuid,
         source_ends: Vec<SourceEnd>,
         problems: Vec<Notice>,
@@ -155,7 +155,7 @@ wire_structs! {
     }
 }
 
-impl Standing {
+impl MirrorPartitionStatus {
     /// It counts offsets, so the gaps of a compacted topic and the markers of transactions count as records.
     pub fn lag_records(&self) -> Option<i64> {
         let is_known =

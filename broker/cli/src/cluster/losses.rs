@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use ringlog_metadata::Offsets;
+use ringlog_metadata::OffsetRanges;
 use ringlog_protocol::messages::losses::{
     AcknowledgeLossesRequest, DescribeLossesRequest, OffsetRange, PartitionLosses,
 };
@@ -20,7 +20,7 @@ pub(super) async fn list(client: &Client) -> Result<Vec<PartitionLosses>, Failur
 }
 
 pub(super) fn explain(lost: &PartitionLosses) -> String {
-    format!("has lost {}", Offsets(lost.losses.iter().map(OffsetRange::offsets)))
+    format!("has lost {}", OffsetRanges(lost.losses.iter().map(OffsetRange::offsets)))
 }
 
 pub(super) async fn acknowledge(

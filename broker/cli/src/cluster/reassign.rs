@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ringlog_controller::balancer::{Goal, Move, plan};
 use ringlog_format::units::{counted, fixed_size};
-use ringlog_metadata::{NO_LEADER, Partition};
+use ringlog_metadata::{NO_LEADER, PartitionState};
 use ringlog_protocol::messages::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
@@ -167,8 +167,9 @@ async fn progress(
     let (done, total) = copied(moves, cluster, &cluster.sizes(client).await);
     let (count, done, total) = (moves.len(), fixed_size(done), fixed_size(total));
     let report = format!("{} of {count} partitions done, {done} of {total} copied", count - left);
-    let waiting =
-        moves.iter().filter(|it| current_state(it, cluster).is_some_and(Partition::is_moving));
+    let waiting = moves
+        .iter()
+        .filter(|it| current_state(it, cluster).is_some_and(PartitionState::is_reassigning));
     let down: BTreeSet<_> =
         waiting.flat_map(|it| &it.to).copied().filter(|&id| !cluster.is_up(id)).collect();
     match down.is_empty() {
@@ -195,7 +196,7 @@ fn copied(moves: &[Move<'_>], cluster: &ClusterState, sizes: &Sizes) -> (u64, u6
 }
 
 /// `None` if the topic has been deleted meanwhile.
-fn current_state<'a>(planned: &Move<'_>, cluster: &'a ClusterState) -> Option<&'a Partition> {
+fn current_state<'a>(planned: &Move<'_>, cluster: &'a ClusterState) -> Option<&'a PartitionState> {
     cluster.topics.get(planned.topic)?.get(planned.index as usize)
 }
 
@@ -206,7 +207,7 @@ async fn elect_preferred_leaders(
 ) -> Result<(), Failure> {
     let displaced: Vec<_> = cluster
         .partitions()
-        .filter(|(topic, _, it)| goal.covers(topic) && it.is_displaced())
+        .filter(|(topic, _, it)| goal.covers(topic) && it.is_imbalanced())
         .collect();
     let mut waiting = 0;
     for displaced in displaced.chunks(PARTITIONS_PER_REQUEST) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringlog_config::host_and_port;
 use ringlog_controller::balancer::{BrokerModel, ClusterModel};
-use ringlog_metadata::Partition;
+use ringlog_metadata::PartitionState;
 use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::describe_cluster::DescribeClusterRequest;
 use ringlog_protocol::messages::describe_log_dirs::DescribeLogDirsRequest;
@@ -20,7 +20,7 @@ use crate::client::Client;
 pub(super) struct ClusterState {
     pub(super) cluster_id: String,
     pub(super) nodes: BTreeMap<NodeId, Node>,
-    pub topics: BTreeMap<String, Vec<Partition>>,
+    pub topics: BTreeMap<String, Vec<PartitionState>>,
 }
 
 pub(super) struct Node {
@@ -67,7 +67,7 @@ impl ClusterState {
         loop {
             let page = client.send(&request).await?;
             for topic in page.topics {
-                let partitions = topic.partitions.into_iter().map(|partition| Partition {
+                let partitions = topic.partitions.into_iter().map(|partition| PartitionState {
                     leader: NodeId(partition.leader_id),
                     replicas: NodeId::from_wire(&partition.replica_nodes),
                     isr: NodeId::from_wire(&partition.isr_nodes),
@@ -75,7 +75,7 @@ impl ClusterState {
                         &partition.eligible_leader_replicas.unwrap_or_default(),
                     ),
                     last_known: NodeId::from_wire(&partition.last_known_elr.unwrap_or_default()),
-                    ..Partition::default()
+                    ..PartitionState::default()
                 });
                 self.topics.entry(topic.name.unwrap_or_default()).or_default().extend(partitions);
             }
@@ -95,7 +95,7 @@ impl ClusterState {
     }
 
     /// Each partition, with its topic and number.
-    pub(super) fn partitions(&self) -> impl Iterator<Item = (&str, i32, &Partition)> {
+    pub(super) fn partitions(&self) -> impl Iterator<Item = (&str, i32, &PartitionState)> {
         self.topics.iter().flat_map(|(topic, partitions)| {
             (0..).zip(partitions).map(move |(index, partition)| (&**topic, index, partition))
         })

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use ringlog_format::units::fixed_size;
-use ringlog_metadata::{NO_LEADER, Partition};
+use ringlog_metadata::{NO_LEADER, PartitionState};
 use ringlog_protocol::NodeId;
 use ringlog_protocol::messages::describe_quorum::{
     DescribeQuorumRequest, QuorumPartition, QuorumRequestPartition, QuorumRequestTopic,
@@ -192,22 +192,26 @@ fn nodes<'a>(cluster: &'a ClusterState, sizes: &Sizes) -> Vec<NodeStatus<'a>> {
 }
 
 /// The replicas that should be in sync and are not. Those of a move that are still being filled are not expected to be.
-fn lagging(partition: &Partition) -> Vec<NodeId> {
+fn lagging(partition: &PartitionState) -> Vec<NodeId> {
     let is_lagging = |id: &NodeId| !partition.isr.contains(id) && !partition.adding.contains(id);
     partition.replicas.iter().copied().filter(is_lagging).collect()
 }
 
-fn problem_kind(partition: &Partition) -> Option<ProblemKind> {
+fn problem_kind(partition: &PartitionState) -> Option<ProblemKind> {
     if partition.leader == NO_LEADER {
         Some(ProblemKind::Offline)
     } else if !lagging(partition).is_empty() {
         Some(ProblemKind::UnderReplicated)
     } else {
-        partition.is_moving().then_some(ProblemKind::Moving)
+        partition.is_reassigning().then_some(ProblemKind::Moving)
     }
 }
 
-fn explain(problem_kind: ProblemKind, partition: &Partition, cluster: &ClusterState) -> String {
+fn explain(
+    problem_kind: ProblemKind,
+    partition: &PartitionState,
+    cluster: &ClusterState,
+) -> String {
     let down: Vec<_> =
         partition.replicas.iter().copied().filter(|&id| !cluster.is_up(id)).collect();
     let are_last_known_up = partition.last_known.iter().all(|id| !down.contains(id));

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use ringlog_controller::{AlterLink, Ruling};
+use ringlog_controller::{AlterLink, LinkCommandResult};
 use ringlog_format::units::parse_byte_rate;
 use ringlog_metadata::{Link, LinkMode, LinkState, Promotion};
 use ringlog_protocol::ErrorCode;
@@ -268,7 +268,7 @@ async fn alter_link(client: &Client, change: AlterLink, verb: &str) -> Result<()
 }
 
 /// Fails if the controller refused, and warns of what it left undone.
-fn check_result(ruling: &Ruling, action: &str) -> Result<(), Failure> {
+fn check_result(ruling: &LinkCommandResult, action: &str) -> Result<(), Failure> {
     let checked = check(ruling.error_code, ruling.error_message.as_deref(), action);
     checked.map_err(|failure| match ruling.error_code {
         ErrorCode::RESOURCE_NOT_FOUND => format!("{failure}\n{HOW_TO_LIST}").into(),

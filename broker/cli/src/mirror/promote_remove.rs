@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use ringlog_controller::AlterLink;
 use ringlog_format::units::counted;
-use ringlog_metadata::{LinkMode, LinkState, Promotion, Trouble};
-use ringlog_protocol::messages::mirror::{LinkStatus, Standing};
+use ringlog_metadata::{LinkMode, LinkState, NoticeKind, Promotion};
+use ringlog_protocol::messages::mirror::{LinkStatus, MirrorPartitionStatus};
 
 use super::{alter_link, change_of_state, describe, describe_one};
 use crate::Failure;
@@ -31,7 +31,7 @@ pub(super) async fn promote(
     let before = begin(client, change, "promote").await?;
     let status = watch(client, name).await?.ok_or("the link was removed meanwhile")?;
     if status.link.state != LinkState::Promoted {
-        let reasons = status.notices.iter().filter(|it| it.kind == Trouble::NotPromoted);
+        let reasons = status.notices.iter().filter(|it| it.kind == NoticeKind::NotPromoted);
         let reason = reasons.filter(|it| !before.notices.contains(it)).max_by_key(|it| it.time_ms);
         return Err(format!(
             "the link {name} was not promoted, and is {} again: {}\nTry again when that is cured, or \
@@ -43,7 +43,7 @@ pub(super) async fn promote(
     }
     let mut lines = vec![format!("Promoted the link {name}. {}", writable(&before))];
     lines.extend(status.notices.iter().map(ToString::to_string));
-    if is_forced && status.notices.iter().all(|notice| notice.kind != Trouble::Missing) {
+    if is_forced && status.notices.iter().all(|notice| notice.kind != NoticeKind::Missing) {
         lines.push("Nothing that the link was still copying is missing.".to_owned());
     }
     Ok(lines)
@@ -72,7 +72,7 @@ pub(super) async fn remove(
     for problem in before.notices.iter().chain(&before.problems) {
         eprint_line(format!("warning: {problem}"));
     }
-    let lags = before.partitions.iter().filter_map(Standing::lag_records);
+    let lags = before.partitions.iter().filter_map(MirrorPartitionStatus::lag_records);
     if let lag @ 1.. = lags.fold(0, i64::saturating_add) {
         eprint_line(format!(
             "warning: the copy was {} behind its source",
@@ -89,7 +89,7 @@ pub(super) async fn remove(
 fn open_transactions(status: &LinkStatus) -> Vec<String> {
     let is_undecided = status.link.mode == LinkMode::Exact && !status.link.state.seals();
     let open = status.partitions.iter().filter(|it| is_undecided && it.open_transactions != 0);
-    let line = |it: &Standing| {
+    let line = |it: &MirrorPartitionStatus| {
         let count =
             usize::try_from(it.open_transactions).map(|count| counted(count, "open transaction"));
         let count =
@@ -138,7 +138,7 @@ async fn watch(client: &Client, name: &str) -> Result<Option<LinkStatus>, Failur
             return Ok(Some(status));
         }
         if reminded_at.elapsed() >= REMINDER_PERIOD {
-            reported.remove(&Trouble::Behind);
+            reported.remove(&NoticeKind::Behind);
             reminded_at = Instant::now();
         }
         for problem in status.problems.iter().filter(|problem| reported.insert(problem.kind)) {

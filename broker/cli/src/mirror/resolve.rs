@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ringlog_controller::AlterLink;
 use ringlog_format::units::counted;
-use ringlog_metadata::{Notice, Trouble};
+use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::messages::link::{Finding, Resolution};
 use ringlog_protocol::messages::mirror::LinkStatus;
 
@@ -106,8 +106,8 @@ impl Arguments {
         let waiting =
             status.problems.iter().filter(|it| it.topic == self.topic).filter_map(|problem| {
                 let offset = match (problem.kind, finding == Finding::SameTopic) {
-                    (Trouble::Recreated, true) => problem.first_offset,
-                    (Trouble::Undecided, false) => problem.transaction_offset,
+                    (NoticeKind::Recreated, true) => problem.first_offset,
+                    (NoticeKind::Undecided, false) => problem.transaction_offset,
                     _ => return None,
                 };
                 let (partition, topic_id) = (problem.partition, *ids.get(&problem.partition)?);

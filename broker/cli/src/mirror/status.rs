@@ -1,9 +1,9 @@
 //! `ringlog mirror status`. The JSON's fields are promised to scripts.
 
 use ringlog_format::units::fixed_size;
-use ringlog_metadata::{Notice, Trouble};
+use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::Offset;
-use ringlog_protocol::messages::mirror::{LinkStatus, Standing};
+use ringlog_protocol::messages::mirror::{LinkStatus, MirrorPartitionStatus};
 use serde::Serialize;
 
 use super::{describe, describe_one};
@@ -211,7 +211,7 @@ impl<'a> Report<'a> {
 }
 
 impl Lag {
-    fn of(partition: &Standing) -> Self {
+    fn of(partition: &MirrorPartitionStatus) -> Self {
         let lag_records = partition.lag_records();
         let seconds =
             |records| if records == 0 { 0.0 } else { partition.lag_ms.max(0) as f64 / 1000.0 };
@@ -228,11 +228,11 @@ impl Lag {
         });
         let is_source_unseen =
             status.problems.iter().any(|problem| match problem.kind {
-                Trouble::Unreachable | Trouble::SourceChanged => true,
-                Trouble::Refused | Trouble::Loop => problem.topic.is_empty(),
-                Trouble::Gone => status.partitions.is_empty(),
+                NoticeKind::Unreachable | NoticeKind::SourceChanged => true,
+                NoticeKind::Refused | NoticeKind::Loop => problem.topic.is_empty(),
+                NoticeKind::Gone => status.partitions.is_empty(),
                 _ => false,
-            }) || status.notices.iter().any(|notice| notice.kind == Trouble::Missing);
+            }) || status.notices.iter().any(|notice| notice.kind == NoticeKind::Missing);
         let (lag_records, lag_seconds) =
             total.filter(|&(records, _)| records > 0 || !is_source_unseen).unzip();
         Self { lag_records, lag_seconds }
@@ -244,7 +244,7 @@ impl Lag {
 }
 
 impl<'a> Partition<'a> {
-    fn of(partition: &'a Standing) -> Self {
+    fn of(partition: &'a MirrorPartitionStatus) -> Self {
         Self {
             topic: &partition.topic,
             source_topic: &partition.source_topic,

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ringlog_config::Quoted;
-use ringlog_metadata::Partition;
+use ringlog_metadata::PartitionState;
 use ringlog_protocol::NodeId;
 
 use crate::moves::without;
@@ -19,7 +19,7 @@ pub struct ClusterModel<'a> {
     /// The registered brokers.
     pub brokers: BTreeMap<NodeId, BrokerModel<'a>>,
     /// The partitions of each topic, in order.
-    pub topics: BTreeMap<&'a str, Vec<&'a Partition>>,
+    pub topics: BTreeMap<&'a str, Vec<&'a PartitionState>>,
 }
 
 pub struct BrokerModel<'a> {
@@ -28,7 +28,7 @@ pub struct BrokerModel<'a> {
 }
 
 impl<'a> ClusterModel<'a> {
-    fn partitions(&self) -> impl Iterator<Item = (&'a str, i32, &'a Partition)> {
+    fn partitions(&self) -> impl Iterator<Item = (&'a str, i32, &'a PartitionState)> {
         self.topics.iter().flat_map(|(&topic, partitions)| {
             (0..).zip(partitions).map(move |(index, &partition)| (topic, index, partition))
         })
@@ -62,7 +62,7 @@ impl Goal {
 pub struct Move<'a> {
     pub topic: &'a str,
     pub index: i32,
-    pub from: &'a Partition,
+    pub from: &'a PartitionState,
     pub to: Vec<NodeId>,
 }
 
@@ -79,7 +79,7 @@ type Assignment = Vec<Vec<NodeId>>;
 /// Every partition that is to change, with those that are already on their way.
 pub fn plan<'a>(cluster: &ClusterModel<'a>, goal: &Goal) -> Result<Vec<Move<'a>>, String> {
     check(cluster, goal)?;
-    let target = |partition: &&Partition| without(&partition.replicas, &partition.removing);
+    let target = |partition: &&PartitionState| without(&partition.replicas, &partition.removing);
     let mut assignments: BTreeMap<&str, Assignment> = cluster
         .topics
         .iter()
@@ -102,7 +102,9 @@ pub fn plan<'a>(cluster: &ClusterModel<'a>, goal: &Goal) -> Result<Vec<Move<'a>>
     let moves = cluster.partitions().zip(assignments.into_values().flatten());
     let moves = moves.map(|((topic, index, from), to)| Move { topic, index, from, to });
     Ok(moves
-        .filter(|it| goal.covers(it.topic) && (it.to != it.from.replicas || it.from.is_moving()))
+        .filter(|it| {
+            goal.covers(it.topic) && (it.to != it.from.replicas || it.from.is_reassigning())
+        })
         .collect())
 }
 

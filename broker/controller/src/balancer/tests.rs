@@ -6,13 +6,15 @@ struct TestCluster {
     /// Brokers count from 1, and each letter is a broker's rack; a space is none.
     racks: &'static str,
     down: Vec<i32>,
-    topics: BTreeMap<String, Vec<Partition>>,
+    topics: BTreeMap<String, Vec<PartitionState>>,
 }
 
 impl TestCluster {
     fn new(racks: &'static str, topics: &[Vec<Vec<i32>>]) -> Self {
-        let partition =
-            |ids: &Vec<i32>| Partition { replicas: NodeId::from_wire(ids), ..Partition::default() };
+        let partition = |ids: &Vec<i32>| PartitionState {
+            replicas: NodeId::from_wire(ids),
+            ..PartitionState::default()
+        };
         let topics = topics.iter().enumerate();
         let topics = topics.map(|(n, all)| (format!("t{n}"), all.iter().map(partition).collect()));
         Self { racks, down: Vec::new(), topics: topics.collect() }

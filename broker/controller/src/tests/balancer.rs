@@ -18,7 +18,7 @@ fn rebalance(rig: &mut Rig, goal: &Goal) {
         if !planned.added_replicas().is_empty() {
             rig.set_isr(key, &NodeId::to_wire(&rig.state(key).replicas));
         }
-        if rig.state(key).is_moving() {
+        if rig.state(key).is_reassigning() {
             rig.yield_lead(key);
         }
         assert_eq!(rig.state(key).replicas, planned.to);

@@ -1,5 +1,5 @@
 use ringlog_metadata::records::Record;
-use ringlog_metadata::{Changes, Scope, records};
+use ringlog_metadata::{ImageDelta, Scope, records};
 use ringlog_protocol::{LeaderEpoch, NodeId};
 
 use super::*;
@@ -15,7 +15,7 @@ fn a_broker_is_fenced_until_it_has_its_own_registration_and_asking_twice_changes
         rig.controller.heartbeat(&heartbeat, rig.now).map(|standing| standing.fenced)
     };
     assert_eq!(beat(epoch, (epoch - 1).0), Ok(true));
-    assert_eq!(beat(epoch - 1, epoch.0), Err(Refusal::StaleNode(NodeId(1))));
+    assert_eq!(beat(epoch - 1, epoch.0), Err(ControllerError::StaleNode(NodeId(1))));
     assert_eq!(beat(epoch, epoch.0), Ok(false));
 }
 
@@ -125,7 +125,7 @@ fn partitions_follow_the_strictest_minimum_of_any_broker_up_to_their_replicas() 
     assert_eq!(rig.state(key).min_isr, 2);
     rig.start(4, |registration| registration.min_insync_replicas = 5);
     assert_eq!(rig.state(key).min_isr, 3);
-    let cluster = Resource::Brokers(Scope::Cluster);
+    let cluster = ConfigResource::Brokers(Scope::Cluster);
     rig.controller.edit_settings(&cluster, set("min.insync.replicas", 1)).unwrap();
     assert_eq!(rig.state(key).min_isr, 1);
     rig.configure("min.insync.replicas", 2);
@@ -150,8 +150,8 @@ fn a_failover_touches_only_the_lost_brokers_partitions_and_replays_alike() {
     let held: Vec<_> =
         topic.keys().filter(|&key| rig.state(key).replicas.contains(&NodeId(7))).collect();
     assert_eq!((held.len(), records.len()), (150, 151));
-    let changes = Changes::between(&before, rig.image(), &records);
-    assert_eq!(changes, Changes { partitions: held, brokers: true, ..Changes::default() });
+    let changes = ImageDelta::between(&before, rig.image(), &records);
+    assert_eq!(changes, ImageDelta { partitions: held, brokers: true, ..ImageDelta::default() });
 
     for (mut image, records) in
         [(before.clone(), records), (empty_image(&[]), rig.image().snapshot())]
@@ -159,7 +159,7 @@ fn a_failover_touches_only_the_lost_brokers_partitions_and_replays_alike() {
         let stored = records::decode(&records::encode(&records)).unwrap();
         stored.iter().for_each(|record| image.apply(record).unwrap());
         assert_eq!(image.snapshot(), rig.image().snapshot());
-        assert_eq!(Changes::across(&before, &image).partitions, changes.partitions);
-        assert_eq!(image.displaced().count(), 50);
+        assert_eq!(ImageDelta::across(&before, &image).partitions, changes.partitions);
+        assert_eq!(image.imbalanced().count(), 50);
     }
 }

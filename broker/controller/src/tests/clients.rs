@@ -1,6 +1,6 @@
 //! Users and quotas.
 
-use ringlog_metadata::{Entity, Flow, records};
+use ringlog_metadata::{QuotaEntity, QuotaType, records};
 use ringlog_security::sasl::Hash;
 
 use super::*;
@@ -21,8 +21,8 @@ fn restore(rig: &mut Rig) {
 #[test]
 fn a_snapshot_keeps_users_decoys_and_quotas() {
     let mut rig = Rig::with(1, FIRST_USERS);
-    let entity = Entity { user: Some(None), client_id: Some(Some("app".to_owned())) };
-    rig.controller.edit_quotas(&entity, &[(Flow::Fetch, Some(5))]).unwrap();
+    let entity = QuotaEntity { user: Some(None), client_id: Some(Some("app".to_owned())) };
+    rig.controller.edit_quotas(&entity, &[(QuotaType::Fetch, Some(5))]).unwrap();
     let logins = |rig: &Rig| {
         let verifier = |name| rig.image().users().verifier_or_decoy(name, Hash::Sha256);
         ["admin", "nobody"].map(verifier).map(|it| (it.salt, it.stored_key, it.server_key))

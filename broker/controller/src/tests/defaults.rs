@@ -92,7 +92,7 @@ fn a_topic_of_format_2_keeps_a_minimum_of_one_until_the_cluster_is_given_another
     rig.controller.revert_to(image);
     join(&mut rig, &[3]);
     assert_eq!([shape(&mut rig, "old"), shape(&mut rig, "new")], [(3, 1), (3, 2)]);
-    let cluster = Resource::Brokers(Scope::Cluster);
+    let cluster = ConfigResource::Brokers(Scope::Cluster);
     rig.controller.edit_settings(&cluster, set("min.insync.replicas", 2)).unwrap();
     assert_eq!(shape(&mut rig, "old"), (3, 2));
 }
@@ -101,7 +101,8 @@ fn a_topic_of_format_2_keeps_a_minimum_of_one_until_the_cluster_is_given_another
 fn a_retention_of_zero_is_for_single_topics_and_one_below_minus_one_for_brokers() {
     let mut rig = formed(&[1]);
     shape(&mut rig, "t");
-    let (topic, cluster) = (Resource::Topic("t".into()), Resource::Brokers(Scope::Cluster));
+    let (topic, cluster) =
+        (ConfigResource::Topic("t".into()), ConfigResource::Brokers(Scope::Cluster));
     let mut edit = |of, name, value| code(rig.controller.edit_settings(of, set(name, value)));
     assert_eq!(edit(&cluster, "log.retention.ms", 0), ErrorCode::INVALID_CONFIG);
     assert_eq!(edit(&cluster, "log.retention.ms", -2), ErrorCode::NONE);

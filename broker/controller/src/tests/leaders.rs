@@ -1,5 +1,5 @@
 use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
-use ringlog_replica::{Extent, Replica, abstention};
+use ringlog_replica::{LogView, Replica, proposal_without_log};
 use ringlog_storage::Epochs;
 
 use super::*;
@@ -143,7 +143,7 @@ fn winner_since(unclean_epoch: i32, logs: [Told; 4]) -> i32 {
     }
     rig.controller.settle(
         key,
-        Partition { unclean_epoch: LeaderEpoch(unclean_epoch), ..rig.state(key).clone() },
+        PartitionState { unclean_epoch: LeaderEpoch(unclean_epoch), ..rig.state(key).clone() },
     );
     rig.lose(&[1, 2]);
     (1..=2).for_each(|id| rig.restart_uncleanly(id));
@@ -156,7 +156,7 @@ fn winner_since(unclean_epoch: i32, logs: [Told; 4]) -> i32 {
         (0..)
             .zip(records)
             .for_each(|(offset, &epoch)| epochs.begin(LeaderEpoch(epoch), Offset(offset)));
-        let log = Extent::whole(Offset(records.len() as i64), &epochs);
+        let log = LogView::whole(Offset(records.len() as i64), &epochs);
         let mut replica = Replica::new(key, NodeId(id), 0, Offset(high_watermark));
         replica.assign(rig.state(key), log, 0);
         let proposal = replica.propose(rig.controller.image(), log, 0).unwrap();
@@ -204,8 +204,9 @@ fn a_lone_leader_whose_log_is_out_of_service_gives_way_to_an_eligible_replica_th
     let (mut rig, key) = replicated();
     rig.lose(&[3]);
     rig.lose(&[2]);
-    let abstain =
-        |rig: &mut Rig, id| Some(rig.submit(id, abstention(key, NodeId(id), rig.state(key))?));
+    let abstain = |rig: &mut Rig, id| {
+        Some(rig.submit(id, proposal_without_log(key, NodeId(id), rig.state(key))?))
+    };
     assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::INVALID_REQUEST));
     rig.restart_cleanly(2);
     assert_eq!(rig.ranks(key), "1 [1] [2] []");
@@ -225,7 +226,7 @@ fn an_empty_disk_never_leads_by_itself() {
         rig.start(1, |registration| registration.directory = Uuid::max());
         replicas.iter().for_each(|&id| rig.stand(key, id, id - 2, i64::from(id) - 1));
         assert_eq!(rig.ranks(key), "-1 [] [] []");
-        rig.controller.elect_leader(key, Election::Unclean).unwrap();
+        rig.controller.elect_leader(key, ElectionType::Unclean).unwrap();
         assert_eq!(Some(&rig.state(key).leader.0), replicas.last());
     }
 }
@@ -249,7 +250,7 @@ fn leadership_returns_to_the_preferred_replica_once_it_is_in_sync() {
         let key = rig.create(&[1, 2, 3]);
         rig.restart_cleanly(1);
         rig.wait(SESSION, &[]);
-        let elect = |rig: &mut Rig| code(rig.controller.elect_leader(key, Election::Preferred));
+        let elect = |rig: &mut Rig| code(rig.controller.elect_leader(key, ElectionType::Preferred));
         assert_eq!(elect(&mut rig), ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
         rig.set_isr(key, &[1, 2, 3]);
         rig.wait(SESSION, &[]);

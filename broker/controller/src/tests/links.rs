@@ -2,12 +2,12 @@
 
 use ringlog_metadata::records::ConfigRecord;
 use ringlog_metadata::{
-    Link, LinkState, MAX_NOTICES_PER_LINK, Notice, Origin, SourceSetting, Trouble, records,
+    Link, LinkState, MAX_NOTICES_PER_LINK, Notice, NoticeKind, SourceSetting, SourceTopic, records,
 };
 use ringlog_protocol::Offset;
 
 use super::*;
-use crate::{AdvanceLink, AlterLink, FileNotices, FollowSource};
+use crate::{AddNotices, AdvanceLink, AlterLink, FollowSource};
 
 const SOURCE_ID: &str = "source";
 
@@ -29,12 +29,16 @@ impl Rig {
         Link::clone(self.image().links().named("a").unwrap())
     }
 
-    fn follow(&mut self, topic: &str, settings: &[(&str, &str)]) -> Vec<Trouble> {
+    fn follow(&mut self, topic: &str, settings: &[(&str, &str)]) -> Vec<NoticeKind> {
         let setting =
             |&(name, value): &(&str, &str)| ConfigRecord { name: name.into(), value: value.into() };
         let settings = settings.iter().map(setting).collect();
-        let topics =
-            vec![Origin { topic: topic.into(), partitions: 2, settings, ..Origin::default() }];
+        let topics = vec![SourceTopic {
+            topic: topic.into(),
+            partitions: 2,
+            settings,
+            ..SourceTopic::default()
+        }];
         let seen = FollowSource {
             link_id: self.link().id,
             cluster_id: SOURCE_ID.into(),
@@ -44,7 +48,7 @@ impl Rig {
         self.controller.follow_source(seen).unwrap().iter().map(|problem| problem.kind).collect()
     }
 
-    fn ask_for(&mut self, state: LinkState) -> Result<(), Refusal> {
+    fn ask_for(&mut self, state: LinkState) -> Result<(), ControllerError> {
         self.controller.alter_link(AlterLink {
             name: "a".into(),
             state: Some(state),
@@ -52,7 +56,7 @@ impl Rig {
         })
     }
 
-    fn advance(&mut self, seen: &Link) -> Result<(), Refusal> {
+    fn advance(&mut self, seen: &Link) -> Result<(), ControllerError> {
         let (link_id, from, promotion) = (seen.id, seen.state, seen.promotion.clone());
         self.controller.advance_link(AdvanceLink { link_id, from, promotion, ..Default::default() })
     }
@@ -61,9 +65,9 @@ impl Rig {
         let notice = Notice {
             first_offset: Offset(first_offset),
             end_offset: Offset(end_offset),
-            ..Notice::new(Trouble::Expired, "t", "")
+            ..Notice::new(NoticeKind::Expired, "t", "")
         };
-        let filing = FileNotices { link_id: self.link().id, notices: vec![notice], halts: None };
+        let filing = AddNotices { link_id: self.link().id, notices: vec![notice], halts: None };
         self.controller.file_notices(filing).unwrap();
     }
 
@@ -113,9 +117,9 @@ fn what_cannot_follow_is_reported_and_stores_nothing() {
     rig.controller.take_records();
     let at_odds = [("min.compaction.lag.ms", "9"), ("max.compaction.lag.ms", "1")];
     assert_eq!(rig.follow("t", &[("retention.ms", "5")]), []);
-    assert_eq!(rig.follow("t", &at_odds), [Trouble::Refused]);
-    assert_eq!(rig.follow("__transaction_state", &[]), [Trouble::Exists]);
-    assert_eq!(rig.follow(&"x".repeat(250), &[]), [Trouble::Refused]);
+    assert_eq!(rig.follow("t", &at_odds), [NoticeKind::Refused]);
+    assert_eq!(rig.follow("__transaction_state", &[]), [NoticeKind::Exists]);
+    assert_eq!(rig.follow(&"x".repeat(250), &[]), [NoticeKind::Refused]);
     assert_eq!(rig.controller.take_records(), []);
 }
 

@@ -12,13 +12,13 @@ mod placement;
 mod topics;
 
 use ringlog_config::Config;
-use ringlog_metadata::{IsrMember, IsrProposal, Partition, PartitionKey};
+use ringlog_metadata::{IsrMember, IsrProposal, PartitionKey, PartitionState};
 use ringlog_protocol::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset};
 use uuid::Uuid;
 
-use super::brokers::Standing;
+use super::brokers::HeartbeatOutcome;
 use super::*;
-use crate::Refusal;
+use crate::ControllerError;
 
 const SESSION: Duration = Duration::from_secs(5);
 
@@ -26,12 +26,12 @@ fn empty_image(settings: &[(&str, &str)]) -> Image {
     Image::empty(Config::from_settings(settings.iter().copied()).unwrap().broker)
 }
 
-fn code<T>(outcome: Result<T, Refusal>) -> ErrorCode {
+fn code<T>(outcome: Result<T, ControllerError>) -> ErrorCode {
     outcome.map_or_else(|refusal| refusal.code(), |_| ErrorCode::NONE)
 }
 
-fn set(name: &str, value: impl ToString) -> Vec<(String, Edit)> {
-    vec![(name.to_owned(), Edit::Set(value.to_string()))]
+fn set(name: &str, value: impl ToString) -> Vec<(String, ConfigEdit)> {
+    vec![(name.to_owned(), ConfigEdit::Set(value.to_string()))]
 }
 
 fn spread(name: &str, partitions: i32, replicas: i16) -> NewTopic {
@@ -52,7 +52,7 @@ impl Rig {
     }
 
     fn with(brokers: i32, settings: &[(&str, &str)]) -> Self {
-        let policy = Policy { session_timeout: SESSION, voters: 3 };
+        let policy = ControllerConfig { session_timeout: SESSION, voters: 3 };
         let controller = Controller::new(empty_image(settings), policy, 0);
         let mut rig = Self { controller, now: Instant::now(), incarnations: 0 };
         rig.controller.activate(rig.now);
@@ -106,7 +106,7 @@ impl Rig {
         self.start(id, |registration| registration.previous_epoch = BrokerEpoch(epoch));
     }
 
-    fn beat(&mut self, id: i32, wants_shutdown: bool) -> Standing {
+    fn beat(&mut self, id: i32, wants_shutdown: bool) -> HeartbeatOutcome {
         let (epoch, applied) = (self.epoch(id), self.image().version());
         let heartbeat = Heartbeat {
             node_id: NodeId(id),
@@ -143,21 +143,23 @@ impl Rig {
     }
 
     fn configure(&mut self, name: &str, value: impl ToString) {
-        self.controller.edit_settings(&Resource::Topic("t".into()), set(name, value)).unwrap();
+        self.controller
+            .edit_settings(&ConfigResource::Topic("t".into()), set(name, value))
+            .unwrap();
     }
 
-    fn state(&self, key: PartitionKey) -> &Partition {
+    fn state(&self, key: PartitionKey) -> &PartitionState {
         self.image().partition(key).unwrap()
     }
 
     /// The leader, and the in-sync, eligible and last known replicas.
     fn ranks(&self, key: PartitionKey) -> String {
-        let Partition { leader, isr, eligible, last_known, .. } = self.state(key);
+        let PartitionState { leader, isr, eligible, last_known, .. } = self.state(key);
         format!("{leader} {isr:?} {eligible:?} {last_known:?}")
     }
 
     fn proposal(&self, key: PartitionKey, isr: &[i32]) -> IsrProposal {
-        let Partition { leader_epoch, partition_epoch, .. } = *self.state(key);
+        let PartitionState { leader_epoch, partition_epoch, .. } = *self.state(key);
         let member = |&node_id: &i32| IsrMember {
             node_id: NodeId(node_id),
             broker_epoch: BrokerEpoch(self.epoch(node_id)),

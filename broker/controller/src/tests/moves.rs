@@ -6,7 +6,7 @@ use crate::defaults::FORMING_WAIT;
 
 /// The replicas, and those that are being added and removed.
 fn layout(rig: &Rig, key: PartitionKey) -> String {
-    let Partition { replicas, adding, removing, .. } = rig.state(key);
+    let PartitionState { replicas, adding, removing, .. } = rig.state(key);
     format!("{replicas:?} +{adding:?} -{removing:?}")
 }
 
@@ -23,7 +23,7 @@ fn old_replicas_go_only_when_all_the_new_are_in_sync_and_the_leader_goes_with_th
     rig.yield_lead(key);
     assert_eq!(layout(&rig, key), "[4, 5, 3] +[] -[]");
     assert_eq!(rig.ranks(key), "4 [4, 5, 3] [] []");
-    assert_eq!(rig.image().moving().chain(rig.image().partitions_on(NodeId(1))).count(), 0);
+    assert_eq!(rig.image().reassigning().chain(rig.image().partitions_on(NodeId(1))).count(), 0);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_move_can_be_redirected_or_cancelled() {
         (layout(&rig, key).as_str(), rig.state(key).leader_epoch),
         ("[1, 2] +[] -[]", LeaderEpoch(2))
     );
-    assert_eq!(rig.controller.cancel_reassignment(key), Err(Refusal::NotMoving));
+    assert_eq!(rig.controller.cancel_reassignment(key), Err(ControllerError::NotMoving));
     for target in [&[][..], &[1, 1], &[9]] {
         assert_eq!(
             code(rig.controller.reassign(key, &NodeId::from_wire(target))),

@@ -13,7 +13,7 @@ fn racked(racks: &str) -> Rig {
     rig
 }
 
-fn place(rig: &mut Rig, name: &str, partitions: i32, replicas: i16) -> Vec<Partition> {
+fn place(rig: &mut Rig, name: &str, partitions: i32, replicas: i16) -> Vec<PartitionState> {
     let topic = rig.controller.create_topic(spread(name, partitions, replicas)).unwrap();
     topic.partitions.iter().cloned().collect()
 }

@@ -5,7 +5,7 @@ use ringlog_protocol::NodeId;
 
 use super::*;
 
-const ALONE: Policy = Policy { session_timeout: SESSION, voters: 1 };
+const ALONE: ControllerConfig = ControllerConfig { session_timeout: SESSION, voters: 1 };
 
 fn controller(settings: &[(&str, &str)]) -> Controller {
     let mut controller = Controller::new(empty_image(settings), ALONE, 0);
@@ -88,16 +88,16 @@ fn the_nearest_layer_decides_a_topics_setting() {
     let retention =
         |controller: &Controller| controller.topic_named("t").unwrap().config.log.retention_ms;
     let layers = [
-        (Resource::Brokers(Scope::Cluster), "log.retention.ms"),
-        (Resource::Brokers(Scope::Node(NodeId(1))), "log.retention.ms"),
-        (Resource::Topic("t".to_owned()), "retention.ms"),
+        (ConfigResource::Brokers(Scope::Cluster), "log.retention.ms"),
+        (ConfigResource::Brokers(Scope::Node(NodeId(1))), "log.retention.ms"),
+        (ConfigResource::Topic("t".to_owned()), "retention.ms"),
     ];
     for ((resource, name), value) in layers.iter().zip(1..) {
         controller.edit_settings(resource, set(name, value)).unwrap();
         assert_eq!(retention(&controller), Some(value));
     }
     for ((resource, name), beneath) in layers.iter().rev().zip([2, 1, 60_000]) {
-        controller.edit_settings(resource, vec![(name.to_string(), Edit::Delete)]).unwrap();
+        controller.edit_settings(resource, vec![(name.to_string(), ConfigEdit::Delete)]).unwrap();
         assert_eq!(retention(&controller), Some(beneath));
     }
 }
@@ -121,7 +121,7 @@ fn contents(image: &Image) -> Vec<String> {
 fn run_random_command(
     controller: &mut Controller,
     random: &mut fastrand::Rng,
-) -> Result<(), Refusal> {
+) -> Result<(), ControllerError> {
     let name = random.choice(["a", "b", "c.d", "c_d", "e/"]).unwrap();
     let scope =
         random.choice([Scope::Cluster, Scope::Node(NodeId(1)), Scope::Node(NodeId(2))]).unwrap();
@@ -129,10 +129,14 @@ fn run_random_command(
         0 => controller.create_topic(spread(name, random.i32(-1..9))).map(drop),
         1 => controller.add_partitions(name, random.i32(0..15), None),
         2 => controller.topic_named(name).and_then(|topic| controller.delete_topic(&topic)),
-        3 => controller
-            .edit_settings(&Resource::Topic(name.into()), set("retention.ms", random.i32(-3..9))),
-        _ => controller
-            .replace_settings(&Resource::Brokers(scope), set("log.roll.ms", random.i32(-3..9))),
+        3 => controller.edit_settings(
+            &ConfigResource::Topic(name.into()),
+            set("retention.ms", random.i32(-3..9)),
+        ),
+        _ => controller.replace_settings(
+            &ConfigResource::Brokers(scope),
+            set("log.roll.ms", random.i32(-3..9)),
+        ),
     }
 }
 

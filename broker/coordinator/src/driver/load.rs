@@ -1,7 +1,7 @@
 //! Reading a coordinator's log. The shard only finds the file ranges; reading and replaying them
 //! happens on other threads.
 
-use ringlog_metadata::Partition;
+use ringlog_metadata::PartitionState;
 use ringlog_protocol::Offset;
 use ringlog_shard::{PartitionError, PartitionKey, Shard};
 
@@ -26,7 +26,7 @@ pub async fn load<R: Replay>(shard: &Shard, key: PartitionKey) -> Result<R, Load
     let partition = shard.led_partition(key)?;
     // An offset that has silently gone would send its consumers back to the start, or on to the end.
     let is_incomplete =
-        |state: &Partition| state.lost_offsets().any(|lost| lost.end <= state.min_end_offset);
+        |state: &PartitionState| state.lost_offsets().any(|lost| lost.end <= state.min_end_offset);
     if shard.image().partition(key).is_some_and(is_incomplete) {
         return Err(LoadError::Incomplete);
     }

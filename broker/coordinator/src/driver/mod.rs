@@ -1,5 +1,5 @@
 //! Runs coordinators: each on the shard that leads its partition, so that a request is decided,
-//! stored and answered without leaving a core. Handlers on any shard reach one through a [`Route`].
+//! stored and answered without leaving a core. Handlers on any shard reach one through a [`CoordinatorRoute`].
 
 mod load;
 mod station;
@@ -11,17 +11,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringlog_metadata::{Changes, Image, Topic};
+use ringlog_metadata::{Image, ImageDelta, Topic};
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_shard::{Answer, Partition, PartitionError, PartitionKey, Shard};
 
-use super::{Machine, Now, Ticket, partition_of};
+use super::{Now, RequestToken, StateMachine, partition_of};
 use station::Station;
 
-pub use station::Tenure;
+pub use station::ActiveCoordinator;
 
 /// What ties a kind of coordinator to the broker around it.
-pub trait Hosted: Machine {
+pub trait HostedCoordinator: StateMachine {
     /// The topic whose partitions' leaders are such coordinators.
     const TOPIC: &str;
 
@@ -30,21 +30,21 @@ pub trait Hosted: Machine {
     /// Topics have been created, changed or deleted, or who may see them has changed.
     fn follow_topics(&mut self, _image: &Arc<Image>, _now: Now) {}
 
-    /// Starts an errand, which may report back through `tenure`, but not before this returns.
-    fn run_errand(shard: &Rc<Shard>, errand: Self::Errand, tenure: Tenure<Self>);
+    /// Starts an effect, which may report back through `tenure`, but not before this returns.
+    fn run_errand(shard: &Rc<Shard>, effect: Self::Effect, tenure: ActiveCoordinator<Self>);
 }
 
 /// One shard's stations for one kind of coordinator: one for each partition that it has ever led.
-struct Stations<M: Hosted>(RefCell<HashMap<i32, Rc<Station<M>>>>);
+struct Stations<M: HostedCoordinator>(RefCell<HashMap<i32, Rc<Station<M>>>>);
 
 /// Makes the shard run an `M` for each partition of its topic, while it leads it.
-pub fn start<M: Hosted>(shard: &Rc<Shard>) {
+pub fn start<M: HostedCoordinator>(shard: &Rc<Shard>) {
     shard.install(Stations::<M>(RefCell::default()));
     shard.on_role(follow_role::<M>);
     shard.on_image(follow_image::<M>);
 }
 
-fn follow_role<M: Hosted>(shard: &Rc<Shard>, partition: &Rc<Partition>) {
+fn follow_role<M: HostedCoordinator>(shard: &Rc<Shard>, partition: &Rc<Partition>) {
     if *partition.topic_name != *M::TOPIC {
         return;
     }
@@ -58,7 +58,7 @@ fn follow_role<M: Hosted>(shard: &Rc<Shard>, partition: &Rc<Partition>) {
     }
 }
 
-fn follow_image<M: Hosted>(shard: &Rc<Shard>, changes: &Changes) {
+fn follow_image<M: HostedCoordinator>(shard: &Rc<Shard>, changes: &ImageDelta) {
     let topics = [&changes.created, &changes.changed, &changes.deleted];
     if !changes.acls && topics.iter().all(|ids| ids.is_empty()) {
         return;
@@ -71,21 +71,21 @@ fn follow_image<M: Hosted>(shard: &Rc<Shard>, changes: &Changes) {
 }
 
 /// Where one coordinator of this node runs.
-pub struct Route<M> {
+pub struct CoordinatorRoute<M> {
     pub owner: usize,
     pub key: PartitionKey,
     machine: PhantomData<fn(M)>,
 }
 
-impl<M> Clone for Route<M> {
+impl<M> Clone for CoordinatorRoute<M> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<M> Copy for Route<M> {}
+impl<M> Copy for CoordinatorRoute<M> {}
 
-impl<M: Hosted> Route<M> {
+impl<M: HostedCoordinator> CoordinatorRoute<M> {
     /// To the coordinator of a group or a transactional id. The error sends the client to
     /// FindCoordinator, which creates the topic if that is what is missing.
     pub fn to(shard: &Shard, id: &str) -> Result<Self, ErrorCode> {
@@ -130,7 +130,7 @@ impl<M: Hosted> Route<M> {
     pub fn park(
         self,
         shard: &Rc<Shard>,
-        work: impl FnOnce(&mut M, Now, Ticket) + Send + 'static,
+        work: impl FnOnce(&mut M, Now, RequestToken) + Send + 'static,
     ) -> Answer<Result<M::Reply, ErrorCode>> {
         shard.ask(self.owner, move |shard, reply| match self.station(shard) {
             Ok(station) => station.park(work, reply),

@@ -13,8 +13,8 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{spawn, timeout};
 use ringlog_shard::{PartitionKey, Shard};
 
-use super::Hosted;
-use crate::{Moment, Now, Ticket};
+use super::HostedCoordinator;
+use crate::{Moment, Now, RequestToken};
 
 type Outcome<T> = ringlog_shard::Reply<Result<T, ErrorCode>>;
 
@@ -24,13 +24,13 @@ type Early<M> = Box<dyn FnOnce(&Station<M>)>;
 /// Sends an answer if it is told that the records are stored, and otherwise the error.
 pub(super) type Held = Box<dyn FnOnce(Result<(), ErrorCode>)>;
 
-pub(super) enum State<M: Hosted> {
+pub(super) enum State<M: HostedCoordinator> {
     Loading(Vec<Early<M>>),
     Refusing(ErrorCode),
     Serving(Box<M>),
 }
 
-pub(super) struct Station<M: Hosted> {
+pub(super) struct Station<M: HostedCoordinator> {
     pub(super) key: PartitionKey,
     origin: Instant,
     /// `None` while another node leads the partition.
@@ -39,7 +39,7 @@ pub(super) struct Station<M: Hosted> {
     pub(super) term: Cell<u64>,
     state: RefCell<State<M>>,
     pub(super) held: RefCell<Vec<Held>>,
-    pub(super) parked: RefCell<HashMap<Ticket, Outcome<M::Reply>>>,
+    pub(super) parked: RefCell<HashMap<RequestToken, Outcome<M::Reply>>>,
     next_ticket: Cell<u64>,
     /// Whether the writer has work, or is in the middle of it.
     pub(super) is_busy: Cell<bool>,
@@ -51,12 +51,12 @@ pub(super) struct Station<M: Hosted> {
 }
 
 /// One coordinator, for as long as its station keeps it.
-pub struct Tenure<M: Hosted> {
+pub struct ActiveCoordinator<M: HostedCoordinator> {
     pub(super) station: Rc<Station<M>>,
     pub(super) term: u64,
 }
 
-impl<M: Hosted> Tenure<M> {
+impl<M: HostedCoordinator> ActiveCoordinator<M> {
     /// Does nothing if the coordinator has been given up. Its successor starts from the log.
     pub fn visit(self, work: impl FnOnce(&mut M, Now)) {
         if self.station.term.get() == self.term {
@@ -65,7 +65,7 @@ impl<M: Hosted> Tenure<M> {
     }
 }
 
-impl<M: Hosted> Station<M> {
+impl<M: HostedCoordinator> Station<M> {
     /// It refuses requests until it is told that it [leads](Self::follow_role).
     pub fn start(shard: &Rc<Shard>, key: PartitionKey) -> Rc<Self> {
         let station = Rc::new(Self {
@@ -139,12 +139,16 @@ impl<M: Hosted> Station<M> {
         }
     }
 
-    pub fn park(&self, work: impl FnOnce(&mut M, Now, Ticket) + 'static, reply: Outcome<M::Reply>) {
+    pub fn park(
+        &self,
+        work: impl FnOnce(&mut M, Now, RequestToken) + 'static,
+        reply: Outcome<M::Reply>,
+    ) {
         match &mut *self.state.borrow_mut() {
             State::Loading(early) => early.push(Box::new(|station| station.park(work, reply))),
             State::Refusing(code) => reply.send(Err(*code)),
             State::Serving(machine) => {
-                let ticket = Ticket(self.next_ticket.replace(self.next_ticket.get() + 1));
+                let ticket = RequestToken(self.next_ticket.replace(self.next_ticket.get() + 1));
                 self.parked.borrow_mut().insert(ticket, reply);
                 work(machine, self.now(), ticket);
                 self.follow_up(machine);

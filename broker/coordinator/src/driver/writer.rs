@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::FutureExt;
-use ringlog_common::rationed;
+use ringlog_common::log_limited;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
-use ringlog_replica::Denial;
+use ringlog_replica::ReplicaError;
 use ringlog_runtime::{sleep, timeout};
 use ringlog_shard::{Acks, PartitionError, Shard};
 use ringlog_storage::Origin;
 
-use super::Hosted;
+use super::HostedCoordinator;
 use super::load::{LoadError, load};
-use super::station::{Held, State, Station, Tenure};
+use super::station::{ActiveCoordinator, Held, State, Station};
 
 /// How long requests wait for a load before they are told that it is in progress. Most loads take
 /// far less, and then no client has to back off.
@@ -37,7 +37,7 @@ enum Failure {
     Write(PartitionError),
 }
 
-impl<M: Hosted> Station<M> {
+impl<M: HostedCoordinator> Station<M> {
     pub(super) async fn keep_serving(self: Rc<Self>, shard: Rc<Shard>) {
         while !shard.is_stopping() {
             self.stirred.until(|| self.leader_epoch.get().is_some()).await;
@@ -67,7 +67,7 @@ impl<M: Hosted> Station<M> {
             }
         };
         if self.check_leads(shard, leader_epoch).is_ok() && !shard.is_stopping() {
-            rationed!(error, "the coordinator of {}-{} {failure}", M::TOPIC, self.key.index);
+            log_limited!(error, "the coordinator of {}-{} {failure}", M::TOPIC, self.key.index);
         }
         let term = self.term.get();
         let _ = timeout(pause, self.stirred.until(|| self.term.get() != term)).await;
@@ -116,8 +116,8 @@ impl<M: Hosted> Station<M> {
             if stored.is_err() || is_over() {
                 return stored;
             }
-            for errand in output.errands {
-                M::run_errand(shard, errand, Tenure { station: self.clone(), term });
+            for effect in output.effects {
+                M::run_errand(shard, effect, ActiveCoordinator { station: self.clone(), term });
             }
             for (ticket, reply) in output.replies {
                 let parked = self.parked.borrow_mut().remove(&ticket);
@@ -152,7 +152,7 @@ impl<M: Hosted> Station<M> {
     fn check_leads(&self, shard: &Shard, leader_epoch: LeaderEpoch) -> Result<(), PartitionError> {
         match shard.led_partition(self.key)?.leader_epoch() == leader_epoch {
             true => Ok(()),
-            false => Err(Denial::NotLeader.into()),
+            false => Err(ReplicaError::NotLeader.into()),
         }
     }
 }

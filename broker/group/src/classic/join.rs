@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringlog_config::GroupConfig;
-use ringlog_coordinator::Ticket;
+use ringlog_coordinator::RequestToken;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::consumer_protocol::{
     self, ConsumerProtocolAssignment, TopicPartition,
@@ -95,7 +95,7 @@ fn flattened(topics: &[TopicPartition]) -> BTreeSet<(&str, i32)> {
 }
 
 impl Classic {
-    pub fn join(&mut self, step: &mut Step, ticket: Ticket, application: Application) {
+    pub fn join(&mut self, step: &mut Step, ticket: RequestToken, application: Application) {
         let response = match self.admit(step, &application) {
             Err(code @ ErrorCode::GROUP_MAX_SIZE_REACHED) => {
                 self.evict(step, &application.member_id, "the group is full");
@@ -162,7 +162,7 @@ impl Classic {
     fn enter(
         &mut self,
         step: &mut Step,
-        ticket: Ticket,
+        ticket: RequestToken,
         application: Application,
         known_as: Option<String>,
     ) -> Option<JoinGroupResponse> {

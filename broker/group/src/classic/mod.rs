@@ -10,7 +10,7 @@ mod session;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use ringlog_coordinator::{Moment, Ticket};
+use ringlog_coordinator::{Moment, RequestToken};
 use ringlog_protocol::messages::consumer_protocol::{self, ConsumerProtocolSubscription};
 
 use super::record::{Change, ClassicMemberValue, ClassicValue, Protocol};
@@ -33,7 +33,7 @@ pub struct Classic {
     phase: Phase,
     state_timestamp_ms: i64,
     /// The requests that wait for the end of the phase: joins or syncs, as the phase says.
-    parked: BTreeMap<String, Ticket>,
+    parked: BTreeMap<String, RequestToken>,
     /// Member ids that were handed out and not yet used, with the time at which they lapse.
     invited: BTreeMap<String, Moment>,
     /// When members that owe a sync are removed.

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use ringlog_coordinator::Ticket;
+use ringlog_coordinator::RequestToken;
 use ringlog_protocol::ErrorCode;
 
 use super::{Classic, Phase, refuse_join, refuse_sync};
@@ -14,7 +14,7 @@ impl Classic {
         &mut self,
         step: &mut Step,
         member_id: String,
-        ticket: Ticket,
+        ticket: RequestToken,
         is_new: bool,
     ) {
         let delay_ms = step.config.initial_rebalance_delay_ms;

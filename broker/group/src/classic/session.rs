@@ -3,7 +3,7 @@
 use std::mem;
 
 use bytes::Bytes;
-use ringlog_coordinator::Ticket;
+use ringlog_coordinator::RequestToken;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::heartbeat::HeartbeatRequest;
 use ringlog_protocol::messages::sync_group::*;
@@ -59,7 +59,7 @@ impl Classic {
     pub fn sync(
         &mut self,
         step: &mut Step,
-        ticket: Ticket,
+        ticket: RequestToken,
         request: SyncGroupRequest,
     ) -> Result<(), ErrorCode> {
         let SyncGroupRequest { member_id, assignments, .. } = request;

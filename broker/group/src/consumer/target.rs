@@ -59,7 +59,7 @@ impl Consumer {
             in_use.filter(|pattern| topics_changed || !self.patterns.contains_key(*pattern));
         for pattern in stale.cloned().collect::<Vec<_>>() {
             let topics = Pattern::compile(&pattern)
-                .map(|compiled| step.topics.matching(&compiled, caller.asker));
+                .map(|compiled| step.topics.matching(&compiled, caller.requester));
             let topics = topics.unwrap_or_default();
             if self.patterns.get(&pattern) != Some(&topics) {
                 let value =

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use ringlog_config::GroupConfig;
-use ringlog_coordinator::{Journal, Machine, Moment, Now, Output, Ticket};
+use ringlog_coordinator::{Moment, Now, Output, RecordBuffer, RequestToken, StateMachine};
 use uuid::Uuid;
 
 use super::state::Group;
@@ -49,8 +49,8 @@ pub struct Coordinator {
     producers: Producers,
     alarms: BTreeSet<(Moment, Arc<str>)>,
     random: fastrand::Rng,
-    journal: Journal,
-    replies: Vec<(Ticket, Reply)>,
+    journal: RecordBuffer,
+    replies: Vec<(RequestToken, Reply)>,
 }
 
 impl Coordinator {
@@ -63,7 +63,7 @@ impl Coordinator {
         now: Now,
     ) -> Self {
         let mut coordinator = Self {
-            journal: Journal::new(config.offsets_topic_segment_bytes as usize),
+            journal: RecordBuffer::new(config.offsets_topic_segment_bytes as usize),
             config,
             topics,
             topics_version: 1,
@@ -150,10 +150,10 @@ impl Coordinator {
     }
 }
 
-impl Machine for Coordinator {
+impl StateMachine for Coordinator {
     type Replay = Replay;
     type Reply = Reply;
-    type Errand = Infallible;
+    type Effect = Infallible;
 
     fn next_alarm(&self) -> Moment {
         self.alarms.first().map_or(Moment::NEVER, |(alarm, _)| *alarm)
@@ -174,6 +174,6 @@ impl Machine for Coordinator {
 
     fn take_output(&mut self, _: Now) -> Output<Self> {
         let replies = std::mem::take(&mut self.replies);
-        Output { batches: self.journal.take(), replies, errands: Vec::new() }
+        Output { batches: self.journal.take(), replies, effects: Vec::new() }
     }
 }

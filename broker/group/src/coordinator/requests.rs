@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use ringlog_coordinator::{Now, Ticket};
+use ringlog_coordinator::{Now, RequestToken};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::consumer_group_heartbeat::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
@@ -46,7 +46,7 @@ impl Coordinator {
         &mut self,
         now: Now,
         caller: Caller,
-        ticket: Ticket,
+        ticket: RequestToken,
         mut request: JoinGroupRequest,
     ) {
         let group_id = mem::take(&mut request.group_id);
@@ -78,7 +78,7 @@ impl Coordinator {
     }
 
     /// The ticket is answered with a [`Reply::Sync`].
-    pub fn sync(&mut self, now: Now, ticket: Ticket, mut request: SyncGroupRequest) {
+    pub fn sync(&mut self, now: Now, ticket: RequestToken, mut request: SyncGroupRequest) {
         let group_id = mem::take(&mut request.group_id);
         let outcome = named(&group_id).and_then(|()| {
             self.visit(&group_id, now, |group, step| match &mut group.membership {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashSet;
 use ringlog_config::{Config, GroupConfig};
-use ringlog_coordinator::{Machine, Moment, Now, Ticket};
+use ringlog_coordinator::{Moment, Now, RequestToken, StateMachine};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::{Batch, Scratch};
 use ringlog_protocol::messages::offset_commit::*;
@@ -100,7 +100,7 @@ impl Host {
     }
 
     /// Stores the coordinator's records, and returns the replies that waited for them.
-    pub fn flush(&mut self) -> Vec<(Ticket, Reply)> {
+    pub fn flush(&mut self) -> Vec<(RequestToken, Reply)> {
         let output = self.coordinator.take_output(self.now);
         output.batches.iter().for_each(|batch| self.store(batch));
         output.replies

@@ -1,6 +1,6 @@
 //! Scripted runs, for behaviour that takes too long or is too large to wait for over a socket.
 
-use ringlog_coordinator::{Machine, Moment, Ticket};
+use ringlog_coordinator::{Moment, RequestToken, StateMachine};
 use ringlog_protocol::messages::consumer_group_heartbeat::*;
 use ringlog_protocol::messages::consumer_protocol::ConsumerProtocolSubscription;
 use ringlog_protocol::messages::heartbeat::HeartbeatRequest;
@@ -15,7 +15,7 @@ use crate::limits::MAX_GROUPS;
 use crate::step::{Caller, Reply};
 
 const CALLER: Caller =
-    Caller { client_id: "client", client_host: "/127.0.0.1", version: 1, asker: None };
+    Caller { client_id: "client", client_host: "/127.0.0.1", version: 1, requester: None };
 
 /// Offsets are kept for a minute. There are two topics, `read` and `unread`.
 fn host() -> Host {
@@ -43,7 +43,7 @@ fn apply(host: &mut Host, group_id: &str, rebalance_timeout_ms: i32) {
         }],
         ..Default::default()
     };
-    host.coordinator.join(host.now, CALLER, Ticket(0), request);
+    host.coordinator.join(host.now, CALLER, RequestToken(0), request);
 }
 
 fn joined(host: &mut Host) -> Vec<JoinGroupResponse> {
@@ -65,7 +65,7 @@ fn classic_member(host: &mut Host, group_id: &str) -> String {
         member_id: member_id.clone(),
         ..Default::default()
     };
-    host.coordinator.sync(host.now, Ticket(1), sync);
+    host.coordinator.sync(host.now, RequestToken(1), sync);
     member_id
 }
 

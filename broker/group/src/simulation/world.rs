@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use ringlog_coordinator::Ticket;
+use ringlog_coordinator::RequestToken;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::leave_group::MemberIdentity;
 
@@ -232,16 +232,16 @@ impl World {
             client_id: "client",
             client_host: "/127.0.0.1",
             version,
-            asker: None,
+            requester: None,
         };
         let Host { coordinator, now, bug, .. } = &mut self.host;
         let response = match request {
             Request::Join(request) => {
-                coordinator.join(*now, caller(9), Ticket(serial), request);
+                coordinator.join(*now, caller(9), RequestToken(serial), request);
                 None
             }
             Request::Sync(request) => {
-                coordinator.sync(*now, Ticket(serial), request);
+                coordinator.sync(*now, RequestToken(serial), request);
                 None
             }
             Request::Heartbeat(request) => Some(Response::Heartbeat(
@@ -292,7 +292,7 @@ impl World {
     }
 
     fn flush(&mut self) {
-        for (Ticket(serial), reply) in self.host.flush() {
+        for (RequestToken(serial), reply) in self.host.flush() {
             let address = self.tickets.remove(&serial).expect("a ticket is answered once");
             self.held.push(match reply {
                 Reply::Join(response) => (address, Response::Join(response)),

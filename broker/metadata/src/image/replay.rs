@@ -4,17 +4,17 @@
 use std::sync::Arc;
 
 use ringlog_authorizer::{Acl, AclError, Filter};
-use ringlog_config::{Properties, Throttle, TopicConfig};
+use ringlog_config::{Properties, ThrottleRates, TopicConfig};
 use uuid::Uuid;
 
 use super::{DefaultMinIsr, Image, collision_key, min_isr_in};
-use crate::bookmark::BookmarkRecord;
+use crate::bookmark::MergeCheckpointRecord;
 use crate::links::OriginsRecord;
 use crate::records::{
     AclRecord, ClusterRecord, ConfigRecord, NodeConfigRecord, PartitionsRecord, ProducerIdsRecord,
     Record, Scope, TopicConfigRecord, TopicRecord,
 };
-use crate::{Broker, Partition, PartitionKey, Topic};
+use crate::{Broker, PartitionKey, PartitionState, Topic};
 use Misfit::UnknownTopic;
 
 /// A record that does not follow from those before it.
@@ -82,7 +82,7 @@ impl Image {
                 }
                 self.insert(Topic { origins: origins.as_slice().into(), ..topic });
             }
-            Record::Bookmark(BookmarkRecord { topic_id, index, bookmark }) => {
+            Record::Bookmark(MergeCheckpointRecord { topic_id, index, bookmark }) => {
                 let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
                 topic.bookmarks.insert(*index, bookmark.clone());
                 self.insert(topic);
@@ -133,7 +133,7 @@ impl Image {
         records.extend(self.topics().flat_map(|topic| {
             topic.bookmarks.iter().map(|(&index, bookmark)| {
                 let (topic_id, bookmark) = (topic.id, bookmark.clone());
-                Record::Bookmark(BookmarkRecord { topic_id, index, bookmark })
+                Record::Bookmark(MergeCheckpointRecord { topic_id, index, bookmark })
             })
         }));
         records.push(Record::Cluster(ClusterRecord {
@@ -145,7 +145,7 @@ impl Image {
     }
 
     /// Only the first change to a topic since the image was last copied makes a copy of it.
-    fn set_partition(&mut self, key: PartitionKey, state: &Partition) -> Result<(), Misfit> {
+    fn set_partition(&mut self, key: PartitionKey, state: &PartitionState) -> Result<(), Misfit> {
         self.partition(key).ok_or(UnknownTopic(key.topic_id))?;
         let topic = self.by_id.get_mut(&key.topic_id).expect("it was just found");
         self.by_name.remove(&topic.name);
@@ -157,7 +157,7 @@ impl Image {
         Ok(())
     }
 
-    fn index_new(&mut self, topic_id: Uuid, first: i32, partitions: &[Partition]) {
+    fn index_new(&mut self, topic_id: Uuid, first: i32, partitions: &[PartitionState]) {
         for (index, partition) in (first..).zip(partitions) {
             self.index.update(PartitionKey { topic_id, index }, None, Some(partition));
         }
@@ -180,7 +180,7 @@ impl Image {
         if !self.is_in(scope) {
             return;
         }
-        self.throttle = Throttle::new(&self.layers(None));
+        self.throttle = ThrottleRates::new(&self.layers(None));
         self.default_config = Arc::new(TopicConfig::new(&self.node, &self.layers(None)));
         for topic in self.by_id.clone().values() {
             let topic =

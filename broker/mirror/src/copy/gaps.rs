@@ -1,7 +1,7 @@
 //! Finds out what became of the transactions that are open in an exact copy, when the source's log has a gap after it.
 //! The source is asked after the gap was seen, so what it still has then was there when it sent the gap.
 
-use ringlog_metadata::{Notice, Trouble};
+use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::messages::link::Finding;
 use ringlog_protocol::{Offset, batch};
 
@@ -101,6 +101,6 @@ pub(super) async fn explain(puller: &Puller, tap: &Tap, undecided: &Undecided) -
          or --still-open"
     );
     let position = tap.position().unwrap_or(Offset::NONE);
-    let notice = tap.notice_of(Trouble::Undecided, position..position, detail);
+    let notice = tap.notice_of(NoticeKind::Undecided, position..position, detail);
     Notice { transaction_offset: orphan.first_offset, ..notice }
 }

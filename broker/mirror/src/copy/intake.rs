@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use ringlog_common::clock::now_ms;
-use ringlog_metadata::{Notice, Place, Trouble};
+use ringlog_metadata::{MergePosition, Notice, NoticeKind};
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{BatchError, LOG_OVERHEAD_BYTES, MAGIC, Scratch};
 use ringlog_protocol::messages::fetch::{AbortedTransaction, PartitionData};
@@ -80,7 +80,7 @@ impl<'a> Intake<'a> {
             return Ok(());
         };
         let place = merging.ledger.place(merging.label.source_id);
-        self.move_place(tap, merging, Place { next_offset: offset, ..place })
+        self.move_place(tap, merging, MergePosition { next_offset: offset, ..place })
     }
 
     /// `start_offset` is where the source began when it sent `records`.
@@ -171,7 +171,7 @@ impl<'a> Intake<'a> {
         Ok(merged.flaw)
     }
 
-    fn move_place(&self, tap: &Tap, merging: &Merging, place: Place) -> Result<(), Notice> {
+    fn move_place(&self, tap: &Tap, merging: &Merging, place: MergePosition) -> Result<(), Notice> {
         let (end_offset, state) = (tap.end_offset()?, &mut *tap.state());
         state.fetch_offset = place.next_offset;
         state.gauge.replicated_position(tap.partition.replica().high_watermark());
@@ -200,12 +200,12 @@ fn explain(tap: &Tap, offset: Offset, records: &[u8], flaw: Flaw) -> Notice {
         "these records, and perhaps later ones, are in message format v{format}, from before Kafka 0.11, which \
          cannot be copied. Copying goes on when the source has deleted them"
     );
-    tap.notice_of(Trouble::OldFormat, offsets, detail)
+    tap.notice_of(NoticeKind::OldFormat, offsets, detail)
 }
 
 fn corruption(tap: &Tap, offset: Offset, cause: impl std::fmt::Display) -> Notice {
     let detail = format!("the source sends a batch that cannot be copied: {cause}");
-    tap.notice_of(Trouble::Corrupt, offset..offset, detail)
+    tap.notice_of(NoticeKind::Corrupt, offset..offset, detail)
 }
 
 /// The offset after the messages in old formats that `bytes` begin with. Each starts with its last offset and its size.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use ringlog_common::clock::now_ms;
-use ringlog_metadata::{Notice, Origin, Trouble};
+use ringlog_metadata::{Notice, NoticeKind, SourceTopic};
 use ringlog_protocol::batch::Batch;
 use ringlog_protocol::messages::link::Finding;
 use ringlog_protocol::{ErrorCode, Offset};
@@ -68,7 +68,7 @@ fn expiry(tap: &Tap, position: Offset, start_offset: Offset) -> Option<Notice> {
         _ => "the source deleted these records before they were copied",
     };
     (first_offset < start_offset)
-        .then(|| tap.notice_of(Trouble::Expired, first_offset..start_offset, detail))
+        .then(|| tap.notice_of(NoticeKind::Expired, first_offset..start_offset, detail))
 }
 
 impl<'a> Join<'a> {
@@ -190,7 +190,7 @@ impl<'a> Join<'a> {
         let detail = "the source's topic may have been recreated: it has no id, and none of the records that were \
                       copied is left to compare. The partition waits. If it is the same topic, say so with \
                       `ringlog mirror resolve --same-topic`";
-        Err(tap.notice_of(Trouble::Recreated, position..position, detail))
+        Err(tap.notice_of(NoticeKind::Recreated, position..position, detail))
     }
 
     /// If so, the puller has seen that it is unchanged.
@@ -198,7 +198,7 @@ impl<'a> Join<'a> {
         self.origin(|origin| !origin.topic_id.is_nil()).unwrap_or(false)
     }
 
-    fn origin<T>(&self, look: impl FnOnce(&Origin) -> T) -> Option<T> {
+    fn origin<T>(&self, look: impl FnOnce(&SourceTopic) -> T) -> Option<T> {
         let image = self.shard.image();
         image.topic_by_id(self.tap.partition.key.topic_id)?.origin(self.tap.link_id).map(look)
     }
@@ -247,9 +247,9 @@ impl<'a> Join<'a> {
     ) -> Result<(), Notice> {
         let is_same_topic = self.has_topic_id() || self.hear_earliest().await? == Testimony::Same;
         let (kind, event) = match is_same_topic {
-            true => (Trouble::Truncated, "the source has lost records that were copied"),
+            true => (NoticeKind::Truncated, "the source has lost records that were copied"),
             false => {
-                (Trouble::Recreated, "the source's topic was recreated, or has lost its records")
+                (NoticeKind::Recreated, "the source's topic was recreated, or has lost its records")
             }
         };
         let detail = format!("{event}: {sign}. The copy is left as it is");

@@ -9,11 +9,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringlog_common::clock::now_ms;
-use ringlog_controller::{BookmarkDraft, FileNotices, SaveBookmarks};
-use ringlog_metadata::{Bookmark, BookmarkRecord, Notice, Place, Topic, Trouble};
+use ringlog_controller::{AddNotices, NewMergeCheckpoint, SaveMergeCheckpoints};
+use ringlog_metadata::{
+    MergeCheckpoint, MergeCheckpointRecord, MergePosition, Notice, NoticeKind, Topic,
+};
 use ringlog_protocol::batch::{self, Scratch};
 use ringlog_protocol::{LeaderEpoch, Offset};
-use ringlog_replica::Denial;
+use ringlog_replica::ReplicaError;
 use ringlog_shard::{Partition, PartitionError, Shard};
 
 use super::merge;
@@ -30,11 +32,11 @@ const BOOKMARKS_AT_ONCE: usize = 256;
 pub(super) struct Ledger {
     partition: Rc<Partition>,
     leader_epoch: LeaderEpoch,
-    saved: RefCell<Option<Bookmark>>,
+    saved: RefCell<Option<MergeCheckpoint>>,
     /// The next to be saved, once the log is durable as far as it says.
-    draft: RefCell<Option<Bookmark>>,
+    draft: RefCell<Option<MergeCheckpoint>>,
     /// By source, as of the log's end.
-    places: RefCell<BTreeMap<i64, Place>>,
+    places: RefCell<BTreeMap<i64, MergePosition>>,
     loading: async_lock::Mutex<()>,
     is_loaded: Cell<bool>,
 }
@@ -53,12 +55,12 @@ impl Ledger {
     }
 
     /// The ledger must be loaded.
-    pub(super) fn place(&self, source_id: i64) -> Place {
+    pub(super) fn place(&self, source_id: i64) -> MergePosition {
         let place = self.places.borrow().get(&source_id).cloned();
-        place.unwrap_or(Place { source_id, ..Place::default() })
+        place.unwrap_or(MergePosition { source_id, ..MergePosition::default() })
     }
 
-    pub(super) fn saved_place(&self, source_id: i64) -> Place {
+    pub(super) fn saved_place(&self, source_id: i64) -> MergePosition {
         let saved = self.saved.borrow();
         let mut places = saved.iter().flat_map(|bookmark| &bookmark.places);
         places.find(|place| place.source_id == source_id).cloned().unwrap_or_default()
@@ -69,7 +71,7 @@ impl Ledger {
     }
 
     /// Must come with every append, before any wait.
-    pub(super) fn set(&self, place: Place) {
+    pub(super) fn set(&self, place: MergePosition) {
         self.places.borrow_mut().insert(place.source_id, place);
     }
 
@@ -80,7 +82,7 @@ impl Ledger {
             return Ok(());
         }
         let saved = self.saved.borrow().clone();
-        let Bookmark { offset, places } = saved.clone().unwrap_or_default();
+        let MergeCheckpoint { offset, places } = saved.clone().unwrap_or_default();
         places.into_iter().for_each(|place| self.set(place));
         let mut offset = offset.max(self.partition.log()?.start_offset());
         while let Some((places, next_offset)) =
@@ -98,7 +100,7 @@ impl Ledger {
             self.report_loss(shard, lost).await?;
             save(shard, vec![(self, current.clone())]).await;
             if *self.saved.borrow() != Some(current) {
-                return Err(Denial::NotLeader.into());
+                return Err(ReplicaError::NotLeader.into());
             }
         }
         self.is_loaded.set(true);
@@ -122,32 +124,32 @@ impl Ledger {
             first_offset: offsets.start,
             end_offset: offsets.end,
             time_ms: now_ms(),
-            ..Notice::new(Trouble::Lost, &topic.name, detail)
+            ..Notice::new(NoticeKind::Lost, &topic.name, detail)
         };
         for origin in topic.origins.iter().filter(|origin| key.index < origin.partitions) {
             let (link_id, notices) = (origin.link_id, vec![notice.clone()]);
-            if shard.command(&FileNotices { link_id, notices, halts: None }, 0).await.is_err() {
-                return Err(Denial::NotLeader.into());
+            if shard.command(&AddNotices { link_id, notices, halts: None }, 0).await.is_err() {
+                return Err(ReplicaError::NotLeader.into());
             }
         }
         Ok(())
     }
 
-    fn bookmark(&self) -> Result<Bookmark, PartitionError> {
+    fn bookmark(&self) -> Result<MergeCheckpoint, PartitionError> {
         let offset = self.partition.log()?.end_offset();
-        Ok(Bookmark { offset, places: self.places.borrow().values().cloned().collect() })
+        Ok(MergeCheckpoint { offset, places: self.places.borrow().values().cloned().collect() })
     }
 
     /// Says whether there is anything to save. A draft that is waiting stays, or a busy log would never get one saved.
     fn prepare_draft(&self) -> bool {
-        let is_news = |current: &Bookmark| self.saved.borrow().as_ref() != Some(current);
+        let is_news = |current: &MergeCheckpoint| self.saved.borrow().as_ref() != Some(current);
         let draft = self.draft.take().or_else(|| self.bookmark().ok().filter(is_news));
         self.draft.replace(draft);
         self.draft.borrow().is_some()
     }
 
     /// The draft, if neither a change of leader nor a power cut can take the records that it counts.
-    fn take_durable_draft(&self) -> Option<Bookmark> {
+    fn take_durable_draft(&self) -> Option<MergeCheckpoint> {
         let log = self.partition.log().ok()?;
         let durable_offset = log.synced_offset().min(log.high_watermark());
         self.draft.borrow_mut().take_if(|draft| draft.offset <= durable_offset)
@@ -155,7 +157,7 @@ impl Ledger {
 }
 
 /// The place of each source after these batches, and the offset that follows them.
-fn read_places(bytes: &[u8]) -> (Vec<Place>, Offset) {
+fn read_places(bytes: &[u8]) -> (Vec<MergePosition>, Offset) {
     let (mut last_batches, mut next_offset) = (BTreeMap::new(), Offset(0));
     for batch in batch::batches(bytes).map_while(Result::ok) {
         last_batches.insert(batch.header().producer_id(), batch);
@@ -183,17 +185,17 @@ pub(super) async fn save_bookmarks(shard: &Shard, ledgers: &[Rc<Ledger>]) {
     }
 }
 
-async fn save(shard: &Shard, bookmarks: Vec<(&Ledger, Bookmark)>) {
+async fn save(shard: &Shard, bookmarks: Vec<(&Ledger, MergeCheckpoint)>) {
     if bookmarks.is_empty() {
         return;
     }
-    let draft = |(ledger, bookmark): &(&Ledger, Bookmark)| {
+    let draft = |(ledger, bookmark): &(&Ledger, MergeCheckpoint)| {
         let (key, bookmark) = (ledger.partition.key, bookmark.clone());
-        let record = BookmarkRecord { topic_id: key.topic_id, index: key.index, bookmark };
-        BookmarkDraft { leader_epoch: ledger.leader_epoch, record }
+        let record = MergeCheckpointRecord { topic_id: key.topic_id, index: key.index, bookmark };
+        NewMergeCheckpoint { leader_epoch: ledger.leader_epoch, record }
     };
     let outcome =
-        shard.command(&SaveBookmarks { drafts: bookmarks.iter().map(draft).collect() }, 0);
+        shard.command(&SaveMergeCheckpoints { drafts: bookmarks.iter().map(draft).collect() }, 0);
     let are_saved = outcome.await.map(|outcome| outcome.are_saved).unwrap_or_default();
     for ((ledger, bookmark), _) in bookmarks.into_iter().zip(are_saved).filter(|(_, is)| *is) {
         ledger.saved.replace(Some(bookmark));

@@ -6,7 +6,7 @@ use std::io::Write;
 
 use ringlog_client::unstable::Aborted;
 use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
-use ringlog_metadata::Place;
+use ringlog_metadata::MergePosition;
 use ringlog_protocol::batch::{
     self, Batch, BatchBuilder, BatchHeader, Header, NO_TIMESTAMP, ProducerStamp, Record, Scratch,
     checksum,
@@ -43,21 +43,26 @@ impl Label {
 }
 
 /// Where its source stood after this batch of a merged partition.
-pub(super) fn place_after(batch: Batch<'_>, scratch: &mut Scratch) -> Option<Place> {
+pub(super) fn place_after(batch: Batch<'_>, scratch: &mut Scratch) -> Option<MergePosition> {
     let last = batch.records(scratch).ok()?.last()?.ok()?;
     let origin = last.headers.iter().last().filter(|header| header.key == ORIGIN_HEADER)?.value?;
     let offset = str::from_utf8(origin).ok()?.rsplit('/').next()?.parse().ok()?;
     Some(place_at(batch.header().producer_id(), &Record { offset, ..last }))
 }
 
-fn place_at(source_id: i64, last: &Record<'_>) -> Place {
+fn place_at(source_id: i64, last: &Record<'_>) -> MergePosition {
     let Witness { offset, checksum } = Witness::of(last);
-    Place { source_id, next_offset: offset + 1, witness_offset: offset, witness_checksum: checksum }
+    MergePosition {
+        source_id,
+        next_offset: offset + 1,
+        witness_offset: offset,
+        witness_checksum: checksum,
+    }
 }
 
 pub(super) struct Merger {
     label: Label,
-    place: Place,
+    place: MergePosition,
     max_batch_bytes: usize,
     plain_bytes: usize,
     merged: Merged,
@@ -67,13 +72,13 @@ pub(super) struct Merger {
 pub(super) struct Merged {
     pub(super) batches: Vec<u8>,
     /// Numbers of records, ascending, each with the place that storing so many leads to.
-    places: Vec<(i64, Place)>,
+    places: Vec<(i64, MergePosition)>,
     pub(super) newest_ms: i64,
     pub(super) flaw: Option<Flaw>,
 }
 
 impl Merger {
-    pub(super) fn new(label: Label, place: Place, max_batch_bytes: usize) -> Self {
+    pub(super) fn new(label: Label, place: MergePosition, max_batch_bytes: usize) -> Self {
         let merged = Merged { newest_ms: NO_TIMESTAMP, ..Merged::default() };
         Self { label, place, max_batch_bytes, plain_bytes: 0, merged }
     }
@@ -133,7 +138,7 @@ impl Merger {
         &mut self,
         batch: Batch<'_>,
         scratch: &mut Scratch,
-    ) -> Result<(Vec<(BatchBuilder, Place)>, bool), Cause> {
+    ) -> Result<(Vec<(BatchBuilder, MergePosition)>, bool), Cause> {
         let (header, source_id) = (batch.header(), self.label.source_id);
         let (mut pieces, mut builder, mut last) = (Vec::new(), BatchBuilder::new(), None);
         let (mut origin, mut is_whole) = (self.label.prefix.clone().into_bytes(), true);
@@ -169,7 +174,12 @@ impl Merger {
         Ok((pieces, is_whole))
     }
 
-    fn add(&mut self, piece: (BatchBuilder, Place), codec: Compression, scratch: &mut Scratch) {
+    fn add(
+        &mut self,
+        piece: (BatchBuilder, MergePosition),
+        codec: Compression,
+        scratch: &mut Scratch,
+    ) {
         let (builder, place) = piece;
         let record_count = self.merged.record_count() + builder.record_count() as i64;
         let stamp = ProducerStamp { id: self.label.source_id, epoch: 0, base_sequence: 0 };
@@ -195,7 +205,7 @@ impl Merged {
     }
 
     /// Where the source stands when so many of the records are stored, unless that is where it stood.
-    pub(super) fn place_after(&self, record_count: i64) -> Option<Place> {
+    pub(super) fn place_after(&self, record_count: i64) -> Option<MergePosition> {
         self.places.iter().rfind(|(count, _)| *count <= record_count).map(|(_, it)| it.clone())
     }
 }
@@ -213,7 +223,8 @@ mod tests {
 
     fn merge(records: &[u8], next_offset: Offset, max_batch_bytes: usize) -> Merged {
         let label = Label::new("cluster", "orders", 0);
-        let place = Place { source_id: label.source_id, next_offset, ..Place::default() };
+        let place =
+            MergePosition { source_id: label.source_id, next_offset, ..MergePosition::default() };
         Merger::new(label, place, max_batch_bytes).run(records, Vec::new(), &mut Scratch::new())
     }
 

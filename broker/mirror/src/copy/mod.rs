@@ -27,7 +27,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use ringlog_metadata::{Changes, Image, Link, LinkMode};
+use ringlog_metadata::{Image, ImageDelta, Link, LinkMode};
 use ringlog_runtime::{sleep, spawn};
 use ringlog_shard::{PartitionKey, Shard};
 use uuid::Uuid;
@@ -68,7 +68,7 @@ pub fn progress(shard: &Shard) -> Vec<Progress> {
 }
 
 impl Copier {
-    fn follow(self: &Rc<Self>, shard: &Rc<Shard>, changes: &Changes) {
+    fn follow(self: &Rc<Self>, shard: &Rc<Shard>, changes: &ImageDelta) {
         let image = shard.image();
         if image.links().iter().len() == 0 && !changes.links {
             return;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use ringlog_client::unstable::{Connection, ConnectionConfig};
 use ringlog_config::host_and_port;
-use ringlog_metadata::{Link, Notice, Trouble};
+use ringlog_metadata::{Link, Notice, NoticeKind};
 use ringlog_protocol::messages::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
     MetadataResponseTopic,
@@ -206,7 +206,7 @@ impl Puller {
     }
 
     fn leader(&self, directory: &Directory, tap: &Tap) -> Result<String, Notice> {
-        let gone = || tap.notice(Trouble::Gone, "the source does not list the partition");
+        let gone = || tap.notice(NoticeKind::Gone, "the source does not list the partition");
         let topic = directory.topics.get(&*tap.topic).ok_or_else(gone)?;
         tap.check(topic.error_code)?;
         let image = self.shard.image();
@@ -214,7 +214,7 @@ impl Puller {
             image.topic_by_id(tap.partition.key.topic_id).and_then(|it| it.origin(tap.link_id));
         let known_id = origin.map(|origin| origin.topic_id).unwrap_or_default();
         if !known_id.is_nil() && !topic.topic_id.is_nil() && known_id != topic.topic_id {
-            return Err(tap.notice(Trouble::Recreated, "the source's topic has another id now"));
+            return Err(tap.notice(NoticeKind::Recreated, "the source's topic has another id now"));
         }
         let leader_id = directory.leaders.get(&(&*tap.topic, tap.index())).ok_or_else(gone)?;
         let leader = directory.brokers.get(leader_id);
@@ -235,8 +235,8 @@ impl Informants {
         &mut self,
         puller: &Puller,
         taps: &[Rc<Tap>],
-    ) -> Result<MetadataResponse, (Trouble, String)> {
-        let unreachable = |cause| (Trouble::Unreachable, cause);
+    ) -> Result<MetadataResponse, (NoticeKind, String)> {
+        let unreachable = |cause| (NoticeKind::Unreachable, cause);
         let connection = match self.connection.take().filter(|open| !open.is_closed()) {
             Some(connection) => connection,
             None => {
@@ -259,7 +259,10 @@ impl Informants {
             return Err(unreachable(format!("the source answers {}", response.error_code)));
         }
         if response.cluster_id.as_ref() != Some(&puller.link.source_cluster_id) {
-            return Err((Trouble::SourceChanged, "the source is another cluster now".to_owned()));
+            return Err((
+                NoticeKind::SourceChanged,
+                "the source is another cluster now".to_owned(),
+            ));
         }
         self.addresses.truncate(self.given_count);
         self.addresses.extend(response.brokers.iter().map(address));

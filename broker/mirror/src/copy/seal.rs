@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringlog_common::clock::now_ms;
-use ringlog_metadata::{Notice, Trouble};
+use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::Offset;
 use ringlog_runtime::{sleep, spawn};
 use ringlog_shard::Shard;
@@ -42,7 +42,7 @@ pub(super) fn begin(shard: &Rc<Shard>, tap: &Rc<Tap>) {
 /// notice that is stored before them tells a successor; those of transactions that expired span no offsets.
 fn copied_end(shard: &Shard, tap: &Tap) -> Result<Offset, Notice> {
     let notices = shard.image().links().notices(tap.link_id).kept;
-    let own = (Trouble::Aborted, &*tap.partition.topic_name, tap.index());
+    let own = (NoticeKind::Aborted, &*tap.partition.topic_name, tap.index());
     let sealings = (notices.iter())
         .filter(|it| (it.kind, &*it.topic, it.partition) == own && it.first_offset < it.end_offset);
     Ok(sealings.map(|notice| notice.end_offset).fold(tap.end_offset()?, Offset::min))
@@ -60,7 +60,7 @@ async fn seal(shard: &Rc<Shard>, tap: &Tap) -> Result<(), Notice> {
         let detail = format!(
             "open transactions are aborted in the copy ({count}): the link ended before they did"
         );
-        let notice = tap.notice_of(Trouble::Aborted, first_offset..end_offset, detail);
+        let notice = tap.notice_of(NoticeKind::Aborted, first_offset..end_offset, detail);
         tap.file(shard, vec![notice], false).await?;
         open.retain(|orphan| {
             orphan.fate = Fate::Aborted;
@@ -69,7 +69,7 @@ async fn seal(shard: &Rc<Shard>, tap: &Tap) -> Result<(), Notice> {
         let mut markers = Vec::new();
         Restamper::new(&mut markers, tap.end_offset()?, tap.leader_epoch, &mut open, now_ms())
             .end_orphans(OFFSET_LIMIT, &[])
-            .map_err(|cause| tap.notice(Trouble::Undecided, cause.to_string()))?;
+            .map_err(|cause| tap.notice(NoticeKind::Undecided, cause.to_string()))?;
         let appended = shard.append_mirrored(&tap.partition, tap.leader_epoch, &markers);
         appended.map_err(|cause| tap.refusal_here(cause))?;
     }

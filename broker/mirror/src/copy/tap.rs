@@ -6,9 +6,9 @@ use std::rc::{Rc, Weak};
 use std::time::Instant;
 
 use ringlog_common::clock::now_ms;
-use ringlog_common::rationed;
-use ringlog_controller::FileNotices;
-use ringlog_metadata::{Link, Notice, Origin, Trouble};
+use ringlog_common::log_limited;
+use ringlog_controller::AddNotices;
+use ringlog_metadata::{Link, Notice, NoticeKind, SourceTopic};
 use ringlog_protocol::messages::link::Resolution;
 use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 use ringlog_shard::{Partition, PartitionError, Shard};
@@ -71,7 +71,7 @@ pub(super) struct State {
     pub(super) unverifiable_since: Option<Instant>,
     /// Whether the source names another leader than the broker that it is fetched from.
     pub(super) is_astray: bool,
-    /// See [`Origin::delete_retention_ms`].
+    /// See [`SourceTopic::delete_retention_ms`].
     pub(super) delete_retention_ms: Option<i64>,
     /// Below this, it has been said that tombstones may be missing.
     pub(super) warned_offset: Offset,
@@ -87,7 +87,7 @@ impl Tap {
     /// With a ledger it merges.
     pub(super) fn new(
         link: &Link,
-        origin: &Origin,
+        origin: &SourceTopic,
         partition: Rc<Partition>,
         ledger: Option<Rc<Ledger>>,
     ) -> Self {
@@ -254,9 +254,12 @@ impl Tap {
         let state = &mut *self.state();
         state.setbacks = state.setbacks.saturating_add(1);
         if state.setbacks == SETBACKS_WORTH_SHOWING {
-            rationed!(warn, "mirroring is held up: {setback}");
+            log_limited!(warn, "mirroring is held up: {setback}");
         }
-        if !matches!(setback.kind, Trouble::OldFormat | Trouble::Corrupt | Trouble::Undecided) {
+        if !matches!(
+            setback.kind,
+            NoticeKind::OldFormat | NoticeKind::Corrupt | NoticeKind::Undecided
+        ) {
             state.verified_at = None;
         }
         // A problem that is shown does not give way to one that is not.
@@ -292,7 +295,7 @@ impl Tap {
         self.show(None);
     }
 
-    pub(super) fn notice(&self, kind: Trouble, detail: impl Into<String>) -> Notice {
+    pub(super) fn notice(&self, kind: NoticeKind, detail: impl Into<String>) -> Notice {
         let notice = Notice::new(kind, &self.partition.topic_name, detail);
         Notice { partition: self.index(), time_ms: now_ms(), ..notice }
     }
@@ -300,7 +303,7 @@ impl Tap {
     /// A notice about these offsets of the source.
     pub(super) fn notice_of(
         &self,
-        kind: Trouble,
+        kind: NoticeKind,
         offsets: std::ops::Range<Offset>,
         detail: impl Into<String>,
     ) -> Notice {
@@ -308,22 +311,22 @@ impl Tap {
     }
 
     pub(super) fn unreachable(&self, cause: impl ToString) -> Notice {
-        self.notice(Trouble::Unreachable, cause.to_string())
+        self.notice(NoticeKind::Unreachable, cause.to_string())
     }
 
     pub(super) fn refusal_here(&self, cause: PartitionError) -> Notice {
-        self.notice(Trouble::Refused, format!("the copy cannot be written: {cause}"))
+        self.notice(NoticeKind::Refused, format!("the copy cannot be written: {cause}"))
     }
 
     /// Turns the source's code for this partition into a result.
     pub(super) fn check(&self, code: ErrorCode) -> Result<(), Notice> {
         let kind = match code {
             ErrorCode::NONE => return Ok(()),
-            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Trouble::Gone,
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => NoticeKind::Gone,
             _ if code.is_retriable() || code == ErrorCode::OFFSET_OUT_OF_RANGE => {
-                Trouble::Unreachable
+                NoticeKind::Unreachable
             }
-            _ => Trouble::Refused,
+            _ => NoticeKind::Refused,
         };
         let state = &mut *self.state();
         state.overtaken_at = state.verified_at.filter(|_| code == ErrorCode::OFFSET_OUT_OF_RANGE);
@@ -338,7 +341,7 @@ impl Tap {
         halts: bool,
     ) -> Result<(), Notice> {
         let halts = halts.then_some(self.partition.key.topic_id);
-        let filing = FileNotices { link_id: self.link_id, notices, halts };
+        let filing = AddNotices { link_id: self.link_id, notices, halts };
         match shard.command(&filing, 0).await {
             Ok(ruling) if ruling.error_code == ErrorCode::NONE => Ok(()),
             // It is shown for as long as it is not stored.
@@ -350,5 +353,5 @@ impl Tap {
 /// A source that is briefly away, or has a new leader, is no news.
 fn is_worth_showing(problem: &Notice, setbacks: u32) -> bool {
     setbacks >= SETBACKS_WORTH_SHOWING
-        || !matches!(problem.kind, Trouble::Unreachable | Trouble::Gone)
+        || !matches!(problem.kind, NoticeKind::Unreachable | NoticeKind::Gone)
 }

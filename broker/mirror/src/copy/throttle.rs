@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use ringlog_metadata::Image;
 use ringlog_protocol::NodeId;
-use ringlog_shard::Throttle;
+use ringlog_shard::ReplicationThrottle;
 use uuid::Uuid;
 
 /// A throttled fetch asks for so much of a second's allowance, which keeps the flow even.
@@ -21,7 +21,7 @@ pub struct Throttles(Arc<Mutex<HashMap<Uuid, Weak<LinkThrottle>>>>);
 pub(super) struct LinkThrottle {
     /// This node's share; 0 for no limit.
     bytes_per_second: AtomicU64,
-    account: Throttle,
+    account: ReplicationThrottle,
 }
 
 impl Throttles {
@@ -29,8 +29,10 @@ impl Throttles {
         let mut throttles = self.0.lock().expect("never poisoned");
         throttles.retain(|_, throttle| throttle.strong_count() > 0);
         throttles.get(&link_id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let throttle =
-                Arc::new(LinkThrottle { bytes_per_second: 0.into(), account: Throttle::new() });
+            let throttle = Arc::new(LinkThrottle {
+                bytes_per_second: 0.into(),
+                account: ReplicationThrottle::new(),
+            });
             throttles.insert(link_id, Arc::downgrade(&throttle));
             throttle
         })

@@ -2,7 +2,7 @@
 //! gap in its place, and then keeps the key's older value for ever. Nothing tells which records a gap held, so all that
 //! can be done is to say so, before the gap is passed.
 
-use ringlog_metadata::{Notice, Trouble};
+use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::{Offset, batch};
 use ringlog_shard::Shard;
 
@@ -22,7 +22,7 @@ pub(super) async fn report_missed(shard: &Shard, tap: &Tap, records: &[u8]) -> R
     };
     let detail = "the link was behind by more than delete.retention.ms while the source compacted these \
                   records, so keys that were deleted among them may live on in the copy";
-    let notice = tap.notice_of(Trouble::Tombstones, offset..end_offset, detail);
+    let notice = tap.notice_of(NoticeKind::Tombstones, offset..end_offset, detail);
     tap.file(shard, vec![notice], false).await?;
     tap.state().warned_offset = end_offset;
     Ok(())

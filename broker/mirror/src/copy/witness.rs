@@ -3,7 +3,7 @@
 //! either side may rewrite a batch, but leaves the records that it keeps as they are.
 
 use bytes::Bytes;
-use ringlog_metadata::Place;
+use ringlog_metadata::MergePosition;
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, Batch, Record, Scratch, checksum};
 use ringlog_shard::{Partition, PartitionError, Shard};
@@ -31,7 +31,7 @@ impl Witness {
         Self { offset: record.offset, checksum }
     }
 
-    pub(super) fn of_place(place: &Place) -> Option<Self> {
+    pub(super) fn of_place(place: &MergePosition) -> Option<Self> {
         let witness = Self { offset: place.witness_offset, checksum: place.witness_checksum };
         witness.offset.is_known().then_some(witness)
     }

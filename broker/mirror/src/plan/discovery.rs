@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use ringlog_config::Quoted;
 use ringlog_coordinator::Pattern;
-use ringlog_metadata::{Link, Notice, Origin, Trouble};
+use ringlog_metadata::{Link, Notice, NoticeKind, SourceTopic};
 use uuid::Uuid;
 
 /// A broker whose metadata lags can show too few partitions for a moment, so one look is no proof.
@@ -50,7 +50,7 @@ impl Selection {
 /// The matching topics of a source, at one moment.
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
-    pub topics: Vec<Origin>,
+    pub topics: Vec<SourceTopic>,
     /// They exist, but the source could not or would not describe them.
     pub undescribed: Vec<String>,
     pub problems: Vec<Notice>,
@@ -59,7 +59,7 @@ pub(crate) struct Survey {
 /// A topic here that a link feeds.
 pub(crate) struct Fed<'a> {
     pub topic_id: Uuid,
-    pub origin: &'a Origin,
+    pub origin: &'a SourceTopic,
     /// Whether some partition of it was in trouble at the last look.
     pub is_troubled: bool,
 }
@@ -67,8 +67,8 @@ pub(crate) struct Fed<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Moves {
     /// Source topics that the link does not feed from yet.
-    pub new: Vec<Origin>,
-    pub changed: Vec<Origin>,
+    pub new: Vec<SourceTopic>,
+    pub changed: Vec<SourceTopic>,
     /// Topics here that must get nothing more from this link, and why.
     pub halts: Vec<(Uuid, Notice)>,
     pub problems: Vec<Notice>,
@@ -123,16 +123,16 @@ impl Discovery {
                 moves.halts.push((topic_id, Notice::new(kind, &name, detail)));
             };
             if origin.is_replaced_by(&seen) {
-                halt(Trouble::Recreated, "the source's topic was deleted and recreated");
+                halt(NoticeKind::Recreated, "the source's topic was deleted and recreated");
             } else if let Err(refusal) = ringlog_controller::check_is_no_loop(&seen, own_cluster_id)
             {
-                halt(Trouble::Loop, &refusal.to_string());
+                halt(NoticeKind::Loop, &refusal.to_string());
             } else if seen.partitions < origin.partitions {
                 let looks = shrunk_before.get(&topic_id).map_or(1, |looks| looks + 1);
                 self.shrunk.insert(topic_id, looks);
                 if looks >= LOOKS_TO_BELIEVE_SHRINKING {
                     halt(
-                        Trouble::Recreated,
+                        NoticeKind::Recreated,
                         "the source's topic was recreated with fewer partitions",
                     );
                 }
@@ -152,7 +152,7 @@ impl Discovery {
             .filter(|(name, fed)| !undescribed.contains(*name) && fed.origin.halt.is_none());
         moves.problems.extend(gone.map(|(name, _)| {
             let detail = "the source has deleted the topic, or does not let the link see it";
-            Notice::new(Trouble::Gone, &link.destination_name(name), detail)
+            Notice::new(NoticeKind::Gone, &link.destination_name(name), detail)
         }));
         moves
     }
@@ -165,25 +165,31 @@ mod tests {
 
     const HERE: &str = "here";
 
-    fn origin(topic_id: u128, partitions: i32) -> Origin {
+    fn origin(topic_id: u128, partitions: i32) -> SourceTopic {
         let (topic, topic_id) = ("orders".to_owned(), Uuid::from_u128(topic_id));
-        Origin { topic, topic_id, partitions, lineage: vec!["there".into()], ..Origin::default() }
+        SourceTopic {
+            topic,
+            topic_id,
+            partitions,
+            lineage: vec!["there".into()],
+            ..SourceTopic::default()
+        }
     }
 
-    fn compare(discovery: &mut Discovery, known: &Origin, seen: Option<Origin>) -> Moves {
+    fn compare(discovery: &mut Discovery, known: &SourceTopic, seen: Option<SourceTopic>) -> Moves {
         let fed = [Fed { topic_id: Uuid::max(), origin: known, is_troubled: false }].into_iter();
         let survey = Survey { topics: Vec::from_iter(seen), ..Survey::default() };
         discovery.compare(Instant::now(), &Link::default(), HERE, fed, survey)
     }
 
-    fn halt(moves: &Moves) -> Option<Trouble> {
+    fn halt(moves: &Moves) -> Option<NoticeKind> {
         moves.halts.first().map(|(_, notice)| notice.kind)
     }
 
     #[test]
     fn another_id_means_recreated_but_a_first_id_means_that_the_source_was_upgraded() {
         let moves = compare(&mut Discovery::default(), &origin(1, 2), Some(origin(2, 2)));
-        assert_eq!(halt(&moves), Some(Trouble::Recreated));
+        assert_eq!(halt(&moves), Some(NoticeKind::Recreated));
         let moves = compare(&mut Discovery::default(), &origin(0, 2), Some(origin(2, 2)));
         assert_eq!((halt(&moves), moves.changed), (None, vec![origin(2, 2)]));
     }
@@ -196,20 +202,20 @@ mod tests {
         for partitions in doubts.clone().chain([3]).chain(doubts) {
             assert_eq!(look(partitions), None);
         }
-        assert_eq!(look(2), Some(Trouble::Recreated));
+        assert_eq!(look(2), Some(NoticeKind::Recreated));
     }
 
     #[test]
     fn a_lineage_that_comes_to_include_this_cluster_halts_the_copy() {
-        let seen = Origin { lineage: vec![HERE.into(), "there".into()], ..origin(1, 1) };
+        let seen = SourceTopic { lineage: vec![HERE.into(), "there".into()], ..origin(1, 1) };
         let moves = compare(&mut Discovery::default(), &origin(1, 1), Some(seen));
-        assert_eq!(halt(&moves), Some(Trouble::Loop));
+        assert_eq!(halt(&moves), Some(NoticeKind::Loop));
     }
 
     #[test]
     fn without_ids_new_settings_follow_only_after_a_while_without_trouble() {
         let settings = vec![ConfigRecord { name: "retention.ms".into(), value: "1".into() }];
-        let (known, seen) = (origin(0, 1), Origin { settings, ..origin(0, 1) });
+        let (known, seen) = (origin(0, 1), SourceTopic { settings, ..origin(0, 1) });
         let (mut discovery, start) = (Discovery::default(), Instant::now());
         let follows = |&second: &u64| {
             let fed = Fed { topic_id: Uuid::max(), origin: &known, is_troubled: second == 3 };
@@ -224,6 +230,6 @@ mod tests {
     #[test]
     fn a_topic_that_is_not_shown_is_reported_and_not_halted() {
         let moves = compare(&mut Discovery::default(), &origin(1, 1), None);
-        assert_eq!((halt(&moves), moves.problems[0].kind), (None, Trouble::Gone));
+        assert_eq!((halt(&moves), moves.problems[0].kind), (None, NoticeKind::Gone));
     }
 }

@@ -1,19 +1,19 @@
 //! What the source of a promoted link has taken since. A producer that was overlooked writes there, where nobody reads.
 
 use foldhash::HashMap;
-use ringlog_metadata::{Image, Link, Notice, Trouble};
+use ringlog_metadata::{Image, Link, Notice, NoticeKind};
 use ringlog_protocol::Offset;
 use ringlog_protocol::messages::link::PromotedTopic;
 use uuid::Uuid;
 
 use super::promotion;
-use crate::wire::Standing;
+use crate::wire::MirrorPartitionStatus;
 
 /// Where the sealed `standings` end. They are in the order of their topics and numbers.
 pub(crate) fn promoted_topics(
     image: &Image,
     link: &Link,
-    standings: &[Standing],
+    standings: &[MirrorPartitionStatus],
 ) -> Vec<PromotedTopic> {
     let topics = standings.chunk_by(|a, b| a.topic_id == b.topic_id).filter_map(|partitions| {
         let origin = image.topic_by_id(partitions[0].topic_id)?.origin(link.id)?;
@@ -46,7 +46,7 @@ pub(crate) fn notices(
         };
         let first_offset = first_offset.copied().unwrap_or(Offset(0));
         let detail = "they are at the source, and the link was promoted without them. Stop what still writes there";
-        let notice = Notice::new(Trouble::Missing, &link.destination_name(&name), detail);
+        let notice = Notice::new(NoticeKind::Missing, &link.destination_name(&name), detail);
         (first_offset < end_offset).then_some(Notice { partition, first_offset, end_offset, ..notice })
     });
     promotion::bounded(notices.collect())

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use ringlog_protocol::Offset;
 
-use crate::wire::{GroupOffset, GroupOffsets, Standing};
+use crate::wire::{GroupOffset, GroupOffsets, MirrorPartitionStatus};
 
 /// What one group has committed at the source.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,7 +25,10 @@ pub(crate) struct SourceCommit {
 
 /// An offset beyond the copy becomes the copy's end, so that a consumer that moves now skips nothing. Offsets for
 /// a copy that is not verified wait: they may count the records of another topic, or its end may be shown too low.
-pub(crate) fn translate(groups: Vec<SourceGroup>, standings: &[Standing]) -> Vec<GroupOffsets> {
+pub(crate) fn translate(
+    groups: Vec<SourceGroup>,
+    standings: &[MirrorPartitionStatus],
+) -> Vec<GroupOffsets> {
     let copies: HashMap<_, _> = (standings.iter())
         .filter(|standing| standing.is_verified && !standing.is_halted)
         .map(|standing| ((&*standing.source_topic, standing.partition), standing))
@@ -51,7 +54,7 @@ mod tests {
         let followed = |is_verified, is_halted| {
             let (topic, metadata) = ("orders".to_owned(), String::new());
             let (source_topic, copied_offset) = (topic.clone(), 5);
-            let copy = Standing {
+            let copy = MirrorPartitionStatus {
                 source_topic,
                 copied_offset: Offset(copied_offset),
                 is_verified,

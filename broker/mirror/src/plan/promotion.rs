@@ -4,10 +4,10 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use ringlog_metadata::{Notice, PartitionKey, Promotion, Trouble};
+use ringlog_metadata::{Notice, NoticeKind, PartitionKey, Promotion};
 use ringlog_protocol::Offset;
 
-use crate::wire::Standing;
+use crate::wire::MirrorPartitionStatus;
 
 /// For how long the source's ends must stand still at least, before its producers count as stopped.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
@@ -18,7 +18,7 @@ const MAX_MISSING_NOTICES: usize = 500;
 /// One look at both clusters.
 pub(crate) struct Sight {
     /// The partitions that can still catch up. Their ends are those that the source has just given.
-    pub partitions: Vec<Standing>,
+    pub partitions: Vec<MirrorPartitionStatus>,
     /// Why topics or group offsets are not up to date, if they are not.
     pub unfinished: Option<Notice>,
     /// About a topic that has not been quiet for longer than its recent gaps between writes.
@@ -87,7 +87,7 @@ impl CatchUp {
                 Verdict::Seal
             }
             Some(obstacle) if now - self.hopeful_at >= patience => {
-                Verdict::GiveUp(Notice::new(Trouble::NotPromoted, "", obstacle.to_string()))
+                Verdict::GiveUp(Notice::new(NoticeKind::NotPromoted, "", obstacle.to_string()))
             }
             obstacle => Verdict::Wait(obstacle),
         }
@@ -109,18 +109,18 @@ impl CatchUp {
         if let Some(standing) = written {
             self.has_seen_writes = true;
             let detail = "the source is still being written; stop its producers";
-            return Some(about(standing, Trouble::StillWritten, detail));
+            return Some(about(standing, NoticeKind::StillWritten, detail));
         }
         if let Some(standing) = sight.partitions.iter().find(|it| !it.source_end_offset.is_known())
         {
             let detail = "the source does not tell where it ends";
-            return Some(about(standing, Trouble::Unreachable, detail));
+            return Some(about(standing, NoticeKind::Unreachable, detail));
         }
-        let is_ahead = |it: &&Standing| it.copied_offset > it.source_end_offset;
+        let is_ahead = |it: &&MirrorPartitionStatus| it.copied_offset > it.source_end_offset;
         if let Some(standing) = sight.partitions.iter().find(is_ahead) {
             return Some(about(
                 standing,
-                Trouble::Behind,
+                NoticeKind::Behind,
                 "the copy does not end where its source does",
             ));
         }
@@ -137,8 +137,8 @@ impl CatchUp {
         self.laggard(now, &sight.partitions).or(sight.unfinished)
     }
 
-    fn laggard(&mut self, now: Instant, partitions: &[Standing]) -> Option<Notice> {
-        let lag = |it: &Standing| {
+    fn laggard(&mut self, now: Instant, partitions: &[MirrorPartitionStatus]) -> Option<Notice> {
+        let lag = |it: &MirrorPartitionStatus| {
             it.lag_records().unwrap_or(it.source_end_offset.0).max((!it.is_verified).into())
         };
         let total = partitions.iter().map(lag).fold(0, i64::saturating_add);
@@ -147,25 +147,27 @@ impl CatchUp {
         }
         let standing = partitions.iter().find(|standing| lag(standing) > 0)?;
         Some(match standing.copied_offset {
-            Offset(..0) => about(standing, Trouble::Behind, "its leader here does not answer"),
-            _ if standing.lag_records() == Some(0) => {
-                about(standing, Trouble::Behind, "the copy has yet to be compared with its source")
-            }
-            _ => uncopied(standing, Trouble::Behind, "they have yet to be copied"),
+            Offset(..0) => about(standing, NoticeKind::Behind, "its leader here does not answer"),
+            _ if standing.lag_records() == Some(0) => about(
+                standing,
+                NoticeKind::Behind,
+                "the copy has yet to be compared with its source",
+            ),
+            _ => uncopied(standing, NoticeKind::Behind, "they have yet to be copied"),
         })
     }
 }
 
 /// Tells of the partitions whose group offsets would not have followed a last time, if the link were sealed now.
-pub(crate) fn stale_offsets(partitions: &[Standing]) -> impl Iterator<Item = Notice> {
+pub(crate) fn stale_offsets(partitions: &[MirrorPartitionStatus]) -> impl Iterator<Item = Notice> {
     let detail = "offsets are as they were when it was last copied, so consumers may read some records again";
-    partitions.iter().filter(|it| !it.is_verified).map(|it| about(it, Trouble::Group, detail))
+    partitions.iter().filter(|it| !it.is_verified).map(|it| about(it, NoticeKind::Group, detail))
 }
 
 /// What the sealed `partitions` lack. `is_certain` says whether the source has just given a partition's end.
 pub(crate) fn missing(
-    partitions: &[Standing],
-    is_certain: impl Fn(&Standing) -> bool,
+    partitions: &[MirrorPartitionStatus],
+    is_certain: impl Fn(&MirrorPartitionStatus) -> bool,
 ) -> Vec<Notice> {
     let notices = partitions.iter().filter(|standing| !standing.is_halted).filter_map(|standing| {
         let detail = match (standing.lag_records() > Some(0), is_certain(standing)) {
@@ -174,7 +176,7 @@ pub(crate) fn missing(
             (true, false) => "they were not copied, and later records may be missing too",
             (false, false) => "records that the source took after it was last seen may be missing",
         };
-        Some(uncopied(standing, Trouble::Missing, detail))
+        Some(uncopied(standing, NoticeKind::Missing, detail))
     });
     let mut notices: Vec<_> = notices.collect();
     notices.sort_by_key(|notice| !notice.end_offset.is_known());
@@ -186,20 +188,20 @@ pub(crate) fn bounded(mut notices: Vec<Notice>) -> Vec<Notice> {
     if notices.len() > MAX_MISSING_NOTICES {
         let more = notices.split_off(MAX_MISSING_NOTICES).len();
         let detail = format!("{more} more partitions may lack the source's last records");
-        notices.push(Notice::new(Trouble::Missing, "", detail));
+        notices.push(Notice::new(NoticeKind::Missing, "", detail));
     }
     notices
 }
 
-fn key(standing: &Standing) -> PartitionKey {
+fn key(standing: &MirrorPartitionStatus) -> PartitionKey {
     PartitionKey { topic_id: standing.topic_id, index: standing.partition }
 }
 
-fn about(standing: &Standing, kind: Trouble, detail: &str) -> Notice {
+fn about(standing: &MirrorPartitionStatus, kind: NoticeKind, detail: &str) -> Notice {
     Notice { partition: standing.partition, ..Notice::new(kind, &standing.topic, detail) }
 }
 
-fn uncopied(standing: &Standing, kind: Trouble, detail: &str) -> Notice {
+fn uncopied(standing: &MirrorPartitionStatus, kind: NoticeKind, detail: &str) -> Notice {
     let is_behind = standing.lag_records() > Some(0);
     Notice {
         first_offset: standing.copied_offset,
@@ -214,18 +216,27 @@ mod tests {
 
     const PATIENCE_SECONDS: u64 = 10;
 
-    fn standing(source_end_offset: Offset, copied_offset: Offset) -> Standing {
+    fn standing(source_end_offset: Offset, copied_offset: Offset) -> MirrorPartitionStatus {
         let (topic, is_verified) = ("orders".into(), copied_offset.is_known());
-        Standing { topic, source_end_offset, copied_offset, is_verified, ..Standing::default() }
+        MirrorPartitionStatus {
+            topic,
+            source_end_offset,
+            copied_offset,
+            is_verified,
+            ..MirrorPartitionStatus::default()
+        }
     }
 
     /// Looks once a second, and returns the first second with a verdict other than to wait.
-    fn outcome(is_forced: bool, mut at: impl FnMut(i64) -> Option<Standing>) -> (u64, Verdict) {
+    fn outcome(
+        is_forced: bool,
+        mut at: impl FnMut(i64) -> Option<MirrorPartitionStatus>,
+    ) -> (u64, Verdict) {
         let (start, patience_ms) = (Instant::now(), PATIENCE_SECONDS as i64 * 1000);
         let promotion = Promotion { is_forced, patience_ms, ..Promotion::default() };
         let mut attempt = CatchUp::new(promotion, start);
         let mut verdicts = (0..1000).map(|second| {
-            let sight = at(second as i64).ok_or(Notice::new(Trouble::Unreachable, "", "gone"));
+            let sight = at(second as i64).ok_or(Notice::new(NoticeKind::Unreachable, "", "gone"));
             let sight =
                 sight.map(|it| Sight { partitions: vec![it], unfinished: None, unsettled: None });
             (second, attempt.judge(start + Duration::from_secs(second), sight))
@@ -278,8 +289,12 @@ mod tests {
 
     #[test]
     fn a_copy_that_only_ends_where_its_source_does_is_not_yet_whole() {
-        let at =
-            |second| Some(Standing { is_verified: second >= 5, ..standing(Offset(5), Offset(5)) });
+        let at = |second| {
+            Some(MirrorPartitionStatus {
+                is_verified: second >= 5,
+                ..standing(Offset(5), Offset(5))
+            })
+        };
         assert_eq!([false, true].map(|is_forced| outcome(is_forced, at).0), [5, 5]);
         assert!(gave_up(outcome(false, |_| at(0))).contains("compared"));
     }

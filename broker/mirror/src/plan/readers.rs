@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use ringlog_config::Quoted;
-use ringlog_metadata::{Notice, Trouble};
+use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::Offset;
 
 use super::offsets::SourceGroup;
-use crate::wire::Standing;
+use crate::wire::MirrorPartitionStatus;
 
 /// For how long after a commit a group counts as reading: twice the interval of Kafka's automatic commits.
 const COMMIT_MEMORY: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ impl Readers {
         now: Instant,
         groups: &[SourceGroup],
         is_complete: bool,
-        standings: &[Standing],
+        standings: &[MirrorPartitionStatus],
     ) -> Vec<Notice> {
         let topics: HashSet<_> = standings.iter().map(|standing| &standing.source_topic).collect();
         let mut notices = Vec::new();
@@ -54,7 +54,7 @@ impl Readers {
                      the promotion is read again here",
                     Quoted(id)
                 );
-                notices.push(Notice::new(Trouble::Group, "", detail));
+                notices.push(Notice::new(NoticeKind::Group, "", detail));
             }
         }
         self.knows_all |= is_complete;
@@ -70,7 +70,10 @@ mod tests {
     /// Each look is its second, and the offset of one group in `topic`, if it has one.
     fn findings(topic: &str, has_members: bool, looks: &[(u64, Option<i64>)]) -> Vec<usize> {
         let (mut readers, start) = (Readers::default(), Instant::now());
-        let standings = [Standing { source_topic: "orders".into(), ..Standing::default() }];
+        let standings = [MirrorPartitionStatus {
+            source_topic: "orders".into(),
+            ..MirrorPartitionStatus::default()
+        }];
         let commit = |offset| SourceCommit {
             topic: topic.into(),
             partition: 0,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ringlog_config::{Level, Quoted, items};
+use ringlog_config::{ConfigLevel, Quoted, items};
 use ringlog_metadata::records::ConfigRecord;
 use ringlog_metadata::{LINEAGE_SETTING, Topic};
 use ringlog_protocol::messages::describe_configs::DescribeConfigsResourceResult as Entry;
@@ -77,7 +77,7 @@ pub fn describe(cluster_id: &str, entries: &[Entry]) -> Result<Description, Stri
         let Some(text) = value else { continue };
         // Kafka takes any negative retention for "no limit".
         let is_unlimited = name.starts_with("retention.") && text.starts_with('-');
-        match Level::Topic.checked(name, if is_unlimited { "-1" } else { text }) {
+        match ConfigLevel::Topic.checked(name, if is_unlimited { "-1" } else { text }) {
             Ok(value) => settings.push(ConfigRecord { name: name.clone(), value }),
             Err(_) => left_out.push(format!(
                 "its {name} of {} is not allowed here, and does not follow",

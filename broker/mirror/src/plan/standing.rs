@@ -5,7 +5,7 @@ use ringlog_metadata::Image;
 use ringlog_protocol::Offset;
 use uuid::Uuid;
 
-use crate::wire::{CopyReport, SourceEnd, Standing};
+use crate::wire::{CopyReport, MirrorPartitionStatus, SourceEnd};
 
 /// Every partition that the link feeds, in the order of their topics and numbers.
 pub(crate) fn standings(
@@ -13,7 +13,7 @@ pub(crate) fn standings(
     link_id: Uuid,
     copies: &[CopyReport],
     source_ends: &[SourceEnd],
-) -> Vec<Standing> {
+) -> Vec<MirrorPartitionStatus> {
     let copies = copies.iter().filter(|copy| copy.link_id == link_id);
     let copies: HashMap<_, _> = copies.map(|it| ((it.topic_id, it.partition), it)).collect();
     let ends: HashMap<_, _> =
@@ -26,7 +26,7 @@ pub(crate) fn standings(
         standings.extend((0..origin.partitions).map(|partition| {
             let copy = copies.get(&(topic.id, partition));
             let ends = [ends.get(&(topic.id, partition)), copy.map(|it| &it.source_end_offset)];
-            Standing {
+            MirrorPartitionStatus {
                 topic: topic.name.to_string(),
                 topic_id: topic.id,
                 source_topic: origin.topic.clone(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringlog_config::Quoted;
-use ringlog_metadata::{Link, Notice, Trouble};
+use ringlog_metadata::{Link, Notice, NoticeKind};
 
 use super::offsets::SourceGroup;
 
@@ -18,7 +18,7 @@ pub(crate) fn topics(pattern: &str, matched: &BTreeSet<&str>) -> Vec<Notice> {
     let notice = |text: &str, hint: &str| {
         let detail =
             format!("{} of --topics matches no topic that the source shows{hint}", Quoted(text));
-        Notice::new(Trouble::Gone, "", detail)
+        Notice::new(NoticeKind::Gone, "", detail)
     };
     if matched.is_empty() {
         return vec![notice(pattern, hint(pattern))];
@@ -51,7 +51,7 @@ pub(crate) fn groups(link: &Link, count: usize) -> Option<Notice> {
         Quoted(pattern),
         hint(pattern)
     );
-    Some(Notice::new(Trouble::Group, "", detail))
+    Some(Notice::new(NoticeKind::Group, "", detail))
 }
 
 fn hint(pattern: &str) -> &'static str {
@@ -78,7 +78,7 @@ pub(crate) fn unfollowed(ids: &[String]) -> Vec<Notice> {
     let named = named.map(|id| format!("group {} reads {cause} its offsets over", Quoted(id)));
     let more = ids.len().checked_sub(GROUPS_NAMED).filter(|&count| count > 0);
     let more = more.map(|count| format!("{count} more groups read {cause} their offsets over"));
-    named.chain(more).map(|detail| Notice::new(Trouble::Group, "", detail)).collect()
+    named.chain(more).map(|detail| Notice::new(NoticeKind::Group, "", detail)).collect()
 }
 
 #[cfg(test)]

@@ -6,26 +6,26 @@ use ringlog_metadata::records::{Record, RemoveTopicRecord};
 use ringlog_protocol::Message;
 
 use super::{Consensus, Effect, Step, conf_change};
-use crate::Fatal;
+use crate::FatalError;
 use crate::log::Applied;
 use crate::stored::Appointment;
 
 impl Consensus {
-    pub(super) fn apply(&mut self, committed: &[Entry]) -> Result<(), Fatal> {
+    pub(super) fn apply(&mut self, committed: &[Entry]) -> Result<(), FatalError> {
         let Some(last) = committed.last() else { return Ok(()) };
         let (mut before, mut batch) = (self.applied().image.clone(), Vec::new());
         for entry in committed {
             if entry.entry_type != EntryType::EntryNormal {
-                let (_, appointment) =
-                    Appointment::from_versioned_bytes(&entry.context).map_err(Fatal::unreadable)?;
+                let (_, appointment) = Appointment::from_versioned_bytes(&entry.context)
+                    .map_err(FatalError::unreadable)?;
                 let members = self.raw.apply_conf_change(&conf_change(&appointment));
-                self.raw.mut_store().applied.members = members.map_err(Fatal::unreadable)?;
+                self.raw.mut_store().applied.members = members.map_err(FatalError::unreadable)?;
             }
             let applied = &mut self.raw.mut_store().applied;
             let mut has_deleted = false;
             if entry.entry_type == EntryType::EntryNormal {
-                for record in records::decode(&entry.data).map_err(Fatal::unreadable)? {
-                    applied.image.apply(&record).map_err(Fatal::unreadable)?;
+                for record in records::decode(&entry.data).map_err(FatalError::unreadable)? {
+                    applied.image.apply(&record).map_err(FatalError::unreadable)?;
                     has_deleted |= matches!(record, Record::RemoveTopic(_));
                     batch.push(record);
                 }

@@ -10,13 +10,13 @@ use raft::eraftpb::{ConfChange, ConfChangeType, Message, MessageType};
 use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole};
 use ringlog_config::BrokerConfig;
 use ringlog_metadata::records::Record;
-use ringlog_metadata::{Changes, Image, records};
+use ringlog_metadata::{Image, ImageDelta, records};
 use ringlog_protocol::Message as _;
 
 use super::log::{Applied, Log};
 use super::message::{Position, Raft};
 use super::stored::{Appointment, Ballot, Entry, Snapshot, Stored, Write};
-use super::{Fatal, MemberId};
+use super::{FatalError, MemberId};
 
 /// How often [`Consensus::tick`] is called, and so the grain of every timer.
 pub const TICK_MS: u64 = 50;
@@ -43,10 +43,10 @@ pub(super) struct Step {
 }
 
 impl Step {
-    pub fn changes(&self) -> Changes {
+    pub fn changes(&self) -> ImageDelta {
         match &self.records {
-            Some(records) => Changes::between(&self.before, &self.after, records),
-            None => Changes::across(&self.before, &self.after),
+            Some(records) => ImageDelta::between(&self.before, &self.after, records),
+            None => ImageDelta::across(&self.before, &self.after),
         }
     }
 }
@@ -76,7 +76,7 @@ pub(super) struct Consensus {
 }
 
 impl Consensus {
-    pub fn new(config: &Arc<BrokerConfig>, stored: Stored, seed: u64) -> Result<Self, Fatal> {
+    pub fn new(config: &Arc<BrokerConfig>, stored: Stored, seed: u64) -> Result<Self, FatalError> {
         let applied = Applied::restore(config, &stored.snapshot)?;
         let settings = raft::Config {
             id: stored.member().0,
@@ -96,7 +96,7 @@ impl Consensus {
         let silent = slog::Logger::root(slog::Discard, slog::o!());
         let mut consensus = Self {
             config: Arc::clone(config),
-            raw: RawNode::new(&settings, log, &silent).map_err(Fatal::unreadable)?,
+            raw: RawNode::new(&settings, log, &silent).map_err(FatalError::unreadable)?,
             unsynced: VecDeque::new(),
             synced_term: stored.ballot.term.cast_unsigned(),
             compacted_index: 0,
@@ -111,7 +111,7 @@ impl Consensus {
     }
 
     /// Begins a new cluster from `image`, with this member as its only voter. Every other gets there by a snapshot.
-    pub fn found(&mut self, mut stored: Stored, image: &Image) -> Result<(), Fatal> {
+    pub fn found(&mut self, mut stored: Stored, image: &Image) -> Result<(), FatalError> {
         let snapshot = Snapshot {
             index: 1,
             term: 1,
@@ -212,19 +212,19 @@ impl Consensus {
         self.raw.transfer_leader(successor.0);
     }
 
-    pub fn receive(&mut self, from: MemberId, message: Raft) -> Result<(), Fatal> {
+    pub fn receive(&mut self, from: MemberId, message: Raft) -> Result<(), FatalError> {
         let raft = &self.raw.raft;
         let Some(message) = message.into_message(from, MemberId(raft.id)) else { return Ok(()) };
         let term = raft.term;
         // A heartbeat commits only what the receiver has acknowledged.
         let is_heartbeat = message.msg_type == MessageType::MsgHeartbeat && message.term >= term;
         if is_heartbeat && message.commit > raft.raft_log.last_index() {
-            return Err(Fatal::Stale);
+            return Err(FatalError::Stale);
         }
         if message.msg_type == MessageType::MsgAppend && message.term >= term {
             let entries = message.entries.iter().map(|entry| (entry.index, entry.term));
             if entries.chain([(message.index, message.log_term)]).any(|it| self.contradicts(it)) {
-                return Err(Fatal::Diverged);
+                return Err(FatalError::Diverged);
             }
         }
         // Raft would let a member lead that has not stored its own log.
@@ -274,7 +274,7 @@ impl Consensus {
         Some(write)
     }
 
-    pub fn poll(&mut self) -> Result<Option<Effect>, Fatal> {
+    pub fn poll(&mut self) -> Result<Option<Effect>, FatalError> {
         while self.effects.is_empty() {
             if self.raw.has_ready() {
                 self.take_ready()?;
@@ -287,7 +287,7 @@ impl Consensus {
         Ok(self.effects.pop_front())
     }
 
-    fn take_ready(&mut self) -> Result<(), Fatal> {
+    fn take_ready(&mut self) -> Result<(), FatalError> {
         let mut ready = self.raw.ready();
         let term = self.raw.raft.term;
         let mut waiting = Unsynced { ready_number: ready.number(), term, ..Default::default() };

@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringlog_controller::{Order, Refusal};
+use ringlog_controller::{ControllerError, EncodedCommand};
 
-use super::{Node, Output};
+use super::{Output, QuorumNode};
 use crate::MemberId;
 use crate::consensus::TICK_MS;
 use crate::message::{Answer, Body, Call};
@@ -28,7 +28,7 @@ pub(super) enum Caller {
 
 struct Open {
     caller: Caller,
-    order: Order,
+    order: EncodedCommand,
     deadline_ms: u64,
     /// The leader that has it, and in which term.
     sent: Option<(MemberId, i64)>,
@@ -78,10 +78,10 @@ impl Calls {
     }
 }
 
-impl Node {
-    /// Has the active controller run `order`. Exactly one [`Output::Reply`] follows. [`Refusal::Busy`] leaves open
+impl QuorumNode {
+    /// Has the active controller run `order`. Exactly one [`Output::Reply`] follows. [`ControllerError::Busy`] leaves open
     /// whether the order was carried out.
-    pub fn submit(&mut self, order: Order) -> CallId {
+    pub fn submit(&mut self, order: EncodedCommand) -> CallId {
         let is_refused = self.has_ended || self.calls.open.len() >= MAX_CALLS;
         let id = self.call(Caller::Outside, order);
         if is_refused {
@@ -90,7 +90,7 @@ impl Node {
         CallId(id)
     }
 
-    pub(super) fn call(&mut self, caller: Caller, order: Order) -> i64 {
+    pub(super) fn call(&mut self, caller: Caller, order: EncodedCommand) -> i64 {
         let calls = &mut self.calls;
         calls.last_id += 1;
         let deadline_ms = self.clock_ms + CALL_TIMEOUT_MS;
@@ -149,7 +149,7 @@ impl Node {
         }
     }
 
-    /// Ends a call with its answer if that `holds`, and as [`Refusal::Busy`] if not.
+    /// Ends a call with its answer if that `holds`, and as [`ControllerError::Busy`] if not.
     pub(super) fn close_call(&mut self, id: i64, holds: bool) {
         let Some(open) = self.calls.open.remove(&id) else { return };
         self.calls.unsent.remove(&id);
@@ -157,9 +157,13 @@ impl Node {
             self.calls.decided.remove(&(position.index, id));
         }
         let outcome = match open.answer.filter(|_| holds) {
-            Some(Answer { storage_error: Some(error), .. }) => Err(Refusal::Storage(error)),
+            Some(Answer { storage_error: Some(error), .. }) => Err(ControllerError::Storage(error)),
             Some(answer) => Ok(answer.outcome),
-            None => Err(self.room.failure.clone().map_or(Refusal::Busy, Refusal::Storage)),
+            None => Err(self
+                .room
+                .failure
+                .clone()
+                .map_or(ControllerError::Busy, ControllerError::Storage)),
         };
         match (open.caller, outcome) {
             (Caller::Outside, outcome) => {

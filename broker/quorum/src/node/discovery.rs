@@ -9,9 +9,9 @@ use ringlog_protocol::NodeId;
 use tracing::{info, warn};
 use uuid::Uuid;
 
-use super::{Node, Output, Sender};
+use super::{Output, QuorumNode, Sender};
 use crate::message::{Body, Envelope, Greeting, Position, Probe};
-use crate::{Fatal, MemberId, Stored};
+use crate::{FatalError, MemberId, Stored};
 
 const PROBE_INTERVAL_MS: u64 = 100;
 
@@ -45,7 +45,7 @@ impl Discovery {
     }
 }
 
-impl Node {
+impl QuorumNode {
     pub(super) fn discover(&mut self) {
         let is_lost = self.consensus.leader().is_none();
         let is_looking = is_lost || !self.life.has_served();
@@ -151,7 +151,7 @@ impl Node {
             let agreeing = self.discovery.strangers.values().filter(|other| **other == theirs);
             if 2 * agreeing.count() > self.setup.config.quorum.voters.len().max(1) {
                 let (ours, theirs) = (id_text(ours), id_text(theirs));
-                self.end(Output::Fatal(Fatal::OtherCluster { ours, theirs }));
+                self.end(Output::Fatal(FatalError::OtherCluster { ours, theirs }));
             }
         }
         false

@@ -1,11 +1,11 @@
 //! What a node does about its own disk. It tells the controller with every heartbeat and its peers with every message,
 //! and passes the quorum's lead to a voter whose disk is better. None of that needs a write.
 
-use ringlog_common::trap::{Trap, guard};
+use ringlog_common::safeguard::Safeguard;
 use ringlog_datadir::DiskState;
 use tracing::info;
 
-use super::Node;
+use super::QuorumNode;
 use crate::MemberId;
 
 /// How long a disk must work before its node is taken back. It doubles with each relapse, so that a disk that keeps
@@ -25,7 +25,7 @@ pub(super) struct Health {
     next_hand_over_ms: u64,
 }
 
-impl Node {
+impl QuorumNode {
     pub fn set_disk(&mut self, state: DiskState) {
         let health = &mut self.health;
         let before = std::mem::replace(&mut health.observed, state);
@@ -70,7 +70,7 @@ impl Node {
         let is_due = own != DiskState::Sound
             && self.consensus.is_leader()
             && self.clock_ms >= self.health.next_hand_over_ms
-            && guard(Trap::LeadWithASoundDisk);
+            && Safeguard::LeadWithASoundDisk.is_enabled();
         let committed = self.consensus.committed().index;
         let is_better = |&voter: &MemberId| {
             self.peers.of(voter).is_some_and(|peer| peer.disk < own && !peer.disk.stops_service())

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ringlog_common::rationed;
-use ringlog_controller::{Controller, Order, Policy, Rule};
-use ringlog_datadir::Space;
+use ringlog_common::log_limited;
+use ringlog_controller::{CommandHandler, Controller, ControllerConfig, EncodedCommand};
+use ringlog_datadir::DiskSpace;
 use ringlog_metadata::records::Record;
 use ringlog_metadata::{Image, records};
 use ringlog_protocol::{Message, NodeId};
 
-use super::{Node, Sender};
+use super::{QuorumNode, Sender};
 use crate::MemberId;
 use crate::message::{Answer, Body, Call, Position};
 use crate::orders::{
-    ALTER_PARTITIONS, AllocateProducerIds, AlterPartitions, DESCRIBE, Description, LIFECYCLE,
-    Lifecycle, LifecycleOutcome, MemberDescription, encode,
+    ALTER_PARTITIONS, AllocateProducerIds, AlterPartitions, DESCRIBE, LIFECYCLE, Lifecycle,
+    LifecycleOutcome, MemberDescription, QuorumDescription, encode,
 };
 
 /// Beyond this many entries in flight, callers wait their turn.
@@ -39,12 +39,17 @@ pub struct Room {
     /// Why writes are failing, if they are.
     pub failure: Option<String>,
     /// What the data directories have for new partitions.
-    pub space: Space,
+    pub space: DiskSpace,
 }
 
 impl Room {
     pub fn unlimited() -> Self {
-        Self { growth_bytes: u64::MAX, any_bytes: u64::MAX, failure: None, space: Space::default() }
+        Self {
+            growth_bytes: u64::MAX,
+            any_bytes: u64::MAX,
+            failure: None,
+            space: DiskSpace::default(),
+        }
     }
 
     fn take(&mut self, records: &[Record], bytes: u64) -> Result<(), String> {
@@ -71,10 +76,10 @@ pub(super) struct Office {
     /// When each member last had all that was committed.
     caught_up_ms: BTreeMap<MemberId, u64>,
     /// As each broker has last told it.
-    spaces: BTreeMap<NodeId, Space>,
+    spaces: BTreeMap<NodeId, DiskSpace>,
 }
 
-impl Node {
+impl QuorumNode {
     pub fn set_room(&mut self, room: Room) {
         self.room = room;
     }
@@ -99,7 +104,7 @@ impl Node {
 
     pub(super) fn new_controller(&mut self, image: Image) -> Controller {
         let quorum = &self.setup.config.quorum;
-        let policy = Policy {
+        let policy = ControllerConfig {
             session_timeout: Duration::from_millis(quorum.session_timeout_ms),
             voters: quorum.voters.len().max(1),
         };
@@ -158,7 +163,7 @@ impl Node {
         self.reply(sender, Body::Answer(answer));
     }
 
-    fn decide(&mut self, from: MemberId, order: &Order) -> Result<Bytes, String> {
+    fn decide(&mut self, from: MemberId, order: &EncodedCommand) -> Result<Bytes, String> {
         let unreadable = |_| unknown(order);
         let outcome = match order.kind {
             LIFECYCLE => {
@@ -180,8 +185,8 @@ impl Node {
     }
 
     /// If there is no room for its records, the command alone is refused.
-    fn run_command(&mut self, order: &Order) -> Result<Bytes, String> {
-        const OWN: &[Rule] = &[Rule::of::<AllocateProducerIds>()];
+    fn run_command(&mut self, order: &EncodedCommand) -> Result<Bytes, String> {
+        const OWN: &[CommandHandler] = &[CommandHandler::of::<AllocateProducerIds>()];
         let mut rules = OWN.iter().chain(self.setup.rules);
         let Office { controller, spaces, .. } = self.office.as_mut().expect("it is in office");
         spaces.insert(self.member.node_id(), self.room.space.clone());
@@ -225,7 +230,7 @@ impl Node {
         }
     }
 
-    fn describe(&self) -> Description {
+    fn describe(&self) -> QuorumDescription {
         let (applied, office) = (self.consensus.applied(), self.office.as_ref());
         let describe = |member: MemberId| {
             let ago = |then_ms: Option<u64>| match member == self.member {
@@ -249,7 +254,7 @@ impl Node {
         };
         let mut members: Vec<_> = applied.members().map(describe).collect();
         members.sort_by_key(|member| member.node_id);
-        Description {
+        QuorumDescription {
             leader_id: self.member.node_id(),
             term: self.consensus.term(),
             committed: self.consensus.committed().index,
@@ -258,9 +263,9 @@ impl Node {
     }
 }
 
-fn unknown(order: &Order) -> String {
-    let Order { kind, version, .. } = order;
-    rationed!(warn, "cannot read a forwarded request of kind {kind} and version {version}");
+fn unknown(order: &EncodedCommand) -> String {
+    let EncodedCommand { kind, version, .. } = order;
+    log_limited!(warn, "cannot read a forwarded request of kind {kind} and version {version}");
     "the active controller cannot read this request, perhaps because it runs an older Ringlog"
         .to_owned()
 }

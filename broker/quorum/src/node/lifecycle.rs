@@ -12,7 +12,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::calls::Caller;
-use super::{Node, Output};
+use super::{Output, QuorumNode};
 use crate::message::{Body, Call};
 use crate::orders::{
     ALTER_PARTITIONS, AlterPartitions, LIFECYCLE, Lifecycle, LifecycleOutcome, order,
@@ -31,7 +31,7 @@ const HAND_OVER_MS: u64 = 1000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     CatchingUp,
-    /// Waits for [`Node::open`].
+    /// Waits for [`QuorumNode::open`].
     Current,
     Registering,
     Serving,
@@ -90,7 +90,7 @@ impl Life {
     }
 }
 
-impl Node {
+impl QuorumNode {
     /// Answers [`Output::Current`]. Unless the logs are `all_there`, a clean shutdown vouches for nothing.
     pub fn open(&mut self, all_there: bool) {
         if self.life.phase == Phase::Current {

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use tracing::info;
 
-use super::Node;
+use super::QuorumNode;
 use super::peers::FORGET_AFTER_MS;
 use crate::MemberId;
 use crate::stored::Appointment;
@@ -14,7 +14,7 @@ use crate::stored::Appointment;
 /// How long a new leader listens before it takes any member's silence to mean something: several heartbeats.
 const SETTLING_MS: u64 = 1000;
 
-impl Node {
+impl QuorumNode {
     pub(super) fn keep_members(&mut self) {
         if !self.consensus.can_appoint() {
             return;

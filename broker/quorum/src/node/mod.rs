@@ -1,5 +1,5 @@
 //! One node's whole part in the metadata plane, without I/O: raft, the controller while this node leads, and its own
-//! way into and out of the cluster. Time, messages and confirmations go in; [`Output`]s come out of [`Node::poll`].
+//! way into and out of the cluster. Time, messages and confirmations go in; [`Output`]s come out of [`QuorumNode::poll`].
 //! Given the same seed and inputs it does the same things.
 
 mod calls;
@@ -20,16 +20,16 @@ use bytes::Bytes;
 use foldhash::HashSet;
 use ringlog_authorizer::Acls;
 use ringlog_config::BrokerConfig;
-use ringlog_controller::{Refusal, Rule};
+use ringlog_controller::{CommandHandler, ControllerError};
 use ringlog_metadata::records::Record;
-use ringlog_metadata::{Changes, Endpoint, Image, report};
+use ringlog_metadata::{Endpoint, Image, ImageDelta, report};
 use ringlog_protocol::NodeId;
 use tracing::info;
 use uuid::Uuid;
 
 use super::consensus::{Consensus, Effect, Step, TICK_MS};
 use super::message::{Body, Duplicate, Envelope};
-use super::{Fatal, MemberId, Stored, Write};
+use super::{FatalError, MemberId, Stored, Write};
 use calls::Calls;
 use discovery::Discovery;
 use health::Health;
@@ -40,7 +40,7 @@ use staleness::Writes;
 
 pub use calls::CallId;
 pub use leader::Room;
-pub use standing::Standing;
+pub use standing::QuorumStatus;
 
 /// The most that the node's clock moves at once. Time in which the node itself did not run is no evidence against any
 /// other, so a starved or paused node accuses nobody when it wakes.
@@ -50,7 +50,7 @@ const MAX_CLOCK_STEP_MS: u64 = 4 * TICK_MS;
 pub struct Setup {
     pub config: Arc<BrokerConfig>,
     /// The commands that this node can run while it is the active controller.
-    pub rules: &'static [Rule],
+    pub rules: &'static [CommandHandler],
     /// Where clients and followers reach this broker.
     pub endpoints: Vec<Endpoint>,
     /// Must differ from one start to the next.
@@ -61,9 +61,9 @@ pub struct Setup {
 pub enum Output {
     /// For the node `to.node_id()`.
     Send(Envelope),
-    /// To be made durable after all earlier ones, and then confirmed by [`Node::persisted`].
+    /// To be made durable after all earlier ones, and then confirmed by [`QuorumNode::persisted`].
     Write(Write),
-    /// The node has caught up. Bring the data directories in line, then call [`Node::open`].
+    /// The node has caught up. Bring the data directories in line, then call [`QuorumNode::open`].
     Current {
         image: Arc<Image>,
         /// Topics whose directories may be left over.
@@ -71,15 +71,15 @@ pub enum Output {
     },
     /// The first image for the shards. It shows this start's registration, unfenced.
     Serving(Arc<Image>),
-    Image(Arc<Image>, Changes),
-    Reply(CallId, Result<Bytes, Refusal>),
+    Image(Arc<Image>, ImageDelta),
+    Reply(CallId, Result<Bytes, ControllerError>),
     /// The last output. The write is the clean-shutdown mark, to be stored only once every log is synced.
     Stopped(Write),
     /// The last output.
-    Fatal(Fatal),
+    Fatal(FatalError),
 }
 
-pub struct Node {
+pub struct QuorumNode {
     setup: Setup,
     member: MemberId,
     disk: Uuid,
@@ -110,8 +110,8 @@ pub struct Node {
     has_ended: bool,
 }
 
-impl Node {
-    pub fn new(setup: Setup, stored: Stored, now_ms: u64) -> Result<Self, Fatal> {
+impl QuorumNode {
+    pub fn new(setup: Setup, stored: Stored, now_ms: u64) -> Result<Self, FatalError> {
         let mut random = fastrand::Rng::with_seed(setup.seed);
         let (member, disk, last_cluster_id) = (stored.member(), stored.disk, stored.cluster_id);
         let (life, writes) = (Life::new(&stored), Writes::new(&stored));
@@ -191,7 +191,7 @@ impl Node {
                 self.cluster_id = cluster_id;
                 match self.consensus.receive(from, message) {
                     Ok(()) => {}
-                    Err(Fatal::Stale) => self.give_up_stale_journal(from),
+                    Err(FatalError::Stale) => self.give_up_stale_journal(from),
                     Err(fatal) => self.end(Output::Fatal(fatal)),
                 }
             }
@@ -200,7 +200,7 @@ impl Node {
                 self.greeted(from, cluster_id, greeting)
             }
             Body::Duplicate(_) if is_for_this_start => {
-                self.end(Output::Fatal(Fatal::DuplicateId(self.member.node_id())))
+                self.end(Output::Fatal(FatalError::DuplicateId(self.member.node_id())))
             }
             Body::Call(call) => self.serve(sender, call),
             Body::Answer(answer) if is_for_this_start => self.calls.answered(answer, self.clock_ms),

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ringlog_common::rationed;
+use ringlog_common::log_limited;
 use ringlog_config::QuorumConfig;
 use ringlog_datadir::DiskState;
 use ringlog_protocol::NodeId;
@@ -97,7 +97,7 @@ impl Peers {
             Some(holder) if is_held => {
                 match holder.rivals.iter().find(|(rival, _)| *rival == incarnation) {
                     Some((_, since_ms)) if holder.heard_ms >= since_ms + self.contest_ms => {
-                        rationed!(warn, "a second node with node.id={node_id} is refused");
+                        log_limited!(warn, "a second node with node.id={node_id} is refused");
                         return Admission::Duplicate;
                     }
                     Some(_) => {}

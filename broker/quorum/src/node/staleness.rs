@@ -7,14 +7,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use ringlog_common::trap::{Trap, guard};
+use ringlog_common::safeguard::Safeguard;
 use tracing::{error, warn};
 use uuid::Uuid;
 
-use super::{Node, Output, Setup};
+use super::{Output, QuorumNode, Setup};
 use crate::message::{Envelope, Position};
 use crate::stored::Heard;
-use crate::{Fatal, MemberId, Stored, Write};
+use crate::{FatalError, MemberId, Stored, Write};
 
 /// Followers have nothing else to say to each other, so a node that has written tells the voters, at most this often.
 const ANNOUNCEMENT_INTERVAL_MS: u64 = 1000;
@@ -68,7 +68,7 @@ impl Writes {
     }
 }
 
-impl Node {
+impl QuorumNode {
     /// What was heard rides along. A write for its sake would be news to the others, and so on without a pause.
     pub(super) fn store(&mut self, mut write: Write, is_for_raft: bool) {
         let unsaved = std::mem::take(&mut self.writes.unsaved).into_iter();
@@ -86,7 +86,7 @@ impl Node {
             self.consensus.persisted();
         }
         if self.writes.is_retired && self.writes.pending.is_empty() {
-            self.end(Output::Fatal(Fatal::Stale));
+            self.end(Output::Fatal(FatalError::Stale));
         }
     }
 
@@ -116,7 +116,9 @@ impl Node {
             let is_kept = self.lists(from.node_id()) || self.setup.config.quorum.is_controller();
             self.writes.unsaved.extend(is_kept.then_some(from));
         }
-        to == self.member && to_sequence > self.writes.stored && guard(Trap::RememberWrites)
+        to == self.member
+            && to_sequence > self.writes.stored
+            && Safeguard::RememberWrites.is_enabled()
     }
 
     /// Whether this node may be stale for all that it has heard, and so must neither vote nor follow.
@@ -124,11 +126,11 @@ impl Node {
         self.writes.is_copy
             && self.setup.config.quorum.is_controller()
             && !self.have_all_voters_answered()
-            && guard(Trap::AskEveryVoter)
+            && Safeguard::AskEveryVoter.is_enabled()
     }
 
     pub(super) fn note_log_of_voter(&mut self, end: &Position) {
-        if self.writes.is_copy && guard(Trap::AskEveryVoter) {
+        if self.writes.is_copy && Safeguard::AskEveryVoter.is_enabled() {
             self.writes.best_log = self.writes.best_log.max(end.rank());
         }
     }

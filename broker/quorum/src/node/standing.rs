@@ -4,9 +4,9 @@ use ringlog_datadir::DiskState;
 use ringlog_metadata::Image;
 use ringlog_protocol::NodeId;
 
-use super::Node;
+use super::QuorumNode;
 
-pub struct Standing {
+pub struct QuorumStatus {
     /// The active controller, as far as this node knows.
     pub leader: Option<NodeId>,
     pub term: i64,
@@ -20,9 +20,9 @@ pub struct Standing {
     pub image: Image,
 }
 
-impl Node {
-    pub fn standing(&self) -> Standing {
-        Standing {
+impl QuorumNode {
+    pub fn status(&self) -> QuorumStatus {
+        QuorumStatus {
             leader: self.leader(),
             term: self.consensus.term(),
             is_active_controller: self.office.is_some(),

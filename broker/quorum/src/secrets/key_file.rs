@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use ringlog_common::rationed;
+use ringlog_common::log_limited;
 use ringlog_datadir::sync_parent;
 use ringlog_security::{Cipher, Secret};
 use tracing::{error, warn};
@@ -55,7 +55,7 @@ impl KeyFile {
         };
         match written {
             Ok(()) => self.unsaved = None,
-            Err(error) => rationed!(
+            Err(error) => log_limited!(
                 error,
                 "cannot write {:?}: {error}. Until that succeeds, a restart loses this node's copy of new secrets",
                 self.path

@@ -6,15 +6,15 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use ringlog_config::Config;
-use ringlog_controller::Refusal;
+use ringlog_controller::ControllerError;
 use ringlog_datadir::DataDirs;
-use ringlog_metadata::{Changes, Image, Topic};
+use ringlog_metadata::{Image, ImageDelta, Topic};
 use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::{Change, RULES};
 use crate::error::{JOURNAL_FILE, JOURNAL_FILES};
-use crate::{Disk, JoinError, Quorum, Setup};
+use crate::{JoinError, Quorum, QuorumStorage, Setup};
 
 /// Data directories under one temporary one.
 struct Home(TempDir);
@@ -22,7 +22,7 @@ struct Home(TempDir);
 struct Running {
     quorum: Quorum,
     image: Arc<Image>,
-    published: mpsc::Receiver<(Arc<Image>, Changes)>,
+    published: mpsc::Receiver<(Arc<Image>, ImageDelta)>,
     _dirs: Arc<DataDirs>,
 }
 
@@ -46,7 +46,7 @@ impl Home {
             .unwrap()
             .broker;
         let dirs = Arc::new(DataDirs::open(&config)?);
-        let disk = Disk::open(&config, &dirs)?;
+        let disk = QuorumStorage::open(&config, &dirs)?;
         let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed: fastrand::u64(..) };
         let mut quorum = Quorum::start(setup, disk, dirs.clone(), None, || {})?;
         let (image, (sender, published)) = (quorum.join(|| false)?, mpsc::channel());
@@ -112,7 +112,7 @@ impl Running {
         self.published.try_iter().last().unwrap().0.topic(name).unwrap().clone()
     }
 
-    fn producer_ids(&self, count: usize) -> Vec<Result<i64, Refusal>> {
+    fn producer_ids(&self, count: usize) -> Vec<Result<i64, ControllerError>> {
         let (sender, outcomes) = mpsc::channel();
         for sender in std::iter::repeat_n(sender, count) {
             self.quorum.handle().next_producer_id(move |outcome| sender.send(outcome).unwrap());
@@ -137,7 +137,7 @@ fn a_node_that_has_stopped_still_answers() {
     let home = Home::new();
     let mut running = home.run(&["a"]);
     running.quorum.leave();
-    assert_eq!(running.producer_ids(2), [Err(Refusal::Busy), Err(Refusal::Busy)]);
+    assert_eq!(running.producer_ids(2), [Err(ControllerError::Busy), Err(ControllerError::Busy)]);
 }
 
 #[test]

@@ -5,10 +5,12 @@ mod directories;
 mod nodes;
 mod rig;
 
-use ringlog_controller::{Command, Controller, Edit, Layout, NewTopic, Resource, Rule};
+use ringlog_controller::{
+    Command, CommandHandler, ConfigEdit, ConfigResource, Controller, Layout, NewTopic,
+};
 use ringlog_protocol::{message, wire_structs};
 
-const RULES: &[Rule] = &[Rule::of::<Change>()];
+const RULES: &[CommandHandler] = &[CommandHandler::of::<Change>()];
 
 /// A topic setting that takes any text.
 const NOTE: &str = "message.format.version";
@@ -45,8 +47,8 @@ impl Command for Change {
     fn decide(self, controller: &mut Controller, _: i16) -> Self {
         let name = self.topic.clone();
         if let Some(note) = self.note.clone() {
-            let edits = vec![(NOTE.to_owned(), Edit::Set(note))];
-            controller.edit_settings(&Resource::Topic(name), edits).unwrap();
+            let edits = vec![(NOTE.to_owned(), ConfigEdit::Set(note))];
+            controller.edit_settings(&ConfigResource::Topic(name), edits).unwrap();
         } else if self.partitions == 0 {
             controller.delete_topic(&controller.topic_named(&name).unwrap()).unwrap();
         } else {

@@ -1,12 +1,12 @@
 //! What nodes conclude from silence, closed connections, slow disks and lost ones.
 
-use ringlog_controller::Refusal;
+use ringlog_controller::ControllerError;
 use ringlog_datadir::DiskState;
 use ringlog_protocol::NodeId;
 
 use super::Change;
 use super::rig::Rig;
-use crate::Fatal;
+use crate::FatalError;
 use crate::node::Room;
 
 const ALL: &[i32] = &[1, 2, 3];
@@ -74,7 +74,7 @@ fn a_decision_that_was_never_committed_is_not_reported_as_made() {
     ALL.iter().for_each(|&id| rig.kill(id));
     ALL.iter().for_each(|&id| rig.start(id, ALL));
     rig.run(5000);
-    assert_eq!(rig.at(4).replies, [Err(Refusal::Busy)]);
+    assert_eq!(rig.at(4).replies, [Err(ControllerError::Busy)]);
     assert_eq!(rig.topics(4), [""; 0]);
 }
 
@@ -207,7 +207,7 @@ fn a_node_that_holds_what_the_others_have_lost_says_so_and_keeps_it() {
     rig.run(10_000);
     rig.start(1, ALL);
     rig.run(2000);
-    assert_eq!(rig.at(1).fatal, Some(Fatal::Diverged));
+    assert_eq!(rig.at(1).fatal, Some(FatalError::Diverged));
 }
 
 #[test]
@@ -294,7 +294,7 @@ fn without_room_topics_can_be_deleted_and_not_created() {
     rig.at(1).node.set_room(Room { growth_bytes: 0, ..Room::unlimited() });
     rig.submit(2, &Change::create("u", 1));
     rig.submit(2, &Change::delete("t"));
-    assert!(matches!(rig.at(2).replies[..], [Ok(()), Err(Refusal::Storage(_)), Ok(())]));
+    assert!(matches!(rig.at(2).replies[..], [Ok(()), Err(ControllerError::Storage(_)), Ok(())]));
     rig.at(1).node.set_room(Room::unlimited());
     rig.submit(2, &Change::create("u", 1));
     assert_eq!(rig.topics(3), ["u"]);

@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use ringlog_config::Config;
-use ringlog_controller::{Order, Refusal};
-use ringlog_metadata::{Changes, Image};
+use ringlog_controller::{ControllerError, EncodedCommand};
+use ringlog_metadata::{Image, ImageDelta};
 use ringlog_protocol::{Message, NodeId};
 use uuid::Uuid;
 
 use super::{Change, RULES};
-use crate::{Envelope, Fatal, Node, Output, Setup, Stored, TICK_MS, Write};
+use crate::{Envelope, FatalError, Output, QuorumNode, Setup, Stored, TICK_MS, Write};
 
 pub struct Process {
-    pub node: Node,
+    pub node: QuorumNode,
     pub image: Option<Arc<Image>>,
-    pub changes: Vec<Changes>,
-    pub replies: Vec<Result<(), Refusal>>,
-    pub fatal: Option<Fatal>,
+    pub changes: Vec<ImageDelta>,
+    pub replies: Vec<Result<(), ControllerError>>,
+    pub fatal: Option<FatalError>,
     pub is_paused: bool,
     pub is_disk_stalled: bool,
     inbox: VecDeque<Envelope>,
@@ -59,7 +59,7 @@ impl Rig {
         let stored = self.disks.entry(id).or_insert_with(|| Stored::new(NodeId(id), disk)).clone();
         let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed };
         let process = Process {
-            node: Node::new(setup, stored, self.now_ms).unwrap(),
+            node: QuorumNode::new(setup, stored, self.now_ms).unwrap(),
             image: None,
             changes: Vec::new(),
             replies: Vec::new(),
@@ -83,7 +83,7 @@ impl Rig {
     }
 
     pub fn submit(&mut self, id: i32, change: &Change) {
-        self.at(id).node.submit(Order::new(change, 0));
+        self.at(id).node.submit(EncodedCommand::new(change, 0));
         self.run(TICK_MS);
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use ringlog_controller::{Order, Refusal};
+use ringlog_controller::{ControllerError, EncodedCommand};
 use ringlog_datadir::{DataDirs, DiskState};
 use ringlog_metadata::IsrProposal;
 use ringlog_protocol::NodeId;
@@ -17,12 +17,12 @@ use super::writer::Writer;
 use crate::consensus::TICK_MS;
 use crate::message::Envelope;
 use crate::node::{CallId, Output, Room};
-use crate::{Fatal, Node, Standing, Write};
+use crate::{FatalError, QuorumNode, QuorumStatus, Write};
 
 /// Events that are taken together share a write. More would gain nothing, and would keep the first waiting.
 const MAX_EVENTS_PER_TURN: usize = 256;
 
-pub(super) type Reply = Box<dyn FnOnce(Result<Bytes, Refusal>) + Send>;
+pub(super) type Reply = Box<dyn FnOnce(Result<Bytes, ControllerError>) + Send>;
 
 pub(super) enum Event {
     Received(Box<Envelope>),
@@ -42,14 +42,14 @@ pub(super) enum Event {
     Open {
         all_there: bool,
     },
-    Submit(Order, Reply),
+    Submit(EncodedCommand, Reply),
     AlterPartitions(Vec<IsrProposal>),
-    Inspect(flume::Sender<Standing>),
+    Inspect(flume::Sender<QuorumStatus>),
     Shutdown,
 }
 
 pub(super) struct Control {
-    node: Node,
+    node: QuorumNode,
     writer: Writer,
     dirs: Arc<DataDirs>,
     is_cut_off: Arc<AtomicBool>,
@@ -68,7 +68,7 @@ pub(super) struct Control {
 
 impl Control {
     pub fn new(
-        node: Node,
+        node: QuorumNode,
         writer: Writer,
         dirs: Arc<DataDirs>,
         is_cut_off: Arc<AtomicBool>,
@@ -120,10 +120,10 @@ impl Control {
         }
         for event in inbox.drain() {
             if let Event::Submit(_, reply) = event {
-                reply(Err(Refusal::Busy));
+                reply(Err(ControllerError::Busy));
             }
         }
-        self.replies.into_values().for_each(|reply| reply(Err(Refusal::Busy)));
+        self.replies.into_values().for_each(|reply| reply(Err(ControllerError::Busy)));
         (self.writer, self.mark)
     }
 
@@ -138,7 +138,7 @@ impl Control {
             }
             // A single node can go on serving what it has. One with peers would serve what is no longer true.
             Event::WriteFailed { error, is_final: true } if !self.has_served || self.has_peers => {
-                self.notify(Notice::Fatal(Fatal::Unwritable(error)));
+                self.notify(Notice::Fatal(FatalError::Unwritable(error)));
                 self.has_ended = true;
             }
             Event::WriteFailed { error, .. } => self.write_failure = Some(error),
@@ -148,7 +148,7 @@ impl Control {
                 drop(self.replies.insert(self.node.submit(order), reply))
             }
             Event::AlterPartitions(proposals) => self.node.alter_partitions(proposals),
-            Event::Inspect(reply) => drop(reply.send(self.node.standing())),
+            Event::Inspect(reply) => drop(reply.send(self.node.status())),
             Event::Shutdown => self.node.begin_shutdown(),
         }
     }

@@ -16,17 +16,17 @@ use super::items::{encode_stored, encode_write, replay};
 use super::journal::{Journal, ReadError, WriteError};
 use super::writer::Writer;
 use crate::secrets::Secrets;
-use crate::{Fatal, JoinError, Stored, Write, takeover};
+use crate::{FatalError, JoinError, Stored, Write, takeover};
 
 /// A journal that has been read.
-pub struct Disk {
+pub struct QuorumStorage {
     copies: Copies,
     stored: Stored,
     secrets: Secrets,
     directory: File,
 }
 
-impl Disk {
+impl QuorumStorage {
     /// Reads the better copy of the journal, and mends the other. If there is none, it begins one, provided that the
     /// directories are empty or that other voters have the metadata.
     pub fn open(config: &BrokerConfig, dirs: &DataDirs) -> Result<Self, JoinError> {
@@ -85,7 +85,7 @@ impl Disk {
         match self.copies.commit(&write) {
             Ok(()) => Ok(()),
             Err(WriteError::Abandoned(error) | WriteError::Uncertain(error)) => {
-                Err(Fatal::Unwritable(error.to_string()).into())
+                Err(FatalError::Unwritable(error.to_string()).into())
             }
         }
     }

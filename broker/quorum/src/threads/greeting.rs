@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use ringlog_authorizer::Principal;
-use ringlog_config::{BrokerConfig, ListenerTls, Quoted, Route};
+use ringlog_config::{BrokerConfig, ListenerTls, PeerConnectionConfig, Quoted};
 use ringlog_security::sasl::{ClientLogin, Credentials, ListedUsers, Mechanism, ServerLogin, Step};
 use ringlog_security::tls::looks_like_tls;
 
@@ -36,7 +36,7 @@ enum Message {
 }
 
 pub(super) struct Greeter {
-    route: Route,
+    route: PeerConnectionConfig,
     tls: Option<Arc<ListenerTls>>,
     has_sasl: bool,
     /// The users are from the settings, since the metadata needs these links.

@@ -5,15 +5,15 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ringlog_controller::{Command, Order, Refusal};
+use ringlog_controller::{Command, ControllerError, EncodedCommand};
 use ringlog_metadata::IsrProposal;
 use ringlog_protocol::Message;
 
 use super::control::Event;
-use crate::Standing;
-use crate::orders::{AllocateProducerIds, DESCRIBE, Description, ProducerIds};
+use crate::QuorumStatus;
+use crate::orders::{AllocateProducerIds, DESCRIBE, ProducerIds, QuorumDescription};
 
-type IdReply = Box<dyn FnOnce(Result<i64, Refusal>) + Send>;
+type IdReply = Box<dyn FnOnce(Result<i64, ControllerError>) + Send>;
 
 /// The block of producer ids that this node is giving out, and who is waiting for the next.
 #[derive(Default)]
@@ -44,20 +44,20 @@ impl ControllerHandle {
         &self,
         command: &C,
         version: i16,
-        reply: impl FnOnce(Result<C::Outcome, Refusal>) + Send + 'static,
+        reply: impl FnOnce(Result<C::Outcome, ControllerError>) + Send + 'static,
     ) {
-        self.submit(Order::new(command, version), reply);
+        self.submit(EncodedCommand::new(command, version), reply);
     }
 
     pub fn describe_quorum(
         &self,
-        reply: impl FnOnce(Result<Description, Refusal>) + Send + 'static,
+        reply: impl FnOnce(Result<QuorumDescription, ControllerError>) + Send + 'static,
     ) {
-        self.submit(Order { kind: DESCRIBE, ..Order::default() }, reply);
+        self.submit(EncodedCommand { kind: DESCRIBE, ..EncodedCommand::default() }, reply);
     }
 
     /// What this node knows by itself. It never comes if the node has stopped, or is too far behind to be asked.
-    pub fn standing(&self) -> flume::Receiver<Standing> {
+    pub fn status(&self) -> flume::Receiver<QuorumStatus> {
         let (reply, answer) = flume::bounded(1);
         let _ = self.events.try_send(Event::Inspect(reply));
         answer
@@ -69,7 +69,10 @@ impl ControllerHandle {
     }
 
     /// An id that no producer of this cluster has had.
-    pub fn next_producer_id(&self, reply: impl FnOnce(Result<i64, Refusal>) + Send + 'static) {
+    pub fn next_producer_id(
+        &self,
+        reply: impl FnOnce(Result<i64, ControllerError>) + Send + 'static,
+    ) {
         let mut block = self.ids.lock().expect("never poisoned");
         if let Some(id) = block.unused.next() {
             drop(block);
@@ -83,7 +86,7 @@ impl ControllerHandle {
         }
     }
 
-    fn refill(&self, outcome: Result<ProducerIds, Refusal>) {
+    fn refill(&self, outcome: Result<ProducerIds, ControllerError>) {
         let mut block = self.ids.lock().expect("never poisoned");
         let waiting = std::mem::take(&mut block.waiting);
         block.unused = outcome.as_ref().map_or(0..0, |ids| ids.start..ids.end);
@@ -98,14 +101,14 @@ impl ControllerHandle {
 
     fn submit<T: Message>(
         &self,
-        order: Order,
-        reply: impl FnOnce(Result<T, Refusal>) + Send + 'static,
+        order: EncodedCommand,
+        reply: impl FnOnce(Result<T, ControllerError>) + Send + 'static,
     ) {
         let version = order.version;
-        let decode = move |outcome: Result<bytes::Bytes, Refusal>| {
+        let decode = move |outcome: Result<bytes::Bytes, ControllerError>| {
             reply(outcome.and_then(|bytes| {
                 T::read_from(&bytes, version).map_err(|error| {
-                    Refusal::Request(format!(
+                    ControllerError::Request(format!(
                         "it was decided, but the answer cannot be read: {error}"
                     ))
                 })
@@ -113,7 +116,7 @@ impl ControllerHandle {
         };
         let unsent = self.events.try_send(Event::Submit(order, Box::new(decode))).err();
         if let Some(Event::Submit(_, reply)) = unsent.map(flume::TrySendError::into_inner) {
-            reply(Err(Refusal::Busy));
+            reply(Err(ControllerError::Busy));
         }
     }
 }

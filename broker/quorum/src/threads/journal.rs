@@ -14,7 +14,7 @@ use std::time::UNIX_EPOCH;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
-use ringlog_datadir::{Space, sync_parent};
+use ringlog_datadir::{DiskSpace, sync_parent};
 
 const MAGIC: [u8; 4] = *b"\xffRLM";
 /// The magic, the payload's length, the payload's checksum, and the checksum of those.
@@ -232,7 +232,7 @@ impl Journal {
 
     /// Whether the disk could give a journal of this size its whole reserve, and leave as much to the partitions.
     pub fn can_afford(&self, size_bytes: u64) -> bool {
-        Space::of(&self.file).free_bytes.cast_unsigned() / 2 >= reserve_bytes(size_bytes)
+        DiskSpace::of(&self.file).free_bytes.cast_unsigned() / 2 >= reserve_bytes(size_bytes)
     }
 
     /// The first space that an operator frees on a full disk must not all go here.

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use flume::RecvTimeoutError;
 use nix::sys::socket;
-use ringlog_authorizer::{Acls, Asker, Operation, Principal, Resource};
-use ringlog_common::incident::Incident;
-use ringlog_common::rationed;
+use ringlog_authorizer::{Acls, Operation, Principal, Requester, Resource};
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_common::log_limited;
 use ringlog_common::semaphore::Semaphore;
 use ringlog_config::{BrokerConfig, Quoted, Voter, host_and_port};
 use ringlog_protocol::{Message, NodeId};
@@ -207,7 +207,7 @@ impl Switchboard {
             Ok((wire, principal)) => drop(self.run(wire, None, Some((principal, address)))),
             Err(error) => {
                 if self.report(&address.to_string(), &error) {
-                    Incident::FailedAuthentication.count();
+                    ErrorCounter::FailedAuthentication.increment();
                 }
             }
         }
@@ -215,10 +215,11 @@ impl Switchboard {
 
     /// Whoever has a link can pose as any node, and order anything of the controller.
     fn admit(&self, acls: Option<&Acls>, (principal, address): Caller) -> Result<(), String> {
-        let (config, asker) = (&self.config.access, Asker { principal: &principal, address });
+        let (config, requester) =
+            (&self.config.access, Requester { principal: &principal, address });
         let is_allowed = || match acls {
             Some(acls) => {
-                acls.rights(config, asker, Resource::Cluster).contains(Operation::ClusterAction)
+                acls.rights(config, requester, Resource::Cluster).contains(Operation::ClusterAction)
             }
             None => config.is_super_user(principal.as_str()),
         };
@@ -339,7 +340,7 @@ impl Switchboard {
     /// The other end tries again and again, and would fill the log.
     fn complain(&self, text: String) {
         if std::mem::replace(&mut self.table().last_complaint, text.clone()) != text {
-            rationed!(warn, "{text}");
+            log_limited!(warn, "{text}");
         }
     }
 }

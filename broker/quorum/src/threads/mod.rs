@@ -1,4 +1,4 @@
-//! The threads around a [`Node`]. The control thread runs it and never waits for anything but its own queue. One
+//! The threads around a [`QuorumNode`]. The control thread runs it and never waits for anything but its own queue. One
 //! thread writes the journal, one takes images to the data directories and the shards, and each link has two.
 
 mod control;
@@ -22,17 +22,17 @@ use std::time::{Duration, Instant};
 use flume::RecvTimeoutError;
 use ringlog_config::BrokerConfig;
 use ringlog_datadir::{DataDirs, DiskState, DiskWatch};
-use ringlog_metadata::{Changes, Image};
+use ringlog_metadata::{Image, ImageDelta};
 use ringlog_runtime::AbortOnPanic;
 use tracing::error;
 
-use super::{JoinError, Node, Setup, Write};
+use super::{JoinError, QuorumNode, Setup, Write};
 use control::{Control, Event};
 use links::Links;
 use publisher::{Notice, Publisher};
 use writer::Writer;
 
-pub use disk::Disk;
+pub use disk::QuorumStorage;
 pub use handle::ControllerHandle;
 
 /// Enough for every connection of a large fleet to ask at once. Beyond it clients are told to try again, and links
@@ -62,7 +62,7 @@ impl Quorum {
     /// called again and again.
     pub fn start(
         setup: Setup,
-        disk: Disk,
+        disk: QuorumStorage,
         dirs: Arc<DataDirs>,
         socket: Option<TcpListener>,
         turn_clients_away: impl Fn() + Send + 'static,
@@ -71,7 +71,7 @@ impl Quorum {
         let (events, inbox) = flume::bounded(MAX_QUEUED_EVENTS);
         let (notices, published) = flume::unbounded();
         let (stored, writer) = disk.start(events.clone())?;
-        let node = Node::new(setup, stored, 0)?;
+        let node = QuorumNode::new(setup, stored, 0)?;
         let links = Links::start(&config, socket, events.clone())?;
         let handle = ControllerHandle::new(events.clone());
         let (watcher, watching, mut reported) = (events.clone(), handle.clone(), DiskState::Sound);
@@ -135,7 +135,7 @@ impl Quorum {
     /// closed the deleted ones.
     pub fn follow(
         &mut self,
-        mut publish: impl FnMut(Arc<Image>, &Changes) + Send + 'static,
+        mut publish: impl FnMut(Arc<Image>, &ImageDelta) + Send + 'static,
     ) -> io::Result<()> {
         let (mut publisher, notices) = self.publisher.take().expect("it does not follow yet");
         let follow = move || {

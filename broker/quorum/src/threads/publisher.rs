@@ -5,25 +5,25 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use ringlog_common::rationed;
+use ringlog_common::log_limited;
 use ringlog_config::BrokerConfig;
-use ringlog_controller::Refusal;
-use ringlog_datadir::{DataDirError, DataDirs, Expected};
-use ringlog_metadata::{Changes, Image, Partition, Topic};
+use ringlog_controller::ControllerError;
+use ringlog_datadir::{DataDirError, DataDirs, ExpectedPartitions};
+use ringlog_metadata::{Image, ImageDelta, PartitionState, Topic};
 use ringlog_protocol::NodeId;
 use tracing::{error, warn};
 use uuid::Uuid;
 
 use super::control::Reply;
-use crate::{Fatal, takeover};
+use crate::{FatalError, takeover};
 
 /// The node's outputs that are for this side. While a `_pin` lives, the journal keeps the proof of deletions.
 pub(super) enum Notice {
     Current { image: Arc<Image>, deleted: HashSet<Uuid>, _pin: Arc<()> },
     Serving(Arc<Image>),
-    Image { image: Arc<Image>, changes: Changes, _pin: Option<Arc<()>> },
-    Reply(Reply, Result<Bytes, Refusal>),
-    Fatal(Fatal),
+    Image { image: Arc<Image>, changes: ImageDelta, _pin: Option<Arc<()>> },
+    Reply(Reply, Result<Bytes, ControllerError>),
+    Fatal(FatalError),
 }
 
 pub(super) struct Publisher {
@@ -48,8 +48,8 @@ impl Publisher {
         let held = |topic: &Topic| topic.partitions.iter().map(|found| self.holds(found)).collect();
         let topics = image.topics().map(|topic| (topic.identity(), held(topic))).collect();
         let (cluster_id, is_recovered) = (image.cluster_id(), takeover::has_happened(&image));
-        self.dirs.reconcile(&Expected { cluster_id, topics, deleted, is_recovered })?;
-        let is_counted_on = |partition: &Partition| {
+        self.dirs.reconcile(&ExpectedPartitions { cluster_id, topics, deleted, is_recovered })?;
+        let is_counted_on = |partition: &PartitionState| {
             partition.isr.contains(&self.node_id) || partition.eligible.contains(&self.node_id)
         };
         let all_there = image.partitions_on(self.node_id).all(|key| {
@@ -72,8 +72,8 @@ impl Publisher {
     pub fn publish(
         &mut self,
         image: Arc<Image>,
-        changes: &Changes,
-        publish: impl FnOnce(Arc<Image>, &Changes),
+        changes: &ImageDelta,
+        publish: impl FnOnce(Arc<Image>, &ImageDelta),
     ) {
         let before = std::mem::replace(&mut self.image, Arc::clone(&image));
         let touched = changes.created.iter().chain(&changes.changed);
@@ -87,7 +87,7 @@ impl Publisher {
         self.remove(deleted.flat_map(|topic| topic.indexes().map(|index| (&**topic, index))));
     }
 
-    fn holds(&self, partition: &Partition) -> bool {
+    fn holds(&self, partition: &PartitionState) -> bool {
         partition.replicas.contains(&self.node_id)
     }
 
@@ -103,7 +103,7 @@ impl Publisher {
             has_made_any |= missing.peek().is_some();
             let place = |(index, _)| self.dirs.place(topic.identity(), index).map(drop);
             if let Err(error) = missing.try_for_each(place) {
-                rationed!(error, "{error}");
+                log_limited!(error, "{error}");
             }
         }
         if has_made_any {

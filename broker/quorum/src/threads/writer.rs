@@ -9,8 +9,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use flume::RecvTimeoutError;
-use ringlog_common::rationed;
-use ringlog_datadir::Space;
+use ringlog_common::log_limited;
+use ringlog_datadir::DiskSpace;
 use tracing::error;
 
 use super::control::Event;
@@ -79,7 +79,7 @@ impl Writer {
     }
 
     pub fn room(&self) -> Room {
-        let free_bytes = Space::of(&self.directory).free_bytes.cast_unsigned();
+        let free_bytes = DiskSpace::of(&self.directory).free_bytes.cast_unsigned();
         let any_bytes = free_bytes.saturating_add(self.shared.held_bytes.load(Ordering::Relaxed));
         let growth_bytes = any_bytes.saturating_sub(RESERVE_MIN_BYTES).min(free_bytes);
         Room { growth_bytes, any_bytes, ..Room::unlimited() }
@@ -159,7 +159,7 @@ impl Scribe {
         match rewrite.map_or(Ok(()), |stored| self.rewrite(stored)) {
             Ok(()) => {}
             Err(WriteError::Abandoned(error)) => {
-                rationed!(warn, "cannot rewrite the metadata log for now: {error}")
+                log_limited!(warn, "cannot rewrite the metadata log for now: {error}")
             }
             Err(WriteError::Uncertain(error)) => return Err(error),
         }

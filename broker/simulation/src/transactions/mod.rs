@@ -17,7 +17,7 @@ use ringlog_protocol::batch::Marker;
 use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_replica::Millis;
 use ringlog_testkit::seeds;
-use ringlog_transaction::{Ending, Producer};
+use ringlog_transaction::{EndTransaction, Producer};
 
 use super::storm::Storm;
 use super::surroundings::{Surroundings, Trace};
@@ -59,7 +59,7 @@ enum Request {
     },
     End {
         id: &'static str,
-        ending: Ending,
+        ending: EndTransaction,
     },
     Produce(Write),
     /// From a partition's leader to the coordinator.

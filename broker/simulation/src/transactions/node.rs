@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use ringlog_config::TransactionConfig;
-use ringlog_coordinator::{Machine, Moment, Now, Replay};
+use ringlog_coordinator::{Moment, Now, Replay, StateMachine};
 use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::Millis;
-use ringlog_transaction::{Coordinator, Dispatch, Partitions, Refusal};
+use ringlog_transaction::{Coordinator, Partitions, PendingMarkers, TransactionError};
 
 use super::partition::{Leader, Tail};
 use super::{Content, IDS, Message, Request, Response, STATE_LOG, Stage, Write};
@@ -30,14 +30,14 @@ pub struct Node {
 struct Station {
     leader: Leader,
     /// What has to be replicated before the next step: at first the whole log, and then a write.
-    awaited: Option<(Tail, Vec<Message>, Vec<Dispatch>)>,
+    awaited: Option<(Tail, Vec<Message>, Vec<PendingMarkers>)>,
     coordinator: Option<Coordinator>,
     held: Vec<Message>,
     deliveries: Vec<Delivery>,
 }
 
 struct Delivery {
-    dispatch: Dispatch,
+    dispatch: PendingMarkers,
     /// The partitions that have not acknowledged, by the number of their request.
     unmarked: BTreeMap<u64, i32>,
     deadline: Millis,
@@ -89,7 +89,7 @@ impl Node {
             let tail = leader.and_then(|leader| leader.produce(stage, write));
             self.answer(stage, number, tail);
         }
-        if Dispatch::is_settled_by(response.err().unwrap_or(ErrorCode::NONE)) {
+        if PendingMarkers::is_settled_by(response.err().unwrap_or(ErrorCode::NONE)) {
             for delivery in self.station.iter_mut().flat_map(|station| &mut station.deliveries) {
                 delivery.unmarked.remove(&number);
             }
@@ -124,7 +124,7 @@ impl Station {
         let is_over = |it: &mut Delivery| it.unmarked.is_empty() || it.deadline <= stage.now();
         for Delivery { dispatch, unmarked, .. } in self.deliveries.extract_if(.., is_over) {
             let partitions = unmarked.into_values().map(|index| (TOPIC, index)).collect();
-            coordinator.report(now, Dispatch { partitions, ..dispatch });
+            coordinator.report(now, PendingMarkers { partitions, ..dispatch });
         }
         if coordinator.next_alarm() <= now.steady {
             coordinator.wake(now);
@@ -135,15 +135,15 @@ impl Station {
                 self.leader.append(stage, Content::State(batch))?;
             }
             self.awaited =
-                Some((self.leader.tail(stage), mem::take(&mut self.held), output.errands));
+                Some((self.leader.tail(stage), mem::take(&mut self.held), output.effects));
         }
         Ok(())
     }
 }
 
 impl Delivery {
-    fn start(stage: &mut Stage, dispatch: Dispatch) -> Self {
-        let Dispatch { marker, ends_epoch, .. } = dispatch;
+    fn start(stage: &mut Stage, dispatch: PendingMarkers) -> Self {
+        let PendingMarkers { marker, ends_epoch, .. } = dispatch;
         let send =
             |(_, index)| (stage.ask(index, Request::Mark { index, marker, ends_epoch }), index);
         let unmarked = dispatch.partitions.iter().map(send).collect();
@@ -159,7 +159,7 @@ fn load(stage: &Stage, node: NodeId, leader: Leader) -> Coordinator {
     let mut config = stage.world.hosts[&node].config.transactions.clone();
     config.timeout_check_interval_ms = 100;
     let config = Arc::new(config);
-    let mut replay = <Coordinator as Machine>::Replay::default();
+    let mut replay = <Coordinator as StateMachine>::Replay::default();
     replay.apply_batches(Offset(0), worn_id(&config)).expect("a coordinator wrote it");
     for content in leader.contents(stage) {
         let Content::State(batch) = content else { unreachable!("the log is the coordinator's") };
@@ -196,7 +196,7 @@ fn consult(coordinator: &mut Coordinator, stage: &mut Stage, request: Request) -
         Request::Produce(_) | Request::Mark { .. } => unreachable!("those are for partitions"),
     };
     outcome.map(Some).map_err(|refusal| match refusal {
-        Refusal::Code(code) => code,
-        Refusal::NeedsProducerId => unreachable!("it was given one"),
+        TransactionError::Code(code) => code,
+        TransactionError::NeedsProducerId => unreachable!("it was given one"),
     })
 }

@@ -3,7 +3,7 @@
 
 use ringlog_protocol::ErrorCode;
 use ringlog_replica::Millis;
-use ringlog_transaction::{Ending, Producer};
+use ringlog_transaction::{EndTransaction, Producer};
 
 use super::{DATA, Request, Response, STATE_LOG, Stage, Write};
 
@@ -73,7 +73,8 @@ impl Client {
                 }
             }
             (request, Ok(producer)) => {
-                if let Request::End { ending: Ending { committed: true, .. }, .. } = request {
+                if let Request::End { ending: EndTransaction { committed: true, .. }, .. } = request
+                {
                     stage.shared.transactions[self.transaction].1 = Intent::CommitAcknowledged;
                 }
                 self.begin(stage, producer.expect("a coordinator has answered"))
@@ -99,6 +100,9 @@ impl Client {
         if committed {
             stage.shared.transactions[self.transaction].1 = Intent::CommitRequested;
         }
-        Request::End { id: self.id, ending: Ending { producer, committed, ends_epoch: true } }
+        Request::End {
+            id: self.id,
+            ending: EndTransaction { producer, committed, ends_epoch: true },
+        }
     }
 }

@@ -35,7 +35,7 @@ impl Stage {
 
 #[test]
 fn a_short_log_does_not_lead_on_its_clean_stop() {
-    needs_guard(Trap::ReportDamage, Lost { node: NodeId(1), offset: Offset(2) }, |stage| {
+    needs_guard(Safeguard::ReportDamage, Lost { node: NodeId(1), offset: Offset(2) }, |stage| {
         stage.commit(NodeId(1), 3)?;
         [3, 2, 1].map(NodeId).into_iter().try_for_each(|node| stage.stop(node))?;
         stage.lose(NodeId(1), Offset(2)..Offset(3));
@@ -49,23 +49,27 @@ fn a_short_log_does_not_lead_on_its_clean_stop() {
 
 #[test]
 fn what_a_follower_said_before_it_was_damaged_does_not_take_it_back_in() {
-    needs_guard(Trap::FenceDamagedReplica, Lost { node: NodeId(3), offset: Offset(1) }, |stage| {
-        stage.commit(NodeId(1), 2)?;
-        stage.cut(data(NodeId(1), NodeId(3)));
-        stage.stall(data(NodeId(3), NodeId(1)));
-        stage.wait_a_moment()?;
-        stage.lose(NodeId(3), Offset(1)..Offset(2));
-        stage.await_in_sync(&[NodeId(1), NodeId(2)])?;
-        stage.mend(data(NodeId(3), NodeId(1)));
-        stage.wait_a_moment()?;
-        stage.kill_all_but_the_third()
-    });
+    needs_guard(
+        Safeguard::FenceDamagedReplica,
+        Lost { node: NodeId(3), offset: Offset(1) },
+        |stage| {
+            stage.commit(NodeId(1), 2)?;
+            stage.cut(data(NodeId(1), NodeId(3)));
+            stage.stall(data(NodeId(3), NodeId(1)));
+            stage.wait_a_moment()?;
+            stage.lose(NodeId(3), Offset(1)..Offset(2));
+            stage.await_in_sync(&[NodeId(1), NodeId(2)])?;
+            stage.mend(data(NodeId(3), NodeId(1)));
+            stage.wait_a_moment()?;
+            stage.kill_all_but_the_third()
+        },
+    );
 }
 
 #[test]
 fn a_hole_is_not_filled_from_a_log_that_has_diverged() {
     needs_guard(
-        Trap::MatchPatchByEpoch,
+        Safeguard::MatchPatchByEpoch,
         Diverged { node: NodeId(2), offset: Offset(0) },
         |stage| {
             stage.isolate(NodeId(1));
@@ -84,7 +88,7 @@ fn a_hole_is_not_filled_from_a_log_that_has_diverged() {
 
 #[test]
 fn nothing_is_given_up_while_a_replica_that_may_have_it_is_away() {
-    needs_guard(Trap::AwaitSoundCopy, Lost { node: NodeId(1), offset: Offset(1) }, |stage| {
+    needs_guard(Safeguard::AwaitSoundCopy, Lost { node: NodeId(1), offset: Offset(1) }, |stage| {
         stage.commit(NodeId(1), 3)?;
         stage.stop(NodeId(3))?;
         stage.lose(NodeId(1), Offset(1)..Offset(2));
@@ -95,7 +99,7 @@ fn nothing_is_given_up_while_a_replica_that_may_have_it_is_away() {
 
 #[test]
 fn offsets_that_every_replica_has_lost_are_named_and_not_used_again() {
-    needs_guard(Trap::SkipLostOffsets, Lost { node: NodeId(1), offset: Offset(2) }, |stage| {
+    needs_guard(Safeguard::SkipLostOffsets, Lost { node: NodeId(1), offset: Offset(2) }, |stage| {
         stage.world.around.ledger.allows_named_losses = true;
         stage.commit(NodeId(1), 4)?;
         for node in (1..=3).map(NodeId) {
@@ -125,7 +129,7 @@ fn a_follower_keeps_committed_records_from_a_leader_that_does_not_know_it_is_sho
         Ok(())
     };
     needs_guard(
-        Trap::KeepCommittedRecords,
+        Safeguard::KeepCommittedRecords,
         Diverged { node: NodeId(1), offset: Offset(0) },
         script,
     );
@@ -133,20 +137,26 @@ fn a_follower_keeps_committed_records_from_a_leader_that_does_not_know_it_is_sho
 
 #[test]
 fn a_move_ends_only_once_the_new_replica_has_synced() {
-    needs_guard(Trap::SyncBeforeJoining, Lost { node: NodeId(2), offset: Offset(0) }, |stage| {
-        stage.commit(NodeId(1), 3)?;
-        for target in [vec![NodeId(1)], vec![NodeId(2)]] {
-            let PartitionKey { topic_id, index } = stage.key;
-            stage.world.submit(CONTROLLER, &Reassign { topic_id, index, target: target.clone() });
-            let key = stage.key;
-            stage
-                .world
-                .run_until("the move is over", |it| it.state(key).unwrap().replicas == target)?;
-            stage.wait_a_moment()?;
-        }
-        stage.world.cut_power(NodeId(2));
-        Ok(())
-    });
+    needs_guard(
+        Safeguard::SyncBeforeJoining,
+        Lost { node: NodeId(2), offset: Offset(0) },
+        |stage| {
+            stage.commit(NodeId(1), 3)?;
+            for target in [vec![NodeId(1)], vec![NodeId(2)]] {
+                let PartitionKey { topic_id, index } = stage.key;
+                stage
+                    .world
+                    .submit(CONTROLLER, &Reassign { topic_id, index, target: target.clone() });
+                let key = stage.key;
+                stage.world.run_until("the move is over", |it| {
+                    it.state(key).unwrap().replicas == target
+                })?;
+                stage.wait_a_moment()?;
+            }
+            stage.world.cut_power(NodeId(2));
+            Ok(())
+        },
+    );
 }
 
 #[test]
@@ -162,7 +172,11 @@ fn a_leader_that_stops_hands_over_what_only_it_had() {
             stage.world.hosted(NodeId(2), stage.key).unwrap().log.get(Offset(0)).is_some();
         if has_record { Ok(()) } else { Err(Lost { node: NodeId(2), offset: Offset(0) }) }
     };
-    needs_guard(Trap::CatchUpBeforeHandover, Lost { node: NodeId(2), offset: Offset(0) }, script);
+    needs_guard(
+        Safeguard::CatchUpBeforeHandover,
+        Lost { node: NodeId(2), offset: Offset(0) },
+        script,
+    );
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use ringlog_cli::Failure;
 use ringlog_cli::output::{Confirmation, print_line};
 use ringlog_datadir::DataDirs;
-use ringlog_quorum::Disk;
+use ringlog_quorum::QuorumStorage;
 
 use super::serve::Settings;
 
@@ -29,7 +29,7 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         return Err(format!("node {id} is not one of several controller.quorum.voters").into());
     }
     let dirs = DataDirs::open(&config)?;
-    let disk = Disk::open(&config, &dirs)?;
+    let disk = QuorumStorage::open(&config, &dirs)?;
     let (term, index) =
         disk.end().ok_or_else(|| format!("node {id} has no metadata to go on from"))?;
     arguments.confirmation.confirm([

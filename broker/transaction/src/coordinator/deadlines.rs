@@ -1,7 +1,7 @@
 //! Transactions that time out and ids that expire. Both are found by a sweep, at most once in an
 //! interval, so a transaction that ends in time costs no timer.
 
-use ringlog_common::rationed;
+use ringlog_common::log_limited;
 use ringlog_coordinator::{Moment, Now};
 
 use super::Coordinator;
@@ -24,7 +24,7 @@ impl Coordinator {
             }
         }
         for (id, producer) in timed_out {
-            rationed!(info, "aborting the transaction of {id:?}, which has timed out");
+            log_limited!(info, "aborting the transaction of {id:?}, which has timed out");
             self.abort_unasked(now, &id, Some(producer));
         }
         self.earliest_timeout_check = now.steady.after(self.config.timeout_check_interval_ms);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use ringlog_coordinator::{Now, Ticket};
+use ringlog_coordinator::{Now, RequestToken};
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 
@@ -16,7 +16,7 @@ const RETRY_DELAY_MS: i32 = 50;
 /// One attempt to write a transaction's markers. It comes back through
 /// [`Coordinator::report`] exactly once, and never to another coordinator.
 #[derive(Clone, Debug)]
-pub struct Dispatch {
+pub struct PendingMarkers {
     pub id: Arc<str>,
     pub marker: Marker,
     pub ends_epoch: bool,
@@ -24,7 +24,7 @@ pub struct Dispatch {
     pub partitions: Partitions,
 }
 
-impl Dispatch {
+impl PendingMarkers {
     /// Whether a partition that answers with `code` has the marker. One that is at a later epoch of
     /// the producer has had it before.
     pub fn is_settled_by(code: ErrorCode) -> bool {
@@ -66,7 +66,7 @@ impl Coordinator {
                 transaction.finish(committed);
             }
         });
-        let (next, dispatch) = (slot.transaction.next_producer(), Dispatch::of(slot, epoch));
+        let (next, dispatch) = (slot.transaction.next_producer(), PendingMarkers::of(slot, epoch));
         self.dispatches.extend(dispatch);
         next
     }
@@ -82,7 +82,7 @@ impl Coordinator {
     }
 
     /// Takes back a dispatch, less the partitions that now have their marker.
-    pub fn report(&mut self, now: Now, dispatch: Dispatch) {
+    pub fn report(&mut self, now: Now, dispatch: PendingMarkers) {
         let slot = self.slots.get_mut(&dispatch.id).expect("an id that is ending is kept");
         self.replies.extend(slot.waiters.drain(..).map(|ticket| (ticket, ())));
         if dispatch.partitions.is_empty() {
@@ -94,7 +94,7 @@ impl Coordinator {
     }
 
     /// Answers the ticket when the id's markers are written, or an attempt to write them has failed.
-    pub fn await_markers(&mut self, id: &str, ticket: Ticket) {
+    pub fn await_markers(&mut self, id: &str, ticket: RequestToken) {
         match self.slots.get_mut(id) {
             Some(slot) if matches!(slot.transaction.phase, Phase::Ending { .. }) => {
                 slot.waiters.push(ticket);

@@ -19,7 +19,7 @@ use std::mem;
 use std::sync::Arc;
 
 use ringlog_config::TransactionConfig;
-use ringlog_coordinator::{Journal, Machine, Moment, Now, Output, Ticket};
+use ringlog_coordinator::{Moment, Now, Output, RecordBuffer, RequestToken, StateMachine};
 use ringlog_protocol::batch::BatchHeader;
 use ringlog_protocol::{DecodeError, LeaderEpoch};
 
@@ -27,9 +27,9 @@ use super::record;
 use super::state::{Phase, Transaction};
 use senders::Trusted;
 
-pub use ending::Dispatch;
-pub use requests::{Ending, Refusal};
-pub use senders::Sender;
+pub use ending::PendingMarkers;
+pub use requests::{EndTransaction, TransactionError};
+pub use senders::ClientConnection;
 
 /// How long a change that nobody waits for may go unwritten.
 const LAZY_WRITE_DELAY_MS: i32 = 100;
@@ -42,7 +42,7 @@ struct Slot {
     /// When the transaction times out, while it is ongoing.
     deadline: Moment,
     /// The requests that wait for its markers, while it is ending.
-    waiters: Vec<Ticket>,
+    waiters: Vec<RequestToken>,
     trusted: Trusted,
 }
 
@@ -93,12 +93,12 @@ pub struct Coordinator {
     /// Whether they have to be written before anything else leaves.
     must_write: bool,
     write_at: Moment,
-    journal: Journal,
-    replies: Vec<(Ticket, ())>,
-    dispatches: Vec<Dispatch>,
+    journal: RecordBuffer,
+    replies: Vec<(RequestToken, ())>,
+    dispatches: Vec<PendingMarkers>,
 
     /// Markers that could not be delivered, each with the moment of its next attempt, in order.
-    retries: VecDeque<(Moment, Dispatch)>,
+    retries: VecDeque<(Moment, PendingMarkers)>,
     timeout_check_at: Moment,
     earliest_timeout_check: Moment,
     expiry_check_at: Moment,
@@ -113,7 +113,7 @@ impl Coordinator {
         now: Now,
     ) -> Self {
         let mut coordinator = Self {
-            journal: Journal::new(config.topic_segment_bytes as usize),
+            journal: RecordBuffer::new(config.topic_segment_bytes as usize),
             expiry_check_at: now.steady.after(config.id_expiration_check_interval_ms),
             // As in Kafka. A producer that was waiting for a coordinator can still end its transaction.
             earliest_timeout_check: now.steady.after(config.timeout_check_interval_ms),
@@ -136,7 +136,7 @@ impl Coordinator {
                 let check_at = slot.deadline.max(coordinator.earliest_timeout_check);
                 coordinator.timeout_check_at = coordinator.timeout_check_at.min(check_at);
             }
-            coordinator.dispatches.extend(Dispatch::of(slot, epoch));
+            coordinator.dispatches.extend(PendingMarkers::of(slot, epoch));
         }
         coordinator
     }
@@ -180,11 +180,11 @@ impl Coordinator {
     }
 }
 
-impl Machine for Coordinator {
+impl StateMachine for Coordinator {
     type Replay = Replay;
     /// That [`Coordinator::await_markers`] is over.
     type Reply = ();
-    type Errand = Dispatch;
+    type Effect = PendingMarkers;
 
     fn next_alarm(&self) -> Moment {
         let retry_at = self.retries.front().map_or(Moment::NEVER, |(moment, _)| *moment);
@@ -216,7 +216,7 @@ impl Machine for Coordinator {
         Output {
             batches: self.journal.take(),
             replies: mem::take(&mut self.replies),
-            errands: mem::take(&mut self.dispatches),
+            effects: mem::take(&mut self.dispatches),
         }
     }
 }

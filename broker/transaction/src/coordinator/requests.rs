@@ -10,13 +10,13 @@ use crate::state::{Partitions, Phase, Producer, Transaction};
 
 /// Why a request changed nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum TransactionError {
     Code(ErrorCode),
     /// It has to be repeated with a producer id that nobody has had.
     NeedsProducerId,
 }
 
-impl From<ErrorCode> for Refusal {
+impl From<ErrorCode> for TransactionError {
     fn from(code: ErrorCode) -> Self {
         Self::Code(code)
     }
@@ -24,7 +24,7 @@ impl From<ErrorCode> for Refusal {
 
 /// An EndTxn request.
 #[derive(Clone, Copy, Debug)]
-pub struct Ending {
+pub struct EndTransaction {
     pub producer: Producer,
     pub committed: bool,
     /// Whether the client takes a new epoch for each transaction (KIP-890).
@@ -41,14 +41,14 @@ impl Coordinator {
         timeout_ms: i32,
         claims: Option<Producer>,
         fresh_id: Option<i64>,
-    ) -> Result<Producer, Refusal> {
+    ) -> Result<Producer, TransactionError> {
         if id.is_empty() || id.len() > MAX_ID_BYTES {
             return Err(ErrorCode::INVALID_REQUEST.into());
         }
         if !(1..=self.config.max_timeout_ms).contains(&timeout_ms) {
             return Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT.into());
         }
-        let fresh = fresh_id.map(Producer::new).ok_or(Refusal::NeedsProducerId);
+        let fresh = fresh_id.map(Producer::new).ok_or(TransactionError::NeedsProducerId);
         let Some(Slot { transaction, .. }) = self.slots.get(id) else {
             if self.slots.len() >= MAX_IDS {
                 return Err(ErrorCode::POLICY_VIOLATION.into());
@@ -127,10 +127,10 @@ impl Coordinator {
         &mut self,
         now: Now,
         id: &str,
-        ending: Ending,
+        ending: EndTransaction,
         fresh_id: Option<i64>,
-    ) -> Result<Producer, Refusal> {
-        let Ending { producer, committed, ends_epoch } = ending;
+    ) -> Result<Producer, TransactionError> {
+        let EndTransaction { producer, committed, ends_epoch } = ending;
         if let Some(answer) = self.slots.get(id).and_then(|slot| repeat(&slot.transaction, ending))
         {
             return Ok(answer?);
@@ -142,7 +142,7 @@ impl Coordinator {
             return Err(ErrorCode::INVALID_TXN_STATE.into());
         }
         let successor_id = match ends_epoch && !producer.bumped().is_usable() {
-            true => Some(fresh_id.ok_or(Refusal::NeedsProducerId)?),
+            true => Some(fresh_id.ok_or(TransactionError::NeedsProducerId)?),
             false => None,
         };
         Ok(self.decide(now, id, committed, |transaction| {
@@ -172,7 +172,10 @@ impl Coordinator {
 }
 
 /// The answer to `ending` if it is about a transaction that has been decided already.
-fn repeat(transaction: &Transaction, ending: Ending) -> Option<Result<Producer, ErrorCode>> {
+fn repeat(
+    transaction: &Transaction,
+    ending: EndTransaction,
+) -> Option<Result<Producer, ErrorCode>> {
     let committed = transaction.phase.outcome()?;
     let ended_by = match ending.ends_epoch {
         true => transaction.predecessor?,

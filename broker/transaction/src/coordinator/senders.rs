@@ -13,7 +13,7 @@ use crate::state::{Phase, Producer};
 
 /// A client's connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sender {
+pub struct ClientConnection {
     pub peer: SocketAddr,
     /// By the wall clock.
     pub opened_ms: i64,
@@ -24,14 +24,14 @@ pub struct Sender {
 pub(super) enum Trusted {
     #[default]
     None,
-    Only(Sender),
+    Only(ClientConnection),
     /// It is the first transaction of its epoch, so no earlier request can be taken for its own.
     All,
 }
 
 impl Coordinator {
     /// Notes that `sender` has added partitions to the id's transaction.
-    pub fn trust(&mut self, id: &str, sender: Sender) {
+    pub fn trust(&mut self, id: &str, sender: ClientConnection) {
         if let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.trusted != Trusted::All) {
             slot.trusted = Trusted::Only(sender);
         }
@@ -42,7 +42,7 @@ impl Coordinator {
         &mut self,
         id: &str,
         producer: Producer,
-        sender: Sender,
+        sender: ClientConnection,
     ) -> Result<(), ErrorCode> {
         let Some(slot) = self.slots.get(id) else { return Ok(()) };
         let transaction = &slot.transaction;

@@ -57,19 +57,27 @@ impl Bench {
         self.coordinator.add(self.now, ID, producer, &partitions(indexes))
     }
 
-    fn commit(&mut self, producer: Producer, fresh_id: Option<i64>) -> Result<Producer, Refusal> {
-        let ending = Ending { producer, committed: true, ends_epoch: true };
+    fn commit(
+        &mut self,
+        producer: Producer,
+        fresh_id: Option<i64>,
+    ) -> Result<Producer, TransactionError> {
+        let ending = EndTransaction { producer, committed: true, ends_epoch: true };
         self.coordinator.end(self.now, ID, ending, fresh_id)
     }
 
-    fn init(&mut self, claims: Option<Producer>, fresh: Option<i64>) -> Result<Producer, Refusal> {
+    fn init(
+        &mut self,
+        claims: Option<Producer>,
+        fresh: Option<i64>,
+    ) -> Result<Producer, TransactionError> {
         self.coordinator.initialise(self.now, ID, TIMEOUT_MS, claims, fresh)
     }
 
     /// Reports that the one dispatch has reached all but `unmarked`, and returns it as it left.
-    fn deliver(&mut self, unmarked: &[i32]) -> Dispatch {
-        let [dispatch] = <[_; 1]>::try_from(self.flush().errands).unwrap();
-        let rest = Dispatch { partitions: partitions(unmarked), ..dispatch.clone() };
+    fn deliver(&mut self, unmarked: &[i32]) -> PendingMarkers {
+        let [dispatch] = <[_; 1]>::try_from(self.flush().effects).unwrap();
+        let rest = PendingMarkers { partitions: partitions(unmarked), ..dispatch.clone() };
         self.coordinator.report(self.now, rest);
         dispatch
     }
@@ -100,16 +108,16 @@ fn markers_are_sent_until_every_partition_has_one_and_again_by_a_successor() {
     let (mut bench, producer) = Bench::at_epoch(0);
     bench.add(producer, &[0, 1, 2]).unwrap();
     let next = bench.commit(producer, None).unwrap();
-    bench.coordinator.await_markers(ID, Ticket(1));
+    bench.coordinator.await_markers(ID, RequestToken(1));
     bench.deliver(&[1]);
-    assert_eq!(bench.flush().replies, [(Ticket(1), ())]);
+    assert_eq!(bench.flush().replies, [(RequestToken(1), ())]);
     assert_eq!(bench.add(next, &[0]), Err(CONCURRENT));
     bench.pass(1000);
     assert_eq!(bench.deliver(&[1]).partitions, partitions(&[1]));
 
     bench.fail_over();
     assert_eq!(bench.commit(producer, None), Ok(next));
-    let Dispatch { marker, partitions: sent, ends_epoch, .. } = bench.deliver(&[]);
+    let PendingMarkers { marker, partitions: sent, ends_epoch, .. } = bench.deliver(&[]);
     assert_eq!((sent, ends_epoch), (partitions(&[0, 1, 2]), true));
     assert_eq!(
         (marker.producer_epoch, marker.coordinator_epoch, marker.committed),
@@ -136,7 +144,7 @@ fn the_end_of_the_markers_is_written_late_and_only_if_nothing_supersedes_it() {
 fn the_last_epoch_of_a_transaction_leads_to_a_new_producer_id() {
     let (mut bench, last) = Bench::at_epoch(i16::MAX - 1);
     bench.add(last, &[0]).unwrap();
-    assert_eq!(bench.commit(last, None), Err(Refusal::NeedsProducerId));
+    assert_eq!(bench.commit(last, None), Err(TransactionError::NeedsProducerId));
     let next = Producer::new(8);
     assert_eq!(bench.commit(last, Some(8)), Ok(next));
     bench.flush();
@@ -162,7 +170,7 @@ fn a_producer_that_times_out_in_the_last_epoch_starts_again_under_a_new_id() {
     bench.pass(1);
     assert!(!bench.deliver(&[]).marker.committed);
     assert_eq!(bench.add(last.bumped(), &[0]), Err(ErrorCode::PRODUCER_FENCED));
-    assert_eq!(bench.init(Some(last), None), Err(Refusal::NeedsProducerId));
+    assert_eq!(bench.init(Some(last), None), Err(TransactionError::NeedsProducerId));
     assert_eq!(bench.init(Some(last), Some(8)), Ok(Producer::new(8)));
     assert_eq!(bench.init(Some(last), None), Ok(Producer::new(8)));
 }

@@ -6,18 +6,18 @@ use bytes::Bytes;
 use ringlog_common::clock::now_ms;
 use ringlog_protocol::batch::{Batch, BatchHeader, ProducerStamp};
 use ringlog_runtime::spawn;
-use ringlog_shard::{Acks, PartitionKey, Reply, Shard, Stored};
+use ringlog_shard::{Acks, AppendInfo, PartitionKey, Reply, Shard};
 
-use super::enlist::Claim;
-use super::gate::{Denial, admit};
+use super::enlist::TransactionalWrite;
+use super::gate::{VerificationError, admit};
 
 /// [`Shard::append`], for batches that all carry the claim's producer id and epoch.
 pub fn append(
     shard: &Rc<Shard>,
-    claim: Claim,
+    claim: TransactionalWrite,
     mut batches: Vec<(PartitionKey, Bytes)>,
     acks: Acks,
-    reply: Reply<Vec<Result<Stored, Denial>>>,
+    reply: Reply<Vec<Result<AppendInfo, VerificationError>>>,
 ) {
     let keys = batches.iter().map(|(key, _)| *key).collect();
     let has_own_epoch = claim.adds;
@@ -25,7 +25,7 @@ pub fn append(
         let mut each = verdicts.iter_mut();
         batches.retain(|(key, bytes)| {
             let verdict = each.next().expect("one verdict for each batch");
-            if has_own_epoch && matches!(verdict, Ok(()) | Err(Denial::Unconfirmed(_))) {
+            if has_own_epoch && matches!(verdict, Ok(()) | Err(VerificationError::Unconfirmed(_))) {
                 await_first_sequence(shard, *key, bytes);
             }
             if verdict.is_err() {
@@ -61,13 +61,18 @@ fn stamp_of(header: &BatchHeader) -> ProducerStamp {
 }
 
 #[cold]
-fn review(shard: &Shard, key: PartitionKey, bytes: &[u8], verdict: &mut Result<(), Denial>) {
+fn review(
+    shard: &Shard,
+    key: PartitionKey,
+    bytes: &[u8],
+    verdict: &mut Result<(), VerificationError>,
+) {
     let Some(batch) = Batch::parse(bytes).ok().filter(|it| it.verify_checksum().is_ok()) else {
         // What it claims means nothing. The log will refuse it as damaged.
         return *verdict = Ok(());
     };
     // The client will send it again, and its next batch must not be taken for its first meanwhile.
-    if let Err(Denial::Unconfirmed(_)) = verdict
+    if let Err(VerificationError::Unconfirmed(_)) = verdict
         && let Ok(partition) = shard.led_partition(key)
         && let Ok(mut log) = partition.log()
     {

@@ -11,7 +11,7 @@ use ringlog_runtime::timeout;
 use ringlog_shard::Shard;
 
 use super::Route;
-use crate::{Coordinator, Refusal};
+use crate::{Coordinator, TransactionError};
 
 /// How long a request waits for markers before its client is told to try again. They usually take
 /// one round of replication, which is far less than a client's pause between attempts.
@@ -22,7 +22,7 @@ pub async fn consult<T: Send + 'static>(
     shard: &Rc<Shard>,
     route: Route,
     id: &Arc<str>,
-    request: impl Fn(&mut Coordinator, Now, &str, Option<i64>) -> Result<T, Refusal>
+    request: impl Fn(&mut Coordinator, Now, &str, Option<i64>) -> Result<T, TransactionError>
     + Clone
     + Send
     + 'static,
@@ -33,8 +33,10 @@ pub async fn consult<T: Send + 'static>(
         let attempt = route.run(shard, move |machine, now| request(machine, now, &key, fresh_id));
         match attempt.await? {
             Ok(answer) => return Ok(answer),
-            Err(Refusal::NeedsProducerId) => fresh_id = Some(fresh_producer_id(shard).await?),
-            Err(Refusal::Code(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
+            Err(TransactionError::NeedsProducerId) => {
+                fresh_id = Some(fresh_producer_id(shard).await?)
+            }
+            Err(TransactionError::Code(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
                 let key = id.clone();
                 let markers = route
                     .park(shard, move |machine, _, ticket| machine.await_markers(&key, ticket));
@@ -42,7 +44,7 @@ pub async fn consult<T: Send + 'static>(
                 let _ = timeout(MARKER_PATIENCE, markers).await;
                 has_waited = true;
             }
-            Err(Refusal::Code(code)) => return Err(code),
+            Err(TransactionError::Code(code)) => return Err(code),
         }
     }
 }

@@ -11,20 +11,20 @@ use ringlog_shard::Shard;
 
 use super::attempts;
 use super::courier::{self, Parcel};
-use super::markers::{Order, write_markers};
-use crate::{Dispatch, ENDS_EPOCH_VERSION, Partitions};
+use super::markers::{MarkerWrite, write_markers};
+use crate::{ENDS_EPOCH_VERSION, Partitions, PendingMarkers};
 
 /// Returns the partitions that may still lack the marker. Those of deleted topics need none, even
 /// if a mirror has taken the name.
-pub async fn deliver(shard: &Rc<Shard>, dispatch: &Dispatch) -> Partitions {
+pub async fn deliver(shard: &Rc<Shard>, dispatch: &PendingMarkers) -> Partitions {
     let image = shard.image();
-    let &Dispatch { marker, ends_epoch, .. } = dispatch;
+    let &PendingMarkers { marker, ends_epoch, .. } = dispatch;
     let (mut here, mut elsewhere) = (Vec::new(), BTreeMap::<NodeId, Partitions>::new());
     for (topic, index) in dispatch.partitions.iter() {
         let writable = image.topic(topic).filter(|topic| !topic.is_read_only());
         match writable.and_then(|topic| topic.partition(index)) {
             Some(partition) if partition.leader == shard.config().node_id => {
-                here.push(Order { topic, index, marker, ends_epoch, sent: None });
+                here.push(MarkerWrite { topic, index, marker, ends_epoch, sent: None });
             }
             Some(partition) => elsewhere.entry(partition.leader).or_default().insert(topic, index),
             None => {}
@@ -37,15 +37,17 @@ pub async fn deliver(shard: &Rc<Shard>, dispatch: &Dispatch) -> Partitions {
 
     let mut unmarked = Partitions::default();
     for (order, code) in here.iter().zip(write_markers(shard, &here).await) {
-        if !Dispatch::is_settled_by(code) {
+        if !PendingMarkers::is_settled_by(code) {
             unmarked.insert(order.topic, order.index);
         }
     }
     for (receipt, partitions) in sent {
         let topics = receipt.await.map(|receipt| receipt.topics).unwrap_or_default();
         let settled = topics.iter().flat_map(|topic| {
-            let settled =
-                topic.partitions.iter().filter(|result| Dispatch::is_settled_by(result.error_code));
+            let settled = topic
+                .partitions
+                .iter()
+                .filter(|result| PendingMarkers::is_settled_by(result.error_code));
             settled.map(|result| (topic.name.as_str(), result.partition_index))
         });
         let settled: Partitions = settled.collect();
@@ -58,7 +60,7 @@ pub async fn deliver(shard: &Rc<Shard>, dispatch: &Dispatch) -> Partitions {
 fn writable(
     shard: &Shard,
     image: &Image,
-    dispatch: &Dispatch,
+    dispatch: &PendingMarkers,
     partitions: &Partitions,
 ) -> WritableTxnMarker {
     let topic = |(name, partition_indexes)| WritableTxnMarkerTopic { name, partition_indexes };

@@ -11,11 +11,11 @@ use ringlog_shard::Shard;
 
 use super::courier::{self, Parcel};
 use super::{Route, consult};
-use crate::{Partitions, Producer, Sender};
+use crate::{ClientConnection, Partitions, Producer};
 
 /// What a write says about its transaction.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct TransactionalWrite {
     pub id: Arc<str>,
     pub producer: Producer,
     /// Whether its partitions are to be added. Otherwise the client must have added them.
@@ -26,7 +26,7 @@ pub struct Claim {
 /// it may take a transaction for open that its successor has ended.
 pub async fn enlist(
     shard: &Rc<Shard>,
-    claim: &Claim,
+    claim: &TransactionalWrite,
     partitions: Partitions,
     least_epoch: LeaderEpoch,
 ) -> Result<Partitions, ErrorCode> {
@@ -70,11 +70,11 @@ pub async fn enlist(
 pub async fn enlist_here(
     shard: &Rc<Shard>,
     route: Route,
-    claim: &Claim,
+    claim: &TransactionalWrite,
     partitions: Partitions,
-    sender: Option<Sender>,
+    sender: Option<ClientConnection>,
 ) -> Result<Partitions, ErrorCode> {
-    let (&Claim { producer, adds, .. }, partitions) = (claim, Arc::new(partitions));
+    let (&TransactionalWrite { producer, adds, .. }, partitions) = (claim, Arc::new(partitions));
     consult(shard, route, &claim.id, move |coordinator, now, id, _| {
         if !adds {
             return Ok(coordinator.verify(id, producer, &partitions)?);

@@ -16,7 +16,7 @@ use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::spawn;
 use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
 
-use super::enlist::{Claim, enlist};
+use super::enlist::{TransactionalWrite, enlist};
 use crate::limits::{MAX_ID_BYTES, MAX_PARTITIONS};
 use crate::{Partitions, Producer};
 
@@ -25,7 +25,7 @@ const ATTEMPTS: usize = 2;
 
 /// Why a partition does not take a transactional write.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Denial {
+pub enum VerificationError {
     #[error("the transaction has ended, or a newer producer has taken over its transactional id")]
     Fenced,
     #[error("the producer id does not belong to the transactional id")]
@@ -40,7 +40,7 @@ pub enum Denial {
     Partition(#[from] PartitionError),
 }
 
-impl Denial {
+impl VerificationError {
     fn from_coordinator(code: ErrorCode) -> Self {
         match code {
             ErrorCode::PRODUCER_FENCED => Self::Fenced,
@@ -64,11 +64,11 @@ impl Denial {
     }
 }
 
-type Verdicts = Vec<Result<(), Denial>>;
+type Verdicts = Vec<Result<(), VerificationError>>;
 type Proceed = dyn FnOnce(&Rc<Shard>, Verdicts);
 
 struct Write {
-    claim: Claim,
+    claim: TransactionalWrite,
     keys: Vec<PartitionKey>,
     proceed: Box<Proceed>,
 }
@@ -127,12 +127,12 @@ impl Drop for Passing {
 /// producer's earlier writes. The verdicts hold only if it queues its batches without waiting.
 pub fn admit(
     shard: &Rc<Shard>,
-    claim: Claim,
+    claim: TransactionalWrite,
     keys: Vec<PartitionKey>,
     proceed: impl FnOnce(&Rc<Shard>, Verdicts) + 'static,
 ) {
     if claim.id.len() > MAX_ID_BYTES {
-        return proceed(shard, vec![Err(Denial::UnknownProducer); keys.len()]);
+        return proceed(shard, vec![Err(VerificationError::UnknownProducer); keys.len()]);
     }
     let (gate, producer) = (shard.service::<Gate>(), claim.producer);
     let is_trusted = !claim.adds && !shard.config().transactions.verify_partitions;
@@ -181,18 +181,20 @@ async fn judge(shard: &Rc<Shard>, gate: &Gate, Write { claim, keys, .. }: &Write
             let found = found?;
             // Markers do not pass this gate while another node leads.
             if standing(shard, found.partition.key, producer)?.leader_epoch != found.leader_epoch {
-                return Err(Denial::Unconfirmed(ErrorCode::FENCED_LEADER_EPOCH));
+                return Err(VerificationError::Unconfirmed(ErrorCode::FENCED_LEADER_EPOCH));
             }
             let (topic, index) = found.name();
             match &strangers {
-                Ok(strangers) if strangers.contains(topic, index) => Err(Denial::NotAdded),
-                Err(code) if is_doubtful(&found) => Err(Denial::from_coordinator(*code)),
+                Ok(strangers) if strangers.contains(topic, index) => {
+                    Err(VerificationError::NotAdded)
+                }
+                Err(code) if is_doubtful(&found) => Err(VerificationError::from_coordinator(*code)),
                 _ => Ok(()),
             }
         };
         return before.into_iter().map(verdict).collect();
     }
-    vec![Err(Denial::Unconfirmed(ErrorCode::CONCURRENT_TRANSACTIONS)); keys.len()]
+    vec![Err(VerificationError::Unconfirmed(ErrorCode::CONCURRENT_TRANSACTIONS)); keys.len()]
 }
 
 /// How a producer stands with a partition that this node leads.

@@ -16,7 +16,7 @@ use super::attempts::{self, Sent};
 use super::gate::Passing;
 
 /// A marker for one partition.
-pub struct Order<'a> {
+pub struct MarkerWrite<'a> {
     pub topic: &'a str,
     pub index: i32,
     pub marker: Marker,
@@ -34,10 +34,10 @@ struct Routed {
 }
 
 /// One outcome for each order. All of them are on their way before the first wait.
-pub async fn write_markers(shard: &Rc<Shard>, orders: &[Order<'_>]) -> Vec<ErrorCode> {
+pub async fn write_markers(shard: &Rc<Shard>, orders: &[MarkerWrite<'_>]) -> Vec<ErrorCode> {
     let image = shard.image();
     let mut scatter = Scatter::with_capacity(orders.len());
-    let route = |&Order { topic: name, index, marker, ends_epoch, sent }: &Order| {
+    let route = |&MarkerWrite { topic: name, index, marker, ends_epoch, sent }: &MarkerWrite| {
         let Some(topic) = image.topic(name).filter(|topic| topic.partition(index).is_some()) else {
             return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
         };

@@ -14,7 +14,7 @@ mod markers;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ringlog_coordinator::driver::{Hosted, Tenure};
+use ringlog_coordinator::driver::{ActiveCoordinator, HostedCoordinator};
 use ringlog_coordinator::{Now, driver};
 use ringlog_metadata::TRANSACTIONS_TOPIC;
 use ringlog_protocol::LeaderEpoch;
@@ -23,17 +23,17 @@ use ringlog_protocol::messages::write_txn_markers::WritableTxnMarker;
 use ringlog_runtime::spawn;
 use ringlog_shard::Shard;
 
-use super::{Coordinator, Dispatch};
+use super::{Coordinator, PendingMarkers};
 use courier::Courier;
 
 pub use append::append;
 pub use attempts::Sent;
 pub use consult::{consult, fresh_producer_id};
-pub use enlist::{Claim, enlist_here};
-pub use gate::{Denial, admit};
-pub use markers::{Order, write_markers};
+pub use enlist::{TransactionalWrite, enlist_here};
+pub use gate::{VerificationError, admit};
+pub use markers::{MarkerWrite, write_markers};
 
-pub type Route = driver::Route<Coordinator>;
+pub type Route = driver::CoordinatorRoute<Coordinator>;
 
 /// Makes the shard coordinate the transactions of the partitions that it leads, once it has any.
 pub fn start(shard: &Rc<Shard>) {
@@ -45,14 +45,18 @@ pub fn start(shard: &Rc<Shard>) {
     driver::start::<Coordinator>(shard);
 }
 
-impl Hosted for Coordinator {
+impl HostedCoordinator for Coordinator {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
 
     fn take_over(replay: Self::Replay, shard: &Shard, leader_epoch: LeaderEpoch, now: Now) -> Self {
         Self::new(replay, Arc::new(shard.config().transactions.clone()), leader_epoch, now)
     }
 
-    fn run_errand(shard: &Rc<Shard>, mut dispatch: Dispatch, tenure: Tenure<Self>) {
+    fn run_errand(
+        shard: &Rc<Shard>,
+        mut dispatch: PendingMarkers,
+        tenure: ActiveCoordinator<Self>,
+    ) {
         let shard = shard.clone();
         spawn(async move {
             dispatch.partitions = delivery::deliver(&shard, &dispatch).await;

@@ -17,7 +17,7 @@ const BUCKETS_MAX: usize = 100_000;
 /// How often a new bucket has the table searched for those that are no longer needed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
-pub struct Bucket {
+pub struct TokenBucket {
     per_second: u64,
     /// How much time's worth it holds when it is full.
     depth: Duration,
@@ -26,7 +26,7 @@ pub struct Bucket {
     full_at_ns: AtomicU64,
 }
 
-impl Bucket {
+impl TokenBucket {
     pub fn new(per_second: u64, depth: Duration, now: Instant) -> Self {
         Self { per_second: per_second.max(1), depth, made_at: now, full_at_ns: AtomicU64::new(0) }
     }
@@ -58,7 +58,7 @@ impl Bucket {
 }
 
 /// The buckets of a node's clients. A connection looks its own up once, and keeps them.
-pub struct Buckets {
+pub struct TokenBuckets {
     depth: Duration,
     /// Buckets go by a keyed hash of their owners' names, which may be long.
     hasher: RandomState,
@@ -66,11 +66,11 @@ pub struct Buckets {
 }
 
 struct Table {
-    buckets: HashMap<u64, Arc<Bucket>>,
+    buckets: HashMap<u64, Arc<TokenBucket>>,
     swept_at: Instant,
 }
 
-impl Buckets {
+impl TokenBuckets {
     pub fn new(depth: Duration) -> Self {
         let table = Table { buckets: HashMap::new(), swept_at: Instant::now() };
         Self { depth, hasher: RandomState::new(), table: Mutex::new(table) }
@@ -83,7 +83,7 @@ impl Buckets {
         owner: impl Hash,
         per_second: u64,
         now: Instant,
-    ) -> Arc<Bucket> {
+    ) -> Arc<TokenBucket> {
         let shared_key = self.hasher.hash_one((rule, per_second));
         let own_key = self.hasher.hash_one((shared_key, owner));
         let Table { buckets, swept_at } = &mut *self.table.lock().expect("never poisoned");
@@ -93,7 +93,7 @@ impl Buckets {
         }
         let has_room = buckets.len() < BUCKETS_MAX || buckets.contains_key(&own_key);
         let entry = buckets.entry(if has_room { own_key } else { shared_key });
-        entry.or_insert_with(|| Arc::new(Bucket::new(per_second, self.depth, now))).clone()
+        entry.or_insert_with(|| Arc::new(TokenBucket::new(per_second, self.depth, now))).clone()
     }
 }
 
@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn a_client_that_keeps_its_pauses_gets_its_rate_after_one_bucketful() {
         let start = Instant::now();
-        let (bucket, mut now) = (Bucket::new(1000, 10 * SECOND, start), start);
+        let (bucket, mut now) = (TokenBucket::new(1000, 10 * SECOND, start), start);
         for _ in 0..1000 {
             now += bucket.charge(250, now);
         }
@@ -116,14 +116,14 @@ mod tests {
     #[test]
     fn idle_time_fills_a_bucket_no_further_than_its_depth_and_debt_is_bounded() {
         let start = Instant::now();
-        let (bucket, later) = (Bucket::new(1000, SECOND, start), start + 3600 * SECOND);
+        let (bucket, later) = (TokenBucket::new(1000, SECOND, start), start + 3600 * SECOND);
         assert_eq!(bucket.charge(3000, later), 2 * SECOND);
         assert_eq!(bucket.charge(usize::MAX, later), PAUSE_MAX);
     }
 
     #[test]
     fn a_full_table_makes_newcomers_share_and_forgets_only_idle_buckets() {
-        let (buckets, start) = (Buckets::new(SECOND), Instant::now());
+        let (buckets, start) = (TokenBuckets::new(SECOND), Instant::now());
         let get = |owner: usize, now| buckets.get("rule", owner, 1, now);
         let held = get(0, start);
         get(1, start).charge(100, start);

@@ -1,16 +1,16 @@
-//! The known ways in which leader-and-follower replication loses data. Each has a guard somewhere
-//! in the broker, marked with [`guard`], and a test that switches that guard off and watches the
-//! damage happen: so every guard is shown to be needed, and every test to be able to fail.
+//! The checks that keep replication from losing data. Each is marked in the broker with
+//! [`Safeguard::is_enabled`], and has a test that switches it off and watches the loss happen. So
+//! every safeguard is shown to be needed, and every such test to be able to fail.
 
-/// One way to lose data, named for what its guard ensures.
+/// One check, named for what it ensures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trap {
+pub enum Safeguard {
     /// A follower cuts its log where the leader's epochs say that the two part, however many
-    /// failovers ago that was. Unguarded, it cuts at its own high watermark (KIP-101, KIP-279).
+    /// failovers ago that was. Without it, it cuts at its own high watermark (KIP-101, KIP-279).
     TruncateByEpoch,
     /// A fetch made under another leader epoch is refused (KIP-320).
     FenceFetches,
-    /// A replica joins the in-sync set only at or past the start of the leader's epoch. Unguarded,
+    /// A replica joins the in-sync set only at or past the start of the leader's epoch. Without it,
     /// reaching a new leader's high watermark is enough, though that may lag.
     RejoinAtEpochStart,
     /// The high watermark waits for replicas whose joining or leaving the in-sync set the
@@ -23,7 +23,7 @@ pub enum Trap {
     HoldBelowMinimum,
     /// A replica that restarted uncleanly cannot lead on its old membership (KIP-966).
     DistrustUncleanRestart,
-    /// A replica that stands for election tells its high watermark and its epochs. Unguarded, a log
+    /// A replica that stands for election tells its high watermark and its epochs. Without it, a log
     /// that went on into a later epoch cannot be told from one that diverged, and is passed over.
     TellLineage,
     /// A new leader reports no end offset until its high watermark has caught up (KIP-207).
@@ -60,39 +60,33 @@ pub enum Trap {
     CatchUpBeforeHandover,
 }
 
-/// Whether the guard against `trap` is in place, which outside tests it always is.
-#[cfg(not(feature = "switchable-safeguards"))]
-pub const fn guard(_: Trap) -> bool {
-    true
+impl Safeguard {
+    /// Outside tests it always is.
+    #[cfg(not(feature = "switchable-safeguards"))]
+    pub const fn is_enabled(self) -> bool {
+        true
+    }
+
+    #[cfg(feature = "switchable-safeguards")]
+    pub fn is_enabled(self) -> bool {
+        DISABLED.get() != Some(self)
+    }
 }
 
 #[cfg(feature = "switchable-safeguards")]
-pub use switch::{guard, unguarded};
+thread_local! {
+    static DISABLED: std::cell::Cell<Option<Safeguard>> = const { std::cell::Cell::new(None) };
+}
 
+/// Runs `work` on this thread with `safeguard` switched off.
 #[cfg(feature = "switchable-safeguards")]
-mod switch {
-    use std::cell::Cell;
-
-    use super::Trap;
-
-    thread_local! {
-        static OPEN: Cell<Option<Trap>> = const { Cell::new(None) };
-    }
-
-    /// Whether the guard against `trap` is in place on this thread.
-    pub fn guard(trap: Trap) -> bool {
-        OPEN.get() != Some(trap)
-    }
-
-    /// Runs `work` on this thread without the guard against `trap`.
-    pub fn unguarded<T>(trap: Trap, work: impl FnOnce() -> T) -> T {
-        struct Restore(Option<Trap>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                OPEN.set(self.0);
-            }
+pub fn without_safeguard<T>(safeguard: Safeguard, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Safeguard>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DISABLED.set(self.0);
         }
-        let _restore = Restore(OPEN.replace(Some(trap)));
-        work()
     }
+    let _restore = Restore(DISABLED.replace(Some(safeguard)));
+    work()
 }

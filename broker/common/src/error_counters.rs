@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Clone, Copy)]
-pub enum Incident {
+pub enum ErrorCounter {
     /// A login or a TLS handshake has failed.
     FailedAuthentication,
     /// The ACLs have refused an operation.
@@ -23,11 +23,12 @@ pub enum Incident {
 }
 
 /// One for each kind, up to the last.
-static COUNTS: [AtomicU64; Incident::StorageError as usize + 1] = [const { AtomicU64::new(0) }; _];
+static COUNTS: [AtomicU64; ErrorCounter::StorageError as usize + 1] =
+    [const { AtomicU64::new(0) }; _];
 
-impl Incident {
+impl ErrorCounter {
     #[cold]
-    pub fn count(self) {
+    pub fn increment(self) {
         COUNTS[self as usize].fetch_add(1, Relaxed);
     }
 

@@ -7,7 +7,7 @@ use ringlog_protocol::{ErrorCode, NodeId};
 use uuid::Uuid;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum ControllerError {
     #[error("the topic name {} is not allowed: {reason}", Quoted(name))]
     TopicName { name: String, reason: String },
     // Clients match on these words.
@@ -96,7 +96,7 @@ pub enum Refusal {
     Busy,
 }
 
-impl Refusal {
+impl ControllerError {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::TopicName { .. } => ErrorCode::INVALID_TOPIC_EXCEPTION,

@@ -12,18 +12,18 @@ pub use tracing;
 const LINES_PER_PERIOD: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(60);
 
-/// Writes a line, as in `rationed!(warn, "refused {peer}")`, unless this place has used its ration.
+/// Writes a line, as in `log_limited!(warn, "refused {peer}")`, unless this place has used its ration.
 #[macro_export]
-macro_rules! rationed {
+macro_rules! log_limited {
     ($level:ident, $($text:tt)+) => {{
-        static RATION: $crate::rationed::Ration = $crate::rationed::Ration::new();
+        static RATION: $crate::log_limit::LogLimit = $crate::log_limit::LogLimit::new();
         if let Some(remark) = RATION.take(std::time::Instant::now()) {
-            $crate::rationed::tracing::$level!("{}{remark}", format_args!($($text)+));
+            $crate::log_limit::tracing::$level!("{}{remark}", format_args!($($text)+));
         }
     }};
 }
 
-pub struct Ration(Mutex<Period>);
+pub struct LogLimit(Mutex<Period>);
 
 struct Period {
     began: Option<Instant>,
@@ -32,20 +32,20 @@ struct Period {
 }
 
 /// The end of a line, which tells the reader about those that are missing.
-pub enum Remark {
+pub enum SuppressionNote {
     Nothing,
     LastForNow,
     LeftOut(u64),
 }
 
-impl Ration {
+impl LogLimit {
     pub const fn new() -> Self {
         Self(Mutex::new(Period { began: None, written: 0, left_out: 0 }))
     }
 
     /// `None` if the line is to be left out.
     #[cold]
-    pub fn take(&self, now: Instant) -> Option<Remark> {
+    pub fn take(&self, now: Instant) -> Option<SuppressionNote> {
         let mut period = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if period.began.is_none_or(|began| now.duration_since(began) >= PERIOD) {
             (period.began, period.written) = (Some(now), 0);
@@ -56,14 +56,14 @@ impl Ration {
         }
         period.written += 1;
         Some(match std::mem::take(&mut period.left_out) {
-            0 if period.written == LINES_PER_PERIOD => Remark::LastForNow,
-            0 => Remark::Nothing,
-            count => Remark::LeftOut(count),
+            0 if period.written == LINES_PER_PERIOD => SuppressionNote::LastForNow,
+            0 => SuppressionNote::Nothing,
+            count => SuppressionNote::LeftOut(count),
         })
     }
 }
 
-impl fmt::Display for Remark {
+impl fmt::Display for SuppressionNote {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Nothing => Ok(()),
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_flood_is_cut_short_and_the_next_period_says_by_how_much() {
-        let (ration, start) = (Ration::new(), Instant::now());
+        let (ration, start) = (LogLimit::new(), Instant::now());
         let flood =
             |now| Vec::from_iter((0..100).filter_map(|_| Some(ration.take(now)?.to_string())));
         let first = flood(start);
