@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::codec::{Buffer, DecodeError, Decoder, Encoder, Wire};
-
 /// The outcome that a response reports. Codes that this crate has no name for pass through.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ErrorCode(pub i16);
@@ -23,19 +21,6 @@ impl ErrorCode {
     #[inline]
     pub fn into_result(self) -> Result<(), Self> {
         if self.is_ok() { Ok(()) } else { Err(self) }
-    }
-}
-
-impl Wire for ErrorCode {
-    #[inline]
-    fn encode<B: Buffer>(&self, encoder: &mut Encoder<'_, B>) {
-        encoder.note_outcome(*self);
-        self.0.encode(encoder);
-    }
-
-    #[inline]
-    fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
-        i16::decode(decoder).map(Self)
     }
 }
 

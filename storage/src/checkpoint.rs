@@ -12,7 +12,7 @@ use crate::epochs::Epochs;
 use crate::error::Result;
 use crate::producers::Producer;
 use crate::segment::TimeEntry;
-use crate::transactions::{OpenTransaction, Step};
+use crate::transactions::{OpenTransaction, StableOffsetStep};
 
 /// The last byte is the format's version. A checkpoint of another version is ignored.
 const MAGIC: [u8; 8] = *b"RINGLOG\x01";
@@ -78,7 +78,7 @@ pub(crate) struct Checkpoint {
     pub(crate) producers: Vec<Producer>,
     pub(crate) epochs: Epochs,
     pub(crate) transactions: Vec<OpenTransaction>,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<StableOffsetStep>,
     pub(crate) high_watermark: Option<Offset>,
     pub(crate) compacted: Compacted,
 }
@@ -89,7 +89,7 @@ impl Checkpoint {
         self.segments.last().map_or(Offset(0), |segment| Offset(segment.next_offset.get()))
     }
 
-    /// `None` if the file is missing or is not a sound checkpoint.
+    /// `None` if the file is missing or is not an intact checkpoint.
     pub(crate) fn read(dir: &Dir) -> Result<Option<Self>> {
         Ok(dir.read(Name::Checkpoint, MAX_FILE_BYTES)?.and_then(|bytes| Self::decode(&bytes)))
     }

@@ -1,4 +1,4 @@
-//! A bounded cache of open segments. Each segment holds a [`Ticket`] that remembers its slot, so a
+//! A bounded cache of open segments. Each segment holds a [`CacheKey`] that remembers its slot, so a
 //! hit costs one comparison; a miss evicts by the clock algorithm. Mappings have a bound of their
 //! own, since the kernel allows far fewer of them than descriptors, and appends need none.
 
@@ -12,12 +12,12 @@ use crate::disk::{Dir, DiskFile, Mapping, Name};
 use crate::error::Result;
 
 /// A segment's identity, unique in the process so that a log can move between workspaces.
-pub(crate) struct Ticket {
+pub(crate) struct CacheKey {
     id: u64,
     slot: Cell<usize>,
 }
 
-impl Ticket {
+impl CacheKey {
     pub(crate) fn new() -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), slot: Cell::new(0) }
@@ -40,7 +40,7 @@ pub(crate) struct OpenSegment {
     /// Since the last call of `release_idle`.
     index_used: bool,
     used: bool,
-    ticket_id: u64,
+    cache_key_id: u64,
 }
 
 impl OpenSegment {
@@ -72,21 +72,24 @@ impl OpenFiles {
         }
     }
 
-    pub(crate) fn peek(&self, ticket: &Ticket) -> Option<&OpenSegment> {
-        self.slots.get(ticket.slot.get())?.as_ref().filter(|open| open.ticket_id == ticket.id)
+    pub(crate) fn peek(&self, cache_key: &CacheKey) -> Option<&OpenSegment> {
+        self.slots
+            .get(cache_key.slot.get())?
+            .as_ref()
+            .filter(|open| open.cache_key_id == cache_key.id)
     }
 
     #[inline]
     pub(crate) fn get(
         &mut self,
-        ticket: &Ticket,
+        cache_key: &CacheKey,
         dir: &Dir,
         base_offset: Offset,
     ) -> Result<&mut OpenSegment> {
-        if self.peek(ticket).is_none() {
-            self.open(ticket, dir, base_offset)?;
+        if self.peek(cache_key).is_none() {
+            self.open(cache_key, dir, base_offset)?;
         }
-        let open = self.slots[ticket.slot.get()].as_mut().expect("the slot was just checked");
+        let open = self.slots[cache_key.slot.get()].as_mut().expect("the slot was just checked");
         open.used = true;
         Ok(open)
     }
@@ -96,18 +99,18 @@ impl OpenFiles {
     #[inline]
     pub(crate) fn get_mapped(
         &mut self,
-        ticket: &Ticket,
+        cache_key: &CacheKey,
         dir: &Dir,
         base_offset: Offset,
         (name, length, checksum): (Name, u64, u32),
     ) -> Result<(&DiskFile, &[u8])> {
         let length = length as usize;
-        let (_, mapping) = self.get(ticket, dir, base_offset)?.log_and_mapping(name);
+        let (_, mapping) = self.get(cache_key, dir, base_offset)?.log_and_mapping(name);
         let is_mapped = mapping.as_mut().is_some_and(|mapping| mapping.grow(length));
         if !is_mapped {
-            self.admit_mapping(ticket.slot.get());
+            self.admit_mapping(cache_key.slot.get());
         }
-        let open = self.slots[ticket.slot.get()].as_mut().expect("the segment was just opened");
+        let open = self.slots[cache_key.slot.get()].as_mut().expect("the segment was just opened");
         open.index_used = true;
         let (log, mapping) = open.log_and_mapping(name);
         if !is_mapped {
@@ -133,19 +136,19 @@ impl OpenFiles {
     }
 
     #[cold]
-    fn open(&mut self, ticket: &Ticket, dir: &Dir, base_offset: Offset) -> Result<()> {
+    fn open(&mut self, cache_key: &CacheKey, dir: &Dir, base_offset: Offset) -> Result<()> {
         let log = dir.open_writable(Name::Log(base_offset))?;
         let slot = self.vacate();
-        let ticket_id = ticket.id;
+        let cache_key_id = cache_key.id;
         self.slots[slot] = Some(OpenSegment {
             log,
             index: None,
             aborts: None,
             index_used: false,
             used: true,
-            ticket_id,
+            cache_key_id,
         });
-        ticket.slot.set(slot);
+        cache_key.slot.set(slot);
         Ok(())
     }
 
@@ -166,10 +169,10 @@ impl OpenFiles {
         }
     }
 
-    pub(crate) fn close(&mut self, ticket: &Ticket) {
-        if self.peek(ticket).is_some() {
-            self.slots[ticket.slot.get()] = None;
-            self.free_slots.push(ticket.slot.get());
+    pub(crate) fn close(&mut self, cache_key: &CacheKey) {
+        if self.peek(cache_key).is_some() {
+            self.slots[cache_key.slot.get()] = None;
+            self.free_slots.push(cache_key.slot.get());
         }
     }
 

@@ -19,7 +19,7 @@ pub fn stored_topic_id(dir: &Path) -> Result<Option<Uuid>> {
     owner(&Dir::new(dir.to_owned()))
 }
 
-/// The file has no checksum, so a sound checkpoint has the last word.
+/// The file has no checksum, so an intact checkpoint has the last word.
 pub(crate) fn owner(dir: &Dir) -> Result<Option<Uuid>> {
     let named = read(dir)?;
     if named.is_some_and(|topic_id| Checkpoint::seems_to_be_of(dir, topic_id)) {

@@ -9,11 +9,11 @@ use ringlog_protocol::Offset;
 use ringlog_protocol::batch::Batch;
 use uuid::Uuid;
 
+use crate::batch_info::BatchInfo;
 use crate::checkpoint::Checkpoint;
 use crate::disk::{Dir, Name};
 use crate::error::{Damage, Error, Result};
 use crate::listing::Listing;
-use crate::outline::Outline;
 use crate::segment::Segment;
 use crate::segment::scan::Scanner;
 use crate::transactions::Transactions;
@@ -59,7 +59,7 @@ impl Report {
     }
 }
 
-/// Reads the whole log and changes nothing. `visit` sees each sound batch, with file and position.
+/// Reads the whole log and changes nothing. `visit` sees each intact batch, with file and position.
 pub fn verify(dir: &Path, visit: &mut dyn FnMut(&Path, u64, Batch<'_>)) -> Result<Report> {
     let dir = Dir::new(dir.to_owned());
     let listing = Listing::read(&dir)?;
@@ -130,14 +130,14 @@ fn verify_segment(
         let position = scanner.cursor().position;
         match scanner.next() {
             Ok(Some(batch)) => {
-                segment.push(&Outline::of_batch(batch), transactions, 0);
+                segment.push(&BatchInfo::of_batch(batch), transactions, 0);
                 batch_count += 1;
                 record_count += batch.header().record_count().max(0) as u64;
                 visit(&path, position, batch);
             }
             Ok(None) => break,
             Err(Error::Damaged(damage)) => {
-                let resumed = scanner.find_sound_batch()?;
+                let resumed = scanner.find_intact_batch()?;
                 losses.push(Loss {
                     damage,
                     size_bytes: resumed.map_or(size_bytes, |cursor| cursor.position) - position,
@@ -157,7 +157,7 @@ fn verify_segment(
 }
 
 /// Does what a start would do on finding all that `report` has found: the damaged bytes are set aside, their offsets
-/// become holes, and the side files are rebuilt. Every sound batch keeps its offsets.
+/// become holes, and the side files are rebuilt. Every intact batch keeps its offsets.
 pub fn repair(dir: &Path, report: &Report, now_ms: i64) -> Result<()> {
     if report.losses().next().is_none() && report.bad_side_files.is_empty() {
         return Ok(());

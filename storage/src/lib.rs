@@ -31,6 +31,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod batch_info;
 mod checkpoint;
 mod cleaner;
 mod config;
@@ -48,7 +49,6 @@ mod log;
 #[cfg(test)]
 mod model;
 mod origin;
-mod outline;
 mod producers;
 mod segment;
 mod staging;

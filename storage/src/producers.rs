@@ -9,9 +9,9 @@ use ringlog_protocol::{LeaderEpoch, Offset};
 use zerocopy::little_endian::{I16, I32, I64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
+use crate::batch_info::{BatchInfo, Role};
 use crate::error::AppendError;
 use crate::origin::Origin;
-use crate::outline::{Outline, Role};
 use crate::transactions::Transactions;
 
 const REMEMBERED_BATCHES: usize = 5;
@@ -83,7 +83,7 @@ impl Producer {
     }
 
     /// The batch that `batch` repeats, if it is a repeat.
-    fn check(&self, batch: &Outline) -> Result<Option<RememberedBatch>, AppendError> {
+    fn check(&self, batch: &BatchInfo) -> Result<Option<RememberedBatch>, AppendError> {
         let (producer_id, current) = (batch.producer_id, self.epoch.get());
         if batch.producer_epoch < current {
             let found = batch.producer_epoch;
@@ -110,7 +110,7 @@ impl Producer {
         }
     }
 
-    fn remember(&mut self, batch: &Outline, now_ms: i64) {
+    fn remember(&mut self, batch: &BatchInfo, now_ms: i64) {
         if self.epoch != batch.producer_epoch {
             let is_later = self.epoch < batch.producer_epoch;
             self.next_sequence = if is_later { 0 } else { ANY_SEQUENCE }.into();
@@ -183,7 +183,7 @@ impl Producers {
     #[inline]
     pub(crate) fn admit(
         &mut self,
-        batch: &Outline,
+        batch: &BatchInfo,
         origin: Origin,
         now_ms: i64,
         undo: &mut Vec<Producer>,
@@ -216,15 +216,15 @@ impl Producers {
     }
 
     /// Takes in a batch found in the log at start-up.
-    pub(crate) fn replay(&mut self, batch: &Outline, now_ms: i64) {
+    pub(crate) fn replay(&mut self, batch: &BatchInfo, now_ms: i64) {
         if batch.has_producer() {
             self.entry(batch, now_ms).remember(batch, now_ms);
         }
     }
 
-    fn entry(&mut self, batch: &Outline, now_ms: i64) -> &mut Producer {
+    fn entry(&mut self, batch: &BatchInfo, now_ms: i64) -> &mut Producer {
         // A marker's sequence number is `ANY_SEQUENCE`.
-        let Outline { producer_id: id, producer_epoch: epoch, base_sequence, .. } = *batch;
+        let BatchInfo { producer_id: id, producer_epoch: epoch, base_sequence, .. } = *batch;
         let next = ProducerStamp { id, epoch, base_sequence };
         self.by_id.entry(id).or_insert_with(|| Producer::expecting(next, now_ms))
     }

@@ -5,10 +5,10 @@ use std::io::IoSlice;
 
 use ringlog_protocol::batch::{BatchHeader, HEADER_BYTES};
 
+use crate::batch_info::BatchInfo;
 use crate::disk::DiskFile;
 use crate::error::Result;
 use crate::origin::Payload;
-use crate::outline::Outline;
 use crate::producers::Producer;
 
 /// Up to this size, a copy is cheaper than two more slices for the kernel to walk.
@@ -23,7 +23,7 @@ const MAX_BUFFER_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub(crate) struct Staging {
-    pub(crate) batches: Vec<Outline>,
+    pub(crate) batches: Vec<BatchInfo>,
     /// The producers of those batches, as they were before.
     pub(crate) undo: Vec<Producer>,
     size_bytes: u64,
@@ -50,7 +50,7 @@ impl Staging {
     #[inline]
     pub(crate) fn push(
         &mut self,
-        outline: Outline,
+        batch_info: BatchInfo,
         header: &BatchHeader,
         records: &[u8],
         payload: Option<usize>,
@@ -62,8 +62,8 @@ impl Staging {
             }
             _ => self.buffer.extend_from_slice(records),
         }
-        self.size_bytes += u64::from(outline.size_bytes);
-        self.batches.push(outline);
+        self.size_bytes += u64::from(batch_info.size_bytes);
+        self.batches.push(batch_info);
     }
 
     #[inline]

@@ -9,9 +9,9 @@ use ringlog_protocol::Offset;
 use zerocopy::little_endian::{I16, I64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::batch_info::{BatchInfo, Role};
 use crate::error::AppendError;
 use crate::origin::Origin;
-use crate::outline::{Outline, Role};
 use crate::segment::AbortEntry;
 
 /// A mebibyte of them. Beyond that the oldest are merged, which can only hold the stable offset
@@ -31,7 +31,7 @@ pub(crate) struct OpenTransaction {
 /// The end of what was then the oldest open transaction. Only these move the stable offset.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub(crate) struct Step {
+pub(crate) struct StableOffsetStep {
     first_offset: I64,
     marker_offset: I64,
 }
@@ -42,11 +42,11 @@ pub(crate) struct Transactions {
     open: HashMap<i64, OpenTransaction>,
     first_offsets: BTreeSet<Offset>,
     /// Ascending in both offsets.
-    steps: VecDeque<Step>,
+    steps: VecDeque<StableOffsetStep>,
 }
 
 impl Transactions {
-    pub(crate) fn from_snapshot(open: &[OpenTransaction], steps: &[Step]) -> Self {
+    pub(crate) fn from_snapshot(open: &[OpenTransaction], steps: &[StableOffsetStep]) -> Self {
         Self {
             open: open.iter().map(|open| (open.producer_id.get(), *open)).collect(),
             first_offsets: open.iter().map(|open| Offset(open.first_offset.get())).collect(),
@@ -54,7 +54,7 @@ impl Transactions {
         }
     }
 
-    pub(crate) fn snapshot(&self) -> (Vec<OpenTransaction>, Vec<Step>) {
+    pub(crate) fn snapshot(&self) -> (Vec<OpenTransaction>, Vec<StableOffsetStep>) {
         (self.open.values().copied().collect(), self.steps.iter().copied().collect())
     }
 
@@ -70,7 +70,7 @@ impl Transactions {
 
     /// Refuses a batch that would blur where its producer's open transaction ends.
     #[inline]
-    pub(crate) fn check(&self, batch: &Outline, origin: Origin) -> Result<(), AppendError> {
+    pub(crate) fn check(&self, batch: &BatchInfo, origin: Origin) -> Result<(), AppendError> {
         let (producer_id, found) = (batch.producer_id, batch.producer_epoch);
         let Some(current) = self.of(producer_id).map(|open| open.epoch.get()) else {
             return Ok(());
@@ -91,7 +91,7 @@ impl Transactions {
 
     /// Takes in the next batch of the log, and returns the transaction that it aborts, if any.
     #[inline]
-    pub(crate) fn observe(&mut self, batch: &Outline) -> Option<AbortEntry> {
+    pub(crate) fn observe(&mut self, batch: &BatchInfo) -> Option<AbortEntry> {
         match batch.role {
             Role::Plain => None,
             Role::Transactional => {
@@ -102,7 +102,7 @@ impl Transactions {
         }
     }
 
-    fn extend(&mut self, batch: &Outline) {
+    fn extend(&mut self, batch: &BatchInfo) {
         let epoch = batch.producer_epoch.into();
         let open = self.open.entry(batch.producer_id).or_insert_with(|| {
             self.first_offsets.insert(batch.base_offset);
@@ -113,14 +113,17 @@ impl Transactions {
         open.epoch = epoch;
     }
 
-    fn end(&mut self, marker: &Outline) -> Option<AbortEntry> {
+    fn end(&mut self, marker: &BatchInfo) -> Option<AbortEntry> {
         let first_offset = self.open.remove(&marker.producer_id)?.first_offset;
         if self.first_offsets.first() == Some(&Offset(first_offset.get())) {
             if self.steps.len() == MAX_STEPS {
                 self.steps[1].first_offset = self.steps[0].first_offset;
                 self.steps.pop_front();
             }
-            self.steps.push_back(Step { first_offset, marker_offset: marker.base_offset.0.into() });
+            self.steps.push_back(StableOffsetStep {
+                first_offset,
+                marker_offset: marker.base_offset.0.into(),
+            });
         }
         self.first_offsets.remove(&Offset(first_offset.get()));
         let offsets = Offset(first_offset.get())..=marker.base_offset;
@@ -166,8 +169,8 @@ mod tests {
 
     use super::*;
 
-    fn batch(base_offset: Offset, role: Role) -> Outline {
-        Outline {
+    fn batch(base_offset: Offset, role: Role) -> BatchInfo {
+        BatchInfo {
             base_offset,
             max_timestamp: 0,
             producer_id: 1,

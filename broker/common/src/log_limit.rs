@@ -1,5 +1,5 @@
 //! Log lines that a client, or a lasting fault, can cause as often as it likes. Each place that
-//! writes one has a ration of its own, so that a flood neither fills the disk nor hides other news.
+//! writes one has a limit of its own, so that a flood neither fills the disk nor hides other news.
 
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
@@ -12,13 +12,13 @@ pub use tracing;
 const LINES_PER_PERIOD: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(60);
 
-/// Writes a line, as in `log_limited!(warn, "refused {peer}")`, unless this place has used its ration.
+/// Writes a line, as in `log_limited!(warn, "refused {peer}")`, unless this place has reached its limit.
 #[macro_export]
 macro_rules! log_limited {
     ($level:ident, $($text:tt)+) => {{
-        static RATION: $crate::log_limit::LogLimit = $crate::log_limit::LogLimit::new();
-        if let Some(remark) = RATION.take(std::time::Instant::now()) {
-            $crate::log_limit::tracing::$level!("{}{remark}", format_args!($($text)+));
+        static LIMIT: $crate::log_limit::LogLimit = $crate::log_limit::LogLimit::new();
+        if let Some(note) = LIMIT.take(std::time::Instant::now()) {
+            $crate::log_limit::tracing::$level!("{}{note}", format_args!($($text)+));
         }
     }};
 }
@@ -79,9 +79,9 @@ mod tests {
 
     #[test]
     fn a_flood_is_cut_short_and_the_next_period_says_by_how_much() {
-        let (ration, start) = (LogLimit::new(), Instant::now());
+        let (limit, start) = (LogLimit::new(), Instant::now());
         let flood =
-            |now| Vec::from_iter((0..100).filter_map(|_| Some(ration.take(now)?.to_string())));
+            |now| Vec::from_iter((0..100).filter_map(|_| Some(limit.take(now)?.to_string())));
         let first = flood(start);
         assert_eq!(first[..9], [""; 9]);
         assert_eq!(first[9..], [" [more like this are left out for up to a minute]"]);

@@ -7,7 +7,7 @@ use ringlog_protocol::messages::list_groups::ListedGroup;
 use ringlog_protocol::messages::{consumer_group_describe as consumer, describe_groups as classic};
 
 use super::state::{Group, Membership};
-use super::topics::{Partition, Topics, by_topic};
+use super::topics::{TopicIdPartition, Topics, by_topic};
 
 impl Group {
     pub fn listing(&self, group_id: &str) -> ListedGroup {
@@ -39,7 +39,7 @@ impl Group {
         // During a rebalance the protocol and the assignment are about to change, and are not shown.
         let protocol = group.protocol.as_deref().filter(|_| group.is_stable());
         let members =
-            group.roster.iter().map(|(member_id, member)| classic::DescribedGroupMember {
+            group.members.iter().map(|(member_id, member)| classic::DescribedGroupMember {
                 member_id: member_id.clone(),
                 group_instance_id: member.instance_id.clone(),
                 client_id: member.client_id.clone(),
@@ -109,7 +109,7 @@ impl Group {
 
 fn assignment<'a>(
     topics: &dyn Topics,
-    partitions: impl IntoIterator<Item = &'a Partition>,
+    partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
 ) -> consumer::Assignment {
     let named = by_topic(partitions).filter_map(|(topic_id, partitions)| {
         let topic_name = topics.by_id(topic_id)?.name.to_owned();

@@ -5,21 +5,21 @@
 mod assignor;
 mod classic;
 mod consumer;
+mod context;
 mod coordinator;
 mod describe;
 pub mod driver;
 mod limits;
 mod migration;
+mod multiset;
 mod offsets;
 mod record;
 #[cfg(test)]
 mod simulation;
 mod state;
-mod step;
-mod tally;
 mod topics;
 
 pub use classic::{refuse_join, refuse_sync};
+pub use context::{Caller, Reply};
 pub use coordinator::{Coordinator, Progress};
 pub use offsets::MirroredOffset;
-pub use step::{Caller, Reply};

@@ -9,87 +9,88 @@ use ringlog_protocol::messages::consumer_protocol::{
     self, ConsumerProtocolAssignment, PROTOCOL_TYPE,
 };
 
-use super::classic::{Classic, roster};
-use super::consumer::member::{Progress, State};
+use super::classic::{Classic, members};
+use super::consumer::member::{CurrentAssignment, State};
 use super::consumer::{
-    Consumer, Refusal, classic_profile, encode_assignment, partitions_named, target_value,
+    Consumer, HeartbeatError, classic_profile, encode_assignment, partitions_named, target_value,
 };
+use super::context::GroupContext;
 use super::record::{
-    Change, ClassicMemberValue, ClassicValue, EpochValue, ProfileValue, TargetEpochValue,
+    Change, ClassicGroupValue, ClassicMemberValue, GroupMetadataValue, MemberMetadataValue,
+    TargetAssignmentMetadataValue,
 };
 use super::state::{Group, Membership};
-use super::step::Step;
-use super::topics::Partition;
+use super::topics::TopicIdPartition;
 
 impl Group {
     /// Puts the group on the consumer protocol, unless it is there. Nothing changes on an error.
-    pub fn upgrade(&mut self, step: &mut Step) -> Result<(), Refusal> {
+    pub fn upgrade(&mut self, context: &mut GroupContext) -> Result<(), HeartbeatError> {
         let Membership::Classic(group) = &mut self.membership else { return Ok(()) };
         let refuse = |reason: &str| {
             let message =
                 format!("This classic group cannot move to the consumer protocol: {reason}.");
-            Refusal(ErrorCode::GROUP_ID_NOT_FOUND, message)
+            HeartbeatError(ErrorCode::GROUP_ID_NOT_FOUND, message)
         };
-        if !group.roster.is_empty() && !allows(step, "upgrade") {
+        if !group.members.is_empty() && !allows(context, "upgrade") {
             return Err(refuse("group.consumer.migration.policy forbids it"));
         }
-        if group.roster.len() > step.config.consumer_max_size {
+        if group.members.len() > context.config.consumer_max_size {
             return Err(refuse("it has more members than group.consumer.max.size"));
         }
-        let members = group.roster.iter().map(|(member_id, member)| {
-            upgrade_member(step, group, member).map(|upgraded| (member_id.clone(), upgraded))
+        let members = group.members.iter().map(|(member_id, member)| {
+            upgrade_member(context, group, member).map(|upgraded| (member_id.clone(), upgraded))
         });
         let members: Vec<_> = members.collect::<Result<_, _>>().map_err(refuse)?;
 
         let epoch = group.generation;
-        group.release_all(step, ErrorCode::REBALANCE_IN_PROGRESS);
+        group.release_all(context, ErrorCode::REBALANCE_IN_PROGRESS);
         if group.exists {
-            self.erase_membership(step);
+            self.erase_membership(context);
         }
-        self.write(step, Change::Epoch(Some(EpochValue { epoch, topics_hash: 0 })));
+        self.write(context, Change::Epoch(Some(GroupMetadataValue { epoch, topics_hash: 0 })));
         for (member_id, (profile, progress)) in members {
             let member_id = &member_id;
             let target = target_value(progress.assigned.keys());
-            self.write(step, Change::Profile { member_id, value: Some(profile) });
-            self.write(step, Change::Target { member_id, value: Some(target) });
-            self.write(step, Change::Progress { member_id, value: Some(progress.to_value()) });
+            self.write(context, Change::Profile { member_id, value: Some(profile) });
+            self.write(context, Change::Target { member_id, value: Some(target) });
+            self.write(context, Change::Progress { member_id, value: Some(progress.to_value()) });
         }
-        let value = TargetEpochValue { epoch, timestamp_ms: step.now.wall_ms };
-        self.write(step, Change::TargetEpoch(Some(value)));
-        self.resume_members(step);
+        let value = TargetAssignmentMetadataValue { epoch, timestamp_ms: context.now.wall_ms };
+        self.write(context, Change::TargetEpoch(Some(value)));
+        self.resume_members(context);
         Ok(())
     }
 
-    pub fn downgrade_if_all_classic(&mut self, step: &mut Step) {
+    pub fn downgrade_if_all_classic(&mut self, context: &mut GroupContext) {
         if let Membership::Consumer(group) = &self.membership
             && group.has_only_classic_members()
-            && (1..=step.config.max_size).contains(&group.members().len())
-            && allows(step, "downgrade")
+            && (1..=context.config.max_size).contains(&group.members().len())
+            && allows(context, "downgrade")
         {
-            self.downgrade(step);
+            self.downgrade(context);
         }
     }
 
     /// Puts a group that has no members, or only classic ones, on the classic protocol.
-    pub fn downgrade(&mut self, step: &mut Step) {
+    pub fn downgrade(&mut self, context: &mut GroupContext) {
         let Membership::Consumer(group) = &self.membership else { return };
-        let value = downgraded(step, group);
-        self.erase_membership(step);
-        self.write(step, Change::Classic(Some(value)));
-        self.resume_members(step);
+        let value = downgraded(context, group);
+        self.erase_membership(context);
+        self.write(context, Change::Classic(Some(value)));
+        self.resume_members(context);
     }
 }
 
-fn allows(step: &Step, direction: &str) -> bool {
-    [direction, "bidirectional"].contains(&step.config.consumer_migration_policy.as_str())
+fn allows(context: &GroupContext, direction: &str) -> bool {
+    [direction, "bidirectional"].contains(&context.config.consumer_migration_policy.as_str())
 }
 
 /// The error is the reason why the group has to stay as it is.
 fn upgrade_member(
-    step: &Step,
+    context: &GroupContext,
     group: &Classic,
-    member: &roster::Member,
-) -> Result<(ProfileValue, Progress), &'static str> {
+    member: &members::Member,
+) -> Result<(MemberMetadataValue, CurrentAssignment), &'static str> {
     let subscription = group.subscription_of(member).ok_or("its members are not consumers")?;
     let assignment = match &*member.assignment {
         [] => ConsumerProtocolAssignment::default(),
@@ -100,13 +101,13 @@ fn upgrade_member(
     }
 
     // A cooperative member may still be working on what the last rebalance took from it.
-    let assigned = partitions_named(step.topics, &assignment.assigned_partitions);
-    let revoking = &partitions_named(step.topics, &subscription.owned_partitions) - &assigned;
+    let assigned = partitions_named(context.topics, &assignment.assigned_partitions);
+    let revoking = &partitions_named(context.topics, &subscription.owned_partitions) - &assigned;
     let epoch = group.generation;
-    let holdings = |partitions: BTreeSet<Partition>| {
+    let holdings = |partitions: BTreeSet<TopicIdPartition>| {
         partitions.into_iter().map(|held| (held, epoch)).collect()
     };
-    let progress = Progress {
+    let progress = CurrentAssignment {
         epoch,
         previous_epoch: epoch,
         state: if revoking.is_empty() { State::Stable } else { State::Revoking },
@@ -117,15 +118,15 @@ fn upgrade_member(
 }
 
 /// The record has no leader, so the group rebalances, and does so after a restart as well.
-fn downgraded(step: &Step, group: &Consumer) -> ClassicValue {
-    let mut classic = roster::Roster::default();
+fn downgraded(context: &GroupContext, group: &Consumer) -> ClassicGroupValue {
+    let mut classic = members::ClassicMembers::default();
     for (member_id, member) in group.members() {
         let profile = member.profile.classic.as_ref().expect("only classic members are left");
         let protocols = profile.protocols.clone();
         let session_timeout_ms = profile.session_timeout_ms;
         classic.insert(
             member_id.clone(),
-            roster::Member { protocols, session_timeout_ms, ..Default::default() },
+            members::Member { protocols, session_timeout_ms, ..Default::default() },
         );
     }
     let protocol = classic.elect_protocol();
@@ -139,18 +140,18 @@ fn downgraded(step: &Step, group: &Consumer) -> ClassicValue {
                 client_host: member.profile.client_host.clone(),
                 rebalance_timeout_ms: member.profile.rebalance_timeout_ms,
                 session_timeout_ms: classic.session_timeout_ms,
-                assignment: encode_assignment(step.topics, member, subscription),
+                assignment: encode_assignment(context.topics, member, subscription),
                 subscription: subscription.clone(),
             }
         });
     // The last departure raised the group's epoch, but nobody was told. Members must be able to
     // commit with the one that they know, or the rebalance would repeat their records.
     let known_epoch = group.members().values().map(|member| member.progress.epoch).max();
-    ClassicValue {
+    ClassicGroupValue {
         protocol_type: PROTOCOL_TYPE.to_owned(),
         generation: known_epoch.unwrap_or(group.epoch),
         leader: None,
-        state_timestamp_ms: step.now.wall_ms,
+        state_timestamp_ms: context.now.wall_ms,
         members: members.collect(),
         protocol,
     }

@@ -7,9 +7,9 @@ use ringlog_protocol::batch::Marker;
 
 use super::classic::Classic;
 use super::consumer::Consumer;
+use super::context::GroupContext;
 use super::offsets::Offsets;
 use super::record::Change;
-use super::step::Step;
 
 #[derive(Debug)]
 pub struct Group {
@@ -37,8 +37,8 @@ impl Default for Group {
 
 impl Group {
     /// Stores a change and makes it.
-    pub fn write(&mut self, step: &mut Step, change: Change) {
-        self.apply(step.record(change));
+    pub fn write(&mut self, context: &mut GroupContext, change: Change) {
+        self.apply(context.record(change));
     }
 
     /// The one way in which what is stored changes, live and when the log is replayed.
@@ -85,7 +85,7 @@ impl Group {
 
     pub fn has_members(&self) -> bool {
         match &self.membership {
-            Membership::Classic(group) => !group.roster.is_empty(),
+            Membership::Classic(group) => !group.members.is_empty(),
             Membership::Consumer(group) => !group.members().is_empty(),
         }
     }
@@ -101,56 +101,56 @@ impl Group {
     }
 
     /// Deletes every record of the group but its offsets.
-    pub fn erase_membership(&mut self, step: &mut Step) {
+    pub fn erase_membership(&mut self, context: &mut GroupContext) {
         match &mut self.membership {
-            Membership::Classic(_) => self.write(step, Change::Classic(None)),
+            Membership::Classic(_) => self.write(context, Change::Classic(None)),
             Membership::Consumer(group) => {
-                group.erase_parts(step);
-                self.write(step, Change::Epoch(None));
+                group.erase_parts(context);
+                self.write(context, Change::Epoch(None));
             }
         }
     }
 
     /// Starts the timers of a group that was just read from the log.
-    pub fn resume(&mut self, step: &mut Step) {
-        self.offsets.adopt_topic_ids(step.topics);
-        self.forget_deleted_topics(step);
-        let topics = self.offsets.topic_names().filter_map(|name| step.topics.by_name(name));
-        step.topics_with_offsets.extend(topics.map(|topic| topic.id));
-        self.resume_members(step);
-        self.check_expiry_in(step, 0);
+    pub fn resume(&mut self, context: &mut GroupContext) {
+        self.offsets.adopt_topic_ids(context.topics);
+        self.forget_deleted_topics(context);
+        let topics = self.offsets.topic_names().filter_map(|name| context.topics.by_name(name));
+        context.topics_with_offsets.extend(topics.map(|topic| topic.id));
+        self.resume_members(context);
+        self.check_expiry_in(context, 0);
     }
 
-    pub fn resume_members(&mut self, step: &mut Step) {
+    pub fn resume_members(&mut self, context: &mut GroupContext) {
         match &mut self.membership {
-            Membership::Classic(group) => group.resume(step),
-            Membership::Consumer(group) => group.resume(step),
+            Membership::Classic(group) => group.resume(context),
+            Membership::Consumer(group) => group.resume(context),
         }
     }
 
     /// Acts on every deadline that has passed, and asks to be woken for the next.
-    pub fn wake(&mut self, step: &mut Step) {
+    pub fn wake(&mut self, context: &mut GroupContext) {
         match &mut self.membership {
-            Membership::Classic(group) => group.wake(step),
-            Membership::Consumer(group) => group.wake(step),
+            Membership::Classic(group) => group.wake(context),
+            Membership::Consumer(group) => group.wake(context),
         }
-        if step.is_due(self.expiry_check_at) {
+        if context.is_due(self.expiry_check_at) {
             self.expiry_check_at = Moment::NEVER;
-            self.expire_offsets(step);
+            self.expire_offsets(context);
         }
     }
 
     /// Follows up on whatever a step did to the group.
-    pub fn finish(&mut self, step: &mut Step) {
-        if step.reshaped {
-            self.downgrade_if_all_classic(step);
-            self.check_expiry_in(step, 0);
+    pub fn finish(&mut self, context: &mut GroupContext) {
+        if context.reshaped {
+            self.downgrade_if_all_classic(context);
+            self.check_expiry_in(context, 0);
         }
     }
 
     /// Has the offsets looked at when one may expire, but no sooner than the check interval.
-    pub fn check_expiry_in(&mut self, step: &mut Step, delay_ms: i64) {
-        let delay_ms = delay_ms.max(step.config.offsets_retention_check_interval_ms);
-        self.expiry_check_at = self.expiry_check_at.min(step.deadline(delay_ms));
+    pub fn check_expiry_in(&mut self, context: &mut GroupContext, delay_ms: i64) {
+        let delay_ms = delay_ms.max(context.config.offsets_retention_check_interval_ms);
+        self.expiry_check_at = self.expiry_check_at.min(context.deadline(delay_ms));
     }
 }

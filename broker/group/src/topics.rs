@@ -42,14 +42,14 @@ pub trait Topics {
 
 /// A partition, named by its topic's id so that it cannot be taken for one of a re-created topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Partition {
+pub struct TopicIdPartition {
     pub topic_id: Uuid,
     pub index: i32,
 }
 
 /// Gathers sorted partitions by topic, the shape they have in every message and record.
 pub fn by_topic<'a>(
-    partitions: impl IntoIterator<Item = &'a Partition>,
+    partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
 ) -> impl Iterator<Item = (Uuid, Vec<i32>)> {
     let mut partitions = partitions.into_iter().peekable();
     std::iter::from_fn(move || {
@@ -60,6 +60,6 @@ pub fn by_topic<'a>(
 }
 
 /// The inverse of [`by_topic`], for one topic.
-pub fn of_topic(topic_id: Uuid, indexes: &[i32]) -> impl Iterator<Item = Partition> {
-    indexes.iter().map(move |&index| Partition { topic_id, index })
+pub fn of_topic(topic_id: Uuid, indexes: &[i32]) -> impl Iterator<Item = TopicIdPartition> {
+    indexes.iter().map(move |&index| TopicIdPartition { topic_id, index })
 }

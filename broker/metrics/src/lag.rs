@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringlog_group::Progress;
+use ringlog_group::CurrentAssignment;
 use ringlog_metadata::{Image, PartitionKey};
 use ringlog_protocol::{NodeId, Offset};
 use ringlog_shard::Mailbox;
@@ -40,7 +40,7 @@ impl TopicLag {
 
 /// `ends` are those of the partitions that this node leads. Other nodes are asked through `mailbox`.
 pub(super) fn work_out(
-    groups: Vec<Progress>,
+    groups: Vec<CurrentAssignment>,
     mut ends: HashMap<PartitionKey, Offset>,
     image: &Image,
     node_id: NodeId,
@@ -69,7 +69,7 @@ pub(super) fn work_out(
         let lag = TopicLag { name: topic.name.clone(), partitions: partitions.collect() };
         (!lag.partitions.is_empty()).then_some(lag)
     };
-    let of_group = |Progress { group_id, state, member_count, topics }| {
+    let of_group = |CurrentAssignment { group_id, state, member_count, topics }| {
         let topics = Vec::into_iter(topics).filter_map(of_topic).collect();
         GroupLag { group_id, state, member_count, topics }
     };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use nix::time::{ClockId, clock_gettime};
-use ringlog_group::Progress;
+use ringlog_group::CurrentAssignment;
 use ringlog_group::driver::Route;
 use ringlog_metadata::{Image, PartitionKey, PartitionState};
 use ringlog_mirror::copy;
@@ -46,7 +46,7 @@ pub struct ShardSurvey {
     pub connections: usize,
     pub(super) replicas: Vec<ReplicaSurvey>,
     pub(super) failed_replicas: usize,
-    copies: Vec<copy::Progress>,
+    copies: Vec<copy::CurrentAssignment>,
 }
 
 pub(super) struct ReplicaSurvey {
@@ -92,7 +92,7 @@ impl Survey {
     }
 
     /// The mirrored partitions that this node leads, each with the name of its link.
-    pub fn copies(&self) -> impl Iterator<Item = (&str, &copy::Progress)> {
+    pub fn copies(&self) -> impl Iterator<Item = (&str, &copy::CurrentAssignment)> {
         let copies = self.shards.iter().flat_map(|shard| &shard.copies);
         copies.filter_map(|copy| Some((&*self.image.links().get(copy.link_id)?.name, copy)))
     }
@@ -122,7 +122,7 @@ fn on_each<T: Send + 'static, F: Future<Output = T> + 'static>(
 }
 
 /// Also says how many of the shard's coordinators have not loaded their groups.
-async fn read_groups(shard: Rc<Shard>) -> (Vec<Progress>, usize) {
+async fn read_groups(shard: Rc<Shard>) -> (Vec<CurrentAssignment>, usize) {
     let (mut groups, mut unloaded) = (Vec::new(), 0);
     for route in Route::all(&shard).into_iter().filter(|route| route.owner == shard.index()) {
         let Some(group_ids) = route.peek(&shard, |coordinator| coordinator.group_ids()) else {

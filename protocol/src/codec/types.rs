@@ -4,6 +4,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::{Buffer, DecodeError, Decoder, Encoder, MAX_STRING_BYTES, Wire};
+use crate::ErrorCode;
 
 macro_rules! fixed_width {
     ($($type:ty: $to_bytes:expr, $from_bytes:expr;)*) => {$(
@@ -29,6 +30,19 @@ fixed_width! {
     i32: i32::to_be_bytes, i32::from_be_bytes;
     i64: i64::to_be_bytes, i64::from_be_bytes;
     Uuid: Uuid::into_bytes, Uuid::from_bytes;
+}
+
+impl Wire for ErrorCode {
+    #[inline]
+    fn encode<B: Buffer>(&self, encoder: &mut Encoder<'_, B>) {
+        encoder.note_outcome(*self);
+        self.0.encode(encoder);
+    }
+
+    #[inline]
+    fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
+        i16::decode(decoder).map(Self)
+    }
 }
 
 /// For types that spell null as a length: the plain form is the nullable one, less null.

@@ -59,7 +59,7 @@ pub struct Session {
 }
 
 /// What to do once rustls is ready to send.
-enum Errand<'a> {
+enum PendingAction<'a> {
     Nothing,
     Encrypt { plain: &'a [u8], records: &'a mut [u8] },
     Close { records: &'a mut [u8] },
@@ -78,7 +78,7 @@ impl Session {
         verifier: Arc<Verifier>,
     ) -> Result<Self, TlsError> {
         let mut session = Self::new(End::Client(connection), Some(verifier));
-        session.run(Errand::Nothing)?;
+        session.run(PendingAction::Nothing)?;
         Ok(session)
     }
 
@@ -133,7 +133,7 @@ impl Session {
                 &mut earlier[..]
             }
         };
-        self.process(input, into, Errand::Nothing).map(drop)
+        self.process(input, into, PendingAction::Nothing).map(drop)
     }
 
     /// Like [`decrypt`](Self::decrypt), with all plaintext kept for [`take_surplus`](Self::take_surplus).
@@ -159,13 +159,13 @@ impl Session {
 
     /// Returns the length of the `records`. They go after whatever `take_output` then has.
     pub fn encrypt(&mut self, plain: &[u8], records: &mut [u8]) -> Result<usize, TlsError> {
-        self.run(Errand::Encrypt { plain, records })
+        self.run(PendingAction::Encrypt { plain, records })
     }
 
     /// Adds the notice that this end will send no more to the output.
     pub fn close(&mut self) {
         let mut records = [0; CONTROL_BYTES];
-        if let Ok(length) = self.run(Errand::Close { records: &mut records }) {
+        if let Ok(length) = self.run(PendingAction::Close { records: &mut records }) {
             self.output.extend_from_slice(&records[..length]);
         }
         self.failure.get_or_insert(TlsError::Closed);
@@ -179,16 +179,16 @@ impl Session {
     }
 
     /// rustls wants to see an unfinished message again with every call.
-    fn run(&mut self, errand: Errand<'_>) -> Result<usize, TlsError> {
+    fn run(&mut self, action: PendingAction<'_>) -> Result<usize, TlsError> {
         let mut unfinished = mem::take(&mut self.unfinished);
-        self.process(&mut unfinished, &mut &mut [0_u8; 0][..], errand)
+        self.process(&mut unfinished, &mut &mut [0_u8; 0][..], action)
     }
 
     fn process(
         &mut self,
         mut input: &mut [u8],
         into: &mut impl BufMut,
-        mut errand: Errand<'_>,
+        mut action: PendingAction<'_>,
     ) -> Result<usize, TlsError> {
         if let Some(Err(flaw)) = self.watch.as_mut().map(|watch| watch.check()) {
             return Err(self.failure.insert(TlsError::Certificate(flaw.to_string())).clone());
@@ -201,7 +201,7 @@ impl Session {
                 return Err(failure.clone());
             }
             let Self { surplus, output, has_peer_closed, .. } = self;
-            let step = Step { into, surplus, output, has_peer_closed, errand: &mut errand };
+            let step = Outputs { into, surplus, output, has_peer_closed, action: &mut action };
             let (used_bytes, outcome) = match &mut self.end {
                 End::Client(connection) => step.take(connection.process_tls_records(input)),
                 End::Server(connection) => step.take(connection.process_tls_records(input)),
@@ -235,16 +235,16 @@ impl fmt::Debug for Session {
 }
 
 /// Where the results of one call to rustls go.
-struct Step<'a, 'e, B> {
+struct Outputs<'a, 'e, B> {
     into: &'a mut B,
     surplus: &'a mut BytesMut,
     output: &'a mut Vec<u8>,
     has_peer_closed: &'a mut bool,
-    errand: &'a mut Errand<'e>,
+    action: &'a mut PendingAction<'e>,
 }
 
-impl<B: BufMut> Step<'_, '_, B> {
-    /// Returns the input that was used up and, once there is no more to do, the errand's bytes.
+impl<B: BufMut> Outputs<'_, '_, B> {
+    /// Returns the input that was used up and, once there is no more to do, the action's bytes.
     fn take<D>(
         self,
         status: UnbufferedStatus<'_, '_, D>,
@@ -282,14 +282,14 @@ impl<B: BufMut> Step<'_, '_, B> {
             ConnectionState::TransmitTlsData(transmission) => transmission.done(),
             ConnectionState::PeerClosed => *self.has_peer_closed = true,
             ConnectionState::WriteTraffic(mut traffic) => {
-                let written = match self.errand {
-                    Errand::Nothing => Ok(0),
-                    Errand::Encrypt { plain, records } => traffic.encrypt(plain, records),
-                    Errand::Close { records } => traffic.queue_close_notify(records),
+                let written = match self.action {
+                    PendingAction::Nothing => Ok(0),
+                    PendingAction::Encrypt { plain, records } => traffic.encrypt(plain, records),
+                    PendingAction::Close { records } => traffic.queue_close_notify(records),
                 };
                 return written.map(Some).map_err(|error| Error::General(error.to_string()).into());
             }
-            _ if matches!(self.errand, Errand::Nothing) => return Ok(Some(0)),
+            _ if matches!(self.action, PendingAction::Nothing) => return Ok(Some(0)),
             _ => return Err(TlsError::Closed),
         }
         Ok(None)

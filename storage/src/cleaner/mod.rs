@@ -42,7 +42,7 @@ pub struct CompactionJob {
     inputs: VecDeque<Input>,
     /// Whether the first input is the log's first segment, which stays even if it is emptied.
     at_log_start: bool,
-    sieve: Sieve,
+    filter: RecordFilter,
     /// Set once the keys have been noted.
     mapped: bool,
     pub(crate) replaced: Option<Replaced>,
@@ -52,10 +52,10 @@ pub struct CompactionJob {
 #[must_use]
 pub struct CompactionOutcome {
     pub(crate) job: CompactionJob,
-    pub(crate) step: Result<Step>,
+    pub(crate) step: Result<CleanedSegment>,
 }
 
-pub(crate) enum Step {
+pub(crate) enum CleanedSegment {
     /// The segments that start in `base_offsets` give way to one, or to none if nothing is left.
     Replace {
         base_offsets: Range<Offset>,
@@ -80,7 +80,7 @@ struct Input {
 }
 
 /// Decides what stays.
-struct Sieve {
+struct RecordFilter {
     config: Arc<LogConfig>,
     now_ms: i64,
     keys: KeyMap,
@@ -114,7 +114,7 @@ impl CompactionJob {
             first_append_ms: segment.first_append_ms,
             last_append_ms: segment.last_append_ms,
         });
-        let sieve = Sieve {
+        let filter = RecordFilter {
             config,
             now_ms,
             keys: KeyMap::new(max_memory_bytes),
@@ -126,7 +126,7 @@ impl CompactionJob {
             scratch: Scratch::new(),
         };
         let inputs = inputs.collect();
-        Self { dir, inputs, at_log_start: true, sieve, mapped: false, replaced: None }
+        Self { dir, inputs, at_log_start: true, filter, mapped: false, replaced: None }
     }
 
     /// Blocks until there is a new segment for the log to take, or the pass is over.
@@ -135,7 +135,7 @@ impl CompactionJob {
         CompactionOutcome { job: self, step }
     }
 
-    fn step(&mut self, pace: Pace<'_>) -> Result<Step> {
+    fn step(&mut self, pace: Pace<'_>) -> Result<CleanedSegment> {
         if let Some(replaced) = self.replaced.take() {
             // Segments that linger on disk but not in the log could outlive the tombstones that
             // cancel them, so after a failure nothing more may change until a restart.
@@ -143,7 +143,7 @@ impl CompactionJob {
         }
         if !std::mem::replace(&mut self.mapped, true) {
             self.prune_gap_marks()?;
-            self.sieve.aborted.load(&self.dir)?;
+            self.filter.aborted.load(&self.dir)?;
             self.map_keys(pace)?;
         }
         while let Some(first) = self.inputs.front() {
@@ -153,8 +153,11 @@ impl CompactionJob {
                 other => other.and(output::discard(&self.dir, base_offset))?,
             }
         }
-        let Sieve { ref mapped_offsets, tombstones_due_ms, .. } = self.sieve;
-        Ok(Step::Finished(Compacted { first_dirty_offset: mapped_offsets.end, tombstones_due_ms }))
+        let RecordFilter { ref mapped_offsets, tombstones_due_ms, .. } = self.filter;
+        Ok(CleanedSegment::Finished(Compacted {
+            first_dirty_offset: mapped_offsets.end,
+            tombstones_due_ms,
+        }))
     }
 
     fn clear_away(&self, replaced: Replaced) -> Result<()> {
@@ -179,25 +182,29 @@ impl CompactionJob {
     }
 
     fn map_keys(&mut self, pace: Pace<'_>) -> Result<()> {
-        let first_dirty_offset = self.sieve.mapped_offsets.start;
+        let first_dirty_offset = self.filter.mapped_offsets.start;
         for input in self.inputs.iter().filter(|input| input.offsets.end > first_dirty_offset) {
             let mut reader = Reader::open(&self.dir, input)?;
-            while reader.next(pace, |batch| self.sieve.map(batch))? == Some(true) {}
-            if input.offsets.end > self.sieve.mapped_offsets.end {
+            while reader.next(pace, |batch| self.filter.map(batch))? == Some(true) {}
+            if input.offsets.end > self.filter.mapped_offsets.end {
                 break;
             }
         }
-        self.inputs.retain(|input| input.offsets.start < self.sieve.mapped_offsets.end);
+        self.inputs.retain(|input| input.offsets.start < self.filter.mapped_offsets.end);
         Ok(())
     }
 
     /// Rewrites as many inputs as fit into one segment. `None` if that changed nothing.
-    fn rewrite_group(&mut self, base_offset: Offset, pace: Pace<'_>) -> Result<Option<Step>> {
-        let mut output = Output::create(&self.dir, base_offset, &self.sieve.transactions)?;
+    fn rewrite_group(
+        &mut self,
+        base_offset: Offset,
+        pace: Pace<'_>,
+    ) -> Result<Option<CleanedSegment>> {
+        let mut output = Output::create(&self.dir, base_offset, &self.filter.transactions)?;
         let (mut last_base_offset, mut end_offset, mut changed) = (base_offset, base_offset, false);
         while let Some(input) = self.inputs.front() {
             let fits = output.segment.size_bytes + input.size_bytes
-                <= self.sieve.config.segment_limit_bytes()
+                <= self.filter.config.segment_limit_bytes()
                 && input.offsets.end - 1 - base_offset <= MAX_RELATIVE_OFFSET;
             if !fits && input.offsets.start != base_offset {
                 break;
@@ -205,7 +212,7 @@ impl CompactionJob {
             (last_base_offset, end_offset) = (input.offsets.start, input.offsets.end);
             // Without the last batch, a reader could not tell that it has reached the end.
             let final_offset = (self.inputs.len() == 1).then_some(input.offsets.end);
-            changed |= self.sieve.rewrite(&self.dir, input, final_offset, &mut output, pace)?;
+            changed |= self.filter.rewrite(&self.dir, input, final_offset, &mut output, pace)?;
             self.inputs.pop_front();
         }
         let is_needed = std::mem::take(&mut self.at_log_start) || !output.segment.is_empty();
@@ -214,7 +221,7 @@ impl CompactionJob {
         if !is_needed {
             output::discard(&self.dir, base_offset)?;
             self.dir.sync()?;
-            return Ok(Some(Step::Replace { base_offsets, segment: None }));
+            return Ok(Some(CleanedSegment::Replace { base_offsets, segment: None }));
         }
         let is_merge = last_base_offset != base_offset;
         if !changed && !is_merge {
@@ -225,11 +232,11 @@ impl CompactionJob {
             self.dir.create(Name::Merging(base_offsets.end))?;
         }
         self.dir.sync()?;
-        Ok(Some(Step::Replace { base_offsets, segment }))
+        Ok(Some(CleanedSegment::Replace { base_offsets, segment }))
     }
 }
 
-impl Sieve {
+impl RecordFilter {
     /// Notes a batch's keys, and says whether there is room for more.
     fn map(&mut self, batch: Batch<'_>) -> Result<bool, BatchError> {
         let header = batch.header();

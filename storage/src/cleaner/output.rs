@@ -3,9 +3,9 @@
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::Batch;
 
+use crate::batch_info::BatchInfo;
 use crate::disk::{CHUNK_BYTES, Dir, DiskFile, Name};
 use crate::error::Result;
-use crate::outline::Outline;
 use crate::segment::Segment;
 use crate::transactions::Transactions;
 
@@ -40,7 +40,7 @@ impl Output {
         appended_ms: i64,
     ) -> Result<()> {
         let parsed = Batch::parse(batch).expect("compaction writes only whole batches");
-        self.segment.push(&Outline::of_batch(parsed), transactions, appended_ms);
+        self.segment.push(&BatchInfo::of_batch(parsed), transactions, appended_ms);
         self.buffer.extend_from_slice(batch);
         if self.buffer.len() >= CHUNK_BYTES { self.write() } else { Ok(()) }
     }

@@ -11,11 +11,11 @@ use ringlog_protocol::batch::{
 use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
+use crate::batch_info::BatchInfo;
 use crate::disk::{DiskFile, Name};
 use crate::error::{AppendError, Error, Result};
 use crate::files::OpenFiles;
 use crate::origin::{Origin, Payload};
-use crate::outline::Outline;
 use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
 use crate::staging::Staging;
 use crate::workspace::Workspace;
@@ -187,7 +187,7 @@ impl Log {
         let Prepared { mut header, records, is_recompressed, origin, marker } = batch;
         header.set_base_offset(self.staged_end_offset(staging));
         header.set_partition_leader_epoch(leader_epoch);
-        let outline = Outline::of(&header, marker);
+        let batch_info = BatchInfo::of(&header, marker);
         let appended = |base_offset: Offset, max_timestamp: i64| Appended {
             base_offset,
             next_offset: base_offset + i64::from(header.last_offset_delta()) + 1,
@@ -196,8 +196,8 @@ impl Log {
                 TimestampType::CreateTime => NO_TIMESTAMP,
             },
         };
-        self.transactions.check(&outline, origin)?;
-        if let Some(first) = self.producers.admit(&outline, origin, now_ms, &mut staging.undo)? {
+        self.transactions.check(&batch_info, origin)?;
+        if let Some(first) = self.producers.admit(&batch_info, origin, now_ms, &mut staging.undo)? {
             return Ok(appended(Offset(first.base_offset.get()), first.max_timestamp.get()));
         }
         if staging.batches.is_empty()
@@ -207,8 +207,8 @@ impl Log {
             self.producers.undo(&mut staging.undo);
             return Err(storage_error(error));
         }
-        staging.push(outline, &header, records, (!is_recompressed).then_some(payload));
-        Ok(appended(outline.base_offset, outline.max_timestamp))
+        staging.push(batch_info, &header, records, (!is_recompressed).then_some(payload));
+        Ok(appended(batch_info.base_offset, batch_info.max_timestamp))
     }
 
     /// Writes the staged batches. If that fails, so do the results that counted on it.
@@ -253,7 +253,7 @@ impl Log {
         if active.is_empty() {
             active.trim_index_files(&self.dir)?;
         }
-        let file = &files.get(&active.ticket, &self.dir, active.base_offset)?.log;
+        let file = &files.get(&active.cache_key, &self.dir, active.base_offset)?.log;
         let end_position = active.size_bytes + size_bytes;
         if end_position > active.reserved_bytes {
             reserve(active, file, end_position, self.config.segment_limit_bytes());

@@ -156,7 +156,7 @@ impl Log {
     pub fn finish_check(&mut self, check: &Check, outcome: Result<()>) -> Result<()> {
         let number = self.segments.number_of(check.base_offset);
         let segment = &mut self.segments[number];
-        if segment.ticket.id() != check.segment_id {
+        if segment.cache_key.id() != check.segment_id {
             return Ok(());
         }
         if let (Ok(()), Subject::Records { file, span, .. }) = (&outcome, &check.subject)
@@ -167,7 +167,7 @@ impl Log {
         outcome
     }
 
-    /// A job that says whether the checkpoint and `partition.metadata` are sound. If not, call
+    /// A job that says whether the checkpoint and `partition.metadata` are intact. If not, call
     /// [`rewrite_side_files`](Self::rewrite_side_files).
     pub fn begin_side_file_check(&self) -> impl FnOnce() -> bool + Send + use<> {
         let (dir, topic_id, is_new) =
@@ -204,7 +204,7 @@ impl Log {
 
 impl Check {
     fn of(segment: &Segment, subject: Subject) -> Self {
-        Self { base_offset: segment.base_offset, segment_id: segment.ticket.id(), subject }
+        Self { base_offset: segment.base_offset, segment_id: segment.cache_key.id(), subject }
     }
 
     /// The offset after the records that it covers, if it is of records.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use ringlog_protocol::Offset;
 
-use super::{Hold, Log};
-use crate::cleaner::{CompactionJob, CompactionOutcome, Replaced, Step};
+use super::{Log, SegmentHold};
+use crate::cleaner::{CleanedSegment, CompactionJob, CompactionOutcome, Replaced};
 use crate::disk::Name;
 use crate::error::{Error, Result};
 use crate::segment::Segment;
@@ -78,7 +78,7 @@ impl Log {
             max_memory_bytes,
             now_ms,
         );
-        self.hold = Some(Hold::Compaction);
+        self.hold = Some(SegmentHold::Compaction);
         Some(job)
     }
 
@@ -95,15 +95,15 @@ impl Log {
         }
         self.hold = None;
         match step? {
-            Step::Finished(compacted) => {
+            CleanedSegment::Finished(compacted) => {
                 self.compacted = compacted;
                 self.durability.outdate_checkpoint();
                 Ok(None)
             }
-            Step::Replace { base_offsets, segment } => {
+            CleanedSegment::Replace { base_offsets, segment } => {
                 let replaced = self.swap_in(workspace, base_offsets, segment.map(|boxed| *boxed));
                 job.replaced = Some(replaced?);
-                self.hold = Some(Hold::Compaction);
+                self.hold = Some(SegmentHold::Compaction);
                 Ok(Some(job))
             }
         }

@@ -8,10 +8,10 @@ use ringlog_protocol::batch::{self, Batch, BatchHeader};
 use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
+use crate::batch_info::BatchInfo;
 use crate::disk::Name;
 use crate::error::{Error, Result};
 use crate::gaps;
-use crate::outline::Outline;
 use crate::segment::MAX_RELATIVE_OFFSET;
 use crate::workspace::Workspace;
 
@@ -94,12 +94,12 @@ impl Log {
     fn index_copies(&mut self, run: &[u8], now_ms: i64) {
         self.durability.appended(self.end_offset(), run.len() as u64, now_ms);
         for batch in batch::batches(run).map_while(Result::ok) {
-            let outline = Outline::of_batch(batch);
+            let batch_info = BatchInfo::of_batch(batch);
             // An epoch that this log began as a leader, and never wrote to, is not the leader's.
             self.epochs.truncate(self.end_offset());
-            self.epochs.begin(batch.header().partition_leader_epoch(), outline.base_offset);
-            self.segments.active_mut().push(&outline, &mut self.transactions, now_ms);
-            self.producers.replay(&outline, now_ms);
+            self.epochs.begin(batch.header().partition_leader_epoch(), batch_info.base_offset);
+            self.segments.active_mut().push(&batch_info, &mut self.transactions, now_ms);
+            self.producers.replay(&batch_info, now_ms);
         }
         self.producers.keep_within(self.config.max_producers, &self.transactions);
         self.write_index_page();

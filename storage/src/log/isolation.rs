@@ -6,10 +6,10 @@ use std::ops::Range;
 use ringlog_protocol::Offset;
 
 use super::{FileRange, Log};
+use crate::batch_info::BatchInfo;
 use crate::disk::Dir;
 use crate::error::Result;
 use crate::files::OpenFiles;
-use crate::outline::Outline;
 use crate::segment::Segment;
 use crate::segment::scan::{Cursor, Scanner};
 use crate::transactions::Transactions;
@@ -127,7 +127,7 @@ pub(super) fn replay(
         let mut scanner =
             Scanner::new(view.log.clone(), segment.base_offset, end_position).starting_at(start);
         while let Some(batch) = scanner.next()? {
-            transactions.observe(&Outline::of_batch(batch));
+            transactions.observe(&BatchInfo::of_batch(batch));
         }
     }
     Ok(())

@@ -5,13 +5,14 @@ mod append;
 mod check;
 mod compaction;
 mod copy;
+mod durability;
 mod isolation;
-mod mend;
 mod open;
 mod outcomes;
 mod read;
 mod recovery;
 mod relocation;
+mod repair;
 mod retention;
 mod sync;
 mod time_lookup;
@@ -25,7 +26,7 @@ use ringlog_protocol::batch::ProducerStamp;
 use ringlog_protocol::{LeaderEpoch, Offset};
 use uuid::Uuid;
 
-use self::sync::Durability;
+use self::durability::Durability;
 use crate::checkpoint::Compacted;
 use crate::config::LogConfig;
 use crate::disk::{Dir, Name};
@@ -40,10 +41,10 @@ use crate::workspace::Workspace;
 pub use self::append::Appended;
 pub use self::check::Check;
 pub use self::isolation::AbortedTransaction;
-pub use self::mend::Patcher;
 pub use self::open::Expectations;
 pub use self::read::FileRange;
 pub use self::relocation::MoveJob;
+pub use self::repair::Patcher;
 pub use self::retention::DeletionJob;
 pub use self::sync::{SyncJob, SyncOutcome};
 pub use self::time_lookup::{TimeLookup, TimedOffset};
@@ -72,12 +73,12 @@ pub struct Log {
     /// The offset in the name of the `.start` file, if there is one.
     start_file: Option<Offset>,
     compacted: Compacted,
-    hold: Option<Hold>,
+    hold: Option<SegmentHold>,
 }
 
 /// A job that reads segments by name, and so needs them to stay.
 #[derive(Clone, Copy, PartialEq)]
-enum Hold {
+enum SegmentHold {
     Compaction,
     Move,
     /// The last step of a move, during which nothing at all may change.
@@ -201,12 +202,16 @@ impl Log {
 
     /// Must come before the log is used with another workspace.
     pub fn close_files(&self, workspace: &mut Workspace) {
-        self.segments.iter().for_each(|segment| workspace.files.close(&segment.ticket));
+        self.segments.iter().for_each(|segment| workspace.files.close(&segment.cache_key));
     }
 
     #[inline]
     fn check_writable(&self) -> Result<()> {
-        if self.hold == Some(Hold::Frozen) { Err(Error::Busy) } else { self.dir.check_poison() }
+        if self.hold == Some(SegmentHold::Frozen) {
+            Err(Error::Busy)
+        } else {
+            self.dir.check_poison()
+        }
     }
 
     fn active_is_old(&self, now_ms: i64) -> bool {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use ringlog_protocol::Offset;
 use uuid::Uuid;
 
+use super::durability::Durability;
 use super::recovery::{Reach, Recovery};
-use super::sync::Durability;
 use super::{Log, isolation, outcomes};
 use crate::checkpoint::{Checkpoint, Compacted};
 use crate::config::LogConfig;

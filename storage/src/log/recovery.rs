@@ -3,7 +3,7 @@
 //! describes them; the rest is read and checked, and the indexes are rebuilt from it.
 //!
 //! Where writes that were never synced have not reached the disk, the log is cut, so that it stays a
-//! beginning of what was written. Any other flaw is damage, and costs only the batches that it
+//! beginning of what was written. Any other defect is damage, and costs only the batches that it
 //! touches. Either way, offsets that are known to have been used become [holes](crate::holes).
 
 use std::collections::VecDeque;
@@ -13,13 +13,13 @@ use ringlog_protocol::batch::BatchHeader;
 use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::{isolation, outcomes};
+use crate::batch_info::BatchInfo;
 use crate::checkpoint::{Checkpoint, SegmentRecord};
 use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Result, unless_disk_full};
 use crate::listing::Listing;
-use crate::outline::Outline;
 use crate::producers::Producers;
 use crate::segment::scan::{Cursor, Scanner, damage};
 use crate::segment::{Segment, Trust, salvage};
@@ -253,7 +253,7 @@ impl<'a> Recovery<'a> {
             .starting_at(Cursor { position: trusted_bytes, offset: segment.next_offset })
             .ending_before(next.copied().unwrap_or(Offset::MAX))
             .allowing_gaps(self.may_have_gaps(segment.base_offset));
-        let flaw = match self.replay(&mut scanner, file, segment) {
+        let defect = match self.replay(&mut scanner, file, segment) {
             Err(Error::Damaged(damage)) => Some(damage),
             other => other.map(|()| None)?,
         };
@@ -263,36 +263,36 @@ impl<'a> Recovery<'a> {
             file.copy_from(file, trusted_bytes..segment.size_bytes, trusted_bytes)?;
             file.sync_data()?;
         }
-        flaw.map_or(Ok(()), |flaw| self.deal_with(flaw, &mut scanner, segment))
+        defect.map_or(Ok(()), |defect| self.deal_with(defect, &mut scanner, segment))
     }
 
-    /// `scanner` has stopped at `flaw`, where `segment` ends.
+    /// `scanner` has stopped at `defect`, where `segment` ends.
     fn deal_with(
         &mut self,
-        flaw: Damage,
+        defect: Damage,
         scanner: &mut Scanner,
         segment: &mut Segment,
     ) -> Result<()> {
         let (file, end_offset) = (scanner.file().clone(), segment.next_offset);
         let is_unsynced = end_offset >= self.reach.owed_offset;
-        let resumed = scanner.find_sound_batch()?;
+        let resumed = scanner.find_intact_batch()?;
         if resumed.is_none() && self.later.is_empty() {
             self.mark_hole(end_offset..self.reach.owed_offset)?;
             return self.cut(
                 &file,
                 segment.base_offset,
-                flaw,
+                defect,
                 !is_unsynced || self.checkpoint.is_none(),
             );
         }
         if is_unsynced && (self.listing.sync_failed || scanner.has_unwritten_sector(resumed)?) {
             let last_offset =
-                if self.later.is_empty() { scanner.last_sound_offset()? } else { Offset(0) };
+                if self.later.is_empty() { scanner.last_intact_offset()? } else { Offset(0) };
             self.mark_hole(end_offset..last_offset)?;
             self.drop_later(end_offset)?;
-            return self.cut(&file, segment.base_offset, flaw, true);
+            return self.cut(&file, segment.base_offset, defect, true);
         }
-        tracing::error!("{flaw}");
+        tracing::error!("{defect}");
         let next_offset = self.later.front().copied().unwrap_or(self.reach.owed_offset);
         let (pieces, lost) = salvage::split(self.dir, segment.base_offset, scanner, next_offset)?;
         self.hole_marks.extend(lost);
@@ -372,7 +372,7 @@ impl<'a> Recovery<'a> {
         }
         let written_ms = (file.modified_ns()? / 1_000_000).min(self.now_ms);
         while let Some(batch) = scanner.next()? {
-            let (header, batch) = (*batch.header(), Outline::of_batch(batch));
+            let (header, batch) = (*batch.header(), BatchInfo::of_batch(batch));
             let epoch = self.settle_epoch(header, scanner, segment.size_bytes)?;
             if batch.base_offset != segment.next_offset {
                 self.last_with_gaps = Some(segment.base_offset);
@@ -446,7 +446,7 @@ impl<'a> Recovery<'a> {
         if last - end_offset <= UNSYNCED_OFFSETS_MAX {
             let file = self.dir.open(Name::Log(last))?;
             let mut scanner = Scanner::new(file.clone(), last, file.len()?);
-            self.mark_hole(end_offset..scanner.last_sound_offset()?)?;
+            self.mark_hole(end_offset..scanner.last_intact_offset()?)?;
         }
         while let Some(base_offset) = self.later.pop_back() {
             let name = Name::Log(base_offset);
@@ -465,15 +465,15 @@ impl<'a> Recovery<'a> {
         &self,
         file: &DiskFile,
         base_offset: Offset,
-        flaw: Damage,
+        defect: Damage,
         keeps_copy: bool,
     ) -> Result<()> {
-        let tail = flaw.position..file.len()?;
+        let tail = defect.position..file.len()?;
         if keeps_copy {
             let copy = self.dir.create(Name::SetAside(base_offset, tail.start));
             unless_disk_full(copy.and_then(|copy| copy.copy_from(file, tail.clone(), 0)))?;
         }
-        tracing::warn!("Cutting off the last {} bytes: {flaw}", tail.end - tail.start);
+        tracing::warn!("Cutting off the last {} bytes: {defect}", tail.end - tail.start);
         file.set_len(tail.start)?;
         // Or else another power cut could mix what is written next with what was cut.
         self.dir.sync_or_poison(|| file.sync_data())

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use ringlog_protocol::Offset;
 use uuid::Uuid;
 
-use super::{Hold, Log};
+use super::{Log, SegmentHold};
 use crate::cleaner::Pace;
 use crate::disk::{CHUNK_BYTES, Dir, Name};
 use crate::error::{Error, Result};
-use crate::files::Ticket;
+use crate::files::CacheKey;
 use crate::identity;
 use crate::segment::Trust;
 use crate::workspace::Workspace;
@@ -49,7 +49,7 @@ impl Log {
         if self.hold.is_some() || !self.holes.is_empty() {
             return Err(Error::Busy);
         }
-        self.hold = Some(Hold::Move);
+        self.hold = Some(SegmentHold::Move);
         let (source, target, topic_id) = (self.dir.clone(), Dir::new(target), self.topic_id);
         let mut job =
             MoveJob { source, target, topic_id, files: BTreeMap::new(), start_file: None };
@@ -73,7 +73,7 @@ impl Log {
     /// Extends the job for the last time. From now until the move ends, the log can be read and
     /// synced, but whatever would change it gets [`Error::Busy`].
     pub fn freeze_for_move(&mut self, job: &mut MoveJob) {
-        self.hold = Some(Hold::Frozen);
+        self.hold = Some(SegmentHold::Frozen);
         self.extend_move(job);
         job.start_file = self.start_file;
     }
@@ -81,12 +81,12 @@ impl Log {
     /// Carries on in `dir`, where the complete copy now is. The old directory is no longer touched.
     pub fn finish_move(&mut self, workspace: &mut Workspace, job: MoveJob, dir: PathBuf) {
         assert!(
-            self.hold == Some(Hold::Frozen) && job.remaining_bytes() == 0,
+            self.hold == Some(SegmentHold::Frozen) && job.remaining_bytes() == 0,
             "an incomplete copy"
         );
         std::mem::replace(&mut self.dir, Dir::new(dir)).retire();
         for segment in self.segments.iter_mut() {
-            workspace.files.close(&std::mem::replace(&mut segment.ticket, Ticket::new()));
+            workspace.files.close(&std::mem::replace(&mut segment.cache_key, CacheKey::new()));
             (segment.sealed_ns, segment.reserved_bytes) = (None, 0);
             segment.trust = Trust::after(segment.size_bytes);
             segment.unsynced.synced_up_to(segment.size_bytes);
@@ -97,7 +97,7 @@ impl Log {
 
     /// Carries on as before, if a move is under way. Removing the copy is up to the caller.
     pub fn abandon_move(&mut self) {
-        self.hold.take_if(|hold| *hold != Hold::Compaction);
+        self.hold.take_if(|hold| *hold != SegmentHold::Compaction);
     }
 }
 

@@ -10,81 +10,13 @@ use ringlog_protocol::Offset;
 use uuid::Uuid;
 
 use super::Log;
+use super::durability::Durability;
 use crate::checkpoint::{Checkpoint, SegmentRecord};
 use crate::disk::{Dir, Name, if_found};
 use crate::error::{Error, Result};
 use crate::segment::scan::{Cursor, Scanner};
-use crate::segment::{Segment, Watch};
+use crate::segment::{Segment, UnsyncedRange};
 use crate::{identity, synced};
-
-/// What has changed since the last sync and the last checkpoint.
-pub(super) struct Durability {
-    synced_offset: Offset,
-    /// When the oldest record that is not synced was appended, or a little earlier.
-    unsynced_since_ms: i64,
-    directory_changes: u64,
-    synced_directory_changes: u64,
-    /// Whether `partition.metadata`, and the directory's entry in its parent, are durable.
-    identity_synced: bool,
-    checkpoint_outdated: bool,
-    checkpoint_running: bool,
-    unchecked_bytes: u64,
-    /// What a sync that began before a truncation has covered is no longer in the log.
-    truncations: u64,
-}
-
-impl Durability {
-    /// After a start. Whatever the checkpoint does not cover may still be only in the page cache.
-    pub(super) fn recovered(
-        synced_offset: Offset,
-        identity_synced: bool,
-        checkpoint_outdated: bool,
-        unchecked_bytes: u64,
-    ) -> Self {
-        Self {
-            synced_offset,
-            unsynced_since_ms: 0,
-            directory_changes: 1,
-            synced_directory_changes: 0,
-            identity_synced,
-            checkpoint_outdated,
-            checkpoint_running: false,
-            unchecked_bytes,
-            truncations: 0,
-        }
-    }
-
-    #[inline]
-    pub(super) fn appended(&mut self, base_offset: Offset, size_bytes: u64, now_ms: i64) {
-        if self.synced_offset == base_offset {
-            self.unsynced_since_ms = now_ms;
-        }
-        self.unchecked_bytes += size_bytes;
-        self.checkpoint_outdated = true;
-    }
-
-    pub(super) fn directory_changed(&mut self) {
-        self.directory_changes += 1;
-        self.checkpoint_outdated = true;
-    }
-
-    pub(super) fn moved(&mut self, end_offset: Offset, size_bytes: u64) {
-        *self = Self::recovered(end_offset, false, true, size_bytes);
-    }
-
-    pub(super) fn truncated(&mut self, end_offset: Offset) {
-        self.synced_offset = self.synced_offset.min(end_offset);
-        self.truncations += 1;
-    }
-
-    pub(super) fn outdate_side_files(&mut self) {
-        (self.identity_synced, self.checkpoint_outdated) = (false, true);
-    }
-
-    pub(super) fn outdate_checkpoint(&mut self) {
-        self.checkpoint_outdated = true;
-    }
-}
 
 /// See [`Log::begin_sync`] and [`Log::begin_checkpoint`]. Its outcome must be handed back.
 #[must_use]
@@ -100,7 +32,7 @@ pub struct SyncJob {
     /// With its generation.
     mark: (Arc<synced::Writer>, u64),
     /// The segments that have unsynced records, by base offset.
-    unsynced: Vec<(Offset, Watch)>,
+    unsynced: Vec<(Offset, UnsyncedRange)>,
     work: Work,
 }
 
@@ -365,8 +297,8 @@ fn sync_segment(dir: &Dir, record: &mut SegmentRecord, is_closed: bool) -> Resul
     dir.sync_or_poison(|| log.sync_all())
 }
 
-/// Fails as a sync does, unless the disk holds sound batches where a failed write could have gone unreported.
-fn read_back(dir: &Dir, base_offset: Offset, watch: &Watch) -> Result<()> {
+/// Fails as a sync does, unless the disk holds intact batches where a failed write could have gone unreported.
+fn read_back(dir: &Dir, base_offset: Offset, watch: &UnsyncedRange) -> Result<()> {
     let Some(file) = if_found(dir.open_uncached(Name::Log(base_offset)))? else { return Ok(()) };
     let start = Cursor { position: watch.unwatched.start, offset: base_offset };
     let mut scanner = Scanner::new(file, base_offset, watch.unwatched.end).starting_at(start);

@@ -5,9 +5,9 @@ use ringlog_protocol::batch::{Batch, BatchError, NO_TIMESTAMP, Scratch};
 use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
+use crate::batch_info::BatchInfo;
 use crate::disk::DiskFile;
 use crate::error::Result;
-use crate::outline::Outline;
 use crate::segment::Segment;
 use crate::segment::scan::{Cursor, Scanner, damage};
 use crate::workspace::Workspace;
@@ -25,13 +25,13 @@ pub struct TimedOffset {
 #[must_use]
 pub struct TimeLookup {
     start_offset: Offset,
-    stretches: Vec<Stretch>,
+    stretches: Vec<SearchRange>,
     /// Whether to go on from the first match, to ever later timestamps.
     wants_highest: bool,
 }
 
 /// The part of a segment in which to look for a record at or after `timestamp`.
-struct Stretch {
+struct SearchRange {
     file: DiskFile,
     base_offset: Offset,
     start: Cursor,
@@ -46,7 +46,7 @@ impl Log {
         let timestamp = timestamp.max(NO_TIMESTAMP + 1);
         let mut stretches = Vec::new();
         for segment in self.segments.iter().filter(|segment| segment.max_timestamp() >= timestamp) {
-            stretches.push(self.stretch(workspace, segment, timestamp)?);
+            stretches.push(self.search_range(workspace, segment, timestamp)?);
             // Unless its matches may all have been deleted, this segment has the answer.
             if segment.base_offset >= self.start_offset {
                 break;
@@ -70,22 +70,22 @@ impl Log {
                 let own = segment.max_timestamp();
                 let offset = segment.offset_before_time(&mut workspace.files, &self.dir, own)?;
                 let timestamp = if offset >= Some(self.start_offset) { own } else { timestamp };
-                self.stretch(workspace, segment, timestamp)
+                self.search_range(workspace, segment, timestamp)
             })
             .collect::<Result<_>>()?;
         Ok(TimeLookup { start_offset: self.start_offset, stretches, wants_highest: true })
     }
 
-    fn stretch(
+    fn search_range(
         &self,
         workspace: &mut Workspace,
         segment: &Segment,
         timestamp: i64,
-    ) -> Result<Stretch> {
+    ) -> Result<SearchRange> {
         let offset = segment.offset_before_time(&mut workspace.files, &self.dir, timestamp)?;
         let offset = offset.unwrap_or(segment.next_offset).max(self.start_offset);
         let view = segment.view(&mut workspace.files, &self.dir, offset)?;
-        Ok(Stretch {
+        Ok(SearchRange {
             file: view.log.clone(),
             base_offset: segment.base_offset,
             start: Cursor { position: view.position_of(offset), offset: segment.base_offset },
@@ -105,16 +105,16 @@ impl TimeLookup {
     pub fn run(self) -> Result<Option<TimedOffset>> {
         let mut scratch = Scratch::new();
         let mut found: Option<TimedOffset> = None;
-        for stretch in &self.stretches {
-            let Stretch { file, base_offset, start, end_position, .. } = stretch;
+        for search_range in &self.stretches {
+            let SearchRange { file, base_offset, start, end_position, .. } = search_range;
             let mut scanner =
                 Scanner::new(file.clone(), *base_offset, *end_position).starting_at(*start);
             loop {
                 let highest = found.map_or(NO_TIMESTAMP, |found| found.timestamp);
-                if highest >= stretch.max_timestamp {
+                if highest >= search_range.max_timestamp {
                     break;
                 }
-                let timestamp = stretch.timestamp.max(highest + 1);
+                let timestamp = search_range.timestamp.max(highest + 1);
                 let cursor = scanner.cursor();
                 let Some(batch) = scanner.next()? else { break };
                 let matched = self.search(batch, timestamp, &mut scratch);
@@ -133,7 +133,7 @@ impl TimeLookup {
         mut timestamp: i64,
         scratch: &mut Scratch,
     ) -> Result<Option<TimedOffset>, BatchError> {
-        if Outline::of_batch(batch).max_timestamp < timestamp {
+        if BatchInfo::of_batch(batch).max_timestamp < timestamp {
             return Ok(None);
         }
         let leader_epoch = batch.header().partition_leader_epoch();

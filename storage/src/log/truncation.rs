@@ -6,13 +6,13 @@
 use ringlog_protocol::Offset;
 
 use super::{Log, isolation};
+use crate::batch_info::BatchInfo;
 use crate::checkpoint::Compacted;
 use crate::disk::{Dir, Name};
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::gaps;
 use crate::listing::Listing;
-use crate::outline::Outline;
 use crate::producers::Producers;
 use crate::segment::Segment;
 use crate::segment::scan::Scanner;
@@ -103,7 +103,7 @@ impl Log {
         while let Some(batch) =
             scanner.next()?.filter(|batch| batch.header().last_offset() < offset)
         {
-            kept.push(&Outline::of_batch(batch), &mut open, segment.first_append_ms);
+            kept.push(&BatchInfo::of_batch(batch), &mut open, segment.first_append_ms);
         }
         kept.last_append_ms = segment.last_append_ms;
         kept.unsynced.synced_up_to(kept.size_bytes);

@@ -17,18 +17,18 @@ use ringlog_protocol::batch::NO_TIMESTAMP;
 
 use self::offset_index::{BLOCK_ENTRIES, Entries, OffsetIndex, gallop};
 use self::time_index::TimeIndex;
+use crate::batch_info::BatchInfo;
 use crate::checkpoint::SegmentRecord;
 use crate::disk::{Dir, DiskFile, Name, if_found};
 use crate::error::Result;
-use crate::files::{OpenFiles, Ticket};
-use crate::outline::Outline;
+use crate::files::{CacheKey, OpenFiles};
 use crate::transactions::Transactions;
 
 pub(crate) use self::abort_index::{AbortEntry, AbortIndex};
 pub(crate) use self::list::SegmentList;
 pub(crate) use self::time_index::TimeEntry;
 pub(crate) use self::trust::Trust;
-pub(crate) use self::unsynced::{Unsynced, Watch};
+pub(crate) use self::unsynced::{Unsynced, UnsyncedRange};
 
 /// An index entry has 31 bits for an offset, relative to the segment's base.
 pub(crate) const MAX_RELATIVE_OFFSET: i64 = i32::MAX as i64;
@@ -49,7 +49,7 @@ pub(crate) struct Segment {
     /// No transaction that was open where the segment starts began below this offset. To learn
     /// which they are, it is enough to read on from there.
     pub(crate) stable_offset: Offset,
-    pub(crate) ticket: Ticket,
+    pub(crate) cache_key: CacheKey,
     pub(crate) trust: Trust,
     pub(crate) unsynced: Unsynced,
     pub(crate) aborts: AbortIndex,
@@ -69,7 +69,7 @@ impl Segment {
             last_append_ms: 0,
             sealed_ns: None,
             stable_offset: base_offset,
-            ticket: Ticket::new(),
+            cache_key: CacheKey::new(),
             trust: Trust::default(),
             unsynced: Unsynced::default(),
             aborts: AbortIndex::default(),
@@ -147,7 +147,7 @@ impl Segment {
     /// Takes note of the batch that follows the last one in the file, and shows it to
     /// `transactions`.
     #[inline]
-    pub(crate) fn push(&mut self, batch: &Outline, transactions: &mut Transactions, now_ms: i64) {
+    pub(crate) fn push(&mut self, batch: &BatchInfo, transactions: &mut Transactions, now_ms: i64) {
         if let Some(aborted) = transactions.observe(batch) {
             self.aborts.push(aborted);
         }
@@ -272,7 +272,7 @@ impl Segment {
 
     /// The index, if reading from `offset` would touch a part of it that may not be in memory.
     pub(crate) fn idle_index(&self, files: &OpenFiles, offset: Offset) -> Option<(Name, usize)> {
-        let mapped = files.peek(&self.ticket).is_some_and(|open| open.index.is_some());
+        let mapped = files.peek(&self.cache_key).is_some_and(|open| open.index.is_some());
         (!mapped && !self.offsets.is_recent(self.relative(offset)))
             .then(|| (Name::Index(self.base_offset), self.offsets.written_bytes()))
     }
@@ -286,9 +286,9 @@ impl Segment {
         offset: Offset,
     ) -> Result<View<'a>> {
         let (log, stored) = if self.offsets.is_recent(self.relative(offset)) {
-            (&files.get(&self.ticket, dir, self.base_offset)?.log, &[][..])
+            (&files.get(&self.cache_key, dir, self.base_offset)?.log, &[][..])
         } else {
-            files.get_mapped(&self.ticket, dir, self.base_offset, self.written_offsets())?
+            files.get_mapped(&self.cache_key, dir, self.base_offset, self.written_offsets())?
         };
         Ok(View { segment: self, entries: self.offsets.entries(stored), log })
     }
@@ -303,7 +303,7 @@ impl Segment {
         let mut stored: &[u8] = &[];
         if self.aborts.is_stored_from(offset) {
             (_, stored) =
-                files.get_mapped(&self.ticket, dir, self.base_offset, self.written_aborts())?;
+                files.get_mapped(&self.cache_key, dir, self.base_offset, self.written_aborts())?;
         }
         Ok([AbortEntry::all_in(stored), self.aborts.unwritten()].into_iter().flat_map(move |all| {
             &all[all.partition_point(|entry| entry.marker_offset < offset.0)..]

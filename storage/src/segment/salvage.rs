@@ -1,4 +1,4 @@
-//! Saving what is sound of a damaged segment. Each run of sound batches becomes a segment of its own, the bytes between
+//! Saving what is intact of a damaged segment. Each run of intact batches becomes a segment of its own, the bytes between
 //! them are set aside, and their offsets are marked as [holes](crate::holes).
 
 use std::ops::Range;
@@ -10,19 +10,19 @@ use crate::disk::{CHUNK_BYTES, Dir, DiskFile, Name};
 use crate::error::Result;
 use crate::holes;
 
-/// A segment with more flaws than this has the rest set aside whole, so that it cannot become a million files.
+/// A segment with more defects than this has the rest set aside whole, so that it cannot become a million files.
 const PIECES_MAX: usize = 1024;
 
 /// The least that a disk reads or fails to read through the page cache.
 const PAGE_BYTES: usize = 4096;
 
-/// A run of sound batches.
-struct Piece {
+/// A run of intact batches.
+struct IntactRun {
     offsets: Range<Offset>,
     bytes: Range<u64>,
 }
 
-/// Splits the segment in which `scanner` has stopped at a flaw, and which should reach `end_offset`. Returns the base
+/// Splits the segment in which `scanner` has stopped at a defect, and which should reach `end_offset`. Returns the base
 /// offsets of the new segments, and the holes. The original is replaced last, so a crash only makes the next start do
 /// the rest.
 pub(crate) fn split(
@@ -31,16 +31,18 @@ pub(crate) fn split(
     scanner: &mut Scanner,
     end_offset: Offset,
 ) -> Result<(Vec<Offset>, Vec<Range<Offset>>)> {
-    let (file, flaw) = (scanner.file().clone(), scanner.cursor());
-    let mut pieces = vec![Piece { offsets: base_offset..flaw.offset, bytes: 0..flaw.position }];
+    let (file, defect) = (scanner.file().clone(), scanner.cursor());
+    let mut pieces =
+        vec![IntactRun { offsets: base_offset..defect.offset, bytes: 0..defect.position }];
     while pieces.len() < PIECES_MAX
-        && let Some(start) = scanner.find_sound_batch()?
+        && let Some(start) = scanner.find_intact_batch()?
     {
         scanner.seek(start);
-        scanner.skip_sound_batches()?;
+        scanner.skip_intact_batches()?;
         let Cursor { position, offset } = scanner.cursor();
         if position > start.position {
-            pieces.push(Piece { offsets: start.offset..offset, bytes: start.position..position });
+            pieces
+                .push(IntactRun { offsets: start.offset..offset, bytes: start.position..position });
         }
     }
 
@@ -61,7 +63,7 @@ pub(crate) fn split(
     }
     // Stray bytes before the first batch leave nothing of the first piece, not even its name.
     let is_displaced = pieces.get(1).is_some_and(|next| next.offsets.start == base_offset);
-    for Piece { offsets, bytes } in pieces[usize::from(is_displaced)..].iter().rev() {
+    for IntactRun { offsets, bytes } in pieces[usize::from(is_displaced)..].iter().rev() {
         replace(dir, offsets.start, |copy| copy.copy_from(&file, bytes.clone(), 0))?;
     }
     let later = pieces[1..].iter().map(|piece| piece.offsets.start);

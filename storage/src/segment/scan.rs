@@ -1,5 +1,5 @@
 //! Reading a `.log` file batch by batch without trusting it, for recovery, compaction and
-//! inspection; and finding where sound batches resume after damage.
+//! inspection; and finding where intact batches resume after damage.
 
 use ringlog_protocol::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
 use ringlog_protocol::{LeaderEpoch, Offset};
@@ -82,12 +82,12 @@ impl Scanner {
         }
         let header = match self.check(position)? {
             Ok(header) => header,
-            Err(flaw) => return Err(damage(&self.file, self.cursor, flaw)),
+            Err(defect) => return Err(damage(&self.file, self.cursor, defect)),
         };
         let size_bytes = header.size_bytes();
         let next = Cursor { position: position + size_bytes as u64, offset: header.next_offset() };
         if header.base_offset() != offset && !self.is_credible_gap(&header, next)? {
-            return Err(damage(&self.file, self.cursor, Flaw::Offsets(header.base_offset())));
+            return Err(damage(&self.file, self.cursor, Defect::Offsets(header.base_offset())));
         }
         self.cursor = next;
         let batch = Batch::parse(self.bytes(position, size_bytes)?);
@@ -101,8 +101,8 @@ impl Scanner {
         Ok(header.map(|header| header.partition_leader_epoch()))
     }
 
-    /// Moves the cursor to the next flaw, or to the end.
-    pub(crate) fn skip_sound_batches(&mut self) -> Result<()> {
+    /// Moves the cursor to the next defect, or to the end.
+    pub(crate) fn skip_intact_batches(&mut self) -> Result<()> {
         loop {
             match self.next() {
                 Ok(Some(_)) => {}
@@ -112,30 +112,31 @@ impl Scanner {
         }
     }
 
-    /// The offset after the last sound batch, whatever lies before that.
-    pub(crate) fn last_sound_offset(&mut self) -> Result<Offset> {
-        self.skip_sound_batches()?;
-        while let Some(resumed) = self.find_sound_batch()? {
+    /// The offset after the last intact batch, whatever lies before that.
+    pub(crate) fn last_intact_offset(&mut self) -> Result<Offset> {
+        self.skip_intact_batches()?;
+        while let Some(resumed) = self.find_intact_batch()? {
             self.seek(resumed);
-            self.skip_sound_batches()?;
+            self.skip_intact_batches()?;
         }
         Ok(self.cursor.offset)
     }
 
-    /// Whether the flaw at the cursor, which lasts until `resumed`, is what a write leaves that never reached the disk:
+    /// Whether the defect at the cursor, which lasts until `resumed`, is what a write leaves that never reached the disk:
     /// a file that ends early, or zeros to the end of a sector.
     pub(crate) fn has_unwritten_sector(&mut self, resumed: Option<Cursor>) -> Result<bool> {
-        /// Fewer zeros than this begin most sound batches.
+        /// Fewer zeros than this begin most intact batches.
         const LEADING_ZEROS_MAX: u64 = 6;
-        let (flaw, sector_bytes) = (self.cursor.position, SECTOR_BYTES as u64);
-        if resumed.is_none() && matches!(self.check(flaw)?, Err(Flaw::Batch(BatchError::Truncated)))
+        let (defect, sector_bytes) = (self.cursor.position, SECTOR_BYTES as u64);
+        if resumed.is_none()
+            && matches!(self.check(defect)?, Err(Defect::Batch(BatchError::Truncated)))
         {
             return Ok(true);
         }
-        let mut start = flaw;
+        let mut start = defect;
         while start < resumed.map_or(self.end_position, |cursor| cursor.position) {
             let end = (start + 1).next_multiple_of(sector_bytes).min(self.end_position);
-            if (start > flaw || end - start > LEADING_ZEROS_MAX)
+            if (start > defect || end - start > LEADING_ZEROS_MAX)
                 && self.bytes(start, (end - start) as usize)?.iter().all(|&byte| byte == 0)
             {
                 return Ok(true);
@@ -152,8 +153,8 @@ impl Scanner {
         Ok(self.allow_gaps && !following.is_ok_and(|batch| gap.contains(&batch.base_offset())))
     }
 
-    /// The first sound batch after the damaged one at the cursor.
-    pub(crate) fn find_sound_batch(&mut self) -> Result<Option<Cursor>> {
+    /// The first intact batch after the damaged one at the cursor.
+    pub(crate) fn find_intact_batch(&mut self) -> Result<Option<Cursor>> {
         // A record's value may itself be a batch. Inside a batch whose header looks right, as a
         // torn one's does, only its true successor counts: its length may be what is damaged.
         if self.is_at_end() {
@@ -181,23 +182,23 @@ impl Scanner {
     }
 
     /// The header at `position`, if a whole batch with possible offsets and its checksum is there.
-    fn check(&mut self, position: u64) -> Result<Result<BatchHeader, Flaw>> {
+    fn check(&mut self, position: u64) -> Result<Result<BatchHeader, Defect>> {
         let header = match self.header(position)? {
             Ok(header) => header,
-            Err(error) => return Ok(Err(Flaw::Batch(error))),
+            Err(error) => return Ok(Err(Defect::Batch(error))),
         };
         let possible = self.cursor.offset..=self.max_offset;
         if header.last_offset_delta() < 0
             || !possible.contains(&header.base_offset())
             || !possible.contains(&header.last_offset())
         {
-            return Ok(Err(Flaw::Offsets(header.base_offset())));
+            return Ok(Err(Defect::Offsets(header.base_offset())));
         }
         if header.size_bytes() as u64 > self.end_position - position {
-            return Ok(Err(Flaw::Batch(BatchError::Truncated)));
+            return Ok(Err(Defect::Batch(BatchError::Truncated)));
         }
         let batch = Batch::parse(self.bytes(position, header.size_bytes())?);
-        Ok(batch.and_then(|batch| batch.verify_checksum()).map(|()| header).map_err(Flaw::Batch))
+        Ok(batch.and_then(|batch| batch.verify_checksum()).map(|()| header).map_err(Defect::Batch))
     }
 
     /// Bytes that lie before `end_position`.
@@ -214,7 +215,7 @@ impl Scanner {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Flaw {
+enum Defect {
     #[error(transparent)]
     Batch(BatchError),
     #[error("a batch that starts at offset {0} cannot come next")]

@@ -18,7 +18,7 @@ pub(crate) struct Unsynced {
 }
 
 /// What a sync of one segment needs to be sure of itself.
-pub(crate) struct Watch {
+pub(crate) struct UnsyncedRange {
     /// Keeps the file open until the sync is over.
     pub(crate) _writer: Option<Arc<File>>,
     pub(crate) unwatched: Range<u64>,
@@ -38,9 +38,9 @@ impl Unsynced {
         self.start = self.start.max(position);
     }
 
-    pub(crate) fn watch(&self, size_bytes: u64) -> Watch {
+    pub(crate) fn watch(&self, size_bytes: u64) -> UnsyncedRange {
         let writer = self.writer.upgrade();
         let end = if writer.is_some() { self.watched_from } else { size_bytes };
-        Watch { _writer: writer, unwatched: self.start..end, size_bytes }
+        UnsyncedRange { _writer: writer, unwatched: self.start..end, size_bytes }
     }
 }

@@ -8,7 +8,7 @@ mod uniform;
 
 use std::collections::BTreeSet;
 
-use super::topics::{Partition, Topic};
+use super::topics::{Topic, TopicIdPartition};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Assignor {
@@ -24,26 +24,26 @@ impl Assignor {
 }
 
 /// A group as an assignor sees it.
-pub struct Problem<'a> {
+pub struct GroupSpec<'a> {
     /// Every topic that some member subscribes to.
     pub topics: Vec<Topic<'a>>,
     /// The distinct subscriptions, as indexes into `topics` without repeats. Most groups have one.
     pub subscriptions: Vec<Vec<usize>>,
     /// In an order that does not change when a static member restarts.
-    pub members: Vec<Candidate<'a>>,
+    pub members: Vec<MemberSpec<'a>>,
 }
 
-pub struct Candidate<'a> {
-    /// An index into [`Problem::subscriptions`].
+pub struct MemberSpec<'a> {
+    /// An index into [`GroupSpec::subscriptions`].
     pub subscription: usize,
-    pub previous: &'a BTreeSet<Partition>,
+    pub previous: &'a BTreeSet<TopicIdPartition>,
 }
 
-/// The partitions of each of the problem's members, in no particular order.
-pub fn assign(assignor: Assignor, problem: &Problem) -> Vec<Vec<Partition>> {
+/// The partitions of each of the spec's members, in no particular order.
+pub fn assign(assignor: Assignor, spec: &GroupSpec) -> Vec<Vec<TopicIdPartition>> {
     match assignor {
-        Assignor::Uniform => uniform::assign(problem),
-        Assignor::Range => range::assign(problem),
+        Assignor::Uniform => uniform::assign(spec),
+        Assignor::Range => range::assign(spec),
     }
 }
 
@@ -54,7 +54,7 @@ struct Pool {
     members: Vec<usize>,
 }
 
-impl Problem<'_> {
+impl GroupSpec<'_> {
     /// The pools, those with the fewest subscribers first. When all members subscribe alike there
     /// is one, so the cost of that case does not grow with members times topics.
     fn pools(&self) -> Vec<Pool> {

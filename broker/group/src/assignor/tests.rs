@@ -2,14 +2,14 @@ use uuid::Uuid;
 
 use super::*;
 
-type Assignment = Vec<BTreeSet<Partition>>;
+type Assignment = Vec<BTreeSet<TopicIdPartition>>;
 
 /// Topic `n` has the id `n`. Members beyond the end of `previous` are new.
 fn run(
     assignor: Assignor,
     partition_counts: &[i32],
     subscriptions: &[Vec<usize>],
-    previous: &[BTreeSet<Partition>],
+    previous: &[BTreeSet<TopicIdPartition>],
 ) -> Assignment {
     let nothing = BTreeSet::new();
     let mut distinct = subscriptions.to_vec();
@@ -17,13 +17,13 @@ fn run(
     distinct.dedup();
     let topic =
         |(id, &partition_count)| Topic { id: Uuid::from_u128(id), name: "", partition_count };
-    let candidate = |(member, topics)| Candidate {
+    let candidate = |(member, topics)| MemberSpec {
         subscription: distinct.binary_search(topics).unwrap(),
         previous: previous.get(member).unwrap_or(&nothing),
     };
     let members = subscriptions.iter().enumerate().map(candidate).collect();
     let topics = (0..).zip(partition_counts).map(topic).collect();
-    let assignment = assign(assignor, &Problem { topics, subscriptions: distinct, members });
+    let assignment = assign(assignor, &GroupSpec { topics, subscriptions: distinct, members });
 
     let mut seen = BTreeSet::new();
     for (partitions, topics) in assignment.iter().zip(subscriptions) {
@@ -39,11 +39,11 @@ fn run(
     assignment.into_iter().map(BTreeSet::from_iter).collect()
 }
 
-fn topic_of(partition: &Partition) -> usize {
+fn topic_of(partition: &TopicIdPartition) -> usize {
     partition.topic_id.as_u128() as usize
 }
 
-fn moved(before: &[BTreeSet<Partition>], after: &[BTreeSet<Partition>]) -> usize {
+fn moved(before: &[BTreeSet<TopicIdPartition>], after: &[BTreeSet<TopicIdPartition>]) -> usize {
     before.iter().zip(after).map(|(before, after)| before.difference(after).count()).sum()
 }
 
@@ -93,7 +93,7 @@ fn range_gives_a_member_the_same_run_of_each_equally_sized_topic() {
     let subscriptions = [vec![0, 1], vec![0, 1, 2], vec![0, 1]];
     let assignment = run(Assignor::Range, &[5, 5, 2], &subscriptions, &[]);
     let runs = |topic| -> Vec<Vec<i32>> {
-        let run = |held: &BTreeSet<Partition>| {
+        let run = |held: &BTreeSet<TopicIdPartition>| {
             held.iter().filter(|held| topic_of(held) == topic).map(|held| held.index).collect()
         };
         assignment.iter().map(run).collect()

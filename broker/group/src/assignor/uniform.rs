@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::{Pool, Problem};
-use crate::topics::Partition;
+use super::{GroupSpec, Pool};
+use crate::topics::TopicIdPartition;
 
 /// A move in one pool can make room for a move in another, so pools are revisited. This bounds the
 /// work for contrived chains of subscriptions, whose result is then valid but may be less even.
@@ -18,14 +18,14 @@ const MAX_ROUNDS: usize = 32;
 /// One pool's partitions.
 struct Shares {
     /// Parallel to [`Pool::members`].
-    held: Vec<Vec<Partition>>,
-    free: Vec<Partition>,
+    held: Vec<Vec<TopicIdPartition>>,
+    free: Vec<TopicIdPartition>,
 }
 
-pub fn assign(problem: &Problem) -> Vec<Vec<Partition>> {
-    let pools = problem.pools();
-    let mut loads = vec![0; problem.members.len()];
-    let mut shares = keep_previous(problem, &pools, &mut loads);
+pub fn assign(spec: &GroupSpec) -> Vec<Vec<TopicIdPartition>> {
+    let pools = spec.pools();
+    let mut loads = vec![0; spec.members.len()];
+    let mut shares = keep_previous(spec, &pools, &mut loads);
     for _ in 0..MAX_ROUNDS {
         let mut changed = false;
         for (pool, shares) in pools.iter().zip(&mut shares) {
@@ -46,17 +46,17 @@ pub fn assign(problem: &Problem) -> Vec<Vec<Partition>> {
 }
 
 /// Leaves each partition with its previous owner, if both still exist and the owner still wants it.
-fn keep_previous(problem: &Problem, pools: &[Pool], loads: &mut [usize]) -> Vec<Shares> {
+fn keep_previous(spec: &GroupSpec, pools: &[Pool], loads: &mut [usize]) -> Vec<Shares> {
     let mut kept: HashMap<Uuid, (usize, Vec<bool>)> = HashMap::default();
     let mut shares = Vec::with_capacity(pools.len());
     for (position, pool) in pools.iter().enumerate() {
         shares.push(Shares { held: vec![Vec::new(); pool.members.len()], free: Vec::new() });
-        for topic in pool.topics.iter().map(|&topic| problem.topics[topic]) {
+        for topic in pool.topics.iter().map(|&topic| spec.topics[topic]) {
             kept.insert(topic.id, (position, vec![false; topic.partition_count as usize]));
         }
     }
 
-    for (member, candidate) in problem.members.iter().enumerate() {
+    for (member, candidate) in spec.members.iter().enumerate() {
         for &partition in candidate.previous {
             if let Some((pool, flags)) = kept.get_mut(&partition.topic_id)
                 && let Some(flag @ false) = flags.get_mut(partition.index as usize)
@@ -69,10 +69,12 @@ fn keep_previous(problem: &Problem, pools: &[Pool], loads: &mut [usize]) -> Vec<
         }
     }
 
-    for topic in &problem.topics {
+    for topic in &spec.topics {
         let Some((pool, flags)) = kept.get(&topic.id) else { continue };
         let free = (0..).zip(flags).filter(|(_, kept)| !**kept);
-        shares[*pool].free.extend(free.map(|(index, _)| Partition { topic_id: topic.id, index }));
+        shares[*pool]
+            .free
+            .extend(free.map(|(index, _)| TopicIdPartition { topic_id: topic.id, index }));
     }
     shares
 }

@@ -10,14 +10,14 @@ use ringlog_protocol::messages::consumer_protocol::{
 };
 use ringlog_protocol::messages::join_group::*;
 
-use super::roster::Member;
-use super::{Classic, Phase};
+use super::members::Member;
+use super::{Classic, ClassicState};
+use crate::context::{Caller, GroupContext, Reply, label};
 use crate::limits::{MAX_GROUP_BYTES, MAX_ID_BYTES, MAX_MEMBERS, MAX_PROTOCOLS};
 use crate::record::Protocol;
-use crate::step::{Caller, Reply, Step, label};
 
 /// A JoinGroup request that is well formed, whatever its group may say to it.
-pub struct Application {
+pub struct JoinParameters {
     /// Empty if the member has none yet.
     pub member_id: String,
     pub protocol_type: String,
@@ -25,7 +25,7 @@ pub struct Application {
     version: i16,
 }
 
-impl Application {
+impl JoinParameters {
     pub fn check(
         config: &GroupConfig,
         caller: Caller,
@@ -72,9 +72,9 @@ impl Application {
         Ok(Self { member_id, protocol_type, member, version: caller.version })
     }
 
-    pub fn new_member_id(&self, step: &mut Step) -> String {
+    pub fn new_member_id(&self, context: &mut GroupContext) -> String {
         let prefix = self.member.instance_id.as_ref().unwrap_or(&self.member.client_id);
-        format!("{}-{}", label(prefix), step.random_id())
+        format!("{}-{}", label(prefix), context.random_id())
     }
 
     /// From version 4 a new member first fetches an id, so that retries leave no phantom members.
@@ -95,49 +95,54 @@ fn flattened(topics: &[TopicPartition]) -> BTreeSet<(&str, i32)> {
 }
 
 impl Classic {
-    pub fn join(&mut self, step: &mut Step, ticket: RequestToken, application: Application) {
-        let response = match self.admit(step, &application) {
+    pub fn join(
+        &mut self,
+        context: &mut GroupContext,
+        token: RequestToken,
+        parameters: JoinParameters,
+    ) {
+        let response = match self.admit(context, &parameters) {
             Err(code @ ErrorCode::GROUP_MAX_SIZE_REACHED) => {
-                self.evict(step, &application.member_id, "the group is full");
-                self.advance(step);
+                self.evict(context, &parameters.member_id, "the group is full");
+                self.advance(context);
                 refuse(String::new(), code)
             }
-            Err(code) => refuse(application.member_id, code),
-            Ok(_) if application.needs_invitation() => {
-                let member_id = application.new_member_id(step);
-                let lapses_at = step.deadline(application.member.session_timeout_ms);
+            Err(code) => refuse(parameters.member_id, code),
+            Ok(_) if parameters.needs_invitation() => {
+                let member_id = parameters.new_member_id(context);
+                let lapses_at = context.deadline(parameters.member.session_timeout_ms);
                 self.invited.insert(member_id.clone(), lapses_at);
                 refuse(member_id, ErrorCode::MEMBER_ID_REQUIRED)
             }
-            Ok(known_as) => match self.enter(step, ticket, application, known_as) {
+            Ok(known_as) => match self.enter(context, token, parameters, known_as) {
                 Some(response) => response,
                 None => return,
             },
         };
-        step.reply(ticket, Reply::Join(response));
+        context.reply(token, Reply::Join(response));
     }
 
     /// The id under which the applicant is a member already, if it is.
     fn admit(
         &mut self,
-        step: &Step,
-        application: &Application,
+        context: &GroupContext,
+        parameters: &JoinParameters,
     ) -> Result<Option<String>, ErrorCode> {
-        let Application { member_id, member, .. } = application;
+        let JoinParameters { member_id, member, .. } = parameters;
         let instance_id = member.instance_id.as_deref();
         let invited = self.invited.contains_key(member_id) && instance_id.is_none();
         let known_as = if member_id.is_empty() {
-            instance_id.and_then(|instance_id| self.roster.holder_of(instance_id)).cloned()
+            instance_id.and_then(|instance_id| self.members.holder_of(instance_id)).cloned()
         } else if invited {
             None
         } else {
-            self.roster.identify(member_id, instance_id)?;
+            self.members.identify(member_id, instance_id)?;
             Some(member_id.clone())
         };
 
-        let earlier = known_as.as_ref().and_then(|member_id| self.roster.get(member_id));
-        let same_type = self.roster.is_empty() || self.protocol_type == application.protocol_type;
-        if !same_type || !self.roster.accepts(&member.protocols, earlier) {
+        let earlier = known_as.as_ref().and_then(|member_id| self.members.get(member_id));
+        let same_type = self.members.is_empty() || self.protocol_type == parameters.protocol_type;
+        if !same_type || !self.members.accepts(&member.protocols, earlier) {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
 
@@ -145,42 +150,42 @@ impl Classic {
         // lowered limit and the dead do not keep the living out.
         let has_place = match &known_as {
             Some(member_id) if !self.is_joining() || self.parked.contains_key(member_id) => true,
-            _ if self.is_joining() => self.parked.len() < step.config.max_size,
-            _ => self.roster.len() < step.config.max_size,
+            _ if self.is_joining() => self.parked.len() < context.config.max_size,
+            _ => self.members.len() < context.config.max_size,
         };
         let count =
-            self.roster.len() + self.invited.len() + usize::from(earlier.is_none() && !invited);
+            self.members.len() + self.invited.len() + usize::from(earlier.is_none() && !invited);
         let size_bytes =
-            self.roster.size_bytes() + member.size_bytes() - earlier.map_or(0, Member::size_bytes);
+            self.members.size_bytes() + member.size_bytes() - earlier.map_or(0, Member::size_bytes);
         if !has_place || count > MAX_MEMBERS || size_bytes > MAX_GROUP_BYTES {
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
         Ok(known_as)
     }
 
-    /// Puts the applicant on the roster. Returns its response, unless that waits for a rebalance.
+    /// Adds the joining client to the members. Returns its response, unless that waits for a rebalance.
     fn enter(
         &mut self,
-        step: &mut Step,
-        ticket: RequestToken,
-        application: Application,
+        context: &mut GroupContext,
+        token: RequestToken,
+        parameters: JoinParameters,
         known_as: Option<String>,
     ) -> Option<JoinGroupResponse> {
-        let member_id = match application.member_id.as_str() {
-            "" => application.new_member_id(step),
+        let member_id = match parameters.member_id.as_str() {
+            "" => parameters.new_member_id(context),
             member_id => member_id.to_owned(),
         };
-        let Application { protocol_type, mut member, version, .. } = application;
-        member.session_deadline = step.deadline(member.session_timeout_ms);
+        let JoinParameters { protocol_type, mut member, version, .. } = parameters;
+        member.session_deadline = context.deadline(member.session_timeout_ms);
         self.protocol_type = protocol_type;
         self.invited.remove(&member_id);
 
         let Some(known_as) = known_as else {
-            self.roster.insert(member_id.clone(), member);
-            self.park_join(step, member_id, ticket, true);
+            self.members.insert(member_id.clone(), member);
+            self.park_join(context, member_id, token, true);
             return None;
         };
-        let earlier = self.roster.remove(&known_as).expect("it was just looked up");
+        let earlier = self.members.remove(&known_as).expect("it was just looked up");
         let same_offers = earlier.protocols == member.protocols;
         let restarted = known_as != member_id;
         let can_carry_on = restarted && self.can_carry_on(&earlier, &member);
@@ -190,17 +195,17 @@ impl Classic {
             owes_sync: earlier.owes_sync,
             ..member
         };
-        self.roster.insert(member_id.clone(), member);
+        self.members.insert(member_id.clone(), member);
 
         let leads = self.leader.as_ref() == Some(&known_as);
         if restarted {
             // A static member has restarted, and takes over from its former self.
-            self.release(step, &known_as, ErrorCode::FENCED_INSTANCE_ID);
+            self.release(context, &known_as, ErrorCode::FENCED_INSTANCE_ID);
             if leads {
                 self.leader = Some(member_id.clone());
             }
-            if self.is_stable() && can_carry_on && self.roster.elect_protocol() == self.protocol {
-                self.store(step);
+            if self.is_stable() && can_carry_on && self.members.elect_protocol() == self.protocol {
+                self.store(context);
                 let mut response = self.join_response(&member_id);
                 // A stable group takes no new assignment. Before version 9, the only way to keep
                 // a leader from making one is to hide from it that it leads.
@@ -212,11 +217,12 @@ impl Classic {
                 }
                 return Some(response);
             }
-        } else if same_offers && (self.phase == Phase::Syncing || self.is_stable() && !leads) {
+        } else if same_offers && (self.phase == ClassicState::Syncing || self.is_stable() && !leads)
+        {
             // It missed its response. A stable group's leader, though, joins to ask for a rebalance.
             return Some(self.join_response(&member_id));
         }
-        self.park_join(step, member_id, ticket, false);
+        self.park_join(context, member_id, token, false);
         None
     }
 
@@ -248,7 +254,7 @@ impl Classic {
             protocol_type: Some(self.protocol_type.clone()),
             protocol_name: self.protocol.clone(),
             members: if leader == member_id {
-                self.roster.iter().map(describe).collect()
+                self.members.iter().map(describe).collect()
             } else {
                 Vec::new()
             },

@@ -3,8 +3,8 @@
 //! rebalance is stored. One that a restart interrupts is begun again by the members.
 
 mod join;
+pub mod members;
 mod rebalance;
-pub mod roster;
 mod session;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,11 +13,11 @@ use std::mem;
 use ringlog_coordinator::{Moment, RequestToken};
 use ringlog_protocol::messages::consumer_protocol::{self, ConsumerProtocolSubscription};
 
-use super::record::{Change, ClassicMemberValue, ClassicValue, Protocol};
-use super::step::Step;
-use roster::{Member, Roster};
+use super::context::GroupContext;
+use super::record::{Change, ClassicGroupValue, ClassicMemberValue, Protocol};
+use members::{ClassicMembers, Member};
 
-pub use join::{Application, refuse as refuse_join};
+pub use join::{JoinParameters, refuse as refuse_join};
 pub use session::refuse_sync;
 
 #[derive(Debug, Default)]
@@ -27,10 +27,10 @@ pub struct Classic {
     pub protocol_type: String,
     pub generation: i32,
     pub protocol: Option<String>,
-    pub roster: Roster,
+    pub members: ClassicMembers,
     /// A stored group with members but no leader is one that has to rebalance.
     leader: Option<String>,
-    phase: Phase,
+    phase: ClassicState,
     state_timestamp_ms: i64,
     /// The requests that wait for the end of the phase: joins or syncs, as the phase says.
     parked: BTreeMap<String, RequestToken>,
@@ -41,7 +41,7 @@ pub struct Classic {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Phase {
+enum ClassicState {
     #[default]
     Empty,
     /// The first members of an empty group wait for more. Each newcomer puts off the deadline,
@@ -64,7 +64,7 @@ impl Classic {
         let Change::Classic(Some(value)) = change else {
             unreachable!("other records are not routed here");
         };
-        let mut before = mem::take(&mut self.roster);
+        let mut before = mem::take(&mut self.members);
         for stored in value.members {
             // A record has only the chosen protocol, and no deadlines. A live member keeps the rest.
             let live = before.remove(&stored.member_id).unwrap_or_default();
@@ -84,7 +84,7 @@ impl Classic {
                 assignment: stored.assignment,
                 ..live
             };
-            self.roster.insert(stored.member_id, member);
+            self.members.insert(stored.member_id, member);
         }
         self.exists = true;
         self.protocol_type = value.protocol_type;
@@ -92,12 +92,13 @@ impl Classic {
         self.protocol = value.protocol;
         self.leader = value.leader;
         self.state_timestamp_ms = value.state_timestamp_ms;
-        self.phase = if self.roster.is_empty() { Phase::Empty } else { Phase::Stable };
+        self.phase =
+            if self.members.is_empty() { ClassicState::Empty } else { ClassicState::Stable };
     }
 
     /// Stores the group as it is, which makes it stable, or empty.
-    fn store(&mut self, step: &mut Step) {
-        let members = self.roster.iter().map(|(member_id, member)| ClassicMemberValue {
+    fn store(&mut self, context: &mut GroupContext) {
+        let members = self.members.iter().map(|(member_id, member)| ClassicMemberValue {
             member_id: member_id.clone(),
             instance_id: member.instance_id.clone(),
             client_id: member.client_id.clone(),
@@ -107,45 +108,45 @@ impl Classic {
             subscription: member.metadata(self.protocol.as_deref()).clone(),
             assignment: member.assignment.clone(),
         });
-        let value = ClassicValue {
+        let value = ClassicGroupValue {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
-            state_timestamp_ms: step.now.wall_ms,
+            state_timestamp_ms: context.now.wall_ms,
             members: members.collect(),
         };
-        self.apply(step.record(Change::Classic(Some(value))));
+        self.apply(context.record(Change::Classic(Some(value))));
     }
 
     pub fn is_vacant(&self) -> bool {
-        !self.exists && self.roster.is_empty() && self.invited.is_empty()
+        !self.exists && self.members.is_empty() && self.invited.is_empty()
     }
 
     pub fn is_stable(&self) -> bool {
-        self.phase == Phase::Stable
+        self.phase == ClassicState::Stable
     }
 
     pub fn is_rebalancing(&self) -> bool {
-        !matches!(self.phase, Phase::Empty | Phase::Stable)
+        !matches!(self.phase, ClassicState::Empty | ClassicState::Stable)
     }
 
     fn is_joining(&self) -> bool {
-        matches!(self.phase, Phase::Gathering { .. } | Phase::Joining { .. })
+        matches!(self.phase, ClassicState::Gathering { .. } | ClassicState::Joining { .. })
     }
 
     /// Kafka's name for the phase.
     pub fn state_name(&self) -> &'static str {
         match self.phase {
-            Phase::Empty => "Empty",
-            Phase::Gathering { .. } | Phase::Joining { .. } => "PreparingRebalance",
-            Phase::Syncing => "CompletingRebalance",
-            Phase::Stable => "Stable",
+            ClassicState::Empty => "Empty",
+            ClassicState::Gathering { .. } | ClassicState::Joining { .. } => "PreparingRebalance",
+            ClassicState::Syncing => "CompletingRebalance",
+            ClassicState::Stable => "Stable",
         }
     }
 
     pub fn empty_since_ms(&self) -> Option<i64> {
-        (self.phase == Phase::Empty).then_some(self.state_timestamp_ms)
+        (self.phase == ClassicState::Empty).then_some(self.state_timestamp_ms)
     }
 
     /// `None` if the member is not a consumer, or its subscription cannot be read.
@@ -153,12 +154,12 @@ impl Classic {
         if self.protocol_type != consumer_protocol::PROTOCOL_TYPE {
             return None;
         }
-        roster::read_subscription(member.metadata(self.protocol.as_deref()))
+        members::read_subscription(member.metadata(self.protocol.as_deref()))
     }
 
     pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         let mut topics = BTreeSet::new();
-        for (_, member) in self.roster.iter() {
+        for (_, member) in self.members.iter() {
             topics.extend(self.subscription_of(member)?.topics);
         }
         Some(topics)

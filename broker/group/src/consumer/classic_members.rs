@@ -16,18 +16,18 @@ use ringlog_protocol::{ErrorCode, Message};
 
 use super::Consumer;
 use super::member::{Member, State};
-use crate::classic::{Application, refuse_join, roster};
-use crate::record::{ClassicProfile, ProfileValue, Protocol};
-use crate::step::Step;
-use crate::topics::{Partition, Topics, by_topic, of_topic};
+use crate::classic::{JoinParameters, members, refuse_join};
+use crate::context::GroupContext;
+use crate::record::{ClassicMemberMetadata, MemberMetadataValue, Protocol};
+use crate::topics::{TopicIdPartition, Topics, by_topic, of_topic};
 
 impl Consumer {
     pub fn classic_join(
         &mut self,
-        step: &mut Step,
-        application: Application,
+        context: &mut GroupContext,
+        parameters: JoinParameters,
     ) -> Result<JoinGroupResponse, ErrorCode> {
-        let Application { member_id, member, .. } = &application;
+        let JoinParameters { member_id, member, .. } = &parameters;
         let known_as = match member.instance_id.as_deref() {
             Some(instance_id) if member_id.is_empty() => {
                 self.index.by_instance.get(instance_id).cloned()
@@ -42,29 +42,32 @@ impl Consumer {
         let replaced = earlier.and_then(|profile| Some(&*profile.classic.as_ref()?.protocols));
         // The classic members must agree on a protocol, in case they are left to themselves.
         let (support, count) = (&self.index.classic_support, self.index.classic_count);
-        if application.protocol_type != PROTOCOL_TYPE
-            || !roster::fits_in(&member.protocols, replaced, support, count)
+        if parameters.protocol_type != PROTOCOL_TYPE
+            || !members::fits_in(&member.protocols, replaced, support, count)
         {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
-        let subscription = roster::read_subscription(member.metadata(None))
+        let subscription = members::read_subscription(member.metadata(None))
             .ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
 
-        let member_id =
-            if member_id.is_empty() { application.new_member_id(step) } else { member_id.clone() };
-        if application.needs_invitation() {
+        let member_id = if member_id.is_empty() {
+            parameters.new_member_id(context)
+        } else {
+            member_id.clone()
+        };
+        if parameters.needs_invitation() {
             return Ok(refuse_join(member_id, ErrorCode::MEMBER_ID_REQUIRED));
         }
-        let owned = partitions_named(step.topics, &subscription.owned_partitions);
+        let owned = partitions_named(context.topics, &subscription.owned_partitions);
         let mut profile = classic_profile(member, subscription);
         profile.instance_id = profile.instance_id.or_else(|| earlier?.instance_id.clone());
-        let is_news = self.enrol(step, &member_id, known_as.as_deref(), profile);
-        self.refresh(step, is_news.map_err(|refusal| refusal.0)?);
-        self.reconcile(step, &member_id, Some(&owned));
+        let is_news = self.enrol(context, &member_id, known_as.as_deref(), profile);
+        self.refresh(context, is_news.map_err(|refusal| refusal.0)?);
+        self.reconcile(context, &member_id, Some(&owned));
 
         let joined = self.member_mut(&member_id);
-        joined.renew_session(step);
-        joined.rebalance_deadline = step.deadline(member.rebalance_timeout_ms);
+        joined.renew_session(context);
+        joined.rebalance_deadline = context.deadline(member.rebalance_timeout_ms);
         Ok(JoinGroupResponse {
             generation_id: joined.progress.epoch,
             protocol_type: Some(PROTOCOL_TYPE.to_owned()),
@@ -76,12 +79,12 @@ impl Consumer {
 
     pub fn classic_sync(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         request: SyncGroupRequest,
     ) -> Result<SyncGroupResponse, ErrorCode> {
         let SyncGroupRequest { member_id, protocol_type, protocol_name, .. } = request;
         self.check_in(
-            step,
+            context,
             &member_id,
             request.group_instance_id.as_deref(),
             request.generation_id,
@@ -96,7 +99,7 @@ impl Consumer {
         if member.progress.epoch < self.target_epoch && member.progress.state != State::Revoking {
             return Err(ErrorCode::REBALANCE_IN_PROGRESS);
         }
-        let assignment = encode_assignment(step.topics, member, &protocol.metadata);
+        let assignment = encode_assignment(context.topics, member, &protocol.metadata);
         self.member_mut(&member_id).rebalance_deadline = Moment::NEVER;
         Ok(SyncGroupResponse {
             protocol_type,
@@ -108,16 +111,16 @@ impl Consumer {
 
     pub fn classic_heartbeat(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         request: &HeartbeatRequest,
     ) -> Result<(), ErrorCode> {
         self.check_in(
-            step,
+            context,
             &request.member_id,
             request.group_instance_id.as_deref(),
             request.generation_id,
         )?;
-        self.refresh(step, false);
+        self.refresh(context, false);
         let member = &self.members[&request.member_id];
         let progress = &member.progress;
         // Joining costs an eager member a pause, so it waits until all it is to get is free.
@@ -132,7 +135,7 @@ impl Consumer {
         }
         let member = self.member_mut(&request.member_id);
         member.rebalance_deadline =
-            member.rebalance_deadline.min(step.deadline(member.profile.rebalance_timeout_ms));
+            member.rebalance_deadline.min(context.deadline(member.profile.rebalance_timeout_ms));
         Err(ErrorCode::REBALANCE_IN_PROGRESS)
     }
 
@@ -140,7 +143,7 @@ impl Consumer {
     /// The caller ends with [`Self::finish_leaving`].
     pub fn classic_leave(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         member_id: &str,
         instance_id: Option<&str>,
     ) -> Result<(), ErrorCode> {
@@ -148,18 +151,18 @@ impl Consumer {
         let member_id =
             holder.filter(|_| member_id.is_empty()).map_or(member_id, String::as_str).to_owned();
         self.identify(&member_id, instance_id).map_err(|refusal| refusal.0)?;
-        self.evict(step, &member_id, "it left");
+        self.evict(context, &member_id, "it left");
         Ok(())
     }
 
     /// Raises the epoch once for all the members that a request removed.
-    pub fn finish_leaving(&mut self, step: &mut Step) {
-        self.refresh(step, step.reshaped);
+    pub fn finish_leaving(&mut self, context: &mut GroupContext) {
+        self.refresh(context, context.reshaped);
     }
 
     fn check_in(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         member_id: &str,
         instance_id: Option<&str>,
         generation: i32,
@@ -169,7 +172,7 @@ impl Consumer {
             return Err(ErrorCode::UNKNOWN_MEMBER_ID);
         }
         member.check_epoch(generation)?;
-        self.member_mut(member_id).renew_session(step);
+        self.member_mut(member_id).renew_session(context);
         Ok(())
     }
 }
@@ -179,10 +182,10 @@ fn favourite(member: &Member) -> &Protocol {
 }
 
 pub fn classic_profile(
-    member: &roster::Member,
+    member: &members::Member,
     subscription: ConsumerProtocolSubscription,
-) -> ProfileValue {
-    ProfileValue {
+) -> MemberMetadataValue {
+    MemberMetadataValue {
         instance_id: member.instance_id.clone(),
         rack_id: subscription.rack_id.filter(|rack_id| !rack_id.is_empty()),
         client_id: member.client_id.clone(),
@@ -191,7 +194,7 @@ pub fn classic_profile(
         pattern: None,
         rebalance_timeout_ms: member.rebalance_timeout_ms,
         assignor: None,
-        classic: Some(ClassicProfile {
+        classic: Some(ClassicMemberMetadata {
             session_timeout_ms: member.session_timeout_ms,
             protocols: member.protocols.clone(),
         }),
@@ -199,7 +202,10 @@ pub fn classic_profile(
 }
 
 /// Those of the named partitions that exist.
-pub fn partitions_named(topics: &dyn Topics, named: &[TopicPartition]) -> BTreeSet<Partition> {
+pub fn partitions_named(
+    topics: &dyn Topics,
+    named: &[TopicPartition],
+) -> BTreeSet<TopicIdPartition> {
     let found =
         named.iter().filter_map(|named| Some((topics.by_name(&named.topic)?, &named.partitions)));
     let partitions = found.flat_map(|(topic, indexes)| {

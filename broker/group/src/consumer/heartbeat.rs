@@ -7,12 +7,14 @@ use ringlog_coordinator::Pattern;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::consumer_group_heartbeat::*;
 
-use super::member::{AWAY_EPOCH, Holdings, JOIN_EPOCH, LEAVE_EPOCH, Member, Progress, State};
-use super::{Consumer, Refusal};
+use super::member::{
+    AWAY_EPOCH, AssignedPartitions, CurrentAssignment, JOIN_EPOCH, LEAVE_EPOCH, Member, State,
+};
+use super::{Consumer, HeartbeatError};
+use crate::context::{Caller, GroupContext, label};
 use crate::limits::MAX_ID_BYTES;
-use crate::record::{Change, ProfileValue};
-use crate::step::{Caller, Step, label};
-use crate::topics::{Partition, by_topic, of_topic};
+use crate::record::{Change, MemberMetadataValue};
+use crate::topics::{TopicIdPartition, by_topic, of_topic};
 
 /// A member that waits for partitions is asked back this soon. Nobody reads them between their
 /// release and its next heartbeat, and at the usual interval that would be seconds.
@@ -23,8 +25,8 @@ pub fn check(
     config: &GroupConfig,
     version: i16,
     request: &ConsumerGroupHeartbeatRequest,
-) -> Result<(), Refusal> {
-    let invalid = |message: &str| Err(Refusal::new(ErrorCode::INVALID_REQUEST, message));
+) -> Result<(), HeartbeatError> {
+    let invalid = |message: &str| Err(HeartbeatError::new(ErrorCode::INVALID_REQUEST, message));
     let joins = request.member_epoch == JOIN_EPOCH;
     // In version 0 the coordinator makes up the member id.
     let member_id = Some(&request.member_id).filter(|id| !(id.is_empty() && joins && version == 0));
@@ -65,11 +67,11 @@ pub fn check(
     {
         let message =
             format!("The broker's assignors are: {}.", config.consumer_assignors.join(", "));
-        return Err(Refusal(ErrorCode::UNSUPPORTED_ASSIGNOR, message));
+        return Err(HeartbeatError(ErrorCode::UNSUPPORTED_ASSIGNOR, message));
     }
     if let Some(Err(reason)) = request.subscribed_topic_regex.as_deref().map(Pattern::compile) {
         let message = format!("SubscribedTopicRegex cannot be used. {reason}");
-        return Err(Refusal(ErrorCode::INVALID_REGULAR_EXPRESSION, message));
+        return Err(HeartbeatError(ErrorCode::INVALID_REGULAR_EXPRESSION, message));
     }
     Ok(())
 }
@@ -77,19 +79,19 @@ pub fn check(
 impl Consumer {
     pub fn heartbeat(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         caller: Caller,
         mut request: ConsumerGroupHeartbeatRequest,
-    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    ) -> Result<ConsumerGroupHeartbeatResponse, HeartbeatError> {
         let epoch = request.member_epoch;
         let member_id = match std::mem::take(&mut request.member_id) {
-            member_id if member_id.is_empty() => step.random_id().to_string(),
+            member_id if member_id.is_empty() => context.random_id().to_string(),
             member_id => member_id,
         };
         let instance_id = request.instance_id.as_deref();
         if let LEAVE_EPOCH | AWAY_EPOCH = epoch {
             self.identify(&member_id, instance_id)?;
-            self.leave(step, &member_id, epoch);
+            self.leave(context, &member_id, epoch);
             let member_id = Some(member_id);
             return Ok(ConsumerGroupHeartbeatResponse {
                 member_id,
@@ -98,9 +100,13 @@ impl Consumer {
             });
         }
 
-        let owned: Option<BTreeSet<Partition>> = request.topic_partitions.as_ref().map(|topics| {
-            topics.iter().flat_map(|topic| of_topic(topic.topic_id, &topic.partitions)).collect()
-        });
+        let owned: Option<BTreeSet<TopicIdPartition>> =
+            request.topic_partitions.as_ref().map(|topics| {
+                topics
+                    .iter()
+                    .flat_map(|topic| of_topic(topic.topic_id, &topic.partitions))
+                    .collect()
+            });
         let known_as = if epoch == JOIN_EPOCH {
             self.predecessor(&member_id, instance_id)?
         } else {
@@ -112,18 +118,18 @@ impl Consumer {
 
         let earlier = known_as.as_ref().map(|known_as| &self.members[known_as]);
         let is_news = match updated_profile(earlier, caller, request) {
-            Some(profile) => self.enrol(step, &member_id, known_as.as_deref(), profile)?,
+            Some(profile) => self.enrol(context, &member_id, known_as.as_deref(), profile)?,
             None => false,
         };
-        let matches_anew = self.resolve_patterns(step, caller);
-        self.refresh(step, is_news || matches_anew);
-        let moved = self.reconcile(step, &member_id, owned.as_ref());
-        self.member_mut(&member_id).renew_session(step);
+        let matches_anew = self.resolve_patterns(context, caller);
+        self.refresh(context, is_news || matches_anew);
+        let moved = self.reconcile(context, &member_id, owned.as_ref());
+        self.member_mut(&member_id).renew_session(context);
 
-        let Progress { assigned, state, .. } = &self.members[&member_id].progress;
+        let CurrentAssignment { assigned, state, .. } = &self.members[&member_id].progress;
         let member_epoch = self.members[&member_id].progress.epoch;
         let waits = *state == State::Waiting || self.target_epoch < self.epoch;
-        let usual_ms = step.config.consumer_heartbeat_interval_ms;
+        let usual_ms = context.config.consumer_heartbeat_interval_ms;
         Ok(ConsumerGroupHeartbeatResponse {
             member_epoch,
             heartbeat_interval_ms: if waits {
@@ -142,7 +148,7 @@ impl Consumer {
         &self,
         member_id: &str,
         instance_id: Option<&str>,
-    ) -> Result<Option<String>, Refusal> {
+    ) -> Result<Option<String>, HeartbeatError> {
         let is_member = self.members.contains_key(member_id);
         let Some(holder_id) =
             instance_id.and_then(|instance_id| self.index.by_instance.get(instance_id))
@@ -154,30 +160,35 @@ impl Consumer {
         let released = holder.progress.epoch == AWAY_EPOCH || holder.is_classic();
         if holder_id != member_id && (is_member || !released) {
             let message = "Another member has this instance id, and has not left.";
-            return Err(Refusal::new(ErrorCode::UNRELEASED_INSTANCE_ID, message));
+            return Err(HeartbeatError::new(ErrorCode::UNRELEASED_INSTANCE_ID, message));
         }
         Ok(Some(holder_id.clone()))
     }
 
-    fn leave(&mut self, step: &mut Step, member_id: &str, epoch: i32) {
+    fn leave(&mut self, context: &mut GroupContext, member_id: &str, epoch: i32) {
         if epoch == LEAVE_EPOCH {
-            self.evict(step, member_id, "it left");
-            return self.refresh(step, true);
+            self.evict(context, member_id, "it left");
+            return self.refresh(context, true);
         }
         let assigned = self.members[member_id].progress.assigned.clone();
-        let away = Progress { epoch, previous_epoch: epoch, assigned, ..Progress::default() };
-        self.write(step, Change::Progress { member_id, value: Some(away.to_value()) });
+        let away = CurrentAssignment {
+            epoch,
+            previous_epoch: epoch,
+            assigned,
+            ..CurrentAssignment::default()
+        };
+        self.write(context, Change::Progress { member_id, value: Some(away.to_value()) });
         let member = self.member_mut(member_id);
-        member.renew_session(step);
-        member.time_revocation(step);
+        member.renew_session(context);
+        member.time_revocation(context);
     }
 }
 
 fn check_epoch(
     member: &Member,
     epoch: i32,
-    owned: Option<&BTreeSet<Partition>>,
-) -> Result<(), Refusal> {
+    owned: Option<&BTreeSet<TopicIdPartition>>,
+) -> Result<(), HeartbeatError> {
     let progress = &member.progress;
     let missed_a_response = epoch == progress.previous_epoch
         && owned.is_some_and(|owned| {
@@ -190,7 +201,7 @@ fn check_epoch(
         "The member's epoch is {}, not {epoch}. It must give up its partitions and join again.",
         progress.epoch
     );
-    Err(Refusal(ErrorCode::FENCED_MEMBER_EPOCH, message))
+    Err(HeartbeatError(ErrorCode::FENCED_MEMBER_EPOCH, message))
 }
 
 /// The member's profile after this request, in which a null field is an unchanged one. `None` for
@@ -199,7 +210,7 @@ fn updated_profile(
     earlier: Option<&Member>,
     caller: Caller,
     request: ConsumerGroupHeartbeatRequest,
-) -> Option<ProfileValue> {
+) -> Option<MemberMetadataValue> {
     let says_nothing = request.rebalance_timeout_ms < 0
         && request.subscribed_topic_names.is_none()
         && request.subscribed_topic_regex.is_none()
@@ -211,9 +222,12 @@ fn updated_profile(
     let mut earlier = earlier.map(Member::whole_profile).unwrap_or_default();
     if request.member_epoch == JOIN_EPOCH {
         // A restarted member does not know what its former self asked for, so it cannot undo it.
-        earlier = ProfileValue { instance_id: earlier.instance_id, ..ProfileValue::default() };
+        earlier = MemberMetadataValue {
+            instance_id: earlier.instance_id,
+            ..MemberMetadataValue::default()
+        };
     }
-    Some(ProfileValue {
+    Some(MemberMetadataValue {
         instance_id: request.instance_id.or(earlier.instance_id),
         rack_id: request.rack_id.or(earlier.rack_id),
         client_id: label(caller.client_id).to_owned(),
@@ -229,7 +243,7 @@ fn updated_profile(
     })
 }
 
-fn assignment(assigned: &Holdings) -> Assignment {
+fn assignment(assigned: &AssignedPartitions) -> Assignment {
     let topics = by_topic(assigned.keys())
         .map(|(topic_id, partitions)| TopicPartitions { topic_id, partitions });
     Assignment { topic_partitions: topics.collect() }

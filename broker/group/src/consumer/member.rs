@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use ringlog_coordinator::Moment;
 
-use crate::classic::roster;
-use crate::record::{HeldTopic, ProfileValue, ProgressValue};
-use crate::topics::{Partition, by_topic, of_topic};
+use crate::classic::members;
+use crate::record::{AssignedTopic, CurrentAssignmentValue, MemberMetadataValue};
+use crate::topics::{TopicIdPartition, by_topic, of_topic};
 
 /// The epoch with which a member joins.
 pub const JOIN_EPOCH: i32 = 0;
@@ -28,11 +28,11 @@ pub struct Subscription {
 #[derive(Debug)]
 pub struct Member {
     /// Less the topic names and the pattern, which are in `subscription`.
-    pub profile: ProfileValue,
+    pub profile: MemberMetadataValue,
     /// Shared by all members that subscribe alike.
     pub subscription: Arc<Subscription>,
-    pub target: BTreeSet<Partition>,
-    pub progress: Progress,
+    pub target: BTreeSet<TopicIdPartition>,
+    pub progress: CurrentAssignment,
     pub session_deadline: Moment,
     /// By when it has to have revoked partitions or, if it is a classic member, joined or synced.
     pub rebalance_deadline: Moment,
@@ -41,10 +41,10 @@ pub struct Member {
 impl Default for Member {
     fn default() -> Self {
         Self {
-            profile: ProfileValue::default(),
+            profile: MemberMetadataValue::default(),
             subscription: Arc::default(),
             target: BTreeSet::new(),
-            progress: Progress::default(),
+            progress: CurrentAssignment::default(),
             session_deadline: Moment::NEVER,
             rebalance_deadline: Moment::NEVER,
         }
@@ -56,8 +56,8 @@ impl Member {
         self.profile.classic.is_some()
     }
 
-    pub fn whole_profile(&self) -> ProfileValue {
-        ProfileValue {
+    pub fn whole_profile(&self) -> MemberMetadataValue {
+        MemberMetadataValue {
             topic_names: self.subscription.topic_names.clone(),
             pattern: self.subscription.pattern.clone(),
             ..self.profile.clone()
@@ -73,11 +73,11 @@ impl Member {
     pub fn reconcile(
         &self,
         target_epoch: i32,
-        owned: Option<&BTreeSet<Partition>>,
-        is_held: impl Fn(&Partition) -> bool,
-    ) -> Option<Progress> {
+        owned: Option<&BTreeSet<TopicIdPartition>>,
+        is_held: impl Fn(&TopicIdPartition) -> bool,
+    ) -> Option<CurrentAssignment> {
         let now = &self.progress;
-        let may_own_any = |partitions: &Holdings| {
+        let may_own_any = |partitions: &AssignedPartitions| {
             partitions.keys().any(|partition| owned.is_none_or(|owned| owned.contains(partition)))
         };
         match now.state {
@@ -86,12 +86,18 @@ impl Member {
             _ => {}
         }
 
-        let (mut assigned, revoking): (Holdings, Holdings) =
+        let (mut assigned, revoking): (AssignedPartitions, AssignedPartitions) =
             now.assigned.iter().partition(|(partition, _)| self.target.contains(partition));
         let previous_epoch = now.epoch;
         if may_own_any(&revoking) {
             let state = State::Revoking;
-            return Some(Progress { epoch: now.epoch, previous_epoch, state, assigned, revoking });
+            return Some(CurrentAssignment {
+                epoch: now.epoch,
+                previous_epoch,
+                state,
+                assigned,
+                revoking,
+            });
         }
 
         let mut state = State::Stable;
@@ -103,8 +109,8 @@ impl Member {
             }
         }
         let unchanged = (target_epoch, state, &assigned) == (now.epoch, now.state, &now.assigned);
-        let revoking = Holdings::new();
-        (!unchanged).then_some(Progress {
+        let revoking = AssignedPartitions::new();
+        (!unchanged).then_some(CurrentAssignment {
             epoch: target_epoch,
             previous_epoch,
             state,
@@ -115,25 +121,25 @@ impl Member {
 }
 
 /// What a member counts toward its group's size limit.
-pub fn size_bytes(profile: &ProfileValue, topic_names: &[String]) -> usize {
+pub fn size_bytes(profile: &MemberMetadataValue, topic_names: &[String]) -> usize {
     let protocols =
-        profile.classic.as_ref().map_or(0, |classic| roster::size_bytes(&classic.protocols));
+        profile.classic.as_ref().map_or(0, |classic| members::size_bytes(&classic.protocols));
     // A classic member's protocols repeat its topic names.
     protocols.max(topic_names.iter().map(|name| name.len() + 2).sum())
 }
 
 /// Partitions, each with the epoch in which its owner was given it.
-pub type Holdings = BTreeMap<Partition, i32>;
+pub type AssignedPartitions = BTreeMap<TopicIdPartition, i32>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
+pub struct CurrentAssignment {
     pub epoch: i32,
     /// Accepted too, in case the response with the current one was lost.
     pub previous_epoch: i32,
     pub state: State,
-    pub assigned: Holdings,
+    pub assigned: AssignedPartitions,
     /// What it was told to give up, and has not yet said that it has.
-    pub revoking: Holdings,
+    pub revoking: AssignedPartitions,
 }
 
 /// The values are Kafka's.
@@ -146,22 +152,22 @@ pub enum State {
     Waiting = 2,
 }
 
-impl Progress {
-    pub fn held(&self) -> impl Iterator<Item = &Partition> {
+impl CurrentAssignment {
+    pub fn held(&self) -> impl Iterator<Item = &TopicIdPartition> {
         self.assigned.keys().chain(self.revoking.keys())
     }
 
-    pub fn to_value(&self) -> ProgressValue {
-        let topics = |holdings: &Holdings| {
+    pub fn to_value(&self) -> CurrentAssignmentValue {
+        let topics = |holdings: &AssignedPartitions| {
             let mut epochs = holdings.values().copied();
-            let topics = by_topic(holdings.keys()).map(|(topic_id, partitions)| HeldTopic {
+            let topics = by_topic(holdings.keys()).map(|(topic_id, partitions)| AssignedTopic {
                 topic_id,
                 assignment_epochs: Some(epochs.by_ref().take(partitions.len()).collect()),
                 partitions,
             });
             topics.collect()
         };
-        ProgressValue {
+        CurrentAssignmentValue {
             epoch: self.epoch,
             previous_epoch: self.previous_epoch,
             state: self.state as i8,
@@ -170,8 +176,8 @@ impl Progress {
         }
     }
 
-    pub fn from_value(value: &ProgressValue) -> Self {
-        let holdings = |topics: &[HeldTopic]| {
+    pub fn from_value(value: &CurrentAssignmentValue) -> Self {
+        let holdings = |topics: &[AssignedTopic]| {
             let holdings = topics.iter().flat_map(|topic| {
                 let epochs = topic.assignment_epochs.iter().flatten().copied();
                 of_topic(topic.topic_id, &topic.partitions)

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use ringlog_coordinator::Moment;
 use ringlog_protocol::ErrorCode;
 
-use super::member::{self, JOIN_EPOCH, Member, Progress, State};
-use super::{Consumer, Refusal, target_value};
+use super::member::{self, CurrentAssignment, JOIN_EPOCH, Member, State};
+use super::{Consumer, HeartbeatError, target_value};
+use crate::context::GroupContext;
 use crate::limits::{MAX_GROUP_BYTES, MAX_MEMBERS, MAX_PATTERNS, MAX_SUBSCRIBED_TOPICS};
-use crate::record::{Change, ProfileValue};
-use crate::step::Step;
-use crate::topics::Partition;
+use crate::record::{Change, MemberMetadataValue};
+use crate::topics::TopicIdPartition;
 
 impl Consumer {
     /// The member that a request comes from, unless another has taken over its instance id.
@@ -19,12 +19,12 @@ impl Consumer {
         &self,
         member_id: &str,
         instance_id: Option<&str>,
-    ) -> Result<&Member, Refusal> {
+    ) -> Result<&Member, HeartbeatError> {
         let unknown =
-            || Refusal::new(ErrorCode::UNKNOWN_MEMBER_ID, "The group has no such member.");
+            || HeartbeatError::new(ErrorCode::UNKNOWN_MEMBER_ID, "The group has no such member.");
         match instance_id.map(|instance_id| self.index.by_instance.get(instance_id)) {
             Some(None) => Err(unknown()),
-            Some(Some(holder)) if holder != member_id => Err(Refusal::new(
+            Some(Some(holder)) if holder != member_id => Err(HeartbeatError::new(
                 ErrorCode::FENCED_INSTANCE_ID,
                 "Another member has taken over this instance id.",
             )),
@@ -37,15 +37,15 @@ impl Consumer {
     /// the group needs a new epoch for it.
     pub(super) fn enrol(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         member_id: &str,
         known_as: Option<&str>,
-        mut profile: ProfileValue,
-    ) -> Result<bool, Refusal> {
+        mut profile: MemberMetadataValue,
+    ) -> Result<bool, HeartbeatError> {
         profile.topic_names.sort_unstable();
         profile.topic_names.dedup();
         let earlier = known_as.map(|known_as| &self.members[known_as]);
-        self.check_room(step, earlier, &profile)?;
+        self.check_room(context, earlier, &profile)?;
 
         let resubscribed = earlier.is_some_and(|earlier| {
             earlier.subscription.topic_names != profile.topic_names
@@ -55,32 +55,32 @@ impl Consumer {
         let unchanged = earlier.is_some_and(|earlier| earlier.whole_profile() == profile);
         match known_as {
             Some(known_as) if known_as != member_id => {
-                self.take_over(step, known_as, member_id, profile)
+                self.take_over(context, known_as, member_id, profile)
             }
             _ if unchanged => {}
-            _ => self.write(step, Change::Profile { member_id, value: Some(profile) }),
+            _ => self.write(context, Change::Profile { member_id, value: Some(profile) }),
         }
         if resubscribed {
             // It must not be handed partitions from a target made for its old subscription.
-            self.rests_until = step.now.steady;
+            self.rests_until = context.now.steady;
         }
         Ok(resubscribed || known_as.is_none())
     }
 
     fn check_room(
         &self,
-        step: &Step,
+        context: &GroupContext,
         earlier: Option<&Member>,
-        profile: &ProfileValue,
-    ) -> Result<(), Refusal> {
-        let full = |message| Err(Refusal(ErrorCode::GROUP_MAX_SIZE_REACHED, message));
-        let max_size = step.config.consumer_max_size.min(MAX_MEMBERS);
+        profile: &MemberMetadataValue,
+    ) -> Result<(), HeartbeatError> {
+        let full = |message| Err(HeartbeatError(ErrorCode::GROUP_MAX_SIZE_REACHED, message));
+        let max_size = context.config.consumer_max_size.min(MAX_MEMBERS);
         if earlier.is_none() && self.members.len() >= max_size {
             return full(format!("The group has reached its limit of {max_size} members."));
         }
         if profile.topic_names.len() > MAX_SUBSCRIBED_TOPICS {
             let message = format!("A member may name at most {MAX_SUBSCRIBED_TOPICS} topics.");
-            return Err(Refusal(ErrorCode::INVALID_REQUEST, message));
+            return Err(HeartbeatError(ErrorCode::INVALID_REQUEST, message));
         }
         let others_bytes = self.index.size_bytes - earlier.map_or(0, Member::size_bytes);
         if others_bytes + member::size_bytes(profile, &profile.topic_names) > MAX_GROUP_BYTES {
@@ -93,7 +93,7 @@ impl Consumer {
             && patterns.keys().len() >= MAX_PATTERNS
         {
             let message = format!("The group already uses {MAX_PATTERNS} regular expressions.");
-            return Err(Refusal(ErrorCode::INVALID_REGULAR_EXPRESSION, message));
+            return Err(HeartbeatError(ErrorCode::INVALID_REGULAR_EXPRESSION, message));
         }
         Ok(())
     }
@@ -101,74 +101,77 @@ impl Consumer {
     /// Passes a static member's partitions to its successor, which disturbs nobody else.
     fn take_over(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         former_id: &str,
         member_id: &str,
-        profile: ProfileValue,
+        profile: MemberMetadataValue,
     ) {
         let former = &self.members[former_id];
         let target = target_value(&former.target);
-        let progress =
-            Progress { epoch: JOIN_EPOCH, previous_epoch: JOIN_EPOCH, ..former.progress.clone() };
-        self.erase_member(step, former_id);
-        self.write(step, Change::Profile { member_id, value: Some(profile) });
-        self.write(step, Change::Target { member_id, value: Some(target) });
-        self.write(step, Change::Progress { member_id, value: Some(progress.to_value()) });
+        let progress = CurrentAssignment {
+            epoch: JOIN_EPOCH,
+            previous_epoch: JOIN_EPOCH,
+            ..former.progress.clone()
+        };
+        self.erase_member(context, former_id);
+        self.write(context, Change::Profile { member_id, value: Some(profile) });
+        self.write(context, Change::Target { member_id, value: Some(target) });
+        self.write(context, Change::Progress { member_id, value: Some(progress.to_value()) });
     }
 
     /// Moves a member as far toward its target as it can go now. Says whether it moved.
     pub(super) fn reconcile(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         member_id: &str,
-        owned: Option<&BTreeSet<Partition>>,
+        owned: Option<&BTreeSet<TopicIdPartition>>,
     ) -> bool {
-        self.retarget(step);
-        let is_held = |partition: &Partition| self.index.held.count(partition) > 0;
+        self.retarget(context);
+        let is_held = |partition: &TopicIdPartition| self.index.held.count(partition) > 0;
         let Some(progress) = self.members[member_id].reconcile(self.target_epoch, owned, is_held)
         else {
             return false;
         };
-        self.write(step, Change::Progress { member_id, value: Some(progress.to_value()) });
-        self.member_mut(member_id).time_revocation(step);
+        self.write(context, Change::Progress { member_id, value: Some(progress.to_value()) });
+        self.member_mut(member_id).time_revocation(context);
         true
     }
 
-    pub(super) fn evict(&mut self, step: &mut Step, member_id: &str, reason: &str) {
-        tracing::debug!(group = ?step.group_id, member = ?member_id, "Removed a member: {reason}");
-        self.erase_member(step, member_id);
+    pub(super) fn evict(&mut self, context: &mut GroupContext, member_id: &str, reason: &str) {
+        tracing::debug!(group = ?context.group_id, member = ?member_id, "Removed a member: {reason}");
+        self.erase_member(context, member_id);
     }
 
-    fn erase_member(&mut self, step: &mut Step, member_id: &str) {
-        self.write(step, Change::Progress { member_id, value: None });
-        self.write(step, Change::Target { member_id, value: None });
-        self.write(step, Change::Profile { member_id, value: None });
+    fn erase_member(&mut self, context: &mut GroupContext, member_id: &str) {
+        self.write(context, Change::Progress { member_id, value: None });
+        self.write(context, Change::Target { member_id, value: None });
+        self.write(context, Change::Profile { member_id, value: None });
     }
 
     /// Deletes every record of the membership but the group's epoch.
-    pub fn erase_parts(&mut self, step: &mut Step) {
+    pub fn erase_parts(&mut self, context: &mut GroupContext) {
         while let Some(member_id) = self.members.keys().next().cloned() {
-            self.erase_member(step, &member_id);
+            self.erase_member(context, &member_id);
         }
         while let Some(pattern) = self.patterns.keys().next().cloned() {
-            self.write(step, Change::Pattern { pattern: &pattern, value: None });
+            self.write(context, Change::Pattern { pattern: &pattern, value: None });
         }
-        self.write(step, Change::TargetEpoch(None));
+        self.write(context, Change::TargetEpoch(None));
     }
 
     /// Gives every member of a stored group a whole session in which to come back.
-    pub fn resume(&mut self, step: &mut Step) {
+    pub fn resume(&mut self, context: &mut GroupContext) {
         for member in self.members.values_mut() {
-            member.renew_session(step);
-            member.time_revocation(step);
+            member.renew_session(context);
+            member.time_revocation(context);
         }
     }
 
-    pub fn wake(&mut self, step: &mut Step) {
+    pub fn wake(&mut self, context: &mut GroupContext) {
         let overdue = self.members.iter().filter_map(|(member_id, member)| {
-            if step.is_due(member.session_deadline) {
+            if context.is_due(member.session_deadline) {
                 Some((member_id.clone(), "its session timed out"))
-            } else if step.is_due(member.rebalance_deadline) {
+            } else if context.is_due(member.rebalance_deadline) {
                 Some((member_id.clone(), "it did not follow a rebalance in time"))
             } else {
                 None
@@ -176,9 +179,9 @@ impl Consumer {
         });
         let overdue: Vec<_> = overdue.collect();
         for (member_id, reason) in &overdue {
-            self.evict(step, member_id, reason);
+            self.evict(context, member_id, reason);
         }
-        self.refresh(step, !overdue.is_empty());
+        self.refresh(context, !overdue.is_empty());
     }
 
     /// A commit that a heartbeat has overtaken carries an older epoch. It is still good if the
@@ -188,13 +191,13 @@ impl Consumer {
         member_id: &str,
         epoch: i32,
         knows_epochs: bool,
-        mut partitions: impl Iterator<Item = Partition>,
+        mut partitions: impl Iterator<Item = TopicIdPartition>,
     ) -> Result<(), ErrorCode> {
         let member = self.members.get(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         if !member.is_classic() && !knows_epochs {
             return Err(ErrorCode::UNSUPPORTED_VERSION);
         }
-        let Progress { assigned, revoking, .. } = &member.progress;
+        let CurrentAssignment { assigned, revoking, .. } = &member.progress;
         let held_since_then = |partition| {
             assigned
                 .get(&partition)
@@ -228,15 +231,15 @@ impl Member {
         }
     }
 
-    pub(super) fn renew_session(&mut self, step: &mut Step) {
+    pub(super) fn renew_session(&mut self, context: &mut GroupContext) {
         let own_ms = self.profile.classic.as_ref().map(|classic| classic.session_timeout_ms);
         self.session_deadline =
-            step.deadline(own_ms.unwrap_or(step.config.consumer_session_timeout_ms));
+            context.deadline(own_ms.unwrap_or(context.config.consumer_session_timeout_ms));
     }
 
-    pub(super) fn time_revocation(&mut self, step: &mut Step) {
+    pub(super) fn time_revocation(&mut self, context: &mut GroupContext) {
         self.rebalance_deadline = match self.progress.state {
-            State::Revoking => step.deadline(self.profile.rebalance_timeout_ms),
+            State::Revoking => context.deadline(self.profile.rebalance_timeout_ms),
             State::Stable | State::Waiting => Moment::NEVER,
         };
     }

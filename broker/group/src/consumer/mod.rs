@@ -16,11 +16,11 @@ use foldhash::HashMap;
 use ringlog_coordinator::Moment;
 use ringlog_protocol::ErrorCode;
 
-use super::record::{Change, ProfileValue};
-use super::step::Step;
-use super::tally::Tally;
-use super::topics::{Partition, of_topic};
-use member::{Member, Progress, State, Subscription};
+use super::context::GroupContext;
+use super::multiset::Multiset;
+use super::record::{Change, MemberMetadataValue};
+use super::topics::{TopicIdPartition, of_topic};
+use member::{CurrentAssignment, Member, State, Subscription};
 
 pub use classic_members::{classic_profile, encode_assignment, partitions_named};
 pub use heartbeat::check as check_heartbeat;
@@ -28,9 +28,9 @@ pub use target::target_value;
 
 /// An error for ConsumerGroupHeartbeat, which has room for a sentence.
 #[derive(Debug)]
-pub struct Refusal(pub ErrorCode, pub String);
+pub struct HeartbeatError(pub ErrorCode, pub String);
 
-impl Refusal {
+impl HeartbeatError {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self(code, message.into())
     }
@@ -47,7 +47,7 @@ pub struct Consumer {
     /// The names of the topics that each subscribed pattern matches.
     patterns: BTreeMap<String, Vec<String>>,
     index: Index,
-    /// The [`Step::topics_version`] that `topics_hash` was last checked against.
+    /// The [`GroupContext::topics_version`] that `topics_hash` was last checked against.
     topics_version: u64,
     /// The same for `patterns`.
     patterns_version: u64,
@@ -59,19 +59,19 @@ pub struct Consumer {
 #[derive(Debug, Default)]
 struct Index {
     /// Counted, because replaying a compacted log can show a partition's owners out of order.
-    held: Tally<Partition>,
+    held: Multiset<TopicIdPartition>,
     by_instance: HashMap<String, String>,
-    subscriptions: Tally<Arc<Subscription>>,
-    patterns: Tally<String>,
-    assignors: Tally<String>,
+    subscriptions: Multiset<Arc<Subscription>>,
+    patterns: Multiset<String>,
+    assignors: Multiset<String>,
     classic_count: usize,
-    classic_support: Tally<String>,
+    classic_support: Multiset<String>,
     size_bytes: usize,
 }
 
 impl Consumer {
-    fn write(&mut self, step: &mut Step, change: Change) {
-        self.apply(step.record(change));
+    fn write(&mut self, context: &mut GroupContext, change: Change) {
+        self.apply(context.record(change));
     }
 
     pub fn apply(&mut self, change: Change) {
@@ -108,7 +108,8 @@ impl Consumer {
             Change::Progress { member_id, value } => {
                 let (member, index) = self.entry(member_id);
                 member.progress.held().for_each(|partition| index.held.remove(partition));
-                member.progress = value.as_ref().map(Progress::from_value).unwrap_or_default();
+                member.progress =
+                    value.as_ref().map(CurrentAssignment::from_value).unwrap_or_default();
                 member.progress.held().for_each(|partition| index.held.add(*partition));
             }
             Change::Offset { .. } | Change::Classic(_) | Change::Epoch(None) => {
@@ -121,7 +122,7 @@ impl Consumer {
     fn entry(&mut self, member_id: &str) -> (&mut Member, &mut Index) {
         let member = self.members.entry(member_id.to_owned()).or_insert_with(|| {
             let mut member = Member::default();
-            self.index.add(member_id, &mut member, ProfileValue::default());
+            self.index.add(member_id, &mut member, MemberMetadataValue::default());
             member
         });
         (member, &mut self.index)
@@ -171,7 +172,7 @@ impl Consumer {
 
 impl Index {
     /// Gives the member its profile, and counts it in.
-    fn add(&mut self, member_id: &str, member: &mut Member, mut profile: ProfileValue) {
+    fn add(&mut self, member_id: &str, member: &mut Member, mut profile: MemberMetadataValue) {
         let subscription = Subscription {
             topic_names: mem::take(&mut profile.topic_names),
             pattern: profile.pattern.take().filter(|pattern| !pattern.is_empty()),

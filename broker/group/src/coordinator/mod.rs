@@ -2,6 +2,7 @@
 //! and the time go in; batches to store and replies come out. Each group has one entry in an
 //! ordered set of alarms, so the passing of time costs nothing for groups with nothing due.
 
+mod producers;
 mod progress;
 mod replay;
 mod requests;
@@ -16,10 +17,10 @@ use ringlog_config::GroupConfig;
 use ringlog_coordinator::{Moment, Now, Output, RecordBuffer, RequestToken, StateMachine};
 use uuid::Uuid;
 
+use super::context::{GroupContext, Reply};
 use super::state::Group;
-use super::step::{Reply, Step};
 use super::topics::Topics;
-use transactions::Producers;
+use producers::Producers;
 
 pub use progress::Progress;
 pub use replay::Replay;
@@ -49,7 +50,7 @@ pub struct Coordinator {
     producers: Producers,
     alarms: BTreeSet<(Moment, Arc<str>)>,
     random: fastrand::Rng,
-    journal: RecordBuffer,
+    buffer: RecordBuffer,
     replies: Vec<(RequestToken, Reply)>,
 }
 
@@ -63,7 +64,7 @@ impl Coordinator {
         now: Now,
     ) -> Self {
         let mut coordinator = Self {
-            journal: RecordBuffer::new(config.offsets_topic_segment_bytes as usize),
+            buffer: RecordBuffer::new(config.offsets_topic_segment_bytes as usize),
             config,
             topics,
             topics_version: 1,
@@ -88,7 +89,7 @@ impl Coordinator {
         }
     }
 
-    fn visit_all(&mut self, now: Now, action: fn(&mut Group, &mut Step)) {
+    fn visit_all(&mut self, now: Now, action: fn(&mut Group, &mut GroupContext)) {
         for group_id in self.groups.keys().cloned().collect::<Vec<_>>() {
             self.visit(&group_id, now, action);
         }
@@ -100,14 +101,14 @@ impl Coordinator {
         &mut self,
         group_id: &str,
         now: Now,
-        action: impl FnOnce(&mut Group, &mut Step) -> R,
+        action: impl FnOnce(&mut Group, &mut GroupContext) -> R,
     ) -> R {
         let mut fresh = None;
         let slot = match self.groups.get_mut(group_id) {
             Some(slot) => slot,
             None => fresh.insert(Slot::vacant()),
         };
-        let mut step = Step {
+        let mut context = GroupContext {
             group_id,
             now,
             config: &self.config,
@@ -115,17 +116,17 @@ impl Coordinator {
             topics_version: self.topics_version,
             topics_with_offsets: &mut self.topics_with_offsets,
             random: &mut self.random,
-            journal: &mut self.journal,
+            buffer: &mut self.buffer,
             replies: &mut self.replies,
             wake_at: Moment::NEVER,
             reshaped: false,
         };
-        let result = action(&mut slot.group, &mut step);
-        slot.group.finish(&mut step);
-        step.journal.allow_cut();
+        let result = action(&mut slot.group, &mut context);
+        slot.group.finish(&mut context);
+        context.buffer.allow_cut();
 
         let is_vacant = slot.group.is_vacant();
-        let wanted = step.wake_at.rounded_up(ALARM_RESOLUTION_MS);
+        let wanted = context.wake_at.rounded_up(ALARM_RESOLUTION_MS);
         let alarm = if is_vacant { Moment::NEVER } else { slot.alarm.min(wanted) };
         let former_alarm = std::mem::replace(&mut slot.alarm, alarm);
         if alarm != former_alarm {
@@ -169,11 +170,11 @@ impl StateMachine for Coordinator {
     }
 
     fn has_output(&self) -> bool {
-        !self.journal.is_empty() || !self.replies.is_empty()
+        !self.buffer.is_empty() || !self.replies.is_empty()
     }
 
     fn take_output(&mut self, _: Now) -> Output<Self> {
         let replies = std::mem::take(&mut self.replies);
-        Output { batches: self.journal.take(), replies, effects: Vec::new() }
+        Output { batches: self.buffer.take(), replies, effects: Vec::new() }
     }
 }

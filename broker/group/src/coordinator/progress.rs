@@ -23,7 +23,7 @@ impl Coordinator {
     pub fn progress(&self, group_id: Arc<str>) -> Option<Progress> {
         let group = &self.groups.get(&group_id)?.group;
         let (state, member_count) = match &group.membership {
-            Membership::Classic(group) => (group.state_name(), group.roster.len()),
+            Membership::Classic(group) => (group.state_name(), group.members.len()),
             Membership::Consumer(group) => (group.state_name(), group.members().len()),
         };
         Some(Progress { group_id, state, member_count, topics: group.offsets.positions() })

@@ -21,13 +21,13 @@ use ringlog_protocol::messages::sync_group::SyncGroupRequest;
 use ringlog_protocol::messages::{consumer_group_describe, describe_groups};
 
 use super::Coordinator;
-use crate::classic::{Application, refuse_join, refuse_sync};
+use crate::classic::{JoinParameters, refuse_join, refuse_sync};
 use crate::consumer::member::JOIN_EPOCH;
-use crate::consumer::{Refusal, check_heartbeat};
+use crate::consumer::{HeartbeatError, check_heartbeat};
+use crate::context::{Caller, Reply};
 use crate::limits::{MAX_GROUPS, MAX_ID_BYTES};
 use crate::offsets::{Committer, MirroredOffset};
 use crate::state::Membership;
-use crate::step::{Caller, Reply};
 
 impl Coordinator {
     /// Checks that the group exists or could be created.
@@ -41,35 +41,35 @@ impl Coordinator {
         }
     }
 
-    /// The ticket is answered with a [`Reply::Join`].
+    /// The token is answered with a [`Reply::Join`].
     pub fn join(
         &mut self,
         now: Now,
         caller: Caller,
-        ticket: RequestToken,
+        token: RequestToken,
         mut request: JoinGroupRequest,
     ) {
         let group_id = mem::take(&mut request.group_id);
         let member_id = request.member_id.clone();
         let checked = named(&group_id)
             .and(self.check_room(&group_id))
-            .and_then(|()| Application::check(&self.config, caller, request));
-        let application = match checked {
-            Ok(application) => application,
+            .and_then(|()| JoinParameters::check(&self.config, caller, request));
+        let parameters = match checked {
+            Ok(parameters) => parameters,
             Err(code) => {
-                return self.replies.push((ticket, Reply::Join(refuse_join(member_id, code))));
+                return self.replies.push((token, Reply::Join(refuse_join(member_id, code))));
             }
         };
-        self.visit(&group_id, now, |group, step| {
+        self.visit(&group_id, now, |group, context| {
             if !group.has_members() {
-                group.downgrade(step);
+                group.downgrade(context);
             }
             match &mut group.membership {
-                Membership::Classic(group) => group.join(step, ticket, application),
+                Membership::Classic(group) => group.join(context, token, parameters),
                 Membership::Consumer(group) => {
-                    let response = group.classic_join(step, application);
-                    step.reply(
-                        ticket,
+                    let response = group.classic_join(context, parameters);
+                    context.reply(
+                        token,
                         Reply::Join(response.unwrap_or_else(|code| refuse_join(member_id, code))),
                     );
                 }
@@ -77,27 +77,27 @@ impl Coordinator {
         });
     }
 
-    /// The ticket is answered with a [`Reply::Sync`].
-    pub fn sync(&mut self, now: Now, ticket: RequestToken, mut request: SyncGroupRequest) {
+    /// The token is answered with a [`Reply::Sync`].
+    pub fn sync(&mut self, now: Now, token: RequestToken, mut request: SyncGroupRequest) {
         let group_id = mem::take(&mut request.group_id);
         let outcome = named(&group_id).and_then(|()| {
-            self.visit(&group_id, now, |group, step| match &mut group.membership {
-                Membership::Classic(group) => group.sync(step, ticket, request),
+            self.visit(&group_id, now, |group, context| match &mut group.membership {
+                Membership::Classic(group) => group.sync(context, token, request),
                 Membership::Consumer(group) => group
-                    .classic_sync(step, request)
-                    .map(|response| step.reply(ticket, Reply::Sync(response))),
+                    .classic_sync(context, request)
+                    .map(|response| context.reply(token, Reply::Sync(response))),
             })
         });
         if let Err(code) = outcome {
-            self.replies.push((ticket, Reply::Sync(refuse_sync(code))));
+            self.replies.push((token, Reply::Sync(refuse_sync(code))));
         }
     }
 
     pub fn heartbeat(&mut self, now: Now, request: &HeartbeatRequest) -> Result<(), ErrorCode> {
         named(&request.group_id)?;
-        self.visit(&request.group_id, now, |group, step| match &mut group.membership {
-            Membership::Classic(group) => group.heartbeat(step, request),
-            Membership::Consumer(group) => group.classic_heartbeat(step, request),
+        self.visit(&request.group_id, now, |group, context| match &mut group.membership {
+            Membership::Classic(group) => group.heartbeat(context, request),
+            Membership::Consumer(group) => group.classic_heartbeat(context, request),
         })
     }
 
@@ -108,14 +108,14 @@ impl Coordinator {
         members: Vec<MemberIdentity>,
     ) -> Result<Vec<MemberResponse>, ErrorCode> {
         named(group_id)?;
-        Ok(self.visit(group_id, now, |group, step| {
+        Ok(self.visit(group_id, now, |group, context| {
             let outcomes = members.into_iter().map(
                 |MemberIdentity { member_id, group_instance_id, .. }| {
                     let instance_id = group_instance_id.as_deref();
                     let outcome = match &mut group.membership {
-                        Membership::Classic(group) => group.leave(step, &member_id, instance_id),
+                        Membership::Classic(group) => group.leave(context, &member_id, instance_id),
                         Membership::Consumer(group) => {
-                            group.classic_leave(step, &member_id, instance_id)
+                            group.classic_leave(context, &member_id, instance_id)
                         }
                     };
                     MemberResponse {
@@ -127,7 +127,7 @@ impl Coordinator {
             );
             let outcomes = outcomes.collect();
             if let Membership::Consumer(group) = &mut group.membership {
-                group.finish_leaving(step);
+                group.finish_leaving(context);
             }
             outcomes
         }))
@@ -140,7 +140,7 @@ impl Coordinator {
         request: ConsumerGroupHeartbeatRequest,
     ) -> ConsumerGroupHeartbeatResponse {
         self.try_consumer_heartbeat(now, caller, request).unwrap_or_else(
-            |Refusal(error_code, message)| ConsumerGroupHeartbeatResponse {
+            |HeartbeatError(error_code, message)| ConsumerGroupHeartbeatResponse {
                 error_code,
                 error_message: Some(message),
                 ..Default::default()
@@ -153,18 +153,18 @@ impl Coordinator {
         now: Now,
         caller: Caller,
         mut request: ConsumerGroupHeartbeatRequest,
-    ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    ) -> Result<ConsumerGroupHeartbeatResponse, HeartbeatError> {
         check_heartbeat(&self.config, caller.version, &request)?;
         let group_id = mem::take(&mut request.group_id);
         self.check_room(&group_id).map_err(|code| {
-            Refusal(code, format!("The coordinator already has {MAX_GROUPS} groups."))
+            HeartbeatError(code, format!("The coordinator already has {MAX_GROUPS} groups."))
         })?;
-        self.visit(&group_id, now, |group, step| {
+        self.visit(&group_id, now, |group, context| {
             if request.member_epoch == JOIN_EPOCH {
-                group.upgrade(step)?;
+                group.upgrade(context)?;
             }
             if let Membership::Consumer(group) = &mut group.membership {
-                return group.heartbeat(step, caller, request);
+                return group.heartbeat(context, caller, request);
             }
             // A member that stalled until it was evicted can find its group downgraded. Kafka's
             // GROUP_ID_NOT_FOUND would stop it for good, where this error makes it join again.
@@ -173,7 +173,7 @@ impl Coordinator {
             } else {
                 ErrorCode::UNKNOWN_MEMBER_ID
             };
-            Err(Refusal(code, group.not_found(&group_id, "consumer")))
+            Err(HeartbeatError(code, group.not_found(&group_id, "consumer")))
         })
     }
 
@@ -187,7 +187,7 @@ impl Coordinator {
         let group_id = mem::take(&mut request.group_id);
         self.check_room(&group_id)?;
         let committer = Committer::Consumer { version };
-        self.visit(&group_id, now, |group, step| group.commit(step, committer, request))
+        self.visit(&group_id, now, |group, context| group.commit(context, committer, request))
     }
 
     /// Stores offsets from another cluster, or answers `NON_EMPTY_GROUP` if the group is active here.
@@ -198,7 +198,7 @@ impl Coordinator {
         offsets: Vec<MirroredOffset>,
     ) -> Result<(), ErrorCode> {
         self.check_room(group_id)?;
-        self.visit(group_id, now, |group, step| group.follow_source(step, offsets))
+        self.visit(group_id, now, |group, context| group.follow_source(context, offsets))
     }
 
     pub fn fetch_offsets(
@@ -217,11 +217,13 @@ impl Coordinator {
         request: OffsetDeleteRequest,
     ) -> Result<Vec<OffsetDeleteResponseTopic>, ErrorCode> {
         named(&request.group_id)?;
-        self.visit(&request.group_id, now, |group, step| group.delete_offsets(step, request.topics))
+        self.visit(&request.group_id, now, |group, context| {
+            group.delete_offsets(context, request.topics)
+        })
     }
 
     pub fn delete(&mut self, now: Now, group_id: &str) -> Result<(), ErrorCode> {
-        self.visit(group_id, now, |group, step| group.delete(step))
+        self.visit(group_id, now, |group, context| group.delete(context))
     }
 
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {

@@ -1,113 +1,15 @@
 //! The coordinator's part in transactions: it takes offsets that count only once their producer's
 //! marker arrives, and like any partition it fences producers and coordinators by their epochs.
 
-use std::collections::BTreeSet;
 use std::mem;
 
-use foldhash::HashMap;
 use ringlog_coordinator::Now;
+use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::messages::offset_commit::OffsetCommitRequest;
-use ringlog_protocol::{ErrorCode, LeaderEpoch};
 
 use super::Coordinator;
-use crate::limits::MAX_PRODUCERS;
 use crate::offsets::Committer;
-
-/// How long the epochs of a producer without an open transaction are kept: Kafka's default for
-/// `producer.id.expiration.ms`, and far longer than any request can be under way.
-const IDLE_PRODUCER_MS: i64 = 24 * 60 * 60 * 1000;
-
-/// An offset's group, topic and partition.
-pub(super) type Place = (String, String, i32);
-
-#[derive(Default)]
-struct Producer {
-    epoch: i16,
-    coordinator_epoch: LeaderEpoch,
-    /// What its open transaction has written.
-    places: BTreeSet<Place>,
-    active_ms: i64,
-}
-
-/// The transactional producers that have written to this partition.
-#[derive(Default)]
-pub(super) struct Producers {
-    by_id: HashMap<i64, Producer>,
-    /// How many have a transaction open.
-    open_count: usize,
-    /// The count at which idle ones are next looked for, so that new ones pay for the search.
-    sweep_at_count: usize,
-}
-
-impl Producers {
-    pub(super) fn wrote(&mut self, id: i64, epoch: i16, place: Place) {
-        self.make_room_for(id);
-        let producer = self.by_id.entry(id).or_default();
-        self.open_count += usize::from(producer.places.is_empty());
-        producer.epoch = epoch;
-        producer.places.insert(place);
-    }
-
-    /// Returns what the marker settles.
-    pub(super) fn ended(&mut self, marker: Marker, now_ms: i64) -> BTreeSet<Place> {
-        if self.by_id.len() >= self.sweep_at_count {
-            self.by_id.retain(|_, producer| {
-                !producer.places.is_empty() || producer.active_ms > now_ms - IDLE_PRODUCER_MS
-            });
-            self.sweep_at_count = 2 * self.by_id.len() + 1;
-        }
-        self.make_room_for(marker.producer_id);
-        let producer = self.by_id.entry(marker.producer_id).or_default();
-        self.open_count -= usize::from(!producer.places.is_empty());
-        producer.epoch = marker.producer_epoch;
-        producer.coordinator_epoch = marker.coordinator_epoch;
-        producer.active_ms = now_ms;
-        mem::take(&mut producer.places)
-    }
-
-    /// Forgets the older half of the idle producers at once, so that searches are rare. Their
-    /// transaction coordinators still fence them.
-    fn make_room_for(&mut self, id: i64) {
-        if self.by_id.len() < MAX_PRODUCERS || self.by_id.contains_key(&id) {
-            return;
-        }
-        let idle = self.by_id.iter().filter(|(_, producer)| producer.places.is_empty());
-        let mut idle: Vec<_> = idle.map(|(&id, producer)| (producer.active_ms, id)).collect();
-        idle.sort_unstable();
-        for (_, id) in &idle[..idle.len().div_ceil(2)] {
-            self.by_id.remove(id);
-        }
-    }
-
-    fn check_write(&self, id: i64, epoch: i16) -> Result<(), ErrorCode> {
-        let known = self.by_id.get(&id);
-        let opens = known.is_none_or(|known| known.places.is_empty());
-        match known {
-            Some(known) if epoch < known.epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH),
-            // The last transaction's marker has gone to a successor that is not known here yet.
-            Some(known) if epoch > known.epoch && !known.places.is_empty() => {
-                Err(ErrorCode::NOT_COORDINATOR)
-            }
-            _ if opens && self.open_count >= MAX_PRODUCERS / 2 => Err(ErrorCode::POLICY_VIOLATION),
-            _ => Ok(()),
-        }
-    }
-
-    fn check_marker(&self, marker: Marker, ends_epoch: bool) -> Result<(), ErrorCode> {
-        let Some(known) = self.by_id.get(&marker.producer_id) else { return Ok(()) };
-        // Such a marker has the epoch of the transaction after the one that it ends.
-        let is_late_copy =
-            ends_epoch && marker.producer_epoch == known.epoch && !known.places.is_empty();
-        if marker.producer_epoch < known.epoch || is_late_copy {
-            Err(ErrorCode::INVALID_PRODUCER_EPOCH)
-        } else if marker.coordinator_epoch < known.coordinator_epoch {
-            Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED)
-        } else {
-            Ok(())
-        }
-    }
-}
 
 impl Coordinator {
     /// TxnOffsetCommit, for a transaction that this partition is known to belong to. The outcome
@@ -123,11 +25,11 @@ impl Coordinator {
         self.producers.check_write(producer_id, epoch)?;
         let group_id = mem::take(&mut request.group_id);
         let mut written = Vec::new();
-        let outcomes = self.visit(&group_id, now, |group, step| {
-            step.journal.cut();
+        let outcomes = self.visit(&group_id, now, |group, context| {
+            context.buffer.cut();
             let committer = Committer::Producer { id: producer_id, version, written: &mut written };
-            let outcomes = group.commit(step, committer, request);
-            step.journal.cut_as_transaction(producer_id, epoch);
+            let outcomes = group.commit(context, committer, request);
+            context.buffer.cut_as_transaction(producer_id, epoch);
             outcomes
         });
         for (topic, partition) in written {
@@ -144,55 +46,13 @@ impl Coordinator {
         ends_epoch: bool,
     ) -> Result<(), ErrorCode> {
         self.producers.check_marker(marker, ends_epoch)?;
-        self.journal.append_marker(marker, now.wall_ms);
+        self.buffer.append_marker(marker, now.wall_ms);
         for (group_id, topic, partition) in self.producers.ended(marker, now.wall_ms) {
-            self.visit(&group_id, now, |group, step| {
+            self.visit(&group_id, now, |group, context| {
                 group.settle(&topic, partition, marker);
-                group.check_expiry_in(step, 0);
+                group.check_expiry_in(context, 0);
             });
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LIMIT: i64 = MAX_PRODUCERS as i64;
-
-    fn end(producers: &mut Producers, producer_id: i64, now_ms: i64) {
-        let marker = Marker {
-            producer_id,
-            producer_epoch: 1,
-            coordinator_epoch: LeaderEpoch(0),
-            committed: true,
-        };
-        producers.ended(marker, now_ms);
-    }
-
-    #[test]
-    fn a_full_table_forgets_the_longest_idle_and_never_an_open_transaction() {
-        let mut producers = Producers::default();
-        producers.wrote(-5, 1, Place::default());
-        for id in 0..LIMIT + 10 {
-            end(&mut producers, id, id);
-            assert!(producers.by_id.len() <= MAX_PRODUCERS);
-        }
-        let fenced = Err(ErrorCode::INVALID_PRODUCER_EPOCH);
-        assert_eq!(
-            [-5, 0, LIMIT - 10].map(|id| producers.check_write(id, 0)),
-            [fenced, Ok(()), fenced]
-        );
-    }
-
-    #[test]
-    fn beyond_the_limit_a_transaction_opens_only_when_another_has_ended() {
-        let mut producers = Producers::default();
-        (0..LIMIT / 2).for_each(|id| producers.wrote(id, 1, Place::default()));
-        assert_eq!(producers.check_write(0, 1), Ok(()));
-        assert_eq!(producers.check_write(LIMIT, 1), Err(ErrorCode::POLICY_VIOLATION));
-        end(&mut producers, 0, 0);
-        assert_eq!(producers.check_write(LIMIT, 1), Ok(()));
     }
 }

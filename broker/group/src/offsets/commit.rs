@@ -4,11 +4,11 @@ use ringlog_protocol::messages::offset_commit::*;
 use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 
 use super::find_topic;
+use crate::context::GroupContext;
 use crate::limits::MAX_COMMIT_BYTES;
 use crate::record::{Change, OffsetValue};
 use crate::state::{Group, Membership};
-use crate::step::Step;
-use crate::topics::{Partition, Topic};
+use crate::topics::{Topic, TopicIdPartition};
 
 const FIRST_FOR_CONSUMER_PROTOCOL: i16 = 9;
 const FIRST_WITH_TOPIC_IDS: i16 = 10;
@@ -55,11 +55,11 @@ impl Group {
     /// The outcome for each partition, in the order of the request.
     pub fn commit(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         mut committer: Committer,
         request: OffsetCommitRequest,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
-        self.admit_commit(step, &committer, &request).map_err(|code| match code {
+        self.admit_commit(context, &committer, &request).map_err(|code| match code {
             ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::STALE_MEMBER_EPOCH
                 if !committer.knows_new_errors() =>
             {
@@ -68,48 +68,48 @@ impl Group {
             code => code,
         })?;
         let (retention_ms, expire_timestamp_ms) = match request.retention_time_ms {
-            ..0 => (step.config.offsets_retention_minutes * 60_000, -1),
-            retention_ms => (retention_ms, step.now.wall_ms.saturating_add(retention_ms)),
+            ..0 => (context.config.offsets_retention_minutes * 60_000, -1),
+            retention_ms => (retention_ms, context.now.wall_ms.saturating_add(retention_ms)),
         };
         let mut outcomes = Vec::new();
         for wanted in request.topics {
-            let topic = find_topic(step.topics, &wanted.name, wanted.topic_id);
+            let topic = find_topic(context.topics, &wanted.name, wanted.topic_id);
             outcomes.extend(wanted.partitions.into_iter().map(|commit| match topic {
                 Some(topic) if topic.has_partition(commit.partition_index) => {
-                    self.commit_one(step, &mut committer, topic, commit, expire_timestamp_ms)
+                    self.commit_one(context, &mut committer, topic, commit, expire_timestamp_ms)
                 }
                 None if committer.names_topics_by_id() => ErrorCode::UNKNOWN_TOPIC_ID,
                 _ => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             }));
-            step.topics_with_offsets.extend(topic.map(|topic| topic.id));
+            context.topics_with_offsets.extend(topic.map(|topic| topic.id));
         }
-        self.check_expiry_in(step, retention_ms);
+        self.check_expiry_in(context, retention_ms);
         Ok(outcomes)
     }
 
     fn commit_one(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         committer: &mut Committer,
         topic: Topic,
         commit: OffsetCommitRequestPartition,
         expire_timestamp_ms: i64,
     ) -> ErrorCode {
         let metadata = commit.committed_metadata.unwrap_or_default();
-        if metadata.len() > step.config.offset_metadata_max_bytes {
+        if metadata.len() > context.config.offset_metadata_max_bytes {
             return ErrorCode::OFFSET_METADATA_TOO_LARGE;
         }
         let value = Some(OffsetValue {
             offset: Offset(commit.committed_offset),
             leader_epoch: LeaderEpoch(commit.committed_leader_epoch),
             metadata,
-            commit_timestamp_ms: step.now.wall_ms,
+            commit_timestamp_ms: context.now.wall_ms,
             expire_timestamp_ms,
             topic_id: topic.id,
             is_mirrored: matches!(committer, Committer::Link),
         });
         let (topic, partition) = (topic.name, commit.partition_index);
-        match (step.record(Change::Offset { topic, partition, value }), committer) {
+        match (context.record(Change::Offset { topic, partition, value }), committer) {
             (
                 Change::Offset { value: Some(value), .. },
                 Committer::Producer { id, written, .. },
@@ -124,13 +124,13 @@ impl Group {
 
     fn admit_commit(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         committer: &Committer,
         request: &OffsetCommitRequest,
     ) -> Result<(), ErrorCode> {
         let record_bytes = |commit: &OffsetCommitRequestPartition| {
             let metadata_bytes = commit.committed_metadata.as_ref().map_or(0, String::len);
-            RECORD_OVERHEAD_BYTES + step.group_id.len() + metadata_bytes
+            RECORD_OVERHEAD_BYTES + context.group_id.len() + metadata_bytes
         };
         let commits = request.topics.iter().flat_map(|topic| &topic.partitions);
         if commits.map(record_bytes).sum::<usize>() > MAX_COMMIT_BYTES {
@@ -153,7 +153,7 @@ impl Group {
         }
         match &mut self.membership {
             Membership::Classic(group) => {
-                match group.admit_commit(step, &request.member_id, instance_id, epoch) {
+                match group.admit_commit(context, &request.member_id, instance_id, epoch) {
                     // A producer takes no part in the rebalance, and would take this as fatal.
                     Err(ErrorCode::REBALANCE_IN_PROGRESS) if is_producer => Ok(()),
                     verdict => verdict,
@@ -161,9 +161,12 @@ impl Group {
             }
             Membership::Consumer(group) => {
                 let partitions = request.topics.iter().flat_map(|wanted| {
-                    let topic = find_topic(step.topics, &wanted.name, wanted.topic_id);
+                    let topic = find_topic(context.topics, &wanted.name, wanted.topic_id);
                     wanted.partitions.iter().filter_map(move |commit| {
-                        Some(Partition { topic_id: topic?.id, index: commit.partition_index })
+                        Some(TopicIdPartition {
+                            topic_id: topic?.id,
+                            index: commit.partition_index,
+                        })
                     })
                 });
                 let knows_epochs = is_producer || committer.knows_new_errors();

@@ -7,8 +7,8 @@ use ringlog_protocol::{ErrorCode, Offset};
 use uuid::Uuid;
 
 use super::Committer;
+use crate::context::GroupContext;
 use crate::state::{Group, Membership};
-use crate::step::Step;
 
 /// Consumers that assign partitions to themselves show only by their commits, by default every five seconds.
 const LONE_COMMIT_ACTIVITY_MS: i64 = 15_000;
@@ -25,11 +25,11 @@ impl Group {
     /// that was committed here only moves forward, so that a consumer that has moved over reads nothing twice.
     pub fn follow_source(
         &mut self,
-        step: &mut Step,
+        context: &mut GroupContext,
         mut offsets: Vec<MirroredOffset>,
     ) -> Result<(), ErrorCode> {
         offsets.retain(|wanted| {
-            let Some(topic) = step.topics.by_id(wanted.topic_id) else { return true };
+            let Some(topic) = context.topics.by_id(wanted.topic_id) else { return true };
             self.offsets.get(topic.name, wanted.partition).is_none_or(|own| match own.is_mirrored {
                 true => (own.offset, &own.metadata) != (wanted.offset, &wanted.metadata),
                 false => own.offset < wanted.offset,
@@ -38,7 +38,7 @@ impl Group {
         if offsets.is_empty() {
             return Ok(());
         }
-        if self.is_active(step.now.wall_ms) {
+        if self.is_active(context.now.wall_ms) {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
         let topics = offsets.chunk_by(|one, next| one.topic_id == next.topic_id).map(|offsets| {
@@ -52,7 +52,7 @@ impl Group {
             OffsetCommitRequestTopic { topic_id, partitions, ..Default::default() }
         });
         let request = OffsetCommitRequest { topics: topics.collect(), ..Default::default() };
-        let outcomes = self.commit(step, Committer::Link, request)?;
+        let outcomes = self.commit(context, Committer::Link, request)?;
         outcomes.into_iter().find(|code| !code.is_ok()).map_or(Ok(()), Err)
     }
 

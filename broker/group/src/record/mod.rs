@@ -12,13 +12,13 @@ pub use values::*;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change<'a> {
     Offset { topic: &'a str, partition: i32, value: Option<OffsetValue> },
-    Classic(Option<ClassicValue>),
-    Epoch(Option<EpochValue>),
-    Profile { member_id: &'a str, value: Option<ProfileValue> },
-    TargetEpoch(Option<TargetEpochValue>),
-    Target { member_id: &'a str, value: Option<TargetValue> },
-    Progress { member_id: &'a str, value: Option<ProgressValue> },
-    Pattern { pattern: &'a str, value: Option<PatternValue> },
+    Classic(Option<ClassicGroupValue>),
+    Epoch(Option<GroupMetadataValue>),
+    Profile { member_id: &'a str, value: Option<MemberMetadataValue> },
+    TargetEpoch(Option<TargetAssignmentMetadataValue>),
+    Target { member_id: &'a str, value: Option<TargetAssignmentMemberValue> },
+    Progress { member_id: &'a str, value: Option<CurrentAssignmentValue> },
+    Pattern { pattern: &'a str, value: Option<RegularExpressionValue> },
 }
 
 const LEGACY_OFFSET: i16 = 0;

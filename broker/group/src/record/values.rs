@@ -5,13 +5,13 @@ use ringlog_protocol::{LeaderEpoch, Offset, message, wire_structs};
 use uuid::Uuid;
 
 message!(OffsetValue, versions 0..=4, flexible 4..);
-message!(ClassicValue, versions 0..=4, flexible 4..);
-message!(EpochValue, versions 0..=0, flexible 0..);
-message!(ProfileValue, versions 0..=0, flexible 0..);
-message!(TargetEpochValue, versions 0..=0, flexible 0..);
-message!(TargetValue, versions 0..=0, flexible 0..);
-message!(ProgressValue, versions 0..=0, flexible 0..);
-message!(PatternValue, versions 0..=0, flexible 0..);
+message!(ClassicGroupValue, versions 0..=4, flexible 4..);
+message!(GroupMetadataValue, versions 0..=0, flexible 0..);
+message!(MemberMetadataValue, versions 0..=0, flexible 0..);
+message!(TargetAssignmentMetadataValue, versions 0..=0, flexible 0..);
+message!(TargetAssignmentMemberValue, versions 0..=0, flexible 0..);
+message!(CurrentAssignmentValue, versions 0..=0, flexible 0..);
+message!(RegularExpressionValue, versions 0..=0, flexible 0..);
 
 wire_structs! {
     /// Kafka's `OffsetCommitValue`.
@@ -27,7 +27,7 @@ wire_structs! {
     }
 
     /// Kafka's `GroupMetadataValue`: a classic group at the end of a rebalance.
-    pub struct ClassicValue {
+    pub struct ClassicGroupValue {
         protocol_type: String,
         generation: i32,
         protocol: Option<String>,
@@ -48,13 +48,13 @@ wire_structs! {
     }
 
     /// Kafka's `ConsumerGroupMetadataValue`.
-    pub struct EpochValue {
+    pub struct GroupMetadataValue {
         epoch: i32,
         topics_hash: i64 [0.., tag 0],
     }
 
     /// Kafka's `ConsumerGroupMemberMetadataValue`: what a member has said about itself.
-    pub struct ProfileValue {
+    pub struct MemberMetadataValue {
         instance_id: Option<String>,
         rack_id: Option<String>,
         client_id: String,
@@ -63,11 +63,11 @@ wire_structs! {
         pattern: Option<String>,
         rebalance_timeout_ms: i32 = -1,
         assignor: Option<String>,
-        classic: Option<ClassicProfile> [0.., tag 0],
+        classic: Option<ClassicMemberMetadata> [0.., tag 0],
     }
 
     /// Present for a member that speaks the classic protocol.
-    pub struct ClassicProfile {
+    pub struct ClassicMemberMetadata {
         session_timeout_ms: i32,
         protocols: Vec<Protocol>,
     }
@@ -79,13 +79,13 @@ wire_structs! {
     }
 
     /// Kafka's `ConsumerGroupTargetAssignmentMetadataValue`.
-    pub struct TargetEpochValue {
+    pub struct TargetAssignmentMetadataValue {
         epoch: i32,
         timestamp_ms: i64 [0.., tag 0],
     }
 
     /// Kafka's `ConsumerGroupTargetAssignmentMemberValue`: what a member is to end up with.
-    pub struct TargetValue {
+    pub struct TargetAssignmentMemberValue {
         topics: Vec<TargetTopic>,
     }
 
@@ -95,22 +95,22 @@ wire_structs! {
     }
 
     /// Kafka's `ConsumerGroupCurrentMemberAssignmentValue`: how far a member is toward its target.
-    pub struct ProgressValue {
+    pub struct CurrentAssignmentValue {
         epoch: i32,
         previous_epoch: i32,
         state: i8,
-        assigned: Vec<HeldTopic>,
-        revoking: Vec<HeldTopic>,
+        assigned: Vec<AssignedTopic>,
+        revoking: Vec<AssignedTopic>,
     }
 
-    pub struct HeldTopic {
+    pub struct AssignedTopic {
         topic_id: Uuid,
         partitions: Vec<i32>,
         assignment_epochs: Option<Vec<i32>> [0.., tag 0],
     }
 
     /// Kafka's `ConsumerGroupRegularExpressionValue`: the topics that a pattern matches.
-    pub struct PatternValue {
+    pub struct RegularExpressionValue {
         topics: Vec<String>,
         version: i64,
         timestamp_ms: i64,

@@ -11,7 +11,7 @@ use ringlog_protocol::{ErrorCode, Message};
 
 use super::host::Catalog;
 use crate::consumer::partitions_named;
-use crate::topics::{Partition, Topics, by_topic, of_topic};
+use crate::topics::{TopicIdPartition, Topics, by_topic, of_topic};
 
 pub const GROUP: &str = "group";
 pub const SESSION_TIMEOUT_MS: i32 = 1000;
@@ -31,7 +31,7 @@ pub enum Request {
     Heartbeat(HeartbeatRequest),
     Leave,
     ConsumerHeartbeat(ConsumerGroupHeartbeatRequest),
-    Commit(Partition),
+    Commit(TopicIdPartition),
 }
 
 #[derive(Debug)]
@@ -60,7 +60,7 @@ pub struct Client {
     pub member_id: String,
     pub epoch: i32,
     /// The partitions that it is reading.
-    pub owned: BTreeSet<Partition>,
+    pub owned: BTreeSet<TopicIdPartition>,
     /// Set when the group has moved on without it. Such a member may read, but cannot commit.
     pub is_deposed: bool,
     /// If it leads a classic group, the topics for which it assigned.
@@ -251,7 +251,7 @@ impl Client {
     }
 }
 
-fn named(catalog: &Catalog, partitions: &BTreeSet<Partition>) -> Vec<TopicPartition> {
+fn named(catalog: &Catalog, partitions: &BTreeSet<TopicIdPartition>) -> Vec<TopicPartition> {
     let named = by_topic(partitions).filter_map(|(topic_id, partitions)| {
         Some(TopicPartition { topic: catalog.by_id(topic_id)?.name.to_owned(), partitions })
     });
@@ -268,7 +268,7 @@ fn assign(
         decode::<ConsumerProtocolSubscription>(&member.metadata).unwrap().1
     };
     let subscriptions: Vec<_> = members.iter().map(subscription).collect();
-    let mut claims: BTreeMap<Partition, Vec<usize>> = BTreeMap::new();
+    let mut claims: BTreeMap<TopicIdPartition, Vec<usize>> = BTreeMap::new();
     for (member, subscription) in subscriptions.iter().enumerate() {
         for partition in partitions_named(catalog, &subscription.owned_partitions) {
             claims.entry(partition).or_default().push(member);
@@ -281,7 +281,7 @@ fn assign(
         for (index, member) in
             (0..topic.partition_count).zip((0..members.len()).filter(wants).cycle())
         {
-            let partition = Partition { topic_id: topic.id, index };
+            let partition = TopicIdPartition { topic_id: topic.id, index };
             if claims.get(&partition).is_none_or(|claimants| *claimants == [member]) {
                 shares[member].insert(partition);
             }

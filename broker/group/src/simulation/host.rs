@@ -13,8 +13,8 @@ use ringlog_protocol::messages::offset_commit::*;
 use ringlog_protocol::messages::offset_fetch::OffsetFetchRequestGroup;
 use uuid::Uuid;
 
+use crate::context::Reply;
 use crate::coordinator::{Coordinator, Replay};
-use crate::step::Reply;
 use crate::topics::{Topic, Topics};
 
 /// Topics by name, with their ids and partition counts.

@@ -11,8 +11,8 @@ use ringlog_protocol::messages::sync_group::SyncGroupRequest;
 use ringlog_protocol::{ErrorCode, Message};
 
 use super::host::{Host, commit_request};
+use crate::context::{Caller, Reply};
 use crate::limits::MAX_GROUPS;
-use crate::step::{Caller, Reply};
 
 const CALLER: Caller =
     Caller { client_id: "client", client_host: "/127.0.0.1", version: 1, requester: None };

@@ -10,9 +10,9 @@ use ringlog_protocol::messages::leave_group::MemberIdentity;
 
 use super::client::{Client, GROUP, Request, Response, SESSION_TIMEOUT_MS, Style};
 use super::host::{Bug, Host, commit_request};
+use crate::context::{Caller, Reply};
 use crate::state::Membership;
-use crate::step::{Caller, Reply};
-use crate::topics::{Partition, Topics};
+use crate::topics::{TopicIdPartition, Topics};
 
 const SEATS: usize = 5;
 const TICK_MS: i64 = 20;
@@ -49,10 +49,10 @@ pub struct World {
     serial: u64,
     /// Responses, and accepted commits, that wait for the next flush.
     held: Vec<(Address, Response)>,
-    unflushed_commits: Vec<(Partition, i64)>,
-    tickets: BTreeMap<u64, Address>,
+    unflushed_commits: Vec<(TopicIdPartition, i64)>,
+    tokens: BTreeMap<u64, Address>,
     /// Offsets rise with every commit that arrives, so a lower one means a lost one.
-    acknowledged: BTreeMap<Partition, i64>,
+    acknowledged: BTreeMap<TopicIdPartition, i64>,
     topics_created: usize,
     /// The types that the group has had while it had members.
     pub types_seen: Vec<&'static str>,
@@ -83,7 +83,7 @@ impl World {
             serial: 0,
             held: Vec::new(),
             unflushed_commits: Vec::new(),
-            tickets: BTreeMap::new(),
+            tokens: BTreeMap::new(),
             acknowledged: BTreeMap::new(),
             topics_created: 2,
             types_seen: Vec::new(),
@@ -268,12 +268,12 @@ impl World {
         };
         match response {
             Some(response) => self.held.push((address, response)),
-            None => drop(self.tickets.insert(serial, address)),
+            None => drop(self.tokens.insert(serial, address)),
         }
         self.check_owners();
     }
 
-    fn commit(&mut self, seat: usize, partition: Partition, offset: i64) {
+    fn commit(&mut self, seat: usize, partition: TopicIdPartition, offset: i64) {
         let Some(topic) = self.host.catalog.by_id(partition.topic_id) else { return };
         let client = self.seats[seat].client.as_ref().expect("it sent the request");
         let mut request = commit_request(GROUP, topic.name, partition.index, offset);
@@ -293,7 +293,7 @@ impl World {
 
     fn flush(&mut self) {
         for (RequestToken(serial), reply) in self.host.flush() {
-            let address = self.tickets.remove(&serial).expect("a ticket is answered once");
+            let address = self.tokens.remove(&serial).expect("a ticket is answered once");
             self.held.push(match reply {
                 Reply::Join(response) => (address, Response::Join(response)),
                 Reply::Sync(response) => (address, Response::Sync(response)),
@@ -329,7 +329,7 @@ impl World {
         self.check_offsets();
 
         self.held.clear();
-        self.tickets.clear();
+        self.tokens.clear();
         self.unflushed_commits.clear();
         let waiting = self.seats.iter_mut().filter(|seat| matches!(seat.wire, Wire::AtCoordinator));
         waiting.for_each(|seat| seat.wire = Wire::Inbound(Response::Lost));
@@ -351,7 +351,7 @@ impl World {
                         let was_skipped = client.instance_id.is_some()
                             && group.is_stable()
                             && client.epoch != group.generation;
-                        was_skipped || group.roster.get(&client.member_id).is_none()
+                        was_skipped || group.members.get(&client.member_id).is_none()
                     }
                 };
             }
@@ -396,16 +396,18 @@ impl World {
         };
         let wanted: BTreeSet<_> = (self.clients().flat_map(topics_of))
             .flat_map(|topic| {
-                (0..topic.partition_count).map(move |index| Partition { topic_id: topic.id, index })
+                (0..topic.partition_count)
+                    .map(move |index| TopicIdPartition { topic_id: topic.id, index })
             })
             .collect();
         let is_content = |client: &Client| {
             let topics = topics_of(client);
-            let is_wanted = |held: &Partition| topics.iter().any(|topic| topic.id == held.topic_id);
+            let is_wanted =
+                |held: &TopicIdPartition| topics.iter().any(|topic| topic.id == held.topic_id);
             client.is_reading() && client.owned.iter().all(is_wanted)
         };
         let (state, count) = self.host.coordinator.view(GROUP, |group| match &group.membership {
-            Membership::Classic(group) => (group.state_name(), group.roster.len()),
+            Membership::Classic(group) => (group.state_name(), group.members.len()),
             Membership::Consumer(group) => (group.state_name(), group.members().len()),
         });
         let mut owned: Vec<_> = self.clients().flat_map(|client| &client.owned).collect();

@@ -12,7 +12,7 @@ pub(crate) enum Role {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Outline {
+pub(crate) struct BatchInfo {
     pub(crate) base_offset: Offset,
     pub(crate) max_timestamp: i64,
     pub(crate) producer_id: i64,
@@ -23,7 +23,7 @@ pub(crate) struct Outline {
     pub(crate) role: Role,
 }
 
-impl Outline {
+impl BatchInfo {
     #[inline]
     pub(crate) fn of_batch(batch: Batch<'_>) -> Self {
         Self::of(batch.header(), Marker::parse(&batch))

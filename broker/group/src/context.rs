@@ -28,14 +28,14 @@ pub(super) fn label(name: &str) -> &str {
     &name[..end.unwrap_or(0)]
 }
 
-/// The answer to a ticket.
+/// The answer to a token.
 #[derive(Clone, Debug)]
 pub enum Reply {
     Join(JoinGroupResponse),
     Sync(SyncGroupResponse),
 }
 
-pub(super) struct Step<'a> {
+pub(super) struct GroupContext<'a> {
     pub group_id: &'a str,
     pub now: Now,
     pub config: &'a GroupConfig,
@@ -45,7 +45,7 @@ pub(super) struct Step<'a> {
     /// Every topic that some group has, or had, an offset for.
     pub topics_with_offsets: &'a mut HashSet<Uuid>,
     pub random: &'a mut fastrand::Rng,
-    pub journal: &'a mut RecordBuffer,
+    pub buffer: &'a mut RecordBuffer,
     pub replies: &'a mut Vec<(RequestToken, Reply)>,
     /// When the group's timer has to fire at the latest.
     pub wake_at: Moment,
@@ -53,7 +53,7 @@ pub(super) struct Step<'a> {
     pub reshaped: bool,
 }
 
-impl Step<'_> {
+impl GroupContext<'_> {
     /// The moment `delay_ms` from now, at which the group will be woken.
     pub fn deadline(&mut self, delay_ms: impl Into<i64>) -> Moment {
         let deadline = self.now.steady.after(delay_ms);
@@ -74,16 +74,15 @@ impl Step<'_> {
         due
     }
 
-    pub fn reply(&mut self, ticket: RequestToken, reply: Reply) {
-        self.replies.push((ticket, reply));
+    pub fn reply(&mut self, token: RequestToken, reply: Reply) {
+        self.replies.push((token, reply));
     }
 
     /// Queues a change for the log, and hands it back to be applied.
     #[must_use]
     pub fn record<'c>(&mut self, change: Change<'c>) -> Change<'c> {
         self.reshaped |= !matches!(change, Change::Offset { value: Some(_), .. });
-        self.journal
-            .append(self.now.wall_ms, |key, value| change.encode(self.group_id, key, value));
+        self.buffer.append(self.now.wall_ms, |key, value| change.encode(self.group_id, key, value));
         change
     }
 

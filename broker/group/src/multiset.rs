@@ -4,15 +4,15 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 #[derive(Debug)]
-pub struct Tally<K>(BTreeMap<K, usize>);
+pub struct Multiset<K>(BTreeMap<K, usize>);
 
-impl<K> Default for Tally<K> {
+impl<K> Default for Multiset<K> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
 }
 
-impl<K: Ord> Tally<K> {
+impl<K: Ord> Multiset<K> {
     pub fn add(&mut self, key: K) {
         *self.0.entry(key).or_default() += 1;
     }
@@ -49,10 +49,10 @@ impl<K: Ord> Tally<K> {
     }
 }
 
-impl<K: Ord> FromIterator<K> for Tally<K> {
+impl<K: Ord> FromIterator<K> for Multiset<K> {
     fn from_iter<I: IntoIterator<Item = K>>(keys: I) -> Self {
-        let mut tally = Self::default();
-        keys.into_iter().for_each(|key| tally.add(key));
-        tally
+        let mut multiset = Self::default();
+        keys.into_iter().for_each(|key| multiset.add(key));
+        multiset
     }
 }

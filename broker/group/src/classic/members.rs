@@ -8,8 +8,8 @@ use ringlog_coordinator::Moment;
 use ringlog_protocol::messages::consumer_protocol::{self, ConsumerProtocolSubscription};
 use ringlog_protocol::{ErrorCode, Message};
 
+use crate::multiset::Multiset;
 use crate::record::Protocol;
-use crate::tally::Tally;
 
 #[derive(Debug, Default)]
 pub struct Member {
@@ -59,7 +59,7 @@ pub fn size_bytes(protocols: &[Protocol]) -> usize {
 pub fn fits_in(
     offers: &[Protocol],
     replaced: Option<&[Protocol]>,
-    support: &Tally<String>,
+    support: &Multiset<String>,
     member_count: usize,
 ) -> bool {
     let others = member_count - usize::from(replaced.is_some());
@@ -70,14 +70,14 @@ pub fn fits_in(
 }
 
 #[derive(Debug, Default)]
-pub struct Roster {
+pub struct ClassicMembers {
     members: BTreeMap<String, Member>,
     by_instance: HashMap<String, String>,
-    support: Tally<String>,
+    support: Multiset<String>,
     size_bytes: usize,
 }
 
-impl Roster {
+impl ClassicMembers {
     pub fn insert(&mut self, member_id: String, member: Member) {
         self.remove(&member_id);
         if let Some(instance_id) = &member.instance_id {
@@ -155,7 +155,7 @@ impl Roster {
             let mut names = member.protocols.iter().map(|offer| &offer.name);
             names.find(|name| self.support.count(*name) == self.len())
         });
-        votes.collect::<Tally<_>>().most_common().map(|name| (*name).clone())
+        votes.collect::<Multiset<_>>().most_common().map(|name| (*name).clone())
     }
 
     pub fn rebalance_timeout_ms(&self) -> i32 {
