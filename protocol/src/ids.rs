@@ -72,6 +72,8 @@ newtypes! {
     PartitionEpoch(i32);
     /// Names one registration of a broker, and so one run of its process.
     BrokerEpoch(i64);
+    /// Rises when a consumer group's members or subscriptions change. Its target assignment and its members catch up with it.
+    GroupEpoch(i32);
     /// A node's `node.id`.
     NodeId(i32);
 }
@@ -117,7 +119,7 @@ macro_rules! steps {
     )+};
 }
 
-steps!(Offset(i64), LeaderEpoch(i32), PartitionEpoch(i32), BrokerEpoch(i64));
+steps!(Offset(i64), LeaderEpoch(i32), PartitionEpoch(i32), GroupEpoch(i32), BrokerEpoch(i64));
 
 /// How many offsets lie between the two.
 impl Sub for Offset {

@@ -77,7 +77,7 @@ impl Group {
             member_id: member_id.clone(),
             instance_id: member.profile.instance_id.clone(),
             rack_id: member.profile.rack_id.clone(),
-            member_epoch: member.progress.epoch,
+            member_epoch: member.progress.epoch.0,
             client_id: member.profile.client_id.clone(),
             client_host: member.profile.client_host.clone(),
             subscribed_topic_names: member.subscription.topic_names.clone(),
@@ -89,8 +89,8 @@ impl Group {
         consumer::DescribedGroup {
             group_id,
             group_state: group.state_name().to_owned(),
-            group_epoch: group.epoch,
-            assignment_epoch: group.target_epoch,
+            group_epoch: group.epoch.0,
+            assignment_epoch: group.target_epoch.0,
             assignor_name: group.assignor_name(config).to_owned(),
             members: members.collect(),
             ..Default::default()

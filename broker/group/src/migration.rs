@@ -4,10 +4,10 @@
 
 use std::collections::BTreeSet;
 
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::consumer_protocol::{
     self, ConsumerProtocolAssignment, PROTOCOL_TYPE,
 };
+use ringlog_protocol::{ErrorCode, GroupEpoch};
 
 use super::classic::{Classic, members};
 use super::consumer::member::{CurrentAssignment, State};
@@ -42,12 +42,15 @@ impl Group {
         });
         let members: Vec<_> = members.collect::<Result<_, _>>().map_err(refuse)?;
 
-        let epoch = group.generation;
+        let epoch = GroupEpoch(group.generation);
         group.release_all(context, ErrorCode::REBALANCE_IN_PROGRESS);
         if group.exists {
             self.erase_membership(context);
         }
-        self.write(context, Change::Epoch(Some(GroupMetadataValue { epoch, topics_hash: 0 })));
+        self.write(
+            context,
+            Change::Epoch(Some(GroupMetadataValue { epoch: epoch, topics_hash: 0 })),
+        );
         for (member_id, (profile, progress)) in members {
             let member_id = &member_id;
             let target = target_value(progress.assigned.keys());
@@ -55,7 +58,8 @@ impl Group {
             self.write(context, Change::Target { member_id, value: Some(target) });
             self.write(context, Change::Progress { member_id, value: Some(progress.to_value()) });
         }
-        let value = TargetAssignmentMetadataValue { epoch, timestamp_ms: context.now.wall_ms };
+        let value =
+            TargetAssignmentMetadataValue { epoch: epoch, timestamp_ms: context.now.wall_ms };
         self.write(context, Change::TargetEpoch(Some(value)));
         self.resume_members(context);
         Ok(())
@@ -103,12 +107,12 @@ fn upgrade_member(
     // A cooperative member may still be working on what the last rebalance took from it.
     let assigned = partitions_named(context.topics, &assignment.assigned_partitions);
     let revoking = &partitions_named(context.topics, &subscription.owned_partitions) - &assigned;
-    let epoch = group.generation;
+    let epoch = GroupEpoch(group.generation);
     let holdings = |partitions: BTreeSet<TopicIdPartition>| {
         partitions.into_iter().map(|held| (held, epoch)).collect()
     };
     let progress = CurrentAssignment {
-        epoch,
+        epoch: epoch,
         previous_epoch: epoch,
         state: if revoking.is_empty() { State::Stable } else { State::Revoking },
         assigned: holdings(assigned),
@@ -149,7 +153,7 @@ fn downgraded(context: &GroupContext, group: &Consumer) -> ClassicGroupValue {
     let known_epoch = group.members().values().map(|member| member.progress.epoch).max();
     ClassicGroupValue {
         protocol_type: PROTOCOL_TYPE.to_owned(),
-        generation: known_epoch.unwrap_or(group.epoch),
+        generation: known_epoch.unwrap_or(group.epoch).0,
         leader: None,
         state_timestamp_ms: context.now.wall_ms,
         members: members.collect(),

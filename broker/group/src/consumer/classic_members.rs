@@ -12,7 +12,7 @@ use ringlog_protocol::messages::consumer_protocol::{
 use ringlog_protocol::messages::heartbeat::HeartbeatRequest;
 use ringlog_protocol::messages::join_group::JoinGroupResponse;
 use ringlog_protocol::messages::sync_group::{SyncGroupRequest, SyncGroupResponse};
-use ringlog_protocol::{ErrorCode, Message};
+use ringlog_protocol::{ErrorCode, GroupEpoch, Message};
 
 use super::Consumer;
 use super::member::{Member, State};
@@ -69,7 +69,7 @@ impl Consumer {
         joined.renew_session(context);
         joined.rebalance_deadline = context.deadline(member.rebalance_timeout_ms);
         Ok(JoinGroupResponse {
-            generation_id: joined.progress.epoch,
+            generation_id: joined.progress.epoch.0,
             protocol_type: Some(PROTOCOL_TYPE.to_owned()),
             protocol_name: Some(member.protocols[0].name.clone()),
             member_id,
@@ -171,7 +171,7 @@ impl Consumer {
         if !member.is_classic() {
             return Err(ErrorCode::UNKNOWN_MEMBER_ID);
         }
-        member.check_epoch(generation)?;
+        member.check_epoch(GroupEpoch(generation))?;
         self.member_mut(member_id).renew_session(context);
         Ok(())
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use ringlog_config::GroupConfig;
 use ringlog_coordinator::Pattern;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::consumer_group_heartbeat::*;
+use ringlog_protocol::{ErrorCode, GroupEpoch};
 
 use super::member::{
     AWAY_EPOCH, AssignedPartitions, CurrentAssignment, JOIN_EPOCH, LEAVE_EPOCH, Member, State,
@@ -27,7 +27,7 @@ pub fn check(
     request: &ConsumerGroupHeartbeatRequest,
 ) -> Result<(), HeartbeatError> {
     let invalid = |message: &str| Err(HeartbeatError::new(ErrorCode::INVALID_REQUEST, message));
-    let joins = request.member_epoch == JOIN_EPOCH;
+    let joins = request.member_epoch == JOIN_EPOCH.0;
     // In version 0 the coordinator makes up the member id.
     let member_id = Some(&request.member_id).filter(|id| !(id.is_empty() && joins && version == 0));
     for (field, id) in [
@@ -42,10 +42,10 @@ pub fn check(
             ));
         }
     }
-    if request.member_epoch < AWAY_EPOCH {
+    if request.member_epoch < AWAY_EPOCH.0 {
         return invalid("MemberEpoch must be at least -2.");
     }
-    if request.member_epoch == AWAY_EPOCH && request.instance_id.is_none() {
+    if request.member_epoch == AWAY_EPOCH.0 && request.instance_id.is_none() {
         return invalid("Only a member with an InstanceId can leave with epoch -2.");
     }
     if joins && request.rebalance_timeout_ms < 0 {
@@ -83,7 +83,7 @@ impl Consumer {
         caller: Caller,
         mut request: ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse, HeartbeatError> {
-        let epoch = request.member_epoch;
+        let epoch = GroupEpoch(request.member_epoch);
         let member_id = match std::mem::take(&mut request.member_id) {
             member_id if member_id.is_empty() => context.random_id().to_string(),
             member_id => member_id,
@@ -95,7 +95,7 @@ impl Consumer {
             let member_id = Some(member_id);
             return Ok(ConsumerGroupHeartbeatResponse {
                 member_id,
-                member_epoch: epoch,
+                member_epoch: epoch.0,
                 ..Default::default()
             });
         }
@@ -131,7 +131,7 @@ impl Consumer {
         let waits = *state == State::Waiting || self.target_epoch < self.epoch;
         let usual_ms = context.config.consumer_heartbeat_interval_ms;
         Ok(ConsumerGroupHeartbeatResponse {
-            member_epoch,
+            member_epoch: member_epoch.0,
             heartbeat_interval_ms: if waits {
                 usual_ms.min(WAITING_HEARTBEAT_INTERVAL_MS)
             } else {
@@ -165,7 +165,7 @@ impl Consumer {
         Ok(Some(holder_id.clone()))
     }
 
-    fn leave(&mut self, context: &mut GroupContext, member_id: &str, epoch: i32) {
+    fn leave(&mut self, context: &mut GroupContext, member_id: &str, epoch: GroupEpoch) {
         if epoch == LEAVE_EPOCH {
             self.evict(context, member_id, "it left");
             return self.refresh(context, true);
@@ -186,7 +186,7 @@ impl Consumer {
 
 fn check_epoch(
     member: &Member,
-    epoch: i32,
+    epoch: GroupEpoch,
     owned: Option<&BTreeSet<TopicIdPartition>>,
 ) -> Result<(), HeartbeatError> {
     let progress = &member.progress;
@@ -220,7 +220,7 @@ fn updated_profile(
         return None;
     }
     let mut earlier = earlier.map(Member::whole_profile).unwrap_or_default();
-    if request.member_epoch == JOIN_EPOCH {
+    if request.member_epoch == JOIN_EPOCH.0 {
         // A restarted member does not know what its former self asked for, so it cannot undo it.
         earlier = MemberMetadataValue {
             instance_id: earlier.instance_id,

@@ -6,17 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ringlog_coordinator::Moment;
+use ringlog_protocol::GroupEpoch;
 
 use crate::classic::members;
 use crate::record::{AssignedTopic, CurrentAssignmentValue, MemberMetadataValue};
 use crate::topics::{TopicIdPartition, by_topic, of_topic};
 
 /// The epoch with which a member joins.
-pub const JOIN_EPOCH: i32 = 0;
+pub const JOIN_EPOCH: GroupEpoch = GroupEpoch(0);
 /// The epoch with which a member leaves for good.
-pub const LEAVE_EPOCH: i32 = -1;
+pub const LEAVE_EPOCH: GroupEpoch = GroupEpoch(-1);
 /// The epoch of a static member that has left, and whose partitions are kept for its return.
-pub const AWAY_EPOCH: i32 = -2;
+pub const AWAY_EPOCH: GroupEpoch = GroupEpoch(-2);
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subscription {
@@ -72,7 +73,7 @@ impl Member {
     /// has, if it says so, and `is_held` tells whether any member has a partition.
     pub fn reconcile(
         &self,
-        target_epoch: i32,
+        target_epoch: GroupEpoch,
         owned: Option<&BTreeSet<TopicIdPartition>>,
         is_held: impl Fn(&TopicIdPartition) -> bool,
     ) -> Option<CurrentAssignment> {
@@ -129,13 +130,13 @@ pub fn size_bytes(profile: &MemberMetadataValue, topic_names: &[String]) -> usiz
 }
 
 /// Partitions, each with the epoch in which its owner was given it.
-pub type AssignedPartitions = BTreeMap<TopicIdPartition, i32>;
+pub type AssignedPartitions = BTreeMap<TopicIdPartition, GroupEpoch>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CurrentAssignment {
-    pub epoch: i32,
+    pub epoch: GroupEpoch,
     /// Accepted too, in case the response with the current one was lost.
-    pub previous_epoch: i32,
+    pub previous_epoch: GroupEpoch,
     pub state: State,
     pub assigned: AssignedPartitions,
     /// What it was told to give up, and has not yet said that it has.

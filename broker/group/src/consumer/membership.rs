@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use ringlog_coordinator::Moment;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, GroupEpoch};
 
 use super::member::{self, CurrentAssignment, JOIN_EPOCH, Member, State};
 use super::{Consumer, HeartbeatError, target_value};
@@ -189,7 +189,7 @@ impl Consumer {
     pub fn admit_commit(
         &self,
         member_id: &str,
-        epoch: i32,
+        epoch: GroupEpoch,
         knows_epochs: bool,
         mut partitions: impl Iterator<Item = TopicIdPartition>,
     ) -> Result<(), ErrorCode> {
@@ -212,9 +212,9 @@ impl Consumer {
     }
 
     /// Tools name no member, and are always answered.
-    pub fn admit_fetch(&self, member_id: Option<&str>, epoch: i32) -> Result<(), ErrorCode> {
+    pub fn admit_fetch(&self, member_id: Option<&str>, epoch: GroupEpoch) -> Result<(), ErrorCode> {
         match member_id.unwrap_or_default() {
-            "" if epoch < 0 => Ok(()),
+            "" if epoch < GroupEpoch(0) => Ok(()),
             member_id => {
                 self.members.get(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?.check_epoch(epoch)
             }
@@ -223,7 +223,7 @@ impl Consumer {
 }
 
 impl Member {
-    pub(super) fn check_epoch(&self, epoch: i32) -> Result<(), ErrorCode> {
+    pub(super) fn check_epoch(&self, epoch: GroupEpoch) -> Result<(), ErrorCode> {
         match epoch == self.progress.epoch {
             true => Ok(()),
             false if self.is_classic() => Err(ErrorCode::ILLEGAL_GENERATION),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringlog_coordinator::Moment;
-use ringlog_protocol::ErrorCode;
+use ringlog_protocol::{ErrorCode, GroupEpoch};
 
 use super::context::GroupContext;
 use super::multiset::Multiset;
@@ -38,9 +38,9 @@ impl HeartbeatError {
 
 #[derive(Debug, Default)]
 pub struct Consumer {
-    pub epoch: i32,
+    pub epoch: GroupEpoch,
     /// The epoch for which the members' targets were made.
-    pub target_epoch: i32,
+    pub target_epoch: GroupEpoch,
     /// Stands for the ids and sizes of the subscribed topics when the epoch was last raised.
     topics_hash: i64,
     members: BTreeMap<String, Member>,
@@ -79,7 +79,9 @@ impl Consumer {
             Change::Epoch(Some(value)) => {
                 (self.epoch, self.topics_hash) = (value.epoch, value.topics_hash)
             }
-            Change::TargetEpoch(value) => self.target_epoch = value.map_or(0, |value| value.epoch),
+            Change::TargetEpoch(value) => {
+                self.target_epoch = value.map_or(GroupEpoch(0), |value| value.epoch)
+            }
             Change::Pattern { pattern, value: Some(value) } => {
                 self.patterns.insert(pattern.to_owned(), value.topics);
             }

@@ -160,7 +160,7 @@ impl Coordinator {
             HeartbeatError(code, format!("The coordinator already has {MAX_GROUPS} groups."))
         })?;
         self.visit(&group_id, now, |group, context| {
-            if request.member_epoch == JOIN_EPOCH {
+            if request.member_epoch == JOIN_EPOCH.0 {
                 group.upgrade(context)?;
             }
             if let Membership::Consumer(group) = &mut group.membership {

@@ -1,7 +1,7 @@
 //! OffsetCommit and TxnOffsetCommit.
 
 use ringlog_protocol::messages::offset_commit::*;
-use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
+use ringlog_protocol::{ErrorCode, GroupEpoch, LeaderEpoch, Offset};
 
 use super::find_topic;
 use crate::context::GroupContext;
@@ -170,7 +170,7 @@ impl Group {
                     })
                 });
                 let knows_epochs = is_producer || committer.knows_new_errors();
-                group.admit_commit(&request.member_id, epoch, knows_epochs, partitions)
+                group.admit_commit(&request.member_id, GroupEpoch(epoch), knows_epochs, partitions)
             }
         }
     }

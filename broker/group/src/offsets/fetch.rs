@@ -2,8 +2,8 @@
 //! partition for which a transaction is under way.
 
 use foldhash::HashSet;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::offset_fetch::*;
+use ringlog_protocol::{ErrorCode, GroupEpoch};
 
 use super::{Offsets, find_topic};
 use crate::record::OffsetValue;
@@ -18,7 +18,7 @@ impl Group {
         require_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
         if let Membership::Consumer(group) = &self.membership {
-            group.admit_fetch(request.member_id.as_deref(), request.member_epoch)?;
+            group.admit_fetch(request.member_id.as_deref(), GroupEpoch(request.member_epoch))?;
         }
         let mut fetched = match request.topics {
             None => self.offsets.all(topics),

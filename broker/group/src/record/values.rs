@@ -1,7 +1,7 @@
 //! The values of the records in `__consumer_offsets`, in Kafka's formats.
 
 use bytes::Bytes;
-use ringlog_protocol::{LeaderEpoch, Offset, message, wire_structs};
+use ringlog_protocol::{GroupEpoch, LeaderEpoch, Offset, message, wire_structs};
 use uuid::Uuid;
 
 message!(OffsetValue, versions 0..=4, flexible 4..);
@@ -49,7 +49,7 @@ wire_structs! {
 
     /// Kafka's `ConsumerGroupMetadataValue`.
     pub struct GroupMetadataValue {
-        epoch: i32,
+        epoch: GroupEpoch,
         topics_hash: i64 [0.., tag 0],
     }
 
@@ -80,7 +80,7 @@ wire_structs! {
 
     /// Kafka's `ConsumerGroupTargetAssignmentMetadataValue`.
     pub struct TargetAssignmentMetadataValue {
-        epoch: i32,
+        epoch: GroupEpoch,
         timestamp_ms: i64 [0.., tag 0],
     }
 
@@ -96,8 +96,8 @@ wire_structs! {
 
     /// Kafka's `ConsumerGroupCurrentMemberAssignmentValue`: how far a member is toward its target.
     pub struct CurrentAssignmentValue {
-        epoch: i32,
-        previous_epoch: i32,
+        epoch: GroupEpoch,
+        previous_epoch: GroupEpoch,
         state: i8,
         assigned: Vec<AssignedTopic>,
         revoking: Vec<AssignedTopic>,
@@ -106,7 +106,7 @@ wire_structs! {
     pub struct AssignedTopic {
         topic_id: Uuid,
         partitions: Vec<i32>,
-        assignment_epochs: Option<Vec<i32>> [0.., tag 0],
+        assignment_epochs: Option<Vec<GroupEpoch>> [0.., tag 0],
     }
 
     /// Kafka's `ConsumerGroupRegularExpressionValue`: the topics that a pattern matches.
