@@ -43,5 +43,5 @@ pub mod unstable {
     pub use crate::admin::{RawAdmin, ResponseError};
     pub use crate::config::{ConnectionConfig, expand_providers, read_properties};
     pub use crate::consumer::Aborted;
-    pub use crate::net::{Connection, Reply};
+    pub use crate::net::{Connection, ConnectionPool, Reply};
 }

@@ -14,7 +14,8 @@ use ringlog_protocol::messages::metadata::{
 use ringlog_protocol::{ErrorCode, Request};
 use ringlog_runtime::{sleep, timeout};
 
-use super::Connection;
+use super::connection::Connection;
+use super::pool::ConnectionPool;
 use super::reigns::Reigns;
 use crate::TopicPartition;
 use crate::config::ClientConfig;
@@ -29,7 +30,7 @@ const LOOK_UP_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Cluster {
     pub config: ClientConfig,
     brokers: RefCell<HashMap<i32, Address>>,
-    connections: RefCell<HashMap<Address, Rc<Connection>>>,
+    pool: ConnectionPool,
     reigns: RefCell<Reigns>,
 }
 
@@ -39,7 +40,7 @@ impl Cluster {
         Rc::new(Self {
             config: config.clone(),
             brokers: RefCell::default(),
-            connections: RefCell::default(),
+            pool: ConnectionPool::new(config.connection.clone()),
             reigns: RefCell::default(),
         })
     }
@@ -53,23 +54,17 @@ impl Cluster {
 
     /// A connection that nothing else uses.
     pub async fn open(&self, address: &str) -> Result<Connection> {
-        Connection::open(address, &self.config.connection).await
+        self.pool.open_dedicated(address).await
     }
 
     /// The shared connection to a broker.
     pub async fn connection(&self, address: &Address) -> Result<Rc<Connection>> {
-        if let Some(open) = self.connections.borrow().get(address).filter(|c| !c.is_closed()) {
-            return Ok(open.clone());
-        }
-        let connection = Rc::new(self.open(address).await?);
-        self.connections.borrow_mut().insert(address.clone(), connection.clone());
-        Ok(connection)
+        self.pool.get(address).await
     }
 
     pub async fn any_connection(&self) -> Result<Rc<Connection>> {
-        self.connections.borrow_mut().retain(|_, connection| !connection.is_closed());
-        if let Some(open) = self.connections.borrow().values().next() {
-            return Ok(open.clone());
+        if let Some(open) = self.pool.any_open() {
+            return Ok(open);
         }
         self.first_connection(&self.candidates()).await
     }
