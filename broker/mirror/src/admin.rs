@@ -10,25 +10,25 @@ use ringlog_controller::{AddLink, AlterLink, ControllerError, LinkCommandResult,
 use ringlog_metadata::{Image, Link, LinkMode, LinkState, Notice, NoticeKind, SourceSetting};
 use ringlog_shard::Shard;
 
-use super::equipment::Equipment;
-use super::plan::discovery::{Moves, Survey};
-use super::plan::standing::standings;
+use super::link_source::LinkSource;
+use super::plan::discovery::{SourceTopics, TopicChanges};
+use super::plan::status::statuses;
 use super::plan::unmatched;
-use super::source::Chart;
+use super::source::SourceMetadata;
 use super::wire::{
     AddLinkResponse, CopyReport, InspectLinksRequest, InspectLinksResponse, LinkStatus,
     PlannerReport,
 };
-use super::{commands, peers, posts};
+use super::{commands, peers, scheduler};
 
 /// The topics that match exist when this returns, so that a link in the other direction finds them and is refused.
 pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, ControllerError> {
     check_link(&link)?;
     let mut link = Link { source_cluster_id: String::new(), ..link };
-    let mut equipment =
-        Equipment::of(&Arc::new(link.clone())).await.map_err(ControllerError::Request)?;
+    let mut source =
+        LinkSource::of(&Arc::new(link.clone())).await.map_err(ControllerError::Request)?;
     let mut problems = Vec::from_iter(groups_cannot_follow(&link));
-    let seen = match look(&mut equipment, &link).await {
+    let seen = match observe(&mut source, &link).await {
         Ok(seen) => Some(seen),
         Err(problem) if problem.kind == NoticeKind::Unreachable => {
             problems.push(problem);
@@ -36,54 +36,58 @@ pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Contr
         }
         Err(problem) => return Err(ControllerError::Request(problem.detail)),
     };
-    if let Some((chart, survey)) = &seen {
+    if let Some((metadata, described)) = &seen {
         let own_id = shard.image().cluster_id_text();
         // The controller has better words for a link to this cluster itself.
-        if chart.cluster_id != own_id {
-            survey
+        if metadata.cluster_id != own_id {
+            described
                 .topics
                 .iter()
                 .try_for_each(|topic| ringlog_controller::check_is_no_loop(&topic, &own_id))?;
         }
-        link.source_cluster_id.clone_from(&chart.cluster_id);
+        link.source_cluster_id.clone_from(&metadata.cluster_id);
     }
 
     let name = link.name.clone();
-    let ruling = shard.command(&AddLink { link }, 0).await?;
+    let result = shard.command(&AddLink { link }, 0).await?;
     let added = shard.image().links().named(&name).cloned();
-    let Some(link) = added.filter(|_| ruling.error_code.is_ok()) else {
-        return Ok(AddLinkResponse { ruling, topics: Vec::new() });
+    let Some(link) = added.filter(|_| result.error_code.is_ok()) else {
+        return Ok(AddLinkResponse { ruling: result, topics: Vec::new() });
     };
-    if let Some((chart, survey)) = seen {
-        let mut moves = Moves { new: survey.topics, ..Moves::default() };
+    if let Some((metadata, described)) = seen {
+        let mut changes = TopicChanges { new: described.topics, ..TopicChanges::default() };
         let followed =
-            commands::follow(shard, &link, &equipment.source, &chart, &mut moves, |_| false).await;
-        problems.extend(survey.problems);
+            commands::sync_topics(shard, &link, &source.admin, &metadata, &mut changes, |_| false)
+                .await;
+        problems.extend(described.problems);
         problems.extend(followed.unwrap_or_else(|problem| vec![problem]));
-        problems.extend(left_out(&equipment, &link, &chart).await);
+        problems.extend(left_out(&source, &link, &metadata).await);
     }
     let image = shard.image();
     let mut topics: Vec<_> =
         image.mirrored_by(link.id).map(|(it, _)| it.name.to_string()).collect();
     topics.sort_unstable();
     let warning = warn_of_exposure(shard, &name, &link.source_settings);
-    Ok(AddLinkResponse { ruling: LinkCommandResult { problems, warning, ..ruling }, topics })
+    Ok(AddLinkResponse { ruling: LinkCommandResult { problems, warning, ..result }, topics })
 }
 
-async fn look(equipment: &mut Equipment, link: &Link) -> Result<(Chart, Survey), Notice> {
-    let chart = equipment.source.chart(&equipment.selection).await?;
-    let survey = equipment.source.survey(link, &chart, &HashMap::default()).await?;
-    Ok((chart, survey))
+async fn observe(
+    source: &mut LinkSource,
+    link: &Link,
+) -> Result<(SourceMetadata, SourceTopics), Notice> {
+    let metadata = source.admin.metadata(&source.filters).await?;
+    let described = source.admin.describe_topics(link, &metadata, &HashMap::default()).await?;
+    Ok((metadata, described))
 }
 
 /// What the link's patterns miss.
-async fn left_out(equipment: &Equipment, link: &Link, chart: &Chart) -> Vec<Notice> {
-    let mut problems = unmatched::topics(&link.topics, &chart.topic_names().collect());
+async fn left_out(source: &LinkSource, link: &Link, metadata: &SourceMetadata) -> Vec<Notice> {
+    let mut problems = unmatched::topics(&link.topics, &metadata.topic_names().collect());
     if link.follows_groups() {
-        let (groups, failures) = equipment.followed_groups(chart, false).await;
+        let (groups, failures) = source.synced_groups(metadata, false).await;
         problems.extend(unmatched::groups(link, groups.len()).filter(|_| failures.is_empty()));
     }
-    problems.extend(unmatched::unfollowed(&equipment.unfollowed_groups(chart).await.0));
+    problems.extend(unmatched::unfollowed(&source.unfollowed_groups(metadata).await.0));
     problems
 }
 
@@ -100,10 +104,10 @@ pub async fn alter(
     }) {
         let link = Arc::new(change.applied_to(&known));
         check_link(&link)?;
-        let Equipment { mut source, selection, .. } =
-            Equipment::of(&link).await.map_err(ControllerError::Request)?;
-        match source.chart(&selection).await {
-            Ok(chart) if [&*chart.cluster_id, ""].contains(&&*link.source_cluster_id) => {}
+        let LinkSource { mut admin, filters, .. } =
+            LinkSource::of(&link).await.map_err(ControllerError::Request)?;
+        match admin.metadata(&filters).await {
+            Ok(metadata) if [&*metadata.cluster_id, ""].contains(&&*link.source_cluster_id) => {}
             Ok(_) => {
                 let reason = "that source is another cluster than the link's; add a link for it";
                 return Err(ControllerError::Request(reason.to_owned()));
@@ -112,10 +116,10 @@ pub async fn alter(
             Err(problem) => return Err(ControllerError::Request(problem.detail)),
         }
     }
-    let ruling = shard.command(&change, 0).await?;
-    let stored = change.source_settings.filter(|_| ruling.error_code.is_ok());
+    let result = shard.command(&change, 0).await?;
+    let stored = change.source_settings.filter(|_| result.error_code.is_ok());
     let warning = stored.and_then(|settings| warn_of_exposure(shard, &change.name, &settings));
-    Ok(LinkCommandResult { problems, warning, ..ruling })
+    Ok(LinkCommandResult { problems, warning, ..result })
 }
 
 /// Logs a warning and returns it, if `settings` have secrets that reach other nodes unencrypted.
@@ -137,9 +141,9 @@ fn warn_of_exposure(shard: &Shard, name: &str, settings: &[SourceSetting]) -> Op
 /// Answers another node for this one.
 pub async fn inspect(shard: &Rc<Shard>, request: &InspectLinksRequest) -> InspectLinksResponse {
     if !request.asks_planners {
-        return peers::own_copies(shard, request).await;
+        return peers::local_reports(shard, request).await;
     }
-    let outlooks = posts::outlooks(shard, &request.link_ids).await;
+    let outlooks = scheduler::reports(shard, &request.link_ids).await;
     InspectLinksResponse { outlooks, ..Default::default() }
 }
 
@@ -152,25 +156,26 @@ pub async fn describe(shard: &Rc<Shard>, name: Option<&str>) -> Vec<LinkStatus> 
         return Vec::new();
     }
     let request = InspectLinksRequest { link_ids, asks_planners: true, asks_outcomes: false };
-    let outlooks = match posts::planning_node(&image) {
+    let outlooks = match scheduler::planning_node(&image) {
         Some(id) if id == shard.config().node_id => inspect(shard, &request).await.outlooks,
         Some(id) => peers::ask(shard, id, &request).await.unwrap_or_default().outlooks,
         None => Vec::new(),
     };
     let copies =
-        peers::gather_copies(shard, InspectLinksRequest { asks_planners: false, ..request }).await;
+        peers::collect_reports(shard, InspectLinksRequest { asks_planners: false, ..request })
+            .await;
 
     let image = shard.image();
     let mut links: Vec<_> = image.links().iter().filter(is_wanted).collect();
     links.sort_unstable_by_key(|link| &link.name);
-    let outlook_of = |link: &Link| outlooks.iter().find(|outlook| outlook.link_id == link.id);
-    links.into_iter().map(|link| status(&image, link, outlook_of(link), &copies)).collect()
+    let report_of = |link: &Link| outlooks.iter().find(|report| report.link_id == link.id);
+    links.into_iter().map(|link| status(&image, link, report_of(link), &copies)).collect()
 }
 
 fn status(
     image: &Image,
     link: &Link,
-    outlook: Option<&PlannerReport>,
+    report: Option<&PlannerReport>,
     copies: &[CopyReport],
 ) -> LinkStatus {
     let is_promoted = link.state == LinkState::Promoted;
@@ -181,35 +186,37 @@ fn status(
 
     let mut problems = Vec::new();
     if is_promoted {
-        problems.extend(outlook.into_iter().flat_map(|outlook| outlook.problems.clone()));
+        problems.extend(report.into_iter().flat_map(|report| report.problems.clone()));
     } else {
         let detail = "the link's planner has not reported yet, so the figures may be old";
-        let unheard = || vec![Notice::new(NoticeKind::Unreachable, "", detail)];
-        problems.extend(outlook.map_or_else(unheard, |outlook| outlook.problems.clone()));
+        let no_report = || vec![Notice::new(NoticeKind::Unreachable, "", detail)];
+        problems.extend(report.map_or_else(no_report, |report| report.problems.clone()));
         // When the whole source is away, every partition says so too.
-        let is_away =
+        let is_unreachable =
             problems.iter().any(|it| it.kind == NoticeKind::Unreachable && it.topic.is_empty());
         let of_partitions = copies.iter().filter(|copy| copy.link_id == link.id);
         let of_partitions = of_partitions.filter_map(|copy| copy.problem.clone());
-        problems.extend(of_partitions.filter(|it| !is_away || it.kind != NoticeKind::Unreachable));
+        problems.extend(
+            of_partitions.filter(|it| !is_unreachable || it.kind != NoticeKind::Unreachable),
+        );
         problems.extend(groups_cannot_follow(link));
     }
     // A halt outlasts its notice, which others can push out.
-    let told: HashSet<_> = notices.iter().map(|notice| (notice.kind, &*notice.topic)).collect();
+    let listed: HashSet<_> = notices.iter().map(|notice| (notice.kind, &*notice.topic)).collect();
     problems.extend(image.mirrored_by(link.id).filter_map(|(topic, origin)| {
-        let kind = origin.halt.filter(|&kind| !told.contains(&(kind, &*topic.name)))?;
+        let kind = origin.halt.filter(|&kind| !listed.contains(&(kind, &*topic.name)))?;
         Some(Notice::new(kind, &topic.name, "the copy is left as it is, and gets nothing more"))
     }));
     let mut seen = HashSet::default();
     problems.retain(|problem| seen.insert(problem.to_string()));
 
-    let source_ends = outlook.map_or(&[][..], |outlook| &outlook.source_ends);
+    let source_ends = report.map_or(&[][..], |report| &report.source_ends);
     let (source_settings, resolutions, promoted_topics) = Default::default();
-    let unfollowed_groups = outlook.filter(|_| !is_promoted).map(|it| it.unfollowed_groups.clone());
+    let unfollowed_groups = report.filter(|_| !is_promoted).map(|it| it.unfollowed_groups.clone());
     LinkStatus {
         unfollowed_groups: unfollowed_groups.unwrap_or_default(),
         link: Link { source_settings, resolutions, promoted_topics, ..link.clone() },
-        partitions: standings(image, link.id, copies, source_ends),
+        partitions: statuses(image, link.id, copies, source_ends),
         problems,
         notices,
         notices_dropped: stored.dropped,

@@ -7,57 +7,57 @@ use ringlog_protocol::Offset;
 use ringlog_protocol::messages::list_offsets::EARLIEST_TIMESTAMP;
 use ringlog_shard::Shard;
 
-use super::plan::discovery::Moves;
-use super::source::{Chart, Source};
+use super::plan::discovery::TopicChanges;
+use super::source::{SourceAdmin, SourceMetadata};
 
 /// The controller hears no heartbeats while it creates topics.
 const TOPICS_PER_COMMAND: usize = 50;
 
 /// Has the controller create, grow and configure topics. Returns why some could not follow. The link owes all the
 /// records of a new topic that `is_late`, and of another only those that the source still has.
-pub(super) async fn follow(
+pub(super) async fn sync_topics(
     shard: &Shard,
     link: &Link,
-    source: &Source,
-    chart: &Chart,
-    moves: &mut Moves,
+    source: &SourceAdmin,
+    metadata: &SourceMetadata,
+    changes: &mut TopicChanges,
     is_late: impl Fn(&str) -> bool,
 ) -> Result<Vec<Notice>, Notice> {
-    let names = moves.new.iter().map(|origin| &*origin.topic).filter(|name| !is_late(name));
-    let starts = source.offsets(chart, names, EARLIEST_TIMESTAMP).await;
-    for SourceTopic { topic, partitions, start_offsets, .. } in &mut moves.new {
+    let names = changes.new.iter().map(|origin| &*origin.topic).filter(|name| !is_late(name));
+    let starts = source.offsets(metadata, names, EARLIEST_TIMESTAMP).await;
+    for SourceTopic { topic, partitions, start_offsets, .. } in &mut changes.new {
         let otherwise = if is_late(topic) { Offset(0) } else { Offset::NONE };
         let start = |index| starts.get(&(topic.clone(), index)).copied().unwrap_or(otherwise);
         *start_offsets = (0..*partitions).map(start).collect();
     }
     let lacks_basics = !link.has_first_topics
         || (link.follows_groups() && shard.image().topic(OFFSETS_TOPIC).is_none());
-    let topics: Vec<_> = moves.new.drain(..).chain(moves.changed.drain(..)).collect();
+    let topics: Vec<_> = changes.new.drain(..).chain(changes.changed.drain(..)).collect();
     let nothing = (lacks_basics && topics.is_empty()).then_some(&[][..]);
     let mut problems = Vec::new();
     let mut chunks = topics.chunks(TOPICS_PER_COMMAND).chain(nothing).peekable();
     while let Some(topics) = chunks.next() {
         let is_last = chunks.peek().is_none();
-        let (cluster_id, topics) = (chart.cluster_id.clone(), topics.to_vec());
+        let (cluster_id, topics) = (metadata.cluster_id.clone(), topics.to_vec());
         problems.extend(
-            order(shard, &FollowSource { link_id: link.id, cluster_id, topics, is_last }).await?,
+            submit(shard, &FollowSource { link_id: link.id, cluster_id, topics, is_last }).await?,
         );
     }
     Ok(problems)
 }
 
-pub(super) async fn order(
+pub(super) async fn submit(
     shard: &Shard,
     command: &impl Command<Outcome = LinkCommandResult>,
 ) -> Result<Vec<Notice>, Notice> {
-    let ruling = shard.command(command, 0).await.unwrap_or_else(LinkCommandResult::from);
-    match ruling.error_message {
-        None => Ok(ruling.problems),
+    let result = shard.command(command, 0).await.unwrap_or_else(LinkCommandResult::from);
+    match result.error_message {
+        None => Ok(result.problems),
         Some(reason) => Err(Notice::new(NoticeKind::Refused, "", reason)),
     }
 }
 
-pub(super) fn dated(mut notices: Vec<Notice>) -> Vec<Notice> {
+pub(super) fn with_time(mut notices: Vec<Notice>) -> Vec<Notice> {
     let time_ms = now_ms();
     notices.iter_mut().for_each(|notice| notice.time_ms = time_ms);
     notices

@@ -5,13 +5,13 @@
 pub mod admin;
 mod commands;
 pub mod copy;
-mod equipment;
 mod lines;
+mod link_source;
 mod lost_secrets;
 mod peers;
 mod plan;
 mod planner;
-mod posts;
+mod scheduler;
 pub(crate) mod source;
 
 use std::rc::Rc;
@@ -26,10 +26,10 @@ pub use ringlog_protocol::messages::mirror as wire;
 /// Makes the shard run the planners that fall to it, once there are any.
 pub fn start(shard: &Rc<Shard>) {
     shard.install(peers::Peers::default());
-    shard.install(posts::Posts::default());
+    shard.install(scheduler::Scheduler::default());
     shard.on_image(|shard, changes| {
         if changes.links || changes.brokers {
-            posts::staff(shard);
+            scheduler::reconcile(shard);
         }
     });
 }

@@ -17,7 +17,7 @@ use super::wire::{
     CopyReport, GroupOffsets, InspectLinksRequest, InspectLinksResponse, MirrorOffsetsRequest,
     MirrorOffsetsResponse,
 };
-use super::{copy, posts};
+use super::{copy, scheduler};
 
 /// How many groups are with their coordinators at once, which bounds the messages in the shards' queues.
 const GROUPS_PER_REQUEST: usize = 256;
@@ -42,7 +42,7 @@ pub(super) async fn ask<R: Request<Response: Default>>(
 }
 
 /// How far the links' partitions are, by their leaders' word. A node that has yet to hear that it was deposed has none.
-pub(super) async fn gather_copies(
+pub(super) async fn collect_reports(
     shard: &Rc<Shard>,
     request: InspectLinksRequest,
 ) -> Vec<CopyReport> {
@@ -52,7 +52,7 @@ pub(super) async fn gather_copies(
         let (shard, request, node_id) = (shard.clone(), request.clone(), broker.id);
         async move {
             let InspectLinksResponse { mut copies, .. } = match node_id == shard.config().node_id {
-                true => own_copies(&shard, &request).await,
+                true => local_reports(&shard, &request).await,
                 false => ask(&shard, node_id, &*request).await.unwrap_or_default(),
             };
             let image = shard.image();
@@ -66,7 +66,7 @@ pub(super) async fn gather_copies(
     answers.await.into_iter().flatten().collect()
 }
 
-pub(super) async fn own_copies(
+pub(super) async fn local_reports(
     shard: &Rc<Shard>,
     request: &InspectLinksRequest,
 ) -> InspectLinksResponse {
@@ -96,7 +96,7 @@ pub(super) async fn own_copies(
 }
 
 /// Brings each group's offsets to its coordinator. Returns the groups that did not take them, with the reason.
-pub(super) async fn deliver_offsets(
+pub(super) async fn send_offsets(
     shard: &Rc<Shard>,
     link_id: Uuid,
     groups: Vec<GroupOffsets>,
@@ -137,19 +137,20 @@ pub async fn store_offsets(
     request: MirrorOffsetsRequest,
 ) -> MirrorOffsetsResponse {
     let MirrorOffsetsRequest { link_id, planner_id, groups } = request;
-    let refusal = |code| MirrorOffsetsResponse { error_codes: vec![code; groups.len()] };
+    let error = |code| MirrorOffsetsResponse { error_codes: vec![code; groups.len()] };
     if groups.len() > GROUPS_PER_REQUEST {
-        return refusal(ErrorCode::INVALID_REQUEST);
+        return error(ErrorCode::INVALID_REQUEST);
     }
     let image = shard.image();
     // A planner that has been replaced sees the copies as they were, and would set offsets back.
-    if posts::planning_node(&image) != Some(planner_id) {
-        return refusal(ErrorCode::STALE_BROKER_EPOCH);
+    if scheduler::planning_node(&image) != Some(planner_id) {
+        return error(ErrorCode::STALE_BROKER_EPOCH);
     }
     // A planner that has not heard of a promotion yet must not touch the offsets of what is now an ordinary topic.
-    let is_fed = |id| image.topic_by_id(id).is_some_and(|topic| topic.origin(link_id).is_some());
+    let is_mirrored =
+        |id| image.topic_by_id(id).is_some_and(|topic| topic.origin(link_id).is_some());
     let answers = groups.into_iter().map(|GroupOffsets { group_id, mut offsets }| {
-        if !offsets.iter().all(|offset| is_fed(offset.topic_id)) {
+        if !offsets.iter().all(|offset| is_mirrored(offset.topic_id)) {
             return Err(ErrorCode::UNKNOWN_TOPIC_ID);
         }
         offsets.sort_by_key(|offset| offset.topic_id);

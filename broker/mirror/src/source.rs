@@ -26,7 +26,7 @@ use ringlog_runtime::unblock;
 use uuid::Uuid;
 
 use super::lines::{LineError, Lines, together};
-use super::plan::discovery::{Selection, Survey};
+use super::plan::discovery::{Filters, SourceTopics};
 use super::plan::offsets::{SourceCommit, SourceGroup};
 use super::plan::settings::{self, MAX_CLUSTER_ID_BYTES};
 
@@ -62,18 +62,18 @@ pub(crate) async fn connection_config(
 }
 
 /// A source's brokers and the topics that a link selects, at one moment.
-pub(super) struct Chart {
+pub(super) struct SourceMetadata {
     pub cluster_id: String,
     brokers: BTreeMap<NodeId, String>,
     topics: BTreeMap<String, MetadataResponseTopic>,
     /// If not, some groups are listed by nobody.
     has_all_coordinators: bool,
     /// The broker that drew it.
-    author: String,
+    broker_address: String,
 }
 
-impl Chart {
-    fn new(author: String, response: MetadataResponse, selection: &Selection) -> Option<Self> {
+impl SourceMetadata {
+    fn new(broker_address: String, response: MetadataResponse, filters: &Filters) -> Option<Self> {
         let brokers = response.brokers.iter().filter_map(|broker| {
             Some((
                 NodeId(broker.node_id),
@@ -87,17 +87,17 @@ impl Chart {
             .all(|partition| brokers.contains_key(&NodeId(partition.leader_id)));
         let topics = response.topics.into_iter().filter_map(|mut topic| {
             let name = topic.name.take()?;
-            (!topic.is_internal && selection.has_topic(&name)).then_some((name, topic))
+            (!topic.is_internal && filters.has_topic(&name)).then_some((name, topic))
         });
-        let is_sound = |id: &String| (1..=MAX_CLUSTER_ID_BYTES).contains(&id.len());
-        let cluster_id = response.cluster_id.filter(is_sound)?;
+        let is_valid = |id: &String| (1..=MAX_CLUSTER_ID_BYTES).contains(&id.len());
+        let cluster_id = response.cluster_id.filter(is_valid)?;
         // A broker that has just started knows of no broker, and of no topic either.
         (!brokers.is_empty()).then(|| Self {
             cluster_id,
             brokers,
             topics: topics.collect(),
             has_all_coordinators,
-            author,
+            broker_address,
         })
     }
 
@@ -115,21 +115,21 @@ impl Chart {
     }
 }
 
-pub(super) struct Source {
+pub(super) struct SourceAdmin {
     bootstrap_servers: Vec<String>,
     /// As the last chart had them, its author first.
     brokers: Vec<String>,
     lines: Rc<Lines>,
 }
 
-impl Source {
+impl SourceAdmin {
     pub(super) async fn of(link: &Link) -> Result<Self, String> {
         let config = connection_config(link, format!("ringlog-mirror-{}", link.name)).await?;
         let bootstrap_servers = link.source.split(',').map(str::to_owned).collect();
         Ok(Self { bootstrap_servers, brokers: Vec::new(), lines: Lines::new(config) })
     }
 
-    pub(super) async fn chart(&mut self, selection: &Selection) -> Result<Chart, Notice> {
+    pub(super) async fn metadata(&mut self, filters: &Filters) -> Result<SourceMetadata, Notice> {
         let request = MetadataRequest { allow_auto_topic_creation: false, ..Default::default() };
         // After a failure the others come first, so that one that hangs is not waited for every time.
         let mut others = self.bootstrap_servers.clone();
@@ -140,20 +140,20 @@ impl Source {
             if !tried.insert(address.clone()) {
                 continue;
             }
-            let chart = self.ask(&address, &request).await.and_then(|response| {
+            let metadata = self.ask(&address, &request).await.and_then(|response| {
                 let detail = format!("the broker at {address} does not know its cluster yet");
-                Chart::new(address.clone(), response, selection).ok_or(Notice::new(
+                SourceMetadata::new(address.clone(), response, filters).ok_or(Notice::new(
                     NoticeKind::Unreachable,
                     "",
                     detail,
                 ))
             });
-            match chart {
-                Ok(chart) => {
+            match metadata {
+                Ok(metadata) => {
                     self.brokers =
-                        [address].into_iter().chain(chart.brokers.values().cloned()).collect();
+                        [address].into_iter().chain(metadata.brokers.values().cloned()).collect();
                     self.lines.keep_only(&self.brokers);
-                    return Ok(chart);
+                    return Ok(metadata);
                 }
                 Err(problem) => failure = failure.or(Some(problem)),
             }
@@ -162,25 +162,29 @@ impl Source {
     }
 
     /// Describes the chart's topics. Those for which `recent` has an origin keep its settings and lineage.
-    pub(super) async fn survey(
+    pub(super) async fn describe_topics(
         &self,
         link: &Link,
-        chart: &Chart,
+        metadata: &SourceMetadata,
         recent: &HashMap<&str, &SourceTopic>,
-    ) -> Result<Survey, Notice> {
-        let (mut survey, mut unknown) = (Survey::default(), Vec::new());
+    ) -> Result<SourceTopics, Notice> {
+        let (mut described, mut unknown) = (SourceTopics::default(), Vec::new());
         let outline = |name: &str, topic: &MetadataResponseTopic| SourceTopic {
             topic: name.to_owned(),
             topic_id: topic.topic_id,
             partitions: topic.partitions.len() as i32,
             ..SourceTopic::default()
         };
-        for (name, topic) in &chart.topics {
+        for (name, topic) in &metadata.topics {
             match recent.get(&**name) {
-                _ if topic.partitions.is_empty() => survey.undescribed.push(name.clone()),
+                _ if topic.partitions.is_empty() => described.undescribed.push(name.clone()),
                 Some(SourceTopic { lineage, settings, .. }) => {
                     let (lineage, settings) = (lineage.clone(), settings.clone());
-                    survey.topics.push(SourceTopic { lineage, settings, ..outline(name, topic) });
+                    described.topics.push(SourceTopic {
+                        lineage,
+                        settings,
+                        ..outline(name, topic)
+                    });
                 }
                 None => unknown.push((name, topic)),
             }
@@ -193,21 +197,21 @@ impl Source {
             });
             let request =
                 DescribeConfigsRequest { resources: resources.collect(), ..Default::default() };
-            let results = self.ask(&chart.author, &request).await?.results;
+            let results = self.ask(&metadata.broker_address, &request).await?.results;
             let results: HashMap<_, _> = results.iter().map(|it| (&it.resource_name, it)).collect();
             for &(name, topic) in topics {
-                let described = match results.get(name) {
+                let description = match results.get(name) {
                     Some(it) if it.error_code.is_ok() => {
-                        settings::describe(&chart.cluster_id, &it.configs)
+                        settings::describe(&metadata.cluster_id, &it.configs)
                     }
                     Some(it) => {
                         Err(format!("the source does not show its settings: {}", it.error_code))
                     }
                     None => Err("the source does not show its settings".to_owned()),
                 };
-                let reasons = match described {
+                let reasons = match description {
                     Ok(settings::Description { settings, lineage, left_out }) => {
-                        survey.topics.push(SourceTopic {
+                        described.topics.push(SourceTopic {
                             settings,
                             lineage,
                             ..outline(name, topic)
@@ -215,26 +219,26 @@ impl Source {
                         left_out
                     }
                     Err(reason) => {
-                        survey.undescribed.push(name.clone());
+                        described.undescribed.push(name.clone());
                         vec![reason]
                     }
                 };
                 let problem =
                     |it| Notice::new(NoticeKind::Refused, &link.destination_name(name), it);
-                survey.problems.extend(reasons.into_iter().map(problem));
+                described.problems.extend(reasons.into_iter().map(problem));
             }
         }
-        Ok(survey)
+        Ok(described)
     }
 
     /// The offset at `timestamp` of each partition of `topics` whose leader tells it.
     pub(super) async fn offsets<'a>(
         &self,
-        chart: &Chart,
+        metadata: &SourceMetadata,
         topics: impl Iterator<Item = &'a str>,
         timestamp: i64,
     ) -> HashMap<(String, i32), Offset> {
-        let found = self.list(chart, topics.map(|name| (name, timestamp))).await;
+        let found = self.list(metadata, topics.map(|name| (name, timestamp))).await;
         found
             .into_iter()
             .map(|(name, it)| ((name, it.partition_index), Offset(it.offset)))
@@ -244,11 +248,11 @@ impl Source {
     /// For each topic that has one, the earliest timestamp of a record from the given time on.
     pub(super) async fn first_timestamps<'a>(
         &self,
-        chart: &Chart,
+        metadata: &SourceMetadata,
         topics: impl Iterator<Item = (&'a str, i64)>,
     ) -> HashMap<String, i64> {
         let mut timestamps = HashMap::default();
-        for (name, found) in self.list(chart, topics).await {
+        for (name, found) in self.list(metadata, topics).await {
             let earliest = timestamps.entry(name).or_insert(found.timestamp);
             *earliest = found.timestamp.min(*earliest);
         }
@@ -258,13 +262,13 @@ impl Source {
     /// What the leaders find in the partitions of each topic, at its timestamp.
     async fn list<'a>(
         &self,
-        chart: &Chart,
+        metadata: &SourceMetadata,
         topics: impl Iterator<Item = (&'a str, i64)>,
     ) -> Vec<(String, ListOffsetsPartitionResponse)> {
         let mut by_leader: BTreeMap<&String, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
         for (name, timestamp) in topics {
-            for partition in chart.topics.get(name).iter().flat_map(|topic| &topic.partitions) {
-                let Some(leader) = chart.brokers.get(&NodeId(partition.leader_id)) else {
+            for partition in metadata.topics.get(name).iter().flat_map(|topic| &topic.partitions) {
+                let Some(leader) = metadata.brokers.get(&NodeId(partition.leader_id)) else {
                     continue;
                 };
                 by_leader.entry(leader).or_default().entry(name).or_default().push(
@@ -290,9 +294,9 @@ impl Source {
         }));
         let mut found = Vec::new();
         for topic in answers.await.into_iter().flatten().flat_map(|response| response.topics) {
-            let told =
+            let listed =
                 topic.partitions.into_iter().filter(|it| it.error_code.is_ok() && it.offset >= 0);
-            found.extend(told.map(|it| (topic.name.clone(), it)));
+            found.extend(listed.map(|it| (topic.name.clone(), it)));
         }
         found
     }
@@ -300,12 +304,12 @@ impl Source {
     /// What the groups that are `wanted` have committed, and why that may not be all.
     pub(super) async fn groups(
         &self,
-        chart: &Chart,
+        metadata: &SourceMetadata,
         wanted: impl Fn(&str) -> bool + Clone + 'static,
-        looks_for_members: bool,
+        checks_members: bool,
     ) -> (Vec<SourceGroup>, Vec<Notice>) {
-        let answers = together(chart.brokers.values().map(|address| {
-            groups_at(self.lines.clone(), address.clone(), wanted.clone(), looks_for_members)
+        let answers = together(metadata.brokers.values().map(|address| {
+            groups_at(self.lines.clone(), address.clone(), wanted.clone(), checks_members)
         }));
         let (mut groups, mut problems) = (Vec::new(), Vec::new());
         for answer in answers.await.into_iter().flatten() {
@@ -314,7 +318,7 @@ impl Source {
                 Err(reason) => problems.push(Notice::new(NoticeKind::Group, "", reason)),
             }
         }
-        if !chart.has_all_coordinators {
+        if !metadata.has_all_coordinators {
             let detail = "some of the source's groups have no coordinator";
             problems.push(Notice::new(NoticeKind::Group, "", detail));
         }
@@ -327,9 +331,9 @@ impl Source {
         request: &R,
     ) -> Result<R::Response, Notice> {
         self.lines.ask(address, request).await.map_err(|error| {
-            let is_refusal =
+            let is_rejected =
                 matches!(error, LineError::Client(Error::Authentication { .. } | Error::Config(_)));
-            let kind = if is_refusal { NoticeKind::Refused } else { NoticeKind::Unreachable };
+            let kind = if is_rejected { NoticeKind::Refused } else { NoticeKind::Unreachable };
             Notice::new(kind, "", error.to_string())
         })
     }
@@ -340,7 +344,7 @@ async fn groups_at(
     lines: Rc<Lines>,
     address: String,
     wanted: impl Fn(&str) -> bool,
-    looks_for_members: bool,
+    checks_members: bool,
 ) -> Vec<Result<SourceGroup, String>> {
     let listing = lines.ask(&address, &ListGroupsRequest::default()).await;
     let listing = listing.map_err(|error| error.to_string()).and_then(|listing| {
@@ -351,10 +355,10 @@ async fn groups_at(
         Err(cause) => return vec![Err(format!("cannot list the groups at {address}: {cause}"))],
     };
     listed.retain(|group| wanted(&group.group_id));
-    let mut inhabited = HashSet::default();
-    if looks_for_members {
+    let mut active_ids = HashSet::default();
+    if checks_members {
         match with_members(&lines, &address, &listed).await {
-            Ok(ids) => inhabited = ids,
+            Ok(ids) => active_ids = ids,
             Err(cause) => {
                 return vec![Err(format!("cannot describe groups at {address}: {cause}"))];
             }
@@ -387,7 +391,7 @@ async fn groups_at(
                     metadata: partition.metadata.unwrap_or_default(),
                 }));
             }
-            Ok(SourceGroup { id: id.clone(), commits, has_members: inhabited.contains(id) })
+            Ok(SourceGroup { id: id.clone(), commits, has_members: active_ids.contains(id) })
         }));
     }
     groups
@@ -399,15 +403,15 @@ async fn with_members(
     address: &str,
     listed: &[ListedGroup],
 ) -> Result<HashSet<String>, LineError> {
-    let is_inhabited = |state: &str| !matches!(state, "" | "Empty" | "Dead");
+    let has_members = |state: &str| !matches!(state, "" | "Empty" | "Dead");
     let id = |group: &ListedGroup| group.group_id.clone();
     let mut ids: HashSet<_> =
-        listed.iter().filter(|group| is_inhabited(&group.group_state)).map(id).collect();
+        listed.iter().filter(|group| has_members(&group.group_state)).map(id).collect();
     let unknown: Vec<_> = listed.iter().filter(|it| it.group_state.is_empty()).map(id).collect();
     for groups in unknown.chunks(GROUPS_IN_FLIGHT) {
         let request = DescribeGroupsRequest { groups: groups.to_vec(), ..Default::default() };
         let described = lines.ask(address, &request).await?.groups.into_iter();
-        ids.extend(described.filter(|it| is_inhabited(&it.group_state)).map(|it| it.group_id));
+        ids.extend(described.filter(|it| has_members(&it.group_state)).map(|it| it.group_id));
     }
     Ok(ids)
 }

@@ -1,6 +1,6 @@
 //! Makes a source's batches fit for an exact copy, without I/O and without looking inside them. They get the leader
 //! epoch of the log here, and a producer id that no producer here has. Two kinds of batch are added, and only at
-//! offsets where the source has nothing: markers that end [transactions whose own markers are lost](super::orphans), and
+//! offsets where the source has nothing: markers that end [transactions whose own markers are lost](super::open_transactions), and
 //! an empty batch that moves the log's end.
 
 use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
@@ -9,15 +9,15 @@ use ringlog_protocol::batch::{
 };
 use ringlog_protocol::{LeaderEpoch, Offset};
 
-use super::orphans::{Fate, Orphans, Undecided, mirrored_id};
+use super::open_transactions::{OpenTransactions, Outcome, Undecided, mirrored_id};
 
 /// Offsets beyond this could overflow, and no log gets there by being written.
 pub(super) const OFFSET_LIMIT: Offset = Offset(1 << 62);
 
-/// Why the bytes from `position` on were not taken.
+/// Why the bytes from `byte_offset` on were not taken.
 #[derive(Debug, PartialEq)]
-pub(super) struct Flaw {
-    pub(super) position: usize,
+pub(super) struct RejectedBatch {
+    pub(super) byte_offset: usize,
     pub(super) cause: Cause,
 }
 
@@ -31,7 +31,7 @@ pub(super) enum Cause {
     Undecided(#[from] Undecided),
 }
 
-impl Flaw {
+impl RejectedBatch {
     pub(super) fn old_format(&self) -> Option<i8> {
         match self.cause {
             Cause::Batch(BatchError::OldFormat(format)) => Some(format),
@@ -43,41 +43,45 @@ impl Flaw {
 /// Refuses a batch that begins below `lowest_offset`, or whose offsets are impossible.
 pub(super) fn check_offsets(header: &BatchHeader, lowest_offset: Offset) -> Result<(), Cause> {
     let (first, last) = (header.base_offset(), header.last_offset());
-    let is_sound = lowest_offset <= first && first <= last && last < OFFSET_LIMIT;
-    if is_sound { Ok(()) } else { Err(Cause::Offsets { first, last }) }
+    let is_valid = lowest_offset <= first && first <= last && last < OFFSET_LIMIT;
+    if is_valid { Ok(()) } else { Err(Cause::Offsets { first, last }) }
 }
 
 /// Collects batches that can be appended to a log as they are.
-pub(super) struct Restamper<'a> {
+pub(super) struct BatchRewriter<'a> {
     output: &'a mut Vec<u8>,
     /// Of the log, once it has the output.
     pub(super) end_offset: Offset,
     /// The highest timestamp among the source's batches.
     pub(super) newest_ms: i64,
     leader_epoch: LeaderEpoch,
-    orphans: &'a mut Orphans,
+    transactions: &'a mut OpenTransactions,
     now_ms: i64,
 }
 
-impl<'a> Restamper<'a> {
+impl<'a> BatchRewriter<'a> {
     pub(super) fn new(
         output: &'a mut Vec<u8>,
         end_offset: Offset,
         leader_epoch: LeaderEpoch,
-        orphans: &'a mut Orphans,
+        transactions: &'a mut OpenTransactions,
         now_ms: i64,
     ) -> Self {
         output.clear();
-        Self { output, end_offset, newest_ms: NO_TIMESTAMP, leader_epoch, orphans, now_ms }
+        Self { output, end_offset, newest_ms: NO_TIMESTAMP, leader_epoch, transactions, now_ms }
     }
 
     /// Takes the answer to a fetch from `fetch_offset`, as far as it is sound.
-    pub(super) fn take(&mut self, records: &[u8], fetch_offset: Offset) -> Result<(), Flaw> {
-        let mut position = 0;
+    pub(super) fn take(
+        &mut self,
+        records: &[u8],
+        fetch_offset: Offset,
+    ) -> Result<(), RejectedBatch> {
+        let mut byte_offset = 0;
         for batch in batch::batches(records) {
-            let take = |batch| self.take_one(batch, &records[position..], fetch_offset);
+            let take = |batch| self.take_one(batch, &records[byte_offset..], fetch_offset);
             let taken = batch.map_err(Cause::from).and_then(take);
-            position += taken.map_err(|cause| Flaw { position, cause })?;
+            byte_offset += taken.map_err(|cause| RejectedBatch { byte_offset, cause })?;
         }
         Ok(())
     }
@@ -96,17 +100,19 @@ impl<'a> Restamper<'a> {
         if header.has_producer_id() || is_partly_deleted {
             batch.verify_checksum()?;
         }
-        self.end_orphans(header.base_offset(), rest)?;
+        self.end_transactions(header.base_offset(), rest)?;
         let start = self.output.len();
-        match self.orphans.take_for(header) {
+        match self.transactions.take_for(header) {
             // Compaction has emptied the marker, or it may be that of a later transaction.
-            Some(orphan)
-                if header.is_control() && (header.record_count() == 0 || orphan.is_deferred) =>
+            Some(transaction)
+                if header.is_control()
+                    && (header.record_count() == 0 || transaction.is_deferred) =>
             {
-                if orphan.fate == Fate::Unknown {
-                    return Err(Undecided::Outcome(orphan).into());
+                if transaction.outcome == Outcome::Unknown {
+                    return Err(Undecided::UnknownOutcome(transaction).into());
                 }
-                let marker = Marker { producer_epoch: header.producer_epoch(), ..orphan.marker() };
+                let marker =
+                    Marker { producer_epoch: header.producer_epoch(), ..transaction.marker() };
                 self.output.extend(marker.to_batch(self.now_ms));
             }
             _ if is_partly_deleted => {
@@ -122,15 +128,17 @@ impl<'a> Restamper<'a> {
 
     /// Gives the orphans their markers, if there is a gap below `limit_offset`. `following` are the batches after it.
     #[inline]
-    pub(super) fn end_orphans(
+    pub(super) fn end_transactions(
         &mut self,
         limit_offset: Offset,
         following: &[u8],
     ) -> Result<(), Undecided> {
         if limit_offset > self.end_offset {
-            for orphan in self.orphans.take_for_gap(limit_offset - self.end_offset, following)? {
+            for transaction in
+                self.transactions.take_for_gap(limit_offset - self.end_offset, following)?
+            {
                 let start = self.output.len();
-                self.output.extend(orphan.marker().to_batch(self.now_ms));
+                self.output.extend(transaction.marker().to_batch(self.now_ms));
                 self.stamp(start, self.end_offset);
             }
         }
@@ -139,7 +147,7 @@ impl<'a> Restamper<'a> {
 
     /// Makes the log end at `offset`, with a batch like those that compaction has emptied.
     pub(super) fn fill_to(&mut self, offset: Offset) -> Result<(), Undecided> {
-        self.end_orphans(offset, &[])?;
+        self.end_transactions(offset, &[])?;
         if self.end_offset < offset {
             let start = self.output.len();
             self.output.extend(batch::placeholder(offset - 1, self.leader_epoch));

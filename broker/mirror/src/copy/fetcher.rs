@@ -13,22 +13,22 @@ use ringlog_protocol::messages::fetch::{FetchRequest, FetchResponse};
 use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_runtime::{sleep, spawn, yield_now};
 
-use super::intake::Intake;
-use super::join::{self, Join};
-use super::probe::Probe;
-use super::puller::Puller;
+use super::append::Appender;
+use super::context::LinkContext;
+use super::endpoint::LeaderEndpoint;
+use super::partition::MirrorPartition;
 use super::session::Session;
-use super::tap::Tap;
+use super::validation::{self, Validation};
 
 /// What a fetcher holds in memory, unless one batch is larger. More would only push it out of the processor's cache.
 const RESPONSE_MAX_BYTES: i32 = 4 << 20;
 const PARTITION_MAX_BYTES: i32 = 2 << 20;
 
 /// How long the source may hold a fetch, and so how long a new tap may wait for its turn.
-const HOLD: Duration = Duration::from_millis(500);
+const FETCH_WAIT: Duration = Duration::from_millis(500);
 
 /// Each join holds a batch or two in memory.
-const JOINS_AT_ONCE: usize = 16;
+const VALIDATIONS_AT_ONCE: usize = 16;
 
 /// While no fetch is waiting at the source, its topics can be replaced unnoticed. After a longer silence than this, as
 /// under a tight throttle, the taps join again.
@@ -45,58 +45,60 @@ const IDLE_MAX: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Fetcher {
-    puller: Rc<Puller>,
+    context: Rc<LinkContext>,
     address: String,
     /// The taps that have yet to join.
-    arrivals: RefCell<Vec<Rc<Tap>>>,
+    pending: RefCell<Vec<Rc<MirrorPartition>>>,
 }
 
 impl Fetcher {
-    pub fn start(puller: Rc<Puller>, address: String) -> Rc<Self> {
-        let fetcher = Rc::new(Self { puller, address, arrivals: RefCell::default() });
+    pub fn start(context: Rc<LinkContext>, address: String) -> Rc<Self> {
+        let fetcher = Rc::new(Self { context, address, pending: RefCell::default() });
         spawn(fetcher.clone().run());
         fetcher
     }
 
-    pub fn add(&self, tap: Rc<Tap>) {
-        self.arrivals.borrow_mut().push(tap);
+    pub fn add(&self, mirror: Rc<MirrorPartition>) {
+        self.pending.borrow_mut().push(mirror);
     }
 
     /// Runs until it has no taps, or its connection fails.
     async fn run(self: Rc<Self>) {
         let mut session = Session::default();
         let served = async {
-            let connection = Rc::new(self.puller.connect(&self.address).await?);
-            match self.puller.link.state.copies() {
+            let connection = Rc::new(self.context.connect(&self.address).await?);
+            match self.context.link.state.copies() {
                 true => self.copy(&connection, &mut session).await,
                 false => self.watch(&connection).await,
             }
         };
         let outcome = served.await;
-        self.puller.forget_fetcher(&self.address);
-        let stranded = session.take(|_| true).into_iter().chain(self.arrivals.take());
+        self.context.forget_fetcher(&self.address);
+        let remaining = session.take(|_| true).into_iter().chain(self.pending.take());
         if let Err(cause) = outcome {
-            for tap in stranded {
-                let setback = tap.unreachable(&cause);
-                self.puller.give_back(tap, setback);
+            for mirror in remaining {
+                let failure = mirror.unreachable(&cause);
+                self.context.retry_later(mirror, failure);
             }
         }
     }
 
     async fn copy(&self, connection: &Rc<Connection>, session: &mut Session) -> Result<(), String> {
-        let Puller { link, throttle, .. } = &*self.puller;
+        let LinkContext { link, throttle, .. } = &*self.context;
         // An exact copy takes undecided transactions too, and a merged one only what is committed.
         let isolation_level = (link.mode == LinkMode::Merge).into();
         let mut request = FetchRequest { min_bytes: 1, isolation_level, ..Default::default() };
-        let (mut intake, mut heard_at) =
-            (Intake::new(&self.puller, Probe(connection)), Instant::now());
-        let (mut trusted_at, mut quota_delay) = (heard_at, Duration::ZERO);
+        let (mut appender, mut responded_at) =
+            (Appender::new(&self.context, LeaderEndpoint(connection)), Instant::now());
+        let (mut progressed_at, mut quota_delay) = (responded_at, Duration::ZERO);
         loop {
-            for tap in session.take(|tap| !self.puller.holds(tap) || tap.state().is_astray) {
-                let setback = tap.unreachable("the source's partition has another leader");
-                self.puller.give_back(tap, setback);
+            for mirror in session
+                .take(|mirror| !self.context.is_active(mirror) || mirror.state().has_new_leader)
+            {
+                let failure = mirror.unreachable("the source's partition has another leader");
+                self.context.retry_later(mirror, failure);
             }
-            if self.puller.is_retired() || session.is_empty() && self.arrivals.borrow().is_empty() {
+            if self.context.is_closed() || session.is_empty() && self.pending.borrow().is_empty() {
                 return Ok(());
             }
             let delay = throttle.delay();
@@ -104,69 +106,73 @@ impl Fetcher {
                 sleep(delay.min(WATCH_INTERVAL)).await;
                 continue;
             }
-            if heard_at.elapsed() > SILENCE_MAX {
-                self.arrivals.borrow_mut().extend(session.take(|_| true));
+            if responded_at.elapsed() > SILENCE_MAX {
+                self.pending.borrow_mut().extend(session.take(|_| true));
             }
-            self.admit(connection, session).await?;
-            heard_at = Instant::now();
+            self.validate_pending(connection, session).await?;
+            responded_at = Instant::now();
             if session.is_empty() {
                 continue;
             }
 
-            let hold = if self.arrivals.borrow().is_empty() { HOLD } else { Duration::ZERO };
-            request.max_wait_ms = hold.as_millis() as i32;
-            request.max_bytes = throttle.portion(RESPONSE_MAX_BYTES);
+            let wait = if self.pending.borrow().is_empty() { FETCH_WAIT } else { Duration::ZERO };
+            request.max_wait_ms = wait.as_millis() as i32;
+            request.max_bytes = throttle.fetch_max_bytes(RESPONSE_MAX_BYTES);
             session.compose(&mut request, PARTITION_MAX_BYTES);
             let asked_at = Instant::now();
-            let response = connection.send_held(&request, hold).await;
+            let response = connection.send_held(&request, wait).await;
             let response = response.map_err(|error| error.to_string())?;
             let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
             let has_records = answers.any(|data| !data.records.is_empty());
-            let limit = if has_records { SILENCE_MAX } else { hold + EMPTY_ANSWER_DELAY_MAX };
+            let limit = if has_records { SILENCE_MAX } else { wait + EMPTY_ANSWER_DELAY_MAX };
             // Joining again after each wait for the source's quota would use that quota up.
             if asked_at.elapsed() > limit + quota_delay {
-                self.readmit(connection, session).await?;
+                self.revalidate(connection, session).await?;
             }
             quota_delay = Duration::from_millis(response.throttle_time_ms.max(0) as u64);
-            heard_at = Instant::now();
+            responded_at = Instant::now();
             if has_records {
-                trusted_at = heard_at;
-            } else if heard_at - trusted_at > IDLE_MAX {
-                trusted_at = heard_at;
-                self.puller.check_leaders(self.address.clone(), session.taps().cloned().collect());
+                progressed_at = responded_at;
+            } else if responded_at - progressed_at > IDLE_MAX {
+                progressed_at = responded_at;
+                self.context
+                    .check_leaders(self.address.clone(), session.mirrors().cloned().collect());
             }
-            self.take_in(response, asked_at, session, &mut intake).await?;
+            self.process_response(response, asked_at, session, &mut appender).await?;
         }
     }
 
     /// Lets the next few arrivals into the session, as far as the source is what they left off with.
-    async fn admit(
+    async fn validate_pending(
         &self,
         connection: &Rc<Connection>,
         session: &mut Session,
     ) -> Result<(), String> {
-        let taps: Vec<_> = self.arrivals.borrow().iter().take(JOINS_AT_ONCE).cloned().collect();
-        if taps.is_empty() {
+        let mirrors: Vec<_> =
+            self.pending.borrow().iter().take(VALIDATIONS_AT_ONCE).cloned().collect();
+        if mirrors.is_empty() {
             return Ok(());
         }
-        let extents = Probe(connection).extents(&taps).await?;
-        self.arrivals.borrow_mut().drain(..taps.len());
-        let start = |(tap, extent): (&Rc<Tap>, Result<_, _>)| {
-            let (puller, connection, tap) = (self.puller.clone(), connection.clone(), tap.clone());
-            self.puller.shard.remote(|reply| {
+        let offset_ranges = LeaderEndpoint(connection).offset_ranges(&mirrors).await?;
+        self.pending.borrow_mut().drain(..mirrors.len());
+        let start = |(mirror, range): (&Rc<MirrorPartition>, Result<_, _>)| {
+            let (context, connection, mirror) =
+                (self.context.clone(), connection.clone(), mirror.clone());
+            self.context.shard.remote(|reply| {
                 spawn(async move {
-                    let probe = Probe(&connection);
-                    let join = async { Join::new(&puller, probe, &tap, extent?).run().await };
-                    reply.send(join.await);
+                    let endpoint = LeaderEndpoint(&connection);
+                    let validation =
+                        async { Validation::new(&context, endpoint, &mirror, range?).run().await };
+                    reply.send(validation.await);
                 });
             })
         };
-        let joins: Vec<_> = taps.iter().zip(extents).map(start).collect();
-        for (tap, join) in taps.into_iter().zip(joins) {
-            match join.await {
-                Ok(()) if self.puller.holds(&tap) => session.add(tap),
+        let validations: Vec<_> = mirrors.iter().zip(offset_ranges).map(start).collect();
+        for (mirror, validation) in mirrors.into_iter().zip(validations) {
+            match validation.await {
+                Ok(()) if self.context.is_active(&mirror) => session.add(mirror),
                 Ok(()) => {}
-                Err(setback) => self.puller.give_back(tap, setback),
+                Err(failure) => self.context.retry_later(mirror, failure),
             }
         }
         Ok(())
@@ -174,30 +180,36 @@ impl Fetcher {
 
     /// Has all taps join again before a late response is taken in, since the source may have changed before or after it
     /// was sent. Only those stay in the session that still want what they asked for.
-    async fn readmit(
+    async fn revalidate(
         &self,
         connection: &Rc<Connection>,
         session: &mut Session,
     ) -> Result<(), String> {
-        let wish = |tap: &Tap| (tap.partition.key, tap.state().fetch_offset);
-        let asked: HashMap<_, _> = session.taps().map(|tap| wish(tap)).collect();
-        session.taps().filter(|tap| self.puller.holds(tap)).for_each(|tap| tap.lose_touch());
-        self.arrivals.borrow_mut().extend(session.take(|_| true));
-        let rounds = self.arrivals.borrow().len().div_ceil(JOINS_AT_ONCE);
+        let position_of =
+            |mirror: &MirrorPartition| (mirror.partition.key, mirror.state().fetch_offset);
+        let asked: HashMap<_, _> = session.mirrors().map(|mirror| position_of(mirror)).collect();
+        session
+            .mirrors()
+            .filter(|mirror| self.context.is_active(mirror))
+            .for_each(|mirror| mirror.forget_verification());
+        self.pending.borrow_mut().extend(session.take(|_| true));
+        let rounds = self.pending.borrow().len().div_ceil(VALIDATIONS_AT_ONCE);
         for _ in 0..rounds {
-            self.admit(connection, session).await?;
+            self.validate_pending(connection, session).await?;
         }
-        let has_moved = |tap: &Tap| asked.get(&tap.partition.key) != Some(&wish(tap).1);
-        self.arrivals.borrow_mut().extend(session.take(has_moved));
+        let has_moved = |mirror: &MirrorPartition| {
+            asked.get(&mirror.partition.key) != Some(&position_of(mirror).1)
+        };
+        self.pending.borrow_mut().extend(session.take(has_moved));
         Ok(())
     }
 
-    async fn take_in(
+    async fn process_response(
         &self,
         response: FetchResponse,
         asked_at: Instant,
         session: &mut Session,
-        intake: &mut Intake<'_>,
+        appender: &mut Appender<'_>,
     ) -> Result<(), String> {
         match response.error_code {
             ErrorCode::NONE => session.go_on_as(response.session_id),
@@ -207,16 +219,18 @@ impl Fetcher {
             }
             code => return Err(format!("the source answers a fetch with {code}")),
         }
-        let heard_ms = now_ms();
+        let responded_ms = now_ms();
         for topic in response.responses {
             for data in topic.partitions {
-                let tap = session.get(&topic.topic, data.partition_index);
-                let Some(tap) = tap.filter(|tap| self.puller.holds(tap)) else { continue };
+                let mirror = session.get(&topic.topic, data.partition_index);
+                let Some(mirror) = mirror.filter(|mirror| self.context.is_active(mirror)) else {
+                    continue;
+                };
                 let bytes = data.records.len();
-                self.puller.throttle.charge(bytes);
-                if let Err(setback) = intake.take(&tap, data).await {
-                    session.remove(&tap);
-                    self.puller.give_back(tap, setback);
+                self.context.throttle.charge(bytes);
+                if let Err(failure) = appender.take(&mirror, data).await {
+                    session.remove(&mirror);
+                    self.context.retry_later(mirror, failure);
                 }
                 if bytes > 0 {
                     yield_now().await;
@@ -224,10 +238,10 @@ impl Fetcher {
             }
         }
         // What the response leaves out has not changed, and was not refused.
-        for tap in session.taps().filter(|tap| self.puller.holds(tap)) {
-            tap.clear_problem();
-            let state = &mut *tap.state();
-            state.gauge.confirm(state.fetch_offset, heard_ms);
+        for mirror in session.mirrors().filter(|mirror| self.context.is_active(mirror)) {
+            mirror.clear_problem();
+            let state = &mut *mirror.state();
+            state.lag.confirm(state.fetch_offset, responded_ms);
             state.verified_at = state.verified_at.max(Some(asked_at));
         }
         Ok(())
@@ -235,18 +249,18 @@ impl Fetcher {
 
     async fn watch(&self, connection: &Connection) -> Result<(), String> {
         loop {
-            self.arrivals.borrow_mut().retain(|tap| self.puller.holds(tap));
-            let taps = self.arrivals.borrow().clone();
-            if taps.is_empty() {
+            self.pending.borrow_mut().retain(|mirror| self.context.is_active(mirror));
+            let mirrors = self.pending.borrow().clone();
+            if mirrors.is_empty() {
                 return Ok(());
             }
-            let extents = Probe(connection).extents(&taps).await?;
-            self.arrivals.borrow_mut().drain(..taps.len());
-            for (tap, extent) in taps.into_iter().zip(extents) {
-                if self.puller.holds(&tap) {
-                    match extent.and_then(|extent| join::observe(&tap, &extent)) {
-                        Ok(()) => self.add(tap),
-                        Err(setback) => self.puller.give_back(tap, setback),
+            let offset_ranges = LeaderEndpoint(connection).offset_ranges(&mirrors).await?;
+            self.pending.borrow_mut().drain(..mirrors.len());
+            for (mirror, range) in mirrors.into_iter().zip(offset_ranges) {
+                if self.context.is_active(&mirror) {
+                    match range.and_then(|range| validation::observe(&mirror, &range)) {
+                        Ok(()) => self.add(mirror),
+                        Err(failure) => self.context.retry_later(mirror, failure),
                     }
                 }
             }

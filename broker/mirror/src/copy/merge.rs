@@ -14,8 +14,8 @@ use ringlog_protocol::batch::{
 use ringlog_protocol::messages::fetch::AbortedTransaction;
 use ringlog_protocol::{Compression, LeaderEpoch, Offset};
 
-use super::exact::{Cause, Flaw, check_offsets};
-use super::witness::Witness;
+use super::exact::{Cause, RejectedBatch, check_offsets};
+use super::fingerprint::Fingerprint;
 
 /// Its value is `CLUSTER/TOPIC/PARTITION/OFFSET`.
 const ORIGIN_HEADER: &[u8] = b"ringlog.origin";
@@ -25,13 +25,13 @@ const PLAIN_MAX_BYTES: usize = 16 << 20;
 
 /// How one source partition's records are marked.
 #[derive(Clone)]
-pub(super) struct Label {
+pub(super) struct OriginLabel {
     pub(super) source_id: i64,
     /// The header's value without the offset.
     prefix: String,
 }
 
-impl Label {
+impl OriginLabel {
     /// The id depends on no link, so one that is added again goes on where its predecessor stopped.
     pub(super) fn new(cluster_id: &str, topic: &str, partition: i32) -> Self {
         let [high, low] = [cluster_id, topic].map(|name| i64::from(checksum(&[name.as_bytes()])));
@@ -43,15 +43,15 @@ impl Label {
 }
 
 /// Where its source stood after this batch of a merged partition.
-pub(super) fn place_after(batch: Batch<'_>, scratch: &mut Scratch) -> Option<MergePosition> {
+pub(super) fn position_after(batch: Batch<'_>, scratch: &mut Scratch) -> Option<MergePosition> {
     let last = batch.records(scratch).ok()?.last()?.ok()?;
     let origin = last.headers.iter().last().filter(|header| header.key == ORIGIN_HEADER)?.value?;
     let offset = str::from_utf8(origin).ok()?.rsplit('/').next()?.parse().ok()?;
-    Some(place_at(batch.header().producer_id(), &Record { offset, ..last }))
+    Some(position_at(batch.header().producer_id(), &Record { offset, ..last }))
 }
 
-fn place_at(source_id: i64, last: &Record<'_>) -> MergePosition {
-    let Witness { offset, checksum } = Witness::of(last);
+fn position_at(source_id: i64, last: &Record<'_>) -> MergePosition {
+    let Fingerprint { offset, checksum } = Fingerprint::of(last);
     MergePosition {
         source_id,
         next_offset: offset + 1,
@@ -61,26 +61,26 @@ fn place_at(source_id: i64, last: &Record<'_>) -> MergePosition {
 }
 
 pub(super) struct Merger {
-    label: Label,
-    place: MergePosition,
+    label: OriginLabel,
+    position: MergePosition,
     max_batch_bytes: usize,
     plain_bytes: usize,
-    merged: Merged,
+    merged: MergedBatches,
 }
 
 #[derive(Default)]
-pub(super) struct Merged {
+pub(super) struct MergedBatches {
     pub(super) batches: Vec<u8>,
     /// Numbers of records, ascending, each with the place that storing so many leads to.
-    places: Vec<(i64, MergePosition)>,
+    positions: Vec<(i64, MergePosition)>,
     pub(super) newest_ms: i64,
-    pub(super) flaw: Option<Flaw>,
+    pub(super) rejected: Option<RejectedBatch>,
 }
 
 impl Merger {
-    pub(super) fn new(label: Label, place: MergePosition, max_batch_bytes: usize) -> Self {
-        let merged = Merged { newest_ms: NO_TIMESTAMP, ..Merged::default() };
-        Self { label, place, max_batch_bytes, plain_bytes: 0, merged }
+    pub(super) fn new(label: OriginLabel, position: MergePosition, max_batch_bytes: usize) -> Self {
+        let merged = MergedBatches { newest_ms: NO_TIMESTAMP, ..MergedBatches::default() };
+        Self { label, position, max_batch_bytes, plain_bytes: 0, merged }
     }
 
     /// Takes the answer to a `read_committed` fetch from the place, as far as it is sound.
@@ -89,8 +89,8 @@ impl Merger {
         records: &[u8],
         aborted: Vec<AbortedTransaction>,
         scratch: &mut Scratch,
-    ) -> Merged {
-        let (mut aborted, mut position) = (Aborted::new(aborted), 0);
+    ) -> MergedBatches {
+        let (mut aborted, mut byte_offset) = (Aborted::new(aborted), 0);
         for batch in batch::batches(records) {
             let taken = batch.map_err(Cause::from).and_then(|batch| {
                 self.take(batch, aborted.hides(&batch), scratch)?;
@@ -98,15 +98,15 @@ impl Merger {
             });
             match taken {
                 Ok(_) if self.plain_bytes >= PLAIN_MAX_BYTES => break,
-                Ok(size_bytes) => position += size_bytes,
+                Ok(size_bytes) => byte_offset += size_bytes,
                 Err(cause) => {
-                    self.merged.flaw = Some(Flaw { position, cause });
+                    self.merged.rejected = Some(RejectedBatch { byte_offset, cause });
                     break;
                 }
             }
         }
         scratch.trim();
-        self.merged.places.push((self.merged.record_count(), self.place));
+        self.merged.positions.push((self.merged.record_count(), self.position));
         self.merged
     }
 
@@ -127,7 +127,7 @@ impl Merger {
             is_finished = is_whole;
         }
         if is_finished {
-            self.place.next_offset = self.place.next_offset.max(header.next_offset());
+            self.position.next_offset = self.position.next_offset.max(header.next_offset());
         }
         self.merged.newest_ms = self.merged.newest_ms.max(header.max_timestamp());
         Ok(())
@@ -149,7 +149,7 @@ impl Merger {
                 return Err(Cause::Offsets { first: offset, last: offset });
             }
             lowest_offset = offset + 1;
-            if offset < self.place.next_offset {
+            if offset < self.position.next_offset {
                 continue;
             }
             if self.plain_bytes >= PLAIN_MAX_BYTES {
@@ -164,13 +164,13 @@ impl Merger {
             if let Some(last) = &last
                 && builder.size_bytes() + size_bytes > self.max_batch_bytes
             {
-                pieces.push((std::mem::take(&mut builder), place_at(source_id, last)));
+                pieces.push((std::mem::take(&mut builder), position_at(source_id, last)));
             }
             builder.push(timestamp, key, value, headers);
             self.plain_bytes += size_bytes;
             last = Some(record);
         }
-        pieces.extend(last.map(|last| (builder, place_at(source_id, &last))));
+        pieces.extend(last.map(|last| (builder, position_at(source_id, &last))));
         Ok((pieces, is_whole))
     }
 
@@ -180,33 +180,33 @@ impl Merger {
         codec: Compression,
         scratch: &mut Scratch,
     ) {
-        let (builder, place) = piece;
+        let (builder, position) = piece;
         let record_count = self.merged.record_count() + builder.record_count() as i64;
         let stamp = ProducerStamp { id: self.label.source_id, epoch: 0, base_sequence: 0 };
         self.merged.batches.extend(builder.finish(codec, stamp, scratch));
-        self.merged.places.push((record_count, place.clone()));
-        self.place = place;
+        self.merged.positions.push((record_count, position.clone()));
+        self.position = position;
     }
 }
 
-impl Merged {
+impl MergedBatches {
     fn record_count(&self) -> i64 {
-        self.places.last().map_or(0, |(count, _)| *count)
+        self.positions.last().map_or(0, |(count, _)| *count)
     }
 
     /// Numbers the batches for a log that ends at `offset`.
     pub(super) fn stamp(&mut self, mut offset: Offset, leader_epoch: LeaderEpoch) {
-        let mut position = 0;
-        while let Some((header, _)) = BatchHeader::split_mut(&mut self.batches[position..]) {
+        let mut byte_offset = 0;
+        while let Some((header, _)) = BatchHeader::split_mut(&mut self.batches[byte_offset..]) {
             header.set_base_offset(offset);
             header.set_partition_leader_epoch(leader_epoch);
-            (offset, position) = (header.next_offset(), position + header.size_bytes());
+            (offset, byte_offset) = (header.next_offset(), byte_offset + header.size_bytes());
         }
     }
 
     /// Where the source stands when so many of the records are stored, unless that is where it stood.
-    pub(super) fn place_after(&self, record_count: i64) -> Option<MergePosition> {
-        self.places.iter().rfind(|(count, _)| *count <= record_count).map(|(_, it)| it.clone())
+    pub(super) fn position_after(&self, record_count: i64) -> Option<MergePosition> {
+        self.positions.iter().rfind(|(count, _)| *count <= record_count).map(|(_, it)| it.clone())
     }
 }
 
@@ -221,33 +221,34 @@ mod tests {
         builder.finish(Compression::Zstd, ProducerStamp::NONE, &mut Scratch::new())
     }
 
-    fn merge(records: &[u8], next_offset: Offset, max_batch_bytes: usize) -> Merged {
-        let label = Label::new("cluster", "orders", 0);
-        let place =
+    fn merge(records: &[u8], next_offset: Offset, max_batch_bytes: usize) -> MergedBatches {
+        let label = OriginLabel::new("cluster", "orders", 0);
+        let position =
             MergePosition { source_id: label.source_id, next_offset, ..MergePosition::default() };
-        Merger::new(label, place, max_batch_bytes).run(records, Vec::new(), &mut Scratch::new())
+        Merger::new(label, position, max_batch_bytes).run(records, Vec::new(), &mut Scratch::new())
     }
 
     #[test]
-    fn each_batch_tells_the_place_that_storing_it_leads_to() {
+    fn each_batch_records_the_source_position_after_it() {
         let (merged, mut stored) = (merge(&source(50, 100), Offset(5), 1000), 0);
         for batch in batch::batches(&merged.batches).map(Result::unwrap) {
             assert_eq!(batch.header().compression(), Ok(Compression::Zstd));
             assert!(batch.decompress(&mut Scratch::new()).unwrap().len() <= 1000);
             stored += i64::from(batch.header().record_count());
-            let place = place_after(batch, &mut Scratch::new()).unwrap();
-            assert_eq!(place.next_offset, Offset(5 + stored));
-            assert_eq!(merged.place_after(stored), Some(place));
+            let position = position_after(batch, &mut Scratch::new()).unwrap();
+            assert_eq!(position.next_offset, Offset(5 + stored));
+            assert_eq!(merged.position_after(stored), Some(position));
         }
-        assert_eq!((stored, merged.place_after(0)), (45, None));
+        assert_eq!((stored, merged.position_after(0)), (45, None));
     }
 
     #[test]
     fn a_batch_that_inflates_hugely_is_taken_in_several_runs() {
         let records = source(20, 1 << 20);
-        let first = merge(&records, Offset(0), 1 << 20).place_after(i64::MAX).unwrap().next_offset;
+        let first =
+            merge(&records, Offset(0), 1 << 20).position_after(i64::MAX).unwrap().next_offset;
         let rest = merge(&records, first, 1 << 20);
         assert_eq!((first, rest.record_count()), (Offset(16), 4));
-        assert_eq!(rest.place_after(4).unwrap().next_offset, Offset(20));
+        assert_eq!(rest.position_after(4).unwrap().next_offset, Offset(20));
     }
 }

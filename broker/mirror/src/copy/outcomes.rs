@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, Marker};
 
-use super::orphans::{Orphan, Orphans, mirrored_id};
+use super::open_transactions::{OpenTransaction, OpenTransactions, mirrored_id};
 use crate::wire::TransactionOutcome;
 
 /// For one partition. They go into a response with those of all others.
@@ -15,7 +15,7 @@ const MAX_OUTCOMES: usize = 64;
 const RESPONSES_WATCHED: u32 = 64;
 
 #[derive(Default)]
-pub(super) struct Outcomes {
+pub(super) struct OutcomeTracker {
     /// The epoch of each producer's first transaction, or `None` once that has ended.
     epochs: HashMap<i64, Option<i16>>,
     responses_left: u32,
@@ -23,15 +23,15 @@ pub(super) struct Outcomes {
     pub(super) ended: Vec<TransactionOutcome>,
 }
 
-impl Outcomes {
+impl OutcomeTracker {
     /// Starts watching after an interruption, with the transactions that are open in the copy.
-    pub(super) fn watch(&mut self, open: &Orphans) {
+    pub(super) fn watch(&mut self, open: &OpenTransactions) {
         self.epochs = open.iter().map(|it| (it.producer_id, Some(it.producer_epoch))).collect();
         self.responses_left = RESPONSES_WATCHED;
     }
 
     /// Takes the source's answer to a fetch from `offset`. Past a gap, a marker may be that of another transaction.
-    pub(super) fn note(&mut self, records: &[u8], mut offset: Offset) {
+    pub(super) fn observe(&mut self, records: &[u8], mut offset: Offset) {
         if self.responses_left == 0 {
             return;
         }
@@ -66,15 +66,16 @@ impl Outcomes {
     }
 }
 
-/// Whether `outcome` may be that of `orphan`. Before Kafka 4 a producer has many transactions in one epoch.
-pub(super) fn may_be_of(outcome: &TransactionOutcome, orphan: &Orphan) -> bool {
-    (outcome.producer_id, outcome.producer_epoch) == (orphan.producer_id, orphan.producer_epoch)
+/// Whether `outcome` may be that of `transaction`. Before Kafka 4 a producer has many transactions in one epoch.
+pub(super) fn may_be_of(outcome: &TransactionOutcome, transaction: &OpenTransaction) -> bool {
+    (outcome.producer_id, outcome.producer_epoch)
+        == (transaction.producer_id, transaction.producer_epoch)
 }
 
 /// Only a producer that has a new epoch for each transaction commits in the next. An abort in the next epoch proves
 /// nothing, since that is also how an older producer is fenced.
-pub(super) fn proves_commit(outcome: &TransactionOutcome, orphan: &Orphan) -> bool {
-    may_be_of(outcome, orphan)
+pub(super) fn proves_commit(outcome: &TransactionOutcome, transaction: &OpenTransaction) -> bool {
+    may_be_of(outcome, transaction)
         && outcome.committed
         && outcome.producer_epoch.checked_add(1) == Some(outcome.marker_epoch)
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use ringlog_protocol::Offset;
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, ForgottenTopic};
 
-use super::tap::Tap;
+use super::partition::MirrorPartition;
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -20,7 +20,7 @@ pub(super) struct Session {
 }
 
 struct Member {
-    tap: Rc<Tap>,
+    mirror: Rc<MirrorPartition>,
     sent_offset: Option<Offset>,
 }
 
@@ -29,36 +29,39 @@ impl Session {
         self.topics.is_empty()
     }
 
-    pub(super) fn get(&self, topic: &str, index: i32) -> Option<Rc<Tap>> {
-        Some(self.topics.get(topic)?.get(&index)?.tap.clone())
+    pub(super) fn get(&self, topic: &str, index: i32) -> Option<Rc<MirrorPartition>> {
+        Some(self.topics.get(topic)?.get(&index)?.mirror.clone())
     }
 
-    pub(super) fn taps(&self) -> impl Iterator<Item = &Rc<Tap>> {
-        self.topics.values().flat_map(BTreeMap::values).map(|member| &member.tap)
+    pub(super) fn mirrors(&self) -> impl Iterator<Item = &Rc<MirrorPartition>> {
+        self.topics.values().flat_map(BTreeMap::values).map(|member| &member.mirror)
     }
 
-    pub fn add(&mut self, tap: Rc<Tap>) {
+    pub fn add(&mut self, mirror: Rc<MirrorPartition>) {
         // A request that both names and forgets a partition forgets it.
-        if let Some(forgotten) = self.forgotten.get_mut(&tap.topic) {
-            forgotten.remove(&tap.index());
+        if let Some(forgotten) = self.forgotten.get_mut(&mirror.topic) {
+            forgotten.remove(&mirror.index());
         }
-        let members = self.topics.entry(tap.topic.clone()).or_default();
-        members.insert(tap.index(), Member { tap, sent_offset: None });
+        let members = self.topics.entry(mirror.topic.clone()).or_default();
+        members.insert(mirror.index(), Member { mirror, sent_offset: None });
     }
 
-    pub(super) fn remove(&mut self, tap: &Tap) {
-        let Some(members) = self.topics.get_mut(&tap.topic) else { return };
-        members.remove(&tap.index());
+    pub(super) fn remove(&mut self, mirror: &MirrorPartition) {
+        let Some(members) = self.topics.get_mut(&mirror.topic) else { return };
+        members.remove(&mirror.index());
         if members.is_empty() {
-            self.topics.remove(&tap.topic);
+            self.topics.remove(&mirror.topic);
         }
-        self.forgotten.entry(tap.topic.clone()).or_default().insert(tap.index());
+        self.forgotten.entry(mirror.topic.clone()).or_default().insert(mirror.index());
     }
 
     /// Removes the taps that `is_leaving` picks, and returns them.
-    pub(super) fn take(&mut self, is_leaving: impl Fn(&Tap) -> bool) -> Vec<Rc<Tap>> {
-        let leaving: Vec<_> = self.taps().filter(|tap| is_leaving(tap)).cloned().collect();
-        leaving.iter().for_each(|tap| self.remove(tap));
+    pub(super) fn take(
+        &mut self,
+        is_leaving: impl Fn(&MirrorPartition) -> bool,
+    ) -> Vec<Rc<MirrorPartition>> {
+        let leaving: Vec<_> = self.mirrors().filter(|mirror| is_leaving(mirror)).cloned().collect();
+        leaving.iter().for_each(|mirror| self.remove(mirror));
         leaving
     }
 
@@ -69,7 +72,7 @@ impl Session {
         request.topics.clear();
         for (name, members) in &mut self.topics {
             let asked = members.iter_mut().filter_map(|(&partition, member)| {
-                let fetch_offset = member.tap.state().fetch_offset;
+                let fetch_offset = member.mirror.state().fetch_offset;
                 let has_moved = member.sent_offset.replace(fetch_offset) != Some(fetch_offset);
                 (has_moved || is_full).then(|| FetchPartition {
                     partition,

@@ -21,7 +21,7 @@ pub struct Throttles(Arc<Mutex<HashMap<Uuid, Weak<LinkThrottle>>>>);
 pub(super) struct LinkThrottle {
     /// This node's share; 0 for no limit.
     bytes_per_second: AtomicU64,
-    account: ReplicationThrottle,
+    bucket: ReplicationThrottle,
 }
 
 impl Throttles {
@@ -31,7 +31,7 @@ impl Throttles {
         throttles.get(&link_id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let throttle = Arc::new(LinkThrottle {
                 bytes_per_second: 0.into(),
-                account: ReplicationThrottle::new(),
+                bucket: ReplicationThrottle::new(),
             });
             throttles.insert(link_id, Arc::downgrade(&throttle));
             throttle
@@ -40,7 +40,7 @@ impl Throttles {
 }
 
 impl LinkThrottle {
-    pub(super) fn share_out(&self, image: &Image, link_id: Uuid, node_id: NodeId) {
+    pub(super) fn update_share(&self, image: &Image, link_id: Uuid, node_id: NodeId) {
         let whole = image.links().get(link_id).map_or(0, |link| link.throttle_bytes_per_second);
         let mut share = 0;
         if whole > 0 {
@@ -62,20 +62,21 @@ impl LinkThrottle {
 
     /// How long the next fetch has to wait.
     pub(super) fn delay(&self) -> Duration {
-        self.rate().map_or(Duration::ZERO, |rate| self.account.delay(rate))
+        self.rate().map_or(Duration::ZERO, |rate| self.bucket.delay(rate))
     }
 
     /// How much a fetch should ask for, if it could take `max_bytes`.
-    pub(super) fn portion(&self, max_bytes: i32) -> i32 {
-        let portion = |rate: u64| (rate / FETCHES_PER_SECOND).clamp(1, max_bytes as u64) as i32;
-        self.rate().map_or(max_bytes, portion)
+    pub(super) fn fetch_max_bytes(&self, max_bytes: i32) -> i32 {
+        let fetch_max_bytes =
+            |rate: u64| (rate / FETCHES_PER_SECOND).clamp(1, max_bytes as u64) as i32;
+        self.rate().map_or(max_bytes, fetch_max_bytes)
     }
 
     pub(super) fn charge(&self, bytes: usize) {
         // Settling first keeps the time that a fetch was held from paying for what it brought.
         if let Some(rate) = self.rate() {
-            self.account.delay(rate);
-            self.account.charge(bytes);
+            self.bucket.delay(rate);
+            self.bucket.charge(bytes);
         }
     }
 }

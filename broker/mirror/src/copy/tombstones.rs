@@ -6,33 +6,37 @@ use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::{Offset, batch};
 use ringlog_shard::Shard;
 
-use super::tap::Tap;
+use super::partition::MirrorPartition;
 
 /// Looks at the source's answer to the tap's fetch. One notice covers all up to the source's end.
-pub(super) async fn report_missed(shard: &Shard, tap: &Tap, records: &[u8]) -> Result<(), Notice> {
-    if !tap.is_overdue() || tap.position()? == Offset(0) {
+pub(super) async fn report_missed(
+    shard: &Shard,
+    mirror: &MirrorPartition,
+    records: &[u8],
+) -> Result<(), Notice> {
+    if !mirror.is_behind_tombstones() || mirror.position()? == Offset(0) {
         return Ok(());
     }
     let (from_offset, end_offset) = {
-        let state = tap.state();
-        (state.fetch_offset.max(state.warned_offset), state.gauge.source_end_offset())
+        let state = mirror.state();
+        (state.fetch_offset.max(state.warned_offset), state.lag.source_end_offset())
     };
     let Some(offset) = first_gap(records, from_offset).filter(|&it| it < end_offset) else {
         return Ok(());
     };
     let detail = "the link was behind by more than delete.retention.ms while the source compacted these \
                   records, so keys that were deleted among them may live on in the copy";
-    let notice = tap.notice_of(NoticeKind::Tombstones, offset..end_offset, detail);
-    tap.file(shard, vec![notice], false).await?;
-    tap.state().warned_offset = end_offset;
+    let notice = mirror.notice_for_offsets(NoticeKind::Tombstones, offset..end_offset, detail);
+    mirror.store_notices(shard, vec![notice], false).await?;
+    mirror.state().warned_offset = end_offset;
     Ok(())
 }
 
 /// The first offset from `offset` on that is between two batches, or in one that has lost records.
 fn first_gap(records: &[u8], mut offset: Offset) -> Option<Offset> {
     for header in batch::batches(records).map_while(Result::ok).map(|batch| batch.header()) {
-        let is_thinned = header.record_count() <= header.last_offset_delta();
-        if header.base_offset() > offset || is_thinned && header.next_offset() > offset {
+        let is_compacted = header.record_count() <= header.last_offset_delta();
+        if header.base_offset() > offset || is_compacted && header.next_offset() > offset {
             return Some(offset);
         }
         offset = offset.max(header.next_offset());

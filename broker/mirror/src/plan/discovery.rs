@@ -9,19 +9,19 @@ use ringlog_metadata::{Link, Notice, NoticeKind, SourceTopic};
 use uuid::Uuid;
 
 /// A broker whose metadata lags can show too few partitions for a moment, so one look is no proof.
-const LOOKS_TO_BELIEVE_SHRINKING: u32 = 5;
+const ROUNDS_TO_CONFIRM_SHRINKING: u32 = 5;
 
 /// Without topic ids, other settings may be those of another topic, and could expire the old copy. They wait this long
 /// without a hitch, in which the shards that copy would find that out.
 const SETTLING_PERIOD: Duration = Duration::from_secs(4);
 
 /// The topics and groups that a link asks for.
-pub(crate) struct Selection {
+pub(crate) struct Filters {
     topics: Pattern,
     groups: Option<Pattern>,
 }
 
-impl Selection {
+impl Filters {
     pub(crate) fn of(link: &Link) -> Result<Self, String> {
         let compile = |what: &str, text: &str| {
             Pattern::compile(text).map_err(|reason| {
@@ -49,7 +49,7 @@ impl Selection {
 
 /// The matching topics of a source, at one moment.
 #[derive(Debug, Default)]
-pub(crate) struct Survey {
+pub(crate) struct SourceTopics {
     pub topics: Vec<SourceTopic>,
     /// They exist, but the source could not or would not describe them.
     pub undescribed: Vec<String>,
@@ -57,15 +57,15 @@ pub(crate) struct Survey {
 }
 
 /// A topic here that a link feeds.
-pub(crate) struct Fed<'a> {
+pub(crate) struct MirrorTopic<'a> {
     pub topic_id: Uuid,
     pub origin: &'a SourceTopic,
     /// Whether some partition of it was in trouble at the last look.
-    pub is_troubled: bool,
+    pub is_failing: bool,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Moves {
+pub(crate) struct TopicChanges {
     /// Source topics that the link does not feed from yet.
     pub new: Vec<SourceTopic>,
     pub changed: Vec<SourceTopic>,
@@ -93,16 +93,18 @@ impl Discovery {
         now: Instant,
         link: &Link,
         own_cluster_id: &str,
-        fed: impl Iterator<Item = Fed<'a>>,
-        survey: Survey,
-    ) -> Moves {
-        let mut fed: HashMap<_, _> = fed.map(|fed| (&*fed.origin.topic, fed)).collect();
-        let mut moves = Moves { problems: survey.problems, ..Moves::default() };
+        mirrored: impl Iterator<Item = MirrorTopic<'a>>,
+        described: SourceTopics,
+    ) -> TopicChanges {
+        let mut mirrored: HashMap<_, _> =
+            mirrored.map(|mirrored| (&*mirrored.origin.topic, mirrored)).collect();
+        let mut changes = TopicChanges { problems: described.problems, ..TopicChanges::default() };
         let shrunk_before = std::mem::take(&mut self.shrunk);
         let settling_before = std::mem::take(&mut self.settling);
-        for mut seen in survey.topics {
-            let Some(Fed { topic_id, origin, is_troubled }) = fed.remove(&*seen.topic) else {
-                moves.new.push(seen);
+        for mut seen in described.topics {
+            let Some(MirrorTopic { topic_id, origin, is_failing }) = mirrored.remove(&*seen.topic)
+            else {
+                changes.new.push(seen);
                 continue;
             };
             if origin.halt.is_some() {
@@ -110,7 +112,7 @@ impl Discovery {
             }
             if origin.topic_id.is_nil() && seen.settings != origin.settings {
                 let since =
-                    settling_before.get(&topic_id).filter(|_| !is_troubled && link.state.copies());
+                    settling_before.get(&topic_id).filter(|_| !is_failing && link.state.copies());
                 let since = since.copied().unwrap_or(now);
                 if now - since < SETTLING_PERIOD {
                     self.settling.insert(topic_id, since);
@@ -120,17 +122,16 @@ impl Discovery {
             let mut halt = |kind, detail: &str| {
                 let detail = format!("{detail}; the copy is left as it is, and gets nothing more");
                 let name = link.destination_name(&seen.topic);
-                moves.halts.push((topic_id, Notice::new(kind, &name, detail)));
+                changes.halts.push((topic_id, Notice::new(kind, &name, detail)));
             };
             if origin.is_replaced_by(&seen) {
                 halt(NoticeKind::Recreated, "the source's topic was deleted and recreated");
-            } else if let Err(refusal) = ringlog_controller::check_is_no_loop(&seen, own_cluster_id)
-            {
-                halt(NoticeKind::Loop, &refusal.to_string());
+            } else if let Err(error) = ringlog_controller::check_is_no_loop(&seen, own_cluster_id) {
+                halt(NoticeKind::Loop, &error.to_string());
             } else if seen.partitions < origin.partitions {
-                let looks = shrunk_before.get(&topic_id).map_or(1, |looks| looks + 1);
-                self.shrunk.insert(topic_id, looks);
-                if looks >= LOOKS_TO_BELIEVE_SHRINKING {
+                let rounds = shrunk_before.get(&topic_id).map_or(1, |rounds| rounds + 1);
+                self.shrunk.insert(topic_id, rounds);
+                if rounds >= ROUNDS_TO_CONFIRM_SHRINKING {
                     halt(
                         NoticeKind::Recreated,
                         "the source's topic was recreated with fewer partitions",
@@ -140,21 +141,21 @@ impl Discovery {
                 != (origin.partitions, &origin.lineage, &origin.settings)
                 || (origin.topic_id.is_nil() && !seen.topic_id.is_nil())
             {
-                moves.changed.push(seen);
+                changes.changed.push(seen);
             }
         }
 
         // Absence proves nothing: a right may have been withdrawn. If the topic comes back as another, its id or its
         // records will show it.
-        let undescribed: HashSet<_> = survey.undescribed.iter().map(String::as_str).collect();
-        let gone = fed
-            .iter()
-            .filter(|(name, fed)| !undescribed.contains(*name) && fed.origin.halt.is_none());
-        moves.problems.extend(gone.map(|(name, _)| {
+        let undescribed: HashSet<_> = described.undescribed.iter().map(String::as_str).collect();
+        let gone = mirrored.iter().filter(|(name, mirrored)| {
+            !undescribed.contains(*name) && mirrored.origin.halt.is_none()
+        });
+        changes.problems.extend(gone.map(|(name, _)| {
             let detail = "the source has deleted the topic, or does not let the link see it";
             Notice::new(NoticeKind::Gone, &link.destination_name(name), detail)
         }));
-        moves
+        changes
     }
 }
 
@@ -176,40 +177,45 @@ mod tests {
         }
     }
 
-    fn compare(discovery: &mut Discovery, known: &SourceTopic, seen: Option<SourceTopic>) -> Moves {
-        let fed = [Fed { topic_id: Uuid::max(), origin: known, is_troubled: false }].into_iter();
-        let survey = Survey { topics: Vec::from_iter(seen), ..Survey::default() };
-        discovery.compare(Instant::now(), &Link::default(), HERE, fed, survey)
+    fn compare(
+        discovery: &mut Discovery,
+        known: &SourceTopic,
+        seen: Option<SourceTopic>,
+    ) -> TopicChanges {
+        let mirrored =
+            [MirrorTopic { topic_id: Uuid::max(), origin: known, is_failing: false }].into_iter();
+        let described = SourceTopics { topics: Vec::from_iter(seen), ..SourceTopics::default() };
+        discovery.compare(Instant::now(), &Link::default(), HERE, mirrored, described)
     }
 
-    fn halt(moves: &Moves) -> Option<NoticeKind> {
-        moves.halts.first().map(|(_, notice)| notice.kind)
+    fn halt(changes: &TopicChanges) -> Option<NoticeKind> {
+        changes.halts.first().map(|(_, notice)| notice.kind)
     }
 
     #[test]
     fn another_id_means_recreated_but_a_first_id_means_that_the_source_was_upgraded() {
-        let moves = compare(&mut Discovery::default(), &origin(1, 2), Some(origin(2, 2)));
-        assert_eq!(halt(&moves), Some(NoticeKind::Recreated));
-        let moves = compare(&mut Discovery::default(), &origin(0, 2), Some(origin(2, 2)));
-        assert_eq!((halt(&moves), moves.changed), (None, vec![origin(2, 2)]));
+        let changes = compare(&mut Discovery::default(), &origin(1, 2), Some(origin(2, 2)));
+        assert_eq!(halt(&changes), Some(NoticeKind::Recreated));
+        let changes = compare(&mut Discovery::default(), &origin(0, 2), Some(origin(2, 2)));
+        assert_eq!((halt(&changes), changes.changed), (None, vec![origin(2, 2)]));
     }
 
     #[test]
     fn fewer_partitions_mean_recreated_only_if_they_stay_fewer() {
         let (mut discovery, known) = (Discovery::default(), origin(0, 3));
-        let mut look = |count| halt(&compare(&mut discovery, &known, Some(origin(0, count))));
-        let doubts = (1..LOOKS_TO_BELIEVE_SHRINKING).map(|_| 2);
+        let mut observe = |count| halt(&compare(&mut discovery, &known, Some(origin(0, count))));
+        let doubts = (1..ROUNDS_TO_CONFIRM_SHRINKING).map(|_| 2);
         for partitions in doubts.clone().chain([3]).chain(doubts) {
-            assert_eq!(look(partitions), None);
+            assert_eq!(observe(partitions), None);
         }
-        assert_eq!(look(2), Some(NoticeKind::Recreated));
+        assert_eq!(observe(2), Some(NoticeKind::Recreated));
     }
 
     #[test]
     fn a_lineage_that_comes_to_include_this_cluster_halts_the_copy() {
         let seen = SourceTopic { lineage: vec![HERE.into(), "there".into()], ..origin(1, 1) };
-        let moves = compare(&mut Discovery::default(), &origin(1, 1), Some(seen));
-        assert_eq!(halt(&moves), Some(NoticeKind::Loop));
+        let changes = compare(&mut Discovery::default(), &origin(1, 1), Some(seen));
+        assert_eq!(halt(&changes), Some(NoticeKind::Loop));
     }
 
     #[test]
@@ -218,18 +224,20 @@ mod tests {
         let (known, seen) = (origin(0, 1), SourceTopic { settings, ..origin(0, 1) });
         let (mut discovery, start) = (Discovery::default(), Instant::now());
         let follows = |&second: &u64| {
-            let fed = Fed { topic_id: Uuid::max(), origin: &known, is_troubled: second == 3 };
-            let survey = Survey { topics: vec![seen.clone()], ..Survey::default() };
+            let mirrored =
+                MirrorTopic { topic_id: Uuid::max(), origin: &known, is_failing: second == 3 };
+            let described = SourceTopics { topics: vec![seen.clone()], ..SourceTopics::default() };
             let now = start + Duration::from_secs(second);
-            let moves = discovery.compare(now, &Link::default(), HERE, [fed].into_iter(), survey);
-            !moves.changed.is_empty()
+            let changes =
+                discovery.compare(now, &Link::default(), HERE, [mirrored].into_iter(), described);
+            !changes.changed.is_empty()
         };
         assert_eq!((0..20).find(follows), Some(3 + SETTLING_PERIOD.as_secs()));
     }
 
     #[test]
     fn a_topic_that_is_not_shown_is_reported_and_not_halted() {
-        let moves = compare(&mut Discovery::default(), &origin(1, 1), None);
-        assert_eq!((halt(&moves), moves.problems[0].kind), (None, NoticeKind::Gone));
+        let changes = compare(&mut Discovery::default(), &origin(1, 1), None);
+        assert_eq!((halt(&changes), changes.problems[0].kind), (None, NoticeKind::Gone));
     }
 }

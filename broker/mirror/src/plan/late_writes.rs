@@ -9,13 +9,13 @@ use uuid::Uuid;
 use super::promotion;
 use crate::wire::MirrorPartitionStatus;
 
-/// Where the sealed `standings` end. They are in the order of their topics and numbers.
+/// Where the sealed `statuses` end. They are in the order of their topics and numbers.
 pub(crate) fn promoted_topics(
     image: &Image,
     link: &Link,
-    standings: &[MirrorPartitionStatus],
+    statuses: &[MirrorPartitionStatus],
 ) -> Vec<PromotedTopic> {
-    let topics = standings.chunk_by(|a, b| a.topic_id == b.topic_id).filter_map(|partitions| {
+    let topics = statuses.chunk_by(|a, b| a.topic_id == b.topic_id).filter_map(|partitions| {
         let origin = image.topic_by_id(partitions[0].topic_id)?.origin(link.id)?;
         Some(PromotedTopic {
             source_topic: origin.topic.clone(),

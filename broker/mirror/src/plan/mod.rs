@@ -1,12 +1,12 @@
 //! What a link's planner decides, without I/O or a clock of its own: which topics and settings follow, which offsets
 //! groups get, where the copy stands, when a promotion may go on, and who still reads or writes at the source.
 
+pub(super) mod active_groups;
 pub(super) mod discovery;
 pub(super) mod late_writes;
 pub(super) mod offsets;
 pub(super) mod promotion;
-pub(super) mod readers;
 pub(super) mod settings;
-pub(super) mod standing;
+pub(super) mod status;
 pub(super) mod unmatched;
 pub(super) mod write_gaps;

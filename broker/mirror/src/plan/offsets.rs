@@ -27,11 +27,11 @@ pub(crate) struct SourceCommit {
 /// a copy that is not verified wait: they may count the records of another topic, or its end may be shown too low.
 pub(crate) fn translate(
     groups: Vec<SourceGroup>,
-    standings: &[MirrorPartitionStatus],
+    statuses: &[MirrorPartitionStatus],
 ) -> Vec<GroupOffsets> {
-    let copies: HashMap<_, _> = (standings.iter())
-        .filter(|standing| standing.is_verified && !standing.is_halted)
-        .map(|standing| ((&*standing.source_topic, standing.partition), standing))
+    let copies: HashMap<_, _> = (statuses.iter())
+        .filter(|status| status.is_verified && !status.is_halted)
+        .map(|status| ((&*status.source_topic, status.partition), status))
         .collect();
     let translate = |SourceCommit { topic, partition, offset, metadata }| {
         let copy = copies.get(&(&*topic, partition)).filter(|_| offset.is_known())?;

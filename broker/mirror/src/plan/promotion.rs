@@ -16,17 +16,17 @@ const QUIET_PERIOD: Duration = Duration::from_secs(2);
 const MAX_MISSING_NOTICES: usize = 500;
 
 /// One look at both clusters.
-pub(crate) struct Sight {
+pub(crate) struct Observation {
     /// The partitions that can still catch up. Their ends are those that the source has just given.
     pub partitions: Vec<MirrorPartitionStatus>,
     /// Why topics or group offsets are not up to date, if they are not.
     pub unfinished: Option<Notice>,
     /// About a topic that has not been quiet for longer than its recent gaps between writes.
-    pub unsettled: Option<Notice>,
+    pub recently_written: Option<Notice>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum Decision {
     /// With what is in the way, unless that is only time.
     Wait(Option<Notice>),
     Seal,
@@ -42,14 +42,14 @@ pub(crate) struct CatchUp {
     quiet_since: Instant,
     least_lag: i64,
     /// When the end last came nearer.
-    hopeful_at: Instant,
+    progressed_at: Instant,
     has_seen_writes: bool,
 }
 
 impl CatchUp {
     pub(crate) fn new(promotion: Promotion, now: Instant) -> Self {
         let (first_ends, last_ends, last_count) = Default::default();
-        let (least_lag, quiet_since, hopeful_at) = (i64::MAX, now, now);
+        let (least_lag, quiet_since, progressed_at) = (i64::MAX, now, now);
         Self {
             promotion,
             first_ends,
@@ -57,103 +57,112 @@ impl CatchUp {
             last_count,
             quiet_since,
             least_lag,
-            hopeful_at,
+            progressed_at,
             has_seen_writes: false,
         }
     }
 
-    /// `sight` is an error if the source was not to be had.
-    pub(crate) fn judge(&mut self, now: Instant, sight: Result<Sight, Notice>) -> Verdict {
-        let unsettled = sight.as_ref().ok().and_then(|sight| sight.unsettled.clone());
-        let obstacle = match sight {
-            Err(_) if self.promotion.is_forced => return Verdict::Seal,
+    /// `observation` is an error if the source was not to be had.
+    pub(crate) fn decide(
+        &mut self,
+        now: Instant,
+        observation: Result<Observation, Notice>,
+    ) -> Decision {
+        let recently_written =
+            observation.as_ref().ok().and_then(|observation| observation.recently_written.clone());
+        let obstacle = match observation {
+            Err(_) if self.promotion.is_forced => return Decision::Seal,
             Err(problem) => Some(problem),
-            Ok(sight) if self.promotion.is_forced => self.forced_obstacle(now, sight),
-            Ok(sight) => self.obstacle(now, sight),
+            Ok(observation) if self.promotion.is_forced => self.forced_obstacle(now, observation),
+            Ok(observation) => self.obstacle(now, observation),
         };
-        let patience = Duration::from_millis(self.promotion.patience_ms.max(0).cast_unsigned());
+        let timeout = Duration::from_millis(self.promotion.patience_ms.max(0).cast_unsigned());
         match obstacle {
-            None if unsettled.is_some() && !self.promotion.is_forced => {
+            None if recently_written.is_some() && !self.promotion.is_forced => {
                 // The wait may outlast the patience, which should still cover an obstacle that passes.
                 if !self.has_seen_writes {
-                    self.hopeful_at = now;
+                    self.progressed_at = now;
                 }
-                Verdict::Wait(unsettled)
+                Decision::Wait(recently_written)
             }
             None if self.promotion.is_forced || now >= self.quiet_since + QUIET_PERIOD => {
-                Verdict::Seal
+                Decision::Seal
             }
-            Some(_) if now - self.hopeful_at >= patience && self.promotion.is_forced => {
-                Verdict::Seal
+            Some(_) if now - self.progressed_at >= timeout && self.promotion.is_forced => {
+                Decision::Seal
             }
-            Some(obstacle) if now - self.hopeful_at >= patience => {
-                Verdict::GiveUp(Notice::new(NoticeKind::NotPromoted, "", obstacle.to_string()))
+            Some(obstacle) if now - self.progressed_at >= timeout => {
+                Decision::GiveUp(Notice::new(NoticeKind::NotPromoted, "", obstacle.to_string()))
             }
-            obstacle => Verdict::Wait(obstacle),
+            obstacle => Decision::Wait(obstacle),
         }
     }
 
-    fn obstacle(&mut self, now: Instant, sight: Sight) -> Option<Notice> {
+    fn obstacle(&mut self, now: Instant, observation: Observation) -> Option<Notice> {
         // A broker whose metadata lags can leave a topic out for a moment.
-        if std::mem::replace(&mut self.last_count, sight.partitions.len()) != self.last_count {
+        if std::mem::replace(&mut self.last_count, observation.partitions.len()) != self.last_count
+        {
             self.quiet_since = now;
         }
         let mut written = None;
-        for standing in sight.partitions.iter().filter(|it| it.source_end_offset.is_known()) {
-            let before = self.last_ends.insert(key(standing), standing.source_end_offset);
-            if before != Some(standing.source_end_offset) {
+        for status in observation.partitions.iter().filter(|it| it.source_end_offset.is_known()) {
+            let before = self.last_ends.insert(key(status), status.source_end_offset);
+            if before != Some(status.source_end_offset) {
                 self.quiet_since = now;
-                written = written.or(before.map(|_| standing));
+                written = written.or(before.map(|_| status));
             }
         }
-        if let Some(standing) = written {
+        if let Some(status) = written {
             self.has_seen_writes = true;
             let detail = "the source is still being written; stop its producers";
-            return Some(about(standing, NoticeKind::StillWritten, detail));
+            return Some(about(status, NoticeKind::StillWritten, detail));
         }
-        if let Some(standing) = sight.partitions.iter().find(|it| !it.source_end_offset.is_known())
+        if let Some(status) =
+            observation.partitions.iter().find(|it| !it.source_end_offset.is_known())
         {
             let detail = "the source does not tell where it ends";
-            return Some(about(standing, NoticeKind::Unreachable, detail));
+            return Some(about(status, NoticeKind::Unreachable, detail));
         }
         let is_ahead = |it: &&MirrorPartitionStatus| it.copied_offset > it.source_end_offset;
-        if let Some(standing) = sight.partitions.iter().find(is_ahead) {
+        if let Some(status) = observation.partitions.iter().find(is_ahead) {
             return Some(about(
-                standing,
+                status,
                 NoticeKind::Behind,
                 "the copy does not end where its source does",
             ));
         }
-        self.laggard(now, &sight.partitions).or(sight.unfinished)
+        self.lagging_partition(now, &observation.partitions).or(observation.unfinished)
     }
 
     /// Force waits only for what the source had at first, and still gives.
-    fn forced_obstacle(&mut self, now: Instant, mut sight: Sight) -> Option<Notice> {
-        sight.partitions.retain(|standing| standing.source_end_offset.is_known());
-        for standing in &mut sight.partitions {
-            let first = self.first_ends.entry(key(standing));
-            standing.source_end_offset = *first.or_insert(standing.source_end_offset);
+    fn forced_obstacle(&mut self, now: Instant, mut observation: Observation) -> Option<Notice> {
+        observation.partitions.retain(|status| status.source_end_offset.is_known());
+        for status in &mut observation.partitions {
+            let first = self.first_ends.entry(key(status));
+            status.source_end_offset = *first.or_insert(status.source_end_offset);
         }
-        self.laggard(now, &sight.partitions).or(sight.unfinished)
+        self.lagging_partition(now, &observation.partitions).or(observation.unfinished)
     }
 
-    fn laggard(&mut self, now: Instant, partitions: &[MirrorPartitionStatus]) -> Option<Notice> {
+    fn lagging_partition(
+        &mut self,
+        now: Instant,
+        partitions: &[MirrorPartitionStatus],
+    ) -> Option<Notice> {
         let lag = |it: &MirrorPartitionStatus| {
             it.lag_records().unwrap_or(it.source_end_offset.0).max((!it.is_verified).into())
         };
         let total = partitions.iter().map(lag).fold(0, i64::saturating_add);
         if total < self.least_lag {
-            (self.least_lag, self.hopeful_at) = (total, now);
+            (self.least_lag, self.progressed_at) = (total, now);
         }
-        let standing = partitions.iter().find(|standing| lag(standing) > 0)?;
-        Some(match standing.copied_offset {
-            Offset(..0) => about(standing, NoticeKind::Behind, "its leader here does not answer"),
-            _ if standing.lag_records() == Some(0) => about(
-                standing,
-                NoticeKind::Behind,
-                "the copy has yet to be compared with its source",
-            ),
-            _ => uncopied(standing, NoticeKind::Behind, "they have yet to be copied"),
+        let status = partitions.iter().find(|status| lag(status) > 0)?;
+        Some(match status.copied_offset {
+            Offset(..0) => about(status, NoticeKind::Behind, "its leader here does not answer"),
+            _ if status.lag_records() == Some(0) => {
+                about(status, NoticeKind::Behind, "the copy has yet to be compared with its source")
+            }
+            _ => uncopied(status, NoticeKind::Behind, "they have yet to be copied"),
         })
     }
 }
@@ -169,14 +178,14 @@ pub(crate) fn missing(
     partitions: &[MirrorPartitionStatus],
     is_certain: impl Fn(&MirrorPartitionStatus) -> bool,
 ) -> Vec<Notice> {
-    let notices = partitions.iter().filter(|standing| !standing.is_halted).filter_map(|standing| {
-        let detail = match (standing.lag_records() > Some(0), is_certain(standing)) {
+    let notices = partitions.iter().filter(|status| !status.is_halted).filter_map(|status| {
+        let detail = match (status.lag_records() > Some(0), is_certain(status)) {
             (false, true) => return None,
             (true, true) => "they are at the source, and were not copied",
             (true, false) => "they were not copied, and later records may be missing too",
             (false, false) => "records that the source took after it was last seen may be missing",
         };
-        Some(uncopied(standing, NoticeKind::Missing, detail))
+        Some(uncopied(status, NoticeKind::Missing, detail))
     });
     let mut notices: Vec<_> = notices.collect();
     notices.sort_by_key(|notice| !notice.end_offset.is_known());
@@ -193,20 +202,20 @@ pub(crate) fn bounded(mut notices: Vec<Notice>) -> Vec<Notice> {
     notices
 }
 
-fn key(standing: &MirrorPartitionStatus) -> PartitionKey {
-    PartitionKey { topic_id: standing.topic_id, index: standing.partition }
+fn key(status: &MirrorPartitionStatus) -> PartitionKey {
+    PartitionKey { topic_id: status.topic_id, index: status.partition }
 }
 
-fn about(standing: &MirrorPartitionStatus, kind: NoticeKind, detail: &str) -> Notice {
-    Notice { partition: standing.partition, ..Notice::new(kind, &standing.topic, detail) }
+fn about(status: &MirrorPartitionStatus, kind: NoticeKind, detail: &str) -> Notice {
+    Notice { partition: status.partition, ..Notice::new(kind, &status.topic, detail) }
 }
 
-fn uncopied(standing: &MirrorPartitionStatus, kind: NoticeKind, detail: &str) -> Notice {
-    let is_behind = standing.lag_records() > Some(0);
+fn uncopied(status: &MirrorPartitionStatus, kind: NoticeKind, detail: &str) -> Notice {
+    let is_behind = status.lag_records() > Some(0);
     Notice {
-        first_offset: standing.copied_offset,
-        end_offset: if is_behind { standing.source_end_offset } else { Offset::NONE },
-        ..about(standing, kind, detail)
+        first_offset: status.copied_offset,
+        end_offset: if is_behind { status.source_end_offset } else { Offset::NONE },
+        ..about(status, kind, detail)
     }
 }
 
@@ -214,9 +223,9 @@ fn uncopied(standing: &MirrorPartitionStatus, kind: NoticeKind, detail: &str) ->
 mod tests {
     use super::*;
 
-    const PATIENCE_SECONDS: u64 = 10;
+    const TIMEOUT_SECONDS: u64 = 10;
 
-    fn standing(source_end_offset: Offset, copied_offset: Offset) -> MirrorPartitionStatus {
+    fn status(source_end_offset: Offset, copied_offset: Offset) -> MirrorPartitionStatus {
         let (topic, is_verified) = ("orders".into(), copied_offset.is_known());
         MirrorPartitionStatus {
             topic,
@@ -231,117 +240,122 @@ mod tests {
     fn outcome(
         is_forced: bool,
         mut at: impl FnMut(i64) -> Option<MirrorPartitionStatus>,
-    ) -> (u64, Verdict) {
-        let (start, patience_ms) = (Instant::now(), PATIENCE_SECONDS as i64 * 1000);
+    ) -> (u64, Decision) {
+        let (start, patience_ms) = (Instant::now(), TIMEOUT_SECONDS as i64 * 1000);
         let promotion = Promotion { is_forced, patience_ms, ..Promotion::default() };
         let mut attempt = CatchUp::new(promotion, start);
-        let mut verdicts = (0..1000).map(|second| {
-            let sight = at(second as i64).ok_or(Notice::new(NoticeKind::Unreachable, "", "gone"));
-            let sight =
-                sight.map(|it| Sight { partitions: vec![it], unfinished: None, unsettled: None });
-            (second, attempt.judge(start + Duration::from_secs(second), sight))
+        let mut decisions = (0..1000).map(|second| {
+            let observation =
+                at(second as i64).ok_or(Notice::new(NoticeKind::Unreachable, "", "gone"));
+            let observation = observation.map(|it| Observation {
+                partitions: vec![it],
+                unfinished: None,
+                recently_written: None,
+            });
+            (second, attempt.decide(start + Duration::from_secs(second), observation))
         });
-        verdicts.find(|(_, verdict)| !matches!(verdict, Verdict::Wait(_))).expect("it ends")
+        decisions.find(|(_, decision)| !matches!(decision, Decision::Wait(_))).expect("it ends")
     }
 
-    fn gave_up(outcome: (u64, Verdict)) -> String {
-        let (PATIENCE_SECONDS.., Verdict::GiveUp(notice)) = outcome else { panic!("{outcome:?}") };
+    fn gave_up(outcome: (u64, Decision)) -> String {
+        let (TIMEOUT_SECONDS.., Decision::GiveUp(notice)) = outcome else { panic!("{outcome:?}") };
         notice.detail
     }
 
     #[test]
-    fn a_backlog_may_take_longer_than_the_patience_while_it_shrinks() {
+    fn a_backlog_may_take_longer_than_the_timeout_while_it_shrinks() {
         assert_eq!(
-            outcome(false, |second| Some(standing(Offset(100), Offset(second)))),
-            (100, Verdict::Seal)
+            outcome(false, |second| Some(status(Offset(100), Offset(second)))),
+            (100, Decision::Seal)
         );
     }
 
     #[test]
-    fn a_copy_that_is_whole_still_waits_to_see_that_the_source_is_quiet() {
-        assert_eq!(outcome(false, |_| Some(standing(Offset(5), Offset(5)))), (2, Verdict::Seal));
+    fn a_copy_that_has_caught_up_still_waits_until_the_source_is_quiet() {
+        assert_eq!(outcome(false, |_| Some(status(Offset(5), Offset(5)))), (2, Decision::Seal));
     }
 
     #[test]
     fn it_is_given_up_while_the_source_is_written_or_gone_or_the_copy_is_stuck() {
         assert!(
-            gave_up(outcome(false, |second| Some(standing(Offset(second), Offset(second)))))
+            gave_up(outcome(false, |second| Some(status(Offset(second), Offset(second)))))
                 .contains("written")
         );
         assert!(gave_up(outcome(false, |_| None)).contains("unreachable"));
         assert!(
-            gave_up(outcome(false, |_| Some(standing(Offset::NONE, Offset(5)))))
+            gave_up(outcome(false, |_| Some(status(Offset::NONE, Offset(5)))))
                 .contains("unreachable")
         );
         assert!(
-            gave_up(outcome(false, |_| Some(standing(Offset(9), Offset(5)))))
+            gave_up(outcome(false, |_| Some(status(Offset(9), Offset(5)))))
                 .contains("offsets 5 to 8")
         );
         assert!(
-            gave_up(outcome(false, |_| Some(standing(Offset(3), Offset(5)))))
+            gave_up(outcome(false, |_| Some(status(Offset(3), Offset(5)))))
                 .contains("does not end")
         );
         assert!(
-            gave_up(outcome(false, |_| Some(standing(Offset(0), Offset::NONE))))
+            gave_up(outcome(false, |_| Some(status(Offset(0), Offset::NONE))))
                 .contains("leader here")
         );
     }
 
     #[test]
-    fn a_copy_that_only_ends_where_its_source_does_is_not_yet_whole() {
+    fn a_copy_has_not_caught_up_until_it_is_verified() {
         let at = |second| {
-            Some(MirrorPartitionStatus {
-                is_verified: second >= 5,
-                ..standing(Offset(5), Offset(5))
-            })
+            Some(MirrorPartitionStatus { is_verified: second >= 5, ..status(Offset(5), Offset(5)) })
         };
         assert_eq!([false, true].map(|is_forced| outcome(is_forced, at).0), [5, 5]);
         assert!(gave_up(outcome(false, |_| at(0))).contains("compared"));
     }
 
     #[test]
-    fn a_topic_that_is_left_out_of_one_look_is_not_left_behind() {
+    fn a_topic_that_is_missing_from_one_round_is_not_left_behind() {
         let start = Instant::now();
         let promotion = Promotion { patience_ms: 60_000, ..Promotion::default() };
         let mut attempt = CatchUp::new(promotion, start);
-        for (second, partitions) in [(0, vec![standing(Offset(9), Offset(5))]), (5, Vec::new())] {
-            let sight = Ok(Sight { partitions, unfinished: None, unsettled: None });
-            assert_ne!(attempt.judge(start + Duration::from_secs(second), sight), Verdict::Seal);
+        for (second, partitions) in [(0, vec![status(Offset(9), Offset(5))]), (5, Vec::new())] {
+            let observation =
+                Ok(Observation { partitions, unfinished: None, recently_written: None });
+            assert_ne!(
+                attempt.decide(start + Duration::from_secs(second), observation),
+                Decision::Seal
+            );
         }
     }
 
     #[test]
     fn force_takes_what_can_be_had_and_never_gives_up() {
-        assert_eq!(outcome(true, |_| None), (0, Verdict::Seal));
+        assert_eq!(outcome(true, |_| None), (0, Decision::Seal));
         assert_eq!(
-            outcome(true, |second| Some(standing(Offset(7 + second), Offset(second)))),
-            (7, Verdict::Seal)
+            outcome(true, |second| Some(status(Offset(7 + second), Offset(second)))),
+            (7, Decision::Seal)
         );
         assert_eq!(
-            outcome(true, |_| Some(standing(Offset(9), Offset(5)))),
-            (PATIENCE_SECONDS, Verdict::Seal)
+            outcome(true, |_| Some(status(Offset(9), Offset(5)))),
+            (TIMEOUT_SECONDS, Decision::Seal)
         );
     }
 
     #[test]
-    fn whatever_the_two_sides_do_an_unforced_promotion_seals_only_a_whole_copy() {
+    fn whatever_the_two_sides_do_an_unforced_promotion_seals_only_a_complete_copy() {
         for seed in 0..500 {
             let (mut random, mut end, mut copied) = (fastrand::Rng::with_seed(seed), 20, 0);
             let mut is_reachable = true;
-            let (_, verdict) = outcome(false, |_| {
+            let (_, decision) = outcome(false, |_| {
                 end += i64::from(random.u8(..4) == 0);
                 copied = end.min(copied + random.i64(0..6));
                 is_reachable = random.u8(..5) > 0;
-                is_reachable.then(|| standing(Offset(end), Offset(copied)))
+                is_reachable.then(|| status(Offset(end), Offset(copied)))
             });
-            assert!(verdict != Verdict::Seal || (is_reachable && copied == end), "seed {seed}");
+            assert!(decision != Decision::Seal || (is_reachable && copied == end), "seed {seed}");
         }
     }
 
     #[test]
     fn what_is_known_to_be_missing_comes_before_what_may_be_and_the_list_is_bounded() {
-        let mut partitions = vec![standing(Offset(5), Offset(5)); MAX_MISSING_NOTICES];
-        partitions.push(standing(Offset(9), Offset(5)));
+        let mut partitions = vec![status(Offset(5), Offset(5)); MAX_MISSING_NOTICES];
+        partitions.push(status(Offset(9), Offset(5)));
         assert_eq!(missing(&partitions, |_| true).len(), 1);
         let notices = missing(&partitions, |_| false);
         assert_eq!((notices[0].first_offset, notices[0].end_offset), (Offset(5), Offset(9)));

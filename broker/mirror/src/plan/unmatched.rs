@@ -63,7 +63,10 @@ fn hint(pattern: &str) -> &'static str {
 }
 
 /// The ids of those of `groups` that have an offset in a topic that is copied, in order.
-pub(crate) fn readers(groups: Vec<SourceGroup>, is_copied: impl Fn(&str) -> bool) -> Vec<String> {
+pub(crate) fn consumer_groups(
+    groups: Vec<SourceGroup>,
+    is_copied: impl Fn(&str) -> bool,
+) -> Vec<String> {
     let reads = |group: &SourceGroup| {
         group.commits.iter().any(|it| it.offset.is_known() && is_copied(&it.topic))
     };
@@ -71,7 +74,7 @@ pub(crate) fn readers(groups: Vec<SourceGroup>, is_copied: impl Fn(&str) -> bool
     ids.into_iter().take(GROUPS_LISTED).collect()
 }
 
-/// Names the groups of [`readers`].
+/// Names the groups of [`consumer_groups`].
 pub(crate) fn unfollowed(ids: &[String]) -> Vec<Notice> {
     let cause = "the link's topics at the source, and --groups does not bring";
     let named = ids.iter().take(GROUPS_NAMED);

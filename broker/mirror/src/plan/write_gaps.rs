@@ -26,7 +26,7 @@ pub(crate) struct WriteGaps(HashMap<Uuid, Writes>);
 
 #[derive(Default)]
 struct Writes {
-    looked_ms: i64,
+    observed_ms: i64,
     last_ms: Option<i64>,
     /// When each ended, and its length.
     gaps: Vec<(i64, i64)>,
@@ -34,7 +34,7 @@ struct Writes {
 
 /// A topic that may be written again.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Unsettled {
+pub(crate) struct RecentlyWritten {
     pub topic_id: Uuid,
     pub gap_ms: i64,
     /// For how long after its last write that is so.
@@ -42,14 +42,14 @@ pub(crate) struct Unsettled {
 }
 
 /// Finds the writes that no planner has seen, by asking for one topic's first record from later and later times.
-pub(crate) struct Search {
+pub(crate) struct TimestampSearch {
     /// What to ask for next.
     pub from_ms: i64,
     now_ms: i64,
     has_found: bool,
 }
 
-impl Search {
+impl TimestampSearch {
     pub(crate) fn new(now_ms: i64) -> Self {
         Self { from_ms: now_ms - SEARCH_MS, now_ms, has_found: false }
     }
@@ -57,17 +57,22 @@ impl Search {
 
 impl WriteGaps {
     /// Takes one look at the topic's ends. Only the time in which it was seen to stand still counts towards a gap.
-    pub(crate) fn look(&mut self, topic_id: Uuid, now_ms: i64, has_grown: bool) {
+    pub(crate) fn observe(&mut self, topic_id: Uuid, now_ms: i64, has_grown: bool) {
         let writes = self.0.entry(topic_id).or_default();
-        let looked_ms = std::mem::replace(&mut writes.looked_ms, now_ms);
+        let observed_ms = std::mem::replace(&mut writes.observed_ms, now_ms);
         if has_grown {
-            writes.note(now_ms, writes.last_ms.map_or(0, |last_ms| looked_ms - last_ms));
+            writes.note(now_ms, writes.last_ms.map_or(0, |last_ms| observed_ms - last_ms));
         }
     }
 
     /// Takes the timestamp that `search` has found, and says whether it goes on.
-    pub(crate) fn learn(&mut self, topic_id: Uuid, search: &mut Search, found_ms: i64) -> bool {
-        let Search { from_ms, now_ms, has_found } = *search;
+    pub(crate) fn learn(
+        &mut self,
+        topic_id: Uuid,
+        search: &mut TimestampSearch,
+        found_ms: i64,
+    ) -> bool {
+        let TimestampSearch { from_ms, now_ms, has_found } = *search;
         if !(from_ms..=now_ms).contains(&found_ms) {
             return false;
         }
@@ -84,11 +89,11 @@ impl WriteGaps {
     }
 
     /// The topic that has to be waited for longest.
-    pub(crate) fn unsettled(&self, now_ms: i64) -> Option<Unsettled> {
+    pub(crate) fn recently_written(&self, now_ms: i64) -> Option<RecentlyWritten> {
         let waits = self.0.iter().filter_map(|(&topic_id, writes)| {
             let gap_ms = writes.gaps.iter().map(|&(_, gap_ms)| gap_ms).max()?;
             let wait_ms = gap_ms + gap_ms / 2 + RESOLUTION_MS;
-            Some((writes.last_ms? + wait_ms, Unsettled { topic_id, gap_ms, wait_ms }))
+            Some((writes.last_ms? + wait_ms, RecentlyWritten { topic_id, gap_ms, wait_ms }))
         });
         waits.filter(|(until_ms, _)| now_ms < *until_ms).max_by_key(|it| it.0).map(|it| it.1)
     }
@@ -113,20 +118,20 @@ mod tests {
     const TOPIC: Uuid = Uuid::max();
 
     /// The second from which a topic counts as settled that is looked at each second, and written in `seconds`.
-    fn settled_after_looks(seconds: &[i64]) -> i64 {
+    fn quiet_from_second(seconds: &[i64]) -> i64 {
         let (mut gaps, last) = (WriteGaps::default(), seconds[seconds.len() - 1]);
-        (0..=last).for_each(|second| gaps.look(TOPIC, second * 1000, seconds.contains(&second)));
-        (last..).find(|second| gaps.unsettled(second * 1000).is_none()).unwrap()
+        (0..=last).for_each(|second| gaps.observe(TOPIC, second * 1000, seconds.contains(&second)));
+        (last..).find(|second| gaps.recently_written(second * 1000).is_none()).unwrap()
     }
 
     #[test]
     fn the_wait_follows_the_longest_recent_gap() {
-        assert_eq!(settled_after_looks(&[1, 6, 11]), 20);
-        assert_eq!(settled_after_looks(&[1, 21, 22, 23]), 54);
-        assert_eq!(settled_after_looks(&[5]), 5, "one write has no gap");
-        assert_eq!(settled_after_looks(&[1, 200]), 200, "the gap is too long to wait for");
+        assert_eq!(quiet_from_second(&[1, 6, 11]), 20);
+        assert_eq!(quiet_from_second(&[1, 21, 22, 23]), 54);
+        assert_eq!(quiet_from_second(&[5]), 5, "one write has no gap");
+        assert_eq!(quiet_from_second(&[1, 200]), 200, "the gap is too long to wait for");
         let busy: Vec<_> = [1].into_iter().chain(11..100).collect();
-        assert_eq!(settled_after_looks(&busy), 99, "the gap is not recent");
+        assert_eq!(quiet_from_second(&busy), 99, "the gap is not recent");
     }
 
     #[test]
@@ -136,7 +141,7 @@ mod tests {
             for age_ms in (0..period_ms).step_by(900) {
                 let writes = (0..).map(|count| now_ms - age_ms - count * period_ms);
                 let (mut gaps, mut search, mut steps) =
-                    (WriteGaps::default(), Search::new(now_ms), 0);
+                    (WriteGaps::default(), TimestampSearch::new(now_ms), 0);
                 while let Some(found_ms) =
                     writes.clone().take_while(|&it| it >= search.from_ms).last()
                     && gaps.learn(TOPIC, &mut search, found_ms)
@@ -144,8 +149,10 @@ mod tests {
                     steps += 1;
                 }
                 let next_write_ms = now_ms - age_ms + period_ms;
-                assert!(gaps.unsettled(next_write_ms).is_some(), "{period_ms} {age_ms}");
-                assert!(steps < 40 && gaps.unsettled(next_write_ms + 3 * period_ms).is_none());
+                assert!(gaps.recently_written(next_write_ms).is_some(), "{period_ms} {age_ms}");
+                assert!(
+                    steps < 40 && gaps.recently_written(next_write_ms + 3 * period_ms).is_none()
+                );
             }
         }
     }

@@ -1,12 +1,12 @@
 use ringlog_protocol::batch::BatchBuilder;
 use ringlog_protocol::{Compression, LeaderEpoch, Offset};
 
-use super::super::orphans::Orphan;
+use super::super::open_transactions::OpenTransaction;
 use super::*;
 
 const EPOCH: LeaderEpoch = LeaderEpoch(7);
 
-fn placed(mut batch: Vec<u8>, offset: Offset) -> Vec<u8> {
+fn at_offset(mut batch: Vec<u8>, offset: Offset) -> Vec<u8> {
     BatchHeader::split_mut(&mut batch).unwrap().0.set_base_offset(offset);
     batch
 }
@@ -15,39 +15,40 @@ fn data(offset: Offset, count: usize, producer_id: i64) -> Vec<u8> {
     let mut builder = BatchBuilder::new();
     (0..count).for_each(|_| builder.push(1000, Some(b"key"), Some(b"value"), []));
     let stamp = ProducerStamp { id: producer_id, epoch: 0, base_sequence: 0 };
-    placed(builder.finish(Compression::Lz4, stamp, &mut Scratch::new()), offset)
+    at_offset(builder.finish(Compression::Lz4, stamp, &mut Scratch::new()), offset)
 }
 
 fn marker(producer_id: i64, committed: bool) -> Marker {
     Marker { producer_id, producer_epoch: 0, coordinator_epoch: LeaderEpoch(0), committed }
 }
 
-fn orphan(producer_id: i64, first_offset: Offset, fate: Fate) -> Orphan {
+fn transaction(producer_id: i64, first_offset: Offset, outcome: Outcome) -> OpenTransaction {
     let (producer_id, is_deferred) = (mirrored_id(producer_id), false);
-    Orphan {
+    OpenTransaction {
         producer_id,
         producer_epoch: 0,
         coordinator_epoch: LeaderEpoch(0),
         first_offset,
-        fate,
+        outcome,
         is_deferred,
     }
 }
 
 /// Each is a producer id at the source and a first offset, and has lost its records to compaction.
-fn orphans(open: &[(i64, i64)]) -> Orphans {
-    open.iter().map(|&(id, offset)| orphan(id, Offset(offset), Fate::Compacted)).collect()
+fn transactions(open: &[(i64, i64)]) -> OpenTransactions {
+    open.iter().map(|&(id, offset)| transaction(id, Offset(offset), Outcome::Compacted)).collect()
 }
 
 /// A word for each batch of the output, and the outcome.
-fn restamp(
+fn rewrite(
     batches: &[Vec<u8>],
     offsets: (i64, i64),
-    mut orphans: Orphans,
-) -> (Vec<String>, Result<(), Flaw>) {
+    mut transactions: OpenTransactions,
+) -> (Vec<String>, Result<(), RejectedBatch>) {
     let (mut output, (end_offset, fetch_offset)) = (Vec::new(), offsets);
-    let outcome = Restamper::new(&mut output, Offset(end_offset), EPOCH, &mut orphans, 5000)
-        .take(&batches.concat(), Offset(fetch_offset));
+    let outcome =
+        BatchRewriter::new(&mut output, Offset(end_offset), EPOCH, &mut transactions, 5000)
+            .take(&batches.concat(), Offset(fetch_offset));
     let describe = |batch: Result<Batch, _>| {
         let (batch, header) = batch.map(|batch| (batch, batch.header())).unwrap();
         batch.verify_checksum().unwrap();
@@ -66,112 +67,124 @@ fn restamp(
 #[test]
 fn a_producer_id_moves_once_along_a_chain() {
     let batches = [data(Offset(0), 2, 5), data(Offset(2), 1, mirrored_id(6))];
-    assert_eq!(restamp(&batches, (0, 0), orphans(&[])).0, ["0: 2 by 5", "2: 1 by 6"]);
+    assert_eq!(rewrite(&batches, (0, 0), transactions(&[])).0, ["0: 2 by 5", "2: 1 by 6"]);
 }
 
 #[test]
 fn a_new_checksum_does_not_hide_damage() {
-    let (sound, mut damaged) = (data(Offset(0), 1, 5), data(Offset(1), 1, 5));
+    let (valid, mut damaged) = (data(Offset(0), 1, 5), data(Offset(1), 1, 5));
     *damaged.last_mut().unwrap() ^= 1;
-    let (output, outcome) = restamp(&[sound.clone(), damaged], (0, 0), orphans(&[]));
+    let (output, outcome) = rewrite(&[valid.clone(), damaged], (0, 0), transactions(&[]));
     assert_eq!(output, ["0: 1 by 5"]);
-    let Flaw { position, cause } = outcome.unwrap_err();
-    assert_eq!(position, sound.len());
+    let RejectedBatch { byte_offset, cause } = outcome.unwrap_err();
+    assert_eq!(byte_offset, valid.len());
     assert!(matches!(cause, Cause::Batch(BatchError::ChecksumMismatch { .. })));
 }
 
 #[test]
 fn impossible_offsets_are_refused() {
     for offset in [Offset::NONE, Offset(9), OFFSET_LIMIT, Offset::MAX] {
-        let (output, outcome) = restamp(&[data(offset, 2, 5)], (10, 10), orphans(&[]));
-        assert!(matches!(outcome, Err(Flaw { cause: Cause::Offsets { .. }, .. })), "{offset}");
+        let (output, outcome) = rewrite(&[data(offset, 2, 5)], (10, 10), transactions(&[]));
+        assert!(
+            matches!(outcome, Err(RejectedBatch { cause: Cause::Offsets { .. }, .. })),
+            "{offset}"
+        );
         assert!(output.is_empty());
     }
 }
 
 #[test]
-fn orphans_are_aborted_in_the_gap_before_their_producers_next_transactions() {
+fn open_transactions_are_aborted_in_the_gap_before_their_producers_next_ones() {
     let batches = [
         data(Offset(13), 1, 1),
-        placed(marker(1, true).to_batch(0), Offset(14)),
+        at_offset(marker(1, true).to_batch(0), Offset(14)),
         data(Offset(20), 1, 9),
     ];
-    let (output, _) = restamp(&batches, (10, 10), orphans(&[(1, 4), (2, 3), (3, 8)]));
+    let (output, _) = rewrite(&batches, (10, 10), transactions(&[(1, 4), (2, 3), (3, 8)]));
     let expected =
         ["10: abort 2", "11: abort 1", "12: abort 3", "13: 1 by 1", "14: commit 1", "20: 1 by 9"];
     assert_eq!(output, expected);
 }
 
 #[test]
-fn a_gap_that_is_too_small_for_all_orphans_is_not_passed() {
+fn a_gap_that_is_too_small_for_all_markers_is_not_passed() {
     let batches = [
         data(Offset(10), 1, 9),
         data(Offset(12), 1, 2),
-        placed(marker(2, true).to_batch(0), Offset(13)),
+        at_offset(marker(2, true).to_batch(0), Offset(13)),
     ];
-    let (output, outcome) = restamp(&batches, (10, 10), orphans(&[(1, 3), (2, 4)]));
+    let (output, outcome) = rewrite(&batches, (10, 10), transactions(&[(1, 3), (2, 4)]));
     assert_eq!(output, ["10: 1 by 9"]);
     assert_eq!(
         outcome,
-        Err(Flaw {
-            position: batches[0].len(),
-            cause: Undecided::NoRoom(orphan(1, Offset(3), Fate::Compacted)).into()
+        Err(RejectedBatch {
+            byte_offset: batches[0].len(),
+            cause: Undecided::NoRoom(transaction(1, Offset(3), Outcome::Compacted)).into()
         })
     );
 }
 
 #[test]
-fn past_a_small_gap_no_marker_of_the_source_commits_an_orphan() {
-    let ends =
-        [(1, 11), (2, 13)].map(|(id, offset)| placed(marker(id, true).to_batch(0), Offset(offset)));
-    let mut orphans = orphans(&[(1, 3), (2, 4)]);
-    orphans.markers_are_kept = true;
-    assert_eq!(restamp(&ends, (10, 10), orphans).0, ["11: abort 1", "13: abort 2"]);
+fn past_a_small_gap_no_marker_of_the_source_commits_an_open_transaction() {
+    let ends = [(1, 11), (2, 13)]
+        .map(|(id, offset)| at_offset(marker(id, true).to_batch(0), Offset(offset)));
+    let mut transactions = transactions(&[(1, 3), (2, 4)]);
+    transactions.markers_are_kept = true;
+    assert_eq!(rewrite(&ends, (10, 10), transactions).0, ["11: abort 1", "13: abort 2"]);
 }
 
 #[test]
-fn past_a_small_gap_no_records_join_an_orphan() {
-    let mut orphans = orphans(&[(1, 3), (2, 4)]);
-    orphans.markers_are_kept = true;
+fn past_a_small_gap_no_records_join_an_open_transaction() {
+    let mut transactions = transactions(&[(1, 3), (2, 4)]);
+    transactions.markers_are_kept = true;
     let (output, outcome) =
-        restamp(&[data(Offset(11), 1, 2), data(Offset(12), 1, 1)], (10, 10), orphans);
+        rewrite(&[data(Offset(11), 1, 2), data(Offset(12), 1, 1)], (10, 10), transactions);
     assert!(output.is_empty() && matches!(outcome.unwrap_err().cause, Cause::Undecided(_)));
 }
 
 #[test]
 fn a_gap_is_passed_only_when_every_outcome_is_known() {
     let batches = [data(Offset(10), 1, 9), data(Offset(20), 1, 9)];
-    let with = |fate| {
-        Orphans::from_iter([orphan(1, Offset(3), Fate::Committed), orphan(2, Offset(4), fate)])
+    let with = |outcome| {
+        OpenTransactions::from_iter([
+            transaction(1, Offset(3), Outcome::Committed),
+            transaction(2, Offset(4), outcome),
+        ])
     };
-    let (output, outcome) = restamp(&batches, (10, 10), with(Fate::Unknown));
+    let (output, outcome) = rewrite(&batches, (10, 10), with(Outcome::Unknown));
     assert_eq!(output, ["10: 1 by 9"]);
     assert_eq!(
         outcome.unwrap_err().cause,
-        Undecided::Outcome(orphan(2, Offset(4), Fate::Unknown)).into()
+        Undecided::UnknownOutcome(transaction(2, Offset(4), Outcome::Unknown)).into()
     );
-    let (output, _) = restamp(&batches, (10, 10), with(Fate::Aborted));
+    let (output, _) = rewrite(&batches, (10, 10), with(Outcome::Aborted));
     assert_eq!(output, ["10: 1 by 9", "11: commit 1", "12: abort 2", "20: 1 by 9"]);
 }
 
 #[test]
-fn an_orphan_whose_marker_comes_before_any_gap_keeps_its_outcome() {
-    let batches = [placed(marker(1, true).to_batch(0), Offset(10)), data(Offset(20), 1, 9)];
-    assert_eq!(restamp(&batches, (10, 10), orphans(&[(1, 4)])).0, ["10: commit 1", "20: 1 by 9"]);
+fn a_transaction_whose_marker_comes_before_any_gap_keeps_its_outcome() {
+    let batches = [at_offset(marker(1, true).to_batch(0), Offset(10)), data(Offset(20), 1, 9)];
+    assert_eq!(
+        rewrite(&batches, (10, 10), transactions(&[(1, 4)])).0,
+        ["10: commit 1", "20: 1 by 9"]
+    );
 }
 
 #[test]
-fn an_emptied_marker_aborts_only_an_orphan_whose_records_are_compacted() {
-    let (full, mut emptied) = (placed(marker(1, true).to_batch(0), Offset(10)), Vec::new());
+fn an_emptied_marker_aborts_only_a_transaction_whose_records_are_compacted() {
+    let (full, mut emptied) = (at_offset(marker(1, true).to_batch(0), Offset(10)), Vec::new());
     let full = Batch::parse(&full).unwrap();
     batch::retain(full, None, &mut Scratch::new(), &mut emptied, |_| false).unwrap();
     let batches = [emptied];
-    assert_eq!(restamp(&batches, (10, 10), orphans(&[(1, 4)])).0, ["10: abort 1"]);
-    let unknown = Orphans::from_iter([orphan(1, Offset(4), Fate::Unknown)]);
-    assert!(restamp(&batches, (10, 10), unknown).0.is_empty());
+    assert_eq!(rewrite(&batches, (10, 10), transactions(&[(1, 4)])).0, ["10: abort 1"]);
+    let unknown = OpenTransactions::from_iter([transaction(1, Offset(4), Outcome::Unknown)]);
+    assert!(rewrite(&batches, (10, 10), unknown).0.is_empty());
 }
 
 #[test]
 fn records_before_the_sources_start_are_not_brought_back() {
-    assert_eq!(restamp(&[data(Offset(100), 10, 5)], (0, 107), orphans(&[])).0, ["100: 3 by 5"]);
+    assert_eq!(
+        rewrite(&[data(Offset(100), 10, 5)], (0, 107), transactions(&[])).0,
+        ["100: 3 by 5"]
+    );
 }

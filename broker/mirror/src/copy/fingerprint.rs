@@ -9,21 +9,21 @@ use ringlog_protocol::batch::{self, Batch, Record, Scratch, checksum};
 use ringlog_shard::{Partition, PartitionError, Shard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Witness {
+pub(super) struct Fingerprint {
     /// At the source.
     pub(super) offset: Offset,
     pub(super) checksum: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Testimony {
+pub(super) enum Comparison {
     Same,
     Different,
     /// The record has been compacted away or deleted.
     Absent,
 }
 
-impl Witness {
+impl Fingerprint {
     /// Headers are left out, since merging adds one.
     pub(super) fn of(record: &Record<'_>) -> Self {
         let (key, value) = (record.key.unwrap_or_default(), record.value.unwrap_or_default());
@@ -31,9 +31,10 @@ impl Witness {
         Self { offset: record.offset, checksum }
     }
 
-    pub(super) fn of_place(place: &MergePosition) -> Option<Self> {
-        let witness = Self { offset: place.witness_offset, checksum: place.witness_checksum };
-        witness.offset.is_known().then_some(witness)
+    pub(super) fn of_position(position: &MergePosition) -> Option<Self> {
+        let fingerprint =
+            Self { offset: position.witness_offset, checksum: position.witness_checksum };
+        fingerprint.offset.is_known().then_some(fingerprint)
     }
 
     /// The last record of the batch that holds `offset`, or of the next, and its timestamp.
@@ -54,29 +55,29 @@ impl Witness {
     }
 
     /// What the log here makes of a record of the source.
-    pub(super) async fn confront_log(
+    pub(super) async fn compare_with_log(
         self,
         shard: &Shard,
         partition: &Partition,
-    ) -> Result<Testimony, PartitionError> {
+    ) -> Result<Comparison, PartitionError> {
         let found = shard.examine(partition, self.offset, 1, move |bytes| self.compare(bytes));
-        Ok(found.await?.unwrap_or(Testimony::Absent))
+        Ok(found.await?.unwrap_or(Comparison::Absent))
     }
 
     /// What `records`, which the source sent when asked for this offset, make of it.
-    pub(super) async fn confront(self, shard: &Shard, records: Bytes) -> Testimony {
+    pub(super) async fn compare_with_fetched(self, shard: &Shard, records: Bytes) -> Comparison {
         shard.blocking(move || self.compare(&records)).await
     }
 
-    fn compare(self, records: &[u8]) -> Testimony {
+    fn compare(self, records: &[u8]) -> Comparison {
         let scratch = &mut Scratch::new();
         let first = batch::batches(records).next().and_then(Result::ok);
-        let sound = first.filter(|batch| batch.verify_checksum().is_ok());
-        let records = sound.and_then(|batch| batch.records(scratch).ok()).into_iter().flatten();
+        let valid = first.filter(|batch| batch.verify_checksum().is_ok());
+        let records = valid.and_then(|batch| batch.records(scratch).ok()).into_iter().flatten();
         match records.flatten().find(|record| record.offset == self.offset) {
-            Some(record) if Self::of(&record) == self => Testimony::Same,
-            Some(_) => Testimony::Different,
-            None => Testimony::Absent,
+            Some(record) if Self::of(&record) == self => Comparison::Same,
+            Some(_) => Comparison::Different,
+            None => Comparison::Absent,
         }
     }
 }

@@ -15,23 +15,23 @@ use crate::wire::MirrorPartitionStatus;
 const COMMIT_MEMORY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(crate) struct Readers {
+pub(crate) struct ActiveGroups {
     /// By group, topic and partition: the offset, and when it was seen to move.
     commits: HashMap<(String, String, i32), (Offset, Option<Instant>)>,
     /// Whether a look has shown all groups, so that an offset that is not known is a new one.
     knows_all: bool,
 }
 
-impl Readers {
-    /// Takes one look's `groups`, and tells of those that read a topic of `standings`.
-    pub(crate) fn look(
+impl ActiveGroups {
+    /// Takes one look's `groups`, and tells of those that read a topic of `statuses`.
+    pub(crate) fn observe(
         &mut self,
         now: Instant,
         groups: &[SourceGroup],
         is_complete: bool,
-        standings: &[MirrorPartitionStatus],
+        statuses: &[MirrorPartitionStatus],
     ) -> Vec<Notice> {
-        let topics: HashSet<_> = standings.iter().map(|standing| &standing.source_topic).collect();
+        let topics: HashSet<_> = statuses.iter().map(|status| &status.source_topic).collect();
         let mut notices = Vec::new();
         for SourceGroup { id, commits, has_members } in groups {
             let (mut reads_a_copy, mut has_moved) = (false, false);
@@ -68,9 +68,9 @@ mod tests {
     use super::*;
 
     /// Each look is its second, and the offset of one group in `topic`, if it has one.
-    fn findings(topic: &str, has_members: bool, looks: &[(u64, Option<i64>)]) -> Vec<usize> {
-        let (mut readers, start) = (Readers::default(), Instant::now());
-        let standings = [MirrorPartitionStatus {
+    fn findings(topic: &str, has_members: bool, rounds: &[(u64, Option<i64>)]) -> Vec<usize> {
+        let (mut active_groups, start) = (ActiveGroups::default(), Instant::now());
+        let statuses = [MirrorPartitionStatus {
             source_topic: "orders".into(),
             ..MirrorPartitionStatus::default()
         }];
@@ -80,18 +80,20 @@ mod tests {
             offset,
             metadata: String::new(),
         };
-        let look = |&(second, offset): &(u64, Option<i64>)| {
+        let observe = |&(second, offset): &(u64, Option<i64>)| {
             let commits = Vec::from_iter(offset.map(Offset).map(commit));
             let groups = [SourceGroup { id: "g".into(), commits, has_members }];
-            readers.look(start + Duration::from_secs(second), &groups, true, &standings).len()
+            active_groups
+                .observe(start + Duration::from_secs(second), &groups, true, &statuses)
+                .len()
         };
-        looks.iter().map(look).collect()
+        rounds.iter().map(observe).collect()
     }
 
     #[test]
     fn a_group_counts_as_reading_for_a_while_after_its_offset_moves_or_appears() {
-        let looks = [(0, Some(5)), (1, Some(5)), (2, Some(6)), (11, Some(6)), (12, Some(6))];
-        assert_eq!(findings("orders", false, &looks), [0, 0, 1, 1, 0]);
+        let rounds = [(0, Some(5)), (1, Some(5)), (2, Some(6)), (11, Some(6)), (12, Some(6))];
+        assert_eq!(findings("orders", false, &rounds), [0, 0, 1, 1, 0]);
         assert_eq!(findings("orders", false, &[(0, None), (1, Some(5))]), [0, 1]);
     }
 

@@ -41,7 +41,7 @@ pub struct Progress {
 }
 
 #[derive(Default)]
-pub(super) struct Gauge {
+pub(super) struct LagTracker {
     source_end_offset: Option<Offset>,
     started_ms: i64,
     complete_ms: Option<i64>,
@@ -52,7 +52,7 @@ pub(super) struct Gauge {
     replicated_position: Option<Offset>,
 }
 
-impl Gauge {
+impl LagTracker {
     pub(super) fn new(now_ms: i64) -> Self {
         Self { started_ms: now_ms, ..Self::default() }
     }
@@ -63,16 +63,16 @@ impl Gauge {
 
     /// Takes the timestamp of the last record that an earlier leader copied.
     pub(super) fn resume_from(&mut self, timestamp_ms: i64) {
-        self.took(timestamp_ms, self.started_ms);
+        self.record_append(timestamp_ms, self.started_ms);
     }
 
-    pub(super) fn took(&mut self, newest_timestamp_ms: i64, now_ms: i64) {
+    pub(super) fn record_append(&mut self, newest_timestamp_ms: i64, now_ms: i64) {
         if newest_timestamp_ms > 0 {
             self.complete_ms = self.complete_ms.max(Some(newest_timestamp_ms.min(now_ms)));
         }
     }
 
-    pub(super) fn hear(&mut self, source_end_offset: Offset) {
+    pub(super) fn set_source_end(&mut self, source_end_offset: Offset) {
         if source_end_offset.is_known() {
             self.source_end_offset = Some(source_end_offset);
         }
@@ -83,7 +83,7 @@ impl Gauge {
     }
 
     /// For how long, at most, the source may have had records that are not copied and bear on some that are.
-    pub(super) fn arrears_ms(&self, now_ms: i64) -> i64 {
+    pub(super) fn backlog_age_ms(&self, now_ms: i64) -> i64 {
         now_ms - self.complete_ms.max(self.empty_ms).unwrap_or(0)
     }
 
@@ -109,10 +109,10 @@ impl Gauge {
     }
 
     /// In records and in milliseconds. A source that is out of touch may have grown unseen, so time counts then too.
-    pub(super) fn lag(&self, position: Offset, is_out_of_touch: bool, now_ms: i64) -> (i64, i64) {
+    pub(super) fn lag(&self, position: Offset, is_unreachable: bool, now_ms: i64) -> (i64, i64) {
         let records = self.source_end_offset.map(|end_offset| (end_offset - position).max(0));
         let age_ms = (now_ms - self.complete_ms.unwrap_or(self.started_ms)).max(0);
-        (records.unwrap_or(0), if records != Some(0) || is_out_of_touch { age_ms } else { 0 })
+        (records.unwrap_or(0), if records != Some(0) || is_unreachable { age_ms } else { 0 })
     }
 }
 
@@ -122,50 +122,49 @@ mod tests {
 
     #[test]
     fn lag_in_time_runs_from_the_last_moment_that_the_copy_was_complete_for() {
-        let mut gauge = Gauge::new(50_000);
-        gauge.hear(Offset(10));
-        gauge.took(20_000, 50_000);
+        let mut lag = LagTracker::new(50_000);
+        lag.set_source_end(Offset(10));
+        lag.record_append(20_000, 50_000);
         assert_eq!(
-            gauge.lag(Offset(4), false, 51_000),
+            lag.lag(Offset(4), false, 51_000),
             (6, 31_000),
             "a backlog is as old as its records"
         );
-        gauge.confirm(Offset(10), 52_000);
-        assert_eq!(gauge.lag(Offset(10), false, 60_000), (0, 0));
-        assert_eq!(gauge.lag(Offset(10), true, 60_000), (0, 8000), "silence proves nothing");
-        gauge.hear(Offset(15));
-        gauge.took(1000, 60_000);
-        gauge.confirm(Offset(12), 60_000);
+        lag.confirm(Offset(10), 52_000);
+        assert_eq!(lag.lag(Offset(10), false, 60_000), (0, 0));
+        assert_eq!(lag.lag(Offset(10), true, 60_000), (0, 8000), "silence proves nothing");
+        lag.set_source_end(Offset(15));
+        lag.record_append(1000, 60_000);
+        lag.confirm(Offset(12), 60_000);
         assert_eq!(
-            gauge.lag(Offset(12), false, 61_000),
+            lag.lag(Offset(12), false, 61_000),
             (3, 9000),
             "old timestamps do not add to it"
         );
     }
 
     #[test]
-    fn old_records_put_a_copy_in_arrears_only_since_it_began() {
-        let mut gauge = Gauge::new(50_000);
-        gauge.took(20_000, 50_000);
-        assert_eq!(gauge.arrears_ms(51_000), 31_000);
-        gauge.note_empty(50_000);
-        assert_eq!(gauge.arrears_ms(51_000), 1000);
+    fn a_backlog_is_no_older_than_the_time_when_the_copy_was_empty() {
+        let mut lag = LagTracker::new(50_000);
+        lag.record_append(20_000, 50_000);
+        assert_eq!(lag.backlog_age_ms(51_000), 31_000);
+        lag.note_empty(50_000);
+        assert_eq!(lag.backlog_age_ms(51_000), 1000);
     }
 
     #[test]
-    fn an_end_below_zero_is_no_news() {
-        let mut gauge = Gauge::new(0);
-        [10, i64::MIN].into_iter().for_each(|offset| gauge.hear(Offset(offset)));
-        assert_eq!(gauge.lag(Offset(4), false, 0).0, 6);
+    fn a_negative_end_offset_is_ignored() {
+        let mut lag = LagTracker::new(0);
+        [10, i64::MIN].into_iter().for_each(|offset| lag.set_source_end(Offset(offset)));
+        assert_eq!(lag.lag(Offset(4), false, 0).0, 6);
     }
 
     #[test]
     fn a_merged_position_counts_once_it_is_replicated() {
-        let mut gauge = Gauge::new(0);
-        (1..=1000).for_each(|number| gauge.await_replication(Offset(10 * number), Offset(number)));
-        assert_eq!(gauge.unreplicated.len(), UNREPLICATED_MAX);
-        let positions =
-            [9, 25, 9999, 10_000].map(|offset| gauge.replicated_position(Offset(offset)));
+        let mut lag = LagTracker::new(0);
+        (1..=1000).for_each(|number| lag.await_replication(Offset(10 * number), Offset(number)));
+        assert_eq!(lag.unreplicated.len(), UNREPLICATED_MAX);
+        let positions = [9, 25, 9999, 10_000].map(|offset| lag.replicated_position(Offset(offset)));
         assert_eq!(positions, [None, Some(Offset(2)), Some(Offset(63)), Some(Offset(1000))]);
     }
 }

@@ -21,33 +21,33 @@ use ringlog_shard::{Partition, PartitionError, Shard};
 use super::merge;
 
 /// Each round costs a sync for every merged partition that has grown, and one of the metadata for the shard.
-pub(super) const BOOKMARK_INTERVAL: Duration = Duration::from_secs(5);
+pub(super) const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How much of the log is in memory at a time while it is being read.
 const READ_BYTES: usize = 4 << 20;
 
 /// Keeps a command to the controller, and the syncs that wait for the disk threads, within bounds.
-const BOOKMARKS_AT_ONCE: usize = 256;
+const CHECKPOINTS_AT_ONCE: usize = 256;
 
-pub(super) struct Ledger {
+pub(super) struct MergePositions {
     partition: Rc<Partition>,
     leader_epoch: LeaderEpoch,
     saved: RefCell<Option<MergeCheckpoint>>,
     /// The next to be saved, once the log is durable as far as it says.
     draft: RefCell<Option<MergeCheckpoint>>,
     /// By source, as of the log's end.
-    places: RefCell<BTreeMap<i64, MergePosition>>,
+    current: RefCell<BTreeMap<i64, MergePosition>>,
     loading: async_lock::Mutex<()>,
     is_loaded: Cell<bool>,
 }
 
-impl Ledger {
+impl MergePositions {
     pub(super) fn new(partition: Rc<Partition>, topic: &Topic) -> Self {
         Self {
             leader_epoch: partition.leader_epoch(),
             saved: RefCell::new(topic.bookmarks.get(&partition.key.index).cloned()),
             draft: RefCell::default(),
-            places: RefCell::default(),
+            current: RefCell::default(),
             loading: async_lock::Mutex::new(()),
             is_loaded: Cell::new(false),
             partition,
@@ -55,24 +55,24 @@ impl Ledger {
     }
 
     /// The ledger must be loaded.
-    pub(super) fn place(&self, source_id: i64) -> MergePosition {
-        let place = self.places.borrow().get(&source_id).cloned();
-        place.unwrap_or(MergePosition { source_id, ..MergePosition::default() })
+    pub(super) fn get(&self, source_id: i64) -> MergePosition {
+        let position = self.current.borrow().get(&source_id).cloned();
+        position.unwrap_or(MergePosition { source_id, ..MergePosition::default() })
     }
 
-    pub(super) fn saved_place(&self, source_id: i64) -> MergePosition {
+    pub(super) fn saved(&self, source_id: i64) -> MergePosition {
         let saved = self.saved.borrow();
-        let mut places = saved.iter().flat_map(|bookmark| &bookmark.places);
-        places.find(|place| place.source_id == source_id).cloned().unwrap_or_default()
+        let mut places = saved.iter().flat_map(|checkpoint| &checkpoint.places);
+        places.find(|position| position.source_id == source_id).cloned().unwrap_or_default()
     }
 
     pub(super) fn saved_offset(&self) -> Offset {
-        self.saved.borrow().as_ref().map_or(Offset(0), |bookmark| bookmark.offset)
+        self.saved.borrow().as_ref().map_or(Offset(0), |checkpoint| checkpoint.offset)
     }
 
     /// Must come with every append, before any wait.
-    pub(super) fn set(&self, place: MergePosition) {
-        self.places.borrow_mut().insert(place.source_id, place);
+    pub(super) fn set(&self, position: MergePosition) {
+        self.current.borrow_mut().insert(position.source_id, position);
     }
 
     /// Must have succeeded before anything is appended.
@@ -83,18 +83,18 @@ impl Ledger {
         }
         let saved = self.saved.borrow().clone();
         let MergeCheckpoint { offset, places } = saved.clone().unwrap_or_default();
-        places.into_iter().for_each(|place| self.set(place));
+        places.into_iter().for_each(|position| self.set(position));
         let mut offset = offset.max(self.partition.log()?.start_offset());
         while let Some((places, next_offset)) =
-            shard.examine(&self.partition, offset, READ_BYTES, read_places).await?
+            shard.examine(&self.partition, offset, READ_BYTES, read_positions).await?
         {
-            places.into_iter().for_each(|place| self.set(place));
+            places.into_iter().for_each(|position| self.set(position));
             offset = next_offset.max(offset + 1);
         }
 
         // Nothing is kept for a partition without a bookmark, nor read below one that an unclean election has left
         // beyond the end.
-        let current = self.bookmark()?;
+        let current = self.checkpoint()?;
         let lost = current.offset..self.saved_offset();
         if saved.is_none() || !lost.is_empty() {
             self.report_loss(shard, lost).await?;
@@ -135,15 +135,15 @@ impl Ledger {
         Ok(())
     }
 
-    fn bookmark(&self) -> Result<MergeCheckpoint, PartitionError> {
+    fn checkpoint(&self) -> Result<MergeCheckpoint, PartitionError> {
         let offset = self.partition.log()?.end_offset();
-        Ok(MergeCheckpoint { offset, places: self.places.borrow().values().cloned().collect() })
+        Ok(MergeCheckpoint { offset, places: self.current.borrow().values().cloned().collect() })
     }
 
     /// Says whether there is anything to save. A draft that is waiting stays, or a busy log would never get one saved.
     fn prepare_draft(&self) -> bool {
-        let is_news = |current: &MergeCheckpoint| self.saved.borrow().as_ref() != Some(current);
-        let draft = self.draft.take().or_else(|| self.bookmark().ok().filter(is_news));
+        let is_changed = |current: &MergeCheckpoint| self.saved.borrow().as_ref() != Some(current);
+        let draft = self.draft.take().or_else(|| self.checkpoint().ok().filter(is_changed));
         self.draft.replace(draft);
         self.draft.borrow().is_some()
     }
@@ -157,27 +157,29 @@ impl Ledger {
 }
 
 /// The place of each source after these batches, and the offset that follows them.
-fn read_places(bytes: &[u8]) -> (Vec<MergePosition>, Offset) {
+fn read_positions(bytes: &[u8]) -> (Vec<MergePosition>, Offset) {
     let (mut last_batches, mut next_offset) = (BTreeMap::new(), Offset(0));
     for batch in batch::batches(bytes).map_while(Result::ok) {
         last_batches.insert(batch.header().producer_id(), batch);
         next_offset = batch.header().next_offset();
     }
     let scratch = &mut Scratch::new();
-    let places = last_batches.into_values().filter_map(|batch| merge::place_after(batch, scratch));
+    let places =
+        last_batches.into_values().filter_map(|batch| merge::position_after(batch, scratch));
     (places.collect(), next_offset)
 }
 
 /// Moves the bookmarks on, as far as that is safe. What fails is left to the next round.
-pub(super) async fn save_bookmarks(shard: &Shard, ledgers: &[Rc<Ledger>]) {
-    for chunk in ledgers.chunks(BOOKMARKS_AT_ONCE) {
+pub(super) async fn save_checkpoints(shard: &Shard, partitions: &[Rc<MergePositions>]) {
+    for chunk in partitions.chunks(CHECKPOINTS_AT_ONCE) {
         let mut due = Vec::new();
-        for ledger in chunk {
-            if ledger.load(shard).await.is_ok() && ledger.prepare_draft() {
-                due.push(&**ledger);
+        for positions in chunk {
+            if positions.load(shard).await.is_ok() && positions.prepare_draft() {
+                due.push(&**positions);
             }
         }
-        for sync in due.iter().map(|ledger| shard.sync(&ledger.partition)).collect::<Vec<_>>() {
+        for sync in due.iter().map(|positions| shard.sync(&positions.partition)).collect::<Vec<_>>()
+        {
             let _found_unsynced_below = sync.await;
         }
         let drafts = due.into_iter().filter_map(|it| Some((it, it.take_durable_draft()?)));
@@ -185,19 +187,24 @@ pub(super) async fn save_bookmarks(shard: &Shard, ledgers: &[Rc<Ledger>]) {
     }
 }
 
-async fn save(shard: &Shard, bookmarks: Vec<(&Ledger, MergeCheckpoint)>) {
-    if bookmarks.is_empty() {
+async fn save(shard: &Shard, checkpoints: Vec<(&MergePositions, MergeCheckpoint)>) {
+    if checkpoints.is_empty() {
         return;
     }
-    let draft = |(ledger, bookmark): &(&Ledger, MergeCheckpoint)| {
-        let (key, bookmark) = (ledger.partition.key, bookmark.clone());
-        let record = MergeCheckpointRecord { topic_id: key.topic_id, index: key.index, bookmark };
-        NewMergeCheckpoint { leader_epoch: ledger.leader_epoch, record }
+    let draft = |(positions, checkpoint): &(&MergePositions, MergeCheckpoint)| {
+        let (key, checkpoint) = (positions.partition.key, checkpoint.clone());
+        let record = MergeCheckpointRecord {
+            topic_id: key.topic_id,
+            index: key.index,
+            bookmark: checkpoint,
+        };
+        NewMergeCheckpoint { leader_epoch: positions.leader_epoch, record }
     };
     let outcome =
-        shard.command(&SaveMergeCheckpoints { drafts: bookmarks.iter().map(draft).collect() }, 0);
+        shard.command(&SaveMergeCheckpoints { drafts: checkpoints.iter().map(draft).collect() }, 0);
     let are_saved = outcome.await.map(|outcome| outcome.are_saved).unwrap_or_default();
-    for ((ledger, bookmark), _) in bookmarks.into_iter().zip(are_saved).filter(|(_, is)| *is) {
-        ledger.saved.replace(Some(bookmark));
+    for ((positions, checkpoint), _) in checkpoints.into_iter().zip(are_saved).filter(|(_, is)| *is)
+    {
+        positions.saved.replace(Some(checkpoint));
     }
 }

@@ -14,18 +14,18 @@ use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 use ringlog_shard::{Partition, PartitionError, Shard};
 use uuid::Uuid;
 
-use super::gauge::{Gauge, Progress};
-use super::ledger::Ledger;
-use super::merge::Label;
-use super::orphans::Orphans;
-use super::outcomes::Outcomes;
-use super::puller::Puller;
-use super::witness::Witness;
+use super::context::LinkContext;
+use super::fingerprint::Fingerprint;
+use super::lag::{LagTracker, Progress};
+use super::merge::OriginLabel;
+use super::open_transactions::OpenTransactions;
+use super::outcomes::OutcomeTracker;
+use super::positions::MergePositions;
 
 /// Most setbacks only mean that a leader has moved. They are shown when there have been this many in a row.
-const SETBACKS_WORTH_SHOWING: u32 = 4;
+const FAILURES_BEFORE_REPORT: u32 = 4;
 
-pub(super) struct Tap {
+pub(super) struct MirrorPartition {
     pub(super) link_id: Uuid,
     pub(super) partition: Rc<Partition>,
     pub(super) leader_epoch: LeaderEpoch,
@@ -33,44 +33,44 @@ pub(super) struct Tap {
     pub(super) topic: String,
     /// Where the source began when the link found it, if that is known.
     pub(super) first_offset: Option<Offset>,
-    pub(super) merging: Option<Merging>,
+    pub(super) merge: Option<MergeState>,
     /// The one that it was last given to.
-    pub(super) puller: RefCell<Weak<Puller>>,
+    pub(super) context: RefCell<Weak<LinkContext>>,
     phase: Cell<Phase>,
     state: RefCell<State>,
 }
 
-pub(super) struct Merging {
-    pub(super) ledger: Rc<Ledger>,
-    pub(super) label: Label,
+pub(super) struct MergeState {
+    pub(super) positions: Rc<MergePositions>,
+    pub(super) label: OriginLabel,
 }
 
 /// It only ever moves down this list.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Phase {
     Copying,
-    Stopped,
+    Halted,
     Sealing,
     Sealed,
-    Retired,
+    Closed,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     /// The next offset to ask for. It is beyond the position if the source has deleted what lies between.
     pub(super) fetch_offset: Offset,
-    pub(super) outcomes: Outcomes,
-    pub(super) gauge: Gauge,
+    pub(super) outcomes: OutcomeTracker,
+    pub(super) lag: LagTracker,
     pub(super) is_loaded: bool,
-    pub(super) has_joined: bool,
+    pub(super) was_validated: bool,
     /// When the source was last known to be the log that was copied, unless something may have hidden a change since.
     pub(super) verified_at: Option<Instant>,
     /// What that was when the source last refused an offset as out of range, which hides no change.
-    pub(super) overtaken_at: Option<Instant>,
+    pub(super) out_of_range_at: Option<Instant>,
     /// Since when it has had no record by which to recognise the source.
     pub(super) unverifiable_since: Option<Instant>,
     /// Whether the source names another leader than the broker that it is fetched from.
-    pub(super) is_astray: bool,
+    pub(super) has_new_leader: bool,
     /// See [`SourceTopic::delete_retention_ms`].
     pub(super) delete_retention_ms: Option<i64>,
     /// Below this, it has been said that tombstones may be missing.
@@ -78,21 +78,21 @@ pub(super) struct State {
     /// Where the source's offsets end in a log that sealing has added markers to.
     pub(super) sealed_offset: Option<Offset>,
     /// Since when the source has seemed not to be the log that was copied, by the shard's steady clock.
-    pub(super) doubted_since_ms: Option<i64>,
-    setbacks: u32,
+    pub(super) diverged_since_ms: Option<i64>,
+    failures: u32,
     problem: Option<Notice>,
 }
 
-impl Tap {
+impl MirrorPartition {
     /// With a ledger it merges.
     pub(super) fn new(
         link: &Link,
         origin: &SourceTopic,
         partition: Rc<Partition>,
-        ledger: Option<Rc<Ledger>>,
+        positions: Option<Rc<MergePositions>>,
     ) -> Self {
         let index = partition.key.index;
-        let label = || Label::new(&link.source_cluster_id, &origin.topic, index);
+        let label = || OriginLabel::new(&link.source_cluster_id, &origin.topic, index);
         Self {
             link_id: link.id,
             leader_epoch: partition.leader_epoch(),
@@ -102,10 +102,10 @@ impl Tap {
                 .get(index as usize)
                 .copied()
                 .filter(|&it| it.is_known()),
-            merging: ledger.map(|ledger| Merging { ledger, label: label() }),
-            puller: RefCell::default(),
+            merge: positions.map(|positions| MergeState { positions, label: label() }),
+            context: RefCell::default(),
             phase: Cell::new(Phase::Copying),
-            state: RefCell::new(State { gauge: Gauge::new(now_ms()), ..State::default() }),
+            state: RefCell::new(State { lag: LagTracker::new(now_ms()), ..State::default() }),
             partition,
         }
     }
@@ -114,8 +114,8 @@ impl Tap {
         self.partition.key.index
     }
 
-    pub(super) fn ledger(&self) -> Option<&Rc<Ledger>> {
-        self.merging.as_ref().map(|merging| &merging.ledger)
+    pub(super) fn positions(&self) -> Option<&Rc<MergePositions>> {
+        self.merge.as_ref().map(|merge| &merge.positions)
     }
 
     /// Never hold it across a wait.
@@ -142,12 +142,12 @@ impl Tap {
         is_later
     }
 
-    pub(super) fn stop(&self) {
-        self.enter(Phase::Stopped);
+    pub(super) fn halt(&self) {
+        self.enter(Phase::Halted);
     }
 
-    pub(super) fn retire(&self) {
-        self.enter(Phase::Retired);
+    pub(super) fn close(&self) {
+        self.enter(Phase::Closed);
     }
 
     /// Reads from the log what has to be known before the source is asked.
@@ -155,21 +155,21 @@ impl Tap {
         if self.state().is_loaded {
             return Ok(());
         }
-        if let Some(ledger) = self.ledger() {
-            ledger.load(shard).await.map_err(|cause| self.refusal_here(cause))?;
+        if let Some(positions) = self.positions() {
+            positions.load(shard).await.map_err(|cause| self.local_error(cause))?;
         }
         let (position, end_offset) = (self.position()?, self.end_offset()?);
-        let last = Witness::in_log(shard, &self.partition, end_offset - 1).await;
+        let last = Fingerprint::in_log(shard, &self.partition, end_offset - 1).await;
         let state = &mut *self.state();
         // A successor of the puller that asked may be copying by now.
         if state.is_loaded {
             return Ok(());
         }
         if let (Ok(Some((_, timestamp_ms))), Offset(1..)) = (last, position) {
-            state.gauge.resume_from(timestamp_ms);
+            state.lag.resume_from(timestamp_ms);
         }
-        if self.merging.is_some() {
-            state.gauge.await_replication(end_offset, position);
+        if self.merge.is_some() {
+            state.lag.await_replication(end_offset, position);
         }
         (state.is_loaded, state.fetch_offset) = (true, position);
         Ok(())
@@ -177,8 +177,8 @@ impl Tap {
 
     /// The offset at the source after the last that the log here holds.
     pub(super) fn position(&self) -> Result<Offset, Notice> {
-        match &self.merging {
-            Some(Merging { ledger, label }) => Ok(ledger.place(label.source_id).next_offset),
+        match &self.merge {
+            Some(MergeState { positions, label }) => Ok(positions.get(label.source_id).next_offset),
             None => self.end_offset(),
         }
     }
@@ -189,15 +189,15 @@ impl Tap {
 
     pub(super) fn with_log<T>(
         &self,
-        look: impl FnOnce(&ringlog_storage::Log) -> T,
+        read: impl FnOnce(&ringlog_storage::Log) -> T,
     ) -> Result<T, Notice> {
-        self.partition.log().map(|log| look(&log)).map_err(|cause| self.refusal_here(cause))
+        self.partition.log().map(|log| read(&log)).map_err(|cause| self.local_error(cause))
     }
 
     /// Whether it is so far behind that the source may have removed tombstones and markers that it needs.
-    pub(super) fn is_overdue(&self) -> bool {
-        let State { delete_retention_ms, gauge, .. } = &*self.state();
-        delete_retention_ms.is_some_and(|kept_ms| gauge.arrears_ms(now_ms()) > kept_ms)
+    pub(super) fn is_behind_tombstones(&self) -> bool {
+        let State { delete_retention_ms, lag, .. } = &*self.state();
+        delete_retention_ms.is_some_and(|kept_ms| lag.backlog_age_ms(now_ms()) > kept_ms)
     }
 
     /// Whether the log here has records of this source, as far as is known.
@@ -218,25 +218,26 @@ impl Tap {
     }
 
     pub fn progress(&self) -> Progress {
-        let open_transactions = self.with_log(|log| Orphans::open_in(log).iter().len() as i32);
+        let open_transactions =
+            self.with_log(|log| OpenTransactions::open_in(log).iter().len() as i32);
         let has_records = self.has_records();
         let high_watermark = self.partition.replica().high_watermark();
-        let State { gauge, problem, setbacks, verified_at, sealed_offset, outcomes, .. } =
+        let State { lag, problem, failures, verified_at, sealed_offset, outcomes, .. } =
             &mut *self.state();
-        let copied_offset = match &self.merging {
-            Some(Merging { ledger, label }) => gauge
+        let copied_offset = match &self.merge {
+            Some(MergeState { positions, label }) => lag
                 .replicated_position(high_watermark)
-                .unwrap_or_else(|| ledger.saved_place(label.source_id).next_offset),
+                .unwrap_or_else(|| positions.saved(label.source_id).next_offset),
             None => high_watermark.min(sealed_offset.unwrap_or(Offset::MAX)),
         };
-        let problem = problem.clone().filter(|problem| is_worth_showing(problem, *setbacks));
+        let problem = problem.clone().filter(|problem| is_reported(problem, *failures));
         let wanted_from = copied_offset.max(self.first_offset.unwrap_or(Offset(0)));
-        let (lag_records, lag_ms) = gauge.lag(wanted_from, problem.is_some(), now_ms());
+        let (lag_records, lag_ms) = lag.lag(wanted_from, problem.is_some(), now_ms());
         Progress {
             link_id: self.link_id,
             key: self.partition.key,
             copied_offset,
-            source_end_offset: gauge.source_end_offset(),
+            source_end_offset: lag.source_end_offset(),
             lag_records,
             lag_ms,
             is_verified: verified_at.is_some() && self.partition.replica().latest_offset().is_ok(),
@@ -250,49 +251,49 @@ impl Tap {
     }
 
     /// Returns how many there have been in a row.
-    pub(super) fn suffer(&self, setback: Notice) -> u32 {
+    pub(super) fn record_failure(&self, failure: Notice) -> u32 {
         let state = &mut *self.state();
-        state.setbacks = state.setbacks.saturating_add(1);
-        if state.setbacks == SETBACKS_WORTH_SHOWING {
-            log_limited!(warn, "mirroring is held up: {setback}");
+        state.failures = state.failures.saturating_add(1);
+        if state.failures == FAILURES_BEFORE_REPORT {
+            log_limited!(warn, "mirroring is held up: {failure}");
         }
         if !matches!(
-            setback.kind,
+            failure.kind,
             NoticeKind::OldFormat | NoticeKind::Corrupt | NoticeKind::Undecided
         ) {
             state.verified_at = None;
         }
         // A problem that is shown does not give way to one that is not.
-        if is_worth_showing(&setback, state.setbacks) || state.problem.is_none() {
-            state.problem = Some(setback);
+        if is_reported(&failure, state.failures) || state.problem.is_none() {
+            state.problem = Some(failure);
         }
-        state.setbacks
+        state.failures
     }
 
     /// Forgets what it knew of the source, which may change unseen from now on.
-    pub(super) fn lose_touch(&self) {
+    pub(super) fn forget_verification(&self) {
         let state = &mut *self.state();
-        (state.verified_at, state.overtaken_at, state.unverifiable_since) = (None, None, None);
+        (state.verified_at, state.out_of_range_at, state.unverifiable_since) = (None, None, None);
     }
 
     /// When the source was last verified, if only its records have held the tap up since.
-    pub(super) fn in_touch_at(&self) -> Option<Instant> {
+    pub(super) fn last_verified_at(&self) -> Option<Instant> {
         let state = self.state();
-        state.verified_at.or(state.overtaken_at)
+        state.verified_at.or(state.out_of_range_at)
     }
 
-    pub(super) fn is_held_up(&self) -> bool {
-        self.state().setbacks >= SETBACKS_WORTH_SHOWING
+    pub(super) fn is_stalled(&self) -> bool {
+        self.state().failures >= FAILURES_BEFORE_REPORT
     }
 
     /// Shows `problem` without counting it as a setback.
-    pub(super) fn show(&self, problem: Option<Notice>) {
+    pub(super) fn set_problem(&self, problem: Option<Notice>) {
         let state = &mut *self.state();
-        (state.setbacks, state.problem) = (0, problem);
+        (state.failures, state.problem) = (0, problem);
     }
 
     pub(super) fn clear_problem(&self) {
-        self.show(None);
+        self.set_problem(None);
     }
 
     pub(super) fn notice(&self, kind: NoticeKind, detail: impl Into<String>) -> Notice {
@@ -301,7 +302,7 @@ impl Tap {
     }
 
     /// A notice about these offsets of the source.
-    pub(super) fn notice_of(
+    pub(super) fn notice_for_offsets(
         &self,
         kind: NoticeKind,
         offsets: std::ops::Range<Offset>,
@@ -314,7 +315,7 @@ impl Tap {
         self.notice(NoticeKind::Unreachable, cause.to_string())
     }
 
-    pub(super) fn refusal_here(&self, cause: PartitionError) -> Notice {
+    pub(super) fn local_error(&self, cause: PartitionError) -> Notice {
         self.notice(NoticeKind::Refused, format!("the copy cannot be written: {cause}"))
     }
 
@@ -329,29 +330,30 @@ impl Tap {
             _ => NoticeKind::Refused,
         };
         let state = &mut *self.state();
-        state.overtaken_at = state.verified_at.filter(|_| code == ErrorCode::OFFSET_OUT_OF_RANGE);
+        state.out_of_range_at =
+            state.verified_at.filter(|_| code == ErrorCode::OFFSET_OUT_OF_RANGE);
         Err(self.notice(kind, format!("the source answers {code} for {}", self.topic)))
     }
 
     /// Has the controller store the notices, and with `halts` end the copying of the whole topic for good.
-    pub(super) async fn file(
+    pub(super) async fn store_notices(
         &self,
         shard: &Shard,
         notices: Vec<Notice>,
         halts: bool,
     ) -> Result<(), Notice> {
         let halts = halts.then_some(self.partition.key.topic_id);
-        let filing = AddNotices { link_id: self.link_id, notices, halts };
-        match shard.command(&filing, 0).await {
-            Ok(ruling) if ruling.error_code == ErrorCode::NONE => Ok(()),
+        let command = AddNotices { link_id: self.link_id, notices, halts };
+        match shard.command(&command, 0).await {
+            Ok(result) if result.error_code == ErrorCode::NONE => Ok(()),
             // It is shown for as long as it is not stored.
-            _ => Err(filing.notices.into_iter().next().unwrap_or_default()),
+            _ => Err(command.notices.into_iter().next().unwrap_or_default()),
         }
     }
 }
 
 /// A source that is briefly away, or has a new leader, is no news.
-fn is_worth_showing(problem: &Notice, setbacks: u32) -> bool {
-    setbacks >= SETBACKS_WORTH_SHOWING
+fn is_reported(problem: &Notice, failures: u32) -> bool {
+    failures >= FAILURES_BEFORE_REPORT
         || !matches!(problem.kind, NoticeKind::Unreachable | NoticeKind::Gone)
 }

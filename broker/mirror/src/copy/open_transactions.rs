@@ -10,7 +10,7 @@ use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::Log;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum Outcome {
     Unknown,
     /// Compaction has removed all its records at the source. Whatever its outcome, no reader there sees them, and an
     /// abort makes that so here.
@@ -20,12 +20,12 @@ pub(super) enum Fate {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Orphan {
+pub(super) struct OpenTransaction {
     pub(super) producer_id: i64,
     pub(super) producer_epoch: i16,
     pub(super) coordinator_epoch: LeaderEpoch,
     pub(super) first_offset: Offset,
-    pub(super) fate: Fate,
+    pub(super) outcome: Outcome,
     /// Whether a gap had no offset for it, so that it takes the place of its producer's next marker.
     pub(super) is_deferred: bool,
 }
@@ -37,18 +37,18 @@ pub(super) enum Undecided {
         "the transaction that producer {} began at offset {} is open here, and the source may have deleted \
          its marker", source_id(.0.producer_id), .0.first_offset
     )]
-    Outcome(Orphan),
+    UnknownOutcome(OpenTransaction),
     #[error(
         "the transaction that producer {} began at offset {} is open here, and the source's gap has too few \
          offsets to end all that are open", source_id(.0.producer_id), .0.first_offset
     )]
-    NoRoom(Orphan),
+    NoRoom(OpenTransaction),
 }
 
 /// By producer id.
 #[derive(Default)]
-pub(super) struct Orphans {
-    open: BTreeMap<i64, Orphan>,
+pub(super) struct OpenTransactions {
+    open: BTreeMap<i64, OpenTransaction>,
     /// Whether the source should still have all markers, going by its `delete.retention.ms`.
     pub(super) markers_are_kept: bool,
 }
@@ -73,69 +73,70 @@ fn is_empty(log: &Log) -> bool {
     log.start_offset() == log.end_offset()
 }
 
-impl Orphan {
+impl OpenTransaction {
     pub(super) fn marker(&self) -> Marker {
         let Self { producer_id, producer_epoch, coordinator_epoch, .. } = *self;
-        let committed = self.fate == Fate::Committed;
+        let committed = self.outcome == Outcome::Committed;
         Marker { producer_id, producer_epoch, coordinator_epoch, committed }
     }
 }
 
 impl Undecided {
-    pub(super) fn orphan(&self) -> &Orphan {
-        let (Self::Outcome(orphan) | Self::NoRoom(orphan)) = self;
-        orphan
+    pub(super) fn transaction(&self) -> &OpenTransaction {
+        let (Self::UnknownOutcome(transaction) | Self::NoRoom(transaction)) = self;
+        transaction
     }
 }
 
-impl FromIterator<Orphan> for Orphans {
-    fn from_iter<I: IntoIterator<Item = Orphan>>(orphans: I) -> Self {
-        let open = orphans.into_iter().map(|orphan| (orphan.producer_id, orphan));
+impl FromIterator<OpenTransaction> for OpenTransactions {
+    fn from_iter<I: IntoIterator<Item = OpenTransaction>>(transactions: I) -> Self {
+        let open =
+            transactions.into_iter().map(|transaction| (transaction.producer_id, transaction));
         Self { open: open.collect(), markers_are_kept: false }
     }
 }
 
-impl Orphans {
+impl OpenTransactions {
     /// All that are open in `log`.
     pub(super) fn open_in(log: &Log) -> Self {
         if !has_open(log) {
             return Self::default();
         }
         let open = log.producers().filter_map(|producer| {
-            Some(Orphan {
+            Some(OpenTransaction {
                 producer_id: producer.producer_id,
                 producer_epoch: producer.epoch,
                 coordinator_epoch: producer.coordinator_epoch.max(LeaderEpoch(0)),
                 first_offset: producer.transaction_start_offset?,
-                fate: Fate::Unknown,
+                outcome: Outcome::Unknown,
                 is_deferred: false,
             })
         });
         open.collect()
     }
 
-    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &Orphan> {
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &OpenTransaction> {
         self.open.values()
     }
 
     pub(super) fn first_offset(&self) -> Option<Offset> {
-        self.iter().map(|orphan| orphan.first_offset).min()
+        self.iter().map(|transaction| transaction.first_offset).min()
     }
 
     pub(super) fn has_unknown(&self) -> bool {
-        self.iter().any(|orphan| orphan.fate == Fate::Unknown)
+        self.iter().any(|transaction| transaction.outcome == Outcome::Unknown)
     }
 
-    /// Lets `judge` set their fates, and forgets those for which it says no.
-    pub(super) fn retain(&mut self, mut judge: impl FnMut(&mut Orphan) -> bool) {
-        self.open.retain(|_, orphan| judge(orphan));
+    /// Lets `keep` set their fates, and forgets those for which it says no.
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(&mut OpenTransaction) -> bool) {
+        self.open.retain(|_, transaction| keep(transaction));
     }
 
     /// Takes out the transaction that this batch of the source belongs to or ends.
     #[inline]
-    pub(super) fn take_for(&mut self, batch: &BatchHeader) -> Option<Orphan> {
+    pub(super) fn take_for(&mut self, batch: &BatchHeader) -> Option<OpenTransaction> {
         let id = mirrored_id(batch.producer_id());
-        self.open.get(&id).filter(|orphan| orphan.first_offset <= batch.base_offset())?;
+        self.open.get(&id).filter(|transaction| transaction.first_offset <= batch.base_offset())?;
         self.open.remove(&id)
     }
 
@@ -145,35 +146,40 @@ impl Orphans {
         &mut self,
         offset_count: i64,
         following: &[u8],
-    ) -> Result<Vec<Orphan>, Undecided> {
+    ) -> Result<Vec<OpenTransaction>, Undecided> {
         let mut ending: Vec<_> = self.iter().filter(|it| !it.is_deferred).copied().collect();
-        ending.sort_unstable_by_key(|orphan| orphan.first_offset);
-        if let Some(unknown) = ending.iter().find(|orphan| orphan.fate == Fate::Unknown) {
-            return Err(Undecided::Outcome(*unknown));
+        ending.sort_unstable_by_key(|transaction| transaction.first_offset);
+        if let Some(unknown) =
+            ending.iter().find(|transaction| transaction.outcome == Outcome::Unknown)
+        {
+            return Err(Undecided::UnknownOutcome(*unknown));
         }
         if ending.len() as i64 > offset_count {
             // A successor that finds the gap passed would take the source's marker, so that should be the right one too.
-            let can_wait = |orphan: &mut Orphan| {
+            let can_wait = |transaction: &mut OpenTransaction| {
                 self.markers_are_kept
-                    && orphan.fate == Fate::Compacted
-                    && ends_next(orphan, following)
+                    && transaction.outcome == Outcome::Compacted
+                    && ends_next(transaction, following)
             };
             let deferred: Vec<_> = ending.extract_if(.., can_wait).collect();
             if ending.len() as i64 > offset_count {
                 return Err(Undecided::NoRoom(ending[0]));
             }
-            for orphan in deferred {
-                self.open.insert(orphan.producer_id, Orphan { is_deferred: true, ..orphan });
+            for transaction in deferred {
+                self.open.insert(
+                    transaction.producer_id,
+                    OpenTransaction { is_deferred: true, ..transaction },
+                );
             }
         }
-        self.open.retain(|_, orphan| orphan.is_deferred);
+        self.open.retain(|_, transaction| transaction.is_deferred);
         Ok(ending)
     }
 }
 
 /// Whether the first of its producer's among `batches` is a marker.
-fn ends_next(orphan: &Orphan, batches: &[u8]) -> bool {
+fn ends_next(transaction: &OpenTransaction, batches: &[u8]) -> bool {
     let mut headers = batch::batches(batches).map_while(Result::ok).map(|batch| batch.header());
-    let next = headers.find(|header| mirrored_id(header.producer_id()) == orphan.producer_id);
+    let next = headers.find(|header| mirrored_id(header.producer_id()) == transaction.producer_id);
     next.is_some_and(BatchHeader::is_control)
 }

@@ -16,46 +16,48 @@ use ringlog_protocol::messages::list_offsets::{
 use ringlog_protocol::{ErrorCode, Offset};
 
 use super::exact::OFFSET_LIMIT;
-use super::tap::Tap;
+use super::partition::MirrorPartition;
 
 /// Whatever the limit, a fetch returns one whole batch.
 pub(super) const ONE_BATCH: i32 = 1;
 
 #[derive(Clone, Copy)]
-pub(super) struct Probe<'a>(pub(super) &'a Connection);
+pub(super) struct LeaderEndpoint<'a>(pub(super) &'a Connection);
 
-impl Probe<'_> {
+impl LeaderEndpoint<'_> {
     /// The offsets that can be read of each tap's partition.
-    pub(super) async fn extents(
+    pub(super) async fn offset_ranges(
         self,
-        taps: &[Rc<Tap>],
+        mirrors: &[Rc<MirrorPartition>],
     ) -> Result<Vec<Result<Range<Offset>, Notice>>, String> {
-        let starts = self.0.send(&Self::list(taps, EARLIEST_TIMESTAMP));
-        let ends = self.0.send(&Self::list(taps, LATEST_TIMESTAMP));
+        let starts = self.0.send(&Self::list(mirrors, EARLIEST_TIMESTAMP));
+        let ends = self.0.send(&Self::list(mirrors, LATEST_TIMESTAMP));
         let starts = starts.await.map_err(|error| error.to_string())?;
         let ends = ends.await.map_err(|error| error.to_string())?;
         let (starts, ends) = (by_partition(&starts), by_partition(&ends));
-        let extent = |tap: &Rc<Tap>| {
-            let offset = |listed: &Listed| match listed.get(&(&*tap.topic, tap.index())) {
+        let range = |mirror: &Rc<MirrorPartition>| {
+            let offset = |listed: &Listed| match listed.get(&(&*mirror.topic, mirror.index())) {
                 Some(&(ErrorCode::NONE, offset)) if (Offset(0)..OFFSET_LIMIT).contains(&offset) => {
                     Ok(offset)
                 }
-                Some(&(code, _)) if code != ErrorCode::NONE => tap.check(code).map(|()| Offset(0)),
-                _ => Err(tap.unreachable("the source does not tell the partition's offsets")),
+                Some(&(code, _)) if code != ErrorCode::NONE => {
+                    mirror.check(code).map(|()| Offset(0))
+                }
+                _ => Err(mirror.unreachable("the source does not tell the partition's offsets")),
             };
             let (start, end) = (offset(&starts)?, offset(&ends)?);
             Ok(start..end.max(start))
         };
-        Ok(taps.iter().map(extent).collect())
+        Ok(mirrors.iter().map(range).collect())
     }
 
-    fn list(taps: &[Rc<Tap>], timestamp: i64) -> ListOffsetsRequest {
+    fn list(mirrors: &[Rc<MirrorPartition>], timestamp: i64) -> ListOffsetsRequest {
         let mut topics = BTreeMap::<&str, BTreeMap<_, _>>::new();
-        for tap in taps {
-            let partition_index = tap.index();
+        for mirror in mirrors {
+            let partition_index = mirror.index();
             let asked = ListOffsetsPartition { partition_index, timestamp, ..Default::default() };
             // Kafka refuses a partition that is named twice, as by a retired tap and its successor.
-            topics.entry(&tap.topic).or_default().insert(partition_index, asked);
+            topics.entry(&mirror.topic).or_default().insert(partition_index, asked);
         }
         let topics = topics.into_iter().map(|(name, partitions)| ListOffsetsTopic {
             name: name.to_owned(),
@@ -67,33 +69,35 @@ impl Probe<'_> {
     /// The partition's own code is left to the caller.
     pub(super) async fn fetch(
         self,
-        tap: &Tap,
+        mirror: &MirrorPartition,
         fetch_offset: Offset,
         max_bytes: i32,
     ) -> Result<PartitionData, Notice> {
         let partitions = vec![FetchPartition {
-            partition: tap.index(),
+            partition: mirror.index(),
             fetch_offset: fetch_offset.0,
             partition_max_bytes: max_bytes,
             ..Default::default()
         }];
         let topics =
-            vec![FetchTopic { topic: tap.topic.clone(), partitions, ..Default::default() }];
+            vec![FetchTopic { topic: mirror.topic.clone(), partitions, ..Default::default() }];
         let request = FetchRequest { max_bytes, topics, ..Default::default() };
         let response = self.0.send(&request).await;
-        let response = response.map_err(|error| tap.unreachable(error))?;
-        tap.check(response.error_code)?;
+        let response = response.map_err(|error| mirror.unreachable(error))?;
+        mirror.check(response.error_code)?;
         let data = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
-        data.ok_or_else(|| tap.unreachable("the source left the partition out of its answer"))
+        data.ok_or_else(|| mirror.unreachable("the source left the partition out of its answer"))
     }
 
     /// The producer id and first offset of each transaction that is open, as far as the source tells. Kafka does from 2.8.
-    pub(super) async fn open_transactions(self, tap: &Tap) -> Vec<(i64, Offset)> {
+    pub(super) async fn open_transactions(self, mirror: &MirrorPartition) -> Vec<(i64, Offset)> {
         if !self.0.offers::<DescribeProducersRequest>() {
             return Vec::new();
         }
-        let topics =
-            vec![TopicRequest { name: tap.topic.clone(), partition_indexes: vec![tap.index()] }];
+        let topics = vec![TopicRequest {
+            name: mirror.topic.clone(),
+            partition_indexes: vec![mirror.index()],
+        }];
         let response = self.0.send(&DescribeProducersRequest { topics }).await.unwrap_or_default();
         let partitions = response.topics.into_iter().flat_map(|topic| topic.partitions);
         let producers = partitions.flat_map(|partition| partition.active_producers);
@@ -103,15 +107,16 @@ impl Probe<'_> {
     /// The batches from the one that holds `offset`, or the next, which must exist.
     pub(super) async fn read(
         self,
-        tap: &Tap,
+        mirror: &MirrorPartition,
         offset: Offset,
         max_bytes: i32,
     ) -> Result<bytes::Bytes, Notice> {
-        let data = self.fetch(tap, offset, max_bytes).await?;
-        tap.check(data.error_code)?;
+        let data = self.fetch(mirror, offset, max_bytes).await?;
+        mirror.check(data.error_code)?;
         let records = Some(data.records.into_bytes()).filter(|records| !records.is_empty());
-        records
-            .ok_or_else(|| tap.unreachable(format!("the source sends nothing for offset {offset}")))
+        records.ok_or_else(|| {
+            mirror.unreachable(format!("the source sends nothing for offset {offset}"))
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::wire::{CopyReport, MirrorPartitionStatus, SourceEnd};
 
 /// Every partition that the link feeds, in the order of their topics and numbers.
-pub(crate) fn standings(
+pub(crate) fn statuses(
     image: &Image,
     link_id: Uuid,
     copies: &[CopyReport],
@@ -21,9 +21,9 @@ pub(crate) fn standings(
     let mut topics: Vec<_> = image.mirrored_by(link_id).collect();
     topics.sort_unstable_by_key(|(topic, _)| &topic.name);
 
-    let mut standings = Vec::new();
+    let mut statuses = Vec::new();
     for (topic, origin) in topics {
-        standings.extend((0..origin.partitions).map(|partition| {
+        statuses.extend((0..origin.partitions).map(|partition| {
             let copy = copies.get(&(topic.id, partition));
             let ends = [ends.get(&(topic.id, partition)), copy.map(|it| &it.source_end_offset)];
             MirrorPartitionStatus {
@@ -47,5 +47,5 @@ pub(crate) fn standings(
             }
         }));
     }
-    standings
+    statuses
 }

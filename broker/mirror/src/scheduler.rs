@@ -35,27 +35,27 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 
 /// A source with so many topics or groups that a round is slow is left in peace for this many times as long.
-const REST_PER_WORK: u32 = 4;
+const PAUSE_FACTOR: u32 = 4;
 
 /// For how long a status waits for a new round, before it makes do with the last.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(3);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A source that refuses every one of its topics must not make a status too long to send.
 const MAX_PROBLEMS: usize = 1000;
 
 /// The planners of one shard, by link.
 #[derive(Default)]
-pub(super) struct Posts(RefCell<HashMap<Uuid, Rc<Post>>>);
+pub(super) struct Scheduler(RefCell<HashMap<Uuid, Rc<PlannerTask>>>);
 
 #[derive(Default)]
-struct Post {
-    outlook: RefCell<Option<PlannerReport>>,
+struct PlannerTask {
+    report: RefCell<Option<PlannerReport>>,
     rounds_begun: Cell<u64>,
     rounds_ended: Cell<u64>,
     /// Whether the next round is wanted now.
-    is_called: Cell<bool>,
+    is_woken: Cell<bool>,
     /// Whether it is wanted for a status.
-    is_watched: Cell<bool>,
+    is_status_wanted: Cell<bool>,
     changed: Notify,
 }
 
@@ -68,7 +68,7 @@ fn planning_shard(shard: &Shard, link_id: Uuid) -> usize {
 }
 
 /// The link, if this shard is to run its planner.
-fn duty(shard: &Shard, link_id: Uuid) -> Option<Arc<Link>> {
+fn assigned_link(shard: &Shard, link_id: Uuid) -> Option<Arc<Link>> {
     let image = shard.image();
     let is_here = planning_node(&image) == Some(shard.config().node_id)
         && planning_shard(shard, link_id) == shard.index()
@@ -79,27 +79,28 @@ fn duty(shard: &Shard, link_id: Uuid) -> Option<Arc<Link>> {
 }
 
 /// Starts the planners that this shard lacks, and has the others look at their links again.
-pub(super) fn staff(shard: &Rc<Shard>) {
-    let posts = shard.service::<Posts>();
-    for link in shard.image().links().iter().filter(|link| duty(shard, link.id).is_some()) {
-        posts.0.borrow_mut().entry(link.id).or_insert_with(|| {
-            let post = Rc::new(Post::default());
-            spawn(post.clone().run(shard.clone(), posts.clone(), link.id));
-            post
+pub(super) fn reconcile(shard: &Rc<Shard>) {
+    let scheduler = shard.service::<Scheduler>();
+    for link in shard.image().links().iter().filter(|link| assigned_link(shard, link.id).is_some())
+    {
+        scheduler.0.borrow_mut().entry(link.id).or_insert_with(|| {
+            let task = Rc::new(PlannerTask::default());
+            spawn(task.clone().run(shard.clone(), scheduler.clone(), link.id));
+            task
         });
     }
-    posts.0.borrow().values().for_each(|post| post.call());
+    scheduler.0.borrow().values().for_each(|task| task.wake());
 }
 
 /// What this node's planners see now. A link whose planner is elsewhere, or has yet to end a round, is left out.
-pub(super) async fn outlooks(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<PlannerReport> {
+pub(super) async fn reports(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<PlannerReport> {
     let image = shard.image();
     let links = image.links().iter().filter(|link| link_ids.contains(&link.id));
     let answers = together(links.map(|link| link.id).map(|link_id| {
         shard.ask(planning_shard(shard, link_id), move |shard, reply| {
-            let post = shard.service::<Posts>().0.borrow().get(&link_id).cloned();
-            match post {
-                Some(post) => spawn(async move { reply.send(post.refresh().await) }),
+            let task = shard.service::<Scheduler>().0.borrow().get(&link_id).cloned();
+            match task {
+                Some(task) => spawn(async move { reply.send(task.refresh().await) }),
                 None => reply.send(None),
             }
         })
@@ -107,28 +108,28 @@ pub(super) async fn outlooks(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<Planne
     answers.await.into_iter().flatten().collect()
 }
 
-impl Post {
-    fn call(&self) {
-        self.is_called.set(true);
+impl PlannerTask {
+    fn wake(&self) {
+        self.is_woken.set(true);
         self.changed.notify();
     }
 
     async fn refresh(&self) -> Option<PlannerReport> {
         let next = self.rounds_begun.get() + 1;
-        self.is_watched.set(true);
-        self.call();
+        self.is_status_wanted.set(true);
+        self.wake();
         let ended = self.changed.until(|| self.rounds_ended.get() >= next);
-        let _ = timeout(REFRESH_PATIENCE, ended).await;
-        self.outlook.borrow().clone()
+        let _ = timeout(REFRESH_TIMEOUT, ended).await;
+        self.report.borrow().clone()
     }
 
-    async fn run(self: Rc<Self>, shard: Rc<Shard>, posts: Rc<Posts>, link_id: Uuid) {
+    async fn run(self: Rc<Self>, shard: Rc<Shard>, scheduler: Rc<Scheduler>, link_id: Uuid) {
         let (mut planner, mut failures) = (Planner::new(shard.clone(), link_id), 0_u32);
-        while let Some(link) = duty(&shard, link_id) {
-            self.is_called.set(false);
+        while let Some(link) = assigned_link(&shard, link_id) {
+            self.is_woken.set(false);
             self.rounds_begun.set(self.rounds_begun.get() + 1);
             let began = Instant::now();
-            let is_reached = planner.round(&link, self.is_watched.take()).await;
+            let is_reached = planner.round(&link, self.is_status_wanted.take()).await;
             if is_reached
                 && failures > 0
                 && (link.state.copies() || link.state == LinkState::Paused)
@@ -136,11 +137,11 @@ impl Post {
                 info!("link {} has reached its source again", link.name);
             }
             failures = if is_reached { 0 } else { failures.saturating_add(1) };
-            self.publish(&link, planner.outlook.clone());
+            self.publish(&link, planner.report.clone());
 
             let pause = match (link.state, failures) {
                 (LinkState::Running | LinkState::Paused, 0) => {
-                    PERIOD.max(began.elapsed() * REST_PER_WORK)
+                    PERIOD.max(began.elapsed() * PAUSE_FACTOR)
                 }
                 (LinkState::Running | LinkState::Paused, _) => {
                     SHORT_PAUSE.saturating_mul(2_u32.saturating_pow(failures - 1))
@@ -149,23 +150,22 @@ impl Post {
                 _ => SHORT_PAUSE,
             };
             sleep(MIN_PAUSE).await;
-            let _ =
-                timeout(pause.min(MAX_PAUSE), self.changed.until(|| self.is_called.get())).await;
+            let _ = timeout(pause.min(MAX_PAUSE), self.changed.until(|| self.is_woken.get())).await;
         }
-        posts.0.borrow_mut().remove(&link_id);
+        scheduler.0.borrow_mut().remove(&link_id);
         self.rounds_ended.set(u64::MAX);
         self.changed.notify();
     }
 
     /// Each problem is logged when it appears, and keeps that time for as long as it lasts.
-    fn publish(&self, link: &Link, mut outlook: PlannerReport) {
-        let before = self.outlook.take().unwrap_or_default().problems;
+    fn publish(&self, link: &Link, mut report: PlannerReport) {
+        let before = self.report.take().unwrap_or_default().problems;
         let identity = |it: &Notice| (it.kind, it.topic.clone(), it.detail.clone());
         let since: HashMap<_, _> = before.iter().map(|it| (identity(it), it.time_ms)).collect();
-        outlook.problems.sort_by_cached_key(identity);
-        outlook.problems.dedup();
-        outlook.problems.truncate(MAX_PROBLEMS);
-        for problem in &mut outlook.problems {
+        report.problems.sort_by_cached_key(identity);
+        report.problems.dedup();
+        report.problems.truncate(MAX_PROBLEMS);
+        for problem in &mut report.problems {
             problem.time_ms = since.get(&identity(problem)).copied().unwrap_or_else(|| {
                 if problem.kind != NoticeKind::Behind {
                     log_limited!(warn, "link {}: {problem}", link.name);
@@ -173,7 +173,7 @@ impl Post {
                 now_ms()
             });
         }
-        self.outlook.replace(Some(outlook));
+        self.report.replace(Some(report));
         self.rounds_ended.set(self.rounds_begun.get());
         self.changed.notify();
     }

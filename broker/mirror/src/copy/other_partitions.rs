@@ -14,18 +14,18 @@ use crate::peers;
 use crate::wire::{CopyReport, InspectLinksRequest, TransactionOutcome};
 
 /// A fetcher's other partitions wait meanwhile.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An answer is used for this many times as long as it took, so that many partitions share one.
-const USE_PER_WORK: u32 = 4;
+const REUSE_FACTOR: u32 = 4;
 
-pub(super) struct Siblings {
+pub(super) struct OtherPartitions {
     asked_at: Instant,
     fresh_until: Instant,
     by_topic: HashMap<Uuid, Vec<CopyReport>>,
 }
 
-impl Siblings {
+impl OtherPartitions {
     pub(super) async fn ask(shard: &Rc<Shard>, link_id: Uuid) -> Self {
         let request = InspectLinksRequest {
             link_ids: vec![link_id],
@@ -34,11 +34,11 @@ impl Siblings {
         };
         let (asked_at, mut by_topic) = (Instant::now(), HashMap::<_, Vec<_>>::default());
         for copy in
-            timeout(PATIENCE, peers::gather_copies(shard, request)).await.unwrap_or_default()
+            timeout(TIMEOUT, peers::collect_reports(shard, request)).await.unwrap_or_default()
         {
             by_topic.entry(copy.topic_id).or_default().push(copy);
         }
-        Self { asked_at, fresh_until: Instant::now() + asked_at.elapsed() * USE_PER_WORK, by_topic }
+        Self { asked_at, fresh_until: Instant::now() + asked_at.elapsed() * REUSE_FACTOR, by_topic }
     }
 
     pub(super) fn is_fresh(&self) -> bool {

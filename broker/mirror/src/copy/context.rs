@@ -21,8 +21,8 @@ use ringlog_runtime::{sleep, spawn, timeout, timeout_at};
 use ringlog_shard::Shard;
 
 use super::fetcher::Fetcher;
-use super::siblings::Siblings;
-use super::tap::{Phase, Tap};
+use super::other_partitions::OtherPartitions;
+use super::partition::{MirrorPartition, Phase};
 use super::throttle::LinkThrottle;
 use crate::source;
 
@@ -34,25 +34,25 @@ const BACKOFF_MAX: Duration = Duration::from_secs(2);
 const LOOKUP_INTERVAL: Duration = Duration::from_millis(20);
 
 /// For how long a check of leaders waits for its turn. Another follows anyway.
-const CHECK_PATIENCE: Duration = Duration::from_secs(5);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Puller {
+pub(super) struct LinkContext {
     pub(super) shard: Rc<Shard>,
     pub(super) link: Arc<Link>,
     pub(super) throttle: Arc<LinkThrottle>,
     /// By when each is due.
-    waiting: RefCell<BTreeMap<Instant, Vec<Rc<Tap>>>>,
+    waiting: RefCell<BTreeMap<Instant, Vec<Rc<MirrorPartition>>>>,
     /// By the address of their broker.
     fetchers: RefCell<HashMap<String, Rc<Fetcher>>>,
-    informants: async_lock::Mutex<Informants>,
+    brokers: async_lock::Mutex<MetadataBrokers>,
     config: async_lock::OnceCell<Result<ConnectionConfig, String>>,
-    siblings: async_lock::Mutex<Option<Rc<Siblings>>>,
+    other_partitions: async_lock::Mutex<Option<Rc<OtherPartitions>>>,
     woken: Notify,
-    is_retired: Cell<bool>,
+    is_closed: Cell<bool>,
 }
 
 /// The brokers that can be asked about leaders.
-struct Informants {
+struct MetadataBrokers {
     /// The link's own, and then those that the source has named.
     addresses: Vec<String>,
     given_count: usize,
@@ -60,81 +60,88 @@ struct Informants {
     connection: Option<Connection>,
 }
 
-impl Puller {
+impl LinkContext {
     pub fn start(shard: Rc<Shard>, link: Arc<Link>, throttle: Arc<LinkThrottle>) -> Rc<Self> {
         let addresses: Vec<_> = link.source.split(',').map(str::to_owned).collect();
-        let informants =
-            Informants { given_count: addresses.len(), addresses, next: 0, connection: None };
-        let puller = Rc::new(Self {
-            informants: async_lock::Mutex::new(informants),
+        let brokers =
+            MetadataBrokers { given_count: addresses.len(), addresses, next: 0, connection: None };
+        let context = Rc::new(Self {
+            brokers: async_lock::Mutex::new(brokers),
             config: async_lock::OnceCell::new(),
-            siblings: async_lock::Mutex::default(),
+            other_partitions: async_lock::Mutex::default(),
             shard,
             link,
             throttle,
             waiting: RefCell::default(),
             fetchers: RefCell::default(),
             woken: Notify::new(),
-            is_retired: Cell::new(false),
+            is_closed: Cell::new(false),
         });
-        spawn(puller.clone().run());
-        puller
+        spawn(context.clone().run());
+        context
     }
 
-    /// Takes charge of `tap`, unless it has already.
-    pub(super) fn adopt(self: &Rc<Self>, tap: &Rc<Tap>) {
-        if !tap.puller.replace(Rc::downgrade(self)).ptr_eq(&Rc::downgrade(self)) {
-            tap.clear_problem();
-            tap.lose_touch();
-            self.wait(tap.clone(), Duration::ZERO);
+    /// Takes charge of `mirror`, unless it has already.
+    pub(super) fn add_partition(self: &Rc<Self>, mirror: &Rc<MirrorPartition>) {
+        if !mirror.context.replace(Rc::downgrade(self)).ptr_eq(&Rc::downgrade(self)) {
+            mirror.clear_problem();
+            mirror.forget_verification();
+            self.wait(mirror.clone(), Duration::ZERO);
         }
     }
 
-    pub(super) fn retire(&self) {
-        self.is_retired.set(true);
+    pub(super) fn close(&self) {
+        self.is_closed.set(true);
         self.woken.notify();
     }
 
-    pub(super) fn is_retired(&self) -> bool {
-        self.is_retired.get() || self.shard.is_stopping()
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.get() || self.shard.is_stopping()
     }
 
-    /// Whether this puller's tasks may still act for `tap`. It has to be asked again after every wait.
-    pub(super) fn holds(&self, tap: &Tap) -> bool {
-        !self.is_retired() && tap.phase() == Phase::Copying
+    /// Whether this puller's tasks may still act for `mirror`. It has to be asked again after every wait.
+    pub(super) fn is_active(&self, mirror: &MirrorPartition) -> bool {
+        !self.is_closed() && mirror.phase() == Phase::Copying
     }
 
-    pub(super) fn give_back(&self, tap: Rc<Tap>, setback: Notice) {
-        if self.holds(&tap) {
-            let doublings = 2_u32.saturating_pow(tap.suffer(setback) - 1);
-            self.wait(tap, FIRST_BACKOFF.saturating_mul(doublings).min(BACKOFF_MAX));
+    pub(super) fn retry_later(&self, mirror: Rc<MirrorPartition>, failure: Notice) {
+        if self.is_active(&mirror) {
+            let doublings = 2_u32.saturating_pow(mirror.record_failure(failure) - 1);
+            self.wait(mirror, FIRST_BACKOFF.saturating_mul(doublings).min(BACKOFF_MAX));
         }
     }
 
-    /// Starts finding out which of `taps`, all fetched from `address`, have another leader by now, and marks those.
-    pub(super) fn check_leaders(self: &Rc<Self>, address: String, taps: Vec<Rc<Tap>>) {
-        let puller = self.clone();
+    /// Starts finding out which of `mirrors`, all fetched from `address`, have another leader by now, and marks those.
+    pub(super) fn check_leaders(
+        self: &Rc<Self>,
+        address: String,
+        mirrors: Vec<Rc<MirrorPartition>>,
+    ) {
+        let context = self.clone();
         spawn(async move {
             // Questions must not pile up behind one that hangs.
-            let Ok(mut informants) = timeout(CHECK_PATIENCE, puller.informants.lock()).await else {
+            let Ok(mut brokers) = timeout(CHECK_TIMEOUT, context.brokers.lock()).await else {
                 return;
             };
-            let answer = informants.ask(&puller, &taps).await;
+            let answer = brokers.ask(&context, &mirrors).await;
             // The next question goes to another broker, in case this one is cut off itself.
-            informants.connection = None;
-            let Ok(directory) = answer.as_ref().map(Directory::new) else { return };
-            for tap in taps.iter().filter(|tap| puller.holds(tap)) {
-                let is_astray = puller.leader(&directory, tap).is_ok_and(|it| it != address);
-                tap.state().is_astray = is_astray;
+            brokers.connection = None;
+            let Ok(metadata) = answer.as_ref().map(MetadataIndex::new) else { return };
+            for mirror in mirrors.iter().filter(|mirror| context.is_active(mirror)) {
+                let has_new_leader =
+                    context.leader(&metadata, mirror).is_ok_and(|it| it != address);
+                mirror.state().has_new_leader = has_new_leader;
             }
         });
     }
 
-    pub(super) async fn siblings(&self) -> Rc<Siblings> {
-        let known = &mut *self.siblings.lock().await;
-        match known.as_ref().filter(|siblings| siblings.is_fresh()) {
-            Some(siblings) => siblings.clone(),
-            None => known.insert(Rc::new(Siblings::ask(&self.shard, self.link.id).await)).clone(),
+    pub(super) async fn other_partitions(&self) -> Rc<OtherPartitions> {
+        let known = &mut *self.other_partitions.lock().await;
+        match known.as_ref().filter(|other_partitions| other_partitions.is_fresh()) {
+            Some(other_partitions) => other_partitions.clone(),
+            None => {
+                known.insert(Rc::new(OtherPartitions::ask(&self.shard, self.link.id).await)).clone()
+            }
         }
     }
 
@@ -152,19 +159,19 @@ impl Puller {
         Connection::open(address, config).await.map_err(|error| error.to_string())
     }
 
-    fn wait(&self, tap: Rc<Tap>, delay: Duration) {
-        self.waiting.borrow_mut().entry(Instant::now() + delay).or_default().push(tap);
+    fn wait(&self, mirror: Rc<MirrorPartition>, delay: Duration) {
+        self.waiting.borrow_mut().entry(Instant::now() + delay).or_default().push(mirror);
         self.woken.notify();
     }
 
     async fn run(self: Rc<Self>) {
-        while !self.is_retired() {
+        while !self.is_closed() {
             let first_due = self.waiting.borrow().keys().next().copied();
             match first_due {
                 None => {
                     // Whoever has them meanwhile closes the connection too.
-                    if let Some(mut informants) = self.informants.try_lock() {
-                        informants.connection = None;
+                    if let Some(mut brokers) = self.brokers.try_lock() {
+                        brokers.connection = None;
                     }
                     self.woken.notified().await;
                 }
@@ -182,45 +189,48 @@ impl Puller {
     async fn route_due(self: &Rc<Self>) {
         // Those that are nearly due come along, so that taps that failed together stay together.
         let later = self.waiting.borrow_mut().split_off(&(Instant::now() + LOOKUP_INTERVAL));
-        let mut taps = Vec::new();
-        for tap in self.waiting.replace(later).into_values().flatten() {
-            if self.holds(&tap) {
-                match tap.load(&self.shard).await {
-                    Ok(()) => taps.push(tap),
-                    Err(setback) => self.give_back(tap, setback),
+        let mut mirrors = Vec::new();
+        for mirror in self.waiting.replace(later).into_values().flatten() {
+            if self.is_active(&mirror) {
+                match mirror.load(&self.shard).await {
+                    Ok(()) => mirrors.push(mirror),
+                    Err(failure) => self.retry_later(mirror, failure),
                 }
             }
         }
-        if taps.is_empty() {
+        if mirrors.is_empty() {
             return;
         }
-        let answer = self.informants.lock().await.ask(self, &taps).await;
-        let directory = answer.as_ref().map(Directory::new);
-        for tap in taps {
-            let directory = directory.as_ref().map_err(|(kind, cause)| tap.notice(*kind, cause));
-            match directory.and_then(|directory| self.leader(directory, &tap)) {
-                Ok(address) => self.fetcher(address).add(tap),
-                Err(setback) => self.give_back(tap, setback),
+        let answer = self.brokers.lock().await.ask(self, &mirrors).await;
+        let metadata = answer.as_ref().map(MetadataIndex::new);
+        for mirror in mirrors {
+            let metadata = metadata.as_ref().map_err(|(kind, cause)| mirror.notice(*kind, cause));
+            match metadata.and_then(|metadata| self.leader(metadata, &mirror)) {
+                Ok(address) => self.fetcher(address).add(mirror),
+                Err(failure) => self.retry_later(mirror, failure),
             }
         }
     }
 
-    fn leader(&self, directory: &Directory, tap: &Tap) -> Result<String, Notice> {
-        let gone = || tap.notice(NoticeKind::Gone, "the source does not list the partition");
-        let topic = directory.topics.get(&*tap.topic).ok_or_else(gone)?;
-        tap.check(topic.error_code)?;
+    fn leader(&self, metadata: &MetadataIndex, mirror: &MirrorPartition) -> Result<String, Notice> {
+        let gone = || mirror.notice(NoticeKind::Gone, "the source does not list the partition");
+        let topic = metadata.topics.get(&*mirror.topic).ok_or_else(gone)?;
+        mirror.check(topic.error_code)?;
         let image = self.shard.image();
-        let origin =
-            image.topic_by_id(tap.partition.key.topic_id).and_then(|it| it.origin(tap.link_id));
+        let origin = image
+            .topic_by_id(mirror.partition.key.topic_id)
+            .and_then(|it| it.origin(mirror.link_id));
         let known_id = origin.map(|origin| origin.topic_id).unwrap_or_default();
         if !known_id.is_nil() && !topic.topic_id.is_nil() && known_id != topic.topic_id {
-            return Err(tap.notice(NoticeKind::Recreated, "the source's topic has another id now"));
+            return Err(
+                mirror.notice(NoticeKind::Recreated, "the source's topic has another id now")
+            );
         }
-        let leader_id = directory.leaders.get(&(&*tap.topic, tap.index())).ok_or_else(gone)?;
-        let leader = directory.brokers.get(leader_id);
+        let leader_id = metadata.leaders.get(&(&*mirror.topic, mirror.index())).ok_or_else(gone)?;
+        let leader = metadata.brokers.get(leader_id);
         leader
             .map(|broker| address(broker))
-            .ok_or_else(|| tap.unreachable("the source's partition has no leader"))
+            .ok_or_else(|| mirror.unreachable("the source's partition has no leader"))
     }
 
     fn fetcher(self: &Rc<Self>, address: String) -> Rc<Fetcher> {
@@ -229,12 +239,12 @@ impl Puller {
     }
 }
 
-impl Informants {
+impl MetadataBrokers {
     /// After a failure, the next question goes to another broker.
     async fn ask(
         &mut self,
-        puller: &Puller,
-        taps: &[Rc<Tap>],
+        context: &LinkContext,
+        mirrors: &[Rc<MirrorPartition>],
     ) -> Result<MetadataResponse, (NoticeKind, String)> {
         let unreachable = |cause| (NoticeKind::Unreachable, cause);
         let connection = match self.connection.take().filter(|open| !open.is_closed()) {
@@ -242,10 +252,10 @@ impl Informants {
             None => {
                 self.next += 1;
                 let address = &self.addresses[(self.next - 1) % self.addresses.len()];
-                puller.connect(address).await.map_err(unreachable)?
+                context.connect(address).await.map_err(unreachable)?
             }
         };
-        let names: BTreeSet<_> = taps.iter().map(|tap| &tap.topic).collect();
+        let names: BTreeSet<_> = mirrors.iter().map(|mirror| &mirror.topic).collect();
         let topic =
             |name: &String| MetadataRequestTopic { name: Some(name.clone()), ..Default::default() };
         let request = MetadataRequest {
@@ -258,7 +268,7 @@ impl Informants {
         if response.error_code != ErrorCode::NONE {
             return Err(unreachable(format!("the source answers {}", response.error_code)));
         }
-        if response.cluster_id.as_ref() != Some(&puller.link.source_cluster_id) {
+        if response.cluster_id.as_ref() != Some(&context.link.source_cluster_id) {
             return Err((
                 NoticeKind::SourceChanged,
                 "the source is another cluster now".to_owned(),
@@ -267,19 +277,19 @@ impl Informants {
         self.addresses.truncate(self.given_count);
         self.addresses.extend(response.brokers.iter().map(address));
         // A broker that is cut off from its cluster goes on giving outdated answers.
-        self.connection = taps.iter().all(|tap| !tap.is_held_up()).then_some(connection);
+        self.connection = mirrors.iter().all(|mirror| !mirror.is_stalled()).then_some(connection);
         Ok(response)
     }
 }
 
 /// A Metadata response, arranged for looking things up.
-struct Directory<'a> {
+struct MetadataIndex<'a> {
     brokers: HashMap<NodeId, &'a MetadataResponseBroker>,
     topics: HashMap<&'a str, &'a MetadataResponseTopic>,
     leaders: HashMap<(&'a str, i32), NodeId>,
 }
 
-impl<'a> Directory<'a> {
+impl<'a> MetadataIndex<'a> {
     fn new(response: &'a MetadataResponse) -> Self {
         let topics = response.topics.iter().filter_map(|it| Some((it.name.as_deref()?, it)));
         let leaders = topics.clone().flat_map(|(name, topic)| {

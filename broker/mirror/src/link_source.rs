@@ -8,61 +8,64 @@ use ringlog_common::clock::now_ms;
 use ringlog_metadata::{Link, Notice};
 use uuid::Uuid;
 
-use super::plan::discovery::Selection;
+use super::plan::discovery::Filters;
 use super::plan::offsets::SourceGroup;
 use super::plan::unmatched;
-use super::plan::write_gaps::{Search, WriteGaps};
-use super::source::{Chart, Source};
+use super::plan::write_gaps::{TimestampSearch, WriteGaps};
+use super::source::{SourceAdmin, SourceMetadata};
 
-pub(super) struct Equipment {
+pub(super) struct LinkSource {
     link: Arc<Link>,
-    pub selection: Rc<Selection>,
-    pub source: Source,
+    pub filters: Rc<Filters>,
+    pub admin: SourceAdmin,
 }
 
-impl Equipment {
+impl LinkSource {
     pub(super) async fn of(link: &Arc<Link>) -> Result<Self, String> {
-        let selection = Rc::new(Selection::of(link)?);
-        Ok(Self { link: link.clone(), selection, source: Source::of(link).await? })
+        let filters = Rc::new(Filters::of(link)?);
+        Ok(Self { link: link.clone(), filters, admin: SourceAdmin::of(link).await? })
     }
 
-    pub(super) fn suits(&self, link: &Link) -> bool {
+    pub(super) fn matches(&self, link: &Link) -> bool {
         let own = &self.link;
         (&own.source, &own.source_settings, &own.groups)
             == (&link.source, &link.source_settings, &link.groups)
     }
 
     /// The groups whose offsets follow, and why that may not be all.
-    pub(super) async fn followed_groups(
+    pub(super) async fn synced_groups(
         &self,
-        chart: &Chart,
-        looks_for_members: bool,
+        metadata: &SourceMetadata,
+        checks_members: bool,
     ) -> (Vec<SourceGroup>, Vec<Notice>) {
-        let selection = self.selection.clone();
-        self.source.groups(chart, move |id| selection.has_group(id), looks_for_members).await
+        let filters = self.filters.clone();
+        self.admin.groups(metadata, move |id| filters.has_group(id), checks_members).await
     }
 
     /// The other groups that read the chart's topics, and why that may not be all.
-    pub(super) async fn unfollowed_groups(&self, chart: &Chart) -> (Vec<String>, Vec<Notice>) {
-        let selection = self.selection.clone();
+    pub(super) async fn unfollowed_groups(
+        &self,
+        metadata: &SourceMetadata,
+    ) -> (Vec<String>, Vec<Notice>) {
+        let filters = self.filters.clone();
         let (groups, problems) =
-            self.source.groups(chart, move |id| !selection.has_group(id), false).await;
-        (unmatched::readers(groups, |topic| chart.has_topic(topic)), problems)
+            self.admin.groups(metadata, move |id| !filters.has_group(id), false).await;
+        (unmatched::consumer_groups(groups, |topic| metadata.has_topic(topic)), problems)
     }
 
     /// Adds to `gaps` what the timestamps of the source's latest records tell. `topics` has their ids here.
     pub(super) async fn search_writes(
         &self,
-        chart: &Chart,
+        metadata: &SourceMetadata,
         topics: HashMap<&str, Uuid>,
         gaps: &mut WriteGaps,
     ) {
         let now_ms = now_ms();
         let mut searches: Vec<_> =
-            topics.into_iter().map(|(name, id)| (name, id, Search::new(now_ms))).collect();
+            topics.into_iter().map(|(name, id)| (name, id, TimestampSearch::new(now_ms))).collect();
         while !searches.is_empty() {
             let asked = searches.iter().map(|(name, _, search)| (*name, search.from_ms));
-            let found = self.source.first_timestamps(chart, asked).await;
+            let found = self.admin.first_timestamps(metadata, asked).await;
             searches.retain_mut(|(name, topic_id, search)| {
                 found.get(*name).is_some_and(|&found_ms| gaps.learn(*topic_id, search, found_ms))
             });
