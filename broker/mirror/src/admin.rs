@@ -10,8 +10,10 @@ use ringlog_controller::{AddLink, AlterLink, ControllerError, LinkCommandResult,
 use ringlog_metadata::{Image, Link, LinkMode, LinkState, Notice, NoticeKind, SourceSetting};
 use ringlog_shard::Shard;
 
+use super::copy::reports;
 use super::link_source::LinkSource;
 use super::plan::discovery::{SourceTopics, TopicChanges};
+use super::plan::placement::planning_node;
 use super::plan::status::statuses;
 use super::plan::unmatched;
 use super::source::SourceMetadata;
@@ -141,7 +143,7 @@ fn warn_of_exposure(shard: &Shard, name: &str, settings: &[SourceSetting]) -> Op
 /// Answers another node for this one.
 pub async fn inspect(shard: &Rc<Shard>, request: &InspectLinksRequest) -> InspectLinksResponse {
     if !request.asks_planners {
-        return peers::local_reports(shard, request).await;
+        return reports::local(shard, request).await;
     }
     let outlooks = scheduler::reports(shard, &request.link_ids).await;
     InspectLinksResponse { outlooks, ..Default::default() }
@@ -156,14 +158,13 @@ pub async fn describe(shard: &Rc<Shard>, name: Option<&str>) -> Vec<LinkStatus> 
         return Vec::new();
     }
     let request = InspectLinksRequest { link_ids, asks_planners: true, asks_outcomes: false };
-    let outlooks = match scheduler::planning_node(&image) {
+    let outlooks = match planning_node(&image) {
         Some(id) if id == shard.config().node_id => inspect(shard, &request).await.outlooks,
         Some(id) => peers::ask(shard, id, &request).await.unwrap_or_default().outlooks,
         None => Vec::new(),
     };
     let copies =
-        peers::collect_reports(shard, InspectLinksRequest { asks_planners: false, ..request })
-            .await;
+        reports::collect(shard, InspectLinksRequest { asks_planners: false, ..request }).await;
 
     let image = shard.image();
     let mut links: Vec<_> = image.links().iter().filter(is_wanted).collect();

@@ -5,6 +5,7 @@
 pub mod admin;
 mod commands;
 pub mod copy;
+mod group_offsets;
 mod lines;
 mod link_source;
 mod lost_secrets;
@@ -12,14 +13,14 @@ mod peers;
 mod plan;
 mod planner;
 mod scheduler;
-pub(crate) mod source;
+mod source;
 
 use std::rc::Rc;
 
 use ringlog_shard::Shard;
 
+pub use group_offsets::store_offsets;
 pub use lost_secrets::{check_readable, request_lost};
-pub use peers::store_offsets;
 pub use plan::settings::lineage_text;
 pub use ringlog_protocol::messages::mirror as wire;
 

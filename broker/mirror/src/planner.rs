@@ -17,8 +17,9 @@ use ringlog_shard::Shard;
 use uuid::Uuid;
 
 use super::commands::{submit, sync_topics, with_time};
+use super::copy::reports;
+use super::group_offsets::send_offsets;
 use super::link_source::LinkSource;
-use super::peers;
 use super::plan::active_groups::ActiveGroups;
 use super::plan::discovery::{Discovery, MirrorTopic, TopicChanges};
 use super::plan::promotion::{self, CatchUp, Decision, Observation};
@@ -195,7 +196,7 @@ impl Planner {
             self.active_groups = ActiveGroups::default();
         }
         let groups = offsets::translate(groups, &statuses);
-        for (id, code) in peers::send_offsets(&self.shard, link.id, groups).await {
+        for (id, code) in send_offsets(&self.shard, link.id, groups).await {
             let (list, reason) = match code {
                 ErrorCode::NON_EMPTY_GROUP => {
                     (&mut changes.problems, "it is active here".to_owned())
@@ -352,7 +353,7 @@ impl Planner {
 
     async fn statuses(&self, link: &Link) -> Vec<MirrorPartitionStatus> {
         let request = InspectLinksRequest { link_ids: vec![link.id], ..Default::default() };
-        let copies = peers::collect_reports(&self.shard, request).await;
+        let copies = reports::collect(&self.shard, request).await;
         status::statuses(&self.shard.image(), link.id, &copies, &self.report.source_ends)
     }
 

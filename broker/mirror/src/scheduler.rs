@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use ringlog_common::clock::now_ms;
 use ringlog_common::log_limited;
-use ringlog_metadata::{Image, Link, LinkState, Notice, NoticeKind};
-use ringlog_protocol::NodeId;
+use ringlog_metadata::{Link, LinkState, Notice, NoticeKind};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout};
 use ringlog_shard::Shard;
@@ -18,6 +17,7 @@ use tracing::info;
 use uuid::Uuid;
 
 use super::lines::together;
+use super::plan::placement::{planning_node, planning_shard};
 use super::planner::Planner;
 use super::wire::PlannerReport;
 
@@ -59,19 +59,11 @@ struct PlannerTask {
     changed: Notify,
 }
 
-pub(super) fn planning_node(image: &Image) -> Option<NodeId> {
-    image.brokers().find(|broker| broker.is_active()).map(|broker| broker.id)
-}
-
-fn planning_shard(shard: &Shard, link_id: Uuid) -> usize {
-    (link_id.as_u128() % shard.count() as u128) as usize
-}
-
 /// The link, if this shard is to run its planner.
 fn assigned_link(shard: &Shard, link_id: Uuid) -> Option<Arc<Link>> {
     let image = shard.image();
     let is_here = planning_node(&image) == Some(shard.config().node_id)
-        && planning_shard(shard, link_id) == shard.index()
+        && planning_shard(link_id, shard.count()) == shard.index()
         && !shard.is_stopping();
     let has_work =
         |link: &Link| link.state != LinkState::Promoted || link.promoted_topics.is_some();
@@ -97,7 +89,7 @@ pub(super) async fn reports(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<Planner
     let image = shard.image();
     let links = image.links().iter().filter(|link| link_ids.contains(&link.id));
     let answers = together(links.map(|link| link.id).map(|link_id| {
-        shard.ask(planning_shard(shard, link_id), move |shard, reply| {
+        shard.ask(planning_shard(link_id, shard.count()), move |shard, reply| {
             let task = shard.service::<Scheduler>().0.borrow().get(&link_id).cloned();
             match task {
                 Some(task) => spawn(async move { reply.send(task.refresh().await) }),

@@ -9,13 +9,14 @@ use foldhash::HashMap;
 use ringlog_client::unstable::Connection;
 use ringlog_common::clock::now_ms;
 use ringlog_metadata::LinkMode;
+use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{FetchRequest, FetchResponse};
-use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_runtime::{sleep, spawn, yield_now};
 
 use super::append::Appender;
 use super::context::LinkContext;
 use super::endpoint::LeaderEndpoint;
+use super::leaders::LeaderFinder;
 use super::partition::MirrorPartition;
 use super::session::Session;
 use super::validation::{self, Validation};
@@ -46,24 +47,27 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Fetcher {
     context: Rc<LinkContext>,
-    address: String,
+    leaders: Rc<LeaderFinder>,
+    pub(super) address: String,
     /// The taps that have yet to join.
     pending: RefCell<Vec<Rc<MirrorPartition>>>,
 }
 
 impl Fetcher {
-    pub fn start(context: Rc<LinkContext>, address: String) -> Rc<Self> {
-        let fetcher = Rc::new(Self { context, address, pending: RefCell::default() });
-        spawn(fetcher.clone().run());
-        fetcher
+    pub(super) fn new(
+        context: Rc<LinkContext>,
+        leaders: Rc<LeaderFinder>,
+        address: String,
+    ) -> Rc<Self> {
+        Rc::new(Self { context, leaders, address, pending: RefCell::default() })
     }
 
-    pub fn add(&self, mirror: Rc<MirrorPartition>) {
+    pub(super) fn add(&self, mirror: Rc<MirrorPartition>) {
         self.pending.borrow_mut().push(mirror);
     }
 
     /// Runs until it has no taps, or its connection fails.
-    async fn run(self: Rc<Self>) {
+    pub(super) async fn run(&self) {
         let mut session = Session::default();
         let served = async {
             let connection = Rc::new(self.context.connect(&self.address).await?);
@@ -73,7 +77,6 @@ impl Fetcher {
             }
         };
         let outcome = served.await;
-        self.context.forget_fetcher(&self.address);
         let remaining = session.take(|_| true).into_iter().chain(self.pending.take());
         if let Err(cause) = outcome {
             for mirror in remaining {
@@ -135,8 +138,7 @@ impl Fetcher {
                 progressed_at = responded_at;
             } else if responded_at - progressed_at > IDLE_MAX {
                 progressed_at = responded_at;
-                self.context
-                    .check_leaders(self.address.clone(), session.mirrors().cloned().collect());
+                self.leaders.check(self.address.clone(), session.mirrors().cloned().collect());
             }
             self.process_response(response, asked_at, session, &mut appender).await?;
         }
@@ -214,7 +216,7 @@ impl Fetcher {
         match response.error_code {
             ErrorCode::NONE => session.go_on_as(response.session_id),
             ErrorCode::FETCH_SESSION_ID_NOT_FOUND | ErrorCode::INVALID_FETCH_SESSION_EPOCH => {
-                session.go_on_as(NodeId(0).0);
+                session.go_on_as(0);
                 return Ok(());
             }
             code => return Err(format!("the source answers a fetch with {code}")),

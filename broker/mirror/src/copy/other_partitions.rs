@@ -10,7 +10,7 @@ use ringlog_runtime::timeout;
 use ringlog_shard::Shard;
 use uuid::Uuid;
 
-use crate::peers;
+use super::reports;
 use crate::wire::{CopyReport, InspectLinksRequest, TransactionOutcome};
 
 /// A fetcher's other partitions wait meanwhile.
@@ -33,9 +33,7 @@ impl OtherPartitions {
             ..Default::default()
         };
         let (asked_at, mut by_topic) = (Instant::now(), HashMap::<_, Vec<_>>::default());
-        for copy in
-            timeout(TIMEOUT, peers::collect_reports(shard, request)).await.unwrap_or_default()
-        {
+        for copy in timeout(TIMEOUT, reports::collect(shard, request)).await.unwrap_or_default() {
             by_topic.entry(copy.topic_id).or_default().push(copy);
         }
         Self { asked_at, fresh_until: Instant::now() + asked_at.elapsed() * REUSE_FACTOR, by_topic }

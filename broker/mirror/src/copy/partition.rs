@@ -2,7 +2,7 @@
 //! nothing that a successor would need: its position is the log's end, or in merge mode its place in the ledger.
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::Instant;
 
 use ringlog_common::clock::now_ms;
@@ -14,7 +14,6 @@ use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 use ringlog_shard::{Partition, PartitionError, Shard};
 use uuid::Uuid;
 
-use super::context::LinkContext;
 use super::fingerprint::Fingerprint;
 use super::lag::{LagTracker, Progress};
 use super::merge::OriginLabel;
@@ -34,8 +33,8 @@ pub(super) struct MirrorPartition {
     /// Where the source began when the link found it, if that is known.
     pub(super) first_offset: Option<Offset>,
     pub(super) merge: Option<MergeState>,
-    /// The one that it was last given to.
-    pub(super) context: RefCell<Weak<LinkContext>>,
+    /// The generation of the link context that it was last added to.
+    pub(super) generation: Cell<Option<u64>>,
     phase: Cell<Phase>,
     state: RefCell<State>,
 }
@@ -103,7 +102,7 @@ impl MirrorPartition {
                 .copied()
                 .filter(|&it| it.is_known()),
             merge: positions.map(|positions| MergeState { positions, label: label() }),
-            context: RefCell::default(),
+            generation: Cell::new(None),
             phase: Cell::new(Phase::Copying),
             state: RefCell::new(State { lag: LagTracker::new(now_ms()), ..State::default() }),
             partition,

@@ -5,6 +5,7 @@ pub(super) mod active_groups;
 pub(super) mod discovery;
 pub(super) mod late_writes;
 pub(super) mod offsets;
+pub(super) mod placement;
 pub(super) mod promotion;
 pub(super) mod settings;
 pub(super) mod status;
