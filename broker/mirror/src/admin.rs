@@ -1,4 +1,4 @@
-//! What any node does for an operator: adding a link after a look at its source, and putting a status together.
+//! Adds, alters and describes links for an operator. Any node can serve these requests.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,7 +23,8 @@ use super::wire::{
 };
 use super::{commands, peers, scheduler};
 
-/// The topics that match exist when this returns, so that a link in the other direction finds them and is refused.
+/// The topics that match exist when this returns, so that a link in the other direction finds them
+/// and is refused.
 pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, ControllerError> {
     check_link(&link)?;
     let mut link = Link { source_cluster_id: String::new(), ..link };
@@ -40,7 +41,7 @@ pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Contr
     };
     if let Some((metadata, described)) = &seen {
         let own_id = shard.image().cluster_id_text();
-        // The controller has better words for a link to this cluster itself.
+        // A link to this cluster itself is left to the controller, whose error is clearer.
         if metadata.cluster_id != own_id {
             described
                 .topics
@@ -82,7 +83,7 @@ async fn observe(
     Ok((metadata, described))
 }
 
-/// What the link's patterns miss.
+/// Reports the topics and groups that the link's patterns miss.
 async fn left_out(source: &LinkSource, link: &Link, metadata: &SourceMetadata) -> Vec<Notice> {
     let mut problems = unmatched::topics(&link.topics, &metadata.topic_names().collect());
     if link.follows_groups() {
@@ -93,7 +94,7 @@ async fn left_out(source: &LinkSource, link: &Link, metadata: &SourceMetadata) -
     problems
 }
 
-/// A new way to the source is tried first, so that a slip does not stop a link that works.
+/// New connection settings are tested first, so that a typing error does not stop a working link.
 pub async fn alter(
     shard: &Rc<Shard>,
     mut change: AlterLink,
@@ -140,7 +141,7 @@ fn warn_of_exposure(shard: &Shard, name: &str, settings: &[SourceSetting]) -> Op
     })
 }
 
-/// Answers another node for this one.
+/// Answers another node's request for the state of this node's planners or partitions.
 pub async fn inspect(shard: &Rc<Shard>, request: &InspectLinksRequest) -> InspectLinksResponse {
     if !request.asks_planners {
         return reports::local(shard, request).await;
@@ -149,7 +150,8 @@ pub async fn inspect(shard: &Rc<Shard>, request: &InspectLinksRequest) -> Inspec
     InspectLinksResponse { outlooks, ..Default::default() }
 }
 
-/// The link of this name, or all. The sources are asked first, so that a lag of zero is never old news.
+/// Describes the named link, or all links. The sources' end offsets are read before the partitions'
+/// progress, so that a lag of zero is never out of date.
 pub async fn describe(shard: &Rc<Shard>, name: Option<&str>) -> Vec<LinkStatus> {
     let is_wanted = |link: &&Arc<Link>| name.is_none_or(|name| link.name == name);
     let image = shard.image();
@@ -192,7 +194,8 @@ fn status(
         let detail = "the link's planner has not reported yet, so the figures may be old";
         let no_report = || vec![Notice::new(NoticeKind::Unreachable, "", detail)];
         problems.extend(report.map_or_else(no_report, |report| report.problems.clone()));
-        // When the whole source is away, every partition says so too.
+        // When the whole source is unreachable, every partition reports that too, which adds
+        // nothing.
         let is_unreachable =
             problems.iter().any(|it| it.kind == NoticeKind::Unreachable && it.topic.is_empty());
         let of_partitions = copies.iter().filter(|copy| copy.link_id == link.id);
@@ -202,7 +205,7 @@ fn status(
         );
         problems.extend(groups_cannot_follow(link));
     }
-    // A halt outlasts its notice, which others can push out.
+    // A topic stays halted after newer notices have pushed out the one that gave the reason.
     let listed: HashSet<_> = notices.iter().map(|notice| (notice.kind, &*notice.topic)).collect();
     problems.extend(image.mirrored_by(link.id).filter_map(|(topic, origin)| {
         let kind = origin.halt.filter(|&kind| !listed.contains(&(kind, &*topic.name)))?;

@@ -1,4 +1,4 @@
-//! What a planner, or the node that adds a link, has the controller do.
+//! The commands that a planner, or the node that adds a link, sends to the controller.
 
 use ringlog_common::clock::now_ms;
 use ringlog_controller::{Command, FollowSource, LinkCommandResult};
@@ -10,11 +10,12 @@ use ringlog_shard::Shard;
 use super::plan::discovery::TopicChanges;
 use super::source::{SourceAdmin, SourceMetadata};
 
-/// The controller hears no heartbeats while it creates topics.
+/// The controller handles no heartbeats while it creates topics, so each command is kept small.
 const TOPICS_PER_COMMAND: usize = 50;
 
-/// Has the controller create, grow and configure topics. Returns why some could not follow. The link owes all the
-/// records of a new topic that `is_late`, and of another only those that the source still has.
+/// Has the controller create, grow and configure mirror topics, and returns the problems of those
+/// that it could not. A topic that `is_late` appeared after the link did, so the link must account
+/// for its records from offset 0. Any other begins at the source's log start offset.
 pub(super) async fn sync_topics(
     shard: &Shard,
     link: &Link,

@@ -15,10 +15,12 @@ use super::peers::ask;
 use super::plan::placement::planning_node;
 use super::wire::{GroupOffsets, MirrorOffsetsRequest, MirrorOffsetsResponse};
 
-/// How many groups are with their coordinators at once, which bounds the messages in the shards' queues.
+/// This bounds the messages in the shards' queues, since a request's groups are stored
+/// concurrently.
 const GROUPS_PER_REQUEST: usize = 256;
 
-/// Brings each group's offsets to its coordinator. Returns the groups that did not take them, with the reason.
+/// Sends each group's offsets to its coordinator. Returns the groups for which that failed, with
+/// the reason.
 pub(super) async fn send_offsets(
     shard: &Rc<Shard>,
     link_id: Uuid,
@@ -65,11 +67,13 @@ pub async fn store_offsets(
         return error(ErrorCode::INVALID_REQUEST);
     }
     let image = shard.image();
-    // A planner that has been replaced sees the copies as they were, and would set offsets back.
+    // A planner that has been replaced has a stale view of the partitions, and would move offsets
+    // back.
     if planning_node(&image) != Some(planner_id) {
         return error(ErrorCode::STALE_BROKER_EPOCH);
     }
-    // A planner that has not heard of a promotion yet must not touch the offsets of what is now an ordinary topic.
+    // A planner that has not heard of a promotion yet must not touch the offsets of what is now an
+    // ordinary topic.
     let is_mirrored =
         |id| image.topic_by_id(id).is_some_and(|topic| topic.origin(link_id).is_some());
     let answers = groups.into_iter().map(|GroupOffsets { group_id, mut offsets }| {

@@ -1,6 +1,6 @@
-//! One-way mirroring from other clusters. Links live in the metadata. Each has a planner, somewhere in the cluster, that
-//! makes topics, settings and group offsets follow the source and leads a promotion; the shard that leads a partition
-//! [copies](copy) its records.
+//! One-way mirroring from other clusters. Links are stored in the metadata. Each link has one
+//! planner in the cluster, which syncs topics, settings and group offsets from the source and
+//! drives a promotion. The shard that leads a partition [copies](copy) its records.
 
 pub mod admin;
 mod commands;

@@ -1,4 +1,5 @@
-//! What a link's definition makes: its patterns and its way to the source. It is built again when that changes.
+//! A link's compiled patterns and its client for the source. They are rebuilt when the link's
+//! definition changes.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -32,7 +33,7 @@ impl LinkSource {
             == (&link.source, &link.source_settings, &link.groups)
     }
 
-    /// The groups whose offsets follow, and why that may not be all.
+    /// The groups whose offsets the link copies, and the errors that may have hidden some.
     pub(super) async fn synced_groups(
         &self,
         metadata: &SourceMetadata,
@@ -42,7 +43,7 @@ impl LinkSource {
         self.admin.groups(metadata, move |id| filters.has_group(id), checks_members).await
     }
 
-    /// The other groups that read the chart's topics, and why that may not be all.
+    /// The other groups that consume the link's topics, and the errors that may have hidden some.
     pub(super) async fn unfollowed_groups(
         &self,
         metadata: &SourceMetadata,
@@ -53,7 +54,8 @@ impl LinkSource {
         (unmatched::consumer_groups(groups, |topic| metadata.has_topic(topic)), problems)
     }
 
-    /// Adds to `gaps` what the timestamps of the source's latest records tell. `topics` has their ids here.
+    /// Adds to `gaps` the writes that the timestamps of the source's latest records show. `topics`
+    /// maps source names to local ids.
     pub(super) async fn search_writes(
         &self,
         metadata: &SourceMetadata,

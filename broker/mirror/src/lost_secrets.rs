@@ -16,8 +16,8 @@ pub fn check_readable(link: &Link) -> Result<(), String> {
     ))
 }
 
-/// For a node that has just joined: logs each such link, and returns the commands by which a controller that has its
-/// secrets stores them again, and so sends them here.
+/// Logs each link whose secrets a node that has just joined cannot decrypt. Returns commands that
+/// make a controller that has the secrets store them again, which sends them to this node.
 pub fn request_lost(image: &Image) -> impl Iterator<Item = AlterLink> {
     image.links().iter().filter_map(|link| {
         let problem = check_readable(link).err()?;

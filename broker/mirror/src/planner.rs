@@ -1,5 +1,6 @@
-//! One link's planner at work. Each round looks at the source, puts what it saw to [`plan`](super::plan), and carries
-//! out the result. A round assumes nothing of the one before, so any node can take over at any time.
+//! Runs the rounds of one link's planner. Each round reads the source's state, lets
+//! [`plan`](super::plan) decide, and carries out the result. No round depends on the one before, so
+//! any node can take over at any time.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -31,13 +32,15 @@ use super::wire::{InspectLinksRequest, MirrorPartitionStatus, PlannerReport, Sou
 /// How often the settings of topics that are already copied are read again.
 const SETTINGS_PERIOD: Duration = Duration::from_secs(3);
 
-/// How many of a halted topic's partitions get a notice with their offset. The rest share one without.
+/// How many of a halted topic's partitions get a notice with their offset. The rest share one
+/// without.
 const NOTICES_PER_HALT: usize = 32;
 
-/// The most of a link's left-over problems that a promotion stores.
+/// A promotion stores at most this many of the link's remaining problems.
 const PROBLEMS_KEPT_AT_PROMOTION: usize = 100;
 
-/// Reading all the source's other groups takes no more than one part in this many of the time.
+/// After a scan of the source's other groups, the planner pauses for about this many times as long
+/// as the scan took.
 const GROUP_SCAN_PAUSE_FACTOR: u32 = 20;
 
 pub(super) struct Planner {
@@ -46,19 +49,21 @@ pub(super) struct Planner {
     discovery: Discovery,
     catch_up: Option<CatchUp>,
     active_groups: ActiveGroups,
-    /// The source's, when topics last followed. A copy that is made anew of one of these starts where that does.
+    /// The source's topics at the last successful sync. If the mirror of one of these is created
+    /// again, it starts at the source's log start offset.
     known_topics: HashSet<String>,
     write_gaps: WriteGaps,
     /// The version of the promotion for which the source's timestamps have been searched.
     searched_for: Option<i64>,
-    /// Before this, the groups that do not follow are not read again.
+    /// The groups that the link does not copy are not scanned again before this time.
     groups_due_at: Instant,
     /// What was last stored about writes after the promotion.
     late_writes: Vec<Notice>,
     described_at: Option<Instant>,
-    /// What the last reading of settings found wrong, for the rounds that read none.
+    /// The problems from the last time that settings were read, which are repeated in the rounds
+    /// between.
     setting_problems: Vec<Notice>,
-    /// The topics here of which some partition had a problem at the last look.
+    /// The mirror topics of which some partition had a problem in the last round.
     failing: HashSet<Uuid>,
     pub report: PlannerReport,
 }
@@ -83,7 +88,8 @@ impl Planner {
         }
     }
 
-    /// Returns whether the source could be used. `is_status_wanted` says that somebody waits for the link's status.
+    /// Returns whether the source could be used. `is_status_wanted` says that somebody waits for
+    /// the link's status.
     pub(super) async fn round(&mut self, link: &Arc<Link>, is_status_wanted: bool) -> bool {
         self.report.problems.clear();
         if link.state == LinkState::Promoted {
@@ -103,7 +109,7 @@ impl Planner {
         is_reached
     }
 
-    /// The source's chart, if it is still the same cluster.
+    /// Fetches the source's metadata, and checks that it is still the same cluster.
     async fn metadata(&mut self, link: &Arc<Link>) -> Result<SourceMetadata, Notice> {
         let source = match self.source.take().filter(|source| source.matches(link)) {
             Some(source) => source,
@@ -133,8 +139,9 @@ impl Planner {
         self.source.as_ref().expect("it has fetched the metadata")
     }
 
-    /// Groups are read before the source's ends, and those before the copies. So a copy that is found whole has all
-    /// that the groups were found to have read.
+    /// Group offsets are read first, then the source's end offsets, and then the mirror partitions'
+    /// progress. So a partition that is found to have caught up has every record that the groups
+    /// were found to have read.
     async fn observe(
         &mut self,
         link: &Arc<Link>,
@@ -207,7 +214,8 @@ impl Planner {
             list.push(Notice::new(NoticeKind::Group, "", detail));
         }
 
-        // A topic that is not shown may still be there, so only force leaves behind what it is known to have had.
+        // A topic that the source does not list may still exist, so only a forced promotion leaves
+        // behind records that it is known to have had.
         statuses.retain(|status| {
             !status.is_halted
                 && (metadata.has_topic(&status.source_topic) || status.lag_records() > Some(0))
@@ -230,7 +238,7 @@ impl Planner {
         Ok(observation)
     }
 
-    /// Returns why some may have been overlooked.
+    /// Returns the errors that may have hidden some groups.
     async fn find_unfollowed_groups(&mut self, metadata: &SourceMetadata) -> Vec<Notice> {
         let began = Instant::now();
         if began < self.groups_due_at {
@@ -238,13 +246,14 @@ impl Planner {
         }
         let (ids, problems) = self.source().unfollowed_groups(metadata).await;
         self.report.unfollowed_groups = ids;
-        // An operator who asks twice in a moment is answered afresh, if that is cheap.
+        // A cheap scan needs no pause, so an operator who asks twice in a moment gets a fresh
+        // answer.
         let rest = (began.elapsed() * GROUP_SCAN_PAUSE_FACTOR).saturating_sub(SETTINGS_PERIOD);
         self.groups_due_at = Instant::now() + rest;
         problems
     }
 
-    /// Tells of a topic whose producers may only be between two writes.
+    /// Reports a topic whose producers may only be between two writes.
     async fn recently_written(&mut self, link: &Link, metadata: &SourceMetadata) -> Option<Notice> {
         let image = self.shard.image();
         let has_searched =
@@ -264,8 +273,8 @@ impl Planner {
         Some(Notice::new(NoticeKind::Behind, &image.topic_by_id(topic_id)?.name, detail))
     }
 
-    /// A source that is out of reach is no problem any more, since it may have been shut down. One that refuses the link
-    /// is still running, and may be written unseen.
+    /// An unreachable source is no longer a problem, since it may have been shut down. One that
+    /// rejects the link is still running, and may be written unnoticed.
     async fn report_late_writes(&mut self, link: &Arc<Link>) {
         let metadata = match self.metadata(link).await {
             Ok(metadata) => metadata,
@@ -301,7 +310,8 @@ impl Planner {
         } else {
             described.problems.extend(self.setting_problems.iter().cloned());
         }
-        // A topic that was there and is gone has a problem of its own.
+        // Mirrored topics count as matches, since one that has disappeared is reported as a problem
+        // of its own.
         let mirrored = image.mirrored_by(link.id).map(|(_, origin)| &*origin.topic);
         described.problems.extend(unmatched::topics(
             &link.topics,
@@ -315,7 +325,8 @@ impl Planner {
         Ok(self.discovery.compare(now, link, &image.cluster_id_text(), mirrored, described))
     }
 
-    /// Returns the ends that the source has just told, by topic here and partition. Others stay as they last were.
+    /// Returns the end offsets that the source has just listed, by mirror topic and partition. The
+    /// report keeps the last known value for the others.
     async fn read_ends(
         &mut self,
         link: &Link,
@@ -387,7 +398,7 @@ impl Planner {
             Decision::Wait(obstacle) => self.report.problems.extend(obstacle),
             Decision::GiveUp(reason) => self.advance(link, true, vec![reason], None).await,
             Decision::Seal => {
-                // No planner will be left to tell of them.
+                // These problems are stored, since no planner will be left to report them.
                 let mut notices = self.report.problems.clone();
                 notices.truncate(PROBLEMS_KEPT_AT_PROMOTION);
                 notices.extend(unmatched::unfollowed(&self.report.unfollowed_groups));
@@ -401,7 +412,7 @@ impl Planner {
         }
     }
 
-    /// Lets go of the topics once every partition is sealed.
+    /// Completes the promotion or removal once every partition is sealed.
     async fn finish(&mut self, link: &Arc<Link>) {
         if let Some(open) = self.statuses(link).await.iter().find(|it| !it.is_sealed) {
             let detail = "its leader here has yet to stop copying and abort what is open";
@@ -410,7 +421,7 @@ impl Planner {
         }
         let (mut notices, mut promoted_topics) = (Vec::new(), None);
         if link.state == LinkState::Sealing {
-            // A producer may have written between the last look and the seal.
+            // A producer may have written between the last round and the seal.
             let listed = match self.metadata(link).await {
                 Ok(metadata) => self.read_ends(link, &metadata).await,
                 Err(_) => HashMap::default(),
@@ -444,7 +455,7 @@ impl Planner {
     }
 }
 
-/// The topics that the link still copies: by their names at the source, their ids here.
+/// The local ids of the topics that the link still copies, by their names at the source.
 fn live_topics<'a>(image: &'a Image, link: &Link) -> HashMap<&'a str, Uuid> {
     let live = image.mirrored_by(link.id).filter(|(_, origin)| origin.halt.is_none());
     live.map(|(topic, origin)| (&*origin.topic, topic.id)).collect()

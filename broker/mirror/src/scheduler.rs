@@ -1,5 +1,5 @@
-//! Where planners run, and when. The active broker with the lowest id runs them all, each on the shard that its link's
-//! id picks, so they move with a failover. Without links there is no task, timer or connection.
+//! Runs the rounds of the planners that are [placed](super::plan::placement) on one shard. Without
+//! links there is no task, timer or connection.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -31,13 +31,14 @@ const PROMOTED_PERIOD: Duration = Duration::from_secs(5);
 const SHORT_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
-/// However often somebody asks for the status, the source gets this much rest.
+/// The pause is never shorter than this, however often the status is requested.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 
-/// A source with so many topics or groups that a round is slow is left in peace for this many times as long.
+/// After a slow round, as with very many topics or groups, the pause is this many times as long as
+/// the round.
 const PAUSE_FACTOR: u32 = 4;
 
-/// For how long a status waits for a new round, before it makes do with the last.
+/// How long a status request waits for a new round before it uses the last one.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A source that refuses every one of its topics must not make a status too long to send.
@@ -54,7 +55,7 @@ struct PlannerTask {
     rounds_ended: Cell<u64>,
     /// Whether the next round is wanted now.
     is_woken: Cell<bool>,
-    /// Whether it is wanted for a status.
+    /// Whether a status request is waiting for the next round.
     is_status_wanted: Cell<bool>,
     changed: Notify,
 }
@@ -70,7 +71,7 @@ fn assigned_link(shard: &Shard, link_id: Uuid) -> Option<Arc<Link>> {
     image.links().get(link_id).filter(|link| is_here && has_work(link)).cloned()
 }
 
-/// Starts the planners that this shard lacks, and has the others look at their links again.
+/// Starts the planners that this shard lacks, and wakes the others to read their links again.
 pub(super) fn reconcile(shard: &Rc<Shard>) {
     let scheduler = shard.service::<Scheduler>();
     for link in shard.image().links().iter().filter(|link| assigned_link(shard, link.id).is_some())
@@ -84,7 +85,8 @@ pub(super) fn reconcile(shard: &Rc<Shard>) {
     scheduler.0.borrow().values().for_each(|task| task.wake());
 }
 
-/// What this node's planners see now. A link whose planner is elsewhere, or has yet to end a round, is left out.
+/// Fresh reports from this node's planners. A link is left out if its planner is elsewhere or has
+/// not finished a round.
 pub(super) async fn reports(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<PlannerReport> {
     let image = shard.image();
     let links = image.links().iter().filter(|link| link_ids.contains(&link.id));

@@ -1,5 +1,5 @@
-//! Questions to a link's source. All of them only read, and Kafka 2.2.1 answers them all. FindCoordinator is not among
-//! them, since it would make a source create its offsets topic.
+//! A planner's requests to a link's source. All of them only read, and Kafka 2.2.1 answers them
+//! all. FindCoordinator is not used, since it would make a source create its offsets topic.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -38,18 +38,20 @@ const TOPICS_PER_DESCRIPTION: usize = 200;
 /// Old brokers take one group in a request, so this many requests are sent ahead of their answers.
 const GROUPS_IN_FLIGHT: usize = 64;
 
-/// How a link's connections to its source are secured. The error quotes no secret.
+/// The settings for a link's connections to its source. The error quotes no secret.
 pub(crate) async fn connection_config(
     link: &Link,
     client_id: String,
 ) -> Result<ConnectionConfig, String> {
     crate::check_readable(link)?;
     let properties = link.source_properties();
-    // Any node may have to connect, and whoever may add a link must not thereby read a node's files.
+    // Any node may have to connect, and whoever may add a link must not thereby read a node's
+    // files.
     if let Some(name) = properties.keys().find(|name| name.trim().ends_with(".location")) {
         return Err(format!("{} names a file, but a link needs its contents", Quoted(name)));
     }
-    // Reading certificates and decrypting a key take as long as the settings say, so no shard does it.
+    // Reading certificates and decrypting a key take as long as the settings say, so no shard does
+    // it.
     let configured = unblock(move || {
         let mut config = ConnectionConfig::default();
         let configured = config.set("client.id", &client_id);
@@ -66,9 +68,9 @@ pub(super) struct SourceMetadata {
     pub cluster_id: String,
     brokers: BTreeMap<NodeId, String>,
     topics: BTreeMap<String, MetadataResponseTopic>,
-    /// If not, some groups are listed by nobody.
+    /// If this is false, no broker lists some of the groups.
     has_all_coordinators: bool,
-    /// The broker that drew it.
+    /// The broker that returned this metadata.
     broker_address: String,
 }
 
@@ -109,7 +111,7 @@ impl SourceMetadata {
         self.topics.keys().map(String::as_str)
     }
 
-    /// Nil if the source has no such topic, or no ids.
+    /// This is nil if the source has no such topic, or has no topic ids.
     pub(super) fn topic_id(&self, name: &str) -> Uuid {
         self.topics.get(name).map(|topic| topic.topic_id).unwrap_or_default()
     }
@@ -117,7 +119,7 @@ impl SourceMetadata {
 
 pub(super) struct SourceAdmin {
     bootstrap_servers: Vec<String>,
-    /// As the last chart had them, its author first.
+    /// The broker that returned the last metadata, followed by the brokers that it listed.
     brokers: Vec<String>,
     lines: Rc<Lines>,
 }
@@ -131,7 +133,8 @@ impl SourceAdmin {
 
     pub(super) async fn metadata(&mut self, filters: &Filters) -> Result<SourceMetadata, Notice> {
         let request = MetadataRequest { allow_auto_topic_creation: false, ..Default::default() };
-        // After a failure the others come first, so that one that hangs is not waited for every time.
+        // The broker that answered last is tried first. The others are shuffled, so that one that
+        // hangs is not waited for every time.
         let mut others = self.bootstrap_servers.clone();
         others.extend(self.brokers.iter().skip(1).cloned());
         fastrand::shuffle(&mut others);
@@ -161,7 +164,8 @@ impl SourceAdmin {
         Err(failure.expect("a link has a bootstrap server"))
     }
 
-    /// Describes the chart's topics. Those for which `recent` has an origin keep its settings and lineage.
+    /// Describes the selected topics. Those in `recent` keep their settings and lineage without a
+    /// request.
     pub(super) async fn describe_topics(
         &self,
         link: &Link,
@@ -231,7 +235,7 @@ impl SourceAdmin {
         Ok(described)
     }
 
-    /// The offset at `timestamp` of each partition of `topics` whose leader tells it.
+    /// The offset at `timestamp` of each partition of `topics` whose leader returns one.
     pub(super) async fn offsets<'a>(
         &self,
         metadata: &SourceMetadata,
@@ -259,7 +263,7 @@ impl SourceAdmin {
         timestamps
     }
 
-    /// What the leaders find in the partitions of each topic, at its timestamp.
+    /// Sends ListOffsets to the leaders of each topic's partitions, with that topic's timestamp.
     async fn list<'a>(
         &self,
         metadata: &SourceMetadata,
@@ -301,7 +305,7 @@ impl SourceAdmin {
         found
     }
 
-    /// What the groups that are `wanted` have committed, and why that may not be all.
+    /// The committed offsets of the `wanted` groups, and the errors that may have hidden some.
     pub(super) async fn groups(
         &self,
         metadata: &SourceMetadata,
@@ -397,7 +401,8 @@ async fn groups_at(
     groups
 }
 
-/// The ids of those that have members. Before Kafka 2.6 a listing has no states, and the groups must be described.
+/// The ids of the groups that have members. Before Kafka 2.6 a listing has no states, so the groups
+/// must be described.
 async fn with_members(
     lines: &Lines,
     address: &str,

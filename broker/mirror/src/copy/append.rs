@@ -1,5 +1,5 @@
-//! What a fetcher does with the source's answer for one partition: it has the batches made fit for the log here, and
-//! appends them. An exact copy is quick enough to make on the shard; merging decompresses, so it is done elsewhere.
+//! Appends the records that the source returned for one partition. An exact copy is cheap enough to
+//! make on the shard. Merging decompresses, so it runs on another thread.
 
 use bytes::Bytes;
 use ringlog_common::clock::now_ms;
@@ -19,10 +19,10 @@ use super::open_transactions::OpenTransactions;
 use super::partition::{MergeState, MirrorPartition};
 use super::{gaps, tombstones};
 
-/// The buffer is given up after a batch that made it larger than any ordinary response does.
+/// The buffer is freed if an unusually large batch has grown it beyond this size.
 const KEPT_BUFFER_BYTES: usize = 8 << 20;
 
-/// Where the format is, in batches and in the messages that came before them.
+/// The position of the magic byte, both in record batches and in the older message formats.
 const MAGIC_AT: usize = 16;
 
 pub(super) struct Appender<'a> {
@@ -60,7 +60,8 @@ impl<'a> Appender<'a> {
             None => self.copy(mirror, &records, Offset(data.log_start_offset)).await?,
         };
         let fetch_offset = mirror.state().fetch_offset;
-        // Without this, a source that sends the same useless bytes each time would be asked at full speed for ever.
+        // Otherwise a source that returns the same unusable bytes each time would be fetched from
+        // in a busy loop.
         let is_stuck = fetch_offset == asked_offset && self.context.is_active(mirror);
         match rejected.or(is_stuck
             .then_some(RejectedBatch { byte_offset: 0, cause: BatchError::Truncated.into() }))
@@ -73,7 +74,7 @@ impl<'a> Appender<'a> {
         }
     }
 
-    /// Moves the position over offsets at which the source has nothing any more.
+    /// Advances the position over offsets that the source has deleted.
     pub(super) async fn skip_to(
         &mut self,
         mirror: &MirrorPartition,
@@ -94,7 +95,7 @@ impl<'a> Appender<'a> {
         self.set_position(mirror, merge, MergePosition { next_offset: offset, ..position })
     }
 
-    /// `start_offset` is where the source began when it sent `records`.
+    /// `start_offset` is the source's log start offset in the response that held `records`.
     async fn copy(
         &mut self,
         mirror: &MirrorPartition,
@@ -114,7 +115,7 @@ impl<'a> Appender<'a> {
         self.rewrite(mirror, transactions, |rewriter| rewriter.take(records, fetch_offset).err())
     }
 
-    /// Appends what `work` makes, for an exact copy.
+    /// Appends to an exact copy the batches that `work` produces.
     fn rewrite<T>(
         &mut self,
         mirror: &MirrorPartition,
@@ -145,11 +146,12 @@ impl<'a> Appender<'a> {
         Ok(outcome)
     }
 
-    /// Makes a log that had no records begin where the source does, once its followers have got that far.
+    /// Moves the start of a log that was empty to the source's start, once the followers have got
+    /// that far.
     fn move_start(&self, mirror: &MirrorPartition, offset: Offset) {
         let (shard, partition) = (self.context.shard.clone(), mirror.partition.clone());
         spawn(async move {
-            // If this fails the log begins with a gap, which readers pass over.
+            // If this fails, the log begins with a gap, which consumers skip.
             if shard.await_replication(&partition).await.is_ok() {
                 let _ =
                     ringlog_maintenance::delete_records(&shard, partition.key, Some(offset)).await;
@@ -215,7 +217,7 @@ impl<'a> Appender<'a> {
     }
 }
 
-/// `offset` is the first that could not be taken because of `rejected`.
+/// Makes the notice for a rejected batch. `offset` is the first offset that could not be copied.
 fn explain(
     mirror: &MirrorPartition,
     offset: Offset,
@@ -238,7 +240,8 @@ fn corruption(mirror: &MirrorPartition, offset: Offset, cause: impl std::fmt::Di
     mirror.notice_for_offsets(NoticeKind::Corrupt, offset..offset, detail)
 }
 
-/// The offset after the messages in old formats that `bytes` begin with. Each starts with its last offset and its size.
+/// The offset after the old-format messages at the start of `bytes`. Each message begins with its
+/// last offset and its size.
 fn old_messages_end(mut bytes: &[u8]) -> Option<Offset> {
     let mut end_offset = None;
     while bytes.get(MAGIC_AT).is_some_and(|&magic| (0..MAGIC).contains(&magic.cast_signed())) {

@@ -1,4 +1,4 @@
-//! Single questions to a broker of the source, outside its fetch session.
+//! Requests to a partition's leader at the source, outside the fetch session.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -25,7 +25,7 @@ pub(super) const ONE_BATCH: i32 = 1;
 pub(super) struct LeaderEndpoint<'a>(pub(super) &'a Connection);
 
 impl LeaderEndpoint<'_> {
-    /// The offsets that can be read of each tap's partition.
+    /// The range of offsets that the source has for each of `mirrors`.
     pub(super) async fn offset_ranges(
         self,
         mirrors: &[Rc<MirrorPartition>],
@@ -56,7 +56,8 @@ impl LeaderEndpoint<'_> {
         for mirror in mirrors {
             let partition_index = mirror.index();
             let asked = ListOffsetsPartition { partition_index, timestamp, ..Default::default() };
-            // Kafka refuses a partition that is named twice, as by a retired tap and its successor.
+            // Kafka rejects a request that names a partition twice, and a closed mirror partition
+            // can be pending together with its replacement.
             topics.entry(&mirror.topic).or_default().insert(partition_index, asked);
         }
         let topics = topics.into_iter().map(|(name, partitions)| ListOffsetsTopic {
@@ -66,7 +67,7 @@ impl LeaderEndpoint<'_> {
         ListOffsetsRequest { replica_id: -1, topics: topics.collect(), ..Default::default() }
     }
 
-    /// The partition's own code is left to the caller.
+    /// The caller must check the partition's error code.
     pub(super) async fn fetch(
         self,
         mirror: &MirrorPartition,
@@ -89,7 +90,8 @@ impl LeaderEndpoint<'_> {
         data.ok_or_else(|| mirror.unreachable("the source left the partition out of its answer"))
     }
 
-    /// The producer id and first offset of each transaction that is open, as far as the source tells. Kafka does from 2.8.
+    /// The producer id and first offset of each transaction that is open at the source. It is empty
+    /// for a source that cannot list them, such as Kafka before 2.8.
     pub(super) async fn open_transactions(self, mirror: &MirrorPartition) -> Vec<(i64, Offset)> {
         if !self.0.offers::<DescribeProducersRequest>() {
             return Vec::new();
@@ -104,7 +106,8 @@ impl LeaderEndpoint<'_> {
         producers.map(|it| (it.producer_id, Offset(it.current_txn_start_offset))).collect()
     }
 
-    /// The batches from the one that holds `offset`, or the next, which must exist.
+    /// Reads from the batch that holds `offset`, or from the next one. It is an error if there is
+    /// none.
     pub(super) async fn read(
         self,
         mirror: &MirrorPartition,

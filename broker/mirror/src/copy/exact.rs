@@ -1,7 +1,8 @@
-//! Makes a source's batches fit for an exact copy, without I/O and without looking inside them. They get the leader
-//! epoch of the log here, and a producer id that no producer here has. Two kinds of batch are added, and only at
-//! offsets where the source has nothing: markers that end [transactions whose own markers are lost](super::open_transactions), and
-//! an empty batch that moves the log's end.
+//! Rewrites the headers of a source's batches for an exact copy, without I/O. Each batch gets the
+//! leader epoch of the local log, and a producer id that no local producer can have. Two kinds of
+//! batch are added, and only at offsets where the source has nothing: markers for [transactions
+//! whose own markers are lost](super::open_transactions), and an empty batch that advances the log
+//! end offset.
 
 use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
 use ringlog_protocol::batch::{
@@ -11,10 +12,10 @@ use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::open_transactions::{OpenTransactions, Outcome, Undecided, mirrored_id};
 
-/// Offsets beyond this could overflow, and no log gets there by being written.
+/// Higher offsets could overflow, and no real log reaches them.
 pub(super) const OFFSET_LIMIT: Offset = Offset(1 << 62);
 
-/// Why the bytes from `byte_offset` on were not taken.
+/// Where in a response copying stopped, and why.
 #[derive(Debug, PartialEq)]
 pub(super) struct RejectedBatch {
     pub(super) byte_offset: usize,
@@ -50,7 +51,7 @@ pub(super) fn check_offsets(header: &BatchHeader, lowest_offset: Offset) -> Resu
 /// Collects batches that can be appended to a log as they are.
 pub(super) struct BatchRewriter<'a> {
     output: &'a mut Vec<u8>,
-    /// Of the log, once it has the output.
+    /// The log end offset after the output is appended.
     pub(super) end_offset: Offset,
     /// The highest timestamp among the source's batches.
     pub(super) newest_ms: i64,
@@ -71,7 +72,7 @@ impl<'a> BatchRewriter<'a> {
         Self { output, end_offset, newest_ms: NO_TIMESTAMP, leader_epoch, transactions, now_ms }
     }
 
-    /// Takes the answer to a fetch from `fetch_offset`, as far as it is sound.
+    /// Rewrites the records of a fetch from `fetch_offset`, up to the first invalid batch.
     pub(super) fn take(
         &mut self,
         records: &[u8],
@@ -96,7 +97,8 @@ impl<'a> BatchRewriter<'a> {
         let header = batch.header();
         check_offsets(header, self.end_offset)?;
         let is_partly_deleted = header.base_offset() < fetch_offset;
-        // The log checks the others, but these get a new checksum, which would hide the damage.
+        // The log verifies all other batches, but these get a new checksum, which would hide
+        // corruption.
         if header.has_producer_id() || is_partly_deleted {
             batch.verify_checksum()?;
         }
@@ -126,7 +128,8 @@ impl<'a> BatchRewriter<'a> {
         Ok(header.size_bytes())
     }
 
-    /// Gives the orphans their markers, if there is a gap below `limit_offset`. `following` are the batches after it.
+    /// Writes the markers of the open transactions, if there is a gap below `limit_offset`.
+    /// `following` are the batches after the gap.
     #[inline]
     pub(super) fn end_transactions(
         &mut self,
@@ -156,7 +159,8 @@ impl<'a> BatchRewriter<'a> {
         Ok(())
     }
 
-    /// Makes the batch from `start` to the end of the output the log's own.
+    /// Sets the offset, leader epoch and producer id of the output's last batch, which begins at
+    /// `start`.
     fn stamp(&mut self, start: usize, base_offset: Offset) {
         let (header, payload) =
             BatchHeader::split_mut(&mut self.output[start..]).expect("a whole batch");

@@ -1,5 +1,6 @@
-//! One shard's fetching for one link from one broker of the source: a connection, and on it the requests of an ordinary
-//! consumer, one fetch at a time. For a paused link it only watches where the source's partitions begin and end.
+//! Fetches one link's partitions on one shard from one broker of the source. It behaves as an
+//! ordinary consumer with one fetch in flight. For a paused link it only polls the source's start
+//! and end offsets.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -21,35 +22,39 @@ use super::partition::MirrorPartition;
 use super::session::Session;
 use super::validation::{self, Validation};
 
-/// What a fetcher holds in memory, unless one batch is larger. More would only push it out of the processor's cache.
+/// A fetcher holds this much in memory, unless one batch is larger. More would only overflow the
+/// processor's cache.
 const RESPONSE_MAX_BYTES: i32 = 4 << 20;
 const PARTITION_MAX_BYTES: i32 = 2 << 20;
 
-/// How long the source may hold a fetch, and so how long a new tap may wait for its turn.
+/// How long the source may hold a fetch, which is also how long a new partition may wait to be
+/// included.
 const FETCH_WAIT: Duration = Duration::from_millis(500);
 
-/// Each join holds a batch or two in memory.
+/// Each validation holds one or two batches in memory.
 const VALIDATIONS_AT_ONCE: usize = 16;
 
-/// While no fetch is waiting at the source, its topics can be replaced unnoticed. After a longer silence than this, as
-/// under a tight throttle, the taps join again.
+/// While no fetch is waiting at the source, a topic can be recreated there unnoticed. So the
+/// partitions are validated again after a longer pause than this, which a tight throttle can cause.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
 
-/// An answer without records takes no time to send, so it counts as late when it comes this long after the hold.
+/// An empty response takes no time to send, so it is late if it comes this long after the fetch's
+/// wait.
 const EMPTY_ANSWER_DELAY_MAX: Duration = Duration::from_secs(1);
 
-/// A leader that is cut off from its cluster goes on answering after it has been replaced, but never has anything new.
-/// So after this long without records, the source is asked who leads.
+/// A leader that is cut off from its cluster goes on answering after it has been replaced, but
+/// never has anything new. So after this long without records, the source is asked who leads.
 const IDLE_MAX: Duration = Duration::from_secs(10);
 
-/// How often a paused link looks at its source, and a throttled one at whether it is still wanted.
+/// How often a paused link polls its source, and a throttled fetcher checks that it is still
+/// needed.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Fetcher {
     context: Rc<LinkContext>,
     leaders: Rc<LeaderFinder>,
     pub(super) address: String,
-    /// The taps that have yet to join.
+    /// The partitions that must be validated before they are fetched.
     pending: RefCell<Vec<Rc<MirrorPartition>>>,
 }
 
@@ -66,7 +71,7 @@ impl Fetcher {
         self.pending.borrow_mut().push(mirror);
     }
 
-    /// Runs until it has no taps, or its connection fails.
+    /// Runs until no partitions are left, or the connection fails.
     pub(super) async fn run(&self) {
         let mut session = Session::default();
         let served = async {
@@ -88,7 +93,7 @@ impl Fetcher {
 
     async fn copy(&self, connection: &Rc<Connection>, session: &mut Session) -> Result<(), String> {
         let LinkContext { link, throttle, .. } = &*self.context;
-        // An exact copy takes undecided transactions too, and a merged one only what is committed.
+        // An exact copy includes open transactions, while merging takes only committed records.
         let isolation_level = (link.mode == LinkMode::Merge).into();
         let mut request = FetchRequest { min_bytes: 1, isolation_level, ..Default::default() };
         let (mut appender, mut responded_at) =
@@ -128,7 +133,8 @@ impl Fetcher {
             let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
             let has_records = answers.any(|data| !data.records.is_empty());
             let limit = if has_records { SILENCE_MAX } else { wait + EMPTY_ANSWER_DELAY_MAX };
-            // Joining again after each wait for the source's quota would use that quota up.
+            // The source's quota delay is allowed for, since validating after each one would use
+            // the quota up.
             if asked_at.elapsed() > limit + quota_delay {
                 self.revalidate(connection, session).await?;
             }
@@ -144,7 +150,7 @@ impl Fetcher {
         }
     }
 
-    /// Lets the next few arrivals into the session, as far as the source is what they left off with.
+    /// Validates the next few pending partitions, and starts fetching those that pass.
     async fn validate_pending(
         &self,
         connection: &Rc<Connection>,
@@ -180,8 +186,9 @@ impl Fetcher {
         Ok(())
     }
 
-    /// Has all taps join again before a late response is taken in, since the source may have changed before or after it
-    /// was sent. Only those stay in the session that still want what they asked for.
+    /// Validates all partitions again before a late response is processed, since the source may
+    /// have changed before or after it was sent. A partition whose fetch offset has changed ignores
+    /// the response.
     async fn revalidate(
         &self,
         connection: &Rc<Connection>,
@@ -239,7 +246,7 @@ impl Fetcher {
                 }
             }
         }
-        // What the response leaves out has not changed, and was not refused.
+        // A partition that the response leaves out has no new records and no error.
         for mirror in session.mirrors().filter(|mirror| self.context.is_active(mirror)) {
             mirror.clear_problem();
             let state = &mut *mirror.state();

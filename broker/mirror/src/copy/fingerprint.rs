@@ -1,6 +1,7 @@
-//! A record by which to recognise a log. Old sources have no topic ids, and no source says that it has lost records, so
-//! the only way to tell that a log is still the one that was copied is to ask it for a record again. Compaction on
-//! either side may rewrite a batch, but leaves the records that it keeps as they are.
+//! Recognises a log by one of its records. Old sources have no topic ids, and no source reports
+//! that it has lost records, so the only way to tell that a log is still the one that was copied is
+//! to fetch a record again. Compaction on either side may rewrite a batch, but it does not change
+//! the records that it keeps.
 
 use bytes::Bytes;
 use ringlog_metadata::MergePosition;
@@ -10,7 +11,7 @@ use ringlog_shard::{Partition, PartitionError, Shard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Fingerprint {
-    /// At the source.
+    /// The record's offset at the source.
     pub(super) offset: Offset,
     pub(super) checksum: i32,
 }
@@ -54,7 +55,7 @@ impl Fingerprint {
         Some((Self::of(&record), record.timestamp))
     }
 
-    /// What the log here makes of a record of the source.
+    /// Compares a record of the source with the record at its offset in the local log.
     pub(super) async fn compare_with_log(
         self,
         shard: &Shard,
@@ -64,7 +65,7 @@ impl Fingerprint {
         Ok(found.await?.unwrap_or(Comparison::Absent))
     }
 
-    /// What `records`, which the source sent when asked for this offset, make of it.
+    /// Compares the fingerprint with the `records` that the source returned for its offset.
     pub(super) async fn compare_with_fetched(self, shard: &Shard, records: Bytes) -> Comparison {
         shard.blocking(move || self.compare(&records)).await
     }

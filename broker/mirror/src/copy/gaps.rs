@@ -1,5 +1,6 @@
-//! Finds out what became of the transactions that are open in an exact copy, when the source's log has a gap after it.
-//! The source is asked after the gap was seen, so what it still has then was there when it sent the gap.
+//! Finds out how the transactions that are open in an exact copy ended, when the source's log
+//! continues with a gap. The source is asked after the gap was seen, so any batch that it still has
+//! also existed when it returned the gap.
 
 use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::messages::link::Finding;
@@ -14,7 +15,7 @@ use super::partition::MirrorPartition;
 /// How much is fetched at a time to look for the batches of open transactions.
 const SEARCH_BYTES: i32 = 256 << 10;
 
-/// Whether the source's answer to the tap's fetch may lack the marker of a transaction that is open here.
+/// Whether the fetched `records` may lack the marker of a transaction that is open here.
 pub(super) fn may_hide_marker(mirror: &MirrorPartition, records: &[u8]) -> Result<bool, Notice> {
     let (is_open, mut offset) = mirror.with_log(|log| (has_open(log), log.end_offset()))?;
     let mut headers = batch::batches(records).map_while(Result::ok).map(|batch| batch.header());
@@ -25,7 +26,8 @@ pub(super) fn may_hide_marker(mirror: &MirrorPartition, records: &[u8]) -> Resul
         }))
 }
 
-/// The open transactions whose markers may be gone from a source that starts at `start_offset`, with what is known of them.
+/// The open transactions whose markers the source may have deleted, each with its outcome if that
+/// is known. The source's log starts at `start_offset`.
 pub(super) async fn open_transactions(
     context: &LinkContext,
     endpoint: LeaderEndpoint<'_>,
@@ -35,7 +37,7 @@ pub(super) async fn open_transactions(
     let mut transactions = mirror.with_log(OpenTransactions::open_in)?;
     transactions.markers_are_kept = !mirror.is_behind_tombstones();
     forget_those_with_batches(&mut transactions, endpoint, mirror, start_offset).await?;
-    // Any other topic has a gap only where its cluster has lost records.
+    // A topic that is not compacted has a gap only where its cluster has lost records.
     let is_compacted = mirror.state().delete_retention_ms.is_some();
     transactions.retain(|transaction| {
         let mut findings =
@@ -63,7 +65,8 @@ pub(super) async fn open_transactions(
     Ok(transactions)
 }
 
-/// Compaction removes a marker only after all of the transaction's batches.
+/// Drops the transactions that still have a batch at the source. Compaction removes a marker only
+/// after all of its transaction's batches, so their markers are not lost.
 async fn forget_those_with_batches(
     transactions: &mut OpenTransactions,
     endpoint: LeaderEndpoint<'_>,
@@ -87,7 +90,8 @@ async fn forget_those_with_batches(
     Ok(())
 }
 
-/// Tells the operator what the partition waits for, and what the other partitions suggest.
+/// Makes the notice that says which transaction blocks the partition, and what other partitions
+/// suggest about its outcome.
 pub(super) async fn explain(
     context: &LinkContext,
     mirror: &MirrorPartition,

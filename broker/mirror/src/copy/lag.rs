@@ -1,5 +1,6 @@
-//! How far a copy is behind its source. The lag in time is the age of the latest moment that the copy is known to be
-//! complete for: when it was last level with the source, or the timestamp of the newest record that it took.
+//! Tracks how far a mirror partition is behind its source. The lag in time runs from the last
+//! moment for which the copy is known to be complete. That is when it had last caught up, or the
+//! timestamp of the newest record that it has copied.
 
 use std::collections::VecDeque;
 
@@ -17,25 +18,29 @@ const UNREPLICATED_MAX: usize = 64;
 pub struct Progress {
     pub link_id: Uuid,
     pub key: PartitionKey,
-    /// All below it is on the in-sync replicas here, or was never to be had.
+    /// Everything below this offset is on the in-sync replicas here, or was deleted at the source
+    /// before it could be copied.
     pub(crate) copied_offset: Offset,
-    /// The high watermark as last heard, or -1. A merging link stays behind it while a transaction is open.
+    /// The source's last known high watermark, or -1. A merging link stays behind it while a
+    /// transaction is open.
     pub(crate) source_end_offset: Offset,
-    /// A difference of offsets, so it counts markers and what compaction has removed too.
+    /// This is a difference of offsets, so it also counts markers and records that compaction has
+    /// removed.
     pub lag_records: i64,
     pub lag_ms: i64,
-    /// Whether the source has been found to be the log that was copied, with no break in touch since, and no earlier
-    /// leader here can have shown a higher offset.
+    /// Whether the source's log was validated with no interruption since, and no earlier leader
+    /// here can have reported a higher offset.
     pub(crate) is_verified: bool,
     /// Whether copying has ended, no transaction is open, and all of that is replicated.
     pub(crate) is_sealed: bool,
-    /// What holds it up at the moment.
+    /// What is blocking the partition now.
     pub problem: Option<Notice>,
-    /// -1 if the log cannot be seen.
+    /// This is -1 if the log is unavailable.
     pub(crate) open_transactions: i32,
     /// Whether the log here has records of this source.
     pub(crate) has_records: bool,
-    /// How long ago the source's topic was last known to be the one that was copied, or -1 if that is in doubt.
+    /// How long ago the source's topic was last known to be the one that was copied, or -1 if that
+    /// is in doubt.
     pub(crate) verified_age_ms: i64,
     pub(crate) outcomes: Vec<TransactionOutcome>,
 }
@@ -45,9 +50,10 @@ pub(super) struct LagTracker {
     source_end_offset: Option<Offset>,
     started_ms: i64,
     complete_ms: Option<i64>,
-    /// When the copy was last known to have nothing.
+    /// When the copy was last known to be empty.
     empty_ms: Option<i64>,
-    /// In merge mode: ends of the log here, each with the position that it stands for.
+    /// In merge mode, local log end offsets that are not replicated yet, each with its source
+    /// position.
     unreplicated: VecDeque<(Offset, Offset)>,
     replicated_position: Option<Offset>,
 }
@@ -82,12 +88,13 @@ impl LagTracker {
         self.empty_ms = Some(now_ms);
     }
 
-    /// For how long, at most, the source may have had records that are not copied and bear on some that are.
+    /// An upper bound on the age of the source's uncopied records, leaving out those from before
+    /// the copy had any record for them to affect.
     pub(super) fn backlog_age_ms(&self, now_ms: i64) -> i64 {
         now_ms - self.complete_ms.max(self.empty_ms).unwrap_or(0)
     }
 
-    /// The source's end, as last heard, still held at `now_ms`.
+    /// Records that the source's last known end offset was still current at `now_ms`.
     pub(super) fn confirm(&mut self, position: Offset, now_ms: i64) {
         if self.source_end_offset.is_some_and(|end_offset| end_offset <= position) {
             self.complete_ms = Some(now_ms);
@@ -108,7 +115,8 @@ impl LagTracker {
         self.replicated_position
     }
 
-    /// In records and in milliseconds. A source that is out of touch may have grown unseen, so time counts then too.
+    /// The lag in records and in milliseconds. An unreachable source may have grown, so the time
+    /// keeps running for it even if no records are known to be missing.
     pub(super) fn lag(&self, position: Offset, is_unreachable: bool, now_ms: i64) -> (i64, i64) {
         let records = self.source_end_offset.map(|end_offset| (end_offset - position).max(0));
         let age_ms = (now_ms - self.complete_ms.unwrap_or(self.started_ms)).max(0);

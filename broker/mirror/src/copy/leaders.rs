@@ -59,7 +59,8 @@ impl LeaderFinder {
         mirrors.iter().map(leader).collect()
     }
 
-    /// In the background, marks those of `mirrors` that are no longer led by the broker at `address`.
+    /// In the background, marks those of `mirrors` that are no longer led by the broker at
+    /// `address`.
     pub(super) fn check(self: &Rc<Self>, address: String, mirrors: Vec<Rc<MirrorPartition>>) {
         let finder = self.clone();
         spawn(async move {
@@ -67,7 +68,8 @@ impl LeaderFinder {
             // Checks must not pile up behind a request that hangs.
             let Ok(mut brokers) = timeout(CHECK_TIMEOUT, brokers.lock()).await else { return };
             let response = brokers.ask(context, &mirrors).await;
-            // The next request goes to another broker, in case this one is cut off from its cluster.
+            // The next request goes to another broker, in case this one is cut off from its
+            // cluster.
             brokers.connection = None;
             let Ok(metadata) = response.as_ref().map(MetadataIndex::new) else { return };
             let image = context.shard.image();
@@ -87,7 +89,7 @@ impl LeaderFinder {
 }
 
 impl MetadataBrokers {
-    /// After a failure, the next question goes to another broker.
+    /// After a failure, the next request goes to another broker.
     async fn ask(
         &mut self,
         context: &LinkContext,
@@ -123,13 +125,14 @@ impl MetadataBrokers {
         }
         self.addresses.truncate(self.bootstrap_count);
         self.addresses.extend(response.brokers.iter().map(address));
-        // A broker that is cut off from its cluster goes on giving outdated answers.
+        // A broker that is cut off from its cluster keeps returning stale metadata, so another is
+        // tried when partitions keep failing.
         self.connection = mirrors.iter().all(|mirror| !mirror.is_stalled()).then_some(connection);
         Ok(response)
     }
 }
 
-/// A Metadata response, arranged for looking things up.
+/// A Metadata response, indexed for lookups.
 struct MetadataIndex<'a> {
     brokers: HashMap<NodeId, &'a MetadataResponseBroker>,
     topics: HashMap<&'a str, &'a MetadataResponseTopic>,

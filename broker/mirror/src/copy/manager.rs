@@ -25,7 +25,8 @@ struct MirrorManager {
     is_checkpointing: Cell<bool>,
 }
 
-/// Makes the shard copy into the mirror partitions that it leads. A node's shards share `throttles`.
+/// Makes the shard copy into the mirror partitions that it leads. A node's shards share
+/// `throttles`.
 pub fn start(shard: &Rc<Shard>, throttles: Throttles) {
     let manager = Rc::new(MirrorManager {
         registry: shard.install(Registry::default()),
@@ -65,7 +66,8 @@ impl MirrorManager {
         });
     }
 
-    /// Gives a partition the taps that the image asks for, and each of them its task.
+    /// Creates and closes a partition's mirrors to match the image, and has each one copy, halt or
+    /// seal.
     fn reconcile(self: &Rc<Self>, shard: &Rc<Shard>, image: &Image, key: PartitionKey) {
         let mut mirrors = self.registry.mirrors.borrow_mut().remove(&key).unwrap_or_default();
         let topic = image.topic_by_id(key.topic_id).filter(|topic| topic.is_read_only());
@@ -109,7 +111,7 @@ impl MirrorManager {
         }
     }
 
-    /// A puller serves one version of its link, so that a change takes effect at once and everywhere.
+    /// The context for this version of the link. It replaces that of an earlier version.
     fn context(&self, shard: &Rc<Shard>, image: &Image, link: &Arc<Link>) -> Rc<LinkContext> {
         let contexts = &mut *self.contexts.borrow_mut();
         if let Some(context) = contexts.get(&link.id).filter(|context| context.link == *link) {
@@ -125,7 +127,7 @@ impl MirrorManager {
         context
     }
 
-    /// Makes sure that bookmarks are saved for as long as the shard has merged partitions.
+    /// Saves checkpoints periodically, for as long as the shard has merged partitions.
     fn start_checkpointing(self: &Rc<Self>, shard: &Rc<Shard>) {
         if self.is_checkpointing.replace(true) {
             return;

@@ -1,6 +1,7 @@
-//! Makes a source's committed records into batches for a merged partition, without I/O. Each record gets a header that
-//! names its origin, and each batch the producer id that stands for its source. So the last batch of a source says how
-//! far that source has been merged, and is stored, replicated and truncated together with that fact.
+//! Turns a source's committed records into batches for a merged partition, without I/O. Each record
+//! gets a header that names its origin, and each batch gets a producer id that identifies its
+//! source. So a source's last batch records how far that source has been merged, and that position
+//! is stored, replicated and truncated together with the records.
 
 use std::io::Write;
 
@@ -20,10 +21,10 @@ use super::fingerprint::Fingerprint;
 /// Its value is `CLUSTER/TOPIC/PARTITION/OFFSET`.
 const ORIGIN_HEADER: &[u8] = b"ringlog.origin";
 
-/// One run stops when its records take this much before compression. The rest is fetched again.
+/// One run stops at this many uncompressed bytes. The rest is fetched again.
 const PLAIN_MAX_BYTES: usize = 16 << 20;
 
-/// How one source partition's records are marked.
+/// Identifies one source partition in the records and batches that are merged from it.
 #[derive(Clone)]
 pub(super) struct OriginLabel {
     pub(super) source_id: i64,
@@ -32,7 +33,8 @@ pub(super) struct OriginLabel {
 }
 
 impl OriginLabel {
-    /// The id depends on no link, so one that is added again goes on where its predecessor stopped.
+    /// The id does not depend on the link, so a link that is removed and added again resumes where
+    /// it stopped.
     pub(super) fn new(cluster_id: &str, topic: &str, partition: i32) -> Self {
         let [high, low] = [cluster_id, topic].map(|name| i64::from(checksum(&[name.as_bytes()])));
         Self {
@@ -42,7 +44,7 @@ impl OriginLabel {
     }
 }
 
-/// Where its source stood after this batch of a merged partition.
+/// The position of the batch's source after this batch of a merged partition.
 pub(super) fn position_after(batch: Batch<'_>, scratch: &mut Scratch) -> Option<MergePosition> {
     let last = batch.records(scratch).ok()?.last()?.ok()?;
     let origin = last.headers.iter().last().filter(|header| header.key == ORIGIN_HEADER)?.value?;
@@ -71,7 +73,7 @@ pub(super) struct Merger {
 #[derive(Default)]
 pub(super) struct MergedBatches {
     pub(super) batches: Vec<u8>,
-    /// Numbers of records, ascending, each with the place that storing so many leads to.
+    /// Ascending record counts, each with the source position after that many records are stored.
     positions: Vec<(i64, MergePosition)>,
     pub(super) newest_ms: i64,
     pub(super) rejected: Option<RejectedBatch>,
@@ -83,7 +85,8 @@ impl Merger {
         Self { label, position, max_batch_bytes, plain_bytes: 0, merged }
     }
 
-    /// Takes the answer to a `read_committed` fetch from the place, as far as it is sound.
+    /// Merges the records of a `read_committed` fetch from the position, up to the first invalid
+    /// batch.
     pub(super) fn run(
         mut self,
         records: &[u8],
@@ -133,7 +136,8 @@ impl Merger {
         Ok(())
     }
 
-    /// The batch's records that are new, in as many batches as their headers make necessary, and whether those are all.
+    /// Adds the origin header to the batch's new records, and splits them where they outgrow the
+    /// batch size limit. Also returns whether it reached the end of the batch.
     fn relabel(
         &mut self,
         batch: Batch<'_>,
@@ -194,7 +198,7 @@ impl MergedBatches {
         self.positions.last().map_or(0, |(count, _)| *count)
     }
 
-    /// Numbers the batches for a log that ends at `offset`.
+    /// Assigns offsets to the batches, for a log that ends at `offset`.
     pub(super) fn stamp(&mut self, mut offset: Offset, leader_epoch: LeaderEpoch) {
         let mut byte_offset = 0;
         while let Some((header, _)) = BatchHeader::split_mut(&mut self.batches[byte_offset..]) {
@@ -204,7 +208,8 @@ impl MergedBatches {
         }
     }
 
-    /// Where the source stands when so many of the records are stored, unless that is where it stood.
+    /// The source position after `record_count` of the records are stored, or `None` if that does
+    /// not move it.
     pub(super) fn position_after(&self, record_count: i64) -> Option<MergePosition> {
         self.positions.iter().rfind(|(count, _)| *count <= record_count).map(|(_, it)| it.clone())
     }

@@ -1,6 +1,7 @@
-//! The transactions that are open in an exact copy while its source has a gap that may have held their markers. Without
-//! I/O. Nothing tells whose marker a gap held, and a producer's next marker may be that of a later transaction, so a gap
-//! is passed only when each of them gets a marker of its own that is known to be right.
+//! The transactions that are open in an exact copy when its source has a gap that may have held
+//! their markers. There is no I/O here. Nothing tells whose marker a gap held, and a producer's
+//! next marker may belong to a later transaction. So the copy passes a gap only if each open
+//! transaction can be given a marker that is known to be right.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +13,8 @@ use ringlog_storage::Log;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Outcome {
     Unknown,
-    /// Compaction has removed all its records at the source. Whatever its outcome, no reader there sees them, and an
-    /// abort makes that so here.
+    /// Compaction has removed all its records at the source. No consumer there sees them, whatever
+    /// the outcome was, and aborting it has the same effect here.
     Compacted,
     Committed,
     Aborted,
@@ -26,11 +27,12 @@ pub(super) struct OpenTransaction {
     pub(super) coordinator_epoch: LeaderEpoch,
     pub(super) first_offset: Offset,
     pub(super) outcome: Outcome,
-    /// Whether a gap had no offset for it, so that it takes the place of its producer's next marker.
+    /// Whether the gap had no offset for its marker, which therefore replaces its producer's next
+    /// marker.
     pub(super) is_deferred: bool,
 }
 
-/// Why a gap is not passed, with the transaction that it is about.
+/// Why a gap cannot be passed, with the transaction that prevents it.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum Undecided {
     #[error(
@@ -45,7 +47,7 @@ pub(super) enum Undecided {
     NoRoom(OpenTransaction),
 }
 
-/// By producer id.
+/// The transactions, by producer id.
 #[derive(Default)]
 pub(super) struct OpenTransactions {
     open: BTreeMap<i64, OpenTransaction>,
@@ -53,8 +55,9 @@ pub(super) struct OpenTransactions {
     pub(super) markers_are_kept: bool,
 }
 
-/// It is the same along a chain of links. An id that a cluster in the chain gave out itself can then meet the same one
-/// from further up, but only after a promotion, which has ended all transactions from further up.
+/// The id that a source's producer has here. It does not change again along a chain of links. It
+/// can then equal the id of a producer of another cluster in the chain, but only after a promotion,
+/// which has ended all transactions from upstream.
 pub(super) fn mirrored_id(producer_id: i64) -> i64 {
     producer_id | FIRST_MIRRORED_PRODUCER_ID
 }
@@ -63,7 +66,7 @@ fn source_id(producer_id: i64) -> i64 {
     producer_id & !FIRST_MIRRORED_PRODUCER_ID
 }
 
-/// Whether any transaction is open in `log`. It takes no time.
+/// Whether a transaction may be open in `log`. This takes constant time.
 pub(super) fn has_open(log: &Log) -> bool {
     log.last_stable_offset(log.end_offset()) < log.end_offset() || is_empty(log)
 }
@@ -97,7 +100,7 @@ impl FromIterator<OpenTransaction> for OpenTransactions {
 }
 
 impl OpenTransactions {
-    /// All that are open in `log`.
+    /// All the transactions that are open in `log`.
     pub(super) fn open_in(log: &Log) -> Self {
         if !has_open(log) {
             return Self::default();
@@ -127,12 +130,12 @@ impl OpenTransactions {
         self.iter().any(|transaction| transaction.outcome == Outcome::Unknown)
     }
 
-    /// Lets `keep` set their fates, and forgets those for which it says no.
+    /// Lets `keep` set each transaction's outcome, and drops those for which it returns false.
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&mut OpenTransaction) -> bool) {
         self.open.retain(|_, transaction| keep(transaction));
     }
 
-    /// Takes out the transaction that this batch of the source belongs to or ends.
+    /// Removes and returns the transaction that this batch of the source belongs to or ends.
     #[inline]
     pub(super) fn take_for(&mut self, batch: &BatchHeader) -> Option<OpenTransaction> {
         let id = mirrored_id(batch.producer_id());
@@ -140,8 +143,8 @@ impl OpenTransactions {
         self.open.remove(&id)
     }
 
-    /// Takes out those that end in a gap of `offset_count` offsets, the oldest first. `following` are the source's batches
-    /// after the gap.
+    /// Removes and returns the transactions that end in a gap of `offset_count` offsets, the oldest
+    /// first. `following` are the source's batches after the gap.
     pub(super) fn take_for_gap(
         &mut self,
         offset_count: i64,
@@ -155,7 +158,8 @@ impl OpenTransactions {
             return Err(Undecided::UnknownOutcome(*unknown));
         }
         if ending.len() as i64 > offset_count {
-            // A successor that finds the gap passed would take the source's marker, so that should be the right one too.
+            // A new leader that finds the gap passed would copy the source's marker, so that marker
+            // should be the right one too.
             let can_wait = |transaction: &mut OpenTransaction| {
                 self.markers_are_kept
                     && transaction.outcome == Outcome::Compacted
@@ -177,7 +181,7 @@ impl OpenTransactions {
     }
 }
 
-/// Whether the first of its producer's among `batches` is a marker.
+/// Whether the producer's first batch among `batches` is a marker.
 fn ends_next(transaction: &OpenTransaction, batches: &[u8]) -> bool {
     let mut headers = batch::batches(batches).map_while(Result::ok).map(|batch| batch.header());
     let next = headers.find(|header| mirrored_id(header.producer_id()) == transaction.producer_id);

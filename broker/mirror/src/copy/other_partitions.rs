@@ -1,5 +1,5 @@
-//! What a link's other partitions know, wherever they are led. A partition asks when its own records do not tell whether
-//! the source's topic is still the same, or how a transaction ended.
+//! What a link's other partitions know, wherever they are led. A partition asks when its own
+//! records do not tell whether the source's topic is still the same, or how a transaction ended.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -13,10 +13,11 @@ use uuid::Uuid;
 use super::reports;
 use crate::wire::{CopyReport, InspectLinksRequest, TransactionOutcome};
 
-/// A fetcher's other partitions wait meanwhile.
+/// This is short, because the rest of a fetcher's partitions wait meanwhile.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// An answer is used for this many times as long as it took, so that many partitions share one.
+/// A result is reused for this many times as long as it took to collect, so that many partitions
+/// share it.
 const REUSE_FACTOR: u32 = 4;
 
 pub(super) struct OtherPartitions {
@@ -48,7 +49,7 @@ impl OtherPartitions {
         copies.filter(move |copy| copy.partition != key.index)
     }
 
-    /// Whether another partition of the topic has, within `period`, known it to be the one that was copied.
+    /// Whether another partition of the topic has verified the source's topic within `period`.
     pub(super) fn have_verified(&self, key: PartitionKey, period: Duration) -> bool {
         let limit_ms = period.saturating_sub(self.asked_at.elapsed()).as_millis() as i64;
         self.of(key).any(|copy| (0..limit_ms).contains(&copy.verified_age_ms))
@@ -59,7 +60,7 @@ impl OtherPartitions {
         self.of(key).filter(|copy| !copy.has_records).count() >= count
     }
 
-    /// Those of all the link's topics.
+    /// The transaction outcomes that were seen in any of the link's topics.
     pub(super) fn outcomes(&self) -> impl Iterator<Item = &TransactionOutcome> {
         self.by_topic.values().flatten().flat_map(|copy| &copy.outcomes)
     }

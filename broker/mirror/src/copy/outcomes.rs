@@ -1,5 +1,6 @@
-//! How the transactions ended that one partition saw first after an interruption. Another partition, whose marker of one
-//! of them is gone, may learn the outcome from that. Without I/O.
+//! Remembers, without I/O, how each producer's first transaction after an interruption ended in one
+//! partition. Another partition, whose marker for that transaction is deleted, may learn the
+//! outcome from it.
 
 use foldhash::HashMap;
 use ringlog_protocol::Offset;
@@ -8,10 +9,11 @@ use ringlog_protocol::batch::{self, Marker};
 use super::open_transactions::{OpenTransaction, OpenTransactions, mirrored_id};
 use crate::wire::TransactionOutcome;
 
-/// For one partition. They go into a response with those of all others.
+/// The limit for one partition, since one response holds the outcomes of all partitions.
 const MAX_OUTCOMES: usize = 64;
 
-/// A transaction that spans an interruption ends soon after it, so later responses are not looked at.
+/// A transaction that spans an interruption ends soon after it, so later responses are not looked
+/// at.
 const RESPONSES_WATCHED: u32 = 64;
 
 #[derive(Default)]
@@ -30,7 +32,8 @@ impl OutcomeTracker {
         self.responses_left = RESPONSES_WATCHED;
     }
 
-    /// Takes the source's answer to a fetch from `offset`. Past a gap, a marker may be that of another transaction.
+    /// Scans the records of a fetch from `offset`. After a gap, a marker may belong to another
+    /// transaction.
     pub(super) fn observe(&mut self, records: &[u8], mut offset: Offset) {
         if self.responses_left == 0 {
             return;
@@ -66,14 +69,16 @@ impl OutcomeTracker {
     }
 }
 
-/// Whether `outcome` may be that of `transaction`. Before Kafka 4 a producer has many transactions in one epoch.
+/// Whether `outcome` may be that of `transaction`. Before Kafka 4 a producer has many transactions
+/// in one epoch.
 pub(super) fn may_be_of(outcome: &TransactionOutcome, transaction: &OpenTransaction) -> bool {
     (outcome.producer_id, outcome.producer_epoch)
         == (transaction.producer_id, transaction.producer_epoch)
 }
 
-/// Only a producer that has a new epoch for each transaction commits in the next. An abort in the next epoch proves
-/// nothing, since that is also how an older producer is fenced.
+/// Only a producer that gets a new epoch for each transaction has its commit marker in the next
+/// epoch. An abort in the next epoch proves nothing, since that is also how an older producer is
+/// fenced.
 pub(super) fn proves_commit(outcome: &TransactionOutcome, transaction: &OpenTransaction) -> bool {
     may_be_of(outcome, transaction)
         && outcome.committed

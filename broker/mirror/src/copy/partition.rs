@@ -1,5 +1,6 @@
-//! The copying of one source partition into a partition that this shard leads, for one leader epoch. A tap keeps
-//! nothing that a successor would need: its position is the log's end, or in merge mode its place in the ledger.
+//! The state of copying one source partition into a partition that this shard leads, for one leader
+//! epoch. It keeps nothing that the next leader would need: its position is the log end offset, or
+//! in merge mode comes from the partition's [`MergePositions`].
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
@@ -21,7 +22,8 @@ use super::open_transactions::OpenTransactions;
 use super::outcomes::OutcomeTracker;
 use super::positions::MergePositions;
 
-/// Most setbacks only mean that a leader has moved. They are shown when there have been this many in a row.
+/// Most failures only mean that a leader has moved, so they are reported only after this many in a
+/// row.
 const FAILURES_BEFORE_REPORT: u32 = 4;
 
 pub(super) struct MirrorPartition {
@@ -30,7 +32,7 @@ pub(super) struct MirrorPartition {
     pub(super) leader_epoch: LeaderEpoch,
     /// The topic's name at the source.
     pub(super) topic: String,
-    /// Where the source began when the link found it, if that is known.
+    /// The source's log start offset when the link found the topic, if that is known.
     pub(super) first_offset: Option<Offset>,
     pub(super) merge: Option<MergeState>,
     /// The generation of the link context that it was last added to.
@@ -44,7 +46,7 @@ pub(super) struct MergeState {
     pub(super) label: OriginLabel,
 }
 
-/// It only ever moves down this list.
+/// The phase only ever moves down this list.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Phase {
     Copying,
@@ -56,34 +58,38 @@ pub(super) enum Phase {
 
 #[derive(Default)]
 pub(super) struct State {
-    /// The next offset to ask for. It is beyond the position if the source has deleted what lies between.
+    /// The next offset to fetch. It is beyond the position if the source has deleted what lies
+    /// between.
     pub(super) fetch_offset: Offset,
     pub(super) outcomes: OutcomeTracker,
     pub(super) lag: LagTracker,
     pub(super) is_loaded: bool,
     pub(super) was_validated: bool,
-    /// When the source was last known to be the log that was copied, unless something may have hidden a change since.
+    /// When the source was last known to be the log that was copied. An interruption that could
+    /// hide a change clears it.
     pub(super) verified_at: Option<Instant>,
-    /// What that was when the source last refused an offset as out of range, which hides no change.
+    /// The value of `verified_at` when the source last returned OFFSET_OUT_OF_RANGE, which cannot
+    /// hide a change.
     pub(super) out_of_range_at: Option<Instant>,
-    /// Since when it has had no record by which to recognise the source.
+    /// Since when there has been no record by which to recognise the source.
     pub(super) unverifiable_since: Option<Instant>,
     /// Whether the source names another leader than the broker that it is fetched from.
     pub(super) has_new_leader: bool,
     /// See [`SourceTopic::delete_retention_ms`].
     pub(super) delete_retention_ms: Option<i64>,
-    /// Below this, it has been said that tombstones may be missing.
+    /// A notice already says that tombstones may be missing below this offset.
     pub(super) warned_offset: Offset,
-    /// Where the source's offsets end in a log that sealing has added markers to.
+    /// Where the copied records end, in a log to which sealing may have added markers.
     pub(super) sealed_offset: Option<Offset>,
-    /// Since when the source has seemed not to be the log that was copied, by the shard's steady clock.
+    /// Since when the source has seemed not to be the log that was copied, by the shard's steady
+    /// clock.
     pub(super) diverged_since_ms: Option<i64>,
     failures: u32,
     problem: Option<Notice>,
 }
 
 impl MirrorPartition {
-    /// With a ledger it merges.
+    /// `positions` is given in merge mode only.
     pub(super) fn new(
         link: &Link,
         origin: &SourceTopic,
@@ -131,7 +137,7 @@ impl MirrorPartition {
         self.phase.get()
     }
 
-    /// Says whether that is news.
+    /// Returns false if it had already reached that phase or a later one.
     pub(super) fn enter(&self, phase: Phase) -> bool {
         let is_later = self.phase.get() < phase;
         if is_later {
@@ -149,7 +155,7 @@ impl MirrorPartition {
         self.enter(Phase::Closed);
     }
 
-    /// Reads from the log what has to be known before the source is asked.
+    /// Reads from the local log what must be known before the first fetch.
     pub(super) async fn load(&self, shard: &Shard) -> Result<(), Notice> {
         if self.state().is_loaded {
             return Ok(());
@@ -160,7 +166,7 @@ impl MirrorPartition {
         let (position, end_offset) = (self.position()?, self.end_offset()?);
         let last = Fingerprint::in_log(shard, &self.partition, end_offset - 1).await;
         let state = &mut *self.state();
-        // A successor of the puller that asked may be copying by now.
+        // The link may have changed during the wait, and its new fetcher may be copying by now.
         if state.is_loaded {
             return Ok(());
         }
@@ -174,7 +180,7 @@ impl MirrorPartition {
         Ok(())
     }
 
-    /// The offset at the source after the last that the log here holds.
+    /// The source offset after the last one that the local log holds.
     pub(super) fn position(&self) -> Result<Offset, Notice> {
         match &self.merge {
             Some(MergeState { positions, label }) => Ok(positions.get(label.source_id).next_offset),
@@ -193,7 +199,8 @@ impl MirrorPartition {
         self.partition.log().map(|log| read(&log)).map_err(|cause| self.local_error(cause))
     }
 
-    /// Whether it is so far behind that the source may have removed tombstones and markers that it needs.
+    /// Whether it is so far behind that the source may have removed tombstones and markers that it
+    /// needs.
     pub(super) fn is_behind_tombstones(&self) -> bool {
         let State { delete_retention_ms, lag, .. } = &*self.state();
         delete_retention_ms.is_some_and(|kept_ms| lag.backlog_age_ms(now_ms()) > kept_ms)
@@ -206,7 +213,7 @@ impl MirrorPartition {
         !is_empty && (!is_loaded || self.position() != Ok(Offset(0)))
     }
 
-    /// What an operator has said about `offset` of this partition, the oldest first.
+    /// What an operator has resolved for `offset` of this partition, the oldest first.
     pub(super) fn resolutions<'a>(
         &self,
         link: &'a Link,
@@ -249,7 +256,7 @@ impl MirrorPartition {
         }
     }
 
-    /// Returns how many there have been in a row.
+    /// Returns the number of consecutive failures.
     pub(super) fn record_failure(&self, failure: Notice) -> u32 {
         let state = &mut *self.state();
         state.failures = state.failures.saturating_add(1);
@@ -262,20 +269,21 @@ impl MirrorPartition {
         ) {
             state.verified_at = None;
         }
-        // A problem that is shown does not give way to one that is not.
+        // A problem that is reported is not replaced by one that is not.
         if is_reported(&failure, state.failures) || state.problem.is_none() {
             state.problem = Some(failure);
         }
         state.failures
     }
 
-    /// Forgets what it knew of the source, which may change unseen from now on.
+    /// Treats the source as unverified, since it may change unnoticed from now on.
     pub(super) fn forget_verification(&self) {
         let state = &mut *self.state();
         (state.verified_at, state.out_of_range_at, state.unverifiable_since) = (None, None, None);
     }
 
-    /// When the source was last verified, if only its records have held the tap up since.
+    /// When the source was last verified, if only bad or deleted records have blocked the partition
+    /// since.
     pub(super) fn last_verified_at(&self) -> Option<Instant> {
         let state = self.state();
         state.verified_at.or(state.out_of_range_at)
@@ -285,7 +293,7 @@ impl MirrorPartition {
         self.state().failures >= FAILURES_BEFORE_REPORT
     }
 
-    /// Shows `problem` without counting it as a setback.
+    /// Reports `problem` without counting it as a failure.
     pub(super) fn set_problem(&self, problem: Option<Notice>) {
         let state = &mut *self.state();
         (state.failures, state.problem) = (0, problem);
@@ -318,7 +326,7 @@ impl MirrorPartition {
         self.notice(NoticeKind::Refused, format!("the copy cannot be written: {cause}"))
     }
 
-    /// Turns the source's code for this partition into a result.
+    /// Turns the source's error code for this partition into a result.
     pub(super) fn check(&self, code: ErrorCode) -> Result<(), Notice> {
         let kind = match code {
             ErrorCode::NONE => return Ok(()),
@@ -334,7 +342,8 @@ impl MirrorPartition {
         Err(self.notice(kind, format!("the source answers {code} for {}", self.topic)))
     }
 
-    /// Has the controller store the notices, and with `halts` end the copying of the whole topic for good.
+    /// Has the controller store the notices. With `halts`, it also stops copying the whole topic
+    /// permanently.
     pub(super) async fn store_notices(
         &self,
         shard: &Shard,
@@ -345,13 +354,13 @@ impl MirrorPartition {
         let command = AddNotices { link_id: self.link_id, notices, halts };
         match shard.command(&command, 0).await {
             Ok(result) if result.error_code == ErrorCode::NONE => Ok(()),
-            // It is shown for as long as it is not stored.
+            // The notice is reported as a problem until it is stored.
             _ => Err(command.notices.into_iter().next().unwrap_or_default()),
         }
     }
 }
 
-/// A source that is briefly away, or has a new leader, is no news.
+/// A brief outage or a change of leader at the source is not worth reporting.
 fn is_reported(problem: &Notice, failures: u32) -> bool {
     failures >= FAILURES_BEFORE_REPORT
         || !matches!(problem.kind, NoticeKind::Unreachable | NoticeKind::Gone)

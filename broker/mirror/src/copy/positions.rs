@@ -1,6 +1,7 @@
-//! Where each source of a merged partition stands. The truth is the partition's bookmark in the metadata, and the
-//! batches from the bookmark's offset on, which a new leader reads. Saving a new bookmark now and then keeps that short,
-//! and lets retention and compaction have the batches before it.
+//! The position of each source of a merged partition. A new leader recovers them from the
+//! partition's checkpoint in the metadata, and from the batches after the checkpoint's offset.
+//! Saving checkpoints periodically keeps that recovery short, and releases the earlier batches to
+//! retention and compaction.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -20,22 +21,24 @@ use ringlog_shard::{Partition, PartitionError, Shard};
 
 use super::merge;
 
-/// Each round costs a sync for every merged partition that has grown, and one of the metadata for the shard.
+/// Each round costs a sync for every merged partition that has grown, and one of the metadata for
+/// the shard.
 pub(super) const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How much of the log is in memory at a time while it is being read.
 const READ_BYTES: usize = 4 << 20;
 
-/// Keeps a command to the controller, and the syncs that wait for the disk threads, within bounds.
+/// This bounds the size of a command to the controller, and the number of syncs queued for the disk
+/// threads.
 const CHECKPOINTS_AT_ONCE: usize = 256;
 
 pub(super) struct MergePositions {
     partition: Rc<Partition>,
     leader_epoch: LeaderEpoch,
     saved: RefCell<Option<MergeCheckpoint>>,
-    /// The next to be saved, once the log is durable as far as it says.
+    /// The next checkpoint, which is saved once the log is durable up to its offset.
     draft: RefCell<Option<MergeCheckpoint>>,
-    /// By source, as of the log's end.
+    /// The positions at the end of the log, by source id.
     current: RefCell<BTreeMap<i64, MergePosition>>,
     loading: async_lock::Mutex<()>,
     is_loaded: Cell<bool>,
@@ -54,7 +57,7 @@ impl MergePositions {
         }
     }
 
-    /// The ledger must be loaded.
+    /// The positions must have been loaded.
     pub(super) fn get(&self, source_id: i64) -> MergePosition {
         let position = self.current.borrow().get(&source_id).cloned();
         position.unwrap_or(MergePosition { source_id, ..MergePosition::default() })
@@ -70,12 +73,12 @@ impl MergePositions {
         self.saved.borrow().as_ref().map_or(Offset(0), |checkpoint| checkpoint.offset)
     }
 
-    /// Must come with every append, before any wait.
+    /// This must be called with every append, before any wait.
     pub(super) fn set(&self, position: MergePosition) {
         self.current.borrow_mut().insert(position.source_id, position);
     }
 
-    /// Must have succeeded before anything is appended.
+    /// This must succeed before anything is appended.
     pub(super) async fn load(&self, shard: &Shard) -> Result<(), PartitionError> {
         let _loading = self.loading.lock().await;
         if self.is_loaded.get() {
@@ -92,8 +95,9 @@ impl MergePositions {
             offset = next_offset.max(offset + 1);
         }
 
-        // Nothing is kept for a partition without a bookmark, nor read below one that an unclean election has left
-        // beyond the end.
+        // A checkpoint must be saved first in two cases. Without one, retention does not keep the
+        // batches that recovery needs. If an unclean election has left one beyond the log's end,
+        // recovery would skip the new batches below it.
         let current = self.checkpoint()?;
         let lost = current.offset..self.saved_offset();
         if saved.is_none() || !lost.is_empty() {
@@ -107,8 +111,9 @@ impl MergePositions {
         Ok(())
     }
 
-    /// Tells each link that the log no longer has these `offsets`, if there are any. Whose records they were is not
-    /// known, so they cannot be merged again without repeating others.
+    /// Stores a notice for each link that the log has lost `offsets`, if there are any. It is not
+    /// known which source the records came from, so they cannot be merged again without duplicating
+    /// others.
     async fn report_loss(
         &self,
         shard: &Shard,
@@ -140,7 +145,8 @@ impl MergePositions {
         Ok(MergeCheckpoint { offset, places: self.current.borrow().values().cloned().collect() })
     }
 
-    /// Says whether there is anything to save. A draft that is waiting stays, or a busy log would never get one saved.
+    /// Returns whether there is anything to save. A waiting draft is kept, since a busy log would
+    /// otherwise never have a durable one.
     fn prepare_draft(&self) -> bool {
         let is_changed = |current: &MergeCheckpoint| self.saved.borrow().as_ref() != Some(current);
         let draft = self.draft.take().or_else(|| self.checkpoint().ok().filter(is_changed));
@@ -148,7 +154,8 @@ impl MergePositions {
         self.draft.borrow().is_some()
     }
 
-    /// The draft, if neither a change of leader nor a power cut can take the records that it counts.
+    /// Takes the draft, if neither a change of leader nor a power cut can lose the records that it
+    /// covers.
     fn take_durable_draft(&self) -> Option<MergeCheckpoint> {
         let log = self.partition.log().ok()?;
         let durable_offset = log.synced_offset().min(log.high_watermark());
@@ -156,7 +163,7 @@ impl MergePositions {
     }
 }
 
-/// The place of each source after these batches, and the offset that follows them.
+/// The position of each source after these batches, and the offset that follows them.
 fn read_positions(bytes: &[u8]) -> (Vec<MergePosition>, Offset) {
     let (mut last_batches, mut next_offset) = (BTreeMap::new(), Offset(0));
     for batch in batch::batches(bytes).map_while(Result::ok) {
@@ -169,7 +176,7 @@ fn read_positions(bytes: &[u8]) -> (Vec<MergePosition>, Offset) {
     (places.collect(), next_offset)
 }
 
-/// Moves the bookmarks on, as far as that is safe. What fails is left to the next round.
+/// Saves new checkpoints as far as that is safe. Those that fail are left to the next round.
 pub(super) async fn save_checkpoints(shard: &Shard, partitions: &[Rc<MergePositions>]) {
     for chunk in partitions.chunks(CHECKPOINTS_AT_ONCE) {
         let mut due = Vec::new();

@@ -10,7 +10,8 @@ use crate::lines::together;
 use crate::peers::ask;
 use crate::wire::{CopyReport, InspectLinksRequest, InspectLinksResponse};
 
-/// How far the links' partitions are, by their leaders' word. A node that has yet to hear that it was deposed has none.
+/// Asks every broker for the progress of the partitions that it leads. Reports from a broker that
+/// is no longer a partition's leader are dropped.
 pub(crate) async fn collect(shard: &Rc<Shard>, request: InspectLinksRequest) -> Vec<CopyReport> {
     let request = Rc::new(request);
     let image = shard.image();

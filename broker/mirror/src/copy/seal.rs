@@ -1,6 +1,7 @@
-//! The end of a tap whose link is promoted or removed. No marker will come for the transactions that are still open, so
-//! they are aborted, and the partition counts as sealed once that is on its disk and on its in-sync replicas. Whoever
-//! leads it meanwhile does the same, and finds nothing to abort if a predecessor's markers have survived.
+//! Seals a mirror partition whose link is promoted or removed. No marker will come for the
+//! transactions that are still open, so they are aborted. The partition is sealed once those
+//! markers are on its disk and on its in-sync replicas. A new leader repeats the steps, and finds
+//! nothing to abort if the earlier markers have survived.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,10 +17,11 @@ use super::open_transactions::{OpenTransactions, Outcome};
 use super::partition::{MirrorPartition, Phase};
 use super::positions::save_checkpoints;
 
-/// What sealing can wait for, a controller, replicas or room on the disk, takes longer than this to come.
+/// Sealing waits for a controller, for replicas or for disk space, and none of them returns sooner
+/// than this.
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Stops the tap's copying at once, and starts sealing it unless that has been done.
+/// Stops copying at once, and starts sealing unless that has already begun.
 pub(super) fn begin(shard: &Rc<Shard>, mirror: &Rc<MirrorPartition>) {
     if !mirror.enter(Phase::Sealing) {
         return;
@@ -38,8 +40,9 @@ pub(super) fn begin(shard: &Rc<Shard>, mirror: &Rc<MirrorPartition>) {
     });
 }
 
-/// Where the log ended before any leader added markers to it, at offsets that mean other records at the source. The
-/// notice that is stored before them tells a successor; those of transactions that expired span no offsets.
+/// Where the log ended before any leader added abort markers, whose offsets hold other records at
+/// the source. A new leader learns this from the notice that is stored before the markers. Notices
+/// about expired transactions cover no offsets, and are ignored.
 fn copied_end(shard: &Shard, mirror: &MirrorPartition) -> Result<Offset, Notice> {
     let notices = shard.image().links().notices(mirror.link_id).kept;
     let own = (NoticeKind::Aborted, &*mirror.partition.topic_name, mirror.index());
@@ -87,7 +90,8 @@ async fn seal(shard: &Rc<Shard>, mirror: &MirrorPartition) -> Result<(), Notice>
     };
     settled.await.map_err(|cause| mirror.local_error(cause))?;
 
-    // The topic's other links may not feed this partition, and then nobody would release its last records.
+    // The topic's other links may not write to this partition, and then no later checkpoint would
+    // release its last records.
     while let Some(positions) = mirror.positions()
         && positions.saved_offset() < end_offset
         && mirror.phase() == Phase::Sealing

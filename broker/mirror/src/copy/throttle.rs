@@ -1,5 +1,6 @@
-//! A link's limit on bytes per second. The nodes divide it by the number of its partitions that each leads, and a
-//! node's shards draw on its share together, so that one busy partition can use what its neighbours leave.
+//! A link's limit on bytes per second. The nodes divide it by the number of the link's partitions
+//! that each leads. A node's shards use its share together, so that one busy partition can use what
+//! the others leave.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -11,7 +12,7 @@ use ringlog_protocol::NodeId;
 use ringlog_shard::ReplicationThrottle;
 use uuid::Uuid;
 
-/// A throttled fetch asks for so much of a second's allowance, which keeps the flow even.
+/// A throttled fetch asks for this fraction of a second's bytes, which keeps the flow even.
 const FETCHES_PER_SECOND: u64 = 10;
 
 /// A node's throttles, by link.
@@ -19,7 +20,7 @@ const FETCHES_PER_SECOND: u64 = 10;
 pub struct Throttles(Arc<Mutex<HashMap<Uuid, Weak<LinkThrottle>>>>);
 
 pub(super) struct LinkThrottle {
-    /// This node's share; 0 for no limit.
+    /// This node's share, or 0 for no limit.
     bytes_per_second: AtomicU64,
     bucket: ReplicationThrottle,
 }
@@ -73,7 +74,8 @@ impl LinkThrottle {
     }
 
     pub(super) fn charge(&self, bytes: usize) {
-        // Settling first keeps the time that a fetch was held from paying for what it brought.
+        // The bucket is refilled first, so that the time for which a fetch was held does not pay
+        // for its bytes.
         if let Some(rate) = self.rate() {
             self.bucket.delay(rate);
             self.bucket.charge(bytes);

@@ -1,6 +1,7 @@
-//! A source that compacts keeps a tombstone for `delete.retention.ms`. A copy that is further behind than that may find a
-//! gap in its place, and then keeps the key's older value for ever. Nothing tells which records a gap held, so all that
-//! can be done is to say so, before the gap is passed.
+//! A source that compacts keeps a tombstone for `delete.retention.ms`. A copy that is further
+//! behind than that may find a gap in its place, and then keeps the key's older value for ever.
+//! Nothing tells which records a gap held, so all that can be done is to say so, before the gap is
+//! passed.
 
 use ringlog_metadata::{Notice, NoticeKind};
 use ringlog_protocol::{Offset, batch};
@@ -8,7 +9,8 @@ use ringlog_shard::Shard;
 
 use super::partition::MirrorPartition;
 
-/// Looks at the source's answer to the tap's fetch. One notice covers all up to the source's end.
+/// Stores a notice if the fetched `records` have a gap that may have held tombstones. One notice
+/// covers everything up to the source's end offset.
 pub(super) async fn report_missed(
     shard: &Shard,
     mirror: &MirrorPartition,
@@ -51,7 +53,7 @@ mod tests {
 
     use super::*;
 
-    /// Three records from `offset`, but for the one at `removed`.
+    /// A batch of three records from `offset`, without the one at `removed`.
     fn three(offset: Offset, removed: i64) -> Vec<u8> {
         let (mut builder, scratch, mut kept) = (BatchBuilder::new(), &mut Scratch::new(), vec![]);
         (0..3).for_each(|_| builder.push(0, Some(b"key"), None, []));

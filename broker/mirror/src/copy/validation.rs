@@ -1,6 +1,7 @@
-//! What comes before a tap copies, at first and after every setback: making sure that the source's log is still the one
-//! that was copied, and accounting for what it has deleted meanwhile. A log that is another one, or may be, is never
-//! copied from, and records are never passed over before the controller has stored a notice of them.
+//! Validates a partition's position before it is fetched, at first and after every failure. It
+//! checks that the source's log is still the one that was copied, and accounts for records that the
+//! source has deleted meanwhile. Nothing is copied from a log that is or may be another one, and no
+//! records are skipped before the controller has stored a notice of them.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -19,20 +20,24 @@ use super::fingerprint::{Comparison, Fingerprint};
 use super::open_transactions::OpenTransactions;
 use super::partition::{MergeState, MirrorPartition};
 
-/// A leader that has been deposed and does not know it yet also seems to have lost records. It is found out within the
-/// source's session timeout, so copying is ended for good only if a shorter log persists for longer than that.
+/// A deposed leader that does not know it yet also seems to have lost records. That ends within the
+/// source's session timeout, so copying is halted only if the log stays shorter for longer than
+/// that.
 const TRUNCATION_GRACE_MS: i64 = 30_000;
 
-/// For how long a partition that cannot recognise its topic waits for the others to, before that is a problem.
+/// How long a partition that cannot verify its topic waits for another one to, before it reports a
+/// problem.
 const OTHER_PARTITIONS_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// How old the word of another partition may be, for one that has seen no interruption. It renews that twice a second.
+/// How old another partition's verification may be, for a partition that has had no interruption. A
+/// verification is renewed with every fetch, twice a second.
 const OTHER_VERIFICATION_AGE_MAX: Duration = Duration::from_secs(2);
 
-/// A partition that a batch holds up, or that retention overtakes, joins again within this time, and has not lost touch with the source then.
+/// A partition that a bad batch blocks, or that retention overtakes, is retried within this time,
+/// which does not count as an interruption.
 const RETRY_SILENCE_MAX: Duration = Duration::from_secs(3);
 
-/// For how long an operator's word counts that a topic is the same. It says nothing of a later interruption.
+/// How long an operator's `--same-topic` is valid. It must not cover a later interruption.
 const RESOLUTION_VALID_MS: i64 = 600_000;
 
 /// How many of the source's batches are tried for a record that the copy has too.
@@ -47,7 +52,7 @@ pub(super) struct Validation<'a> {
     source: Range<Offset>,
 }
 
-/// For a link that is paused: takes note of the source's extent, and shows what has expired.
+/// Updates the lag of a paused link's partition, and reports records that the source has deleted.
 pub(super) fn observe(mirror: &MirrorPartition, source: &Range<Offset>) -> Result<(), Notice> {
     let position = mirror.position()?;
     mirror.set_problem(expiry(mirror, position, source.start));
@@ -57,7 +62,8 @@ pub(super) fn observe(mirror: &MirrorPartition, source: &Range<Offset>) -> Resul
     Ok(())
 }
 
-/// What was gone before the link was added was never the link's to copy.
+/// The notice for records that the source deleted before they were copied. Those that were deleted
+/// before the link was added do not count.
 fn expiry(mirror: &MirrorPartition, position: Offset, start_offset: Offset) -> Option<Notice> {
     let first_offset =
         if position == Offset(0) { mirror.first_offset.unwrap_or(Offset(0)) } else { position };
@@ -107,7 +113,8 @@ impl<'a> Validation<'a> {
         }
         if position < source.start && (source.is_empty() || mirror.merge.is_some()) {
             Appender::new(self.context, self.endpoint).skip_to(mirror, source.start).await?;
-            // What was open has ended in the gap, so the next marker is another transaction's.
+            // The open transactions ended in the gap, so the next markers belong to other
+            // transactions.
             let open = mirror.with_log(OpenTransactions::open_in)?;
             mirror.state().outcomes.watch(&open);
         }
@@ -157,8 +164,9 @@ impl<'a> Validation<'a> {
         self.diverge(position..position, evidence, false).await
     }
 
-    /// For a partition that has no record in common with the source. A topic is recreated as a whole, so it is enough that
-    /// another partition recognises it. One that has no records at all has none that could be spliced.
+    /// Verifies a partition that has no record in common with the source. A topic is recreated as a
+    /// whole, so it is enough that another partition has verified it. A topic with no records at
+    /// all needs no verifying, since there is nothing to mix with another topic's records.
     async fn verify_without_record(&self, position: Offset) -> Result<(), Notice> {
         let Self { mirror, ref source, .. } = *self;
         let is_resolved = (mirror.resolutions(&self.context.link, position)).any(|it| {
@@ -200,7 +208,7 @@ impl<'a> Validation<'a> {
         Err(mirror.notice_for_offsets(NoticeKind::Recreated, position..position, detail))
     }
 
-    /// If so, the puller has seen that it is unchanged.
+    /// If the topic has an id, the leader lookup has already checked that it is unchanged.
     fn has_topic_id(&self) -> bool {
         self.origin(|origin| !origin.topic_id.is_nil()).unwrap_or(false)
     }
@@ -225,7 +233,7 @@ impl<'a> Validation<'a> {
         Ok(fingerprint.compare_with_fetched(self.shard, records).await)
     }
 
-    /// About the oldest record that both sides have. A merged log does not know where that is.
+    /// Compares the oldest record that both logs have. A merged log cannot find that record.
     async fn compare_earliest(&self) -> Result<Comparison, Notice> {
         let Self { mirror, shard, ref source, .. } = *self;
         let held = mirror.with_log(|log| log.start_offset()..log.end_offset())?;
@@ -249,7 +257,8 @@ impl<'a> Validation<'a> {
         Ok(Comparison::Absent)
     }
 
-    /// Reports that the source is not the log that was copied, as `evidence` shows, and ends the copying of its topic.
+    /// Reports that the source is not the log that was copied, as `evidence` shows, and halts its
+    /// topic.
     async fn diverge(
         &self,
         offsets: Range<Offset>,

@@ -1,5 +1,6 @@
-//! Finds the groups that still read at the source during a promotion. They do not hold it up, since no record is lost
-//! by them, but their offsets stop following, so whatever they go on to read is read again here.
+//! Finds the groups that still consume from the source during a promotion. They do not delay it,
+//! since they cause no loss of records. But their offsets are no longer copied afterwards, so
+//! whatever they go on to read is read again here.
 
 use std::time::{Duration, Instant};
 
@@ -11,19 +12,20 @@ use ringlog_protocol::Offset;
 use super::offsets::SourceGroup;
 use crate::wire::MirrorPartitionStatus;
 
-/// For how long after a commit a group counts as reading: twice the interval of Kafka's automatic commits.
+/// A group counts as active for this long after a commit. It is twice the interval of Kafka's
+/// automatic commits.
 const COMMIT_MEMORY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct ActiveGroups {
-    /// By group, topic and partition: the offset, and when it was seen to move.
+    /// The committed offset and when it was seen to change, by group, topic and partition.
     commits: HashMap<(String, String, i32), (Offset, Option<Instant>)>,
-    /// Whether a look has shown all groups, so that an offset that is not known is a new one.
+    /// Whether some round has seen all groups, so that an unknown offset must be a new commit.
     knows_all: bool,
 }
 
 impl ActiveGroups {
-    /// Takes one look's `groups`, and tells of those that read a topic of `statuses`.
+    /// Takes one round's `groups`, and reports those that are active on a topic of `statuses`.
     pub(crate) fn observe(
         &mut self,
         now: Instant,
@@ -67,7 +69,7 @@ mod tests {
     use super::super::offsets::SourceCommit;
     use super::*;
 
-    /// Each look is its second, and the offset of one group in `topic`, if it has one.
+    /// Each round is a time in seconds, and the offset of one group in `topic`, if it has one.
     fn findings(topic: &str, has_members: bool, rounds: &[(u64, Option<i64>)]) -> Vec<usize> {
         let (mut active_groups, start) = (ActiveGroups::default(), Instant::now());
         let statuses = [MirrorPartitionStatus {

@@ -1,4 +1,4 @@
-//! Compares the topics that a source shows with those that a link feeds, and says what must change.
+//! Compares the source's topics with a link's mirror topics, and decides what must change.
 
 use std::time::{Duration, Instant};
 
@@ -8,14 +8,15 @@ use ringlog_coordinator::Pattern;
 use ringlog_metadata::{Link, Notice, NoticeKind, SourceTopic};
 use uuid::Uuid;
 
-/// A broker whose metadata lags can show too few partitions for a moment, so one look is no proof.
+/// A broker whose metadata lags can briefly show too few partitions, so one round is no proof.
 const ROUNDS_TO_CONFIRM_SHRINKING: u32 = 5;
 
-/// Without topic ids, other settings may be those of another topic, and could expire the old copy. They wait this long
-/// without a hitch, in which the shards that copy would find that out.
+/// Without topic ids, changed settings may belong to a recreated topic, and could expire the old
+/// copy's records. So they are applied only after this long without a failure, which gives the
+/// fetchers time to detect that.
 const SETTLING_PERIOD: Duration = Duration::from_secs(4);
 
-/// The topics and groups that a link asks for.
+/// The patterns that select a link's topics and groups.
 pub(crate) struct Filters {
     topics: Pattern,
     groups: Option<Pattern>,
@@ -37,7 +38,8 @@ impl Filters {
         })
     }
 
-    /// Brokers and their plug-ins name their own topics with two underscores, and flag only some as internal.
+    /// Brokers and their plug-ins name their own topics with two underscores, and flag only some as
+    /// internal.
     pub(crate) fn has_topic(&self, name: &str) -> bool {
         !name.starts_with("__") && self.topics.matches(name)
     }
@@ -51,39 +53,39 @@ impl Filters {
 #[derive(Debug, Default)]
 pub(crate) struct SourceTopics {
     pub topics: Vec<SourceTopic>,
-    /// They exist, but the source could not or would not describe them.
+    /// These topics exist, but the source could not or would not describe them.
     pub undescribed: Vec<String>,
     pub problems: Vec<Notice>,
 }
 
-/// A topic here that a link feeds.
+/// A local topic that a link copies into.
 pub(crate) struct MirrorTopic<'a> {
     pub topic_id: Uuid,
     pub origin: &'a SourceTopic,
-    /// Whether some partition of it was in trouble at the last look.
+    /// Whether one of its partitions had a problem in the last round.
     pub is_failing: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct TopicChanges {
-    /// Source topics that the link does not feed from yet.
+    /// The source topics that the link does not copy yet.
     pub new: Vec<SourceTopic>,
     pub changed: Vec<SourceTopic>,
-    /// Topics here that must get nothing more from this link, and why.
+    /// The mirror topics that this link must stop copying into, and why.
     pub halts: Vec<(Uuid, Notice)>,
     pub problems: Vec<Notice>,
 }
 
 #[derive(Default)]
 pub(crate) struct Discovery {
-    /// For how many looks in a row each topic here has had more partitions than its source.
+    /// For how many consecutive rounds each mirror topic has had more partitions than its source.
     shrunk: HashMap<Uuid, u32>,
-    /// Since when each topic here has been waiting to take new settings.
+    /// Since when each mirror topic has been waiting to take new settings.
     settling: HashMap<Uuid, Instant>,
 }
 
 impl Discovery {
-    /// The topics here whose source must be described again at the next look.
+    /// The mirror topics whose source must be described again in the next round.
     pub(crate) fn settling(&self) -> impl Iterator<Item = Uuid> {
         self.settling.keys().copied()
     }
@@ -145,8 +147,8 @@ impl Discovery {
             }
         }
 
-        // Absence proves nothing: a right may have been withdrawn. If the topic comes back as another, its id or its
-        // records will show it.
+        // A missing topic is not halted, since the link may only have lost the permission to see
+        // it. If it comes back recreated, its id or its records will show that.
         let undescribed: HashSet<_> = described.undescribed.iter().map(String::as_str).collect();
         let gone = mirrored.iter().filter(|(name, mirrored)| {
             !undescribed.contains(*name) && mirrored.origin.halt.is_none()

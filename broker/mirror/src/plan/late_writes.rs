@@ -1,4 +1,5 @@
-//! What the source of a promoted link has taken since. A producer that was overlooked writes there, where nobody reads.
+//! Finds the records that were written to a link's source after the promotion. A producer that was
+//! overlooked keeps writing there, where nobody reads them.
 
 use foldhash::HashMap;
 use ringlog_metadata::{Image, Link, Notice, NoticeKind};
@@ -9,7 +10,8 @@ use uuid::Uuid;
 use super::promotion;
 use crate::wire::MirrorPartitionStatus;
 
-/// Where the sealed `statuses` end. They are in the order of their topics and numbers.
+/// The offsets at which the sealed partitions end. `statuses` must be sorted by topic and
+/// partition.
 pub(crate) fn promoted_topics(
     image: &Image,
     link: &Link,
@@ -27,8 +29,8 @@ pub(crate) fn promoted_topics(
     topics.collect()
 }
 
-/// `ends` are those of the source's topics that match, and `id_of` gives their ids. A topic or a partition that is new
-/// there has had nothing copied.
+/// `ends` are the end offsets of the source's matching topics, and `id_of` gives their ids. Nothing
+/// has been copied from a topic or partition that is new there.
 pub(crate) fn notices(
     link: &Link,
     ends: HashMap<(String, i32), Offset>,

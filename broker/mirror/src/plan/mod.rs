@@ -1,5 +1,5 @@
-//! What a link's planner decides, without I/O or a clock of its own: which topics and settings follow, which offsets
-//! groups get, where the copy stands, when a promotion may go on, and who still reads or writes at the source.
+//! What a link's planner decides, without I/O or a clock of its own: which topics, settings and
+//! group offsets to copy, when a promotion may go on, and which clients still use the source.
 
 pub(super) mod active_groups;
 pub(super) mod discovery;

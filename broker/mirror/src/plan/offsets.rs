@@ -1,4 +1,5 @@
-//! Turns the offsets that groups have committed at the source into those that they may have here.
+//! Translates the offsets that groups have committed at the source into offsets for the mirror
+//! topics.
 
 use foldhash::HashMap;
 use ringlog_protocol::Offset;
@@ -10,11 +11,12 @@ use crate::wire::{GroupOffset, GroupOffsets, MirrorPartitionStatus};
 pub(crate) struct SourceGroup {
     pub id: String,
     pub commits: Vec<SourceCommit>,
-    /// Found out only for a promotion.
+    /// This is checked only during a promotion.
     pub has_members: bool,
 }
 
-/// Without its leader epoch, which means nothing here: a consumer would take it for a sign of truncation.
+/// The leader epoch is left out. It means nothing here, and a consumer would take it for a sign of
+/// truncation.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct SourceCommit {
     pub topic: String,
@@ -23,8 +25,9 @@ pub(crate) struct SourceCommit {
     pub metadata: String,
 }
 
-/// An offset beyond the copy becomes the copy's end, so that a consumer that moves now skips nothing. Offsets for
-/// a copy that is not verified wait: they may count the records of another topic, or its end may be shown too low.
+/// An offset beyond the copy's end is capped at that end, so that a consumer that moves now skips
+/// nothing. Offsets for an unverified partition are held back, since they may belong to a recreated
+/// topic, or the partition may report too low an end.
 pub(crate) fn translate(
     groups: Vec<SourceGroup>,
     statuses: &[MirrorPartitionStatus],

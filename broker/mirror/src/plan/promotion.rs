@@ -1,5 +1,6 @@
-//! Decides when a link that is being promoted has caught up, when to give up, and what a promotion has left behind. All
-//! that must outlast a failover is in the link, so a new planner simply starts looking again.
+//! Decides when a link that is being promoted has caught up, when to give up, and which records a
+//! promotion has left behind. Everything that must survive a failover is stored in the link, so a
+//! new planner simply starts observing again.
 
 use std::time::{Duration, Instant};
 
@@ -9,25 +10,28 @@ use ringlog_protocol::Offset;
 
 use crate::wire::MirrorPartitionStatus;
 
-/// For how long the source's ends must stand still at least, before its producers count as stopped.
+/// The source's end offsets must stay unchanged for at least this long before its producers count
+/// as stopped.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
 
-/// Half of what a link keeps, so that these do not push out the notices of records that were lost earlier.
+/// This is half of the notices that a link keeps, so that these do not push out those about earlier
+/// losses.
 const MAX_MISSING_NOTICES: usize = 500;
 
-/// One look at both clusters.
+/// What one round has seen of both clusters.
 pub(crate) struct Observation {
-    /// The partitions that can still catch up. Their ends are those that the source has just given.
+    /// The partitions that can still catch up, with the end offsets that the source has just
+    /// returned.
     pub partitions: Vec<MirrorPartitionStatus>,
     /// Why topics or group offsets are not up to date, if they are not.
     pub unfinished: Option<Notice>,
-    /// About a topic that has not been quiet for longer than its recent gaps between writes.
+    /// Names a topic that has not yet been quiet for longer than its recent gaps between writes.
     pub recently_written: Option<Notice>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Decision {
-    /// With what is in the way, unless that is only time.
+    /// It holds the obstacle, unless only time has to pass.
     Wait(Option<Notice>),
     Seal,
     GiveUp(Notice),
@@ -41,7 +45,7 @@ pub(crate) struct CatchUp {
     last_count: usize,
     quiet_since: Instant,
     least_lag: i64,
-    /// When the end last came nearer.
+    /// When the promotion last made progress. The timeout runs from then.
     progressed_at: Instant,
     has_seen_writes: bool,
 }
@@ -62,7 +66,7 @@ impl CatchUp {
         }
     }
 
-    /// `observation` is an error if the source was not to be had.
+    /// `observation` is an error if the source could not be used.
     pub(crate) fn decide(
         &mut self,
         now: Instant,
@@ -79,7 +83,8 @@ impl CatchUp {
         let timeout = Duration::from_millis(self.promotion.patience_ms.max(0).cast_unsigned());
         match obstacle {
             None if recently_written.is_some() && !self.promotion.is_forced => {
-                // The wait may outlast the patience, which should still cover an obstacle that passes.
+                // This wait may outlast the timeout, which should still allow for a brief obstacle
+                // afterwards.
                 if !self.has_seen_writes {
                     self.progressed_at = now;
                 }
@@ -134,7 +139,8 @@ impl CatchUp {
         self.lagging_partition(now, &observation.partitions).or(observation.unfinished)
     }
 
-    /// Force waits only for what the source had at first, and still gives.
+    /// A forced promotion waits only for the records that the source had at first, in partitions
+    /// that it still serves.
     fn forced_obstacle(&mut self, now: Instant, mut observation: Observation) -> Option<Notice> {
         observation.partitions.retain(|status| status.source_end_offset.is_known());
         for status in &mut observation.partitions {
@@ -167,13 +173,15 @@ impl CatchUp {
     }
 }
 
-/// Tells of the partitions whose group offsets would not have followed a last time, if the link were sealed now.
+/// Reports the partitions whose group offsets would miss their last update if the link were sealed
+/// now.
 pub(crate) fn stale_offsets(partitions: &[MirrorPartitionStatus]) -> impl Iterator<Item = Notice> {
     let detail = "offsets are as they were when it was last copied, so consumers may read some records again";
     partitions.iter().filter(|it| !it.is_verified).map(|it| about(it, NoticeKind::Group, detail))
 }
 
-/// What the sealed `partitions` lack. `is_certain` says whether the source has just given a partition's end.
+/// Reports the records that the sealed `partitions` lack. `is_certain` says whether a partition's
+/// end offset at the source is up to date.
 pub(crate) fn missing(
     partitions: &[MirrorPartitionStatus],
     is_certain: impl Fn(&MirrorPartitionStatus) -> bool,
@@ -192,7 +200,7 @@ pub(crate) fn missing(
     bounded(notices)
 }
 
-/// The first of these notices of missing records, and one that counts the rest.
+/// Keeps the first notices of missing records, and adds one that counts the rest.
 pub(crate) fn bounded(mut notices: Vec<Notice>) -> Vec<Notice> {
     if notices.len() > MAX_MISSING_NOTICES {
         let more = notices.split_off(MAX_MISSING_NOTICES).len();
@@ -236,7 +244,7 @@ mod tests {
         }
     }
 
-    /// Looks once a second, and returns the first second with a verdict other than to wait.
+    /// Observes once a second, and returns the first second with a decision other than to wait.
     fn outcome(
         is_forced: bool,
         mut at: impl FnMut(i64) -> Option<MirrorPartitionStatus>,

@@ -1,4 +1,5 @@
-//! Which of a source topic's settings its copy takes over, and how a Ringlog source tells where its records come from.
+//! Selects the settings that a mirror topic takes from its source topic, and reads and writes the
+//! lineage, which lists the clusters that a topic's records come from.
 
 use std::collections::BTreeSet;
 
@@ -7,14 +8,14 @@ use ringlog_metadata::records::ConfigRecord;
 use ringlog_metadata::{LINEAGE_SETTING, Topic};
 use ringlog_protocol::messages::describe_configs::DescribeConfigsResourceResult as Entry;
 
-/// Far more clusters than records pass through, even where merges bring chains together.
+/// This is far more clusters than records pass through, even where merges bring chains together.
 const MAX_LINEAGE: usize = 256;
 
-/// Kafka's have 22 characters.
+/// Kafka's cluster ids have 22 characters.
 pub(crate) const MAX_CLUSTER_ID_BYTES: usize = 64;
 
-/// These follow even where the source has them from its broker's defaults. A different default here would delete
-/// records that the source keeps, or treat them in another way.
+/// These are copied even where the source has them from its broker's defaults. A different default
+/// here would delete records that the source keeps, or treat them in another way.
 const ALWAYS_FOLLOWED: [&str; 8] = [
     "cleanup.policy",
     "delete.retention.ms",
@@ -26,8 +27,8 @@ const ALWAYS_FOLLOWED: [&str; 8] = [
     "retention.ms",
 ];
 
-/// These follow where the source topic has a value of its own. All others are about the destination's disks and
-/// replicas, and are its own to choose.
+/// These are copied where the source topic has a value of its own. All other settings concern the
+/// destination's disks and replicas, so the destination chooses them.
 const FOLLOWED_IF_SET: [&str; 6] = [
     "compression.type",
     "message.timestamp.after.max.ms",

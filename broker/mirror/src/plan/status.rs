@@ -1,4 +1,5 @@
-//! Puts together where each of a link's partitions stands, from what its leader and the link's planner know.
+//! Builds the status of each of a link's partitions from the reports of its leader and of the
+//! link's planner.
 
 use foldhash::HashMap;
 use ringlog_metadata::Image;
@@ -7,7 +8,7 @@ use uuid::Uuid;
 
 use crate::wire::{CopyReport, MirrorPartitionStatus, SourceEnd};
 
-/// Every partition that the link feeds, in the order of their topics and numbers.
+/// The status of every partition that the link copies into, sorted by topic and partition.
 pub(crate) fn statuses(
     image: &Image,
     link_id: Uuid,

@@ -1,4 +1,5 @@
-//! What a link's patterns leave out. A slip in one of them would otherwise look like a link that has nothing to do.
+//! Reports what a link's patterns leave out. A typing error in one would otherwise look like a link
+//! that has nothing to do.
 
 use std::collections::BTreeSet;
 
@@ -10,10 +11,11 @@ use super::offsets::SourceGroup;
 /// How many groups get a notice each. The rest share one.
 const GROUPS_NAMED: usize = 50;
 
-/// A status lists no more.
+/// A status lists at most this many groups.
 const GROUPS_LISTED: usize = 1000;
 
-/// Tells of a pattern that matches none of `matched`, or of the names in a list such as `a|b` that are not among them.
+/// Reports a pattern that matches no topic, or the names in a list such as `a|b` that are not in
+/// `matched`.
 pub(crate) fn topics(pattern: &str, matched: &BTreeSet<&str>) -> Vec<Notice> {
     let notice = |text: &str, hint: &str| {
         let detail =
@@ -43,7 +45,7 @@ pub(crate) fn topics(pattern: &str, matched: &BTreeSet<&str>) -> Vec<Notice> {
         .collect()
 }
 
-/// For a link whose pattern for groups has matched `count` of all the source's.
+/// Reports the link's pattern for groups if the `count` of its matches is zero.
 pub(crate) fn groups(link: &Link, count: usize) -> Option<Notice> {
     let pattern = link.groups.as_deref().filter(|_| count == 0)?;
     let detail = format!(
@@ -62,7 +64,7 @@ fn hint(pattern: &str) -> &'static str {
     }
 }
 
-/// The ids of those of `groups` that have an offset in a topic that is copied, in order.
+/// The sorted ids of those `groups` that have an offset in a topic that is copied.
 pub(crate) fn consumer_groups(
     groups: Vec<SourceGroup>,
     is_copied: impl Fn(&str) -> bool,
@@ -74,7 +76,7 @@ pub(crate) fn consumer_groups(
     ids.into_iter().take(GROUPS_LISTED).collect()
 }
 
-/// Names the groups of [`consumer_groups`].
+/// Makes notices for the groups that [`consumer_groups`] has found.
 pub(crate) fn unfollowed(ids: &[String]) -> Vec<Notice> {
     let cause = "the link's topics at the source, and --groups does not bring";
     let named = ids.iter().take(GROUPS_NAMED);

@@ -1,5 +1,6 @@
-//! How long each of a source's topics has lately gone between two writes. A producer that writes now and then looks
-//! stopped in between, so a promotion waits until a topic has been quiet for longer than that.
+//! Tracks the recent gaps between writes to each of a source's topics. A producer that writes only
+//! now and then looks stopped in between, so a promotion waits until a topic has been quiet for
+//! longer than its gaps.
 
 use foldhash::HashMap;
 use uuid::Uuid;
@@ -10,17 +11,19 @@ const RESOLUTION_MS: i64 = 1000;
 /// A longer gap is not waited for, since applications are stopped meanwhile.
 const GAP_MAX_MS: i64 = 120_000;
 
-/// A gap is recent if the last write came within this time of its end, or within so many times its length.
+/// A gap is recent if the last write came within this time of its end, or within so many times its
+/// length.
 const RECENT_MS: i64 = 30_000;
 const RECENT_LENGTHS: i64 = 4;
 
 /// How far back the timestamps of the source's records are searched.
 const SEARCH_MS: i64 = 300_000;
 
-/// Each step of that search passes over this part of the time that is left, which bounds it to some 35 steps.
+/// Each step of that search skips this fraction of the remaining time, which bounds it to about 35
+/// steps.
 const SEARCH_PARTS: i64 = 8;
 
-/// By the id of the topic here. Times are milliseconds since 1970.
+/// The writes, by the id of the mirror topic. Times are milliseconds since 1970.
 #[derive(Default)]
 pub(crate) struct WriteGaps(HashMap<Uuid, Writes>);
 
@@ -28,7 +31,7 @@ pub(crate) struct WriteGaps(HashMap<Uuid, Writes>);
 struct Writes {
     observed_ms: i64,
     last_ms: Option<i64>,
-    /// When each ended, and its length.
+    /// The end time and the length of each gap.
     gaps: Vec<(i64, i64)>,
 }
 
@@ -37,13 +40,14 @@ struct Writes {
 pub(crate) struct RecentlyWritten {
     pub topic_id: Uuid,
     pub gap_ms: i64,
-    /// For how long after its last write that is so.
+    /// How long after its last write the topic counts as quiet.
     pub wait_ms: i64,
 }
 
-/// Finds the writes that no planner has seen, by asking for one topic's first record from later and later times.
+/// Finds the writes that no planner has seen, by asking for one topic's first record from later and
+/// later times.
 pub(crate) struct TimestampSearch {
-    /// What to ask for next.
+    /// The timestamp to ask for next.
     pub from_ms: i64,
     now_ms: i64,
     has_found: bool,
@@ -56,7 +60,8 @@ impl TimestampSearch {
 }
 
 impl WriteGaps {
-    /// Takes one look at the topic's ends. Only the time in which it was seen to stand still counts towards a gap.
+    /// Records whether the topic's end offsets have grown. Only the time in which they were seen
+    /// unchanged counts towards a gap.
     pub(crate) fn observe(&mut self, topic_id: Uuid, now_ms: i64, has_grown: bool) {
         let writes = self.0.entry(topic_id).or_default();
         let observed_ms = std::mem::replace(&mut writes.observed_ms, now_ms);
@@ -65,7 +70,7 @@ impl WriteGaps {
         }
     }
 
-    /// Takes the timestamp that `search` has found, and says whether it goes on.
+    /// Takes the timestamp that `search` has found, and returns whether the search continues.
     pub(crate) fn learn(
         &mut self,
         topic_id: Uuid,
@@ -78,7 +83,7 @@ impl WriteGaps {
         }
         let next_ms = found_ms + RESOLUTION_MS.max((now_ms - found_ms) / SEARCH_PARTS);
         let quiet_ms = if has_found { found_ms - from_ms } else { 0 };
-        // The step may pass over later writes.
+        // The step may skip later writes, so its end counts as the time of the write.
         self.0.entry(topic_id).or_default().note(next_ms.min(now_ms), quiet_ms);
         (search.from_ms, search.has_found) = (next_ms, true);
         next_ms < now_ms
@@ -117,7 +122,8 @@ mod tests {
 
     const TOPIC: Uuid = Uuid::max();
 
-    /// The second from which a topic counts as settled that is looked at each second, and written in `seconds`.
+    /// The second from which a topic counts as quiet, if it is observed every second and written in
+    /// `seconds`.
     fn quiet_from_second(seconds: &[i64]) -> i64 {
         let (mut gaps, last) = (WriteGaps::default(), seconds[seconds.len() - 1]);
         (0..=last).for_each(|second| gaps.observe(TOPIC, second * 1000, seconds.contains(&second)));

@@ -34,12 +34,13 @@ fn transaction(producer_id: i64, first_offset: Offset, outcome: Outcome) -> Open
     }
 }
 
-/// Each is a producer id at the source and a first offset, and has lost its records to compaction.
+/// Each pair is a producer id at the source and a first offset. Compaction has removed the records
+/// of all of them.
 fn transactions(open: &[(i64, i64)]) -> OpenTransactions {
     open.iter().map(|&(id, offset)| transaction(id, Offset(offset), Outcome::Compacted)).collect()
 }
 
-/// A word for each batch of the output, and the outcome.
+/// Returns a description of each batch of the output, and the result.
 fn rewrite(
     batches: &[Vec<u8>],
     offsets: (i64, i64),
