@@ -10,9 +10,6 @@ use super::host::Hosts;
 use super::rights::CLUSTER_NAME;
 use super::{Operation, PatternType, Permission, ResourceType};
 
-/// As a literal name, a host or a user's name, it stands for all of them.
-pub(super) const WILDCARD: &str = "*";
-
 /// Room for a long certificate subject. Every node holds every ACL in memory.
 const MAX_TEXT_BYTES: usize = 1024;
 

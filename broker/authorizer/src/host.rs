@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use super::acl::WILDCARD;
+use super::terms::WILDCARD;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hosts {

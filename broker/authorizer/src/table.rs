@@ -8,9 +8,9 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use ringlog_config::AccessConfig;
 
-use super::acl::WILDCARD;
 use super::filter::admits;
 use super::host::Hosts;
+use super::terms::WILDCARD;
 use super::{
     Acl, Filter, Operation, Operations, Pattern, PatternType, Permission, Principal, Resource,
     ResourceType,

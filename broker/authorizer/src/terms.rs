@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// As a literal name, a host or a user's name, it stands for all of them.
+pub(super) const WILDCARD: &str = "*";
+
 macro_rules! terms {
     ($($(#[$attribute:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $code:literal,)+ })+) => {$(
         $(#[$attribute])*

@@ -1,7 +1,8 @@
 //! The settings of access control.
 
 use super::ConfigError;
-use super::setting::{Setting, settings};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::{Boolean, OneOf, Text};
 
 /// Kafka's own authorizers, newest first. They decide alike.

@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use ringlog_protocol::NodeId;
 use ringlog_security::Secret;
+use ringlog_security::tls::ServerTls;
 
+use super::limits::MAX_PARTITIONS_PER_TOPIC;
+use super::macros::settings;
 use super::sasl::SaslSettings;
-use super::setting::{Setting, Synonym, settings};
+use super::setting::{Setting, Synonym};
 use super::value::ConfigType::{Boolean, Double, Int, List, Long, Password, Text};
 use super::value::at_least;
 use super::{
     ConfigError, GroupConfig, Layers, Listener, Properties, QuorumConfig, TransactionConfig,
+    monitoring,
 };
-
-/// A partition's directory is `<topic>-<partition>`, and a 249-character topic leaves five digits of a file name.
-pub const MAX_PARTITIONS_PER_TOPIC: i32 = 100_000;
 
 /// The default of `default.replication.factor`: with three, one can fail while two still take writes.
 pub const DEFAULT_REPLICAS: i16 = 3;
@@ -148,6 +149,14 @@ settings! {
 }
 
 impl BrokerConfig {
+    /// Whatever accepts TLS on this node, by the name of its listener.
+    pub fn tls_servers(&self) -> impl Iterator<Item = (&str, &ServerTls)> {
+        let listeners = self.listeners.iter().chain(&self.quorum.listener);
+        let all = listeners.map(|listener| (&*listener.name, &listener.tls));
+        all.chain([(monitoring::LISTENER_NAME, &self.monitoring.tls)])
+            .filter_map(|(name, tls)| Some((name, &tls.as_ref()?.server)))
+    }
+
     pub fn leader_imbalance_check_interval(&self) -> Duration {
         Duration::from_secs(self.leader_imbalance_check_interval_seconds)
     }

@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 
 use ringlog_security::SecurityProtocol;
+use ringlog_security::tls::ClientAuth;
 
-use super::{BrokerConfig, Layers, Listener, TopicConfig, host_and_port, overrides};
+use super::tls::{CLIENT_AUTH, SslSettings};
+use super::{BrokerConfig, Layers, Listener, Properties, TopicConfig, host_and_port, overrides};
 
 /// For a file that leaves out where to store or to listen. Kafka's defaults for those are not safe, and are not ours.
 pub(super) fn about_omissions(config: &BrokerConfig, is_local_by_default: bool) -> Vec<String> {
@@ -63,4 +65,23 @@ pub(super) fn about(config: &BrokerConfig) -> Vec<String> {
 fn is_local(listener: &Listener) -> bool {
     listener.host.eq_ignore_ascii_case("localhost")
         || listener.host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+/// Whoever has set up certificates believes that something is encrypted, or that somebody is kept out.
+pub(super) fn warn_if_idle(config: &BrokerConfig, properties: &Properties) -> Option<String> {
+    let servers: Vec<_> = config.tls_servers().map(|(_, server)| server).collect();
+    let given = |family: &str| {
+        let all = SslSettings::SETTINGS.iter().filter(|it| it.name.starts_with(family));
+        properties.keys().find(|name| all.clone().any(|it| name.ends_with(it.name)))
+    };
+    if servers.is_empty() && !config.peers.controllers.protocol.uses_tls() {
+        let name = given("ssl.")?;
+        return Some(format!(
+            "{name:?} has no effect: no listener is SSL or SASL_SSL, so nothing is encrypted"
+        ));
+    }
+    let sees_certificates = config.quorum.expects_peers()
+        || servers.iter().any(|server| server.client_auth() != ClientAuth::None);
+    let name = given("ssl.crl.").filter(|_| !sees_certificates)?;
+    Some(format!("{name:?} has no effect: no listener asks for certificates; see {CLIENT_AUTH}"))
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use ringlog_protocol::split_address;
 
-use super::setting::{Setting, settings};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::{Int, List};
 use super::value::at_least;
 use super::{ConfigError, Layers, Listener, Properties, overrides};

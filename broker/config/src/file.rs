@@ -13,6 +13,13 @@ pub(super) fn read(path: &Path) -> Result<Properties, ConfigError> {
 
 pub(super) fn expand(given: &super::Properties) -> Result<super::Properties, ConfigError> {
     let expanded = expand_providers(&given.iter().collect());
-    Ok(super::trimmed(expanded.map_err(|reason| ConfigError::Placeholder { reason })?.iter())
-        .collect())
+    Ok(trimmed(expanded.map_err(|reason| ConfigError::Placeholder { reason })?.iter()).collect())
+}
+
+pub(super) fn trimmed(
+    settings: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+) -> impl Iterator<Item = (String, String)> {
+    settings
+        .into_iter()
+        .map(|(name, value)| (name.as_ref().trim().to_owned(), value.as_ref().trim().to_owned()))
 }

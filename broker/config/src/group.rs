@@ -1,10 +1,11 @@
 //! The settings of consumer groups and their committed offsets.
 
-use super::broker::MAX_PARTITIONS_PER_TOPIC;
-use super::setting::{Setting, settings};
+use super::ConfigError;
+use super::limits::{MAX_PARTITIONS_PER_TOPIC, MIN_SEGMENT_BYTES};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::{Int, ListOf, Long, OneOf};
 use super::value::at_least;
-use super::{ConfigError, MIN_SEGMENT_BYTES};
 
 settings! {
     /// What the group coordinators work by.

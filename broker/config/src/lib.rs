@@ -11,16 +11,20 @@ mod file;
 mod group;
 mod inert;
 mod layers;
+mod limits;
 mod listeners;
+mod macros;
 #[cfg(test)]
 mod manual;
 mod monitoring;
 mod mounts;
+mod override_checks;
 mod overrides;
 mod peers;
 mod principal_rules;
 mod protection;
 mod quorum;
+mod registry;
 mod sasl;
 mod setting;
 #[cfg(test)]
@@ -36,20 +40,22 @@ use std::sync::Arc;
 
 use ringlog_security::Secret;
 
-use error::Suggestion;
+use file::trimmed;
 use listeners::ListenerSettings;
-use topic::{MIN_SEGMENT_BYTES, TopicSettings};
+use registry::{setting_named, suggest};
 
 pub use access::AccessConfig;
-pub use broker::{BrokerConfig, DEFAULT_REPLICAS, MAX_PARTITIONS_PER_TOPIC};
+pub use broker::{BrokerConfig, DEFAULT_REPLICAS};
 pub use error::{ConfigError, Quoted};
 pub use group::GroupConfig;
 pub use inert::is_ignored_on_topic;
 pub use layers::{ConfigSource, Layers, Properties};
+pub use limits::MAX_PARTITIONS_PER_TOPIC;
 pub use listeners::{Listener, host_and_port};
 pub use monitoring::MonitoringConfig;
 pub use peers::{PeerConfig, PeerConnectionConfig};
 pub use quorum::{QuorumConfig, Voter};
+pub use registry::{broker_settings, topic_settings};
 pub use sasl::ListenerSasl;
 pub use setting::{Setting, Synonym};
 pub use throttle::{ThrottleRates, ThrottledReplicas};
@@ -125,7 +131,7 @@ impl Config {
         let network = ListenerSettings::resolve(&layers);
         let all = network.all(&properties)?;
         let monitoring = MonitoringConfig::new(&properties)?;
-        warnings.extend(overrides::strays(&properties, &network, &all, &monitoring)?);
+        warnings.extend(override_checks::strays(&properties, &network, &all, &monitoring)?);
         let quorum = QuorumConfig::new(&layers, network.for_controllers(&all))?;
         let listeners = if quorum.is_broker() { network.for_clients(&all)? } else { Vec::new() };
         network.check_protocols(&all, quorum.expects_peers())?;
@@ -154,7 +160,7 @@ impl Config {
             without_secrets(&properties),
         );
         broker.check()?;
-        warnings.extend(tls::warn_if_idle(&broker, &properties));
+        warnings.extend(cautions::warn_if_idle(&broker, &properties));
         broker.quorum.check(broker.node_id, properties.get("listeners"))?;
         mounts::check(&broker.log_dirs)?;
         broker.queued_max_request_bytes =
@@ -162,47 +168,6 @@ impl Config {
         warnings.extend(cautions::about(&broker));
         Ok(Self { broker: Arc::new(broker), warnings })
     }
-}
-
-/// Every setting that has an effect, as `server.properties` knows it.
-pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {
-    [
-        BrokerConfig::SETTINGS,
-        ListenerSettings::SETTINGS,
-        tls::SslSettings::SETTINGS,
-        sasl::SaslSettings::SETTINGS,
-        clients::ClientLimits::SETTINGS,
-        peers::PeerSettings::SETTINGS,
-        QuorumConfig::SETTINGS,
-        TopicSettings::SETTINGS,
-        ThrottleRates::SETTINGS,
-        GroupConfig::SETTINGS,
-        TransactionConfig::SETTINGS,
-        AccessConfig::SETTINGS,
-        MonitoringConfig::SETTINGS,
-    ]
-    .into_iter()
-    .flatten()
-}
-
-/// The settings to report for a topic: all that have an effect, and the others that it was given.
-pub fn topic_settings(overrides: &Properties) -> impl Iterator<Item = &'static Setting> {
-    let given =
-        inert::INERT_TOPIC_SETTINGS.iter().filter(|setting| overrides.contains_key(setting.name));
-    TopicSettings::SETTINGS.iter().chain(given)
-}
-
-fn trimmed(
-    settings: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
-) -> impl Iterator<Item = (String, String)> {
-    settings
-        .into_iter()
-        .map(|(name, value)| (name.as_ref().trim().to_owned(), value.as_ref().trim().to_owned()))
-}
-
-fn setting_named(name: &str) -> Option<&'static Setting> {
-    let is_named = |setting: &&Setting| setting.spellings().any(|known| known.name == name);
-    broker_settings().find(is_named).or_else(|| overrides::overridden(name))
 }
 
 /// What a running node keeps of its settings' text.
@@ -279,17 +244,6 @@ fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, C
         return Err(refuse(&format!("at most {}", i32::MAX)));
     }
     Ok(Some(value))
-}
-
-fn suggest(name: &str) -> Suggestion {
-    match broker_settings().find(|setting| setting.topic_name == Some(name)) {
-        Some(setting) => Suggestion(Some(setting.name)),
-        None => {
-            let effective =
-                broker_settings().flat_map(Setting::spellings).map(|spelling| spelling.name);
-            Suggestion::among(effective.chain(inert::broker_names()), name)
-        }
-    }
 }
 
 /// Counts both the affinity mask and a container's CPU quota.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use ringlog_protocol::split_address;
 use ringlog_security::SecurityProtocol;
 
-use super::peers::Destination;
-use super::setting::{Setting, settings};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::{Int, List, OneOf, Text};
 use super::{ConfigError, ListenerTls, Properties, tls};
 
@@ -17,6 +17,9 @@ const PLAINTEXT: &str = "PLAINTEXT";
 
 /// The longest name that DNS allows.
 const MAX_HOST_BYTES: usize = 253;
+
+/// A listener of other nodes: its name and its protocol.
+pub(super) type Destination = (String, SecurityProtocol);
 
 /// An address that clients connect to.
 #[derive(Debug, Clone)]

@@ -3,6 +3,7 @@
 use std::{env, fs};
 
 use super::inert::INERT_TOPIC_SETTINGS;
+use super::topic::TopicSettings;
 use super::*;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/settings.md");

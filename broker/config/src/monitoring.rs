@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ringlog_security::SecurityProtocol;
 
 use super::listeners::parse_address;
-use super::setting::{Setting, settings};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::{OneOf, Text};
 use super::value::at_least;
 use super::{ConfigError, Layers, ListenerTls, Properties, tls};

@@ -6,7 +6,9 @@ use ringlog_security::SecurityProtocol;
 use ringlog_security::sasl::{Credentials, Jaas, Mechanism};
 use ringlog_security::tls::ClientTls;
 
-use super::setting::{Setting, settings};
+use super::listeners::Destination;
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::Text;
 use super::{ConfigError, Layers, Properties, overrides, tls};
 
@@ -23,9 +25,6 @@ settings! {
         for_controllers: Option<String> = Setting::new(FOR_CONTROLLERS, Text),
     }
 }
-
-/// A listener of other nodes: its name and its protocol.
-pub(super) type Destination = (String, SecurityProtocol);
 
 /// One kind of connection to other nodes.
 #[derive(Debug, Clone, Default)]

@@ -5,7 +5,8 @@ use std::fmt;
 use ringlog_protocol::NodeId;
 
 use super::listeners::{Listener, host_and_port, parse_address};
-use super::setting::{Setting, settings};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::{Boolean, List, ListOf};
 use super::value::at_least;
 use super::{ConfigError, Layers};

@@ -6,7 +6,8 @@ use std::time::Duration;
 use ringlog_security::Secret;
 use ringlog_security::sasl::{FirstUser, Jaas, Mechanism};
 
-use super::setting::{Setting, settings};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::{Int, ListOf, Long, Password};
 use super::value::at_least;
 use super::{ConfigError, Layers, Listener, Properties, overrides};

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use ringlog_protocol::NodeId;
 
-use super::setting::{Setting, settings};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::Long;
 use super::{ConfigError, Layers};
 

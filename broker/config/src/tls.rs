@@ -6,12 +6,13 @@ use std::sync::Arc;
 use ringlog_security::tls::{ClientAuth, ClientTls, ServerTls, SetupError, TlsSettings};
 use ringlog_security::{Secret, SecurityProtocol};
 
+use super::macros::settings;
 use super::principal_rules::PrincipalRules;
-use super::setting::{Setting, settings};
+use super::setting::Setting;
 use super::value::ConfigType::{self, List, OneOf, Password, Text};
-use super::{BrokerConfig, ConfigError, Layers, Properties, monitoring, overrides};
+use super::{ConfigError, Layers, Properties, overrides};
 
-const CLIENT_AUTH: &str = "ssl.client.auth";
+pub(super) const CLIENT_AUTH: &str = "ssl.client.auth";
 
 const fn ssl(name: &'static str, kind: ConfigType) -> Setting {
     Setting::new(name, kind).per_listener()
@@ -100,35 +101,6 @@ pub(super) fn for_connecting(
     listener: &str,
 ) -> Result<ClientTls, ConfigError> {
     tls_settings(properties, listener).map(ClientTls::new)
-}
-
-/// Whoever has set up certificates believes that something is encrypted, or that somebody is kept out.
-pub(super) fn warn_if_idle(config: &BrokerConfig, properties: &Properties) -> Option<String> {
-    let servers: Vec<_> = config.tls_servers().map(|(_, server)| server).collect();
-    let given = |family: &str| {
-        let all = SslSettings::SETTINGS.iter().filter(|it| it.name.starts_with(family));
-        properties.keys().find(|name| all.clone().any(|it| name.ends_with(it.name)))
-    };
-    if servers.is_empty() && !config.peers.controllers.protocol.uses_tls() {
-        let name = given("ssl.")?;
-        return Some(format!(
-            "{name:?} has no effect: no listener is SSL or SASL_SSL, so nothing is encrypted"
-        ));
-    }
-    let sees_certificates = config.quorum.expects_peers()
-        || servers.iter().any(|server| server.client_auth() != ClientAuth::None);
-    let name = given("ssl.crl.").filter(|_| !sees_certificates)?;
-    Some(format!("{name:?} has no effect: no listener asks for certificates; see {CLIENT_AUTH}"))
-}
-
-impl BrokerConfig {
-    /// Whatever accepts TLS on this node, by the name of its listener.
-    pub fn tls_servers(&self) -> impl Iterator<Item = (&str, &ServerTls)> {
-        let listeners = self.listeners.iter().chain(&self.quorum.listener);
-        let all = listeners.map(|listener| (&*listener.name, &listener.tls));
-        all.chain([(monitoring::LISTENER_NAME, &self.monitoring.tls)])
-            .filter_map(|(name, tls)| Some((name, &tls.as_ref()?.server)))
-    }
 }
 
 pub(super) fn unusable(listener: &str, error: &SetupError) -> ConfigError {

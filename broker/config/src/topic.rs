@@ -8,13 +8,12 @@ use ringlog_storage::{CleanupPolicy, LogConfig, TimestampType};
 
 use super::error::Suggestion;
 use super::inert::INERT_TOPIC_SETTINGS;
-use super::setting::{Setting, Synonym, settings};
+use super::limits::MIN_SEGMENT_BYTES;
+use super::macros::settings;
+use super::setting::{Setting, Synonym};
 use super::value::ConfigType::{Boolean, Double, List, ListOf, Long, OneOf};
 use super::value::at_least;
 use super::{BrokerConfig, ConfigError, Layers, ThrottleRates, ThrottledReplicas, Value};
-
-/// Kafka 4 wants a mebibyte, but older files may ask for less. Below this a segment is mostly its files' overhead.
-pub(super) const MIN_SEGMENT_BYTES: i32 = 1024;
 
 /// The default of `min.insync.replicas`: with two, no acknowledged record is on one disk alone.
 pub const DEFAULT_MIN_ISR: i32 = 2;

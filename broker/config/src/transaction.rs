@@ -1,8 +1,8 @@
 //! The settings of transactions and of the topic that records them.
 
-use super::MIN_SEGMENT_BYTES;
-use super::broker::MAX_PARTITIONS_PER_TOPIC;
-use super::setting::{Setting, settings};
+use super::limits::{MAX_PARTITIONS_PER_TOPIC, MIN_SEGMENT_BYTES};
+use super::macros::settings;
+use super::setting::Setting;
 use super::value::ConfigType::{Boolean, Int};
 use super::value::at_least;
 

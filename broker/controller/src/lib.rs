@@ -21,6 +21,7 @@ mod mirrored;
 mod moves;
 mod placement;
 mod recovery;
+mod recovery_state;
 mod sessions;
 mod settings;
 #[cfg(test)]
@@ -34,7 +35,7 @@ use std::time::{Duration, Instant};
 use ringlog_metadata::records::{ClusterRecord, ProducerIdsRecord, Record};
 use ringlog_metadata::{Image, id};
 
-use recovery::Ballots;
+use recovery_state::Ballots;
 use sessions::Sessions;
 
 pub use bookmarks::{NewMergeCheckpoint, SaveMergeCheckpoints};

@@ -16,39 +16,16 @@ use std::ops::Range;
 use std::time::Duration;
 
 use ringlog_common::safeguard::Safeguard;
-use ringlog_metadata::{Image, IsrProposal, NO_LEADER, PartitionKey, PartitionState};
-use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
+use ringlog_metadata::{IsrProposal, PartitionKey, PartitionState};
+use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
 
 use super::Controller;
 use super::lineage::{Lineage, Mark};
+use super::recovery_state::{Ballot, Candidate};
 
 /// How long replicas without a claim are waited for. They may have records that all the others lost, and machines that
 /// lost power together do not boot together; but one that has long been dead must not keep the partition down.
 pub(super) const STRAGGLER_WAIT: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
-pub(super) struct Ballots(BTreeMap<PartitionKey, Ballot>);
-
-struct Ballot {
-    /// The epoch without a leader, in which no log changes.
-    leader_epoch: LeaderEpoch,
-    opened_at: Duration,
-    candidates: BTreeMap<NodeId, Candidate>,
-}
-
-struct Candidate {
-    broker_epoch: BrokerEpoch,
-    /// `None` if its log is out of service.
-    log: Option<Lineage>,
-    /// The replicas that have nothing to fill its holes with.
-    lacking: Vec<NodeId>,
-}
-
-impl Ballots {
-    pub(super) fn forget_the_decided(&mut self, image: &Image) {
-        self.0.retain(|&key, _| image.partition(key).is_some_and(|it| it.leader == NO_LEADER));
-    }
-}
 
 impl Controller {
     /// Notes where a replica's log ends. The proposal is for the partition's present epoch, which has no leader.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ringlog_protocol::NodeId;
 
-use super::stamp::{FORMAT_VERSION, STAMP_FILE};
+use super::format::{FORMAT_VERSION, STAMP_FILE};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DataDirError {

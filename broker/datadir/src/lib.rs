@@ -2,7 +2,9 @@
 //! live, and nothing of what is in them.
 
 mod arrival;
+mod durable;
 mod error;
+mod format;
 mod log_ends;
 mod partition;
 mod reconcile;
@@ -12,11 +14,9 @@ mod stamp;
 mod state;
 mod watch;
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
-use std::thread;
+use std::{fs, io, thread};
 
 use foldhash::HashMap;
 use ringlog_config::BrokerConfig;
@@ -28,6 +28,7 @@ use partition::{delete_in_place, directory_name};
 use root::{Root, TRASH_SUFFIX};
 
 pub use arrival::FutureDirectory;
+pub use durable::sync_parent;
 pub use error::DataDirError;
 pub use log_ends::LogEnds;
 pub use partition::{TopicIdentity, parse_directory_name};
@@ -199,22 +200,6 @@ fn delete(directory: PathBuf) {
         }
         _ => {}
     }
-}
-
-/// Gives `path` the new contents, durably and all at once.
-fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::create(&draft)?;
-    let written = file.write_all(contents).and_then(|()| file.sync_all());
-    written
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    sync_parent(path)
-}
-
-/// Makes the creation or renaming of `path` survive a power cut.
-pub fn sync_parent(path: &Path) -> io::Result<()> {
-    File::open(path.parent().expect("the file is in a data directory"))?.sync_all()
 }
 
 /// Which root holds each partition.

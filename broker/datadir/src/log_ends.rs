@@ -10,7 +10,8 @@ use ringlog_protocol::Offset;
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{DataDirs, replace_file, sync_parent};
+use super::durable::replace_file;
+use super::{DataDirs, sync_parent};
 
 /// Written at a clean stop. It holds only until a log next changes, so a start removes it.
 const FINAL_FILE: &str = "ringlog.ends";

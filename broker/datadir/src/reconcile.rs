@@ -12,8 +12,9 @@ use uuid::Uuid;
 
 use super::arrival::has_arrived;
 use super::error::{DataDirError, at};
+use super::format::FORMAT_VERSION;
 use super::partition::{TopicIdentity, directory_name};
-use super::stamp::{FORMAT_VERSION, Stamp};
+use super::stamp::Stamp;
 use super::{DataDirs, Placement, set_aside};
 
 /// What the metadata says that the directories should hold.

@@ -10,8 +10,9 @@ use ringlog_common::log_limited;
 use ringlog_protocol::NodeId;
 
 use super::error::{DataDirError, at};
+use super::format::STAMP_FILE;
 use super::partition::parse_directory_name;
-use super::stamp::{STAMP_FILE, Stamp};
+use super::stamp::Stamp;
 use super::sync_parent;
 
 /// Ends the name of a directory that only waits to be deleted. No partition's name ends so.

@@ -12,15 +12,9 @@ use ringlog_protocol::NodeId;
 use tracing::warn;
 use uuid::Uuid;
 
+use super::durable::replace_file;
 use super::error::{DataDirError, at};
-use super::replace_file;
-
-pub(super) const STAMP_FILE: &str = "ringlog.properties";
-
-/// Covers everything in a data directory. Raise it when an older Ringlog would misread what a newer one writes.
-///
-/// All that version 2 stores is also version 3, so such a directory only gets a new stamp.
-pub(super) const FORMAT_VERSION: u32 = 3;
+use super::format::{FORMAT_VERSION, STAMP_FILE};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Stamp {

@@ -5,8 +5,6 @@ use std::fmt;
 use ringlog_config::Quoted;
 use ringlog_protocol::wire_structs;
 
-use super::records::Record;
-
 wire_structs! {
     /// Replaces both rates of an entity. With neither, the entity is gone.
     pub struct ClientQuotaRecord {
@@ -92,12 +90,6 @@ impl ClientQuotas {
             [None, None] => self.0.remove(&record.entity()),
             rates => self.0.insert(record.entity(), rates),
         };
-    }
-
-    pub(super) fn snapshot(&self) -> impl Iterator<Item = Record> {
-        let record =
-            |(entity, rates): (&QuotaEntity, &Rates)| ClientQuotaRecord::new(entity, *rates);
-        self.iter().map(record).map(Record::ClientQuota)
     }
 }
 

@@ -7,6 +7,7 @@ mod bookmark;
 mod broker;
 mod changes;
 mod client_quotas;
+mod config_record;
 pub mod id;
 mod image;
 mod index;

@@ -5,7 +5,7 @@ use ringlog_config::Properties;
 use ringlog_protocol::{Offset, wire_structs};
 use uuid::Uuid;
 
-use super::records::ConfigRecord;
+use super::config_record::ConfigRecord;
 
 pub use ringlog_protocol::messages::link::{
     Link, LinkMode, LinkState, Notice, NoticeKind, Promotion, SourceSetting,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use ringlog_protocol::wire_structs;
 use uuid::Uuid;
 
-use super::records::Record;
 use super::{Link, Notice, SourceTopic};
 
 /// The most notices that a link keeps. They are in every node's memory and in every snapshot.
@@ -87,6 +86,14 @@ impl Links {
         self.notices.remove(&id);
     }
 
+    pub(super) fn notices_records(&self) -> impl Iterator<Item = NoticesRecord> {
+        self.notices.iter().map(|(&link_id, Notices { kept, dropped })| NoticesRecord {
+            link_id,
+            notices: kept.iter().cloned().collect(),
+            dropped: *dropped,
+        })
+    }
+
     pub(super) fn note(&mut self, record: &NoticesRecord) {
         let Notices { kept, dropped } = self.notices.entry(record.link_id).or_default();
         *dropped += record.dropped;
@@ -100,14 +107,6 @@ impl Links {
                 *dropped += 1;
             }
         }
-    }
-
-    pub(super) fn snapshot(&self) -> impl Iterator<Item = Record> {
-        let notices = self.notices.iter().map(|(&link_id, Notices { kept, dropped })| {
-            let notices = kept.iter().cloned().collect();
-            Record::Notices(NoticesRecord { link_id, notices, dropped: *dropped })
-        });
-        self.iter().map(|link| Record::Link(Link::clone(link))).chain(notices)
     }
 }
 

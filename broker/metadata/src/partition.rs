@@ -3,10 +3,9 @@
 use std::ops::Index;
 use std::sync::Arc;
 
+use ringlog_protocol::messages::losses::OffsetRange;
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset, PartitionEpoch, wire_structs};
 use uuid::Uuid;
-
-use super::OffsetRange;
 
 pub const NO_LEADER: NodeId = NodeId::NONE;
 

@@ -12,6 +12,7 @@ use super::bookmark::MergeCheckpointRecord;
 use super::client_quotas::ClientQuotaRecord;
 use super::{Broker, Link, PartitionKey, PartitionState};
 
+pub use super::config_record::ConfigRecord;
 pub use super::links::{NoticesRecord, OriginsRecord, RemoveLinkRecord};
 pub use super::users::{DecoyKeyRecord, UserRecord};
 
@@ -44,11 +45,6 @@ wire_structs! {
 
     pub struct RemoveBrokerRecord {
         id: NodeId,
-    }
-
-    pub struct ConfigRecord {
-        name: String,
-        value: String,
     }
 
     pub struct RemoveTopicRecord {
@@ -215,15 +211,6 @@ impl PartitionRecord {
 impl AclRecord {
     pub fn new(acl: &Acl, is_present: bool) -> Self {
         Self { acl: acl.into(), is_present }
-    }
-}
-
-impl ConfigRecord {
-    pub fn list(settings: &Properties) -> Vec<Self> {
-        settings
-            .iter()
-            .map(|(name, value)| Self { name: name.clone(), value: value.clone() })
-            .collect()
     }
 }
 

@@ -9,8 +9,6 @@ use ringlog_config::Quoted;
 use ringlog_protocol::{SecretBytes, wire_structs};
 use ringlog_security::sasl::{DEFAULT_ITERATIONS, DecoyKey, Hash, Verifier};
 
-use super::records::Record;
-
 /// Among how many users a decoy looks for one to resemble.
 const DECOY_MODELS_MAX: usize = 8;
 
@@ -107,15 +105,12 @@ impl Users {
         };
     }
 
-    pub(super) fn set_decoy_key(&mut self, record: &DecoyKeyRecord) {
-        self.decoy_key = Some(record.key.clone());
+    pub(super) fn decoy_key_record(&self) -> Option<DecoyKeyRecord> {
+        self.decoy_key.clone().map(|key| DecoyKeyRecord { key })
     }
 
-    pub(super) fn snapshot(&self) -> impl Iterator<Item = Record> {
-        let key = self.decoy_key.clone().map(|key| Record::DecoyKey(DecoyKeyRecord { key }));
-        key.into_iter().chain(self.iter().map(|(name, verifiers)| {
-            Record::User(UserRecord { name: name.to_owned(), verifiers: verifiers.to_vec() })
-        }))
+    pub(super) fn set_decoy_key(&mut self, record: &DecoyKeyRecord) {
+        self.decoy_key = Some(record.key.clone());
     }
 }
 

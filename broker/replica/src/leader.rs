@@ -6,29 +6,16 @@
 //! waits for every replica that one of them names. Lost, late and repeated messages are harmless.
 
 use ringlog_common::safeguard::Safeguard;
-use ringlog_metadata::{Image, IsrMember, NO_LEADER, PartitionState};
+use ringlog_metadata::{Image, IsrMember};
 use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
 use ringlog_storage::EpochEnd;
 
+use super::leadership::{FetchPosition, Handover, Leadership, Progress, member};
 use super::{LogView, Millis, PROPOSAL_PATIENCE_MS, Replica, ReplicaError, check_epoch};
 
 /// A follower outside the in-sync set that is no further behind than this holds the high watermark
 /// for it to reach. Under steady writes it could otherwise trail it for ever.
 const APPROACH_MS: Millis = 200;
-
-/// A leader that is handing over takes writes again if its successor has not fetched for this long.
-const SUCCESSOR_PATIENCE_MS: Millis = 1000;
-
-/// Where a follower's log ends, as its fetch says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FetchPosition {
-    /// The epoch in which it believes that it follows.
-    pub leader_epoch: LeaderEpoch,
-    pub start_offset: Offset,
-    pub end_offset: Offset,
-    /// The epoch of its last record.
-    pub last_epoch: LeaderEpoch,
-}
 
 /// What to answer a follower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,178 +26,6 @@ pub enum FetchOutcome {
     Diverged(EpochEnd),
     /// The leader's log neither holds its end nor ends there.
     OutOfRange,
-}
-
-pub(super) struct Leadership {
-    /// Where the log ended when this leadership began.
-    first_offset: Offset,
-    partition_epoch: PartitionEpoch,
-    /// `min.insync.replicas`, but no more than there are replicas.
-    required: usize,
-    in_sync: usize,
-    followers: Vec<Progress>,
-    /// When the last proposal under `partition_epoch` was made.
-    proposed_at: Option<Millis>,
-    is_resigning: bool,
-    successor: NodeId,
-    handover: Handover,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Handover {
-    /// There is no successor, or it is not fetching.
-    Idle,
-    /// No writes are taken, so that the successor catches up.
-    Draining,
-    /// The controller may make the successor the leader at any moment.
-    Yielded,
-}
-
-struct Progress {
-    node_id: NodeId,
-    broker_epoch: BrokerEpoch,
-    start_offset: Offset,
-    end_offset: Offset,
-    /// The last moment of which the follower is known to have every record.
-    caught_up_at: Millis,
-    /// When it last fetched, and where the leader's log ended then.
-    last_fetch: (Millis, Offset),
-    /// By the metadata.
-    is_in_sync: bool,
-    /// By the last proposal.
-    is_wanted: bool,
-    /// By any proposal that may yet be accepted.
-    may_be_in_sync: bool,
-    is_approaching: bool,
-}
-
-impl Leadership {
-    pub(super) fn new(first_offset: Offset) -> Self {
-        Self {
-            first_offset,
-            partition_epoch: PartitionEpoch::NONE,
-            required: 1,
-            in_sync: 1,
-            followers: Vec::new(),
-            proposed_at: None,
-            is_resigning: false,
-            successor: NO_LEADER,
-            handover: Handover::Idle,
-        }
-    }
-
-    pub(super) fn adopt(&mut self, state: &PartitionState, now: Millis) {
-        self.required = state.min_isr as usize;
-        if std::mem::replace(&mut self.partition_epoch, state.partition_epoch)
-            == state.partition_epoch
-        {
-            return;
-        }
-        (self.in_sync, self.proposed_at) = (state.isr.len(), None);
-        self.successor = state.successor;
-        self.handover =
-            if state.successor == NO_LEADER { Handover::Idle } else { Handover::Draining };
-        self.followers.retain(|follower| state.replicas.contains(&follower.node_id));
-        for &node_id in state.replicas.iter().filter(|&&node_id| node_id != state.leader) {
-            if self.followers.iter().all(|follower| follower.node_id != node_id) {
-                self.followers.push(Progress::unknown(node_id, now));
-            }
-        }
-        for follower in &mut self.followers {
-            let is_in_sync = state.isr.contains(&follower.node_id);
-            if follower.is_in_sync && !is_in_sync {
-                // Whatever it was taken out for, it has to fetch again before it may return.
-                follower.end_offset = Offset::NONE;
-            }
-            follower.is_in_sync = is_in_sync;
-            (follower.is_wanted, follower.may_be_in_sync) = (is_in_sync, is_in_sync);
-        }
-    }
-
-    #[inline]
-    pub(super) fn is_settled(&self, end_offset: Offset) -> bool {
-        let is_at_rest = |follower: &Progress| match follower.is_in_sync {
-            true => follower.end_offset == end_offset,
-            false => follower.end_offset == Offset::NONE && !follower.is_approaching,
-        };
-        self.proposed_at.is_none()
-            && !self.is_resigning
-            && self.successor == NO_LEADER
-            && self.followers.iter().all(is_at_rest)
-    }
-
-    /// Says whether the leader has just yielded.
-    fn review_handover(&mut self, end_offset: Offset, now: Millis) -> bool {
-        let successor = self.followers.iter().find(|follower| follower.node_id == self.successor);
-        let Some(successor) = successor.filter(|_| self.handover != Handover::Yielded) else {
-            return false;
-        };
-        self.handover = if successor.end_offset == end_offset {
-            Handover::Yielded
-        } else if now - successor.last_fetch.0 <= SUCCESSOR_PATIENCE_MS {
-            Handover::Draining
-        } else {
-            Handover::Idle
-        };
-        self.handover == Handover::Yielded
-    }
-
-    fn check_in_sync(&self) -> Result<(), ReplicaError> {
-        let Self { in_sync, required, .. } = *self;
-        if in_sync < required {
-            Err(ReplicaError::TooFewInSync { in_sync, required })
-        } else {
-            Ok(())
-        }
-    }
-}
-
-impl Progress {
-    fn unknown(node_id: NodeId, now: Millis) -> Self {
-        Self {
-            node_id,
-            broker_epoch: BrokerEpoch::NONE,
-            start_offset: Offset::NONE,
-            end_offset: Offset::NONE,
-            caught_up_at: now,
-            last_fetch: (now, Offset::MAX),
-            is_in_sync: false,
-            is_wanted: false,
-            may_be_in_sync: false,
-            is_approaching: false,
-        }
-    }
-
-    /// Under steady writes a follower never has the very last record, so having all that there was
-    /// at its previous fetch counts too.
-    fn note(&mut self, position: FetchPosition, log_end_offset: Offset, now: Millis) {
-        // Within an epoch a follower loses nothing that it has reported, so less is older news.
-        self.start_offset = self.start_offset.max(position.start_offset);
-        self.end_offset = self.end_offset.max(position.end_offset);
-        for (at, end_offset) in [self.last_fetch, (now, log_end_offset)] {
-            if self.end_offset >= end_offset {
-                self.caught_up_at = self.caught_up_at.max(at);
-            }
-        }
-        self.last_fetch = (now, log_end_offset);
-    }
-
-    fn as_member(&self) -> IsrMember {
-        let broker_epoch = if self.is_in_sync { BrokerEpoch::NONE } else { self.broker_epoch };
-        IsrMember { node_id: self.node_id, broker_epoch }
-    }
-
-    fn holds_watermark(&self) -> bool {
-        self.is_in_sync
-            || Safeguard::CountPendingReplicas.is_enabled()
-                && (self.may_be_in_sync || self.is_approaching)
-    }
-
-    /// Whether the node that fetched is the one that the controller would take in.
-    fn is_eligible(&self, image: &Image) -> bool {
-        image.can_follow(self.node_id)
-            && image.broker(self.node_id).is_some_and(|broker| broker.epoch == self.broker_epoch)
-    }
 }
 
 impl Replica {
@@ -379,9 +194,4 @@ impl Replica {
         let lowest = holding.fold(own_offset, |lowest, follower| lowest.min(follower.end_offset));
         self.high_watermark = self.high_watermark.max(lowest);
     }
-}
-
-/// A replica that is in the in-sync set already, and so needs no broker epoch.
-pub(super) fn member(node_id: NodeId) -> IsrMember {
-    IsrMember { node_id, broker_epoch: BrokerEpoch::NONE }
 }

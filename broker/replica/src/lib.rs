@@ -4,12 +4,13 @@
 //! stores the records and carries the messages.
 
 mod damage;
+mod error;
 mod follower;
 mod leader;
+mod leadership;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Ordering;
 use std::iter::successors;
 use std::ops::Range;
 
@@ -21,14 +22,13 @@ use ringlog_metadata::{
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 use ringlog_storage::Epochs;
 
-use self::leader::Leadership;
+use self::leadership::Leadership;
 
 pub use self::damage::RepairOffer;
+pub use self::error::{ReplicaError, check_epoch};
 pub use self::follower::Truncation;
-pub use self::leader::{FetchOutcome, FetchPosition};
-
-/// Milliseconds on a clock that never goes back.
-pub type Millis = i64;
+pub use self::leader::FetchOutcome;
+pub use self::leadership::{FetchPosition, Millis};
 
 /// How long a proposal may go without effect before it is made again.
 pub const PROPOSAL_PATIENCE_MS: Millis = 500;
@@ -69,23 +69,6 @@ impl LogView<'_> {
         });
         runs.take(EPOCH_RUNS_MAX).collect()
     }
-}
-
-/// Why a replica does not serve a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ReplicaError {
-    #[error("this broker does not lead the partition")]
-    NotLeader,
-    #[error("the sender does not follow the partition")]
-    NotFollower,
-    #[error("the client's leader epoch is out of date")]
-    FencedEpoch,
-    #[error("the client's leader epoch is ahead of this broker's")]
-    UnknownEpoch,
-    #[error("{in_sync} of the replicas are in sync, and min.insync.replicas asks for {required}")]
-    TooFewInSync { in_sync: usize, required: usize },
-    #[error("the new leader does not know yet how much of its log is replicated")]
-    OffsetNotAvailable,
 }
 
 pub struct Replica {
@@ -286,18 +269,8 @@ pub fn proposal_without_log(
     let PartitionState { leader, leader_epoch, partition_epoch, .. } = *state;
     let is_waited_for = leader != NO_LEADER && state.isr.contains(&node_id);
     let others = state.isr.iter().filter(|&&member| is_waited_for && member != node_id);
-    let isr: Vec<_> = others.map(|&node_id| leader::member(node_id)).collect();
+    let isr: Vec<_> = others.map(|&node_id| leadership::member(node_id)).collect();
     let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
     let has_successor = !isr.is_empty() || leader == node_id && !state.eligible.is_empty();
     (leader == NO_LEADER || has_successor).then_some(IsrProposal { partition_epoch, isr, ..blank })
-}
-
-/// Compares the leader epoch that a request names, if it names one, with the current one.
-pub fn check_epoch(named: LeaderEpoch, current: LeaderEpoch) -> Result<(), ReplicaError> {
-    match named.cmp(&current) {
-        _ if named == LeaderEpoch::NONE => Ok(()),
-        Ordering::Less => Err(ReplicaError::FencedEpoch),
-        Ordering::Greater => Err(ReplicaError::UnknownEpoch),
-        Ordering::Equal => Ok(()),
-    }
 }

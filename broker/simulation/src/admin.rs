@@ -1,11 +1,14 @@
 //! What the simulated operator asks of the controller. Refusals are part of the game, and ignored.
 
-use ringlog_controller::{Command, CommandHandler, Controller, ElectionType, Layout, NewTopic};
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use ringlog_controller::{
+    Command, CommandHandler, Controller, ElectionType, Heartbeat, Layout, NewTopic, Registration,
+};
 use ringlog_metadata::{IsrMember, IsrProposal, PartitionKey};
 use ringlog_protocol::{NodeId, message, wire_structs};
 use uuid::Uuid;
-
-use super::scale::Phantoms;
 
 pub const TOPIC: &str = "records";
 
@@ -100,6 +103,56 @@ impl Command for Depose {
         };
         let broker_epoch = image.broker(leader).expect("it leads").epoch;
         controller.alter_partitions(leader, broker_epoch, vec![proposal]);
+        Done {}
+    }
+}
+
+pub const BROKERS: i32 = 100;
+pub const TOPICS: usize = 100;
+pub const PARTITIONS_PER_TOPIC: i32 = 1000;
+pub const VICTIM: NodeId = NodeId(0);
+
+/// Earlier than any node's start. The controller's clock never goes back, so this leaves it alone.
+pub static LONG_AGO: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+wire_structs! {
+    /// A heartbeat from every broker, which also creates the topics if they are missing.
+    pub struct Phantoms {
+        is_victim_dead: bool,
+    }
+}
+
+message!(Phantoms, versions 0..=0, flexible 0..);
+
+impl Command for Phantoms {
+    const KIND: i16 = 2;
+    type Outcome = Done;
+
+    fn decide(self, controller: &mut Controller, _: i16) -> Done {
+        for node_id in 0..BROKERS {
+            if node_id == VICTIM.0 && self.is_victim_dead {
+                controller.connection_lost(NodeId(node_id), *LONG_AGO);
+                continue;
+            }
+            let incarnation = Uuid::from_u128(node_id as u128 + 1);
+            let registration =
+                Registration { node_id: NodeId(node_id), incarnation, ..Default::default() };
+            let epoch = controller.register(&registration, *LONG_AGO).unwrap();
+            let heartbeat = Heartbeat {
+                node_id: NodeId(node_id),
+                epoch,
+                applied: i64::MAX,
+                ..Default::default()
+            };
+            controller.heartbeat(&heartbeat, *LONG_AGO).unwrap();
+        }
+        let created = controller.image().topics().len();
+        for number in created..TOPICS {
+            let layout =
+                Layout::Spread { partitions: Some(PARTITIONS_PER_TOPIC), replicas: Some(3) };
+            let name = format!("topic{number}");
+            controller.create_topic(NewTopic { name, layout, settings: Vec::new() }).unwrap();
+        }
         Done {}
     }
 }

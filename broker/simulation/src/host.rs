@@ -17,10 +17,11 @@ use uuid::Uuid;
 
 use self::disk::Disk;
 use super::admin::RULES;
+use super::event::{Delivery, Event};
 use super::ledger::Violation;
 use super::log::Log;
 use super::shard::Shard;
-use super::surroundings::{Delivery, Event, Plane, Surroundings};
+use super::surroundings::{Plane, Surroundings};
 
 pub use self::disk::Medium;
 
@@ -309,6 +310,34 @@ impl Host {
                 }
             }
         }
+    }
+
+    pub fn set_disk(&mut self, state: DiskState, unnoticed_ms: Millis, around: &mut Surroundings) {
+        (self.disk.state, self.disk.noticed_at) = (state, around.now + unnoticed_ms);
+        self.disk.held.drain(..).for_each(|delivery| around.schedule(1, delivery));
+    }
+
+    /// The node may be running.
+    pub fn back_up(&mut self) {
+        let open = self.shard().into_iter().flat_map(|shard| &shard.partitions);
+        let mut logs = self.logs.clone();
+        logs.extend(open.map(|(&key, hosted)| (key, hosted.log.clone())));
+        self.disk.backup = Some((self.stored.clone(), logs));
+    }
+
+    pub fn has_backup(&self) -> bool {
+        self.disk.backup.is_some()
+    }
+
+    pub fn restore(&mut self, medium: Medium) {
+        (self.stored, self.logs) = self.disk.backup.clone().expect("there is a backup");
+        self.stored.is_copy |= medium == Medium::Files;
+    }
+
+    /// What start-up makes of two damaged copies.
+    pub fn lose_journal(&mut self, around: &mut Surroundings) {
+        let blank = Stored::new(self.config.node_id, Uuid::from_u128(around.random.u128(1..)));
+        self.stored = Stored { has_kept_logs: true, ..blank };
     }
 
     fn to_itself(&self, event: Event) -> Delivery {

@@ -9,6 +9,7 @@
 mod admin;
 mod damage;
 mod disk_traps;
+mod event;
 mod host;
 mod ledger;
 mod log;

@@ -1,38 +1,18 @@
 //! What a shard does around a replica whose log has holes: it opens the log again, asks the others, and answers them.
 
 use ringlog_metadata::PartitionKey;
-use ringlog_protocol::messages::losses::FetchMissingRequest;
-use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_replica::{Millis, RepairOffer};
 
-use super::log::{Entry, Unreadable};
+use super::event::{Delivery, Event, Gift, Plea};
+use super::log::Unreadable;
 use super::shard::{Hosted, Shard};
-use super::surroundings::{Delivery, Event, Plane, Surroundings};
+use super::surroundings::{Plane, Surroundings};
 
 const ROUND_INTERVAL_MS: Millis = 150;
 
 /// Few, so that a hole takes several answers.
 const RECORDS_PER_PATCH: i64 = 3;
-
-/// One replica's question about all its holes.
-#[derive(Clone, Debug)]
-pub struct Plea {
-    key: PartitionKey,
-    from: (NodeId, u32),
-    /// Which opening of the log asks.
-    opening: u32,
-    requests: Vec<FetchMissingRequest>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Gift {
-    to: Plea,
-    donor: NodeId,
-    /// In which the donor leads, if it does.
-    leader_epoch: LeaderEpoch,
-    offer: RepairOffer,
-    entries: Vec<Entry>,
-}
 
 impl Shard {
     /// Opens a log again and reads it in full, as when a read or the scrubber has found it damaged.

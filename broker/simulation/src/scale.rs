@@ -5,64 +5,13 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use ringlog_controller::{Command, Controller, Heartbeat, Layout, NewTopic, Registration};
-use ringlog_protocol::{NodeId, message, wire_structs};
-use uuid::Uuid;
+use ringlog_protocol::NodeId;
 
-use super::admin::Done;
+use super::admin::{BROKERS, LONG_AGO, PARTITIONS_PER_TOPIC, Phantoms, TOPICS, VICTIM};
 use super::surroundings::{Surroundings, Trace};
 use super::world::{Outcome, Shape, World};
 
 const VOTERS: [NodeId; 3] = [NodeId(1001), NodeId(1002), NodeId(1003)];
-const BROKERS: i32 = 100;
-const TOPICS: usize = 100;
-const PARTITIONS_PER_TOPIC: i32 = 1000;
-const VICTIM: NodeId = NodeId(0);
-
-/// Earlier than any node's start. The controller's clock never goes back, so this leaves it alone.
-static LONG_AGO: LazyLock<Instant> = LazyLock::new(Instant::now);
-
-wire_structs! {
-    /// A heartbeat from every broker, which also creates the topics if they are missing.
-    pub struct Phantoms {
-        is_victim_dead: bool,
-    }
-}
-
-message!(Phantoms, versions 0..=0, flexible 0..);
-
-impl Command for Phantoms {
-    const KIND: i16 = 2;
-    type Outcome = Done;
-
-    fn decide(self, controller: &mut Controller, _: i16) -> Done {
-        for node_id in 0..BROKERS {
-            if node_id == VICTIM.0 && self.is_victim_dead {
-                controller.connection_lost(NodeId(node_id), *LONG_AGO);
-                continue;
-            }
-            let incarnation = Uuid::from_u128(node_id as u128 + 1);
-            let registration =
-                Registration { node_id: NodeId(node_id), incarnation, ..Default::default() };
-            let epoch = controller.register(&registration, *LONG_AGO).unwrap();
-            let heartbeat = Heartbeat {
-                node_id: NodeId(node_id),
-                epoch,
-                applied: i64::MAX,
-                ..Default::default()
-            };
-            controller.heartbeat(&heartbeat, *LONG_AGO).unwrap();
-        }
-        let created = controller.image().topics().len();
-        for number in created..TOPICS {
-            let layout =
-                Layout::Spread { partitions: Some(PARTITIONS_PER_TOPIC), replicas: Some(3) };
-            let name = format!("topic{number}");
-            controller.create_topic(NewTopic { name, layout, settings: Vec::new() }).unwrap();
-        }
-        Done {}
-    }
-}
 
 #[test]
 #[ignore = "a measurement, for an optimised build"]

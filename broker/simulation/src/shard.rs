@@ -6,14 +6,12 @@ use std::sync::Arc;
 
 use ringlog_metadata::{Image, IsrProposal, NO_LEADER, PartitionKey};
 use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
-use ringlog_replica::{
-    FetchOutcome, FetchPosition, Millis, Replica, Truncation, proposal_without_log,
-};
-use ringlog_storage::EpochEnd;
+use ringlog_replica::{FetchOutcome, Millis, Replica, Truncation, proposal_without_log};
 
+use super::event::{Answer, Delivery, Event, Fetch, News};
 use super::ledger::{Ledger, Witness};
 use super::log::{Entry, Log, NO_RECORD, Unreadable};
-use super::surroundings::{Delivery, Event, Plane, Surroundings};
+use super::surroundings::{Plane, Surroundings};
 use crate::offsets::each;
 
 /// Few, so that catching up takes several fetches.
@@ -21,30 +19,8 @@ const RECORDS_PER_FETCH: i64 = 4;
 /// The longest that a follower rests after an answer without news, which stands for a long poll.
 const FETCH_REST_MS: Millis = 120;
 const FETCH_TIMEOUT_MS: Millis = 200;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Fetch {
-    key: PartitionKey,
-    follower: NodeId,
-    run: u32,
-    broker_epoch: BrokerEpoch,
-    position: FetchPosition,
-    number: u32,
-    opening: u32,
-}
-
-#[derive(Clone, Debug)]
-pub struct Answer {
-    to: Fetch,
-    news: News,
-}
-
-#[derive(Clone, Debug)]
-enum News {
-    Records { entries: Vec<Entry>, high_watermark: Offset, start_offset: Offset },
-    Diverged(EpochEnd),
-    OutOfRange { start_offset: Offset },
-}
+/// `replica.lag.time.max.ms`.
+const LAG_MAX_MS: Millis = 800;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Acks {
@@ -267,7 +243,7 @@ impl Shard {
 
 impl Hosted {
     fn new(key: PartitionKey, node_id: NodeId, log: Log, around: &mut Surroundings) -> Self {
-        let replica = Replica::new(key, node_id, super::world::LAG_MAX_MS, log.stored_watermark());
+        let replica = Replica::new(key, node_id, LAG_MAX_MS, log.stored_watermark());
         let (waiting, opening) = (VecDeque::new(), around.random.u32(..));
         Self {
             log,

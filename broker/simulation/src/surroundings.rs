@@ -5,36 +5,10 @@ use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hasher};
 
 use ringlog_protocol::NodeId;
-use ringlog_quorum::Envelope;
 use ringlog_replica::Millis;
 
+use super::event::Delivery;
 use super::ledger::Ledger;
-use super::mending::{Gift, Plea};
-use super::shard::{Answer, Fetch};
-
-#[derive(Clone, Debug)]
-pub enum Event {
-    Tick,
-    /// The oldest of the quorum's writes has reached the disk.
-    Persisted,
-    /// The shard gets round to the oldest image that it has been given.
-    Adopt,
-    LinkClosed(NodeId),
-    Control(Box<Envelope>),
-    Fetch(Fetch),
-    Answer(Answer),
-    Plea(Plea),
-    Gift(Gift),
-}
-
-/// An event, and whom it is for.
-#[derive(Clone, Debug)]
-pub struct Delivery {
-    pub node: NodeId,
-    /// The run of the node's process, unless any will do.
-    pub run: Option<u32>,
-    pub event: Event,
-}
 
 /// Nodes have separate connections for metadata and for records, which can fail separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,15 +11,13 @@ use ringlog_protocol::NodeId;
 use ringlog_replica::Millis;
 
 use super::admin::{CreateTopic, Replicas, TOPIC};
+use super::event::{Delivery, Event};
 use super::host::{Host, Medium};
 use super::ledger::Violation;
 use super::shard::{Acks, Hosted};
-use super::surroundings::{Delivery, Event, Link, Plane, Surroundings, Weather};
+use super::surroundings::{Link, Plane, Surroundings, Weather};
 
 pub type Outcome = Result<(), Violation>;
-
-/// `replica.lag.time.max.ms`.
-pub const LAG_MAX_MS: Millis = 800;
 
 /// Many times what anything takes once the faults have stopped.
 const PATIENCE_MS: Millis = 30_000;

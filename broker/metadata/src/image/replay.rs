@@ -12,9 +12,9 @@ use crate::bookmark::MergeCheckpointRecord;
 use crate::links::OriginsRecord;
 use crate::records::{
     AclRecord, ClusterRecord, ConfigRecord, NodeConfigRecord, PartitionsRecord, ProducerIdsRecord,
-    Record, Scope, TopicConfigRecord, TopicRecord,
+    Record, Scope, TopicConfigRecord, TopicRecord, UserRecord,
 };
-use crate::{Broker, PartitionKey, PartitionState, Topic};
+use crate::{Broker, ClientQuotaRecord, Link, PartitionKey, PartitionState, Topic};
 use Misfit::UnknownTopic;
 
 /// A record that does not follow from those before it.
@@ -125,8 +125,17 @@ impl Image {
         }));
         let acls = self.acls.matching(Filter::default());
         records.extend(acls.map(|acl| Record::Acl(AclRecord::new(&acl, true))));
-        records.extend(self.users.snapshot().chain(self.client_quotas.snapshot()));
-        records.extend(self.links.snapshot());
+        records.extend(self.users.decoy_key_record().map(Record::DecoyKey));
+        records.extend(self.users.iter().map(|(name, verifiers)| {
+            Record::User(UserRecord { name: name.to_owned(), verifiers: verifiers.to_vec() })
+        }));
+        records.extend(
+            self.client_quotas
+                .iter()
+                .map(|(entity, rates)| Record::ClientQuota(ClientQuotaRecord::new(entity, *rates))),
+        );
+        records.extend(self.links.iter().map(|link| Record::Link(Link::clone(link))));
+        records.extend(self.links.notices_records().map(Record::Notices));
         records.extend(self.topics().filter(|topic| topic.is_read_only()).map(|topic| {
             Record::Origins(OriginsRecord { topic_id: topic.id, origins: topic.origins.to_vec() })
         }));

@@ -4,49 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use foldhash::HashMap;
-use ringlog_controller::{ControllerError, EncodedCommand};
-use ringlog_datadir::{DataDirs, DiskState};
-use ringlog_metadata::IsrProposal;
-use ringlog_protocol::NodeId;
+use ringlog_controller::ControllerError;
+use ringlog_datadir::DataDirs;
 
+use super::event::{Event, Reply};
 use super::links::Links;
 use super::publisher::Notice;
 use super::writer::Writer;
 use crate::consensus::TICK_MS;
-use crate::message::Envelope;
 use crate::node::{CallId, Output, Room};
-use crate::{FatalError, QuorumNode, QuorumStatus, Write};
+use crate::{FatalError, QuorumNode, Write};
 
 /// Events that are taken together share a write. More would gain nothing, and would keep the first waiting.
 const MAX_EVENTS_PER_TURN: usize = 256;
-
-pub(super) type Reply = Box<dyn FnOnce(Result<Bytes, ControllerError>) + Send>;
-
-pub(super) enum Event {
-    Received(Box<Envelope>),
-    LinkOpened(NodeId),
-    LinkClosed(NodeId),
-    /// So many writes are durable.
-    Persisted {
-        count: usize,
-        is_due_for_rewrite: bool,
-    },
-    /// Unless it is final, the write is being tried again.
-    WriteFailed {
-        error: String,
-        is_final: bool,
-    },
-    Disk(DiskState),
-    Open {
-        all_there: bool,
-    },
-    Submit(EncodedCommand, Reply),
-    AlterPartitions(Vec<IsrProposal>),
-    Inspect(flume::Sender<QuorumStatus>),
-    Shutdown,
-}
 
 pub(super) struct Control {
     node: QuorumNode,

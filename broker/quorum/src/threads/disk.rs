@@ -10,8 +10,8 @@ use ringlog_datadir::{DataDirError, DataDirs};
 use tracing::{error, warn};
 use uuid::Uuid;
 
-use super::control::Event;
 use super::copies::Copies;
+use super::event::Event;
 use super::items::{encode_stored, encode_write, replay};
 use super::journal::{Journal, ReadError, WriteError};
 use super::writer::Writer;

@@ -9,7 +9,7 @@ use ringlog_controller::{Command, ControllerError, EncodedCommand};
 use ringlog_metadata::IsrProposal;
 use ringlog_protocol::Message;
 
-use super::control::Event;
+use super::event::Event;
 use crate::QuorumStatus;
 use crate::orders::{AllocateProducerIds, DESCRIBE, ProducerIds, QuorumDescription};
 

@@ -19,9 +19,9 @@ use ringlog_config::{BrokerConfig, Quoted, Voter, host_and_port};
 use ringlog_protocol::{Message, NodeId};
 use uuid::Uuid;
 
-use super::control::Event;
+use super::event::Event;
 use super::greeting::{Greeter, invalid, read_array};
-use super::spawn_vital;
+use super::spawn::spawn_vital;
 use super::wire::Wire;
 use crate::message::Envelope;
 

@@ -4,32 +4,35 @@
 mod control;
 mod copies;
 mod disk;
+mod event;
 mod greeting;
 mod handle;
 mod items;
 mod journal;
 mod links;
 mod publisher;
+mod spawn;
 mod wire;
 mod writer;
 
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use flume::RecvTimeoutError;
 use ringlog_config::BrokerConfig;
 use ringlog_datadir::{DataDirs, DiskState, DiskWatch};
 use ringlog_metadata::{Image, ImageDelta};
-use ringlog_runtime::AbortOnPanic;
 use tracing::error;
 
 use super::{JoinError, QuorumNode, Setup, Write};
-use control::{Control, Event};
+use control::Control;
+use event::Event;
 use links::Links;
 use publisher::{Notice, Publisher};
+use spawn::spawn_vital;
 use writer::Writer;
 
 pub use disk::QuorumStorage;
@@ -179,15 +182,4 @@ impl Drop for Quorum {
     fn drop(&mut self) {
         self.leave();
     }
-}
-
-/// Starts a thread whose panic ends the process.
-fn spawn_vital<T: Send + 'static>(
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    thread::Builder::new().name(format!("ringlog-{name}")).spawn(move || {
-        let _vital = AbortOnPanic;
-        work()
-    })
 }

@@ -14,7 +14,7 @@ use ringlog_protocol::NodeId;
 use tracing::{error, warn};
 use uuid::Uuid;
 
-use super::control::Reply;
+use super::event::Reply;
 use crate::{FatalError, takeover};
 
 /// The node's outputs that are for this side. While a `_pin` lives, the journal keeps the proof of deletions.

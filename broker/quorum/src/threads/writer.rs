@@ -13,11 +13,11 @@ use ringlog_common::log_limited;
 use ringlog_datadir::DiskSpace;
 use tracing::error;
 
-use super::control::Event;
 use super::copies::Copies;
+use super::event::Event;
 use super::items::{encode_stored, encode_write};
 use super::journal::{RESERVE_MIN_BYTES, WriteError};
-use super::spawn_vital;
+use super::spawn::spawn_vital;
 use crate::node::Room;
 use crate::secrets::Secrets;
 use crate::{Stored, Write};

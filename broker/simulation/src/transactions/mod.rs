@@ -5,141 +5,27 @@
 //!
 //! The producers take an epoch for each transaction. Older ones are not safe from late messages.
 
+mod context;
 mod node;
 mod partition;
 mod producer;
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-use ringlog_metadata::PartitionKey;
-use ringlog_protocol::batch::Marker;
-use ringlog_protocol::{ErrorCode, NodeId};
+use ringlog_protocol::NodeId;
 use ringlog_replica::Millis;
 use ringlog_testkit::seeds;
-use ringlog_transaction::{EndTransaction, Producer};
 
 use super::storm::Storm;
 use super::surroundings::{Surroundings, Trace};
-use super::world::World;
+use context::{IDS, Message, Shared, Stage};
 use node::Node;
-use producer::{Client, Intent};
+use producer::Client;
 
 const STORM_MS: Millis = 8000;
 const STEP_MS: Millis = 5;
 /// Longer than a transaction's timeout and the latest message together.
 const QUIET_MS: Millis = 4000;
-const LATEST_MS: Millis = 1000;
-
-const STATE_LOG: i32 = 0;
-const DATA: [i32; 2] = [1, 2];
-const IDS: [&str; 2] = ["fresh", "worn"];
-
-/// What an entry of a simulated log stands for.
-#[derive(Clone, Debug)]
-enum Content {
-    State(Bytes),
-    Record { producer: Producer, transaction: usize },
-    Marker(Marker),
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Write {
-    id: &'static str,
-    producer: Producer,
-    transaction: usize,
-    index: i32,
-}
-
-#[derive(Clone, Debug)]
-enum Request {
-    Init {
-        id: &'static str,
-        claims: Option<Producer>,
-    },
-    End {
-        id: &'static str,
-        ending: EndTransaction,
-    },
-    Produce(Write),
-    /// From a partition's leader to the coordinator.
-    Enlist(Write),
-    Mark {
-        index: i32,
-        marker: Marker,
-        ends_epoch: bool,
-    },
-}
-
-/// Who the producer is from now on, where the request is about that.
-type Response = Result<Option<Producer>, ErrorCode>;
-
-#[derive(Clone, Debug)]
-enum Message {
-    Request { node: NodeId, number: u64, request: Request },
-    Response { number: u64, response: Response },
-}
-
-/// What all parties share: the cluster, and the network between them.
-struct Stage<'a> {
-    world: &'a mut World,
-    shared: &'a mut Shared,
-}
-
-#[derive(Default)]
-struct Shared {
-    keys: Vec<PartitionKey>,
-    /// By the id of the entry.
-    contents: BTreeMap<u32, Content>,
-    agenda: BTreeMap<(Millis, u64), Message>,
-    /// Numbers messages, requests and producer ids.
-    counter: u64,
-    is_calm: bool,
-    /// Lets a late copy of a marker end the next transaction, to show that the checks can fail.
-    trusts_late_markers: bool,
-    /// Every transaction that was begun: where it writes, and how far it got.
-    transactions: Vec<(Vec<i32>, Intent)>,
-}
-
-impl Stage<'_> {
-    fn now(&self) -> Millis {
-        self.world.around.now
-    }
-
-    fn key(&self, index: i32) -> PartitionKey {
-        self.shared.keys[index as usize]
-    }
-
-    fn next_number(&mut self) -> u64 {
-        self.shared.counter += 1;
-        self.shared.counter
-    }
-
-    /// Sends a request to a partition's leader or, like a sender that is out of date, to any node.
-    fn ask(&mut self, index: i32, request: Request) -> u64 {
-        let leader = self.world.state(self.key(index)).map_or(NodeId::NONE, |state| state.leader);
-        let anyone = self.world.around.random.choice(&self.world.shape.brokers).copied();
-        let node = anyone.filter(|_| self.misfortune(10)).unwrap_or(leader);
-        let number = self.next_number();
-        self.send(Message::Request { node, number, request });
-        number
-    }
-
-    fn send(&mut self, message: Message) {
-        let copies = usize::from(!self.misfortune(2)) + usize::from(self.misfortune(10));
-        for copy in 0..copies {
-            let is_late = copy > 0 || self.misfortune(2);
-            let longest_ms = self.world.around.random.choice([50, LATEST_MS]).filter(|_| is_late);
-            let due = self.now() + self.world.around.random.i64(0..longest_ms.unwrap_or(3));
-            let place = (due, self.next_number());
-            self.shared.agenda.insert(place, message.clone());
-        }
-    }
-
-    fn misfortune(&mut self, percent: u8) -> bool {
-        !self.shared.is_calm && self.world.around.happens(percent)
-    }
-}
 
 struct Run {
     storm: Storm,

@@ -12,8 +12,8 @@ use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::Millis;
 use ringlog_transaction::{Coordinator, Partitions, PendingMarkers, TransactionError};
 
+use super::context::{Content, IDS, Message, Request, Response, STATE_LOG, Stage, Write};
 use super::partition::{Leader, Tail};
-use super::{Content, IDS, Message, Request, Response, STATE_LOG, Stage, Write};
 
 const TIMEOUT_MS: i32 = 1000;
 const MARKER_PATIENCE_MS: Millis = 100;

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 
-use super::producer::Intent;
-use super::{Content, DATA, Stage, Write};
+use super::context::{Content, DATA, Intent, Stage, Write};
 use crate::host::Host;
 use crate::offsets::counting_from;
 use crate::shard::{Acks, Hosted};

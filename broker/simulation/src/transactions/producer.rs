@@ -5,18 +5,9 @@ use ringlog_protocol::ErrorCode;
 use ringlog_replica::Millis;
 use ringlog_transaction::{EndTransaction, Producer};
 
-use super::{DATA, Request, Response, STATE_LOG, Stage, Write};
+use super::context::{DATA, Intent, Request, Response, STATE_LOG, Stage, Write};
 
 const RETRY_MS: Millis = 60;
-
-/// How far a producer got with a transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Intent {
-    /// It never asked for a commit.
-    Abandoned,
-    CommitRequested,
-    CommitAcknowledged,
-}
 
 pub struct Client {
     pub id: &'static str,

@@ -1,0 +1,20 @@
+//! One setting, as the metadata records store it.
+
+use ringlog_config::Properties;
+use ringlog_protocol::wire_structs;
+
+wire_structs! {
+    pub struct ConfigRecord {
+        name: String,
+        value: String,
+    }
+}
+
+impl ConfigRecord {
+    pub fn list(settings: &Properties) -> Vec<Self> {
+        settings
+            .iter()
+            .map(|(name, value)| Self { name: name.clone(), value: value.clone() })
+            .collect()
+    }
+}

@@ -1,0 +1,201 @@
+//! The state that a leader keeps for one leader epoch: the progress of each follower, and any leadership transfer.
+
+use ringlog_common::safeguard::Safeguard;
+use ringlog_metadata::{Image, IsrMember, NO_LEADER, PartitionState};
+use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
+
+use super::ReplicaError;
+
+/// Milliseconds on a clock that never goes back.
+pub type Millis = i64;
+
+/// A leader that is handing over takes writes again if its successor has not fetched for this long.
+const SUCCESSOR_PATIENCE_MS: Millis = 1000;
+
+/// Where a follower's log ends, as its fetch says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FetchPosition {
+    /// The epoch in which it believes that it follows.
+    pub leader_epoch: LeaderEpoch,
+    pub start_offset: Offset,
+    pub end_offset: Offset,
+    /// The epoch of its last record.
+    pub last_epoch: LeaderEpoch,
+}
+
+pub(super) struct Leadership {
+    /// Where the log ended when this leadership began.
+    pub first_offset: Offset,
+    pub partition_epoch: PartitionEpoch,
+    /// `min.insync.replicas`, but no more than there are replicas.
+    pub required: usize,
+    pub in_sync: usize,
+    pub followers: Vec<Progress>,
+    /// When the last proposal under `partition_epoch` was made.
+    pub proposed_at: Option<Millis>,
+    pub is_resigning: bool,
+    pub successor: NodeId,
+    pub handover: Handover,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Handover {
+    /// There is no successor, or it is not fetching.
+    Idle,
+    /// No writes are taken, so that the successor catches up.
+    Draining,
+    /// The controller may make the successor the leader at any moment.
+    Yielded,
+}
+
+pub(super) struct Progress {
+    pub node_id: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    pub start_offset: Offset,
+    pub end_offset: Offset,
+    /// The last moment of which the follower is known to have every record.
+    pub caught_up_at: Millis,
+    /// When it last fetched, and where the leader's log ended then.
+    pub last_fetch: (Millis, Offset),
+    /// By the metadata.
+    pub is_in_sync: bool,
+    /// By the last proposal.
+    pub is_wanted: bool,
+    /// By any proposal that may yet be accepted.
+    pub may_be_in_sync: bool,
+    pub is_approaching: bool,
+}
+
+impl Leadership {
+    pub(super) fn new(first_offset: Offset) -> Self {
+        Self {
+            first_offset,
+            partition_epoch: PartitionEpoch::NONE,
+            required: 1,
+            in_sync: 1,
+            followers: Vec::new(),
+            proposed_at: None,
+            is_resigning: false,
+            successor: NO_LEADER,
+            handover: Handover::Idle,
+        }
+    }
+
+    pub(super) fn adopt(&mut self, state: &PartitionState, now: Millis) {
+        self.required = state.min_isr as usize;
+        if std::mem::replace(&mut self.partition_epoch, state.partition_epoch)
+            == state.partition_epoch
+        {
+            return;
+        }
+        (self.in_sync, self.proposed_at) = (state.isr.len(), None);
+        self.successor = state.successor;
+        self.handover =
+            if state.successor == NO_LEADER { Handover::Idle } else { Handover::Draining };
+        self.followers.retain(|follower| state.replicas.contains(&follower.node_id));
+        for &node_id in state.replicas.iter().filter(|&&node_id| node_id != state.leader) {
+            if self.followers.iter().all(|follower| follower.node_id != node_id) {
+                self.followers.push(Progress::unknown(node_id, now));
+            }
+        }
+        for follower in &mut self.followers {
+            let is_in_sync = state.isr.contains(&follower.node_id);
+            if follower.is_in_sync && !is_in_sync {
+                // Whatever it was taken out for, it has to fetch again before it may return.
+                follower.end_offset = Offset::NONE;
+            }
+            follower.is_in_sync = is_in_sync;
+            (follower.is_wanted, follower.may_be_in_sync) = (is_in_sync, is_in_sync);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_settled(&self, end_offset: Offset) -> bool {
+        let is_at_rest = |follower: &Progress| match follower.is_in_sync {
+            true => follower.end_offset == end_offset,
+            false => follower.end_offset == Offset::NONE && !follower.is_approaching,
+        };
+        self.proposed_at.is_none()
+            && !self.is_resigning
+            && self.successor == NO_LEADER
+            && self.followers.iter().all(is_at_rest)
+    }
+
+    /// Says whether the leader has just yielded.
+    pub fn review_handover(&mut self, end_offset: Offset, now: Millis) -> bool {
+        let successor = self.followers.iter().find(|follower| follower.node_id == self.successor);
+        let Some(successor) = successor.filter(|_| self.handover != Handover::Yielded) else {
+            return false;
+        };
+        self.handover = if successor.end_offset == end_offset {
+            Handover::Yielded
+        } else if now - successor.last_fetch.0 <= SUCCESSOR_PATIENCE_MS {
+            Handover::Draining
+        } else {
+            Handover::Idle
+        };
+        self.handover == Handover::Yielded
+    }
+
+    pub fn check_in_sync(&self) -> Result<(), ReplicaError> {
+        let Self { in_sync, required, .. } = *self;
+        if in_sync < required {
+            Err(ReplicaError::TooFewInSync { in_sync, required })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Progress {
+    pub fn unknown(node_id: NodeId, now: Millis) -> Self {
+        Self {
+            node_id,
+            broker_epoch: BrokerEpoch::NONE,
+            start_offset: Offset::NONE,
+            end_offset: Offset::NONE,
+            caught_up_at: now,
+            last_fetch: (now, Offset::MAX),
+            is_in_sync: false,
+            is_wanted: false,
+            may_be_in_sync: false,
+            is_approaching: false,
+        }
+    }
+
+    /// Under steady writes a follower never has the very last record, so having all that there was
+    /// at its previous fetch counts too.
+    pub fn note(&mut self, position: FetchPosition, log_end_offset: Offset, now: Millis) {
+        // Within an epoch a follower loses nothing that it has reported, so less is older news.
+        self.start_offset = self.start_offset.max(position.start_offset);
+        self.end_offset = self.end_offset.max(position.end_offset);
+        for (at, end_offset) in [self.last_fetch, (now, log_end_offset)] {
+            if self.end_offset >= end_offset {
+                self.caught_up_at = self.caught_up_at.max(at);
+            }
+        }
+        self.last_fetch = (now, log_end_offset);
+    }
+
+    pub fn as_member(&self) -> IsrMember {
+        let broker_epoch = if self.is_in_sync { BrokerEpoch::NONE } else { self.broker_epoch };
+        IsrMember { node_id: self.node_id, broker_epoch }
+    }
+
+    pub fn holds_watermark(&self) -> bool {
+        self.is_in_sync
+            || Safeguard::CountPendingReplicas.is_enabled()
+                && (self.may_be_in_sync || self.is_approaching)
+    }
+
+    /// Whether the node that fetched is the one that the controller would take in.
+    pub fn is_eligible(&self, image: &Image) -> bool {
+        image.can_follow(self.node_id)
+            && image.broker(self.node_id).is_some_and(|broker| broker.epoch == self.broker_epoch)
+    }
+}
+
+/// A replica that is in the in-sync set already, and so needs no broker epoch.
+pub(super) fn member(node_id: NodeId) -> IsrMember {
+    IsrMember { node_id, broker_epoch: BrokerEpoch::NONE }
+}

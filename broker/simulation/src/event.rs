@@ -1,0 +1,78 @@
+//! The events that the simulation delivers to nodes, and the messages that replicas exchange.
+
+use ringlog_metadata::PartitionKey;
+use ringlog_protocol::messages::losses::FetchMissingRequest;
+use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
+use ringlog_quorum::Envelope;
+use ringlog_replica::{FetchPosition, RepairOffer};
+use ringlog_storage::EpochEnd;
+
+use super::log::Entry;
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Tick,
+    /// The oldest of the quorum's writes has reached the disk.
+    Persisted,
+    /// The shard gets round to the oldest image that it has been given.
+    Adopt,
+    LinkClosed(NodeId),
+    Control(Box<Envelope>),
+    Fetch(Fetch),
+    Answer(Answer),
+    Plea(Plea),
+    Gift(Gift),
+}
+
+/// An event, and whom it is for.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub node: NodeId,
+    /// The run of the node's process, unless any will do.
+    pub run: Option<u32>,
+    pub event: Event,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fetch {
+    pub key: PartitionKey,
+    pub follower: NodeId,
+    pub run: u32,
+    pub broker_epoch: BrokerEpoch,
+    pub position: FetchPosition,
+    pub number: u32,
+    pub opening: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub to: Fetch,
+    pub news: News,
+}
+
+#[derive(Clone, Debug)]
+pub enum News {
+    Records { entries: Vec<Entry>, high_watermark: Offset, start_offset: Offset },
+    Diverged(EpochEnd),
+    OutOfRange { start_offset: Offset },
+}
+
+/// One replica's question about all its holes.
+#[derive(Clone, Debug)]
+pub struct Plea {
+    pub key: PartitionKey,
+    pub from: (NodeId, u32),
+    /// Which opening of the log asks.
+    pub opening: u32,
+    pub requests: Vec<FetchMissingRequest>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Gift {
+    pub to: Plea,
+    pub donor: NodeId,
+    /// In which the donor leads, if it does.
+    pub leader_epoch: LeaderEpoch,
+    pub offer: RepairOffer,
+    pub entries: Vec<Entry>,
+}

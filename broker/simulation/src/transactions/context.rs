@@ -1,0 +1,133 @@
+//! What the parties to the simulated transactions share: the cluster, their messages, and the network that carries
+//! those.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use ringlog_metadata::PartitionKey;
+use ringlog_protocol::batch::Marker;
+use ringlog_protocol::{ErrorCode, NodeId};
+use ringlog_replica::Millis;
+use ringlog_transaction::{EndTransaction, Producer};
+
+use crate::world::World;
+
+pub const LATEST_MS: Millis = 1000;
+pub const STATE_LOG: i32 = 0;
+pub const DATA: [i32; 2] = [1, 2];
+pub const IDS: [&str; 2] = ["fresh", "worn"];
+
+/// What an entry of a simulated log stands for.
+#[derive(Clone, Debug)]
+pub enum Content {
+    State(Bytes),
+    Record { producer: Producer, transaction: usize },
+    Marker(Marker),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Write {
+    pub id: &'static str,
+    pub producer: Producer,
+    pub transaction: usize,
+    pub index: i32,
+}
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    Init {
+        id: &'static str,
+        claims: Option<Producer>,
+    },
+    End {
+        id: &'static str,
+        ending: EndTransaction,
+    },
+    Produce(Write),
+    /// From a partition's leader to the coordinator.
+    Enlist(Write),
+    Mark {
+        index: i32,
+        marker: Marker,
+        ends_epoch: bool,
+    },
+}
+
+/// Who the producer is from now on, where the request is about that.
+pub type Response = Result<Option<Producer>, ErrorCode>;
+
+#[derive(Clone, Debug)]
+pub enum Message {
+    Request { node: NodeId, number: u64, request: Request },
+    Response { number: u64, response: Response },
+}
+
+/// What all parties share: the cluster, and the network between them.
+pub struct Stage<'a> {
+    pub world: &'a mut World,
+    pub shared: &'a mut Shared,
+}
+
+#[derive(Default)]
+pub struct Shared {
+    pub keys: Vec<PartitionKey>,
+    /// By the id of the entry.
+    pub contents: BTreeMap<u32, Content>,
+    pub agenda: BTreeMap<(Millis, u64), Message>,
+    /// Numbers messages, requests and producer ids.
+    pub counter: u64,
+    pub is_calm: bool,
+    /// Lets a late copy of a marker end the next transaction, to show that the checks can fail.
+    pub trusts_late_markers: bool,
+    /// Every transaction that was begun: where it writes, and how far it got.
+    pub transactions: Vec<(Vec<i32>, Intent)>,
+}
+
+impl Stage<'_> {
+    pub fn now(&self) -> Millis {
+        self.world.around.now
+    }
+
+    pub fn key(&self, index: i32) -> PartitionKey {
+        self.shared.keys[index as usize]
+    }
+
+    pub fn next_number(&mut self) -> u64 {
+        self.shared.counter += 1;
+        self.shared.counter
+    }
+
+    /// Sends a request to a partition's leader or, like a sender that is out of date, to any node.
+    pub fn ask(&mut self, index: i32, request: Request) -> u64 {
+        let leader = self.world.state(self.key(index)).map_or(NodeId::NONE, |state| state.leader);
+        let anyone = self.world.around.random.choice(&self.world.shape.brokers).copied();
+        let node = anyone.filter(|_| self.misfortune(10)).unwrap_or(leader);
+        let number = self.next_number();
+        self.send(Message::Request { node, number, request });
+        number
+    }
+
+    pub fn send(&mut self, message: Message) {
+        let copies = usize::from(!self.misfortune(2)) + usize::from(self.misfortune(10));
+        for copy in 0..copies {
+            let is_late = copy > 0 || self.misfortune(2);
+            let longest_ms = self.world.around.random.choice([50, LATEST_MS]).filter(|_| is_late);
+            let due = self.now() + self.world.around.random.i64(0..longest_ms.unwrap_or(3));
+            let place = (due, self.next_number());
+            self.shared.agenda.insert(place, message.clone());
+        }
+    }
+
+    pub fn misfortune(&mut self, percent: u8) -> bool {
+        !self.shared.is_calm && self.world.around.happens(percent)
+    }
+}
+
+/// How far a producer got with a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// It never asked for a commit.
+    Abandoned,
+    CommitRequested,
+    CommitAcknowledged,
+}
