@@ -6,6 +6,7 @@
 mod error;
 mod eviction;
 mod server;
+mod services;
 mod shards;
 
 pub use error::StartError;

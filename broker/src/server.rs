@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use crate::error::{Cause, StartError};
 use crate::eviction;
+use crate::services::Envelope;
 use crate::shards::{self, Shards};
 
 /// A broker that runs on threads of its own until it is stopped or dropped.
@@ -46,7 +47,6 @@ pub struct Broker {
 }
 
 struct Serving {
-    node: Arc<Node>,
     acceptors: Vec<Acceptor>,
     shards: Shards,
 }
@@ -126,23 +126,20 @@ impl Broker {
         image: Arc<Image>,
         sockets: Vec<TcpListener>,
     ) -> Result<(), Cause> {
-        let (node, mailboxes) = Node::new(config, self.dirs.clone(), self.quorum.handle())?;
-        let node = Arc::new(node);
-        let shards = Shards::start(&node, mailboxes, &image)?;
-        let serving =
-            self.serving.insert(Serving { node: node.clone(), acceptors: Vec::new(), shards });
+        let node = Arc::new(Node::new(config, self.dirs.clone(), self.quorum.handle())?);
+        let shards = Shards::start(&node, &image)?;
+        let queues = shards.queues.clone();
+        let serving = self.serving.insert(Serving { acceptors: Vec::new(), shards });
         let created = image.topics().map(|topic| topic.id).collect();
-        shards::publish(
-            &node,
-            image,
-            &ImageDelta { created, brokers: true, ..ImageDelta::default() },
-        );
-        self.quorum.follow(move |image, changes| shards::publish(&node, image, changes))?;
-        let hall = ringlog_network::Hall::new(&serving.node);
+        let everything = ImageDelta { created, brokers: true, ..ImageDelta::default() };
+        shards::publish(&queues, image, &everything);
+        self.quorum.follow(move |image, changes| shards::publish(&queues, image, changes))?;
+        let (queues, hall) = (&serving.shards.queues, ringlog_network::Hall::new(&node));
         for (socket, listener) in sockets.into_iter().zip(self.listeners.clone()) {
-            serving.acceptors.push(Acceptor::start(socket, listener, serving.node.clone(), &hall)?);
+            let shards = queues.to(Envelope::Network);
+            serving.acceptors.push(Acceptor::start(socket, listener, node.clone(), &hall, shards)?);
         }
-        self.metrics.iter().for_each(|metrics| metrics.monitor.watch(&serving.node));
+        self.metrics.iter().for_each(|it| it.monitor.watch(queues.to(Envelope::Collector)));
         Ok(())
     }
 
@@ -173,7 +170,7 @@ impl Drop for Broker {
         self.quorum.leave();
         if let Some(mut serving) = self.serving.take() {
             serving.acceptors.clear();
-            shards::disconnect(&serving.node);
+            shards::disconnect(&serving.shards.queues);
             if serving.shards.stop() {
                 self.quorum.mark_clean();
             }

@@ -43,5 +43,13 @@ async fn add(context: &Context, request: AddOffsetsToTxnRequest) -> Result<(), E
         adds: true,
     };
     let partitions = Partitions::from_iter([(OFFSETS_TOPIC, index)]);
-    enlist_here(&context.shard, route, &claim, partitions, Some(sender(context))).await.map(drop)
+    enlist_here(
+        &context.services.transactions.coordinators,
+        route,
+        &claim,
+        partitions,
+        Some(sender(context)),
+    )
+    .await
+    .map(drop)
 }

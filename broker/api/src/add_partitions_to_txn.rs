@@ -119,8 +119,14 @@ async fn enlist(
         adds: !transaction.verify_only,
     };
     let sender = (context.version < FIRST_FROM_BROKERS).then(|| sender(context));
-    enlist_here(&context.shard, route_for_node(context, &claim.id)?, &claim, partitions, sender)
-        .await
+    enlist_here(
+        &context.services.transactions.coordinators,
+        route_for_node(context, &claim.id)?,
+        &claim,
+        partitions,
+        sender,
+    )
+    .await
 }
 
 /// Why the partition can be in no transaction, if it cannot.

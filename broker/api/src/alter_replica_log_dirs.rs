@@ -8,7 +8,6 @@
 use std::path::Path;
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_maintenance::Maintenance;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::alter_replica_log_dirs::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult, AlterReplicaLogDirsRequest,
@@ -51,8 +50,7 @@ pub(super) async fn handle(
         }
     }
 
-    let begun = moves.gather(&context.shard, |shard, moves, reply| {
-        let maintenance = shard.service::<Maintenance>();
+    let begun = moves.gather(&context.services.maintenance, |maintenance, moves, reply| {
         reply.send(
             moves.into_iter().map(|(key, root)| maintenance.move_partition(key, root)).collect(),
         );

@@ -23,8 +23,10 @@ pub(super) async fn handle(
         for name in request.subscribed_topic_names.iter().flatten() {
             context.require(Operation::Describe, Resource::Topic(name))?;
         }
-        route
-            .run(&context.shard, move |coordinator, now| {
+        context
+            .services
+            .groups
+            .run(route, move |coordinator, now| {
                 coordinator.consumer_heartbeat(now, sender.caller(), request)
             })
             .await

@@ -13,6 +13,7 @@ use ringlog_shard::Shard;
 use super::guard::TopicRights;
 use super::login::Login;
 use super::pacing::Pacing;
+use super::services::Services;
 use super::{fetch_by_follower, fetch_session};
 
 /// By how many partition accesses one shard must lead all others together before a connection
@@ -23,6 +24,7 @@ const FAVOURITE_LEAD: u32 = 64;
 #[derive(Clone)]
 pub struct Context {
     pub(crate) shard: Rc<Shard>,
+    pub(crate) services: Rc<Services>,
     pub(crate) version: i16,
     pub(crate) client: Rc<Client>,
     /// Empty if the client sent none.

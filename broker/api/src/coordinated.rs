@@ -62,7 +62,10 @@ pub(super) async fn for_each_group<I: Send + 'static, T: Send + 'static>(
         let asked = items.by_ref().take(GROUPS_IN_FLIGHT).map(|item| {
             let group_id = group_id(&item).to_owned();
             let ask = |route: Route| {
-                route.run(&context.shard, move |coordinator, now| work(coordinator, now, item))
+                context
+                    .services
+                    .groups
+                    .run(route, move |coordinator, now| work(coordinator, now, item))
             };
             (route(context, operation, &group_id).map(ask), group_id)
         });

@@ -25,7 +25,7 @@ pub(super) async fn handle(context: Context, _: DescribeLoadRequest) -> Describe
         return refusal(denied.into());
     }
     let node = context.shard.node();
-    let mailboxes = node.mailboxes.clone();
+    let mailboxes = context.services.collectors.clone();
     match node.surveyor.run(move || Survey::take(&mailboxes).map(describe)).await {
         Some(load) => screen(&context, load).await,
         None => refusal(ErrorCode::REQUEST_TIMED_OUT),

@@ -9,7 +9,6 @@ use std::path::Path;
 
 use nix::sys::statvfs::statvfs;
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_maintenance::Maintenance;
 use ringlog_metadata::{Image, Topic};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::describe_log_dirs::{
@@ -33,10 +32,9 @@ pub(super) async fn handle(
     for &(topic, index) in &wanted {
         keys.push(shard.owner(topic, index), PartitionKey { topic_id: topic.id, index });
     }
-    let sizes = keys.gather(shard, |shard, keys, reply| {
-        let maintenance = shard.service::<Maintenance>();
+    let sizes = keys.gather(&context.services.maintenance, |maintenance, keys, reply| {
         let size = |key| {
-            let partition = shard.partition(key).ok()?;
+            let partition = maintenance.shard().partition(key).ok()?;
             let future = maintenance.future_replica(&partition);
             Some((partition.log().ok()?.size_bytes(), future))
         };

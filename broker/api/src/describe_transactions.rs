@@ -25,7 +25,8 @@ pub(super) async fn handle(
     let ask = |&id: &&String| {
         let key = id.clone();
         let describe = move |coordinator: &mut Coordinator, _| coordinator.describe(&key);
-        route(&context, Operation::Describe, id).map(|route| route.run(&context.shard, describe))
+        route(&context, Operation::Describe, id)
+            .map(|route| context.services.transactions.coordinators.run(route, describe))
     };
     let mut transaction_states = Vec::with_capacity(ids.len());
     for round in ids.chunks(IDS_IN_FLIGHT) {

@@ -29,7 +29,7 @@ pub(super) async fn handle(context: Context, request: EndTxnRequest) -> EndTxnRe
     let sender = sender(&context);
     let next = async {
         consult(
-            &context.shard,
+            &context.services.transactions.coordinators,
             route(&context, Operation::Write, &id)?,
             &id,
             move |coordinator, now, id, fresh_id| {

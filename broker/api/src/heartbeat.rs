@@ -13,8 +13,10 @@ use super::coordinated::route;
 pub(super) async fn handle(context: Context, request: HeartbeatRequest) -> HeartbeatResponse {
     let outcome = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
-        route
-            .run(&context.shard, move |coordinator, now| coordinator.heartbeat(now, &request))
+        context
+            .services
+            .groups
+            .run(route, move |coordinator, now| coordinator.heartbeat(now, &request))
             .await?
     };
     let error_code = match outcome.await {

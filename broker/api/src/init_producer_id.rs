@@ -51,7 +51,7 @@ async fn initialise(
     };
     let timeout_ms = request.transaction_timeout_ms;
     consult(
-        &context.shard,
+        &context.services.transactions.coordinators,
         route(context, Operation::Write, &id)?,
         &id,
         move |coordinator, now, id, fresh_id| {

@@ -15,8 +15,10 @@ pub(super) async fn handle(context: Context, request: JoinGroupRequest) -> JoinG
     let (sender, member_id) = (Sender::of(&context), request.member_id.clone());
     let reply = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
-        route
-            .park(&context.shard, move |coordinator, now, ticket| {
+        context
+            .services
+            .groups
+            .park(route, move |coordinator, now, ticket| {
                 coordinator.join(now, sender.caller(), ticket, request)
             })
             .await

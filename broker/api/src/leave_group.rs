@@ -21,8 +21,10 @@ pub(super) async fn handle(context: Context, request: LeaveGroupRequest) -> Leav
     }
     let outcomes = async {
         let route = route(&context, Operation::Read, &group_id)?;
-        route
-            .run(&context.shard, move |coordinator, now| coordinator.leave(now, &group_id, members))
+        context
+            .services
+            .groups
+            .run(route, move |coordinator, now| coordinator.leave(now, &group_id, members))
             .await?
     };
     match outcomes.await {

@@ -66,6 +66,7 @@ mod pacing;
 mod produce;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod services;
 mod settings;
 mod sync_group;
 mod target;
@@ -81,14 +82,13 @@ use bytes::Bytes;
 use ringlog_controller::CommandHandler;
 use ringlog_mirror::wire;
 use ringlog_protocol::{ApiKey, RequestHeader, messages as m};
-use ringlog_shard::Shard;
 
 use dispatch::{Api, Call};
 
 pub use context::{Client, Context};
 pub use dispatch::{Refusal, Respond, Work};
-pub use login::PasswordTurn;
 pub use outbox::{Outbox, Piece};
+pub use services::Services;
 
 /// In the order of their keys, which also puts the two busiest first.
 #[rustfmt::skip]
@@ -195,10 +195,20 @@ pub struct Admitted {
     pub overlaps: bool,
 }
 
-pub fn admit(shard: &Rc<Shard>, client: &Rc<Client>, frame: Bytes) -> Result<Admitted, Refusal> {
+pub fn admit(
+    services: &Rc<Services>,
+    client: &Rc<Client>,
+    frame: Bytes,
+) -> Result<Admitted, Refusal> {
+    let context = |version, client_id| Context {
+        shard: services.shard.clone(),
+        services: services.clone(),
+        version,
+        client: client.clone(),
+        client_id,
+    };
     if client.login.standing() == login::Standing::TalkingBare {
-        let (shard, client, client_id) = (shard.clone(), client.clone(), Arc::default());
-        let work = sasl_authenticate::bare(Context { shard, version: 0, client, client_id }, frame);
+        let work = sasl_authenticate::bare(context(0, Arc::default()), frame);
         return Ok(Admitted { work, overlaps: false });
     }
     let RequestHeader { api_key, api_version: version, correlation_id, client_id } =
@@ -206,8 +216,7 @@ pub fn admit(shard: &Rc<Shard>, client: &Rc<Client>, frame: Bytes) -> Result<Adm
     client.login.check(api_key)?;
     let api = APIS.iter().find(|api| api.key == api_key).ok_or(Refusal::Api(api_key))?;
     let work = if api.versions.contains(&version) {
-        let client_id = client.intern_id(&client_id);
-        let context = Context { shard: shard.clone(), version, client: client.clone(), client_id };
+        let context = context(version, client.intern_id(&client_id));
         (api.start)(Call { context, correlation_id, frame })?
     } else if api_key == ApiKey::API_VERSIONS {
         api_versions::unsupported(correlation_id)

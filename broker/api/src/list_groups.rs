@@ -12,7 +12,7 @@ use super::Context;
 
 pub(super) async fn handle(context: Context, request: ListGroupsRequest) -> ListGroupsResponse {
     let list = |route: Route| {
-        route.run(&context.shard, |coordinator, _| Vec::from_iter(coordinator.list()))
+        context.services.groups.run(route, |coordinator, _| Vec::from_iter(coordinator.list()))
     };
     let answers: Vec<_> = Route::all(&context.shard).into_iter().map(list).collect();
     let (states, types) = (filter(&request.states_filter), filter(&request.types_filter));

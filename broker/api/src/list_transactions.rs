@@ -40,7 +40,11 @@ async fn list(
     let filter = Arc::new(Filter::new(request)?);
     let ask = |route: Route| {
         let filter = filter.clone();
-        route.run(&context.shard, move |coordinator, now| filter.apply(coordinator, now))
+        context
+            .services
+            .transactions
+            .coordinators
+            .run(route, move |coordinator, now| filter.apply(coordinator, now))
     };
     let answers: Vec<_> = Route::all(&context.shard).into_iter().map(ask).collect();
     let mut listed: Vec<TransactionState> = Vec::new();

@@ -6,7 +6,6 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use async_lock::Mutex;
 use ringlog_authorizer::{Principal, audit};
 use ringlog_common::error_counters::ErrorCounter;
 use ringlog_config::{BrokerConfig, ListenerSasl, Quoted};
@@ -43,11 +42,6 @@ pub struct Login {
     /// Whether it awaits the answer to a change of users, which may delete its own.
     pub(super) is_changing_users: Cell<bool>,
 }
-
-/// A shard has one password at a time with the threads for cryptography. The others wait here, where a flood of them
-/// is not ahead of any TLS handshake.
-#[derive(Default)]
-pub struct PasswordTurn(Mutex<()>);
 
 /// Why a message of a login gets no reply from the mechanism.
 pub(super) enum Failure {
@@ -161,8 +155,7 @@ impl Context {
             Ok(Step::Check(check)) => {
                 let node = self.shard.node();
                 let place = node.password_checks.take(1).ok_or(Failure::Busy)?;
-                let turn = self.shard.service::<PasswordTurn>();
-                let _held = turn.0.lock().await;
+                let _held = self.services.password_turn.lock().await;
                 let (outcome, _) = node.crypto.run(move || (check.run(), place)).await;
                 outcome.map(|user| (stored_since(&user), user, Vec::new()))
             }

@@ -38,8 +38,10 @@ pub(super) async fn handle(
 
     let version = context.version;
     let outcomes = async {
-        route?
-            .run(&context.shard, move |coordinator, now| coordinator.commit(now, version, request))
+        context
+            .services
+            .groups
+            .run(route?, move |coordinator, now| coordinator.commit(now, version, request))
             .await?
     };
     let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);

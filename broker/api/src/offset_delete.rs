@@ -47,8 +47,10 @@ async fn delete(
             OffsetDeleteResponseTopic { partitions: partitions.collect(), name: topic.name }
         },
     );
-    let deleted =
-        route.run(&context.shard, |coordinator, now| coordinator.delete_offsets(now, request));
+    let deleted = context
+        .services
+        .groups
+        .run(route, |coordinator, now| coordinator.delete_offsets(now, request));
     let mut topics = deleted.await??;
     topics.extend(denied);
     Ok(topics)

@@ -101,8 +101,9 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
         _ => Acks::Leader,
     };
     if let Some(claim) = claim {
-        let results = appends.gather(&context.shard, move |shard, batches, reply| {
-            ringlog_transaction::driver::append(shard, claim, batches, acks, reply);
+        let verifier = &context.services.transactions.verifier;
+        let results = appends.gather(verifier, move |verifier, batches, reply| {
+            verifier.append(claim, batches, acks, reply);
         });
         settle(&mut responses, results.await, |denial| match denial {
             VerificationError::Partition(error) => fault(error),

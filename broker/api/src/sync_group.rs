@@ -14,8 +14,10 @@ use super::coordinated::route;
 pub(super) async fn handle(context: Context, request: SyncGroupRequest) -> SyncGroupResponse {
     let reply = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
-        route
-            .park(&context.shard, |coordinator, now, ticket| coordinator.sync(now, ticket, request))
+        context
+            .services
+            .groups
+            .park(route, |coordinator, now, ticket| coordinator.sync(now, ticket, request))
             .await
     };
     match reply.await {

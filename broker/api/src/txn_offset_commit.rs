@@ -15,7 +15,7 @@ use ringlog_protocol::messages::offset_commit::{
 };
 use ringlog_protocol::messages::txn_offset_commit::*;
 use ringlog_transaction::Producer;
-use ringlog_transaction::driver::{TransactionalWrite, VerificationError, admit};
+use ringlog_transaction::driver::{TransactionalWrite, VerificationError};
 
 use super::Context;
 use super::coordinated::{route, settle};
@@ -75,14 +75,9 @@ async fn commit(
         adds: version >= FIRST_THAT_ADDS,
     };
     let request = as_plain_commit(request);
-    let admitted = context.shard.ask(route.owner, move |shard, reply| {
-        admit(shard, claim, vec![route.key], move |shard, mut verdicts| {
-            reply.send(verdicts.remove(0).map(|()| {
-                route.run(shard, move |coordinator, now| {
-                    coordinator.commit_in_transaction(now, version, (id, epoch), request)
-                })
-            }));
-        });
+    let verifier = &context.services.transactions.verifier;
+    let admitted = verifier.run_on_group(claim, route, move |coordinator, now| {
+        coordinator.commit_in_transaction(now, version, (id, epoch), request)
     });
     let stored = admitted.await.map_err(|denial| match denial {
         VerificationError::Partition(_) => ErrorCode::NOT_COORDINATOR,

@@ -14,7 +14,7 @@ use ringlog_protocol::messages::write_txn_markers::*;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::yield_now;
 use ringlog_transaction::ENDS_EPOCH_VERSION;
-use ringlog_transaction::driver::{MarkerWrite, Sent, write_markers};
+use ringlog_transaction::driver::{MarkerWrite, Sent};
 
 use super::Context;
 
@@ -68,7 +68,7 @@ async fn write(context: &Context, request: &WriteTxnMarkersRequest) -> Vec<Error
     let mut codes = Vec::new();
     loop {
         let round: Vec<_> = orders.by_ref().take(MARKERS_IN_FLIGHT).collect();
-        codes.extend(write_markers(&context.shard, &round).await);
+        codes.extend(context.services.transactions.markers.write(&round).await);
         if orders.peek().is_none() {
             return codes;
         }

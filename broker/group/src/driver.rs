@@ -1,25 +1,25 @@
 //! What the shared [driver](ringlog_coordinator::driver) needs in order to run group coordinators.
 
-use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ringlog_authorizer::{Operation, Requester, Resource};
-use ringlog_coordinator::driver::{ActiveCoordinator, HostedCoordinator};
+use ringlog_coordinator::driver::{CoordinatorRuntime, HostedCoordinator};
 use ringlog_coordinator::{Now, driver};
 use ringlog_metadata::{Image, OFFSETS_TOPIC};
 use ringlog_protocol::LeaderEpoch;
-use ringlog_shard::Shard;
+use ringlog_shard::{Mailboxes, Shard};
 use uuid::Uuid;
 
 use super::coordinator::Coordinator;
 use super::topics::{Topic, Topics};
 
 pub type Route = driver::CoordinatorRoute<Coordinator>;
+pub type GroupRuntime = CoordinatorRuntime<Coordinator>;
 
 /// Makes the shard coordinate the groups of the partitions that it leads, once it has any.
-pub fn start(shard: &Rc<Shard>) {
-    driver::start::<Coordinator>(shard);
+pub fn start(shard: &Rc<Shard>, mailboxes: Mailboxes<GroupRuntime>) -> Rc<GroupRuntime> {
+    CoordinatorRuntime::start(shard, mailboxes, |effect, _| match effect {})
 }
 
 impl HostedCoordinator for Coordinator {
@@ -32,10 +32,6 @@ impl HostedCoordinator for Coordinator {
 
     fn follow_topics(&mut self, image: &Arc<Image>, now: Now) {
         self.set_topics(image.clone(), now);
-    }
-
-    fn run_errand(_: &Rc<Shard>, effect: Infallible, _: ActiveCoordinator<Self>) {
-        match effect {}
     }
 }
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{release_free_memory, sleep, spawn, timeout, yield_now};
-use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
+use ringlog_shard::{Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
 pub use retention::delete_records;
 
@@ -32,9 +32,10 @@ const RELEASE_INTERVAL: Duration = Duration::from_secs(10);
 /// How often the heap's free pages go back to the kernel. Those that are needed again cost a fault.
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 
-/// One shard's maintenance, installed as a service.
+/// One shard's maintenance.
 pub struct Maintenance {
     shard: Rc<Shard>,
+    mailboxes: Mailboxes<Self>,
     /// Shared with the jobs that run for long, which then give up.
     stopping: Arc<AtomicBool>,
     running_tasks: Cell<usize>,
@@ -45,9 +46,16 @@ pub struct Maintenance {
     failing: RefCell<HashSet<(&'static str, PartitionKey)>>,
 }
 
+impl Sharded for Maintenance {
+    fn mailboxes(&self) -> &Mailboxes<Self> {
+        &self.mailboxes
+    }
+}
+
 impl Maintenance {
-    pub fn start(shard: &Rc<Shard>) {
-        let maintenance = shard.install(Self {
+    pub fn start(shard: &Rc<Shard>, mailboxes: Mailboxes<Self>) -> Rc<Self> {
+        let maintenance = Rc::new(Self {
+            mailboxes,
             shard: shard.clone(),
             stopping: Arc::default(),
             running_tasks: Cell::new(0),
@@ -70,6 +78,11 @@ impl Maintenance {
         if shard.config().log_cleaner_enable {
             maintenance.spawn(maintenance.clone().compact_logs());
         }
+        maintenance
+    }
+
+    pub fn shard(&self) -> &Shard {
+        &self.shard
     }
 
     /// Waits until no job is under way, so that the logs can be closed.

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringlog_group::CurrentAssignment;
+use ringlog_group::Progress;
 use ringlog_metadata::{Image, PartitionKey};
 use ringlog_protocol::{NodeId, Offset};
 use ringlog_shard::Mailbox;
 
+use super::collector::Collector;
 use super::peers;
 
 pub struct GroupLag {
@@ -40,11 +41,11 @@ impl TopicLag {
 
 /// `ends` are those of the partitions that this node leads. Other nodes are asked through `mailbox`.
 pub(super) fn work_out(
-    groups: Vec<CurrentAssignment>,
+    groups: Vec<Progress>,
     mut ends: HashMap<PartitionKey, Offset>,
     image: &Image,
     node_id: NodeId,
-    mailbox: &Mailbox,
+    mailbox: &Mailbox<Collector>,
 ) -> Vec<GroupLag> {
     let mut elsewhere: HashMap<NodeId, BTreeSet<PartitionKey>> = HashMap::default();
     for (name, offsets) in groups.iter().flat_map(|group| &group.topics) {
@@ -69,7 +70,7 @@ pub(super) fn work_out(
         let lag = TopicLag { name: topic.name.clone(), partitions: partitions.collect() };
         (!lag.partitions.is_empty()).then_some(lag)
     };
-    let of_group = |CurrentAssignment { group_id, state, member_count, topics }| {
+    let of_group = |Progress { group_id, state, member_count, topics }| {
         let topics = Vec::into_iter(topics).filter_map(of_topic).collect();
         GroupLag { group_id, state, member_count, topics }
     };

@@ -3,6 +3,7 @@
 //! `docs/reference/metrics.md`.
 
 mod catalog;
+mod collector;
 mod host;
 mod http;
 mod lag;
@@ -15,28 +16,8 @@ mod scrape;
 mod stopwatch;
 mod survey;
 
-use std::rc::Rc;
-
-use ringlog_shard::Shard;
-
+pub use collector::Collector;
 pub use http::Endpoint;
 pub use monitor::Monitor;
 pub use stopwatch::{Answered, Stopwatch};
 pub use survey::Survey;
-
-/// Makes the shard ready to be surveyed.
-pub fn start(shard: &Rc<Shard>) {
-    if shard.config().monitoring.listener.is_some() {
-        shard.meter().switch_on();
-    }
-    shard.install(peers::Peers::default());
-    shard.on_image(|shard, changes| {
-        if !changes.deleted.is_empty() {
-            // All are looked at, since a fetch that was under way may have brought back one deleted earlier.
-            let image = shard.image();
-            shard
-                .meter()
-                .count(|counts| counts.topics.retain(|&id, _| image.topic_by_id(id).is_some()));
-        }
-    });
-}

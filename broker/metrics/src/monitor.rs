@@ -13,8 +13,9 @@ use ringlog_config::BrokerConfig;
 use ringlog_datadir::{DataDirs, DiskState};
 use ringlog_quorum::{ControllerHandle, QuorumStatus};
 use ringlog_security::tls::ServerTls;
-use ringlog_shard::Node;
+use ringlog_shard::Mailbox;
 
+use super::collector::Collector;
 use super::page::{Page, label};
 use super::pulse::{Pulse, STUCK_AFTER};
 use super::survey::Survey;
@@ -51,8 +52,8 @@ impl Monitor {
         self.config.monitoring.tls.as_ref().map(|tls| &tls.server)
     }
 
-    pub fn watch(&self, node: &Node) {
-        self.pulse.get_or_init(|| Pulse::new(node.mailboxes.clone()));
+    pub fn watch(&self, collectors: Vec<Mailbox<Collector>>) {
+        self.pulse.get_or_init(|| Pulse::new(collectors));
     }
 
     pub fn begin_stopping(&self) {

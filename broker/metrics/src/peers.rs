@@ -1,12 +1,10 @@
 //! Asks other nodes where their partitions end. A shard does the talking, since connections need an executor; the
 //! requests are made and the responses read by the thread that wants to know.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use ringlog_client::unstable::Connection;
 use ringlog_metadata::{Image, PartitionKey};
 use ringlog_protocol::messages::list_offsets::{
     LATEST_TIMESTAMP, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse,
@@ -14,7 +12,9 @@ use ringlog_protocol::messages::list_offsets::{
 };
 use ringlog_protocol::{NodeId, Offset};
 use ringlog_runtime::{spawn, timeout_at};
-use ringlog_shard::{Mailbox, Shard};
+use ringlog_shard::{Mailbox, PeerPool};
+
+use super::collector::Collector;
 
 /// A node that is silent for this long must not cost a scrape all else that it has.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -25,15 +25,11 @@ const PARTITIONS_PER_REQUEST: usize = 256;
 /// What a consumer sends as its replica id, and so it is told the high watermark.
 const CONSUMER: i32 = -1;
 
-/// Connections that are not in use, by node id. They are kept, since a login costs more than the questions.
-#[derive(Default)]
-pub(super) struct Peers(RefCell<HashMap<NodeId, Connection>>);
-
 /// Blocks until each leader has answered for its partitions, and leaves out what is not answered in time.
 pub(super) fn end_offsets(
     wanted: HashMap<NodeId, BTreeSet<PartitionKey>>,
     image: &Image,
-    mailbox: &Mailbox,
+    mailbox: &Mailbox<Collector>,
 ) -> Vec<(PartitionKey, Offset)> {
     let (sender, responses) = flume::unbounded();
     let deadline = Instant::now() + PATIENCE;
@@ -42,10 +38,13 @@ pub(super) fn end_offsets(
         let requests =
             keys.chunks(PARTITIONS_PER_REQUEST).map(|keys| request(keys, image)).collect();
         let sender = sender.clone();
-        mailbox.post(move |shard| {
-            let shard = shard.clone();
+        mailbox.post(move |collector| {
+            let collector = collector.clone();
             spawn(async move {
-                let _ = timeout_at(deadline, ask(&shard, node_id, requests, sender)).await;
+                let asked = ask(&collector.peers, node_id, requests, sender);
+                if !matches!(timeout_at(deadline, asked).await, Ok(Some(()))) {
+                    collector.peers.remove(node_id);
+                }
             });
         });
     }
@@ -77,28 +76,14 @@ fn request(keys: &[PartitionKey], image: &Image) -> ListOffsetsRequest {
 }
 
 async fn ask(
-    shard: &Shard,
+    peers: &PeerPool,
     node_id: NodeId,
     requests: Vec<ListOffsetsRequest>,
     responses: flume::Sender<ListOffsetsResponse>,
 ) -> Option<()> {
-    let peers = shard.service::<Peers>();
-    let kept = peers.0.borrow_mut().remove(&node_id).filter(|open| !open.is_closed());
-    let connection = match kept {
-        Some(open) => open,
-        None => connect(shard, node_id).await?,
-    };
+    let connection = peers.get(node_id).await?;
     for request in requests {
         responses.send(connection.send(&request).await.ok()?).ok()?;
     }
-    peers.0.borrow_mut().insert(node_id, connection);
     Some(())
-}
-
-async fn connect(shard: &Shard, node_id: NodeId) -> Option<Connection> {
-    let (image, config) = (shard.image(), shard.config());
-    let address = image.broker(node_id)?.endpoint(&config.inter_broker_listener)?.address();
-    let settings = config.peers.broker(format!("metrics-{}", config.node_id));
-    let opened = Connection::open(&address, &settings).await;
-    opened.inspect_err(|error| tracing::debug!("cannot reach node {node_id}: {error}")).ok()
 }

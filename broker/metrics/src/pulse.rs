@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use flume::{Receiver, RecvTimeoutError};
 use ringlog_shard::Mailbox;
 
+use super::collector::Collector;
+
 /// A shard's turns take about a millisecond, and clients start to time out at several times this.
 pub(super) const STUCK_AFTER: Duration = Duration::from_secs(3);
 
 pub(super) struct Pulse {
-    pub(super) mailboxes: Vec<Mailbox>,
+    pub(super) mailboxes: Vec<Mailbox<Collector>>,
     questions: Mutex<Vec<Question>>,
 }
 
@@ -23,7 +25,7 @@ struct Question {
 }
 
 impl Pulse {
-    pub(super) fn new(mailboxes: Vec<Mailbox>) -> Self {
+    pub(super) fn new(mailboxes: Vec<Mailbox<Collector>>) -> Self {
         Self { questions: Mutex::new(mailboxes.iter().map(ask).collect()), mailboxes }
     }
 
@@ -44,7 +46,7 @@ impl Pulse {
     }
 }
 
-fn ask(mailbox: &Mailbox) -> Question {
+fn ask(mailbox: &Mailbox<Collector>) -> Question {
     let (sender, answer) = flume::bounded(0);
     mailbox.post(move |_| drop(sender));
     Question { deadline: Instant::now() + STUCK_AFTER, answer }

@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use nix::time::{ClockId, clock_gettime};
-use ringlog_group::CurrentAssignment;
+use ringlog_group::Progress;
 use ringlog_group::driver::Route;
 use ringlog_metadata::{Image, PartitionKey, PartitionState};
 use ringlog_mirror::copy;
 use ringlog_protocol::Offset;
 use ringlog_runtime::{spawn, yield_now};
-use ringlog_shard::{Counts, Mailbox, Partition, Shard, Traffic};
+use ringlog_shard::{Counts, Mailbox, Partition, Traffic};
 use uuid::Uuid;
 
+use super::collector::Collector;
 use super::lag::{self, GroupLag};
 
 /// With the wait for other nodes, this fits the ten seconds that Prometheus gives a scrape.
@@ -46,7 +47,7 @@ pub struct ShardSurvey {
     pub connections: usize,
     pub(super) replicas: Vec<ReplicaSurvey>,
     pub(super) failed_replicas: usize,
-    copies: Vec<copy::CurrentAssignment>,
+    copies: Vec<copy::Progress>,
 }
 
 pub(super) struct ReplicaSurvey {
@@ -72,12 +73,13 @@ pub struct TopicSurvey {
 
 impl Survey {
     /// Blocks, so no shard may call it. `None` if a shard does not answer: sums without it would seem to have fallen.
-    pub fn take(mailboxes: &[Mailbox]) -> Option<Self> {
+    pub fn take(mailboxes: &[Mailbox<Collector>]) -> Option<Self> {
         let deadline = Instant::now() + PATIENCE;
         // Offsets are read before the ends of the logs, which therefore are never behind them.
         let coordinated = on_each(mailboxes, deadline, read_groups)?;
         let shards = on_each(mailboxes, deadline, read_shard)?;
-        let clock = |shard: Rc<Shard>| async move {
+        let clock = |collector: Rc<Collector>| async move {
+            let shard = &collector.shard;
             (shard.image(), shard.steady_ms(), shard.config().node_id)
         };
         let (image, uptime_ms, node_id) = on_each(&mailboxes[..1], deadline, clock)?.pop()?;
@@ -92,7 +94,7 @@ impl Survey {
     }
 
     /// The mirrored partitions that this node leads, each with the name of its link.
-    pub fn copies(&self) -> impl Iterator<Item = (&str, &copy::CurrentAssignment)> {
+    pub fn copies(&self) -> impl Iterator<Item = (&str, &copy::Progress)> {
         let copies = self.shards.iter().flat_map(|shard| &shard.copies);
         copies.filter_map(|copy| Some((&*self.image.links().get(copy.link_id)?.name, copy)))
     }
@@ -105,14 +107,14 @@ impl ShardSurvey {
 }
 
 fn on_each<T: Send + 'static, F: Future<Output = T> + 'static>(
-    mailboxes: &[Mailbox],
+    mailboxes: &[Mailbox<Collector>],
     deadline: Instant,
-    work: fn(Rc<Shard>) -> F,
+    work: fn(Rc<Collector>) -> F,
 ) -> Option<Vec<T>> {
-    let ask = |mailbox: &Mailbox| {
+    let ask = |mailbox: &Mailbox<Collector>| {
         let (sender, answer) = flume::bounded(1);
-        mailbox.post(move |shard| {
-            let work = work(shard.clone());
+        mailbox.post(move |collector| {
+            let work = work(collector.clone());
             spawn(async move { drop(sender.send(work.await)) });
         });
         answer
@@ -122,17 +124,18 @@ fn on_each<T: Send + 'static, F: Future<Output = T> + 'static>(
 }
 
 /// Also says how many of the shard's coordinators have not loaded their groups.
-async fn read_groups(shard: Rc<Shard>) -> (Vec<CurrentAssignment>, usize) {
+async fn read_groups(collector: Rc<Collector>) -> (Vec<Progress>, usize) {
+    let (shard, runtime) = (&collector.shard, &collector.groups);
     let (mut groups, mut unloaded) = (Vec::new(), 0);
-    for route in Route::all(&shard).into_iter().filter(|route| route.owner == shard.index()) {
-        let Some(group_ids) = route.peek(&shard, |coordinator| coordinator.group_ids()) else {
+    for route in Route::all(shard).into_iter().filter(|route| route.owner == shard.index()) {
+        let Some(group_ids) = runtime.peek(route, |coordinator| coordinator.group_ids()) else {
             unloaded += 1;
             continue;
         };
         let mut cost = 0;
         for group_id in group_ids {
             let progress =
-                route.peek(&shard, |coordinator| coordinator.progress(group_id)).flatten();
+                runtime.peek(route, |coordinator| coordinator.progress(group_id)).flatten();
             let topics = progress.iter().flat_map(|progress| &progress.topics);
             cost +=
                 LOOKUP_COST + topics.map(|(_, offsets)| LOOKUP_COST + offsets.len()).sum::<usize>();
@@ -147,7 +150,8 @@ async fn read_groups(shard: Rc<Shard>) -> (Vec<CurrentAssignment>, usize) {
     (groups, unloaded)
 }
 
-async fn read_shard(shard: Rc<Shard>) -> ShardSurvey {
+async fn read_shard(collector: Rc<Collector>) -> ShardSurvey {
+    let shard = &collector.shard;
     let partitions = shard.partitions();
     let mut replicas = Vec::with_capacity(partitions.len());
     for (index, partition) in partitions.into_iter().enumerate() {
@@ -156,7 +160,7 @@ async fn read_shard(shard: Rc<Shard>) -> ShardSurvey {
         }
         replicas.extend(read_replica(&partition));
     }
-    let copies = copy::progress(&shard);
+    let copies = copy::progress(shard);
     let meter = shard.meter();
     meter.switch_on();
     ShardSurvey {

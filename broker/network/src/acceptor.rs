@@ -15,7 +15,7 @@ use ringlog_api::Client;
 use ringlog_common::error_counters::ErrorCounter;
 use ringlog_common::log_limited;
 use ringlog_config::{BrokerConfig, Listener};
-use ringlog_shard::Node;
+use ringlog_shard::{Mailbox, Node};
 
 use super::network::{Arrival, Network};
 use super::seats::{Door, Hall};
@@ -69,13 +69,14 @@ impl Acceptor {
         listener: Listener,
         node: Arc<Node>,
         hall: &Arc<Hall>,
+        shards: Vec<Mailbox<Network>>,
     ) -> io::Result<Self> {
         let socket = Arc::new(socket);
         let accepting = socket.clone();
         let door = Door::new(&listener, &node, hall);
         let thread = thread::Builder::new()
             .name("acceptor".to_owned())
-            .spawn(move || accept(&accepting, &Arc::new(listener), &node, &door))?;
+            .spawn(move || accept(&accepting, &Arc::new(listener), &node, &door, &shards))?;
         Ok(Self { socket, thread: Some(thread) })
     }
 }
@@ -88,8 +89,14 @@ impl Drop for Acceptor {
     }
 }
 
-fn accept(socket: &TcpListener, listener: &Arc<Listener>, node: &Node, door: &Door) {
-    let mut turns = node.mailboxes.iter().cycle();
+fn accept(
+    socket: &TcpListener,
+    listener: &Arc<Listener>,
+    node: &Node,
+    door: &Door,
+    shards: &[Mailbox<Network>],
+) {
+    let mut turns = shards.iter().cycle();
     loop {
         match socket.accept() {
             // The shards may be stuck on a disk that hangs, and a client that is turned away asks another broker.
@@ -98,7 +105,7 @@ fn accept(socket: &TcpListener, listener: &Arc<Listener>, node: &Node, door: &Do
                 let Some(arrival) = admit(stream, peer, listener, door) else { continue };
                 thread::sleep(door.pause());
                 let mailbox = turns.next().expect("there is at least one shard");
-                mailbox.post(|shard| Network::take_in(shard, arrival));
+                mailbox.post(|network| network.take_in(arrival));
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
             Err(error) => {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use futures_lite::future::poll_once;
-use ringlog_api::{Client, Outbox, Piece, Respond, Work};
+use ringlog_api::{Client, Outbox, Piece, Respond, Services, Work};
 use ringlog_metrics::Stopwatch;
 use ringlog_runtime::{sleep_until, yield_now};
 use ringlog_shard::Shard;
@@ -36,6 +36,7 @@ enum InFlight {
 
 pub(super) struct Connection {
     shard: Rc<Shard>,
+    services: Rc<Services>,
     link: Rc<Link>,
     client: Rc<Client>,
     in_flight: VecDeque<InFlight>,
@@ -44,10 +45,11 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(shard: Rc<Shard>, link: Rc<Link>, client: Rc<Client>) -> Self {
-        let stopwatch = Stopwatch::new(shard.clone());
+    pub(super) fn new(services: Rc<Services>, link: Rc<Link>, client: Rc<Client>) -> Self {
+        let stopwatch = Stopwatch::new(services.shard.clone());
         Self {
-            shard,
+            shard: services.shard.clone(),
+            services,
             link,
             client,
             stopwatch,
@@ -95,7 +97,7 @@ impl Connection {
                 self.stay_mute(end).await?;
             }
             let ringlog_api::Admitted { mut work, overlaps } =
-                ringlog_api::admit(&self.shard, &self.client, frame)?;
+                ringlog_api::admit(&self.services, &self.client, frame)?;
             if !overlaps || self.in_flight.len() == IN_FLIGHT_MAX {
                 self.finish().await?;
             }

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use foldhash::HashMap;
-use ringlog_api::{Client, PasswordTurn};
+use ringlog_api::{Client, Services};
 use ringlog_common::error_counters::ErrorCounter;
 use ringlog_common::log_limited;
 use ringlog_metadata::Users;
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{Socket, Stream, sleep, spawn};
 use ringlog_security::tls::Session;
-use ringlog_shard::Shard;
+use ringlog_shard::{Mailboxes, Shard, Sharded};
 
 use super::budget::{Account, Budget};
 use super::connection::Connection;
@@ -48,6 +48,8 @@ pub(super) struct Arrival {
 
 pub struct Network {
     shard: Rc<Shard>,
+    services: Rc<Services>,
+    mailboxes: Mailboxes<Self>,
     budget: Rc<Budget>,
     buffer: SharedBuffer,
     handshakes: Handshakes,
@@ -57,13 +59,21 @@ pub struct Network {
     users: RefCell<Users>,
 }
 
+impl Sharded for Network {
+    fn mailboxes(&self) -> &Mailboxes<Self> {
+        &self.mailboxes
+    }
+}
+
 impl Network {
-    /// Makes `shard` ready for connections.
-    pub fn start(shard: &Rc<Shard>) -> Rc<Self> {
+    /// Makes the shard ready for connections.
+    pub fn start(services: &Rc<Services>, mailboxes: Mailboxes<Self>) -> Rc<Self> {
+        let shard = &services.shard;
         let budget_bytes = shard.config().queued_max_request_bytes / shard.count();
-        shard.install(PasswordTurn::default());
-        let network = shard.install(Self {
+        let network = Rc::new(Self {
             shard: shard.clone(),
+            services: services.clone(),
+            mailboxes,
             budget: Rc::new(Budget::new(budget_bytes)),
             buffer: SharedBuffer::default(),
             handshakes: Handshakes::new(),
@@ -71,7 +81,8 @@ impl Network {
             departure: Notify::new(),
             users: RefCell::default(),
         });
-        shard.on_image(|shard, _| shard.service::<Self>().close_those_of_deleted_users());
+        let watching = network.clone();
+        shard.on_image(move |_, _| watching.close_those_of_deleted_users());
         let sweeping = network.clone();
         spawn(async move {
             loop {
@@ -88,8 +99,8 @@ impl Network {
         self.departure.until(|| self.links.borrow().is_empty()).await;
     }
 
-    pub(super) fn take_in(shard: &Rc<Shard>, arrival: Arrival) {
-        let network = shard.service::<Self>();
+    pub(super) fn take_in(self: &Rc<Self>, arrival: Arrival) {
+        let network = self.clone();
         spawn(async move {
             let peer = arrival.client.peer;
             match network.serve(arrival).await {
@@ -119,7 +130,7 @@ impl Network {
             if let Err(hangup) = self.secure(&link, &client).await {
                 break Err(hangup);
             }
-            let connection = Connection::new(self.shard.clone(), link.clone(), client.clone());
+            let connection = Connection::new(self.services.clone(), link.clone(), client.clone());
             let outcome = connection.serve(&mut inbox, &self.buffer).await;
             client.forget_favourite_shard();
             match outcome.map(|shard| (shard, link.stream.socket().to_std())) {
@@ -142,7 +153,7 @@ impl Network {
         let session = link.stream.take_session();
         let client = Rc::into_inner(client).expect("nothing else has the client");
         let arrival = Arrival { stream, session, client, partial: inbox.into_partial(), seat };
-        self.shard.post(shard, |shard| Self::take_in(shard, arrival));
+        self.post(shard, |network| network.take_in(arrival));
         Ok(())
     }
 

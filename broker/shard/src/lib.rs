@@ -11,6 +11,7 @@ mod meter;
 mod node;
 mod page_cache;
 mod partition;
+mod peers;
 mod read;
 mod reopen;
 mod roster;
@@ -35,17 +36,18 @@ use ringlog_datadir::DataDirs;
 use ringlog_metadata::{Image, ImageDelta, Topic};
 use ringlog_quorum::ControllerHandle;
 use ringlog_replica::Millis;
-use ringlog_runtime::{spawn, yield_now};
+use ringlog_runtime::spawn;
 use ringlog_storage::Workspace;
 
 pub use error::PartitionError;
 pub use feed::{FollowerData, FollowerRead, FollowerReadResult, FollowerSession};
 pub use follow::LeaderData;
-pub use mailbox::{Answer, Mailbox, Messages, Reply};
+pub use mailbox::{Answer, Mailbox, Mailboxes, Message, Reply, Sharded};
 pub use meter::{Counts, LATENCY_BOUNDS_US, Latencies, ShardMetrics, Traffic};
 pub use node::Node;
 pub use page_cache::read_if_cached;
 pub use partition::{Partition, log_view};
+pub use peers::PeerPool;
 pub use read::{Isolation, Payload, PinnedRange, ReadRequest, ReadResult};
 pub use scatter::Scatter;
 pub use throttle::ReplicationThrottle;
@@ -54,13 +56,10 @@ pub use watch::DelayedFetch;
 
 pub use ringlog_metadata::PartitionKey;
 
-/// How many messages a shard runs before its connections get a turn.
-const MESSAGES_PER_TURN: usize = 256;
-
 type ImageListener = Box<dyn Fn(&Rc<Shard>, &ImageDelta)>;
 
 pub struct Shard {
-    index: usize,
+    mailboxes: Mailboxes<Self>,
     node: Arc<Node>,
     image: RefCell<Arc<Image>>,
     image_listeners: RefCell<Vec<ImageListener>>,
@@ -76,11 +75,17 @@ pub struct Shard {
     stopping: Cell<bool>,
 }
 
+impl Sharded for Shard {
+    fn mailboxes(&self) -> &Mailboxes<Self> {
+        &self.mailboxes
+    }
+}
+
 impl Shard {
     /// Starts the shard's own tasks on the current executor. It has no partitions yet.
-    pub fn start(index: usize, node: Arc<Node>, image: &Image, messages: Messages) -> Rc<Self> {
+    pub fn start(node: Arc<Node>, image: &Image, mailboxes: Mailboxes<Self>) -> Rc<Self> {
         let shard = Rc::new(Self {
-            index,
+            mailboxes,
             image: RefCell::new(Arc::new(image.clone())),
             image_listeners: RefCell::default(),
             roster: roster::Roster::default(),
@@ -98,28 +103,19 @@ impl Shard {
             stopping: Cell::new(false),
             node,
         });
-        spawn(shard.clone().run_messages(messages));
         spawn(shard.clone().write_appends());
         spawn(shard.clone().visit_unsettled());
         spawn(shard.clone().tend_failed_partitions());
         shard
     }
 
-    async fn run_messages(self: Rc<Self>, Messages(messages): Messages) {
-        while let Ok(first) = messages.recv_async().await {
-            first(&self);
-            messages.try_iter().take(MESSAGES_PER_TURN).for_each(|message| message(&self));
-            yield_now().await;
-        }
-    }
-
     pub fn index(&self) -> usize {
-        self.index
+        self.mailboxes.own
     }
 
     /// How many shards the broker has.
     pub fn count(&self) -> usize {
-        self.node.mailboxes.len()
+        self.mailboxes.all.len()
     }
 
     pub fn node(&self) -> &Arc<Node> {
@@ -167,11 +163,6 @@ impl Shard {
         ((topic.ordinal + partition as u64) % self.count() as u64) as usize
     }
 
-    /// Runs `work` on shard `owner`, after all that this shard has sent there before.
-    pub fn post(&self, owner: usize, work: impl FnOnce(&Rc<Shard>) + Send + 'static) {
-        self.node.mailboxes[owner].post(work);
-    }
-
     /// Runs `work` on shard `owner`, which replies now or later. It is sent, or if this shard is
     /// the owner run, before this call returns.
     pub fn ask<T: Send + 'static>(
@@ -179,10 +170,7 @@ impl Shard {
         owner: usize,
         work: impl FnOnce(&Rc<Shard>, Reply<T>) + Send + 'static,
     ) -> Answer<T> {
-        self.remote(|reply| match owner == self.index {
-            true => work(self, reply),
-            false => self.post(owner, |shard| work(shard, reply)),
-        })
+        Sharded::ask(self, owner, work)
     }
 
     /// [`ask`](Self::ask), for work that has its result at once.

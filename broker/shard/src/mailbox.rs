@@ -1,35 +1,80 @@
-//! How other threads reach a shard: closures in a queue, run in the order in which they were sent.
+//! How other threads reach a service on a shard: with closures, which run there on the service.
 //!
-//! Sending never waits, so two shards cannot deadlock on each other. The queue is bounded by its
-//! senders instead: a connection admits a limited number of requests, and stops reading until they
-//! are answered.
+//! All the services of a shard share one queue, so messages run in the order in which they were
+//! sent, whichever service they are for. Sending never waits, so two shards cannot deadlock on each
+//! other. The queue is bounded by its senders instead: a connection admits a limited number of
+//! requests, and stops reading until they are answered.
 
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use ringlog_runtime::sync::oneshot;
 
-use super::Shard;
+/// Work for one shard's instance of `S`.
+pub type Message<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
 
-pub(super) type Message = Box<dyn FnOnce(&Rc<Shard>) + Send>;
+/// The way to one shard's instance of `S`, from any thread.
+pub struct Mailbox<S>(Arc<dyn Fn(Message<S>) + Send + Sync>);
 
-/// The sending side of one shard's queue.
-#[derive(Clone)]
-pub struct Mailbox(flume::Sender<Message>);
-
-/// The receiving side, which [`Shard::new`] takes.
-pub struct Messages(pub(super) flume::Receiver<Message>);
-
-impl Mailbox {
-    pub(crate) fn new() -> (Self, Messages) {
-        let (sender, receiver) = flume::unbounded();
-        (Self(sender), Messages(receiver))
+impl<S: 'static> Mailbox<S> {
+    /// `wrap` marks a message as one for `S`, so that the reader of `queue` knows what to run it on.
+    pub fn new<E: Send + 'static>(queue: flume::Sender<E>, wrap: fn(Message<S>) -> E) -> Self {
+        Self(Arc::new(move |message| drop(queue.send(wrap(message)))))
     }
 
     /// Runs `work` on the shard, unless the shard has stopped.
-    pub fn post(&self, work: impl FnOnce(&Rc<Shard>) + Send + 'static) {
-        let _ = self.0.send(Box::new(work));
+    pub fn post(&self, work: impl FnOnce(&Rc<S>) + Send + 'static) {
+        (self.0)(Box::new(work));
+    }
+}
+
+impl<S> Clone for Mailbox<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// The mailboxes of all the instances of `S`, as one of those instances holds them.
+pub struct Mailboxes<S> {
+    /// The index of the holder's shard.
+    pub own: usize,
+    /// One for each shard, by index.
+    pub all: Vec<Mailbox<S>>,
+}
+
+/// A service with an instance on every shard, which can send work to the others.
+pub trait Sharded: Sized + 'static {
+    fn mailboxes(&self) -> &Mailboxes<Self>;
+
+    /// Runs `work` on shard `owner`, after all that this shard has sent there before.
+    fn post(&self, owner: usize, work: impl FnOnce(&Rc<Self>) + Send + 'static) {
+        self.mailboxes().all[owner].post(work);
+    }
+
+    /// Runs `work` on shard `owner`, which replies now or later. It is sent, or if this shard is
+    /// the owner run, before this call returns.
+    fn ask<T: Send + 'static>(
+        self: &Rc<Self>,
+        owner: usize,
+        work: impl FnOnce(&Rc<Self>, Reply<T>) + Send + 'static,
+    ) -> Answer<T> {
+        let (reply, answer) = Reply::new();
+        match owner == self.mailboxes().own {
+            true => work(self, reply),
+            false => self.post(owner, |service| work(service, reply)),
+        }
+        answer
+    }
+
+    /// [`ask`](Self::ask), for work that has its result at once.
+    fn call<T: Send + 'static>(
+        self: &Rc<Self>,
+        owner: usize,
+        work: impl FnOnce(&Rc<Self>) -> T + Send + 'static,
+    ) -> Answer<T> {
+        self.ask(owner, |service, reply| reply.send(work(service)))
     }
 }
 

@@ -14,7 +14,6 @@ use ringlog_quorum::ControllerHandle;
 use ringlog_security::SecurityProtocol;
 
 use super::PartitionKey;
-use super::mailbox::{Mailbox, Messages};
 use super::throttle::ReplicationThrottle;
 use super::workers::Workers;
 
@@ -54,7 +53,6 @@ pub struct Node {
     pub config: Arc<BrokerConfig>,
     pub(crate) dirs: Arc<DataDirs>,
     pub controller: ControllerHandle,
-    pub mailboxes: Vec<Mailbox>,
     pub connections: Semaphore,
     /// The limit of `connections`.
     pub connection_descriptors: usize,
@@ -81,12 +79,11 @@ pub struct Node {
 }
 
 impl Node {
-    /// Also returns the receiving side of each shard's mailbox.
     pub fn new(
         config: Arc<BrokerConfig>,
         dirs: Arc<DataDirs>,
         controller: ControllerHandle,
-    ) -> io::Result<(Self, Vec<Messages>)> {
+    ) -> io::Result<Self> {
         // The open-file limit is divided up, so that no use can run another out: half for
         // connections, three eighths for cached files, an eighth for files lent to sends.
         let limit = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX);
@@ -95,9 +92,7 @@ impl Node {
         let reserved = DESCRIPTORS_RESERVED + for_metrics + DESCRIPTORS_PER_SHARD * config.shards;
         let eighth = (limit.saturating_sub(reserved) / 8).max(config.shards);
 
-        let (mailboxes, messages) = (0..config.shards).map(|_| Mailbox::new()).unzip();
-        let node = Self {
-            mailboxes,
+        Ok(Self {
             connections: Semaphore::new(4 * eighth),
             connection_descriptors: 4 * eighth,
             password_checks: Semaphore::new(PASSWORD_CHECKS_MAX),
@@ -119,8 +114,7 @@ impl Node {
             config,
             dirs,
             controller,
-        };
-        Ok((node, messages))
+        })
     }
 
     /// Where a log ended at the last stop, if that is known.

@@ -109,13 +109,13 @@ impl Shard {
         self.roster.prepared_version.set(image.version());
         let before = self.image();
         for topic in changes.deleted.iter().filter_map(|&id| before.topic_by_id(id)) {
-            for key in keys(topic).filter(|key| self.owner(topic, key.index) == self.index) {
+            for key in keys(topic).filter(|key| self.owner(topic, key.index) == self.index()) {
                 self.drop_replica(key).await;
             }
         }
         let (mut arrived, mut left) = (Vec::new(), Vec::new());
         for (topic, key) in touched(image, changes) {
-            if self.owner(topic, key.index) != self.index {
+            if self.owner(topic, key.index) != self.index() {
                 continue;
             }
             let state = &topic.partitions[key.index as usize];

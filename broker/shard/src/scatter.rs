@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use super::{Reply, Shard};
+use super::mailbox::{Reply, Sharded};
 
 /// Items, each bound for the shard that owns its partition.
 pub struct Scatter<T> {
@@ -37,27 +37,28 @@ impl<T: Send + 'static> Scatter<T> {
 
     /// Runs `work` on each owner with its items. It must reply with one result for each. All the
     /// messages are sent before the first wait.
-    pub async fn gather<R: Send + 'static>(
+    pub async fn gather<S: Sharded, R: Send + 'static>(
         self,
-        shard: &Rc<Shard>,
-        work: impl FnOnce(&Rc<Shard>, Vec<T>, Reply<Vec<R>>) + Clone + Send + 'static,
+        service: &Rc<S>,
+        work: impl FnOnce(&Rc<S>, Vec<T>, Reply<Vec<R>>) + Clone + Send + 'static,
     ) -> Vec<R> {
         let ask = |owner, items| {
             let work = work.clone();
-            shard.ask(owner, move |shard, reply| work(shard, items, reply))
+            service.ask(owner, move |service, reply| work(service, items, reply))
         };
         let owners = match self.owners {
             _ if self.items.is_empty() => return Vec::new(),
             Owners::One(owner) => return ask(owner, self.items).await,
             Owners::Each(owners) => owners,
         };
-        let mut shares: Vec<Vec<T>> = (0..shard.count()).map(|_| Vec::new()).collect();
+        let (own, count) = (service.mailboxes().own, service.mailboxes().all.len());
+        let mut shares: Vec<Vec<T>> = (0..count).map(|_| Vec::new()).collect();
         for (&owner, item) in owners.iter().zip(self.items) {
             shares[owner].push(item);
         }
         // This shard goes last, so that the others work while it does.
         let mut answers = Vec::new();
-        for owner in (1..=shard.count()).map(|step| (shard.index() + step) % shard.count()) {
+        for owner in (1..=count).map(|step| (own + step) % count) {
             if !shares[owner].is_empty() {
                 answers.push((owner, ask(owner, std::mem::take(&mut shares[owner]))));
             }

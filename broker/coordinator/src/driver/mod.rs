@@ -13,10 +13,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use ringlog_metadata::{Image, ImageDelta, Topic};
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
-use ringlog_shard::{Answer, Partition, PartitionError, PartitionKey, Shard};
+use ringlog_shard::{Answer, Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
 use super::{Now, RequestToken, StateMachine, partition_of};
-use station::Station;
+use station::{RunEffect, Station};
 
 pub use station::ActiveCoordinator;
 
@@ -29,44 +29,108 @@ pub trait HostedCoordinator: StateMachine {
 
     /// Topics have been created, changed or deleted, or who may see them has changed.
     fn follow_topics(&mut self, _image: &Arc<Image>, _now: Now) {}
-
-    /// Starts an effect, which may report back through `tenure`, but not before this returns.
-    fn run_errand(shard: &Rc<Shard>, effect: Self::Effect, tenure: ActiveCoordinator<Self>);
 }
 
-/// One shard's stations for one kind of coordinator: one for each partition that it has ever led.
-struct Stations<M: HostedCoordinator>(RefCell<HashMap<i32, Rc<Station<M>>>>);
-
-/// Makes the shard run an `M` for each partition of its topic, while it leads it.
-pub fn start<M: HostedCoordinator>(shard: &Rc<Shard>) {
-    shard.install(Stations::<M>(RefCell::default()));
-    shard.on_role(follow_role::<M>);
-    shard.on_image(follow_image::<M>);
+/// One shard's coordinators of one kind: one for each partition that the shard has ever led.
+pub struct CoordinatorRuntime<M: HostedCoordinator> {
+    shard: Rc<Shard>,
+    mailboxes: Mailboxes<Self>,
+    stations: RefCell<HashMap<i32, Rc<Station<M>>>>,
+    run_effect: RunEffect<M>,
 }
 
-fn follow_role<M: HostedCoordinator>(shard: &Rc<Shard>, partition: &Rc<Partition>) {
-    if *partition.topic_name != *M::TOPIC {
-        return;
-    }
-    let key = partition.key;
-    let leader_epoch = shard.led_partition(key).ok().map(|led| led.leader_epoch());
-    let stations = shard.service::<Stations<M>>();
-    let known = stations.0.borrow().get(&key.index).cloned();
-    if let Some(station) = known.or_else(|| leader_epoch.map(|_| Station::start(shard, key))) {
-        station.follow_role(leader_epoch);
-        stations.0.borrow_mut().insert(key.index, station);
+impl<M: HostedCoordinator> Sharded for CoordinatorRuntime<M> {
+    fn mailboxes(&self) -> &Mailboxes<Self> {
+        &self.mailboxes
     }
 }
 
-fn follow_image<M: HostedCoordinator>(shard: &Rc<Shard>, changes: &ImageDelta) {
-    let topics = [&changes.created, &changes.changed, &changes.deleted];
-    if !changes.acls && topics.iter().all(|ids| ids.is_empty()) {
-        return;
+impl<M: HostedCoordinator> CoordinatorRuntime<M> {
+    /// Makes the shard run an `M` for each partition of its topic, while it leads it. `run_effect`
+    /// starts an effect, which may report back to its coordinator, but not before the call returns.
+    pub fn start(
+        shard: &Rc<Shard>,
+        mailboxes: Mailboxes<Self>,
+        run_effect: impl Fn(M::Effect, ActiveCoordinator<M>) + 'static,
+    ) -> Rc<Self> {
+        let (stations, run_effect) = (RefCell::default(), Rc::new(run_effect));
+        let runtime = Rc::new(Self { shard: shard.clone(), mailboxes, stations, run_effect });
+        shard.install(runtime.clone());
+        let (for_roles, for_images) = (runtime.clone(), runtime.clone());
+        shard.on_role(move |_, partition| for_roles.follow_role(partition));
+        shard.on_image(move |_, changes| for_images.follow_image(changes));
+        runtime
     }
-    let image = shard.image();
-    // A coordinator that is still loading takes the image of the moment at which it is done.
-    for station in shard.service::<Stations<M>>().0.borrow().values() {
-        station.if_serving(|machine, now| machine.follow_topics(&image, now));
+
+    pub fn shard(&self) -> &Shard {
+        &self.shard
+    }
+
+    /// Runs `work` on a coordinator, after all that this shard has sent it before. The answer
+    /// comes once everything that `work` wrote or saw is stored.
+    pub fn run<T: Send + 'static>(
+        self: &Rc<Self>,
+        route: CoordinatorRoute<M>,
+        work: impl FnOnce(&mut M, Now) -> T + Send + 'static,
+    ) -> Answer<Result<T, ErrorCode>> {
+        self.ask(route.owner, move |runtime, reply| match runtime.station(route.key) {
+            Ok(station) => station.run(work, reply),
+            Err(code) => reply.send(Err(code)),
+        })
+    }
+
+    /// [`run`](Self::run), for a request that the coordinator answers through a ticket.
+    pub fn park(
+        self: &Rc<Self>,
+        route: CoordinatorRoute<M>,
+        work: impl FnOnce(&mut M, Now, RequestToken) + Send + 'static,
+    ) -> Answer<Result<M::Reply, ErrorCode>> {
+        self.ask(route.owner, move |runtime, reply| match runtime.station(route.key) {
+            Ok(station) => station.park(work, reply),
+            Err(code) => reply.send(Err(code)),
+        })
+    }
+
+    /// Looks at a coordinator of this very shard, if it is loaded. What it sees may not be stored yet.
+    pub fn peek<T>(&self, route: CoordinatorRoute<M>, look: impl FnOnce(&M) -> T) -> Option<T> {
+        self.station(route.key).ok()?.if_serving(|machine, _| look(machine))
+    }
+
+    /// It is missing if the log is out of service, and for the instant in which one shard knows of
+    /// the new leader and the next does not.
+    fn station(&self, key: PartitionKey) -> Result<Rc<Station<M>>, ErrorCode> {
+        let station = self.stations.borrow().get(&key.index).cloned();
+        station.ok_or_else(|| match self.shard.partition(key) {
+            // No load is under way for a log that could not be opened.
+            Err(PartitionError::Storage(_)) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+            _ => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+        })
+    }
+
+    fn follow_role(&self, partition: &Partition) {
+        if *partition.topic_name != *M::TOPIC {
+            return;
+        }
+        let key = partition.key;
+        let leader_epoch = self.shard.led_partition(key).ok().map(|led| led.leader_epoch());
+        let known = self.stations.borrow().get(&key.index).cloned();
+        let start = |_| Station::start(&self.shard, key, self.run_effect.clone());
+        if let Some(station) = known.or_else(|| leader_epoch.map(start)) {
+            station.follow_role(leader_epoch);
+            self.stations.borrow_mut().insert(key.index, station);
+        }
+    }
+
+    fn follow_image(&self, changes: &ImageDelta) {
+        let topics = [&changes.created, &changes.changed, &changes.deleted];
+        if !changes.acls && topics.iter().all(|ids| ids.is_empty()) {
+            return;
+        }
+        let image = self.shard.image();
+        // A coordinator that is still loading takes the image of the moment at which it is done.
+        for station in self.stations.borrow().values() {
+            station.if_serving(|machine, now| machine.follow_topics(&image, now));
+        }
     }
 }
 
@@ -113,45 +177,12 @@ impl<M: HostedCoordinator> CoordinatorRoute<M> {
         Ok(Self { owner: shard.owner(topic, index), key, machine: PhantomData })
     }
 
-    /// Runs `work` on the coordinator, after all that this shard has sent it before. The answer
-    /// comes once everything that `work` wrote or saw is stored.
+    /// [`CoordinatorRuntime::run`], for callers that have only the shard.
     pub fn run<T: Send + 'static>(
         self,
         shard: &Rc<Shard>,
         work: impl FnOnce(&mut M, Now) -> T + Send + 'static,
     ) -> Answer<Result<T, ErrorCode>> {
-        shard.ask(self.owner, move |shard, reply| match self.station(shard) {
-            Ok(station) => station.run(work, reply),
-            Err(code) => reply.send(Err(code)),
-        })
-    }
-
-    /// [`run`](Self::run), for a request that the coordinator answers through a ticket.
-    pub fn park(
-        self,
-        shard: &Rc<Shard>,
-        work: impl FnOnce(&mut M, Now, RequestToken) + Send + 'static,
-    ) -> Answer<Result<M::Reply, ErrorCode>> {
-        shard.ask(self.owner, move |shard, reply| match self.station(shard) {
-            Ok(station) => station.park(work, reply),
-            Err(code) => reply.send(Err(code)),
-        })
-    }
-
-    /// Looks at a coordinator of this very shard, if it is loaded. What it sees may not be stored yet.
-    pub fn peek<T>(self, shard: &Shard, look: impl FnOnce(&M) -> T) -> Option<T> {
-        self.station(shard).ok()?.if_serving(|machine, _| look(machine))
-    }
-
-    /// It is missing if the log is out of service, and for the instant in which one shard knows of
-    /// the new leader and the next does not.
-    fn station(self, shard: &Shard) -> Result<Rc<Station<M>>, ErrorCode> {
-        let stations = shard.service::<Stations<M>>();
-        let station = stations.0.borrow().get(&self.key.index).cloned();
-        station.ok_or_else(|| match shard.partition(self.key) {
-            // No load is under way for a log that could not be opened.
-            Err(PartitionError::Storage(_)) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
-            _ => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
-        })
+        shard.service::<Rc<CoordinatorRuntime<M>>>().run(self, work)
     }
 }

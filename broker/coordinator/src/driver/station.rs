@@ -14,9 +14,12 @@ use ringlog_runtime::{spawn, timeout};
 use ringlog_shard::{PartitionKey, Shard};
 
 use super::HostedCoordinator;
-use crate::{Moment, Now, RequestToken};
+use crate::{Moment, Now, RequestToken, StateMachine};
 
 type Outcome<T> = ringlog_shard::Reply<Result<T, ErrorCode>>;
+
+/// Starts an effect of the coordinator that it is given.
+pub(super) type RunEffect<M> = Rc<dyn Fn(<M as StateMachine>::Effect, ActiveCoordinator<M>)>;
 
 /// A request that came during a load.
 type Early<M> = Box<dyn FnOnce(&Station<M>)>;
@@ -32,6 +35,7 @@ pub(super) enum State<M: HostedCoordinator> {
 
 pub(super) struct Station<M: HostedCoordinator> {
     pub(super) key: PartitionKey,
+    pub(super) run_effect: RunEffect<M>,
     origin: Instant,
     /// `None` while another node leads the partition.
     pub(super) leader_epoch: Cell<Option<LeaderEpoch>>,
@@ -67,9 +71,10 @@ impl<M: HostedCoordinator> ActiveCoordinator<M> {
 
 impl<M: HostedCoordinator> Station<M> {
     /// It refuses requests until it is told that it [leads](Self::follow_role).
-    pub fn start(shard: &Rc<Shard>, key: PartitionKey) -> Rc<Self> {
+    pub fn start(shard: &Rc<Shard>, key: PartitionKey, run_effect: RunEffect<M>) -> Rc<Self> {
         let station = Rc::new(Self {
             key,
+            run_effect,
             origin: Instant::now(),
             leader_epoch: Cell::new(None),
             term: Cell::new(0),

@@ -117,7 +117,7 @@ impl<M: HostedCoordinator> Station<M> {
                 return stored;
             }
             for effect in output.effects {
-                M::run_errand(shard, effect, ActiveCoordinator { station: self.clone(), term });
+                (self.run_effect)(effect, ActiveCoordinator { station: self.clone(), term });
             }
             for (ticket, reply) in output.replies {
                 let parked = self.parked.borrow_mut().remove(&ticket);

@@ -1,45 +1,69 @@
-//! A producer's transactional batches, through the [gate](super::gate) and into their logs.
+//! A producer's transactional batches and offsets, through the [gate](super::gate) and into their logs.
 
 use std::rc::Rc;
 
 use bytes::Bytes;
 use ringlog_common::clock::now_ms;
+use ringlog_coordinator::Now;
+use ringlog_group::driver::Route;
+use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::{Batch, BatchHeader, ProducerStamp};
 use ringlog_runtime::spawn;
-use ringlog_shard::{Acks, AppendInfo, PartitionKey, Reply, Shard};
+use ringlog_shard::{Acks, Answer, AppendInfo, PartitionKey, Reply, Shard, Sharded};
 
 use super::enlist::TransactionalWrite;
-use super::gate::{VerificationError, admit};
+use super::gate::{VerificationError, Verifier};
 
-/// [`Shard::append`], for batches that all carry the claim's producer id and epoch.
-pub fn append(
-    shard: &Rc<Shard>,
-    claim: TransactionalWrite,
-    mut batches: Vec<(PartitionKey, Bytes)>,
-    acks: Acks,
-    reply: Reply<Vec<Result<AppendInfo, VerificationError>>>,
-) {
-    let keys = batches.iter().map(|(key, _)| *key).collect();
-    let has_own_epoch = claim.adds;
-    admit(shard, claim, keys, move |shard, mut verdicts| {
-        let mut each = verdicts.iter_mut();
-        batches.retain(|(key, bytes)| {
-            let verdict = each.next().expect("one verdict for each batch");
-            if has_own_epoch && matches!(verdict, Ok(()) | Err(VerificationError::Unconfirmed(_))) {
-                await_first_sequence(shard, *key, bytes);
-            }
-            if verdict.is_err() {
-                review(shard, *key, bytes, verdict);
-            }
-            verdict.is_ok()
+impl Verifier {
+    /// [`Shard::append`], for batches that all carry the claim's producer id and epoch.
+    pub fn append(
+        self: &Rc<Self>,
+        claim: TransactionalWrite,
+        mut batches: Vec<(PartitionKey, Bytes)>,
+        acks: Acks,
+        reply: Reply<Vec<Result<AppendInfo, VerificationError>>>,
+    ) {
+        let keys = batches.iter().map(|(key, _)| *key).collect();
+        let has_own_epoch = claim.adds;
+        self.admit(claim, keys, move |shard, mut verdicts| {
+            let mut each = verdicts.iter_mut();
+            batches.retain(|(key, bytes)| {
+                let verdict = each.next().expect("one verdict for each batch");
+                if has_own_epoch
+                    && matches!(verdict, Ok(()) | Err(VerificationError::Unconfirmed(_)))
+                {
+                    await_first_sequence(shard, *key, bytes);
+                }
+                if verdict.is_err() {
+                    review(shard, *key, bytes, verdict);
+                }
+                verdict.is_ok()
+            });
+            let appended = shard.remote(|reply| shard.append(batches, acks, reply));
+            spawn(async move {
+                let mut results = appended.await.into_iter();
+                let mut next = |()| Ok(results.next().expect("one result for each batch")?);
+                reply.send(
+                    verdicts.into_iter().map(|verdict| verdict.and_then(&mut next)).collect(),
+                );
+            });
         });
-        let appended = shard.remote(|reply| shard.append(batches, acks, reply));
-        spawn(async move {
-            let mut results = appended.await.into_iter();
-            let mut next = |()| Ok(results.next().expect("one result for each batch")?);
-            reply.send(verdicts.into_iter().map(|verdict| verdict.and_then(&mut next)).collect());
-        });
-    });
+    }
+
+    /// Runs `work` on a group's coordinator, if the group's partition belongs to the transaction.
+    pub fn run_on_group<T: Send + 'static>(
+        self: &Rc<Self>,
+        claim: TransactionalWrite,
+        route: Route,
+        work: impl FnOnce(&mut ringlog_group::Coordinator, Now) -> T + Send + 'static,
+    ) -> Answer<Result<Answer<Result<T, ErrorCode>>, VerificationError>> {
+        self.ask(route.owner, move |verifier, reply| {
+            let groups = verifier.groups.clone();
+            verifier.admit(claim, vec![route.key], move |_, mut verdicts| {
+                reply.send(verdicts.remove(0).map(|()| groups.run(route, work)));
+            });
+        })
+    }
 }
 
 /// A transaction with an epoch of its own numbers its batches from zero, so a later one cannot be

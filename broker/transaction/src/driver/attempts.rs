@@ -3,7 +3,7 @@
 //! A coordinator goes on only after some attempt has written the marker. That attempt either reached the same leader,
 //! which then refuses earlier ones by their numbers, or a later leader, and then the copy names an old leader epoch.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 use foldhash::HashMap;
 use ringlog_metadata::TRANSACTIONS_TOPIC;
@@ -19,38 +19,29 @@ pub struct Sent {
     pub leader_epoch: LeaderEpoch,
 }
 
-/// A shard's part, as a sender and as a receiver.
+/// For each partition of `__transaction_state`, the highest coordinator epoch and number that have come from it.
 #[derive(Default)]
-pub struct Attempts {
-    sent: Cell<i64>,
-    /// For each partition of `__transaction_state`, the highest coordinator epoch and number that have come from it.
-    latest: RefCell<HashMap<i32, (LeaderEpoch, i64)>>,
-}
+pub struct Attempts(RefCell<HashMap<i32, (LeaderEpoch, i64)>>);
 
-/// A coordinator stays on one shard for as long as its epoch lasts, so its numbers rise.
-pub fn next_number(shard: &Shard) -> i64 {
-    let sent = &shard.service::<Attempts>().sent;
-    sent.set(sent.get() + 1);
-    sent.get()
-}
-
-/// For the shard that owns the partition. A coordinator that still waits for the marker tries again after an error.
-pub fn check(
-    shard: &Shard,
-    key: PartitionKey,
-    coordinator_epoch: LeaderEpoch,
-    sent: Sent,
-) -> Result<(), ErrorCode> {
-    if shard.led_partition(key).is_ok_and(|led| led.leader_epoch() > sent.leader_epoch) {
-        return Err(ErrorCode::FENCED_LEADER_EPOCH);
+impl Attempts {
+    /// For the shard that owns the partition. A coordinator that still waits for the marker tries again after an error.
+    pub fn check(
+        &self,
+        shard: &Shard,
+        key: PartitionKey,
+        coordinator_epoch: LeaderEpoch,
+        sent: Sent,
+    ) -> Result<(), ErrorCode> {
+        if shard.led_partition(key).is_ok_and(|led| led.leader_epoch() > sent.leader_epoch) {
+            return Err(ErrorCode::FENCED_LEADER_EPOCH);
+        }
+        let image = shard.image();
+        let coordinators = image.topic(TRANSACTIONS_TOPIC);
+        (coordinators.and_then(|topic| topic.partition(sent.coordinator_partition)))
+            .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+        let (mut latest, this) = (self.0.borrow_mut(), (coordinator_epoch, sent.number));
+        let latest = latest.entry(sent.coordinator_partition).or_insert(this);
+        *latest = this.max(*latest);
+        if this < *latest { Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED) } else { Ok(()) }
     }
-    let image = shard.image();
-    let coordinators = image.topic(TRANSACTIONS_TOPIC);
-    (coordinators.and_then(|topic| topic.partition(sent.coordinator_partition)))
-        .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
-    let (attempts, this) = (shard.service::<Attempts>(), (coordinator_epoch, sent.number));
-    let mut latest = attempts.latest.borrow_mut();
-    let latest = latest.entry(sent.coordinator_partition).or_insert(this);
-    *latest = this.max(*latest);
-    if this < *latest { Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED) } else { Ok(()) }
 }

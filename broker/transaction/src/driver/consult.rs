@@ -10,7 +10,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_runtime::timeout;
 use ringlog_shard::Shard;
 
-use super::Route;
+use super::runtime::{Route, TransactionRuntime};
 use crate::{Coordinator, TransactionError};
 
 /// How long a request waits for markers before its client is told to try again. They usually take
@@ -19,7 +19,7 @@ const MARKER_PATIENCE: Duration = Duration::from_millis(100);
 
 /// `request` is given the transactional id, and a fresh producer id if it has asked for one.
 pub async fn consult<T: Send + 'static>(
-    shard: &Rc<Shard>,
+    runtime: &Rc<TransactionRuntime>,
     route: Route,
     id: &Arc<str>,
     request: impl Fn(&mut Coordinator, Now, &str, Option<i64>) -> Result<T, TransactionError>
@@ -30,16 +30,16 @@ pub async fn consult<T: Send + 'static>(
     let (mut fresh_id, mut has_waited) = (None, false);
     loop {
         let (request, key) = (request.clone(), id.clone());
-        let attempt = route.run(shard, move |machine, now| request(machine, now, &key, fresh_id));
+        let attempt = runtime.run(route, move |machine, now| request(machine, now, &key, fresh_id));
         match attempt.await? {
             Ok(answer) => return Ok(answer),
             Err(TransactionError::NeedsProducerId) => {
-                fresh_id = Some(fresh_producer_id(shard).await?)
+                fresh_id = Some(fresh_producer_id(runtime.shard()).await?)
             }
             Err(TransactionError::Code(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
                 let key = id.clone();
-                let markers = route
-                    .park(shard, move |machine, _, ticket| machine.await_markers(&key, ticket));
+                let markers = runtime
+                    .park(route, move |machine, _, ticket| machine.await_markers(&key, ticket));
                 // However the wait ends, the next attempt finds out where things stand.
                 let _ = timeout(MARKER_PATIENCE, markers).await;
                 has_waited = true;

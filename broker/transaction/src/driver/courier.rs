@@ -6,11 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ringlog_client::unstable::Connection;
 use ringlog_protocol::{NodeId, Request};
 use ringlog_runtime::sync::oneshot;
 use ringlog_runtime::{spawn, timeout, yield_now};
-use ringlog_shard::Shard;
+use ringlog_shard::{PeerPool, Shard};
 
 /// Keeps a request small, and the wait for its slowest part short.
 const PARCELS_PER_REQUEST: usize = 256;
@@ -29,49 +28,46 @@ pub trait Parcel: Sized + 'static {
     fn unpack(response: <Self::Request as Request>::Response) -> Vec<Self::Receipt>;
 }
 
-/// A shard's lines for one kind of parcel, by node id.
-pub struct Courier<P: Parcel>(RefCell<HashMap<NodeId, Rc<Line<P>>>>);
-
-impl<P: Parcel> Default for Courier<P> {
-    fn default() -> Self {
-        Self(RefCell::default())
-    }
+/// A shard's lines for one kind of parcel, by node id. Each kind has its own connections, because a
+/// question about a partition may wait for markers, and must not be in their way.
+pub struct Courier<P: Parcel> {
+    peers: Rc<PeerPool>,
+    lines: RefCell<HashMap<NodeId, Rc<Line<P>>>>,
 }
 
 struct Line<P: Parcel> {
     queue: RefCell<Vec<(P, oneshot::Sender<P::Receipt>)>>,
     is_sending: Cell<bool>,
-    connection: Cell<Option<Connection>>,
 }
 
-/// Queues the parcel at once. There is no receipt if the node could not be reached or did not
-/// answer, and it may or may not have acted on it.
-pub fn send<P: Parcel>(
-    shard: &Rc<Shard>,
-    node_id: NodeId,
-    parcel: P,
-) -> impl Future<Output = Option<P::Receipt>> + use<P> {
-    let courier = shard.service::<Courier<P>>();
-    let new_line = || {
-        let (queue, is_sending, connection) = Default::default();
-        Rc::new(Line { queue, is_sending, connection })
-    };
-    let line = courier.0.borrow_mut().entry(node_id).or_insert_with(new_line).clone();
-    let (sender, receipt) = oneshot::channel();
-    line.queue.borrow_mut().push((parcel, sender));
-    if !line.is_sending.replace(true) {
-        spawn(line.send_queue(shard.clone(), node_id));
+impl<P: Parcel> Courier<P> {
+    pub fn new(shard: &Rc<Shard>) -> Self {
+        let client_id = format!("transactions-{}-{}", shard.config().node_id, shard.index());
+        Self { peers: Rc::new(PeerPool::new(shard, client_id)), lines: RefCell::default() }
     }
-    async { timeout(RECEIPT_PATIENCE, receipt).await.ok()?.ok() }
+
+    /// Queues the parcel at once. There is no receipt if the node could not be reached or did not
+    /// answer, and it may or may not have acted on it.
+    pub fn send(
+        &self,
+        node_id: NodeId,
+        parcel: P,
+    ) -> impl Future<Output = Option<P::Receipt>> + use<P> {
+        let new_line = || Rc::new(Line { queue: RefCell::default(), is_sending: Cell::new(false) });
+        let line = self.lines.borrow_mut().entry(node_id).or_insert_with(new_line).clone();
+        let (sender, receipt) = oneshot::channel();
+        line.queue.borrow_mut().push((parcel, sender));
+        if !line.is_sending.replace(true) {
+            spawn(line.send_queue(self.peers.clone(), node_id));
+        }
+        async { timeout(RECEIPT_PATIENCE, receipt).await.ok()?.ok() }
+    }
 }
 
 impl<P: Parcel> Line<P> {
-    async fn send_queue(self: Rc<Self>, shard: Rc<Shard>, node_id: NodeId) {
+    async fn send_queue(self: Rc<Self>, peers: Rc<PeerPool>, node_id: NodeId) {
         yield_now().await;
-        let connection = match self.connection.take().filter(|open| !open.is_closed()) {
-            Some(open) => Some(open),
-            None => connect(&shard, node_id).await,
-        };
+        let connection = peers.get(node_id).await;
         let mut queue = self.queue.take().into_iter();
         self.is_sending.set(false);
         let Some(connection) = connection else { return };
@@ -85,15 +81,5 @@ impl<P: Parcel> Line<P> {
                 }
             });
         }
-        self.connection.set(Some(connection));
     }
-}
-
-async fn connect(shard: &Shard, node_id: NodeId) -> Option<Connection> {
-    let image = shard.image();
-    let endpoint = image.broker(node_id)?.endpoint(&shard.config().inter_broker_listener)?;
-    let address = format!("{}:{}", endpoint.host, endpoint.port);
-    let client_id = format!("transactions-{}-{}", shard.config().node_id, shard.index());
-    let opened = Connection::open(&address, &shard.config().peers.broker(client_id)).await;
-    opened.inspect_err(|error| tracing::debug!("cannot reach node {node_id}: {error}")).ok()
 }

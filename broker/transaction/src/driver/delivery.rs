@@ -1,5 +1,6 @@
 //! One attempt to get a transaction's marker to the leader of each of its partitions.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -9,79 +10,104 @@ use ringlog_protocol::messages::write_txn_markers::*;
 use ringlog_protocol::{LeaderEpoch, NodeId};
 use ringlog_shard::Shard;
 
-use super::attempts;
-use super::courier::{self, Parcel};
-use super::markers::{MarkerWrite, write_markers};
+use super::courier::{Courier, Parcel};
+use super::markers::{MarkerWrite, MarkerWriter};
 use crate::{ENDS_EPOCH_VERSION, Partitions, PendingMarkers};
 
-/// Returns the partitions that may still lack the marker. Those of deleted topics need none, even
-/// if a mirror has taken the name.
-pub async fn deliver(shard: &Rc<Shard>, dispatch: &PendingMarkers) -> Partitions {
-    let image = shard.image();
-    let &PendingMarkers { marker, ends_epoch, .. } = dispatch;
-    let (mut here, mut elsewhere) = (Vec::new(), BTreeMap::<NodeId, Partitions>::new());
-    for (topic, index) in dispatch.partitions.iter() {
-        let writable = image.topic(topic).filter(|topic| !topic.is_read_only());
-        match writable.and_then(|topic| topic.partition(index)) {
-            Some(partition) if partition.leader == shard.config().node_id => {
-                here.push(MarkerWrite { topic, index, marker, ends_epoch, sent: None });
-            }
-            Some(partition) => elsewhere.entry(partition.leader).or_default().insert(topic, index),
-            None => {}
-        }
-    }
-    let send = |(node_id, partitions)| {
-        (courier::send(shard, node_id, writable(shard, &image, dispatch, &partitions)), partitions)
-    };
-    let sent: Vec<_> = elsewhere.into_iter().map(send).collect();
-
-    let mut unmarked = Partitions::default();
-    for (order, code) in here.iter().zip(write_markers(shard, &here).await) {
-        if !PendingMarkers::is_settled_by(code) {
-            unmarked.insert(order.topic, order.index);
-        }
-    }
-    for (receipt, partitions) in sent {
-        let topics = receipt.await.map(|receipt| receipt.topics).unwrap_or_default();
-        let settled = topics.iter().flat_map(|topic| {
-            let settled = topic
-                .partitions
-                .iter()
-                .filter(|result| PendingMarkers::is_settled_by(result.error_code));
-            settled.map(|result| (topic.name.as_str(), result.partition_index))
-        });
-        let settled: Partitions = settled.collect();
-        unmarked
-            .extend(partitions.iter().filter(|&(topic, index)| !settled.contains(topic, index)));
-    }
-    unmarked
+/// Takes the markers of one shard's coordinators to their partitions.
+pub struct MarkerChannel {
+    shard: Rc<Shard>,
+    local: Rc<MarkerWriter>,
+    remote: Courier<WritableTxnMarker>,
+    /// The number of the last [attempt](super::attempts). A coordinator stays on one shard for as
+    /// long as its epoch lasts, so its numbers rise.
+    last_attempt: Cell<i64>,
 }
 
-fn writable(
-    shard: &Shard,
-    image: &Image,
-    dispatch: &PendingMarkers,
-    partitions: &Partitions,
-) -> WritableTxnMarker {
-    let topic = |(name, partition_indexes)| WritableTxnMarkerTopic { name, partition_indexes };
-    let leader_epoch = |(topic, index)| Some(image.topic(topic)?.partition(index)?.leader_epoch);
-    let coordinators = image.topic(TRANSACTIONS_TOPIC).filter(|_| !dispatch.ends_epoch);
-    let attempt = coordinators.map(|coordinators| MarkerAttempt {
-        coordinator_partition: partition_of(&dispatch.id, coordinators.partitions.len()),
-        number: attempts::next_number(shard),
-        leader_epochs: partitions
-            .iter()
-            .map(|it| leader_epoch(it).unwrap_or(LeaderEpoch::NONE).0)
-            .collect(),
-    });
-    WritableTxnMarker {
-        producer_id: dispatch.marker.producer_id,
-        producer_epoch: dispatch.marker.producer_epoch,
-        transaction_result: dispatch.marker.committed,
-        topics: partitions.topics().map(topic).collect(),
-        coordinator_epoch: dispatch.marker.coordinator_epoch.0,
-        transaction_version: if dispatch.ends_epoch { ENDS_EPOCH_VERSION } else { 0 },
-        attempt,
+impl MarkerChannel {
+    pub fn new(shard: &Rc<Shard>, local: Rc<MarkerWriter>) -> Self {
+        Self {
+            shard: shard.clone(),
+            local,
+            remote: Courier::new(shard),
+            last_attempt: Cell::new(0),
+        }
+    }
+
+    /// Returns the partitions that may still lack the marker. Those of deleted topics need none, even
+    /// if a mirror has taken the name.
+    pub async fn deliver(&self, dispatch: &PendingMarkers) -> Partitions {
+        let image = self.shard.image();
+        let &PendingMarkers { marker, ends_epoch, .. } = dispatch;
+        let (mut here, mut elsewhere) = (Vec::new(), BTreeMap::<NodeId, Partitions>::new());
+        for (topic, index) in dispatch.partitions.iter() {
+            let writable = image.topic(topic).filter(|topic| !topic.is_read_only());
+            match writable.and_then(|topic| topic.partition(index)) {
+                Some(partition) if partition.leader == self.shard.config().node_id => {
+                    here.push(MarkerWrite { topic, index, marker, ends_epoch, sent: None });
+                }
+                Some(partition) => {
+                    elsewhere.entry(partition.leader).or_default().insert(topic, index)
+                }
+                None => {}
+            }
+        }
+        let send = |(node_id, partitions)| {
+            (self.remote.send(node_id, self.writable(&image, dispatch, &partitions)), partitions)
+        };
+        let sent: Vec<_> = elsewhere.into_iter().map(send).collect();
+
+        let mut unmarked = Partitions::default();
+        for (order, code) in here.iter().zip(self.local.write(&here).await) {
+            if !PendingMarkers::is_settled_by(code) {
+                unmarked.insert(order.topic, order.index);
+            }
+        }
+        for (receipt, partitions) in sent {
+            let topics = receipt.await.map(|receipt| receipt.topics).unwrap_or_default();
+            let settled = topics.iter().flat_map(|topic| {
+                let settled = topic
+                    .partitions
+                    .iter()
+                    .filter(|result| PendingMarkers::is_settled_by(result.error_code));
+                settled.map(|result| (topic.name.as_str(), result.partition_index))
+            });
+            let settled: Partitions = settled.collect();
+            unmarked.extend(
+                partitions.iter().filter(|&(topic, index)| !settled.contains(topic, index)),
+            );
+        }
+        unmarked
+    }
+
+    fn writable(
+        &self,
+        image: &Image,
+        dispatch: &PendingMarkers,
+        partitions: &Partitions,
+    ) -> WritableTxnMarker {
+        let topic = |(name, partition_indexes)| WritableTxnMarkerTopic { name, partition_indexes };
+        let leader_epoch =
+            |(topic, index)| Some(image.topic(topic)?.partition(index)?.leader_epoch);
+        let coordinators = image.topic(TRANSACTIONS_TOPIC).filter(|_| !dispatch.ends_epoch);
+        self.last_attempt.update(|number| number + i64::from(coordinators.is_some()));
+        let attempt = coordinators.map(|coordinators| MarkerAttempt {
+            coordinator_partition: partition_of(&dispatch.id, coordinators.partitions.len()),
+            number: self.last_attempt.get(),
+            leader_epochs: partitions
+                .iter()
+                .map(|it| leader_epoch(it).unwrap_or(LeaderEpoch::NONE).0)
+                .collect(),
+        });
+        WritableTxnMarker {
+            producer_id: dispatch.marker.producer_id,
+            producer_epoch: dispatch.marker.producer_epoch,
+            transaction_result: dispatch.marker.committed,
+            topics: partitions.topics().map(topic).collect(),
+            coordinator_epoch: dispatch.marker.coordinator_epoch.0,
+            transaction_version: if dispatch.ends_epoch { ENDS_EPOCH_VERSION } else { 0 },
+            attempt,
+        }
     }
 }
 

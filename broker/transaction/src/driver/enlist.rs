@@ -9,8 +9,9 @@ use ringlog_protocol::messages::add_partitions_to_txn::*;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_shard::Shard;
 
-use super::courier::{self, Parcel};
-use super::{Route, consult};
+use super::consult::consult;
+use super::courier::{Courier, Parcel};
+use super::runtime::{Route, TransactionRuntime};
 use crate::{ClientConnection, Partitions, Producer};
 
 /// What a write says about its transaction.
@@ -22,60 +23,73 @@ pub struct TransactionalWrite {
     pub adds: bool,
 }
 
-/// Returns those of `partitions` that are not in the transaction. No coordinator before `least_epoch` is asked, since
-/// it may take a transaction for open that its successor has ended.
-pub async fn enlist(
-    shard: &Rc<Shard>,
-    claim: &TransactionalWrite,
-    partitions: Partitions,
-    least_epoch: LeaderEpoch,
-) -> Result<Partitions, ErrorCode> {
-    let image = shard.image();
-    let topic = image.topic(TRANSACTIONS_TOPIC).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
-    let index = partition_of(&claim.id, topic.partitions.len());
-    let coordinator = &topic.partitions[index as usize];
-    if coordinator.leader_epoch < least_epoch {
-        return Err(ErrorCode::NOT_COORDINATOR);
-    }
-    let node_id = coordinator.leader;
-    if node_id == shard.config().node_id {
-        return enlist_here(shard, Route::to_partition(shard, index)?, claim, partitions, None)
-            .await;
-    }
-    let topic = |(name, partitions)| AddPartitionsToTxnTopic { name, partitions };
-    let question = AddPartitionsToTxnTransaction {
-        transactional_id: claim.id.to_string(),
-        producer_id: claim.producer.id,
-        producer_epoch: claim.producer.epoch,
-        verify_only: !claim.adds,
-        topics: partitions.topics().map(topic).collect(),
-    };
-    let answer = courier::send(shard, node_id, question).await;
-    let mut strangers = Partitions::default();
-    for topic in answer.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?.topic_results {
-        for result in topic.results_by_partition {
-            match result.partition_error_code {
-                ErrorCode::NONE => {}
-                ErrorCode::TRANSACTION_ABORTABLE => {
-                    strangers.insert(&topic.name, result.partition_index);
-                }
-                code => return Err(code),
-            }
-        }
-    }
-    Ok(strangers)
+/// One shard's way to the coordinators of transactions, on this node and on others.
+pub struct AddPartitionsManager {
+    shard: Rc<Shard>,
+    local: Rc<TransactionRuntime>,
+    remote: Courier<AddPartitionsToTxnTransaction>,
 }
 
-/// [`enlist`], with a coordinator of this node. `sender` is the producer's connection, if the producer itself asks.
+impl AddPartitionsManager {
+    pub fn new(shard: &Rc<Shard>, local: Rc<TransactionRuntime>) -> Self {
+        Self { shard: shard.clone(), local, remote: Courier::new(shard) }
+    }
+
+    /// Returns those of `partitions` that are not in the transaction. No coordinator before `least_epoch` is asked, since
+    /// it may take a transaction for open that its successor has ended.
+    pub async fn enlist(
+        &self,
+        claim: &TransactionalWrite,
+        partitions: Partitions,
+        least_epoch: LeaderEpoch,
+    ) -> Result<Partitions, ErrorCode> {
+        let (shard, image) = (&self.shard, self.shard.image());
+        let topic = image.topic(TRANSACTIONS_TOPIC).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+        let index = partition_of(&claim.id, topic.partitions.len());
+        let coordinator = &topic.partitions[index as usize];
+        if coordinator.leader_epoch < least_epoch {
+            return Err(ErrorCode::NOT_COORDINATOR);
+        }
+        let node_id = coordinator.leader;
+        if node_id == shard.config().node_id {
+            let route = Route::to_partition(shard, index)?;
+            return enlist_here(&self.local, route, claim, partitions, None).await;
+        }
+        let topic = |(name, partitions)| AddPartitionsToTxnTopic { name, partitions };
+        let question = AddPartitionsToTxnTransaction {
+            transactional_id: claim.id.to_string(),
+            producer_id: claim.producer.id,
+            producer_epoch: claim.producer.epoch,
+            verify_only: !claim.adds,
+            topics: partitions.topics().map(topic).collect(),
+        };
+        let answer = self.remote.send(node_id, question).await;
+        let mut strangers = Partitions::default();
+        for topic in answer.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?.topic_results {
+            for result in topic.results_by_partition {
+                match result.partition_error_code {
+                    ErrorCode::NONE => {}
+                    ErrorCode::TRANSACTION_ABORTABLE => {
+                        strangers.insert(&topic.name, result.partition_index);
+                    }
+                    code => return Err(code),
+                }
+            }
+        }
+        Ok(strangers)
+    }
+}
+
+/// [`AddPartitionsManager::enlist`], with a coordinator of this node. `sender` is the producer's connection, if the producer itself asks.
 pub async fn enlist_here(
-    shard: &Rc<Shard>,
+    runtime: &Rc<TransactionRuntime>,
     route: Route,
     claim: &TransactionalWrite,
     partitions: Partitions,
     sender: Option<ClientConnection>,
 ) -> Result<Partitions, ErrorCode> {
     let (&TransactionalWrite { producer, adds, .. }, partitions) = (claim, Arc::new(partitions));
-    consult(shard, route, &claim.id, move |coordinator, now, id, _| {
+    consult(runtime, route, &claim.id, move |coordinator, now, id, _| {
         if !adds {
             return Ok(coordinator.verify(id, producer, &partitions)?);
         }

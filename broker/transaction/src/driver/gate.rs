@@ -12,11 +12,12 @@ use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use ringlog_group::driver::GroupRuntime;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::spawn;
-use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
+use ringlog_shard::{Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
-use super::enlist::{TransactionalWrite, enlist};
+use super::enlist::{AddPartitionsManager, TransactionalWrite};
 use crate::limits::{MAX_ID_BYTES, MAX_PARTITIONS};
 use crate::{Partitions, Producer};
 
@@ -107,13 +108,12 @@ impl Gate {
 pub struct Passing(Rc<Gate>, i64);
 
 impl Passing {
-    pub fn begin(shard: &Shard, producer_id: i64) -> Self {
-        let gate = shard.service::<Gate>();
+    pub fn begin(gate: &Rc<Gate>, producer_id: i64) -> Self {
         gate.in_lane(producer_id, |lane| {
             lane.markers_passing += 1;
             lane.markers_seen += 1;
         });
-        Self(gate, producer_id)
+        Self(gate.clone(), producer_id)
     }
 }
 
@@ -123,78 +123,114 @@ impl Drop for Passing {
     }
 }
 
-/// Calls `proceed` with a verdict for each of this shard's partitions in `keys`, after the
-/// producer's earlier writes. The verdicts hold only if it queues its batches without waiting.
-pub fn admit(
-    shard: &Rc<Shard>,
-    claim: TransactionalWrite,
-    keys: Vec<PartitionKey>,
-    proceed: impl FnOnce(&Rc<Shard>, Verdicts) + 'static,
-) {
-    if claim.id.len() > MAX_ID_BYTES {
-        return proceed(shard, vec![Err(VerificationError::UnknownProducer); keys.len()]);
-    }
-    let (gate, producer) = (shard.service::<Gate>(), claim.producer);
-    let is_trusted = !claim.adds && !shard.config().transactions.verify_partitions;
-    let continues = |&key| standing(shard, key, producer).is_ok_and(|found| found.is_open);
-    if is_trusted || !gate.0.borrow().contains_key(&producer.id) && keys.iter().all(continues) {
-        return proceed(shard, vec![Ok(()); keys.len()]);
-    }
-    let was_asking = gate.in_lane(producer.id, |lane| {
-        lane.waiting.push_back(Write { claim, keys, proceed: Box::new(proceed) });
-        std::mem::replace(&mut lane.is_asking, true)
-    });
-    if !was_asking {
-        spawn(clear_lane(shard.clone(), gate, producer.id));
+/// Verifies the transactional writes to one shard's partitions.
+pub struct Verifier {
+    shard: Rc<Shard>,
+    mailboxes: Mailboxes<Self>,
+    pub(super) groups: Rc<GroupRuntime>,
+    gate: Rc<Gate>,
+    add_partitions: AddPartitionsManager,
+}
+
+impl Sharded for Verifier {
+    fn mailboxes(&self) -> &Mailboxes<Self> {
+        &self.mailboxes
     }
 }
 
-async fn clear_lane(shard: Rc<Shard>, gate: Rc<Gate>, producer_id: i64) {
-    let next = |lane: &mut Lane| {
-        lane.is_asking = !lane.waiting.is_empty();
-        lane.waiting.pop_front()
-    };
-    while let Some(write) = gate.in_lane(producer_id, next) {
-        let verdicts = judge(&shard, &gate, &write).await;
-        (write.proceed)(&shard, verdicts);
+impl Verifier {
+    pub(super) fn new(
+        shard: &Rc<Shard>,
+        mailboxes: Mailboxes<Self>,
+        groups: Rc<GroupRuntime>,
+        gate: Rc<Gate>,
+        add_partitions: AddPartitionsManager,
+    ) -> Rc<Self> {
+        Rc::new(Self { shard: shard.clone(), mailboxes, groups, gate, add_partitions })
     }
-}
 
-async fn judge(shard: &Rc<Shard>, gate: &Gate, Write { claim, keys, .. }: &Write) -> Verdicts {
-    let producer = claim.producer;
-    let markers = || gate.in_lane(producer.id, |lane| (lane.markers_seen, lane.markers_passing));
-    for _ in 0..ATTEMPTS {
-        let (markers_seen, markers_passing) = markers();
-        let before: Vec<_> = keys.iter().map(|&key| standing(shard, key, producer)).collect();
-        let is_doubtful = |found: &Standing| !found.is_open || markers_passing > 0;
-        let doubtful = before.iter().flatten().filter(|found| is_doubtful(found));
-        let doubtful: Partitions = doubtful.map(Standing::name).collect();
-        let least_epoch = before.iter().flatten().map(|found| found.coordinator_epoch).max();
-        let strangers = match doubtful.is_empty() {
-            true => Ok(doubtful),
-            false => enlist(shard, claim, doubtful, least_epoch.unwrap_or(LeaderEpoch::NONE)).await,
-        };
-        if markers().0 != markers_seen || strangers == Err(ErrorCode::CONCURRENT_TRANSACTIONS) {
-            continue;
+    /// Calls `proceed` with a verdict for each of this shard's partitions in `keys`, after the
+    /// producer's earlier writes. The verdicts hold only if it queues its batches without waiting.
+    pub(super) fn admit(
+        self: &Rc<Self>,
+        claim: TransactionalWrite,
+        keys: Vec<PartitionKey>,
+        proceed: impl FnOnce(&Rc<Shard>, Verdicts) + 'static,
+    ) {
+        let (shard, gate, producer) = (&self.shard, &self.gate, claim.producer);
+        if claim.id.len() > MAX_ID_BYTES {
+            return proceed(shard, vec![Err(VerificationError::UnknownProducer); keys.len()]);
         }
-        let verdict = |found: Result<Standing, PartitionError>| {
-            let found = found?;
-            // Markers do not pass this gate while another node leads.
-            if standing(shard, found.partition.key, producer)?.leader_epoch != found.leader_epoch {
-                return Err(VerificationError::Unconfirmed(ErrorCode::FENCED_LEADER_EPOCH));
-            }
-            let (topic, index) = found.name();
-            match &strangers {
-                Ok(strangers) if strangers.contains(topic, index) => {
-                    Err(VerificationError::NotAdded)
-                }
-                Err(code) if is_doubtful(&found) => Err(VerificationError::from_coordinator(*code)),
-                _ => Ok(()),
-            }
-        };
-        return before.into_iter().map(verdict).collect();
+        let is_trusted = !claim.adds && !shard.config().transactions.verify_partitions;
+        let continues = |&key| standing(shard, key, producer).is_ok_and(|found| found.is_open);
+        if is_trusted || !gate.0.borrow().contains_key(&producer.id) && keys.iter().all(continues) {
+            return proceed(shard, vec![Ok(()); keys.len()]);
+        }
+        let was_asking = gate.in_lane(producer.id, |lane| {
+            lane.waiting.push_back(Write { claim, keys, proceed: Box::new(proceed) });
+            std::mem::replace(&mut lane.is_asking, true)
+        });
+        if !was_asking {
+            spawn(self.clone().clear_lane(producer.id));
+        }
     }
-    vec![Err(VerificationError::Unconfirmed(ErrorCode::CONCURRENT_TRANSACTIONS)); keys.len()]
+
+    async fn clear_lane(self: Rc<Self>, producer_id: i64) {
+        let next = |lane: &mut Lane| {
+            lane.is_asking = !lane.waiting.is_empty();
+            lane.waiting.pop_front()
+        };
+        while let Some(write) = self.gate.in_lane(producer_id, next) {
+            let verdicts = self.judge(&write).await;
+            (write.proceed)(&self.shard, verdicts);
+        }
+    }
+
+    async fn judge(&self, Write { claim, keys, .. }: &Write) -> Verdicts {
+        let (shard, gate, producer) = (&self.shard, &self.gate, claim.producer);
+        let markers =
+            || gate.in_lane(producer.id, |lane| (lane.markers_seen, lane.markers_passing));
+        for _ in 0..ATTEMPTS {
+            let (markers_seen, markers_passing) = markers();
+            let before: Vec<_> = keys.iter().map(|&key| standing(shard, key, producer)).collect();
+            let is_doubtful = |found: &Standing| !found.is_open || markers_passing > 0;
+            let doubtful = before.iter().flatten().filter(|found| is_doubtful(found));
+            let doubtful: Partitions = doubtful.map(Standing::name).collect();
+            let least_epoch = before.iter().flatten().map(|found| found.coordinator_epoch).max();
+            let strangers = match doubtful.is_empty() {
+                true => Ok(doubtful),
+                false => {
+                    self.add_partitions
+                        .enlist(claim, doubtful, least_epoch.unwrap_or(LeaderEpoch::NONE))
+                        .await
+                }
+            };
+            if markers().0 != markers_seen || strangers == Err(ErrorCode::CONCURRENT_TRANSACTIONS) {
+                continue;
+            }
+            let verdict = |found: Result<Standing, PartitionError>| {
+                let found = found?;
+                // Markers do not pass this gate while another node leads.
+                if standing(shard, found.partition.key, producer)?.leader_epoch
+                    != found.leader_epoch
+                {
+                    return Err(VerificationError::Unconfirmed(ErrorCode::FENCED_LEADER_EPOCH));
+                }
+                let (topic, index) = found.name();
+                match &strangers {
+                    Ok(strangers) if strangers.contains(topic, index) => {
+                        Err(VerificationError::NotAdded)
+                    }
+                    Err(code) if is_doubtful(&found) => {
+                        Err(VerificationError::from_coordinator(*code))
+                    }
+                    _ => Ok(()),
+                }
+            };
+            return before.into_iter().map(verdict).collect();
+        }
+        vec![Err(VerificationError::Unconfirmed(ErrorCode::CONCURRENT_TRANSACTIONS)); keys.len()]
+    }
 }
 
 /// How a producer stands with a partition that this node leads.

@@ -10,57 +10,53 @@ mod delivery;
 mod enlist;
 mod gate;
 mod markers;
+mod runtime;
 
 use std::rc::Rc;
-use std::sync::Arc;
 
-use ringlog_coordinator::driver::{ActiveCoordinator, HostedCoordinator};
-use ringlog_coordinator::{Now, driver};
-use ringlog_metadata::TRANSACTIONS_TOPIC;
-use ringlog_protocol::LeaderEpoch;
-use ringlog_protocol::messages::add_partitions_to_txn::AddPartitionsToTxnTransaction;
-use ringlog_protocol::messages::write_txn_markers::WritableTxnMarker;
+use ringlog_group::driver::GroupRuntime;
 use ringlog_runtime::spawn;
-use ringlog_shard::Shard;
+use ringlog_shard::{Mailboxes, Shard};
 
-use super::{Coordinator, PendingMarkers};
-use courier::Courier;
+use delivery::MarkerChannel;
+use enlist::AddPartitionsManager;
 
-pub use append::append;
 pub use attempts::Sent;
 pub use consult::{consult, fresh_producer_id};
 pub use enlist::{TransactionalWrite, enlist_here};
-pub use gate::{VerificationError, admit};
-pub use markers::{MarkerWrite, write_markers};
+pub use gate::{VerificationError, Verifier};
+pub use markers::{MarkerWrite, MarkerWriter};
+pub use runtime::{Route, TransactionRuntime};
 
-pub type Route = driver::CoordinatorRoute<Coordinator>;
-
-/// Makes the shard coordinate the transactions of the partitions that it leads, once it has any.
-pub fn start(shard: &Rc<Shard>) {
-    shard.install(gate::Gate::default());
-    shard.install(attempts::Attempts::default());
-    // Apart, because a question about a partition may wait for markers, and must not be in their way.
-    shard.install(Courier::<WritableTxnMarker>::default());
-    shard.install(Courier::<AddPartitionsToTxnTransaction>::default());
-    driver::start::<Coordinator>(shard);
+/// One shard's part in transactions.
+pub struct Transactions {
+    pub markers: Rc<MarkerWriter>,
+    pub coordinators: Rc<TransactionRuntime>,
+    pub verifier: Rc<Verifier>,
 }
 
-impl HostedCoordinator for Coordinator {
-    const TOPIC: &str = TRANSACTIONS_TOPIC;
-
-    fn take_over(replay: Self::Replay, shard: &Shard, leader_epoch: LeaderEpoch, now: Now) -> Self {
-        Self::new(replay, Arc::new(shard.config().transactions.clone()), leader_epoch, now)
-    }
-
-    fn run_errand(
+impl Transactions {
+    /// Makes the shard coordinate the transactions of the partitions that it leads, once it has any.
+    pub fn start(
         shard: &Rc<Shard>,
-        mut dispatch: PendingMarkers,
-        tenure: ActiveCoordinator<Self>,
-    ) {
-        let shard = shard.clone();
-        spawn(async move {
-            dispatch.partitions = delivery::deliver(&shard, &dispatch).await;
-            tenure.visit(|coordinator, now| coordinator.report(now, dispatch));
-        });
+        groups: Rc<GroupRuntime>,
+        marker_mailboxes: Mailboxes<MarkerWriter>,
+        coordinator_mailboxes: Mailboxes<TransactionRuntime>,
+        verifier_mailboxes: Mailboxes<Verifier>,
+    ) -> Self {
+        let gate = Rc::<gate::Gate>::default();
+        let markers = MarkerWriter::new(shard, marker_mailboxes, groups.clone(), gate.clone());
+        let channel = Rc::new(MarkerChannel::new(shard, markers.clone()));
+        let coordinators =
+            TransactionRuntime::start(shard, coordinator_mailboxes, move |mut dispatch, tenure| {
+                let channel = channel.clone();
+                spawn(async move {
+                    dispatch.partitions = channel.deliver(&dispatch).await;
+                    tenure.visit(|coordinator, now| coordinator.report(now, dispatch));
+                });
+            });
+        let add_partitions = AddPartitionsManager::new(shard, coordinators.clone());
+        let verifier = Verifier::new(shard, verifier_mailboxes, groups, gate, add_partitions);
+        Self { markers, coordinators, verifier }
     }
 }

@@ -1,0 +1,33 @@
+//! What the threads that report on a node need on each shard.
+
+use std::rc::Rc;
+
+use ringlog_group::driver::GroupRuntime;
+use ringlog_shard::{PeerPool, Shard};
+
+/// One shard's part in the node's metrics.
+pub struct Collector {
+    pub(super) shard: Rc<Shard>,
+    pub(super) groups: Rc<GroupRuntime>,
+    /// For asking other nodes where their partitions end.
+    pub(super) peers: PeerPool,
+}
+
+impl Collector {
+    pub fn start(shard: &Rc<Shard>, groups: Rc<GroupRuntime>) -> Rc<Self> {
+        if shard.config().monitoring.listener.is_some() {
+            shard.meter().switch_on();
+        }
+        shard.on_image(|shard, changes| {
+            if !changes.deleted.is_empty() {
+                // All are looked at, since a fetch that was under way may have brought back one deleted earlier.
+                let image = shard.image();
+                shard
+                    .meter()
+                    .count(|counts| counts.topics.retain(|&id, _| image.topic_by_id(id).is_some()));
+            }
+        });
+        let peers = PeerPool::new(shard, format!("metrics-{}", shard.config().node_id));
+        Rc::new(Self { shard: shard.clone(), groups, peers })
+    }
+}

@@ -1,0 +1,112 @@
+//! What runs on each shard: its services, each built from those before it, and the one queue by
+//! which other threads reach all of them.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringlog_group::driver::GroupRuntime;
+use ringlog_maintenance::Maintenance;
+use ringlog_metadata::Image;
+use ringlog_metrics::Collector;
+use ringlog_mirror::copy::Throttles;
+use ringlog_network::Network;
+use ringlog_runtime::yield_now;
+use ringlog_shard::{Mailbox, Mailboxes, Message, Node, Shard};
+use ringlog_transaction::driver::{MarkerWriter, TransactionRuntime, Transactions, Verifier};
+
+/// How many messages a shard runs before its connections get a turn.
+const MESSAGES_PER_TURN: usize = 256;
+
+/// A message in a shard's queue, with the service that it is for.
+pub(super) enum Envelope {
+    Shard(Message<Shard>),
+    Groups(Message<GroupRuntime>),
+    Markers(Message<MarkerWriter>),
+    Transactions(Message<TransactionRuntime>),
+    Verifier(Message<Verifier>),
+    Maintenance(Message<Maintenance>),
+    Collector(Message<Collector>),
+    Network(Message<Network>),
+    /// For the steps of starting and stopping.
+    All(Message<ShardServices>),
+}
+
+/// The sending side of each shard's queue, by index.
+#[derive(Clone)]
+pub(super) struct Queues(pub(super) Vec<flume::Sender<Envelope>>);
+
+impl Queues {
+    /// The way to one service on each shard.
+    pub(super) fn to<S: 'static>(&self, wrap: fn(Message<S>) -> Envelope) -> Vec<Mailbox<S>> {
+        self.0.iter().map(|queue| Mailbox::new(queue.clone(), wrap)).collect()
+    }
+
+    fn between<S: 'static>(&self, own: usize, wrap: fn(Message<S>) -> Envelope) -> Mailboxes<S> {
+        Mailboxes { own, all: self.to(wrap) }
+    }
+}
+
+pub(super) struct ShardServices {
+    pub(super) api: Rc<ringlog_api::Services>,
+    pub(super) network: Rc<Network>,
+    collector: Rc<Collector>,
+}
+
+impl ShardServices {
+    /// Starts the services of shard `index` on the current executor.
+    pub(super) fn start(
+        index: usize,
+        node: Arc<Node>,
+        image: &Image,
+        queues: &Queues,
+        throttles: Throttles,
+    ) -> Rc<Self> {
+        let shard = Shard::start(node, image, queues.between(index, Envelope::Shard));
+        let groups = ringlog_group::driver::start(&shard, queues.between(index, Envelope::Groups));
+        let transactions = Transactions::start(
+            &shard,
+            groups.clone(),
+            queues.between(index, Envelope::Markers),
+            queues.between(index, Envelope::Transactions),
+            queues.between(index, Envelope::Verifier),
+        );
+        ringlog_replication::start(&shard);
+        ringlog_mirror::start(&shard);
+        ringlog_mirror::copy::start(&shard, throttles);
+        let maintenance = Maintenance::start(&shard, queues.between(index, Envelope::Maintenance));
+        let collector = Collector::start(&shard, groups.clone());
+        let api = Rc::new(ringlog_api::Services {
+            shard,
+            groups,
+            transactions,
+            maintenance,
+            collectors: queues.to(Envelope::Collector),
+            password_turn: Default::default(),
+        });
+        let network = Network::start(&api, queues.between(index, Envelope::Network));
+        Rc::new(Self { api, network, collector })
+    }
+
+    /// Runs the messages of the shard's queue in order, for as long as the executor lasts.
+    pub(super) async fn run_messages(self: Rc<Self>, queue: flume::Receiver<Envelope>) {
+        while let Ok(first) = queue.recv_async().await {
+            self.run(first);
+            queue.try_iter().take(MESSAGES_PER_TURN).for_each(|envelope| self.run(envelope));
+            yield_now().await;
+        }
+    }
+
+    fn run(self: &Rc<Self>, envelope: Envelope) {
+        match envelope {
+            Envelope::Shard(work) => work(&self.api.shard),
+            Envelope::Groups(work) => work(&self.api.groups),
+            Envelope::Markers(work) => work(&self.api.transactions.markers),
+            Envelope::Transactions(work) => work(&self.api.transactions.coordinators),
+            Envelope::Verifier(work) => work(&self.api.transactions.verifier),
+            Envelope::Maintenance(work) => work(&self.api.maintenance),
+            Envelope::Collector(work) => work(&self.collector),
+            Envelope::Network(work) => work(&self.network),
+            Envelope::All(work) => work(self),
+        }
+    }
+}
