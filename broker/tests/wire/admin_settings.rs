@@ -2,8 +2,7 @@
 
 use ringlog_protocol::messages::alter_configs::{self, AlterConfigsRequest};
 use ringlog_protocol::messages::describe_configs::{
-    DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
-    DescribeConfigsResult,
+    DescribeConfigsResourceResult, DescribeConfigsResult,
 };
 use ringlog_protocol::messages::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
@@ -33,13 +32,7 @@ fn describe(
     resource: Resource,
     keys: Option<&str>,
 ) -> DescribeConfigsResult {
-    let (resource_type, resource_name) = (resource.0, resource.1.into());
-    let configuration_keys = keys.map(|key| vec![key.into()]);
-    let resources =
-        vec![DescribeConfigsResource { resource_type, resource_name, configuration_keys }];
-    let request =
-        DescribeConfigsRequest { resources, include_synonyms: true, include_documentation: true };
-    only(client.call(version, &request).results)
+    only(client.call(version, &describe_configs(resource.0, resource.1, keys)).results)
 }
 
 fn entry(client: &mut Connection, resource: Resource, name: &str) -> DescribeConfigsResourceResult {

@@ -264,9 +264,7 @@ fn a_partition_lists_the_producers_that_wrote_to_it() {
 
 #[test]
 fn the_only_leader_epoch_ends_where_the_log_does() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     client.append(&topic, 0, &numbered(0..10));
     for (current_leader_epoch, leader_epoch, expected) in [
         (0, 0, (ErrorCode::NONE, 0, 10)),

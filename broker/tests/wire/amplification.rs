@@ -62,16 +62,8 @@ fn metadata_for_one_topic_many_times() {
 #[test]
 fn the_settings_of_one_topic_many_times() {
     assert_stays_small(4, |_, _| {
-        let resource = DescribeConfigsResource {
-            resource_type: 2,
-            resource_name: "t".into(),
-            configuration_keys: None,
-        };
-        DescribeConfigsRequest {
-            resources: vec![resource; REPEATS],
-            include_synonyms: true,
-            include_documentation: true,
-        }
+        let request = describe_configs(TOPIC_RESOURCE, "t", None);
+        DescribeConfigsRequest { resources: vec![only(request.resources); REPEATS], ..request }
     });
 }
 
@@ -120,9 +112,7 @@ fn the_offsets_of_one_group_or_partition_many_times() {
 
 #[test]
 fn a_lookup_by_time_is_not_repeated_for_one_partition() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     client.produce(&topic, 0, Codec::Gzip.batch(&numbered(0..1000))).unwrap();
     let partitions = vec![ListOffsetsPartition::default(); 2];
     let topics = vec![ListOffsetsTopic { name: topic.name, partitions }];

@@ -23,9 +23,7 @@ struct Bystander {
 
 impl Bystander {
     fn new(settings: &[(&str, &str)]) -> Self {
-        let broker = Broker::with(settings);
-        let mut client = broker.connect();
-        let topic = client.create_topic("t", 1, &[]);
+        let (broker, client, topic) = Broker::with(settings).with_topic(1, &[]);
         Self { broker, client, topic }
     }
 

@@ -189,9 +189,8 @@ fn sigterm_under_load_is_clean_and_loses_nothing() {
 fn flush_messages_1_syncs_before_every_acknowledgement() {
     const APPENDS: u64 = 100;
     const PAGE_BYTES: u64 = 4096;
-    let broker = Broker::with(&[("log.flush.background.interval.ms", "-1")]);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (broker, mut client, topic) =
+        Broker::with(&[("log.flush.background.interval.ms", "-1")]).with_topic(1, &[]);
     if broker.statistic("io", "write_bytes:") == 0 {
         return skip("this file system keeps no account of dirty pages");
     }

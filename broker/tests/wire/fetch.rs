@@ -11,20 +11,13 @@ use crate::support::*;
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
-fn setup(partitions: i32, settings: &[(&str, &str)]) -> (Broker, Connection, Topic) {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", partitions, settings);
-    (broker, client, topic)
-}
-
 fn waiting(request: FetchRequest) -> FetchRequest {
     FetchRequest { max_wait_ms: FOR_EVER_MS, ..request }
 }
 
 #[test]
 fn the_first_batch_is_returned_whole_whatever_the_limits() {
-    let (_broker, mut client, topic) = setup(2, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(2, &[]);
     for seed in 0..2 {
         client.append(&topic, 1, &[Record::of(noise(seed, 500_000))]);
     }
@@ -45,7 +38,7 @@ fn the_first_batch_is_returned_whole_whatever_the_limits() {
 
 #[test]
 fn the_limit_on_a_response_holds_across_shards_and_favours_the_order_asked() {
-    let (_broker, mut client, topic) = setup(6, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(6, &[]);
     for partition in 0..6 {
         client.append(&topic, partition, &[Record::of(noise(0, 10_000))]);
     }
@@ -67,9 +60,8 @@ fn the_limit_on_a_response_holds_across_shards_and_favours_the_order_asked() {
 
 #[test]
 fn the_brokers_own_limit_caps_a_greedy_fetch() {
-    let broker = Broker::with(&[("fetch.max.bytes", "35000")]);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) =
+        Broker::with(&[("fetch.max.bytes", "35000")]).with_topic(1, &[]);
     for seed in 0..10 {
         client.append(&topic, 0, &[Record::of(noise(seed, 10_000))]);
     }
@@ -80,7 +72,7 @@ fn the_brokers_own_limit_caps_a_greedy_fetch() {
 
 #[test]
 fn a_fetch_at_the_end_waits_its_time() {
-    let (_broker, mut client, topic) = setup(1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let start = Instant::now();
     let data = only(fetched(
         client.ask(&FetchRequest { max_wait_ms: 400, ..topic.fetch_request([(0, 0)], 1000) }),
@@ -91,7 +83,7 @@ fn a_fetch_at_the_end_waits_its_time() {
 
 #[test]
 fn a_write_to_any_partition_wakes_every_fetch_that_waits_for_it() {
-    let (broker, mut producer, topic) = setup(4, &[]);
+    let (broker, mut producer, topic) = Broker::start().with_topic(4, &[]);
     let mut consumers = [(); 3].map(|()| broker.connect());
     for written in 0..4 {
         let ends = (0..4).map(|partition| (partition, i64::from(partition < written)));
@@ -109,7 +101,7 @@ fn a_write_to_any_partition_wakes_every_fetch_that_waits_for_it() {
 
 #[test]
 fn no_wake_up_is_lost_when_a_write_races_with_a_fetch() {
-    let (broker, mut producer, topic) = setup(2, &[]);
+    let (broker, mut producer, topic) = Broker::start().with_topic(2, &[]);
     let mut consumer = broker.connect();
     for turn in 0..1000 {
         let (partition, offset) = (turn % 2, i64::from(turn / 2));
@@ -123,7 +115,7 @@ fn no_wake_up_is_lost_when_a_write_races_with_a_fetch() {
 
 #[test]
 fn a_fetch_is_held_until_its_partitions_together_have_its_minimum() {
-    let (broker, mut producer, topic) = setup(2, &[]);
+    let (broker, mut producer, topic) = Broker::start().with_topic(2, &[]);
     producer.append(&topic, 0, &numbered(0..1));
     let mut consumer = broker.connect();
     let request =
@@ -143,7 +135,7 @@ fn a_fetch_is_held_until_its_partitions_together_have_its_minimum() {
 
 #[test]
 fn a_minimum_that_lies_beyond_a_segments_end_does_not_hold_a_fetch() {
-    let (_broker, mut client, topic) = setup(1, &[("segment.bytes", "2048")]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[("segment.bytes", "2048")]);
     for seed in 0..20 {
         client.append(&topic, 0, &[Record::of(noise(seed, 1500))]);
     }
@@ -153,7 +145,7 @@ fn a_minimum_that_lies_beyond_a_segments_end_does_not_hold_a_fetch() {
 
 #[test]
 fn records_are_empty_and_never_null() {
-    let (_broker, mut client, topic) = setup(1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     for version in FetchRequest::VERSIONS {
         let no_topic = match version {
             FIRST_WITH_TOPIC_IDS.. => ErrorCode::UNKNOWN_TOPIC_ID,
@@ -178,7 +170,7 @@ fn records_are_empty_and_never_null() {
 
 #[test]
 fn an_offset_outside_the_log_is_reported_without_waiting() {
-    let (_broker, mut client, topic) = setup(1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     client.append(&topic, 0, &numbered(0..3));
     for version in FetchRequest::VERSIONS {
         let end = only(fetched(client.call(version, &topic.fetch_request([(0, 3)], 1000))));
@@ -198,7 +190,8 @@ fn an_offset_outside_the_log_is_reported_without_waiting() {
 #[test]
 fn any_offset_finds_the_whole_batch_that_holds_it() {
     for segment_bytes in ["1073741824", "1024"] {
-        let (mut broker, mut client, topic) = setup(1, &[("segment.bytes", segment_bytes)]);
+        let (mut broker, mut client, topic) =
+            Broker::start().with_topic(1, &[("segment.bytes", segment_bytes)]);
         let records = numbered(0..300);
         for (chunk, codec) in records.chunks(10).zip(Codec::ALL.into_iter().cycle()) {
             client.produce(&topic, 0, codec.batch(chunk)).unwrap();
@@ -217,9 +210,8 @@ fn any_offset_finds_the_whole_batch_that_holds_it() {
 
 #[test]
 fn one_response_carries_small_and_large_ranges_from_many_segments_and_shards() {
-    let broker = Broker::with(&[("shards", "3")]);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 6, &[("segment.bytes", "300000")]);
+    let (broker, mut client, topic) =
+        Broker::with(&[("shards", "3")]).with_topic(6, &[("segment.bytes", "300000")]);
     let sizes = [10, 200_000, 3000, 70_000, 500, 20_000];
     let record = |partition: usize, offset| {
         Record::of(noise((partition * 100 + offset) as u64, sizes[partition]))
@@ -248,7 +240,8 @@ fn one_response_carries_small_and_large_ranges_from_many_segments_and_shards() {
 
 #[test]
 fn records_that_have_left_the_page_cache_are_read_from_disk() {
-    let (mut broker, mut client, topic) = setup(2, &[("segment.bytes", "500000")]);
+    let (mut broker, mut client, topic) =
+        Broker::start().with_topic(2, &[("segment.bytes", "500000")]);
     let of_size = |size| -> Vec<_> {
         (0..12).map(|offset| Record { offset, ..Record::of(noise(offset as u64, size)) }).collect()
     };
@@ -274,7 +267,7 @@ fn records_that_have_left_the_page_cache_are_read_from_disk() {
 
 #[test]
 fn topic_ids_are_distinct_and_survive_a_crash() {
-    let (mut broker, mut client, first) = setup(1, &[]);
+    let (mut broker, mut client, first) = Broker::start().with_topic(1, &[]);
     let second = client.create_topic("u", 1, &[]);
     assert!(!first.id.is_nil() && !second.id.is_nil() && first.id != second.id);
     client.append(&first, 0, &numbered(0..1));
@@ -292,7 +285,7 @@ fn topic_ids_are_distinct_and_survive_a_crash() {
 
 #[test]
 fn a_leader_epoch_from_the_future_is_refused() {
-    let (_broker, mut client, topic) = setup(1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     for (epoch, code) in [(0, ErrorCode::NONE), (6, ErrorCode::UNKNOWN_LEADER_EPOCH)] {
         let mut request = topic.fetch_request([(0, 0)], 1000);
         request.topics[0].partitions[0].current_leader_epoch = epoch;

@@ -53,9 +53,7 @@ fn a_fetch_that_names_nothing_still_waits_for_the_sessions_partitions() {
 
 #[test]
 fn a_session_follows_moved_added_and_forgotten_partitions() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 4, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(4, &[]);
     let id = open(&mut client, &topic, 3);
     let naming = |epoch, position| FetchRequest {
         topics: topic.fetch_request([position], 1000).topics,
@@ -86,9 +84,7 @@ fn a_session_follows_moved_added_and_forgotten_partitions() {
 
 #[test]
 fn a_tight_limit_starves_no_partition_of_a_session() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 5, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(5, &[]);
     let id = open(&mut client, &topic, 5);
     for partition in 0..5 {
         client.append(&topic, partition, &numbered(0..1));
@@ -104,9 +100,7 @@ fn a_tight_limit_starves_no_partition_of_a_session() {
 
 #[test]
 fn a_wrong_epoch_and_an_unknown_or_closed_session_are_reported() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let id = open(&mut client, &topic, 1);
     assert_eq!(client.ask(&incremental(id, 7)).error_code, ErrorCode::INVALID_FETCH_SESSION_EPOCH);
     assert_eq!(
@@ -120,9 +114,8 @@ fn a_wrong_epoch_and_an_unknown_or_closed_session_are_reported() {
 
 #[test]
 fn beyond_the_limit_consumers_are_served_without_a_session() {
-    let broker = Broker::with(&[("max.incremental.fetch.session.cache.slots", "3")]);
-    let mut latecomer = broker.connect();
-    let topic = latecomer.create_topic("t", 1, &[]);
+    let (broker, mut latecomer, topic) =
+        Broker::with(&[("max.incremental.fetch.session.cache.slots", "3")]).with_topic(1, &[]);
     let mut holders: Vec<_> = (0..3).map(|_| broker.connect()).collect();
     for holder in &mut holders {
         assert_ne!(open(holder, &topic, 1), 0);

@@ -5,7 +5,6 @@ use std::fs;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use ringlog_protocol::messages::create_topics::{CreatableReplicaAssignment, CreateTopicsRequest};
 use ringlog_protocol::messages::produce::ProduceRequest;
 
 use crate::metrics::{Endpoint, LISTENER};
@@ -13,16 +12,6 @@ use crate::support::*;
 
 const LEADERS_STAY: (&str, &str) = ("auto.leader.rebalance.enable", "false");
 const LAG_IS_NEVER_NOTICED: (&str, &str) = ("replica.lag.time.max.ms", "3600000");
-
-/// For a topic whose replicas will not all be in sync.
-fn create_without_waiting(client: &mut Connection, name: &str, ids: &[i32]) -> Topic {
-    let mut topic = creatable(name, -1, &[]);
-    topic.replication_factor = -1;
-    topic.assignments =
-        vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: ids.to_vec() }];
-    let created = client.ask(&CreateTopicsRequest { topics: vec![topic], ..Default::default() });
-    Topic { name: name.to_owned(), id: only(created.topics).topic_id }
-}
 
 /// The near end of each connection to `address` that is open now, as the kernel writes it.
 fn connections_to(address: SocketAddr) -> Vec<String> {
@@ -151,7 +140,7 @@ fn a_follower_whose_log_cannot_be_opened_is_not_waited_for_and_joins_once_it_can
     let elsewhere = data_dir.with_extension("unmounted");
     fs::rename(&data_dir, &elsewhere).unwrap();
     let mut leader = cluster.connect(1);
-    let topic = create_without_waiting(&mut leader, "events", &[1, 2, 3]);
+    let topic = leader.create(creatable_on("events", &[1, 2, 3], &[]));
     cluster.await_placements(&topic, "the follower has left", |all| all[0].isr == [1, 2]);
     leader.append(&topic, 0, &numbered(0..3));
     fs::rename(elsewhere, data_dir).unwrap();
@@ -203,7 +192,7 @@ fn a_follower_that_was_away_does_not_take_a_deleted_topics_log_for_its_namesakes
     cluster.stop(3);
     leader.delete_topic(&old);
     // The two logs end at the same offset in the same epoch, so only the id tells them apart.
-    let new = create_without_waiting(&mut leader, "events", &[1, 2, 3]);
+    let new = leader.create(creatable_on("events", &[1, 2, 3], &[]));
     cluster.connect_to_leader(&new, 0).append(&new, 0, &[Record::of("new")]);
 
     cluster.launch(&[3]);

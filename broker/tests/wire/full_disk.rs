@@ -95,9 +95,8 @@ fn records_can_be_deleted_when_not_even_an_empty_file_can_be_made() {
 #[test]
 fn the_metrics_show_a_full_disk_and_the_write_that_it_failed() {
     let Some(disk) = Tmpfs::mount("size=2m") else { return };
-    let broker = Broker::with(&[LISTENER, ("log.dirs", disk.path().to_str().unwrap())]);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (broker, mut client, topic) =
+        Broker::with(&[LISTENER, ("log.dirs", disk.path().to_str().unwrap())]).with_topic(1, &[]);
     disk.fill();
     write_until_full(&mut client, &topic);
     let scrape = Endpoint::of(&broker).scrape();

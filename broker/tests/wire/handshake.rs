@@ -84,9 +84,7 @@ fn pipelined_requests_are_answered_in_order_even_behind_a_waiting_fetch() {
 
 #[test]
 fn a_pipelined_fetch_sees_the_writes_before_it_and_none_after() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 2, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(2, &[]);
     let mut bytes = Vec::new();
     let encode_pair = |_| {
         let batches = [0, 1].map(|partition| (partition, batch(&[Record::of("x")])));

@@ -22,9 +22,7 @@ fn assert_remembers_five(client: &mut Connection, topic: &Topic, producer: Produ
 
 #[test]
 fn the_last_five_batches_are_recognised_after_any_kind_of_restart() {
-    let mut broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (mut broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let producer = client.init_producer();
     assert_remembers_five(&mut client, &topic, producer);
     assert_remembers_five(&mut client, &topic, producer);
@@ -55,9 +53,7 @@ fn producer_ids_are_never_given_out_twice() {
 
 #[test]
 fn a_retry_that_overtakes_its_original_in_one_pipeline_is_stored_once() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 2, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(2, &[]);
     let producer = client.init_producer();
     let turns = [0, 0, 1, 0, 2, 1];
     let sent = turns.map(|index| {
@@ -79,9 +75,7 @@ fn a_retry_that_overtakes_its_original_in_one_pipeline_is_stored_once() {
 
 #[test]
 fn a_new_epoch_starts_from_zero_and_fences_the_old_one() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let old = client.init_producer();
     let new = ProducerStamp { epoch: old.epoch + 1, ..old };
     assert_eq!(client.produce(&topic, 0, nth(old, 0)), Ok(0));
@@ -95,9 +89,8 @@ fn a_new_epoch_starts_from_zero_and_fences_the_old_one() {
 
 #[test]
 fn a_refused_batch_does_not_use_up_its_sequence_numbers() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[("max.message.bytes", "500")]);
+    let (_broker, mut client, topic) =
+        Broker::start().with_topic(1, &[("max.message.bytes", "500")]);
     let producer = client.init_producer();
     assert_eq!(client.produce(&topic, 0, nth(producer, 0)), Ok(0));
     let too_large =
@@ -110,9 +103,8 @@ fn a_refused_batch_does_not_use_up_its_sequence_numbers() {
 fn a_producer_that_has_gone_quiet_is_forgotten() {
     let settings =
         [("producer.id.expiration.ms", "200"), ("producer.id.expiration.check.interval.ms", "50")];
-    let broker = Broker::with(&[&settings, EAGER_MAINTENANCE].concat());
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) =
+        Broker::with(&[&settings, EAGER_MAINTENANCE].concat()).with_topic(1, &[]);
     let producer = client.init_producer();
     assert_eq!(client.produce(&topic, 0, nth(producer, 0)), Ok(0));
     // A producer that the partition does not know may begin at any sequence number.

@@ -11,9 +11,7 @@ fn inspect(dir: &Path, flags: &[&str]) -> Finished {
 
 #[test]
 fn damage_is_reported_with_its_offsets_and_a_repair_sets_it_aside() {
-    let mut broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 2, &[]);
+    let (mut broker, mut client, topic) = Broker::start().with_topic(2, &[]);
     for first in [0, 3, 6] {
         client.append(&topic, 0, &numbered(first..first + 3));
     }
@@ -45,9 +43,7 @@ fn damage_is_reported_with_its_offsets_and_a_repair_sets_it_aside() {
 
 #[test]
 fn records_are_dumped_as_harmless_text() {
-    let mut broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (mut broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let records = [Record::keyed("größe\x1b[2J", *b"\xff\n").at(7)];
     client.produce(&topic, 0, Codec::ALL[1].batch(&records)).unwrap();
     broker.kill();

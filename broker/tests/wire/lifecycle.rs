@@ -80,9 +80,7 @@ fn a_directory_of_a_newer_format_is_refused_and_left_alone() {
 
 #[test]
 fn sigterm_and_ctrl_c_stop_cleanly_whatever_clients_are_doing() {
-    let mut broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (mut broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     for seed in 0..16 {
         client.append(&topic, 0, &[Record::of(noise(seed, 1_000_000))]);
     }
@@ -105,9 +103,7 @@ fn sigterm_and_ctrl_c_stop_cleanly_whatever_clients_are_doing() {
 
 #[test]
 fn a_paused_broker_carries_on_when_it_is_continued() {
-    let mut broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 2, &[]);
+    let (mut broker, mut client, topic) = Broker::start().with_topic(2, &[]);
     for offset in 0..3 {
         broker.signal(Signal::SIGSTOP);
         let pending = client.send(

@@ -68,18 +68,14 @@ fn a_time_finds_the_lowest_offset_at_or_after_it() {
 
 #[test]
 fn an_empty_log_has_ends_but_no_times() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let targets = [EARLIEST_TIMESTAMP, LATEST_TIMESTAMP, MAX_TIMESTAMP, 0, i64::MAX];
     assert_eq!(targets.map(|target| client.offset_at(&topic, 0, target)), [0, 0, -1, -1, -1]);
 }
 
 #[test]
 fn a_missing_partition_and_a_target_newer_than_the_version_are_refused() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     for (topic, partition) in [(&topic, 1), (&Topic::missing(), 0)] {
         let answer = client.list_offset(7, topic, partition, LATEST_TIMESTAMP);
         assert_eq!((answer.error_code, answer.offset), (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, -1));
@@ -92,9 +88,7 @@ fn a_missing_partition_and_a_target_newer_than_the_version_are_refused() {
 
 #[test]
 fn a_time_never_finds_a_deleted_record() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let time = now_ms();
     client.append(&topic, 0, &[0, 1, 2, 3].map(|delta| Record::of("x").at(time + delta)));
     assert_eq!(client.delete_records(&topic, 0, 2), Ok(2));

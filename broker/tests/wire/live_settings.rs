@@ -6,9 +6,7 @@ use crate::support::*;
 
 /// Two partitions, so that both shards must have heard of a change.
 fn setup() -> (Broker, Connection, Topic) {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 2, &[]);
+    let (broker, mut client, topic) = Broker::start().with_topic(2, &[]);
     for partition in 0..2 {
         client.append(&topic, partition, &numbered(0..1));
     }

@@ -23,9 +23,7 @@ fn zstd_batch(records: &[Record], window_log: u8) -> Vec<u8> {
 
 #[test]
 fn a_batch_on_which_java_consumers_would_stop_is_refused_with_its_cause() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let mut lz4 = Codec::Lz4.batch(&numbered(0..1));
     lz4.splice(HEADER_BYTES + 7..HEADER_BYTES + 7, [0, 0, 0, 0x80]);
     let odd = [(zstd_batch(&numbered(0..1), 28), "window"), (patched(&lz4, 0, &[]), "empty LZ4")];
@@ -39,9 +37,7 @@ fn a_batch_on_which_java_consumers_would_stop_is_refused_with_its_cause() {
 
 #[test]
 fn a_zstd_batch_is_stored_with_a_window_that_holds_all_its_records() {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let records = [Record::of(noise(1, 100_000))];
     assert_eq!(client.produce(&topic, 0, zstd_batch(&records, 10)), Ok(0));
     let stored = client.fetch(&topic, 0, 0, 1 << 20).records;

@@ -41,9 +41,7 @@ fn peak_memory_mib(broker: &Broker) -> u64 {
 
 #[test]
 fn readers_that_stall_or_vanish_do_not_stall_their_shard() {
-    let broker = Broker::with(&[("shards", "1")]);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (broker, mut client, topic) = Broker::with(&[("shards", "1")]).with_topic(1, &[]);
     write_bulk(&mut client, &topic);
     let before_mib = peak_memory_mib(&broker);
     let mut readers = [(); 8].map(|()| broker.connect());
@@ -216,9 +214,8 @@ fn a_crowd_of_connections_cannot_take_the_descriptors_that_logs_need() {
 
 #[test]
 fn a_consumer_that_leaves_during_a_long_poll_frees_its_place() {
-    let broker = Broker::with(&[("max.connections", "1")]);
-    let mut consumer = broker.connect();
-    let topic = consumer.create_topic("t", 1, &[]);
+    let (broker, mut consumer, topic) =
+        Broker::with(&[("max.connections", "1")]).with_topic(1, &[]);
     consumer.send(
         12,
         &FetchRequest { max_wait_ms: FOR_EVER_MS, ..topic.fetch_request([(0, 0)], 1000) },

@@ -9,13 +9,6 @@ use ringlog_protocol::{Compression, LeaderEpoch, Message, Offset, Records};
 
 use crate::support::*;
 
-fn setup(settings: &[(&str, &str)]) -> (Broker, Connection, Topic) {
-    let broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, settings);
-    (broker, client, topic)
-}
-
 /// One message of format 1, as Kafka 0.10 wrote them.
 fn old_message(offset: i64, attributes: u8, value: &[u8]) -> Vec<u8> {
     let no_key = [0xff; 4];
@@ -35,7 +28,7 @@ fn old_lz4_message_set() -> Vec<u8> {
 
 #[test]
 fn every_version_writes_what_every_version_reads() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let records = numbered(0..PRODUCE_VERSIONS.len() as i64);
     for (version, record) in PRODUCE_VERSIONS.zip(records.chunks(1)) {
         assert_eq!(client.produce_in(version, &topic, 0, batch(record)), Ok(record[0].offset));
@@ -52,7 +45,7 @@ fn every_version_writes_what_every_version_reads() {
 
 #[test]
 fn a_batch_comes_back_as_it_was_sent_in_every_codec() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     for codec in Codec::ALL {
         let sent = codec.batch(&numbered(0..1000));
         let offset = client.produce_in(7, &topic, 0, sent.clone()).unwrap();
@@ -77,7 +70,8 @@ fn null_and_empty_stay_distinct_even_through_recompression() {
             vec![("null".into(), None), ("empty".into(), Some(vec![])), (vec![], Some("x".into()))];
     }
     for (setting, stored) in [("producer", Compression::None), ("gzip", Compression::Gzip)] {
-        let (_broker, mut client, topic) = setup(&[("compression.type", setting)]);
+        let (_broker, mut client, topic) =
+            Broker::start().with_topic(1, &[("compression.type", setting)]);
         client.append(&topic, 0, &records);
         let data = client.fetch(&topic, 0, 0, 1000);
         assert_eq!(only(headers_of(data.records.as_slice())).compression(), Ok(stored));
@@ -87,7 +81,7 @@ fn null_and_empty_stay_distinct_even_through_recompression() {
 
 #[test]
 fn a_write_without_acks_gets_no_answer_and_its_failure_closes_the_connection() {
-    let (broker, _, topic) = setup(&[]);
+    let (broker, _, topic) = Broker::start().with_topic(1, &[]);
     let unacknowledged = |partition| ProduceRequest {
         acks: 0,
         ..topic.produce_request([(partition, batch(&numbered(0..1)))])
@@ -104,7 +98,7 @@ fn a_write_without_acks_gets_no_answer_and_its_failure_closes_the_connection() {
 
 #[test]
 fn writes_without_acks_are_stored_even_if_the_client_leaves_at_once() {
-    let (broker, mut client, _) = setup(&[]);
+    let (broker, mut client, _) = Broker::start().with_topic(1, &[]);
     let topic = client.create_topic("two", 2, &[]);
     let mut hasty = broker.connect();
     for turn in 0..600 {
@@ -124,7 +118,7 @@ fn writes_without_acks_are_stored_even_if_the_client_leaves_at_once() {
 
 #[test]
 fn acks_must_be_0_1_or_all() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     for (acks, code) in [
         (2, ErrorCode::INVALID_REQUIRED_ACKS),
         (-2, ErrorCode::INVALID_REQUIRED_ACKS),
@@ -139,7 +133,7 @@ fn acks_must_be_0_1_or_all() {
 
 #[test]
 fn each_partition_of_a_request_succeeds_or_fails_by_itself() {
-    let (_broker, mut client, _) = setup(&[]);
+    let (_broker, mut client, _) = Broker::start().with_topic(1, &[]);
     let topic = client.create_topic("four", 4, &[]);
     let good = batch(&numbered(0..2));
     let request = topic.produce_request([
@@ -172,7 +166,7 @@ fn each_partition_of_a_request_succeeds_or_fails_by_itself() {
 
 #[test]
 fn a_payload_must_be_one_batch_of_the_current_format() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let one = batch(&numbered(0..3));
     for version in PRODUCE_VERSIONS {
         for payload in [one.repeat(2), old_lz4_message_set(), one[..one.len() - 1].to_vec(), vec![]]
@@ -191,7 +185,7 @@ fn a_payload_must_be_one_batch_of_the_current_format() {
 
 #[test]
 fn the_versions_that_are_only_advertised_close_the_connection() {
-    let (broker, mut client, topic) = setup(&[]);
+    let (broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     for version in 0..*PRODUCE_VERSIONS.start() {
         let mut ancient = broker.connect();
         ancient.send(version, &topic.produce_request([(0, old_lz4_message_set())]));
@@ -202,7 +196,7 @@ fn the_versions_that_are_only_advertised_close_the_connection() {
 
 #[test]
 fn a_batch_that_would_break_the_run_of_offsets_is_refused() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let honest = batch(&numbered(0..3));
     let claiming = |count: i32, delta: i32| {
         let batch = patched(&honest, field::RECORD_COUNT, &count.to_be_bytes());
@@ -236,7 +230,7 @@ fn a_batch_that_would_break_the_run_of_offsets_is_refused() {
 
 #[test]
 fn a_flipped_bit_costs_only_its_own_batch() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     client.append(&topic, 0, &numbered(0..3));
     for codec in Codec::ALL {
         let good = codec.batch(&numbered(3..6));
@@ -255,7 +249,7 @@ fn a_flipped_bit_costs_only_its_own_batch() {
 
 #[test]
 fn clients_cannot_write_control_batches_or_join_a_transaction_that_does_not_exist() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let ordinary = idempotent_batch(client.init_producer(), &numbered(0..1));
     let (transactional, control) = (0x10, 0x20);
     assert_eq!(
@@ -270,7 +264,8 @@ fn clients_cannot_write_control_batches_or_join_a_transaction_that_does_not_exis
 
 #[test]
 fn a_compacted_topic_refuses_a_whole_batch_for_one_null_key() {
-    let (_broker, mut client, topic) = setup(&[("cleanup.policy", "compact")]);
+    let (_broker, mut client, topic) =
+        Broker::start().with_topic(1, &[("cleanup.policy", "compact")]);
     let records = [Record::keyed("a", "1"), Record::of("2"), Record::keyed("c", "3")];
     for version in PRODUCE_VERSIONS {
         for codec in [Codec::Plain, Codec::BareSnappy, Codec::FramedSnappy] {
@@ -287,7 +282,7 @@ fn a_compacted_topic_refuses_a_whole_batch_for_one_null_key() {
 
 #[test]
 fn zstd_needs_a_version_that_knows_it() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let zstd = Codec::Zstd.batch(&numbered(0..1));
     assert_eq!(
         client.produce_in(6, &topic, 0, zstd.clone()),
@@ -298,7 +293,7 @@ fn zstd_needs_a_version_that_knows_it() {
 
 #[test]
 fn a_compression_bomb_is_refused() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let megabyte = Codec::Zstd.batch(&[Record::of(vec![0; 1 << 20])]);
     let frames = megabyte[HEADER_BYTES..].repeat((MAX_DECOMPRESSED_BYTES >> 20) * 8);
     let bomb = patched(&[&megabyte[..HEADER_BYTES], &frames].concat(), 0, &[]);
@@ -309,7 +304,7 @@ fn a_compression_bomb_is_refused() {
 
 #[test]
 fn a_wrong_max_timestamp_is_corrected_so_that_lookups_by_time_work() {
-    let (_broker, mut client, topic) = setup(&[]);
+    let (_broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let time = now_ms();
     let honest = batch(&[Record::of("a").at(time), Record::of("b").at(time + 9)]);
     for claimed in [-1, time + 1000] {
@@ -324,7 +319,8 @@ fn a_wrong_max_timestamp_is_corrected_so_that_lookups_by_time_work() {
 
 #[test]
 fn log_append_time_replaces_the_producers_timestamps() {
-    let (_broker, mut client, topic) = setup(&[("message.timestamp.type", "LogAppendTime")]);
+    let (_broker, mut client, topic) =
+        Broker::start().with_topic(1, &[("message.timestamp.type", "LogAppendTime")]);
     for codec in Codec::ALL {
         let before = now_ms();
         let sent = codec.batch(&[Record::of("past").at(5), Record::of("future").at(i64::MAX / 2)]);

@@ -25,9 +25,9 @@ fn assert_recovers(surviving: usize, damage: impl Fn(&Broker, usize)) {
         [None, Some(9)].into_iter().chain((surviving == 2000).then_some(Some(19)))
     {
         println!("with a checkpoint after batch {checkpoint_after:?}");
-        let mut broker = Broker::with(&[("log.flush.background.interval.ms", "-1")]);
-        let mut client = broker.connect();
-        let topic = client.create_topic("t", 1, &[("segment.bytes", "16000")]);
+        let (mut broker, mut client, topic) =
+            Broker::with(&[("log.flush.background.interval.ms", "-1")])
+                .with_topic(1, &[("segment.bytes", "16000")]);
         for (index, batch) in batches.iter().enumerate() {
             client.produce(&topic, 0, batch.clone()).unwrap();
             if checkpoint_after == Some(index) {

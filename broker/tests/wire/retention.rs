@@ -11,9 +11,8 @@ fn fill_segments(client: &mut Connection, topic: &Topic, count: u64) {
 
 #[test]
 fn a_quiet_topic_expires_whole_and_keeps_its_end_offset() {
-    let mut broker = Broker::with(EAGER_MAINTENANCE);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[("retention.ms", "1000")]);
+    let (mut broker, mut client, topic) =
+        Broker::with(EAGER_MAINTENANCE).with_topic(1, &[("retention.ms", "1000")]);
     let records = numbered(0..3);
     client.append(&topic, 0, &records);
     eventually("the records expire", || client.offset_range(&topic, 0) == (3, 3));
@@ -65,9 +64,7 @@ fn a_log_is_cut_back_to_its_size_but_never_below() {
 
 #[test]
 fn deleted_records_are_out_of_range_even_after_a_crash() {
-    let mut broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (mut broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     let records = numbered(0..3);
     client.append(&topic, 0, &records);
     assert_eq!(client.delete_records(&topic, 0, 4), Err(ErrorCode::OFFSET_OUT_OF_RANGE));
@@ -86,9 +83,8 @@ fn deleted_records_are_out_of_range_even_after_a_crash() {
 #[test]
 fn deleting_up_to_the_end_frees_the_segments() {
     const HIGH_WATERMARK: i64 = -1;
-    let broker = Broker::with(EAGER_MAINTENANCE);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[("segment.bytes", "10000")]);
+    let (broker, mut client, topic) =
+        Broker::with(EAGER_MAINTENANCE).with_topic(1, &[("segment.bytes", "10000")]);
     fill_segments(&mut client, &topic, 5);
     assert_eq!(client.delete_records(&topic, 0, HIGH_WATERMARK), Ok(5));
     eventually("the files go", || broker.partition_files("t", 0, ".log").len() == 1);

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use ringlog_protocol::messages::{
-    describe_configs::*, describe_transactions::*, end_txn::*, list_groups::*, metadata::*,
+    describe_transactions::*, end_txn::*, list_groups::*, metadata::*,
 };
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("transaction.abort.timed.out.transaction.cleanup.interval.ms", FOR_EVER),
     ("group.consumer.session.timeout.ms", "600000"),
     ("group.consumer.max.session.timeout.ms", "600000"),
-    ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
+    AUTHORIZER,
     ("super.users", "User:ANONYMOUS;User:mirror"),
     ("sasl.enabled.mechanisms", "SCRAM-SHA-256,SCRAM-SHA-512"),
     ("controller.listener.names", "CONTROLLER"),
@@ -117,14 +117,8 @@ fn check_topics(server: SocketAddr, replicas: i32) {
     );
     assert_eq!(client.append(&accounts, 0, &[Record::keyed("ed", "1")]), 6);
 
-    let resources = vec![DescribeConfigsResource {
-        resource_type: 4,
-        resource_name: "1".into(),
-        configuration_keys: Some(vec!["log.segment.bytes".into()]),
-    }];
-    let request = DescribeConfigsRequest { resources, ..Default::default() };
-    let setting = only(only(connect_to(server, 1).unwrap().ask(&request).results).configs);
-    assert_eq!(setting.value.as_deref(), Some("50000000"));
+    let mut node = connect_to(server, 1).unwrap();
+    assert_eq!(node.setting(BROKER_RESOURCE, "1", "log.segment.bytes"), "50000000");
 }
 
 fn check_groups(server: SocketAddr, node_ids: &[i32]) {

@@ -217,19 +217,6 @@ fn transactions(World { topic, producer }: &World) -> Vec<Case> {
     ]
 }
 
-pub fn describe_configs(
-    resource_type: i8,
-    name: &str,
-) -> m::describe_configs::DescribeConfigsRequest {
-    use m::describe_configs::*;
-    let resource = DescribeConfigsResource {
-        resource_type,
-        resource_name: name.into(),
-        configuration_keys: None,
-    };
-    some!(DescribeConfigsRequest { resources: vec![resource] })
-}
-
 fn settings(resource_type: i8, name: &str, setting: &str, on: On) -> [Case; 3] {
     use m::{alter_configs as whole, incremental_alter_configs as part};
     let (resource_name, value) = (name.to_owned(), Some("987654321000".to_owned()));
@@ -239,7 +226,7 @@ fn settings(resource_type: i8, name: &str, setting: &str, on: On) -> [Case; 3] {
     let configs = vec![part::AlterableConfig { name: setting.into(), config_operation: 0, value }];
     let changed = part::AlterConfigsResource { resource_type, resource_name, configs };
     [
-        case(&[(DescribeConfigs, on)], describe_configs(resource_type, name)),
+        case(&[(DescribeConfigs, on)], describe_configs(resource_type, name, None)),
         case(
             &[(AlterConfigs, on)],
             some!(whole::AlterConfigsRequest { resources: vec![replaced] }),

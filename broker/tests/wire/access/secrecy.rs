@@ -27,7 +27,7 @@ fn a_topic_that_is_forbidden_looks_the_same_as_one_that_is_missing_too() {
             &alice.call(12, &topic.produce_request([(0, batch(&numbered(0..1))), (9, vec![])])),
             &alice.call(12, &topic.fetch_request([(0, 0), (9, 0)], 1024)),
             &alice.call(9, &commit("g", &[&topic])),
-            &alice.ask(&cases::describe_configs(2, "secret")),
+            &alice.ask(&describe_configs(TOPIC_RESOURCE, "secret", None)),
             &alice.ask(&some!(CreateTopicsRequest { topics: vec![creatable("secret", 1, &[])] })),
             &alice.call(5, &delete),
         ];

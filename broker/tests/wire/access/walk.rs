@@ -151,7 +151,7 @@ fn state(admin: &mut Connection, world: &World) -> String {
         &groups,
         &admin.call(8, &cases::offset_fetch(world)),
         &admin.ask(&ListTransactionsRequest::default()),
-        &admin.ask(&cases::describe_configs(2, cases::TOPIC)),
+        &admin.ask(&describe_configs(TOPIC_RESOURCE, cases::TOPIC, None)),
         &admin.ask(&DescribeUserScramCredentialsRequest::default()),
         &admin.ask(&DescribeClientQuotasRequest::default()),
     ];

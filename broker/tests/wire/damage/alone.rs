@@ -4,9 +4,8 @@ use super::*;
 
 /// A synced log of 1,000 records in several segments.
 fn filled(settings: &[(&str, &str)]) -> (Broker, Topic) {
-    let broker = Broker::with(settings);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[("flush.messages", "1"), ("segment.bytes", "8000")]);
+    let (broker, mut client, topic) =
+        Broker::with(settings).with_topic(1, &[("flush.messages", "1"), ("segment.bytes", "8000")]);
     fill(&mut client, &topic);
     (broker, topic)
 }
@@ -51,9 +50,7 @@ fn a_byte_that_rots_under_a_running_broker_is_never_served() {
 
 #[test]
 fn a_large_cold_range_is_checked_before_it_is_sent() {
-    let mut broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (mut broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     (0..8).for_each(|seed| _ = client.append(&topic, 0, &[Record::of(noise(seed, 300_000))]));
     broker.stop();
     corrupt(&broker, &topic, 5);
@@ -103,9 +100,7 @@ fn a_partition_whose_directory_is_gone_does_not_start_again_at_zero() {
 
 #[test]
 fn an_index_that_is_cut_off_while_it_is_mapped_costs_nothing() {
-    let mut broker = Broker::start();
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (mut broker, mut client, topic) = Broker::start().with_topic(1, &[]);
     (0..1200).for_each(|offset| _ = client.append(&topic, 0, &numbered(offset..offset + 1)));
     assert_eq!(broker.restart().read_all(&topic, 0).len(), 1200);
     fs::write(only(broker.partition_files("t", 0, ".index")), []).unwrap();

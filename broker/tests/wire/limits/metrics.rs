@@ -5,9 +5,8 @@ use crate::metrics::{Endpoint, LISTENER};
 
 #[test]
 fn throttled_requests_and_refused_connections_are_counted() {
-    let broker = Broker::with(&[LISTENER, ("max.connections", "1")]);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (broker, mut client, topic) =
+        Broker::with(&[LISTENER, ("max.connections", "1")]).with_topic(1, &[]);
     set_quota(&mut client, &[("client-id", None)], PRODUCE, Some(1.0));
     broker.connect().assert_closed();
     client.append(&topic, 0, &numbered(0..100));

@@ -20,9 +20,7 @@ fn write_of(topic: &Topic, bytes: usize) -> ProduceRequest {
 
 #[test]
 fn a_write_beyond_the_quota_is_answered_at_once_and_then_its_connection_is_mute() {
-    let broker = Broker::start();
-    let mut admin = broker.connect();
-    let topic = admin.create_topic("t", 1, &[]);
+    let (broker, mut admin, topic) = Broker::start().with_topic(1, &[]);
     set_quota(&mut admin, &[("client-id", Some("another"))], PRODUCE, Some(1.0));
     set_quota(&mut admin, EVERY_CLIENT, FETCH, Some(1.0));
     assert_eq!(admin.ask(&write_of(&topic, 1000)).throttle_time_ms, 0);
@@ -57,9 +55,7 @@ fn a_users_connections_share_one_rate_over_all_shards_and_other_users_have_their
 
 #[test]
 fn a_client_that_ignores_throttle_times_is_held_to_its_rate_and_loses_nothing() {
-    let broker = Broker::with(&[ONE_SECOND_BURST]);
-    let mut client = broker.connect();
-    let topic = client.create_topic("t", 1, &[]);
+    let (_broker, mut client, topic) = Broker::with(&[ONE_SECOND_BURST]).with_topic(1, &[]);
     set_quota(&mut client, EVERY_CLIENT, PRODUCE, Some(100_000.0));
     set_quota(&mut client, EVERY_CLIENT, FETCH, Some(100_000.0));
 
@@ -78,9 +74,7 @@ fn a_client_that_ignores_throttle_times_is_held_to_its_rate_and_loses_nothing() 
 
 #[test]
 fn reconnecting_is_no_way_round_a_consumers_quota() {
-    let broker = Broker::start();
-    let mut admin = broker.connect();
-    let topic = admin.create_topic("t", 1, &[]);
+    let (broker, mut admin, topic) = Broker::start().with_topic(1, &[]);
     (0..3).for_each(|_| drop(admin.ask(&write_of(&topic, 1000))));
     set_quota(&mut admin, EVERY_CLIENT, FETCH, Some(1.0));
 

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::process::{Command, Stdio};
 
 use nix::pty::{Winsize, openpty};
-use ringlog_protocol::messages::create_acls::{AclCreation, CreateAclsRequest};
 use serde_json::{Value, json};
 
 use super::*;
@@ -98,25 +97,15 @@ fn it_needs_describe_on_the_cluster_and_shows_only_what_the_caller_may_describe(
     const TOPIC: i8 = 2;
     const GROUP: i8 = 3;
     const CLUSTER: i8 = 4;
-    let (broker, mut connection, topic) = lagging(&[
-        ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
-        ("allow.everyone.if.no.acl.found", "true"),
-    ]);
+    let (broker, mut connection, topic) =
+        lagging(&[AUTHORIZER, ("allow.everyone.if.no.acl.found", "true")]);
     let payroll = connection.create_topic("payroll", 1, &[]);
     commit(&connection, "billing", &topic, &[4]);
     commit(&connection, "billing", &payroll, &[0]);
     // Once a resource has an ACL, it is closed to everybody else.
+    const ALL: i8 = 2;
     let mut reserve = |resource_type, name: &str| {
-        let creation = AclCreation {
-            resource_type,
-            resource_name: name.into(),
-            resource_pattern_type: 3,
-            principal: "User:admin".into(),
-            host: "*".into(),
-            operation: 2,
-            permission_type: 3,
-        };
-        let response = connection.ask(&CreateAclsRequest { creations: vec![creation] });
+        let response = connection.ask(&create_acl("User:admin", ALL, (resource_type, name)));
         assert_eq!(only(response.results).error_code, ErrorCode::NONE);
     };
     reserve(TOPIC, "payroll");

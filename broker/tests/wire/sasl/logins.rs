@@ -3,8 +3,6 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use ringlog_protocol::messages::describe_configs::*;
-
 use super::*;
 
 #[test]
@@ -100,16 +98,7 @@ fn failures_are_logged_and_no_password_is_shown_or_stored() {
     let carol = upsertion("carol", Hash::Sha256, "carol-secret");
     alter_users(&mut admin, vec![carol.clone()], &[]);
 
-    let resource = DescribeConfigsResource {
-        resource_type: 4,
-        resource_name: "1".into(),
-        configuration_keys: None,
-    };
-    let request = DescribeConfigsRequest {
-        resources: vec![resource],
-        include_synonyms: true,
-        ..Default::default()
-    };
+    let request = describe_configs(BROKER_RESOURCE, "1", None);
     let described = only(admin.ask(&request).results).configs;
     assert!(described.iter().any(|it| it.name == "sasl.scram.initial.users" && it.is_sensitive));
     assert!(!format!("{described:?}").contains("-secret"));

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 use super::connection::Connection;
 use super::program::{PROGRAM, ringlog_at};
+use super::topics::Topic;
 
 /// `ringlog serve` with two shards. Dropping it kills the process, and shows its log if the test
 /// is failing.
@@ -47,6 +48,18 @@ impl Broker {
         broker.set("log.dirs", &broker.data_dir().to_string_lossy());
         settings.iter().for_each(|(name, value)| broker.set(name, value));
         broker
+    }
+
+    /// The broker, a connection to it, and a new topic named `t`.
+    #[track_caller]
+    pub fn with_topic(
+        self,
+        partitions: i32,
+        settings: &[(&str, &str)],
+    ) -> (Self, Connection, Topic) {
+        let mut connection = self.connect();
+        let topic = connection.create_topic("t", partitions, settings);
+        (self, connection, topic)
     }
 
     /// Changes a setting for the next launch.

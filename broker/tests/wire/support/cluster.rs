@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use nix::sys::signal::Signal;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_topics::*;
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
 use ringlog_testkit::{eventually, free_addresses, wait_for};
 
 use super::broker::Broker;
 use super::connection::Connection;
-use super::topics::{Topic, creatable, only};
+use super::topics::{Topic, creatable, creatable_on};
 
 /// The nodes that a cluster starts with, each both broker and controller.
 pub const VOTERS: [i32; 3] = [1, 2, 3];
@@ -159,21 +158,12 @@ impl Cluster {
     /// Creates a topic with one partition on these nodes, led by the first.
     #[track_caller]
     pub fn create_topic_on(&self, name: &str, ids: &[i32], settings: &[(&str, &str)]) -> Topic {
-        let assignments =
-            vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: ids.to_vec() }];
-        self.create(CreatableTopic {
-            replication_factor: -1,
-            assignments,
-            ..creatable(name, -1, settings)
-        })
+        self.create(creatable_on(name, ids, settings))
     }
 
     #[track_caller]
     fn create(&self, topic: CreatableTopic) -> Topic {
-        let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
-        let result = only(self.connect(self.live()[0]).ask(&request).topics);
-        assert_eq!(result.error_code, ErrorCode::NONE, "{:?}", result.error_message);
-        let topic = Topic { name: result.name, id: result.topic_id };
+        let topic = self.connect(self.live()[0]).create(topic);
         self.await_in_sync(&topic);
         topic
     }

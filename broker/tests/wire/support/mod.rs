@@ -1,6 +1,7 @@
 //! The harness: real `ringlog` processes, a blocking connection that speaks typed messages, and
 //! shorthands for the requests that most tests need. What other suites need too is in the test kit.
 
+mod admin;
 mod broker;
 mod cluster;
 mod connection;
@@ -8,6 +9,7 @@ mod coordinators;
 mod program;
 mod topics;
 
+pub use admin::*;
 pub use broker::*;
 pub use cluster::*;
 pub use connection::*;

@@ -8,7 +8,6 @@ use ringlog_protocol::messages::create_partitions::*;
 use ringlog_protocol::messages::create_topics::*;
 use ringlog_protocol::messages::delete_records::*;
 use ringlog_protocol::messages::delete_topics::*;
-use ringlog_protocol::messages::describe_configs::*;
 use ringlog_protocol::messages::fetch::*;
 use ringlog_protocol::messages::incremental_alter_configs::*;
 use ringlog_protocol::messages::init_producer_id::*;
@@ -19,13 +18,11 @@ use ringlog_protocol::{ErrorCode, Offset};
 use ringlog_testkit::batches::{Record, batch, headers_of, records_of};
 use uuid::Uuid;
 
+use super::admin::{TOPIC_RESOURCE, describe_configs};
 use super::connection::Connection;
 
 /// The versions that can be used, as opposed to those that are advertised.
 pub const PRODUCE_VERSIONS: RangeInclusive<i16> = 3..=13;
-
-pub const TOPIC_RESOURCE: i8 = 2;
-pub const BROKER_RESOURCE: i8 = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
@@ -88,6 +85,13 @@ pub fn creatable(name: &str, partitions: i32, settings: &[(&str, &str)]) -> Crea
     }
 }
 
+/// A topic with one partition on these nodes, led by the first.
+pub fn creatable_on(name: &str, ids: &[i32], settings: &[(&str, &str)]) -> CreatableTopic {
+    let assignments =
+        vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: ids.to_vec() }];
+    CreatableTopic { replication_factor: -1, assignments, ..creatable(name, -1, settings) }
+}
+
 /// A request for these topics that does not ask for them to be created.
 pub fn metadata_request(names: &[&str]) -> MetadataRequest {
     let topic =
@@ -123,7 +127,12 @@ impl Connection {
         partitions: i32,
         settings: &[(&str, &str)],
     ) -> Topic {
-        let topics = vec![creatable(name, partitions, settings)];
+        self.create(creatable(name, partitions, settings))
+    }
+
+    #[track_caller]
+    pub fn create(&mut self, topic: CreatableTopic) -> Topic {
+        let topics = vec![topic];
         let result = only(self.ask(&CreateTopicsRequest { topics, ..Default::default() }).topics);
         assert_eq!(result.error_code, ErrorCode::NONE, "{:?}", result.error_message);
         Topic { name: result.name, id: result.topic_id }
@@ -151,10 +160,7 @@ impl Connection {
     /// The value of one setting, as DescribeConfigs gives it.
     #[track_caller]
     pub fn setting(&mut self, resource_type: i8, resource: &str, name: &str) -> String {
-        let (resource_name, configuration_keys) = (resource.into(), Some(vec![name.into()]));
-        let resources =
-            vec![DescribeConfigsResource { resource_type, resource_name, configuration_keys }];
-        let response = self.ask(&DescribeConfigsRequest { resources, ..Default::default() });
+        let response = self.ask(&describe_configs(resource_type, resource, Some(name)));
         only(only(response.results).configs).value.unwrap()
     }
 

@@ -2,7 +2,7 @@
 
 use ringlog_client::unstable::ConnectionConfig;
 use ringlog_protocol::Request;
-use ringlog_protocol::messages::{create_acls::*, delete_acls::*};
+use ringlog_protocol::messages::delete_acls::*;
 
 use super::*;
 
@@ -97,16 +97,8 @@ fn an_acl_lets_a_broker_join_until_it_is_deleted() {
     let admin =
         TlsClient::of(cluster.node(1), &authority).with_identity(&authority.issue("node", &[]));
     let (resource_type, operation, permission_type) = (4, 9, 3);
-    let cluster_action = AclCreation {
-        resource_type,
-        resource_name: "kafka-cluster".into(),
-        resource_pattern_type: 3,
-        principal: "User:CN=extra,O=Bank".into(),
-        host: "*".into(),
-        operation,
-        permission_type,
-    };
-    let created = ask(&admin, &CreateAclsRequest { creations: vec![cluster_action] });
+    let resource = (resource_type, "kafka-cluster");
+    let created = ask(&admin, &create_acl("User:CN=extra,O=Bank", operation, resource));
     assert_eq!(only(created.results).error_code, ErrorCode::NONE);
     cluster.add_broker(4);
     certify(&mut cluster, 4, &authority, "extra");

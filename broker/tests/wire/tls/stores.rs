@@ -2,7 +2,6 @@
 
 use pkcs8::pkcs5::pbes2::Parameters;
 use pkcs8::{LineEnding, PrivateKeyInfoRef, SecretDocument};
-use ringlog_protocol::messages::describe_configs::*;
 
 use super::*;
 
@@ -114,16 +113,7 @@ fn keys_and_passwords_are_never_shown() {
         ("listener.name.slip.ssl.key.password", PASSWORD),
     ];
     let broker = Broker::with(&settings);
-    let resource = DescribeConfigsResource {
-        resource_type: 4,
-        resource_name: "1".into(),
-        ..Default::default()
-    };
-    let request = DescribeConfigsRequest {
-        resources: vec![resource],
-        include_synonyms: true,
-        ..Default::default()
-    };
+    let request = describe_configs(BROKER_RESOURCE, "1", None);
     let entries = only(broker.connect().ask(&request).results).configs;
     let password = entries.iter().find(|entry| entry.name == "ssl.key.password").unwrap();
     assert!(password.is_sensitive && password.value.is_none(), "{password:?}");

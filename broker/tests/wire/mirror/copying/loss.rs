@@ -2,8 +2,6 @@
 
 use std::fs::File;
 
-use ringlog_protocol::messages::create_acls::{AclCreation, CreateAclsRequest};
-
 use super::old_source::OldSource;
 use super::*;
 
@@ -203,26 +201,12 @@ fn merged_records_that_the_destination_has_lost_are_reported() {
 
 #[test]
 fn a_topic_that_the_link_may_not_read_is_reported_until_it_may() {
-    const TOPIC: i8 = 2;
-    const LITERAL: i8 = 3;
-    const ALLOW: i8 = 3;
-    let mut pair = Pair::from(start(&[
-        ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
-        ("allow.everyone.if.no.acl.found", "true"),
-    ]));
+    let mut pair = Pair::from(start(&[AUTHORIZER, ("allow.everyone.if.no.acl.found", "true")]));
     let topic = pair.there.create_topic("orders", 1, &[]);
     pair.there.append(&topic, 0, &numbered(0..3));
     let allow = |there: &mut Connection, operation| {
-        let creations = vec![AclCreation {
-            resource_type: TOPIC,
-            resource_name: "orders".into(),
-            resource_pattern_type: LITERAL,
-            principal: "User:*".into(),
-            host: "*".into(),
-            operation,
-            permission_type: ALLOW,
-        }];
-        assert!(only(there.ask(&CreateAclsRequest { creations }).results).error_code.is_ok());
+        let request = create_acl("User:*", operation, (TOPIC_RESOURCE, "orders"));
+        assert!(only(there.ask(&request).results).error_code.is_ok());
     };
     let (read, describe, describe_configs) = (3, 8, 10);
     allow(&mut pair.there, describe);
