@@ -15,8 +15,8 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout};
 use ringlog_shard::{Partition, PartitionKey, Shard, log_view};
 
+use super::partition_states::Schedule;
 use super::peer::{self, Failure};
-use super::schedule::Schedule;
 
 /// The first with both topic ids and the follower's broker epoch.
 const FETCH_VERSION: i16 = 15;

@@ -3,10 +3,10 @@
 //! connection soon moves to the one shard of the leader that has them all.
 
 mod fetcher;
-mod intake;
-mod mender;
+mod partition_states;
 mod peer;
-mod schedule;
+mod repair;
+mod response;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -29,7 +29,7 @@ struct Fetchers {
 pub fn start(shard: &Rc<Shard>) {
     let fetchers = Rc::new(Fetchers::default());
     shard.on_role(move |shard, partition| fetchers.recast(shard, partition));
-    mender::start(shard);
+    repair::start(shard);
 }
 
 impl Fetchers {
