@@ -13,6 +13,7 @@ mod config;
 mod consumer;
 mod errand;
 mod error;
+mod fetch;
 mod group;
 mod net;
 mod producer;
@@ -43,5 +44,6 @@ pub mod unstable {
     pub use crate::admin::{RawAdmin, ResponseError};
     pub use crate::config::{ConnectionConfig, expand_providers, read_properties};
     pub use crate::consumer::Aborted;
+    pub use crate::fetch::{FetchHandler, FetchKey, FetchSession, NextStep, run_fetch_loop};
     pub use crate::net::{Connection, ConnectionPool, Reply};
 }

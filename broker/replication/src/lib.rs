@@ -3,6 +3,7 @@
 //! connection soon moves to the one shard of the leader that has them all.
 
 mod fetcher;
+mod handler;
 mod partition_states;
 mod peer;
 mod repair;
@@ -12,11 +13,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use ringlog_client::unstable::run_fetch_loop;
 use ringlog_protocol::NodeId;
 use ringlog_runtime::spawn;
 use ringlog_shard::{Partition, PartitionKey, Shard};
 
 use self::fetcher::Fetcher;
+use self::handler::FollowerHandler;
 
 /// Which leader each of a shard's followers fetches from, and by what means.
 #[derive(Default)]
@@ -36,13 +39,13 @@ impl Fetchers {
     fn recast(self: &Rc<Self>, shard: &Rc<Shard>, partition: &Rc<Partition>) {
         let mut by_partition = self.by_partition.borrow_mut();
         if let Some(fetcher) = by_partition.remove(&partition.key) {
-            fetcher.schedule().remove(partition.key);
+            fetcher.states().remove(partition.key);
             fetcher.wake();
         }
         if let Some(leader) = partition.replica().source() {
             let mut by_leader = self.by_leader.borrow_mut();
             let fetcher = by_leader.entry(leader).or_insert_with(|| self.launch(shard, leader));
-            fetcher.schedule().add(partition.clone());
+            fetcher.states().add(partition.clone());
             fetcher.wake();
             by_partition.insert(partition.key, fetcher.clone());
         }
@@ -50,9 +53,9 @@ impl Fetchers {
 
     fn launch(self: &Rc<Self>, shard: &Rc<Shard>, leader: NodeId) -> Rc<Fetcher> {
         let fetcher = Rc::new(Fetcher::new(shard.clone(), leader));
-        let (fetchers, running) = (self.clone(), fetcher.clone());
+        let (fetchers, mut handler) = (self.clone(), FollowerHandler::new(fetcher.clone()));
         spawn(async move {
-            running.run().await;
+            run_fetch_loop(&mut handler).await;
             fetchers.by_leader.borrow_mut().remove(&leader);
         });
         fetcher

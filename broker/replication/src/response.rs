@@ -1,9 +1,7 @@
-//! What a fetcher does with a leader's response: it stores records, and has logs repaired that turn
-//! out to differ. A partition that fails rests for a while, and the others carry on.
+//! What a fetcher does with a leader's response: it stores records, and has logs truncated that
+//! turn out to differ.
 
-use std::fmt::Display;
 use std::rc::Rc;
-use std::time::Instant;
 
 use ringlog_protocol::messages::fetch::{EpochEndOffset, FetchableTopicResponse, PartitionData};
 use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
@@ -12,11 +10,7 @@ use ringlog_runtime::spawn;
 use ringlog_shard::{LeaderData, Partition, PartitionError, PartitionKey, log_view};
 use ringlog_storage::{EpochEnd, Error};
 
-use super::fetcher::{FAILURES_WORTH_LOGGING, Fetcher};
-
-/// A follower gives up its place in the in-sync set when its log has failed this often in a row, which
-/// takes under a tenth of a second. A moment without a free descriptor should not cost it that.
-const FAILURES_BEFORE_WITHDRAWAL: u32 = 5;
+use super::fetcher::Fetcher;
 
 impl Fetcher {
     /// Says whether some partition is still behind its leader's high watermark.
@@ -25,8 +19,7 @@ impl Fetcher {
         for FetchableTopicResponse { topic_id, partitions, .. } in responses {
             for data in partitions {
                 let key = PartitionKey { topic_id, index: data.partition_index };
-                let asked =
-                    self.schedule().get(key).and_then(|it| Some((it.partition.clone(), it.sent?)));
+                let asked = self.states().in_session(key);
                 if let Some((partition, sent)) = asked {
                     is_behind |=
                         !data.records.is_empty() && sent.end_offset < Offset(data.high_watermark);
@@ -44,7 +37,7 @@ impl Fetcher {
         data: PartitionData,
     ) {
         let (key, EpochEndOffset { epoch, end_offset }) = (partition.key, &data.diverging_epoch);
-        let Ok(log) = partition.log() else { return self.schedule().make_due(key) };
+        let Ok(log) = partition.log() else { return self.states().make_due(key) };
         if !partition.replica().awaits_answer_to(sent, log_view(&log)) {
             return self.fail(&partition, "the leader has changed");
         }
@@ -76,7 +69,7 @@ impl Fetcher {
             }
             (code, _) => return self.fail(&partition, format_args!("it answered {code}")),
         };
-        self.schedule().suspend(key);
+        self.states().pause(key);
         spawn(self.clone().repair(partition, sent, repair, data));
     }
 
@@ -97,10 +90,10 @@ impl Fetcher {
     }
 
     fn carry_on(&self, key: PartitionKey, sent: FetchPosition, data: &PartitionData) {
-        let schedule = &mut *self.schedule();
-        schedule.get(key).into_iter().for_each(|followed| followed.failures = 0);
+        let states = &mut *self.states();
+        states.get(key).into_iter().for_each(|state| state.failures = 0);
         if !data.records.is_empty() || data.log_start_offset > sent.start_offset.0 {
-            schedule.make_due(key);
+            states.make_due(key);
         }
     }
 
@@ -119,34 +112,12 @@ impl Fetcher {
             if data.records.is_empty() { Ok(()) } else { self.store(&partition, &data) }
         };
         match repaired.await {
-            Ok(()) => self.schedule().make_due(partition.key),
+            Ok(()) => self.states().make_due(partition.key),
             Err(PartitionError::Storage(error)) if error.is_disk_failure() => {
                 self.fail_to_write(&partition, error);
             }
             Err(error) => self.fail(&partition, error),
         }
         self.wake();
-    }
-
-    /// [`fail`](Self::fail), where the fault is this node's. The leader cannot tell that from
-    /// slowness, and would hold `acks=all` for `replica.lag.time.max.ms`.
-    pub(super) fn fail_to_write(&self, partition: &Partition, cause: impl Display) {
-        self.fail(partition, cause);
-        let failures = self.schedule().get(partition.key).map_or(0, |followed| followed.failures);
-        if failures >= FAILURES_BEFORE_WITHDRAWAL {
-            partition.failed_at.set(Some(Instant::now()));
-            self.shard.withdraw(partition.key);
-        }
-    }
-
-    pub(super) fn fail(&self, partition: &Partition, cause: impl Display) {
-        let schedule = &mut *self.schedule();
-        let Some(followed) = schedule.get(partition.key) else { return };
-        followed.failures = followed.failures.saturating_add(1);
-        let failures = followed.failures;
-        if failures == FAILURES_WORTH_LOGGING {
-            tracing::warn!("cannot copy {partition} from node {}: {cause}", self.leader);
-        }
-        schedule.rest(partition.key, self.backoff(failures));
     }
 }

@@ -45,6 +45,12 @@ pub struct Partition {
     moved_in: Version,
 }
 
+impl Partition {
+    pub fn is_led_by(&self, address: &Address) -> bool {
+        self.leader.as_ref() == Some(address)
+    }
+}
+
 /// Counts the jumps of cursors, so that an answer to a question from before one is recognised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(u64);

@@ -1,11 +1,13 @@
 //! The task that fetches from one broker. It stays one response ahead of the application, so the
 //! next records travel while the last are processed, and at most two responses are held.
 
+use std::mem;
+use std::ops::DerefMut;
 use std::rc::Rc;
 
 use futures_lite::FutureExt;
 use ringlog_protocol::ErrorCode;
-use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic};
+use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchResponse};
 use ringlog_runtime::{sleep, spawn};
 
 use super::aborted::Aborted;
@@ -14,15 +16,19 @@ use super::shared::Shared;
 use super::truncation;
 use crate::TopicPartition;
 use crate::config::{Isolation, OffsetReset};
-use crate::error::{Error, Result, check};
+use crate::error::{Error, Result};
+use crate::fetch::{FetchHandler, FetchSession, NextStep, run_fetch_loop};
 use crate::net::{Address, Connection};
-use crate::types::by_topic;
 
 struct Fetcher {
     shared: Rc<Shared>,
     address: Address,
-    /// A broker fills a response in the order of the request, so the start moves round.
-    rotation: usize,
+    session: FetchSession<TopicPartition>,
+    /// The assignment's version at the last request.
+    asked_in: Version,
+    /// For the last two responses. Clones live on in the assignment until a response has been handed out.
+    older: Rc<()>,
+    newer: Rc<()>,
 }
 
 /// Starts a fetcher for a broker, unless it has one. It ends once the broker leads none of the
@@ -33,82 +39,102 @@ pub fn ensure(shared: &Rc<Shared>, address: &Address) {
     }
     let (shared, address) = (shared.clone(), address.clone());
     spawn(async move {
-        let mut fetcher = Fetcher { shared: shared.clone(), address, rotation: 0 };
-        shared.until_dropped().or(fetcher.run()).await;
+        let (session, asked_in, older, newer) = Default::default();
+        let mut fetcher =
+            Fetcher { shared: shared.clone(), address, session, asked_in, older, newer };
+        shared.until_dropped().or(run_fetch_loop(&mut fetcher)).await;
+        shared.fetchers.borrow_mut().remove(&fetcher.address);
     });
 }
 
-impl Fetcher {
-    async fn run(&mut self) {
-        if let Err(failure) = self.fetch_while_leader().await {
-            self.shared.note_failure(failure);
+fn is_buffered(response: &Rc<()>) -> bool {
+    Rc::strong_count(response) > 1
+}
+
+impl FetchHandler for Fetcher {
+    type Key = TopicPartition;
+    type Error = Error;
+
+    fn session(&mut self) -> impl DerefMut<Target = FetchSession<TopicPartition>> {
+        &mut self.session
+    }
+
+    fn is_finished(&self) -> bool {
+        !self.shared.assignment.borrow().partitions.values().any(|it| it.is_led_by(&self.address))
+    }
+
+    async fn connect(&mut self) -> Result<Connection> {
+        self.shared.cluster.open(&self.address).await
+    }
+
+    async fn prepare(
+        &mut self,
+        _: &Rc<Connection>,
+        request: &mut FetchRequest,
+    ) -> Result<NextStep> {
+        if !is_buffered(&self.older) {
+            self.update_session();
+        }
+        if is_buffered(&self.older) || self.session.is_empty() {
+            self.shared.fetcher_wake.notified().await;
+            return Ok(NextStep::Skip);
+        }
+        let config = &self.shared.config;
+        request.max_wait_ms = config.fetch_max_wait.as_millis() as i32;
+        request.min_bytes = config.fetch_min_bytes as i32;
+        request.max_bytes = config.fetch_max_bytes as i32;
+        request.isolation_level = config.isolation as i8;
+        Ok(NextStep::Fetch)
+    }
+
+    async fn process(
+        &mut self,
+        connection: &Rc<Connection>,
+        response: FetchResponse,
+    ) -> Result<()> {
+        truncation::check(&self.shared, connection, &response, self.asked_in).await?;
+        let has_errors = !self.store(response, self.asked_in, &self.older);
+        if is_buffered(&self.older) {
+            mem::swap(&mut self.older, &mut self.newer);
+        } else if has_errors {
+            // A broker answers at once when a partition has an error, so this would spin.
             sleep(self.shared.config.client.backoff(1)).await;
-            for partition in self.shared.assignment.borrow_mut().partitions.values_mut() {
-                partition.leader.take_if(|leader| *leader == self.address);
-            }
-            self.shared.locate.ask();
         }
-        self.shared.fetchers.borrow_mut().remove(&self.address);
+        Ok(())
     }
 
-    async fn fetch_while_leader(&mut self) -> Result<()> {
-        let shared = self.shared.clone();
-        let connection: Connection = shared.cluster.open(&self.address).await?;
-        // Each lives on in the assignment until its response has been handed out.
-        let (mut older, mut newer) = (Rc::new(()), Rc::new(()));
-        let is_held = |response: &Rc<()>| Rc::strong_count(response) > 1;
-        loop {
-            shared.fetcher_wake.until(|| !is_held(&older)).await;
-            let Some(request) = self.request() else { return Ok(()) };
-            if request.topics.is_empty() {
-                shared.fetcher_wake.notified().await;
-                continue;
-            }
-            let asked_in = shared.assignment.borrow().version;
-            let response = connection.send_held(&request, shared.config.fetch_max_wait).await?;
-            check(response.error_code, "fetch")?;
-            truncation::check(&shared, &connection, &response, asked_in).await?;
-            let is_fruitless = !self.store(response, asked_in, &older);
-            if is_held(&older) {
-                (older, newer) = (newer, older);
-            } else if is_fruitless {
-                // A broker answers at once when a partition has an error, so this would spin.
-                sleep(shared.config.client.backoff(1)).await;
-            }
-        }
+    fn rejected(code: ErrorCode) -> Error {
+        Error::broker("fetch", code, None)
     }
 
-    /// `None` if this broker leads none of the partitions.
-    fn request(&mut self) -> Option<FetchRequest> {
+    /// The partitions' leaders are looked up again, which finishes this fetcher.
+    async fn back_off(&mut self, failure: Error, _: u32) {
+        self.shared.note_failure(failure);
+        sleep(self.shared.config.client.backoff(1)).await;
+        for partition in self.shared.assignment.borrow_mut().partitions.values_mut() {
+            partition.leader.take_if(|leader| *leader == self.address);
+        }
+        self.shared.locate.ask();
+    }
+}
+
+impl Fetcher {
+    fn update_session(&mut self) {
         let (config, assignment) = (&self.shared.config, self.shared.assignment.borrow());
-        let led = assignment.partitions.iter();
-        let mut led = led.filter(|(_, p)| p.leader.as_ref() == Some(&self.address)).peekable();
-        led.peek()?;
-        let wanted = led.filter_map(|(name, partition)| {
-            let entry = FetchPartition {
+        // Within a session a broker tells a high watermark once. A seek or a new assignment may have discarded that.
+        if mem::replace(&mut self.asked_in, assignment.version) != assignment.version {
+            self.session.reset();
+        }
+        let led = assignment.partitions.iter().filter(|(_, it)| it.is_led_by(&self.address));
+        self.session.set_all(led.filter_map(|(name, partition)| {
+            let wanted = FetchPartition {
                 partition: name.partition(),
                 fetch_offset: assignment.fetch_offset(name, partition)?,
                 partition_max_bytes: config.partition_fetch_bytes as i32,
                 ..Default::default()
             };
-            Some((name, entry))
-        });
-        let mut wanted: Vec<_> = wanted.collect();
-        self.rotation = (self.rotation + 1) % wanted.len().max(1);
-        wanted.rotate_left(self.rotation);
-        let topics = by_topic(wanted).map(|(topic, partitions)| FetchTopic {
-            topic,
-            partitions,
-            ..Default::default()
-        });
-        Some(FetchRequest {
-            max_wait_ms: config.fetch_max_wait.as_millis() as i32,
-            min_bytes: config.fetch_min_bytes as i32,
-            max_bytes: config.fetch_max_bytes as i32,
-            isolation_level: config.isolation as i8,
-            topics: topics.collect(),
-            ..Default::default()
-        })
+            Some((name, wanted))
+        }));
     }
 
     /// Says whether no partition had an error.

@@ -1,14 +1,17 @@
 //! Connections that their users share, one for each address.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use ringlog_runtime::sync::Notify;
+use async_lock::OnceCell;
 
 use super::connection::Connection;
 use crate::config::ConnectionConfig;
 use crate::error::Result;
+
+/// One attempt to connect, which is empty while it lasts.
+type Attempt = OnceCell<Result<Rc<Connection>>>;
 
 /// Opens a connection when it is first asked for, and again once it has closed.
 ///
@@ -29,14 +32,7 @@ impl ConnectionPool {
     /// that attempt and share its outcome. If its caller stops waiting, the next one takes over.
     pub async fn get(&self, address: &str) -> Result<Rc<Connection>> {
         let attempt = self.attempt(address);
-        attempt.ended.until(|| !attempt.is_connecting.get()).await;
-        if let Some(outcome) = attempt.outcome.get() {
-            return outcome.clone();
-        }
-        attempt.is_connecting.set(true);
-        let _connecting = Connecting(&attempt);
-        let outcome = self.open_dedicated(address).await.map(Rc::new);
-        attempt.outcome.get_or_init(|| outcome).clone()
+        attempt.get_or_init(async || self.open_dedicated(address).await.map(Rc::new)).await.clone()
     }
 
     /// A new connection that nothing else uses.
@@ -47,7 +43,7 @@ impl ConnectionPool {
     /// Any of the shared connections that are open.
     pub fn any_open(&self) -> Option<Rc<Connection>> {
         let attempts = self.attempts.borrow();
-        let mut connections = attempts.values().filter_map(|it| it.outcome.get()?.as_ref().ok());
+        let mut connections = attempts.values().filter_map(|it| it.get()?.as_ref().ok());
         connections.find(|connection| !connection.is_closed()).cloned()
     }
 
@@ -71,27 +67,9 @@ impl ConnectionPool {
     }
 }
 
-/// One attempt to connect.
-#[derive(Default)]
-struct Attempt {
-    outcome: OnceCell<Result<Rc<Connection>>>,
-    is_connecting: Cell<bool>,
-    ended: Notify,
-}
-
-/// Wakes the other callers, also when the future of the one that connects is dropped.
-struct Connecting<'a>(&'a Attempt);
-
-impl Drop for Connecting<'_> {
-    fn drop(&mut self) {
-        self.0.is_connecting.set(false);
-        self.0.ended.notify();
-    }
-}
-
 /// Whether the attempt is being waited for, or has made a connection that is still open.
 fn is_usable(attempt: &Rc<Attempt>) -> bool {
-    match attempt.outcome.get() {
+    match attempt.get() {
         Some(outcome) => outcome.as_ref().is_ok_and(|connection| !connection.is_closed()),
         None => Rc::strong_count(attempt) > 1,
     }
