@@ -8,7 +8,7 @@ use ringlog_group::driver::GroupRuntime;
 use ringlog_maintenance::Maintenance;
 use ringlog_metadata::Image;
 use ringlog_metrics::Collector;
-use ringlog_mirror::copy::Throttles;
+use ringlog_mirror::{MirrorRegistry, Mirroring, PlannerScheduler, Throttles};
 use ringlog_network::Network;
 use ringlog_runtime::yield_now;
 use ringlog_shard::{Mailbox, Mailboxes, Message, Node, Shard};
@@ -24,6 +24,8 @@ pub(super) enum Envelope {
     Markers(Message<MarkerWriter>),
     Transactions(Message<TransactionRuntime>),
     Verifier(Message<Verifier>),
+    Mirrors(Message<MirrorRegistry>),
+    Planners(Message<PlannerScheduler>),
     Maintenance(Message<Maintenance>),
     Collector(Message<Collector>),
     Network(Message<Network>),
@@ -71,14 +73,20 @@ impl ShardServices {
             queues.between(index, Envelope::Verifier),
         );
         ringlog_replication::start(&shard);
-        ringlog_mirror::start(&shard);
-        ringlog_mirror::copy::start(&shard, throttles);
+        let mirroring = Mirroring::start(
+            &shard,
+            groups.clone(),
+            throttles,
+            queues.between(index, Envelope::Mirrors),
+            queues.between(index, Envelope::Planners),
+        );
         let maintenance = Maintenance::start(&shard, queues.between(index, Envelope::Maintenance));
-        let collector = Collector::start(&shard, groups.clone());
+        let collector = Collector::start(&shard, groups.clone(), mirroring.registry.clone());
         let api = Rc::new(ringlog_api::Services {
             shard,
             groups,
             transactions,
+            mirroring,
             maintenance,
             collectors: queues.to(Envelope::Collector),
             password_turn: Default::default(),
@@ -103,6 +111,8 @@ impl ShardServices {
             Envelope::Markers(work) => work(&self.api.transactions.markers),
             Envelope::Transactions(work) => work(&self.api.transactions.coordinators),
             Envelope::Verifier(work) => work(&self.api.transactions.verifier),
+            Envelope::Mirrors(work) => work(&self.api.mirroring.registry),
+            Envelope::Planners(work) => work(&self.api.mirroring.planners),
             Envelope::Maintenance(work) => work(&self.api.maintenance),
             Envelope::Collector(work) => work(&self.collector),
             Envelope::Network(work) => work(&self.network),

@@ -61,7 +61,7 @@ pub(super) async fn describe(
     if let Err(denied) = context.require(Operation::Describe, Resource::Cluster) {
         return DescribeLinksResponse { error_code: denied.into(), links: Vec::new() };
     }
-    let links = admin::describe(&context.shard, request.name.as_deref()).await;
+    let links = admin::describe(&context.services.mirroring, request.name.as_deref()).await;
     DescribeLinksResponse { error_code: ErrorCode::NONE, links }
 }
 
@@ -72,7 +72,7 @@ pub(super) async fn inspect(
     let error_code = match context.require(Operation::ClusterAction, Resource::Cluster) {
         Err(denied) => denied.into(),
         Ok(()) if request.link_ids.len() > MAX_LINKS => ErrorCode::INVALID_REQUEST,
-        Ok(()) => return admin::inspect(&context.shard, &request).await,
+        Ok(()) => return admin::inspect(&context.services.mirroring, &request).await,
     };
     InspectLinksResponse { error_code, ..Default::default() }
 }
@@ -82,7 +82,7 @@ pub(super) async fn store_offsets(
     request: MirrorOffsetsRequest,
 ) -> MirrorOffsetsResponse {
     match context.require(Operation::ClusterAction, Resource::Cluster) {
-        Ok(()) => ringlog_mirror::store_offsets(&context.shard, request).await,
+        Ok(()) => context.services.mirroring.store_offsets(request).await,
         Err(denied) => {
             MirrorOffsetsResponse { error_codes: vec![denied.into(); request.groups.len()] }
         }

@@ -6,6 +6,7 @@ use async_lock::Mutex;
 use ringlog_group::driver::GroupRuntime;
 use ringlog_maintenance::Maintenance;
 use ringlog_metrics::Collector;
+use ringlog_mirror::Mirroring;
 use ringlog_shard::{Mailbox, Shard};
 use ringlog_transaction::driver::Transactions;
 
@@ -14,6 +15,7 @@ pub struct Services {
     pub shard: Rc<Shard>,
     pub groups: Rc<GroupRuntime>,
     pub transactions: Transactions,
+    pub mirroring: Mirroring,
     pub maintenance: Rc<Maintenance>,
     /// Those of all the shards, by index.
     pub collectors: Vec<Mailbox<Collector>>,

@@ -3,18 +3,24 @@
 use std::rc::Rc;
 
 use ringlog_group::driver::GroupRuntime;
+use ringlog_mirror::MirrorRegistry;
 use ringlog_shard::{PeerPool, Shard};
 
 /// One shard's part in the node's metrics.
 pub struct Collector {
     pub(super) shard: Rc<Shard>,
     pub(super) groups: Rc<GroupRuntime>,
+    pub(super) mirrors: Rc<MirrorRegistry>,
     /// For asking other nodes where their partitions end.
     pub(super) peers: PeerPool,
 }
 
 impl Collector {
-    pub fn start(shard: &Rc<Shard>, groups: Rc<GroupRuntime>) -> Rc<Self> {
+    pub fn start(
+        shard: &Rc<Shard>,
+        groups: Rc<GroupRuntime>,
+        mirrors: Rc<MirrorRegistry>,
+    ) -> Rc<Self> {
         if shard.config().monitoring.listener.is_some() {
             shard.meter().switch_on();
         }
@@ -28,6 +34,6 @@ impl Collector {
             }
         });
         let peers = PeerPool::new(shard, format!("metrics-{}", shard.config().node_id));
-        Rc::new(Self { shard: shard.clone(), groups, peers })
+        Rc::new(Self { shard: shard.clone(), groups, mirrors, peers })
     }
 }

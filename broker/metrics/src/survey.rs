@@ -11,7 +11,6 @@ use nix::time::{ClockId, clock_gettime};
 use ringlog_group::Progress;
 use ringlog_group::driver::Route;
 use ringlog_metadata::{Image, PartitionKey, PartitionState};
-use ringlog_mirror::copy;
 use ringlog_protocol::Offset;
 use ringlog_runtime::{spawn, yield_now};
 use ringlog_shard::{Counts, Mailbox, Partition, Traffic};
@@ -47,7 +46,7 @@ pub struct ShardSurvey {
     pub connections: usize,
     pub(super) replicas: Vec<ReplicaSurvey>,
     pub(super) failed_replicas: usize,
-    copies: Vec<copy::Progress>,
+    copies: Vec<ringlog_mirror::Progress>,
 }
 
 pub(super) struct ReplicaSurvey {
@@ -94,7 +93,7 @@ impl Survey {
     }
 
     /// The mirrored partitions that this node leads, each with the name of its link.
-    pub fn copies(&self) -> impl Iterator<Item = (&str, &copy::Progress)> {
+    pub fn copies(&self) -> impl Iterator<Item = (&str, &ringlog_mirror::Progress)> {
         let copies = self.shards.iter().flat_map(|shard| &shard.copies);
         copies.filter_map(|copy| Some((&*self.image.links().get(copy.link_id)?.name, copy)))
     }
@@ -160,7 +159,7 @@ async fn read_shard(collector: Rc<Collector>) -> ShardSurvey {
         }
         replicas.extend(read_replica(&partition));
     }
-    let copies = copy::progress(shard);
+    let copies = collector.mirrors.progress();
     let meter = shard.meter();
     meter.switch_on();
     ShardSurvey {

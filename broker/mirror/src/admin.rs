@@ -10,18 +10,19 @@ use ringlog_controller::{AddLink, AlterLink, ControllerError, LinkCommandResult,
 use ringlog_metadata::{Image, Link, LinkMode, LinkState, Notice, NoticeKind, SourceSetting};
 use ringlog_shard::Shard;
 
-use super::copy::reports;
+use super::commands;
+use super::copy::{MirrorRegistry, reports};
 use super::link_source::LinkSource;
 use super::plan::discovery::{SourceTopics, TopicChanges};
 use super::plan::placement::planning_node;
 use super::plan::status::statuses;
 use super::plan::unmatched;
+use super::service::Mirroring;
 use super::source::SourceMetadata;
 use super::wire::{
     AddLinkResponse, CopyReport, InspectLinksRequest, InspectLinksResponse, LinkStatus,
     PlannerReport,
 };
-use super::{commands, peers, scheduler};
 
 /// The topics that match exist when this returns, so that a link in the other direction finds them
 /// and is refused.
@@ -142,17 +143,18 @@ fn warn_of_exposure(shard: &Shard, name: &str, settings: &[SourceSetting]) -> Op
 }
 
 /// Answers another node's request for the state of this node's planners or partitions.
-pub async fn inspect(shard: &Rc<Shard>, request: &InspectLinksRequest) -> InspectLinksResponse {
+pub async fn inspect(mirroring: &Mirroring, request: &InspectLinksRequest) -> InspectLinksResponse {
     if !request.asks_planners {
-        return reports::local(shard, request).await;
+        return reports::local(&mirroring.registry, request).await;
     }
-    let outlooks = scheduler::reports(shard, &request.link_ids).await;
+    let outlooks = mirroring.planners.reports(&request.link_ids).await;
     InspectLinksResponse { outlooks, ..Default::default() }
 }
 
 /// Describes the named link, or all links. The sources' end offsets are read before the partitions'
 /// progress, so that a lag of zero is never out of date.
-pub async fn describe(shard: &Rc<Shard>, name: Option<&str>) -> Vec<LinkStatus> {
+pub async fn describe(mirroring: &Mirroring, name: Option<&str>) -> Vec<LinkStatus> {
+    let MirrorRegistry { shard, peers, .. } = &*mirroring.registry;
     let is_wanted = |link: &&Arc<Link>| name.is_none_or(|name| link.name == name);
     let image = shard.image();
     let link_ids: Vec<_> = image.links().iter().filter(is_wanted).map(|link| link.id).collect();
@@ -161,12 +163,15 @@ pub async fn describe(shard: &Rc<Shard>, name: Option<&str>) -> Vec<LinkStatus> 
     }
     let request = InspectLinksRequest { link_ids, asks_planners: true, asks_outcomes: false };
     let outlooks = match planning_node(&image) {
-        Some(id) if id == shard.config().node_id => inspect(shard, &request).await.outlooks,
-        Some(id) => peers::ask(shard, id, &request).await.unwrap_or_default().outlooks,
+        Some(id) if id == shard.config().node_id => inspect(mirroring, &request).await.outlooks,
+        Some(id) => peers.ask(id, &request).await.unwrap_or_default().outlooks,
         None => Vec::new(),
     };
-    let copies =
-        reports::collect(shard, InspectLinksRequest { asks_planners: false, ..request }).await;
+    let copies = reports::collect(
+        &mirroring.registry,
+        InspectLinksRequest { asks_planners: false, ..request },
+    )
+    .await;
 
     let image = shard.image();
     let mut links: Vec<_> = image.links().iter().filter(is_wanted).collect();

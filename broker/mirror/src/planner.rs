@@ -18,8 +18,8 @@ use ringlog_shard::Shard;
 use uuid::Uuid;
 
 use super::commands::{submit, sync_topics, with_time};
-use super::copy::reports;
-use super::group_offsets::send_offsets;
+use super::copy::{MirrorRegistry, reports};
+use super::group_offsets::OffsetSync;
 use super::link_source::LinkSource;
 use super::plan::active_groups::ActiveGroups;
 use super::plan::discovery::{Discovery, MirrorTopic, TopicChanges};
@@ -45,6 +45,8 @@ const GROUP_SCAN_PAUSE_FACTOR: u32 = 20;
 
 pub(super) struct Planner {
     shard: Rc<Shard>,
+    registry: Rc<MirrorRegistry>,
+    offset_sync: Rc<OffsetSync>,
     source: Option<LinkSource>,
     discovery: Discovery,
     catch_up: Option<CatchUp>,
@@ -69,9 +71,15 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    pub(super) fn new(shard: Rc<Shard>, link_id: Uuid) -> Self {
+    pub(super) fn new(
+        registry: Rc<MirrorRegistry>,
+        offset_sync: Rc<OffsetSync>,
+        link_id: Uuid,
+    ) -> Self {
         Self {
-            shard,
+            shard: registry.shard.clone(),
+            registry,
+            offset_sync,
             source: None,
             discovery: Discovery::default(),
             catch_up: None,
@@ -203,7 +211,7 @@ impl Planner {
             self.active_groups = ActiveGroups::default();
         }
         let groups = offsets::translate(groups, &statuses);
-        for (id, code) in send_offsets(&self.shard, link.id, groups).await {
+        for (id, code) in self.offset_sync.send(link.id, groups).await {
             let (list, reason) = match code {
                 ErrorCode::NON_EMPTY_GROUP => {
                     (&mut changes.problems, "it is active here".to_owned())
@@ -364,7 +372,7 @@ impl Planner {
 
     async fn statuses(&self, link: &Link) -> Vec<MirrorPartitionStatus> {
         let request = InspectLinksRequest { link_ids: vec![link.id], ..Default::default() };
-        let copies = reports::collect(&self.shard, request).await;
+        let copies = reports::collect(&self.registry, request).await;
         status::statuses(&self.shard.image(), link.id, &copies, &self.report.source_ends)
     }
 

@@ -12,13 +12,15 @@ use ringlog_common::log_limited;
 use ringlog_metadata::{Link, LinkState, Notice, NoticeKind};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn, timeout};
-use ringlog_shard::Shard;
+use ringlog_shard::{Mailboxes, Shard, Sharded};
 use tracing::info;
 use uuid::Uuid;
 
-use super::lines::together;
+use super::copy::MirrorRegistry;
+use super::group_offsets::OffsetSync;
 use super::plan::placement::{planning_node, planning_shard};
 use super::planner::Planner;
+use super::requests::together;
 use super::wire::PlannerReport;
 
 /// The pause between rounds, for a source that answers quickly.
@@ -44,9 +46,15 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
 /// A source that refuses every one of its topics must not make a status too long to send.
 const MAX_PROBLEMS: usize = 1000;
 
-/// The planners of one shard, by link.
-#[derive(Default)]
-pub(super) struct Scheduler(RefCell<HashMap<Uuid, Rc<PlannerTask>>>);
+/// The planners of one shard.
+pub struct PlannerScheduler {
+    shard: Rc<Shard>,
+    registry: Rc<MirrorRegistry>,
+    offset_sync: Rc<OffsetSync>,
+    mailboxes: Mailboxes<Self>,
+    /// The running planners, by link id.
+    tasks: RefCell<HashMap<Uuid, Rc<PlannerTask>>>,
+}
 
 #[derive(Default)]
 struct PlannerTask {
@@ -71,35 +79,58 @@ fn assigned_link(shard: &Shard, link_id: Uuid) -> Option<Arc<Link>> {
     image.links().get(link_id).filter(|link| is_here && has_work(link)).cloned()
 }
 
-/// Starts the planners that this shard lacks, and wakes the others to read their links again.
-pub(super) fn reconcile(shard: &Rc<Shard>) {
-    let scheduler = shard.service::<Scheduler>();
-    for link in shard.image().links().iter().filter(|link| assigned_link(shard, link.id).is_some())
-    {
-        scheduler.0.borrow_mut().entry(link.id).or_insert_with(|| {
-            let task = Rc::new(PlannerTask::default());
-            spawn(task.clone().run(shard.clone(), scheduler.clone(), link.id));
-            task
-        });
+impl Sharded for PlannerScheduler {
+    fn mailboxes(&self) -> &Mailboxes<Self> {
+        &self.mailboxes
     }
-    scheduler.0.borrow().values().for_each(|task| task.wake());
 }
 
-/// Fresh reports from this node's planners. A link is left out if its planner is elsewhere or has
-/// not finished a round.
-pub(super) async fn reports(shard: &Rc<Shard>, link_ids: &[Uuid]) -> Vec<PlannerReport> {
-    let image = shard.image();
-    let links = image.links().iter().filter(|link| link_ids.contains(&link.id));
-    let answers = together(links.map(|link| link.id).map(|link_id| {
-        shard.ask(planning_shard(link_id, shard.count()), move |shard, reply| {
-            let task = shard.service::<Scheduler>().0.borrow().get(&link_id).cloned();
-            match task {
-                Some(task) => spawn(async move { reply.send(task.refresh().await) }),
-                None => reply.send(None),
+impl PlannerScheduler {
+    pub(super) fn start(
+        registry: Rc<MirrorRegistry>,
+        offset_sync: Rc<OffsetSync>,
+        mailboxes: Mailboxes<Self>,
+    ) -> Rc<Self> {
+        let (shard, tasks) = (registry.shard.clone(), RefCell::default());
+        let scheduler = Rc::new(Self { shard, registry, offset_sync, mailboxes, tasks });
+        let listener = scheduler.clone();
+        scheduler.shard.on_image(move |_, changes| {
+            if changes.links || changes.brokers {
+                listener.reconcile();
             }
-        })
-    }));
-    answers.await.into_iter().flatten().collect()
+        });
+        scheduler
+    }
+
+    /// Starts the planners that this shard lacks, and wakes the others to read their links again.
+    fn reconcile(self: &Rc<Self>) {
+        let image = self.shard.image();
+        for link in image.links().iter().filter(|it| assigned_link(&self.shard, it.id).is_some()) {
+            self.tasks.borrow_mut().entry(link.id).or_insert_with(|| {
+                let task = Rc::new(PlannerTask::default());
+                spawn(task.clone().run(self.clone(), link.id));
+                task
+            });
+        }
+        self.tasks.borrow().values().for_each(|task| task.wake());
+    }
+
+    /// Fresh reports from this node's planners. A link is left out if its planner is elsewhere or
+    /// has not finished a round.
+    pub(super) async fn reports(self: &Rc<Self>, link_ids: &[Uuid]) -> Vec<PlannerReport> {
+        let image = self.shard.image();
+        let links = image.links().iter().filter(|link| link_ids.contains(&link.id));
+        let answers = together(links.map(|link| link.id).map(|link_id| {
+            self.ask(planning_shard(link_id, self.shard.count()), move |scheduler, reply| {
+                let task = scheduler.tasks.borrow().get(&link_id).cloned();
+                match task {
+                    Some(task) => spawn(async move { reply.send(task.refresh().await) }),
+                    None => reply.send(None),
+                }
+            })
+        }));
+        answers.await.into_iter().flatten().collect()
+    }
 }
 
 impl PlannerTask {
@@ -117,9 +148,11 @@ impl PlannerTask {
         self.report.borrow().clone()
     }
 
-    async fn run(self: Rc<Self>, shard: Rc<Shard>, scheduler: Rc<Scheduler>, link_id: Uuid) {
-        let (mut planner, mut failures) = (Planner::new(shard.clone(), link_id), 0_u32);
-        while let Some(link) = assigned_link(&shard, link_id) {
+    async fn run(self: Rc<Self>, scheduler: Rc<PlannerScheduler>, link_id: Uuid) {
+        let PlannerScheduler { shard, registry, offset_sync, tasks, .. } = &*scheduler;
+        let mut planner = Planner::new(registry.clone(), offset_sync.clone(), link_id);
+        let mut failures = 0_u32;
+        while let Some(link) = assigned_link(shard, link_id) {
             self.is_woken.set(false);
             self.rounds_begun.set(self.rounds_begun.get() + 1);
             let began = Instant::now();
@@ -146,7 +179,7 @@ impl PlannerTask {
             sleep(MIN_PAUSE).await;
             let _ = timeout(pause.min(MAX_PAUSE), self.changed.until(|| self.is_woken.get())).await;
         }
-        scheduler.0.borrow_mut().remove(&link_id);
+        tasks.borrow_mut().remove(&link_id);
         self.rounds_ended.set(u64::MAX);
         self.changed.notify();
     }

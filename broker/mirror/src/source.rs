@@ -25,10 +25,10 @@ use ringlog_protocol::{ErrorCode, NodeId, Offset, Request};
 use ringlog_runtime::unblock;
 use uuid::Uuid;
 
-use super::lines::{LineError, Lines, together};
 use super::plan::discovery::{Filters, SourceTopics};
 use super::plan::offsets::{SourceCommit, SourceGroup};
 use super::plan::settings::{self, MAX_CLUSTER_ID_BYTES};
+use super::requests::{RequestError, SourceBrokers, together};
 
 const TOPIC_RESOURCE: i8 = 2;
 
@@ -121,14 +121,14 @@ pub(super) struct SourceAdmin {
     bootstrap_servers: Vec<String>,
     /// The broker that returned the last metadata, followed by the brokers that it listed.
     brokers: Vec<String>,
-    lines: Rc<Lines>,
+    connections: Rc<SourceBrokers>,
 }
 
 impl SourceAdmin {
     pub(super) async fn of(link: &Link) -> Result<Self, String> {
         let config = connection_config(link, format!("ringlog-mirror-{}", link.name)).await?;
         let bootstrap_servers = link.source.split(',').map(str::to_owned).collect();
-        Ok(Self { bootstrap_servers, brokers: Vec::new(), lines: Lines::new(config) })
+        Ok(Self { bootstrap_servers, brokers: Vec::new(), connections: SourceBrokers::new(config) })
     }
 
     pub(super) async fn metadata(&mut self, filters: &Filters) -> Result<SourceMetadata, Notice> {
@@ -155,7 +155,9 @@ impl SourceAdmin {
                 Ok(metadata) => {
                     self.brokers =
                         [address].into_iter().chain(metadata.brokers.values().cloned()).collect();
-                    self.lines.keep_only(&self.brokers);
+                    self.connections
+                        .0
+                        .retain(|address| self.brokers.iter().any(|it| it == address));
                     return Ok(metadata);
                 }
                 Err(problem) => failure = failure.or(Some(problem)),
@@ -293,8 +295,8 @@ impl SourceAdmin {
                 topics: topics.collect(),
                 ..Default::default()
             };
-            let (lines, leader) = (self.lines.clone(), leader.clone());
-            async move { lines.ask(&leader, &request).await }
+            let (connections, leader) = (self.connections.clone(), leader.clone());
+            async move { connections.ask(&leader, &request).await }
         }));
         let mut found = Vec::new();
         for topic in answers.await.into_iter().flatten().flat_map(|response| response.topics) {
@@ -313,7 +315,7 @@ impl SourceAdmin {
         checks_members: bool,
     ) -> (Vec<SourceGroup>, Vec<Notice>) {
         let answers = together(metadata.brokers.values().map(|address| {
-            groups_at(self.lines.clone(), address.clone(), wanted.clone(), checks_members)
+            groups_at(self.connections.clone(), address.clone(), wanted.clone(), checks_members)
         }));
         let (mut groups, mut problems) = (Vec::new(), Vec::new());
         for answer in answers.await.into_iter().flatten() {
@@ -334,9 +336,11 @@ impl SourceAdmin {
         address: &str,
         request: &R,
     ) -> Result<R::Response, Notice> {
-        self.lines.ask(address, request).await.map_err(|error| {
-            let is_rejected =
-                matches!(error, LineError::Client(Error::Authentication { .. } | Error::Config(_)));
+        self.connections.ask(address, request).await.map_err(|error| {
+            let is_rejected = matches!(
+                error,
+                RequestError::Client(Error::Authentication { .. } | Error::Config(_))
+            );
             let kind = if is_rejected { NoticeKind::Refused } else { NoticeKind::Unreachable };
             Notice::new(kind, "", error.to_string())
         })
@@ -345,12 +349,12 @@ impl SourceAdmin {
 
 /// A broker lists exactly the groups that it coordinates.
 async fn groups_at(
-    lines: Rc<Lines>,
+    connections: Rc<SourceBrokers>,
     address: String,
     wanted: impl Fn(&str) -> bool,
     checks_members: bool,
 ) -> Vec<Result<SourceGroup, String>> {
-    let listing = lines.ask(&address, &ListGroupsRequest::default()).await;
+    let listing = connections.ask(&address, &ListGroupsRequest::default()).await;
     let listing = listing.map_err(|error| error.to_string()).and_then(|listing| {
         if listing.error_code.is_ok() { Ok(listing) } else { Err(listing.error_code.to_string()) }
     });
@@ -361,7 +365,7 @@ async fn groups_at(
     listed.retain(|group| wanted(&group.group_id));
     let mut active_ids = HashSet::default();
     if checks_members {
-        match with_members(&lines, &address, &listed).await {
+        match with_members(&connections, &address, &listed).await {
             Ok(ids) => active_ids = ids,
             Err(cause) => {
                 return vec![Err(format!("cannot describe groups at {address}: {cause}"))];
@@ -373,7 +377,7 @@ async fn groups_at(
     for ids in ids.chunks(GROUPS_IN_FLIGHT) {
         let requests =
             ids.iter().map(|id| OffsetFetchRequest { group_id: id.clone(), ..Default::default() });
-        let responses = match lines.ask_all(&address, requests).await {
+        let responses = match connections.ask_all(&address, requests).await {
             Ok(responses) => responses,
             Err(cause) => {
                 groups.push(Err(format!("cannot read the groups at {address}: {cause}")));
@@ -404,10 +408,10 @@ async fn groups_at(
 /// The ids of the groups that have members. Before Kafka 2.6 a listing has no states, so the groups
 /// must be described.
 async fn with_members(
-    lines: &Lines,
+    connections: &SourceBrokers,
     address: &str,
     listed: &[ListedGroup],
-) -> Result<HashSet<String>, LineError> {
+) -> Result<HashSet<String>, RequestError> {
     let has_members = |state: &str| !matches!(state, "" | "Empty" | "Dead");
     let id = |group: &ListedGroup| group.group_id.clone();
     let mut ids: HashSet<_> =
@@ -415,7 +419,7 @@ async fn with_members(
     let unknown: Vec<_> = listed.iter().filter(|it| it.group_state.is_empty()).map(id).collect();
     for groups in unknown.chunks(GROUPS_IN_FLIGHT) {
         let request = DescribeGroupsRequest { groups: groups.to_vec(), ..Default::default() };
-        let described = lines.ask(address, &request).await?.groups.into_iter();
+        let described = connections.ask(address, &request).await?.groups.into_iter();
         ids.extend(described.filter(|it| has_members(&it.group_state)).map(|it| it.group_id));
     }
     Ok(ids)

@@ -15,6 +15,7 @@ use ringlog_shard::Shard;
 
 use super::other_partitions::OtherPartitions;
 use super::partition::{MirrorPartition, Phase};
+use super::registry::MirrorRegistry;
 use super::throttle::LinkThrottle;
 use crate::source;
 
@@ -27,6 +28,7 @@ const BACKOFF_MAX: Duration = Duration::from_secs(2);
 /// effect at once in all of the link's tasks.
 pub(super) struct LinkContext {
     pub(super) shard: Rc<Shard>,
+    registry: Rc<MirrorRegistry>,
     pub(super) link: Arc<Link>,
     pub(super) throttle: Arc<LinkThrottle>,
     /// No other context of the shard has this number.
@@ -41,13 +43,14 @@ pub(super) struct LinkContext {
 
 impl LinkContext {
     pub(super) fn new(
-        shard: Rc<Shard>,
+        registry: Rc<MirrorRegistry>,
         link: Arc<Link>,
         throttle: Arc<LinkThrottle>,
         generation: u64,
     ) -> Rc<Self> {
         Rc::new(Self {
-            shard,
+            shard: registry.shard.clone(),
+            registry,
             link,
             throttle,
             generation,
@@ -119,7 +122,7 @@ impl LinkContext {
         if let Some(others) = cached.as_ref().filter(|others| others.is_fresh()) {
             return others.clone();
         }
-        cached.insert(Rc::new(OtherPartitions::ask(&self.shard, self.link.id).await)).clone()
+        cached.insert(Rc::new(OtherPartitions::ask(&self.registry, self.link.id).await)).clone()
     }
 
     pub(super) async fn connect(&self, address: &str) -> Result<Connection, String> {

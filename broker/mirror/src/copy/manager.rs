@@ -13,12 +13,12 @@ use uuid::Uuid;
 use super::context::LinkContext;
 use super::partition::MirrorPartition;
 use super::positions::{self, MergePositions};
-use super::registry::Registry;
+use super::registry::MirrorRegistry;
 use super::throttle::Throttles;
 use super::{fetcher_manager, seal};
 
 struct MirrorManager {
-    registry: Rc<Registry>,
+    registry: Rc<MirrorRegistry>,
     contexts: RefCell<HashMap<Uuid, Rc<LinkContext>>>,
     last_generation: Cell<u64>,
     throttles: Throttles,
@@ -27,9 +27,10 @@ struct MirrorManager {
 
 /// Makes the shard copy into the mirror partitions that it leads. A node's shards share
 /// `throttles`.
-pub fn start(shard: &Rc<Shard>, throttles: Throttles) {
+pub(crate) fn start(registry: &Rc<MirrorRegistry>, throttles: Throttles) {
+    let shard = &registry.shard;
     let manager = Rc::new(MirrorManager {
-        registry: shard.install(Registry::default()),
+        registry: registry.clone(),
         contexts: RefCell::default(),
         last_generation: Cell::new(0),
         throttles,
@@ -121,7 +122,7 @@ impl MirrorManager {
         throttle.update_share(image, link.id, shard.config().node_id);
         self.last_generation.update(|generation| generation + 1);
         let generation = self.last_generation.get();
-        let context = LinkContext::new(shard.clone(), link.clone(), throttle, generation);
+        let context = LinkContext::new(self.registry.clone(), link.clone(), throttle, generation);
         spawn(fetcher_manager::run(context.clone()));
         contexts.insert(link.id, context.clone()).inspect(|outdated| outdated.close());
         context

@@ -36,6 +36,6 @@ mod tombstones;
 mod validation;
 
 pub use self::lag::Progress;
-pub use self::manager::start;
-pub use self::registry::progress;
+pub(crate) use self::manager::start;
+pub use self::registry::MirrorRegistry;
 pub use self::throttle::Throttles;

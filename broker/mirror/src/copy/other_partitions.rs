@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use ringlog_metadata::PartitionKey;
 use ringlog_runtime::timeout;
-use ringlog_shard::Shard;
 use uuid::Uuid;
 
+use super::registry::MirrorRegistry;
 use super::reports;
 use crate::wire::{CopyReport, InspectLinksRequest, TransactionOutcome};
 
@@ -27,14 +27,15 @@ pub(super) struct OtherPartitions {
 }
 
 impl OtherPartitions {
-    pub(super) async fn ask(shard: &Rc<Shard>, link_id: Uuid) -> Self {
+    pub(super) async fn ask(registry: &Rc<MirrorRegistry>, link_id: Uuid) -> Self {
         let request = InspectLinksRequest {
             link_ids: vec![link_id],
             asks_outcomes: true,
             ..Default::default()
         };
         let (asked_at, mut by_topic) = (Instant::now(), HashMap::<_, Vec<_>>::default());
-        for copy in timeout(TIMEOUT, reports::collect(shard, request)).await.unwrap_or_default() {
+        for copy in timeout(TIMEOUT, reports::collect(registry, request)).await.unwrap_or_default()
+        {
             by_topic.entry(copy.topic_id).or_default().push(copy);
         }
         Self { asked_at, fresh_until: Instant::now() + asked_at.elapsed() * REUSE_FACTOR, by_topic }

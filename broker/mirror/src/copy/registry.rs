@@ -4,20 +4,33 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use ringlog_shard::{PartitionKey, Shard};
+use ringlog_shard::{Mailboxes, PartitionKey, Shard, Sharded};
 
 use super::lag::Progress;
 use super::partition::MirrorPartition;
+use crate::requests::Peers;
 
-#[derive(Default)]
-pub(super) struct Registry {
+pub struct MirrorRegistry {
+    pub(crate) shard: Rc<Shard>,
+    pub(crate) peers: Rc<Peers>,
+    mailboxes: Mailboxes<Self>,
     /// A merged partition has one entry for each of its links.
     pub(super) mirrors: RefCell<HashMap<PartitionKey, Vec<Rc<MirrorPartition>>>>,
 }
 
-/// The progress of the mirror partitions that this shard leads, in no particular order.
-pub fn progress(shard: &Shard) -> Vec<Progress> {
-    let registry = shard.service::<Registry>();
-    let mirrors = registry.mirrors.borrow();
-    mirrors.values().flatten().map(|mirror| mirror.progress()).collect()
+impl Sharded for MirrorRegistry {
+    fn mailboxes(&self) -> &Mailboxes<Self> {
+        &self.mailboxes
+    }
+}
+
+impl MirrorRegistry {
+    pub(crate) fn new(shard: Rc<Shard>, peers: Rc<Peers>, mailboxes: Mailboxes<Self>) -> Rc<Self> {
+        Rc::new(Self { shard, peers, mailboxes, mirrors: RefCell::default() })
+    }
+
+    /// The progress of each partition, in no particular order.
+    pub fn progress(&self) -> Vec<Progress> {
+        self.mirrors.borrow().values().flatten().map(|mirror| mirror.progress()).collect()
+    }
 }

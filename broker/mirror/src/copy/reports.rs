@@ -3,24 +3,27 @@
 use std::rc::Rc;
 
 use ringlog_metadata::PartitionKey;
-use ringlog_shard::Shard;
+use ringlog_shard::Sharded;
 
-use super::registry;
-use crate::lines::together;
-use crate::peers::ask;
+use super::registry::MirrorRegistry;
+use crate::requests::together;
 use crate::wire::{CopyReport, InspectLinksRequest, InspectLinksResponse};
 
 /// Asks every broker for the progress of the partitions that it leads. Reports from a broker that
 /// is no longer a partition's leader are dropped.
-pub(crate) async fn collect(shard: &Rc<Shard>, request: InspectLinksRequest) -> Vec<CopyReport> {
+pub(crate) async fn collect(
+    registry: &Rc<MirrorRegistry>,
+    request: InspectLinksRequest,
+) -> Vec<CopyReport> {
     let request = Rc::new(request);
-    let image = shard.image();
+    let image = registry.shard.image();
     let answers = together(image.brokers().filter(|broker| !broker.fenced).map(|broker| {
-        let (shard, request, node_id) = (shard.clone(), request.clone(), broker.id);
+        let (registry, request, node_id) = (registry.clone(), request.clone(), broker.id);
         async move {
+            let MirrorRegistry { shard, peers, .. } = &*registry;
             let InspectLinksResponse { mut copies, .. } = match node_id == shard.config().node_id {
-                true => local(&shard, &request).await,
-                false => ask(&shard, node_id, &*request).await.unwrap_or_default(),
+                true => local(&registry, &request).await,
+                false => peers.ask(node_id, &*request).await.unwrap_or_default(),
             };
             let image = shard.image();
             copies.retain(|copy| {
@@ -33,13 +36,14 @@ pub(crate) async fn collect(shard: &Rc<Shard>, request: InspectLinksRequest) -> 
     answers.await.into_iter().flatten().collect()
 }
 
+/// The progress of the partitions that this node leads.
 pub(crate) async fn local(
-    shard: &Rc<Shard>,
+    registry: &Rc<MirrorRegistry>,
     request: &InspectLinksRequest,
 ) -> InspectLinksResponse {
     let InspectLinksRequest { link_ids, asks_outcomes, .. } = request;
-    let answers: Vec<_> = (0..shard.count())
-        .map(|owner| shard.call(owner, |shard| registry::progress(shard)))
+    let answers: Vec<_> = (0..registry.shard.count())
+        .map(|owner| registry.call(owner, |registry| registry.progress()))
         .collect();
     let mut copies = Vec::new();
     for answer in answers {
