@@ -27,18 +27,18 @@ const MAGIC_AT: usize = 16;
 
 pub(super) struct Appender<'a> {
     context: &'a LinkContext,
-    endpoint: LeaderEndpoint<'a>,
     buffer: Vec<u8>,
     scratch: Scratch,
 }
 
 impl<'a> Appender<'a> {
-    pub(super) fn new(context: &'a LinkContext, endpoint: LeaderEndpoint<'a>) -> Self {
-        Self { context, endpoint, buffer: Vec::new(), scratch: Scratch::new() }
+    pub(super) fn new(context: &'a LinkContext) -> Self {
+        Self { context, buffer: Vec::new(), scratch: Scratch::new() }
     }
 
     pub(super) async fn take(
         &mut self,
+        endpoint: LeaderEndpoint<'_>,
         mirror: &MirrorPartition,
         data: PartitionData,
     ) -> Result<(), Notice> {
@@ -57,7 +57,7 @@ impl<'a> Appender<'a> {
                 let aborted = data.aborted_transactions.unwrap_or_default();
                 self.merge(mirror, merge, records.clone(), aborted).await?
             }
-            None => self.copy(mirror, &records, Offset(data.log_start_offset)).await?,
+            None => self.copy(endpoint, mirror, &records, Offset(data.log_start_offset)).await?,
         };
         let fetch_offset = mirror.state().fetch_offset;
         // Otherwise a source that returns the same unusable bytes each time would be fetched from
@@ -77,12 +77,13 @@ impl<'a> Appender<'a> {
     /// Advances the position over offsets that the source has deleted.
     pub(super) async fn skip_to(
         &mut self,
+        endpoint: LeaderEndpoint<'_>,
         mirror: &MirrorPartition,
         offset: Offset,
     ) -> Result<(), Notice> {
         let Some(merge) = &mirror.merge else {
             let transactions =
-                gaps::open_transactions(self.context, self.endpoint, mirror, offset).await?;
+                gaps::open_transactions(self.context, endpoint, mirror, offset).await?;
             if self.context.is_active(mirror)
                 && let Err(undecided) =
                     self.rewrite(mirror, transactions, |it| it.fill_to(offset))?
@@ -98,6 +99,7 @@ impl<'a> Appender<'a> {
     /// `start_offset` is the source's log start offset in the response that held `records`.
     async fn copy(
         &mut self,
+        endpoint: LeaderEndpoint<'_>,
         mirror: &MirrorPartition,
         records: &[u8],
         start_offset: Offset,
@@ -105,7 +107,7 @@ impl<'a> Appender<'a> {
         let mut transactions = OpenTransactions::default();
         if gaps::may_hide_marker(mirror, records)? {
             transactions =
-                gaps::open_transactions(self.context, self.endpoint, mirror, start_offset).await?;
+                gaps::open_transactions(self.context, endpoint, mirror, start_offset).await?;
             if !self.context.is_active(mirror) {
                 return Ok(None);
             }

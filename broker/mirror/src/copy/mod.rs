@@ -30,7 +30,6 @@ mod positions;
 mod registry;
 pub(crate) mod reports;
 mod seal;
-mod session;
 mod throttle;
 mod tombstones;
 mod validation;

@@ -112,7 +112,7 @@ impl<'a> Validation<'a> {
             }
         }
         if position < source.start && (source.is_empty() || mirror.merge.is_some()) {
-            Appender::new(self.context, self.endpoint).skip_to(mirror, source.start).await?;
+            Appender::new(self.context).skip_to(self.endpoint, mirror, source.start).await?;
             // The open transactions ended in the gap, so the next markers belong to other
             // transactions.
             let open = mirror.with_log(OpenTransactions::open_in)?;
