@@ -4,8 +4,9 @@ use ringlog_security::sasl::Credentials;
 use ringlog_security::tls::{ClientTls, TlsSettings};
 use ringlog_security::{Secret, SecurityProtocol};
 
+use super::properties::Properties;
 use super::sasl::SaslSettings;
-use super::{Properties, Setting, bad_value, value};
+use super::value::{self, Setting, bad_value};
 use crate::error::{Error, Result, TimeLimit};
 
 /// Room for a fetch of Kafka's default `fetch.max.bytes` and one very large batch.

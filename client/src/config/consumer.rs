@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{ClientConfig, DEFAULT_API_TIMEOUT, Properties, Setting, Settings, value};
+use super::common::{ClientConfig, DEFAULT_API_TIMEOUT, Settings};
+use super::properties::Properties;
+use super::value::{self, Setting};
 use crate::error::{Error, Result, TimeLimit};
 
 /// Where to read from when there is no valid offset.

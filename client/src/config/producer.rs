@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use ringlog_protocol::Compression;
 
-use super::{ClientConfig, Properties, Setting, Settings, value};
+use super::common::{ClientConfig, Settings};
+use super::properties::Properties;
+use super::value::{self, Setting};
 use crate::error::{Error, Result, TimeLimit};
 
 /// A broker recognises a repeat of only a producer's last five batches in each partition.

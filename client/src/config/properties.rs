@@ -7,20 +7,8 @@ use std::path::Path;
 
 use java_properties::PropertiesIter;
 
-use super::{AdminConfig, ConsumerConfig, ProducerConfig, Settings, expand_providers};
-use crate::error::{Error, Result};
-
 /// A hundred times Kafka's own commented `server.properties`. Anything larger was named by mistake.
 pub(super) const MAX_FILE_BYTES: u64 = 1 << 20;
-
-/// Misspelt and ignored, these would send records in the clear, or trust every public authority.
-const PROTECTIVE: [&str; 5] = [
-    "security.protocol",
-    "ssl.ca.location",
-    "ssl.crl.location",
-    "ssl.truststore.certificates",
-    "ssl.truststore.location",
-];
 
 /// Settings for any kind of client, in the order in which they were given. Each configuration's
 /// `set_all` takes those that concern it. `Debug` shows only the names.
@@ -28,16 +16,6 @@ const PROTECTIVE: [&str; 5] = [
 pub struct Properties(Vec<(String, String)>);
 
 impl Properties {
-    /// Reads a Kafka client properties file, as UTF-8 unless a byte-order mark says otherwise, and
-    /// expands the placeholders of its `config.providers`.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let expanded = read_properties(path).and_then(|given| expand_providers(&given));
-        expanded.and_then(Self::without_near_misses).map_err(|reason| {
-            Error::Config(format!("cannot read the settings file {path:?}: {reason}"))
-        })
-    }
-
     /// The last value that `name` was given.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.iter().filter(|(given, _)| *given == name).last().map(|(_, value)| value)
@@ -46,24 +24,6 @@ impl Properties {
     /// Each name with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
-    }
-
-    /// The names that no kind of client here acts on, of which a user should be told.
-    pub fn unknown(&self) -> impl Iterator<Item = &str> {
-        let is_known =
-            |name| ProducerConfig::has(name) || ConsumerConfig::has(name) || AdminConfig::has(name);
-        self.iter().map(|(name, _)| name).filter(move |name| !is_known(name))
-    }
-
-    fn without_near_misses(self) -> Result<Self, String> {
-        for name in self.unknown() {
-            let dotted = name.to_ascii_lowercase().replace(['_', '-'], ".");
-            let is_near = |meant: &&str| strsim::osa_distance(meant, &dotted) <= meant.len() / 8;
-            if let Some(meant) = PROTECTIVE.into_iter().find(is_near) {
-                return Err(format!("{name:?} is not a setting; did you mean {meant}?"));
-            }
-        }
-        Ok(self)
     }
 
     /// Whether the value of a setting of this name may be a password or a key.

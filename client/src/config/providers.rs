@@ -6,8 +6,7 @@ use std::path::Path;
 
 use regex::bytes::RegexBuilder;
 
-use super::Properties;
-use super::properties::{MAX_FILE_BYTES, read_properties, read_text};
+use super::properties::{MAX_FILE_BYTES, Properties, read_properties, read_text};
 
 const PROVIDERS: &str = "config.providers";
 

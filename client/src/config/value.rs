@@ -5,6 +5,19 @@ use std::time::Duration;
 use ringlog_protocol::split_address;
 use ringlog_security::SecurityProtocol;
 
+use super::properties::Properties;
+use crate::error::Error;
+
+/// A setting's name, and how to apply a value. The error says what is allowed.
+pub type Setting<C> = (&'static str, fn(&mut C, &str) -> Result<(), String>);
+
+pub fn bad_value(name: &str, value: &str, allowed: &str) -> Error {
+    Error::Config(match Properties::is_secret(name) {
+        true => format!("{name} must be {allowed}"),
+        false => format!("{name} must be {allowed}, not {value:?}"),
+    })
+}
+
 /// Sizes and durations travel as 32-bit signed integers.
 const MAX_WIRE_INTEGER: u64 = i32::MAX as u64;
 

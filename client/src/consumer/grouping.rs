@@ -1,11 +1,9 @@
 //! The half of [`Consumer`] that needs a `group.id`: subscribing, rebalances and commits.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Instant;
 
-use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{spawn, timeout};
 
 use super::{Consumer, Rebalance, RebalanceKind};
@@ -14,13 +12,6 @@ use crate::error::{Error, Result};
 use crate::group::{
     Change, Coordinator, Generation, GroupMetadata, Membership, Offsets, checked_offsets,
 };
-
-/// An automatic commit runs in the background. Later commits wait for it, lest it overtake them.
-#[derive(Default)]
-pub(super) struct AutoCommit {
-    is_running: Cell<bool>,
-    ended: Notify,
-}
 
 impl Consumer {
     /// Joins the group named by `group.id`, to share the partitions of `topics` with its other

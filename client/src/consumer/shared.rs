@@ -12,6 +12,13 @@ use crate::group::Coordinator;
 use crate::net::{Address, Cluster};
 use crate::{ConsumerConfig, Error};
 
+/// An automatic commit runs in the background. Later commits wait for it, lest it overtake them.
+#[derive(Default)]
+pub struct AutoCommit {
+    pub is_running: Cell<bool>,
+    pub ended: Notify,
+}
+
 pub struct Shared {
     pub config: Rc<ConsumerConfig>,
     pub cluster: Rc<Cluster>,

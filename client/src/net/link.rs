@@ -14,7 +14,6 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{Stream, spawn, timeout_at};
 use ringlog_security::tls::looks_like_tls;
 
-use super::login::Renewal;
 use crate::config::ConnectionConfig;
 use crate::error::{Error, Result, TimeLimit};
 
@@ -71,6 +70,13 @@ impl Queues {
         self.queued_bytes += (self.output.len() - start) as u64;
         self.unwritten.push_back((self.queued_bytes, exchange));
     }
+}
+
+/// When to log in again, and in which version of SaslAuthenticate.
+#[derive(Clone, Copy)]
+pub(super) struct Renewal {
+    pub due: Instant,
+    pub version: i16,
 }
 
 pub struct Link {

@@ -10,8 +10,8 @@ use ringlog_protocol::{ErrorCode, Request};
 use ringlog_runtime::{spawn, unblock};
 use ringlog_security::sasl::ClientLogin;
 
-use super::connection::Reply;
-use super::link::Link;
+use super::link::{Link, Renewal};
+use super::reply::Reply;
 use crate::error::{Error, Result, check};
 
 /// The first after which a login's messages travel as requests, and can be answered with a reason.
@@ -20,13 +20,6 @@ const HANDSHAKE_VERSION: i16 = 1;
 /// How much of a session passes before the next request has it renewed. The rest is for requests
 /// that are under way.
 const RENEWED_AFTER: f64 = 0.75;
-
-/// When to log in again, and in which version of SaslAuthenticate.
-#[derive(Clone, Copy)]
-pub(super) struct Renewal {
-    due: Instant,
-    version: i16,
-}
 
 pub(super) async fn log_in(link: &Rc<Link>, version: i16) -> Result<()> {
     let (credentials, began) = (link.config.sasl.credentials()?, Instant::now());

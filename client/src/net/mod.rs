@@ -9,11 +9,13 @@ mod login;
 mod offsets;
 mod pool;
 mod reigns;
+mod reply;
 mod throttle;
 mod versions;
 
 pub(crate) use cluster::{Address, Cluster, Leaders, metadata_request};
-pub use connection::{Connection, Reply};
+pub use connection::Connection;
 pub(crate) use coordinator::{Charge, CoordinatorLink};
 pub(crate) use offsets::look_up_offsets;
 pub use pool::ConnectionPool;
+pub use reply::Reply;

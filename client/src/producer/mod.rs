@@ -13,6 +13,7 @@ mod shared;
 mod steward;
 mod topics;
 mod transaction;
+mod transactional;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;

@@ -2,6 +2,7 @@
 //! leader, renews the producer id, gives up overdue batches, and ends the senders at the end.
 
 use std::collections::BTreeSet;
+use std::future::pending;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,6 @@ use ringlog_runtime::{sleep_until, spawn, timeout};
 
 use super::sender::Sender;
 use super::shared::Shared;
-use super::transaction::enlist_partitions;
 use crate::error::{Result, check};
 use crate::net::{Cluster, Leaders};
 
@@ -104,4 +104,28 @@ fn answer_inquiries(shared: &Shared, names: &BTreeSet<String>, leaders: &Result<
         may_pass && Rc::strong_count(inquiry) > 1
     });
     shared.answered.notify();
+}
+
+/// Adds the partitions that batches are waiting for to the transaction, where brokers do not.
+async fn enlist_partitions(shared: &Shared) {
+    let Some(transactions) = &shared.transactions else { return pending().await };
+    let errand = shared.accumulator.borrow().enlist.clone();
+    loop {
+        errand.take().await;
+        let (slots, names) = shared.accumulator.borrow_mut().take_newcomers();
+        if slots.is_empty() {
+            continue;
+        }
+        transactions.note_departure();
+        transactions.is_enlisting.set(true);
+        match transactions.coordinator.add_partitions(&names).await {
+            Ok(()) => shared.accumulator.borrow_mut().admit(&slots),
+            Err(cause) => {
+                transactions.note_failure(&cause, cause.is_timeout());
+                shared.discard_unsent(&cause);
+            }
+        }
+        transactions.is_enlisting.set(false);
+        shared.progress.notify();
+    }
 }
