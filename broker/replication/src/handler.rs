@@ -79,7 +79,8 @@ impl FetchHandler for FollowerHandler {
 
     async fn connect(&mut self) -> Result<Connection, Failure> {
         self.fetcher.states().restart_session();
-        let connection = peer::connect(&self.fetcher.shard, self.fetcher.leader).await?;
+        let Fetcher { shard, leader, .. } = &*self.fetcher;
+        let connection = peer::pool(shard).open_dedicated(&peer::address(shard, *leader)?).await?;
         (self.broker_epoch, self.may_be_held) = (self.current_broker_epoch(), false);
         Ok(connection)
     }

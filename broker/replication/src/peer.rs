@@ -1,6 +1,6 @@
 //! Reaching another broker as one of its fellow replicas.
 
-use ringlog_client::unstable::Connection;
+use ringlog_client::unstable::ConnectionPool;
 use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_replica::FOLLOWER_ID_PREFIX;
 use ringlog_shard::Shard;
@@ -15,11 +15,13 @@ pub(super) enum Failure {
     Refused(ErrorCode),
 }
 
-pub(super) async fn connect(shard: &Shard, node: NodeId) -> Result<Connection, Failure> {
-    let (image, config) = (shard.image(), shard.config());
-    let listener = &config.inter_broker_listener;
-    let endpoint = image.broker(node).and_then(|broker| broker.endpoint(listener));
-    let endpoint = endpoint.ok_or_else(|| Failure::NoEndpoint(listener.clone()))?;
-    let client_id = format!("{FOLLOWER_ID_PREFIX}{}-{}", config.node_id, shard.index());
-    Ok(Connection::open(&endpoint.address(), &config.peers.broker(client_id)).await?)
+pub(super) fn address(shard: &Shard, node: NodeId) -> Result<String, Failure> {
+    let no_endpoint = || Failure::NoEndpoint(shard.config().inter_broker_listener.clone());
+    shard.peer_address(node).ok_or_else(no_endpoint)
+}
+
+/// A pool whose connections the other broker knows by their client id as a follower's.
+pub(super) fn pool(shard: &Shard) -> ConnectionPool {
+    let client_id = format!("{FOLLOWER_ID_PREFIX}{}-{}", shard.config().node_id, shard.index());
+    ConnectionPool::new(shard.config().peers.broker(client_id))
 }

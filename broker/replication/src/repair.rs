@@ -1,14 +1,13 @@
 //! Filling the holes in a shard's logs from the other replicas, one partition at a time. Only what is missing is copied.
 
 use std::cell::RefCell;
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use ringlog_client::unstable::Connection;
+use foldhash::{HashMap, HashSet};
+use ringlog_client::unstable::{Connection, ConnectionPool};
 use ringlog_common::log_limited;
 use ringlog_metadata::OffsetRanges;
 use ringlog_protocol::messages::losses::FetchMissingResponse;
@@ -44,10 +43,7 @@ struct Mender {
     added: Notify,
 }
 
-/// The connections of one round; `None` for a node that cannot be reached.
-type Connections = HashMap<NodeId, Option<Connection>>;
-
-pub fn start(shard: &Rc<Shard>) {
+pub(super) fn start(shard: &Rc<Shard>) {
     let mender =
         Rc::new(Mender { shard: shard.clone(), damaged: RefCell::default(), added: Notify::new() });
     spawn(mender.clone().run());
@@ -63,9 +59,10 @@ impl Mender {
     async fn run(self: Rc<Self>) {
         while !self.shard.is_stopping() {
             self.added.until(|| !self.damaged.borrow().is_empty()).await;
-            let mut connections = Connections::default();
+            // A node that cannot be reached is waited for only once in a round.
+            let (pool, mut unreachable) = (peer::pool(&self.shard), HashSet::default());
             for partition in self.damaged.take().into_values() {
-                if !self.mend(&partition, &mut connections).await {
+                if !self.mend(&partition, &pool, &mut unreachable).await {
                     self.damaged.borrow_mut().entry(partition.key).or_insert(partition);
                 }
             }
@@ -74,7 +71,12 @@ impl Mender {
     }
 
     /// Says whether there is nothing more to do. A log that has changed is opened again, as a new replica.
-    async fn mend(&self, partition: &Rc<Partition>, connections: &mut Connections) -> bool {
+    async fn mend(
+        &self,
+        partition: &Rc<Partition>,
+        pool: &ConnectionPool,
+        unreachable: &mut HashSet<NodeId>,
+    ) -> bool {
         let image = self.shard.image();
         let Some(state) = image.partition(partition.key) else { return true };
         if partition.log().is_err() || !partition.replica().is_repairing() {
@@ -89,12 +91,10 @@ impl Mender {
         for node in
             donors.into_iter().filter(|&node| image.broker(node).is_some_and(|it| !it.fenced))
         {
-            if let Entry::Vacant(vacant) = connections.entry(node) {
-                let connected = peer::connect(&self.shard, node).await;
-                vacant.insert(connected.inspect_err(|failure| warn(partition, node, failure)).ok());
+            if unreachable.contains(&node) {
+                continue;
             }
-            let Some(connection) = &connections[&node] else { continue };
-            let has_changed = match self.ask(partition, node, connection).await {
+            let has_changed = match self.ask(partition, node, pool).await {
                 Ok(Yield::Something) => Ok(true),
                 Ok(Yield::Nothing(epoch)) => {
                     self.shard.lacked_by(partition, node, epoch).await.map_err(Failure::from)
@@ -107,7 +107,12 @@ impl Mender {
                     return true;
                 }
                 Ok(false) => {}
-                Err(failure) => warn(partition, node, &failure),
+                Err(failure) => {
+                    log_limited!(warn, "cannot mend {partition} from node {node} yet: {failure}");
+                    if matches!(failure, Failure::Peer(peer::Failure::Network(_))) {
+                        unreachable.insert(node);
+                    }
+                }
             }
         }
         false
@@ -117,8 +122,10 @@ impl Mender {
         &self,
         partition: &Partition,
         node: NodeId,
-        connection: &Connection,
+        pool: &ConnectionPool,
     ) -> Result<Yield, Failure> {
+        let address = peer::address(&self.shard, node)?;
+        let connection = &pool.get(&address).await.map_err(peer::Failure::from)?;
         let holes = log_view(&*partition.log()?).inner_holes().to_vec();
         let mut outcome = Yield::Nothing(LeaderEpoch::NONE);
         for mut hole in holes {
@@ -181,8 +188,4 @@ impl Mender {
         }
         Ok(Yield::Something)
     }
-}
-
-fn warn(partition: &Partition, node: NodeId, failure: &impl std::fmt::Display) {
-    log_limited!(warn, "cannot mend {partition} from node {node} yet: {failure}");
 }

@@ -106,9 +106,9 @@ impl Fetcher {
         data: PartitionData,
     ) {
         let repaired = async {
-            self.shard
-                .repair(&partition, sent, (repair, Offset(data.diverging_epoch.end_offset)))
-                .await?;
+            let reached_offset =
+                Some(Offset(data.diverging_epoch.end_offset)).filter(|it| it.is_known());
+            self.shard.truncate(&partition, sent, repair, reached_offset).await?;
             if data.records.is_empty() { Ok(()) } else { self.store(&partition, &data) }
         };
         match repaired.await {

@@ -60,11 +60,12 @@ impl Shard {
     /// Carries out `repair`, which was decided at `position`, on another thread, if the replica
     /// [allows](ringlog_replica::Replica::allows) it. The partition has no
     /// log meanwhile.
-    pub async fn repair(
+    pub async fn truncate(
         &self,
         partition: &Rc<Partition>,
         position: FetchPosition,
-        (repair, reached_offset): (Truncation, Offset),
+        repair: Truncation,
+        reached_offset: Option<Offset>,
     ) -> Result<(), PartitionError> {
         while partition.log()?.is_busy() {
             sleep(BUSY_RETRY_INTERVAL).await;
@@ -100,11 +101,11 @@ impl Shard {
         &self,
         partition: &Rc<Partition>,
         repair: Truncation,
-        reached_offset: Offset,
+        reached_offset: Option<Offset>,
     ) -> Result<(), PartitionError> {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
         let reached_offset =
-            if log.config().cleanup_policy.compact { reached_offset } else { Offset::NONE };
+            reached_offset.filter(|_| log.config().cleanup_policy.compact).unwrap_or(Offset::NONE);
         if replica.allows(repair, reached_offset, log_view(log)) {
             return Ok(());
         }
@@ -130,7 +131,7 @@ impl Shard {
             (replica.position(log_view(log)), replica.lacked_by(node, leader_epoch, log_view(log)))
         };
         let Some(repair) = repair else { return Ok(false) };
-        self.repair(partition, position, (repair, Offset::NONE)).await.map(|()| true)
+        self.truncate(partition, position, repair, None).await.map(|()| true)
     }
 
     /// Syncs a follower's log that [has to be](ringlog_replica::Replica::must_sync) before it fetches again.
