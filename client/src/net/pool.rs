@@ -32,7 +32,12 @@ impl ConnectionPool {
     /// that attempt and share its outcome. If its caller stops waiting, the next one takes over.
     pub async fn get(&self, address: &str) -> Result<Rc<Connection>> {
         let attempt = self.attempt(address);
-        attempt.get_or_init(async || self.open_dedicated(address).await.map(Rc::new)).await.clone()
+        if let Some(outcome) = attempt.get() {
+            return outcome.clone();
+        }
+        // Boxed, or the futures of some callers would nest deeper than the compiler allows.
+        let open = async || self.open_dedicated(address).await.map(Rc::new);
+        Box::pin(attempt.get_or_init(open)).await.clone()
     }
 
     /// A new connection that nothing else uses.
