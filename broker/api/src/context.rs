@@ -1,24 +1,12 @@
 //! What a handler knows besides its request: the shard that it runs on, and who is asking.
 
-use std::cell::{Cell, RefCell};
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ringlog_authorizer::{Operation, Principal, Resource};
-use ringlog_config::Listener;
-use ringlog_replica::FOLLOWER_ID_PREFIX;
 use ringlog_shard::Shard;
 
-use super::guard::TopicRights;
-use super::login::Login;
-use super::pacing::Pacing;
+use super::client::Client;
 use super::services::Services;
-use super::{fetch_by_follower, fetch_session};
-
-/// By how many partition accesses one shard must lead all others together before a connection
-/// moves there. A move costs about as much as ten hops.
-const FAVOURITE_LEAD: u32 = 64;
 
 /// One request's surroundings.
 #[derive(Clone)]
@@ -29,88 +17,4 @@ pub struct Context {
     pub(crate) client: Rc<Client>,
     /// Empty if the client sent none.
     pub(crate) client_id: Arc<str>,
-}
-
-/// What lasts from one request of a connection to the next. It moves with the connection.
-pub struct Client {
-    /// The listener that accepted the connection, with its ports as bound.
-    pub listener: Arc<Listener>,
-    pub peer: SocketAddr,
-    /// When the connection was accepted, by the wall clock.
-    pub(super) opened_ms: i64,
-    pub login: Login,
-    pub pacing: Pacing,
-    pub(super) fetch_session: RefCell<Option<fetch_session::Session>>,
-    pub(super) follower_session: RefCell<Option<fetch_by_follower::Session>>,
-    pub(super) principal: RefCell<Principal>,
-    pub(super) topic_rights: RefCell<TopicRights>,
-    last_id: RefCell<Arc<str>>,
-    /// A majority vote over the owners of the partitions used: the candidate, and its lead.
-    vote: Cell<(usize, u32)>,
-}
-
-impl Client {
-    pub fn new(listener: Arc<Listener>, peer: SocketAddr) -> Self {
-        let (fetch_session, follower_session, last_id, vote) = Default::default();
-        let (principal, topic_rights) = (Principal::anonymous().into(), RefCell::default());
-        let (login, pacing) = (Login::new(listener.protocol.uses_sasl()), Pacing::default());
-        Self {
-            listener,
-            peer,
-            opened_ms: ringlog_common::clock::now_ms(),
-            login,
-            pacing,
-            principal,
-            topic_rights,
-            fetch_session,
-            follower_session,
-            last_id,
-            vote,
-        }
-    }
-
-    /// Anonymous until a certificate or a login says otherwise.
-    pub(crate) fn principal(&self) -> Principal {
-        self.principal.borrow().clone()
-    }
-
-    pub fn set_principal(&self, principal: Principal) {
-        self.principal.replace(principal);
-        self.topic_rights.take();
-    }
-
-    /// Clients repeat their id in every request, so the previous copy nearly always serves.
-    pub(super) fn intern_id(&self, id: &str) -> Arc<str> {
-        let mut last_id = self.last_id.borrow_mut();
-        if **last_id != *id {
-            *last_id = id.into();
-        }
-        last_id.clone()
-    }
-
-    /// Goes by the client id, since that is known before the first fetch, which is the largest.
-    /// Anybody can give that id, so it counts only with the right to follow.
-    pub fn is_follower(&self, shard: &Shard) -> bool {
-        self.last_id.borrow().starts_with(FOLLOWER_ID_PREFIX)
-            && self.rights(shard, Resource::Cluster).contains(Operation::ClusterAction)
-    }
-
-    /// Notes that a request had work for `shard`.
-    pub(crate) fn used_shard(&self, shard: usize) {
-        self.vote.set(match self.vote.get() {
-            (candidate, lead) if candidate == shard => (shard, (lead + 1).min(2 * FAVOURITE_LEAD)),
-            (_, 0) => (shard, 1),
-            (candidate, lead) => (candidate, lead - 1),
-        });
-    }
-
-    /// The shard that most of the connection's recent work was for, if there is one.
-    pub fn favourite_shard(&self) -> Option<usize> {
-        let (candidate, lead) = self.vote.get();
-        (lead >= FAVOURITE_LEAD).then_some(candidate)
-    }
-
-    pub fn forget_favourite_shard(&self) {
-        self.vote.take();
-    }
 }

@@ -23,8 +23,8 @@ use ringlog_shard::{
     Scatter,
 };
 
+use super::client::fetch_session::{Session, Wanted};
 use super::dispatch::Outcome;
-use super::fetch_session::{Session, Wanted};
 use super::pacing::FetchAllowance;
 use super::target::Redirections;
 use super::{Context, fetch_by_follower, target};

@@ -2,28 +2,20 @@
 
 use std::fmt::Display;
 
-use foldhash::HashMap;
 use ringlog_authorizer::{Denied, Operation, Operations, Requester, Resource, audit};
 use ringlog_metadata::{Image, Topic};
 use ringlog_protocol::ErrorCode;
 use ringlog_runtime::spawn;
-use ringlog_shard::Shard;
 use uuid::Uuid;
 
-use super::{Client, Context};
+use super::Context;
+use super::client::TopicRights;
 
 /// A connection that uses more topics than this asks the table about the rest each time.
 const REMEMBERED_TOPICS_MAX: usize = 256;
 
 /// In place of the authorized operations, when the client did not ask for them.
 const OPERATIONS_OMITTED: i32 = i32::MIN;
-
-/// A connection's rights on the topics that it has used, by their ordinals, under one version of the metadata.
-#[derive(Default)]
-pub(super) struct TopicRights {
-    image_version: i64,
-    known: HashMap<u64, Operations>,
-}
 
 /// How a client comes by a right on the cluster that stands in for one on each topic or group.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,20 +54,6 @@ impl ClusterRight {
             true => Ok(()),
             false => context.require_on(Operation::Read, image, topic),
         }
-    }
-}
-
-impl Client {
-    #[inline]
-    pub(super) fn rights(&self, shard: &Shard, resource: Resource<'_>) -> Operations {
-        if !shard.config().access.is_on() {
-            return Operations::EVERY;
-        }
-        self.asking(|requester| shard.image().rights(requester, resource))
-    }
-
-    fn asking<T>(&self, question: impl FnOnce(Requester<'_>) -> T) -> T {
-        question(Requester { principal: &self.principal.borrow(), address: self.peer.ip() })
     }
 }
 

@@ -11,6 +11,7 @@ mod alter_replica_log_dirs;
 mod alter_user_scram_credentials;
 mod api_versions;
 mod auto_create;
+mod client;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod context;
@@ -38,10 +39,10 @@ mod directory;
 mod dispatch;
 mod elect_leaders;
 mod end_txn;
+mod error;
 mod fetch;
 mod fetch_by_follower;
 mod fetch_missing;
-mod fetch_session;
 mod find_coordinator;
 mod guard;
 mod heartbeat;
@@ -83,10 +84,13 @@ use ringlog_controller::CommandHandler;
 use ringlog_mirror::wire;
 use ringlog_protocol::{ApiKey, RequestHeader, messages as m};
 
+use client::login::Standing;
+use context::Context;
 use dispatch::{Api, Call};
 
-pub use context::{Client, Context};
-pub use dispatch::{Refusal, Respond, Work};
+pub use client::Client;
+pub use dispatch::{Respond, Work};
+pub use error::Refusal;
 pub use outbox::{Outbox, Piece};
 pub use services::Services;
 
@@ -207,7 +211,7 @@ pub fn admit(
         client: client.clone(),
         client_id,
     };
-    if client.login.standing() == login::Standing::TalkingBare {
+    if client.login.standing() == Standing::TalkingBare {
         let work = sasl_authenticate::bare(context(0, Arc::default()), frame);
         return Ok(Admitted { work, overlaps: false });
     }

@@ -1,47 +1,18 @@
-//! Where a connection stands with its login, and the gate that follows from that: on a SASL listener, nothing but
-//! ApiVersions and the two SASL requests is served until a login has succeeded. Once its session has run out, all that
-//! it can do is begin another. A login lasts no longer than the stored user that it was checked against.
+//! Carries a SASL exchange from its first token to its end. A login lasts no longer than the stored user that it was
+//! checked against.
 
-use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use ringlog_authorizer::{Principal, audit};
-use ringlog_common::error_counters::ErrorCounter;
-use ringlog_config::{BrokerConfig, ListenerSasl, Quoted};
+use ringlog_config::{ListenerSasl, Quoted};
 use ringlog_metadata::Users;
-use ringlog_protocol::ApiKey;
 use ringlog_runtime::sleep_until;
 use ringlog_security::Secret;
-use ringlog_security::sasl::{Directory, Hash, LoginError, Mechanism, ServerLogin, Step, Verifier};
+use ringlog_security::sasl::{Directory, Hash, LoginError, Mechanism, Step, Verifier};
 
-use super::{Client, Context, Refusal};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// For as long as the connection lasts, as on every listener without SASL.
-    Admitted,
-    AdmittedUntil(Instant),
-    Stranger,
-    /// A mechanism is chosen, and its messages come in SaslAuthenticate.
-    Talking,
-    /// The same, but they come as bare frames.
-    TalkingBare,
-    /// The connection ends once it has been told why.
-    TurnedAway,
-}
-
-pub struct Login {
-    standing: Cell<Standing>,
-    /// That of the latest handshake.
-    mechanism: Cell<Option<Mechanism>>,
-    conversation: RefCell<Option<Box<ServerLogin>>>,
-    has_succeeded: Cell<bool>,
-    /// The user's [`since_version`](Users::since_version), unless the password was from the settings.
-    stored_since: Cell<Option<i64>>,
-    /// Whether it awaits the answer to a change of users, which may delete its own.
-    pub(super) is_changing_users: Cell<bool>,
-}
+use super::Context;
+use super::client::login::Standing;
 
 /// Why a message of a login gets no reply from the mechanism.
 pub(super) enum Failure {
@@ -53,75 +24,6 @@ pub(super) enum Failure {
 
 impl Failure {
     pub(super) const BUSY: &str = "too many passwords are waiting to be checked";
-}
-
-impl Login {
-    pub(super) fn new(is_required: bool) -> Self {
-        let standing = Cell::new(if is_required { Standing::Stranger } else { Standing::Admitted });
-        let (mechanism, conversation, has_succeeded, stored_since, is_changing_users) =
-            Default::default();
-        Self { standing, mechanism, conversation, has_succeeded, stored_since, is_changing_users }
-    }
-
-    pub(super) fn is_pending(&self) -> bool {
-        !matches!(self.standing.get(), Standing::Admitted | Standing::AdmittedUntil(_))
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.standing.get() == Standing::TurnedAway
-    }
-
-    pub(super) fn standing(&self) -> Standing {
-        self.standing.get()
-    }
-
-    /// The gate.
-    #[inline]
-    pub(super) fn check(&self, api: ApiKey) -> Result<(), Refusal> {
-        let is_open_to_all = || {
-            [ApiKey::API_VERSIONS, ApiKey::SASL_HANDSHAKE, ApiKey::SASL_AUTHENTICATE].contains(&api)
-        };
-        match self.standing.get() {
-            Standing::Admitted => Ok(()),
-            Standing::AdmittedUntil(end) if Instant::now() < end => Ok(()),
-            Standing::TurnedAway => Err(Refusal::NotLoggedIn(api)),
-            Standing::AdmittedUntil(_) if api == ApiKey::SASL_HANDSHAKE => Ok(()),
-            Standing::AdmittedUntil(_) => Err(Refusal::SessionOver),
-            _ if is_open_to_all() => Ok(()),
-            _ => {
-                ErrorCounter::FailedAuthentication.increment();
-                Err(Refusal::NotLoggedIn(api))
-            }
-        }
-    }
-
-    /// Starts a login. False if an earlier one used another mechanism.
-    pub(super) fn begin(&self, mechanism: Mechanism, standing: Standing) -> bool {
-        self.standing.set(standing);
-        self.conversation.replace(Some(Box::new(ServerLogin::new(mechanism))));
-        self.mechanism.replace(Some(mechanism)).is_none_or(|earlier| earlier == mechanism)
-    }
-}
-
-impl Client {
-    /// The limits that hold until the connection has logged in; `None` once it has.
-    #[inline]
-    pub fn login_limits<'a>(&self, config: &'a BrokerConfig) -> Option<&'a ListenerSasl> {
-        self.login.is_pending().then(|| config.sasl.of(&self.listener.name))
-    }
-
-    /// Ends the login if its user has been deleted. Returns whether to close the connection at once, rather than
-    /// after the answer that it awaits.
-    pub fn end_login_if_deleted(&self, users: &Users) -> bool {
-        let (login, principal) = (&self.login, self.principal.borrow());
-        let since = login.stored_since.get();
-        if since.is_none() || since == users.since_version(principal.name()) {
-            return false;
-        }
-        tracing::debug!("closing a connection of the deleted user {}", Quoted(principal.name()));
-        login.standing.set(Standing::TurnedAway);
-        !login.is_changing_users.get()
-    }
 }
 
 impl Context {

@@ -2,7 +2,6 @@
 //! time that the debt takes to pay, and for that time the connection is muted: none of its requests is started.
 //! Without any quota in the cluster, a request costs one branch.
 
-use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,20 +12,7 @@ use ringlog_protocol::messages::fetch::FetchResponse;
 use ringlog_protocol::messages::produce::ProduceRequest;
 
 use super::Context;
-
-#[derive(Default)]
-pub struct Pacing {
-    /// For each [`QuotaType`].
-    known: [RefCell<Option<Box<Known>>>; 2],
-    muted_until: Cell<Option<Instant>>,
-}
-
-/// The bucket that these quotas give this client id.
-struct Known {
-    quotas: ClientQuotas,
-    client_id: Arc<str>,
-    bucket: Option<Arc<TokenBucket>>,
-}
+use super::client::quota::Known;
 
 /// What a consumer's quota allows one fetch.
 pub(super) enum FetchAllowance {
@@ -34,13 +20,6 @@ pub(super) enum FetchAllowance {
     From(Arc<TokenBucket>),
     /// Nothing, and the throttle time to answer with.
     Overdrawn(i32),
-}
-
-impl Pacing {
-    /// When the next request may start, if not at once.
-    pub fn take_mute(&self) -> Option<Instant> {
-        self.muted_until.take()
-    }
 }
 
 impl Context {

@@ -13,8 +13,9 @@ use ringlog_protocol::messages::sasl_authenticate::{
 };
 use ringlog_protocol::{ApiKey, ErrorCode};
 
+use super::client::login::Standing;
 use super::dispatch::Outcome;
-use super::login::{Failure, Standing};
+use super::login::Failure;
 use super::{Context, Outbox, Refusal, Respond, Work};
 
 pub(super) async fn handle(

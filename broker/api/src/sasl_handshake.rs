@@ -12,7 +12,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
 
 use super::Context;
-use super::login::Standing;
+use super::client::login::Standing;
 
 const FIRST_WITH_SASL_AUTHENTICATE: i16 = 1;
 

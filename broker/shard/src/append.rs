@@ -17,8 +17,8 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::yield_now;
 use ringlog_storage::{AppendError, Appended, Error, FromOrigin, Log, Origin};
 
-use super::sync::Held;
-use super::ticket::{Acks, AppendInfo, AppendResult, Claim, Ticket};
+use super::pending::{Held, Pending};
+use super::ticket::{Acks, AppendInfo, AppendResult, Ticket};
 use super::{Answer, Partition, PartitionError, PartitionKey, Reply, Shard};
 
 /// Queues are written at once when they hold this much, while it is still in the core's cache.
@@ -30,15 +30,6 @@ const KEPT_QUEUE_LENGTH: usize = 128;
 /// After writing for this long, the shard's other tasks get a turn. A few bytes of a compressed
 /// batch can take far longer than that to check.
 const TURN: Duration = Duration::from_millis(1);
-
-/// A partition's appends that are not yet stored as durably as its topic asks.
-#[derive(Default)]
-pub(super) struct Pending {
-    batches: Vec<FromOrigin<Bytes>>,
-    claims: Vec<Claim>,
-    pub(super) held: VecDeque<Held>,
-    is_paused: bool,
-}
 
 impl Pending {
     /// Refuses the queued batches that the replica may not take as things stand.
@@ -58,13 +49,6 @@ impl Pending {
                 claim.settle(Err(denial.into()));
             }
         }
-    }
-
-    /// For a replica that does not lead, and may have to cut off what it wrote when it did.
-    pub(super) fn fail(&mut self) {
-        self.batches.clear();
-        let claims = self.held.drain(..).flat_map(|held| held.claims).chain(self.claims.drain(..));
-        claims.for_each(|claim| claim.settle(Err(ReplicaError::NotLeader.into())));
     }
 }
 

@@ -13,10 +13,10 @@ use ringlog_replica::{LogView, Replica};
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Error, Log, Workspace};
 
-use super::append::Pending;
-use super::feed::Subscriptions;
+use super::pending::Pending;
+use super::purgatory::Unreplicated;
+use super::subscriptions::Subscriptions;
 use super::watch::Watchers;
-use super::watermark::Unreplicated;
 use super::{PartitionError, PartitionKey};
 
 pub struct Partition {

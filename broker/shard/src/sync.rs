@@ -2,7 +2,6 @@
 //! until a sync has covered them. A partition has one such sync under way at a time, and all that
 //! arrives meanwhile shares the next.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use ringlog_common::error_counters::ErrorCounter;
@@ -11,14 +10,8 @@ use ringlog_protocol::Offset;
 use ringlog_replica::Replica;
 use ringlog_runtime::spawn;
 
-use super::ticket::Claim;
+use super::pending::Held;
 use super::{Partition, PartitionError, Shard};
-
-/// One write whose results wait for a sync.
-pub(super) struct Held {
-    pub(super) offsets: Range<Offset>,
-    pub(super) claims: Vec<Claim>,
-}
 
 impl Shard {
     /// For a partition that holds nothing yet, and is about to hold the write at `first_offset`.

@@ -3,7 +3,6 @@
 //! and lagging followers, is left to one task, which visits only the partitions that are not at rest.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -15,7 +14,7 @@ use ringlog_runtime::sleep;
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::Log;
 
-use super::ticket::{Acks, Claim};
+use super::purgatory::Unreplicated;
 use super::watch::Watchers;
 use super::{Partition, PartitionError, PartitionKey, Shard, log_view};
 
@@ -24,69 +23,6 @@ const VISIT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// For waits that are too rare to be worth waking.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-
-/// A partition at rest keeps room for this many waiting batches.
-const KEPT_QUEUE_LENGTH: usize = 128;
-
-struct Waiting {
-    end_offset: Offset,
-    deadline: Millis,
-    claim: Claim,
-}
-
-/// A partition's batches that are stored here, and wait for the high watermark.
-#[derive(Default)]
-pub(super) struct Unreplicated {
-    queue: VecDeque<Waiting>,
-    /// Whether the partition is among the [`Unsettled`].
-    is_visited: bool,
-}
-
-impl Unreplicated {
-    /// Keeps those claims of a write that have to wait, and lets the others go.
-    #[inline]
-    pub(super) fn add(
-        &mut self,
-        claims: impl Iterator<Item = Claim>,
-        end_offset: Offset,
-        replica: &Replica,
-        now: Millis,
-    ) {
-        if replica.verdict(end_offset) == Some(Ok(())) {
-            return claims.for_each(drop);
-        }
-        for claim in claims.filter(Claim::is_stored) {
-            if let Acks::All { timeout_ms } = claim.acks() {
-                self.queue.push_back(Waiting { end_offset, deadline: now + timeout_ms, claim });
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn release(&mut self, replica: &Replica) {
-        while let Some(first) = self.queue.front()
-            && let Some(verdict) = replica.verdict(first.end_offset)
-        {
-            match verdict {
-                Ok(()) => {}
-                Err(denial @ ReplicaError::TooFewInSync { .. }) => {
-                    first.claim.settle(Err(PartitionError::AfterAppend(denial)));
-                }
-                Err(denial) => first.claim.settle(Err(denial.into())),
-            }
-            self.queue.pop_front();
-        }
-    }
-
-    fn expire(&mut self, now: Millis) {
-        self.queue.retain(|Waiting { deadline, claim, .. }| {
-            if *deadline <= now {
-                claim.settle(Err(PartitionError::TimedOut));
-            }
-            *deadline > now
-        });
-    }
-}
 
 /// A shard's partitions in which the passing of time may change something.
 #[derive(Default)]
@@ -176,9 +112,7 @@ impl Shard {
             !is_at_rest(unreplicated, replica, &log)
         });
         if !needs_more {
-            let unreplicated = &mut *partition.unreplicated.borrow_mut();
-            unreplicated.is_visited = false;
-            unreplicated.queue.shrink_to(KEPT_QUEUE_LENGTH);
+            partition.unreplicated.borrow_mut().end_visits();
         }
         needs_more
     }
@@ -215,5 +149,5 @@ impl Shard {
 
 #[inline]
 fn is_at_rest(unreplicated: &Unreplicated, replica: &Replica, log: &Log) -> bool {
-    unreplicated.queue.is_empty() && replica.is_settled(log.end_offset())
+    unreplicated.is_empty() && replica.is_settled(log.end_offset())
 }

@@ -1,6 +1,7 @@
 //! Runs coordinators: each on the shard that leads its partition, so that a request is decided,
 //! stored and answered without leaving a core. Handlers on any shard reach one through a [`CoordinatorRoute`].
 
+mod hosted;
 mod load;
 mod station;
 mod writer;
@@ -8,28 +9,17 @@ mod writer;
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringlog_metadata::{Image, ImageDelta, Topic};
-use ringlog_protocol::{ErrorCode, LeaderEpoch};
+use ringlog_metadata::{ImageDelta, Topic};
+use ringlog_protocol::ErrorCode;
 use ringlog_shard::{Answer, Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
-use super::{Now, RequestToken, StateMachine, partition_of};
+use super::{Now, RequestToken, partition_of};
 use station::{RunEffect, Station};
 
+pub use hosted::HostedCoordinator;
 pub use station::ActiveCoordinator;
-
-/// What ties a kind of coordinator to the broker around it.
-pub trait HostedCoordinator: StateMachine {
-    /// The topic whose partitions' leaders are such coordinators.
-    const TOPIC: &str;
-
-    fn take_over(replay: Self::Replay, shard: &Shard, leader_epoch: LeaderEpoch, now: Now) -> Self;
-
-    /// Topics have been created, changed or deleted, or who may see them has changed.
-    fn follow_topics(&mut self, _image: &Arc<Image>, _now: Now) {}
-}
 
 /// One shard's coordinators of one kind: one for each partition that the shard has ever led.
 pub struct CoordinatorRuntime<M: HostedCoordinator> {

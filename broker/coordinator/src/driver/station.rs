@@ -13,7 +13,7 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{spawn, timeout};
 use ringlog_shard::{PartitionKey, Shard};
 
-use super::HostedCoordinator;
+use super::hosted::HostedCoordinator;
 use crate::{Moment, Now, RequestToken, StateMachine};
 
 type Outcome<T> = ringlog_shard::Reply<Result<T, ErrorCode>>;

@@ -15,7 +15,7 @@ use ringlog_runtime::{sleep, timeout};
 use ringlog_shard::{Acks, PartitionError, Shard};
 use ringlog_storage::Origin;
 
-use super::HostedCoordinator;
+use super::hosted::HostedCoordinator;
 use super::load::{LoadError, load};
 use super::station::{ActiveCoordinator, Held, State, Station};
 

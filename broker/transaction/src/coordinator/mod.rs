@@ -13,6 +13,7 @@ mod requests;
 mod senders;
 #[cfg(test)]
 mod tests;
+mod trust;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -25,11 +26,11 @@ use ringlog_protocol::{DecodeError, LeaderEpoch};
 
 use super::record;
 use super::state::{Phase, Transaction};
-use senders::Trusted;
+use trust::Trusted;
 
 pub use ending::PendingMarkers;
 pub use requests::{EndTransaction, TransactionError};
-pub use senders::ClientConnection;
+pub use trust::ClientConnection;
 
 /// How long a change that nobody waits for may go unwritten.
 const LAZY_WRITE_DELAY_MS: i32 = 100;

@@ -4,30 +4,11 @@
 //! connection that is older than the transaction and has had no part in it. A request on such a connection is answered
 //! with an error on which clients retry. If it comes again, somebody is still listening there.
 
-use std::net::SocketAddr;
-
 use ringlog_protocol::ErrorCode;
 
 use super::Coordinator;
+use super::trust::{ClientConnection, Trusted};
 use crate::state::{Phase, Producer};
-
-/// A client's connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ClientConnection {
-    pub peer: SocketAddr,
-    /// By the wall clock.
-    pub opened_ms: i64,
-}
-
-/// The old connections that may end an id's transaction. It is not stored: a successor asks again.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Trusted {
-    #[default]
-    None,
-    Only(ClientConnection),
-    /// It is the first transaction of its epoch, so no earlier request can be taken for its own.
-    All,
-}
 
 impl Coordinator {
     /// Notes that `sender` has added partitions to the id's transaction.

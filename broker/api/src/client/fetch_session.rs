@@ -22,28 +22,28 @@ const TOPIC_NAME_MAX_BYTES: usize = 249;
 
 /// A topic as a request names it: by name or by id, with the other left empty.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct TopicLabel {
-    pub(super) name: Arc<str>,
-    pub(super) id: Uuid,
+pub(crate) struct TopicLabel {
+    pub(crate) name: Arc<str>,
+    pub(crate) id: Uuid,
 }
 
 /// One partition that a consumer is reading.
-pub(super) struct Wanted {
-    pub(super) topic: TopicLabel,
-    pub(super) index: i32,
-    pub(super) leader_epoch: LeaderEpoch,
-    pub(super) offset: Offset,
-    pub(super) max_bytes: usize,
+pub(crate) struct Wanted {
+    pub(crate) topic: TopicLabel,
+    pub(crate) index: i32,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) offset: Offset,
+    pub(crate) max_bytes: usize,
     /// The high watermark, last stable offset and log start that the client was last told.
-    pub(super) reported: Option<(Offset, Offset, Offset)>,
+    pub(crate) reported: Option<(Offset, Offset, Offset)>,
 }
 
 /// The partitions of one fetch, and what carries them over to the next if there is a session.
-pub(super) struct Session {
-    pub(super) wanted: Vec<Wanted>,
+pub(crate) struct Session {
+    pub(crate) wanted: Vec<Wanted>,
     /// Where in `wanted` reading starts. It moves past the partitions that were served, so that a
     /// limit on the response's size starves none.
-    pub(super) first: usize,
+    pub(crate) first: usize,
     lease: Option<Lease>,
 }
 
@@ -58,7 +58,7 @@ struct Lease {
 
 impl Session {
     /// Applies a request to the connection's `current` session, and takes out the result.
-    pub(super) fn resolve(
+    pub(crate) fn resolve(
         current: &mut Option<Session>,
         node: &Node,
         request: &FetchRequest,
@@ -94,7 +94,7 @@ impl Session {
     }
 
     /// The id that the client is told; 0 means that there is no session.
-    pub(super) fn id(&self) -> i32 {
+    pub(crate) fn id(&self) -> i32 {
         self.lease.as_ref().map_or(0, |lease| lease.id)
     }
 
