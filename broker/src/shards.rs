@@ -58,7 +58,7 @@ impl Shards {
             drop(running);
             executor.join().expect("a shard's panic aborts the process");
         }
-        self.node.store_log_ends();
+        self.node.log_ends.store_closed();
         is_all_synced.load(Ordering::Relaxed)
     }
 }

@@ -8,8 +8,6 @@
 //!   predecessor's, or `LEADER_NOT_AVAILABLE` before version 5.
 //! - A partition that is named twice gets `INVALID_REQUEST`.
 
-use std::rc::Rc;
-
 use foldhash::HashMap;
 use ringlog_protocol::messages::list_offsets::{
     EARLIEST_LOCAL_TIMESTAMP, EARLIEST_PENDING_UPLOAD_TIMESTAMP, EARLIEST_TIMESTAMP,
@@ -19,20 +17,11 @@ use ringlog_protocol::messages::list_offsets::{
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_replica::ReplicaError;
 use ringlog_runtime::spawn;
-use ringlog_shard::{Isolation, Partition, PartitionError, Scatter, Shard};
+use ringlog_shard::{Isolation, ListedOffset, OffsetSpec, PartitionError, Scatter};
 
 use super::{Context, target};
 
 const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
-
-#[derive(Clone, Copy)]
-enum Query {
-    Earliest,
-    Latest,
-    HighestTimestamp,
-    Tiered,
-    Time(i64),
-}
 
 pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let mut mentions: HashMap<(&str, i32), u32> = HashMap::default();
@@ -54,14 +43,14 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
                 if mentions[&(topic.name.as_str(), partition_index)] > 1 {
                     return Err(ErrorCode::INVALID_REQUEST);
                 }
-                let query = Query::parse(asked.timestamp, context.version)?;
+                let spec = parse(asked.timestamp, context.version)?;
                 let epoch = asked.current_leader_epoch;
                 let (owner, key) = (image.topic(&topic.name).ok_or(PartitionError::Unknown))
                     .and_then(|topic| {
                         target::partition(&context, topic, partition_index, LeaderEpoch(epoch))
                     })
                     .map_err(|error| error.code())?;
-                queries.push(owner, (key, query));
+                queries.push(owner, (key, spec));
                 Ok(())
             };
             let error_code = route().err().unwrap_or(ErrorCode::NONE);
@@ -76,12 +65,8 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
         let shard = shard.clone();
         spawn(async move {
             let mut answers = Vec::with_capacity(queries.len());
-            for (key, query) in queries {
-                let answer = async {
-                    let partition = shard.led_partition(key)?;
-                    shard.heed(&partition, look_up(&shard, &partition, query, isolation).await)
-                };
-                answers.push(answer.await);
+            for (key, spec) in queries {
+                answers.push(shard.list_offset(key, spec, isolation).await);
             }
             reply.send(answers);
         });
@@ -90,7 +75,11 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
     let routed = partitions.filter(|partition| partition.error_code == ErrorCode::NONE);
     for (partition, answer) in routed.zip(answers.await) {
         match answer {
-            Ok(answer) => *partition = answer,
+            Ok(Some(ListedOffset { offset, leader_epoch, timestamp })) => {
+                (partition.offset, partition.leader_epoch) = (offset.0, leader_epoch.0);
+                partition.timestamp = timestamp.unwrap_or(-1);
+            }
+            Ok(None) => {}
             Err(PartitionError::Replica(ReplicaError::OffsetNotAvailable))
                 if context.version < FIRST_WITH_OFFSET_NOT_AVAILABLE =>
             {
@@ -102,59 +91,15 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
     response
 }
 
-impl Query {
-    fn parse(timestamp: i64, version: i16) -> Result<Self, ErrorCode> {
-        match (timestamp, version) {
-            (0.., _) => Ok(Self::Time(timestamp)),
-            (LATEST_TIMESTAMP, _) => Ok(Self::Latest),
-            (EARLIEST_TIMESTAMP, _) | (EARLIEST_LOCAL_TIMESTAMP, 8..) => Ok(Self::Earliest),
-            (MAX_TIMESTAMP, 7..) => Ok(Self::HighestTimestamp),
-            (LATEST_TIERED_TIMESTAMP, 9..) | (EARLIEST_PENDING_UPLOAD_TIMESTAMP, 11..) => {
-                Ok(Self::Tiered)
-            }
-            _ => Err(ErrorCode::UNSUPPORTED_VERSION),
-        }
+fn parse(timestamp: i64, version: i16) -> Result<OffsetSpec, ErrorCode> {
+    match (timestamp, version) {
+        (0.., _) => Ok(OffsetSpec::Timestamp(timestamp)),
+        (LATEST_TIMESTAMP, _) => Ok(OffsetSpec::Latest),
+        (EARLIEST_TIMESTAMP, _) => Ok(OffsetSpec::Earliest),
+        (MAX_TIMESTAMP, 7..) => Ok(OffsetSpec::MaxTimestamp),
+        (EARLIEST_LOCAL_TIMESTAMP, 8..) => Ok(OffsetSpec::EarliestLocal),
+        (LATEST_TIERED_TIMESTAMP, 9..) => Ok(OffsetSpec::LatestTiered),
+        (EARLIEST_PENDING_UPLOAD_TIMESTAMP, 11..) => Ok(OffsetSpec::EarliestPendingUpload),
+        _ => Err(ErrorCode::UNSUPPORTED_VERSION),
     }
-}
-
-async fn look_up(
-    shard: &Rc<Shard>,
-    partition: &Partition,
-    query: Query,
-    isolation: Isolation,
-) -> Result<ListOffsetsPartitionResponse, PartitionError> {
-    let nothing =
-        ListOffsetsPartitionResponse { partition_index: partition.key.index, ..Default::default() };
-    let latest_offset = partition.replica().latest_offset();
-    let (search, end_offset) = {
-        let (log, workspace) = (partition.log()?, &mut *shard.workspace());
-        let end_offset = isolation.end_offset(&log);
-        let at = |offset| {
-            let leader_epoch = log.epochs().at(offset);
-            ListOffsetsPartitionResponse {
-                offset: offset.0,
-                leader_epoch: leader_epoch.0,
-                ..nothing.clone()
-            }
-        };
-        let search = match query {
-            Query::Earliest => return Ok(at(log.start_offset())),
-            Query::Latest => return Ok(at(end_offset.min(latest_offset?))),
-            Query::Tiered => return Ok(nothing),
-            Query::HighestTimestamp => log.find_max_timestamp(workspace)?,
-            Query::Time(timestamp) => log.find_by_time(workspace, timestamp)?,
-        };
-        (search, end_offset)
-    };
-    let found = if search.is_empty() { None } else { shard.blocking(|| search.run()).await? };
-    Ok(match found.filter(|found| found.offset < end_offset) {
-        Some(found) => ListOffsetsPartitionResponse {
-            offset: found.offset.0,
-            timestamp: found.timestamp,
-            leader_epoch: found.leader_epoch.0,
-            ..nothing
-        },
-        // An earlier leader may have found something.
-        None => latest_offset.map(|_| nothing)?,
-    })
 }

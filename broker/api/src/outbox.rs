@@ -1,9 +1,8 @@
-//! Answers on their way to a socket: encoded bytes, with gaps that ranges of files fill.
+//! Answers on their way to a socket: encoded bytes, with gaps that ranges of records fill.
 
 use ringlog_protocol::frame::encode_spliced_response;
 use ringlog_protocol::{ErrorCode, Gap, Response};
 use ringlog_shard::PinnedRange;
-use ringlog_storage::FileRange;
 
 /// An outbox that has grown beyond this gives its memory back, so idle connections stay small.
 const KEPT_BYTES: usize = 16 * 1024;
@@ -19,9 +18,9 @@ pub struct Outbox {
 
 /// A part of an outbox, in the order of sending.
 pub enum Piece<'a> {
-    /// Bytes that a file range follows.
+    /// Bytes that records follow.
     Framing(&'a [u8]),
-    File(&'a FileRange),
+    Records(&'a PinnedRange),
     Last(&'a [u8]),
 }
 
@@ -29,7 +28,7 @@ impl Piece<'_> {
     pub fn len(&self) -> usize {
         match self {
             Self::Framing(bytes) | Self::Last(bytes) => bytes.len(),
-            Self::File(range) => range.length,
+            Self::Records(range) => range.len(),
         }
     }
 }
@@ -50,7 +49,7 @@ impl Outbox {
             version,
             response,
         );
-        self.lent_bytes += loans.iter().map(|loan| loan.range.length).sum::<usize>();
+        self.lent_bytes += loans.iter().map(PinnedRange::len).sum::<usize>();
         self.loans.extend(loans);
         assert_eq!(self.gaps.len(), self.loans.len(), "each gap has one loan");
         error
@@ -72,7 +71,7 @@ impl Outbox {
         let spliced = self.gaps.iter().zip(&self.loans).flat_map(move |(gap, loan)| {
             let framing = &self.bytes[start..gap.position];
             start = gap.position;
-            [Piece::Framing(framing), Piece::File(&loan.range)]
+            [Piece::Framing(framing), Piece::Records(loan)]
         });
         let rest = &self.bytes[self.gaps.last().map_or(0, |gap| gap.position)..];
         spliced.chain((!rest.is_empty()).then_some(Piece::Last(rest)))

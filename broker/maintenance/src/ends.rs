@@ -17,10 +17,12 @@ impl Maintenance {
             let found =
                 self.survey(|_, log| Some(log.end_offset()).filter(|&end| end > Offset(0))).await;
             let node = self.shard.node().clone();
-            node.note_recent_ends(found.into_iter().map(|(partition, end)| (partition.key, end)));
+            node.log_ends
+                .note_recent(found.into_iter().map(|(partition, end)| (partition.key, end)));
             if self.shard.index() == 0 {
                 let image = self.shard.image();
-                stored = self.shard.blocking(move || node.store_recent_ends(&image, stored)).await;
+                stored =
+                    self.shard.blocking(move || node.log_ends.store_recent(&image, stored)).await;
             }
         }
     }

@@ -174,13 +174,11 @@ async fn write(link: &Link, outbox: &Outbox) -> Result<(), Hangup> {
         match piece {
             Piece::Framing(bytes) => socket.write_prefix(bytes).await?,
             Piece::Last(bytes) => socket.write_all(bytes).await?,
-            Piece::File(range) => {
-                let (mut position, mut left) = (range.position, range.length);
+            Piece::Records(range) => {
+                let mut sent_bytes = 0;
                 loop {
-                    let wanted = left.min(SENDFILE_MAX_BYTES);
-                    let sent = socket.sendfile(&range.file, position, wanted).await?;
-                    (position, left) = (position + sent as u64, left - sent);
-                    if left == 0 {
+                    sent_bytes += range.send(socket, sent_bytes, SENDFILE_MAX_BYTES).await?;
+                    if sent_bytes == range.len() {
                         break;
                     }
                     link.waits_for(Waiting::Peer);

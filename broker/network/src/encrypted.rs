@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use ringlog_api::{Client, Outbox, Piece};
 use ringlog_authorizer::Principal;
 use ringlog_config::ListenerTls;
 use ringlog_runtime::{TLS_CHUNK_BYTES, timeout, yield_now};
-use ringlog_shard::{Shard, read_if_cached};
+use ringlog_shard::Shard;
 
 use super::hangup::Hangup;
 use super::link::{Link, Waiting};
@@ -112,8 +111,8 @@ impl<'a, I: Iterator<Item = Piece<'a>>> Cursor<'a, I> {
                 Piece::Framing(bytes) | Piece::Last(bytes) => {
                     room.copy_from_slice(&bytes[self.done_bytes..][..count]);
                 }
-                Piece::File(range) if read_if_cached(range, self.done_bytes, room) => {}
-                Piece::File(_) => break,
+                Piece::Records(range) if range.try_read(self.done_bytes, room) => {}
+                Piece::Records(_) => break,
             }
             filled += count;
             self.advance(count);
@@ -123,11 +122,11 @@ impl<'a, I: Iterator<Item = Piece<'a>>> Cursor<'a, I> {
 
     /// The fetch has warmed its ranges, but a slow reader gives the kernel time to evict them again.
     async fn read_cold(&mut self, shard: &Shard) -> io::Result<Vec<u8>> {
-        let Some(Piece::File(range)) = self.piece else { return Ok(Vec::new()) };
-        let (file, position) = (range.file.clone(), range.position + self.done_bytes as u64);
-        let mut bytes = vec![0; (range.length - self.done_bytes).min(TLS_CHUNK_BYTES)];
-        self.advance(bytes.len());
-        shard.blocking(move || file.read_exact_at(&mut bytes, position).map(|()| bytes)).await
+        let Some(Piece::Records(range)) = self.piece else { return Ok(Vec::new()) };
+        let count = (range.len() - self.done_bytes).min(TLS_CHUNK_BYTES);
+        let read = range.begin_read(self.done_bytes, count);
+        self.advance(count);
+        shard.blocking(read).await
     }
 
     fn advance(&mut self, count: usize) {

@@ -1,19 +1,17 @@
-//! What all of a broker's shards share. None of it is locked on the data path.
+//! What all of a broker's shards share.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_common::semaphore::Semaphore;
 use ringlog_common::token_bucket::TokenBuckets;
 use ringlog_config::{BrokerConfig, Listener};
-use ringlog_datadir::{DataDirs, LogEnds};
-use ringlog_metadata::Image;
-use ringlog_protocol::Offset;
+use ringlog_datadir::DataDirs;
 use ringlog_quorum::ControllerHandle;
 use ringlog_security::SecurityProtocol;
 
-use super::PartitionKey;
+use super::log_ends::LogEndCheckpoint;
 use super::throttle::ReplicationThrottle;
 use super::workers::Workers;
 
@@ -72,10 +70,7 @@ pub struct Node {
     pub(super) open_files_per_shard: usize,
     pub(super) mappings_per_shard: usize,
     pub(super) loans_per_shard: usize,
-    /// Of the logs that are not open: before they are first opened, and once they are closed for good.
-    log_ends: Mutex<LogEnds>,
-    /// Of the logs that are in service, as of a few seconds ago.
-    recent_ends: Mutex<LogEnds>,
+    pub log_ends: LogEndCheckpoint,
 }
 
 impl Node {
@@ -109,51 +104,11 @@ impl Node {
             open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
             mappings_per_shard: MAPPINGS_MAX / config.shards,
             loans_per_shard: eighth / config.shards,
-            log_ends: Mutex::new(dirs.take_log_ends()),
-            recent_ends: Mutex::default(),
+            log_ends: LogEndCheckpoint::load(config.node_id, dirs.clone()),
             config,
             dirs,
             controller,
         })
-    }
-
-    /// Where a log ended at the last stop, if that is known.
-    pub(super) fn take_log_end(&self, key: PartitionKey) -> Offset {
-        self.log_ends().remove(&(key.topic_id, key.index)).unwrap_or(Offset(0))
-    }
-
-    pub(super) fn note_log_ends(&self, ends: Vec<(PartitionKey, Offset)>) {
-        self.log_ends().extend(ends.into_iter().map(|(key, end)| ((key.topic_id, key.index), end)));
-    }
-
-    /// For when every shard has closed its logs.
-    pub fn store_log_ends(&self) {
-        self.dirs.store_log_ends(&self.log_ends());
-    }
-
-    pub fn note_recent_ends(&self, ends: impl Iterator<Item = (PartitionKey, Offset)>) {
-        let ends = ends.map(|(key, end)| ((key.topic_id, key.index), end));
-        self.recent_ends.lock().expect("never poisoned").extend(ends);
-    }
-
-    /// Writes them unless they equal `stored`, and returns what the disk has then. A full disk keeps the older ones.
-    pub fn store_recent_ends(&self, image: &Image, stored: Option<LogEnds>) -> Option<LogEnds> {
-        let is_here = |(topic_id, index)| {
-            let partition = image.partition(PartitionKey { topic_id, index });
-            partition.is_some_and(|partition| partition.replicas.contains(&self.config.node_id))
-        };
-        let ends = {
-            let mut recent = self.recent_ends.lock().expect("never poisoned");
-            recent.retain(|&key, _| is_here(key));
-            recent.clone()
-        };
-        let is_written =
-            Some(&ends) != stored.as_ref() && self.dirs.store_recent_log_ends(&ends).is_ok();
-        if is_written { Some(ends) } else { stored }
-    }
-
-    fn log_ends(&self) -> MutexGuard<'_, LogEnds> {
-        self.log_ends.lock().expect("never poisoned")
     }
 }
 

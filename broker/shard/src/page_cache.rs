@@ -25,7 +25,7 @@ pub(super) fn is_cached(range: &FileRange) -> bool {
 }
 
 /// Fills `buffer` from `at` bytes into the range, unless that would wait for the disk.
-pub fn read_if_cached(range: &FileRange, at: usize, buffer: &mut [u8]) -> bool {
+pub(super) fn read_if_cached(range: &FileRange, at: usize, buffer: &mut [u8]) -> bool {
     let position = range.position + at as u64;
     let slice = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     // SAFETY: `slice` describes `buffer`, which is writable and outlives the call.

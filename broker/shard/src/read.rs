@@ -1,15 +1,16 @@
-//! The way out of a log. A read resolves to a range of a file, which is lent to the connection's
-//! shard for `sendfile`; only ranges too small to be worth that are copied.
+//! What clients see of a log: [records](Shard::read) and [offsets](Shard::list_offset). Only this
+//! file knows where they come from. A read resolves to a range of a file, which is pinned for the
+//! connection's shard to send with `sendfile`; only ranges too small to be worth that are copied.
 
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ringlog_common::semaphore::Permit;
-use ringlog_protocol::{Offset, Records};
-use ringlog_storage::{AbortedTransaction, FileRange, Log};
+use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_storage::{AbortedTransaction, Log, TimedOffset};
 
 use super::check::Checks;
+use super::payload::{Payload, PinnedRange};
 use super::{DelayedFetch, Partition, PartitionError, PartitionKey, Reply, Shard, page_cache};
 
 /// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
@@ -67,40 +68,27 @@ pub struct ReadResult {
     pub metered_offsets: u64,
 }
 
-pub enum Payload {
-    Nothing,
-    Copied(Vec<u8>),
-    Lent(PinnedRange),
+/// Which offset of a partition a client asks for.
+#[derive(Clone, Copy)]
+pub enum OffsetSpec {
+    Earliest,
+    /// The first that is on this node's disks.
+    EarliestLocal,
+    Latest,
+    MaxTimestamp,
+    /// The last that is in tiered storage.
+    LatestTiered,
+    /// The first that has yet to go to tiered storage.
+    EarliestPendingUpload,
+    /// The lowest whose timestamp is at or after this.
+    Timestamp(i64),
 }
 
-impl Payload {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Nothing => 0,
-            Self::Copied(bytes) => bytes.len(),
-            Self::Lent(loan) => loan.range.length,
-        }
-    }
-
-    /// Its place in a response. A loan, which is to fill that place, goes onto `loans`.
-    pub fn into_records(self, loans: &mut Vec<PinnedRange>) -> Records {
-        match self {
-            Self::Nothing => Records::default(),
-            Self::Copied(bytes) => bytes.into(),
-            Self::Lent(loan) => {
-                let records = Records::Spliced(loan.range.length);
-                loans.push(loan);
-                records
-            }
-        }
-    }
-}
-
-/// A range that stays readable, whatever happens to its segment, until the loan is dropped.
-pub struct PinnedRange {
-    pub range: FileRange,
-    /// A loan can keep a file open after the cache has let go of it, so loans are counted.
-    _descriptor: Option<Permit>,
+pub struct ListedOffset {
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    /// That of its record, if it was found by time.
+    pub timestamp: Option<i64>,
 }
 
 /// What one request may still take from this shard.
@@ -131,6 +119,55 @@ impl Shard {
                 reply.send(results);
             });
         });
+    }
+
+    /// The offset that `spec` stands for in a partition that this shard leads, if there is one.
+    pub async fn list_offset(
+        &self,
+        key: PartitionKey,
+        spec: OffsetSpec,
+        isolation: Isolation,
+    ) -> Result<Option<ListedOffset>, PartitionError> {
+        let partition = self.led_partition(key)?;
+        self.heed(&partition, self.find_offset(&partition, spec, isolation).await)
+    }
+
+    async fn find_offset(
+        &self,
+        partition: &Partition,
+        spec: OffsetSpec,
+        isolation: Isolation,
+    ) -> Result<Option<ListedOffset>, PartitionError> {
+        let latest_offset = partition.replica().latest_offset();
+        let (search, end_offset) = {
+            let (log, workspace) = (partition.log()?, &mut *self.workspace());
+            let end_offset = isolation.end_offset(&log);
+            let at = |offset| {
+                Some(ListedOffset {
+                    offset,
+                    leader_epoch: log.epochs().at(offset),
+                    timestamp: None,
+                })
+            };
+            let search = match spec {
+                OffsetSpec::Earliest | OffsetSpec::EarliestLocal => {
+                    return Ok(at(log.start_offset()));
+                }
+                OffsetSpec::Latest => return Ok(at(end_offset.min(latest_offset?))),
+                OffsetSpec::LatestTiered | OffsetSpec::EarliestPendingUpload => return Ok(None),
+                OffsetSpec::MaxTimestamp => log.find_max_timestamp(workspace)?,
+                OffsetSpec::Timestamp(timestamp) => log.find_by_time(workspace, timestamp)?,
+            };
+            (search, end_offset)
+        };
+        let found = if search.is_empty() { None } else { self.blocking(|| search.run()).await? };
+        Ok(match found.filter(|found| found.offset < end_offset) {
+            Some(TimedOffset { offset, leader_epoch, timestamp, .. }) => {
+                Some(ListedOffset { offset, leader_epoch, timestamp: Some(timestamp) })
+            }
+            // An earlier leader may have found something.
+            None => latest_offset.map(|_| None)?,
+        })
     }
 
     /// Checks of the indexes that reads at these offsets would have to wait for the disk for.
@@ -257,7 +294,7 @@ impl Shard {
             // A request's first range is lent even beyond the count, so that every reader advances.
             let is_cold = is_small || !page_cache::is_cached(&range);
             self.check_loan((partition, log), (start, &range), is_cold, &mut allowance.checks)?;
-            Payload::Lent(PinnedRange { range, _descriptor: descriptor })
+            Payload::Pinned(PinnedRange::new(range, descriptor))
         } else {
             return Ok(Payload::Nothing);
         };

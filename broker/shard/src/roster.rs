@@ -245,7 +245,7 @@ impl Shard {
     fn expectations(&self, key: PartitionKey) -> Expectations {
         match self.roster.closed.borrow().get(&key) {
             Some(closed) => closed.expected.clone(),
-            None => Expectations { end_offset: self.node.take_log_end(key), ..Default::default() },
+            None => Expectations { end_offset: self.node.log_ends.take(key), ..Default::default() },
         }
     }
 
@@ -311,7 +311,7 @@ impl Shard {
             }
             jobs.push(self.blocking(|| logs.into_iter().map(close_log).min() != Some(false)));
         }
-        self.node.note_log_ends(ends);
+        self.node.log_ends.note_closed(ends);
         for job in jobs {
             is_all_synced &= job.await;
         }
