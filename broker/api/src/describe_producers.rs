@@ -11,7 +11,7 @@ use ringlog_protocol::messages::describe_producers::{
     DescribeProducersRequest, DescribeProducersResponse, PartitionResponse, ProducerState,
     TopicResponse,
 };
-use ringlog_shard::{PartitionError, PartitionKey, Shard};
+use ringlog_shard::{PartitionError, PartitionKey, Shard, Sharded};
 
 use super::{Context, target};
 

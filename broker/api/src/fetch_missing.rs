@@ -11,7 +11,7 @@ use ringlog_protocol::batch;
 use ringlog_protocol::messages::losses::{FetchMissingRequest, FetchMissingResponse};
 use ringlog_replica::RepairOffer;
 use ringlog_runtime::spawn;
-use ringlog_shard::{PartitionError, PartitionKey, Shard, log_view};
+use ringlog_shard::{PartitionError, PartitionKey, Shard, Sharded, log_view};
 
 use super::Context;
 

@@ -7,7 +7,7 @@ use ringlog_metadata::{Image, Topic};
 use ringlog_protocol::messages::leader::{LeaderIdAndEpoch, NodeEndpoint};
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_replica::{ReplicaError, check_epoch};
-use ringlog_shard::{PartitionError, PartitionKey, Shard};
+use ringlog_shard::{PartitionError, PartitionKey, Shard, Sharded};
 use uuid::Uuid;
 
 use super::Context;

@@ -28,7 +28,6 @@ mod watch;
 mod watermark;
 mod workers;
 
-use std::any::{Any, TypeId};
 use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -77,7 +76,6 @@ pub struct Shard {
     started: Instant,
     loans: Semaphore,
     workspace: RefCell<Workspace>,
-    services: RefCell<Vec<(TypeId, Rc<dyn Any>)>>,
     stopping: Cell<bool>,
 }
 
@@ -105,7 +103,6 @@ impl Shard {
                 node.open_files_per_shard,
                 node.mappings_per_shard,
             )),
-            services: RefCell::default(),
             stopping: Cell::new(false),
             node,
         });
@@ -169,25 +166,6 @@ impl Shard {
         ((topic.ordinal + partition as u64) % self.count() as u64) as usize
     }
 
-    /// Runs `work` on shard `owner`, which replies now or later. It is sent, or if this shard is
-    /// the owner run, before this call returns.
-    pub fn ask<T: Send + 'static>(
-        self: &Rc<Self>,
-        owner: usize,
-        work: impl FnOnce(&Rc<Shard>, Reply<T>) + Send + 'static,
-    ) -> Answer<T> {
-        Sharded::ask(self, owner, work)
-    }
-
-    /// [`ask`](Self::ask), for work that has its result at once.
-    pub fn call<T: Send + 'static>(
-        self: &Rc<Self>,
-        owner: usize,
-        work: impl FnOnce(&Rc<Shard>) -> T + Send + 'static,
-    ) -> Answer<T> {
-        self.ask(owner, |shard, reply| reply.send(work(shard)))
-    }
-
     /// Gives `start` a way to send a result back to this task from any thread.
     pub fn remote<T>(&self, start: impl FnOnce(Reply<T>)) -> Answer<T> {
         let (reply, answer) = Reply::new();
@@ -233,21 +211,6 @@ impl Shard {
         self.node.bulk.run(job)
     }
 
-    /// Keeps a higher layer's state for this shard, where closures from other shards can find it.
-    pub fn install<T: 'static>(&self, service: T) -> Rc<T> {
-        let service = Rc::new(service);
-        self.services.borrow_mut().push((TypeId::of::<T>(), service.clone()));
-        service
-    }
-
-    /// What [`install`](Self::install) kept. Services are installed before any message is run.
-    pub fn service<T: 'static>(&self) -> Rc<T> {
-        let services = self.services.borrow();
-        let (_, service) =
-            services.iter().find(|(id, _)| *id == TypeId::of::<T>()).expect("installed");
-        service.clone().downcast().expect("kept under its own type")
-    }
-
     /// Calls `listener` after each change of [`image`](Self::image), when the partitions match it.
     /// The first change lists every topic as created.
     pub fn on_image(&self, listener: impl Fn(&Rc<Shard>, &ImageDelta) + 'static) {
@@ -273,7 +236,7 @@ impl Shard {
 
     /// Lets go of everything that refers back to the shard, so that it can be dropped.
     pub fn dismantle(&self) {
-        drop((self.services.take(), self.image_listeners.take()));
+        self.image_listeners.take();
         self.roster.role_listeners.take();
     }
 }

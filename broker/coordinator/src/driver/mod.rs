@@ -45,7 +45,6 @@ impl<M: HostedCoordinator> CoordinatorRuntime<M> {
     ) -> Rc<Self> {
         let (stations, run_effect) = (RefCell::default(), Rc::new(run_effect));
         let runtime = Rc::new(Self { shard: shard.clone(), mailboxes, stations, run_effect });
-        shard.install(runtime.clone());
         let (for_roles, for_images) = (runtime.clone(), runtime.clone());
         shard.on_role(move |_, partition| for_roles.follow_role(partition));
         shard.on_image(move |_, changes| for_images.follow_image(changes));
@@ -165,14 +164,5 @@ impl<M: HostedCoordinator> CoordinatorRoute<M> {
         }
         let key = PartitionKey { topic_id: topic.id, index };
         Ok(Self { owner: shard.owner(topic, index), key, machine: PhantomData })
-    }
-
-    /// [`CoordinatorRuntime::run`], for callers that have only the shard.
-    pub fn run<T: Send + 'static>(
-        self,
-        shard: &Rc<Shard>,
-        work: impl FnOnce(&mut M, Now) -> T + Send + 'static,
-    ) -> Answer<Result<T, ErrorCode>> {
-        shard.service::<Rc<CoordinatorRuntime<M>>>().run(self, work)
     }
 }
