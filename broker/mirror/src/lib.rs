@@ -16,7 +16,7 @@ mod service;
 mod source;
 
 pub use copy::{MirrorRegistry, Progress, Throttles};
-pub use lost_secrets::{check_readable, request_lost};
+pub use lost_secrets::request_lost;
 pub use plan::settings::lineage_text;
 pub use ringlog_protocol::messages::mirror as wire;
 pub use scheduler::PlannerScheduler;

@@ -5,7 +5,7 @@ use ringlog_metadata::{Image, Link, is_encrypted};
 use ringlog_quorum::KEY_FILE;
 
 /// The error says what to do.
-pub fn check_readable(link: &Link) -> Result<(), String> {
+pub(crate) fn check_readable(link: &Link) -> Result<(), String> {
     if !is_encrypted(link) {
         return Ok(());
     }

@@ -25,6 +25,7 @@ use ringlog_protocol::{ErrorCode, NodeId, Offset, Request};
 use ringlog_runtime::unblock;
 use uuid::Uuid;
 
+use super::lost_secrets::check_readable;
 use super::plan::discovery::{Filters, SourceTopics};
 use super::plan::offsets::{SourceCommit, SourceGroup};
 use super::plan::settings::{self, MAX_CLUSTER_ID_BYTES};
@@ -43,7 +44,7 @@ pub(crate) async fn connection_config(
     link: &Link,
     client_id: String,
 ) -> Result<ConnectionConfig, String> {
-    crate::check_readable(link)?;
+    check_readable(link)?;
     let properties = link.source_properties();
     // Any node may have to connect, and whoever may add a link must not thereby read a node's
     // files.

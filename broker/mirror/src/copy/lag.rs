@@ -117,7 +117,12 @@ impl LagTracker {
 
     /// The lag in records and in milliseconds. An unreachable source may have grown, so the time
     /// keeps running for it even if no records are known to be missing.
-    pub(super) fn lag(&self, position: Offset, is_unreachable: bool, now_ms: i64) -> (i64, i64) {
+    pub(super) fn measure(
+        &self,
+        position: Offset,
+        is_unreachable: bool,
+        now_ms: i64,
+    ) -> (i64, i64) {
         let records = self.source_end_offset.map(|end_offset| (end_offset - position).max(0));
         let age_ms = (now_ms - self.complete_ms.unwrap_or(self.started_ms)).max(0);
         (records.unwrap_or(0), if records != Some(0) || is_unreachable { age_ms } else { 0 })
@@ -134,18 +139,18 @@ mod tests {
         lag.set_source_end(Offset(10));
         lag.record_append(20_000, 50_000);
         assert_eq!(
-            lag.lag(Offset(4), false, 51_000),
+            lag.measure(Offset(4), false, 51_000),
             (6, 31_000),
             "a backlog is as old as its records"
         );
         lag.confirm(Offset(10), 52_000);
-        assert_eq!(lag.lag(Offset(10), false, 60_000), (0, 0));
-        assert_eq!(lag.lag(Offset(10), true, 60_000), (0, 8000), "silence proves nothing");
+        assert_eq!(lag.measure(Offset(10), false, 60_000), (0, 0));
+        assert_eq!(lag.measure(Offset(10), true, 60_000), (0, 8000), "silence proves nothing");
         lag.set_source_end(Offset(15));
         lag.record_append(1000, 60_000);
         lag.confirm(Offset(12), 60_000);
         assert_eq!(
-            lag.lag(Offset(12), false, 61_000),
+            lag.measure(Offset(12), false, 61_000),
             (3, 9000),
             "old timestamps do not add to it"
         );
@@ -164,7 +169,7 @@ mod tests {
     fn a_negative_end_offset_is_ignored() {
         let mut lag = LagTracker::new(0);
         [10, i64::MIN].into_iter().for_each(|offset| lag.set_source_end(Offset(offset)));
-        assert_eq!(lag.lag(Offset(4), false, 0).0, 6);
+        assert_eq!(lag.measure(Offset(4), false, 0).0, 6);
     }
 
     #[test]

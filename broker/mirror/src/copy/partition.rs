@@ -223,7 +223,7 @@ impl MirrorPartition {
         link.resolutions.iter().filter(move |it| (it.topic_id, it.partition, it.offset) == own)
     }
 
-    pub fn progress(&self) -> Progress {
+    pub(super) fn progress(&self) -> Progress {
         let open_transactions =
             self.with_log(|log| OpenTransactions::open_in(log).iter().len() as i32);
         let has_records = self.has_records();
@@ -238,7 +238,7 @@ impl MirrorPartition {
         };
         let problem = problem.clone().filter(|problem| is_reported(problem, *failures));
         let wanted_from = copied_offset.max(self.first_offset.unwrap_or(Offset(0)));
-        let (lag_records, lag_ms) = lag.lag(wanted_from, problem.is_some(), now_ms());
+        let (lag_records, lag_ms) = lag.measure(wanted_from, problem.is_some(), now_ms());
         Progress {
             link_id: self.link_id,
             key: self.partition.key,

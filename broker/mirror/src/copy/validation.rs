@@ -148,13 +148,13 @@ impl<'a> Validation<'a> {
             }
             None => self.fingerprint_at(position - 1).await?,
         };
-        let has_diverged = mirror.state().diverged_since_ms.is_some();
+        let seemed_diverged = mirror.state().diverged_since_ms.is_some();
         let evidence = match self.compare(last).await? {
             Comparison::Same => return Ok(()),
             Comparison::Different => {
                 "it has another record in the place of the last that was copied"
             }
-            Comparison::Absent if has_diverged => "it was shorter than the copy for a while",
+            Comparison::Absent if seemed_diverged => "it was shorter than the copy for a while",
             Comparison::Absent => match self.compare_earliest().await? {
                 Comparison::Different => "it has other records than those that were copied",
                 Comparison::Same => return Ok(()),
@@ -181,17 +181,14 @@ impl<'a> Validation<'a> {
         let other_count = self.origin(|origin| origin.partitions - 1).unwrap_or(0) as usize;
         let since = *mirror.state().unverifiable_since.get_or_insert_with(Instant::now);
         if other_count > 0 {
-            let (other_partitions, key) =
-                (self.context.other_partitions().await, mirror.partition.key);
+            let (others, key) = (self.context.other_partitions().await, mirror.partition.key);
             let is_interrupted = mirror.state().was_validated;
             let period = since.elapsed().max(if is_interrupted {
                 Duration::ZERO
             } else {
                 OTHER_VERIFICATION_AGE_MAX
             });
-            if other_partitions.have_verified(key, period)
-                || is_empty && other_partitions.are_empty(key, other_count)
-            {
+            if others.have_verified(key, period) || is_empty && others.are_empty(key, other_count) {
                 return Ok(());
             }
             if is_empty || since.elapsed() < OTHER_PARTITIONS_TIMEOUT {

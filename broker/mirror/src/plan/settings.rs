@@ -62,7 +62,7 @@ pub fn lineage_text(topic: &Topic) -> Option<String> {
     topic.is_read_only().then(|| Vec::from_iter(clusters).join(","))
 }
 
-pub fn describe(cluster_id: &str, entries: &[Entry]) -> Result<Description, String> {
+pub(crate) fn describe(cluster_id: &str, entries: &[Entry]) -> Result<Description, String> {
     let find = |name: &str| entries.iter().find(|entry| entry.name == name);
     let upstream = find(LINEAGE_SETTING).and_then(|entry| entry.value.as_deref());
     let lineage: BTreeSet<_> = items(upstream.unwrap_or_default()).chain([cluster_id]).collect();
