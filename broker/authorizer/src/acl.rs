@@ -7,7 +7,7 @@ use ringlog_config::Quoted;
 use ringlog_protocol::messages::create_acls::AclCreation;
 
 use super::host::Hosts;
-use super::rights::CLUSTER_NAME;
+use super::resource::CLUSTER_NAME;
 use super::{Operation, PatternType, Permission, ResourceType};
 
 /// Room for a long certificate subject. Every node holds every ACL in memory.
@@ -53,8 +53,12 @@ impl TryFrom<&AclCreation> for Acl {
     fn try_from(given: &AclCreation) -> Result<Self, AclError> {
         let acl = Self {
             pattern: Pattern {
-                resource_type: term("resource type", given.resource_type, ResourceType::from_code)?,
-                pattern_type: term(
+                resource_type: parse_code(
+                    "resource type",
+                    given.resource_type,
+                    ResourceType::from_code,
+                )?,
+                pattern_type: parse_code(
                     "pattern type",
                     given.resource_pattern_type,
                     PatternType::from_code,
@@ -63,8 +67,8 @@ impl TryFrom<&AclCreation> for Acl {
             },
             principal: text("principal", &given.principal)?,
             host: text("host", &given.host)?,
-            permission: term("permission", given.permission_type, Permission::from_code)?,
-            operation: term("kind of operation", given.operation, Operation::from_code)?,
+            permission: parse_code("permission", given.permission_type, Permission::from_code)?,
+            operation: parse_code("kind of operation", given.operation, Operation::from_code)?,
         };
         if acl.pattern.resource_type == ResourceType::Cluster && given.resource_name != CLUSTER_NAME
         {
@@ -94,7 +98,7 @@ impl From<&Acl> for AclCreation {
     }
 }
 
-pub(super) fn term<T>(
+pub(super) fn parse_code<T>(
     what: &'static str,
     code: i8,
     from_code: fn(i8) -> Option<T>,

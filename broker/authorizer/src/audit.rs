@@ -26,26 +26,26 @@ const QUIET: Duration = Duration::from_secs(60);
 
 #[cold]
 pub fn failed_login(from: SocketAddr, listener: &str, reason: &dyn Display) {
-    static RATIONS: Rations = Rations::new();
+    static LIMITS: CallerLimits = CallerLimits::new();
     ErrorCounter::FailedAuthentication.increment();
-    if let Some(remark) = RATIONS.take(&Principal::anonymous(), from.ip(), Instant::now()) {
-        warn!(target: TARGET, "a login from {from} on {listener} failed: {reason}{remark}");
+    if let Some(note) = LIMITS.take(&Principal::anonymous(), from.ip(), Instant::now()) {
+        warn!(target: TARGET, "a login from {from} on {listener} failed: {reason}{note}");
     }
 }
 
 #[cold]
 pub fn denial(who: &Principal, from: SocketAddr, operation: Operation, resource: Resource<'_>) {
-    static RATIONS: Rations = Rations::new();
+    static LIMITS: CallerLimits = CallerLimits::new();
     ErrorCounter::Denial.increment();
-    if let Some(remark) = RATIONS.take(who, from.ip(), Instant::now()) {
+    if let Some(note) = LIMITS.take(who, from.ip(), Instant::now()) {
         let who = Quoted(who.as_str());
-        warn!(target: TARGET, "{who} from {from} was denied {operation} on {resource}{remark}");
+        warn!(target: TARGET, "{who} from {from} was denied {operation} on {resource}{note}");
     }
 }
 
 /// `what` reads on from "asked to". It must hold no secret, and text from outside only as [`Quoted`].
 pub fn change(who: &Principal, from: SocketAddr, what: &dyn Display, outcome: ErrorCode) {
-    static RATIONS: Rations = Rations::new();
+    static LIMITS: CallerLimits = CallerLimits::new();
     let name = Quoted(who.as_str());
     match outcome {
         ErrorCode::NONE => info!(target: TARGET, "{name} from {from} asked to {what}: done"),
@@ -54,15 +54,15 @@ pub fn change(who: &Principal, from: SocketAddr, what: &dyn Display, outcome: Er
             info!(target: TARGET, "{name} from {from} asked to {what}: outcome unknown, {outcome}");
         }
         _ => {
-            if let Some(remark) = RATIONS.take(who, from.ip(), Instant::now()) {
-                info!(target: TARGET, "{name} from {from} asked to {what}: refused with {outcome}{remark}");
+            if let Some(note) = LIMITS.take(who, from.ip(), Instant::now()) {
+                info!(target: TARGET, "{name} from {from} asked to {what}: refused with {outcome}{note}");
             }
         }
     }
 }
 
 /// Those of one kind of line.
-struct Rations {
+struct CallerLimits {
     callers: Mutex<Vec<Caller>>,
     shared: LogLimit,
 }
@@ -70,11 +70,11 @@ struct Rations {
 struct Caller {
     principal: Principal,
     address: IpAddr,
-    heard_at: Instant,
-    ration: LogLimit,
+    seen_at: Instant,
+    limit: LogLimit,
 }
 
-impl Rations {
+impl CallerLimits {
     const fn new() -> Self {
         Self { callers: Mutex::new(Vec::new()), shared: LogLimit::new() }
     }
@@ -83,19 +83,19 @@ impl Rations {
         let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
         let is_same = |known: &&mut Caller| known.address == address && known.principal == *who;
         if let Some(known) = callers.iter_mut().find(is_same) {
-            known.heard_at = now;
-            return known.ration.take(now);
+            known.seen_at = now;
+            return known.limit.take(now);
         }
         if callers.len() == CALLERS_MAX {
-            callers.retain(|known| now.duration_since(known.heard_at) < QUIET);
+            callers.retain(|known| now.duration_since(known.seen_at) < QUIET);
         }
         if callers.len() == CALLERS_MAX {
             return self.shared.take(now);
         }
-        let ration = LogLimit::new();
-        let remark = ration.take(now);
-        callers.push(Caller { principal: who.clone(), address, heard_at: now, ration });
-        remark
+        let limit = LogLimit::new();
+        let note = limit.take(now);
+        callers.push(Caller { principal: who.clone(), address, seen_at: now, limit });
+        note
     }
 }
 
@@ -105,10 +105,10 @@ mod tests {
 
     #[test]
     fn a_flood_hides_no_other_caller_and_a_crowd_is_bounded() {
-        let (rations, start) = (Rations::new(), Instant::now());
+        let (limits, start) = (CallerLimits::new(), Instant::now());
         let lines = |user: usize, now| {
             let (who, address) = (Principal::user(&user.to_string()), IpAddr::from([127, 0, 0, 1]));
-            (0..50).filter_map(|_| rations.take(&who, address, now)).count()
+            (0..50).filter_map(|_| limits.take(&who, address, now)).count()
         };
         assert!((0..=CALLERS_MAX).all(|user| lines(user, start) == 10));
         assert_eq!([lines(0, start), lines(100, start)], [0, 0]);

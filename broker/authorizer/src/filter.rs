@@ -2,7 +2,7 @@
 
 use ringlog_protocol::messages::delete_acls::DeleteAclsFilter;
 
-use super::acl::term;
+use super::acl::parse_code;
 use super::{AclError, Operation, PatternType, Permission, ResourceType};
 
 /// The code that leaves a term open.
@@ -32,18 +32,30 @@ impl<'a> TryFrom<&'a DeleteAclsFilter> for Filter<'a> {
         let by_resource = given.pattern_type_filter == MATCH;
         let pattern_type = if by_resource { ANY } else { given.pattern_type_filter };
         Ok(Self {
-            resource_type: open(
+            resource_type: parse_optional_code(
                 "resource type",
                 given.resource_type_filter,
                 ResourceType::from_code,
             )?,
-            pattern_type: open("pattern type", pattern_type, PatternType::from_code)?,
+            pattern_type: parse_optional_code(
+                "pattern type",
+                pattern_type,
+                PatternType::from_code,
+            )?,
             name: given.resource_name_filter.as_deref(),
             by_resource,
             principal: given.principal_filter.as_deref(),
             host: given.host_filter.as_deref(),
-            permission: open("permission", given.permission_type, Permission::from_code)?,
-            operation: open("kind of operation", given.operation, Operation::from_code)?,
+            permission: parse_optional_code(
+                "permission",
+                given.permission_type,
+                Permission::from_code,
+            )?,
+            operation: parse_optional_code(
+                "kind of operation",
+                given.operation,
+                Operation::from_code,
+            )?,
         })
     }
 }
@@ -55,14 +67,14 @@ impl Filter<'_> {
     }
 }
 
-fn open<T>(
+fn parse_optional_code<T>(
     what: &'static str,
     code: i8,
     from_code: fn(i8) -> Option<T>,
 ) -> Result<Option<T>, AclError> {
-    (code != ANY).then(|| term(what, code, from_code)).transpose()
+    (code != ANY).then(|| parse_code(what, code, from_code)).transpose()
 }
 
-pub(super) fn admits<T: PartialEq>(wanted: Option<T>, value: T) -> bool {
+pub(super) fn accepts<T: PartialEq>(wanted: Option<T>, value: T) -> bool {
     wanted.is_none_or(|wanted| wanted == value)
 }

@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use super::terms::WILDCARD;
+use super::codes::WILDCARD;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hosts {

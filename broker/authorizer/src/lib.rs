@@ -3,18 +3,18 @@
 
 mod acl;
 pub mod audit;
+mod codes;
 mod filter;
 mod host;
 mod principal;
-mod rights;
+mod resource;
 mod table;
-mod terms;
 #[cfg(test)]
 mod tests;
 
 pub use acl::{Acl, AclError, Pattern};
+pub use codes::{Operation, PatternType, Permission, ResourceType};
 pub use filter::Filter;
 pub use principal::Principal;
-pub use rights::{Denied, Operations, Resource};
+pub use resource::{Denied, Operations, Resource};
 pub use table::{Acls, Requester};
-pub use terms::{Operation, PatternType, Permission, ResourceType};

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use ringlog_config::AccessConfig;
 
-use super::filter::admits;
+use super::codes::WILDCARD;
+use super::filter::accepts;
 use super::host::Hosts;
-use super::terms::WILDCARD;
 use super::{
     Acl, Filter, Operation, Operations, Pattern, PatternType, Permission, Principal, Resource,
     ResourceType,
@@ -23,14 +23,14 @@ const ANY_ENDING: &str = "\0";
 
 #[derive(Debug, Clone, Default)]
 pub struct Acls {
-    shelves: OrdMap<(ResourceType, PatternType), Shelf>,
+    by_type: OrdMap<(ResourceType, PatternType), PatternMap>,
     /// The topic patterns on which each principal is allowed to write, from some host.
     writers: OrdSet<(Arc<str>, PatternType, Arc<str>)>,
     count: usize,
 }
 
 /// The patterns of one kind by name, each with its entries in the order of principal and host.
-type Shelf = OrdMap<Arc<str>, Arc<Vec<Entry>>>;
+type PatternMap = OrdMap<Arc<str>, Arc<Vec<Entry>>>;
 
 /// All the ACLs that share a pattern, a principal and a host.
 #[derive(Debug, Clone)]
@@ -51,7 +51,7 @@ pub struct Requester<'a> {
 
 /// What the ACLs on one resource say of one requester.
 #[derive(Debug, Clone, Copy)]
-pub struct Ruling {
+pub struct MatchedOperations {
     pub allowed: Operations,
     pub denied: Operations,
 }
@@ -63,7 +63,7 @@ impl Acls {
 
     /// Whether `other` is an unchanged copy. It takes no search, and may say no of ACLs that are merely equal.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.shelves.ptr_eq(&other.shelves)
+        self.by_type.ptr_eq(&other.by_type)
     }
 
     /// All that `requester` may do to `resource`.
@@ -74,7 +74,7 @@ impl Acls {
         resource: Resource<'_>,
     ) -> Operations {
         match self.ruling(config, requester, resource) {
-            Some(Ruling { allowed, denied }) => allowed - denied,
+            Some(MatchedOperations { allowed, denied }) => allowed - denied,
             None if config.allow_if_no_acl => Operations::EVERY,
             None => Operations::NONE,
         }
@@ -86,9 +86,12 @@ impl Acls {
         config: &AccessConfig,
         requester: Requester<'_>,
         resource: Resource<'_>,
-    ) -> Option<Ruling> {
+    ) -> Option<MatchedOperations> {
         if config.is_super_user(requester.principal.as_str()) {
-            return Some(Ruling { allowed: Operations::EVERY, denied: Operations::NONE });
+            return Some(MatchedOperations {
+                allowed: Operations::EVERY,
+                denied: Operations::NONE,
+            });
         }
         let (mut allowed, mut denied, mut found) = (Operations::NONE, Operations::NONE, false);
         for (_, _, entries) in self.applying_to(resource.kind(), resource.name()) {
@@ -102,7 +105,10 @@ impl Acls {
                 }
             }
         }
-        found.then(|| Ruling { allowed: allowed.with_implied(), denied: denied.spelled_out() })
+        found.then(|| MatchedOperations {
+            allowed: allowed.with_implied(),
+            denied: denied.expanded(),
+        })
     }
 
     /// Whether there is a topic, existing or not, that `requester` may write.
@@ -136,14 +142,16 @@ impl Acls {
 
     /// Those of one pattern come together.
     pub fn matching<'a>(&'a self, filter: Filter<'a>) -> impl Iterator<Item = Acl> + 'a {
-        let kinds = ResourceType::EVERY.iter().filter(move |&&it| admits(filter.resource_type, it));
+        let kinds =
+            ResourceType::EVERY.iter().filter(move |&&it| accepts(filter.resource_type, it));
         kinds.flat_map(move |&resource_type| {
             self.patterns(resource_type, filter).flat_map(move |(pattern_type, name, entries)| {
                 let all = 0..entries.len();
                 let entries = entries[filter.principal.map_or(all, |it| span(entries, it))].iter();
-                entries.filter(move |it| admits(filter.host, &it.host)).flat_map(move |entry| {
+                entries.filter(move |it| accepts(filter.host, &it.host)).flat_map(move |entry| {
                     let wanted = entry.acls().filter(move |&(permission, operation)| {
-                        admits(filter.permission, permission) && admits(filter.operation, operation)
+                        accepts(filter.permission, permission)
+                            && accepts(filter.operation, operation)
                     });
                     wanted.map(move |(permission, operation)| Acl {
                         pattern: Pattern { resource_type, pattern_type, name: name.clone() },
@@ -163,8 +171,8 @@ impl Acls {
             return;
         }
         let Pattern { resource_type, pattern_type, name } = &acl.pattern;
-        let shelf = self.shelves.entry((*resource_type, *pattern_type)).or_default();
-        let entries = Arc::make_mut(shelf.entry(name.clone()).or_default());
+        let by_name = self.by_type.entry((*resource_type, *pattern_type)).or_default();
+        let entries = Arc::make_mut(by_name.entry(name.clone()).or_default());
         let at = position(entries, acl).unwrap_or_else(|at| {
             entries.reserve_exact(usize::from(entries.is_empty()));
             entries.insert(at, Entry::new(acl));
@@ -184,13 +192,13 @@ impl Acls {
         if *resource_type == ResourceType::Topic {
             let writer = (acl.principal.clone(), *pattern_type, name.clone());
             let mut own = entries[span(entries, &acl.principal)].iter();
-            match own.any(|entry| entry.allowed.spelled_out().contains(Operation::Write)) {
+            match own.any(|entry| entry.allowed.expanded().contains(Operation::Write)) {
                 true => self.writers.insert(writer),
                 false => self.writers.remove(&writer),
             };
         }
         if entries.is_empty() {
-            shelf.remove(name);
+            by_name.remove(name);
         }
     }
 
@@ -204,8 +212,8 @@ impl Acls {
         kind: ResourceType,
         pattern_type: PatternType,
         name: &str,
-    ) -> Option<Found<'_>> {
-        let (name, entries) = self.shelves.get(&(kind, pattern_type))?.get_key_value(name)?;
+    ) -> Option<PatternEntries<'_>> {
+        let (name, entries) = self.by_type.get(&(kind, pattern_type))?.get_key_value(name)?;
         Some((pattern_type, name, entries))
     }
 
@@ -214,39 +222,42 @@ impl Acls {
         &'a self,
         kind: ResourceType,
         name: &'a str,
-    ) -> impl Iterator<Item = Found<'a>> {
+    ) -> impl Iterator<Item = PatternEntries<'a>> {
         let literal = [Some(name), (name != WILDCARD).then_some(WILDCARD)].into_iter().flatten();
-        let prefixed = self.shelves.get(&(kind, PatternType::Prefixed)).into_iter();
+        let prefixed = self.by_type.get(&(kind, PatternType::Prefixed)).into_iter();
         (literal.filter_map(move |name| self.named(kind, PatternType::Literal, name)))
-            .chain(prefixed.flat_map(move |shelf| prefixes(shelf, name)))
+            .chain(prefixed.flat_map(move |by_name| prefixes(by_name, name)))
     }
 
     fn patterns<'a>(
         &'a self,
         kind: ResourceType,
         filter: Filter<'a>,
-    ) -> Box<dyn Iterator<Item = Found<'a>> + 'a> {
-        let types = PatternType::EVERY.iter().filter(move |&&it| admits(filter.pattern_type, it));
+    ) -> Box<dyn Iterator<Item = PatternEntries<'a>> + 'a> {
+        let types = PatternType::EVERY.iter().filter(move |&&it| accepts(filter.pattern_type, it));
         match filter.name {
             Some(name) if filter.by_resource => Box::new(self.applying_to(kind, name)),
             Some(name) => Box::new(types.filter_map(move |&it| self.named(kind, it, name))),
             None => Box::new(types.flat_map(move |&pattern_type| {
-                let shelf = self.shelves.get(&(kind, pattern_type)).into_iter().flatten();
-                shelf.map(move |(name, entries)| (pattern_type, name, entries.as_slice()))
+                let by_name = self.by_type.get(&(kind, pattern_type)).into_iter().flatten();
+                by_name.map(move |(name, entries)| (pattern_type, name, entries.as_slice()))
             })),
         }
     }
 }
 
 /// A pattern, and its entries.
-type Found<'a> = (PatternType, &'a Arc<str>, &'a [Entry]);
+type PatternEntries<'a> = (PatternType, &'a Arc<str>, &'a [Entry]);
 
-/// The patterns on `shelf` that `name` starts with, longest first. The last pattern that sorts no later than the name
+/// The patterns on `by_name` that `name` starts with, longest first. The last pattern that sorts no later than the name
 /// is either one of them, or shows by where it differs how short the next one has to be.
-fn prefixes<'a>(shelf: &'a Shelf, mut name: &'a str) -> impl Iterator<Item = Found<'a>> {
+fn prefixes<'a>(
+    by_name: &'a PatternMap,
+    mut name: &'a str,
+) -> impl Iterator<Item = PatternEntries<'a>> {
     std::iter::from_fn(move || {
         loop {
-            let (pattern, entries) = shelf.get_prev(name)?;
+            let (pattern, entries) = by_name.get_prev(name)?;
             let shared = name.chars().zip(pattern.chars()).take_while(|(one, other)| one == other);
             name = &name[..shared.map(|(char, _)| char.len_utf8()).sum()];
             if name.len() == pattern.len() {

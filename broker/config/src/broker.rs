@@ -162,11 +162,11 @@ impl BrokerConfig {
     }
 
     /// Whether `default.replication.factor` was set, and so holds however few the brokers are.
-    pub fn names_replication_factor(&self) -> bool {
+    pub fn has_explicit_replication_factor(&self) -> bool {
         self.properties.contains_key("default.replication.factor")
     }
 
-    pub(super) fn names_log_dirs(&self) -> bool {
+    pub(super) fn has_explicit_log_dirs(&self) -> bool {
         ["log.dirs", "log.dir"].iter().any(|name| self.properties.contains_key(*name))
     }
 

@@ -60,12 +60,14 @@ impl<'a> Layers<'a> {
                 .extend(setting.spellings().filter_map(|spelling| find(layer, spelling, source)));
         }
         let spelling = Synonym { name: setting.name, scale: 1 };
-        let fitted = self.defaults.and_then(|defaults| defaults.get(setting.name));
-        candidates.extend(fitted.map(String::as_str).or(setting.default).map(|text| Candidate {
-            spelling,
-            text,
-            source: ConfigSource::Default,
-        }));
+        let cluster_default = self.defaults.and_then(|defaults| defaults.get(setting.name));
+        candidates.extend(
+            cluster_default.map(String::as_str).or(setting.default).map(|text| Candidate {
+                spelling,
+                text,
+                source: ConfigSource::Default,
+            }),
+        );
         candidates
     }
 

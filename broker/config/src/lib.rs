@@ -4,12 +4,11 @@
 
 mod access;
 mod broker;
-mod cautions;
 mod clients;
 mod error;
 mod file;
 mod group;
-mod inert;
+mod ignored;
 mod layers;
 mod limits;
 mod listeners;
@@ -22,10 +21,10 @@ mod override_checks;
 mod overrides;
 mod peers;
 mod principal_rules;
-mod protection;
 mod quorum;
 mod registry;
 mod sasl;
+mod security_checks;
 mod setting;
 #[cfg(test)]
 mod tests;
@@ -34,6 +33,7 @@ mod tls;
 mod topic;
 mod transaction;
 mod value;
+mod warnings;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -48,7 +48,7 @@ pub use access::AccessConfig;
 pub use broker::{BrokerConfig, DEFAULT_REPLICAS};
 pub use error::{ConfigError, Quoted};
 pub use group::GroupConfig;
-pub use inert::is_ignored_on_topic;
+pub use ignored::is_ignored_on_topic;
 pub use layers::{ConfigSource, Layers, Properties};
 pub use limits::MAX_PARTITIONS_PER_TOPIC;
 pub use listeners::{Listener, host_and_port};
@@ -69,7 +69,7 @@ const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
 /// Where a node whose file had no `log.dirs` kept its data in format 2, and the file that marks a directory as in use.
 const FORMER_LOG_DIR: &str = "/tmp/kafka-logs";
-const STAMP_FILE: &str = "ringlog.properties";
+const META_PROPERTIES_FILE: &str = "ringlog.properties";
 
 /// The checked settings of one broker, ready to start it with.
 #[derive(Debug, Clone)]
@@ -108,11 +108,13 @@ impl Config {
         let given = trimmed(file.iter()).chain(trimmed(overrides));
         let mut config = Self::new(given.collect())?;
         let (broker, former) = (&config.broker, Path::new(FORMER_LOG_DIR));
-        if !broker.names_log_dirs() && former.join(STAMP_FILE).exists() {
+        if !broker.has_explicit_log_dirs() && former.join(META_PROPERTIES_FILE).exists() {
             return Err(ConfigError::DataLeftBehind { path: former.to_owned() });
         }
         let network = ListenerSettings::resolve(&Layers::of_file(&broker.properties));
-        config.warnings.extend(cautions::about_omissions(broker, network.is_local_by_default()));
+        config
+            .warnings
+            .extend(warnings::for_missing_settings(broker, network.is_local_by_default()));
         Ok(config)
     }
 
@@ -122,7 +124,7 @@ impl Config {
     }
 
     fn new(given: Properties) -> Result<Self, ConfigError> {
-        let (mut properties, mut warnings) = sort(&file::expand(&given)?)?;
+        let (mut properties, mut warnings) = validate_all(&file::expand(&given)?)?;
         properties.entry("shards".to_owned()).or_insert_with(|| usable_cpus().to_string());
         let layers = Layers::of_file(&properties);
         ConfigLevel::Broker.check(&layers)?;
@@ -131,7 +133,7 @@ impl Config {
         let network = ListenerSettings::resolve(&layers);
         let all = network.all(&properties)?;
         let monitoring = MonitoringConfig::new(&properties)?;
-        warnings.extend(override_checks::strays(&properties, &network, &all, &monitoring)?);
+        warnings.extend(override_checks::check(&properties, &network, &all, &monitoring)?);
         let quorum = QuorumConfig::new(&layers, network.for_controllers(&all))?;
         let listeners = if quorum.is_broker() { network.for_clients(&all)? } else { Vec::new() };
         network.check_protocols(&all, quorum.expects_peers())?;
@@ -141,9 +143,9 @@ impl Config {
         let transactions = TransactionConfig::resolve(&layers);
         let access = AccessConfig::resolve(&layers);
         warnings.extend(access.check()?);
-        let (sasl, remarks) =
+        let (sasl, sasl_warnings) =
             sasl::SaslConfig::new(&properties, &listeners, quorum.is_controller())?;
-        warnings.extend(remarks);
+        warnings.extend(sasl_warnings);
         let clients = clients::ClientLimits::new(&properties, &listeners)?;
         let mut broker = BrokerConfig::resolve(
             &layers,
@@ -160,12 +162,12 @@ impl Config {
             without_secrets(&properties),
         );
         broker.check()?;
-        warnings.extend(cautions::warn_if_idle(&broker, &properties));
+        warnings.extend(warnings::for_unused_tls(&broker, &properties));
         broker.quorum.check(broker.node_id, properties.get("listeners"))?;
         mounts::check(&broker.log_dirs)?;
         broker.queued_max_request_bytes =
             broker.queued_max_request_bytes.max(broker.socket_request_max_bytes);
-        warnings.extend(cautions::about(&broker));
+        warnings.extend(warnings::for_settings(&broker));
         Ok(Self { broker: Arc::new(broker), warnings })
     }
 }
@@ -183,7 +185,7 @@ fn shown<'a>(setting: &Setting, text: &'a str) -> &'a str {
 }
 
 /// Separates the settings that have an effect, checked and in canonical form, from warnings about the rest.
-fn sort(given: &Properties) -> Result<(Properties, Vec<String>), ConfigError> {
+fn validate_all(given: &Properties) -> Result<(Properties, Vec<String>), ConfigError> {
     let (mut properties, mut warnings, mut without_effect) =
         (Properties::new(), Vec::new(), Vec::new());
     for (name, text) in given {
@@ -191,16 +193,16 @@ fn sort(given: &Properties) -> Result<(Properties, Vec<String>), ConfigError> {
             properties.extend(
                 checked(setting, name, text)?.map(|value| (name.clone(), value.to_string())),
             );
-        } else if inert::asks_for_protection(name, text) {
+        } else if ignored::is_unsupported_security_setting(name, text) {
             return Err(ConfigError::Security(format!("the setting {}", Quoted(name))));
-        } else if inert::is_inert_on_broker(name) {
+        } else if ignored::is_ignored_on_broker(name) {
             // Any name can follow the prefix for one listener.
-            if name.starts_with(overrides::PREFIX) && !inert::is_java_tls(name) {
-                protection::check_unknown(name, text, |name| suggest(name).0)?;
+            if name.starts_with(overrides::PREFIX) && !ignored::is_java_tls(name) {
+                security_checks::check_unknown(name, text, |name| suggest(name).0)?;
             }
             without_effect.push(name.escape_debug().to_string());
         } else if !(name.is_empty() && text.is_empty()) {
-            protection::check_unknown(name, text, |name| suggest(name).0)?;
+            security_checks::check_unknown(name, text, |name| suggest(name).0)?;
             warnings.push(format!(
                 "the setting {} is unknown, and is ignored{}",
                 Quoted(name),
@@ -235,7 +237,7 @@ fn checked(setting: &Setting, name: &str, text: &str) -> Result<Option<Value>, C
         return Err(refuse("written without quotes, which would count as part of it"));
     }
     if setting.kind == ConfigType::Password {
-        protection::check_secret(name, text)?;
+        security_checks::check_secret(name, text)?;
     }
     let value = setting.kind.parse(text).ok_or_else(|| refuse(&setting.allowed()))?;
     // Kafka keeps minutes and hours in an `int`.

@@ -19,7 +19,7 @@ const PLAINTEXT: &str = "PLAINTEXT";
 const MAX_HOST_BYTES: usize = 253;
 
 /// A listener of other nodes: its name and its protocol.
-pub(super) type Destination = (String, SecurityProtocol);
+pub(super) type PeerListener = (String, SecurityProtocol);
 
 /// An address that clients connect to.
 #[derive(Debug, Clone)]
@@ -109,8 +109,8 @@ impl ListenerSettings {
     }
 
     /// What the quorum's links connect to: as in Kafka, the first of `controller.listener.names`.
-    pub(super) fn to_controllers(&self) -> Result<Destination, ConfigError> {
-        let Some(name) = self.controller_names.first() else { return Ok(Destination::default()) };
+    pub(super) fn to_controllers(&self) -> Result<PeerListener, ConfigError> {
+        let Some(name) = self.controller_names.first() else { return Ok(PeerListener::default()) };
         let name = name.to_ascii_uppercase();
         self.protocol_of(&name).map(|protocol| (name, protocol))
     }
@@ -182,8 +182,8 @@ impl ListenerSettings {
     pub(super) fn between_brokers(
         &self,
         listeners: &[Listener],
-    ) -> Result<Destination, ConfigError> {
-        let Some(first) = listeners.first() else { return Ok(Destination::default()) };
+    ) -> Result<PeerListener, ConfigError> {
+        let Some(first) = listeners.first() else { return Ok(PeerListener::default()) };
         let named = |name| listeners.iter().find(|found| found.name.eq_ignore_ascii_case(name));
         let protocol = self.inter_broker_protocol.as_deref();
         let has_protocol =

@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use super::inert::INERT_TOPIC_SETTINGS;
+use super::ignored::IGNORED_TOPIC_SETTINGS;
 use super::topic::TopicSettings;
 use super::*;
 
@@ -27,8 +27,8 @@ fn table(title: &str, settings: &[Setting]) -> String {
 
 #[test]
 fn the_manual_lists_every_setting_as_it_is() {
-    let inert: Vec<_> =
-        INERT_TOPIC_SETTINGS.iter().map(|setting| format!("- `{}`\n", setting.name)).collect();
+    let ignored: Vec<_> =
+        IGNORED_TOPIC_SETTINGS.iter().map(|setting| format!("- `{}`\n", setting.name)).collect();
     let tables = [
         table("Node", BrokerConfig::SETTINGS),
         table("Listeners", ListenerSettings::SETTINGS),
@@ -43,7 +43,7 @@ fn the_manual_lists_every_setting_as_it_is() {
         table("Transactions", TransactionConfig::SETTINGS),
         table("Access control", AccessConfig::SETTINGS),
         table("Monitoring", MonitoringConfig::SETTINGS),
-        format!("\n## Topic settings without effect\n\n{}", inert.concat()),
+        format!("\n## Topic settings without effect\n\n{}", ignored.concat()),
     ];
     let page = fs::read_to_string(PAGE).unwrap();
     let (introduction, _) = page.split_once(MARK).expect("the page has the mark");

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use super::ConfigError;
 
 /// As many symbolic links as the kernel follows in one path.
-const MAX_LINKS: u32 = 40;
+const MAX_SYMLINKS: u32 = 40;
 
 /// A machine without these tables, such as a bare container, expects no mounts.
 pub(super) fn check(directories: &[PathBuf]) -> Result<(), ConfigError> {
@@ -112,7 +112,7 @@ fn resolve(path: &Path) -> PathBuf {
                 Component::ParentDir => drop(resolved.pop()),
                 other => resolved.push::<&OsStr>(other.as_ref()),
             }
-            if let Some(target) = fs::read_link(&resolved).ok().filter(|_| *links < MAX_LINKS) {
+            if let Some(target) = fs::read_link(&resolved).ok().filter(|_| *links < MAX_SYMLINKS) {
                 *links += 1;
                 resolved.pop();
                 follow(resolved, &target, links);

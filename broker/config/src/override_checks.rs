@@ -11,7 +11,7 @@ use super::{ConfigError, Listener, Properties, Setting};
 
 /// A slip in a listener's name would leave that listener without the protection that was meant for it, and so is
 /// refused. Returns warnings about the settings that reach no listener and leave none exposed.
-pub(super) fn strays(
+pub(super) fn check(
     properties: &Properties,
     network: &ListenerSettings,
     all: &[Listener],
@@ -47,8 +47,8 @@ pub(super) fn strays(
         let restricts = !["ssl.key", "max."].iter().any(|family| setting.name.starts_with(family));
         // A controller may have the brokers' file, but a name that is nearly its own is meant for it.
         let named = name.split('.').nth(2).unwrap_or_default().to_uppercase();
-        let is_slip = own.iter().any(|it| strsim::osa_distance(&named, &it.to_uppercase()) <= 2);
-        let is_shared = is_for(&elsewhere) || !network.has_clients(all) && !is_slip;
+        let is_typo = own.iter().any(|it| strsim::osa_distance(&named, &it.to_uppercase()) <= 2);
+        let is_shared = is_for(&elsewhere) || !network.has_clients(all) && !is_typo;
         if restricts && is_secured && !is_shared {
             let listeners = Vec::from_iter(all.iter().map(|it| it.name.to_lowercase())).join(", ");
             return Err(ConfigError::NoSuchListener { name: name.clone(), listeners });

@@ -6,7 +6,7 @@ use ringlog_security::SecurityProtocol;
 use ringlog_security::sasl::{Credentials, Jaas, Mechanism};
 use ringlog_security::tls::ClientTls;
 
-use super::listeners::Destination;
+use super::listeners::PeerListener;
 use super::macros::settings;
 use super::setting::Setting;
 use super::value::ConfigType::Text;
@@ -55,11 +55,13 @@ impl PeerConfig {
     /// A node by itself calls nobody, and so does not need what calling takes.
     pub(super) fn new(
         properties: &Properties,
-        (brokers, controllers): (Destination, Destination),
+        (brokers, controllers): (PeerListener, PeerListener),
         expects_peers: bool,
     ) -> Result<Self, ConfigError> {
         let given = PeerSettings::resolve(&Layers::of_file(properties));
-        let route = |(listener, protocol): Destination, setting, mechanism: Option<String>| {
+        let connection_to = |(listener, protocol): PeerListener,
+                             setting,
+                             mechanism: Option<String>| {
             let tls = tls::for_connecting(properties, &listener)?;
             if expects_peers && protocol.uses_tls() {
                 tls.check().map_err(|error| tls::unusable(&listener, &error))?;
@@ -70,10 +72,10 @@ impl PeerConfig {
             Ok::<_, ConfigError>(PeerConnectionConfig { protocol, tls, login })
         };
         let PeerConnectionConfig { protocol, tls, login } =
-            route(brokers, FOR_BROKERS, given.for_brokers)?;
+            connection_to(brokers, FOR_BROKERS, given.for_brokers)?;
         Ok(Self {
             brokers: ConnectionConfig::between_brokers(protocol, tls, login.map(|login| login.own)),
-            controllers: route(controllers, FOR_CONTROLLERS, given.for_controllers)?,
+            controllers: connection_to(controllers, FOR_CONTROLLERS, given.for_controllers)?,
         })
     }
 
@@ -100,9 +102,9 @@ impl Login {
         })?;
         let fail = |reason: String| ConfigError::listener(listener, reason);
         let specific = format!("{mechanism}.{JAAS}").to_ascii_lowercase();
-        let seen = overrides::for_listener(properties, listener);
-        let line = seen.iter().find(|(name, _)| name.eq_ignore_ascii_case(&specific));
-        let line = line.map(|(_, line)| line).or(seen.get(JAAS));
+        let effective = overrides::for_listener(properties, listener);
+        let line = effective.iter().find(|(name, _)| name.eq_ignore_ascii_case(&specific));
+        let line = line.map(|(_, line)| line).or(effective.get(JAAS));
         let jaas = line.map(|line| Jaas::parse(line)).transpose();
         let jaas = jaas.map_err(|error| fail(format!("{JAAS}: {error}")))?.unwrap_or_default();
         let account = jaas.account.clone().ok_or_else(|| {

@@ -5,7 +5,7 @@ use super::listeners::ListenerSettings;
 use super::topic::TopicSettings;
 use super::{
     AccessConfig, BrokerConfig, GroupConfig, MonitoringConfig, Properties, QuorumConfig, Setting,
-    ThrottleRates, TransactionConfig, clients, inert, overrides, peers, sasl, tls,
+    ThrottleRates, TransactionConfig, clients, ignored, overrides, peers, sasl, tls,
 };
 
 /// Every setting that has an effect, as `server.properties` knows it.
@@ -31,8 +31,9 @@ pub fn broker_settings() -> impl Iterator<Item = &'static Setting> {
 
 /// The settings to report for a topic: all that have an effect, and the others that it was given.
 pub fn topic_settings(overrides: &Properties) -> impl Iterator<Item = &'static Setting> {
-    let given =
-        inert::INERT_TOPIC_SETTINGS.iter().filter(|setting| overrides.contains_key(setting.name));
+    let given = ignored::IGNORED_TOPIC_SETTINGS
+        .iter()
+        .filter(|setting| overrides.contains_key(setting.name));
     TopicSettings::SETTINGS.iter().chain(given)
 }
 
@@ -47,7 +48,7 @@ pub(super) fn suggest(name: &str) -> Suggestion {
         None => {
             let effective =
                 broker_settings().flat_map(Setting::spellings).map(|spelling| spelling.name);
-            Suggestion::among(effective.chain(inert::broker_names()), name)
+            Suggestion::among(effective.chain(ignored::broker_names()), name)
         }
     }
 }

@@ -109,15 +109,16 @@ impl SaslConfig {
 
 impl ListenerSasl {
     fn new(properties: &Properties, listener: &str) -> Result<Self, ConfigError> {
-        let seen = overrides::for_listener(properties, listener);
-        let given = SaslSettings::resolve(&Layers::of_file(&seen));
+        let effective = overrides::for_listener(properties, listener);
+        let given = SaslSettings::resolve(&Layers::of_file(&effective));
         if given.mechanisms.is_empty() {
             let allowed = format!("at least one mechanism, since {listener} has SASL");
             return Err(ConfigError::invalid(MECHANISMS, "", allowed));
         }
         let (mut mechanisms, mut plain_users) = (Vec::new(), BTreeMap::new());
         for mechanism in given.mechanisms.iter().filter_map(|name| Mechanism::named(name)) {
-            let own = SaslSettings::resolve(&Layers::of_file(&for_mechanism(&seen, mechanism)));
+            let own =
+                SaslSettings::resolve(&Layers::of_file(&for_mechanism(&effective, mechanism)));
             let session = (own.session_ms > 0).then(|| Duration::from_millis(own.session_ms));
             mechanisms.push((mechanism, session));
             let jaas =
@@ -147,12 +148,12 @@ impl ListenerSasl {
 }
 
 /// A listener's settings, with those that it has for `mechanism` alone on top.
-fn for_mechanism(seen: &Properties, mechanism: Mechanism) -> Properties {
-    let own = seen.iter().filter_map(|(name, value)| {
+fn for_mechanism(effective: &Properties, mechanism: Mechanism) -> Properties {
+    let own = effective.iter().filter_map(|(name, value)| {
         let (prefix, rest) = name.split_once('.')?;
         (Mechanism::named(prefix) == Some(mechanism)).then(|| (rest.to_owned(), value.clone()))
     });
-    seen.clone().into_iter().chain(own).collect()
+    effective.clone().into_iter().chain(own).collect()
 }
 
 fn malformed(name: &str, what: &str, cause: impl std::fmt::Display) -> ConfigError {

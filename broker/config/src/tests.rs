@@ -207,7 +207,7 @@ fn a_node_that_could_not_reach_its_cluster_or_be_reached_is_refused() {
 }
 
 #[test]
-fn protection_that_cannot_be_given_stops_start_up_without_showing_secrets() {
+fn an_unsupported_security_setting_stops_start_up_without_showing_secrets() {
     for (name, value) in [
         ("Authorizer.Class.Name", "some.Authorizer"),
         ("authorizer.class", "some.Authorizer"),
@@ -310,7 +310,7 @@ fn every_value_that_a_table_allows_fits_its_field() {
         let is_security =
             ["sasl.", "ssl.", "authorizer."].iter().any(|it| setting.name.starts_with(it));
         assert!(
-            is_security || !inert::is_inert_on_broker(setting.name),
+            is_security || !ignored::is_ignored_on_broker(setting.name),
             "{} has an effect",
             setting.name
         );
@@ -335,7 +335,7 @@ log.dirs=here
 ";
 
 #[test]
-fn a_near_miss_of_a_protective_setting_stops_start_up() {
+fn a_typo_in_a_critical_setting_stops_start_up() {
     for (name, value, phrase) in [
         ("authoriser.class.name", "x", "did you mean authorizer.class.name?"),
         ("KAFKA_AUTHORIZER_CLASS_NAME", "x", "did you mean authorizer.class.name?"),
@@ -372,7 +372,7 @@ fn a_near_miss_of_a_protective_setting_stops_start_up() {
 }
 
 #[test]
-fn a_controller_refuses_a_protection_for_a_listener_that_is_nearly_its_own() {
+fn a_controller_refuses_a_security_setting_with_a_typo_in_its_listeners_name() {
     let controller = "process.roles=controller\nlisteners=CONTROLLER://localhost:1\ncontroller.listener.names=CONTROLLER\n\
         controller.quorum.voters=1@localhost:1\nlistener.security.protocol.map=CONTROLLER:SASL_PLAINTEXT\n\
         sasl.enabled.mechanisms=PLAIN\nsasl.mechanism.controller.protocol=PLAIN\n\

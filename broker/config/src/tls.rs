@@ -75,13 +75,13 @@ pub(super) fn for_accepting(
     if !protocol.uses_tls() {
         return Ok(None);
     }
-    let mut seen = overrides::for_listener(properties, listener);
+    let mut effective = overrides::for_listener(properties, listener);
     if protocol.uses_sasl()
         && !overrides::of_listener(properties, listener).contains_key(CLIENT_AUTH)
     {
-        seen.remove(CLIENT_AUTH);
+        effective.remove(CLIENT_AUTH);
     }
-    let given = SslSettings::resolve(&Layers::of_file(&seen));
+    let given = SslSettings::resolve(&Layers::of_file(&effective));
     let client_auth = match &*given.client_auth {
         "required" => ClientAuth::Required,
         "requested" => ClientAuth::Requested,

@@ -7,7 +7,7 @@ use ringlog_protocol::batch::Compression;
 use ringlog_storage::{CleanupPolicy, LogConfig, TimestampType};
 
 use super::error::Suggestion;
-use super::inert::INERT_TOPIC_SETTINGS;
+use super::ignored::IGNORED_TOPIC_SETTINGS;
 use super::limits::MIN_SEGMENT_BYTES;
 use super::macros::settings;
 use super::setting::{Setting, Synonym};
@@ -211,7 +211,7 @@ impl ConfigLevel {
     /// The setting that can be changed under `name`.
     pub fn setting(self, name: &str) -> Result<&'static Setting, ConfigError> {
         let (own, of) = match self {
-            Self::Topic => (INERT_TOPIC_SETTINGS, "of a topic"),
+            Self::Topic => (IGNORED_TOPIC_SETTINGS, "of a topic"),
             Self::Broker => (ThrottleRates::SETTINGS, "that can be changed on a running broker"),
         };
         let settings = || TopicSettings::SETTINGS.iter().chain(own);

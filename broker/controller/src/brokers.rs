@@ -56,19 +56,20 @@ impl Controller {
     /// Returns the broker's epoch, which is the same however often one incarnation asks.
     pub fn register(
         &mut self,
-        asked: &Registration,
+        request: &Registration,
         now: Instant,
     ) -> Result<BrokerEpoch, ControllerError> {
         self.set_clock(now);
-        let id = asked.node_id;
+        let id = request.node_id;
         let known = self.image.broker(id).cloned();
-        self.check_registration(asked, known.as_ref())?;
-        if let Some(known) = known.as_ref().filter(|known| known.incarnation == asked.incarnation) {
+        self.check_registration(request, known.as_ref())?;
+        if let Some(known) = known.as_ref().filter(|known| known.incarnation == request.incarnation)
+        {
             self.sessions.renew(id, self.age).is_connected = true;
             return Ok(known.epoch);
         }
         if self.image.brokers().all(|broker| self.is_alone(broker.id)) {
-            self.presume_all_alive();
+            self.start_all_sessions();
         }
 
         let (epoch, is_alone) = (BrokerEpoch(self.image.version() + 1), self.is_alone(id));
@@ -76,35 +77,36 @@ impl Controller {
         self.emit(Record::Broker(Broker {
             id,
             epoch,
-            incarnation: asked.incarnation,
-            directory: asked.directory,
-            endpoints: asked.endpoints.clone(),
-            rack: asked.rack.clone(),
-            min_insync_replicas: asked.min_insync_replicas.max(1),
+            incarnation: request.incarnation,
+            directory: request.directory,
+            endpoints: request.endpoints.clone(),
+            rack: request.rack.clone(),
+            min_insync_replicas: request.min_insync_replicas.max(1),
             fenced: !is_alone,
             shutting_down: false,
             disk: DiskState::Sound,
-            min_insync_replicas_is_unset: asked.min_insync_replicas_is_unset,
+            min_insync_replicas_is_unset: request.min_insync_replicas_is_unset,
         }));
         self.sessions.end(id);
         self.sessions.renew(id, self.age).is_connected = true;
-        let has_kept_logs = asked.has_kept_logs && Safeguard::KeepLogsWithoutJournal.is_enabled();
+        let has_kept_logs = request.has_kept_logs && Safeguard::KeepLogsWithoutJournal.is_enabled();
         match known {
             // No other node can hold more than it does, so its restart costs no records.
             _ if is_alone => self.elect_where_leaderless(),
-            None => self.widen_topics_onto(id),
+            None => self.add_missing_replicas_on(id),
             Some(known)
-                if known.epoch == asked.previous_epoch && known.directory == asked.directory =>
+                if known.epoch == request.previous_epoch
+                    && known.directory == request.directory =>
             {
                 self.change_all_on(id, PartitionState::move_to_eligible)
             }
             Some(_) if !Safeguard::DistrustUncleanRestart.is_enabled() => {
                 self.change_all_on(id, PartitionState::move_to_eligible)
             }
-            Some(known) if known.directory == asked.directory || has_kept_logs => {
+            Some(known) if known.directory == request.directory || has_kept_logs => {
                 self.change_all_on(id, PartitionState::move_to_last_known)
             }
-            Some(_) => self.change_all_on(id, PartitionState::forget),
+            Some(_) => self.change_all_on(id, PartitionState::clear_eligibility),
         }
         self.follow_default_min_isr(min_isr_before);
         Ok(epoch)
@@ -125,7 +127,7 @@ impl Controller {
         if is_leaving {
             return Ok(self.shut_down(id));
         }
-        if self.note_disk(heartbeat) {
+        if self.update_disk_state(heartbeat) {
             fenced = self.image.broker(id).is_some_and(|broker| broker.fenced);
         } else if fenced && heartbeat.applied >= heartbeat.epoch.0 {
             fenced = false;
@@ -140,7 +142,7 @@ impl Controller {
     /// A hint that a broker has died, which gets it fenced sooner unless it is heard from.
     pub fn connection_lost(&mut self, id: NodeId, now: Instant) {
         self.set_clock(now);
-        self.sessions.cut_short(id, self.age);
+        self.sessions.shorten(id, self.age);
     }
 
     /// Forgets a broker that is gone for good. Partitions keep it among their replicas, but no longer wait for it.
@@ -151,7 +153,7 @@ impl Controller {
         let min_isr_before = self.image.default_min_isr();
         self.emit(Record::RemoveBroker(RemoveBrokerRecord { id }));
         self.sessions.end(id);
-        self.change_all_on(id, PartitionState::forget);
+        self.change_all_on(id, PartitionState::clear_eligibility);
         self.follow_default_min_isr(min_isr_before);
         Ok(())
     }
@@ -166,36 +168,36 @@ impl Controller {
         if broker.epoch == epoch { Ok(broker) } else { Err(ControllerError::StaleNode(id)) }
     }
 
-    pub(super) fn presume_all_alive(&mut self) {
+    pub(super) fn start_all_sessions(&mut self) {
         for broker in self.image.brokers().filter(|broker| !broker.fenced) {
             self.sessions.renew(broker.id, self.age);
         }
     }
 
     /// All are fenced before any leader is chosen, so that none is chosen from among them.
-    pub(super) fn fence_the_silent(&mut self) {
-        let silent = self.image.brokers().filter(|broker| {
+    pub(super) fn fence_expired_brokers(&mut self) {
+        let expired = self.image.brokers().filter(|broker| {
             !broker.fenced
                 && self.sessions.live(broker.id, self.age).is_none()
                 && !self.is_alone(broker.id)
         });
-        let silent: Vec<_> = silent.map(|broker| broker.id).collect();
-        silent.iter().for_each(|&id| self.change_broker(id, |broker| broker.fenced = true));
-        for &id in &silent {
+        let expired: Vec<_> = expired.map(|broker| broker.id).collect();
+        expired.iter().for_each(|&id| self.change_broker(id, |broker| broker.fenced = true));
+        for &id in &expired {
             self.change_all_on(id, |partition, _| {
-                silent.iter().for_each(|&id| partition.move_to_eligible(id));
+                expired.iter().for_each(|&id| partition.move_to_eligible(id));
             });
         }
     }
 
     fn check_registration(
         &self,
-        asked: &Registration,
+        request: &Registration,
         known: Option<&Broker>,
     ) -> Result<(), ControllerError> {
-        let (id, ours) = (asked.node_id, self.image.cluster_id());
-        if !asked.cluster_id.is_nil() && asked.cluster_id != ours {
-            return Err(ControllerError::OtherCluster { id, theirs: asked.cluster_id, ours });
+        let (id, ours) = (request.node_id, self.image.cluster_id());
+        if !request.cluster_id.is_nil() && request.cluster_id != ours {
+            return Err(ControllerError::OtherCluster { id, theirs: request.cluster_id, ours });
         }
         let Some(known) = known else {
             return match id.is_known() && self.image.brokers().count() < MAX_BROKERS {
@@ -209,9 +211,9 @@ impl Controller {
         // stranger, who would cost the node its place in every in-sync set.
         let has_stopped = known.fenced && known.shutting_down;
         let is_taken = self.sessions.live(id, self.age).is_some_and(|session| {
-            !has_stopped && (session.is_connected || known.directory != asked.directory)
+            !has_stopped && (session.is_connected || known.directory != request.directory)
         });
-        if is_taken && known.incarnation != asked.incarnation {
+        if is_taken && known.incarnation != request.incarnation {
             let address = known.endpoints.first().map(Endpoint::address).unwrap_or_default();
             return Err(ControllerError::DuplicateNode { id, address });
         }
@@ -227,11 +229,11 @@ impl Controller {
         self.change_broker(id, |broker| broker.shutting_down = true);
         let session = self.sessions.renew(id, self.age);
         if session.handover.is_none() {
-            let deadline = self.age + self.policy.session_timeout / 2;
-            let is_patient = self.age < *session.catch_up_deadline.get_or_insert(deadline);
+            let deadline = self.age + self.config.session_timeout / 2;
+            let may_wait = self.age < *session.catch_up_deadline.get_or_insert(deadline);
             self.change_all_on(id, |partition, id| match partition.isr == [id] {
                 true => {}
-                false if is_patient && partition.leader == id => partition.hand_over(),
+                false if may_wait && partition.leader == id => partition.start_leader_transfer(),
                 false => partition.move_to_eligible(id),
             });
             let is_handing_over =
@@ -245,7 +247,7 @@ impl Controller {
                 return HeartbeatOutcome { fenced: false, may_stop: false };
             }
         }
-        let handover = (self.image.version(), self.age + self.policy.session_timeout);
+        let handover = (self.image.version(), self.age + self.config.session_timeout);
         let (version, deadline) =
             *self.sessions.renew(id, self.age).handover.get_or_insert(handover);
         let is_known = self.image.brokers().filter(|other| other.is_active()).all(|other| {
@@ -262,7 +264,7 @@ impl Controller {
 
     /// Whether this node is the whole cluster, with nobody to take over from it.
     fn is_alone(&self, id: NodeId) -> bool {
-        self.policy.voters <= 1
+        self.config.voters <= 1
             && id == self.image.node().node_id
             && self.image.brokers().all(|broker| broker.id == id)
     }

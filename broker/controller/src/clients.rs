@@ -68,8 +68,8 @@ impl Controller {
                 continue;
             }
             let edits = vec![PasswordEdit::Set(user.verifier())];
-            if let Err(refusal) = self.edit_user(&user.name, edits) {
-                tracing::warn!("a user of sasl.scram.initial.users is left out: {refusal}");
+            if let Err(error) = self.edit_user(&user.name, edits) {
+                tracing::warn!("a user of sasl.scram.initial.users is left out: {error}");
             }
         }
     }
@@ -85,7 +85,7 @@ impl Controller {
         let quotas = self.image.client_quotas();
         let before = quotas.rates(entity);
         let mut rates = before;
-        edits.iter().for_each(|&(flow, rate)| rates[flow as usize] = rate);
+        edits.iter().for_each(|&(quota_type, rate)| rates[quota_type as usize] = rate);
         if rates == before {
             return Ok(());
         } else if before == [None, None] && quotas.iter().len() >= MAX_QUOTA_ENTITIES {

@@ -41,16 +41,16 @@ impl CommandHandler {
     pub const fn of<C: Command>() -> Self {
         Self {
             kind: C::KIND,
-            run: |controller, order| {
-                let command = C::read_from(&order.body, order.version).ok()?;
-                Some(encode(&command.decide(controller, order.version), order.version))
+            run: |controller, encoded| {
+                let command = C::read_from(&encoded.body, encoded.version).ok()?;
+                Some(encode(&command.decide(controller, encoded.version), encoded.version))
             },
         }
     }
 
-    /// Runs `order` and returns its encoded outcome, or `None` if this rule cannot read it.
-    pub fn apply(&self, controller: &mut Controller, order: &EncodedCommand) -> Option<Bytes> {
-        (order.kind == self.kind).then(|| (self.run)(controller, order))?
+    /// Runs `encoded` and returns its encoded outcome, or `None` if this rule cannot read it.
+    pub fn apply(&self, controller: &mut Controller, encoded: &EncodedCommand) -> Option<Bytes> {
+        (encoded.kind == self.kind).then(|| (self.run)(controller, encoded))?
     }
 }
 

@@ -9,12 +9,12 @@ use ringlog_metadata::{
 use ringlog_protocol::NodeId;
 
 use super::Controller;
-use super::lineage::Lineage;
+use super::log_summary::LogSummary;
 use crate::ControllerError;
 
 impl Controller {
     /// `node` may lack records that it has told of, and has stopped fetching and leading.
-    pub(super) fn take_out_damaged(
+    pub(super) fn handle_damaged_replica(
         &mut self,
         node: NodeId,
         key: PartitionKey,
@@ -23,23 +23,23 @@ impl Controller {
         next.move_to_last_known(node);
         // What the leader knows of that replica ends with the epoch, even if the leader stays.
         next.leader_epoch += i32::from(Safeguard::FenceDamagedReplica.is_enabled());
-        self.settle(key, next);
+        self.change_partition(key, next);
     }
 
     /// `node` has committed records that the leader lacks.
-    pub(super) fn hear_objection(
+    pub(super) fn handle_disputed_offsets(
         &mut self,
         node: NodeId,
-        objection: &IsrProposal,
+        report: &IsrProposal,
         mut next: PartitionState,
     ) {
-        let Some(log) = Lineage::of(objection).filter(|_| next.leader != NO_LEADER) else { return };
+        let Some(log) = LogSummary::of(report).filter(|_| next.leader != NO_LEADER) else { return };
         if next.reelected_epoch == next.leader_epoch {
             // The logs have just been compared, and the leader's history has won.
             next.unclean_epoch = next.leader_epoch;
         }
         if log.committed().epoch < next.unclean_epoch {
-            next.add_losses(objection.disputed.iter().take(RANGES_MAX).map(OffsetRange::offsets));
+            next.add_losses(report.disputed.iter().take(RANGES_MAX).map(OffsetRange::offsets));
         } else {
             // Those that follow the leader may have cut their logs to match it.
             [next.isr.clone(), next.eligible.clone()]
@@ -50,7 +50,7 @@ impl Controller {
             // One epoch without a leader comes first.
             next.reelected_epoch = next.leader_epoch + 2;
         }
-        self.settle(objection.key(), next);
+        self.change_partition(report.key(), next);
     }
 
     /// Forgets those of a partition's losses that are exactly as `seen`.
@@ -61,7 +61,7 @@ impl Controller {
     ) -> Result<(), ControllerError> {
         let mut next = self.partition(key)?.clone();
         next.losses.retain(|loss| !seen.iter().take(RANGES_MAX).any(|seen| seen == loss));
-        self.settle(key, next);
+        self.change_partition(key, next);
         Ok(())
     }
 }

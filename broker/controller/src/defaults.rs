@@ -23,10 +23,11 @@ impl Controller {
     pub(super) fn defaults_for(&self, name: &str) -> Defaults {
         let node = self.image.node();
         let fitting = |wanted: i16| wanted.min(self.expected_brokers().max(1) as i16);
-        let Some((partitions, replicas, segment_bytes)) = self.internal_shape(name) else {
+        let Some((partitions, replicas, segment_bytes)) = self.internal_topic_layout(name) else {
             let wanted = node.default_replication_factor;
             // An operator who has named a number is told if it cannot be had.
-            let replicas = if node.names_replication_factor() { wanted } else { fitting(wanted) };
+            let replicas =
+                if node.has_explicit_replication_factor() { wanted } else { fitting(wanted) };
             return Defaults {
                 partitions: node.num_partitions,
                 replicas,
@@ -49,7 +50,7 @@ impl Controller {
     }
 
     /// The partitions, replicas and segment size that the settings give an internal topic.
-    pub(super) fn internal_shape(&self, name: &str) -> Option<(i32, i16, i32)> {
+    pub(super) fn internal_topic_layout(&self, name: &str) -> Option<(i32, i16, i32)> {
         let (groups, transactions) = (&self.image.node().groups, &self.image.node().transactions);
         match name {
             OFFSETS_TOPIC => Some((
@@ -70,7 +71,7 @@ impl Controller {
     /// the controllers are not brokers, only a cluster that has never had a topic counts as forming.
     pub(super) fn expected_brokers(&self) -> usize {
         let may_be_forming = self.image.node().quorum.is_broker() || self.image.next_ordinal() == 0;
-        let voters = if may_be_forming && self.age < FORMING_WAIT { self.policy.voters } else { 0 };
+        let voters = if may_be_forming && self.age < FORMING_WAIT { self.config.voters } else { 0 };
         self.image.brokers().count().max(voters)
     }
 }

@@ -11,16 +11,17 @@ use ringlog_protocol::NodeId;
 
 use super::{Controller, Heartbeat};
 
-pub(super) fn relieve_full_replicas(partition: &mut PartitionState, image: &Image) {
-    let full: Vec<_> = partition.isr.iter().copied().filter(|&id| image.lacks_room(id)).collect();
-    if !full.is_empty() && partition.isr.iter().any(|&id| image.can_follow(id)) {
+pub(super) fn remove_full_replicas_from_isr(partition: &mut PartitionState, image: &Image) {
+    let full: Vec<_> =
+        partition.isr.iter().copied().filter(|&id| image.has_disk_fault(id)).collect();
+    if !full.is_empty() && partition.isr.iter().any(|&id| image.can_join_isr(id)) {
         full.into_iter().for_each(|id| partition.move_to_eligible(id));
     }
 }
 
 impl Controller {
     /// Acts on what a registered broker says of its disk. Returns whether that keeps it out of service.
-    pub(super) fn note_disk(&mut self, heartbeat: &Heartbeat) -> bool {
+    pub(super) fn update_disk_state(&mut self, heartbeat: &Heartbeat) -> bool {
         let id = heartbeat.node_id;
         let known = self.image.broker(id).expect("it was looked up before");
         let (before, was_fenced) = (known.disk, known.fenced);

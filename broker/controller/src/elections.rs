@@ -35,15 +35,15 @@ impl Controller {
                 Err(ControllerError::PreferredUnavailable(next.replicas[0]))
             }
             ElectionType::Preferred => {
-                next.hand_over();
-                self.settle(key, next);
+                next.start_leader_transfer();
+                self.change_partition(key, next);
                 Ok(())
             }
             ElectionType::Unclean if next.leader != NO_LEADER => Err(ControllerError::AlreadyLed),
             ElectionType::Unclean => {
                 let best = self.longest_log(key, &next).ok_or(ControllerError::NoLiveReplica)?;
                 self.elect_uncleanly(key, &mut next, best);
-                self.settle(key, next);
+                self.change_partition(key, next);
                 Ok(())
             }
         }
@@ -65,13 +65,13 @@ impl Controller {
     pub(super) fn first_active_in(
         &self,
         partition: &PartitionState,
-        rank: &[NodeId],
+        nodes: &[NodeId],
     ) -> Option<NodeId> {
         partition
             .replicas
             .iter()
             .copied()
-            .find(|&id| rank.contains(&id) && self.image.is_active(id))
+            .find(|&id| nodes.contains(&id) && self.image.is_active(id))
     }
 
     pub(super) fn elect_where_leaderless(&mut self) {
@@ -88,7 +88,7 @@ impl Controller {
         let ready = self.image.imbalanced().filter(is_ready);
         let keys: Vec<_> = ready.take(MAX_PREFERRED_ELECTIONS_PER_TICK).collect();
         let is_done = keys.len() < MAX_PREFERRED_ELECTIONS_PER_TICK;
-        self.change_all(keys, PartitionState::hand_over);
+        self.change_all(keys, PartitionState::start_leader_transfer);
         is_done
     }
 

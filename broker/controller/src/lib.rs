@@ -3,8 +3,8 @@
 //! drives the controller takes the records, and lets nobody learn an outcome until they are durable.
 
 mod acls;
+mod alter_partition;
 pub mod balancer;
-mod bookmarks;
 mod brokers;
 mod clients;
 mod command;
@@ -13,12 +13,13 @@ mod defaults;
 mod disks;
 mod elections;
 mod error;
-mod in_sync;
-mod lineage;
 mod link_commands;
 mod links;
+mod log_summary;
+mod merge_checkpoints;
 mod mirrored;
 mod moves;
+mod partition_change;
 mod placement;
 mod recovery;
 mod recovery_state;
@@ -27,7 +28,6 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod topics;
-mod transition;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -35,10 +35,9 @@ use std::time::{Duration, Instant};
 use ringlog_metadata::records::{ClusterRecord, ProducerIdsRecord, Record};
 use ringlog_metadata::{Image, id};
 
-use recovery_state::Ballots;
-use sessions::Sessions;
+use recovery_state::Recoveries;
+use sessions::BrokerSessions;
 
-pub use bookmarks::{NewMergeCheckpoint, SaveMergeCheckpoints};
 pub use brokers::{Heartbeat, Registration};
 pub use clients::PasswordEdit;
 pub use command::{Command, CommandHandler, EncodedCommand};
@@ -48,6 +47,7 @@ pub use link_commands::{
     AddLink, AddNotices, AdvanceLink, AlterLink, FollowSource, LinkCommandResult,
 };
 pub use links::{MAX_LINKS, check_link};
+pub use merge_checkpoints::{NewMergeCheckpoint, SaveMergeCheckpoints};
 pub use mirrored::check_is_no_loop;
 pub use settings::{ConfigEdit, ConfigResource};
 pub use topics::{Layout, NewTopic, check_topic_name};
@@ -72,29 +72,29 @@ pub struct Controller {
     image: Image,
     /// Applied to `image`, and not yet taken.
     records: Vec<Record>,
-    policy: ControllerConfig,
+    config: ControllerConfig,
     random: fastrand::Rng,
     /// For how long it has been active, as of the latest time that it was told.
     age: Duration,
     activated_at: Option<Instant>,
-    sessions: Sessions,
-    ballots: Ballots,
+    sessions: BrokerSessions,
+    recoveries: Recoveries,
     /// The age at which leadership next returns to preferred replicas.
     next_rebalance: Duration,
 }
 
 impl Controller {
-    pub fn new(image: Image, policy: ControllerConfig, seed: u64) -> Self {
+    pub fn new(image: Image, config: ControllerConfig, seed: u64) -> Self {
         Self {
             next_rebalance: image.node().leader_imbalance_check_interval(),
             image,
             records: Vec::new(),
-            policy,
+            config,
             random: fastrand::Rng::with_seed(seed),
             age: Duration::ZERO,
             activated_at: None,
-            sessions: Sessions::new(policy.session_timeout),
-            ballots: Ballots::default(),
+            sessions: BrokerSessions::new(config.session_timeout),
+            recoveries: Recoveries::default(),
         }
     }
 
@@ -106,16 +106,16 @@ impl Controller {
             self.emit(Record::Cluster(ClusterRecord { id, next_ordinal: 0, version }));
         }
         self.create_first_users();
-        self.presume_all_alive();
+        self.start_all_sessions();
     }
 
     /// Does what is due by `now`. The clock must stand still while the caller is held up, since brokers cannot be
     /// heard then.
     pub fn tick(&mut self, now: Instant) {
         self.set_clock(now);
-        self.fence_the_silent();
+        self.fence_expired_brokers();
         if self.age >= self.next_rebalance {
-            self.ballots.forget_the_decided(&self.image);
+            self.recoveries.remove_finished(&self.image);
             if !self.image.node().auto_leader_rebalance || self.restore_preferred_leaders() {
                 self.next_rebalance =
                     self.age.saturating_add(self.image.node().leader_imbalance_check_interval());

@@ -49,8 +49,8 @@ message!(AddNotices, versions 0..=0, flexible 0..);
 message!(AdvanceLink, versions 0..=0, flexible 0..);
 
 impl From<ControllerError> for LinkCommandResult {
-    fn from(refusal: ControllerError) -> Self {
-        let (error_code, error_message) = (refusal.code(), Some(refusal.to_string()));
+    fn from(error: ControllerError) -> Self {
+        let (error_code, error_message) = (error.code(), Some(error.to_string()));
         Self { error_code, error_message, ..Self::default() }
     }
 }
@@ -74,7 +74,7 @@ commands! {
     1030: AddLink => |controller, command| controller.add_link(command.link).map(no_problems);
     1031: AlterLink => |controller, command| controller.alter_link(command).map(no_problems);
     1032: FollowSource => Controller::follow_source;
-    1033: AddNotices => |controller, command| controller.file_notices(command).map(no_problems);
+    1033: AddNotices => |controller, command| controller.add_notices(command).map(no_problems);
     1034: AdvanceLink => |controller, command| controller.advance_link(command).map(no_problems);
 }
 

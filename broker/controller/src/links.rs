@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringlog_config::Quoted;
-use ringlog_metadata::records::{NoticesRecord, OriginsRecord, Record, RemoveLinkRecord};
+use ringlog_metadata::records::{NoticesRecord, Record, RemoveLinkRecord, SourceTopicsRecord};
 use ringlog_metadata::{Link, LinkState, Notice, Promotion, SourceTopic, id, is_encrypted};
 use ringlog_protocol::split_address;
 use uuid::Uuid;
@@ -94,16 +94,16 @@ impl Controller {
         Ok(())
     }
 
-    pub fn advance_link(&mut self, step: AdvanceLink) -> Result<(), ControllerError> {
-        let link = self.link_with_id(step.link_id)?;
-        if (link.state, &link.promotion) != (step.from, &step.promotion) {
+    pub fn advance_link(&mut self, command: AdvanceLink) -> Result<(), ControllerError> {
+        let link = self.link_with_id(command.link_id)?;
+        if (link.state, &link.promotion) != (command.from, &command.promotion) {
             return Err(ControllerError::Request(format!(
                 "the link {} has changed since",
                 link.name
             )));
         }
         let next = match link.state {
-            LinkState::CatchingUp if !step.gives_up => Some(LinkState::Sealing),
+            LinkState::CatchingUp if !command.gives_up => Some(LinkState::Sealing),
             LinkState::CatchingUp if link.promotion.was_paused => Some(LinkState::Paused),
             LinkState::CatchingUp => Some(LinkState::Running),
             LinkState::Sealing => Some(LinkState::Promoted),
@@ -112,11 +112,11 @@ impl Controller {
                 return Err(ControllerError::Request(format!("the link {} is {state}", link.name)));
             }
         };
-        self.note(link.id, step.notices);
+        self.emit_notices(link.id, command.notices);
         if link.state.seals() {
             self.release_topics(link.id);
         }
-        let promoted_topics = step.promoted_topics;
+        let promoted_topics = command.promoted_topics;
         self.emit(match next {
             Some(state) => Record::Link(Link { state, promoted_topics, ..Link::clone(&link) }),
             None => Record::RemoveLink(RemoveLinkRecord { id: link.id }),
@@ -124,21 +124,24 @@ impl Controller {
         Ok(())
     }
 
-    pub fn file_notices(&mut self, filing: AddNotices) -> Result<(), ControllerError> {
-        let AddNotices { link_id, notices, halts } = filing;
+    pub fn add_notices(&mut self, command: AddNotices) -> Result<(), ControllerError> {
+        let AddNotices { link_id, notices, halts } = command;
         self.link_with_id(link_id)?;
         if let (Some(topic_id), Some(notice)) = (halts, notices.first()) {
             let topic = self.topic_with_id(topic_id)?;
             if let Some(origin) = topic.origin(link_id).filter(|origin| origin.halt.is_none()) {
-                self.set_origin(&topic, SourceTopic { halt: Some(notice.kind), ..origin.clone() });
+                self.set_source_topic(
+                    &topic,
+                    SourceTopic { halt: Some(notice.kind), ..origin.clone() },
+                );
             }
         }
         // A shard repeats what it cannot be sure was stored.
         let known = self.image.links().notices(link_id).kept;
-        let is_news = |notice: &Notice| {
+        let is_new = |notice: &Notice| {
             !known.iter().any(|it| notice.repeats(it) && it.end_offset == notice.end_offset)
         };
-        self.note(link_id, notices.into_iter().filter(is_news).collect());
+        self.emit_notices(link_id, notices.into_iter().filter(is_new).collect());
         Ok(())
     }
 
@@ -157,7 +160,7 @@ impl Controller {
         Ok(())
     }
 
-    fn note(&mut self, link_id: Uuid, mut notices: Vec<Notice>) {
+    fn emit_notices(&mut self, link_id: Uuid, mut notices: Vec<Notice>) {
         for Notice { detail, .. } in &mut notices {
             let end = detail.char_indices().nth(MAX_DETAIL_CHARS);
             detail.truncate(end.map_or(detail.len(), |(end, _)| end));
@@ -175,7 +178,7 @@ impl Controller {
         for topic in topics {
             let others = topic.origins.iter().filter(|origin| origin.link_id != link_id);
             let origins = others.cloned().collect();
-            self.emit(Record::Origins(OriginsRecord { topic_id: topic.id, origins }));
+            self.emit(Record::SourceTopics(SourceTopicsRecord { topic_id: topic.id, origins }));
         }
     }
 }

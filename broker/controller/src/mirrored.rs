@@ -2,7 +2,7 @@
 //! its settings the source decides.
 
 use ringlog_config::{ConfigLevel, Properties, TopicConfig};
-use ringlog_metadata::records::{OriginsRecord, Record};
+use ringlog_metadata::records::{Record, SourceTopicsRecord};
 use ringlog_metadata::{
     INTERNAL_TOPICS, Link, LinkMode, Notice, NoticeKind, OFFSETS_TOPIC, SourceTopic, Topic,
 };
@@ -38,13 +38,13 @@ impl Controller {
         let problems = seen.topics.into_iter().filter_map(|origin| {
             let name = link.destination_name(&origin.topic);
             let origin = SourceTopic { link_id: link.id, halt: None, ..origin };
-            let refusal = self.follow_topic(&link, &name, origin).err()?;
-            let kind = match refusal {
+            let error = self.follow_topic(&link, &name, origin).err()?;
+            let kind = match error {
                 ControllerError::Loop(_) => NoticeKind::Loop,
                 ControllerError::NotOverwritten(_) => NoticeKind::Exists,
                 _ => NoticeKind::Refused,
             };
-            Some(Notice::new(kind, &name, refusal.to_string()))
+            Some(Notice::new(kind, &name, error.to_string()))
         });
         Ok(problems.collect())
     }
@@ -72,19 +72,22 @@ impl Controller {
 
         // In a merged topic the oldest link decides the settings.
         let Some(known) = topic.origins.first().filter(|first| first.link_id == link.id) else {
-            self.set_origin(&topic, origin);
+            self.set_source_topic(&topic, origin);
             return Ok(());
         };
         match self.settings_after(&topic, known, &origin) {
             Ok(settings) => {
-                self.set_origin(&topic, origin);
+                self.set_source_topic(&topic, origin);
                 let edits =
                     settings.into_iter().map(|(name, value)| (name, ConfigEdit::Set(value)));
                 self.replace_settings(&ConfigResource::Topic(name.to_owned()), edits.collect())
             }
-            Err(refusal) => {
-                self.set_origin(&topic, SourceTopic { settings: known.settings.clone(), ..origin });
-                Err(refusal)
+            Err(error) => {
+                self.set_source_topic(
+                    &topic,
+                    SourceTopic { settings: known.settings.clone(), ..origin },
+                );
+                Err(error)
             }
         }
     }
@@ -99,7 +102,7 @@ impl Controller {
             layout: Layout::Spread { partitions: Some(origin.partitions), replicas: None },
             settings: origin.properties().into_iter().collect(),
         })?;
-        self.set_origin(&topic, origin);
+        self.set_source_topic(&topic, origin);
         Ok(())
     }
 
@@ -109,15 +112,15 @@ impl Controller {
         topic: &Topic,
         seen: &SourceTopic,
     ) -> Result<(), ControllerError> {
-        let feeders: Vec<_> = (topic.origins.iter())
+        let other_links: Vec<_> = (topic.origins.iter())
             .filter_map(|origin| Some((self.image.links().get(origin.link_id)?, origin)))
             .collect();
-        let modes = feeders.iter().map(|(other, _)| other.mode).chain([link.mode]);
-        let reason = if feeders.is_empty() {
+        let modes = other_links.iter().map(|(other, _)| other.mode).chain([link.mode]);
+        let reason = if other_links.is_empty() {
             "a topic of that name is already here"
         } else if modes.into_iter().any(|mode| mode == LinkMode::Exact) {
             "another link feeds the topic of that name, and only links that all merge can share one"
-        } else if feeders.iter().any(|(other, origin)| {
+        } else if other_links.iter().any(|(other, origin)| {
             (&other.source_cluster_id, &origin.topic) == (&link.source_cluster_id, &seen.topic)
         }) {
             "another link already brings the same records into the topic of that name"
@@ -156,14 +159,14 @@ impl Controller {
         }
     }
 
-    pub(super) fn set_origin(&mut self, topic: &Topic, origin: SourceTopic) {
+    pub(super) fn set_source_topic(&mut self, topic: &Topic, origin: SourceTopic) {
         let mut origins = topic.origins.to_vec();
         match origins.iter_mut().find(|known| known.link_id == origin.link_id) {
             Some(known) if *known == origin => return,
             Some(known) => *known = origin,
             None => origins.push(origin),
         }
-        self.emit(Record::Origins(OriginsRecord { topic_id: topic.id, origins }));
+        self.emit(Record::SourceTopics(SourceTopicsRecord { topic_id: topic.id, origins }));
     }
 }
 

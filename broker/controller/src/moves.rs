@@ -16,9 +16,9 @@ impl Controller {
     ) -> Result<(), ControllerError> {
         let mut next = self.partition(key)?.clone();
         self.check_assignment(target)?;
-        aim_at(&mut next, target)?;
+        set_target_replicas(&mut next, target)?;
         next.wanted_replicas = 0;
-        self.settle(key, next);
+        self.change_partition(key, next);
         Ok(())
     }
 
@@ -28,19 +28,19 @@ impl Controller {
         if !next.is_reassigning() {
             return Err(ControllerError::NotMoving);
         }
-        let original = origin(&next);
-        aim_at(&mut next, &original)?;
-        self.settle(key, next);
+        let original = original_replicas(&next);
+        set_target_replicas(&mut next, &original)?;
+        self.change_partition(key, next);
         Ok(())
     }
 
     /// Gives a broker that is new to the cluster a replica of whatever partition has fewer than it should, because
     /// there were too few brokers when it was created.
-    pub(super) fn widen_topics_onto(&mut self, node: NodeId) {
+    pub(super) fn add_missing_replicas_on(&mut self, node: NodeId) {
         let mut topics: Vec<_> = self.image.topics().cloned().collect();
         topics.sort_unstable_by_key(|topic| topic.ordinal);
         for topic in topics {
-            let internal = self.internal_shape(&topic.name).map(|(_, replicas, _)| replicas);
+            let internal = self.internal_topic_layout(&topic.name).map(|(_, replicas, _)| replicas);
             let is_short = |key: &PartitionKey| {
                 let partition = &topic.partitions[key.index as usize];
                 let wanted = internal.unwrap_or(partition.wanted_replicas) as usize;
@@ -48,20 +48,24 @@ impl Controller {
             };
             self.change_all(topic.keys().filter(is_short).collect(), |partition| {
                 let wider = [partition.target(), &[node]].concat();
-                aim_at(partition, &wider).expect("no replica is given up");
+                set_target_replicas(partition, &wider).expect("no replica is given up");
             });
         }
     }
 }
 
 /// The replicas from before the move in progress.
-fn origin(partition: &PartitionState) -> Vec<NodeId> {
+fn original_replicas(partition: &PartitionState) -> Vec<NodeId> {
     without(&partition.replicas, &partition.adding)
 }
 
 /// Replicas that an earlier move was adding, and that are no longer wanted, go at once.
-fn aim_at(partition: &mut PartitionState, target: &[NodeId]) -> Result<(), ControllerError> {
-    let (origin, abandoned) = (origin(partition), without(&partition.adding, target));
+fn set_target_replicas(
+    partition: &mut PartitionState,
+    target: &[NodeId],
+) -> Result<(), ControllerError> {
+    let (original_replicas, abandoned) =
+        (original_replicas(partition), without(&partition.adding, target));
     let trusted = [&partition.isr[..], &partition.eligible].concat();
     let best = if trusted.is_empty() { &partition.last_known } else { &trusted };
     if !best.is_empty() && without(best, &abandoned).is_empty() {
@@ -70,14 +74,14 @@ fn aim_at(partition: &mut PartitionState, target: &[NodeId]) -> Result<(), Contr
         )));
     }
     abandoned.into_iter().for_each(|node| partition.remove_replica(node));
-    partition.adding = without(target, &origin);
-    partition.removing = without(&origin, target);
+    partition.adding = without(target, &original_replicas);
+    partition.removing = without(&original_replicas, target);
     partition.replicas = [target, &partition.removing].concat();
     Ok(())
 }
 
 /// Ends the move if that leaves as many replicas in sync as there were, and enough to write to.
-pub(super) fn finish_move(
+pub(super) fn complete_reassignment(
     partition: &mut PartitionState,
     min_isr: i32,
     is_active: impl Fn(NodeId) -> bool,
@@ -94,7 +98,7 @@ pub(super) fn finish_move(
         return;
     }
     if partition.removing.contains(&partition.leader) && partition.isr.contains(&partition.leader) {
-        partition.hand_over();
+        partition.start_leader_transfer();
     }
     if !partition.removing.contains(&partition.leader) || !partition.isr.contains(&partition.leader)
     {

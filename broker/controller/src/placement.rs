@@ -8,7 +8,7 @@ use ringlog_metadata::Broker;
 use ringlog_protocol::NodeId;
 
 /// Gives out replica lists without end.
-pub(super) struct Placer {
+pub(super) struct ReplicaPlacer {
     racks: Vec<Rack>,
     /// Each active broker, with the place of its rack.
     ring: Vec<(NodeId, usize)>,
@@ -22,7 +22,7 @@ struct Rack {
     turn: usize,
 }
 
-impl Placer {
+impl ReplicaPlacer {
     /// `None` if no broker is active. Starting at the `turn` where the last topic left off keeps small topics even.
     pub(super) fn new<'a>(brokers: impl Iterator<Item = &'a Broker>, turn: usize) -> Option<Self> {
         let (active, absent): (Vec<_>, Vec<_>) = brokers.partition(|broker| broker.is_active());
@@ -35,8 +35,9 @@ impl Placer {
         let deepest = racks.iter().map(|rack| rack.nodes.len()).max()?;
         let at_depth = |depth| {
             let racks = racks.iter().enumerate();
-            racks
-                .filter_map(move |(place, rack): (_, &Rack)| Some((*rack.nodes.get(depth)?, place)))
+            racks.filter_map(move |(rack_index, rack): (_, &Rack)| {
+                Some((*rack.nodes.get(depth)?, rack_index))
+            })
         };
         let ring = (0..deepest).flat_map(at_depth).collect();
         Some(Self { racks, ring, absent: absent.iter().map(|broker| broker.id).collect(), turn })

@@ -3,7 +3,7 @@
 //! While a partition has no leader its replicas *stand*: each says where its log ends, and by which epochs it got there.
 //! Every last known replica held all committed records before it restarted, so if even one has lost nothing, the log that
 //! ends in the latest epoch, and furthest into it, holds them too. The controller therefore waits until all of those have
-//! stood, and elects the longest log that [goes on from](super::lineage) the best of theirs. That gives up nothing that is
+//! stood, and elects the longest log that [goes on from](super::log_summary) the best of theirs. That gives up nothing that is
 //! known to be committed, so it needs no permission. Going without a replica that has a claim does: that is an unclean
 //! election.
 //!
@@ -20,29 +20,29 @@ use ringlog_metadata::{IsrProposal, PartitionKey, PartitionState};
 use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
 
 use super::Controller;
-use super::lineage::{Lineage, Mark};
-use super::recovery_state::{Ballot, Candidate};
+use super::log_summary::{LogPosition, LogSummary};
+use super::recovery_state::{Recovery, ReplicaReport};
 
 /// How long replicas without a claim are waited for. They may have records that all the others lost, and machines that
 /// lost power together do not boot together; but one that has long been dead must not keep the partition down.
-pub(super) const STRAGGLER_WAIT: Duration = Duration::from_secs(10);
+pub(super) const OTHER_REPLICAS_WAIT: Duration = Duration::from_secs(10);
 
 impl Controller {
     /// Notes where a replica's log ends. The proposal is for the partition's present epoch, which has no leader.
-    pub(super) fn stand(
+    pub(super) fn report_log(
         &mut self,
         node: NodeId,
         broker_epoch: BrokerEpoch,
         proposal: &IsrProposal,
     ) {
         let (key, leader_epoch) = (proposal.key(), proposal.leader_epoch);
-        let open = || Ballot { leader_epoch, opened_at: self.age, candidates: BTreeMap::new() };
-        let ballot = self.ballots.0.entry(key).or_insert_with(open);
-        if ballot.leader_epoch != leader_epoch {
-            *ballot = open();
+        let open = || Recovery { leader_epoch, opened_at: self.age, reports: BTreeMap::new() };
+        let recovery = self.recoveries.0.entry(key).or_insert_with(open);
+        if recovery.leader_epoch != leader_epoch {
+            *recovery = open();
         }
-        let (log, lacking) = (Lineage::of(proposal), proposal.lacking.clone());
-        ballot.candidates.insert(node, Candidate { broker_epoch, log, lacking });
+        let (log, lacking) = (LogSummary::of(proposal), proposal.lacking.clone());
+        recovery.reports.insert(node, ReplicaReport { broker_epoch, log, lacking });
         self.change_all(vec![key], |_| {});
     }
 
@@ -56,16 +56,18 @@ impl Controller {
         let Some(longest) = self.longest_log(key, next) else { return };
         let log_end = |id| self.log_end(key, next, id);
         let live = || next.replicas.iter().copied().filter(|&id| self.image.is_active(id));
-        let all_live_stood = live().all(|id| log_end(id).is_some());
-        let all_claims_stood = next.eligible.is_empty()
+        let all_live_reported = live().all(|id| log_end(id).is_some());
+        let all_last_known_reported = next.eligible.is_empty()
             && !next.last_known.is_empty()
             && next.last_known.iter().all(|&id| log_end(id).flatten().is_some());
         let is_awaited = |&id: &NodeId| self.image.broker(id).is_some() && log_end(id).is_none();
         let has_waited = !next.replicas.iter().any(is_awaited)
-            || self.ballot(key, next).is_some_and(|it| self.age >= it.opened_at + STRAGGLER_WAIT);
+            || self
+                .recovery(key, next)
+                .is_some_and(|it| self.age >= it.opened_at + OTHER_REPLICAS_WAIT);
         let is_only_copy = next.replicas.len() == 1 && next.last_known == next.replicas;
 
-        let winner = self.candidate(key, next, longest);
+        let winner = self.report(key, next, longest);
         let has_holes = winner.and_then(|it| it.log.as_ref()?.inner_holes().next()).is_some();
         let was_asked = |id: NodeId| {
             !has_holes || id == longest || winner.is_some_and(|it| it.lacking.contains(&id))
@@ -73,14 +75,14 @@ impl Controller {
         let is_ruled_out = |&id: &NodeId| {
             self.image.broker(id).is_none() || log_end(id).flatten().is_some() && was_asked(id)
         };
-        let has_tried_all = self.losses_under(key, next, longest).is_empty()
+        let has_tried_all = self.losses_if_elected(key, next, longest).is_empty()
             || next.replicas.iter().all(is_ruled_out)
             || !Safeguard::AwaitSoundCopy.is_enabled();
 
-        if is_only_copy || (all_claims_stood && has_waited && has_tried_all) {
+        if is_only_copy || (all_last_known_reported && has_waited && has_tried_all) {
             self.elect_longest(key, next, longest);
         } else if may_be_unclean
-            && (all_live_stood || has_waited || live().count() == 1)
+            && (all_live_reported || has_waited || live().count() == 1)
             && live().all(|id| was_asked(id) || log_end(id) == Some(None))
         {
             self.elect_uncleanly(key, next, longest);
@@ -102,9 +104,10 @@ impl Controller {
 
     /// Notes what is known to be given up with it.
     fn elect_longest(&self, key: PartitionKey, next: &mut PartitionState, leader: NodeId) {
-        let lost = self.losses_under(key, next, leader);
+        let lost = self.losses_if_elected(key, next, leader);
         let winner = self.log(key, next, leader);
-        let is_passed_over = |log: &Lineage| winner.is_some_and(|it| !it.reaches(log.committed()));
+        let is_passed_over =
+            |log: &LogSummary| winner.is_some_and(|it| !it.reaches(log.committed()));
         if !lost.is_empty()
             || next.replicas.iter().filter_map(|&id| self.log(key, next, id)).any(is_passed_over)
         {
@@ -117,16 +120,16 @@ impl Controller {
     }
 
     /// The offsets that it or a replica with a claim is known to have had, and that `leader` lacks.
-    fn losses_under(
+    fn losses_if_elected(
         &self,
         key: PartitionKey,
         partition: &PartitionState,
         leader: NodeId,
     ) -> Vec<Range<Offset>> {
         let Some(winner) = self.log(key, partition, leader) else { return Vec::new() };
-        let claims = partition.last_known.iter().filter_map(|&id| self.log(key, partition, id));
+        let trusted = partition.last_known.iter().filter_map(|&id| self.log(key, partition, id));
         let end_offset =
-            claims.chain([winner]).map(Lineage::former_end_offset).max().unwrap_or(Offset(0));
+            trusted.chain([winner]).map(LogSummary::former_end_offset).max().unwrap_or(Offset(0));
         let tail = Some(winner.end.offset..end_offset).filter(|tail| !tail.is_empty());
         winner.inner_holes().chain(tail).collect()
     }
@@ -138,36 +141,46 @@ impl Controller {
         key: PartitionKey,
         partition: &PartitionState,
     ) -> Option<NodeId> {
-        let has_claim = |id| partition.last_known.contains(&id);
-        let log = |id| self.candidate(key, partition, id).map(|candidate| candidate.log.as_ref());
+        let is_last_known = |id| partition.last_known.contains(&id);
+        let log = |id| self.report(key, partition, id).map(|report| report.log.as_ref());
         let logs = || partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
         // A log that lacks what another knows to be committed has lost records, whatever it has written since.
         let committed = logs().map(|(_, log)| log.committed()).max();
-        let is_upheld = |mark: &Mark| mark.epoch >= partition.unclean_epoch;
-        let committed = committed
-            .filter(|mark| is_upheld(mark) && Safeguard::KeepCommittedRecords.is_enabled());
-        let whole = logs().filter(|(_, log)| committed.is_none_or(|mark| log.reaches(mark)));
+        let is_after_unclean_election =
+            |position: &LogPosition| position.epoch >= partition.unclean_epoch;
+        let committed = committed.filter(|position| {
+            is_after_unclean_election(position) && Safeguard::KeepCommittedRecords.is_enabled()
+        });
+        let whole =
+            logs().filter(|(_, log)| committed.is_none_or(|position| log.reaches(position)));
         // A log with a record of the last leader's is a beginning of that one's log, and so as good as one with a claim.
-        let claims =
-            whole.filter(|(id, log)| has_claim(*id) || log.end.epoch == partition.leader_epoch - 1);
-        let claimed = claims.map(|(_, log)| log.end).max();
+        let trusted = whole
+            .filter(|(id, log)| is_last_known(*id) || log.end.epoch == partition.leader_epoch - 1);
+        let trusted_end = trusted.map(|(_, log)| log.end).max();
         // Several logs may go on from there in different ways, and then a high watermark can tell which was committed.
-        let heirs = logs().filter(|(_, log)| claimed.is_none_or(|mark| log.reaches(mark)));
-        let proven = heirs.map(|(_, log)| log.committed()).max().max(claimed).max(committed);
+        let continuations =
+            logs().filter(|(_, log)| trusted_end.is_none_or(|position| log.reaches(position)));
+        let proven =
+            continuations.map(|(_, log)| log.committed()).max().max(trusted_end).max(committed);
 
-        let is_sound = |log: &Lineage| proven.is_none_or(|mark| log.reaches(mark));
+        let is_consistent = |log: &LogSummary| proven.is_none_or(|position| log.reaches(position));
         let is_fit = |&id: &NodeId| {
-            self.image.is_active(id) && log(id).is_none_or(|it| it.is_some_and(is_sound))
+            self.image.is_active(id) && log(id).is_none_or(|it| it.is_some_and(is_consistent))
         };
         let fit = partition.replicas.iter().copied().filter(is_fit);
         let is_whole = |id| log(id).flatten().is_none_or(|it| it.inner_holes().next().is_none());
         fit.min_by_key(|&id| {
-            Reverse((self.log_end(key, partition, id), is_whole(id), has_claim(id)))
+            Reverse((self.log_end(key, partition, id), is_whole(id), is_last_known(id)))
         })
     }
 
-    fn log(&self, key: PartitionKey, partition: &PartitionState, id: NodeId) -> Option<&Lineage> {
-        self.candidate(key, partition, id)?.log.as_ref()
+    fn log(
+        &self,
+        key: PartitionKey,
+        partition: &PartitionState,
+        id: NodeId,
+    ) -> Option<&LogSummary> {
+        self.report(key, partition, id)?.log.as_ref()
     }
 
     /// `None` if the replica has not stood, and `Some(None)` if its log is out of service.
@@ -176,22 +189,25 @@ impl Controller {
         key: PartitionKey,
         partition: &PartitionState,
         id: NodeId,
-    ) -> Option<Option<Mark>> {
-        Some(self.candidate(key, partition, id)?.log.as_ref().map(|log| log.end))
+    ) -> Option<Option<LogPosition>> {
+        Some(self.report(key, partition, id)?.log.as_ref().map(|log| log.end))
     }
 
-    fn ballot(&self, key: PartitionKey, partition: &PartitionState) -> Option<&Ballot> {
-        self.ballots.0.get(&key).filter(|ballot| ballot.leader_epoch == partition.leader_epoch)
+    fn recovery(&self, key: PartitionKey, partition: &PartitionState) -> Option<&Recovery> {
+        self.recoveries
+            .0
+            .get(&key)
+            .filter(|recovery| recovery.leader_epoch == partition.leader_epoch)
     }
 
     /// What a live replica has said, unless it has restarted since.
-    fn candidate(
+    fn report(
         &self,
         key: PartitionKey,
         partition: &PartitionState,
         id: NodeId,
-    ) -> Option<&Candidate> {
-        let candidate = self.ballot(key, partition)?.candidates.get(&id)?;
-        self.incarnation(id, candidate.broker_epoch).ok()?.is_active().then_some(candidate)
+    ) -> Option<&ReplicaReport> {
+        let report = self.recovery(key, partition)?.reports.get(&id)?;
+        self.incarnation(id, report.broker_epoch).ok()?.is_active().then_some(report)
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use ringlog_protocol::NodeId;
 
-pub(super) struct Sessions {
+pub(super) struct BrokerSessions {
     timeout: Duration,
-    by_node: BTreeMap<NodeId, Session>,
+    by_node: BTreeMap<NodeId, BrokerSession>,
 }
 
 #[derive(Default)]
-pub(super) struct Session {
+pub(super) struct BrokerSession {
     deadline: Duration,
     /// Whether the broker itself has spoken to this controller, and has not hung up since.
     pub(super) is_connected: bool,
@@ -24,12 +24,12 @@ pub(super) struct Session {
     pub(super) handover: Option<(i64, Duration)>,
 }
 
-impl Sessions {
+impl BrokerSessions {
     pub(super) fn new(timeout: Duration) -> Self {
         Self { timeout, by_node: BTreeMap::new() }
     }
 
-    pub(super) fn renew(&mut self, node: NodeId, now: Duration) -> &mut Session {
+    pub(super) fn renew(&mut self, node: NodeId, now: Duration) -> &mut BrokerSession {
         let session = self.by_node.entry(node).or_default();
         session.deadline = now + self.timeout;
         session
@@ -39,12 +39,12 @@ impl Sessions {
         self.by_node.remove(&node);
     }
 
-    pub(super) fn live(&self, node: NodeId, now: Duration) -> Option<&Session> {
+    pub(super) fn live(&self, node: NodeId, now: Duration) -> Option<&BrokerSession> {
         self.by_node.get(&node).filter(|session| session.deadline > now)
     }
 
     /// A closed connection nearly always means a dead process. One that lives has time to connect again.
-    pub(super) fn cut_short(&mut self, node: NodeId, now: Duration) {
+    pub(super) fn shorten(&mut self, node: NodeId, now: Duration) {
         if let Some(session) = self.by_node.get_mut(&node) {
             session.deadline = session.deadline.min(now + self.timeout / 5);
             session.is_connected = false;

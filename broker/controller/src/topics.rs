@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::Controller;
 use super::defaults::Defaults;
-use super::placement::Placer;
+use super::placement::ReplicaPlacer;
 use crate::ControllerError;
 
 /// Kafka's limit, which leaves room for the partition's number in a file name.
@@ -80,11 +80,11 @@ impl Controller {
             Layout::Spread { partitions, replicas } => {
                 let count = check_count(partitions.unwrap_or(default_partitions).into())?;
                 let replicas = replicas.unwrap_or(default_replicas);
-                self.check_room(&name, count)?;
+                self.check_partition_limit(&name, count)?;
                 self.spread(count, replicas)?
             }
             Layout::Assigned(assignments) => {
-                self.check_room(&name, check_count(assignments.len() as i64)?)?;
+                self.check_partition_limit(&name, check_count(assignments.len() as i64)?)?;
                 self.assigned(assignments[0].len(), assignments)?
             }
         };
@@ -138,7 +138,7 @@ impl Controller {
             )));
         }
         let count = check_count(total.into())? - present;
-        self.check_room(name, count)?;
+        self.check_partition_limit(name, count)?;
         let assignments = match assignments {
             None => self.spread(count, replicas as i16)?,
             Some(assignments) if assignments.len() == count => {
@@ -212,7 +212,7 @@ impl Controller {
         }
     }
 
-    fn check_room(&self, name: &str, added: usize) -> Result<(), ControllerError> {
+    fn check_partition_limit(&self, name: &str, added: usize) -> Result<(), ControllerError> {
         let (wanted, limit) =
             (self.image.partition_count() + added, self.image.node().max_partitions);
         if wanted > limit && !INTERNAL_TOPICS.contains(&name) {
@@ -230,7 +230,7 @@ impl Controller {
         if replicas > nodes {
             return Err(ControllerError::Forming { present: nodes, wanted: replicas });
         }
-        let mut placer = Placer::new(self.image.brokers(), self.image.partition_count())
+        let mut placer = ReplicaPlacer::new(self.image.brokers(), self.image.partition_count())
             .ok_or(ControllerError::NoLiveBroker)?;
         Ok((0..count).map(|_| placer.place(replicas)).collect())
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ringlog_protocol::NodeId;
 
-use super::format::{FORMAT_VERSION, STAMP_FILE};
+use super::format::{FORMAT_VERSION, META_PROPERTIES_FILE};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DataDirError {
@@ -46,7 +46,7 @@ pub enum DataDirError {
     Duplicate(PathBuf, PathBuf),
     #[error(
         "partition {partition} is in none of log.dirs, and the data directory that was at {last_path} is absent. Mount \
-         it and list it in log.dirs. If it is lost, delete the line directory.{id} from {STAMP_FILE} in the other \
+         it and list it in log.dirs. If it is lost, delete the line directory.{id} from {META_PROPERTIES_FILE} in the other \
          directories, and its partitions will start again empty"
     )]
     Absent { partition: String, last_path: String, id: String },

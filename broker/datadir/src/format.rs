@@ -1,6 +1,6 @@
 //! The version of the data directory format, and the file that states it.
 
-pub(super) const STAMP_FILE: &str = "ringlog.properties";
+pub(super) const META_PROPERTIES_FILE: &str = "ringlog.properties";
 
 /// Covers everything in a data directory. Raise it when an older Ringlog would misread what a newer one writes.
 ///

@@ -1,16 +1,16 @@
 //! A node's data directories: their locks and stamps, and which of them holds each partition. It knows where logs
 //! live, and nothing of what is in them.
 
-mod arrival;
 mod durable;
 mod error;
 mod format;
+mod future_directory;
 mod log_ends;
+mod meta_properties;
 mod partition;
 mod reconcile;
 mod root;
 mod space;
-mod stamp;
 mod state;
 mod watch;
 
@@ -27,9 +27,9 @@ use uuid::Uuid;
 use partition::{delete_in_place, directory_name};
 use root::{Root, TRASH_SUFFIX};
 
-pub use arrival::FutureDirectory;
 pub use durable::sync_parent;
 pub use error::DataDirError;
+pub use future_directory::FutureDirectory;
 pub use log_ends::LogEnds;
 pub use partition::{TopicIdentity, parse_directory_name};
 pub use reconcile::ExpectedPartitions;
@@ -59,8 +59,8 @@ impl DataDirs {
             roots.push(Root::open(path, config.node_id, &roots)?);
         }
         let (trash, discarded) = flume::unbounded();
-        let janitor = thread::Builder::new().name("ringlog-trash".to_owned());
-        janitor
+        let deleter = thread::Builder::new().name("ringlog-trash".to_owned());
+        deleter
             .spawn(move || discarded.iter().for_each(delete))
             .map_err(error::at(&roots[0].path))?;
         Ok(Self {
@@ -90,7 +90,7 @@ impl DataDirs {
 
     /// The cluster that the stamps name, if any can be read.
     pub fn cluster_id(&self) -> Option<Uuid> {
-        self.roots.iter().find_map(|root| Some(root.stamp.as_ref()?.cluster_id))
+        self.roots.iter().find_map(|root| Some(root.properties.as_ref()?.cluster_id))
     }
 
     pub fn state(&self) -> DiskState {

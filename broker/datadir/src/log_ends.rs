@@ -101,6 +101,6 @@ fn decode(bytes: &[u8]) -> Option<LogEnds> {
         let key = (Uuid::from_bytes(*topic_id), i32::from_be_bytes(*partition));
         Some((key, Offset(i64::from_be_bytes(end_offset.try_into().ok()?))))
     };
-    let is_sound = crc32c::crc32c(entries) == u32::from_be_bytes(*checksum);
-    is_sound.then(|| entries.chunks(ENTRY_BYTES).map(entry).collect())?
+    let is_valid = crc32c::crc32c(entries) == u32::from_be_bytes(*checksum);
+    is_valid.then(|| entries.chunks(ENTRY_BYTES).map(entry).collect())?
 }

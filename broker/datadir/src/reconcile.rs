@@ -10,11 +10,11 @@ use ringlog_storage::stored_topic_id;
 use tracing::{error, warn};
 use uuid::Uuid;
 
-use super::arrival::has_arrived;
 use super::error::{DataDirError, at};
 use super::format::FORMAT_VERSION;
+use super::future_directory::has_move_marker;
+use super::meta_properties::MetaProperties;
 use super::partition::{TopicIdentity, directory_name};
-use super::stamp::Stamp;
 use super::{DataDirs, Placement, set_aside};
 
 /// What the metadata says that the directories should hold.
@@ -38,14 +38,14 @@ impl ExpectedPartitions<'_> {
 }
 
 #[derive(Default)]
-struct Survey {
+struct Scan {
     placement: Placement,
     /// Partitions of deleted topics, replicas that have gone to other nodes, and the originals of those that have moved
     /// between directories.
     unwanted: Vec<PathBuf>,
     trash: Vec<PathBuf>,
     /// Replicas that metadata which has lost changes puts on other nodes.
-    doubtful: Vec<PathBuf>,
+    uncertain: Vec<PathBuf>,
     /// The partitions whose directories have something in them.
     present: HashSet<(Uuid, i32)>,
 }
@@ -54,39 +54,42 @@ impl DataDirs {
     /// Finds every partition, finishes interrupted deletions, and stamps the directories as this cluster's.
     pub fn reconcile(&self, expected: &ExpectedPartitions<'_>) -> Result<(), DataDirError> {
         for root in &self.roots {
-            if root.stamp.as_ref().is_some_and(|stamp| stamp.cluster_id != expected.cluster_id) {
+            if root
+                .properties
+                .as_ref()
+                .is_some_and(|properties| properties.cluster_id != expected.cluster_id)
+            {
                 return Err(DataDirError::OtherCluster(root.path.clone()));
             }
         }
-        let survey = self.survey(expected)?;
-        self.check_nothing_is_on_an_absent_disk(expected, &survey.placement)?;
+        let scan = self.scan(expected)?;
+        self.check_nothing_is_on_an_absent_disk(expected, &scan.placement)?;
 
-        self.stamp(expected.cluster_id)?;
-        *self.placement() = survey.placement;
+        self.write_properties(expected.cluster_id)?;
+        *self.placement() = scan.placement;
         let held = expected.held().map(|(topic, partition)| (topic.id, partition));
-        self.note_vanished_logs(&held.filter(|key| !survey.present.contains(key)).collect());
-        for path in survey.doubtful {
+        self.note_vanished_logs(&held.filter(|key| !scan.present.contains(key)).collect());
+        for path in scan.uncertain {
             let aside = set_aside(&path).map_err(at(&path))?;
             error!(
                 "this node has no replica for {path:?}, which is now {aside:?}. If the partition was moved here just \
                  before `ringlog recover`, that may be the only copy of its records"
             );
         }
-        survey.trash.into_iter().for_each(|path| self.delete_later(path));
-        for path in survey.unwanted {
+        scan.trash.into_iter().for_each(|path| self.delete_later(path));
+        for path in scan.unwanted {
             self.discard(&path).map_err(at(&path))?;
         }
         Ok(())
     }
 
-    fn survey(&self, expected: &ExpectedPartitions<'_>) -> Result<Survey, DataDirError> {
+    fn scan(&self, expected: &ExpectedPartitions<'_>) -> Result<Scan, DataDirError> {
         let by_name: HashMap<_, _> =
             expected.topics.iter().map(|entry| (entry.0.name, entry)).collect();
-        let mut survey =
-            Survey { placement: Placement::new(self.roots.len()), ..Survey::default() };
+        let mut scan = Scan { placement: Placement::new(self.roots.len()), ..Scan::default() };
         for (index, root) in self.roots.iter().enumerate() {
             let contents = root.contents()?;
-            survey.trash.extend(contents.trash);
+            scan.trash.extend(contents.trash);
             for (name, partition, path) in contents.partitions {
                 // Like any side file, the id can be lost to a power cut. The name then has to do.
                 let id = stored_topic_id(&path)?;
@@ -95,26 +98,26 @@ impl DataDirs {
                 });
                 match known.and_then(|(topic, held)| Some((topic, *held.get(partition as usize)?)))
                 {
-                    Some((_, false)) if expected.is_recovered => survey.doubtful.push(path),
-                    Some((_, false)) if id.is_some() => survey.unwanted.push(path),
+                    Some((_, false)) if expected.is_recovered => scan.uncertain.push(path),
+                    Some((_, false)) if id.is_some() => scan.unwanted.push(path),
                     Some((topic, true)) => {
                         if id.is_some() || path.read_dir().map_err(at(&path))?.next().is_some() {
-                            survey.present.insert((topic.id, partition));
+                            scan.present.insert((topic.id, partition));
                         }
-                        if let Some(other) = survey.placement.insert(topic.id, partition, index) {
+                        if let Some(other) = scan.placement.insert(topic.id, partition, index) {
                             let earlier = self.path(other, topic.name, partition);
-                            match (has_arrived(&earlier), has_arrived(&path)) {
-                                (false, true) => survey.unwanted.push(earlier),
+                            match (has_move_marker(&earlier), has_move_marker(&path)) {
+                                (false, true) => scan.unwanted.push(earlier),
                                 (true, false) => {
-                                    survey.placement.insert(topic.id, partition, other);
-                                    survey.unwanted.push(path);
+                                    scan.placement.insert(topic.id, partition, other);
+                                    scan.unwanted.push(path);
                                 }
                                 _ => return Err(DataDirError::Duplicate(earlier, path)),
                             }
                         }
                     }
                     _ if id.is_some_and(|id| expected.deleted.contains(&id)) => {
-                        survey.unwanted.push(path)
+                        scan.unwanted.push(path)
                     }
                     _ => warn!(
                         "{path:?} is not a partition of any topic in the metadata, and is left alone"
@@ -122,7 +125,7 @@ impl DataDirs {
                 }
             }
         }
-        Ok(survey)
+        Ok(scan)
     }
 
     /// A partition has no directory after a kill just as it was created. It has none, too, when its disk is not
@@ -155,22 +158,25 @@ impl DataDirs {
 
     /// The id and last path of a directory that the stamps name, and that is none of these.
     pub fn absent_directory(&self) -> Result<Option<(&Uuid, &String)>, DataDirError> {
-        let stamps = || self.roots.iter().filter_map(|root| root.stamp.as_ref());
-        let is_present = |id: &Uuid| stamps().any(|stamp| stamp.directory_id == *id);
-        let named = stamps().flat_map(|stamp| &stamp.directories);
+        let all_properties = || self.roots.iter().filter_map(|root| root.properties.as_ref());
+        let is_present =
+            |id: &Uuid| all_properties().any(|properties| properties.directory_id == *id);
+        let named = all_properties().flat_map(|properties| &properties.directories);
         let absent: BTreeMap<_, _> = named.filter(|(id, _)| !is_present(id)).collect();
         // A directory that has only lost its stamp still has its partitions.
-        let mut nameless = 0;
-        for root in self.roots.iter().filter(|root| root.stamp.is_none()) {
-            nameless += usize::from(root.is_used()?);
+        let mut unidentified = 0;
+        for root in self.roots.iter().filter(|root| root.properties.is_none()) {
+            unidentified += usize::from(root.is_used()?);
         }
-        Ok(absent.into_iter().nth(nameless))
+        Ok(absent.into_iter().nth(unidentified))
     }
 
     /// Whether an older Ringlog was the last to run here.
     pub fn has_older_format(&self) -> bool {
-        let mut stamps = self.roots.iter().filter_map(|root| root.stamp.as_ref()).peekable();
-        stamps.peek().is_some() && stamps.all(|stamp| stamp.format_version < FORMAT_VERSION)
+        let mut all_properties =
+            self.roots.iter().filter_map(|root| root.properties.as_ref()).peekable();
+        all_properties.peek().is_some()
+            && all_properties.all(|properties| properties.format_version < FORMAT_VERSION)
     }
 
     /// Comes before the first write that an older Ringlog would misread.
@@ -179,33 +185,37 @@ impl DataDirs {
             self.forget_log_ends();
         }
         for root in &self.roots {
-            if let Some(stamp) = root.stamp.clone().filter(|it| it.format_version < FORMAT_VERSION)
+            if let Some(properties) =
+                root.properties.clone().filter(|it| it.format_version < FORMAT_VERSION)
             {
-                root.set_stamp(Stamp { format_version: FORMAT_VERSION, ..stamp })?;
+                root.set_properties(MetaProperties {
+                    format_version: FORMAT_VERSION,
+                    ..properties
+                })?;
             }
         }
         Ok(())
     }
 
-    fn stamp(&self, cluster_id: Uuid) -> Result<(), DataDirError> {
-        let id_of = |stamp: &Option<Stamp>| {
-            stamp.as_ref().map_or_else(Uuid::new_v4, |stamp| stamp.directory_id)
+    fn write_properties(&self, cluster_id: Uuid) -> Result<(), DataDirError> {
+        let id_of = |properties: &Option<MetaProperties>| {
+            properties.as_ref().map_or_else(Uuid::new_v4, |properties| properties.directory_id)
         };
-        let ids: Vec<_> = self.roots.iter().map(|root| id_of(&root.stamp)).collect();
+        let ids: Vec<_> = self.roots.iter().map(|root| id_of(&root.properties)).collect();
         let directories: BTreeMap<_, _> = ids
             .iter()
             .zip(&self.roots)
             .map(|(id, root)| (*id, format!("{:?}", root.path)))
             .collect();
         for (directory_id, root) in ids.into_iter().zip(&self.roots) {
-            let stamp = Stamp {
+            let properties = MetaProperties {
                 format_version: FORMAT_VERSION,
                 cluster_id,
                 node_id: self.node_id,
                 directory_id,
                 directories: directories.clone(),
             };
-            root.set_stamp(stamp)?;
+            root.set_properties(properties)?;
         }
         Ok(())
     }
@@ -223,7 +233,7 @@ mod tests {
 
     /// Starts a node twice, each time to find a topic of the same name with another id, and returns
     /// whose log the second is given.
-    fn owner_of_the_namesakes_log() -> u128 {
+    fn owner_of_the_recreated_topics_log() -> u128 {
         let home = tempfile::tempdir().unwrap();
         let config = Config::from_settings([("log.dirs", home.path().to_str().unwrap())]).unwrap();
         let [_, owner] = [1, 2].map(|id| {
@@ -247,7 +257,10 @@ mod tests {
 
     #[test]
     fn a_topic_that_was_created_again_while_the_node_was_away_does_not_get_the_old_log() {
-        assert_eq!(owner_of_the_namesakes_log(), 2);
-        assert_eq!(without_safeguard(Safeguard::IdentifyByTopicId, owner_of_the_namesakes_log), 1);
+        assert_eq!(owner_of_the_recreated_topics_log(), 2);
+        assert_eq!(
+            without_safeguard(Safeguard::IdentifyByTopicId, owner_of_the_recreated_topics_log),
+            1
+        );
     }
 }

@@ -10,9 +10,9 @@ use ringlog_common::log_limited;
 use ringlog_protocol::NodeId;
 
 use super::error::{DataDirError, at};
-use super::format::STAMP_FILE;
+use super::format::META_PROPERTIES_FILE;
+use super::meta_properties::MetaProperties;
 use super::partition::parse_directory_name;
-use super::stamp::Stamp;
 use super::sync_parent;
 
 /// Ends the name of a directory that only waits to be deleted. No partition's name ends so.
@@ -22,9 +22,9 @@ pub(super) struct Root {
     /// Absolute, as the settings spell it.
     pub path: PathBuf,
     /// As it was found; `None` in a new directory, and if it was damaged.
-    pub stamp: Option<Stamp>,
+    pub properties: Option<MetaProperties>,
     /// What it should be, once the node knows.
-    proper_stamp: Mutex<Option<Stamp>>,
+    expected_properties: Mutex<Option<MetaProperties>>,
     /// The directory itself, locked. That needs no file, so it works on a full disk and no user can delete it.
     pub handle: File,
 }
@@ -56,39 +56,46 @@ impl Root {
             TryLockError::WouldBlock => DataDirError::InUse(path.clone()),
             TryLockError::Error(error) => at(&path)(error),
         })?;
-        match Stamp::read(&path)? {
-            Some(stamp) if stamp.node_id != node_id => {
-                Err(DataDirError::OtherNode { path, found: stamp.node_id, expected: node_id })
+        match MetaProperties::read(&path)? {
+            Some(properties) if properties.node_id != node_id => {
+                Err(DataDirError::OtherNode { path, found: properties.node_id, expected: node_id })
             }
-            stamp => {
+            properties => {
                 close_to_others(&handle, &path);
-                Ok(Self { path, stamp, proper_stamp: Mutex::default(), handle })
+                Ok(Self { path, properties, expected_properties: Mutex::default(), handle })
             }
         }
     }
 
     pub fn is_used(&self) -> Result<bool, DataDirError> {
-        Ok(self.stamp.is_some() || !self.contents()?.partitions.is_empty())
+        Ok(self.properties.is_some() || !self.contents()?.partitions.is_empty())
     }
 
     /// Writes it only if it changes. A disk that has no room for it gets it later.
-    pub fn set_stamp(&self, stamp: Stamp) -> Result<(), DataDirError> {
-        let proper = &mut *self.proper_stamp.lock().expect("never poisoned");
-        let stamp = proper.insert(stamp);
-        match if stamp.is_in(&self.path) { Ok(()) } else { stamp.write(&self.path) } {
+    pub fn set_properties(&self, properties: MetaProperties) -> Result<(), DataDirError> {
+        let expected = &mut *self.expected_properties.lock().expect("never poisoned");
+        let properties = expected.insert(properties);
+        match if properties.is_in(&self.path) { Ok(()) } else { properties.write(&self.path) } {
             Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
             outcome => outcome.map_err(at(&self.path)),
         }
     }
 
-    pub fn mend_stamp(&self) {
-        let (proper, path) = (self.proper_stamp.lock().expect("never poisoned"), &self.path);
-        match proper.as_ref().filter(|stamp| !stamp.is_in(path)).map(|stamp| stamp.write(path)) {
+    pub fn repair_properties(&self) {
+        let (expected, path) =
+            (self.expected_properties.lock().expect("never poisoned"), &self.path);
+        match expected
+            .as_ref()
+            .filter(|properties| !properties.is_in(path))
+            .map(|properties| properties.write(path))
+        {
             Some(Ok(())) => {
-                tracing::warn!("{STAMP_FILE} in {path:?} was damaged or missing, and is mended")
+                tracing::warn!(
+                    "{META_PROPERTIES_FILE} in {path:?} was damaged or missing, and is mended"
+                )
             }
             Some(Err(error)) => {
-                log_limited!(warn, "cannot write {STAMP_FILE} in {path:?}: {error}")
+                log_limited!(warn, "cannot write {META_PROPERTIES_FILE} in {path:?}: {error}")
             }
             None => {}
         }

@@ -76,7 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_disk_counts_as_sound_again_only_with_twice_the_margin() {
+    fn a_full_disk_counts_as_healthy_again_only_with_twice_the_margin() {
         let with = |free_bytes| DiskSpace { size_bytes: 6400, free_bytes, ..DiskSpace::default() };
         assert_eq!(with(99).state(DiskState::Sound), DiskState::Full);
         assert_eq!(with(150).state(DiskState::Sound), DiskState::Sound);

@@ -19,16 +19,16 @@ use super::{DataDirs, DiskSpace, DiskState};
 /// It has its name only for a moment.
 const PROBE_FILE: &str = "probe";
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-const PROBES_PER_STAMP_CHECK: u64 = 5;
+const PROBES_PER_PROPERTIES_CHECK: u64 = 5;
 
 /// Time is counted in looks, so that a process that was paused does not blame its disk.
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A disk hangs once a probe has waited for 4 s in which the device finished no write at all.
-const STILL_LOOKS_MAX: u32 = 8;
+const STALLED_POLLS_MAX: u32 = 8;
 
 /// A device that does finish writes is only busy, unless it keeps a probe waiting for 30 s.
-const WAITING_LOOKS_MAX: u32 = 60;
+const WAITING_POLLS_MAX: u32 = 60;
 
 /// Watches until it is dropped.
 pub struct DiskWatch {
@@ -57,18 +57,23 @@ impl DiskWatch {
         for (index, root) in dirs.roots.iter().enumerate() {
             let probe = Arc::new(Mutex::default());
             let (statistics, path) = (statistics_path(&root.handle), root.path.clone());
-            watched.push(Watched { path, statistics, probe: probe.clone(), ..Watched::default() });
+            watched.push(WatchedDisk {
+                path,
+                statistics,
+                probe: probe.clone(),
+                ..WatchedDisk::default()
+            });
             let (dirs, stopped) = (dirs.clone(), stopped.clone());
             watch.spawn("probe", move || keep_probing(&dirs, index, &probe, &stopped))?;
         }
         let dirs = dirs.clone();
         watch.spawn("disk-watch", move || {
-            while stopped.recv_timeout(LOOK_INTERVAL) == Err(Timeout) {
-                let state = overall(&watched.iter_mut().map(Watched::look).collect::<Vec<_>>());
+            while stopped.recv_timeout(POLL_INTERVAL) == Err(Timeout) {
+                let state = overall(&watched.iter_mut().map(WatchedDisk::poll).collect::<Vec<_>>());
                 *dirs.state.lock().expect("never poisoned") = state;
                 // The log may lie on the very disk that hangs, so it comes second.
                 report(state);
-                watched.iter_mut().for_each(Watched::tell);
+                watched.iter_mut().for_each(WatchedDisk::log_change);
             }
         })?;
         Ok(watch)
@@ -109,8 +114,8 @@ fn keep_probing(
             Err(error) if is_failure(&error) => DiskState::Failing,
             _ => DiskSpace::of(&root.handle).state(state),
         };
-        if number % PROBES_PER_STAMP_CHECK == 0 {
-            root.mend_stamp();
+        if number % PROBES_PER_PROPERTIES_CHECK == 0 {
+            root.repair_properties();
         }
         show(None, state);
         if stopped.recv_timeout(PROBE_INTERVAL) != Err(Timeout) {
@@ -144,17 +149,17 @@ fn statistics_path(directory: &File) -> PathBuf {
 }
 
 #[derive(Default)]
-struct Watched {
+struct WatchedDisk {
     path: PathBuf,
     statistics: PathBuf,
     probe: Arc<Mutex<Probe>>,
-    wait: Wait,
+    wait: ProbeWait,
     state: DiskState,
-    told: DiskState,
+    logged: DiskState,
 }
 
-impl Watched {
-    fn look(&mut self) -> DiskState {
+impl WatchedDisk {
+    fn poll(&mut self) -> DiskState {
         let Probe { pending, state } = *self.probe.lock().expect("never poisoned");
         let finished_writes = pending.and_then(|_| {
             fs::read_to_string(&self.statistics).ok()?.split_whitespace().nth(4)?.parse().ok()
@@ -164,39 +169,39 @@ impl Watched {
         self.state
     }
 
-    fn tell(&mut self) {
+    fn log_change(&mut self) {
         let Self { path, state, .. } = &*self;
         match state {
-            _ if *state == self.told => {}
+            _ if *state == self.logged => {}
             DiskState::Sound => info!("the disk of {path:?} works again"),
             _ => error!("the disk of {path:?} {state}"),
         }
-        self.told = self.state;
+        self.logged = self.state;
     }
 }
 
 /// How long one probe has been under way.
 #[derive(Default)]
-struct Wait {
+struct ProbeWait {
     probe: Option<u64>,
     finished_writes: Option<u64>,
-    looks: u32,
-    still_looks: u32,
+    polls: u32,
+    stalled_polls: u32,
     is_hang: bool,
 }
 
-impl Wait {
+impl ProbeWait {
     /// A hang lasts until the probe comes back.
     fn is_hang(&mut self, probe: Option<u64>, finished_writes: Option<u64>) -> bool {
         if probe.is_none() || probe != self.probe {
             *self = Self { probe, finished_writes, ..Self::default() };
             return false;
         }
-        let is_still =
+        let is_stalled =
             std::mem::replace(&mut self.finished_writes, finished_writes) == finished_writes;
-        self.looks = self.looks.saturating_add(1);
-        self.still_looks = if is_still { self.still_looks.saturating_add(1) } else { 0 };
-        self.is_hang |= self.still_looks >= STILL_LOOKS_MAX || self.looks >= WAITING_LOOKS_MAX;
+        self.polls = self.polls.saturating_add(1);
+        self.stalled_polls = if is_stalled { self.stalled_polls.saturating_add(1) } else { 0 };
+        self.is_hang |= self.stalled_polls >= STALLED_POLLS_MAX || self.polls >= WAITING_POLLS_MAX;
         self.is_hang
     }
 }
@@ -206,9 +211,9 @@ mod tests {
     use super::*;
 
     /// The first look, of a thousand, that finds a hang.
-    fn first_hang(look: impl Fn(u64) -> (u64, Option<u64>)) -> Option<u64> {
-        let mut wait = Wait::default();
-        (0..1000).find(|&number| wait.is_hang(Some(look(number).0), look(number).1))
+    fn first_hang(poll: impl Fn(u64) -> (u64, Option<u64>)) -> Option<u64> {
+        let mut wait = ProbeWait::default();
+        (0..1000).find(|&number| wait.is_hang(Some(poll(number).0), poll(number).1))
     }
 
     #[test]
@@ -219,9 +224,9 @@ mod tests {
 
     #[test]
     fn a_disk_that_is_slow_but_finishes_writes_does_not_hang() {
-        assert_eq!(first_hang(|look| (look / 40, Some(look / 6))), None);
-        assert_eq!(first_hang(|look| (look / 7, None)), None);
-        assert_eq!(first_hang(|look| (1, Some(look))), Some(60));
+        assert_eq!(first_hang(|poll| (poll / 40, Some(poll / 6))), None);
+        assert_eq!(first_hang(|poll| (poll / 7, None)), None);
+        assert_eq!(first_hang(|poll| (1, Some(poll))), Some(60));
     }
 
     #[test]

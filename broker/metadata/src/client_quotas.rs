@@ -76,13 +76,14 @@ impl ClientQuotas {
         &self,
         user: &str,
         client_id: &str,
-        flow: QuotaType,
+        quota_type: QuotaType,
     ) -> Option<(QuotaEntity, u64)> {
         let matches = |name: &str| [Some(Some(name.to_owned())), Some(None), None];
         let mut entities = matches(user).into_iter().flat_map(|user| {
             matches(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id })
         });
-        entities.find_map(|entity| self.rates(&entity)[flow as usize].map(|rate| (entity, rate)))
+        entities
+            .find_map(|entity| self.rates(&entity)[quota_type as usize].map(|rate| (entity, rate)))
     }
 
     pub(super) fn set(&mut self, record: &ClientQuotaRecord) {
@@ -143,7 +144,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quotas_apply_in_kafkas_order_and_each_flow_by_itself() {
+    fn quotas_apply_in_kafkas_order_and_each_type_by_itself() {
         let (alice, app) = (Some(Some("alice".to_owned())), Some(Some("app".to_owned())));
         let in_order = [
             (alice.clone(), app.clone()),

@@ -115,11 +115,11 @@ impl Image {
     }
 
     /// Whether the broker may join an in-sync set.
-    pub fn can_follow(&self, id: NodeId) -> bool {
-        self.is_active(id) && !self.lacks_room(id)
+    pub fn can_join_isr(&self, id: NodeId) -> bool {
+        self.is_active(id) && !self.has_disk_fault(id)
     }
 
-    pub fn lacks_room(&self, id: NodeId) -> bool {
+    pub fn has_disk_fault(&self, id: NodeId) -> bool {
         self.broker(id).is_some_and(|broker| broker.disk != DiskState::Sound)
             && Safeguard::RelieveSickDisks.is_enabled()
     }
@@ -148,7 +148,7 @@ impl Image {
 
     /// The partitions that are being reassigned.
     pub fn reassigning(&self) -> impl Iterator<Item = PartitionKey> {
-        self.index.moving.iter().copied()
+        self.index.reassigning.iter().copied()
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {

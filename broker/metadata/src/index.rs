@@ -11,7 +11,7 @@ pub(super) struct Index {
     pub(super) by_node: OrdMap<NodeId, OrdSet<PartitionKey>>,
     pub(super) leaderless: OrdSet<PartitionKey>,
     pub(super) imbalanced: OrdSet<PartitionKey>,
-    pub(super) moving: OrdSet<PartitionKey>,
+    pub(super) reassigning: OrdSet<PartitionKey>,
     pub(super) with_losses: OrdSet<PartitionKey>,
 }
 
@@ -32,7 +32,7 @@ impl Index {
         };
         track(&mut self.leaderless, &|partition| partition.leader == NO_LEADER);
         track(&mut self.imbalanced, &PartitionState::is_imbalanced);
-        track(&mut self.moving, &PartitionState::is_reassigning);
+        track(&mut self.reassigning, &PartitionState::is_reassigning);
         track(&mut self.with_losses, &|partition| !partition.losses.is_empty());
 
         let [old, new] = [before, after].map(|state| state.map_or(&[][..], |it| &it.replicas));

@@ -3,17 +3,17 @@
 //! Nothing here knows of shards or sockets.
 
 mod alter_partition;
-mod bookmark;
 mod broker;
-mod changes;
 mod client_quotas;
 mod config_record;
+mod delta;
 pub mod id;
 mod image;
 mod index;
 mod link;
 mod links;
 mod loss;
+mod merge_checkpoint;
 mod partition;
 pub mod records;
 mod replica_sets;
@@ -22,10 +22,9 @@ mod topic;
 mod users;
 
 pub use alter_partition::{EPOCH_RUNS_MAX, EpochRun, IsrMember, IsrProposal};
-pub use bookmark::{MergeCheckpoint, MergeCheckpointRecord, MergePosition};
 pub use broker::{Broker, Endpoint};
-pub use changes::ImageDelta;
 pub use client_quotas::{ClientQuotaRecord, ClientQuotas, QuotaEntity, QuotaType, Rates};
+pub use delta::ImageDelta;
 pub use id::id_text;
 pub use image::{DefaultMinIsr, Image};
 pub use link::{
@@ -34,6 +33,7 @@ pub use link::{
 };
 pub use links::{ENCRYPTED, MAX_NOTICES_PER_LINK, is_encrypted};
 pub use loss::{OffsetRange, OffsetRanges, RANGES_MAX, coalesced};
+pub use merge_checkpoint::{MergeCheckpoint, MergeCheckpointRecord, MergePosition};
 pub use partition::{NO_LEADER, PartitionKey, PartitionState, Partitions};
 pub use records::Scope;
 pub use report::report;

@@ -24,7 +24,7 @@ wire_structs! {
     }
 
     /// Replaces all of a topic's origins.
-    pub struct OriginsRecord {
+    pub struct SourceTopicsRecord {
         topic_id: Uuid,
         origins: Vec<SourceTopic>,
     }
@@ -94,12 +94,12 @@ impl Links {
         })
     }
 
-    pub(super) fn note(&mut self, record: &NoticesRecord) {
+    pub(super) fn add_notices(&mut self, record: &NoticesRecord) {
         let Notices { kept, dropped } = self.notices.entry(record.link_id).or_default();
         *dropped += record.dropped;
         for notice in &record.notices {
             match kept.iter().position(|earlier| notice.repeats(earlier)) {
-                Some(place) => kept[place] = notice.clone(),
+                Some(position) => kept[position] = notice.clone(),
                 None => kept.push_back(notice.clone()),
             }
             if kept.len() > MAX_NOTICES_PER_LINK {

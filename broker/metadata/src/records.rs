@@ -8,12 +8,12 @@ use ringlog_protocol::messages::create_acls::AclCreation;
 use ringlog_protocol::{DecodeError, Message, NodeId, message, wire_structs};
 use uuid::Uuid;
 
-use super::bookmark::MergeCheckpointRecord;
 use super::client_quotas::ClientQuotaRecord;
+use super::merge_checkpoint::MergeCheckpointRecord;
 use super::{Broker, Link, PartitionKey, PartitionState};
 
 pub use super::config_record::ConfigRecord;
-pub use super::links::{NoticesRecord, OriginsRecord, RemoveLinkRecord};
+pub use super::links::{NoticesRecord, RemoveLinkRecord, SourceTopicsRecord};
 pub use super::users::{DecoyKeyRecord, UserRecord};
 
 wire_structs! {
@@ -139,9 +139,9 @@ records! {
     14: Acl(AclRecord), version 1;
     16: Link(Link), version 0 in protocol;
     17: RemoveLink(RemoveLinkRecord), version 0;
-    18: Origins(OriginsRecord), version 0;
+    18: SourceTopics(SourceTopicsRecord), version 0;
     19: Notices(NoticesRecord), version 0;
-    22: Bookmark(MergeCheckpointRecord), version 0;
+    22: MergeCheckpoint(MergeCheckpointRecord), version 0;
 }
 
 impl Record {

@@ -24,7 +24,7 @@ impl PartitionState {
     }
 
     /// The leader is to give way to the best replica, once that has caught up.
-    pub fn hand_over(&mut self) {
+    pub fn start_leader_transfer(&mut self) {
         match Safeguard::CatchUpBeforeHandover.is_enabled() {
             // The controller chooses who.
             true => self.successor = self.leader,
@@ -33,14 +33,14 @@ impl PartitionState {
     }
 
     /// `node` has nothing of the log.
-    pub fn forget(&mut self, node: NodeId) {
-        for rank in [&mut self.isr, &mut self.eligible, &mut self.last_known] {
-            take(rank, node);
+    pub fn clear_eligibility(&mut self, node: NodeId) {
+        for nodes in [&mut self.isr, &mut self.eligible, &mut self.last_known] {
+            take(nodes, node);
         }
     }
 
     pub fn remove_replica(&mut self, node: NodeId) {
-        self.forget(node);
+        self.clear_eligibility(node);
         for list in [&mut self.replicas, &mut self.adding, &mut self.removing] {
             take(list, node);
         }
@@ -54,12 +54,12 @@ impl PartitionState {
     /// Once the high watermark can move again, those outside the in-sync set fall behind it.
     pub fn clear_eligible_if_writable(&mut self) {
         let is_writable = self.isr.len() >= self.min_isr as usize;
-        for rank in [&mut self.eligible, &mut self.last_known] {
-            rank.retain(|node| !is_writable && !self.isr.contains(node));
+        for nodes in [&mut self.eligible, &mut self.last_known] {
+            nodes.retain(|node| !is_writable && !self.isr.contains(node));
         }
     }
 }
 
 fn take(nodes: &mut Vec<NodeId>, node: NodeId) -> bool {
-    nodes.iter().position(|&other| other == node).map(|place| nodes.remove(place)).is_some()
+    nodes.iter().position(|&other| other == node).map(|position| nodes.remove(position)).is_some()
 }

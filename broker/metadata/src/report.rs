@@ -16,7 +16,7 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
     match record {
         Record::Topic(topic) => {
             info!("created topic {} with {} partitions", topic.name, topic.partitions.len());
-            warn_of_inert(&topic.name, &topic.settings);
+            warn_of_ignored(&topic.name, &topic.settings);
         }
         Record::RemoveTopic(topic) => info!("deleted topic {}", name_of(topic.id)),
         Record::Partitions(grown) => {
@@ -25,7 +25,7 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
         Record::TopicConfig(topic) => {
             let name = name_of(topic.topic_id);
             info!("topic {name} now has the settings {:?}", listed(&topic.settings));
-            warn_of_inert(name, &topic.settings);
+            warn_of_ignored(name, &topic.settings);
         }
         Record::NodeConfig(node) => {
             info!("the dynamic settings of {:?} are now {:?}", node.scope(), listed(&node.settings))
@@ -37,7 +37,7 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
         Record::Broker(broker)
             if after.brokers().count() > 1
                 && after.broker(broker.id) == Some(broker)
-                && is_news_of_disk(broker, before) =>
+                && has_disk_changed(broker, before) =>
         {
             match broker.disk {
                 DiskState::Sound => info!("the disk of node {} works again", broker.id),
@@ -48,14 +48,14 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
             }
         }
         Record::Broker(broker) if after.brokers().count() > 1 => {
-            info!("node {} {}", broker.id, standing(broker, before.broker(broker.id)))
+            info!("node {} {}", broker.id, describe_change(broker, before.broker(broker.id)))
         }
         Record::Link(link) => info!("link {} from {} is {}", link.name, link.source, link.state),
         Record::RemoveLink(link) => info!("removed link {}", link_name(link.id)),
         Record::User(user) => info!("{user}"),
         Record::ClientQuota(quota) => info!("{quota}"),
         Record::DecoyKey(_) => {}
-        Record::Acl(_) | Record::Origins(_) | Record::Bookmark(_) => {}
+        Record::Acl(_) | Record::SourceTopics(_) | Record::MergeCheckpoint(_) => {}
         Record::Notices(record) => {
             let name = link_name(record.link_id);
             record.notices.iter().for_each(|notice| warn!("link {name}: {notice}"))
@@ -82,26 +82,26 @@ fn report_partition(
     else {
         return;
     };
-    let news = record.state.lost_offsets().filter(|lost| !before.has_lost(lost));
-    if news.clone().next().is_some() {
+    let new_losses = record.state.lost_offsets().filter(|lost| !before.has_lost(lost));
+    if new_losses.clone().next().is_some() {
         error!(
             "{topic}-{index} has lost {}, which no replica has; `ringlog cluster acknowledge` clears this from the status",
-            OffsetRanges(news)
+            OffsetRanges(new_losses)
         );
     }
-    let had_no_heir = before.leader == NO_LEADER && !before.eligible.contains(leader);
+    let had_no_eligible_replica = before.leader == NO_LEADER && !before.eligible.contains(leader);
     if *leader == NO_LEADER && before.leader != NO_LEADER {
         warn!("{topic}-{index} has no leader; `ringlog cluster status` tells what it waits for");
-    } else if *leader == own_id && had_no_heir && replicas.len() > 1 {
+    } else if *leader == own_id && had_no_eligible_replica && replicas.len() > 1 {
         warn!("{topic}-{index} is led from this node, whose log is the longest to be had");
     }
 }
 
-fn is_news_of_disk(broker: &Broker, before: &Image) -> bool {
+fn has_disk_changed(broker: &Broker, before: &Image) -> bool {
     before.broker(broker.id).is_some_and(|was| was.epoch == broker.epoch && was.disk != broker.disk)
 }
 
-fn standing(broker: &Broker, before: Option<&Broker>) -> &'static str {
+fn describe_change(broker: &Broker, before: Option<&Broker>) -> &'static str {
     match (broker.fenced, broker.shutting_down) {
         (false, false) => "is up",
         (false, true) => "is handing its partitions over",
@@ -115,7 +115,7 @@ fn standing(broker: &Broker, before: Option<&Broker>) -> &'static str {
     }
 }
 
-fn warn_of_inert(topic: &str, settings: &[ConfigRecord]) {
+fn warn_of_ignored(topic: &str, settings: &[ConfigRecord]) {
     for setting in settings.iter().filter(|setting| is_ignored_on_topic(&setting.name)) {
         warn!("the setting {} of topic {topic} has no effect in Ringlog", setting.name);
     }

@@ -3,14 +3,14 @@
 
 mod consensus;
 mod error;
+mod forced_recovery;
 mod log;
 mod member;
 mod message;
 mod node;
-mod orders;
+mod requests;
 mod secrets;
 mod stored;
-mod takeover;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -20,7 +20,7 @@ pub use error::{FatalError, JoinError};
 pub use member::MemberId;
 pub use message::Envelope;
 pub use node::{Output, QuorumNode, QuorumStatus, Setup};
-pub use orders::{MemberDescription, QuorumDescription};
+pub use requests::{MemberDescription, QuorumDescription};
 pub use secrets::KEY_FILE;
 pub use stored::{Stored, Write};
 pub use threads::{ControllerHandle, Quorum, QuorumStorage};

@@ -47,10 +47,10 @@ wire_structs! {
         context: Bytes,
     }
 
-    /// Asks for a [`Greeting`], and to be let into the quorum.
+    /// Asks for a [`ProbeResponse`], and to be let into the quorum.
     pub struct Probe {}
 
-    pub struct Greeting {
+    pub struct ProbeResponse {
         /// The sender's `controller.quorum.voters`.
         voters: Vec<NodeId>,
         /// The end of the committed log, if the sender is the active controller.
@@ -66,7 +66,7 @@ wire_structs! {
     pub struct Call {
         /// Absent if no answer is wanted.
         id: Option<i64>,
-        order: EncodedCommand,
+        command: EncodedCommand,
     }
 
     /// Comes at once, and holds only if the entry at `decided` is committed.
@@ -126,7 +126,7 @@ macro_rules! bodies {
 bodies! {
     0: Raft,
     1: Probe,
-    2: Greeting,
+    2: ProbeResponse,
     3: Duplicate,
     4: Call,
     5: Answer,

@@ -20,12 +20,12 @@ wire_structs! {
         snapshot: Snapshot,
         /// Those after the snapshot.
         entries: Vec<Entry>,
-        ballot: Ballot,
+        hard_state: StoredHardState,
         /// The last broker epoch that ended with every log synced. It vouches for nothing once there is a later one.
         stopped_epoch: BrokerEpoch = BrokerEpoch::NONE,
         /// How many writes have led here.
         sequence: i64 [0.., tag 0],
-        heard: Vec<Heard> [0.., tag 1],
+        peer_sequences: Vec<PeerSequence> [0.., tag 1],
         /// The journal was found in files that had been copied, and so may be older than the node's last.
         is_copy: bool [0.., tag 2],
         /// It was begun in place of one that was lost, beside the partitions of that one.
@@ -37,7 +37,7 @@ wire_structs! {
     }
 
     /// The most writes that another member has said that it has stored.
-    pub struct Heard {
+    pub struct PeerSequence {
         member: MemberId,
         sequence: i64,
     }
@@ -48,9 +48,9 @@ wire_structs! {
         snapshot: Option<Snapshot>,
         /// They replace any from the first one's index on.
         entries: Vec<Entry>,
-        ballot: Option<Ballot>,
+        hard_state: Option<StoredHardState>,
         stopped_epoch: BrokerEpoch = BrokerEpoch::NONE,
-        heard: Vec<Heard> [0.., tag 0],
+        peer_sequences: Vec<PeerSequence> [0.., tag 0],
         /// Clears `is_copy` and `has_kept_logs`.
         is_admitted: bool [0.., tag 1],
         /// Replaces everything, since the node has become a new member.
@@ -69,20 +69,20 @@ wire_structs! {
     pub struct Entry {
         index: i64,
         term: i64,
-        /// Whether `data` is an [`Appointment`] instead of metadata records.
-        is_appointment: bool,
+        /// Whether `data` is an [`MemberChange`] instead of metadata records.
+        is_member_change: bool,
         data: Bytes,
     }
 
     /// Raft's hard state.
-    pub struct Ballot {
+    pub struct StoredHardState {
         term: i64,
         vote: MemberId,
         commit: i64,
     }
 
     /// A change of one member's place in the quorum. One that is neither of the two is removed.
-    pub struct Appointment {
+    pub struct MemberChange {
         member: MemberId,
         is_voter: bool,
         is_learner: bool,
@@ -91,7 +91,7 @@ wire_structs! {
 
 message!(Stored, versions 0..=0, flexible 0..);
 message!(Write, versions 0..=0, flexible 0..);
-message!(Appointment, versions 0..=0, flexible 0..);
+message!(MemberChange, versions 0..=0, flexible 0..);
 
 impl Stored {
     /// An empty disk.
@@ -106,8 +106,8 @@ impl Stored {
     /// The nodes that vote once all the entries are applied, in order.
     pub fn voters(&self) -> Vec<NodeId> {
         let mut voters = BTreeSet::from_iter(self.snapshot.voters.iter().copied());
-        for entry in self.entries.iter().filter(|entry| entry.is_appointment) {
-            if let Ok((_, change)) = Appointment::from_versioned_bytes(&entry.data) {
+        for entry in self.entries.iter().filter(|entry| entry.is_member_change) {
+            if let Ok((_, change)) = MemberChange::from_versioned_bytes(&entry.data) {
                 voters.remove(&change.member);
                 voters.extend(change.is_voter.then_some(change.member));
             }
@@ -125,9 +125,9 @@ impl Stored {
             *self = Self { sequence: self.sequence, ..successor };
         }
         self.sequence += 1;
-        for heard in write.heard {
-            self.heard.retain(|earlier| earlier.member != heard.member);
-            self.heard.push(heard);
+        for peer in write.peer_sequences {
+            self.peer_sequences.retain(|earlier| earlier.member != peer.member);
+            self.peer_sequences.push(peer);
         }
         if write.is_admitted {
             (self.is_copy, self.has_kept_logs) = (false, false);
@@ -140,8 +140,8 @@ impl Stored {
             self.entries.truncate(self.entries.partition_point(|kept| kept.index < first.index));
             self.entries.extend(write.entries);
         }
-        if let Some(ballot) = write.ballot {
-            self.ballot = ballot;
+        if let Some(hard_state) = write.hard_state {
+            self.hard_state = hard_state;
         }
         self.stopped_epoch = self.stopped_epoch.max(write.stopped_epoch);
     }
@@ -159,19 +159,19 @@ fn records_mut<'a>(
     snapshot: Option<&'a mut Snapshot>,
     entries: &'a mut [Entry],
 ) -> impl Iterator<Item = &'a mut Bytes> {
-    let entries = entries.iter_mut().filter(|entry| !entry.is_appointment);
+    let entries = entries.iter_mut().filter(|entry| !entry.is_member_change);
     snapshot.map(|it| &mut it.records).into_iter().chain(entries.map(|entry| &mut entry.data))
 }
 
 impl From<&eraftpb::Entry> for Entry {
     fn from(entry: &eraftpb::Entry) -> Self {
         // Raft puts its own encoding of a change in `data`. Ours rides in `context`, and is the only one read.
-        let is_appointment = entry.entry_type != EntryType::EntryNormal;
+        let is_member_change = entry.entry_type != EntryType::EntryNormal;
         Self {
             index: entry.index.cast_signed(),
             term: entry.term.cast_signed(),
-            is_appointment,
-            data: if is_appointment { &entry.context } else { &entry.data }.clone(),
+            is_member_change,
+            data: if is_member_change { &entry.context } else { &entry.data }.clone(),
         }
     }
 }
@@ -180,7 +180,7 @@ impl From<Entry> for eraftpb::Entry {
     fn from(entry: Entry) -> Self {
         let (index, term) = (entry.index.cast_unsigned(), entry.term.cast_unsigned());
         let empty = Self { index, term, ..Self::default() };
-        match entry.is_appointment {
+        match entry.is_member_change {
             true => Self { entry_type: EntryType::EntryConfChange, context: entry.data, ..empty },
             false => Self { data: entry.data, ..empty },
         }
@@ -220,7 +220,7 @@ impl From<Snapshot> for eraftpb::Snapshot {
     }
 }
 
-impl From<&HardState> for Ballot {
+impl From<&HardState> for StoredHardState {
     fn from(state: &HardState) -> Self {
         Self {
             term: state.term.cast_signed(),
@@ -230,12 +230,12 @@ impl From<&HardState> for Ballot {
     }
 }
 
-impl From<&Ballot> for HardState {
-    fn from(ballot: &Ballot) -> Self {
+impl From<&StoredHardState> for HardState {
+    fn from(hard_state: &StoredHardState) -> Self {
         Self {
-            term: ballot.term.cast_unsigned(),
-            vote: ballot.vote.0,
-            commit: ballot.commit.cast_unsigned(),
+            term: hard_state.term.cast_unsigned(),
+            vote: hard_state.vote.0,
+            commit: hard_state.commit.cast_unsigned(),
             ..Self::default()
         }
     }

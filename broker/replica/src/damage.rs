@@ -44,7 +44,7 @@ impl Replica {
     }
 
     /// Decides whether the log is fit for the role that `state` gives it.
-    pub(super) fn judge_log(&mut self, state: &PartitionState, log: LogView<'_>) {
+    pub(super) fn check_log(&mut self, state: &PartitionState, log: LogView<'_>) {
         let is_given_up = |hole: &Range<Offset>| match hole.start < log.end_offset {
             true => state.has_lost(hole),
             false => hole.end <= state.min_end_offset,
@@ -78,9 +78,9 @@ impl Replica {
     pub fn repair_sources(&self, state: &PartitionState) -> Vec<NodeId> {
         let is_worth_asking =
             |&id: &NodeId| id != self.node_id && (id == self.leader || !self.lacking.contains(&id));
-        let mut donors: Vec<_> = state.replicas.iter().copied().filter(is_worth_asking).collect();
-        donors.sort_by_key(|&id| id != self.leader);
-        donors
+        let mut sources: Vec<_> = state.replicas.iter().copied().filter(is_worth_asking).collect();
+        sources.sort_by_key(|&id| id != self.leader);
+        sources
     }
 
     /// What to ask for `offsets`, which run to the end of a hole. The log's list of epochs was read from the batches
@@ -112,24 +112,24 @@ impl Replica {
     }
 
     /// Two logs that have a record of the same epoch at the same offset agree up to there.
-    pub fn offer(&self, asked: &FetchMissingRequest, log: LogView<'_>) -> RepairOffer {
-        let Range { mut start, mut end } = asked.offsets.offsets();
+    pub fn offer(&self, request: &FetchMissingRequest, log: LogView<'_>) -> RepairOffer {
+        let Range { mut start, mut end } = request.offsets.offsets();
         // Compaction can take an epoch out of a list, but what a leader has inherited is what was committed. That
         // does not hold for one that has been replaced without knowing, nor across an unclean election.
-        let is_committed = asked.leader_epoch == self.leader_epoch
-            && asked.next_epoch >= self.unclean_epoch
-            && end <= asked.high_watermark.min(self.settled_offset());
-        let agrees = log.has(end, asked.next_epoch)
+        let is_committed = request.leader_epoch == self.leader_epoch
+            && request.next_epoch >= self.unclean_epoch
+            && end <= request.high_watermark.min(self.trusted_offset());
+        let agrees = log.has(end, request.next_epoch)
             || is_committed
             || !Safeguard::MatchPatchByEpoch.is_enabled();
         let deleted_offset = log.start_offset.min(end);
-        let own = log.epochs.end_of(asked.first_epoch, log.end_offset);
+        let own = log.epochs.end_of(request.first_epoch, log.end_offset);
         let had_the_same = own.as_ref().is_some_and(|own| {
-            own.epoch == asked.first_epoch
-                && deleted_offset <= own.end_offset.min(asked.first_epoch_end_offset)
+            own.epoch == request.first_epoch
+                && deleted_offset <= own.end_offset.min(request.first_epoch_end_offset)
         });
         if deleted_offset > start
-            && (agrees || had_the_same || deleted_offset <= asked.high_watermark)
+            && (agrees || had_the_same || deleted_offset <= request.high_watermark)
         {
             return RepairOffer::Deleted(deleted_offset);
         }
@@ -142,8 +142,8 @@ impl Replica {
             }
         }
         if !agrees {
-            let own = own.filter(|_| log.has(start, asked.first_epoch));
-            let sure_offset = asked.first_epoch_end_offset.max(self.high_watermark);
+            let own = own.filter(|_| log.has(start, request.first_epoch));
+            let sure_offset = request.first_epoch_end_offset.max(self.high_watermark);
             end = end.min(own.map_or(Offset(0), |it| it.end_offset)).min(sure_offset);
         }
         end = end.min(log.end_offset);
@@ -163,7 +163,7 @@ impl Replica {
             self.proposed_at = None;
         }
         let hole = log.inner_holes().first()?;
-        let is_leaders_word = self.followed() == Some(node) && leader_epoch == self.leader_epoch;
-        is_leaders_word.then(|| Truncation::cut_at(hole.start, log))
+        let is_from_leader = self.followed() == Some(node) && leader_epoch == self.leader_epoch;
+        is_from_leader.then(|| Truncation::cut_at(hole.start, log))
     }
 }

@@ -77,24 +77,31 @@ impl Replica {
         Truncation::cut_at(offset, log)
     }
 
-    /// Whether `repair` may be carried out. One that drops committed records shows that the leader has lost them, so
+    /// Whether `truncation` may be carried out. One that drops committed records shows that the leader has lost them, so
     /// the controller is told instead, and the repair has to wait until that has given them up.
     ///
     /// The leader of a compacted topic has this log's epochs, or earlier ones, up to `reached_offset`. If that is past all
     /// that is committed, it has lost nothing: its log was copied from one in which compaction had removed a whole epoch.
-    pub fn allows(&mut self, repair: Truncation, reached_offset: Offset, log: LogView<'_>) -> bool {
-        let (Truncation::Truncate(offset) | Truncation::Restart(offset)) = repair;
+    pub fn allows(
+        &mut self,
+        truncation: Truncation,
+        reached_offset: Offset,
+        log: LogView<'_>,
+    ) -> bool {
+        let (Truncation::Truncate(offset) | Truncation::Restart(offset)) = truncation;
         let mut start = offset.max(log.start_offset);
         if let Some(hole) = log.holes.iter().find(|hole| hole.contains(&start)) {
             start = hole.end;
         }
         let dropped = start..self.high_watermark;
-        let is_conceded =
-            self.conceded.as_ref().is_some_and(|it| it.start <= start && dropped.end <= it.end);
+        let is_confirmed_lost = self
+            .confirmed_lost
+            .as_ref()
+            .is_some_and(|it| it.start <= start && dropped.end <= it.end);
         let is_allowed = dropped.is_empty()
             || reached_offset >= dropped.end
                 && log.epochs.at(dropped.end - 1) >= self.unclean_epoch
-            || is_conceded
+            || is_confirmed_lost
             || !Safeguard::KeepCommittedRecords.is_enabled();
         self.disputed = Some(dropped).filter(|_| !is_allowed);
         is_allowed

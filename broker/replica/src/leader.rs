@@ -10,8 +10,8 @@ use ringlog_metadata::{Image, IsrMember};
 use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
 use ringlog_storage::EpochEnd;
 
-use super::leadership::{FetchPosition, Handover, Leadership, Progress, member};
-use super::{LogView, Millis, PROPOSAL_PATIENCE_MS, Replica, ReplicaError, check_epoch};
+use super::leadership::{FetchPosition, FollowerProgress, LeaderTransfer, Leadership, member};
+use super::{LogView, Millis, PROPOSAL_RETRY_MS, Replica, ReplicaError, check_epoch};
 
 /// A follower outside the in-sync set that is no further behind than this holds the high watermark
 /// for it to reach. Under steady writes it could otherwise trail it for ever.
@@ -37,7 +37,7 @@ impl Replica {
     #[inline]
     pub fn check_replicable(&self) -> Result<(), ReplicaError> {
         let leadership = self.leadership()?;
-        if leadership.handover != Handover::Idle {
+        if leadership.transfer != LeaderTransfer::Idle {
             return Err(ReplicaError::NotLeader);
         }
         leadership.check_in_sync()
@@ -69,7 +69,7 @@ impl Replica {
     }
 
     /// For a leader, how far its log is committed or was there before it led. Otherwise 0.
-    pub(super) fn settled_offset(&self) -> Offset {
+    pub(super) fn trusted_offset(&self) -> Offset {
         self.leadership.as_ref().map_or(Offset(0), |it| it.first_offset.max(self.high_watermark))
     }
 
@@ -128,7 +128,7 @@ impl Replica {
         if !(log.start_offset..=log.end_offset).contains(&position.end_offset) {
             return Ok(FetchOutcome::OutOfRange);
         }
-        follower.note(position, log.end_offset, now);
+        follower.record_fetch(position, log.end_offset, now);
         let is_in_sync = follower.may_be_in_sync;
         self.advance(log.end_offset);
         Ok(FetchOutcome::Records { is_in_sync })
@@ -143,15 +143,15 @@ impl Replica {
 
     /// The in-sync set to ask for now, if any, with the partition epoch that it builds on and whether the
     /// successor may take over.
-    pub(super) fn review_followers(
+    pub(super) fn next_isr(
         &mut self,
         image: &Image,
         end_offset: Offset,
         now: Millis,
     ) -> Option<(PartitionEpoch, Vec<IsrMember>, bool)> {
         let leadership = self.leadership.as_mut()?;
-        let mut is_news = leadership.is_resigning && leadership.proposed_at.is_none();
-        is_news |= leadership.review_handover(end_offset, now);
+        let mut has_changed = leadership.is_resigning && leadership.proposed_at.is_none();
+        has_changed |= leadership.update_transfer(end_offset, now);
         for follower in &mut leadership.followers {
             let is_lagging =
                 follower.end_offset != end_offset && now - follower.caught_up_at > self.lag_max_ms;
@@ -165,22 +165,22 @@ impl Replica {
                     || !Safeguard::RejoinAtEpochStart.is_enabled())
                 && is_eligible;
             let is_wanted = !is_lagging && (follower.is_in_sync || may_join);
-            is_news |= std::mem::replace(&mut follower.is_wanted, is_wanted) != is_wanted;
+            has_changed |= std::mem::replace(&mut follower.is_wanted, is_wanted) != is_wanted;
             follower.may_be_in_sync |= is_wanted;
         }
-        let is_overdue = leadership.proposed_at.is_some_and(|at| now - at >= PROPOSAL_PATIENCE_MS);
-        if !is_news && !is_overdue {
+        let is_overdue = leadership.proposed_at.is_some_and(|at| now - at >= PROPOSAL_RETRY_MS);
+        if !has_changed && !is_overdue {
             return None;
         }
         leadership.proposed_at = Some(now);
 
         let wanted = leadership.followers.iter().filter(|follower| follower.is_wanted);
-        let mut isr: Vec<_> = wanted.map(Progress::as_member).collect();
+        let mut isr: Vec<_> = wanted.map(FollowerProgress::as_member).collect();
         leadership.is_resigning &= !isr.is_empty();
         if !leadership.is_resigning {
             isr.insert(0, member(self.node_id));
         }
-        Some((leadership.partition_epoch, isr, leadership.handover == Handover::Yielded))
+        Some((leadership.partition_epoch, isr, leadership.transfer == LeaderTransfer::Yielded))
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use super::ReplicaError;
 pub type Millis = i64;
 
 /// A leader that is handing over takes writes again if its successor has not fetched for this long.
-const SUCCESSOR_PATIENCE_MS: Millis = 1000;
+const SUCCESSOR_TIMEOUT_MS: Millis = 1000;
 
 /// Where a follower's log ends, as its fetch says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,16 +30,16 @@ pub(super) struct Leadership {
     /// `min.insync.replicas`, but no more than there are replicas.
     pub required: usize,
     pub in_sync: usize,
-    pub followers: Vec<Progress>,
+    pub followers: Vec<FollowerProgress>,
     /// When the last proposal under `partition_epoch` was made.
     pub proposed_at: Option<Millis>,
     pub is_resigning: bool,
     pub successor: NodeId,
-    pub handover: Handover,
+    pub transfer: LeaderTransfer,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Handover {
+pub(super) enum LeaderTransfer {
     /// There is no successor, or it is not fetching.
     Idle,
     /// No writes are taken, so that the successor catches up.
@@ -48,7 +48,7 @@ pub(super) enum Handover {
     Yielded,
 }
 
-pub(super) struct Progress {
+pub(super) struct FollowerProgress {
     pub node_id: NodeId,
     pub broker_epoch: BrokerEpoch,
     pub start_offset: Offset,
@@ -77,11 +77,11 @@ impl Leadership {
             proposed_at: None,
             is_resigning: false,
             successor: NO_LEADER,
-            handover: Handover::Idle,
+            transfer: LeaderTransfer::Idle,
         }
     }
 
-    pub(super) fn adopt(&mut self, state: &PartitionState, now: Millis) {
+    pub(super) fn update(&mut self, state: &PartitionState, now: Millis) {
         self.required = state.min_isr as usize;
         if std::mem::replace(&mut self.partition_epoch, state.partition_epoch)
             == state.partition_epoch
@@ -90,12 +90,15 @@ impl Leadership {
         }
         (self.in_sync, self.proposed_at) = (state.isr.len(), None);
         self.successor = state.successor;
-        self.handover =
-            if state.successor == NO_LEADER { Handover::Idle } else { Handover::Draining };
+        self.transfer = if state.successor == NO_LEADER {
+            LeaderTransfer::Idle
+        } else {
+            LeaderTransfer::Draining
+        };
         self.followers.retain(|follower| state.replicas.contains(&follower.node_id));
         for &node_id in state.replicas.iter().filter(|&&node_id| node_id != state.leader) {
             if self.followers.iter().all(|follower| follower.node_id != node_id) {
-                self.followers.push(Progress::unknown(node_id, now));
+                self.followers.push(FollowerProgress::unknown(node_id, now));
             }
         }
         for follower in &mut self.followers {
@@ -111,30 +114,30 @@ impl Leadership {
 
     #[inline]
     pub(super) fn is_settled(&self, end_offset: Offset) -> bool {
-        let is_at_rest = |follower: &Progress| match follower.is_in_sync {
+        let is_idle = |follower: &FollowerProgress| match follower.is_in_sync {
             true => follower.end_offset == end_offset,
             false => follower.end_offset == Offset::NONE && !follower.is_approaching,
         };
         self.proposed_at.is_none()
             && !self.is_resigning
             && self.successor == NO_LEADER
-            && self.followers.iter().all(is_at_rest)
+            && self.followers.iter().all(is_idle)
     }
 
     /// Says whether the leader has just yielded.
-    pub fn review_handover(&mut self, end_offset: Offset, now: Millis) -> bool {
+    pub fn update_transfer(&mut self, end_offset: Offset, now: Millis) -> bool {
         let successor = self.followers.iter().find(|follower| follower.node_id == self.successor);
-        let Some(successor) = successor.filter(|_| self.handover != Handover::Yielded) else {
+        let Some(successor) = successor.filter(|_| self.transfer != LeaderTransfer::Yielded) else {
             return false;
         };
-        self.handover = if successor.end_offset == end_offset {
-            Handover::Yielded
-        } else if now - successor.last_fetch.0 <= SUCCESSOR_PATIENCE_MS {
-            Handover::Draining
+        self.transfer = if successor.end_offset == end_offset {
+            LeaderTransfer::Yielded
+        } else if now - successor.last_fetch.0 <= SUCCESSOR_TIMEOUT_MS {
+            LeaderTransfer::Draining
         } else {
-            Handover::Idle
+            LeaderTransfer::Idle
         };
-        self.handover == Handover::Yielded
+        self.transfer == LeaderTransfer::Yielded
     }
 
     pub fn check_in_sync(&self) -> Result<(), ReplicaError> {
@@ -147,7 +150,7 @@ impl Leadership {
     }
 }
 
-impl Progress {
+impl FollowerProgress {
     pub fn unknown(node_id: NodeId, now: Millis) -> Self {
         Self {
             node_id,
@@ -165,7 +168,7 @@ impl Progress {
 
     /// Under steady writes a follower never has the very last record, so having all that there was
     /// at its previous fetch counts too.
-    pub fn note(&mut self, position: FetchPosition, log_end_offset: Offset, now: Millis) {
+    pub fn record_fetch(&mut self, position: FetchPosition, log_end_offset: Offset, now: Millis) {
         // Within an epoch a follower loses nothing that it has reported, so less is older news.
         self.start_offset = self.start_offset.max(position.start_offset);
         self.end_offset = self.end_offset.max(position.end_offset);
@@ -190,7 +193,7 @@ impl Progress {
 
     /// Whether the node that fetched is the one that the controller would take in.
     pub fn is_eligible(&self, image: &Image) -> bool {
-        image.can_follow(self.node_id)
+        image.can_join_isr(self.node_id)
             && image.broker(self.node_id).is_some_and(|broker| broker.epoch == self.broker_epoch)
     }
 }

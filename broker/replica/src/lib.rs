@@ -31,7 +31,7 @@ pub use self::leader::FetchOutcome;
 pub use self::leadership::{FetchPosition, Millis};
 
 /// How long a proposal may go without effect before it is made again.
-pub const PROPOSAL_PATIENCE_MS: Millis = 500;
+pub const PROPOSAL_RETRY_MS: Millis = 500;
 
 /// How the client id of a follower's connection begins.
 pub const FOLLOWER_ID_PREFIX: &str = "follower-";
@@ -104,7 +104,7 @@ pub struct Replica {
     /// Committed offsets that the leader of this epoch lacks.
     disputed: Option<Range<Offset>>,
     /// Those that the controller has since given up.
-    conceded: Option<Range<Offset>>,
+    confirmed_lost: Option<Range<Offset>>,
 }
 
 impl Replica {
@@ -135,7 +135,7 @@ impl Replica {
             last_active_epoch: LeaderEpoch::NONE,
             lacking: Vec::new(),
             disputed: None,
-            conceded: None,
+            confirmed_lost: None,
         }
     }
 
@@ -143,22 +143,22 @@ impl Replica {
     /// driver must then begin the epoch in the log, and make it reach the [floor](Self::floor).
     pub fn assign(&mut self, state: &PartitionState, log: LogView<'_>, now: Millis) {
         if state.leader_epoch != self.leader_epoch {
-            (self.leadership, self.disputed, self.conceded) = (None, None, None);
+            (self.leadership, self.disputed, self.confirmed_lost) = (None, None, None);
             (self.leader_high_watermark, self.synced_until) = (Offset(0), Millis::MIN);
             self.lacking.clear();
         }
         if let Some(offsets) = self.disputed.take_if(|offsets| state.has_lost(offsets)) {
-            self.conceded = Some(offsets);
+            self.confirmed_lost = Some(offsets);
         }
         self.is_in_sync = state.isr.contains(&self.node_id);
         self.unclean_epoch = state.unclean_epoch;
-        self.judge_log(state, log);
+        self.check_log(state, log);
         (self.leader, self.leader_epoch) = (state.leader, state.leader_epoch);
         (self.proposed_at, self.min_end_offset) = (None, state.min_end_offset);
         if state.leader == self.node_id && !self.is_suspect {
             let first_offset = log.end_offset.max(self.floor());
             let leadership = self.leadership.get_or_insert_with(|| Leadership::new(first_offset));
-            leadership.adopt(state, now);
+            leadership.update(state, now);
             self.advance(log.end_offset);
         } else {
             self.leadership = None;
@@ -216,7 +216,7 @@ impl Replica {
         let leader_epoch = self.leader_epoch;
         let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
         if self.leadership.is_none() {
-            let is_recent = self.proposed_at.is_some_and(|at| now - at < PROPOSAL_PATIENCE_MS);
+            let is_recent = self.proposed_at.is_some_and(|at| now - at < PROPOSAL_RETRY_MS);
             if is_recent || self.is_settled(log.end_offset) {
                 return None;
             }
@@ -230,7 +230,7 @@ impl Replica {
                 state.and_then(|state| proposal_without_log(self.key, self.node_id, state));
             return Some(IsrProposal { leader_epoch, is_damaged: true, ..report.unwrap_or(blank) });
         }
-        let wanted = self.review_followers(image, log.end_offset, now);
+        let wanted = self.next_isr(image, log.end_offset, now);
         self.advance(log.end_offset);
         wanted.map(|(partition_epoch, isr, yields)| IsrProposal {
             partition_epoch,

@@ -137,7 +137,7 @@ fn lag_counts_from_the_first_record_that_a_follower_lacks() {
 
     assert_eq!(leader.replica.verdict(Offset(11)), None, "until the controller agrees");
     assert_eq!(leader.propose(), None);
-    leader.now += PROPOSAL_PATIENCE_MS;
+    leader.now += PROPOSAL_RETRY_MS;
     assert_eq!(leader.propose(), Some(vec![1, 2]));
     leader.change(|state| state.isr = vec![NodeId(1), NodeId(2)]);
     assert_eq!(leader.replica.verdict(Offset(11)), Some(Ok(())));
@@ -197,7 +197,7 @@ fn asking(epoch: i32, leader_epoch: i32, high_watermark: i64) -> FetchMissingReq
 #[test]
 fn a_leader_that_has_been_replaced_does_not_pass_off_what_it_inherited_as_committed() {
     let Leader { replica, epochs, .. } = Leader::new();
-    let offer = |asked| replica.offer(&asked, LogView::whole(Offset(10), &epochs));
+    let offer = |request| replica.offer(&request, LogView::whole(Offset(10), &epochs));
     assert_eq!(offer(asking(1, EPOCH, 9)), RepairOffer::Records(Offset(6)..Offset(8)));
     assert_eq!(offer(asking(EPOCH + 1, EPOCH + 1, 9)), RepairOffer::Nothing);
 }

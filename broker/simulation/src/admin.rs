@@ -12,11 +12,11 @@ use uuid::Uuid;
 
 pub const TOPIC: &str = "records";
 
-pub const RULES: &[CommandHandler] = &[
+pub const HANDLERS: &[CommandHandler] = &[
     CommandHandler::of::<CreateTopic>(),
     CommandHandler::of::<Reassign>(),
-    CommandHandler::of::<Depose>(),
-    CommandHandler::of::<Phantoms>(),
+    CommandHandler::of::<ForceLeaderTransfer>(),
+    CommandHandler::of::<SimulatedBrokers>(),
 ];
 
 wire_structs! {
@@ -39,7 +39,7 @@ wire_structs! {
     }
 
     /// Has a leader's successor take over at once, as the controller does when a stopping leader runs out of time.
-    pub struct Depose {
+    pub struct ForceLeaderTransfer {
         topic_id: Uuid,
         index: i32,
     }
@@ -49,7 +49,7 @@ wire_structs! {
 
 message!(CreateTopic, versions 0..=0, flexible 0..);
 message!(Reassign, versions 0..=0, flexible 0..);
-message!(Depose, versions 0..=0, flexible 0..);
+message!(ForceLeaderTransfer, versions 0..=0, flexible 0..);
 message!(Done, versions 0..=0, flexible 0..);
 
 impl Command for CreateTopic {
@@ -81,7 +81,7 @@ impl Command for Reassign {
     }
 }
 
-impl Command for Depose {
+impl Command for ForceLeaderTransfer {
     const KIND: i16 = 3;
     type Outcome = Done;
 
@@ -117,14 +117,14 @@ pub static LONG_AGO: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 wire_structs! {
     /// A heartbeat from every broker, which also creates the topics if they are missing.
-    pub struct Phantoms {
+    pub struct SimulatedBrokers {
         is_victim_dead: bool,
     }
 }
 
-message!(Phantoms, versions 0..=0, flexible 0..);
+message!(SimulatedBrokers, versions 0..=0, flexible 0..);
 
-impl Command for Phantoms {
+impl Command for SimulatedBrokers {
     const KIND: i16 = 2;
     type Outcome = Done;
 

@@ -6,77 +6,77 @@ use std::collections::BTreeMap;
 use ringlog_metadata::PartitionKey;
 use ringlog_protocol::{NodeId, Offset};
 
+use super::cluster::Cluster;
 use super::log::Log;
-use super::world::World;
 
 /// Copies of logs, by node, that a fault may put back.
 pub type Backups = BTreeMap<(NodeId, PartitionKey), Log>;
 
-impl World {
+impl Cluster {
     /// Whether another node than `victim` has a whole, synced copy of all that is committed, and is in sync.
-    pub fn has_sound_copy_beside(&self, victim: NodeId, key: PartitionKey) -> bool {
+    pub fn has_intact_copy_beside(&self, victim: NodeId, key: PartitionKey) -> bool {
         let (Some(state), Some(victims)) = (self.state(key), self.hosts[&victim].log(key)) else {
             return false;
         };
         let is_whole = |log: &Log| {
-            log.is_sound()
+            log.is_intact()
                 && log.start_offset() <= victims.start_offset()
-                && self.around.ledger.is_complete(key, log)
+                && self.env.checker.is_complete(key, log)
         };
         state.isr.iter().any(|id| *id != victim && self.hosts[id].log(key).is_some_and(is_whole))
     }
 
-    pub fn are_logs_sound(&self) -> bool {
+    pub fn are_logs_intact(&self) -> bool {
         let keys = self.keys();
         self.hosts
             .values()
-            .all(|host| keys.iter().filter_map(|&key| host.log(key)).all(Log::is_sound))
+            .all(|host| keys.iter().filter_map(|&key| host.log(key)).all(Log::is_intact))
     }
 
     /// Does one kind of harm to a replica's committed records, whether its node is running or not.
     pub fn damage(&mut self, id: NodeId, key: PartitionKey, backups: &Backups) {
-        let committed = self.around.ledger.committed_offset(key);
+        let committed = self.env.checker.committed_offset(key);
         let host = self.hosts.get_mut(&id).expect("there is such a node");
         let Some(log) = host.log(key) else { return };
         let (start, end) = (log.start_offset(), log.end_offset());
-        let (around, last) = (&mut self.around, committed.min(log.synced_offset()));
+        let (env, last) = (&mut self.env, committed.min(log.synced_offset()));
         if start >= last {
             return;
         }
-        let first = Offset(around.random.i64(start.0..last.0));
-        let (offsets, is_noticed) = match around.random.u8(..8) {
+        let first = Offset(env.random.i64(start.0..last.0));
+        let (offsets, is_noticed) = match env.random.u8(..8) {
             0..4 => (first..first + 1, false),
-            4 => (first..Offset(around.random.i64(first.0..last.0)) + 1, true),
+            4 => (first..Offset(env.random.i64(first.0..last.0)) + 1, true),
             5 => (first..end, true),
             6 => (start..end, true),
             _ => {
                 return backups
                     .get(&(id, key))
                     .into_iter()
-                    .for_each(|it| host.restore_log(key, it, around));
+                    .for_each(|it| host.restore_log(key, it, env));
             }
         };
-        self.decay(id, key, offsets, is_noticed);
+        self.corrupt(id, key, offsets, is_noticed);
     }
 
     /// Unless `is_noticed` at once, as a missing file is, the damage waits for a read or the scrubber.
-    pub fn decay(
+    pub fn corrupt(
         &mut self,
         id: NodeId,
         key: PartitionKey,
         offsets: std::ops::Range<Offset>,
         is_noticed: bool,
     ) {
-        self.around.note(format_args!("FAULT: damage {offsets:?} of {key:?} on node {id}"));
+        self.env.trace_line(format_args!("FAULT: damage {offsets:?} of {key:?} on node {id}"));
         let host = self.hosts.get_mut(&id).expect("there is such a node");
-        host.log_mut(key).into_iter().for_each(|log| log.decay(offsets.clone()));
+        host.log_mut(key).into_iter().for_each(|log| log.corrupt(offsets.clone()));
         if is_noticed {
-            host.scrub(key, &mut self.around);
+            host.scrub(key, &mut self.env);
         }
     }
 
     pub fn scrub(&mut self, id: NodeId, key: PartitionKey) {
         let host = self.hosts.get_mut(&id).expect("there is such a node");
-        host.scrub(key, &mut self.around);
+        host.scrub(key, &mut self.env);
     }
 }

@@ -15,13 +15,13 @@ pub enum Event {
     /// The oldest of the quorum's writes has reached the disk.
     Persisted,
     /// The shard gets round to the oldest image that it has been given.
-    Adopt,
-    LinkClosed(NodeId),
+    ApplyImage,
+    ConnectionClosed(NodeId),
     Control(Box<Envelope>),
-    Fetch(Fetch),
-    Answer(Answer),
-    Plea(Plea),
-    Gift(Gift),
+    FetchRequest(FetchRequest),
+    FetchResponse(FetchResponse),
+    RepairRequest(RepairRequest),
+    RepairResponse(RepairResponse),
 }
 
 /// An event, and whom it is for.
@@ -34,7 +34,7 @@ pub struct Delivery {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Fetch {
+pub struct FetchRequest {
     pub key: PartitionKey,
     pub follower: NodeId,
     pub run: u32,
@@ -45,13 +45,13 @@ pub struct Fetch {
 }
 
 #[derive(Clone, Debug)]
-pub struct Answer {
-    pub to: Fetch,
-    pub news: News,
+pub struct FetchResponse {
+    pub to: FetchRequest,
+    pub result: FetchResult,
 }
 
 #[derive(Clone, Debug)]
-pub enum News {
+pub enum FetchResult {
     Records { entries: Vec<Entry>, high_watermark: Offset, start_offset: Offset },
     Diverged(EpochEnd),
     OutOfRange { start_offset: Offset },
@@ -59,7 +59,7 @@ pub enum News {
 
 /// One replica's question about all its holes.
 #[derive(Clone, Debug)]
-pub struct Plea {
+pub struct RepairRequest {
     pub key: PartitionKey,
     pub from: (NodeId, u32),
     /// Which opening of the log asks.
@@ -68,9 +68,9 @@ pub struct Plea {
 }
 
 #[derive(Clone, Debug)]
-pub struct Gift {
-    pub to: Plea,
-    pub donor: NodeId,
+pub struct RepairResponse {
+    pub to: RepairRequest,
+    pub source: NodeId,
     /// In which the donor leads, if it does.
     pub leader_epoch: LeaderEpoch,
     pub offer: RepairOffer,

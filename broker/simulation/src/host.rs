@@ -16,14 +16,14 @@ use ringlog_replica::Millis;
 use uuid::Uuid;
 
 use self::disk::Disk;
-use super::admin::RULES;
+use super::admin::HANDLERS;
+use super::checker::Violation;
+use super::environment::{Environment, Plane};
 use super::event::{Delivery, Event};
-use super::ledger::Violation;
 use super::log::Log;
 use super::shard::Shard;
-use super::surroundings::{Plane, Surroundings};
 
-pub use self::disk::Medium;
+pub use self::disk::RestoreMethod;
 
 const TICK_MS: Millis = 50;
 
@@ -44,7 +44,7 @@ struct Process {
     unpersisted: VecDeque<DiskWork>,
     /// The newest, once the node serves.
     image: Option<Arc<Image>>,
-    unadopted: VecDeque<Arc<Image>>,
+    unapplied_images: VecDeque<Arc<Image>>,
     shard: Option<Shard>,
     /// While it is paused: what it will find when it wakes.
     backlog: Option<Vec<Delivery>>,
@@ -57,8 +57,8 @@ enum DiskWork {
 }
 
 impl Host {
-    pub fn new(config: Arc<BrokerConfig>, around: &mut Surroundings) -> Self {
-        let stored = Stored::new(config.node_id, Uuid::from_u128(around.random.u128(1..)));
+    pub fn new(config: Arc<BrokerConfig>, env: &mut Environment) -> Self {
+        let stored = Stored::new(config.node_id, Uuid::from_u128(env.random.u128(1..)));
         Self {
             config,
             stored,
@@ -97,29 +97,29 @@ impl Host {
         self.process.as_mut().filter(|process| process.backlog.is_none())
     }
 
-    pub fn start(&mut self, around: &mut Surroundings) {
-        let (config, seed) = (Arc::clone(&self.config), around.random.u64(..));
-        let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed };
+    pub fn start(&mut self, env: &mut Environment) {
+        let (config, seed) = (Arc::clone(&self.config), env.random.u64(..));
+        let setup = Setup { config, rules: HANDLERS, endpoints: Vec::new(), seed };
         self.runs += 1;
         self.process = Some(Process {
-            node: QuorumNode::new(setup, self.stored.clone(), around.now as u64)
+            node: QuorumNode::new(setup, self.stored.clone(), env.now as u64)
                 .expect("its disk is sound"),
             unpersisted: VecDeque::new(),
             image: None,
-            unadopted: VecDeque::new(),
+            unapplied_images: VecDeque::new(),
             shard: None,
             backlog: None,
             is_stopping: false,
         });
-        let phase_ms = around.random.i64(1..=TICK_MS);
-        around.schedule(phase_ms, self.to_itself(Event::Tick));
-        self.drain(around);
+        let phase_ms = env.random.i64(1..=TICK_MS);
+        env.schedule(phase_ms, self.to_itself(Event::Tick));
+        self.drain(env);
     }
 
     /// Of the quorum's unconfirmed writes, the first few may have reached the disk.
-    pub fn kill(&mut self, around: &mut Surroundings) {
+    pub fn kill(&mut self, env: &mut Environment) {
         let written = self.process.as_ref().map_or(0, |process| process.unpersisted.len());
-        self.end(around.random.usize(0..=written), false);
+        self.end(env.random.usize(0..=written), false);
     }
 
     fn end(&mut self, persisted: usize, is_clean: bool) {
@@ -145,10 +145,10 @@ impl Host {
     }
 
     /// Finds what has decayed in a log: now, or if that is closed, when it is opened.
-    pub fn scrub(&mut self, key: PartitionKey, around: &mut Surroundings) {
-        if self.log(key).is_some_and(Log::has_decay) {
+    pub fn scrub(&mut self, key: PartitionKey, env: &mut Environment) {
+        if self.log(key).is_some_and(Log::has_corruption) {
             match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
-                Some(shard) => shard.reopen(key, around),
+                Some(shard) => shard.reopen(key, env),
                 None => self.logs.entry(key).or_default().scan(Offset(0)),
             }
         }
@@ -161,9 +161,9 @@ impl Host {
     }
 
     /// Puts an older copy of one log in its place, if that is closed.
-    pub fn restore_log(&mut self, key: PartitionKey, backup: &Log, around: &mut Surroundings) {
+    pub fn restore_log(&mut self, key: PartitionKey, backup: &Log, env: &mut Environment) {
         if let (false, Some(log)) = (self.is_up(), self.logs.get_mut(&key)) {
-            around.note(format_args!("FAULT: restore {key:?} on node {}", self.config.node_id));
+            env.trace_line(format_args!("FAULT: restore {key:?} on node {}", self.config.node_id));
             log.clone_from(backup);
         }
     }
@@ -172,15 +172,15 @@ impl Host {
         self.logs.values_mut().for_each(Log::lose_unsynced);
     }
 
-    pub fn replace_disk(&mut self, around: &mut Surroundings) {
-        *self = Self { runs: self.runs, ..Self::new(Arc::clone(&self.config), around) };
+    pub fn replace_disk(&mut self, env: &mut Environment) {
+        *self = Self { runs: self.runs, ..Self::new(Arc::clone(&self.config), env) };
     }
 
-    pub fn begin_shutdown(&mut self, around: &mut Surroundings) {
+    pub fn begin_shutdown(&mut self, env: &mut Environment) {
         if let Some(process) = self.working() {
             process.is_stopping = true;
             process.node.begin_shutdown();
-            self.drain(around);
+            self.drain(env);
         }
     }
 
@@ -190,28 +190,28 @@ impl Host {
         }
     }
 
-    pub fn resume(&mut self, around: &mut Surroundings) {
+    pub fn resume(&mut self, env: &mut Environment) {
         let backlog = self.process.as_mut().and_then(|process| process.backlog.take());
-        backlog.into_iter().flatten().for_each(|delivery| around.schedule(1, delivery));
+        backlog.into_iter().flatten().for_each(|delivery| env.schedule(1, delivery));
     }
 
-    pub fn submit(&mut self, order: EncodedCommand, around: &mut Surroundings) {
+    pub fn submit(&mut self, command: EncodedCommand, env: &mut Environment) {
         if let Some(process) = self.working() {
-            process.node.submit(order);
-            self.drain(around);
+            process.node.submit(command);
+            self.drain(env);
         }
     }
 
-    pub fn compact_metadata(&mut self, around: &mut Surroundings) {
+    pub fn compact_metadata(&mut self, env: &mut Environment) {
         if let Some(process) = self.working()
             && let Some(stored) = process.node.compact()
         {
             process.unpersisted.push_back(DiskWork::Replace(stored));
-            around.soon(self.to_itself(Event::Persisted));
+            env.soon(self.to_itself(Event::Persisted));
         }
     }
 
-    pub fn handle(&mut self, delivery: Delivery, around: &mut Surroundings) {
+    pub fn handle(&mut self, delivery: Delivery, env: &mut Environment) {
         let (is_meant, next_tick) =
             (delivery.run.is_none_or(|run| run == self.runs), self.to_itself(Event::Tick));
         let Some(process) = self.process.as_mut().filter(|_| is_meant) else { return };
@@ -220,16 +220,16 @@ impl Host {
         }
         let Some(delivery) = self.disk.pass(delivery) else { return };
         if !matches!(delivery.event, Event::Tick) {
-            around.note(format_args!("node {} gets {:?}", delivery.node, delivery.event));
+            env.trace_line(format_args!("node {} gets {:?}", delivery.node, delivery.event));
         }
         let Process { node, shard, .. } = process;
         match (delivery.event, shard.as_mut()) {
             (Event::Tick, shard) => {
-                node.tick(around.now as u64);
-                node.set_disk(self.disk.noticed(around.now));
+                node.tick(env.now as u64);
+                node.set_disk(self.disk.noticed(env.now));
                 let shard = shard.filter(|_| self.disk.state != DiskState::Hung);
-                shard.into_iter().for_each(|shard| shard.tick(around));
-                around.schedule(TICK_MS, next_tick);
+                shard.into_iter().for_each(|shard| shard.tick(env));
+                env.schedule(TICK_MS, next_tick);
             }
             (Event::Persisted, _) => {
                 let work = process.unpersisted.pop_front().expect("each write has one event");
@@ -238,90 +238,106 @@ impl Host {
                 }
                 work.apply_to(&mut self.stored);
             }
-            (Event::LinkClosed(other), _) => node.link_closed(other),
+            (Event::ConnectionClosed(other), _) => node.connection_closed(other),
             (Event::Control(envelope), _) => node.receive(*envelope),
-            (Event::Adopt, Some(shard)) => {
-                shard.adopt(process.unadopted.pop_front().expect("each has one event"), around);
+            (Event::ApplyImage, Some(shard)) => {
+                shard.apply_image(
+                    process.unapplied_images.pop_front().expect("each has one event"),
+                    env,
+                );
                 return;
             }
-            (Event::Answer(answer), Some(shard)) => return shard.take_answer(answer, around),
-            (Event::Fetch(fetch), Some(shard)) => shard.serve(fetch, around),
-            (Event::Plea(plea), Some(shard)) => shard.answer_plea(plea, around),
-            (Event::Gift(gift), Some(shard)) => shard.take_gift(gift, around),
+            (Event::FetchResponse(response), Some(shard)) => {
+                return shard.handle_fetch_response(response, env);
+            }
+            (Event::FetchRequest(fetch), Some(shard)) => shard.serve(fetch, env),
+            (Event::RepairRequest(request), Some(shard)) => {
+                shard.handle_repair_request(request, env)
+            }
+            (Event::RepairResponse(response), Some(shard)) => {
+                shard.handle_repair_response(response, env)
+            }
             (
-                Event::Adopt | Event::Fetch(_) | Event::Answer(_) | Event::Plea(_) | Event::Gift(_),
+                Event::ApplyImage
+                | Event::FetchRequest(_)
+                | Event::FetchResponse(_)
+                | Event::RepairRequest(_)
+                | Event::RepairResponse(_),
                 None,
             ) => {}
         }
         if let Some(shard) = shard.as_mut().filter(|shard| !shard.proposals.is_empty()) {
-            around.note(format_args!("node {} proposes {:?}", delivery.node, shard.proposals));
+            env.trace_line(format_args!("node {} proposes {:?}", delivery.node, shard.proposals));
             node.alter_partitions(std::mem::take(&mut shard.proposals));
         }
-        self.drain(around);
+        self.drain(env);
     }
 
-    fn drain(&mut self, around: &mut Surroundings) {
+    fn drain(&mut self, env: &mut Environment) {
         let id = self.config.node_id;
         while let Some(process) = &mut self.process
             && let Some(output) = process.node.poll()
         {
             match output {
                 Output::Send(envelope) => {
-                    if let Some(term) = process.node.term_in_office() {
-                        around.ledger.controls(term, (id, self.runs));
+                    if let Some(term) = process.node.active_term() {
+                        env.checker.on_active_controller(term, (id, self.runs));
                     }
                     let (node, event) = (envelope.to.node_id(), Event::Control(Box::new(envelope)));
-                    around.send(Plane::Control, id, Delivery { node, run: None, event });
+                    env.send(Plane::Control, id, Delivery { node, run: None, event });
                 }
                 Output::Write(write) => {
                     process.unpersisted.push_back(DiskWork::Append(write));
-                    around.soon(self.to_itself(Event::Persisted));
+                    env.soon(self.to_itself(Event::Persisted));
                 }
                 Output::Current { .. } => process.node.open(true),
                 Output::Serving(image) => {
-                    around.note(format_args!("node {id} serves from version {}", image.version()));
+                    env.trace_line(format_args!(
+                        "node {id} serves from version {}",
+                        image.version()
+                    ));
                     process.image = Some(Arc::clone(&image));
                     let mut logs = std::mem::take(&mut self.logs);
                     for (key, end_offset) in std::mem::take(&mut self.log_ends) {
                         logs.entry(key).or_default().expect(end_offset);
                     }
-                    process.shard = Some(Shard::open((id, self.runs), logs, image, around));
+                    process.shard = Some(Shard::open((id, self.runs), logs, image, env));
                 }
                 Output::Image(image, changes) => {
                     for key in changes.partitions {
                         let state = image.partition(key).expect("it has changed");
-                        around.note(format_args!("node {id} learns of {key:?}: {state:?}"));
-                        around.ledger.shows(key, state);
+                        env.trace_line(format_args!("node {id} learns of {key:?}: {state:?}"));
+                        env.checker.on_partition_state(key, state);
                     }
                     process.image = Some(Arc::clone(&image));
-                    process.unadopted.push_back(image);
-                    around.soon(self.to_itself(Event::Adopt));
+                    process.unapplied_images.push_back(image);
+                    env.soon(self.to_itself(Event::ApplyImage));
                 }
                 // Whoever gives an order watches the metadata for its effect.
                 Output::Reply(..) => {}
-                Output::Stopped(mark) => {
-                    around.note(format_args!("node {id} has stopped"));
+                Output::Stopped(write) => {
+                    env.trace_line(format_args!("node {id} has stopped"));
                     self.end(usize::MAX, true);
-                    self.stored.apply(mark);
+                    self.stored.apply(write);
                 }
                 Output::Fatal(FatalError::Stale) => self.end(usize::MAX, false),
                 Output::Fatal(fatal) => {
-                    around.ledger.report(Violation::Fatal { node: id, reason: fatal.to_string() });
+                    env.checker.report(Violation::Fatal { node: id, reason: fatal.to_string() });
                 }
             }
         }
     }
 
-    pub fn set_disk(&mut self, state: DiskState, unnoticed_ms: Millis, around: &mut Surroundings) {
-        (self.disk.state, self.disk.noticed_at) = (state, around.now + unnoticed_ms);
-        self.disk.held.drain(..).for_each(|delivery| around.schedule(1, delivery));
+    pub fn set_disk(&mut self, state: DiskState, unnoticed_ms: Millis, env: &mut Environment) {
+        (self.disk.state, self.disk.noticed_at) = (state, env.now + unnoticed_ms);
+        self.disk.held.drain(..).for_each(|delivery| env.schedule(1, delivery));
     }
 
     /// The node may be running.
     pub fn back_up(&mut self) {
         let open = self.shard().into_iter().flat_map(|shard| &shard.partitions);
         let mut logs = self.logs.clone();
-        logs.extend(open.map(|(&key, hosted)| (key, hosted.log.clone())));
+        logs.extend(open.map(|(&key, local)| (key, local.log.clone())));
         self.disk.backup = Some((self.stored.clone(), logs));
     }
 
@@ -329,14 +345,14 @@ impl Host {
         self.disk.backup.is_some()
     }
 
-    pub fn restore(&mut self, medium: Medium) {
+    pub fn restore(&mut self, method: RestoreMethod) {
         (self.stored, self.logs) = self.disk.backup.clone().expect("there is a backup");
-        self.stored.is_copy |= medium == Medium::Files;
+        self.stored.is_copy |= method == RestoreMethod::Files;
     }
 
     /// What start-up makes of two damaged copies.
-    pub fn lose_journal(&mut self, around: &mut Surroundings) {
-        let blank = Stored::new(self.config.node_id, Uuid::from_u128(around.random.u128(1..)));
+    pub fn lose_journal(&mut self, env: &mut Environment) {
+        let blank = Stored::new(self.config.node_id, Uuid::from_u128(env.random.u128(1..)));
         self.stored = Stored { has_kept_logs: true, ..blank };
     }
 

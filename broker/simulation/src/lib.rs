@@ -1,5 +1,5 @@
 //! A whole cluster in one thread, on simulated time: the real quorum nodes, controller and replicas,
-//! over a network and disks that fail as a seed dictates. [`ledger`] says what must hold meanwhile.
+//! over a network and disks that fail as a seed dictates. [`checker`] says what must hold meanwhile.
 //!
 //! `RINGLOG_SEEDS=0..30000` runs those seeds, and `RINGLOG_SEEDS=17` replays one and prints all that
 //! happens in it.
@@ -7,21 +7,21 @@
 #![cfg(test)]
 
 mod admin;
+mod checker;
+mod cluster;
 mod damage;
-mod disk_traps;
+mod disk_scenarios;
+mod environment;
 mod event;
 mod host;
-mod ledger;
 mod log;
-mod mending;
 mod offsets;
+mod repair;
 mod scale;
+mod scenarios;
 mod shard;
-mod storm;
-mod surroundings;
+mod simulator;
 mod transactions;
-mod traps;
-mod world;
 
 use std::hash::{DefaultHasher, Hasher};
 use std::panic::catch_unwind;
@@ -30,14 +30,17 @@ use std::{iter, thread};
 
 use ringlog_testkit::seeds;
 
-use storm::Storm;
-use surroundings::{Surroundings, Trace};
+use environment::{Environment, Trace};
+use simulator::Simulator;
 
 /// Returns how many writes were acknowledged, or what went wrong.
 fn simulate(seed: u64, trace: fn() -> Trace) -> Result<usize, String> {
     let outcome = catch_unwind(|| {
-        let mut storm = Storm::new(Surroundings::new(seed, trace()));
-        storm.run().map(|()| storm.world.around.ledger.acknowledged).map_err(|it| it.to_string())
+        let mut simulator = Simulator::new(Environment::new(seed, trace()));
+        simulator
+            .run()
+            .map(|()| simulator.cluster.env.checker.acknowledged)
+            .map_err(|it| it.to_string())
     });
     let outcome = outcome.unwrap_or_else(|_| Err("a node panicked".to_owned()));
     outcome.map_err(|reason| format!("RINGLOG_SEEDS={seed}: {reason}"))
@@ -72,9 +75,10 @@ fn random_faults_lose_nothing_and_the_cluster_recovers() {
 #[test]
 fn a_seed_always_gives_the_same_run() {
     let digest = |seed| {
-        let mut storm = Storm::new(Surroundings::new(seed, Trace::Digested(DefaultHasher::new())));
-        storm.run().unwrap();
-        let Trace::Digested(digest) = storm.world.around.trace else { unreachable!() };
+        let mut simulator =
+            Simulator::new(Environment::new(seed, Trace::Digested(DefaultHasher::new())));
+        simulator.run().unwrap();
+        let Trace::Digested(digest) = simulator.cluster.env.trace else { unreachable!() };
         digest.finish()
     };
     let seeds = [0, 1, 2, 3];

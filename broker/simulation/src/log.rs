@@ -23,9 +23,9 @@ pub const NO_RECORD: u32 = 0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Slot {
-    Sound(Entry),
+    Intact(Entry),
     /// Nobody knows yet that it cannot be read.
-    Decayed(Entry),
+    Corrupt(Entry),
     Hole,
 }
 
@@ -70,13 +70,13 @@ impl Log {
     /// The record that the log believes itself to have.
     pub fn get(&self, offset: Offset) -> Option<Entry> {
         match self.slot(offset)? {
-            Slot::Sound(entry) | Slot::Decayed(entry) => Some(entry),
+            Slot::Intact(entry) | Slot::Corrupt(entry) => Some(entry),
             Slot::Hole => None,
         }
     }
 
     pub fn read(&self, offsets: Range<Offset>) -> Result<Vec<Entry>, Unreadable> {
-        let read = |slot| if let Slot::Sound(entry) = slot { Ok(entry) } else { Err(Unreadable) };
+        let read = |slot| if let Slot::Intact(entry) = slot { Ok(entry) } else { Err(Unreadable) };
         each(offsets).map_while(|offset| self.slot(offset)).map(read).collect()
     }
 
@@ -84,12 +84,12 @@ impl Log {
         self.slots.get(usize::try_from(offset - self.start_offset).ok()?).copied()
     }
 
-    pub fn has_decay(&self) -> bool {
-        self.slots.iter().any(|slot| matches!(slot, Slot::Decayed(_)))
+    pub fn has_corruption(&self) -> bool {
+        self.slots.iter().any(|slot| matches!(slot, Slot::Corrupt(_)))
     }
 
-    pub fn is_sound(&self) -> bool {
-        self.holes.is_empty() && !self.has_decay()
+    pub fn is_intact(&self) -> bool {
+        self.holes.is_empty() && !self.has_corruption()
     }
 
     pub fn begin_epoch(&mut self, leader_epoch: LeaderEpoch) {
@@ -98,12 +98,12 @@ impl Log {
 
     pub fn append(&mut self, entry: Entry) {
         self.begin_epoch(entry.leader_epoch);
-        self.slots.push_back(Slot::Sound(entry));
+        self.slots.push_back(Slot::Intact(entry));
         self.update_holes();
     }
 
-    pub fn repair(&mut self, repair: Truncation) {
-        match repair {
+    pub fn apply_truncation(&mut self, truncation: Truncation) {
+        match truncation {
             Truncation::Truncate(offset) => self.truncate(offset),
             Truncation::Restart(offset) => {
                 let former_end_offset = self.former_end_offset;
@@ -132,10 +132,10 @@ impl Log {
     }
 
     /// Flips a byte in each of these records, or removes the segments that have them.
-    pub fn decay(&mut self, offsets: Range<Offset>) {
+    pub fn corrupt(&mut self, offsets: Range<Offset>) {
         for (offset, slot) in counting_from(self.start_offset).zip(&mut self.slots) {
-            if let (true, Slot::Sound(entry)) = (offsets.contains(&offset), *slot) {
-                *slot = Slot::Decayed(entry);
+            if let (true, Slot::Intact(entry)) = (offsets.contains(&offset), *slot) {
+                *slot = Slot::Corrupt(entry);
             }
         }
     }
@@ -144,7 +144,7 @@ impl Log {
     pub fn scan(&mut self, end_offset: Offset) {
         self.slots
             .iter_mut()
-            .filter(|it| matches!(it, Slot::Decayed(_)))
+            .filter(|it| matches!(it, Slot::Corrupt(_)))
             .for_each(|it| *it = Slot::Hole);
         self.expect(end_offset.max(self.synced_offset));
     }
@@ -157,7 +157,7 @@ impl Log {
 
     pub fn patch(&mut self, first_offset: Offset, entries: &[Entry]) {
         for (offset, &entry) in counting_from(first_offset).zip(entries) {
-            self.slots[(offset - self.start_offset) as usize] = Slot::Sound(entry);
+            self.slots[(offset - self.start_offset) as usize] = Slot::Intact(entry);
         }
         self.list_holes();
     }
@@ -167,7 +167,7 @@ impl Log {
             .zip(&mut self.slots)
             .filter(|(_, it)| **it == Slot::Hole)
         {
-            *slot = Slot::Sound(Entry { id: NO_RECORD, leader_epoch: self.epochs.at(offset) });
+            *slot = Slot::Intact(Entry { id: NO_RECORD, leader_epoch: self.epochs.at(offset) });
         }
         (self.former_end_offset, self.holes) = (Offset(0), Vec::new());
     }

@@ -8,16 +8,16 @@ use ringlog_metadata::{Image, IsrProposal, NO_LEADER, PartitionKey};
 use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
 use ringlog_replica::{FetchOutcome, Millis, Replica, Truncation, proposal_without_log};
 
-use super::event::{Answer, Delivery, Event, Fetch, News};
-use super::ledger::{Ledger, Witness};
+use super::checker::{ReplicaId, StateChecker};
+use super::environment::{Environment, Plane};
+use super::event::{Delivery, Event, FetchRequest, FetchResponse, FetchResult};
 use super::log::{Entry, Log, NO_RECORD, Unreadable};
-use super::surroundings::{Plane, Surroundings};
 use crate::offsets::each;
 
 /// Few, so that catching up takes several fetches.
 const RECORDS_PER_FETCH: i64 = 4;
 /// The longest that a follower rests after an answer without news, which stands for a long poll.
-const FETCH_REST_MS: Millis = 120;
+const FETCH_WAIT_MS: Millis = 120;
 const FETCH_TIMEOUT_MS: Millis = 200;
 /// `replica.lag.time.max.ms`.
 const LAG_MAX_MS: Millis = 800;
@@ -34,12 +34,12 @@ pub struct Shard {
     pub(super) run: u32,
     broker_epoch: BrokerEpoch,
     pub(super) image: Arc<Image>,
-    pub partitions: BTreeMap<PartitionKey, Hosted>,
+    pub partitions: BTreeMap<PartitionKey, LocalPartition>,
     /// For the controller.
     pub proposals: Vec<IsrProposal>,
 }
 
-pub struct Hosted {
+pub struct LocalPartition {
     pub log: Log,
     pub replica: Replica,
     /// Writes with `acks=all`, each with its offset.
@@ -57,17 +57,17 @@ impl Shard {
         (node_id, run): (NodeId, u32),
         mut logs: BTreeMap<PartitionKey, Log>,
         image: Arc<Image>,
-        around: &mut Surroundings,
+        env: &mut Environment,
     ) -> Self {
         let (partitions, proposals) = (BTreeMap::new(), Vec::new());
         let mut shard =
             Self { node_id, run, broker_epoch: BrokerEpoch::NONE, image, partitions, proposals };
-        shard.follow_image(&mut logs, around);
+        shard.follow_image(&mut logs, env);
         shard
     }
 
     pub fn close(self, is_clean: bool) -> BTreeMap<PartitionKey, Log> {
-        let close = |(key, Hosted { mut log, replica, .. })| {
+        let close = |(key, LocalPartition { mut log, replica, .. })| {
             if is_clean {
                 log.sync(replica.high_watermark());
             }
@@ -80,85 +80,81 @@ impl Shard {
         &self.image
     }
 
-    pub fn adopt(&mut self, image: Arc<Image>, around: &mut Surroundings) {
+    pub fn apply_image(&mut self, image: Arc<Image>, env: &mut Environment) {
         self.image = image;
-        self.follow_image(&mut BTreeMap::new(), around);
+        self.follow_image(&mut BTreeMap::new(), env);
     }
 
-    fn follow_image(&mut self, found: &mut BTreeMap<PartitionKey, Log>, around: &mut Surroundings) {
+    fn follow_image(&mut self, found: &mut BTreeMap<PartitionKey, Log>, env: &mut Environment) {
         let (node_id, image) = (self.node_id, Arc::clone(&self.image));
         self.broker_epoch = image.broker(node_id).map_or(BrokerEpoch::NONE, |broker| broker.epoch);
         let mut before = std::mem::take(&mut self.partitions);
         for key in image.partitions_on(node_id) {
-            let hosted = before.remove(&key).unwrap_or_else(|| {
-                Hosted::new(key, node_id, found.remove(&key).unwrap_or_default(), around)
+            let local = before.remove(&key).unwrap_or_else(|| {
+                LocalPartition::new(key, node_id, found.remove(&key).unwrap_or_default(), env)
             });
-            self.partitions.insert(key, hosted);
-            self.assign(key, around);
+            self.partitions.insert(key, local);
+            self.assign(key, env);
         }
     }
 
-    pub(super) fn assign(&mut self, key: PartitionKey, around: &mut Surroundings) {
-        let hosted = self.partitions.get_mut(&key).expect("it is hosted");
-        let Hosted { log, replica, .. } = hosted;
+    pub(super) fn assign(&mut self, key: PartitionKey, env: &mut Environment) {
+        let local = self.partitions.get_mut(&key).expect("it is hosted");
+        let LocalPartition { log, replica, .. } = local;
         let state = self.image.partition(key).expect("the image lists it");
         let (led_in, leader_epoch) =
             (replica.is_leader().then_some(replica.leader_epoch()), state.leader_epoch);
-        replica.assign(state, log.log_view(), around.now);
+        replica.assign(state, log.log_view(), env.now);
         let skipped = log.end_offset()..replica.floor();
         if replica.is_leader() && !skipped.is_empty() {
             each(skipped.clone()).for_each(|_| log.append(Entry { id: NO_RECORD, leader_epoch }));
-            replica.appended(skipped, around.now);
+            replica.appended(skipped, env.now);
         }
         if replica.gives_up_holes() {
             log.forget_holes();
         }
         if replica.is_leader() && led_in != Some(leader_epoch) {
             log.begin_epoch(leader_epoch);
-            around.ledger.leads(hosted.witness(self.node_id, key), &hosted.log);
+            env.checker.on_leader(local.replica_id(self.node_id, key), &local.log);
         }
-        hosted.settle(self.node_id, key, &mut around.ledger);
+        local.complete_writes(self.node_id, key, &mut env.checker);
     }
 
     /// Returns whether the record was appended.
-    pub fn write(
-        &mut self,
-        key: PartitionKey,
-        id: u32,
-        acks: Acks,
-        around: &mut Surroundings,
-    ) -> bool {
-        let Some(hosted) = self.partitions.get_mut(&key) else { return false };
-        let Hosted { log, replica, waiting, .. } = hosted;
+    pub fn write(&mut self, key: PartitionKey, id: u32, acks: Acks, env: &mut Environment) -> bool {
+        let Some(local) = self.partitions.get_mut(&key) else { return false };
+        let LocalPartition { log, replica, waiting, .. } = local;
         if !replica.is_writable() || (acks == Acks::All && replica.check_replicable().is_err()) {
             return false;
         }
         let (offset, entry) =
             (log.end_offset(), Entry { id, leader_epoch: replica.leader_epoch() });
-        around.note(format_args!("node {} appends {entry:?} at {offset} of {key:?}", self.node_id));
+        env.trace_line(format_args!(
+            "node {} appends {entry:?} at {offset} of {key:?}",
+            self.node_id
+        ));
         log.append(entry);
-        replica.appended(offset..offset + 1, around.now);
+        replica.appended(offset..offset + 1, env.now);
         waiting.extend((acks == Acks::All).then_some((offset, entry)));
-        hosted.settle(self.node_id, key, &mut around.ledger);
+        local.complete_writes(self.node_id, key, &mut env.checker);
         true
     }
 
-    pub fn tick(&mut self, around: &mut Surroundings) {
+    pub fn tick(&mut self, env: &mut Environment) {
         let me = (self.node_id, self.run, self.broker_epoch);
-        let mut mending = Vec::new();
-        for (&key, hosted) in &mut self.partitions {
-            if !hosted.replica.is_settled(hosted.log.end_offset()) {
-                let proposal =
-                    hosted.replica.propose(&self.image, hosted.log.log_view(), around.now);
+        let mut repairing = Vec::new();
+        for (&key, local) in &mut self.partitions {
+            if !local.replica.is_settled(local.log.end_offset()) {
+                let proposal = local.replica.propose(&self.image, local.log.log_view(), env.now);
                 self.proposals.extend(proposal);
-                hosted.settle(self.node_id, key, &mut around.ledger);
+                local.complete_writes(self.node_id, key, &mut env.checker);
             }
-            if around.now >= hosted.next_fetch_at {
-                hosted.fetch(me, key, around);
-                mending.extend(hosted.replica.is_repairing().then_some(key));
+            if env.now >= local.next_fetch_at {
+                local.fetch(me, key, env);
+                repairing.extend(local.replica.is_repairing().then_some(key));
             }
         }
-        mending.into_iter().for_each(|key| self.plead(key, around));
+        repairing.into_iter().for_each(|key| self.request_repair(key, env));
     }
 
     /// What a follower does when its log fails a write, and a leader when its log cannot be opened.
@@ -169,52 +165,58 @@ impl Shard {
     }
 
     /// Cuts a follower's rest short, as an append ends a long poll.
-    pub fn rouse(&mut self, key: PartitionKey, around: &mut Surroundings) {
-        if let Some(hosted) = self.partitions.get_mut(&key) {
-            hosted.fetch((self.node_id, self.run, self.broker_epoch), key, around);
+    pub fn wake_fetch(&mut self, key: PartitionKey, env: &mut Environment) {
+        if let Some(local) = self.partitions.get_mut(&key) {
+            local.fetch((self.node_id, self.run, self.broker_epoch), key, env);
         }
     }
 
-    pub fn serve(&mut self, fetch: Fetch, around: &mut Surroundings) {
-        let Fetch { key, follower, run, broker_epoch, position, .. } = fetch;
-        let Some(hosted) = self.partitions.get_mut(&key) else { return };
-        let Hosted { log, replica, .. } = hosted;
+    pub fn serve(&mut self, fetch: FetchRequest, env: &mut Environment) {
+        let FetchRequest { key, follower, run, broker_epoch, position, .. } = fetch;
+        let Some(local) = self.partitions.get_mut(&key) else { return };
+        let LocalPartition { log, replica, .. } = local;
         let fetched =
-            replica.fetched_by((follower, broker_epoch), position, log.log_view(), around.now);
+            replica.fetched_by((follower, broker_epoch), position, log.log_view(), env.now);
         if fetched == Ok(FetchOutcome::Records { is_in_sync: false }) {
-            self.proposals.extend(replica.propose(&self.image, log.log_view(), around.now));
+            self.proposals.extend(replica.propose(&self.image, log.log_view(), env.now));
         }
-        let news = match fetched {
+        let result = match fetched {
             Ok(FetchOutcome::Records { .. }) => {
                 let entries =
                     match log.read(position.end_offset..position.end_offset + RECORDS_PER_FETCH) {
                         Ok(entries) => entries,
                         Err(Unreadable) => {
-                            hosted.settle(self.node_id, key, &mut around.ledger);
-                            return self.reopen(key, around);
+                            local.complete_writes(self.node_id, key, &mut env.checker);
+                            return self.reopen(key, env);
                         }
                     };
                 let (high_watermark, start_offset) = (replica.high_watermark(), log.start_offset());
-                News::Records { entries, high_watermark, start_offset }
+                FetchResult::Records { entries, high_watermark, start_offset }
             }
-            Ok(FetchOutcome::Diverged(end)) => News::Diverged(end),
-            Ok(FetchOutcome::OutOfRange) => News::OutOfRange { start_offset: log.start_offset() },
+            Ok(FetchOutcome::Diverged(end)) => FetchResult::Diverged(end),
+            Ok(FetchOutcome::OutOfRange) => {
+                FetchResult::OutOfRange { start_offset: log.start_offset() }
+            }
             // All that a follower does about a refusal is to try again.
             Err(_) => return,
         };
-        hosted.settle(self.node_id, key, &mut around.ledger);
-        let event = Event::Answer(Answer { to: fetch, news });
-        around.send(Plane::Data, self.node_id, Delivery { node: follower, run: Some(run), event });
+        local.complete_writes(self.node_id, key, &mut env.checker);
+        let event = Event::FetchResponse(FetchResponse { to: fetch, result });
+        env.send(Plane::Data, self.node_id, Delivery { node: follower, run: Some(run), event });
     }
 
-    pub fn take_answer(&mut self, Answer { to: fetch, news }: Answer, around: &mut Surroundings) {
-        let Some(hosted) = self.partitions.get_mut(&fetch.key) else { return };
-        let Hosted { log, replica, opening, .. } = hosted;
+    pub fn handle_fetch_response(
+        &mut self,
+        FetchResponse { to: fetch, result }: FetchResponse,
+        env: &mut Environment,
+    ) {
+        let Some(local) = self.partitions.get_mut(&fetch.key) else { return };
+        let LocalPartition { log, replica, opening, .. } = local;
         if *opening != fetch.opening || !replica.awaits_answer_to(fetch.position, log.log_view()) {
             return;
         }
-        let repair = match news {
-            News::Records { entries, high_watermark, start_offset } => {
+        let truncation = match result {
+            FetchResult::Records { entries, high_watermark, start_offset } => {
                 entries.into_iter().for_each(|entry| log.append(entry));
                 replica.copied(high_watermark, log.end_offset());
                 // The leader's epochs cannot vouch for anything before the start of its log.
@@ -222,29 +224,32 @@ impl Shard {
                 log.forget_before(start_offset.max(log.start_offset()));
                 None
             }
-            News::Diverged(theirs) => Some(replica.diverged(theirs, log.log_view())),
-            News::OutOfRange { start_offset } => Some(Truncation::Restart(start_offset)),
+            FetchResult::Diverged(theirs) => Some(replica.diverged(theirs, log.log_view())),
+            FetchResult::OutOfRange { start_offset } => Some(Truncation::Restart(start_offset)),
         };
-        if let Some(repair) =
-            repair.filter(|&repair| replica.allows(repair, Offset::NONE, log.log_view()))
+        if let Some(truncation) = truncation
+            .filter(|&truncation| replica.allows(truncation, Offset::NONE, log.log_view()))
         {
-            around.note(format_args!("node {} repairs {:?}: {repair:?}", self.node_id, fetch.key));
-            log.repair(repair);
+            env.trace_line(format_args!(
+                "node {} repairs {:?}: {truncation:?}",
+                self.node_id, fetch.key
+            ));
+            log.apply_truncation(truncation);
             replica.repaired(log.log_view());
         }
-        hosted.settle(self.node_id, fetch.key, &mut around.ledger);
-        if hosted.log.end_offset() != fetch.position.end_offset {
-            hosted.fetch((self.node_id, self.run, self.broker_epoch), fetch.key, around);
-        } else if fetch.number == hosted.fetches {
-            hosted.next_fetch_at = around.now + around.random.i64(0..FETCH_REST_MS);
+        local.complete_writes(self.node_id, fetch.key, &mut env.checker);
+        if local.log.end_offset() != fetch.position.end_offset {
+            local.fetch((self.node_id, self.run, self.broker_epoch), fetch.key, env);
+        } else if fetch.number == local.fetches {
+            local.next_fetch_at = env.now + env.random.i64(0..FETCH_WAIT_MS);
         }
     }
 }
 
-impl Hosted {
-    fn new(key: PartitionKey, node_id: NodeId, log: Log, around: &mut Surroundings) -> Self {
+impl LocalPartition {
+    fn new(key: PartitionKey, node_id: NodeId, log: Log, env: &mut Environment) -> Self {
         let replica = Replica::new(key, node_id, LAG_MAX_MS, log.stored_watermark());
-        let (waiting, opening) = (VecDeque::new(), around.random.u32(..));
+        let (waiting, opening) = (VecDeque::new(), env.random.u32(..));
         Self {
             log,
             replica,
@@ -257,32 +262,27 @@ impl Hosted {
     }
 
     /// The log has been opened again, which fails the writes that waited.
-    pub(super) fn replace_replica(&mut self, around: &mut Surroundings) {
+    pub(super) fn replace_replica(&mut self, env: &mut Environment) {
         self.replica = self.replica.successor(self.log.log_view());
         self.waiting.clear();
-        (self.opening, self.audited_offset) = (around.random.u32(..), Offset(0));
+        (self.opening, self.audited_offset) = (env.random.u32(..), Offset(0));
     }
 
-    fn witness(&self, node: NodeId, key: PartitionKey) -> Witness {
-        Witness { node, key, leader_epoch: self.replica.leader_epoch() }
+    fn replica_id(&self, node: NodeId, key: PartitionKey) -> ReplicaId {
+        ReplicaId { node, key, leader_epoch: self.replica.leader_epoch() }
     }
 
-    fn fetch(
-        &mut self,
-        me: (NodeId, u32, BrokerEpoch),
-        key: PartitionKey,
-        around: &mut Surroundings,
-    ) {
+    fn fetch(&mut self, me: (NodeId, u32, BrokerEpoch), key: PartitionKey, env: &mut Environment) {
         let Some(leader) = self.replica.source() else { return };
-        if self.replica.must_sync(self.log.log_view(), around.now) {
+        if self.replica.must_sync(self.log.log_view(), env.now) {
             self.log.sync(self.log.stored_watermark());
-            self.replica.synced(around.now);
+            self.replica.synced(env.now);
         }
         self.fetches += 1;
-        self.next_fetch_at = around.now + FETCH_TIMEOUT_MS;
+        self.next_fetch_at = env.now + FETCH_TIMEOUT_MS;
         let (follower, run, broker_epoch) = me;
         let (position, number) = (self.replica.position(self.log.log_view()), self.fetches);
-        let event = Event::Fetch(Fetch {
+        let event = Event::FetchRequest(FetchRequest {
             key,
             follower,
             run,
@@ -291,25 +291,26 @@ impl Hosted {
             number,
             opening: self.opening,
         });
-        around.send(Plane::Data, follower, Delivery { node: leader, run: None, event });
+        env.send(Plane::Data, follower, Delivery { node: leader, run: None, event });
     }
 
     /// Answers the writes that have a verdict, and shows the ledger all that a client could now see.
-    fn settle(&mut self, node: NodeId, key: PartitionKey, ledger: &mut Ledger) {
-        let (witness, high_watermark) = (self.witness(node, key), self.replica.high_watermark());
+    fn complete_writes(&mut self, node: NodeId, key: PartitionKey, checker: &mut StateChecker) {
+        let (replica_id, high_watermark) =
+            (self.replica_id(node, key), self.replica.high_watermark());
         let unaudited = self.audited_offset.max(self.log.start_offset())..high_watermark;
-        ledger.passed(witness, &self.log, unaudited);
+        checker.on_commit(replica_id, &self.log, unaudited);
         self.audited_offset = high_watermark;
         while let Some(&(offset, entry)) = self.waiting.front()
             && let Some(verdict) = self.replica.verdict(offset + 1)
         {
             self.waiting.pop_front();
             if verdict.is_ok() {
-                ledger.acknowledges(witness, offset, entry);
+                checker.on_acknowledgement(replica_id, offset, entry);
             }
         }
         if let Ok(offset) = self.replica.latest_offset() {
-            ledger.tells_end(witness, offset);
+            checker.on_end_offset(replica_id, offset);
         }
     }
 }

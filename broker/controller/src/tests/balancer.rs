@@ -19,7 +19,7 @@ fn rebalance(rig: &mut Rig, goal: &Goal) {
             rig.set_isr(key, &NodeId::to_wire(&rig.state(key).replicas));
         }
         if rig.state(key).is_reassigning() {
-            rig.yield_lead(key);
+            rig.complete_transfer(key);
         }
         assert_eq!(rig.state(key).replicas, planned.to);
     }

@@ -24,7 +24,7 @@ fn a_second_node_with_a_running_nodes_id_or_from_another_cluster_is_refused() {
     let mut rig = Rig::new(3);
     let stranger = Registration { directory: Uuid::max(), ..rig.registration(2) };
     let foreigner = Registration { cluster_id: Uuid::max(), ..rig.registration(4) };
-    let register = |rig: &mut Rig, asked| code(rig.controller.register(asked, rig.now));
+    let register = |rig: &mut Rig, request| code(rig.controller.register(request, rig.now));
     assert_eq!(register(&mut rig, &foreigner), ErrorCode::INCONSISTENT_CLUSTER_ID);
     assert_eq!(register(&mut rig, &stranger), ErrorCode::DUPLICATE_BROKER_REGISTRATION);
     rig.fail_over();
@@ -48,9 +48,9 @@ fn a_broker_may_stop_once_the_others_know_who_leads_in_its_place() {
     let key = rig.create(&[1, 2, 3]);
     assert!(!rig.beat(1, true).may_stop);
     assert_eq!((rig.state(key).leader, rig.state(key).successor), (NodeId(1), NodeId(2)));
-    rig.yield_lead(key);
+    rig.complete_transfer(key);
     assert!(!rig.beat(1, true).may_stop);
-    assert_eq!(rig.ranks(key), "2 [2, 3] [] []");
+    assert_eq!(rig.replica_sets(key), "2 [2, 3] [] []");
     assert_eq!(rig.submit(2, rig.proposal(key, &[1, 2, 3])), ErrorCode::INELIGIBLE_REPLICA);
     rig.beat(2, false);
     assert!(!rig.beat(1, true).may_stop);
@@ -67,7 +67,7 @@ fn a_leader_that_never_yields_is_replaced_in_time_for_its_stop() {
     rig.wait(SESSION / 2, &[]);
     rig.beat(1, true);
     assert_eq!(
-        (rig.ranks(key).as_str(), rig.state(key).successor),
+        (rig.replica_sets(key).as_str(), rig.state(key).successor),
         ("2 [2, 3] [] []", NodeId::NONE)
     );
 }
@@ -77,14 +77,14 @@ fn the_only_replica_leads_until_it_stops_and_again_when_it_is_back() {
     let mut rig = Rig::new(2);
     let key = rig.create(&[1]);
     rig.beat(1, true);
-    assert_eq!(rig.ranks(key), "1 [1] [] []");
+    assert_eq!(rig.replica_sets(key), "1 [1] [] []");
     rig.beat(2, false);
     assert!(rig.beat(1, true).may_stop);
-    assert_eq!(rig.ranks(key), "-1 [] [1] []");
+    assert_eq!(rig.replica_sets(key), "-1 [] [1] []");
     rig.restart_cleanly(1);
     rig.restart_uncleanly(1);
     assert_eq!(
-        (rig.ranks(key).as_str(), rig.state(key).leader_epoch),
+        (rig.replica_sets(key).as_str(), rig.state(key).leader_epoch),
         ("1 [1] [] []", LeaderEpoch(4))
     );
 }
@@ -92,7 +92,7 @@ fn the_only_replica_leads_until_it_stops_and_again_when_it_is_back() {
 #[test]
 fn a_node_that_is_alone_restarts_with_one_record_and_is_never_fenced() {
     let mut rig = Rig::new(0);
-    rig.controller.policy.voters = 1;
+    rig.controller.config.voters = 1;
     rig.restart_uncleanly(1);
     let key = rig.create(&[1]);
     rig.fail_over();
@@ -111,10 +111,10 @@ fn only_a_broker_that_is_down_can_be_unregistered_and_then_nothing_waits_for_it(
     assert_eq!(code(rig.controller.unregister(NodeId(2))), ErrorCode::INVALID_REQUEST);
     rig.lose(&[1, 2]);
     rig.restart_uncleanly(1);
-    rig.stand(key, 1, 0, 7);
-    assert_eq!(rig.ranks(key), "-1 [] [2] [1]");
+    rig.report_log(key, 1, 0, 7);
+    assert_eq!(rig.replica_sets(key), "-1 [] [2] [1]");
     rig.controller.unregister(NodeId(2)).unwrap();
-    assert_eq!(rig.ranks(key), "1 [1] [] []");
+    assert_eq!(rig.replica_sets(key), "1 [1] [] []");
     assert_eq!(code(rig.controller.unregister(NodeId(2))), ErrorCode::BROKER_ID_NOT_REGISTERED);
 }
 

@@ -3,7 +3,7 @@ use ringlog_replica::{LogView, Replica, proposal_without_log};
 use ringlog_storage::Epochs;
 
 use super::*;
-use crate::recovery::STRAGGLER_WAIT;
+use crate::recovery::OTHER_REPLICAS_WAIT;
 
 /// A partition on three nodes, led by the first.
 fn replicated() -> (Rig, PartitionKey) {
@@ -34,7 +34,7 @@ fn a_proposal_counts_only_from_the_present_leader_and_for_the_present_state() {
     let outcomes =
         rig.controller.alter_partitions(NodeId(1), BrokerEpoch(rig.epoch(1) - 1), vec![good]);
     assert_eq!(outcomes[0].error_code, ErrorCode::STALE_BROKER_EPOCH);
-    assert_eq!(rig.ranks(key), "1 [1, 2, 3] [] []");
+    assert_eq!(rig.replica_sets(key), "1 [1, 2, 3] [] []");
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_leader_can_resign() {
     let (mut rig, key) = replicated();
     rig.set_isr(key, &[2, 3]);
     assert_eq!(
-        (rig.ranks(key).as_str(), rig.state(key).leader_epoch),
+        (rig.replica_sets(key).as_str(), rig.state(key).leader_epoch),
         ("2 [2, 3] [] []", LeaderEpoch(1))
     );
 }
@@ -70,7 +70,7 @@ fn a_follower_can_take_itself_out_of_the_in_sync_set_and_change_nothing_else() {
     }
     assert_eq!(rig.submit(2, rig.proposal(key, &[1])), ErrorCode::NONE);
     assert_eq!(
-        (rig.ranks(key).as_str(), rig.state(key).leader_epoch),
+        (rig.replica_sets(key).as_str(), rig.state(key).leader_epoch),
         ("1 [1] [2] []", LeaderEpoch(0))
     );
 }
@@ -80,17 +80,17 @@ fn a_replica_that_left_while_the_high_watermark_stood_still_leads_before_one_tha
     let (mut rig, key) = replicated();
     rig.lose(&[3]);
     rig.lose(&[2]);
-    assert_eq!(rig.ranks(key), "1 [1] [2] []");
+    assert_eq!(rig.replica_sets(key), "1 [1] [2] []");
     rig.restart_uncleanly(1);
     rig.beat(3, false);
-    [1, 3].into_iter().for_each(|id| rig.stand(key, id, 0, 5));
-    rig.wait(STRAGGLER_WAIT, &[]);
-    rig.stand(key, 1, 0, 5);
-    assert_eq!(rig.ranks(key), "-1 [] [2] [1]");
+    [1, 3].into_iter().for_each(|id| rig.report_log(key, id, 0, 5));
+    rig.wait(OTHER_REPLICAS_WAIT, &[]);
+    rig.report_log(key, 1, 0, 5);
+    assert_eq!(rig.replica_sets(key), "-1 [] [2] [1]");
     rig.restart_cleanly(2);
-    assert_eq!(rig.ranks(key), "2 [2] [] [1]");
+    assert_eq!(rig.replica_sets(key), "2 [2] [] [1]");
     rig.set_isr(key, &[2, 3]);
-    assert_eq!(rig.ranks(key), "2 [2, 3] [] []");
+    assert_eq!(rig.replica_sets(key), "2 [2, 3] [] []");
 }
 
 #[test]
@@ -99,12 +99,12 @@ fn after_a_power_cut_the_longest_log_leads_once_all_have_said_where_they_end() {
         let (mut rig, key) = replicated();
         rig.lose(&[1, 2, 3]);
         (1..=3).for_each(|id| rig.restart_uncleanly(id));
-        rig.stand(key, 3, 7, 99);
+        rig.report_log(key, 3, 7, 99);
         // What it said before this restart no longer holds.
         rig.restart_uncleanly(3);
         for (id, (epoch, offset)) in (1..).zip(ends) {
             assert_eq!(rig.state(key).leader, NodeId::NONE);
-            rig.stand(key, id, epoch, offset);
+            rig.report_log(key, id, epoch, offset);
         }
         assert_eq!(
             (rig.state(key).leader, &*rig.state(key).isr),
@@ -114,26 +114,26 @@ fn after_a_power_cut_the_longest_log_leads_once_all_have_said_where_they_end() {
 }
 
 #[test]
-fn a_replica_without_a_claim_is_waited_for_but_not_for_ever() {
+fn a_replica_outside_the_last_known_set_is_waited_for_but_not_for_ever() {
     let (mut rig, key) = replicated();
     rig.lose(&[3]);
     (1..=2).for_each(|id| rig.restart_uncleanly(id));
-    (1..=2).for_each(|id| rig.stand(key, id, 0, id.into()));
-    assert_eq!(rig.ranks(key), "-1 [] [] [1, 2]");
-    rig.wait(STRAGGLER_WAIT, &[]);
-    rig.stand(key, 1, 0, 1);
-    assert_eq!(rig.ranks(key), "2 [2] [] [1]");
+    (1..=2).for_each(|id| rig.report_log(key, id, 0, id.into()));
+    assert_eq!(rig.replica_sets(key), "-1 [] [] [1, 2]");
+    rig.wait(OTHER_REPLICAS_WAIT, &[]);
+    rig.report_log(key, 1, 0, 1);
+    assert_eq!(rig.replica_sets(key), "2 [2] [] [1]");
 }
 
 /// The epoch of each of a log's records, and its high watermark.
-type Told = (&'static [i32], i64);
+type ReportedLog = (&'static [i32], i64);
 
 /// Who leads once nodes 1 and 2, which were the last in sync, and then 3 and 4 have stood. The last leader's epoch was 4.
-fn winner_among(logs: [Told; 4]) -> i32 {
+fn winner_among(logs: [ReportedLog; 4]) -> i32 {
     winner_since(-1, logs)
 }
 
-fn winner_since(unclean_epoch: i32, logs: [Told; 4]) -> i32 {
+fn winner_since(unclean_epoch: i32, logs: [ReportedLog; 4]) -> i32 {
     let mut rig = Rig::new(4);
     let key = rig.create(&[1, 2, 3, 4]);
     rig.set_isr(key, &[1, 2]);
@@ -141,14 +141,14 @@ fn winner_since(unclean_epoch: i32, logs: [Told; 4]) -> i32 {
         rig.set_isr(key, &[leader]);
         rig.set_isr(key, &[1, 2]);
     }
-    rig.controller.settle(
+    rig.controller.change_partition(
         key,
         PartitionState { unclean_epoch: LeaderEpoch(unclean_epoch), ..rig.state(key).clone() },
     );
     rig.lose(&[1, 2]);
     (1..=2).for_each(|id| rig.restart_uncleanly(id));
     assert_eq!(
-        (rig.ranks(key).as_str(), rig.state(key).leader_epoch),
+        (rig.replica_sets(key).as_str(), rig.state(key).leader_epoch),
         ("-1 [] [] [1, 2]", LeaderEpoch(5))
     );
     for (id, (records, high_watermark)) in (1..).zip(logs) {
@@ -166,8 +166,8 @@ fn winner_since(unclean_epoch: i32, logs: [Told; 4]) -> i32 {
 }
 
 #[test]
-fn a_log_without_a_claim_wins_only_if_it_goes_on_from_the_best_claim() {
-    let cases: [(&[i32], Told, i32); 9] = [
+fn another_log_wins_only_if_it_continues_the_best_last_known_log() {
+    let cases: [(&[i32], ReportedLog, i32); 9] = [
         (&[0, 0], (&[0, 0, 0], 0), 3),
         (&[0, 0], (&[0, 0, 1], 0), 3),
         (&[0, 0], (&[0, 0, 0, 1, 2, 3], 0), 3),
@@ -188,14 +188,15 @@ fn a_log_without_a_claim_wins_only_if_it_goes_on_from_the_best_claim() {
 #[test]
 fn of_two_branches_the_later_wins_unless_the_other_is_known_to_be_committed() {
     for (high_watermark, winner) in [(1, 3), (2, 4)] {
-        let logs: [Told; 4] = [(&[0], 0), (&[], 0), (&[0, 1, 1], 1), (&[0, 0], high_watermark)];
+        let logs: [ReportedLog; 4] =
+            [(&[0], 0), (&[], 0), (&[0, 1, 1], 1), (&[0, 0], high_watermark)];
         assert_eq!(winner_among(logs), winner);
     }
 }
 
 #[test]
 fn a_history_that_an_unclean_election_gave_up_does_not_displace_the_one_that_followed() {
-    let logs: [Told; 4] = [(&[0, 2], 0), (&[], 0), (&[0, 1, 1, 1], 4), (&[], 0)];
+    let logs: [ReportedLog; 4] = [(&[0, 2], 0), (&[], 0), (&[0, 1, 1, 1], 4), (&[], 0)];
     assert_eq!((winner_since(2, logs), winner_among(logs)), (1, 3));
 }
 
@@ -209,9 +210,9 @@ fn a_lone_leader_whose_log_is_out_of_service_gives_way_to_an_eligible_replica_th
     };
     assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::INVALID_REQUEST));
     rig.restart_cleanly(2);
-    assert_eq!(rig.ranks(key), "1 [1] [2] []");
+    assert_eq!(rig.replica_sets(key), "1 [1] [2] []");
     assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::NONE));
-    assert_eq!(rig.ranks(key), "2 [2] [] [1]");
+    assert_eq!(rig.replica_sets(key), "2 [2] [] [1]");
     assert_eq!([1, 2].map(|id| abstain(&mut rig, id)), [None, None]);
 }
 
@@ -224,8 +225,8 @@ fn an_empty_disk_never_leads_by_itself() {
         rig.set_isr(key, &[1]);
         rig.lose(&[1]);
         rig.start(1, |registration| registration.directory = Uuid::max());
-        replicas.iter().for_each(|&id| rig.stand(key, id, id - 2, i64::from(id) - 1));
-        assert_eq!(rig.ranks(key), "-1 [] [] []");
+        replicas.iter().for_each(|&id| rig.report_log(key, id, id - 2, i64::from(id) - 1));
+        assert_eq!(rig.replica_sets(key), "-1 [] [] []");
         rig.controller.elect_leader(key, ElectionType::Unclean).unwrap();
         assert_eq!(Some(&rig.state(key).leader.0), replicas.last());
     }
@@ -237,10 +238,10 @@ fn an_unclean_election_is_held_only_once_it_is_enabled() {
     rig.configure("min.insync.replicas", 1);
     rig.set_isr(key, &[1]);
     rig.lose(&[1]);
-    (2..=3).for_each(|id| rig.stand(key, id, 0, id.into()));
-    assert_eq!(rig.ranks(key), "-1 [] [1] []");
+    (2..=3).for_each(|id| rig.report_log(key, id, 0, id.into()));
+    assert_eq!(rig.replica_sets(key), "-1 [] [1] []");
     rig.configure("unclean.leader.election.enable", true);
-    assert_eq!(rig.ranks(key), "3 [3] [] []");
+    assert_eq!(rig.replica_sets(key), "3 [3] [] []");
 }
 
 #[test]
@@ -254,10 +255,10 @@ fn leadership_returns_to_the_preferred_replica_once_it_is_in_sync() {
         assert_eq!(elect(&mut rig), ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
         rig.set_isr(key, &[1, 2, 3]);
         rig.wait(SESSION, &[]);
-        rig.yield_lead(key);
+        rig.complete_transfer(key);
         assert_eq!(rig.state(key).leader, NodeId(leader));
         assert_eq!(elect(&mut rig) == ErrorCode::ELECTION_NOT_NEEDED, leader == 1);
-        rig.yield_lead(key);
+        rig.complete_transfer(key);
         assert_eq!(rig.state(key).leader, NodeId(1));
     }
 }

@@ -68,7 +68,7 @@ impl Rig {
             ..Notice::new(NoticeKind::Expired, "t", "")
         };
         let filing = AddNotices { link_id: self.link().id, notices: vec![notice], halts: None };
-        self.controller.file_notices(filing).unwrap();
+        self.controller.add_notices(filing).unwrap();
     }
 
     fn is_read_only(&self) -> bool {
@@ -77,7 +77,7 @@ impl Rig {
 }
 
 #[test]
-fn a_snapshot_keeps_links_origins_and_notices_and_prints_no_secret() {
+fn a_snapshot_keeps_links_source_topics_and_notices_and_prints_no_secret() {
     let mut rig = Rig::mirroring();
     rig.file(3, 9);
     let snapshot = records::decode(&records::encode(&rig.image().snapshot())).unwrap();

@@ -7,8 +7,8 @@ mod clients;
 mod defaults;
 mod leaders;
 mod links;
-mod moves;
 mod placement;
+mod reassignment;
 mod topics;
 
 use ringlog_config::Config;
@@ -27,7 +27,7 @@ fn empty_image(settings: &[(&str, &str)]) -> Image {
 }
 
 fn code<T>(outcome: Result<T, ControllerError>) -> ErrorCode {
-    outcome.map_or_else(|refusal| refusal.code(), |_| ErrorCode::NONE)
+    outcome.map_or_else(|error| error.code(), |_| ErrorCode::NONE)
 }
 
 fn set(name: &str, value: impl ToString) -> Vec<(String, ConfigEdit)> {
@@ -52,8 +52,8 @@ impl Rig {
     }
 
     fn with(brokers: i32, settings: &[(&str, &str)]) -> Self {
-        let policy = ControllerConfig { session_timeout: SESSION, voters: 3 };
-        let controller = Controller::new(empty_image(settings), policy, 0);
+        let config = ControllerConfig { session_timeout: SESSION, voters: 3 };
+        let controller = Controller::new(empty_image(settings), config, 0);
         let mut rig = Self { controller, now: Instant::now(), incarnations: 0 };
         rig.controller.activate(rig.now);
         (1..=brokers).for_each(|id| rig.start(id, |_| {}));
@@ -62,7 +62,7 @@ impl Rig {
 
     /// Hands over to a controller that knows only the image.
     fn fail_over(&mut self) {
-        self.controller = Controller::new(self.image().clone(), self.controller.policy, 1);
+        self.controller = Controller::new(self.image().clone(), self.controller.config, 1);
         self.controller.activate(self.now);
     }
 
@@ -153,7 +153,7 @@ impl Rig {
     }
 
     /// The leader, and the in-sync, eligible and last known replicas.
-    fn ranks(&self, key: PartitionKey) -> String {
+    fn replica_sets(&self, key: PartitionKey) -> String {
         let PartitionState { leader, isr, eligible, last_known, .. } = self.state(key);
         format!("{leader} {isr:?} {eligible:?} {last_known:?}")
     }
@@ -184,7 +184,7 @@ impl Rig {
 
     /// The leader says that its successor has caught up.
     #[track_caller]
-    fn yield_lead(&mut self, key: PartitionKey) {
+    fn complete_transfer(&mut self, key: PartitionKey) {
         let proposal = IsrProposal {
             yields: true,
             ..self.proposal(key, &NodeId::to_wire(&self.state(key).isr))
@@ -193,7 +193,7 @@ impl Rig {
     }
 
     #[track_caller]
-    fn stand(&mut self, key: PartitionKey, id: i32, log_epoch: i32, log_end_offset: i64) {
+    fn report_log(&mut self, key: PartitionKey, id: i32, log_epoch: i32, log_end_offset: i64) {
         let proposal = IsrProposal {
             log_epoch: LeaderEpoch(log_epoch),
             log_end_offset: Offset(log_end_offset),

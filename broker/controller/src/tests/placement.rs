@@ -25,14 +25,14 @@ fn tally(nodes: impl Iterator<Item = NodeId>) -> Vec<usize> {
 }
 
 #[test]
-fn replicas_and_leaders_are_even_and_so_are_the_heirs_of_each_broker() {
-    for (mut rig, heirs) in [(Rig::new(6), 5), (racked("aabbcc"), 2)] {
+fn replicas_and_leaders_are_even_and_so_are_the_next_leaders_of_each_broker() {
+    for (mut rig, continuations) in [(Rig::new(6), 5), (racked("aabbcc"), 2)] {
         let all = place(&mut rig, "t", 60, 3);
         assert_eq!(tally(all.iter().map(|it| it.leader)), [10; 6]);
         assert_eq!(tally(all.iter().flat_map(|it| it.replicas.clone())), [30; 6]);
         let of_first =
             tally(all.iter().filter(|it| it.leader == NodeId(1)).map(|it| it.replicas[1]));
-        assert!(of_first.len() >= heirs, "{of_first:?}");
+        assert!(of_first.len() >= continuations, "{of_first:?}");
     }
 }
 

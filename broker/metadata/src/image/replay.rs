@@ -8,18 +8,18 @@ use ringlog_config::{Properties, ThrottleRates, TopicConfig};
 use uuid::Uuid;
 
 use super::{DefaultMinIsr, Image, collision_key, min_isr_in};
-use crate::bookmark::MergeCheckpointRecord;
-use crate::links::OriginsRecord;
+use crate::links::SourceTopicsRecord;
+use crate::merge_checkpoint::MergeCheckpointRecord;
 use crate::records::{
     AclRecord, ClusterRecord, ConfigRecord, NodeConfigRecord, PartitionsRecord, ProducerIdsRecord,
     Record, Scope, TopicConfigRecord, TopicRecord, UserRecord,
 };
 use crate::{Broker, ClientQuotaRecord, Link, PartitionKey, PartitionState, Topic};
-use Misfit::UnknownTopic;
+use ReplayError::UnknownTopic;
 
 /// A record that does not follow from those before it.
 #[derive(Debug, thiserror::Error)]
-pub enum Misfit {
+pub enum ReplayError {
     #[error("a record names the topic id {0}, or a partition of it, that does not exist")]
     UnknownTopic(Uuid),
     #[error("a record holds an ACL that this version cannot enforce: {0}")]
@@ -27,7 +27,7 @@ pub enum Misfit {
 }
 
 impl Image {
-    pub fn apply(&mut self, record: &Record) -> Result<(), Misfit> {
+    pub fn apply(&mut self, record: &Record) -> Result<(), ReplayError> {
         self.version += 1;
         match record {
             Record::Cluster(record) => {
@@ -74,15 +74,15 @@ impl Image {
             }
             Record::Link(link) => self.links.set(link),
             Record::RemoveLink(record) => self.links.remove(record.id),
-            Record::Notices(record) => self.links.note(record),
-            Record::Origins(OriginsRecord { topic_id, origins }) => {
+            Record::Notices(record) => self.links.add_notices(record),
+            Record::SourceTopics(SourceTopicsRecord { topic_id, origins }) => {
                 let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
                 if origins.is_empty() {
                     topic.bookmarks.clear();
                 }
                 self.insert(Topic { origins: origins.as_slice().into(), ..topic });
             }
-            Record::Bookmark(MergeCheckpointRecord { topic_id, index, bookmark }) => {
+            Record::MergeCheckpoint(MergeCheckpointRecord { topic_id, index, bookmark }) => {
                 let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
                 topic.bookmarks.insert(*index, bookmark.clone());
                 self.insert(topic);
@@ -137,12 +137,15 @@ impl Image {
         records.extend(self.links.iter().map(|link| Record::Link(Link::clone(link))));
         records.extend(self.links.notices_records().map(Record::Notices));
         records.extend(self.topics().filter(|topic| topic.is_read_only()).map(|topic| {
-            Record::Origins(OriginsRecord { topic_id: topic.id, origins: topic.origins.to_vec() })
+            Record::SourceTopics(SourceTopicsRecord {
+                topic_id: topic.id,
+                origins: topic.origins.to_vec(),
+            })
         }));
         records.extend(self.topics().flat_map(|topic| {
             topic.bookmarks.iter().map(|(&index, bookmark)| {
                 let (topic_id, bookmark) = (topic.id, bookmark.clone());
-                Record::Bookmark(MergeCheckpointRecord { topic_id, index, bookmark })
+                Record::MergeCheckpoint(MergeCheckpointRecord { topic_id, index, bookmark })
             })
         }));
         records.push(Record::Cluster(ClusterRecord {
@@ -154,7 +157,11 @@ impl Image {
     }
 
     /// Only the first change to a topic since the image was last copied makes a copy of it.
-    fn set_partition(&mut self, key: PartitionKey, state: &PartitionState) -> Result<(), Misfit> {
+    fn set_partition(
+        &mut self,
+        key: PartitionKey,
+        state: &PartitionState,
+    ) -> Result<(), ReplayError> {
         self.partition(key).ok_or(UnknownTopic(key.topic_id))?;
         let topic = self.by_id.get_mut(&key.topic_id).expect("it was just found");
         self.by_name.remove(&topic.name);
@@ -216,7 +223,7 @@ impl Image {
         self.by_id.insert(topic.id, topic);
     }
 
-    fn remove(&mut self, id: Uuid) -> Result<Arc<Topic>, Misfit> {
+    fn remove(&mut self, id: Uuid) -> Result<Arc<Topic>, ReplayError> {
         let topic = self.by_id.remove(&id).ok_or(UnknownTopic(id))?;
         self.by_name.remove(&topic.name);
         if let Some(key) = collision_key(&topic.name) {

@@ -5,10 +5,10 @@ use ringlog_metadata::records;
 use ringlog_metadata::records::{Record, RemoveTopicRecord};
 use ringlog_protocol::Message;
 
-use super::{Consensus, Effect, Step, conf_change};
+use super::{Consensus, Effect, ImageUpdate, conf_change};
 use crate::FatalError;
 use crate::log::Applied;
-use crate::stored::Appointment;
+use crate::stored::MemberChange;
 
 impl Consensus {
     pub(super) fn apply(&mut self, committed: &[Entry]) -> Result<(), FatalError> {
@@ -16,9 +16,9 @@ impl Consensus {
         let (mut before, mut batch) = (self.applied().image.clone(), Vec::new());
         for entry in committed {
             if entry.entry_type != EntryType::EntryNormal {
-                let (_, appointment) = Appointment::from_versioned_bytes(&entry.context)
+                let (_, member_change) = MemberChange::from_versioned_bytes(&entry.context)
                     .map_err(FatalError::unreadable)?;
-                let members = self.raw.apply_conf_change(&conf_change(&appointment));
+                let members = self.raw.apply_conf_change(&conf_change(&member_change));
                 self.raw.mut_store().applied.members = members.map_err(FatalError::unreadable)?;
             }
             let applied = &mut self.raw.mut_store().applied;
@@ -35,7 +35,7 @@ impl Consensus {
                 let after = applied.image.clone();
                 let before = std::mem::replace(&mut before, after.clone());
                 let records = Some(std::mem::take(&mut batch));
-                self.announce(Step { before, after, records });
+                self.announce(ImageUpdate { before, after, records });
             }
         }
         self.raw.advance_apply_to(last.index);
@@ -55,13 +55,13 @@ impl Consensus {
         let mut pruned = before.clone();
         removals.iter().for_each(|record| pruned.apply(record).expect("the topic is there"));
         if !removals.is_empty() {
-            let step = Step { before, after: pruned.clone(), records: Some(removals) };
-            self.announce(step);
+            let update = ImageUpdate { before, after: pruned.clone(), records: Some(removals) };
+            self.announce(update);
         }
-        self.announce(Step { before: pruned, after, records: None });
+        self.announce(ImageUpdate { before: pruned, after, records: None });
     }
 
-    fn announce(&mut self, step: Step) {
-        self.effects.push_back(Effect::Applied(Box::new(step)));
+    fn announce(&mut self, update: ImageUpdate) {
+        self.effects.push_back(Effect::Applied(Box::new(update)));
     }
 }

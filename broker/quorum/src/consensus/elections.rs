@@ -57,7 +57,7 @@ impl Consensus {
 
     pub(super) fn may_lead(&self) -> bool {
         let log = &self.raw.raft.raft_log;
-        log.persisted == log.last_index() && !self.abstains
+        log.persisted == log.last_index() && !self.must_not_campaign
     }
 
     pub(super) fn postpone_campaign(&mut self) {
@@ -66,7 +66,7 @@ impl Consensus {
     }
 
     /// The only voter need wait for no timer.
-    pub(super) fn is_unopposed(&self) -> bool {
+    pub(super) fn is_only_voter_ready(&self) -> bool {
         self.applied().members.voters == [self.raw.raft.id]
             && !self.is_leader()
             && self.raw.raft.promotable()

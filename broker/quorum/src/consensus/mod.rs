@@ -15,7 +15,7 @@ use ringlog_protocol::Message as _;
 
 use super::log::{Applied, Log};
 use super::message::{Position, Raft};
-use super::stored::{Appointment, Ballot, Entry, Snapshot, Stored, Write};
+use super::stored::{Entry, MemberChange, Snapshot, Stored, StoredHardState, Write};
 use super::{FatalError, MemberId};
 
 /// How often [`Consensus::tick`] is called, and so the grain of every timer.
@@ -32,17 +32,17 @@ pub(super) enum Effect {
     Send(MemberId, Box<Raft>),
     Write(Box<Write>),
     /// The applied image has changed. A topic's name is never used again within the step that deletes it.
-    Applied(Box<Step>),
+    Applied(Box<ImageUpdate>),
 }
 
-pub(super) struct Step {
+pub(super) struct ImageUpdate {
     pub before: Image,
     pub after: Image,
     /// `None` if a snapshot took the place of the records.
     pub records: Option<Vec<Record>>,
 }
 
-impl Step {
+impl ImageUpdate {
     pub fn changes(&self) -> ImageDelta {
         match &self.records {
             Some(records) => ImageDelta::between(&self.before, &self.after, records),
@@ -71,7 +71,7 @@ pub(super) struct Consensus {
     ticks_to_campaign: u64,
     backoff: u64,
     /// Keeps this member from bidding for the lead.
-    pub abstains: bool,
+    pub must_not_campaign: bool,
     effects: VecDeque<Effect>,
 }
 
@@ -92,18 +92,18 @@ impl Consensus {
             ..Default::default()
         };
         let entries = stored.entries.into_iter().map(Into::into).collect();
-        let log = Log::new(applied, (&stored.ballot).into(), entries);
+        let log = Log::new(applied, (&stored.hard_state).into(), entries);
         let silent = slog::Logger::root(slog::Discard, slog::o!());
         let mut consensus = Self {
             config: Arc::clone(config),
             raw: RawNode::new(&settings, log, &silent).map_err(FatalError::unreadable)?,
             unsynced: VecDeque::new(),
-            synced_term: stored.ballot.term.cast_unsigned(),
+            synced_term: stored.hard_state.term.cast_unsigned(),
             compacted_index: 0,
             random: fastrand::Rng::with_seed(seed),
             ticks_to_campaign: 0,
             backoff: 1,
-            abstains: false,
+            must_not_campaign: false,
             effects: VecDeque::new(),
         };
         consensus.postpone_campaign();
@@ -111,7 +111,7 @@ impl Consensus {
     }
 
     /// Begins a new cluster from `image`, with this member as its only voter. Every other gets there by a snapshot.
-    pub fn found(&mut self, mut stored: Stored, image: &Image) -> Result<(), FatalError> {
+    pub fn bootstrap(&mut self, mut stored: Stored, image: &Image) -> Result<(), FatalError> {
         let snapshot = Snapshot {
             index: 1,
             term: 1,
@@ -119,8 +119,9 @@ impl Consensus {
             learners: Vec::new(),
             records: records::encode(&image.snapshot()).into(),
         };
-        let ballot = Ballot { term: 1, commit: 1, ..Default::default() };
-        let write = Write { snapshot: Some(snapshot), ballot: Some(ballot), ..Default::default() };
+        let hard_state = StoredHardState { term: 1, commit: 1, ..Default::default() };
+        let write =
+            Write { snapshot: Some(snapshot), hard_state: Some(hard_state), ..Default::default() };
         stored.apply(write.clone());
         *self = Self::new(&self.config, stored, self.random.u64(..))?;
         self.unsynced.push_back(Unsynced { term: 1, ..Default::default() });
@@ -150,7 +151,7 @@ impl Consensus {
     }
 
     /// Raft drops proposals meanwhile.
-    pub fn is_handing_over(&self) -> bool {
+    pub fn is_transferring_leadership(&self) -> bool {
         self.raw.raft.lead_transferee.is_some()
     }
 
@@ -166,7 +167,7 @@ impl Consensus {
     }
 
     /// Whether the entry at `position` is applied, or never will be or can no longer be told; `None` while it is open.
-    pub fn verdict(&self, position: &Position) -> Option<bool> {
+    pub fn is_applied(&self, position: &Position) -> Option<bool> {
         let (index, term) = (position.index.cast_unsigned(), position.term.cast_unsigned());
         let applied = self.applied();
         match applied.index >= index {
@@ -199,16 +200,18 @@ impl Consensus {
     }
 
     /// Raft allows one change of members at a time.
-    pub fn can_appoint(&self) -> bool {
-        self.is_established() && !self.is_handing_over() && !self.raw.raft.has_pending_conf()
+    pub fn can_change_members(&self) -> bool {
+        self.is_established()
+            && !self.is_transferring_leadership()
+            && !self.raw.raft.has_pending_conf()
     }
 
-    pub fn appoint(&mut self, appointment: &Appointment) {
-        let ours = appointment.to_versioned_bytes(0).into();
-        self.raw.propose_conf_change(ours, conf_change(appointment)).expect("it can appoint");
+    pub fn propose_member_change(&mut self, member_change: &MemberChange) {
+        let ours = member_change.to_versioned_bytes(0).into();
+        self.raw.propose_conf_change(ours, conf_change(member_change)).expect("it can appoint");
     }
 
-    pub fn hand_over(&mut self, successor: MemberId) {
+    pub fn transfer_leadership(&mut self, successor: MemberId) {
         self.raw.transfer_leader(successor.0);
     }
 
@@ -266,7 +269,7 @@ impl Consensus {
         let write = Write {
             entries: log.unapplied()?.map(Entry::from).collect(),
             snapshot: Some(log.applied.snapshot()),
-            ballot: Some((&self.raw.raft.hard_state()).into()),
+            hard_state: Some((&self.raw.raft.hard_state()).into()),
             ..Default::default()
         };
         let forgotten = std::mem::replace(&mut self.compacted_index, log.applied.index);
@@ -278,7 +281,7 @@ impl Consensus {
         while self.effects.is_empty() {
             if self.raw.has_ready() {
                 self.take_ready()?;
-            } else if self.is_unopposed() {
+            } else if self.is_only_voter_ready() {
                 self.campaign();
             } else {
                 break;
@@ -315,7 +318,7 @@ impl Consensus {
         let write = ready.must_sync().then(|| Write {
             snapshot,
             entries: ready.entries().iter().map(Entry::from).collect(),
-            ballot: Some((&self.raw.raft.hard_state()).into()),
+            hard_state: Some((&self.raw.raft.hard_state()).into()),
             ..Default::default()
         });
         self.raw.mut_store().append(ready.take_entries());
@@ -343,11 +346,11 @@ impl Consensus {
     }
 }
 
-fn conf_change(appointment: &Appointment) -> ConfChange {
-    let change_type = match appointment {
-        Appointment { is_voter: true, .. } => ConfChangeType::AddNode,
-        Appointment { is_learner: true, .. } => ConfChangeType::AddLearnerNode,
+fn conf_change(member_change: &MemberChange) -> ConfChange {
+    let change_type = match member_change {
+        MemberChange { is_voter: true, .. } => ConfChangeType::AddNode,
+        MemberChange { is_learner: true, .. } => ConfChangeType::AddLearnerNode,
         _ => ConfChangeType::RemoveNode,
     };
-    ConfChange { change_type, node_id: appointment.member.0, ..Default::default() }
+    ConfChange { change_type, node_id: member_change.member.0, ..Default::default() }
 }

@@ -10,29 +10,29 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::{Output, QuorumNode, Sender};
-use crate::message::{Body, Envelope, Greeting, Position, Probe};
+use crate::message::{Body, Envelope, Position, Probe, ProbeResponse};
 use crate::{FatalError, MemberId, Stored};
 
 const PROBE_INTERVAL_MS: u64 = 100;
 
 /// How long a node that could run alone waits to hear whether the voters that it was given are of another cluster.
-const INTRODUCTION_MS: u64 = 1000;
+const CLUSTER_ID_CHECK_MS: u64 = 1000;
 
 /// When a waiting node first says why, and how often afterwards.
-const FIRST_COMPLAINT_MS: u64 = 3000;
-const COMPLAINT_INTERVAL_MS: u64 = 15_000;
+const FIRST_WARNING_MS: u64 = 3000;
+const WARNING_INTERVAL_MS: u64 = 15_000;
 
 #[derive(Default)]
 pub(super) struct Discovery {
     next_probe_ms: u64,
-    next_complaint_ms: u64,
+    next_warning_ms: u64,
     /// The voters that have answered this start.
     answered: BTreeSet<NodeId>,
     /// Those of them that have no metadata, and the same list of voters.
     empty: BTreeSet<NodeId>,
     has_seen_a_cluster: bool,
     /// The voters that belong to another cluster.
-    strangers: BTreeMap<NodeId, Uuid>,
+    foreign_voters: BTreeMap<NodeId, Uuid>,
     /// What the active controller had committed at some moment after this start.
     target: Option<Position>,
     /// Whether that controller will make this node a voter.
@@ -40,7 +40,7 @@ pub(super) struct Discovery {
 }
 
 impl Discovery {
-    pub fn hasten(&mut self) {
+    pub fn make_due(&mut self) {
         self.next_probe_ms = 0;
     }
 }
@@ -48,22 +48,22 @@ impl Discovery {
 impl QuorumNode {
     pub(super) fn discover(&mut self) {
         let is_lost = self.consensus.leader().is_none();
-        let is_looking = is_lost || !self.life.has_served();
+        let is_looking = is_lost || !self.lifecycle.has_served();
         if is_looking && self.clock_ms >= self.discovery.next_probe_ms {
             self.discovery.next_probe_ms = self.clock_ms + PROBE_INTERVAL_MS;
             let mut ids = BTreeSet::from_iter(self.other_voters());
             ids.extend(self.leader().filter(|_| !self.consensus.is_leader()));
             ids.into_iter().for_each(|id| self.probe(id));
         }
-        if self.should_found() {
-            self.found();
+        if self.should_bootstrap() {
+            self.bootstrap();
         }
-        if self.discovery.target.is_none() && self.office.is_some() {
+        if self.discovery.target.is_none() && self.active.is_some() {
             self.discovery.target = Some(self.consensus.committed());
         }
         if !is_looking {
-            self.discovery.next_complaint_ms = self.clock_ms + FIRST_COMPLAINT_MS;
-        } else if self.clock_ms >= FIRST_COMPLAINT_MS && is_lost && self.may_complain() {
+            self.discovery.next_warning_ms = self.clock_ms + FIRST_WARNING_MS;
+        } else if self.clock_ms >= FIRST_WARNING_MS && is_lost && self.may_warn() {
             self.explain_the_wait();
         }
     }
@@ -71,15 +71,15 @@ impl QuorumNode {
     /// Whether the image holds all that was committed when this node started.
     pub(super) fn is_current(&self) -> bool {
         let applied = self.consensus.applied().index.cast_signed();
-        self.is_introduced()
+        self.has_checked_cluster_id()
             && !self.awaits_voters()
             && self.discovery.target.as_ref().is_some_and(|target| applied >= target.index)
     }
 
     /// Whether a node that could run alone has given the others time to object.
-    pub(super) fn is_introduced(&self) -> bool {
+    pub(super) fn has_checked_cluster_id(&self) -> bool {
         self.consensus.applied().voters().len() > 1
-            || self.clock_ms >= INTRODUCTION_MS
+            || self.clock_ms >= CLUSTER_ID_CHECK_MS
             || self.have_all_voters_answered()
     }
 
@@ -91,31 +91,36 @@ impl QuorumNode {
         self.send(MemberId::any_disk(node_id), Body::Probe(Probe {}));
     }
 
-    pub(super) fn greet(&mut self, sender: Sender) {
-        let greeting = Greeting {
+    pub(super) fn answer_probe(&mut self, sender: Sender) {
+        let response = ProbeResponse {
             voters: self.listed_voters(),
-            committed: self.office.as_ref().map(|_| self.consensus.committed()),
+            committed: self.active.as_ref().map(|_| self.consensus.committed()),
             end: self.consensus.end(),
         };
-        self.reply(sender, Body::Greeting(greeting));
+        self.reply(sender, Body::ProbeResponse(response));
     }
 
-    pub(super) fn greeted(&mut self, from: MemberId, cluster_id: Uuid, greeting: Greeting) {
-        let (id, has_same_voters) = (from.node_id(), greeting.voters == self.listed_voters());
+    pub(super) fn handle_probe_response(
+        &mut self,
+        from: MemberId,
+        cluster_id: Uuid,
+        response: ProbeResponse,
+    ) {
+        let (id, has_same_voters) = (from.node_id(), response.voters == self.listed_voters());
         self.discovery.answered.insert(id);
-        self.note_log_of_voter(&greeting.end);
+        self.note_log_of_voter(&response.end);
         if cluster_id.is_nil() && has_same_voters {
             self.discovery.empty.insert(id);
-        } else if cluster_id.is_nil() && self.cluster_id.is_nil() && self.may_complain() {
-            let voters = &greeting.voters;
+        } else if cluster_id.is_nil() && self.cluster_id.is_nil() && self.may_warn() {
+            let voters = &response.voters;
             warn!(
                 "controller.quorum.voters differs on node {id}, where it names the nodes {voters:?}"
             );
         }
         // A deposed leader may lack entries that this node has already acted on.
-        let committed = greeting.committed.filter(|found| found.term >= self.consensus.term());
+        let committed = response.committed.filter(|found| found.term >= self.consensus.term());
         if committed.is_some() {
-            self.discovery.is_to_vote = greeting.voters.contains(&self.member.node_id());
+            self.discovery.is_to_vote = response.voters.contains(&self.member.node_id());
             self.discovery.target = self.discovery.target.take().or(committed);
             self.note_a_leader();
         }
@@ -126,7 +131,7 @@ impl QuorumNode {
     pub(super) fn is_of_this_cluster(&mut self, envelope: &Envelope) -> bool {
         let (id, theirs, ours) = (envelope.from.node_id(), envelope.cluster_id, self.cluster_id);
         if envelope.to.node_id() != self.member.node_id() {
-            if self.may_complain() {
+            if self.may_warn() {
                 let meant = envelope.to.node_id();
                 warn!(
                     "controller.quorum.voters on node {id} gives this node's address for node {meant}"
@@ -136,19 +141,19 @@ impl QuorumNode {
         }
         self.discovery.has_seen_a_cluster |= !theirs.is_nil();
         if theirs.is_nil() || ours.is_nil() || theirs == ours {
-            self.discovery.strangers.remove(&id);
+            self.discovery.foreign_voters.remove(&id);
             return true;
         }
         if matches!(envelope.body, Body::Probe(_)) {
-            self.greet((envelope.from, envelope.from_incarnation));
+            self.answer_probe((envelope.from, envelope.from_incarnation));
         }
-        if self.may_complain() {
+        if self.may_warn() {
             warn!("node {id} belongs to another cluster, {}, and is refused", id_text(theirs));
         }
         // A message that came unasked may be from any process that claims the id.
-        if self.lists(id) && matches!(envelope.body, Body::Greeting(_)) {
-            self.discovery.strangers.insert(id, theirs);
-            let agreeing = self.discovery.strangers.values().filter(|other| **other == theirs);
+        if self.lists(id) && matches!(envelope.body, Body::ProbeResponse(_)) {
+            self.discovery.foreign_voters.insert(id, theirs);
+            let agreeing = self.discovery.foreign_voters.values().filter(|other| **other == theirs);
             if 2 * agreeing.count() > self.setup.config.quorum.voters.len().max(1) {
                 let (ours, theirs) = (id_text(ours), id_text(theirs));
                 self.end(Output::Fatal(FatalError::OtherCluster { ours, theirs }));
@@ -161,21 +166,21 @@ impl QuorumNode {
         self.cluster_id.is_nil() && !self.discovery.has_seen_a_cluster && !self.writes.has_kept_logs
     }
 
-    fn should_found(&self) -> bool {
+    fn should_bootstrap(&self) -> bool {
         let own = self.member.node_id();
         self.is_new()
             && self.lists(own)
             && self.other_voters().all(|id| id > own && self.discovery.empty.contains(&id))
     }
 
-    fn found(&mut self) {
+    fn bootstrap(&mut self) {
         let controller = self.new_controller(Image::empty(self.setup.config.clone()));
         self.cluster_id = controller.image().cluster_id();
         if self.setup.config.quorum.expects_peers() {
             info!("founded the cluster {}", id_text(self.cluster_id));
         }
         let blank = Stored::new(self.member.node_id(), self.disk);
-        if let Err(fatal) = self.consensus.found(blank, controller.image()) {
+        if let Err(fatal) = self.consensus.bootstrap(blank, controller.image()) {
             self.end(Output::Fatal(fatal));
         }
     }
@@ -213,10 +218,10 @@ impl QuorumNode {
         }
     }
 
-    fn may_complain(&mut self) -> bool {
-        let is_due = self.clock_ms >= self.discovery.next_complaint_ms;
+    fn may_warn(&mut self) -> bool {
+        let is_due = self.clock_ms >= self.discovery.next_warning_ms;
         if is_due {
-            self.discovery.next_complaint_ms = self.clock_ms + COMPLAINT_INTERVAL_MS;
+            self.discovery.next_warning_ms = self.clock_ms + WARNING_INTERVAL_MS;
         }
         is_due
     }

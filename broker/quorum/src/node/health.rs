@@ -22,7 +22,7 @@ pub(super) struct Health {
     recovered_ms: u64,
     /// 0 until the disk has first stopped.
     probation_ms: u64,
-    next_hand_over_ms: u64,
+    next_transfer_ms: u64,
 }
 
 impl QuorumNode {
@@ -39,14 +39,15 @@ impl QuorumNode {
             _ => {}
         }
         if before != state {
-            self.consensus.abstains = self.abstains();
-            self.report_afresh();
+            self.consensus.must_not_campaign = self.must_not_campaign();
+            self.restart_heartbeats();
         }
     }
 
     /// While the journal cannot be written the image stands still, whatever else the disk can do.
     pub(super) fn disk_state(&self) -> DiskState {
-        let journal = self.room.failure.as_ref().map_or(DiskState::Sound, |_| DiskState::Failing);
+        let journal =
+            self.journal_space.failure.as_ref().map_or(DiskState::Sound, |_| DiskState::Failing);
         self.health.observed.max(journal)
     }
 
@@ -65,11 +66,11 @@ impl QuorumNode {
     }
 
     /// Raft decides nothing during a hand-over, so one that fails is not tried again at once.
-    pub(super) fn hand_over_for_the_disk(&mut self) {
+    pub(super) fn transfer_leadership_if_disk_is_bad(&mut self) {
         let own = self.disk_state();
         let is_due = own != DiskState::Sound
             && self.consensus.is_leader()
-            && self.clock_ms >= self.health.next_hand_over_ms
+            && self.clock_ms >= self.health.next_transfer_ms
             && Safeguard::LeadWithASoundDisk.is_enabled();
         let committed = self.consensus.committed().index;
         let is_better = |&voter: &MemberId| {
@@ -79,8 +80,8 @@ impl QuorumNode {
         if is_due && let Some(successor) = self.successor().filter(is_better) {
             info!("this node's disk {own}, so node {} is to lead the quorum", successor.node_id());
             let pause_ms = 2 * self.setup.config.quorum.fetch_timeout_ms;
-            self.health.next_hand_over_ms = self.clock_ms + pause_ms;
-            self.consensus.hand_over(successor);
+            self.health.next_transfer_ms = self.clock_ms + pause_ms;
+            self.consensus.transfer_leadership(successor);
         }
     }
 }

@@ -11,11 +11,12 @@ use ringlog_protocol::{BrokerEpoch, Message};
 use tracing::warn;
 use uuid::Uuid;
 
-use super::calls::Caller;
+use super::forwarding::Caller;
 use super::{Output, QuorumNode};
 use crate::message::{Body, Call};
-use crate::orders::{
-    ALTER_PARTITIONS, AlterPartitions, LIFECYCLE, Lifecycle, LifecycleOutcome, order,
+use crate::requests::{
+    ALTER_PARTITIONS, AlterPartitions, LIFECYCLE, LifecycleRequest, LifecycleResponse,
+    encode_request,
 };
 use crate::{Stored, Write};
 
@@ -26,7 +27,7 @@ const EAGER_INTERVAL_MS: u64 = 100;
 const MAX_OPEN_HEARTBEATS: usize = 64;
 
 /// How long a stopping leader waits for its successor. The others elect one anyway once its connections close.
-const HAND_OVER_MS: u64 = 1000;
+const LEADER_TRANSFER_MS: u64 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -40,16 +41,16 @@ enum Phase {
         deadline_ms: u64,
     },
     /// The quorum is getting another leader.
-    HandingOver {
+    TransferringLeadership {
         deadline_ms: u64,
     },
 }
 
-pub(super) struct Life {
+pub(super) struct LifecycleManager {
     phase: Phase,
     pub stopped_epoch: BrokerEpoch,
     /// The epoch in which every record that the logs took is still there; -1 if there is none.
-    sound_epoch: BrokerEpoch,
+    intact_epoch: BrokerEpoch,
     /// The topics that were deleted before the node caught up.
     pub deleted: HashSet<Uuid>,
     next_call_ms: u64,
@@ -58,21 +59,21 @@ pub(super) struct Life {
     /// When the controller last accepted a registration or a heartbeat.
     accepted_at_ms: u64,
     open_calls: VecDeque<i64>,
-    last_refusal: Option<String>,
+    last_error: Option<String>,
 }
 
-impl Life {
+impl LifecycleManager {
     pub fn new(stored: &Stored) -> Self {
         Self {
             phase: Phase::CatchingUp,
             stopped_epoch: stored.stopped_epoch,
-            sound_epoch: BrokerEpoch::NONE,
+            intact_epoch: BrokerEpoch::NONE,
             deleted: stored.deleted.iter().copied().collect(),
             next_call_ms: 0,
             announced_epoch: BrokerEpoch::NONE,
             accepted_at_ms: 0,
             open_calls: VecDeque::new(),
-            last_refusal: None,
+            last_error: None,
         }
     }
 
@@ -85,7 +86,7 @@ impl Life {
     }
 
     /// The controller may be new, or may have taken this node for lost.
-    pub fn hasten(&mut self) {
+    pub fn make_due(&mut self) {
         self.next_call_ms = 0;
     }
 }
@@ -93,10 +94,10 @@ impl Life {
 impl QuorumNode {
     /// Answers [`Output::Current`]. Unless the logs are `all_there`, a clean shutdown vouches for nothing.
     pub fn open(&mut self, all_there: bool) {
-        if self.life.phase == Phase::Current {
-            self.life.phase = Phase::Registering;
-            self.life.sound_epoch =
-                if all_there { self.life.stopped_epoch } else { BrokerEpoch::NONE };
+        if self.lifecycle.phase == Phase::Current {
+            self.lifecycle.phase = Phase::Registering;
+            self.lifecycle.intact_epoch =
+                if all_there { self.lifecycle.stopped_epoch } else { BrokerEpoch::NONE };
         }
     }
 
@@ -106,7 +107,7 @@ impl QuorumNode {
             let request = AlterPartitions { broker_epoch: broker.epoch, proposals };
             self.send(
                 leader,
-                Body::Call(Call { id: None, order: order(ALTER_PARTITIONS, &request) }),
+                Body::Call(Call { id: None, command: encode_request(ALTER_PARTITIONS, &request) }),
             );
         }
     }
@@ -115,42 +116,42 @@ impl QuorumNode {
     pub fn begin_shutdown(&mut self) {
         let quorum = &self.setup.config.quorum;
         let deadline_ms = self.clock_ms + quorum.session_timeout_ms;
-        match self.life.phase {
-            Phase::Leaving { .. } | Phase::HandingOver { .. } => {}
+        match self.lifecycle.phase {
+            Phase::Leaving { .. } | Phase::TransferringLeadership { .. } => {}
             Phase::Serving if !self.is_alone() => {
                 match quorum.is_broker() && quorum.controlled_shutdown {
-                    true => self.life.phase = Phase::Leaving { deadline_ms },
+                    true => self.lifecycle.phase = Phase::Leaving { deadline_ms },
                     false => self.leave_the_quorum(),
                 }
             }
             _ => self.stop(),
         }
-        self.life.hasten();
+        self.lifecycle.make_due();
     }
 
     /// Whether this broker's session still lasts. One that is cut off is fenced without ever learning of it.
     pub(super) fn has_session(&self) -> bool {
-        let silence_ms = self.clock_ms - self.life.accepted_at_ms;
+        let silence_ms = self.clock_ms - self.lifecycle.accepted_at_ms;
         self.is_alone() || silence_ms < self.setup.config.quorum.session_timeout_ms
     }
 
-    pub(super) fn live(&mut self) {
+    pub(super) fn advance_lifecycle(&mut self) {
         if let Some(broker) = self.registered() {
-            self.life.sound_epoch = broker.epoch;
+            self.lifecycle.intact_epoch = broker.epoch;
         }
-        match self.life.phase {
+        match self.lifecycle.phase {
             Phase::CatchingUp if self.is_current() => {
-                self.life.phase = Phase::Current;
+                self.lifecycle.phase = Phase::Current;
                 let image = Arc::new(self.consensus.applied().image.clone());
-                let deleted = std::mem::take(&mut self.life.deleted);
+                let deleted = std::mem::take(&mut self.lifecycle.deleted);
                 self.outputs.push_back(Output::Current { image, deleted });
             }
             Phase::CatchingUp | Phase::Current => {}
             Phase::Registering if self.is_admitted() => {
-                self.life.phase = Phase::Serving;
+                self.lifecycle.phase = Phase::Serving;
                 let image = Arc::new(self.consensus.applied().image.clone());
                 self.outputs.push_back(Output::Serving(image));
-                self.life.deleted.clear();
+                self.lifecycle.deleted.clear();
                 self.note_admission();
             }
             Phase::Leaving { deadline_ms }
@@ -160,11 +161,11 @@ impl QuorumNode {
                     "stopping without a hand-over: no controller could give this node's partitions other leaders"
                 );
                 self.leave_the_quorum();
-                self.live();
+                self.advance_lifecycle();
             }
-            Phase::HandingOver { deadline_ms } => {
+            Phase::TransferringLeadership { deadline_ms } => {
                 let is_waiting = match self.consensus.leader() {
-                    Some(leader) if leader == self.member => self.hand_over(),
+                    Some(leader) if leader == self.member => self.transfer_leadership(),
                     Some(_) => false,
                     // Its vote may be needed.
                     None => {
@@ -175,7 +176,9 @@ impl QuorumNode {
                     self.stop();
                 }
             }
-            Phase::Registering | Phase::Serving | Phase::Leaving { .. } => self.report_in(),
+            Phase::Registering | Phase::Serving | Phase::Leaving { .. } => {
+                self.register_or_heartbeat()
+            }
         }
     }
 
@@ -203,10 +206,11 @@ impl QuorumNode {
     }
 
     /// Registers, or sends a heartbeat, if it is time.
-    fn report_in(&mut self) {
+    fn register_or_heartbeat(&mut self) {
         let config = Arc::clone(&self.setup.config);
         let epoch = self.registered().map_or(BrokerEpoch::NONE, |broker| broker.epoch);
-        let is_due = self.clock_ms >= self.life.next_call_ms || epoch != self.life.announced_epoch;
+        let is_due =
+            self.clock_ms >= self.lifecycle.next_call_ms || epoch != self.lifecycle.announced_epoch;
         if !(config.quorum.is_broker() && is_due && self.consensus.leader().is_some()) {
             return;
         }
@@ -215,7 +219,7 @@ impl QuorumNode {
             node_id,
             epoch,
             applied: image.version(),
-            wants_shutdown: self.life.phase > Phase::Serving,
+            wants_shutdown: self.lifecycle.phase > Phase::Serving,
             disk: self.disk_state(),
             is_on_probation: self.is_on_probation(),
         });
@@ -229,56 +233,59 @@ impl QuorumNode {
             rack: config.rack.clone(),
             min_insync_replicas: min_isr.unwrap_or(1),
             min_insync_replicas_is_unset: min_isr.is_none(),
-            previous_epoch: self.life.sound_epoch,
+            previous_epoch: self.lifecycle.intact_epoch,
             has_kept_logs: self.writes.has_kept_logs,
         });
-        let interval_ms = match self.life.phase {
+        let interval_ms = match self.lifecycle.phase {
             Phase::Serving => config.quorum.heartbeat_interval_ms,
             _ => config.quorum.heartbeat_interval_ms.min(EAGER_INTERVAL_MS),
         };
-        (self.life.next_call_ms, self.life.announced_epoch) = (self.clock_ms + interval_ms, epoch);
-        let request = Lifecycle { registration, heartbeat, space: self.room.space.clone() };
-        let id = self.call(Caller::Lifecycle, order(LIFECYCLE, &request));
-        self.life.open_calls.push_back(id);
-        if self.life.open_calls.len() > MAX_OPEN_HEARTBEATS
-            && let Some(oldest) = self.life.open_calls.pop_front()
+        (self.lifecycle.next_call_ms, self.lifecycle.announced_epoch) =
+            (self.clock_ms + interval_ms, epoch);
+        let request =
+            LifecycleRequest { registration, heartbeat, space: self.journal_space.space.clone() };
+        let id = self.call(Caller::Lifecycle, encode_request(LIFECYCLE, &request));
+        self.lifecycle.open_calls.push_back(id);
+        if self.lifecycle.open_calls.len() > MAX_OPEN_HEARTBEATS
+            && let Some(oldest) = self.lifecycle.open_calls.pop_front()
         {
             self.close_call(oldest, false);
         }
     }
 
     /// Heartbeats that still wait for a controller would tell it what is no longer true.
-    pub(super) fn report_afresh(&mut self) {
-        std::mem::take(&mut self.life.open_calls)
+    pub(super) fn restart_heartbeats(&mut self) {
+        std::mem::take(&mut self.lifecycle.open_calls)
             .into_iter()
             .for_each(|id| self.close_call(id, false));
-        self.life.hasten();
+        self.lifecycle.make_due();
     }
 
     /// Takes the answer to a registration or a heartbeat, whose effects the image already shows.
-    pub(super) fn hear_standing(&mut self, outcome: &[u8]) {
-        let Ok(outcome) = LifecycleOutcome::read_from(outcome, 0) else { return };
-        if outcome.may_stop && matches!(self.life.phase, Phase::Leaving { .. }) {
+    pub(super) fn handle_lifecycle_response(&mut self, outcome: &[u8]) {
+        let Ok(outcome) = LifecycleResponse::read_from(outcome, 0) else { return };
+        if outcome.may_stop && matches!(self.lifecycle.phase, Phase::Leaving { .. }) {
             self.leave_the_quorum();
         }
-        if outcome.refusal.is_none() {
-            self.life.accepted_at_ms = self.clock_ms;
+        if outcome.error.is_none() {
+            self.lifecycle.accepted_at_ms = self.clock_ms;
         }
-        if let Some(refusal) = &outcome.refusal
-            && outcome.refusal != self.life.last_refusal
+        if let Some(error) = &outcome.error
+            && outcome.error != self.lifecycle.last_error
         {
-            warn!("the controller does not accept this broker yet: {}", refusal.escape_debug());
+            warn!("the controller does not accept this broker yet: {}", error.escape_debug());
         }
-        self.life.last_refusal = outcome.refusal;
+        self.lifecycle.last_error = outcome.error;
     }
 
     fn leave_the_quorum(&mut self) {
-        self.life.phase = Phase::HandingOver { deadline_ms: self.clock_ms + HAND_OVER_MS };
+        self.lifecycle.phase =
+            Phase::TransferringLeadership { deadline_ms: self.clock_ms + LEADER_TRANSFER_MS };
     }
 
     fn stop(&mut self) {
         let stopped_epoch = self.registered().map_or(BrokerEpoch::NONE, |broker| broker.epoch);
-        let heard = self.writes.all_heard();
-        self.end(Output::Stopped(Write { stopped_epoch, heard, ..Default::default() }));
+        let peer_sequences = self.writes.peer_sequences();
+        self.end(Output::Stopped(Write { stopped_epoch, peer_sequences, ..Default::default() }));
     }
 }

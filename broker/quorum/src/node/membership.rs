@@ -9,27 +9,29 @@ use tracing::info;
 use super::QuorumNode;
 use super::peers::FORGET_AFTER_MS;
 use crate::MemberId;
-use crate::stored::Appointment;
+use crate::stored::MemberChange;
 
 /// How long a new leader listens before it takes any member's silence to mean something: several heartbeats.
-const SETTLING_MS: u64 = 1000;
+const NEW_LEADER_GRACE_MS: u64 = 1000;
 
 impl QuorumNode {
-    pub(super) fn keep_members(&mut self) {
-        if !self.consensus.can_appoint() {
+    pub(super) fn update_members(&mut self) {
+        if !self.consensus.can_change_members() {
             return;
         }
         let change = self.admission().or_else(|| self.promotion()).or_else(|| self.retirement());
-        if let Some(appointment) = change {
-            self.consensus.appoint(&appointment);
+        if let Some(member_change) = change {
+            self.consensus.propose_member_change(&member_change);
         } else if !self.lists(self.member.node_id()) {
-            self.hand_over();
+            self.transfer_leadership();
         }
     }
 
     /// Asks another voter to lead. Returns whether there is one.
-    pub(super) fn hand_over(&mut self) -> bool {
-        self.successor().inspect(|&successor| self.consensus.hand_over(successor)).is_some()
+    pub(super) fn transfer_leadership(&mut self) -> bool {
+        self.successor()
+            .inspect(|&successor| self.consensus.transfer_leadership(successor))
+            .is_some()
     }
 
     /// Of the other voters with the best disks, the one that is furthest along.
@@ -40,7 +42,7 @@ impl QuorumNode {
         voters.max_by_key(|&voter| (Reverse(disk(voter)), self.consensus.stored_by(voter), voter))
     }
 
-    fn admission(&self) -> Option<Appointment> {
+    fn admission(&self) -> Option<MemberChange> {
         let applied = self.consensus.applied();
         let outsiders = self.peers.iter().map(|peer| peer.member);
         // Raft tracks exactly the members, and finds one without a search.
@@ -49,17 +51,17 @@ impl QuorumNode {
         waiting.find_map(|member| {
             let id = member.node_id();
             match applied.members().find(|other| other.node_id() == id) {
-                None => Some(Appointment { member, is_voter: false, is_learner: true }),
-                Some(_) if self.in_office_ms() < SETTLING_MS => None,
+                None => Some(MemberChange { member, is_voter: false, is_learner: true }),
+                Some(_) if self.active_for_ms() < NEW_LEADER_GRACE_MS => None,
                 Some(replaced) => {
                     info!("node {id} has a new journal, and its old one leaves the quorum");
-                    Some(Appointment { member: replaced, is_voter: false, is_learner: false })
+                    Some(MemberChange { member: replaced, is_voter: false, is_learner: false })
                 }
             }
         })
     }
 
-    fn promotion(&self) -> Option<Appointment> {
+    fn promotion(&self) -> Option<MemberChange> {
         let committed = self.consensus.committed().index;
         let is_ready = |&member: &MemberId| {
             self.lists(member.node_id())
@@ -69,12 +71,12 @@ impl QuorumNode {
         };
         let member = self.consensus.applied().learners().filter(is_ready).min()?;
         info!("node {} has caught up, and becomes a voter", member.node_id());
-        Some(Appointment { member, is_voter: true, is_learner: false })
+        Some(MemberChange { member, is_voter: true, is_learner: false })
     }
 
     /// A voter that the settings no longer name keeps its vote while it runs as a controller itself, since in a rolling
     /// change it may be this node's list that is out of date.
-    fn retirement(&self) -> Option<Appointment> {
+    fn retirement(&self) -> Option<MemberChange> {
         let applied = self.consensus.applied();
         let is_retired = |&member: &MemberId| {
             let is_controller = self.peers.of(member).is_some_and(|peer| peer.is_controller);
@@ -82,7 +84,7 @@ impl QuorumNode {
                 && !self.lists(member.node_id())
                 && !(is_controller && self.is_alive(member))
         };
-        if self.in_office_ms() < SETTLING_MS {
+        if self.active_for_ms() < NEW_LEADER_GRACE_MS {
             return None;
         }
         if let Some(member) = applied.voters().filter(is_retired).min() {
@@ -90,20 +92,20 @@ impl QuorumNode {
                 "node {} is not in controller.quorum.voters, and loses its vote",
                 member.node_id()
             );
-            return Some(Appointment { member, is_voter: false, is_learner: true });
+            return Some(MemberChange { member, is_voter: false, is_learner: true });
         }
         let is_forgotten = |member: &MemberId| {
-            self.in_office_ms() >= FORGET_AFTER_MS && self.peers.of(*member).is_none()
+            self.active_for_ms() >= FORGET_AFTER_MS && self.peers.of(*member).is_none()
         };
         let member = applied.learners().filter(is_forgotten).min()?;
-        Some(Appointment { member, is_voter: false, is_learner: false })
+        Some(MemberChange { member, is_voter: false, is_learner: false })
     }
 
     fn is_alive(&self, member: MemberId) -> bool {
         self.peers.is_alive(member, self.clock_ms)
     }
 
-    fn in_office_ms(&self) -> u64 {
-        self.office.as_ref().map_or(0, |office| self.clock_ms - office.since_ms)
+    fn active_for_ms(&self) -> u64 {
+        self.active.as_ref().map_or(0, |active| self.clock_ms - active.since_ms)
     }
 }

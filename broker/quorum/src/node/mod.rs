@@ -2,15 +2,15 @@
 //! way into and out of the cluster. Time, messages and confirmations go in; [`Output`]s come out of [`QuorumNode::poll`].
 //! Given the same seed and inputs it does the same things.
 
-mod calls;
+mod active_controller;
 mod discovery;
+mod forwarding;
 mod health;
-mod leader;
 mod lifecycle;
 mod membership;
 mod peers;
-mod staleness;
-mod standing;
+mod rollback;
+mod status;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,20 +27,20 @@ use ringlog_protocol::NodeId;
 use tracing::info;
 use uuid::Uuid;
 
-use super::consensus::{Consensus, Effect, Step, TICK_MS};
+use super::consensus::{Consensus, Effect, ImageUpdate, TICK_MS};
 use super::message::{Body, Duplicate, Envelope};
 use super::{FatalError, MemberId, Stored, Write};
-use calls::Calls;
+use active_controller::ActiveController;
 use discovery::Discovery;
+use forwarding::Calls;
 use health::Health;
-use leader::Office;
-use lifecycle::Life;
+use lifecycle::LifecycleManager;
 use peers::{Admission, Peers};
-use staleness::Writes;
+use rollback::WriteHistory;
 
-pub use calls::CallId;
-pub use leader::Room;
-pub use standing::QuorumStatus;
+pub use active_controller::JournalSpace;
+pub use forwarding::CallId;
+pub use status::QuorumStatus;
 
 /// The most that the node's clock moves at once. Time in which the node itself did not run is no evidence against any
 /// other, so a starved or paused node accuses nobody when it wakes.
@@ -91,12 +91,12 @@ pub struct QuorumNode {
     peers: Peers,
     discovery: Discovery,
     calls: Calls,
-    life: Life,
+    lifecycle: LifecycleManager,
     /// Present while this node is the active controller.
-    office: Option<Office>,
-    room: Room,
+    active: Option<ActiveController>,
+    journal_space: JournalSpace,
     health: Health,
-    writes: Writes,
+    writes: WriteHistory,
     random: fastrand::Rng,
     /// Starts at 0, and stands still while the node does.
     clock_ms: u64,
@@ -114,7 +114,7 @@ impl QuorumNode {
     pub fn new(setup: Setup, stored: Stored, now_ms: u64) -> Result<Self, FatalError> {
         let mut random = fastrand::Rng::with_seed(setup.seed);
         let (member, disk, last_cluster_id) = (stored.member(), stored.disk, stored.cluster_id);
-        let (life, writes) = (Life::new(&stored), Writes::new(&stored));
+        let (lifecycle, writes) = (LifecycleManager::new(&stored), WriteHistory::new(&stored));
         let consensus = Consensus::new(&setup.config, stored, random.u64(..))?;
         let cluster_id = consensus.applied().image.cluster_id();
         Ok(Self {
@@ -127,9 +127,9 @@ impl QuorumNode {
             peers: Peers::new(&setup.config.quorum),
             discovery: Discovery::default(),
             calls: Calls::default(),
-            life,
-            office: None,
-            room: Room::unlimited(),
+            lifecycle,
+            active: None,
+            journal_space: JournalSpace::unlimited(),
             health: Health::default(),
             writes,
             random,
@@ -152,8 +152,8 @@ impl QuorumNode {
         if self.clock_ms >= self.next_tick_ms {
             self.next_tick_ms = (self.next_tick_ms + TICK_MS).max(self.clock_ms + 1);
             self.consensus.tick();
-            self.peers.forget_the_long_gone(self.clock_ms);
-            self.tick_office();
+            self.peers.remove_expired(self.clock_ms);
+            self.tick_controller();
         }
     }
 
@@ -164,8 +164,8 @@ impl QuorumNode {
 
     /// Whether time can change nothing, as on a single node between requests.
     pub fn is_idle(&self) -> bool {
-        self.life.is_serving()
-            && self.office.is_some()
+        self.lifecycle.is_serving()
+            && self.active.is_some()
             && self.calls.is_empty()
             && !self.is_on_probation()
             && self.is_alone()
@@ -173,7 +173,7 @@ impl QuorumNode {
     }
 
     pub fn receive(&mut self, envelope: Envelope) {
-        if self.writes.is_retired || !self.screen(&envelope) {
+        if self.writes.is_retired || !self.check_sender(&envelope) {
             return;
         }
         if self.is_shown_stale_by(&envelope) {
@@ -185,7 +185,8 @@ impl QuorumNode {
             ((from, from_incarnation), to_incarnation == self.incarnation);
         match body {
             Body::Raft(_) if self.awaits_voters() => {}
-            Body::Raft(bid) if bid.candidacy().is_some_and(|end| !self.may_vote_for(&end)) => {}
+            Body::Raft(vote_request)
+                if vote_request.candidacy().is_some_and(|end| !self.may_vote_for(&end)) => {}
             // Those for this node's earlier disk are not for it.
             Body::Raft(message) if to == self.member && !cluster_id.is_nil() => {
                 self.cluster_id = cluster_id;
@@ -195,9 +196,9 @@ impl QuorumNode {
                     Err(fatal) => self.end(Output::Fatal(fatal)),
                 }
             }
-            Body::Probe(_) => self.greet(sender),
-            Body::Greeting(greeting) if is_for_this_start => {
-                self.greeted(from, cluster_id, greeting)
+            Body::Probe(_) => self.answer_probe(sender),
+            Body::ProbeResponse(response) if is_for_this_start => {
+                self.handle_probe_response(from, cluster_id, response)
             }
             Body::Duplicate(_) if is_for_this_start => {
                 self.end(Output::Fatal(FatalError::DuplicateId(self.member.node_id())))
@@ -209,7 +210,7 @@ impl QuorumNode {
     }
 
     /// Whether the sender is who this node takes to have that id in its cluster.
-    fn screen(&mut self, envelope: &Envelope) -> bool {
+    fn check_sender(&mut self, envelope: &Envelope) -> bool {
         if envelope.from_incarnation == self.incarnation {
             return true;
         }
@@ -227,31 +228,31 @@ impl QuorumNode {
         }
         let is_admitted = admission == Admission::Admitted;
         if is_admitted && holder.is_some_and(|holder| holder != envelope.from_incarnation) {
-            self.suspect(id);
+            self.report_connection_lost(id);
         }
         is_admitted
     }
 
     /// A connection to the node has been made.
-    pub fn link_opened(&mut self, node_id: NodeId) {
+    pub fn connection_opened(&mut self, node_id: NodeId) {
         self.probe(node_id);
-        self.life.hasten();
+        self.lifecycle.make_due();
     }
 
     /// The last connection with the node was closed from its side, which usually means that its process is gone.
-    pub fn link_closed(&mut self, node_id: NodeId) {
+    pub fn connection_closed(&mut self, node_id: NodeId) {
         if let Some(member) = self.peers.lose(node_id) {
             self.consensus.lose_contact(member);
             self.calls.lose_contact(member);
         }
-        self.suspect(node_id);
+        self.report_connection_lost(node_id);
     }
 
     /// Tells the controller that the process which it knew as this node has probably gone.
-    fn suspect(&mut self, node_id: NodeId) {
+    fn report_connection_lost(&mut self, node_id: NodeId) {
         let now = self.now();
-        if let Some(office) = &mut self.office {
-            office.controller.connection_lost(node_id, now);
+        if let Some(active) = &mut self.active {
+            active.controller.connection_lost(node_id, now);
         }
     }
 
@@ -268,19 +269,19 @@ impl QuorumNode {
     }
 
     /// The term in which this node is the active controller, if it is.
-    pub fn term_in_office(&self) -> Option<i64> {
+    pub fn active_term(&self) -> Option<i64> {
         self.consensus.is_established().then(|| self.consensus.term())
     }
 
     /// Call it after any input, until it returns `None`.
     pub fn poll(&mut self) -> Option<Output> {
         while self.outputs.is_empty() && !self.has_ended && !self.writes.is_retired {
-            self.consensus.abstains = self.abstains();
+            self.consensus.must_not_campaign = self.must_not_campaign();
             match self.consensus.poll() {
                 Err(fatal) => self.end(Output::Fatal(fatal)),
                 Ok(Some(Effect::Send(to, message))) => self.send(to, Body::Raft(*message)),
                 Ok(Some(Effect::Write(write))) => self.store(*write, true),
-                Ok(Some(Effect::Applied(step))) => self.publish(*step),
+                Ok(Some(Effect::Applied(update))) => self.publish(*update),
                 Ok(None) if !self.looped.is_empty() => {
                     std::mem::take(&mut self.looped).into_iter().for_each(|own| self.receive(own));
                 }
@@ -292,60 +293,64 @@ impl QuorumNode {
     }
 
     /// A voter that may be stale must not lead, and one whose disk has stopped would only have to hand over again.
-    fn abstains(&self) -> bool {
-        let has_rivals = self.consensus.applied().voters().len() > 1;
+    fn must_not_campaign(&self) -> bool {
+        let has_other_voters = self.consensus.applied().voters().len() > 1;
         self.awaits_voters()
             || !self.may_vote_for(&self.consensus.end())
-            || !self.is_introduced()
-            || (has_rivals && self.health.observed.stops_service())
+            || !self.has_checked_cluster_id()
+            || (has_other_voters && self.health.observed.stops_service())
     }
 
     /// Does whatever the present state calls for. Returns whether that may have given raft or this node more to do.
     fn react(&mut self) -> bool {
         let state = |node: &Self| {
-            (node.consensus.end(), node.consensus.is_handing_over(), node.office.is_some())
+            (
+                node.consensus.end(),
+                node.consensus.is_transferring_leadership(),
+                node.active.is_some(),
+            )
         };
         let before = state(self);
-        self.notice_leader();
+        self.check_leader_change();
         self.discover();
         self.announce_writes();
-        self.hand_over_for_the_disk();
-        self.keep_office();
-        self.settle_calls();
-        self.live();
+        self.transfer_leadership_if_disk_is_bad();
+        self.update_active_controller();
+        self.complete_calls();
+        self.advance_lifecycle();
         self.send_calls();
         before != state(self) || !self.looped.is_empty()
     }
 
-    fn notice_leader(&mut self) {
+    fn check_leader_change(&mut self) {
         let leader = self.consensus.leader().map(|leader| (leader, self.consensus.term()));
         if let Some((member, term)) = leader.filter(|_| leader != self.known_leader) {
             if self.setup.config.quorum.expects_peers() {
                 info!("node {} is the active controller, in term {term}", member.node_id());
             }
             self.known_leader = leader;
-            self.life.hasten();
-            self.discovery.hasten();
+            self.lifecycle.make_due();
+            self.discovery.make_due();
         }
     }
 
-    fn publish(&mut self, step: Step) {
-        let records = step.records.as_deref().unwrap_or_default();
-        if !self.life.has_served() {
-            self.life.deleted.extend(records.iter().filter_map(|record| match record {
+    fn publish(&mut self, update: ImageUpdate) {
+        let records = update.records.as_deref().unwrap_or_default();
+        if !self.lifecycle.has_served() {
+            self.lifecycle.deleted.extend(records.iter().filter_map(|record| match record {
                 Record::RemoveTopic(topic) => Some(topic.id),
                 _ => None,
             }));
         } else if records.is_empty()
             || !records.iter().all(|record| matches!(record, Record::ProducerIds(_)))
         {
-            records.iter().for_each(|record| report(record, &step.before, &step.after));
-            let changes = step.changes();
+            records.iter().for_each(|record| report(record, &update.before, &update.after));
+            let changes = update.changes();
             if changes.brokers {
                 // A broker that is leaving waits until the others say that they know.
-                self.life.hasten();
+                self.lifecycle.make_due();
             }
-            self.outputs.push_back(Output::Image(Arc::new(step.after), changes));
+            self.outputs.push_back(Output::Image(Arc::new(update.after), changes));
         }
     }
 
@@ -367,7 +372,7 @@ impl QuorumNode {
             to_incarnation,
             body,
             from_sequence: self.writes.stored,
-            to_sequence: self.writes.heard_from(to),
+            to_sequence: self.writes.sequence_of(to),
             disk: self.disk_state(),
         };
         match to_incarnation == self.incarnation {

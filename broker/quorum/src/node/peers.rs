@@ -19,7 +19,7 @@ const MAX_NODES: usize = 1000;
 pub(super) const FORGET_AFTER_MS: u64 = 300_000;
 
 /// How many claims to one id are remembered, as when a whole fleet is given the same settings file.
-const MAX_RIVALS: usize = 64;
+const MAX_DUPLICATES: usize = 64;
 
 pub(super) struct Peer {
     pub member: MemberId,
@@ -30,7 +30,7 @@ pub(super) struct Peer {
     /// Its connections have closed, and it has not been heard since.
     pub is_lost: bool,
     /// Other incarnations that claim its id, and since when. The latest come last.
-    rivals: VecDeque<(Uuid, u64)>,
+    duplicates: VecDeque<(Uuid, u64)>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -95,15 +95,15 @@ impl Peers {
                 Admission::Admitted
             }
             Some(holder) if is_held => {
-                match holder.rivals.iter().find(|(rival, _)| *rival == incarnation) {
+                match holder.duplicates.iter().find(|(duplicate, _)| *duplicate == incarnation) {
                     Some((_, since_ms)) if holder.heard_ms >= since_ms + self.contest_ms => {
                         log_limited!(warn, "a second node with node.id={node_id} is refused");
                         return Admission::Duplicate;
                     }
                     Some(_) => {}
-                    None => holder.rivals.push_back((incarnation, now_ms)),
+                    None => holder.duplicates.push_back((incarnation, now_ms)),
                 }
-                holder.rivals.drain(..holder.rivals.len().saturating_sub(MAX_RIVALS));
+                holder.duplicates.drain(..holder.duplicates.len().saturating_sub(MAX_DUPLICATES));
                 Admission::Withheld
             }
             None if is_full => Admission::Withheld,
@@ -115,7 +115,7 @@ impl Peers {
                     disk: envelope.disk,
                     heard_ms: now_ms,
                     is_lost: false,
-                    rivals: VecDeque::new(),
+                    duplicates: VecDeque::new(),
                 };
                 self.by_id.insert(node_id, peer);
                 Admission::Admitted
@@ -130,7 +130,7 @@ impl Peers {
         Some(peer.member)
     }
 
-    pub fn forget_the_long_gone(&mut self, now_ms: u64) {
+    pub fn remove_expired(&mut self, now_ms: u64) {
         self.by_id.retain(|_, peer| now_ms - peer.heard_ms < FORGET_AFTER_MS);
     }
 }

@@ -12,7 +12,7 @@ use ringlog_metadata::{Image, ImageDelta, Topic};
 use tempfile::TempDir;
 use uuid::Uuid;
 
-use super::{Change, RULES};
+use super::{Change, HANDLERS};
 use crate::error::{JOURNAL_FILE, JOURNAL_FILES};
 use crate::{JoinError, Quorum, QuorumStorage, Setup};
 
@@ -47,7 +47,8 @@ impl Home {
             .broker;
         let dirs = Arc::new(DataDirs::open(&config)?);
         let disk = QuorumStorage::open(&config, &dirs)?;
-        let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed: fastrand::u64(..) };
+        let setup =
+            Setup { config, rules: HANDLERS, endpoints: Vec::new(), seed: fastrand::u64(..) };
         let mut quorum = Quorum::start(setup, disk, dirs.clone(), None, || {})?;
         let (image, (sender, published)) = (quorum.join(|| false)?, mpsc::channel());
         quorum.follow(move |image, changes| sender.send((image, changes.clone())).unwrap())?;
@@ -179,7 +180,7 @@ fn new_partitions_go_where_there_are_fewest_and_are_found_wherever_they_are_put(
 }
 
 #[test]
-fn a_deletion_that_was_interrupted_is_finished_and_a_namesake_inherits_nothing() {
+fn an_interrupted_deletion_is_finished_and_a_recreated_topic_inherits_nothing() {
     let home = Home::new();
     let running = home.run(&["a"]);
     let old = running.create("t", 2);
@@ -249,7 +250,7 @@ fn directories_that_are_not_this_nodes_are_refused() {
 }
 
 #[test]
-fn a_single_node_mends_any_one_of_its_own_files_when_it_starts() {
+fn a_single_node_repairs_any_one_of_its_own_files_when_it_starts() {
     let home = Home::new();
     drop(home.run(&["a", "b"]));
     let files = JOURNAL_FILES.map(|file| format!("a/{file}"));
@@ -297,7 +298,7 @@ fn a_running_node_writes_its_files_again_even_if_all_are_damaged() {
 }
 
 #[test]
-fn a_single_node_without_a_sound_journal_names_the_loss_and_deletes_nothing() {
+fn a_single_node_without_an_intact_journal_names_the_loss_and_deletes_nothing() {
     let home = Home::new();
     home.run(&["a"]).create("t", 1);
     let [first, second] = home.journal("a");

@@ -10,7 +10,7 @@ use ringlog_controller::{
 };
 use ringlog_protocol::{message, wire_structs};
 
-const RULES: &[CommandHandler] = &[CommandHandler::of::<Change>()];
+const HANDLERS: &[CommandHandler] = &[CommandHandler::of::<Change>()];
 
 /// A topic setting that takes any text.
 const NOTE: &str = "message.format.version";

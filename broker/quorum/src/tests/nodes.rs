@@ -7,7 +7,7 @@ use ringlog_protocol::NodeId;
 use super::Change;
 use super::rig::Rig;
 use crate::FatalError;
-use crate::node::Room;
+use crate::node::JournalSpace;
 
 const ALL: &[i32] = &[1, 2, 3];
 
@@ -44,9 +44,9 @@ fn a_silent_controller_is_replaced_and_serves_again_when_it_wakes() {
 fn a_closed_connection_a_stalled_disk_or_a_frozen_machine_raises_no_alarm() {
     let mut rig = Rig::formed();
     ALL.iter().for_each(|&id| rig.at(id).changes.clear());
-    let term = rig.disks[&1].ballot.term;
-    rig.at(1).node.link_closed(NodeId(2));
-    rig.at(2).node.link_closed(NodeId(1));
+    let term = rig.disks[&1].hard_state.term;
+    rig.at(1).node.connection_closed(NodeId(2));
+    rig.at(2).node.connection_closed(NodeId(1));
     rig.run(LONG_MS);
 
     ALL.iter().for_each(|&id| rig.at(id).is_paused = true);
@@ -60,7 +60,7 @@ fn a_closed_connection_a_stalled_disk_or_a_frozen_machine_raises_no_alarm() {
     ALL.iter().for_each(|&id| rig.at(id).is_disk_stalled = false);
     rig.run(1000);
     assert_eq!(rig.at(2).replies, [Ok(())]);
-    assert_eq!(rig.disks[&2].ballot.term, term);
+    assert_eq!(rig.disks[&2].hard_state.term, term);
     assert!(rig.at(3).changes.iter().all(|changes| !changes.brokers));
 }
 
@@ -241,7 +241,7 @@ fn disks_that_stall_together_cost_no_broker_its_place() {
 }
 
 #[test]
-fn a_snapshot_deletes_a_topic_before_it_brings_its_namesake() {
+fn a_snapshot_deletes_a_topic_before_it_creates_one_of_the_same_name() {
     let mut rig = Rig::formed();
     rig.submit(1, &Change::create("t", 1));
     let old = rig.at(3).image.as_ref().unwrap().topic("t").unwrap().id;
@@ -251,7 +251,7 @@ fn a_snapshot_deletes_a_topic_before_it_brings_its_namesake() {
     rig.at(3).is_paused = true;
     (0..100).for_each(|round| rig.submit(1, &Change::note("t", round.to_string())));
     for change in [Change::delete("t"), Change::create("t", 2), Change::create("u", 1)] {
-        rig.at(1).node.link_closed(NodeId(3));
+        rig.at(1).node.connection_closed(NodeId(3));
         rig.submit(1, &change);
         rig.compact(1);
     }
@@ -288,14 +288,14 @@ fn voters_follow_a_rolling_change_of_the_list() {
 }
 
 #[test]
-fn without_room_topics_can_be_deleted_and_not_created() {
+fn without_space_topics_can_be_deleted_and_not_created() {
     let mut rig = Rig::formed();
     rig.submit(2, &Change::create("t", 1));
-    rig.at(1).node.set_room(Room { growth_bytes: 0, ..Room::unlimited() });
+    rig.at(1).node.set_journal_space(JournalSpace { growth_bytes: 0, ..JournalSpace::unlimited() });
     rig.submit(2, &Change::create("u", 1));
     rig.submit(2, &Change::delete("t"));
     assert!(matches!(rig.at(2).replies[..], [Ok(()), Err(ControllerError::Storage(_)), Ok(())]));
-    rig.at(1).node.set_room(Room::unlimited());
+    rig.at(1).node.set_journal_space(JournalSpace::unlimited());
     rig.submit(2, &Change::create("u", 1));
     assert_eq!(rig.topics(3), ["u"]);
 }

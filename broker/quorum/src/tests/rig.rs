@@ -9,7 +9,7 @@ use ringlog_metadata::{Image, ImageDelta};
 use ringlog_protocol::{Message, NodeId};
 use uuid::Uuid;
 
-use super::{Change, RULES};
+use super::{Change, HANDLERS};
 use crate::{Envelope, FatalError, Output, QuorumNode, Setup, Stored, TICK_MS, Write};
 
 pub struct Process {
@@ -57,7 +57,7 @@ impl Rig {
         let (config, seed) = (config.unwrap().broker, self.seed);
         let disk = Uuid::from_u128(fastrand::Rng::with_seed(!seed).u128(..));
         let stored = self.disks.entry(id).or_insert_with(|| Stored::new(NodeId(id), disk)).clone();
-        let setup = Setup { config, rules: RULES, endpoints: Vec::new(), seed };
+        let setup = Setup { config, rules: HANDLERS, endpoints: Vec::new(), seed };
         let process = Process {
             node: QuorumNode::new(setup, stored, self.now_ms).unwrap(),
             image: None,
@@ -69,13 +69,13 @@ impl Rig {
             inbox: VecDeque::new(),
             writes: VecDeque::new(),
         };
-        self.running.values_mut().for_each(|other| other.node.link_opened(NodeId(id)));
+        self.running.values_mut().for_each(|other| other.node.connection_opened(NodeId(id)));
         self.running.insert(id, process);
     }
 
     pub fn kill(&mut self, id: i32) {
         self.running.remove(&id);
-        self.running.values_mut().for_each(|other| other.node.link_closed(NodeId(id)));
+        self.running.values_mut().for_each(|other| other.node.connection_closed(NodeId(id)));
     }
 
     pub fn at(&mut self, id: i32) -> &mut Process {

@@ -8,12 +8,12 @@ use foldhash::HashMap;
 use ringlog_controller::ControllerError;
 use ringlog_datadir::DataDirs;
 
+use super::connections::Connections;
 use super::event::{Event, Reply};
-use super::links::Links;
-use super::publisher::Notice;
+use super::publisher::Publication;
 use super::writer::Writer;
 use crate::consensus::TICK_MS;
-use crate::node::{CallId, Output, Room};
+use crate::node::{CallId, JournalSpace, Output};
 use crate::{FatalError, QuorumNode, Write};
 
 /// Events that are taken together share a write. More would gain nothing, and would keep the first waiting.
@@ -24,8 +24,8 @@ pub(super) struct Control {
     writer: Writer,
     dirs: Arc<DataDirs>,
     is_cut_off: Arc<AtomicBool>,
-    links: Links,
-    notices: flume::Sender<Notice>,
+    connections: Connections,
+    publications: flume::Sender<Publication>,
     replies: HashMap<CallId, Reply>,
     has_peers: bool,
     has_served: bool,
@@ -33,7 +33,7 @@ pub(super) struct Control {
     is_due_for_rewrite: bool,
     /// Shared with notices of deleted topics. A snapshot forgets those, so none is taken until their directories are gone.
     pin: Arc<()>,
-    mark: Option<Write>,
+    clean_shutdown: Option<Write>,
     has_ended: bool,
 }
 
@@ -43,8 +43,8 @@ impl Control {
         writer: Writer,
         dirs: Arc<DataDirs>,
         is_cut_off: Arc<AtomicBool>,
-        links: Links,
-        notices: flume::Sender<Notice>,
+        connections: Connections,
+        publications: flume::Sender<Publication>,
         has_peers: bool,
     ) -> Self {
         Self {
@@ -52,15 +52,15 @@ impl Control {
             writer,
             dirs,
             is_cut_off,
-            links,
-            notices,
+            connections,
+            publications,
             replies: HashMap::default(),
             has_peers,
             has_served: false,
             write_failure: None,
             is_due_for_rewrite: false,
             pin: Arc::new(()),
-            mark: None,
+            clean_shutdown: None,
             has_ended: false,
         }
     }
@@ -77,14 +77,18 @@ impl Control {
             self.node.tick(started.elapsed().as_millis() as u64);
             if first.is_some() {
                 let (failure, space) = (self.write_failure.clone(), self.dirs.space());
-                self.node.set_room(Room { failure, space, ..self.writer.room() });
+                self.node.set_journal_space(JournalSpace {
+                    failure,
+                    space,
+                    ..self.writer.journal_space()
+                });
             }
             for event in first.into_iter().chain(inbox.try_iter()).take(MAX_EVENTS_PER_TURN) {
                 self.take(event);
             }
             self.pass_on_outputs();
             if self.has_served {
-                self.links.enforce(self.node.acls());
+                self.connections.enforce(self.node.acls());
             }
             self.is_cut_off.store(self.node.is_cut_off(), Ordering::Relaxed);
             self.rewrite_if_due();
@@ -95,28 +99,28 @@ impl Control {
             }
         }
         self.replies.into_values().for_each(|reply| reply(Err(ControllerError::Busy)));
-        (self.writer, self.mark)
+        (self.writer, self.clean_shutdown)
     }
 
     fn take(&mut self, event: Event) {
         match event {
             Event::Received(envelope) => self.node.receive(*envelope),
-            Event::LinkOpened(node_id) => self.node.link_opened(node_id),
-            Event::LinkClosed(node_id) => self.node.link_closed(node_id),
+            Event::ConnectionOpened(node_id) => self.node.connection_opened(node_id),
+            Event::ConnectionClosed(node_id) => self.node.connection_closed(node_id),
             Event::Persisted { count, is_due_for_rewrite } => {
                 (self.write_failure, self.is_due_for_rewrite) = (None, is_due_for_rewrite);
                 (0..count).for_each(|_| self.node.persisted());
             }
             // A single node can go on serving what it has. One with peers would serve what is no longer true.
             Event::WriteFailed { error, is_final: true } if !self.has_served || self.has_peers => {
-                self.notify(Notice::Fatal(FatalError::Unwritable(error)));
+                self.notify(Publication::Fatal(FatalError::Unwritable(error)));
                 self.has_ended = true;
             }
             Event::WriteFailed { error, .. } => self.write_failure = Some(error),
             Event::Disk(state) => self.node.set_disk(state),
             Event::Open { all_there } => self.node.open(all_there),
-            Event::Submit(order, reply) => {
-                drop(self.replies.insert(self.node.submit(order), reply))
+            Event::Submit(command, reply) => {
+                drop(self.replies.insert(self.node.submit(command), reply))
             }
             Event::AlterPartitions(proposals) => self.node.alter_partitions(proposals),
             Event::Inspect(reply) => drop(reply.send(self.node.status())),
@@ -127,26 +131,28 @@ impl Control {
     fn pass_on_outputs(&mut self) {
         while let Some(output) = self.node.poll() {
             match output {
-                Output::Send(envelope) => self.links.send(envelope),
+                Output::Send(envelope) => self.connections.send(envelope),
                 Output::Write(write) => self.writer.write(write),
                 Output::Current { image, deleted } => {
-                    self.notify(Notice::Current { image, deleted, _pin: self.pin.clone() })
+                    self.notify(Publication::Current { image, deleted, _pin: self.pin.clone() })
                 }
                 Output::Serving(image) => {
                     self.has_served = true;
-                    self.notify(Notice::Serving(image));
+                    self.notify(Publication::Serving(image));
                 }
                 Output::Image(image, changes) => {
                     let _pin = (!changes.deleted.is_empty()).then(|| self.pin.clone());
-                    self.notify(Notice::Image { image, changes, _pin });
+                    self.notify(Publication::Image { image, changes, _pin });
                 }
                 Output::Reply(id, outcome) => {
                     let reply = self.replies.remove(&id).expect("a call is answered once");
-                    self.notify(Notice::Reply(reply, outcome));
+                    self.notify(Publication::Reply(reply, outcome));
                 }
-                Output::Stopped(mark) => (self.mark, self.has_ended) = (Some(mark), true),
+                Output::Stopped(clean_shutdown) => {
+                    (self.clean_shutdown, self.has_ended) = (Some(clean_shutdown), true)
+                }
                 Output::Fatal(fatal) => {
-                    self.notify(Notice::Fatal(fatal));
+                    self.notify(Publication::Fatal(fatal));
                     self.has_ended = true;
                 }
             }
@@ -164,8 +170,8 @@ impl Control {
         }
     }
 
-    fn notify(&self, notice: Notice) {
+    fn notify(&self, publication: Publication) {
         // The receiver goes only after this thread has.
-        let _ = self.notices.send(notice);
+        let _ = self.publications.send(publication);
     }
 }

@@ -35,12 +35,12 @@ impl Copies {
         let copy =
             |path| JournalCopy { path, journal: journals.next().flatten(), is_damaged: false };
         let mut copies = Self(Self::paths(directory).map(copy));
-        copies.put_the_sound_first();
+        copies.put_intact_first();
         copies
     }
 
     pub fn is_whole(&self) -> bool {
-        self.0.iter().all(JournalCopy::is_sound)
+        self.0.iter().all(JournalCopy::is_intact)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -83,7 +83,7 @@ impl Copies {
                 copy.is_damaged = true;
             }
         }
-        self.put_the_sound_first();
+        self.put_intact_first();
     }
 
     /// Replaces everything by `snapshot`, which must say what the files say. One of them stays sound throughout.
@@ -91,13 +91,13 @@ impl Copies {
         self.scrub();
         let mut outcome = Ok(());
         for index in [1, 0] {
-            let has_stand_in = self.0[1 - index].is_sound();
-            match self.0[index].rewrite(snapshot, has_stand_in) {
+            let is_other_intact = self.0[1 - index].is_intact();
+            match self.0[index].rewrite(snapshot, is_other_intact) {
                 Err(WriteError::Abandoned(error)) => outcome = Err(WriteError::Abandoned(error)),
                 other => other?,
             }
         }
-        self.put_the_sound_first();
+        self.put_intact_first();
         outcome
     }
 
@@ -113,7 +113,7 @@ impl Copies {
         self.0.iter().for_each(|copy| drop(fs::remove_file(aside(&copy.path))));
     }
 
-    fn put_the_sound_first(&mut self) {
+    fn put_intact_first(&mut self) {
         self.0.sort_by_key(|copy| (copy.journal.is_none(), copy.is_damaged));
     }
 
@@ -123,7 +123,7 @@ impl Copies {
 }
 
 impl JournalCopy {
-    fn is_sound(&self) -> bool {
+    fn is_intact(&self) -> bool {
         self.journal.is_some() && !self.is_damaged
     }
 
@@ -132,21 +132,21 @@ impl JournalCopy {
         let _ = fs::remove_file(&self.path);
     }
 
-    fn rewrite(&mut self, snapshot: &[u8], has_stand_in: bool) -> Result<(), WriteError> {
+    fn rewrite(&mut self, snapshot: &[u8], is_other_intact: bool) -> Result<(), WriteError> {
         // Its space may be all that there is.
-        if has_stand_in && !self.is_sound() {
+        if is_other_intact && !self.is_intact() {
             self.discard();
         }
         // Even a failed attempt takes the last free space for a moment, and so fails the partitions' writes.
-        let is_cramped = has_stand_in
+        let lacks_space = is_other_intact
             && self.journal.as_ref().is_some_and(|it| !it.can_afford(snapshot.len() as u64));
-        let created = match is_cramped {
+        let created = match lacks_space {
             true => Err(WriteError::Abandoned(ErrorKind::StorageFull.into())),
             false => Journal::create(&self.path, snapshot),
         };
         match (created, &mut self.journal) {
             (Ok(journal), _) => (self.journal, self.is_damaged) = (Some(journal), false),
-            (Err(WriteError::Abandoned(_)), Some(journal)) if has_stand_in => {
+            (Err(WriteError::Abandoned(_)), Some(journal)) if is_other_intact => {
                 if let Err(error) = journal.overwrite(snapshot) {
                     self.discard();
                     return Err(WriteError::Abandoned(error));

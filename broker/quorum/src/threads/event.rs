@@ -13,8 +13,8 @@ pub(super) type Reply = Box<dyn FnOnce(Result<Bytes, ControllerError>) + Send>;
 
 pub(super) enum Event {
     Received(Box<Envelope>),
-    LinkOpened(NodeId),
-    LinkClosed(NodeId),
+    ConnectionOpened(NodeId),
+    ConnectionClosed(NodeId),
     /// So many writes are durable.
     Persisted {
         count: usize,

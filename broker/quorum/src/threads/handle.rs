@@ -11,7 +11,7 @@ use ringlog_protocol::Message;
 
 use super::event::Event;
 use crate::QuorumStatus;
-use crate::orders::{AllocateProducerIds, DESCRIBE, ProducerIds, QuorumDescription};
+use crate::requests::{AllocateProducerIds, DESCRIBE, ProducerIds, QuorumDescription};
 
 type IdReply = Box<dyn FnOnce(Result<i64, ControllerError>) + Send>;
 
@@ -94,17 +94,17 @@ impl ControllerHandle {
         for reply in waiting {
             match &outcome {
                 Ok(_) => self.next_producer_id(reply),
-                Err(refusal) => reply(Err(refusal.clone())),
+                Err(error) => reply(Err(error.clone())),
             }
         }
     }
 
     fn submit<T: Message>(
         &self,
-        order: EncodedCommand,
+        command: EncodedCommand,
         reply: impl FnOnce(Result<T, ControllerError>) + Send + 'static,
     ) {
-        let version = order.version;
+        let version = command.version;
         let decode = move |outcome: Result<bytes::Bytes, ControllerError>| {
             reply(outcome.and_then(|bytes| {
                 T::read_from(&bytes, version).map_err(|error| {
@@ -114,7 +114,7 @@ impl ControllerHandle {
                 })
             }))
         };
-        let unsent = self.events.try_send(Event::Submit(order, Box::new(decode))).err();
+        let unsent = self.events.try_send(Event::Submit(command, Box::new(decode))).err();
         if let Some(Event::Submit(_, reply)) = unsent.map(flume::TrySendError::into_inner) {
             reply(Err(ControllerError::Busy));
         }

@@ -72,7 +72,7 @@ pub struct Journal {
     path: PathBuf,
     file: File,
     /// As the label has it, if there is one.
-    birth: Option<u64>,
+    file_identity: Option<u64>,
     /// Where the seal is, and where the next frame goes.
     end: u64,
     snapshot_bytes: u64,
@@ -88,7 +88,8 @@ impl Journal {
             let file = File::options().write(true).create_new(true).mode(MODE).open(&draft)?;
             let (path, end) =
                 (path.to_owned(), (LABEL_BYTES + HEADER_BYTES + snapshot.len()) as u64);
-            let mut journal = Self { path, file, birth: None, end, snapshot_bytes: 0, checksum: 0 };
+            let mut journal =
+                Self { path, file, file_identity: None, end, snapshot_bytes: 0, checksum: 0 };
             journal.allocate(reserve_bytes(end))?;
             journal.begin(snapshot)?;
             fs::rename(&draft, &journal.path)?;
@@ -110,7 +111,7 @@ impl Journal {
 
     fn begin(&mut self, snapshot: &[u8]) -> io::Result<()> {
         let frame = frame(snapshot);
-        self.birth = Some(birth_of(&self.file)?);
+        self.file_identity = Some(identity_of(&self.file)?);
         self.end = (LABEL_BYTES + frame.len()) as u64;
         (self.snapshot_bytes, self.checksum) = (self.end, crc32c::crc32c(&frame));
         self.file.write_all_at(&frame, LABEL_BYTES as u64)?;
@@ -149,7 +150,7 @@ impl Journal {
         let journal = Self {
             path: path.to_owned(),
             file,
-            birth: label.map(|(birth, _)| birth),
+            file_identity: label.map(|(file_identity, _)| file_identity),
             end: end as u64,
             snapshot_bytes: snapshot_bytes as u64,
             checksum: crc32c::crc32c(&bytes[start..end]),
@@ -169,11 +170,13 @@ impl Journal {
 
     /// Whether the file was made by copying one that Ringlog wrote.
     pub fn is_copy(&self) -> bool {
-        self.birth.is_some_and(|birth| birth_of(&self.file).is_ok_and(|actual| actual != birth))
+        self.file_identity.is_some_and(|file_identity| {
+            identity_of(&self.file).is_ok_and(|actual| actual != file_identity)
+        })
     }
 
     pub fn has_label(&self) -> bool {
-        self.birth.is_some()
+        self.file_identity.is_some()
     }
 
     /// Checks that the next start would find all that was written, on the disk and not just in the page cache.
@@ -183,7 +186,7 @@ impl Journal {
         let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
         let mut bytes = Vec::new();
         file.take(self.end).read_to_end(&mut bytes)?;
-        let start = self.birth.map_or(0, |_| LABEL_BYTES);
+        let start = self.file_identity.map_or(0, |_| LABEL_BYTES);
         let is_intact = is_ours
             && bytes.len() as u64 == self.end
             && read_label(&bytes).is_some() == self.has_label()
@@ -242,8 +245,11 @@ impl Journal {
 
     fn seal(&self) -> io::Result<()> {
         self.file.write_all_at(&frame(&[]), self.end)?;
-        let label = |birth: u64| frame([birth, self.end].map(u64::to_be_bytes).as_flattened());
-        self.birth.map_or(Ok(()), |birth| self.file.write_all_at(&label(birth), 0))
+        let label = |file_identity: u64| {
+            frame([file_identity, self.end].map(u64::to_be_bytes).as_flattened())
+        };
+        self.file_identity
+            .map_or(Ok(()), |file_identity| self.file.write_all_at(&label(file_identity), 0))
     }
 
     /// Cutting the file would give its space away.
@@ -278,7 +284,7 @@ fn reserve_bytes(size_bytes: u64) -> u64 {
 }
 
 /// Something of the file that renaming keeps and copying does not.
-fn birth_of(file: &File) -> io::Result<u64> {
+fn identity_of(file: &File) -> io::Result<u64> {
     let found = file.metadata()?;
     let created = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     Ok(created.map_or(found.ino(), |since| since.as_nanos() as u64))
@@ -287,7 +293,9 @@ fn birth_of(file: &File) -> io::Result<u64> {
 /// The file's birth, and how much of it was synced.
 fn read_label(bytes: &[u8]) -> Option<(u64, u64)> {
     match payload(bytes)?.as_chunks() {
-        (&[birth, synced], []) => Some((u64::from_be_bytes(birth), u64::from_be_bytes(synced))),
+        (&[file_identity, synced], []) => {
+            Some((u64::from_be_bytes(file_identity), u64::from_be_bytes(synced)))
+        }
         _ => None,
     }
 }

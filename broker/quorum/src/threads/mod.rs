@@ -1,18 +1,18 @@
 //! The threads around a [`QuorumNode`]. The control thread runs it and never waits for anything but its own queue. One
 //! thread writes the journal, one takes images to the data directories and the shards, and each link has two.
 
+mod connections;
 mod control;
 mod copies;
-mod disk;
+mod encoding;
 mod event;
-mod greeting;
 mod handle;
-mod items;
+mod handshake;
 mod journal;
-mod links;
 mod publisher;
 mod spawn;
-mod wire;
+mod storage;
+mod transport;
 mod writer;
 
 use std::io;
@@ -28,22 +28,22 @@ use ringlog_metadata::{Image, ImageDelta};
 use tracing::error;
 
 use super::{JoinError, QuorumNode, Setup, Write};
+use connections::Connections;
 use control::Control;
 use event::Event;
-use links::Links;
-use publisher::{Notice, Publisher};
+use publisher::{Publication, Publisher};
 use spawn::spawn_vital;
 use writer::Writer;
 
-pub use disk::QuorumStorage;
 pub use handle::ControllerHandle;
+pub use storage::QuorumStorage;
 
 /// Enough for every connection of a large fleet to ask at once. Beyond it clients are told to try again, and links
 /// are not read.
 const MAX_QUEUED_EVENTS: usize = 16_384;
 
 /// How often a node that is waiting to join looks whether it should give up.
-const PATIENCE_INTERVAL: Duration = Duration::from_millis(100);
+const JOIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A node's running part in the quorum: [`join`](Self::join), [`follow`](Self::follow), and in the end
 /// [`leave`](Self::leave).
@@ -53,7 +53,7 @@ pub struct Quorum {
     handle: ControllerHandle,
     _watch: DiskWatch,
     /// Until it gets a thread of its own.
-    publisher: Option<(Publisher, flume::Receiver<Notice>)>,
+    publisher: Option<(Publisher, flume::Receiver<Publication>)>,
     publisher_thread: Option<JoinHandle<()>>,
     control_thread: Option<JoinHandle<(Writer, Option<Write>)>>,
     /// What the control thread has left behind.
@@ -72,10 +72,10 @@ impl Quorum {
     ) -> Result<Self, JoinError> {
         let config = Arc::clone(&setup.config);
         let (events, inbox) = flume::bounded(MAX_QUEUED_EVENTS);
-        let (notices, published) = flume::unbounded();
+        let (publications, published) = flume::unbounded();
         let (stored, writer) = disk.start(events.clone())?;
         let node = QuorumNode::new(setup, stored, 0)?;
-        let links = Links::start(&config, socket, events.clone())?;
+        let connections = Connections::start(&config, socket, events.clone())?;
         let handle = ControllerHandle::new(events.clone());
         let (watcher, watching, mut reported) = (events.clone(), handle.clone(), DiskState::Sound);
         let watch = DiskWatch::start(&dirs, move |state| {
@@ -87,8 +87,15 @@ impl Quorum {
             }
         })?;
         let (is_cut_off, has_peers) = (handle.is_cut_off.clone(), config.quorum.expects_peers());
-        let control =
-            Control::new(node, writer, dirs.clone(), is_cut_off, links, notices, has_peers);
+        let control = Control::new(
+            node,
+            writer,
+            dirs.clone(),
+            is_cut_off,
+            connections,
+            publications,
+            has_peers,
+        );
         Ok(Self {
             control_thread: Some(spawn_vital("control", move || control.run(inbox))?),
             handle,
@@ -108,22 +115,22 @@ impl Quorum {
     /// Waits until the node has caught up and registered, and returns the image to start the shards with. The data
     /// directories then match it.
     pub fn join(&mut self, is_interrupted: impl Fn() -> bool) -> Result<Arc<Image>, JoinError> {
-        let (publisher, notices) = self.publisher.as_mut().expect("it does not follow yet");
+        let (publisher, publications) = self.publisher.as_mut().expect("it does not follow yet");
         let timeout = self.config.quorum.registration_timeout_ms.map(Duration::from_millis);
         let started = Instant::now();
         loop {
-            match notices.recv_timeout(PATIENCE_INTERVAL) {
-                Ok(Notice::Current { image, deleted, _pin }) => {
+            match publications.recv_timeout(JOIN_POLL_INTERVAL) {
+                Ok(Publication::Current { image, deleted, _pin }) => {
                     let all_there = publisher.reconcile(image, deleted)?;
                     let _ = self.events.send(Event::Open { all_there });
                 }
-                Ok(Notice::Serving(image)) => {
+                Ok(Publication::Serving(image)) => {
                     publisher.begin(&image);
                     return Ok(image);
                 }
-                Ok(Notice::Fatal(fatal)) => return Err(fatal.into()),
-                Ok(Notice::Reply(reply, outcome)) => reply(outcome),
-                Ok(Notice::Image { .. }) => unreachable!("images follow the first"),
+                Ok(Publication::Fatal(fatal)) => return Err(fatal.into()),
+                Ok(Publication::Reply(reply, outcome)) => reply(outcome),
+                Ok(Publication::Image { .. }) => unreachable!("images follow the first"),
                 Err(RecvTimeoutError::Timeout) if !is_interrupted() => {
                     if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
                         return Err(JoinError::TimedOut);
@@ -140,20 +147,22 @@ impl Quorum {
         &mut self,
         mut publish: impl FnMut(Arc<Image>, &ImageDelta) + Send + 'static,
     ) -> io::Result<()> {
-        let (mut publisher, notices) = self.publisher.take().expect("it does not follow yet");
+        let (mut publisher, publications) = self.publisher.take().expect("it does not follow yet");
         let follow = move || {
-            for notice in notices {
-                match notice {
-                    Notice::Image { image, changes, _pin } => {
+            for publication in publications {
+                match publication {
+                    Publication::Image { image, changes, _pin } => {
                         publisher.publish(image, &changes, &mut publish)
                     }
-                    Notice::Reply(reply, outcome) => reply(outcome),
+                    Publication::Reply(reply, outcome) => reply(outcome),
                     // A node that is not in the cluster must not go on serving what it last knew.
-                    Notice::Fatal(fatal) => {
+                    Publication::Fatal(fatal) => {
                         error!("{fatal}");
                         std::process::exit(1);
                     }
-                    Notice::Current { .. } | Notice::Serving(_) => unreachable!("it has joined"),
+                    Publication::Current { .. } | Publication::Serving(_) => {
+                        unreachable!("it has joined")
+                    }
                 }
             }
         };
@@ -172,8 +181,8 @@ impl Quorum {
 
     /// For after [`leave`](Self::leave): notes that every log is synced, so that the node's replicas keep their standing.
     pub fn mark_clean(&mut self) {
-        if let Some((writer, Some(mark))) = self.ending.take() {
-            writer.write(mark);
+        if let Some((writer, Some(clean_shutdown))) = self.ending.take() {
+            writer.write(clean_shutdown);
         }
     }
 }

@@ -15,10 +15,10 @@ use tracing::{error, warn};
 use uuid::Uuid;
 
 use super::event::Reply;
-use crate::{FatalError, takeover};
+use crate::{FatalError, forced_recovery};
 
 /// The node's outputs that are for this side. While a `_pin` lives, the journal keeps the proof of deletions.
-pub(super) enum Notice {
+pub(super) enum Publication {
     Current { image: Arc<Image>, deleted: HashSet<Uuid>, _pin: Arc<()> },
     Serving(Arc<Image>),
     Image { image: Arc<Image>, changes: ImageDelta, _pin: Option<Arc<()>> },
@@ -47,7 +47,8 @@ impl Publisher {
     ) -> Result<bool, DataDirError> {
         let held = |topic: &Topic| topic.partitions.iter().map(|found| self.holds(found)).collect();
         let topics = image.topics().map(|topic| (topic.identity(), held(topic))).collect();
-        let (cluster_id, is_recovered) = (image.cluster_id(), takeover::has_happened(&image));
+        let (cluster_id, is_recovered) =
+            (image.cluster_id(), forced_recovery::has_happened(&image));
         self.dirs.reconcile(&ExpectedPartitions { cluster_id, topics, deleted, is_recovered })?;
         let is_counted_on = |partition: &PartitionState| {
             partition.isr.contains(&self.node_id) || partition.eligible.contains(&self.node_id)

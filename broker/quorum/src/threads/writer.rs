@@ -14,11 +14,11 @@ use ringlog_datadir::DiskSpace;
 use tracing::error;
 
 use super::copies::Copies;
+use super::encoding::{encode_stored, encode_write};
 use super::event::Event;
-use super::items::{encode_stored, encode_write};
 use super::journal::{RESERVE_MIN_BYTES, WriteError};
 use super::spawn::spawn_vital;
-use crate::node::Room;
+use crate::node::JournalSpace;
 use crate::secrets::Secrets;
 use crate::{Stored, Write};
 
@@ -59,9 +59,14 @@ impl Writer {
         let (jobs, queue) = flume::unbounded();
         let held_bytes = AtomicU64::new(copies.held_bytes());
         let shared = Arc::new(Shared { held_bytes, is_closing: AtomicBool::new(false) });
-        let scribe =
-            Scribe { copies, secrets, events, shared: Arc::clone(&shared), needs_mending: false };
-        let thread = spawn_vital("journal", move || scribe.run(&queue))?;
+        let worker = WriterThread {
+            copies,
+            secrets,
+            events,
+            shared: Arc::clone(&shared),
+            needs_repair: false,
+        };
+        let thread = spawn_vital("journal", move || worker.run(&queue))?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread), shared, directory })
     }
 
@@ -78,11 +83,11 @@ impl Writer {
         let _ = self.jobs.as_ref().expect("it is not being dropped").send(job);
     }
 
-    pub fn room(&self) -> Room {
+    pub fn journal_space(&self) -> JournalSpace {
         let free_bytes = DiskSpace::of(&self.directory).free_bytes.cast_unsigned();
         let any_bytes = free_bytes.saturating_add(self.shared.held_bytes.load(Ordering::Relaxed));
         let growth_bytes = any_bytes.saturating_sub(RESERVE_MIN_BYTES).min(free_bytes);
-        Room { growth_bytes, any_bytes, ..Room::unlimited() }
+        JournalSpace { growth_bytes, any_bytes, ..JournalSpace::unlimited() }
     }
 }
 
@@ -94,16 +99,16 @@ impl Drop for Writer {
     }
 }
 
-struct Scribe {
+struct WriterThread {
     copies: Copies,
     secrets: Secrets,
     events: flume::Sender<Event>,
     shared: Arc<Shared>,
     /// The last scrub found a file damaged or missing. The node has all that it held in memory.
-    needs_mending: bool,
+    needs_repair: bool,
 }
 
-impl Scribe {
+impl WriterThread {
     fn run(mut self, queue: &flume::Receiver<Job>) {
         if let Err(error) = self.work(queue) {
             // A failed sync may have dropped what it was to store, and a later one that succeeds would not bring it back.
@@ -125,7 +130,7 @@ impl Scribe {
             let count = self.carry_out(first.into_iter().chain(queue.try_iter()))?;
             if Instant::now() >= scrub_at {
                 self.copies.scrub();
-                self.needs_mending = !self.copies.is_whole();
+                self.needs_repair = !self.copies.is_whole();
                 let pause = Duration::from_secs(self.copies.size_bytes() / SCRUB_BYTES_PER_SECOND);
                 scrub_at = Instant::now() + pause.max(SCRUB_INTERVAL);
             }
@@ -196,11 +201,11 @@ impl Scribe {
         if !self.is_due_for_rewrite() {
             return Ok(());
         }
-        self.needs_mending = false;
+        self.needs_repair = false;
         self.copies.rewrite(&encode_stored(stored, &mut self.secrets))
     }
 
     fn is_due_for_rewrite(&self) -> bool {
-        self.needs_mending || self.copies.is_due_for_rewrite()
+        self.needs_repair || self.copies.is_due_for_rewrite()
     }
 }

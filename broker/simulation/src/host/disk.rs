@@ -22,7 +22,7 @@ pub(super) struct Disk {
 
 /// How a backup comes back.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Medium {
+pub enum RestoreMethod {
     /// As new files, which the node can tell from its own.
     Files,
     /// As a snapshot of the volume, which it cannot.
@@ -37,9 +37,11 @@ impl Disk {
     /// Returns the delivery, unless it needs something of the disk that it cannot have now.
     pub fn pass(&mut self, delivery: Delivery) -> Option<Delivery> {
         match (self.state, &delivery.event) {
-            (_, Event::Tick | Event::Control(_) | Event::LinkClosed(_)) => return Some(delivery),
+            (_, Event::Tick | Event::Control(_) | Event::ConnectionClosed(_)) => {
+                return Some(delivery);
+            }
             (DiskState::Hung, _) => self.held.push(delivery),
-            (DiskState::Full, Event::Answer(_)) => {}
+            (DiskState::Full, Event::FetchResponse(_)) => {}
             _ => return Some(delivery),
         }
         None

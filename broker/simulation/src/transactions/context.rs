@@ -10,7 +10,7 @@ use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_replica::Millis;
 use ringlog_transaction::{EndTransaction, Producer};
 
-use crate::world::World;
+use crate::cluster::Cluster;
 
 pub const LATEST_MS: Millis = 1000;
 pub const STATE_LOG: i32 = 0;
@@ -45,8 +45,8 @@ pub enum Request {
     },
     Produce(Write),
     /// From a partition's leader to the coordinator.
-    Enlist(Write),
-    Mark {
+    AddPartition(Write),
+    WriteMarker {
         index: i32,
         marker: Marker,
         ends_epoch: bool,
@@ -63,8 +63,8 @@ pub enum Message {
 }
 
 /// What all parties share: the cluster, and the network between them.
-pub struct Stage<'a> {
-    pub world: &'a mut World,
+pub struct Context<'a> {
+    pub cluster: &'a mut Cluster,
     pub shared: &'a mut Shared,
 }
 
@@ -73,19 +73,19 @@ pub struct Shared {
     pub keys: Vec<PartitionKey>,
     /// By the id of the entry.
     pub contents: BTreeMap<u32, Content>,
-    pub agenda: BTreeMap<(Millis, u64), Message>,
+    pub queue: BTreeMap<(Millis, u64), Message>,
     /// Numbers messages, requests and producer ids.
     pub counter: u64,
-    pub is_calm: bool,
+    pub are_faults_off: bool,
     /// Lets a late copy of a marker end the next transaction, to show that the checks can fail.
     pub trusts_late_markers: bool,
     /// Every transaction that was begun: where it writes, and how far it got.
     pub transactions: Vec<(Vec<i32>, Intent)>,
 }
 
-impl Stage<'_> {
+impl Context<'_> {
     pub fn now(&self) -> Millis {
-        self.world.around.now
+        self.cluster.env.now
     }
 
     pub fn key(&self, index: i32) -> PartitionKey {
@@ -99,27 +99,27 @@ impl Stage<'_> {
 
     /// Sends a request to a partition's leader or, like a sender that is out of date, to any node.
     pub fn ask(&mut self, index: i32, request: Request) -> u64 {
-        let leader = self.world.state(self.key(index)).map_or(NodeId::NONE, |state| state.leader);
-        let anyone = self.world.around.random.choice(&self.world.shape.brokers).copied();
-        let node = anyone.filter(|_| self.misfortune(10)).unwrap_or(leader);
+        let leader = self.cluster.state(self.key(index)).map_or(NodeId::NONE, |state| state.leader);
+        let anyone = self.cluster.env.random.choice(&self.cluster.config.brokers).copied();
+        let node = anyone.filter(|_| self.fault_happens(10)).unwrap_or(leader);
         let number = self.next_number();
         self.send(Message::Request { node, number, request });
         number
     }
 
     pub fn send(&mut self, message: Message) {
-        let copies = usize::from(!self.misfortune(2)) + usize::from(self.misfortune(10));
+        let copies = usize::from(!self.fault_happens(2)) + usize::from(self.fault_happens(10));
         for copy in 0..copies {
-            let is_late = copy > 0 || self.misfortune(2);
-            let longest_ms = self.world.around.random.choice([50, LATEST_MS]).filter(|_| is_late);
-            let due = self.now() + self.world.around.random.i64(0..longest_ms.unwrap_or(3));
-            let place = (due, self.next_number());
-            self.shared.agenda.insert(place, message.clone());
+            let is_late = copy > 0 || self.fault_happens(2);
+            let longest_ms = self.cluster.env.random.choice([50, LATEST_MS]).filter(|_| is_late);
+            let due = self.now() + self.cluster.env.random.i64(0..longest_ms.unwrap_or(3));
+            let key = (due, self.next_number());
+            self.shared.queue.insert(key, message.clone());
         }
     }
 
-    pub fn misfortune(&mut self, percent: u8) -> bool {
-        !self.shared.is_calm && self.world.around.happens(percent)
+    pub fn fault_happens(&mut self, percent: u8) -> bool {
+        !self.shared.are_faults_off && self.cluster.env.happens(percent)
     }
 }
 

@@ -16,19 +16,19 @@ use ringlog_protocol::NodeId;
 use ringlog_replica::Millis;
 use ringlog_testkit::seeds;
 
-use super::storm::Storm;
-use super::surroundings::{Surroundings, Trace};
-use context::{IDS, Message, Shared, Stage};
+use super::environment::{Environment, Trace};
+use super::simulator::Simulator;
+use context::{Context, IDS, Message, Shared};
 use node::Node;
 use producer::Client;
 
-const STORM_MS: Millis = 8000;
+const FAULT_PERIOD_MS: Millis = 8000;
 const STEP_MS: Millis = 5;
 /// Longer than a transaction's timeout and the latest message together.
 const QUIET_MS: Millis = 4000;
 
 struct Run {
-    storm: Storm,
+    simulator: Simulator,
     shared: Shared,
     nodes: BTreeMap<NodeId, Node>,
     clients: Vec<Client>,
@@ -38,29 +38,29 @@ impl Run {
     /// Returns how many commits were acknowledged, or what went wrong.
     fn simulate(seed: u64, trace: Trace, trusts_late_markers: bool) -> Result<usize, String> {
         let mut run = Self {
-            storm: Storm::new(Surroundings::new(seed, trace)),
+            simulator: Simulator::new(Environment::new(seed, trace)),
             shared: Shared { trusts_late_markers, ..Shared::default() },
             nodes: BTreeMap::new(),
             clients: Vec::new(),
         };
-        run.weather_the_storm().map_err(|violation| violation.to_string())?;
-        partition::audit(&Stage { world: &mut run.storm.world, shared: &mut run.shared })
+        run.run_with_faults().map_err(|violation| violation.to_string())?;
+        partition::audit(&Context { cluster: &mut run.simulator.cluster, shared: &mut run.shared })
     }
 
-    fn weather_the_storm(&mut self) -> super::world::Outcome {
-        self.storm.keeps_topic = true;
-        let partitions = [(); 3].map(|()| self.storm.some_brokers(3));
-        self.storm.world.create_topic(&partitions)?;
-        self.shared.keys = self.storm.world.keys();
-        let fault_permille = self.storm.world.around.random.u32(1..12);
-        for _ in 0..STORM_MS / STEP_MS {
-            self.storm.apply_remedies();
-            if self.storm.world.around.random.u32(..1000) < fault_permille {
-                self.storm.strike();
+    fn run_with_faults(&mut self) -> super::cluster::Outcome {
+        self.simulator.keeps_topic = true;
+        let partitions = [(); 3].map(|()| self.simulator.some_brokers(3));
+        self.simulator.cluster.create_topic(&partitions)?;
+        self.shared.keys = self.simulator.cluster.keys();
+        let fault_permille = self.simulator.cluster.env.random.u32(1..12);
+        for _ in 0..FAULT_PERIOD_MS / STEP_MS {
+            self.simulator.end_due_faults();
+            if self.simulator.cluster.env.random.u32(..1000) < fault_permille {
+                self.simulator.inject_fault();
             }
             for id in IDS {
                 let is_vacant = self.clients.iter().all(|client| client.id != id);
-                if is_vacant || self.storm.world.around.random.u32(..1000) == 0 {
+                if is_vacant || self.simulator.cluster.env.random.u32(..1000) == 0 {
                     self.clients.push(Client::new(id));
                 }
             }
@@ -68,39 +68,41 @@ impl Run {
         }
         // The producers vanish, with whatever they had open.
         self.clients.clear();
-        self.shared.is_calm = true;
-        self.storm.world.recover()?;
+        self.shared.are_faults_off = true;
+        self.simulator.cluster.recover()?;
         self.nodes.clear();
         (0..QUIET_MS / STEP_MS).try_for_each(|_| self.step())
     }
 
-    fn step(&mut self) -> super::world::Outcome {
-        self.storm.world.run_for(STEP_MS)?;
-        let stage = &mut Stage { world: &mut self.storm.world, shared: &mut self.shared };
-        self.nodes.retain(|id, _| stage.world.hosts[id].shard().is_some());
-        let mut awake = stage.world.shape.brokers.clone();
-        awake.retain(|id| stage.world.hosts.get_mut(id).unwrap().working_shard().is_some());
+    fn step(&mut self) -> super::cluster::Outcome {
+        self.simulator.cluster.run_for(STEP_MS)?;
+        let context =
+            &mut Context { cluster: &mut self.simulator.cluster, shared: &mut self.shared };
+        self.nodes.retain(|id, _| context.cluster.hosts[id].shard().is_some());
+        let mut awake = context.cluster.config.brokers.clone();
+        awake.retain(|id| context.cluster.hosts.get_mut(id).unwrap().working_shard().is_some());
         for &id in &awake {
-            self.nodes.entry(id).or_insert_with(|| Node::new(id)).tick(stage);
+            self.nodes.entry(id).or_insert_with(|| Node::new(id)).tick(context);
         }
 
-        let later = stage.shared.agenda.split_off(&(stage.now() + 1, 0));
-        for message in std::mem::replace(&mut stage.shared.agenda, later).into_values() {
-            stage.world.around.note(format_args!("{message:?}"));
+        let later = context.shared.queue.split_off(&(context.now() + 1, 0));
+        for message in std::mem::replace(&mut context.shared.queue, later).into_values() {
+            context.cluster.env.trace_line(format_args!("{message:?}"));
             let mut nodes = self.nodes.values_mut().filter(|node| awake.contains(&node.id));
             match message {
                 Message::Request { node: id, number, request } => {
                     if let Some(node) = nodes.find(|node| node.id == id) {
-                        node.serve(stage, number, request);
+                        node.serve(context, number, request);
                     }
                 }
                 Message::Response { number, response } => {
-                    nodes.for_each(|node| node.hear(stage, number, response));
-                    self.clients.retain_mut(|client| client.hear(stage, number, response));
+                    nodes.for_each(|node| node.handle_response(context, number, response));
+                    self.clients
+                        .retain_mut(|client| client.handle_response(context, number, response));
                 }
             }
         }
-        self.clients.iter_mut().for_each(|client| client.tick(stage));
+        self.clients.iter_mut().for_each(|client| client.tick(context));
         Ok(())
     }
 }

@@ -12,31 +12,31 @@ use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::Millis;
 use ringlog_transaction::{Coordinator, Partitions, PendingMarkers, TransactionError};
 
-use super::context::{Content, IDS, Message, Request, Response, STATE_LOG, Stage, Write};
+use super::context::{Content, Context, IDS, Message, Request, Response, STATE_LOG, Write};
 use super::partition::{Leader, Tail};
 
 const TIMEOUT_MS: i32 = 1000;
-const MARKER_PATIENCE_MS: Millis = 100;
+const MARKER_TIMEOUT_MS: Millis = 100;
 const TOPIC: &str = "records";
 
 pub struct Node {
     pub id: NodeId,
-    station: Option<Station>,
+    active: Option<ActiveCoordinator>,
     /// Writes that wait for the coordinator, by the number of the question, with their own.
     unconfirmed: BTreeMap<u64, (u64, Write)>,
     unreplicated: Vec<(u64, Tail)>,
 }
 
-struct Station {
+struct ActiveCoordinator {
     leader: Leader,
     /// What has to be replicated before the next step: at first the whole log, and then a write.
     awaited: Option<(Tail, Vec<Message>, Vec<PendingMarkers>)>,
     coordinator: Option<Coordinator>,
     held: Vec<Message>,
-    deliveries: Vec<Delivery>,
+    deliveries: Vec<MarkerDelivery>,
 }
 
-struct Delivery {
+struct MarkerDelivery {
     dispatch: PendingMarkers,
     /// The partitions that have not acknowledged, by the number of their request.
     unmarked: BTreeMap<u64, i32>,
@@ -45,84 +45,89 @@ struct Delivery {
 
 impl Node {
     pub fn new(id: NodeId) -> Self {
-        Self { id, station: None, unconfirmed: BTreeMap::new(), unreplicated: Vec::new() }
+        Self { id, active: None, unconfirmed: BTreeMap::new(), unreplicated: Vec::new() }
     }
 
-    pub fn tick(&mut self, stage: &mut Stage) {
+    pub fn tick(&mut self, context: &mut Context) {
         self.unreplicated.retain(|&(number, tail)| {
-            let Some(verdict) = tail.verdict(stage) else { return true };
-            stage.send(Message::Response { number, response: verdict.map(|()| None) });
+            let Some(status) = tail.ack_status(context) else { return true };
+            context.send(Message::Response { number, response: status.map(|()| None) });
             false
         });
-        let leader = Leader::find(stage, self.id, STATE_LOG).ok();
-        let kept = self.station.take().filter(|station| Some(station.leader) == leader);
-        let station = kept.or_else(|| Some(Station::new(stage, leader?)));
-        self.station = station.and_then(|mut it| it.tick(stage, self.id).ok().map(|()| it));
+        let leader = Leader::find(context, self.id, STATE_LOG).ok();
+        let kept = self.active.take().filter(|active| Some(active.leader) == leader);
+        let active = kept.or_else(|| Some(ActiveCoordinator::new(context, leader?)));
+        self.active = active.and_then(|mut it| it.tick(context, self.id).ok().map(|()| it));
     }
 
-    pub fn serve(&mut self, stage: &mut Stage, number: u64, request: Request) {
+    pub fn serve(&mut self, context: &mut Context, number: u64, request: Request) {
         let tail = match request {
-            Request::Produce(write) => match Leader::find(stage, self.id, write.index) {
-                Ok(leader) if !leader.continues(stage, write) => {
-                    let question = stage.ask(STATE_LOG, Request::Enlist(write));
+            Request::Produce(write) => match Leader::find(context, self.id, write.index) {
+                Ok(leader) if !leader.continues(context, write) => {
+                    let question = context.ask(STATE_LOG, Request::AddPartition(write));
                     self.unconfirmed.insert(question, (number, write));
                     return;
                 }
-                leader => leader.and_then(|leader| leader.produce(stage, write)),
+                leader => leader.and_then(|leader| leader.produce(context, write)),
             },
-            Request::Mark { index, marker, ends_epoch } => Leader::find(stage, self.id, index)
-                .and_then(|leader| leader.mark(stage, marker, ends_epoch)),
-            request => match &mut self.station {
-                Some(Station { coordinator: Some(coordinator), held, .. }) => {
-                    let response = consult(coordinator, stage, request);
+            Request::WriteMarker { index, marker, ends_epoch } => {
+                Leader::find(context, self.id, index)
+                    .and_then(|leader| leader.write_marker(context, marker, ends_epoch))
+            }
+            request => match &mut self.active {
+                Some(ActiveCoordinator { coordinator: Some(coordinator), held, .. }) => {
+                    let response = handle_request(coordinator, context, request);
                     return held.push(Message::Response { number, response });
                 }
                 _ => Err(ErrorCode::NOT_COORDINATOR),
             },
         };
-        self.answer(stage, number, tail);
+        self.answer(context, number, tail);
     }
 
-    pub fn hear(&mut self, stage: &mut Stage, number: u64, response: Response) {
+    pub fn handle_response(&mut self, context: &mut Context, number: u64, response: Response) {
         if let Some((number, write)) = self.unconfirmed.remove(&number) {
-            let leader = response.and(Leader::find(stage, self.id, write.index));
-            let tail = leader.and_then(|leader| leader.produce(stage, write));
-            self.answer(stage, number, tail);
+            let leader = response.and(Leader::find(context, self.id, write.index));
+            let tail = leader.and_then(|leader| leader.produce(context, write));
+            self.answer(context, number, tail);
         }
         if PendingMarkers::is_settled_by(response.err().unwrap_or(ErrorCode::NONE)) {
-            for delivery in self.station.iter_mut().flat_map(|station| &mut station.deliveries) {
+            for delivery in self.active.iter_mut().flat_map(|active| &mut active.deliveries) {
                 delivery.unmarked.remove(&number);
             }
         }
     }
 
-    fn answer(&mut self, stage: &mut Stage, number: u64, tail: Result<Tail, ErrorCode>) {
+    fn answer(&mut self, context: &mut Context, number: u64, tail: Result<Tail, ErrorCode>) {
         match tail {
             Ok(tail) => self.unreplicated.push((number, tail)),
-            Err(code) => stage.send(Message::Response { number, response: Err(code) }),
+            Err(code) => context.send(Message::Response { number, response: Err(code) }),
         }
     }
 }
 
-impl Station {
-    fn new(stage: &Stage, leader: Leader) -> Self {
-        let awaited = Some((leader.tail(stage), Vec::new(), Vec::new()));
+impl ActiveCoordinator {
+    fn new(context: &Context, leader: Leader) -> Self {
+        let awaited = Some((leader.tail(context), Vec::new(), Vec::new()));
         Self { leader, awaited, coordinator: None, held: Vec::new(), deliveries: Vec::new() }
     }
 
     /// After an error the coordinator is given up.
-    fn tick(&mut self, stage: &mut Stage, node: NodeId) -> Result<(), ErrorCode> {
-        if let Some(verdict) = self.awaited.as_ref().and_then(|(tail, ..)| tail.verdict(stage)) {
-            verdict?;
+    fn tick(&mut self, context: &mut Context, node: NodeId) -> Result<(), ErrorCode> {
+        if let Some(status) = self.awaited.as_ref().and_then(|(tail, ..)| tail.ack_status(context))
+        {
+            status?;
             let (_, answers, dispatches) = self.awaited.take().expect("it has a verdict");
-            self.deliveries.extend(dispatches.into_iter().map(|it| Delivery::start(stage, it)));
-            answers.into_iter().for_each(|answer| stage.send(answer));
-            self.coordinator.get_or_insert_with(|| load(stage, node, self.leader));
+            self.deliveries
+                .extend(dispatches.into_iter().map(|it| MarkerDelivery::start(context, it)));
+            answers.into_iter().for_each(|answer| context.send(answer));
+            self.coordinator.get_or_insert_with(|| load(context, node, self.leader));
         }
         let Some(coordinator) = &mut self.coordinator else { return Ok(()) };
-        let now = now(stage);
-        let is_over = |it: &mut Delivery| it.unmarked.is_empty() || it.deadline <= stage.now();
-        for Delivery { dispatch, unmarked, .. } in self.deliveries.extract_if(.., is_over) {
+        let now = now(context);
+        let is_over =
+            |it: &mut MarkerDelivery| it.unmarked.is_empty() || it.deadline <= context.now();
+        for MarkerDelivery { dispatch, unmarked, .. } in self.deliveries.extract_if(.., is_over) {
             let partitions = unmarked.into_values().map(|index| (TOPIC, index)).collect();
             coordinator.report(now, PendingMarkers { partitions, ..dispatch });
         }
@@ -132,44 +137,45 @@ impl Station {
         if self.awaited.is_none() && (coordinator.has_output() || !self.held.is_empty()) {
             let output = coordinator.take_output(now);
             for batch in output.batches {
-                self.leader.append(stage, Content::State(batch))?;
+                self.leader.append(context, Content::State(batch))?;
             }
             self.awaited =
-                Some((self.leader.tail(stage), mem::take(&mut self.held), output.effects));
+                Some((self.leader.tail(context), mem::take(&mut self.held), output.effects));
         }
         Ok(())
     }
 }
 
-impl Delivery {
-    fn start(stage: &mut Stage, dispatch: PendingMarkers) -> Self {
+impl MarkerDelivery {
+    fn start(context: &mut Context, dispatch: PendingMarkers) -> Self {
         let PendingMarkers { marker, ends_epoch, .. } = dispatch;
-        let send =
-            |(_, index)| (stage.ask(index, Request::Mark { index, marker, ends_epoch }), index);
+        let send = |(_, index)| {
+            (context.ask(index, Request::WriteMarker { index, marker, ends_epoch }), index)
+        };
         let unmarked = dispatch.partitions.iter().map(send).collect();
-        Self { dispatch, unmarked, deadline: stage.now() + MARKER_PATIENCE_MS }
+        Self { dispatch, unmarked, deadline: context.now() + MARKER_TIMEOUT_MS }
     }
 }
 
-fn now(stage: &Stage) -> Now {
-    Now { steady: Moment(stage.now()), wall_ms: stage.now() }
+fn now(context: &Context) -> Now {
+    Now { steady: Moment(context.now()), wall_ms: context.now() }
 }
 
-fn load(stage: &Stage, node: NodeId, leader: Leader) -> Coordinator {
-    let mut config = stage.world.hosts[&node].config.transactions.clone();
+fn load(context: &Context, node: NodeId, leader: Leader) -> Coordinator {
+    let mut config = context.cluster.hosts[&node].config.transactions.clone();
     config.timeout_check_interval_ms = 100;
     let config = Arc::new(config);
     let mut replay = <Coordinator as StateMachine>::Replay::default();
-    replay.apply_batches(Offset(0), worn_id(&config)).expect("a coordinator wrote it");
-    for content in leader.contents(stage) {
+    replay.apply_batches(Offset(0), nearly_exhausted_id(&config)).expect("a coordinator wrote it");
+    for content in leader.contents(context) {
         let Content::State(batch) = content else { unreachable!("the log is the coordinator's") };
         replay.apply_batches(Offset(0), batch).expect("a coordinator wrote it");
     }
-    Coordinator::new(replay, config, leader.epoch, now(stage))
+    Coordinator::new(replay, config, leader.epoch, now(context))
 }
 
 /// What every log begins with: an id that has a few epochs left.
-fn worn_id(config: &Arc<TransactionConfig>) -> &'static Bytes {
+fn nearly_exhausted_id(config: &Arc<TransactionConfig>) -> &'static Bytes {
     static BATCH: OnceLock<Bytes> = OnceLock::new();
     BATCH.get_or_init(|| {
         let now = Now { steady: Moment(0), wall_ms: 0 };
@@ -182,18 +188,24 @@ fn worn_id(config: &Arc<TransactionConfig>) -> &'static Bytes {
     })
 }
 
-fn consult(coordinator: &mut Coordinator, stage: &mut Stage, request: Request) -> Response {
-    let (now, fresh_id) = (now(stage), Some(stage.next_number() as i64));
+fn handle_request(
+    coordinator: &mut Coordinator,
+    context: &mut Context,
+    request: Request,
+) -> Response {
+    let (now, fresh_id) = (now(context), Some(context.next_number() as i64));
     let outcome = match request {
         Request::Init { id, claims } => {
             coordinator.initialise(now, id, TIMEOUT_MS, claims, fresh_id)
         }
         Request::End { id, ending } => coordinator.end(now, id, ending, fresh_id),
-        Request::Enlist(Write { id, producer, index, .. }) => {
+        Request::AddPartition(Write { id, producer, index, .. }) => {
             let partitions = Partitions::from_iter([(TOPIC, index)]);
             return coordinator.add(now, id, producer, &partitions).map(|()| None);
         }
-        Request::Produce(_) | Request::Mark { .. } => unreachable!("those are for partitions"),
+        Request::Produce(_) | Request::WriteMarker { .. } => {
+            unreachable!("those are for partitions")
+        }
     };
     outcome.map(Some).map_err(|refusal| match refusal {
         TransactionError::Code(code) => code,

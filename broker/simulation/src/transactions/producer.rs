@@ -5,7 +5,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_replica::Millis;
 use ringlog_transaction::{EndTransaction, Producer};
 
-use super::context::{DATA, Intent, Request, Response, STATE_LOG, Stage, Write};
+use super::context::{Context, DATA, Intent, Request, Response, STATE_LOG, Write};
 
 const RETRY_MS: Millis = 60;
 
@@ -24,17 +24,22 @@ impl Client {
         Self { id, request, numbers: Vec::new(), send_at: 0, transaction: 0 }
     }
 
-    pub fn tick(&mut self, stage: &mut Stage) {
-        if stage.now() >= self.send_at {
+    pub fn tick(&mut self, context: &mut Context) {
+        if context.now() >= self.send_at {
             let index =
                 if let Request::Produce(write) = self.request { write.index } else { STATE_LOG };
-            self.numbers.push(stage.ask(index, self.request.clone()));
-            self.send_at = stage.now() + RETRY_MS;
+            self.numbers.push(context.ask(index, self.request.clone()));
+            self.send_at = context.now() + RETRY_MS;
         }
     }
 
     /// Returns whether the producer goes on.
-    pub fn hear(&mut self, stage: &mut Stage, number: u64, response: Response) -> bool {
+    pub fn handle_response(
+        &mut self,
+        context: &mut Context,
+        number: u64,
+        response: Response,
+    ) -> bool {
         if !self.numbers.contains(&number) {
             return true;
         }
@@ -42,54 +47,55 @@ impl Client {
         self.request = match (&self.request, response) {
             (_, Err(code)) if code.is_retriable() => {
                 // It may give a write up, which can then still arrive.
-                let (&Request::Produce(write), true) = (&self.request, stage.misfortune(10)) else {
+                let (&Request::Produce(write), true) = (&self.request, context.fault_happens(10))
+                else {
                     return true;
                 };
-                self.end(stage, write.producer, false)
+                self.end(context, write.producer, false)
             }
             (Request::End { ending, .. }, Err(code)) => {
                 assert_ne!(code, ErrorCode::INVALID_TXN_STATE, "it asked for nothing out of turn");
                 Request::Init { id, claims: Some(ending.producer) }
             }
-            (&Request::Produce(write), Err(_)) => self.end(stage, write.producer, false),
+            (&Request::Produce(write), Err(_)) => self.end(context, write.producer, false),
             (_, Err(_)) => return false,
             (&Request::Produce(write), Ok(_)) => {
-                let partitions = &stage.shared.transactions[self.transaction].0;
+                let partitions = &context.shared.transactions[self.transaction].0;
                 match partitions.iter().skip_while(|&&index| index != write.index).nth(1) {
                     Some(&index) => Request::Produce(Write { index, ..write }),
                     None => {
-                        let committed = stage.world.around.happens(70);
-                        self.end(stage, write.producer, committed)
+                        let committed = context.cluster.env.happens(70);
+                        self.end(context, write.producer, committed)
                     }
                 }
             }
             (request, Ok(producer)) => {
                 if let Request::End { ending: EndTransaction { committed: true, .. }, .. } = request
                 {
-                    stage.shared.transactions[self.transaction].1 = Intent::CommitAcknowledged;
+                    context.shared.transactions[self.transaction].1 = Intent::CommitAcknowledged;
                 }
-                self.begin(stage, producer.expect("a coordinator has answered"))
+                self.begin(context, producer.expect("a coordinator has answered"))
             }
         };
         self.numbers.clear();
         // Now and then it stalls for longer than its transaction may take.
-        self.send_at = stage.now() + if stage.misfortune(1) { 1200 } else { 0 };
+        self.send_at = context.now() + if context.fault_happens(1) { 1200 } else { 0 };
         true
     }
 
-    fn begin(&mut self, stage: &mut Stage, producer: Producer) -> Request {
+    fn begin(&mut self, context: &mut Context, producer: Producer) -> Request {
         let mut partitions = DATA.to_vec();
-        stage.world.around.random.shuffle(&mut partitions);
-        partitions.truncate(stage.world.around.random.usize(1..=3));
-        let (transaction, index) = (stage.shared.transactions.len(), partitions[0]);
-        stage.shared.transactions.push((partitions, Intent::Abandoned));
+        context.cluster.env.random.shuffle(&mut partitions);
+        partitions.truncate(context.cluster.env.random.usize(1..=3));
+        let (transaction, index) = (context.shared.transactions.len(), partitions[0]);
+        context.shared.transactions.push((partitions, Intent::Abandoned));
         self.transaction = transaction;
         Request::Produce(Write { id: self.id, producer, transaction, index })
     }
 
-    fn end(&self, stage: &mut Stage, producer: Producer, committed: bool) -> Request {
+    fn end(&self, context: &mut Context, producer: Producer, committed: bool) -> Request {
         if committed {
-            stage.shared.transactions[self.transaction].1 = Intent::CommitRequested;
+            context.shared.transactions[self.transaction].1 = Intent::CommitRequested;
         }
         Request::End {
             id: self.id,

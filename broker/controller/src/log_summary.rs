@@ -1,0 +1,71 @@
+//! Which of the replicas' logs can be shown to continue the committed history.
+//!
+//! Two logs that have a record of the same epoch at the same offset agree on all before it. A replica that once held
+//! every committed record and then lost its tail either still holds them all, or holds nothing else. Either way, a log
+//! that parts from that one has no committed record of its own, however late its epoch, and a log that goes on from it
+//! lacks none that it has. The same is true of the part of any log that lies below its high watermark.
+
+use std::ops::Range;
+
+use ringlog_metadata::{EPOCH_RUNS_MAX, EpochRun, IsrProposal, OffsetRange, RANGES_MAX};
+use ringlog_protocol::{LeaderEpoch, Offset};
+
+/// A place in a log. Along one history, later places compare greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct LogPosition {
+    /// Of the record before `offset`.
+    pub(super) epoch: LeaderEpoch,
+    pub(super) offset: Offset,
+}
+
+/// What a replica has said of its log.
+pub(super) struct LogSummary {
+    pub(super) end: LogPosition,
+    high_watermark: Offset,
+    /// The latest first.
+    runs: Vec<EpochRun>,
+    holes: Vec<Range<Offset>>,
+}
+
+impl LogSummary {
+    /// `None` if the log is out of service.
+    pub(super) fn of(proposal: &IsrProposal) -> Option<Self> {
+        proposal.log_end_offset.is_known().then(|| Self {
+            end: LogPosition { epoch: proposal.log_epoch, offset: proposal.log_end_offset },
+            high_watermark: proposal.high_watermark.min(proposal.log_end_offset),
+            runs: proposal.log_epochs.iter().take(EPOCH_RUNS_MAX).cloned().collect(),
+            holes: proposal.holes.iter().take(RANGES_MAX).map(OffsetRange::offsets).collect(),
+        })
+    }
+
+    /// The offsets that it has lost before its end.
+    pub(super) fn inner_holes(&self) -> impl Iterator<Item = Range<Offset>> {
+        let clipped = self.holes.iter().map(|hole| hole.start..hole.end.min(self.end.offset));
+        clipped.filter(|hole| !hole.is_empty())
+    }
+
+    /// Where it is known to have ended once.
+    pub(super) fn former_end_offset(&self) -> Offset {
+        self.holes.iter().map(|hole| hole.end).max().unwrap_or(Offset(0))
+    }
+
+    /// How far the log is known to be committed.
+    pub(super) fn committed(&self) -> LogPosition {
+        LogPosition { epoch: self.epoch_before(self.high_watermark), offset: self.high_watermark }
+    }
+
+    /// Whether it is known to pass through `position`, which lies on the committed history or has all of that before it.
+    pub(super) fn reaches(&self, position: LogPosition) -> bool {
+        let shares_epoch = position.epoch == self.end.epoch
+            || position.epoch != LeaderEpoch::NONE
+                && position.epoch == self.epoch_before(position.offset);
+        position <= self.end && (shares_epoch || position.offset <= self.high_watermark)
+    }
+
+    fn epoch_before(&self, offset: Offset) -> LeaderEpoch {
+        self.runs
+            .iter()
+            .find(|run| run.start_offset < offset)
+            .map_or(LeaderEpoch::NONE, |run| run.epoch)
+    }
+}

@@ -1,0 +1,60 @@
+//! The way on for a cluster that has lost the journals of most of its voters: one survivor becomes the only voter, and
+//! the others join it as they would a single node. Its log may lack the last changes that were committed, which only an
+//! operator can accept. So every counter leaps past what those changes can have used.
+
+use std::sync::Arc;
+
+use ringlog_config::BrokerConfig;
+use ringlog_metadata::records::Record;
+use ringlog_metadata::{Image, records};
+
+use super::log::Applied;
+use super::stored::{Snapshot, StoredHardState};
+use super::{FatalError, Stored};
+
+/// For terms, and for the epochs of one partition.
+const EPOCH_JUMP: i32 = 10_000;
+
+/// For the log's index, the brokers' epochs and the producers' ids.
+const COUNT_JUMP: i64 = 1 << 32;
+
+pub(super) fn has_happened(image: &Image) -> bool {
+    image.version() >= COUNT_JUMP
+}
+
+/// It has no clean stop, so that its replicas are compared with the others before they lead.
+pub(super) fn as_only_voter(
+    config: &Arc<BrokerConfig>,
+    stored: &Stored,
+) -> Result<Stored, FatalError> {
+    let mut image = Applied::restore(config, &stored.snapshot)?.image;
+    for entry in stored.entries.iter().filter(|entry| !entry.is_member_change) {
+        for record in records::decode(&entry.data).map_err(FatalError::unreadable)? {
+            image.apply(&record).map_err(FatalError::unreadable)?;
+        }
+    }
+    let mut all = image.snapshot();
+    for record in &mut all {
+        match record {
+            Record::Cluster(cluster) => cluster.version += COUNT_JUMP,
+            Record::ProducerIds(ids) => ids.limit += COUNT_JUMP,
+            Record::Broker(broker) => broker.epoch += COUNT_JUMP,
+            Record::Topic(topic) => {
+                for partition in &mut topic.partitions {
+                    partition.leader_epoch += EPOCH_JUMP;
+                    partition.partition_epoch += EPOCH_JUMP;
+                }
+            }
+            _ => {}
+        }
+    }
+    let (index, term) =
+        (stored.snapshot.index + COUNT_JUMP, stored.hard_state.term + i64::from(EPOCH_JUMP));
+    let (voters, records) = (vec![stored.member()], records::encode(&all).into());
+    Ok(Stored {
+        snapshot: Snapshot { index, term, voters, learners: Vec::new(), records },
+        hard_state: StoredHardState { term, commit: index, ..StoredHardState::default() },
+        peer_sequences: stored.peer_sequences.clone(),
+        ..Stored::new(stored.node_id, stored.disk)
+    })
+}

@@ -1,0 +1,315 @@
+//! A cluster on simulated time, and all that can be done to it. Scripts and seeded runs use the
+//! same verbs.
+
+use std::collections::BTreeMap;
+
+use ringlog_config::Config;
+use ringlog_controller::{Command, EncodedCommand};
+use ringlog_datadir::DiskState;
+use ringlog_metadata::{Image, NO_LEADER, PartitionKey, PartitionState};
+use ringlog_protocol::NodeId;
+use ringlog_replica::Millis;
+
+use super::admin::{CreateTopic, Replicas, TOPIC};
+use super::checker::Violation;
+use super::environment::{Environment, FaultRates, Path, Plane};
+use super::event::{Delivery, Event};
+use super::host::{Host, RestoreMethod};
+use super::shard::{Acks, LocalPartition};
+
+pub type Outcome = Result<(), Violation>;
+
+/// Many times what anything takes once the faults have stopped.
+const WAIT_LIMIT_MS: Millis = 30_000;
+
+/// Which nodes there are, and how they are set up.
+#[derive(Debug)]
+pub struct ClusterConfig {
+    pub voters: Vec<NodeId>,
+    pub brokers: Vec<NodeId>,
+    pub settings: Vec<(&'static str, String)>,
+}
+
+pub struct Cluster {
+    pub env: Environment,
+    pub hosts: BTreeMap<NodeId, Host>,
+    pub config: ClusterConfig,
+    writes: u32,
+}
+
+impl Cluster {
+    /// Starts the nodes, without waiting for them.
+    pub fn new(config: ClusterConfig, mut env: Environment) -> Self {
+        env.trace_line(format_args!("{config:?}"));
+        let voters: Vec<_> = config.voters.iter().map(|id| format!("{id}@node{id}:9093")).collect();
+        let mut hosts = BTreeMap::new();
+        for &id in config.voters.iter().chain(&config.brokers) {
+            let (roles, listeners) =
+                match (config.brokers.contains(&id), config.voters.contains(&id)) {
+                    (true, true) => {
+                        ("broker,controller", "PLAINTEXT://node:9092,CONTROLLER://node:9093")
+                    }
+                    (true, false) => ("broker", "PLAINTEXT://node:9092"),
+                    (false, _) => ("controller", "CONTROLLER://node:9093"),
+                };
+            let identity = [
+                ("node.id", id.to_string()),
+                ("process.roles", roles.to_owned()),
+                ("listeners", listeners.to_owned()),
+                ("controller.listener.names", "CONTROLLER".to_owned()),
+                ("controller.quorum.voters", voters.join(",")),
+            ];
+            hosts.entry(id).or_insert_with(|| {
+                let config =
+                    Config::from_settings(identity.into_iter().chain(config.settings.clone()));
+                Host::new(config.unwrap().broker, &mut env)
+            });
+        }
+        let mut cluster = Self { env, hosts, config, writes: 0 };
+        cluster.ids().into_iter().for_each(|id| cluster.start(id));
+        cluster
+    }
+
+    pub fn ids(&self) -> Vec<NodeId> {
+        self.hosts.keys().copied().collect()
+    }
+
+    /// Runs until `condition` holds, and returns whether it did so within `limit_ms`.
+    pub fn run_at_most(
+        &mut self,
+        limit_ms: Millis,
+        condition: impl Fn(&Self) -> bool,
+    ) -> Result<bool, Violation> {
+        let deadline = self.env.now + limit_ms;
+        while !condition(self) {
+            let Some(delivery) = self.env.next_before(deadline) else { return Ok(false) };
+            self.act(delivery.node, |host, env| host.handle(delivery, env));
+            self.env.checker.result()?;
+        }
+        Ok(true)
+    }
+
+    pub fn run_for(&mut self, time_ms: Millis) -> Outcome {
+        self.run_at_most(time_ms, |_| false).map(drop)
+    }
+
+    /// Stops at the very event that makes `condition` true.
+    pub fn run_until(&mut self, what: &'static str, condition: impl Fn(&Self) -> bool) -> Outcome {
+        if self.run_at_most(WAIT_LIMIT_MS, condition)? {
+            Ok(())
+        } else {
+            Err(Violation::Stuck(what))
+        }
+    }
+
+    /// Looks only now and then, which is much cheaper. `nudge` returns whether the wait is over.
+    pub fn retry(
+        &mut self,
+        what: &'static str,
+        mut nudge: impl FnMut(&mut Self) -> Result<bool, Violation>,
+    ) -> Outcome {
+        let deadline = self.env.now + WAIT_LIMIT_MS;
+        while !nudge(self)? {
+            if self.env.now > deadline {
+                return Err(Violation::Stuck(what));
+            }
+            self.run_for(100)?;
+        }
+        Ok(())
+    }
+
+    /// If that ends the process, its connections close.
+    fn act(&mut self, id: NodeId, action: impl FnOnce(&mut Host, &mut Environment)) {
+        let host = self.hosts.get_mut(&id).expect("there is such a node");
+        let was_up = host.is_up();
+        action(host, &mut self.env);
+        if was_up && !host.is_up() {
+            for &node in self.hosts.keys().filter(|&&other| other != id) {
+                let hangup = Delivery { node, run: None, event: Event::ConnectionClosed(id) };
+                self.env.send(Plane::Control, id, hangup);
+            }
+        }
+    }
+
+    fn inject(&mut self, what: &str, id: NodeId, action: impl FnOnce(&mut Host, &mut Environment)) {
+        self.env.trace_line(format_args!("FAULT: {what} node {id}"));
+        self.act(id, action);
+    }
+
+    pub fn start(&mut self, id: NodeId) {
+        if !self.hosts[&id].is_up() {
+            self.inject("start", id, Host::start);
+        }
+    }
+
+    /// SIGTERM.
+    pub fn stop(&mut self, id: NodeId) {
+        self.inject("stop", id, Host::begin_shutdown);
+    }
+
+    /// SIGKILL. The page cache survives.
+    pub fn kill(&mut self, id: NodeId) {
+        self.inject("kill", id, Host::kill);
+    }
+
+    /// The page cache is lost, and no connection is seen to close.
+    pub fn cut_power(&mut self, id: NodeId) {
+        self.env.trace_line(format_args!("FAULT: cut the power of node {id}"));
+        let host = self.hosts.get_mut(&id).expect("there is such a node");
+        host.kill(&mut self.env);
+        host.lose_unsynced();
+    }
+
+    pub fn replace_disk(&mut self, id: NodeId) {
+        self.kill(id);
+        self.inject("replace the disk of", id, Host::replace_disk);
+    }
+
+    /// The node finds out after `unnoticed_ms`.
+    pub fn set_disk(&mut self, id: NodeId, state: DiskState, unnoticed_ms: Millis) {
+        let what = format!("make {state:?} the disk of");
+        self.inject(&what, id, |host, env| host.set_disk(state, unnoticed_ms, env));
+    }
+
+    pub fn back_up(&mut self, id: NodeId) {
+        self.inject("back up", id, |host, _| host.back_up());
+    }
+
+    pub fn restore(&mut self, id: NodeId, method: RestoreMethod) {
+        self.kill(id);
+        self.inject("restore", id, |host, _| host.restore(method));
+    }
+
+    pub fn lose_journal(&mut self, id: NodeId) {
+        self.kill(id);
+        self.inject("damage the journal of", id, Host::lose_journal);
+    }
+
+    pub fn pause(&mut self, id: NodeId) {
+        self.inject("pause", id, |host, _| host.pause());
+    }
+
+    pub fn resume(&mut self, id: NodeId) {
+        self.inject("resume", id, Host::resume);
+    }
+
+    pub fn compact_metadata(&mut self, id: NodeId) {
+        self.inject("compact", id, Host::compact_metadata);
+    }
+
+    /// Every link to and from a node.
+    pub fn paths_of(&self, id: NodeId) -> Vec<Path> {
+        let others = self.hosts.keys().filter(|&&other| other != id);
+        let pairs = others.flat_map(|&other| [(id, other), (other, id)]);
+        let planes =
+            |(from, to)| [Plane::Control, Plane::Data].map(|plane| Path { plane, from, to });
+        pairs.flat_map(planes).collect()
+    }
+
+    pub fn submit(&mut self, id: NodeId, command: &(impl Command + std::fmt::Debug)) {
+        self.env.trace_line(format_args!("node {id} is asked for {command:?}"));
+        self.act(id, |host, env| host.submit(EncodedCommand::new(command, 0), env));
+    }
+
+    /// Returns whether the node took the record.
+    pub fn write(&mut self, id: NodeId, key: PartitionKey, acks: Acks) -> bool {
+        self.writes += 1;
+        let shard = self.hosts.get_mut(&id).and_then(Host::working_shard);
+        shard.is_some_and(|shard| shard.write(key, self.writes, acks, &mut self.env))
+    }
+
+    pub fn create_topic(&mut self, partitions: &[Vec<NodeId>]) -> Outcome {
+        let partitions = partitions.iter().map(|nodes| Replicas { nodes: nodes.clone() }).collect();
+        let command = CreateTopic { partitions, ..Default::default() };
+        self.retry("the topic exists", |cluster| {
+            if cluster.keys().is_empty() && cluster.all_serve() {
+                cluster.submit(cluster.config.brokers[0], &command);
+            }
+            Ok(!cluster.keys().is_empty())
+        })
+    }
+
+    /// The newest metadata that any node has.
+    pub fn image(&self) -> Option<&Image> {
+        self.hosts.values().filter_map(Host::image).max_by_key(|image| image.version())
+    }
+
+    pub fn keys(&self) -> Vec<PartitionKey> {
+        let topic = self.image().and_then(|image| image.topic(TOPIC));
+        topic.into_iter().flat_map(|topic| topic.keys()).collect()
+    }
+
+    pub fn state(&self, key: PartitionKey) -> Option<&PartitionState> {
+        self.image()?.partition(key)
+    }
+
+    pub fn local(&self, id: NodeId, key: PartitionKey) -> Option<&LocalPartition> {
+        self.hosts.get(&id)?.shard()?.partitions.get(&key)
+    }
+
+    pub fn all_serve(&self) -> bool {
+        let is_active = |&id: &NodeId| self.image().is_some_and(|image| image.is_active(id));
+        self.hosts.values().all(|host| host.image().is_some())
+            && self.config.brokers.iter().all(is_active)
+    }
+
+    /// Whether all nodes serve, all voters vote and all replicas are in sync.
+    pub fn is_healthy(&self) -> bool {
+        let is_in_sync = |key| {
+            self.state(key).is_some_and(|it| {
+                it.isr.len() == it.replicas.len()
+                    && !it.is_reassigning()
+                    && it.successor == NO_LEADER
+            })
+        };
+        let has_all_voters =
+            |host: &Host| host.quorum().is_some_and(|it| it.voters() == self.config.voters);
+        self.all_serve()
+            && self.keys().into_iter().all(is_in_sync)
+            && self.are_logs_intact()
+            && self.hosts.values().all(has_all_voters)
+    }
+
+    /// Ends every fault. Each partition must then take a write, and every replica must come to hold
+    /// all that was ever committed, which the ledger compares record by record.
+    pub fn recover(&mut self) -> Outcome {
+        self.env.fault_rates = FaultRates::default();
+        self.env.heal_all();
+        self.ids().into_iter().for_each(|id| self.resume(id));
+        self.ids().into_iter().for_each(|id| self.set_disk(id, DiskState::Sound, 0));
+        self.retry("the cluster is whole again", |cluster| {
+            for id in cluster.ids() {
+                cluster.start(id);
+                cluster.keys().into_iter().for_each(|key| cluster.scrub(id, key));
+            }
+            Ok(cluster.is_healthy() && cluster.takes_writes()?)
+        })?;
+        self.retry("all nodes agree", |cluster| Ok(cluster.agrees()))
+    }
+
+    fn takes_writes(&mut self) -> Result<bool, Violation> {
+        let keys = self.keys();
+        let wanted = self.env.checker.acknowledged + keys.len();
+        let are_appended = keys.into_iter().all(|key| {
+            let leader = self.state(key).expect("it was just listed").leader;
+            self.write(leader, key, Acks::All)
+        });
+        Ok(are_appended && self.run_at_most(1000, |it| it.env.checker.acknowledged >= wanted)?)
+    }
+
+    fn agrees(&self) -> bool {
+        let Some(newest) = self.image() else { return false };
+        let is_complete = |key| {
+            let committed = self.env.checker.committed_offset(key);
+            newest.partition(key).expect("it was just listed").replicas.iter().all(|&id| {
+                self.local(id, key).is_some_and(|LocalPartition { log, replica, .. }| {
+                    (log.end_offset(), replica.high_watermark()) == (committed, committed)
+                })
+            })
+        };
+        let is_current = |host: &Host| {
+            host.shard().is_some_and(|shard| shard.image().snapshot() == newest.snapshot())
+        };
+        self.keys().into_iter().all(is_complete) && self.hosts.values().all(is_current)
+    }
+}

@@ -1,0 +1,139 @@
+//! A script for each way in which one node's disk could harm the rest. Nodes 1, 2 and 3 are all brokers and voters, with
+//! the default timeouts, and node 1 leads the quorum at first.
+
+use ringlog_common::safeguard::{Safeguard, without_safeguard};
+use ringlog_datadir::DiskState;
+use ringlog_metadata::PartitionKey;
+use ringlog_protocol::NodeId;
+
+use super::admin::Reassign;
+use super::checker::Violation::{self, SplitMetadata, Stuck, TwoControllers};
+use super::cluster::{Cluster, ClusterConfig, Outcome};
+use super::environment::{Environment, Path, Plane, Trace};
+use super::host::RestoreMethod;
+use super::shard::Acks;
+
+/// How long the watch takes to call a disk hung, at the most.
+const UNNOTICED_MS: i64 = 5500;
+
+const STALL: Violation = Stuck("writes resume within ten seconds");
+
+/// Returns the harm that is done without the guard.
+#[track_caller]
+fn violation_without(
+    safeguard: Safeguard,
+    replicas: &[NodeId],
+    script: fn(&mut Cluster) -> Outcome,
+) -> Violation {
+    let play = || {
+        let settings = vec![("min.insync.replicas", "2".to_owned())];
+        let config = ClusterConfig {
+            voters: vec![NodeId(1), NodeId(2), NodeId(3)],
+            brokers: vec![NodeId(1), NodeId(2), NodeId(3)],
+            settings,
+        };
+        let mut cluster = Cluster::new(config, Environment::new(0, Trace::Printed));
+        cluster.create_topic(&[replicas.to_vec()])?;
+        cluster.run_for(1500)?;
+        assert_eq!(cluster.hosts[&NodeId(2)].quorum().unwrap().leader(), Some(NodeId(1)));
+        script(&mut cluster)?;
+        cluster.recover()
+    };
+    assert_eq!(play(), Ok(()));
+    without_safeguard(safeguard, play).expect_err("the safeguard is needed")
+}
+
+fn writes_resume(cluster: &mut Cluster, node: NodeId, state: DiskState) -> Outcome {
+    let (key, deadline) = (cluster.keys()[0], cluster.env.now + 10_000);
+    cluster.set_disk(node, state, UNNOTICED_MS);
+    while cluster.env.checker.acknowledged == 0 {
+        if cluster.env.now >= deadline {
+            return Err(STALL);
+        }
+        cluster.ids().into_iter().for_each(|id| _ = cluster.write(id, key, Acks::All));
+        cluster.run_for(100)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_restored_voter_does_not_help_to_undo_what_it_had_acknowledged() {
+    let violation = violation_without(
+        Safeguard::RememberWrites,
+        &[NodeId(1), NodeId(2), NodeId(3)],
+        |cluster| {
+            cluster.back_up(NodeId(2));
+            cluster.env.cut(Path { plane: Plane::Control, from: NodeId(1), to: NodeId(3) });
+            let PartitionKey { topic_id, index } = cluster.keys()[0];
+            cluster.submit(
+                NodeId(1),
+                &Reassign { topic_id, index, target: vec![NodeId(2), NodeId(1), NodeId(3)] },
+            );
+            cluster.run_for(1500)?;
+            cluster.kill(NodeId(1));
+            cluster.restore(NodeId(2), RestoreMethod::Volume);
+            cluster.start(NodeId(2));
+            cluster.run_for(10_000)
+        },
+    );
+    assert!(matches!(violation, SplitMetadata(_)), "{violation}");
+}
+
+#[test]
+fn a_copy_does_not_vote_again_in_a_term_that_only_an_absent_voter_knows_of() {
+    let violation = violation_without(
+        Safeguard::AskEveryVoter,
+        &[NodeId(1), NodeId(2), NodeId(3)],
+        |cluster| {
+            cluster.back_up(NodeId(2));
+            cluster.kill(NodeId(3));
+            cluster.kill(NodeId(1));
+            cluster.start(NodeId(1));
+            cluster.run_for(3000)?;
+            cluster.kill(NodeId(1));
+            cluster.restore(NodeId(2), RestoreMethod::Files);
+            [2, 3].map(NodeId).into_iter().for_each(|id| cluster.start(id));
+            cluster.run_for(10_000)
+        },
+    );
+    assert!(matches!(violation, TwoControllers { .. }), "{violation}");
+}
+
+#[test]
+fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() {
+    let violation = violation_without(Safeguard::KeepLogsWithoutJournal, &[NodeId(2)], |cluster| {
+        assert!(cluster.write(NodeId(2), cluster.keys()[0], Acks::All));
+        cluster.lose_journal(NodeId(2));
+        Ok(())
+    });
+    assert_eq!(violation, Stuck("the cluster is whole again"));
+}
+
+#[test]
+fn the_active_controller_hands_over_when_its_disk_hangs() {
+    let script = |cluster: &mut Cluster| writes_resume(cluster, NodeId(1), DiskState::Hung);
+    assert_eq!(
+        violation_without(
+            Safeguard::LeadWithASoundDisk,
+            &[NodeId(1), NodeId(2), NodeId(3)],
+            script
+        ),
+        STALL
+    );
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_or_fills_is_replaced() {
+    let hang = |cluster: &mut Cluster| writes_resume(cluster, NodeId(2), DiskState::Hung);
+    let fill = |cluster: &mut Cluster| writes_resume(cluster, NodeId(2), DiskState::Full);
+    for script in [hang, fill] {
+        assert_eq!(
+            violation_without(
+                Safeguard::RelieveSickDisks,
+                &[NodeId(2), NodeId(1), NodeId(3)],
+                script
+            ),
+            STALL
+        );
+    }
+}

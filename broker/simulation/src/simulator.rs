@@ -1,0 +1,281 @@
+//! A seeded run: clients write while faults come at random and overlap, and then all must recover.
+
+mod disks;
+
+use std::collections::BTreeSet;
+
+use ringlog_datadir::DiskState;
+use ringlog_metadata::PartitionKey;
+use ringlog_protocol::{NodeId, Offset};
+use ringlog_replica::Millis;
+
+use super::admin::{CreateTopic, Reassign, Replicas};
+use super::cluster::{Cluster, ClusterConfig, Outcome};
+use super::damage::Backups;
+use super::environment::{Environment, FaultRates, Path};
+use super::shard::Acks;
+
+const FAULT_PERIOD_MS: Millis = 8000;
+const PARTITIONS: usize = 2;
+/// About twice the timeouts below, so that some faults are noticed and some are not.
+const LONGEST_FAULT_MS: Millis = 2000;
+
+/// Short timers put more failovers into a run.
+const SETTINGS: &[(&str, &str)] = &[
+    ("controller.quorum.fetch.timeout.ms", "800"),
+    ("controller.quorum.election.timeout.ms", "400"),
+    ("broker.heartbeat.interval.ms", "250"),
+    ("broker.session.timeout.ms", "1000"),
+    ("leader.imbalance.check.interval.seconds", "2"),
+];
+
+enum Recovery {
+    Start(NodeId),
+    Resume(NodeId),
+    Heal(Vec<Path>),
+    HealDisk(NodeId),
+}
+
+pub struct Simulator {
+    pub cluster: Cluster,
+    /// Whether the topic is spared from being deleted and created again.
+    pub keeps_topic: bool,
+    min_isr: usize,
+    /// Nodes that have lost data since the cluster was last whole. Nothing is promised once as many
+    /// have as `min.insync.replicas` asks for.
+    damaged: BTreeSet<NodeId>,
+    /// Whether logs are damaged on all replicas but one at once. Nothing else then loses data, and
+    /// no replica is taken away.
+    pub spares_one_copy: bool,
+    backups: Backups,
+    recoveries: Vec<(Millis, Recovery)>,
+}
+
+impl Simulator {
+    pub fn new(mut env: Environment) -> Self {
+        let random = &mut env.random;
+        let (voters, brokers) = match random.u8(..4) {
+            0 => (vec![9], vec![1, 2, 3]),
+            1 => (vec![1, 2, 3], vec![1, 2, 3, 4]),
+            _ => (vec![1, 2, 3], vec![1, 2, 3]),
+        };
+        let min_isr = random.choice([1, 2, 2, 2, 2, 3]).unwrap();
+        let mut settings: Vec<_> = SETTINGS.iter().map(|&(name, it)| (name, it.into())).collect();
+        settings.push(("min.insync.replicas", min_isr.to_string()));
+        let spares_one_copy = random.u8(..3) == 0;
+        let (voters, brokers) = (NodeId::from_wire(&voters), NodeId::from_wire(&brokers));
+        let cluster = Cluster::new(ClusterConfig { voters, brokers, settings }, env);
+        Self {
+            cluster,
+            keeps_topic: false,
+            min_isr,
+            damaged: BTreeSet::new(),
+            spares_one_copy,
+            backups: Backups::new(),
+            recoveries: Vec::new(),
+        }
+    }
+
+    pub fn run(&mut self) -> Outcome {
+        let partitions = [(); PARTITIONS].map(|()| self.some_brokers(3));
+        self.cluster.create_topic(&partitions)?;
+        // Some runs have a fault every other second, and some have several at all times.
+        let fault_percent = self.random().u8(3..20);
+        let end = self.cluster.env.now + FAULT_PERIOD_MS;
+        while self.cluster.env.now < end {
+            self.end_due_faults();
+            if self.cluster.env.happens(fault_percent) {
+                self.inject_fault();
+            }
+            if self.cluster.env.happens(fault_percent) {
+                self.damage_a_log();
+            }
+            if let Some(key) = self.some_partition() {
+                self.serve_clients(key);
+                self.run_background_work(key);
+            }
+            let step_ms = self.random().i64(1..100);
+            self.cluster.run_for(step_ms)?;
+        }
+        self.cluster.recover()
+    }
+
+    /// Clients may be out of date, so they write to every node that believes that it leads.
+    fn serve_clients(&mut self, key: PartitionKey) {
+        let acks = if self.cluster.env.happens(20) { Acks::One } else { Acks::All };
+        for id in self.cluster.ids() {
+            self.cluster.write(id, key, acks);
+        }
+    }
+
+    /// What goes on in the background: syncs, retention, snapshots, and replicas whose logs fail.
+    fn run_background_work(&mut self, key: PartitionKey) {
+        let (id, task) = (self.some_node(), self.random().u8(..20));
+        if task == 0 {
+            self.cluster.compact_metadata(id);
+        } else if task == 19 {
+            self.cluster.back_up(id);
+        }
+        if task == 6 {
+            self.cluster.scrub(id, key);
+        }
+        let shard = self.cluster.hosts.get_mut(&id).and_then(|host| host.working_shard());
+        let Some(shard) = shard else { return };
+        if task == 5 {
+            shard.withdraw(key);
+        }
+        let Some(local) = shard.partitions.get_mut(&key) else { return };
+        let (log, high_watermark) = (&mut local.log, local.replica.high_watermark());
+        match task {
+            1 => log.forget_before(Offset(
+                self.cluster.env.random.i64(log.start_offset().0..=high_watermark.0),
+            )),
+            2..5 | 10..14 => log.sync(high_watermark),
+            7 => _ = self.backups.insert((id, key), log.clone()),
+            _ => {}
+        }
+    }
+
+    pub fn inject_fault(&mut self) {
+        if !self.damaged.is_empty() && self.cluster.is_healthy() {
+            self.damaged.clear();
+        }
+        let id = self.some_victim();
+        let recovery = match self.random().u8(..26) {
+            20.. => {
+                let Some(recovery) = self.inject_disk_fault(id) else { return };
+                recovery
+            }
+            0..4 => {
+                self.cluster.kill(id);
+                Recovery::Start(id)
+            }
+            4..7 if self.may_damage(id) => {
+                self.cluster.cut_power(id);
+                Recovery::Start(id)
+            }
+            // A majority of the voters must keep their disks, whatever the topic's settings.
+            7 if self.damaged.is_empty()
+                && self.cluster.config.voters != [id]
+                && self.may_damage(id) =>
+            {
+                self.cluster.replace_disk(id);
+                Recovery::Start(id)
+            }
+            4..9 => {
+                self.cluster.stop(id);
+                Recovery::Start(id)
+            }
+            9..11 => {
+                self.cluster.pause(id);
+                Recovery::Resume(id)
+            }
+            11..16 => Recovery::Heal(self.break_paths(id)),
+            16 => return self.change_fault_rates(),
+            _ if self.spares_one_copy => return,
+            _ => return self.administer(),
+        };
+        let due = self.cluster.env.now + self.random().i64(0..LONGEST_FAULT_MS);
+        self.recoveries.push((due, recovery));
+    }
+
+    fn damage_a_log(&mut self) {
+        let (id, Some(key)) = (self.some_victim(), self.some_partition()) else { return };
+        let may = match self.spares_one_copy {
+            true => self.cluster.has_intact_copy_beside(id, key),
+            false => self.random().u8(..4) == 0 && self.may_damage(id),
+        };
+        if may {
+            self.cluster.damage(id, key, &self.backups);
+        }
+    }
+
+    fn may_damage(&mut self, id: NodeId) -> bool {
+        let may = self.damaged.contains(&id) || self.damaged.len() + 1 < self.min_isr;
+        let may = may && !self.spares_one_copy;
+        self.damaged.extend(may.then_some(id));
+        may
+    }
+
+    /// All of a node's links, or just some of them.
+    fn break_paths(&mut self, id: NodeId) -> Vec<Path> {
+        let mut paths = self.cluster.paths_of(id);
+        let env = &mut self.cluster.env;
+        let (share, is_stall) = (env.random.choice([25, 50, 100]).unwrap(), env.happens(40));
+        paths.retain(|_| env.happens(share));
+        paths.iter().for_each(|&path| if is_stall { env.stall(path) } else { env.cut(path) });
+        paths
+    }
+
+    fn change_fault_rates(&mut self) {
+        let [lost, repeated, late] = [20, 20, 8].map(|most| self.random().u8(..most));
+        let fault_rates = FaultRates { lost, repeated, late };
+        self.cluster.env.trace_line(format_args!("FAULT: {fault_rates:?}"));
+        self.cluster.env.fault_rates = fault_rates;
+    }
+
+    fn administer(&mut self) {
+        let Some(PartitionKey { topic_id, index }) = self.some_partition() else { return };
+        let count =
+            self.cluster.env.random.usize(self.min_isr.max(2)..=self.cluster.config.brokers.len());
+        let (id, nodes) = (self.some_node(), self.some_brokers(count));
+        match self.random().u8(..12) {
+            0 if !self.keeps_topic => {
+                let partitions = vec![Replicas { nodes }; PARTITIONS];
+                self.cluster.submit(id, &CreateTopic { replaces: topic_id, partitions });
+            }
+            1..3 => self.cluster.submit(id, &Reassign { topic_id, index, target: Vec::new() }),
+            _ => self.cluster.submit(id, &Reassign { topic_id, index, target: nodes }),
+        }
+    }
+
+    pub fn end_due_faults(&mut self) {
+        let cluster = &mut self.cluster;
+        self.recoveries.retain(|(due, recovery)| {
+            match recovery {
+                _ if *due > cluster.env.now => return true,
+                // It has yet to finish stopping.
+                Recovery::Start(id)
+                    if cluster.hosts[id].is_up() && cluster.hosts[id].image().is_none() =>
+                {
+                    return true;
+                }
+                Recovery::Start(id) => cluster.start(*id),
+                Recovery::Resume(id) => cluster.resume(*id),
+                Recovery::HealDisk(id) => cluster.set_disk(*id, DiskState::Sound, 0),
+                Recovery::Heal(paths) => paths.iter().for_each(|&path| cluster.env.heal(path)),
+            }
+            false
+        });
+    }
+
+    /// Half of the time a leader, since that is where most can go wrong.
+    fn some_victim(&mut self) -> NodeId {
+        let state = self.some_partition().and_then(|key| self.cluster.state(key));
+        match state.map(|state| state.leader) {
+            Some(leader) if leader.is_known() && self.random().bool() => leader,
+            _ => self.some_node(),
+        }
+    }
+
+    fn some_node(&mut self) -> NodeId {
+        let ids = self.cluster.ids();
+        self.random().choice(ids).unwrap()
+    }
+
+    fn some_partition(&mut self) -> Option<PartitionKey> {
+        let keys = self.cluster.keys();
+        self.random().choice(keys)
+    }
+
+    pub fn some_brokers(&mut self, count: usize) -> Vec<NodeId> {
+        let mut brokers = self.cluster.config.brokers.clone();
+        self.random().shuffle(&mut brokers);
+        brokers.truncate(count);
+        brokers
+    }
+
+    fn random(&mut self) -> &mut fastrand::Rng {
+        &mut self.cluster.env.random
+    }
+}
