@@ -1,4 +1,4 @@
-//! One access rule, and what makes one valid.
+//! An ACL, which allows or denies one operation to one principal, and its validation.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::host::Hosts;
 use super::resource::CLUSTER_NAME;
 use super::{Operation, PatternType, Permission, ResourceType};
 
-/// Room for a long certificate subject. Every node holds every ACL in memory.
+/// This is long enough for a certificate's subject. It is bounded because every node holds every ACL in memory.
 const MAX_TEXT_BYTES: usize = 1024;
 
 /// The resources that an ACL is about.

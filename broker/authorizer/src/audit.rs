@@ -1,6 +1,6 @@
-//! The log of failed logins, denials and administrative changes. Its lines have a target of their own, by which
-//! they can be told from the rest. A change that was made is always logged; what was refused is rationed, since anybody
-//! can ask. Each caller has a ration of its own, so that one's noise does not hide what another tries.
+//! The audit log of failed logins, denials and administrative changes. Its lines have a target of their own, so that
+//! they can be filtered. Every successful change is logged. Refused requests are rate-limited, since anybody can send
+//! them. Each caller has its own limit, so that a flood from one does not hide another's attempts.
 
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
@@ -18,10 +18,10 @@ use super::{Operation, Principal, Resource};
 /// No level of logging leaves out lines with this target.
 pub const TARGET: &str = "ringlog::access::audit";
 
-/// Further callers share one ration, which keeps a flood from many addresses from filling the disk.
+/// Further callers share one limit, so that a flood from many addresses cannot fill the disk.
 const CALLERS_MAX: usize = 32;
 
-/// A caller that has been quiet for this long may lose its ration to another.
+/// A caller that has been quiet for this long may lose its own limit to another caller.
 const QUIET: Duration = Duration::from_secs(60);
 
 #[cold]

@@ -1,4 +1,4 @@
-//! The words that ACLs are made of, with Kafka's numbers for them, which are both sent and stored.
+//! The enums of an ACL, with Kafka's numeric codes, which are used both on the wire and in stored records.
 
 use std::fmt;
 

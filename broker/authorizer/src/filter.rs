@@ -1,11 +1,11 @@
-//! A choice among ACLs, by which they are listed or deleted.
+//! Kafka's ACL filter, which selects the ACLs to describe or delete.
 
 use ringlog_protocol::messages::delete_acls::DeleteAclsFilter;
 
 use super::acl::parse_code;
 use super::{AclError, Operation, PatternType, Permission, ResourceType};
 
-/// The code that leaves a term open.
+/// The code that matches any value.
 const ANY: i8 = 1;
 
 /// As a pattern type: every pattern that applies to the resource of that name.

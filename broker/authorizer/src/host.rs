@@ -1,5 +1,5 @@
-//! The client addresses that an ACL's host stands for. They are compared as addresses, so that no spelling of one
-//! slips past a denial.
+//! The client addresses that an ACL's host matches. They are compared as addresses and not as text, so that another
+//! spelling of an address cannot evade a denial.
 
 use std::net::IpAddr;
 

@@ -1,5 +1,5 @@
-//! Who may do what: principals, Kafka's ACLs, the table that answers from them, and the audit log. Nothing here knows
-//! of requests or sockets. The table is part of the metadata image, and handlers ask through their `Context`.
+//! The authorizer, which decides as Kafka's StandardAuthorizer does, and the audit log. It knows nothing of requests or
+//! sockets. The table of ACLs is part of the metadata image, and request handlers consult it there.
 
 mod acl;
 pub mod audit;

@@ -1,4 +1,4 @@
-//! Who a connection belongs to.
+//! The principal of a connection, which is the identity that ACLs name.
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};

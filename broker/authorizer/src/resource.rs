@@ -1,4 +1,4 @@
-//! What is asked of the authorizer, and what it answers.
+//! The resources that a request can touch, sets of operations on them, and the error for a denial.
 
 use std::fmt;
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
@@ -93,7 +93,7 @@ impl Operations {
         if self.contains(Operation::All) { Self::EVERY } else { self }
     }
 
-    /// What allowing these allows: whoever may use or change a thing may also look at it.
+    /// Adds the operations that allowing these implies. As in Kafka, most operations imply Describe.
     pub(super) fn with_implied(self) -> Self {
         use Operation::*;
         let mut allowed = self.expanded();

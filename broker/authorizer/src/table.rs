@@ -1,5 +1,5 @@
-//! All of a cluster's ACLs, arranged so that a question costs a few searches however many there are: by pattern, and
-//! within a pattern by principal. The maps are persistent, like the rest of the metadata image.
+//! All of a cluster's ACLs, indexed by resource pattern and then by principal, so that a check costs a few searches
+//! however many ACLs there are. The maps are persistent, like the rest of the metadata image.
 
 use std::net::IpAddr;
 use std::ops::Range;
@@ -49,7 +49,7 @@ pub struct Requester<'a> {
     pub address: IpAddr,
 }
 
-/// What the ACLs on one resource say of one requester.
+/// The operations that the ACLs on one resource allow and deny to one requester.
 #[derive(Debug, Clone, Copy)]
 pub struct MatchedOperations {
     pub allowed: Operations,
@@ -61,7 +61,7 @@ impl Acls {
         self.count
     }
 
-    /// Whether `other` is an unchanged copy. It takes no search, and may say no of ACLs that are merely equal.
+    /// Whether `other` is an unchanged copy. This compares pointers, so equal ACLs can count as different.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.by_type.ptr_eq(&other.by_type)
     }

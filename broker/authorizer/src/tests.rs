@@ -1,4 +1,4 @@
-//! The table against a plain list of ACLs that is read from end to end, over seeded changes and questions.
+//! Compares the table with a linear search through a plain list of ACLs, over seeded changes and checks.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;

@@ -170,7 +170,7 @@ impl BrokerConfig {
         ["log.dirs", "log.dir"].iter().any(|name| self.properties.contains_key(*name))
     }
 
-    /// Checks what a setting's kind cannot say.
+    /// Checks the rules that a setting's type and bounds cannot express.
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         if self.log_dirs.is_empty() {
             return Err(ConfigError::invalid(

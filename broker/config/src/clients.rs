@@ -1,5 +1,4 @@
-//! The settings that keep one client from crowding out the others: how many connections there may be, and how quotas
-//! are measured.
+//! The settings that limit clients: the number of connections, and the windows over which quotas are measured.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, ToSocketAddrs};

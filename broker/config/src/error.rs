@@ -1,4 +1,4 @@
-//! Why a setting is refused, in words that name it and say what would be allowed.
+//! The errors for invalid settings. Each message names the setting and the values that are allowed.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -22,7 +22,7 @@ pub enum ConfigError {
     #[error("{} is not a setting {of}{}", Quoted(name), Suggestion(*suggestion))]
     #[non_exhaustive]
     Unknown { name: String, of: &'static str, suggestion: Option<&'static str> },
-    /// Protection was asked for that Ringlog cannot give.
+    /// A security setting that Ringlog does not support was given.
     #[error(
         "cannot honour {0}: Ringlog does not have that protection. Remove it only if clients may connect without it"
     )]
@@ -31,7 +31,7 @@ pub enum ConfigError {
     #[error("{reason}")]
     #[non_exhaustive]
     Placeholder { reason: String },
-    /// A name has no effect, and was probably meant for a setting that protects the node or its records.
+    /// An unknown name is probably a typo for a setting that affects security or durability.
     #[error(
         "{} is not a setting; did you mean {meant}? Correct it or remove it, since the node would run without that \
          protection",
@@ -39,7 +39,7 @@ pub enum ConfigError {
     )]
     #[non_exhaustive]
     NearMiss { name: String, meant: &'static str },
-    /// A setting that protects was given to a listener that does not exist.
+    /// A security setting was given for a listener that does not exist.
     #[error(
         "{} would protect nothing. Write it as listener.name.<listener>.<setting>, for one of the listeners {listeners}. \
          If it is for another node's listener, name that in listener.security.protocol.map",
@@ -104,7 +104,7 @@ impl fmt::Display for Quoted<'_> {
 pub(super) struct Suggestion(pub Option<&'static str>);
 
 impl Suggestion {
-    /// The one of `known` that `name` is a slip of the fingers away from.
+    /// Finds the name in `known` of which `name` is most likely a typo.
     pub(super) fn among(known: impl Iterator<Item = &'static str>, name: &str) -> Self {
         let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
         let tolerance = (name.len() / 5).clamp(1, 3);

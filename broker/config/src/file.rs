@@ -1,4 +1,4 @@
-//! Reads `server.properties`, which has the form and the placeholders of a client's file.
+//! Reads `server.properties`, which has the same syntax and placeholders as a client's properties file.
 
 use std::path::Path;
 

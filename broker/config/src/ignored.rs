@@ -1,5 +1,5 @@
-//! Kafka's settings that Ringlog does not act on. Most are harmless, and are accepted with a warning so that files and
-//! tools made for Kafka work. Those that ask for protection are refused, since ignoring one would leave data exposed.
+//! Kafka's settings that Ringlog ignores. Most are accepted with a warning, so that files and tools made for Kafka
+//! work. Unsupported security settings are refused, since ignoring one would leave data exposed.
 
 use super::setting::Setting;
 use super::value::ConfigType::{self, Boolean, Int, Long, OneOf, Text};
@@ -73,12 +73,12 @@ const SECURITY_SETTINGS: &str = "
     alter.config.policy.class.name authorizer. create.topic.policy.class.name
     delegation.token. principal.builder.class sasl. security.protocol ssl.";
 
-/// Settings of Java's TLS that protect nothing: the passwords of stores, which PEM does not have, and choices of classes.
+/// Java's TLS settings that are safe to ignore: the passwords of stores, which PEM does not have, and class names.
 const JAVA_TLS_SETTINGS: &str = "
     ssl.allow.dn.changes ssl.allow.san.changes ssl.keymanager.algorithm ssl.keystore.password ssl.protocol ssl.provider
     ssl.secure.random.implementation ssl.trustmanager.algorithm ssl.truststore.password";
 
-/// Values of security settings that ask for no protection, or for what Ringlog does anyway.
+/// Values of security settings that turn the feature off, or that ask for what Ringlog does anyway.
 const HARMLESS_VALUES: &[(&str, &str)] = &[
     ("security.protocol", "PLAINTEXT"),
     (

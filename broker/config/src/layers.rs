@@ -1,5 +1,5 @@
-//! Which of the places that can give a setting wins: the topic, then what was changed live for this node, then for
-//! the cluster, then the settings file, then the default.
+//! The precedence of configuration sources, as in Kafka: the topic's own value, the dynamic value for this node, the
+//! dynamic default for the cluster, the settings file, and last the default.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,6 @@
-//! A node's settings, under Kafka's names. Each is declared once, in `broker`, `listeners`, `quorum`, `group`,
-//! `transaction` or `topic`, and start-up, DescribeConfigs and `docs/reference/settings.md` all work from those tables.
-//! Text is checked when it comes in, so turning it into typed values later cannot fail.
+//! A node's settings, under Kafka's names. Each is declared once, in one of the tables that `registry` lists. Start-up,
+//! DescribeConfigs and `docs/reference/settings.md` all work from those tables. Text is validated when it comes in, so
+//! that converting it to typed values later cannot fail.
 
 mod access;
 mod broker;

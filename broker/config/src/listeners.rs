@@ -1,4 +1,4 @@
-//! Where a node listens and what it tells clients to connect to, worked out from Kafka's listener settings.
+//! A node's listeners and advertised addresses, derived from Kafka's listener settings.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -68,7 +68,7 @@ settings! {
 }
 
 impl ListenerSettings {
-    /// Whether nothing says where to listen, or that other machines are expected.
+    /// Whether no setting gives an address to listen on or to advertise.
     pub(super) fn is_local_by_default(&self) -> bool {
         let hosts = [&self.host_name, &self.advertised_host_name];
         self.listeners.is_none() && self.advertised.is_none() && hosts.iter().all(|it| it.is_none())
@@ -108,7 +108,7 @@ impl ListenerSettings {
             .collect()
     }
 
-    /// What the quorum's links connect to: as in Kafka, the first of `controller.listener.names`.
+    /// What the quorum's connections connect to: as in Kafka, the first of `controller.listener.names`.
     pub(super) fn to_controllers(&self) -> Result<PeerListener, ConfigError> {
         let Some(name) = self.controller_names.first() else { return Ok(PeerListener::default()) };
         let name = name.to_ascii_uppercase();

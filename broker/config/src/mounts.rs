@@ -1,5 +1,5 @@
-//! Whether a data directory lies under a mount point of `/etc/fstab` that is not mounted. A node that started there
-//! would find no data, found a new cluster on the wrong disk, and give out offsets from 0 again.
+//! Refuses a data directory under a mount point that `/etc/fstab` lists and that is not mounted. A node that started
+//! there would find no data, create a new cluster on the wrong disk, and assign offsets from 0 again.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -103,7 +103,7 @@ fn path(mut field: &[u8]) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
-/// Like `canonicalize`, but for a path whose end may not exist, and whose links may lead to nothing.
+/// Works like `canonicalize`, but the end of the path and the targets of its symbolic links need not exist.
 fn resolve(path: &Path) -> PathBuf {
     fn follow(resolved: &mut PathBuf, path: &Path, links: &mut u32) {
         for component in path.components() {

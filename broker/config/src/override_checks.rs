@@ -9,8 +9,8 @@ use super::overrides::without_prefix;
 use super::registry::overridden;
 use super::{ConfigError, Listener, Properties, Setting};
 
-/// A slip in a listener's name would leave that listener without the protection that was meant for it, and so is
-/// refused. Returns warnings about the settings that reach no listener and leave none exposed.
+/// A typo in a listener's name would leave that listener without its security settings, so it is refused. Returns
+/// warnings about the settings that reach no listener but leave none exposed.
 pub(super) fn check(
     properties: &Properties,
     network: &ListenerSettings,

@@ -1,5 +1,5 @@
-//! How this node connects to the others: with the protocol of the listener that it calls, and with the certificate, the
-//! truststore and the login that it has for that listener itself.
+//! The settings for connections to other nodes. A node uses the protocol of the listener that it connects to, and the
+//! certificate, truststore and credentials that it has for its own listener of that name.
 
 use ringlog_client::unstable::ConnectionConfig;
 use ringlog_security::SecurityProtocol;
@@ -45,7 +45,7 @@ pub struct Login {
 
 #[derive(Debug, Clone)]
 pub struct PeerConfig {
-    /// For the metadata quorum's links.
+    /// For the metadata quorum's connections.
     pub controllers: PeerConnectionConfig,
     /// For replication and transactions.
     brokers: ConnectionConfig,

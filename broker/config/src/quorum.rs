@@ -1,4 +1,4 @@
-//! A node's place in its cluster: its roles, the controllers that vote on the metadata, and how long silence may last.
+//! The settings of the metadata quorum: a node's roles, the voters, and the timeouts.
 
 use std::fmt;
 
@@ -103,7 +103,7 @@ impl QuorumConfig {
         self.roles.iter().any(|role| role == "controller")
     }
 
-    /// Whether the settings speak of any node but this one.
+    /// Whether the settings imply that the cluster has other nodes.
     pub fn expects_peers(&self) -> bool {
         self.voters.len() > 1 || self.accepts_brokers || !(self.is_broker() && self.is_controller())
     }

@@ -1,4 +1,4 @@
-//! Kafka's `sasl.*` settings, and what they make of each listener that asks clients to log in.
+//! Kafka's `sasl.*` settings, resolved for each listener that uses SASL.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

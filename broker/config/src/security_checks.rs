@@ -1,11 +1,11 @@
-//! Slips that would leave a node without the protection that its settings were meant to give it. Other slips get a
-//! warning; these stop start-up.
+//! Checks for mistakes that would leave a node less secure or less durable than its operator intended. Other mistakes
+//! get a warning, but these stop start-up.
 
 use ringlog_security::sasl::EXAMPLE_PASSWORD;
 
 use super::{ConfigError, ignored};
 
-/// Besides those of TLS and SASL: the settings that keep strangers out, and those that keep records safe.
+/// The settings that affect security or durability, besides those of TLS and SASL.
 const CRITICAL_SETTINGS: &str = "
     allow.everyone.if.no.acl.found authorizer.class.name connections.max.reauth.ms controller.listener.names
     inter.broker.listener.name listener.security.protocol.map password.encoder.old.secret password.encoder.secret
@@ -15,15 +15,15 @@ const CRITICAL_SETTINGS: &str = "
 /// What manuals write in place of a password.
 const EXAMPLE_PASSWORDS: [&str; 2] = [EXAMPLE_PASSWORD, "..."];
 
-/// Refuses a name that has no effect, if it was probably meant for a setting that protects. `nearest` finds the known
-/// name that another is a slip away from.
+/// Refuses an unknown name if it is probably a typo for a critical setting. `nearest` finds the known name that is
+/// closest to a given one.
 pub(super) fn check_unknown(
     name: &str,
     value: &str,
     nearest: impl Fn(&str) -> Option<&'static str>,
 ) -> Result<(), ConfigError> {
     let dotted = name.to_ascii_lowercase().replace(['_', '-'], ".");
-    // A slip may be in the prefix for one listener or after it, and `KAFKA_` is left over from a container's variables.
+    // The typo may be in a listener's prefix or after it. `KAFKA_` is left over from a container's variables.
     let first_word = dotted.split('.').next().unwrap_or_default();
     let has_prefix =
         strsim::osa_distance(first_word, "listener") <= 2 || name.starts_with("KAFKA_");

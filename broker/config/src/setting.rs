@@ -1,5 +1,4 @@
-//! What a setting is: its names, the values it takes and its default. The `settings!` macro declares a typed
-//! struct and its table together, so that parsing, DescribeConfigs and the manual cannot drift apart.
+//! The definition of a setting: its names, the values that it takes and its default.
 
 use super::value::{ConfigType, Value};
 

@@ -1,5 +1,5 @@
-//! The limits on copying records to replicas that are catching up: a node's rates, and the replicas of a topic that
-//! they apply to. All can change while the broker runs.
+//! The replication throttle: a node's rates, and the replicas of a topic that they apply to. All of these settings are
+//! dynamic.
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,4 @@
-//! Kafka's `ssl.*` settings, and what they make of a listener. The files are read here, so that a bad one stops
-//! the node before it starts.
+//! Kafka's `ssl.*` settings, resolved for each listener. The files are read here, so that a bad one stops start-up.
 
 use std::sync::Arc;
 

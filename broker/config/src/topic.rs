@@ -1,5 +1,4 @@
-//! The settings of a topic. Each has a second name by which a broker gives its default, and can change while the
-//! broker runs.
+//! The settings of a topic. Each is dynamic, and has a second name under which a broker gives its default.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What an operator should be told about settings that are allowed, and probably do not do what was meant.
+//! Warnings about settings that are valid, but probably do not do what the operator intended.
 
 use std::net::IpAddr;
 

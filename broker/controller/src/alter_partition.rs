@@ -1,6 +1,6 @@
-//! What brokers propose for their partitions: a leader, a new in-sync set (Kafka's AlterPartition); a follower, the
-//! present set without itself; and a replica of a partition that has no leader, itself. Any replica may also tell of
-//! [damage](super::damage).
+//! Handles Kafka's AlterPartition, with which a leader proposes a new ISR. Ringlog extends it in three ways. A follower
+//! can remove itself from the ISR. A replica of a partition without a leader can report its log, for
+//! [recovery](super::recovery). Any replica can report [damage](super::damage).
 
 use ringlog_common::safeguard::Safeguard;
 use ringlog_metadata::{IsrMember, IsrProposal, NO_LEADER, PartitionState};

@@ -1,5 +1,6 @@
-//! A broker's life in the cluster. It registers once for each run of its process, and is fenced until it has caught up
-//! with the metadata. It is fenced again when it falls silent, or once it has handed its partitions over.
+//! Broker registration, heartbeats and fencing, as in Kafka's ClusterControlManager. A broker registers once for each
+//! run of its process, and is fenced until it has caught up with the metadata. It is fenced again when its session
+//! expires, or at the end of a controlled shutdown.
 
 use std::time::Instant;
 
@@ -139,7 +140,7 @@ impl Controller {
         Ok(HeartbeatOutcome { fenced, may_stop: false })
     }
 
-    /// A hint that a broker has died, which gets it fenced sooner unless it is heard from.
+    /// Takes a hint that a broker has died. It is then fenced sooner, unless it sends another heartbeat.
     pub fn connection_lost(&mut self, id: NodeId, now: Instant) {
         self.set_clock(now);
         self.sessions.shorten(id, self.age);
@@ -207,8 +208,8 @@ impl Controller {
                 ))),
             };
         };
-        // A session that nobody is connected to does not hold back the node's own restart. It does hold back a
-        // stranger, who would cost the node its place in every in-sync set.
+        // A session without a connection does not delay the node's own restart. It does delay a node with another
+        // directory, whose registration would remove the broker from every ISR.
         let has_stopped = known.fenced && known.shutting_down;
         let is_taken = self.sessions.live(id, self.age).is_some_and(|session| {
             !has_stopped && (session.is_connected || known.directory != request.directory)

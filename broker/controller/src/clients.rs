@@ -1,4 +1,4 @@
-//! Decisions about clients: who has a password, and who is held to a rate.
+//! Changes to users' SCRAM credentials and to client quotas.
 
 use ringlog_config::Quoted;
 use ringlog_metadata::records::{DecoyKeyRecord, Record, UserRecord};
@@ -12,7 +12,7 @@ use crate::ControllerError;
 const MAX_USERS: usize = 100_000;
 const MAX_QUOTA_ENTITIES: usize = 100_000;
 
-/// Of a user, or of a client id with a quota. It leaves room for a certificate's subject.
+/// The limit for a user's name, or a client id with a quota. It is long enough for a certificate's subject.
 const MAX_NAME_BYTES: usize = 1024;
 
 /// A change to one of a user's two passwords.
@@ -58,8 +58,8 @@ impl Controller {
         Ok(())
     }
 
-    /// Only once in a cluster's life, or a restart would bring back a user who was deleted. After that the setting
-    /// replaces only the manual's example of a password, with which data format 2 could be set up.
+    /// Creates the users only once for each cluster, or a restart would bring back a deleted user. After that the
+    /// setting replaces only the manual's example password, with which data format 2 could be set up.
     pub(super) fn create_first_users(&mut self) {
         let is_new = !self.image.users().have_ever_existed();
         for user in &self.image.node().clone().sasl.first_users {

@@ -1,5 +1,4 @@
-//! A piece of work for the controller, in a form that can travel from any node to the one where the controller is
-//! active.
+//! Commands for the controller, and their encoding, in which any node can forward one to the active controller.
 
 use bytes::Bytes;
 use ringlog_protocol::{Message, wire_structs};

@@ -1,6 +1,6 @@
-//! What the controller does about replicas that lack records. One that says so of itself loses its claim to lead. One
-//! that says so of its leader brings about an election by the logs. Records that no replica has are noted as lost, until
-//! an operator acknowledges that.
+//! Handles replicas that lack records. A replica that reports damage to its own log is no longer eligible to lead. A
+//! follower that reports that its leader lacks committed records causes an election in which the logs are compared.
+//! Records that no replica has are recorded as lost until an operator acknowledges the loss.
 
 use ringlog_common::safeguard::Safeguard;
 use ringlog_metadata::{
@@ -13,7 +13,7 @@ use super::log_summary::LogSummary;
 use crate::ControllerError;
 
 impl Controller {
-    /// `node` may lack records that it has told of, and has stopped fetching and leading.
+    /// `node` may lack records that it had reported having, and has stopped fetching and leading.
     pub(super) fn handle_damaged_replica(
         &mut self,
         node: NodeId,
@@ -41,7 +41,7 @@ impl Controller {
         if log.committed().epoch < next.unclean_epoch {
             next.add_losses(report.disputed.iter().take(RANGES_MAX).map(OffsetRange::offsets));
         } else {
-            // Those that follow the leader may have cut their logs to match it.
+            // The leader's followers may have truncated their logs to match it.
             [next.isr.clone(), next.eligible.clone()]
                 .concat()
                 .into_iter()

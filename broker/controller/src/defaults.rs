@@ -1,5 +1,5 @@
-//! What a topic gets when its creator does not say. A cluster with too few brokers for the default replicas gives it
-//! one on each, and the rest as more brokers join.
+//! The default partitions, replicas and settings of a new topic. If the cluster has too few brokers for the default
+//! replication factor, the topic gets a replica on each, and the rest as more brokers join.
 
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ impl Controller {
         let fitting = |wanted: i16| wanted.min(self.expected_brokers().max(1) as i16);
         let Some((partitions, replicas, segment_bytes)) = self.internal_topic_layout(name) else {
             let wanted = node.default_replication_factor;
-            // An operator who has named a number is told if it cannot be had.
+            // If the operator has set the factor, too few brokers are an error.
             let replicas =
                 if node.has_explicit_replication_factor() { wanted } else { fitting(wanted) };
             return Defaults {

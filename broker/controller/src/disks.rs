@@ -1,5 +1,5 @@
-//! Brokers whose disks are in trouble. One that hangs or fails is fenced. One that is out of room stays in service, so
-//! that it can be read and emptied, but is in sync only where no replica with room is.
+//! Handles brokers with disk faults. A broker whose disk hangs or fails is fenced. A broker whose disk is full stays in
+//! service, so that it can be read and emptied, but leaves every ISR that has a replica with free space.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub(super) fn remove_full_replicas_from_isr(partition: &mut PartitionState, imag
 }
 
 impl Controller {
-    /// Acts on what a registered broker says of its disk. Returns whether that keeps it out of service.
+    /// Applies the disk state in a registered broker's heartbeat. Returns whether that keeps the broker out of service.
     pub(super) fn update_disk_state(&mut self, heartbeat: &Heartbeat) -> bool {
         let id = heartbeat.node_id;
         let known = self.image.broker(id).expect("it was looked up before");
@@ -43,7 +43,7 @@ impl Controller {
         is_out
     }
 
-    /// Looks at the partitions that the records not yet taken add. Each needs room on enough of its nodes to be written.
+    /// Checks that each partition which the pending records add has space on enough of its nodes to be writable.
     pub fn check_new_partitions(
         &mut self,
         space_of: impl Fn(NodeId) -> DiskSpace,

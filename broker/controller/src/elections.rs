@@ -1,6 +1,6 @@
-//! Who leads a partition: an in-sync replica, failing that an eligible one, and failing that whom
-//! [`recovery`](super::recovery) picks. Among equals the order of the replicas decides. A leader that is well is not
-//! replaced but hands over, so that its successor has what only it had.
+//! Leader election. The leader is an in-sync replica, or else an eligible leader replica (KIP-966), or else the one
+//! that [`recovery`](super::recovery) picks. Ties follow the order of the replicas. A healthy leader is replaced by a
+//! leadership transfer, so that its successor first copies the records that only the leader has.
 
 use ringlog_metadata::{NO_LEADER, PartitionKey, PartitionState};
 use ringlog_protocol::NodeId;
@@ -8,7 +8,7 @@ use ringlog_protocol::NodeId;
 use super::Controller;
 use crate::ControllerError;
 
-/// Each move makes clients look a leader up again. The rest follow at the next tick.
+/// Each election makes clients refresh their metadata. The remaining ones follow at the next tick.
 const MAX_PREFERRED_ELECTIONS_PER_TICK: usize = 1000;
 
 /// An election that an operator asks for.
@@ -57,7 +57,7 @@ impl Controller {
         } else if let Some(leader) = self.first_active_in(next, &next.eligible) {
             (next.leader, next.isr) = (leader, vec![leader]);
         } else if self.image.partition(key).is_some_and(|it| it.leader_epoch == next.leader_epoch) {
-            // Otherwise a replica has just told of damage, and has yet to say how much.
+            // If the epochs differ, a replica has just reported damage, and has yet to report its log.
             self.recover(key, next, may_be_unclean);
         }
     }

@@ -1,4 +1,4 @@
-//! Why the controller did not do what it was asked, and the one place where that becomes a wire code.
+//! The controller's errors, and the one place where they become Kafka's error codes.
 
 use ringlog_authorizer::{AclError, Denied};
 use ringlog_config::{ConfigError, Quoted};

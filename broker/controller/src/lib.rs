@@ -1,6 +1,7 @@
-//! Decides every change to the metadata, without I/O, a clock or unseeded chance. A command is checked against the
-//! image; if it is allowed it becomes a record, which is applied at once, so that the next command sees it. Whoever
-//! drives the controller takes the records, and lets nobody learn an outcome until they are durable.
+//! The controller, which decides every change to the metadata, like Kafka's QuorumController. It has no I/O, no clock
+//! and no unseeded randomness. It checks a command against the image and turns it into records, which it applies at
+//! once so that the next command sees them. The driver takes the records, and must withhold the command's outcome until
+//! they are committed.
 
 mod acls;
 mod alter_partition;
@@ -62,7 +63,7 @@ pub const FIRST_MIRRORED_PRODUCER_ID: i64 = 1 << 62;
 /// What the controller has to know of the quorum that it runs in.
 #[derive(Debug, Clone, Copy)]
 pub struct ControllerConfig {
-    /// A broker that is silent for this long is fenced.
+    /// A broker that sends no heartbeat for this long is fenced.
     pub session_timeout: Duration,
     pub voters: usize,
 }
@@ -74,7 +75,7 @@ pub struct Controller {
     records: Vec<Record>,
     config: ControllerConfig,
     random: fastrand::Rng,
-    /// For how long it has been active, as of the latest time that it was told.
+    /// How long the controller has been active, as of the latest time that it was given.
     age: Duration,
     activated_at: Option<Instant>,
     sessions: BrokerSessions,
@@ -98,7 +99,7 @@ impl Controller {
         }
     }
 
-    /// Takes office: founds the cluster if it is new, and gives every unfenced broker a session's time to be heard.
+    /// Creates the cluster if it is new, and starts a session for every unfenced broker.
     pub fn activate(&mut self, now: Instant) {
         self.set_clock(now);
         if self.image.cluster_id().is_nil() {
@@ -109,8 +110,8 @@ impl Controller {
         self.start_all_sessions();
     }
 
-    /// Does what is due by `now`. The clock must stand still while the caller is held up, since brokers cannot be
-    /// heard then.
+    /// Does what is due by `now`. The clock must not advance while the caller is blocked, since no heartbeats can
+    /// arrive then.
     pub fn tick(&mut self, now: Instant) {
         self.set_clock(now);
         self.fence_expired_brokers();

@@ -1,4 +1,4 @@
-//! What operators, planners and copying shards ask the controller about links.
+//! The commands about mirror links that operators, planners and shards send to the controller.
 
 use ringlog_metadata::{Link, LinkState, Notice, Promotion, SourceTopic};
 use ringlog_protocol::messages::link::PromotedTopic;
@@ -20,7 +20,7 @@ wire_structs! {
         link_id: Uuid,
         cluster_id: String,
         topics: Vec<SourceTopic>,
-        /// Whether these are the last of one look at the source.
+        /// Whether these are the last topics of one scan of the source.
         is_last: bool [0.., tag 0],
     }
 

@@ -1,4 +1,4 @@
-//! The rules for a link's life: adding and changing it, its notices, and the steps by which it lets go of its topics.
+//! The lifecycle of a mirror link: adding and changing it, storing its notices, and promoting or removing it.
 
 use std::sync::Arc;
 
@@ -18,10 +18,10 @@ pub const MAX_LINKS: usize = 64;
 /// It goes into client ids, metric labels and log lines.
 const MAX_LINK_NAME_BYTES: usize = 64;
 
-/// Room for some dozens of bootstrap servers.
+/// This is enough for some dozens of bootstrap servers.
 const MAX_SOURCE_BYTES: usize = 4096;
 
-/// Room for a key, its chain and a whole bundle of authorities, which every change to the link stores again.
+/// This is enough for a key, its chain and a bundle of CAs. Every change to the link stores them again.
 const MAX_SOURCE_SETTINGS_BYTES: usize = 1 << 20;
 
 /// A notice may quote the source, whose messages can be of any length.
@@ -170,7 +170,7 @@ impl Controller {
         }
     }
 
-    /// A topic that no other link feeds is then an ordinary one.
+    /// A topic that no other link mirrors into becomes an ordinary one.
     fn release_topics(&mut self, link_id: Uuid) {
         let mut topics: Vec<_> =
             self.image.mirrored_by(link_id).map(|(topic, _)| Arc::clone(topic)).collect();
@@ -183,7 +183,7 @@ impl Controller {
     }
 }
 
-/// What can be said of a link without asking anybody.
+/// Checks the parts of a link that depend on neither the metadata nor the source.
 pub fn check_link(link: &Link) -> Result<(), ControllerError> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let is_address = |address: &str| {

@@ -1,9 +1,10 @@
-//! Which of the replicas' logs can be shown to continue the committed history.
+//! The summary of a log that a replica reports, and the comparisons that show whether the log continues the committed
+//! history.
 //!
-//! Two logs that have a record of the same epoch at the same offset agree on all before it. A replica that once held
-//! every committed record and then lost its tail either still holds them all, or holds nothing else. Either way, a log
-//! that parts from that one has no committed record of its own, however late its epoch, and a log that goes on from it
-//! lacks none that it has. The same is true of the part of any log that lies below its high watermark.
+//! Two logs that have a record of the same epoch at the same offset agree on everything before it. Take a replica that
+//! once held every committed record and then lost its tail: it either still holds them all, or holds only committed
+//! records. In both cases, a log that diverges from it has no committed record of its own, however late its epoch, and
+//! a log that extends it lacks none of its records. The same is true of the part of any log below its high watermark.
 
 use std::ops::Range;
 
@@ -18,7 +19,7 @@ pub(super) struct LogPosition {
     pub(super) offset: Offset,
 }
 
-/// What a replica has said of its log.
+/// What a replica has reported about its log.
 pub(super) struct LogSummary {
     pub(super) end: LogPosition,
     high_watermark: Offset,

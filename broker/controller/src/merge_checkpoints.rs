@@ -1,4 +1,4 @@
-//! Stores the bookmarks that the leaders of merged partitions send.
+//! Stores the merge checkpoints that the leaders of merged partitions send.
 
 use ringlog_metadata::MergeCheckpointRecord;
 use ringlog_metadata::records::Record;
@@ -38,7 +38,7 @@ impl Command for SaveMergeCheckpoints {
 }
 
 impl Controller {
-    /// A deposed leader's bookmark could point at records that its successor has let go of.
+    /// A former leader's checkpoint is refused, since it could point at records that its successor has deleted.
     fn save_checkpoint(
         &mut self,
         NewMergeCheckpoint { leader_epoch, record }: NewMergeCheckpoint,

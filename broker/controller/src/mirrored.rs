@@ -1,5 +1,5 @@
-//! The rules for topics that follow a source: when one is created, which link may feed it, how it grows, and which of
-//! its settings the source decides.
+//! The rules for mirror topics: when one is created, which links may write to it, how it gains partitions, and which of
+//! its settings follow the source.
 
 use ringlog_config::{ConfigLevel, Properties, TopicConfig};
 use ringlog_metadata::records::{Record, SourceTopicsRecord};

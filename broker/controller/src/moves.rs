@@ -1,5 +1,5 @@
-//! Moving a partition to other replicas, which is also how its replication factor changes. The new replicas are added
-//! first, and the old ones go only once those are in sync, so a move never leaves fewer copies than there were.
+//! Partition reassignment, which is also how a replication factor changes. The new replicas are added first, and the
+//! old ones are removed only when those are in sync, so a reassignment never reduces redundancy on the way.
 
 use ringlog_metadata::{PartitionKey, PartitionState};
 use ringlog_protocol::NodeId;
@@ -8,7 +8,7 @@ use super::Controller;
 use crate::ControllerError;
 
 impl Controller {
-    /// Starts a move to `target`, in place of any that is in progress.
+    /// Starts a reassignment to `target`, which replaces any that is in progress.
     pub fn reassign(
         &mut self,
         key: PartitionKey,
@@ -22,7 +22,7 @@ impl Controller {
         Ok(())
     }
 
-    /// Goes back to the replicas from before the move.
+    /// Restores the replicas from before the reassignment.
     pub fn cancel_reassignment(&mut self, key: PartitionKey) -> Result<(), ControllerError> {
         let mut next = self.partition(key)?.clone();
         if !next.is_reassigning() {
@@ -54,12 +54,12 @@ impl Controller {
     }
 }
 
-/// The replicas from before the move in progress.
+/// The replicas from before the reassignment in progress.
 fn original_replicas(partition: &PartitionState) -> Vec<NodeId> {
     without(&partition.replicas, &partition.adding)
 }
 
-/// Replicas that an earlier move was adding, and that are no longer wanted, go at once.
+/// Replicas that an earlier reassignment was adding, and that `target` lacks, are removed at once.
 fn set_target_replicas(
     partition: &mut PartitionState,
     target: &[NodeId],
@@ -80,7 +80,7 @@ fn set_target_replicas(
     Ok(())
 }
 
-/// Ends the move if that leaves as many replicas in sync as there were, and enough to write to.
+/// Completes the reassignment if that leaves as many replicas in sync as there were, and enough for writes.
 pub(super) fn complete_reassignment(
     partition: &mut PartitionState,
     min_isr: i32,

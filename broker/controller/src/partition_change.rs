@@ -1,5 +1,6 @@
-//! The one way in which a partition changes. A caller edits a copy of its state, and [`Controller::change_partition`] draws the
-//! consequences: it ends a move that is complete, finds a leader if one is needed, and raises the epochs.
+//! Every change to a partition goes through here, as through Kafka's PartitionChangeBuilder. A caller edits a copy of
+//! the state. [`Controller::change_partition`] then completes any reassignment that is ready, elects a leader if one is
+//! needed, and raises the epochs.
 
 use ringlog_metadata::records::{PartitionRecord, Record};
 use ringlog_metadata::{DefaultMinIsr, NO_LEADER, PartitionKey, PartitionState};

@@ -1,6 +1,6 @@
-//! Where new partitions go. Leaders take turns around a ring of brokers in which racks alternate. Each partition's
-//! followers come from the racks after its leader's, one from each before any has two, and start a rack further on with
-//! every lap, so that the partitions of a broker that fails are shared among all the others.
+//! Rack-aware placement of new partitions' replicas. Leaders are taken in turn from a ring of brokers in which racks
+//! alternate. Followers come from the racks after the leader's, one from each before any has two. They start one rack
+//! further on with every lap, so that the load of a failed broker spreads over all the others.
 
 use std::collections::BTreeMap;
 

@@ -1,14 +1,15 @@
-//! Finds a leader when no replica is known to hold every committed record, as after a power cut.
+//! Elects a leader when no replica is known to hold every committed record, as after a power failure. KIP-966 calls
+//! this unclean recovery.
 //!
-//! While a partition has no leader its replicas *stand*: each says where its log ends, and by which epochs it got there.
-//! Every last known replica held all committed records before it restarted, so if even one has lost nothing, the log that
-//! ends in the latest epoch, and furthest into it, holds them too. The controller therefore waits until all of those have
-//! stood, and elects the longest log that [goes on from](super::log_summary) the best of theirs. That gives up nothing that is
-//! known to be committed, so it needs no permission. Going without a replica that has a claim does: that is an unclean
+//! While a partition has no leader, each replica reports its log's end offset and leader epochs. Every last known
+//! replica held all committed records before it restarted. So if even one has lost nothing, the longest log in the
+//! latest epoch holds them too. The controller therefore waits for the reports of all last known replicas, and elects
+//! the longest log that [continues](super::log_summary) the best of theirs. That discards nothing known to be
+//! committed, so it needs no permission. To elect without a last known or eligible replica's report is an unclean
 //! election.
 //!
-//! A replica also says which offsets it knows itself to have lost. If the winner would lack any of those, every replica
-//! is waited for, since one may have them. Only then are they given up, and noted as lost.
+//! A replica also reports the offsets that it knows it has lost. If the winner would lack any of those, the controller
+//! waits for every replica, since one may have them. Only then does it record them as lost.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,8 +24,8 @@ use super::Controller;
 use super::log_summary::{LogPosition, LogSummary};
 use super::recovery_state::{Recovery, ReplicaReport};
 
-/// How long replicas without a claim are waited for. They may have records that all the others lost, and machines that
-/// lost power together do not boot together; but one that has long been dead must not keep the partition down.
+/// How long to wait for replicas that are not last known. They may have records that all the others lost, and machines
+/// that lose power together do not boot together. But a dead one must not keep the partition offline.
 pub(super) const OTHER_REPLICAS_WAIT: Duration = Duration::from_secs(10);
 
 impl Controller {
@@ -102,7 +103,7 @@ impl Controller {
         next.last_known.clear();
     }
 
-    /// Notes what is known to be given up with it.
+    /// Makes `leader` the leader, and records the offsets that are known to be lost as a result.
     fn elect_longest(&self, key: PartitionKey, next: &mut PartitionState, leader: NodeId) {
         let lost = self.losses_if_elected(key, next, leader);
         let winner = self.log(key, next, leader);
@@ -119,7 +120,7 @@ impl Controller {
         (next.leader, next.isr) = (leader, vec![leader]);
     }
 
-    /// The offsets that it or a replica with a claim is known to have had, and that `leader` lacks.
+    /// The offsets that `leader` lacks, and that it or a last known replica is known to have had.
     fn losses_if_elected(
         &self,
         key: PartitionKey,
@@ -134,8 +135,8 @@ impl Controller {
         winner.inner_holes().chain(tail).collect()
     }
 
-    /// The live replica with the longest log, of those that cannot be shown to have left the committed history. Those
-    /// that have not stood come last, and those with a claim first of them.
+    /// The live replica with the longest log, among those not shown to have diverged from the committed history.
+    /// Replicas that have not reported rank last. Ties go to a last known replica.
     pub(super) fn longest_log(
         &self,
         key: PartitionKey,
@@ -153,7 +154,8 @@ impl Controller {
         });
         let whole =
             logs().filter(|(_, log)| committed.is_none_or(|position| log.reaches(position)));
-        // A log with a record of the last leader's is a beginning of that one's log, and so as good as one with a claim.
+        // A log with a record from the last leader is a prefix of that leader's log, and so as good as a last known
+        // one.
         let trusted = whole
             .filter(|(id, log)| is_last_known(*id) || log.end.epoch == partition.leader_epoch - 1);
         let trusted_end = trusted.map(|(_, log)| log.end).max();
@@ -183,7 +185,7 @@ impl Controller {
         self.report(key, partition, id)?.log.as_ref()
     }
 
-    /// `None` if the replica has not stood, and `Some(None)` if its log is out of service.
+    /// Returns `None` if the replica has not reported, and `Some(None)` if its log is offline.
     fn log_end(
         &self,
         key: PartitionKey,
@@ -200,7 +202,7 @@ impl Controller {
             .filter(|recovery| recovery.leader_epoch == partition.leader_epoch)
     }
 
-    /// What a live replica has said, unless it has restarted since.
+    /// The report of a live replica, unless it has restarted since.
     fn report(
         &self,
         key: PartitionKey,

@@ -1,5 +1,5 @@
-//! When each broker was last heard from. Times are ages of the controller, and nothing here is stored: a successor
-//! starts by presuming that all who are unfenced are alive.
+//! Broker sessions, which heartbeats renew. Times are measured from the controller's activation. Nothing here is
+//! stored: a new controller starts a session for every unfenced broker.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub(super) struct BrokerSessions {
 #[derive(Default)]
 pub(super) struct BrokerSession {
     deadline: Duration,
-    /// Whether the broker itself has spoken to this controller, and has not hung up since.
+    /// Whether the broker has contacted this controller, and its connection has not closed since.
     pub(super) is_connected: bool,
     /// The version of the metadata that it has.
     pub(super) applied: i64,

@@ -1,4 +1,4 @@
-//! The rules for changing the settings of topics, and the defaults that brokers give them, on a live cluster.
+//! Dynamic configuration: the rules for changing the settings of topics and brokers on a running cluster.
 
 use ringlog_config::{ConfigError, ConfigLevel, Layers, Properties};
 use ringlog_metadata::Scope;

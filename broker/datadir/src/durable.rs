@@ -1,4 +1,4 @@
-//! File operations whose result survives a power cut.
+//! File operations whose result survives a power failure.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -15,7 +15,7 @@ pub(super) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     sync_parent(path)
 }
 
-/// Makes the creation or renaming of `path` survive a power cut.
+/// Makes the creation or renaming of `path` survive a power failure.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(path.parent().expect("the file is in a data directory"))?.sync_all()
 }

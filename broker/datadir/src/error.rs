@@ -1,4 +1,4 @@
-//! Why a data directory cannot be used, each with its cure.
+//! The errors for a data directory that cannot be used. Each message says how to fix it.
 
 use std::io;
 use std::path::{Path, PathBuf};

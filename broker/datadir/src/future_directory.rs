@@ -1,6 +1,6 @@
-//! A partition on its way from one data directory to another. The copy is made under a name that start-up treats as
-//! rubbish, and takes over by one rename. Until the original has gone, a mark in the copy tells start-up which of the
-//! two to keep.
+//! Moves a partition between data directories, like Kafka's future replica. The copy is made under a name that start-up
+//! deletes, and replaces the original with one rename. Until the original is removed, a marker file in the copy tells
+//! start-up which of the two to keep.
 
 use std::fs::{self, File};
 use std::io;
@@ -43,7 +43,7 @@ impl FutureDirectory {
             Self { dirs, topic_id: topic.id, partition, root, original, draft, destination };
         fs::create_dir(&future.draft)?;
         File::create(future.draft.join(MOVE_MARKER_FILE))?;
-        // A mark from an earlier move would make the two look alike.
+        // With a marker from an earlier move, start-up could not tell the two apart.
         remove_move_marker(&future.original)?;
         Ok(future)
     }

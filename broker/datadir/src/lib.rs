@@ -1,5 +1,5 @@
-//! A node's data directories: their locks and stamps, and which of them holds each partition. It knows where logs
-//! live, and nothing of what is in them.
+//! A node's data directories (`log.dirs`): their locks and properties files, their health, and which of them holds each
+//! partition. This crate knows where the logs are, and nothing of their contents.
 
 mod durable;
 mod error;
@@ -45,7 +45,7 @@ pub struct DataDirs {
     placement: Mutex<Placement>,
     /// Of the logs of which nothing was found at the start.
     vanished: Mutex<LogEnds>,
-    /// Feeds the thread that deletes directories, which can take seconds for a large one.
+    /// The queue of the thread that deletes directories, which can take seconds for a large one.
     trash: flume::Sender<PathBuf>,
     /// As the [`DiskWatch`] last found them.
     state: Mutex<DiskState>,
@@ -88,7 +88,7 @@ impl DataDirs {
         Ok(None)
     }
 
-    /// The cluster that the stamps name, if any can be read.
+    /// The cluster id in the properties files, if any of them can be read.
     pub fn cluster_id(&self) -> Option<Uuid> {
         self.roots.iter().find_map(|root| Some(root.properties.as_ref()?.cluster_id))
     }
@@ -120,7 +120,7 @@ impl DataDirs {
         let mut roots: Vec<_> = (0..self.roots.len()).collect();
         roots.sort_by_key(|&root| placement.counts[root]);
         let mut failure = None;
-        // One full disk need not stop new partitions while another has room.
+        // One full disk need not stop new partitions while another has space.
         for root in roots {
             let path = self.path(root, topic.name, partition);
             match create(&path) {
@@ -139,7 +139,7 @@ impl DataDirs {
         Err(failure.expect("there is at least one data directory"))
     }
 
-    /// Makes what [`place`](Self::place) and [`remove`](Self::remove) have done survive a power cut.
+    /// Makes what [`place`](Self::place) and [`remove`](Self::remove) have done survive a power failure.
     pub fn sync(&self) -> io::Result<()> {
         self.roots.iter().try_for_each(|root| root.handle.sync_all())
     }
@@ -153,7 +153,7 @@ impl DataDirs {
 
     fn discard(&self, directory: &Path) -> io::Result<()> {
         let aside = directory.with_file_name(format!("{}{TRASH_SUFFIX}", Uuid::new_v4()));
-        // On a full disk there may be no room even for the new name.
+        // On a full disk there may be no space even for the new name.
         fs::rename(directory, &aside)
             .map(|()| self.delete_later(aside))
             .or_else(|_| delete_in_place(directory))

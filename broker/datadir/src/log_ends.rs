@@ -1,5 +1,5 @@
-//! Where the logs end, noted outside them. A log that is emptied, or put back from an older copy, looks whole from inside
-//! its own directory.
+//! Checkpoint files of the logs' end offsets. They are kept outside the logs, because a log that was emptied or
+//! restored from an older copy looks complete from inside its own directory.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -16,7 +16,7 @@ use super::{DataDirs, sync_parent};
 /// Written at a clean stop. It holds only until a log next changes, so a start removes it.
 const FINAL_FILE: &str = "ringlog.ends";
 
-/// Written now and then. A log may have been cut since, so it speaks only for one of which nothing is left.
+/// Written periodically. A log may have been truncated since, so this is used only for logs that are wholly missing.
 const RECENT_FILE: &str = "ringlog.reached";
 
 /// A topic id, a partition and an offset. A CRC-32C of all entries follows the last.

@@ -1,4 +1,5 @@
-//! The file that says whose a data directory is, which format it has, and which other directories go with it.
+//! The properties file of a data directory, like Kafka's `meta.properties`. It gives the cluster, the node, the format
+//! version, and the node's other directories.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -27,7 +28,7 @@ pub(super) struct MetaProperties {
 }
 
 impl MetaProperties {
-    /// `None` if there is none that can be believed. All that it says is known from the metadata too.
+    /// Returns `None` if the file is missing or damaged. The node can rebuild it from the metadata.
     pub fn read(directory: &Path) -> Result<Option<Self>, DataDirError> {
         let path = directory.join(META_PROPERTIES_FILE);
         let bytes = match fs::read(&path) {
@@ -47,7 +48,7 @@ impl MetaProperties {
                 properties.clone().map(|properties| Self { format_version, ..properties });
             properties.zip(checksum).is_some_and(|(properties, sum)| properties.checksum() == *sum)
         };
-        // Any other higher number is believed, since a newer Ringlog may sum its stamp in another way.
+        // Any other higher version is trusted, since a newer Ringlog may compute the checksum differently.
         let is_flipped =
             |version: u32| (version ^ FORMAT_VERSION).is_power_of_two() && fits(FORMAT_VERSION);
         match version {
@@ -82,7 +83,8 @@ impl MetaProperties {
         })
     }
 
-    /// On a full disk the old file is overwritten. Should a power cut tear it, it is only damaged.
+    /// On a full disk the file is overwritten in place. If a power failure tears it, it is rebuilt like any damaged
+    /// one.
     pub fn write(&self, directory: &Path) -> io::Result<()> {
         let (path, text) = (directory.join(META_PROPERTIES_FILE), self.text());
         replace_file(&path, text.as_bytes()).or_else(|error| {

@@ -1,4 +1,4 @@
-//! A partition's directory as seen from outside: its name, and how to delete it without free space.
+//! The name of a partition's directory, and how to delete one without free space.
 
 use std::path::Path;
 use std::{fs, io};

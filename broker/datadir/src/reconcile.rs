@@ -1,5 +1,6 @@
-//! Start-up: matches the directories on disk with the topics in the metadata. Data is deleted only on proof that its
-//! topic was, or that its replica has gone to another node. Where starting would hide records, the node refuses to start, and has changed nothing.
+//! Matches the directories on disk with the topics in the metadata at start-up. Data is deleted only on proof that its
+//! topic was deleted or its replica reassigned. If starting would hide records, the node refuses to start and changes
+//! nothing.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -51,7 +52,7 @@ struct Scan {
 }
 
 impl DataDirs {
-    /// Finds every partition, finishes interrupted deletions, and stamps the directories as this cluster's.
+    /// Finds every partition, finishes interrupted deletions, and writes each directory's properties file.
     pub fn reconcile(&self, expected: &ExpectedPartitions<'_>) -> Result<(), DataDirError> {
         for root in &self.roots {
             if root
@@ -91,7 +92,7 @@ impl DataDirs {
             let contents = root.contents()?;
             scan.trash.extend(contents.trash);
             for (name, partition, path) in contents.partitions {
-                // Like any side file, the id can be lost to a power cut. The name then has to do.
+                // A power failure can lose the file with the topic id. The partition is then matched by name.
                 let id = stored_topic_id(&path)?;
                 let known = by_name.get(&*name).filter(|(topic, _)| {
                     id.is_none_or(|id| id == topic.id) || !Safeguard::IdentifyByTopicId.is_enabled()
@@ -156,14 +157,14 @@ impl DataDirs {
         }
     }
 
-    /// The id and last path of a directory that the stamps name, and that is none of these.
+    /// The id and last path of a directory that the properties files list, but that is not among `log.dirs`.
     pub fn absent_directory(&self) -> Result<Option<(&Uuid, &String)>, DataDirError> {
         let all_properties = || self.roots.iter().filter_map(|root| root.properties.as_ref());
         let is_present =
             |id: &Uuid| all_properties().any(|properties| properties.directory_id == *id);
         let named = all_properties().flat_map(|properties| &properties.directories);
         let absent: BTreeMap<_, _> = named.filter(|(id, _)| !is_present(id)).collect();
-        // A directory that has only lost its stamp still has its partitions.
+        // A directory that has only lost its properties file still has its partitions.
         let mut unidentified = 0;
         for root in self.roots.iter().filter(|root| root.properties.is_none()) {
             unidentified += usize::from(root.is_used()?);

@@ -1,4 +1,4 @@
-//! One of `log.dirs`: its lock, its stamp and what lies in it.
+//! One directory of `log.dirs`: its lock, its properties file and its contents.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -71,7 +71,7 @@ impl Root {
         Ok(self.properties.is_some() || !self.contents()?.partitions.is_empty())
     }
 
-    /// Writes it only if it changes. A disk that has no room for it gets it later.
+    /// Writes the file only if it changes. On a full disk, `repair_properties` writes it later.
     pub fn set_properties(&self, properties: MetaProperties) -> Result<(), DataDirError> {
         let expected = &mut *self.expected_properties.lock().expect("never poisoned");
         let properties = expected.insert(properties);

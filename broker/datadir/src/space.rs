@@ -1,4 +1,4 @@
-//! How much a file system can still take, and when it counts as full.
+//! The free space of a file system, and the point at which it counts as full.
 
 use std::fs::File;
 
@@ -7,7 +7,7 @@ use ringlog_protocol::wire_structs;
 
 use super::DiskState;
 
-/// A disk is full a little before its last byte is used, so that its node hands over while it can still write.
+/// A disk counts as full a little early, so that its node can transfer its leaderships while it can still write.
 const MARGIN_ONE_IN: i64 = 64;
 const MARGIN_MAX_BYTES: i64 = 16 << 20;
 
@@ -16,7 +16,7 @@ const INODES_PER_PARTITION: i64 = 8;
 const BYTES_PER_PARTITION: i64 = 8 << 10;
 
 wire_structs! {
-    /// What a file system does not count, or a node has not told, is unlimited.
+    /// A figure that the file system does not count, or that a node has not reported, is unlimited.
     pub struct DiskSpace {
         size_bytes: i64 = i64::MAX,
         free_bytes: i64 = i64::MAX,

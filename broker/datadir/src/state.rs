@@ -1,4 +1,4 @@
-//! How a node's disks are doing, as the node, the controller and the operator are told.
+//! The health of a node's disks, as it is reported to the controller and the operator.
 
 use std::fmt;
 
@@ -17,7 +17,7 @@ pub enum DiskState {
 }
 
 impl DiskState {
-    /// Whether the node cannot even follow the metadata. One that only lacks room still reads and deletes.
+    /// Whether the node cannot even store the metadata. A node that only lacks space can still read and delete.
     pub fn stops_service(self) -> bool {
         self >= Self::Failing
     }

@@ -1,5 +1,6 @@
-//! Finds out whether the disks work, even while nothing else uses them. Each data directory has a thread that writes
-//! and syncs one block every second, and may get stuck there. One more thread, which never touches a disk, watches them.
+//! Checks that the disks work, even while nothing else uses them. Each data directory has a probe thread that writes
+//! and syncs one block every second, and that blocks if the disk hangs. Another thread, which never touches a disk,
+//! polls the probes.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -21,7 +22,7 @@ const PROBE_FILE: &str = "probe";
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBES_PER_PROPERTIES_CHECK: u64 = 5;
 
-/// Time is counted in looks, so that a process that was paused does not blame its disk.
+/// Time is counted in polls, so that a process that was paused does not blame its disk.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A disk hangs once a probe has waited for 4 s in which the device finished no write at all.
@@ -46,7 +47,7 @@ struct Probe {
 }
 
 impl DiskWatch {
-    /// `report` is told the state of the node's disks at every look, and must not wait for a disk.
+    /// `report` gets the state of the node's disks at every poll, and must not wait for a disk.
     pub fn start(
         dirs: &Arc<DataDirs>,
         mut report: impl FnMut(DiskState) + Send + 'static,
@@ -210,7 +211,7 @@ impl ProbeWait {
 mod tests {
     use super::*;
 
-    /// The first look, of a thousand, that finds a hang.
+    /// The first poll, of a thousand, that finds a hang.
     fn first_hang(poll: impl Fn(u64) -> (u64, Option<u64>)) -> Option<u64> {
         let mut wait = ProbeWait::default();
         (0..1000).find(|&number| wait.is_hang(Some(poll(number).0), poll(number).1))

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::{OffsetRange, PartitionKey};
 
-/// A replica tells of the epochs from its high watermark on, which are seldom more than two. The bound keeps a node's
+/// A replica reports the epochs from its high watermark on, which are seldom more than two. The bound keeps a node's
 /// proposals for all its partitions within one message.
 pub const EPOCH_RUNS_MAX: usize = 32;
 
@@ -15,7 +15,8 @@ wire_structs! {
         index: i32,
         leader_epoch: LeaderEpoch,
         partition_epoch: PartitionEpoch,
-        /// Without the sender, it says that the sender's log has failed. Empty and with no leader, it stands for election.
+        /// A list without the sender means that the sender's log has failed. An empty list for a partition without a
+        /// leader is a report of the sender's log, for an election.
         isr: Vec<IsrMember>,
         /// For an election: the leader epoch of the replica's last record.
         log_epoch: LeaderEpoch = LeaderEpoch::NONE,
@@ -27,11 +28,12 @@ wire_structs! {
         log_epochs: Vec<EpochRun> [0.., tag 1],
         /// For an election: the offsets that its log has lost, before its end or after.
         holes: Vec<OffsetRange> [0.., tag 2],
-        /// For an election: the replicas that it has asked for those in vain.
+        /// For an election: the replicas that it has asked for the lost offsets, and that do not have them.
         lacking: Vec<NodeId> [0.., tag 3],
-        /// The sender's log may lack records that it has told of.
+        /// The sender's log may lack records that it had reported having.
         is_damaged: bool [0.., tag 4],
-        /// Committed offsets that the sender would have to drop in order to follow. Its log is told as for an election.
+        /// Committed offsets that the sender would have to truncate to follow the leader. The fields for an election
+        /// are filled in too.
         disputed: Vec<OffsetRange> [0.., tag 5],
         /// From a leader: the successor has all its records, and it takes no more.
         yields: bool [0.., tag 6],

@@ -1,4 +1,4 @@
-//! A node that can hold replicas, as the cluster knows it.
+//! A broker's registration in the metadata.
 
 use ringlog_config::host_and_port;
 use ringlog_datadir::DiskState;
@@ -16,12 +16,12 @@ wire_structs! {
         directory: Uuid,
         endpoints: Vec<Endpoint>,
         rack: Option<String>,
-        /// As its settings file has it. A node that is only a controller may never have been told.
+        /// The value in the broker's settings file, which the controller's own file may not have.
         min_insync_replicas: i32 = 1,
-        /// It has fallen silent, or has yet to catch up with the metadata.
+        /// Its session has expired, or it has yet to catch up with the metadata.
         fenced: bool,
         shutting_down: bool,
-        /// As it last told the controller.
+        /// The state in its last heartbeat.
         disk: DiskState [0.., tag 0],
         /// Its file has no `min.insync.replicas`, so each topic's own default holds.
         min_insync_replicas_is_unset: bool [0.., tag 7],
@@ -46,7 +46,7 @@ impl Broker {
         self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
     }
 
-    /// Whether it may be made a leader, or join an in-sync set.
+    /// Whether it may be made a leader, or join an ISR.
     pub fn is_active(&self) -> bool {
         !self.fenced && !self.shutting_down
     }

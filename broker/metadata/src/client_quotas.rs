@@ -1,4 +1,4 @@
-//! The byte rates that users and client ids are held to, and which of them applies to a client.
+//! Client quotas: the byte rates of users and client ids, and which quota applies to a client.
 
 use std::fmt;
 

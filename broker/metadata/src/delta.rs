@@ -1,4 +1,4 @@
-//! What differs between two images, so that shards look only at that.
+//! The difference between two images, like Kafka's MetadataDelta, so that shards handle only what has changed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use super::{Image, PartitionKey};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ImageDelta {
     pub created: Vec<Uuid>,
-    /// They have more partitions, or other settings, origins or bookmarks.
+    /// Topics with more partitions, or with other settings, source topics or merge checkpoints.
     pub changed: Vec<Uuid>,
     pub deleted: Vec<Uuid>,
-    /// They are in both images, with another leader, in-sync set or replicas.
+    /// Partitions that are in both images, with another leader, ISR or replicas.
     pub partitions: Vec<PartitionKey>,
     /// Whether a broker came, went or changed.
     pub brokers: bool,

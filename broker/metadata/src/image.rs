@@ -1,5 +1,5 @@
-//! The cluster's metadata at one moment. Its maps are persistent, so a copy costs nothing and a change, which is
-//! always by [`replay`], costs only what it touches.
+//! An immutable view of the cluster's metadata, like Kafka's MetadataImage. Its maps are persistent, so a copy is
+//! cheap, and applying a record in [`replay`] copies only what the record changes.
 
 mod replay;
 
@@ -27,7 +27,7 @@ const MIN_ISR_SETTING: &str = "min.insync.replicas";
 type Map<K, V> =
     imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
 
-/// What the brokers' settings say of `min.insync.replicas`, which is the same on every node.
+/// The default `min.insync.replicas` that follows from all brokers' settings. Every node computes the same one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DefaultMinIsr {
     strictest: i32,
@@ -96,7 +96,7 @@ impl Image {
         id_text(self.cluster_id)
     }
 
-    /// How many records have been applied since the cluster was founded.
+    /// How many records have been applied since the cluster was created.
     pub fn version(&self) -> i64 {
         self.version
     }
@@ -114,7 +114,7 @@ impl Image {
         self.broker(id).is_some_and(Broker::is_active)
     }
 
-    /// Whether the broker may join an in-sync set.
+    /// Whether the broker may join an ISR.
     pub fn can_join_isr(&self, id: NodeId) -> bool {
         self.is_active(id) && !self.has_disk_fault(id)
     }
@@ -185,7 +185,7 @@ impl Image {
         &self.links
     }
 
-    /// The topics that a link feeds, in no particular order. It looks at every topic.
+    /// The topics that a link mirrors into, in no particular order. This scans every topic.
     pub fn mirrored_by(&self, link_id: Uuid) -> impl Iterator<Item = (&Arc<Topic>, &SourceTopic)> {
         self.topics().filter_map(move |topic| Some((topic, topic.origin(link_id)?)))
     }

@@ -1,5 +1,5 @@
-//! The partitions that the controller has to find without looking at all of them. The sets are part of the image, so
-//! that a new controller has nothing to build, and ordered, so that its decisions can be replayed.
+//! Indexes of the partitions that the controller must find without a full scan. They are part of the image, so that a
+//! new controller has nothing to build, and they are ordered, so that its decisions are deterministic.
 
 use imbl::{OrdMap, OrdSet};
 use ringlog_protocol::NodeId;

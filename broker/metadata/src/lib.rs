@@ -1,5 +1,5 @@
-//! What exists in the cluster: topics, their partitions and settings, and the producer ids given out. The
-//! controller decides, the quorum makes its records durable, and shards read the immutable [`Image`] that results.
+//! The cluster's metadata: brokers, topics, partitions, settings, ACLs, users, quotas and mirror links. The controller
+//! decides changes as records, the quorum replicates them, and shards read the immutable [`Image`] that results.
 //! Nothing here knows of shards or sockets.
 
 mod alter_partition;

@@ -1,5 +1,5 @@
-//! Mirroring as the metadata holds it: the origins that tie a topic here to a topic there. Links and their notices also
-//! travel in requests, and so are declared with those.
+//! The source topics of a mirror topic. Links and their notices also travel in requests, so the protocol crate declares
+//! those.
 
 use ringlog_config::Properties;
 use ringlog_protocol::{Offset, wire_structs};
@@ -16,7 +16,7 @@ pub use ringlog_protocol::messages::link::{
 pub const LINEAGE_SETTING: &str = "ringlog.mirror.lineage";
 
 wire_structs! {
-    /// A source topic that feeds a topic here, partition for partition.
+    /// A topic of another cluster that is mirrored into a local one, partition for partition.
     pub struct SourceTopic {
         link_id: Uuid,
         /// Its name at the source.
@@ -53,7 +53,7 @@ impl SourceTopic {
         !self.topic_id.is_nil() && !seen.topic_id.is_nil() && self.topic_id != seen.topic_id
     }
 
-    /// This origin with what can change at the source as `seen` has it. A partition that is new there began at 0.
+    /// Returns a copy with the changeable fields taken from `seen`. A new partition of the source starts at offset 0.
     pub fn updated(&self, seen: Self) -> Self {
         let partitions = self.partitions.max(seen.partitions);
         let mut start_offsets = self.start_offsets.clone();

@@ -23,7 +23,7 @@ wire_structs! {
         id: Uuid,
     }
 
-    /// Replaces all of a topic's origins.
+    /// Replaces all of a topic's source topics.
     pub struct SourceTopicsRecord {
         topic_id: Uuid,
         origins: Vec<SourceTopic>,

@@ -1,4 +1,4 @@
-//! Offsets whose records no replica has any more. A partition keeps them until an operator acknowledges them.
+//! Lost offsets, whose records no replica has any more. A partition lists them until an operator acknowledges them.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,7 +12,7 @@ pub use ringlog_protocol::messages::losses::OffsetRange;
 /// The most ranges in a partition's state or in a proposal. Beyond that the last one is widened.
 pub const RANGES_MAX: usize = 32;
 
-/// The same offsets or, if they are very scattered, more, in order and in at most [`RANGES_MAX`] ranges.
+/// Sorts and joins the ranges. If more than [`RANGES_MAX`] would remain, the last is widened to cover the rest.
 pub fn coalesced(ranges: impl IntoIterator<Item = Range<Offset>>) -> Vec<OffsetRange> {
     let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
     ranges.sort_unstable_by_key(|range| range.start);

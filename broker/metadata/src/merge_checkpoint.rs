@@ -1,5 +1,5 @@
-//! How far each source had been merged into a partition, as of one of its offsets. The batches from that offset on say
-//! the rest themselves, so every replica keeps them until the bookmark has moved on.
+//! Merge checkpoints, which record how far each source had been merged into a partition as of one of its offsets. Later
+//! progress is read from the batches after that offset, so every replica keeps those until the checkpoint advances.
 
 use ringlog_protocol::{Offset, wire_structs};
 use uuid::Uuid;
@@ -11,7 +11,7 @@ wire_structs! {
         places: Vec<MergePosition>,
     }
 
-    /// Where the merging of one source partition stands.
+    /// How far one source partition has been merged.
     pub struct MergePosition {
         /// The producer id that its batches have here.
         source_id: i64,

@@ -1,4 +1,4 @@
-//! Where a partition's replicas are, which of them leads, and which can be trusted to hold every committed record.
+//! A partition's state, like Kafka's PartitionRegistration: its replicas, leader, ISR and eligible leader replicas.
 
 use std::ops::Index;
 use std::sync::Arc;
@@ -26,13 +26,14 @@ wire_structs! {
         leader_epoch: LeaderEpoch,
         /// Rises with every change.
         partition_epoch: PartitionEpoch,
-        /// With fewer in-sync replicas the high watermark waits for all. It is kept here, and not read from each node's
-        /// settings, because `eligible` is sound only while the leader and the controller agree on it.
+        /// With fewer in-sync replicas, the high watermark waits for all replicas. It is kept here instead of in each
+        /// node's settings, because `eligible` is only correct while the leader and the controller agree on it.
         min_isr: i32 = 1,
-        /// The preferred leader first. During a move, the target followed by `removing`.
+        /// The preferred leader comes first. During a reassignment, this is the target followed by `removing`.
         replicas: Vec<NodeId>,
         isr: Vec<NodeId>,
-        /// They left the in-sync set while the high watermark waited for all, and so can still lead (KIP-966).
+        /// The eligible leader replicas (KIP-966). They left the ISR while the high watermark waited for all replicas,
+        /// so they have every committed record.
         eligible: Vec<NodeId>,
         /// They would be in sync or eligible, had they not restarted uncleanly and perhaps lost their tails.
         last_known: Vec<NodeId>,
@@ -44,7 +45,7 @@ wire_structs! {
         unclean_epoch: LeaderEpoch [0.., tag 1] = LeaderEpoch::NONE,
         /// The offsets below this one have been used, even if no replica has their records.
         min_end_offset: Offset [0.., tag 2],
-        /// In order. They stay until an operator acknowledges them.
+        /// The lost offsets, in order. They stay until an operator acknowledges them.
         losses: Vec<OffsetRange> [0.., tag 3],
         /// The last leader epoch whose leader was elected because a follower had found its predecessor short.
         reelected_epoch: LeaderEpoch [0.., tag 4] = LeaderEpoch::NONE,
@@ -58,7 +59,7 @@ impl PartitionState {
         !self.adding.is_empty() || !self.removing.is_empty()
     }
 
-    /// The replicas once the move in progress, if any, is over.
+    /// The replicas that it will have when any reassignment in progress completes.
     pub fn target(&self) -> &[NodeId] {
         &self.replicas[..self.replicas.len() - self.removing.len()]
     }

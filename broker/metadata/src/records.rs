@@ -1,6 +1,6 @@
-//! The changes that the metadata log stores. Each says what is now true, with every choice already made, so any node
-//! that applies the same records in the same order reaches the same image. Each kind has a version of its own, and can
-//! gain tagged fields without one.
+//! The records of the metadata log. Each states a result and leaves nothing to decide, so every node that applies the
+//! same records in the same order reaches the same image. Each kind has its own version, and can gain tagged fields
+//! without a new one.
 
 use ringlog_authorizer::Acl;
 use ringlog_config::Properties;
@@ -17,7 +17,7 @@ pub use super::links::{NoticesRecord, RemoveLinkRecord, SourceTopicsRecord};
 pub use super::users::{DecoyKeyRecord, UserRecord};
 
 wire_structs! {
-    /// Founds a cluster, and ends every snapshot.
+    /// The first record of a cluster, and the last of every snapshot.
     pub struct ClusterRecord {
         id: Uuid,
         /// The ordinal of the next topic, which those that remain cannot show if the newest was deleted.
@@ -81,7 +81,7 @@ wire_structs! {
     }
 }
 
-/// Why stored bytes, sound by their checksum, are not records.
+/// Why stored bytes with a valid checksum cannot be decoded as records.
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
     #[error("a record is of the unknown kind {0}")]

@@ -1,7 +1,7 @@
-//! The edits by which the controller moves a replica between a partition's sets.
+//! The edits by which the controller moves a replica between a partition's sets (KIP-966).
 //!
-//! A replica's claim to lead has four ranks. In sync, or *eligible*, it holds every committed record. *Last known*, it
-//! did so until it restarted uncleanly. Any other has no claim.
+//! A replica in the ISR, or among the *eligible* leader replicas, holds every committed record. A *last known* replica
+//! did so until it restarted uncleanly. Nothing is known of a replica that is in none of these sets.
 
 use ringlog_common::safeguard::Safeguard;
 use ringlog_protocol::NodeId;
@@ -51,7 +51,7 @@ impl PartitionState {
         self.min_isr = wanted.min((self.replicas.len() - self.adding.len()) as i32);
     }
 
-    /// Once the high watermark can move again, those outside the in-sync set fall behind it.
+    /// Once the high watermark can advance again, replicas outside the ISR no longer have every committed record.
     pub fn clear_eligible_if_writable(&mut self) {
         let is_writable = self.isr.len() >= self.min_isr as usize;
         for nodes in [&mut self.eligible, &mut self.last_known] {

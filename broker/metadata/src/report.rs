@@ -1,4 +1,4 @@
-//! Tells the operator what has changed.
+//! Logs changes to the metadata for the operator.
 
 use ringlog_config::is_ignored_on_topic;
 use ringlog_datadir::DiskState;

@@ -30,7 +30,7 @@ pub struct Topic {
     pub default_min_isr: i32,
     /// The settings in force on this node.
     pub config: Arc<TopicConfig>,
-    /// What mirrors into it: one origin in exact mode, and one for each link in merge mode.
+    /// The topics that are mirrored into this one: one in exact mode, and one for each link in merge mode.
     pub origins: Arc<[SourceTopic]>,
     /// By partition, for as long as links merge into it.
     pub bookmarks: imbl::OrdMap<i32, MergeCheckpoint>,

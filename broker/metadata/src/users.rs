@@ -1,5 +1,5 @@
-//! The users who can log in, each with a verifier for one or both SCRAM mechanisms. No password is stored, nor
-//! anything that would do in place of one.
+//! The users who can log in, each with a verifier for one or both SCRAM mechanisms. Neither a password nor anything
+//! that could be used as one is stored.
 
 use std::fmt;
 use std::sync::Arc;
@@ -74,7 +74,7 @@ impl Users {
 
     /// What a login as `name` is checked against.
     pub fn verifier_or_decoy(&self, name: &str, hash: Hash) -> Verifier {
-        // Made even if it is not needed, so that the time taken tells nothing.
+        // The decoy is always made, so that the response time does not reveal whether the user exists.
         let decoy = self.decoy(name, hash);
         let is_wanted = |stored: &&StoredVerifier| stored.mechanism == hash.code();
         self.verifiers(name).iter().find(is_wanted).map_or(decoy, |stored| Verifier {
@@ -86,7 +86,7 @@ impl Users {
         })
     }
 
-    /// Whether `other` is an unchanged copy. It takes no search, and may say no of users that are merely equal.
+    /// Whether `other` is an unchanged copy. This compares pointers, so equal users can count as different.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.by_name.ptr_eq(&other.by_name)
     }

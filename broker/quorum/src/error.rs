@@ -1,4 +1,4 @@
-//! Why a node cannot take part in its cluster. Each message names the cause and the cure.
+//! The errors that keep a node out of its cluster. Each message gives the cause and how to fix it.
 
 use std::io;
 use std::path::PathBuf;

@@ -1,6 +1,6 @@
-//! The way on for a cluster that has lost the journals of most of its voters: one survivor becomes the only voter, and
-//! the others join it as they would a single node. Its log may lack the last changes that were committed, which only an
-//! operator can accept. So every counter leaps past what those changes can have used.
+//! Forced recovery of a cluster that has lost the journals of most of its voters. One survivor becomes the only voter,
+//! and the others join it as they would a single node. Its log may lack the last committed changes, so only an operator
+//! can ask for this. Every counter jumps past the values that those changes can have used.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::log::Applied;
 use super::stored::{Snapshot, StoredHardState};
 use super::{FatalError, Stored};
 
-/// For terms, and for the epochs of one partition.
+/// The jump of terms, leader epochs and partition epochs.
 const EPOCH_JUMP: i32 = 10_000;
 
 /// For the log's index, the brokers' epochs and the producers' ids.
@@ -22,7 +22,7 @@ pub(super) fn has_happened(image: &Image) -> bool {
     image.version() >= COUNT_JUMP
 }
 
-/// It has no clean stop, so that its replicas are compared with the others before they lead.
+/// The result has no clean shutdown, so that the node's replicas are compared with the others before they lead.
 pub(super) fn as_only_voter(
     config: &Arc<BrokerConfig>,
     stored: &Stored,

@@ -1,5 +1,6 @@
-//! How nodes agree on the metadata. [`QuorumNode`] is all of the logic, without I/O; [`Quorum`] runs it on threads that no
-//! shard can hold up. A single node is a quorum of one, and opens no socket. See `docs/internals/quorum.md`.
+//! The metadata quorum, which replicates the metadata log with Raft, as KRaft does. [`QuorumNode`] holds all the logic,
+//! without I/O. [`Quorum`] runs it on threads that no shard can block. A single node is a quorum of one, and opens no
+//! socket. See `docs/internals/quorum.md`.
 
 mod consensus;
 mod error;

@@ -1,5 +1,5 @@
-//! The metadata log as raft reads it: the recent entries in memory, and the state that the applied ones have built,
-//! from which a snapshot is made whenever one is wanted.
+//! The raft crate's view of the metadata log: the recent entries in memory, and the state built by the applied ones,
+//! from which snapshots are made on demand.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,5 +1,5 @@
-//! Who takes part in the quorum. A member is a node together with its disk, so a node that has lost its disk is a
-//! stranger to raft: it inherits neither the vote nor the acknowledgements of the one that it replaces.
+//! The id of a quorum member. As with KRaft's replica key, a member is a node together with its disk. A node that has
+//! lost its disk is thus a new member, and inherits neither the vote nor the acknowledgements of the old one.
 
 use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
 use ringlog_protocol::{DecodeError, NodeId, Wire};

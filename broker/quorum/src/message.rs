@@ -1,5 +1,5 @@
-//! What nodes say to each other. Any message may be lost, late or repeated. Each structure can gain tagged fields, so
-//! that nodes of neighbouring versions understand each other.
+//! The messages between the quorum's nodes. Any of them may be lost, delayed or duplicated. Each structure can gain
+//! tagged fields, so that nodes of neighbouring versions understand each other.
 
 use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
@@ -27,7 +27,7 @@ wire_structs! {
         body: Body,
         /// How many writes the sender has stored.
         from_sequence: i64 [0.., tag 0],
-        /// The most that the receiver has ever told the sender of its own.
+        /// The highest `from_sequence` that the sender has ever had from the receiver.
         to_sequence: i64 [0.., tag 1],
         disk: DiskState [0.., tag 2],
     }
@@ -75,7 +75,7 @@ wire_structs! {
         /// Absent if the call was not looked at, and may be made again.
         decided: Option<Position>,
         outcome: Bytes,
-        /// Why there is no outcome: the controller had no room for its records.
+        /// Set instead of an outcome if the controller had no space for the records.
         storage_error: Option<String>,
     }
 
@@ -179,7 +179,7 @@ impl Raft {
         kinds.iter().any(|kind| *kind as i8 == self.kind).then_some(end)
     }
 
-    /// `None` if no sound node could have sent this. Raft trusts its peers, and would panic.
+    /// Returns `None` if no correct node could have sent this. The raft crate trusts its peers, and would panic.
     pub(super) fn into_message(self, from: MemberId, to: MemberId) -> Option<eraftpb::Message> {
         let msg_type = PEER_KINDS.into_iter().find(|kind| *kind as i8 == self.kind)?;
         let number = |value: i64| u64::try_from(value).ok();

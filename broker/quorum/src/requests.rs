@@ -1,4 +1,4 @@
-//! The work that nodes ask of the active controller on their own behalf, and what they are told.
+//! The requests that nodes send to the active controller on their own behalf, and the responses.
 
 use ringlog_controller::{Command, Controller, EncodedCommand, Heartbeat, Registration};
 use ringlog_datadir::DiskSpace;

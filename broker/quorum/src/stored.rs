@@ -1,5 +1,5 @@
-//! What a node keeps on disk for the quorum, and the writes that change it. Raft's own types are turned into these, on
-//! disk and on the wire alike, so that its protobuf parser never sees a byte from outside.
+//! The quorum's persistent state, and the writes that change it. The raft crate's types are converted to these, both on
+//! disk and on the wire, so that its protobuf parser never reads outside input.
 
 use std::collections::BTreeSet;
 
@@ -16,12 +16,12 @@ wire_structs! {
         node_id: NodeId,
         /// Drawn when the disk was empty.
         disk: Uuid,
-        /// At index 0 until the node has founded or joined a cluster.
+        /// At index 0 until the node has bootstrapped or joined a cluster.
         snapshot: Snapshot,
         /// Those after the snapshot.
         entries: Vec<Entry>,
         hard_state: StoredHardState,
-        /// The last broker epoch that ended with every log synced. It vouches for nothing once there is a later one.
+        /// The last broker epoch that ended in a clean shutdown. It has no meaning once there is a later epoch.
         stopped_epoch: BrokerEpoch = BrokerEpoch::NONE,
         /// How many writes have led here.
         sequence: i64 [0.., tag 0],
@@ -36,7 +36,7 @@ wire_structs! {
         deleted: Vec<Uuid> [0.., tag 5],
     }
 
-    /// The most writes that another member has said that it has stored.
+    /// The highest number of stored writes that another member has reported.
     pub struct PeerSequence {
         member: MemberId,
         sequence: i64,

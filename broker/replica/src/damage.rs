@@ -1,6 +1,6 @@
-//! What a replica decides about records that its log has lost. It neither leads nor follows until the controller has
-//! heard of that, and no hole is left before its end. Any other replica may fill a hole, leader or not, with records
-//! that it can show to be the same.
+//! Repair of a log that has lost records. The replica neither leads nor follows until the controller knows of the
+//! damage and no hole is left before the log's end. Any other replica, leader or not, may fill a hole with records that
+//! it can show to be the same.
 
 use std::ops::Range;
 
@@ -150,8 +150,8 @@ impl Replica {
         if start < end { RepairOffer::Records(start..end) } else { RepairOffer::Nothing }
     }
 
-    /// `node` has nothing for any of the holes. If it leads, in `leader_epoch`, this log has parted from its own, and
-    /// has to be cut.
+    /// Notes that `node` has no records for any of the holes. If it is the leader in `leader_epoch`, this log has
+    /// diverged from the leader's, and must be truncated.
     pub fn lacked_by(
         &mut self,
         node: NodeId,

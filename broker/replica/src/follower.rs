@@ -1,5 +1,5 @@
-//! What a follower decides. It never cuts its log on a guess: it says where the log ends and in which
-//! epoch, and cuts only what the leader's answer proves to be different.
+//! The follower's side of replication. A follower never truncates on a guess. It sends its end offset and last epoch,
+//! and truncates only what the leader's response proves to have diverged (KIP-595).
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use ringlog_storage::EpochEnd;
 
 use super::{FetchPosition, LogView, Millis, Replica};
 
-/// How long a sync counts for a replica that is about to join the in-sync set. What it copies meanwhile was written
+/// How long a sync counts for a replica that is about to join the ISR. What it copies meanwhile was written
 /// meanwhile, and is no more exposed there than on any replica between two rounds of background syncs.
 const JOINING_SYNC_LASTS_MS: Millis = 5000;
 
@@ -38,7 +38,7 @@ impl fmt::Display for Truncation {
 }
 
 impl Replica {
-    /// What the next fetch says.
+    /// The position to send in the next fetch.
     #[inline]
     pub fn position(&self, log: LogView<'_>) -> FetchPosition {
         let LogView { start_offset, end_offset, epochs, .. } = log;
@@ -46,8 +46,8 @@ impl Replica {
         FetchPosition { leader_epoch: self.leader_epoch, start_offset, end_offset, last_epoch }
     }
 
-    /// Whether the answer to a fetch from `sent` may be used. In another epoch it is another
-    /// leader's word. A log that has changed since may have grown back to the same length.
+    /// Whether the response to a fetch from `sent` may be used. It may not if the leader epoch has changed, or if the
+    /// log has, even if it has grown back to the same length.
     #[inline]
     pub fn awaits_answer_to(&self, sent: FetchPosition, log: LogView<'_>) -> bool {
         let now = self.position(log);
@@ -67,8 +67,8 @@ impl Replica {
         self.high_watermark = self.high_watermark.max(leader_high_watermark.min(end_offset));
     }
 
-    /// The leader's epoch ends at `theirs`. This log may have left that epoch even earlier, and may
-    /// still differ after the cut; the next fetch then finds out.
+    /// The leader's log has the epoch up to `theirs`. This log may have left that epoch even earlier, and may still
+    /// differ after the truncation. The next fetch then finds that out.
     pub fn diverged(&self, theirs: EpochEnd, log: LogView<'_>) -> Truncation {
         let ours = log.epochs.end_of(theirs.epoch, log.end_offset);
         let shared = theirs.end_offset.min(ours.map_or(log.end_offset, |ours| ours.end_offset));
@@ -77,11 +77,12 @@ impl Replica {
         Truncation::cut_at(offset, log)
     }
 
-    /// Whether `truncation` may be carried out. One that drops committed records shows that the leader has lost them, so
-    /// the controller is told instead, and the repair has to wait until that has given them up.
+    /// Whether `truncation` may be carried out. If it drops committed records, the leader has lost them. The replica
+    /// then reports that to the controller, and waits until the records are recorded as lost.
     ///
-    /// The leader of a compacted topic has this log's epochs, or earlier ones, up to `reached_offset`. If that is past all
-    /// that is committed, it has lost nothing: its log was copied from one in which compaction had removed a whole epoch.
+    /// The leader of a compacted topic has this log's epochs, or earlier ones, up to `reached_offset`. If that is past
+    /// all that is committed, it has lost nothing: its log was copied from one in which compaction had removed a whole
+    /// epoch.
     pub fn allows(
         &mut self,
         truncation: Truncation,
@@ -107,8 +108,8 @@ impl Replica {
         is_allowed
     }
 
-    /// Whether the log has to be synced before the next fetch, which may take it into the in-sync set. Older replicas
-    /// may be dropped on the strength of that.
+    /// Whether the log must be synced before the next fetch. That fetch may add the replica to the ISR, and so complete
+    /// a reassignment that removes the old replicas.
     #[inline]
     pub fn must_sync(&self, log: LogView<'_>, now: Millis) -> bool {
         !self.is_in_sync

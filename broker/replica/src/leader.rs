@@ -1,9 +1,9 @@
-//! What a leader decides. Each fetch tells it how far a follower has got; from that follow the high
-//! watermark and the in-sync set that it wants, which only the controller can make real.
+//! The leader's side of replication. Each fetch shows a follower's progress, from which the leader derives the high
+//! watermark and the ISR that it proposes to the controller.
 //!
-//! The leader never learns the fate of a proposal, except from the metadata. Until the partition's
-//! epoch there has changed, any proposal made under it may still be accepted, so the high watermark
-//! waits for every replica that one of them names. Lost, late and repeated messages are harmless.
+//! The leader learns the result of a proposal only from the metadata. Until the partition epoch changes, any proposal
+//! made under it may still be accepted, so the high watermark waits for every replica that one of them names (Kafka's
+//! maximal ISR). Lost, delayed and duplicated messages are therefore harmless.
 
 use ringlog_common::safeguard::Safeguard;
 use ringlog_metadata::{Image, IsrMember};
@@ -13,8 +13,8 @@ use ringlog_storage::EpochEnd;
 use super::leadership::{FetchPosition, FollowerProgress, LeaderTransfer, Leadership, member};
 use super::{LogView, Millis, PROPOSAL_RETRY_MS, Replica, ReplicaError, check_epoch};
 
-/// A follower outside the in-sync set that is no further behind than this holds the high watermark
-/// for it to reach. Under steady writes it could otherwise trail it for ever.
+/// The high watermark waits for a follower outside the ISR that lags by no more than this. Under steady writes the
+/// follower could otherwise never reach it.
 const APPROACH_MS: Millis = 200;
 
 /// What to answer a follower.
@@ -48,8 +48,8 @@ impl Replica {
         self.check_replicable() != Err(ReplicaError::NotLeader)
     }
 
-    /// What to tell a write with `acks=all` that ends at `end_offset`; `None` while it has to wait.
-    /// A deposed leader's watermark goes on rising, but over records that may be another's.
+    /// The result of a write with `acks=all` that ends at `end_offset`, or `None` while it has to wait. A former
+    /// leader's high watermark keeps rising, but over records that may be the new leader's.
     #[inline]
     pub fn verdict(&self, end_offset: Offset) -> Option<Result<(), ReplicaError>> {
         match &self.leadership {
@@ -141,7 +141,7 @@ impl Replica {
         }
     }
 
-    /// The in-sync set to ask for now, if any, with the partition epoch that it builds on and whether the
+    /// The ISR to ask for now, if any, with the partition epoch that it builds on and whether the
     /// successor may take over.
     pub(super) fn next_isr(
         &mut self,

@@ -9,7 +9,7 @@ use super::ReplicaError;
 /// Milliseconds on a clock that never goes back.
 pub type Millis = i64;
 
-/// A leader that is handing over takes writes again if its successor has not fetched for this long.
+/// During a leadership transfer, the leader takes writes again if its successor has not fetched for this long.
 const SUCCESSOR_TIMEOUT_MS: Millis = 1000;
 
 /// Where a follower's log ends, as its fetch says.
@@ -124,7 +124,7 @@ impl Leadership {
             && self.followers.iter().all(is_idle)
     }
 
-    /// Says whether the leader has just yielded.
+    /// Returns whether the successor has just caught up.
     pub fn update_transfer(&mut self, end_offset: Offset, now: Millis) -> bool {
         let successor = self.followers.iter().find(|follower| follower.node_id == self.successor);
         let Some(successor) = successor.filter(|_| self.transfer != LeaderTransfer::Yielded) else {
@@ -169,7 +169,7 @@ impl FollowerProgress {
     /// Under steady writes a follower never has the very last record, so having all that there was
     /// at its previous fetch counts too.
     pub fn record_fetch(&mut self, position: FetchPosition, log_end_offset: Offset, now: Millis) {
-        // Within an epoch a follower loses nothing that it has reported, so less is older news.
+        // Within an epoch a follower loses nothing that it has reported, so a lower offset is from an older fetch.
         self.start_offset = self.start_offset.max(position.start_offset);
         self.end_offset = self.end_offset.max(position.end_offset);
         for (at, end_offset) in [self.last_fetch, (now, log_end_offset)] {
@@ -198,7 +198,7 @@ impl FollowerProgress {
     }
 }
 
-/// A replica that is in the in-sync set already, and so needs no broker epoch.
+/// A replica that is in the ISR already, and so needs no broker epoch.
 pub(super) fn member(node_id: NodeId) -> IsrMember {
     IsrMember { node_id, broker_epoch: BrokerEpoch::NONE }
 }

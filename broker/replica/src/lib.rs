@@ -1,7 +1,7 @@
-//! One node's part in replicating one partition, as a state machine without I/O: its role, how far
-//! its followers have got, the high watermark, what to propose for the in-sync set, and where to cut
-//! a log that has diverged. Metadata, fetches, the log's extent and the time go in; whoever drives it
-//! stores the records and carries the messages.
+//! One replica of one partition, as a state machine without I/O, like Kafka's `Partition` class. It tracks its role,
+//! its followers' progress and the high watermark, proposes changes to the ISR, and decides where to truncate a
+//! diverged log. Its inputs are the metadata, fetches, a view of the log and the time. The driver stores the records
+//! and carries the messages.
 
 mod damage;
 mod error;
@@ -41,7 +41,7 @@ pub const FOLLOWER_ID_PREFIX: &str = "follower-";
 pub struct LogView<'a> {
     pub start_offset: Offset,
     pub end_offset: Offset,
-    /// All below it survives a power cut.
+    /// All below it survives a power failure.
     pub synced_offset: Offset,
     pub epochs: &'a Epochs,
     /// The offsets that it once held and has lost, in order. The last may lie beyond its end.
@@ -83,16 +83,16 @@ pub struct Replica {
     /// The first offset whose sync an acknowledgement waits for; `i64::MAX` if there is none.
     first_unsynced_offset: Offset,
     leadership: Option<Leadership>,
-    /// When it last told the controller anything other than a leader's proposal, in this state of the partition.
+    /// When it last sent the controller a report about its log, in this state of the partition.
     proposed_at: Option<Millis>,
     is_in_sync: bool,
     /// The offsets below this one are not to be given out, even if the log lacks them.
     min_end_offset: Offset,
-    /// Records of earlier epochs may be of a history that has been given up.
+    /// Records of earlier epochs may belong to a history that an unclean election has discarded.
     unclean_epoch: LeaderEpoch,
-    /// What the leader of this epoch last said.
+    /// The high watermark in the last response from the leader of this epoch.
     leader_high_watermark: Offset,
-    /// Until when it may join the in-sync set on the strength of its last sync.
+    /// Until when its last sync is recent enough for it to join the ISR.
     synced_until: Millis,
     /// Whether its log may lack records that the controller or a leader counts on it for.
     is_suspect: bool,
@@ -103,7 +103,7 @@ pub struct Replica {
     lacking: Vec<NodeId>,
     /// Committed offsets that the leader of this epoch lacks.
     disputed: Option<Range<Offset>>,
-    /// Those that the controller has since given up.
+    /// The disputed offsets that the controller has since recorded as lost.
     confirmed_lost: Option<Range<Offset>>,
 }
 
@@ -184,7 +184,7 @@ impl Replica {
         self.followed().filter(|_| !self.has_inner_holes)
     }
 
-    /// The node whose word counts for this log.
+    /// The leader, if it is another node and this replica may follow it.
     #[inline]
     fn followed(&self) -> Option<NodeId> {
         let is_another = self.leader != NO_LEADER && self.leader != self.node_id;
@@ -199,7 +199,7 @@ impl Replica {
         self.high_watermark
     }
 
-    /// Whether [`propose`](Self::propose) will have nothing to say until something else happens.
+    /// Whether [`propose`](Self::propose) will return nothing until another input arrives.
     #[inline]
     pub fn is_settled(&self, end_offset: Offset) -> bool {
         match &self.leadership {
@@ -208,9 +208,9 @@ impl Replica {
         }
     }
 
-    /// What to send to the controller now: as the leader another in-sync set, and otherwise what this
-    /// log holds, if there is no leader or something is amiss. To be called after a fetch from outside
-    /// the in-sync set, and every so often while not settled. It may move the high watermark.
+    /// The proposal to send to the controller now. A leader proposes a new ISR. Another replica reports its log, if
+    /// there is no leader or records are missing. Call it after a fetch from outside the ISR, and periodically while it
+    /// may have a proposal. It may advance the high watermark.
     pub fn propose(&mut self, image: &Image, log: LogView<'_>, now: Millis) -> Option<IsrProposal> {
         let PartitionKey { topic_id, index } = self.key;
         let leader_epoch = self.leader_epoch;
@@ -257,9 +257,8 @@ impl Replica {
     }
 }
 
-/// What a node whose log of a partition is out of service has to tell the controller: that the other
-/// in-sync replicas, or else an eligible one, should go on without it, or that an election need not
-/// wait for this one.
+/// The proposal of a node whose log is offline. It asks that the other in-sync replicas, or else an eligible one,
+/// continue without it, or that an election not wait for it.
 pub fn proposal_without_log(
     key: PartitionKey,
     node_id: NodeId,

@@ -1,5 +1,5 @@
-//! Single steps of a leader, node 1, whose followers are nodes 2 and 3. How they add up under faults
-//! is for the simulation to show.
+//! Tests of single steps of a leader, node 1, whose followers are nodes 2 and 3. The simulation tests whole clusters
+//! under faults.
 
 use ringlog_protocol::messages::losses::FetchMissingRequest;
 use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
@@ -75,7 +75,7 @@ impl Leader {
         self.fetch_with(node_id, position).unwrap();
     }
 
-    /// The in-sync set that it asks for, with no broker eligible to join.
+    /// The ISR that it asks for, with no broker eligible to join.
     fn propose(&mut self) -> Option<Vec<i32>> {
         let config =
             ringlog_config::Config::from_settings([("listeners", "PLAINTEXT://127.0.0.1:0")]);

@@ -1,4 +1,4 @@
-//! What the simulated operator asks of the controller. Refusals are part of the game, and ignored.
+//! The commands that the simulation sends to the controller. Faults can make them fail, so errors are ignored.
 
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -30,11 +30,11 @@ wire_structs! {
         nodes: Vec<NodeId>,
     }
 
-    /// Moves a partition, and has its first replica lead if that can.
+    /// Reassigns a partition, and then elects its preferred replica if possible.
     pub struct Reassign {
         topic_id: Uuid,
         index: i32,
-        /// Empty cancels the move in progress.
+        /// An empty list cancels the reassignment in progress.
         target: Vec<NodeId>,
     }
 

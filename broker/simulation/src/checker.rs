@@ -1,5 +1,5 @@
-//! What must hold, checked as it happens. The ledger sees everything, and keeps for each partition
-//! the one history that any replica has ever had below its high watermark.
+//! Checks the safety properties as the simulation runs. For each partition, the checker keeps every record that any
+//! replica has had below its high watermark, and compares all replicas with that one history.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -38,7 +38,7 @@ pub struct StateChecker {
     /// By term: the node that led the quorum, and the run of its process.
     controllers: BTreeMap<i64, (NodeId, u32)>,
     pub acknowledged: usize,
-    /// Whether committed records may be given up, provided that the metadata names them.
+    /// Whether committed records may be lost, provided that the metadata lists their offsets.
     pub allows_named_losses: bool,
     /// A node that may lead once without the committed records, since it cannot know that it has lost them.
     pub excused_leader: Option<NodeId>,
@@ -56,7 +56,7 @@ struct History {
     states: BTreeMap<PartitionEpoch, PartitionState>,
 }
 
-/// A replica, as the ledger names it.
+/// Identifies a replica in one leader epoch.
 #[derive(Clone, Copy)]
 pub struct ReplicaId {
     pub node: NodeId,

@@ -1,5 +1,4 @@
-//! A cluster on simulated time, and all that can be done to it. Scripts and seeded runs use the
-//! same verbs.
+//! A simulated cluster, and the faults and operations that scenarios and seeded runs apply to it.
 
 use std::collections::BTreeMap;
 
@@ -102,7 +101,7 @@ impl Cluster {
         }
     }
 
-    /// Looks only now and then, which is much cheaper. `nudge` returns whether the wait is over.
+    /// Checks only every 100 ms, which is much cheaper. `nudge` returns whether the wait is over.
     pub fn retry(
         &mut self,
         what: &'static str,
@@ -197,7 +196,7 @@ impl Cluster {
         self.inject("compact", id, Host::compact_metadata);
     }
 
-    /// Every link to and from a node.
+    /// Every path to and from a node.
     pub fn paths_of(&self, id: NodeId) -> Vec<Path> {
         let others = self.hosts.keys().filter(|&&other| other != id);
         let pairs = others.flat_map(|&other| [(id, other), (other, id)]);
@@ -270,8 +269,8 @@ impl Cluster {
             && self.hosts.values().all(has_all_voters)
     }
 
-    /// Ends every fault. Each partition must then take a write, and every replica must come to hold
-    /// all that was ever committed, which the ledger compares record by record.
+    /// Ends every fault. Each partition must then take a write, and every replica must come to hold all that was ever
+    /// committed, which the checker compares record by record.
     pub fn recover(&mut self) -> Outcome {
         self.env.fault_rates = FaultRates::default();
         self.env.heal_all();

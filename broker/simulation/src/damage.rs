@@ -33,7 +33,7 @@ impl Cluster {
             .all(|host| keys.iter().filter_map(|&key| host.log(key)).all(Log::is_intact))
     }
 
-    /// Does one kind of harm to a replica's committed records, whether its node is running or not.
+    /// Does one random kind of damage to a replica's committed records, whether or not its node is running.
     pub fn damage(&mut self, id: NodeId, key: PartitionKey, backups: &Backups) {
         let committed = self.env.checker.committed_offset(key);
         let host = self.hosts.get_mut(&id).expect("there is such a node");

@@ -1,5 +1,5 @@
-//! A script for each way in which one node's disk could harm the rest. Nodes 1, 2 and 3 are all brokers and voters, with
-//! the default timeouts, and node 1 leads the quorum at first.
+//! A scenario for each way in which one node's disk could harm the cluster. Nodes 1, 2 and 3 are all brokers and
+//! voters, with the default timeouts, and node 1 is the first active controller.
 
 use ringlog_common::safeguard::{Safeguard, without_safeguard};
 use ringlog_datadir::DiskState;
@@ -18,7 +18,7 @@ const UNNOTICED_MS: i64 = 5500;
 
 const STALL: Violation = Stuck("writes resume within ten seconds");
 
-/// Returns the harm that is done without the guard.
+/// Checks that the script passes with the safeguard, and returns the violation that occurs without it.
 #[track_caller]
 fn violation_without(
     safeguard: Safeguard,

@@ -1,4 +1,4 @@
-//! All that lies outside the nodes: time, chance, the network between them, and the ledger.
+//! Everything outside the simulated nodes: the clock, the random numbers, the network and the state checker.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
@@ -46,7 +46,7 @@ pub struct Environment {
     /// By time, and then in the order of scheduling.
     queue: BTreeMap<(Millis, u64), Delivery>,
     scheduled: u64,
-    /// Links that carry nothing, each with what it has kept for later if it is only stalled.
+    /// The paths that deliver nothing. A stalled one keeps its messages for later.
     broken: BTreeMap<Path, Option<Vec<Delivery>>>,
 }
 
@@ -73,7 +73,7 @@ impl Environment {
         self.queue.insert((self.now + delay_ms, self.scheduled), delivery);
     }
 
-    /// Schedules something that takes a moment, and in bad weather sometimes much longer.
+    /// Schedules something after a few milliseconds or, at the rate of late events, after much longer.
     pub fn soon(&mut self, delivery: Delivery) {
         let longest_ms = if self.happens(self.fault_rates.late) { LATEST_MS } else { 3 };
         let delay_ms = self.random.i64(1..=longest_ms);
@@ -106,7 +106,7 @@ impl Environment {
         self.broken.insert(path, None);
     }
 
-    /// Keeps whatever is sent over `path` until it is mended.
+    /// Holds whatever is sent over `path` until it is healed.
     pub fn stall(&mut self, path: Path) {
         self.trace_line(format_args!("stall {path:?}"));
         self.broken.entry(path).or_insert(Some(Vec::new()));

@@ -1,4 +1,4 @@
-//! One machine: a disk that outlasts its process, and in the process the real quorum [`QuorumNode`] and a
+//! One simulated machine. Its disk survives restarts, and its process runs the real [`QuorumNode`] and a stand-in
 //! [`Shard`].
 
 mod disk;
@@ -154,7 +154,7 @@ impl Host {
         }
     }
 
-    /// Empties a closed log, together with all that could tell of that.
+    /// Empties a closed log, and removes everything from which the node could detect that.
     pub fn lose_without_trace(&mut self, key: PartitionKey) {
         self.logs.remove(&key);
         self.log_ends.remove(&key);
@@ -313,7 +313,7 @@ impl Host {
                     process.unapplied_images.push_back(image);
                     env.soon(self.to_itself(Event::ApplyImage));
                 }
-                // Whoever gives an order watches the metadata for its effect.
+                // The sender of a command watches the metadata for its effect.
                 Output::Reply(..) => {}
                 Output::Stopped(write) => {
                     env.trace_line(format_args!("node {id} has stopped"));

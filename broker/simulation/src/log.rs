@@ -1,5 +1,5 @@
-//! A partition's log in memory, with the real list of epochs, a tail that a power cut can take, and records that can
-//! decay or go missing.
+//! An in-memory stand-in for a partition's log, with the real leader epoch cache. A power failure drops its unsynced
+//! tail, and its records can be corrupted or lost.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,7 +18,7 @@ pub struct Entry {
     pub leader_epoch: LeaderEpoch,
 }
 
-/// The id at an offset that has been given up.
+/// The id at an offset whose record is lost.
 pub const NO_RECORD: u32 = 0;
 
 #[derive(Clone, Copy, PartialEq)]

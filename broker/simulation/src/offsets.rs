@@ -1,4 +1,4 @@
-//! Walking over offsets one by one, which only a log of single records has to do.
+//! Iterators over single offsets, for the stand-in log, which has no batches.
 
 use std::ops::Range;
 

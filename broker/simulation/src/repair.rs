@@ -1,4 +1,5 @@
-//! What a shard does around a replica whose log has holes: it opens the log again, asks the others, and answers them.
+//! The stand-in shard's repair of a log with holes: it reopens the log, asks other replicas for the missing records,
+//! and answers their requests.
 
 use ringlog_metadata::PartitionKey;
 use ringlog_protocol::{LeaderEpoch, Offset};

@@ -1,6 +1,5 @@
-//! How long a large cluster takes to get over the death of its active controller and of a broker
-//! with it. Three real quorum nodes hold the metadata, with default timers. The brokers exist only as
-//! registrations and heartbeats.
+//! Measures how long a large cluster takes to recover when its active controller and a broker fail together. Three real
+//! quorum nodes hold the metadata, with the default timeouts. The brokers exist only as registrations and heartbeats.
 
 use std::sync::LazyLock;
 use std::time::Instant;

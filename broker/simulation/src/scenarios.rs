@@ -1,6 +1,6 @@
-//! A script for each known way to lose data. It must do no harm as the broker is, and must do the
-//! expected harm with the guard switched off. Brokers 1, 2 and 3 hold one partition, which 1 leads
-//! at first; node 9 is the controller.
+//! A scenario for each known way to lose data. Each must pass, and most must also cause the expected violation when
+//! their safeguard is switched off. Brokers 1, 2 and 3 hold one partition, which broker 1 leads at first. Node 9 is the
+//! controller.
 
 mod damage;
 

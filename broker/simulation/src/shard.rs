@@ -1,5 +1,5 @@
-//! What a shard does around the real [`Replica`]: it keeps logs, carries fetches, and holds writes
-//! until they have a verdict. It decides nothing.
+//! A stand-in for the shard, which drives the real [`Replica`]. It keeps the logs, carries fetches, and holds writes
+//! until the replica acknowledges or fails them. It makes no decisions of its own.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::offsets::each;
 
 /// Few, so that catching up takes several fetches.
 const RECORDS_PER_FETCH: i64 = 4;
-/// The longest that a follower rests after an answer without news, which stands for a long poll.
+/// The longest that a follower waits after an empty response, which stands in for a long poll.
 const FETCH_WAIT_MS: Millis = 120;
 const FETCH_TIMEOUT_MS: Millis = 200;
 /// `replica.lag.time.max.ms`.
@@ -44,11 +44,11 @@ pub struct LocalPartition {
     pub replica: Replica,
     /// Writes with `acks=all`, each with its offset.
     waiting: VecDeque<(Offset, Entry)>,
-    /// The ledger has seen all below it.
+    /// The checker has seen every record below this offset.
     audited_offset: Offset,
     fetches: u32,
     pub(super) next_fetch_at: Millis,
-    /// Tells the replica from those that had the log before.
+    /// Distinguishes this replica from those that had the log before it was reopened.
     pub(super) opening: u32,
 }
 
@@ -164,7 +164,7 @@ impl Shard {
             .extend(state.and_then(|state| proposal_without_log(key, self.node_id, state)));
     }
 
-    /// Cuts a follower's rest short, as an append ends a long poll.
+    /// Makes a waiting follower fetch at once, as an append ends a long poll.
     pub fn wake_fetch(&mut self, key: PartitionKey, env: &mut Environment) {
         if let Some(local) = self.partitions.get_mut(&key) {
             local.fetch((self.node_id, self.run, self.broker_epoch), key, env);
@@ -197,7 +197,7 @@ impl Shard {
             Ok(FetchOutcome::OutOfRange) => {
                 FetchResult::OutOfRange { start_offset: log.start_offset() }
             }
-            // All that a follower does about a refusal is to try again.
+            // After an error, the follower simply fetches again.
             Err(_) => return,
         };
         local.complete_writes(self.node_id, key, &mut env.checker);
@@ -219,7 +219,7 @@ impl Shard {
             FetchResult::Records { entries, high_watermark, start_offset } => {
                 entries.into_iter().for_each(|entry| log.append(entry));
                 replica.copied(high_watermark, log.end_offset());
-                // The leader's epochs cannot vouch for anything before the start of its log.
+                // The leader's epochs prove nothing about records before the start of its log.
                 let start_offset = start_offset.min(replica.high_watermark());
                 log.forget_before(start_offset.max(log.start_offset()));
                 None
@@ -294,7 +294,7 @@ impl LocalPartition {
         env.send(Plane::Data, follower, Delivery { node: leader, run: None, event });
     }
 
-    /// Answers the writes that have a verdict, and shows the ledger all that a client could now see.
+    /// Completes the writes that have a result, and shows the checker everything that a client could now see.
     fn complete_writes(&mut self, node: NodeId, key: PartitionKey, checker: &mut StateChecker) {
         let (replica_id, high_watermark) =
             (self.replica_id(node, key), self.replica.high_watermark());

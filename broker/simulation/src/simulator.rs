@@ -1,4 +1,4 @@
-//! A seeded run: clients write while faults come at random and overlap, and then all must recover.
+//! A seeded run. Clients write while random faults overlap, and afterwards the cluster must recover.
 
 mod disks;
 
@@ -197,7 +197,7 @@ impl Simulator {
         may
     }
 
-    /// All of a node's links, or just some of them.
+    /// Breaks all of a node's paths, or a random share of them.
     fn break_paths(&mut self, id: NodeId) -> Vec<Path> {
         let mut paths = self.cluster.paths_of(id);
         let env = &mut self.cluster.env;

@@ -8,7 +8,7 @@ use super::*;
 const FIRST_USERS: &[(&str, &str)] =
     &[("sasl.scram.initial.users", "SCRAM-SHA-256=[name=admin,password=secret]")];
 
-/// Hands over to a controller that has only a snapshot, as stored.
+/// Fails over to a controller that has only a stored snapshot.
 fn restore(rig: &mut Rig) {
     let mut image = empty_image(FIRST_USERS);
     for record in records::decode(&records::encode(&rig.image().snapshot())).unwrap() {

@@ -128,7 +128,8 @@ fn a_replica_outside_the_last_known_set_is_waited_for_but_not_for_ever() {
 /// The epoch of each of a log's records, and its high watermark.
 type ReportedLog = (&'static [i32], i64);
 
-/// Who leads once nodes 1 and 2, which were the last in sync, and then 3 and 4 have stood. The last leader's epoch was 4.
+/// The leader once nodes 1 and 2, which were the last in sync, and then 3 and 4 have reported their logs. The last
+/// leader's epoch was 4.
 fn winner_among(logs: [ReportedLog; 4]) -> i32 {
     winner_since(-1, logs)
 }
@@ -176,7 +177,7 @@ fn another_log_wins_only_if_it_continues_the_best_last_known_log() {
         (&[0, 0], (&[0, 1, 1], 1), 1),
         (&[0, 2], (&[0, 1, 3], 1), 1),
         (&[0, 2], (&[0, 0, 0], 1), 1),
-        // It has heard from the last leader, so the claim's second record was never committed.
+        // It has a record from the last leader, so the last known log's second record was never committed.
         (&[0, 0], (&[0, 4], 0), 3),
     ];
     for (claim, other, winner) in cases {

@@ -16,7 +16,7 @@ fn definition(name: &str) -> Link {
 }
 
 impl Rig {
-    /// With one link, named `a`, that feeds the topic `t`.
+    /// Starts with one link, named `a`, that mirrors the topic `t`.
     fn mirroring() -> Self {
         let mut rig = Self::new(3);
         let source_settings = SourceSetting::list([("ssl.key.password".into(), "sesame".into())]);

@@ -1,4 +1,4 @@
-//! The controller's decisions, on a rig that plays the brokers and the clock.
+//! Tests of the controller, on a rig that simulates the brokers and the clock.
 
 mod acls;
 mod balancer;
@@ -60,7 +60,7 @@ impl Rig {
         rig
     }
 
-    /// Hands over to a controller that knows only the image.
+    /// Fails over to a controller that has only the image.
     fn fail_over(&mut self) {
         self.controller = Controller::new(self.image().clone(), self.controller.config, 1);
         self.controller.activate(self.now);
@@ -118,7 +118,7 @@ impl Rig {
         self.controller.heartbeat(&heartbeat, self.now).unwrap()
     }
 
-    /// Lets time pass, at the end of which every active broker is heard, except the `silent`.
+    /// Advances the time, and then sends a heartbeat from every active broker except the `silent` ones.
     fn wait(&mut self, time: Duration, silent: &[i32]) {
         self.now += time;
         let active =

@@ -1,5 +1,5 @@
-//! From records to an image, and back. An image changes only by having records applied to it, live and at start-up
-//! alike, and a snapshot is just the records that would build it again.
+//! Applies records to an image, and takes snapshots. An image changes only by applying records, both while running and
+//! at start-up. A snapshot is the list of records that would build the image again.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Turns committed entries and snapshots into steps from one image to the next.
+//! Applies committed entries and snapshots to the metadata image.
 
 use raft::eraftpb::{Entry, EntryType};
 use ringlog_metadata::records;
@@ -42,7 +42,7 @@ impl Consensus {
         Ok(())
     }
 
-    /// Takes two steps, so that the topics which the snapshot lacks are gone before any namesake appears.
+    /// Makes two updates, so that a deleted topic is gone before a new one of the same name appears.
     pub(super) fn install(&mut self, restored: Applied) {
         self.raw.advance_apply_to(restored.index);
         let after = restored.image.clone();

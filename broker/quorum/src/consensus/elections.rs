@@ -1,12 +1,12 @@
-//! When to bid for the lead. Raft's own election timer draws from the thread's random numbers and knows nothing of
-//! closed connections, so it is switched off, and this seeded one stands in.
+//! Decides when to start an election. The raft crate's own timer is unseeded and knows nothing of closed connections,
+//! so it is switched off, and this seeded one replaces it.
 
 use raft::INVALID_ID;
 
 use super::{Consensus, TICK_MS};
 use crate::MemberId;
 
-/// The gap between the voters' bids when the leader is lost: enough for one to win before the next begins.
+/// The gap between the voters' campaigns when the leader is lost, which lets one win before the next begins.
 const STAGGER_TICKS: u64 = 3;
 
 /// Fruitless elections come up to this many times more slowly, so that even slow disks see one through.

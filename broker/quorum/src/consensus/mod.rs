@@ -1,4 +1,5 @@
-//! Raft, driven without I/O. Writes are handed out and confirmed later, so a slow disk delays commits but no heartbeat.
+//! Drives the raft crate without I/O. Writes are handed to the caller and confirmed later, so a slow disk delays
+//! commits but not heartbeats.
 
 mod applying;
 mod elections;
@@ -23,7 +24,7 @@ pub const TICK_MS: u64 = 50;
 
 const HEARTBEAT_TICKS: usize = 4;
 
-/// Together these bound what waits in the link to one member.
+/// Together these bound what is queued on the connection to one member.
 const MAX_APPEND_BYTES: u64 = 1 << 20;
 const MAX_APPENDS_IN_FLIGHT: usize = 64;
 
@@ -70,7 +71,7 @@ pub(super) struct Consensus {
     random: fastrand::Rng,
     ticks_to_campaign: u64,
     backoff: u64,
-    /// Keeps this member from bidding for the lead.
+    /// Keeps this member from starting an election.
     pub must_not_campaign: bool,
     effects: VecDeque<Effect>,
 }
@@ -166,7 +167,8 @@ impl Consensus {
         Position { index: index.cast_signed(), term: term.cast_signed() }
     }
 
-    /// Whether the entry at `position` is applied, or never will be or can no longer be told; `None` while it is open.
+    /// Whether the entry at `position` was applied. It is false if the entry was overwritten or can no longer be
+    /// identified, and `None` while it is not yet committed.
     pub fn is_applied(&self, position: &Position) -> Option<bool> {
         let (index, term) = (position.index.cast_unsigned(), position.term.cast_unsigned());
         let applied = self.applied();
@@ -294,8 +296,8 @@ impl Consensus {
         let mut ready = self.raw.ready();
         let term = self.raw.raft.term;
         let mut waiting = Unsynced { ready_number: ready.number(), term, ..Default::default() };
-        // A leader that elected itself must not speak before its term is stored, or it could use that term twice. The
-        // answer to a heartbeat promises nothing, so it need not wait behind a slow write.
+        // A leader that elected itself must not send before its term is stored, or it could use that term twice. A
+        // heartbeat response promises nothing, so it need not wait behind a slow write.
         for message in ready.take_messages() {
             match term == self.synced_term {
                 true => self.send(&message),

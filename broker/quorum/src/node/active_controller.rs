@@ -1,5 +1,5 @@
-//! The active controller. It runs ahead of the committed log, so that each decision sees those before it, and is thrown
-//! away with the leadership, together with whatever it decided in vain.
+//! Runs the controller while this node is the Raft leader. The controller's image is ahead of the committed log, so
+//! that each decision sees the earlier ones. It is discarded, with any uncommitted decisions, when the leadership ends.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,7 +29,7 @@ const MAX_COMMAND_BYTES: u64 = 128 << 20;
 /// What an entry takes on disk besides its records, generously.
 const ENTRY_OVERHEAD_BYTES: u64 = 256;
 
-/// How much the metadata log can still take. Raft cannot take an entry back, so room is checked beforehand.
+/// The space that the metadata log has left. Raft cannot withdraw an entry, so space is checked beforehand.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JournalSpace {
     /// For records that add partitions.
@@ -75,7 +75,7 @@ pub(super) struct ActiveController {
     pub since_ms: u64,
     /// When each member last had all that was committed.
     caught_up_ms: BTreeMap<MemberId, u64>,
-    /// As each broker has last told it.
+    /// The free space that each broker last reported.
     spaces: BTreeMap<NodeId, DiskSpace>,
 }
 
@@ -139,7 +139,7 @@ impl QuorumNode {
         self.propose_decisions();
     }
 
-    /// Proposes what the cluster cannot do without, room or no room.
+    /// Proposes records that the cluster cannot do without, and so does not check for space.
     fn propose_decisions(&mut self) {
         let records = self.controller().take_records();
         if !records.is_empty() {
@@ -189,7 +189,7 @@ impl QuorumNode {
         Ok(outcome)
     }
 
-    /// If there is no room for its records, the command alone is refused.
+    /// If there is no space for its records, only this command is refused.
     fn run_command(&mut self, command: &EncodedCommand) -> Result<Bytes, String> {
         const OWN: &[CommandHandler] = &[CommandHandler::of::<AllocateProducerIds>()];
         let mut rules = OWN.iter().chain(self.setup.rules);

@@ -1,6 +1,6 @@
-//! Finding the cluster, or finding that there is none. A cluster is founded only by the voter with the lowest id, and
-//! only when every other voter has told it that it is empty too. So no majority of empty nodes can outvote one that
-//! has data, and no step is needed to format a disk.
+//! Finds the cluster, or bootstraps a new one. Only the voter with the lowest id bootstraps, and only when every other
+//! voter has reported that it is empty too. So a majority of empty nodes cannot outvote one that has data, and disks
+//! need no formatting step.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -117,7 +117,7 @@ impl QuorumNode {
                 "controller.quorum.voters differs on node {id}, where it names the nodes {voters:?}"
             );
         }
-        // A deposed leader may lack entries that this node has already acted on.
+        // A former leader may lack entries that this node has already applied.
         let committed = response.committed.filter(|found| found.term >= self.consensus.term());
         if committed.is_some() {
             self.discovery.is_to_vote = response.voters.contains(&self.member.node_id());
@@ -126,8 +126,8 @@ impl QuorumNode {
         }
     }
 
-    /// A message from another cluster, or for another node, goes no further. When most of the voters are of another
-    /// cluster, it is this node that is the stranger.
+    /// Messages from another cluster or for another node are dropped. If most of the voters belong to another cluster,
+    /// this node is the misconfigured one, and stops.
     pub(super) fn is_of_this_cluster(&mut self, envelope: &Envelope) -> bool {
         let (id, theirs, ours) = (envelope.from.node_id(), envelope.cluster_id, self.cluster_id);
         if envelope.to.node_id() != self.member.node_id() {

@@ -1,6 +1,6 @@
-//! Asking the active controller, wherever it is. It answers at once with the place in the log that its decision
-//! depends on, and the caller learns the outcome when its own node has applied that entry. So the leader keeps no
-//! list of who is waiting, and a caller's next request sees what its last one did.
+//! Forwards commands to the active controller. The controller answers at once with the log position that its decision
+//! depends on, and the caller gets the outcome when its own node has applied that entry. So the leader keeps no list of
+//! waiting callers, and a caller's next request sees the effect of its last one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use crate::message::{Answer, Body, Call};
 /// Enough for a large fleet of clients to ask at once. More are told to try again.
 const MAX_CALLS: usize = 16_384;
 
-/// Outlasts an election that silence brings on, and is well within the time that clients wait.
+/// This outlasts an election after a fetch timeout, and is well within clients' timeouts.
 const CALL_TIMEOUT_MS: u64 = 15_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +47,7 @@ pub(super) struct Calls {
     decided: BTreeSet<(i64, i64)>,
     /// The leader that the sent calls went to.
     sent_to: Option<(MemberId, i64)>,
-    /// Calls of which nobody can tell any more whether they were carried out.
+    /// Calls that may or may not have been carried out.
     uncertain: Vec<i64>,
 }
 
@@ -79,8 +79,8 @@ impl Calls {
 }
 
 impl QuorumNode {
-    /// Has the active controller run `command`. Exactly one [`Output::Reply`] follows. [`ControllerError::Busy`] leaves open
-    /// whether the order was carried out.
+    /// Has the active controller run `command`. Exactly one [`Output::Reply`] follows. After [`ControllerError::Busy`],
+    /// the command may or may not have been carried out.
     pub fn submit(&mut self, command: EncodedCommand) -> CallId {
         let is_refused = self.has_ended || self.calls.open.len() >= MAX_CALLS;
         let id = self.call(Caller::Outside, command);
@@ -106,7 +106,7 @@ impl QuorumNode {
         if self.clock_ms < self.calls.resend_at_ms && self.active.is_none() {
             return;
         }
-        // Its own refusal would come back at once, and so for ever.
+        // This node would refuse its own calls at once, in an endless loop.
         if leader == self.member && !self.can_decide() {
             return;
         }

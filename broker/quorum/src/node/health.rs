@@ -1,5 +1,5 @@
-//! What a node does about its own disk. It tells the controller with every heartbeat and its peers with every message,
-//! and passes the quorum's lead to a voter whose disk is better. None of that needs a write.
+//! Handles faults of the node's own disk. The node reports the disk's state in every heartbeat and every message to a
+//! peer, and transfers the Raft leadership to a voter with a better disk. None of that needs a write.
 
 use ringlog_common::safeguard::Safeguard;
 use ringlog_datadir::DiskState;
@@ -44,7 +44,7 @@ impl QuorumNode {
         }
     }
 
-    /// While the journal cannot be written the image stands still, whatever else the disk can do.
+    /// While the journal cannot be written the image cannot advance, so the disk counts as failing.
     pub(super) fn disk_state(&self) -> DiskState {
         let journal =
             self.journal_space.failure.as_ref().map_or(DiskState::Sound, |_| DiskState::Failing);
@@ -65,7 +65,7 @@ impl QuorumNode {
             && brokers.any(|broker| broker.id != own && broker.is_active())
     }
 
-    /// Raft decides nothing during a hand-over, so one that fails is not tried again at once.
+    /// Raft accepts no proposals during a leadership transfer, so a failed transfer is not retried at once.
     pub(super) fn transfer_leadership_if_disk_is_bad(&mut self) {
         let own = self.disk_state();
         let is_due = own != DiskState::Sound

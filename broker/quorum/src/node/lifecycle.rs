@@ -1,5 +1,5 @@
-//! The node's own way through the cluster: catching up, registering, sending heartbeats, and handing its partitions and
-//! the quorum to others before it stops. It judges its standing by the image, so a lost answer costs nothing.
+//! The node's lifecycle, as in Kafka's BrokerLifecycleManager: catching up, registering, sending heartbeats, and
+//! controlled shutdown. The node reads its own state from the image, so a lost response does no harm.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -92,7 +92,7 @@ impl LifecycleManager {
 }
 
 impl QuorumNode {
-    /// Answers [`Output::Current`]. Unless the logs are `all_there`, a clean shutdown vouches for nothing.
+    /// Answers [`Output::Current`]. Unless the logs are `all_there`, the last shutdown does not count as clean.
     pub fn open(&mut self, all_there: bool) {
         if self.lifecycle.phase == Phase::Current {
             self.lifecycle.phase = Phase::Registering;
@@ -129,7 +129,7 @@ impl QuorumNode {
         self.lifecycle.make_due();
     }
 
-    /// Whether this broker's session still lasts. One that is cut off is fenced without ever learning of it.
+    /// Whether this broker's session is still valid. An isolated broker is fenced without ever learning of it.
     pub(super) fn has_session(&self) -> bool {
         let silence_ms = self.clock_ms - self.lifecycle.accepted_at_ms;
         self.is_alone() || silence_ms < self.setup.config.quorum.session_timeout_ms
@@ -253,7 +253,7 @@ impl QuorumNode {
         }
     }
 
-    /// Heartbeats that still wait for a controller would tell it what is no longer true.
+    /// Drops the heartbeats that still wait for a controller, since they are out of date.
     pub(super) fn restart_heartbeats(&mut self) {
         std::mem::take(&mut self.lifecycle.open_calls)
             .into_iter()

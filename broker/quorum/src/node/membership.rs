@@ -1,6 +1,6 @@
-//! The leader keeps raft's members in line with the nodes that are there, one change at a time. Every node comes in as
-//! a learner, which gets the log and counts for nothing. It becomes a voter only when it has caught up, if the settings
-//! name it. New clusters, growth, brokers and replaced disks all take this one path.
+//! The leader changes Raft's membership, one member at a time. Every node joins as a learner (an observer, in KRaft),
+//! which receives the log and has no vote. It becomes a voter once it has caught up, if the settings name it. New
+//! clusters, added voters, brokers and replaced disks all take this path.
 
 use std::cmp::Reverse;
 
@@ -11,7 +11,7 @@ use super::peers::FORGET_AFTER_MS;
 use crate::MemberId;
 use crate::stored::MemberChange;
 
-/// How long a new leader listens before it takes any member's silence to mean something: several heartbeats.
+/// A new leader waits this long, which is several heartbeats, before it takes any member to be gone.
 const NEW_LEADER_GRACE_MS: u64 = 1000;
 
 impl QuorumNode {

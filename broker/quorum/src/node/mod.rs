@@ -1,6 +1,6 @@
-//! One node's whole part in the metadata plane, without I/O: raft, the controller while this node leads, and its own
-//! way into and out of the cluster. Time, messages and confirmations go in; [`Output`]s come out of [`QuorumNode::poll`].
-//! Given the same seed and inputs it does the same things.
+//! One node of the metadata quorum, as a state machine without I/O. It combines Raft, the controller while this node
+//! leads, and the node's lifecycle. Time, messages and confirmed writes go in, and [`Output`]s come out of
+//! [`QuorumNode::poll`]. The same seed and inputs give the same outputs.
 
 mod active_controller;
 mod discovery;
@@ -42,8 +42,8 @@ pub use active_controller::JournalSpace;
 pub use forwarding::CallId;
 pub use status::QuorumStatus;
 
-/// The most that the node's clock moves at once. Time in which the node itself did not run is no evidence against any
-/// other, so a starved or paused node accuses nobody when it wakes.
+/// The most that the node's clock advances at once, so that a node that was paused or starved does not time its peers
+/// out when it resumes.
 const MAX_CLOCK_STEP_MS: u64 = 4 * TICK_MS;
 
 #[derive(Clone)]
@@ -84,7 +84,7 @@ pub struct QuorumNode {
     member: MemberId,
     disk: Uuid,
     incarnation: Uuid,
-    /// Nil until the node founds a cluster, or first hears from the leader of one.
+    /// Nil until the node bootstraps a cluster, or first hears from the leader of one.
     cluster_id: Uuid,
     consensus: Consensus,
     known_leader: Option<(MemberId, i64)>,
@@ -98,7 +98,7 @@ pub struct QuorumNode {
     health: Health,
     writes: WriteHistory,
     random: fastrand::Rng,
-    /// Starts at 0, and stands still while the node does.
+    /// Starts at 0, and does not advance while the process is paused.
     clock_ms: u64,
     last_now_ms: u64,
     next_tick_ms: u64,
@@ -144,8 +144,8 @@ impl QuorumNode {
         })
     }
 
-    /// Tells the time, from any fixed start. Call it at least every [`TICK_MS`], unless the node [is
-    /// idle](Self::is_idle); more often does no harm.
+    /// Sets the time, measured from any fixed start. Call it at least every [`TICK_MS`], unless the node
+    /// [is idle](Self::is_idle).
     pub fn tick(&mut self, now_ms: u64) {
         self.clock_ms += now_ms.saturating_sub(self.last_now_ms).min(MAX_CLOCK_STEP_MS);
         self.last_now_ms = now_ms;
@@ -292,7 +292,8 @@ impl QuorumNode {
         self.outputs.pop_front()
     }
 
-    /// A voter that may be stale must not lead, and one whose disk has stopped would only have to hand over again.
+    /// A voter that may be stale must not lead. One whose disk has stopped would only have to transfer the leadership
+    /// again.
     fn must_not_campaign(&self) -> bool {
         let has_other_voters = self.consensus.applied().voters().len() > 1;
         self.awaits_voters()
@@ -347,7 +348,7 @@ impl QuorumNode {
             records.iter().for_each(|record| report(record, &update.before, &update.after));
             let changes = update.changes();
             if changes.brokers {
-                // A broker that is leaving waits until the others say that they know.
+                // A broker that is shutting down waits until the others report that they have this version.
                 self.lifecycle.make_due();
             }
             self.outputs.push_back(Output::Image(Arc::new(update.after), changes));

@@ -1,5 +1,5 @@
-//! The other nodes, as this one has heard them. One process at a time holds each node id. Another that claims the id
-//! takes over once the holder is gone, and is refused if the holder lives on.
+//! Tracks the other nodes by the messages that arrive from them. One process at a time holds each node id. A second
+//! process with the same id takes over if the holder is gone, and is refused if the holder stays alive.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -18,7 +18,7 @@ const MAX_NODES: usize = 1000;
 /// How long a silent node is remembered, and a silent learner is kept in the quorum. It rejoins by itself.
 pub(super) const FORGET_AFTER_MS: u64 = 300_000;
 
-/// How many claims to one id are remembered, as when a whole fleet is given the same settings file.
+/// How many duplicates of one id are remembered, as when a whole fleet is given the same settings file.
 const MAX_DUPLICATES: usize = 64;
 
 pub(super) struct Peer {
@@ -45,7 +45,7 @@ pub(super) struct Peers {
     by_id: BTreeMap<NodeId, Peer>,
     /// How long a holder may be silent and still count as alive.
     silence_ms: u64,
-    /// How long a holder must outlast a rival's claim, which is far longer than any message is late.
+    /// How long the holder must stay alive before a duplicate is refused. No message is delayed nearly this long.
     contest_ms: u64,
 }
 

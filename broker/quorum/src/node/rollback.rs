@@ -1,9 +1,9 @@
-//! Finding out that this node's journal has gone back in time, as when it is restored from a copy. Raft is safe only if
-//! a member never forgets a vote or an entry, so such a node comes back as a new member.
+//! Detects that this node's journal has been rolled back, as when it is restored from a backup. Raft is only safe if a
+//! member never forgets a vote or an entry, so such a node rejoins as a new member.
 //!
-//! Every message says how many writes its sender has stored, and the most that the sender has ever heard from the
-//! receiver. A node that is told of more than it has is stale, and knows so before it acts on that message. The only
-//! voter that knows may be down, so a node whose files are a copy first waits for them all.
+//! Every message carries the number of writes that its sender has stored, and the highest such number that the sender
+//! has had from the receiver. A node that gets a higher number than its own is stale, and finds out before it acts on
+//! the message. The only voter that knows may be down, so a node whose files are a copy first waits for all voters.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -16,7 +16,7 @@ use crate::message::{Envelope, Position};
 use crate::stored::PeerSequence;
 use crate::{FatalError, MemberId, Stored, Write};
 
-/// Followers have nothing else to say to each other, so a node that has written tells the voters, at most this often.
+/// Followers exchange no other messages, so a node that has written probes the voters, at most this often.
 const ANNOUNCEMENT_INTERVAL_MS: u64 = 1000;
 
 /// Partitions change while the metadata does not. So that a backup from a quiet time is known to be old too, a node of a
@@ -37,14 +37,14 @@ pub(super) struct WriteHistory {
     announced: i64,
     next_announcement_ms: u64,
     peer_sequences: BTreeMap<MemberId, i64>,
-    /// The members of which more has been heard since the last write.
+    /// The members whose sequence has risen since the last write.
     unsaved: BTreeSet<MemberId>,
     is_copy: bool,
     pub has_kept_logs: bool,
-    /// The rank of the best log that a voter has told of while this one is a copy.
+    /// The rank of the best log that any voter has reported while this node's journal is a copy.
     best_log: (i64, i64),
     first_led_ms: Option<u64>,
-    /// The node was found stale while it served, and ends once its journal says so.
+    /// The node was found to be stale while it served, and stops once its journal records that.
     pub is_retired: bool,
 }
 
@@ -76,7 +76,8 @@ impl WriteHistory {
 }
 
 impl QuorumNode {
-    /// What was heard rides along. A write for its sake would be news to the others, and so on without a pause.
+    /// Peers' sequences are stored only along with other writes. A write just for them would raise this node's
+    /// sequence, which the peers would store in turn, without end.
     pub(super) fn store(&mut self, mut write: Write, is_for_raft: bool) {
         let unsaved = std::mem::take(&mut self.writes.unsaved).into_iter();
         let sequence_of =
@@ -129,7 +130,7 @@ impl QuorumNode {
             && Safeguard::RememberWrites.is_enabled()
     }
 
-    /// Whether this node may be stale for all that it has heard, and so must neither vote nor follow.
+    /// Whether this node cannot yet rule out that it is stale, and so must neither vote nor follow.
     pub(super) fn awaits_voters(&self) -> bool {
         self.writes.is_copy
             && self.setup.config.quorum.is_controller()
@@ -162,7 +163,8 @@ impl QuorumNode {
     }
 
     pub(super) fn announce_writes(&mut self) {
-        // Without a leader, a node that is stale may not have been told yet, and must not write its way past that.
+        // Without a leader, a stale node may not have found out yet, and must not raise its sequence enough to hide
+        // that.
         let is_in_touch =
             self.lifecycle.is_serving() && self.leader().is_some() && !self.is_alone();
         let is_quiet = self.clock_ms >= self.writes.last_write_ms + WRITE_INTERVAL_MS;

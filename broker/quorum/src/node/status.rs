@@ -1,4 +1,4 @@
-//! What a node can say of its place in the cluster without asking any other.
+//! The node's own view of its state in the quorum, which needs no request to another node.
 
 use ringlog_datadir::DiskState;
 use ringlog_metadata::Image;

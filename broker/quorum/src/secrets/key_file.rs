@@ -1,5 +1,5 @@
-//! The key that a node generates when it has a secret to store and no `password.encoder.secret`. No trouble with its
-//! file stops the node, since only links depend on it.
+//! The key that a node generates when it has a secret to store and no `password.encoder.secret`. A problem with its
+//! file never stops the node, since only mirror links depend on it.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};

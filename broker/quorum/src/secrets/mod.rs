@@ -1,8 +1,8 @@
-//! Keeps the source settings of links, which hold passwords and keys, encrypted in the metadata journal.
+//! Encrypts the source settings of mirror links, which hold passwords and keys, in the metadata journal.
 //!
-//! Each node does this by itself, with a key of its own, where records pass to and from its disk. In memory and between
-//! nodes they are clear, so nodes need not share a key. A value that cannot be decrypted stays as it is, and all other
-//! metadata is read as usual.
+//! Each node encrypts with its own key, as records pass to and from its disk. In memory and between nodes they are not
+//! encrypted, so nodes need not share a key. A value that cannot be decrypted stays as it is, and all other metadata is
+//! read as usual.
 
 mod key_file;
 

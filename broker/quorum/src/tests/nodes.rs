@@ -1,4 +1,4 @@
-//! What nodes conclude from silence, closed connections, slow disks and lost ones.
+//! Tests of how nodes react to timeouts, closed connections, slow disks and lost disks.
 
 use ringlog_controller::ControllerError;
 use ringlog_datadir::DiskState;

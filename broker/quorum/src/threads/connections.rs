@@ -1,6 +1,6 @@
-//! Connections between nodes. Every node keeps one open to every voter, and either end may send on it, so a broker
-//! needs no listener for the quorum. After a [greeting](super::handshake) each side sends frames: a 32-bit size and an [`Envelope`], or
-//! nothing, to show that it is there. What cannot be sent is dropped.
+//! The quorum's connections. Every node keeps one open to every voter, and either end may send on it, so a broker needs
+//! no listener for the quorum. After the [handshake](super::handshake), each side sends frames: a 32-bit size and an
+//! [`Envelope`], or an empty frame as a keepalive. Messages that cannot be sent are dropped.
 
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
@@ -36,7 +36,7 @@ const MAX_CONNECTIONS: usize = 2048;
 /// the places of those that are.
 const MAX_HANDSHAKES_PER_ADDRESS: usize = 32;
 
-/// Envelopes that wait for one slow link. There is room for the answers to all of a node's calls.
+/// The envelopes that can wait for one slow connection. This is enough for the answers to all of a node's calls.
 const MAX_QUEUED_ENVELOPES: usize = 32_768;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_REDIAL_PAUSE: Duration = Duration::from_millis(20);
 const LAST_REDIAL_PAUSE: Duration = Duration::from_millis(320);
 
-/// How many signs of life a quiet link carries in the time after which silence closes it.
+/// How many keepalives an idle connection carries within its read timeout.
 const KEEPALIVES_PER_TIMEOUT: u32 = 5;
 
 struct Connection {
@@ -54,7 +54,7 @@ struct Connection {
     dialled: Option<NodeId>,
     /// Otherwise, who has called.
     caller: Option<RemotePrincipal>,
-    /// The node and incarnation at the other end, once it has spoken.
+    /// The node and incarnation at the other end, once it has sent a message.
     peer: Option<(NodeId, Uuid)>,
     queue: flume::Sender<Envelope>,
     transport: Arc<Transport>,
@@ -80,7 +80,7 @@ struct ConnectionManager {
     silence_timeout: Duration,
 }
 
-/// Dropping this closes every link, after what is queued for it.
+/// Dropping this closes every connection, after sending what is queued for it.
 pub(super) struct Connections {
     manager: Arc<ConnectionManager>,
     acceptor: Option<(Arc<TcpListener>, JoinHandle<()>)>,
@@ -111,7 +111,7 @@ impl Connections {
         Ok(connections)
     }
 
-    /// Takes note of the ACLs as they are now, and closes the links of callers that they no longer admit.
+    /// Stores the current ACLs, and closes the connections of principals that they no longer allow.
     pub fn enforce(&self, acls: &Acls) {
         if !self.manager.config.access.is_on() {
             return;
@@ -167,7 +167,7 @@ impl ConnectionManager {
 
     fn accept(self: Arc<Self>, socket: &TcpListener) {
         let permits = Semaphore::new(MAX_CONNECTIONS);
-        // The address of each caller that is being greeted, for as long as its thread holds on to it.
+        // The address of each connection that is in its handshake. An entry expires when its thread drops the address.
         let mut handshakes: Vec<Weak<IpAddr>> = Vec::new();
         loop {
             match socket.accept().map(|accepted| (accepted, permits.take(1))) {
@@ -226,7 +226,7 @@ impl ConnectionManager {
         }
     }
 
-    /// Whoever has a link can pose as any node, and order anything of the controller.
+    /// Any connected principal can pose as any node and send any command, so it needs ClusterAction.
     fn admit(
         &self,
         acls: Option<&Acls>,
@@ -265,7 +265,7 @@ impl ConnectionManager {
         }
     }
 
-    /// Serves a link until it ends. Returns whether a node spoke on it.
+    /// Serves a connection until it ends. Returns whether the other node sent any message on it.
     fn run(
         &self,
         mut transport: Transport,
@@ -279,7 +279,7 @@ impl ConnectionManager {
             (Arc::new(transport), flume::bounded(MAX_QUEUED_ENVELOPES));
         let number = {
             let mut table = self.table();
-            // The ACLs may have changed since the greeting.
+            // The ACLs may have changed since the handshake.
             if table.is_closed
                 || caller.clone().is_some_and(|it| self.admit(table.acls.as_ref(), it).is_err())
             {
@@ -323,7 +323,7 @@ impl ConnectionManager {
             .iter()
             .any(|connection| connection.peer.is_some_and(|(id, _)| id == node_id));
         drop(table);
-        // Silence has timers of its own, which are more patient.
+        // A read timeout is not reported, since the node has its own timers for peers that send nothing.
         if is_last && !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) {
             let _ = self.events.send(Event::ConnectionClosed(node_id));
         }
@@ -365,7 +365,7 @@ impl ConnectionManager {
         }
     }
 
-    /// Says why a link has ended, unless the other end has simply gone. Returns whether it has said so.
+    /// Logs why a connection has ended, unless the other end has simply gone. Returns whether it logged.
     fn report(&self, address: &str, error: &io::Error) -> bool {
         let is_noteworthy =
             matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::PermissionDenied);

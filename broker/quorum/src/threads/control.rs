@@ -1,4 +1,4 @@
-//! The control thread: events and the time go into the node, and its outputs go to the queues of other threads.
+//! The control thread. It passes events and the time to the node, and the node's outputs to the other threads' queues.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -65,7 +65,7 @@ impl Control {
         }
     }
 
-    /// Returns the journal's writer, and the clean-shutdown mark if the node has stopped in good order.
+    /// Returns the journal's writer, and the write that records a clean shutdown if the node has stopped in order.
     pub fn run(mut self, inbox: flume::Receiver<Event>) -> (Writer, Option<Write>) {
         let started = Instant::now();
         self.pass_on_outputs();

@@ -1,5 +1,5 @@
-//! The journal, kept twice. Each commit is synced to both files, so either has all that was acknowledged: one mends the
-//! other, and on a full disk one can be rewritten in place while the other stands in.
+//! The two copies of the journal. Each commit is synced to both files, so either has everything that was acknowledged.
+//! One can repair the other, and on a full disk one can be rewritten in place while the other stays intact.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -59,7 +59,7 @@ impl Copies {
         self.journals().any(Journal::is_due_for_rewrite)
     }
 
-    /// A file that finds no space for what the other has taken is given up, until a rewrite brings it back.
+    /// If the second file has no space for a commit, it is discarded until the next rewrite.
     pub fn commit(&mut self, bytes: &[u8]) -> Result<(), WriteError> {
         let [first, second] = &mut self.0;
         first.journal.as_mut().expect("there is a file, and it comes first").commit(bytes)?;
@@ -86,7 +86,7 @@ impl Copies {
         self.put_intact_first();
     }
 
-    /// Replaces everything by `snapshot`, which must say what the files say. One of them stays sound throughout.
+    /// Replaces both files by `snapshot`, which must hold the same state as they do. One stays intact throughout.
     pub fn rewrite(&mut self, snapshot: &[u8]) -> Result<(), WriteError> {
         self.scrub();
         let mut outcome = Ok(());

@@ -1,5 +1,5 @@
-//! The one place where the quorum's state becomes bytes, and back. A journal holds a [`Stored`] and then [`Write`]s, each
-//! as its length and its versioned bytes, with the secrets among their records encrypted.
+//! Encodes and decodes the journal's contents: a [`Stored`] followed by [`Write`]s. Each is its length and its
+//! versioned bytes, with the secrets in its records encrypted.
 
 use ringlog_protocol::{DecodeError, Message};
 

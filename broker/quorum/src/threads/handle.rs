@@ -1,4 +1,4 @@
-//! The way to the active controller, from any thread of any node.
+//! The handle through which any thread of any node sends requests to the active controller.
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -1,7 +1,7 @@
-//! What a link begins with: TLS and a login, as the controllers' listener has them, and then the preamble from each side.
-//! The side that answers sends its preamble only to a caller that it lets in, and otherwise says why not.
+//! The handshake that opens a connection: TLS and SASL, as the controller listener requires, and then a preamble from
+//! each side. The accepting side sends its preamble only to a principal that it admits, and otherwise sends the reason.
 //!
-//! Each message here is an eight-byte mark. Those of a login and a refusal go on with a 16-bit size and that many bytes.
+//! Each message begins with an eight-byte tag. A login or a refusal continues with a 16-bit size and that many bytes.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -21,7 +21,7 @@ const PREAMBLE: [u8; 8] = *b"ringlog\x01";
 const LOGIN: [u8; 8] = *b"ringlog?";
 const REFUSAL: [u8; 8] = *b"ringlog!";
 
-/// For the whole greeting, which takes a few round trips and some milliseconds of hashing.
+/// The limit for the whole handshake, which takes a few round trips and some milliseconds of hashing.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A login's messages hold a name and a password, or their hashes.
@@ -39,7 +39,7 @@ pub(super) struct Handshaker {
     outbound: PeerConnectionConfig,
     tls: Option<Arc<ListenerTls>>,
     has_sasl: bool,
-    /// The users are from the settings, since the metadata needs these links.
+    /// The users come from the settings, since the metadata cannot be read without these connections.
     users: Option<(Mechanism, ListedUsers)>,
 }
 
@@ -68,7 +68,7 @@ impl Handshaker {
         expect_preamble(&transport).map(|()| transport)
     }
 
-    /// `admit` says why a caller that has proved who it is may not come in.
+    /// `admit` returns an error if the authenticated principal is not authorized.
     pub fn answer(
         &self,
         socket: TcpStream,
@@ -163,7 +163,7 @@ fn send(mut transport: &Transport, tag: [u8; 8], body: &[u8]) -> io::Result<()> 
 }
 
 fn receive(mut transport: &Transport) -> io::Result<Message> {
-    // Three bytes tell TLS, whose alert is shorter than a mark.
+    // Three bytes are enough to recognise TLS, whose alert is shorter than a tag.
     let mut tag = [0; 8];
     transport.read_exact(&mut tag[..3])?;
     if looks_like_tls(&tag) {

@@ -1,10 +1,10 @@
-//! One file that makes metadata durable. It knows bytes, not records: a label, a snapshot, then one checksummed frame for
-//! each commit, then an empty frame as a seal.
+//! One file of the metadata journal, which stores bytes and knows nothing of records. It holds a label, a snapshot, one
+//! checksummed frame for each commit, and an empty frame as a seal.
 //!
-//! A commit is one write and one sync, so a crash can tear only the last frame. The seal is written after the sync,
-//! and the next commit overwrites it. Hence a bad frame with a sound one behind it is damage, and is never cut off as
-//! if it were a torn tail. The label, also written after the sync, says how much was synced, so a file that has been
-//! shortened is damage too. It says as well when the file was made, which a copy of the file cannot match.
+//! A commit is one write and one sync, so a crash can tear only the last frame. The seal is written after the sync, and
+//! the next commit overwrites it. So a bad frame that is followed by a valid one is damage, and is never truncated like
+//! a torn tail. The label, also written after the sync, gives the synced length, so a shortened file is detected too.
+//! It also gives the file's creation time, which a copy of the file cannot match.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -23,7 +23,7 @@ const HEADER_BYTES: usize = 16;
 /// A frame of two numbers. Format 2 has none, and no snapshot is as short.
 const LABEL_BYTES: usize = HEADER_BYTES + 16;
 
-/// For its owner alone: it holds the passwords and keys of mirror links, and the users' verifiers.
+/// Only the owner may read the file, since it holds the secrets of mirror links and the users' verifiers.
 const MODE: u32 = 0o600;
 
 /// Space is held beyond the end of the file, so that the cluster can go on deciding on a full disk. It must take several
@@ -62,9 +62,9 @@ impl ReadError {
 
 #[derive(Debug)]
 pub enum WriteError {
-    /// Nothing was stored, and the journal is as sound as before.
+    /// Nothing was stored, and the journal is still usable.
     Abandoned(io::Error),
-    /// Nobody can tell what a power cut would leave, so the journal must not be used again.
+    /// Nobody can tell what a power failure would leave, so the journal must not be used again.
     Uncertain(io::Error),
 }
 
@@ -122,7 +122,7 @@ impl Journal {
     /// Also returns all that was committed, joined, with the snapshot first.
     pub fn open(path: &Path) -> Result<(Self, Vec<u8>), ReadError> {
         let mut file = OpenOptions::new().read(true).write(true).open(path)?;
-        // An earlier release or a restored backup may have left it readable. Only its owner can mend that.
+        // An earlier release or a restored backup may have left it readable. Only its owner can change that.
         if let Err(error) = file.set_permissions(Permissions::from_mode(MODE)) {
             tracing::warn!("cannot keep other users from reading {path:?}: {error}");
         }
@@ -218,7 +218,7 @@ impl Journal {
         self.file.sync_data().map_err(WriteError::Uncertain)?;
         self.end += frame.len() as u64;
         self.checksum = crc32c::crc32c_append(self.checksum, &frame);
-        // The commit stands without it.
+        // The commit is durable without the seal.
         let _ = self.seal();
         Ok(())
     }
@@ -260,7 +260,7 @@ impl Journal {
         self.file.sync_data()
     }
 
-    /// Claims disk space up to so far beyond the end, without changing the file's length.
+    /// Allocates disk space for `bytes` beyond the end, without changing the file's length.
     fn allocate(&self, bytes: u64) -> io::Result<()> {
         let start = self.end.min(self.file.metadata()?.len());
         let length = (self.end + bytes - start).cast_signed();
@@ -272,7 +272,7 @@ impl Journal {
         ) {
             // Some file systems, such as NFS 3, cannot hold space in advance.
             Ok(()) | Err(Errno::EOPNOTSUPP) => Ok(()),
-            // XFS wants free space even to claim what the file has already.
+            // XFS needs free space even to allocate what the file has already.
             Err(_) if self.held_bytes() >= bytes => Ok(()),
             Err(errno) => Err(errno.into()),
         }
@@ -316,7 +316,7 @@ fn frame(payload: &[u8]) -> Vec<u8> {
     frame
 }
 
-/// The payload of the frame that `bytes` start with, if that frame is whole and sound.
+/// The payload of the frame at the start of `bytes`, if that frame is complete and its checksums match.
 fn payload(bytes: &[u8]) -> Option<&[u8]> {
     let (header, rest) = bytes
         .split_first_chunk::<HEADER_BYTES>()

@@ -1,5 +1,5 @@
-//! The threads around a [`QuorumNode`]. The control thread runs it and never waits for anything but its own queue. One
-//! thread writes the journal, one takes images to the data directories and the shards, and each link has two.
+//! The threads that run a [`QuorumNode`]. The control thread drives it, and blocks only on its own queue. One thread
+//! writes the journal, one publishes images to the data directories and the shards, and each connection has two.
 
 mod connections;
 mod control;
@@ -38,8 +38,8 @@ use writer::Writer;
 pub use handle::ControllerHandle;
 pub use storage::QuorumStorage;
 
-/// Enough for every connection of a large fleet to ask at once. Beyond it clients are told to try again, and links
-/// are not read.
+/// This is enough for every client of a large fleet to ask at once. Beyond it, clients are told to retry, and the
+/// quorum's connections are not read.
 const MAX_QUEUED_EVENTS: usize = 16_384;
 
 /// How often a node that is waiting to join looks whether it should give up.
@@ -170,7 +170,7 @@ impl Quorum {
         Ok(())
     }
 
-    /// Hands this node's partitions and the quorum's lead to others, and waits until the shards know.
+    /// Does a controlled shutdown: transfers this node's leaderships, and waits until the shards have the result.
     pub fn leave(&mut self) {
         if let Some(control) = self.control_thread.take() {
             let _ = self.events.send(Event::Shutdown);
@@ -179,7 +179,8 @@ impl Quorum {
         }
     }
 
-    /// For after [`leave`](Self::leave): notes that every log is synced, so that the node's replicas keep their standing.
+    /// Records a clean shutdown, so that the node's replicas stay eligible to lead. Call it after
+    /// [`leave`](Self::leave), once every log is synced.
     pub fn mark_clean(&mut self) {
         if let Some((writer, Some(clean_shutdown))) = self.ending.take() {
             writer.write(clean_shutdown);

@@ -1,5 +1,5 @@
-//! Takes each image to the data directories and the shards, and lets a reply go only after the images before it. It may
-//! wait long for either; the control thread never waits for it.
+//! Publishes each image to the data directories and the shards, and releases a reply only after the images before it.
+//! This can block for a long time, so the control thread never waits for it.
 
 use std::sync::Arc;
 

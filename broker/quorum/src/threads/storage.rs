@@ -1,4 +1,4 @@
-//! The quorum's state on disk at start-up: finding the journal, reading the better of its two files, and mending the other.
+//! Opens the quorum's storage at start-up: finds the journal, reads the better of its two files, and repairs the other.
 
 use std::fs::File;
 use std::io;
@@ -27,7 +27,7 @@ pub struct QuorumStorage {
 }
 
 impl QuorumStorage {
-    /// Reads the better copy of the journal, and mends the other. If there is none, it begins one, provided that the
+    /// Reads the better copy of the journal, and repairs the other. If there is none, it creates one, provided that the
     /// directories are empty or that other voters have the metadata.
     pub fn open(config: &BrokerConfig, dirs: &DataDirs) -> Result<Self, JoinError> {
         let path = find(dirs)?;
@@ -96,7 +96,7 @@ impl QuorumStorage {
     }
 }
 
-/// One file of the journal and what it says, or what is wrong with it.
+/// One file of the journal and its contents, or what is wrong with it.
 type Found = Result<(Journal, Stored), ReadError>;
 
 fn has_other_voters(stored: &Stored) -> bool {
@@ -148,7 +148,7 @@ fn replacement(
     Ok(Stored { has_kept_logs: true, cluster_id: dirs.cluster_id().unwrap_or_default(), ..blank })
 }
 
-/// Makes both files say `stored`, as far as the disk has room.
+/// Makes both files hold `stored`, as far as the disk has space.
 fn repair(
     config: &BrokerConfig,
     directory: &Path,
@@ -200,7 +200,7 @@ fn repair(
     Ok(copies)
 }
 
-/// Fails if the file is sound, or may be, and cannot be used.
+/// The outer error is for a file that is not known to be damaged, but cannot be used.
 fn read(path: &Path, secrets: &mut Secrets) -> Result<Found, JoinError> {
     let unreadable = |reason: String| JoinError::Unreadable { path: path.to_owned(), reason };
     let (journal, committed) = match Journal::open(path) {

@@ -1,4 +1,4 @@
-//! The socket of a link, with or without TLS. It blocks, and one thread may read while another writes.
+//! The blocking socket of a quorum connection, with or without TLS. One thread may read while another writes.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;

@@ -1,5 +1,4 @@
-//! The thread that writes and scrubs the journal. A sync can take seconds on a disk that partitions keep busy, and so
-//! holds up only that thread.
+//! The thread that writes and scrubs the journal. A sync can take seconds on a busy disk, and blocks only this thread.
 
 use std::fs::File;
 use std::io;

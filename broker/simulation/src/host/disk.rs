@@ -1,4 +1,4 @@
-//! What can befall a machine's disk as a whole: it hangs, fills, loses the journal, or goes back to a backup.
+//! A simulated machine's disk, which can hang, fill up, or be restored from a backup.
 
 use std::collections::BTreeMap;
 

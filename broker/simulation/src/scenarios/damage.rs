@@ -1,4 +1,5 @@
-//! A script for each guard against damaged logs and planned changes, on the stage of the other [`traps`](super).
+//! A scenario for each safeguard that concerns damaged logs or planned changes, on the same cluster as the
+//! [others](super).
 
 use ringlog_protocol::{NodeId, Offset};
 

@@ -1,4 +1,4 @@
-//! The faults of a whole disk, as a seeded run deals them out.
+//! Injects the faults that affect a whole disk.
 
 use ringlog_datadir::DiskState;
 use ringlog_protocol::NodeId;

@@ -1,9 +1,9 @@
-//! Transactions as the workload of a storm: the real transaction coordinator, on whichever node
-//! believes that it leads the first partition, and producers that write to the other two. Their
-//! messages are lost, repeated and late, producers are replaced while they still run, and epochs
-//! run out. Afterwards every transaction must be whole or absent, and none may be open.
+//! A transactional workload for the simulator. The real transaction coordinator runs on whichever node believes that it
+//! leads the first partition, and producers write to the other two. Their messages are lost, duplicated and delayed,
+//! producers are replaced while they still run, and epochs run out. Afterwards every transaction must be complete or
+//! absent, and none may be open.
 //!
-//! The producers take an epoch for each transaction. Older ones are not safe from late messages.
+//! The producers bump their epoch with each transaction (KIP-890). Older producers are not safe from late messages.
 
 mod context;
 mod node;

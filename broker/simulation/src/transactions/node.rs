@@ -1,5 +1,5 @@
-//! What a node's drivers do around the real [`Coordinator`] and its partitions: they load, store,
-//! hold answers until records are replicated, and carry markers. They decide nothing.
+//! A stand-in for the drivers of the real [`Coordinator`] and its partitions. It loads and stores records, holds
+//! responses until the records are replicated, and delivers markers. It makes no decisions of its own.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -112,7 +112,7 @@ impl ActiveCoordinator {
         Self { leader, awaited, coordinator: None, held: Vec::new(), deliveries: Vec::new() }
     }
 
-    /// After an error the coordinator is given up.
+    /// After an error the coordinator is unloaded.
     fn tick(&mut self, context: &mut Context, node: NodeId) -> Result<(), ErrorCode> {
         if let Some(status) = self.awaited.as_ref().and_then(|(tail, ..)| tail.ack_status(context))
         {

@@ -1,5 +1,4 @@
-//! The simulated logs as transactions see them: what a leader accepts, which stands for the rules
-//! of the real log, and what a reader of committed records finds in the end.
+//! A stand-in for the real log's transaction rules, and the final check of what a `read_committed` consumer would see.
 
 use std::collections::BTreeMap;
 
@@ -113,7 +112,7 @@ impl Leader {
         self.read(context).0.remove(&producer_id).unwrap_or_default()
     }
 
-    /// How each producer stands, and the transactions whose record is committed.
+    /// Returns each producer's state, and the transactions whose record is committed.
     fn read(self, context: &Context) -> (BTreeMap<i64, ProducerState>, Vec<usize>) {
         let (mut producers, mut committed) = (BTreeMap::<_, ProducerState>::new(), Vec::new());
         for content in self.contents(context) {
