@@ -11,13 +11,13 @@
 mod admin;
 mod config;
 mod consumer;
-mod errand;
 mod error;
 mod fetch;
 mod group;
 mod net;
 mod producer;
 mod types;
+mod wakeup;
 
 pub use admin::{
     Admin, BrokerDescription, ClusterDescription, NewTopic, PartitionDescription, TopicDescription,

@@ -23,7 +23,7 @@ const THROTTLE_DELAY_MAX: Duration = Duration::from_secs(1);
 /// A replica whose log has failed may be level with the leader, so it could rejoin the in-sync set
 /// without writing anything, hold up the next write, and even be given the lead, for ever. After this
 /// long the clients have written more, and it has to copy that to get back.
-const ABSENCE_AFTER_FAILED_WRITE: Duration = Duration::from_secs(10);
+const REJOIN_DELAY_AFTER_FAILED_WRITE: Duration = Duration::from_secs(10);
 
 /// A follower gives up its place in the in-sync set when its log has failed this often in a row, which
 /// takes under a tenth of a second. A moment without a free descriptor should not cost it that.
@@ -32,14 +32,14 @@ const FAILURES_BEFORE_WITHDRAWAL: u32 = 5;
 /// Failures are logged when there have been this many in a row, which takes a few seconds.
 pub(super) const FAILURES_WORTH_LOGGING: u32 = 10;
 
-pub(super) struct Fetcher {
+pub(super) struct ReplicaFetcher {
     pub(super) shard: Rc<Shard>,
     pub(super) leader: NodeId,
     states: RefCell<PartitionStates>,
     pub(super) woken: Notify,
 }
 
-impl Fetcher {
+impl ReplicaFetcher {
     pub(super) fn new(shard: Rc<Shard>, leader: NodeId) -> Self {
         Self { shard, leader, states: RefCell::default(), woken: Notify::new() }
     }
@@ -72,13 +72,17 @@ impl Fetcher {
     }
 
     /// The position to report, unless the partition has to sit this request out.
-    pub(super) fn admit(self: &Rc<Self>, partition: &Rc<Partition>) -> Option<FetchPosition> {
-        if let Some(absence) = self.absence(partition) {
-            self.states().delay(partition.key, absence);
+    pub(super) fn fetch_position(
+        self: &Rc<Self>,
+        partition: &Rc<Partition>,
+    ) -> Option<FetchPosition> {
+        if let Some(rejoin_delay) = self.rejoin_delay(partition) {
+            self.states().delay(partition.key, rejoin_delay);
             return None;
         }
-        let delay =
-            self.rate(partition.key).map(|rate| self.shard.node().follower_throttle.delay(rate));
+        let delay = self
+            .throttle_rate(partition.key)
+            .map(|throttle_rate| self.shard.node().follower_throttle.delay(throttle_rate));
         if let Some(delay) = delay.filter(|delay| !delay.is_zero()) {
             self.states().delay(partition.key, delay.min(THROTTLE_DELAY_MAX));
             return None;
@@ -110,19 +114,21 @@ impl Fetcher {
     }
 
     /// How long the partition still has to stay away. One that is in sync is waited for, and must not.
-    fn absence(&self, partition: &Partition) -> Option<Duration> {
-        let left = ABSENCE_AFTER_FAILED_WRITE.checked_sub(partition.failed_at.get()?.elapsed())?;
+    fn rejoin_delay(&self, partition: &Partition) -> Option<Duration> {
+        let left =
+            REJOIN_DELAY_AFTER_FAILED_WRITE.checked_sub(partition.failed_at.get()?.elapsed())?;
         let (image, node_id) = (self.shard.image(), self.shard.config().node_id);
         (!image.partition(partition.key)?.isr.contains(&node_id)).then_some(left)
     }
 
     /// The rate that this partition is fetched at, if it is throttled and still catching up.
-    pub(super) fn rate(&self, key: PartitionKey) -> Option<u64> {
+    pub(super) fn throttle_rate(&self, key: PartitionKey) -> Option<u64> {
         let (image, node_id) = (self.shard.image(), self.shard.config().node_id);
-        let rate = image.throttle().follower_bytes_per_second?;
+        let throttle_rate = image.throttle().follower_bytes_per_second?;
         let topic = image.topic_by_id(key.topic_id)?;
         let is_throttled = topic.config.follower_throttled.contains(key.index, node_id);
-        (is_throttled && !topic.partition(key.index)?.isr.contains(&node_id)).then_some(rate)
+        (is_throttled && !topic.partition(key.index)?.isr.contains(&node_id))
+            .then_some(throttle_rate)
     }
 
     /// [`fail`](Self::fail), where the fault is this node's. The leader cannot tell that from

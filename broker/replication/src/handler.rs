@@ -13,22 +13,22 @@ use ringlog_runtime::{sleep, timeout};
 use ringlog_shard::Partition;
 use uuid::Uuid;
 
-use super::fetcher::{FAILURES_WORTH_LOGGING, Fetcher};
+use super::fetcher::{FAILURES_WORTH_LOGGING, ReplicaFetcher};
 use super::peer::{self, Failure};
 
 /// A new partition waits this long for the leader to answer a request that it is holding. After
 /// that, starting afresh on a new connection is quicker.
-const HELD_REQUEST_PATIENCE: Duration = Duration::from_millis(20);
+const HELD_REQUEST_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// A new connection has to name every partition again, which for each of many new topics would be
 /// quadratic. So while more are [expected](super::partition_states::PartitionStates::expects_more), requests are held only this long.
-const BRIEF_HOLD_MS: i32 = 10;
+const BRIEF_MAX_WAIT_MS: i32 = 10;
 
 /// Such a request is given up only if its leader seems to have vanished.
-const BRIEF_REQUEST_PATIENCE: Duration = Duration::from_millis(500);
+const BRIEF_REQUEST_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct FollowerHandler {
-    fetcher: Rc<Fetcher>,
+    fetcher: Rc<ReplicaFetcher>,
     /// This broker's epoch when the connection was opened, to which the leader ties the session.
     broker_epoch: BrokerEpoch,
     /// A request that is made while behind is not held, so there is no point in abandoning it.
@@ -38,7 +38,7 @@ pub(super) struct FollowerHandler {
 }
 
 impl FollowerHandler {
-    pub(super) fn new(fetcher: Rc<Fetcher>) -> Self {
+    pub(super) fn new(fetcher: Rc<ReplicaFetcher>) -> Self {
         Self { fetcher, broker_epoch: BrokerEpoch::NONE, may_be_held: false, due: Vec::new() }
     }
 
@@ -55,7 +55,7 @@ impl FollowerHandler {
         if states.has_due() {
             0
         } else if states.expects_more() {
-            wait_ms.min(BRIEF_HOLD_MS)
+            wait_ms.min(BRIEF_MAX_WAIT_MS)
         } else {
             wait_ms
         }
@@ -79,7 +79,7 @@ impl FetchHandler for FollowerHandler {
 
     async fn connect(&mut self) -> Result<Connection, Failure> {
         self.fetcher.states().restart_session();
-        let Fetcher { shard, leader, .. } = &*self.fetcher;
+        let ReplicaFetcher { shard, leader, .. } = &*self.fetcher;
         let connection = peer::pool(shard).open_dedicated(&peer::address(shard, *leader)?).await?;
         (self.broker_epoch, self.may_be_held) = (self.current_broker_epoch(), false);
         Ok(connection)
@@ -99,7 +99,7 @@ impl FetchHandler for FollowerHandler {
         fetcher.states().take_due(&mut self.due);
         let config = fetcher.shard.config();
         for partition in self.due.drain(..) {
-            if let Some(position) = fetcher.admit(&partition) {
+            if let Some(position) = fetcher.fetch_position(&partition) {
                 fetcher.states().fetch_from(
                     partition.key,
                     position,
@@ -120,8 +120,8 @@ impl FetchHandler for FollowerHandler {
         let is_outdated =
             || self.is_finished() || self.may_be_held && self.fetcher.states().has_due();
         self.fetcher.woken.until(is_outdated).await;
-        let is_brief = request.max_wait_ms <= BRIEF_HOLD_MS && !self.is_finished();
-        sleep(if is_brief { BRIEF_REQUEST_PATIENCE } else { HELD_REQUEST_PATIENCE }).await;
+        let is_brief = request.max_wait_ms <= BRIEF_MAX_WAIT_MS && !self.is_finished();
+        sleep(if is_brief { BRIEF_REQUEST_TIMEOUT } else { HELD_REQUEST_TIMEOUT }).await;
     }
 
     async fn process(
@@ -129,12 +129,12 @@ impl FetchHandler for FollowerHandler {
         _: &Rc<Connection>,
         response: FetchResponse,
     ) -> Result<(), Failure> {
-        self.may_be_held = !self.fetcher.take_in(response.responses);
+        self.may_be_held = !self.fetcher.process_response(response.responses);
         Ok(())
     }
 
     fn rejected(code: ErrorCode) -> Failure {
-        Failure::Refused(code)
+        Failure::Rejected(code)
     }
 
     async fn back_off(&mut self, failure: Failure, failures: u32) {

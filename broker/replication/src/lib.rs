@@ -18,25 +18,25 @@ use ringlog_protocol::NodeId;
 use ringlog_runtime::spawn;
 use ringlog_shard::{Partition, PartitionKey, Shard};
 
-use self::fetcher::Fetcher;
+use self::fetcher::ReplicaFetcher;
 use self::handler::FollowerHandler;
 
 /// Which leader each of a shard's followers fetches from, and by what means.
 #[derive(Default)]
-struct Fetchers {
-    by_leader: RefCell<HashMap<NodeId, Rc<Fetcher>>>,
-    by_partition: RefCell<HashMap<PartitionKey, Rc<Fetcher>>>,
+struct ReplicaFetcherManager {
+    by_leader: RefCell<HashMap<NodeId, Rc<ReplicaFetcher>>>,
+    by_partition: RefCell<HashMap<PartitionKey, Rc<ReplicaFetcher>>>,
 }
 
 /// Makes the shard's replicas follow their leaders, as soon as it has any that do not lead.
 pub fn start(shard: &Rc<Shard>) {
-    let fetchers = Rc::new(Fetchers::default());
-    shard.on_role(move |shard, partition| fetchers.recast(shard, partition));
+    let manager = Rc::new(ReplicaFetcherManager::default());
+    shard.on_role(move |shard, partition| manager.on_role_change(shard, partition));
     repair::start(shard);
 }
 
-impl Fetchers {
-    fn recast(self: &Rc<Self>, shard: &Rc<Shard>, partition: &Rc<Partition>) {
+impl ReplicaFetcherManager {
+    fn on_role_change(self: &Rc<Self>, shard: &Rc<Shard>, partition: &Rc<Partition>) {
         let mut by_partition = self.by_partition.borrow_mut();
         if let Some(fetcher) = by_partition.remove(&partition.key) {
             fetcher.states().remove(partition.key);
@@ -44,19 +44,20 @@ impl Fetchers {
         }
         if let Some(leader) = partition.replica().source() {
             let mut by_leader = self.by_leader.borrow_mut();
-            let fetcher = by_leader.entry(leader).or_insert_with(|| self.launch(shard, leader));
+            let fetcher =
+                by_leader.entry(leader).or_insert_with(|| self.start_fetcher(shard, leader));
             fetcher.states().add(partition.clone());
             fetcher.wake();
             by_partition.insert(partition.key, fetcher.clone());
         }
     }
 
-    fn launch(self: &Rc<Self>, shard: &Rc<Shard>, leader: NodeId) -> Rc<Fetcher> {
-        let fetcher = Rc::new(Fetcher::new(shard.clone(), leader));
-        let (fetchers, mut handler) = (self.clone(), FollowerHandler::new(fetcher.clone()));
+    fn start_fetcher(self: &Rc<Self>, shard: &Rc<Shard>, leader: NodeId) -> Rc<ReplicaFetcher> {
+        let fetcher = Rc::new(ReplicaFetcher::new(shard.clone(), leader));
+        let (manager, mut handler) = (self.clone(), FollowerHandler::new(fetcher.clone()));
         spawn(async move {
             run_fetch_loop(&mut handler).await;
-            fetchers.by_leader.borrow_mut().remove(&leader);
+            manager.by_leader.borrow_mut().remove(&leader);
         });
         fetcher
     }

@@ -12,7 +12,7 @@ pub(super) enum Failure {
     #[error(transparent)]
     Network(#[from] ringlog_client::Error),
     #[error("it answered {0}")]
-    Refused(ErrorCode),
+    Rejected(ErrorCode),
 }
 
 pub(super) fn address(shard: &Shard, node: NodeId) -> Result<String, Failure> {

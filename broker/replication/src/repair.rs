@@ -27,42 +27,45 @@ enum Failure {
     #[error(transparent)]
     Peer(#[from] peer::Failure),
     #[error(transparent)]
-    Own(#[from] PartitionError),
+    Local(#[from] PartitionError),
 }
 
 /// What came of asking one replica for all the holes.
-enum Yield {
-    Something,
+enum Outcome {
+    Filled,
     /// With the epoch in which it leads, if it does.
-    Nothing(LeaderEpoch),
+    Missing(LeaderEpoch),
 }
 
-struct Mender {
+struct HoleRepairer {
     shard: Rc<Shard>,
     damaged: RefCell<HashMap<PartitionKey, Rc<Partition>>>,
     added: Notify,
 }
 
 pub(super) fn start(shard: &Rc<Shard>) {
-    let mender =
-        Rc::new(Mender { shard: shard.clone(), damaged: RefCell::default(), added: Notify::new() });
-    spawn(mender.clone().run());
+    let repairer = Rc::new(HoleRepairer {
+        shard: shard.clone(),
+        damaged: RefCell::default(),
+        added: Notify::new(),
+    });
+    spawn(repairer.clone().run());
     shard.on_role(move |_, partition| {
         if partition.replica().is_repairing() {
-            mender.damaged.borrow_mut().insert(partition.key, partition.clone());
-            mender.added.notify();
+            repairer.damaged.borrow_mut().insert(partition.key, partition.clone());
+            repairer.added.notify();
         }
     });
 }
 
-impl Mender {
+impl HoleRepairer {
     async fn run(self: Rc<Self>) {
         while !self.shard.is_stopping() {
             self.added.until(|| !self.damaged.borrow().is_empty()).await;
             // A node that cannot be reached is waited for only once in a round.
             let (pool, mut unreachable) = (peer::pool(&self.shard), HashSet::default());
             for partition in self.damaged.take().into_values() {
-                if !self.mend(&partition, &pool, &mut unreachable).await {
+                if !self.repair(&partition, &pool, &mut unreachable).await {
                     self.damaged.borrow_mut().entry(partition.key).or_insert(partition);
                 }
             }
@@ -71,7 +74,7 @@ impl Mender {
     }
 
     /// Says whether there is nothing more to do. A log that has changed is opened again, as a new replica.
-    async fn mend(
+    async fn repair(
         &self,
         partition: &Rc<Partition>,
         pool: &ConnectionPool,
@@ -87,16 +90,16 @@ impl Mender {
             self.shard.reopen(partition, Arc::new(Error::Busy));
             return true;
         }
-        let donors = partition.replica().repair_sources(state);
+        let sources = partition.replica().repair_sources(state);
         for node in
-            donors.into_iter().filter(|&node| image.broker(node).is_some_and(|it| !it.fenced))
+            sources.into_iter().filter(|&node| image.broker(node).is_some_and(|it| !it.fenced))
         {
             if unreachable.contains(&node) {
                 continue;
             }
-            let has_changed = match self.ask(partition, node, pool).await {
-                Ok(Yield::Something) => Ok(true),
-                Ok(Yield::Nothing(epoch)) => {
+            let has_changed = match self.fill_holes(partition, node, pool).await {
+                Ok(Outcome::Filled) => Ok(true),
+                Ok(Outcome::Missing(epoch)) => {
                     self.shard.lacked_by(partition, node, epoch).await.map_err(Failure::from)
                 }
                 Err(failure) => Err(failure),
@@ -118,26 +121,26 @@ impl Mender {
         false
     }
 
-    async fn ask(
+    async fn fill_holes(
         &self,
         partition: &Partition,
         node: NodeId,
         pool: &ConnectionPool,
-    ) -> Result<Yield, Failure> {
+    ) -> Result<Outcome, Failure> {
         let address = peer::address(&self.shard, node)?;
         let connection = &pool.get(&address).await.map_err(peer::Failure::from)?;
         let holes = log_view(&*partition.log()?).inner_holes().to_vec();
-        let mut outcome = Yield::Nothing(LeaderEpoch::NONE);
+        let mut outcome = Outcome::Missing(LeaderEpoch::NONE);
         for mut hole in holes {
             while !hole.is_empty() {
-                match (self.fetch(partition, node, connection, &mut hole).await, &outcome) {
-                    (Ok(Yield::Nothing(_)), Yield::Something) => break,
-                    (Ok(Yield::Something), _) => outcome = Yield::Something,
-                    (Ok(nothing), _) => {
-                        outcome = nothing;
+                match (self.fetch_missing(partition, node, connection, &mut hole).await, &outcome) {
+                    (Ok(Outcome::Missing(_)), Outcome::Filled) => break,
+                    (Ok(Outcome::Filled), _) => outcome = Outcome::Filled,
+                    (Ok(missing), _) => {
+                        outcome = missing;
                         break;
                     }
-                    (Err(_), Yield::Something) => return Ok(outcome),
+                    (Err(_), Outcome::Filled) => return Ok(outcome),
                     (Err(failure), _) => return Err(failure),
                 }
             }
@@ -146,13 +149,13 @@ impl Mender {
     }
 
     /// Fills the first part of `hole` that the node has, and moves its start past that.
-    async fn fetch(
+    async fn fetch_missing(
         &self,
         partition: &Partition,
         node: NodeId,
         connection: &Connection,
         hole: &mut Range<Offset>,
-    ) -> Result<Yield, Failure> {
+    ) -> Result<Outcome, Failure> {
         let (request, patcher) = {
             let log = partition.log()?;
             (
@@ -165,7 +168,7 @@ impl Mender {
             response;
         let offsets = offsets.offsets();
         if error_code != ErrorCode::NONE {
-            return Err(peer::Failure::Refused(error_code).into());
+            return Err(peer::Failure::Rejected(error_code).into());
         } else if (hole.start + 1..=hole.end).contains(&deleted_offset) {
             let job =
                 partition.log()?.delete_records_before(&mut self.shard.workspace(), deleted_offset);
@@ -184,8 +187,8 @@ impl Mender {
                 OffsetRanges([offsets].into_iter())
             );
         } else {
-            return Ok(Yield::Nothing(leader_epoch));
+            return Ok(Outcome::Missing(leader_epoch));
         }
-        Ok(Yield::Something)
+        Ok(Outcome::Filled)
     }
 }

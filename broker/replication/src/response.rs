@@ -10,11 +10,14 @@ use ringlog_runtime::spawn;
 use ringlog_shard::{LeaderData, Partition, PartitionError, PartitionKey, log_view};
 use ringlog_storage::{EpochEnd, Error};
 
-use super::fetcher::Fetcher;
+use super::fetcher::ReplicaFetcher;
 
-impl Fetcher {
+impl ReplicaFetcher {
     /// Says whether some partition is still behind its leader's high watermark.
-    pub(super) fn take_in(self: &Rc<Self>, responses: Vec<FetchableTopicResponse>) -> bool {
+    pub(super) fn process_response(
+        self: &Rc<Self>,
+        responses: Vec<FetchableTopicResponse>,
+    ) -> bool {
         let mut is_behind = false;
         for FetchableTopicResponse { topic_id, partitions, .. } in responses {
             for data in partitions {
@@ -23,14 +26,14 @@ impl Fetcher {
                 if let Some((partition, sent)) = asked {
                     is_behind |=
                         !data.records.is_empty() && sent.end_offset < Offset(data.high_watermark);
-                    self.take_in_one(partition, sent, data);
+                    self.process_partition(partition, sent, data);
                 }
             }
         }
         is_behind
     }
 
-    fn take_in_one(
+    fn process_partition(
         self: &Rc<Self>,
         partition: Rc<Partition>,
         sent: FetchPosition,
@@ -43,17 +46,17 @@ impl Fetcher {
         }
         // No record can be of a later epoch than the leader's. One that says so is damaged.
         let is_impossible = sent.last_epoch > sent.leader_epoch;
-        let theirs = match is_impossible {
+        let leader_end = match is_impossible {
             true => EpochEnd { epoch: sent.leader_epoch, end_offset: sent.end_offset },
             false => EpochEnd { epoch: LeaderEpoch(*epoch), end_offset: Offset(*end_offset) },
         };
-        let diverged = (theirs.end_offset.is_known())
-            .then(|| partition.replica().diverged(theirs, log_view(&log)));
+        let diverged = (leader_end.end_offset.is_known())
+            .then(|| partition.replica().diverged(leader_end, log_view(&log)));
         drop(log);
-        let repair = match (data.error_code, diverged) {
-            (ErrorCode::NONE | ErrorCode::UNKNOWN_LEADER_EPOCH, Some(repair)) => repair,
+        let truncation = match (data.error_code, diverged) {
+            (ErrorCode::NONE | ErrorCode::UNKNOWN_LEADER_EPOCH, Some(truncation)) => truncation,
             (ErrorCode::NONE, None) => match self.store(&partition, &data) {
-                Ok(()) => return self.carry_on(key, sent, &data),
+                Ok(()) => return self.advance(key, sent, &data),
                 // After DeleteRecords a log may start in the middle of a batch, which comes whole.
                 Err(PartitionError::Storage(error)) => match *error {
                     Error::Overlap { base_offset, .. } if sent.start_offset == sent.end_offset => {
@@ -70,13 +73,13 @@ impl Fetcher {
             (code, _) => return self.fail(&partition, format_args!("it answered {code}")),
         };
         self.states().pause(key);
-        spawn(self.clone().repair(partition, sent, repair, data));
+        spawn(self.clone().truncate(partition, sent, truncation, data));
     }
 
     fn store(&self, partition: &Rc<Partition>, data: &PartitionData) -> Result<(), PartitionError> {
         let (records, &PartitionData { high_watermark, log_start_offset, .. }) =
             (data.records.as_slice(), data);
-        if self.rate(partition.key).is_some() {
+        if self.throttle_rate(partition.key).is_some() {
             self.shard.node().follower_throttle.charge(records.len());
         }
         self.shard.copy(
@@ -89,7 +92,7 @@ impl Fetcher {
         )
     }
 
-    fn carry_on(&self, key: PartitionKey, sent: FetchPosition, data: &PartitionData) {
+    fn advance(&self, key: PartitionKey, sent: FetchPosition, data: &PartitionData) {
         let states = &mut *self.states();
         states.get(key).into_iter().for_each(|state| state.failures = 0);
         if !data.records.is_empty() || data.log_start_offset > sent.start_offset.0 {
@@ -97,21 +100,21 @@ impl Fetcher {
         }
     }
 
-    /// Repairs the log, and then stores the records that came with the need for that, if any did.
-    async fn repair(
+    /// Truncates the log, and then stores the records that came with the need for that, if any did.
+    async fn truncate(
         self: Rc<Self>,
         partition: Rc<Partition>,
         sent: FetchPosition,
-        repair: Truncation,
+        truncation: Truncation,
         data: PartitionData,
     ) {
-        let repaired = async {
+        let truncated = async {
             let reached_offset =
                 Some(Offset(data.diverging_epoch.end_offset)).filter(|it| it.is_known());
-            self.shard.truncate(&partition, sent, repair, reached_offset).await?;
+            self.shard.truncate(&partition, sent, truncation, reached_offset).await?;
             if data.records.is_empty() { Ok(()) } else { self.store(&partition, &data) }
         };
-        match repaired.await {
+        match truncated.await {
             Ok(()) => self.states().make_due(partition.key),
             Err(PartitionError::Storage(error)) if error.is_disk_failure() => {
                 self.fail_to_write(&partition, error);

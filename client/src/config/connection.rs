@@ -1,4 +1,4 @@
-//! The settings of a single connection: its name, its patience, and its security.
+//! The settings of a single connection: its name, its timeouts, and its security.
 
 use ringlog_security::sasl::Credentials;
 use ringlog_security::tls::{ClientTls, TlsSettings};

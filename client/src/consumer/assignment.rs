@@ -1,5 +1,5 @@
 //! The partitions that a consumer reads, where it stands in each, and what has been fetched but
-//! not yet handed out. No I/O: the locator and the fetchers feed it, and `poll` drains it.
+//! not yet handed out. No I/O: the lookup task and the fetchers feed it, and `poll` drains it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -20,29 +20,29 @@ use crate::{ConsumerConfig, Position, TopicPartition};
 /// A poll stops gathering batches at this many decompressed bytes, however few records they hold.
 const MAX_POLL_BYTES: usize = 64 << 20;
 
-/// Where a consumer stands in a partition.
+/// A consumer's position in a partition, or why it has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cursor {
+pub enum FetchState {
     /// At the group's committed offset, which is not known yet.
     Committed,
     /// At a position whose offset is not known yet.
     Seeking(Position),
     /// The next offset to hand out, and the next to fetch.
     At { position: i64, fetch_offset: i64 },
-    /// Nowhere, since `auto.offset.reset` is `none`. It has the offset that was out of range, if there was one.
-    Nowhere(Option<i64>),
+    /// No position, since `auto.offset.reset` is `none`. It has the offset that was out of range, if there was one.
+    NoOffset(Option<i64>),
 }
 
 pub struct Partition {
-    pub cursor: Cursor,
+    pub fetch_state: FetchState,
     pub leader: Option<Address>,
     pub high_watermark: Option<i64>,
     /// How far the isolation level let the last fetch read.
     pub readable_end: Option<i64>,
     /// The leader epoch of the batch that ends at the fetch offset, if that has been seen.
     pub last_epoch: Option<i32>,
-    /// The assignment's version when the cursor last jumped.
-    moved_in: Version,
+    /// The assignment's version at the last seek or reset.
+    repositioned_at: Version,
 }
 
 impl Partition {
@@ -51,14 +51,14 @@ impl Partition {
     }
 }
 
-/// Counts the jumps of cursors, so that an answer to a question from before one is recognised.
+/// Counts seeks and resets, so that the response to a request from before one is recognised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(u64);
 
 /// One partition's part of a fetch response.
-struct Fetched {
+struct CompletedFetch {
     partition: TopicPartition,
-    asked_in: Version,
+    requested_at: Version,
     /// Batches that have not been parsed.
     bytes: Bytes,
     aborted: Aborted,
@@ -72,9 +72,9 @@ pub struct Assignment {
     config: Rc<ConsumerConfig>,
     pub partitions: BTreeMap<TopicPartition, Partition>,
     pub version: Version,
-    fetched: VecDeque<Fetched>,
+    fetched: VecDeque<CompletedFetch>,
     /// Partitions that cannot go on until they are told to seek.
-    stuck: BTreeMap<TopicPartition, Error>,
+    failed: BTreeMap<TopicPartition, Error>,
     scratch: Scratch,
 }
 
@@ -85,7 +85,7 @@ impl Assignment {
             partitions: BTreeMap::new(),
             version: Version::default(),
             fetched: VecDeque::new(),
-            stuck: BTreeMap::new(),
+            failed: BTreeMap::new(),
             scratch: Scratch::new(),
         }
     }
@@ -98,14 +98,14 @@ impl Assignment {
                 self.partitions.insert(name, kept);
             } else if !self.partitions.contains_key(&name) {
                 self.version.0 += 1;
-                let (cursor, moved_in) = (Cursor::Committed, self.version);
+                let (fetch_state, repositioned_at) = (FetchState::Committed, self.version);
                 let partition = Partition {
-                    cursor,
+                    fetch_state,
                     leader: None,
                     high_watermark: None,
                     readable_end: None,
                     last_epoch: None,
-                    moved_in,
+                    repositioned_at,
                 };
                 self.partitions.insert(name.clone(), partition);
                 if self.config.group_id.is_none() {
@@ -113,7 +113,7 @@ impl Assignment {
                 }
             }
         }
-        self.stuck.retain(|name, _| self.partitions.contains_key(name));
+        self.failed.retain(|name, _| self.partitions.contains_key(name));
         self.fetched.retain(|fetched| self.partitions.contains_key(&fetched.partition));
     }
 
@@ -122,9 +122,13 @@ impl Assignment {
         self.partitions.get(name).ok_or_else(missing)
     }
 
-    /// The partition, unless it was dropped or its cursor has jumped since `version`.
-    pub fn unmoved(&mut self, name: &TopicPartition, version: Version) -> Option<&mut Partition> {
-        self.partitions.get_mut(name).filter(|partition| partition.moved_in <= version)
+    /// The partition, unless it was dropped or repositioned since `version`.
+    pub fn unchanged_since(
+        &mut self,
+        name: &TopicPartition,
+        version: Version,
+    ) -> Option<&mut Partition> {
+        self.partitions.get_mut(name).filter(|partition| partition.repositioned_at <= version)
     }
 
     pub fn seek(&mut self, name: &TopicPartition, to: Position) -> Result<()> {
@@ -133,8 +137,8 @@ impl Assignment {
             Position::Offset(..0) | Position::Timestamp(..0) => {
                 return Err(Error::Usage(format!("cannot seek to {to:?}, which is negative")));
             }
-            Position::Offset(offset) => self.jump(name, Cursor::at(offset)),
-            _ => self.jump(name, Cursor::Seeking(to)),
+            Position::Offset(offset) => self.reposition(name, FetchState::at(offset)),
+            _ => self.reposition(name, FetchState::Seeking(to)),
         }
         Ok(())
     }
@@ -142,65 +146,68 @@ impl Assignment {
     /// Applies `auto.offset.reset`.
     pub fn reset(&mut self, name: &TopicPartition) {
         match self.config.offset_reset {
-            OffsetReset::Earliest => self.jump(name, Cursor::Seeking(Position::Beginning)),
-            OffsetReset::Latest => self.jump(name, Cursor::Seeking(Position::End)),
+            OffsetReset::Earliest => {
+                self.reposition(name, FetchState::Seeking(Position::Beginning))
+            }
+            OffsetReset::Latest => self.reposition(name, FetchState::Seeking(Position::End)),
             OffsetReset::Fail => {
-                let lost = self.partitions.get(name).and_then(|it| it.cursor.position());
-                self.jump(name, Cursor::Nowhere(lost));
-                self.stuck.insert(name.clone(), Error::NoOffset(name.clone()));
+                let lost = self.partitions.get(name).and_then(|it| it.fetch_state.position());
+                self.reposition(name, FetchState::NoOffset(lost));
+                self.failed.insert(name.clone(), Error::NoOffset(name.clone()));
             }
         }
     }
 
-    fn jump(&mut self, name: &TopicPartition, cursor: Cursor) {
+    fn reposition(&mut self, name: &TopicPartition, fetch_state: FetchState) {
         if let Some(partition) = self.partitions.get_mut(name) {
             self.version.0 += 1;
-            (partition.cursor, partition.moved_in) = (cursor, self.version);
+            (partition.fetch_state, partition.repositioned_at) = (fetch_state, self.version);
             partition.last_epoch = None;
-            self.stuck.remove(name);
+            self.failed.remove(name);
         }
     }
 
-    /// The partition's log has been cut back to `end_offset`, so what was fetched beyond that is another history's.
-    pub fn cut_back(&mut self, name: &TopicPartition, end_offset: i64) {
-        let Some(position) = self.partitions.get(name).and_then(|it| it.cursor.position()) else {
+    /// The partition's log has been truncated to `end_offset`, so what was fetched beyond that is another history's.
+    pub fn truncate(&mut self, name: &TopicPartition, end_offset: i64) {
+        let Some(position) = self.partitions.get(name).and_then(|it| it.fetch_state.position())
+        else {
             return;
         };
         if position <= end_offset {
-            self.jump(name, Cursor::at(position));
+            self.reposition(name, FetchState::at(position));
         } else if self.config.offset_reset == OffsetReset::Fail {
             self.reset(name);
         } else {
             tracing::warn!(
                 "{name} has lost the records that were read from offset {end_offset} on, so it is read again from there"
             );
-            self.jump(name, Cursor::at(end_offset));
+            self.reposition(name, FetchState::at(end_offset));
         }
     }
 
     /// The offset to fetch from, if the partition is ready for that.
     pub fn fetch_offset(&self, name: &TopicPartition, partition: &Partition) -> Option<i64> {
-        let Cursor::At { fetch_offset, .. } = partition.cursor else { return None };
-        (!self.stuck.contains_key(name)).then_some(fetch_offset)
+        let FetchState::At { fetch_offset, .. } = partition.fetch_state else { return None };
+        (!self.failed.contains_key(name)).then_some(fetch_offset)
     }
 
     /// The positions that are known.
     pub fn positions(&self) -> Offsets {
         let known = self.partitions.iter();
-        known.filter_map(|(name, p)| Some((name.clone(), p.cursor.position()?))).collect()
+        known.filter_map(|(name, p)| Some((name.clone(), p.fetch_state.position()?))).collect()
     }
 
     /// Takes in fetched batches. Only their headers are read here, to learn where to fetch next.
     pub fn store(
         &mut self,
         name: TopicPartition,
-        asked_in: Version,
+        requested_at: Version,
         bytes: Bytes,
         aborted: Aborted,
         token: &Rc<()>,
     ) {
-        let Some(partition) = self.unmoved(&name, asked_in) else { return };
-        let Cursor::At { fetch_offset, .. } = &mut partition.cursor else { return };
+        let Some(partition) = self.unchanged_since(&name, requested_at) else { return };
+        let FetchState::At { fetch_offset, .. } = &mut partition.fetch_state else { return };
         let mut holds_any = false;
         for batch in batches(&bytes) {
             holds_any = true;
@@ -211,9 +218,9 @@ impl Assignment {
         }
         if holds_any {
             let _response = token.clone();
-            self.fetched.push_back(Fetched {
+            self.fetched.push_back(CompletedFetch {
                 partition: name,
-                asked_in,
+                requested_at,
                 bytes,
                 aborted,
                 begun: None,
@@ -225,7 +232,7 @@ impl Assignment {
     /// Hands out up to `max.poll.records` records, and moves the positions past them. The records
     /// in front of a damaged batch come first, and its error with the next call.
     pub fn take(&mut self) -> Result<Records> {
-        if let Some(failure) = self.stuck.values().next() {
+        if let Some(failure) = self.failed.values().next() {
             return Err(failure.clone());
         }
         let mut records = Records::default();
@@ -233,8 +240,8 @@ impl Assignment {
         while records.len() < self.config.max_poll_records && parsed_bytes < MAX_POLL_BYTES {
             let Some(fetched) = self.fetched.front_mut() else { break };
             let partition = self.partitions.get_mut(&fetched.partition);
-            let Some(Partition { cursor: Cursor::At { position, .. }, .. }) =
-                partition.filter(|partition| partition.moved_in <= fetched.asked_in)
+            let Some(Partition { fetch_state: FetchState::At { position, .. }, .. }) =
+                partition.filter(|partition| partition.repositioned_at <= fetched.requested_at)
             else {
                 self.fetched.pop_front();
                 continue;
@@ -255,11 +262,11 @@ impl Assignment {
                 Err(BatchError::Truncated) => drop(self.fetched.pop_front()),
                 Err(cause) => {
                     let (partition, offset) = (fetched.partition.clone(), *position);
-                    self.jump(&partition, Cursor::at(offset));
+                    self.reposition(&partition, FetchState::at(offset));
                     let cause = cause.to_string();
                     let failure =
                         Error::CorruptRecords { partition: partition.clone(), offset, cause };
-                    self.stuck.insert(partition, failure.clone());
+                    self.failed.insert(partition, failure.clone());
                     return if records.is_empty() { Err(failure) } else { Ok(records) };
                 }
             }
@@ -268,12 +275,12 @@ impl Assignment {
     }
 
     /// Whether `take` has anything to look at.
-    pub fn has_news(&self) -> bool {
-        !self.fetched.is_empty() || !self.stuck.is_empty()
+    pub fn has_data(&self) -> bool {
+        !self.fetched.is_empty() || !self.failed.is_empty()
     }
 }
 
-impl Cursor {
+impl FetchState {
     pub fn at(offset: i64) -> Self {
         Self::At { position: offset, fetch_offset: offset }
     }
@@ -283,7 +290,7 @@ impl Cursor {
     }
 }
 
-impl Fetched {
+impl CompletedFetch {
     /// Parses the next batch and gives its size, or steps over a marker or an aborted batch.
     fn begin_batch(
         &mut self,

@@ -11,7 +11,7 @@ use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchRespo
 use ringlog_runtime::{sleep, spawn};
 
 use super::aborted::Aborted;
-use super::assignment::{Cursor, Version};
+use super::assignment::{FetchState, Version};
 use super::shared::Shared;
 use super::truncation;
 use crate::TopicPartition;
@@ -25,7 +25,7 @@ struct Fetcher {
     address: Address,
     session: FetchSession<TopicPartition>,
     /// The assignment's version at the last request.
-    asked_in: Version,
+    requested_at: Version,
     /// For the last two responses. Clones live on in the assignment until a response has been handed out.
     older: Rc<()>,
     newer: Rc<()>,
@@ -39,9 +39,9 @@ pub fn ensure(shared: &Rc<Shared>, address: &Address) {
     }
     let (shared, address) = (shared.clone(), address.clone());
     spawn(async move {
-        let (session, asked_in, older, newer) = Default::default();
+        let (session, requested_at, older, newer) = Default::default();
         let mut fetcher =
-            Fetcher { shared: shared.clone(), address, session, asked_in, older, newer };
+            Fetcher { shared: shared.clone(), address, session, requested_at, older, newer };
         shared.until_dropped().or(run_fetch_loop(&mut fetcher)).await;
         shared.fetchers.borrow_mut().remove(&fetcher.address);
     });
@@ -92,8 +92,8 @@ impl FetchHandler for Fetcher {
         connection: &Rc<Connection>,
         response: FetchResponse,
     ) -> Result<()> {
-        truncation::check(&self.shared, connection, &response, self.asked_in).await?;
-        let has_errors = !self.store(response, self.asked_in, &self.older);
+        truncation::check(&self.shared, connection, &response, self.requested_at).await?;
+        let has_errors = !self.store(response, self.requested_at, &self.older);
         if is_buffered(&self.older) {
             mem::swap(&mut self.older, &mut self.newer);
         } else if has_errors {
@@ -109,12 +109,12 @@ impl FetchHandler for Fetcher {
 
     /// The partitions' leaders are looked up again, which finishes this fetcher.
     async fn back_off(&mut self, failure: Error, _: u32) {
-        self.shared.note_failure(failure);
+        self.shared.record_failure(failure);
         sleep(self.shared.config.client.backoff(1)).await;
         for partition in self.shared.assignment.borrow_mut().partitions.values_mut() {
             partition.leader.take_if(|leader| *leader == self.address);
         }
-        self.shared.locate.ask();
+        self.shared.lookup_needed.request();
     }
 }
 
@@ -122,7 +122,7 @@ impl Fetcher {
     fn update_session(&mut self) {
         let (config, assignment) = (&self.shared.config, self.shared.assignment.borrow());
         // Within a session a broker tells a high watermark once. A seek or a new assignment may have discarded that.
-        if mem::replace(&mut self.asked_in, assignment.version) != assignment.version {
+        if mem::replace(&mut self.requested_at, assignment.version) != assignment.version {
             self.session.reset();
         }
         let led = assignment.partitions.iter().filter(|(_, it)| it.is_led_by(&self.address));
@@ -138,7 +138,7 @@ impl Fetcher {
     }
 
     /// Says whether no partition had an error.
-    fn store(&self, response: FetchResponse, asked_in: Version, token: &Rc<()>) -> bool {
+    fn store(&self, response: FetchResponse, requested_at: Version, token: &Rc<()>) -> bool {
         let shared = &self.shared;
         let assignment = &mut *shared.assignment.borrow_mut();
         let mut all_is_well = true;
@@ -146,7 +146,9 @@ impl Fetcher {
             let first = TopicPartition::new(&topic.topic, 0);
             for data in topic.partitions {
                 let name = first.sibling(data.partition_index);
-                let Some(partition) = assignment.unmoved(&name, asked_in) else { continue };
+                let Some(partition) = assignment.unchanged_since(&name, requested_at) else {
+                    continue;
+                };
                 if data.error_code.is_ok() {
                     partition.high_watermark = Some(data.high_watermark);
                     let (readable_end, aborted) = match shared.config.isolation {
@@ -157,13 +159,13 @@ impl Fetcher {
                     };
                     partition.readable_end = Some(readable_end);
                     let aborted = Aborted::new(aborted.unwrap_or_default());
-                    assignment.store(name, asked_in, data.records.into_bytes(), aborted, token);
+                    assignment.store(name, requested_at, data.records.into_bytes(), aborted, token);
                     continue;
                 }
                 all_is_well = false;
-                match (data.error_code, partition.cursor) {
+                match (data.error_code, partition.fetch_state) {
                     // Records that were fetched before must be handed out before any reset.
-                    (ErrorCode::OFFSET_OUT_OF_RANGE, Cursor::At { position, fetch_offset }) => {
+                    (ErrorCode::OFFSET_OUT_OF_RANGE, FetchState::At { position, fetch_offset }) => {
                         if position >= fetch_offset {
                             if shared.config.offset_reset != OffsetReset::Fail {
                                 tracing::warn!(
@@ -175,14 +177,14 @@ impl Fetcher {
                     }
                     (code, _) => {
                         partition.leader = None;
-                        shared.note_failure(Error::broker(
+                        shared.record_failure(Error::broker(
                             format_args!("fetch {name}"),
                             code,
                             None,
                         ));
                     }
                 }
-                shared.locate.ask();
+                shared.lookup_needed.request();
             }
         }
         shared.poll_wake.notify();

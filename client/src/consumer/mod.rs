@@ -4,12 +4,12 @@
 mod aborted;
 mod assignment;
 mod fetcher;
-mod grouping;
-mod locator;
+mod lookup;
 mod poll;
 mod rebalance;
 mod records;
 mod shared;
+mod subscription;
 mod truncation;
 
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ use std::time::Instant;
 use ringlog_runtime::{spawn, timeout};
 
 pub use self::aborted::Aborted;
-use self::assignment::Cursor;
+use self::assignment::FetchState;
 pub use self::rebalance::{Rebalance, RebalanceKind};
 pub use self::records::{Record, Records, RecordsIter};
 use self::shared::{AutoCommit, Shared};
@@ -82,7 +82,7 @@ impl Consumer {
         let commits = config.auto_commit && config.group_id.is_some();
         let next_auto_commit = commits.then(|| Instant::now() + config.auto_commit_interval);
         let shared = Rc::new(Shared::new(config, cluster));
-        spawn(locator::run(shared.clone()));
+        spawn(lookup::run(shared.clone()));
         let auto_commit = Rc::default();
         Ok(Self { shared, membership: None, on_rebalance: None, next_auto_commit, auto_commit })
     }
@@ -100,7 +100,7 @@ impl Consumer {
             return Err(Error::Usage(format!("{negative} has a negative partition number")));
         }
         self.shared.assignment.borrow_mut().assign(partitions);
-        self.shared.cursors_moved();
+        self.shared.positions_changed();
         Ok(())
     }
 
@@ -113,27 +113,29 @@ impl Consumer {
     /// looked up in the background; await [`position`](Self::position) to know that it has been.
     pub fn seek(&mut self, partition: &TopicPartition, to: Position) -> Result<()> {
         self.shared.assignment.borrow_mut().seek(partition, to)?;
-        self.shared.cursors_moved();
+        self.shared.positions_changed();
         Ok(())
     }
 
     /// The offset from which `poll` will go on in an assigned partition. If that has to be looked
     /// up, it waits for at most `default.api.timeout.ms`.
     pub async fn position(&self, partition: &TopicPartition) -> Result<i64> {
-        let Shared { assignment, config, failure, poll_wake, trouble, .. } = &*self.shared;
+        let Shared { assignment, config, failure, poll_wake, last_error, .. } = &*self.shared;
         let found = async {
             loop {
-                match assignment.borrow().get(partition)?.cursor {
-                    Cursor::At { position, .. } => return Ok(position),
-                    Cursor::Nowhere(_) => return Err(Error::NoOffset(partition.clone())),
-                    Cursor::Committed | Cursor::Seeking(_) => failure.take().map_or(Ok(()), Err)?,
+                match assignment.borrow().get(partition)?.fetch_state {
+                    FetchState::At { position, .. } => return Ok(position),
+                    FetchState::NoOffset(_) => return Err(Error::NoOffset(partition.clone())),
+                    FetchState::Committed | FetchState::Seeking(_) => {
+                        failure.take().map_or(Ok(()), Err)?
+                    }
                 }
                 poll_wake.notified().await;
             }
         };
         timeout(config.api_timeout.duration, found).await.unwrap_or_else(|_| {
             let waiting_for = format_args!("the position of {partition}");
-            Err(config.api_timeout.exceeded(waiting_for, trouble.borrow().clone()))
+            Err(config.api_timeout.exceeded(waiting_for, last_error.borrow().clone()))
         })
     }
 
@@ -145,8 +147,8 @@ impl Consumer {
     /// After [`Error::NoOffset`], the offset that the partition does not have, as when retention has overtaken it.
     /// `None` if there was no offset to begin with.
     pub fn out_of_range_offset(&self, partition: &TopicPartition) -> Option<i64> {
-        let cursor = self.shared.assignment.borrow().partitions.get(partition)?.cursor;
-        if let Cursor::Nowhere(offset) = cursor { offset } else { None }
+        let fetch_state = self.shared.assignment.borrow().partitions.get(partition)?.fetch_state;
+        if let FetchState::NoOffset(offset) = fetch_state { offset } else { None }
     }
 
     /// The end of an assigned partition as of its last fetch, if there has been one.
@@ -159,7 +161,7 @@ impl Consumer {
     pub fn lag(&self, partition: &TopicPartition) -> Option<i64> {
         let assignment = self.shared.assignment.borrow();
         let partition = assignment.partitions.get(partition)?;
-        Some(partition.readable_end?.saturating_sub(partition.cursor.position()?).max(0))
+        Some(partition.readable_end?.saturating_sub(partition.fetch_state.position()?).max(0))
     }
 }
 

@@ -25,7 +25,7 @@ impl Consumer {
             self.follow_group()?;
             self.auto_commit_if_due(now);
             shared.failure.take().map_or(Ok(()), Err)?;
-            if shared.assignment.borrow().has_news() {
+            if shared.assignment.borrow().has_data() {
                 let records = shared.assignment.borrow_mut().take();
                 shared.fetcher_wake.notify();
                 if !records.as_ref().is_ok_and(Records::is_empty) {
@@ -35,7 +35,7 @@ impl Consumer {
             if deadline.is_some_and(|deadline| deadline <= now) {
                 return Ok(Records::default());
             }
-            if !shared.assignment.borrow().has_news() {
+            if !shared.assignment.borrow().has_data() {
                 match deadline.into_iter().chain(self.next_auto_commit).min() {
                     Some(time) => drop(timeout_at(time, shared.poll_wake.notified()).await),
                     None => shared.poll_wake.notified().await,

@@ -41,7 +41,7 @@ impl<'a> Rebalance<'a> {
 
     /// The offset after the last record that was returned from a partition, if it is known.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        self.assignment.get(partition).ok()?.cursor.position()
+        self.assignment.get(partition).ok()?.fetch_state.position()
     }
 
     /// Starts a newly assigned partition somewhere other than at its committed offset.

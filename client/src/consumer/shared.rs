@@ -7,9 +7,9 @@ use std::rc::Rc;
 use ringlog_runtime::sync::Notify;
 
 use super::assignment::Assignment;
-use crate::errand::Errand;
 use crate::group::Coordinator;
 use crate::net::{Address, Cluster};
+use crate::wakeup::Wakeup;
 use crate::{ConsumerConfig, Error};
 
 /// An automatic commit runs in the background. Later commits wait for it, lest it overtake them.
@@ -25,8 +25,8 @@ pub struct Shared {
     /// Present if there is a `group.id`.
     pub coordinator: Option<Rc<Coordinator>>,
     pub assignment: RefCell<Assignment>,
-    /// Asked when a partition lacks a leader or an offset.
-    pub locate: Errand,
+    /// Requested when a partition lacks a leader or an offset.
+    pub lookup_needed: Wakeup,
     /// The brokers that have a fetcher.
     pub fetchers: RefCell<HashSet<Address>>,
     pub fetcher_wake: Notify,
@@ -34,7 +34,7 @@ pub struct Shared {
     /// A failure that retrying will not cure, for `poll` to report.
     pub failure: Cell<Option<Error>>,
     /// The last failure that is being retried, to explain timeouts.
-    pub trouble: RefCell<Option<Error>>,
+    pub last_error: RefCell<Option<Error>>,
     pub is_dropped: Cell<bool>,
     pub dropped: Notify,
 }
@@ -48,27 +48,27 @@ impl Shared {
             assignment: RefCell::new(Assignment::new(config.clone())),
             config,
             cluster,
-            locate: Errand::default(),
+            lookup_needed: Wakeup::default(),
             fetchers: RefCell::default(),
             fetcher_wake: Notify::new(),
             poll_wake: Rc::default(),
             failure: Cell::new(None),
-            trouble: RefCell::default(),
+            last_error: RefCell::default(),
             is_dropped: Cell::new(false),
             dropped: Notify::new(),
         }
     }
 
-    /// Lets the tasks know that partitions or cursors have changed.
-    pub fn cursors_moved(&self) {
-        self.locate.ask();
+    /// Lets the tasks know that partitions or positions have changed.
+    pub fn positions_changed(&self) {
+        self.lookup_needed.request();
         self.fetcher_wake.notify();
     }
 
-    pub fn note_failure(&self, failure: Error) {
+    pub fn record_failure(&self, failure: Error) {
         if failure.is_retriable() {
             tracing::debug!("the consumer will try again: {failure}");
-            self.trouble.replace(Some(failure));
+            self.last_error.replace(Some(failure));
         } else {
             self.failure.set(Some(failure));
             self.poll_wake.notify();

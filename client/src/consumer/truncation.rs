@@ -1,5 +1,5 @@
-//! Notices that a log has been cut back below a consumer, as by an unclean election. Other records may be at those offsets
-//! by now, and reading on would miss them. A cut always brings a new leader epoch, so the leader is asked only then.
+//! Notices that a log has been truncated below a consumer, as by an unclean election. Other records may be at those offsets
+//! by now, and reading on would miss them. A truncation always brings a new leader epoch, so the leader is asked only then.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use ringlog_protocol::messages::offset_for_leader_epoch::{
 };
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 
-use super::assignment::{Cursor, Version};
+use super::assignment::{FetchState, Version};
 use super::shared::Shared;
 use crate::TopicPartition;
 use crate::error::{Error, Result};
@@ -20,18 +20,18 @@ use crate::types::by_topic;
 /// In place of a broker's id.
 const CONSUMER: i32 = -1;
 
-/// Moves the cursors of the partitions that have been cut, which makes their part of `response` void.
+/// Moves the positions of the partitions that have been truncated, which makes their part of `response` void.
 pub async fn check(
     shared: &Shared,
     connection: &Connection,
     response: &FetchResponse,
-    asked_in: Version,
+    requested_at: Version,
 ) -> Result<()> {
-    let doubted = doubted(shared, response, asked_in);
-    if doubted.is_empty() || !connection.offers::<OffsetForLeaderEpochRequest>() {
+    let to_validate = to_validate(shared, response, requested_at);
+    if to_validate.is_empty() || !connection.offers::<OffsetForLeaderEpochRequest>() {
         return Ok(());
     }
-    let partitions = doubted.iter().map(|(name, &leader_epoch)| {
+    let partitions = to_validate.iter().map(|(name, &leader_epoch)| {
         (
             name,
             OffsetForLeaderPartition {
@@ -54,12 +54,12 @@ pub async fn check(
             if end.error_code.is_retriable() {
                 return Err(Error::broker(format_args!("check {name}"), end.error_code, None));
             }
-            if let Some(partition) = assignment.unmoved(&name, asked_in)
-                && let Cursor::At { fetch_offset, .. } = partition.cursor
+            if let Some(partition) = assignment.unchanged_since(&name, requested_at)
+                && let FetchState::At { fetch_offset, .. } = partition.fetch_state
                 && end.error_code.is_ok()
                 && (0..fetch_offset).contains(&end.end_offset)
             {
-                assignment.cut_back(&name, end.end_offset);
+                assignment.truncate(&name, end.end_offset);
             }
         }
     }
@@ -67,27 +67,27 @@ pub async fn check(
 }
 
 /// The partitions whose answer does not go on in the epoch of their last batch, each with that epoch.
-fn doubted(
+fn to_validate(
     shared: &Shared,
     response: &FetchResponse,
-    asked_in: Version,
+    requested_at: Version,
 ) -> BTreeMap<TopicPartition, i32> {
-    let (assignment, mut doubted) = (&mut *shared.assignment.borrow_mut(), BTreeMap::new());
-    let has_news = |data: &&PartitionData| {
+    let (assignment, mut to_validate) = (&mut *shared.assignment.borrow_mut(), BTreeMap::new());
+    let has_data = |data: &&PartitionData| {
         !data.records.is_empty() || data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE
     };
     for topic in &response.responses {
         let first = TopicPartition::new(&topic.topic, 0);
-        for data in topic.partitions.iter().filter(has_news) {
+        for data in topic.partitions.iter().filter(has_data) {
             let name = first.sibling(data.partition_index);
             let header = BatchHeader::parse(data.records.as_slice());
             if let Some(epoch @ 0..) =
-                assignment.unmoved(&name, asked_in).and_then(|it| it.last_epoch)
+                assignment.unchanged_since(&name, requested_at).and_then(|it| it.last_epoch)
                 && !header.is_ok_and(|header| header.partition_leader_epoch() == LeaderEpoch(epoch))
             {
-                doubted.insert(name, epoch);
+                to_validate.insert(name, epoch);
             }
         }
     }
-    doubted
+    to_validate
 }

@@ -7,14 +7,14 @@ use crate::config::Assignor;
 
 /// A topic, as an assignor sees it.
 #[derive(Debug, Default)]
-pub struct Demand {
+pub struct TopicSubscribers {
     pub partition_count: usize,
     /// The members that want it, as ascending indexes into the group's ordered members.
     pub subscribers: Vec<usize>,
 }
 
 /// One member's partitions, by topic.
-pub type Share<'a> = BTreeMap<&'a str, Vec<i32>>;
+pub type MemberAssignment<'a> = BTreeMap<&'a str, Vec<i32>>;
 
 impl Assignor {
     /// The name by which members agree on it.
@@ -29,25 +29,25 @@ impl Assignor {
     pub(super) fn assign(
         self,
         member_count: usize,
-        topics: &BTreeMap<String, Demand>,
-    ) -> Vec<Share<'_>> {
-        let mut shares = vec![Share::new(); member_count];
+        topics: &BTreeMap<String, TopicSubscribers>,
+    ) -> Vec<MemberAssignment<'_>> {
+        let mut by_member = vec![MemberAssignment::new(); member_count];
         let mut next_member = 0;
-        for (topic, demand) in topics {
-            for partition in 0..demand.partition_count {
+        for (topic, subscribed) in topics {
+            for partition in 0..subscribed.partition_count {
                 let member = match self {
-                    Self::Range => demand.range_owner(partition),
-                    Self::RoundRobin => demand.first_subscriber_from(next_member),
+                    Self::Range => subscribed.range_owner(partition),
+                    Self::RoundRobin => subscribed.first_subscriber_from(next_member),
                 };
                 next_member = member + 1;
-                shares[member].entry(topic).or_default().push(partition as i32);
+                by_member[member].entry(topic).or_default().push(partition as i32);
             }
         }
-        shares
+        by_member
     }
 }
 
-impl Demand {
+impl TopicSubscribers {
     /// Each subscriber gets one run of partitions; the first few runs are longer by one.
     fn range_owner(&self, partition: usize) -> usize {
         let run = self.partition_count / self.subscribers.len();
@@ -70,17 +70,20 @@ impl Demand {
 mod tests {
     use super::*;
 
-    /// Each topic is a name, a partition count and its subscribers. A share reads like "a0 a1 b0".
+    /// Each topic is a name, a partition count and its subscribers. An assignment reads like "a0 a1 b0".
     fn assign(
         assignor: Assignor,
         members: usize,
         topics: &[(&str, usize, &[usize])],
     ) -> Vec<String> {
         let topics = topics.iter().map(|&(name, partition_count, subscribers)| {
-            (name.to_owned(), Demand { partition_count, subscribers: subscribers.to_vec() })
+            (
+                name.to_owned(),
+                TopicSubscribers { partition_count, subscribers: subscribers.to_vec() },
+            )
         });
-        let describe = |share: Share<'_>| {
-            let partitions = share.iter().flat_map(|(topic, partitions)| {
+        let describe = |assigned: MemberAssignment<'_>| {
+            let partitions = assigned.iter().flat_map(|(topic, partitions)| {
                 partitions.iter().map(move |partition| format!("{topic}{partition}"))
             });
             partitions.collect::<Vec<_>>().join(" ")
@@ -90,14 +93,14 @@ mod tests {
 
     #[test]
     fn range_gives_the_remainder_of_each_topic_to_the_first_members() {
-        let shares = assign(Assignor::Range, 3, &[("a", 8, &[0, 1, 2]), ("b", 1, &[1, 2])]);
-        assert_eq!(shares, ["a0 a1 a2", "a3 a4 a5 b0", "a6 a7"]);
+        let by_member = assign(Assignor::Range, 3, &[("a", 8, &[0, 1, 2]), ("b", 1, &[1, 2])]);
+        assert_eq!(by_member, ["a0 a1 a2", "a3 a4 a5 b0", "a6 a7"]);
     }
 
     #[test]
     fn round_robin_carries_its_turn_from_topic_to_topic() {
-        let shares = assign(Assignor::RoundRobin, 2, &[("a", 3, &[0, 1]), ("b", 3, &[0, 1])]);
-        assert_eq!(shares, ["a0 a2 b1", "a1 b0 b2"]);
+        let by_member = assign(Assignor::RoundRobin, 2, &[("a", 3, &[0, 1]), ("b", 3, &[0, 1])]);
+        assert_eq!(by_member, ["a0 a2 b1", "a1 b0 b2"]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The broker in charge of one group, and the offsets that it stores. Each method is one attempt.
+//! One group's coordinator, and the offsets that it stores. Each method is one attempt.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +13,7 @@ use ringlog_protocol::{ErrorCode, Request};
 
 use crate::TopicPartition;
 use crate::error::{Error, Result};
-use crate::net::{Charge, Cluster, CoordinatorLink};
+use crate::net::{Cluster, CoordinatorClient, CoordinatorType};
 use crate::types::by_topic;
 
 /// For each partition, the offset of the next record to read.
@@ -56,19 +56,19 @@ impl Generation {
 pub struct Coordinator {
     pub cluster: Rc<Cluster>,
     pub group_id: String,
-    link: CoordinatorLink,
+    client: CoordinatorClient,
 }
 
 impl Coordinator {
     pub fn new(cluster: Rc<Cluster>, group_id: &str) -> Self {
-        let link = CoordinatorLink::new(cluster.clone(), Charge::Group, group_id);
-        Self { cluster, group_id: group_id.to_owned(), link }
+        let client = CoordinatorClient::new(cluster.clone(), CoordinatorType::Group, group_id);
+        Self { cluster, group_id: group_id.to_owned(), client }
     }
 
     /// For a caller that visits many groups, and should not connect and log in anew for each.
     pub fn on_shared_connection(cluster: Rc<Cluster>, group_id: &str) -> Self {
         let mut coordinator = Self::new(cluster, group_id);
-        coordinator.link.is_shared = true;
+        coordinator.client.is_shared = true;
         coordinator
     }
 
@@ -77,18 +77,18 @@ impl Coordinator {
     where
         R: Request<Response: Default>,
     {
-        let connection = self.link.connection().await?;
+        let connection = self.client.connection().await?;
         connection.send_held(request, hold).await
     }
 
     /// Turns a code into a result, and looks for the coordinator anew if it says so.
     pub fn check(&self, code: ErrorCode, action: impl fmt::Display) -> Result<()> {
-        self.link.check(code, action)
+        self.client.check(code, action)
     }
 
     /// Makes the next request use a new connection.
-    pub fn hang_up(&self) {
-        self.link.hang_up();
+    pub fn disconnect(&self) {
+        self.client.disconnect();
     }
 
     pub async fn commit(&self, generation: &Generation, offsets: &Offsets) -> Result<()> {

@@ -12,7 +12,7 @@ use ringlog_protocol::messages::join_group::{
 use ringlog_protocol::messages::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 use ringlog_protocol::{ErrorCode, Message};
 
-use super::assignor::{Demand, Share};
+use super::assignor::{MemberAssignment, TopicSubscribers};
 use super::{Coordinator, Generation};
 use crate::error::{Error, Result};
 use crate::{ConsumerConfig, TopicPartition};
@@ -27,8 +27,8 @@ pub type PartitionCounts = BTreeMap<String, usize>;
 /// The outcome of a round.
 pub struct Joined {
     pub partitions: Vec<TopicPartition>,
-    /// For the leader, what it shared out. Empty for the others.
-    pub shared_out: PartitionCounts,
+    /// For the leader, the partition counts that it assigned by. Empty for the others.
+    pub assigned_counts: PartitionCounts,
 }
 
 /// Joins with the member id in `generation`, which is updated as soon as the coordinator gives a
@@ -53,8 +53,8 @@ pub async fn join(
     generation
         .replace(Generation { id: joined.generation_id, member_id: joined.member_id.clone() });
 
-    let (assignments, shared_out) = if joined.leader == joined.member_id {
-        lead(coordinator, config, &joined).await?
+    let (assignments, assigned_counts) = if joined.leader == joined.member_id {
+        assign_partitions(coordinator, config, &joined).await?
     } else {
         Default::default()
     };
@@ -69,7 +69,7 @@ pub async fn join(
     };
     let synced = coordinator.ask(&request, hold).await?;
     coordinator.check(synced.error_code, "get an assignment from")?;
-    Ok(Joined { partitions: decode_share(&synced.assignment)?, shared_out })
+    Ok(Joined { partitions: decode_assignment(&synced.assignment)?, assigned_counts })
 }
 
 fn join_request(
@@ -98,7 +98,7 @@ fn join_request(
     }
 }
 
-async fn lead(
+async fn assign_partitions(
     coordinator: &Coordinator,
     config: &ConsumerConfig,
     joined: &JoinGroupResponse,
@@ -112,7 +112,7 @@ async fn lead(
     // Java's order: static members first, by instance id, then the others by member id.
     let mut members: Vec<_> = joined.members.iter().collect();
     members.sort_by_key(|m| (m.group_instance_id.is_none(), &m.group_instance_id, &m.member_id));
-    let mut topics: BTreeMap<String, Demand> = BTreeMap::new();
+    let mut topics: BTreeMap<String, TopicSubscribers> = BTreeMap::new();
     for (index, member) in members.iter().enumerate() {
         let subscription: ConsumerProtocolSubscription = decode(&member.metadata, "subscription")?;
         for topic in BTreeSet::from_iter(subscription.topics) {
@@ -120,13 +120,13 @@ async fn lead(
         }
     }
     let counts = count_partitions(coordinator, config, topics.keys()).await?;
-    for (demand, &count) in topics.values_mut().zip(counts.values()) {
-        demand.partition_count = count;
+    for (subscribed, &count) in topics.values_mut().zip(counts.values()) {
+        subscribed.partition_count = count;
     }
-    let shares = members.iter().zip(assignor.assign(members.len(), &topics));
-    let assignments = shares.map(|(member, share)| SyncGroupRequestAssignment {
+    let by_member = members.iter().zip(assignor.assign(members.len(), &topics));
+    let assignments = by_member.map(|(member, assigned)| SyncGroupRequestAssignment {
         member_id: member.member_id.clone(),
-        assignment: encode_share(share),
+        assignment: encode_assignment(assigned),
     });
     Ok((assignments.collect(), counts))
 }
@@ -141,16 +141,15 @@ pub async fn count_partitions(
     Ok(topics.map(|topic| (topic.clone(), count(topic))).collect())
 }
 
-fn encode_share(share: Share<'_>) -> Bytes {
-    let topics = share.into_iter().map(|(topic, partitions)| consumer_protocol::TopicPartition {
-        topic: topic.to_owned(),
-        partitions,
+fn encode_assignment(assigned: MemberAssignment<'_>) -> Bytes {
+    let topics = assigned.into_iter().map(|(topic, partitions)| {
+        consumer_protocol::TopicPartition { topic: topic.to_owned(), partitions }
     });
     ConsumerProtocolAssignment { assigned_partitions: topics.collect(), user_data: None }
         .to_versioned_bytes(CONSUMER_PROTOCOL_VERSION)
 }
 
-fn decode_share(bytes: &[u8]) -> Result<Vec<TopicPartition>> {
+fn decode_assignment(bytes: &[u8]) -> Result<Vec<TopicPartition>> {
     // The coordinator gives no bytes at all to a member that the leader left out.
     if bytes.is_empty() {
         return Ok(Vec::new());

@@ -80,7 +80,7 @@ impl Membership {
     pub fn subscribe(&self, topics: BTreeSet<String>) {
         if *self.topics.borrow() != topics {
             self.topics.replace(topics);
-            self.ask_for_rebalance();
+            self.request_rejoin();
         }
     }
 
@@ -141,7 +141,7 @@ impl Membership {
         matches!(*self.phase.borrow(), Phase::Joining(_))
     }
 
-    fn ask_for_rebalance(&self) {
+    fn request_rejoin(&self) {
         let next = match *self.phase.borrow() {
             Phase::Stable => Phase::Revoking,
             Phase::Assigned(_) => Phase::Joining(Offsets::new()),
@@ -154,17 +154,17 @@ impl Membership {
         let take_part = async {
             loop {
                 self.task_wake.until(|| self.is_joining()).await;
-                let shared_out = self.join().await;
-                self.keep_alive(shared_out).await;
+                let assigned_counts = self.join().await;
+                self.send_heartbeats(assigned_counts).await;
             }
         };
         self.task_wake.until(|| self.leaving.get()).or(take_part).await;
         if self.is_joining() {
-            // The coordinator would not read the goodbye until it had answered the join.
-            self.coordinator.hang_up();
+            // The coordinator would not read LeaveGroup until it had answered the join.
+            self.coordinator.disconnect();
         }
         self.commit_last_offsets().await;
-        self.say_goodbye().await;
+        self.leave_group().await;
         self.enter(Phase::Left);
     }
 
@@ -194,7 +194,7 @@ impl Membership {
                     Ok(_) if topics != *self.topics.borrow() => continue,
                     Ok(joined) => {
                         self.enter(Phase::Assigned(joined.partitions));
-                        return joined.shared_out;
+                        return joined.assigned_counts;
                     }
                     Err(failure) => failure,
                 };
@@ -215,7 +215,7 @@ impl Membership {
     }
 
     /// Sends heartbeats until `poll` releases the partitions, or they are lost.
-    async fn keep_alive(&self, shared_out: PartitionCounts) {
+    async fn send_heartbeats(&self, assigned_counts: PartitionCounts) {
         let config = &self.config;
         let (mut heard_at, mut counted_at) = (Instant::now(), Instant::now());
         let mut pause = config.heartbeat_interval;
@@ -226,7 +226,7 @@ impl Membership {
                     "leaving the group: poll was not called within max.poll.interval.ms"
                 );
                 self.enter(Phase::Lost);
-                return self.say_goodbye().await;
+                return self.leave_group().await;
             }
             pause = config.heartbeat_interval;
             let session_end = heard_at + config.session_timeout;
@@ -236,18 +236,18 @@ impl Membership {
                 Ok(Err(failure)) => return self.lose(&failure),
                 Err(_) => return self.lose(&"no heartbeat was answered within session.timeout.ms"),
             }
-            // The leader alone knows what was shared out, so it alone can notice new partitions.
-            let awaits_topic = shared_out.values().any(|&count| count == 0);
+            // The leader alone knows what was assigned, so it alone can notice new partitions.
+            let awaits_topic = assigned_counts.values().any(|&count| count == 0);
             if awaits_topic || counted_at.elapsed() >= config.client.metadata_max_age {
                 counted_at = Instant::now();
-                self.rebalance_if_changed(&shared_out).await;
+                self.rebalance_if_changed(&assigned_counts).await;
             }
         }
     }
 
     fn lose(&self, reason: &dyn std::fmt::Display) {
         tracing::warn!("the consumer's partitions are lost: {reason}");
-        self.coordinator.hang_up();
+        self.coordinator.disconnect();
         if !self.is_joining() {
             self.enter(Phase::Lost);
         }
@@ -263,26 +263,26 @@ impl Membership {
         };
         let code = self.coordinator.ask(&request, Duration::ZERO).await?.error_code;
         if code == ErrorCode::REBALANCE_IN_PROGRESS {
-            self.ask_for_rebalance();
+            self.request_rejoin();
             return Ok(());
         }
         self.coordinator.check(code, "stay in")
     }
 
-    async fn rebalance_if_changed(&self, shared_out: &PartitionCounts) {
-        if shared_out.is_empty() {
+    async fn rebalance_if_changed(&self, assigned_counts: &PartitionCounts) {
+        if assigned_counts.is_empty() {
             return;
         }
-        let counting = count_partitions(&self.coordinator, &self.config, shared_out.keys());
+        let counting = count_partitions(&self.coordinator, &self.config, assigned_counts.keys());
         if let Ok(Ok(counts)) = timeout(self.config.heartbeat_interval, counting).await
-            && counts != *shared_out
+            && counts != *assigned_counts
         {
-            self.ask_for_rebalance();
+            self.request_rejoin();
         }
     }
 
     /// One attempt: if it fails, the session runs out instead.
-    async fn say_goodbye(&self) {
+    async fn leave_group(&self) {
         let member_id = self.generation.replace(Generation::NONE).member_id;
         if member_id.is_empty() {
             return;

@@ -1,5 +1,5 @@
-//! The way into a cluster: which brokers exist, shared connections to them for quick requests,
-//! who leads each partition, and patient retrying. Requests that a broker may hold, and bulk
+//! A client's view of a cluster: which brokers exist, shared connections to them for quick requests,
+//! who leads each partition, and retries. Requests that a broker may hold, and bulk
 //! traffic, go over connections of their own.
 
 use std::cell::RefCell;
@@ -15,8 +15,8 @@ use ringlog_protocol::{ErrorCode, Request};
 use ringlog_runtime::{sleep, timeout};
 
 use super::connection::Connection;
+use super::leader_epochs::LeaderEpochCache;
 use super::pool::ConnectionPool;
-use super::reigns::Reigns;
 use crate::TopicPartition;
 use crate::config::ClientConfig;
 use crate::error::{Error, Result, TimeLimit, check};
@@ -25,13 +25,13 @@ use crate::error::{Error, Result, TimeLimit, check};
 pub type Address = Rc<str>;
 
 /// How long a look-up waits for one broker while there are others to ask.
-const LOOK_UP_PATIENCE: Duration = Duration::from_secs(1);
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Cluster {
     pub config: ClientConfig,
     brokers: RefCell<HashMap<i32, Address>>,
     pool: ConnectionPool,
-    reigns: RefCell<Reigns>,
+    leader_epochs: RefCell<LeaderEpochCache>,
 }
 
 impl Cluster {
@@ -41,7 +41,7 @@ impl Cluster {
             config: config.clone(),
             brokers: RefCell::default(),
             pool: ConnectionPool::new(config.connection.clone()),
-            reigns: RefCell::default(),
+            leader_epochs: RefCell::default(),
         })
     }
 
@@ -97,7 +97,7 @@ impl Cluster {
         let candidates = self.candidates();
         let (last, others) = candidates.split_last().expect("there is a bootstrap server");
         for address in others {
-            if let Ok(Ok(response)) = timeout(LOOK_UP_PATIENCE, ask(address)).await {
+            if let Ok(Ok(response)) = timeout(LOOK_UP_TIMEOUT, ask(address)).await {
                 return Ok(response);
             }
         }
@@ -156,10 +156,10 @@ impl Cluster {
         let code = if empty { ErrorCode::LEADER_NOT_AVAILABLE } else { topic.error_code };
         check(code, format_args!("find topic {name:?}"))?;
         let mut leaders = vec![None; topic.partitions.len()];
-        let reigns = &mut *self.reigns.borrow_mut();
+        let leader_epochs = &mut *self.leader_epochs.borrow_mut();
         for partition in &topic.partitions {
             if let Some(leader) = leaders.get_mut(partition.partition_index as usize) {
-                *leader = self.address_of(reigns.leader(topic, partition));
+                *leader = self.address_of(leader_epochs.leader(topic, partition));
             }
         }
         Ok(leaders)

@@ -9,7 +9,7 @@ use ringlog_protocol::messages::sasl_authenticate::SaslAuthenticateRequest;
 use ringlog_protocol::{Request, split_address};
 use ringlog_runtime::{Socket, Stream, timeout, unblock};
 
-use super::link::Link;
+use super::channel::Channel;
 use super::login;
 use super::reply::Reply;
 use super::versions::Versions;
@@ -20,7 +20,7 @@ use crate::error::{Error, Result, check};
 /// earlier responses. Any failure, a late response included, ends the connection and fails all
 /// requests on it; so does dropping it.
 pub struct Connection {
-    link: Rc<Link>,
+    channel: Rc<Channel>,
     versions: Versions,
 }
 
@@ -37,14 +37,16 @@ impl Connection {
         let unreachable = |cause| Error::network(address, cause);
         let malformed = || io::Error::new(io::ErrorKind::InvalidInput, "that is not HOST:PORT");
         let (host, port) = split_address(address).ok_or_else(malformed).map_err(unreachable)?;
-        let patience = config.setup_timeout.duration;
-        let socket = Socket::connect(host, port, patience).await.map_err(unreachable)?;
+        let connect_timeout = config.setup_timeout.duration;
+        let socket = Socket::connect(host, port, connect_timeout).await.map_err(unreachable)?;
         let stream = Stream::new(socket, None);
         if config.protocol.uses_tls() {
             secure(&stream, host, config).await.map_err(unreachable)?;
         }
-        let mut connection =
-            Self { link: Link::start(address, config, stream), versions: Versions::default() };
+        let mut connection = Self {
+            channel: Channel::start(address, config, stream),
+            versions: Versions::default(),
+        };
         // Every broker answers version 0, and later ones add nothing that this client uses.
         let request = ApiVersionsRequest::default();
         let response = connection.queue(&request, Ok(0), true, Duration::ZERO).await?;
@@ -52,8 +54,9 @@ impl Connection {
         connection.versions = Versions::new(&response);
         if config.protocol.uses_sasl() {
             let version = connection.versions.choose::<SaslAuthenticateRequest>();
-            let link = &connection.link;
-            login::log_in(link, version.map_err(|reason| link.violation(reason))?).await?;
+            let channel = &connection.channel;
+            login::log_in(channel, version.map_err(|reason| channel.protocol_error(reason))?)
+                .await?;
         }
         Ok(connection)
     }
@@ -97,7 +100,7 @@ impl Connection {
 
     /// Whether the connection has failed, so that every request would.
     pub fn is_closed(&self) -> bool {
-        self.link.is_closed()
+        self.channel.is_closed()
     }
 
     fn queue<R: Request>(
@@ -107,21 +110,21 @@ impl Connection {
         expects_response: bool,
         hold: Duration,
     ) -> Reply<R::Response> {
-        login::renew_if_due(&self.link);
-        Reply::to(&self.link, request, version, expects_response, hold)
+        login::reauthenticate_if_due(&self.channel);
+        Reply::to(&self.channel, request, version, expects_response, hold)
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         let cause = io::Error::new(io::ErrorKind::ConnectionAborted, "the client hung up");
-        self.link.close(Error::network(&self.link.address, cause));
+        self.channel.close(Error::network(&self.channel.address, cause));
     }
 }
 
 impl fmt::Debug for Connection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Connection").field(&self.link.address).finish()
+        formatter.debug_tuple("Connection").field(&self.channel.address).finish()
     }
 }
 

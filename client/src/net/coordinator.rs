@@ -1,5 +1,5 @@
-//! The way to the broker in charge of one group or one transactional id: finding it, and finding
-//! it again when it moves.
+//! The connection to the coordinator of one group or one transactional id, which is looked up
+//! again when it moves.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -11,30 +11,30 @@ use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
 use super::{Cluster, Connection};
 use crate::error::{Result, check};
 
-/// What a coordinator is in charge of. The numbers are the protocol's.
+/// The `key_type` of a FindCoordinator request.
 #[derive(Clone, Copy)]
-pub enum Charge {
+pub enum CoordinatorType {
     Group = 0,
-    Transactions = 1,
+    Transaction = 1,
 }
 
-pub struct CoordinatorLink {
+pub struct CoordinatorClient {
     pub cluster: Rc<Cluster>,
     /// The group's id, or the transactional id.
     pub key: String,
     /// Whether it uses the cluster's shared connection, which only requests that are never held may do.
     pub is_shared: bool,
-    charge: Charge,
+    coordinator_type: CoordinatorType,
     connection: RefCell<Option<Rc<Connection>>>,
 }
 
-impl CoordinatorLink {
-    pub fn new(cluster: Rc<Cluster>, charge: Charge, key: &str) -> Self {
+impl CoordinatorClient {
+    pub fn new(cluster: Rc<Cluster>, coordinator_type: CoordinatorType, key: &str) -> Self {
         Self {
             cluster,
             key: key.to_owned(),
             is_shared: false,
-            charge,
+            coordinator_type,
             connection: RefCell::default(),
         }
     }
@@ -42,17 +42,17 @@ impl CoordinatorLink {
     /// Turns a code into a result, and looks for the coordinator anew if it says so.
     pub fn check(&self, code: ErrorCode, action: impl fmt::Display) -> Result<()> {
         if matches!(code, ErrorCode::NOT_COORDINATOR | ErrorCode::COORDINATOR_NOT_AVAILABLE) {
-            self.hang_up();
+            self.disconnect();
         }
-        let noun = match self.charge {
-            Charge::Group => "group",
-            Charge::Transactions => "transactional id",
+        let noun = match self.coordinator_type {
+            CoordinatorType::Group => "group",
+            CoordinatorType::Transaction => "transactional id",
         };
         check(code, format_args!("{action} {noun} {:?}", self.key))
     }
 
     /// Makes the next request use a new connection.
-    pub fn hang_up(&self) {
+    pub fn disconnect(&self) {
         self.connection.take();
     }
 
@@ -60,7 +60,7 @@ impl CoordinatorLink {
         if let Some(open) = self.connection.borrow().as_ref().filter(|c| !c.is_closed()) {
             return Ok(open.clone());
         }
-        let (key, key_type) = (self.key.clone(), self.charge as i8);
+        let (key, key_type) = (self.key.clone(), self.coordinator_type as i8);
         let request = FindCoordinatorRequest { key, key_type, ..Default::default() };
         let found = self.cluster.ask_any(&request).await?;
         self.check(found.error_code, "find the coordinator of")?;

@@ -10,27 +10,27 @@ use ringlog_protocol::{ErrorCode, Request};
 use ringlog_runtime::{spawn, unblock};
 use ringlog_security::sasl::ClientLogin;
 
-use super::link::{Link, Renewal};
+use super::channel::{Channel, Reauthentication};
 use super::reply::Reply;
 use crate::error::{Error, Result, check};
 
 /// The first after which a login's messages travel as requests, and can be answered with a reason.
 const HANDSHAKE_VERSION: i16 = 1;
 
-/// How much of a session passes before the next request has it renewed. The rest is for requests
+/// How much of a session passes before the next request has it re-authenticated. The rest is for requests
 /// that are under way.
-const RENEWED_AFTER: f64 = 0.75;
+const REAUTHENTICATE_AFTER: f64 = 0.75;
 
-pub(super) async fn log_in(link: &Rc<Link>, version: i16) -> Result<()> {
-    let (credentials, began) = (link.config.sasl.credentials()?, Instant::now());
+pub(super) async fn log_in(channel: &Rc<Channel>, version: i16) -> Result<()> {
+    let (credentials, began) = (channel.config.sasl.credentials()?, Instant::now());
     let refused = |reason: &dyn std::fmt::Display| {
-        let (address, user) = (link.address.escape_debug(), &credentials.account.user);
+        let (address, user) = (channel.address.escape_debug(), &credentials.account.user);
         Error::Authentication(format!("cannot log in to {address} as {user:?}: {reason}"))
     };
 
     let mechanism = credentials.mechanism;
     let request = SaslHandshakeRequest { mechanism: mechanism.to_string() };
-    let offer = send(link, &request, HANDSHAKE_VERSION).await?;
+    let offer = send(channel, &request, HANDSHAKE_VERSION).await?;
     match offer.error_code {
         ErrorCode::UNSUPPORTED_SASL_MECHANISM => {
             let offered = offer.mechanisms;
@@ -49,7 +49,7 @@ pub(super) async fn log_in(link: &Rc<Link>, version: i16) -> Result<()> {
     let (mut login, mut message) = ClientLogin::start(&credentials);
     let lifetime_ms = loop {
         let request = SaslAuthenticateRequest { auth_bytes: message.into() };
-        let response = send(link, &request, version).await?;
+        let response = send(channel, &request, version).await?;
         if response.error_code != ErrorCode::NONE {
             let reason = response.error_message.unwrap_or_else(|| response.error_code.to_string());
             return Err(refused(&reason.escape_debug()));
@@ -65,25 +65,30 @@ pub(super) async fn log_in(link: &Rc<Link>, version: i16) -> Result<()> {
         }
     };
     let lifetime = (lifetime_ms > 0).then(|| Duration::from_millis(lifetime_ms as u64));
-    let due = lifetime.and_then(|lifetime| began.checked_add(lifetime.mul_f64(RENEWED_AFTER)));
-    link.renewal.set(due.map(|due| Renewal { due, version }));
+    let due =
+        lifetime.and_then(|lifetime| began.checked_add(lifetime.mul_f64(REAUTHENTICATE_AFTER)));
+    channel.reauthentication.set(due.map(|due| Reauthentication { due, version }));
     Ok(())
 }
 
 /// Only a connection that is in use logs in again, so that an idle one can be closed as idle.
-pub(super) fn renew_if_due(link: &Rc<Link>) {
-    let Some(renewal) = link.renewal.get().filter(|it| it.due <= Instant::now()) else { return };
-    link.renewal.set(None);
-    link.defer_requests();
-    let link = link.clone();
+pub(super) fn reauthenticate_if_due(channel: &Rc<Channel>) {
+    let Some(reauthentication) =
+        channel.reauthentication.get().filter(|it| it.due <= Instant::now())
+    else {
+        return;
+    };
+    channel.reauthentication.set(None);
+    channel.defer_requests();
+    let channel = channel.clone();
     spawn(async move {
-        match log_in(&link, renewal.version).await {
-            Ok(()) => link.resume_requests(),
-            Err(error) => link.close(error),
+        match log_in(&channel, reauthentication.version).await {
+            Ok(()) => channel.resume_requests(),
+            Err(error) => channel.close(error),
         }
     });
 }
 
-fn send<R: Request>(link: &Rc<Link>, request: &R, version: i16) -> Reply<R::Response> {
-    Reply::to(link, request, Ok(version), true, Duration::ZERO)
+fn send<R: Request>(channel: &Rc<Channel>, request: &R, version: i16) -> Reply<R::Response> {
+    Reply::to(channel, request, Ok(version), true, Duration::ZERO)
 }

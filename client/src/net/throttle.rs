@@ -13,7 +13,7 @@ const FIRST_FETCH_THAT_PAUSES: i16 = 8;
 /// The longest that a broker is obeyed, so that a wild figure cannot silence a connection for days.
 const PAUSE_MAX: Duration = Duration::from_secs(300);
 
-pub(super) fn pause_asked_by(response: &dyn Any, version: i16) -> Option<Duration> {
+pub(super) fn throttle_time(response: &dyn Any, version: i16) -> Option<Duration> {
     let pause_ms = match response.downcast_ref::<ProduceResponse>() {
         Some(response) if version >= FIRST_PRODUCE_THAT_PAUSES => response.throttle_time_ms,
         _ if version >= FIRST_FETCH_THAT_PAUSES => {

@@ -1,5 +1,5 @@
 //! Gathers records into batches within `buffer.memory`, and decides what leaves for which broker
-//! when. It does no I/O; the senders and the steward do.
+//! when. It does no I/O; the senders and the background task do.
 
 mod transaction;
 
@@ -11,17 +11,17 @@ use bytes::Bytes;
 use ringlog_protocol::batch::{BatchBuilder, HEADER_BYTES, ProducerStamp, Scratch};
 
 use super::batch::{Batch, Body, Payload};
+use super::broker_queue::{BrokerQueue, Slot};
 use super::delivery::Delivery;
-use super::lane::{Lane, Slot};
 use super::queue::Attempt;
 use super::topics::Topics;
-use crate::errand::Errand;
 use crate::error::{Error, Result};
 use crate::net::Address;
+use crate::wakeup::Wakeup;
 use crate::{ProducerConfig, TopicPartition};
 
 /// A batch on its way into a request.
-pub struct Departure {
+pub struct ReadyBatch {
     pub slot: Slot,
     pub partition: TopicPartition,
     pub attempt: Attempt,
@@ -37,12 +37,12 @@ pub struct Finished {
 
 pub struct Accumulator {
     pub topics: Topics,
-    /// Asked when the steward must find leaders or a new producer id.
-    pub refresh: Rc<Errand>,
-    /// Asked when there are newcomers.
-    pub enlist: Rc<Errand>,
+    /// Requested when the background task must find leaders or a new producer id.
+    pub metadata_update: Rc<Wakeup>,
+    /// Requested when there are new partitions.
+    pub add_partitions: Rc<Wakeup>,
     /// The partitions that wait to be added to the transaction; `None` if none ever has to.
-    newcomers: Option<Vec<Slot>>,
+    new_partitions: Option<Vec<Slot>>,
     config: Rc<ProducerConfig>,
     idempotent: bool,
     keeps_tokens: bool,
@@ -51,10 +51,10 @@ pub struct Accumulator {
     free_bytes: usize,
     next_batch_id: u64,
     /// Batches with lower ids do not linger.
-    hurried_below_id: u64,
+    linger_from_id: u64,
     /// The first stamp of the producer's id; `None` while a new id is needed.
     producer: Option<ProducerStamp>,
-    lanes: HashMap<Address, Rc<Lane>>,
+    brokers: HashMap<Address, Rc<BrokerQueue>>,
     /// Measures a record as the first of a batch.
     empty_batch: BatchBuilder,
     scratch: Scratch,
@@ -66,17 +66,17 @@ impl Accumulator {
             config.batch_bytes.min(config.max_request_bytes).min(config.buffer_bytes);
         Self {
             topics: Topics::new(config.partitioning, batch_limit_bytes),
-            refresh: Rc::default(),
-            enlist: Rc::default(),
-            newcomers: None,
+            metadata_update: Rc::default(),
+            add_partitions: Rc::default(),
+            new_partitions: None,
             idempotent: config.is_idempotent(),
             keeps_tokens,
             batch_limit_bytes,
             free_bytes: config.buffer_bytes,
             next_batch_id: 0,
-            hurried_below_id: 0,
+            linger_from_id: 0,
             producer: Some(producer),
-            lanes: HashMap::new(),
+            brokers: HashMap::new(),
             empty_batch: BatchBuilder::new(),
             scratch: Scratch::new(),
             config,
@@ -176,46 +176,46 @@ impl Accumulator {
         Ok(Some(record_bytes))
     }
 
-    /// Tells the partition's lane when its next batch is due, if it has one that may leave.
+    /// Tells the partition's broker queue when its next batch is due, if it has one that may leave.
     fn schedule(&mut self, slot: Slot) {
         let partition = self.topics.partition(slot);
         let Some((batch, not_before)) = partition.queue.next_to_send(self.idempotent) else {
             return;
         };
-        let Some(lane) = &partition.lane else { return self.refresh.ask() };
-        let lingers = !batch.is_full && batch.id >= self.hurried_below_id;
+        let Some(broker) = &partition.broker else { return self.metadata_update.request() };
+        let lingers = !batch.is_full && batch.id >= self.linger_from_id;
         let due = if lingers { batch.created_at + self.config.linger } else { batch.created_at };
-        lane.bring_forward(not_before.map_or(due, |time| time.max(due)));
+        broker.bring_forward(not_before.map_or(due, |time| time.max(due)));
         if !partition.is_listed {
             partition.is_listed = true;
-            lane.waiting.borrow_mut().push_back(slot);
+            broker.waiting.borrow_mut().push_back(slot);
         }
     }
 
     /// Ends the lingering of every batch that exists now.
-    pub fn hurry(&mut self, now: Instant) {
-        self.hurried_below_id = self.next_batch_id;
-        for lane in self.lanes.values().filter(|lane| lane.due.get().is_some()) {
-            lane.bring_forward(now);
+    pub fn end_linger(&mut self, now: Instant) {
+        self.linger_from_id = self.next_batch_id;
+        for broker in self.brokers.values().filter(|broker| broker.due.get().is_some()) {
+            broker.bring_forward(now);
         }
     }
 
     /// The batches for one request. Once anything is due, lingering batches ride along.
-    pub fn drain(&mut self, lane: &Lane, now: Instant) -> Vec<Departure> {
-        lane.due.set(None);
+    pub fn drain(&mut self, broker: &BrokerQueue, now: Instant) -> Vec<ReadyBatch> {
+        broker.due.set(None);
         let Some(producer) = self.producer else { return Vec::new() };
-        let mut departures = Vec::new();
+        let mut batches = Vec::new();
         let mut request_bytes = 0;
-        let waiting_count = lane.waiting.borrow().len();
+        let waiting_count = broker.waiting.borrow().len();
         for _ in 0..waiting_count {
-            let slot = lane.waiting.borrow()[0];
+            let slot = broker.waiting.borrow()[0];
             let partition = self.topics.partition(slot);
             if let Some((batch, not_before)) = partition.queue.next_to_send(self.idempotent)
                 && not_before.is_none_or(|time| time <= now)
             {
                 request_bytes += batch.size_bytes();
-                if request_bytes > self.config.max_request_bytes && !departures.is_empty() {
-                    lane.due.set(Some(now));
+                if request_bytes > self.config.max_request_bytes && !batches.is_empty() {
+                    broker.due.set(Some(now));
                     break;
                 }
                 if batch.attempts == 0 {
@@ -223,7 +223,7 @@ impl Accumulator {
                 }
                 let (attempt, bytes) =
                     partition.queue.send(producer, self.config.compression, &mut self.scratch);
-                departures.push(Departure {
+                batches.push(ReadyBatch {
                     slot,
                     partition: partition.name.clone(),
                     attempt,
@@ -231,25 +231,25 @@ impl Accumulator {
                 });
             }
             partition.is_listed = false;
-            lane.waiting.borrow_mut().pop_front();
+            broker.waiting.borrow_mut().pop_front();
             self.schedule(slot);
         }
-        departures.sort_unstable_by_key(|departure| departure.slot);
-        departures
+        batches.sort_unstable_by_key(|ready| ready.slot);
+        batches
     }
 
-    /// Drops from a lane the partitions whose batches have expired, so that its sender does not go
+    /// Drops from a broker's queue the partitions whose batches have expired, so that its sender does not go
     /// on connecting for nothing.
-    pub fn tidy(&mut self, lane: &Lane) {
-        lane.due.set(None);
-        for slot in lane.waiting.take() {
+    pub fn drop_expired(&mut self, broker: &BrokerQueue) {
+        broker.due.set(None);
+        for slot in broker.waiting.take() {
             self.topics.partition(slot).is_listed = false;
             self.schedule(slot);
         }
     }
 
     /// Takes in how an attempt went.
-    pub fn settle(
+    pub fn complete(
         &mut self,
         (slot, attempt): (Slot, Attempt),
         result: Result<Option<i64>>,
@@ -257,10 +257,10 @@ impl Accumulator {
         now: Instant,
     ) -> Option<Finished> {
         let queue = &mut self.topics.partition(slot).queue;
-        let finished = queue.settle(attempt, result, written_at, &self.config, now);
+        let finished = queue.complete(attempt, result, written_at, &self.config, now);
         if let Some(spent_id) = queue.spent_producer_id.take() {
             self.producer.take_if(|producer| producer.id == spent_id);
-            self.refresh.ask();
+            self.metadata_update.request();
         }
         self.schedule(slot);
         finished.map(|(batch, result)| self.finish(slot, batch, result))
@@ -270,12 +270,12 @@ impl Accumulator {
     pub fn expire(&mut self, now: Instant, cause: Option<&Error>) -> (Vec<Finished>, Instant) {
         let limit = self.config.delivery_timeout();
         let mut expired = Vec::new();
-        let mut next_look = now + limit.duration;
+        let mut next_check = now + limit.duration;
         for slot in self.topics.slots() {
             while let Some(oldest) = self.topics.partition(slot).queue.batches.front() {
                 let deadline = oldest.created_at + limit.duration;
                 if deadline > now {
-                    next_look = next_look.min(deadline);
+                    next_check = next_check.min(deadline);
                     break;
                 }
                 let partition = self.topics.partition(slot);
@@ -286,7 +286,7 @@ impl Accumulator {
                 self.schedule(slot);
             }
         }
-        (expired, next_look)
+        (expired, next_check)
     }
 
     fn finish(&mut self, slot: Slot, batch: Batch, result: Result<Option<i64>>) -> Finished {
@@ -309,47 +309,47 @@ impl Accumulator {
         self.reschedule();
     }
 
-    /// Points topics' partitions at their leaders, and gives the new lanes, which need senders. A
+    /// Points topics' partitions at their leaders, and gives the new broker queues, which need senders. A
     /// topic with no partitions is one that cannot be found at present.
     pub fn route<'a>(
         &mut self,
         topics: impl Iterator<Item = (&'a str, &'a [Option<Address>])>,
-    ) -> Vec<Rc<Lane>> {
-        let mut new_lanes = Vec::new();
+    ) -> Vec<Rc<BrokerQueue>> {
+        let mut new_brokers = Vec::new();
         let mut any_moved = false;
         for (name, leaders) in topics {
-            let lanes = leaders.iter().map(|leader| {
+            let brokers = leaders.iter().map(|leader| {
                 let address = leader.as_ref()?;
-                let lane = self.lanes.entry(address.clone()).or_insert_with(|| {
-                    let lane = Rc::new(Lane::new(address.clone()));
-                    new_lanes.push(lane.clone());
-                    lane
+                let broker = self.brokers.entry(address.clone()).or_insert_with(|| {
+                    let broker = Rc::new(BrokerQueue::new(address.clone()));
+                    new_brokers.push(broker.clone());
+                    broker
                 });
-                Some(lane.clone())
+                Some(broker.clone())
             });
-            any_moved |= self.topics.update(name, lanes.collect());
+            any_moved |= self.topics.update(name, brokers.collect());
         }
         if any_moved {
             self.reschedule();
         }
-        new_lanes
+        new_brokers
     }
 
-    /// Lists every partition anew, and retires the lanes that are left without any.
+    /// Lists every partition anew, and retires the broker queues that are left without any.
     fn reschedule(&mut self) {
-        let mut unused = std::mem::take(&mut self.lanes);
-        unused.values().for_each(|lane| lane.clear());
+        let mut unused = std::mem::take(&mut self.brokers);
+        unused.values().for_each(|broker| broker.clear());
         for slot in self.topics.slots() {
             let partition = self.topics.partition(slot);
             partition.is_listed = false;
-            self.lanes
-                .extend(partition.lane.as_ref().and_then(|l| unused.remove_entry(&l.address)));
+            self.brokers
+                .extend(partition.broker.as_ref().and_then(|l| unused.remove_entry(&l.address)));
             self.schedule(slot);
         }
-        unused.values().for_each(|lane| lane.retire());
+        unused.values().for_each(|broker| broker.retire());
     }
 
-    pub fn retire_lanes(&mut self) {
-        self.lanes.drain().for_each(|(_, lane)| lane.retire());
+    pub fn retire_brokers(&mut self) {
+        self.brokers.drain().for_each(|(_, broker)| broker.retire());
     }
 }

@@ -49,7 +49,7 @@ impl Outcome {
         Rc::new(Self { partition, result: OnceCell::new(), waiters: RefCell::default() })
     }
 
-    pub fn settle(&self, result: Result<Option<i64>>) {
+    pub fn complete(&self, result: Result<Option<i64>>) {
         self.result.set(result).expect("a batch is finished once");
         self.waiters.take().into_iter().for_each(Waker::wake);
     }

@@ -2,15 +2,15 @@
 //! [`Producer::send`]; background tasks take it from there.
 
 mod accumulator;
+mod background;
 mod batch;
+mod broker_queue;
 mod delivery;
-mod lane;
 mod partitioner;
 mod queue;
 mod record;
 mod sender;
 mod shared;
-mod steward;
 mod topics;
 mod transaction;
 mod transactional;
@@ -27,15 +27,15 @@ use ringlog_runtime::{spawn, timeout_at, yield_now};
 
 use self::accumulator::Accumulator;
 use self::batch::Payload;
+use self::broker_queue::Slot;
 pub use self::delivery::{BatchReport, Delivery, RecordMetadata};
-use self::lane::Slot;
 pub use self::record::{ProducerRecord, Serialize, SerializeError};
 use self::shared::{Reporter, Shared};
-use self::transaction::{Coordinator, Transactions};
+use self::transaction::{Coordinator, TransactionManager};
 use crate::ProducerConfig;
-use crate::errand::Errand;
 use crate::error::{Error, Result};
 use crate::net::Cluster;
+use crate::wakeup::Wakeup;
 
 /// A caller that sends in a tight loop shares its thread with the senders, and must let them run.
 /// This much is a few default batches, which then leave in one system call.
@@ -81,7 +81,7 @@ pub struct Producer {
 }
 
 /// Why a record cannot be taken yet.
-enum Obstacle {
+enum WaitReason {
     UnknownTopicOrPartition,
     FullBuffer,
 }
@@ -109,36 +109,36 @@ impl Producer {
         let cluster = Cluster::connect(&config.client).await?;
         let config = Rc::new(config);
         let coordinator = match &config.transactional_id {
-            Some(id) => Some(Coordinator::take_over(cluster.clone(), config.clone(), id).await?),
+            Some(id) => Some(Coordinator::init(cluster.clone(), config.clone(), id).await?),
             None => None,
         };
         let producer = if let Some(coordinator) = &coordinator {
             coordinator.producer()
         } else if config.is_idempotent() {
-            let ask = async || steward::new_producer_id(&cluster).await;
+            let ask = async || background::new_producer_id(&cluster).await;
             cluster.retry(config.client.connection.request_timeout, "a producer id", ask).await?
         } else {
             ProducerStamp::NONE
         };
         let mut accumulator = Accumulator::new(config.clone(), producer, reporter.is_some());
-        if coordinator.as_ref().is_some_and(|coordinator| !coordinator.is_implicit) {
-            accumulator.require_enlisting();
+        if coordinator.as_ref().is_some_and(|coordinator| !coordinator.is_transaction_v2) {
+            accumulator.require_adding_partitions();
         }
         let shared = Rc::new(Shared {
             accumulator: RefCell::new(accumulator),
-            transactions: coordinator.map(Transactions::new),
+            transactions: coordinator.map(TransactionManager::new),
             config,
             cluster,
-            inquiries: RefCell::default(),
-            inquire: Errand::default(),
-            answered: Notify::new(),
+            lookups: RefCell::default(),
+            new_lookup: Wakeup::default(),
+            lookup_done: Notify::new(),
             progress: Notify::new(),
-            trouble: RefCell::default(),
+            last_error: RefCell::default(),
             unflushed_failure: RefCell::default(),
             reporter: RefCell::new(reporter),
             is_dropped: Cell::new(false),
         });
-        spawn(steward::run(shared.clone()));
+        spawn(background::run(shared.clone()));
         Ok(Self {
             shared,
             scratch: RefCell::default(),
@@ -164,7 +164,7 @@ impl Producer {
         match self.try_send(&record)? {
             Ok(delivery) => Ok(delivery),
             // Boxed, so that the future of the usual case stays small.
-            Err(obstacle) => Box::pin(self.send_after(obstacle, &record)).await,
+            Err(reason) => Box::pin(self.send_after(reason, &record)).await,
         }
     }
 
@@ -172,7 +172,7 @@ impl Producer {
     fn try_send<K, V>(
         &self,
         record: &ProducerRecord<'_, K, V>,
-    ) -> Result<Result<Delivery, Obstacle>>
+    ) -> Result<Result<Delivery, WaitReason>>
     where
         K: Serialize + ?Sized,
         V: Serialize + ?Sized,
@@ -193,23 +193,23 @@ impl Producer {
         };
         let accumulator = &mut *self.shared.accumulator.borrow_mut();
         let Some(topic) = accumulator.topics.find(envelope.topic) else {
-            return Ok(Err(Obstacle::UnknownTopicOrPartition));
+            return Ok(Err(WaitReason::UnknownTopicOrPartition));
         };
         let partitioner = accumulator.topics.partitioner(topic);
         let partition = match envelope.partition {
             None => partitioner.choose(payload.key),
             Some(given) if (given as usize) < partitioner.partition_count() => given as usize,
-            Some(_) => return Ok(Err(Obstacle::UnknownTopicOrPartition)),
+            Some(_) => return Ok(Err(WaitReason::UnknownTopicOrPartition)),
         };
         let appended = accumulator.append(Slot { topic, partition }, &payload, envelope.token)?;
-        let Some((delivery, size_bytes)) = appended else { return Ok(Err(Obstacle::FullBuffer)) };
+        let Some((delivery, size_bytes)) = appended else { return Ok(Err(WaitReason::FullBuffer)) };
         self.bytes_since_yield.set(self.bytes_since_yield.get() + size_bytes);
         Ok(Ok(delivery))
     }
 
     async fn send_after<K, V>(
         &self,
-        mut obstacle: Obstacle,
+        mut reason: WaitReason,
         record: &ProducerRecord<'_, K, V>,
     ) -> Result<Delivery>
     where
@@ -219,9 +219,9 @@ impl Producer {
         let deadline = Instant::now() + self.shared.config.max_block.duration;
         let topic = record.envelope.topic;
         loop {
-            match obstacle {
-                Obstacle::FullBuffer => self.wait_for_room(deadline).await?,
-                Obstacle::UnknownTopicOrPartition => {
+            match reason {
+                WaitReason::FullBuffer => self.wait_for_room(deadline).await?,
+                WaitReason::UnknownTopicOrPartition => {
                     let index = self.shared.look_up(topic, deadline).await?;
                     let count = self.count_partitions(index);
                     if let Some(given) =
@@ -237,14 +237,14 @@ impl Producer {
             }
             match self.try_send(record)? {
                 Ok(delivery) => return Ok(delivery),
-                Err(next) => obstacle = next,
+                Err(next) => reason = next,
             }
         }
     }
 
     async fn wait_for_room(&self, deadline: Instant) -> Result<()> {
-        let Shared { accumulator, config, progress, trouble, .. } = &*self.shared;
-        accumulator.borrow_mut().hurry(Instant::now());
+        let Shared { accumulator, config, progress, last_error, .. } = &*self.shared;
+        accumulator.borrow_mut().end_linger(Instant::now());
         self.bytes_since_yield.set(0);
         let start = Instant::now();
         let is_woken = timeout_at(deadline, progress.notified()).await.is_ok();
@@ -253,7 +253,7 @@ impl Producer {
             return Ok(());
         }
         let room = format_args!("room in buffer.memory ({} bytes)", config.buffer_bytes);
-        Err(config.max_block.exceeded(room, trouble.borrow().clone()))
+        Err(config.max_block.exceeded(room, last_error.borrow().clone()))
     }
 
     /// How long calls to [`send`](Self::send) have waited for room in `buffer.memory`, in all. It
@@ -291,7 +291,7 @@ impl Producer {
     /// Ends all lingering, and waits until every record sent so far is acknowledged or has failed.
     /// The error is the first failure of a delivery since the last flush.
     pub async fn flush(&self) -> Result<()> {
-        self.shared.accumulator.borrow_mut().hurry(Instant::now());
+        self.shared.accumulator.borrow_mut().end_linger(Instant::now());
         let unfinished = self.shared.accumulator.borrow().unfinished();
         for delivery in unfinished {
             let _ = delivery.await;
@@ -310,7 +310,7 @@ impl Producer {
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        self.shared.accumulator.borrow_mut().hurry(Instant::now());
+        self.shared.accumulator.borrow_mut().end_linger(Instant::now());
         self.shared.is_dropped.set(true);
         self.shared.progress.notify();
     }

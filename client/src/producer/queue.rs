@@ -33,12 +33,12 @@ pub struct Attempt {
 /// Whether the coordinator has been told that the open transaction writes to a partition, where
 /// that is the producer's job.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Standing {
+pub enum TransactionMembership {
     #[default]
-    Outside,
+    NotAdded,
     /// Nothing may leave until it has.
-    Waiting,
-    Inside,
+    Pending,
+    Added,
 }
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ pub struct Queue {
     is_established: bool,
     /// Set once the epochs of the producer's id have run out here.
     pub spent_producer_id: Option<i64>,
-    pub standing: Standing,
+    pub in_transaction: TransactionMembership,
     retry_at: Option<Instant>,
 }
 
@@ -62,7 +62,8 @@ impl Queue {
         let all_is_well =
             self.is_established && self.batches[0].attempts == 1 && batch.attempts == 0;
         let may_leave = index == 0 || all_is_well || !idempotent;
-        (may_leave && self.standing != Standing::Waiting).then_some((batch, self.retry_at))
+        (may_leave && self.in_transaction != TransactionMembership::Pending)
+            .then_some((batch, self.retry_at))
     }
 
     /// Takes off the batch that [`next_to_send`](Self::next_to_send) named. `producer` is the first
@@ -92,7 +93,7 @@ impl Queue {
     }
 
     /// Takes in how an attempt went. Gives back the batch, with its result, if that is final.
-    pub fn settle(
+    pub fn complete(
         &mut self,
         attempt: Attempt,
         result: Result<Option<i64>>,
@@ -137,7 +138,7 @@ impl Queue {
 
     /// There must be no batches.
     pub fn end_transaction(&mut self, is_new_epoch: bool) {
-        (self.standing, self.retry_at) = (Standing::Outside, None);
+        (self.in_transaction, self.retry_at) = (TransactionMembership::NotAdded, None);
         if is_new_epoch {
             (self.next_stamp, self.is_established) = (None, false);
         }

@@ -10,32 +10,32 @@ use ringlog_runtime::timeout_at;
 
 use super::accumulator::{Accumulator, Finished};
 use super::delivery::BatchReport;
-use super::transaction::Transactions;
+use super::transaction::TransactionManager;
 use crate::ProducerConfig;
-use crate::errand::Errand;
 use crate::error::{Error, Result};
 use crate::net::Cluster;
+use crate::wakeup::Wakeup;
 
 pub type Reporter = Box<dyn FnMut(&BatchReport<'_>)>;
 
-/// The latest word on a topic that callers wait for. The steward keeps asking while any of them
+/// The latest result for a topic that callers wait for. The background task keeps asking while any of them
 /// holds it.
-pub type Inquiry = Rc<RefCell<Option<Result<()>>>>;
+pub type TopicLookup = Rc<RefCell<Option<Result<()>>>>;
 
 pub struct Shared {
     pub config: Rc<ProducerConfig>,
     pub cluster: Rc<Cluster>,
     pub accumulator: RefCell<Accumulator>,
     /// Present with a `transactional.id`.
-    pub transactions: Option<Transactions>,
-    pub inquiries: RefCell<HashMap<String, Inquiry>>,
-    /// Asked when there is a new inquiry, which need not wait for the back-off of old troubles.
-    pub inquire: Errand,
-    pub answered: Notify,
+    pub transactions: Option<TransactionManager>,
+    pub lookups: RefCell<HashMap<String, TopicLookup>>,
+    /// Requested when there is a new lookup, which need not wait for the back-off of earlier failures.
+    pub new_lookup: Wakeup,
+    pub lookup_done: Notify,
     /// Notified when batches have finished, and so freed memory.
     pub progress: Notify,
     /// Why a broker or a leader is out of reach at present, to explain timeouts.
-    pub trouble: RefCell<Option<Error>>,
+    pub last_error: RefCell<Option<Error>>,
     /// The first failure since the last flush.
     pub unflushed_failure: RefCell<Option<Error>>,
     pub reporter: RefCell<Option<Reporter>>,
@@ -43,21 +43,21 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// Has the steward look a topic up afresh, and gives its index. The lookup outlives a caller
+    /// Has the background task look a topic up afresh, and gives its index. The lookup outlives a caller
     /// that gives up, so that even with `max.block.ms=0` a later call succeeds.
     pub async fn look_up(&self, topic: &str, deadline: Instant) -> Result<usize> {
-        let inquiry = (self.inquiries.borrow_mut().entry(topic.to_owned()))
+        let lookup = (self.lookups.borrow_mut().entry(topic.to_owned()))
             .or_insert_with(|| {
-                self.inquire.ask();
-                Inquiry::default()
+                self.new_lookup.request();
+                TopicLookup::default()
             })
             .clone();
-        let is_final = || match &*inquiry.borrow() {
+        let is_final = || match &*lookup.borrow() {
             Some(Err(failure)) => !failure.is_retriable(),
             answer => answer.is_some(),
         };
-        let waited = timeout_at(deadline, self.answered.until(is_final)).await;
-        let failure = inquiry.borrow().clone().and_then(Result::err);
+        let waited = timeout_at(deadline, self.lookup_done.until(is_final)).await;
+        let failure = lookup.borrow().clone().and_then(Result::err);
         match (waited, failure) {
             (Ok(()), None) => Ok(self.accumulator.borrow_mut().topics.find(topic).expect("found")),
             (Ok(()), Some(failure)) => Err(failure),
@@ -74,7 +74,7 @@ impl Shared {
                 self.unflushed_failure.borrow_mut().get_or_insert_with(|| failure.clone());
                 self.transactions
                     .iter()
-                    .for_each(|it| it.note_failure(failure, batch.attempts > 0));
+                    .for_each(|it| it.record_failure(failure, batch.attempts > 0));
             }
             if let Some(reporter) = &mut *self.reporter.borrow_mut() {
                 reporter(&BatchReport {
@@ -85,7 +85,7 @@ impl Shared {
                     sent_at: batch.sent_at,
                 });
             }
-            batch.outcome.settle(result);
+            batch.outcome.complete(result);
         }
         self.progress.notify();
     }
@@ -96,9 +96,9 @@ impl Shared {
     }
 
     /// Notes a failure that may mean that leaders have moved.
-    pub fn suspect_leaders(&self, failure: &Error) {
+    pub fn request_metadata_update(&self, failure: &Error) {
         tracing::debug!("the producer will try again: {failure}");
-        self.trouble.replace(Some(failure.clone()));
-        self.accumulator.borrow().refresh.ask();
+        self.last_error.replace(Some(failure.clone()));
+        self.accumulator.borrow().metadata_update.request();
     }
 }

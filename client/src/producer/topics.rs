@@ -1,10 +1,10 @@
-//! The topics that a producer has met: their partitions, each with its queue and its lane.
+//! The topics that a producer has met: their partitions, each with its queue and its leader.
 
 use std::collections::HashMap;
 use std::mem;
 use std::rc::Rc;
 
-use super::lane::{Lane, Slot};
+use super::broker_queue::{BrokerQueue, Slot};
 use super::partitioner::Partitioner;
 use super::queue::Queue;
 use crate::TopicPartition;
@@ -13,9 +13,9 @@ use crate::config::KeylessPartitioning;
 pub struct Partition {
     pub name: TopicPartition,
     pub queue: Queue,
-    /// The way to its leader, if it has one.
-    pub lane: Option<Rc<Lane>>,
-    /// Whether it is among its lane's waiting partitions.
+    /// Its leader's queue, if it has one.
+    pub broker: Option<Rc<BrokerQueue>>,
+    /// Whether it is among its broker's waiting partitions.
     pub is_listed: bool,
     /// The size of its last batch, before compression.
     pub usual_batch_bytes: usize,
@@ -82,8 +82,8 @@ impl Topics {
     }
 
     /// Whether a batch waits for a partition that has no leader.
-    pub fn any_stranded(&self) -> bool {
-        self.partitions().any(|p| p.lane.is_none() && !p.queue.batches.is_empty())
+    pub fn any_leaderless(&self) -> bool {
+        self.partitions().any(|p| p.broker.is_none() && !p.queue.batches.is_empty())
     }
 
     /// The topics whose leaders matter. Asking about idle ones would create them again after they
@@ -96,30 +96,31 @@ impl Topics {
         used.collect()
     }
 
-    /// Sets the lane of each partition. Says whether one that was known before has moved.
-    pub fn update(&mut self, name: &str, lanes: Vec<Option<Rc<Lane>>>) -> bool {
+    /// Sets the leader of each partition. Says whether one that was known before has moved.
+    pub fn update(&mut self, name: &str, brokers: Vec<Option<Rc<BrokerQueue>>>) -> bool {
         let index = match self.find(name) {
             Some(index) => index,
-            None if lanes.is_empty() => return false,
+            None if brokers.is_empty() => return false,
             None => self.add(name),
         };
         let topic = &mut self.topics[index];
-        if !lanes.is_empty() {
-            topic.partitioner.update(lanes.iter().map(Option::is_some));
+        if !brokers.is_empty() {
+            topic.partitioner.update(brokers.iter().map(Option::is_some));
         }
-        let mut lanes = lanes.into_iter();
+        let mut brokers = brokers.into_iter();
         let mut any_moved = false;
         for partition in &mut topic.partitions {
-            let lane = lanes.next().flatten();
-            any_moved |= lane.as_ref().map(Rc::as_ptr) != partition.lane.as_ref().map(Rc::as_ptr);
-            partition.lane = lane;
+            let broker = brokers.next().flatten();
+            any_moved |=
+                broker.as_ref().map(Rc::as_ptr) != partition.broker.as_ref().map(Rc::as_ptr);
+            partition.broker = broker;
         }
         let first = TopicPartition::new(name, 0);
-        for lane in lanes {
+        for broker in brokers {
             topic.partitions.push(Partition {
                 name: first.sibling(topic.partitions.len() as i32),
                 queue: Queue::default(),
-                lane,
+                broker,
                 is_listed: false,
                 usual_batch_bytes: 0,
             });

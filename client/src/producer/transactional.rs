@@ -5,7 +5,7 @@ use ringlog_runtime::timeout;
 
 use super::Producer;
 use super::shared::Shared;
-use super::transaction::{Phase, Transactions};
+use super::transaction::{Phase, TransactionManager};
 use crate::error::{Error, Result};
 use crate::group::checked_offsets;
 use crate::{GroupMetadata, TopicPartition};
@@ -55,13 +55,13 @@ impl Producer {
         offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
         group: &GroupMetadata,
     ) -> Result<()> {
-        let Transactions { coordinator, state, .. } = self.transactions()?;
+        let TransactionManager { coordinator, state, .. } = self.transactions()?;
         state.borrow().check_open()?;
         let offsets = checked_offsets(offsets)?;
         if offsets.is_empty() {
             return Ok(());
         }
-        state.borrow_mut().is_announced = true;
+        state.borrow_mut().is_started = true;
         state.borrow_mut().offsets_under_way += 1;
         let sent = coordinator.send_offsets(group, &offsets).await;
         let state = &mut *state.borrow_mut();
@@ -79,14 +79,14 @@ impl Producer {
     pub async fn commit_transaction(&self) -> Result<()> {
         let transactions = self.transactions()?;
         transactions.state.borrow_mut().close(true)?;
-        self.until_quiet(transactions).await?;
+        self.await_in_flight(transactions).await?;
         if transactions.state.borrow().offsets_under_way > 0 {
             let why = "send_offsets_to_transaction had not returned when the commit began";
-            transactions.note_failure(&Error::Usage(why.to_owned()), true);
+            transactions.record_failure(&Error::Usage(why.to_owned()), true);
         }
         transactions.state.borrow().check_failure()?;
         self.end(transactions, true).await?;
-        self.start_afresh(transactions);
+        self.reset_transaction(transactions);
         Ok(())
     }
 
@@ -94,22 +94,22 @@ impl Producer {
     ///
     /// After a [timeout](Error::is_timeout), or if the future is dropped, call it again.
     pub async fn abort_transaction(&self) -> Result<()> {
-        let transactions @ Transactions { coordinator, state, .. } = self.transactions()?;
+        let transactions @ TransactionManager { coordinator, state, .. } = self.transactions()?;
         state.borrow_mut().close(false)?;
         self.shared.discard_unsent(&Error::Usage("the transaction was aborted".to_owned()));
-        self.until_quiet(transactions).await?;
-        if state.borrow().phase != Phase::Renewing {
+        self.await_in_flight(transactions).await?;
+        if state.borrow().phase != Phase::BumpingEpoch {
             self.end(transactions, false).await?;
         }
         let is_in_doubt = state.borrow().is_in_doubt || state.borrow().offsets_under_way > 0;
-        if is_in_doubt && !coordinator.is_implicit {
-            state.borrow_mut().phase = Phase::Renewing;
-            coordinator.renew().await.map_err(|cause| match cause {
+        if is_in_doubt && !coordinator.is_transaction_v2 {
+            state.borrow_mut().phase = Phase::BumpingEpoch;
+            coordinator.init_producer_id().await.map_err(|cause| match cause {
                 Error::Timeout { .. } => cause,
                 _ => state.borrow_mut().finish(cause),
             })?;
         }
-        self.start_afresh(transactions);
+        self.reset_transaction(transactions);
         Ok(())
     }
 
@@ -119,26 +119,26 @@ impl Producer {
         matches!(phase, Some(Phase::Open | Phase::Closing))
     }
 
-    fn transactions(&self) -> Result<&Transactions> {
+    fn transactions(&self) -> Result<&TransactionManager> {
         let missing =
             || Error::Usage("a producer needs a transactional.id for transactions".to_owned());
         self.shared.transactions.as_ref().ok_or_else(missing)
     }
 
     /// Waits until nothing of the transaction is on its way to a broker.
-    async fn until_quiet(&self, transactions: &Transactions) -> Result<()> {
-        let Shared { accumulator, config, progress, trouble, .. } = &*self.shared;
-        accumulator.borrow_mut().hurry(std::time::Instant::now());
-        let quiet =
-            progress.until(|| accumulator.borrow().is_empty() && !transactions.is_enlisting.get());
+    async fn await_in_flight(&self, transactions: &TransactionManager) -> Result<()> {
+        let Shared { accumulator, config, progress, last_error, .. } = &*self.shared;
+        accumulator.borrow_mut().end_linger(std::time::Instant::now());
+        let quiet = progress
+            .until(|| accumulator.borrow().is_empty() && !transactions.is_adding_partitions.get());
         timeout(config.max_block.duration, quiet).await.map_err(|_| {
-            config.max_block.exceeded("the transaction's records", trouble.borrow().clone())
+            config.max_block.exceeded("the transaction's records", last_error.borrow().clone())
         })
     }
 
-    async fn end(&self, transactions: &Transactions, commit: bool) -> Result<()> {
-        let Transactions { coordinator, state, .. } = transactions;
-        if !state.borrow().is_announced {
+    async fn end(&self, transactions: &TransactionManager, commit: bool) -> Result<()> {
+        let TransactionManager { coordinator, state, .. } = transactions;
+        if !state.borrow().is_started {
             return Ok(());
         }
         state.borrow_mut().phase = Phase::Ending { commit };
@@ -150,13 +150,15 @@ impl Producer {
                 state.phase = Phase::Closing;
                 Err(state.fail(cause))
             }
-            // The announcement failed, so there is nothing to abort.
-            Some(ErrorCode::INVALID_TXN_STATE) if !commit && !coordinator.is_implicit => Ok(()),
+            // No partition or group was added, so there is nothing to abort.
+            Some(ErrorCode::INVALID_TXN_STATE) if !commit && !coordinator.is_transaction_v2 => {
+                Ok(())
+            }
             _ => Err(state.finish(cause)),
         }
     }
 
-    fn start_afresh(&self, transactions: &Transactions) {
+    fn reset_transaction(&self, transactions: &TransactionManager) {
         transactions.state.take();
         self.shared.unflushed_failure.take();
         self.shared.accumulator.borrow_mut().end_transaction(transactions.coordinator.producer());

@@ -58,7 +58,7 @@ fn markers_are_skipped_and_the_position_passes_them() {
 fn a_batch_that_is_cut_off_is_left_for_the_next_fetch() {
     let mut assignment = fetched_from(0, &[batch(0, 2), batch(2, 2)[..70].to_vec()]);
     assert_eq!(take_offsets(&mut assignment), [0, 1]);
-    assert_eq!(assignment.partitions[&name()].cursor, Cursor::at(2));
+    assert_eq!(assignment.partitions[&name()].fetch_state, FetchState::at(2));
 }
 
 #[test]
@@ -86,14 +86,14 @@ fn a_damaged_batch_is_reported_after_the_records_before_it_and_until_a_seek() {
 #[test]
 fn what_was_fetched_beyond_a_cut_is_dropped_and_what_was_read_beyond_it_is_read_again() {
     let mut unread = fetched_from(1, &[batch(0, 5)]);
-    unread.cut_back(&name(), 3);
+    unread.truncate(&name(), 3);
     assert_eq!(
-        (take_offsets(&mut unread), unread.partitions[&name()].cursor),
-        (vec![], Cursor::at(1))
+        (take_offsets(&mut unread), unread.partitions[&name()].fetch_state),
+        (vec![], FetchState::at(1))
     );
 
     let mut read = fetched_from(1, &[batch(0, 5)]);
     take_offsets(&mut read);
-    read.cut_back(&name(), 3);
-    assert_eq!(read.partitions[&name()].cursor, Cursor::at(3));
+    read.truncate(&name(), 3);
+    assert_eq!(read.partitions[&name()].fetch_state, FetchState::at(3));
 }

@@ -6,43 +6,46 @@ use ringlog_protocol::batch::ProducerStamp;
 use super::{Accumulator, Finished};
 use crate::TopicPartition;
 use crate::error::Error;
-use crate::producer::lane::Slot;
-use crate::producer::queue::Standing;
+use crate::producer::broker_queue::Slot;
+use crate::producer::queue::TransactionMembership;
 
 impl Accumulator {
-    /// Makes each partition's first batch in a transaction wait for [`admit`](Self::admit).
-    pub fn require_enlisting(&mut self) {
-        self.newcomers = Some(Vec::new());
+    /// Makes each partition's first batch in a transaction wait for [`mark_added`](Self::mark_added).
+    pub fn require_adding_partitions(&mut self) {
+        self.new_partitions = Some(Vec::new());
     }
 
     pub(super) fn note_new_batch(&mut self, slot: Slot) {
-        let standing = &mut self.topics.partition(slot).queue.standing;
-        if let Some(newcomers) = self.newcomers.as_mut().filter(|_| *standing == Standing::Outside)
+        let in_transaction = &mut self.topics.partition(slot).queue.in_transaction;
+        if let Some(new_partitions) = self
+            .new_partitions
+            .as_mut()
+            .filter(|_| *in_transaction == TransactionMembership::NotAdded)
         {
-            *standing = Standing::Waiting;
-            newcomers.push(slot);
-            self.enlist.ask();
+            *in_transaction = TransactionMembership::Pending;
+            new_partitions.push(slot);
+            self.add_partitions.request();
         }
     }
 
     /// The partitions that have begun to wait since the last call, by topic.
-    pub fn take_newcomers(&mut self) -> (Vec<Slot>, Vec<TopicPartition>) {
-        let mut slots = self.newcomers.as_mut().map(std::mem::take).unwrap_or_default();
+    pub fn take_new_partitions(&mut self) -> (Vec<Slot>, Vec<TopicPartition>) {
+        let mut slots = self.new_partitions.as_mut().map(std::mem::take).unwrap_or_default();
         slots.sort_unstable();
         let names = slots.iter().map(|&slot| self.topics.partition(slot).name.clone()).collect();
         (slots, names)
     }
 
-    pub fn admit(&mut self, slots: &[Slot]) {
+    pub fn mark_added(&mut self, slots: &[Slot]) {
         for &slot in slots {
-            self.topics.partition(slot).queue.standing = Standing::Inside;
+            self.topics.partition(slot).queue.in_transaction = TransactionMembership::Added;
             self.schedule(slot);
         }
     }
 
     /// Fails the batches that have never left. They have no sequence numbers, so no gap results.
     pub fn discard_unsent(&mut self, cause: &Error) -> Vec<Finished> {
-        self.take_newcomers();
+        self.take_new_partitions();
         let mut discarded = Vec::new();
         for slot in self.topics.slots() {
             let batches = &mut self.topics.partition(slot).queue.batches;

@@ -86,7 +86,7 @@ fn simulate(seed: u64) {
             4 => broker.append(&bytes).and(Err(Error::network("", io::ErrorKind::Other.into()))),
             _ => broker.append(&bytes),
         };
-        if let Some((batch, Ok(offset))) = queue.settle(attempt, result, None, &config, now) {
+        if let Some((batch, Ok(offset))) = queue.complete(attempt, result, None, &config, now) {
             acknowledged.insert(batch.id, offset.unwrap());
         }
     }
@@ -121,7 +121,7 @@ fn a_producer_id_whose_epochs_have_run_out_is_replaced() {
     queue.batches.push_back(one_record_batch(0, now));
     let old = ProducerStamp { epoch: i16::MAX, ..PRODUCER };
     let (attempt, _) = queue.send(old, Compression::None, &mut Scratch::new());
-    queue.settle(attempt, refusal(ErrorCode::UNKNOWN_PRODUCER_ID), None, &config, now);
+    queue.complete(attempt, refusal(ErrorCode::UNKNOWN_PRODUCER_ID), None, &config, now);
     assert_eq!(queue.spent_producer_id, Some(old.id));
 
     let new = ProducerStamp { id: 8, ..PRODUCER };

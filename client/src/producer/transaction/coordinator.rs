@@ -1,5 +1,5 @@
-//! The requests of a transactional producer, in both generations of the protocol. In the first, the
-//! producer announces each partition and group before it writes there. In the second (KIP-890), the
+//! The requests of a transactional producer, in both versions of the protocol. In version 1, the
+//! producer adds each partition and group before it writes there. In version 2 (KIP-890), the
 //! brokers do that, and every transaction ends its epoch. The versions of the requests tell a
 //! broker which one is meant. Each method repeats its request for at most `max.block.ms`.
 
@@ -23,47 +23,44 @@ use ringlog_runtime::sleep;
 
 use crate::error::{Error, Result, check};
 use crate::group::Offsets;
-use crate::net::{Charge, Cluster, Connection, CoordinatorLink, Reply};
+use crate::net::{Cluster, Connection, CoordinatorClient, CoordinatorType, Reply};
 use crate::types::by_topic;
 use crate::{GroupMetadata, ProducerConfig, TopicPartition};
 
 /// The version of InitProducerId in which a producer can name its epoch, and so get the next one
 /// without the risk of fencing a successor (KIP-360).
-const RENEWING_VERSION: i16 = 3;
+const EPOCH_BUMP_VERSION: i16 = 3;
 
 /// A coordinator is busy with the markers of one transaction when the next begins, which takes far
 /// less time than `retry.backoff.ms`.
 const FIRST_BUSY_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Coordinator {
-    /// Whether the cluster speaks the second generation.
-    pub is_implicit: bool,
-    link: CoordinatorLink,
+    /// Whether the cluster has `transaction.version` 2.
+    pub is_transaction_v2: bool,
+    client: CoordinatorClient,
     /// Of the group whose offsets were sent last.
-    group: RefCell<Option<Rc<CoordinatorLink>>>,
+    group: RefCell<Option<Rc<CoordinatorClient>>>,
     config: Rc<ProducerConfig>,
     producer: Cell<ProducerStamp>,
-    can_renew: Cell<bool>,
+    can_bump_epoch: Cell<bool>,
 }
 
 impl Coordinator {
     /// Fences the earlier producers of this id, and waits until what they left open has ended.
-    pub async fn take_over(
-        cluster: Rc<Cluster>,
-        config: Rc<ProducerConfig>,
-        id: &str,
-    ) -> Result<Self> {
-        let ask = async || speaks_second_generation(&cluster).await;
-        let is_implicit = cluster.retry(config.max_block, "the cluster's features", ask).await?;
+    pub async fn init(cluster: Rc<Cluster>, config: Rc<ProducerConfig>, id: &str) -> Result<Self> {
+        let ask = async || has_transaction_v2(&cluster).await;
+        let is_transaction_v2 =
+            cluster.retry(config.max_block, "the cluster's features", ask).await?;
         let coordinator = Self {
-            is_implicit,
-            link: CoordinatorLink::new(cluster, Charge::Transactions, id),
+            is_transaction_v2,
+            client: CoordinatorClient::new(cluster, CoordinatorType::Transaction, id),
             group: RefCell::default(),
             config,
             producer: Cell::new(ProducerStamp::NONE),
-            can_renew: Cell::new(true),
+            can_bump_epoch: Cell::new(true),
         };
-        coordinator.renew().await?;
+        coordinator.init_producer_id().await?;
         Ok(coordinator)
     }
 
@@ -72,9 +69,9 @@ impl Coordinator {
         self.producer.get()
     }
 
-    /// Queues a request in a version of the cluster's generation.
+    /// Queues a request in a version that fits the cluster's `transaction.version`.
     pub fn send<R: Request>(&self, connection: &Connection, request: &R) -> Reply<R::Response> {
-        let highest = match (R::KEY, self.is_implicit) {
+        let highest = match (R::KEY, self.is_transaction_v2) {
             (ApiKey::ADD_PARTITIONS_TO_TXN, _) => 3,
             (ApiKey::PRODUCE, false) => 11,
             (ApiKey::END_TXN | ApiKey::TXN_OFFSET_COMMIT, false) => 4,
@@ -84,11 +81,11 @@ impl Coordinator {
         connection.send_up_to(request, highest)
     }
 
-    async fn ask<R>(&self, link: &CoordinatorLink, request: &R) -> Result<R::Response>
+    async fn ask<R>(&self, client: &CoordinatorClient, request: &R) -> Result<R::Response>
     where
         R: Request<Response: Default>,
     {
-        let connection = link.connection().await?;
+        let connection = client.connection().await?;
         self.send(&connection, request).await
     }
 
@@ -107,28 +104,28 @@ impl Coordinator {
                 pause *= 2;
             }
         };
-        self.link.cluster.retry(self.config.max_block, waiting_for, unless_busy).await
+        self.client.cluster.retry(self.config.max_block, waiting_for, unless_busy).await
     }
 
     /// Gets the next epoch.
-    pub async fn renew(&self) -> Result<()> {
-        if !self.can_renew.get() {
+    pub async fn init_producer_id(&self) -> Result<()> {
+        if !self.can_bump_epoch.get() {
             let why = "a write is in doubt, and only Kafka 2.5 and later can then give a new epoch";
             return Err(Error::Protocol(why.to_owned()));
         }
         let request = InitProducerIdRequest {
-            transactional_id: Some(self.link.key.clone()),
+            transactional_id: Some(self.client.key.clone()),
             transaction_timeout_ms: self.config.transaction_timeout.as_millis() as i32,
             producer_id: self.producer().id,
             producer_epoch: self.producer().epoch,
         };
         self.retry("a producer id", async || {
-            let connection = self.link.connection().await?;
+            let connection = self.client.connection().await?;
             let reply = connection.send(&request);
             let version = reply.version();
             let response = reply.await?;
-            self.link.check(response.error_code, "get a producer id for")?;
-            self.can_renew.set(version >= Some(RENEWING_VERSION));
+            self.client.check(response.error_code, "get a producer id for")?;
+            self.can_bump_epoch.set(version >= Some(EPOCH_BUMP_VERSION));
             self.adopt(response.producer_id, response.producer_epoch);
             Ok(())
         })
@@ -143,14 +140,14 @@ impl Coordinator {
         let topics = by_topic(partitions.iter().map(|name| (name, name.partition())))
             .map(|(name, partitions)| AddPartitionsToTxnTopic { name, partitions });
         let request = AddPartitionsToTxnRequest {
-            v3_and_below_transactional_id: self.link.key.clone(),
+            v3_and_below_transactional_id: self.client.key.clone(),
             v3_and_below_producer_id: self.producer().id,
             v3_and_below_producer_epoch: self.producer().epoch,
             v3_and_below_topics: topics.collect(),
             ..Default::default()
         };
         self.retry("partitions to join the transaction", async || {
-            for topic in self.ask(&self.link, &request).await?.results_by_topic_v3_and_below {
+            for topic in self.ask(&self.client, &request).await?.results_by_topic_v3_and_below {
                 // The others are not attempted because of the one that has the real error.
                 let answers = topic.results_by_partition.iter();
                 for answer in answers
@@ -160,7 +157,7 @@ impl Coordinator {
                         "add {}-{} to the transaction of",
                         topic.name, answer.partition_index
                     );
-                    self.link.check(answer.partition_error_code, action)?;
+                    self.client.check(answer.partition_error_code, action)?;
                 }
             }
             Ok(())
@@ -169,7 +166,7 @@ impl Coordinator {
     }
 
     pub async fn send_offsets(&self, group: &GroupMetadata, offsets: &Offsets) -> Result<()> {
-        if !self.is_implicit {
+        if !self.is_transaction_v2 {
             self.add_group(&group.group_id).await?;
         }
         let partitions = offsets.iter().map(|(partition, &committed_offset)| {
@@ -187,7 +184,7 @@ impl Coordinator {
             ..Default::default()
         });
         let request = TxnOffsetCommitRequest {
-            transactional_id: self.link.key.clone(),
+            transactional_id: self.client.key.clone(),
             group_id: group.group_id.clone(),
             producer_id: self.producer().id,
             producer_epoch: self.producer().epoch,
@@ -196,13 +193,13 @@ impl Coordinator {
             group_instance_id: None,
             topics: topics.collect(),
         };
-        let link = self.link_to(&group.group_id);
+        let client = self.group_client(&group.group_id);
         self.retry("offsets to join the transaction", async || {
-            for topic in self.ask(&link, &request).await?.topics {
+            for topic in self.ask(&client, &request).await?.topics {
                 for answer in topic.partitions {
                     let action =
                         format_args!("commit {}-{} for", topic.name, answer.partition_index);
-                    link.check(answer.error_code, action)?;
+                    client.check(answer.error_code, action)?;
                 }
             }
             Ok(())
@@ -212,29 +209,34 @@ impl Coordinator {
 
     async fn add_group(&self, group_id: &str) -> Result<()> {
         let request = AddOffsetsToTxnRequest {
-            transactional_id: self.link.key.clone(),
+            transactional_id: self.client.key.clone(),
             producer_id: self.producer().id,
             producer_epoch: self.producer().epoch,
             group_id: group_id.to_owned(),
         };
         self.retry("a group to join the transaction", async || {
-            let response = self.ask(&self.link, &request).await?;
-            self.link.check(response.error_code, "add a group to the transaction of")
+            let response = self.ask(&self.client, &request).await?;
+            self.client.check(response.error_code, "add a group to the transaction of")
         })
         .await
     }
 
-    fn link_to(&self, group_id: &str) -> Rc<CoordinatorLink> {
+    fn group_client(&self, group_id: &str) -> Rc<CoordinatorClient> {
         let mut last = self.group.borrow_mut();
-        last.take_if(|link| link.key != group_id);
-        let new =
-            || Rc::new(CoordinatorLink::new(self.link.cluster.clone(), Charge::Group, group_id));
+        last.take_if(|client| client.key != group_id);
+        let new = || {
+            Rc::new(CoordinatorClient::new(
+                self.client.cluster.clone(),
+                CoordinatorType::Group,
+                group_id,
+            ))
+        };
         last.get_or_insert_with(new).clone()
     }
 
     pub async fn end(&self, committed: bool) -> Result<()> {
         let request = EndTxnRequest {
-            transactional_id: self.link.key.clone(),
+            transactional_id: self.client.key.clone(),
             producer_id: self.producer().id,
             producer_epoch: self.producer().epoch,
             committed,
@@ -242,8 +244,8 @@ impl Coordinator {
         let action =
             if committed { "commit the transaction of" } else { "abort the transaction of" };
         self.retry("the end of the transaction", async || {
-            let response = self.ask(&self.link, &request).await?;
-            self.link.check(response.error_code, action)?;
+            let response = self.ask(&self.client, &request).await?;
+            self.client.check(response.error_code, action)?;
             if response.producer_id >= 0 {
                 self.adopt(response.producer_id, response.producer_epoch);
             }
@@ -253,7 +255,7 @@ impl Coordinator {
     }
 }
 
-async fn speaks_second_generation(cluster: &Cluster) -> Result<bool> {
+async fn has_transaction_v2(cluster: &Cluster) -> Result<bool> {
     let request = ApiVersionsRequest {
         client_software_name: env!("CARGO_PKG_NAME").to_owned(),
         client_software_version: env!("CARGO_PKG_VERSION").to_owned(),

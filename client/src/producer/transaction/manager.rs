@@ -6,16 +6,16 @@ use super::coordinator::Coordinator;
 use super::state::State;
 use crate::error::{Error, Result};
 
-pub struct Transactions {
+pub struct TransactionManager {
     pub coordinator: Coordinator,
     pub state: RefCell<State>,
     /// Whether a request that adds partitions is under way.
-    pub is_enlisting: Cell<bool>,
+    pub is_adding_partitions: Cell<bool>,
 }
 
-impl Transactions {
+impl TransactionManager {
     pub fn new(coordinator: Coordinator) -> Self {
-        Self { coordinator, state: RefCell::default(), is_enlisting: Cell::new(false) }
+        Self { coordinator, state: RefCell::default(), is_adding_partitions: Cell::new(false) }
     }
 
     #[inline]
@@ -24,11 +24,11 @@ impl Transactions {
     }
 
     /// For a batch that leaves for its partition.
-    pub fn note_departure(&self) {
-        self.state.borrow_mut().is_announced = true;
+    pub fn mark_started(&self) {
+        self.state.borrow_mut().is_started = true;
     }
 
-    pub fn note_failure(&self, cause: &Error, was_sent: bool) {
+    pub fn record_failure(&self, cause: &Error, was_sent: bool) {
         let state = &mut *self.state.borrow_mut();
         state.is_in_doubt |= was_sent;
         state.fail(cause.clone());

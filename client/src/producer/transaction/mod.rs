@@ -5,5 +5,5 @@ mod manager;
 mod state;
 
 pub use self::coordinator::Coordinator;
-pub use self::manager::Transactions;
+pub use self::manager::TransactionManager;
 pub use self::state::Phase;

@@ -16,14 +16,14 @@ pub enum Phase {
         commit: bool,
     },
     /// Aborted, and waiting for a new epoch.
-    Renewing,
+    BumpingEpoch,
 }
 
 #[derive(Default)]
 pub struct State {
     pub phase: Phase,
     /// Whether the coordinator may know of this transaction.
-    pub is_announced: bool,
+    pub is_started: bool,
     /// Whether a broker may or may not have acted on something that was given up. Only a new epoch
     /// makes sure that it cannot turn up in a later transaction.
     pub is_in_doubt: bool,
@@ -71,10 +71,10 @@ impl State {
                     "the transaction may have committed; call commit_transaction again",
                 ));
             }
-            Phase::Ending { commit: false } | Phase::Renewing if commit => {
+            Phase::Ending { commit: false } | Phase::BumpingEpoch if commit => {
                 return Err(usage("the transaction is aborted; call abort_transaction again"));
             }
-            Phase::Ending { .. } | Phase::Renewing => {}
+            Phase::Ending { .. } | Phase::BumpingEpoch => {}
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The producer's housekeeping task. It looks up topics and their leaders, starts a sender for each
+//! The producer's background task. It looks up topics and their leaders, starts a sender for each
 //! leader, renews the producer id, gives up overdue batches, and ends the senders at the end.
 
 use std::collections::BTreeSet;
@@ -21,9 +21,10 @@ const EXPIRY_RESOLUTION: Duration = Duration::from_millis(50);
 
 pub async fn run(shared: Rc<Shared>) {
     let is_finished = || shared.is_dropped.get() && shared.accumulator.borrow().is_empty();
-    let chores = refresh_leaders(&shared).or(expire(&shared)).or(enlist_partitions(&shared));
-    shared.progress.until(is_finished).or(chores).await;
-    shared.accumulator.borrow_mut().retire_lanes();
+    let tasks =
+        refresh_leaders(&shared).or(expire(&shared)).or(add_partitions_to_transaction(&shared));
+    shared.progress.until(is_finished).or(tasks).await;
+    shared.accumulator.borrow_mut().retire_brokers();
 }
 
 /// Gets an id for an idempotent producer, as the stamp of its first batch.
@@ -36,7 +37,7 @@ pub async fn new_producer_id(cluster: &Cluster) -> Result<ProducerStamp> {
 
 async fn expire(shared: &Shared) {
     loop {
-        let cause = shared.trouble.borrow().clone();
+        let cause = shared.last_error.borrow().clone();
         let (expired, next) =
             shared.accumulator.borrow_mut().expire(Instant::now(), cause.as_ref());
         shared.report(expired);
@@ -46,16 +47,20 @@ async fn expire(shared: &Shared) {
 
 async fn refresh_leaders(shared: &Rc<Shared>) {
     let config = &shared.config.client;
-    let refresh = shared.accumulator.borrow().refresh.clone();
+    let metadata_update = shared.accumulator.borrow().metadata_update.clone();
     let mut failures = 0_u32;
-    shared.inquire.take().await;
+    shared.new_lookup.wait().await;
     loop {
-        let is_settled = refresh_once(shared).await;
-        failures = if is_settled { 0 } else { failures.saturating_add(1) };
-        let inquired = timeout(config.backoff(failures), shared.inquire.take()).await.is_ok();
-        if is_settled && !inquired {
-            let _ =
-                timeout(config.metadata_max_age, refresh.take().or(shared.inquire.take())).await;
+        let is_resolved = refresh_once(shared).await;
+        failures = if is_resolved { 0 } else { failures.saturating_add(1) };
+        let has_new_lookup =
+            timeout(config.backoff(failures), shared.new_lookup.wait()).await.is_ok();
+        if is_resolved && !has_new_lookup {
+            let _ = timeout(
+                config.metadata_max_age,
+                metadata_update.wait().or(shared.new_lookup.wait()),
+            )
+            .await;
         }
     }
 }
@@ -65,67 +70,68 @@ async fn refresh_once(shared: &Rc<Shared>) -> bool {
     if shared.accumulator.borrow().needs_producer_id() {
         match new_producer_id(&shared.cluster).await {
             Ok(producer) => shared.accumulator.borrow_mut().set_producer_id(producer),
-            Err(failure) => shared.suspect_leaders(&failure),
+            Err(failure) => shared.request_metadata_update(&failure),
         }
     }
     let mut names = BTreeSet::from_iter(shared.accumulator.borrow_mut().topics.take_used());
-    names.extend(shared.inquiries.borrow().keys().cloned());
+    names.extend(shared.lookups.borrow().keys().cloned());
     if !names.is_empty() {
         let leaders = shared.cluster.leaders(&names, true).await;
         if let Ok(leaders) = &leaders {
             route(shared, &names, leaders);
         }
-        answer_inquiries(shared, &names, &leaders);
+        complete_lookups(shared, &names, &leaders);
     }
     let accumulator = shared.accumulator.borrow();
     !accumulator.needs_producer_id()
-        && !accumulator.topics.any_stranded()
-        && shared.inquiries.borrow().is_empty()
+        && !accumulator.topics.any_leaderless()
+        && shared.lookups.borrow().is_empty()
 }
 
 fn route(shared: &Rc<Shared>, names: &BTreeSet<String>, leaders: &Leaders) {
     let topics = names.iter().map(|name| {
-        let found = leaders.of_topic(name).map_err(|failure| shared.trouble.replace(Some(failure)));
+        let found =
+            leaders.of_topic(name).map_err(|failure| shared.last_error.replace(Some(failure)));
         (name.as_str(), found.unwrap_or_default())
     });
-    for lane in shared.accumulator.borrow_mut().route(topics) {
-        spawn(Sender::new(shared.clone(), lane).run());
+    for broker in shared.accumulator.borrow_mut().route(topics) {
+        spawn(Sender::new(shared.clone(), broker).run());
     }
 }
 
-fn answer_inquiries(shared: &Shared, names: &BTreeSet<String>, leaders: &Result<Leaders>) {
-    shared.inquiries.borrow_mut().retain(|name, inquiry| {
+fn complete_lookups(shared: &Shared, names: &BTreeSet<String>, leaders: &Result<Leaders>) {
+    shared.lookups.borrow_mut().retain(|name, lookup| {
         if !names.contains(name) {
             return true;
         }
         let found = leaders.as_ref().map_err(Clone::clone).and_then(|all| all.of_topic(name));
         let may_pass = found.as_ref().is_err_and(|failure| failure.is_retriable());
-        inquiry.replace(Some(found.map(drop)));
-        may_pass && Rc::strong_count(inquiry) > 1
+        lookup.replace(Some(found.map(drop)));
+        may_pass && Rc::strong_count(lookup) > 1
     });
-    shared.answered.notify();
+    shared.lookup_done.notify();
 }
 
 /// Adds the partitions that batches are waiting for to the transaction, where brokers do not.
-async fn enlist_partitions(shared: &Shared) {
+async fn add_partitions_to_transaction(shared: &Shared) {
     let Some(transactions) = &shared.transactions else { return pending().await };
-    let errand = shared.accumulator.borrow().enlist.clone();
+    let wakeup = shared.accumulator.borrow().add_partitions.clone();
     loop {
-        errand.take().await;
-        let (slots, names) = shared.accumulator.borrow_mut().take_newcomers();
+        wakeup.wait().await;
+        let (slots, names) = shared.accumulator.borrow_mut().take_new_partitions();
         if slots.is_empty() {
             continue;
         }
-        transactions.note_departure();
-        transactions.is_enlisting.set(true);
+        transactions.mark_started();
+        transactions.is_adding_partitions.set(true);
         match transactions.coordinator.add_partitions(&names).await {
-            Ok(()) => shared.accumulator.borrow_mut().admit(&slots),
+            Ok(()) => shared.accumulator.borrow_mut().mark_added(&slots),
             Err(cause) => {
-                transactions.note_failure(&cause, cause.is_timeout());
+                transactions.record_failure(&cause, cause.is_timeout());
                 shared.discard_unsent(&cause);
             }
         }
-        transactions.is_enlisting.set(false);
+        transactions.is_adding_partitions.set(false);
         shared.progress.notify();
     }
 }

@@ -137,7 +137,7 @@ impl Consumer {
             Some(Change::Assigned(partitions)) => {
                 self.shared.assignment.borrow_mut().assign(partitions.iter().cloned());
                 self.call_back(RebalanceKind::Assigned, &partitions);
-                self.shared.cursors_moved();
+                self.shared.positions_changed();
             }
             Some(Change::Revoked) => membership.rejoin(self.release(RebalanceKind::Revoked)),
             Some(Change::Lost) => membership.rejoin(self.release(RebalanceKind::Lost)),
@@ -157,7 +157,7 @@ impl Consumer {
             offsets.extend(self.call_back(kind, &partitions));
         }
         self.shared.assignment.borrow_mut().assign([]);
-        self.shared.cursors_moved();
+        self.shared.positions_changed();
         if kind == RebalanceKind::Revoked { offsets } else { Offsets::new() }
     }
 

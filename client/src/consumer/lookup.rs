@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures_lite::FutureExt;
 use ringlog_runtime::{sleep, timeout};
 
-use super::assignment::{Cursor, Partition};
+use super::assignment::{FetchState, Partition};
 use super::fetcher;
 use super::shared::Shared;
 use crate::TopicPartition;
@@ -16,7 +16,7 @@ use crate::net::look_up_offsets;
 
 pub async fn run(shared: Rc<Shared>) {
     let config = &shared.config.client;
-    let locate = async {
+    let lookup_needed = async {
         let mut failures = 0_u32;
         loop {
             let mut is_settled = true;
@@ -26,22 +26,22 @@ pub async fn run(shared: Rc<Shared>) {
                 find_committed(&shared).await,
                 find_offsets(&shared).await,
             ] {
-                is_settled &= step.map_err(|failure| shared.note_failure(failure)).is_ok();
+                is_settled &= step.map_err(|failure| shared.record_failure(failure)).is_ok();
             }
             shared.fetcher_wake.notify();
             shared.poll_wake.notify();
             if is_settled {
                 failures = 0;
-                shared.locate.take().await;
+                shared.lookup_needed.wait().await;
             } else {
                 failures = failures.saturating_add(1);
                 // New work cuts a long back-off short, though not to nothing.
-                let _ = timeout(config.backoff(failures), shared.locate.take()).await;
+                let _ = timeout(config.backoff(failures), shared.lookup_needed.wait()).await;
                 sleep(config.backoff(1) / 2).await;
             }
         }
     };
-    shared.until_dropped().or(locate).await;
+    shared.until_dropped().or(lookup_needed).await;
 }
 
 fn partitions_where(shared: &Shared, test: impl Fn(&Partition) -> bool) -> Vec<TopicPartition> {
@@ -72,16 +72,17 @@ async fn find_leaders(shared: &Rc<Shared>) -> Result<()> {
 }
 
 async fn find_committed(shared: &Shared) -> Result<()> {
-    let wanted = partitions_where(shared, |partition| partition.cursor == Cursor::Committed);
+    let wanted =
+        partitions_where(shared, |partition| partition.fetch_state == FetchState::Committed);
     let Some(coordinator) = shared.coordinator.as_ref().filter(|_| !wanted.is_empty()) else {
         return Ok(());
     };
-    let asked_in = shared.assignment.borrow().version;
+    let requested_at = shared.assignment.borrow().version;
     let committed = coordinator.committed(Some(&wanted)).await?;
     let assignment = &mut *shared.assignment.borrow_mut();
     for name in &wanted {
-        match (assignment.unmoved(name, asked_in), committed.get(name)) {
-            (Some(partition), Some(&offset)) => partition.cursor = Cursor::at(offset),
+        match (assignment.unchanged_since(name, requested_at), committed.get(name)) {
+            (Some(partition), Some(&offset)) => partition.fetch_state = FetchState::at(offset),
             (Some(_), None) => assignment.reset(name),
             (None, _) => {}
         }
@@ -90,10 +91,10 @@ async fn find_committed(shared: &Shared) -> Result<()> {
 }
 
 async fn find_offsets(shared: &Shared) -> Result<()> {
-    let (asked_in, wanted) = {
+    let (requested_at, wanted) = {
         let assignment = shared.assignment.borrow();
         let wanted = assignment.partitions.iter().filter_map(|(name, partition)| {
-            let Cursor::Seeking(position) = partition.cursor else { return None };
+            let FetchState::Seeking(position) = partition.fetch_state else { return None };
             Some((partition.leader.clone()?, name.clone(), position))
         });
         (assignment.version, wanted.collect::<Vec<_>>())
@@ -102,8 +103,8 @@ async fn find_offsets(shared: &Shared) -> Result<()> {
     let assignment = &mut *shared.assignment.borrow_mut();
     let mut outcome = Ok(());
     for (name, answer) in answers {
-        match (assignment.unmoved(&name, asked_in), answer) {
-            (Some(partition), Ok(offset)) => partition.cursor = Cursor::at(offset),
+        match (assignment.unchanged_since(&name, requested_at), answer) {
+            (Some(partition), Ok(offset)) => partition.fetch_state = FetchState::at(offset),
             (Some(partition), Err(failure)) => {
                 partition.leader = None;
                 outcome = Err(failure);

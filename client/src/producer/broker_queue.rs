@@ -1,4 +1,4 @@
-//! A lane is the work that waits for one broker: which partitions have a batch for it, and when
+//! The work that waits for one broker: which partitions have a batch for it, and when
 //! the first of them is due. Its sender therefore never looks at idle partitions.
 
 use std::cell::{Cell, RefCell};
@@ -16,7 +16,7 @@ pub struct Slot {
     pub partition: usize,
 }
 
-pub struct Lane {
+pub struct BrokerQueue {
     pub address: Address,
     /// Served in turn.
     pub waiting: RefCell<VecDeque<Slot>>,
@@ -26,7 +26,7 @@ pub struct Lane {
     pub wake: Notify,
 }
 
-impl Lane {
+impl BrokerQueue {
     pub fn new(address: Address) -> Self {
         Self {
             address,
@@ -37,7 +37,7 @@ impl Lane {
         }
     }
 
-    /// Makes the lane due at `time` at the latest.
+    /// Makes the queue due at `time` at the latest.
     pub fn bring_forward(&self, time: Instant) {
         if self.due.get().is_none_or(|due| time < due) {
             self.due.set(Some(time));

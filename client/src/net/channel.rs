@@ -1,5 +1,5 @@
 //! The untyped half of a connection: one task writes queued frames, many in one system call;
-//! another hands each response to the oldest request; a third ends the link when one is overdue.
+//! another hands each response to the oldest request; a third ends the channel when one is overdue.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -20,8 +20,8 @@ use crate::error::{Error, Result, TimeLimit};
 /// Enough for many small responses in one read. Larger ones get a buffer of their own size.
 const READ_BYTES: usize = 32 << 10;
 
-/// One request on its way, shared by the link and whoever waits for the answer.
-pub struct Exchange {
+/// One request on its way, shared by the channel and whoever waits for the answer.
+pub struct InFlightRequest {
     api: ApiKey,
     correlation_id: i32,
     expects_response: bool,
@@ -33,7 +33,7 @@ pub struct Exchange {
     waiter: Cell<Option<Waker>>,
 }
 
-impl Exchange {
+impl InFlightRequest {
     fn finish(&self, outcome: Result<Option<Bytes>>) {
         self.outcome.set(Some(outcome));
         if let Some(waiter) = self.waiter.take() {
@@ -56,58 +56,58 @@ struct Queues {
     /// All bytes ever queued.
     queued_bytes: u64,
     /// Each with the value of `queued_bytes` at its end.
-    unwritten: VecDeque<(u64, Rc<Exchange>)>,
-    unanswered: VecDeque<Rc<Exchange>>,
+    unwritten: VecDeque<(u64, Rc<InFlightRequest>)>,
+    unanswered: VecDeque<Rc<InFlightRequest>>,
     /// While a login lasts, the other requests with their frames.
-    deferred: Option<Vec<(Vec<u8>, Rc<Exchange>)>>,
+    deferred: Option<Vec<(Vec<u8>, Rc<InFlightRequest>)>>,
     last_correlation_id: i32,
     failure: Option<Error>,
 }
 
 impl Queues {
     /// Takes on the request whose frame `output` ends with, from `start`.
-    fn admit(&mut self, start: usize, exchange: Rc<Exchange>) {
+    fn admit(&mut self, start: usize, in_flight: Rc<InFlightRequest>) {
         self.queued_bytes += (self.output.len() - start) as u64;
-        self.unwritten.push_back((self.queued_bytes, exchange));
+        self.unwritten.push_back((self.queued_bytes, in_flight));
     }
 }
 
 /// When to log in again, and in which version of SaslAuthenticate.
 #[derive(Clone, Copy)]
-pub(super) struct Renewal {
+pub(super) struct Reauthentication {
     pub due: Instant,
     pub version: i16,
 }
 
-pub struct Link {
+pub struct Channel {
     pub address: String,
     pub config: ConnectionConfig,
-    pub(super) renewal: Cell<Option<Renewal>>,
+    pub(super) reauthentication: Cell<Option<Reauthentication>>,
     /// The end of the latest pause that the broker has asked for.
-    paused_until: Cell<Option<Instant>>,
+    throttled_until: Cell<Option<Instant>>,
     stream: Stream,
     queues: RefCell<Queues>,
     writer_wake: Notify,
     closed: Notify,
 }
 
-impl Link {
+impl Channel {
     pub fn start(address: &str, config: &ConnectionConfig, stream: Stream) -> Rc<Self> {
-        let link = Rc::new(Self {
+        let channel = Rc::new(Self {
             address: address.to_owned(),
             config: config.clone(),
-            renewal: Cell::new(None),
-            paused_until: Cell::new(None),
+            reauthentication: Cell::new(None),
+            throttled_until: Cell::new(None),
             stream,
             queues: RefCell::default(),
             writer_wake: Notify::new(),
             closed: Notify::new(),
         });
-        let (reader, writer, watchdog) = (link.clone(), link.clone(), link.clone());
+        let (reader, writer, watchdog) = (channel.clone(), channel.clone(), channel.clone());
         spawn(async move { reader.read().await.unwrap_or_else(|error| reader.close(error)) });
         spawn(async move { writer.write().await.unwrap_or_else(|error| writer.close(error)) });
         spawn(async move { watchdog.watch().await });
-        link
+        channel
     }
 
     /// Queues the frame that `encode` appends, given its correlation id. `hold` is how long the
@@ -118,7 +118,7 @@ impl Link {
         expects_response: bool,
         hold: Duration,
         encode: impl FnOnce(&mut Vec<u8>, i32),
-    ) -> Result<Rc<Exchange>> {
+    ) -> Result<Rc<InFlightRequest>> {
         let queues = &mut *self.queues.borrow_mut();
         if let Some(failure) = &queues.failure {
             return Err(failure.clone());
@@ -129,7 +129,7 @@ impl Link {
 
         let mut limit = self.config.request_timeout;
         limit.duration += hold;
-        let exchange = Rc::new(Exchange {
+        let in_flight = Rc::new(InFlightRequest {
             api,
             correlation_id: queues.last_correlation_id,
             expects_response,
@@ -143,12 +143,12 @@ impl Link {
             Some(deferred)
                 if ![ApiKey::SASL_HANDSHAKE, ApiKey::SASL_AUTHENTICATE].contains(&api) =>
             {
-                deferred.push((queues.output.split_off(start), exchange.clone()));
+                deferred.push((queues.output.split_off(start), in_flight.clone()));
             }
-            _ => queues.admit(start, exchange.clone()),
+            _ => queues.admit(start, in_flight.clone()),
         }
         self.writer_wake.notify();
-        Ok(exchange)
+        Ok(in_flight)
     }
 
     /// Keeps back every request from now on, except those of a login.
@@ -158,17 +158,17 @@ impl Link {
 
     pub fn resume_requests(&self) {
         let queues = &mut *self.queues.borrow_mut();
-        for (frame, exchange) in queues.deferred.take().into_iter().flatten() {
+        for (frame, in_flight) in queues.deferred.take().into_iter().flatten() {
             let start = queues.output.len();
             queues.output.extend(frame);
-            queues.admit(start, exchange);
+            queues.admit(start, in_flight);
         }
         self.writer_wake.notify();
     }
 
     /// Writes nothing for this long, and does not hold the time against the broker.
-    pub fn pause_for(&self, pause: Duration) {
-        self.paused_until.set(self.paused_until.get().max(Some(Instant::now() + pause)));
+    pub fn throttle_for(&self, pause: Duration) {
+        self.throttled_until.set(self.throttled_until.get().max(Some(Instant::now() + pause)));
     }
 
     pub fn is_closed(&self) -> bool {
@@ -182,17 +182,17 @@ impl Link {
         if queues.unwritten.is_empty() {
             self.stream.take_leave();
         }
-        let unwritten = queues.unwritten.drain(..).map(|(_, exchange)| exchange);
-        let deferred = queues.deferred.take().into_iter().flatten().map(|(_, exchange)| exchange);
-        for exchange in queues.unanswered.drain(..).chain(unwritten).chain(deferred) {
-            exchange.finish(Err(failure.clone()));
+        let unwritten = queues.unwritten.drain(..).map(|(_, in_flight)| in_flight);
+        let deferred = queues.deferred.take().into_iter().flatten().map(|(_, in_flight)| in_flight);
+        for in_flight in queues.unanswered.drain(..).chain(unwritten).chain(deferred) {
+            in_flight.finish(Err(failure.clone()));
         }
         self.stream.shutdown();
         self.writer_wake.notify();
         self.closed.notify();
     }
 
-    pub fn violation(&self, what: impl std::fmt::Display) -> Error {
+    pub fn protocol_error(&self, what: impl std::fmt::Display) -> Error {
         Error::Protocol(format!("the broker at {} {what}", self.address.escape_debug()))
     }
 
@@ -202,7 +202,7 @@ impl Link {
         loop {
             let has_work = || self.is_closed() || !self.queues.borrow().output.is_empty();
             self.writer_wake.until(has_work).await;
-            if let Some(end) = self.paused_until.get().filter(|end| *end > Instant::now()) {
+            if let Some(end) = self.throttled_until.get().filter(|end| *end > Instant::now()) {
                 let _ = timeout_at(end, self.writer_wake.until(|| self.is_closed())).await;
             }
             if self.is_closed() {
@@ -225,12 +225,12 @@ impl Link {
     fn mark_written(&self, written_bytes: u64, at: Instant) {
         let queues = &mut *self.queues.borrow_mut();
         let count = queues.unwritten.iter().take_while(|(end, _)| *end <= written_bytes).count();
-        for (_, exchange) in queues.unwritten.drain(..count) {
-            exchange.written_at.set(Some(at));
-            if exchange.expects_response {
-                queues.unanswered.push_back(exchange);
+        for (_, in_flight) in queues.unwritten.drain(..count) {
+            in_flight.written_at.set(Some(at));
+            if in_flight.expects_response {
+                queues.unanswered.push_back(in_flight);
             } else {
-                exchange.finish(Ok(None));
+                in_flight.finish(Ok(None));
             }
         }
     }
@@ -238,7 +238,7 @@ impl Link {
     async fn read(&self) -> Result<()> {
         let max_bytes = self.config.max_response_bytes;
         let oversized = |error| {
-            self.violation(format_args!(
+            self.protocol_error(format_args!(
                 "sent no acceptable response: {error}. Either it is not a Kafka \
                  listener, or receive.message.max.bytes is too low"
             ))
@@ -286,7 +286,7 @@ impl Link {
                 unanswered.pop_front();
                 Ok(())
             }
-            _ => Err(self.violation("sent a response that answers no request")),
+            _ => Err(self.protocol_error("sent a response that answers no request")),
         }
     }
 
@@ -295,21 +295,21 @@ impl Link {
     async fn watch(&self) {
         while !self.is_closed() {
             let now = Instant::now();
-            let mut next_look = now + self.config.request_timeout.duration;
+            let mut next_check = now + self.config.request_timeout.duration;
             if let Some(oldest) = self.oldest() {
-                let after_pause = self.paused_until.get().map(|end| end + oldest.limit.duration);
+                let after_pause = self.throttled_until.get().map(|end| end + oldest.limit.duration);
                 let deadline = after_pause.map_or(oldest.deadline, |at| at.max(oldest.deadline));
                 if deadline <= now {
                     let what = format_args!("{} to answer {}", self.address, oldest.api);
                     return self.close(oldest.limit.exceeded(what, None));
                 }
-                next_look = next_look.min(deadline);
+                next_check = next_check.min(deadline);
             }
-            let _ = timeout_at(next_look, self.closed.notified()).await;
+            let _ = timeout_at(next_check, self.closed.notified()).await;
         }
     }
 
-    fn oldest(&self) -> Option<Rc<Exchange>> {
+    fn oldest(&self) -> Option<Rc<InFlightRequest>> {
         let queues = self.queues.borrow();
         queues.unanswered.front().or(queues.unwritten.front().map(|(_, first)| first)).cloned()
     }

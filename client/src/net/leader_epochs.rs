@@ -6,14 +6,14 @@ use std::collections::HashMap;
 use ringlog_protocol::messages::metadata::{MetadataResponsePartition, MetadataResponseTopic};
 
 #[derive(Default)]
-pub struct Reigns(HashMap<(u128, i32), Reign>);
+pub struct LeaderEpochCache(HashMap<(u128, i32), LeaderAndEpoch>);
 
-struct Reign {
+struct LeaderAndEpoch {
     leader_epoch: i32,
     leader_id: i32,
 }
 
-impl Reigns {
+impl LeaderEpochCache {
     /// The leader that `partition` names, unless a later one is known.
     pub fn leader(
         &mut self,
@@ -26,9 +26,9 @@ impl Reigns {
             return leader_id;
         }
         let key = (topic.topic_id.as_u128(), partition_index);
-        let known = self.0.entry(key).or_insert(Reign { leader_epoch, leader_id });
+        let known = self.0.entry(key).or_insert(LeaderAndEpoch { leader_epoch, leader_id });
         if leader_epoch >= known.leader_epoch {
-            *known = Reign { leader_epoch, leader_id };
+            *known = LeaderAndEpoch { leader_epoch, leader_id };
         }
         known.leader_id
     }
@@ -40,12 +40,12 @@ mod tests {
 
     #[test]
     fn an_earlier_leader_is_ignored_unless_the_topic_may_be_another() {
-        let mut reigns = Reigns::default();
+        let mut leader_epochs = LeaderEpochCache::default();
         let mut leader = |id: u8, leader_epoch, leader_id| {
             let topic_id = format!("{id:032}").parse().unwrap();
             let topic = MetadataResponseTopic { topic_id, ..Default::default() };
             let state = MetadataResponsePartition { leader_epoch, leader_id, ..Default::default() };
-            reigns.leader(&topic, &state)
+            leader_epochs.leader(&topic, &state)
         };
         assert_eq!([leader(1, 5, 2), leader(1, 4, 1), leader(1, 6, 3)], [2, 2, 3]);
         assert_eq!(leader(2, 0, 1), 1);
