@@ -2,9 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
+use std::rc::Rc;
 use std::thread;
 
-use ringlog_client::unstable::{Connection, ConnectionConfig};
+use futures_lite::future::zip;
+use ringlog_client::unstable::{Connection, ConnectionConfig, ConnectionPool};
 use ringlog_client::{Admin, AdminConfig, Error, runtime};
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic};
 use ringlog_testkit::refusing_address;
@@ -34,6 +36,23 @@ fn a_refused_connection_is_reported_without_retrying() {
     let error = failure_to_connect(AdminConfig::new(&address).unwrap());
     assert!(matches!(error, Error::Network { .. }));
     assert_mentions(&error, &[&address, "refused"]);
+}
+
+#[test]
+fn a_pool_shares_one_connection_and_replaces_it_once_it_has_closed() {
+    let mut env = TestEnv::behind_proxy();
+    run(async {
+        let pool = ConnectionPool::new(ConnectionConfig::default());
+        let (first, second) = zip(pool.get(&env.address), pool.get(&env.address)).await;
+        let first = first.unwrap();
+        assert!(Rc::ptr_eq(&first, &second.unwrap()));
+
+        env.stop();
+        first.send(&MetadataRequest::default()).await.unwrap_err();
+        pool.get(&env.address).await.unwrap_err();
+        env.restart();
+        pool.get(&env.address).await.unwrap().send(&MetadataRequest::default()).await.unwrap();
+    });
 }
 
 #[test]

@@ -38,6 +38,39 @@ fn seeking_discards_what_was_fetched_ahead() {
 }
 
 #[test]
+fn a_partition_that_is_assigned_again_learns_its_unchanged_high_watermark() {
+    let env = TestEnv::new();
+    run(async {
+        let topic = env.topic(1).await;
+        env.fill(&topic, 1, 0..5).await;
+        let partition = TopicPartition::new(&topic, 0);
+        let settings = [("auto.offset.reset", "latest"), ("fetch.max.wait.ms", "300")];
+        let mut consumer = env.consumer(&settings).await;
+        for _ in 0..2 {
+            consumer.assign([]).unwrap();
+            consumer.assign([partition.clone()]).unwrap();
+            while consumer.high_watermark(&partition).is_none() {
+                assert!(consumer.poll(MOMENT).await.unwrap().is_empty());
+            }
+            assert_eq!(consumer.lag(&partition), Some(0));
+        }
+    });
+}
+
+#[test]
+fn a_broker_that_grants_no_fetch_session_serves_every_partition() {
+    let env = TestEnv::with_settings(&[("max.incremental.fetch.session.cache.slots", "0")]);
+    run(async {
+        let topic = env.topic(3).await;
+        let mut consumer = env.reader(&topic, 3).await;
+        for value in 0..6 {
+            env.fill(&topic, 3, value..value + 1).await;
+            assert_eq!(read(&mut consumer, 1, number).await, [value]);
+        }
+    });
+}
+
+#[test]
 fn a_waiting_poll_returns_a_record_as_soon_as_it_is_written() {
     let env = TestEnv::new();
     run(async {

@@ -41,11 +41,16 @@ pub struct TestEnv {
 impl TestEnv {
     /// A new Ringlog, or the broker that `RINGLOG_CLIENT_TEST_BROKER` names.
     pub fn new() -> Self {
-        let data = TempDir::new().unwrap();
         if let Ok(address) = std::env::var("RINGLOG_CLIENT_TEST_BROKER") {
-            return Self { address, broker: None, proxy: None, data };
+            return Self { address, broker: None, proxy: None, data: TempDir::new().unwrap() };
         }
-        let broker = start_broker(&data, None);
+        Self::with_settings(&[])
+    }
+
+    /// A new Ringlog with these settings.
+    pub fn with_settings(settings: Settings<'_>) -> Self {
+        let data = TempDir::new().unwrap();
+        let broker = start_broker(&data, settings);
         Self { address: broker.address().to_string(), broker: Some(broker), proxy: None, data }
     }
 
@@ -68,7 +73,8 @@ impl TestEnv {
 
     pub fn restart(&mut self) {
         self.stop();
-        let broker = start_broker(&self.data, Some(&self.address));
+        let advertised = format!("PLAINTEXT://{}", self.address);
+        let broker = start_broker(&self.data, &[("advertised.listeners", &advertised)]);
         self.proxy().forward_to(Some(broker.address()));
         self.broker = Some(broker);
     }
@@ -148,7 +154,7 @@ pub fn stamp_of(number: i32) -> i64 {
     *START_MS + i64::from(number) * 10
 }
 
-fn start_broker(data: &TempDir, advertised: Option<&str>) -> Broker {
+fn start_broker(data: &TempDir, extra: Settings<'_>) -> Broker {
     let mut settings = vec![
         ("listeners", "PLAINTEXT://127.0.0.1:0".to_owned()),
         ("log.dirs", data.path().to_str().unwrap().to_owned()),
@@ -157,7 +163,7 @@ fn start_broker(data: &TempDir, advertised: Option<&str>) -> Broker {
         ("offsets.topic.num.partitions", "1".to_owned()),
         ("transaction.state.log.num.partitions", "1".to_owned()),
     ];
-    settings.extend(advertised.map(|at| ("advertised.listeners", format!("PLAINTEXT://{at}"))));
+    settings.extend(extra.iter().map(|&(name, value)| (name, value.to_owned())));
     Broker::start(Config::from_settings(settings).unwrap()).unwrap()
 }
 
