@@ -9,10 +9,19 @@ use ringlog_config::{ListenerSasl, Quoted};
 use ringlog_metadata::Users;
 use ringlog_runtime::sleep_until;
 use ringlog_security::Secret;
-use ringlog_security::sasl::{Directory, Hash, LoginError, Mechanism, Step, Verifier};
+use ringlog_security::sasl::{
+    Authenticated, Directory, Hash, LoginError, Mechanism, Step, Verifier,
+};
 
 use super::Context;
 use super::client::login::Standing;
+
+/// What the mechanism answers to a token.
+pub(super) struct SaslReply {
+    pub(super) token: Vec<u8>,
+    /// How long the session lasts, if the login has just succeeded and has an end.
+    pub(super) session_lifetime: Option<Duration>,
+}
 
 /// Why a message of a login gets no reply from the mechanism.
 pub(super) enum Failure {
@@ -32,44 +41,33 @@ impl Context {
         self.shard.config().sasl.of(&self.client.listener.name)
     }
 
-    /// How long a login by the connection's mechanism lasts, if it ends.
-    pub(super) fn session_length(&self) -> Option<Duration> {
-        let chosen = self.client.login.mechanism.get()?;
-        self.sasl().mechanisms.iter().find(|(mechanism, _)| *mechanism == chosen)?.1
-    }
-
-    /// Gives the mechanism the client's next message, and returns its reply.
-    pub(super) async fn converse(&self, message: &[u8]) -> Result<Vec<u8>, Failure> {
+    /// Gives the mechanism the client's next token.
+    pub(super) async fn converse(&self, token: &[u8]) -> Result<SaslReply, Failure> {
         let (login, received_at) = (&self.client.login, Instant::now());
-        let conversation = login.conversation.take().expect("a mechanism has been chosen");
+        let server = login.conversation.take().expect("a mechanism has been chosen");
+        let mechanism = login.mechanism.get().expect("a mechanism has been chosen");
         let image = self.shard.image();
         let known = KnownUsers { listener: self.sasl(), stored: image.users() };
-        let stored_since = |user: &str| image.users().since_version(user);
-        let outcome = match conversation.step(message, &known) {
-            Ok(Step::Challenge(next, reply)) => {
-                login.conversation.replace(Some(Box::new(next)));
-                return Ok(reply);
-            }
-            Ok(Step::Accept { user, reply }) => {
-                let is_listed = login.mechanism.get() == Some(Mechanism::Plain);
-                Ok((stored_since(&user).filter(|_| !is_listed), user, reply))
-            }
-            Ok(Step::Check(check)) => {
-                let node = self.shard.node();
-                let place = node.password_checks.take(1).ok_or(Failure::Busy)?;
-                let _held = self.services.password_turn.lock().await;
-                let (outcome, _) = node.crypto.run(move || (check.run(), place)).await;
-                outcome.map(|user| (stored_since(&user), user, Vec::new()))
-            }
-            Err(error) => Err(error),
+        let mut step = server.evaluate(token, &known);
+        let error = loop {
+            step = match step {
+                Ok(Step::Challenge(next, token)) => {
+                    login.conversation.replace(Some(next));
+                    return Ok(SaslReply { token, session_lifetime: None });
+                }
+                Ok(Step::Blocking(work)) => {
+                    let node = self.shard.node();
+                    let permit = node.password_checks.take(1).ok_or(Failure::Busy)?;
+                    let _turn = self.services.password_turn.lock().await;
+                    node.crypto.run(move || (work.run(), permit)).await.0
+                }
+                Ok(Step::Complete(client, token)) => match self.let_in(client, mechanism) {
+                    Ok(session_lifetime) => return Ok(SaslReply { token, session_lifetime }),
+                    Err(error) => break error,
+                },
+                Err(error) => break error,
+            };
         };
-        let error = match outcome
-            .and_then(|(since, user, reply)| self.let_in(&user, since).map(|()| reply))
-        {
-            Ok(reply) => return Ok(reply),
-            Err(error) => error,
-        };
-        let mechanism = login.mechanism.get().expect("a mechanism has been chosen");
         let claim = match &error {
             LoginError::Denied { user } => format!(" as {}", Quoted(user)),
             _ => String::new(),
@@ -87,22 +85,30 @@ impl Context {
         sleep_until(since + self.sasl().failure_delay).await;
     }
 
-    fn let_in(&self, user: &str, stored_since: Option<i64>) -> Result<(), LoginError> {
-        let (login, principal) = (&self.client.login, Principal::user(user));
-        // The user may have been deleted while the password was checked.
-        if stored_since.is_some() && stored_since != self.shard.image().users().since_version(user)
+    /// Returns how long the session lasts: until the credential expires, or `connections.max.reauth.ms` is over.
+    fn let_in(
+        &self,
+        client: Authenticated,
+        mechanism: Mechanism,
+    ) -> Result<Option<Duration>, LoginError> {
+        let Authenticated { user, lifetime, stored_since } = client;
+        let (login, principal) = (&self.client.login, Principal::user(&user));
+        // The user may have been deleted during a blocking step.
+        if stored_since.is_some() && stored_since != self.shard.image().users().since_version(&user)
         {
-            return Err(LoginError::Denied { user: user.to_owned() });
+            return Err(LoginError::Denied { user });
         }
         if login.has_succeeded.replace(true) && principal != self.client.principal() {
             return Err(LoginError::Unsupported("a connection cannot change its user"));
         }
-        tracing::debug!("{} logged in from {}", Quoted(user), self.client.peer);
+        tracing::debug!("{} logged in from {}", Quoted(&user), self.client.peer);
         self.client.set_principal(principal);
         login.stored_since.set(stored_since);
-        let end = self.session_length().and_then(|length| Instant::now().checked_add(length));
+        let offered = self.sasl().mechanisms.iter().find(|(offered, _)| *offered == mechanism);
+        let lifetime = offered.and_then(|(_, max)| *max).into_iter().chain(lifetime).min();
+        let end = lifetime.and_then(|length| Instant::now().checked_add(length));
         login.standing.set(end.map_or(Standing::Admitted, Standing::AdmittedUntil));
-        Ok(())
+        Ok(lifetime)
     }
 }
 
@@ -122,5 +128,9 @@ impl Directory for KnownUsers<'_> {
             true => self.stored.verifier_or_decoy(user, hash),
             false => self.stored.decoy(user, hash),
         }
+    }
+
+    fn stored_since(&self, user: &str) -> Option<i64> {
+        self.stored.since_version(user)
     }
 }

@@ -15,7 +15,7 @@ use ringlog_protocol::{ApiKey, ErrorCode};
 
 use super::client::login::Standing;
 use super::dispatch::Outcome;
-use super::login::Failure;
+use super::login::{Failure, SaslReply};
 use super::{Context, Outbox, Refusal, Respond, Work};
 
 pub(super) async fn handle(
@@ -35,10 +35,9 @@ pub(super) async fn handle(
         return refusal(ErrorCode::ILLEGAL_SASL_STATE, reason.to_owned());
     }
     match context.converse(&request.auth_bytes).await {
-        Ok(reply) => {
-            let session = context.session_length().filter(|_| !login.is_pending());
-            let session_lifetime_ms = session.map_or(0, |length| length.as_millis() as i64);
-            let auth_bytes = reply.into();
+        Ok(SaslReply { token, session_lifetime }) => {
+            let session_lifetime_ms = session_lifetime.map_or(0, |it| it.as_millis() as i64);
+            let auth_bytes = token.into();
             SaslAuthenticateResponse { auth_bytes, session_lifetime_ms, ..Default::default() }
                 .into()
         }
@@ -51,13 +50,13 @@ pub(super) fn bare(context: Context, frame: Bytes) -> Work {
     Box::pin(async move { Box::new(BareReply(context.converse(&frame).await)) as Box<dyn Respond> })
 }
 
-struct BareReply(Result<Vec<u8>, Failure>);
+struct BareReply(Result<SaslReply, Failure>);
 
 impl Respond for BareReply {
     fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal> {
         let error = match self.0 {
             Ok(reply) => {
-                outbox.push_bare(&reply);
+                outbox.push_bare(&reply.token);
                 ErrorCode::NONE
             }
             Err(Failure::Refused(_)) => ErrorCode::SASL_AUTHENTICATION_FAILED,

@@ -3,6 +3,7 @@
 //! whoever owns the connection carries them. No type here prints a secret, and no error holds one.
 
 mod client;
+mod exchange;
 mod first_users;
 mod jaas;
 mod listed;
@@ -14,11 +15,11 @@ mod tests;
 mod verifier;
 
 pub use client::{ClientLogin, Credentials};
+pub use exchange::{Authenticated, BlockingStep, Directory, SaslServer, Step};
 pub use first_users::{EXAMPLE_PASSWORD, FirstUser};
 pub use jaas::{Account, Jaas, SyntaxError};
 pub use listed::ListedUsers;
 pub use mechanism::{Hash, Mechanism};
-pub use server::{Directory, PasswordCheck, ServerLogin, Step};
 pub use verifier::{
     DEFAULT_ITERATIONS, DecoyKey, ITERATIONS, MAX_SALT_BYTES, SaltedPassword, Verifier,
 };

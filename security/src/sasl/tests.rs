@@ -39,24 +39,22 @@ fn credentials(mechanism: Mechanism, user: &str, password: &str) -> Credentials 
 }
 
 fn log_in(credentials: &Credentials, users: &impl Directory) -> Result<String, LoginError> {
-    let (mut client, mut message) = ClientLogin::start(credentials);
-    let mut server = ServerLogin::new(credentials.mechanism);
+    let (mut client, message) = ClientLogin::start(credentials);
+    let mut step = credentials.mechanism.server().evaluate(&message, users)?;
     loop {
-        match server.step(&message, users)? {
-            Step::Challenge(next, reply) => {
-                (server, message) = (next, client.step(&reply)?.unwrap())
-            }
-            Step::Check(check) => return check.run(),
-            Step::Accept { user, reply } => {
+        step = match step {
+            Step::Challenge(next, reply) => next.evaluate(&client.step(&reply)?.unwrap(), users)?,
+            Step::Blocking(work) => work.run()?,
+            Step::Complete(authenticated, reply) => {
                 assert_eq!(client.step(&reply)?, None);
-                return Ok(user);
+                return Ok(authenticated.user);
             }
-        }
+        };
     }
 }
 
 /// The example of RFC 7677, up to the client's proof.
-fn standard_example() -> (Users, ClientLogin, ServerLogin, String) {
+fn standard_example() -> (Users, ClientLogin, Box<dyn SaslServer>, String) {
     let salt = scram::decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
     let users = Users::new("user", SaltedPassword::with_salt(Hash::Sha256, "pencil", salt, 4096));
     let credentials = credentials(SCRAM_256, "user", "pencil");
@@ -74,7 +72,7 @@ fn standard_example() -> (Users, ClientLogin, ServerLogin, String) {
 fn scram_gives_the_proof_and_the_signature_of_the_standard() {
     let (users, mut client, server, proof) = standard_example();
     assert!(proof.ends_with(",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ="), "{proof}");
-    let Ok(Step::Accept { reply, .. }) = server.step(proof.as_bytes(), &users) else { panic!() };
+    let Ok(Step::Complete(_, reply)) = server.evaluate(proof.as_bytes(), &users) else { panic!() };
     assert_eq!(reply, b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");
     assert_eq!(client.step(&reply), Ok(None));
 }
@@ -120,16 +118,16 @@ fn a_decoy_depends_on_the_name_and_the_key_alone() {
 fn a_proof_is_good_for_one_login_only() {
     let (users, _, _, proof) = standard_example();
     let first = b"n,,n=user,r=rOprNGfwEbeRWgbNEkqO";
-    let Ok(Step::Challenge(server, _)) = ServerLogin::new(SCRAM_256).step(first, &users) else {
+    let Ok(Step::Challenge(server, _)) = SCRAM_256.server().evaluate(first, &users) else {
         panic!("no challenge")
     };
-    assert!(matches!(server.step(proof.as_bytes(), &users), Err(LoginError::Malformed(_))));
+    assert!(matches!(server.evaluate(proof.as_bytes(), &users), Err(LoginError::Malformed(_))));
 }
 
 #[test]
 fn a_user_who_is_deleted_during_the_login_is_denied() {
     let (users, _, server, proof) = standard_example();
-    let outcome = server.step(proof.as_bytes(), &Users { name: "another", ..users });
+    let outcome = server.evaluate(proof.as_bytes(), &Users { name: "another", ..users });
     assert!(matches!(outcome, Err(LoginError::Denied { .. })));
 }
 
@@ -146,7 +144,7 @@ fn no_damaged_proof_is_accepted() {
             else {
                 panic!("no challenge")
             };
-            assert!(server.step(damaged, &users).is_err(), "at {position}");
+            assert!(server.evaluate(damaged, &users).is_err(), "at {position}");
         }
     }
 }
@@ -156,10 +154,10 @@ fn first_messages_that_ask_for_what_is_not_offered_are_refused() {
     let (users, ..) = standard_example();
     let scram = ["", "n,,", "p=tls-unique,,n=user,r=x", "n,a=root,n=user,r=x", "n,,n=a=b,r=x"];
     for message in scram.into_iter().chain(["n,,n=user,r=x,tokenauth=true", "n,,m=x,n=user,r=x"]) {
-        assert!(ServerLogin::new(SCRAM_256).step(message.as_bytes(), &users).is_err(), "{message}");
+        assert!(SCRAM_256.server().evaluate(message.as_bytes(), &users).is_err(), "{message}");
     }
     for message in ["", "user\0pencil", "root\0user\0pencil", "\0\0pencil", "\0user\0pencil\0"] {
-        assert!(ServerLogin::new(Mechanism::Plain).step(message.as_bytes(), &users).is_err());
+        assert!(Mechanism::Plain.server().evaluate(message.as_bytes(), &users).is_err());
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use ringlog_common::error_counters::ErrorCounter;
 use ringlog_protocol::ApiKey;
-use ringlog_security::sasl::{Mechanism, ServerLogin};
+use ringlog_security::sasl::{Mechanism, SaslServer};
 
 use crate::error::Refusal;
 
@@ -29,9 +29,9 @@ pub struct Login {
     pub(crate) standing: Cell<Standing>,
     /// That of the latest handshake.
     pub(crate) mechanism: Cell<Option<Mechanism>>,
-    pub(crate) conversation: RefCell<Option<Box<ServerLogin>>>,
+    pub(crate) conversation: RefCell<Option<Box<dyn SaslServer>>>,
     pub(crate) has_succeeded: Cell<bool>,
-    /// The user's [`since_version`](Users::since_version), unless the password was from the settings.
+    /// See [`Authenticated::stored_since`](ringlog_security::sasl::Authenticated::stored_since).
     pub(crate) stored_since: Cell<Option<i64>>,
     /// Whether it awaits the answer to a change of users, which may delete its own.
     pub(crate) is_changing_users: Cell<bool>,
@@ -80,7 +80,7 @@ impl Login {
     /// Starts a login. False if an earlier one used another mechanism.
     pub(crate) fn begin(&self, mechanism: Mechanism, standing: Standing) -> bool {
         self.standing.set(standing);
-        self.conversation.replace(Some(Box::new(ServerLogin::new(mechanism))));
+        self.conversation.replace(Some(mechanism.server()));
         self.mechanism.replace(Some(mechanism)).is_none_or(|earlier| earlier == mechanism)
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ringlog_authorizer::Principal;
 use ringlog_config::{BrokerConfig, ListenerTls, PeerConnectionConfig, Quoted};
-use ringlog_security::sasl::{ClientLogin, Credentials, ListedUsers, Mechanism, ServerLogin, Step};
+use ringlog_security::sasl::{ClientLogin, Credentials, ListedUsers, Mechanism, Step};
 use ringlog_security::tls::looks_like_tls;
 
 use super::transport::Transport;
@@ -115,15 +115,15 @@ impl Handshaker {
             thread::sleep(FAILED_LOGIN_PAUSE);
             refused(error)
         };
-        let mut login = ServerLogin::new(*mechanism);
+        let mut login = mechanism.server();
         let (user, reply) = loop {
-            match login.step(&expect_login(transport)?, users).map_err(fail)? {
+            match login.evaluate(&expect_login(transport)?, users).map_err(fail)? {
                 Step::Challenge(next, reply) => {
                     send(transport, LOGIN, &reply)?;
                     login = next;
                 }
-                Step::Check(check) => return Err(fail(check.decline())),
-                Step::Accept { user, reply } => break (user, reply),
+                Step::Blocking(work) => return Err(fail(work.decline())),
+                Step::Complete(client, reply) => break (client.user, reply),
             }
         };
         send(transport, LOGIN, &reply).map(|()| user)
