@@ -76,7 +76,7 @@ impl TryFrom<&AclCreation> for Acl {
         } else if !acl.principal.contains(':') {
             Err(AclError::Principal(given.principal.clone()))
         } else if Hosts::parse(&acl.host).is_none() {
-            // Kafka takes a host's name and never matches it, which makes a denial void.
+            // Kafka accepts a host name but never matches it, so a denial with one would have no effect.
             Err(AclError::Host(given.host.clone()))
         } else {
             Ok(acl)

@@ -43,13 +43,13 @@ pub fn denial(who: &Principal, from: SocketAddr, operation: Operation, resource:
     }
 }
 
-/// `what` reads on from "asked to". It must hold no secret, and text from outside only as [`Quoted`].
+/// `what` completes the sentence "asked to ...". It must hold no secret, and outside text only as [`Quoted`].
 pub fn change(who: &Principal, from: SocketAddr, what: &dyn Display, outcome: ErrorCode) {
     static LIMITS: CallerLimits = CallerLimits::new();
     let name = Quoted(who.as_str());
     match outcome {
         ErrorCode::NONE => info!(target: TARGET, "{name} from {from} asked to {what}: done"),
-        // The controller may have decided, and its answer been lost.
+        // The controller may have made the change, and its response been lost.
         ErrorCode::NOT_CONTROLLER | ErrorCode::REQUEST_TIMED_OUT => {
             info!(target: TARGET, "{name} from {from} asked to {what}: outcome unknown, {outcome}");
         }
@@ -61,7 +61,7 @@ pub fn change(who: &Principal, from: SocketAddr, what: &dyn Display, outcome: Er
     }
 }
 
-/// Those of one kind of line.
+/// The rate limits for one kind of line.
 struct CallerLimits {
     callers: Mutex<Vec<Caller>>,
     shared: LogLimit,

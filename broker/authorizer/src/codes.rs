@@ -59,7 +59,7 @@ codes! {
         TwoPhaseCommit = 15,
     }
 
-    /// Nothing asks about the last two.
+    /// No request is checked against the last two.
     ResourceType {
         Topic = 2,
         Group = 3,

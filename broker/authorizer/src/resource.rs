@@ -37,7 +37,7 @@ impl<'a> Resource<'a> {
         }
     }
 
-    /// Those that mean something for it, to which responses confine their authorized operations.
+    /// The operations that apply to this type of resource. Responses list no others as authorized.
     pub fn operations(self) -> Operations {
         use Operation::*;
         let settings = Operations::of(&[Describe, DescribeConfigs, AlterConfigs]);
@@ -88,7 +88,7 @@ impl Operations {
         self.0.into()
     }
 
-    /// What denying these denies.
+    /// Expands `All` to every operation.
     pub(super) fn expanded(self) -> Self {
         if self.contains(Operation::All) { Self::EVERY } else { self }
     }
@@ -137,7 +137,7 @@ impl Sub for Operations {
     }
 }
 
-/// The right that a client lacks. It does not name the resource, which a client that gave an id may not learn.
+/// The authorization that a client lacks. It omits the resource's name, which a client that sent an id must not learn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error(
     "not authorized: this needs a super user, or an ACL that allows {operation} on the {kind} resource"

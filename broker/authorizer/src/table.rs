@@ -42,7 +42,7 @@ struct Entry {
     denied: Operations,
 }
 
-/// Who wants to know.
+/// The principal and address of the client that is being authorized.
 #[derive(Debug, Clone, Copy)]
 pub struct Requester<'a> {
     pub principal: &'a Principal,
@@ -66,7 +66,7 @@ impl Acls {
         self.by_type.ptr_eq(&other.by_type)
     }
 
-    /// All that `requester` may do to `resource`.
+    /// The operations that `requester` is authorized to do on `resource`.
     pub fn rights(
         &self,
         config: &AccessConfig,
@@ -140,7 +140,7 @@ impl Acls {
         entries.len() + usize::from(position(entries, acl).is_err())
     }
 
-    /// Those of one pattern come together.
+    /// The ACLs that `filter` matches. Those of one pattern are adjacent.
     pub fn matching<'a>(&'a self, filter: Filter<'a>) -> impl Iterator<Item = Acl> + 'a {
         let kinds =
             ResourceType::EVERY.iter().filter(move |&&it| accepts(filter.resource_type, it));
@@ -249,8 +249,8 @@ impl Acls {
 /// A pattern, and its entries.
 type PatternEntries<'a> = (PatternType, &'a Arc<str>, &'a [Entry]);
 
-/// The patterns on `by_name` that `name` starts with, longest first. The last pattern that sorts no later than the name
-/// is either one of them, or shows by where it differs how short the next one has to be.
+/// The patterns in `by_name` that are prefixes of `name`, longest first. The last pattern that sorts no later than the
+/// name is either a prefix, or bounds the length of the next one by where it differs.
 fn prefixes<'a>(
     by_name: &'a PatternMap,
     mut name: &'a str,

@@ -13,7 +13,7 @@ const AUTHORIZERS: &[&str] = &[
 ];
 
 settings! {
-    /// What the authorizer works by, besides the ACLs.
+    /// The settings of the authorizer, besides the ACLs.
     pub struct AccessConfig {
         /// Enables ACLs. The three values are equivalent.
         authorizer: Option<String> = Setting::new("authorizer.class.name", OneOf(AUTHORIZERS)),

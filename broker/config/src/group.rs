@@ -8,7 +8,7 @@ use super::value::ConfigType::{Int, ListOf, Long, OneOf};
 use super::value::at_least;
 
 settings! {
-    /// What the group coordinators work by.
+    /// The settings of the group coordinators.
     pub struct GroupConfig {
         /// The minimum session timeout in a classic group.
         min_session_timeout_ms: i32 = Setting::new("group.min.session.timeout.ms", at_least(0)).default("6000"),

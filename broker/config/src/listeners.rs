@@ -18,7 +18,7 @@ const PLAINTEXT: &str = "PLAINTEXT";
 /// The longest name that DNS allows.
 const MAX_HOST_BYTES: usize = 253;
 
-/// A listener of other nodes: its name and its protocol.
+/// The name and protocol of the listener that this node connects to on other nodes.
 pub(super) type PeerListener = (String, SecurityProtocol);
 
 /// An address that clients connect to.

@@ -43,7 +43,7 @@ pub(super) fn check(
             }));
             continue;
         }
-        // Without its own key, or its own limit, a listener lets in nobody whom it should not.
+        // A missing key or connection limit does not make a listener less secure.
         let restricts = !["ssl.key", "max."].iter().any(|family| setting.name.starts_with(family));
         // A controller may have the brokers' file, but a name that is nearly its own is meant for it.
         let named = name.split('.').nth(2).unwrap_or_default().to_uppercase();

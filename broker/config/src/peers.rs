@@ -39,7 +39,7 @@ pub struct PeerConnectionConfig {
 #[derive(Debug, Clone)]
 pub struct Login {
     pub own: Credentials,
-    /// The line that those are from, which may list other users.
+    /// The JAAS line that has those credentials. It may list other users too.
     pub jaas: Jaas,
 }
 
@@ -52,7 +52,7 @@ pub struct PeerConfig {
 }
 
 impl PeerConfig {
-    /// A node by itself calls nobody, and so does not need what calling takes.
+    /// A single node connects to no other, and so needs no truststore or credentials.
     pub(super) fn new(
         properties: &Properties,
         (brokers, controllers): (PeerListener, PeerListener),

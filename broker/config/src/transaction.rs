@@ -7,7 +7,7 @@ use super::value::ConfigType::{Boolean, Int};
 use super::value::at_least;
 
 settings! {
-    /// What the transaction coordinators work by.
+    /// The settings of the transaction coordinators.
     pub struct TransactionConfig {
         /// The maximum for a producer's `transaction.timeout.ms`.
         max_timeout_ms: i32 = Setting::new("transaction.max.timeout.ms", at_least(1)).default("900000"),

@@ -70,7 +70,7 @@ fn is_local(listener: &Listener) -> bool {
         || listener.host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-/// Whoever has set up certificates believes that something is encrypted, or that somebody is kept out.
+/// Warns about TLS settings that have no effect, since the operator probably relies on them.
 pub(super) fn for_unused_tls(config: &BrokerConfig, properties: &Properties) -> Option<String> {
     let servers: Vec<_> = config.tls_servers().map(|(_, server)| server).collect();
     let given = |family: &str| {

@@ -13,7 +13,7 @@ const MAX_ACLS: usize = 100_000;
 const MAX_ENTRIES_PER_PATTERN: usize = 10_000;
 
 impl Controller {
-    /// One that exists already is no error.
+    /// Creating an ACL that exists is not an error.
     pub fn create_acl(&mut self, acl: &Acl) -> Result<(), ControllerError> {
         let acls = self.image.acls();
         if acls.contains(acl) {

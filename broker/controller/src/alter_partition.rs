@@ -78,7 +78,7 @@ impl Controller {
         if !is_allowed || !has_successor || isr.len() != proposal.isr.len() {
             return Err(ErrorCode::INVALID_REQUEST);
         }
-        // The incarnation that caught up may since have died, and come back with less (KIP-841, KIP-903).
+        // The incarnation that caught up may since have restarted, and lost records (KIP-841, KIP-903).
         let may_be_in = |member: &IsrMember| {
             current.isr.contains(&member.node_id)
                 || self
@@ -93,8 +93,8 @@ impl Controller {
         let mut next =
             PartitionState { partition_epoch: current.partition_epoch + 1, ..current.clone() };
         for &leaver in current.isr.iter().filter(|id| !isr.contains(id)) {
-            // A leader resigns because its log has failed. A follower that withdraws ranks as it would have done once
-            // the leader had found it lagging.
+            // A leader only leaves because its log has failed. A follower that removes itself is treated as if the
+            // leader had found it lagging.
             if leaver == current.leader {
                 next.move_to_last_known(leaver)
             } else {

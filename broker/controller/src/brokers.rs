@@ -27,9 +27,9 @@ wire_structs! {
         endpoints: Vec<Endpoint>,
         rack: Option<String>,
         min_insync_replicas: i32 = 1,
-        /// Its last epoch, if it is sure to have lost nothing that it wrote since.
+        /// The broker's previous epoch, if it is sure to have lost nothing that it wrote in that epoch.
         previous_epoch: BrokerEpoch = BrokerEpoch::NONE,
-        /// Though `directory` is new, it has the logs that it had before.
+        /// The node has kept its logs, although `directory` is new.
         has_kept_logs: bool [0.., tag 0],
         /// Its file has no `min.insync.replicas`, so each topic's own default holds.
         min_insync_replicas_is_unset: bool [0.., tag 7],
@@ -42,7 +42,7 @@ wire_structs! {
         applied: i64,
         wants_shutdown: bool,
         disk: DiskState [0.., tag 0],
-        /// Its disk has stopped of late. If it is fenced for that, it is to stay so for now.
+        /// The node's disk stopped recently. If it was fenced for that, it must stay fenced for now.
         is_on_probation: bool [0.., tag 1],
     }
 
@@ -92,7 +92,7 @@ impl Controller {
         self.sessions.renew(id, self.age).is_connected = true;
         let has_kept_logs = request.has_kept_logs && Safeguard::KeepLogsWithoutJournal.is_enabled();
         match known {
-            // No other node can hold more than it does, so its restart costs no records.
+            // No other node can have more records, so even an unclean restart leaves it the leader.
             _ if is_alone => self.elect_where_leaderless(),
             None => self.add_missing_replicas_on(id),
             Some(known)
@@ -175,7 +175,7 @@ impl Controller {
         }
     }
 
-    /// All are fenced before any leader is chosen, so that none is chosen from among them.
+    /// Fences all expired brokers before electing any leader, so that none of them is elected.
     pub(super) fn fence_expired_brokers(&mut self) {
         let expired = self.image.brokers().filter(|broker| {
             !broker.fenced
@@ -221,8 +221,9 @@ impl Controller {
         Ok(())
     }
 
-    /// Takes the broker's partitions away, and lets it go once the others know, so that none sends a client back to
-    /// it. It leads those that have no other in-sync replica until then.
+    /// Takes one step of a controlled shutdown. The broker's leaderships are transferred, and it may stop once the
+    /// other brokers know, so that none sends a client back to it. Until then it leads the partitions that have no
+    /// other in-sync replica.
     fn shut_down(&mut self, id: NodeId) -> HeartbeatOutcome {
         if self.is_alone(id) {
             return HeartbeatOutcome { fenced: false, may_stop: true };

@@ -51,7 +51,7 @@ impl Controller {
         }
         verifiers.sort_by_key(|stored| stored.mechanism);
         if !users.have_ever_existed() {
-            // The one choice that is not left to the seed, which topic ids give away.
+            // The key does not come from the seeded generator, whose state topic ids would reveal.
             self.emit(Record::DecoyKey(DecoyKeyRecord { key: DecoyKey::random().0.into() }));
         }
         self.emit(Record::User(UserRecord { name: name.to_owned(), verifiers }));

@@ -47,7 +47,7 @@ impl CommandHandler {
         }
     }
 
-    /// Runs `encoded` and returns its encoded outcome, or `None` if this rule cannot read it.
+    /// Runs `encoded` and returns its encoded outcome, or `None` if this handler cannot read it.
     pub fn apply(&self, controller: &mut Controller, encoded: &EncodedCommand) -> Option<Bytes> {
         (encoded.kind == self.kind).then(|| (self.run)(controller, encoded))?
     }

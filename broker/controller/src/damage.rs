@@ -21,7 +21,7 @@ impl Controller {
         mut next: PartitionState,
     ) {
         next.move_to_last_known(node);
-        // What the leader knows of that replica ends with the epoch, even if the leader stays.
+        // A new epoch makes the leader forget that replica's progress, even if the leader stays the same.
         next.leader_epoch += i32::from(Safeguard::FenceDamagedReplica.is_enabled());
         self.change_partition(key, next);
     }
@@ -53,7 +53,7 @@ impl Controller {
         self.change_partition(report.key(), next);
     }
 
-    /// Forgets those of a partition's losses that are exactly as `seen`.
+    /// Removes the partition's losses that are exactly equal to one of `seen`.
     pub fn acknowledge_losses(
         &mut self,
         key: PartitionKey,

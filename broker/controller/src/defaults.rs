@@ -8,7 +8,7 @@ use ringlog_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 use super::Controller;
 
-/// For how long a new controller expects voters that it has not met to join as brokers. Some may be only controllers.
+/// How long a new controller expects the other voters to register as brokers. Some may be only controllers.
 pub(super) const FORMING_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Defaults {
@@ -41,7 +41,7 @@ impl Controller {
             ("segment.bytes", segment_bytes.to_string()),
         ];
         if name == TRANSACTIONS_TOPIC {
-            // A decision that is lost leaves a transaction committed in some partitions only.
+            // Losing a commit record would leave a transaction committed in only some of its partitions.
             settings.push(("min.insync.replicas", node.transactions.topic_min_isr.to_string()));
             settings.push(("unclean.leader.election.enable", "false".to_owned()));
         }
@@ -67,8 +67,8 @@ impl Controller {
         }
     }
 
-    /// Those that have registered, running or not, and in a cluster that is forming, those that are about to. Where
-    /// the controllers are not brokers, only a cluster that has never had a topic counts as forming.
+    /// Counts the registered brokers, running or not, and while the cluster forms also those about to register. If the
+    /// controllers are not brokers, a cluster only counts as forming until its first topic.
     pub(super) fn expected_brokers(&self) -> usize {
         let may_be_forming = self.image.node().quorum.is_broker() || self.image.next_ordinal() == 0;
         let voters = if may_be_forming && self.age < FORMING_WAIT { self.config.voters } else { 0 };

@@ -28,7 +28,7 @@ impl Controller {
         let is_kept_out = heartbeat.is_on_probation && before.stops_service();
         let disk = if is_kept_out { before } else { heartbeat.disk };
         let is_out = disk.stops_service() && Safeguard::RelieveSickDisks.is_enabled();
-        // The last broker is of more use slow than fenced.
+        // The last active broker is not fenced, since a slow broker is better than none.
         let fences = is_out
             && !was_fenced
             && self.image.brokers().any(|other| other.id != id && other.is_active());

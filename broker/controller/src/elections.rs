@@ -14,9 +14,9 @@ const MAX_PREFERRED_ELECTIONS_PER_TICK: usize = 1000;
 /// An election that an operator asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ElectionType {
-    /// Of the first replica, if it is in sync.
+    /// Elects the first replica, if it is in sync.
     Preferred,
-    /// Of the best live replica of a partition without a leader, though committed records may be lost.
+    /// Elects the best live replica of a partition without a leader, even if committed records are lost.
     Unclean,
 }
 
@@ -49,7 +49,7 @@ impl Controller {
         }
     }
 
-    /// Gives `next`, which has no leader, one if it can.
+    /// Elects a leader for `next`, which has none, if that is possible.
     pub(super) fn elect(&self, key: PartitionKey, next: &mut PartitionState, may_be_unclean: bool) {
         // The last in-sync replica leads even while it shuts down.
         if let Some(leader) = self.first_active_in(next, &next.isr).or(next.isr.first().copied()) {
@@ -78,7 +78,7 @@ impl Controller {
         self.change_all(self.image.leaderless().collect(), |_| {});
     }
 
-    /// Returns whether it got to all of them.
+    /// Starts transfers to preferred leaders. Returns false if more remain for the next tick.
     pub(super) fn restore_preferred_leaders(&mut self) -> bool {
         let is_ready = |&key: &PartitionKey| {
             self.image.partition(key).is_some_and(|it| {

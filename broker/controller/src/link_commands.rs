@@ -27,11 +27,11 @@ wire_structs! {
     pub struct AddNotices {
         link_id: Uuid,
         notices: Vec<Notice>,
-        /// A topic here into which the link must copy no more, for the reason that the first notice gives.
+        /// A local topic into which the link must stop copying, for the reason in the first notice.
         halts: Option<Uuid>,
     }
 
-    /// A planner's step in a promotion or a removal. It counts only if the link is still as the planner saw it.
+    /// A planner's step in a promotion or a removal. It is refused if the link has changed since the planner read it.
     pub struct AdvanceLink {
         link_id: Uuid,
         from: LinkState,
@@ -39,7 +39,7 @@ wire_structs! {
         /// Whether a promotion that is catching up ends instead of going on.
         gives_up: bool,
         notices: Vec<Notice>,
-        /// With the step that ends a promotion.
+        /// Set in the step that ends a promotion.
         promoted_topics: Option<Vec<PromotedTopic>> [0.., tag 0],
     }
 }

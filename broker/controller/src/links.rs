@@ -136,7 +136,7 @@ impl Controller {
                 );
             }
         }
-        // A shard repeats what it cannot be sure was stored.
+        // A shard sends a notice again if it cannot be sure that it was stored.
         let known = self.image.links().notices(link_id).kept;
         let is_new = |notice: &Notice| {
             !known.iter().any(|it| notice.repeats(it) && it.end_offset == notice.end_offset)

@@ -11,10 +11,10 @@ use std::ops::Range;
 use ringlog_metadata::{EPOCH_RUNS_MAX, EpochRun, IsrProposal, OffsetRange, RANGES_MAX};
 use ringlog_protocol::{LeaderEpoch, Offset};
 
-/// A place in a log. Along one history, later places compare greater.
+/// A position in a log. Within one history, later positions compare greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LogPosition {
-    /// Of the record before `offset`.
+    /// The epoch of the record before `offset`.
     pub(super) epoch: LeaderEpoch,
     pub(super) offset: Offset,
 }
@@ -45,7 +45,7 @@ impl LogSummary {
         clipped.filter(|hole| !hole.is_empty())
     }
 
-    /// Where it is known to have ended once.
+    /// The highest end offset that the log is known to have had before it lost records.
     pub(super) fn former_end_offset(&self) -> Offset {
         self.holes.iter().map(|hole| hole.end).max().unwrap_or(Offset(0))
     }
@@ -55,7 +55,7 @@ impl LogSummary {
         LogPosition { epoch: self.epoch_before(self.high_watermark), offset: self.high_watermark }
     }
 
-    /// Whether it is known to pass through `position`, which lies on the committed history or has all of that before it.
+    /// Whether the log is known to pass through `position`, which is on the committed history or after all of it.
     pub(super) fn reaches(&self, position: LogPosition) -> bool {
         let shares_epoch = position.epoch == self.end.epoch
             || position.epoch != LeaderEpoch::NONE

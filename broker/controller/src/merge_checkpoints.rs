@@ -18,7 +18,7 @@ wire_structs! {
     }
 
     pub struct MergeCheckpointsSaved {
-        /// One for each draft.
+        /// One for each checkpoint in the request.
         are_saved: Vec<bool>,
     }
 }

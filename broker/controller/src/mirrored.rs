@@ -92,7 +92,7 @@ impl Controller {
         }
     }
 
-    /// Both records are in one commit, so no writer ever finds the topic open.
+    /// Both records are in one commit, so no producer ever finds the topic writable.
     fn create_mirrored(&mut self, name: &str, origin: SourceTopic) -> Result<(), ControllerError> {
         if INTERNAL_TOPICS.contains(&name) {
             return Err(ControllerError::NotOverwritten("the broker keeps that name for itself"));

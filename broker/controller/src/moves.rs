@@ -34,8 +34,7 @@ impl Controller {
         Ok(())
     }
 
-    /// Gives a broker that is new to the cluster a replica of whatever partition has fewer than it should, because
-    /// there were too few brokers when it was created.
+    /// Gives a new broker a replica of each partition that was created with too few, for lack of brokers.
     pub(super) fn add_missing_replicas_on(&mut self, node: NodeId) {
         let mut topics: Vec<_> = self.image.topics().cloned().collect();
         topics.sort_unstable_by_key(|topic| topic.ordinal);

@@ -11,7 +11,7 @@ use crate::disks::remove_full_replicas_from_isr;
 use crate::moves::complete_reassignment;
 
 impl Controller {
-    /// Makes `next`, with all that follows from it, the state of a partition that exists.
+    /// Makes `next`, with all its consequences, the state of an existing partition.
     pub(super) fn change_partition(&mut self, key: PartitionKey, mut next: PartitionState) {
         let topic = self.image.topic_by_id(key.topic_id).expect("it was looked up before");
         let (before, min_isr) = (&topic.partitions[key.index as usize], self.image.min_isr(topic));
@@ -30,7 +30,7 @@ impl Controller {
         if next == *before {
             return;
         }
-        // What a leader knows of a removed replica must not outlive it, in case the node is given the partition again.
+        // Removing a replica bumps the epoch, so that the leader forgets its progress in case it is added again.
         let has_shrunk = before.replicas.iter().any(|node| !next.replicas.contains(node));
         let is_new_epoch = next.leader != before.leader || has_shrunk;
         next.leader_epoch = next.leader_epoch.max(before.leader_epoch + i32::from(is_new_epoch));

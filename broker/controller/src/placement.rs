@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use ringlog_metadata::Broker;
 use ringlog_protocol::NodeId;
 
-/// Gives out replica lists without end.
+/// Produces the replica list of one new partition after another.
 pub(super) struct ReplicaPlacer {
     racks: Vec<Rack>,
-    /// Each active broker, with the place of its rack.
+    /// Each active broker, with the index of its rack.
     ring: Vec<(NodeId, usize)>,
     /// Brokers that are down, which are used only if the others are too few.
     absent: Vec<NodeId>,
@@ -28,7 +28,7 @@ impl ReplicaPlacer {
         let (active, absent): (Vec<_>, Vec<_>) = brokers.partition(|broker| broker.is_active());
         let mut by_rack: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for broker in active {
-            // A broker that names no rack is one by itself.
+            // A broker without a rack counts as a rack of its own.
             by_rack.entry(broker.rack.as_ref().ok_or(broker.id)).or_default().push(broker.id);
         }
         let racks: Vec<_> = by_rack.into_values().map(|nodes| Rack { nodes, turn }).collect();

@@ -29,7 +29,7 @@ use super::recovery_state::{Recovery, ReplicaReport};
 pub(super) const OTHER_REPLICAS_WAIT: Duration = Duration::from_secs(10);
 
 impl Controller {
-    /// Notes where a replica's log ends. The proposal is for the partition's present epoch, which has no leader.
+    /// Stores a replica's report of its log. The report is for the partition's current epoch, which has no leader.
     pub(super) fn report_log(
         &mut self,
         node: NodeId,
@@ -47,7 +47,7 @@ impl Controller {
         self.change_all(vec![key], |_| {});
     }
 
-    /// Gives `next`, which has no live replica that is in sync or eligible, a leader if the time has come.
+    /// Elects a leader for `next`, which has no live in-sync or eligible replica, if enough reports are in.
     pub(super) fn recover(
         &self,
         key: PartitionKey,
@@ -90,7 +90,7 @@ impl Controller {
         }
     }
 
-    /// Makes `leader`'s log the truth, whatever the others hold.
+    /// Elects `leader`, and discards whatever other replicas have that it lacks.
     pub(super) fn elect_uncleanly(
         &self,
         key: PartitionKey,

@@ -18,9 +18,10 @@ pub(super) struct BrokerSession {
     pub(super) is_connected: bool,
     /// The version of the metadata that it has.
     pub(super) applied: i64,
-    /// While it shuts down: until when its successors may take to catch up.
+    /// During a controlled shutdown, the deadline for its successors to catch up.
     pub(super) catch_up_deadline: Option<Duration>,
-    /// While it shuts down: the version that took its partitions away, and until when others may take to learn it.
+    /// During a controlled shutdown, the version that moved its leaderships, and the deadline for other brokers to
+    /// apply that version.
     pub(super) handover: Option<(i64, Duration)>,
 }
 
@@ -43,7 +44,7 @@ impl BrokerSessions {
         self.by_node.get(&node).filter(|session| session.deadline > now)
     }
 
-    /// A closed connection nearly always means a dead process. One that lives has time to connect again.
+    /// A closed connection nearly always means a dead process. A live one still has time to reconnect.
     pub(super) fn shorten(&mut self, node: NodeId, now: Duration) {
         if let Some(session) = self.by_node.get_mut(&node) {
             session.deadline = session.deadline.min(now + self.timeout / 5);

@@ -118,7 +118,7 @@ impl Controller {
         }
     }
 
-    /// What would decide the resource's settings if its own were `settings`.
+    /// The layers that the resource would have if its own settings were `settings`.
     fn layers_with<'a>(
         &'a self,
         resource: &ConfigResource,

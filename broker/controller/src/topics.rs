@@ -288,7 +288,7 @@ impl Controller {
                 ..PartitionState::default()
             };
             partition.set_min_isr(min_isr);
-            // Until enough are in sync nothing is committed, so the absent ones lack nothing.
+            // Nothing is committed until enough replicas are in sync, so the absent ones are eligible.
             if partition.isr.len() < partition.min_isr as usize {
                 partition.eligible = partition.replicas.clone();
                 partition.eligible.retain(|id| !partition.isr.contains(id));

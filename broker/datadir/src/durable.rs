@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-/// Gives `path` the new contents, durably and all at once.
+/// Replaces the contents of `path`, durably and atomically.
 pub(super) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
     let mut file = File::create(&draft)?;

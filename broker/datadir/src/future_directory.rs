@@ -52,7 +52,7 @@ impl FutureDirectory {
         &self.draft
     }
 
-    /// Makes the copy, which must be complete and synced, the partition, and returns its directory.
+    /// Switches the partition to the copy, which must be complete and synced, and returns its directory.
     pub fn commit(&mut self) -> io::Result<PathBuf> {
         let original_root = {
             let mut placement = self.dirs.placement();
@@ -77,7 +77,7 @@ impl FutureDirectory {
         Ok(self.destination.clone())
     }
 
-    /// For after the commit, once nothing uses the original any more.
+    /// Call this after the commit, once nothing uses the original any more.
     pub fn remove_original(self) -> io::Result<()> {
         // With the lock held, no new topic of the same name can take the path between the check and the rename.
         let placement = self.dirs.placement();

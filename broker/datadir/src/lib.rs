@@ -43,7 +43,7 @@ pub struct DataDirs {
     roots: Vec<Root>,
     /// Consulted when a partition is opened or described, never when it is read or written.
     placement: Mutex<Placement>,
-    /// Of the logs of which nothing was found at the start.
+    /// The last known end offsets of the logs that were missing at start-up.
     vanished: Mutex<LogEnds>,
     /// The queue of the thread that deletes directories, which can take seconds for a large one.
     trash: flume::Sender<PathBuf>,
@@ -97,7 +97,7 @@ impl DataDirs {
         *self.state.lock().expect("never poisoned")
     }
 
-    /// Of all the directories together.
+    /// The total over all the directories.
     pub fn space(&self) -> DiskSpace {
         self.roots
             .iter()

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::durable::replace_file;
 use super::{DataDirs, sync_parent};
 
-/// Written at a clean stop. It holds only until a log next changes, so a start removes it.
+/// Written at a clean shutdown. It is only valid until a log next changes, so start-up removes it.
 const FINAL_FILE: &str = "ringlog.ends";
 
 /// Written periodically. A log may have been truncated since, so this is used only for logs that are wholly missing.
@@ -37,7 +37,7 @@ impl DataDirs {
         self.store(RECENT_FILE, ends)
     }
 
-    /// What the last stop has stored, if it was clean, and how far the logs had got that have vanished since.
+    /// The end offsets stored by the last shutdown, if it was clean, and the last known ones of missing logs.
     pub fn take_log_ends(&self) -> LogEnds {
         let mut ends = std::mem::take(&mut *self.vanished.lock().expect("never poisoned"));
         ends.extend(self.load(FINAL_FILE, |path| {
@@ -53,7 +53,7 @@ impl DataDirs {
         *self.vanished.lock().expect("never poisoned") = ends;
     }
 
-    /// For logs that an older Ringlog has run, which left these files as they were.
+    /// Removes the files after an older Ringlog has run, since it changed the logs without updating them.
     pub(super) fn forget_log_ends(&self) {
         for path in self.in_each_root(FINAL_FILE).chain(self.in_each_root(RECENT_FILE)) {
             let _ = fs::remove_file(path);

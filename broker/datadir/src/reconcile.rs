@@ -45,7 +45,7 @@ struct Scan {
     /// between directories.
     unwanted: Vec<PathBuf>,
     trash: Vec<PathBuf>,
-    /// Replicas that metadata which has lost changes puts on other nodes.
+    /// Replicas that the metadata assigns to other nodes, after a forced recovery that may have lost a reassignment.
     uncertain: Vec<PathBuf>,
     /// The partitions whose directories have something in them.
     present: HashSet<(Uuid, i32)>,
@@ -129,8 +129,8 @@ impl DataDirs {
         Ok(scan)
     }
 
-    /// A partition has no directory after a kill just as it was created. It has none, too, when its disk is not
-    /// mounted, and starting it again empty would then hide its records and reuse their offsets.
+    /// A partition has no directory if the node was killed while creating it, but also if its disk is not mounted. In
+    /// that case, starting it again empty would hide its records and reuse their offsets.
     fn check_nothing_is_on_an_absent_disk(
         &self,
         expected: &ExpectedPartitions<'_>,
@@ -180,7 +180,7 @@ impl DataDirs {
             && all_properties.all(|properties| properties.format_version < FORMAT_VERSION)
     }
 
-    /// Comes before the first write that an older Ringlog would misread.
+    /// Call this before the first write that an older Ringlog would misread.
     pub fn raise_format(&self) -> Result<(), DataDirError> {
         if self.has_older_format() {
             self.forget_log_ends();

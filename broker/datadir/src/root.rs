@@ -15,15 +15,15 @@ use super::meta_properties::MetaProperties;
 use super::partition::parse_directory_name;
 use super::sync_parent;
 
-/// Ends the name of a directory that only waits to be deleted. No partition's name ends so.
+/// The suffix of a directory that is waiting to be deleted. No partition's name ends with it.
 pub(super) const TRASH_SUFFIX: &str = ".deleted";
 
 pub(super) struct Root {
     /// Absolute, as the settings spell it.
     pub path: PathBuf,
-    /// As it was found; `None` in a new directory, and if it was damaged.
+    /// The properties found at start-up. They are `None` in a new directory, or if the file was damaged.
     pub properties: Option<MetaProperties>,
-    /// What it should be, once the node knows.
+    /// What the file should hold, once the node knows its cluster.
     expected_properties: Mutex<Option<MetaProperties>>,
     /// The directory itself, locked. That needs no file, so it works on a full disk and no user can delete it.
     pub handle: File,
@@ -126,7 +126,7 @@ fn create_durably(path: &Path) -> io::Result<()> {
     missing.into_iter().try_for_each(sync_parent)
 }
 
-/// Records are for the owner, and for a group that an operator has chosen. A shared directory such as /tmp is left alone.
+/// Only the owner and the directory's group may read the records. A shared directory such as /tmp is left alone.
 fn close_to_others(handle: &File, path: &Path) {
     let Ok(mode) = handle.metadata().map(|it| it.permissions().mode()) else { return };
     if mode & 0o007 != 0 && mode & 0o1000 == 0 {

@@ -46,7 +46,7 @@ impl DiskSpace {
         }
     }
 
-    /// A disk that was short `before` needs twice the margin, so that it does not come and go with every write.
+    /// A disk that was already short needs twice the margin, so that its state does not flap with every write.
     pub(super) fn state(&self, before: DiskState) -> DiskState {
         let factor = |state| if before == state { 2 } else { 1 };
         let margin_bytes = MARGIN_MAX_BYTES.min(self.size_bytes / MARGIN_ONE_IN);
@@ -59,7 +59,7 @@ impl DiskSpace {
         }
     }
 
-    /// What is lacking for so many new partitions, in words that go on from "the disk".
+    /// What is lacking for this many new partitions, as the end of the sentence "the disk ...".
     pub fn shortage(&self, partitions: i64) -> Option<String> {
         let (inodes, bytes) = (partitions * INODES_PER_PARTITION, partitions * BYTES_PER_PARTITION);
         let (left, needed, unit) = match self {

@@ -23,7 +23,7 @@ impl DiskState {
     }
 }
 
-/// Goes on from "the disk".
+/// Completes the sentence "the disk ...".
 impl fmt::Display for DiskState {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {

@@ -17,7 +17,7 @@ use tracing::{error, info};
 
 use super::{DataDirs, DiskSpace, DiskState};
 
-/// It has its name only for a moment.
+/// The file is unlinked as soon as it is open.
 const PROBE_FILE: &str = "probe";
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PROBES_PER_PROPERTIES_CHECK: u64 = 5;
@@ -37,7 +37,7 @@ pub struct DiskWatch {
     threads: Vec<JoinHandle<()>>,
 }
 
-/// What a directory's thread shows of itself.
+/// The state that a probe thread shares with the polling thread.
 #[derive(Clone, Copy, Default)]
 struct Probe {
     /// The number of the probe that is under way, if one is.
@@ -125,7 +125,7 @@ fn keep_probing(
     }
 }
 
-/// The same block each time, which takes no new space and no commit of the file system's own journal.
+/// Rewrites the same block each time, which needs no new space and no commit of the file system's journal.
 fn write_probe(directory: &Path, kept: &mut Option<File>) -> io::Result<()> {
     let create = || {
         let path = directory.join(PROBE_FILE);
@@ -138,7 +138,7 @@ fn write_probe(directory: &Path, kept: &mut Option<File>) -> io::Result<()> {
     Ok(())
 }
 
-/// As opposed to a lack of space or of descriptors.
+/// Whether the disk itself has failed. A lack of space or of file descriptors does not count.
 fn is_failure(error: &io::Error) -> bool {
     error.kind() == ErrorKind::ReadOnlyFilesystem || error.raw_os_error() == Some(Errno::EIO as i32)
 }

@@ -35,7 +35,7 @@ wire_structs! {
         /// Committed offsets that the sender would have to truncate to follow the leader. The fields for an election
         /// are filled in too.
         disputed: Vec<OffsetRange> [0.., tag 5],
-        /// From a leader: the successor has all its records, and it takes no more.
+        /// From a leader: the successor has all its records, and the leader has stopped taking writes.
         yields: bool [0.., tag 6],
     }
 
@@ -47,7 +47,7 @@ wire_structs! {
 
     pub struct IsrMember {
         node_id: NodeId,
-        /// Of the incarnation that was seen to catch up. It matters only for a member that is new.
+        /// The epoch of the incarnation that caught up. It only matters for a member that is joining.
         broker_epoch: BrokerEpoch = BrokerEpoch::NONE,
     }
 

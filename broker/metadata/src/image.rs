@@ -31,13 +31,13 @@ type Map<K, V> =
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DefaultMinIsr {
     strictest: i32,
-    /// If it is not, a topic's own default competes with `strictest`.
+    /// Whether every broker sets it. If not, a topic uses the higher of its own default and `strictest`.
     is_set_everywhere: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Image {
-    /// The node that holds this image, whose own settings lie beneath the dynamic ones.
+    /// The settings of the node that holds this image, which dynamic settings override.
     node: Arc<BrokerConfig>,
     cluster_id: Uuid,
     version: i64,
@@ -141,7 +141,7 @@ impl Image {
         self.index.leaderless.iter().copied()
     }
 
-    /// The partitions that are led by another replica than the one they prefer.
+    /// The partitions whose leader is not the preferred replica.
     pub fn imbalanced(&self) -> impl Iterator<Item = PartitionKey> {
         self.index.imbalanced.iter().copied()
     }
@@ -176,7 +176,7 @@ impl Image {
         &self.client_quotas
     }
 
-    /// All that `requester` may do to `resource`, if this node has an authorizer.
+    /// The operations that `requester` is authorized to do on `resource`, if this node has an authorizer.
     pub fn rights(&self, requester: Requester<'_>, resource: Resource<'_>) -> Operations {
         self.acls.rights(&self.node.access, requester, resource)
     }
@@ -210,8 +210,8 @@ impl Image {
         }
     }
 
-    /// The defaults that depend on the cluster's size, as they now come out for `topic`, or else for a new one. Tools
-    /// read them to choose the replicas of the topics that they create.
+    /// The defaults that depend on the cluster's size, for `topic` or else for a new topic. Tools read them to choose
+    /// the replicas of the topics that they create.
     pub fn fitted_defaults(&self, topic: Option<&Topic>) -> Properties {
         let replicas = self.brokers.len().clamp(1, DEFAULT_REPLICAS as usize);
         let (copies, own_default) = topic.map_or((replicas, DEFAULT_MIN_ISR), |topic| {
@@ -241,7 +241,7 @@ impl Image {
         self.min_isr_with(&topic.overrides, topic.default_min_isr)
     }
 
-    /// The `min.insync.replicas` of a topic with these settings, and this default, of its own.
+    /// The `min.insync.replicas` of a topic that has these overrides and this default.
     pub fn min_isr_with(&self, overrides: &Properties, own_default: i32) -> i32 {
         let DefaultMinIsr { strictest, is_set_everywhere } = self.default_min_isr;
         let default = if is_set_everywhere { strictest } else { strictest.max(own_default) };

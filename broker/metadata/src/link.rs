@@ -23,15 +23,16 @@ wire_structs! {
         topic: String,
         /// Its id at the source; nil if the source is too old to have one.
         topic_id: Uuid,
-        /// How many it has at the source. A merged topic may have more.
+        /// Its number of partitions at the source. A merged topic may have more.
         partitions: i32,
-        /// Where each began when it was found; missing or -1 if that is not known. What is below was never lost.
+        /// Each partition's start offset when the topic was first seen, or missing or -1 if unknown. Records below it
+        /// do not count as lost.
         start_offsets: Vec<Offset>,
         /// The clusters that its records have passed through, the source among them, in order of their ids.
         lineage: Vec<String>,
         /// The settings that follow the source, as it last had them.
         settings: Vec<ConfigRecord>,
-        /// Why nothing more is ever copied from it.
+        /// Why copying from it has stopped for good, if it has.
         halt: Option<NoticeKind>,
     }
 }
@@ -41,7 +42,7 @@ impl SourceTopic {
         self.settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
     }
 
-    /// For how long the source keeps a tombstone or a marker that it has no more use for, if it compacts.
+    /// The source's `delete.retention.ms`, if it compacts the topic.
     pub fn delete_retention_ms(&self) -> Option<i64> {
         let value = |name| Some(&self.settings.iter().find(|it| it.name == name)?.value);
         value("cleanup.policy").filter(|policy| policy.contains("compact"))?;

@@ -10,7 +10,7 @@ use super::{Link, Notice, SourceTopic};
 /// The most notices that a link keeps. They are in every node's memory and in every snapshot.
 pub const MAX_NOTICES_PER_LINK: usize = 1000;
 
-/// Begins a value of a link's settings that is [encrypted](ringlog_quorum::secrets). Text never begins so.
+/// The prefix of an encrypted value in a link's settings. No UTF-8 text begins with it.
 pub const ENCRYPTED: &[u8] = b"\xff\x01";
 
 /// Outside the journal, this means that some node could not decrypt the link's settings.
@@ -29,7 +29,7 @@ wire_structs! {
         origins: Vec<SourceTopic>,
     }
 
-    /// Each notice replaces the one that it repeats, or is added, at the cost of the oldest if there are too many.
+    /// Each notice replaces an earlier one that it repeats, or is appended. Beyond the limit, the oldest is dropped.
     pub struct NoticesRecord {
         link_id: Uuid,
         notices: Vec<Notice>,
@@ -70,7 +70,7 @@ impl Links {
 
     pub(super) fn set(&mut self, link: &Link) {
         let mut link = link.clone();
-        // A controller that has lost its key must not cost the other nodes their copies.
+        // A controller that has lost its key must not overwrite the other nodes' readable copies.
         if let Some(known) = self.get(link.id)
             && is_encrypted(&link)
             && !is_encrypted(known)

@@ -29,7 +29,7 @@ pub fn coalesced(ranges: impl IntoIterator<Item = Range<Offset>>) -> Vec<OffsetR
     joined
 }
 
-/// Ranges of offsets, as a sentence names them.
+/// Displays ranges of offsets in a message.
 pub struct OffsetRanges<I>(pub I);
 
 impl<I: Iterator<Item = Range<Offset>> + Clone> fmt::Display for OffsetRanges<I> {

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 wire_structs! {
     pub struct MergeCheckpoint {
-        /// All below it is replicated.
+        /// Everything below this offset is replicated.
         offset: Offset,
         places: Vec<MergePosition>,
     }

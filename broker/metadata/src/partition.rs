@@ -35,19 +35,19 @@ wire_structs! {
         /// The eligible leader replicas (KIP-966). They left the ISR while the high watermark waited for all replicas,
         /// so they have every committed record.
         eligible: Vec<NodeId>,
-        /// They would be in sync or eligible, had they not restarted uncleanly and perhaps lost their tails.
+        /// Replicas that would be in sync or eligible, but restarted uncleanly and may have lost their tails.
         last_known: Vec<NodeId>,
         adding: Vec<NodeId>,
         removing: Vec<NodeId>,
         /// The replica that is to lead once it has all the leader's records. The leader takes no writes meanwhile.
         successor: NodeId [0.., tag 0] = NO_LEADER,
-        /// The last leader epoch whose election gave up records.
+        /// The last leader epoch whose election discarded records.
         unclean_epoch: LeaderEpoch [0.., tag 1] = LeaderEpoch::NONE,
         /// The offsets below this one have been used, even if no replica has their records.
         min_end_offset: Offset [0.., tag 2],
         /// The lost offsets, in order. They stay until an operator acknowledges them.
         losses: Vec<OffsetRange> [0.., tag 3],
-        /// The last leader epoch whose leader was elected because a follower had found its predecessor short.
+        /// The last leader epoch that was elected because a follower found that the previous leader lacked records.
         reelected_epoch: LeaderEpoch [0.., tag 4] = LeaderEpoch::NONE,
         /// If it got fewer replicas than the default for lack of brokers, how many it gains as brokers join.
         wanted_replicas: i16 [0.., tag 7],
@@ -64,7 +64,7 @@ impl PartitionState {
         &self.replicas[..self.replicas.len() - self.removing.len()]
     }
 
-    /// Whether it is led, and not by the replica that it prefers.
+    /// Whether it has a leader that is not its preferred replica.
     pub fn is_imbalanced(&self) -> bool {
         self.leader != NO_LEADER && self.replicas.first() != Some(&self.leader)
     }

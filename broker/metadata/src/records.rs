@@ -20,9 +20,9 @@ wire_structs! {
     /// The first record of a cluster, and the last of every snapshot.
     pub struct ClusterRecord {
         id: Uuid,
-        /// The ordinal of the next topic, which those that remain cannot show if the newest was deleted.
+        /// The ordinal of the next topic. It cannot be derived from the topics if the newest was deleted.
         next_ordinal: i64,
-        /// Of the image that this record completes.
+        /// The version of the image that this record completes.
         version: i64,
     }
 
@@ -145,7 +145,7 @@ records! {
 }
 
 impl Record {
-    /// Whether this needs disk space of its own. The others are how space is won back, or are needed to write at all.
+    /// Whether the record needs free disk space. Other records are exempt, since they free space or keep writes going.
     pub fn adds_partitions(&self) -> bool {
         matches!(self, Self::Topic(_) | Self::Partitions(_))
     }

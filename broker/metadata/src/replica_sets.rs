@@ -9,30 +9,30 @@ use ringlog_protocol::NodeId;
 use crate::{NO_LEADER, PartitionState};
 
 impl PartitionState {
-    /// `node` stops following, and keeps what it has.
+    /// Takes `node` out of the ISR. It keeps its records, and so stays eligible to lead.
     pub fn move_to_eligible(&mut self, node: NodeId) {
         if take(&mut self.isr, node) {
             self.eligible.push(node);
         }
     }
 
-    /// `node` may have lost the tail of its log.
+    /// Takes `node` out of the ISR and the eligible replicas, since it may have lost the tail of its log.
     pub fn move_to_last_known(&mut self, node: NodeId) {
         if take(&mut self.isr, node) | take(&mut self.eligible, node) {
             self.last_known.push(node);
         }
     }
 
-    /// The leader is to give way to the best replica, once that has caught up.
+    /// Asks the leader to pass its leadership to the best replica, once that has caught up.
     pub fn start_leader_transfer(&mut self) {
         match Safeguard::CatchUpBeforeHandover.is_enabled() {
-            // The controller chooses who.
+            // This is a placeholder. The controller then chooses the successor.
             true => self.successor = self.leader,
             false => self.leader = NO_LEADER,
         }
     }
 
-    /// `node` has nothing of the log.
+    /// Takes `node`, which has lost its whole log, out of all three sets.
     pub fn clear_eligibility(&mut self, node: NodeId) {
         for nodes in [&mut self.isr, &mut self.eligible, &mut self.last_known] {
             take(nodes, node);

@@ -32,7 +32,7 @@ pub struct Topic {
     pub config: Arc<TopicConfig>,
     /// The topics that are mirrored into this one: one in exact mode, and one for each link in merge mode.
     pub origins: Arc<[SourceTopic]>,
-    /// By partition, for as long as links merge into it.
+    /// The merge checkpoint of each partition, for as long as links merge into the topic.
     pub bookmarks: imbl::OrdMap<i32, MergeCheckpoint>,
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ringlog_datadir::DataDirError;
 use ringlog_protocol::NodeId;
 
-/// They lie in one of the data directories: the first, when they were new.
+/// The journal's files are in one of the data directories. New ones go in the first.
 pub(super) const JOURNAL_FILE: &str = "metadata.journal";
 pub(super) const JOURNAL_FILES: [&str; 2] = [JOURNAL_FILE, "metadata.twin"];
 

@@ -15,7 +15,7 @@ use super::{FatalError, Stored};
 /// The jump of terms, leader epochs and partition epochs.
 const EPOCH_JUMP: i32 = 10_000;
 
-/// For the log's index, the brokers' epochs and the producers' ids.
+/// The jump of the log's index, broker epochs and producer ids.
 const COUNT_JUMP: i64 = 1 << 32;
 
 pub(super) fn has_happened(image: &Image) -> bool {

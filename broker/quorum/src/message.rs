@@ -15,14 +15,14 @@ use super::stored::{Entry, Snapshot};
 wire_structs! {
     pub struct Envelope {
         from: MemberId,
-        /// Drawn each time the sender starts.
+        /// A random id, which is new each time that the sender starts.
         from_incarnation: Uuid,
         /// Nil if the sender has no metadata yet.
         cluster_id: Uuid,
         /// Whether the sender's own settings make it a controller.
         is_controller: bool,
         to: MemberId,
-        /// The process that is meant, as far as the sender knows. A reply counts for no other.
+        /// The incarnation that the sender means to reach. Any other ignores a reply.
         to_incarnation: Uuid,
         body: Body,
         /// How many writes the sender has stored.
@@ -62,14 +62,14 @@ wire_structs! {
     /// Another process is running with the receiver's `node.id`.
     pub struct Duplicate {}
 
-    /// Work for the active controller.
+    /// A command for the active controller.
     pub struct Call {
         /// Absent if no answer is wanted.
         id: Option<i64>,
         command: EncodedCommand,
     }
 
-    /// Comes at once, and holds only if the entry at `decided` is committed.
+    /// The response to a [`Call`]. It is sent at once, and is only valid if the entry at `decided` is committed.
     pub struct Answer {
         id: i64,
         /// Absent if the call was not looked at, and may be made again.

@@ -12,11 +12,11 @@ pub(super) const ALTER_PARTITIONS: i16 = -2;
 pub(super) const DESCRIBE: i16 = -3;
 
 wire_structs! {
-    /// Holds one of the two.
+    /// Holds either a registration or a heartbeat.
     pub struct LifecycleRequest {
         registration: Option<Registration>,
         heartbeat: Option<Heartbeat>,
-        /// For new partitions. It changes all the time, and so is not stored.
+        /// The free space for new partitions. It changes all the time, and so is not stored in the metadata.
         space: DiskSpace [0.., tag 0],
     }
 

@@ -14,7 +14,7 @@ wire_structs! {
     /// Everything that survives a crash.
     pub struct Stored {
         node_id: NodeId,
-        /// Drawn when the disk was empty.
+        /// A random id, chosen when the disk was empty.
         disk: Uuid,
         /// At index 0 until the node has bootstrapped or joined a cluster.
         snapshot: Snapshot,
@@ -23,12 +23,12 @@ wire_structs! {
         hard_state: StoredHardState,
         /// The last broker epoch that ended in a clean shutdown. It has no meaning once there is a later epoch.
         stopped_epoch: BrokerEpoch = BrokerEpoch::NONE,
-        /// How many writes have led here.
+        /// The number of writes that have led to this state.
         sequence: i64 [0.., tag 0],
         peer_sequences: Vec<PeerSequence> [0.., tag 1],
         /// The journal was found in files that had been copied, and so may be older than the node's last.
         is_copy: bool [0.., tag 2],
-        /// It was begun in place of one that was lost, beside the partitions of that one.
+        /// This journal replaces one that was lost, and the node still has its partitions.
         has_kept_logs: bool [0.., tag 3],
         /// The cluster that the node belongs to while it has no snapshot, if it has ever been in one.
         cluster_id: Uuid [0.., tag 4],
@@ -69,7 +69,7 @@ wire_structs! {
     pub struct Entry {
         index: i64,
         term: i64,
-        /// Whether `data` is an [`MemberChange`] instead of metadata records.
+        /// Whether `data` is a [`MemberChange`] instead of metadata records.
         is_member_change: bool,
         data: Bytes,
     }
@@ -81,7 +81,7 @@ wire_structs! {
         commit: i64,
     }
 
-    /// A change of one member's place in the quorum. One that is neither of the two is removed.
+    /// A change of one member's role. A member that is neither a voter nor a learner is removed.
     pub struct MemberChange {
         member: MemberId,
         is_voter: bool,
@@ -165,7 +165,7 @@ fn records_mut<'a>(
 
 impl From<&eraftpb::Entry> for Entry {
     fn from(entry: &eraftpb::Entry) -> Self {
-        // Raft puts its own encoding of a change in `data`. Ours rides in `context`, and is the only one read.
+        // Raft puts its own encoding of a change in `data`. Ringlog's is in `context`, and is the only one read.
         let is_member_change = entry.entry_type != EntryType::EntryNormal;
         Self {
             index: entry.index.cast_signed(),

@@ -14,7 +14,7 @@ use super::{LogView, Replica, Truncation};
 /// What a replica can do for another that asks for missing records.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RepairOffer {
-    /// It has the same records at these offsets, but for what compaction has removed.
+    /// It has the same records at these offsets, except those that compaction has removed.
     Records(Range<Offset>),
     /// All below this offset has been deleted.
     Deleted(Offset),
@@ -36,7 +36,7 @@ impl LogView<'_> {
 }
 
 impl Replica {
-    /// The replica for this one's log once that has been opened again, and may have turned out to lack records.
+    /// Returns the replica that replaces this one after its log was reopened, and may have turned out to lack records.
     pub fn successor(&self, log: LogView<'_>) -> Self {
         let high_watermark = self.high_watermark.clamp(log.start_offset, log.end_offset);
         let new = Self::new(self.key, self.node_id, self.lag_max_ms, high_watermark);
@@ -64,7 +64,7 @@ impl Replica {
         }
     }
 
-    /// Whether the log's holes are to be forgotten: it leads in spite of them, or is in sync without them.
+    /// Whether to forget the log's holes, because the replica leads or is in sync in spite of them.
     pub fn gives_up_holes(&self) -> bool {
         self.is_in_sync && !self.is_suspect && !self.has_inner_holes
     }
@@ -83,8 +83,8 @@ impl Replica {
         sources
     }
 
-    /// What to ask for `offsets`, which run to the end of a hole. The log's list of epochs was read from the batches
-    /// from `listed_offset` on, and so may have missed an epoch that began in a hole there.
+    /// The request for `offsets`, which run to the end of a hole. The log's epochs were read from its batches from
+    /// `listed_offset` on, and so may lack an epoch that began in a hole there.
     pub fn request_for(
         &self,
         offsets: Range<Offset>,
@@ -111,11 +111,12 @@ impl Replica {
         }
     }
 
-    /// Two logs that have a record of the same epoch at the same offset agree up to there.
+    /// What this replica can supply for `request`. Two logs that have a record of the same epoch at the same offset
+    /// agree up to there.
     pub fn offer(&self, request: &FetchMissingRequest, log: LogView<'_>) -> RepairOffer {
         let Range { mut start, mut end } = request.offsets.offsets();
-        // Compaction can take an epoch out of a list, but what a leader has inherited is what was committed. That
-        // does not hold for one that has been replaced without knowing, nor across an unclean election.
+        // Compaction can remove an epoch from a log, but the records that a leader inherited are the committed ones.
+        // That does not hold for a leader that has been replaced without knowing, nor across an unclean election.
         let is_committed = request.leader_epoch == self.leader_epoch
             && request.next_epoch >= self.unclean_epoch
             && end <= request.high_watermark.min(self.trusted_offset());

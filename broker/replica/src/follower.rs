@@ -124,7 +124,7 @@ impl Replica {
         self.synced_until = now + JOINING_SYNC_LASTS_MS;
     }
 
-    /// A repair has left the log like this.
+    /// Notes that a truncation has left the log as `log`.
     pub fn repaired(&mut self, log: LogView<'_>) {
         self.high_watermark = self.high_watermark.max(log.start_offset).min(log.end_offset);
     }

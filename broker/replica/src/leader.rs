@@ -20,11 +20,11 @@ const APPROACH_MS: Millis = 200;
 /// What to answer a follower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FetchOutcome {
-    /// The records from its end on, with the high watermark and the log's start.
+    /// Send the records from the follower's end offset on, with the high watermark and the log start offset.
     Records { is_in_sync: bool },
-    /// Its last records are not the leader's, which has that epoch only up to here.
+    /// The follower's last records are not the leader's, whose log has that epoch only up to here.
     Diverged(EpochEnd),
-    /// The leader's log neither holds its end nor ends there.
+    /// The follower's end offset is outside the leader's log.
     OutOfRange,
 }
 
@@ -43,7 +43,7 @@ impl Replica {
         leadership.check_in_sync()
     }
 
-    /// Whether a write with `acks=1` may be.
+    /// Whether a write with `acks=1` may be appended.
     pub fn is_writable(&self) -> bool {
         self.check_replicable() != Err(ReplicaError::NotLeader)
     }
@@ -59,7 +59,7 @@ impl Replica {
         }
     }
 
-    /// The high watermark, once it cannot be below one that an earlier leader has shown.
+    /// The high watermark, once it cannot be below one that an earlier leader has returned (KIP-207).
     pub fn latest_offset(&self) -> Result<Offset, ReplicaError> {
         let first_offset = self.leadership()?.first_offset;
         if Safeguard::WithholdEndOffset.is_enabled() && self.high_watermark < first_offset {
@@ -68,12 +68,12 @@ impl Replica {
         Ok(self.high_watermark)
     }
 
-    /// For a leader, how far its log is committed or was there before it led. Otherwise 0.
+    /// For a leader, the higher of its high watermark and the start of its epoch. For any other replica, 0.
     pub(super) fn trusted_offset(&self) -> Offset {
         self.leadership.as_ref().map_or(Offset(0), |it| it.first_offset.max(self.high_watermark))
     }
 
-    /// The lowest start among the logs that could become the leader's.
+    /// The lowest log start offset among the replicas that could become the leader.
     pub fn low_watermark(&self, start_offset: Offset) -> Result<Offset, ReplicaError> {
         let in_sync = self.leadership()?.followers.iter().filter(|it| it.may_be_in_sync);
         Ok(in_sync.fold(start_offset, |lowest, follower| lowest.min(follower.start_offset)))
@@ -113,7 +113,7 @@ impl Replica {
             return Err(ReplicaError::NotFollower);
         }
         if broker_epoch != follower.broker_epoch {
-            // What an earlier incarnation had, this one may have lost.
+            // The new incarnation may have lost records that the earlier one had.
             follower.broker_epoch = broker_epoch;
             (follower.start_offset, follower.end_offset) = (Offset::NONE, Offset::NONE);
         }

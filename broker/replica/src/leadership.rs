@@ -57,11 +57,11 @@ pub(super) struct FollowerProgress {
     pub caught_up_at: Millis,
     /// When it last fetched, and where the leader's log ended then.
     pub last_fetch: (Millis, Offset),
-    /// By the metadata.
+    /// Whether it is in the ISR of the metadata.
     pub is_in_sync: bool,
-    /// By the last proposal.
+    /// Whether it is in the last proposed ISR.
     pub is_wanted: bool,
-    /// By any proposal that may yet be accepted.
+    /// Whether it is in any ISR that the controller may yet accept.
     pub may_be_in_sync: bool,
     pub is_approaching: bool,
 }
@@ -104,7 +104,7 @@ impl Leadership {
         for follower in &mut self.followers {
             let is_in_sync = state.isr.contains(&follower.node_id);
             if follower.is_in_sync && !is_in_sync {
-                // Whatever it was taken out for, it has to fetch again before it may return.
+                // Whatever removed it from the ISR, it must fetch again before it may return.
                 follower.end_offset = Offset::NONE;
             }
             follower.is_in_sync = is_in_sync;
@@ -191,7 +191,7 @@ impl FollowerProgress {
                 && (self.may_be_in_sync || self.is_approaching)
     }
 
-    /// Whether the node that fetched is the one that the controller would take in.
+    /// Whether the incarnation that fetched is one that the controller would accept into the ISR.
     pub fn is_eligible(&self, image: &Image) -> bool {
         image.can_join_isr(self.node_id)
             && image.broker(self.node_id).is_some_and(|broker| broker.epoch == self.broker_epoch)

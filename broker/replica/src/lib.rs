@@ -80,7 +80,7 @@ pub struct Replica {
     leader_epoch: LeaderEpoch,
     /// All below it is on every in-sync replica.
     high_watermark: Offset,
-    /// The first offset whose sync an acknowledgement waits for; `i64::MAX` if there is none.
+    /// The first offset whose sync an acknowledgement waits for, or `Offset::MAX` if there is none.
     first_unsynced_offset: Offset,
     leadership: Option<Leadership>,
     /// When it last sent the controller a report about its log, in this state of the partition.
@@ -94,7 +94,7 @@ pub struct Replica {
     leader_high_watermark: Offset,
     /// Until when its last sync is recent enough for it to join the ISR.
     synced_until: Millis,
-    /// Whether its log may lack records that the controller or a leader counts on it for.
+    /// Whether the log may lack records that the controller or a leader relies on it to have.
     is_suspect: bool,
     has_inner_holes: bool,
     /// The last leader epoch in which this process may have told a leader how far the log reaches.
@@ -224,7 +224,7 @@ impl Replica {
             if !self.is_suspect {
                 return Some(self.describe(log, blank));
             }
-            // To a controller of the first release, it reads as the proposal_without_log that it also is.
+            // A controller of the first release ignores `is_damaged`, and reads this as a report of an offline log.
             let state = image.partition(self.key);
             let report =
                 state.and_then(|state| proposal_without_log(self.key, self.node_id, state));

@@ -33,7 +33,7 @@ pub enum Violation {
 #[derive(Default)]
 pub struct StateChecker {
     histories: BTreeMap<PartitionKey, History>,
-    /// The first, since later ones tend to follow from it.
+    /// The first violation, since later ones tend to follow from it.
     violation: Option<Violation>,
     /// By term: the node that led the quorum, and the run of its process.
     controllers: BTreeMap<i64, (NodeId, u32)>,

@@ -18,7 +18,7 @@ use super::shard::{Acks, LocalPartition};
 
 pub type Outcome = Result<(), Violation>;
 
-/// Many times what anything takes once the faults have stopped.
+/// Many times longer than anything takes once the faults have stopped.
 const WAIT_LIMIT_MS: Millis = 30_000;
 
 /// Which nodes there are, and how they are set up.

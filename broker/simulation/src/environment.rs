@@ -25,12 +25,12 @@ pub struct Path {
     pub to: NodeId,
 }
 
-/// How often things go wrong, each in a hundred times.
+/// The percentage of events that suffer each fault.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FaultRates {
     pub lost: u8,
     pub repeated: u8,
-    /// Messages, and also the work of disks and shards.
+    /// This applies to messages, and also to the work of disks and shards.
     pub late: u8,
 }
 
@@ -139,7 +139,7 @@ impl Environment {
     }
 }
 
-/// What becomes of the account of a run, which costs more to write than the run itself.
+/// Where the trace of a run goes. Formatting it costs more than the run itself.
 pub enum Trace {
     Off,
     Printed,

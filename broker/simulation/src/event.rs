@@ -14,7 +14,7 @@ pub enum Event {
     Tick,
     /// The oldest of the quorum's writes has reached the disk.
     Persisted,
-    /// The shard gets round to the oldest image that it has been given.
+    /// The shard applies the oldest image that it has been given.
     ApplyImage,
     ConnectionClosed(NodeId),
     Control(Box<Envelope>),
@@ -57,12 +57,12 @@ pub enum FetchResult {
     OutOfRange { start_offset: Offset },
 }
 
-/// One replica's question about all its holes.
+/// One replica's request for the records of all its holes.
 #[derive(Clone, Debug)]
 pub struct RepairRequest {
     pub key: PartitionKey,
     pub from: (NodeId, u32),
-    /// Which opening of the log asks.
+    /// Identifies the opening of the log that sent the request.
     pub opening: u32,
     pub requests: Vec<FetchMissingRequest>,
 }
@@ -71,7 +71,7 @@ pub struct RepairRequest {
 pub struct RepairResponse {
     pub to: RepairRequest,
     pub source: NodeId,
-    /// In which the donor leads, if it does.
+    /// The epoch in which the source leads, if it does.
     pub leader_epoch: LeaderEpoch,
     pub offer: RepairOffer,
     pub entries: Vec<Entry>,

@@ -30,7 +30,7 @@ const TICK_MS: Millis = 50;
 pub struct Host {
     pub config: Arc<BrokerConfig>,
     stored: Stored,
-    /// While a shard is open, it has them.
+    /// The logs, except while a running shard has them.
     logs: BTreeMap<PartitionKey, Log>,
     disk: Disk,
     /// Where the logs ended at a clean stop.
@@ -144,7 +144,7 @@ impl Host {
         }
     }
 
-    /// Finds what has decayed in a log: now, or if that is closed, when it is opened.
+    /// Finds the corruption in a log: now, or if the log is closed, when it is opened.
     pub fn scrub(&mut self, key: PartitionKey, env: &mut Environment) {
         if self.log(key).is_some_and(Log::has_corruption) {
             match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
@@ -350,7 +350,7 @@ impl Host {
         self.stored.is_copy |= method == RestoreMethod::Files;
     }
 
-    /// What start-up makes of two damaged copies.
+    /// Replaces the journal as start-up does when both of its copies are damaged.
     pub fn lose_journal(&mut self, env: &mut Environment) {
         let blank = Stored::new(self.config.node_id, Uuid::from_u128(env.random.u128(1..)));
         self.stored = Stored { has_kept_logs: true, ..blank };

@@ -24,12 +24,12 @@ pub const NO_RECORD: u32 = 0;
 #[derive(Clone, Copy, PartialEq)]
 enum Slot {
     Intact(Entry),
-    /// Nobody knows yet that it cannot be read.
+    /// The record is corrupt, and no read has found that yet.
     Corrupt(Entry),
     Hole,
 }
 
-/// A read has come across a decayed record.
+/// A read has come across a corrupt record.
 pub struct Unreadable;
 
 #[derive(Clone, Default)]
@@ -40,7 +40,7 @@ pub struct Log {
     synced_offset: Offset,
     /// The high watermark that a restart begins with.
     stored_watermark: Offset,
-    /// Where it is known to have ended once.
+    /// The highest end offset that the log is known to have had before it lost records.
     former_end_offset: Offset,
     holes: Vec<Range<Offset>>,
 }
@@ -114,7 +114,7 @@ impl Log {
         self.synced_offset = self.end_offset();
     }
 
-    /// What retention does.
+    /// Deletes records as retention does.
     pub fn forget_before(&mut self, offset: Offset) {
         self.slots.drain(..(offset - self.start_offset) as usize);
         self.start_offset = offset;
@@ -140,7 +140,7 @@ impl Log {
         }
     }
 
-    /// What opening the log and reading it in full finds, if it is known to have reached `end_offset`.
+    /// Finds the corrupt records, as a full read does. The log is known to have reached `end_offset`.
     pub fn scan(&mut self, end_offset: Offset) {
         self.slots
             .iter_mut()

@@ -12,7 +12,7 @@ use super::shard::{LocalPartition, Shard};
 
 const ROUND_INTERVAL_MS: Millis = 150;
 
-/// Few, so that a hole takes several answers.
+/// This is small, so that a hole takes several responses.
 const RECORDS_PER_PATCH: i64 = 3;
 
 impl Shard {

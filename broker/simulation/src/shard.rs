@@ -14,7 +14,7 @@ use super::event::{Delivery, Event, FetchRequest, FetchResponse, FetchResult};
 use super::log::{Entry, Log, NO_RECORD, Unreadable};
 use crate::offsets::each;
 
-/// Few, so that catching up takes several fetches.
+/// This is small, so that catching up takes several fetches.
 const RECORDS_PER_FETCH: i64 = 4;
 /// The longest that a follower waits after an empty response, which stands in for a long poll.
 const FETCH_WAIT_MS: Millis = 120;
@@ -157,7 +157,7 @@ impl Shard {
         repairing.into_iter().for_each(|key| self.request_repair(key, env));
     }
 
-    /// What a follower does when its log fails a write, and a leader when its log cannot be opened.
+    /// Proposes to leave the ISR, as a follower does when a write fails, and a leader when its log cannot be opened.
     pub fn withdraw(&mut self, key: PartitionKey) {
         let state = self.image.partition(key).filter(|state| state.leader != NO_LEADER);
         self.proposals

@@ -41,8 +41,8 @@ pub struct Simulator {
     /// Whether the topic is spared from being deleted and created again.
     pub keeps_topic: bool,
     min_isr: usize,
-    /// Nodes that have lost data since the cluster was last whole. Nothing is promised once as many
-    /// have as `min.insync.replicas` asks for.
+    /// The nodes that have lost data since the cluster was last healthy. They must stay fewer than
+    /// `min.insync.replicas`, or no guarantee holds.
     damaged: BTreeSet<NodeId>,
     /// Whether logs are damaged on all replicas but one at once. Nothing else then loses data, and
     /// no replica is taken away.
@@ -249,7 +249,7 @@ impl Simulator {
         });
     }
 
-    /// Half of the time a leader, since that is where most can go wrong.
+    /// Picks a leader half of the time, since that is where most can go wrong.
     fn some_victim(&mut self) -> NodeId {
         let state = self.some_partition().and_then(|key| self.cluster.state(key));
         match state.map(|state| state.leader) {

@@ -17,7 +17,7 @@ use crate::records::{
 use crate::{Broker, ClientQuotaRecord, Link, PartitionKey, PartitionState, Topic};
 use ReplayError::UnknownTopic;
 
-/// A record that does not follow from those before it.
+/// A record that cannot be applied to the image.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error("a record names the topic id {0}, or a partition of it, that does not exist")]

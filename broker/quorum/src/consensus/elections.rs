@@ -9,7 +9,7 @@ use crate::MemberId;
 /// The gap between the voters' campaigns when the leader is lost, which lets one win before the next begins.
 const STAGGER_TICKS: u64 = 3;
 
-/// Fruitless elections come up to this many times more slowly, so that even slow disks see one through.
+/// After failed elections the timeout grows up to this factor, so that an election can finish even on slow disks.
 const MAX_BACKOFF: u64 = 4;
 
 impl Consensus {
@@ -65,7 +65,7 @@ impl Consensus {
         self.ticks_to_campaign = self.random.u64(ticks / 2..=ticks);
     }
 
-    /// The only voter need wait for no timer.
+    /// The only voter can elect itself without waiting for the timer.
     pub(super) fn is_only_voter_ready(&self) -> bool {
         self.applied().members.voters == [self.raw.raft.id]
             && !self.is_leader()

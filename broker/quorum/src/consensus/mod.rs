@@ -32,7 +32,7 @@ const MAX_APPENDS_IN_FLIGHT: usize = 64;
 pub(super) enum Effect {
     Send(MemberId, Box<Raft>),
     Write(Box<Write>),
-    /// The applied image has changed. A topic's name is never used again within the step that deletes it.
+    /// The applied image has changed. No update both deletes a topic and reuses its name.
     Applied(Box<ImageUpdate>),
 }
 
@@ -111,7 +111,7 @@ impl Consensus {
         Ok(consensus)
     }
 
-    /// Begins a new cluster from `image`, with this member as its only voter. Every other gets there by a snapshot.
+    /// Begins a new cluster from `image`, with this member as its only voter. Other members join by a snapshot.
     pub fn bootstrap(&mut self, mut stored: Stored, image: &Image) -> Result<(), FatalError> {
         let snapshot = Snapshot {
             index: 1,
@@ -191,7 +191,7 @@ impl Consensus {
         self.raw.raft.prs().get(member.0).is_some()
     }
 
-    /// Whether its node is a member by another id.
+    /// Whether `member` has been replaced by another member with the same node id.
     pub fn has_replaced(&self, member: MemberId) -> bool {
         let mut members = self.raw.raft.prs().iter().map(|(&id, _)| MemberId(id));
         !self.tracks(member) && members.any(|other| other.node_id() == member.node_id())
@@ -244,7 +244,7 @@ impl Consensus {
         Ok(())
     }
 
-    /// Whether another entry is committed in the place of a leader's. Raft would not notice.
+    /// Whether a different entry is committed here at the index of one of the leader's. Raft would not notice.
     fn contradicts(&self, (index, term): (u64, u64)) -> bool {
         let log = &self.raw.raft.raft_log;
         index <= log.committed && log.term(index).is_ok_and(|ours| ours != 0 && ours != term)
@@ -265,7 +265,7 @@ impl Consensus {
         synced.messages.iter().for_each(|message| self.send(message));
     }
 
-    /// All that needs storing, in place of all earlier writes. Call it only when [`poll`](Self::poll) has nothing.
+    /// Returns one write that can replace all earlier ones. Call it only when [`poll`](Self::poll) has nothing.
     pub fn compact(&mut self) -> Option<Write> {
         let log = self.raw.store();
         let write = Write {

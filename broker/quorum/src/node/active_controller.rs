@@ -26,15 +26,15 @@ const MAX_UNAPPLIED_ENTRIES: i64 = 16_384;
 /// The most that one request may add to the log. It holds up every other while it is sent and stored.
 const MAX_COMMAND_BYTES: u64 = 128 << 20;
 
-/// What an entry takes on disk besides its records, generously.
+/// An upper estimate of what an entry takes on disk besides its records.
 const ENTRY_OVERHEAD_BYTES: u64 = 256;
 
 /// The space that the metadata log has left. Raft cannot withdraw an entry, so space is checked beforehand.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JournalSpace {
-    /// For records that add partitions.
+    /// The space for records that add partitions.
     pub growth_bytes: u64,
-    /// For all others, which may use the reserve: they are how a full disk is emptied.
+    /// The space for all other records. They may use the reserve, since they are how a full disk is emptied.
     pub any_bytes: u64,
     /// Why writes are failing, if they are.
     pub failure: Option<String>,
@@ -226,8 +226,8 @@ impl QuorumNode {
         let may_stop = match (request.registration, request.heartbeat) {
             (Some(registration), _) => controller.register(&registration, now).map(|_| false),
             (_, Some(mut heartbeat)) => {
-                // No better voter has taken over, so the disks have stopped together, as when they share a volume.
-                // What is decided now would take effect only when it is no longer true.
+                // No voter with a better disk has taken over, so the disks have stopped together, as on a shared
+                // volume. Fencing a broker now would only take effect after its disk has recovered.
                 if is_stopped && let Some(known) = controller.image().broker(node_id) {
                     heartbeat.disk = known.disk;
                 }

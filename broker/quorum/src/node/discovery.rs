@@ -26,7 +26,7 @@ const WARNING_INTERVAL_MS: u64 = 15_000;
 pub(super) struct Discovery {
     next_probe_ms: u64,
     next_warning_ms: u64,
-    /// The voters that have answered this start.
+    /// The voters that have answered since this node started.
     answered: BTreeSet<NodeId>,
     /// Those of them that have no metadata, and the same list of voters.
     empty: BTreeSet<NodeId>,
@@ -76,7 +76,7 @@ impl QuorumNode {
             && self.discovery.target.as_ref().is_some_and(|target| applied >= target.index)
     }
 
-    /// Whether a node that could run alone has given the others time to object.
+    /// Whether a node that could run alone has given the other voters time to report another cluster id.
     pub(super) fn has_checked_cluster_id(&self) -> bool {
         self.consensus.applied().voters().len() > 1
             || self.clock_ms >= CLUSTER_ID_CHECK_MS

@@ -35,7 +35,7 @@ struct Open {
     answer: Option<Answer>,
 }
 
-/// The sets beside `open` keep the work for each input in proportion to what it changes.
+/// The calls in progress. The sets beside `open` are indexes, so that no input needs a scan of all calls.
 #[derive(Default)]
 pub(super) struct Calls {
     last_id: i64,
@@ -149,7 +149,7 @@ impl QuorumNode {
         }
     }
 
-    /// Ends a call with its answer if that `holds`, and as [`ControllerError::Busy`] if not.
+    /// Ends a call with its answer if that `holds`, and otherwise with [`ControllerError::Busy`].
     pub(super) fn close_call(&mut self, id: i64, holds: bool) {
         let Some(open) = self.calls.open.remove(&id) else { return };
         self.calls.unsent.remove(&id);

@@ -8,12 +8,12 @@ use tracing::info;
 use super::QuorumNode;
 use crate::MemberId;
 
-/// How long a disk must work before its node is taken back. It doubles with each relapse, so that a disk that keeps
-/// stalling does not keep moving partitions.
+/// How long a disk must work before its node is unfenced. It doubles each time the disk stops again, so that a disk
+/// that keeps stalling does not keep moving leaderships.
 const FIRST_PROBATION_MS: u64 = 1000;
 const LONGEST_PROBATION_MS: u64 = 60_000;
 
-/// A disk that has worked for this long starts with a clean slate.
+/// After a disk has worked for this long, its probation starts from the shortest again.
 const RELAPSE_WINDOW_MS: u64 = 300_000;
 
 #[derive(Default)]

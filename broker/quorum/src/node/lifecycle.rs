@@ -20,10 +20,10 @@ use crate::requests::{
 };
 use crate::{Stored, Write};
 
-/// How often a node asks while it is coming or going, when every moment counts.
+/// The heartbeat interval during start-up and shutdown, when each step waits for the next heartbeat.
 const EAGER_INTERVAL_MS: u64 = 100;
 
-/// How many heartbeats may be unanswered before the oldest is written off.
+/// How many heartbeats may be unanswered before the oldest is dropped.
 const MAX_OPEN_HEARTBEATS: usize = 64;
 
 /// How long a stopping leader waits for its successor. The others elect one anyway once its connections close.
@@ -49,7 +49,7 @@ enum Phase {
 pub(super) struct LifecycleManager {
     phase: Phase,
     pub stopped_epoch: BrokerEpoch,
-    /// The epoch in which every record that the logs took is still there; -1 if there is none.
+    /// The broker epoch of which the logs still have every record, or -1 if there is none.
     intact_epoch: BrokerEpoch,
     /// The topics that were deleted before the node caught up.
     pub deleted: HashSet<Uuid>,
@@ -85,7 +85,7 @@ impl LifecycleManager {
         self.phase >= Phase::Serving
     }
 
-    /// The controller may be new, or may have taken this node for lost.
+    /// Makes the next heartbeat due at once, for when the controller may be new or may think this node lost.
     pub fn make_due(&mut self) {
         self.next_call_ms = 0;
     }
@@ -101,7 +101,7 @@ impl QuorumNode {
         }
     }
 
-    /// Passes a leader's proposals on. There is no answer but the image, and they may be lost.
+    /// Forwards replicas' proposals to the controller. They may be lost, and their result shows only in the image.
     pub fn alter_partitions(&mut self, proposals: Vec<IsrProposal>) {
         if let (Some(broker), Some(leader)) = (self.registered(), self.consensus.leader()) {
             let request = AlterPartitions { broker_epoch: broker.epoch, proposals };
@@ -182,13 +182,13 @@ impl QuorumNode {
         }
     }
 
-    /// This start's registration, if the image has it.
+    /// The registration of this incarnation, if the image has it.
     fn registered(&self) -> Option<&Broker> {
         let broker = self.consensus.applied().image.broker(self.member.node_id());
         broker.filter(|broker| broker.incarnation == self.incarnation)
     }
 
-    /// A voter waits for its vote too, so that once all nodes serve, any one of them may fail.
+    /// A voter also waits until it has been promoted, so that once all nodes serve, any one of them may fail.
     fn is_admitted(&self) -> bool {
         let quorum = &self.setup.config.quorum;
         let awaits_vote = quorum.is_controller()

@@ -69,7 +69,7 @@ pub enum Output {
         /// Topics whose directories may be left over.
         deleted: HashSet<Uuid>,
     },
-    /// The first image for the shards. It shows this start's registration, unfenced.
+    /// The first image for the shards. It has this incarnation's registration, unfenced.
     Serving(Arc<Image>),
     Image(Arc<Image>, ImageDelta),
     Reply(CallId, Result<Bytes, ControllerError>),
@@ -102,7 +102,7 @@ pub struct QuorumNode {
     clock_ms: u64,
     last_now_ms: u64,
     next_tick_ms: u64,
-    /// Gives the controller its kind of time. Only differences from it matter.
+    /// Converts the node's clock to the `Instant` that the controller takes. Only differences from it matter.
     origin: Instant,
     /// Messages to this node itself.
     looped: VecDeque<Envelope>,
@@ -157,7 +157,7 @@ impl QuorumNode {
         }
     }
 
-    /// As far as this node has applied the log.
+    /// The ACLs, as far as this node has applied the log.
     pub fn acls(&self) -> &Acls {
         self.consensus.applied().image.acls()
     }
@@ -187,7 +187,7 @@ impl QuorumNode {
             Body::Raft(_) if self.awaits_voters() => {}
             Body::Raft(vote_request)
                 if vote_request.candidacy().is_some_and(|end| !self.may_vote_for(&end)) => {}
-            // Those for this node's earlier disk are not for it.
+            // Messages for this node's earlier disk are addressed to another member, and are ignored.
             Body::Raft(message) if to == self.member && !cluster_id.is_nil() => {
                 self.cluster_id = cluster_id;
                 match self.consensus.receive(from, message) {
@@ -209,7 +209,7 @@ impl QuorumNode {
         }
     }
 
-    /// Whether the sender is who this node takes to have that id in its cluster.
+    /// Whether the sender belongs to this cluster, and is the process that holds its node id.
     fn check_sender(&mut self, envelope: &Envelope) -> bool {
         if envelope.from_incarnation == self.incarnation {
             return true;

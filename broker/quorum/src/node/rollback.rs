@@ -19,8 +19,8 @@ use crate::{FatalError, MemberId, Stored, Write};
 /// Followers exchange no other messages, so a node that has written probes the voters, at most this often.
 const ANNOUNCEMENT_INTERVAL_MS: u64 = 1000;
 
-/// Partitions change while the metadata does not. So that a backup from a quiet time is known to be old too, a node of a
-/// cluster writes at least this often.
+/// A node of a cluster writes at least this often, so that a backup is recognised as old even if only the partitions
+/// have changed since.
 const WRITE_INTERVAL_MS: u64 = 5000;
 
 /// A leader that has lost its majority steps down within two `controller.quorum.fetch.timeout.ms`. One that lasts for
@@ -29,9 +29,9 @@ const TIMEOUTS_OF_A_LASTING_LEADER: u64 = 3;
 
 #[derive(Default)]
 pub(super) struct WriteHistory {
-    /// How many are durable.
+    /// The number of durable writes.
     pub stored: i64,
-    /// For each that is not, whether raft waits for it.
+    /// For each write that is not yet durable, whether Raft waits for it.
     pending: VecDeque<bool>,
     last_write_ms: u64,
     announced: i64,
@@ -99,8 +99,8 @@ impl QuorumNode {
         }
     }
 
-    /// What may replace all that was written so far, if the moment is right. Call it only when [`poll`](Self::poll)
-    /// has returned `None`.
+    /// Returns a state that can replace everything written so far, if that is possible now. Call it only when
+    /// [`poll`](Self::poll) has returned `None`.
     pub fn compact(&mut self) -> Option<Stored> {
         let write = self.consensus.compact().filter(|_| !self.writes.is_retired)?;
         self.writes.peer_sequences.retain(|&member, _| !self.consensus.has_replaced(member));
@@ -117,7 +117,7 @@ impl QuorumNode {
         })
     }
 
-    /// Notes how far the sender has got. Returns whether it knows of writes that this node has lost.
+    /// Records the sender's sequence. Returns whether the sender knows of writes that this node has lost.
     pub(super) fn is_shown_stale_by(&mut self, envelope: &Envelope) -> bool {
         let &Envelope { from, from_sequence, to, to_sequence, .. } = envelope;
         if from != self.member && from_sequence > self.writes.sequence_of(from) {
@@ -144,13 +144,14 @@ impl QuorumNode {
         }
     }
 
-    /// A leader that has crashed may not remember this node's last acknowledgement, but it has the entry. So a copy
-    /// votes as if it held the best log of them all.
+    /// A leader that has crashed may not remember this node's last acknowledgement, but it has the entry. So a node
+    /// whose files are a copy votes as if it had the best log of any voter.
     pub(super) fn may_vote_for(&self, end: &Position) -> bool {
         end.rank() >= self.writes.best_log
     }
 
-    /// An active controller has answered. If it does without this node, a new member is safe and need wait for nobody.
+    /// Notes that an active controller has answered. If it keeps a majority without this node, this node can safely
+    /// rejoin as a new member instead of waiting for every voter.
     pub(super) fn note_a_leader(&mut self) {
         if self.awaits_voters() {
             let since_ms = *self.writes.first_led_ms.get_or_insert(self.clock_ms);
@@ -179,7 +180,7 @@ impl QuorumNode {
         }
     }
 
-    /// The node has its place in the cluster, so how it came by its journal no longer matters.
+    /// Once the node has been admitted, it no longer matters whether its journal was a copy or a replacement.
     pub(super) fn note_admission(&mut self) {
         self.writes.best_log = (0, 0);
         let WriteHistory { is_copy, has_kept_logs, .. } = &mut self.writes;
@@ -188,7 +189,7 @@ impl QuorumNode {
         }
     }
 
-    /// Its partitions are as old as its journal, so it registers as one whose logs count for nothing.
+    /// Rejoins as a new member. The partitions are as old as the journal, so none of them stays eligible to lead.
     pub(super) fn give_up_stale_journal(&mut self, peer: MemberId) {
         error!(
             "this node's files are older than what node {} has heard from it, as if they were restored from a copy. \

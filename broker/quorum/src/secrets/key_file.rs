@@ -46,7 +46,7 @@ impl KeyFile {
         self.cipher.get_or_insert_with(new)
     }
 
-    /// Returns whether no key is left that a restart would lose.
+    /// Writes a new key to its file. Returns whether the key in use, if any, is durable.
     pub fn save(&mut self) -> bool {
         let Some(key) = &self.unsaved else { return true };
         let written = match self.is_unreadable {
@@ -64,7 +64,7 @@ impl KeyFile {
         self.unsaved.is_none()
     }
 
-    /// For a key that nothing in the journal needs, and that would still open older copies of it.
+    /// Deletes a key that the journal no longer needs, since it would still decrypt older copies of the journal.
     pub fn remove(&mut self) {
         if self.cipher.take().is_some()
             && let Err(error) = fs::remove_file(&self.path)

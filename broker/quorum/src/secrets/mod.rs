@@ -40,7 +40,7 @@ impl Secrets {
         }
     }
 
-    /// For encoded records on their way to the journal.
+    /// Encrypts the secrets in encoded records that are about to be written to the journal.
     pub fn encrypt<'a>(&mut self, encoded: impl IntoIterator<Item = &'a mut Bytes>) {
         for bytes in encoded {
             edit_values(bytes, |context, value| {
@@ -53,7 +53,8 @@ impl Secrets {
         self.file.save();
     }
 
-    /// For all encoded records that are read from the journal, those that later ones replace included.
+    /// Decrypts the secrets in encoded records. Pass it every record in the journal, even those that later ones
+    /// replace.
     pub fn decrypt<'a>(&mut self, encoded: impl IntoIterator<Item = &'a mut Bytes>) {
         for bytes in encoded {
             edit_values(bytes, |context, value| self.decrypt_value(context, value));
@@ -77,7 +78,7 @@ impl Secrets {
         })
     }
 
-    /// For after the journal has been read. If it holds secrets in clear or under an earlier key, `rewrite` must
+    /// Call this after reading the journal. If that holds secrets unencrypted or under an earlier key, `rewrite` must
     /// replace it by one that has been through [`encrypt`](Self::encrypt), and return whether it could.
     pub fn renew<E>(
         &mut self,
@@ -87,7 +88,7 @@ impl Secrets {
             if self.configured.is_none() {
                 self.file.generate();
             }
-            // What is readable now must not be traded for a key that a restart would lose.
+            // The secrets must not be encrypted with a key that a restart would lose.
             if !(self.file.save() && rewrite(self)?) {
                 tracing::warn!(
                     "the links' secrets could not be encrypted anew in the metadata log. Keep \
@@ -107,7 +108,8 @@ impl Secrets {
     }
 }
 
-/// Replaces each value of a link's settings for which `edit` has another. Its first argument ties the value to its place.
+/// Replaces each value of a link's settings for which `edit` returns a new one. The first argument of `edit` identifies
+/// the link and the setting.
 fn edit_values(encoded: &mut Bytes, mut edit: impl FnMut(&[u8], &[u8]) -> Option<Vec<u8>>) {
     records::edit_links(encoded, |Link { id, source_settings, .. }| {
         for setting in source_settings {

@@ -32,8 +32,8 @@ const MAX_FRAME_BYTES: u64 = 512 << 20;
 /// One for each of a thousand nodes, and as many again that are dead and not yet timed out.
 const MAX_CONNECTIONS: usize = 2048;
 
-/// Of those, from one address and not yet let in. A node dials one at a time, and so a host that is no node cannot take
-/// the places of those that are.
+/// The limit on unfinished handshakes from one address. A node opens one connection at a time, and the limit keeps
+/// another host from using up the connections that nodes need.
 const MAX_HANDSHAKES_PER_ADDRESS: usize = 32;
 
 /// The envelopes that can wait for one slow connection. This is enough for the answers to all of a node's calls.
@@ -52,7 +52,7 @@ struct Connection {
     number: u64,
     /// The voter whose address was dialled.
     dialled: Option<NodeId>,
-    /// Otherwise, who has called.
+    /// For an accepted connection, who opened it.
     caller: Option<RemotePrincipal>,
     /// The node and incarnation at the other end, once it has sent a message.
     peer: Option<(NodeId, Uuid)>,
@@ -123,7 +123,7 @@ impl Connections {
             for connection in
                 table.connections.extract_if(.., |it| it.caller.clone().is_some_and(is_refused))
             {
-                // Not left to the writer, which a caller can hold up for ever by not reading.
+                // This is not left to the writing thread, which the other end can block for ever by not reading.
                 let _ = connection.transport.socket.shutdown(Shutdown::Both);
             }
         }
@@ -377,7 +377,7 @@ impl ConnectionManager {
         is_noteworthy
     }
 
-    /// The other end tries again and again, and would fill the log.
+    /// Skips a repeat of the last warning, since the other end keeps retrying and would fill the log.
     fn warn_once(&self, text: String) {
         if std::mem::replace(&mut self.table().last_warning, text.clone()) != text {
             log_limited!(warn, "{text}");

@@ -31,7 +31,8 @@ pub(super) struct Control {
     has_served: bool,
     write_failure: Option<String>,
     is_due_for_rewrite: bool,
-    /// Shared with notices of deleted topics. A snapshot forgets those, so none is taken until their directories are gone.
+    /// Shared with each publication that deletes topics. A snapshot forgets deletions, so none is taken until the
+    /// topics' directories are gone.
     pin: Arc<()>,
     clean_shutdown: Option<Write>,
     has_ended: bool,
@@ -111,7 +112,7 @@ impl Control {
                 (self.write_failure, self.is_due_for_rewrite) = (None, is_due_for_rewrite);
                 (0..count).for_each(|_| self.node.persisted());
             }
-            // A single node can go on serving what it has. One with peers would serve what is no longer true.
+            // A single node can keep serving its image. A node with peers would soon serve a stale one.
             Event::WriteFailed { error, is_final: true } if !self.has_served || self.has_peers => {
                 self.notify(Publication::Fatal(FatalError::Unwritable(error)));
                 self.has_ended = true;
@@ -171,7 +172,7 @@ impl Control {
     }
 
     fn notify(&self, publication: Publication) {
-        // The receiver goes only after this thread has.
+        // The receiver outlives this thread.
         let _ = self.publications.send(publication);
     }
 }

@@ -133,7 +133,7 @@ impl JournalCopy {
     }
 
     fn rewrite(&mut self, snapshot: &[u8], is_other_intact: bool) -> Result<(), WriteError> {
-        // Its space may be all that there is.
+        // The damaged file's space may be the only space for the new one.
         if is_other_intact && !self.is_intact() {
             self.discard();
         }

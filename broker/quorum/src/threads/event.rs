@@ -15,7 +15,7 @@ pub(super) enum Event {
     Received(Box<Envelope>),
     ConnectionOpened(NodeId),
     ConnectionClosed(NodeId),
-    /// So many writes are durable.
+    /// This many more writes are durable.
     Persisted {
         count: usize,
         is_due_for_rewrite: bool,

@@ -22,7 +22,7 @@ struct IdBlock {
     waiting: VecDeque<IdReply>,
 }
 
-/// No method waits. A reply comes on any thread, once the outcome is committed and every shard of this node has it.
+/// No method blocks. A reply comes on any thread, once the outcome is committed and every shard of this node has it.
 #[derive(Clone)]
 pub struct ControllerHandle {
     events: flume::Sender<Event>,
@@ -56,7 +56,7 @@ impl ControllerHandle {
         self.submit(EncodedCommand { kind: DESCRIBE, ..EncodedCommand::default() }, reply);
     }
 
-    /// What this node knows by itself. It never comes if the node has stopped, or is too far behind to be asked.
+    /// Asks for this node's own view of the quorum. No answer comes if the node has stopped or its queue is full.
     pub fn status(&self) -> flume::Receiver<QuorumStatus> {
         let (reply, answer) = flume::bounded(1);
         let _ = self.events.try_send(Event::Inspect(reply));

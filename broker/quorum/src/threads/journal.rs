@@ -20,14 +20,14 @@ const MAGIC: [u8; 4] = *b"\xffRLM";
 /// The magic, the payload's length, the payload's checksum, and the checksum of those.
 const HEADER_BYTES: usize = 16;
 
-/// A frame of two numbers. Format 2 has none, and no snapshot is as short.
+/// The label is a frame of two numbers. Format 2 has no label, and no snapshot is this short.
 const LABEL_BYTES: usize = HEADER_BYTES + 16;
 
 /// Only the owner may read the file, since it holds the secrets of mirror links and the users' verifiers.
 const MODE: u32 = 0o600;
 
-/// Space is held beyond the end of the file, so that the cluster can go on deciding on a full disk. It must take several
-/// changes of every partition, and all that a leader may send a member that was away, before the next rewrite.
+/// Space is allocated beyond the end of the file, so that the metadata can change even on a full disk. Until the next
+/// rewrite, it must hold several changes of every partition, and all that a leader may send to a member that was away.
 pub const RESERVE_MIN_BYTES: u64 = 256 << 10;
 const RESERVE_MAX_BYTES: u64 = 256 << 20;
 const RESERVE_PER_BYTE: u64 = 16;
@@ -54,7 +54,7 @@ impl From<io::Error> for ReadError {
 }
 
 impl ReadError {
-    /// As opposed to a lack of permission or of descriptors, after which the file is as good as before.
+    /// Whether the file is damaged. A lack of permission or of file descriptors does not count.
     pub fn is_damage(&self) -> bool {
         !matches!(self, Self::Io(error) if error.raw_os_error() != Some(Errno::EIO as i32))
     }
@@ -71,17 +71,17 @@ pub enum WriteError {
 pub struct Journal {
     path: PathBuf,
     file: File,
-    /// As the label has it, if there is one.
+    /// The identity in the label, if there is a label.
     file_identity: Option<u64>,
     /// Where the seal is, and where the next frame goes.
     end: u64,
     snapshot_bytes: u64,
-    /// Of all between the label and the seal.
+    /// The checksum of everything between the label and the seal.
     checksum: u32,
 }
 
 impl Journal {
-    /// Puts a journal that holds only `snapshot` at `path`, all at once.
+    /// Atomically creates a journal at `path` that holds only `snapshot`.
     pub fn create(path: &Path, snapshot: &[u8]) -> Result<Self, WriteError> {
         let draft = draft_path(path);
         let write = || {
@@ -103,7 +103,7 @@ impl Journal {
         Ok(journal)
     }
 
-    /// [`create`](Self::create) within the space that the file has. A crash meanwhile leaves it damaged.
+    /// Works like [`create`](Self::create), but within the file's own space. A crash meanwhile leaves it damaged.
     pub fn overwrite(&mut self, snapshot: &[u8]) -> io::Result<()> {
         self.blank_from(0)?;
         self.begin(snapshot)
@@ -198,7 +198,7 @@ impl Journal {
         self.end
     }
 
-    /// Space that is claimed and not yet used.
+    /// Space that is allocated and not yet used.
     pub fn held_bytes(&self) -> u64 {
         self.file.metadata().map_or(0, |file| (file.blocks() * 512).saturating_sub(self.end))
     }
@@ -252,7 +252,7 @@ impl Journal {
             .map_or(Ok(()), |file_identity| self.file.write_all_at(&label(file_identity), 0))
     }
 
-    /// Cutting the file would give its space away.
+    /// Writes zeros, since truncating the file would free its reserve.
     fn blank_from(&self, position: u64) -> io::Result<()> {
         let length = self.file.metadata()?.len().saturating_sub(position);
         let blanked = self.file.write_all_at(&vec![0; length as usize], position);
@@ -283,14 +283,14 @@ fn reserve_bytes(size_bytes: u64) -> u64 {
     (RESERVE_PER_BYTE * size_bytes).clamp(RESERVE_MIN_BYTES, RESERVE_MAX_BYTES)
 }
 
-/// Something of the file that renaming keeps and copying does not.
+/// A value that renaming the file keeps and copying it changes: its creation time, or else its inode number.
 fn identity_of(file: &File) -> io::Result<u64> {
     let found = file.metadata()?;
     let created = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     Ok(created.map_or(found.ino(), |since| since.as_nanos() as u64))
 }
 
-/// The file's birth, and how much of it was synced.
+/// Returns the file's identity and its synced length.
 fn read_label(bytes: &[u8]) -> Option<(u64, u64)> {
     match payload(bytes)?.as_chunks() {
         (&[file_identity, synced], []) => {

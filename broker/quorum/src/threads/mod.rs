@@ -52,11 +52,11 @@ pub struct Quorum {
     events: flume::Sender<Event>,
     handle: ControllerHandle,
     _watch: DiskWatch,
-    /// Until it gets a thread of its own.
+    /// The publisher, until it moves to a thread of its own.
     publisher: Option<(Publisher, flume::Receiver<Publication>)>,
     publisher_thread: Option<JoinHandle<()>>,
     control_thread: Option<JoinHandle<(Writer, Option<Write>)>>,
-    /// What the control thread has left behind.
+    /// What the control thread returned when it ended.
     ending: Option<(Writer, Option<Write>)>,
 }
 

@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::event::Reply;
 use crate::{FatalError, forced_recovery};
 
-/// The node's outputs that are for this side. While a `_pin` lives, the journal keeps the proof of deletions.
+/// The node's outputs that go to the publisher. While a `_pin` lives, the journal keeps the records of deletions.
 pub(super) enum Publication {
     Current { image: Arc<Image>, deleted: HashSet<Uuid>, _pin: Arc<()> },
     Serving(Arc<Image>),
@@ -92,7 +92,7 @@ impl Publisher {
         partition.replicas.contains(&self.node_id)
     }
 
-    /// Done here so that no shard waits for it. A shard tries again if this fails.
+    /// This is done here so that no shard waits for it. A shard tries again if it fails.
     fn make_directories<'a>(&self, topics: impl Iterator<Item = &'a Arc<Topic>>) {
         let mut has_made_any = false;
         for topic in topics {
@@ -112,7 +112,7 @@ impl Publisher {
         }
     }
 
-    /// Synced, because the next snapshot forgets that their topics were deleted.
+    /// The removals are synced, because the next snapshot forgets that their topics were deleted.
     fn remove<'a>(&self, partitions: impl Iterator<Item = (&'a Topic, i32)>) {
         let mut has_removed_any = false;
         for (topic, index) in partitions {

@@ -118,7 +118,7 @@ fn find(dirs: &DataDirs) -> Result<PathBuf, DataDirError> {
     }
 }
 
-/// What to start from when neither file can be read: a new member, which inherits no vote.
+/// The state to start from when neither file can be read: a new member, which inherits no vote.
 fn replacement(
     config: &BrokerConfig,
     dirs: &DataDirs,
@@ -173,7 +173,7 @@ fn repair(
     if copies.is_empty() {
         copies.set_aside().map_err(unwritable)?;
     }
-    // In a cluster each start makes new files, so that an older copy is known for one even if it is written over them.
+    // In a cluster each start makes new files, so that an older copy is detected even if it is written over them.
     let mut is_due = !copies.is_whole() || is_copy || lists_other_voters(config);
     let mut rewrite = |secrets: &mut Secrets| {
         let snapshot = encode_stored(stored.clone(), secrets);

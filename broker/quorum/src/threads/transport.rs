@@ -13,7 +13,7 @@ const CHUNK_BYTES: usize = 64 * 1024;
 pub(super) struct Transport {
     pub socket: TcpStream,
     session: Option<Mutex<Session>>,
-    /// For all that is read until the other end is let in, however slowly it trickles.
+    /// The deadline for the whole handshake, however slowly its bytes arrive.
     deadline: Option<Instant>,
 }
 

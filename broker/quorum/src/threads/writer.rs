@@ -34,12 +34,12 @@ enum Job {
 }
 
 struct Shared {
-    /// Space that the journal has claimed and not yet used.
+    /// Space that the journal has allocated and not yet used.
     held_bytes: AtomicU64,
     is_closing: AtomicBool,
 }
 
-/// The way to the journal's thread. Dropping it waits until what was queued is written.
+/// The handle of the journal's thread. Dropping it waits until everything queued is written.
 pub(super) struct Writer {
     jobs: Option<flume::Sender<Job>>,
     thread: Option<JoinHandle<()>>,
@@ -103,7 +103,7 @@ struct WriterThread {
     secrets: Secrets,
     events: flume::Sender<Event>,
     shared: Arc<Shared>,
-    /// The last scrub found a file damaged or missing. The node has all that it held in memory.
+    /// The last scrub found a file damaged or missing. The node can rewrite it from memory.
     needs_repair: bool,
 }
 
@@ -170,7 +170,7 @@ impl WriterThread {
         Ok(count)
     }
 
-    /// Raft cannot take a write back, so one that finds no space waits for some.
+    /// Raft cannot withdraw a write, so one that finds no space is retried until there is some.
     fn commit(&mut self, bytes: &[u8]) -> io::Result<()> {
         for attempt in 0_u64.. {
             match self.copies.commit(bytes) {

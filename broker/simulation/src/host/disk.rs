@@ -25,7 +25,7 @@ pub(super) struct Disk {
 pub enum RestoreMethod {
     /// As new files, which the node can tell from its own.
     Files,
-    /// As a snapshot of the volume, which it cannot.
+    /// As a snapshot of the volume, which the node cannot tell from its own files.
     Volume,
 }
 

@@ -53,7 +53,7 @@ pub enum Request {
     },
 }
 
-/// Who the producer is from now on, where the request is about that.
+/// The producer's new id and epoch, if the request changes them.
 pub type Response = Result<Option<Producer>, ErrorCode>;
 
 #[derive(Clone, Debug)]

@@ -22,7 +22,8 @@ const TOPIC: &str = "records";
 pub struct Node {
     pub id: NodeId,
     active: Option<ActiveCoordinator>,
-    /// Writes that wait for the coordinator, by the number of the question, with their own.
+    /// Writes that wait for the coordinator, keyed by the number of the request to it, each with its own request's
+    /// number.
     unconfirmed: BTreeMap<u64, (u64, Write)>,
     unreplicated: Vec<(u64, Tail)>,
 }
@@ -174,7 +175,7 @@ fn load(context: &Context, node: NodeId, leader: Leader) -> Coordinator {
     Coordinator::new(replay, config, leader.epoch, now(context))
 }
 
-/// What every log begins with: an id that has a few epochs left.
+/// The batch that every log begins with: a transactional id that has only a few epochs left.
 fn nearly_exhausted_id(config: &Arc<TransactionConfig>) -> &'static Bytes {
     static BATCH: OnceLock<Bytes> = OnceLock::new();
     BATCH.get_or_init(|| {
