@@ -16,20 +16,20 @@ struct Leader {
     replica: Replica,
     state: PartitionState,
     epochs: Epochs,
-    end_offset: i64,
+    end_offset: Offset,
     now: Millis,
 }
 
 impl Leader {
     /// It has just taken over, with ten records of epoch 2 of which it knows five to be committed.
     fn new() -> Self {
-        let (replicas, isr) = (vec![1, 2, 3], vec![1, 2, 3]);
+        let replicas = NodeId::from_wire(&[1, 2, 3]);
         let state = PartitionState {
             leader: NodeId(1),
             leader_epoch: LeaderEpoch(EPOCH),
             min_isr: 2,
-            replicas: NodeId::from_wire(&replicas),
-            isr: NodeId::from_wire(&isr),
+            isr: replicas.clone(),
+            replicas,
             ..Default::default()
         };
         let (mut replica, mut epochs) =
@@ -37,21 +37,17 @@ impl Leader {
         replica.assign(&state, LogView::whole(Offset(10), &Epochs::default()), 0);
         epochs.begin(LeaderEpoch(2), Offset(0));
         epochs.begin(LeaderEpoch(EPOCH), Offset(10));
-        Self { replica, state, epochs, end_offset: 10, now: 0 }
+        Self { replica, state, epochs, end_offset: Offset(10), now: 0 }
     }
 
     fn change(&mut self, change: impl FnOnce(&mut PartitionState)) {
         change(&mut self.state);
         self.state.partition_epoch += 1;
-        self.replica.assign(
-            &self.state,
-            LogView::whole(Offset(self.end_offset), &self.epochs),
-            self.now,
-        );
+        self.replica.assign(&self.state, LogView::whole(self.end_offset, &self.epochs), self.now);
     }
 
     fn append(&mut self) {
-        self.replica.appended(Offset(self.end_offset)..Offset(self.end_offset + 1), self.now);
+        self.replica.appended(self.end_offset..self.end_offset + 1, self.now);
         self.end_offset += 1;
     }
 
@@ -60,7 +56,7 @@ impl Leader {
         node_id: i32,
         position: FetchPosition,
     ) -> Result<FetchOutcome, ReplicaError> {
-        let log = LogView::whole(Offset(self.end_offset), &self.epochs);
+        let log = LogView::whole(self.end_offset, &self.epochs);
         self.replica.fetched_by((NodeId(node_id), BrokerEpoch(0)), position, log, self.now)
     }
 
@@ -80,7 +76,7 @@ impl Leader {
         let config =
             ringlog_config::Config::from_settings([("listeners", "PLAINTEXT://127.0.0.1:0")]);
         let image = Image::empty(config.unwrap().broker);
-        let log = LogView::whole(Offset(self.end_offset), &self.epochs);
+        let log = LogView::whole(self.end_offset, &self.epochs);
         let proposal = self.replica.propose(&image, log, self.now)?;
         Some(proposal.isr.iter().map(|member| member.node_id.0).collect())
     }
@@ -148,8 +144,8 @@ fn a_follower_that_is_always_one_fetch_behind_stays_in_sync() {
     let mut leader = Leader::new();
     for _ in 0..10 {
         leader.append();
-        leader.fetch(2, leader.end_offset - 1);
-        leader.fetch(3, leader.end_offset - 1);
+        leader.fetch(2, leader.end_offset.0 - 1);
+        leader.fetch(3, leader.end_offset.0 - 1);
         leader.now += LAG_MAX_MS / 3;
         assert_eq!(leader.propose(), None);
     }

@@ -129,21 +129,15 @@ impl Command for SimulatedBrokers {
     type Outcome = Done;
 
     fn decide(self, controller: &mut Controller, _: i16) -> Done {
-        for node_id in 0..BROKERS {
-            if node_id == VICTIM.0 && self.is_victim_dead {
-                controller.connection_lost(NodeId(node_id), *LONG_AGO);
+        for node_id in (0..BROKERS).map(NodeId) {
+            if node_id == VICTIM && self.is_victim_dead {
+                controller.connection_lost(node_id, *LONG_AGO);
                 continue;
             }
-            let incarnation = Uuid::from_u128(node_id as u128 + 1);
-            let registration =
-                Registration { node_id: NodeId(node_id), incarnation, ..Default::default() };
+            let incarnation = Uuid::from_u128(node_id.0 as u128 + 1);
+            let registration = Registration { node_id, incarnation, ..Default::default() };
             let epoch = controller.register(&registration, *LONG_AGO).unwrap();
-            let heartbeat = Heartbeat {
-                node_id: NodeId(node_id),
-                epoch,
-                applied: i64::MAX,
-                ..Default::default()
-            };
+            let heartbeat = Heartbeat { node_id, epoch, applied: i64::MAX, ..Default::default() };
             controller.heartbeat(&heartbeat, *LONG_AGO).unwrap();
         }
         let created = controller.image().topics().len();

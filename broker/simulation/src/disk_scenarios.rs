@@ -11,6 +11,7 @@ use super::checker::Violation::{self, SplitMetadata, Stuck, TwoControllers};
 use super::cluster::{Cluster, ClusterConfig, Outcome};
 use super::environment::{Environment, Path, Plane, Trace};
 use super::host::RestoreMethod;
+use super::scenarios::{N1, N2, N3};
 use super::shard::Acks;
 
 /// How long the watch takes to call a disk hung, at the most.
@@ -27,15 +28,12 @@ fn violation_without(
 ) -> Violation {
     let play = || {
         let settings = vec![("min.insync.replicas", "2".to_owned())];
-        let config = ClusterConfig {
-            voters: vec![NodeId(1), NodeId(2), NodeId(3)],
-            brokers: vec![NodeId(1), NodeId(2), NodeId(3)],
-            settings,
-        };
+        let config =
+            ClusterConfig { voters: vec![N1, N2, N3], brokers: vec![N1, N2, N3], settings };
         let mut cluster = Cluster::new(config, Environment::new(0, Trace::Printed));
         cluster.create_topic(&[replicas.to_vec()])?;
         cluster.run_for(1500)?;
-        assert_eq!(cluster.hosts[&NodeId(2)].quorum().unwrap().leader(), Some(NodeId(1)));
+        assert_eq!(cluster.hosts[&N2].quorum().unwrap().leader(), Some(N1));
         script(&mut cluster)?;
         cluster.recover()
     };
@@ -58,52 +56,41 @@ fn writes_resume(cluster: &mut Cluster, node: NodeId, state: DiskState) -> Outco
 
 #[test]
 fn a_restored_voter_does_not_help_to_undo_what_it_had_acknowledged() {
-    let violation = violation_without(
-        Safeguard::RememberWrites,
-        &[NodeId(1), NodeId(2), NodeId(3)],
-        |cluster| {
-            cluster.back_up(NodeId(2));
-            cluster.env.cut(Path { plane: Plane::Control, from: NodeId(1), to: NodeId(3) });
-            let PartitionKey { topic_id, index } = cluster.keys()[0];
-            cluster.submit(
-                NodeId(1),
-                &Reassign { topic_id, index, target: vec![NodeId(2), NodeId(1), NodeId(3)] },
-            );
-            cluster.run_for(1500)?;
-            cluster.kill(NodeId(1));
-            cluster.restore(NodeId(2), RestoreMethod::Volume);
-            cluster.start(NodeId(2));
-            cluster.run_for(10_000)
-        },
-    );
+    let violation = violation_without(Safeguard::RememberWrites, &[N1, N2, N3], |cluster| {
+        cluster.back_up(N2);
+        cluster.env.cut(Path { plane: Plane::Control, from: N1, to: N3 });
+        let PartitionKey { topic_id, index } = cluster.keys()[0];
+        cluster.submit(N1, &Reassign { topic_id, index, target: vec![N2, N1, N3] });
+        cluster.run_for(1500)?;
+        cluster.kill(N1);
+        cluster.restore(N2, RestoreMethod::Volume);
+        cluster.start(N2);
+        cluster.run_for(10_000)
+    });
     assert!(matches!(violation, SplitMetadata(_)), "{violation}");
 }
 
 #[test]
 fn a_copy_does_not_vote_again_in_a_term_that_only_an_absent_voter_knows_of() {
-    let violation = violation_without(
-        Safeguard::AskEveryVoter,
-        &[NodeId(1), NodeId(2), NodeId(3)],
-        |cluster| {
-            cluster.back_up(NodeId(2));
-            cluster.kill(NodeId(3));
-            cluster.kill(NodeId(1));
-            cluster.start(NodeId(1));
-            cluster.run_for(3000)?;
-            cluster.kill(NodeId(1));
-            cluster.restore(NodeId(2), RestoreMethod::Files);
-            [2, 3].map(NodeId).into_iter().for_each(|id| cluster.start(id));
-            cluster.run_for(10_000)
-        },
-    );
+    let violation = violation_without(Safeguard::AskEveryVoter, &[N1, N2, N3], |cluster| {
+        cluster.back_up(N2);
+        cluster.kill(N3);
+        cluster.kill(N1);
+        cluster.start(N1);
+        cluster.run_for(3000)?;
+        cluster.kill(N1);
+        cluster.restore(N2, RestoreMethod::Files);
+        [N2, N3].into_iter().for_each(|id| cluster.start(id));
+        cluster.run_for(10_000)
+    });
     assert!(matches!(violation, TwoControllers { .. }), "{violation}");
 }
 
 #[test]
 fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() {
-    let violation = violation_without(Safeguard::KeepLogsWithoutJournal, &[NodeId(2)], |cluster| {
-        assert!(cluster.write(NodeId(2), cluster.keys()[0], Acks::All));
-        cluster.lose_journal(NodeId(2));
+    let violation = violation_without(Safeguard::KeepLogsWithoutJournal, &[N2], |cluster| {
+        assert!(cluster.write(N2, cluster.keys()[0], Acks::All));
+        cluster.lose_journal(N2);
         Ok(())
     });
     assert_eq!(violation, Stuck("the cluster is whole again"));
@@ -111,29 +98,15 @@ fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() 
 
 #[test]
 fn the_active_controller_hands_over_when_its_disk_hangs() {
-    let script = |cluster: &mut Cluster| writes_resume(cluster, NodeId(1), DiskState::Hung);
-    assert_eq!(
-        violation_without(
-            Safeguard::LeadWithASoundDisk,
-            &[NodeId(1), NodeId(2), NodeId(3)],
-            script
-        ),
-        STALL
-    );
+    let script = |cluster: &mut Cluster| writes_resume(cluster, N1, DiskState::Hung);
+    assert_eq!(violation_without(Safeguard::LeadWithASoundDisk, &[N1, N2, N3], script), STALL);
 }
 
 #[test]
 fn a_leader_whose_disk_hangs_or_fills_is_replaced() {
-    let hang = |cluster: &mut Cluster| writes_resume(cluster, NodeId(2), DiskState::Hung);
-    let fill = |cluster: &mut Cluster| writes_resume(cluster, NodeId(2), DiskState::Full);
+    let hang = |cluster: &mut Cluster| writes_resume(cluster, N2, DiskState::Hung);
+    let fill = |cluster: &mut Cluster| writes_resume(cluster, N2, DiskState::Full);
     for script in [hang, fill] {
-        assert_eq!(
-            violation_without(
-                Safeguard::RelieveSickDisks,
-                &[NodeId(2), NodeId(1), NodeId(3)],
-                script
-            ),
-            STALL
-        );
+        assert_eq!(violation_without(Safeguard::RelieveSickDisks, &[N2, N1, N3], script), STALL);
     }
 }

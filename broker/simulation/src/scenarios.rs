@@ -14,6 +14,9 @@ use super::cluster::{Cluster, ClusterConfig, Outcome};
 use super::environment::{Environment, Path, Plane, Trace};
 use super::shard::Acks;
 
+pub const N1: NodeId = NodeId(1);
+pub const N2: NodeId = NodeId(2);
+pub const N3: NodeId = NodeId(3);
 const CONTROLLER: NodeId = NodeId(9);
 
 struct Scenario {
@@ -24,13 +27,9 @@ struct Scenario {
 fn play(script: fn(&mut Scenario) -> Outcome) -> Outcome {
     let settings = [("min.insync.replicas", "2"), ("auto.leader.rebalance.enable", "false")];
     let settings = settings.map(|(name, value)| (name, value.to_owned())).into();
-    let config = ClusterConfig {
-        voters: vec![CONTROLLER],
-        brokers: vec![NodeId(1), NodeId(2), NodeId(3)],
-        settings,
-    };
+    let config = ClusterConfig { voters: vec![CONTROLLER], brokers: vec![N1, N2, N3], settings };
     let mut cluster = Cluster::new(config, Environment::new(0, Trace::Printed));
-    cluster.create_topic(&[vec![NodeId(1), NodeId(2), NodeId(3)]])?;
+    cluster.create_topic(&[vec![N1, N2, N3]])?;
     cluster.run_for(500)?;
     let mut scenario = Scenario { key: cluster.keys()[0], cluster };
     script(&mut scenario)?;
@@ -117,11 +116,10 @@ impl Scenario {
     }
 
     fn transfer_leadership_to(&mut self, node: NodeId) -> Outcome {
-        let mut target = vec![1, 2, 3];
+        let mut target = vec![N1, N2, N3];
         target.swap(0, node.0 as usize - 1);
         let PartitionKey { topic_id, index } = self.key;
-        self.cluster
-            .submit(CONTROLLER, &Reassign { topic_id, index, target: NodeId::from_wire(&target) });
+        self.cluster.submit(CONTROLLER, &Reassign { topic_id, index, target });
         self.cluster.submit(CONTROLLER, &ForceLeaderTransfer { topic_id, index });
         self.await_leader(node)
     }
@@ -134,102 +132,92 @@ impl Scenario {
 
     /// Leaves node 3 to lead, if the controller trusts it.
     fn kill_all_but_the_third(&mut self) -> Outcome {
-        self.cluster.kill(NodeId(1));
-        self.cluster.kill(NodeId(2));
+        self.cluster.kill(N1);
+        self.cluster.kill(N2);
         self.cluster.run_for(2000)
     }
 
     /// Node 3 falls out of sync and catches up, and the leader's proposal to take it back is held up.
     fn delay_the_return_of_the_third(&mut self) -> Outcome {
-        self.cut(data(NodeId(1), NodeId(3)));
-        self.write(NodeId(1), Acks::All);
-        self.await_in_sync(&[NodeId(1), NodeId(2)])?;
-        self.stall(proposals_of(NodeId(1)));
-        self.heal(data(NodeId(1), NodeId(3)));
-        self.await_end(NodeId(3), Offset(1))?;
+        self.cut(data(N1, N3));
+        self.write(N1, Acks::All);
+        self.await_in_sync(&[N1, N2])?;
+        self.stall(proposals_of(N1));
+        self.heal(data(N1, N3));
+        self.await_end(N3, Offset(1))?;
         self.wait_a_moment()?;
-        self.cut(data(NodeId(1), NodeId(3)));
+        self.cut(data(N1, N3));
         Ok(())
     }
 
     /// Returns as soon as the controller has had time to decide, before the leader can think again.
     fn deliver_the_proposal(&mut self) -> Outcome {
-        self.heal(proposals_of(NodeId(1)));
+        self.heal(proposals_of(N1));
         self.cluster.run_for(20)
     }
 }
 
 #[test]
 fn a_follower_keeps_acknowledged_records_above_its_own_high_watermark() {
-    needs_safeguard(
-        Safeguard::TruncateByEpoch,
-        Lost { node: NodeId(3), offset: Offset(0) },
-        |scenario| {
-            scenario.cut(data(NodeId(1), NodeId(3)));
-            scenario.write(NodeId(1), Acks::All);
-            scenario.await_end(NodeId(2), Offset(1))?;
-            scenario.cut(data(NodeId(1), NodeId(2)));
-            scenario.write(NodeId(1), Acks::All);
-            scenario.heal(data(NodeId(1), NodeId(3)));
-            scenario.await_end(NodeId(3), Offset(2))?;
-            scenario.cut(data(NodeId(1), NodeId(3)));
-            scenario.await_acknowledged(1)?;
+    needs_safeguard(Safeguard::TruncateByEpoch, Lost { node: N3, offset: Offset(0) }, |scenario| {
+        scenario.cut(data(N1, N3));
+        scenario.write(N1, Acks::All);
+        scenario.await_end(N2, Offset(1))?;
+        scenario.cut(data(N1, N2));
+        scenario.write(N1, Acks::All);
+        scenario.heal(data(N1, N3));
+        scenario.await_end(N3, Offset(2))?;
+        scenario.cut(data(N1, N3));
+        scenario.await_acknowledged(1)?;
 
-            // Node 3 has to drop the second record, which node 2 never got.
-            scenario.cluster.kill(NodeId(1));
-            let key = scenario.key;
-            scenario.cluster.run_until("node 3 truncates", |cluster| {
-                cluster
-                    .local(NodeId(3), key)
-                    .is_some_and(|local| local.log.end_offset() < Offset(2))
-            })?;
-            scenario.kill_all_but_the_third()
-        },
-    );
+        // Node 3 has to drop the second record, which node 2 never got.
+        scenario.cluster.kill(N1);
+        let key = scenario.key;
+        scenario.cluster.run_until("node 3 truncates", |cluster| {
+            cluster.local(N3, key).is_some_and(|local| local.log.end_offset() < Offset(2))
+        })?;
+        scenario.kill_all_but_the_third()
+    });
 }
 
 #[test]
 fn a_fetch_from_an_earlier_epoch_vouches_for_nothing() {
-    needs_safeguard(
-        Safeguard::FenceFetches,
-        Lost { node: NodeId(3), offset: Offset(0) },
-        |scenario| {
-            scenario.cut(data(NodeId(1), NodeId(2)));
-            scenario.cut(data(NodeId(2), NodeId(1)));
-            scenario.write(NodeId(1), Acks::All);
-            scenario.await_end(NodeId(3), Offset(1))?;
-            // From now on node 3's fetches, which say that it has the record, are held up.
-            scenario.cut(data(NodeId(1), NodeId(3)));
-            scenario.stall(data(NodeId(3), NodeId(1)));
-            scenario.wait_a_moment()?;
-            scenario.transfer_leadership_to(NodeId(2))?;
-            scenario.await_end(NodeId(3), Offset(0))?;
+    needs_safeguard(Safeguard::FenceFetches, Lost { node: N3, offset: Offset(0) }, |scenario| {
+        scenario.cut(data(N1, N2));
+        scenario.cut(data(N2, N1));
+        scenario.write(N1, Acks::All);
+        scenario.await_end(N3, Offset(1))?;
+        // From now on node 3's fetches, which say that it has the record, are held up.
+        scenario.cut(data(N1, N3));
+        scenario.stall(data(N3, N1));
+        scenario.wait_a_moment()?;
+        scenario.transfer_leadership_to(N2)?;
+        scenario.await_end(N3, Offset(0))?;
 
-            scenario.transfer_leadership_to(NodeId(1))?;
-            scenario.heal(data(NodeId(1), NodeId(2)));
-            scenario.heal(data(NodeId(2), NodeId(1)));
-            scenario.heal(data(NodeId(3), NodeId(1)));
-            scenario.wait_a_moment()?;
-            scenario.kill_all_but_the_third()
-        },
-    );
+        scenario.transfer_leadership_to(N1)?;
+        scenario.heal(data(N1, N2));
+        scenario.heal(data(N2, N1));
+        scenario.heal(data(N3, N1));
+        scenario.wait_a_moment()?;
+        scenario.kill_all_but_the_third()
+    });
 }
 
 #[test]
 fn reaching_a_new_leaders_high_watermark_is_not_enough_to_rejoin() {
     needs_safeguard(
         Safeguard::RejoinAtEpochStart,
-        Lost { node: NodeId(3), offset: Offset(0) },
+        Lost { node: N3, offset: Offset(0) },
         |scenario| {
-            scenario.cut(data(NodeId(1), NodeId(3)));
-            scenario.write(NodeId(1), Acks::All);
-            scenario.await_end(NodeId(2), Offset(1))?;
-            scenario.cut(data(NodeId(1), NodeId(2)));
+            scenario.cut(data(N1, N3));
+            scenario.write(N1, Acks::All);
+            scenario.await_end(N2, Offset(1))?;
+            scenario.cut(data(N1, N2));
             scenario.await_acknowledged(1)?;
 
             // Node 2 never heard that the record is committed, and node 3 asks it for offset 0.
-            scenario.cut(data(NodeId(2), NodeId(3)));
-            scenario.transfer_leadership_to(NodeId(2))?;
+            scenario.cut(data(N2, N3));
+            scenario.transfer_leadership_to(N2)?;
             scenario.wait_a_moment()?;
             scenario.kill_all_but_the_third()
         },
@@ -240,10 +228,10 @@ fn reaching_a_new_leaders_high_watermark_is_not_enough_to_rejoin() {
 fn a_write_waits_for_a_replica_whose_return_is_still_undecided() {
     needs_safeguard(
         Safeguard::CountPendingReplicas,
-        Lost { node: NodeId(3), offset: Offset(1) },
+        Lost { node: N3, offset: Offset(1) },
         |scenario| {
             scenario.delay_the_return_of_the_third()?;
-            scenario.write(NodeId(1), Acks::All);
+            scenario.write(N1, Acks::All);
             scenario.wait_a_moment()?;
             scenario.deliver_the_proposal()?;
             scenario.kill_all_but_the_third()
@@ -255,14 +243,14 @@ fn a_write_waits_for_a_replica_whose_return_is_still_undecided() {
 fn a_node_is_not_taken_in_for_what_its_earlier_incarnation_had() {
     needs_safeguard(
         Safeguard::RefuseStaleReplicas,
-        Lost { node: NodeId(3), offset: Offset(0) },
+        Lost { node: N3, offset: Offset(0) },
         |scenario| {
             scenario.delay_the_return_of_the_third()?;
-            scenario.cluster.replace_disk(NodeId(3));
-            scenario.cluster.start(NodeId(3));
-            scenario.cluster.run_until("node 3 serves", |cluster| {
-                cluster.hosts[&NodeId(3)].image().is_some()
-            })?;
+            scenario.cluster.replace_disk(N3);
+            scenario.cluster.start(N3);
+            scenario
+                .cluster
+                .run_until("node 3 serves", |cluster| cluster.hosts[&N3].image().is_some())?;
             scenario.deliver_the_proposal()?;
             scenario.kill_all_but_the_third()
         },
@@ -273,17 +261,17 @@ fn a_node_is_not_taken_in_for_what_its_earlier_incarnation_had() {
 fn too_few_replicas_show_consumers_nothing_new() {
     needs_safeguard(
         Safeguard::HoldBelowMinimum,
-        Lost { node: NodeId(2), offset: Offset(0) },
+        Lost { node: N2, offset: Offset(0) },
         |scenario| {
-            scenario.cluster.kill(NodeId(3));
-            scenario.await_in_sync(&[NodeId(1), NodeId(2)])?;
-            scenario.isolate(NodeId(2));
-            scenario.await_in_sync(&[NodeId(1)])?;
-            scenario.write(NodeId(1), Acks::One);
+            scenario.cluster.kill(N3);
+            scenario.await_in_sync(&[N1, N2])?;
+            scenario.isolate(N2);
+            scenario.await_in_sync(&[N1])?;
+            scenario.write(N1, Acks::One);
             scenario.wait_a_moment()?;
-            scenario.cluster.kill(NodeId(1));
-            scenario.rejoin(NodeId(2));
-            scenario.await_leader(NodeId(2))
+            scenario.cluster.kill(N1);
+            scenario.rejoin(N2);
+            scenario.await_leader(N2)
         },
     );
 }
@@ -292,19 +280,19 @@ fn too_few_replicas_show_consumers_nothing_new() {
 fn the_last_replica_standing_does_not_lead_after_a_power_cut() {
     needs_safeguard(
         Safeguard::DistrustUncleanRestart,
-        Lost { node: NodeId(1), offset: Offset(0) },
+        Lost { node: N1, offset: Offset(0) },
         |scenario| {
-            scenario.cluster.kill(NodeId(3));
-            scenario.await_in_sync(&[NodeId(1), NodeId(2)])?;
-            scenario.write(NodeId(1), Acks::All);
+            scenario.cluster.kill(N3);
+            scenario.await_in_sync(&[N1, N2])?;
+            scenario.write(N1, Acks::All);
             scenario.await_acknowledged(1)?;
-            scenario.isolate(NodeId(2));
-            scenario.await_in_sync(&[NodeId(1)])?;
-            scenario.cluster.cut_power(NodeId(1));
-            scenario.cluster.start(NodeId(1));
-            scenario.cluster.run_until("node 1 serves", |cluster| {
-                cluster.hosts[&NodeId(1)].image().is_some()
-            })?;
+            scenario.isolate(N2);
+            scenario.await_in_sync(&[N1])?;
+            scenario.cluster.cut_power(N1);
+            scenario.cluster.start(N1);
+            scenario
+                .cluster
+                .run_until("node 1 serves", |cluster| cluster.hosts[&N1].image().is_some())?;
             scenario.wait_a_moment()
         },
     );
@@ -312,40 +300,36 @@ fn the_last_replica_standing_does_not_lead_after_a_power_cut() {
 
 #[test]
 fn a_replica_that_left_the_in_sync_set_gives_back_what_a_power_cut_took_from_the_rest() {
-    needs_safeguard(
-        Safeguard::TellLineage,
-        Lost { node: NodeId(1), offset: Offset(1) },
-        |scenario| {
-            scenario.write(NodeId(1), Acks::All);
-            scenario.await_acknowledged(1)?;
-            [1, 2].map(NodeId).into_iter().for_each(|node| scenario.sync(node));
-            scenario.transfer_leadership_to(NodeId(2))?;
-            scenario.write(NodeId(2), Acks::All);
-            scenario.await_acknowledged(2)?;
-            scenario.cluster.kill(NodeId(3));
-            scenario.await_in_sync(&[NodeId(2), NodeId(1)])?;
+    needs_safeguard(Safeguard::TellLineage, Lost { node: N1, offset: Offset(1) }, |scenario| {
+        scenario.write(N1, Acks::All);
+        scenario.await_acknowledged(1)?;
+        [N1, N2].into_iter().for_each(|node| scenario.sync(node));
+        scenario.transfer_leadership_to(N2)?;
+        scenario.write(N2, Acks::All);
+        scenario.await_acknowledged(2)?;
+        scenario.cluster.kill(N3);
+        scenario.await_in_sync(&[N2, N1])?;
 
-            // Only node 3 keeps the second record, whose epoch is neither the others' last nor the latest.
-            scenario.transfer_leadership_to(NodeId(1))?;
-            [1, 2].map(NodeId).into_iter().for_each(|node| scenario.cluster.cut_power(node));
-            Ok(())
-        },
-    );
+        // Only node 3 keeps the second record, whose epoch is neither the others' last nor the latest.
+        scenario.transfer_leadership_to(N1)?;
+        [N1, N2].into_iter().for_each(|node| scenario.cluster.cut_power(node));
+        Ok(())
+    });
 }
 
 #[test]
 fn a_new_leader_does_not_report_an_end_that_is_behind() {
     needs_safeguard(
         Safeguard::WithholdEndOffset,
-        EndWentBack { node: NodeId(2), offset: Offset(0), seen: Offset(1) },
+        EndWentBack { node: N2, offset: Offset(0), seen: Offset(1) },
         |scenario| {
-            scenario.cut(data(NodeId(1), NodeId(3)));
-            scenario.write(NodeId(1), Acks::All);
-            scenario.await_end(NodeId(2), Offset(1))?;
-            scenario.cut(data(NodeId(1), NodeId(2)));
-            scenario.heal(data(NodeId(1), NodeId(3)));
+            scenario.cut(data(N1, N3));
+            scenario.write(N1, Acks::All);
+            scenario.await_end(N2, Offset(1))?;
+            scenario.cut(data(N1, N2));
+            scenario.heal(data(N1, N3));
             scenario.await_acknowledged(1)?;
-            scenario.transfer_leadership_to(NodeId(2))
+            scenario.transfer_leadership_to(N2)
         },
     );
 }
@@ -354,12 +338,12 @@ fn a_new_leader_does_not_report_an_end_that_is_behind() {
 fn a_deposed_leader_does_not_take_anothers_record_for_its_own() {
     needs_safeguard(
         Safeguard::FailWaitingWrites,
-        FalselyAcknowledged { node: NodeId(1), offset: Offset(0) },
+        FalselyAcknowledged { node: N1, offset: Offset(0) },
         |scenario| {
-            scenario.isolate(NodeId(1));
-            scenario.write(NodeId(1), Acks::All);
-            scenario.await_leader(NodeId(2))?;
-            scenario.write(NodeId(2), Acks::All);
+            scenario.isolate(N1);
+            scenario.write(N1, Acks::All);
+            scenario.await_leader(N2)?;
+            scenario.write(N2, Acks::All);
             scenario.await_acknowledged(1)
         },
     );
@@ -368,19 +352,19 @@ fn a_deposed_leader_does_not_take_anothers_record_for_its_own() {
 #[test]
 fn a_late_answer_does_not_cut_a_log_that_has_grown_back() {
     let outcome = play(|scenario| {
-        scenario.cut(data(NodeId(1), NodeId(2)));
-        scenario.write(NodeId(1), Acks::All);
-        scenario.await_end(NodeId(3), Offset(1))?;
-        scenario.cluster.kill(NodeId(1));
-        scenario.stall(data(NodeId(2), NodeId(3)));
-        scenario.await_leader(NodeId(2))?;
-        scenario.write(NodeId(2), Acks::All);
+        scenario.cut(data(N1, N2));
+        scenario.write(N1, Acks::All);
+        scenario.await_end(N3, Offset(1))?;
+        scenario.cluster.kill(N1);
+        scenario.stall(data(N2, N3));
+        scenario.await_leader(N2)?;
+        scenario.write(N2, Acks::All);
         scenario.wait_a_moment()?;
 
         // Node 3 is told to drop its record, and told again once it has the leader's in its place.
-        scenario.cluster.env.heal_after(data(NodeId(2), NodeId(3)), 400);
+        scenario.cluster.env.heal_after(data(N2, N3), 400);
         scenario.await_acknowledged(1)?;
-        scenario.cut(data(NodeId(2), NodeId(3)));
+        scenario.cut(data(N2, N3));
         scenario.cluster.run_for(400)?;
         scenario.kill_all_but_the_third()
     });
@@ -390,19 +374,17 @@ fn a_late_answer_does_not_cut_a_log_that_has_grown_back() {
 #[test]
 fn a_partition_that_was_born_short_of_replicas_outlives_its_only_one() {
     let outcome = play(|scenario| {
-        scenario.isolate(NodeId(2));
-        scenario.isolate(NodeId(3));
+        scenario.isolate(N2);
+        scenario.isolate(N3);
         scenario.cluster.run_until("two nodes are fenced", |cluster| {
-            cluster
-                .image()
-                .is_some_and(|image| !image.is_active(NodeId(2)) && !image.is_active(NodeId(3)))
+            cluster.image().is_some_and(|image| !image.is_active(N2) && !image.is_active(N3))
         })?;
-        let partitions = vec![Replicas { nodes: vec![NodeId(1), NodeId(2), NodeId(3)] }];
+        let partitions = vec![Replicas { nodes: vec![N1, N2, N3] }];
         scenario
             .cluster
             .submit(CONTROLLER, &CreateTopic { replaces: scenario.key.topic_id, partitions });
         scenario.wait_a_moment()?;
-        scenario.cluster.replace_disk(NodeId(1));
+        scenario.cluster.replace_disk(N1);
         Ok(())
     });
     assert_eq!(outcome, Ok(()));
@@ -411,23 +393,23 @@ fn a_partition_that_was_born_short_of_replicas_outlives_its_only_one() {
 #[test]
 fn a_later_epoch_that_committed_nothing_does_not_win_the_recovery() {
     let outcome = play(|scenario| {
-        scenario.cluster.kill(NodeId(3));
-        scenario.await_in_sync(&[NodeId(1), NodeId(2)])?;
-        scenario.isolate(NodeId(1));
-        scenario.write(NodeId(1), Acks::All);
-        scenario.await_in_sync(&[NodeId(2)])?;
-        scenario.write(NodeId(2), Acks::One);
-        scenario.cluster.kill(NodeId(2));
+        scenario.cluster.kill(N3);
+        scenario.await_in_sync(&[N1, N2])?;
+        scenario.isolate(N1);
+        scenario.write(N1, Acks::All);
+        scenario.await_in_sync(&[N2])?;
+        scenario.write(N2, Acks::One);
+        scenario.cluster.kill(N2);
 
         // Node 1 commits its record of the first epoch, and writes none in the third.
-        scenario.rejoin(NodeId(1));
-        scenario.cluster.start(NodeId(3));
-        scenario.await_in_sync(&[NodeId(1), NodeId(3)])?;
+        scenario.rejoin(N1);
+        scenario.cluster.start(N3);
+        scenario.await_in_sync(&[N1, N3])?;
         scenario.wait_a_moment()?;
         let key = scenario.key;
         assert_eq!(scenario.cluster.env.checker.committed_offset(key), Offset(1));
-        scenario.cluster.kill(NodeId(1));
-        scenario.cluster.kill(NodeId(3));
+        scenario.cluster.kill(N1);
+        scenario.cluster.kill(N3);
         scenario.cluster.run_until("nobody leads", |cluster| {
             cluster.state(key).is_some_and(|state| state.leader == NO_LEADER)
         })

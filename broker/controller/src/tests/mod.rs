@@ -70,8 +70,8 @@ impl Rig {
         self.controller.image()
     }
 
-    fn epoch(&self, id: i32) -> i64 {
-        self.image().broker(NodeId(id)).unwrap().epoch.0
+    fn epoch(&self, id: i32) -> BrokerEpoch {
+        self.image().broker(NodeId(id)).unwrap().epoch
     }
 
     /// Of a new process, on the node's old disk, after a crash.
@@ -103,18 +103,13 @@ impl Rig {
 
     fn restart_cleanly(&mut self, id: i32) {
         let epoch = self.epoch(id);
-        self.start(id, |registration| registration.previous_epoch = BrokerEpoch(epoch));
+        self.start(id, |registration| registration.previous_epoch = epoch);
     }
 
     fn beat(&mut self, id: i32, wants_shutdown: bool) -> HeartbeatOutcome {
         let (epoch, applied) = (self.epoch(id), self.image().version());
-        let heartbeat = Heartbeat {
-            node_id: NodeId(id),
-            epoch: BrokerEpoch(epoch),
-            applied,
-            wants_shutdown,
-            ..Default::default()
-        };
+        let heartbeat =
+            Heartbeat { node_id: NodeId(id), epoch, applied, wants_shutdown, ..Default::default() };
         self.controller.heartbeat(&heartbeat, self.now).unwrap()
     }
 
@@ -136,7 +131,7 @@ impl Rig {
     /// The one partition of a new topic, `t`.
     fn create(&mut self, replicas: &[i32]) -> PartitionKey {
         let topic = NewTopic {
-            layout: Layout::Assigned(vec![NodeId::from_wire(&replicas)]),
+            layout: Layout::Assigned(vec![NodeId::from_wire(replicas)]),
             ..spread("t", 1, 1)
         };
         self.controller.create_topic(topic).unwrap().key(0)
@@ -162,19 +157,15 @@ impl Rig {
         let PartitionState { leader_epoch, partition_epoch, .. } = *self.state(key);
         let member = |&node_id: &i32| IsrMember {
             node_id: NodeId(node_id),
-            broker_epoch: BrokerEpoch(self.epoch(node_id)),
+            broker_epoch: self.epoch(node_id),
         };
         let (PartitionKey { topic_id, index }, isr) = (key, isr.iter().map(member).collect());
         IsrProposal { topic_id, index, leader_epoch, partition_epoch, isr, ..Default::default() }
     }
 
     fn submit(&mut self, from: i32, proposal: IsrProposal) -> ErrorCode {
-        self.controller.alter_partitions(
-            NodeId(from),
-            BrokerEpoch(self.epoch(from)),
-            vec![proposal],
-        )[0]
-        .error_code
+        self.controller.alter_partitions(NodeId(from), self.epoch(from), vec![proposal])[0]
+            .error_code
     }
 
     #[track_caller]

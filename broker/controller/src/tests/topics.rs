@@ -78,7 +78,7 @@ fn assignments_must_name_each_node_once_and_only_nodes_that_exist() {
     for nodes in [vec![vec![]], vec![vec![2]], vec![vec![1, 1]], vec![vec![1], vec![]]] {
         assert_eq!(create(nodes), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
     }
-    assert_eq!(create(vec![vec![NodeId(1).0], vec![NodeId(1).0]]), ErrorCode::NONE);
+    assert_eq!(create(vec![vec![1], vec![1]]), ErrorCode::NONE);
 }
 
 #[test]
