@@ -48,7 +48,7 @@ impl Setting {
         self
     }
 
-    pub const fn on_topic(mut self, name: &'static str) -> Self {
+    pub(crate) const fn on_topic(mut self, name: &'static str) -> Self {
         self.topic_name = Some(name);
         self
     }
@@ -58,12 +58,12 @@ impl Setting {
         self
     }
 
-    pub const fn unset_by(mut self, value: &'static str) -> Self {
+    pub(crate) const fn unset_by(mut self, value: &'static str) -> Self {
         self.unset_by = Some(value);
         self
     }
 
-    pub const fn per_listener(mut self) -> Self {
+    pub(crate) const fn per_listener(mut self) -> Self {
         self.is_per_listener = true;
         self
     }

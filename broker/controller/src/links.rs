@@ -28,7 +28,7 @@ const MAX_SOURCE_SETTINGS_BYTES: usize = 1 << 20;
 const MAX_DETAIL_CHARS: usize = 512;
 
 impl Controller {
-    pub fn add_link(&mut self, link: Link) -> Result<(), ControllerError> {
+    pub(crate) fn add_link(&mut self, link: Link) -> Result<(), ControllerError> {
         check_link(&link)?;
         if self.image.links().named(&link.name).is_some() {
             return Err(ControllerError::Request(format!(
@@ -94,7 +94,7 @@ impl Controller {
         Ok(())
     }
 
-    pub fn advance_link(&mut self, command: AdvanceLink) -> Result<(), ControllerError> {
+    pub(crate) fn advance_link(&mut self, command: AdvanceLink) -> Result<(), ControllerError> {
         let link = self.link_with_id(command.link_id)?;
         if (link.state, &link.promotion) != (command.from, &command.promotion) {
             return Err(ControllerError::Request(format!(

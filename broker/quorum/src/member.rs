@@ -16,7 +16,7 @@ impl MemberId {
     }
 
     /// Addresses a node whose disk is not known.
-    pub fn any_disk(node_id: NodeId) -> Self {
+    pub(crate) fn any_disk(node_id: NodeId) -> Self {
         Self(u64::from(node_id.0.cast_unsigned()) << 32)
     }
 

@@ -116,7 +116,7 @@ impl Stored {
     }
 
     /// Every run of encoded metadata records.
-    pub fn records_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
+    pub(crate) fn records_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
         records_mut(Some(&mut self.snapshot), &mut self.entries)
     }
 
@@ -149,7 +149,7 @@ impl Stored {
 
 impl Write {
     /// Every run of encoded metadata records.
-    pub fn records_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
+    pub(crate) fn records_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
         let inherited = self.successor.iter_mut().flat_map(Stored::records_mut);
         records_mut(self.snapshot.as_mut(), &mut self.entries).chain(inherited)
     }

@@ -80,7 +80,7 @@ pub(super) struct ActiveController {
 }
 
 impl QuorumNode {
-    pub fn set_journal_space(&mut self, journal_space: JournalSpace) {
+    pub(crate) fn set_journal_space(&mut self, journal_space: JournalSpace) {
         self.journal_space = journal_space;
     }
 

@@ -234,7 +234,7 @@ impl QuorumNode {
     }
 
     /// A connection to the node has been made.
-    pub fn connection_opened(&mut self, node_id: NodeId) {
+    pub(crate) fn connection_opened(&mut self, node_id: NodeId) {
         self.probe(node_id);
         self.lifecycle.make_due();
     }
