@@ -118,7 +118,7 @@ impl Environment {
 
     /// New messages pass at once, and so overtake those that were kept.
     pub fn heal_after(&mut self, path: Path, delay_ms: Millis) {
-        self.trace_line(format_args!("mend {path:?}"));
+        self.trace_line(format_args!("heal {path:?}"));
         for delivery in self.broken.remove(&path).flatten().unwrap_or_default() {
             self.schedule(delay_ms, delivery);
         }

@@ -103,7 +103,7 @@ impl Host {
         self.runs += 1;
         self.process = Some(Process {
             node: QuorumNode::new(setup, self.stored.clone(), env.now as u64)
-                .expect("its disk is sound"),
+                .expect("its disk is intact"),
             unpersisted: VecDeque::new(),
             image: None,
             unapplied_images: VecDeque::new(),

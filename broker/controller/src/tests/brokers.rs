@@ -12,7 +12,7 @@ fn a_broker_is_fenced_until_it_has_its_own_registration_and_asking_twice_changes
     assert_eq!(rig.controller.register(&registration, rig.now), Ok(epoch));
     let mut beat = |epoch, applied| {
         let heartbeat = Heartbeat { node_id: NodeId(1), epoch, applied, ..Default::default() };
-        rig.controller.heartbeat(&heartbeat, rig.now).map(|standing| standing.fenced)
+        rig.controller.heartbeat(&heartbeat, rig.now).map(|outcome| outcome.fenced)
     };
     assert_eq!(beat(epoch, (epoch - 1).0), Ok(true));
     assert_eq!(beat(epoch - 1, epoch.0), Err(ControllerError::StaleNode(NodeId(1))));

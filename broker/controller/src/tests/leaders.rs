@@ -205,15 +205,15 @@ fn a_lone_leader_whose_log_is_out_of_service_gives_way_to_an_eligible_replica_th
     let (mut rig, key) = replicated();
     rig.lose(&[3]);
     rig.lose(&[2]);
-    let abstain = |rig: &mut Rig, id| {
+    let report_offline = |rig: &mut Rig, id| {
         Some(rig.submit(id, proposal_without_log(key, NodeId(id), rig.state(key))?))
     };
-    assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::INVALID_REQUEST));
+    assert_eq!(report_offline(&mut rig, 1), Some(ErrorCode::INVALID_REQUEST));
     rig.restart_cleanly(2);
     assert_eq!(rig.replica_sets(key), "1 [1] [2] []");
-    assert_eq!(abstain(&mut rig, 1), Some(ErrorCode::NONE));
+    assert_eq!(report_offline(&mut rig, 1), Some(ErrorCode::NONE));
     assert_eq!(rig.replica_sets(key), "2 [2] [] [1]");
-    assert_eq!([1, 2].map(|id| abstain(&mut rig, id)), [None, None]);
+    assert_eq!([1, 2].map(|id| report_offline(&mut rig, id)), [None, None]);
 }
 
 #[test]

@@ -148,7 +148,7 @@ impl QuorumNode {
     }
 
     fn controller(&mut self) -> &mut Controller {
-        &mut self.active.as_mut().expect("it is in office").controller
+        &mut self.active.as_mut().expect("this node is the active controller").controller
     }
 
     pub(super) fn serve(&mut self, sender: Sender, call: Call) {
@@ -194,7 +194,7 @@ impl QuorumNode {
         const OWN: &[CommandHandler] = &[CommandHandler::of::<AllocateProducerIds>()];
         let mut rules = OWN.iter().chain(self.setup.rules);
         let ActiveController { controller, spaces, .. } =
-            self.active.as_mut().expect("it is in office");
+            self.active.as_mut().expect("this node is the active controller");
         spaces.insert(self.member.node_id(), self.journal_space.space.clone());
         let before = controller.image().clone();
         let outcome = rules
@@ -221,7 +221,7 @@ impl QuorumNode {
     ) -> LifecycleResponse {
         let (now, is_stopped) = (self.now(), self.disk_state().stops_service());
         let ActiveController { controller, spaces, .. } =
-            self.active.as_mut().expect("it is in office");
+            self.active.as_mut().expect("this node is the active controller");
         spaces.insert(node_id, request.space);
         let may_stop = match (request.registration, request.heartbeat) {
             (Some(registration), _) => controller.register(&registration, now).map(|_| false),

@@ -227,8 +227,8 @@ fn an_absent_disk_stops_start_up_until_it_is_back_or_given_up() {
 
     let message = home.assert_refuses(&["a", "b"], "unmounted");
     let line = message.split_whitespace().find(|word| word.starts_with("directory.")).unwrap();
-    let stamp = fs::read_to_string(home.path("a/ringlog.properties")).unwrap();
-    let kept: Vec<_> = stamp.lines().filter(|other| !other.starts_with(line)).collect();
+    let properties = fs::read_to_string(home.path("a/ringlog.properties")).unwrap();
+    let kept: Vec<_> = properties.lines().filter(|other| !other.starts_with(line)).collect();
     fs::write(home.path("a/ringlog.properties"), kept.join("\n")).unwrap();
     drop(home.run(&["a", "b"]));
     assert_eq!(home.list("b"), ["t-1"]);
@@ -285,14 +285,14 @@ fn a_running_node_writes_its_files_again_even_if_all_are_damaged() {
     let home = Home::new();
     let running = home.run(&["a"]);
     running.create("t", 1);
-    let ([first, second], stamp) = (home.journal("a"), home.path("a/ringlog.properties"));
-    let (mut bytes, stamp_bytes) = (fs::read(&first).unwrap(), fs::read(&stamp).unwrap());
+    let ([first, second], properties) = (home.journal("a"), home.path("a/ringlog.properties"));
+    let (mut bytes, properties_bytes) = (fs::read(&first).unwrap(), fs::read(&properties).unwrap());
     bytes[70] ^= 1;
     fs::write(&first, &bytes).unwrap();
-    [&second, &stamp].into_iter().for_each(|path| fs::remove_file(path).unwrap());
-    home.wait_until(|| second.exists() && stamp.exists());
+    [&second, &properties].into_iter().for_each(|path| fs::remove_file(path).unwrap());
+    home.wait_until(|| second.exists() && properties.exists());
     drop(running);
-    assert_eq!(fs::read(stamp).unwrap(), stamp_bytes);
+    assert_eq!(fs::read(properties).unwrap(), properties_bytes);
     fs::remove_file(second).unwrap();
     assert!(home.run(&["a"]).image.topic("t").is_some());
 }
