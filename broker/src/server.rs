@@ -134,10 +134,17 @@ impl Broker {
         let everything = ImageDelta { created, brokers: true, ..ImageDelta::default() };
         shards::publish(&queues, image, &everything);
         self.quorum.follow(move |image, changes| shards::publish(&queues, image, changes))?;
-        let (queues, hall) = (&serving.shards.queues, ringlog_network::Hall::new(&node));
+        let (queues, quotas) =
+            (&serving.shards.queues, ringlog_network::ConnectionQuotas::new(&node));
         for (socket, listener) in sockets.into_iter().zip(self.listeners.clone()) {
             let shards = queues.to(Envelope::Network);
-            serving.acceptors.push(Acceptor::start(socket, listener, node.clone(), &hall, shards)?);
+            serving.acceptors.push(Acceptor::start(
+                socket,
+                listener,
+                node.clone(),
+                &quotas,
+                shards,
+            )?);
         }
         self.metrics.iter().for_each(|it| it.monitor.watch(queues.to(Envelope::Collector)));
         Ok(())

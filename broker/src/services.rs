@@ -89,7 +89,7 @@ impl ShardServices {
             mirroring,
             maintenance,
             collectors: queues.to(Envelope::Collector),
-            password_turn: Default::default(),
+            blocking_login: Default::default(),
         });
         let network = Network::start(&api, queues.between(index, Envelope::Network));
         Rc::new(Self { api, network, collector })

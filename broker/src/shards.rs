@@ -36,7 +36,7 @@ impl Shards {
                 let services = ShardServices::start(index, node, &image, &queues, throttles);
                 spawn(services.clone().run_messages(queue));
                 let _ = stopped.await;
-                services.api.shard.dismantle();
+                services.api.shard.clear_listeners();
             };
             threads.push((
                 Executor::spawn_vital(&format!("shard-{index}"), Some(cpu), main)?,
@@ -49,10 +49,10 @@ impl Shards {
     /// Closes the logs and ends the threads. Returns whether every log was synced.
     pub(super) fn stop(&mut self) -> bool {
         let is_all_synced = Arc::new(AtomicBool::new(true));
-        let verdict = is_all_synced.clone();
+        let all_synced = is_all_synced.clone();
         on_every_shard(&self.queues, |services| async move {
             services.api.maintenance.stop().await;
-            verdict.fetch_and(services.api.shard.close_partitions().await, Ordering::Relaxed);
+            all_synced.fetch_and(services.api.shard.close_partitions().await, Ordering::Relaxed);
         });
         for (executor, running) in self.threads.drain(..) {
             drop(running);

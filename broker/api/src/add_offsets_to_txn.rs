@@ -10,7 +10,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::add_offsets_to_txn::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse,
 };
-use ringlog_transaction::driver::{TransactionalWrite, enlist_here};
+use ringlog_transaction::driver::{TransactionalWrite, add_or_verify_local};
 use ringlog_transaction::{Partitions, Producer};
 
 use super::transactional::{for_version, route, sender};
@@ -37,16 +37,16 @@ async fn add(context: &Context, request: AddOffsetsToTxnRequest) -> Result<(), E
     let image = context.shard.image();
     let offsets = image.topic(OFFSETS_TOPIC).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
     let index = partition_of(&request.group_id, offsets.partitions.len());
-    let claim = TransactionalWrite {
+    let txn_write = TransactionalWrite {
         id: request.transactional_id.into(),
         producer: Producer { id: request.producer_id, epoch: request.producer_epoch },
         adds: true,
     };
     let partitions = Partitions::from_iter([(OFFSETS_TOPIC, index)]);
-    enlist_here(
+    add_or_verify_local(
         &context.services.transactions.coordinators,
         route,
-        &claim,
+        &txn_write,
         partitions,
         Some(sender(context)),
     )

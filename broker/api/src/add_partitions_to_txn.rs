@@ -13,7 +13,7 @@ use ringlog_metadata::{Image, TRANSACTIONS_TOPIC};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::add_partitions_to_txn::*;
 use ringlog_runtime::spawn;
-use ringlog_transaction::driver::{TransactionalWrite, enlist_here};
+use ringlog_transaction::driver::{TransactionalWrite, add_or_verify_local};
 use ringlog_transaction::{Partitions, Producer};
 
 use super::Context;
@@ -68,13 +68,13 @@ async fn answer(
     transaction: AddPartitionsToTxnTransaction,
 ) -> AddPartitionsToTxnResult {
     let image = context.shard.image();
-    let outcome = enlist(context, &image, &transaction).await;
+    let outcome = add_or_verify(context, &image, &transaction).await;
     let code = |name: &str, index| match &outcome {
-        Ok(strangers) if !strangers.contains(name, index) => ErrorCode::NONE,
+        Ok(missing) if !missing.contains(name, index) => ErrorCode::NONE,
         Ok(_) if context.version >= FIRST_WITH_ABORTABLE => ErrorCode::TRANSACTION_ABORTABLE,
         Ok(_) => ErrorCode::INVALID_TXN_STATE,
         Err(code @ ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED) => *code,
-        Err(code) => fault(context, &image, name, index)
+        Err(code) => failure(context, &image, name, index)
             .unwrap_or_else(|| for_version(*code, context, FIRST_WITH_FENCED)),
     };
     let topic_results = transaction.topics.into_iter().map(|topic| {
@@ -90,7 +90,7 @@ async fn answer(
     }
 }
 
-async fn enlist(
+async fn add_or_verify(
     context: &Context,
     image: &Image,
     transaction: &AddPartitionsToTxnTransaction,
@@ -107,22 +107,22 @@ async fn enlist(
     let mut partitions = Partitions::default();
     for topic in &transaction.topics {
         for &index in &topic.partitions {
-            if fault(context, image, &topic.name, index).is_some() {
+            if failure(context, image, &topic.name, index).is_some() {
                 return Err(ErrorCode::OPERATION_NOT_ATTEMPTED);
             }
             partitions.insert(&topic.name, index);
         }
     }
-    let claim = TransactionalWrite {
+    let txn_write = TransactionalWrite {
         id: transaction.transactional_id.as_str().into(),
         producer: Producer { id: transaction.producer_id, epoch: transaction.producer_epoch },
         adds: !transaction.verify_only,
     };
     let sender = (context.version < FIRST_FROM_BROKERS).then(|| sender(context));
-    enlist_here(
+    add_or_verify_local(
         &context.services.transactions.coordinators,
-        route_for_node(context, &claim.id)?,
-        &claim,
+        route_for_node(context, &txn_write.id)?,
+        &txn_write,
         partitions,
         sender,
     )
@@ -130,7 +130,7 @@ async fn enlist(
 }
 
 /// Why the partition can be in no transaction, if it cannot.
-fn fault(context: &Context, image: &Image, name: &str, index: i32) -> Option<ErrorCode> {
+fn failure(context: &Context, image: &Image, name: &str, index: i32) -> Option<ErrorCode> {
     if context.version < FIRST_FROM_BROKERS
         && !context.holds(Operation::Write, Resource::Topic(name))
     {

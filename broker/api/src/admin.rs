@@ -1,4 +1,4 @@
-//! What the administrative APIs have in common: asking the controller, and reporting its verdicts.
+//! What the administrative APIs have in common: asking the controller, and reporting its results.
 
 use std::hash::Hash;
 use std::ops::RangeInclusive;
@@ -17,15 +17,15 @@ const MAX_PARTITIONS_PER_REQUEST: usize = 100_000;
 const MAX_CHANGES_PER_REQUEST: usize = 10_000;
 
 /// The active controller, or why it could not be asked.
-pub(super) type Judge<'a> = Result<&'a mut Controller, ControllerError>;
+pub(super) type ActiveController<'a> = Result<&'a mut Controller, ControllerError>;
 
 /// A request that any node takes, and that the active controller decides. It must be in
 /// [`COMMANDS`](super::COMMANDS).
-pub(super) trait Decided: Request<Response: Send + 'static> {
-    fn respond(self, judge: Judge<'_>, version: i16) -> Self::Response;
+pub(super) trait ControllerRequest: Request<Response: Send + 'static> {
+    fn respond(self, active: ActiveController<'_>, version: i16) -> Self::Response;
 }
 
-/// A [`Decided`] request on its way to the controller. It travels as the request itself does.
+/// A [`ControllerRequest`] request on its way to the controller. It travels as the request itself does.
 pub(super) struct Forwarded<R>(R);
 
 impl<R: Wire> Wire for Forwarded<R> {
@@ -46,7 +46,7 @@ impl<R: Message> Message for Forwarded<R> {
     }
 }
 
-impl<R: Decided> Command for Forwarded<R> {
+impl<R: ControllerRequest> Command for Forwarded<R> {
     const KIND: i16 = R::KEY.0;
     type Outcome = R::Response;
 
@@ -55,20 +55,20 @@ impl<R: Decided> Command for Forwarded<R> {
     }
 }
 
-/// Has the controller decide `request`, unless `admission` is a refusal, which then answers all of it.
-pub(super) async fn forward_if<R: Decided + Clone>(
+/// Has the controller decide `request`, unless `admission` is an error, which then answers all of it.
+pub(super) async fn forward_if<R: ControllerRequest + Clone>(
     context: &Context,
     admission: Result<(), impl Into<ControllerError>>,
     request: &R,
 ) -> R::Response {
     let decided = match admission.map_err(Into::into) {
         Ok(()) => context.shard.command(&Forwarded(request.clone()), context.version).await,
-        Err(refusal) => Err(refusal),
+        Err(error) => Err(error),
     };
-    decided.unwrap_or_else(|refusal| request.clone().respond(Err(refusal), context.version))
+    decided.unwrap_or_else(|error| request.clone().respond(Err(error), context.version))
 }
 
-/// Takes out of `items` those that `admit` refuses, and returns what `refuse` makes of each, with its verdict.
+/// Takes out of `items` those that `admit` refuses, and returns what `refuse` makes of each, with its error.
 pub(super) fn take_denied<I, T>(
     items: &mut Vec<I>,
     admit: impl Fn(&I) -> Result<(), ControllerError>,
@@ -78,14 +78,14 @@ pub(super) fn take_denied<I, T>(
     for item in std::mem::take(items) {
         match admit(&item) {
             Ok(()) => items.push(item),
-            refused => denied.push(refuse(item, verdict(&refused))),
+            refused => denied.push(refuse(item, api_error(&refused))),
         }
     }
     denied
 }
 
 /// Has the controller decide what [`take_denied`] has left of `request`, which it is spared if that is nothing.
-pub(super) async fn forward_rest<R: Decided<Response: Default> + Clone, I>(
+pub(super) async fn forward_rest<R: ControllerRequest<Response: Default> + Clone, I>(
     context: &Context,
     request: &R,
     rest: &[I],
@@ -96,9 +96,9 @@ pub(super) async fn forward_rest<R: Decided<Response: Default> + Clone, I>(
     }
 }
 
-/// Borrows `judge` for one item of a request.
-pub(super) fn sitting<'a>(judge: &'a mut Judge<'_>) -> Judge<'a> {
-    judge.as_deref_mut().map_err(|refusal| refusal.clone())
+/// Borrows `active` for one item of a request.
+pub(super) fn reborrow<'a>(active: &'a mut ActiveController<'_>) -> ActiveController<'a> {
+    active.as_deref_mut().map_err(|error| error.clone())
 }
 
 pub(super) fn check_partition_count(named: usize) -> Result<(), ControllerError> {
@@ -119,7 +119,7 @@ pub(super) fn check_change_count(count: usize) -> Result<(), ControllerError> {
 /// Has the controller run `step` on each item, as one commit. Items that have the same key are refused, and reported
 /// once, since nobody can tell which was meant. The outcomes are in the order of the items.
 pub(super) fn decide_each<I, K: Hash + Eq, T>(
-    judge: Judge<'_>,
+    active: ActiveController<'_>,
     items: Vec<I>,
     validate_only: bool,
     key: impl Fn(&I) -> K,
@@ -138,20 +138,20 @@ pub(super) fn decide_each<I, K: Hash + Eq, T>(
             },
         ))
     });
-    match judge {
+    match active {
         Ok(controller) => controller.unless_validating(validate_only, |controller| {
             once_each
                 .map(|(key, item)| (key, item.and_then(|item| step(controller, item))))
                 .collect()
         }),
-        Err(refusal) => once_each.map(|(key, _)| (key, Err(refusal.clone()))).collect(),
+        Err(error) => once_each.map(|(key, _)| (key, Err(error.clone()))).collect(),
     }
 }
 
 /// An outcome as an error code and message.
-pub(super) fn verdict<T>(outcome: &Result<T, ControllerError>) -> (ErrorCode, Option<String>) {
+pub(super) fn api_error<T>(outcome: &Result<T, ControllerError>) -> (ErrorCode, Option<String>) {
     match outcome {
         Ok(_) => (ErrorCode::NONE, None),
-        Err(refusal) => (refusal.code(), Some(refusal.to_string())),
+        Err(error) => (error.code(), Some(error.to_string())),
     }
 }

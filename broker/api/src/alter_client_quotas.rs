@@ -14,7 +14,7 @@ use ringlog_protocol::messages::alter_client_quotas::{
 };
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 use super::describe_client_quotas::{ADDRESS, CLIENT_ID, USER};
 
 pub(super) async fn handle(
@@ -34,14 +34,14 @@ pub(super) async fn handle(
     response
 }
 
-impl Decided for AlterClientQuotasRequest {
-    fn respond(self, judge: Judge<'_>, _: i16) -> AlterClientQuotasResponse {
+impl ControllerRequest for AlterClientQuotasRequest {
+    fn respond(self, active: ActiveController<'_>, _: i16) -> AlterClientQuotasResponse {
         let key = |entry: &EntryData| -> Vec<_> {
             let parts = entry.entity.iter().cloned();
             parts.map(|part| (part.entity_type, part.entity_name)).collect()
         };
         let outcomes = admin::decide_each(
-            judge,
+            active,
             self.entries,
             self.validate_only,
             key,
@@ -50,7 +50,7 @@ impl Decided for AlterClientQuotasRequest {
             },
         );
         let entries = outcomes.into_iter().map(|(parts, outcome)| {
-            let (error_code, error_message) = admin::verdict(&outcome);
+            let (error_code, error_message) = admin::api_error(&outcome);
             let part = |(entity_type, entity_name)| EntityData { entity_type, entity_name };
             EntryResult { error_code, error_message, entity: parts.into_iter().map(part).collect() }
         });
@@ -84,16 +84,18 @@ fn edits(ops: &[OpData]) -> Result<Vec<(QuotaType, Option<u64>)>, ControllerErro
     let mut edits = Vec::new();
     for &OpData { ref key, value: Float64(rate), remove } in ops {
         let is_rate = (1.0..=i64::MAX as f64).contains(&rate) && rate.fract() == 0.0;
-        let fault = match QuotaType::ALL.into_iter().find(|flow| flow.key() == key) {
+        let failure = match QuotaType::ALL.into_iter().find(|quota_type| quota_type.key() == key) {
             None => "is not a quota here; there are producer_byte_rate and consumer_byte_rate",
-            Some(flow) if edits.iter().any(|(earlier, _)| *earlier == flow) => "is named twice",
+            Some(quota_type) if edits.iter().any(|(earlier, _)| *earlier == quota_type) => {
+                "is named twice"
+            }
             Some(_) if !remove && !is_rate => "must be a whole number of bytes a second, 1 or more",
-            Some(flow) => {
-                edits.push((flow, (!remove).then_some((rate as i64).cast_unsigned())));
+            Some(quota_type) => {
+                edits.push((quota_type, (!remove).then_some((rate as i64).cast_unsigned())));
                 continue;
             }
         };
-        return Err(ControllerError::Request(format!("{} {fault}", Quoted(key))));
+        return Err(ControllerError::Request(format!("{} {failure}", Quoted(key))));
     }
     Ok(edits)
 }

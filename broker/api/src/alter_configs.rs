@@ -9,7 +9,7 @@ use ringlog_protocol::messages::alter_configs::{
 };
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 use super::settings::{self, Alteration};
 
 pub(super) async fn handle(
@@ -25,9 +25,9 @@ pub(super) async fn handle(
     response
 }
 
-impl Decided for AlterConfigsRequest {
-    fn respond(self, judge: Judge<'_>, _: i16) -> AlterConfigsResponse {
-        let responses = settings::decide(judge, self.resources, self.validate_only, replace);
+impl ControllerRequest for AlterConfigsRequest {
+    fn respond(self, active: ActiveController<'_>, _: i16) -> AlterConfigsResponse {
+        let responses = settings::decide(active, self.resources, self.validate_only, replace);
         AlterConfigsResponse { responses, ..Default::default() }
     }
 }

@@ -12,7 +12,7 @@ use ringlog_protocol::messages::alter_partition_reassignments::{
 };
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 
 pub(super) async fn handle(
     context: Context,
@@ -40,15 +40,15 @@ pub(super) async fn handle(
     response
 }
 
-impl Decided for AlterPartitionReassignmentsRequest {
-    fn respond(self, judge: Judge<'_>, _: i16) -> AlterPartitionReassignmentsResponse {
+impl ControllerRequest for AlterPartitionReassignmentsRequest {
+    fn respond(self, active: ActiveController<'_>, _: i16) -> AlterPartitionReassignmentsResponse {
         let may_resize = self.allow_replication_factor_change;
         let named = self.topics.iter().map(|topic| topic.partitions.len()).sum();
-        let responses = admin::check_partition_count(named).and(judge).map(|controller| {
+        let responses = admin::check_partition_count(named).and(active).map(|controller| {
             let topics = self.topics.into_iter().map(|topic| {
                 let partitions = topic.partitions.iter().map(|asked| {
                     let (error_code, error_message) =
-                        admin::verdict(&alter(controller, &topic.name, asked, may_resize));
+                        admin::api_error(&alter(controller, &topic.name, asked, may_resize));
                     let partition_index = asked.partition_index;
                     ReassignablePartitionResponse { partition_index, error_code, error_message }
                 });
@@ -56,7 +56,7 @@ impl Decided for AlterPartitionReassignmentsRequest {
             });
             topics.collect()
         });
-        let (error_code, error_message) = admin::verdict(&responses);
+        let (error_code, error_message) = admin::api_error(&responses);
         AlterPartitionReassignmentsResponse {
             allow_replication_factor_change: may_resize,
             error_code,

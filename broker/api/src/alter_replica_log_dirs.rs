@@ -13,7 +13,7 @@ use ringlog_protocol::messages::alter_replica_log_dirs::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult, AlterReplicaLogDirsRequest,
     AlterReplicaLogDirsResponse,
 };
-use ringlog_shard::{PartitionError, Scatter};
+use ringlog_shard::{PartitionError, ShardedRequest};
 
 use super::{Context, target};
 
@@ -23,7 +23,7 @@ pub(super) async fn handle(
 ) -> AlterReplicaLogDirsResponse {
     let admission = context.require(Operation::Alter, Resource::Cluster);
     let image = context.shard.image();
-    let mut moves = Scatter::with_capacity(request.dirs.len());
+    let mut moves = ShardedRequest::with_capacity(request.dirs.len());
     let mut response = AlterReplicaLogDirsResponse::default();
     for dir in request.dirs {
         let root = context.shard.dirs().paths().position(|path| path == Path::new(&dir.path));
@@ -50,7 +50,7 @@ pub(super) async fn handle(
         }
     }
 
-    let begun = moves.gather(&context.services.maintenance, |maintenance, moves, reply| {
+    let begun = moves.invoke(&context.services.maintenance, |maintenance, moves, reply| {
         reply.send(
             moves.into_iter().map(|(key, root)| maintenance.move_partition(key, root)).collect(),
         );

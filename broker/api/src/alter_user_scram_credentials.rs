@@ -18,7 +18,7 @@ use ringlog_protocol::messages::alter_user_scram_credentials::{
 use ringlog_security::sasl::{Hash, SaltedPassword};
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 
 /// A user's mechanisms by their numbers, each with its new password unless it is to be removed.
 type Changes<'a> = Vec<(i8, Option<&'a ScramCredentialUpsertion>)>;
@@ -75,12 +75,16 @@ fn may_change(context: &Context, user: &str) -> bool {
     is_super_user || (!is_anonymous && caller.name() == user && is_stored())
 }
 
-impl Decided for AlterUserScramCredentialsRequest {
-    fn respond(self, mut judge: Judge<'_>, _: i16) -> AlterUserScramCredentialsResponse {
+impl ControllerRequest for AlterUserScramCredentialsRequest {
+    fn respond(
+        self,
+        mut active: ActiveController<'_>,
+        _: i16,
+    ) -> AlterUserScramCredentialsResponse {
         let results = by_user(&self).into_iter().map(|(name, changes)| {
-            let outcome = admin::sitting(&mut judge)
+            let outcome = admin::reborrow(&mut active)
                 .and_then(|controller| controller.edit_user(name, edits(&changes)?));
-            let (error_code, error_message) = admin::verdict(&outcome);
+            let (error_code, error_message) = admin::api_error(&outcome);
             AlterUserScramCredentialsResult { user: name.to_owned(), error_code, error_message }
         });
         AlterUserScramCredentialsResponse { results: results.collect(), ..Default::default() }

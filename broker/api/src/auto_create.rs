@@ -10,35 +10,35 @@ wire_structs! {
         names: Vec<String>,
     }
 
-    pub(super) struct Verdicts {
-        each: Vec<Verdict>,
+    pub(super) struct EnsureTopicsOutcome {
+        each: Vec<TopicResult>,
     }
 
-    pub(super) struct Verdict {
+    pub(super) struct TopicResult {
         error_code: ErrorCode,
         error_message: Option<String>,
     }
 }
 message!(EnsureTopics, versions 0..=0, flexible 0..);
-message!(Verdicts, versions 0..=0, flexible 0..);
+message!(EnsureTopicsOutcome, versions 0..=0, flexible 0..);
 
 impl Command for EnsureTopics {
     const KIND: i16 = 1100;
-    type Outcome = Verdicts;
+    type Outcome = EnsureTopicsOutcome;
 
-    fn decide(self, controller: &mut Controller, _: i16) -> Verdicts {
+    fn decide(self, controller: &mut Controller, _: i16) -> EnsureTopicsOutcome {
         let each = self.names.iter().map(|name| {
-            let (error_code, error_message) = admin::verdict(&controller.ensure_topic(name));
-            Verdict { error_code, error_message }
+            let (error_code, error_message) = admin::api_error(&controller.ensure_topic(name));
+            TopicResult { error_code, error_message }
         });
-        Verdicts { each: each.collect() }
+        EnsureTopicsOutcome { each: each.collect() }
     }
 }
 
-/// A verdict for each name, once this node knows the topics that now exist.
+/// A result for each name, once this node knows the topics that now exist.
 pub(super) async fn ensure(
     context: &Context,
     names: Vec<String>,
-) -> Result<Vec<Verdict>, ControllerError> {
+) -> Result<Vec<TopicResult>, ControllerError> {
     Ok(context.shard.command(&EnsureTopics { names }, 0).await?.each)
 }

@@ -11,13 +11,13 @@ use ringlog_protocol::messages::consumer_group_heartbeat::{
 };
 
 use super::Context;
-use super::coordinated::{Sender, route};
+use super::coordinated::{OwnedCaller, route};
 
 pub(super) async fn handle(
     context: Context,
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
-    let sender = Sender::of(&context);
+    let sender = OwnedCaller::of(&context);
     let response = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
         for name in request.subscribed_topic_names.iter().flatten() {

@@ -30,7 +30,7 @@ pub(super) fn route(
 
 /// Gives each partition that was not refused beforehand its outcome, in order. If there is no such
 /// partition, `commit` is never started.
-pub(super) async fn settle<'a>(
+pub(super) async fn set_results<'a>(
     codes: impl Iterator<Item = &'a mut ErrorCode>,
     commit: impl Future<Output = Result<Vec<ErrorCode>, ErrorCode>>,
 ) {
@@ -39,8 +39,8 @@ pub(super) async fn settle<'a>(
         return;
     }
     let outcomes = commit.await;
-    for (place, code) in admitted.enumerate() {
-        *code = outcomes.as_ref().map_or_else(|code| *code, |codes| codes[place]);
+    for (position, code) in admitted.enumerate() {
+        *code = outcomes.as_ref().map_or_else(|code| *code, |codes| codes[position]);
     }
 }
 
@@ -80,7 +80,7 @@ pub(super) async fn for_each_group<I: Send + 'static, T: Send + 'static>(
 }
 
 /// A [`Caller`] that can travel to another shard.
-pub(super) struct Sender {
+pub(super) struct OwnedCaller {
     client_id: Arc<str>,
     client_host: String,
     version: i16,
@@ -88,7 +88,7 @@ pub(super) struct Sender {
     identity: Option<(Principal, IpAddr)>,
 }
 
-impl Sender {
+impl OwnedCaller {
     pub(super) fn of(context: &Context) -> Self {
         // With the slash of Java's `InetAddress`, which is how tools expect it.
         let client_host = format!("/{}", context.client.peer.ip().to_canonical());

@@ -11,7 +11,7 @@ use ringlog_protocol::messages::create_acls::{
 
 use super::Context;
 use super::acls::{admit, check_count};
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 
 pub(super) async fn handle(context: Context, request: CreateAclsRequest) -> CreateAclsResponse {
     let admission = admit(&context, Operation::Alter).and(check_count(request.creations.len()));
@@ -25,12 +25,12 @@ pub(super) async fn handle(context: Context, request: CreateAclsRequest) -> Crea
     response
 }
 
-impl Decided for CreateAclsRequest {
-    fn respond(self, mut judge: Judge<'_>, _: i16) -> CreateAclsResponse {
+impl ControllerRequest for CreateAclsRequest {
+    fn respond(self, mut active: ActiveController<'_>, _: i16) -> CreateAclsResponse {
         let results = self.creations.iter().map(|creation| {
-            let outcome = admin::sitting(&mut judge)
+            let outcome = admin::reborrow(&mut active)
                 .and_then(|controller| controller.create_acl(&Acl::try_from(creation)?));
-            let (error_code, error_message) = admin::verdict(&outcome);
+            let (error_code, error_message) = admin::api_error(&outcome);
             AclCreationResult { error_code, error_message }
         });
         CreateAclsResponse { results: results.collect(), ..Default::default() }

@@ -12,7 +12,7 @@ use ringlog_protocol::messages::create_partitions::{
 };
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 
 pub(super) async fn handle(
     context: Context,
@@ -34,17 +34,17 @@ pub(super) async fn handle(
     response
 }
 
-impl Decided for CreatePartitionsRequest {
-    fn respond(self, judge: Judge<'_>, _: i16) -> CreatePartitionsResponse {
+impl ControllerRequest for CreatePartitionsRequest {
+    fn respond(self, active: ActiveController<'_>, _: i16) -> CreatePartitionsResponse {
         let outcomes = admin::decide_each(
-            judge,
+            active,
             self.topics,
             self.validate_only,
             |topic| topic.name.clone(),
             grow,
         );
         let results = outcomes.into_iter().map(|(name, outcome)| {
-            let (error_code, error_message) = admin::verdict(&outcome);
+            let (error_code, error_message) = admin::api_error(&outcome);
             CreatePartitionsTopicResult { name, error_code, error_message }
         });
         CreatePartitionsResponse { results: results.collect(), ..Default::default() }

@@ -17,7 +17,7 @@ use ringlog_protocol::messages::create_topics::{
 use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 use super::describe_configs::{self, Detail};
 
 const FIRST_WITH_SETTINGS: i16 = 5;
@@ -72,20 +72,20 @@ async fn forward_once_formed(
     response
 }
 
-impl Decided for CreateTopicsRequest {
-    fn respond(self, judge: Judge<'_>, version: i16) -> CreateTopicsResponse {
+impl ControllerRequest for CreateTopicsRequest {
+    fn respond(self, active: ActiveController<'_>, version: i16) -> CreateTopicsResponse {
         let with_settings = version >= FIRST_WITH_SETTINGS;
         let step =
             move |controller: &mut Controller, topic| create(controller, topic, with_settings);
         let outcomes = admin::decide_each(
-            judge,
+            active,
             self.topics,
             self.validate_only,
             |topic| topic.name.clone(),
             step,
         );
         let topics = outcomes.into_iter().map(|(name, outcome)| {
-            let (error_code, error_message) = admin::verdict(&outcome);
+            let (error_code, error_message) = admin::api_error(&outcome);
             CreatableTopicResult { name, error_code, error_message, ..outcome.unwrap_or_default() }
         });
         CreateTopicsResponse { topics: topics.collect(), ..Default::default() }

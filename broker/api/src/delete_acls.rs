@@ -15,7 +15,7 @@ use ringlog_protocol::messages::delete_acls::{
 
 use super::Context;
 use super::acls::{admit, check_count};
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 
 /// How many ACLs the filters of one request may have the controller look through.
 const MAX_SEARCHED: usize = 20_000_000;
@@ -34,18 +34,18 @@ pub(super) async fn handle(context: Context, request: DeleteAclsRequest) -> Dele
     response
 }
 
-impl Decided for DeleteAclsRequest {
-    fn respond(self, mut judge: Judge<'_>, _: i16) -> DeleteAclsResponse {
+impl ControllerRequest for DeleteAclsRequest {
+    fn respond(self, mut active: ActiveController<'_>, _: i16) -> DeleteAclsResponse {
         let mut search = Search::default();
         let results = self.filters.iter().map(|filter| {
-            let found = admin::sitting(&mut judge)
+            let found = admin::reborrow(&mut active)
                 .and_then(|controller| search.run(controller.image().acls(), filter));
-            let (error_code, error_message) = admin::verdict(&found);
+            let (error_code, error_message) = admin::api_error(&found);
             let matching_acls = found.unwrap_or_default();
             DeleteAclsFilterResult { error_code, error_message, matching_acls }
         });
         let filter_results = results.collect();
-        if let Ok(controller) = judge {
+        if let Ok(controller) = active {
             search.found.iter().for_each(|acl| controller.delete_acl(acl));
         }
         DeleteAclsResponse { filter_results, ..Default::default() }
@@ -73,9 +73,9 @@ impl Search {
         let mut matches = Vec::new();
         for acl in acls.matching(filter) {
             matches.push(acl);
-            if let Err(refusal) = check_count(self.found.len() + matches.len()) {
+            if let Err(error) = check_count(self.found.len() + matches.len()) {
                 self.searched += acls.count();
-                return Err(refusal);
+                return Err(error);
             }
         }
         let listed = matches.iter().map(listing).collect();

@@ -15,7 +15,7 @@ use ringlog_protocol::messages::delete_records::{
 };
 use ringlog_protocol::{ErrorCode, Offset};
 use ringlog_runtime::spawn;
-use ringlog_shard::Scatter;
+use ringlog_shard::ShardedRequest;
 
 use super::{Context, target};
 
@@ -27,7 +27,7 @@ pub(super) async fn handle(
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
     let image = context.shard.image();
-    let mut deletions = Scatter::with_capacity(request.topics.len());
+    let mut deletions = ShardedRequest::with_capacity(request.topics.len());
     let mut response = DeleteRecordsResponse::default();
     for asked in &request.topics {
         let admission = context.require(Operation::Delete, Resource::Topic(&asked.name));
@@ -57,7 +57,7 @@ pub(super) async fn handle(
     }
 
     let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
-    let starts = deletions.gather(&context.shard, move |shard, deletions, reply| {
+    let starts = deletions.invoke(&context.shard, move |shard, deletions, reply| {
         let (shard, deadline) = (shard.clone(), Instant::now() + timeout);
         spawn(async move {
             let mut starts = Vec::with_capacity(deletions.len());

@@ -14,8 +14,8 @@ use ringlog_protocol::messages::delete_topics::{
 use uuid::Uuid;
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
-use super::guard::ClusterRight;
+use super::admin::{self, ActiveController, ControllerRequest};
+use super::authorize::ClusterRight;
 
 const FIRST_WITH_DELETION_DISABLED: i16 = 3;
 
@@ -34,12 +34,12 @@ pub(super) async fn handle(
     let mut denied = admin::take_denied(
         &mut request.topic_names,
         |name| admit(&context, Some(name), Uuid::nil()),
-        |name, verdict| refuse((Some(name), Uuid::nil()), verdict),
+        |name, result| refuse((Some(name), Uuid::nil()), result),
     );
     denied.extend(admin::take_denied(
         &mut request.topics,
         |topic| admit(&context, topic.name.as_deref(), topic.topic_id),
-        |topic, verdict| refuse((topic.name, topic.topic_id), verdict),
+        |topic, result| refuse((topic.name, topic.topic_id), result),
     ));
     let mut response = match request.topics.is_empty() {
         true => admin::forward_rest(&context, &request, &request.topic_names).await,
@@ -77,15 +77,15 @@ fn admit(context: &Context, name: Option<&str>, id: Uuid) -> Result<(), Controll
     Ok(context.require(Operation::Describe, topic)?)
 }
 
-impl Decided for DeleteTopicsRequest {
-    fn respond(self, judge: Judge<'_>, version: i16) -> DeleteTopicsResponse {
+impl ControllerRequest for DeleteTopicsRequest {
+    fn respond(self, active: ActiveController<'_>, version: i16) -> DeleteTopicsResponse {
         let by_name = self.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
         let topics = by_name
             .chain(self.topics.into_iter().map(|topic| (topic.name, topic.topic_id)))
             .collect();
-        let outcomes = admin::decide_each(judge, topics, false, Named::clone, delete);
+        let outcomes = admin::decide_each(active, topics, false, Named::clone, delete);
         let responses = outcomes.into_iter().map(|(asked, outcome)| {
-            let (mut error_code, error_message) = admin::verdict(&outcome);
+            let (mut error_code, error_message) = admin::api_error(&outcome);
             if error_code == ErrorCode::TOPIC_DELETION_DISABLED
                 && version < FIRST_WITH_DELETION_DISABLED
             {

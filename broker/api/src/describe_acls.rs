@@ -21,7 +21,7 @@ pub(super) async fn handle(context: Context, request: DescribeAclsRequest) -> De
         context.shard.blocking(move || list(image.acls(), request)).await
     };
     let found = found.await;
-    let (error_code, error_message) = admin::verdict(&found);
+    let (error_code, error_message) = admin::api_error(&found);
     let resources = found.unwrap_or_default();
     DescribeAclsResponse { error_code, error_message, resources, ..Default::default() }
 }

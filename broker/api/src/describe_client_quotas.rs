@@ -32,7 +32,7 @@ pub(super) async fn handle(
         .map_err(ControllerError::from)
         .and_then(|()| check(&request.components))
         .map(|()| matching(context.shard.image().client_quotas(), &request));
-    let (error_code, error_message) = admin::verdict(&outcome);
+    let (error_code, error_message) = admin::api_error(&outcome);
     let entries = outcome.ok();
     DescribeClientQuotasResponse { error_code, error_message, entries, ..Default::default() }
 }
@@ -40,7 +40,7 @@ pub(super) async fn handle(
 fn check(components: &[ComponentData]) -> Result<(), ControllerError> {
     for (position, component) in components.iter().enumerate() {
         let kind = &component.entity_type;
-        let fault = match (component.match_type, &component.r#match) {
+        let failure = match (component.match_type, &component.r#match) {
             _ if ![USER, CLIENT_ID, ADDRESS].contains(&&**kind) => "is not a type of entity",
             _ if components[..position].iter().any(|it| it.entity_type == *kind) => {
                 "is named twice"
@@ -48,7 +48,7 @@ fn check(components: &[ComponentData]) -> Result<(), ControllerError> {
             (MATCH_NAME, Some(_)) | (MATCH_DEFAULT | MATCH_ANY, None) => continue,
             _ => "must be matched by a name, as the default, or as any",
         };
-        return Err(ControllerError::Request(format!("{} {fault}", Quoted(kind))));
+        return Err(ControllerError::Request(format!("{} {failure}", Quoted(kind))));
     }
     Ok(())
 }
@@ -75,8 +75,8 @@ fn parts(entity: &QuotaEntity) -> impl Iterator<Item = (&'static str, &Option<St
 fn entry((entity, rates): (&QuotaEntity, &Rates)) -> EntryData {
     let entity = parts(entity)
         .map(|(kind, name)| EntityData { entity_type: kind.to_owned(), entity_name: name.clone() });
-    let values = QuotaType::ALL.into_iter().zip(*rates).filter_map(|(flow, rate)| {
-        Some(ValueData { key: flow.key().to_owned(), value: Float64(rate? as f64) })
+    let values = QuotaType::ALL.into_iter().zip(*rates).filter_map(|(quota_type, rate)| {
+        Some(ValueData { key: quota_type.key().to_owned(), value: Float64(rate? as f64) })
     });
     EntryData { entity: entity.collect(), values: values.collect() }
 }

@@ -13,7 +13,7 @@ use ringlog_protocol::messages::describe_cluster::{
 };
 
 use super::Context;
-use super::directory::Directory;
+use super::brokers::ReachableBrokers;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -32,9 +32,9 @@ pub(super) async fn handle(
         return DescribeClusterResponse { error_code, error_message, ..Default::default() };
     }
     let image = context.shard.image();
-    let directory = Directory::new(&image, &context);
+    let reachable = ReachableBrokers::new(&image, &context);
     let listed =
-        directory.all().filter(|entry| request.include_fenced_brokers || !entry.broker.fenced);
+        reachable.all().filter(|entry| request.include_fenced_brokers || !entry.broker.fenced);
     // A node whose own disk has stopped cannot store that news.
     let disk_fault = |broker: &Broker| {
         let is_own = broker.id == context.shard.config().node_id;
@@ -51,7 +51,7 @@ pub(super) async fn handle(
     });
     DescribeClusterResponse {
         cluster_id: image.cluster_id_text(),
-        controller_id: directory.controller_id().0,
+        controller_id: reachable.controller_id().0,
         brokers: brokers.collect(),
         cluster_authorized_operations: context.authorized_operations(
             request.include_cluster_authorized_operations,

@@ -41,7 +41,7 @@ pub(super) async fn handle(
         .filter(|asked| seen.insert((asked.resource_type, &asked.resource_name)))
     {
         let outcome = describe(&context, asked, detail);
-        let (error_code, error_message) = admin::verdict(&outcome);
+        let (error_code, error_message) = admin::api_error(&outcome);
         results.push(DescribeConfigsResult {
             error_code,
             error_message,

@@ -1,13 +1,13 @@
 //! DescribeLoad, version 0: Ringlog's own, for `ringlog top`.
 //!
 //! - It needs Describe on the cluster, and names only the topics and groups that the caller may describe.
-//! - The first request switches the shards' meters on, if `metrics.listener` has not.
+//! - The first request switches the shards' metrics on, if `metrics.listener` has not.
 //! - With a shard that does not answer, the request gets `REQUEST_TIMED_OUT`.
 
 use std::collections::BTreeMap;
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_metrics::Survey;
+use ringlog_metrics::Snapshot;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::describe_load::{
     DescribeLoadRequest, DescribeLoadResponse, GroupLoad, LinkLoad, ShardLoad, TopicLag, TopicLoad,
@@ -20,20 +20,20 @@ use super::Context;
 const NAMES_PER_TURN: usize = 256;
 
 pub(super) async fn handle(context: Context, _: DescribeLoadRequest) -> DescribeLoadResponse {
-    let refusal = |error_code| DescribeLoadResponse { error_code, ..Default::default() };
+    let reject = |error_code| DescribeLoadResponse { error_code, ..Default::default() };
     if let Err(denied) = context.require(Operation::Describe, Resource::Cluster) {
-        return refusal(denied.into());
+        return reject(denied.into());
     }
     let node = context.shard.node();
     let mailboxes = context.services.collectors.clone();
-    match node.surveyor.run(move || Survey::take(&mailboxes).map(describe)).await {
+    match node.reporter.run(move || Snapshot::take(&mailboxes).map(describe)).await {
         Some(load) => screen(&context, load).await,
-        None => refusal(ErrorCode::REQUEST_TIMED_OUT),
+        None => reject(ErrorCode::REQUEST_TIMED_OUT),
     }
 }
 
-fn describe(survey: Survey) -> DescribeLoadResponse {
-    let shards = survey.shards.iter().map(|shard| ShardLoad {
+fn describe(snapshot: Snapshot) -> DescribeLoadResponse {
+    let shards = snapshot.shards.iter().map(|shard| ShardLoad {
         cpu_us: shard.cpu.as_micros() as i64,
         requests: shard.counts.request_count() as i64,
         received_bytes: shard.counts.received_bytes as i64,
@@ -41,7 +41,7 @@ fn describe(survey: Survey) -> DescribeLoadResponse {
         connections: shard.connections as i64,
         leaders: shard.leaders() as i64,
     });
-    let topics = survey.topics.iter().map(|(name, topic)| TopicLoad {
+    let topics = snapshot.topics.iter().map(|(name, topic)| TopicLoad {
         name: name.to_string(),
         appended_bytes: topic.traffic.appended.bytes as i64,
         appended_records: topic.traffic.appended.records as i64,
@@ -51,7 +51,7 @@ fn describe(survey: Survey) -> DescribeLoadResponse {
         under_replicated: topic.under_replicated as i64,
         size_bytes: topic.size_bytes as i64,
     });
-    let groups = survey.groups.iter().map(|group| GroupLoad {
+    let groups = snapshot.groups.iter().map(|group| GroupLoad {
         group_id: group.group_id.to_string(),
         state: group.state.to_owned(),
         members: group.member_count as i64,
@@ -63,7 +63,7 @@ fn describe(survey: Survey) -> DescribeLoadResponse {
             .collect(),
     });
     let mut links = BTreeMap::new();
-    for (name, copy) in survey.copies() {
+    for (name, copy) in snapshot.copies() {
         let new = || LinkLoad { name: name.to_owned(), ..Default::default() };
         let link = links.entry(name).or_insert_with(new);
         link.lag = link.lag.saturating_add(copy.lag_records);
@@ -72,7 +72,7 @@ fn describe(survey: Survey) -> DescribeLoadResponse {
     }
     DescribeLoadResponse {
         error_code: ErrorCode::NONE,
-        uptime_ms: survey.uptime_ms,
+        uptime_ms: snapshot.uptime_ms,
         shards: shards.collect(),
         topics: topics.collect(),
         groups: groups.collect(),

@@ -15,7 +15,7 @@ use ringlog_protocol::messages::describe_log_dirs::{
     DescribeLogDirsPartition, DescribeLogDirsRequest, DescribeLogDirsResponse,
     DescribeLogDirsResult, DescribeLogDirsTopic,
 };
-use ringlog_shard::{PartitionKey, Scatter};
+use ringlog_shard::{PartitionKey, ShardedRequest};
 
 use super::Context;
 
@@ -28,11 +28,11 @@ pub(super) async fn handle(
     }
     let (shard, image) = (&context.shard, context.shard.image());
     let wanted = wanted(&image, &request);
-    let mut keys = Scatter::with_capacity(wanted.len());
+    let mut keys = ShardedRequest::with_capacity(wanted.len());
     for &(topic, index) in &wanted {
         keys.push(shard.owner(topic, index), PartitionKey { topic_id: topic.id, index });
     }
-    let sizes = keys.gather(&context.services.maintenance, |maintenance, keys, reply| {
+    let sizes = keys.invoke(&context.services.maintenance, |maintenance, keys, reply| {
         let size = |key| {
             let partition = maintenance.shard().partition(key).ok()?;
             let future = maintenance.future_replica(&partition);

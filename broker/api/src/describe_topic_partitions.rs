@@ -15,7 +15,7 @@ use ringlog_protocol::messages::describe_topic_partitions::{
 use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
-use super::directory::Directory;
+use super::brokers::ReachableBrokers;
 
 pub(super) async fn handle(
     context: Context,
@@ -61,7 +61,7 @@ pub(super) async fn handle(
             response.topics.push(TopicEntry {
                 topic_authorized_operations: context
                     .authorized_operations(true, Resource::Topic(name)),
-                ..describe(topic, start..end, &Directory::new(&image, &context))
+                ..describe(topic, start..end, &ReachableBrokers::new(&image, &context))
             });
         }
         room -= end - start;
@@ -101,18 +101,22 @@ fn names_from<'a>(
     names
 }
 
-fn describe(topic: &Topic, indexes: std::ops::Range<i32>, directory: &Directory<'_>) -> TopicEntry {
+fn describe(
+    topic: &Topic,
+    indexes: std::ops::Range<i32>,
+    reachable: &ReachableBrokers<'_>,
+) -> TopicEntry {
     let partitions = indexes.map(|index| {
         let partition = &topic.partitions[index as usize];
         PartitionEntry {
             partition_index: index,
-            leader_id: directory.leader(partition).map_or(NO_LEADER.0, |leader| leader.broker.id.0),
+            leader_id: reachable.leader(partition).map_or(NO_LEADER.0, |leader| leader.broker.id.0),
             leader_epoch: partition.leader_epoch.0,
             replica_nodes: NodeId::to_wire(&partition.replicas),
             isr_nodes: NodeId::to_wire(&partition.isr),
             eligible_leader_replicas: Some(NodeId::to_wire(&partition.eligible)),
             last_known_elr: Some(NodeId::to_wire(&partition.last_known)),
-            offline_replicas: NodeId::to_wire(&directory.offline_replicas(partition)),
+            offline_replicas: NodeId::to_wire(&reachable.offline_replicas(partition)),
             ..Default::default()
         }
     });

@@ -22,7 +22,7 @@ pub(super) async fn handle(
 ) -> DescribeUserScramCredentialsResponse {
     let admission =
         context.require(Operation::Describe, Resource::Cluster).map_err(ControllerError::from);
-    let (error_code, error_message) = admin::verdict(&admission);
+    let (error_code, error_message) = admin::api_error(&admission);
     let mut response =
         DescribeUserScramCredentialsResponse { error_code, error_message, ..Default::default() };
     if error_code != ErrorCode::NONE {
@@ -46,7 +46,7 @@ fn describe(users: &Users, name: &str, mentions: usize) -> DescribeUserScramCred
         [] => Err(ControllerError::NotFound("the user has no password".to_owned())),
         verifiers => Ok(verifiers),
     };
-    let (error_code, error_message) = admin::verdict(&outcome);
+    let (error_code, error_message) = admin::api_error(&outcome);
     let infos = outcome.unwrap_or_default().iter().map(|stored| CredentialInfo {
         mechanism: stored.mechanism,
         iterations: stored.iterations,

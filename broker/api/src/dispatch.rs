@@ -10,8 +10,8 @@ use ringlog_protocol::{ApiKey, ErrorCode, Request, Response};
 use ringlog_shard::PinnedRange;
 
 use super::context::Context;
-use super::error::Refusal;
-use super::outbox::Outbox;
+use super::error::RequestError;
+use super::send_buffer::SendBuffer;
 
 /// What a handler can come to. Most simply return their response, which converts.
 pub(super) enum Outcome<R> {
@@ -29,9 +29,9 @@ impl<R: Response> From<R> for Outcome<R> {
     }
 }
 
-/// A finished request, waiting for its turn in the outbox.
+/// A finished request, waiting for its turn in the send buffer.
 pub trait Respond {
-    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal>;
+    fn write(self: Box<Self>, send_buffer: &mut SendBuffer) -> Result<Answered, RequestError>;
 }
 
 /// A request's work. Nothing happens until it is first polled.
@@ -44,13 +44,13 @@ pub(super) struct Finished<R> {
 }
 
 impl<R: Response> Respond for Finished<R> {
-    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal> {
+    fn write(self: Box<Self>, send_buffer: &mut SendBuffer) -> Result<Answered, RequestError> {
         let error = match self.outcome {
-            Outcome::Respond(response, loans) => {
-                outbox.push(self.correlation_id, self.version, &response, loans)
+            Outcome::Respond(response, ranges) => {
+                send_buffer.push(self.correlation_id, self.version, &response, ranges)
             }
             Outcome::Silence => ErrorCode::NONE,
-            Outcome::Close(reason) => return Err(Refusal::Handler(reason)),
+            Outcome::Close(reason) => return Err(RequestError::Handler(reason)),
         };
         Ok(Answered { api: R::KEY, error })
     }
@@ -73,24 +73,24 @@ impl Call {
         let Self { context, correlation_id, frame } = self;
         let version = context.version;
         let request =
-            decode_request(&frame).map_err(|error| Refusal::Body(R::KEY, version, error))?;
+            decode_request(&frame).map_err(|error| RequestError::Body(R::KEY, version, error))?;
         Ok(Box::pin(async move {
             let outcome = handle(context, request).await.into();
             Box::new(Finished { correlation_id, version, outcome }) as Box<dyn Respond>
         }))
     }
 
-    /// [`to`](Self::to) a handler that writes the audit log, which therefore is [seen through](Context::see_through).
+    /// [`to`](Self::to) a handler that writes the audit log, which therefore is [seen through](Context::run_detached).
     pub(super) fn audited<R, F>(self, handle: fn(Context, R) -> F) -> Started
     where
         R: Request<Response: 'static> + 'static,
         F: Future<Output: Into<Outcome<R::Response>>> + 'static,
     {
-        self.to(move |context, request| context.see_through(move |own| handle(own, request)))
+        self.to(move |context, request| context.run_detached(move |own| handle(own, request)))
     }
 }
 
-pub(super) type Started = Result<Work, Refusal>;
+pub(super) type Started = Result<Work, RequestError>;
 
 /// One row of the table of served APIs.
 pub(super) struct Api {

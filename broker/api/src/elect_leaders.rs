@@ -18,7 +18,7 @@ use ringlog_protocol::messages::elect_leaders::{
 use ringlog_runtime::{sleep, timeout};
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 
 /// A handover takes a few of these.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -59,8 +59,8 @@ async fn await_handovers(context: &Context, response: &ElectLeadersResponse) {
     }
 }
 
-impl Decided for ElectLeadersRequest {
-    fn respond(self, mut judge: Judge<'_>, _: i16) -> ElectLeadersResponse {
+impl ControllerRequest for ElectLeadersRequest {
+    fn respond(self, mut active: ActiveController<'_>, _: i16) -> ElectLeadersResponse {
         let election = match self.election_type {
             PREFERRED => Ok(ElectionType::Preferred),
             UNCLEAN => Ok(ElectionType::Unclean),
@@ -71,19 +71,19 @@ impl Decided for ElectLeadersRequest {
             let error_code = ErrorCode::INVALID_REQUEST;
             return ElectLeadersResponse { error_code, ..Default::default() };
         }
-        let (error_code, _) = admin::verdict(&admin::sitting(&mut judge).and(election.clone()));
-        let topics = match (self.topic_partitions, &judge, &election) {
+        let (error_code, _) = admin::api_error(&admin::reborrow(&mut active).and(election.clone()));
+        let topics = match (self.topic_partitions, &active, &election) {
             (Some(topics), ..) => topics,
             (None, Ok(controller), Ok(election)) => in_need(controller.image(), *election),
             (None, ..) => Vec::new(),
         };
         let results = topics.into_iter().map(|TopicPartitions { topic, partitions }| {
             let results = BTreeSet::from_iter(partitions).into_iter().map(|partition_id| {
-                let outcome = admin::sitting(&mut judge).and_then(|controller| {
+                let outcome = admin::reborrow(&mut active).and_then(|controller| {
                     let key = controller.topic_named(&topic)?.key(partition_id);
                     controller.elect_leader(key, election.clone()?)
                 });
-                let (error_code, error_message) = admin::verdict(&outcome);
+                let (error_code, error_message) = admin::api_error(&outcome);
                 PartitionResult { partition_id, error_code, error_message }
             });
             ReplicaElectionResult { partition_result: results.collect(), topic }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use ringlog_authorizer::Operation;
 use ringlog_protocol::messages::end_txn::{EndTxnRequest, EndTxnResponse};
-use ringlog_transaction::driver::consult;
+use ringlog_transaction::driver::run_request;
 use ringlog_transaction::{EndTransaction, Producer};
 
 use super::Context;
@@ -28,7 +28,7 @@ pub(super) async fn handle(context: Context, request: EndTxnRequest) -> EndTxnRe
     let id = Arc::<str>::from(request.transactional_id);
     let sender = sender(&context);
     let next = async {
-        consult(
+        run_request(
             &context.services.transactions.coordinators,
             route(&context, Operation::Write, &id)?,
             &id,

@@ -4,7 +4,7 @@ use ringlog_protocol::{ApiKey, DecodeError};
 
 /// Why a request gets no answer, and its connection is closed, as Kafka would.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum RequestError {
     #[error("a request's header is malformed: {0}")]
     Header(DecodeError),
     #[error("{0} is not served here")]

@@ -20,12 +20,12 @@ use ringlog_protocol::{Compression, ErrorCode};
 use ringlog_runtime::timeout;
 use ringlog_shard::{
     Counts, DelayedFetch, Isolation, PartitionError, Payload, PinnedRange, ReadRequest, ReadResult,
-    Scatter,
+    ShardedRequest,
 };
 
-use super::client::fetch_session::{Session, Wanted};
+use super::client::fetch_session::{CachedPartition, FetchSession};
 use super::dispatch::Outcome;
-use super::pacing::FetchAllowance;
+use super::quotas::FetchAllowance;
 use super::target::Redirections;
 use super::{Context, fetch_by_follower, target};
 
@@ -40,7 +40,7 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
     let by_id = context.version >= FIRST_WITH_TOPIC_IDS;
     let sessions = &context.client.fetch_session;
     let session =
-        Session::resolve(&mut sessions.borrow_mut(), context.shard.node(), &request, by_id);
+        FetchSession::resolve(&mut sessions.borrow_mut(), context.shard.node(), &request, by_id);
     let mut session = match session {
         Ok(session) => session,
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
@@ -63,8 +63,8 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
     let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
     let may_wait = request.max_wait_ms > 0 && min_bytes > 0 && !session.wanted.is_empty();
     let isolation = Isolation::of_level(request.isolation_level);
-    let (watch, woken) = may_wait.then(|| DelayedFetch::new(min_bytes)).unzip();
-    let mut results = read(&context, &session, isolation, max_bytes, watch).await;
+    let (delayed, woken) = may_wait.then(|| DelayedFetch::new(min_bytes)).unzip();
+    let mut results = read(&context, &session, isolation, max_bytes, delayed).await;
     if let Some(woken) = woken
         && !is_worth_sending(&results, min_bytes)
     {
@@ -73,20 +73,20 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         results = read(&context, &session, isolation, max_bytes, None).await;
     }
 
-    context.shard.meter().count(|counts| count(counts, &context, &session, &results));
-    let (mut response, loans) = respond(isolation, &mut session, results);
+    context.shard.metrics().count(|counts| count(counts, &context, &session, &results));
+    let (mut response, ranges) = respond(isolation, &mut session, results);
     redirect(&context, &mut response);
     if let Some(bucket) = bucket {
-        context.pace_fetch(&bucket, &mut response);
+        context.throttle_fetch(&bucket, &mut response);
     }
     if session.id() != 0 {
         sessions.replace(Some(session));
     }
-    Outcome::Respond(response, loans)
+    Outcome::Respond(response, ranges)
 }
 
 /// The positions in `session.wanted`, in the order of reading.
-fn reading_order(session: &Session) -> impl Iterator<Item = usize> + use<> {
+fn reading_order(session: &FetchSession) -> impl Iterator<Item = usize> + use<> {
     let first = session.first.min(session.wanted.len());
     (first..session.wanted.len()).chain(0..first)
 }
@@ -94,18 +94,18 @@ fn reading_order(session: &Session) -> impl Iterator<Item = usize> + use<> {
 /// One result for each wanted partition, in the order of reading, and within `max_bytes` together.
 async fn read(
     context: &Context,
-    session: &Session,
+    session: &FetchSession,
     isolation: Isolation,
     max_bytes: usize,
-    watch: Option<Arc<DelayedFetch>>,
+    delayed: Option<Arc<DelayedFetch>>,
 ) -> Vec<Result<ReadResult, ErrorCode>> {
     let code = |error: PartitionError| {
         let old = context.version < FIRST_WITH_STORAGE_ERROR;
         if old { error.code_for_old_client() } else { error.code() }
     };
-    let mut reads = Scatter::with_capacity(session.wanted.len());
+    let mut reads = ShardedRequest::with_capacity(session.wanted.len());
     let image = context.shard.image();
-    let mut route = |wanted: &Wanted| {
+    let mut route = |wanted: &CachedPartition| {
         let by_id = context.version >= FIRST_WITH_TOPIC_IDS;
         let (name, id) = (&wanted.topic.name, wanted.topic.id);
         let topic =
@@ -123,8 +123,8 @@ async fn read(
         Ok(wanted.max_bytes)
     };
     let routed: Vec<_> = reading_order(session).map(|at| route(&session.wanted[at])).collect();
-    let found = reads.gather(&context.shard, move |shard, reads, reply| {
-        shard.read(reads, max_bytes, watch, reply);
+    let found = reads.invoke(&context.shard, move |shard, reads, reply| {
+        shard.read(reads, max_bytes, delayed, reply);
     });
     let mut found = found.await.into_iter();
 
@@ -151,7 +151,7 @@ fn is_worth_sending(results: &[Result<ReadResult, ErrorCode>], min_bytes: usize)
 fn count(
     counts: &mut Counts,
     context: &Context,
-    session: &Session,
+    session: &FetchSession,
     results: &[Result<ReadResult, ErrorCode>],
 ) {
     let (image, by_id) = (context.shard.image(), context.version >= FIRST_WITH_TOPIC_IDS);
@@ -160,18 +160,18 @@ fn count(
         if let Some(found) = result.as_ref().ok().filter(|found| found.payload.len() > 0)
             && let Ok(topic) = target::find(&image, by_id, &label.name, label.id)
         {
-            counts.topic(topic.id).fetched.add(found.payload.len() as u64, found.metered_offsets);
+            counts.topic(topic.id).fetched.add(found.payload.len() as u64, found.offset_count);
         }
     }
 }
 
 fn respond(
     isolation: Isolation,
-    session: &mut Session,
+    session: &mut FetchSession,
     results: Vec<Result<ReadResult, ErrorCode>>,
 ) -> (FetchResponse, Vec<PinnedRange>) {
     let mut response = FetchResponse { session_id: session.id(), ..Default::default() };
-    let mut loans = Vec::new();
+    let mut ranges = Vec::new();
     for (position, result) in reading_order(session).zip(results) {
         let wanted = &mut session.wanted[position];
         let mut data = PartitionData { partition_index: wanted.index, ..Default::default() };
@@ -193,7 +193,7 @@ fn respond(
                 if !changed && matches!(payload, Payload::Nothing) {
                     continue;
                 }
-                data.records = payload.into_records(&mut loans);
+                data.records = payload.into_records(&mut ranges);
                 data.high_watermark = high_watermark.0;
                 data.last_stable_offset = last_stable_offset.0;
                 data.log_start_offset = log_start_offset.0;
@@ -220,7 +220,7 @@ fn respond(
             }),
         }
     }
-    (response, loans)
+    (response, ranges)
 }
 
 fn redirect(context: &Context, response: &mut FetchResponse) {

@@ -10,9 +10,11 @@ use std::time::Duration;
 use ringlog_authorizer::{Denied, Operation, Resource, ResourceType};
 use ringlog_protocol::messages::fetch::{FetchRequest, FetchResponse, FetchableTopicResponse};
 use ringlog_runtime::timeout;
-use ringlog_shard::{FollowerData, FollowerReadResult, PartitionError, PartitionKey, Scatter};
+use ringlog_shard::{
+    FollowerData, FollowerReadResult, PartitionError, PartitionKey, ShardedRequest,
+};
 
-use super::client::follower_session::Session;
+use super::client::follower_session::FollowerSession;
 use super::dispatch::Outcome;
 use super::{Context, target};
 
@@ -26,7 +28,7 @@ type Results = Vec<(PartitionKey, Result<FollowerReadResult, PartitionError>)>;
 
 pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<FetchResponse> {
     let sessions = &context.client.follower_session;
-    let mut session = match Session::resolve(sessions.take(), &request) {
+    let mut session = match FollowerSession::resolve(sessions.take(), &request) {
         Ok(session) => session,
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
     };
@@ -39,14 +41,14 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         }) {
             wait = wait.min(THROTTLED_WAIT);
         }
-        if let Some(urgency) = session.feed.urgency() {
+        if let Some(urgency) = session.subscriber.urgency() {
             let _ = timeout(wait, urgency).await;
         }
         results = read(&context, &mut session, max_bytes).await;
     }
 
     let mut response = FetchResponse { session_id: SESSION_ID, ..Default::default() };
-    let (mut loans, mut room_bytes) = (Vec::new(), Some(max_bytes));
+    let (mut ranges, mut room_bytes) = (Vec::new(), Some(max_bytes));
     session.due.clear();
     for (key, mut result) in results {
         // Each shard has kept to the limit by itself; together they may have found too much.
@@ -59,10 +61,10 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
                 None => *content = FollowerData::Withheld,
             }
         }
-        let Some(data) = session.report(key, result, &mut loans) else { continue };
+        let Some(data) = session.report(key, result, &mut ranges) else { continue };
         context
             .shard
-            .meter()
+            .metrics()
             .count(|counts| counts.replicated_out_bytes += data.records.len() as u64);
         match response.responses.last_mut() {
             Some(last) if last.topic_id == key.topic_id => last.partitions.push(data),
@@ -74,14 +76,14 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         }
     }
     sessions.replace(Some(session));
-    Outcome::Respond(response, loans)
+    Outcome::Respond(response, ranges)
 }
 
 /// One result for each partition that is due, all of which stay so.
-async fn read(context: &Context, session: &mut Session, max_bytes: usize) -> Results {
+async fn read(context: &Context, session: &mut FollowerSession, max_bytes: usize) -> Results {
     session.note_changes();
     let (image, due) = (context.shard.image(), &session.due);
-    let mut requests = Scatter::with_capacity(due.len());
+    let mut requests = ShardedRequest::with_capacity(due.len());
     // Kafka reports this as a fault of each topic.
     let admission =
         (context.require(Operation::ClusterAction, Resource::Cluster)).map_err(|denied| {
@@ -96,9 +98,9 @@ async fn read(context: &Context, session: &mut Session, max_bytes: usize) -> Res
         Ok(())
     };
     let routed: Vec<Result<(), PartitionError>> = due.iter().map(&mut route).collect();
-    let feed = session.feed.clone();
-    let served = requests.gather(&context.shard, move |shard, requests, reply| {
-        shard.serve_follower(feed, requests, max_bytes, reply);
+    let subscriber = session.subscriber.clone();
+    let served = requests.invoke(&context.shard, move |shard, requests, reply| {
+        shard.serve_follower(subscriber, requests, max_bytes, reply);
     });
     let mut served = served.await.into_iter();
     let mut next = || served.next().expect("one result for each request");

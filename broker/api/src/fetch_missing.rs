@@ -56,7 +56,7 @@ async fn serve(
         RepairOffer::Records(mut offsets) => {
             let span = (offsets.start, offsets.end);
             if let Some(records) =
-                shard.examine_below(&partition, span, RESPONSE_MAX_BYTES, |it| it).await?
+                shard.read_verified_below(&partition, span, RESPONSE_MAX_BYTES, |it| it).await?
             {
                 let last = batch::batches(&records).map_while(Result::ok).last();
                 offsets.end = last.map_or(offsets.start, |last| last.header().next_offset());

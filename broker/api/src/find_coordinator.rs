@@ -15,7 +15,7 @@ use ringlog_protocol::messages::find_coordinator::{
     Coordinator, FindCoordinatorRequest, FindCoordinatorResponse,
 };
 
-use super::directory::Directory;
+use super::brokers::ReachableBrokers;
 use super::{Context, auto_create};
 
 const FIRST_WITH_KEYS: i16 = 4;
@@ -41,14 +41,14 @@ pub(super) async fn handle(
         false => Err(unavailable("no topic is created for a client without rights".to_owned())),
     };
     let image = context.shard.image();
-    let directory = Directory::new(&image, &context);
+    let reachable = ReachableBrokers::new(&image, &context);
     let find = |(admission, key): (Result<(), Denied>, String)| {
         let admission = admission.map_err(|denied| (denied.code(), denied.to_string()));
         let leader = admission.and(prepared.clone()).and_then(|name| {
             let partitions = image.topic(name).map(|topic| &topic.partitions);
             let partition = partitions.map(|all| &all[partition_of(&key, all.len()) as usize]);
             partition
-                .and_then(|partition| directory.leader(partition).ok())
+                .and_then(|partition| reachable.leader(partition).ok())
                 .ok_or_else(|| unavailable(format!("its partition of {name} has no leader")))
         });
         match leader {
@@ -88,8 +88,8 @@ async fn prepare(context: &Context, key_type: i8) -> Result<&'static str, (Error
         return Ok(name);
     }
     let failure = match auto_create::ensure(context, vec![name.to_owned()]).await {
-        Ok(verdicts) => verdicts.into_iter().find_map(|verdict| verdict.error_message),
-        Err(refusal) => Some(refusal.to_string()),
+        Ok(results) => results.into_iter().find_map(|result| result.error_message),
+        Err(error) => Some(error.to_string()),
     };
     failure.map_or(Ok(name), |reason| {
         log_limited!(warn, "cannot create {name}: {reason}");

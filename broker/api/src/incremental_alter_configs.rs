@@ -11,7 +11,7 @@ use ringlog_protocol::messages::incremental_alter_configs::{
 };
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 use super::settings::{self, Alteration};
 
 const SET: i8 = 0;
@@ -32,9 +32,9 @@ pub(super) async fn handle(
     response
 }
 
-impl Decided for IncrementalAlterConfigsRequest {
-    fn respond(self, judge: Judge<'_>, _: i16) -> IncrementalAlterConfigsResponse {
-        let responses = settings::decide(judge, self.resources, self.validate_only, alter);
+impl ControllerRequest for IncrementalAlterConfigsRequest {
+    fn respond(self, active: ActiveController<'_>, _: i16) -> IncrementalAlterConfigsResponse {
+        let responses = settings::decide(active, self.resources, self.validate_only, alter);
         IncrementalAlterConfigsResponse { responses, ..Default::default() }
     }
 }

@@ -12,7 +12,7 @@ use ringlog_authorizer::{Operation, Resource};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
 use ringlog_transaction::Producer;
-use ringlog_transaction::driver::{consult, fresh_producer_id};
+use ringlog_transaction::driver::{fresh_producer_id, run_request};
 
 use super::Context;
 use super::transactional::{for_version, route};
@@ -38,7 +38,7 @@ async fn initialise(
     context: &Context,
     request: InitProducerIdRequest,
 ) -> Result<Producer, ErrorCode> {
-    let claims = match (request.producer_id, request.producer_epoch) {
+    let presented = match (request.producer_id, request.producer_epoch) {
         (-1, -1) => None,
         (0.., 0..) => Some(Producer { id: request.producer_id, epoch: request.producer_epoch }),
         _ => return Err(ErrorCode::INVALID_REQUEST),
@@ -50,12 +50,12 @@ async fn initialise(
         return fresh_producer_id(&context.shard).await.map(Producer::new);
     };
     let timeout_ms = request.transaction_timeout_ms;
-    consult(
+    run_request(
         &context.services.transactions.coordinators,
         route(context, Operation::Write, &id)?,
         &id,
         move |coordinator, now, id, fresh_id| {
-            coordinator.initialise(now, id, timeout_ms, claims, fresh_id)
+            coordinator.initialise(now, id, timeout_ms, presented, fresh_id)
         },
     )
     .await

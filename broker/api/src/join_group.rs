@@ -9,17 +9,17 @@ use ringlog_group::{Reply, refuse_join};
 use ringlog_protocol::messages::join_group::{JoinGroupRequest, JoinGroupResponse};
 
 use super::Context;
-use super::coordinated::{Sender, route};
+use super::coordinated::{OwnedCaller, route};
 
 pub(super) async fn handle(context: Context, request: JoinGroupRequest) -> JoinGroupResponse {
-    let (sender, member_id) = (Sender::of(&context), request.member_id.clone());
+    let (sender, member_id) = (OwnedCaller::of(&context), request.member_id.clone());
     let reply = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
         context
             .services
             .groups
-            .park(route, move |coordinator, now, ticket| {
-                coordinator.join(now, sender.caller(), ticket, request)
+            .park(route, move |coordinator, now, token| {
+                coordinator.join(now, sender.caller(), token, request)
             })
             .await
     };

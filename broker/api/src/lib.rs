@@ -10,7 +10,9 @@ mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod alter_user_scram_credentials;
 mod api_versions;
+mod authorize;
 mod auto_create;
+mod brokers;
 mod client;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -35,7 +37,6 @@ mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
 mod describe_user_scram_credentials;
-mod directory;
 mod dispatch;
 mod elect_leaders;
 mod end_txn;
@@ -44,7 +45,6 @@ mod fetch;
 mod fetch_by_follower;
 mod fetch_missing;
 mod find_coordinator;
-mod guard;
 mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
@@ -62,11 +62,11 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
-mod outbox;
-mod pacing;
 mod produce;
+mod quotas;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod send_buffer;
 mod services;
 mod settings;
 mod sync_group;
@@ -84,14 +84,14 @@ use ringlog_controller::CommandHandler;
 use ringlog_mirror::wire;
 use ringlog_protocol::{ApiKey, RequestHeader, messages as m};
 
-use client::login::Standing;
+use client::login::LoginState;
 use context::Context;
 use dispatch::{Api, Call};
 
 pub use client::Client;
 pub use dispatch::{Respond, Work};
-pub use error::Refusal;
-pub use outbox::{Outbox, Piece};
+pub use error::RequestError;
+pub use send_buffer::{Chunk, SendBuffer};
 pub use services::Services;
 
 /// In the order of their keys, which also puts the two busiest first.
@@ -203,7 +203,7 @@ pub fn admit(
     services: &Rc<Services>,
     client: &Rc<Client>,
     frame: Bytes,
-) -> Result<Admitted, Refusal> {
+) -> Result<Admitted, RequestError> {
     let context = |version, client_id| Context {
         shard: services.shard.clone(),
         services: services.clone(),
@@ -211,21 +211,21 @@ pub fn admit(
         client: client.clone(),
         client_id,
     };
-    if client.login.standing() == Standing::TalkingBare {
+    if client.login.state() == LoginState::AuthenticatingBare {
         let work = sasl_authenticate::bare(context(0, Arc::default()), frame);
         return Ok(Admitted { work, overlaps: false });
     }
     let RequestHeader { api_key, api_version: version, correlation_id, client_id } =
-        RequestHeader::decode(&frame).map_err(Refusal::Header)?;
+        RequestHeader::decode(&frame).map_err(RequestError::Header)?;
     client.login.check(api_key)?;
-    let api = APIS.iter().find(|api| api.key == api_key).ok_or(Refusal::Api(api_key))?;
+    let api = APIS.iter().find(|api| api.key == api_key).ok_or(RequestError::Api(api_key))?;
     let work = if api.versions.contains(&version) {
         let context = context(version, client.intern_id(&client_id));
         (api.start)(Call { context, correlation_id, frame })?
     } else if api_key == ApiKey::API_VERSIONS {
         api_versions::unsupported(correlation_id)
     } else {
-        return Err(Refusal::Version(api_key, version));
+        return Err(RequestError::Version(api_key, version));
     };
     Ok(Admitted { work, overlaps: api.overlaps })
 }

@@ -17,7 +17,7 @@ use ringlog_protocol::messages::list_offsets::{
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_replica::ReplicaError;
 use ringlog_runtime::spawn;
-use ringlog_shard::{Isolation, ListedOffset, OffsetSpec, PartitionError, Scatter};
+use ringlog_shard::{Isolation, ListedOffset, OffsetSpec, PartitionError, ShardedRequest};
 
 use super::{Context, target};
 
@@ -32,10 +32,10 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
     }
 
     let image = context.shard.image();
-    let mut queries = Scatter::with_capacity(mentions.len());
+    let mut queries = ShardedRequest::with_capacity(mentions.len());
     let mut response = ListOffsetsResponse::default();
     for topic in &request.topics {
-        let admission = context.require_sight_of_offsets(&topic.name);
+        let admission = context.require_describe_offsets(&topic.name);
         let partitions = topic.partitions.iter().map(|asked| {
             let partition_index = asked.partition_index;
             let mut route = || {
@@ -61,7 +61,7 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
     }
 
     let isolation = Isolation::of_level(request.isolation_level);
-    let answers = queries.gather(&context.shard, move |shard, queries, reply| {
+    let answers = queries.invoke(&context.shard, move |shard, queries, reply| {
         let shard = shard.clone();
         spawn(async move {
             let mut answers = Vec::with_capacity(queries.len());

@@ -14,7 +14,7 @@ use ringlog_security::sasl::{
 };
 
 use super::Context;
-use super::client::login::Standing;
+use super::client::login::LoginState;
 
 /// What the mechanism answers to a token.
 pub(super) struct SaslReply {
@@ -42,9 +42,9 @@ impl Context {
     }
 
     /// Gives the mechanism the client's next token.
-    pub(super) async fn converse(&self, token: &[u8]) -> Result<SaslReply, Failure> {
+    pub(super) async fn authenticate(&self, token: &[u8]) -> Result<SaslReply, Failure> {
         let (login, received_at) = (&self.client.login, Instant::now());
-        let server = login.conversation.take().expect("a mechanism has been chosen");
+        let server = login.sasl_server.take().expect("a mechanism has been chosen");
         let mechanism = login.mechanism.get().expect("a mechanism has been chosen");
         let image = self.shard.image();
         let known = KnownUsers { listener: self.sasl(), stored: image.users() };
@@ -52,41 +52,41 @@ impl Context {
         let error = loop {
             step = match step {
                 Ok(Step::Challenge(next, token)) => {
-                    login.conversation.replace(Some(next));
+                    login.sasl_server.replace(Some(next));
                     return Ok(SaslReply { token, session_lifetime: None });
                 }
                 Ok(Step::Blocking(work)) => {
                     let node = self.shard.node();
-                    let permit = node.password_checks.take(1).ok_or(Failure::Busy)?;
-                    let _turn = self.services.password_turn.lock().await;
+                    let permit = node.blocking_logins.take(1).ok_or(Failure::Busy)?;
+                    let _turn = self.services.blocking_login.lock().await;
                     node.crypto.run(move || (work.run(), permit)).await.0
                 }
-                Ok(Step::Complete(client, token)) => match self.let_in(client, mechanism) {
+                Ok(Step::Complete(client, token)) => match self.complete_login(client, mechanism) {
                     Ok(session_lifetime) => return Ok(SaslReply { token, session_lifetime }),
                     Err(error) => break error,
                 },
                 Err(error) => break error,
             };
         };
-        let claim = match &error {
+        let claimed_user = match &error {
             LoginError::Denied { user } => format!(" as {}", Quoted(user)),
             _ => String::new(),
         };
-        self.turn_away(received_at, format!("{error} ({mechanism}{claim})")).await;
+        self.fail_login(received_at, format!("{error} ({mechanism}{claimed_user})")).await;
         // Kafka's words begin the same way, and applications look for them.
         Err(Failure::Refused(format!("Authentication failed: {error} ({mechanism})")))
     }
 
     /// Logs the failure, and waits out the delay. That counts from `since`, so that it hides what the check took.
-    pub(super) async fn turn_away(&self, since: Instant, reason: impl Display) {
+    pub(super) async fn fail_login(&self, since: Instant, reason: impl Display) {
         let (peer, listener) = (self.client.peer, &self.client.listener.name);
-        self.client.login.standing.set(Standing::TurnedAway);
+        self.client.login.state.set(LoginState::Failed);
         audit::failed_login(peer, listener, &reason);
         sleep_until(since + self.sasl().failure_delay).await;
     }
 
     /// Returns how long the session lasts: until the credential expires, or `connections.max.reauth.ms` is over.
-    fn let_in(
+    fn complete_login(
         &self,
         client: Authenticated,
         mechanism: Mechanism,
@@ -107,7 +107,7 @@ impl Context {
         let offered = self.sasl().mechanisms.iter().find(|(offered, _)| *offered == mechanism);
         let lifetime = offered.and_then(|(_, max)| *max).into_iter().chain(lifetime).min();
         let end = lifetime.and_then(|length| Instant::now().checked_add(length));
-        login.standing.set(end.map_or(Standing::Admitted, Standing::AdmittedUntil));
+        login.state.set(end.map_or(LoginState::Authenticated, LoginState::AuthenticatedUntil));
         Ok(lifetime)
     }
 }

@@ -12,7 +12,7 @@ use ringlog_protocol::messages::losses::{
 };
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 
 pub(super) async fn describe(context: Context, _: DescribeLossesRequest) -> DescribeLossesResponse {
     if let Err(denied) = context.require(Operation::Describe, Resource::Cluster) {
@@ -51,16 +51,16 @@ pub(super) async fn acknowledge(
     response
 }
 
-impl Decided for AcknowledgeLossesRequest {
-    fn respond(self, judge: Judge<'_>, _: i16) -> AcknowledgeLossesResponse {
-        let outcome = judge.and_then(|controller| {
+impl ControllerRequest for AcknowledgeLossesRequest {
+    fn respond(self, active: ActiveController<'_>, _: i16) -> AcknowledgeLossesResponse {
+        let outcome = active.and_then(|controller| {
             admin::check_partition_count(self.partitions.len())?;
             self.partitions.iter().try_for_each(|seen| {
                 let key = controller.topic_named(&seen.topic)?.key(seen.partition);
                 controller.acknowledge_losses(key, &seen.losses)
             })
         });
-        let (error_code, error_message) = admin::verdict(&outcome);
+        let (error_code, error_message) = admin::api_error(&outcome);
         AcknowledgeLossesResponse { error_code, error_message }
     }
 }

@@ -20,7 +20,7 @@ use ringlog_protocol::messages::metadata::{
 use ringlog_protocol::{ErrorCode, NodeId};
 use uuid::Uuid;
 
-use super::directory::Directory;
+use super::brokers::ReachableBrokers;
 use super::{Context, auto_create};
 
 const FIRST_WITH_NULL_LIST: i16 = 1;
@@ -29,8 +29,8 @@ const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
 
 pub(super) async fn handle(context: Context, request: MetadataRequest) -> MetadataResponse {
     let image = context.shard.image();
-    let directory = Directory::new(&image, &context);
-    let describe = |topic: &Topic| describe(topic, &directory, context.version);
+    let reachable = ReachableBrokers::new(&image, &context);
+    let describe = |topic: &Topic| describe(topic, &reachable, context.version);
     let mut topics = match request
         .topics
         .filter(|asked| context.version >= FIRST_WITH_NULL_LIST || !asked.is_empty())
@@ -52,7 +52,7 @@ pub(super) async fn handle(context: Context, request: MetadataRequest) -> Metada
                 context.authorized_operations(true, Resource::Topic(name));
         }
     }
-    let brokers = directory.live().map(|entry| MetadataResponseBroker {
+    let brokers = reachable.live().map(|entry| MetadataResponseBroker {
         node_id: entry.broker.id.0,
         host: entry.host.to_owned(),
         port: entry.port,
@@ -61,7 +61,7 @@ pub(super) async fn handle(context: Context, request: MetadataRequest) -> Metada
     MetadataResponse {
         brokers: brokers.collect(),
         cluster_id: Some(image.cluster_id_text()),
-        controller_id: directory.controller_id().0,
+        controller_id: reachable.controller_id().0,
         topics,
         cluster_authorized_operations: context.authorized_operations(
             request.include_cluster_authorized_operations,
@@ -133,7 +133,7 @@ async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic])
     }
     let names: Vec<_> =
         missing.iter().map(|topic| topic.name.clone().unwrap_or_default()).collect();
-    let codes = context.clone().see_through(|own| create(own, names)).await;
+    let codes = context.clone().run_detached(|own| create(own, names)).await;
     for (topic, code) in missing.into_iter().zip(codes).filter(|(_, code)| code.is_error()) {
         topic.error_code = code;
     }
@@ -142,9 +142,9 @@ async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic])
 /// The outcome for each name, or none if the controller is too busy.
 async fn create(context: Context, names: Vec<String>) -> Vec<ErrorCode> {
     let codes = match auto_create::ensure(&context, names.clone()).await {
-        Ok(verdicts) => verdicts.iter().map(|verdict| verdict.error_code).collect(),
+        Ok(results) => results.iter().map(|result| result.error_code).collect(),
         Err(ControllerError::Busy) => Vec::new(),
-        Err(refusal) => vec![refusal.code(); names.len()],
+        Err(error) => vec![error.code(); names.len()],
     };
     for (name, &code) in names.iter().zip(&codes) {
         context.audit(format_args!("create {} by using it", Resource::Topic(name)), code);
@@ -152,9 +152,13 @@ async fn create(context: Context, names: Vec<String>) -> Vec<ErrorCode> {
     codes
 }
 
-fn describe(topic: &Topic, directory: &Directory<'_>, version: i16) -> MetadataResponseTopic {
+fn describe(
+    topic: &Topic,
+    reachable: &ReachableBrokers<'_>,
+    version: i16,
+) -> MetadataResponseTopic {
     let partitions = topic.indexes().zip(topic.partitions.iter()).map(|(index, partition)| {
-        let (error_code, leader_id) = match directory.leader(partition) {
+        let (error_code, leader_id) = match reachable.leader(partition) {
             Ok(leader) => (ErrorCode::NONE, leader.broker.id),
             Err(_) if version < FIRST_WITH_LISTENER_NOT_FOUND => {
                 (ErrorCode::LEADER_NOT_AVAILABLE, NO_LEADER)
@@ -168,7 +172,7 @@ fn describe(topic: &Topic, directory: &Directory<'_>, version: i16) -> MetadataR
             leader_epoch: partition.leader_epoch.0,
             replica_nodes: NodeId::to_wire(&partition.replicas),
             isr_nodes: NodeId::to_wire(&partition.isr),
-            offline_replicas: NodeId::to_wire(&directory.offline_replicas(partition)),
+            offline_replicas: NodeId::to_wire(&reachable.offline_replicas(partition)),
         }
     });
     MetadataResponseTopic {

@@ -23,7 +23,7 @@ pub(super) async fn add(context: Context, request: AddLinkRequest) -> AddLinkRes
         admin::add(&context.shard, request.link).await
     };
     let refused =
-        |refusal| AddLinkResponse { ruling: LinkCommandResult::from(refusal), topics: Vec::new() };
+        |error| AddLinkResponse { ruling: LinkCommandResult::from(error), topics: Vec::new() };
     let response = added.await.unwrap_or_else(refused);
     context.audit(format_args!("{what}"), response.ruling.error_code);
     response

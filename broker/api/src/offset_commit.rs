@@ -12,7 +12,7 @@ use ringlog_protocol::messages::offset_commit::{
 };
 
 use super::Context;
-use super::coordinated::{route, settle};
+use super::coordinated::{route, set_results};
 
 pub(super) async fn handle(
     context: Context,
@@ -45,6 +45,6 @@ pub(super) async fn handle(
             .await?
     };
     let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-    settle(partitions.map(|partition| &mut partition.error_code), outcomes).await;
+    set_results(partitions.map(|partition| &mut partition.error_code), outcomes).await;
     OffsetCommitResponse { topics, ..Default::default() }
 }

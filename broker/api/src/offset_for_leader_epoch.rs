@@ -20,7 +20,7 @@ pub(super) async fn handle(
 ) -> OffsetForLeaderEpochResponse {
     let mut response = OffsetForLeaderEpochResponse::default();
     for topic in request.topics {
-        let admission = context.require_sight_of_offsets(&topic.topic);
+        let admission = context.require_describe_offsets(&topic.topic);
         let mut partitions = Vec::new();
         for asked in topic.partitions {
             let unknown = EpochEndOffset { partition: asked.partition, ..Default::default() };

@@ -2,7 +2,7 @@
 //! compresses only if it sees them; using one closes the connection.
 //!
 //! - Each partition's payload is exactly one batch of format 2, and succeeds or fails by itself.
-//! - From version 8 a refusal names the first record at fault, by which clients tell it from the rest.
+//! - From version 8 an error names the first record at fault, by which clients tell it from the rest.
 //! - The answer leaves once the batch is in the page cache, or synced if `flush.messages` asks.
 //!   With `acks=all` it also waits for the high watermark, for `timeout_ms` at most.
 //! - With `acks=0` there is no answer, and a failure closes the connection.
@@ -20,7 +20,7 @@ use ringlog_protocol::messages::produce::{
     TopicProduceResponse,
 };
 use ringlog_protocol::{Compression, ErrorCode};
-use ringlog_shard::{Acks, AppendInfo, PartitionError, Scatter};
+use ringlog_shard::{Acks, AppendInfo, PartitionError, ShardedRequest};
 use ringlog_transaction::Producer;
 use ringlog_transaction::driver::{TransactionalWrite, VerificationError};
 
@@ -37,14 +37,14 @@ const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
 const ACKS_ALL: i16 = -1;
 
-/// A refusal.
-struct Fault {
+/// Why a partition has not taken its batch.
+struct ProduceFailure {
     code: ErrorCode,
     cause: String,
     record_index: Option<i32>,
 }
 
-impl Fault {
+impl ProduceFailure {
     fn new(code: ErrorCode, cause: impl ToString) -> Self {
         Self { code, cause: cause.to_string(), record_index: None }
     }
@@ -58,36 +58,36 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
              not stored here; use a newer client"
         ));
     }
-    let fault = |error: PartitionError| -> Fault {
+    let failure = |error: PartitionError| -> ProduceFailure {
         let old = version < FIRST_WITH_STORAGE_ERROR;
         let code = if old { error.code_for_old_client() } else { error.code() };
-        Fault { record_index: error.record_index(), ..Fault::new(code, error) }
+        ProduceFailure { record_index: error.record_index(), ..ProduceFailure::new(code, error) }
     };
 
-    let claim = claim(version, &request);
-    let may_claim = claim.as_ref().map_or(Ok(()), |claim| {
-        context.require(Operation::Write, Resource::TransactionalId(&claim.id))
+    let txn_write = transactional_write(version, &request);
+    let may_transact = txn_write.as_ref().map_or(Ok(()), |txn_write| {
+        context.require(Operation::Write, Resource::TransactionalId(&txn_write.id))
     });
     let image = context.shard.image();
-    let throttle_time_ms = context.pace_produce(&image, &request);
+    let throttle_time_ms = context.throttle_produce(&image, &request);
     let count = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
-    let mut appends = Scatter::with_capacity(count);
+    let mut appends = ShardedRequest::with_capacity(count);
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
-        let topic = may_claim.map_err(PartitionError::from).and_then(|()| {
+        let topic = may_transact.map_err(PartitionError::from).and_then(|()| {
             let by_id = version >= FIRST_WITH_TOPIC_IDS;
             target::topic(&context, Operation::Write, &image, by_id, &data.name, data.topic_id)
         });
         let partition_responses = data.partition_data.into_iter().map(|data| {
             let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
             let batch = data.records.into_bytes();
-            let admitted = topic.clone().map_err(fault).and_then(|topic| {
-                check(version, request.acks, claim.as_ref(), topic, &batch)?;
-                target::partition(&context, topic, data.index, target::NO_EPOCH).map_err(fault)
+            let admitted = topic.clone().map_err(failure).and_then(|topic| {
+                check(version, request.acks, txn_write.as_ref(), topic, &batch)?;
+                target::partition(&context, topic, data.index, target::NO_EPOCH).map_err(failure)
             });
             match admitted {
                 Ok((owner, key)) => appends.push(owner, (key, batch)),
-                Err(fault) => refuse(&mut response, fault),
+                Err(failure) => refuse(&mut response, failure),
             }
             response
         });
@@ -100,23 +100,23 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
         ACKS_ALL => Acks::All { timeout_ms: request.timeout_ms.into() },
         _ => Acks::Leader,
     };
-    if let Some(claim) = claim {
+    if let Some(txn_write) = txn_write {
         let verifier = &context.services.transactions.verifier;
-        let results = appends.gather(verifier, move |verifier, batches, reply| {
-            verifier.append(claim, batches, acks, reply);
+        let results = appends.invoke(verifier, move |verifier, batches, reply| {
+            verifier.append(txn_write, batches, acks, reply);
         });
-        settle(&mut responses, results.await, |denial| match denial {
-            VerificationError::Partition(error) => fault(error),
+        set_results(&mut responses, results.await, |error| match error {
+            VerificationError::Partition(error) => failure(error),
             _ => {
                 let retry = ErrorCode::NOT_ENOUGH_REPLICAS;
-                Fault::new(denial.code(version >= FIRST_WITH_ABORTABLE, retry), denial)
+                ProduceFailure::new(error.code(version >= FIRST_WITH_ABORTABLE, retry), error)
             }
         });
     } else {
-        let results = appends.gather(&context.shard, move |shard, batches, reply| {
+        let results = appends.invoke(&context.shard, move |shard, batches, reply| {
             shard.append(batches, acks, reply);
         });
-        settle(&mut responses, results.await, fault);
+        set_results(&mut responses, results.await, failure);
     }
 
     if request.acks != 0 {
@@ -132,7 +132,7 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
 }
 
 /// The transaction that the request's batches belong to, if they do.
-fn claim(version: i16, request: &ProduceRequest) -> Option<TransactionalWrite> {
+fn transactional_write(version: i16, request: &ProduceRequest) -> Option<TransactionalWrite> {
     let id = request.transactional_id.as_deref()?;
     let mut batches = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
     let producer =
@@ -146,10 +146,10 @@ fn transactor(header: &BatchHeader) -> Option<Producer> {
 }
 
 /// Gives each partition that was not refused beforehand its result.
-fn settle<E>(
+fn set_results<E>(
     responses: &mut [TopicProduceResponse],
     results: Vec<Result<AppendInfo, E>>,
-    fault: impl Fn(E) -> Fault,
+    failure: impl Fn(E) -> ProduceFailure,
 ) {
     let partitions = responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
     let admitted = partitions.filter(|response| response.error_code == ErrorCode::NONE);
@@ -160,7 +160,7 @@ fn settle<E>(
                 response.log_append_time_ms = stored.log_append_time_ms;
                 response.log_start_offset = stored.log_start_offset.0;
             }
-            Err(error) => refuse(response, fault(error)),
+            Err(error) => refuse(response, failure(error)),
         }
     }
 }
@@ -169,32 +169,38 @@ fn settle<E>(
 fn check(
     version: i16,
     acks: i16,
-    claim: Option<&TransactionalWrite>,
+    txn_write: Option<&TransactionalWrite>,
     topic: &Topic,
     batch: &[u8],
-) -> Result<(), Fault> {
+) -> Result<(), ProduceFailure> {
     let header = BatchHeader::parse(batch).ok();
     let is_zstd = || header.is_some_and(|header| header.compression() == Ok(Compression::Zstd));
     if !(-1..=1).contains(&acks) {
-        Err(Fault::new(ErrorCode::INVALID_REQUIRED_ACKS, format!("acks is {acks}, not 0, 1 or -1")))
+        Err(ProduceFailure::new(
+            ErrorCode::INVALID_REQUIRED_ACKS,
+            format!("acks is {acks}, not 0, 1 or -1"),
+        ))
     } else if topic.is_internal() {
-        Err(Fault::new(
+        Err(ProduceFailure::new(
             ErrorCode::INVALID_TOPIC_EXCEPTION,
             format!("only the broker writes {}", topic.name),
         ))
     } else if topic.is_read_only() {
-        Err(Fault::new(PartitionError::ReadOnly.code(), PartitionError::ReadOnly))
+        Err(ProduceFailure::new(PartitionError::ReadOnly.code(), PartitionError::ReadOnly))
     } else if header.is_some_and(|it| it.producer_id() >= FIRST_MIRRORED_PRODUCER_ID)
         && is_intact(batch)
     {
-        Err(Fault::new(ErrorCode::INVALID_RECORD, "the producer id is one that only mirrors use"))
+        Err(ProduceFailure::new(
+            ErrorCode::INVALID_RECORD,
+            "the producer id is one that only mirrors use",
+        ))
     } else if version < FIRST_WITH_ZSTD && is_zstd() && is_intact(batch) {
         let cause = format!("zstd needs Produce version {FIRST_WITH_ZSTD} or later");
-        Err(Fault::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, cause))
-    } else if header.and_then(transactor) != claim.map(|it| it.producer) && is_intact(batch) {
+        Err(ProduceFailure::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, cause))
+    } else if header.and_then(transactor) != txn_write.map(|it| it.producer) && is_intact(batch) {
         let cause =
             "a transaction's batches need a request of their own, with its transactional id";
-        Err(Fault::new(ErrorCode::INVALID_TXN_STATE, cause))
+        Err(ProduceFailure::new(ErrorCode::INVALID_TXN_STATE, cause))
     } else {
         Ok(())
     }
@@ -205,8 +211,8 @@ fn is_intact(batch: &[u8]) -> bool {
     Batch::parse(batch).is_ok_and(|batch| batch.verify_checksum().is_ok())
 }
 
-fn refuse(response: &mut PartitionProduceResponse, fault: Fault) {
-    let Fault { code, cause, record_index } = fault;
+fn refuse(response: &mut PartitionProduceResponse, failure: ProduceFailure) {
+    let ProduceFailure { code, cause, record_index } = failure;
     let blame = |batch_index| BatchIndexAndErrorMessage {
         batch_index,
         batch_index_error_message: Some(cause.clone()),

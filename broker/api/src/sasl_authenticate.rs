@@ -13,54 +13,56 @@ use ringlog_protocol::messages::sasl_authenticate::{
 };
 use ringlog_protocol::{ApiKey, ErrorCode};
 
-use super::client::login::Standing;
+use super::client::login::LoginState;
 use super::dispatch::Outcome;
 use super::login::{Failure, SaslReply};
-use super::{Context, Outbox, Refusal, Respond, Work};
+use super::{Context, RequestError, Respond, SendBuffer, Work};
 
 pub(super) async fn handle(
     context: Context,
     request: SaslAuthenticateRequest,
 ) -> Outcome<SaslAuthenticateResponse> {
     let login = &context.client.login;
-    let refusal = |error_code, message: String| {
+    let reject = |error_code, message: String| {
         SaslAuthenticateResponse { error_code, error_message: Some(message), ..Default::default() }
             .into()
     };
-    if login.standing() != Standing::Talking {
+    if login.state() != LoginState::Authenticating {
         let reason = "no SaslHandshake has begun a login";
         if login.is_pending() {
-            context.turn_away(Instant::now(), reason).await;
+            context.fail_login(Instant::now(), reason).await;
         }
-        return refusal(ErrorCode::ILLEGAL_SASL_STATE, reason.to_owned());
+        return reject(ErrorCode::ILLEGAL_SASL_STATE, reason.to_owned());
     }
-    match context.converse(&request.auth_bytes).await {
+    match context.authenticate(&request.auth_bytes).await {
         Ok(SaslReply { token, session_lifetime }) => {
             let session_lifetime_ms = session_lifetime.map_or(0, |it| it.as_millis() as i64);
             let auth_bytes = token.into();
             SaslAuthenticateResponse { auth_bytes, session_lifetime_ms, ..Default::default() }
                 .into()
         }
-        Err(Failure::Refused(message)) => refusal(ErrorCode::SASL_AUTHENTICATION_FAILED, message),
+        Err(Failure::Refused(message)) => reject(ErrorCode::SASL_AUTHENTICATION_FAILED, message),
         Err(Failure::Busy) => Outcome::Close(Failure::BUSY.to_owned()),
     }
 }
 
 pub(super) fn bare(context: Context, frame: Bytes) -> Work {
-    Box::pin(async move { Box::new(BareReply(context.converse(&frame).await)) as Box<dyn Respond> })
+    Box::pin(
+        async move { Box::new(BareReply(context.authenticate(&frame).await)) as Box<dyn Respond> },
+    )
 }
 
 struct BareReply(Result<SaslReply, Failure>);
 
 impl Respond for BareReply {
-    fn write(self: Box<Self>, outbox: &mut Outbox) -> Result<Answered, Refusal> {
+    fn write(self: Box<Self>, send_buffer: &mut SendBuffer) -> Result<Answered, RequestError> {
         let error = match self.0 {
             Ok(reply) => {
-                outbox.push_bare(&reply.token);
+                send_buffer.push_bare(&reply.token);
                 ErrorCode::NONE
             }
             Err(Failure::Refused(_)) => ErrorCode::SASL_AUTHENTICATION_FAILED,
-            Err(Failure::Busy) => return Err(Refusal::Handler(Failure::BUSY.to_owned())),
+            Err(Failure::Busy) => return Err(RequestError::Handler(Failure::BUSY.to_owned())),
         };
         Ok(Answered { api: ApiKey::SASL_AUTHENTICATE, error })
     }

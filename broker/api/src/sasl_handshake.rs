@@ -12,7 +12,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
 
 use super::Context;
-use super::client::login::Standing;
+use super::client::login::LoginState;
 
 const FIRST_WITH_SASL_AUTHENTICATE: i16 = 1;
 
@@ -21,24 +21,24 @@ pub(super) async fn handle(
     request: SaslHandshakeRequest,
 ) -> SaslHandshakeResponse {
     let login = &context.client.login;
-    if login.standing() == Standing::Admitted {
+    if login.state() == LoginState::Authenticated {
         let error_code = ErrorCode::ILLEGAL_SASL_STATE;
         return SaslHandshakeResponse { error_code, mechanisms: Vec::new() };
     }
     let enabled = || context.sasl().mechanisms.iter().map(|(mechanism, _)| *mechanism);
-    let is_talking = login.standing() == Standing::Talking;
+    let is_authenticating = login.state() == LoginState::Authenticating;
     let is_bare = context.version < FIRST_WITH_SASL_AUTHENTICATE;
-    let standing = if is_bare { Standing::TalkingBare } else { Standing::Talking };
+    let state = if is_bare { LoginState::AuthenticatingBare } else { LoginState::Authenticating };
     let error_code = match enabled().find(|known| known.name() == request.mechanism) {
-        Some(mechanism) if !is_talking && login.begin(mechanism, standing) => ErrorCode::NONE,
+        Some(mechanism) if !is_authenticating && login.begin(mechanism, state) => ErrorCode::NONE,
         Some(_) => {
-            context.turn_away(Instant::now(), "it chose a mechanism twice").await;
+            context.fail_login(Instant::now(), "it chose a mechanism twice").await;
             ErrorCode::ILLEGAL_SASL_STATE
         }
         None => {
             let asked = Quoted(&request.mechanism);
             let reason = format!("{asked} is not in sasl.enabled.mechanisms");
-            context.turn_away(Instant::now(), reason).await;
+            context.fail_login(Instant::now(), reason).await;
             ErrorCode::UNSUPPORTED_SASL_MECHANISM
         }
     };

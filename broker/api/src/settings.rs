@@ -10,7 +10,7 @@ use ringlog_protocol::messages::alter_configs::AlterConfigsResourceResponse as O
 use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
-use super::admin::{self, Judge};
+use super::admin::{self, ActiveController};
 
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
@@ -65,19 +65,19 @@ pub(super) fn take_denied(context: &Context, asked: &mut Vec<impl Alteration>) -
             let (kind, name) = asked.target();
             Ok(require(context, Operation::AlterConfigs, kind, name)?)
         },
-        |asked, verdict| outcome(owned_target(&asked), verdict),
+        |asked, result| outcome(owned_target(&asked), result),
     )
 }
 
 /// Has the controller run `step` on each resource, as [`admin::decide_each`] does.
 pub(super) fn decide<A: Alteration>(
-    judge: Judge<'_>,
+    active: ActiveController<'_>,
     asked: Vec<A>,
     validate_only: bool,
     step: impl Fn(&mut Controller, A) -> Result<(), ControllerError>,
 ) -> Vec<Outcome> {
-    let decided = admin::decide_each(judge, asked, validate_only, owned_target, step);
-    decided.into_iter().map(|(target, result)| outcome(target, admin::verdict(&result))).collect()
+    let decided = admin::decide_each(active, asked, validate_only, owned_target, step);
+    decided.into_iter().map(|(target, result)| outcome(target, admin::api_error(&result))).collect()
 }
 
 /// Logs the outcome of each change. The values are left out, since any of them could be a secret.

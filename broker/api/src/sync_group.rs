@@ -17,7 +17,7 @@ pub(super) async fn handle(context: Context, request: SyncGroupRequest) -> SyncG
         context
             .services
             .groups
-            .park(route, |coordinator, now, ticket| coordinator.sync(now, ticket, request))
+            .park(route, |coordinator, now, token| coordinator.sync(now, token, request))
             .await
     };
     match reply.await {

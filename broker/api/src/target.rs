@@ -104,7 +104,7 @@ impl Redirections<'_> {
 }
 
 /// Runs `work` on the shard that owns one partition. It costs a hop each time, so requests on the
-/// data path use a [`Scatter`](ringlog_shard::Scatter) instead.
+/// data path use a [`ShardedRequest`](ringlog_shard::ShardedRequest) instead.
 pub(super) async fn visit<T: Send + 'static>(
     context: &Context,
     name: &str,

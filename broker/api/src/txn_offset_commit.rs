@@ -18,7 +18,7 @@ use ringlog_transaction::Producer;
 use ringlog_transaction::driver::{TransactionalWrite, VerificationError};
 
 use super::Context;
-use super::coordinated::{route, settle};
+use super::coordinated::{route, set_results};
 
 const FIRST_WITH_ABORTABLE: i16 = 4;
 const FIRST_THAT_ADDS: i16 = 5;
@@ -27,9 +27,9 @@ pub(super) async fn handle(
     context: Context,
     mut request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
-    let may_claim =
+    let may_transact =
         context.require(Operation::Write, Resource::TransactionalId(&request.transactional_id));
-    let route = may_claim
+    let route = may_transact
         .map_err(ErrorCode::from)
         .and_then(|()| route(&context, Operation::Read, &request.group_id));
     let topics = request.topics.iter_mut().map(|topic| {
@@ -55,7 +55,7 @@ pub(super) async fn handle(
 
     let outcomes = async { commit(&context, route?, request).await };
     let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-    settle(partitions.map(|partition| &mut partition.error_code), outcomes).await;
+    set_results(partitions.map(|partition| &mut partition.error_code), outcomes).await;
     TxnOffsetCommitResponse { topics, ..Default::default() }
 }
 
@@ -69,19 +69,19 @@ async fn commit(
     if id < 0 || epoch < 0 {
         return Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING);
     }
-    let claim = TransactionalWrite {
+    let txn_write = TransactionalWrite {
         id: request.transactional_id.as_str().into(),
         producer: Producer { id, epoch },
         adds: version >= FIRST_THAT_ADDS,
     };
     let request = as_plain_commit(request);
     let verifier = &context.services.transactions.verifier;
-    let admitted = verifier.run_on_group(claim, route, move |coordinator, now| {
+    let admitted = verifier.run_on_group(txn_write, route, move |coordinator, now| {
         coordinator.commit_in_transaction(now, version, (id, epoch), request)
     });
-    let stored = admitted.await.map_err(|denial| match denial {
+    let stored = admitted.await.map_err(|error| match error {
         VerificationError::Partition(_) => ErrorCode::NOT_COORDINATOR,
-        _ => denial.code(version >= FIRST_WITH_ABORTABLE, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+        _ => error.code(version >= FIRST_WITH_ABORTABLE, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
     })?;
     stored.await?
 }

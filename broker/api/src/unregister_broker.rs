@@ -8,7 +8,7 @@ use ringlog_protocol::messages::unregister_broker::{
 };
 
 use super::Context;
-use super::admin::{self, Decided, Judge};
+use super::admin::{self, ActiveController, ControllerRequest};
 
 pub(super) async fn handle(
     context: Context,
@@ -20,10 +20,10 @@ pub(super) async fn handle(
     response
 }
 
-impl Decided for UnregisterBrokerRequest {
-    fn respond(self, judge: Judge<'_>, _: i16) -> UnregisterBrokerResponse {
-        let outcome = judge.and_then(|controller| controller.unregister(NodeId(self.broker_id)));
-        let (error_code, error_message) = admin::verdict(&outcome);
+impl ControllerRequest for UnregisterBrokerRequest {
+    fn respond(self, active: ActiveController<'_>, _: i16) -> UnregisterBrokerResponse {
+        let outcome = active.and_then(|controller| controller.unregister(NodeId(self.broker_id)));
+        let (error_code, error_message) = admin::api_error(&outcome);
         UnregisterBrokerResponse { error_code, error_message, ..Default::default() }
     }
 }

@@ -14,7 +14,7 @@ use ringlog_protocol::messages::write_txn_markers::*;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::yield_now;
 use ringlog_transaction::ENDS_EPOCH_VERSION;
-use ringlog_transaction::driver::{MarkerWrite, Sent};
+use ringlog_transaction::driver::{AttemptId, MarkerWrite};
 
 use super::Context;
 
@@ -28,8 +28,8 @@ pub(super) async fn handle(
     let is_operator = !context.holds(Operation::ClusterAction, Resource::Cluster)
         && context.holds(Operation::Alter, Resource::Cluster);
     let codes = if is_operator {
-        let order = request.clone();
-        context.see_through(|own| write_for_operator(own, order)).await
+        let marker_write = request.clone();
+        context.run_detached(|own| write_for_operator(own, marker_write)).await
     } else if context.may(Operation::ClusterAction, Resource::Cluster) {
         write(&context, &request).await
     } else {
@@ -53,9 +53,12 @@ pub(super) async fn handle(
 
 async fn write_for_operator(context: Context, request: WriteTxnMarkersRequest) -> Vec<ErrorCode> {
     let codes = write(&context, &request).await;
-    for (order, &code) in request.markers.iter().flat_map(orders).zip(&codes) {
-        let (id, index, topic) =
-            (order.marker.producer_id, order.index, Resource::Topic(order.topic));
+    for (marker_write, &code) in request.markers.iter().flat_map(marker_writes).zip(&codes) {
+        let (id, index, topic) = (
+            marker_write.marker.producer_id,
+            marker_write.index,
+            Resource::Topic(marker_write.topic),
+        );
         let what =
             format_args!("end the transaction of producer {id} in partition {index} of {topic}");
         context.audit(what, code);
@@ -64,19 +67,19 @@ async fn write_for_operator(context: Context, request: WriteTxnMarkersRequest) -
 }
 
 async fn write(context: &Context, request: &WriteTxnMarkersRequest) -> Vec<ErrorCode> {
-    let mut orders = request.markers.iter().flat_map(orders).peekable();
+    let mut marker_writes = request.markers.iter().flat_map(marker_writes).peekable();
     let mut codes = Vec::new();
     loop {
-        let round: Vec<_> = orders.by_ref().take(MARKERS_IN_FLIGHT).collect();
+        let round: Vec<_> = marker_writes.by_ref().take(MARKERS_IN_FLIGHT).collect();
         codes.extend(context.services.transactions.markers.write(&round).await);
-        if orders.peek().is_none() {
+        if marker_writes.peek().is_none() {
             return codes;
         }
         yield_now().await;
     }
 }
 
-fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = MarkerWrite<'_>> {
+fn marker_writes(wanted: &WritableTxnMarker) -> impl Iterator<Item = MarkerWrite<'_>> {
     let marker = Marker {
         producer_id: wanted.producer_id,
         producer_epoch: wanted.producer_epoch,
@@ -87,12 +90,12 @@ fn orders(wanted: &WritableTxnMarker) -> impl Iterator<Item = MarkerWrite<'_>> {
     let partitions = wanted.topics.iter().flat_map(|topic| {
         topic.partition_indexes.iter().map(|&index| (topic.name.as_str(), index))
     });
-    partitions.enumerate().map(move |(place, (topic, index))| {
-        let sent = wanted.attempt.as_ref().map(|attempt| Sent {
+    partitions.enumerate().map(move |(position, (topic, index))| {
+        let attempt_id = wanted.attempt.as_ref().map(|attempt| AttemptId {
             coordinator_partition: attempt.coordinator_partition,
             number: attempt.number,
-            leader_epoch: LeaderEpoch(attempt.leader_epochs.get(place).copied().unwrap_or(-1)),
+            leader_epoch: LeaderEpoch(attempt.leader_epochs.get(position).copied().unwrap_or(-1)),
         });
-        MarkerWrite { topic, index, marker, ends_epoch, sent }
+        MarkerWrite { topic, index, marker, ends_epoch, attempt_id }
     })
 }

@@ -3,14 +3,14 @@
 //! partition is led.
 
 pub mod driver;
-mod journal;
 mod pattern;
+mod record_buffer;
 mod replay;
 mod time;
 
 use bytes::Bytes;
-pub use journal::RecordBuffer;
 pub use pattern::Pattern;
+pub use record_buffer::RecordBuffer;
 pub use replay::{Replay, ReplayError};
 pub use time::{Moment, Now};
 
@@ -33,7 +33,7 @@ pub trait StateMachine: Sized + 'static {
     fn take_output(&mut self, now: Now) -> Output<Self>;
 }
 
-/// Names a request whose answer may come later. Every ticket is answered exactly once.
+/// Names a request whose answer may come later. Every token is answered exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestToken(pub u64);
 

@@ -10,7 +10,7 @@ use ringlog_shard::{Partition, PartitionError, PartitionKey};
 
 use super::Maintenance;
 use super::flush::Flush;
-use super::pace::pace;
+use super::throttler::throttler;
 
 /// However small `log.cleaner.backoff.ms` is, an idle cleaner does not spin.
 const BACKOFF_MIN_MS: u64 = 10;
@@ -33,7 +33,7 @@ impl Maintenance {
 
     /// Makes eligible what has been closed, or has become old enough to be, since the last look.
     async fn seal_segments(&self) {
-        let unsealed = self.survey(|_, log| {
+        let unsealed = self.scan(|_, log| {
             let wants_work = log.has_unsealed_segments() || log.is_due_to_roll(now_ms());
             (log.config().cleanup_policy.compact && wants_work).then_some(())
         });
@@ -48,7 +48,7 @@ impl Maintenance {
 
     /// Says whether it is worth looking again at once, as when keys did not all fit into memory.
     async fn compact_each_that_is_due(&self, failed: &mut HashMap<PartitionKey, Instant>) -> bool {
-        let mut due = self.survey(|_, log| log.compaction_urgency(now_ms())).await;
+        let mut due = self.scan(|_, log| log.compaction_urgency(now_ms())).await;
         due.retain(|(partition, _)| !failed.contains_key(&partition.key));
         due.sort_by(|(_, first), (_, second)| second.total_cmp(first));
         for (partition, _) in due.iter().take_while(|_| !self.is_stopping()) {
@@ -66,12 +66,12 @@ impl Maintenance {
     async fn compact(&self, partition: &Partition) -> Result<(), PartitionError> {
         let config = self.shard.config();
         let memory_bytes = config.log_cleaner_dedupe_buffer_bytes / self.shard.count();
-        // The job is paced by what it reads, and writes at most as much again.
+        // The job is throttled by what it reads, and writes at most as much again.
         let rate = config.log_cleaner_io_max_bytes_per_second.map(|rate| rate / 2.0);
         let mut next = partition.log()?.begin_compaction(memory_bytes, now_ms());
         while let Some(job) = next {
             let stopping = self.stopping.clone();
-            let outcome = self.shard.bulk(move || job.run(&mut pace(rate, stopping))).await;
+            let outcome = self.shard.cleaner(move || job.run(&mut throttler(rate, stopping))).await;
             next = partition.log()?.finish_compaction(&mut self.shard.workspace(), outcome)?;
         }
         Ok(())

@@ -15,7 +15,7 @@ impl Maintenance {
         let mut stored = None;
         while self.rest(INTERVAL).await {
             let found =
-                self.survey(|_, log| Some(log.end_offset()).filter(|&end| end > Offset(0))).await;
+                self.scan(|_, log| Some(log.end_offset()).filter(|&end| end > Offset(0))).await;
             let node = self.shard.node().clone();
             node.log_ends
                 .note_recent(found.into_iter().map(|(partition, end)| (partition.key, end)));

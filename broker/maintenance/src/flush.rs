@@ -41,7 +41,7 @@ impl Maintenance {
         while self.rest(interval.map_or(TICK, |interval| interval.min(TICK))).await {
             let is_full_round = rounds % ROUNDS_PER_FULL_ROUND == ROUNDS_PER_FULL_ROUND - 1;
             let mut unchecked_bytes = 0;
-            let due = self.survey(|partition, log| {
+            let due = self.scan(|partition, log| {
                 if let Err(error) = log.check_poison() {
                     // Opening it again writes what the failed sync may have left out.
                     self.shard.reopen(partition, error.into());
@@ -99,7 +99,7 @@ impl Maintenance {
                 return;
             }
             if outdated.take() {
-                timed = self.survey(|_, log| Some((log.config().flush_ms?, Rc::default()))).await;
+                timed = self.scan(|_, log| Some((log.config().flush_ms?, Rc::default()))).await;
             }
             let now_ms = now_ms();
             let due_ms = timed.iter().map(|(partition, (flush_ms, is_syncing))| {

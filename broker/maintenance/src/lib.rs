@@ -5,10 +5,10 @@
 mod compaction;
 mod ends;
 mod flush;
-mod pace;
 mod relocation;
 mod retention;
 mod scrub;
+mod throttler;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -42,7 +42,7 @@ pub struct Maintenance {
     /// Notified when `stopping` or `running_tasks` changes.
     changed: Notify,
     moves: RefCell<HashMap<PartitionKey, Rc<relocation::Move>>>,
-    /// The chores that failed last time, so that a lasting fault is logged once.
+    /// The actions that failed last time, so that a lasting fault is logged once.
     failing: RefCell<HashSet<(&'static str, PartitionKey)>>,
 }
 
@@ -112,7 +112,7 @@ impl Maintenance {
     }
 
     /// The partitions that `pick` has something to say about, without holding up the shard.
-    async fn survey<T>(
+    async fn scan<T>(
         &self,
         mut pick: impl FnMut(&Partition, &mut ringlog_storage::Log) -> Option<T>,
     ) -> Vec<(Rc<Partition>, T)> {
@@ -127,21 +127,21 @@ impl Maintenance {
         picked
     }
 
-    /// Logs a chore's failure, unless it failed last time too.
+    /// Logs an action's failure, unless it failed last time too.
     fn report(
         &self,
-        chore: &'static str,
+        action: &'static str,
         partition: &Partition,
         result: Result<(), PartitionError>,
     ) {
         let mut failing = self.failing.borrow_mut();
-        match self.shard.heed(partition, result) {
+        match self.shard.check_for_damage(partition, result) {
             Err(error) if !self.is_stopping() && partition.log().is_ok() => {
-                if failing.insert((chore, partition.key)) {
-                    tracing::error!("cannot {chore} {partition}: {error}");
+                if failing.insert((action, partition.key)) {
+                    tracing::error!("cannot {action} {partition}: {error}");
                 }
             }
-            _ => drop(failing.remove(&(chore, partition.key))),
+            _ => drop(failing.remove(&(action, partition.key))),
         }
     }
 

@@ -13,7 +13,7 @@ use ringlog_shard::{Partition, PartitionError, PartitionKey};
 use ringlog_storage::{Error, MoveJob};
 
 use super::flush::Flush;
-use super::pace::pace;
+use super::throttler::throttler;
 use super::{Maintenance, when_free};
 
 /// Appends are held back once no more than this is left to copy.
@@ -102,14 +102,14 @@ impl Maintenance {
         let prepared = self
             .shard
             .blocking(move || FutureDirectory::prepare(dirs, topic.identity(), index, root));
-        let arrival = prepared.await.map_err(failed_move(&source))?;
+        let future_dir = prepared.await.map_err(failed_move(&source))?;
         let is_wanted = || match state.wanted_root.get() == root && !self.is_stopping() {
             true => Ok(()),
             false => Err(PartitionError::from(Error::Cancelled)),
         };
         let begin = || {
             is_wanted()
-                .and_then(|()| Ok(partition.log()?.begin_move(arrival.draft().to_owned())?))
+                .and_then(|()| Ok(partition.log()?.begin_move(future_dir.draft().to_owned())?))
         };
         let mut job = when_free(begin).await?;
 
@@ -127,7 +127,7 @@ impl Maintenance {
             is_wanted()?;
             let _pause = self.shard.pause_appends(partition);
             partition.log()?.freeze_for_move(&mut job);
-            let switched = self.switch(partition, job, arrival, &source).await;
+            let switched = self.switch(partition, job, future_dir, &source).await;
             // Before the appends resume, which a frozen log would refuse.
             partition.log()?.abandon_move();
             switched
@@ -139,8 +139,10 @@ impl Maintenance {
 
     async fn copy_some(&self, mut job: MoveJob, state: &Move) -> Result<MoveJob, Error> {
         let stopping = self.stopping.clone();
-        let job =
-            self.shard.background(move || job.run(&mut pace(None, stopping)).map(|()| job)).await?;
+        let job = self
+            .shard
+            .background(move || job.run(&mut throttler(None, stopping)).map(|()| job))
+            .await?;
         state.copied_bytes.set(job.copied_bytes());
         state.copied_offset.set(job.copied_offset());
         Ok(job)
@@ -151,14 +153,14 @@ impl Maintenance {
         &self,
         partition: &Partition,
         mut job: MoveJob,
-        mut arrival: FutureDirectory,
+        mut future_dir: FutureDirectory,
         source: &Path,
     ) -> Result<(), PartitionError> {
         let failed = failed_move(source);
-        let (job, arrival, dir) = (self.shard.blocking(move || {
+        let (job, future_dir, dir) = (self.shard.blocking(move || {
             job.run_to_end()?;
-            let dir = arrival.commit().map_err(failed)?;
-            Ok::<_, Error>((job, arrival, dir))
+            let dir = future_dir.commit().map_err(failed)?;
+            Ok::<_, Error>((job, future_dir, dir))
         }))
         .await?;
         if let Ok(mut log) = partition.log() {
@@ -166,7 +168,7 @@ impl Maintenance {
             tracing::info!("{partition} is now in {:?}", log.dir());
         }
         self.report("flush", partition, self.flush(partition, Flush::Checkpoint).await);
-        if let Err(error) = self.shard.blocking(|| arrival.remove_original()).await {
+        if let Err(error) = self.shard.blocking(|| future_dir.remove_original()).await {
             tracing::error!(
                 "cannot remove {source:?}, which will be tried again at the next start: {error}"
             );

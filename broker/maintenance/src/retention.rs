@@ -25,7 +25,7 @@ impl Maintenance {
             (last_round, wait) =
                 (Instant::now(), Duration::from_millis(config.log_retention_check_interval_ms));
             let due = self
-                .survey(|_, log| {
+                .scan(|_, log| {
                     (log.is_due_to_roll(now_ms()) || log.is_due_for_retention(now_ms()))
                         .then_some(())
                 })
@@ -52,7 +52,7 @@ impl Maintenance {
     pub(super) async fn expire_producers(self: Rc<Self>) {
         let interval_ms = self.shard.config().producer_id_expiration_check_interval_ms;
         while self.rest(Duration::from_millis(interval_ms)).await {
-            self.survey(|_, log| {
+            self.scan(|_, log| {
                 log.expire_producers(now_ms());
                 None::<()>
             })

@@ -13,7 +13,7 @@ use super::Maintenance;
 /// How much is read at a time.
 const STEP_BYTES: usize = 1 << 20;
 
-/// Opening a file counts as reading this much, so that many small logs are paced too.
+/// Opening a file counts as reading this much, so that many small logs are throttled too.
 const STEP_MIN_BYTES: u64 = 64 << 10;
 
 /// After a pass, the scrubber rests this many times as long as the pass took, so that a disk mostly has peace.
@@ -55,12 +55,12 @@ impl Maintenance {
             };
             let Some(check) = check else { break };
             offset = check.end_offset().map_or(offset, |end| end.max(offset + 1));
-            self.run_paced(partition, check, rate).await?;
+            self.run_throttled(partition, check, rate).await?;
         }
         Ok(())
     }
 
-    async fn run_paced(
+    async fn run_throttled(
         &self,
         partition: &Partition,
         check: Check,

@@ -22,14 +22,14 @@ impl Collector {
         mirrors: Rc<MirrorRegistry>,
     ) -> Rc<Self> {
         if shard.config().monitoring.listener.is_some() {
-            shard.meter().switch_on();
+            shard.metrics().switch_on();
         }
         shard.on_image(|shard, changes| {
             if !changes.deleted.is_empty() {
                 // All are looked at, since a fetch that was under way may have brought back one deleted earlier.
                 let image = shard.image();
                 shard
-                    .meter()
+                    .metrics()
                     .count(|counts| counts.topics.retain(|&id, _| image.topic_by_id(id).is_some()));
             }
         });

@@ -15,7 +15,7 @@ use ringlog_common::log_limited;
 use ringlog_common::semaphore::{Permit, Semaphore};
 use ringlog_security::tls::{ClientAuth, Encrypted, TlsError};
 
-use super::monitor::{Monitor, Verdict};
+use super::monitor::{Monitor, ProbeResult};
 
 /// Their descriptors come out of those that the node sets aside.
 const CONNECTIONS_MAX: usize = 32;
@@ -31,8 +31,8 @@ const HEAD_MAX_BYTES: usize = 8 * 1024;
 const HEADERS_MAX: usize = 64;
 
 /// For the whole of a request with its handshake, and of a response, however slowly the bytes trickle.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
-const RESPONSE_PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The pause after a failed accept. The usual cause, no descriptor left, does not pass at once.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -70,7 +70,7 @@ impl Drop for Endpoint {
 }
 
 fn accept(socket: &TcpListener, monitor: &Arc<Monitor>) {
-    let (seats, scrapes) = (Semaphore::new(CONNECTIONS_MAX), Semaphore::new(SCRAPES_MAX));
+    let (connections, scrapes) = (Semaphore::new(CONNECTIONS_MAX), Semaphore::new(SCRAPES_MAX));
     let mut unhurried: VecDeque<Weak<TcpStream>> = VecDeque::new();
     loop {
         let stream = match socket.accept() {
@@ -90,9 +90,9 @@ fn accept(socket: &TcpListener, monitor: &Arc<Monitor>) {
             let _ = oldest.shutdown(Shutdown::Read);
         }
         // Those that were hurried take a moment to leave.
-        let Some(seat) = seats.take(1).or_else(|| {
+        let Some(permit) = connections.take(1).or_else(|| {
             thread::sleep(RETRY_PAUSE);
-            seats.take(1)
+            connections.take(1)
         }) else {
             log_limited!(
                 warn,
@@ -105,7 +105,7 @@ fn accept(socket: &TcpListener, monitor: &Arc<Monitor>) {
         // If no thread can be had, or the caller goes away, there is nobody to tell.
         let _ = thread::Builder::new().name("metrics".to_owned()).spawn(move || {
             let _ = serve(&stream, &monitor, &scrapes);
-            drop((stream, seat));
+            drop((stream, permit));
         });
     }
 }
@@ -122,8 +122,8 @@ impl Response {
         Self { status, content_type: PLAIN_TEXT, body: format!("{line}\n"), _scrape: None }
     }
 
-    fn of(verdict: Verdict) -> Self {
-        match verdict {
+    fn of(result: ProbeResult) -> Self {
+        match result {
             Ok(()) => Self::saying("200 OK", "ok"),
             Err(cause) => Self::saying("503 Service Unavailable", &cause),
         }
@@ -132,7 +132,7 @@ impl Response {
 
 fn serve(socket: &TcpStream, monitor: &Monitor, scrapes: &Semaphore) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let deadline = &Cell::new(Instant::now() + REQUEST_PATIENCE);
+    let deadline = &Cell::new(Instant::now() + REQUEST_TIMEOUT);
     let mut stream = Timed { stream: socket, deadline };
     let Some(tls) = monitor.tls() else {
         return answer(&mut stream, deadline, |method, target| {
@@ -160,7 +160,7 @@ fn answer(
 ) -> io::Result<()> {
     let (response, has_body) = match read_request(stream)? {
         Ok((method, target)) => (route(&method, &target), method != "HEAD"),
-        Err(refusal) => (refusal, true),
+        Err(response) => (response, true),
     };
     let Response { status, content_type, body, .. } = &response;
     let head = format!(
@@ -168,7 +168,7 @@ fn answer(
          X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
         body.len()
     );
-    deadline.set(Instant::now() + RESPONSE_PATIENCE);
+    deadline.set(Instant::now() + RESPONSE_TIMEOUT);
     stream.write_all(head.as_bytes())?;
     stream.write_all(if has_body { body.as_bytes() } else { &[] })
 }
@@ -210,7 +210,7 @@ fn route(method: &str, target: &str, monitor: &Monitor, scrapes: Option<&Semapho
     match target.split_once('?').map_or(target, |(path, _)| path) {
         "/health" => match monitor.health() {
             Ok(Some(remark)) => Response::saying("200 OK", &format!("ok, but {remark}")),
-            verdict => Response::of(verdict.map(drop)),
+            result => Response::of(result.map(drop)),
         },
         "/ready" => Response::of(monitor.readiness()),
         "/metrics" => match scrapes.map(|scrapes| scrapes.take(1)) {

@@ -51,7 +51,7 @@ pub(super) fn work_out(
     for (name, offsets) in groups.iter().flat_map(|group| &group.topics) {
         let Some(topic) = image.topic(name) else { continue };
         for &(index, _) in offsets {
-            let leader = topic.partition(index).map(|placement| placement.leader);
+            let leader = topic.partition(index).map(|assignment| assignment.leader);
             if let Some(leader) = leader.filter(|&id| id != node_id && image.broker(id).is_some()) {
                 elsewhere.entry(leader).or_default().insert(topic.key(index));
             }

@@ -1,5 +1,5 @@
-//! How a node shows what it is doing. Shards count into their own meters, and copy out plain numbers in short turns
-//! when a [`Survey`] asks. All the adding up, and the HTTP [`Endpoint`], run on other threads. See
+//! How a node shows what it is doing. Shards count into their own counters, and copy out plain numbers in short turns
+//! when a [`Snapshot`] asks. All the adding up, and the HTTP [`Endpoint`], run on other threads. See
 //! `docs/reference/metrics.md`.
 
 mod catalog;
@@ -11,13 +11,13 @@ mod mirroring;
 mod monitor;
 mod page;
 mod peers;
-mod pulse;
+mod request_timer;
 mod scrape;
-mod stopwatch;
-mod survey;
+mod snapshot;
+mod watchdog;
 
 pub use collector::Collector;
 pub use http::Endpoint;
 pub use monitor::Monitor;
-pub use stopwatch::{Answered, Stopwatch};
-pub use survey::Survey;
+pub use request_timer::{Answered, RequestTimer};
+pub use snapshot::Snapshot;

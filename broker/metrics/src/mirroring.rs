@@ -7,12 +7,12 @@ use ringlog_metadata::Image;
 
 use super::catalog as metric;
 use super::page::{Page, label};
-use super::survey::Survey;
+use super::snapshot::Snapshot;
 
-pub(super) fn add_copies(page: &mut Page, survey: &Survey) {
+pub(super) fn add_copies(page: &mut Page, snapshot: &Snapshot) {
     let mut problems = BTreeMap::<_, usize>::new();
-    for (link, copy) in survey.copies() {
-        let Some(topic) = survey.image.topic_by_id(copy.key.topic_id) else { continue };
+    for (link, copy) in snapshot.copies() {
+        let Some(topic) = snapshot.image.topic_by_id(copy.key.topic_id) else { continue };
         let labels = [&label(link), &label(&topic.name), &label(copy.key.index)];
         page.add(metric::MIRROR_LAG, labels, copy.lag_records);
         page.add(metric::MIRROR_LAG_SECONDS, labels, copy.lag_ms as f64 / 1e3);

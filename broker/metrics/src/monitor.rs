@@ -17,8 +17,8 @@ use ringlog_shard::Mailbox;
 
 use super::collector::Collector;
 use super::page::{Page, label};
-use super::pulse::{Pulse, STUCK_AFTER};
-use super::survey::Survey;
+use super::snapshot::Snapshot;
+use super::watchdog::{STUCK_AFTER, Watchdog};
 use super::{catalog as metric, host, scrape};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -29,12 +29,12 @@ pub struct Monitor {
     directories: Vec<PathBuf>,
     started_ms: i64,
     /// Set once the shards have opened their logs, and the listeners accept.
-    pulse: OnceLock<Pulse>,
+    watchdog: OnceLock<Watchdog>,
     is_stopping: AtomicBool,
 }
 
 /// Why not, in words for whoever probes.
-pub(super) type Verdict = Result<(), String>;
+pub(super) type ProbeResult = Result<(), String>;
 
 impl Monitor {
     pub fn new(config: Arc<BrokerConfig>, dirs: &DataDirs, controller: ControllerHandle) -> Self {
@@ -43,7 +43,7 @@ impl Monitor {
             controller,
             directories: dirs.paths().map(PathBuf::from).collect(),
             started_ms: now_ms(),
-            pulse: OnceLock::new(),
+            watchdog: OnceLock::new(),
             is_stopping: AtomicBool::new(false),
         }
     }
@@ -53,7 +53,7 @@ impl Monitor {
     }
 
     pub fn watch(&self, collectors: Vec<Mailbox<Collector>>) {
-        self.pulse.get_or_init(|| Pulse::new(collectors));
+        self.watchdog.get_or_init(|| Watchdog::new(collectors));
     }
 
     pub fn begin_stopping(&self) {
@@ -63,32 +63,32 @@ impl Monitor {
     /// Fails only if the node is stuck, and so never while logs are being opened or closed. A full disk is only
     /// remarked on, since the node must run to be emptied.
     pub(super) fn health(&self) -> Result<Option<String>, String> {
-        let verdict = self.status().and_then(|standing| {
-            check_disk(&standing).and_then(|()| check_shards(&self.stuck()))?;
-            Ok((standing.disk != DiskState::Sound).then(|| format!("the disk {}", standing.disk)))
+        let result = self.status().and_then(|status| {
+            check_disk(&status).and_then(|()| check_shards(&self.stuck()))?;
+            Ok((status.disk != DiskState::Sound).then(|| format!("the disk {}", status.disk)))
         });
-        verdict.or_else(|cause| if self.is_stopping.load(Relaxed) { Ok(None) } else { Err(cause) })
+        result.or_else(|cause| if self.is_stopping.load(Relaxed) { Ok(None) } else { Err(cause) })
     }
 
-    pub(super) fn readiness(&self) -> Verdict {
+    pub(super) fn readiness(&self) -> ProbeResult {
         self.check_ready(&self.status(), &self.stuck())
     }
 
     pub(super) fn scrape(&self) -> String {
         let mut page = Page::new(self.config.monitoring.max_series);
-        let (standing, stuck) = (self.status(), self.stuck());
-        page.add(metric::READY, [], self.check_ready(&standing, &stuck).is_ok());
-        if let Ok(standing) = &standing {
-            scrape::add_standing(&mut page, self.config.node_id, standing);
+        let (status, stuck) = (self.status(), self.stuck());
+        page.add(metric::READY, [], self.check_ready(&status, &stuck).is_ok());
+        if let Ok(status) = &status {
+            scrape::add_quorum_status(&mut page, self.config.node_id, status);
         }
         for (index, &is_stuck) in stuck.iter().enumerate() {
             page.add(metric::SHARD_STUCK, [&label(index)], is_stuck);
         }
-        let shards = self.pulse().filter(|_| !stuck.contains(&true));
-        if let Some(survey) = shards.and_then(|shards| Survey::take(&shards.mailboxes)) {
-            scrape::add_survey(&mut page, &survey);
+        let shards = self.watchdog().filter(|_| !stuck.contains(&true));
+        if let Some(snapshot) = shards.and_then(|shards| Snapshot::take(&shards.mailboxes)) {
+            scrape::add_snapshot(&mut page, &snapshot);
         }
-        scrape::add_incidents(&mut page);
+        scrape::add_error_counters(&mut page);
         self.directories.iter().for_each(|path| host::add_directory(&mut page, path));
         host::add_certificates(&mut page, &self.config);
         host::add_process(&mut page);
@@ -96,19 +96,19 @@ impl Monitor {
         page.into_text()
     }
 
-    fn pulse(&self) -> Option<&Pulse> {
-        self.pulse.get().filter(|_| !self.is_stopping.load(Relaxed))
+    fn watchdog(&self) -> Option<&Watchdog> {
+        self.watchdog.get().filter(|_| !self.is_stopping.load(Relaxed))
     }
 
     fn stuck(&self) -> Vec<bool> {
-        self.pulse().map(Pulse::stuck).unwrap_or_default()
+        self.watchdog().map(Watchdog::stuck).unwrap_or_default()
     }
 
     fn status(&self) -> Result<QuorumStatus, String> {
         let deadline = Instant::now() + STUCK_AFTER;
         while !self.is_stopping.load(Relaxed) {
             match self.controller.status().recv_deadline(deadline) {
-                Ok(standing) => return Ok(standing),
+                Ok(status) => return Ok(status),
                 // Its queue is full, which a thread that is only busy soon mends.
                 Err(_) if Instant::now() < deadline => thread::sleep(RETRY_PAUSE),
                 Err(_) => return Err("the metadata quorum's thread is stuck".to_owned()),
@@ -117,24 +117,28 @@ impl Monitor {
         Err("the node is stopping".to_owned())
     }
 
-    fn check_ready(&self, standing: &Result<QuorumStatus, String>, stuck: &[bool]) -> Verdict {
-        check_disk(standing.as_ref()?)?;
-        check_place(&self.config, standing.as_ref()?, self.pulse.get().is_some())?;
+    fn check_ready(&self, status: &Result<QuorumStatus, String>, stuck: &[bool]) -> ProbeResult {
+        check_disk(status.as_ref()?)?;
+        check_membership(&self.config, status.as_ref()?, self.watchdog.get().is_some())?;
         check_shards(stuck)
     }
 }
 
-fn check_place(config: &BrokerConfig, standing: &QuorumStatus, has_opened_logs: bool) -> Verdict {
-    let cause = if !standing.is_serving {
+fn check_membership(
+    config: &BrokerConfig,
+    status: &QuorumStatus,
+    has_opened_logs: bool,
+) -> ProbeResult {
+    let cause = if !status.is_serving {
         "the node has not joined its cluster"
     } else if !config.quorum.is_broker() {
         // A broker's session outlasts an election. A controller has none.
-        return standing.leader.map(drop).ok_or_else(|| "there is no active controller".to_owned());
+        return status.leader.map(drop).ok_or_else(|| "there is no active controller".to_owned());
     } else if !has_opened_logs {
         "the node is opening its logs"
-    } else if !standing.image.is_active(config.node_id) {
+    } else if !status.image.is_active(config.node_id) {
         "the node is fenced"
-    } else if !standing.has_session {
+    } else if !status.has_session {
         "no controller has answered the node for broker.session.timeout.ms"
     } else {
         return Ok(());
@@ -142,11 +146,11 @@ fn check_place(config: &BrokerConfig, standing: &QuorumStatus, has_opened_logs: 
     Err(cause.to_owned())
 }
 
-fn check_disk(QuorumStatus { disk, .. }: &QuorumStatus) -> Verdict {
+fn check_disk(QuorumStatus { disk, .. }: &QuorumStatus) -> ProbeResult {
     if disk.stops_service() { Err(format!("the disk {disk}")) } else { Ok(()) }
 }
 
-fn check_shards(stuck: &[bool]) -> Verdict {
+fn check_shards(stuck: &[bool]) -> ProbeResult {
     stuck
         .iter()
         .position(|&is_stuck| is_stuck)
@@ -165,12 +169,12 @@ mod tests {
     #[test]
     fn a_broker_is_ready_only_while_it_is_unfenced_and_has_opened_its_logs() {
         let config = Config::from_settings([("node.id", "1")]).unwrap().broker;
-        let verdict = |fenced, has_opened_logs| {
+        let result = |fenced, has_opened_logs| {
             let mut image = Image::empty(config.clone());
             image
                 .apply(&Record::Broker(Broker { id: NodeId(1), fenced, ..Default::default() }))
                 .unwrap();
-            let standing = QuorumStatus {
+            let status = QuorumStatus {
                 leader: None,
                 term: 1,
                 is_active_controller: false,
@@ -179,10 +183,10 @@ mod tests {
                 disk: DiskState::Sound,
                 image,
             };
-            check_place(&config, &standing, has_opened_logs)
+            check_membership(&config, &status, has_opened_logs)
         };
-        assert_eq!(verdict(false, true), Ok(()));
-        assert_eq!(verdict(true, true).unwrap_err(), "the node is fenced");
-        assert_eq!(verdict(false, false).unwrap_err(), "the node is opening its logs");
+        assert_eq!(result(false, true), Ok(()));
+        assert_eq!(result(true, true).unwrap_err(), "the node is fenced");
+        assert_eq!(result(false, false).unwrap_err(), "the node is opening its logs");
     }
 }

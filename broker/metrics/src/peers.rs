@@ -17,7 +17,7 @@ use ringlog_shard::{Mailbox, PeerPool};
 use super::collector::Collector;
 
 /// A node that is silent for this long must not cost a scrape all else that it has.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A leader answers a request in one turn.
 const PARTITIONS_PER_REQUEST: usize = 256;
@@ -32,7 +32,7 @@ pub(super) fn end_offsets(
     mailbox: &Mailbox<Collector>,
 ) -> Vec<(PartitionKey, Offset)> {
     let (sender, responses) = flume::unbounded();
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     for (node_id, keys) in wanted {
         let keys = Vec::from_iter(keys);
         let requests =

@@ -1,4 +1,4 @@
-//! From what the quorum, the shards and the counts of incidents say, to series.
+//! From what the quorum, the shards and the error counters say, to series.
 
 use std::collections::BTreeMap;
 
@@ -10,18 +10,18 @@ use ringlog_shard::Latencies;
 
 use super::lag::GroupLag;
 use super::page::{Page, label};
-use super::survey::{ShardSurvey, Survey, TopicSurvey};
+use super::snapshot::{ShardSnapshot, Snapshot, TopicSnapshot};
 use super::{catalog as metric, mirroring};
 
-pub(super) fn add_standing(page: &mut Page, node_id: NodeId, standing: &QuorumStatus) {
-    let image = &standing.image;
+pub(super) fn add_quorum_status(page: &mut Page, node_id: NodeId, status: &QuorumStatus) {
+    let image = &status.image;
     let (cluster_id, version) = (label(image.cluster_id_text()), label(env!("CARGO_PKG_VERSION")));
     page.add(metric::NODE, [&label(node_id), &cluster_id, &version], true);
-    page.add(metric::CONTROLLER_ACTIVE, [], standing.is_active_controller);
-    page.add(metric::CONTROLLER_KNOWN, [], standing.leader.is_some());
-    page.add(metric::CONTROLLER_TERM, [], standing.term);
+    page.add(metric::CONTROLLER_ACTIVE, [], status.is_active_controller);
+    page.add(metric::CONTROLLER_KNOWN, [], status.leader.is_some());
+    page.add(metric::CONTROLLER_TERM, [], status.term);
     page.add(metric::METADATA_VERSION, [], image.version());
-    if !standing.is_active_controller {
+    if !status.is_active_controller {
         return;
     }
     let state_of = |broker: &Broker| match broker {
@@ -40,8 +40,8 @@ pub(super) fn add_standing(page: &mut Page, node_id: NodeId, standing: &QuorumSt
     mirroring::add_links(page, image);
 }
 
-pub(super) fn add_incidents(page: &mut Page) {
-    for (metric, incident) in [
+pub(super) fn add_error_counters(page: &mut Page) {
+    for (metric, counter) in [
         (metric::FAILED_AUTHENTICATIONS, ErrorCounter::FailedAuthentication),
         (metric::DENIALS, ErrorCounter::Denial),
         (metric::THROTTLINGS, ErrorCounter::Throttling),
@@ -50,21 +50,21 @@ pub(super) fn add_incidents(page: &mut Page) {
         (metric::DAMAGED_LOGS, ErrorCounter::Damage),
         (metric::STORAGE_ERRORS, ErrorCounter::StorageError),
     ] {
-        page.add(metric, [], incident.total());
+        page.add(metric, [], counter.total());
     }
 }
 
-pub(super) fn add_survey(page: &mut Page, survey: &Survey) {
-    add_shards(page, &survey.shards);
-    add_requests(page, &survey.shards);
-    add_topics(page, survey);
-    add_replicas(page, &survey.shards, &survey.image);
-    add_groups(page, &survey.groups);
-    mirroring::add_copies(page, survey);
-    page.add(metric::UNLOADED_COORDINATORS, [], survey.unloaded_coordinators);
+pub(super) fn add_snapshot(page: &mut Page, snapshot: &Snapshot) {
+    add_shards(page, &snapshot.shards);
+    add_requests(page, &snapshot.shards);
+    add_topics(page, snapshot);
+    add_replicas(page, &snapshot.shards, &snapshot.image);
+    add_groups(page, &snapshot.groups);
+    mirroring::add_copies(page, snapshot);
+    page.add(metric::UNLOADED_COORDINATORS, [], snapshot.unloaded_coordinators);
 }
 
-fn add_shards(page: &mut Page, shards: &[ShardSurvey]) {
+fn add_shards(page: &mut Page, shards: &[ShardSnapshot]) {
     for (index, shard) in shards.iter().enumerate() {
         let labels = [&label(index)];
         page.add(metric::SHARD_CPU, labels, shard.cpu.as_secs_f64());
@@ -75,18 +75,18 @@ fn add_shards(page: &mut Page, shards: &[ShardSurvey]) {
         page.add(metric::SHARD_REPLICAS, labels, shard.replicas.len());
         page.add(metric::SHARD_LEADERS, labels, shard.leaders());
     }
-    let sum = |of: fn(&ShardSurvey) -> u64| shards.iter().map(of).sum::<u64>();
+    let sum = |of: fn(&ShardSnapshot) -> u64| shards.iter().map(of).sum::<u64>();
     page.add(metric::REPLICATED_IN, [], sum(|shard| shard.counts.replicated_in_bytes));
     page.add(metric::REPLICATED_OUT, [], sum(|shard| shard.counts.replicated_out_bytes));
-    let failed = |shard: &ShardSurvey| {
+    let failed = |shard: &ShardSnapshot| {
         (shard.failed_replicas + shard.replicas.iter().filter(|it| it.is_poisoned).count()) as u64
     };
     page.add(metric::FAILED_REPLICAS, [], sum(failed));
 }
 
-fn add_requests(page: &mut Page, shards: &[ShardSurvey]) {
+fn add_requests(page: &mut Page, shards: &[ShardSnapshot]) {
     let (mut requests, mut errors) = (BTreeMap::<_, Latencies>::new(), BTreeMap::<_, u64>::new());
-    for ShardSurvey { counts, .. } in shards {
+    for ShardSnapshot { counts, .. } in shards {
         counts.requests.iter().for_each(|(api, it)| requests.entry(api).or_default().add(it));
         counts.errors.iter().for_each(|(key, count)| *errors.entry(key).or_default() += count);
     }
@@ -98,20 +98,20 @@ fn add_requests(page: &mut Page, shards: &[ShardSurvey]) {
     }
 }
 
-fn add_topics(page: &mut Page, survey: &Survey) {
-    for (name, TopicSurvey { traffic, .. }) in &survey.topics {
+fn add_topics(page: &mut Page, snapshot: &Snapshot) {
+    for (name, TopicSnapshot { traffic, .. }) in &snapshot.topics {
         let labels = [&label(name)];
         page.add(metric::APPENDED_BYTES, labels, traffic.appended.bytes);
         page.add(metric::APPENDED_RECORDS, labels, traffic.appended.records);
         page.add(metric::FETCHED_BYTES, labels, traffic.fetched.bytes);
         page.add(metric::FETCHED_RECORDS, labels, traffic.fetched.records);
     }
-    let sum = |of: fn(&TopicSurvey) -> usize| survey.topics.values().map(of).sum::<usize>();
+    let sum = |of: fn(&TopicSnapshot) -> usize| snapshot.topics.values().map(of).sum::<usize>();
     page.add(metric::UNDER_REPLICATED, [], sum(|topic| topic.under_replicated));
     page.add(metric::UNDER_MIN_ISR, [], sum(|topic| topic.under_min_isr));
 }
 
-fn add_replicas(page: &mut Page, shards: &[ShardSurvey], image: &Image) {
+fn add_replicas(page: &mut Page, shards: &[ShardSnapshot], image: &Image) {
     for replica in shards.iter().flat_map(|shard| &shard.replicas) {
         let Some(topic) = image.topic_by_id(replica.key.topic_id) else { continue };
         let labels = [&label(&topic.name), &label(replica.key.index)];

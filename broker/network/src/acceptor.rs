@@ -17,8 +17,8 @@ use ringlog_common::log_limited;
 use ringlog_config::{BrokerConfig, Listener};
 use ringlog_shard::{Mailbox, Node};
 
-use super::network::{Arrival, Network};
-use super::seats::{Door, Hall};
+use super::connection_quotas::{ConnectionQuotas, ListenerQuota};
+use super::network::{IncomingConnection, Network};
 
 /// The pause after a failed accept. The usual cause, no descriptor left, does not pass at once.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -68,15 +68,15 @@ impl Acceptor {
         socket: TcpListener,
         listener: Listener,
         node: Arc<Node>,
-        hall: &Arc<Hall>,
+        quotas: &Arc<ConnectionQuotas>,
         shards: Vec<Mailbox<Network>>,
     ) -> io::Result<Self> {
         let socket = Arc::new(socket);
         let accepting = socket.clone();
-        let door = Door::new(&listener, &node, hall);
-        let thread = thread::Builder::new()
-            .name("acceptor".to_owned())
-            .spawn(move || accept(&accepting, &Arc::new(listener), &node, &door, &shards))?;
+        let listener_quota = ListenerQuota::new(&listener, &node, quotas);
+        let thread = thread::Builder::new().name("acceptor".to_owned()).spawn(move || {
+            accept(&accepting, &Arc::new(listener), &node, &listener_quota, &shards)
+        })?;
         Ok(Self { socket, thread: Some(thread) })
     }
 }
@@ -93,7 +93,7 @@ fn accept(
     socket: &TcpListener,
     listener: &Arc<Listener>,
     node: &Node,
-    door: &Door,
+    listener_quota: &ListenerQuota,
     shards: &[Mailbox<Network>],
 ) {
     let mut turns = shards.iter().cycle();
@@ -102,10 +102,12 @@ fn accept(
             // The shards may be stuck on a disk that hangs, and a client that is turned away asks another broker.
             Ok(_) if node.controller.is_cut_off() => {}
             Ok((stream, peer)) => {
-                let Some(arrival) = admit(stream, peer, listener, door) else { continue };
-                thread::sleep(door.pause());
+                let Some(incoming) = admit(stream, peer, listener, listener_quota) else {
+                    continue;
+                };
+                thread::sleep(listener_quota.pause());
                 let mailbox = turns.next().expect("there is at least one shard");
-                mailbox.post(|network| network.take_in(arrival));
+                mailbox.post(|network| network.register(incoming));
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
             Err(error) => {
@@ -120,19 +122,19 @@ fn admit(
     stream: TcpStream,
     peer: SocketAddr,
     listener: &Arc<Listener>,
-    door: &Door,
-) -> Option<Arrival> {
+    listener_quota: &ListenerQuota,
+) -> Option<IncomingConnection> {
     let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
     let refuse = |limit| {
         ErrorCounter::RefusedConnection.increment();
         log_limited!(warn, "refused a connection from {peer}: {limit} is reached");
     };
-    let seat = door.seat(peer.ip()).map_err(refuse).ok()?;
-    Some(Arrival {
+    let permit = listener_quota.acquire(peer.ip()).map_err(refuse).ok()?;
+    Some(IncomingConnection {
         stream,
         session: None,
         client: Client::new(listener.clone(), peer),
         partial: BytesMut::new(),
-        seat,
+        permit,
     })
 }

@@ -9,15 +9,15 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use futures_lite::future::poll_once;
-use ringlog_api::{Client, Outbox, Piece, Respond, Services, Work};
-use ringlog_metrics::Stopwatch;
+use ringlog_api::{Chunk, Client, Respond, SendBuffer, Services, Work};
+use ringlog_metrics::RequestTimer;
 use ringlog_runtime::{sleep_until, yield_now};
 use ringlog_shard::Shard;
 
+use super::channel::{Channel, Waiting};
+use super::disconnect::Disconnect;
 use super::encrypted;
-use super::hangup::Hangup;
-use super::inbox::{Frames, Inbox, SharedBuffer};
-use super::link::{Link, Waiting};
+use super::frame_reader::{FrameReader, Frames, SharedBuffer};
 
 /// The most requests of one connection whose work overlaps. It bounds the shards' queues.
 const IN_FLIGHT_MAX: usize = 256;
@@ -37,49 +37,49 @@ enum InFlight {
 pub(super) struct Connection {
     shard: Rc<Shard>,
     services: Rc<Services>,
-    link: Rc<Link>,
+    channel: Rc<Channel>,
     client: Rc<Client>,
     in_flight: VecDeque<InFlight>,
-    outbox: Outbox,
-    stopwatch: Stopwatch,
+    send_buffer: SendBuffer,
+    timer: RequestTimer,
 }
 
 impl Connection {
-    pub(super) fn new(services: Rc<Services>, link: Rc<Link>, client: Rc<Client>) -> Self {
-        let stopwatch = Stopwatch::new(services.shard.clone());
+    pub(super) fn new(services: Rc<Services>, channel: Rc<Channel>, client: Rc<Client>) -> Self {
+        let timer = RequestTimer::new(services.shard.clone());
         Self {
             shard: services.shard.clone(),
             services,
-            link,
+            channel,
             client,
-            stopwatch,
+            timer,
             in_flight: VecDeque::new(),
-            outbox: Outbox::default(),
+            send_buffer: SendBuffer::default(),
         }
     }
 
     /// Serves requests until the connection ends, or names a shard that would serve it better.
     pub(super) async fn serve(
         mut self,
-        inbox: &mut Inbox,
+        reader: &mut FrameReader,
         shared: &SharedBuffer,
-    ) -> Result<usize, Hangup> {
-        while !self.link.is_evicted() {
+    ) -> Result<usize, Disconnect> {
+        while !self.channel.is_evicted() {
             if self.client.is_follower(&self.shard) {
-                self.link.account.allow_for_follower();
+                self.channel.account.allow_for_follower();
             }
-            inbox.limit_frames(self.watch_login());
-            let frames = inbox.receive(&self.link, shared).await?;
-            self.stopwatch.received(frames.size_bytes());
+            reader.limit_frames(self.watch_login());
+            let frames = reader.receive(&self.channel, shared).await?;
+            self.timer.received(frames.size_bytes());
             let admitted = self.admit(frames).await;
             // Requests ahead of a bad one are still answered.
             let finished = self.finish().await;
-            self.link.account.release_all_but(inbox.partial_bytes());
+            self.channel.account.release_all_but(reader.partial_bytes());
             self.send().await?;
             admitted.and(finished)?;
             if self.client.login.has_failed() {
                 break;
-            } else if let Some(end) = self.client.pacing.take_mute() {
+            } else if let Some(end) = self.client.quota.take_mute() {
                 self.stay_mute(end).await?;
             }
             match self.client.favourite_shard() {
@@ -87,13 +87,13 @@ impl Connection {
                 _ => yield_now().await,
             }
         }
-        Err(Hangup::Closed)
+        Err(Disconnect::Closed)
     }
 
-    async fn admit(&mut self, frames: Frames) -> Result<(), Hangup> {
+    async fn admit(&mut self, frames: Frames) -> Result<(), Disconnect> {
         for frame in frames {
             self.watch_login();
-            if let Some(end) = self.client.pacing.take_mute() {
+            if let Some(end) = self.client.quota.take_mute() {
                 self.stay_mute(end).await?;
             }
             let ringlog_api::Admitted { mut work, overlaps } =
@@ -120,7 +120,7 @@ impl Connection {
 
     /// Starts or ends the deadline for a login, and returns how large a request may be meanwhile.
     fn watch_login(&self) -> usize {
-        let (config, deadline) = (self.shard.config(), &self.link.login_deadline);
+        let (config, deadline) = (self.shard.config(), &self.channel.login_deadline);
         let limits = self.client.login_limits(config);
         deadline
             .set(limits.map(|it| deadline.get().unwrap_or_else(|| Instant::now() + it.timeout)));
@@ -128,26 +128,28 @@ impl Connection {
     }
 
     /// The answers that say for how long go out first.
-    fn stay_mute(&mut self, end: Instant) -> impl Future<Output = Result<(), Hangup>> {
+    fn stay_mute(&mut self, end: Instant) -> impl Future<Output = Result<(), Disconnect>> {
         Box::pin(async move {
             self.finish().await?;
             self.send().await?;
-            self.link.unless_evicted(Waiting::Quota, sleep_until(end)).await
+            self.channel.unless_evicted(Waiting::Quota, sleep_until(end)).await
         })
     }
 
     /// Waits for every started request, and gathers the answers in order.
-    async fn finish(&mut self) -> Result<(), Hangup> {
+    async fn finish(&mut self) -> Result<(), Disconnect> {
         // After a failure the later answers are dropped: sent, they would be out of order.
         let mut in_flight = std::mem::take(&mut self.in_flight);
         for request in in_flight.drain(..) {
             let answer = match request {
                 InFlight::Answered(answer) => answer,
-                InFlight::Working(work) => self.link.unless_evicted(Waiting::Answer, work).await?,
+                InFlight::Working(work) => {
+                    self.channel.unless_evicted(Waiting::Answer, work).await?
+                }
             };
-            let answered = answer.write(&mut self.outbox)?;
-            self.stopwatch.answered(answered, || self.client.is_follower(&self.shard));
-            if self.outbox.len() >= GATHERED_MAX_BYTES {
+            let answered = answer.write(&mut self.send_buffer)?;
+            self.timer.answered(answered, || self.client.is_follower(&self.shard));
+            if self.send_buffer.len() >= GATHERED_MAX_BYTES {
                 self.send().await?;
                 yield_now().await;
             }
@@ -156,32 +158,32 @@ impl Connection {
         Ok(())
     }
 
-    async fn send(&mut self) -> Result<(), Hangup> {
-        self.stopwatch.sending(self.outbox.len());
-        let outcome = match self.link.stream.is_encrypted() {
-            true => encrypted::write(&self.shard, &self.link, &self.outbox).await,
-            false => write(&self.link, &self.outbox).await,
+    async fn send(&mut self) -> Result<(), Disconnect> {
+        self.timer.sending(self.send_buffer.len());
+        let outcome = match self.channel.stream.is_encrypted() {
+            true => encrypted::write(&self.shard, &self.channel, &self.send_buffer).await,
+            false => write(&self.channel, &self.send_buffer).await,
         };
-        self.outbox.clear();
+        self.send_buffer.clear();
         outcome
     }
 }
 
-async fn write(link: &Link, outbox: &Outbox) -> Result<(), Hangup> {
-    let socket = link.stream.socket();
-    for piece in outbox.pieces() {
-        link.waits_for(Waiting::Peer);
-        match piece {
-            Piece::Framing(bytes) => socket.write_prefix(bytes).await?,
-            Piece::Last(bytes) => socket.write_all(bytes).await?,
-            Piece::Records(range) => {
+async fn write(channel: &Channel, send_buffer: &SendBuffer) -> Result<(), Disconnect> {
+    let socket = channel.stream.socket();
+    for chunk in send_buffer.chunks() {
+        channel.waits_for(Waiting::Peer);
+        match chunk {
+            Chunk::Framing(bytes) => socket.write_prefix(bytes).await?,
+            Chunk::Last(bytes) => socket.write_all(bytes).await?,
+            Chunk::Records(range) => {
                 let mut sent_bytes = 0;
                 loop {
                     sent_bytes += range.send(socket, sent_bytes, SENDFILE_MAX_BYTES).await?;
                     if sent_bytes == range.len() {
                         break;
                     }
-                    link.waits_for(Waiting::Peer);
+                    channel.waits_for(Waiting::Peer);
                     yield_now().await;
                 }
             }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_lock::Semaphore;
-use ringlog_api::{Client, Outbox, Piece};
+use ringlog_api::{Chunk, Client, SendBuffer};
 use ringlog_authorizer::Principal;
 use ringlog_config::ListenerTls;
 use ringlog_runtime::{TLS_CHUNK_BYTES, timeout, yield_now};
 use ringlog_shard::Shard;
 
-use super::hangup::Hangup;
-use super::link::{Link, Waiting};
+use super::channel::{Channel, Waiting};
+use super::disconnect::Disconnect;
 
 /// For the whole handshake. It is as long as Kafka's clients wait for a connection at first.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,27 +35,27 @@ impl Handshakes {
         Self(Semaphore::new(STEPS_IN_FLIGHT_MAX))
     }
 
-    /// Starts TLS on `link`, and returns whom the certificate stands for, unless a login will say that.
+    /// Starts TLS on `channel`, and returns whom the certificate stands for, unless a login will say that.
     pub(super) async fn accept(
         &self,
         shard: &Shard,
-        link: &Link,
+        channel: &Channel,
         client: &Client,
         tls: &Arc<ListenerTls>,
-    ) -> Result<Principal, Hangup> {
+    ) -> Result<Principal, Disconnect> {
         let handshake = async {
             let tls = tls.clone();
             let session = self.run(shard, move || tls.server.accept()).await?;
-            link.stream.secure(session, |step| self.run(shard, step)).await
+            channel.stream.secure(session, |step| self.run(shard, step)).await
         };
-        let outcome = link.unless_evicted(Waiting::Peer, timeout(HANDSHAKE_TIMEOUT, handshake));
-        let outcome = outcome.await?.map_err(|_| Hangup::SlowHandshake(HANDSHAKE_TIMEOUT))?;
+        let outcome = channel.unless_evicted(Waiting::Peer, timeout(HANDSHAKE_TIMEOUT, handshake));
+        let outcome = outcome.await?.map_err(|_| Disconnect::SlowHandshake(HANDSHAKE_TIMEOUT))?;
         let Some(subject) = outcome?.filter(|_| !client.listener.protocol.uses_sasl()) else {
             return Ok(Principal::anonymous());
         };
         match tls.principal_rules.user_of(&subject) {
             Some(user) => Ok(Principal::user(&user)),
-            None => Err(Hangup::NoPrincipal(subject)),
+            None => Err(Disconnect::NoPrincipal(subject)),
         }
     }
 
@@ -69,50 +69,54 @@ impl Handshakes {
     }
 }
 
-/// A place in an outbox.
+/// A position in a send buffer.
 struct Cursor<'a, I> {
-    pieces: I,
-    piece: Option<Piece<'a>>,
-    /// How much of the piece lies behind.
+    chunks: I,
+    chunk: Option<Chunk<'a>>,
+    /// How much of the chunk lies behind.
     done_bytes: usize,
 }
 
-pub(super) async fn write(shard: &Shard, link: &Link, outbox: &Outbox) -> Result<(), Hangup> {
-    let mut pieces = outbox.pieces();
-    let mut cursor = Cursor { piece: pieces.next(), pieces, done_bytes: 0 };
-    while cursor.piece.is_some() {
-        link.waits_for(Waiting::Peer);
+pub(super) async fn write(
+    shard: &Shard,
+    channel: &Channel,
+    send_buffer: &SendBuffer,
+) -> Result<(), Disconnect> {
+    let mut chunks = send_buffer.chunks();
+    let mut cursor = Cursor { chunk: chunks.next(), chunks, done_bytes: 0 };
+    while cursor.chunk.is_some() {
+        channel.waits_for(Waiting::Peer);
         let unsent = PLAIN.with_borrow_mut(|plain| match cursor.gather(plain) {
             0 => Ok(None),
-            length => link.stream.encrypt_and_send(&plain[..length]).map(Some),
+            length => channel.stream.encrypt_and_send(&plain[..length]).map(Some),
         });
         let unsent = match unsent? {
             Some(unsent) => unsent,
-            None => link.stream.encrypt_and_send(&cursor.read_cold(shard).await?)?,
+            None => channel.stream.encrypt_and_send(&cursor.read_cold(shard).await?)?,
         };
-        link.stream.socket().write_all(&unsent).await?;
-        if cursor.piece.is_some() {
+        channel.stream.socket().write_all(&unsent).await?;
+        if cursor.chunk.is_some() {
             yield_now().await;
         }
     }
     Ok(())
 }
 
-impl<'a, I: Iterator<Item = Piece<'a>>> Cursor<'a, I> {
+impl<'a, I: Iterator<Item = Chunk<'a>>> Cursor<'a, I> {
     /// Fills `plain`, but stops at bytes that are not in the page cache. Returns how much it has filled.
     fn gather(&mut self, plain: &mut [u8]) -> usize {
         let mut filled = 0;
-        while let Some(piece) = &self.piece
+        while let Some(chunk) = &self.chunk
             && filled < plain.len()
         {
-            let count = (piece.len() - self.done_bytes).min(plain.len() - filled);
+            let count = (chunk.len() - self.done_bytes).min(plain.len() - filled);
             let room = &mut plain[filled..][..count];
-            match piece {
-                Piece::Framing(bytes) | Piece::Last(bytes) => {
+            match chunk {
+                Chunk::Framing(bytes) | Chunk::Last(bytes) => {
                     room.copy_from_slice(&bytes[self.done_bytes..][..count]);
                 }
-                Piece::Records(range) if range.try_read(self.done_bytes, room) => {}
-                Piece::Records(_) => break,
+                Chunk::Records(range) if range.try_read(self.done_bytes, room) => {}
+                Chunk::Records(_) => break,
             }
             filled += count;
             self.advance(count);
@@ -122,7 +126,7 @@ impl<'a, I: Iterator<Item = Piece<'a>>> Cursor<'a, I> {
 
     /// The fetch has warmed its ranges, but a slow reader gives the kernel time to evict them again.
     async fn read_cold(&mut self, shard: &Shard) -> io::Result<Vec<u8>> {
-        let Some(Piece::Records(range)) = self.piece else { return Ok(Vec::new()) };
+        let Some(Chunk::Records(range)) = self.chunk else { return Ok(Vec::new()) };
         let count = (range.len() - self.done_bytes).min(TLS_CHUNK_BYTES);
         let read = range.begin_read(self.done_bytes, count);
         self.advance(count);
@@ -131,8 +135,8 @@ impl<'a, I: Iterator<Item = Piece<'a>>> Cursor<'a, I> {
 
     fn advance(&mut self, count: usize) {
         self.done_bytes += count;
-        if self.piece.as_ref().is_some_and(|piece| piece.len() == self.done_bytes) {
-            (self.piece, self.done_bytes) = (self.pieces.next(), 0);
+        if self.chunk.as_ref().is_some_and(|chunk| chunk.len() == self.done_bytes) {
+            (self.chunk, self.done_bytes) = (self.chunks.next(), 0);
         }
     }
 }

@@ -1,15 +1,15 @@
 //! Client connections: accepting them, and on each shard reading requests and writing answers.
 
 mod acceptor;
-mod budget;
+mod channel;
 mod connection;
+mod connection_quotas;
+mod disconnect;
 mod encrypted;
-mod hangup;
-mod inbox;
-mod link;
+mod frame_reader;
+mod memory_pool;
 mod network;
-mod seats;
 
 pub use acceptor::{Acceptor, bind, bind_address};
+pub use connection_quotas::ConnectionQuotas;
 pub use network::Network;
-pub use seats::Hall;

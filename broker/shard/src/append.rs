@@ -17,8 +17,8 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::yield_now;
 use ringlog_storage::{AppendError, Appended, Error, FromOrigin, Log, Origin};
 
-use super::pending::{Held, Pending};
-use super::ticket::{Acks, AppendInfo, AppendResult, Ticket};
+use super::delayed_produce::{Acks, AppendInfo, AppendResult, DelayedProduce};
+use super::pending::{Pending, UnsyncedWrite};
 use super::{Answer, Partition, PartitionError, PartitionKey, Reply, Shard};
 
 /// Queues are written at once when they hold this much, while it is still in the core's cache.
@@ -34,19 +34,19 @@ const TURN: Duration = Duration::from_millis(1);
 impl Pending {
     /// Refuses the queued batches that the replica may not take as things stand.
     #[inline]
-    fn screen(&mut self, partition: &Partition, now_ms: i64) {
+    fn reject_unwritable(&mut self, partition: &Partition, now_ms: i64) {
         let replica = partition.replica();
-        let Err(denial) = replica.check_replicable() else { return };
+        let Err(error) = replica.check_replicable() else { return };
         let queued = std::mem::take(&mut self.batches).into_iter();
-        for (batch, claim) in queued.zip(std::mem::take(&mut self.claims)) {
-            if replica.is_writable() && matches!(claim.acks(), Acks::Leader) {
+        for (batch, status) in queued.zip(std::mem::take(&mut self.statuses)) {
+            if replica.is_writable() && matches!(status.acks(), Acks::Leader) {
                 self.batches.push(batch);
-                self.claims.push(claim);
+                self.statuses.push(status);
             } else {
                 if let (true, Ok(mut log)) = (replica.is_leader(), partition.log()) {
                     expect_again(&mut log, &batch, now_ms);
                 }
-                claim.settle(Err(denial.into()));
+                status.set_result(Err(error.into()));
             }
         }
     }
@@ -73,7 +73,7 @@ pub(super) struct Appends {
     partitions: RefCell<VecDeque<Rc<Partition>>>,
     queued_bytes: Cell<usize>,
     queued: Notify,
-    verdicts: RefCell<Vec<Result<Appended, AppendError>>>,
+    results: RefCell<Vec<Result<Appended, AppendError>>>,
 }
 
 /// When a turn of writing began, by each of the clocks.
@@ -136,14 +136,14 @@ impl Shard {
         acks: Acks,
         reply: Reply<Vec<AppendResult>>,
     ) {
-        let ticket = Ticket::new(batches.len(), acks, reply);
+        let produce = DelayedProduce::new(batches.len(), acks, reply);
         let mut queued_bytes = self.appends.queued_bytes.get();
-        for (place, (key, bytes, origin)) in batches.enumerate() {
-            let claim = ticket.claim(place);
+        for (position, (key, bytes, origin)) in batches.enumerate() {
+            let status = produce.status(position);
             let partition = match self.partition(key) {
                 Ok(partition) if !partition.is_read_only.get() => partition,
                 refused => {
-                    claim.settle(Err(refused.err().unwrap_or(PartitionError::ReadOnly)));
+                    status.set_result(Err(refused.err().unwrap_or(PartitionError::ReadOnly)));
                     continue;
                 }
             };
@@ -153,7 +153,7 @@ impl Shard {
             }
             queued_bytes += bytes.len();
             pending.batches.push(FromOrigin { bytes, origin });
-            pending.claims.push(claim);
+            pending.statuses.push(status);
         }
         self.appends.queued_bytes.set(queued_bytes);
         if queued_bytes < QUEUED_MAX_BYTES || !self.write_queues() {
@@ -182,13 +182,13 @@ impl Shard {
             if pending.is_paused {
                 continue;
             }
-            pending.screen(&partition, turn.wall_ms);
+            pending.reject_unwritable(&partition, turn.wall_ms);
             if let (false, Ok(mut log)) = (pending.batches.is_empty(), partition.log()) {
                 self.write_queue(&partition, &mut log, pending, turn);
             }
             if pending.batches.is_empty() {
                 pending.batches.shrink_to(KEPT_QUEUE_LENGTH);
-                pending.claims.shrink_to(KEPT_QUEUE_LENGTH);
+                pending.statuses.shrink_to(KEPT_QUEUE_LENGTH);
             } else {
                 partitions.push_back(partition.clone());
             }
@@ -207,40 +207,40 @@ impl Shard {
         turn: Turn,
     ) {
         let replica = &mut *partition.replica.borrow_mut();
-        let verdicts = &mut *self.appends.verdicts.borrow_mut();
+        let results = &mut *self.appends.results.borrow_mut();
         let (first_offset, epoch) = (log.end_offset(), replica.leader_epoch());
-        let Pending { batches, claims, held, .. } = pending;
+        let Pending { batches, statuses, unsynced, .. } = pending;
         let (size_before, has_time) = (log.size_bytes(), || turn.has_time());
-        log.append_while(&mut self.workspace(), batches, epoch, turn.wall_ms, verdicts, has_time);
-        let (count, offsets) = (verdicts.len(), first_offset..log.end_offset());
+        log.append_while(&mut self.workspace(), batches, epoch, turn.wall_ms, results, has_time);
+        let (count, offsets) = (results.len(), first_offset..log.end_offset());
         batches.drain(..count);
         self.count_appended(partition, log.size_bytes() - size_before, &offsets);
 
-        let needs_sync = verdicts.iter().any(Result::is_ok) && log.acknowledgement_needs_sync();
-        for (claim, verdict) in claims.iter().zip(verdicts.drain(..)) {
-            if let Err(AppendError::Storage(error)) = &verdict {
+        let needs_sync = results.iter().any(Result::is_ok) && log.acknowledgement_needs_sync();
+        for (status, result) in statuses.iter().zip(results.drain(..)) {
+            if let Err(AppendError::Storage(error)) = &result {
                 partition.report_failed_append(error);
                 partition.resign(replica);
-                self.heed_error(partition, error);
+                self.handle_log_error(partition, error);
             }
-            claim.settle(verdict.map_err(PartitionError::from).map(|appended| AppendInfo {
+            status.set_result(result.map_err(PartitionError::from).map(|appended| AppendInfo {
                 base_offset: appended.base_offset,
                 log_append_time_ms: appended.log_append_time_ms,
                 log_start_offset: log.start_offset(),
             }));
         }
-        if needs_sync && held.is_empty() {
-            self.start_holding(partition, replica, first_offset);
+        if needs_sync && unsynced.is_empty() {
+            self.start_syncing(partition, replica, first_offset);
         }
         replica.appended(offsets.clone(), turn.steady_ms);
         if !offsets.is_empty() {
-            partition.followers.borrow_mut().rouse(partition.key);
+            partition.followers.borrow_mut().wake(partition.key);
         }
-        let claims = claims.drain(..count);
+        let statuses = statuses.drain(..count);
         if needs_sync {
-            held.push_back(Held { offsets, claims: claims.collect() });
+            unsynced.push_back(UnsyncedWrite { offsets, statuses: statuses.collect() });
         } else {
-            partition.unreplicated.borrow_mut().add(claims, offsets.end, replica, turn.steady_ms);
+            partition.purgatory.borrow_mut().add(statuses, offsets.end, replica, turn.steady_ms);
         }
         self.follow_up(partition, replica, log);
     }
@@ -252,7 +252,7 @@ impl Shard {
         bytes: u64,
         offsets: &Range<Offset>,
     ) {
-        self.meter.count(|counts| {
+        self.metrics.count(|counts| {
             let appended = &mut counts.topic(partition.key.topic_id).appended;
             appended.add(bytes, offsets.end.0.abs_diff(offsets.start.0));
         });
@@ -268,7 +268,7 @@ impl Shard {
         batches: &[u8],
     ) -> Result<(), PartitionError> {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
-        let Pending { held, is_paused, .. } = &mut *partition.pending.borrow_mut();
+        let Pending { unsynced, is_paused, .. } = &mut *partition.pending.borrow_mut();
         replica.check_replicable()?;
         if replica.leader_epoch() != leader_epoch || !partition.is_read_only.get() {
             return Err(ReplicaError::FencedEpoch.into());
@@ -286,13 +286,14 @@ impl Shard {
         if !offsets.is_empty() {
             self.count_appended(partition, log.size_bytes() - size_before, &offsets);
             if log.acknowledgement_needs_sync() {
-                if held.is_empty() {
-                    self.start_holding(partition, replica, first_offset);
+                if unsynced.is_empty() {
+                    self.start_syncing(partition, replica, first_offset);
                 }
-                held.push_back(Held { offsets: offsets.clone(), claims: Vec::new() });
+                unsynced
+                    .push_back(UnsyncedWrite { offsets: offsets.clone(), statuses: Vec::new() });
             }
             replica.appended(offsets, self.steady_ms());
-            partition.followers.borrow_mut().rouse(partition.key);
+            partition.followers.borrow_mut().wake(partition.key);
         }
         self.follow_up(partition, replica, log);
         Ok(appended?)

@@ -64,9 +64,9 @@ impl Failures {
 }
 
 impl Shard {
-    /// Checks a `range` that was found at `offset` and is to be lent, or adds it to `checks`, unless it needs none.
+    /// Checks a `range` that was found at `offset` and is to be pinned, or adds it to `checks`, unless it needs none.
     #[inline]
-    pub(super) fn check_loan(
+    pub(super) fn check_pinned(
         &self,
         (partition, log): (&Rc<Partition>, &mut Log),
         (offset, range): (Offset, &FileRange),
@@ -121,13 +121,13 @@ impl Shard {
     ) -> Result<(), PartitionError> {
         let is_sound = outcome.is_ok();
         let finished = partition.log()?.finish_check(check, outcome);
-        self.heed(partition, finished.map_err(PartitionError::from))?;
+        self.check_for_damage(partition, finished.map_err(PartitionError::from))?;
         if is_sound { Ok(()) } else { Err(Error::Cancelled.into()) }
     }
 
     /// Shows `look`, on another thread, the checked batches from the one that holds `offset`: as many as fit in
     /// `max_bytes`, and at least one, that end below `limit_offset`, replicated or not. `None` if there are none.
-    pub async fn examine_below<T: Send + 'static>(
+    pub async fn read_verified_below<T: Send + 'static>(
         &self,
         partition: &Partition,
         (offset, limit_offset): (Offset, Offset),
@@ -141,7 +141,7 @@ impl Shard {
             };
             Ok(Some(log.begin_check(workspace, offset, &range)?))
         };
-        let Some(check) = self.heed(partition, begin())? else { return Ok(None) };
+        let Some(check) = self.check_for_damage(partition, begin())? else { return Ok(None) };
         let (seen, check) = self.blocking(move || (check.read().map(look), check)).await;
         match seen {
             Ok(seen) => Ok(Some(seen)),
@@ -149,7 +149,7 @@ impl Shard {
         }
     }
 
-    /// [`examine_below`](Self::examine_below) the end, for an offset that may be outside the log.
+    /// [`read_verified_below`](Self::read_verified_below) the end, for an offset that may be outside the log.
     pub async fn examine<T: Send + 'static>(
         &self,
         partition: &Partition,
@@ -158,7 +158,7 @@ impl Shard {
         look: impl FnOnce(&[u8]) -> T + Send + 'static,
     ) -> Result<Option<T>, PartitionError> {
         match self
-            .examine_below(partition, (offset, Offset::MAX), max_bytes, |bytes| look(&bytes))
+            .read_verified_below(partition, (offset, Offset::MAX), max_bytes, |bytes| look(&bytes))
             .await
         {
             Err(PartitionError::Storage(error)) if matches!(*error, Error::OutOfRange { .. }) => {

@@ -42,7 +42,7 @@ impl PartitionError {
             Self::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
             Self::Unauthorized(denied) => denied.code(),
             Self::ReadOnly => ErrorCode::POLICY_VIOLATION,
-            Self::Replica(denial) => match denial {
+            Self::Replica(error) => match error {
                 ReplicaError::NotLeader | ReplicaError::NotFollower => {
                     ErrorCode::NOT_LEADER_OR_FOLLOWER
                 }

@@ -3,12 +3,14 @@
 
 mod append;
 mod check;
+mod delayed_fetch;
+mod delayed_produce;
 mod error;
-mod feed;
-mod follow;
+mod follower_append;
+mod follower_fetch;
 mod log_ends;
 mod mailbox;
-mod meter;
+mod metrics;
 mod node;
 mod page_cache;
 mod partition;
@@ -18,13 +20,11 @@ mod pending;
 mod purgatory;
 mod read;
 mod reopen;
-mod roster;
-mod scatter;
+mod replica_manager;
+mod sharded_request;
 mod subscriptions;
 mod sync;
 mod throttle;
-mod ticket;
-mod watch;
 mod watermark;
 mod workers;
 
@@ -43,21 +43,21 @@ use ringlog_replica::Millis;
 use ringlog_runtime::spawn;
 use ringlog_storage::Workspace;
 
+pub use delayed_fetch::DelayedFetch;
+pub use delayed_produce::{Acks, AppendInfo};
 pub use error::PartitionError;
-pub use feed::{FollowerData, FollowerRead, FollowerReadResult};
-pub use follow::LeaderData;
+pub use follower_append::LeaderData;
+pub use follower_fetch::{FollowerData, FollowerRead, FollowerReadResult};
 pub use mailbox::{Answer, Mailbox, Mailboxes, Message, Reply, Sharded};
-pub use meter::{Counts, LATENCY_BOUNDS_US, Latencies, ShardMetrics, Traffic};
+pub use metrics::{Counts, LATENCY_BOUNDS_US, Latencies, ShardMetrics, Traffic};
 pub use node::Node;
 pub use partition::{Partition, log_view};
 pub use payload::{Payload, PinnedRange};
 pub use peers::PeerPool;
 pub use read::{Isolation, ListedOffset, OffsetSpec, ReadRequest, ReadResult};
-pub use scatter::Scatter;
-pub use subscriptions::FollowerSession;
+pub use sharded_request::ShardedRequest;
+pub use subscriptions::FollowerSubscriber;
 pub use throttle::ReplicationThrottle;
-pub use ticket::{Acks, AppendInfo};
-pub use watch::DelayedFetch;
 
 pub use ringlog_metadata::PartitionKey;
 
@@ -68,13 +68,13 @@ pub struct Shard {
     node: Arc<Node>,
     image: RefCell<Arc<Image>>,
     image_listeners: RefCell<Vec<ImageListener>>,
-    roster: roster::Roster,
+    replicas: replica_manager::ReplicaManager,
     appends: append::Appends,
-    unsettled: watermark::Unsettled,
+    active: watermark::ActivePartitions,
     check_budget: check::Budget,
-    meter: ShardMetrics,
+    metrics: ShardMetrics,
     started: Instant,
-    loans: Semaphore,
+    pinned_ranges: Semaphore,
     workspace: RefCell<Workspace>,
     stopping: Cell<bool>,
 }
@@ -92,13 +92,13 @@ impl Shard {
             mailboxes,
             image: RefCell::new(Arc::new(image.clone())),
             image_listeners: RefCell::default(),
-            roster: roster::Roster::default(),
+            replicas: replica_manager::ReplicaManager::default(),
             appends: append::Appends::default(),
-            unsettled: watermark::Unsettled::default(),
+            active: watermark::ActivePartitions::default(),
             check_budget: check::Budget::default(),
-            meter: ShardMetrics::default(),
+            metrics: ShardMetrics::default(),
             started: Instant::now(),
-            loans: Semaphore::new(node.loans_per_shard),
+            pinned_ranges: Semaphore::new(node.pinned_ranges_per_shard),
             workspace: RefCell::new(Workspace::with_max_mappings(
                 node.open_files_per_shard,
                 node.mappings_per_shard,
@@ -107,8 +107,8 @@ impl Shard {
             node,
         });
         spawn(shard.clone().write_appends());
-        spawn(shard.clone().visit_unsettled());
-        spawn(shard.clone().tend_failed_partitions());
+        spawn(shard.clone().visit_active_partitions());
+        spawn(shard.clone().reopen_failed_logs());
         shard
     }
 
@@ -138,8 +138,8 @@ impl Shard {
     }
 
     #[inline]
-    pub fn meter(&self) -> &ShardMetrics {
-        &self.meter
+    pub fn metrics(&self) -> &ShardMetrics {
+        &self.metrics
     }
 
     /// The current metadata. Each shard has a shallow copy, so requests share no reference count.
@@ -204,11 +204,11 @@ impl Shard {
     }
 
     /// Starts maintenance that may run for minutes. The whole node has one thread for it.
-    pub fn bulk<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
+    pub fn cleaner<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
         &self,
         job: J,
     ) -> impl Future<Output = T> + use<T, J> {
-        self.node.bulk.run(job)
+        self.node.cleaner.run(job)
     }
 
     /// Calls `listener` after each change of [`image`](Self::image), when the partitions match it.
@@ -221,7 +221,7 @@ impl Shard {
     pub fn adopt(self: &Rc<Self>, image: &Image, changes: &ImageDelta) {
         self.image.replace(Arc::new(image.clone()));
         self.announce_roles();
-        self.abstain();
+        self.report_offline_replicas();
         self.image_listeners.borrow().iter().for_each(|listener| listener(self, changes));
     }
 
@@ -235,8 +235,8 @@ impl Shard {
     }
 
     /// Lets go of everything that refers back to the shard, so that it can be dropped.
-    pub fn dismantle(&self) {
+    pub fn clear_listeners(&self) {
         self.image_listeners.take();
-        self.roster.role_listeners.take();
+        self.replicas.role_listeners.take();
     }
 }

@@ -27,9 +27,9 @@ const MAINTENANCE_NICE: i32 = 10;
 /// The partitions that all fetch sessions may remember together, at about 150 bytes each.
 const FETCH_SESSION_PARTITIONS_MAX: usize = 1_000_000;
 
-/// Passwords that wait to be salted, at a few milliseconds each. More would hold up TLS handshakes
+/// Logins that wait for a blocking step, such as salting a password, at a few milliseconds each. More would hold up TLS handshakes
 /// for seconds.
-const PASSWORD_CHECKS_MAX: usize = 256;
+const BLOCKING_LOGINS_MAX: usize = 256;
 
 /// Descriptors set aside for listeners, locks, the metadata log and the worker threads' jobs.
 const DESCRIPTORS_RESERVED: usize = 64;
@@ -54,7 +54,7 @@ pub struct Node {
     pub connections: Semaphore,
     /// The limit of `connections`.
     pub connection_descriptors: usize,
-    pub password_checks: Semaphore,
+    pub blocking_logins: Semaphore,
     pub client_buckets: TokenBuckets,
     pub fetch_sessions: Semaphore,
     pub fetch_session_partitions: Semaphore,
@@ -64,12 +64,12 @@ pub struct Node {
     pub crypto: Workers,
     pub(super) disk: Workers,
     pub(super) maintenance: Workers,
-    pub(super) bulk: Workers,
+    pub(super) cleaner: Workers,
     /// Puts together what `ringlog top` asks for, one answer at a time.
-    pub surveyor: Workers,
+    pub reporter: Workers,
     pub(super) open_files_per_shard: usize,
     pub(super) mappings_per_shard: usize,
-    pub(super) loans_per_shard: usize,
+    pub(super) pinned_ranges_per_shard: usize,
     pub log_ends: LogEndCheckpoint,
 }
 
@@ -80,7 +80,7 @@ impl Node {
         controller: ControllerHandle,
     ) -> io::Result<Self> {
         // The open-file limit is divided up, so that no use can run another out: half for
-        // connections, three eighths for cached files, an eighth for files lent to sends.
+        // connections, three eighths for cached files, an eighth for files that sends have pinned.
         let limit = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX);
         let for_metrics =
             config.monitoring.listener.as_ref().map_or(0, |_| DESCRIPTORS_FOR_METRICS);
@@ -90,7 +90,7 @@ impl Node {
         Ok(Self {
             connections: Semaphore::new(4 * eighth),
             connection_descriptors: 4 * eighth,
-            password_checks: Semaphore::new(PASSWORD_CHECKS_MAX),
+            blocking_logins: Semaphore::new(BLOCKING_LOGINS_MAX),
             client_buckets: TokenBuckets::new(config.clients.burst()),
             fetch_sessions: Semaphore::new(config.max_incremental_fetch_session_cache_slots),
             fetch_session_partitions: Semaphore::new(FETCH_SESSION_PARTITIONS_MAX),
@@ -99,11 +99,11 @@ impl Node {
             crypto: Workers::start("crypto", crypto_threads(&config), 0)?,
             disk: Workers::start("disk", DISK_THREADS, 0)?,
             maintenance: Workers::start("maintenance", MAINTENANCE_THREADS, MAINTENANCE_NICE)?,
-            bulk: Workers::start("cleaner", 1, MAINTENANCE_NICE)?,
-            surveyor: Workers::start("surveyor", 1, MAINTENANCE_NICE)?,
+            cleaner: Workers::start("cleaner", 1, MAINTENANCE_NICE)?,
+            reporter: Workers::start("surveyor", 1, MAINTENANCE_NICE)?,
             open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
             mappings_per_shard: MAPPINGS_MAX / config.shards,
-            loans_per_shard: eighth / config.shards,
+            pinned_ranges_per_shard: eighth / config.shards,
             log_ends: LogEndCheckpoint::load(config.node_id, dirs.clone()),
             config,
             dirs,

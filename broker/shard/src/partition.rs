@@ -13,10 +13,10 @@ use ringlog_replica::{LogView, Replica};
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Error, Log, Workspace};
 
+use super::delayed_fetch::Watchers;
 use super::pending::Pending;
-use super::purgatory::Unreplicated;
+use super::purgatory::ProducePurgatory;
 use super::subscriptions::Subscriptions;
-use super::watch::Watchers;
 use super::{PartitionError, PartitionKey};
 
 pub struct Partition {
@@ -34,7 +34,7 @@ pub struct Partition {
     /// Whether only links may append to it.
     pub(super) is_read_only: Cell<bool>,
     pub(super) pending: RefCell<Pending>,
-    pub(super) unreplicated: RefCell<Unreplicated>,
+    pub(super) purgatory: RefCell<ProducePurgatory>,
     /// Those that wait for the high watermark, and for the last stable offset.
     pub(super) watchers: RefCell<Watchers>,
     pub(super) stable_watchers: RefCell<Watchers>,
@@ -54,7 +54,7 @@ impl Partition {
             reopen_for: RefCell::default(),
             is_read_only: Cell::new(false),
             pending: RefCell::default(),
-            unreplicated: RefCell::default(),
+            purgatory: RefCell::default(),
             watchers: RefCell::default(),
             stable_watchers: RefCell::default(),
             followers: RefCell::default(),
@@ -120,7 +120,7 @@ impl Partition {
     pub(super) fn take_log(&self) -> Option<Log> {
         self.replica.borrow_mut().retire();
         self.pending.borrow_mut().fail();
-        self.unreplicated.borrow_mut().release(&self.replica());
+        self.purgatory.borrow_mut().release(&self.replica());
         self.end_waits();
         self.log.take()
     }
@@ -129,7 +129,7 @@ impl Partition {
     pub(super) fn end_waits(&self) {
         self.watchers.borrow_mut().wake_all();
         self.stable_watchers.borrow_mut().wake_all();
-        self.followers.borrow_mut().rouse(self.key);
+        self.followers.borrow_mut().wake(self.key);
     }
 
     pub(super) fn close(&self, workspace: &mut Workspace) {

@@ -6,7 +6,7 @@ use ringlog_protocol::Offset;
 use ringlog_replica::{Millis, Replica, ReplicaError};
 
 use super::PartitionError;
-use super::ticket::{Acks, Claim};
+use super::delayed_produce::{Acks, BatchStatus};
 
 /// A partition at rest keeps room for this many waiting batches.
 const KEPT_QUEUE_LENGTH: usize = 128;
@@ -14,33 +14,33 @@ const KEPT_QUEUE_LENGTH: usize = 128;
 struct Waiting {
     end_offset: Offset,
     deadline: Millis,
-    claim: Claim,
+    status: BatchStatus,
 }
 
 /// A partition's batches that are stored here, and wait for the high watermark.
 #[derive(Default)]
-pub(super) struct Unreplicated {
+pub(super) struct ProducePurgatory {
     queue: VecDeque<Waiting>,
     /// Whether the partition is among those that the shard visits as time passes.
     pub(super) is_visited: bool,
 }
 
-impl Unreplicated {
-    /// Keeps those claims of a write that have to wait, and lets the others go.
+impl ProducePurgatory {
+    /// Keeps those batches of a write that have to wait, and lets the others go.
     #[inline]
     pub(super) fn add(
         &mut self,
-        claims: impl Iterator<Item = Claim>,
+        statuses: impl Iterator<Item = BatchStatus>,
         end_offset: Offset,
         replica: &Replica,
         now: Millis,
     ) {
         if replica.verdict(end_offset) == Some(Ok(())) {
-            return claims.for_each(drop);
+            return statuses.for_each(drop);
         }
-        for claim in claims.filter(Claim::is_stored) {
-            if let Acks::All { timeout_ms } = claim.acks() {
-                self.queue.push_back(Waiting { end_offset, deadline: now + timeout_ms, claim });
+        for status in statuses.filter(BatchStatus::is_stored) {
+            if let Acks::All { timeout_ms } = status.acks() {
+                self.queue.push_back(Waiting { end_offset, deadline: now + timeout_ms, status });
             }
         }
     }
@@ -48,14 +48,14 @@ impl Unreplicated {
     #[inline]
     pub(super) fn release(&mut self, replica: &Replica) {
         while let Some(first) = self.queue.front()
-            && let Some(verdict) = replica.verdict(first.end_offset)
+            && let Some(result) = replica.verdict(first.end_offset)
         {
-            match verdict {
+            match result {
                 Ok(()) => {}
-                Err(denial @ ReplicaError::TooFewInSync { .. }) => {
-                    first.claim.settle(Err(PartitionError::AfterAppend(denial)));
+                Err(error @ ReplicaError::TooFewInSync { .. }) => {
+                    first.status.set_result(Err(PartitionError::AfterAppend(error)));
                 }
-                Err(denial) => first.claim.settle(Err(denial.into())),
+                Err(error) => first.status.set_result(Err(error.into())),
             }
             self.queue.pop_front();
         }
@@ -72,9 +72,9 @@ impl Unreplicated {
     }
 
     pub(super) fn expire(&mut self, now: Millis) {
-        self.queue.retain(|Waiting { deadline, claim, .. }| {
+        self.queue.retain(|Waiting { deadline, status, .. }| {
             if *deadline <= now {
-                claim.settle(Err(PartitionError::TimedOut));
+                status.set_result(Err(PartitionError::TimedOut));
             }
             *deadline > now
         });

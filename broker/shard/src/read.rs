@@ -64,8 +64,8 @@ pub struct ReadResult {
     /// What counts toward the fetch's minimum. It exceeds the payload where that was cut short by
     /// the end of a segment or of a batch, since waiting would not make it longer.
     pub available_bytes: usize,
-    /// How many offsets the payload takes its reader past; 0 while the meter is off.
-    pub metered_offsets: u64,
+    /// How many offsets the payload takes its reader past; 0 while metrics are off.
+    pub offset_count: u64,
 }
 
 /// Which offset of a partition a client asks for.
@@ -92,7 +92,7 @@ pub struct ListedOffset {
 }
 
 /// What one request may still take from this shard.
-pub(super) struct Allowance {
+pub(super) struct ReadLimits {
     bytes: usize,
     copied_bytes: usize,
     /// Until something has been found, a batch is returned even if it is too large.
@@ -101,20 +101,20 @@ pub(super) struct Allowance {
 }
 
 impl Shard {
-    /// Replies with a result for each read, within `max_bytes` together. If they leave `watch`
+    /// Replies with a result for each read, within `max_bytes` together. If they leave `delayed`
     /// short of its minimum, it is woken when appends make up the rest.
     pub fn read(
         self: &Rc<Self>,
         reads: Vec<ReadRequest>,
         max_bytes: usize,
-        watch: Option<Arc<DelayedFetch>>,
+        delayed: Option<Arc<DelayedFetch>>,
         reply: Reply<Vec<Result<ReadResult, PartitionError>>>,
     ) {
         let cold = self.cold_indexes(reads.iter().map(|read| (read.key, read.offset)));
         self.after_checking(cold, move |shard, _| {
-            let mut allowance = Allowance::new(max_bytes);
-            let mut results = shard.read_now(&reads, &mut allowance, watch);
-            shard.after_checking(allowance.checks, move |_, failures| {
+            let mut limits = ReadLimits::new(max_bytes);
+            let mut results = shard.read_now(&reads, &mut limits, delayed);
+            shard.after_checking(limits.checks, move |_, failures| {
                 failures.void(reads.iter().map(|read| read.key), &mut results);
                 reply.send(results);
             });
@@ -129,7 +129,7 @@ impl Shard {
         isolation: Isolation,
     ) -> Result<Option<ListedOffset>, PartitionError> {
         let partition = self.led_partition(key)?;
-        self.heed(&partition, self.find_offset(&partition, spec, isolation).await)
+        self.check_for_damage(&partition, self.find_offset(&partition, spec, isolation).await)
     }
 
     async fn find_offset(
@@ -195,23 +195,23 @@ impl Shard {
     fn read_now(
         &self,
         reads: &[ReadRequest],
-        allowance: &mut Allowance,
-        watch: Option<Arc<DelayedFetch>>,
+        limits: &mut ReadLimits,
+        delayed: Option<Arc<DelayedFetch>>,
     ) -> Vec<Result<ReadResult, PartitionError>> {
         let read_one = |read: &ReadRequest| {
             let partition = self.led_partition(read.key)?;
-            self.heed(&partition, self.read_one(&partition, read, allowance))
+            self.check_for_damage(&partition, self.read_one(&partition, read, limits))
         };
         let results: Vec<_> = reads.iter().map(read_one).collect();
         let available = results.iter().flatten().map(|found| found.available_bytes as u64);
-        if let Some(watch) = watch
-            && watch.count(available.sum())
+        if let Some(delayed) = delayed
+            && delayed.count(available.sum())
         {
             for read in reads {
                 let Ok(partition) = self.partition(read.key) else { continue };
                 match read.isolation {
-                    Isolation::Uncommitted => partition.watchers.borrow_mut().add(&watch),
-                    Isolation::Committed => partition.stable_watchers.borrow_mut().add(&watch),
+                    Isolation::Uncommitted => partition.watchers.borrow_mut().add(&delayed),
+                    Isolation::Committed => partition.stable_watchers.borrow_mut().add(&delayed),
                 }
             }
         }
@@ -222,14 +222,14 @@ impl Shard {
         &self,
         partition: &Rc<Partition>,
         read: &ReadRequest,
-        allowance: &mut Allowance,
+        limits: &mut ReadLimits,
     ) -> Result<ReadResult, PartitionError> {
         let mut log = partition.sound_log()?;
         let end_offset = read.isolation.end_offset(&log);
         let (offsets, mut aborted) = (read.offset..end_offset, Vec::new());
         let listing = (read.isolation == Isolation::Committed).then_some(&mut aborted);
         let payload =
-            self.take_records((partition, &mut log), offsets, read.max_bytes, allowance, listing)?;
+            self.take_records((partition, &mut log), offsets, read.max_bytes, limits, listing)?;
 
         let mut available_bytes = 0;
         if read.offset < end_offset {
@@ -237,11 +237,11 @@ impl Shard {
             let unread_bytes = unread(read.offset)?.saturating_sub(unread(end_offset)?);
             available_bytes = payload.len().max(unread_bytes.min(read.max_bytes as u64) as usize);
         }
-        let mut metered_offsets = 0;
-        if self.meter.is_on() && payload.len() > 0 {
+        let mut offset_count = 0;
+        if self.metrics.is_on() && payload.len() > 0 {
             let next_offset =
                 log.offset_after(&mut self.workspace(), read.offset, payload.len())?;
-            metered_offsets = next_offset.0.abs_diff(read.offset.0);
+            offset_count = next_offset.0.abs_diff(read.offset.0);
         }
         Ok(ReadResult {
             high_watermark: log.high_watermark(),
@@ -250,7 +250,7 @@ impl Shard {
             payload,
             aborted,
             available_bytes,
-            metered_offsets,
+            offset_count,
         })
     }
 
@@ -261,15 +261,15 @@ impl Shard {
         (partition, log): (&Rc<Partition>, &mut Log),
         offsets: Range<Offset>,
         max_bytes: usize,
-        allowance: &mut Allowance,
+        limits: &mut ReadLimits,
         aborted: Option<&mut Vec<AbortedTransaction>>,
     ) -> Result<Payload, PartitionError> {
-        let descriptor = self.loans.take(1);
-        let mut max_bytes = max_bytes.min(allowance.bytes);
+        let descriptor = self.pinned_ranges.take(1);
+        let mut max_bytes = max_bytes.min(limits.bytes);
         if descriptor.is_none() {
-            max_bytes = max_bytes.min(allowance.copied_bytes);
+            max_bytes = max_bytes.min(limits.copied_bytes);
         }
-        let (Range { start, end }, at_least_one) = (offsets, allowance.is_untouched);
+        let (Range { start, end }, at_least_one) = (offsets, limits.is_untouched);
         let range = match aborted {
             None => log.read(&mut self.workspace(), start, end, max_bytes, at_least_one)?,
             Some(aborted) => {
@@ -283,28 +283,28 @@ impl Shard {
         };
         let Some(range) = range else { return Ok(Payload::Nothing) };
 
-        let is_small = range.length <= COPIED_MAX_BYTES.min(allowance.copied_bytes);
+        let is_small = range.length <= COPIED_MAX_BYTES.min(limits.copied_bytes);
         let payload = if (is_small || descriptor.is_none())
             && let Some(bytes) = page_cache::copy_if_cached(&range)
         {
             log.check_copy(&mut self.workspace(), start, &range, &bytes)?;
-            allowance.copied_bytes = allowance.copied_bytes.saturating_sub(bytes.len());
+            limits.copied_bytes = limits.copied_bytes.saturating_sub(bytes.len());
             Payload::Copied(bytes)
         } else if descriptor.is_some() || at_least_one {
-            // A request's first range is lent even beyond the count, so that every reader advances.
+            // A request's first range is pinned even beyond the count, so that every reader advances.
             let is_cold = is_small || !page_cache::is_cached(&range);
-            self.check_loan((partition, log), (start, &range), is_cold, &mut allowance.checks)?;
+            self.check_pinned((partition, log), (start, &range), is_cold, &mut limits.checks)?;
             Payload::Pinned(PinnedRange::new(range, descriptor))
         } else {
             return Ok(Payload::Nothing);
         };
-        allowance.bytes = allowance.bytes.saturating_sub(payload.len());
-        allowance.is_untouched = false;
+        limits.bytes = limits.bytes.saturating_sub(payload.len());
+        limits.is_untouched = false;
         Ok(payload)
     }
 }
 
-impl Allowance {
+impl ReadLimits {
     pub(super) fn new(bytes: usize) -> Self {
         let (copied_bytes, checks) = (COPIED_PER_REQUEST_MAX_BYTES, Checks::default());
         Self { bytes, copied_bytes, is_untouched: true, checks }

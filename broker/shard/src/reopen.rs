@@ -13,7 +13,7 @@ use ringlog_metadata::Image;
 use ringlog_runtime::{sleep, timeout};
 use ringlog_storage::{Error, Expectations};
 
-use super::roster::{Closed, Wanted};
+use super::replica_manager::{Closed, Wanted};
 use super::{Partition, PartitionError, Shard};
 
 /// How often logs that failed to open for a passing reason, such as a full disk, are tried again.
@@ -28,19 +28,19 @@ const IMAGE_POLL_INTERVAL: Duration = Duration::from_millis(10);
 impl Shard {
     /// Passes `result` on. If it shows the partition's log to be damaged, the log is opened again.
     #[inline]
-    pub fn heed<T>(
+    pub fn check_for_damage<T>(
         &self,
         partition: &Partition,
         result: Result<T, PartitionError>,
     ) -> Result<T, PartitionError> {
         if let Err(PartitionError::Storage(error)) = &result {
-            self.heed_error(partition, error);
+            self.handle_log_error(partition, error);
         }
         result
     }
 
     #[cold]
-    pub(super) fn heed_error(&self, partition: &Partition, error: &Arc<Error>) {
+    pub(super) fn handle_log_error(&self, partition: &Partition, error: &Arc<Error>) {
         if error.damaged_file().is_some() && partition.reopen_for.borrow().is_none() {
             ErrorCounter::Damage.increment();
             log_limited!(error, "{partition} is taken out of service to be checked: {error}");
@@ -51,52 +51,52 @@ impl Shard {
     /// Has the partition's log closed and opened again. Until then, requests fail with `cause`.
     pub fn reopen(&self, partition: &Partition, cause: Arc<Error>) {
         partition.reopen_for.borrow_mut().get_or_insert(cause);
-        self.roster.to_reopen.borrow_mut().insert(partition.key);
-        self.roster.troubled.notify();
+        self.replicas.to_reopen.borrow_mut().insert(partition.key);
+        self.replicas.reopen_changed.notify();
     }
 
-    pub(super) async fn tend_failed_partitions(self: Rc<Self>) {
-        while let Some((changing, image)) = self.lock_roster().await {
-            self.close_troubled().await;
-            let (due, causes): (Vec<Wanted>, Vec<_>) = (self.roster.closed.borrow().iter())
+    pub(super) async fn reopen_failed_logs(self: Rc<Self>) {
+        while let Some((changing, image)) = self.lock_replicas().await {
+            self.close_failed().await;
+            let (due, causes): (Vec<Wanted>, Vec<_>) = (self.replicas.closed.borrow().iter())
                 .filter(|(_, closed)| closed.is_worth_opening)
                 .filter_map(|(key, closed)| {
                     Some(((image.topic_by_id(key.topic_id)?.clone(), *key), closed.error.clone()))
                 })
                 .unzip();
             // Opening may copy a segment, and the shard's other replicas must be able to change roles meanwhile.
-            self.roster.reopening.replace(due.iter().map(|(_, key)| *key).collect());
+            self.replicas.reopening.replace(due.iter().map(|(_, key)| *key).collect());
             drop(changing);
             let opened = self.open(&due).await;
-            self.roster.reopening.take();
-            self.roster.troubled.notify();
+            self.replicas.reopening.take();
+            self.replicas.reopen_changed.notify();
 
-            let Some((changing, image)) = self.lock_roster().await else { return };
+            let Some((changing, image)) = self.lock_replicas().await else { return };
             for (opened, cause) in opened.into_iter().zip(causes) {
                 let is_same = |closed: &Closed| Arc::ptr_eq(&closed.error, &cause);
                 let is_still_wanted =
-                    self.roster.closed.borrow().get(&opened.key).is_some_and(is_same);
+                    self.replicas.closed.borrow().get(&opened.key).is_some_and(is_same);
                 if is_still_wanted {
-                    self.admit(opened, &image);
+                    self.put_in_service(opened, &image);
                 }
             }
             self.announce_roles();
-            self.abstain();
+            self.report_offline_replicas();
             drop(changing);
             sleep(ROUND_GAP).await;
-            let has_work = || !self.roster.to_reopen.borrow().is_empty();
-            let _ = timeout(REOPEN_INTERVAL, self.roster.troubled.until(has_work)).await;
+            let has_work = || !self.replicas.to_reopen.borrow().is_empty();
+            let _ = timeout(REOPEN_INTERVAL, self.replicas.reopen_changed.until(has_work)).await;
         }
     }
 
     /// `None` once the shard is stopping. Between preparing for an image and showing it, the image that is shown would give
     /// outdated roles, so that is waited out.
-    async fn lock_roster(&self) -> Option<(MutexGuard<'_, ()>, Arc<Image>)> {
+    async fn lock_replicas(&self) -> Option<(MutexGuard<'_, ()>, Arc<Image>)> {
         loop {
-            let (changing, image) = (self.roster.changing.lock().await, self.image());
+            let (changing, image) = (self.replicas.changing.lock().await, self.image());
             if self.is_stopping() {
                 return None;
-            } else if image.version() == self.roster.prepared_version.get() {
+            } else if image.version() == self.replicas.prepared_version.get() {
                 return Some((changing, image));
             }
             drop(changing);
@@ -105,9 +105,9 @@ impl Shard {
     }
 
     /// Opening may copy a segment, so the other replicas are told to go on meanwhile.
-    async fn close_troubled(self: &Rc<Self>) {
-        let mut needs_word = false;
-        for key in self.roster.to_reopen.take() {
+    async fn close_failed(self: &Rc<Self>) {
+        let mut must_report = false;
+        for key in self.replicas.to_reopen.take() {
             let Ok(partition) = self.partition(key) else { continue };
             let Some(error) = partition.reopen_for.borrow().clone() else { continue };
             partition.await_log().await;
@@ -117,15 +117,15 @@ impl Shard {
                 is_poisoned: log.is_poisoned(),
             });
             let Ok(expected) = expected else { continue };
-            needs_word |= expected.damaged_file.is_some();
+            must_report |= expected.damaged_file.is_some();
             self.drop_replica(key).await;
             let closed =
                 Closed { error, expected, predecessor: Some(partition), is_worth_opening: true };
-            self.roster.closed.borrow_mut().insert(key, closed);
+            self.replicas.closed.borrow_mut().insert(key, closed);
         }
         self.announce_roles();
-        if needs_word {
-            self.abstain();
+        if must_report {
+            self.report_offline_replicas();
         }
     }
 }

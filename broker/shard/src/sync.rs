@@ -10,43 +10,46 @@ use ringlog_protocol::Offset;
 use ringlog_replica::Replica;
 use ringlog_runtime::spawn;
 
-use super::pending::Held;
+use super::pending::UnsyncedWrite;
 use super::{Partition, PartitionError, Shard};
 
 impl Shard {
     /// For a partition that holds nothing yet, and is about to hold the write at `first_offset`.
-    pub(super) fn start_holding(
+    pub(super) fn start_syncing(
         self: &Rc<Self>,
         partition: &Rc<Partition>,
         replica: &mut Replica,
         first_offset: Offset,
     ) {
         replica.await_sync_from(Some(first_offset), first_offset);
-        spawn(self.clone().sync_held(partition.clone()));
+        spawn(self.clone().sync_until_done(partition.clone()));
     }
 
-    /// Runs for as long as the partition has held results.
-    async fn sync_held(self: Rc<Self>, partition: Rc<Partition>) {
+    /// Runs for as long as the partition has unsynced writes.
+    async fn sync_until_done(self: Rc<Self>, partition: Rc<Partition>) {
         loop {
             let synced = self.sync(&partition).await;
-            let held = &mut partition.pending.borrow_mut().held;
+            let unsynced = &mut partition.pending.borrow_mut().unsynced;
             let Ok(mut log) = partition.log() else { return };
             let replica = &mut *partition.replica.borrow_mut();
             let count = match synced {
-                Ok(_) => held.partition_point(|held| held.offsets.end <= log.synced_offset()),
-                Err(_) => held.len(),
+                Ok(_) => {
+                    unsynced.partition_point(|unsynced| unsynced.offsets.end <= log.synced_offset())
+                }
+                Err(_) => unsynced.len(),
             };
-            replica.await_sync_from(held.get(count).map(|it| it.offsets.start), log.end_offset());
-            for Held { offsets, claims } in held.drain(..count) {
+            replica
+                .await_sync_from(unsynced.get(count).map(|it| it.offsets.start), log.end_offset());
+            for UnsyncedWrite { offsets, statuses } in unsynced.drain(..count) {
                 if let Err(error) = &synced {
-                    claims.iter().for_each(|claim| claim.settle(Err(error.clone())));
+                    statuses.iter().for_each(|status| status.set_result(Err(error.clone())));
                     partition.resign(replica);
                 }
-                let unreplicated = &mut *partition.unreplicated.borrow_mut();
-                unreplicated.add(claims.into_iter(), offsets.end, replica, self.steady_ms());
+                let purgatory = &mut *partition.purgatory.borrow_mut();
+                purgatory.add(statuses.into_iter(), offsets.end, replica, self.steady_ms());
             }
             self.follow_up(&partition, replica, &mut log);
-            if held.is_empty() {
+            if unsynced.is_empty() {
                 return;
             }
         }

@@ -9,33 +9,33 @@ use std::time::{Duration, Instant};
 const CREDIT_MAX: Duration = Duration::from_millis(100);
 
 /// Shared by all shards, and touched only for throttled replicas.
-pub struct ReplicationThrottle(Mutex<Account>);
+pub struct ReplicationThrottle(Mutex<Debt>);
 
-struct Account {
+struct Debt {
     owed_bytes: f64,
-    reckoned_at: Instant,
+    updated_at: Instant,
 }
 
 impl ReplicationThrottle {
     pub fn new() -> Self {
-        Self(Mutex::new(Account { owed_bytes: 0.0, reckoned_at: Instant::now() }))
+        Self(Mutex::new(Debt { owed_bytes: 0.0, updated_at: Instant::now() }))
     }
 
     /// How long the next transfer has to wait.
     pub fn delay(&self, bytes_per_second: u64) -> Duration {
-        let (mut account, now) = (self.account(), Instant::now());
+        let (mut debt, now) = (self.debt(), Instant::now());
         let rate = bytes_per_second.max(1) as f64;
-        let elapsed = now - std::mem::replace(&mut account.reckoned_at, now);
-        account.owed_bytes = (account.owed_bytes - rate * elapsed.as_secs_f64())
-            .max(-rate * CREDIT_MAX.as_secs_f64());
-        Duration::from_secs_f64(account.owed_bytes.max(0.0) / rate)
+        let elapsed = now - std::mem::replace(&mut debt.updated_at, now);
+        debt.owed_bytes =
+            (debt.owed_bytes - rate * elapsed.as_secs_f64()).max(-rate * CREDIT_MAX.as_secs_f64());
+        Duration::from_secs_f64(debt.owed_bytes.max(0.0) / rate)
     }
 
     pub fn charge(&self, bytes: usize) {
-        self.account().owed_bytes += bytes as f64;
+        self.debt().owed_bytes += bytes as f64;
     }
 
-    fn account(&self) -> MutexGuard<'_, Account> {
+    fn debt(&self) -> MutexGuard<'_, Debt> {
         self.0.lock().expect("never poisoned")
     }
 }

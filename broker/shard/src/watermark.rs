@@ -14,8 +14,8 @@ use ringlog_runtime::sleep;
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::Log;
 
-use super::purgatory::Unreplicated;
-use super::watch::Watchers;
+use super::delayed_fetch::Watchers;
+use super::purgatory::ProducePurgatory;
 use super::{Partition, PartitionError, PartitionKey, Shard, log_view};
 
 /// How late a timeout or a proposal may be.
@@ -26,7 +26,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A shard's partitions in which the passing of time may change something.
 #[derive(Default)]
-pub(super) struct Unsettled {
+pub(super) struct ActivePartitions {
     partitions: RefCell<Vec<Rc<Partition>>>,
     added: Notify,
     /// They leave together, after the next round of visits.
@@ -38,11 +38,11 @@ impl Shard {
     #[inline]
     pub(super) fn follow_up(&self, partition: &Rc<Partition>, replica: &Replica, log: &mut Log) {
         self.publish_watermark(partition, replica, log);
-        let unreplicated = &mut *partition.unreplicated.borrow_mut();
-        if !unreplicated.is_visited && !is_at_rest(unreplicated, replica, log) {
-            unreplicated.is_visited = true;
-            self.unsettled.partitions.borrow_mut().push(partition.clone());
-            self.unsettled.added.notify();
+        let purgatory = &mut *partition.purgatory.borrow_mut();
+        if !purgatory.is_visited && !is_at_rest(purgatory, replica, log) {
+            purgatory.is_visited = true;
+            self.active.partitions.borrow_mut().push(partition.clone());
+            self.active.added.notify();
         }
     }
 
@@ -53,16 +53,16 @@ impl Shard {
         log.set_high_watermark(offsets.end);
         if !offsets.is_empty() {
             let stable = stable_before..log.last_stable_offset(offsets.end);
-            self.show(&mut partition.watchers.borrow_mut(), log, offsets);
-            self.show(&mut partition.stable_watchers.borrow_mut(), log, stable);
+            self.wake_fetches(&mut partition.watchers.borrow_mut(), log, offsets);
+            self.wake_fetches(&mut partition.stable_watchers.borrow_mut(), log, stable);
             partition.followers.borrow_mut().note(partition.key);
         }
-        partition.unreplicated.borrow_mut().release(replica);
+        partition.purgatory.borrow_mut().release(replica);
     }
 
     /// Tells waiting fetches that they may now read `offsets`.
     #[inline]
-    fn show(&self, watchers: &mut Watchers, log: &Log, offsets: Range<Offset>) {
+    fn wake_fetches(&self, watchers: &mut Watchers, log: &Log, offsets: Range<Offset>) {
         if watchers.is_empty() || offsets.is_empty() {
             return;
         }
@@ -76,7 +76,7 @@ impl Shard {
     /// Asks the replica whether it has something to tell the controller.
     pub(super) fn collect_proposal(&self, replica: &mut Replica, log: &Log, now: Millis) {
         let proposal = replica.propose(&self.image(), log_view(log), now);
-        self.unsettled.proposals.borrow_mut().extend(proposal);
+        self.active.proposals.borrow_mut().extend(proposal);
     }
 
     /// Asks that the leader stop waiting for a follower whose log cannot be written.
@@ -84,12 +84,12 @@ impl Shard {
         let (image, node_id) = (self.image(), self.config().node_id);
         let followed = image.partition(key).filter(|it| ![NO_LEADER, node_id].contains(&it.leader));
         let proposal = followed.and_then(|state| proposal_without_log(key, node_id, state));
-        self.unsettled.proposals.borrow_mut().extend(proposal);
-        self.unsettled.added.notify();
+        self.active.proposals.borrow_mut().extend(proposal);
+        self.active.added.notify();
     }
 
-    pub(super) async fn visit_unsettled(self: Rc<Self>) {
-        let Unsettled { partitions, added, proposals } = &self.unsettled;
+    pub(super) async fn visit_active_partitions(self: Rc<Self>) {
+        let ActivePartitions { partitions, added, proposals } = &self.active;
         loop {
             added.until(|| !partitions.borrow().is_empty() || !proposals.borrow().is_empty()).await;
             sleep(VISIT_INTERVAL).await;
@@ -107,12 +107,12 @@ impl Shard {
             let replica = &mut *partition.replica.borrow_mut();
             self.collect_proposal(replica, &log, now);
             self.publish_watermark(partition, replica, &mut log);
-            let unreplicated = &mut *partition.unreplicated.borrow_mut();
-            unreplicated.expire(now);
-            !is_at_rest(unreplicated, replica, &log)
+            let purgatory = &mut *partition.purgatory.borrow_mut();
+            purgatory.expire(now);
+            !is_at_rest(purgatory, replica, &log)
         });
         if !needs_more {
-            partition.unreplicated.borrow_mut().end_visits();
+            partition.purgatory.borrow_mut().end_visits();
         }
         needs_more
     }
@@ -122,10 +122,10 @@ impl Shard {
     pub async fn await_replication(&self, partition: &Partition) -> Result<(), PartitionError> {
         let end_offset = partition.log()?.end_offset();
         loop {
-            let verdict = partition.replica().verdict(end_offset);
-            match verdict {
+            let result = partition.replica().verdict(end_offset);
+            match result {
                 None | Some(Err(ReplicaError::TooFewInSync { .. })) => sleep(POLL_INTERVAL).await,
-                Some(verdict) => return Ok(verdict?),
+                Some(result) => return Ok(result?),
             }
         }
     }
@@ -148,6 +148,6 @@ impl Shard {
 }
 
 #[inline]
-fn is_at_rest(unreplicated: &Unreplicated, replica: &Replica, log: &Log) -> bool {
-    unreplicated.is_empty() && replica.is_settled(log.end_offset())
+fn is_at_rest(purgatory: &ProducePurgatory, replica: &Replica, log: &Log) -> bool {
+    purgatory.is_empty() && replica.is_settled(log.end_offset())
 }

@@ -28,7 +28,7 @@ pub(crate) struct TopicLabel {
 }
 
 /// One partition that a consumer is reading.
-pub(crate) struct Wanted {
+pub(crate) struct CachedPartition {
     pub(crate) topic: TopicLabel,
     pub(crate) index: i32,
     pub(crate) leader_epoch: LeaderEpoch,
@@ -39,8 +39,8 @@ pub(crate) struct Wanted {
 }
 
 /// The partitions of one fetch, and what carries them over to the next if there is a session.
-pub(crate) struct Session {
-    pub(crate) wanted: Vec<Wanted>,
+pub(crate) struct FetchSession {
+    pub(crate) wanted: Vec<CachedPartition>,
     /// Where in `wanted` reading starts. It moves past the partitions that were served, so that a
     /// limit on the response's size starves none.
     pub(crate) first: usize,
@@ -56,17 +56,17 @@ struct Lease {
     _slot: Permit,
 }
 
-impl Session {
+impl FetchSession {
     /// Applies a request to the connection's `current` session, and takes out the result.
     pub(crate) fn resolve(
-        current: &mut Option<Session>,
+        current: &mut Option<FetchSession>,
         node: &Node,
         request: &FetchRequest,
         by_id: bool,
-    ) -> Result<Session, ErrorCode> {
+    ) -> Result<FetchSession, ErrorCode> {
         let named = current.take_if(|session| session.id() == request.session_id);
         if matches!(request.session_epoch, OPEN | SESSIONLESS) {
-            let mut session = Session { wanted: Vec::new(), first: 0, lease: None };
+            let mut session = FetchSession { wanted: Vec::new(), first: 0, lease: None };
             if request.session_epoch == OPEN {
                 drop((named, current.take()));
                 session.lease = Lease::new(node, by_id);
@@ -102,7 +102,7 @@ impl Session {
         for topic in topics {
             let label = TopicLabel { name: topic.topic.as_str().into(), id: topic.topic_id };
             for partition in &topic.partitions {
-                let wanted = Wanted {
+                let wanted = CachedPartition {
                     topic: label.clone(),
                     index: partition.partition,
                     leader_epoch: LeaderEpoch(partition.current_leader_epoch),
@@ -115,7 +115,7 @@ impl Session {
                     *lease.positions.entry((label.clone(), wanted.index)).or_insert(end)
                 });
                 match self.wanted.get_mut(position) {
-                    Some(known) => *known = Wanted { reported: known.reported, ..wanted },
+                    Some(known) => *known = CachedPartition { reported: known.reported, ..wanted },
                     None => self.wanted.push(wanted),
                 }
             }

@@ -7,13 +7,13 @@ use ringlog_protocol::messages::fetch::{EpochEndOffset, FetchRequest, PartitionD
 use ringlog_protocol::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::FetchPosition;
 use ringlog_shard::{
-    FollowerData, FollowerRead, FollowerReadResult, FollowerSession, PartitionError, PartitionKey,
-    PinnedRange,
+    FollowerData, FollowerRead, FollowerReadResult, FollowerSubscriber, PartitionError,
+    PartitionKey, PinnedRange,
 };
 use ringlog_storage::EpochEnd;
 
-pub(crate) struct Session {
-    pub(crate) feed: Arc<FollowerSession>,
+pub(crate) struct FollowerSession {
+    pub(crate) subscriber: Arc<FollowerSubscriber>,
     next_epoch: i32,
     followed: HashMap<PartitionKey, Followed>,
     /// The partitions to look at, those that have waited longest first.
@@ -27,7 +27,7 @@ struct Followed {
     is_due: bool,
 }
 
-impl Session {
+impl FollowerSession {
     pub(crate) fn resolve(
         current: Option<Self>,
         request: &FetchRequest,
@@ -35,7 +35,7 @@ impl Session {
         let follower = &request.replica_state;
         let mut session = match (request.session_epoch, current) {
             (..=0, _) => Self {
-                feed: FollowerSession::new(
+                subscriber: FollowerSubscriber::new(
                     NodeId(follower.replica_id),
                     BrokerEpoch(follower.replica_epoch),
                 ),
@@ -77,8 +77,8 @@ impl Session {
 
     /// Makes due the partitions that have changed since they were read.
     pub(crate) fn note_changes(&mut self) {
-        let Self { feed, followed, due, .. } = self;
-        feed.drain(|key| followed.get_mut(&key).into_iter().for_each(|it| it.make_due(due)));
+        let Self { subscriber, followed, due, .. } = self;
+        subscriber.drain(|key| followed.get_mut(&key).into_iter().for_each(|it| it.make_due(due)));
     }
 
     /// What the follower last asked of one of its partitions.
@@ -106,7 +106,7 @@ impl Session {
         &mut self,
         key: PartitionKey,
         result: Result<FollowerReadResult, PartitionError>,
-        loans: &mut Vec<PinnedRange>,
+        ranges: &mut Vec<PinnedRange>,
     ) -> Option<PartitionData> {
         let mut data = PartitionData { partition_index: key.index, ..Default::default() };
         match result {
@@ -124,7 +124,7 @@ impl Session {
                         followed.is_due = false;
                         let ends = Some((high_watermark, log_start_offset));
                         let changed = std::mem::replace(&mut followed.reported, ends) != ends;
-                        data.records = payload.into_records(loans);
+                        data.records = payload.into_records(ranges);
                         return (changed || !data.records.is_empty()).then_some(data);
                     }
                     FollowerData::Diverged(EpochEnd { epoch, end_offset }) => {

@@ -9,27 +9,27 @@ use ringlog_common::error_counters::ErrorCounter;
 use ringlog_protocol::ApiKey;
 use ringlog_security::sasl::{Mechanism, SaslServer};
 
-use crate::error::Refusal;
+use crate::error::RequestError;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum LoginState {
     /// For as long as the connection lasts, as on every listener without SASL.
-    Admitted,
-    AdmittedUntil(Instant),
-    Stranger,
+    Authenticated,
+    AuthenticatedUntil(Instant),
+    AwaitingHandshake,
     /// A mechanism is chosen, and its messages come in SaslAuthenticate.
-    Talking,
+    Authenticating,
     /// The same, but they come as bare frames.
-    TalkingBare,
+    AuthenticatingBare,
     /// The connection ends once it has been told why.
-    TurnedAway,
+    Failed,
 }
 
 pub struct Login {
-    pub(crate) standing: Cell<Standing>,
+    pub(crate) state: Cell<LoginState>,
     /// That of the latest handshake.
     pub(crate) mechanism: Cell<Option<Mechanism>>,
-    pub(crate) conversation: RefCell<Option<Box<dyn SaslServer>>>,
+    pub(crate) sasl_server: RefCell<Option<Box<dyn SaslServer>>>,
     pub(crate) has_succeeded: Cell<bool>,
     /// See [`Authenticated::stored_since`](ringlog_security::sasl::Authenticated::stored_since).
     pub(crate) stored_since: Cell<Option<i64>>,
@@ -39,48 +39,52 @@ pub struct Login {
 
 impl Login {
     pub(crate) fn new(is_required: bool) -> Self {
-        let standing = Cell::new(if is_required { Standing::Stranger } else { Standing::Admitted });
-        let (mechanism, conversation, has_succeeded, stored_since, is_changing_users) =
+        let state = Cell::new(if is_required {
+            LoginState::AwaitingHandshake
+        } else {
+            LoginState::Authenticated
+        });
+        let (mechanism, sasl_server, has_succeeded, stored_since, is_changing_users) =
             Default::default();
-        Self { standing, mechanism, conversation, has_succeeded, stored_since, is_changing_users }
+        Self { state, mechanism, sasl_server, has_succeeded, stored_since, is_changing_users }
     }
 
     pub(crate) fn is_pending(&self) -> bool {
-        !matches!(self.standing.get(), Standing::Admitted | Standing::AdmittedUntil(_))
+        !matches!(self.state.get(), LoginState::Authenticated | LoginState::AuthenticatedUntil(_))
     }
 
     pub fn has_failed(&self) -> bool {
-        self.standing.get() == Standing::TurnedAway
+        self.state.get() == LoginState::Failed
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        self.standing.get()
+    pub(crate) fn state(&self) -> LoginState {
+        self.state.get()
     }
 
-    /// The gate.
+    /// Whether a request for `api` may be served now.
     #[inline]
-    pub(crate) fn check(&self, api: ApiKey) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, api: ApiKey) -> Result<(), RequestError> {
         let is_open_to_all = || {
             [ApiKey::API_VERSIONS, ApiKey::SASL_HANDSHAKE, ApiKey::SASL_AUTHENTICATE].contains(&api)
         };
-        match self.standing.get() {
-            Standing::Admitted => Ok(()),
-            Standing::AdmittedUntil(end) if Instant::now() < end => Ok(()),
-            Standing::TurnedAway => Err(Refusal::NotLoggedIn(api)),
-            Standing::AdmittedUntil(_) if api == ApiKey::SASL_HANDSHAKE => Ok(()),
-            Standing::AdmittedUntil(_) => Err(Refusal::SessionOver),
+        match self.state.get() {
+            LoginState::Authenticated => Ok(()),
+            LoginState::AuthenticatedUntil(end) if Instant::now() < end => Ok(()),
+            LoginState::Failed => Err(RequestError::NotLoggedIn(api)),
+            LoginState::AuthenticatedUntil(_) if api == ApiKey::SASL_HANDSHAKE => Ok(()),
+            LoginState::AuthenticatedUntil(_) => Err(RequestError::SessionOver),
             _ if is_open_to_all() => Ok(()),
             _ => {
                 ErrorCounter::FailedAuthentication.increment();
-                Err(Refusal::NotLoggedIn(api))
+                Err(RequestError::NotLoggedIn(api))
             }
         }
     }
 
     /// Starts a login. False if an earlier one used another mechanism.
-    pub(crate) fn begin(&self, mechanism: Mechanism, standing: Standing) -> bool {
-        self.standing.set(standing);
-        self.conversation.replace(Some(mechanism.server()));
+    pub(crate) fn begin(&self, mechanism: Mechanism, state: LoginState) -> bool {
+        self.state.set(state);
+        self.sasl_server.replace(Some(mechanism.server()));
         self.mechanism.replace(Some(mechanism)).is_none_or(|earlier| earlier == mechanism)
     }
 }

@@ -16,8 +16,8 @@ use ringlog_metadata::Users;
 use ringlog_replica::FOLLOWER_ID_PREFIX;
 use ringlog_shard::Shard;
 
-use login::{Login, Standing};
-use quota::Pacing;
+use login::{Login, LoginState};
+use quota::QuotaState;
 
 /// By how many partition accesses one shard must lead all others together before a connection
 /// moves there. A move costs about as much as ten hops.
@@ -38,9 +38,9 @@ pub struct Client {
     /// When the connection was accepted, by the wall clock.
     pub(super) opened_ms: i64,
     pub login: Login,
-    pub pacing: Pacing,
-    pub(super) fetch_session: RefCell<Option<fetch_session::Session>>,
-    pub(super) follower_session: RefCell<Option<follower_session::Session>>,
+    pub quota: QuotaState,
+    pub(super) fetch_session: RefCell<Option<fetch_session::FetchSession>>,
+    pub(super) follower_session: RefCell<Option<follower_session::FollowerSession>>,
     pub(super) principal: RefCell<Principal>,
     pub(super) topic_rights: RefCell<TopicRights>,
     last_id: RefCell<Arc<str>>,
@@ -52,13 +52,13 @@ impl Client {
     pub fn new(listener: Arc<Listener>, peer: SocketAddr) -> Self {
         let (fetch_session, follower_session, last_id, vote) = Default::default();
         let (principal, topic_rights) = (Principal::anonymous().into(), RefCell::default());
-        let (login, pacing) = (Login::new(listener.protocol.uses_sasl()), Pacing::default());
+        let (login, quota) = (Login::new(listener.protocol.uses_sasl()), QuotaState::default());
         Self {
             listener,
             peer,
             opened_ms: ringlog_common::clock::now_ms(),
             login,
-            pacing,
+            quota,
             principal,
             topic_rights,
             fetch_session,
@@ -128,7 +128,7 @@ impl Client {
             return false;
         }
         tracing::debug!("closing a connection of the deleted user {}", Quoted(principal.name()));
-        login.standing.set(Standing::TurnedAway);
+        login.state.set(LoginState::Failed);
         !login.is_changing_users.get()
     }
 

@@ -42,8 +42,9 @@ pub async fn load<R: Replay>(shard: &Shard, key: PartitionKey) -> Result<R, Load
             next_offset if next_offset > offset => Ok((replay, next_offset)),
             _ => Err(LoadError::Stuck(offset)),
         };
-        let applied =
-            shard.examine_below(&partition, (offset, Offset::MAX), CHUNK_BYTES, apply).await?;
+        let applied = shard
+            .read_verified_below(&partition, (offset, Offset::MAX), CHUNK_BYTES, apply)
+            .await?;
         (replay, offset) = applied.ok_or(LoadError::Stuck(offset))??;
     }
 }

@@ -1,9 +1,9 @@
 //! Runs coordinators: each on the shard that leads its partition, so that a request is decided,
 //! stored and answered without leaving a core. Handlers on any shard reach one through a [`CoordinatorRoute`].
 
+mod context;
 mod hosted;
 mod load;
-mod station;
 mod writer;
 
 use std::cell::RefCell;
@@ -16,16 +16,16 @@ use ringlog_protocol::ErrorCode;
 use ringlog_shard::{Answer, Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
 use super::{Now, RequestToken, partition_of};
-use station::{RunEffect, Station};
+use context::{CoordinatorContext, RunEffect};
 
+pub use context::ActiveCoordinator;
 pub use hosted::HostedCoordinator;
-pub use station::ActiveCoordinator;
 
 /// One shard's coordinators of one kind: one for each partition that the shard has ever led.
 pub struct CoordinatorRuntime<M: HostedCoordinator> {
     shard: Rc<Shard>,
     mailboxes: Mailboxes<Self>,
-    stations: RefCell<HashMap<i32, Rc<Station<M>>>>,
+    contexts: RefCell<HashMap<i32, Rc<CoordinatorContext<M>>>>,
     run_effect: RunEffect<M>,
 }
 
@@ -43,8 +43,8 @@ impl<M: HostedCoordinator> CoordinatorRuntime<M> {
         mailboxes: Mailboxes<Self>,
         run_effect: impl Fn(M::Effect, ActiveCoordinator<M>) + 'static,
     ) -> Rc<Self> {
-        let (stations, run_effect) = (RefCell::default(), Rc::new(run_effect));
-        let runtime = Rc::new(Self { shard: shard.clone(), mailboxes, stations, run_effect });
+        let (contexts, run_effect) = (RefCell::default(), Rc::new(run_effect));
+        let runtime = Rc::new(Self { shard: shard.clone(), mailboxes, contexts, run_effect });
         let (for_roles, for_images) = (runtime.clone(), runtime.clone());
         shard.on_role(move |_, partition| for_roles.follow_role(partition));
         shard.on_image(move |_, changes| for_images.follow_image(changes));
@@ -62,34 +62,34 @@ impl<M: HostedCoordinator> CoordinatorRuntime<M> {
         route: CoordinatorRoute<M>,
         work: impl FnOnce(&mut M, Now) -> T + Send + 'static,
     ) -> Answer<Result<T, ErrorCode>> {
-        self.ask(route.owner, move |runtime, reply| match runtime.station(route.key) {
-            Ok(station) => station.run(work, reply),
+        self.ask(route.owner, move |runtime, reply| match runtime.context(route.key) {
+            Ok(context) => context.run(work, reply),
             Err(code) => reply.send(Err(code)),
         })
     }
 
-    /// [`run`](Self::run), for a request that the coordinator answers through a ticket.
+    /// [`run`](Self::run), for a request that the coordinator answers through a token.
     pub fn park(
         self: &Rc<Self>,
         route: CoordinatorRoute<M>,
         work: impl FnOnce(&mut M, Now, RequestToken) + Send + 'static,
     ) -> Answer<Result<M::Reply, ErrorCode>> {
-        self.ask(route.owner, move |runtime, reply| match runtime.station(route.key) {
-            Ok(station) => station.park(work, reply),
+        self.ask(route.owner, move |runtime, reply| match runtime.context(route.key) {
+            Ok(context) => context.park(work, reply),
             Err(code) => reply.send(Err(code)),
         })
     }
 
     /// Looks at a coordinator of this very shard, if it is loaded. What it sees may not be stored yet.
     pub fn peek<T>(&self, route: CoordinatorRoute<M>, look: impl FnOnce(&M) -> T) -> Option<T> {
-        self.station(route.key).ok()?.if_serving(|machine, _| look(machine))
+        self.context(route.key).ok()?.if_serving(|machine, _| look(machine))
     }
 
     /// It is missing if the log is out of service, and for the instant in which one shard knows of
     /// the new leader and the next does not.
-    fn station(&self, key: PartitionKey) -> Result<Rc<Station<M>>, ErrorCode> {
-        let station = self.stations.borrow().get(&key.index).cloned();
-        station.ok_or_else(|| match self.shard.partition(key) {
+    fn context(&self, key: PartitionKey) -> Result<Rc<CoordinatorContext<M>>, ErrorCode> {
+        let context = self.contexts.borrow().get(&key.index).cloned();
+        context.ok_or_else(|| match self.shard.partition(key) {
             // No load is under way for a log that could not be opened.
             Err(PartitionError::Storage(_)) => ErrorCode::COORDINATOR_NOT_AVAILABLE,
             _ => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
@@ -102,11 +102,11 @@ impl<M: HostedCoordinator> CoordinatorRuntime<M> {
         }
         let key = partition.key;
         let leader_epoch = self.shard.led_partition(key).ok().map(|led| led.leader_epoch());
-        let known = self.stations.borrow().get(&key.index).cloned();
-        let start = |_| Station::start(&self.shard, key, self.run_effect.clone());
-        if let Some(station) = known.or_else(|| leader_epoch.map(start)) {
-            station.follow_role(leader_epoch);
-            self.stations.borrow_mut().insert(key.index, station);
+        let known = self.contexts.borrow().get(&key.index).cloned();
+        let start = |_| CoordinatorContext::start(&self.shard, key, self.run_effect.clone());
+        if let Some(context) = known.or_else(|| leader_epoch.map(start)) {
+            context.follow_role(leader_epoch);
+            self.contexts.borrow_mut().insert(key.index, context);
         }
     }
 
@@ -117,8 +117,8 @@ impl<M: HostedCoordinator> CoordinatorRuntime<M> {
         }
         let image = self.shard.image();
         // A coordinator that is still loading takes the image of the moment at which it is done.
-        for station in self.stations.borrow().values() {
-            station.if_serving(|machine, now| machine.follow_topics(&image, now));
+        for context in self.contexts.borrow().values() {
+            context.if_serving(|machine, now| machine.follow_topics(&image, now));
         }
     }
 }

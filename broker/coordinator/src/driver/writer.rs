@@ -1,4 +1,4 @@
-//! The one task that reads and writes a station's log. It loads a coordinator whenever the partition
+//! The one task that reads and writes a coordinator's log. It loads a coordinator whenever the partition
 //! is led here, and stores its output until the leader changes or a write fails. The coordinator is
 //! then ahead of the log, so it is given up, and the next one is read back from what was stored.
 
@@ -15,13 +15,13 @@ use ringlog_runtime::{sleep, timeout};
 use ringlog_shard::{Acks, PartitionError, Shard};
 use ringlog_storage::Origin;
 
+use super::context::{ActiveCoordinator, CoordinatorContext, DeferredReply, State};
 use super::hosted::HostedCoordinator;
 use super::load::{LoadError, load};
-use super::station::{ActiveCoordinator, Held, State, Station};
 
 /// How long requests wait for a load before they are told that it is in progress. Most loads take
 /// far less, and then no client has to back off.
-const LOAD_PATIENCE: Duration = Duration::from_secs(2);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Keeps a full disk from turning into a loop of failed writes and reloads.
 const PAUSE_AFTER_FAILED_WRITE: Duration = Duration::from_millis(250);
@@ -37,19 +37,21 @@ enum Failure {
     Write(PartitionError),
 }
 
-impl<M: HostedCoordinator> Station<M> {
+impl<M: HostedCoordinator> CoordinatorContext<M> {
     pub(super) async fn keep_serving(self: Rc<Self>, shard: Rc<Shard>) {
         while !shard.is_stopping() {
-            self.stirred.until(|| self.leader_epoch.get().is_some()).await;
+            self.changed.until(|| self.leader_epoch.get().is_some()).await;
             let Some(leader_epoch) = self.leader_epoch.get() else { continue };
-            let term = self.term.get();
-            let served = match self.load(&shard, leader_epoch, term).await {
-                Ok(()) => self.write(&shard, leader_epoch, term).await.map_err(Failure::Write),
+            let generation = self.generation.get();
+            let served = match self.load(&shard, leader_epoch, generation).await {
+                Ok(()) => {
+                    self.write(&shard, leader_epoch, generation).await.map_err(Failure::Write)
+                }
                 Err(error) => Err(Failure::Load(error)),
             };
-            // In a new term, a failure was only the news of it arriving early.
+            // In a new generation, a failure was only the news of it arriving early.
             if let Err(failure) = served
-                && self.term.get() == term
+                && self.generation.get() == generation
             {
                 self.recover(&shard, leader_epoch, failure).await;
             }
@@ -69,62 +71,62 @@ impl<M: HostedCoordinator> Station<M> {
         if self.check_leads(shard, leader_epoch).is_ok() && !shard.is_stopping() {
             log_limited!(error, "the coordinator of {}-{} {failure}", M::TOPIC, self.key.index);
         }
-        let term = self.term.get();
-        let _ = timeout(pause, self.stirred.until(|| self.term.get() != term)).await;
+        let generation = self.generation.get();
+        let _ = timeout(pause, self.changed.until(|| self.generation.get() != generation)).await;
     }
 
     async fn load(
         &self,
         shard: &Shard,
         leader_epoch: LeaderEpoch,
-        term: u64,
+        generation: u64,
     ) -> Result<(), LoadError> {
-        let lose_patience = async {
-            sleep(LOAD_PATIENCE).await;
+        let time_out = async {
+            sleep(LOAD_TIMEOUT).await;
             if self.leader_epoch.get().is_some() {
                 self.enter(State::Refusing(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS));
             }
             std::future::pending().await
         };
-        let replay = load(shard, self.key).or(lose_patience).await?;
+        let replay = load(shard, self.key).or(time_out).await?;
         self.check_leads(shard, leader_epoch)?;
-        if self.term.get() == term {
+        if self.generation.get() == generation {
             let machine = M::take_over(replay, shard, leader_epoch, self.now());
             self.enter(State::Serving(Box::new(machine)));
         }
         Ok(())
     }
 
-    /// Ends with the term, or with the first write that fails.
+    /// Ends with the generation, or with the first write that fails.
     async fn write(
         self: &Rc<Self>,
         shard: &Rc<Shard>,
         leader_epoch: LeaderEpoch,
-        term: u64,
+        generation: u64,
     ) -> Result<(), PartitionError> {
-        // Swapped with `self.held` in each round, so that neither has to grow again.
+        // Swapped with `self.deferred` in each round, so that neither has to grow again.
         let mut released = Vec::new();
-        let is_over = || self.term.get() != term;
+        let is_over = || self.generation.get() != generation;
         loop {
-            self.stirred.until(|| self.is_busy.get() || is_over()).await;
+            self.changed.until(|| self.is_busy.get() || is_over()).await;
             let Some(output) = self.if_serving(M::take_output) else { return Ok(()) };
-            mem::swap(&mut released, &mut self.held.borrow_mut());
+            mem::swap(&mut released, &mut self.deferred.borrow_mut());
 
             let stored = self.append(shard, leader_epoch, output.batches).await;
-            let verdict = stored.as_ref().copied().or(Err(ErrorCode::NOT_COORDINATOR));
-            released.drain(..).for_each(|held: Held| held(verdict));
+            let result = stored.as_ref().copied().or(Err(ErrorCode::NOT_COORDINATOR));
+            released.drain(..).for_each(|deferred: DeferredReply| deferred(result));
             if stored.is_err() || is_over() {
                 return stored;
             }
             for effect in output.effects {
-                (self.run_effect)(effect, ActiveCoordinator { station: self.clone(), term });
+                (self.run_effect)(effect, ActiveCoordinator { context: self.clone(), generation });
             }
-            for (ticket, reply) in output.replies {
-                let parked = self.parked.borrow_mut().remove(&ticket);
-                parked.expect("a ticket is answered once").send(Ok(reply));
+            for (token, reply) in output.replies {
+                let parked = self.parked.borrow_mut().remove(&token);
+                parked.expect("a token is answered once").send(Ok(reply));
             }
             // More may have come during the write.
-            self.is_busy.set(!self.held.borrow().is_empty());
+            self.is_busy.set(!self.deferred.borrow().is_empty());
             self.if_serving(|_, _| {});
         }
     }
@@ -148,7 +150,7 @@ impl<M: HostedCoordinator> Station<M> {
         Ok(())
     }
 
-    /// The replica learns of a new leader before its station does.
+    /// The replica learns of a new leader before its context does.
     fn check_leads(&self, shard: &Shard, leader_epoch: LeaderEpoch) -> Result<(), PartitionError> {
         match shard.led_partition(self.key)?.leader_epoch() == leader_epoch {
             true => Ok(()),

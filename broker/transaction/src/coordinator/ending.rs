@@ -66,8 +66,8 @@ impl Coordinator {
                 transaction.finish(committed);
             }
         });
-        let (next, dispatch) = (slot.transaction.next_producer(), PendingMarkers::of(slot, epoch));
-        self.dispatches.extend(dispatch);
+        let (next, pending) = (slot.transaction.next_producer(), PendingMarkers::of(slot, epoch));
+        self.dispatches.extend(pending);
         next
     }
 
@@ -82,24 +82,24 @@ impl Coordinator {
     }
 
     /// Takes back a dispatch, less the partitions that now have their marker.
-    pub fn report(&mut self, now: Now, dispatch: PendingMarkers) {
-        let slot = self.slots.get_mut(&dispatch.id).expect("an id that is ending is kept");
-        self.replies.extend(slot.waiters.drain(..).map(|ticket| (ticket, ())));
-        if dispatch.partitions.is_empty() {
-            let committed = dispatch.marker.committed;
-            self.change_lazily(&dispatch.id, now, |transaction| transaction.finish(committed));
+    pub fn report(&mut self, now: Now, pending: PendingMarkers) {
+        let slot = self.slots.get_mut(&pending.id).expect("an id that is ending is kept");
+        self.replies.extend(slot.waiters.drain(..).map(|token| (token, ())));
+        if pending.partitions.is_empty() {
+            let committed = pending.marker.committed;
+            self.change_lazily(&pending.id, now, |transaction| transaction.finish(committed));
         } else {
-            self.retries.push_back((now.steady.after(RETRY_DELAY_MS), dispatch));
+            self.retries.push_back((now.steady.after(RETRY_DELAY_MS), pending));
         }
     }
 
-    /// Answers the ticket when the id's markers are written, or an attempt to write them has failed.
-    pub fn await_markers(&mut self, id: &str, ticket: RequestToken) {
+    /// Answers the token when the id's markers are written, or an attempt to write them has failed.
+    pub fn await_markers(&mut self, id: &str, token: RequestToken) {
         match self.slots.get_mut(id) {
             Some(slot) if matches!(slot.transaction.phase, Phase::Ending { .. }) => {
-                slot.waiters.push(ticket);
+                slot.waiters.push(token);
             }
-            _ => self.replies.push((ticket, ())),
+            _ => self.replies.push((token, ())),
         }
     }
 }

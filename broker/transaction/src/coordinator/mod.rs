@@ -194,7 +194,7 @@ impl StateMachine for Coordinator {
 
     fn wake(&mut self, now: Now) {
         let due = self.retries.partition_point(|(moment, _)| *moment <= now.steady);
-        self.dispatches.extend(self.retries.drain(..due).map(|(_, dispatch)| dispatch));
+        self.dispatches.extend(self.retries.drain(..due).map(|(_, pending)| pending));
         if self.timeout_check_at <= now.steady {
             self.abort_timed_out(now);
         }

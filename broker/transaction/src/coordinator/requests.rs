@@ -32,14 +32,14 @@ pub struct EndTransaction {
 }
 
 impl Coordinator {
-    /// InitProducerId. A client that `claims` to be the current producer gets its next epoch; one
-    /// that claims nothing takes the id over, and fences whoever had it.
+    /// InitProducerId. A client that names the current producer as `expected` gets its next epoch; one
+    /// that names none takes the id over, and fences whoever had it.
     pub fn initialise(
         &mut self,
         now: Now,
         id: &str,
         timeout_ms: i32,
-        claims: Option<Producer>,
+        expected: Option<Producer>,
         fresh_id: Option<i64>,
     ) -> Result<Producer, TransactionError> {
         if id.is_empty() || id.len() > MAX_ID_BYTES {
@@ -53,26 +53,28 @@ impl Coordinator {
             if self.slots.len() >= MAX_IDS {
                 return Err(ErrorCode::POLICY_VIOLATION.into());
             }
-            let slot = Slot::new(id.into(), Transaction::empty(fresh?, claims, timeout_ms));
+            let slot = Slot::new(id.into(), Transaction::empty(fresh?, expected, timeout_ms));
             self.slots.insert(slot.id.clone(), slot);
             return Ok(self.change(id, now, |_| {}).transaction.producer);
         };
 
         let current = transaction.next_producer();
-        let is_behind = claims.is_some() && claims == transaction.predecessor;
-        if claims.is_some_and(|claimed| claimed != current) && !is_behind {
+        let is_behind = expected.is_some() && expected == transaction.predecessor;
+        if expected.is_some_and(|expected| expected != current) && !is_behind {
             return Err(ErrorCode::PRODUCER_FENCED.into());
         }
         match transaction.phase {
             Phase::Ongoing => {
-                self.abort_unasked(now, id, claims);
+                self.abort_unasked(now, id, expected);
                 Err(ErrorCode::CONCURRENT_TRANSACTIONS.into())
             }
             Phase::Ending { .. } => Err(ErrorCode::CONCURRENT_TRANSACTIONS.into()),
             _ if is_behind && current.is_usable() => Ok(current),
             _ => {
                 let producer = if current.bumped().is_usable() { current.bumped() } else { fresh? };
-                self.change(id, now, |old| *old = Transaction::empty(producer, claims, timeout_ms));
+                self.change(id, now, |old| {
+                    *old = Transaction::empty(producer, expected, timeout_ms)
+                });
                 Ok(producer)
             }
         }

@@ -68,18 +68,18 @@ impl Bench {
 
     fn init(
         &mut self,
-        claims: Option<Producer>,
+        expected: Option<Producer>,
         fresh: Option<i64>,
     ) -> Result<Producer, TransactionError> {
-        self.coordinator.initialise(self.now, ID, TIMEOUT_MS, claims, fresh)
+        self.coordinator.initialise(self.now, ID, TIMEOUT_MS, expected, fresh)
     }
 
     /// Reports that the one dispatch has reached all but `unmarked`, and returns it as it left.
     fn deliver(&mut self, unmarked: &[i32]) -> PendingMarkers {
-        let [dispatch] = <[_; 1]>::try_from(self.flush().effects).unwrap();
-        let rest = PendingMarkers { partitions: partitions(unmarked), ..dispatch.clone() };
+        let [pending] = <[_; 1]>::try_from(self.flush().effects).unwrap();
+        let rest = PendingMarkers { partitions: partitions(unmarked), ..pending.clone() };
         self.coordinator.report(self.now, rest);
-        dispatch
+        pending
     }
 }
 

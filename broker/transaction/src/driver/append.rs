@@ -1,4 +1,4 @@
-//! A producer's transactional batches and offsets, through the [gate](super::gate) and into their logs.
+//! A producer's transactional batches and offsets, through [verification](super::verification) and into their logs.
 
 use std::rc::Rc;
 
@@ -11,40 +11,43 @@ use ringlog_protocol::batch::{Batch, BatchHeader, ProducerStamp};
 use ringlog_runtime::spawn;
 use ringlog_shard::{Acks, Answer, AppendInfo, PartitionKey, Reply, Shard, Sharded};
 
-use super::enlist::TransactionalWrite;
-use super::gate::{VerificationError, Verifier};
+use super::add_partitions::TransactionalWrite;
+use super::verification::{VerificationError, Verifier};
 
 impl Verifier {
-    /// [`Shard::append`], for batches that all carry the claim's producer id and epoch.
+    /// [`Shard::append`], for batches that all carry the write's producer id and epoch.
     pub fn append(
         self: &Rc<Self>,
-        claim: TransactionalWrite,
+        txn_write: TransactionalWrite,
         mut batches: Vec<(PartitionKey, Bytes)>,
         acks: Acks,
         reply: Reply<Vec<Result<AppendInfo, VerificationError>>>,
     ) {
         let keys = batches.iter().map(|(key, _)| *key).collect();
-        let has_own_epoch = claim.adds;
-        self.admit(claim, keys, move |shard, mut verdicts| {
-            let mut each = verdicts.iter_mut();
+        let has_own_epoch = txn_write.adds;
+        self.when_verified(txn_write, keys, move |shard, mut verifications| {
+            let mut each = verifications.iter_mut();
             batches.retain(|(key, bytes)| {
-                let verdict = each.next().expect("one verdict for each batch");
+                let verified = each.next().expect("one result for each batch");
                 if has_own_epoch
-                    && matches!(verdict, Ok(()) | Err(VerificationError::Unconfirmed(_)))
+                    && matches!(verified, Ok(()) | Err(VerificationError::Unconfirmed(_)))
                 {
                     await_first_sequence(shard, *key, bytes);
                 }
-                if verdict.is_err() {
-                    review(shard, *key, bytes, verdict);
+                if verified.is_err() {
+                    handle_refused_batch(shard, *key, bytes, verified);
                 }
-                verdict.is_ok()
+                verified.is_ok()
             });
             let appended = shard.remote(|reply| shard.append(batches, acks, reply));
             spawn(async move {
                 let mut results = appended.await.into_iter();
                 let mut next = |()| Ok(results.next().expect("one result for each batch")?);
                 reply.send(
-                    verdicts.into_iter().map(|verdict| verdict.and_then(&mut next)).collect(),
+                    verifications
+                        .into_iter()
+                        .map(|verified| verified.and_then(&mut next))
+                        .collect(),
                 );
             });
         });
@@ -53,14 +56,14 @@ impl Verifier {
     /// Runs `work` on a group's coordinator, if the group's partition belongs to the transaction.
     pub fn run_on_group<T: Send + 'static>(
         self: &Rc<Self>,
-        claim: TransactionalWrite,
+        txn_write: TransactionalWrite,
         route: Route,
         work: impl FnOnce(&mut ringlog_group::Coordinator, Now) -> T + Send + 'static,
     ) -> Answer<Result<Answer<Result<T, ErrorCode>>, VerificationError>> {
         self.ask(route.owner, move |verifier, reply| {
             let groups = verifier.groups.clone();
-            verifier.admit(claim, vec![route.key], move |_, mut verdicts| {
-                reply.send(verdicts.remove(0).map(|()| groups.run(route, work)));
+            verifier.when_verified(txn_write, vec![route.key], move |_, mut verifications| {
+                reply.send(verifications.remove(0).map(|()| groups.run(route, work)));
             });
         })
     }
@@ -85,18 +88,18 @@ fn stamp_of(header: &BatchHeader) -> ProducerStamp {
 }
 
 #[cold]
-fn review(
+fn handle_refused_batch(
     shard: &Shard,
     key: PartitionKey,
     bytes: &[u8],
-    verdict: &mut Result<(), VerificationError>,
+    verified: &mut Result<(), VerificationError>,
 ) {
     let Some(batch) = Batch::parse(bytes).ok().filter(|it| it.verify_checksum().is_ok()) else {
         // What it claims means nothing. The log will refuse it as damaged.
-        return *verdict = Ok(());
+        return *verified = Ok(());
     };
     // The client will send it again, and its next batch must not be taken for its first meanwhile.
-    if let Err(VerificationError::Unconfirmed(_)) = verdict
+    if let Err(VerificationError::Unconfirmed(_)) = verified
         && let Ok(partition) = shard.led_partition(key)
         && let Ok(mut log) = partition.log()
     {

@@ -12,7 +12,7 @@ use ringlog_shard::{PartitionKey, Shard};
 
 /// When a marker for one partition was sent.
 #[derive(Clone, Copy)]
-pub struct Sent {
+pub struct AttemptId {
     pub coordinator_partition: i32,
     pub number: i64,
     /// The partition's, as the coordinator knew it.
@@ -30,17 +30,17 @@ impl Attempts {
         shard: &Shard,
         key: PartitionKey,
         coordinator_epoch: LeaderEpoch,
-        sent: Sent,
+        attempt_id: AttemptId,
     ) -> Result<(), ErrorCode> {
-        if shard.led_partition(key).is_ok_and(|led| led.leader_epoch() > sent.leader_epoch) {
+        if shard.led_partition(key).is_ok_and(|led| led.leader_epoch() > attempt_id.leader_epoch) {
             return Err(ErrorCode::FENCED_LEADER_EPOCH);
         }
         let image = shard.image();
         let coordinators = image.topic(TRANSACTIONS_TOPIC);
-        (coordinators.and_then(|topic| topic.partition(sent.coordinator_partition)))
+        (coordinators.and_then(|topic| topic.partition(attempt_id.coordinator_partition)))
             .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
-        let (mut latest, this) = (self.0.borrow_mut(), (coordinator_epoch, sent.number));
-        let latest = latest.entry(sent.coordinator_partition).or_insert(this);
+        let (mut latest, this) = (self.0.borrow_mut(), (coordinator_epoch, attempt_id.number));
+        let latest = latest.entry(attempt_id.coordinator_partition).or_insert(this);
         *latest = this.max(*latest);
         if this < *latest { Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED) } else { Ok(()) }
     }

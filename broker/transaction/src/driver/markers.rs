@@ -10,11 +10,11 @@ use ringlog_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
 use ringlog_runtime::spawn;
-use ringlog_shard::{Acks, Mailboxes, PartitionKey, Reply, Scatter, Shard, Sharded};
+use ringlog_shard::{Acks, Mailboxes, PartitionKey, Reply, Shard, Sharded, ShardedRequest};
 use ringlog_storage::Origin;
 
-use super::attempts::{Attempts, Sent};
-use super::gate::{Gate, Passing};
+use super::attempts::{AttemptId, Attempts};
+use super::verification::{MarkerGuard, VerificationStates};
 
 /// A marker for one partition.
 pub struct MarkerWrite<'a> {
@@ -23,7 +23,7 @@ pub struct MarkerWrite<'a> {
     pub marker: Marker,
     pub ends_epoch: bool,
     /// Given for a marker that keeps the epoch and comes from another node.
-    pub sent: Option<Sent>,
+    pub attempt_id: Option<AttemptId>,
 }
 
 struct Routed {
@@ -31,7 +31,7 @@ struct Routed {
     holds_offsets: bool,
     marker: Marker,
     ends_epoch: bool,
-    sent: Option<Sent>,
+    attempt_id: Option<AttemptId>,
 }
 
 /// Writes markers to one shard's partitions.
@@ -39,7 +39,7 @@ pub struct MarkerWriter {
     shard: Rc<Shard>,
     mailboxes: Mailboxes<Self>,
     groups: Rc<GroupRuntime>,
-    gate: Rc<Gate>,
+    states: Rc<VerificationStates>,
     attempts: Attempts,
 }
 
@@ -54,23 +54,23 @@ impl MarkerWriter {
         shard: &Rc<Shard>,
         mailboxes: Mailboxes<Self>,
         groups: Rc<GroupRuntime>,
-        gate: Rc<Gate>,
+        states: Rc<VerificationStates>,
     ) -> Rc<Self> {
         Rc::new(Self {
             shard: shard.clone(),
             mailboxes,
             groups,
-            gate,
+            states,
             attempts: Attempts::default(),
         })
     }
 
-    /// One outcome for each order. All of them are on their way before the first wait.
-    pub async fn write(self: &Rc<Self>, orders: &[MarkerWrite<'_>]) -> Vec<ErrorCode> {
+    /// One outcome for each write. All of them are on their way before the first wait.
+    pub async fn write(self: &Rc<Self>, writes: &[MarkerWrite<'_>]) -> Vec<ErrorCode> {
         let image = self.shard.image();
-        let mut scatter = Scatter::with_capacity(orders.len());
+        let mut request = ShardedRequest::with_capacity(writes.len());
         let route =
-            |&MarkerWrite { topic: name, index, marker, ends_epoch, sent }: &MarkerWrite| {
+            |&MarkerWrite { topic: name, index, marker, ends_epoch, attempt_id }: &MarkerWrite| {
                 let Some(topic) =
                     image.topic(name).filter(|topic| topic.partition(index).is_some())
                 else {
@@ -84,14 +84,14 @@ impl MarkerWriter {
                 }
                 let (key, holds_offsets) =
                     (PartitionKey { topic_id: topic.id, index }, name == OFFSETS_TOPIC);
-                scatter.push(
+                request.push(
                     self.shard.owner(topic, index),
-                    Routed { key, holds_offsets, marker, ends_epoch, sent },
+                    Routed { key, holds_offsets, marker, ends_epoch, attempt_id },
                 );
                 ErrorCode::NONE
             };
-        let mut codes: Vec<_> = orders.iter().map(route).collect();
-        let outcomes = scatter.gather(self, Self::write_here).await;
+        let mut codes: Vec<_> = writes.iter().map(route).collect();
+        let outcomes = request.invoke(self, Self::write_here).await;
         let routed = codes.iter_mut().filter(|code| **code == ErrorCode::NONE);
         routed.zip(outcomes).for_each(|(code, outcome)| *code = outcome);
         codes
@@ -99,15 +99,15 @@ impl MarkerWriter {
 
     fn write_here(self: &Rc<Self>, markers: Vec<Routed>, reply: Reply<Vec<ErrorCode>>) {
         let (shard, now_ms) = (&self.shard, now_ms());
-        let (mut passing, mut batches) = (Vec::new(), Vec::new());
-        let start = |Routed { key, holds_offsets, marker, ends_epoch, sent }| {
+        let (mut guards, mut batches) = (Vec::new(), Vec::new());
+        let start = |Routed { key, holds_offsets, marker, ends_epoch, attempt_id }| {
             if let Some(Err(code)) =
-                sent.map(|it| self.attempts.check(shard, key, marker.coordinator_epoch, it))
+                attempt_id.map(|it| self.attempts.check(shard, key, marker.coordinator_epoch, it))
             {
                 return Some(Err(code));
             }
             if !ends_epoch {
-                passing.push(Passing::begin(&self.gate, marker.producer_id));
+                guards.push(MarkerGuard::begin(&self.states, marker.producer_id));
             }
             if !holds_offsets {
                 batches.push((key, marker.to_batch(now_ms).into(), Origin::Marker { ends_epoch }));
@@ -134,7 +134,7 @@ impl MarkerWriter {
                 };
                 codes.push(outcome.err().unwrap_or(ErrorCode::NONE));
             }
-            drop(passing);
+            drop(guards);
             reply.send(codes);
         });
     }

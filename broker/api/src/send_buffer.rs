@@ -4,27 +4,27 @@ use ringlog_protocol::frame::encode_spliced_response;
 use ringlog_protocol::{ErrorCode, Gap, Response};
 use ringlog_shard::PinnedRange;
 
-/// An outbox that has grown beyond this gives its memory back, so idle connections stay small.
+/// A buffer that has grown beyond this gives its memory back, so idle connections stay small.
 const KEPT_BYTES: usize = 16 * 1024;
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct SendBuffer {
     bytes: Vec<u8>,
     gaps: Vec<Gap>,
     /// What fills each gap.
-    loans: Vec<PinnedRange>,
-    lent_bytes: usize,
+    ranges: Vec<PinnedRange>,
+    range_bytes: usize,
 }
 
-/// A part of an outbox, in the order of sending.
-pub enum Piece<'a> {
+/// A part of a send buffer, in the order of sending.
+pub enum Chunk<'a> {
     /// Bytes that records follow.
     Framing(&'a [u8]),
     Records(&'a PinnedRange),
     Last(&'a [u8]),
 }
 
-impl Piece<'_> {
+impl Chunk<'_> {
     pub fn len(&self) -> usize {
         match self {
             Self::Framing(bytes) | Self::Last(bytes) => bytes.len(),
@@ -33,14 +33,14 @@ impl Piece<'_> {
     }
 }
 
-impl Outbox {
-    /// Adds a response, and a loan for each of its spliced record sets. Returns the first error in it.
+impl SendBuffer {
+    /// Adds a response, and a pinned range for each of its spliced record sets. Returns the first error in it.
     pub(super) fn push<R: Response>(
         &mut self,
         correlation_id: i32,
         version: i16,
         response: &R,
-        loans: Vec<PinnedRange>,
+        ranges: Vec<PinnedRange>,
     ) -> ErrorCode {
         let error = encode_spliced_response(
             &mut self.bytes,
@@ -49,9 +49,9 @@ impl Outbox {
             version,
             response,
         );
-        self.lent_bytes += loans.iter().map(PinnedRange::len).sum::<usize>();
-        self.loans.extend(loans);
-        assert_eq!(self.gaps.len(), self.loans.len(), "each gap has one loan");
+        self.range_bytes += ranges.iter().map(PinnedRange::len).sum::<usize>();
+        self.ranges.extend(ranges);
+        assert_eq!(self.gaps.len(), self.ranges.len(), "each gap has one range");
         error
     }
 
@@ -63,25 +63,25 @@ impl Outbox {
 
     /// How many bytes sending it takes.
     pub fn len(&self) -> usize {
-        self.bytes.len() + self.lent_bytes
+        self.bytes.len() + self.range_bytes
     }
 
-    pub fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
+    pub fn chunks(&self) -> impl Iterator<Item = Chunk<'_>> {
         let mut start = 0;
-        let spliced = self.gaps.iter().zip(&self.loans).flat_map(move |(gap, loan)| {
+        let spliced = self.gaps.iter().zip(&self.ranges).flat_map(move |(gap, range)| {
             let framing = &self.bytes[start..gap.position];
             start = gap.position;
-            [Piece::Framing(framing), Piece::Records(loan)]
+            [Chunk::Framing(framing), Chunk::Records(range)]
         });
         let rest = &self.bytes[self.gaps.last().map_or(0, |gap| gap.position)..];
-        spliced.chain((!rest.is_empty()).then_some(Piece::Last(rest)))
+        spliced.chain((!rest.is_empty()).then_some(Chunk::Last(rest)))
     }
 
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
         self.gaps.clear();
-        self.loans.clear();
-        self.lent_bytes = 0;
+        self.ranges.clear();
+        self.range_bytes = 0;
     }
 }

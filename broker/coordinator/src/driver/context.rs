@@ -1,5 +1,5 @@
-//! One coordinator's place on its shard. Requests change its state at once and their answers are
-//! held; the [writer](super::writer), which runs when the shard's other ready tasks have had their
+//! One coordinator on its shard. Requests change its state at once and their answers are
+//! deferred; the [writer](super::writer), which runs when the shard's other ready tasks have had their
 //! turn, stores all their records together and then lets the answers go.
 
 use std::cell::{Cell, RefCell};
@@ -22,74 +22,74 @@ type Outcome<T> = ringlog_shard::Reply<Result<T, ErrorCode>>;
 pub(super) type RunEffect<M> = Rc<dyn Fn(<M as StateMachine>::Effect, ActiveCoordinator<M>)>;
 
 /// A request that came during a load.
-type Early<M> = Box<dyn FnOnce(&Station<M>)>;
+type WaitingRequest<M> = Box<dyn FnOnce(&CoordinatorContext<M>)>;
 
 /// Sends an answer if it is told that the records are stored, and otherwise the error.
-pub(super) type Held = Box<dyn FnOnce(Result<(), ErrorCode>)>;
+pub(super) type DeferredReply = Box<dyn FnOnce(Result<(), ErrorCode>)>;
 
 pub(super) enum State<M: HostedCoordinator> {
-    Loading(Vec<Early<M>>),
+    Loading(Vec<WaitingRequest<M>>),
     Refusing(ErrorCode),
     Serving(Box<M>),
 }
 
-pub(super) struct Station<M: HostedCoordinator> {
+pub(super) struct CoordinatorContext<M: HostedCoordinator> {
     pub(super) key: PartitionKey,
     pub(super) run_effect: RunEffect<M>,
     origin: Instant,
     /// `None` while another node leads the partition.
     pub(super) leader_epoch: Cell<Option<LeaderEpoch>>,
     /// Rises whenever the coordinator, or the one being loaded, is given up.
-    pub(super) term: Cell<u64>,
+    pub(super) generation: Cell<u64>,
     state: RefCell<State<M>>,
-    pub(super) held: RefCell<Vec<Held>>,
+    pub(super) deferred: RefCell<Vec<DeferredReply>>,
     pub(super) parked: RefCell<HashMap<RequestToken, Outcome<M::Reply>>>,
-    next_ticket: Cell<u64>,
+    next_token: Cell<u64>,
     /// Whether the writer has work, or is in the middle of it.
     pub(super) is_busy: Cell<bool>,
-    /// There is work, or a new term.
-    pub(super) stirred: Notify,
+    /// There is work, or a new generation.
+    pub(super) changed: Notify,
     /// What the alarm task sleeps until.
     alarm: Cell<Moment>,
     alarm_moved: Notify,
 }
 
-/// One coordinator, for as long as its station keeps it.
+/// One coordinator, for as long as its context keeps it.
 pub struct ActiveCoordinator<M: HostedCoordinator> {
-    pub(super) station: Rc<Station<M>>,
-    pub(super) term: u64,
+    pub(super) context: Rc<CoordinatorContext<M>>,
+    pub(super) generation: u64,
 }
 
 impl<M: HostedCoordinator> ActiveCoordinator<M> {
     /// Does nothing if the coordinator has been given up. Its successor starts from the log.
-    pub fn visit(self, work: impl FnOnce(&mut M, Now)) {
-        if self.station.term.get() == self.term {
-            self.station.if_serving(work);
+    pub fn run_if_active(self, work: impl FnOnce(&mut M, Now)) {
+        if self.context.generation.get() == self.generation {
+            self.context.if_serving(work);
         }
     }
 }
 
-impl<M: HostedCoordinator> Station<M> {
+impl<M: HostedCoordinator> CoordinatorContext<M> {
     /// It refuses requests until it is told that it [leads](Self::follow_role).
     pub fn start(shard: &Rc<Shard>, key: PartitionKey, run_effect: RunEffect<M>) -> Rc<Self> {
-        let station = Rc::new(Self {
+        let context = Rc::new(Self {
             key,
             run_effect,
             origin: Instant::now(),
             leader_epoch: Cell::new(None),
-            term: Cell::new(0),
+            generation: Cell::new(0),
             state: RefCell::new(State::Refusing(ErrorCode::NOT_COORDINATOR)),
-            held: RefCell::default(),
+            deferred: RefCell::default(),
             parked: RefCell::default(),
-            next_ticket: Cell::new(0),
+            next_token: Cell::new(0),
             is_busy: Cell::new(false),
-            stirred: Notify::new(),
+            changed: Notify::new(),
             alarm: Cell::new(Moment::NEVER),
             alarm_moved: Notify::new(),
         });
-        spawn(station.clone().keep_serving(shard.clone()));
-        spawn(station.clone().ring_alarms());
-        station
+        spawn(context.clone().keep_serving(shard.clone()));
+        spawn(context.clone().ring_alarms());
+        context
     }
 
     pub fn follow_role(&self, leader_epoch: Option<LeaderEpoch>) {
@@ -102,15 +102,15 @@ impl<M: HostedCoordinator> Station<M> {
     /// gets Kafka's answer to a failed write, on which clients find their coordinator and retry.
     pub(super) fn start_over(&self) {
         let code = ErrorCode::NOT_COORDINATOR;
-        self.term.set(self.term.get() + 1);
-        self.held.take().into_iter().for_each(|held| held(Err(code)));
+        self.generation.set(self.generation.get() + 1);
+        self.deferred.take().into_iter().for_each(|deferred| deferred(Err(code)));
         self.parked.take().into_values().for_each(|reply| reply.send(Err(code)));
         self.is_busy.set(false);
         self.enter(match self.leader_epoch.get() {
             Some(_) => State::Loading(Vec::new()),
             None => State::Refusing(code),
         });
-        self.stirred.notify();
+        self.changed.notify();
     }
 
     /// Changes state, and lets the new one deal with the requests that waited for a load.
@@ -118,8 +118,8 @@ impl<M: HostedCoordinator> Station<M> {
         if let State::Serving(machine) = &state {
             self.follow_up(machine);
         }
-        if let State::Loading(early) = self.state.replace(state) {
-            early.into_iter().for_each(|request| request(self));
+        if let State::Loading(waiting) = self.state.replace(state) {
+            waiting.into_iter().for_each(|request| request(self));
         }
     }
 
@@ -129,14 +129,14 @@ impl<M: HostedCoordinator> Station<M> {
         reply: Outcome<T>,
     ) {
         match &mut *self.state.borrow_mut() {
-            State::Loading(early) => early.push(Box::new(|station| station.run(work, reply))),
+            State::Loading(waiting) => waiting.push(Box::new(|context| context.run(work, reply))),
             State::Refusing(code) => reply.send(Err(*code)),
             State::Serving(machine) => {
                 let result = work(machine, self.now());
                 self.follow_up(machine);
                 if self.is_busy.get() {
-                    let held = |stored: Result<(), _>| reply.send(stored.map(|()| result));
-                    self.held.borrow_mut().push(Box::new(held));
+                    let deferred = |stored: Result<(), _>| reply.send(stored.map(|()| result));
+                    self.deferred.borrow_mut().push(Box::new(deferred));
                 } else {
                     reply.send(Ok(result));
                 }
@@ -150,12 +150,12 @@ impl<M: HostedCoordinator> Station<M> {
         reply: Outcome<M::Reply>,
     ) {
         match &mut *self.state.borrow_mut() {
-            State::Loading(early) => early.push(Box::new(|station| station.park(work, reply))),
+            State::Loading(waiting) => waiting.push(Box::new(|context| context.park(work, reply))),
             State::Refusing(code) => reply.send(Err(*code)),
             State::Serving(machine) => {
-                let ticket = RequestToken(self.next_ticket.replace(self.next_ticket.get() + 1));
-                self.parked.borrow_mut().insert(ticket, reply);
-                work(machine, self.now(), ticket);
+                let token = RequestToken(self.next_token.replace(self.next_token.get() + 1));
+                self.parked.borrow_mut().insert(token, reply);
+                work(machine, self.now(), token);
                 self.follow_up(machine);
             }
         }
@@ -168,10 +168,10 @@ impl<M: HostedCoordinator> Station<M> {
         Some(result)
     }
 
-    /// Rouses the tasks that the coordinator's last step has made work for.
+    /// Wakes the tasks that the coordinator's last step has made work for.
     fn follow_up(&self, machine: &M) {
         if machine.has_output() && !self.is_busy.replace(true) {
-            self.stirred.notify();
+            self.changed.notify();
         }
         if machine.next_alarm() < self.alarm.get() {
             self.alarm.set(machine.next_alarm());

@@ -12,7 +12,7 @@ use ringlog_protocol::messages::fetch::FetchResponse;
 use ringlog_protocol::messages::produce::ProduceRequest;
 
 use super::Context;
-use super::client::quota::Known;
+use super::client::quota::CachedBucket;
 
 /// What a consumer's quota allows one fetch.
 pub(super) enum FetchAllowance {
@@ -25,7 +25,7 @@ pub(super) enum FetchAllowance {
 impl Context {
     /// Charges for a request's batches, and returns its throttle time.
     #[inline]
-    pub(super) fn pace_produce(&self, image: &Image, request: &ProduceRequest) -> i32 {
+    pub(super) fn throttle_produce(&self, image: &Image, request: &ProduceRequest) -> i32 {
         let Some((bucket, _)) = self.bucket(image.client_quotas(), QuotaType::Produce) else {
             return 0;
         };
@@ -47,7 +47,7 @@ impl Context {
     }
 
     /// Charges for a response's batches, and gives it its throttle time.
-    pub(super) fn pace_fetch(&self, bucket: &TokenBucket, response: &mut FetchResponse) {
+    pub(super) fn throttle_fetch(&self, bucket: &TokenBucket, response: &mut FetchResponse) {
         let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
         let bytes = partitions.map(|data| data.records.len()).sum();
         response.throttle_time_ms = self.charge(bucket, bytes);
@@ -60,34 +60,43 @@ impl Context {
         let pause_ms = pause.as_millis() as i32;
         if pause_ms > 0 {
             ErrorCounter::Throttling.increment();
-            self.client.pacing.muted_until.set(Some(now + pause));
+            self.client.quota.muted_until.set(Some(now + pause));
         }
         pause_ms
     }
 
     /// The client's bucket, and whether the connection has just looked it up.
     #[inline]
-    fn bucket(&self, quotas: &ClientQuotas, flow: QuotaType) -> Option<(Arc<TokenBucket>, bool)> {
+    fn bucket(
+        &self,
+        quotas: &ClientQuotas,
+        quota_type: QuotaType,
+    ) -> Option<(Arc<TokenBucket>, bool)> {
         if quotas.is_empty() {
             return None;
         }
-        let known = &mut *self.client.pacing.known[flow as usize].borrow_mut();
+        let known = &mut *self.client.quota.known[quota_type as usize].borrow_mut();
         known.take_if(|it| !it.quotas.is_copy_of(quotas) || it.client_id != self.client_id);
         let is_new = known.is_none();
         let known = known.get_or_insert_with(|| {
-            let (client_id, bucket) = (self.client_id.clone(), self.look_up(quotas, flow));
-            Box::new(Known { quotas: quotas.clone(), client_id, bucket })
+            let (client_id, bucket) = (self.client_id.clone(), self.look_up(quotas, quota_type));
+            Box::new(CachedBucket { quotas: quotas.clone(), client_id, bucket })
         });
         Some((known.bucket.clone()?, is_new))
     }
 
     #[cold]
-    fn look_up(&self, quotas: &ClientQuotas, flow: QuotaType) -> Option<Arc<TokenBucket>> {
+    fn look_up(&self, quotas: &ClientQuotas, quota_type: QuotaType) -> Option<Arc<TokenBucket>> {
         let principal = self.client.principal();
         let (user, client_id) = (principal.name(), &*self.client_id);
-        let (entity, rate) = quotas.applying_to(user, client_id, flow)?;
+        let (entity, rate) = quotas.applying_to(user, client_id, quota_type)?;
         let owner =
             (entity.user.as_ref().and(Some(user)), entity.client_id.as_ref().and(Some(client_id)));
-        Some(self.shard.node().client_buckets.get((&entity, flow), owner, rate, Instant::now()))
+        Some(self.shard.node().client_buckets.get(
+            (&entity, quota_type),
+            owner,
+            rate,
+            Instant::now(),
+        ))
     }
 }

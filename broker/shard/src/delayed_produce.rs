@@ -1,5 +1,5 @@
-//! The results of one call of [`Shard::append`](super::Shard::append). Each batch holds a claim on
-//! them for as long as it is queued or waiting, and they are sent when the last claim is dropped.
+//! The results of one call of [`Shard::append`](super::Shard::append). Each batch holds a
+//! [`BatchStatus`] for as long as it is queued or waiting, and the results are sent when the last is dropped.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -34,25 +34,25 @@ pub struct AppendInfo {
 
 pub(crate) type AppendResult = Result<AppendInfo, PartitionError>;
 
-pub(super) struct Ticket {
+pub(super) struct DelayedProduce {
     acks: Acks,
     results: RefCell<Vec<AppendResult>>,
     reply: Option<Reply<Vec<AppendResult>>>,
 }
 
-impl Ticket {
-    /// A batch whose claim is dropped unsettled counts as written to a partition that has gone.
+impl DelayedProduce {
+    /// A batch whose status is dropped without a result counts as written to a partition that has gone.
     pub(super) fn new(count: usize, acks: Acks, reply: Reply<Vec<AppendResult>>) -> Rc<Self> {
         let results = RefCell::new(vec![Err(PartitionError::Unknown); count]);
         Rc::new(Self { acks, results, reply: Some(reply) })
     }
 
-    pub(super) fn claim(self: &Rc<Self>, place: usize) -> Claim {
-        Claim(self.clone(), place)
+    pub(super) fn status(self: &Rc<Self>, position: usize) -> BatchStatus {
+        BatchStatus(self.clone(), position)
     }
 }
 
-impl Drop for Ticket {
+impl Drop for DelayedProduce {
     fn drop(&mut self) {
         if let Some(reply) = self.reply.take() {
             reply.send(self.results.take());
@@ -60,10 +60,10 @@ impl Drop for Ticket {
     }
 }
 
-/// One batch's place in a ticket.
-pub(super) struct Claim(Rc<Ticket>, usize);
+/// One batch's share in a [`DelayedProduce`], by its position.
+pub(super) struct BatchStatus(Rc<DelayedProduce>, usize);
 
-impl Claim {
+impl BatchStatus {
     pub(super) fn acks(&self) -> Acks {
         self.0.acks
     }
@@ -72,7 +72,7 @@ impl Claim {
         self.0.results.borrow()[self.1].is_ok()
     }
 
-    pub(super) fn settle(&self, result: AppendResult) {
+    pub(super) fn set_result(&self, result: AppendResult) {
         self.0.results.borrow_mut()[self.1] = result;
     }
 }

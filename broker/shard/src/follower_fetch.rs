@@ -7,8 +7,8 @@ use ringlog_protocol::Offset;
 use ringlog_replica::{FetchOutcome, FetchPosition, Millis};
 use ringlog_storage::EpochEnd;
 
-use super::read::Allowance;
-use super::subscriptions::FollowerSession;
+use super::read::ReadLimits;
+use super::subscriptions::FollowerSubscriber;
 use super::{Partition, PartitionError, PartitionKey, Payload, Reply, Shard, log_view};
 
 /// What a follower wants of one partition.
@@ -38,20 +38,23 @@ impl Shard {
     /// `max_bytes` together.
     pub fn serve_follower(
         self: &Rc<Self>,
-        feed: Arc<FollowerSession>,
+        subscriber: Arc<FollowerSubscriber>,
         requests: Vec<FollowerRead>,
         max_bytes: usize,
         reply: Reply<Vec<Result<FollowerReadResult, PartitionError>>>,
     ) {
         let cold = self.cold_indexes(requests.iter().map(|it| (it.key, it.position.end_offset)));
         self.after_checking(cold, move |shard, _| {
-            let (mut allowance, now) = (Allowance::new(max_bytes), shard.steady_ms());
+            let (mut limits, now) = (ReadLimits::new(max_bytes), shard.steady_ms());
             let serve = |&request: &FollowerRead| {
                 let partition = shard.partition(request.key)?;
-                shard.heed(&partition, shard.serve(&partition, &feed, request, &mut allowance, now))
+                shard.check_for_damage(
+                    &partition,
+                    shard.serve(&partition, &subscriber, request, &mut limits, now),
+                )
             };
             let mut results: Vec<_> = requests.iter().map(serve).collect();
-            shard.after_checking(allowance.checks, move |_, failures| {
+            shard.after_checking(limits.checks, move |_, failures| {
                 failures.void(requests.iter().map(|request| request.key), &mut results);
                 reply.send(results);
             });
@@ -61,13 +64,13 @@ impl Shard {
     fn serve(
         &self,
         partition: &Rc<Partition>,
-        feed: &Arc<FollowerSession>,
+        subscriber: &Arc<FollowerSubscriber>,
         FollowerRead { key, position, max_bytes }: FollowerRead,
-        allowance: &mut Allowance,
+        limits: &mut ReadLimits,
         now: Millis,
     ) -> Result<FollowerReadResult, PartitionError> {
         let (log, replica) = (&mut *partition.sound_log()?, &mut *partition.replica.borrow_mut());
-        let fetched = replica.fetched_by(feed.follower, position, log_view(log), now)?;
+        let fetched = replica.fetched_by(subscriber.follower, position, log_view(log), now)?;
         if fetched == (FetchOutcome::Records { is_in_sync: false }) {
             self.collect_proposal(replica, log, now);
         }
@@ -77,7 +80,7 @@ impl Shard {
             FetchOutcome::Diverged(end) => FollowerData::Diverged(end),
             FetchOutcome::OutOfRange => FollowerData::OutOfRange,
             FetchOutcome::Records { is_in_sync } => {
-                partition.followers.borrow_mut().renew(feed);
+                partition.followers.borrow_mut().renew(subscriber);
                 let offsets = position.end_offset..log.end_offset();
                 let rate = if is_in_sync { None } else { self.leader_rate(key) };
                 let throttle = &self.node.leader_throttle;
@@ -86,13 +89,7 @@ impl Shard {
                 } else if rate.is_some_and(|rate| !throttle.delay(rate).is_zero()) {
                     FollowerData::Withheld
                 } else {
-                    match self.take_records(
-                        (partition, log),
-                        offsets,
-                        max_bytes,
-                        allowance,
-                        None,
-                    )? {
+                    match self.take_records((partition, log), offsets, max_bytes, limits, None)? {
                         Payload::Nothing => FollowerData::Withheld,
                         payload => {
                             rate.inspect(|_| throttle.charge(payload.len()));
@@ -116,6 +113,6 @@ impl Shard {
 
     /// Lets followers know at once that the leader's log starts later.
     pub fn announce_start(&self, partition: &Partition) {
-        partition.followers.borrow_mut().rouse(partition.key);
+        partition.followers.borrow_mut().wake(partition.key);
     }
 }

@@ -1,4 +1,4 @@
-//! Whether shards still read their mail. Each has at most one question outstanding, so a stuck one gathers no pile of
+//! Whether shards still run their messages. Each has at most one ping outstanding, so a stuck one gathers no pile of
 //! them, and once it is known to be stuck nobody waits for it again.
 
 use std::sync::{Mutex, PoisonError};
@@ -12,42 +12,41 @@ use super::collector::Collector;
 /// A shard's turns take about a millisecond, and clients start to time out at several times this.
 pub(super) const STUCK_AFTER: Duration = Duration::from_secs(3);
 
-pub(super) struct Pulse {
+pub(super) struct Watchdog {
     pub(super) mailboxes: Vec<Mailbox<Collector>>,
-    questions: Mutex<Vec<Question>>,
+    pings: Mutex<Vec<Ping>>,
 }
 
 #[derive(Clone)]
-struct Question {
+struct Ping {
     deadline: Instant,
     /// The shard answers by dropping the sender.
     answer: Receiver<()>,
 }
 
-impl Pulse {
+impl Watchdog {
     pub(super) fn new(mailboxes: Vec<Mailbox<Collector>>) -> Self {
-        Self { questions: Mutex::new(mailboxes.iter().map(ask).collect()), mailboxes }
+        Self { pings: Mutex::new(mailboxes.iter().map(ask).collect()), mailboxes }
     }
 
     /// For each shard, whether it is stuck.
     pub(super) fn stuck(&self) -> Vec<bool> {
-        let mut questions = self.questions.lock().unwrap_or_else(PoisonError::into_inner);
-        for (question, mailbox) in questions.iter_mut().zip(&self.mailboxes) {
-            if question.answer.is_disconnected() {
-                *question = ask(mailbox);
+        let mut pings = self.pings.lock().unwrap_or_else(PoisonError::into_inner);
+        for (ping, mailbox) in pings.iter_mut().zip(&self.mailboxes) {
+            if ping.answer.is_disconnected() {
+                *ping = ask(mailbox);
             }
         }
-        let asked = questions.clone();
-        drop(questions);
-        let is_late = |question: Question| {
-            question.answer.recv_deadline(question.deadline) == Err(RecvTimeoutError::Timeout)
-        };
+        let asked = pings.clone();
+        drop(pings);
+        let is_late =
+            |ping: Ping| ping.answer.recv_deadline(ping.deadline) == Err(RecvTimeoutError::Timeout);
         asked.into_iter().map(is_late).collect()
     }
 }
 
-fn ask(mailbox: &Mailbox<Collector>) -> Question {
+fn ask(mailbox: &Mailbox<Collector>) -> Ping {
     let (sender, answer) = flume::bounded(0);
     mailbox.post(move |_| drop(sender));
-    Question { deadline: Instant::now() + STUCK_AFTER, answer }
+    Ping { deadline: Instant::now() + STUCK_AFTER, answer }
 }

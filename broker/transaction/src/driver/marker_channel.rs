@@ -10,15 +10,15 @@ use ringlog_protocol::messages::write_txn_markers::*;
 use ringlog_protocol::{LeaderEpoch, NodeId};
 use ringlog_shard::Shard;
 
-use super::courier::{Courier, Parcel};
 use super::markers::{MarkerWrite, MarkerWriter};
+use super::sender::{InterBrokerSender, RequestItem};
 use crate::{ENDS_EPOCH_VERSION, Partitions, PendingMarkers};
 
 /// Takes the markers of one shard's coordinators to their partitions.
 pub struct MarkerChannel {
     shard: Rc<Shard>,
     local: Rc<MarkerWriter>,
-    remote: Courier<WritableTxnMarker>,
+    remote: InterBrokerSender<WritableTxnMarker>,
     /// The number of the last [attempt](super::attempts). A coordinator stays on one shard for as
     /// long as its epoch lasts, so its numbers rise.
     last_attempt: Cell<i64>,
@@ -29,22 +29,22 @@ impl MarkerChannel {
         Self {
             shard: shard.clone(),
             local,
-            remote: Courier::new(shard),
+            remote: InterBrokerSender::new(shard),
             last_attempt: Cell::new(0),
         }
     }
 
     /// Returns the partitions that may still lack the marker. Those of deleted topics need none, even
     /// if a mirror has taken the name.
-    pub async fn deliver(&self, dispatch: &PendingMarkers) -> Partitions {
+    pub async fn deliver(&self, pending: &PendingMarkers) -> Partitions {
         let image = self.shard.image();
-        let &PendingMarkers { marker, ends_epoch, .. } = dispatch;
+        let &PendingMarkers { marker, ends_epoch, .. } = pending;
         let (mut here, mut elsewhere) = (Vec::new(), BTreeMap::<NodeId, Partitions>::new());
-        for (topic, index) in dispatch.partitions.iter() {
+        for (topic, index) in pending.partitions.iter() {
             let writable = image.topic(topic).filter(|topic| !topic.is_read_only());
             match writable.and_then(|topic| topic.partition(index)) {
                 Some(partition) if partition.leader == self.shard.config().node_id => {
-                    here.push(MarkerWrite { topic, index, marker, ends_epoch, sent: None });
+                    here.push(MarkerWrite { topic, index, marker, ends_epoch, attempt_id: None });
                 }
                 Some(partition) => {
                     elsewhere.entry(partition.leader).or_default().insert(topic, index)
@@ -53,18 +53,18 @@ impl MarkerChannel {
             }
         }
         let send = |(node_id, partitions)| {
-            (self.remote.send(node_id, self.writable(&image, dispatch, &partitions)), partitions)
+            (self.remote.send(node_id, self.writable(&image, pending, &partitions)), partitions)
         };
         let sent: Vec<_> = elsewhere.into_iter().map(send).collect();
 
         let mut unmarked = Partitions::default();
-        for (order, code) in here.iter().zip(self.local.write(&here).await) {
+        for (write, code) in here.iter().zip(self.local.write(&here).await) {
             if !PendingMarkers::is_settled_by(code) {
-                unmarked.insert(order.topic, order.index);
+                unmarked.insert(write.topic, write.index);
             }
         }
-        for (receipt, partitions) in sent {
-            let topics = receipt.await.map(|receipt| receipt.topics).unwrap_or_default();
+        for (outcome, partitions) in sent {
+            let topics = outcome.await.map(|outcome| outcome.topics).unwrap_or_default();
             let settled = topics.iter().flat_map(|topic| {
                 let settled = topic
                     .partitions
@@ -83,16 +83,16 @@ impl MarkerChannel {
     fn writable(
         &self,
         image: &Image,
-        dispatch: &PendingMarkers,
+        pending: &PendingMarkers,
         partitions: &Partitions,
     ) -> WritableTxnMarker {
         let topic = |(name, partition_indexes)| WritableTxnMarkerTopic { name, partition_indexes };
         let leader_epoch =
             |(topic, index)| Some(image.topic(topic)?.partition(index)?.leader_epoch);
-        let coordinators = image.topic(TRANSACTIONS_TOPIC).filter(|_| !dispatch.ends_epoch);
+        let coordinators = image.topic(TRANSACTIONS_TOPIC).filter(|_| !pending.ends_epoch);
         self.last_attempt.update(|number| number + i64::from(coordinators.is_some()));
         let attempt = coordinators.map(|coordinators| MarkerAttempt {
-            coordinator_partition: partition_of(&dispatch.id, coordinators.partitions.len()),
+            coordinator_partition: partition_of(&pending.id, coordinators.partitions.len()),
             number: self.last_attempt.get(),
             leader_epochs: partitions
                 .iter()
@@ -100,26 +100,26 @@ impl MarkerChannel {
                 .collect(),
         });
         WritableTxnMarker {
-            producer_id: dispatch.marker.producer_id,
-            producer_epoch: dispatch.marker.producer_epoch,
-            transaction_result: dispatch.marker.committed,
+            producer_id: pending.marker.producer_id,
+            producer_epoch: pending.marker.producer_epoch,
+            transaction_result: pending.marker.committed,
             topics: partitions.topics().map(topic).collect(),
-            coordinator_epoch: dispatch.marker.coordinator_epoch.0,
-            transaction_version: if dispatch.ends_epoch { ENDS_EPOCH_VERSION } else { 0 },
+            coordinator_epoch: pending.marker.coordinator_epoch.0,
+            transaction_version: if pending.ends_epoch { ENDS_EPOCH_VERSION } else { 0 },
             attempt,
         }
     }
 }
 
-impl Parcel for WritableTxnMarker {
+impl RequestItem for WritableTxnMarker {
     type Request = WriteTxnMarkersRequest;
-    type Receipt = WritableTxnMarkerResult;
+    type ItemResult = WritableTxnMarkerResult;
 
-    fn pack(markers: Vec<Self>) -> WriteTxnMarkersRequest {
+    fn to_request(markers: Vec<Self>) -> WriteTxnMarkersRequest {
         WriteTxnMarkersRequest { markers }
     }
 
-    fn unpack(response: WriteTxnMarkersResponse) -> Vec<WritableTxnMarkerResult> {
+    fn results(response: WriteTxnMarkersResponse) -> Vec<WritableTxnMarkerResult> {
         response.markers
     }
 }

@@ -3,13 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use ringlog_api::Refusal;
+use ringlog_api::RequestError;
 use ringlog_config::Quoted;
 use ringlog_protocol::frame::FrameSizeError;
 use ringlog_security::tls::TlsError;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Hangup {
+pub(super) enum Disconnect {
     #[error("the connection was closed")]
     Closed,
     #[error(transparent)]
@@ -27,10 +27,10 @@ pub(super) enum Hangup {
     #[error("{0} before a login (sasl.server.max.receive.size)")]
     LargeBeforeLogin(FrameSizeError),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] RequestError),
 }
 
-impl Hangup {
+impl Disconnect {
     /// Whether an operator would want to know, as opposed to a client simply going away.
     pub(super) fn is_noteworthy(&self) -> bool {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};

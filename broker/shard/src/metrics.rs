@@ -18,7 +18,7 @@ pub const LATENCY_BOUNDS_US: [u64; 17] = [
 pub struct ShardMetrics {
     is_on: Cell<bool>,
     counts: RefCell<Counts>,
-    /// Kept even while the meter is off, since it could not be caught up with later.
+    /// Kept even while metrics are off, since it could not be caught up with later.
     pub connections: Cell<usize>,
 }
 
@@ -64,7 +64,7 @@ impl ShardMetrics {
         self.is_on.set(true);
     }
 
-    /// Runs `count` if the meter is on.
+    /// Runs `count` if metrics are on.
     #[inline]
     pub fn count(&self, count: impl FnOnce(&mut Counts)) {
         if self.is_on() {

@@ -15,7 +15,7 @@ const BYTES_PER_TURN: usize = 32 << 10;
 const NAP_MAX: Duration = Duration::from_millis(50);
 
 /// What to hand to a storage job's `run`, on the thread that runs it.
-pub(super) fn pace(
+pub(super) fn throttler(
     bytes_per_second: Option<f64>,
     stopping: Arc<AtomicBool>,
 ) -> impl FnMut(usize) -> ControlFlow<()> {

@@ -5,7 +5,7 @@ use ringlog_protocol::{ErrorCode, NodeId};
 
 use super::Context;
 
-pub(super) struct Directory<'a> {
+pub(super) struct ReachableBrokers<'a> {
     image: &'a Image,
     context: &'a Context,
 }
@@ -16,7 +16,7 @@ pub(super) struct Entry<'a> {
     pub(super) port: i32,
 }
 
-impl<'a> Directory<'a> {
+impl<'a> ReachableBrokers<'a> {
     pub(super) fn new(image: &'a Image, context: &'a Context) -> Self {
         Self { image, context }
     }

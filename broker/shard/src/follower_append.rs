@@ -37,8 +37,8 @@ impl Shard {
             if let Some(error) = appended.as_ref().err().filter(|error| error.is_disk_failure()) {
                 partition.report_failed_append(error);
             }
-            self.heed(partition, appended.map_err(PartitionError::from))?;
-            self.meter.count(|counts| counts.replicated_in_bytes += sent.records.len() as u64);
+            self.check_for_damage(partition, appended.map_err(PartitionError::from))?;
+            self.metrics.count(|counts| counts.replicated_in_bytes += sent.records.len() as u64);
         }
         replica.copied(sent.high_watermark, log.end_offset());
         self.follow_up(partition, replica, log);
@@ -93,7 +93,7 @@ impl Shard {
         let (log, replica) = (&mut *partition.log()?, &mut *partition.replica.borrow_mut());
         replica.repaired(log_view(log));
         self.follow_up(partition, replica, log);
-        self.heed(partition, repaired.map_err(PartitionError::from))
+        self.check_for_damage(partition, repaired.map_err(PartitionError::from))
     }
 
     /// Fails if the repair would drop committed records, of which the controller is then told.

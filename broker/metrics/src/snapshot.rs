@@ -20,7 +20,7 @@ use super::collector::Collector;
 use super::lag::{self, GroupLag};
 
 /// With the wait for other nodes, this fits the ten seconds that Prometheus gives a scrape.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Each of these takes a shard some tens of microseconds.
 const REPLICAS_PER_TURN: usize = 256;
@@ -29,27 +29,27 @@ const OFFSETS_PER_TURN: usize = 2048;
 /// What looking up a group or one of its topics costs, counted in offsets.
 const LOOKUP_COST: usize = 16;
 
-pub struct Survey {
+pub struct Snapshot {
     pub(crate) image: Arc<Image>,
     pub uptime_ms: i64,
-    pub shards: Vec<ShardSurvey>,
+    pub shards: Vec<ShardSnapshot>,
     /// Those that this node has a replica of, by name.
-    pub topics: BTreeMap<Arc<str>, TopicSurvey>,
+    pub topics: BTreeMap<Arc<str>, TopicSnapshot>,
     /// Those that this node coordinates.
     pub groups: Vec<GroupLag>,
     pub(super) unloaded_coordinators: usize,
 }
 
-pub struct ShardSurvey {
+pub struct ShardSnapshot {
     pub cpu: Duration,
     pub counts: Counts,
     pub connections: usize,
-    pub(super) replicas: Vec<ReplicaSurvey>,
+    pub(super) replicas: Vec<ReplicaSnapshot>,
     pub(super) failed_replicas: usize,
     copies: Vec<ringlog_mirror::Progress>,
 }
 
-pub(super) struct ReplicaSurvey {
+pub(super) struct ReplicaSnapshot {
     pub(super) key: PartitionKey,
     pub(super) size_bytes: u64,
     pub(super) start_offset: Offset,
@@ -62,7 +62,7 @@ pub(super) struct ReplicaSurvey {
 
 /// All but the traffic is of the partitions that this node leads.
 #[derive(Default)]
-pub struct TopicSurvey {
+pub struct TopicSnapshot {
     pub traffic: Traffic,
     pub leaders: usize,
     pub under_replicated: usize,
@@ -70,10 +70,10 @@ pub struct TopicSurvey {
     pub size_bytes: u64,
 }
 
-impl Survey {
+impl Snapshot {
     /// Blocks, so no shard may call it. `None` if a shard does not answer: sums without it would seem to have fallen.
     pub fn take(mailboxes: &[Mailbox<Collector>]) -> Option<Self> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         // Offsets are read before the ends of the logs, which therefore are never behind them.
         let coordinated = on_each(mailboxes, deadline, read_groups)?;
         let shards = on_each(mailboxes, deadline, read_shard)?;
@@ -99,7 +99,7 @@ impl Survey {
     }
 }
 
-impl ShardSurvey {
+impl ShardSnapshot {
     pub fn leaders(&self) -> usize {
         self.replicas.iter().filter(|replica| replica.is_leader).count()
     }
@@ -149,7 +149,7 @@ async fn read_groups(collector: Rc<Collector>) -> (Vec<Progress>, usize) {
     (groups, unloaded)
 }
 
-async fn read_shard(collector: Rc<Collector>) -> ShardSurvey {
+async fn read_shard(collector: Rc<Collector>) -> ShardSnapshot {
     let shard = &collector.shard;
     let partitions = shard.partitions();
     let mut replicas = Vec::with_capacity(partitions.len());
@@ -160,21 +160,21 @@ async fn read_shard(collector: Rc<Collector>) -> ShardSurvey {
         replicas.extend(read_replica(&partition));
     }
     let copies = collector.mirrors.progress();
-    let meter = shard.meter();
-    meter.switch_on();
-    ShardSurvey {
+    let metrics = shard.metrics();
+    metrics.switch_on();
+    ShardSnapshot {
         cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from),
-        counts: meter.read(),
-        connections: meter.connections.get(),
+        counts: metrics.read(),
+        connections: metrics.connections.get(),
         replicas,
         failed_replicas: shard.failed_replica_count(),
         copies,
     }
 }
 
-fn read_replica(partition: &Partition) -> Option<ReplicaSurvey> {
+fn read_replica(partition: &Partition) -> Option<ReplicaSnapshot> {
     let (log, replica) = (partition.log().ok()?, partition.replica());
-    Some(ReplicaSurvey {
+    Some(ReplicaSnapshot {
         key: partition.key,
         size_bytes: log.size_bytes(),
         start_offset: log.start_offset(),
@@ -185,8 +185,8 @@ fn read_replica(partition: &Partition) -> Option<ReplicaSurvey> {
     })
 }
 
-fn sum_topics(shards: &[ShardSurvey], image: &Image) -> BTreeMap<Arc<str>, TopicSurvey> {
-    let mut topics: HashMap<Uuid, TopicSurvey> = HashMap::default();
+fn sum_topics(shards: &[ShardSnapshot], image: &Image) -> BTreeMap<Arc<str>, TopicSnapshot> {
+    let mut topics: HashMap<Uuid, TopicSnapshot> = HashMap::default();
     for shard in shards {
         for (&id, Traffic { appended, fetched }) in &shard.counts.topics {
             let traffic = &mut topics.entry(id).or_default().traffic;
@@ -195,12 +195,12 @@ fn sum_topics(shards: &[ShardSurvey], image: &Image) -> BTreeMap<Arc<str>, Topic
         }
         for replica in &shard.replicas {
             let topic = topics.entry(replica.key.topic_id).or_default();
-            if let Some(placement) = image.partition(replica.key).filter(|_| replica.is_leader) {
+            if let Some(assignment) = image.partition(replica.key).filter(|_| replica.is_leader) {
                 topic.leaders += 1;
                 topic.size_bytes += replica.size_bytes;
-                topic.under_replicated += usize::from(is_under_replicated(placement));
+                topic.under_replicated += usize::from(is_under_replicated(assignment));
                 topic.under_min_isr +=
-                    usize::from(placement.isr.len() < placement.min_isr as usize);
+                    usize::from(assignment.isr.len() < assignment.min_isr as usize);
             }
         }
     }
@@ -209,9 +209,9 @@ fn sum_topics(shards: &[ShardSurvey], image: &Image) -> BTreeMap<Arc<str>, Topic
 }
 
 /// The replicas that a move is still filling are not expected to be in sync.
-fn is_under_replicated(placement: &PartitionState) -> bool {
-    placement
+fn is_under_replicated(assignment: &PartitionState) -> bool {
+    assignment
         .replicas
         .iter()
-        .any(|id| !placement.isr.contains(id) && !placement.adding.contains(id))
+        .any(|id| !assignment.isr.contains(id) && !assignment.adding.contains(id))
 }

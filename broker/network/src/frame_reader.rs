@@ -11,8 +11,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ringlog_protocol::frame::{SIZE_BYTES, frame_size};
 use ringlog_security::tls::looks_like_tls;
 
-use super::hangup::Hangup;
-use super::link::{Link, Waiting};
+use super::channel::{Channel, Waiting};
+use super::disconnect::Disconnect;
 
 /// The most that one read takes: enough to spread the cost of system calls, and little enough to
 /// be still in the core's cache when it is checksummed and appended.
@@ -62,13 +62,13 @@ impl Iterator for Frames {
 }
 
 /// One connection's receiving side.
-pub(super) struct Inbox {
+pub(super) struct FrameReader {
     frame_bytes_max: usize,
     /// The start of a frame whose end has yet to arrive.
     partial: BytesMut,
 }
 
-impl Inbox {
+impl FrameReader {
     pub(super) fn new(frame_bytes_max: usize, partial: BytesMut) -> Self {
         Self { frame_bytes_max, partial }
     }
@@ -88,18 +88,22 @@ impl Inbox {
     /// Reads until at least one frame is whole.
     pub(super) async fn receive(
         &mut self,
-        link: &Link,
+        channel: &Channel,
         shared: &SharedBuffer,
-    ) -> Result<Frames, Hangup> {
+    ) -> Result<Frames, Disconnect> {
         loop {
             // A bad size is reported here, after the good frames before it have been answered.
             let expected_bytes =
                 frame_size(&self.partial, self.frame_bytes_max).map_err(|error| {
-                    if looks_like_tls(&self.partial) { Hangup::UnexpectedTls } else { error.into() }
+                    if looks_like_tls(&self.partial) {
+                        Disconnect::UnexpectedTls
+                    } else {
+                        error.into()
+                    }
                 })?;
-            link.waits_for(Waiting::Peer);
+            channel.waits_for(Waiting::Peer);
             let read = poll_fn(|context| {
-                let Some(allowance) = link.account.allowance() else { return Poll::Ready(None) };
+                let Some(allowance) = channel.account.allowance() else { return Poll::Ready(None) };
                 // A frame that is too large now may be allowed after a login, and must not be whole by then.
                 let allowance = allowance.min(SIZE_BYTES + self.frame_bytes_max);
                 let mut shared = self.partial.is_empty().then(|| shared.borrow());
@@ -107,16 +111,16 @@ impl Inbox {
                     self.make_room(expected_bytes.unwrap_or(0));
                 }
                 let buffer = shared.as_deref_mut().unwrap_or(&mut self.partial);
-                let count = ready!(link.stream.poll_read(context, &mut buffer.limit(allowance)));
+                let count = ready!(channel.stream.poll_read(context, &mut buffer.limit(allowance)));
                 Poll::Ready(Some((count, shared.map(|mut shared| shared.split()))))
             });
             let Some((count, in_shared)) = read.await else {
-                link.unless_evicted(Waiting::Memory, link.account.allowed()).await?;
+                channel.unless_evicted(Waiting::Memory, channel.account.allowed()).await?;
                 continue;
             };
             match count? {
-                0 => return Err(Hangup::Closed),
-                count => link.account.charge(count),
+                0 => return Err(Disconnect::Closed),
+                count => channel.account.charge(count),
             }
             let whole_bytes = self.whole_bytes(in_shared.as_ref().unwrap_or(&self.partial));
             if whole_bytes == 0 && in_shared.is_none() {

@@ -63,13 +63,13 @@ impl Context {
         self.require(operation, resource).is_ok()
     }
 
-    /// [`may`](Self::may), with an error that converts to a wire code or to a refusal.
+    /// [`may`](Self::may), with an error that converts to a wire code or to the controller's error.
     pub(crate) fn require(
         &self,
         operation: Operation,
         resource: Resource<'_>,
     ) -> Result<(), Denied> {
-        self.insist(self.rights(resource), operation, resource)
+        self.check_rights(self.rights(resource), operation, resource)
     }
 
     /// [`may`](Self::may) without the log line: for what a listing leaves out, and for a right that another can
@@ -89,7 +89,7 @@ impl Context {
         if !self.shard.config().access.is_on() {
             return Ok(());
         }
-        self.insist(self.recall(image, topic), operation, Resource::Topic(&topic.name))
+        self.check_rights(self.cached_rights(image, topic), operation, Resource::Topic(&topic.name))
     }
 
     /// [`require`](Self::require) for a topic that is named by its id, unless that is nil.
@@ -124,7 +124,7 @@ impl Context {
 
     /// For the offsets of a topic, which the cluster's own nodes may ask about too. Only an ACL makes a node of a
     /// client here, and a DENY on the topic holds for it all the same.
-    pub(super) fn require_sight_of_offsets(&self, topic: &str) -> Result<(), Denied> {
+    pub(super) fn require_describe_offsets(&self, topic: &str) -> Result<(), Denied> {
         let (operation, topic) = (Operation::Describe, Resource::Topic(topic));
         let is_node = self.cluster_right(Operation::ClusterAction) == ClusterRight::Granted;
         match is_node && !self.is_denied(operation, topic) {
@@ -181,7 +181,7 @@ impl Context {
 
     /// Runs `change` as a task of its own. A request's work is dropped with its connection, and a client that hung up
     /// at the right moment would have its change made and never [logged](Self::audit).
-    pub(super) fn see_through<F: Future + 'static>(
+    pub(super) fn run_detached<F: Future + 'static>(
         self,
         change: impl FnOnce(Self) -> F + 'static,
     ) -> impl Future<Output = F::Output> {
@@ -193,7 +193,7 @@ impl Context {
         self.client.rights(&self.shard, resource)
     }
 
-    fn recall(&self, image: &Image, topic: &Topic) -> Operations {
+    fn cached_rights(&self, image: &Image, topic: &Topic) -> Operations {
         let TopicRights { image_version, known } = &mut *self.client.topic_rights.borrow_mut();
         if std::mem::replace(image_version, image.version()) != image.version() {
             known.clear();
@@ -209,7 +209,7 @@ impl Context {
         })
     }
 
-    fn insist(
+    fn check_rights(
         &self,
         rights: Operations,
         operation: Operation,

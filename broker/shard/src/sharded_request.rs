@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::mailbox::{Reply, Sharded};
 
 /// Items, each bound for the shard that owns its partition.
-pub struct Scatter<T> {
+pub struct ShardedRequest<T> {
     items: Vec<T>,
     owners: Owners,
 }
@@ -17,7 +17,7 @@ enum Owners {
     Each(Vec<usize>),
 }
 
-impl<T: Send + 'static> Scatter<T> {
+impl<T: Send + 'static> ShardedRequest<T> {
     pub fn with_capacity(capacity: usize) -> Self {
         Self { items: Vec::with_capacity(capacity), owners: Owners::One(0) }
     }
@@ -37,7 +37,7 @@ impl<T: Send + 'static> Scatter<T> {
 
     /// Runs `work` on each owner with its items. It must reply with one result for each. All the
     /// messages are sent before the first wait.
-    pub async fn gather<S: Sharded, R: Send + 'static>(
+    pub async fn invoke<S: Sharded, R: Send + 'static>(
         self,
         service: &Rc<S>,
         work: impl FnOnce(&Rc<S>, Vec<T>, Reply<Vec<R>>) + Clone + Send + 'static,

@@ -19,23 +19,23 @@ pub struct Answered {
 }
 
 /// It also counts as one of its shard's connections, for as long as it lives.
-pub struct Stopwatch {
+pub struct RequestTimer {
     shard: Rc<Shard>,
-    /// `None` while the meter is off.
+    /// `None` while metrics are off.
     received_at: Option<Instant>,
     /// Runs of answers to the same API, which have yet to be sent.
     unsent: Vec<(&'static str, u64)>,
 }
 
-impl Stopwatch {
+impl RequestTimer {
     pub fn new(shard: Rc<Shard>) -> Self {
-        shard.meter().connections.update(|count| count + 1);
+        shard.metrics().connections.update(|count| count + 1);
         Self { shard, received_at: None, unsent: Vec::new() }
     }
 
     #[inline]
     pub fn received(&mut self, bytes: usize) {
-        self.shard.meter().count(|counts| {
+        self.shard.metrics().count(|counts| {
             counts.received_bytes += bytes as u64;
             self.received_at = Some(Instant::now());
         });
@@ -59,7 +59,9 @@ impl Stopwatch {
             _ => self.unsent.push((api, 1)),
         }
         if error.is_error() {
-            self.shard.meter().count(|counts| *counts.errors.entry((api, error)).or_default() += 1);
+            self.shard
+                .metrics()
+                .count(|counts| *counts.errors.entry((api, error)).or_default() += 1);
         }
     }
 
@@ -69,7 +71,7 @@ impl Stopwatch {
             return;
         };
         let latency = received_at.elapsed();
-        self.shard.meter().count(|counts| {
+        self.shard.metrics().count(|counts| {
             counts.sent_bytes += bytes as u64;
             for (api, count) in self.unsent.drain(..) {
                 counts.requests.entry(api).or_default().record(latency, count);
@@ -78,8 +80,8 @@ impl Stopwatch {
     }
 }
 
-impl Drop for Stopwatch {
+impl Drop for RequestTimer {
     fn drop(&mut self) {
-        self.shard.meter().connections.update(|count| count - 1);
+        self.shard.metrics().connections.update(|count| count - 1);
     }
 }

@@ -10,21 +10,21 @@ use std::rc::Rc;
 
 use ringlog_runtime::sync::Notify;
 
-/// What a connection may hold even when the budget is spent.
+/// What a connection may hold even when the pool is used up.
 const ALWAYS_ALLOWED_BYTES: usize = 4096;
 
 /// The same for a follower, whose fetches are what lets writes with `acks=all` give their share
 /// back. It is enough to name 30,000 partitions.
 const FOLLOWER_ALLOWED_BYTES: usize = 1 << 20;
 
-pub(super) struct Budget {
+pub(super) struct MemoryPool {
     limit_bytes: usize,
     used_bytes: Cell<usize>,
     overdrawn: Cell<bool>,
     released: Notify,
 }
 
-impl Budget {
+impl MemoryPool {
     pub(super) fn new(limit_bytes: usize) -> Self {
         let (used_bytes, overdrawn, released) = Default::default();
         Self { limit_bytes, used_bytes, overdrawn, released }
@@ -35,18 +35,18 @@ impl Budget {
     }
 }
 
-/// One connection's use of the budget.
-pub(super) struct Account {
-    budget: Rc<Budget>,
+/// One connection's use of the pool.
+pub(super) struct MemoryAccount {
+    pool: Rc<MemoryPool>,
     held_bytes: Cell<usize>,
     allowed_bytes: Cell<usize>,
     overdraws: Cell<bool>,
 }
 
-impl Account {
-    pub(super) fn new(budget: Rc<Budget>) -> Self {
+impl MemoryAccount {
+    pub(super) fn new(pool: Rc<MemoryPool>) -> Self {
         let allowed_bytes = Cell::new(ALWAYS_ALLOWED_BYTES);
-        Self { budget, held_bytes: Cell::new(0), allowed_bytes, overdraws: Cell::new(false) }
+        Self { pool, held_bytes: Cell::new(0), allowed_bytes, overdraws: Cell::new(false) }
     }
 
     pub(super) fn allow_for_follower(&self) {
@@ -55,34 +55,34 @@ impl Account {
 
     /// How many bytes the connection may read now, if any. Being allowed may take the overdraft.
     pub(super) fn allowance(&self) -> Option<usize> {
-        if !self.budget.is_spent() || self.overdraws.get() {
+        if !self.pool.is_spent() || self.overdraws.get() {
             Some(usize::MAX)
         } else if !self.holds_much() {
             Some(self.allowed_bytes.get() - self.held_bytes.get())
         } else {
-            self.overdraws.set(!self.budget.overdrawn.replace(true));
+            self.overdraws.set(!self.pool.overdrawn.replace(true));
             self.overdraws.get().then_some(usize::MAX)
         }
     }
 
     /// Waits until [`allowance`](Self::allowance) is something.
     pub(super) async fn allowed(&self) {
-        self.budget.released.until(|| self.allowance().is_some()).await;
+        self.pool.released.until(|| self.allowance().is_some()).await;
     }
 
     pub(super) fn charge(&self, bytes: usize) {
         self.held_bytes.set(self.held_bytes.get() + bytes);
-        self.budget.used_bytes.set(self.budget.used_bytes.get() + bytes);
+        self.pool.used_bytes.set(self.pool.used_bytes.get() + bytes);
     }
 
     /// Gives back all but `kept_bytes`, and the overdraft.
     pub(super) fn release_all_but(&self, kept_bytes: usize) {
         let freed = self.held_bytes.replace(kept_bytes) - kept_bytes;
-        self.budget.used_bytes.set(self.budget.used_bytes.get() - freed);
+        self.pool.used_bytes.set(self.pool.used_bytes.get() - freed);
         if self.overdraws.take() {
-            self.budget.overdrawn.set(false);
+            self.pool.overdrawn.set(false);
         }
-        self.budget.released.notify();
+        self.pool.released.notify();
     }
 
     /// Whether the connection holds more than it is always allowed.
@@ -91,7 +91,7 @@ impl Account {
     }
 }
 
-impl Drop for Account {
+impl Drop for MemoryAccount {
     fn drop(&mut self) {
         self.release_all_but(0);
     }
@@ -103,8 +103,8 @@ mod tests {
 
     #[test]
     fn a_follower_is_read_while_the_writes_that_wait_for_it_hold_everything() {
-        let budget = Rc::new(Budget::new(100_000));
-        let [producer, follower] = [(); 2].map(|()| Account::new(budget.clone()));
+        let pool = Rc::new(MemoryPool::new(100_000));
+        let [producer, follower] = [(); 2].map(|()| MemoryAccount::new(pool.clone()));
         producer.charge(200_000);
         assert_eq!(producer.allowance(), Some(usize::MAX));
         follower.charge(50_000);
@@ -114,9 +114,9 @@ mod tests {
     }
 
     #[test]
-    fn a_spent_budget_admits_small_requests_and_one_large_frame() {
-        let budget = Rc::new(Budget::new(100_000));
-        let [first, second, small] = [(); 3].map(|()| Account::new(budget.clone()));
+    fn a_spent_pool_admits_small_requests_and_one_large_frame() {
+        let pool = Rc::new(MemoryPool::new(100_000));
+        let [first, second, small] = [(); 3].map(|()| MemoryAccount::new(pool.clone()));
         first.charge(60_000);
         second.charge(60_000);
         assert_eq!(small.allowance(), Some(ALWAYS_ALLOWED_BYTES));
@@ -125,7 +125,7 @@ mod tests {
 
         second.charge(60_000);
         drop(first);
-        assert!(budget.is_spent());
+        assert!(pool.is_spent());
         assert_eq!(second.allowance(), Some(usize::MAX), "the overdraft passes on");
 
         second.release_all_but(10);

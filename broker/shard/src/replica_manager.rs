@@ -24,7 +24,7 @@ const LOGS_PER_JOB: usize = 16;
 type RoleListener = Box<dyn Fn(&Rc<Shard>, &Rc<Partition>)>;
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct ReplicaManager {
     open: RefCell<HashMap<PartitionKey, Rc<Partition>>>,
     pub(super) closed: RefCell<HashMap<PartitionKey, Closed>>,
     /// Open logs that are to be closed and opened again.
@@ -32,13 +32,13 @@ pub(super) struct Roster {
     /// Closed logs that are being opened without the lock below.
     pub(super) reopening: RefCell<HashSet<PartitionKey>>,
     /// Notified when either of those sets changes.
-    pub(super) troubled: Notify,
+    pub(super) reopen_changed: Notify,
     /// Held while logs are being opened or dropped, so that no log is ever opened twice.
     pub(super) changing: async_lock::Mutex<()>,
     /// The version of the last image that was prepared for.
     pub(super) prepared_version: Cell<i64>,
     /// The replicas whose new roles have yet to be announced.
-    recast: RefCell<Vec<Rc<Partition>>>,
+    role_changes: RefCell<Vec<Rc<Partition>>>,
     pub(super) role_listeners: RefCell<Vec<RoleListener>>,
 }
 
@@ -63,8 +63,8 @@ pub(super) type Wanted = (Arc<Topic>, PartitionKey);
 impl Shard {
     /// One of this shard's own replicas.
     pub fn partition(&self, key: PartitionKey) -> Result<Rc<Partition>, PartitionError> {
-        self.roster.open.borrow().get(&key).cloned().ok_or_else(|| {
-            match self.roster.closed.borrow().get(&key) {
+        self.replicas.open.borrow().get(&key).cloned().ok_or_else(|| {
+            match self.replicas.closed.borrow().get(&key) {
                 Some(closed) => PartitionError::Storage(closed.error.clone()),
                 None if self.image().partition(key).is_some() => ReplicaError::NotLeader.into(),
                 None => PartitionError::Unknown,
@@ -82,31 +82,31 @@ impl Shard {
 
     /// This shard's replicas that are in service, in no particular order.
     pub fn partitions(&self) -> Vec<Rc<Partition>> {
-        self.roster.open.borrow().values().cloned().collect()
+        self.replicas.open.borrow().values().cloned().collect()
     }
 
     /// How many of its replicas have logs that could not be opened.
     pub fn failed_replica_count(&self) -> usize {
-        self.roster.closed.borrow().len()
+        self.replicas.closed.borrow().len()
     }
 
     /// Calls `listener` for each replica that is opened, dropped or taken into a new leader epoch,
     /// once [`image`](Self::image) shows why.
     pub fn on_role(&self, listener: impl Fn(&Rc<Shard>, &Rc<Partition>) + 'static) {
-        self.roster.role_listeners.borrow_mut().push(Box::new(listener));
+        self.replicas.role_listeners.borrow_mut().push(Box::new(listener));
     }
 
     pub(super) fn announce_roles(self: &Rc<Self>) {
-        let listeners = self.roster.role_listeners.borrow();
-        for partition in self.roster.recast.take() {
+        let listeners = self.replicas.role_listeners.borrow();
+        for partition in self.replicas.role_changes.take() {
             listeners.iter().for_each(|listener| listener(self, &partition));
         }
     }
 
     /// Makes this shard's replicas those of `image`, which clients are not shown yet.
     pub async fn prepare(&self, image: &Image, changes: &ImageDelta) {
-        let _changing = self.roster.changing.lock().await;
-        self.roster.prepared_version.set(image.version());
+        let _changing = self.replicas.changing.lock().await;
+        self.replicas.prepared_version.set(image.version());
         let before = self.image();
         for topic in changes.deleted.iter().filter_map(|&id| before.topic_by_id(id)) {
             for key in keys(topic).filter(|key| self.owner(topic, key.index) == self.index()) {
@@ -119,18 +119,18 @@ impl Shard {
                 continue;
             }
             let state = &topic.partitions[key.index as usize];
-            let open = self.roster.open.borrow().get(&key).cloned();
+            let open = self.replicas.open.borrow().get(&key).cloned();
             if !state.replicas.contains(&self.config().node_id) {
                 left.extend(self.drop_replica(key).await.then(|| (topic.clone(), key)));
             } else if let Some(partition) = open {
                 partition.await_log().await;
                 self.assign(&partition, topic);
-            } else if !self.roster.closed.borrow().contains_key(&key) {
+            } else if !self.replicas.closed.borrow().contains_key(&key) {
                 arrived.push((topic.clone(), key));
             }
         }
         self.remove_directories(left).await;
-        self.open(&arrived).await.into_iter().for_each(|opened| self.admit(opened, image));
+        self.open(&arrived).await.into_iter().for_each(|opened| self.put_in_service(opened, image));
     }
 
     fn assign(&self, partition: &Rc<Partition>, topic: &Topic) {
@@ -152,14 +152,14 @@ impl Shard {
         if replica.is_leader() {
             log.begin_epoch(state.leader_epoch);
             // A follower that has left the in-sync set has to be heard from again.
-            partition.followers.borrow_mut().rouse(partition.key);
+            partition.followers.borrow_mut().wake(partition.key);
         } else {
             partition.pending.borrow_mut().fail();
             replica.await_sync_from(None, log.end_offset());
         }
         if role(replica) != before {
             partition.end_waits();
-            self.roster.recast.borrow_mut().push(partition.clone());
+            self.replicas.role_changes.borrow_mut().push(partition.clone());
         }
         self.follow_up(partition, replica, &mut log);
     }
@@ -179,12 +179,17 @@ impl Shard {
 
     /// Says whether there was one.
     pub(super) async fn drop_replica(&self, key: PartitionKey) -> bool {
-        self.roster.troubled.until(|| !self.roster.reopening.borrow().contains(&key)).await;
-        let had_failed = self.roster.closed.borrow_mut().remove(&key).is_some();
-        let Some(partition) = self.roster.open.borrow_mut().remove(&key) else { return had_failed };
+        self.replicas
+            .reopen_changed
+            .until(|| !self.replicas.reopening.borrow().contains(&key))
+            .await;
+        let had_failed = self.replicas.closed.borrow_mut().remove(&key).is_some();
+        let Some(partition) = self.replicas.open.borrow_mut().remove(&key) else {
+            return had_failed;
+        };
         partition.await_log().await;
         partition.close(&mut self.workspace());
-        self.roster.recast.borrow_mut().push(partition);
+        self.replicas.role_changes.borrow_mut().push(partition);
         true
     }
 
@@ -223,12 +228,12 @@ impl Shard {
     }
 
     /// Puts a log into service in the role that `image` gives it, or notes why it cannot be.
-    pub(super) fn admit(&self, Opened { key, log, mut expected }: Opened, image: &Image) {
+    pub(super) fn put_in_service(&self, Opened { key, log, mut expected }: Opened, image: &Image) {
         let Some(topic) = image.topic_by_id(key.topic_id) else { return };
-        let before = self.roster.closed.borrow_mut().remove(&key);
+        let before = self.replicas.closed.borrow_mut().remove(&key);
         let (cause, predecessor) = before.map(|it| (it.error, it.predecessor)).unzip();
         let (predecessor, error) = match log {
-            Ok(log) => return self.enrol(log, topic, key, predecessor.flatten().as_deref()),
+            Ok(log) => return self.add_replica(log, topic, key, predecessor.flatten().as_deref()),
             Err(error) => (predecessor.flatten(), error),
         };
         if cause.is_none_or(|cause| cause.to_string() != error.to_string()) {
@@ -239,17 +244,23 @@ impl Shard {
         expected.damaged_file = damaged_file;
         let is_worth_opening = is_new_damage || error.is_disk_failure();
         let closed = Closed { error: Arc::new(error), expected, predecessor, is_worth_opening };
-        self.roster.closed.borrow_mut().insert(key, closed);
+        self.replicas.closed.borrow_mut().insert(key, closed);
     }
 
     fn expectations(&self, key: PartitionKey) -> Expectations {
-        match self.roster.closed.borrow().get(&key) {
+        match self.replicas.closed.borrow().get(&key) {
             Some(closed) => closed.expected.clone(),
             None => Expectations { end_offset: self.node.log_ends.take(key), ..Default::default() },
         }
     }
 
-    fn enrol(&self, log: Log, topic: &Topic, key: PartitionKey, predecessor: Option<&Partition>) {
+    fn add_replica(
+        &self,
+        log: Log,
+        topic: &Topic,
+        key: PartitionKey,
+        predecessor: Option<&Partition>,
+    ) {
         let config = self.config();
         let replica = match predecessor {
             Some(predecessor) => predecessor.replica().successor(log_view(&log)),
@@ -274,16 +285,16 @@ impl Shard {
         let partition = Rc::new(Partition::new(key, topic.name.clone(), replica, log));
         partition.failed_at.set(predecessor.and_then(|it| it.failed_at.get()));
         self.assign(&partition, topic);
-        self.roster.open.borrow_mut().insert(key, partition);
+        self.replicas.open.borrow_mut().insert(key, partition);
     }
 
     /// Keeps the partitions whose logs are out of service here from depending on this node.
-    pub(super) fn abstain(&self) {
+    pub(super) fn report_offline_replicas(&self) {
         let (image, node_id) = (self.image(), self.config().node_id);
         let proposal_without_log =
             |&key| ringlog_replica::proposal_without_log(key, node_id, image.partition(key)?);
         let proposals: Vec<_> =
-            self.roster.closed.borrow().keys().filter_map(proposal_without_log).collect();
+            self.replicas.closed.borrow().keys().filter_map(proposal_without_log).collect();
         if !proposals.is_empty() {
             self.controller().alter_partitions(proposals);
         }
@@ -292,13 +303,13 @@ impl Shard {
     /// Syncs and closes every log, so that the next start has nothing to check. Says whether all
     /// that this shard was given is on the disk.
     pub async fn close_partitions(&self) -> bool {
-        let _changing = self.roster.changing.lock().await;
-        self.roster.troubled.until(|| self.roster.reopening.borrow().is_empty()).await;
-        let (mut jobs, mut is_all_synced) = (Vec::new(), self.roster.closed.borrow().is_empty());
-        let closed = self.roster.closed.take().into_iter();
+        let _changing = self.replicas.changing.lock().await;
+        self.replicas.reopen_changed.until(|| self.replicas.reopening.borrow().is_empty()).await;
+        let (mut jobs, mut is_all_synced) = (Vec::new(), self.replicas.closed.borrow().is_empty());
+        let closed = self.replicas.closed.take().into_iter();
         let mut ends: Vec<_> =
             closed.map(|(key, closed)| (key, closed.expected.end_offset)).collect();
-        let partitions: Vec<_> = self.roster.open.take().into_values().collect();
+        let partitions: Vec<_> = self.replicas.open.take().into_values().collect();
         for chunk in partitions.chunks(LOGS_PER_JOB) {
             let mut logs = Vec::new();
             for partition in chunk {

@@ -3,7 +3,7 @@
 //! marker will therefore follow. A write that continues one passes at once.
 //!
 //! The transaction may end while the confirmation is on its way. If its markers raise the epoch,
-//! the log refuses the write by itself. If they do not, the gate notices that one has passed, and
+//! the log refuses the write by itself. If they do not, the verifier notices that one has passed, and
 //! asks again.
 
 use std::cell::RefCell;
@@ -17,7 +17,7 @@ use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::spawn;
 use ringlog_shard::{Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
-use super::enlist::{AddPartitionsManager, TransactionalWrite};
+use super::add_partitions::{AddPartitionsManager, TransactionalWrite};
 use crate::limits::{MAX_ID_BYTES, MAX_PARTITIONS};
 use crate::{Partitions, Producer};
 
@@ -65,61 +65,61 @@ impl VerificationError {
     }
 }
 
-type Verdicts = Vec<Result<(), VerificationError>>;
-type Proceed = dyn FnOnce(&Rc<Shard>, Verdicts);
+type VerificationResults = Vec<Result<(), VerificationError>>;
+type Proceed = dyn FnOnce(&Rc<Shard>, VerificationResults);
 
 struct Write {
-    claim: TransactionalWrite,
+    txn_write: TransactionalWrite,
     keys: Vec<PartitionKey>,
     proceed: Box<Proceed>,
 }
 
-/// One producer at one shard's gate.
+/// What is under way for one producer on one shard.
 #[derive(Default)]
-struct Lane {
+struct ProducerState {
     /// Whether a write is with the coordinator. Later ones keep their order behind it.
-    is_asking: bool,
+    is_verifying: bool,
     waiting: VecDeque<Write>,
     /// The producer's markers that keep its epoch: those not acknowledged yet, and all that came.
-    markers_passing: usize,
+    markers_in_flight: usize,
     markers_seen: u64,
 }
 
-/// A shard's lanes, by producer id. There is one only while something is happening in it.
+/// By producer id. A producer has a state only while something is under way for it.
 #[derive(Default)]
-pub struct Gate(RefCell<HashMap<i64, Lane>>);
+pub struct VerificationStates(RefCell<HashMap<i64, ProducerState>>);
 
-impl Gate {
-    fn in_lane<T>(&self, producer_id: i64, change: impl FnOnce(&mut Lane) -> T) -> T {
-        let mut lanes = self.0.borrow_mut();
-        let mut lane = match lanes.entry(producer_id) {
-            Entry::Occupied(lane) => lane,
-            Entry::Vacant(free) => free.insert_entry(Lane::default()),
+impl VerificationStates {
+    fn update<T>(&self, producer_id: i64, change: impl FnOnce(&mut ProducerState) -> T) -> T {
+        let mut producers = self.0.borrow_mut();
+        let mut state = match producers.entry(producer_id) {
+            Entry::Occupied(state) => state,
+            Entry::Vacant(free) => free.insert_entry(ProducerState::default()),
         };
-        let result = change(lane.get_mut());
-        if !lane.get().is_asking && lane.get().markers_passing == 0 {
-            lane.remove();
+        let result = change(state.get_mut());
+        if !state.get().is_verifying && state.get().markers_in_flight == 0 {
+            state.remove();
         }
         result
     }
 }
 
 /// A marker that keeps its producer's epoch, from before it is queued until it is in the log.
-pub struct Passing(Rc<Gate>, i64);
+pub struct MarkerGuard(Rc<VerificationStates>, i64);
 
-impl Passing {
-    pub fn begin(gate: &Rc<Gate>, producer_id: i64) -> Self {
-        gate.in_lane(producer_id, |lane| {
-            lane.markers_passing += 1;
-            lane.markers_seen += 1;
+impl MarkerGuard {
+    pub fn begin(states: &Rc<VerificationStates>, producer_id: i64) -> Self {
+        states.update(producer_id, |state| {
+            state.markers_in_flight += 1;
+            state.markers_seen += 1;
         });
-        Self(gate.clone(), producer_id)
+        Self(states.clone(), producer_id)
     }
 }
 
-impl Drop for Passing {
+impl Drop for MarkerGuard {
     fn drop(&mut self) {
-        self.0.in_lane(self.1, |lane| lane.markers_passing -= 1);
+        self.0.update(self.1, |state| state.markers_in_flight -= 1);
     }
 }
 
@@ -128,7 +128,7 @@ pub struct Verifier {
     shard: Rc<Shard>,
     mailboxes: Mailboxes<Self>,
     pub(super) groups: Rc<GroupRuntime>,
-    gate: Rc<Gate>,
+    states: Rc<VerificationStates>,
     add_partitions: AddPartitionsManager,
 }
 
@@ -143,118 +143,134 @@ impl Verifier {
         shard: &Rc<Shard>,
         mailboxes: Mailboxes<Self>,
         groups: Rc<GroupRuntime>,
-        gate: Rc<Gate>,
+        states: Rc<VerificationStates>,
         add_partitions: AddPartitionsManager,
     ) -> Rc<Self> {
-        Rc::new(Self { shard: shard.clone(), mailboxes, groups, gate, add_partitions })
+        Rc::new(Self { shard: shard.clone(), mailboxes, groups, states, add_partitions })
     }
 
-    /// Calls `proceed` with a verdict for each of this shard's partitions in `keys`, after the
-    /// producer's earlier writes. The verdicts hold only if it queues its batches without waiting.
-    pub(super) fn admit(
+    /// Calls `proceed` with a result for each of this shard's partitions in `keys`, after the
+    /// producer's earlier writes. The results hold only if it queues its batches without waiting.
+    pub(super) fn when_verified(
         self: &Rc<Self>,
-        claim: TransactionalWrite,
+        txn_write: TransactionalWrite,
         keys: Vec<PartitionKey>,
-        proceed: impl FnOnce(&Rc<Shard>, Verdicts) + 'static,
+        proceed: impl FnOnce(&Rc<Shard>, VerificationResults) + 'static,
     ) {
-        let (shard, gate, producer) = (&self.shard, &self.gate, claim.producer);
-        if claim.id.len() > MAX_ID_BYTES {
+        let (shard, states, producer) = (&self.shard, &self.states, txn_write.producer);
+        if txn_write.id.len() > MAX_ID_BYTES {
             return proceed(shard, vec![Err(VerificationError::UnknownProducer); keys.len()]);
         }
-        let is_trusted = !claim.adds && !shard.config().transactions.verify_partitions;
-        let continues = |&key| standing(shard, key, producer).is_ok_and(|found| found.is_open);
-        if is_trusted || !gate.0.borrow().contains_key(&producer.id) && keys.iter().all(continues) {
+        let is_trusted = !txn_write.adds && !shard.config().transactions.verify_partitions;
+        let continues =
+            |&key| partition_status(shard, key, producer).is_ok_and(|found| found.is_open);
+        if is_trusted || !states.0.borrow().contains_key(&producer.id) && keys.iter().all(continues)
+        {
             return proceed(shard, vec![Ok(()); keys.len()]);
         }
-        let was_asking = gate.in_lane(producer.id, |lane| {
-            lane.waiting.push_back(Write { claim, keys, proceed: Box::new(proceed) });
-            std::mem::replace(&mut lane.is_asking, true)
+        let was_verifying = states.update(producer.id, |state| {
+            state.waiting.push_back(Write { txn_write, keys, proceed: Box::new(proceed) });
+            std::mem::replace(&mut state.is_verifying, true)
         });
-        if !was_asking {
-            spawn(self.clone().clear_lane(producer.id));
+        if !was_verifying {
+            spawn(self.clone().verify_waiting(producer.id));
         }
     }
 
-    async fn clear_lane(self: Rc<Self>, producer_id: i64) {
-        let next = |lane: &mut Lane| {
-            lane.is_asking = !lane.waiting.is_empty();
-            lane.waiting.pop_front()
+    async fn verify_waiting(self: Rc<Self>, producer_id: i64) {
+        let next = |state: &mut ProducerState| {
+            state.is_verifying = !state.waiting.is_empty();
+            state.waiting.pop_front()
         };
-        while let Some(write) = self.gate.in_lane(producer_id, next) {
-            let verdicts = self.judge(&write).await;
-            (write.proceed)(&self.shard, verdicts);
+        while let Some(write) = self.states.update(producer_id, next) {
+            let verifications = self.verify(&write).await;
+            (write.proceed)(&self.shard, verifications);
         }
     }
 
-    async fn judge(&self, Write { claim, keys, .. }: &Write) -> Verdicts {
-        let (shard, gate, producer) = (&self.shard, &self.gate, claim.producer);
+    async fn verify(&self, Write { txn_write, keys, .. }: &Write) -> VerificationResults {
+        let (shard, states, producer) = (&self.shard, &self.states, txn_write.producer);
         let markers =
-            || gate.in_lane(producer.id, |lane| (lane.markers_seen, lane.markers_passing));
+            || states.update(producer.id, |state| (state.markers_seen, state.markers_in_flight));
         for _ in 0..ATTEMPTS {
-            let (markers_seen, markers_passing) = markers();
-            let before: Vec<_> = keys.iter().map(|&key| standing(shard, key, producer)).collect();
-            let is_doubtful = |found: &Standing| !found.is_open || markers_passing > 0;
-            let doubtful = before.iter().flatten().filter(|found| is_doubtful(found));
-            let doubtful: Partitions = doubtful.map(Standing::name).collect();
+            let (markers_seen, markers_in_flight) = markers();
+            let before: Vec<_> =
+                keys.iter().map(|&key| partition_status(shard, key, producer)).collect();
+            let needs_verifying = |found: &PartitionStatus| !found.is_open || markers_in_flight > 0;
+            let unverified = before.iter().flatten().filter(|found| needs_verifying(found));
+            let unverified: Partitions = unverified.map(PartitionStatus::name).collect();
             let least_epoch = before.iter().flatten().map(|found| found.coordinator_epoch).max();
-            let strangers = match doubtful.is_empty() {
-                true => Ok(doubtful),
+            let missing = match unverified.is_empty() {
+                true => Ok(unverified),
                 false => {
                     self.add_partitions
-                        .enlist(claim, doubtful, least_epoch.unwrap_or(LeaderEpoch::NONE))
+                        .add_or_verify(
+                            txn_write,
+                            unverified,
+                            least_epoch.unwrap_or(LeaderEpoch::NONE),
+                        )
                         .await
                 }
             };
-            if markers().0 != markers_seen || strangers == Err(ErrorCode::CONCURRENT_TRANSACTIONS) {
+            if markers().0 != markers_seen || missing == Err(ErrorCode::CONCURRENT_TRANSACTIONS) {
                 continue;
             }
-            let verdict = |found: Result<Standing, PartitionError>| {
+            let verified = |found: Result<PartitionStatus, PartitionError>| {
                 let found = found?;
-                // Markers do not pass this gate while another node leads.
-                if standing(shard, found.partition.key, producer)?.leader_epoch
+                // Markers do not pass this shard while another node leads.
+                if partition_status(shard, found.partition.key, producer)?.leader_epoch
                     != found.leader_epoch
                 {
                     return Err(VerificationError::Unconfirmed(ErrorCode::FENCED_LEADER_EPOCH));
                 }
                 let (topic, index) = found.name();
-                match &strangers {
-                    Ok(strangers) if strangers.contains(topic, index) => {
+                match &missing {
+                    Ok(missing) if missing.contains(topic, index) => {
                         Err(VerificationError::NotAdded)
                     }
-                    Err(code) if is_doubtful(&found) => {
+                    Err(code) if needs_verifying(&found) => {
                         Err(VerificationError::from_coordinator(*code))
                     }
                     _ => Ok(()),
                 }
             };
-            return before.into_iter().map(verdict).collect();
+            return before.into_iter().map(verified).collect();
         }
         vec![Err(VerificationError::Unconfirmed(ErrorCode::CONCURRENT_TRANSACTIONS)); keys.len()]
     }
 }
 
-/// How a producer stands with a partition that this node leads.
-struct Standing {
+/// What a partition that this node leads knows of a producer.
+struct PartitionStatus {
     partition: Rc<Partition>,
     leader_epoch: LeaderEpoch,
     /// Whether it has a transaction open there, at its present epoch.
     is_open: bool,
-    /// That of its last marker there, or -1.
+    /// That of its last marker there, if it has one.
     coordinator_epoch: LeaderEpoch,
 }
 
-impl Standing {
+impl PartitionStatus {
     fn name(&self) -> (&str, i32) {
         (&self.partition.topic_name, self.partition.key.index)
     }
 }
 
-fn standing(shard: &Shard, key: PartitionKey, who: Producer) -> Result<Standing, PartitionError> {
+fn partition_status(
+    shard: &Shard,
+    key: PartitionKey,
+    who: Producer,
+) -> Result<PartitionStatus, PartitionError> {
     let partition = shard.led_partition(key)?;
     let log = partition.log()?;
     let is_open = log.has_open_transaction(who.id, who.epoch);
     let coordinator_epoch =
         log.producer(who.id).map_or(LeaderEpoch::NONE, |known| known.coordinator_epoch);
     drop(log);
-    Ok(Standing { leader_epoch: partition.leader_epoch(), is_open, coordinator_epoch, partition })
+    Ok(PartitionStatus {
+        leader_epoch: partition.leader_epoch(),
+        is_open,
+        coordinator_epoch,
+        partition,
+    })
 }

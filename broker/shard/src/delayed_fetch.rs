@@ -43,18 +43,18 @@ impl DelayedFetch {
     }
 }
 
-/// The watches on one partition. A fetch that ends tells nobody: its watches are dropped when the
+/// The delayed fetches on one partition. A fetch that ends tells nobody: it is removed when the
 /// list would otherwise grow, which keeps the list within a small multiple of the live ones.
 #[derive(Default)]
 pub(super) struct Watchers(Vec<Arc<DelayedFetch>>);
 
 impl Watchers {
-    pub(super) fn add(&mut self, watch: &Arc<DelayedFetch>) {
+    pub(super) fn add(&mut self, delayed: &Arc<DelayedFetch>) {
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|watch| watch.is_waiting());
+            self.0.retain(|delayed| delayed.is_waiting());
             self.0.reserve(self.0.len());
         }
-        self.0.push(watch.clone());
+        self.0.push(delayed.clone());
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -63,11 +63,11 @@ impl Watchers {
 
     /// More bytes can be read from the partition.
     pub(super) fn grown_by(&mut self, bytes: u64) {
-        self.0.retain(|watch| watch.count(bytes));
+        self.0.retain(|delayed| delayed.count(bytes));
     }
 
     /// The partition has gone, or has failed.
     pub(super) fn wake_all(&mut self) {
-        self.0.drain(..).for_each(|watch| watch.wake());
+        self.0.drain(..).for_each(|delayed| delayed.wake());
     }
 }

@@ -15,10 +15,10 @@ use crate::{Coordinator, TransactionError};
 
 /// How long a request waits for markers before its client is told to try again. They usually take
 /// one round of replication, which is far less than a client's pause between attempts.
-const MARKER_PATIENCE: Duration = Duration::from_millis(100);
+const MARKER_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// `request` is given the transactional id, and a fresh producer id if it has asked for one.
-pub async fn consult<T: Send + 'static>(
+pub async fn run_request<T: Send + 'static>(
     runtime: &Rc<TransactionRuntime>,
     route: Route,
     id: &Arc<str>,
@@ -39,9 +39,9 @@ pub async fn consult<T: Send + 'static>(
             Err(TransactionError::Code(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
                 let key = id.clone();
                 let markers = runtime
-                    .park(route, move |machine, _, ticket| machine.await_markers(&key, ticket));
+                    .park(route, move |machine, _, token| machine.await_markers(&key, token));
                 // However the wait ends, the next attempt finds out where things stand.
-                let _ = timeout(MARKER_PATIENCE, markers).await;
+                let _ = timeout(MARKER_TIMEOUT, markers).await;
                 has_waited = true;
             }
             Err(TransactionError::Code(code)) => return Err(code),

@@ -9,9 +9,9 @@ use ringlog_protocol::messages::add_partitions_to_txn::*;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_shard::Shard;
 
-use super::consult::consult;
-use super::courier::{Courier, Parcel};
+use super::request::run_request;
 use super::runtime::{Route, TransactionRuntime};
+use super::sender::{InterBrokerSender, RequestItem};
 use crate::{ClientConnection, Partitions, Producer};
 
 /// What a write says about its transaction.
@@ -27,25 +27,25 @@ pub struct TransactionalWrite {
 pub struct AddPartitionsManager {
     shard: Rc<Shard>,
     local: Rc<TransactionRuntime>,
-    remote: Courier<AddPartitionsToTxnTransaction>,
+    remote: InterBrokerSender<AddPartitionsToTxnTransaction>,
 }
 
 impl AddPartitionsManager {
     pub fn new(shard: &Rc<Shard>, local: Rc<TransactionRuntime>) -> Self {
-        Self { shard: shard.clone(), local, remote: Courier::new(shard) }
+        Self { shard: shard.clone(), local, remote: InterBrokerSender::new(shard) }
     }
 
     /// Returns those of `partitions` that are not in the transaction. No coordinator before `least_epoch` is asked, since
     /// it may take a transaction for open that its successor has ended.
-    pub async fn enlist(
+    pub async fn add_or_verify(
         &self,
-        claim: &TransactionalWrite,
+        txn_write: &TransactionalWrite,
         partitions: Partitions,
         least_epoch: LeaderEpoch,
     ) -> Result<Partitions, ErrorCode> {
         let (shard, image) = (&self.shard, self.shard.image());
         let topic = image.topic(TRANSACTIONS_TOPIC).ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
-        let index = partition_of(&claim.id, topic.partitions.len());
+        let index = partition_of(&txn_write.id, topic.partitions.len());
         let coordinator = &topic.partitions[index as usize];
         if coordinator.leader_epoch < least_epoch {
             return Err(ErrorCode::NOT_COORDINATOR);
@@ -53,43 +53,44 @@ impl AddPartitionsManager {
         let node_id = coordinator.leader;
         if node_id == shard.config().node_id {
             let route = Route::to_partition(shard, index)?;
-            return enlist_here(&self.local, route, claim, partitions, None).await;
+            return add_or_verify_local(&self.local, route, txn_write, partitions, None).await;
         }
         let topic = |(name, partitions)| AddPartitionsToTxnTopic { name, partitions };
-        let question = AddPartitionsToTxnTransaction {
-            transactional_id: claim.id.to_string(),
-            producer_id: claim.producer.id,
-            producer_epoch: claim.producer.epoch,
-            verify_only: !claim.adds,
+        let transaction = AddPartitionsToTxnTransaction {
+            transactional_id: txn_write.id.to_string(),
+            producer_id: txn_write.producer.id,
+            producer_epoch: txn_write.producer.epoch,
+            verify_only: !txn_write.adds,
             topics: partitions.topics().map(topic).collect(),
         };
-        let answer = self.remote.send(node_id, question).await;
-        let mut strangers = Partitions::default();
+        let answer = self.remote.send(node_id, transaction).await;
+        let mut missing = Partitions::default();
         for topic in answer.ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?.topic_results {
             for result in topic.results_by_partition {
                 match result.partition_error_code {
                     ErrorCode::NONE => {}
                     ErrorCode::TRANSACTION_ABORTABLE => {
-                        strangers.insert(&topic.name, result.partition_index);
+                        missing.insert(&topic.name, result.partition_index);
                     }
                     code => return Err(code),
                 }
             }
         }
-        Ok(strangers)
+        Ok(missing)
     }
 }
 
-/// [`AddPartitionsManager::enlist`], with a coordinator of this node. `sender` is the producer's connection, if the producer itself asks.
-pub async fn enlist_here(
+/// [`AddPartitionsManager::add_or_verify`], with a coordinator of this node. `sender` is the producer's connection, if the producer itself asks.
+pub async fn add_or_verify_local(
     runtime: &Rc<TransactionRuntime>,
     route: Route,
-    claim: &TransactionalWrite,
+    txn_write: &TransactionalWrite,
     partitions: Partitions,
     sender: Option<ClientConnection>,
 ) -> Result<Partitions, ErrorCode> {
-    let (&TransactionalWrite { producer, adds, .. }, partitions) = (claim, Arc::new(partitions));
-    consult(runtime, route, &claim.id, move |coordinator, now, id, _| {
+    let (&TransactionalWrite { producer, adds, .. }, partitions) =
+        (txn_write, Arc::new(partitions));
+    run_request(runtime, route, &txn_write.id, move |coordinator, now, id, _| {
         if !adds {
             return Ok(coordinator.verify(id, producer, &partitions)?);
         }
@@ -100,15 +101,15 @@ pub async fn enlist_here(
     .await
 }
 
-impl Parcel for AddPartitionsToTxnTransaction {
+impl RequestItem for AddPartitionsToTxnTransaction {
     type Request = AddPartitionsToTxnRequest;
-    type Receipt = AddPartitionsToTxnResult;
+    type ItemResult = AddPartitionsToTxnResult;
 
-    fn pack(transactions: Vec<Self>) -> AddPartitionsToTxnRequest {
+    fn to_request(transactions: Vec<Self>) -> AddPartitionsToTxnRequest {
         AddPartitionsToTxnRequest { transactions, ..Default::default() }
     }
 
-    fn unpack(response: AddPartitionsToTxnResponse) -> Vec<AddPartitionsToTxnResult> {
+    fn results(response: AddPartitionsToTxnResponse) -> Vec<AddPartitionsToTxnResult> {
         response.results_by_transaction
     }
 }

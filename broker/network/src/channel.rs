@@ -10,8 +10,8 @@ use ringlog_api::Client;
 use ringlog_runtime::Stream;
 use ringlog_runtime::sync::Notify;
 
-use super::budget::Account;
-use super::hangup::Hangup;
+use super::disconnect::Disconnect;
+use super::memory_pool::MemoryAccount;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Waiting {
@@ -25,9 +25,9 @@ pub(super) enum Waiting {
     Quota,
 }
 
-pub(super) struct Link {
+pub(super) struct Channel {
     pub(super) stream: Stream,
-    pub(super) account: Account,
+    pub(super) account: MemoryAccount,
     pub(super) client: Weak<Client>,
     /// Set while the connection has yet to log in.
     pub(super) login_deadline: Cell<Option<Instant>>,
@@ -36,8 +36,8 @@ pub(super) struct Link {
     eviction: Notify,
 }
 
-impl Link {
-    pub(super) fn new(stream: Stream, account: Account, client: &Rc<Client>) -> Self {
+impl Channel {
+    pub(super) fn new(stream: Stream, account: MemoryAccount, client: &Rc<Client>) -> Self {
         let client = Rc::downgrade(client);
         let waiting = Cell::new((Waiting::Peer, Instant::now()));
         let (login_deadline, evicted, eviction) = Default::default();
@@ -63,11 +63,11 @@ impl Link {
         &self,
         what: Waiting,
         wait: impl Future<Output = T>,
-    ) -> Result<T, Hangup> {
+    ) -> Result<T, Disconnect> {
         self.waits_for(what);
         let evicted = async {
             self.eviction.until(|| self.evicted.get()).await;
-            Err(Hangup::Closed)
+            Err(Disconnect::Closed)
         };
         async { Ok(wait.await) }.or(evicted).await
     }
