@@ -21,7 +21,7 @@ use super::peer::{self, Failure};
 const HELD_REQUEST_TIMEOUT: Duration = Duration::from_millis(20);
 
 /// A new connection has to name every partition again, which for each of many new topics would be
-/// quadratic. So while more are [expected](super::partition_states::PartitionStates::expects_more), requests are held only this long.
+/// quadratic. So while more are expected, requests are held only this long.
 const BRIEF_MAX_WAIT_MS: i32 = 10;
 
 /// Such a request is given up only if its leader seems to have vanished.
