@@ -4,38 +4,22 @@
 
 use ringlog_common::safeguard::Safeguard;
 use ringlog_metadata::{IsrMember, IsrProposal, NO_LEADER, PartitionState};
-use ringlog_protocol::{BrokerEpoch, ErrorCode, NodeId, wire_structs};
-use uuid::Uuid;
+use ringlog_protocol::{BrokerEpoch, ErrorCode, NodeId};
 
 use super::Controller;
 
-wire_structs! {
-    pub struct IsrOutcome {
-        topic_id: Uuid,
-        index: i32,
-        error_code: ErrorCode,
-        /// The state afterwards.
-        partition: PartitionState,
-    }
-}
-
 impl Controller {
+    /// Returns the result of each proposal. Brokers are not sent it: they see it in the metadata.
     pub fn alter_partitions(
         &mut self,
         node_id: NodeId,
         broker_epoch: BrokerEpoch,
         proposals: Vec<IsrProposal>,
-    ) -> Vec<IsrOutcome> {
-        let decide = |proposal: IsrProposal| IsrOutcome {
-            topic_id: proposal.topic_id,
-            index: proposal.index,
-            error_code: self
-                .alter_partition(node_id, broker_epoch, &proposal)
-                .err()
-                .unwrap_or(ErrorCode::NONE),
-            partition: self.image.partition(proposal.key()).cloned().unwrap_or_default(),
+    ) -> Vec<ErrorCode> {
+        let decide = |proposal| {
+            self.alter_partition(node_id, broker_epoch, proposal).err().unwrap_or(ErrorCode::NONE)
         };
-        proposals.into_iter().map(decide).collect()
+        proposals.iter().map(decide).collect()
     }
 
     fn alter_partition(

@@ -11,6 +11,10 @@ wire_structs! {
 }
 
 impl ConfigRecord {
+    pub(crate) fn to_properties(settings: &[Self]) -> Properties {
+        settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
+    }
+
     pub fn list(settings: &Properties) -> Vec<Self> {
         settings
             .iter()

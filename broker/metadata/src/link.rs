@@ -39,7 +39,7 @@ wire_structs! {
 
 impl SourceTopic {
     pub fn properties(&self) -> Properties {
-        self.settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
+        ConfigRecord::to_properties(&self.settings)
     }
 
     /// The source's `delete.retention.ms`, if it compacts the topic.

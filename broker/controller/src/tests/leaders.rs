@@ -32,7 +32,7 @@ fn a_proposal_counts_only_from_the_present_leader_and_for_the_present_state() {
         assert_eq!(rig.submit(from, proposal), expected);
     }
     let outcomes = rig.controller.alter_partitions(NodeId(1), rig.epoch(1) - 1, vec![good]);
-    assert_eq!(outcomes[0].error_code, ErrorCode::STALE_BROKER_EPOCH);
+    assert_eq!(outcomes[0], ErrorCode::STALE_BROKER_EPOCH);
     assert_eq!(rig.replica_sets(key), "1 [1, 2, 3] [] []");
 }
 

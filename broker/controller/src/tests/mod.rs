@@ -165,7 +165,6 @@ impl Rig {
 
     fn submit(&mut self, from: i32, proposal: IsrProposal) -> ErrorCode {
         self.controller.alter_partitions(NodeId(from), self.epoch(from), vec![proposal])[0]
-            .error_code
     }
 
     #[track_caller]

@@ -35,7 +35,7 @@ impl Image {
                 self.next_ordinal = record.next_ordinal.cast_unsigned();
             }
             Record::Topic(record) => {
-                let overrides = properties(&record.settings);
+                let overrides = ConfigRecord::to_properties(&record.settings);
                 let ordinal = record.ordinal.cast_unsigned();
                 self.next_ordinal = self.next_ordinal.max(ordinal + 1);
                 self.index_new(record.id, 0, &record.partitions);
@@ -66,11 +66,11 @@ impl Image {
             }
             Record::TopicConfig(TopicConfigRecord { topic_id, settings }) => {
                 let topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
-                let overrides = properties(settings);
+                let overrides = ConfigRecord::to_properties(settings);
                 self.insert(Topic { config: self.resolve(&overrides), overrides, ..topic });
             }
             Record::NodeConfig(record) => {
-                self.set_dynamic(record.scope(), properties(&record.settings))
+                self.set_dynamic(record.scope(), ConfigRecord::to_properties(&record.settings))
             }
             Record::Link(link) => self.links.set(link),
             Record::RemoveLink(record) => self.links.remove(record.id),
@@ -232,8 +232,4 @@ impl Image {
         self.partition_count -= topic.partitions.len();
         Ok(topic)
     }
-}
-
-fn properties(settings: &[ConfigRecord]) -> Properties {
-    settings.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
 }
