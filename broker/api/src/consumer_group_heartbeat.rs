@@ -17,15 +17,14 @@ pub(super) async fn handle(
     context: Context,
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
+    let groups = &context.services.groups;
     let sender = OwnedCaller::of(&context);
     let response = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
         for name in request.subscribed_topic_names.iter().flatten() {
             context.require(Operation::Describe, Resource::Topic(name))?;
         }
-        context
-            .services
-            .groups
+        groups
             .run(route, move |coordinator, now| {
                 coordinator.consumer_heartbeat(now, sender.caller(), request)
             })

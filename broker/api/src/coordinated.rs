@@ -54,6 +54,7 @@ pub(super) async fn for_each_group<I: Send + 'static, T: Send + 'static>(
     group_id: fn(&I) -> &str,
     work: impl Fn(&mut Coordinator, Now, I) -> Result<T, ErrorCode> + Copy + Send + 'static,
 ) -> Vec<(String, Result<T, ErrorCode>)> {
+    let groups = &context.services.groups;
     let mut seen = HashSet::default();
     items.retain(|item| seen.insert(group_id(item).to_owned()));
     let mut results = Vec::with_capacity(items.len());
@@ -62,10 +63,7 @@ pub(super) async fn for_each_group<I: Send + 'static, T: Send + 'static>(
         let asked = items.by_ref().take(GROUPS_IN_FLIGHT).map(|item| {
             let group_id = group_id(&item).to_owned();
             let ask = |route: Route| {
-                context
-                    .services
-                    .groups
-                    .run(route, move |coordinator, now| work(coordinator, now, item))
+                groups.run(route, move |coordinator, now| work(coordinator, now, item))
             };
             (route(context, operation, &group_id).map(ask), group_id)
         });

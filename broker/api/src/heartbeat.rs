@@ -11,13 +11,10 @@ use super::Context;
 use super::coordinated::route;
 
 pub(super) async fn handle(context: Context, request: HeartbeatRequest) -> HeartbeatResponse {
+    let groups = &context.services.groups;
     let outcome = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
-        context
-            .services
-            .groups
-            .run(route, move |coordinator, now| coordinator.heartbeat(now, &request))
-            .await?
+        groups.run(route, move |coordinator, now| coordinator.heartbeat(now, &request)).await?
     };
     let error_code = match outcome.await {
         Ok(()) | Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS) => ErrorCode::NONE,

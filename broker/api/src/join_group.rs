@@ -12,12 +12,11 @@ use super::Context;
 use super::coordinated::{OwnedCaller, route};
 
 pub(super) async fn handle(context: Context, request: JoinGroupRequest) -> JoinGroupResponse {
+    let groups = &context.services.groups;
     let (sender, member_id) = (OwnedCaller::of(&context), request.member_id.clone());
     let reply = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
-        context
-            .services
-            .groups
+        groups
             .park(route, move |coordinator, now, token| {
                 coordinator.join(now, sender.caller(), token, request)
             })

@@ -14,6 +14,7 @@ use super::coordinated::route;
 const FIRST_WITH_LIST: i16 = 3;
 
 pub(super) async fn handle(context: Context, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    let groups = &context.services.groups;
     let LeaveGroupRequest { group_id, member_id, mut members } = request;
     let has_list = context.version >= FIRST_WITH_LIST;
     if !has_list {
@@ -21,9 +22,7 @@ pub(super) async fn handle(context: Context, request: LeaveGroupRequest) -> Leav
     }
     let outcomes = async {
         let route = route(&context, Operation::Read, &group_id)?;
-        context
-            .services
-            .groups
+        groups
             .run(route, move |coordinator, now| coordinator.leave(now, &group_id, members))
             .await?
     };

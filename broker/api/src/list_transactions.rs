@@ -37,14 +37,11 @@ async fn list(
     context: &Context,
     request: &ListTransactionsRequest,
 ) -> Result<Vec<TransactionState>, ErrorCode> {
+    let coordinators = &context.services.transactions.coordinators;
     let filter = Arc::new(Filter::new(request)?);
     let ask = |route: Route| {
         let filter = filter.clone();
-        context
-            .services
-            .transactions
-            .coordinators
-            .run(route, move |coordinator, now| filter.apply(coordinator, now))
+        coordinators.run(route, move |coordinator, now| filter.apply(coordinator, now))
     };
     let answers: Vec<_> = Route::all(&context.shard).into_iter().map(ask).collect();
     let mut listed: Vec<TransactionState> = Vec::new();

@@ -18,6 +18,7 @@ pub(super) async fn handle(
     context: Context,
     mut request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
+    let groups = &context.services.groups;
     let route = route(&context, Operation::Read, &request.group_id);
     let topics = request.topics.iter_mut().map(|topic| {
         let admission = route.and_then(|_| {
@@ -38,9 +39,7 @@ pub(super) async fn handle(
 
     let version = context.version;
     let outcomes = async {
-        context
-            .services
-            .groups
+        groups
             .run(route?, move |coordinator, now| coordinator.commit(now, version, request))
             .await?
     };

@@ -35,6 +35,7 @@ async fn delete(
     context: &Context,
     mut request: OffsetDeleteRequest,
 ) -> Result<Vec<OffsetDeleteResponseTopic>, ErrorCode> {
+    let groups = &context.services.groups;
     let route = route(context, Operation::Delete, &request.group_id)?;
     let denied = admin::take_denied(
         &mut request.topics,
@@ -47,10 +48,7 @@ async fn delete(
             OffsetDeleteResponseTopic { partitions: partitions.collect(), name: topic.name }
         },
     );
-    let deleted = context
-        .services
-        .groups
-        .run(route, |coordinator, now| coordinator.delete_offsets(now, request));
+    let deleted = groups.run(route, |coordinator, now| coordinator.delete_offsets(now, request));
     let mut topics = deleted.await??;
     topics.extend(denied);
     Ok(topics)

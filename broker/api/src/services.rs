@@ -19,7 +19,7 @@ pub struct Services {
     pub maintenance: Rc<Maintenance>,
     /// Those of all the shards, by index.
     pub collectors: Vec<Mailbox<Collector>>,
-    /// A shard has one blocking step of a login at a time with the threads for cryptography. The others wait here,
-    /// where a flood of them is not ahead of any TLS handshake.
+    /// A shard has one blocking step of a login at a time with the threads for cryptography.
+    /// The others wait here, where a flood of them is not ahead of any TLS handshake.
     pub blocking_login: Mutex<()>,
 }

@@ -12,13 +12,10 @@ use super::Context;
 use super::coordinated::route;
 
 pub(super) async fn handle(context: Context, request: SyncGroupRequest) -> SyncGroupResponse {
+    let groups = &context.services.groups;
     let reply = async {
         let route = route(&context, Operation::Read, &request.group_id)?;
-        context
-            .services
-            .groups
-            .park(route, |coordinator, now, token| coordinator.sync(now, token, request))
-            .await
+        groups.park(route, |coordinator, now, token| coordinator.sync(now, token, request)).await
     };
     match reply.await {
         Ok(Reply::Sync(response)) => response,

@@ -27,8 +27,8 @@ const MAINTENANCE_NICE: i32 = 10;
 /// The partitions that all fetch sessions may remember together, at about 150 bytes each.
 const FETCH_SESSION_PARTITIONS_MAX: usize = 1_000_000;
 
-/// Logins that wait for a blocking step, such as salting a password, at a few milliseconds each. More would hold up TLS handshakes
-/// for seconds.
+/// Logins that wait for a blocking step, such as salting a password, at a few milliseconds each.
+/// More would hold up TLS handshakes for seconds.
 const BLOCKING_LOGINS_MAX: usize = 256;
 
 /// Descriptors set aside for listeners, locks, the metadata log and the worker threads' jobs.

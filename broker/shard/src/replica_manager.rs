@@ -109,7 +109,7 @@ impl Shard {
         self.replicas.prepared_version.set(image.version());
         let before = self.image();
         for topic in changes.deleted.iter().filter_map(|&id| before.topic_by_id(id)) {
-            for key in keys(topic).filter(|key| self.owner(topic, key.index) == self.index()) {
+            for key in topic.keys().filter(|key| self.owner(topic, key.index) == self.index()) {
                 self.drop_replica(key).await;
             }
         }
@@ -330,11 +330,6 @@ impl Shard {
     }
 }
 
-fn keys(topic: &Topic) -> impl Iterator<Item = PartitionKey> + use<> {
-    let topic_id = topic.id;
-    topic.indexes().map(move |index| PartitionKey { topic_id, index })
-}
-
 /// Each partition whose state or settings may have changed, once.
 fn touched<'a>(
     image: &'a Image,
@@ -345,7 +340,7 @@ fn touched<'a>(
     let single: Vec<_> =
         single.filter_map(|&key| Some((image.topic_by_id(key.topic_id)?, key))).collect();
     let topics = whole.into_iter().filter_map(|&id| image.topic_by_id(id));
-    single.into_iter().chain(topics.flat_map(|topic| keys(topic).map(move |key| (topic, key))))
+    single.into_iter().chain(topics.flat_map(|topic| topic.keys().map(move |key| (topic, key))))
 }
 
 fn open_log(

@@ -80,7 +80,8 @@ impl AddPartitionsManager {
     }
 }
 
-/// [`AddPartitionsManager::add_or_verify`], with a coordinator of this node. `sender` is the producer's connection, if the producer itself asks.
+/// [`AddPartitionsManager::add_or_verify`], with a coordinator of this node.
+/// `sender` is the producer's connection, if the producer itself asks.
 pub async fn add_or_verify_local(
     runtime: &Rc<TransactionRuntime>,
     route: Route,
