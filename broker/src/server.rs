@@ -179,7 +179,7 @@ impl Drop for Broker {
             serving.acceptors.clear();
             shards::disconnect(&serving.shards.queues);
             if serving.shards.stop() {
-                self.quorum.mark_clean();
+                self.quorum.mark_clean_shutdown();
             }
         }
     }

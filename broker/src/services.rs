@@ -8,7 +8,7 @@ use ringlog_group::driver::GroupRuntime;
 use ringlog_maintenance::Maintenance;
 use ringlog_metadata::Image;
 use ringlog_metrics::Collector;
-use ringlog_mirror::{MirrorRegistry, Mirroring, PlannerScheduler, Throttles};
+use ringlog_mirror::{LinkThrottles, MirrorRegistry, Mirroring, PlannerScheduler};
 use ringlog_network::Network;
 use ringlog_runtime::yield_now;
 use ringlog_shard::{Mailbox, Mailboxes, Message, Node, Shard};
@@ -61,7 +61,7 @@ impl ShardServices {
         node: Arc<Node>,
         image: &Image,
         queues: &Queues,
-        throttles: Throttles,
+        throttles: LinkThrottles,
     ) -> Rc<Self> {
         let shard = Shard::start(node, image, queues.between(index, Envelope::Shard));
         let groups = ringlog_group::driver::start(&shard, queues.between(index, Envelope::Groups));

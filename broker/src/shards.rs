@@ -23,7 +23,7 @@ impl Shards {
     /// Starts one pinned executor for each shard. With more shards than CPUs, they share.
     pub(super) fn start(node: &Arc<Node>, image: &Arc<Image>) -> Result<Self, StartError> {
         let mut threads = Vec::new();
-        let throttles = ringlog_mirror::Throttles::default();
+        let throttles = ringlog_mirror::LinkThrottles::default();
         let cpus = allowed_cpus()?.into_iter().cycle();
         let (senders, receivers): (_, Vec<_>) =
             (0..node.config.shards).map(|_| flume::unbounded()).unzip();

@@ -43,7 +43,7 @@ pub mod runtime {
 pub mod unstable {
     pub use crate::admin::{RawAdmin, ResponseError};
     pub use crate::config::{ConnectionConfig, expand_providers, read_properties};
-    pub use crate::consumer::Aborted;
+    pub use crate::consumer::AbortedTransactions;
     pub use crate::fetch::{FetchHandler, FetchKey, FetchSession, NextStep, run_fetch_loop};
     pub use crate::net::{Connection, ConnectionPool, Reply};
 }

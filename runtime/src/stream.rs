@@ -8,7 +8,7 @@ use std::io;
 use std::task::{Context, Poll, ready};
 
 use bytes::{BufMut, BytesMut};
-use ringlog_security::tls::{RECORD_MAX_BYTES, Session, TlsError};
+use ringlog_security::tls::{RECORD_MAX_BYTES, TlsError, TlsSession};
 
 use crate::Socket;
 
@@ -24,33 +24,33 @@ const OVERHEAD_PER_TURN_BYTES: usize = 64 * 1024;
 
 thread_local! {
     static RECORDS: RefCell<Box<[u8]>> = RefCell::new(
-        vec![0; RECORD_MAX_BYTES + Session::encrypted_bytes_max(TLS_CHUNK_BYTES)].into(),
+        vec![0; RECORD_MAX_BYTES + TlsSession::encrypted_bytes_max(TLS_CHUNK_BYTES)].into(),
     );
 }
 
 /// A step of a handshake. It takes a millisecond or so, and belongs on another thread.
-pub type HandshakeStep = Box<dyn FnOnce() -> (Box<Session>, Result<(), TlsError>) + Send>;
+pub type HandshakeStep = Box<dyn FnOnce() -> (Box<TlsSession>, Result<(), TlsError>) + Send>;
 
 /// A [`Socket`], with or without TLS. One task may read while another writes.
 #[derive(Debug)]
 pub struct Stream {
     socket: Socket,
-    session: RefCell<Option<Box<Session>>>,
+    session: RefCell<Option<Box<TlsSession>>>,
     /// What has been received beyond its plaintext, since the reader last stood aside for that.
     overhead_bytes: Cell<usize>,
 }
 
 impl Stream {
     /// `session` is one whose handshake is over, perhaps on another executor.
-    pub fn new(socket: Socket, session: Option<Box<Session>>) -> Self {
+    pub fn new(socket: Socket, session: Option<Box<TlsSession>>) -> Self {
         Self { socket, session: RefCell::new(session), overhead_bytes: Cell::new(0) }
     }
 
     /// Starts TLS. `elsewhere` runs each step of the cryptography. Returns the subject of the other
     /// end's certificate, if it showed one.
-    pub async fn secure<F: Future<Output = (Box<Session>, Result<(), TlsError>)>>(
+    pub async fn secure<F: Future<Output = (Box<TlsSession>, Result<(), TlsError>)>>(
         &self,
-        session: Session,
+        session: TlsSession,
         elsewhere: impl Fn(HandshakeStep) -> F,
     ) -> io::Result<Option<String>> {
         let (mut session, mut outcome) = (Box::new(session), Ok(()));
@@ -87,7 +87,7 @@ impl Stream {
     }
 
     /// For another executor to go on with, between writes. This stream must not be used again.
-    pub fn take_session(&self) -> Option<Box<Session>> {
+    pub fn take_session(&self) -> Option<Box<TlsSession>> {
         self.session.take()
     }
 

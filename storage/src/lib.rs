@@ -9,6 +9,7 @@
 //!
 //! ```
 //! use ringlog_protocol::batch::{BatchBuilder, Compression, ProducerStamp, Scratch};
+//! use ringlog_protocol::{LeaderEpoch, Offset};
 //! use ringlog_storage::{Log, Workspace};
 //!
 //! let (dir, now_ms) = (tempfile::tempdir()?, 1_700_000_000_000);
@@ -19,14 +20,14 @@
 //! batch.push(now_ms, None, Some(b"value"), []);
 //! let batch = batch.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new());
 //! let mut results = Vec::new();
-//! log.append(&mut workspace, &[&batch], 0, now_ms, &mut results);
-//! assert_eq!(results.remove(0)?.base_offset, 0);
+//! log.append(&mut workspace, &[&batch], LeaderEpoch(0), now_ms, &mut results);
+//! assert_eq!(results.remove(0)?.base_offset, Offset(0));
 //!
 //! let job = log.begin_sync().unwrap();
 //! log.finish_sync(std::thread::spawn(|| job.run()).join().unwrap())?;
-//! assert_eq!(log.synced_offset(), 1);
+//! assert_eq!(log.synced_offset(), Offset(1));
 //!
-//! let range = log.read(&mut workspace, 0, log.end_offset(), 1 << 20, true)?;
+//! let range = log.read(&mut workspace, Offset(0), log.end_offset(), 1 << 20, true)?;
 //! assert_eq!(range.unwrap().length, batch.len());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

@@ -135,12 +135,12 @@ impl Context {
 
     pub(super) fn cluster_right(&self, operation: Operation) -> ClusterRight {
         let config = &self.shard.config().access;
-        let ruling = |requester: Requester<'_>| {
-            self.shard.image().acls().ruling(config, requester, Resource::Cluster)
+        let matching_operations = |requester: Requester<'_>| {
+            self.shard.image().acls().matching_operations(config, requester, Resource::Cluster)
         };
         if !self.holds(operation, Resource::Cluster) {
             ClusterRight::Lacking
-        } else if config.is_on() && self.client.asking(ruling).is_none() {
+        } else if config.is_on() && self.client.asking(matching_operations).is_none() {
             ClusterRight::ForWantOfAcls
         } else {
             ClusterRight::Granted
@@ -150,10 +150,14 @@ impl Context {
     /// Whether an ACL denies it, as opposed to none allowing it.
     fn is_denied(&self, operation: Operation, resource: Resource<'_>) -> bool {
         let config = &self.shard.config().access;
-        let ruling = |requester: Requester<'_>| {
-            self.shard.image().acls().ruling(config, requester, resource)
+        let matching_operations = |requester: Requester<'_>| {
+            self.shard.image().acls().matching_operations(config, requester, resource)
         };
-        config.is_on() && self.client.asking(ruling).is_some_and(|it| it.denied.contains(operation))
+        config.is_on()
+            && self
+                .client
+                .asking(matching_operations)
+                .is_some_and(|it| it.denied.contains(operation))
     }
 
     pub(super) fn may_write_some_topic(&self) -> bool {

@@ -39,7 +39,7 @@ pub(super) async fn handle(
     let disk_fault = |broker: &Broker| {
         let is_own = broker.id == context.shard.config().node_id;
         let state = if is_own { context.shard.dirs().state() } else { broker.disk };
-        (state != DiskState::Sound).then(|| state.to_string())
+        (state != DiskState::Healthy).then(|| state.to_string())
     };
     let brokers = listed.map(|entry| DescribeClusterBroker {
         broker_id: entry.broker.id.0,

@@ -85,7 +85,7 @@ fn describe(
 }
 
 pub(super) fn of_topic(image: &Image, topic: &Topic, detail: Detail) -> Vec<Entry> {
-    let defaults = image.fitted_defaults(Some(topic));
+    let defaults = image.size_dependent_defaults(Some(topic));
     let layers = Layers { defaults: Some(&defaults), ..image.layers(Some(&topic.overrides)) };
     let entries = ringlog_config::topic_settings(&topic.overrides).map(|setting| {
         let name = ConfigLevel::Topic.name_of(setting);
@@ -109,7 +109,7 @@ fn lineage(topic: &Topic, asked: &DescribeConfigsResource) -> Option<Entry> {
 }
 
 fn of_node(image: &Image, detail: Detail) -> Vec<Entry> {
-    let defaults = image.fitted_defaults(None);
+    let defaults = image.size_dependent_defaults(None);
     let live = Layers { defaults: Some(&defaults), ..image.layers(None) };
     // Tools list every entry with a dynamic source as a change that was made, and none is made under a synonym.
     let at_start = Layers { file: live.file, ..Layers::default() };

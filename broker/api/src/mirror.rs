@@ -23,9 +23,9 @@ pub(super) async fn add(context: Context, request: AddLinkRequest) -> AddLinkRes
         admin::add(&context.shard, request.link).await
     };
     let refused =
-        |error| AddLinkResponse { ruling: LinkCommandResult::from(error), topics: Vec::new() };
+        |error| AddLinkResponse { result: LinkCommandResult::from(error), topics: Vec::new() };
     let response = added.await.unwrap_or_else(refused);
-    context.audit(format_args!("{what}"), response.ruling.error_code);
+    context.audit(format_args!("{what}"), response.result.error_code);
     response
 }
 
@@ -49,9 +49,9 @@ pub(super) async fn alter(context: Context, request: AlterLinkRequest) -> AlterL
         context.require(Operation::Alter, Resource::Cluster)?;
         admin::alter(&context.shard, change).await
     };
-    let ruling = altered.await.unwrap_or_else(LinkCommandResult::from);
-    context.audit(format_args!("{what}"), ruling.error_code);
-    AlterLinkResponse { ruling }
+    let result = altered.await.unwrap_or_else(LinkCommandResult::from);
+    context.audit(format_args!("{what}"), result.error_code);
+    AlterLinkResponse { result }
 }
 
 pub(super) async fn describe(

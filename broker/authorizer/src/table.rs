@@ -73,7 +73,7 @@ impl Acls {
         requester: Requester<'_>,
         resource: Resource<'_>,
     ) -> Operations {
-        match self.ruling(config, requester, resource) {
+        match self.matching_operations(config, requester, resource) {
             Some(MatchedOperations { allowed, denied }) => allowed - denied,
             None if config.allow_if_no_acl => Operations::EVERY,
             None => Operations::NONE,
@@ -81,7 +81,7 @@ impl Acls {
     }
 
     /// `None` if no ACL covers `resource`, and `requester` is no super user.
-    pub fn ruling(
+    pub fn matching_operations(
         &self,
         config: &AccessConfig,
         requester: Requester<'_>,

@@ -38,6 +38,12 @@ pub enum SuppressionNote {
     LeftOut(u64),
 }
 
+impl Default for LogLimit {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl LogLimit {
     pub const fn new() -> Self {
         Self(Mutex::new(Period { began: None, written: 0, left_out: 0 }))

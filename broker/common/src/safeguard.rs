@@ -25,7 +25,7 @@ pub enum Safeguard {
     DistrustUncleanRestart,
     /// A replica that stands for election tells its high watermark and its epochs. Without it, a log
     /// that went on into a later epoch cannot be told from one that diverged, and is passed over.
-    TellLineage,
+    ReportLogEpochs,
     /// A new leader reports no end offset until its high watermark has caught up (KIP-207).
     WithholdEndOffset,
     /// A log belongs to a topic's id, not to its name (KIP-516).
@@ -39,9 +39,9 @@ pub enum Safeguard {
     /// A node that has lost only its journal keeps its claim to its logs.
     KeepLogsWithoutJournal,
     /// The quorum's leader hands over to a voter whose disk is better.
-    LeadWithASoundDisk,
+    LeadWithAHealthyDisk,
     /// A broker whose disk hangs or is full leaves the in-sync sets.
-    RelieveSickDisks,
+    AvoidFaultyDisks,
     /// A replica whose log has lost records says so, and does not lead on its old membership.
     ReportDamage,
     /// That report ends the leader epoch, and with it what the leader knows of the replica.
@@ -49,7 +49,7 @@ pub enum Safeguard {
     /// A hole is filled only from a log that is shown to have the same records there.
     MatchPatchByEpoch,
     /// Records are given up only once every replica has been asked for them.
-    AwaitSoundCopy,
+    AwaitIntactCopy,
     /// The offsets of records that are given up are not used again.
     SkipLostOffsets,
     /// A follower does not cut its log below its high watermark, but has the logs compared.

@@ -85,7 +85,7 @@ impl Controller {
             min_insync_replicas: request.min_insync_replicas.max(1),
             fenced: !is_alone,
             shutting_down: false,
-            disk: DiskState::Sound,
+            disk: DiskState::Healthy,
             min_insync_replicas_is_unset: request.min_insync_replicas_is_unset,
         }));
         self.sessions.end(id);

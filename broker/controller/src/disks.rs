@@ -27,7 +27,7 @@ impl Controller {
         let (before, was_fenced) = (known.disk, known.fenced);
         let is_kept_out = heartbeat.is_on_probation && before.stops_service();
         let disk = if is_kept_out { before } else { heartbeat.disk };
-        let is_out = disk.stops_service() && Safeguard::RelieveSickDisks.is_enabled();
+        let is_out = disk.stops_service() && Safeguard::AvoidFaultyDisks.is_enabled();
         // The last active broker is not fenced, since a slow broker is better than none.
         let fences = is_out
             && !was_fenced
@@ -77,7 +77,7 @@ impl Controller {
                 return Err(format!("the disk of node {id} {shortage}"));
             }
         }
-        if self.image.brokers().any(|broker| broker.disk != DiskState::Sound) {
+        if self.image.brokers().any(|broker| broker.disk != DiskState::Healthy) {
             self.change_all(keys, |_| {});
         }
         Ok(())

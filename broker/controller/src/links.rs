@@ -176,9 +176,12 @@ impl Controller {
             self.image.mirrored_by(link_id).map(|(topic, _)| Arc::clone(topic)).collect();
         topics.sort_unstable_by_key(|topic| topic.ordinal);
         for topic in topics {
-            let others = topic.origins.iter().filter(|origin| origin.link_id != link_id);
-            let origins = others.cloned().collect();
-            self.emit(Record::SourceTopics(SourceTopicsRecord { topic_id: topic.id, origins }));
+            let others = topic.source_topics.iter().filter(|origin| origin.link_id != link_id);
+            let source_topics = others.cloned().collect();
+            self.emit(Record::SourceTopics(SourceTopicsRecord {
+                topic_id: topic.id,
+                source_topics,
+            }));
         }
     }
 }

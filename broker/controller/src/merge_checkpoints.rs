@@ -9,7 +9,7 @@ use crate::Command;
 
 wire_structs! {
     pub struct SaveMergeCheckpoints {
-        drafts: Vec<NewMergeCheckpoint>,
+        checkpoints: Vec<NewMergeCheckpoint>,
     }
 
     pub struct NewMergeCheckpoint {
@@ -32,7 +32,7 @@ impl Command for SaveMergeCheckpoints {
 
     fn decide(self, controller: &mut Controller, _: i16) -> MergeCheckpointsSaved {
         let are_saved =
-            self.drafts.into_iter().map(|checkpoint| controller.save_checkpoint(checkpoint));
+            self.checkpoints.into_iter().map(|checkpoint| controller.save_checkpoint(checkpoint));
         MergeCheckpointsSaved { are_saved: are_saved.collect() }
     }
 }

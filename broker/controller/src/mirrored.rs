@@ -71,7 +71,8 @@ impl Controller {
         let origin = known.map_or(seen.clone(), |known| known.updated(seen));
 
         // In a merged topic the oldest link decides the settings.
-        let Some(known) = topic.origins.first().filter(|first| first.link_id == link.id) else {
+        let Some(known) = topic.source_topics.first().filter(|first| first.link_id == link.id)
+        else {
             self.set_source_topic(&topic, origin);
             return Ok(());
         };
@@ -112,7 +113,7 @@ impl Controller {
         topic: &Topic,
         seen: &SourceTopic,
     ) -> Result<(), ControllerError> {
-        let other_links: Vec<_> = (topic.origins.iter())
+        let other_links: Vec<_> = (topic.source_topics.iter())
             .filter_map(|origin| Some((self.image.links().get(origin.link_id)?, origin)))
             .collect();
         let modes = other_links.iter().map(|(other, _)| other.mode).chain([link.mode]);
@@ -151,7 +152,8 @@ impl Controller {
     /// that would apply instead could expire records at once.
     pub(super) fn fall_back_on_source(&self, resource: &ConfigResource, settings: &mut Properties) {
         let ConfigResource::Topic(name) = resource else { return };
-        let Some(origin) = self.image.topic(name).and_then(|topic| topic.origins.first()) else {
+        let Some(origin) = self.image.topic(name).and_then(|topic| topic.source_topics.first())
+        else {
             return;
         };
         for (name, value) in origin.properties() {
@@ -160,13 +162,13 @@ impl Controller {
     }
 
     pub(super) fn set_source_topic(&mut self, topic: &Topic, origin: SourceTopic) {
-        let mut origins = topic.origins.to_vec();
-        match origins.iter_mut().find(|known| known.link_id == origin.link_id) {
+        let mut source_topics = topic.source_topics.to_vec();
+        match source_topics.iter_mut().find(|known| known.link_id == origin.link_id) {
             Some(known) if *known == origin => return,
             Some(known) => *known = origin,
-            None => origins.push(origin),
+            None => source_topics.push(origin),
         }
-        self.emit(Record::SourceTopics(SourceTopicsRecord { topic_id: topic.id, origins }));
+        self.emit(Record::SourceTopics(SourceTopicsRecord { topic_id: topic.id, source_topics }));
     }
 }
 

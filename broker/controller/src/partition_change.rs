@@ -8,7 +8,7 @@ use ringlog_protocol::NodeId;
 
 use super::Controller;
 use crate::disks::remove_full_replicas_from_isr;
-use crate::moves::complete_reassignment;
+use crate::reassignment::complete_reassignment;
 
 impl Controller {
     /// Makes `next`, with all its consequences, the state of an existing partition.

@@ -78,7 +78,7 @@ impl Controller {
         };
         let has_tried_all = self.losses_if_elected(key, next, longest).is_empty()
             || next.replicas.iter().all(is_ruled_out)
-            || !Safeguard::AwaitSoundCopy.is_enabled();
+            || !Safeguard::AwaitIntactCopy.is_enabled();
 
         if is_only_copy || (all_last_known_reported && has_waited && has_tried_all) {
             self.elect_longest(key, next, longest);

@@ -55,7 +55,7 @@ impl DiskSpace {
         } else if self.free_inodes < factor(DiskState::OutOfInodes) * INODES_PER_PARTITION {
             DiskState::OutOfInodes
         } else {
-            DiskState::Sound
+            DiskState::Healthy
         }
     }
 
@@ -78,9 +78,9 @@ mod tests {
     #[test]
     fn a_full_disk_counts_as_healthy_again_only_with_twice_the_margin() {
         let with = |free_bytes| DiskSpace { size_bytes: 6400, free_bytes, ..DiskSpace::default() };
-        assert_eq!(with(99).state(DiskState::Sound), DiskState::Full);
-        assert_eq!(with(150).state(DiskState::Sound), DiskState::Sound);
+        assert_eq!(with(99).state(DiskState::Healthy), DiskState::Full);
+        assert_eq!(with(150).state(DiskState::Healthy), DiskState::Healthy);
         assert_eq!(with(150).state(DiskState::Full), DiskState::Full);
-        assert_eq!(with(200).state(DiskState::Full), DiskState::Sound);
+        assert_eq!(with(200).state(DiskState::Full), DiskState::Healthy);
     }
 }

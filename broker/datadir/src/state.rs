@@ -9,7 +9,7 @@ use ringlog_protocol::{DecodeError, Wire};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DiskState {
     #[default]
-    Sound = 0,
+    Healthy = 0,
     OutOfInodes = 1,
     Full = 2,
     Failing = 3,
@@ -27,7 +27,7 @@ impl DiskState {
 impl fmt::Display for DiskState {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
-            Self::Sound => "works",
+            Self::Healthy => "works",
             Self::OutOfInodes => "has no inodes left",
             Self::Full => "is full",
             Self::Failing => "cannot be written",
@@ -43,7 +43,7 @@ impl Wire for DiskState {
 
     fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
         let code = i8::decode(decoder)?;
-        let known = [Self::Sound, Self::OutOfInodes, Self::Full, Self::Hung];
+        let known = [Self::Healthy, Self::OutOfInodes, Self::Full, Self::Hung];
         Ok(known.into_iter().find(|state| *state as i8 == code).unwrap_or(Self::Failing))
     }
 }

@@ -107,7 +107,7 @@ fn keep_probing(
     probe: &Mutex<Probe>,
     stopped: &flume::Receiver<()>,
 ) {
-    let (root, mut file, mut state) = (&dirs.roots[index], None, DiskState::Sound);
+    let (root, mut file, mut state) = (&dirs.roots[index], None, DiskState::Healthy);
     let show = |pending, state| *probe.lock().expect("never poisoned") = Probe { pending, state };
     for number in 1.. {
         show(Some(number), state);
@@ -174,7 +174,7 @@ impl WatchedDisk {
         let Self { path, state, .. } = &*self;
         match state {
             _ if *state == self.logged => {}
-            DiskState::Sound => info!("the disk of {path:?} works again"),
+            DiskState::Healthy => info!("the disk of {path:?} works again"),
             _ => error!("the disk of {path:?} {state}"),
         }
         self.logged = self.state;
@@ -232,8 +232,8 @@ mod tests {
 
     #[test]
     fn one_full_disk_of_two_leaves_the_node_at_work_and_one_hung_disk_does_not() {
-        assert_eq!(overall(&[DiskState::Full, DiskState::Sound]), DiskState::Sound);
+        assert_eq!(overall(&[DiskState::Full, DiskState::Healthy]), DiskState::Healthy);
         assert_eq!(overall(&[DiskState::Full, DiskState::Failing]), DiskState::Full);
-        assert_eq!(overall(&[DiskState::Sound, DiskState::Hung]), DiskState::Hung);
+        assert_eq!(overall(&[DiskState::Healthy, DiskState::Hung]), DiskState::Hung);
     }
 }

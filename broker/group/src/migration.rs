@@ -47,10 +47,7 @@ impl Group {
         if group.exists {
             self.erase_membership(context);
         }
-        self.write(
-            context,
-            Change::Epoch(Some(GroupMetadataValue { epoch: epoch, topics_hash: 0 })),
-        );
+        self.write(context, Change::Epoch(Some(GroupMetadataValue { epoch, topics_hash: 0 })));
         for (member_id, (profile, progress)) in members {
             let member_id = &member_id;
             let target = target_value(progress.assigned.keys());
@@ -58,8 +55,7 @@ impl Group {
             self.write(context, Change::Target { member_id, value: Some(target) });
             self.write(context, Change::Progress { member_id, value: Some(progress.to_value()) });
         }
-        let value =
-            TargetAssignmentMetadataValue { epoch: epoch, timestamp_ms: context.now.wall_ms };
+        let value = TargetAssignmentMetadataValue { epoch, timestamp_ms: context.now.wall_ms };
         self.write(context, Change::TargetEpoch(Some(value)));
         self.resume_members(context);
         Ok(())
@@ -112,7 +108,7 @@ fn upgrade_member(
         partitions.into_iter().map(|held| (held, epoch)).collect()
     };
     let progress = CurrentAssignment {
-        epoch: epoch,
+        epoch,
         previous_epoch: epoch,
         state: if revoking.is_empty() { State::Stable } else { State::Revoking },
         assigned: holdings(assigned),

@@ -19,7 +19,7 @@ impl Maintenance {
         let (config, mut last_round) = (self.shard.config(), Instant::now());
         let mut wait = Duration::from_millis(config.log_initial_task_delay_ms);
         while self.rest(wait.min(FULL_DISK_INTERVAL)).await {
-            if last_round.elapsed() < wait && self.shard.dirs().state() == DiskState::Sound {
+            if last_round.elapsed() < wait && self.shard.dirs().state() == DiskState::Healthy {
                 continue;
             }
             (last_round, wait) =

@@ -120,8 +120,8 @@ impl Image {
     }
 
     pub fn has_disk_fault(&self, id: NodeId) -> bool {
-        self.broker(id).is_some_and(|broker| broker.disk != DiskState::Sound)
-            && Safeguard::RelieveSickDisks.is_enabled()
+        self.broker(id).is_some_and(|broker| broker.disk != DiskState::Healthy)
+            && Safeguard::AvoidFaultyDisks.is_enabled()
     }
 
     pub fn partition(&self, key: PartitionKey) -> Option<&PartitionState> {
@@ -212,7 +212,7 @@ impl Image {
 
     /// The defaults that depend on the cluster's size, for `topic` or else for a new topic. Tools read them to choose
     /// the replicas of the topics that they create.
-    pub fn fitted_defaults(&self, topic: Option<&Topic>) -> Properties {
+    pub fn size_dependent_defaults(&self, topic: Option<&Topic>) -> Properties {
         let replicas = self.brokers.len().clamp(1, DEFAULT_REPLICAS as usize);
         let (copies, own_default) = topic.map_or((replicas, DEFAULT_MIN_ISR), |topic| {
             (topic.partitions[0].target().len(), topic.default_min_isr)

@@ -26,7 +26,7 @@ wire_structs! {
     /// Replaces all of a topic's source topics.
     pub struct SourceTopicsRecord {
         topic_id: Uuid,
-        origins: Vec<SourceTopic>,
+        source_topics: Vec<SourceTopic>,
     }
 
     /// Each notice replaces an earlier one that it repeats, or is appended. Beyond the limit, the oldest is dropped.

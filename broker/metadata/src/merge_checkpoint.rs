@@ -17,13 +17,13 @@ wire_structs! {
         source_id: i64,
         next_offset: Offset,
         /// The offset at the source of the last record that was taken, or -1, and a checksum of that record.
-        witness_offset: Offset = Offset::NONE,
-        witness_checksum: i32,
+        last_offset: Offset = Offset::NONE,
+        last_checksum: i32,
     }
 
     pub struct MergeCheckpointRecord {
         topic_id: Uuid,
         index: i32,
-        bookmark: MergeCheckpoint,
+        checkpoint: MergeCheckpoint,
     }
 }

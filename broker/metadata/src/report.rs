@@ -40,7 +40,7 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
                 && has_disk_changed(broker, before) =>
         {
             match broker.disk {
-                DiskState::Sound => info!("the disk of node {} works again", broker.id),
+                DiskState::Healthy => info!("the disk of node {} works again", broker.id),
                 fault => warn!(
                     "the disk of node {} {fault}, so others take over where they can",
                     broker.id

@@ -31,9 +31,9 @@ pub struct Topic {
     /// The settings in force on this node.
     pub config: Arc<TopicConfig>,
     /// The topics that are mirrored into this one: one in exact mode, and one for each link in merge mode.
-    pub origins: Arc<[SourceTopic]>,
+    pub source_topics: Arc<[SourceTopic]>,
     /// The merge checkpoint of each partition, for as long as links merge into the topic.
-    pub bookmarks: imbl::OrdMap<i32, MergeCheckpoint>,
+    pub merge_checkpoints: imbl::OrdMap<i32, MergeCheckpoint>,
 }
 
 impl Topic {
@@ -61,11 +61,11 @@ impl Topic {
 
     /// Whether only links may write it.
     pub fn is_read_only(&self) -> bool {
-        !self.origins.is_empty()
+        !self.source_topics.is_empty()
     }
 
     pub fn origin(&self, link_id: Uuid) -> Option<&SourceTopic> {
-        self.origins.iter().find(|origin| origin.link_id == link_id)
+        self.source_topics.iter().find(|origin| origin.link_id == link_id)
     }
 
     pub fn identity(&self) -> TopicIdentity<'_> {

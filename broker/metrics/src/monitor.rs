@@ -65,7 +65,7 @@ impl Monitor {
     pub(super) fn health(&self) -> Result<Option<String>, String> {
         let result = self.status().and_then(|status| {
             check_disk(&status).and_then(|()| check_shards(&self.stuck()))?;
-            Ok((status.disk != DiskState::Sound).then(|| format!("the disk {}", status.disk)))
+            Ok((status.disk != DiskState::Healthy).then(|| format!("the disk {}", status.disk)))
         });
         result.or_else(|cause| if self.is_stopping.load(Relaxed) { Ok(None) } else { Err(cause) })
     }
@@ -180,7 +180,7 @@ mod tests {
                 is_active_controller: false,
                 is_serving: true,
                 has_session: true,
-                disk: DiskState::Sound,
+                disk: DiskState::Healthy,
                 image,
             };
             check_membership(&config, &status, has_opened_logs)

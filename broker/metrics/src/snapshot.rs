@@ -46,7 +46,7 @@ pub struct ShardSnapshot {
     pub connections: usize,
     pub(super) replicas: Vec<ReplicaSnapshot>,
     pub(super) failed_replicas: usize,
-    copies: Vec<ringlog_mirror::Progress>,
+    copies: Vec<ringlog_mirror::MirrorProgress>,
 }
 
 pub(super) struct ReplicaSnapshot {
@@ -93,7 +93,7 @@ impl Snapshot {
     }
 
     /// The mirrored partitions that this node leads, each with the name of its link.
-    pub fn copies(&self) -> impl Iterator<Item = (&str, &ringlog_mirror::Progress)> {
+    pub fn copies(&self) -> impl Iterator<Item = (&str, &ringlog_mirror::MirrorProgress)> {
         let copies = self.shards.iter().flat_map(|shard| &shard.copies);
         copies.filter_map(|copy| Some((&*self.image.links().get(copy.link_id)?.name, copy)))
     }

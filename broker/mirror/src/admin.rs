@@ -20,7 +20,7 @@ use super::plan::unmatched;
 use super::service::Mirroring;
 use super::source::SourceMetadata;
 use super::wire::{
-    AddLinkResponse, CopyReport, InspectLinksRequest, InspectLinksResponse, LinkStatus,
+    AddLinkResponse, InspectLinksRequest, InspectLinksResponse, LinkStatus, MirrorPartitionReport,
     PlannerReport,
 };
 
@@ -47,7 +47,7 @@ pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Contr
             described
                 .topics
                 .iter()
-                .try_for_each(|topic| ringlog_controller::check_is_no_loop(&topic, &own_id))?;
+                .try_for_each(|topic| ringlog_controller::check_is_no_loop(topic, &own_id))?;
         }
         link.source_cluster_id.clone_from(&metadata.cluster_id);
     }
@@ -56,7 +56,7 @@ pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Contr
     let result = shard.command(&AddLink { link }, 0).await?;
     let added = shard.image().links().named(&name).cloned();
     let Some(link) = added.filter(|_| result.error_code.is_ok()) else {
-        return Ok(AddLinkResponse { ruling: result, topics: Vec::new() });
+        return Ok(AddLinkResponse { result, topics: Vec::new() });
     };
     if let Some((metadata, described)) = seen {
         let mut changes = TopicChanges { new: described.topics, ..TopicChanges::default() };
@@ -72,7 +72,7 @@ pub async fn add(shard: &Rc<Shard>, link: Link) -> Result<AddLinkResponse, Contr
         image.mirrored_by(link.id).map(|(it, _)| it.name.to_string()).collect();
     topics.sort_unstable();
     let warning = warn_of_exposure(shard, &name, &link.source_settings);
-    Ok(AddLinkResponse { ruling: LinkCommandResult { problems, warning, ..result }, topics })
+    Ok(AddLinkResponse { result: LinkCommandResult { problems, warning, ..result }, topics })
 }
 
 async fn observe(
@@ -147,8 +147,8 @@ pub async fn inspect(mirroring: &Mirroring, request: &InspectLinksRequest) -> In
     if !request.asks_planners {
         return reports::local(&mirroring.registry, request).await;
     }
-    let outlooks = mirroring.planners.reports(&request.link_ids).await;
-    InspectLinksResponse { outlooks, ..Default::default() }
+    let planner_reports = mirroring.planners.reports(&request.link_ids).await;
+    InspectLinksResponse { planner_reports, ..Default::default() }
 }
 
 /// Describes the named link, or all links. The sources' end offsets are read before the partitions'
@@ -162,9 +162,11 @@ pub async fn describe(mirroring: &Mirroring, name: Option<&str>) -> Vec<LinkStat
         return Vec::new();
     }
     let request = InspectLinksRequest { link_ids, asks_planners: true, asks_outcomes: false };
-    let outlooks = match planning_node(&image) {
-        Some(id) if id == shard.config().node_id => inspect(mirroring, &request).await.outlooks,
-        Some(id) => peers.ask(id, &request).await.unwrap_or_default().outlooks,
+    let planner_reports = match planning_node(&image) {
+        Some(id) if id == shard.config().node_id => {
+            inspect(mirroring, &request).await.planner_reports
+        }
+        Some(id) => peers.ask(id, &request).await.unwrap_or_default().planner_reports,
         None => Vec::new(),
     };
     let copies = reports::collect(
@@ -176,7 +178,7 @@ pub async fn describe(mirroring: &Mirroring, name: Option<&str>) -> Vec<LinkStat
     let image = shard.image();
     let mut links: Vec<_> = image.links().iter().filter(is_wanted).collect();
     links.sort_unstable_by_key(|link| &link.name);
-    let report_of = |link: &Link| outlooks.iter().find(|report| report.link_id == link.id);
+    let report_of = |link: &Link| planner_reports.iter().find(|report| report.link_id == link.id);
     links.into_iter().map(|link| status(&image, link, report_of(link), &copies)).collect()
 }
 
@@ -184,7 +186,7 @@ fn status(
     image: &Image,
     link: &Link,
     report: Option<&PlannerReport>,
-    copies: &[CopyReport],
+    copies: &[MirrorPartitionReport],
 ) -> LinkStatus {
     let is_promoted = link.state == LinkState::Promoted;
     let stored = image.links().notices(link.id);

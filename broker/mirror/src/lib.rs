@@ -15,7 +15,7 @@ mod scheduler;
 mod service;
 mod source;
 
-pub use copy::{MirrorRegistry, Progress, Throttles};
+pub use copy::{LinkThrottles, MirrorProgress, MirrorRegistry};
 pub use lost_secrets::request_lost;
 pub use plan::settings::lineage_text;
 pub use ringlog_protocol::messages::mirror as wire;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use ringlog_group::driver::GroupRuntime;
 use ringlog_shard::{Mailboxes, Shard};
 
-use super::copy::{self, MirrorRegistry, Throttles};
+use super::copy::{self, LinkThrottles, MirrorRegistry};
 use super::group_offsets::OffsetSync;
 use super::requests::Peers;
 use super::scheduler::PlannerScheduler;
@@ -24,7 +24,7 @@ impl Mirroring {
     pub fn start(
         shard: &Rc<Shard>,
         groups: Rc<GroupRuntime>,
-        throttles: Throttles,
+        throttles: LinkThrottles,
         registries: Mailboxes<MirrorRegistry>,
         schedulers: Mailboxes<PlannerScheduler>,
     ) -> Self {

@@ -14,7 +14,7 @@ use ringlog_common::log_limited;
 use ringlog_metadata::Users;
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{Socket, Stream, sleep, spawn};
-use ringlog_security::tls::Session;
+use ringlog_security::tls::TlsSession;
 use ringlog_shard::{Mailboxes, Shard, Sharded};
 
 use super::channel::{Channel, Waiting};
@@ -39,7 +39,7 @@ const LONG_WAIT: Duration = Duration::from_secs(2);
 pub(super) struct IncomingConnection {
     pub(super) stream: TcpStream,
     /// Its TLS, if the previous shard has shaken hands.
-    pub(super) session: Option<Box<Session>>,
+    pub(super) session: Option<Box<TlsSession>>,
     pub(super) client: Client,
     /// The start of a frame, if the previous shard had read one.
     pub(super) partial: BytesMut,

@@ -51,7 +51,7 @@ impl Replica {
     /// The result of a write with `acks=all` that ends at `end_offset`, or `None` while it has to wait. A former
     /// leader's high watermark keeps rising, but over records that may be the new leader's.
     #[inline]
-    pub fn verdict(&self, end_offset: Offset) -> Option<Result<(), ReplicaError>> {
+    pub fn replication_result(&self, end_offset: Offset) -> Option<Result<(), ReplicaError>> {
         match &self.leadership {
             None if Safeguard::FailWaitingWrites.is_enabled() => Some(Err(ReplicaError::NotLeader)),
             _ if self.high_watermark >= end_offset => Some(Ok(())),

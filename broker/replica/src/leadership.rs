@@ -113,7 +113,7 @@ impl Leadership {
     }
 
     #[inline]
-    pub(super) fn is_settled(&self, end_offset: Offset) -> bool {
+    pub(super) fn is_idle(&self, end_offset: Offset) -> bool {
         let is_idle = |follower: &FollowerProgress| match follower.is_in_sync {
             true => follower.end_offset == end_offset,
             false => follower.end_offset == Offset::NONE && !follower.is_approaching,

@@ -156,7 +156,7 @@ impl Replica {
         (self.leader, self.leader_epoch) = (state.leader, state.leader_epoch);
         (self.proposed_at, self.min_end_offset) = (None, state.min_end_offset);
         if state.leader == self.node_id && !self.is_suspect {
-            let first_offset = log.end_offset.max(self.floor());
+            let first_offset = log.end_offset.max(self.min_next_offset());
             let leadership = self.leadership.get_or_insert_with(|| Leadership::new(first_offset));
             leadership.update(state, now);
             self.advance(log.end_offset);
@@ -166,7 +166,7 @@ impl Replica {
     }
 
     /// The lowest offset that a leader may give to a new record.
-    pub fn floor(&self) -> Offset {
+    pub fn min_next_offset(&self) -> Offset {
         if Safeguard::SkipLostOffsets.is_enabled() { self.min_end_offset } else { Offset(0) }
     }
 
@@ -201,9 +201,9 @@ impl Replica {
 
     /// Whether [`propose`](Self::propose) will return nothing until another input arrives.
     #[inline]
-    pub fn is_settled(&self, end_offset: Offset) -> bool {
+    pub fn is_idle(&self, end_offset: Offset) -> bool {
         match &self.leadership {
-            Some(leadership) => leadership.is_settled(end_offset),
+            Some(leadership) => leadership.is_idle(end_offset),
             None => self.leader != NO_LEADER && !self.is_suspect && self.disputed.is_none(),
         }
     }
@@ -217,7 +217,7 @@ impl Replica {
         let blank = IsrProposal { topic_id, index, leader_epoch, ..Default::default() };
         if self.leadership.is_none() {
             let is_recent = self.proposed_at.is_some_and(|at| now - at < PROPOSAL_RETRY_MS);
-            if is_recent || self.is_settled(log.end_offset) {
+            if is_recent || self.is_idle(log.end_offset) {
                 return None;
             }
             self.proposed_at = Some(now);
@@ -249,7 +249,7 @@ impl Replica {
             disputed: coalesced(self.disputed.clone()),
             ..blank
         };
-        if Safeguard::TellLineage.is_enabled() {
+        if Safeguard::ReportLogEpochs.is_enabled() {
             described.high_watermark = self.high_watermark;
             described.log_epochs = log.runs_from(self.high_watermark);
         }

@@ -122,7 +122,7 @@ fn lag_counts_from_the_first_record_that_a_follower_lacks() {
     let mut leader = Leader::new();
     leader.fetch(2, 10);
     leader.fetch(3, 10);
-    assert!(leader.replica.is_settled(Offset(10)));
+    assert!(leader.replica.is_idle(Offset(10)));
     leader.now += 100 * LAG_MAX_MS;
     leader.append();
     leader.fetch(2, 11);
@@ -131,12 +131,12 @@ fn lag_counts_from_the_first_record_that_a_follower_lacks() {
     leader.now += 1;
     assert_eq!(leader.propose(), Some(vec![1, 2]));
 
-    assert_eq!(leader.replica.verdict(Offset(11)), None, "until the controller agrees");
+    assert_eq!(leader.replica.replication_result(Offset(11)), None, "until the controller agrees");
     assert_eq!(leader.propose(), None);
     leader.now += PROPOSAL_RETRY_MS;
     assert_eq!(leader.propose(), Some(vec![1, 2]));
     leader.change(|state| state.isr = vec![NodeId(1), NodeId(2)]);
-    assert_eq!(leader.replica.verdict(Offset(11)), Some(Ok(())));
+    assert_eq!(leader.replica.replication_result(Offset(11)), Some(Ok(())));
 }
 
 #[test]
@@ -157,12 +157,12 @@ fn a_waiting_write_fails_below_the_minimum_and_when_leadership_goes() {
     leader.append();
     leader.change(|state| state.isr = vec![NodeId(1)]);
     let too_few = ReplicaError::TooFewInSync { in_sync: 1, required: 2 };
-    assert_eq!(leader.replica.verdict(Offset(11)), Some(Err(too_few)));
+    assert_eq!(leader.replica.replication_result(Offset(11)), Some(Err(too_few)));
     assert_eq!(leader.replica.high_watermark(), Offset(5));
 
     leader.change(|state| (state.leader, state.leader_epoch) = (NodeId(2), LeaderEpoch(EPOCH + 1)));
     leader.replica.copied(Offset(11), Offset(11));
-    assert_eq!(leader.replica.verdict(Offset(11)), Some(Err(ReplicaError::NotLeader)));
+    assert_eq!(leader.replica.replication_result(Offset(11)), Some(Err(ReplicaError::NotLeader)));
 }
 
 #[test]

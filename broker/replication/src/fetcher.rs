@@ -138,7 +138,7 @@ impl ReplicaFetcher {
         let failures = self.states().get(partition.key).map_or(0, |state| state.failures);
         if failures >= FAILURES_BEFORE_WITHDRAWAL {
             partition.failed_at.set(Some(Instant::now()));
-            self.shard.withdraw(partition.key);
+            self.shard.request_isr_removal(partition.key);
         }
     }
 

@@ -150,7 +150,7 @@ impl Shard {
     }
 
     /// [`read_verified_below`](Self::read_verified_below) the end, for an offset that may be outside the log.
-    pub async fn examine<T: Send + 'static>(
+    pub async fn read_verified<T: Send + 'static>(
         &self,
         partition: &Partition,
         offset: Offset,

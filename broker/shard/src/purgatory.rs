@@ -35,7 +35,7 @@ impl ProducePurgatory {
         replica: &Replica,
         now: Millis,
     ) {
-        if replica.verdict(end_offset) == Some(Ok(())) {
+        if replica.replication_result(end_offset) == Some(Ok(())) {
             return statuses.for_each(drop);
         }
         for status in statuses.filter(BatchStatus::is_stored) {
@@ -48,7 +48,7 @@ impl ProducePurgatory {
     #[inline]
     pub(super) fn release(&mut self, replica: &Replica) {
         while let Some(first) = self.queue.front()
-            && let Some(result) = replica.verdict(first.end_offset)
+            && let Some(result) = replica.replication_result(first.end_offset)
         {
             match result {
                 Ok(()) => {}

@@ -136,7 +136,9 @@ impl Shard {
     fn assign(&self, partition: &Rc<Partition>, topic: &Topic) {
         let Ok(mut log) = partition.log() else { return };
         log.set_config(topic.config.log.clone());
-        log.keep_from(topic.bookmarks.get(&partition.key.index).map(|bookmark| bookmark.offset));
+        log.keep_from(
+            topic.merge_checkpoints.get(&partition.key.index).map(|checkpoint| checkpoint.offset),
+        );
         partition.is_read_only.set(topic.is_read_only());
         let replica = &mut *partition.replica.borrow_mut();
         let role =
@@ -169,7 +171,7 @@ impl Shard {
         if replica.gives_up_holes() && !log.holes().is_empty() {
             log.forget_holes()?;
         }
-        let skipped = log.end_offset()..replica.floor();
+        let skipped = log.end_offset()..replica.min_next_offset();
         if replica.is_leader() && !skipped.is_empty() {
             log.skip_to(&mut self.workspace(), skipped.end, replica.leader_epoch(), now_ms())?;
             replica.appended(skipped, self.steady_ms());

@@ -16,11 +16,13 @@ struct Debt {
     updated_at: Instant,
 }
 
-impl ReplicationThrottle {
-    pub fn new() -> Self {
+impl Default for ReplicationThrottle {
+    fn default() -> Self {
         Self(Mutex::new(Debt { owed_bytes: 0.0, updated_at: Instant::now() }))
     }
+}
 
+impl ReplicationThrottle {
     /// How long the next transfer has to wait.
     pub fn delay(&self, bytes_per_second: u64) -> Duration {
         let (mut debt, now) = (self.debt(), Instant::now());

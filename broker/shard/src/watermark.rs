@@ -80,7 +80,7 @@ impl Shard {
     }
 
     /// Asks that the leader stop waiting for a follower whose log cannot be written.
-    pub fn withdraw(&self, key: PartitionKey) {
+    pub fn request_isr_removal(&self, key: PartitionKey) {
         let (image, node_id) = (self.image(), self.config().node_id);
         let followed = image.partition(key).filter(|it| ![NO_LEADER, node_id].contains(&it.leader));
         let proposal = followed.and_then(|state| proposal_without_log(key, node_id, state));
@@ -122,7 +122,7 @@ impl Shard {
     pub async fn await_replication(&self, partition: &Partition) -> Result<(), PartitionError> {
         let end_offset = partition.log()?.end_offset();
         loop {
-            let result = partition.replica().verdict(end_offset);
+            let result = partition.replica().replication_result(end_offset);
             match result {
                 None | Some(Err(ReplicaError::TooFewInSync { .. })) => sleep(POLL_INTERVAL).await,
                 Some(result) => return Ok(result?),
@@ -149,5 +149,5 @@ impl Shard {
 
 #[inline]
 fn is_at_rest(purgatory: &ProducePurgatory, replica: &Replica, log: &Log) -> bool {
-    purgatory.is_empty() && replica.is_settled(log.end_offset())
+    purgatory.is_empty() && replica.is_idle(log.end_offset())
 }

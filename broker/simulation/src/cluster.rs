@@ -275,7 +275,7 @@ impl Cluster {
         self.env.fault_rates = FaultRates::default();
         self.env.heal_all();
         self.ids().into_iter().for_each(|id| self.resume(id));
-        self.ids().into_iter().for_each(|id| self.set_disk(id, DiskState::Sound, 0));
+        self.ids().into_iter().for_each(|id| self.set_disk(id, DiskState::Healthy, 0));
         self.retry("the cluster is whole again", |cluster| {
             for id in cluster.ids() {
                 cluster.start(id);

@@ -99,7 +99,7 @@ fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() 
 #[test]
 fn the_active_controller_hands_over_when_its_disk_hangs() {
     let script = |cluster: &mut Cluster| writes_resume(cluster, N1, DiskState::Hung);
-    assert_eq!(violation_without(Safeguard::LeadWithASoundDisk, &[N1, N2, N3], script), STALL);
+    assert_eq!(violation_without(Safeguard::LeadWithAHealthyDisk, &[N1, N2, N3], script), STALL);
 }
 
 #[test]
@@ -107,6 +107,6 @@ fn a_leader_whose_disk_hangs_or_fills_is_replaced() {
     let hang = |cluster: &mut Cluster| writes_resume(cluster, N2, DiskState::Hung);
     let fill = |cluster: &mut Cluster| writes_resume(cluster, N2, DiskState::Full);
     for script in [hang, fill] {
-        assert_eq!(violation_without(Safeguard::RelieveSickDisks, &[N2, N1, N3], script), STALL);
+        assert_eq!(violation_without(Safeguard::AvoidFaultyDisks, &[N2, N1, N3], script), STALL);
     }
 }

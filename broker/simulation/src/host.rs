@@ -89,7 +89,7 @@ impl Host {
 
     /// The shard, unless it is paused or cannot write.
     pub fn working_shard(&mut self) -> Option<&mut Shard> {
-        let can_write = self.disk.state == DiskState::Sound;
+        let can_write = self.disk.state == DiskState::Healthy;
         self.working()?.shard.as_mut().filter(|_| can_write)
     }
 

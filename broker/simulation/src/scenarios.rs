@@ -300,7 +300,7 @@ fn the_last_replica_standing_does_not_lead_after_a_power_cut() {
 
 #[test]
 fn a_replica_that_left_the_in_sync_set_gives_back_what_a_power_cut_took_from_the_rest() {
-    needs_safeguard(Safeguard::TellLineage, Lost { node: N1, offset: Offset(1) }, |scenario| {
+    needs_safeguard(Safeguard::ReportLogEpochs, Lost { node: N1, offset: Offset(1) }, |scenario| {
         scenario.write(N1, Acks::All);
         scenario.await_acknowledged(1)?;
         [N1, N2].into_iter().for_each(|node| scenario.sync(node));

@@ -105,7 +105,7 @@ impl Shard {
         let (led_in, leader_epoch) =
             (replica.is_leader().then_some(replica.leader_epoch()), state.leader_epoch);
         replica.assign(state, log.log_view(), env.now);
-        let skipped = log.end_offset()..replica.floor();
+        let skipped = log.end_offset()..replica.min_next_offset();
         if replica.is_leader() && !skipped.is_empty() {
             each(skipped.clone()).for_each(|_| log.append(Entry { id: NO_RECORD, leader_epoch }));
             replica.appended(skipped, env.now);
@@ -144,7 +144,7 @@ impl Shard {
         let me = (self.node_id, self.run, self.broker_epoch);
         let mut repairing = Vec::new();
         for (&key, local) in &mut self.partitions {
-            if !local.replica.is_settled(local.log.end_offset()) {
+            if !local.replica.is_idle(local.log.end_offset()) {
                 let proposal = local.replica.propose(&self.image, local.log.log_view(), env.now);
                 self.proposals.extend(proposal);
                 local.complete_writes(self.node_id, key, &mut env.checker);
@@ -158,7 +158,7 @@ impl Shard {
     }
 
     /// Proposes to leave the ISR, as a follower does when a write fails, and a leader when its log cannot be opened.
-    pub fn withdraw(&mut self, key: PartitionKey) {
+    pub fn request_isr_removal(&mut self, key: PartitionKey) {
         let state = self.image.partition(key).filter(|state| state.leader != NO_LEADER);
         self.proposals
             .extend(state.and_then(|state| proposal_without_log(key, self.node_id, state)));
@@ -302,10 +302,10 @@ impl LocalPartition {
         checker.on_commit(replica_id, &self.log, unaudited);
         self.audited_offset = high_watermark;
         while let Some(&(offset, entry)) = self.waiting.front()
-            && let Some(verdict) = self.replica.verdict(offset + 1)
+            && let Some(replication_result) = self.replica.replication_result(offset + 1)
         {
             self.waiting.pop_front();
-            if verdict.is_ok() {
+            if replication_result.is_ok() {
                 checker.on_acknowledgement(replica_id, offset, entry);
             }
         }

@@ -122,7 +122,7 @@ impl Simulator {
         let shard = self.cluster.hosts.get_mut(&id).and_then(|host| host.working_shard());
         let Some(shard) = shard else { return };
         if task == 5 {
-            shard.withdraw(key);
+            shard.request_isr_removal(key);
         }
         let Some(local) = shard.partitions.get_mut(&key) else { return };
         let (log, high_watermark) = (&mut local.log, local.replica.high_watermark());
@@ -242,7 +242,7 @@ impl Simulator {
                 }
                 Recovery::Start(id) => cluster.start(*id),
                 Recovery::Resume(id) => cluster.resume(*id),
-                Recovery::HealDisk(id) => cluster.set_disk(*id, DiskState::Sound, 0),
+                Recovery::HealDisk(id) => cluster.set_disk(*id, DiskState::Healthy, 0),
                 Recovery::Heal(paths) => paths.iter().for_each(|&path| cluster.env.heal(path)),
             }
             false

@@ -45,8 +45,8 @@ error_locations! {
     list_partition_reassignments::ListPartitionReassignmentsResponse: |it| [it], error_message;
     losses::AcknowledgeLossesResponse: |it| [it], error_message;
     losses::DescribeLossesResponse: |it| [it];
-    mirror::AddLinkResponse: |it| [&it.ruling], error_message;
-    mirror::AlterLinkResponse: |it| [&it.ruling], error_message;
+    mirror::AddLinkResponse: |it| [&it.result], error_message;
+    mirror::AlterLinkResponse: |it| [&it.result], error_message;
     mirror::DescribeLinksResponse: |it| [it];
     offset_delete::OffsetDeleteResponse: |it| [it];
     unregister_broker::UnregisterBrokerResponse: |it| [it], error_message;

@@ -8,13 +8,13 @@ use ringlog_protocol::messages::fetch::AbortedTransaction;
 
 /// Tells the batches of aborted transactions from the others.
 #[derive(Debug, Default)]
-pub struct Aborted {
+pub struct AbortedTransactions {
     /// Those that have not begun yet, latest first.
     ahead: Vec<AbortedTransaction>,
     producers: HashSet<i64>,
 }
 
-impl Aborted {
+impl AbortedTransactions {
     /// `listed` are those that the fetch response names for the partition.
     pub fn new(mut listed: Vec<AbortedTransaction>) -> Self {
         listed.sort_unstable_by_key(|aborted| std::cmp::Reverse(aborted.first_offset));

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{Batch, BatchError, Scratch, batches};
 
-use super::aborted::Aborted;
+use super::aborted::AbortedTransactions;
 use super::records::{ParsedBatch, Records};
 use crate::config::OffsetReset;
 use crate::error::{Error, Result};
@@ -61,7 +61,7 @@ struct CompletedFetch {
     requested_at: Version,
     /// Batches that have not been parsed.
     bytes: Bytes,
-    aborted: Aborted,
+    aborted: AbortedTransactions,
     /// A batch of which so many records have been handed out.
     begun: Option<(Rc<ParsedBatch>, usize)>,
     /// Lives as long as any part of the response does, which tells its fetcher when to go on.
@@ -203,7 +203,7 @@ impl Assignment {
         name: TopicPartition,
         requested_at: Version,
         bytes: Bytes,
-        aborted: Aborted,
+        aborted: AbortedTransactions,
         token: &Rc<()>,
     ) {
         let Some(partition) = self.unchanged_since(&name, requested_at) else { return };

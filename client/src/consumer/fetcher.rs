@@ -10,7 +10,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchResponse};
 use ringlog_runtime::{sleep, spawn};
 
-use super::aborted::Aborted;
+use super::aborted::AbortedTransactions;
 use super::assignment::{FetchState, Version};
 use super::shared::Shared;
 use super::truncation;
@@ -158,7 +158,7 @@ impl Fetcher {
                         }
                     };
                     partition.readable_end = Some(readable_end);
-                    let aborted = Aborted::new(aborted.unwrap_or_default());
+                    let aborted = AbortedTransactions::new(aborted.unwrap_or_default());
                     assignment.store(name, requested_at, data.records.into_bytes(), aborted, token);
                     continue;
                 }

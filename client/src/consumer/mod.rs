@@ -19,7 +19,7 @@ use std::time::Instant;
 
 use ringlog_runtime::{spawn, timeout};
 
-pub use self::aborted::Aborted;
+pub use self::aborted::AbortedTransactions;
 use self::assignment::FetchState;
 pub use self::rebalance::{Rebalance, RebalanceKind};
 pub use self::records::{Record, Records, RecordsIter};

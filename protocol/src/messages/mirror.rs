@@ -18,7 +18,7 @@ wire_structs! {
     }
 
     pub struct AddLinkResponse {
-        ruling: LinkCommandResult,
+        result: LinkCommandResult,
         /// The topics here that the link feeds from the start.
         topics: Vec<String>,
     }
@@ -28,7 +28,7 @@ wire_structs! {
     }
 
     pub struct AlterLinkResponse {
-        ruling: LinkCommandResult,
+        result: LinkCommandResult,
     }
 
     pub struct DescribeLinksRequest {
@@ -82,11 +82,11 @@ wire_structs! {
 
     pub struct InspectLinksResponse {
         error_code: ErrorCode,
-        copies: Vec<CopyReport>,
-        outlooks: Vec<PlannerReport>,
+        copies: Vec<MirrorPartitionReport>,
+        planner_reports: Vec<PlannerReport>,
     }
 
-    pub struct CopyReport {
+    pub struct MirrorPartitionReport {
         link_id: Uuid,
         topic_id: Uuid,
         partition: i32,

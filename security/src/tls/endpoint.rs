@@ -12,7 +12,7 @@ use rustls::{ClientConfig, ServerConfig};
 
 use super::error::{SetupError, TlsError};
 use super::pkix::Certificate;
-use super::session::Session;
+use super::session::TlsSession;
 use super::settings::TlsSettings;
 use super::stores::Stores;
 use super::verify::Verifier;
@@ -39,9 +39,9 @@ impl ServerTls {
         Ok(server)
     }
 
-    pub fn accept(&self) -> Result<Session, TlsError> {
+    pub fn accept(&self) -> Result<TlsSession, TlsError> {
         let (config, verifier) = self.configure()?;
-        Ok(Session::of_server(UnbufferedServerConnection::new(config)?, verifier))
+        Ok(TlsSession::of_server(UnbufferedServerConnection::new(config)?, verifier))
     }
 
     pub fn client_auth(&self) -> ClientAuth {
@@ -123,11 +123,11 @@ impl ClientTls {
     }
 
     /// `host` is the name or address that the server's certificate must have.
-    pub fn connect(&self, host: &str) -> Result<Session, TlsError> {
+    pub fn connect(&self, host: &str) -> Result<TlsSession, TlsError> {
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| SetupError(format!("{host:?} is not a name that TLS can check")))?;
         let (config, verifier) = self.configure()?;
-        Session::of_client(UnbufferedClientConnection::new(config, name)?, verifier)
+        TlsSession::of_client(UnbufferedClientConnection::new(config, name)?, verifier)
     }
 
     fn configure(&self) -> Result<(Arc<ClientConfig>, Arc<Verifier>), SetupError> {

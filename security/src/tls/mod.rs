@@ -1,5 +1,5 @@
 //! TLS by rustls, set up from Kafka's `ssl.*` settings. [`ServerTls`] and [`ClientTls`] turn the
-//! settings and the files that they name into a [`Session`] for each connection.
+//! settings and the files that they name into a [`TlsSession`] for each connection.
 
 mod blocking;
 mod endpoint;
@@ -20,5 +20,5 @@ pub use blocking::Encrypted;
 pub use endpoint::{ClientAuth, ClientTls, ServerTls};
 pub use error::{SetupError, TlsError};
 pub use pem::revocation_lists_as_pem;
-pub use session::{RECORD_MAX_BYTES, Session, looks_like_tls};
+pub use session::{RECORD_MAX_BYTES, TlsSession, looks_like_tls};
 pub use settings::TlsSettings;

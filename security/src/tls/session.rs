@@ -42,7 +42,7 @@ enum End {
 
 /// After an error a session is good for nothing but [`take_output`](Self::take_output), which may
 /// have an alert for the other end.
-pub struct Session {
+pub struct TlsSession {
     end: End,
     /// The start of a record, or of a handshake message, whose end has yet to arrive.
     unfinished: Vec<u8>,
@@ -65,7 +65,7 @@ enum PendingAction<'a> {
     Close { records: &'a mut [u8] },
 }
 
-impl Session {
+impl TlsSession {
     pub(super) fn of_server(
         connection: UnbufferedServerConnection,
         verifier: Option<Arc<Verifier>>,
@@ -228,7 +228,7 @@ impl Session {
     }
 }
 
-impl fmt::Debug for Session {
+impl fmt::Debug for TlsSession {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_tuple("Session").field(&self.state().negotiated_cipher_suite()).finish()
     }

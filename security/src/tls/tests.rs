@@ -11,7 +11,7 @@ use super::*;
 
 struct Pair {
     client: ClientConnection,
-    server: Session,
+    server: TlsSession,
     random: fastrand::Rng,
     received: Vec<u8>,
 }
@@ -96,7 +96,7 @@ fn bytes_cross_intact_however_they_are_cut_and_while_keys_change() {
             // The server sends while a record is half there.
             let (early, late) = sent.split_at(pair.random.usize(..sent.len()));
             pair.feed_server(early).unwrap();
-            let mut records = vec![0; Session::encrypted_bytes_max(plain.len())];
+            let mut records = vec![0; TlsSession::encrypted_bytes_max(plain.len())];
             let length = pair.server.encrypt(&plain, &mut records).unwrap();
             assert!(pair.feed_client(&records[..length]) == plain, "seed {seed}");
             pair.feed_server(late).unwrap();

@@ -33,8 +33,8 @@ impl AbortEntry {
         Self {
             version: I16::ZERO,
             producer_id: producer_id.into(),
-            first_offset: (*offsets.start()).0.into(),
-            marker_offset: (*offsets.end()).0.into(),
+            first_offset: offsets.start().0.into(),
+            marker_offset: offsets.end().0.into(),
             stable_offset: stable_offset.0.into(),
         }
     }

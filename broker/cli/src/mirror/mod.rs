@@ -238,7 +238,7 @@ impl Definition {
 async fn add(client: &Client, link: Link) -> Result<Vec<String>, Failure> {
     let name = link.name.clone();
     let added = client.send(&AddLinkRequest { link }).await?;
-    check_result(&added.ruling, &format!("add the link {name}"))?;
+    check_result(&added.result, &format!("add the link {name}"))?;
     Ok(vec![match &added.topics[..] {
         [] => format!("Added the link {name}. It has no topic to copy yet."),
         topics => format!("Added the link {name}, which copies into: {}", topics.join(", ")),
@@ -264,18 +264,18 @@ fn change_of_state(name: &str, state: LinkState) -> AlterLink {
 async fn alter_link(client: &Client, change: AlterLink, verb: &str) -> Result<(), Failure> {
     let action = format!("{verb} the link {}", change.name);
     let request = AlterLinkRequest { change };
-    check_result(&client.send(&request).await?.ruling, &action)
+    check_result(&client.send(&request).await?.result, &action)
 }
 
 /// Fails if the controller refused, and warns of what it left undone.
-fn check_result(ruling: &LinkCommandResult, action: &str) -> Result<(), Failure> {
-    let checked = check(ruling.error_code, ruling.error_message.as_deref(), action);
-    checked.map_err(|failure| match ruling.error_code {
+fn check_result(result: &LinkCommandResult, action: &str) -> Result<(), Failure> {
+    let checked = check(result.error_code, result.error_message.as_deref(), action);
+    checked.map_err(|failure| match result.error_code {
         ErrorCode::RESOURCE_NOT_FOUND => format!("{failure}\n{HOW_TO_LIST}").into(),
         _ => failure,
     })?;
-    ruling.problems.iter().for_each(|problem| eprint_line(format!("warning: {problem}")));
-    ruling.warning.iter().for_each(|warning| eprint_line(format!("warning: {warning}")));
+    result.problems.iter().for_each(|problem| eprint_line(format!("warning: {problem}")));
+    result.warning.iter().for_each(|warning| eprint_line(format!("warning: {warning}")));
     Ok(())
 }
 

@@ -4,20 +4,20 @@
 mod sample;
 mod screen;
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use ringlog_common::text::safe_json;
 use ringlog_protocol::ErrorCode;
-use ringlog_protocol::messages::describe_load::{DescribeLoadRequest, DescribeLoadResponse};
+use ringlog_protocol::messages::describe_load::DescribeLoadRequest;
 use ringlog_runtime::{sleep, timeout};
 
 use super::Failure;
 use super::client::{Client, ConnectionArgs};
 use super::errors::check_response;
 use super::output::Format;
+use sample::Answers;
 use sample::Sample;
 use screen::Size;
 
@@ -52,9 +52,6 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim().parse().ok().filter(|seconds| INTERVALS_SECONDS.contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("it must be a number of seconds from 0.1 to 3600")
 }
-
-/// What each node has answered, or why it has not, by its id.
-type Answers = BTreeMap<i32, Result<DescribeLoadResponse, String>>;
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let Arguments { interval, once, count, format, connection } = arguments;

@@ -8,7 +8,8 @@ use ringlog_common::clock::now_ms;
 use ringlog_protocol::messages::describe_load::{DescribeLoadResponse, ShardLoad, TopicLoad};
 use serde::Serialize;
 
-use super::Answers;
+/// What each node has answered, or why it has not, by its id.
+pub(super) type Answers = BTreeMap<i32, Result<DescribeLoadResponse, String>>;
 
 /// Each list has what needs attention first.
 #[derive(Default, Serialize)]

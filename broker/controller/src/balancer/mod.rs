@@ -12,7 +12,7 @@ use ringlog_config::Quoted;
 use ringlog_metadata::PartitionState;
 use ringlog_protocol::NodeId;
 
-use crate::moves::without;
+use crate::reassignment::without;
 
 /// What the balancer needs to know of a cluster. It can be made from the metadata image, or from what a client is told.
 pub struct ClusterModel<'a> {

@@ -87,7 +87,10 @@ fn a_snapshot_keeps_links_source_topics_and_notices_and_prints_no_secret() {
     let link = rig.link();
     assert_eq!(**image.links().get(link.id).unwrap(), link);
     assert_eq!(image.links().notices(link.id), rig.image().links().notices(link.id));
-    assert_eq!(image.topic("t").unwrap().origins, rig.image().topic("t").unwrap().origins);
+    assert_eq!(
+        image.topic("t").unwrap().source_topics,
+        rig.image().topic("t").unwrap().source_topics
+    );
     assert_eq!(link.source_properties()["ssl.key.password"], "sesame");
     assert!(!format!("{snapshot:?}").contains("sesame"));
 }

@@ -47,8 +47,8 @@ impl Image {
                     config: self.resolve(&overrides),
                     overrides,
                     default_min_isr: record.default_min_isr,
-                    origins: Arc::default(),
-                    bookmarks: imbl::OrdMap::new(),
+                    source_topics: Arc::default(),
+                    merge_checkpoints: imbl::OrdMap::new(),
                 });
             }
             Record::RemoveTopic(record) => {
@@ -75,16 +75,16 @@ impl Image {
             Record::Link(link) => self.links.set(link),
             Record::RemoveLink(record) => self.links.remove(record.id),
             Record::Notices(record) => self.links.add_notices(record),
-            Record::SourceTopics(SourceTopicsRecord { topic_id, origins }) => {
+            Record::SourceTopics(SourceTopicsRecord { topic_id, source_topics }) => {
                 let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
-                if origins.is_empty() {
-                    topic.bookmarks.clear();
+                if source_topics.is_empty() {
+                    topic.merge_checkpoints.clear();
                 }
-                self.insert(Topic { origins: origins.as_slice().into(), ..topic });
+                self.insert(Topic { source_topics: source_topics.as_slice().into(), ..topic });
             }
-            Record::MergeCheckpoint(MergeCheckpointRecord { topic_id, index, bookmark }) => {
+            Record::MergeCheckpoint(MergeCheckpointRecord { topic_id, index, checkpoint }) => {
                 let mut topic = Arc::unwrap_or_clone(self.remove(*topic_id)?);
-                topic.bookmarks.insert(*index, bookmark.clone());
+                topic.merge_checkpoints.insert(*index, checkpoint.clone());
                 self.insert(topic);
             }
             Record::User(record) => self.users.set(record, self.version),
@@ -139,13 +139,13 @@ impl Image {
         records.extend(self.topics().filter(|topic| topic.is_read_only()).map(|topic| {
             Record::SourceTopics(SourceTopicsRecord {
                 topic_id: topic.id,
-                origins: topic.origins.to_vec(),
+                source_topics: topic.source_topics.to_vec(),
             })
         }));
         records.extend(self.topics().flat_map(|topic| {
-            topic.bookmarks.iter().map(|(&index, bookmark)| {
-                let (topic_id, bookmark) = (topic.id, bookmark.clone());
-                Record::MergeCheckpoint(MergeCheckpointRecord { topic_id, index, bookmark })
+            topic.merge_checkpoints.iter().map(|(&index, checkpoint)| {
+                let (topic_id, checkpoint) = (topic.id, checkpoint.clone());
+                Record::MergeCheckpoint(MergeCheckpointRecord { topic_id, index, checkpoint })
             })
         }));
         records.push(Record::Cluster(ClusterRecord {

@@ -33,8 +33,7 @@ impl Fingerprint {
     }
 
     pub(super) fn of_position(position: &MergePosition) -> Option<Self> {
-        let fingerprint =
-            Self { offset: position.witness_offset, checksum: position.witness_checksum };
+        let fingerprint = Self { offset: position.last_offset, checksum: position.last_checksum };
         fingerprint.offset.is_known().then_some(fingerprint)
     }
 
@@ -44,7 +43,7 @@ impl Fingerprint {
         partition: &Partition,
         offset: Offset,
     ) -> Result<Option<(Self, i64)>, PartitionError> {
-        Ok(shard.examine(partition, offset, 1, Self::last_in).await?.flatten())
+        Ok(shard.read_verified(partition, offset, 1, Self::last_in).await?.flatten())
     }
 
     /// The last record of the first of `batches`, and its timestamp.
@@ -61,7 +60,8 @@ impl Fingerprint {
         shard: &Shard,
         partition: &Partition,
     ) -> Result<Comparison, PartitionError> {
-        let found = shard.examine(partition, self.offset, 1, move |bytes| self.compare(bytes));
+        let found =
+            shard.read_verified(partition, self.offset, 1, move |bytes| self.compare(bytes));
         Ok(found.await?.unwrap_or(Comparison::Absent))
     }
 

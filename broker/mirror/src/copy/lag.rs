@@ -15,7 +15,7 @@ const UNREPLICATED_MAX: usize = 64;
 
 /// One link's progress in one partition. Offsets are the source's.
 #[derive(Clone, Debug)]
-pub struct Progress {
+pub struct MirrorProgress {
     pub link_id: Uuid,
     pub key: PartitionKey,
     /// Everything below this offset is on the in-sync replicas here, or was deleted at the source

@@ -14,20 +14,20 @@ use super::context::LinkContext;
 use super::partition::MirrorPartition;
 use super::positions::{self, MergePositions};
 use super::registry::MirrorRegistry;
-use super::throttle::Throttles;
+use super::throttle::LinkThrottles;
 use super::{fetcher_manager, seal};
 
 struct MirrorManager {
     registry: Rc<MirrorRegistry>,
     contexts: RefCell<HashMap<Uuid, Rc<LinkContext>>>,
     last_generation: Cell<u64>,
-    throttles: Throttles,
+    throttles: LinkThrottles,
     is_checkpointing: Cell<bool>,
 }
 
 /// Makes the shard copy into the mirror partitions that it leads. A node's shards share
 /// `throttles`.
-pub(crate) fn start(registry: &Rc<MirrorRegistry>, throttles: Throttles) {
+pub(crate) fn start(registry: &Rc<MirrorRegistry>, throttles: LinkThrottles) {
     let shard = &registry.shard;
     let manager = Rc::new(MirrorManager {
         registry: registry.clone(),
@@ -84,7 +84,7 @@ impl MirrorManager {
             is_wanted
         });
 
-        for origin in topic.origins.iter().filter(|origin| key.index < origin.partitions) {
+        for origin in topic.source_topics.iter().filter(|origin| key.index < origin.partitions) {
             let Some(link) = image.links().get(origin.link_id) else { continue };
             let known = mirrors.iter().position(|mirror| mirror.link_id == link.id);
             let index = known.unwrap_or_else(|| {

@@ -5,7 +5,7 @@
 
 use std::io::Write;
 
-use ringlog_client::unstable::Aborted;
+use ringlog_client::unstable::AbortedTransactions;
 use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
 use ringlog_metadata::MergePosition;
 use ringlog_protocol::batch::{
@@ -57,8 +57,8 @@ fn position_at(source_id: i64, last: &Record<'_>) -> MergePosition {
     MergePosition {
         source_id,
         next_offset: offset + 1,
-        witness_offset: offset,
-        witness_checksum: checksum,
+        last_offset: offset,
+        last_checksum: checksum,
     }
 }
 
@@ -93,7 +93,7 @@ impl Merger {
         aborted: Vec<AbortedTransaction>,
         scratch: &mut Scratch,
     ) -> MergedBatches {
-        let (mut aborted, mut byte_offset) = (Aborted::new(aborted), 0);
+        let (mut aborted, mut byte_offset) = (AbortedTransactions::new(aborted), 0);
         for batch in batch::batches(records) {
             let taken = batch.map_err(Cause::from).and_then(|batch| {
                 self.take(batch, aborted.hides(&batch), scratch)?;

@@ -34,7 +34,7 @@ mod throttle;
 mod tombstones;
 mod validation;
 
-pub use self::lag::Progress;
+pub use self::lag::MirrorProgress;
 pub(crate) use self::manager::start;
 pub use self::registry::MirrorRegistry;
-pub use self::throttle::Throttles;
+pub use self::throttle::LinkThrottles;

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::registry::MirrorRegistry;
 use super::reports;
-use crate::wire::{CopyReport, InspectLinksRequest, TransactionOutcome};
+use crate::wire::{InspectLinksRequest, MirrorPartitionReport, TransactionOutcome};
 
 /// This is short, because the rest of a fetcher's partitions wait meanwhile.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ const REUSE_FACTOR: u32 = 4;
 pub(super) struct OtherPartitions {
     asked_at: Instant,
     fresh_until: Instant,
-    by_topic: HashMap<Uuid, Vec<CopyReport>>,
+    by_topic: HashMap<Uuid, Vec<MirrorPartitionReport>>,
 }
 
 impl OtherPartitions {
@@ -45,7 +45,7 @@ impl OtherPartitions {
         Instant::now() < self.fresh_until
     }
 
-    fn of(&self, key: PartitionKey) -> impl Iterator<Item = &CopyReport> {
+    fn of(&self, key: PartitionKey) -> impl Iterator<Item = &MirrorPartitionReport> {
         let copies = self.by_topic.get(&key.topic_id).into_iter().flatten();
         copies.filter(move |copy| copy.partition != key.index)
     }

@@ -16,7 +16,7 @@ use ringlog_shard::{Partition, PartitionError, Shard};
 use uuid::Uuid;
 
 use super::fingerprint::Fingerprint;
-use super::lag::{LagTracker, Progress};
+use super::lag::{LagTracker, MirrorProgress};
 use super::merge::OriginLabel;
 use super::open_transactions::OpenTransactions;
 use super::outcomes::OutcomeTracker;
@@ -223,7 +223,7 @@ impl MirrorPartition {
         link.resolutions.iter().filter(move |it| (it.topic_id, it.partition, it.offset) == own)
     }
 
-    pub(super) fn progress(&self) -> Progress {
+    pub(super) fn progress(&self) -> MirrorProgress {
         let open_transactions =
             self.with_log(|log| OpenTransactions::open_in(log).iter().len() as i32);
         let has_records = self.has_records();
@@ -239,7 +239,7 @@ impl MirrorPartition {
         let problem = problem.clone().filter(|problem| is_reported(problem, *failures));
         let wanted_from = copied_offset.max(self.first_offset.unwrap_or(Offset(0)));
         let (lag_records, lag_ms) = lag.measure(wanted_from, problem.is_some(), now_ms());
-        Progress {
+        MirrorProgress {
             link_id: self.link_id,
             key: self.partition.key,
             copied_offset,

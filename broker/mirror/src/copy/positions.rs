@@ -48,7 +48,7 @@ impl MergePositions {
     pub(super) fn new(partition: Rc<Partition>, topic: &Topic) -> Self {
         Self {
             leader_epoch: partition.leader_epoch(),
-            saved: RefCell::new(topic.bookmarks.get(&partition.key.index).cloned()),
+            saved: RefCell::new(topic.merge_checkpoints.get(&partition.key.index).cloned()),
             draft: RefCell::default(),
             current: RefCell::default(),
             loading: async_lock::Mutex::new(()),
@@ -89,7 +89,7 @@ impl MergePositions {
         places.into_iter().for_each(|position| self.set(position));
         let mut offset = offset.max(self.partition.log()?.start_offset());
         while let Some((places, next_offset)) =
-            shard.examine(&self.partition, offset, READ_BYTES, read_positions).await?
+            shard.read_verified(&self.partition, offset, READ_BYTES, read_positions).await?
         {
             places.into_iter().for_each(|position| self.set(position));
             offset = next_offset.max(offset + 1);
@@ -131,7 +131,7 @@ impl MergePositions {
             time_ms: now_ms(),
             ..Notice::new(NoticeKind::Lost, &topic.name, detail)
         };
-        for origin in topic.origins.iter().filter(|origin| key.index < origin.partitions) {
+        for origin in topic.source_topics.iter().filter(|origin| key.index < origin.partitions) {
             let (link_id, notices) = (origin.link_id, vec![notice.clone()]);
             if shard.command(&AddNotices { link_id, notices, halts: None }, 0).await.is_err() {
                 return Err(ReplicaError::NotLeader.into());
@@ -189,8 +189,8 @@ pub(super) async fn save_checkpoints(shard: &Shard, partitions: &[Rc<MergePositi
         {
             let _found_unsynced_below = sync.await;
         }
-        let drafts = due.into_iter().filter_map(|it| Some((it, it.take_durable_draft()?)));
-        save(shard, drafts.collect()).await;
+        let checkpoints = due.into_iter().filter_map(|it| Some((it, it.take_durable_draft()?)));
+        save(shard, checkpoints.collect()).await;
     }
 }
 
@@ -200,15 +200,11 @@ async fn save(shard: &Shard, checkpoints: Vec<(&MergePositions, MergeCheckpoint)
     }
     let draft = |(positions, checkpoint): &(&MergePositions, MergeCheckpoint)| {
         let (key, checkpoint) = (positions.partition.key, checkpoint.clone());
-        let record = MergeCheckpointRecord {
-            topic_id: key.topic_id,
-            index: key.index,
-            bookmark: checkpoint,
-        };
+        let record = MergeCheckpointRecord { topic_id: key.topic_id, index: key.index, checkpoint };
         NewMergeCheckpoint { leader_epoch: positions.leader_epoch, record }
     };
-    let outcome =
-        shard.command(&SaveMergeCheckpoints { drafts: checkpoints.iter().map(draft).collect() }, 0);
+    let outcome = shard
+        .command(&SaveMergeCheckpoints { checkpoints: checkpoints.iter().map(draft).collect() }, 0);
     let are_saved = outcome.await.map(|outcome| outcome.are_saved).unwrap_or_default();
     for ((positions, checkpoint), _) in checkpoints.into_iter().zip(are_saved).filter(|(_, is)| *is)
     {

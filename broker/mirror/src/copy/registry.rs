@@ -6,7 +6,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use ringlog_shard::{Mailboxes, PartitionKey, Shard, Sharded};
 
-use super::lag::Progress;
+use super::lag::MirrorProgress;
 use super::partition::MirrorPartition;
 use crate::requests::Peers;
 
@@ -30,7 +30,7 @@ impl MirrorRegistry {
     }
 
     /// The progress of each partition, in no particular order.
-    pub fn progress(&self) -> Vec<Progress> {
+    pub fn progress(&self) -> Vec<MirrorProgress> {
         self.mirrors.borrow().values().flatten().map(|mirror| mirror.progress()).collect()
     }
 }

@@ -7,14 +7,14 @@ use ringlog_shard::Sharded;
 
 use super::registry::MirrorRegistry;
 use crate::requests::together;
-use crate::wire::{CopyReport, InspectLinksRequest, InspectLinksResponse};
+use crate::wire::{InspectLinksRequest, InspectLinksResponse, MirrorPartitionReport};
 
 /// Asks every broker for the progress of the partitions that it leads. Reports from a broker that
 /// is no longer a partition's leader are dropped.
 pub(crate) async fn collect(
     registry: &Rc<MirrorRegistry>,
     request: InspectLinksRequest,
-) -> Vec<CopyReport> {
+) -> Vec<MirrorPartitionReport> {
     let request = Rc::new(request);
     let image = registry.shard.image();
     let answers = together(image.brokers().filter(|broker| !broker.fenced).map(|broker| {
@@ -48,7 +48,7 @@ pub(crate) async fn local(
     let mut copies = Vec::new();
     for answer in answers {
         let wanted = answer.await.into_iter().filter(|it| link_ids.contains(&it.link_id));
-        copies.extend(wanted.map(|progress| CopyReport {
+        copies.extend(wanted.map(|progress| MirrorPartitionReport {
             link_id: progress.link_id,
             topic_id: progress.key.topic_id,
             partition: progress.key.index,

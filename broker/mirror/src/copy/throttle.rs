@@ -17,7 +17,7 @@ const FETCHES_PER_SECOND: u64 = 10;
 
 /// A node's throttles, by link.
 #[derive(Clone, Default)]
-pub struct Throttles(Arc<Mutex<HashMap<Uuid, Weak<LinkThrottle>>>>);
+pub struct LinkThrottles(Arc<Mutex<HashMap<Uuid, Weak<LinkThrottle>>>>);
 
 pub(super) struct LinkThrottle {
     /// This node's share, or 0 for no limit.
@@ -25,14 +25,14 @@ pub(super) struct LinkThrottle {
     bucket: ReplicationThrottle,
 }
 
-impl Throttles {
+impl LinkThrottles {
     pub(super) fn of(&self, link_id: Uuid) -> Arc<LinkThrottle> {
         let mut throttles = self.0.lock().expect("never poisoned");
         throttles.retain(|_, throttle| throttle.strong_count() > 0);
         throttles.get(&link_id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let throttle = Arc::new(LinkThrottle {
                 bytes_per_second: 0.into(),
-                bucket: ReplicationThrottle::new(),
+                bucket: ReplicationThrottle::default(),
             });
             throttles.insert(link_id, Arc::downgrade(&throttle));
             throttle

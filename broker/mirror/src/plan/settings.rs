@@ -57,7 +57,7 @@ pub(crate) fn names_to_ask_for() -> Vec<String> {
 
 /// The value of [`LINEAGE_SETTING`]; `None` for a topic that is not mirrored.
 pub fn lineage_text(topic: &Topic) -> Option<String> {
-    let clusters = topic.origins.iter().flat_map(|origin| &origin.lineage);
+    let clusters = topic.source_topics.iter().flat_map(|origin| &origin.lineage);
     let clusters: BTreeSet<_> = clusters.map(String::as_str).collect();
     topic.is_read_only().then(|| Vec::from_iter(clusters).join(","))
 }

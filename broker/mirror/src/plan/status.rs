@@ -6,13 +6,13 @@ use ringlog_metadata::Image;
 use ringlog_protocol::Offset;
 use uuid::Uuid;
 
-use crate::wire::{CopyReport, MirrorPartitionStatus, SourceEnd};
+use crate::wire::{MirrorPartitionReport, MirrorPartitionStatus, SourceEnd};
 
 /// The status of every partition that the link copies into, sorted by topic and partition.
 pub(crate) fn statuses(
     image: &Image,
     link_id: Uuid,
-    copies: &[CopyReport],
+    copies: &[MirrorPartitionReport],
     source_ends: &[SourceEnd],
 ) -> Vec<MirrorPartitionStatus> {
     let copies = copies.iter().filter(|copy| copy.link_id == link_id);

@@ -47,7 +47,7 @@ impl QuorumNode {
     /// While the journal cannot be written the image cannot advance, so the disk counts as failing.
     pub(super) fn disk_state(&self) -> DiskState {
         let journal =
-            self.journal_space.failure.as_ref().map_or(DiskState::Sound, |_| DiskState::Failing);
+            self.journal_space.failure.as_ref().map_or(DiskState::Healthy, |_| DiskState::Failing);
         self.health.observed.max(journal)
     }
 
@@ -68,10 +68,10 @@ impl QuorumNode {
     /// Raft accepts no proposals during a leadership transfer, so a failed transfer is not retried at once.
     pub(super) fn transfer_leadership_if_disk_is_bad(&mut self) {
         let own = self.disk_state();
-        let is_due = own != DiskState::Sound
+        let is_due = own != DiskState::Healthy
             && self.consensus.is_leader()
             && self.clock_ms >= self.health.next_transfer_ms
-            && Safeguard::LeadWithASoundDisk.is_enabled();
+            && Safeguard::LeadWithAHealthyDisk.is_enabled();
         let committed = self.consensus.committed().index;
         let is_better = |&voter: &MemberId| {
             self.peers.of(voter).is_some_and(|peer| peer.disk < own && !peer.disk.stops_service())

@@ -94,7 +94,7 @@ fn empty_voters_wait_for_the_one_that_has_data_whatever_its_id() {
         rig.run(2000);
         for &id in ALL {
             assert_eq!(rig.topics(id), ["t"]);
-            assert_eq!(rig.at(id).node.voters(), NodeId::from_wire(&ALL));
+            assert_eq!(rig.at(id).node.voters(), NodeId::from_wire(ALL));
         }
     }
 }
@@ -132,7 +132,7 @@ fn a_learner_gets_no_vote_until_it_has_stored_the_log() {
     assert_eq!(rig.at(1).node.voters(), [1, 2].map(NodeId));
     rig.at(3).is_disk_stalled = false;
     rig.run(2000);
-    assert_eq!(rig.at(1).node.voters(), NodeId::from_wire(&ALL));
+    assert_eq!(rig.at(1).node.voters(), NodeId::from_wire(ALL));
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_disk_that_has_gone_back_in_time_rejoins_as_a_new_member() {
     rig.run(6000);
     assert_eq!(
         (rig.topics(2), rig.at(2).node.voters()),
-        (vec!["t".to_owned()], NodeId::from_wire(&ALL))
+        (vec!["t".to_owned()], NodeId::from_wire(ALL))
     );
     assert_ne!(rig.disks[&2].member(), backup.member());
 }
@@ -217,7 +217,7 @@ fn a_disk_that_keeps_stalling_is_kept_out_for_longer_each_time() {
         rig.at(3).node.set_disk(DiskState::Hung);
         rig.run(500);
         assert_eq!(active_brokers(&mut rig, 1), [1, 2]);
-        rig.at(3).node.set_disk(DiskState::Sound);
+        rig.at(3).node.set_disk(DiskState::Healthy);
         (1..).find(|_| {
             rig.run(1000);
             active_brokers(&mut rig, 1) == ALL
@@ -230,7 +230,7 @@ fn a_disk_that_keeps_stalling_is_kept_out_for_longer_each_time() {
 fn disks_that_stall_together_cost_no_broker_its_place() {
     let mut rig = Rig::formed();
     rig.at(3).changes.clear();
-    for state in [DiskState::Hung, DiskState::Sound] {
+    for state in [DiskState::Hung, DiskState::Healthy] {
         for &id in ALL {
             rig.at(id).is_disk_stalled = state == DiskState::Hung;
             rig.at(id).node.set_disk(state);

@@ -77,7 +77,8 @@ impl Quorum {
         let node = QuorumNode::new(setup, stored, 0)?;
         let connections = Connections::start(&config, socket, events.clone())?;
         let handle = ControllerHandle::new(events.clone());
-        let (watcher, watching, mut reported) = (events.clone(), handle.clone(), DiskState::Sound);
+        let (watcher, watching, mut reported) =
+            (events.clone(), handle.clone(), DiskState::Healthy);
         let watch = DiskWatch::start(&dirs, move |state| {
             if state != reported && watcher.try_send(Event::Disk(state)).is_ok() {
                 reported = state;
@@ -181,7 +182,7 @@ impl Quorum {
 
     /// Records a clean shutdown, so that the node's replicas stay eligible to lead. Call it after
     /// [`leave`](Self::leave), once every log is synced.
-    pub fn mark_clean(&mut self) {
+    pub fn mark_clean_shutdown(&mut self) {
         if let Some((writer, Some(clean_shutdown))) = self.ending.take() {
             writer.write(clean_shutdown);
         }

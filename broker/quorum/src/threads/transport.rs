@@ -5,14 +5,14 @@ use std::net::TcpStream;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use ringlog_security::tls::{RECORD_MAX_BYTES, Session, TlsError};
+use ringlog_security::tls::{RECORD_MAX_BYTES, TlsError, TlsSession};
 
 /// The most that is encrypted at once, so that the reader does not wait long for the session.
 const CHUNK_BYTES: usize = 64 * 1024;
 
 pub(super) struct Transport {
     pub socket: TcpStream,
-    session: Option<Mutex<Session>>,
+    session: Option<Mutex<TlsSession>>,
     /// The deadline for the whole handshake, however slowly its bytes arrive.
     deadline: Option<Instant>,
 }
@@ -25,7 +25,7 @@ impl Transport {
     }
 
     /// Starts TLS. Returns the subject of the other end's certificate, if it showed one.
-    pub fn secure(&mut self, mut session: Session) -> io::Result<Option<String>> {
+    pub fn secure(&mut self, mut session: TlsSession) -> io::Result<Option<String>> {
         let (mut input, mut outcome) = ([0; RECORD_MAX_BYTES], Ok(()));
         loop {
             let sent = (&self.socket).write_all(&session.take_output());
@@ -59,7 +59,7 @@ impl Transport {
     }
 }
 
-fn lock(session: &Mutex<Session>) -> MutexGuard<'_, Session> {
+fn lock(session: &Mutex<TlsSession>) -> MutexGuard<'_, TlsSession> {
     session.lock().expect("never poisoned")
 }
 
@@ -84,7 +84,7 @@ impl Write for &Transport {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(session) = &self.session else { return (&self.socket).write(bytes) };
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        let mut records = vec![0; Session::encrypted_bytes_max(chunk.len())];
+        let mut records = vec![0; TlsSession::encrypted_bytes_max(chunk.len())];
         let (length, earlier) = {
             let mut session = lock(session);
             (session.encrypt(chunk, &mut records)?, session.take_output())

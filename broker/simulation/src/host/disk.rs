@@ -31,7 +31,7 @@ pub enum RestoreMethod {
 
 impl Disk {
     pub fn noticed(&self, now: Millis) -> DiskState {
-        if now >= self.noticed_at { self.state } else { DiskState::Sound }
+        if now >= self.noticed_at { self.state } else { DiskState::Healthy }
     }
 
     /// Returns the delivery, unless it needs something of the disk that it cannot have now.

@@ -87,7 +87,7 @@ fn a_hole_is_not_filled_from_a_log_that_has_diverged() {
 
 #[test]
 fn nothing_is_given_up_while_a_replica_that_may_have_it_is_away() {
-    needs_safeguard(Safeguard::AwaitSoundCopy, Lost { node: N1, offset: Offset(1) }, |scenario| {
+    needs_safeguard(Safeguard::AwaitIntactCopy, Lost { node: N1, offset: Offset(1) }, |scenario| {
         scenario.commit(N1, 3)?;
         scenario.stop(N3)?;
         scenario.lose(N1, Offset(1)..Offset(2));

@@ -142,7 +142,7 @@ impl Tail {
         if Leader::find(context, leader.node, leader.index) != Ok(leader) {
             return Some(Err(NOT_LEADER));
         }
-        Some(leader.local(context).replica.verdict(end_offset)?.or(Err(NOT_LEADER)))
+        Some(leader.local(context).replica.replication_result(end_offset)?.or(Err(NOT_LEADER)))
     }
 }
 

@@ -26,7 +26,7 @@ fn records_of_every_size_come_back_intact_in_both_versions() {
 
 #[test]
 fn a_request_that_is_mostly_framing_is_read_over_several_turns() {
-    use ringlog_security::tls::{ClientTls, RECORD_MAX_BYTES, Session};
+    use ringlog_security::tls::{ClientTls, RECORD_MAX_BYTES, TlsSession};
 
     let authority = Authority::new();
     let (broker, mut tls) = (serving(&authority, &[]), ClientTls::default());
@@ -35,7 +35,7 @@ fn a_request_that_is_mostly_framing_is_read_over_several_turns() {
     let (mut connection, mut request) = (broker.connect(), Vec::new());
     connection.encode(&mut request, 12, &metadata_request(&[&"n".repeat(20_000)]));
     let (mut stream, mut records) = (connection.stream(), [0; RECORD_MAX_BYTES]);
-    let receive = |session: &mut Session| {
+    let receive = |session: &mut TlsSession| {
         let mut input = [0; RECORD_MAX_BYTES];
         let count = connection.stream().read(&mut input).unwrap();
         assert!(count > 0, "{}", broker.log());

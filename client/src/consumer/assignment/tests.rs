@@ -37,7 +37,7 @@ fn fetched_from(offset: i64, batches: &[Vec<u8>]) -> Assignment {
         name(),
         assignment.version,
         batches.concat().into(),
-        Aborted::default(),
+        AbortedTransactions::default(),
         &Rc::new(()),
     );
     assignment
@@ -65,7 +65,13 @@ fn a_batch_that_is_cut_off_is_left_for_the_next_fetch() {
 fn records_that_two_leaders_both_sent_are_handed_out_once() {
     let mut assignment = fetched_from(0, &[batch(0, 2)]);
     let again = [batch(0, 2), batch(2, 1)].concat();
-    assignment.store(name(), assignment.version, again.into(), Aborted::default(), &Rc::new(()));
+    assignment.store(
+        name(),
+        assignment.version,
+        again.into(),
+        AbortedTransactions::default(),
+        &Rc::new(()),
+    );
     assert_eq!(take_offsets(&mut assignment), [0, 1, 2]);
 }
 
