@@ -1,5 +1,6 @@
 //! What the administrative APIs have in common: asking the controller, and reporting its results.
 
+use std::borrow::Cow;
 use std::hash::Hash;
 use std::ops::RangeInclusive;
 
@@ -25,20 +26,20 @@ pub(super) trait ControllerRequest: Request<Response: Send + 'static> {
     fn respond(self, active: ActiveController<'_>, version: i16) -> Self::Response;
 }
 
-/// A [`ControllerRequest`] request on its way to the controller. It travels as the request itself does.
-pub(super) struct Forwarded<R>(R);
+/// A [`ControllerRequest`] on its way to the controller. It travels as the request itself does.
+pub(super) struct Forwarded<'a, R: Clone>(Cow<'a, R>);
 
-impl<R: Wire> Wire for Forwarded<R> {
+impl<R: Wire + Clone> Wire for Forwarded<'_, R> {
     fn encode<B: Buffer>(&self, encoder: &mut Encoder<'_, B>) {
         self.0.encode(encoder);
     }
 
     fn decode(decoder: &mut Decoder<'_>) -> Result<Self, DecodeError> {
-        R::decode(decoder).map(Self)
+        R::decode(decoder).map(|request| Self(Cow::Owned(request)))
     }
 }
 
-impl<R: Message> Message for Forwarded<R> {
+impl<R: Message + Clone> Message for Forwarded<'_, R> {
     const VERSIONS: RangeInclusive<i16> = R::VERSIONS;
 
     fn is_flexible(version: i16) -> bool {
@@ -46,12 +47,12 @@ impl<R: Message> Message for Forwarded<R> {
     }
 }
 
-impl<R: ControllerRequest> Command for Forwarded<R> {
+impl<R: ControllerRequest + Clone> Command for Forwarded<'_, R> {
     const KIND: i16 = R::KEY.0;
     type Outcome = R::Response;
 
     fn decide(self, controller: &mut Controller, version: i16) -> R::Response {
-        self.0.respond(Ok(controller), version)
+        self.0.into_owned().respond(Ok(controller), version)
     }
 }
 
@@ -62,7 +63,7 @@ pub(super) async fn forward_if<R: ControllerRequest + Clone>(
     request: &R,
 ) -> R::Response {
     let decided = match admission.map_err(Into::into) {
-        Ok(()) => context.shard.command(&Forwarded(request.clone()), context.version).await,
+        Ok(()) => context.shard.command(&Forwarded(Cow::Borrowed(request)), context.version).await,
         Err(error) => Err(error),
     };
     decided.unwrap_or_else(|error| request.clone().respond(Err(error), context.version))

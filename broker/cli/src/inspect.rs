@@ -54,7 +54,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     if unsound > 0 && !arguments.repair {
         writeln!(
             out,
-            "With --repair, the damaged bytes are set aside now, and the next start mends the logs from other replicas."
+            "With --repair, the damaged bytes are set aside now, and the next start repairs the logs from other replicas."
         )?;
     }
     out.flush()?;

@@ -24,8 +24,8 @@ settings! {
         /// The maximum number of new client connections per second.
         connections_per_second: Option<u64> =
             Setting::new("max.connection.creation.rate", at_least(1)).unset_by("2147483647"),
-        /// The number of quota windows. An idle client can use the quota of all but one in a burst, and of at least
-        /// one.
+        /// The number of quota windows. An idle client can save up the quota of all but one of them, and
+        /// always that of one.
         window_count: u64 = Setting::new("quota.window.num", Int(1, 3600)).default("11"),
         /// The length of a quota window.
         window_seconds: u64 = Setting::new("quota.window.size.seconds", Int(1, 3600)).default("1"),

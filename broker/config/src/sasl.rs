@@ -38,7 +38,7 @@ settings! {
         /// The delay before the response to a failed authentication.
         failure_delay_ms: u64 =
             Setting::new("connection.failed.authentication.delay.ms", Int(0, 60_000)).default("100").per_listener(),
-        /// How often a client must reauthenticate, or 0 for never. Otherwise, its next request closes the connection.
+        /// How often a client must reauthenticate, or 0 for never. If it is late, its next request closes the connection.
         session_ms: u64 = Setting::new("connections.max.reauth.ms", Long(0)).default("0").per_listener(),
     }
 }

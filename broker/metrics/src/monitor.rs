@@ -109,7 +109,7 @@ impl Monitor {
         while !self.is_stopping.load(Relaxed) {
             match self.controller.status().recv_deadline(deadline) {
                 Ok(status) => return Ok(status),
-                // Its queue is full, which a thread that is only busy soon mends.
+                // Its queue is full, but a thread that is only busy will soon empty it.
                 Err(_) if Instant::now() < deadline => thread::sleep(RETRY_PAUSE),
                 Err(_) => return Err("the metadata quorum's thread is stuck".to_owned()),
             }

@@ -111,7 +111,7 @@ impl HoleRepairer {
                 }
                 Ok(false) => {}
                 Err(failure) => {
-                    log_limited!(warn, "cannot mend {partition} from node {node} yet: {failure}");
+                    log_limited!(warn, "cannot repair {partition} from node {node} yet: {failure}");
                     if matches!(failure, Failure::Peer(peer::Failure::Network(_))) {
                         unreachable.insert(node);
                     }

@@ -221,7 +221,7 @@ fn explain(
             format!("is offline until one of these nodes is back: {}", comma_separated(&partition.eligible))
         }
         ProblemKind::Offline if !partition.last_known.is_empty() && are_last_known_up => match down.is_empty() {
-            true => "is offline while its replicas compare and mend their logs".to_owned(),
+            true => "is offline while its replicas compare and repair their logs".to_owned(),
             false => format!("is offline until these nodes are back, which may have records that the others lost: {}", comma_separated(&down)),
         },
         ProblemKind::Offline if !partition.last_known.is_empty() => {

@@ -293,7 +293,7 @@ impl World {
 
     fn flush(&mut self) {
         for (RequestToken(serial), reply) in self.host.flush() {
-            let address = self.tokens.remove(&serial).expect("a ticket is answered once");
+            let address = self.tokens.remove(&serial).expect("a token is answered once");
             self.held.push(match reply {
                 Reply::Join(response) => (address, Response::Join(response)),
                 Reply::Sync(response) => (address, Response::Sync(response)),
