@@ -1,6 +1,7 @@
 //! The batch validator. The input is a batch, whose length and checksum are put right, since no
 //! fuzzer would guess them. A batch that passes must be of use to everything that later reads it.
 
+use ringlog_protocol::ProducerEpoch;
 use ringlog_protocol::batch::{
     self, Batch, BatchBuilder, Compression, Header, LOG_OVERHEAD_BYTES, ProducerStamp, Rules,
     Scratch,
@@ -52,7 +53,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         builder.push(1_000, None, None, []);
         builder.push(900, Some(b"key"), Some(&[7; 100]), []);
         builder.push(1_100, Some(b""), Some(b"value"), [Header { key: b"name", value: None }]);
-        let stamp = ProducerStamp { id: 1, epoch: 0, base_sequence: 0 };
+        let stamp = ProducerStamp { id: 1, epoch: ProducerEpoch(0), base_sequence: 0 };
         builder.finish(compression, stamp, &mut Scratch::new())
     };
     Compression::ALL.map(seed).into()

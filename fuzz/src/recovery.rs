@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use ringlog_storage::{Error, FromOrigin, Log, LogConfig, Origin, Payload, Workspace};
 use uuid::Uuid;
 
@@ -120,7 +120,7 @@ impl Opened {
             Step::AppendInTransaction { producer } => {
                 let id = producer.into();
                 let base_sequence = self.log.producer(id).map_or(0, |it| it.last_sequence + 1);
-                let stamp = ProducerStamp { id, epoch: 0, base_sequence };
+                let stamp = ProducerStamp { id, epoch: ProducerEpoch(0), base_sequence };
                 builder.set_transactional();
                 self.append(builder.finish(Compression::None, stamp, &mut Scratch::new()));
             }
@@ -128,7 +128,7 @@ impl Opened {
                 let producer_id = producer.into();
                 let marker = Marker {
                     producer_id,
-                    producer_epoch: 0,
+                    producer_epoch: ProducerEpoch(0),
                     coordinator_epoch: LeaderEpoch(0),
                     committed,
                 };

@@ -74,6 +74,8 @@ newtypes! {
     BrokerEpoch(i64);
     /// Rises when a consumer group's members or subscriptions change. Its target assignment and its members catch up with it.
     GroupEpoch(i32);
+    /// Rises when a producer id is taken over, which fences its earlier user.
+    ProducerEpoch(i16);
     /// A node's `node.id`.
     NodeId(i32);
 }
@@ -119,7 +121,14 @@ macro_rules! steps {
     )+};
 }
 
-steps!(Offset(i64), LeaderEpoch(i32), PartitionEpoch(i32), GroupEpoch(i32), BrokerEpoch(i64));
+steps!(
+    Offset(i64),
+    LeaderEpoch(i32),
+    PartitionEpoch(i32),
+    GroupEpoch(i32),
+    ProducerEpoch(i16),
+    BrokerEpoch(i64)
+);
 
 /// How many offsets lie between the two.
 impl Sub for Offset {

@@ -26,4 +26,6 @@ pub use codec::{DecodeError, Float64, Gap, Message, Records, SecretBytes, Wire};
 pub use compression::{Compression, UnknownCompression};
 pub use error_code::ErrorCode;
 pub use frame::RequestHeader;
-pub use ids::{BrokerEpoch, GroupEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
+pub use ids::{
+    BrokerEpoch, GroupEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, ProducerEpoch,
+};

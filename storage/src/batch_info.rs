@@ -1,7 +1,7 @@
 //! The few facts about a batch that indexes and producer state are built from.
 
 use ringlog_protocol::batch::{Batch, BatchHeader, Marker, NO_TIMESTAMP};
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 
 /// A batch's part in a transaction.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,7 +19,7 @@ pub(crate) struct BatchInfo {
     pub(crate) last_offset_delta: i32,
     pub(crate) size_bytes: u32,
     pub(crate) base_sequence: i32,
-    pub(crate) producer_epoch: i16,
+    pub(crate) producer_epoch: ProducerEpoch,
     pub(crate) role: Role,
 }
 

@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use nix::errno::Errno;
 use ringlog_protocol::batch::BatchError;
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use uuid::Uuid;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -111,7 +111,7 @@ pub enum AppendError {
     OutOfOrderSequence { producer_id: i64, expected: i32, found: i32 },
     /// `INVALID_PRODUCER_EPOCH`.
     #[error("producer {producer_id} sent epoch {found}, but is already at epoch {current}")]
-    StaleProducerEpoch { producer_id: i64, current: i16, found: i16 },
+    StaleProducerEpoch { producer_id: i64, current: ProducerEpoch, found: ProducerEpoch },
     /// `TRANSACTION_COORDINATOR_FENCED`.
     #[error("the marker is from coordinator epoch {found}, but one from {current} is stored")]
     StaleCoordinatorEpoch { current: LeaderEpoch, found: LeaderEpoch },

@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 use ringlog_protocol::batch::ProducerStamp;
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use zerocopy::little_endian::{I16, I32, I64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
@@ -28,7 +28,7 @@ const EVICTED_SHARE: usize = 8;
 #[non_exhaustive]
 pub struct ProducerSummary {
     pub producer_id: i64,
-    pub epoch: i16,
+    pub epoch: ProducerEpoch,
     /// -1 if it has written nothing in this epoch.
     pub last_sequence: i32,
     pub last_timestamp: i64,
@@ -73,7 +73,7 @@ impl Producer {
             marker_offset: (-1).into(),
             coordinator_epoch: (-1).into(),
             next_sequence: next.base_sequence.into(),
-            epoch: next.epoch.into(),
+            epoch: next.epoch.0.into(),
             ..Self::new_zeroed()
         }
     }
@@ -84,7 +84,7 @@ impl Producer {
 
     /// The batch that `batch` repeats, if it is a repeat.
     fn check(&self, batch: &BatchInfo) -> Result<Option<RememberedBatch>, AppendError> {
-        let (producer_id, current) = (batch.producer_id, self.epoch.get());
+        let (producer_id, current) = (batch.producer_id, ProducerEpoch(self.epoch.get()));
         if batch.producer_epoch < current {
             let found = batch.producer_epoch;
             return Err(AppendError::StaleProducerEpoch { producer_id, current, found });
@@ -111,10 +111,10 @@ impl Producer {
     }
 
     fn remember(&mut self, batch: &BatchInfo, now_ms: i64) {
-        if self.epoch != batch.producer_epoch {
-            let is_later = self.epoch < batch.producer_epoch;
+        if self.epoch != batch.producer_epoch.0 {
+            let is_later = self.epoch < batch.producer_epoch.0;
             self.next_sequence = if is_later { 0 } else { ANY_SEQUENCE }.into();
-            (self.epoch, self.batch_count) = (batch.producer_epoch.into(), 0);
+            (self.epoch, self.batch_count) = (batch.producer_epoch.0.into(), 0);
         }
         self.active_ms = now_ms.into();
         if let Role::Marker { coordinator_epoch, .. } = batch.role {
@@ -146,7 +146,7 @@ impl Producer {
         let latest = last.filter(|batch| batch.base_offset > self.marker_offset.get());
         (open.is_some() || self.last_writes().next().is_some()).then(|| ProducerSummary {
             producer_id: self.id.get(),
-            epoch: self.epoch.get(),
+            epoch: ProducerEpoch(self.epoch.get()),
             last_sequence: last.map_or(-1, |_| add_to_sequence(self.next_sequence.get(), -1)),
             last_timestamp: latest.map_or(self.active_ms, |batch| batch.max_timestamp).get(),
             coordinator_epoch: LeaderEpoch(self.coordinator_epoch.get()),
@@ -197,7 +197,7 @@ impl Producers {
             // Records in the marker's own epoch are the next transaction's. If they are only
             // staged, that transaction is not yet known to be open.
             Origin::Marker { ends_epoch: true }
-                if producer.epoch == batch.producer_epoch && producer.batch_count > 0 =>
+                if producer.epoch == batch.producer_epoch.0 && producer.batch_count > 0 =>
             {
                 let (producer_id, found) = (batch.producer_id, batch.producer_epoch);
                 return Err(AppendError::StaleProducerEpoch { producer_id, current: found, found });
@@ -233,7 +233,7 @@ impl Producers {
     pub(crate) fn expect(&mut self, next: ProducerStamp, now_ms: i64) {
         let producer =
             self.by_id.entry(next.id).or_insert_with(|| Producer::expecting(next, now_ms));
-        if producer.epoch == next.epoch && producer.next_sequence == ANY_SEQUENCE {
+        if producer.epoch == next.epoch.0 && producer.next_sequence == ANY_SEQUENCE {
             producer.next_sequence = next.base_sequence.into();
         }
     }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashMap;
-use ringlog_protocol::Offset;
+use ringlog_protocol::{Offset, ProducerEpoch};
 use zerocopy::little_endian::{I16, I64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -72,7 +72,7 @@ impl Transactions {
     #[inline]
     pub(crate) fn check(&self, batch: &BatchInfo, origin: Origin) -> Result<(), AppendError> {
         let (producer_id, found) = (batch.producer_id, batch.producer_epoch);
-        let Some(current) = self.of(producer_id).map(|open| open.epoch.get()) else {
+        let Some(current) = self.of(producer_id).map(|open| ProducerEpoch(open.epoch.get())) else {
             return Ok(());
         };
         match origin {
@@ -103,7 +103,7 @@ impl Transactions {
     }
 
     fn extend(&mut self, batch: &BatchInfo) {
-        let epoch = batch.producer_epoch.into();
+        let epoch = batch.producer_epoch.0.into();
         let open = self.open.entry(batch.producer_id).or_insert_with(|| {
             self.first_offsets.insert(batch.base_offset);
             let (producer_id, first_offset) =
@@ -177,7 +177,7 @@ mod tests {
             last_offset_delta: 0,
             size_bytes: 0,
             base_sequence: 0,
-            producer_epoch: 0,
+            producer_epoch: ProducerEpoch(0),
             role,
         }
     }

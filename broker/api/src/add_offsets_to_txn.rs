@@ -6,10 +6,10 @@
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_coordinator::partition_of;
 use ringlog_metadata::OFFSETS_TOPIC;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::add_offsets_to_txn::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse,
 };
+use ringlog_protocol::{ErrorCode, ProducerEpoch};
 use ringlog_transaction::driver::{TransactionalWrite, add_or_verify_local};
 use ringlog_transaction::{Partitions, Producer};
 
@@ -39,7 +39,10 @@ async fn add(context: &Context, request: AddOffsetsToTxnRequest) -> Result<(), E
     let index = partition_of(&request.group_id, offsets.partitions.len());
     let txn_write = TransactionalWrite {
         id: request.transactional_id.into(),
-        producer: Producer { id: request.producer_id, epoch: request.producer_epoch },
+        producer: Producer {
+            id: request.producer_id,
+            epoch: ProducerEpoch(request.producer_epoch),
+        },
         adds: true,
     };
     let partitions = Partitions::from_iter([(OFFSETS_TOPIC, index)]);

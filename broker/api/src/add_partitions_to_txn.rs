@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_metadata::{Image, TRANSACTIONS_TOPIC};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::add_partitions_to_txn::*;
+use ringlog_protocol::{ErrorCode, ProducerEpoch};
 use ringlog_runtime::spawn;
 use ringlog_transaction::driver::{TransactionalWrite, add_or_verify_local};
 use ringlog_transaction::{Partitions, Producer};
@@ -115,7 +115,10 @@ async fn add_or_verify(
     }
     let txn_write = TransactionalWrite {
         id: transaction.transactional_id.as_str().into(),
-        producer: Producer { id: transaction.producer_id, epoch: transaction.producer_epoch },
+        producer: Producer {
+            id: transaction.producer_id,
+            epoch: ProducerEpoch(transaction.producer_epoch),
+        },
         adds: !transaction.verify_only,
     };
     let sender = (context.version < FIRST_FROM_BROKERS).then(|| sender(context));

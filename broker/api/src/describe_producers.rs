@@ -59,7 +59,7 @@ fn producers(shard: &Shard, key: PartitionKey) -> Result<Vec<ProducerState>, Par
     let log = partition.log()?;
     let states = log.producers().map(|producer| ProducerState {
         producer_id: producer.producer_id,
-        producer_epoch: producer.epoch.into(),
+        producer_epoch: producer.epoch.0.into(),
         last_sequence: producer.last_sequence,
         last_timestamp: producer.last_timestamp,
         coordinator_epoch: producer.coordinator_epoch.0,

@@ -9,6 +9,7 @@
 use std::sync::Arc;
 
 use ringlog_authorizer::Operation;
+use ringlog_protocol::ProducerEpoch;
 use ringlog_protocol::messages::end_txn::{EndTxnRequest, EndTxnResponse};
 use ringlog_transaction::driver::run_request;
 use ringlog_transaction::{EndTransaction, Producer};
@@ -21,7 +22,10 @@ const FIRST_ENDING_THE_EPOCH: i16 = 5;
 
 pub(super) async fn handle(context: Context, request: EndTxnRequest) -> EndTxnResponse {
     let ending = EndTransaction {
-        producer: Producer { id: request.producer_id, epoch: request.producer_epoch },
+        producer: Producer {
+            id: request.producer_id,
+            epoch: ProducerEpoch(request.producer_epoch),
+        },
         committed: request.committed,
         ends_epoch: context.version >= FIRST_ENDING_THE_EPOCH,
     };
@@ -43,7 +47,7 @@ pub(super) async fn handle(context: Context, request: EndTxnRequest) -> EndTxnRe
     };
     match next.await {
         Ok(Producer { id, epoch }) => {
-            EndTxnResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
+            EndTxnResponse { producer_id: id, producer_epoch: epoch.0, ..Default::default() }
         }
         Err(code) => {
             let error_code = for_version(code, &context, FIRST_WITH_FENCED);

@@ -9,8 +9,8 @@
 use std::sync::Arc;
 
 use ringlog_authorizer::{Operation, Resource};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
+use ringlog_protocol::{ErrorCode, ProducerEpoch};
 use ringlog_transaction::Producer;
 use ringlog_transaction::driver::{fresh_producer_id, run_request};
 
@@ -24,9 +24,11 @@ pub(super) async fn handle(
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
     match initialise(&context, request).await {
-        Ok(Producer { id, epoch }) => {
-            InitProducerIdResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
-        }
+        Ok(Producer { id, epoch }) => InitProducerIdResponse {
+            producer_id: id,
+            producer_epoch: epoch.0,
+            ..Default::default()
+        },
         Err(code) => {
             let error_code = for_version(code, &context, FIRST_WITH_FENCED);
             InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() }
@@ -40,7 +42,9 @@ async fn initialise(
 ) -> Result<Producer, ErrorCode> {
     let presented = match (request.producer_id, request.producer_epoch) {
         (-1, -1) => None,
-        (0.., 0..) => Some(Producer { id: request.producer_id, epoch: request.producer_epoch }),
+        (0.., 0..) => {
+            Some(Producer { id: request.producer_id, epoch: ProducerEpoch(request.producer_epoch) })
+        }
         _ => return Err(ErrorCode::INVALID_REQUEST),
     };
     let Some(id) = request.transactional_id.map(Arc::<str>::from) else {

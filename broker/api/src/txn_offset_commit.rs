@@ -9,11 +9,11 @@
 
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_group::driver::Route;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use ringlog_protocol::messages::txn_offset_commit::*;
+use ringlog_protocol::{ErrorCode, ProducerEpoch};
 use ringlog_transaction::Producer;
 use ringlog_transaction::driver::{TransactionalWrite, VerificationError};
 
@@ -71,13 +71,13 @@ async fn commit(
     }
     let txn_write = TransactionalWrite {
         id: request.transactional_id.as_str().into(),
-        producer: Producer { id, epoch },
+        producer: Producer { id, epoch: ProducerEpoch(epoch) },
         adds: version >= FIRST_THAT_ADDS,
     };
     let request = as_plain_commit(request);
     let verifier = &context.services.transactions.verifier;
     let admitted = verifier.run_on_group(txn_write, route, move |coordinator, now| {
-        coordinator.commit_in_transaction(now, version, (id, epoch), request)
+        coordinator.commit_in_transaction(now, version, (id, ProducerEpoch(epoch)), request)
     });
     let stored = admitted.await.map_err(|error| match error {
         VerificationError::Partition(_) => ErrorCode::NOT_COORDINATOR,

@@ -11,7 +11,7 @@ use std::iter::repeat;
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::messages::write_txn_markers::*;
-use ringlog_protocol::{ErrorCode, LeaderEpoch};
+use ringlog_protocol::{ErrorCode, LeaderEpoch, ProducerEpoch};
 use ringlog_runtime::yield_now;
 use ringlog_transaction::ENDS_EPOCH_VERSION;
 use ringlog_transaction::driver::{AttemptId, MarkerWrite};
@@ -82,7 +82,7 @@ async fn write(context: &Context, request: &WriteTxnMarkersRequest) -> Vec<Error
 fn marker_writes(wanted: &WritableTxnMarker) -> impl Iterator<Item = MarkerWrite<'_>> {
     let marker = Marker {
         producer_id: wanted.producer_id,
-        producer_epoch: wanted.producer_epoch,
+        producer_epoch: ProducerEpoch(wanted.producer_epoch),
         coordinator_epoch: LeaderEpoch(wanted.coordinator_epoch),
         committed: wanted.transaction_result,
     };

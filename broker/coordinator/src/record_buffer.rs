@@ -4,8 +4,8 @@
 use std::mem;
 
 use bytes::Bytes;
-use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{BatchBuilder, Marker, ProducerStamp, Scratch};
+use ringlog_protocol::{Compression, ProducerEpoch};
 
 /// A batch is cut at the first chance after it has reached this size, or a quarter of a segment.
 const BATCH_TARGET_BYTES: usize = 256 << 10;
@@ -47,7 +47,7 @@ impl RecordBuffer {
     }
 
     /// Makes what was appended since the last [`cut`](Self::cut) part of a producer's transaction.
-    pub fn cut_as_transaction(&mut self, id: i64, epoch: i16) {
+    pub fn cut_as_transaction(&mut self, id: i64, epoch: ProducerEpoch) {
         if !self.open.is_empty() {
             self.open.set_transactional();
             self.close(ProducerStamp { id, epoch, base_sequence: 0 });

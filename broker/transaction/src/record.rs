@@ -1,7 +1,7 @@
 //! The records of `__transaction_state`, in Kafka's format. The key is the transactional id, and
 //! the value all that is known about it, so compaction loses nothing.
 
-use ringlog_protocol::{DecodeError, Message, message, wire_structs};
+use ringlog_protocol::{DecodeError, Message, ProducerEpoch, message, wire_structs};
 
 use super::state::{Phase, Producer, Transaction};
 
@@ -18,7 +18,7 @@ wire_structs! {
 
     struct Value {
         producer_id: i64,
-        producer_epoch: i16,
+        producer_epoch: ProducerEpoch,
         timeout_ms: i32,
         status: i8,
         topics: Option<Vec<Topic>>,
@@ -29,7 +29,7 @@ wire_structs! {
         client_transaction_version: i16 [1.., tag 2],
         /// Ringlog's own, under a tag far from Kafka's, whose tools skip it. With it a request that
         /// is repeated after a failover is still recognised.
-        previous_producer_epoch: i16 [1.., tag 100] = -1,
+        previous_producer_epoch: ProducerEpoch [1.., tag 100] = ProducerEpoch::NONE,
     }
 
     struct Topic {
@@ -68,7 +68,7 @@ pub fn encode_value(transaction: &Transaction, output: &mut Vec<u8>) {
         } else {
             0
         },
-        previous_producer_epoch: predecessor.map_or(-1, |previous| previous.epoch),
+        previous_producer_epoch: predecessor.map_or(ProducerEpoch::NONE, |previous| previous.epoch),
     };
     output.extend(VALUE_VERSION.to_be_bytes());
     value.write_to(output, VALUE_VERSION);
@@ -83,7 +83,7 @@ pub fn decode_value(value: &[u8]) -> Result<Option<Transaction>, DecodeError> {
         Producer { id: value.previous_producer_id, epoch: value.previous_producer_epoch };
     Ok(Some(Transaction {
         producer: Producer { id: value.producer_id, epoch: value.producer_epoch },
-        predecessor: (previous.epoch >= 0).then_some(previous),
+        predecessor: (previous.epoch >= ProducerEpoch(0)).then_some(previous),
         successor_id: (value.next_producer_id >= 0).then_some(value.next_producer_id),
         ends_epoch: value.client_transaction_version >= ENDS_EPOCH_VERSION.into(),
         phase,

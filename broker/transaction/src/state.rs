@@ -2,26 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringlog_protocol::ProducerEpoch;
+
 /// One incarnation of a producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Producer {
     pub id: i64,
-    pub epoch: i16,
+    pub epoch: ProducerEpoch,
 }
 
 impl Producer {
     pub fn new(id: i64) -> Self {
-        Self { id, epoch: 0 }
+        Self { id, epoch: ProducerEpoch(0) }
     }
 
     /// The highest epoch goes to no client: it is kept for the markers that fence the one before.
     pub fn is_usable(self) -> bool {
-        self.epoch < i16::MAX
+        self.epoch < ProducerEpoch::MAX
     }
 
     /// The next epoch, which may be past the last [usable](Self::is_usable) one.
     pub fn bumped(self) -> Self {
-        Self { epoch: self.epoch.saturating_add(1), ..self }
+        Self { epoch: ProducerEpoch(self.epoch.0.saturating_add(1)), ..self }
     }
 }
 

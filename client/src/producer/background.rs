@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_lite::FutureExt;
+use ringlog_protocol::ProducerEpoch;
 use ringlog_protocol::batch::ProducerStamp;
 use ringlog_protocol::messages::init_producer_id::InitProducerIdRequest;
 use ringlog_runtime::{sleep_until, spawn, timeout};
@@ -32,7 +33,11 @@ pub async fn new_producer_id(cluster: &Cluster) -> Result<ProducerStamp> {
     let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
     let response = cluster.ask_any(&request).await?;
     check(response.error_code, "get a producer id")?;
-    Ok(ProducerStamp { id: response.producer_id, epoch: response.producer_epoch, base_sequence: 0 })
+    Ok(ProducerStamp {
+        id: response.producer_id,
+        epoch: ProducerEpoch(response.producer_epoch),
+        base_sequence: 0,
+    })
 }
 
 async fn expire(shared: &Shared) {

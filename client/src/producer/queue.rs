@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use ringlog_protocol::batch::{ProducerStamp, Scratch};
-use ringlog_protocol::{Compression, ErrorCode};
+use ringlog_protocol::{Compression, ErrorCode, ProducerEpoch};
 
 use super::batch::Batch;
 use crate::ProducerConfig;
@@ -148,9 +148,10 @@ impl Queue {
         self.is_established = false;
         self.batches.iter_mut().for_each(|batch| batch.is_stamped = false);
         let Some(stamp) = self.next_stamp.take() else { return };
-        match stamp.epoch.checked_add(1) {
+        match stamp.epoch.0.checked_add(1) {
             Some(epoch) => {
-                self.next_stamp = Some(ProducerStamp { epoch, base_sequence: 0, ..stamp })
+                self.next_stamp =
+                    Some(ProducerStamp { epoch: ProducerEpoch(epoch), base_sequence: 0, ..stamp })
             }
             None => self.spent_producer_id = Some(stamp.id),
         }

@@ -7,7 +7,7 @@ use zerocopy::big_endian::{I16, I32, I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::BatchError;
-use crate::{Compression, LeaderEpoch, Offset};
+use crate::{Compression, LeaderEpoch, Offset, ProducerEpoch};
 
 pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
 /// The base offset and the length, which the length does not count.
@@ -46,13 +46,13 @@ pub enum TimestampType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProducerStamp {
     pub id: i64,
-    pub epoch: i16,
+    pub epoch: ProducerEpoch,
     pub base_sequence: i32,
 }
 
 impl ProducerStamp {
     /// The stamp of a producer that is not idempotent.
-    pub const NONE: Self = Self { id: -1, epoch: -1, base_sequence: -1 };
+    pub const NONE: Self = Self { id: -1, epoch: ProducerEpoch::NONE, base_sequence: -1 };
 }
 
 /// The header of a batch. Offsets wrap rather than panic, since the bytes may be anything.
@@ -139,6 +139,11 @@ impl BatchHeader {
         LeaderEpoch(self.partition_leader_epoch.get())
     }
 
+    #[inline]
+    pub fn producer_epoch(&self) -> ProducerEpoch {
+        ProducerEpoch(self.producer_epoch.get())
+    }
+
     getters! {
         crc: u32,
         /// Compaction keeps this, even when it removes the last record.
@@ -147,7 +152,6 @@ impl BatchHeader {
         base_timestamp: i64,
         max_timestamp: i64,
         producer_id: i64,
-        producer_epoch: i16,
         base_sequence: i32,
         record_count: i32,
     }
@@ -251,7 +255,7 @@ impl BatchHeader {
 
     pub(super) fn set_producer(&mut self, producer: ProducerStamp) {
         self.producer_id.set(producer.id);
-        self.producer_epoch.set(producer.epoch);
+        self.producer_epoch.set(producer.epoch.0);
         self.base_sequence.set(producer.base_sequence);
     }
 

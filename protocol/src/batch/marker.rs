@@ -2,7 +2,7 @@
 //! a producer's open transaction was committed or aborted.
 
 use super::{Batch, BatchBuilder, ProducerStamp, RecordIter};
-use crate::LeaderEpoch;
+use crate::{LeaderEpoch, ProducerEpoch};
 
 /// The first field of both the key and the value. Later versions may only add fields.
 const VERSION: [u8; 2] = [0, 0];
@@ -13,7 +13,7 @@ const COMMIT: i16 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Marker {
     pub producer_id: i64,
-    pub producer_epoch: i16,
+    pub producer_epoch: ProducerEpoch,
     /// The leader epoch of the coordinator's partition, which fences its predecessors.
     pub coordinator_epoch: LeaderEpoch,
     /// False for an abort.

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use super::record::RawRecord;
 use super::scratch::decompress;
 use super::{Batch, BatchError, BatchHeader, NO_TIMESTAMP, Scratch, TimestampType};
-use crate::Offset;
 use crate::compression::{Compression, Strictness, narrow_windows};
+use crate::{Offset, ProducerEpoch};
 
 /// What the topic and the request allow. The default allows everything.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,7 +89,7 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     } else if header.timestamp_type() == TimestampType::LogAppendTime {
         Err(BatchError::ClaimsLogAppendTime)
     } else if header.has_producer_id()
-        && (header.producer_epoch() < 0 || header.base_sequence() < 0)
+        && (header.producer_epoch() < ProducerEpoch(0) || header.base_sequence() < 0)
     {
         Err(BatchError::InvalidProducerStamp)
     } else if header.is_transactional() && !header.has_producer_id() {

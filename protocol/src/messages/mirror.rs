@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::link::{AlterLink, Link, LinkCommandResult, Notice};
 use crate::api::api;
-use crate::{ErrorCode, NodeId, Offset, wire_structs};
+use crate::{ErrorCode, NodeId, Offset, ProducerEpoch, wire_structs};
 
 api!(ADD_LINK: AddLinkRequest => AddLinkResponse, versions 0..=0, flexible 0..);
 api!(ALTER_LINK: AlterLinkRequest => AlterLinkResponse, versions 0..=0, flexible 0..);
@@ -110,8 +110,8 @@ wire_structs! {
         /// As the copy has it.
         producer_id: i64,
         /// Of the records.
-        producer_epoch: i16,
-        marker_epoch: i16,
+        producer_epoch: ProducerEpoch,
+        marker_epoch: ProducerEpoch,
         committed: bool,
     }
 

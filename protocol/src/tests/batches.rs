@@ -9,9 +9,10 @@ use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
 use super::sample::{self, TIME, at, patched, with_payload};
 use crate::batch::*;
-use crate::{Compression, LeaderEpoch, Offset};
+use crate::{Compression, LeaderEpoch, Offset, ProducerEpoch};
 
-const PRODUCER: ProducerStamp = ProducerStamp { id: 11, epoch: 2, base_sequence: 30 };
+const PRODUCER: ProducerStamp =
+    ProducerStamp { id: 11, epoch: ProducerEpoch(2), base_sequence: 30 };
 
 #[derive(Clone, Debug, PartialEq)]
 struct OwnedRecord {

@@ -7,11 +7,11 @@ use super::sample::{self, TIME, at, patched};
 use crate::batch::{
     Batch, BatchBuilder, BatchError, HEADER_BYTES, Marker, ProducerStamp, Rules, Scratch, validate,
 };
-use crate::{Compression, LeaderEpoch};
+use crate::{Compression, LeaderEpoch, ProducerEpoch};
 
 const COMMIT: Marker = Marker {
     producer_id: 7,
-    producer_epoch: 3,
+    producer_epoch: ProducerEpoch(3),
     coordinator_epoch: LeaderEpoch(0x0102),
     committed: true,
 };
@@ -54,7 +54,7 @@ fn a_transactional_batch_says_so_and_needs_a_producer() {
     builder.set_transactional();
     builder.push(TIME, None, Some(b"value"), []);
     for compression in Compression::ALL {
-        let producer = ProducerStamp { id: 7, epoch: 0, base_sequence: 0 };
+        let producer = ProducerStamp { id: 7, epoch: ProducerEpoch(0), base_sequence: 0 };
         let bytes = builder.clone().finish(compression, producer, scratch);
         assert!(Batch::parse(&bytes).unwrap().header().is_transactional());
         assert!(validate(&bytes, &Rules::default(), scratch).is_ok());

@@ -5,7 +5,10 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 use crate::batch::{BatchBuilder, HEADER_BYTES, ProducerStamp, Scratch, checksum};
-use crate::{Compression, ErrorCode, Float64, LeaderEpoch, NodeId, Offset, Records, SecretBytes};
+use crate::{
+    Compression, ErrorCode, Float64, LeaderEpoch, NodeId, Offset, ProducerEpoch, Records,
+    SecretBytes,
+};
 
 pub(crate) trait Sample {
     /// A value with every field that `version` has filled in, and defaults in the others.
@@ -64,6 +67,7 @@ samples! {
     i64 => rng.i64(..),
     Offset => Offset(rng.i64(..)),
     LeaderEpoch => LeaderEpoch(rng.i32(..)),
+    ProducerEpoch => ProducerEpoch(rng.i16(..)),
     NodeId => NodeId(rng.i32(..)),
     Uuid => Uuid::from_u128(rng.u128(..)),
     // Codes without a name print as numbers, as the oracle's do.

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use ringlog_protocol::Offset;
+use ringlog_protocol::{Offset, ProducerEpoch};
 
 use super::{FileRange, Log};
 use crate::batch_info::BatchInfo;
@@ -36,8 +36,8 @@ impl Log {
     /// Whether the producer has written transactional batches, the last in `epoch`, since its last
     /// marker.
     #[inline]
-    pub fn has_open_transaction(&self, producer_id: i64, epoch: i16) -> bool {
-        self.transactions.of(producer_id).is_some_and(|open| open.epoch == epoch)
+    pub fn has_open_transaction(&self, producer_id: i64, epoch: ProducerEpoch) -> bool {
+        self.transactions.of(producer_id).is_some_and(|open| open.epoch == epoch.0)
     }
 
     /// Like [`read`](Self::read), with the aborted transactions that overlap what was read.

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use ringlog_protocol::batch::{self, Marker};
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 
 use super::expected::{Fate, Item, Items, Part, Verdict, require};
 use super::pick::pick;
@@ -19,8 +19,12 @@ impl Scenario<'_> {
             self.producers[id].start_afresh();
         }
         let (producer_id, producer_epoch) = (id as i64, self.producers[id].epoch);
-        let marker =
-            Marker { producer_id, producer_epoch, coordinator_epoch: LeaderEpoch(0), committed };
+        let marker = Marker {
+            producer_id,
+            producer_epoch: ProducerEpoch(producer_epoch),
+            coordinator_epoch: LeaderEpoch(0),
+            committed,
+        };
         let origin = Origin::Marker { ends_epoch };
         let payload = FromOrigin { bytes: marker.to_batch(self.now_ms), origin };
         let mut results = Vec::new();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use uuid::Uuid;
 
 use super::disk::{self, Bug, Faults};
@@ -153,8 +153,11 @@ impl Scenario<'_> {
         }
         let stamp = producer.map_or(ProducerStamp::NONE, |id| {
             let Producer { epoch, next_sequence, .. } = &mut self.producers[id];
-            let stamp =
-                ProducerStamp { id: id as i64, epoch: *epoch, base_sequence: *next_sequence };
+            let stamp = ProducerStamp {
+                id: id as i64,
+                epoch: ProducerEpoch(*epoch),
+                base_sequence: *next_sequence,
+            };
             *next_sequence += items.len() as i32;
             stamp
         });
@@ -193,7 +196,7 @@ impl Scenario<'_> {
                         AppendError::TransactionIsOpen { producer_id }
                         | AppendError::MarkerIsMissing { producer_id } => {
                             let epoch = self.producers[producer_id as usize].epoch;
-                            !self.log.has_open_transaction(producer_id, epoch)
+                            !self.log.has_open_transaction(producer_id, ProducerEpoch(epoch))
                         }
                         _ => false,
                     };

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, ProducerStamp};
+use ringlog_protocol::{Offset, ProducerEpoch};
 use ringlog_storage::{AppendError, Error, Log, stored_topic_id};
 
 use crate::support::*;
 
 fn from_producer(id: i64, epoch: i16, base_sequence: i32) -> Vec<u8> {
-    let stamp = ProducerStamp { id, epoch, base_sequence };
+    let stamp = ProducerStamp { id, epoch: ProducerEpoch(epoch), base_sequence };
     batch_of(stamp, NOW_MS, &[("a", Some(b"1")), ("b", Some(b"2"))])
 }
 

@@ -1,7 +1,7 @@
 //! A log that copies another's batches.
 
 use ringlog_protocol::batch::{BatchBuilder, BatchHeader, Compression, ProducerStamp, Scratch};
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use ringlog_storage::{EpochEnd, Error};
 
 use crate::support::*;
@@ -41,7 +41,7 @@ fn a_gap_wider_than_a_segment_can_span_is_copied() {
 
 #[test]
 fn a_follower_that_comes_to_lead_recognises_a_repeated_batch() {
-    let stamp = ProducerStamp { id: 9, epoch: 0, base_sequence: 0 };
+    let stamp = ProducerStamp { id: 9, epoch: ProducerEpoch(0), base_sequence: 0 };
     let batch = batch_of(stamp, NOW_MS, &[("key", None)]);
     let mut fixture = Fixture::new(|_| {});
     copy(&mut fixture, &[placed(batch.clone(), 7, 0)]).unwrap();

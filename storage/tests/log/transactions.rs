@@ -2,7 +2,7 @@
 //! compaction, truncation and a follower make of them.
 
 use ringlog_protocol::batch::{BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use ringlog_storage::{AppendError, CleanupPolicy, FromOrigin, LogConfig, Origin, inspect};
 
 use crate::support::{Fixture, NOW_MS, batch_of, edit, plain};
@@ -16,13 +16,18 @@ fn transactional(id: i64, epoch: i16, base_sequence: i32) -> Vec<u8> {
     builder.push(NOW_MS, Some(b"account"), Some(b"value"), []);
     builder.finish(
         Compression::None,
-        ProducerStamp { id, epoch, base_sequence },
+        ProducerStamp { id, epoch: ProducerEpoch(epoch), base_sequence },
         &mut Scratch::new(),
     )
 }
 
 fn marker(producer_id: i64, producer_epoch: i16, committed: bool) -> Marker {
-    Marker { producer_id, producer_epoch, coordinator_epoch: LeaderEpoch(5), committed }
+    Marker {
+        producer_id,
+        producer_epoch: ProducerEpoch(producer_epoch),
+        coordinator_epoch: LeaderEpoch(5),
+        committed,
+    }
 }
 
 fn compacted(config: &mut LogConfig) {
@@ -110,9 +115,15 @@ fn a_marker_fences_earlier_producers_and_coordinators() {
     fixture.try_mark(marker(1, 3, ABORT), false).unwrap();
     for _ in 0..2 {
         let late = fixture.try_append(&[transactional(1, 2, 0)]).remove(0);
-        assert!(matches!(late, Err(AppendError::StaleProducerEpoch { current: 3, .. })));
+        assert!(matches!(
+            late,
+            Err(AppendError::StaleProducerEpoch { current: ProducerEpoch(3), .. })
+        ));
         let late = fixture.try_mark(marker(1, 2, COMMIT), false);
-        assert!(matches!(late, Err(AppendError::StaleProducerEpoch { current: 3, .. })));
+        assert!(matches!(
+            late,
+            Err(AppendError::StaleProducerEpoch { current: ProducerEpoch(3), .. })
+        ));
         let deposed = fixture
             .try_mark(Marker { coordinator_epoch: LeaderEpoch(4), ..marker(1, 3, COMMIT) }, false);
         assert!(matches!(
@@ -138,7 +149,10 @@ fn a_new_epoch_starts_at_sequence_zero_and_a_late_marker_cannot_end_it() {
     ));
     let late = fixture.try_mark(marker(1, 1, COMMIT), true);
     assert!(matches!(late, Err(AppendError::StaleProducerEpoch { .. })));
-    assert!(fixture.log.has_open_transaction(1, 1) && !fixture.log.has_open_transaction(1, 0));
+    assert!(
+        fixture.log.has_open_transaction(1, ProducerEpoch(1))
+            && !fixture.log.has_open_transaction(1, ProducerEpoch(0))
+    );
 }
 
 #[test]
@@ -154,14 +168,14 @@ fn a_late_marker_cannot_end_a_transaction_that_begins_in_the_same_write() {
     let mut results = Vec::new();
     fixture.log.append(&mut fixture.workspace, &payloads, LeaderEpoch(0), NOW_MS, &mut results);
     assert!(matches!(results[..], [Ok(_), Err(AppendError::StaleProducerEpoch { .. })]));
-    assert!(fixture.log.has_open_transaction(1, 1));
+    assert!(fixture.log.has_open_transaction(1, ProducerEpoch(1)));
 }
 
 #[test]
 fn an_open_transaction_takes_neither_plain_batches_nor_a_later_epoch() {
     let mut fixture = Fixture::new(|_| {});
     fixture.write(1);
-    let stamp = ProducerStamp { id: 1, epoch: 0, base_sequence: 1 };
+    let stamp = ProducerStamp { id: 1, epoch: ProducerEpoch(0), base_sequence: 1 };
     let results =
         fixture.try_append(&[batch_of(stamp, NOW_MS, &[("key", None)]), transactional(1, 1, 0)]);
     assert!(matches!(results[0], Err(AppendError::TransactionIsOpen { producer_id: 1 })));

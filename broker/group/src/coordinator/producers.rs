@@ -5,7 +5,7 @@ use std::mem;
 
 use foldhash::HashMap;
 use ringlog_protocol::batch::Marker;
-use ringlog_protocol::{ErrorCode, LeaderEpoch};
+use ringlog_protocol::{ErrorCode, LeaderEpoch, ProducerEpoch};
 
 use crate::limits::MAX_PRODUCERS;
 
@@ -18,7 +18,7 @@ pub(super) type OffsetKey = (String, String, i32);
 
 #[derive(Default)]
 struct Producer {
-    epoch: i16,
+    epoch: ProducerEpoch,
     coordinator_epoch: LeaderEpoch,
     /// What its open transaction has written.
     offset_keys: BTreeSet<OffsetKey>,
@@ -36,7 +36,7 @@ pub(super) struct Producers {
 }
 
 impl Producers {
-    pub(super) fn wrote(&mut self, id: i64, epoch: i16, offset_key: OffsetKey) {
+    pub(super) fn wrote(&mut self, id: i64, epoch: ProducerEpoch, offset_key: OffsetKey) {
         self.make_room_for(id);
         let producer = self.by_id.entry(id).or_default();
         self.open_count += usize::from(producer.offset_keys.is_empty());
@@ -75,7 +75,7 @@ impl Producers {
         }
     }
 
-    pub(super) fn check_write(&self, id: i64, epoch: i16) -> Result<(), ErrorCode> {
+    pub(super) fn check_write(&self, id: i64, epoch: ProducerEpoch) -> Result<(), ErrorCode> {
         let known = self.by_id.get(&id);
         let opens = known.is_none_or(|known| known.offset_keys.is_empty());
         match known {
@@ -113,7 +113,7 @@ mod tests {
     fn end(producers: &mut Producers, producer_id: i64, now_ms: i64) {
         let marker = Marker {
             producer_id,
-            producer_epoch: 1,
+            producer_epoch: ProducerEpoch(1),
             coordinator_epoch: LeaderEpoch(0),
             committed: true,
         };
@@ -123,14 +123,14 @@ mod tests {
     #[test]
     fn a_full_table_forgets_the_longest_idle_and_never_an_open_transaction() {
         let mut producers = Producers::default();
-        producers.wrote(-5, 1, OffsetKey::default());
+        producers.wrote(-5, ProducerEpoch(1), OffsetKey::default());
         for id in 0..LIMIT + 10 {
             end(&mut producers, id, id);
             assert!(producers.by_id.len() <= MAX_PRODUCERS);
         }
         let fenced = Err(ErrorCode::INVALID_PRODUCER_EPOCH);
         assert_eq!(
-            [-5, 0, LIMIT - 10].map(|id| producers.check_write(id, 0)),
+            [-5, 0, LIMIT - 10].map(|id| producers.check_write(id, ProducerEpoch(0))),
             [fenced, Ok(()), fenced]
         );
     }
@@ -138,10 +138,13 @@ mod tests {
     #[test]
     fn beyond_the_limit_a_transaction_opens_only_when_another_has_ended() {
         let mut producers = Producers::default();
-        (0..LIMIT / 2).for_each(|id| producers.wrote(id, 1, OffsetKey::default()));
-        assert_eq!(producers.check_write(0, 1), Ok(()));
-        assert_eq!(producers.check_write(LIMIT, 1), Err(ErrorCode::POLICY_VIOLATION));
+        (0..LIMIT / 2).for_each(|id| producers.wrote(id, ProducerEpoch(1), OffsetKey::default()));
+        assert_eq!(producers.check_write(0, ProducerEpoch(1)), Ok(()));
+        assert_eq!(
+            producers.check_write(LIMIT, ProducerEpoch(1)),
+            Err(ErrorCode::POLICY_VIOLATION)
+        );
         end(&mut producers, 0, 0);
-        assert_eq!(producers.check_write(LIMIT, 1), Ok(()));
+        assert_eq!(producers.check_write(LIMIT, ProducerEpoch(1)), Ok(()));
     }
 }

@@ -4,9 +4,9 @@
 use std::mem;
 
 use ringlog_coordinator::Now;
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::messages::offset_commit::OffsetCommitRequest;
+use ringlog_protocol::{ErrorCode, ProducerEpoch};
 
 use super::Coordinator;
 use crate::offsets::Committer;
@@ -18,7 +18,7 @@ impl Coordinator {
         &mut self,
         now: Now,
         version: i16,
-        (producer_id, epoch): (i64, i16),
+        (producer_id, epoch): (i64, ProducerEpoch),
         mut request: OffsetCommitRequest,
     ) -> Result<Vec<ErrorCode>, ErrorCode> {
         self.check_room(&request.group_id)?;

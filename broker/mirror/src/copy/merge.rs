@@ -13,7 +13,7 @@ use ringlog_protocol::batch::{
     checksum,
 };
 use ringlog_protocol::messages::fetch::AbortedTransaction;
-use ringlog_protocol::{Compression, LeaderEpoch, Offset};
+use ringlog_protocol::{Compression, LeaderEpoch, Offset, ProducerEpoch};
 
 use super::exact::{Cause, RejectedBatch, check_offsets};
 use super::fingerprint::Fingerprint;
@@ -186,7 +186,8 @@ impl Merger {
     ) {
         let (builder, position) = piece;
         let record_count = self.merged.record_count() + builder.record_count() as i64;
-        let stamp = ProducerStamp { id: self.label.source_id, epoch: 0, base_sequence: 0 };
+        let stamp =
+            ProducerStamp { id: self.label.source_id, epoch: ProducerEpoch(0), base_sequence: 0 };
         self.merged.batches.extend(builder.finish(codec, stamp, scratch));
         self.merged.positions.push((record_count, position.clone()));
         self.position = position;

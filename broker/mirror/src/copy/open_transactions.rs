@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
 use ringlog_protocol::batch::{self, BatchHeader, Marker};
-use ringlog_protocol::{LeaderEpoch, Offset};
+use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use ringlog_storage::Log;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +23,7 @@ pub(super) enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct OpenTransaction {
     pub(super) producer_id: i64,
-    pub(super) producer_epoch: i16,
+    pub(super) producer_epoch: ProducerEpoch,
     pub(super) coordinator_epoch: LeaderEpoch,
     pub(super) first_offset: Offset,
     pub(super) outcome: Outcome,

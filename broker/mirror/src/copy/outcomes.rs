@@ -3,8 +3,8 @@
 //! outcome from it.
 
 use foldhash::HashMap;
-use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, Marker};
+use ringlog_protocol::{Offset, ProducerEpoch};
 
 use super::open_transactions::{OpenTransaction, OpenTransactions, mirrored_id};
 use crate::wire::TransactionOutcome;
@@ -19,7 +19,7 @@ const RESPONSES_WATCHED: u32 = 64;
 #[derive(Default)]
 pub(super) struct OutcomeTracker {
     /// The epoch of each producer's first transaction, or `None` once that has ended.
-    epochs: HashMap<i64, Option<i16>>,
+    epochs: HashMap<i64, Option<ProducerEpoch>>,
     responses_left: u32,
     /// The oldest first.
     pub(super) ended: Vec<TransactionOutcome>,
@@ -82,5 +82,5 @@ pub(super) fn may_be_of(outcome: &TransactionOutcome, transaction: &OpenTransact
 pub(super) fn proves_commit(outcome: &TransactionOutcome, transaction: &OpenTransaction) -> bool {
     may_be_of(outcome, transaction)
         && outcome.committed
-        && outcome.producer_epoch.checked_add(1) == Some(outcome.marker_epoch)
+        && outcome.producer_epoch.0.checked_add(1) == Some(outcome.marker_epoch.0)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringlog_protocol::batch::Marker;
-use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
+use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerEpoch};
 
 use super::context::{Content, Context, DATA, Intent, Write};
 use crate::host::Host;
@@ -27,7 +27,7 @@ pub struct Tail(Leader, Offset);
 /// What a log says about one producer id.
 #[derive(Default)]
 struct ProducerState {
-    epoch: i16,
+    epoch: ProducerEpoch,
     coordinator_epoch: LeaderEpoch,
     open: Vec<usize>,
 }

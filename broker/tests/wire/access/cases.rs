@@ -1,7 +1,7 @@
 //! A request for each use of each API, with the permissions that it needs. They run in this order.
 
 use ringlog_protocol::batch::ProducerStamp;
-use ringlog_protocol::{Float64, NodeId, messages as m};
+use ringlog_protocol::{Float64, NodeId, ProducerEpoch, messages as m};
 
 use super::walk::{Case, case};
 use super::*;
@@ -31,7 +31,10 @@ impl World {
         admin.await_coordinators();
         let started = admin.ask(&init_producer(Some(TRANSACTION)));
         let (id, epoch) = (started.producer_id, started.producer_epoch);
-        let world = Self { topic, producer: ProducerStamp { id, epoch, base_sequence: 0 } };
+        let world = Self {
+            topic,
+            producer: ProducerStamp { id, epoch: ProducerEpoch(epoch), base_sequence: 0 },
+        };
         assert_eq!(errors_in(&started), []);
         assert_eq!(errors_in(&admin.ask(&commit(GROUP, &[&world.topic]))), []);
         assert_eq!(errors_in(&admin.ask(&subscribe(LIVE_GROUP, Some(TOPIC), None))), []);
@@ -163,12 +166,12 @@ fn transactions(World { topic, producer }: &World) -> Vec<Case> {
     let add = AddPartitionsToTxnRequest {
         v3_and_below_transactional_id: id(),
         v3_and_below_producer_id: producer_id,
-        v3_and_below_producer_epoch: producer_epoch,
+        v3_and_below_producer_epoch: producer_epoch.0,
         v3_and_below_topics: topics.clone(),
         transactions: vec![AddPartitionsToTxnTransaction {
             transactional_id: id(),
             producer_id,
-            producer_epoch,
+            producer_epoch: producer_epoch.0,
             verify_only: true,
             topics,
         }],
@@ -180,7 +183,7 @@ fn transactions(World { topic, producer }: &World) -> Vec<Case> {
     let add_offsets = AddOffsetsToTxnRequest {
         transactional_id: id(),
         producer_id,
-        producer_epoch,
+        producer_epoch: producer_epoch.0,
         group_id: GROUP.into(),
     };
     let offsets = TxnOffsetCommitRequestTopic {
@@ -192,12 +195,16 @@ fn transactions(World { topic, producer }: &World) -> Vec<Case> {
         transactional_id: id(),
         group_id: GROUP.into(),
         producer_id,
-        producer_epoch,
+        producer_epoch: producer_epoch.0,
         topics: vec![offsets],
         ..Default::default()
     };
-    let end =
-        EndTxnRequest { transactional_id: id(), producer_id, producer_epoch, committed: true };
+    let end = EndTxnRequest {
+        transactional_id: id(),
+        producer_id,
+        producer_epoch: producer_epoch.0,
+        committed: true,
+    };
     let marked = WritableTxnMarkerTopic { name: name(), partition_indexes: vec![0] };
     let markers = vec![some!(WritableTxnMarker { producer_id: 777_777, topics: vec![marked] })];
     let (owning, seeing) = ((Write, LEDGER), [(Describe, LEDGER)]);

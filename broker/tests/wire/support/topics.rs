@@ -14,7 +14,7 @@ use ringlog_protocol::messages::init_producer_id::*;
 use ringlog_protocol::messages::list_offsets::*;
 use ringlog_protocol::messages::metadata::*;
 use ringlog_protocol::messages::produce::*;
-use ringlog_protocol::{ErrorCode, Offset};
+use ringlog_protocol::{ErrorCode, Offset, ProducerEpoch};
 use ringlog_testkit::batches::{Record, batch, headers_of, records_of};
 use uuid::Uuid;
 
@@ -194,7 +194,11 @@ impl Connection {
     pub fn init_producer(&mut self) -> ProducerStamp {
         let response = self.ask(&InitProducerIdRequest::default());
         assert_eq!(response.error_code, ErrorCode::NONE);
-        ProducerStamp { id: response.producer_id, epoch: response.producer_epoch, base_sequence: 0 }
+        ProducerStamp {
+            id: response.producer_id,
+            epoch: ProducerEpoch(response.producer_epoch),
+            base_sequence: 0,
+        }
     }
 
     /// Writes a batch, and returns its base offset or why it was refused.

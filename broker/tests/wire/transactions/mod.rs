@@ -9,7 +9,6 @@ mod reading;
 
 use std::collections::{HashMap, HashSet};
 
-use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, Marker, ProducerStamp};
 use ringlog_protocol::messages::add_offsets_to_txn::*;
 use ringlog_protocol::messages::add_partitions_to_txn::*;
@@ -21,6 +20,7 @@ use ringlog_protocol::messages::list_offsets::*;
 use ringlog_protocol::messages::offset_fetch::*;
 use ringlog_protocol::messages::produce::ProduceRequest;
 use ringlog_protocol::messages::txn_offset_commit::*;
+use ringlog_protocol::{Offset, ProducerEpoch};
 
 use crate::support::*;
 
@@ -134,7 +134,7 @@ impl Producer {
     /// A request for the next sequence number, which it does not use up.
     fn produce_request(&self, topic: &Topic, partition: i32, record: &Record) -> ProduceRequest {
         let base_sequence = *self.sequences.get(&(topic.name.clone(), partition)).unwrap_or(&0);
-        let stamp = ProducerStamp { id: self.id, epoch: self.epoch, base_sequence };
+        let stamp = ProducerStamp { id: self.id, epoch: ProducerEpoch(self.epoch), base_sequence };
         let batch = transactional_batch(stamp, std::slice::from_ref(record));
         let transactional_id = Some(self.name.clone());
         ProduceRequest { transactional_id, ..topic.produce_request([(partition, batch)]) }

@@ -18,7 +18,7 @@ impl Coordinator {
             transaction_timeout_ms: transaction.timeout_ms,
             transaction_start_time_ms: transaction.started_ms,
             producer_id: transaction.producer.id,
-            producer_epoch: transaction.producer.epoch,
+            producer_epoch: transaction.producer.epoch.0,
             topics: topics.map(|(topic, partitions)| TopicData { topic, partitions }).collect(),
         })
     }

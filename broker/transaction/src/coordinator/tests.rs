@@ -4,7 +4,7 @@
 use ringlog_config::Config;
 use ringlog_coordinator::Replay as _;
 use ringlog_protocol::batch::{Batch, Scratch};
-use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
+use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset, ProducerEpoch};
 
 use super::*;
 use crate::limits::MAX_PARTITIONS;
@@ -28,8 +28,12 @@ impl Bench {
         let now = Now { steady: Moment(0), wall_ms: 0x1000 };
         let mut coordinator = Coordinator::new(Replay::default(), config, LeaderEpoch(0), now);
         coordinator.initialise(now, ID, TIMEOUT_MS, None, Some(7)).unwrap();
-        coordinator.change(ID, now, |transaction| transaction.producer.epoch = epoch);
-        (Self { coordinator, log: Vec::new(), now }, Producer { id: 7, epoch })
+        coordinator
+            .change(ID, now, |transaction| transaction.producer.epoch = ProducerEpoch(epoch));
+        (
+            Self { coordinator, log: Vec::new(), now },
+            Producer { id: 7, epoch: ProducerEpoch(epoch) },
+        )
     }
 
     fn flush(&mut self) -> Output<Coordinator> {
@@ -121,7 +125,7 @@ fn markers_are_sent_until_every_partition_has_one_and_again_by_a_successor() {
     assert_eq!((sent, ends_epoch), (partitions(&[0, 1, 2]), true));
     assert_eq!(
         (marker.producer_epoch, marker.coordinator_epoch, marker.committed),
-        (1, LeaderEpoch(1), true)
+        (ProducerEpoch(1), LeaderEpoch(1), true)
     );
     assert_eq!(bench.add(next, &[0]), Ok(()));
 }
@@ -151,7 +155,7 @@ fn the_last_epoch_of_a_transaction_leads_to_a_new_producer_id() {
     bench.fail_over();
     assert_eq!((bench.commit(last, None), bench.add(next, &[0])), (Ok(next), Err(CONCURRENT)));
     let marker = bench.deliver(&[]).marker;
-    assert_eq!((marker.producer_id, marker.producer_epoch), (7, i16::MAX));
+    assert_eq!((marker.producer_id, marker.producer_epoch), (7, ProducerEpoch::MAX));
     assert_eq!(bench.commit(last, None), Ok(next));
     assert_eq!(bench.add(last, &[0]), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
     assert_eq!(bench.add(next, &[0]), Ok(()));

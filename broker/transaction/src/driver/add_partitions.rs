@@ -59,7 +59,7 @@ impl AddPartitionsManager {
         let transaction = AddPartitionsToTxnTransaction {
             transactional_id: txn_write.id.to_string(),
             producer_id: txn_write.producer.id,
-            producer_epoch: txn_write.producer.epoch,
+            producer_epoch: txn_write.producer.epoch.0,
             verify_only: !txn_write.adds,
             topics: partitions.topics().map(topic).collect(),
         };

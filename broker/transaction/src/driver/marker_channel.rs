@@ -101,7 +101,7 @@ impl MarkerChannel {
         });
         WritableTxnMarker {
             producer_id: pending.marker.producer_id,
-            producer_epoch: pending.marker.producer_epoch,
+            producer_epoch: pending.marker.producer_epoch.0,
             transaction_result: pending.marker.committed,
             topics: partitions.topics().map(topic).collect(),
             coordinator_epoch: pending.marker.coordinator_epoch.0,

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use ringlog_common::clock::now_ms;
 use ringlog_group::driver::{GroupRuntime, Route};
 use ringlog_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::Marker;
+use ringlog_protocol::{ErrorCode, ProducerEpoch};
 use ringlog_runtime::spawn;
 use ringlog_shard::{Acks, Mailboxes, PartitionKey, Reply, Shard, Sharded, ShardedRequest};
 use ringlog_storage::Origin;
@@ -79,7 +79,7 @@ impl MarkerWriter {
                 if name == TRANSACTIONS_TOPIC {
                     return ErrorCode::INVALID_TOPIC_EXCEPTION;
                 }
-                if marker.producer_id < 0 || marker.producer_epoch < 0 {
+                if marker.producer_id < 0 || marker.producer_epoch < ProducerEpoch(0) {
                     return ErrorCode::INVALID_REQUEST;
                 }
                 let (key, holds_offsets) =

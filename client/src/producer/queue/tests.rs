@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use ringlog_protocol::ProducerEpoch;
 use ringlog_protocol::batch::Batch as BatchView;
 
 use super::*;
 use crate::Error;
 use crate::producer::batch::Body;
 
-const PRODUCER: ProducerStamp = ProducerStamp { id: 7, epoch: 0, base_sequence: 0 };
+const PRODUCER: ProducerStamp = ProducerStamp { id: 7, epoch: ProducerEpoch(0), base_sequence: 0 };
 const BATCH_COUNT: u64 = 60;
 const MAX_IN_FLIGHT: usize = 5;
 
@@ -30,19 +31,23 @@ impl Broker {
         let batch = BatchView::parse(bytes).unwrap();
         batch.verify_checksum().unwrap();
         let (epoch, sequence) = (batch.header().producer_epoch(), batch.header().base_sequence());
-        if let Some(repeat) = self.recent.iter().find(|r| (r.0, r.1) == (epoch, sequence)) {
+        if let Some(repeat) = self.recent.iter().find(|r| (r.0, r.1) == (epoch.0, sequence)) {
             return Ok(Some(repeat.2));
         }
         match self.recent.back() {
-            Some(last) if epoch < last.0 => return refusal(ErrorCode::INVALID_PRODUCER_EPOCH),
-            Some(last) if sequence != if epoch == last.0 { last.1 + 1 } else { 0 } => {
+            Some(last) if epoch < ProducerEpoch(last.0) => {
+                return refusal(ErrorCode::INVALID_PRODUCER_EPOCH);
+            }
+            Some(last)
+                if sequence != if epoch == ProducerEpoch(last.0) { last.1 + 1 } else { 0 } =>
+            {
                 return refusal(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
             }
             _ => {}
         }
         let offset = self.log.len() as i64;
         self.log.push(batch.header().base_timestamp() as u64);
-        self.recent.push_back((epoch, sequence, offset));
+        self.recent.push_back((epoch.0, sequence, offset));
         if self.recent.len() > MAX_IN_FLIGHT {
             self.recent.pop_front();
         }
@@ -119,7 +124,7 @@ fn a_producer_id_whose_epochs_have_run_out_is_replaced() {
     let (config, now) = (ProducerConfig::new("broker:1").unwrap(), Instant::now());
     let mut queue = Queue::default();
     queue.batches.push_back(one_record_batch(0, now));
-    let old = ProducerStamp { epoch: i16::MAX, ..PRODUCER };
+    let old = ProducerStamp { epoch: ProducerEpoch::MAX, ..PRODUCER };
     let (attempt, _) = queue.send(old, Compression::None, &mut Scratch::new());
     queue.complete(attempt, refusal(ErrorCode::UNKNOWN_PRODUCER_ID), None, &config, now);
     assert_eq!(queue.spent_producer_id, Some(old.id));

@@ -18,7 +18,7 @@ use ringlog_protocol::messages::init_producer_id::InitProducerIdRequest;
 use ringlog_protocol::messages::txn_offset_commit::{
     TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use ringlog_protocol::{ApiKey, ErrorCode, Request};
+use ringlog_protocol::{ApiKey, ErrorCode, ProducerEpoch, Request};
 use ringlog_runtime::sleep;
 
 use crate::error::{Error, Result, check};
@@ -117,7 +117,7 @@ impl Coordinator {
             transactional_id: Some(self.client.key.clone()),
             transaction_timeout_ms: self.config.transaction_timeout.as_millis() as i32,
             producer_id: self.producer().id,
-            producer_epoch: self.producer().epoch,
+            producer_epoch: self.producer().epoch.0,
         };
         self.retry("a producer id", async || {
             let connection = self.client.connection().await?;
@@ -133,7 +133,7 @@ impl Coordinator {
     }
 
     fn adopt(&self, id: i64, epoch: i16) {
-        self.producer.set(ProducerStamp { id, epoch, base_sequence: 0 });
+        self.producer.set(ProducerStamp { id, epoch: ProducerEpoch(epoch), base_sequence: 0 });
     }
 
     pub async fn add_partitions(&self, partitions: &[TopicPartition]) -> Result<()> {
@@ -142,7 +142,7 @@ impl Coordinator {
         let request = AddPartitionsToTxnRequest {
             v3_and_below_transactional_id: self.client.key.clone(),
             v3_and_below_producer_id: self.producer().id,
-            v3_and_below_producer_epoch: self.producer().epoch,
+            v3_and_below_producer_epoch: self.producer().epoch.0,
             v3_and_below_topics: topics.collect(),
             ..Default::default()
         };
@@ -187,7 +187,7 @@ impl Coordinator {
             transactional_id: self.client.key.clone(),
             group_id: group.group_id.clone(),
             producer_id: self.producer().id,
-            producer_epoch: self.producer().epoch,
+            producer_epoch: self.producer().epoch.0,
             generation_id: group.generation.id,
             member_id: group.generation.member_id.clone(),
             group_instance_id: None,
@@ -211,7 +211,7 @@ impl Coordinator {
         let request = AddOffsetsToTxnRequest {
             transactional_id: self.client.key.clone(),
             producer_id: self.producer().id,
-            producer_epoch: self.producer().epoch,
+            producer_epoch: self.producer().epoch.0,
             group_id: group_id.to_owned(),
         };
         self.retry("a group to join the transaction", async || {
@@ -238,7 +238,7 @@ impl Coordinator {
         let request = EndTxnRequest {
             transactional_id: self.client.key.clone(),
             producer_id: self.producer().id,
-            producer_epoch: self.producer().epoch,
+            producer_epoch: self.producer().epoch.0,
             committed,
         };
         let action =

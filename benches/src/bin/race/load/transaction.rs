@@ -15,7 +15,7 @@ use ringlog_protocol::messages::init_producer_id::InitProducerIdRequest;
 use ringlog_protocol::messages::produce::{
     PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData,
 };
-use ringlog_protocol::{Compression, frame};
+use ringlog_protocol::{Compression, ProducerEpoch, frame};
 
 use super::Workload;
 use super::pipeline::{Pipeline, Script};
@@ -88,7 +88,8 @@ impl Transactor {
             let response: EndTxnResponse = frame::decode_response(answer, END_VERSION)?;
             let has_ended = has_succeeded(response.error_code).context("a commit was refused")?;
             if has_ended {
-                (self.stamp.id, self.stamp.epoch) = (response.producer_id, response.producer_epoch);
+                (self.stamp.id, self.stamp.epoch) =
+                    (response.producer_id, ProducerEpoch(response.producer_epoch));
             }
             return Ok(has_ended);
         }
@@ -105,7 +106,7 @@ impl Script for Transactor {
             let request = EndTxnRequest {
                 transactional_id: self.id.clone(),
                 producer_id: self.stamp.id,
-                producer_epoch: self.stamp.epoch,
+                producer_epoch: self.stamp.epoch.0,
                 committed: self.has_written,
             };
             wire::encode(END_VERSION, &request)
@@ -146,7 +147,7 @@ fn first_epoch(connection: &mut Connection, id: &str) -> Result<ProducerStamp> {
         let (id, epoch) = (response.producer_id, response.producer_epoch);
         Ok(has_succeeded(response.error_code)?.then_some(ProducerStamp {
             id,
-            epoch,
+            epoch: ProducerEpoch(epoch),
             base_sequence: 0,
         }))
     })

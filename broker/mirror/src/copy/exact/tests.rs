@@ -1,5 +1,5 @@
 use ringlog_protocol::batch::BatchBuilder;
-use ringlog_protocol::{Compression, LeaderEpoch, Offset};
+use ringlog_protocol::{Compression, LeaderEpoch, Offset, ProducerEpoch};
 
 use super::super::open_transactions::OpenTransaction;
 use super::*;
@@ -14,19 +14,24 @@ fn at_offset(mut batch: Vec<u8>, offset: Offset) -> Vec<u8> {
 fn data(offset: Offset, count: usize, producer_id: i64) -> Vec<u8> {
     let mut builder = BatchBuilder::new();
     (0..count).for_each(|_| builder.push(1000, Some(b"key"), Some(b"value"), []));
-    let stamp = ProducerStamp { id: producer_id, epoch: 0, base_sequence: 0 };
+    let stamp = ProducerStamp { id: producer_id, epoch: ProducerEpoch(0), base_sequence: 0 };
     at_offset(builder.finish(Compression::Lz4, stamp, &mut Scratch::new()), offset)
 }
 
 fn marker(producer_id: i64, committed: bool) -> Marker {
-    Marker { producer_id, producer_epoch: 0, coordinator_epoch: LeaderEpoch(0), committed }
+    Marker {
+        producer_id,
+        producer_epoch: ProducerEpoch(0),
+        coordinator_epoch: LeaderEpoch(0),
+        committed,
+    }
 }
 
 fn transaction(producer_id: i64, first_offset: Offset, outcome: Outcome) -> OpenTransaction {
     let (producer_id, is_deferred) = (mirrored_id(producer_id), false);
     OpenTransaction {
         producer_id,
-        producer_epoch: 0,
+        producer_epoch: ProducerEpoch(0),
         coordinator_epoch: LeaderEpoch(0),
         first_offset,
         outcome,

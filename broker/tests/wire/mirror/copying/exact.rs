@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ringlog_protocol::ProducerEpoch;
 use ringlog_protocol::batch::{ProducerStamp, TimestampType};
 
 use super::*;
@@ -81,7 +82,9 @@ fn nobody_else_writes_a_copy_and_the_sources_producers_mean_nothing_after_a_prom
     assert_eq!(theirs, ours, "two new clusters give out the same id");
     let first = |stamp| idempotent_batch(stamp, &[Record::of("first")]);
     pair.there.produce(&topic, 0, first(theirs)).unwrap();
-    pair.there.produce(&topic, 0, first(ProducerStamp { epoch: 3, ..theirs })).unwrap();
+    pair.there
+        .produce(&topic, 0, first(ProducerStamp { epoch: ProducerEpoch(3), ..theirs }))
+        .unwrap();
     let (link, copy) = pair.link(&topic, "");
     pair.await_copied(&topic, &copy);
     let refusal = only(produced(pair.here.ask(&copy.produce_request([(0, first(ours))]))));
@@ -91,7 +94,7 @@ fn nobody_else_writes_a_copy_and_the_sources_producers_mean_nothing_after_a_prom
     link.succeed("promote");
     assert_eq!(pair.here.produce(&copy, 0, first(ours)), Ok(2), "neither fenced nor a repeat");
     let id = headers_of(pair.here.fetch(&copy, 0, 0, 1).records.as_slice())[0].producer_id();
-    let impostor = first(ProducerStamp { id, epoch: 4, base_sequence: 0 });
+    let impostor = first(ProducerStamp { id, epoch: ProducerEpoch(4), base_sequence: 0 });
     assert_eq!(pair.here.produce(&copy, 0, impostor), Err(ErrorCode::INVALID_RECORD));
 }
 
