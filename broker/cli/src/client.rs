@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ringlog_client::unstable::{RawAdmin, ResponseError};
 use ringlog_client::{AdminConfig, Error, Properties};
 use ringlog_protocol::Request;
-use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
+use ringlog_protocol::messages::metadata::MetadataResponse;
 
 use super::errors::{admin_failure, check_response, missing_api};
 use super::output::eprint_line;
@@ -53,7 +53,8 @@ impl ConnectionArgs {
         let backoff_ms = RETRY_BACKOFF.as_millis().to_string();
         config.set("retry.backoff.ms", &backoff_ms)?.set("retry.backoff.max.ms", &backoff_ms)?;
         config.set("default.api.timeout.ms", &timeout_ms.to_string())?.set_all(&properties)?;
-        let admin = connect_and_probe(config).await.map_err(|it| self.with_hint(&it))?;
+        let on_retry = |error: &Error, waited| report_retry(&admin_failure(error), waited);
+        let admin = RawAdmin::connect(config, on_retry).await.map_err(|it| self.with_hint(&it))?;
         Ok(Client { admin, bootstrap_servers, properties })
     }
 
@@ -69,19 +70,6 @@ impl ConnectionArgs {
         };
         format!("{error}\nCheck that --bootstrap-server names a running broker. {hint}.")
     }
-}
-
-/// A listener that wants a login accepts anybody, and hangs up at the first real request. Later on, that would be taken
-/// for a restart and waited out.
-async fn connect_and_probe(config: AdminConfig) -> Result<RawAdmin, Error> {
-    let admin =
-        RawAdmin::connect(config, |error, waited| report_retry(&admin_failure(error), waited));
-    let admin = admin.await?;
-    if admin.connection().offers::<MetadataRequest>() {
-        let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
-        admin.connection().send(&request).await?;
-    }
-    Ok(admin)
 }
 
 pub(super) struct Client {

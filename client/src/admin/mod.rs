@@ -114,7 +114,7 @@ pub struct Admin {
 impl Admin {
     /// Connects to a bootstrap server. Fails without retrying if none can be reached.
     pub async fn connect(config: AdminConfig) -> Result<Self> {
-        Ok(Self { raw: RawAdmin::connect(config, |_, _| {}).await?, created: RefCell::default() })
+        Ok(Self { raw: RawAdmin::connect_concurrent(config).await?, created: RefCell::default() })
     }
 
     /// Creates a topic, and waits until each of its partitions has a leader.

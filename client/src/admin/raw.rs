@@ -8,14 +8,15 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringlog_protocol::messages::delete_groups::DeleteGroupsRequest;
-use ringlog_protocol::messages::metadata::MetadataResponse;
+use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
 use ringlog_protocol::{ErrorCode, Request};
+use ringlog_runtime::sleep;
 
 use super::response_error::ResponseError;
 use crate::config::Isolation;
 use crate::error::{Error, Result, TimeLimit};
 use crate::group::{Coordinator, Generation, Offsets};
-use crate::net::{Address, Cluster, Connection, Leaders, look_up_offsets, metadata_request};
+use crate::net::{Cluster, Connection, Leaders, look_up_offsets, metadata_request};
 use crate::{AdminConfig, Position, TopicPartition};
 
 /// What [`Admin`](crate::Admin) is built on, for the requests that it has no method for. Each call retries for up
@@ -26,16 +27,33 @@ pub struct RawAdmin {
     /// Where [`send`](Self::send) goes. Keeping to one broker lets a caller read what it has just changed.
     connection: RefCell<Rc<Connection>>,
     on_retry: fn(&Error, Duration),
+    /// Whether the caller makes one call at a time, as a command does. All its metadata then comes from `connection`,
+    /// and it reaches coordinators over shared connections, where no other call can hold it up.
+    is_sequential: bool,
 }
 
 impl RawAdmin {
-    /// Connects to the first bootstrap server that can be reached. `on_retry` is told of each failure that is
-    /// retried, and of how long the call has taken so far.
+    /// Connects to the first bootstrap server that answers, for a caller that makes one call at a time. `on_retry` is
+    /// told of each failure that is retried, and of how long the call has taken so far.
     pub async fn connect(config: AdminConfig, on_retry: fn(&Error, Duration)) -> Result<Self> {
         let cluster = Cluster::new(&config.client);
-        let servers = config.client.bootstrap_servers.iter().map(|it| Address::from(it.as_str()));
-        let connection = cluster.first_connection(&Vec::from_iter(servers)).await?.into();
-        Ok(Self { cluster, api_timeout: config.api_timeout, connection, on_retry })
+        let mut probed = Err(Error::Protocol("there is no bootstrap server".to_owned()));
+        for address in &config.client.bootstrap_servers {
+            probed = connect_and_probe(&cluster, address).await;
+            if probed.is_ok() {
+                break;
+            }
+        }
+        let (api_timeout, connection) = (config.api_timeout, probed?.into());
+        Ok(Self { cluster, api_timeout, connection, on_retry, is_sequential: true })
+    }
+
+    /// Connects to any bootstrap server, for a caller whose calls may overlap.
+    pub(super) async fn connect_concurrent(config: AdminConfig) -> Result<Self> {
+        let cluster = Cluster::new(&config.client);
+        let (api_timeout, connection) =
+            (config.api_timeout, cluster.any_connection().await?.into());
+        Ok(Self { cluster, api_timeout, connection, on_retry: |_, _| {}, is_sequential: false })
     }
 
     /// The connection that [`send`](Self::send) uses at present.
@@ -43,7 +61,8 @@ impl RawAdmin {
         self.connection.borrow().clone()
     }
 
-    /// Sends a request that any broker answers or forwards to the controller.
+    /// Sends a request that any broker answers or forwards to the controller. The time limit is only checked between
+    /// attempts, since one that was cut off could still take effect.
     pub async fn send<R>(&self, request: &R) -> Result<R::Response>
     where
         R: Request<Response: ResponseError>,
@@ -62,7 +81,20 @@ impl RawAdmin {
             }
             Err(Error::broker("reach the controller", code, message))
         };
-        self.retry(format_args!("the cluster to answer {}", R::KEY), attempt).await
+        let (began, mut failures) = (Instant::now(), 0);
+        loop {
+            let failure = match attempt().await {
+                Err(failure) if failure.is_retriable() => failure,
+                outcome => return outcome,
+            };
+            if began.elapsed() >= self.api_timeout.duration {
+                let waiting_for = format_args!("the cluster to answer {}", R::KEY);
+                return Err(self.api_timeout.exceeded(waiting_for, Some(failure)));
+            }
+            (self.on_retry)(&failure, began.elapsed());
+            failures += 1;
+            sleep(self.cluster.config.backoff(failures)).await;
+        }
     }
 
     /// Sends a request to the coordinator of `group`.
@@ -178,12 +210,19 @@ impl RawAdmin {
     }
 
     fn coordinator(&self, group: &str) -> Coordinator {
-        Coordinator::on_shared_connection(self.cluster.clone(), group)
+        match self.is_sequential {
+            true => Coordinator::on_shared_connection(self.cluster.clone(), group),
+            false => Coordinator::new(self.cluster.clone(), group),
+        }
     }
 
     pub(super) async fn leaders(&self, partitions: &[TopicPartition]) -> Result<Leaders> {
         let topics: BTreeSet<_> = partitions.iter().map(TopicPartition::topic).collect();
-        self.cluster.leaders(topics, false).await
+        if !self.is_sequential {
+            return self.cluster.leaders(topics, false).await;
+        }
+        let names = Vec::from_iter(topics.into_iter().map(str::to_owned));
+        Ok(self.cluster.leaders_in(self.metadata(Some(&names)).await?))
     }
 
     pub(super) async fn ask_leaders(
@@ -222,6 +261,16 @@ impl fmt::Debug for RawAdmin {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("RawAdmin").finish_non_exhaustive()
     }
+}
+
+/// A listener that wants a login accepts anybody, and hangs up at the first real request. Later on, that would be taken
+/// for a restart and waited out.
+async fn connect_and_probe(cluster: &Cluster, address: &str) -> Result<Rc<Connection>> {
+    let connection = cluster.connection(&address.into()).await?;
+    if connection.offers::<MetadataRequest>() {
+        connection.send(&metadata_request(Some(None::<&str>), false)).await?;
+    }
+    Ok(connection)
 }
 
 /// The code with which a response says that its coordinator is moving or loading, if it does.

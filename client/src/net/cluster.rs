@@ -66,11 +66,7 @@ impl Cluster {
         if let Some(open) = self.pool.any_open() {
             return Ok(open);
         }
-        self.first_connection(&self.candidates()).await
-    }
-
-    /// The shared connection to the first of `candidates` that can be reached.
-    pub async fn first_connection(&self, candidates: &[Address]) -> Result<Rc<Connection>> {
+        let candidates = self.candidates();
         let (last, others) = candidates.split_last().expect("there is a bootstrap server");
         for address in others {
             if let Ok(connection) = self.connection(address).await {
@@ -138,13 +134,16 @@ impl Cluster {
         topics: impl IntoIterator<Item = impl AsRef<str>>,
         create_missing: bool,
     ) -> Result<Leaders> {
-        let response = self.metadata(topics, create_missing).await?;
+        Ok(self.leaders_in(self.metadata(topics, create_missing).await?))
+    }
+
+    pub fn leaders_in(&self, response: MetadataResponse) -> Leaders {
         let topics = response.topics.into_iter().filter_map(|mut topic| {
             let name = topic.name.take()?;
             let leaders = self.leaders_of(&name, &topic);
             Some((name, leaders))
         });
-        Ok(Leaders(topics.collect()))
+        Leaders(topics.collect())
     }
 
     fn leaders_of(

@@ -1,6 +1,7 @@
 //! The commands for daily work, run as a person or a script runs them: the real program, with pipes or a terminal.
 
 mod access;
+mod connecting;
 mod groups;
 mod records;
 mod topics;
