@@ -140,7 +140,7 @@ impl Replica {
     }
 
     /// Takes the role that the metadata gives, if the log is fit for it. If that is to lead, the
-    /// driver must then begin the epoch in the log, and make it reach the [floor](Self::floor).
+    /// driver must then begin the epoch in the log, and make it reach the [floor](Self::min_next_offset).
     pub fn assign(&mut self, state: &PartitionState, log: LogView<'_>, now: Millis) {
         if state.leader_epoch != self.leader_epoch {
             (self.leadership, self.disputed, self.confirmed_lost) = (None, None, None);
