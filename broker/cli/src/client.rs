@@ -50,7 +50,8 @@ impl ConnectionArgs {
         let request_timeout_ms =
             properties.get("request.timeout.ms").and_then(|it| it.parse().ok());
         let timeout_ms = WAIT_TIMEOUT.as_millis().max(request_timeout_ms.unwrap_or(0));
-        let backoff_ms = RETRY_BACKOFF.as_millis().to_string();
+        let backoff_ms = properties.get("retry.backoff.ms").map(str::to_owned);
+        let backoff_ms = backoff_ms.unwrap_or_else(|| RETRY_BACKOFF.as_millis().to_string());
         config.set("retry.backoff.ms", &backoff_ms)?.set("retry.backoff.max.ms", &backoff_ms)?;
         config.set("default.api.timeout.ms", &timeout_ms.to_string())?.set_all(&properties)?;
         let on_retry = |error: &Error, waited| report_retry(&admin_failure(error), waited);

@@ -61,8 +61,7 @@ impl RawAdmin {
         self.connection.borrow().clone()
     }
 
-    /// Sends a request that any broker answers or forwards to the controller. The time limit is only checked between
-    /// attempts, since one that was cut off could still take effect.
+    /// Sends a request that any broker answers or forwards to the controller.
     pub async fn send<R>(&self, request: &R) -> Result<R::Response>
     where
         R: Request<Response: ResponseError>,
@@ -81,20 +80,7 @@ impl RawAdmin {
             }
             Err(Error::broker("reach the controller", code, message))
         };
-        let (began, mut failures) = (Instant::now(), 0);
-        loop {
-            let failure = match attempt().await {
-                Err(failure) if failure.is_retriable() => failure,
-                outcome => return outcome,
-            };
-            if began.elapsed() >= self.api_timeout.duration {
-                let waiting_for = format_args!("the cluster to answer {}", R::KEY);
-                return Err(self.api_timeout.exceeded(waiting_for, Some(failure)));
-            }
-            (self.on_retry)(&failure, began.elapsed());
-            failures += 1;
-            sleep(self.cluster.config.backoff(failures)).await;
-        }
+        self.retry(format_args!("the cluster to answer {}", R::KEY), attempt).await
     }
 
     /// Sends a request to the coordinator of `group`.
@@ -187,20 +173,29 @@ impl RawAdmin {
         self.retry(format_args!("group {group:?} to be deleted"), attempt).await
     }
 
+    /// For a sequential caller the time limit is only checked between attempts, since a change that was cut off could
+    /// still take effect.
     pub(super) async fn retry<T>(
         &self,
         waiting_for: impl fmt::Display,
         mut attempt: impl AsyncFnMut() -> Result<T>,
     ) -> Result<T> {
-        let began = Instant::now();
-        let reported = async || {
-            attempt().await.inspect_err(|failure| {
-                if failure.is_retriable() {
-                    (self.on_retry)(failure, began.elapsed());
-                }
-            })
-        };
-        self.cluster.retry(self.api_timeout, waiting_for, reported).await
+        if !self.is_sequential {
+            return self.cluster.retry(self.api_timeout, waiting_for, attempt).await;
+        }
+        let (began, mut failures) = (Instant::now(), 0);
+        loop {
+            let failure = match attempt().await {
+                Err(failure) if failure.is_retriable() => failure,
+                outcome => return outcome,
+            };
+            if began.elapsed() >= self.api_timeout.duration {
+                return Err(self.api_timeout.exceeded(waiting_for, Some(failure)));
+            }
+            (self.on_retry)(&failure, began.elapsed());
+            failures += 1;
+            sleep(self.cluster.config.backoff(failures)).await;
+        }
     }
 
     pub(super) async fn controller(&self) -> Result<Rc<Connection>> {
