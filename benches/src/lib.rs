@@ -35,8 +35,13 @@ impl Sample {
 
     /// A batch at offset 0, stamped now. Batches of different seeds share no key.
     pub fn encode(&self, seed: u64) -> Bytes {
+        self.encode_at(seed, now_ms())
+    }
+
+    /// The same, with this timestamp on every record.
+    pub fn encode_at(&self, seed: u64, timestamp: i64) -> Bytes {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut builder, timestamp) = (BatchBuilder::new(), now_ms());
+        let mut builder = BatchBuilder::new();
         for index in 0..self.records {
             let key = (seed * self.records + index).to_be_bytes();
             let value = (self.value)(&mut random, self.value_bytes);

@@ -3,21 +3,26 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{Pid, gettid, syncfs};
+use nix::time::ClockId;
+use nix::unistd::{Pid, SysconfVar, gettid, syncfs, sysconf};
 
 /// How long anything may take before the race gives up on it. A JVM starts slowly on one core.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Two cores and a scratch directory, which is removed on drop.
+/// The cores and a scratch directory, which is removed on drop.
 pub struct Machine {
     pub broker_cpu: usize,
     pub driver_cpu: usize,
+    /// Half of the CPUs each, for the scenario that uses them all.
+    pub broker_cpus: Vec<usize>,
+    pub driver_cpus: Vec<usize>,
     pub scratch: PathBuf,
     pub description: String,
 }
@@ -40,7 +45,9 @@ impl Machine {
             fs::remove_dir_all(&scratch).context("removing the data of an interrupted race")?;
         }
         fs::create_dir_all(&scratch).with_context(|| format!("creating {}", scratch.display()))?;
-        Ok(Self { broker_cpu, driver_cpu, scratch, description: describe(cpus.len())? })
+        let description = describe(cpus.len())?;
+        let [broker_cpus, driver_cpus] = halves(cpus, first_sibling);
+        Ok(Self { broker_cpu, driver_cpu, broker_cpus, driver_cpus, scratch, description })
     }
 
     /// Fills and frees page cache, so that the next writer gets pages that were touched just now.
@@ -58,6 +65,49 @@ impl Machine {
     pub fn sync(&self) -> Result<()> {
         Ok(syncfs(File::open(&self.scratch)?)?)
     }
+}
+
+/// Splits the CPUs so that the hardware threads of a core stay together. Each half lists one thread
+/// of every core before any second one.
+fn halves(mut cpus: Vec<usize>, core_of: impl Fn(usize) -> usize) -> [Vec<usize>; 2] {
+    cpus.sort_by_key(|&cpu| core_of(cpu));
+    let second = cpus.split_off(cpus.len() / 2);
+    [cpus, second].map(|mut half| {
+        half.sort_by_key(|&cpu| core_of(cpu) != cpu);
+        half
+    })
+}
+
+fn first_sibling(cpu: usize) -> usize {
+    let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+    let siblings = fs::read_to_string(path).unwrap_or_default();
+    siblings.trim().split([',', '-']).next().and_then(|first| first.parse().ok()).unwrap_or(cpu)
+}
+
+/// A command that runs its arguments on these CPUs.
+pub fn taskset(cpus: &[usize]) -> Command {
+    let cpus: Vec<_> = cpus.iter().map(usize::to_string).collect();
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", &cpus.join(",")]);
+    command
+}
+
+/// How long all CPUs together have not been idle. The kernel times idleness, whereas it only
+/// samples the rest of /proc/stat.
+pub fn busy_time() -> Result<Duration> {
+    /// The columns `idle` and `iowait`.
+    const IDLE: std::ops::Range<usize> = 4..6;
+    let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("the clock has no ticks")? as u32;
+    let uptime = Duration::from(ClockId::CLOCK_BOOTTIME.now()?);
+    let (mut all, mut idle) = (Duration::ZERO, Duration::ZERO);
+    let statistics = fs::read_to_string("/proc/stat")?;
+    for line in statistics.lines().skip(1).take_while(|line| line.starts_with("cpu")) {
+        all += uptime;
+        for ticks in line.split(' ').take(IDLE.end).skip(IDLE.start) {
+            idle += Duration::from_secs(ticks.parse()?) / ticks_per_second;
+        }
+    }
+    Ok(all.saturating_sub(idle))
 }
 
 pub fn load_into_page_cache(directory: &Path) -> Result<()> {
@@ -132,4 +182,15 @@ fn describe(cpus: usize) -> Result<String> {
         sysctl("kernel/osrelease")?.trim().split('-').next().unwrap_or_default(),
         sysctl("net/ipv4/tcp_congestion_control")?.trim(),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_get_whole_cores_before_they_share_one() {
+        assert_eq!(halves((0..8).collect(), |cpu| cpu % 4), [[0, 1, 4, 5], [2, 3, 6, 7]]);
+        assert_eq!(halves((0..8).collect(), |cpu| cpu / 2 * 2), [[0, 2, 1, 3], [4, 6, 5, 7]]);
+    }
 }

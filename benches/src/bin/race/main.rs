@@ -14,7 +14,7 @@ mod stage;
 mod tls;
 mod wire;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -34,14 +34,20 @@ fn main() -> Result<()> {
     let options = Options::parse();
     if options.list {
         for Scenario { name, summary, .. } in scenario::ALL {
-            println!("{name:20}{summary}");
+            println!("{name:21}{summary}");
         }
         return Ok(());
     }
     let scenarios = scenario::select(&options.scenarios)?;
     let machine = Machine::claim(&options.output())?;
     let results = Results::resume(&options.output(), &machine.description, options.shrink)?;
-    let stage = Stage { options: &options, machine, results: RefCell::new(results) };
+    let stage = Stage {
+        options: &options,
+        machine,
+        results: RefCell::new(results),
+        java: RefCell::default(),
+        is_baseline: Cell::new(false),
+    };
 
     let outcome = run(&stage, &scenarios);
     report::publish(&stage.results.borrow(), &options)?;
@@ -71,6 +77,9 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
     }
     // Each server ends when it has had these, so Kafka is gone before Ringlog's.
     for server in servers {
+        if scenarios.iter().any(|it| matches!(it.field, Field::EachBroker(_))) {
+            server.broker().map(Broker::delete_shared_topics).transpose()?;
+        }
         for scenario in scenarios {
             if let (Field::EachBroker(run), Some(broker)) = (scenario.field, server.broker()) {
                 attempt(scenario.name, broker.contender().name(), &mut || run(stage, broker))?;
@@ -88,8 +97,12 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
         }
     }
     for scenario in scenarios.iter().filter(|_| stage.options.includes(Contender::Ringlog)) {
-        if let Field::Alone(run) = scenario.field {
-            attempt(scenario.name, Contender::Ringlog.name(), &mut || run(stage))?;
+        let Field::Alone(run) = scenario.field else { continue };
+        for build in [Contender::Baseline, Contender::Ringlog] {
+            if stage.options.includes(build) {
+                stage.is_baseline.set(build == Contender::Baseline);
+                attempt(scenario.name, build.name(), &mut || run(stage))?;
+            }
         }
     }
     anyhow::ensure!(failures == 0, "{failures} of the scenarios failed");

@@ -30,13 +30,17 @@ pub struct Options {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     #[arg(value_name = "FACTOR", conflicts_with = "update_docs")]
     pub shrink: u64,
+    /// The counts of shards that the scaling scenarios run on one core; --perf records the last
+    #[arg(long, value_name = "COUNTS", value_delimiter = ',', default_value = "1,4,16,64")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub shards: Vec<u16>,
     /// An extra setting for Ringlog, for an experiment
     #[arg(long = "set", value_name = "KEY=VALUE", conflicts_with = "update_docs")]
     pub ringlog_settings: Vec<String>,
     /// The broker to measure [default: `ringlog` beside this program]
     #[arg(long, value_name = "PATH")]
     ringlog_bin: Option<PathBuf>,
-    /// Another build of Ringlog, which takes turns with it in the scenarios that Kafka has too
+    /// Another build of Ringlog, which is measured too in every scenario with one node
     #[arg(long, value_name = "PATH", conflicts_with = "update_docs")]
     pub baseline_bin: Option<PathBuf>,
     /// The load generator for latency [default: `ringlog-loadgen` beside this program]

@@ -1,12 +1,14 @@
 //! How workloads become figures: warm-up, measured rounds in turns, and the record of the results.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::rc::Weak;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_format::units::significant;
 
 use crate::load::Workload;
+use crate::load::java::Java;
 use crate::load::produce::{self, Produce};
 use crate::machine::Machine;
 use crate::options::{Contender, Options};
@@ -26,17 +28,21 @@ pub struct Stage<'a> {
     pub options: &'a Options,
     pub machine: Machine,
     pub results: RefCell<Results>,
+    /// The JVM of the application's clients, while any of them is open.
+    pub java: RefCell<Weak<Java>>,
+    /// Whether a scenario that starts Ringlog for itself gets the build of `--baseline-bin`.
+    pub is_baseline: Cell<bool>,
 }
 
 /// One side of a comparison.
 pub struct Entrant<'a> {
-    side: &'static str,
+    side: &'a str,
     server: &'a dyn Server,
     workload: Box<dyn Workload + 'a>,
 }
 
 impl<'a> Entrant<'a> {
-    pub fn new(side: &'static str, server: &'a dyn Server, workload: impl Workload + 'a) -> Self {
+    pub fn new(side: &'a str, server: &'a dyn Server, workload: impl Workload + 'a) -> Self {
         Self { side, server, workload: Box::new(workload) }
     }
 
@@ -66,7 +72,8 @@ impl Round {
 
 impl Stage<'_> {
     pub fn ringlog(&self, setup: Setup) -> Result<Broker> {
-        Broker::ringlog(&self.machine, self.options, setup)
+        let baseline = setup.baseline || self.is_baseline.get();
+        Broker::ringlog(&self.machine, self.options, Setup { baseline, ..setup })
     }
 
     /// Warms each entrant up, measures them, keeps the figures, and returns each one's rounds.
@@ -141,11 +148,13 @@ impl Stage<'_> {
         }
         let profiler =
             server.nodes().first().filter(|_| measured).and_then(|it| it.profiler.as_ref());
-        profiler.map(|profiler| profiler.sample(true)).transpose()?;
-        let (cpu_before, start) = (server.cpu_time()?, Instant::now());
+        profiler.map(|profiler| profiler.record(true)).transpose()?;
+        let (cpu_before, start) = (workload.cpu_time(server)?, Instant::now());
         let units = workload.run(time)?;
-        let (wall_time, cpu_time) = (start.elapsed(), server.cpu_time()? - cpu_before);
-        profiler.map(|profiler| profiler.sample(false)).transpose()?;
+        let wall_time = start.elapsed();
+        let cpu_time = workload.cpu_time(server)?.saturating_sub(cpu_before);
+        profiler.map(|profiler| profiler.record(false)).transpose()?;
+        workload.conclude()?;
         Ok(Round { units, cpu_time, wall_time })
     }
 
@@ -192,6 +201,7 @@ impl Stage<'_> {
 
     /// Keeps a throughput both per CPU-second and per second.
     pub fn record_rounds(&self, name: &str, side: &str, rounds: &[Round]) {
+        let side = &self.side(side);
         let per_cpu_second: Vec<_> = rounds.iter().map(Round::per_cpu_second).collect();
         let per_second: Vec<_> = rounds.iter().map(Round::per_second).collect();
         eprintln!(
@@ -208,8 +218,14 @@ impl Stage<'_> {
 
     /// Keeps any other figure, given its value in each round.
     pub fn record(&self, name: &str, side: &str, rounds: Vec<f64>) {
+        let side = &self.side(side);
         eprintln!("  {name}, {side}: {} ({})", significant(median(&rounds)), spread(&rounds));
         self.results.borrow_mut().insert(name, side, rounds);
+    }
+
+    /// Keeps the baseline's figures apart from Ringlog's.
+    fn side(&self, side: &str) -> String {
+        if self.is_baseline.get() { format!("{side} (baseline)") } else { side.to_owned() }
     }
 }
 

@@ -10,15 +10,15 @@ use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchRespo
 use ringlog_protocol::{Records, frame};
 
 use super::Workload;
-use super::pipeline::{IN_FLIGHT, Pipeline, Script, Template};
+use super::pipeline::{Pipeline, Script, Template};
 use super::produce::{BATCH_16K, Feed, Shape};
 use crate::machine::load_into_page_cache;
 use crate::server::{Server, Topic};
 use crate::wire::{self, only};
 
-const VERSION: i16 = 16;
+pub const VERSION: i16 = 16;
 /// A consumer's default `max.partition.fetch.bytes`.
-const BULK_FETCH_BYTES: u64 = 1 << 20;
+pub const BULK_FETCH_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Pattern {
@@ -37,7 +37,7 @@ pub struct Reader {
     records_per_batch: u64,
     /// The log is read in stretches of so many records, one for each fetch.
     stretch_records: u64,
-    stretches: u64,
+    pub stretches: u64,
     /// The stretch that the current request asks for.
     stretch: u64,
     offsets_in_flight: VecDeque<i64>,
@@ -84,11 +84,14 @@ impl Reader {
 fn request(topic: &Topic, fetch_offset: i64, partition_max_bytes: i32) -> Vec<u8> {
     let partitions =
         vec![FetchPartition { fetch_offset, partition_max_bytes, ..Default::default() }];
+    wire::encode(VERSION, &of_partitions(topic, partitions))
+}
+
+pub fn of_partitions(topic: &Topic, partitions: Vec<FetchPartition>) -> FetchRequest {
     let topics = vec![FetchTopic { topic_id: topic.id, partitions, ..Default::default() }];
     // The limits of a Java consumer that has been given no settings.
     let (max_wait_ms, min_bytes, max_bytes) = (500, 1, 50 << 20);
-    let request = FetchRequest { max_wait_ms, min_bytes, max_bytes, topics, ..Default::default() };
-    wire::encode(VERSION, &request)
+    FetchRequest { max_wait_ms, min_bytes, max_bytes, topics, ..Default::default() }
 }
 
 /// What a consumer of the topic's first partition asks for.
@@ -103,6 +106,14 @@ pub fn records_of(answer: &Bytes) -> Result<Records> {
     let partition = only(&only(&response.responses)?.partitions)?;
     partition.error_code.into_result().context("a fetch was refused")?;
     Ok(partition.records.clone())
+}
+
+/// The same, if they begin at `offset`.
+pub fn records_at(offset: i64, answer: &Bytes) -> Result<Records> {
+    let records = records_of(answer)?;
+    let is_right = records.as_slice().starts_with(&offset.to_be_bytes());
+    ensure!(is_right, "a fetch at {offset} began elsewhere");
+    Ok(records)
 }
 
 impl Script for Reader {
@@ -122,9 +133,7 @@ impl Script for Reader {
 
     fn check(&mut self, answer: &Bytes) -> Result<u64> {
         let offset = self.offsets_in_flight.pop_front().context("an answer to no request")?;
-        let records = records_of(answer)?;
-        let batches = records.as_slice();
-        ensure!(batches.starts_with(&offset.to_be_bytes()), "a fetch at {offset} began elsewhere");
+        let batches = records_at(offset, answer)?;
         // A batch that the limit has cut short is of no use to a consumer, and does not count.
         Ok(batches.len() as u64 / self.batch_bytes * self.records_per_batch)
     }
@@ -138,7 +147,12 @@ pub struct Fetch<'a> {
 }
 
 impl<'a> Fetch<'a> {
-    pub fn new(server: &'a dyn Server, pattern: Pattern, log_bytes: u64) -> Result<Self> {
+    pub fn new(
+        server: &'a dyn Server,
+        pattern: Pattern,
+        log_bytes: u64,
+        in_flight: i32,
+    ) -> Result<Self> {
         const CONNECTIONS: u64 = 4;
         let (topic, reader) = Reader::of_new_log(server, pattern, log_bytes)?;
         // Spread out, so that no reader finds its bytes in the processor's cache thanks to another.
@@ -149,7 +163,7 @@ impl<'a> Fetch<'a> {
         Ok(Self {
             server,
             topic,
-            pipeline: Pipeline::connect(&server.endpoint(), IN_FLIGHT, readers)?,
+            pipeline: Pipeline::connect(&server.endpoint(), in_flight, readers)?,
         })
     }
 }

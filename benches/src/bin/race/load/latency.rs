@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use crate::machine::taskset;
 use crate::options::Options;
 use crate::server::Server;
 
@@ -38,15 +39,39 @@ struct Latencies {
 
 /// One producer and one consumer of 100 B records, on one partition, timed from when each was due.
 pub fn round(options: &Options, server: &dyn Server, rate: u32) -> Result<Percentiles> {
+    measure(Command::new(options.loadgen_bin()?), 1, options, server, rate)
+}
+
+/// As many such loads as there are `cpus`, each at `rate`, from a thread on each.
+pub fn round_on(
+    cpus: &[usize],
+    options: &Options,
+    server: &dyn Server,
+    rate: u32,
+) -> Result<Percentiles> {
+    let mut command = taskset(cpus);
+    command.arg(options.loadgen_bin()?);
+    measure(command, cpus.len() as u32, options, server, rate)
+}
+
+fn measure(
+    mut command: Command,
+    loads: u32,
+    options: &Options,
+    server: &dyn Server,
+    rate: u32,
+) -> Result<Percentiles> {
     let directory = tempfile::tempdir()?;
     let milliseconds = |time: Duration| format!("{}ms", time.as_millis());
-    let mut command = Command::new(options.loadgen_bin()?);
-    command.args(["run", "--record-size", "100", "--partitions", "1", "--threads", "1"]);
+    command.args(["run", "--record-size", "100"]);
+    for flag in ["--partitions", "--threads", "--producers", "--consumers"] {
+        command.args([flag, &loads.to_string()]);
+    }
     command.args([
         "--bootstrap-server",
         &server.address().to_string(),
         "--rate",
-        &rate.to_string(),
+        &(rate * loads).to_string(),
     ]);
     command.args(["--replication-factor", &server.nodes().len().to_string()]);
     command.args(["--warmup", &milliseconds(LEAD_IN)]);

@@ -151,6 +151,12 @@ impl Feed {
         ensure!(stored == acknowledged, "{acknowledged} records acknowledged, but {stored} stored");
         Ok(())
     }
+
+    /// Verifies the topic and deletes it.
+    pub fn close(&self, server: &dyn Server) -> Result<()> {
+        self.verify(server)?;
+        server.delete_topic(&self.topic)
+    }
 }
 
 /// Produces flat out.
@@ -159,11 +165,16 @@ pub struct Produce<'a> {
     shape: Shape,
     feed: Option<Feed>,
     last_round_bytes: u64,
+    max_stored_bytes: u64,
 }
 
 impl<'a> Produce<'a> {
     pub fn new(server: &'a dyn Server, shape: Shape) -> Self {
-        Self { server, shape, feed: None, last_round_bytes: 0 }
+        Self { server, shape, feed: None, last_round_bytes: 0, max_stored_bytes: MAX_ROUND_BYTES }
+    }
+
+    pub fn with_rounds_of_at_most(self, bytes: u64) -> Self {
+        Self { max_stored_bytes: self.max_stored_bytes.min(bytes), ..self }
     }
 
     fn copies(&self) -> u64 {
@@ -171,13 +182,11 @@ impl<'a> Produce<'a> {
     }
 
     fn max_round_bytes(&self) -> u64 {
-        MAX_ROUND_BYTES / self.copies()
+        self.max_stored_bytes / self.copies()
     }
 
     fn close_feed(&mut self) -> Result<()> {
-        let Some(feed) = self.feed.take() else { return Ok(()) };
-        feed.verify(self.server)?;
-        self.server.delete_topic(&feed.topic)
+        self.feed.take().map_or(Ok(()), |feed| feed.close(self.server))
     }
 }
 

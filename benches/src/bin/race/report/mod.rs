@@ -1,6 +1,7 @@
 //! Everything that the race writes: tables on the terminal, files beside the results, and the
 //! generated parts of the manual.
 
+mod grid;
 mod page;
 mod plot;
 pub mod results;
@@ -50,6 +51,9 @@ fn markdown(results: &Results, wanted: impl Fn(&Figure) -> bool) -> String {
         if !lines.is_empty() {
             text += &format!("\n{}{lines}", table.header());
         }
+    }
+    for table in grid::GRIDS.iter().filter_map(|grid| grid.text(results, &wanted)) {
+        text += &format!("\n{table}");
     }
     for note in table::footnotes(&text) {
         text += &format!("\n{note}\n");

@@ -3,6 +3,7 @@
 
 use anyhow::{Context, Result};
 
+use super::grid::GRIDS;
 use super::results::Results;
 use super::rows::TABLES;
 
@@ -22,6 +23,11 @@ pub fn update(page: &str, results: &Results) -> Result<String> {
             });
             table.header() + &lines.collect::<String>()
         })?;
+    }
+    for grid in GRIDS {
+        if let Some(table) = grid.text(results, |_| true) {
+            replace(&mut page, grid.scenario, |_| table)?;
+        }
     }
     Ok(page)
 }
@@ -53,8 +59,21 @@ mod tests {
         let page = update(PAGE, &results("produce-single", 1000.0, 6000.0)).unwrap();
         let page = update(&page, &results("latency.p99", 3.0, 1.5)).unwrap();
         assert!(page.contains("per request | 1,000 | 6,000 | **6.00** | ≥ 5, met |"));
-        assert!(page.contains("p99 (ms) | 3.00 | 1.50 | **2.00** | ≥ 4, **missed** |"));
+        assert!(page.contains("p99 (ms) | 3.00 | 1.50 | **2.00** | ≥ 3, **missed** |"));
         assert_eq!(page.lines().count(), PAGE.lines().count());
+    }
+
+    #[test]
+    fn a_scaling_table_shows_its_latest_run_and_judges_sixteen_shards() {
+        let mut results = Results::default();
+        results.insert("scaling-keyed.cost", "4", vec![9.0]);
+        results.run += 1;
+        for (side, cost) in [("16", 1.5), ("2", 1.1), ("16 (baseline)", 2.0)] {
+            results.insert("scaling-keyed.cost", side, vec![cost]);
+        }
+        let page = update(PAGE, &results).unwrap();
+        assert!(page.contains("against one shard | 1.10 | 1.50 | ≤ 1.25, **missed** |"));
+        assert!(page.contains("| Wakes, per record | – | – |"));
     }
 
     #[test]

@@ -68,6 +68,10 @@ impl Results {
         self.figures.get(name)?.get(side)
     }
 
+    pub fn sides(&self, name: &str) -> Vec<(&String, &Figure)> {
+        self.figures.get(name).into_iter().flatten().collect()
+    }
+
     pub fn is_from_this_run(&self, name: &str, side: &str) -> bool {
         self.get(name, side).is_some_and(|figure| figure.run == self.run)
     }

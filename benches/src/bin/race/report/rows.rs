@@ -31,7 +31,7 @@ pub struct Table {
     pub rows: &'static [Row],
 }
 
-const fn row(name: &'static str, label: &'static str, target: Target) -> Row {
+pub const fn row(name: &'static str, label: &'static str, target: Target) -> Row {
     Row { name, label, target }
 }
 
@@ -73,7 +73,7 @@ pub const LATENCY_AND_MEMORY: Table = Table {
     inverted: true,
     rows: &[
         row("latency.p50", "End-to-end latency, p50 (ms)", AtLeast(1.5)),
-        row("latency.p99", "End-to-end latency, p99 (ms)", AtLeast(4.0)),
+        row("latency.p99", "End-to-end latency, p99 (ms)", AtLeast(3.0)),
         row("latency.p99.9", "End-to-end latency, p99.9 (ms)", AtLeast(5.0)),
         row("memory", "Peak resident memory (MB)", AtLeast(10.0)),
     ],
@@ -85,6 +85,44 @@ pub const TABLES: &[Table] = &[
     THROUGHPUT,
     LATENCY_AND_MEMORY,
     Table {
+        marker: "clients",
+        heading: "Work per broker CPU-second",
+        wall_clock: true,
+        rows: &[
+            row("application", "The application, with Java clients", AtLeast(12.0)),
+            row("serial-single", "One 100 B record, one in flight", AtLeast(2.4)),
+            row("serial-16k", "16 KB batches, one in flight", AtLeast(1.5)),
+            row("serial-fetch", "Random 1 KB fetches, one in flight", AtLeast(3.5)),
+            row("session-wide", "A fetch session of 2,000 partitions", AtLeast(100.0)),
+            row("session-one", "A fetch session of one partition", Target::None),
+            row("codec-gzip", "gzip batches of 160 JSON records", AtLeast(4.0)),
+            row("codec-snappy", "snappy batches of the same", Target::None),
+            row("codec-zstd", "zstd batches of the same", Target::None),
+            row("metadata", "Metadata for 2,000 partitions", AtLeast(4.0)),
+            row("serial-reconnect", "A new connection for each record", AtLeast(1.5)),
+            row("serial-time", "Offsets for random times", Target::None),
+        ],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "disk",
+        heading: "Records per CPU-second of the whole machine",
+        wall_clock: true,
+        rows: &[row("disk", "Reading a log from the disk", AtLeast(1.0))],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "library",
+        heading: "Records per client CPU-second",
+        baseline: Some(("java", "Java client")),
+        wall_clock: true,
+        rows: &[
+            row("client-produce", "Producing keyed 100 B records", Target::None),
+            row("client-consume", "Consuming them", Target::None),
+        ],
+        ..BESIDE_KAFKA
+    },
+    Table {
         marker: "bare",
         heading: "Records per CPU-second",
         baseline: Some(("bare", "Bare loop")),
@@ -94,6 +132,8 @@ pub const TABLES: &[Table] = &[
             row("produce-16k", "16 KB batches of 1 KB records", AtLeast(0.8)),
             row("produce-1m", "1 MB batches of 1 KB records", AtLeast(0.8)),
             row("fetch-1m", "1 MiB fetches of cached records", AtLeast(0.8)),
+            row("serial-single", "One 100 B record, one in flight", Target::None),
+            row("serial-16k", "16 KB batches, one in flight", Target::None),
         ],
         ..BESIDE_KAFKA
     },
@@ -188,10 +228,11 @@ pub const TABLES: &[Table] = &[
             row("scale-lookup", "Random fetches in 1 GiB, not 1 MiB", AtLeast(1.0 / 1.3)),
             row("scale-partitions", "10,000 other partitions", AtLeast(0.8)),
             row("scale-connections", "5,000 idle connections", AtLeast(0.8)),
+            row("session-cost", "A fetch session of 2,000 partitions, not one", AtLeast(1.0)),
             row("flush-background", "The default background flush", Target::None),
             row("metrics", "Metrics, scraped every second", AtLeast(0.98)),
-            row("shards-second", "A second shard, on the driver's core", Target::None),
-            row("shards-hop", "Half of all requests crossing shards", Target::None),
+            row("scaling-second", "A second shard, on the driver's core", Target::None),
+            row("scaling-hop", "Half of all requests crossing shards", Target::None),
         ],
         ..BESIDE_ITSELF
     },
@@ -226,8 +267,8 @@ pub const TABLES: &[Table] = &[
             row("start-killed", "Start after SIGKILL, 10 GiB in 1,000 partitions (ms)", AtMost(2000.0)),
             row("start-killed.behind", "The same, killed while writing faster than the disk (ms)", AtMost(2000.0)),
             row("scale-partitions.memory", "Peak resident memory, 10,000 partitions, 1,024 open files (MB)", AtMost(200.0)),
-            row("shards-hop.cpu", "CPU time that a hop adds under load (µs)", Target::None),
-            row("shards-hop.time", "Time that a hop adds to a lone request (µs)", Target::None),
+            row("scaling-hop.cpu", "CPU time that a hop adds under load (µs)", AtMost(1.0)),
+            row("scaling-hop.time", "Time that a hop adds to a lone request (µs)", Target::None),
         ],
         ..BESIDE_KAFKA
     },

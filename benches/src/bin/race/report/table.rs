@@ -11,7 +11,7 @@ const FOOTNOTES: [(&str, &str); 2] = [
     (MIXED_RUNS, "The two figures come from different runs."),
     (COLD, "The JVM was still warming; give it a longer `--warm-up`."),
 ];
-const NOT_MEASURED: &str = "–";
+pub const NOT_MEASURED: &str = "–";
 
 /// The notes that explain the marks in `text`.
 pub fn footnotes(text: &str) -> Vec<String> {
@@ -39,7 +39,7 @@ impl Target {
         }
     }
 
-    fn cell(self, value: Option<f64>) -> String {
+    pub fn cell(self, value: Option<f64>) -> String {
         let (sign, bound) = match self {
             Self::None => return String::new(),
             Self::AtLeast(bound) => ('≥', bound),

@@ -25,18 +25,18 @@ pub(super) fn measure(stage: &Stage, name: &str, broker: &dyn Server, rounds: u3
         latency::round(stage.options, broker, RATE)
     });
     let rounds = rounds.collect::<Result<Vec<_>>>()?;
+    record_percentiles(stage, name, broker.contender().name(), &rounds);
+    Ok(())
+}
+
+pub(super) fn record_percentiles(stage: &Stage, name: &str, side: &str, rounds: &[Percentiles]) {
     let record = |percentile, microseconds: fn(&Percentiles) -> f64| {
         let milliseconds = rounds.iter().map(|round| microseconds(round) / 1000.0);
-        stage.record(
-            &format!("{name}.{percentile}"),
-            broker.contender().name(),
-            milliseconds.collect(),
-        );
+        stage.record(&format!("{name}.{percentile}"), side, milliseconds.collect());
     };
     record("p50", |round| round.p50_us);
     record("p99", |round| round.p99_us);
     record("p99.9", |round| round.p999_us);
-    Ok(())
 }
 
 /// The figure is the peak under all the throughput scenarios, so it is kept only after them.

@@ -9,13 +9,14 @@ use crate::load::latency::{RATE, ROUND_LENGTHS};
 use crate::load::mirror::{Bulk, Trickle};
 use crate::load::produce::{BATCH_16K, Feed, LZ4};
 use crate::server::Server;
-use crate::server::broker::{Broker, Setup};
+use crate::server::broker::{Broker, Cores, Setup};
 use crate::server::mirror::{Flow, Mirror};
 use crate::stage::{Entrant, Stage};
 
 /// One scenario for all three figures, since MirrorMaker takes long to start and to warm.
 pub fn copy(stage: &Stage, destination: &Broker) -> Result<()> {
-    let source = stage.ringlog(Setup { on_driver_core: true, ..Setup::default() })?;
+    let source =
+        stage.ringlog(Setup { cores: Cores::Driver, unprofiled: true, ..Setup::default() })?;
     let (compressed, plain) = (Feed::open(&source, LZ4)?, Feed::open(&source, BATCH_16K)?);
     let steady = source.create_topic(1, &[])?;
     let flows = [

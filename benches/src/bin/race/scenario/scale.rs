@@ -4,14 +4,15 @@ use anyhow::{Result, ensure};
 
 use super::{GIBIBYTE, MEGABYTE};
 use crate::load::fetch::{Fetch, Pattern};
+use crate::load::pipeline::IN_FLIGHT;
 use crate::load::produce::{Feed, Produce, SINGLE, Shape};
 use crate::server::broker::{Broker, Setup};
 use crate::stage::{Entrant, Stage};
 
 pub fn lookup(stage: &Stage) -> Result<()> {
     let broker = stage.ringlog(Setup::default())?;
-    let small = Fetch::new(&broker, Pattern::Random, 1 << 20)?;
-    let large = Fetch::new(&broker, Pattern::Random, stage.options.shrunk(GIBIBYTE))?;
+    let small = Fetch::new(&broker, Pattern::Random, 1 << 20, IN_FLIGHT)?;
+    let large = Fetch::new(&broker, Pattern::Random, stage.options.shrunk(GIBIBYTE), IN_FLIGHT)?;
     stage.machine.sync()?;
     let mut sides = [Entrant::new("without", &broker, small), Entrant::new("with", &broker, large)];
     stage.race("scale-lookup", &mut sides).map(drop)

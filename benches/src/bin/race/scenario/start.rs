@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use super::{GIBIBYTE, MEGABYTE};
 use crate::load::produce::{BATCH_16K, Feed, Shape};
-use crate::server::broker::Setup;
+use crate::server::broker::{Cores, Setup};
 use crate::stage::Stage;
 
 fn milliseconds(time: Duration) -> f64 {
@@ -18,7 +18,8 @@ pub fn clean(stage: &Stage) -> Result<()> {
     let (mut empty, mut again, mut memory) = (Vec::new(), Vec::new(), Vec::new());
     stage.machine.sync()?;
     for _ in 0..stage.options.rounds {
-        let setup = Setup { second_shard: true, background_flush: true, ..Setup::default() };
+        let setup =
+            Setup { cores: Cores::BrokerAndDriver, background_flush: true, ..Setup::default() };
         let mut broker = stage.ringlog(setup)?;
         empty.push(milliseconds(broker.start_time));
         std::thread::sleep(stage.options.round_time / 4);

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -11,9 +12,10 @@ use nix::sys::signal::Signal;
 use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
 use tempfile::TempDir;
 
-use super::process::{Process, Profiler};
+use super::perf::Perf;
+use super::process::Process;
 use super::{Server, Topic, fresh_name};
-use crate::machine::{Machine, wait_for};
+use crate::machine::{Machine, taskset, wait_for};
 use crate::options::{Contender, Options, repository};
 use crate::tls;
 use crate::wire::{Connection, Endpoint};
@@ -43,15 +45,28 @@ pub const NO_BACKGROUND_FLUSH: &str = "log.flush.background.interval.ms=-1";
 
 pub const ADMIN_POLL: Duration = Duration::from_millis(10);
 
+/// Where Ringlog runs.
+#[derive(Clone, Copy, Default)]
+pub enum Cores {
+    #[default]
+    Broker,
+    /// For a broker that is not the one measured.
+    Driver,
+    BrokerAndDriver,
+    /// So many of the brokers' half of the machine.
+    Own(usize),
+}
+
 /// How a scenario wants Ringlog started. The default is the side-by-side setup.
 #[derive(Clone, Copy, Default)]
 pub struct Setup {
     /// The build that `--baseline-bin` names.
     pub baseline: bool,
-    /// Two shards, the second on the driver's core.
-    pub second_shard: bool,
-    /// Its one shard shares the driver's core, for a broker that is not the one measured.
-    pub on_driver_core: bool,
+    pub cores: Cores,
+    /// One for each core, unless given.
+    pub shards: Option<usize>,
+    /// Left out of `--perf`, which has room for one broker.
+    pub unprofiled: bool,
     /// A TLS listener beside the plaintext one.
     pub tls: bool,
     pub metrics: bool,
@@ -63,7 +78,7 @@ pub struct Setup {
 
 pub struct Broker {
     // Dropped in this order: the profile is finished, the process killed, its data removed.
-    pub profiler: Option<Profiler>,
+    pub profiler: Option<Perf>,
     pub process: Process,
     home: TempDir,
     contender: Contender,
@@ -73,6 +88,7 @@ pub struct Broker {
     spawned_at: Instant,
     /// From the start of the process to its first answer.
     pub start_time: Duration,
+    shared_topics: Mutex<Vec<Topic>>,
 }
 
 impl Broker {
@@ -97,7 +113,7 @@ impl Broker {
         settings.extend(setup.metrics.then(|| format!("metrics.listener={}", beside(address, 1))));
         let broker = Self::spawn_ringlog(machine, options, setup, address, &settings)?;
         let mut broker = Self { tls, ..broker }.serving()?;
-        if !setup.on_driver_core && !setup.baseline {
+        if !setup.unprofiled && !setup.baseline {
             broker.profile(options)?;
         }
         Ok(broker)
@@ -111,8 +127,7 @@ impl Broker {
         placement: &[String],
     ) -> Result<Self> {
         let home = TempDir::new_in(&machine.scratch)?;
-        let mut command = Command::new("taskset");
-        command.args(["--cpu-list", &machine.broker_cpu.to_string()]);
+        let mut command = taskset(&[machine.broker_cpu]);
         command.arg(repository().join("interop/kafka")).arg("broker").arg(home.path());
         command.arg(address.port().to_string()).args(SHARED_SETTINGS).args(KAFKA_SETTINGS);
         command.args(placement);
@@ -127,11 +142,13 @@ impl Broker {
         placement: &[String],
     ) -> Result<Self> {
         let home = TempDir::new_in(&machine.scratch)?;
-        let first_cpu = if setup.on_driver_core { machine.driver_cpu } else { machine.broker_cpu };
-        let mut cpus = vec![first_cpu.to_string()];
-        cpus.extend(setup.second_shard.then(|| machine.driver_cpu.to_string()));
-        let mut command = Command::new("taskset");
-        command.args(["--cpu-list", &cpus.join(",")]);
+        let cpus = match setup.cores {
+            Cores::Broker => &[machine.broker_cpu][..],
+            Cores::Driver => &[machine.driver_cpu],
+            Cores::BrokerAndDriver => &[machine.broker_cpu, machine.driver_cpu],
+            Cores::Own(count) => &machine.broker_cpus[..count],
+        };
+        let mut command = taskset(cpus);
         if let Some(limit) = setup.open_file_limit {
             command.arg("prlimit").arg(format!("--nofile={limit}"));
         }
@@ -143,7 +160,7 @@ impl Broker {
         let place = [
             format!("listeners=PLAINTEXT://{address}"),
             format!("log.dirs={}", home.path().join("data").display()),
-            format!("shards={}", cpus.len()),
+            format!("shards={}", setup.shards.unwrap_or(cpus.len())),
         ];
         let settings = (SHARED_SETTINGS.iter().chain(setup.settings).copied())
             .chain((!setup.background_flush).then_some(NO_BACKGROUND_FLUSH))
@@ -155,7 +172,7 @@ impl Broker {
     }
 
     pub(super) fn profile(&mut self, options: &Options) -> Result<()> {
-        let attach = |file| Profiler::attach(&self.process, file);
+        let attach = |file| Perf::profile(&self.process, file);
         self.profiler = options.perf.as_deref().map(attach).transpose()?;
         Ok(())
     }
@@ -180,6 +197,7 @@ impl Broker {
             command,
             spawned_at,
             start_time,
+            shared_topics: Mutex::default(),
         })
     }
 
@@ -234,6 +252,25 @@ impl Broker {
     /// Where a Ringlog that was set up for metrics serves them.
     pub fn metrics_address(&self) -> SocketAddr {
         beside(self.address, 1)
+    }
+
+    /// The one topic of that size that scenarios share, since Kafka is slow to create a large one.
+    pub fn shared_topic(&self, partitions: i32) -> Result<Topic> {
+        let mut topics = self.shared_topics();
+        if let Some(topic) = topics.iter().find(|topic| topic.partitions == partitions) {
+            return Ok(topic.clone());
+        }
+        let topic = self.create_topic(partitions, &[])?;
+        topics.push(topic.clone());
+        Ok(topic)
+    }
+
+    pub fn delete_shared_topics(&self) -> Result<()> {
+        self.shared_topics().drain(..).try_for_each(|topic| self.delete_topic(&topic))
+    }
+
+    fn shared_topics(&self) -> MutexGuard<'_, Vec<Topic>> {
+        self.shared_topics.lock().expect("creating a topic does not panic")
     }
 
     /// Brokers rename a partition's directory before they remove it, but keep its name in front.

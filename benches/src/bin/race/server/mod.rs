@@ -4,8 +4,10 @@
 pub mod bare;
 pub mod broker;
 pub mod cluster;
+pub mod metrics;
 pub mod mirror;
-mod process;
+pub mod perf;
+pub mod process;
 pub mod secured;
 
 use std::net::SocketAddr;
@@ -19,7 +21,7 @@ use crate::options::Contender;
 use crate::wire::Endpoint;
 use process::Process;
 
-pub trait Server {
+pub trait Server: Sync {
     fn contender(&self) -> Contender;
     fn address(&self) -> SocketAddr;
     /// Where the measured load goes.

@@ -1,10 +1,6 @@
-//! A child process seen from outside: its CPU time, its memory, its profile. It dies on drop.
+//! A child process seen from outside: its CPU time, its memory, its sleeps. It dies on drop.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
@@ -55,6 +51,15 @@ impl Process {
             .collect()
     }
 
+    /// How often its present threads have gone to sleep.
+    pub fn sleeps(&self) -> Result<u64> {
+        let threads = fs::read_dir(self.proc_file("task"))?.flatten().filter_map(|thread| {
+            // It may have ended by now.
+            proc_field(thread.path().join("status").to_str()?, "voluntary_ctxt_switches").ok()
+        });
+        threads.map(|count| Ok(count.parse::<u64>()?)).sum()
+    }
+
     pub fn peak_resident_bytes(&self) -> Result<u64> {
         proc_bytes(&self.proc_file("status"), "VmHWM")
     }
@@ -100,34 +105,4 @@ impl Drop for Process {
 pub fn thread_cpu_time(process: Pid, thread: Pid) -> Result<Duration> {
     let statistics = fs::read_to_string(format!("/proc/{process}/task/{thread}/schedstat"))?;
     Ok(Duration::from_nanos(statistics.split(' ').next().unwrap_or_default().parse()?))
-}
-
-/// `perf record` attached to a process, sampling only while told to.
-pub struct Profiler {
-    perf: Process,
-    control: UnixStream,
-}
-
-impl Profiler {
-    pub fn attach(target: &Process, file: &Path) -> Result<Self> {
-        let (control, far_end) = UnixStream::pair()?;
-        let mut perf = Command::new("perf");
-        perf.args(["record", "-g", "--quiet", "--delay=-1", "--control=fd:0,0"]);
-        perf.arg(format!("--pid={}", target.pid())).arg("--output").arg(file);
-        Ok(Self { perf: Process::spawn(perf.stdin(OwnedFd::from(far_end)))?, control })
-    }
-
-    /// Returns once perf has obeyed.
-    pub fn sample(&self, on: bool) -> Result<()> {
-        let (mut control, mut answer) = (&self.control, *b"ack\n\0");
-        let sent = control.write_all(if on { b"enable\n" } else { b"disable\n" });
-        sent.and_then(|()| control.read_exact(&mut answer)).context("perf has exited")
-    }
-}
-
-impl Drop for Profiler {
-    fn drop(&mut self) {
-        // An interrupt makes perf finish its file. If it has exited, it has said why.
-        let _ = self.perf.stop(Signal::SIGINT);
-    }
 }

@@ -1,4 +1,4 @@
-//! Two shards: what the second adds, and what it costs a request to cross between them.
+//! Two shards on two cores: what the second adds, and what it costs a request to cross between them.
 //!
 //! The broker moves a connection to the shard that it mostly uses, so a connection that keeps to
 //! one partition crosses nothing. To cross, it must alternate between partitions of both shards.
@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::load::produce::{self, Produce, SINGLE, Shape};
-use crate::server::broker::{Broker, Setup};
+use crate::server::broker::{Broker, Cores, Setup};
 use crate::server::{Server, Topic};
 use crate::stage::{Entrant, Stage};
 
@@ -23,29 +23,29 @@ const REQUESTS_PER_HOP: f64 = 2.0;
 
 pub fn second(stage: &Stage) -> Result<()> {
     let one = stage.ringlog(Setup::default())?;
-    let two = stage.ringlog(Setup { second_shard: true, ..Setup::default() })?;
+    let two = stage.ringlog(Setup { cores: Cores::BrokerAndDriver, ..Setup::default() })?;
     let mut sides = [("without", &one), ("with", &two)]
         .map(|(side, broker)| Entrant::new(side, broker, Produce::new(broker, SINGLE)));
-    stage.race("shards-second", &mut sides).map(drop)
+    stage.race("scaling-second", &mut sides).map(drop)
 }
 
 pub fn hop(stage: &Stage) -> Result<()> {
-    let broker = stage.ringlog(Setup { second_shard: true, ..Setup::default() })?;
+    let broker = stage.ringlog(Setup { cores: Cores::BrokerAndDriver, ..Setup::default() })?;
     let mut sides = [("without", ONE_SHARD[0]), ("with", BOTH_SHARDS[0])].map(|(side, steps)| {
         Entrant::new(side, &broker, Produce::new(&broker, Shape { steps, ..SINGLE }))
     });
-    let rounds = stage.race("shards-hop", &mut sides)?;
+    let rounds = stage.race("scaling-hop", &mut sides)?;
     let added_cpu = rounds[0].iter().zip(&rounds[1]).map(|(without, with)| {
         microseconds_per_hop(without.per_cpu_second().recip(), with.per_cpu_second().recip())
     });
-    stage.record("shards-hop.cpu", "ringlog", added_cpu.collect());
+    stage.record("scaling-hop.cpu", "ringlog", added_cpu.collect());
 
     let topic = broker.create_topic(SINGLE.partitions, &[])?;
     let added_time = stage.repeat(|| {
         let without = round_trip_seconds(stage, &broker, &topic, ONE_SHARD)?;
         Ok(microseconds_per_hop(without, round_trip_seconds(stage, &broker, &topic, BOTH_SHARDS)?))
     })?;
-    stage.record("shards-hop.time", "ringlog", added_time);
+    stage.record("scaling-hop.time", "ringlog", added_time);
     Ok(())
 }
 
