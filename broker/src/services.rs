@@ -9,7 +9,7 @@ use ringlog_maintenance::Maintenance;
 use ringlog_metadata::Image;
 use ringlog_metrics::Collector;
 use ringlog_mirror::{LinkThrottles, MirrorRegistry, Mirroring, PlannerScheduler};
-use ringlog_network::Network;
+use ringlog_network::{MemoryPool, Network};
 use ringlog_runtime::yield_now;
 use ringlog_shard::{Mailbox, Mailboxes, Message, Node, Shard};
 use ringlog_transaction::driver::{MarkerWriter, TransactionRuntime, Transactions, Verifier};
@@ -62,6 +62,7 @@ impl ShardServices {
         image: &Image,
         queues: &Queues,
         throttles: LinkThrottles,
+        memory: Arc<MemoryPool>,
     ) -> Rc<Self> {
         let shard = Shard::start(node, image, queues.between(index, Envelope::Shard));
         let groups = ringlog_group::driver::start(&shard, queues.between(index, Envelope::Groups));
@@ -91,7 +92,7 @@ impl ShardServices {
             collectors: queues.to(Envelope::Collector),
             blocking_login: Default::default(),
         });
-        let network = Network::start(&api, queues.between(index, Envelope::Network));
+        let network = Network::start(&api, memory, queues.between(index, Envelope::Network));
         Rc::new(Self { api, network, collector })
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringlog_metadata::{Image, ImageDelta};
+use ringlog_network::MemoryPool;
 use ringlog_runtime::sync::oneshot;
 use ringlog_runtime::{Executor, StartError, allowed_cpus, spawn};
 use ringlog_shard::Node;
@@ -24,16 +25,18 @@ impl Shards {
     pub(super) fn start(node: &Arc<Node>, image: &Arc<Image>) -> Result<Self, StartError> {
         let mut threads = Vec::new();
         let throttles = ringlog_mirror::LinkThrottles::default();
+        let memory = MemoryPool::new(node.config.queued_max_request_bytes, node.config.shards);
         let cpus = allowed_cpus()?.into_iter().cycle();
         let (senders, receivers): (_, Vec<_>) =
             (0..node.config.shards).map(|_| flume::unbounded()).unzip();
         let queues = Queues(senders);
         for (index, (queue, cpu)) in receivers.into_iter().zip(cpus).enumerate() {
-            let (node, image) = (node.clone(), image.clone());
+            let (node, image, memory) = (node.clone(), image.clone(), memory.clone());
             let (queues, throttles) = (queues.clone(), throttles.clone());
             let (running, stopped) = oneshot::channel::<()>();
             let main = move || async move {
-                let services = ShardServices::start(index, node, &image, &queues, throttles);
+                let services =
+                    ShardServices::start(index, node, &image, &queues, throttles, memory);
                 spawn(services.clone().run_messages(queue));
                 let _ = stopped.await;
                 services.api.shard.clear_listeners();

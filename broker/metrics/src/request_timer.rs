@@ -21,42 +21,42 @@ pub struct Answered {
 /// It also counts as one of its shard's connections, for as long as it lives.
 pub struct RequestTimer {
     shard: Rc<Shard>,
-    /// `None` while metrics are off.
-    received_at: Option<Instant>,
-    /// Runs of answers to the same API, which have yet to be sent.
-    unsent: Vec<(&'static str, u64)>,
+    /// Runs of answers to the same API and from the same read, which have yet to be sent.
+    unsent: Vec<(&'static str, Instant, u64)>,
 }
 
 impl RequestTimer {
     pub fn new(shard: Rc<Shard>) -> Self {
         shard.metrics().connections.update(|count| count + 1);
-        Self { shard, received_at: None, unsent: Vec::new() }
+        Self { shard, unsent: Vec::new() }
     }
 
+    /// Counts a read, and returns its time unless metrics are off.
     #[inline]
-    pub fn received(&mut self, bytes: usize) {
+    pub fn received(&self, bytes: usize) -> Option<Instant> {
+        let mut received_at = None;
         self.shard.metrics().count(|counts| {
             counts.received_bytes += bytes as u64;
-            self.received_at = Some(Instant::now());
+            received_at = Some(Instant::now());
         });
+        received_at
     }
 
     #[inline]
     pub fn answered(
         &mut self,
         Answered { api, error }: Answered,
+        received_at: Option<Instant>,
         is_follower: impl FnOnce() -> bool,
     ) {
-        if self.received_at.is_none() {
-            return;
-        }
+        let Some(received_at) = received_at else { return };
         let api = match api {
             ApiKey::FETCH if is_follower() => FOLLOWER_FETCH,
             _ => api.name().unwrap_or("Unnamed"),
         };
         match self.unsent.last_mut() {
-            Some((last, count)) if *last == api => *count += 1,
-            _ => self.unsent.push((api, 1)),
+            Some((last, at, count)) if *last == api && *at == received_at => *count += 1,
+            _ => self.unsent.push((api, received_at, 1)),
         }
         if error.is_error() {
             self.shard
@@ -67,14 +67,14 @@ impl RequestTimer {
 
     #[inline]
     pub fn sending(&mut self, bytes: usize) {
-        let Some(received_at) = self.received_at.filter(|_| !self.unsent.is_empty()) else {
+        if self.unsent.is_empty() {
             return;
-        };
-        let latency = received_at.elapsed();
+        }
+        let now = Instant::now();
         self.shard.metrics().count(|counts| {
             counts.sent_bytes += bytes as u64;
-            for (api, count) in self.unsent.drain(..) {
-                counts.requests.entry(api).or_default().record(latency, count);
+            for (api, received_at, count) in self.unsent.drain(..) {
+                counts.requests.entry(api).or_default().record(now - received_at, count);
             }
         });
     }

@@ -1,17 +1,29 @@
 //! The part of a connection that its shard's sweep can see: the socket, what the connection is
 //! waiting for and since when, and a way to end it.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::rc::{Rc, Weak};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use futures_lite::FutureExt;
 use ringlog_api::Client;
+use ringlog_common::log_limited;
 use ringlog_runtime::Stream;
-use ringlog_runtime::sync::Notify;
 
+use super::alarm::Alarm;
 use super::disconnect::Disconnect;
 use super::memory_pool::MemoryAccount;
+use super::turn::Turn;
+
+/// When memory for requests has run out, a connection that holds some of it may make no progress
+/// for this long.
+const STALL_MAX: Duration = Duration::from_secs(10);
+
+/// Waits longer than this are checked for a client that has left, which nobody would notice until
+/// the answer is written.
+const LONG_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Waiting {
@@ -31,55 +43,117 @@ pub(super) struct Channel {
     pub(super) client: Weak<Client>,
     /// Set while the connection has yet to log in.
     pub(super) login_deadline: Cell<Option<Instant>>,
-    waiting: Cell<(Waiting, Instant)>,
+    pub(super) turn: Turn,
+    idle_max: Option<Duration>,
+    waiting: Cell<Waiting>,
+    /// `None` if there has been progress since the task last had to wait.
+    since: Cell<Option<Instant>>,
+    sweep: Rc<Alarm>,
     evicted: Cell<bool>,
-    eviction: Notify,
+    task: OnceCell<Waker>,
 }
 
 impl Channel {
-    pub(super) fn new(stream: Stream, account: MemoryAccount, client: &Rc<Client>) -> Self {
-        let client = Rc::downgrade(client);
-        let waiting = Cell::new((Waiting::Peer, Instant::now()));
-        let (login_deadline, evicted, eviction) = Default::default();
-        Self { stream, account, client, login_deadline, waiting, evicted, eviction }
+    pub(super) fn new(
+        stream: Stream,
+        account: MemoryAccount,
+        client: &Rc<Client>,
+        idle_max: Option<Duration>,
+        sweep: Rc<Alarm>,
+    ) -> Self {
+        let (login_deadline, turn, since, evicted, task) = Default::default();
+        Self {
+            stream,
+            account,
+            client: Rc::downgrade(client),
+            login_deadline,
+            turn,
+            idle_max,
+            waiting: Cell::new(Waiting::Peer),
+            since,
+            sweep,
+            evicted,
+            task,
+        }
     }
 
-    /// Notes progress, and the start of the next wait.
+    /// Runs the connection's work until it ends or the connection is evicted, and has the sweep
+    /// come by whenever one of its waits could be too long.
+    pub(super) fn run<T>(
+        &self,
+        mut work: Pin<&mut impl Future<Output = Result<T, Disconnect>>>,
+    ) -> impl Future<Output = Result<T, Disconnect>> {
+        poll_fn(move |context| {
+            if self.evicted.get() {
+                return Poll::Ready(Err(Disconnect::Closed));
+            }
+            self.task.get_or_init(|| context.waker().clone());
+            self.turn.begin();
+            let outcome = work.as_mut().poll(context);
+            if outcome.is_pending() && self.since.get().is_none() {
+                self.since.set(Some(Instant::now()));
+                self.schedule_sweep();
+            }
+            outcome
+        })
+    }
+
+    #[inline]
+    pub(super) fn note_progress(&self) {
+        self.since.set(None);
+    }
+
+    #[inline]
     pub(super) fn waits_for(&self, what: Waiting) {
-        self.waiting.set((what, Instant::now()));
-    }
-
-    pub(super) fn waiting(&self, now: Instant) -> (Waiting, Duration) {
-        let (what, since) = self.waiting.get();
-        (what, now.saturating_duration_since(since))
+        if self.waiting.replace(what) != what {
+            self.note_progress();
+        }
     }
 
     pub(super) fn is_late_to_log_in(&self, now: Instant) -> bool {
-        self.login_deadline.get().is_some_and(|deadline| now > deadline)
-    }
-
-    /// Waits for something other than the socket, whose own waits end when it is shut down.
-    pub(super) async fn unless_evicted<T>(
-        &self,
-        what: Waiting,
-        wait: impl Future<Output = T>,
-    ) -> Result<T, Disconnect> {
-        self.waits_for(what);
-        let evicted = async {
-            self.eviction.until(|| self.evicted.get()).await;
-            Err(Disconnect::Closed)
-        };
-        async { Ok(wait.await) }.or(evicted).await
+        self.login_deadline.get().is_some_and(|deadline| now >= deadline)
     }
 
     /// Makes the connection's task finish, whatever it is waiting for.
     pub(super) fn evict(&self) {
         self.stream.shutdown();
         self.evicted.set(true);
-        self.eviction.notify();
+        self.task.get().into_iter().for_each(Waker::wake_by_ref);
     }
 
-    pub(super) fn is_evicted(&self) -> bool {
-        self.evicted.get()
+    /// Evicts the connection if it is idle, abandoned, in the way or late to log in.
+    pub(super) fn sweep(&self, now: Instant) {
+        let waited = self.since.get().map_or(Duration::ZERO, |since| now - since);
+        let is_beyond = |patience: Option<Duration>| patience.is_some_and(|it| waited >= it);
+        if is_beyond(self.stall_max()) && self.account.is_in_the_way() {
+            log_limited!(warn, "closing a stalled connection: queued.max.request.bytes is used up");
+            self.evict();
+        } else if self.is_late_to_log_in(now)
+            || (is_beyond(self.wait_max())
+                && (self.waiting.get() == Waiting::Peer || self.stream.socket().peer_has_closed()))
+        {
+            self.evict();
+        } else {
+            self.schedule_sweep();
+        }
+    }
+
+    #[inline]
+    fn schedule_sweep(&self) {
+        let patience = self.wait_max().into_iter().chain(self.stall_max()).min();
+        let end = self.since.get().zip(patience).map(|(since, patience)| since + patience);
+        end.into_iter().chain(self.login_deadline.get()).for_each(|it| self.sweep.ring_by(it));
+    }
+
+    fn wait_max(&self) -> Option<Duration> {
+        match self.waiting.get() {
+            Waiting::Peer => self.idle_max,
+            Waiting::Answer => Some(LONG_WAIT),
+            Waiting::Memory | Waiting::Quota => None,
+        }
+    }
+
+    fn stall_max(&self) -> Option<Duration> {
+        (self.waiting.get() != Waiting::Memory && self.account.holds_much()).then_some(STALL_MAX)
     }
 }

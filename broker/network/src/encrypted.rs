@@ -12,7 +12,7 @@ use ringlog_config::ListenerTls;
 use ringlog_runtime::{TLS_CHUNK_BYTES, timeout, yield_now};
 use ringlog_shard::Shard;
 
-use super::channel::{Channel, Waiting};
+use super::channel::Channel;
 use super::disconnect::Disconnect;
 
 /// For the whole handshake. It is as long as Kafka's clients wait for a connection at first.
@@ -48,8 +48,9 @@ impl Handshakes {
             let session = self.run(shard, move || tls.server.accept()).await?;
             channel.stream.secure(session, |step| self.run(shard, step)).await
         };
-        let outcome = channel.unless_evicted(Waiting::Peer, timeout(HANDSHAKE_TIMEOUT, handshake));
-        let outcome = outcome.await?.map_err(|_| Disconnect::SlowHandshake(HANDSHAKE_TIMEOUT))?;
+        let outcome = timeout(HANDSHAKE_TIMEOUT, handshake).await;
+        let outcome = outcome.map_err(|_| Disconnect::SlowHandshake(HANDSHAKE_TIMEOUT))?;
+        channel.note_progress();
         let Some(subject) = outcome?.filter(|_| !client.listener.protocol.uses_sasl()) else {
             return Ok(Principal::anonymous());
         };
@@ -85,7 +86,7 @@ pub(super) async fn write(
     let mut chunks = send_buffer.chunks();
     let mut cursor = Cursor { chunk: chunks.next(), chunks, done_bytes: 0 };
     while cursor.chunk.is_some() {
-        channel.waits_for(Waiting::Peer);
+        channel.note_progress();
         let unsent = PLAIN.with_borrow_mut(|plain| match cursor.gather(plain) {
             0 => Ok(None),
             length => channel.stream.encrypt_and_send(&plain[..length]).map(Some),

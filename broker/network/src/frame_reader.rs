@@ -3,16 +3,20 @@
 //! frame that has partly arrived gets a buffer of its own.
 
 use std::cell::{RefCell, RefMut};
-use std::future::poll_fn;
 use std::mem;
-use std::task::{Poll, ready};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ringlog_protocol::frame::{SIZE_BYTES, frame_size};
+use ringlog_runtime::sleep;
 use ringlog_security::tls::looks_like_tls;
 
-use super::channel::{Channel, Waiting};
+use super::channel::Channel;
 use super::disconnect::Disconnect;
+use super::receive_buffer;
 
 /// The most that one read takes: enough to spread the cost of system calls, and little enough to
 /// be still in the core's cache when it is checksummed and appended.
@@ -26,6 +30,14 @@ const LOOKAHEAD_BYTES: usize = 1024;
 
 /// With less room than this left, the shared buffer is replaced rather than read into.
 const READ_MIN_BYTES: usize = 64 * 1024;
+
+/// A connection that lacks memory looks again after a pause, which doubles from the first of these
+/// to the second. So nothing has to tell other shards when memory is released.
+const PAUSE_MIN: Duration = Duration::from_micros(500);
+const PAUSE_MAX: Duration = Duration::from_millis(64);
+
+/// For the connection that overdraws, less than this is no progress, since others wait for their turn.
+const OVERDRAWN_PROGRESS_BYTES: usize = 64 * 1024;
 
 /// The buffer that a shard's connections read into.
 #[derive(Default)]
@@ -43,6 +55,7 @@ impl SharedBuffer {
 }
 
 /// Whole frames, back to back.
+#[derive(Default)]
 pub(super) struct Frames(Bytes);
 
 impl Frames {
@@ -61,24 +74,28 @@ impl Iterator for Frames {
     }
 }
 
+struct Pause {
+    length: Duration,
+    timer: Pin<Box<dyn Future<Output = ()>>>,
+}
+
 /// One connection's receiving side.
 pub(super) struct FrameReader {
+    shared: Rc<SharedBuffer>,
     frame_bytes_max: usize,
     /// The start of a frame whose end has yet to arrive.
     partial: BytesMut,
+    /// Set while there is no memory for more of that frame.
+    pause: Option<Pause>,
 }
 
 impl FrameReader {
-    pub(super) fn new(frame_bytes_max: usize, partial: BytesMut) -> Self {
-        Self { frame_bytes_max, partial }
+    pub(super) fn new(shared: Rc<SharedBuffer>, partial: BytesMut) -> Self {
+        Self { shared, frame_bytes_max: 0, partial, pause: None }
     }
 
-    pub(super) fn limit_frames(&mut self, frame_bytes_max: usize) {
-        self.frame_bytes_max = frame_bytes_max;
-    }
-
-    pub(super) fn partial_bytes(&self) -> usize {
-        self.partial.len()
+    pub(super) fn lacks_memory(&self) -> bool {
+        self.pause.is_some()
     }
 
     pub(super) fn into_partial(self) -> BytesMut {
@@ -86,54 +103,109 @@ impl FrameReader {
     }
 
     /// Reads until at least one frame is whole.
-    pub(super) async fn receive(
+    pub(super) fn poll_frames(
         &mut self,
+        context: &mut Context<'_>,
         channel: &Channel,
-        shared: &SharedBuffer,
-    ) -> Result<Frames, Disconnect> {
+        frame_bytes_max: usize,
+        is_follower: impl Fn() -> bool,
+    ) -> Poll<Result<Frames, Disconnect>> {
+        self.frame_bytes_max = frame_bytes_max;
         loop {
-            // A bad size is reported here, after the good frames before it have been answered.
-            let expected_bytes =
-                frame_size(&self.partial, self.frame_bytes_max).map_err(|error| {
-                    if looks_like_tls(&self.partial) {
-                        Disconnect::UnexpectedTls
-                    } else {
-                        error.into()
-                    }
-                })?;
-            channel.waits_for(Waiting::Peer);
-            let read = poll_fn(|context| {
-                let Some(allowance) = channel.account.allowance() else { return Poll::Ready(None) };
-                // A frame that is too large now may be allowed after a login, and must not be whole by then.
-                let allowance = allowance.min(SIZE_BYTES + self.frame_bytes_max);
-                let mut shared = self.partial.is_empty().then(|| shared.borrow());
-                if shared.is_none() {
-                    self.make_room(expected_bytes.unwrap_or(0));
-                }
-                let buffer = shared.as_deref_mut().unwrap_or(&mut self.partial);
-                let count = ready!(channel.stream.poll_read(context, &mut buffer.limit(allowance)));
-                Poll::Ready(Some((count, shared.map(|mut shared| shared.split()))))
-            });
-            let Some((count, in_shared)) = read.await else {
-                channel.unless_evicted(Waiting::Memory, channel.account.allowed()).await?;
-                continue;
-            };
-            match count? {
-                0 => return Err(Disconnect::Closed),
-                count => channel.account.charge(count),
+            // A bad size is reported here, after the good frames before it have been handed out.
+            let expected_bytes = frame_size(&self.partial, frame_bytes_max).map_err(|error| {
+                if looks_like_tls(&self.partial) { Disconnect::UnexpectedTls } else { error.into() }
+            })?;
+            if !channel.turn.may_read() {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
             }
-            let whole_bytes = self.whole_bytes(in_shared.as_ref().unwrap_or(&self.partial));
-            if whole_bytes == 0 && in_shared.is_none() {
+            let expected_bytes = expected_bytes.unwrap_or(0);
+            if !self.partial.is_empty() && is_follower() {
+                channel.account.allow_for_follower();
+            }
+            let allowance = channel.account.allowance().saturating_sub(self.partial.len());
+            if allowance == 0 {
+                ready!(self.poll_memory(context, channel, SIZE_BYTES + expected_bytes))?;
                 continue;
             }
-            let mut received = in_shared.unwrap_or_else(|| mem::take(&mut self.partial));
-            // The rest is copied out, or a connection that falls quiet would pin the whole buffer.
-            self.partial = BytesMut::from(&received[whole_bytes..]);
-            if whole_bytes > 0 {
-                received.truncate(whole_bytes);
-                return Ok(Frames(received.freeze()));
+            self.pause = None;
+            // A frame that is too large now may be allowed after a login, and must not be whole by then.
+            let allowance = allowance.min(SIZE_BYTES + frame_bytes_max);
+            let frames = ready!(self.poll_read(context, channel, expected_bytes, allowance))?;
+            channel.account.received(frames.size_bytes(), self.partial.len());
+            if frames.size_bytes() > 0 {
+                return Poll::Ready(Ok(frames));
             }
         }
+    }
+
+    /// Reads once, and returns the frames that this has completed, if any.
+    fn poll_read(
+        &mut self,
+        context: &mut Context<'_>,
+        channel: &Channel,
+        expected_bytes: usize,
+        allowance: usize,
+    ) -> Poll<Result<Frames, Disconnect>> {
+        let held_bytes = self.partial.len();
+        if held_bytes > 0 {
+            self.make_room(expected_bytes);
+        }
+        let mut shared = (held_bytes == 0).then(|| self.shared.borrow());
+        let buffer = shared.as_deref_mut().unwrap_or(&mut self.partial);
+        let count = ready!(channel.stream.poll_read(context, &mut buffer.limit(allowance)))?;
+        if count == 0 {
+            return Poll::Ready(Err(Disconnect::Closed));
+        }
+        channel.turn.note_read(count);
+        let step_bytes = OVERDRAWN_PROGRESS_BYTES;
+        if !channel.account.overdraws() || held_bytes % step_bytes + count >= step_bytes {
+            channel.note_progress();
+        }
+        let in_shared = shared.map(|mut shared| shared.split());
+        let whole_bytes = self.whole_bytes(in_shared.as_ref().unwrap_or(&self.partial));
+        if whole_bytes == 0 && in_shared.is_none() {
+            return Poll::Ready(Ok(Frames::default()));
+        }
+        let mut received = in_shared.unwrap_or_else(|| mem::take(&mut self.partial));
+        // The rest is copied out, or a connection that falls quiet would pin the whole buffer.
+        self.partial = BytesMut::from(&received[whole_bytes..]);
+        received.truncate(whole_bytes);
+        Poll::Ready(Ok(Frames(received.freeze())))
+    }
+
+    /// Lets the rest of a frame gather in the kernel. Ready when the allowance may have risen.
+    #[cold]
+    fn poll_memory(
+        &mut self,
+        context: &mut Context<'_>,
+        channel: &Channel,
+        frame_bytes: usize,
+    ) -> Poll<Result<(), Disconnect>> {
+        let Channel { stream, account, .. } = channel;
+        let last_length = match &mut self.pause {
+            Some(pause) => {
+                ready!(pause.timer.as_mut().poll(context));
+                Some(pause.length)
+            }
+            None => None,
+        };
+        let missing_bytes = frame_bytes - self.partial.len();
+        let has_left = last_length == Some(PAUSE_MAX) && stream.socket().peer_has_closed();
+        let has_arrived = receive_buffer::readable_bytes(stream) >= missing_bytes;
+        if (has_arrived && account.reserve(frame_bytes)) || account.overdraw() {
+            self.pause = None;
+        } else if has_left && !has_arrived {
+            return Poll::Ready(Err(Disconnect::Closed));
+        } else {
+            if last_length.is_none() && !has_arrived {
+                receive_buffer::make_room(stream, missing_bytes);
+            }
+            let length = last_length.map_or(PAUSE_MIN, |last| PAUSE_MAX.min(2 * last));
+            self.pause = Some(Pause { length, timer: Box::pin(sleep(length)) });
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// The length of the whole, acceptable frames that `received` begins with.

@@ -1,14 +1,18 @@
-//! Back-pressure: a shard's share of `queued.max.request.bytes`, spent by bytes that have been
-//! received and not yet handled. What a frame merely declares costs nothing.
+//! Back-pressure: the node's `queued.max.request.bytes`, spent by bytes that have been received and
+//! not yet answered. What a frame merely declares costs nothing.
 //!
-//! Once it is spent, each connection may still hold a few bytes, so that heartbeats and fetches get
+//! Frames that are still arriving may take only part of it, since their senders decide how long they
+//! stay. The rest is for frames that the kernel holds in full, so slow senders delay none of those.
+//!
+//! Beyond that, each connection may still hold a few bytes, so that heartbeats and fetches get
 //! through, and one connection at a time may overdraw to finish its frame, so that half-received
 //! frames cannot wait for each other for ever.
 
 use std::cell::Cell;
 use std::rc::Rc;
-
-use ringlog_runtime::sync::Notify;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// What a connection may hold even when the pool is used up.
 const ALWAYS_ALLOWED_BYTES: usize = 4096;
@@ -17,83 +21,190 @@ const ALWAYS_ALLOWED_BYTES: usize = 4096;
 /// back. It is enough to name 30,000 partitions.
 const FOLLOWER_ALLOWED_BYTES: usize = 1 << 20;
 
-pub(super) struct MemoryPool {
+/// All shards together leave at most one part in this many of the limit unreported, in each total.
+const UNREPORTED_ONE_IN: usize = 16;
+
+/// The node's totals. Shards read them for each request, and write them only after large changes.
+#[repr(align(128))]
+pub struct MemoryPool {
     limit_bytes: usize,
-    used_bytes: Cell<usize>,
-    overdrawn: Cell<bool>,
-    released: Notify,
+    /// By how much a shard's use must change before it reports that.
+    step_bytes: usize,
+    arriving_bytes: AtomicUsize,
+    whole_bytes: AtomicUsize,
+    overdrawn: AtomicBool,
 }
 
 impl MemoryPool {
-    pub(super) fn new(limit_bytes: usize) -> Self {
-        let (used_bytes, overdrawn, released) = Default::default();
-        Self { limit_bytes, used_bytes, overdrawn, released }
+    pub fn new(limit_bytes: usize, shards: usize) -> Arc<Self> {
+        let (arriving_bytes, whole_bytes, overdrawn) = Default::default();
+        let step_bytes = limit_bytes / UNREPORTED_ONE_IN / shards;
+        Arc::new(Self { limit_bytes, step_bytes, arriving_bytes, whole_bytes, overdrawn })
     }
 
-    pub(super) fn is_spent(&self) -> bool {
-        self.used_bytes.get() >= self.limit_bytes
+    fn arriving_max_bytes(&self) -> usize {
+        self.limit_bytes / 4 * 3
+    }
+
+    fn is_full_of_arriving(&self) -> bool {
+        self.arriving_bytes.load(Relaxed) >= self.arriving_max_bytes()
+    }
+
+    /// An overdraft is left out, so that it takes nothing from whole frames.
+    fn used_bytes(&self) -> usize {
+        let arriving_bytes = self.arriving_bytes.load(Relaxed).min(self.arriving_max_bytes());
+        arriving_bytes + self.whole_bytes.load(Relaxed)
+    }
+
+    fn is_spent(&self) -> bool {
+        self.used_bytes() >= self.limit_bytes
+    }
+}
+
+/// One shard's part of a total.
+#[derive(Default)]
+struct Subtotal {
+    bytes: Cell<usize>,
+    reported_bytes: Cell<usize>,
+}
+
+impl Subtotal {
+    /// Notes that one of its terms has gone from `old` to `new`.
+    #[inline]
+    fn change(&self, old: usize, new: usize, total: &AtomicUsize, step_bytes: usize) {
+        let bytes = self.bytes.get() + new - old;
+        self.bytes.set(bytes);
+        if bytes.abs_diff(self.reported_bytes.get()) > step_bytes {
+            total.fetch_add(bytes.wrapping_sub(self.reported_bytes.replace(bytes)), Relaxed);
+        }
+    }
+}
+
+/// One shard's use of the pool.
+pub(super) struct ShardMemory {
+    pool: Arc<MemoryPool>,
+    arriving: Subtotal,
+    whole: Subtotal,
+}
+
+impl ShardMemory {
+    pub(super) fn new(pool: Arc<MemoryPool>) -> Rc<Self> {
+        Rc::new(Self { pool, arriving: Subtotal::default(), whole: Subtotal::default() })
     }
 }
 
 /// One connection's use of the pool.
 pub(super) struct MemoryAccount {
-    pool: Rc<MemoryPool>,
-    held_bytes: Cell<usize>,
+    shard: Rc<ShardMemory>,
+    arriving_bytes: Cell<usize>,
+    whole_bytes: Cell<usize>,
+    /// The part of `whole_bytes` that is for a frame which has yet to be read to its end.
+    reserved_bytes: Cell<usize>,
     allowed_bytes: Cell<usize>,
     overdraws: Cell<bool>,
 }
 
 impl MemoryAccount {
-    pub(super) fn new(pool: Rc<MemoryPool>) -> Self {
+    pub(super) fn new(shard: Rc<ShardMemory>) -> Self {
         let allowed_bytes = Cell::new(ALWAYS_ALLOWED_BYTES);
-        Self { pool, held_bytes: Cell::new(0), allowed_bytes, overdraws: Cell::new(false) }
+        let (arriving_bytes, whole_bytes, reserved_bytes, overdraws) = Default::default();
+        Self { shard, arriving_bytes, whole_bytes, reserved_bytes, allowed_bytes, overdraws }
     }
 
     pub(super) fn allow_for_follower(&self) {
         self.allowed_bytes.set(FOLLOWER_ALLOWED_BYTES);
     }
 
-    /// How many bytes the connection may read now, if any. Being allowed may take the overdraft.
-    pub(super) fn allowance(&self) -> Option<usize> {
-        if !self.pool.is_spent() || self.overdraws.get() {
-            Some(usize::MAX)
-        } else if !self.holds_much() {
-            Some(self.allowed_bytes.get() - self.held_bytes.get())
-        } else {
-            self.overdraws.set(!self.pool.overdrawn.replace(true));
-            self.overdraws.get().then_some(usize::MAX)
+    /// Whether the connection may read on while it has requests in flight. Writes that wait for a
+    /// partition which is behind must not take what other connections need for their first.
+    #[inline]
+    pub(super) fn may_read_ahead(&self) -> bool {
+        self.shard.pool.used_bytes() < self.shard.pool.limit_bytes / 2
+    }
+
+    /// How long the frame that is arriving may get, with whatever follows it.
+    #[inline]
+    pub(super) fn allowance(&self) -> usize {
+        let pool = &self.shard.pool;
+        match self.overdraws.get() || !(pool.is_full_of_arriving() || pool.is_spent()) {
+            true => usize::MAX,
+            false => self.allowed_bytes.get().max(self.reserved_bytes.get()),
         }
     }
 
-    /// Waits until [`allowance`](Self::allowance) is something.
-    pub(super) async fn allowed(&self) {
-        self.pool.released.until(|| self.allowance().is_some()).await;
+    /// Raises the allowance to a frame that can be read to its end at once, if there is room.
+    pub(super) fn reserve(&self, frame_bytes: usize) -> bool {
+        let has_room = !self.shard.pool.is_spent();
+        if has_room {
+            self.set_arriving(0);
+            let replaced_bytes = self.reserved_bytes.replace(frame_bytes);
+            self.set_whole(self.whole_bytes.get() + frame_bytes - replaced_bytes);
+        }
+        has_room
     }
 
-    pub(super) fn charge(&self, bytes: usize) {
-        self.held_bytes.set(self.held_bytes.get() + bytes);
-        self.pool.used_bytes.set(self.pool.used_bytes.get() + bytes);
+    /// Lifts the allowance until the next [`release`](Self::release), unless another connection has.
+    pub(super) fn overdraw(&self) -> bool {
+        let overdrawn = &self.shard.pool.overdrawn;
+        self.overdraws.set(!overdrawn.load(Relaxed) && !overdrawn.swap(true, Relaxed));
+        self.overdraws.get()
     }
 
-    /// Gives back all but `kept_bytes`, and the overdraft.
-    pub(super) fn release_all_but(&self, kept_bytes: usize) {
-        let freed = self.held_bytes.replace(kept_bytes) - kept_bytes;
-        self.pool.used_bytes.set(self.pool.used_bytes.get() - freed);
+    pub(super) fn overdraws(&self) -> bool {
+        self.overdraws.get()
+    }
+
+    /// Notes a read, which has completed `whole_bytes` of frames and left `arriving_bytes` of another.
+    #[inline]
+    pub(super) fn received(&self, whole_bytes: usize, arriving_bytes: usize) {
+        if whole_bytes > 0 {
+            self.set_whole(self.whole_bytes.get() + whole_bytes - self.reserved_bytes.take());
+        }
+        if self.reserved_bytes.get() == 0 {
+            self.set_arriving(arriving_bytes);
+        }
+    }
+
+    /// Gives back the bytes of a request that has been answered, and the overdraft.
+    #[inline]
+    pub(super) fn release(&self, bytes: usize) {
+        self.set_whole(self.whole_bytes.get() - bytes);
         if self.overdraws.take() {
-            self.pool.overdrawn.set(false);
+            self.shard.pool.overdrawn.store(false, Relaxed);
         }
-        self.pool.released.notify();
     }
 
     /// Whether the connection holds more than it is always allowed.
+    #[inline]
     pub(super) fn holds_much(&self) -> bool {
-        self.held_bytes.get() >= self.allowed_bytes.get()
+        self.arriving_bytes.get() + self.whole_bytes.get() >= self.allowed_bytes.get()
+    }
+
+    /// Whether it holds much of something that has run out.
+    pub(super) fn is_in_the_way(&self) -> bool {
+        let (pool, arriving_bytes) = (&self.shard.pool, self.arriving_bytes.get());
+        (pool.is_spent() && self.holds_much())
+            || (pool.is_full_of_arriving() && arriving_bytes >= self.allowed_bytes.get())
+    }
+
+    #[inline]
+    fn set_arriving(&self, bytes: usize) {
+        let ShardMemory { pool, arriving, .. } = &*self.shard;
+        let old = self.arriving_bytes.replace(bytes);
+        arriving.change(old, bytes, &pool.arriving_bytes, pool.step_bytes);
+    }
+
+    #[inline]
+    fn set_whole(&self, bytes: usize) {
+        let ShardMemory { pool, whole, .. } = &*self.shard;
+        whole.change(self.whole_bytes.replace(bytes), bytes, &pool.whole_bytes, pool.step_bytes);
     }
 }
 
 impl Drop for MemoryAccount {
     fn drop(&mut self) {
-        self.release_all_but(0);
+        self.set_arriving(0);
+        self.release(self.whole_bytes.get());
     }
 }
 
@@ -101,34 +212,56 @@ impl Drop for MemoryAccount {
 mod tests {
     use super::*;
 
+    /// Accounts on a shard each.
+    fn accounts<const N: usize>(limit_bytes: usize) -> [MemoryAccount; N] {
+        let pool = MemoryPool::new(limit_bytes, N);
+        [(); N].map(|()| MemoryAccount::new(ShardMemory::new(pool.clone())))
+    }
+
     #[test]
     fn a_follower_is_read_while_the_writes_that_wait_for_it_hold_everything() {
-        let pool = Rc::new(MemoryPool::new(100_000));
-        let [producer, follower] = [(); 2].map(|()| MemoryAccount::new(pool.clone()));
-        producer.charge(200_000);
-        assert_eq!(producer.allowance(), Some(usize::MAX));
-        follower.charge(50_000);
-        assert_eq!(follower.allowance(), None);
+        let [producer, follower] = accounts(100_000);
+        producer.received(200_000, 0);
+        assert_eq!(follower.allowance(), ALWAYS_ALLOWED_BYTES);
         follower.allow_for_follower();
-        assert_eq!(follower.allowance(), Some(FOLLOWER_ALLOWED_BYTES - 50_000));
+        assert_eq!(follower.allowance(), FOLLOWER_ALLOWED_BYTES);
     }
 
     #[test]
     fn a_spent_pool_admits_small_requests_and_one_large_frame() {
-        let pool = Rc::new(MemoryPool::new(100_000));
-        let [first, second, small] = [(); 3].map(|()| MemoryAccount::new(pool.clone()));
-        first.charge(60_000);
-        second.charge(60_000);
-        assert_eq!(small.allowance(), Some(ALWAYS_ALLOWED_BYTES));
-        assert_eq!(first.allowance(), Some(usize::MAX));
-        assert_eq!(second.allowance(), None);
-
-        second.charge(60_000);
+        let [first, second, small] = accounts(100_000);
+        first.received(0, 60_000);
+        second.received(60_000, 0);
+        assert_eq!(small.allowance(), ALWAYS_ALLOWED_BYTES);
+        assert!(!small.reserve(5000));
+        assert!(first.overdraw() && !small.overdraw());
+        assert_eq!(first.allowance(), usize::MAX);
         drop(first);
-        assert!(pool.is_spent());
-        assert_eq!(second.allowance(), Some(usize::MAX), "the overdraft passes on");
+        assert!(small.overdraw(), "the overdraft passes on");
+    }
 
-        second.release_all_but(10);
-        assert_eq!(small.allowance(), Some(usize::MAX));
+    #[test]
+    fn frames_that_are_arriving_leave_room_for_whole_ones() {
+        let [slow, fast, other] = accounts(100_000);
+        slow.received(0, 500_000);
+        assert!(slow.is_in_the_way() && !fast.may_read_ahead());
+        assert!(fast.reserve(30_000));
+        fast.received(0, 10_000);
+        assert_eq!(fast.allowance(), 30_000);
+        assert!(!other.reserve(30_000));
+        fast.received(30_000, 0);
+        fast.release(30_000);
+        assert!(other.reserve(30_000));
+    }
+
+    #[test]
+    fn one_shard_may_use_the_whole_pool_and_small_requests_leave_the_totals_alone() {
+        let [busy, ..] = accounts::<16>(256 << 20);
+        busy.received(1_000_000, 1000);
+        assert_eq!(busy.shard.pool.used_bytes(), 0);
+        busy.received(250 << 20, 0);
+        assert_eq!(busy.allowance(), usize::MAX);
+        busy.release(250 << 20);
+        assert!(busy.may_read_ahead());
     }
 }

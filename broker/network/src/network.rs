@@ -3,7 +3,9 @@
 
 use std::cell::RefCell;
 use std::net::TcpStream;
+use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -13,27 +15,21 @@ use ringlog_common::error_counters::ErrorCounter;
 use ringlog_common::log_limited;
 use ringlog_metadata::Users;
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{Socket, Stream, sleep, spawn};
+use ringlog_runtime::{Socket, Stream, spawn};
 use ringlog_security::tls::TlsSession;
 use ringlog_shard::{Mailboxes, Shard, Sharded};
 
-use super::channel::{Channel, Waiting};
+use super::alarm::Alarm;
+use super::channel::Channel;
 use super::connection::Connection;
 use super::connection_quotas::ConnectionPermit;
 use super::disconnect::Disconnect;
 use super::encrypted::Handshakes;
 use super::frame_reader::{FrameReader, SharedBuffer};
-use super::memory_pool::{MemoryAccount, MemoryPool};
+use super::memory_pool::{MemoryAccount, MemoryPool, ShardMemory};
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-
-/// When memory for requests has run out, a connection that holds some of it may make no progress
-/// for this long.
-const STALL_MAX: Duration = Duration::from_secs(10);
-
-/// Waits longer than this are checked for a client that has left, which nobody would notice until
-/// the answer is written.
-const LONG_WAIT: Duration = Duration::from_secs(2);
+/// A sweep visits every connection, so sweeps are at least this far apart.
+const SWEEP_INTERVAL_MIN: Duration = Duration::from_secs(1);
 
 /// A connection on its way to a shard.
 pub(super) struct IncomingConnection {
@@ -50,8 +46,9 @@ pub struct Network {
     shard: Rc<Shard>,
     services: Rc<Services>,
     mailboxes: Mailboxes<Self>,
-    pool: Rc<MemoryPool>,
-    buffer: SharedBuffer,
+    memory: Rc<ShardMemory>,
+    buffer: Rc<SharedBuffer>,
+    next_sweep: Rc<Alarm>,
     handshakes: Handshakes,
     channels: RefCell<HashMap<*const Channel, Rc<Channel>>>,
     departure: Notify,
@@ -67,15 +64,19 @@ impl Sharded for Network {
 
 impl Network {
     /// Makes the shard ready for connections.
-    pub fn start(services: &Rc<Services>, mailboxes: Mailboxes<Self>) -> Rc<Self> {
+    pub fn start(
+        services: &Rc<Services>,
+        pool: Arc<MemoryPool>,
+        mailboxes: Mailboxes<Self>,
+    ) -> Rc<Self> {
         let shard = &services.shard;
-        let pool_bytes = shard.config().queued_max_request_bytes / shard.count();
         let network = Rc::new(Self {
             shard: shard.clone(),
             services: services.clone(),
             mailboxes,
-            pool: Rc::new(MemoryPool::new(pool_bytes)),
-            buffer: SharedBuffer::default(),
+            memory: ShardMemory::new(pool),
+            buffer: Rc::default(),
+            next_sweep: Rc::default(),
             handshakes: Handshakes::new(),
             channels: RefCell::default(),
             departure: Notify::new(),
@@ -86,8 +87,9 @@ impl Network {
         let sweeping = network.clone();
         spawn(async move {
             loop {
-                sleep(SWEEP_INTERVAL).await;
-                sweeping.sweep();
+                sweeping.next_sweep.rung(Instant::now() + SWEEP_INTERVAL_MIN).await;
+                let now = Instant::now();
+                sweeping.channels.borrow().values().for_each(|channel| channel.sweep(now));
             }
         });
         network
@@ -121,18 +123,21 @@ impl Network {
         }
         let stream = Stream::new(Socket::from_std(stream)?, session);
         let client = Rc::new(client);
-        let channel = Rc::new(Channel::new(stream, MemoryAccount::new(self.pool.clone()), &client));
-        channel.account.charge(partial.len());
-        let mut reader = FrameReader::new(self.shard.config().socket_request_max_bytes, partial);
+        let account = MemoryAccount::new(self.memory.clone());
+        account.received(0, partial.len());
+        let idle_max = self.shard.config().connections_max_idle_ms.map(Duration::from_millis);
+        let channel =
+            Rc::new(Channel::new(stream, account, &client, idle_max, self.next_sweep.clone()));
+        let mut source = FrameReader::new(self.buffer.clone(), partial);
 
         self.channels.borrow_mut().insert(Rc::as_ptr(&channel), channel.clone());
         let departure = loop {
-            if let Err(reason) = self.secure(&channel, &client).await {
-                break Err(reason);
-            }
-            let connection =
-                Connection::new(self.services.clone(), channel.clone(), client.clone());
-            let outcome = connection.serve(&mut reader, &self.buffer).await;
+            let outcome = channel
+                .run(pin!(async {
+                    self.secure(&channel, &client).await?;
+                    Connection::new(&self.services, &channel, &client, &mut source).serve().await
+                }))
+                .await;
             client.forget_favourite_shard();
             match outcome.map(|shard| (shard, channel.stream.socket().to_std())) {
                 // A task that a handler started may still be looking at the client.
@@ -156,7 +161,7 @@ impl Network {
         let session = channel.stream.take_session();
         let client = Rc::into_inner(client).expect("nothing else has the client");
         let incoming =
-            IncomingConnection { stream, session, client, partial: reader.into_partial(), permit };
+            IncomingConnection { stream, session, client, partial: source.into_partial(), permit };
         self.post(shard, |network| network.register(incoming));
         Ok(())
     }
@@ -181,32 +186,6 @@ impl Network {
         }
         for channel in self.channels.borrow().values() {
             if channel.client.upgrade().is_some_and(|client| client.end_login_if_deleted(&users)) {
-                channel.evict();
-            }
-        }
-    }
-
-    fn sweep(&self) {
-        let now = Instant::now();
-        let idle_max = self.shard.config().connections_max_idle_ms.map(Duration::from_millis);
-        for channel in self.channels.borrow().values() {
-            let (what, waited) = channel.waiting(now);
-            let in_the_way = self.pool.is_spent() && channel.account.holds_much();
-            if in_the_way && what != Waiting::Memory && waited > STALL_MAX {
-                log_limited!(
-                    warn,
-                    "closing a stalled connection: queued.max.request.bytes is used up"
-                );
-                channel.evict();
-            } else if channel.is_late_to_log_in(now)
-                || match what {
-                    Waiting::Peer => idle_max.is_some_and(|idle_max| waited > idle_max),
-                    Waiting::Answer => {
-                        waited > LONG_WAIT && channel.stream.socket().peer_has_closed()
-                    }
-                    Waiting::Memory | Waiting::Quota => false,
-                }
-            {
                 channel.evict();
             }
         }

@@ -36,6 +36,7 @@ mod maintenance;
 mod manual;
 mod metrics;
 mod mirror;
+mod pipelining;
 mod portability;
 mod pressure;
 mod produce;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ringlog_protocol::Offset;
 use ringlog_protocol::messages::fetch::FetchRequest;
+use ringlog_protocol::messages::produce::ProduceRequest;
 
 use crate::support::*;
 
@@ -154,6 +155,67 @@ fn many_large_requests_share_a_small_budget_without_deadlock() {
     });
     assert_eq!([0, 1].map(|partition| client.offset_range(&topic, partition).1), [PRODUCERS; 2]);
     assert!(peak_memory_mib(&broker) < before_mib + 40, "80 MB were on their way at once");
+}
+
+/// Connections that have each sent `sent_bytes` of `request`, as far as the broker takes them.
+fn slow_senders(
+    broker: &Broker,
+    count: usize,
+    request: &ProduceRequest,
+    sent_bytes: usize,
+) -> Vec<(Connection, Pending<ProduceRequest>, Vec<u8>)> {
+    let begin = |_| {
+        let (mut sender, mut bytes) = (broker.connect(), Vec::new());
+        let pending = sender.encode(&mut bytes, 9, request);
+        sender.stream().write_all(&bytes[..sent_bytes]).unwrap();
+        (sender, pending, bytes.split_off(sent_bytes))
+    };
+    (0..count).map(begin).collect()
+}
+
+#[test]
+fn senders_that_are_slow_to_finish_make_no_other_write_wait_however_much_they_hold() {
+    const SENDERS: usize = 50;
+    // The first is more than the senders hold, though a shard's sixteenth of it is not.
+    for budget in ["60000000", "8000000"] {
+        let (broker, mut client, topic) = Broker::with(&[
+            ("shards", "16"),
+            ("socket.request.max.bytes", "2000000"),
+            ("queued.max.request.bytes", budget),
+        ])
+        .with_topic(1, &[]);
+        let request = topic.produce_request([(0, batch(&[Record::of(noise(0, 1_000_000))]))]);
+        let senders = slow_senders(&broker, SENDERS, &request, 900_000);
+
+        for bytes in [100, 16_000, 1_000_000].repeat(6) {
+            broker.connect().append(&topic, 0, &[Record::of(noise(1, bytes))]);
+        }
+        // None has had to be closed for that, and none waits for one that began before it.
+        for (mut sender, pending, rest) in senders.into_iter().rev() {
+            sender.stream().write_all(&rest).unwrap();
+            assert_eq!(only(produced(sender.receive(pending))).error_code, ErrorCode::NONE);
+        }
+        assert_eq!(client.offset_range(&topic, 0), (0, 18 + SENDERS as i64));
+    }
+}
+
+#[test]
+fn a_trickle_cannot_keep_the_overdraft_that_requests_too_large_for_the_kernel_need() {
+    let (broker, mut client, topic) = Broker::with(&[
+        ("socket.receive.buffer.bytes", "32768"),
+        ("socket.request.max.bytes", "1100000"),
+        ("queued.max.request.bytes", "1100000"),
+    ])
+    .with_topic(1, &[]);
+    let large = [Record::of(noise(0, 1_000_000))];
+    let request = topic.produce_request([(0, batch(&large))]);
+    let (trickling, _, rest) = only(slow_senders(&broker, 1, &request, 990_000));
+    let trickled = rest.chunks(1).take(300).try_for_each(|byte| {
+        thread::sleep(Duration::from_millis(100));
+        trickling.stream().write_all(byte)
+    });
+    assert!(trickled.is_err() && broker.log().contains("closing a stalled connection"));
+    assert_eq!(client.append(&topic, 0, &large), 0);
 }
 
 #[test]

@@ -160,7 +160,9 @@ fn authorized_operations_are_those_that_the_acls_give() {
 #[test]
 fn a_followers_client_id_gets_its_allowance_of_memory_only_with_cluster_action() {
     let limits = ["queued.max.request.bytes", "socket.request.max.bytes"].map(|it| (it, "50000"));
-    let mut env = TestEnv::start(&[limits[0], limits[1], ("shards", "1")]);
+    // Otherwise the requests would gather in the kernel, and be read as soon as they are whole.
+    let small_buffers = ("socket.receive.buffer.bytes", "4096");
+    let mut env = TestEnv::start(&[limits[0], limits[1], small_buffers, ("shards", "1")]);
     let send = |client: &Connection, name_bytes| {
         let (mut bytes, request) = (Vec::new(), metadata_request(&[&"x".repeat(name_bytes)]));
         frame::encode_request(&mut bytes, 1, "follower-2-0", 12, &request);
