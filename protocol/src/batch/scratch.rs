@@ -27,6 +27,11 @@ impl Scratch {
         }
     }
 
+    /// Changes the limit, for the batches that follow.
+    pub fn set_limit(&mut self, max_decompressed_bytes: usize) {
+        self.decompressor.set_max_bytes(max_decompressed_bytes);
+    }
+
     /// Gives back the memory that an unusually large batch has taken.
     pub fn trim(&mut self) {
         self.decompressor.trim();

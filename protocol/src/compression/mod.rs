@@ -1,7 +1,9 @@
 //! The four codecs of record batches. Contexts and the output buffer are kept between batches, and
 //! no input, whatever size it claims or inflates to, can grow that buffer past a limit.
 
+mod deflate_header;
 mod gzip;
+mod libdeflate;
 mod lz4;
 mod lz4_ending;
 mod oddity;
@@ -134,6 +136,7 @@ impl Inflated {
 
 pub(crate) struct Decompressor {
     output: Inflated,
+    gzip: gzip::Decoders,
     zstd: Option<DCtx<'static>>,
 }
 
@@ -142,12 +145,17 @@ impl Decompressor {
         let strictness = Strictness::Lenient;
         Self {
             output: Inflated { bytes: Vec::new(), filled: 0, max_bytes, strictness },
+            gzip: gzip::Decoders::default(),
             zstd: None,
         }
     }
 
     pub(crate) fn max_bytes(&self) -> usize {
         self.output.max_bytes
+    }
+
+    pub(crate) fn set_max_bytes(&mut self, max_bytes: usize) {
+        self.output.max_bytes = max_bytes;
     }
 
     #[inline]
@@ -162,7 +170,7 @@ impl Decompressor {
         (output.filled, output.strictness) = (0, strictness);
         match codec {
             Compression::None => return Ok(input),
-            Compression::Gzip => gzip::decompress(input, output),
+            Compression::Gzip => gzip::decompress(&mut self.gzip, input, output),
             Compression::Snappy => snappy::decompress(input, output),
             Compression::Lz4 => lz4::decompress(input, output),
             Compression::Zstd => zstd::decompress(self.zstd.get_or_insert_default(), input, output),

@@ -3,6 +3,7 @@
 
 mod batches;
 mod codec;
+mod gzip;
 mod hostile;
 mod markers;
 mod oracle;

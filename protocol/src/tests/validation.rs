@@ -238,8 +238,7 @@ fn linked_lz4_blocks_are_refused_because_java_cannot_read_them() {
 
 #[test]
 fn validation_allocates_nothing_once_warm() {
-    // Gzip is the exception: its library cannot reuse a decoder's state for borrowed input.
-    for codec in [Compression::None, Compression::Snappy, Compression::Lz4, Compression::Zstd] {
+    for codec in Compression::ALL {
         let (batch, mut scratch) = (sample::batch(160, codec), Scratch::new());
         let mut run = || assert!(validate(&batch, &Rules::default(), &mut scratch).is_ok());
         run();
