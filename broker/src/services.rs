@@ -91,6 +91,7 @@ impl ShardServices {
             maintenance,
             collectors: queues.to(Envelope::Collector),
             blocking_login: Default::default(),
+            metadata_cache: Default::default(),
         });
         let network = Network::start(&api, memory, queues.between(index, Envelope::Network));
         Rc::new(Self { api, network, collector })

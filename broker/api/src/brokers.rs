@@ -44,8 +44,11 @@ impl<'a> ReachableBrokers<'a> {
         })
     }
 
-    pub(super) fn offline_replicas(&self, partition: &PartitionState) -> Vec<NodeId> {
-        partition.replicas.iter().copied().filter(|&id| self.find(id).is_none()).collect()
+    pub(super) fn offline_replicas(
+        &self,
+        partition: &PartitionState,
+    ) -> impl Iterator<Item = NodeId> {
+        partition.replicas.iter().copied().filter(|&id| self.find(id).is_none())
     }
 
     fn find(&self, id: NodeId) -> Option<Entry<'a>> {

@@ -116,7 +116,7 @@ fn describe(
             isr_nodes: NodeId::to_wire(&partition.isr),
             eligible_leader_replicas: Some(NodeId::to_wire(&partition.eligible)),
             last_known_elr: Some(NodeId::to_wire(&partition.last_known)),
-            offline_replicas: NodeId::to_wire(&reachable.offline_replicas(partition)),
+            offline_replicas: reachable.offline_replicas(partition).map(|id| id.0).collect(),
             ..Default::default()
         }
     });

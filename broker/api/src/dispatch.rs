@@ -70,6 +70,19 @@ impl Call {
         R: Request<Response: 'static> + 'static,
         F: Future<Output: Into<Outcome<R::Response>>>,
     {
+        self.answered_with::<R::Response, _, _>(handle)
+    }
+
+    /// [`to`](Self::to) a handler whose response `A` is another type than the usual one, and the same on the wire.
+    pub(super) fn answered_with<A, R, F>(
+        self,
+        handle: impl FnOnce(Context, R) -> F + 'static,
+    ) -> Started
+    where
+        A: Response,
+        R: Request + 'static,
+        F: Future<Output: Into<Outcome<A>>>,
+    {
         let Self { context, correlation_id, frame } = self;
         let version = context.version;
         let request =

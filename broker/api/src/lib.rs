@@ -57,6 +57,7 @@ mod list_transactions;
 mod login;
 mod losses;
 mod metadata;
+mod metadata_cache;
 mod mirror;
 mod offset_commit;
 mod offset_delete;
@@ -100,7 +101,7 @@ static APIS: &[Api] = &[
     Api::new::<m::produce::ProduceRequest>(|call| call.to(produce::handle)).overlapping(),
     Api::new::<m::fetch::FetchRequest>(|call| call.to(fetch::handle)),
     Api::new::<m::list_offsets::ListOffsetsRequest>(|call| call.to(list_offsets::handle)),
-    Api::new::<m::metadata::MetadataRequest>(|call| call.to(metadata::handle)),
+    Api::new::<m::metadata::MetadataRequest>(|call| call.answered_with::<m::metadata::EncodedMetadataResponse, _, _>(metadata::handle)),
     Api::new::<m::offset_commit::OffsetCommitRequest>(|call| call.to(offset_commit::handle)).overlapping(),
     Api::new::<m::offset_fetch::OffsetFetchRequest>(|call| call.to(offset_fetch::handle)),
     Api::new::<m::find_coordinator::FindCoordinatorRequest>(|call| call.to(find_coordinator::handle)),

@@ -14,8 +14,8 @@ use ringlog_authorizer::{Operation, Resource};
 use ringlog_controller::{ControllerError, check_topic_name};
 use ringlog_metadata::{Image, NO_LEADER, Topic};
 use ringlog_protocol::messages::metadata::{
-    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
-    MetadataResponsePartition, MetadataResponseTopic,
+    EncodedMetadataResponse, EncodedPartitions, EncodedTopic, MetadataRequest,
+    MetadataRequestTopic, MetadataResponseBroker,
 };
 use ringlog_protocol::{ErrorCode, NodeId};
 use uuid::Uuid;
@@ -27,19 +27,18 @@ const FIRST_WITH_NULL_LIST: i16 = 1;
 const FIRST_WITH_LISTENER_NOT_FOUND: i16 = 6;
 const FIRST_WITH_LOOKUP_BY_ID: i16 = 12;
 
-pub(super) async fn handle(context: Context, request: MetadataRequest) -> MetadataResponse {
+pub(super) async fn handle(context: Context, request: MetadataRequest) -> EncodedMetadataResponse {
     let image = context.shard.image();
     let reachable = ReachableBrokers::new(&image, &context);
-    let describe = |topic: &Topic| describe(topic, &reachable, context.version);
     let mut topics = match request
         .topics
         .filter(|asked| context.version >= FIRST_WITH_NULL_LIST || !asked.is_empty())
     {
         None => (image.topics())
             .filter(|topic| context.holds(Operation::Describe, Resource::Topic(&topic.name)))
-            .map(|topic| describe(topic))
+            .map(|topic| describe(&context, &image, topic))
             .collect(),
-        Some(asked) => look_up(&context, &image, &asked, describe),
+        Some(asked) => look_up(&context, &image, &asked),
     };
     let config = context.shard.config();
     if config.auto_create_topics && request.allow_auto_topic_creation {
@@ -58,7 +57,7 @@ pub(super) async fn handle(context: Context, request: MetadataRequest) -> Metada
         port: entry.port,
         rack: entry.broker.rack.clone(),
     });
-    MetadataResponse {
+    EncodedMetadataResponse {
         brokers: brokers.collect(),
         cluster_id: Some(image.cluster_id_text()),
         controller_id: reachable.controller_id().0,
@@ -77,12 +76,7 @@ enum Wanted<'a> {
     Name(Option<&'a str>),
 }
 
-fn look_up(
-    context: &Context,
-    image: &Image,
-    asked: &[MetadataRequestTopic],
-    describe: impl Fn(&Topic) -> MetadataResponseTopic,
-) -> Vec<MetadataResponseTopic> {
+fn look_up(context: &Context, image: &Image, asked: &[MetadataRequestTopic]) -> Vec<EncodedTopic> {
     let wanted = asked.iter().map(|topic| {
         match context.version >= FIRST_WITH_LOOKUP_BY_ID && !topic.topic_id.is_nil() {
             true => Wanted::Id(topic.topic_id),
@@ -101,9 +95,9 @@ fn look_up(
             && let Err(denied) = context.require(Operation::Describe, Resource::Topic(known_as))
         {
             let (error_code, name) = (denied.code(), name.map(str::to_owned));
-            return MetadataResponseTopic { error_code, name, topic_id, ..Default::default() };
+            return EncodedTopic { error_code, name, topic_id, ..Default::default() };
         }
-        found.map(|topic| describe(topic)).unwrap_or_else(|| MetadataResponseTopic {
+        found.map(|topic| describe(context, image, topic)).unwrap_or_else(|| EncodedTopic {
             error_code: name
                 .and_then(|name| check_topic_name(name).err())
                 .map_or(error_code, |bad| bad.code()),
@@ -117,7 +111,7 @@ fn look_up(
 }
 
 /// Where a topic cannot be created, its entry says why, so that the client does not ask for ever.
-async fn create_missing(context: &Context, topics: &mut [MetadataResponseTopic]) {
+async fn create_missing(context: &Context, topics: &mut [EncodedTopic]) {
     let mut missing = Vec::new();
     for topic in
         topics.iter_mut().filter(|it| it.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
@@ -152,34 +146,53 @@ async fn create(context: Context, names: Vec<String>) -> Vec<ErrorCode> {
     codes
 }
 
-fn describe(
-    topic: &Topic,
-    reachable: &ReachableBrokers<'_>,
-    version: i16,
-) -> MetadataResponseTopic {
-    let partitions = topic.indexes().zip(topic.partitions.iter()).map(|(index, partition)| {
-        let (error_code, leader_id) = match reachable.leader(partition) {
-            Ok(leader) => (ErrorCode::NONE, leader.broker.id),
-            Err(_) if version < FIRST_WITH_LISTENER_NOT_FOUND => {
-                (ErrorCode::LEADER_NOT_AVAILABLE, NO_LEADER)
-            }
-            Err(code) => (code, NO_LEADER),
-        };
-        MetadataResponsePartition {
-            partition_index: index,
-            error_code,
-            leader_id: leader_id.0,
-            leader_epoch: partition.leader_epoch.0,
-            replica_nodes: NodeId::to_wire(&partition.replicas),
-            isr_nodes: NodeId::to_wire(&partition.isr),
-            offline_replicas: NodeId::to_wire(&reachable.offline_replicas(partition)),
-        }
-    });
-    MetadataResponseTopic {
+fn describe(context: &Context, image: &Image, topic: &Topic) -> EncodedTopic {
+    let encode = || {
+        let reachable = ReachableBrokers::new(image, context);
+        encode_partitions(topic, &reachable, context.version)
+    };
+    let mut cache = context.services.metadata_cache.borrow_mut();
+    EncodedTopic {
         name: Some(topic.name.to_string()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
-        partitions: partitions.collect(),
+        partitions: cache.get(
+            image.version(),
+            &context.client.listener,
+            context.version,
+            topic.id,
+            encode,
+        ),
         ..Default::default()
     }
+}
+
+fn encode_partitions(
+    topic: &Topic,
+    reachable: &ReachableBrokers<'_>,
+    version: i16,
+) -> EncodedPartitions {
+    let partitions = topic.indexes().zip(topic.partitions.iter());
+    EncodedPartitions::new::<EncodedMetadataResponse, _>(
+        version,
+        partitions,
+        |(index, state), entry| {
+            (entry.error_code, entry.leader_id) = match reachable.leader(state) {
+                Ok(leader) => (ErrorCode::NONE, leader.broker.id.0),
+                Err(_) if version < FIRST_WITH_LISTENER_NOT_FOUND => {
+                    (ErrorCode::LEADER_NOT_AVAILABLE, NO_LEADER.0)
+                }
+                Err(code) => (code, NO_LEADER.0),
+            };
+            (entry.partition_index, entry.leader_epoch) = (index, state.leader_epoch.0);
+            overwrite(&mut entry.replica_nodes, state.replicas.iter().copied());
+            overwrite(&mut entry.isr_nodes, state.isr.iter().copied());
+            overwrite(&mut entry.offline_replicas, reachable.offline_replicas(state));
+        },
+    )
+}
+
+fn overwrite(list: &mut Vec<i32>, nodes: impl Iterator<Item = NodeId>) {
+    list.clear();
+    list.extend(nodes.map(|id| id.0));
 }

@@ -1,5 +1,6 @@
 //! What the handlers use of their shard, besides its partitions.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use async_lock::Mutex;
@@ -9,6 +10,8 @@ use ringlog_metrics::Collector;
 use ringlog_mirror::Mirroring;
 use ringlog_shard::{Mailbox, Shard};
 use ringlog_transaction::driver::Transactions;
+
+use super::metadata_cache::MetadataCache;
 
 /// One shard's services.
 pub struct Services {
@@ -22,4 +25,5 @@ pub struct Services {
     /// A shard has one blocking step of a login at a time with the threads for cryptography.
     /// The others wait here, where a flood of them is not ahead of any TLS handshake.
     pub blocking_login: Mutex<()>,
+    pub metadata_cache: RefCell<MetadataCache>,
 }

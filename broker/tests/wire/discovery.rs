@@ -1,6 +1,9 @@
 //! How clients find topics and brokers, and how topics come into being.
 
 use ringlog_protocol::Message;
+use ringlog_protocol::messages::create_partitions::{
+    CreatePartitionsRequest, CreatePartitionsTopic,
+};
 use ringlog_protocol::messages::create_topics::{CreatableTopic, CreateTopicsRequest};
 use ringlog_protocol::messages::fetch::FetchRequest;
 use ringlog_protocol::messages::metadata::MetadataRequest;
@@ -135,4 +138,19 @@ fn a_deleted_topic_ends_its_waiting_fetches_and_its_namesake_starts_empty() {
     let records = numbered(0..2);
     client.append(&new, 0, &records);
     assert_eq!(broker.crash().read_all(&new, 0), records);
+}
+
+#[test]
+fn every_version_of_metadata_shows_new_partitions_at_once() {
+    let (_broker, mut client, _) = Broker::start().with_topic(1, &[]);
+    for count in 1..4 {
+        for version in MetadataRequest::VERSIONS.chain(MetadataRequest::VERSIONS) {
+            let described = only(client.call(version, &metadata_request(&["t"])).topics);
+            let indexes = described.partitions.iter().map(|it| it.partition_index);
+            assert!(indexes.eq(0..count), "version {version}");
+        }
+        let topics =
+            vec![CreatePartitionsTopic { name: "t".into(), count: count + 1, assignments: None }];
+        client.ask(&CreatePartitionsRequest { topics, timeout_ms: 30_000, ..Default::default() });
+    }
 }

@@ -65,6 +65,10 @@ impl<'a> Decoder<'a> {
         self.version
     }
 
+    pub(crate) fn is_flexible(&self) -> bool {
+        self.flexible
+    }
+
     #[inline]
     pub(crate) fn take(&mut self, length: usize) -> Result<&'a [u8], DecodeError> {
         self.rest.split_off(..length).ok_or(DecodeError::Truncated)

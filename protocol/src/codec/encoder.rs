@@ -87,6 +87,10 @@ impl<'a, B: Buffer> Encoder<'a, B> {
         }
     }
 
+    pub(crate) fn first_error(&self) -> ErrorCode {
+        self.first_error
+    }
+
     /// Writes what `contents` writes, preceded by its size, gaps included. Returns the first error in it.
     #[inline]
     pub(crate) fn sized(mut self, contents: impl FnOnce(&mut Self)) -> ErrorCode {

@@ -4,6 +4,7 @@
 
 mod declare;
 mod decoder;
+mod encoded;
 mod encoder;
 mod opaque;
 mod records;
@@ -14,6 +15,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 
 pub use decoder::{DecodeError, Decoder};
+pub use encoded::EncodedArray;
 pub use encoder::{Buffer, Encoder, Gap};
 pub use opaque::{Float64, SecretBytes};
 pub use records::Records;

@@ -160,3 +160,22 @@ fn the_memory_budget_admits_the_densest_honest_request() {
     let decoded = OffsetFetchRequest::from_versioned_bytes(&request.to_versioned_bytes(8));
     assert_eq!(decoded.map(|(_, request)| request.groups.len()), Ok(10_000));
 }
+
+#[test]
+fn metadata_is_the_same_whether_its_partitions_were_encoded_beforehand_or_not() {
+    use crate::messages::metadata::{EncodedMetadataResponse, MetadataResponse};
+
+    fn encoded<R: crate::Response + super::Sample>(version: i16, seed: u64) -> Vec<u8> {
+        let (response, mut bytes) =
+            (R::sample(&mut fastrand::Rng::with_seed(seed), version), vec![]);
+        crate::frame::encode_response(&mut bytes, 1, version, &response);
+        assert!(R::read_from(&response.to_versioned_bytes(version)[2..], version).is_ok());
+        bytes
+    }
+    for version in MetadataResponse::VERSIONS {
+        for seed in 0..50 {
+            let plain = encoded::<MetadataResponse>(version, seed);
+            assert_eq!(encoded::<EncodedMetadataResponse>(version, seed), plain);
+        }
+    }
+}

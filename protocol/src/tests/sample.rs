@@ -5,6 +5,7 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 use crate::batch::{BatchBuilder, HEADER_BYTES, ProducerStamp, Scratch, checksum};
+use crate::messages::metadata::{EncodedPartitions, MetadataResponse};
 use crate::{
     Compression, ErrorCode, Float64, LeaderEpoch, NodeId, Offset, ProducerEpoch, Records,
     SecretBytes,
@@ -95,6 +96,13 @@ impl<T: Sample> Sample for Vec<T> {
     fn sample(rng: &mut Rng, version: i16) -> Self {
         let count = [0, 1, 1, 2, 2][rng.usize(..5)];
         (0..count).map(|_| T::sample(rng, version)).collect()
+    }
+}
+
+impl Sample for EncodedPartitions {
+    fn sample(rng: &mut Rng, version: i16) -> Self {
+        let assign = |source, partition: &mut _| *partition = source;
+        Self::new::<MetadataResponse, _>(version, Vec::sample(rng, version), assign)
     }
 }
 
