@@ -1,5 +1,6 @@
 """Starts Ringlog or Apache Kafka on loopback, with the same settings."""
 
+import os
 import random
 import socket
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from .processes import PATIENCE_S, Background, Command, wait_until
 from .retries import retrying
 
 LISTENING = "Listening on PLAINTEXT://"
+# More than one by default, so that requests cross between shards on any machine.
+SHARDS = int(os.environ.get("RINGLOG_SHARDS", "2"))
 SHORT_TIMERS = [
     "group.initial.rebalance.delay.ms=0",
     "group.consumer.heartbeat.interval.ms=200",
@@ -114,8 +117,11 @@ def serving(command: Command, directory: Path) -> Iterator[Broker]:
 
 @contextmanager
 def ringlog(directory: Path, port: int = 0, wrapper: Command = ()) -> Iterator[Broker]:
-    # More shards than one, so that requests cross between them on any machine.
-    settings = [f"listeners=PLAINTEXT://127.0.0.1:{port}", "shards=2", *_settings(directory)]
+    settings = [
+        f"listeners=PLAINTEXT://127.0.0.1:{port}",
+        f"shards={SHARDS}",
+        *_settings(directory),
+    ]
     overrides = (word for setting in settings for word in ("--override", setting))
     with serving([*wrapper, paths.RINGLOG, "serve", *overrides], directory) as broker:
         yield broker

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import paths
-from .brokers import SHORT_TIMERS, Broker
+from .brokers import SHARDS, SHORT_TIMERS, Broker
 from .network import CLIENTS, Loopback, Namespaces
 from .processes import PATIENCE_S, Command, wait_until
 
@@ -170,7 +170,9 @@ class Cluster:
         ]
         if self._is_kafka:
             return [paths.KAFKA, "broker", home, self.network.place(node)[1], *settings]
-        overrides = (word for each in [*settings, "shards=2"] for word in ("--override", each))
+        overrides = (
+            word for each in [*settings, f"shards={SHARDS}"] for word in ("--override", each)
+        )
         return [paths.RINGLOG, "serve", *overrides]
 
 

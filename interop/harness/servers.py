@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from . import paths
-from .brokers import SHORT_TIMERS, Broker, free_port_pair
+from .brokers import SHARDS, SHORT_TIMERS, Broker, free_port_pair
 from .processes import PATIENCE_S, Background, Command, wait_until
 
 # The servers' own collector stays, so this is less than QUICK_JVM.
@@ -60,7 +60,11 @@ class Server(ExitStack):
 
 def ringlog(directory: Path) -> Server:
     port = free_port_pair()
-    settings = [f"listeners=PLAINTEXT://127.0.0.1:{port}", f"log.dirs={directory}/data", "shards=2"]
+    settings = [
+        f"listeners=PLAINTEXT://127.0.0.1:{port}",
+        f"log.dirs={directory}/data",
+        f"shards={SHARDS}",
+    ]
     overrides = (word for each in [*settings, *SETTINGS] for word in ("--override", each))
     return Server([paths.RINGLOG, "serve", *overrides], port, directory)
 

@@ -10,6 +10,7 @@ import pytest
 
 from harness import cluster as clusters
 from harness import network, paths
+from harness.brokers import SHARDS
 from harness.cluster import NODES
 from harness.processes import Background, run, wait_until
 
@@ -76,7 +77,7 @@ def test_one_node(namespaces, skipped_by_suite, tmp_path):
         f"listeners=PLAINTEXT://{PLAIN},SASL_PLAINTEXT://{SCRAM}",
         "sasl.enabled.mechanisms=SCRAM-SHA-256",
         f"log.dirs={tmp_path}",
-        "shards=2",
+        f"shards={SHARDS}",
     ]
     overrides = (word for each in settings for word in ("--override", each))
     with Background([*enter, paths.RINGLOG, "serve", *overrides]) as broker:

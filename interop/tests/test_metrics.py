@@ -36,7 +36,11 @@ def endpoint(request, tmp_path_factory, broker):
         pytest.skip("Kafka has no such endpoint")
     directory = tmp_path_factory.mktemp("metrics")
     address = f"127.0.0.1:{brokers.free_port_pair()}"
-    settings = ["listeners=PLAINTEXT://127.0.0.1:0", f"metrics.listener={address}", "shards=2"]
+    settings = [
+        "listeners=PLAINTEXT://127.0.0.1:0",
+        f"metrics.listener={address}",
+        f"shards={brokers.SHARDS}",
+    ]
     settings += [f"log.dirs={directory}/data", "offsets.topic.num.partitions=3"]
     overrides = (word for setting in settings for word in ("--override", setting))
     with brokers.serving([paths.RINGLOG, "serve", *overrides], directory) as watched:

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness import clients, paths
-from harness.brokers import free_port_pair, serving
+from harness.brokers import SHARDS, free_port_pair, serving
 from harness.records import samples
 from harness.tools import tool, tool_on
 
@@ -27,7 +27,7 @@ def limited(tmp_path_factory):
         "connections.max.reauth.ms=2000",
         "quota.window.num=2",
         f"log.dirs={directory}/data",
-        "shards=2",
+        f"shards={SHARDS}",
     ]
     overrides = (word for setting in settings for word in ("--override", setting))
     with serving([paths.RINGLOG, "serve", *overrides], directory) as broker:

@@ -16,7 +16,7 @@ from confluent_kafka.admin import (
 )
 
 from harness import certificates, clients, paths
-from harness.brokers import Broker
+from harness.brokers import SHARDS, Broker
 from harness.processes import PATIENCE_S, Background, run, wait_until
 from harness.tools import tool
 
@@ -104,7 +104,7 @@ def site(tmp_path_factory):
     first_users = [("256", "alice"), ("512", "alice"), ("512", "admin")]
     settings = {
         "log.dirs": folder / "data",
-        "shards": 2,
+        "shards": SHARDS,
         "listeners": ",".join(f"{name}://127.0.0.1:0" for name in LISTENERS),
         "listener.security.protocol.map": ",".join(map(":".join, LISTENERS.items())),
         "ssl.keystore.type": "PEM",

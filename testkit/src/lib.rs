@@ -13,6 +13,7 @@ mod namespace;
 mod net;
 mod proxy;
 mod seeds;
+mod shards;
 mod skip;
 mod wait;
 
@@ -23,5 +24,6 @@ pub use namespace::{Tmpfs, in_mount_namespace};
 pub use net::{free_addresses, private_loopback_address, read_frame, refusing_address};
 pub use proxy::{Action, Interceptor, Proxy};
 pub use seeds::{Seeds, seeds};
+pub use shards::shards;
 pub use skip::skip;
 pub use wait::{SetOnDrop, TIMEOUT, eventually, wait_for};

@@ -50,7 +50,7 @@ fn a_groups_lag_comes_from_one_node_whoever_leads_and_outlives_its_coordinator()
     );
 
     let sample = top::sample(cluster.node(1), &[]);
-    assert_eq!(sample["shards"].as_array().unwrap().len(), 6);
+    assert_eq!(sample["shards"].as_array().unwrap().len(), 3 * shards());
     assert_eq!(sample["groups"][0]["lag"], 111);
 
     let coordinator = VOTERS[scrapes.iter().position(|scrape| scrape.get(LAG).is_some()).unwrap()];

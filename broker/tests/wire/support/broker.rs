@@ -10,14 +10,14 @@ use std::thread;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use ringlog_testkit::{Finished, Run, TIMEOUT, eventually, private_loopback_address};
+use ringlog_testkit::{Finished, Run, TIMEOUT, eventually, private_loopback_address, shards};
 use tempfile::TempDir;
 
 use super::connection::Connection;
 use super::program::{PROGRAM, ringlog_at};
 use super::topics::Topic;
 
-/// `ringlog serve` with two shards. Dropping it kills the process, and shows its log if the test
+/// `ringlog serve` with the usual number of [`shards`]. Dropping it kills the process, and shows its log if the test
 /// is failing.
 pub struct Broker {
     home: TempDir,
@@ -44,7 +44,7 @@ impl Broker {
         let address = SocketAddr::from((private_loopback_address(), 0));
         let mut broker =
             Self { home, address, settings: vec![], prelude: ":".into(), process: None };
-        broker.set("shards", "2");
+        broker.set("shards", &shards().to_string());
         broker.set("log.dirs", &broker.data_dir().to_string_lossy());
         settings.iter().for_each(|(name, value)| broker.set(name, value));
         broker
@@ -64,13 +64,22 @@ impl Broker {
 
     /// Changes a setting for the next launch.
     pub fn set(&mut self, name: &str, value: &str) {
-        self.settings.retain(|(other, _)| other != name);
+        self.unset(name);
         self.settings.push((name.to_owned(), value.to_owned()));
+    }
+
+    pub fn unset(&mut self, name: &str) {
+        self.settings.retain(|(other, _)| other != name);
     }
 
     /// Limits the next launch, as in `ulimit("-n 256")`.
     pub fn ulimit(&mut self, arguments: &str) {
         self.prelude = format!("ulimit {arguments}");
+    }
+
+    /// Confines the next launch to one CPU.
+    pub fn confine_to(&mut self, cpu: usize) {
+        self.prelude = format!("taskset -pc {cpu} $$ >&2");
     }
 
     /// Starts the process, on the port that it had before if it has run, and waits until it serves.

@@ -39,7 +39,7 @@ fn top_connects_with_the_settings_of_a_client_file() {
     let settings =
         format!("security.protocol=SSL\nssl.truststore.location={}", authority.truststore());
     let sample = top::sample(&broker, &["--command-config", &authority.save("client", settings)]);
-    assert_eq!(sample["shards"].as_array().unwrap().len(), 2);
+    assert_eq!(sample["shards"].as_array().unwrap().len(), shards());
 }
 
 #[test]
