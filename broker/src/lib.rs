@@ -5,6 +5,7 @@
 
 mod error;
 mod eviction;
+mod pinning;
 mod server;
 mod services;
 mod shards;

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ringlog_metadata::{Image, ImageDelta};
 use ringlog_network::MemoryPool;
 use ringlog_runtime::sync::oneshot;
-use ringlog_runtime::{Executor, StartError, allowed_cpus, spawn};
+use ringlog_runtime::{Executor, StartError, spawn};
 use ringlog_shard::Node;
 
+use crate::pinning::shard_cpus;
 use crate::services::{Envelope, Queues, ShardServices};
 
 /// Running shards. Dropping this stops them cleanly.
@@ -21,12 +22,12 @@ pub(super) struct Shards {
 }
 
 impl Shards {
-    /// Starts one pinned executor for each shard. With more shards than CPUs, they share.
+    /// Starts one executor for each shard.
     pub(super) fn start(node: &Arc<Node>, image: &Arc<Image>) -> Result<Self, StartError> {
         let mut threads = Vec::new();
         let throttles = ringlog_mirror::LinkThrottles::default();
         let memory = MemoryPool::new(node.config.queued_max_request_bytes, node.config.shards);
-        let cpus = allowed_cpus()?.into_iter().cycle();
+        let cpus = shard_cpus(&node.config)?;
         let (senders, receivers): (_, Vec<_>) =
             (0..node.config.shards).map(|_| flume::unbounded()).unzip();
         let queues = Queues(senders);
@@ -41,10 +42,7 @@ impl Shards {
                 let _ = stopped.await;
                 services.api.shard.clear_listeners();
             };
-            threads.push((
-                Executor::spawn_vital(&format!("shard-{index}"), Some(cpu), main)?,
-                running,
-            ));
+            threads.push((Executor::spawn_vital(&format!("shard-{index}"), cpu, main)?, running));
         }
         Ok(Self { node: node.clone(), queues, threads })
     }

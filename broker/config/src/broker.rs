@@ -38,8 +38,10 @@ settings! {
         log_dirs: Vec<PathBuf> = Setting::new("log.dirs", List)
             .default("data")
             .synonyms(&[Synonym { name: "log.dir", scale: 1 }]),
-        /// Ringlog only. The number of shards. The default is one per available CPU.
+        /// Ringlog only. The number of shards. The default is one per available CPU, within a container's CPU quota.
         shards: usize = Setting::new("shards", Int(1, MAX_SHARDS)),
+        /// Ringlog only. Whether each shard is pinned to a CPU. By default they are if the process is confined to some of the machine's CPUs, and has one shard for each.
+        pin_shards: Option<bool> = Setting::new("shards.pin", Boolean),
 
         /// Whether a metadata request can create a missing topic.
         auto_create_topics: bool = Setting::new("auto.create.topics.enable", Boolean).default("true"),

@@ -46,6 +46,7 @@ mod replication;
 mod retention;
 mod sasl;
 mod secrets;
+mod shards;
 mod tls;
 mod transactions;
 mod upgrade;
