@@ -108,7 +108,6 @@ impl FrameReader {
         context: &mut Context<'_>,
         channel: &Channel,
         frame_bytes_max: usize,
-        is_follower: impl Fn() -> bool,
     ) -> Poll<Result<Frames, Disconnect>> {
         self.frame_bytes_max = frame_bytes_max;
         loop {
@@ -121,9 +120,6 @@ impl FrameReader {
                 return Poll::Pending;
             }
             let expected_bytes = expected_bytes.unwrap_or(0);
-            if !self.partial.is_empty() && is_follower() {
-                channel.account.allow_for_follower();
-            }
             let allowance = channel.account.allowance().saturating_sub(self.partial.len());
             if allowance == 0 {
                 ready!(self.poll_memory(context, channel, SIZE_BYTES + expected_bytes))?;

@@ -80,8 +80,10 @@ impl<'a> Reader<'a> {
             return false;
         }
         let frame_bytes_max = self.watch_login();
-        let is_follower = || self.client.is_follower(shard);
-        match self.source.poll_frames(context, self.channel, frame_bytes_max, is_follower) {
+        if self.client.is_follower(shard) {
+            account.allow_for_follower();
+        }
+        match self.source.poll_frames(context, self.channel, frame_bytes_max) {
             Poll::Ready(Ok(frames)) => {
                 self.received_at = timer.received(frames.size_bytes());
                 self.frames = frames;
