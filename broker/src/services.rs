@@ -1,4 +1,4 @@
-//! What runs on each shard: its services, each built from those before it, and the one queue by
+//! What runs on each shard: its services, each built from those before it, and the queues by
 //! which other threads reach all of them.
 
 use std::rc::Rc;
@@ -10,12 +10,9 @@ use ringlog_metadata::Image;
 use ringlog_metrics::Collector;
 use ringlog_mirror::{LinkThrottles, MirrorRegistry, Mirroring, PlannerScheduler};
 use ringlog_network::{MemoryPool, Network};
-use ringlog_runtime::yield_now;
+use ringlog_runtime::Mesh;
 use ringlog_shard::{Mailbox, Mailboxes, Message, Node, Shard};
 use ringlog_transaction::driver::{MarkerWriter, TransactionRuntime, Transactions, Verifier};
-
-/// How many messages a shard runs before its connections get a turn.
-const MESSAGES_PER_TURN: usize = 256;
 
 /// A message in a shard's queue, with the service that it is for.
 pub(super) enum Envelope {
@@ -33,18 +30,14 @@ pub(super) enum Envelope {
     All(Message<ShardServices>),
 }
 
-/// The sending side of each shard's queue, by index.
+/// The queues into every shard.
 #[derive(Clone)]
-pub(super) struct Queues(pub(super) Vec<flume::Sender<Envelope>>);
+pub(super) struct Queues(pub(super) Mesh<Envelope>);
 
 impl Queues {
     /// The way to one service on each shard.
     pub(super) fn to<S: 'static>(&self, wrap: fn(Message<S>) -> Envelope) -> Vec<Mailbox<S>> {
-        self.0.iter().map(|queue| Mailbox::new(queue.clone(), wrap)).collect()
-    }
-
-    fn between<S: 'static>(&self, own: usize, wrap: fn(Message<S>) -> Envelope) -> Mailboxes<S> {
-        Mailboxes { own, all: self.to(wrap) }
+        (0..self.0.count()).map(|shard| Mailbox::new(self.0.clone(), shard, wrap)).collect()
     }
 }
 
@@ -64,24 +57,27 @@ impl ShardServices {
         throttles: LinkThrottles,
         memory: Arc<MemoryPool>,
     ) -> Rc<Self> {
-        let shard = Shard::start(node, image, queues.between(index, Envelope::Shard));
-        let groups = ringlog_group::driver::start(&shard, queues.between(index, Envelope::Groups));
+        let outbox = queues.0.outbox(index);
+        let shard = Shard::start(node, image, Mailboxes::new(outbox.clone(), Envelope::Shard));
+        let groups =
+            ringlog_group::driver::start(&shard, Mailboxes::new(outbox.clone(), Envelope::Groups));
         let transactions = Transactions::start(
             &shard,
             groups.clone(),
-            queues.between(index, Envelope::Markers),
-            queues.between(index, Envelope::Transactions),
-            queues.between(index, Envelope::Verifier),
+            Mailboxes::new(outbox.clone(), Envelope::Markers),
+            Mailboxes::new(outbox.clone(), Envelope::Transactions),
+            Mailboxes::new(outbox.clone(), Envelope::Verifier),
         );
         ringlog_replication::start(&shard);
         let mirroring = Mirroring::start(
             &shard,
             groups.clone(),
             throttles,
-            queues.between(index, Envelope::Mirrors),
-            queues.between(index, Envelope::Planners),
+            Mailboxes::new(outbox.clone(), Envelope::Mirrors),
+            Mailboxes::new(outbox.clone(), Envelope::Planners),
         );
-        let maintenance = Maintenance::start(&shard, queues.between(index, Envelope::Maintenance));
+        let maintenance =
+            Maintenance::start(&shard, Mailboxes::new(outbox.clone(), Envelope::Maintenance));
         let collector = Collector::start(&shard, groups.clone(), mirroring.registry.clone());
         let api = Rc::new(ringlog_api::Services {
             shard,
@@ -93,20 +89,12 @@ impl ShardServices {
             blocking_login: Default::default(),
             metadata_cache: Default::default(),
         });
-        let network = Network::start(&api, memory, queues.between(index, Envelope::Network));
+        let network =
+            Network::start(&api, memory, Mailboxes::new(outbox.clone(), Envelope::Network));
         Rc::new(Self { api, network, collector })
     }
 
-    /// Runs the messages of the shard's queue in order, for as long as the executor lasts.
-    pub(super) async fn run_messages(self: Rc<Self>, queue: flume::Receiver<Envelope>) {
-        while let Ok(first) = queue.recv_async().await {
-            self.run(first);
-            queue.try_iter().take(MESSAGES_PER_TURN).for_each(|envelope| self.run(envelope));
-            yield_now().await;
-        }
-    }
-
-    fn run(self: &Rc<Self>, envelope: Envelope) {
+    pub(super) fn run(self: &Rc<Self>, envelope: Envelope) {
         match envelope {
             Envelope::Shard(work) => work(&self.api.shard),
             Envelope::Groups(work) => work(&self.api.groups),

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ringlog_metadata::{Image, ImageDelta};
 use ringlog_network::MemoryPool;
 use ringlog_runtime::sync::oneshot;
-use ringlog_runtime::{Executor, StartError, spawn};
+use ringlog_runtime::{Executor, Mesh, StartError, spawn};
 use ringlog_shard::Node;
 
 use crate::pinning::shard_cpus;
@@ -28,17 +28,16 @@ impl Shards {
         let throttles = ringlog_mirror::LinkThrottles::default();
         let memory = MemoryPool::new(node.config.queued_max_request_bytes, node.config.shards);
         let cpus = shard_cpus(&node.config)?;
-        let (senders, receivers): (_, Vec<_>) =
-            (0..node.config.shards).map(|_| flume::unbounded()).unzip();
-        let queues = Queues(senders);
-        for (index, (queue, cpu)) in receivers.into_iter().zip(cpus).enumerate() {
+        let queues = Queues(Mesh::new(node.config.shards));
+        for (index, cpu) in (0..node.config.shards).zip(cpus) {
             let (node, image, memory) = (node.clone(), image.clone(), memory.clone());
             let (queues, throttles) = (queues.clone(), throttles.clone());
             let (running, stopped) = oneshot::channel::<()>();
             let main = move || async move {
                 let services =
                     ShardServices::start(index, node, &image, &queues, throttles, memory);
-                spawn(services.clone().run_messages(queue));
+                let receiver = services.clone();
+                spawn(queues.0.receive(index, move |envelope| receiver.run(envelope)));
                 let _ = stopped.await;
                 services.api.shard.clear_listeners();
             };

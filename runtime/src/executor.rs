@@ -1,5 +1,6 @@
-//! Executors: one thread each, running tasks over a set of io_uring rings.
+//! Executors: one thread each, running tasks over an io_uring.
 
+use std::rc::Rc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -7,13 +8,16 @@ use futures_channel::oneshot;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
 use crate::host::{StartError, preflight};
-use crate::task;
+use crate::task::Scheduler;
 
 /// glommio registers 10 MiB of buffers for direct I/O by default. Ringlog uses none, and this is
 /// the least that glommio accepts.
 const IO_MEMORY_BYTES: usize = 64 * 1024;
 
-/// For glommio's preemption timer, which [`task`] replaces.
+/// glommio's own rings stay all but unused, and take locked memory.
+const GLOMMIO_RING_DEPTH: usize = 8;
+
+/// For glommio's preemption timer. If that fires before a task starts, glommio sleeps with tasks ready.
 const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A thread that runs one future, and the tasks that it spawns, to the future's end.
@@ -31,7 +35,8 @@ impl<T: Send + 'static> Executor<T> {
     }
 
     /// [`spawn`](Self::spawn), for an executor that the process cannot do without: a panic in any
-    /// of its tasks, which by itself would end only the thread, aborts the process.
+    /// of its tasks, which by itself would end only the thread, aborts the process. Its tasks
+    /// must not block while they wait for another executor.
     pub fn spawn_vital<F: Future<Output = T> + 'static>(
         name: &str,
         cpu: Option<usize>,
@@ -47,11 +52,11 @@ impl<T: Send + 'static> Executor<T> {
         main: impl FnOnce() -> F + Send + 'static,
     ) -> Result<Self, StartError> {
         let (report, started) = std::sync::mpsc::sync_channel(1);
-        let body = move || match build(cpu) {
-            Ok(executor) => {
+        let body = move || match build(cpu, guard.is_some()) {
+            Ok((executor, scheduler)) => {
                 let _guard = guard;
                 let _ = report.send(Ok(()));
-                Some(executor.run(task::main(async { main().await })))
+                Some(executor.run(scheduler.main(async { main().await })))
             }
             Err(error) => {
                 let _ = report.send(Err(error));
@@ -91,16 +96,19 @@ impl Drop for AbortOnPanic {
 
 /// Runs `future` on a new executor on this thread. Tasks still pending at its end are dropped.
 pub fn block_on<F: Future>(future: F) -> Result<F::Output, StartError> {
-    Ok(build(None)?.run(task::main(future)))
+    let (executor, scheduler) = build(None, false)?;
+    Ok(executor.run(scheduler.main(future)))
 }
 
-fn build(cpu: Option<usize>) -> Result<LocalExecutor, StartError> {
+fn build(cpu: Option<usize>, is_vital: bool) -> Result<(LocalExecutor, Rc<Scheduler>), StartError> {
     preflight()?;
-    LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
+    let executor = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
         .io_memory(IO_MEMORY_BYTES)
+        .ring_depth(GLOMMIO_RING_DEPTH)
         .preempt_timer(NEVER)
         .make()
-        .map_err(|error| StartError::exhausted(error.into()))
+        .map_err(|error| StartError::exhausted(error.into()))?;
+    Ok((executor, Scheduler::new(is_vital).map_err(StartError::exhausted)?))
 }
 
 /// Runs a rare blocking call, such as a name lookup, on a thread of its own.

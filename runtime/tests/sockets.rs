@@ -1,4 +1,4 @@
-//! The workarounds for glommio, through real sockets.
+//! Sockets never block their executor, and miss no event.
 
 use std::cell::Cell;
 use std::io::{Read, Write};
@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use ringlog_runtime::{Executor, Socket, block_on, sleep, spawn, timeout};
+
+const PATIENCE: Duration = Duration::from_secs(30);
 
 async fn pair() -> (Socket, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -59,4 +61,43 @@ fn a_read_after_an_abandoned_one_gets_the_data() {
         buffer
     });
     assert_eq!(executor.unwrap().join().unwrap(), &b"late"[..]);
+}
+
+#[test]
+fn the_end_of_a_stream_is_seen_when_it_arrives_with_the_last_bytes() {
+    block_on(async {
+        let (socket, mut peer) = pair().await;
+        let mut buffer = BytesMut::with_capacity(16);
+        assert!(timeout(Duration::from_millis(1), socket.read(&mut buffer)).await.is_err());
+        peer.write_all(b"last").unwrap();
+        drop(peer);
+        assert_eq!(socket.read(&mut buffer).await.unwrap(), 4);
+        assert_eq!(timeout(PATIENCE, socket.read(&mut buffer)).await.unwrap().unwrap(), 0);
+    })
+    .unwrap();
+}
+
+#[test]
+fn more_sockets_than_the_ring_has_entries_are_all_served_and_closed() {
+    block_on(async {
+        let mut peers = Vec::new();
+        for _ in 0..300 {
+            let (socket, peer) = pair().await;
+            peers.push(peer);
+            spawn(async move {
+                let mut buffer = BytesMut::with_capacity(16);
+                socket.read(&mut buffer).await.unwrap();
+                socket.write_all(&buffer).await.unwrap();
+            });
+        }
+        peers.iter_mut().for_each(|peer| peer.write_all(b"echo").unwrap());
+        let read_all = |mut peer: TcpStream| {
+            let mut text = String::new();
+            peer.set_read_timeout(Some(PATIENCE)).unwrap();
+            peer.read_to_string(&mut text).unwrap();
+            assert_eq!(text, "echo");
+        };
+        ringlog_runtime::unblock(move || peers.into_iter().for_each(read_all)).await;
+    })
+    .unwrap();
 }

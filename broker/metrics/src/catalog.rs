@@ -52,6 +52,11 @@ catalog! {
 
     SHARD_STUCK: Gauge "ringlog_shard_stuck" [shard] "1 if the shard has not responded for 3 seconds.";
     SHARD_CPU: Counter "ringlog_shard_cpu_seconds_total" [shard] "CPU time of the shard's thread. A rate of 1 is a full core.";
+    SHARD_MESSAGES: Counter "ringlog_shard_messages_total" [shard] "Messages sent to other shards.";
+    SHARD_MESSAGE_BATCHES: Counter "ringlog_shard_message_batches_total" [shard] "Batches in which those messages left.";
+    SHARD_WAKES: Counter "ringlog_shard_wakes_total" [shard] "Times that the shard has ended another shard's sleep.";
+    SHARD_SLEEPS: Counter "ringlog_shard_sleeps_total" [shard] "Times that the shard has run out of work and slept.";
+    SHARD_SPIN: Counter "ringlog_shard_spin_seconds_total" [shard] "Time spent spinning for another shard's answer.";
     SHARD_REQUESTS: Counter "ringlog_shard_requests_total" [shard] "Completed requests.";
     SHARD_RECEIVED: Counter "ringlog_shard_received_bytes_total" [shard] "Bytes of requests.";
     SHARD_SENT: Counter "ringlog_shard_sent_bytes_total" [shard] "Bytes of responses.";

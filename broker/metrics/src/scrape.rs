@@ -68,6 +68,11 @@ fn add_shards(page: &mut Page, shards: &[ShardSnapshot]) {
     for (index, shard) in shards.iter().enumerate() {
         let labels = [&label(index)];
         page.add(metric::SHARD_CPU, labels, shard.cpu.as_secs_f64());
+        page.add(metric::SHARD_MESSAGES, labels, shard.activity.messages);
+        page.add(metric::SHARD_MESSAGE_BATCHES, labels, shard.activity.message_batches);
+        page.add(metric::SHARD_WAKES, labels, shard.activity.wakes);
+        page.add(metric::SHARD_SLEEPS, labels, shard.activity.sleeps);
+        page.add(metric::SHARD_SPIN, labels, shard.activity.spun.as_secs_f64());
         page.add(metric::SHARD_REQUESTS, labels, shard.counts.request_count());
         page.add(metric::SHARD_RECEIVED, labels, shard.counts.received_bytes);
         page.add(metric::SHARD_SENT, labels, shard.counts.sent_bytes);

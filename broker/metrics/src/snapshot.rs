@@ -42,6 +42,7 @@ pub struct Snapshot {
 
 pub struct ShardSnapshot {
     pub cpu: Duration,
+    pub activity: ringlog_runtime::Activity,
     pub counts: Counts,
     pub connections: usize,
     pub(super) replicas: Vec<ReplicaSnapshot>,
@@ -163,6 +164,7 @@ async fn read_shard(collector: Rc<Collector>) -> ShardSnapshot {
     let metrics = shard.metrics();
     metrics.switch_on();
     ShardSnapshot {
+        activity: ringlog_runtime::activity(),
         cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from),
         counts: metrics.read(),
         connections: metrics.connections.get(),

@@ -118,7 +118,7 @@ impl Shard {
 
     /// How many shards the broker has.
     pub fn count(&self) -> usize {
-        self.mailboxes.all.len()
+        self.mailboxes.count
     }
 
     pub fn node(&self) -> &Arc<Node> {

@@ -1,9 +1,8 @@
 //! How other threads reach a service on a shard: with closures, which run there on the service.
 //!
-//! All the services of a shard share one queue, so messages run in the order in which they were
-//! sent, whichever service they are for. Sending never waits, so two shards cannot deadlock on each
-//! other. The queue is bounded by its senders instead: a connection admits a limited number of
-//! requests, and stops reading until they are answered.
+//! All the services of a shard share one [`Mesh`], so what one shard sends to another runs in the
+//! order in which it was sent, whichever service it is for. The queues are bounded by their senders:
+//! a connection has a limited number of requests in flight.
 
 use std::pin::Pin;
 use std::rc::Rc;
@@ -11,6 +10,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use ringlog_runtime::sync::oneshot;
+use ringlog_runtime::{Mesh, Outbox};
 
 /// Work for one shard's instance of `S`.
 pub type Message<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
@@ -19,9 +19,9 @@ pub type Message<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
 pub struct Mailbox<S>(Arc<dyn Fn(Message<S>) + Send + Sync>);
 
 impl<S: 'static> Mailbox<S> {
-    /// `wrap` marks a message as one for `S`, so that the reader of `queue` knows what to run it on.
-    pub fn new<E: Send + 'static>(queue: flume::Sender<E>, wrap: fn(Message<S>) -> E) -> Self {
-        Self(Arc::new(move |message| drop(queue.send(wrap(message)))))
+    /// `wrap` marks a message as one for `S`, so that the receiver knows what to run it on.
+    pub fn new<E: Send + 'static>(mesh: Mesh<E>, shard: usize, wrap: fn(Message<S>) -> E) -> Self {
+        Self(Arc::new(move |message| mesh.send(shard, wrap(message))))
     }
 
     /// Runs `work` on the shard, unless the shard has stopped.
@@ -36,12 +36,19 @@ impl<S> Clone for Mailbox<S> {
     }
 }
 
-/// The mailboxes of all the instances of `S`, as one of those instances holds them.
+/// The way from one shard's instance of `S` to all the others.
 pub struct Mailboxes<S> {
     /// The index of the holder's shard.
     pub own: usize,
-    /// One for each shard, by index.
-    pub all: Vec<Mailbox<S>>,
+    pub count: usize,
+    send: Box<dyn Fn(usize, Message<S>)>,
+}
+
+impl<S: 'static> Mailboxes<S> {
+    pub fn new<E: 'static>(outbox: Rc<Outbox<E>>, wrap: fn(Message<S>) -> E) -> Self {
+        let (own, count) = (outbox.own(), outbox.receiver_count());
+        Self { own, count, send: Box::new(move |shard, message| outbox.send(shard, wrap(message))) }
+    }
 }
 
 /// A service with an instance on every shard, which can send work to the others.
@@ -50,10 +57,10 @@ pub trait Sharded: Sized + 'static {
 
     /// Runs `work` on shard `owner`, after all that this shard has sent there before.
     fn post(&self, owner: usize, work: impl FnOnce(&Rc<Self>) + Send + 'static) {
-        self.mailboxes().all[owner].post(work);
+        (self.mailboxes().send)(owner, Box::new(work));
     }
 
-    /// Runs `work` on shard `owner`, which replies now or later. It is sent, or if this shard is
+    /// Runs `work` on shard `owner`, which replies now or later. It is queued, or if this shard is
     /// the owner run, before this call returns.
     fn ask<T: Send + 'static>(
         self: &Rc<Self>,

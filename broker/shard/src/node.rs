@@ -38,7 +38,7 @@ const DESCRIPTORS_RESERVED: usize = 64;
 const DESCRIPTORS_FOR_METRICS: usize = 40;
 
 /// What an executor's rings and wake-ups take, with room for a connection that is being moved.
-const DESCRIPTORS_PER_SHARD: usize = 8;
+const DESCRIPTORS_PER_SHARD: usize = 10;
 
 /// More open files than this would not make a shard faster.
 const OPEN_FILES_PER_SHARD_MAX: usize = 32 * 1024;

@@ -51,7 +51,7 @@ impl<T: Send + 'static> ShardedRequest<T> {
             Owners::One(owner) => return ask(owner, self.items).await,
             Owners::Each(owners) => owners,
         };
-        let (own, count) = (service.mailboxes().own, service.mailboxes().all.len());
+        let (own, count) = (service.mailboxes().own, service.mailboxes().count);
         let mut shares: Vec<Vec<T>> = (0..count).map(|_| Vec::new()).collect();
         for (&owner, item) in owners.iter().zip(self.items) {
             shares[owner].push(item);

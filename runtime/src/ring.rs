@@ -1,0 +1,264 @@
+//! An executor's io_uring. It reports which sockets are ready, ends a sleep at a deadline, and wakes
+//! other executors, all in the one system call that the executor sleeps in.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use io_uring::types::{Fd, Timespec};
+use io_uring::{IoUring, cqueue, opcode, squeue};
+use nix::errno::Errno;
+use nix::libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLRDHUP};
+use slab::Slab;
+
+use crate::inbox::Inbox;
+
+/// A full submission queue is submitted early, and the kernel keeps completions that do not fit.
+const SUBMISSIONS: u32 = 64;
+const COMPLETIONS: u32 = 1024;
+
+/// `IORING_ENTER_GETEVENTS`, without which the kernel leaves deferred completions unposted.
+const GET_EVENTS: u32 = 1;
+
+/// The `user_data` of entries that belong to no descriptor.
+const IGNORED: u64 = u64::MAX;
+const OWN_EVENTFD: u64 = u64::MAX - 1;
+const TIMEOUT: u64 = u64::MAX - 2;
+
+static ONE: u64 = 1;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Direction {
+    Read = 0,
+    Write = 1,
+}
+
+#[derive(Debug, Default)]
+struct Interest {
+    is_blocked: bool,
+    is_polled: bool,
+    waker: Option<Waker>,
+}
+
+/// What is known of one descriptor. It lasts until the kernel has ended its polls.
+#[derive(Debug, Default)]
+struct Readiness {
+    interests: [Interest; 2],
+    has_hung_up: bool,
+    is_forgotten: bool,
+}
+
+impl Readiness {
+    fn is_over(&self) -> bool {
+        self.is_forgotten && !self.interests.iter().any(|interest| interest.is_polled)
+    }
+}
+
+pub(crate) struct Ring {
+    ring: IoUring,
+    /// From Linux 6.1, completions wait until the executor asks, and so never interrupt it. Polls
+    /// then also last beyond their first event.
+    defers_completions: bool,
+    inbox: Arc<Inbox>,
+    descriptors: Slab<Readiness>,
+    /// The deadlines of the timeouts that the kernel has, the nearest last.
+    deadlines: Vec<Instant>,
+    /// What queued entries refer to, until they are submitted.
+    timeout: Box<Timespec>,
+    signalled: Vec<Arc<Inbox>>,
+    /// The tasks whose descriptors have become ready.
+    pub(crate) woken: Vec<Waker>,
+    has_eventfd_poll: bool,
+}
+
+impl Ring {
+    pub(crate) fn new(inbox: Arc<Inbox>) -> io::Result<Self> {
+        let mut builder = IoUring::builder();
+        builder.setup_cqsize(COMPLETIONS);
+        let mut deferring = builder.clone();
+        deferring.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag();
+        let (ring, defers_completions) = match deferring.build(SUBMISSIONS) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                (builder.build(SUBMISSIONS)?, false)
+            }
+            ring => (ring?, true),
+        };
+        Ok(Self {
+            ring,
+            defers_completions,
+            inbox,
+            descriptors: Slab::new(),
+            deadlines: Vec::new(),
+            timeout: Box::default(),
+            signalled: Vec::new(),
+            woken: Vec::new(),
+            has_eventfd_poll: false,
+        })
+    }
+
+    /// A new descriptor counts as ready until a call on it says otherwise.
+    pub(crate) fn register(&mut self) -> usize {
+        self.descriptors.insert(Readiness::default())
+    }
+
+    /// The kernel keeps a socket open for as long as it is polled.
+    pub(crate) fn forget(&mut self, key: usize) {
+        for direction in [Direction::Read, Direction::Write] {
+            if self.descriptors[key].interests[direction as usize].is_polled {
+                let remove = opcode::PollRemove::new(poll_data(key, direction));
+                self.push(remove.build().user_data(IGNORED));
+            }
+        }
+        self.descriptors[key].is_forgotten = true;
+        if self.descriptors[key].is_over() {
+            self.descriptors.remove(key);
+        }
+    }
+
+    pub(crate) fn poll_ready(
+        &mut self,
+        (key, descriptor): (usize, RawFd),
+        direction: Direction,
+        context: &Context<'_>,
+    ) -> Poll<()> {
+        let interest = &mut self.descriptors[key].interests[direction as usize];
+        if !interest.is_blocked {
+            return Poll::Ready(());
+        }
+        match &mut interest.waker {
+            Some(waker) => waker.clone_from(context.waker()),
+            none => *none = Some(context.waker().clone()),
+        }
+        if !std::mem::replace(&mut interest.is_polled, true) {
+            let (events, is_lasting) = match direction {
+                Direction::Read => (POLLIN | POLLRDHUP, self.defers_completions),
+                Direction::Write => (POLLOUT, false),
+            };
+            let poll = opcode::PollAdd::new(Fd(descriptor), events as u32).multi(is_lasting);
+            self.push(poll.build().user_data(poll_data(key, direction)));
+        }
+        Poll::Pending
+    }
+
+    /// A call has failed with `EAGAIN`.
+    pub(crate) fn blocked(&mut self, key: usize, direction: Direction) {
+        self.descriptors[key].interests[direction as usize].is_blocked = true;
+    }
+
+    /// A read has returned less than it had room for. The end of the stream may have come with the
+    /// same event as those bytes, and is not announced again.
+    pub(crate) fn drained(&mut self, key: usize) {
+        let readiness = &mut self.descriptors[key];
+        readiness.interests[Direction::Read as usize].is_blocked = !readiness.has_hung_up;
+    }
+
+    /// Ends another executor's sleep, with the next submission.
+    pub(crate) fn signal(&mut self, inbox: Arc<Inbox>) {
+        let write = opcode::Write::new(Fd(inbox.eventfd.as_raw_fd()), (&raw const ONE).cast(), 8);
+        self.push(write.build().user_data(IGNORED));
+        self.signalled.push(inbox);
+    }
+
+    /// Whether [`submit`](Self::submit) has something to do. It costs no system call to ask.
+    pub(crate) fn is_due(&mut self) -> bool {
+        self.has_events() || !self.ring.submission().is_empty()
+    }
+
+    pub(crate) fn has_events(&mut self) -> bool {
+        let has_completions = !self.ring.completion().is_empty();
+        let queue = self.ring.submission();
+        has_completions || queue.taskrun() || queue.cq_overflow()
+    }
+
+    /// Whether the kernel still polls a descriptor that has been closed.
+    pub(crate) fn is_closing(&self) -> bool {
+        self.descriptors.iter().any(|(_, readiness)| readiness.is_forgotten)
+    }
+
+    /// Submits what is queued, and takes in what has completed.
+    pub(crate) fn submit(&mut self) {
+        self.enter(0);
+    }
+
+    /// [`submit`](Self::submit)s, and waits for a completion or until `deadline`.
+    ///
+    /// A timeout is never cancelled. Most deadlines are those of long polls that end early, and one
+    /// needless wake for each such interval costs less than a kernel timer for each sleep.
+    pub(crate) fn sleep(&mut self, deadline: Option<Instant>, now: Instant) {
+        // Making room takes in completions, after which a sleep might never end.
+        if !self.woken.is_empty() || self.ring.submission().len() + 2 > SUBMISSIONS as usize {
+            return self.submit();
+        }
+        if !std::mem::replace(&mut self.has_eventfd_poll, true) {
+            let poll = opcode::PollAdd::new(Fd(self.inbox.eventfd.as_raw_fd()), POLLIN as u32);
+            self.push(poll.multi(self.defers_completions).build().user_data(OWN_EVENTFD));
+        }
+        if let Some(deadline) = deadline
+            && self.deadlines.last().is_none_or(|&nearest| deadline < nearest)
+        {
+            *self.timeout = deadline.saturating_duration_since(now).into();
+            self.push(opcode::Timeout::new(&raw const *self.timeout).build().user_data(TIMEOUT));
+            self.deadlines.push(deadline);
+        }
+        // Each signal completes at once, which is no reason to wake.
+        self.enter(1 + self.signalled.len() as u32);
+    }
+
+    fn complete(&mut self) {
+        for entry in self.ring.completion() {
+            let has_ended = !cqueue::more(entry.flags());
+            match entry.user_data() {
+                IGNORED => {}
+                OWN_EVENTFD if has_ended => {
+                    // It fails only if the count is zero already.
+                    let _ = self.inbox.eventfd.read();
+                    self.has_eventfd_poll = false;
+                }
+                OWN_EVENTFD => {}
+                TIMEOUT => drop(self.deadlines.pop()),
+                data => {
+                    let key = (data >> 1) as usize;
+                    let readiness = &mut self.descriptors[key];
+                    let hang_ups = i32::from(POLLRDHUP | POLLHUP | POLLERR);
+                    readiness.has_hung_up |= entry.result().max(0) & hang_ups != 0;
+                    let interest = &mut readiness.interests[(data & 1) as usize];
+                    (interest.is_blocked, interest.is_polled) = (false, !has_ended);
+                    self.woken.extend(interest.waker.take());
+                    if readiness.is_over() {
+                        self.descriptors.remove(key);
+                    }
+                }
+            }
+        }
+    }
+
+    fn push(&mut self, entry: squeue::Entry) {
+        // SAFETY: an entry refers at most to `ONE` and to `self.timeout`, which the kernel copies
+        // when the entry is submitted, and which lasts as long as the ring.
+        while unsafe { self.ring.submission().push(&entry) }.is_err() {
+            self.submit();
+        }
+    }
+
+    fn enter(&mut self, completions: u32) {
+        let queued = self.ring.submission().len() as u32;
+        // SAFETY: no argument is passed, and `push` has vouched for the entries.
+        let entered =
+            unsafe { self.ring.submitter().enter::<()>(queued, completions, GET_EVENTS, None) };
+        if let Err(error) = entered {
+            let errno = Errno::from_raw(error.raw_os_error().unwrap_or(0));
+            let passes = matches!(errno, Errno::EINTR | Errno::EAGAIN | Errno::EBUSY);
+            assert!(passes, "io_uring has failed: {error}");
+        }
+        if self.ring.submission().is_empty() {
+            self.signalled.clear();
+        }
+        self.complete();
+    }
+}
+
+fn poll_data(key: usize, direction: Direction) -> u64 {
+    (key as u64) << 1 | direction as u64
+}
