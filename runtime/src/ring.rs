@@ -107,8 +107,9 @@ impl Ring {
     pub(crate) fn forget(&mut self, key: usize) {
         for direction in [Direction::Read, Direction::Write] {
             if self.descriptors[key].interests[direction as usize].is_polled {
-                let remove = opcode::PollRemove::new(poll_data(key, direction));
-                self.push(remove.build().user_data(IGNORED));
+                // `PollRemove` would fail on a poll whose latest event is still to be posted.
+                let cancel = opcode::AsyncCancel::new(poll_data(key, direction));
+                self.push(cancel.build().user_data(IGNORED));
             }
         }
         self.descriptors[key].is_forgotten = true;

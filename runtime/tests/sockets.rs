@@ -101,3 +101,19 @@ fn more_sockets_than_the_ring_has_entries_are_all_served_and_closed() {
     })
     .unwrap();
 }
+
+#[test]
+fn a_socket_that_is_dropped_with_an_event_pending_is_closed() {
+    let (closed, result) = std::sync::mpsc::channel();
+    let main = || async {
+        let (socket, mut peer) = pair().await;
+        let mut buffer = BytesMut::with_capacity(16);
+        assert!(timeout(Duration::from_millis(1), socket.read(&mut buffer)).await.is_err());
+        peer.write_all(b"unread").unwrap();
+        peer
+    };
+    let executor = Executor::spawn("test", None, main).unwrap();
+    std::thread::spawn(move || closed.send(executor.join().unwrap().read(&mut [0])));
+    let error = result.recv_timeout(PATIENCE).unwrap().unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+}
