@@ -11,7 +11,7 @@ use ringlog_protocol::batch;
 use ringlog_protocol::messages::losses::{FetchMissingRequest, FetchMissingResponse};
 use ringlog_replica::RepairOffer;
 use ringlog_runtime::spawn;
-use ringlog_shard::{PartitionError, PartitionKey, Shard, Sharded, log_view};
+use ringlog_shard::{PartitionError, PartitionKey, Shard, Sharded};
 
 use super::Context;
 
@@ -49,7 +49,7 @@ async fn serve(
     if partition.replica().is_leader() {
         response.leader_epoch = partition.leader_epoch();
     }
-    let offer = partition.replica().offer(request, log_view(&*partition.log()?));
+    let offer = partition.replica().offer(request, partition.machine().log_view()?);
     match offer {
         RepairOffer::Nothing => {}
         RepairOffer::Deleted(offset) => response.deleted_offset = offset,

@@ -175,7 +175,8 @@ async fn read_shard(collector: Rc<Collector>) -> ShardSnapshot {
 }
 
 fn read_replica(partition: &Partition) -> Option<ReplicaSnapshot> {
-    let (log, replica) = (partition.log().ok()?, partition.replica());
+    let machine = partition.machine();
+    let (log, replica) = (machine.log().ok()?, machine.replica());
     Some(ReplicaSnapshot {
         key: partition.key,
         size_bytes: log.size_bytes(),

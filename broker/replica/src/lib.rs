@@ -179,6 +179,11 @@ impl Replica {
         self.leadership.is_some()
     }
 
+    /// Whether the metadata lists it in the ISR.
+    pub fn is_in_sync(&self) -> bool {
+        self.is_in_sync
+    }
+
     /// The node to fetch from, if another one leads and the log can be added to.
     pub fn source(&self) -> Option<NodeId> {
         self.followed().filter(|_| !self.has_inner_holes)

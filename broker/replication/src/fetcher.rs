@@ -4,13 +4,14 @@
 use std::cell::{RefCell, RefMut};
 use std::fmt::Display;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use ringlog_partition::NextFetch;
 use ringlog_protocol::NodeId;
 use ringlog_replica::FetchPosition;
 use ringlog_runtime::spawn;
 use ringlog_runtime::sync::Notify;
-use ringlog_shard::{Partition, PartitionKey, Shard, log_view};
+use ringlog_shard::{Partition, PartitionKey, Shard};
 
 use super::partition_states::PartitionStates;
 
@@ -19,11 +20,6 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 
 /// A throttled partition looks this often at whether the rate has changed.
 const THROTTLE_DELAY_MAX: Duration = Duration::from_secs(1);
-
-/// A replica whose log has failed may be level with the leader, so it could rejoin the in-sync set
-/// without writing anything, hold up the next write, and even be given the lead, for ever. After this
-/// long the clients have written more, and it has to copy that to get back.
-const REJOIN_DELAY_AFTER_FAILED_WRITE: Duration = Duration::from_secs(10);
 
 /// A follower gives up its place in the in-sync set when its log has failed this often in a row, which
 /// takes under a tenth of a second. A moment without a free descriptor should not cost it that.
@@ -61,9 +57,7 @@ impl ReplicaFetcher {
 
     /// Under `flush.messages`, a follower reports records only once they are on its disk.
     pub(super) async fn sync_due(&self) {
-        let needs_sync = |partition: &&Rc<Partition>| {
-            partition.log().is_ok_and(|log| log.acknowledgement_needs_sync() && !log.is_poisoned())
-        };
+        let needs_sync = |it: &&Rc<Partition>| it.machine().needs_sync_before_fetch();
         let unsynced: Vec<_> = self.states().due().filter(needs_sync).cloned().collect();
         let syncs: Vec<_> = unsynced.iter().map(|partition| self.shard.sync(partition)).collect();
         for sync in syncs {
@@ -76,10 +70,6 @@ impl ReplicaFetcher {
         self: &Rc<Self>,
         partition: &Rc<Partition>,
     ) -> Option<FetchPosition> {
-        if let Some(rejoin_delay) = self.rejoin_delay(partition) {
-            self.states().delay(partition.key, rejoin_delay);
-            return None;
-        }
         let delay = self
             .throttle_rate(partition.key)
             .map(|throttle_rate| self.shard.node().follower_throttle.delay(throttle_rate));
@@ -87,38 +77,36 @@ impl ReplicaFetcher {
             self.states().delay(partition.key, delay.min(THROTTLE_DELAY_MAX));
             return None;
         }
-        let log = partition.log().ok();
-        if log.as_ref().is_some_and(|log| log.is_poisoned()) {
-            self.fail_to_write(partition, "its log here has failed a sync");
-            return None;
+        let next = partition.machine().next_fetch(self.shard.steady_ms());
+        match next {
+            NextFetch::From(position) => return Some(position),
+            NextFetch::After(delay_ms) => {
+                self.states().delay(partition.key, Duration::from_millis(delay_ms as u64));
+            }
+            NextFetch::AfterSync => {
+                self.states().pause(partition.key);
+                spawn(self.clone().sync_before_joining(partition.clone()));
+            }
+            NextFetch::Poisoned => self.fail_to_write(partition, "its log here has failed a sync"),
+            NextFetch::Unavailable => {
+                self.fail(partition, "its log here cannot be written and synced");
+            }
         }
-        let Some(log) = log.filter(|log| !log.acknowledgement_needs_sync()) else {
-            self.fail(partition, "its log here cannot be written and synced");
-            return None;
-        };
-        if partition.replica().must_sync(log_view(&log), self.shard.steady_ms()) {
-            self.states().pause(partition.key);
-            spawn(self.clone().sync_before_joining(partition.clone()));
-            return None;
-        }
-        Some(partition.replica().position(log_view(&log)))
+        None
     }
 
     /// The other partitions carry on meanwhile.
     async fn sync_before_joining(self: Rc<Self>, partition: Rc<Partition>) {
-        match self.shard.sync_before_joining(&partition).await {
-            Ok(()) => self.states().make_due(partition.key),
+        let epoch = partition.leader_epoch();
+        match self.shard.sync(&partition).await {
+            Ok(()) => {
+                let now = self.shard.steady_ms();
+                self.shard.step(&partition, |machine, _| machine.synced_for_joining(epoch, now));
+                self.states().make_due(partition.key);
+            }
             Err(error) => self.fail_to_write(&partition, error),
         }
         self.wake();
-    }
-
-    /// How long the partition still has to stay away. One that is in sync is waited for, and must not.
-    fn rejoin_delay(&self, partition: &Partition) -> Option<Duration> {
-        let left =
-            REJOIN_DELAY_AFTER_FAILED_WRITE.checked_sub(partition.failed_at.get()?.elapsed())?;
-        let (image, node_id) = (self.shard.image(), self.shard.config().node_id);
-        (!image.partition(partition.key)?.isr.contains(&node_id)).then_some(left)
     }
 
     /// The rate that this partition is fetched at, if it is throttled and still catching up.
@@ -137,8 +125,9 @@ impl ReplicaFetcher {
         self.fail(partition, cause);
         let failures = self.states().get(partition.key).map_or(0, |state| state.failures);
         if failures >= FAILURES_BEFORE_WITHDRAWAL {
-            partition.failed_at.set(Some(Instant::now()));
-            self.shard.request_isr_removal(partition.key);
+            let shard = &self.shard;
+            let (node_id, image, now) = (shard.config().node_id, shard.image(), shard.steady_ms());
+            shard.step(partition, |it, effects| it.leave_isr(node_id, &image, now, effects));
         }
     }
 

@@ -14,7 +14,7 @@ use ringlog_protocol::messages::losses::FetchMissingResponse;
 use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn};
-use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard, log_view};
+use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
 use ringlog_storage::Error;
 
 use super::peer;
@@ -86,8 +86,8 @@ impl HoleRepairer {
             return true;
         }
         // Retention may have passed the holes.
-        if partition.log().is_ok_and(|log| log_view(&log).inner_holes().is_empty()) {
-            self.shard.reopen(partition, Arc::new(Error::Busy));
+        if partition.machine().log_view().is_ok_and(|log| log.inner_holes().is_empty()) {
+            self.reopen(partition);
             return true;
         }
         let sources = partition.replica().repair_sources(state);
@@ -99,14 +99,12 @@ impl HoleRepairer {
             }
             let has_changed = match self.fill_holes(partition, node, pool).await {
                 Ok(Outcome::Filled) => Ok(true),
-                Ok(Outcome::Missing(epoch)) => {
-                    self.shard.lacked_by(partition, node, epoch).await.map_err(Failure::from)
-                }
+                Ok(Outcome::Missing(epoch)) => self.note_lack(partition, node, epoch).await,
                 Err(failure) => Err(failure),
             };
             match has_changed {
                 Ok(true) => {
-                    self.shard.reopen(partition, Arc::new(Error::Busy));
+                    self.reopen(partition);
                     return true;
                 }
                 Ok(false) => {}
@@ -121,6 +119,22 @@ impl HoleRepairer {
         false
     }
 
+    fn reopen(&self, partition: &Partition) {
+        self.shard.step(partition, |it, effects| it.reopen(Arc::new(Error::Busy), effects));
+    }
+
+    /// Says whether the log has been cut, because `node` has nothing for its holes.
+    async fn note_lack(
+        &self,
+        partition: &Partition,
+        node: NodeId,
+        epoch: LeaderEpoch,
+    ) -> Result<bool, Failure> {
+        let plan = self.shard.step(partition, |machine, _| machine.lacked_by(node, epoch))?;
+        let Some(plan) = plan else { return Ok(false) };
+        Ok(self.shard.truncate(partition, plan).await.map(|()| true)?)
+    }
+
     async fn fill_holes(
         &self,
         partition: &Partition,
@@ -129,7 +143,7 @@ impl HoleRepairer {
     ) -> Result<Outcome, Failure> {
         let address = peer::address(&self.shard, node)?;
         let connection = &pool.get(&address).await.map_err(peer::Failure::from)?;
-        let holes = log_view(&*partition.log()?).inner_holes().to_vec();
+        let holes = partition.machine().log_view()?.inner_holes().to_vec();
         let mut outcome = Outcome::Missing(LeaderEpoch::NONE);
         for mut hole in holes {
             while !hole.is_empty() {
@@ -157,11 +171,9 @@ impl HoleRepairer {
         hole: &mut Range<Offset>,
     ) -> Result<Outcome, Failure> {
         let (request, patcher) = {
-            let log = partition.log()?;
-            (
-                partition.replica().request_for(hole.clone(), log_view(&log), log.listed_offset()),
-                log.patcher(),
-            )
+            let machine = partition.machine();
+            let (log, view) = (machine.log()?, machine.log_view()?);
+            (machine.replica().request_for(hole.clone(), view, log.listed_offset()), log.patcher())
         };
         let response = connection.send(&request).await.map_err(peer::Failure::from)?;
         let FetchMissingResponse { error_code, leader_epoch, deleted_offset, offsets, records } =

@@ -3,12 +3,13 @@
 
 use std::rc::Rc;
 
-use ringlog_protocol::messages::fetch::{EpochEndOffset, FetchableTopicResponse, PartitionData};
-use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
-use ringlog_replica::{FetchPosition, Truncation};
+use ringlog_common::clock::now_ms;
+use ringlog_partition::{FetchResult, PlannedTruncation};
+use ringlog_protocol::Offset;
+use ringlog_protocol::messages::fetch::{FetchableTopicResponse, PartitionData};
+use ringlog_replica::FetchPosition;
 use ringlog_runtime::spawn;
-use ringlog_shard::{LeaderData, Partition, PartitionError, PartitionKey, log_view};
-use ringlog_storage::{EpochEnd, Error};
+use ringlog_shard::{Partition, PartitionError, PartitionKey};
 
 use super::fetcher::ReplicaFetcher;
 
@@ -39,57 +40,35 @@ impl ReplicaFetcher {
         sent: FetchPosition,
         data: PartitionData,
     ) {
-        let (key, EpochEndOffset { epoch, end_offset }) = (partition.key, &data.diverging_epoch);
-        let Ok(log) = partition.log() else { return self.states().make_due(key) };
-        if !partition.replica().awaits_answer_to(sent, log_view(&log)) {
-            return self.fail(&partition, "the leader has changed");
+        let (key, shard) = (partition.key, &self.shard);
+        if self.throttle_rate(key).is_some() {
+            shard.node().follower_throttle.charge(data.records.as_slice().len());
         }
-        // No record can be of a later epoch than the leader's. One that says so is damaged.
-        let is_impossible = sent.last_epoch > sent.leader_epoch;
-        let leader_end = match is_impossible {
-            true => EpochEnd { epoch: sent.leader_epoch, end_offset: sent.end_offset },
-            false => EpochEnd { epoch: LeaderEpoch(*epoch), end_offset: Offset(*end_offset) },
-        };
-        let diverged = (leader_end.end_offset.is_known())
-            .then(|| partition.replica().diverged(leader_end, log_view(&log)));
-        drop(log);
-        let truncation = match (data.error_code, diverged) {
-            (ErrorCode::NONE | ErrorCode::UNKNOWN_LEADER_EPOCH, Some(truncation)) => truncation,
-            (ErrorCode::NONE, None) => match self.store(&partition, &data) {
-                Ok(()) => return self.advance(key, sent, &data),
-                // After DeleteRecords a log may start in the middle of a batch, which comes whole.
-                Err(PartitionError::Storage(error)) => match *error {
-                    Error::Overlap { base_offset, .. } if sent.start_offset == sent.end_offset => {
-                        Truncation::Restart(base_offset)
-                    }
-                    _ if error.is_disk_failure() => return self.fail_to_write(&partition, error),
-                    _ => return self.fail(&partition, error),
-                },
-                Err(error) => return self.fail(&partition, error),
-            },
-            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => {
-                Truncation::Restart(Offset(data.log_start_offset))
+        let result = shard.step(&partition, |machine, effects| {
+            machine.handle_fetch_response(&mut shard.workspace(), sent, &data, now_ms(), effects)
+        });
+        match result {
+            FetchResult::Stored => self.advance(key, sent, &data),
+            FetchResult::Diverged(plan) => {
+                self.states().pause(key);
+                spawn(self.clone().truncate(partition, plan, data));
             }
-            (code, _) => return self.fail(&partition, format_args!("it answered {code}")),
-        };
-        self.states().pause(key);
-        spawn(self.clone().truncate(partition, sent, truncation, data));
+            FetchResult::NoLog => self.states().make_due(key),
+            FetchResult::Outdated => self.fail(&partition, "the leader has changed"),
+            FetchResult::Rejected(code) => {
+                self.fail(&partition, format_args!("it answered {code}"))
+            }
+            FetchResult::Failed(error) => self.fail_to_store(&partition, error),
+        }
     }
 
-    fn store(&self, partition: &Rc<Partition>, data: &PartitionData) -> Result<(), PartitionError> {
-        let (records, &PartitionData { high_watermark, log_start_offset, .. }) =
-            (data.records.as_slice(), data);
-        if self.throttle_rate(partition.key).is_some() {
-            self.shard.node().follower_throttle.charge(records.len());
+    fn fail_to_store(&self, partition: &Partition, error: PartitionError) {
+        match error {
+            PartitionError::Storage(error) if error.is_disk_failure() => {
+                self.fail_to_write(partition, error);
+            }
+            error => self.fail(partition, error),
         }
-        self.shard.copy(
-            partition,
-            LeaderData {
-                records,
-                high_watermark: Offset(high_watermark),
-                log_start_offset: Offset(log_start_offset),
-            },
-        )
     }
 
     fn advance(&self, key: PartitionKey, sent: FetchPosition, data: &PartitionData) {
@@ -104,22 +83,18 @@ impl ReplicaFetcher {
     async fn truncate(
         self: Rc<Self>,
         partition: Rc<Partition>,
-        sent: FetchPosition,
-        truncation: Truncation,
+        plan: PlannedTruncation,
         data: PartitionData,
     ) {
-        let truncated = async {
-            let reached_offset =
-                Some(Offset(data.diverging_epoch.end_offset)).filter(|it| it.is_known());
-            self.shard.truncate(&partition, sent, truncation, reached_offset).await?;
-            if data.records.is_empty() { Ok(()) } else { self.store(&partition, &data) }
-        };
-        match truncated.await {
+        let mut result = self.shard.truncate(&partition, plan).await;
+        if result.is_ok() && !data.records.is_empty() {
+            result = self.shard.step(&partition, |machine, effects| {
+                machine.copy(&mut self.shard.workspace(), &data, now_ms(), effects)
+            });
+        }
+        match result {
             Ok(()) => self.states().make_due(partition.key),
-            Err(PartitionError::Storage(error)) if error.is_disk_failure() => {
-                self.fail_to_write(&partition, error);
-            }
-            Err(error) => self.fail(&partition, error),
+            Err(error) => self.fail_to_store(&partition, error),
         }
         self.wake();
     }

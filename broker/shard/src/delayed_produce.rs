@@ -1,78 +1,61 @@
-//! The results of one call of [`Shard::append`](super::Shard::append). Each batch holds a
-//! [`BatchStatus`] for as long as it is queued or waiting, and the results are sent when the last is dropped.
+//! The calls of [`Shard::append`](super::Shard::append) that wait for results. Each of their batches has a [`Ticket`],
+//! and the results are sent when the last is answered.
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use ringlog_partition::{AppendResult, PartitionError};
 
-use ringlog_protocol::Offset;
-use ringlog_replica::Millis;
+use super::mailbox::Reply;
 
-use super::{PartitionError, Reply};
-
-/// What an acknowledgement waits for, besides a sync that `flush.messages` asks for.
-#[derive(Clone, Copy, Debug)]
-pub enum Acks {
-    /// The leader's own write.
-    Leader,
-    /// The high watermark, for so long at most.
-    All { timeout_ms: Millis },
+/// Names a batch to the shard that has issued it.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    slot: u32,
+    position: u32,
 }
 
-impl Acks {
-    /// For what coordinators write. The time is Kafka's default for `offsets.commit.timeout.ms`.
-    pub const INTERNAL: Self = Self::All { timeout_ms: 5000 };
+struct DelayedProduce {
+    results: Vec<AppendResult>,
+    missing: usize,
+    reply: Reply<Vec<AppendResult>>,
 }
 
-/// Where a batch was stored.
-#[derive(Clone, Copy, Debug)]
-pub struct AppendInfo {
-    pub base_offset: Offset,
-    /// -1 unless the topic stamps records with the broker's time.
-    pub log_append_time_ms: i64,
-    pub log_start_offset: Offset,
+/// A shard's waiting calls. Slots are used again, so that a call allocates only its results.
+#[derive(Default)]
+pub(super) struct DelayedProduces {
+    slots: Vec<Option<DelayedProduce>>,
+    free: Vec<u32>,
 }
 
-pub(crate) type AppendResult = Result<AppendInfo, PartitionError>;
-
-pub(super) struct DelayedProduce {
-    acks: Acks,
-    results: RefCell<Vec<AppendResult>>,
-    reply: Option<Reply<Vec<AppendResult>>>,
-}
-
-impl DelayedProduce {
-    /// A batch whose status is dropped without a result counts as written to a partition that has gone.
-    pub(super) fn new(count: usize, acks: Acks, reply: Reply<Vec<AppendResult>>) -> Rc<Self> {
-        let results = RefCell::new(vec![Err(PartitionError::Unknown); count]);
-        Rc::new(Self { acks, results, reply: Some(reply) })
-    }
-
-    pub(super) fn status(self: &Rc<Self>, position: usize) -> BatchStatus {
-        BatchStatus(self.clone(), position)
-    }
-}
-
-impl Drop for DelayedProduce {
-    fn drop(&mut self) {
-        if let Some(reply) = self.reply.take() {
-            reply.send(self.results.take());
+impl DelayedProduces {
+    /// Returns the tickets of `count` batches.
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        count: usize,
+        reply: Reply<Vec<AppendResult>>,
+    ) -> impl Iterator<Item = Ticket> + use<> {
+        let mut slot = 0;
+        if count == 0 {
+            reply.send(Vec::new());
+        } else {
+            slot = self.free.pop().unwrap_or_else(|| {
+                self.slots.push(None);
+                self.slots.len() as u32 - 1
+            });
+            let results = vec![Err(PartitionError::Unknown); count];
+            self.slots[slot as usize] = Some(DelayedProduce { results, missing: count, reply });
         }
-    }
-}
-
-/// One batch's share in a [`DelayedProduce`], by its position.
-pub(super) struct BatchStatus(Rc<DelayedProduce>, usize);
-
-impl BatchStatus {
-    pub(super) fn acks(&self) -> Acks {
-        self.0.acks
+        (0..count as u32).map(move |position| Ticket { slot, position })
     }
 
-    pub(super) fn is_stored(&self) -> bool {
-        self.0.results.borrow()[self.1].is_ok()
-    }
-
-    pub(super) fn set_result(&self, result: AppendResult) {
-        self.0.results.borrow_mut()[self.1] = result;
+    #[inline]
+    pub(super) fn answer(&mut self, Ticket { slot, position }: Ticket, result: AppendResult) {
+        let entry = &mut self.slots[slot as usize];
+        let produce = entry.as_mut().expect("a ticket is answered once");
+        produce.results[position as usize] = result;
+        produce.missing -= 1;
+        if let Some(produce) = entry.take_if(|produce| produce.missing == 0) {
+            self.free.push(slot);
+            produce.reply.send(produce.results);
+        }
     }
 }

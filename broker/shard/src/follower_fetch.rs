@@ -9,7 +9,7 @@ use ringlog_storage::EpochEnd;
 
 use super::read::ReadLimits;
 use super::subscriptions::FollowerSubscriber;
-use super::{Partition, PartitionError, PartitionKey, Payload, Reply, Shard, log_view};
+use super::{Partition, PartitionError, PartitionKey, Payload, Reply, Shard};
 
 /// What a follower wants of one partition.
 #[derive(Clone, Copy)]
@@ -69,12 +69,10 @@ impl Shard {
         limits: &mut ReadLimits,
         now: Millis,
     ) -> Result<FollowerReadResult, PartitionError> {
-        let (log, replica) = (&mut *partition.sound_log()?, &mut *partition.replica.borrow_mut());
-        let fetched = replica.fetched_by(subscriber.follower, position, log_view(log), now)?;
-        if fetched == (FetchOutcome::Records { is_in_sync: false }) {
-            self.collect_proposal(replica, log, now);
-        }
-        self.follow_up(partition, replica, log);
+        let fetched = self.step(partition, |machine, effects| {
+            machine.fetched_by(subscriber.follower, position, &self.image.borrow(), now, effects)
+        })?;
+        let log = &mut *partition.log()?;
 
         let content = match fetched {
             FetchOutcome::Diverged(end) => FollowerData::Diverged(end),
@@ -99,7 +97,7 @@ impl Shard {
                 }
             }
         };
-        let (high_watermark, log_start_offset) = (replica.high_watermark(), log.start_offset());
+        let (high_watermark, log_start_offset) = (log.high_watermark(), log.start_offset());
         Ok(FollowerReadResult { high_watermark, log_start_offset, content })
     }
 

@@ -5,9 +5,9 @@ mod append;
 mod check;
 mod delayed_fetch;
 mod delayed_produce;
-mod error;
-mod follower_append;
+mod effects;
 mod follower_fetch;
+mod jobs;
 mod log_ends;
 mod mailbox;
 mod metrics;
@@ -16,42 +16,39 @@ mod page_cache;
 mod partition;
 mod payload;
 mod peers;
-mod pending;
-mod purgatory;
 mod read;
 mod reopen;
 mod replica_manager;
 mod sharded_request;
 mod subscriptions;
-mod sync;
 mod throttle;
-mod watermark;
+mod visits;
 mod workers;
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::rc::Rc;
-use std::sync::Arc;
+use std::rc::{Rc, Weak};
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
+use ringlog_common::clock::now_ms;
 use ringlog_common::semaphore::Semaphore;
 use ringlog_config::BrokerConfig;
 use ringlog_controller::ControllerError;
 use ringlog_datadir::DataDirs;
 use ringlog_metadata::{Image, ImageDelta, Topic};
+use ringlog_partition::{Effects, Now};
 use ringlog_quorum::ControllerHandle;
 use ringlog_replica::Millis;
 use ringlog_runtime::spawn;
 use ringlog_storage::Workspace;
 
 pub use delayed_fetch::DelayedFetch;
-pub use delayed_produce::{Acks, AppendInfo};
-pub use error::PartitionError;
-pub use follower_append::LeaderData;
+pub use delayed_produce::Ticket;
 pub use follower_fetch::{FollowerData, FollowerRead, FollowerReadResult};
 pub use mailbox::{Answer, Mailbox, Mailboxes, Message, Reply, Sharded};
 pub use metrics::{Counts, LATENCY_BOUNDS_US, Latencies, ShardMetrics, Traffic};
 pub use node::Node;
-pub use partition::{Partition, log_view};
+pub use partition::{Machine, Partition};
 pub use payload::{Payload, PinnedRange};
 pub use peers::PeerPool;
 pub use read::{Isolation, ListedOffset, OffsetSpec, ReadRequest, ReadResult};
@@ -60,17 +57,23 @@ pub use subscriptions::FollowerSubscriber;
 pub use throttle::ReplicationThrottle;
 
 pub use ringlog_metadata::PartitionKey;
+pub use ringlog_partition::{Acks, AppendInfo, PartitionError};
+
+/// All shards count their steady time from here, so that a partition's times mean the same on each.
+static CLOCK_ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 type ImageListener = Box<dyn Fn(&Rc<Shard>, &ImageDelta)>;
 
 pub struct Shard {
+    this: Weak<Self>,
     mailboxes: Mailboxes<Self>,
     node: Arc<Node>,
     image: RefCell<Arc<Image>>,
     image_listeners: RefCell<Vec<ImageListener>>,
     replicas: replica_manager::ReplicaManager,
     appends: append::Appends,
-    active: watermark::ActivePartitions,
+    effects: Cell<Effects<Ticket>>,
+    active: visits::ActivePartitions,
     check_budget: check::Budget,
     metrics: ShardMetrics,
     started: Instant,
@@ -88,16 +91,18 @@ impl Sharded for Shard {
 impl Shard {
     /// Starts the shard's own tasks on the current executor. It has no partitions yet.
     pub fn start(node: Arc<Node>, image: &Image, mailboxes: Mailboxes<Self>) -> Rc<Self> {
-        let shard = Rc::new(Self {
+        let shard = Rc::new_cyclic(|this| Self {
+            this: this.clone(),
             mailboxes,
             image: RefCell::new(Arc::new(image.clone())),
             image_listeners: RefCell::default(),
             replicas: replica_manager::ReplicaManager::default(),
             appends: append::Appends::default(),
-            active: watermark::ActivePartitions::default(),
+            effects: Cell::default(),
+            active: visits::ActivePartitions::default(),
             check_budget: check::Budget::default(),
             metrics: ShardMetrics::default(),
-            started: Instant::now(),
+            started: *CLOCK_ORIGIN,
             pinned_ranges: Semaphore::new(node.pinned_ranges_per_shard),
             workspace: RefCell::new(Workspace::with_max_mappings(
                 node.open_files_per_shard,
@@ -110,6 +115,10 @@ impl Shard {
         spawn(shard.clone().visit_active_partitions());
         spawn(shard.clone().reopen_failed_logs());
         shard
+    }
+
+    fn shared(&self) -> Rc<Self> {
+        self.this.upgrade().expect("it is borrowed")
     }
 
     pub fn index(&self) -> usize {
@@ -154,6 +163,10 @@ impl Shard {
 
     fn steady_ms_at(&self, instant: Instant) -> Millis {
         (instant - self.started).as_millis() as Millis
+    }
+
+    fn now_at(&self, instant: Instant) -> Now {
+        Now { steady_ms: self.steady_ms_at(instant), wall_ms: now_ms() }
     }
 
     /// The open files and buffers that calls on this shard's logs need. Never hold it across a wait.

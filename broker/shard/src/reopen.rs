@@ -7,11 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_lock::MutexGuard;
-use ringlog_common::error_counters::ErrorCounter;
-use ringlog_common::log_limited;
 use ringlog_metadata::Image;
-use ringlog_runtime::{sleep, timeout};
-use ringlog_storage::{Error, Expectations};
+use ringlog_runtime::{sleep, spawn, timeout};
+use ringlog_storage::Error;
 
 use super::replica_manager::{Closed, Wanted};
 use super::{Partition, PartitionError, Shard};
@@ -34,25 +32,15 @@ impl Shard {
         result: Result<T, PartitionError>,
     ) -> Result<T, PartitionError> {
         if let Err(PartitionError::Storage(error)) = &result {
-            self.handle_log_error(partition, error);
+            self.step(partition, |machine, effects| machine.check_for_damage(error, effects));
         }
         result
     }
 
-    #[cold]
-    pub(super) fn handle_log_error(&self, partition: &Partition, error: &Arc<Error>) {
-        if error.damaged_file().is_some() && partition.reopen_for.borrow().is_none() {
-            ErrorCounter::Damage.increment();
-            log_limited!(error, "{partition} is taken out of service to be checked: {error}");
-            self.reopen(partition, error.clone());
-        }
-    }
-
-    /// Has the partition's log closed and opened again. Until then, requests fail with `cause`.
+    /// Has the partition's log closed and opened again, for `cause`. The caller may be holding the log.
     pub fn reopen(&self, partition: &Partition, cause: Arc<Error>) {
-        partition.reopen_for.borrow_mut().get_or_insert(cause);
-        self.replicas.to_reopen.borrow_mut().insert(partition.key);
-        self.replicas.reopen_changed.notify();
+        let (shard, partition) = (self.shared(), partition.shared());
+        spawn(async move { shard.step(&partition, |it, effects| it.reopen(cause, effects)) });
     }
 
     pub(super) async fn reopen_failed_logs(self: Rc<Self>) {
@@ -109,14 +97,8 @@ impl Shard {
         let mut must_report = false;
         for key in self.replicas.to_reopen.take() {
             let Ok(partition) = self.partition(key) else { continue };
-            let Some(error) = partition.reopen_for.borrow().clone() else { continue };
             partition.await_log().await;
-            let expected = partition.log().map(|log| Expectations {
-                end_offset: log.end_offset(),
-                damaged_file: error.damaged_file().map(Into::into),
-                is_poisoned: log.is_poisoned(),
-            });
-            let Ok(expected) = expected else { continue };
+            let Some((error, expected)) = partition.machine().reopening() else { continue };
             must_report |= expected.damaged_file.is_some();
             self.drop_replica(key).await;
             let closed =

@@ -5,18 +5,19 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 use ringlog_common::clock::now_ms;
-use ringlog_common::error_counters::ErrorCounter;
 use ringlog_common::log_limited;
 use ringlog_datadir::DataDirs;
-use ringlog_metadata::{Image, ImageDelta, OffsetRanges, Topic};
-use ringlog_replica::{Replica, ReplicaError};
+use ringlog_metadata::{Image, ImageDelta, Topic};
+use ringlog_partition::PartitionName;
+use ringlog_replica::ReplicaError;
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Error, Expectations, Log};
 
-use super::{Partition, PartitionError, PartitionKey, Shard, log_view};
+use super::{Machine, Partition, PartitionError, PartitionKey, Shard};
 
 /// How many logs one job opens or closes: few enough to keep all the disk threads busy.
 const LOGS_PER_JOB: usize = 16;
@@ -40,6 +41,17 @@ pub(super) struct ReplicaManager {
     /// The replicas whose new roles have yet to be announced.
     role_changes: RefCell<Vec<Rc<Partition>>>,
     pub(super) role_listeners: RefCell<Vec<RoleListener>>,
+}
+
+impl ReplicaManager {
+    pub(super) fn note_role_change(&self, partition: Rc<Partition>) {
+        self.role_changes.borrow_mut().push(partition);
+    }
+
+    pub(super) fn schedule_reopen(&self, key: PartitionKey) {
+        self.to_reopen.borrow_mut().insert(key);
+        self.reopen_changed.notify();
+    }
 }
 
 /// A replica whose log is out of service.
@@ -133,50 +145,9 @@ impl Shard {
         self.open(&arrived).await.into_iter().for_each(|opened| self.put_in_service(opened, image));
     }
 
-    fn assign(&self, partition: &Rc<Partition>, topic: &Topic) {
-        let Ok(mut log) = partition.log() else { return };
-        log.set_config(topic.config.log.clone());
-        log.keep_from(
-            topic.merge_checkpoints.get(&partition.key.index).map(|checkpoint| checkpoint.offset),
-        );
-        partition.is_read_only.set(topic.is_read_only());
-        let replica = &mut *partition.replica.borrow_mut();
-        let role =
-            |replica: &Replica| (replica.leader_epoch(), replica.is_leader(), replica.source());
-        let before = role(replica);
-        let state = &topic.partitions[partition.key.index as usize];
-        replica.assign(state, log_view(&log), self.steady_ms());
-        if let Err(error) = self.give_up_holes(replica, &mut log) {
-            tracing::error!("{partition} cannot go on without its lost records yet: {error}");
-            replica.retire();
-            self.reopen(partition, Arc::new(error));
-        }
-        if replica.is_leader() {
-            log.begin_epoch(state.leader_epoch);
-            // A follower that has left the in-sync set has to be heard from again.
-            partition.followers.borrow_mut().wake(partition.key);
-        } else {
-            partition.pending.borrow_mut().fail();
-            replica.await_sync_from(None, log.end_offset());
-        }
-        if role(replica) != before {
-            partition.end_waits();
-            self.replicas.role_changes.borrow_mut().push(partition.clone());
-        }
-        self.follow_up(partition, replica, &mut log);
-    }
-
-    /// A leader skips the offsets that are known to have been used.
-    fn give_up_holes(&self, replica: &mut Replica, log: &mut Log) -> Result<(), Error> {
-        if replica.gives_up_holes() && !log.holes().is_empty() {
-            log.forget_holes()?;
-        }
-        let skipped = log.end_offset()..replica.min_next_offset();
-        if replica.is_leader() && !skipped.is_empty() {
-            log.skip_to(&mut self.workspace(), skipped.end, replica.leader_epoch(), now_ms())?;
-            replica.appended(skipped, self.steady_ms());
-        }
-        Ok(())
+    fn assign(&self, partition: &Partition, topic: &Topic) {
+        let now = self.now_at(Instant::now());
+        self.step(partition, |it, effects| it.assign(&mut self.workspace(), topic, now, effects));
     }
 
     /// Says whether there was one.
@@ -190,8 +161,9 @@ impl Shard {
             return had_failed;
         };
         partition.await_log().await;
-        partition.close(&mut self.workspace());
-        self.replicas.role_changes.borrow_mut().push(partition);
+        if let Some(log) = self.step(&partition, Machine::retire) {
+            log.close(&mut self.workspace());
+        }
         true
     }
 
@@ -264,28 +236,11 @@ impl Shard {
         predecessor: Option<&Partition>,
     ) {
         let config = self.config();
-        let replica = match predecessor {
-            Some(predecessor) => predecessor.replica().successor(log_view(&log)),
-            None => Replica::new(
-                key,
-                config.node_id,
-                config.replica_lag_time_max_ms,
-                log.high_watermark(),
-            ),
-        };
-        if !log.holes().is_empty() {
-            if predecessor.is_none() {
-                ErrorCounter::Damage.increment();
-            }
-            let holes = OffsetRanges(log.holes().iter().cloned());
-            tracing::error!(
-                "{}-{} lacks {holes} on this node, and does not lead until it has them back or no replica has",
-                topic.name,
-                key.index
-            );
-        }
-        let partition = Rc::new(Partition::new(key, topic.name.clone(), replica, log));
-        partition.failed_at.set(predecessor.and_then(|it| it.failed_at.get()));
+        let name = PartitionName { key, topic_name: topic.name.clone() };
+        let settings = (config.node_id, config.replica_lag_time_max_ms);
+        let machine =
+            Machine::new(name, log, settings, predecessor.map(Partition::machine).as_deref());
+        let partition = Partition::new(machine);
         self.assign(&partition, topic);
         self.replicas.open.borrow_mut().insert(key, partition);
     }
@@ -316,14 +271,16 @@ impl Shard {
             let mut logs = Vec::new();
             for partition in chunk {
                 partition.await_log().await;
-                let is_sound = partition.reopen_for.borrow().is_none();
+                let is_sound = partition.machine().check_sound().is_ok();
                 is_all_synced &= is_sound;
-                let log = partition.take_log();
+                let log = self.step(partition, Machine::retire);
                 ends.extend(log.as_ref().map(|log| (partition.key, log.end_offset())));
                 logs.extend(log.filter(|_| is_sound));
             }
             jobs.push(self.blocking(|| logs.into_iter().map(close_log).min() != Some(false)));
         }
+        // The services have stopped, and are not to hear of this.
+        self.replicas.role_changes.take();
         self.node.log_ends.note_closed(ends);
         for job in jobs {
             is_all_synced &= job.await;

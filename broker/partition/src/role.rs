@@ -1,0 +1,114 @@
+//! A partition's life: it begins with an open log, takes the roles that the metadata gives it, and retires.
+
+use ringlog_common::error_counters::ErrorCounter;
+use ringlog_metadata::{OffsetRanges, Topic};
+use ringlog_protocol::NodeId;
+use ringlog_replica::{Millis, Replica};
+use ringlog_storage::{Error, Log, Workspace};
+
+use super::append::Queue;
+use super::purgatory::ProducePurgatory;
+use super::sync::Unsynced;
+use super::{Effect, Effects, Now, PartitionMachine, PartitionName, log_view};
+
+impl<T> PartitionMachine<T> {
+    /// A partition without a role. `lag_max_ms` is `replica.lag.time.max.ms`. `predecessor` has served the log before
+    /// in this process.
+    pub fn new(
+        name: PartitionName,
+        log: Log,
+        (node_id, lag_max_ms): (NodeId, Millis),
+        predecessor: Option<&Self>,
+    ) -> Self {
+        let replica = match predecessor {
+            Some(predecessor) => predecessor.replica.successor(log_view(&log)),
+            None => Replica::new(name.key, node_id, lag_max_ms, log.high_watermark()),
+        };
+        if !log.holes().is_empty() {
+            if predecessor.is_none() {
+                ErrorCounter::Damage.increment();
+            }
+            let holes = OffsetRanges(log.holes().iter().cloned());
+            tracing::error!(
+                "{name} lacks {holes} on this node, and does not lead until it has them back or no replica has"
+            );
+        }
+        Self {
+            name,
+            log: Some(log),
+            is_truncating: false,
+            replica,
+            queue: Queue::new(),
+            unsynced: Unsynced::new(),
+            purgatory: ProducePurgatory::new(),
+            is_read_only: false,
+            awaits_visit: false,
+            failed_at: predecessor.and_then(|it| it.failed_at),
+            reopen_for: None,
+        }
+    }
+
+    /// Takes the role and the settings that `topic` gives. It must not be [truncating](Self::is_truncating).
+    pub fn assign(
+        &mut self,
+        workspace: &mut Workspace,
+        topic: &Topic,
+        now: Now,
+        effects: &mut Effects<T>,
+    ) {
+        let role =
+            |replica: &Replica| (replica.leader_epoch(), replica.is_leader(), replica.source());
+        let (before, index) = (role(&self.replica), self.name.key.index);
+        let (Some(log), state) = (&mut self.log, &topic.partitions[index as usize]) else { return };
+        log.set_config(topic.config.log.clone());
+        log.keep_from(topic.merge_checkpoints.get(&index).map(|checkpoint| checkpoint.offset));
+        self.is_read_only = topic.is_read_only();
+        self.replica.assign(state, log_view(log), now.steady_ms);
+        let given_up = give_up_holes(&mut self.replica, log, workspace, now);
+        if given_up.is_err() {
+            self.replica.retire();
+        }
+        if self.replica.is_leader() {
+            log.begin_epoch(state.leader_epoch);
+            effects.push(Effect::NeedsFetches);
+        } else {
+            self.replica.await_sync_from(None, log.end_offset());
+            self.fail_unstored(effects);
+        }
+        if let Err(error) = given_up {
+            tracing::error!("{} cannot go on without its lost records yet: {error}", self.name);
+            self.reopen(error.into(), effects);
+        }
+        if role(&self.replica) != before {
+            effects.push(Effect::RoleChanged);
+        }
+        self.follow_up(effects);
+    }
+
+    /// Ends the partition's service, and with it every wait. It must not be [truncating](Self::is_truncating).
+    pub fn retire(&mut self, effects: &mut Effects<T>) -> Option<Log> {
+        self.replica.retire();
+        self.fail_unstored(effects);
+        self.purgatory.release(&self.replica, effects);
+        effects.push(Effect::RoleChanged);
+        self.log.take()
+    }
+}
+
+/// A leader skips the offsets that are known to have been used.
+fn give_up_holes(
+    replica: &mut Replica,
+    log: &mut Log,
+    workspace: &mut Workspace,
+    now: Now,
+) -> Result<(), Error> {
+    if replica.gives_up_holes() && !log.holes().is_empty() {
+        log.forget_holes()?;
+    }
+    let skipped = log.end_offset()..replica.min_next_offset();
+    if replica.is_leader() && !skipped.is_empty() {
+        log.skip_to(workspace, skipped.end, replica.leader_epoch(), now.wall_ms)?;
+        replica.appended(skipped, now.steady_ms);
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Driving a partition's state machine. Every change to a partition is a [step](Shard::step), and this is the one place
+//! where its effects are carried out.
+
+use std::ops::Range;
+
+use ringlog_partition::{Effect, Effects};
+use ringlog_protocol::Offset;
+use ringlog_runtime::spawn;
+use ringlog_storage::{DeletionJob, Error, SyncJob};
+
+use super::Shard;
+use super::delayed_fetch::Watchers;
+use super::delayed_produce::Ticket;
+use super::partition::{Machine, Partition};
+
+impl Shard {
+    /// Gives the partition's state machine an input, and then carries out the effects.
+    #[inline]
+    pub fn step<R>(
+        &self,
+        partition: &Partition,
+        input: impl FnOnce(&mut Machine, &mut Effects<Ticket>) -> R,
+    ) -> R {
+        // The buffer is taken rather than borrowed, since an effect may lead to another step.
+        let mut effects = self.effects.take();
+        let result = input(&mut partition.machine.borrow_mut(), &mut effects);
+        effects.drain().for_each(|effect| self.carry_out(partition, effect));
+        self.effects.set(effects);
+        result
+    }
+
+    /// The state machine is not borrowed meanwhile.
+    #[inline]
+    fn carry_out(&self, partition: &Partition, effect: Effect<Ticket>) {
+        let Partition { key, watchers, stable_watchers, followers, .. } = partition;
+        match effect {
+            Effect::Answer(ticket, result) => self.appends.answer(ticket, result),
+            Effect::NeedsWrite => self.appends.schedule(partition.shared()),
+            Effect::Appended { bytes, records } => {
+                self.metrics.count(|it| it.topic(key.topic_id).appended.add(bytes, records));
+                followers.borrow_mut().wake(*key);
+            }
+            Effect::Copied { bytes } => self.metrics.count(|it| it.replicated_in_bytes += bytes),
+            Effect::Readable { offsets, stable_offsets } => {
+                self.wake_fetches(partition, &mut watchers.borrow_mut(), offsets);
+                self.wake_fetches(partition, &mut stable_watchers.borrow_mut(), stable_offsets);
+                followers.borrow_mut().note(*key);
+            }
+            Effect::NeedsFetches => followers.borrow_mut().wake(*key),
+            Effect::RoleChanged => {
+                watchers.borrow_mut().wake_all();
+                stable_watchers.borrow_mut().wake_all();
+                followers.borrow_mut().wake(*key);
+                self.replicas.note_role_change(partition.shared());
+            }
+            Effect::Sync(job) => self.run_awaited_sync(partition, *job),
+            Effect::Delete(job) => self.run_deletion(partition, *job),
+            Effect::Propose(proposal) => self.active.propose(*proposal),
+            Effect::NeedsVisit => self.active.add(partition.shared()),
+            Effect::NeedsReopen => self.replicas.schedule_reopen(*key),
+        }
+    }
+
+    /// Tells waiting fetches that they may now read `offsets`.
+    #[inline]
+    fn wake_fetches(&self, partition: &Partition, watchers: &mut Watchers, offsets: Range<Offset>) {
+        if watchers.is_empty() || offsets.is_empty() {
+            return;
+        }
+        let machine = partition.machine();
+        let unread = |offset| machine.log().ok()?.bytes_from(&mut self.workspace(), offset).ok();
+        match (unread(offsets.start), unread(offsets.end)) {
+            (Some(before), Some(after)) => watchers.grown_by(before.saturating_sub(after)),
+            _ => watchers.wake_all(),
+        }
+    }
+
+    #[inline(never)]
+    fn run_awaited_sync(&self, partition: &Partition, job: SyncJob) {
+        let (shard, partition) = (self.shared(), partition.shared());
+        let running = self.blocking(|| job.run());
+        spawn(async move {
+            let (outcome, now) = (running.await, shard.steady_ms());
+            shard.step(&partition, |it, effects| it.finish_awaited_sync(outcome, now, effects));
+        });
+    }
+
+    #[inline(never)]
+    fn run_deletion(&self, partition: &Partition, job: DeletionJob) {
+        let (running, partition) = (self.blocking(|| job.run()), partition.shared());
+        spawn(async move {
+            match running.await {
+                Ok(()) | Err(Error::Cancelled) => {}
+                Err(error) => tracing::error!("cannot delete from {partition}: {error}"),
+            }
+        });
+    }
+}

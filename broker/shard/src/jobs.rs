@@ -1,0 +1,48 @@
+//! Work on a partition's log that waits for the disk, and so runs on another thread.
+
+use std::time::Duration;
+
+use ringlog_partition::{PartitionError, PlannedTruncation};
+use ringlog_runtime::sleep;
+
+use super::{Partition, Shard};
+
+/// What a truncation most often waits for is a checkpoint, which takes a few of these.
+const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+
+impl Shard {
+    /// Starts making all that the partition has written durable.
+    pub fn sync<'a>(
+        &self,
+        partition: &'a Partition,
+    ) -> impl Future<Output = Result<(), PartitionError>> + use<'a> {
+        let job = partition.log().map(|mut log| log.begin_sync());
+        let running = job.map(|job| job.map(|job| self.blocking(|| job.run())));
+        async move {
+            let Some(running) = running? else { return Ok(()) };
+            let outcome = running.await;
+            partition.machine.borrow_mut().finish_sync(outcome)
+        }
+    }
+
+    /// Truncates a follower's log, if its state machine allows that. The partition has no log meanwhile.
+    pub async fn truncate(
+        &self,
+        partition: &Partition,
+        plan: PlannedTruncation,
+    ) -> Result<(), PartitionError> {
+        let job = loop {
+            let begun = self.step(partition, |machine, effects| {
+                machine.begin_truncation(&mut self.workspace(), plan, effects)
+            });
+            match begun? {
+                Some(job) => break job,
+                None => sleep(BUSY_RETRY_INTERVAL).await,
+            }
+        };
+        let outcome = self.blocking(|| job.run()).await;
+        let result = self.step(partition, |it, effects| it.finish_truncation(outcome, effects));
+        partition.truncated.notify();
+        result
+    }
+}
