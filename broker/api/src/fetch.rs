@@ -10,20 +10,21 @@
 //! - Records are never null. From version 13 topics are named by id.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{mem, ptr};
 
 use ringlog_authorizer::Operation;
+use ringlog_metadata::Image;
 use ringlog_protocol::messages::fetch::{
     AbortedTransaction, FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
 };
 use ringlog_protocol::{Compression, ErrorCode};
-use ringlog_runtime::timeout;
+use ringlog_runtime::{timeout_at, turn_time};
 use ringlog_shard::{
-    Counts, DelayedFetch, Isolation, PartitionError, Payload, PinnedRange, ReadRequest, ReadResult,
-    ShardedRequest,
+    Isolation, PartitionError, PartitionKey, PinnedRange, ReadRequest, ReadResult,
 };
 
-use super::client::fetch_session::{CachedPartition, FetchSession};
+use super::client::fetch_session::{Asked, CachedPartition, FetchSession, Terms, TopicLabel};
 use super::dispatch::Outcome;
 use super::quotas::FetchAllowance;
 use super::target::Redirections;
@@ -38,10 +39,9 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         return fetch_by_follower::handle(context, request).await;
     }
     let by_id = context.version >= FIRST_WITH_TOPIC_IDS;
-    let sessions = &context.client.fetch_session;
-    let session =
-        FetchSession::resolve(&mut sessions.borrow_mut(), context.shard.node(), &request, by_id);
-    let mut session = match session {
+    let sessions = &context.client.fetch_sessions;
+    let session = sessions.borrow_mut().resolve(context.shard.node(), &request, by_id);
+    let session = match session {
         Ok(session) => session,
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
     };
@@ -51,176 +51,214 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         FetchAllowance::From(bucket) => Some(bucket),
         FetchAllowance::Overdrawn(throttle_time_ms) => {
             let session_id = session.id();
-            if session_id != 0 {
-                sessions.replace(Some(session));
-            }
+            sessions.borrow_mut().put_back(session);
             return FetchResponse { throttle_time_ms, session_id, ..Default::default() }.into();
         }
     };
     let max_bytes = (request.max_bytes.max(0) as usize)
         .min(context.shard.config().fetch_max_bytes)
         .min(bucket.as_ref().map_or(usize::MAX, |bucket| bucket.capacity()));
-    let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
-    let may_wait = request.max_wait_ms > 0 && min_bytes > 0 && !session.wanted.is_empty();
-    let isolation = Isolation::of_level(request.isolation_level);
-    let (delayed, woken) = may_wait.then(|| DelayedFetch::new(min_bytes)).unzip();
-    let mut results = read(&context, &session, isolation, max_bytes, delayed).await;
-    if let Some(woken) = woken
-        && !is_worth_sending(&results, min_bytes)
-    {
-        drop(results);
-        let _ = timeout(Duration::from_millis(request.max_wait_ms as u64), woken).await;
-        results = read(&context, &session, isolation, max_bytes, None).await;
+    let mut min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
+    if request.max_wait_ms <= 0 || session.partitions.is_empty() {
+        min_bytes = 0;
     }
+    let isolation = Isolation::of_level(request.isolation_level);
+    let mut fetch = Fetch { context: &context, session, isolation, max_bytes, results: Vec::new() };
+    fetch.gather(min_bytes, Duration::from_millis(request.max_wait_ms.max(0) as u64)).await;
 
-    context.shard.metrics().count(|counts| count(counts, &context, &session, &results));
-    let (mut response, ranges) = respond(isolation, &mut session, results);
+    let (mut response, ranges) = fetch.respond();
+    sessions.borrow_mut().put_back(fetch.session);
     redirect(&context, &mut response);
     if let Some(bucket) = bucket {
         context.throttle_fetch(&bucket, &mut response);
     }
-    if session.id() != 0 {
-        sessions.replace(Some(session));
-    }
     Outcome::Respond(response, ranges)
 }
 
-/// The positions in `session.wanted`, in the order of reading.
-fn reading_order(session: &FetchSession) -> impl Iterator<Item = usize> + use<> {
-    let first = session.first.min(session.wanted.len());
-    (first..session.wanted.len()).chain(0..first)
-}
+type Results = Vec<(usize, Option<Result<ReadResult, ErrorCode>>)>;
 
-/// One result for each wanted partition, in the order of reading, and within `max_bytes` together.
-async fn read(
-    context: &Context,
-    session: &FetchSession,
+struct Fetch<'a> {
+    context: &'a Context,
+    session: Box<FetchSession>,
     isolation: Isolation,
     max_bytes: usize,
-    delayed: Option<Arc<DelayedFetch>>,
-) -> Vec<Result<ReadResult, ErrorCode>> {
-    let code = |error: PartitionError| {
-        let old = context.version < FIRST_WITH_STORAGE_ERROR;
-        if old { error.code_for_old_client() } else { error.code() }
-    };
-    let mut reads = ShardedRequest::with_capacity(session.wanted.len());
-    let image = context.shard.image();
-    let mut route = |wanted: &CachedPartition| {
-        let by_id = context.version >= FIRST_WITH_TOPIC_IDS;
-        let (name, id) = (&wanted.topic.name, wanted.topic.id);
-        let topic =
-            target::topic(context, Operation::Read, &image, by_id, name, id).map_err(code)?;
-        let (owner, key) =
-            target::partition(context, topic, wanted.index, wanted.leader_epoch).map_err(code)?;
-        let zstd = topic.config.log.compression == Some(Compression::Zstd);
-        if zstd && context.version < FIRST_WITH_ZSTD {
-            return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
-        }
-        reads.push(
-            owner,
-            ReadRequest { key, offset: wanted.offset, max_bytes: wanted.max_bytes, isolation },
-        );
-        Ok(wanted.max_bytes)
-    };
-    let routed: Vec<_> = reading_order(session).map(|at| route(&session.wanted[at])).collect();
-    let found = reads.invoke(&context.shard, move |shard, reads, reply| {
-        shard.read(reads, max_bytes, delayed, reply);
-    });
-    let mut found = found.await.into_iter();
-
-    // Each shard has kept to the limit by itself; together they may have found too much.
-    let mut taken_bytes = 0;
-    let within_limits = |routed: Result<usize, ErrorCode>| {
-        let room_bytes = routed?.min(max_bytes.saturating_sub(taken_bytes));
-        let mut found = found.next().expect("one result for each read").map_err(code)?;
-        if taken_bytes > 0 && found.payload.len() > room_bytes {
-            (found.payload, found.aborted) = (Payload::Nothing, Vec::new());
-        }
-        taken_bytes += found.payload.len();
-        Ok(found)
-    };
-    routed.into_iter().map(within_limits).collect()
+    /// For the partitions that have been read or refused, with their slots in the session.
+    results: Results,
 }
 
-fn is_worth_sending(results: &[Result<ReadResult, ErrorCode>], min_bytes: usize) -> bool {
-    let available = results.iter().map(|result| result.as_ref().map(|found| found.available_bytes));
-    available.sum::<Result<usize, _>>().map_or(true, |bytes| bytes >= min_bytes)
-}
-
-/// Done here and not where the records are read, since only now is it known which of them are sent.
-fn count(
-    counts: &mut Counts,
-    context: &Context,
-    session: &FetchSession,
-    results: &[Result<ReadResult, ErrorCode>],
-) {
-    let (image, by_id) = (context.shard.image(), context.version >= FIRST_WITH_TOPIC_IDS);
-    for (position, result) in reading_order(session).zip(results) {
-        let label = &session.wanted[position].topic;
-        if let Some(found) = result.as_ref().ok().filter(|found| found.payload.len() > 0)
-            && let Ok(topic) = target::find(&image, by_id, &label.name, label.id)
-        {
-            counts.topic(topic.id).fetched.add(found.payload.len() as u64, found.offset_count);
+impl Fetch<'_> {
+    /// Reads until there are `min_bytes` or an error, or for `max_wait`.
+    async fn gather(&mut self, mut min_bytes: usize, max_wait: Duration) {
+        let mut deadline = None;
+        loop {
+            self.session.reads.expect(min_bytes);
+            self.read().await;
+            let results = self.results.iter().filter_map(|(_, result)| result.as_ref());
+            let available = results.map(|result| result.as_ref().map(|it| it.available_bytes));
+            let found_bytes = match available.sum() {
+                Ok(bytes) if bytes < min_bytes => bytes,
+                _ => return self.session.reads.expect(0),
+            };
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + max_wait);
+            // Appends that never let the wait begin must not outlast the deadline either.
+            if timeout_at(deadline, self.session.reads.wait(found_bytes)).await.is_err()
+                || turn_time() >= deadline
+            {
+                min_bytes = 0;
+            }
         }
     }
-}
 
-fn respond(
-    isolation: Isolation,
-    session: &mut FetchSession,
-    results: Vec<Result<ReadResult, ErrorCode>>,
-) -> (FetchResponse, Vec<PinnedRange>) {
-    let mut response = FetchResponse { session_id: session.id(), ..Default::default() };
-    let mut ranges = Vec::new();
-    for (position, result) in reading_order(session).zip(results) {
-        let wanted = &mut session.wanted[position];
-        let mut data = PartitionData { partition_index: wanted.index, ..Default::default() };
-        match result {
-            Err(error_code) => {
-                wanted.reported = None;
-                (data.error_code, data.high_watermark) = (error_code, -1);
+    /// Brings the results up to date.
+    async fn read(&mut self) {
+        let (context, isolation, max_bytes) = (self.context, self.isolation, self.max_bytes);
+        let Self { session, results, .. } = self;
+        let (image, version) = (context.shard.image(), context.version);
+        session.set_terms(Terms { image_version: image.version(), version, isolation, max_bytes });
+        while let Some(slot) = session.next_due() {
+            let FetchSession { partitions, reads, .. } = &mut **session;
+            let partition = &mut partitions[slot];
+            let routed = route(context, &image, partition);
+            let key = routed.ok().map(|(_, key)| key);
+            if let Some(before) =
+                mem::replace(&mut partition.key, key).filter(|&it| Some(it) != key)
+            {
+                reads.remove(before);
             }
-            Ok(ReadResult {
-                high_watermark,
-                last_stable_offset,
-                log_start_offset,
-                payload,
-                aborted,
-                ..
-            }) => {
-                let ends = Some((high_watermark, last_stable_offset, log_start_offset));
-                let changed = std::mem::replace(&mut wanted.reported, ends) != ends;
-                if !changed && matches!(payload, Payload::Nothing) {
-                    continue;
+            let (Asked { offset, max_bytes, .. }, rank) = (partition.asked, partition.rank);
+            match routed {
+                Ok((owner, key)) => {
+                    let is_at_end = partition.ends.is_some_and(|it| it.is_at(offset, isolation));
+                    let wanted = ReadRequest { key, offset, max_bytes, isolation, rank, slot };
+                    reads.set(owner, wanted, is_at_end);
                 }
-                data.records = payload.into_records(&mut ranges);
-                data.high_watermark = high_watermark.0;
-                data.last_stable_offset = last_stable_offset.0;
-                data.log_start_offset = log_start_offset.0;
-                let aborted = aborted.iter().map(|transaction| AbortedTransaction {
+                Err(code) => keep(results, slot, partition, Err(code)),
+            }
+        }
+        drop(image);
+        let FetchSession { partitions, reads, .. } = &mut **session;
+        let each = |ReadRequest { slot, .. }, found: Result<_, _>| {
+            keep(results, slot, &mut partitions[slot], found.map_err(|it| code(context, it)));
+        };
+        reads.collect(&context.shard, max_bytes, each).await;
+    }
+
+    fn respond(&mut self) -> (FetchResponse, Vec<PinnedRange>) {
+        let mut response = FetchResponse { session_id: self.session.id(), ..Default::default() };
+        let (mut ranges, mut taken_bytes, mut last_topic) = (Vec::new(), 0, ptr::null());
+        let (partitions, mut slots) =
+            (&self.session.partitions, mem::take(&mut self.session.listed));
+        if slots.is_empty() {
+            slots.extend(self.results.iter().map(|(slot, _)| slot));
+            slots.sort_unstable_by_key(|&slot| partitions[slot].rank);
+        }
+        for &slot in &slots {
+            let Some(data) = self.report(slot, &mut taken_bytes, &mut ranges) else { continue };
+            let label = &self.session.partitions[slot].topic;
+            match response.responses.last_mut() {
+                Some(last) if last_topic == Arc::as_ptr(label) => last.partitions.push(data),
+                _ => response.responses.push(FetchableTopicResponse {
+                    topic: label.name.clone(),
+                    topic_id: label.id,
+                    partitions: vec![data],
+                }),
+            }
+            last_topic = Arc::as_ptr(label);
+        }
+        self.session.listed = slots;
+        (response, ranges)
+    }
+
+    /// What the response says of a partition, if anything.
+    fn report(
+        &mut self,
+        slot: usize,
+        taken_bytes: &mut usize,
+        ranges: &mut Vec<PinnedRange>,
+    ) -> Option<PartitionData> {
+        let partition = &mut self.session.partitions[slot];
+        let mut data = PartitionData { partition_index: partition.index, ..Default::default() };
+        let result = partition.result.take().and_then(|at| self.results[at].1.take());
+        let mut found = match result.transpose() {
+            Ok(found) => found,
+            Err(error_code) => {
+                partition.reported = None;
+                self.session.keep_due(slot, false);
+                return Some(PartitionData { error_code, high_watermark: -1, ..data });
+            }
+        };
+        // Each shard has kept to the limit by itself; together they may have found too much.
+        let room_bytes = partition.asked.max_bytes.min(self.max_bytes.saturating_sub(*taken_bytes));
+        found.take_if(|it| {
+            it.payload.len() == 0 || (*taken_bytes > 0 && it.payload.len() > room_bytes)
+        });
+
+        let ends = partition.ends.expect("every partition without an error has been read");
+        let has_news = partition.reported.replace(ends) != Some(ends) || found.is_some();
+        let key = partition.key.expect("it has been routed");
+        if partition.asked.offset < ends.readable(self.isolation) {
+            self.session.keep_due(slot, found.is_some());
+        }
+        if !has_news {
+            return None;
+        }
+        data.high_watermark = ends.high_watermark.0;
+        data.last_stable_offset = ends.last_stable_offset.0;
+        data.log_start_offset = ends.log_start_offset.0;
+        data.aborted_transactions = (self.isolation == Isolation::Committed).then(Vec::new);
+        if let Some(ReadResult { payload, aborted, offset_count, .. }) = found {
+            *taken_bytes += payload.len();
+            // Counted here and not where records are read, since only now is it known which are sent.
+            self.context.shard.metrics().count(|counts| {
+                counts.topic(key.topic_id).fetched.add(payload.len() as u64, offset_count);
+            });
+            data.records = payload.into_records(ranges);
+            if let Some(listed) = &mut data.aborted_transactions {
+                listed.extend(aborted.iter().map(|transaction| AbortedTransaction {
                     producer_id: transaction.producer_id,
                     first_offset: transaction.first_offset.0,
-                });
-                data.aborted_transactions =
-                    (isolation == Isolation::Committed).then(|| aborted.collect());
+                }));
             }
         }
-        if !data.records.is_empty() {
-            session.first = position + 1;
-        }
-        let label = &wanted.topic;
-        match response.responses.last_mut() {
-            Some(last) if last.topic_id == label.id && *last.topic == *label.name => {
-                last.partitions.push(data);
-            }
-            _ => response.responses.push(FetchableTopicResponse {
-                topic: label.name.to_string(),
-                topic_id: label.id,
-                partitions: vec![data],
-            }),
-        }
+        Some(data)
     }
-    (response, ranges)
+}
+
+/// Makes `result` the partition's latest.
+fn keep(
+    results: &mut Results,
+    slot: usize,
+    partition: &mut CachedPartition,
+    result: Result<ReadResult, ErrorCode>,
+) {
+    partition.ends = result.as_ref().ok().map(|found| found.ends);
+    match *partition.result.get_or_insert(results.len()) {
+        at if at < results.len() => results[at].1 = Some(result),
+        _ => results.push((slot, Some(result))),
+    }
+}
+
+/// The owner and key of a partition, if the client may read it here.
+fn route(
+    context: &Context,
+    image: &Image,
+    partition: &CachedPartition,
+) -> Result<(usize, PartitionKey), ErrorCode> {
+    let (by_id, code) = (context.version >= FIRST_WITH_TOPIC_IDS, |error| code(context, error));
+    let TopicLabel { name, id } = &*partition.topic;
+    let topic = target::topic(context, Operation::Read, image, by_id, name, *id).map_err(code)?;
+    let routed = target::partition(context, topic, partition.index, partition.asked.leader_epoch);
+    let routed = routed.map_err(code)?;
+    let is_zstd = topic.config.log.compression == Some(Compression::Zstd);
+    if is_zstd && context.version < FIRST_WITH_ZSTD {
+        return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
+    }
+    Ok(routed)
+}
+
+fn code(context: &Context, error: PartitionError) -> ErrorCode {
+    let is_old = context.version < FIRST_WITH_STORAGE_ERROR;
+    if is_old { error.code_for_old_client() } else { error.code() }
 }
 
 fn redirect(context: &Context, response: &mut FetchResponse) {

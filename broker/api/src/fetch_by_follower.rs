@@ -5,16 +5,16 @@
 //! - The session belongs to the connection. A partition leaves it with an error or a diverging
 //!   epoch, and the follower names it again when it is ready to go on.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringlog_authorizer::{Denied, Operation, Resource, ResourceType};
+use ringlog_metadata::{Image, Topic};
 use ringlog_protocol::messages::fetch::{FetchRequest, FetchResponse, FetchableTopicResponse};
 use ringlog_runtime::timeout;
-use ringlog_shard::{
-    FollowerData, FollowerReadResult, PartitionError, PartitionKey, ShardedRequest,
-};
+use ringlog_shard::{FollowerData, FollowerRead, FollowerReadResult, PartitionError, PartitionKey};
 
-use super::client::follower_session::FollowerSession;
+use super::client::follower_session::{FollowerResult, FollowerSession};
 use super::dispatch::Outcome;
 use super::{Context, target};
 
@@ -24,7 +24,8 @@ const SESSION_ID: i32 = 1;
 /// How soon records that a throttle holds back are looked at again.
 const THROTTLED_WAIT: Duration = Duration::from_millis(20);
 
-type Results = Vec<(PartitionKey, Result<FollowerReadResult, PartitionError>)>;
+/// The latest result of each partition that has been read or refused, by its rank.
+type Results = BTreeMap<u64, (PartitionKey, FollowerResult)>;
 
 pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<FetchResponse> {
     let sessions = &context.client.follower_session;
@@ -33,24 +34,29 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
         Err(error_code) => return FetchResponse { error_code, ..Default::default() }.into(),
     };
     let max_bytes = (request.max_bytes.max(0) as usize).min(context.shard.config().fetch_max_bytes);
-    let mut results = read(&context, &mut session, max_bytes).await;
-    if request.max_wait_ms > 0 && !results.iter().any(|result| session.is_pressing(result)) {
+    let mut results = Results::new();
+    session.reads.expect(1);
+    read(&context, &mut session, max_bytes, &mut results).await;
+    if request.max_wait_ms > 0 && !results.values().any(|(key, it)| session.is_pressing(*key, it)) {
         let mut wait = Duration::from_millis(request.max_wait_ms as u64);
-        if results.iter().any(|(_, it)| {
-            matches!(it, Ok(FollowerReadResult { content: FollowerData::Withheld, .. }))
-        }) {
-            wait = wait.min(THROTTLED_WAIT);
+        for (key, result) in results.values() {
+            if let Ok(FollowerReadResult { content: FollowerData::Withheld, .. }) = result {
+                session.keep_due(*key);
+                wait = wait.min(THROTTLED_WAIT);
+            }
         }
-        if let Some(urgency) = session.subscriber.urgency() {
-            let _ = timeout(wait, urgency).await;
-        }
-        results = read(&context, &mut session, max_bytes).await;
+        let _ = timeout(wait, session.reads.wait(0)).await;
+        read(&context, &mut session, max_bytes, &mut results).await;
     }
+    session.reads.expect(0);
 
     let mut response = FetchResponse { session_id: SESSION_ID, ..Default::default() };
     let (mut ranges, mut room_bytes) = (Vec::new(), Some(max_bytes));
-    session.due.clear();
-    for (key, mut result) in results {
+    let image = context.shard.image();
+    let admit = admission(&context, &image);
+    for (key, result) in results.into_values() {
+        // The right may have been taken away since the follower named the partition.
+        let mut result = admit(key).and(result);
         // Each shard has kept to the limit by itself; together they may have found too much.
         if let Ok(FollowerReadResult { content, .. }) = &mut result
             && let FollowerData::Records(payload) = content
@@ -79,30 +85,52 @@ pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<F
     Outcome::Respond(response, ranges)
 }
 
-/// One result for each partition that is due, all of which stay so.
-async fn read(context: &Context, session: &mut FollowerSession, max_bytes: usize) -> Results {
-    session.note_changes();
-    let (image, due) = (context.shard.image(), &session.due);
-    let mut requests = ShardedRequest::with_capacity(due.len());
+/// Brings the results up to date.
+async fn read(
+    context: &Context,
+    session: &mut FollowerSession,
+    max_bytes: usize,
+    results: &mut Results,
+) {
+    let mut keep =
+        |wanted: FollowerRead, result| drop(results.insert(wanted.rank, (wanted.key, result)));
+    {
+        let image = context.shard.image();
+        let admit = admission(context, &image);
+        while let Some(wanted) = session.next_due() {
+            match admit(wanted.key) {
+                Ok(topic) => {
+                    session.reads.set(
+                        target::owner(context, topic, wanted.key.index),
+                        wanted,
+                        false,
+                    );
+                }
+                Err(error) => {
+                    session.reads.remove(wanted.key);
+                    keep(wanted, Err(error));
+                }
+            }
+        }
+    }
+    session.reads.collect(&context.shard, max_bytes, keep).await;
+}
+
+/// Finds the topic of a partition, if the client may follow it.
+fn admission<'a>(
+    context: &'a Context,
+    image: &'a Image,
+) -> impl Fn(PartitionKey) -> Result<&'a Topic, PartitionError> {
     // Kafka reports this as a fault of each topic.
     let admission =
         (context.require(Operation::ClusterAction, Resource::Cluster)).map_err(|denied| {
             PartitionError::Unauthorized(Denied { kind: ResourceType::Topic, ..denied })
         });
     let on_cluster = context.cluster_right(Operation::ClusterAction);
-    let mut route = |key: &PartitionKey| {
+    move |key| {
         admission.clone()?;
         let topic = image.topic_by_id(key.topic_id).ok_or(PartitionError::UnknownTopicId)?;
-        on_cluster.require_read(context, &image, topic)?;
-        requests.push(target::owner(context, topic, key.index), session.request(key));
-        Ok(())
-    };
-    let routed: Vec<Result<(), PartitionError>> = due.iter().map(&mut route).collect();
-    let subscriber = session.subscriber.clone();
-    let served = requests.invoke(&context.shard, move |shard, requests, reply| {
-        shard.serve_follower(subscriber, requests, max_bytes, reply);
-    });
-    let mut served = served.await.into_iter();
-    let mut next = || served.next().expect("one result for each request");
-    due.iter().zip(routed).map(|(&key, routed)| (key, routed.and_then(|()| next()))).collect()
+        on_cluster.require_read(context, image, topic)?;
+        Ok(topic)
+    }
 }

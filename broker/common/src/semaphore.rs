@@ -27,6 +27,10 @@ impl Semaphore {
 }
 
 impl Permit {
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     /// Takes more or gives some back, so as to hold `count`; false if too little is left.
     pub fn resize(&mut self, count: usize) -> bool {
         let change = |left: usize| (left + self.count).checked_sub(count);

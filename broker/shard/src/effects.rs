@@ -1,16 +1,13 @@
 //! Driving a partition's state machine. Every change to a partition is a [step](Shard::step), and this is the one place
 //! where its effects are carried out.
 
-use std::ops::Range;
-
 use ringlog_partition::{Effect, Effects};
-use ringlog_protocol::Offset;
 use ringlog_runtime::spawn;
 use ringlog_storage::{DeletionJob, Error, SyncJob};
 
 use super::Shard;
-use super::delayed_fetch::Watchers;
 use super::delayed_produce::Ticket;
+use super::notify::URGENT;
 use super::partition::{Machine, Partition};
 
 impl Shard {
@@ -32,25 +29,22 @@ impl Shard {
     /// The state machine is not borrowed meanwhile.
     #[inline]
     fn carry_out(&self, partition: &Partition, effect: Effect<Ticket>) {
-        let Partition { key, watchers, stable_watchers, followers, .. } = partition;
+        let key = &partition.key;
         match effect {
             Effect::Answer(ticket, result) => self.appends.answer(ticket, result),
             Effect::NeedsWrite => self.appends.schedule(partition.shared()),
             Effect::Appended { bytes, records } => {
                 self.metrics.count(|it| it.topic(key.topic_id).appended.add(bytes, records));
-                followers.borrow_mut().wake(*key);
+                self.notify_followers(partition, URGENT);
             }
             Effect::Copied { bytes } => self.metrics.count(|it| it.replicated_in_bytes += bytes),
             Effect::Readable { offsets, stable_offsets } => {
-                self.wake_fetches(partition, &mut watchers.borrow_mut(), offsets);
-                self.wake_fetches(partition, &mut stable_watchers.borrow_mut(), stable_offsets);
-                followers.borrow_mut().note(*key);
+                self.announce_readable(partition, offsets, stable_offsets);
             }
-            Effect::NeedsFetches => followers.borrow_mut().wake(*key),
+            Effect::NeedsFetches => self.notify_followers(partition, URGENT),
             Effect::RoleChanged => {
-                watchers.borrow_mut().wake_all();
-                stable_watchers.borrow_mut().wake_all();
-                followers.borrow_mut().wake(*key);
+                self.notify_consumers(partition, |_| URGENT);
+                self.notify_followers(partition, URGENT);
                 self.replicas.note_role_change(partition.shared());
             }
             Effect::Sync(job) => self.run_awaited_sync(partition, *job),
@@ -58,20 +52,6 @@ impl Shard {
             Effect::Propose(proposal) => self.active.propose(*proposal),
             Effect::NeedsVisit => self.active.add(partition.shared()),
             Effect::NeedsReopen => self.replicas.schedule_reopen(*key),
-        }
-    }
-
-    /// Tells waiting fetches that they may now read `offsets`.
-    #[inline]
-    fn wake_fetches(&self, partition: &Partition, watchers: &mut Watchers, offsets: Range<Offset>) {
-        if watchers.is_empty() || offsets.is_empty() {
-            return;
-        }
-        let machine = partition.machine();
-        let unread = |offset| machine.log().ok()?.bytes_from(&mut self.workspace(), offset).ok();
-        match (unread(offsets.start), unread(offsets.end)) {
-            (Some(before), Some(after)) => watchers.grown_by(before.saturating_sub(after)),
-            _ => watchers.wake_all(),
         }
     }
 

@@ -3,24 +3,26 @@
 
 mod append;
 mod check;
-mod delayed_fetch;
 mod delayed_produce;
 mod effects;
+mod fetch;
 mod follower_fetch;
 mod jobs;
 mod log_ends;
 mod mailbox;
 mod metrics;
 mod node;
+mod notify;
 mod page_cache;
 mod partition;
 mod payload;
 mod peers;
 mod read;
+mod records;
 mod reopen;
 mod replica_manager;
+mod session;
 mod sharded_request;
-mod subscriptions;
 mod throttle;
 mod visits;
 mod workers;
@@ -42,18 +44,18 @@ use ringlog_replica::Millis;
 use ringlog_runtime::spawn;
 use ringlog_storage::Workspace;
 
-pub use delayed_fetch::DelayedFetch;
 pub use delayed_produce::Ticket;
-pub use follower_fetch::{FollowerData, FollowerRead, FollowerReadResult};
+pub use fetch::Session;
 pub use mailbox::{Answer, Mailbox, Mailboxes, Message, Reply, Sharded};
 pub use metrics::{Counts, LATENCY_BOUNDS_US, Latencies, ShardMetrics, Traffic};
 pub use node::Node;
 pub use partition::{Machine, Partition};
 pub use payload::{Payload, PinnedRange};
 pub use peers::PeerPool;
-pub use read::{Isolation, ListedOffset, OffsetSpec, ReadRequest, ReadResult};
+pub use read::{ListedOffset, OffsetSpec};
+pub use session::consumer::{Ends, Isolation, ReadRequest, ReadResult};
+pub use session::follower::{FollowerData, FollowerRead, FollowerReadResult};
 pub use sharded_request::ShardedRequest;
-pub use subscriptions::FollowerSubscriber;
 pub use throttle::ReplicationThrottle;
 
 pub use ringlog_metadata::PartitionKey;
@@ -72,6 +74,7 @@ pub struct Shard {
     image_listeners: RefCell<Vec<ImageListener>>,
     replicas: replica_manager::ReplicaManager,
     appends: append::Appends,
+    pushes: fetch::Pushes,
     effects: Cell<Effects<Ticket>>,
     active: visits::ActivePartitions,
     check_budget: check::Budget,
@@ -98,6 +101,7 @@ impl Shard {
             image_listeners: RefCell::default(),
             replicas: replica_manager::ReplicaManager::default(),
             appends: append::Appends::default(),
+            pushes: fetch::Pushes::default(),
             effects: Cell::default(),
             active: visits::ActivePartitions::default(),
             check_budget: check::Budget::default(),
@@ -112,6 +116,7 @@ impl Shard {
             node,
         });
         spawn(shard.clone().write_appends());
+        spawn(shard.clone().push_to_sessions());
         spawn(shard.clone().visit_active_partitions());
         spawn(shard.clone().reopen_failed_logs());
         shard

@@ -102,11 +102,6 @@ impl<T> Reply<T> {
     pub fn send(self, value: T) {
         let _ = self.0.send(value);
     }
-
-    /// Whether the task has stopped waiting.
-    pub(crate) fn is_abandoned(&self) -> bool {
-        self.0.is_canceled()
-    }
 }
 
 impl<T> Future for Answer<T> {

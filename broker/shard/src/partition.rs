@@ -12,9 +12,10 @@ use ringlog_runtime::sync::Notify;
 use ringlog_storage::Log;
 
 use super::PartitionKey;
-use super::delayed_fetch::Watchers;
 use super::delayed_produce::Ticket;
-use super::subscriptions::Subscriptions;
+use super::session::consumer::ReadRequest;
+use super::session::follower::FollowerRead;
+use super::session::subscribers::Subscribers;
 
 pub type Machine = PartitionMachine<Ticket>;
 
@@ -27,10 +28,8 @@ pub struct Partition {
     pub(super) machine: RefCell<Machine>,
     /// Notified when a truncation has given the log back.
     pub(super) truncated: Notify,
-    /// Those that wait for the high watermark, and for the last stable offset.
-    pub(super) watchers: RefCell<Watchers>,
-    pub(super) stable_watchers: RefCell<Watchers>,
-    pub(super) followers: RefCell<Subscriptions>,
+    pub(super) consumers: RefCell<Subscribers<ReadRequest>>,
+    pub(super) followers: RefCell<Subscribers<FollowerRead>>,
 }
 
 impl Partition {
@@ -42,8 +41,7 @@ impl Partition {
             this: this.clone(),
             machine: RefCell::new(machine),
             truncated: Notify::new(),
-            watchers: RefCell::default(),
-            stable_watchers: RefCell::default(),
+            consumers: RefCell::default(),
             followers: RefCell::default(),
         })
     }

@@ -1,6 +1,6 @@
 //! Incremental fetches, which name and return only the partitions that have changed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ringlog_protocol::messages::fetch::{FetchRequest, FetchResponse, ForgottenTopic};
@@ -123,4 +123,87 @@ fn beyond_the_limit_consumers_are_served_without_a_session() {
     assert_eq!(open(&mut latecomer, &topic, 1), 0);
     holders.pop();
     eventually("the freed slot is granted", || open(&mut latecomer, &topic, 1) != 0);
+}
+
+/// A consumer that knows what every fetch must return, since all writes are acknowledged before it.
+#[derive(Default)]
+struct ModelConsumer {
+    /// Its id and next epoch, if it has a session.
+    session: Option<(i32, i32)>,
+    positions: BTreeMap<i32, i64>,
+    moved: BTreeSet<i32>,
+    forgotten: Vec<i32>,
+    /// The start and end of each log, as it was last told.
+    told: BTreeMap<i32, (i64, i64)>,
+}
+
+impl ModelConsumer {
+    fn fetch(&mut self, client: &mut Connection, topic: &Topic, logs: &[(i64, i64)]) {
+        let is_full = self.session.is_none_or(|(_, epoch)| epoch == 0);
+        let named =
+            self.positions.iter().filter(|(index, _)| is_full || self.moved.contains(index));
+        let mut request = topic.fetch_request(named.map(|(&index, &at)| (index, at)), 1 << 20);
+        (request.session_id, request.session_epoch) = self.session.unwrap_or((0, -1));
+        let partitions = std::mem::take(&mut self.forgotten);
+        request.forgotten_topics_data =
+            vec![ForgottenTopic { topic_id: topic.id, partitions, ..Default::default() }];
+        let response = client.ask(&FetchRequest { max_wait_ms: 0, ..request });
+        self.session = self.session.map(|(_, epoch)| (response.session_id, epoch + 1));
+        self.moved.clear();
+
+        let mut answers: BTreeMap<_, _> =
+            fetched(response).into_iter().map(|data| (data.partition_index, data)).collect();
+        for (&index, position) in &mut self.positions {
+            let (start, end) = logs[index as usize];
+            let is_news = self.told.insert(index, (start, end)) != Some((start, end));
+            let answer = answers.remove(&index);
+            assert_eq!(answer.is_some(), is_full || is_news || *position != end, "{index}");
+            let Some(data) = answer else { continue };
+            if (start..=end).contains(position) {
+                assert_eq!((data.log_start_offset, data.high_watermark), (start, end));
+                let read = offsets(&records_of(data.records.as_slice()));
+                assert_eq!(read, Vec::from_iter(*position..end));
+            } else {
+                assert_eq!(data.error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
+                self.told.remove(&index);
+            }
+            if std::mem::replace(position, end) != end {
+                self.moved.insert(index);
+            }
+        }
+        assert!(answers.is_empty());
+    }
+}
+
+#[test]
+fn every_fetch_shows_all_that_was_acknowledged_before_it_on_any_shard() {
+    const PARTITIONS: i32 = 12;
+    let broker = Broker::with(&[("shards", "5")]);
+    for seed in ringlog_testkit::seeds(0..3) {
+        let (mut random, mut producer) = (fastrand::Rng::with_seed(seed), broker.connect());
+        let topic = producer.create_topic(&format!("t{seed}"), PARTITIONS, &[]);
+        let mut logs = [(0, 0); PARTITIONS as usize];
+        let mut consumers = [None, Some((0, 0)), Some((0, 0))]
+            .map(|session| (broker.connect(), ModelConsumer { session, ..Default::default() }));
+        for _ in 0..1500 {
+            let (index, (client, model)) =
+                (random.i32(0..PARTITIONS), &mut consumers[random.usize(..3)]);
+            let (start, end) = &mut logs[index as usize];
+            match random.u8(..100) {
+                0..35 => *end = producer.append(&topic, index, &numbered(0..1)) + 1,
+                35..37 => *start = producer.delete_records(&topic, index, *end).unwrap(),
+                37..47 => {
+                    model.positions.insert(index, *end - random.i64(-1..3));
+                    model.moved.insert(index);
+                    model.forgotten.retain(|&forgotten| forgotten != index);
+                }
+                47..51 => {
+                    model.positions.remove(&index);
+                    model.told.remove(&index);
+                    model.forgotten.push(index);
+                }
+                _ => model.fetch(client, &topic, &logs),
+            }
+        }
+    }
 }

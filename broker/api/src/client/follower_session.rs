@@ -1,30 +1,32 @@
 //! The fetch session of a follower: where each of its logs ends, and what it was last told.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use ringlog_protocol::messages::fetch::{EpochEndOffset, FetchRequest, PartitionData};
 use ringlog_protocol::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::FetchPosition;
 use ringlog_shard::{
-    FollowerData, FollowerRead, FollowerReadResult, FollowerSubscriber, PartitionError,
-    PartitionKey, PinnedRange,
+    FollowerData, FollowerRead, FollowerReadResult, PartitionError, PartitionKey, PinnedRange,
+    Session,
 };
 use ringlog_storage::EpochEnd;
 
+pub(crate) type FollowerResult = Result<FollowerReadResult, PartitionError>;
+
 pub(crate) struct FollowerSession {
-    pub(crate) subscriber: Arc<FollowerSubscriber>,
+    pub(crate) reads: Session<FollowerRead>,
+    /// Its node id and broker epoch.
+    follower: (NodeId, BrokerEpoch),
     next_epoch: i32,
+    next_rank: u64,
     followed: HashMap<PartitionKey, Followed>,
-    /// The partitions to look at, those that have waited longest first.
-    pub(crate) due: Vec<PartitionKey>,
+    /// The partitions that the shards have yet to be asked for.
+    due: Vec<PartitionKey>,
 }
 
 struct Followed {
     request: FollowerRead,
     /// The high watermark and log start that the follower was last told.
     reported: Option<(Offset, Offset)>,
-    is_due: bool,
 }
 
 impl FollowerSession {
@@ -32,14 +34,13 @@ impl FollowerSession {
         current: Option<Self>,
         request: &FetchRequest,
     ) -> Result<Self, ErrorCode> {
-        let follower = &request.replica_state;
+        let state = &request.replica_state;
         let mut session = match (request.session_epoch, current) {
             (..=0, _) => Self {
-                subscriber: FollowerSubscriber::new(
-                    NodeId(follower.replica_id),
-                    BrokerEpoch(follower.replica_epoch),
-                ),
+                reads: Session::default(),
+                follower: (NodeId(state.replica_id), BrokerEpoch(state.replica_epoch)),
                 next_epoch: 0,
+                next_rank: 0,
                 followed: HashMap::default(),
                 due: Vec::new(),
             },
@@ -48,13 +49,11 @@ impl FollowerSession {
             (_, None) => return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND),
         };
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
-        let Self { followed, due, .. } = &mut session;
         for topic in &request.forgotten_topics_data {
             for &index in &topic.partitions {
-                followed.remove(&PartitionKey { topic_id: topic.topic_id, index });
+                session.forget(PartitionKey { topic_id: topic.topic_id, index });
             }
         }
-        due.retain(|key| followed.contains_key(key));
         for topic in &request.topics {
             for asked in &topic.partitions {
                 let key = PartitionKey { topic_id: topic.topic_id, index: asked.partition };
@@ -65,35 +64,34 @@ impl FollowerSession {
                     last_epoch: LeaderEpoch(asked.last_fetched_epoch),
                 };
                 let max_bytes = asked.partition_max_bytes.max(0) as usize;
-                let request = FollowerRead { key, position, max_bytes };
-                let new = Followed { request, reported: None, is_due: false };
-                let known = followed.entry(key).or_insert(new);
-                known.request = request;
-                known.make_due(due);
+                // It goes behind those whose records have been withheld.
+                let (follower, rank) = (session.follower, session.next_rank);
+                session.next_rank += 1;
+                let request = FollowerRead { key, follower, position, max_bytes, rank };
+                let new = Followed { request, reported: None };
+                session.followed.entry(key).or_insert(new).request = request;
+                session.due.push(key);
             }
         }
         Ok(session)
     }
 
-    /// Makes due the partitions that have changed since they were read.
-    pub(crate) fn note_changes(&mut self) {
-        let Self { subscriber, followed, due, .. } = self;
-        subscriber.drain(|key| followed.get_mut(&key).into_iter().for_each(|it| it.make_due(due)));
+    /// Takes what the follower last asked of a partition that is due.
+    pub(crate) fn next_due(&mut self) -> Option<FollowerRead> {
+        let mut keys = std::iter::from_fn(|| self.due.pop());
+        keys.find_map(|key| Some(self.followed.get(&key)?.request))
     }
 
-    /// What the follower last asked of one of its partitions.
-    pub(crate) fn request(&self, key: &PartitionKey) -> FollowerRead {
-        self.followed[key].request
+    /// For a partition whose records have been withheld.
+    pub(crate) fn keep_due(&mut self, key: PartitionKey) {
+        self.due.push(key);
     }
 
     /// Whether a result is worth a response of its own. A new high watermark is not.
-    pub(crate) fn is_pressing(
-        &self,
-        (key, result): &(PartitionKey, Result<FollowerReadResult, PartitionError>),
-    ) -> bool {
+    pub(crate) fn is_pressing(&self, key: PartitionKey, result: &FollowerResult) -> bool {
         let Ok(FollowerReadResult { content, log_start_offset, .. }) = result else { return true };
         let has_new_start =
-            || self.followed[key].reported.is_none_or(|(_, start)| start != *log_start_offset);
+            || self.followed[&key].reported.is_none_or(|(_, start)| start != *log_start_offset);
         match content {
             FollowerData::Records(payload) => payload.len() > 0 || has_new_start(),
             FollowerData::Withheld => false,
@@ -105,7 +103,7 @@ impl FollowerSession {
     pub(crate) fn report(
         &mut self,
         key: PartitionKey,
-        result: Result<FollowerReadResult, PartitionError>,
+        result: FollowerResult,
         ranges: &mut Vec<PinnedRange>,
     ) -> Option<PartitionData> {
         let mut data = PartitionData { partition_index: key.index, ..Default::default() };
@@ -117,11 +115,10 @@ impl FollowerSession {
                 let followed = self.followed.get_mut(&key)?;
                 match content {
                     FollowerData::Withheld => {
-                        self.due.push(key);
+                        self.keep_due(key);
                         return None;
                     }
                     FollowerData::Records(payload) => {
-                        followed.is_due = false;
                         let ends = Some((high_watermark, log_start_offset));
                         let changed = std::mem::replace(&mut followed.reported, ends) != ends;
                         data.records = payload.into_records(ranges);
@@ -135,15 +132,12 @@ impl FollowerSession {
                 }
             }
         }
-        self.followed.remove(&key);
+        self.forget(key);
         Some(data)
     }
-}
 
-impl Followed {
-    fn make_due(&mut self, due: &mut Vec<PartitionKey>) {
-        if !std::mem::replace(&mut self.is_due, true) {
-            due.push(self.request.key);
-        }
+    fn forget(&mut self, key: PartitionKey) {
+        self.followed.remove(&key);
+        self.reads.remove(key);
     }
 }

@@ -39,7 +39,7 @@ pub struct Client {
     pub(super) opened_ms: i64,
     pub login: Login,
     pub quota: QuotaState,
-    pub(super) fetch_session: RefCell<Option<fetch_session::FetchSession>>,
+    pub(super) fetch_sessions: RefCell<fetch_session::FetchSessions>,
     pub(super) follower_session: RefCell<Option<follower_session::FollowerSession>>,
     pub(super) principal: RefCell<Principal>,
     pub(super) topic_rights: RefCell<TopicRights>,
@@ -50,7 +50,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(listener: Arc<Listener>, peer: SocketAddr) -> Self {
-        let (fetch_session, follower_session, last_id, vote) = Default::default();
+        let (fetch_sessions, follower_session, last_id, vote) = Default::default();
         let (principal, topic_rights) = (Principal::anonymous().into(), RefCell::default());
         let (login, quota) = (Login::new(listener.protocol.uses_sasl()), QuotaState::default());
         Self {
@@ -61,7 +61,7 @@ impl Client {
             quota,
             principal,
             topic_rights,
-            fetch_session,
+            fetch_sessions,
             follower_session,
             last_id,
             vote,
