@@ -35,7 +35,14 @@ pub fn keyed(stage: &Stage) -> Result<()> {
 
 pub fn session(stage: &Stage) -> Result<()> {
     let sides = on_one_core(stage, Setup::default())?;
-    compare(stage, "scaling-session", &sides, false, |broker| whole_session(stage, broker))
+    compare(stage, "scaling-session", &sides, false, |broker| whole_session(stage, broker))?;
+    // Removing thousands of directories mostly waits for the disk, so the brokers do it together.
+    std::thread::scope(|scope| {
+        for side in sides {
+            scope.spawn(|| drop(side));
+        }
+    });
+    Ok(())
 }
 
 pub fn lone(stage: &Stage) -> Result<()> {
