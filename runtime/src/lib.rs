@@ -21,7 +21,7 @@ mod time;
 pub use executor::{AbortOnPanic, Executor, block_on, unblock};
 pub use heap::release_free_memory;
 pub use host::{StartError, allowed_cpus, preflight};
-pub use listener::Listener;
+pub use listener::{BlockingListener, Listener};
 pub use mesh::{Mesh, Outbox};
 pub use reactor::Activity;
 pub use socket::{Socket, Unbound};

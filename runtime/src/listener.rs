@@ -1,4 +1,4 @@
-//! Accepting connections on an executor.
+//! Accepting connections, on an executor or on a thread that may block.
 
 use std::future::poll_fn;
 use std::io;
@@ -34,15 +34,37 @@ impl Listener {
 
     /// Waits for a connection. Dropping the wait loses none.
     pub async fn accept(&self) -> io::Result<(Unbound, SocketAddr)> {
-        let accept = || {
-            let flags = nix::libc::SOCK_NONBLOCK | nix::libc::SOCK_CLOEXEC;
-            let socket = socket2::SockRef::from(&self.socket);
-            socket
-                .accept4(flags)
-                .map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(0)))
-        };
-        let (socket, peer) =
-            poll_fn(|context| self.events.poll(Direction::Read, context, accept)).await?;
-        Ok((Unbound(socket.into()), peer.as_socket().expect("the listener is one of TCP")))
+        let accept = || accept(&self.socket);
+        poll_fn(|context| self.events.poll(Direction::Read, context, accept)).await
     }
+}
+
+/// A listening socket for a thread that is no executor.
+#[derive(Debug)]
+pub struct BlockingListener(TcpListener);
+
+impl BlockingListener {
+    pub fn new(socket: TcpListener) -> io::Result<Self> {
+        // Accepted sockets inherit this.
+        setsockopt(&socket, sockopt::TcpNoDelay, &true)?;
+        Ok(Self(socket))
+    }
+
+    /// Blocks until there is a connection.
+    pub fn accept(&self) -> io::Result<(Unbound, SocketAddr)> {
+        loop {
+            match accept(&self.0) {
+                Err(Errno::EINTR) => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+}
+
+fn accept(socket: &TcpListener) -> nix::Result<(Unbound, SocketAddr)> {
+    let flags = nix::libc::SOCK_NONBLOCK | nix::libc::SOCK_CLOEXEC;
+    let (socket, peer) = socket2::SockRef::from(socket)
+        .accept4(flags)
+        .map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(0)))?;
+    Ok((Unbound(socket.into()), peer.as_socket().expect("the listener is one of TCP")))
 }

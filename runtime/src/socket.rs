@@ -55,8 +55,8 @@ impl Socket {
     }
 
     /// A second handle to the connection, which another executor can take over.
-    pub fn to_std(&self) -> io::Result<TcpStream> {
-        self.0.inner.try_clone()
+    pub fn to_unbound(&self) -> io::Result<Unbound> {
+        self.0.inner.try_clone().map(Unbound)
     }
 
     /// Appends what has arrived to `buffer`, up to its spare capacity; a full buffer grows a little

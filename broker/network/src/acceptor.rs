@@ -1,11 +1,12 @@
 //! Listening sockets. Each has a thread that blocks in `accept` and deals connections out to the
-//! shards in turn: glommio's own listener shares its port silently with any other broker, and loses
-//! connections when an accept is cancelled.
+//! shards in turn, so that a shard which is busy or stuck keeps no client from the others. A lone
+//! shard accepts by itself, which saves two wakes for each connection.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use ringlog_api::Client;
 use ringlog_common::error_counters::ErrorCounter;
 use ringlog_common::log_limited;
 use ringlog_config::{BrokerConfig, Listener};
+use ringlog_runtime::{BlockingListener, Unbound, sleep, spawn, yield_now};
 use ringlog_shard::{Mailbox, Node};
 
 use super::connection_quotas::{ConnectionQuotas, ListenerQuota};
@@ -59,7 +61,7 @@ fn preferred_address(host: &str, port: u16) -> io::Result<SocketAddr> {
 
 /// Accepts connections until it is dropped.
 pub struct Acceptor {
-    socket: Arc<TcpListener>,
+    socket: TcpListener,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -71,70 +73,104 @@ impl Acceptor {
         quotas: &Arc<ConnectionQuotas>,
         shards: Vec<Mailbox<Network>>,
     ) -> io::Result<Self> {
-        let socket = Arc::new(socket);
-        let accepting = socket.clone();
-        let listener_quota = ListenerQuota::new(&listener, &node, quotas);
-        let thread = thread::Builder::new().name("acceptor".to_owned()).spawn(move || {
-            accept(&accepting, &Arc::new(listener), &node, &listener_quota, &shards)
-        })?;
+        let accepting = socket.try_clone()?;
+        let quota = ListenerQuota::new(&listener, &node, quotas);
+        let admission = Admission { listener: Arc::new(listener), node, quota };
+        if let [only] = &shards[..] {
+            let (report, started) = mpsc::channel();
+            only.post(move |network| {
+                let serve = |socket| spawn(accept_on_shard(socket, admission, network.clone()));
+                let _ = report.send(ringlog_runtime::Listener::new(accepting).map(serve));
+            });
+            started.recv().map_err(io::Error::other)??;
+            return Ok(Self { socket, thread: None });
+        }
+        let accepting = BlockingListener::new(accepting)?;
+        let thread = thread::Builder::new()
+            .name("acceptor".to_owned())
+            .spawn(move || accept_for_shards(&accepting, &admission, &shards))?;
         Ok(Self { socket, thread: Some(thread) })
     }
 }
 
 impl Drop for Acceptor {
     fn drop(&mut self) {
-        // This makes the blocked accept fail with EINVAL.
+        // This makes the waiting accept fail with EINVAL.
         let _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);
         self.thread.take().map(JoinHandle::join);
     }
 }
 
-fn accept(
-    socket: &TcpListener,
-    listener: &Arc<Listener>,
-    node: &Node,
-    listener_quota: &ListenerQuota,
+fn accept_for_shards(
+    socket: &BlockingListener,
+    admission: &Admission,
     shards: &[Mailbox<Network>],
 ) {
     let mut turns = shards.iter().cycle();
-    loop {
-        match socket.accept() {
-            // The shards may be stuck on a disk that hangs, and a client that is turned away asks another broker.
-            Ok(_) if node.controller.is_cut_off() => {}
-            Ok((stream, peer)) => {
-                let Some(incoming) = admit(stream, peer, listener, listener_quota) else {
-                    continue;
-                };
-                thread::sleep(listener_quota.pause());
-                let mailbox = turns.next().expect("there is at least one shard");
-                mailbox.post(|network| network.register(incoming));
-            }
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
-            Err(error) => {
-                log_limited!(warn, "cannot accept a connection on {}: {error}", listener.name);
-                thread::sleep(RETRY_PAUSE);
-            }
+    while let Some((pause, incoming)) = admission.decide(socket.accept()) {
+        thread::sleep(pause);
+        if let Some(incoming) = incoming {
+            let mailbox = turns.next().expect("there is at least one shard");
+            mailbox.post(|network| network.register(incoming));
         }
     }
 }
 
-fn admit(
-    stream: TcpStream,
-    peer: SocketAddr,
-    listener: &Arc<Listener>,
-    listener_quota: &ListenerQuota,
-) -> Option<IncomingConnection> {
-    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-    let refuse = |limit| {
-        ErrorCounter::RefusedConnection.increment();
-        log_limited!(warn, "refused a connection from {peer}: {limit} is reached");
-    };
-    let permit = listener_quota.acquire(peer.ip()).map_err(refuse).ok()?;
-    Some(IncomingConnection {
-        stream,
-        session: None,
-        client: Client::new(listener.clone(), peer),
-        partial: BytesMut::new(),
-        permit,
-    })
+async fn accept_on_shard(
+    socket: ringlog_runtime::Listener,
+    admission: Admission,
+    network: Rc<Network>,
+) {
+    while let Some((pause, incoming)) = admission.decide(socket.accept().await) {
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+        incoming.into_iter().for_each(|incoming| network.register(incoming));
+        yield_now().await;
+    }
+}
+
+/// Who may connect to one listener.
+struct Admission {
+    listener: Arc<Listener>,
+    node: Arc<Node>,
+    quota: ListenerQuota,
+}
+
+impl Admission {
+    /// How long to pause, and the connection to serve after that. `None` once the socket is shut down.
+    fn decide(
+        &self,
+        accepted: io::Result<(Unbound, SocketAddr)>,
+    ) -> Option<(Duration, Option<IncomingConnection>)> {
+        Some(match accepted {
+            // The shards may be stuck on a disk that hangs, and a client that is turned away asks another broker.
+            Ok(_) if self.node.controller.is_cut_off() => (Duration::ZERO, None),
+            Ok((stream, peer)) => match self.admit(stream, peer) {
+                None => (Duration::ZERO, None),
+                incoming => (self.quota.pause(), incoming),
+            },
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return None,
+            Err(error) => {
+                log_limited!(warn, "cannot accept a connection on {}: {error}", self.listener.name);
+                (RETRY_PAUSE, None)
+            }
+        })
+    }
+
+    fn admit(&self, stream: Unbound, peer: SocketAddr) -> Option<IncomingConnection> {
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let refuse = |limit| {
+            ErrorCounter::RefusedConnection.increment();
+            log_limited!(warn, "refused a connection from {peer}: {limit} is reached");
+        };
+        let permit = self.quota.acquire(peer.ip()).map_err(refuse).ok()?;
+        Some(IncomingConnection {
+            stream,
+            session: None,
+            client: Client::new(self.listener.clone(), peer),
+            partial: BytesMut::new(),
+            permit,
+        })
+    }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use ringlog_api::Client;
 use ringlog_common::log_limited;
-use ringlog_runtime::Stream;
+use ringlog_runtime::{Stream, turn_time};
 
 use super::alarm::Alarm;
 use super::disconnect::Disconnect;
@@ -91,7 +91,7 @@ impl Channel {
             self.turn.begin();
             let outcome = work.as_mut().poll(context);
             if outcome.is_pending() && self.since.get().is_none() {
-                self.since.set(Some(Instant::now()));
+                self.since.set(Some(turn_time()));
                 self.schedule_sweep();
             }
             outcome

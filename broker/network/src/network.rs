@@ -2,7 +2,6 @@
 //! abandoned, in the way, or a deleted user's.
 
 use std::cell::RefCell;
-use std::net::TcpStream;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use ringlog_common::error_counters::ErrorCounter;
 use ringlog_common::log_limited;
 use ringlog_metadata::Users;
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{Socket, Stream, spawn};
+use ringlog_runtime::{Stream, Unbound, spawn};
 use ringlog_security::tls::TlsSession;
 use ringlog_shard::{Mailboxes, Shard, Sharded};
 
@@ -33,7 +32,7 @@ const SWEEP_INTERVAL_MIN: Duration = Duration::from_secs(1);
 
 /// A connection on its way to a shard.
 pub(super) struct IncomingConnection {
-    pub(super) stream: TcpStream,
+    pub(super) stream: Unbound,
     /// Its TLS, if the previous shard has shaken hands.
     pub(super) session: Option<Box<TlsSession>>,
     pub(super) client: Client,
@@ -121,7 +120,7 @@ impl Network {
         if self.shard.is_stopping() || client.end_login_if_deleted(self.shard.image().users()) {
             return Err(Disconnect::Closed);
         }
-        let stream = Stream::new(Socket::from_std(stream)?, session);
+        let stream = Stream::new(stream.into(), session);
         let client = Rc::new(client);
         let account = MemoryAccount::new(self.memory.clone());
         account.received(0, partial.len());
@@ -139,7 +138,7 @@ impl Network {
                 }))
                 .await;
             client.forget_favourite_shard();
-            match outcome.map(|shard| (shard, channel.stream.socket().to_std())) {
+            match outcome.map(|shard| (shard, channel.stream.socket().to_unbound())) {
                 // A task that a handler started may still be looking at the client.
                 Ok(_) if Rc::strong_count(&client) > 1 => continue,
                 Ok((shard, Ok(stream))) => break Ok((shard, stream)),

@@ -50,10 +50,22 @@ fn the_listener_between_brokers_is_held_only_to_its_own_limit() {
 
 #[test]
 fn connections_beyond_the_creation_rate_wait_their_turn() {
-    let broker = Broker::with(&[("max.connection.creation.rate", "20")]);
-    let began = Instant::now();
-    assert!((0..30).all(|_| served(broker.address()).is_some()));
-    assert!(began.elapsed() >= Duration::from_millis(500));
+    for shards in ["1", "2"] {
+        let broker = Broker::with(&[("max.connection.creation.rate", "20"), ("shards", shards)]);
+        let began = Instant::now();
+        assert!((0..30).all(|_| served(broker.address()).is_some()));
+        assert!(began.elapsed() >= Duration::from_millis(500));
+    }
+}
+
+#[test]
+fn a_lone_shard_accepts_without_a_thread_keeps_the_limits_and_lets_go_of_its_port() {
+    let mut broker = Broker::with(&[("shards", "1"), ("max.connections", "2")]);
+    let threads = std::fs::read_dir(format!("/proc/{}/task", broker.pid())).unwrap();
+    let mut names = threads.flat_map(|it| std::fs::read_to_string(it.unwrap().path().join("comm")));
+    assert!(names.all(|name| name.trim() != "acceptor"));
+    drop(fill(broker.address(), 2));
+    assert!(broker.restart().is_served() && broker.crash().is_served());
 }
 
 #[test]
