@@ -3,7 +3,7 @@
 
 use ringlog_partition::{AppendResult, PartitionError};
 
-use super::mailbox::Reply;
+use super::reply::Reply;
 
 /// Names a batch to the shard that has issued it.
 #[derive(Clone, Copy)]

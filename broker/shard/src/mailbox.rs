@@ -4,13 +4,12 @@
 //! order in which it was sent, whichever service it is for. The queues are bounded by their senders:
 //! a connection has a limited number of requests in flight.
 
-use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
-use ringlog_runtime::sync::oneshot;
 use ringlog_runtime::{Mesh, Outbox};
+
+use super::reply::{Answer, Reply};
 
 /// Work for one shard's instance of `S`.
 pub type Message<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
@@ -60,18 +59,22 @@ pub trait Sharded: Sized + 'static {
         (self.mailboxes().send)(owner, Box::new(work));
     }
 
-    /// Runs `work` on shard `owner`, which replies now or later. It is queued, or if this shard is
-    /// the owner run, before this call returns.
+    /// [`post`](Self::post)s `work`, or if this shard is the owner runs it at once.
+    fn run_on(self: &Rc<Self>, owner: usize, work: impl FnOnce(&Rc<Self>) + Send + 'static) {
+        match owner == self.mailboxes().own {
+            true => work(self),
+            false => self.post(owner, work),
+        }
+    }
+
+    /// [`run_on`](Self::run_on), for work that replies now or later.
     fn ask<T: Send + 'static>(
         self: &Rc<Self>,
         owner: usize,
         work: impl FnOnce(&Rc<Self>, Reply<T>) + Send + 'static,
     ) -> Answer<T> {
         let (reply, answer) = Reply::new();
-        match owner == self.mailboxes().own {
-            true => work(self, reply),
-            false => self.post(owner, |service| work(service, reply)),
-        }
+        self.run_on(owner, |service| work(service, reply));
         answer
     }
 
@@ -82,35 +85,5 @@ pub trait Sharded: Sized + 'static {
         work: impl FnOnce(&Rc<Self>) -> T + Send + 'static,
     ) -> Answer<T> {
         self.ask(owner, |service, reply| reply.send(work(service)))
-    }
-}
-
-/// The way back to a waiting task, from any thread.
-pub struct Reply<T>(oneshot::Sender<T>);
-
-/// What a [`Reply`] sends. A reply is dropped unsent only when the broker is stopping; the answer
-/// then never comes, and the waiting task ends with its executor.
-pub struct Answer<T>(oneshot::Receiver<T>);
-
-impl<T> Reply<T> {
-    pub(crate) fn new() -> (Self, Answer<T>) {
-        let (sender, receiver) = oneshot::channel();
-        (Self(sender), Answer(receiver))
-    }
-
-    /// Hands over the value, which is dropped if nobody waits any more.
-    pub fn send(self, value: T) {
-        let _ = self.0.send(value);
-    }
-}
-
-impl<T> Future for Answer<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
-        match Pin::new(&mut self.0).poll(context) {
-            Poll::Ready(Ok(value)) => Poll::Ready(value),
-            Poll::Ready(Err(_)) | Poll::Pending => Poll::Pending,
-        }
     }
 }

@@ -3,7 +3,8 @@
 
 use std::rc::Rc;
 
-use super::mailbox::{Reply, Sharded};
+use super::mailbox::Sharded;
+use super::reply::{Answer, Reply};
 
 /// Items, each bound for the shard that owns its partition.
 pub struct ShardedRequest<T> {
@@ -26,7 +27,8 @@ impl<T: Send + 'static> ShardedRequest<T> {
         match &mut self.owners {
             Owners::One(only) if self.items.is_empty() || *only == owner => *only = owner,
             Owners::One(only) => {
-                let mut owners = vec![*only; self.items.len()];
+                let mut owners = Vec::with_capacity(self.items.capacity());
+                owners.resize(self.items.len(), *only);
                 owners.push(owner);
                 self.owners = Owners::Each(owners);
             }
@@ -42,34 +44,35 @@ impl<T: Send + 'static> ShardedRequest<T> {
         service: &Rc<S>,
         work: impl FnOnce(&Rc<S>, Vec<T>, Reply<Vec<R>>) + Clone + Send + 'static,
     ) -> Vec<R> {
-        let ask = |owner, items| {
+        let send = |owner, items, reply| {
             let work = work.clone();
-            service.ask(owner, move |service, reply| work(service, items, reply))
+            service.run_on(owner, move |service| work(service, items, reply));
         };
-        let owners = match self.owners {
+        let mut owners = match self.owners {
             _ if self.items.is_empty() => return Vec::new(),
-            Owners::One(owner) => return ask(owner, self.items).await,
+            Owners::One(owner) => {
+                let (reply, answer) = Reply::new();
+                send(owner, self.items, reply);
+                return answer.await;
+            }
             Owners::Each(owners) => owners,
         };
-        let (own, count) = (service.mailboxes().own, service.mailboxes().count);
-        let mut shares: Vec<Vec<T>> = (0..count).map(|_| Vec::new()).collect();
-        for (&owner, item) in owners.iter().zip(self.items) {
-            shares[owner].push(item);
+        // From here on `owners` holds positions in `shares`, which has only the shards with work.
+        let mut counts = vec![0; service.mailboxes().count];
+        owners.iter().for_each(|&owner| counts[owner] += 1);
+        let mut shares = Vec::with_capacity(counts.len().min(owners.len()));
+        for (owner, count) in counts.iter_mut().enumerate().filter(|(_, count)| **count > 0) {
+            shares.push((owner, Vec::with_capacity(std::mem::replace(count, shares.len()))));
         }
-        // This shard goes last, so that the others work while it does.
-        let mut answers = Vec::new();
-        for owner in (1..=count).map(|step| (own + step) % count) {
-            if !shares[owner].is_empty() {
-                answers.push((owner, ask(owner, std::mem::take(&mut shares[owner]))));
-            }
+        for (owner, item) in owners.iter_mut().zip(self.items) {
+            *owner = counts[*owner];
+            shares[*owner].1.push(item);
         }
-        let mut results: Vec<_> = shares.iter().map(|_| Vec::new().into_iter()).collect();
-        for (owner, answer) in answers {
-            results[owner] = answer.await.into_iter();
+        let answer = Answer::of(shares.len());
+        for (position, (owner, items)) in shares.into_iter().enumerate() {
+            send(owner, items, answer.reply(position));
         }
-        owners
-            .iter()
-            .map(|&owner| results[owner].next().expect("one result for each item"))
-            .collect()
+        let mut results: Vec<_> = answer.all().await.map(Vec::into_iter).collect();
+        owners.iter().map(|&at| results[at].next().expect("one result for each item")).collect()
     }
 }
