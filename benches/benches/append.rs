@@ -3,10 +3,12 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use ringlog_benches::{Sample, now_ms};
 use ringlog_protocol::LeaderEpoch;
-use ringlog_storage::{Log, Workspace};
+use ringlog_protocol::batch::Scratch;
+use ringlog_storage::{Log, ValidatedBatch, Workspace};
 use uuid::Uuid;
 
 /// A log is replaced at this size, before the kernel would start to write it back.
@@ -24,7 +26,7 @@ fn append(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("append");
     for (name, sample, batches) in cases {
         let batch = sample.encode(0);
-        let payloads = vec![&batch[..]; batches];
+        let payloads = vec![batch.clone(); batches];
         let appends_per_log = MAX_LOG_BYTES / (batch.len() * batches) as u64;
         group.throughput(Throughput::Elements(sample.records * batches as u64));
         group.bench_function(name, |bencher| {
@@ -37,12 +39,17 @@ fn append(criterion: &mut Criterion) {
 }
 
 /// Times the appends alone, after a first one that creates the files.
-fn fill_a_log(payloads: &[&[u8]], appends: u64) -> Duration {
+fn fill_a_log(payloads: &[Bytes], appends: u64) -> Duration {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (mut workspace, mut results, now_ms) = (Workspace::new(OPEN_FILES), Vec::new(), now_ms());
     let mut log = Log::open(directory.path(), Uuid::new_v4(), Default::default(), now_ms).unwrap();
+    let (mut batches, mut scratch) = (Vec::new(), Scratch::new());
     let mut append = || {
-        log.append(&mut workspace, payloads, LeaderEpoch(0), now_ms, &mut results);
+        batches.clear();
+        batches.extend(payloads.iter().map(|bytes| {
+            ValidatedBatch::from_producer(bytes.clone(), log.config(), now_ms, &mut scratch)
+        }));
+        log.append(&mut workspace, &batches, LeaderEpoch(0), now_ms, &mut results);
         assert!(results.drain(..).all(|result| result.is_ok()));
     };
     append();

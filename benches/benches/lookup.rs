@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use ringlog_benches::{Sample, now_ms};
+use ringlog_protocol::batch::Scratch;
 use ringlog_protocol::{LeaderEpoch, Offset};
-use ringlog_storage::{Log, LogConfig, Workspace};
+use ringlog_storage::{Log, LogConfig, ValidatedBatch, Workspace};
 use tempfile::TempDir;
 use uuid::Uuid;
 
@@ -35,15 +36,15 @@ impl Filled {
         let mut log =
             Log::open(directory.path(), Uuid::new_v4(), Arc::new(config), now_ms).unwrap();
         let (mut workspace, mut results) = (Workspace::new(OPEN_FILES), Vec::new());
-        let batch = BATCH.encode(0);
+        let batch = ValidatedBatch::from_producer(
+            BATCH.encode(0),
+            log.config(),
+            now_ms,
+            &mut Scratch::new(),
+        );
+        let batches = vec![batch; BATCHES_PER_APPEND];
         while log.end_offset() < Offset(records) {
-            log.append(
-                &mut workspace,
-                &[&batch[..]; BATCHES_PER_APPEND],
-                LeaderEpoch(0),
-                now_ms,
-                &mut results,
-            );
+            log.append(&mut workspace, &batches, LeaderEpoch(0), now_ms, &mut results);
             assert!(results.drain(..).all(|result| result.is_ok()));
         }
         Self { log, workspace, _directory: directory }

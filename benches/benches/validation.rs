@@ -8,6 +8,9 @@ use ringlog_benches::Sample;
 use ringlog_protocol::Compression;
 use ringlog_protocol::batch::{Rules, Scratch, validate};
 
+/// With fewer, the processor learns the decoder's branches by heart.
+const DISTINCT_RECORDS: u64 = 10_000;
+
 fn validation(criterion: &mut Criterion) {
     let plain = [
         ("1 x 100 B", Sample::plain(1, 100)),
@@ -15,16 +18,25 @@ fn validation(criterion: &mut Criterion) {
         ("1000 x 1 KB", Sample::plain(1000, 1000)),
     ];
     let plain = plain.map(|(name, sample)| (name.to_owned(), sample));
-    let json =
-        Compression::ALL.map(|codec| (format!("JSON, {}", codec.name()), Sample::json(codec)));
+    let json = [10, 160, 9000].into_iter().flat_map(|records| {
+        Compression::ALL.map(|codec| {
+            let mut sample = Sample::json(codec);
+            sample.records = records;
+            (format!("{records} x JSON, {codec}"), sample)
+        })
+    });
 
     let mut group = criterion.benchmark_group("validate");
     let (rules, mut scratch) = (Rules::default(), Scratch::new());
     for (name, sample) in plain.into_iter().chain(json) {
-        let batch = sample.encode(0);
+        let seeds = 0..DISTINCT_RECORDS.div_ceil(sample.records);
+        let batches: Vec<_> = seeds.map(|seed| sample.encode(seed)).collect();
+        let mut batches = batches.iter().cycle();
         group.throughput(Throughput::Elements(sample.records));
         group.bench_function(name, |bencher| {
-            bencher.iter(|| validate(black_box(&batch), &rules, &mut scratch).unwrap());
+            bencher.iter(|| {
+                validate(black_box(batches.next().unwrap()), &rules, &mut scratch).unwrap()
+            });
         });
     }
 }

@@ -88,6 +88,7 @@ impl ShardServices {
             collectors: queues.to(Envelope::Collector),
             blocking_login: Default::default(),
             metadata_cache: Default::default(),
+            validator: Default::default(),
         });
         let network =
             Network::start(&api, memory, Mailboxes::new(outbox.clone(), Envelope::Network));

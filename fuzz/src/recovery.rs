@@ -10,7 +10,7 @@ use std::time::Duration;
 use arbitrary::{Arbitrary, Unstructured};
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
 use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
-use ringlog_storage::{Error, FromOrigin, Log, LogConfig, Origin, Payload, Workspace};
+use ringlog_storage::{Error, Log, LogConfig, Origin, ValidatedBatch, Workspace};
 use uuid::Uuid;
 
 use crate::batches::sealed;
@@ -115,14 +115,28 @@ impl Opened {
             Step::Append { records } => {
                 (0..records % 8).for_each(|_| builder.push(NOW_MS + 1, None, None, []));
                 let stamp = ProducerStamp::NONE;
-                self.append(builder.finish(Compression::None, stamp, &mut Scratch::new()));
+                let scratch = &mut Scratch::new();
+                let bytes = builder.finish(Compression::None, stamp, scratch).into();
+                self.append(ValidatedBatch::from_producer(
+                    bytes,
+                    self.log.config(),
+                    NOW_MS,
+                    scratch,
+                ));
             }
             Step::AppendInTransaction { producer } => {
                 let id = producer.into();
                 let base_sequence = self.log.producer(id).map_or(0, |it| it.last_sequence + 1);
                 let stamp = ProducerStamp { id, epoch: ProducerEpoch(0), base_sequence };
                 builder.set_transactional();
-                self.append(builder.finish(Compression::None, stamp, &mut Scratch::new()));
+                let scratch = &mut Scratch::new();
+                let bytes = builder.finish(Compression::None, stamp, scratch).into();
+                self.append(ValidatedBatch::from_producer(
+                    bytes,
+                    self.log.config(),
+                    NOW_MS,
+                    scratch,
+                ));
             }
             Step::EndTransaction { producer, committed } => {
                 let producer_id = producer.into();
@@ -133,7 +147,7 @@ impl Opened {
                     committed,
                 };
                 let origin = Origin::Marker { ends_epoch: false };
-                self.append(FromOrigin { bytes: marker.to_batch(NOW_MS), origin });
+                self.append(ValidatedBatch::from_broker(marker.to_batch(NOW_MS).into(), origin));
             }
             Step::Checkpoint => {
                 self.log.checkpoint().unwrap();
@@ -148,7 +162,7 @@ impl Opened {
         }
     }
 
-    fn append(&mut self, batch: impl Payload) {
+    fn append(&mut self, batch: ValidatedBatch) {
         let mut results = Vec::new();
         self.log.append(
             &mut self.workspace,

@@ -10,7 +10,7 @@
 //! ```
 //! use ringlog_protocol::batch::{BatchBuilder, Compression, ProducerStamp, Scratch};
 //! use ringlog_protocol::{LeaderEpoch, Offset};
-//! use ringlog_storage::{Log, Workspace};
+//! use ringlog_storage::{Log, ValidatedBatch, Workspace};
 //!
 //! let (dir, now_ms) = (tempfile::tempdir()?, 1_700_000_000_000);
 //! let mut workspace = Workspace::new(64);
@@ -19,8 +19,9 @@
 //! let mut batch = BatchBuilder::new();
 //! batch.push(now_ms, None, Some(b"value"), []);
 //! let batch = batch.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new());
+//! let valid = ValidatedBatch::from_producer(batch.clone().into(), log.config(), now_ms, &mut Scratch::new());
 //! let mut results = Vec::new();
-//! log.append(&mut workspace, &[&batch], LeaderEpoch(0), now_ms, &mut results);
+//! log.append(&mut workspace, &[valid], LeaderEpoch(0), now_ms, &mut results);
 //! assert_eq!(results.remove(0)?.base_offset, Offset(0));
 //!
 //! let job = log.begin_sync().unwrap();
@@ -55,6 +56,7 @@ mod segment;
 mod staging;
 mod synced;
 mod transactions;
+mod validated;
 mod workspace;
 
 pub use cleaner::{CompactionJob, CompactionOutcome, Pace};
@@ -63,10 +65,11 @@ pub use epochs::{EpochEnd, Epochs};
 pub use error::{AppendError, Damage, Error, Result};
 pub use identity::stored_topic_id;
 pub use log::{
-    AbortedTransaction, Appended, Check, DeletionJob, Expectations, FileRange, Log, MoveJob,
-    Patcher, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
+    AbortedTransaction, Appended, Check, DeletionJob, Expectations, FileRange, LargeBatch, Log,
+    LookupStep, MoveJob, Patcher, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
 };
-pub use origin::{FromOrigin, Origin, Payload};
+pub use origin::Origin;
 pub use producers::ProducerSummary;
 pub use ringlog_protocol::batch::TimestampType;
+pub use validated::ValidatedBatch;
 pub use workspace::Workspace;

@@ -12,39 +12,3 @@ pub enum Origin {
     /// markers are stored as they are.
     Coordinator,
 }
-
-/// Exactly one batch. Bare bytes are a producer's.
-pub trait Payload {
-    fn bytes(&self) -> &[u8];
-    fn origin(&self) -> Origin;
-}
-
-impl<B: AsRef<[u8]>> Payload for B {
-    #[inline]
-    fn bytes(&self) -> &[u8] {
-        self.as_ref()
-    }
-
-    #[inline]
-    fn origin(&self) -> Origin {
-        Origin::Producer
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct FromOrigin<B> {
-    pub bytes: B,
-    pub origin: Origin,
-}
-
-impl<B: AsRef<[u8]>> Payload for FromOrigin<B> {
-    #[inline]
-    fn bytes(&self) -> &[u8] {
-        self.bytes.as_ref()
-    }
-
-    #[inline]
-    fn origin(&self) -> Origin {
-        self.origin
-    }
-}

@@ -8,8 +8,8 @@ use ringlog_protocol::batch::{BatchHeader, HEADER_BYTES};
 use crate::batch_info::BatchInfo;
 use crate::disk::DiskFile;
 use crate::error::Result;
-use crate::origin::Payload;
 use crate::producers::Producer;
+use crate::validated::ValidatedBatch;
 
 /// Up to this size, a copy is cheaper than two more slices for the kernel to walk.
 const MAX_COPIED_BYTES: usize = 2048;
@@ -46,21 +46,20 @@ impl Staging {
         self.uncopied.len() == MAX_UNCOPIED_BATCHES || self.buffer.len() >= MAX_BUFFER_BYTES
     }
 
-    /// `payload` is the number of the payload that `records` lie in, if they do lie in one.
+    /// `payload` is the number of the payload that `records` lie in.
     #[inline]
     pub(crate) fn push(
         &mut self,
         batch_info: BatchInfo,
         header: &BatchHeader,
         records: &[u8],
-        payload: Option<usize>,
+        payload: usize,
     ) {
         self.buffer.extend_from_slice(header.as_bytes());
-        match payload {
-            Some(payload) if records.len() > MAX_COPIED_BYTES => {
-                self.uncopied.push(Uncopied { buffer_end: self.buffer.len(), payload });
-            }
-            _ => self.buffer.extend_from_slice(records),
+        if records.len() > MAX_COPIED_BYTES {
+            self.uncopied.push(Uncopied { buffer_end: self.buffer.len(), payload });
+        } else {
+            self.buffer.extend_from_slice(records);
         }
         self.size_bytes += u64::from(batch_info.size_bytes);
         self.batches.push(batch_info);
@@ -69,7 +68,7 @@ impl Staging {
     #[inline]
     pub(crate) fn write(
         &self,
-        payloads: &[impl Payload],
+        payloads: &[ValidatedBatch],
         file: &DiskFile,
         position: u64,
     ) -> Result<()> {

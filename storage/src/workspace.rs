@@ -1,7 +1,5 @@
 //! What the logs of one thread share, so that an idle log holds no descriptor and no buffer.
 
-use ringlog_protocol::batch::Scratch;
-
 use crate::files::OpenFiles;
 use crate::staging::Staging;
 
@@ -9,8 +7,6 @@ use crate::staging::Staging;
 pub struct Workspace {
     pub(crate) files: OpenFiles,
     pub(crate) staging: Staging,
-    pub(crate) scratch: Scratch,
-    pub(crate) recompressed: Vec<u8>,
 }
 
 impl Workspace {
@@ -22,19 +18,13 @@ impl Workspace {
 
     /// Like [`new`](Self::new), with another bound on the mappings.
     pub fn with_max_mappings(max_open_files: usize, max_mappings: usize) -> Self {
-        Self {
-            files: OpenFiles::new(max_open_files, max_mappings),
-            staging: Staging::default(),
-            scratch: Scratch::new(),
-            recompressed: Vec::new(),
-        }
+        Self { files: OpenFiles::new(max_open_files, max_mappings), staging: Staging::default() }
     }
 
     /// Closes the files and unmaps the indexes that were not used since the last call. Called every
     /// few seconds, it makes resident memory follow what is being read.
     pub fn release_idle(&mut self) {
         self.files.release_idle();
-        self.recompressed = Vec::new();
         self.staging.shrink();
     }
 }

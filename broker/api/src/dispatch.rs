@@ -120,7 +120,8 @@ impl Api {
     }
 
     /// Lets a connection start the next such request before this one is answered. The handler must
-    /// queue all its effects before it first waits, so that they keep the connection's order.
+    /// queue all its effects before it first waits, so that they keep the connection's order. Produce may
+    /// instead take a place in the client's queue of writes.
     pub(super) const fn overlapping(mut self) -> Self {
         self.overlaps = true;
         self

@@ -10,6 +10,7 @@ mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod alter_user_scram_credentials;
 mod api_versions;
+mod appends;
 mod authorize;
 mod auto_create;
 mod brokers;
@@ -75,6 +76,7 @@ mod target;
 mod transactional;
 mod txn_offset_commit;
 mod unregister_broker;
+mod validator;
 mod write_txn_markers;
 
 use std::rc::Rc;
@@ -228,5 +230,7 @@ pub fn admit(
     } else {
         return Err(RequestError::Version(api_key, version));
     };
-    Ok(Admitted { work, overlaps: api.overlaps })
+    // Only Produce takes turns with the batches that are still to be sent.
+    let keeps_order = api_key == ApiKey::PRODUCE || client.writes.is_empty();
+    Ok(Admitted { work, overlaps: api.overlaps && keeps_order })
 }

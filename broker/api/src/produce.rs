@@ -20,10 +20,11 @@ use ringlog_protocol::messages::produce::{
     TopicProduceResponse,
 };
 use ringlog_protocol::{Compression, ErrorCode};
-use ringlog_shard::{Acks, AppendInfo, PartitionError, ShardedRequest};
+use ringlog_shard::{Acks, PartitionError};
 use ringlog_transaction::Producer;
 use ringlog_transaction::driver::{TransactionalWrite, VerificationError};
 
+use super::appends::{Appends, Results};
 use super::dispatch::Outcome;
 use super::target::Redirections;
 use super::{Context, target};
@@ -71,7 +72,7 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
     let image = context.shard.image();
     let throttle_time_ms = context.throttle_produce(&image, &request);
     let count = request.topic_data.iter().map(|topic| topic.partition_data.len()).sum();
-    let mut appends = ShardedRequest::with_capacity(count);
+    let mut appends = Appends::with_capacity(count);
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
         let topic = may_transact.map_err(PartitionError::from).and_then(|()| {
@@ -83,10 +84,11 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
             let batch = data.records.into_bytes();
             let admitted = topic.clone().map_err(failure).and_then(|topic| {
                 check(version, request.acks, txn_write.as_ref(), topic, &batch)?;
-                target::partition(&context, topic, data.index, target::NO_EPOCH).map_err(failure)
+                let route = target::partition(&context, topic, data.index, target::NO_EPOCH);
+                Ok((topic, route.map_err(failure)?))
             });
             match admitted {
-                Ok((owner, key)) => appends.push(owner, (key, batch)),
+                Ok((topic, route)) => appends.push(&context, topic, route, batch),
                 Err(failure) => refuse(&mut response, failure),
             }
             response
@@ -100,24 +102,14 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
         ACKS_ALL => Acks::All { timeout_ms: request.timeout_ms.into() },
         _ => Acks::Leader,
     };
-    if let Some(txn_write) = txn_write {
-        let verifier = &context.services.transactions.verifier;
-        let results = appends.invoke(verifier, move |verifier, batches, reply| {
-            verifier.append(txn_write, batches, acks, reply);
-        });
-        set_results(&mut responses, results.await, |error| match error {
-            VerificationError::Partition(error) => failure(error),
-            _ => {
-                let retry = ErrorCode::NOT_ENOUGH_REPLICAS;
-                ProduceFailure::new(error.code(version >= FIRST_WITH_ABORTABLE, retry), error)
-            }
-        });
-    } else {
-        let results = appends.invoke(&context.shard, move |shard, batches, reply| {
-            shard.append(batches, acks, reply);
-        });
-        set_results(&mut responses, results.await, failure);
-    }
+    let results = appends.finish(&context, txn_write, acks).await;
+    set_results(&mut responses, results, |error| match error {
+        VerificationError::Partition(error) => failure(error),
+        _ => {
+            let retry = ErrorCode::NOT_ENOUGH_REPLICAS;
+            ProduceFailure::new(error.code(version >= FIRST_WITH_ABORTABLE, retry), error)
+        }
+    });
 
     if request.acks != 0 {
         let mut response = ProduceResponse { responses, throttle_time_ms, ..Default::default() };
@@ -146,10 +138,10 @@ fn transactor(header: &BatchHeader) -> Option<Producer> {
 }
 
 /// Gives each partition that was not refused beforehand its result.
-fn set_results<E>(
+fn set_results(
     responses: &mut [TopicProduceResponse],
-    results: Vec<Result<AppendInfo, E>>,
-    failure: impl Fn(E) -> ProduceFailure,
+    results: Results,
+    failure: impl Fn(VerificationError) -> ProduceFailure,
 ) {
     let partitions = responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
     let admitted = partitions.filter(|response| response.error_code == ErrorCode::NONE);
@@ -165,7 +157,7 @@ fn set_results<E>(
     }
 }
 
-/// The rules that depend on the request. Those about the batch itself are the log's.
+/// The rules that depend on the request. Those about the batch itself are the validator's.
 fn check(
     version: i16,
     acks: i16,
@@ -206,7 +198,7 @@ fn check(
     }
 }
 
-/// A flag that damage has set must be reported as damage, which the log will do.
+/// A flag that damage has set must be reported as damage, which validation will do.
 fn is_intact(batch: &[u8]) -> bool {
     Batch::parse(batch).is_ok_and(|batch| batch.verify_checksum().is_ok())
 }

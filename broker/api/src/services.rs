@@ -12,6 +12,7 @@ use ringlog_shard::{Mailbox, Shard};
 use ringlog_transaction::driver::Transactions;
 
 use super::metadata_cache::MetadataCache;
+use super::validator::Validator;
 
 /// One shard's services.
 pub struct Services {
@@ -26,4 +27,5 @@ pub struct Services {
     /// The others wait here, where a flood of them is not ahead of any TLS handshake.
     pub blocking_login: Mutex<()>,
     pub metadata_cache: RefCell<MetadataCache>,
+    pub validator: Validator,
 }

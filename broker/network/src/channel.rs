@@ -130,12 +130,18 @@ impl Channel {
             self.evict();
         } else if self.is_late_to_log_in(now)
             || (is_beyond(self.wait_max())
-                && (self.waiting.get() == Waiting::Peer || self.stream.socket().peer_has_closed()))
+                && (self.waiting.get() == Waiting::Peer || self.is_deserted()))
         {
             self.evict();
         } else {
             self.schedule_sweep();
         }
+    }
+
+    /// A client that wants no answers may leave while its batches are still being validated.
+    fn is_deserted(&self) -> bool {
+        self.client.upgrade().is_none_or(|client| client.writes.is_empty())
+            && self.stream.socket().peer_has_closed()
     }
 
     #[inline]

@@ -3,18 +3,17 @@
 use std::mem;
 use std::ops::Range;
 
-use bytes::Bytes;
 use ringlog_protocol::batch::{Batch, ProducerStamp};
 use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_replica::{Millis, ReplicaError};
-use ringlog_storage::{AppendError, Error, FromOrigin, Log, Origin, Workspace};
+use ringlog_storage::{AppendError, Error, Log, Origin, ValidatedBatch, Workspace};
 
 use super::purgatory::{KEPT_QUEUE_LENGTH, Stored};
 use super::{Acks, AppendInfo, Effect, Effects, Now, PartitionError, PartitionMachine};
 
 /// The batches that have yet to be written.
 pub(super) struct Queue<T> {
-    batches: Vec<FromOrigin<Bytes>>,
+    batches: Vec<ValidatedBatch>,
     /// One for each batch.
     tickets: Vec<(T, Acks)>,
     is_paused: bool,
@@ -38,7 +37,7 @@ impl<T> PartitionMachine<T> {
     #[inline]
     pub fn enqueue(
         &mut self,
-        batch: FromOrigin<Bytes>,
+        batch: ValidatedBatch,
         acks: Acks,
         ticket: T,
         effects: &mut Effects<T>,
@@ -63,15 +62,9 @@ impl<T> PartitionMachine<T> {
         effects.push(Effect::NeedsWrite);
     }
 
-    /// Appends the queued batches. If `has_time` says no, it leaves the rest and asks for another write.
+    /// Appends the queued batches.
     #[inline]
-    pub fn write(
-        &mut self,
-        workspace: &mut Workspace,
-        now: Now,
-        has_time: impl Fn() -> bool,
-        effects: &mut Effects<T>,
-    ) {
+    pub fn write(&mut self, workspace: &mut Workspace, now: Now, effects: &mut Effects<T>) {
         if self.queue.is_paused {
             return;
         }
@@ -79,14 +72,10 @@ impl<T> PartitionMachine<T> {
             self.reject_unwritable(error, now.wall_ms, effects);
         }
         if !self.queue.batches.is_empty() {
-            self.write_queue(workspace, now, has_time, effects);
+            self.write_queue(workspace, now, effects);
         }
-        if self.queue.batches.is_empty() {
-            self.queue.batches.shrink_to(KEPT_QUEUE_LENGTH);
-            self.queue.tickets.shrink_to(KEPT_QUEUE_LENGTH);
-        } else {
-            effects.push(Effect::NeedsWrite);
-        }
+        self.queue.batches.shrink_to(KEPT_QUEUE_LENGTH);
+        self.queue.tickets.shrink_to(KEPT_QUEUE_LENGTH);
     }
 
     /// Refuses the queued batches that the replica may not take as things stand.
@@ -106,19 +95,13 @@ impl<T> PartitionMachine<T> {
         }
     }
 
-    fn write_queue(
-        &mut self,
-        workspace: &mut Workspace,
-        now: Now,
-        has_time: impl Fn() -> bool,
-        effects: &mut Effects<T>,
-    ) {
+    fn write_queue(&mut self, workspace: &mut Workspace, now: Now, effects: &mut Effects<T>) {
         let Some(log) = &mut self.log else { return self.queue.fail(effects) };
         let mut verdicts = mem::take(&mut effects.verdicts);
         let (first_offset, size_before) = (log.end_offset(), log.size_bytes());
         let (batches, epoch) = (&mut self.queue.batches, self.replica.leader_epoch());
-        log.append_while(workspace, batches, epoch, now.wall_ms, &mut verdicts, has_time);
-        batches.drain(..verdicts.len());
+        log.append(workspace, batches, epoch, now.wall_ms, &mut verdicts);
+        batches.clear();
 
         let (log_start_offset, end_offset) = (log.start_offset(), log.end_offset());
         let bytes = log.size_bytes() - size_before;
@@ -132,7 +115,7 @@ impl<T> PartitionMachine<T> {
         }
         self.note_write(first_offset..end_offset, bytes, needs_sync, now.steady_ms, effects);
 
-        let tickets = self.queue.tickets.drain(..verdicts.len());
+        let tickets = self.queue.tickets.drain(..);
         for ((ticket, acks), verdict) in tickets.zip(verdicts.drain(..)) {
             let info = match verdict {
                 Ok(appended) => AppendInfo {
@@ -210,10 +193,10 @@ impl<T> PartitionMachine<T> {
 }
 
 /// The producer will send the batch again, and its next must not be taken for its first meanwhile.
-fn expect_again(log: &mut Log, refused: &FromOrigin<Bytes>, wall_ms: i64) {
-    if let Ok(batch) = Batch::parse(&refused.bytes)
+fn expect_again(log: &mut Log, refused: &ValidatedBatch, wall_ms: i64) {
+    if let Ok(batch) = Batch::parse(refused.bytes())
         && let header = batch.header()
-        && refused.origin == Origin::Producer
+        && refused.origin() == Origin::Producer
         && header.producer_id() >= 0
         && batch.verify_checksum().is_ok()
     {

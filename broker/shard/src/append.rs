@@ -12,7 +12,7 @@ use ringlog_partition::{Acks, AppendResult, PartitionError};
 use ringlog_protocol::LeaderEpoch;
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::yield_now;
-use ringlog_storage::{FromOrigin, Origin};
+use ringlog_storage::{Origin, ValidatedBatch};
 
 use super::delayed_produce::{DelayedProduces, Ticket};
 use super::{Answer, Partition, PartitionKey, Reply, Shard};
@@ -20,8 +20,7 @@ use super::{Answer, Partition, PartitionKey, Reply, Shard};
 /// Queues are written at once when they hold this much, while it is still in the core's cache.
 const QUEUED_MAX_BYTES: usize = 512 * 1024;
 
-/// After writing for this long, the shard's other tasks get a turn. A few bytes of a compressed
-/// batch can take far longer than that to check.
+/// After writing for this long, the shard's other tasks get a turn.
 const TURN: Duration = Duration::from_millis(1);
 
 /// A shard's partitions that have batches queued, and the calls that wait for results.
@@ -71,12 +70,11 @@ impl Shard {
     /// replies with one result for each once it may be acknowledged.
     pub fn append(
         self: &Rc<Self>,
-        batches: Vec<(PartitionKey, Bytes)>,
+        batches: Vec<(PartitionKey, ValidatedBatch)>,
         acks: Acks,
         reply: Reply<Vec<AppendResult>>,
     ) {
-        let batches = batches.into_iter().map(|(key, bytes)| (key, bytes, Origin::Producer));
-        self.enqueue(batches, acks, reply);
+        self.enqueue(batches.into_iter(), acks, reply);
     }
 
     /// [`append`](Self::append), for batches that the broker has made.
@@ -85,22 +83,22 @@ impl Shard {
         batches: impl IntoIterator<Item = (PartitionKey, Bytes, Origin), IntoIter: ExactSizeIterator>,
         acks: Acks,
     ) -> Answer<Vec<AppendResult>> {
-        self.remote(|reply| self.enqueue(batches.into_iter(), acks, reply))
+        let own = |(key, bytes, origin)| (key, ValidatedBatch::from_broker(bytes, origin));
+        self.remote(|reply| self.enqueue(batches.into_iter().map(own), acks, reply))
     }
 
     fn enqueue(
         &self,
-        batches: impl ExactSizeIterator<Item = (PartitionKey, Bytes, Origin)>,
+        batches: impl ExactSizeIterator<Item = (PartitionKey, ValidatedBatch)>,
         acks: Acks,
         reply: Reply<Vec<AppendResult>>,
     ) {
         let tickets = self.appends.produces.borrow_mut().add(batches.len(), reply);
         let mut queued_bytes = self.appends.queued_bytes.get();
-        for (ticket, (key, bytes, origin)) in tickets.zip(batches) {
+        for (ticket, (key, batch)) in tickets.zip(batches) {
             match self.partition(key) {
                 Ok(partition) => {
-                    queued_bytes += bytes.len();
-                    let batch = FromOrigin { bytes, origin };
+                    queued_bytes += batch.bytes().len();
                     self.step(&partition, |it, effects| it.enqueue(batch, acks, ticket, effects));
                 }
                 Err(error) => self.appends.answer(ticket, Err(error)),
@@ -125,13 +123,13 @@ impl Shard {
     /// Writes for one turn, and says whether that was enough.
     fn write_queues(&self) -> bool {
         let began = Instant::now();
-        let (now, has_time) = (self.now_at(began), || began.elapsed() < TURN);
+        let now = self.now_at(began);
         self.appends.queued_bytes.set(0);
         while let Some(partition) = self.appends.next() {
             self.step(&partition, |machine, effects| {
-                machine.write(&mut self.workspace(), now, has_time, effects);
+                machine.write(&mut self.workspace(), now, effects);
             });
-            if !self.appends.partitions.borrow().is_empty() && !has_time() {
+            if !self.appends.partitions.borrow().is_empty() && began.elapsed() >= TURN {
                 return false;
             }
         }

@@ -3,6 +3,7 @@
 
 mod append;
 mod check;
+mod codec_threads;
 mod delayed_produce;
 mod effects;
 mod fetch;

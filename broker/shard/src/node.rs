@@ -24,6 +24,9 @@ const MAINTENANCE_THREADS: usize = 3;
 /// Maintenance gets about a tenth of a CPU that a shard also wants.
 const MAINTENANCE_NICE: i32 = 10;
 
+/// Up to this many, there is a codec thread for each shard. Each may hold a batch that has inflated to 128 MiB.
+const CODEC_THREADS_MAX: usize = 16;
+
 /// The partitions that all fetch sessions may remember together, at about 150 bytes each.
 const FETCH_SESSION_PARTITIONS_MAX: usize = 1_000_000;
 
@@ -62,6 +65,7 @@ pub struct Node {
     pub follower_throttle: ReplicationThrottle,
     /// For handshakes and hashing passwords. It has no threads unless a listener is secured.
     pub crypto: Workers,
+    pub(super) codecs: Workers,
     pub(super) disk: Workers,
     pub(super) maintenance: Workers,
     pub(super) cleaner: Workers,
@@ -97,6 +101,7 @@ impl Node {
             leader_throttle: ReplicationThrottle::default(),
             follower_throttle: ReplicationThrottle::default(),
             crypto: Workers::start("crypto", crypto_threads(&config), 0)?,
+            codecs: Workers::start("codec", config.shards.min(CODEC_THREADS_MAX), 0)?,
             disk: Workers::start("disk", DISK_THREADS, 0)?,
             maintenance: Workers::start("maintenance", MAINTENANCE_THREADS, MAINTENANCE_NICE)?,
             cleaner: Workers::start("cleaner", 1, MAINTENANCE_NICE)?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_replica::ReplicaError;
-use ringlog_storage::TimedOffset;
+use ringlog_storage::{LookupStep, TimedOffset};
 
 use super::fetch::Readable;
 use super::records::ReadLimits;
@@ -94,7 +94,7 @@ impl Shard {
         isolation: Isolation,
     ) -> Result<Option<ListedOffset>, PartitionError> {
         let latest_offset = partition.replica().latest_offset();
-        let (search, end_offset) = {
+        let (mut search, end_offset) = {
             let (log, workspace) = (partition.log()?, &mut *self.workspace());
             let end_offset = isolation.end_offset(&log);
             let at = |offset| {
@@ -115,7 +115,16 @@ impl Shard {
             };
             (search, end_offset)
         };
-        let found = if search.is_empty() { None } else { self.blocking(|| search.run()).await? };
+        let found = loop {
+            let step =
+                if search.is_done() { search.run() } else { self.blocking(|| search.run()).await };
+            match step? {
+                LookupStep::Done(found) => break found,
+                LookupStep::Inflate(batch) => {
+                    search = self.on_codec_thread(|scratch| batch.search(scratch)).await?
+                }
+            }
+        };
         Ok(match found.filter(|found| found.offset < end_offset) {
             Some(TimedOffset { offset, leader_epoch, timestamp, .. }) => {
                 Some(ListedOffset { offset, leader_epoch, timestamp: Some(timestamp) })

@@ -1,13 +1,10 @@
-//! The write path. All the batches that wait for a partition are checked, numbered and staged, and
+//! The write path. All the batches that wait for a partition are numbered and staged, and
 //! then written with one system call. Only after that does the log change, except for its
 //! producers, whose changes are undone if the write fails.
 
 use std::sync::Arc;
 
-use ringlog_protocol::batch::{
-    self, Batch, BatchError, BatchHeader, Compression, HEADER_BYTES, Marker, NO_TIMESTAMP, Rules,
-    Scratch, TimestampType,
-};
+use ringlog_protocol::batch::{Batch, BatchHeader, Marker, NO_TIMESTAMP, TimestampType};
 use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
@@ -15,9 +12,10 @@ use crate::batch_info::BatchInfo;
 use crate::disk::{DiskFile, Name};
 use crate::error::{AppendError, Error, Result};
 use crate::files::OpenFiles;
-use crate::origin::{Origin, Payload};
+use crate::origin::Origin;
 use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
 use crate::staging::Staging;
+use crate::validated::{ValidatedBatch, Validity};
 use crate::workspace::Workspace;
 
 /// Writing into blocks that are already reserved is markedly cheaper. A segment reserves this
@@ -45,40 +43,22 @@ impl Log {
     pub fn append(
         &mut self,
         workspace: &mut Workspace,
-        payloads: &[impl Payload],
+        payloads: &[ValidatedBatch],
         leader_epoch: LeaderEpoch,
         now_ms: i64,
         results: &mut Vec<Result<Appended, AppendError>>,
-    ) {
-        self.append_while(workspace, payloads, leader_epoch, now_ms, results, || true);
-    }
-
-    /// [`append`](Self::append), but stops early if `has_time` says no. It is asked after each
-    /// compressed batch, since checking one takes a time that its size does not show.
-    pub fn append_while(
-        &mut self,
-        workspace: &mut Workspace,
-        payloads: &[impl Payload],
-        leader_epoch: LeaderEpoch,
-        now_ms: i64,
-        results: &mut Vec<Result<Appended, AppendError>>,
-        has_time: impl Fn() -> bool,
     ) {
         if let Err(error) = self.check_writable() {
             results.extend(std::iter::repeat_n(Err(storage_error(error)), payloads.len()));
             return;
         }
-        let Workspace { files, staging, scratch, recompressed } = workspace;
-        let rules = self.config.rules(now_ms);
+        let Workspace { files, staging, .. } = workspace;
         self.begin_epoch(leader_epoch);
         // Epochs never go back within a log, not even under metadata that is older than it.
         let leader_epoch = self.epochs.at(self.end_offset());
         let mut unsettled = results.len();
         for (number, payload) in payloads.iter().enumerate() {
-            if number > 0 && is_compressed(payloads[number - 1].bytes()) && !has_time() {
-                break;
-            }
-            let batch = match self.prepare(payload, &rules, now_ms, scratch, recompressed) {
+            let batch = match self.prepare(payload, now_ms) {
                 Ok(batch) => batch,
                 Err(error) => {
                     results.push(Err(error));
@@ -94,60 +74,27 @@ impl Log {
         self.commit(files, staging, payloads, now_ms, &mut results[unsettled..]);
     }
 
-    /// Validates a payload, and applies the topic's codec and timestamp type to it.
+    /// Applies the size of the topic's segments to a payload, and its timestamp type to a producer's.
     #[inline]
     fn prepare<'a>(
         &self,
-        payload: &'a impl Payload,
-        rules: &Rules,
+        payload: &'a ValidatedBatch,
         now_ms: i64,
-        scratch: &mut Scratch,
-        recompressed: &'a mut Vec<u8>,
     ) -> Result<Prepared<'a>, AppendError> {
-        let (origin, payload) = (payload.origin(), payload.bytes());
+        if let Validity::Refused(error) = payload.validity() {
+            return Err((**error).into());
+        }
+        self.check_size(payload.bytes().len())?;
+        let (batch, origin) = (Batch::parse(payload.bytes())?, payload.origin());
+        let (mut header, records, mut marker) = (*batch.header(), batch.payload(), None);
         if origin != Origin::Producer {
-            return self.prepare_own(payload, origin);
-        }
-        let summary = batch::validate(payload, rules, scratch)?;
-        let codec = self.config.compression.filter(|&codec| codec != summary.compression);
-        let mut bytes = payload;
-        if let Some(codec) = codec {
-            recompressed.clear();
-            batch::recompress(Batch::parse(payload)?, codec, scratch, recompressed)?;
-            bytes = recompressed;
-            if bytes.len() > rules.max_batch_bytes {
-                let max_bytes = rules.max_batch_bytes;
-                return Err(BatchError::TooLarge { size_bytes: bytes.len(), max_bytes }.into());
-            }
-        } else if let Some(window_bytes) = summary.needed_window_bytes {
-            recompressed.clear();
-            batch::widen_window(Batch::parse(payload)?, window_bytes, recompressed);
-            bytes = recompressed;
-        }
-        let is_recompressed = codec.is_some() || summary.needed_window_bytes.is_some();
-        self.check_size(bytes.len())?;
-        let (mut header, records) = (*BatchHeader::parse(bytes)?, &bytes[HEADER_BYTES..]);
-        if self.config.timestamp_type == TimestampType::LogAppendTime {
+            marker = Marker::parse(&batch);
+        } else if self.config.timestamp_type == TimestampType::LogAppendTime {
             header.restamp(TimestampType::LogAppendTime, now_ms, records);
-        } else if summary.max_timestamp_needs_correction {
-            header.restamp(TimestampType::CreateTime, summary.max_timestamp, records);
+        } else if let &Validity::WrongMaxTimestamp(max_timestamp) = payload.validity() {
+            header.restamp(TimestampType::CreateTime, max_timestamp, records);
         }
-        Ok(Prepared { header, records, is_recompressed, origin, marker: None })
-    }
-
-    /// A batch of the broker's own making, which the topic's settings do not apply to.
-    fn prepare_own<'a>(
-        &self,
-        payload: &'a [u8],
-        origin: Origin,
-    ) -> Result<Prepared<'a>, AppendError> {
-        let batch = Batch::parse(payload)?;
-        if batch.as_bytes().len() != payload.len() {
-            return Err(BatchError::NotOneBatch.into());
-        }
-        self.check_size(payload.len())?;
-        let (header, records, marker) = (*batch.header(), batch.payload(), Marker::parse(&batch));
-        Ok(Prepared { header, records, is_recompressed: false, origin, marker })
+        Ok(Prepared { header, records, origin, marker })
     }
 
     #[inline]
@@ -184,7 +131,7 @@ impl Log {
         leader_epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Verdict {
-        let Prepared { mut header, records, is_recompressed, origin, marker } = batch;
+        let Prepared { mut header, records, origin, marker } = batch;
         header.set_base_offset(self.staged_end_offset(staging));
         header.set_partition_leader_epoch(leader_epoch);
         let batch_info = BatchInfo::of(&header, marker);
@@ -207,7 +154,7 @@ impl Log {
             self.producers.undo(&mut staging.undo);
             return Err(storage_error(error));
         }
-        staging.push(batch_info, &header, records, (!is_recompressed).then_some(payload));
+        staging.push(batch_info, &header, records, payload);
         Ok(appended(batch_info.base_offset, batch_info.max_timestamp))
     }
 
@@ -217,7 +164,7 @@ impl Log {
         &mut self,
         files: &mut OpenFiles,
         staging: &mut Staging,
-        payloads: &[impl Payload],
+        payloads: &[ValidatedBatch],
         now_ms: i64,
         results: &mut [Verdict],
     ) {
@@ -294,14 +241,8 @@ impl Log {
 struct Prepared<'a> {
     header: BatchHeader,
     records: &'a [u8],
-    is_recompressed: bool,
     origin: Origin,
     marker: Option<Marker>,
-}
-
-#[inline]
-fn is_compressed(payload: &[u8]) -> bool {
-    BatchHeader::parse(payload).is_ok_and(|header| header.compression() != Ok(Compression::None))
 }
 
 fn reserve(segment: &mut Segment, file: &DiskFile, end_position: u64, limit_bytes: u64) {

@@ -47,7 +47,7 @@ pub use self::relocation::MoveJob;
 pub use self::repair::Patcher;
 pub use self::retention::DeletionJob;
 pub use self::sync::{SyncJob, SyncOutcome};
-pub use self::time_lookup::{TimeLookup, TimedOffset};
+pub use self::time_lookup::{LargeBatch, LookupStep, TimeLookup, TimedOffset};
 
 /// A log has no thread and no clock, and holds no file open. Dropping it cancels its jobs: they
 /// touch nothing more by name, so the directory can be moved or removed at once.

@@ -1,5 +1,6 @@
 //! Finding an offset by time. The indexes narrow the search to one block of batches; reading and
-//! decompressing those is a job, since they may be cold.
+//! decompressing those is a job, since they may be cold. A batch that inflates to much is another job,
+//! which needs no disk.
 
 use ringlog_protocol::batch::{Batch, BatchError, NO_TIMESTAMP, Scratch};
 use ringlog_protocol::{LeaderEpoch, Offset};
@@ -11,6 +12,9 @@ use crate::error::Result;
 use crate::segment::Segment;
 use crate::segment::scan::{Cursor, Scanner, damage};
 use crate::workspace::Workspace;
+
+/// The most that the job which reads the disk lets a batch inflate to.
+const INFLATED_MAX_BYTES: usize = 1 << 20;
 
 /// A record that a lookup by time found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +32,33 @@ pub struct TimeLookup {
     stretches: Vec<SearchRange>,
     /// Whether to go on from the first match, to ever later timestamps.
     wants_highest: bool,
+    found: Option<TimedOffset>,
+}
+
+/// How far [`TimeLookup::run`] has come.
+pub enum LookupStep {
+    Done(Option<TimedOffset>),
+    Inflate(Box<LargeBatch>),
+}
+
+impl LookupStep {
+    /// Does the remaining steps on this thread.
+    pub fn finish(mut self) -> Result<Option<TimedOffset>> {
+        loop {
+            match self {
+                Self::Done(found) => return Ok(found),
+                Self::Inflate(batch) => self = batch.search(&mut Scratch::new())?.run()?,
+            }
+        }
+    }
+}
+
+/// A lookup, and a copy of the batch that it must search next.
+pub struct LargeBatch {
+    lookup: TimeLookup,
+    bytes: Vec<u8>,
+    cursor: Cursor,
+    timestamp: i64,
 }
 
 /// The part of a segment in which to look for a record at or after `timestamp`.
@@ -52,7 +83,12 @@ impl Log {
                 break;
             }
         }
-        Ok(TimeLookup { start_offset: self.start_offset, stretches, wants_highest: false })
+        Ok(TimeLookup {
+            start_offset: self.start_offset,
+            stretches,
+            wants_highest: false,
+            found: None,
+        })
     }
 
     /// Looks for the lowest offset that has the log's highest timestamp.
@@ -73,7 +109,12 @@ impl Log {
                 self.search_range(workspace, segment, timestamp)
             })
             .collect::<Result<_>>()?;
-        Ok(TimeLookup { start_offset: self.start_offset, stretches, wants_highest: true })
+        Ok(TimeLookup {
+            start_offset: self.start_offset,
+            stretches,
+            wants_highest: true,
+            found: None,
+        })
     }
 
     fn search_range(
@@ -97,34 +138,39 @@ impl Log {
 }
 
 impl TimeLookup {
-    /// Whether the answer is already known to be `None`, so that `run` will not block.
-    pub fn is_empty(&self) -> bool {
-        self.stretches.is_empty()
+    /// Whether the answer is already known, so that `run` will not block.
+    pub fn is_done(&self) -> bool {
+        self.stretches.is_empty() || self.found.is_some() && !self.wants_highest
     }
 
-    pub fn run(self) -> Result<Option<TimedOffset>> {
-        let mut scratch = Scratch::new();
-        let mut found: Option<TimedOffset> = None;
-        for search_range in &self.stretches {
-            let SearchRange { file, base_offset, start, end_position, .. } = search_range;
+    pub fn run(mut self) -> Result<LookupStep> {
+        let mut scratch = Scratch::with_limit(INFLATED_MAX_BYTES);
+        while !self.is_done() {
+            let SearchRange { file, base_offset, start, end_position, .. } = &self.stretches[0];
             let mut scanner =
                 Scanner::new(file.clone(), *base_offset, *end_position).starting_at(*start);
-            loop {
-                let highest = found.map_or(NO_TIMESTAMP, |found| found.timestamp);
-                if highest >= search_range.max_timestamp {
+            while !self.is_done() {
+                let highest = self.found.map_or(NO_TIMESTAMP, |found| found.timestamp);
+                let range = &self.stretches[0];
+                if highest >= range.max_timestamp {
                     break;
                 }
-                let timestamp = search_range.timestamp.max(highest + 1);
-                let cursor = scanner.cursor();
+                let (timestamp, cursor) = (range.timestamp.max(highest + 1), scanner.cursor());
                 let Some(batch) = scanner.next()? else { break };
-                let matched = self.search(batch, timestamp, &mut scratch);
-                found = matched.map_err(|error| damage(file, cursor, error))?.or(found);
-                if found.is_some() && !self.wants_highest {
-                    return Ok(found);
+                match self.search(batch, timestamp, &mut scratch) {
+                    Ok(matched) => self.found = matched.or(self.found),
+                    Err(BatchError::DecompressesTooLarge { .. }) => {
+                        let bytes = batch.as_bytes().to_vec();
+                        self.stretches[0].start = scanner.cursor();
+                        let batch = LargeBatch { lookup: self, bytes, cursor, timestamp };
+                        return Ok(LookupStep::Inflate(batch.into()));
+                    }
+                    Err(error) => return Err(damage(&range.file, cursor, error)),
                 }
             }
+            self.stretches.remove(0);
         }
-        Ok(found)
+        Ok(LookupStep::Done(self.found))
     }
 
     fn search(
@@ -150,5 +196,16 @@ impl TimeLookup {
             }
         }
         Ok(found)
+    }
+}
+
+impl LargeBatch {
+    /// Returns the lookup, to be run further.
+    pub fn search(self, scratch: &mut Scratch) -> Result<TimeLookup> {
+        let Self { mut lookup, bytes, cursor, timestamp } = self;
+        let matched = Batch::parse(&bytes).and_then(|it| lookup.search(it, timestamp, scratch));
+        let matched = matched.map_err(|error| damage(&lookup.stretches[0].file, cursor, error))?;
+        lookup.found = matched.or(lookup.found);
+        Ok(lookup)
     }
 }

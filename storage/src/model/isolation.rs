@@ -9,7 +9,7 @@ use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use super::expected::{Fate, Item, Items, Part, Verdict, require};
 use super::pick::pick;
 use super::scenario::Scenario;
-use crate::{AppendError, FromOrigin, Origin};
+use crate::{AppendError, Origin, ValidatedBatch};
 
 impl Scenario<'_> {
     pub(super) fn end_transaction(&mut self) -> Verdict {
@@ -26,7 +26,7 @@ impl Scenario<'_> {
             committed,
         };
         let origin = Origin::Marker { ends_epoch };
-        let payload = FromOrigin { bytes: marker.to_batch(self.now_ms), origin };
+        let payload = ValidatedBatch::from_broker(marker.to_batch(self.now_ms).into(), origin);
         let mut results = Vec::new();
         self.log.append(&mut self.workspace, &[payload], LeaderEpoch(0), self.now_ms, &mut results);
 

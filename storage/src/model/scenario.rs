@@ -14,7 +14,7 @@ use super::expected::{Expected, Item, Items, Part, Verdict, require};
 use super::pick::pick;
 use crate::{
     AppendError, CleanupPolicy, CompactionJob, DeletionJob, Log, LogConfig, SyncJob, SyncOutcome,
-    Workspace, inspect,
+    ValidatedBatch, Workspace, inspect,
 };
 
 const STEPS: usize = 250;
@@ -166,12 +166,18 @@ impl Scenario<'_> {
         (builder.finish(codec, stamp, &mut self.scratch), items)
     }
 
+    fn validated(&self, batch: &[u8]) -> ValidatedBatch {
+        let (bytes, scratch) = (batch.to_vec().into(), &mut Scratch::new());
+        ValidatedBatch::from_producer(bytes, self.log.config(), self.now_ms, scratch)
+    }
+
     fn append(&mut self) -> Verdict {
         let producer = Some(self.random.usize(..6)).filter(|&id| id < self.producers.len());
         let (payloads, items): (Vec<_>, Vec<_>) =
             (0..self.random.usize(1..5)).map(|_| self.new_batch(producer)).unzip();
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, &payloads, LeaderEpoch(0), self.now_ms, &mut results);
+        let batches: Vec<_> = payloads.iter().map(|payload| self.validated(payload)).collect();
+        self.log.append(&mut self.workspace, &batches, LeaderEpoch(0), self.now_ms, &mut results);
 
         let mut failed = false;
         for ((payload, items), result) in payloads.into_iter().zip(items).zip(results) {
@@ -222,7 +228,8 @@ impl Scenario<'_> {
             return Ok(());
         }
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, &[payload], LeaderEpoch(0), self.now_ms, &mut results);
+        let batch = self.validated(payload);
+        self.log.append(&mut self.workspace, &[batch], LeaderEpoch(0), self.now_ms, &mut results);
         let is_recognised = matches!(results[0], Ok(first) if first.base_offset == *base_offset);
         require!(is_recognised, "a repeat of offset {base_offset} gave {results:?}");
         Ok(())
@@ -418,7 +425,8 @@ impl Scenario<'_> {
         let by_time = self.log.find_by_time(&mut self.workspace, timestamp);
         let by_highest = self.log.find_max_timestamp(&mut self.workspace);
         for (lookup, timestamp) in [(by_time, timestamp), (by_highest, highest)] {
-            let answer = lookup.and_then(|lookup| lookup.run()).map_err(|e| e.to_string())?;
+            let answer =
+                lookup.and_then(|lookup| lookup.run()?.finish()).map_err(|e| e.to_string())?;
             let answer = answer.map(|record| (record.offset, record.timestamp));
             let first = found.iter().find(|(_, item)| item.timestamp >= timestamp);
             let first = first.map(|(offset, item)| (*offset, item.timestamp));

@@ -283,7 +283,7 @@ fn any_side_file_can_be_lost_or_garbled() {
             fixture.reopen().unwrap();
             assert_eq!(fixture.offsets(), Vec::from_iter(0..24));
             let lookup = fixture.log.find_by_time(&mut fixture.workspace, NOW_MS).unwrap();
-            assert_eq!(lookup.run().unwrap().unwrap().offset, Offset(0));
+            assert_eq!(lookup.run().unwrap().finish().unwrap().unwrap().offset, Offset(0));
             fixture.log.checkpoint().unwrap();
             let wrong = verify(&fixture).bad_side_files;
             assert!(wrong.is_empty(), "{wrong:?} were not rebuilt");

@@ -50,7 +50,7 @@ fn every_offset_and_time_is_found_live_and_after_either_kind_of_restart() {
             for timestamp in (NOW_MS - 400..NOW_MS + 3100).step_by(37) {
                 let lookup = fixture.log.find_by_time(&mut fixture.workspace, timestamp).unwrap();
                 let expected = placed.iter().find(|batch| batch.timestamp >= timestamp);
-                let found = lookup.run().unwrap().map(|found| found.offset);
+                let found = lookup.run().unwrap().finish().unwrap().map(|found| found.offset);
                 assert_eq!(found, expected.map(|batch| batch.offsets.start).map(Offset));
             }
             if round == 1 {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, ProducerStamp, Scratch};
 use ringlog_protocol::{LeaderEpoch, Offset};
-use ringlog_storage::{AppendError, Error, Log, LogConfig, Workspace};
+use ringlog_storage::{AppendError, Error, Log, LogConfig, ValidatedBatch, Workspace};
 use tempfile::TempDir;
 use uuid::Uuid;
 
@@ -73,10 +73,16 @@ impl Fixture {
         paths
     }
 
+    pub fn validated(&self, batch: &[u8]) -> ValidatedBatch {
+        let (bytes, scratch) = (batch.to_vec().into(), &mut Scratch::new());
+        ValidatedBatch::from_producer(bytes, self.log.config(), self.now_ms, scratch)
+    }
+
     /// The base offset of each batch, or why it has none.
     pub fn try_append(&mut self, batches: &[Vec<u8>]) -> Vec<Result<i64, AppendError>> {
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, batches, LeaderEpoch(0), self.now_ms, &mut results);
+        let batches: Vec<_> = batches.iter().map(|batch| self.validated(batch)).collect();
+        self.log.append(&mut self.workspace, &batches, LeaderEpoch(0), self.now_ms, &mut results);
         results.into_iter().map(|result| result.map(|appended| appended.base_offset.0)).collect()
     }
 

@@ -3,7 +3,7 @@
 
 use ringlog_protocol::batch::{BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
 use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
-use ringlog_storage::{AppendError, CleanupPolicy, FromOrigin, LogConfig, Origin, inspect};
+use ringlog_storage::{AppendError, CleanupPolicy, LogConfig, Origin, ValidatedBatch, inspect};
 
 use crate::support::{Fixture, NOW_MS, batch_of, edit, plain};
 
@@ -38,8 +38,10 @@ fn compacted(config: &mut LogConfig) {
 
 impl Fixture {
     fn try_mark(&mut self, marker: Marker, ends_epoch: bool) -> Result<i64, AppendError> {
-        let payload =
-            FromOrigin { bytes: marker.to_batch(NOW_MS), origin: Origin::Marker { ends_epoch } };
+        let payload = ValidatedBatch::from_broker(
+            marker.to_batch(NOW_MS).into(),
+            Origin::Marker { ends_epoch },
+        );
         let mut results = Vec::new();
         self.log.append(&mut self.workspace, &[payload], LeaderEpoch(0), self.now_ms, &mut results);
         results.remove(0).map(|appended| appended.base_offset.0)
@@ -162,8 +164,8 @@ fn a_late_marker_cannot_end_a_transaction_that_begins_in_the_same_write() {
     fixture.try_mark(marker(1, 1, COMMIT), true).unwrap();
     let late = marker(1, 1, COMMIT).to_batch(NOW_MS);
     let payloads = [
-        FromOrigin { bytes: transactional(1, 1, 0), origin: Origin::Producer },
-        FromOrigin { bytes: late, origin: Origin::Marker { ends_epoch: true } },
+        fixture.validated(&transactional(1, 1, 0)),
+        ValidatedBatch::from_broker(late.into(), Origin::Marker { ends_epoch: true }),
     ];
     let mut results = Vec::new();
     fixture.log.append(&mut fixture.workspace, &payloads, LeaderEpoch(0), NOW_MS, &mut results);

@@ -4,6 +4,7 @@ pub(super) mod fetch_session;
 pub(super) mod follower_session;
 pub(super) mod login;
 pub(super) mod quota;
+pub(super) mod write_queue;
 
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
@@ -18,6 +19,7 @@ use ringlog_shard::Shard;
 
 use login::{Login, LoginState};
 use quota::QuotaState;
+use write_queue::WriteQueue;
 
 /// By how many partition accesses one shard must lead all others together before a connection
 /// moves there. A move costs about as much as ten hops.
@@ -39,6 +41,7 @@ pub struct Client {
     pub(super) opened_ms: i64,
     pub login: Login,
     pub quota: QuotaState,
+    pub writes: WriteQueue,
     pub(super) fetch_sessions: RefCell<fetch_session::FetchSessions>,
     pub(super) follower_session: RefCell<Option<follower_session::FollowerSession>>,
     pub(super) principal: RefCell<Principal>,
@@ -59,6 +62,7 @@ impl Client {
             opened_ms: ringlog_common::clock::now_ms(),
             login,
             quota,
+            writes: WriteQueue::default(),
             principal,
             topic_rights,
             fetch_sessions,

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use bytes::Bytes;
 use ringlog_common::clock::now_ms;
 use ringlog_coordinator::Now;
 use ringlog_group::driver::Route;
@@ -10,6 +9,7 @@ use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::{Batch, BatchHeader, ProducerStamp};
 use ringlog_runtime::spawn;
 use ringlog_shard::{Acks, Answer, AppendInfo, PartitionKey, Reply, Shard, Sharded};
+use ringlog_storage::ValidatedBatch;
 
 use super::add_partitions::TransactionalWrite;
 use super::verification::{VerificationError, Verifier};
@@ -19,7 +19,7 @@ impl Verifier {
     pub fn append(
         self: &Rc<Self>,
         txn_write: TransactionalWrite,
-        mut batches: Vec<(PartitionKey, Bytes)>,
+        mut batches: Vec<(PartitionKey, ValidatedBatch)>,
         acks: Acks,
         reply: Reply<Vec<Result<AppendInfo, VerificationError>>>,
     ) {
@@ -27,7 +27,8 @@ impl Verifier {
         let has_own_epoch = txn_write.adds;
         self.when_verified(txn_write, keys, move |shard, mut verifications| {
             let mut each = verifications.iter_mut();
-            batches.retain(|(key, bytes)| {
+            batches.retain(|(key, batch)| {
+                let bytes = batch.bytes();
                 let verified = each.next().expect("one result for each batch");
                 if has_own_epoch
                     && matches!(verified, Ok(()) | Err(VerificationError::Unconfirmed(_)))
