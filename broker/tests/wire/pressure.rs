@@ -221,7 +221,7 @@ fn a_trickle_cannot_keep_the_overdraft_that_requests_too_large_for_the_kernel_ne
 #[test]
 fn far_more_partitions_than_descriptors_can_be_written_and_fetched_at_once() {
     const PARTITIONS: i32 = 400;
-    let mut broker = Broker::unstarted(&[]);
+    let mut broker = Broker::unstarted(&[("shards", "2")]);
     broker.ulimit("-n 160");
     broker.launch();
     let mut client = broker.connect();
@@ -258,7 +258,7 @@ fn far_more_partitions_than_descriptors_can_be_written_and_fetched_at_once() {
 
 #[test]
 fn a_crowd_of_connections_cannot_take_the_descriptors_that_logs_need() {
-    let mut broker = Broker::unstarted(&[]);
+    let mut broker = Broker::unstarted(&[("shards", "2")]);
     broker.ulimit("-n 160");
     broker.launch();
     let mut client = broker.connect();
