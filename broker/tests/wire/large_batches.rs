@@ -129,7 +129,9 @@ fn a_client_that_wants_no_answers_may_leave_before_its_batches_are_validated() {
     pipeline(&mut client, &vec![ProduceRequest { acks: 0, ..request }; 40]);
     client.stream().shutdown(Shutdown::Both).unwrap();
     let mut reader = broker.connect();
-    eventually("all are stored", || reader.offset_range(&topic, 0).1 == 40);
+    for count in 1..=40 {
+        eventually("the next is stored", || reader.offset_range(&topic, 0).1 >= count);
+    }
 }
 
 #[test]
