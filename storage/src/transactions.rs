@@ -37,7 +37,7 @@ pub(crate) struct StableOffsetStep {
 }
 
 /// Allocates nothing until it sees a transaction.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Transactions {
     open: HashMap<i64, OpenTransaction>,
     first_offsets: BTreeSet<Offset>,

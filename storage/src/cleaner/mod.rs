@@ -1,7 +1,8 @@
 //! The blocking half of compaction. A pass first notes the newest offset of each key in the part of
 //! the log that is not yet compacted, or of as many keys as its memory holds. It then rewrites the
-//! closed segments from the oldest on, merging neighbours that now fit into one. Each run of the
-//! job yields one new segment, so a pass needs no more spare disk than that.
+//! closed segments from the oldest on, merging neighbours that now fit into one. A segment that would
+//! not change is only read, unless it is small and can be merged. Each run of the job yields one new
+//! segment, so a pass needs no more spare disk than that.
 //!
 //! The order is what makes a crash harmless: a tombstone is given its deadline only after the
 //! values before it are durably gone, and is dropped only by a later pass. Likewise a
@@ -22,6 +23,7 @@ use ringlog_protocol::batch::{self, Batch, BatchError, Record, Scratch};
 use self::aborted::Aborted;
 use self::key_map::KeyMap;
 use self::output::Output;
+use crate::batch_info::BatchInfo;
 use crate::checkpoint::Compacted;
 use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
@@ -30,6 +32,9 @@ use crate::gaps;
 use crate::segment::scan::{Scanner, damage};
 use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
 use crate::transactions::Transactions;
+
+/// A segment below this size, and below half of `segment.bytes`, is worth rewriting only to merge it.
+const SMALL_MAX_BYTES: u64 = 16 << 20;
 
 /// Told of the bytes that a job has just read. It may sleep to slow the job down, or cancel it.
 pub type Pace<'a> = &'a mut dyn FnMut(usize) -> ControlFlow<()>;
@@ -77,6 +82,8 @@ struct Input {
     size_bytes: u64,
     first_append_ms: i64,
     last_append_ms: i64,
+    /// The transactions at its end, once it is known that the pass would not change it.
+    unchanged: Option<Transactions>,
 }
 
 /// Decides what stays.
@@ -113,6 +120,7 @@ impl CompactionJob {
             size_bytes: segment.size_bytes,
             first_append_ms: segment.first_append_ms,
             last_append_ms: segment.last_append_ms,
+            unchanged: None,
         });
         let filter = RecordFilter {
             config,
@@ -127,6 +135,11 @@ impl CompactionJob {
         };
         let inputs = inputs.collect();
         Self { dir, inputs, at_log_start: true, filter, mapped: false, replaced: None }
+    }
+
+    /// The memory in which a pass over the `dirty` offsets notes all their keys.
+    pub(crate) fn memory_bytes(dirty: Range<Offset>) -> usize {
+        KeyMap::bytes_for(usize::try_from(dirty.end - dirty.start).unwrap_or(usize::MAX))
     }
 
     /// Blocks until there is a new segment for the log to take, or the pass is over.
@@ -148,6 +161,13 @@ impl CompactionJob {
         }
         while let Some(first) = self.inputs.front() {
             let base_offset = first.offsets.start;
+            if !self.begins_with_merge()
+                && self.next_is_unchanged(pace)?
+                && let Some(Input { unchanged: Some(transactions), .. }) = self.inputs.pop_front()
+            {
+                (self.filter.transactions, self.at_log_start) = (transactions, false);
+                continue;
+            }
             match self.rewrite_group(base_offset, pace) {
                 Ok(Some(step)) => return Ok(step),
                 other => other.and(output::discard(&self.dir, base_offset))?,
@@ -194,6 +214,39 @@ impl CompactionJob {
         Ok(())
     }
 
+    fn is_small(&self, input: &Input) -> bool {
+        input.size_bytes < SMALL_MAX_BYTES.min(self.filter.config.segment_limit_bytes() / 2)
+    }
+
+    /// Whether the next input is to go into one segment with the one after it, or is empty, and is to go away.
+    fn begins_with_merge(&self) -> bool {
+        let first = &self.inputs[0];
+        let joins = |second: &Input| {
+            self.is_small(second) && self.fits(first.offsets.start, first.size_bytes, second)
+        };
+        first.size_bytes == 0 || self.is_small(first) && self.inputs.get(1).is_some_and(joins)
+    }
+
+    /// Whether a segment that starts at `base_offset` and has `size_bytes` can take all of `input`.
+    fn fits(&self, base_offset: Offset, size_bytes: u64, input: &Input) -> bool {
+        size_bytes + input.size_bytes <= self.filter.config.segment_limit_bytes()
+            && input.offsets.end - 1 - base_offset <= MAX_RELATIVE_OFFSET
+    }
+
+    /// Without the last batch, a reader could not tell that it has reached the end.
+    fn final_offset(&self) -> Option<Offset> {
+        (self.inputs.len() == 1).then(|| self.inputs[0].offsets.end)
+    }
+
+    /// Reads the next input up to the first batch that the pass would change.
+    fn next_is_unchanged(&mut self, pace: Pace<'_>) -> Result<bool> {
+        let (final_offset, input) = (self.final_offset(), &mut self.inputs[0]);
+        if input.unchanged.is_none() {
+            input.unchanged = self.filter.try_keeping(&self.dir, input, final_offset, pace)?;
+        }
+        Ok(input.unchanged.is_some())
+    }
+
     /// Rewrites as many inputs as fit into one segment. `None` if that changed nothing.
     fn rewrite_group(
         &mut self,
@@ -203,15 +256,14 @@ impl CompactionJob {
         let mut output = Output::create(&self.dir, base_offset, &self.filter.transactions)?;
         let (mut last_base_offset, mut end_offset, mut changed) = (base_offset, base_offset, false);
         while let Some(input) = self.inputs.front() {
-            let fits = output.segment.size_bytes + input.size_bytes
-                <= self.filter.config.segment_limit_bytes()
-                && input.offsets.end - 1 - base_offset <= MAX_RELATIVE_OFFSET;
-            if !fits && input.offsets.start != base_offset {
+            if input.offsets.start != base_offset
+                && (!self.fits(base_offset, output.segment.size_bytes, input)
+                    || !self.is_small(input) && self.next_is_unchanged(pace)?)
+            {
                 break;
             }
+            let (input, final_offset) = (&self.inputs[0], self.final_offset());
             (last_base_offset, end_offset) = (input.offsets.start, input.offsets.end);
-            // Without the last batch, a reader could not tell that it has reached the end.
-            let final_offset = (self.inputs.len() == 1).then_some(input.offsets.end);
             changed |= self.filter.rewrite(&self.dir, input, final_offset, &mut output, pace)?;
             self.inputs.pop_front();
         }
@@ -256,6 +308,30 @@ impl RecordFilter {
             }
         }
         Ok(true)
+    }
+
+    /// The transactions at the end of `input`, if all of it stays as it is.
+    fn try_keeping(
+        &mut self,
+        dir: &Dir,
+        input: &Input,
+        final_offset: Option<Offset>,
+        pace: Pace<'_>,
+    ) -> Result<Option<Transactions>> {
+        let (mut reader, before) = (Reader::open(dir, input)?, self.transactions.clone());
+        let mut kept = Vec::new();
+        let is_unchanged = loop {
+            let stays = reader.next(pace, |batch| {
+                self.sift(batch, final_offset, &mut kept)?;
+                self.transactions.observe(&BatchInfo::of_batch(batch));
+                Ok(kept == batch.as_bytes())
+            })?;
+            if stays != Some(true) {
+                break stays.is_none();
+            }
+        };
+        let after = std::mem::replace(&mut self.transactions, before);
+        Ok(is_unchanged.then_some(after))
     }
 
     /// Adds what stays of `input` to `output`, and says whether that is less than all of it.

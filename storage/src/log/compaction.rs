@@ -60,6 +60,12 @@ impl Log {
             .then(|| (&self.segments[..count], first_dirty_offset..end_offset))
     }
 
+    /// The memory with which one pass would surely be enough.
+    pub fn compaction_memory_bytes(&self, now_ms: i64) -> usize {
+        let eligible = self.eligible_for_compaction(now_ms);
+        eligible.map_or(0, |(_, dirty)| CompactionJob::memory_bytes(dirty))
+    }
+
     /// Starts a pass if one is due. It notes as many keys as `max_memory_bytes` hold, and leaves
     /// the rest to the next. Retention waits until it is over.
     pub fn begin_compaction(

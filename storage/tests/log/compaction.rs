@@ -1,5 +1,7 @@
 //! Compaction: when it runs, and what it leaves.
 
+use std::os::unix::fs::MetadataExt;
+
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::ProducerStamp;
 use ringlog_storage::{CleanupPolicy, Error, LogConfig};
@@ -94,4 +96,18 @@ fn damage_stops_a_pass_and_nothing_is_dropped() {
     );
     assert_eq!(std::fs::read(&file).unwrap(), before);
     assert!(fixture.files("new").is_empty());
+}
+
+#[test]
+fn a_segment_that_would_not_change_is_not_rewritten() {
+    let mut fixture = compacted(|_| {});
+    (0..15).for_each(|number| put(&mut fixture, &number.to_string(), Some(&[0; 1000])));
+    fixture.compact(1 << 20).unwrap();
+    let inode = |fixture: &Fixture| fixture.files("log")[0].metadata().unwrap().ino();
+    let before = inode(&fixture);
+    put(&mut fixture, "other", Some(b"old"));
+    put(&mut fixture, "other", Some(b"new"));
+    assert_eq!(fixture.compact(1 << 20).unwrap(), 1);
+    assert_eq!(fixture.offsets(), Vec::from_iter((0..15).chain([16])));
+    assert_eq!(inode(&fixture), before);
 }
