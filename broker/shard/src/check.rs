@@ -10,7 +10,7 @@ use ringlog_replica::Millis;
 use ringlog_runtime::spawn;
 use ringlog_storage::{Check, Error, FileRange, Log};
 
-use super::{Partition, PartitionError, PartitionKey, Shard};
+use super::{Partition, PartitionError, PartitionKey, Shard, page_cache};
 
 /// How much a shard checks in a second that it need not, which takes about half a percent of its time.
 const BUDGET_BYTES: usize = 32 << 20;
@@ -18,6 +18,10 @@ const BUDGET_BYTES: usize = 32 << 20;
 /// How much of what is in the page cache a shard checks for one request, in about 50 microseconds. Another thread
 /// checks the rest.
 const INLINE_MAX_BYTES: usize = 256 << 10;
+
+/// How far a check runs ahead of a reader that goes through a log, and how far those of one request do together.
+const AHEAD_MAX_BYTES: usize = 4 << 20;
+const AHEAD_PER_REQUEST_MAX_BYTES: usize = 16 << 20;
 
 /// The second, and how much of its budget is spent.
 #[derive(Default)]
@@ -37,6 +41,7 @@ impl Budget {
 pub(super) struct Checks {
     pending: Vec<(Rc<Partition>, Check)>,
     inline_bytes: usize,
+    ahead_bytes: usize,
 }
 
 impl Checks {
@@ -70,22 +75,31 @@ impl Shard {
         &self,
         (partition, log): (&Rc<Partition>, &mut Log),
         (offset, range): (Offset, &FileRange),
-        is_cold: bool,
+        is_known_cold: bool,
         checks: &mut Checks,
     ) -> Result<(), Error> {
-        if is_cold {
-            log.distrust(offset);
-        } else if log.is_trusted(offset, range)
-            && !self.check_budget.spend(range.length, self.steady_ms())
-        {
+        let (trusted, untrusted) = range.split_at(log.trusted_bytes(offset, range));
+        let cold = [trusted, untrusted]
+            .into_iter()
+            .find(|part| is_known_cold || !page_cache::is_cached(part));
+        cold.iter().for_each(|cold| log.distrust_range(offset, cold));
+        let check = if log.trusted_bytes(offset, range) < range.length {
+            let ahead_bytes = AHEAD_PER_REQUEST_MAX_BYTES.saturating_sub(checks.ahead_bytes);
+            let ahead_bytes = ahead_bytes.min(AHEAD_MAX_BYTES);
+            log.begin_check_ahead(&mut self.workspace(), offset, range, ahead_bytes)?
+        } else if self.check_budget.spend(range.length, self.steady_ms()) {
+            log.begin_check(&mut self.workspace(), offset, range)?
+        } else {
             return Ok(());
-        }
-        let check = log.begin_check(&mut self.workspace(), offset, range)?;
-        if is_cold || checks.inline_bytes + range.length > INLINE_MAX_BYTES {
+        };
+        let size_bytes = check.size_bytes() as usize;
+        checks.ahead_bytes += size_bytes.saturating_sub(range.length);
+        let is_probed = check.end_position() == Some(range.position + range.length as u64);
+        if cold.is_some() || !is_probed || checks.inline_bytes + size_bytes > INLINE_MAX_BYTES {
             checks.push(partition.clone(), check);
             return Ok(());
         }
-        checks.inline_bytes += range.length;
+        checks.inline_bytes += size_bytes;
         log.finish_check(&check, check.run())
     }
 

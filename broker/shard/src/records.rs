@@ -90,8 +90,7 @@ impl Shard {
             Payload::Copied(bytes)
         } else if descriptor.is_some() || at_least_one {
             // A request's first range is pinned even beyond the count, so that every reader advances.
-            let is_cold = is_small || !page_cache::is_cached(&range);
-            self.check_pinned((partition, log), (start, &range), is_cold, &mut limits.checks)?;
+            self.check_pinned((partition, log), (start, &range), is_small, &mut limits.checks)?;
             Payload::Pinned(PinnedRange::new(range, descriptor))
         } else {
             return Ok(Payload::Nothing);

@@ -1,6 +1,8 @@
 //! Checking bytes that come from the disk, before they are served and for the scrubber. A batch's checksum does not
 //! cover its offset or its leader epoch, so those are compared with what the log knows.
 
+use std::cell::Cell;
+
 use ringlog_protocol::batch::{self, BatchHeader};
 use ringlog_protocol::{LeaderEpoch, Offset};
 
@@ -13,6 +15,16 @@ use crate::identity;
 use crate::segment::scan::{Cursor, Scanner, damage};
 use crate::segment::{Segment, Trust};
 use crate::workspace::Workspace;
+
+/// More than the kernel reads ahead of a reader.
+const READ_AHEAD_MAX_BYTES: u64 = 32 << 20;
+
+/// A thread keeps its buffer from one check to the next, unless an unusually large batch has grown it beyond this.
+const KEPT_BUFFER_MAX_BYTES: usize = 2 << 20;
+
+thread_local! {
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// Reads a part of one segment's files, and fails unless that is as it should be. Its outcome goes to
 /// [`Log::finish_check`].
@@ -81,15 +93,24 @@ impl Span {
 }
 
 impl Log {
-    /// Whether `range`, which a [`read`](Self::read) at `offset` has found in the page cache, got there from this
-    /// process or has been checked since.
+    /// How many of the first bytes of `range`, which a [`read`](Self::read) at `offset` has found, this process has
+    /// written or checked. They can be served as they are if they are still in the page cache.
     #[inline]
-    pub fn is_trusted(&self, offset: Offset, range: &FileRange) -> bool {
-        self.segments.holding(offset).trust.covers(range.bytes())
+    pub fn trusted_bytes(&self, offset: Offset, range: &FileRange) -> usize {
+        let end = self.segments.holding(offset).trust.end_from(range.position);
+        (end - range.position).min(range.length as u64) as usize
     }
 
-    /// Notes that some of the segment that holds `offset` has left the page cache. The kernel reads ahead, so any of it
-    /// may come from the disk from now on.
+    /// Notes that `range`, of the segment that holds `offset`, is not all in the page cache. The kernel reads ahead, so
+    /// what follows it may come from the disk too.
+    pub fn distrust_range(&mut self, offset: Offset, range: &FileRange) {
+        let number = self.segments.number_of(self.segment_of(offset));
+        let segment = &mut self.segments[number];
+        let end = (range.bytes().end + READ_AHEAD_MAX_BYTES).min(segment.size_bytes);
+        segment.trust.remove(range.position..end);
+    }
+
+    /// Notes that any of the segment that holds `offset` may have left the page cache.
     pub fn distrust(&mut self, offset: Offset) {
         let number = self.segments.number_of(self.segment_of(offset));
         let segment = &mut self.segments[number];
@@ -119,6 +140,33 @@ impl Log {
         let (file, span) = self.span(workspace, offset, range)?;
         let subject = Subject::Records { file: file.clone(), span, epochs: self.epochs.clone() };
         Ok(Check::of(self.segments.holding(offset), subject))
+    }
+
+    /// Like [`begin_check`](Self::begin_check), of the part of `range` that is not [trusted](Self::trusted_bytes). It
+    /// goes on for as much again as has been checked in a row before, up to `max_ahead_bytes`. So a reader that goes
+    /// through the log needs few checks, and one that jumps about has nothing read in vain.
+    pub fn begin_check_ahead(
+        &self,
+        workspace: &mut Workspace,
+        offset: Offset,
+        range: &FileRange,
+        max_ahead_bytes: usize,
+    ) -> Result<Check> {
+        let segment = self.segments.holding(offset);
+        let run = segment.trust.run_at(range.position);
+        let ahead_bytes = (run.end - run.start).min(max_ahead_bytes as u64);
+        let view = segment.view(&mut workspace.files, &self.dir, offset)?;
+        let from = if run.end > range.position { view.offset_at(offset, run.end) } else { offset };
+        let max_bytes = (range.bytes().end.saturating_sub(run.end) + ahead_bytes) as usize;
+        let found = match from < segment.next_offset {
+            true => self.read(workspace, from, self.end_offset(), max_bytes, true)?,
+            false => None,
+        };
+        // A damaged index can lead anywhere.
+        match found.filter(|it| it.position == run.end && it.bytes().end >= range.bytes().end) {
+            Some(longer) => self.begin_check(workspace, from, &longer),
+            None => self.begin_check(workspace, offset, range),
+        }
     }
 
     /// A check of what the disk itself holds from `offset` on, about `max_bytes` of it, which leaves the page cache as
@@ -215,6 +263,14 @@ impl Check {
         }
     }
 
+    /// The position after the records that it covers, if it is of records.
+    pub fn end_position(&self) -> Option<u64> {
+        match &self.subject {
+            Subject::Records { span, .. } => Some(span.end.position),
+            Subject::Indexes(_) => None,
+        }
+    }
+
     pub fn size_bytes(&self) -> u64 {
         match &self.subject {
             Subject::Records { span, .. } => span.end.position - span.start.position,
@@ -237,10 +293,15 @@ impl Check {
         match &self.subject {
             Subject::Records { file, span, epochs } => {
                 let scanner = Scanner::new(file.clone(), self.base_offset, span.end.position);
-                let (mut scanner, mut at) = (scanner.starting_at(span.start), span.start);
+                let (mut scanner, mut at) =
+                    (scanner.starting_at(span.start).reusing(BUFFER.take()), span.start);
                 while let Some(batch) = scanner.next()? {
                     let next = span.step(at, batch.header(), epochs);
                     at = next.map_err(|reason| damage(file, at, reason))?;
+                }
+                let buffer = scanner.into_buffer();
+                if buffer.capacity() <= KEPT_BUFFER_MAX_BYTES {
+                    BUFFER.set(buffer);
                 }
                 Ok(())
             }

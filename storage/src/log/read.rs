@@ -27,6 +27,13 @@ impl FileRange {
         self.position..self.position + self.length as u64
     }
 
+    /// Its first `length` bytes, and the rest.
+    #[inline]
+    pub fn split_at(&self, length: usize) -> (Self, Self) {
+        let (position, rest) = (self.position + length as u64, self.length - length);
+        (Self { length, ..self.clone() }, Self { position, length: rest, ..self.clone() })
+    }
+
     /// Reads the bytes, which may block on the disk.
     pub fn to_vec(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length];

@@ -23,6 +23,8 @@ pub(crate) struct Scanner {
     cursor: Cursor,
     allow_gaps: bool,
     buffer: Vec<u8>,
+    /// How much of `buffer` holds the file's bytes from `buffer_position` on.
+    buffered_bytes: usize,
     buffer_position: u64,
 }
 
@@ -36,6 +38,7 @@ impl Scanner {
             cursor: Cursor { position: 0, offset: base_offset },
             allow_gaps: true,
             buffer: Vec::new(),
+            buffered_bytes: 0,
             buffer_position: 0,
         }
     }
@@ -43,6 +46,16 @@ impl Scanner {
     pub(crate) fn starting_at(mut self, cursor: Cursor) -> Self {
         self.seek(cursor);
         self
+    }
+
+    /// Has a new scanner read into `buffer`, whose pages an earlier one has touched already.
+    pub(crate) fn reusing(mut self, buffer: Vec<u8>) -> Self {
+        self.buffer = buffer;
+        self
+    }
+
+    pub(crate) fn into_buffer(self) -> Vec<u8> {
+        self.buffer
     }
 
     /// The checksum does not cover a batch's base offset. Where nothing was ever compacted,
@@ -203,12 +216,18 @@ impl Scanner {
 
     /// Bytes that lie before `end_position`.
     fn bytes(&mut self, position: u64, length: usize) -> Result<&[u8]> {
-        let buffered = self.buffer_position..=self.buffer_position + self.buffer.len() as u64;
+        let buffered = self.buffer_position..=self.buffer_position + self.buffered_bytes as u64;
         if !buffered.contains(&position) || !buffered.contains(&(position + length as u64)) {
+            // What there is of them moves to the front, so that nothing is read twice.
+            let kept = if buffered.contains(&position) { buffered.end() - position } else { 0 };
+            self.buffer.copy_within(self.buffered_bytes - kept as usize..self.buffered_bytes, 0);
             let wanted = length.max(CHUNK_BYTES).min((self.end_position - position) as usize);
-            self.buffer.resize(wanted, 0);
-            self.buffer_position = position;
-            self.file.read_at(&mut self.buffer, position).inspect_err(|_| self.buffer.clear())?;
+            if self.buffer.len() < wanted {
+                self.buffer.resize(wanted, 0);
+            }
+            (self.buffer_position, self.buffered_bytes) = (position, 0);
+            self.file.read_at(&mut self.buffer[kept as usize..wanted], position + kept)?;
+            self.buffered_bytes = wanted;
         }
         Ok(&self.buffer[(position - self.buffer_position) as usize..][..length])
     }

@@ -154,3 +154,29 @@ fn a_range_stays_readable_when_its_records_are_truncated_or_deleted() {
     assert_eq!(fixture.files("log").len(), 1);
     assert_eq!(range.to_vec().unwrap(), served);
 }
+
+#[test]
+fn a_reader_that_goes_through_a_log_has_each_byte_checked_once_and_in_few_steps() {
+    let mut fixture = Fixture::new(|_| {});
+    fixture.append(&Vec::from_iter((0..2000).map(|number| plain(1 + number % 7))));
+    fixture.reopen().unwrap();
+    let (log, workspace) = (&mut fixture.log, &mut fixture.workspace);
+    let (mut offset, mut reads, mut checks, mut checked_bytes) = (Offset(0), 0, 0, 0);
+    while let Some(range) = log.read(workspace, offset, log.end_offset(), 1000, true).unwrap() {
+        if log.trusted_bytes(offset, &range) < range.length {
+            let check = log.begin_check_ahead(workspace, offset, &range, 20_000).unwrap();
+            assert!(checks > 0 || check.size_bytes() == range.length as u64, "it may not go on");
+            log.finish_check(&check, check.run()).unwrap();
+            (checks, checked_bytes) = (checks + 1, checked_bytes + check.size_bytes());
+        }
+        assert_eq!(log.trusted_bytes(offset, &range), range.length);
+        (offset, reads) = (log.offset_after(workspace, offset, range.length).unwrap(), reads + 1);
+    }
+    assert_eq!(checked_bytes, log.size_bytes());
+    assert!(checks * 10 < reads, "{checks} checks for {reads} reads");
+
+    let range = log.read(workspace, Offset(1000), log.end_offset(), 1000, true).unwrap().unwrap();
+    log.distrust_range(Offset(1000), &range);
+    let all = log.read(workspace, Offset(0), log.end_offset(), 1 << 30, true).unwrap().unwrap();
+    assert_eq!(log.trusted_bytes(Offset(0), &all) as u64, range.position);
+}
