@@ -10,6 +10,8 @@ use ringlog_protocol::batch::BatchError;
 use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use uuid::Uuid;
 
+use crate::disk::proxy::Stalled;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +42,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// The error of whatever is refused because the disk of `path` does not answer.
+    #[cold]
+    pub fn stalled(path: &Path) -> Self {
+        Self::Io { action: "use", path: path.to_owned(), source: Stalled::Refused.into() }
+    }
+
     /// Whether the disk is at fault, rather than what was asked of it.
     pub fn is_disk_failure(&self) -> bool {
         matches!(self, Self::Io { .. } | Self::Poisoned { .. })

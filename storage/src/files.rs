@@ -32,6 +32,10 @@ impl CacheKey {
 /// it has to be loaded from the disk.
 const CHECKED_INDEX_MAX_BYTES: usize = 64 << 10;
 
+/// Asked whether a cache may hold so many in all, and told when it holds fewer, so that several caches can share a limit.
+/// A cache holds one whatever the answer.
+pub type Allowance = Box<dyn FnMut(usize) -> bool + Send>;
+
 /// One descriptor, and at most two memory mappings.
 pub(crate) struct OpenSegment {
     pub(crate) log: DiskFile,
@@ -53,22 +57,27 @@ impl OpenSegment {
 pub(crate) struct OpenFiles {
     slots: Vec<Option<OpenSegment>>,
     free_slots: Vec<usize>,
-    capacity: usize,
+    allows_files: Allowance,
     clock_hand: usize,
     /// The slot of each of the latest mappings, the oldest first. Some may be gone, but no other is left.
     mapped_slots: VecDeque<usize>,
-    max_mappings: usize,
+    allows_mappings: Allowance,
 }
 
 impl OpenFiles {
-    pub(crate) fn new(capacity: usize, max_mappings: usize) -> Self {
+    pub(crate) fn new(max_files: usize, max_mappings: usize) -> Self {
+        let up_to = |max| Box::new(move |count| count <= max);
+        Self::within(up_to(max_files), up_to(max_mappings))
+    }
+
+    pub(crate) fn within(allows_files: Allowance, allows_mappings: Allowance) -> Self {
         Self {
             slots: Vec::new(),
             free_slots: Vec::new(),
-            capacity: capacity.max(1),
+            allows_files,
             clock_hand: 0,
             mapped_slots: VecDeque::new(),
-            max_mappings: max_mappings.max(1),
+            allows_mappings,
         }
     }
 
@@ -104,6 +113,8 @@ impl OpenFiles {
         base_offset: Offset,
         (name, length, checksum): (Name, u64, u32),
     ) -> Result<(&DiskFile, &[u8])> {
+        // Any page of a mapping may have to come from the disk.
+        dir.check_stall()?;
         let length = length as usize;
         let (_, mapping) = self.get(cache_key, dir, base_offset)?.log_and_mapping(name);
         let is_mapped = mapping.as_mut().is_some_and(|mapping| mapping.grow(length));
@@ -126,7 +137,7 @@ impl OpenFiles {
     /// Makes room for one more mapping in `slot`, at the cost of the oldest.
     #[cold]
     fn admit_mapping(&mut self, slot: usize) {
-        if self.mapped_slots.len() == self.max_mappings
+        if !(self.allows_mappings)(self.mapped_slots.len() + 1)
             && let Some(oldest) = self.mapped_slots.pop_front()
             && let Some(open) = &mut self.slots[oldest]
         {
@@ -152,19 +163,24 @@ impl OpenFiles {
         Ok(())
     }
 
+    fn open_count(&self) -> usize {
+        self.slots.len() - self.free_slots.len()
+    }
+
     fn vacate(&mut self) -> usize {
-        if let Some(slot) = self.free_slots.pop() {
-            return slot;
-        }
-        if self.slots.len() < self.capacity {
-            self.slots.push(None);
-            return self.slots.len() - 1;
+        let count = self.open_count();
+        if (self.allows_files)(count + 1) || count == 0 {
+            return self.free_slots.pop().unwrap_or_else(|| {
+                self.slots.push(None);
+                self.slots.len() - 1
+            });
         }
         loop {
             self.clock_hand = (self.clock_hand + 1) % self.slots.len();
-            match &mut self.slots[self.clock_hand] {
-                Some(open) if open.used => open.used = false,
-                _ => return self.clock_hand,
+            if let Some(open) = &mut self.slots[self.clock_hand]
+                && !std::mem::take(&mut open.used)
+            {
+                return self.clock_hand;
             }
         }
     }
@@ -178,15 +194,21 @@ impl OpenFiles {
 
     /// Closes what has not been used since the last call.
     pub(crate) fn release_idle(&mut self) {
+        self.mapped_slots.clear();
         for (number, slot) in self.slots.iter_mut().enumerate() {
             let Some(open) = slot else { continue };
             if !std::mem::take(&mut open.index_used) {
                 (open.index, open.aborts) = (None, None);
             }
-            if !std::mem::take(&mut open.used) {
+            if std::mem::take(&mut open.used) {
+                self.mapped_slots.extend(open.index.iter().chain(&open.aborts).map(|_| number));
+            } else {
                 *slot = None;
                 self.free_slots.push(number);
             }
         }
+        let count = self.open_count();
+        (self.allows_files)(count);
+        (self.allows_mappings)(self.mapped_slots.len());
     }
 }

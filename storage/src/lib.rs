@@ -61,8 +61,11 @@ mod workspace;
 
 pub use cleaner::{CompactionJob, CompactionOutcome, Pace};
 pub use config::{CleanupPolicy, LogConfig};
+pub use disk::OpenFile;
+pub use disk::proxy::{Proxy, Stall, Stalled, Stalls, use_proxies};
 pub use epochs::{EpochEnd, Epochs};
 pub use error::{AppendError, Damage, Error, Result};
+pub use files::Allowance;
 pub use identity::stored_topic_id;
 pub use log::{
     AbortedTransaction, Appended, Check, DeletionJob, Expectations, FileRange, LargeBatch, Log,

@@ -46,7 +46,7 @@ pub(super) async fn handle(
         .filter_map(|(&(topic, index), size)| Some((topic.id, topic.name.clone(), index, size?)))
         .collect();
 
-    // Both the placement's lock and the file system can keep a thread waiting.
+    // The file system can keep a thread waiting.
     let dirs = shard.dirs().clone();
     let results = shard.blocking(move || {
         let mut contents: Vec<BTreeMap<_, Vec<_>>> =

@@ -102,6 +102,8 @@ settings! {
         /// How often retention runs.
         log_retention_check_interval_ms: u64 =
             Setting::new("log.retention.check.interval.ms", Long(1)).default("300000"),
+        /// How long a deleted segment stays readable for the responses that are being sent from it.
+        log_segment_delete_delay_ms: u64 = Setting::new("log.segment.delete.delay.ms", Long(0)).default("60000"),
         /// Ringlog only. How often logs are flushed to disk. -1 leaves flushing to the kernel, as Kafka does.
         log_flush_background_interval_ms: Option<u64> =
             Setting::new("log.flush.background.interval.ms", Long(-1)).default("5000"),

@@ -53,7 +53,7 @@ const IGNORED_BROKER_SETTINGS: &str = "
     log.cleaner.threads log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.index.interval.bytes log.index.size.max.bytes
     log.local.retention. log.message.downconversion.enable log.message.format.version log.preallocate log.remote.
-    log.roll.jitter.hours log.roll.jitter.ms log.segment.delete.delay.ms
+    log.roll.jitter.hours log.roll.jitter.ms
     max.decompressed.message.bytes metadata.log. metadata.max.
     metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
     num.io.threads num.network.threads num.recovery.threads.per.data.dir

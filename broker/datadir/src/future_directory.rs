@@ -10,9 +10,9 @@ use std::sync::Arc;
 use ringlog_storage::stored_topic_id;
 use uuid::Uuid;
 
+use super::names::{TRASH_SUFFIX, set_stray_aside};
 use super::partition::{TopicIdentity, directory_name};
-use super::root::TRASH_SUFFIX;
-use super::{DataDirs, set_stray_aside, sync_parent};
+use super::{DataDirs, sync_parent};
 
 const MOVE_MARKER_FILE: &str = "arrived";
 
@@ -54,25 +54,25 @@ impl FutureDirectory {
 
     /// Switches the partition to the copy, which must be complete and synced, and returns its directory.
     pub fn commit(&mut self) -> io::Result<PathBuf> {
-        let original_root = {
+        let (topic_id, partition) = (self.topic_id, self.partition);
+        // The topic may be deleted at any time. Returns the root that the partition had.
+        let switch_to = |root| {
             let mut placement = self.dirs.placement();
-            // The topic may have been deleted meanwhile.
-            let original_root =
-                placement.root_of(self.topic_id, self.partition).ok_or(io::ErrorKind::NotFound)?;
-            set_stray_aside(&self.destination)?;
-            fs::rename(&self.draft, &self.destination)?;
-            placement.insert(self.topic_id, self.partition, self.root);
-            original_root
+            placement.root_of(topic_id, partition)?;
+            placement.insert(topic_id, partition, root)
         };
-        if let Err(error) = sync_parent(&self.destination) {
+        let take_back = || {
+            remove_move_marker(&self.destination).and(fs::rename(&self.destination, &self.draft))
+        };
+        let _changing = self.dirs.roots[self.root].names.lock();
+        self.dirs.root_of(topic_id, partition).ok_or(io::ErrorKind::NotFound)?;
+        set_stray_aside(&self.destination)?;
+        fs::rename(&self.draft, &self.destination)?;
+        let switched = sync_parent(&self.destination)
+            .and_then(|()| switch_to(self.root).ok_or(io::ErrorKind::NotFound.into()));
+        if let Err(error) = switched {
             // The original carries on, so the copy must not win at the next start.
-            let mut placement = self.dirs.placement();
-            if placement.root_of(self.topic_id, self.partition).is_some() {
-                placement.insert(self.topic_id, self.partition, original_root);
-                remove_move_marker(&self.destination)
-                    .and(fs::rename(&self.destination, &self.draft))?;
-            }
-            return Err(error);
+            return take_back().and(Err(error));
         }
         Ok(self.destination.clone())
     }
@@ -80,14 +80,15 @@ impl FutureDirectory {
     /// Call this after the commit, once nothing uses the original any more.
     pub fn remove_original(self) -> io::Result<()> {
         // With the lock held, no new topic of the same name can take the path between the check and the rename.
-        let placement = self.dirs.placement();
+        let names = self.dirs.names_beside(&self.original);
+        let changing = names.lock();
         if stored_topic_id(&self.original)
             .map_err(io::Error::other)?
             .is_none_or(|id| id == self.topic_id)
         {
-            self.dirs.discard(&self.original)?;
+            names.discard(&self.original)?;
         }
-        drop(placement);
+        drop(changing);
         sync_parent(&self.original)?;
         remove_move_marker(&self.destination)
     }
@@ -95,7 +96,7 @@ impl FutureDirectory {
 
 impl Drop for FutureDirectory {
     fn drop(&mut self) {
-        self.dirs.delete_later(self.draft.clone());
+        self.dirs.roots[self.root].names.delete_later(self.draft.clone());
     }
 }
 

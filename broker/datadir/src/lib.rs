@@ -7,6 +7,7 @@ mod format;
 mod future_directory;
 mod log_ends;
 mod meta_properties;
+mod names;
 mod partition;
 mod reconcile;
 mod root;
@@ -14,18 +15,18 @@ mod space;
 mod state;
 mod watch;
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
-use std::{fs, io, thread};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::HashMap;
 use ringlog_config::BrokerConfig;
 use ringlog_protocol::NodeId;
-use tracing::warn;
+use ringlog_storage::Stalls;
 use uuid::Uuid;
 
-use partition::{delete_in_place, directory_name};
-use root::{Root, TRASH_SUFFIX};
+use partition::directory_name;
+use root::Root;
 
 pub use durable::sync_parent;
 pub use error::DataDirError;
@@ -41,12 +42,13 @@ pub use watch::DiskWatch;
 pub struct DataDirs {
     node_id: NodeId,
     roots: Vec<Root>,
-    /// Consulted when a partition is opened or described, never when it is read or written.
+    /// Consulted when a partition is opened or described, never when it is read or written. It is never held while
+    /// waiting for a disk.
     placement: Mutex<Placement>,
+    /// Held while a partition gets a directory, so that none gets two.
+    placing: Mutex<()>,
     /// The last known end offsets of the logs that were missing at start-up.
     vanished: Mutex<LogEnds>,
-    /// The queue of the thread that deletes directories, which can take seconds for a large one.
-    trash: flume::Sender<PathBuf>,
     /// As the [`DiskWatch`] last found them.
     state: Mutex<DiskState>,
 }
@@ -58,17 +60,15 @@ impl DataDirs {
         for path in &config.log_dirs {
             roots.push(Root::open(path, config.node_id, &roots)?);
         }
-        let (trash, discarded) = flume::unbounded();
-        let deleter = thread::Builder::new().name("ringlog-trash".to_owned());
-        deleter
-            .spawn(move || discarded.iter().for_each(delete))
-            .map_err(error::at(&roots[0].path))?;
+        if roots.iter().any(|root| root.device != roots[0].device) {
+            roots.iter_mut().for_each(Root::use_proxy);
+        }
         Ok(Self {
             node_id: config.node_id,
             placement: Mutex::new(Placement::new(roots.len())),
             vanished: Mutex::default(),
             roots,
-            trash,
+            placing: Mutex::default(),
             state: Mutex::default(),
         })
     }
@@ -76,6 +76,12 @@ impl DataDirs {
     /// The directories as absolute paths, in the order of `log.dirs`.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.roots.iter().map(|root| &*root.path)
+    }
+
+    /// Whether each directory's disk answers, in the order of `log.dirs`. If they all lie on one device, there is nothing
+    /// to go on with when it hangs, so calls simply wait and these are `None`.
+    pub fn stalls(&self) -> impl Iterator<Item = Option<&Arc<Stalls>>> {
+        self.roots.iter().map(|root| Some(root.proxy.as_ref()?.stalls()))
     }
 
     /// A directory that has been used before, if there is one.
@@ -113,20 +119,26 @@ impl DataDirs {
 
     /// The directory of a partition. If it has none yet, one is made in the data directory with the fewest.
     pub fn place(&self, topic: TopicIdentity<'_>, partition: i32) -> io::Result<PathBuf> {
-        let mut placement = self.placement();
-        if let Some(root) = placement.root_of(topic.id, partition) {
-            return Ok(self.path(root, topic.name, partition));
+        let placed = || Some(self.path(self.root_of(topic.id, partition)?, topic.name, partition));
+        if let Some(path) = placed() {
+            return Ok(path);
         }
-        let mut roots: Vec<_> = (0..self.roots.len()).collect();
-        roots.sort_by_key(|&root| placement.counts[root]);
+        let _placing = self.placing.lock().expect("never poisoned");
+        if let Some(path) = placed() {
+            return Ok(path);
+        }
+        let (mut roots, counts) =
+            (Vec::from_iter(0..self.roots.len()), self.placement().counts.clone());
+        roots.sort_by_key(|&root| counts[root]);
         let mut failure = None;
-        // One full disk need not stop new partitions while another has space.
+        // One disk that is full or hangs need not stop new partitions while another works.
         for root in roots {
             let path = self.path(root, topic.name, partition);
-            match create(&path) {
-                Ok(()) => {
-                    placement.insert(topic.id, partition, root);
-                    return Ok(path);
+            let own_path = path.clone();
+            match self.roots[root].call(|names| names.create(own_path)) {
+                Ok(created) => {
+                    self.placement().insert(topic.id, partition, root);
+                    return Ok(created.keep());
                 }
                 Err(error) => {
                     failure = Some(io::Error::new(
@@ -141,26 +153,24 @@ impl DataDirs {
 
     /// Makes what [`place`](Self::place) and [`remove`](Self::remove) have done survive a power failure.
     pub fn sync(&self) -> io::Result<()> {
-        self.roots.iter().try_for_each(|root| root.handle.sync_all())
+        self.roots.iter().try_for_each(|root| {
+            let handle = root.handle.clone();
+            root.insist(move |_| handle.sync_all())
+        })
     }
 
     /// Deletes a partition of a topic whose deletion is in the metadata log, and whose log is closed. Its name is free
     /// on return; its space follows shortly.
     pub fn remove(&self, topic: TopicIdentity<'_>, partition: i32) -> io::Result<()> {
-        let root = self.placement().remove(topic.id, partition);
-        root.map_or(Ok(()), |root| self.discard(&self.path(root, topic.name, partition)))
+        let Some(root) = self.placement().remove(topic.id, partition) else { return Ok(()) };
+        let path = self.path(root, topic.name, partition);
+        self.roots[root].insist(move |names| names.discard(&path))
     }
 
-    fn discard(&self, directory: &Path) -> io::Result<()> {
-        let aside = directory.with_file_name(format!("{}{TRASH_SUFFIX}", Uuid::new_v4()));
-        // On a full disk there may be no space even for the new name.
-        fs::rename(directory, &aside)
-            .map(|()| self.delete_later(aside))
-            .or_else(|_| delete_in_place(directory))
-    }
-
-    fn delete_later(&self, directory: PathBuf) {
-        self.trash.send(directory).expect("the thread that deletes outlives its sender");
+    /// What changes the names beside `directory`, which lies in one of the data directories.
+    fn names_beside(&self, directory: &Path) -> &names::Names {
+        let root = self.roots.iter().find(|root| directory.parent() == Some(&root.path));
+        &root.expect("it lies in a data directory").names
     }
 
     fn path(&self, root: usize, topic: &str, partition: i32) -> PathBuf {
@@ -169,36 +179,6 @@ impl DataDirs {
 
     fn placement(&self) -> MutexGuard<'_, Placement> {
         self.placement.lock().expect("never poisoned")
-    }
-}
-
-fn create(path: &Path) -> io::Result<()> {
-    set_stray_aside(path)?;
-    fs::create_dir(path)
-}
-
-fn set_stray_aside(path: &Path) -> io::Result<()> {
-    if path.exists() {
-        // Its records are not this topic's, and nothing proves that they are unwanted.
-        let aside = set_aside(path)?;
-        warn!("{path:?} was in the way of a new partition, and is now {aside:?}");
-    }
-    Ok(())
-}
-
-fn set_aside(path: &Path) -> io::Result<PathBuf> {
-    let aside = path.with_file_name(format!("{}.stray", Uuid::new_v4()));
-    fs::rename(path, &aside).map(|()| aside)
-}
-
-fn delete(directory: PathBuf) {
-    match fs::remove_dir_all(&directory) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            warn!(
-                "cannot delete {directory:?}, which will be tried again at the next start: {error}"
-            );
-        }
-        _ => {}
     }
 }
 

@@ -2,6 +2,7 @@
 //! topic was deleted or its replica reassigned. If starting would hide records, the node refuses to start and changes
 //! nothing.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -15,8 +16,9 @@ use super::error::{DataDirError, at};
 use super::format::FORMAT_VERSION;
 use super::future_directory::has_move_marker;
 use super::meta_properties::MetaProperties;
+use super::names::set_aside;
 use super::partition::{TopicIdentity, directory_name};
-use super::{DataDirs, Placement, set_aside};
+use super::{DataDirs, Placement};
 
 /// What the metadata says that the directories should hold.
 pub struct ExpectedPartitions<'a> {
@@ -77,9 +79,9 @@ impl DataDirs {
                  before `ringlog recover`, that may be the only copy of its records"
             );
         }
-        scan.trash.into_iter().for_each(|path| self.delete_later(path));
+        scan.trash.into_iter().for_each(|path| self.names_beside(&path).delete_later(path.clone()));
         for path in scan.unwanted {
-            self.discard(&path).map_err(at(&path))?;
+            self.names_beside(&path).discard(&path).map_err(at(&path))?;
         }
         Ok(())
     }
@@ -107,13 +109,22 @@ impl DataDirs {
                         }
                         if let Some(other) = scan.placement.insert(topic.id, partition, index) {
                             let earlier = self.path(other, topic.name, partition);
-                            match (has_move_marker(&earlier), has_move_marker(&path)) {
-                                (false, true) => scan.unwanted.push(earlier),
-                                (true, false) => {
+                            // A disk that hangs may make an empty directory after another has taken the partition.
+                            let rank = |path: &PathBuf| {
+                                let is_empty =
+                                    path.read_dir().is_ok_and(|mut it| it.next().is_none());
+                                (has_move_marker(path), !is_empty)
+                            };
+                            match rank(&earlier).cmp(&rank(&path)) {
+                                Ordering::Less => scan.unwanted.push(earlier),
+                                Ordering::Greater => {
                                     scan.placement.insert(topic.id, partition, other);
                                     scan.unwanted.push(path);
                                 }
-                                _ => return Err(DataDirError::Duplicate(earlier, path)),
+                                Ordering::Equal if !rank(&path).1 => scan.unwanted.push(earlier),
+                                Ordering::Equal => {
+                                    return Err(DataDirError::Duplicate(earlier, path));
+                                }
                             }
                         }
                     }

@@ -2,21 +2,21 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use nix::sys::stat::{major, minor};
 use ringlog_common::log_limited;
 use ringlog_protocol::NodeId;
+use ringlog_storage::{Proxy, Stalls};
 
 use super::error::{DataDirError, at};
 use super::format::META_PROPERTIES_FILE;
 use super::meta_properties::MetaProperties;
+use super::names::{Names, TRASH_SUFFIX};
 use super::partition::parse_directory_name;
 use super::sync_parent;
-
-/// The suffix of a directory that is waiting to be deleted. No partition's name ends with it.
-pub(super) const TRASH_SUFFIX: &str = ".deleted";
 
 pub(super) struct Root {
     /// Absolute, as the settings spell it.
@@ -26,7 +26,23 @@ pub(super) struct Root {
     /// What the file should hold, once the node knows its cluster.
     expected_properties: Mutex<Option<MetaProperties>>,
     /// The directory itself, locked. That needs no file, so it works on a full disk and no user can delete it.
-    pub handle: File,
+    pub handle: Arc<File>,
+    pub device: Device,
+    pub names: Arc<Names>,
+    /// Only where the node has other devices to go on with if this one hangs.
+    pub proxy: Option<Proxy>,
+}
+
+/// What a file system lies on.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Device(u64);
+
+impl Device {
+    /// The kernel counts them for block devices, which some file systems do not have.
+    pub fn finished_writes(self) -> Option<u64> {
+        let path = format!("/sys/dev/block/{}:{}/stat", major(self.0), minor(self.0));
+        fs::read_to_string(path).ok()?.split_whitespace().nth(4)?.parse().ok()
+    }
 }
 
 /// What a root holds, apart from things that Ringlog did not put there.
@@ -62,8 +78,49 @@ impl Root {
             }
             properties => {
                 close_to_others(&handle, &path);
-                Ok(Self { path, properties, expected_properties: Mutex::default(), handle })
+                let device = Device(handle.metadata().map_err(at(&path))?.dev());
+                let names = Arc::new(Names::start().map_err(at(&path))?);
+                let (expected_properties, handle) = (Mutex::default(), Arc::new(handle));
+                Ok(Self {
+                    path,
+                    properties,
+                    expected_properties,
+                    handle,
+                    device,
+                    names,
+                    proxy: None,
+                })
             }
+        }
+    }
+
+    pub fn use_proxy(&mut self) {
+        let device = self.device;
+        let stalls = Stalls::new(move || device.finished_writes());
+        self.proxy = Some(Proxy::new(self.path.clone(), stalls));
+    }
+
+    /// Makes a call that fails rather than wait for a disk that hangs, unless the node has no other.
+    pub fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Names) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let names = self.names.clone();
+        match &self.proxy {
+            Some(proxy) => proxy.call(move || call(&names))?,
+            None => call(&names),
+        }
+    }
+
+    /// Like [`call`](Self::call), but a disk that hangs gets the call when it answers again.
+    pub fn insist(
+        &self,
+        call: impl FnOnce(&Names) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let names = self.names.clone();
+        match &self.proxy {
+            Some(proxy) => proxy.insist(move || call(&names)).unwrap_or(Ok(())),
+            None => call(&names),
         }
     }
 

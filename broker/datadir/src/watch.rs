@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -12,9 +12,10 @@ use std::time::Duration;
 
 use flume::RecvTimeoutError::Timeout;
 use nix::errno::Errno;
-use nix::sys::stat::{major, minor};
+use ringlog_storage::Stalls;
 use tracing::{error, info};
 
+use super::root::Device;
 use super::{DataDirs, DiskSpace, DiskState};
 
 /// The file is unlinked as soon as it is open.
@@ -47,20 +48,23 @@ struct Probe {
 }
 
 impl DiskWatch {
-    /// `report` gets the state of the node's disks at every poll, and must not wait for a disk.
+    /// `report` gets the state of the node's disks at every poll, and must not wait for a disk. The metadata is in
+    /// `metadata_dir`, one of the data directories.
     pub fn start(
         dirs: &Arc<DataDirs>,
+        metadata_dir: &Path,
         mut report: impl FnMut(DiskState) + Send + 'static,
     ) -> io::Result<Self> {
         let (running, stopped) = flume::bounded(0);
         let mut watch = Self { running: Some(running), threads: Vec::new() };
         let mut watched = Vec::new();
-        for (index, root) in dirs.roots.iter().enumerate() {
+        let vital = dirs.paths().position(|path| path == metadata_dir).unwrap_or(0);
+        for ((index, root), stalls) in dirs.roots.iter().enumerate().zip(dirs.stalls()) {
             let probe = Arc::new(Mutex::default());
-            let (statistics, path) = (statistics_path(&root.handle), root.path.clone());
             watched.push(WatchedDisk {
-                path,
-                statistics,
+                path: root.path.clone(),
+                device: root.device,
+                stalls: stalls.cloned(),
                 probe: probe.clone(),
                 ..WatchedDisk::default()
             });
@@ -70,7 +74,8 @@ impl DiskWatch {
         let dirs = dirs.clone();
         watch.spawn("disk-watch", move || {
             while stopped.recv_timeout(POLL_INTERVAL) == Err(Timeout) {
-                let state = overall(&watched.iter_mut().map(WatchedDisk::poll).collect::<Vec<_>>());
+                let states = Vec::from_iter(watched.iter_mut().map(WatchedDisk::poll));
+                let state = overall(&states, vital);
                 *dirs.state.lock().expect("never poisoned") = state;
                 // The log may lie on the very disk that hangs, so it comes second.
                 report(state);
@@ -93,9 +98,9 @@ impl Drop for DiskWatch {
     }
 }
 
-/// A disk that hangs holds up every shard. One that is full or failing stops only its own partitions.
-fn overall(states: &[DiskState]) -> DiskState {
-    match states.contains(&DiskState::Hung) {
+/// A faulty disk stops only its own partitions, unless it hangs and is the `vital` one, which has the metadata.
+fn overall(states: &[DiskState], vital: usize) -> DiskState {
+    match states[vital] == DiskState::Hung {
         true => DiskState::Hung,
         false => states.iter().copied().min().unwrap_or_default(),
     }
@@ -143,16 +148,11 @@ fn is_failure(error: &io::Error) -> bool {
     error.kind() == ErrorKind::ReadOnlyFilesystem || error.raw_os_error() == Some(Errno::EIO as i32)
 }
 
-/// Where the kernel counts what the directory's block device has done. Some file systems have none.
-fn statistics_path(directory: &File) -> PathBuf {
-    let device = directory.metadata().map_or(0, |found| found.dev());
-    format!("/sys/dev/block/{}:{}/stat", major(device), minor(device)).into()
-}
-
 #[derive(Default)]
 struct WatchedDisk {
     path: PathBuf,
-    statistics: PathBuf,
+    device: Device,
+    stalls: Option<Arc<Stalls>>,
     probe: Arc<Mutex<Probe>>,
     wait: ProbeWait,
     state: DiskState,
@@ -162,11 +162,10 @@ struct WatchedDisk {
 impl WatchedDisk {
     fn poll(&mut self) -> DiskState {
         let Probe { pending, state } = *self.probe.lock().expect("never poisoned");
-        let finished_writes = pending.and_then(|_| {
-            fs::read_to_string(&self.statistics).ok()?.split_whitespace().nth(4)?.parse().ok()
-        });
+        let finished_writes = pending.and_then(|_| self.device.finished_writes());
         self.state =
             if self.wait.is_hang(pending, finished_writes) { DiskState::Hung } else { state };
+        self.stalls.iter().for_each(|stalls| stalls.set_hung(self.state == DiskState::Hung));
         self.state
     }
 
@@ -231,9 +230,10 @@ mod tests {
     }
 
     #[test]
-    fn one_full_disk_of_two_leaves_the_node_at_work_and_one_hung_disk_does_not() {
-        assert_eq!(overall(&[DiskState::Full, DiskState::Healthy]), DiskState::Healthy);
-        assert_eq!(overall(&[DiskState::Full, DiskState::Failing]), DiskState::Full);
-        assert_eq!(overall(&[DiskState::Healthy, DiskState::Hung]), DiskState::Hung);
+    fn one_faulty_disk_of_two_leaves_the_node_at_work_unless_the_metadata_hangs() {
+        assert_eq!(overall(&[DiskState::Full, DiskState::Healthy], 0), DiskState::Healthy);
+        assert_eq!(overall(&[DiskState::Full, DiskState::Failing], 0), DiskState::Full);
+        assert_eq!(overall(&[DiskState::Healthy, DiskState::Hung], 0), DiskState::Healthy);
+        assert_eq!(overall(&[DiskState::Healthy, DiskState::Hung], 1), DiskState::Hung);
     }
 }

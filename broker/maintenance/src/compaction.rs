@@ -1,12 +1,13 @@
-//! Compacting a shard's logs, one at a time and the dirtiest first. The jobs of all shards share one
-//! thread, so the node as a whole keeps to the cleaner's rate.
+//! Compacting a shard's logs on one disk, one at a time and the dirtiest first. The memory for keys and the rate are the
+//! node's, so a large pass has all the memory, and small ones run side by side.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use ringlog_common::clock::now_ms;
-use ringlog_shard::{Partition, PartitionError, PartitionKey};
+use ringlog_shard::{Disk, Partition, PartitionError, PartitionKey};
 
 use super::Maintenance;
 use super::flush::Flush;
@@ -20,20 +21,20 @@ const BACKOFF_MIN_MS: u64 = 10;
 const BACKOFFS_AFTER_FAILURE: u32 = 20;
 
 impl Maintenance {
-    pub(super) async fn compact_logs(self: Rc<Self>) {
+    pub(super) async fn compact_logs(self: Rc<Self>, disk: Arc<Disk>) {
         let backoff =
             Duration::from_millis(self.shard.config().log_cleaner_backoff_ms.max(BACKOFF_MIN_MS));
         let mut failed = HashMap::<PartitionKey, Instant>::default();
         while self.rest(backoff).await {
             failed.retain(|_, at| at.elapsed() < backoff.saturating_mul(BACKOFFS_AFTER_FAILURE));
-            self.seal_segments().await;
-            while !self.is_stopping() && self.compact_each_that_is_due(&mut failed).await {}
+            self.seal_segments(&disk).await;
+            while !self.is_stopping() && self.compact_each_that_is_due(&disk, &mut failed).await {}
         }
     }
 
     /// Makes eligible what has been closed, or has become old enough to be, since the last look.
-    async fn seal_segments(&self) {
-        let unsealed = self.scan(|_, log| {
+    async fn seal_segments(&self, disk: &Disk) {
+        let unsealed = self.scan_disk(disk, |_, log| {
             let wants_work = log.has_unsealed_segments() || log.is_due_to_roll(now_ms());
             (log.config().cleanup_policy.compact && wants_work).then_some(())
         });
@@ -47,8 +48,12 @@ impl Maintenance {
     }
 
     /// Says whether it is worth looking again at once, as when keys did not all fit into memory.
-    async fn compact_each_that_is_due(&self, failed: &mut HashMap<PartitionKey, Instant>) -> bool {
-        let mut due = self.scan(|_, log| log.compaction_urgency(now_ms())).await;
+    async fn compact_each_that_is_due(
+        &self,
+        disk: &Disk,
+        failed: &mut HashMap<PartitionKey, Instant>,
+    ) -> bool {
+        let mut due = self.scan_disk(disk, |_, log| log.compaction_urgency(now_ms())).await;
         due.retain(|(partition, _)| !failed.contains_key(&partition.key));
         due.sort_by(|(_, first), (_, second)| second.total_cmp(first));
         for (partition, _) in due.iter().take_while(|_| !self.is_stopping()) {
@@ -64,14 +69,18 @@ impl Maintenance {
     }
 
     async fn compact(&self, partition: &Partition) -> Result<(), PartitionError> {
-        let config = self.shard.config();
-        let memory_bytes = config.log_cleaner_dedupe_buffer_bytes / self.shard.count();
-        // The job is throttled by what it reads, and writes at most as much again.
-        let rate = config.log_cleaner_io_max_bytes_per_second.map(|rate| rate / 2.0);
+        let wanted_bytes = partition.log()?.compaction_memory_bytes(now_ms());
+        let (memory_bytes, _memory) = self.shard.node().cleaner.reserve(wanted_bytes).await;
         let mut next = partition.log()?.begin_compaction(memory_bytes, now_ms());
         while let Some(job) = next {
-            let stopping = self.stopping.clone();
-            let outcome = self.shard.cleaner(move || job.run(&mut throttler(rate, stopping))).await;
+            let (node, stopping) = (self.shard.node().clone(), self.stopping.clone());
+            let step = move || job.run(&mut throttler(node.cleaner.rate.as_ref(), stopping));
+            let outcome = self.shard.disk_of(partition.key).clean(step).await.map_err(|hung| {
+                // The log would wait for the outcome for ever.
+                let cause = Arc::new(hung);
+                self.shard.reopen(partition, cause.clone());
+                PartitionError::Storage(cause)
+            })?;
             next = partition.log()?.finish_compaction(&mut self.shard.workspace(), outcome)?;
         }
         Ok(())

@@ -21,8 +21,8 @@ impl Maintenance {
                 .note_recent(found.into_iter().map(|(partition, end)| (partition.key, end)));
             if self.shard.index() == 0 {
                 let image = self.shard.image();
-                stored =
-                    self.shard.blocking(move || node.log_ends.store_recent(&image, stored)).await;
+                let store = move || node.log_ends.store_recent(&image, stored);
+                stored = self.shard.node().disks[0].background(store).await;
             }
         }
     }

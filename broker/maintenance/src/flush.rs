@@ -1,13 +1,14 @@
-//! Syncing in the background. Rounds over all of a shard's partitions bound what a power cut can
+//! Syncing in the background. Rounds over a shard's partitions on each disk bound what a power cut can
 //! take and what a start after a kill must check; topics with `flush.ms` are synced on time as well.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::zip;
 use ringlog_common::clock::now_ms;
-use ringlog_shard::{Partition, PartitionError};
+use ringlog_shard::{Disk, Partition, PartitionError};
 use ringlog_storage::Log;
 
 use super::Maintenance;
@@ -15,7 +16,7 @@ use super::Maintenance;
 /// How often a shard looks at whether a round is due.
 const TICK: Duration = Duration::from_secs(1);
 
-/// A shard with this much unchecked starts its round early: at the speed of the page cache, it
+/// A shard with this much unchecked on a disk starts its round early: at the speed of the page cache, it
 /// would add about a quarter of a second to a start.
 const UNCHECKED_MAX_BYTES: u64 = 512 << 20;
 
@@ -34,14 +35,14 @@ pub(super) enum Flush {
 }
 
 impl Maintenance {
-    pub(super) async fn flush_in_rounds(self: Rc<Self>) {
+    pub(super) async fn flush_in_rounds(self: Rc<Self>, disk: Arc<Disk>) {
         let interval =
             self.shard.config().log_flush_background_interval_ms.map(Duration::from_millis);
         let (mut last_round, mut rounds) = (Instant::now(), 0_u32);
         while self.rest(interval.map_or(TICK, |interval| interval.min(TICK))).await {
             let is_full_round = rounds % ROUNDS_PER_FULL_ROUND == ROUNDS_PER_FULL_ROUND - 1;
             let mut unchecked_bytes = 0;
-            let due = self.scan(|partition, log| {
+            let due = self.scan_disk(&disk, |partition, log| {
                 if let Err(error) = log.check_poison() {
                     // Opening it again writes what the failed sync may have left out.
                     self.shard.reopen(partition, error.into());
@@ -82,7 +83,7 @@ impl Maintenance {
             Flush::Checkpoint => partition.log()?.begin_checkpoint(),
         };
         let Some(job) = job else { return Ok(()) };
-        let outcome = self.shard.background(|| job.run()).await;
+        let outcome = self.shard.disk_of(partition.key).background(|| job.run()).await;
         Ok(partition.log()?.finish_sync(outcome)?)
     }
 

@@ -1,10 +1,11 @@
 //! What keeps a shard's logs in order unattended: flushing, retention, compaction, scrubbing and moves between
 //! data directories. The tasks here only decide and keep books; whatever waits for a disk is a
-//! storage job on another thread.
+//! storage job on another thread. Each disk has tasks of its own, so a slow one delays no other.
 
 mod compaction;
 mod ends;
 mod flush;
+mod hangs;
 mod relocation;
 mod retention;
 mod scrub;
@@ -19,7 +20,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{release_free_memory, sleep, spawn, timeout, yield_now};
-use ringlog_shard::{Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
+use ringlog_shard::{Disk, Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
 pub use retention::delete_records;
 
@@ -28,6 +29,9 @@ const PARTITIONS_PER_TURN: usize = 128;
 
 /// Files and index mappings that go unused for one to two of these are closed.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// However small `log.segment.delete.delay.ms` is, deleted files are looked for no more often than this.
+const DELETED_FILES_INTERVAL_MIN: Duration = Duration::from_millis(100);
 
 /// How often the heap's free pages go back to the kernel. Those that are needed again cost a fault.
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
@@ -63,20 +67,24 @@ impl Maintenance {
             moves: RefCell::default(),
             failing: RefCell::default(),
         });
-        maintenance.spawn(maintenance.clone().flush_in_rounds());
+        for disk in &shard.node().disks {
+            maintenance.spawn(maintenance.clone().flush_in_rounds(disk.clone()));
+            maintenance.spawn(maintenance.clone().enforce_retention(disk.clone()));
+            maintenance.spawn(maintenance.clone().scrub_logs(disk.clone()));
+            if shard.config().log_cleaner_enable {
+                maintenance.spawn(maintenance.clone().compact_logs(disk.clone()));
+            }
+        }
+        if shard.dirs().stalls().any(|stalls| stalls.is_some()) {
+            maintenance.spawn(maintenance.clone().close_logs_that_hang());
+        }
         maintenance.spawn(maintenance.clone().honour_flush_ms());
-        maintenance.spawn(maintenance.clone().enforce_retention());
         maintenance.spawn(maintenance.clone().expire_producers());
         maintenance.spawn(maintenance.clone().release_idle_files());
+        maintenance.spawn(maintenance.clone().close_deleted_files());
         maintenance.spawn(maintenance.clone().note_log_ends());
         if shard.index() == 0 {
             maintenance.spawn(maintenance.clone().trim_heap());
-        }
-        if let Some(rate) = shard.config().log_scrubber_io_max_bytes_per_second {
-            maintenance.spawn(maintenance.clone().scrub_logs(rate));
-        }
-        if shard.config().log_cleaner_enable {
-            maintenance.spawn(maintenance.clone().compact_logs());
         }
         maintenance
     }
@@ -127,6 +135,19 @@ impl Maintenance {
         picked
     }
 
+    /// [`scan`](Self::scan), of the partitions on one disk.
+    async fn scan_disk<T>(
+        &self,
+        disk: &Disk,
+        mut pick: impl FnMut(&Partition, &mut ringlog_storage::Log) -> Option<T>,
+    ) -> Vec<(Rc<Partition>, T)> {
+        let is_alone = self.shard.node().disks.len() == 1;
+        self.scan(|partition, log| {
+            (is_alone || disk.holds(log.dir())).then(|| pick(partition, log))?
+        })
+        .await
+    }
+
     /// Logs an action's failure, unless it failed last time too.
     fn report(
         &self,
@@ -149,6 +170,13 @@ impl Maintenance {
         while self.rest(RELEASE_INTERVAL).await {
             self.shard.workspace().release_idle();
             self.failing.borrow_mut().retain(|&(_, key)| self.shard.partition(key).is_ok());
+        }
+    }
+
+    async fn close_deleted_files(self: Rc<Self>) {
+        let delay = Duration::from_millis(self.shard.config().log_segment_delete_delay_ms);
+        while self.rest(delay.clamp(DELETED_FILES_INTERVAL_MIN, RELEASE_INTERVAL)).await {
+            self.shard.close_deleted_files(delay);
         }
     }
 

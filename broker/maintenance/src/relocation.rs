@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use ringlog_datadir::FutureDirectory;
 use ringlog_protocol::Offset;
-use ringlog_shard::{Partition, PartitionError, PartitionKey};
+use ringlog_shard::{Disk, Partition, PartitionError, PartitionKey};
 use ringlog_storage::{Error, MoveJob};
 
 use super::flush::Flush;
@@ -99,9 +99,9 @@ impl Maintenance {
             image.topic_by_id(partition.key.topic_id).ok_or(PartitionError::Unknown)?.clone();
         let (dirs, index, source) =
             (self.shard.dirs().clone(), partition.key.index, partition.log()?.dir().to_owned());
-        let prepared = self
-            .shard
-            .blocking(move || FutureDirectory::prepare(dirs, topic.identity(), index, root));
+        let destination = &self.shard.node().disks[root];
+        let prepared = destination
+            .change_surely(move || FutureDirectory::prepare(dirs, topic.identity(), index, root));
         let future_dir = prepared.await.map_err(failed_move(&source))?;
         let is_wanted = || match state.wanted_root.get() == root && !self.is_stopping() {
             true => Ok(()),
@@ -120,14 +120,14 @@ impl Maintenance {
                 last_round_bytes = job.remaining_bytes();
                 while job.remaining_bytes() > 0 {
                     is_wanted()?;
-                    job = self.copy_some(job, state).await?;
+                    job = self.copy_some(job, state, destination).await?;
                 }
                 partition.log()?.extend_move(&mut job);
             }
             is_wanted()?;
             let _pause = self.shard.pause_appends(partition);
             partition.log()?.freeze_for_move(&mut job);
-            let switched = self.switch(partition, job, future_dir, &source).await;
+            let switched = self.switch(partition, job, (future_dir, destination), &source).await;
             // Before the appends resume, which a frozen log would refuse.
             partition.log()?.abandon_move();
             switched
@@ -137,10 +137,14 @@ impl Maintenance {
         moved
     }
 
-    async fn copy_some(&self, mut job: MoveJob, state: &Move) -> Result<MoveJob, Error> {
+    async fn copy_some(
+        &self,
+        mut job: MoveJob,
+        state: &Move,
+        destination: &Disk,
+    ) -> Result<MoveJob, Error> {
         let stopping = self.stopping.clone();
-        let job = self
-            .shard
+        let job = destination
             .background(move || job.run(&mut throttler(None, stopping)).map(|()| job))
             .await?;
         state.copied_bytes.set(job.copied_bytes());
@@ -153,11 +157,11 @@ impl Maintenance {
         &self,
         partition: &Partition,
         mut job: MoveJob,
-        mut future_dir: FutureDirectory,
+        (mut future_dir, destination): (FutureDirectory, &Disk),
         source: &Path,
     ) -> Result<(), PartitionError> {
         let failed = failed_move(source);
-        let (job, future_dir, dir) = (self.shard.blocking(move || {
+        let (job, future_dir, dir) = (destination.change_surely(move || {
             job.run_to_end()?;
             let dir = future_dir.commit().map_err(failed)?;
             Ok::<_, Error>((job, future_dir, dir))
@@ -168,7 +172,8 @@ impl Maintenance {
             tracing::info!("{partition} is now in {:?}", log.dir());
         }
         self.report("flush", partition, self.flush(partition, Flush::Checkpoint).await);
-        if let Err(error) = self.shard.blocking(|| future_dir.remove_original()).await {
+        let removed = self.shard.disk_at(source).change_surely(|| future_dir.remove_original());
+        if let Err(error) = removed.await {
             tracing::error!(
                 "cannot remove {source:?}, which will be tried again at the next start: {error}"
             );

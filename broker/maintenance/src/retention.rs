@@ -1,12 +1,13 @@
 //! Letting go of what is old: segments by age, by size or on request, and idle producers.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringlog_common::clock::now_ms;
 use ringlog_datadir::DiskState;
 use ringlog_protocol::Offset;
-use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
+use ringlog_shard::{Disk, Partition, PartitionError, PartitionKey, Shard};
 use ringlog_storage::Error;
 
 use super::{Maintenance, when_free};
@@ -15,7 +16,7 @@ use super::{Maintenance, when_free};
 const FULL_DISK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Maintenance {
-    pub(super) async fn enforce_retention(self: Rc<Self>) {
+    pub(super) async fn enforce_retention(self: Rc<Self>, disk: Arc<Disk>) {
         let (config, mut last_round) = (self.shard.config(), Instant::now());
         let mut wait = Duration::from_millis(config.log_initial_task_delay_ms);
         while self.rest(wait.min(FULL_DISK_INTERVAL)).await {
@@ -25,7 +26,7 @@ impl Maintenance {
             (last_round, wait) =
                 (Instant::now(), Duration::from_millis(config.log_retention_check_interval_ms));
             let due = self
-                .scan(|_, log| {
+                .scan_disk(&disk, |_, log| {
                     (log.is_due_to_roll(now_ms()) || log.is_due_for_retention(now_ms()))
                         .then_some(())
                 })
@@ -42,7 +43,8 @@ impl Maintenance {
             let rolled = partition.log()?.roll_if_old(now_ms());
             let job = partition.log()?.enforce_retention(&mut self.shard.workspace(), now_ms())?;
             if let Some(job) = job {
-                self.shard.background(|| job.run()).await?;
+                self.shard.announce_start(partition);
+                self.shard.disk_of(partition.key).background(|| job.run()).await?;
             }
             Ok(rolled?)
         };
@@ -86,6 +88,6 @@ pub async fn delete_records(
     let job = job.await?;
     shard.announce_start(&partition);
     let start_offset = partition.log()?.start_offset();
-    shard.blocking(|| job.run()).await?;
+    shard.disk_of(key).change(|| job.run()).await??;
     Ok(start_offset)
 }

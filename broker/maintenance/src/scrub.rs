@@ -2,10 +2,12 @@
 //! replicas are still sound, and not only when somebody reads it.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringlog_common::token_bucket::TokenBucket;
 use ringlog_protocol::Offset;
-use ringlog_shard::{Partition, PartitionError};
+use ringlog_shard::{Disk, Partition, PartitionError};
 use ringlog_storage::Check;
 
 use super::Maintenance;
@@ -20,25 +22,25 @@ const STEP_MIN_BYTES: u64 = 64 << 10;
 const REST_FACTOR: u32 = 5;
 
 impl Maintenance {
-    pub(super) async fn scrub_logs(self: Rc<Self>, node_bytes_per_second: u64) {
+    pub(super) async fn scrub_logs(self: Rc<Self>, disk: Arc<Disk>) {
         let backoff = Duration::from_millis(self.shard.config().log_scrubber_backoff_ms);
-        let rate = node_bytes_per_second as f64 / self.shard.count() as f64;
+        let Some(rate) = &self.shard.node().scrubber_rate else { return };
         let mut rest = backoff;
         while self.rest(rest).await {
             let began = Instant::now();
             // In a new order each time, so that a node that is often restarted passes over no log for good.
-            let mut partitions = self.shard.partitions();
+            let mut partitions = self.scan_disk(&disk, |_, _| Some(())).await;
             fastrand::shuffle(&mut partitions);
-            for partition in partitions.iter().take_while(|_| !self.is_stopping()) {
+            for (partition, ()) in partitions.iter().take_while(|_| !self.is_stopping()) {
                 self.report("scrub", partition, self.scrub(partition, rate).await);
             }
             rest = backoff.max(began.elapsed() * REST_FACTOR);
         }
     }
 
-    async fn scrub(&self, partition: &Partition, rate: f64) -> Result<(), PartitionError> {
+    async fn scrub(&self, partition: &Partition, rate: &TokenBucket) -> Result<(), PartitionError> {
         let side_files = partition.log()?.begin_side_file_check();
-        if !self.shard.background(side_files).await {
+        if !self.shard.disk_of(partition.key).background(side_files).await {
             partition.log()?.rewrite_side_files();
         }
         let (mut offset, mut indexed) = (Offset(0), None);
@@ -64,13 +66,14 @@ impl Maintenance {
         &self,
         partition: &Partition,
         check: Check,
-        rate: f64,
+        rate: &TokenBucket,
     ) -> Result<(), PartitionError> {
-        let pause = Duration::from_secs_f64(check.size_bytes().max(STEP_MIN_BYTES) as f64 / rate);
-        let (outcome, check) = self.shard.background(move || (check.run(), check)).await;
+        let (bytes, disk) =
+            (check.size_bytes().max(STEP_MIN_BYTES), self.shard.disk_of(partition.key));
+        let (outcome, check) = disk.background(move || (check.run(), check)).await;
         partition.log()?.finish_check(&check, outcome)?;
         drop(check);
-        self.rest(pause).await;
+        self.rest(rate.charge(bytes as usize, Instant::now())).await;
         Ok(())
     }
 }

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ringlog_common::token_bucket::TokenBucket;
+
 /// A lower priority gives a job less of a CPU, but the kernel may still let it finish a slice of
 /// milliseconds while a shard waits. This many bytes take about a tenth of one.
 const BYTES_PER_TURN: usize = 32 << 10;
@@ -16,21 +18,19 @@ const NAP_MAX: Duration = Duration::from_millis(50);
 
 /// What to hand to a storage job's `run`, on the thread that runs it.
 pub(super) fn throttler(
-    bytes_per_second: Option<f64>,
+    rate: Option<&TokenBucket>,
     stopping: Arc<AtomicBool>,
 ) -> impl FnMut(usize) -> ControlFlow<()> {
-    let started = Instant::now();
-    let (mut total_bytes, mut turn_bytes) = (0, 0);
+    let mut turn_bytes = 0;
     move |bytes| {
-        total_bytes += bytes;
         turn_bytes += bytes;
         if turn_bytes >= BYTES_PER_TURN {
             turn_bytes = 0;
             thread::yield_now();
         }
-        let due = bytes_per_second.map(|rate| Duration::from_secs_f64(total_bytes as f64 / rate));
+        let due = rate.map(|rate| Instant::now() + rate.charge(bytes, Instant::now()));
         while !stopping.load(Ordering::Relaxed) {
-            match due.and_then(|due| due.checked_sub(started.elapsed())) {
+            match due.and_then(|due| due.checked_duration_since(Instant::now())) {
                 Some(ahead) => thread::sleep(ahead.min(NAP_MAX)),
                 None => return ControlFlow::Continue(()),
             }

@@ -129,9 +129,9 @@ impl<'a, I: Iterator<Item = Chunk<'a>>> Cursor<'a, I> {
     async fn read_cold(&mut self, shard: &Shard) -> io::Result<Vec<u8>> {
         let Some(Chunk::Records(range)) = self.chunk else { return Ok(Vec::new()) };
         let count = (range.len() - self.done_bytes).min(TLS_CHUNK_BYTES);
-        let read = range.begin_read(self.done_bytes, count);
+        let read = range.read(shard, self.done_bytes, count);
         self.advance(count);
-        shard.blocking(read).await
+        read.await
     }
 
     fn advance(&mut self, count: usize) {

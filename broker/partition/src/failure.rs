@@ -48,7 +48,9 @@ impl<T> PartitionMachine<T> {
 
     /// Why the log is to be opened again, if it is, and what should be found then.
     pub fn reopening(&self) -> Option<(Arc<Error>, Expectations)> {
-        let (cause, log) = (self.reopen_for.clone()?, self.log.as_ref()?);
+        let cause = self.reopen_for.clone()?;
+        // A truncation that was abandoned may have got anywhere.
+        let Some(log) = &self.log else { return Some((cause, Expectations::default())) };
         let expected = Expectations {
             end_offset: log.end_offset(),
             damaged_file: cause.damaged_file().map(Into::into),

@@ -233,6 +233,14 @@ impl<T> PartitionMachine<T> {
         self.is_truncating
     }
 
+    /// For a job whose outcome will never come, since its disk hangs. The log has to be opened again.
+    pub fn abandon_truncation(&mut self, cause: Error, effects: &mut Effects<T>) -> PartitionError {
+        let cause = std::sync::Arc::new(cause);
+        self.is_truncating = false;
+        self.reopen(cause.clone(), effects);
+        PartitionError::Storage(cause)
+    }
+
     pub fn finish_truncation(
         &mut self,
         TruncationOutcome(log, result): TruncationOutcome,

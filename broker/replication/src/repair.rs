@@ -185,13 +185,20 @@ impl HoleRepairer {
             let job =
                 partition.log()?.delete_records_before(&mut self.shard.workspace(), deleted_offset);
             let job = job.map_err(PartitionError::from)?;
-            self.shard.blocking(|| job.run()).await.map_err(PartitionError::from)?;
+            self.shard
+                .disk_of(partition.key)
+                .change(|| job.run())
+                .await
+                .flatten()
+                .map_err(PartitionError::from)?;
             hole.start = deleted_offset;
         } else if !offsets.is_empty() && hole.start <= offsets.start && offsets.end <= hole.end {
             let patched = offsets.clone();
             self.shard
-                .blocking(move || patcher.patch(patched, &records))
+                .disk_of(partition.key)
+                .change(move || patcher.patch(patched, &records))
                 .await
+                .flatten()
                 .map_err(PartitionError::from)?;
             hole.start = offsets.end;
             tracing::info!(

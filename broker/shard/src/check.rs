@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ringlog_protocol::Offset;
 use ringlog_replica::Millis;
@@ -113,16 +114,32 @@ impl Shard {
         if checks.pending.is_empty() {
             return then(self, Failures(Vec::new()));
         }
-        let shard = self.clone();
-        spawn(async move {
-            let (partitions, checks): (Vec<_>, Vec<_>) = checks.pending.into_iter().unzip();
+        let (shard, mut pending, mut jobs) = (self.clone(), checks.pending, Vec::new());
+        while let Some((first, _)) = pending.first() {
+            let disk = self.disk_of(first.key);
+            let is_there =
+                |(it, _): &mut (Rc<Partition>, _)| Arc::ptr_eq(self.disk_of(it.key), disk);
+            let (partitions, checks): (Vec<_>, Vec<Check>) =
+                pending.extract_if(.., is_there).unzip();
             let run_all = move || checks.into_iter().map(|it| (it.run(), it)).collect::<Vec<_>>();
-            let outcomes = partitions.iter().zip(shard.blocking(run_all).await);
-            let failures = outcomes.filter_map(|(partition, (outcome, check))| {
-                Some((partition.key, shard.finish_check(partition, &check, outcome).err()?))
-            });
-            let failures = Failures(failures.collect());
-            then(&shard, failures);
+            jobs.push((partitions, disk.read(run_all)));
+        }
+        spawn(async move {
+            let mut failures = Vec::new();
+            for (partitions, job) in jobs {
+                match job.await.map_err(PartitionError::from) {
+                    Ok(outcomes) => {
+                        for (partition, (outcome, check)) in partitions.iter().zip(outcomes) {
+                            let failure = shard.finish_check(partition, &check, outcome).err();
+                            failures.extend(failure.map(|error| (partition.key, error)));
+                        }
+                    }
+                    Err(hung) => {
+                        failures.extend(partitions.iter().map(|it| (it.key, hung.clone())))
+                    }
+                }
+            }
+            then(&shard, Failures(failures));
         });
     }
 
@@ -156,7 +173,8 @@ impl Shard {
             Ok(Some(log.begin_check(workspace, offset, &range)?))
         };
         let Some(check) = self.check_for_damage(partition, begin())? else { return Ok(None) };
-        let (seen, check) = self.blocking(move || (check.read().map(look), check)).await;
+        let read = move || (check.read().map(look), check);
+        let (seen, check) = self.disk_of(partition.key).read(read).await?;
         match seen {
             Ok(seen) => Ok(Some(seen)),
             Err(error) => self.finish_check(partition, &check, Err(error)).map(|()| None),

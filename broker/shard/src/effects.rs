@@ -58,7 +58,7 @@ impl Shard {
     #[inline(never)]
     fn run_awaited_sync(&self, partition: &Partition, job: SyncJob) {
         let (shard, partition) = (self.shared(), partition.shared());
-        let running = self.blocking(|| job.run());
+        let running = self.disk_of(partition.key).sync(|| job.run());
         spawn(async move {
             let (outcome, now) = (running.await, shard.steady_ms());
             shard.step(&partition, |it, effects| it.finish_awaited_sync(outcome, now, effects));
@@ -67,9 +67,10 @@ impl Shard {
 
     #[inline(never)]
     fn run_deletion(&self, partition: &Partition, job: DeletionJob) {
-        let (running, partition) = (self.blocking(|| job.run()), partition.shared());
+        let running = self.disk_of(partition.key).change(|| job.run());
+        let partition = partition.shared();
         spawn(async move {
-            match running.await {
+            match running.await.flatten() {
                 Ok(()) | Err(Error::Cancelled) => {}
                 Err(error) => tracing::error!("cannot delete from {partition}: {error}"),
             }

@@ -17,7 +17,7 @@ impl Shard {
         partition: &'a Partition,
     ) -> impl Future<Output = Result<(), PartitionError>> + use<'a> {
         let job = partition.log().map(|mut log| log.begin_sync());
-        let running = job.map(|job| job.map(|job| self.blocking(|| job.run())));
+        let running = job.map(|job| job.map(|job| self.disk_of(partition.key).sync(|| job.run())));
         async move {
             let Some(running) = running? else { return Ok(()) };
             let outcome = running.await;
@@ -40,8 +40,11 @@ impl Shard {
                 None => sleep(BUSY_RETRY_INTERVAL).await,
             }
         };
-        let outcome = self.blocking(|| job.run()).await;
-        let result = self.step(partition, |it, effects| it.finish_truncation(outcome, effects));
+        let outcome = self.disk_of(partition.key).change(|| job.run()).await;
+        let result = self.step(partition, |it, effects| match outcome {
+            Ok(outcome) => it.finish_truncation(outcome, effects),
+            Err(hung) => Err(it.abandon_truncation(hung, effects)),
+        });
         partition.truncated.notify();
         result
     }

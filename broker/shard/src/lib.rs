@@ -3,8 +3,10 @@
 
 mod append;
 mod check;
+mod cleaner;
 mod codec_threads;
 mod delayed_produce;
+mod disk;
 mod effects;
 mod fetch;
 mod follower_fetch;
@@ -18,6 +20,7 @@ mod page_cache;
 mod partition;
 mod payload;
 mod peers;
+mod pinned_files;
 mod read;
 mod records;
 mod reopen;
@@ -25,17 +28,18 @@ mod replica_manager;
 mod reply;
 mod session;
 mod sharded_request;
+mod shared_limit;
 mod throttle;
 mod visits;
 mod workers;
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::path::Path;
 use std::rc::{Rc, Weak};
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ringlog_common::clock::now_ms;
-use ringlog_common::semaphore::Semaphore;
 use ringlog_config::BrokerConfig;
 use ringlog_controller::ControllerError;
 use ringlog_datadir::DataDirs;
@@ -44,9 +48,10 @@ use ringlog_partition::{Effects, Now};
 use ringlog_quorum::ControllerHandle;
 use ringlog_replica::Millis;
 use ringlog_runtime::spawn;
-use ringlog_storage::Workspace;
+use ringlog_storage::{Workspace, use_proxies};
 
 pub use delayed_produce::Ticket;
+pub use disk::Disk;
 pub use fetch::Session;
 pub use mailbox::{Mailbox, Mailboxes, Message, Sharded};
 pub use metrics::{Counts, LATENCY_BOUNDS_US, Latencies, ShardMetrics, Traffic};
@@ -83,7 +88,7 @@ pub struct Shard {
     check_budget: check::Budget,
     metrics: ShardMetrics,
     started: Instant,
-    pinned_ranges: Semaphore,
+    pinned_files: RefCell<pinned_files::PinnedFiles>,
     workspace: RefCell<Workspace>,
     stopping: Cell<bool>,
 }
@@ -97,6 +102,8 @@ impl Sharded for Shard {
 impl Shard {
     /// Starts the shard's own tasks on the current executor. It has no partitions yet.
     pub fn start(node: Arc<Node>, image: &Image, mailboxes: Mailboxes<Self>) -> Rc<Self> {
+        use_proxies(node.disks.iter().filter_map(|disk| disk.proxy()));
+        let (mut open_files, mut mappings) = (node.open_files.share(), node.mappings.share());
         let shard = Rc::new_cyclic(|this| Self {
             this: this.clone(),
             mailboxes,
@@ -110,10 +117,10 @@ impl Shard {
             check_budget: check::Budget::default(),
             metrics: ShardMetrics::default(),
             started: *CLOCK_ORIGIN,
-            pinned_ranges: Semaphore::new(node.pinned_ranges_per_shard),
-            workspace: RefCell::new(Workspace::with_max_mappings(
-                node.open_files_per_shard,
-                node.mappings_per_shard,
+            pinned_files: RefCell::new(pinned_files::PinnedFiles::new(node.pinned_files.share())),
+            workspace: RefCell::new(Workspace::within(
+                Box::new(move |count| open_files.resize(count)),
+                Box::new(move |count| mappings.resize(count)),
             )),
             stopping: Cell::new(false),
             node,
@@ -208,28 +215,35 @@ impl Shard {
         self.remote(|reply| self.controller().next_producer_id(|outcome| reply.send(outcome)))
     }
 
-    /// Starts disk work that a client is waiting for, off the shard.
+    /// Starts work that is too long for the shard. What waits for a log's disk goes to that [`Disk`] instead.
     pub fn blocking<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
         &self,
         job: J,
     ) -> impl Future<Output = T> + use<T, J> {
-        self.node.disk.run(job)
+        self.node.blocking.run(job)
     }
 
-    /// Starts maintenance, off the shard and at a lower priority.
-    pub fn background<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
-        &self,
-        job: J,
-    ) -> impl Future<Output = T> + use<T, J> {
-        self.node.maintenance.run(job)
+    /// The disk that holds a partition of this node.
+    pub fn disk_of(&self, key: PartitionKey) -> &Arc<Disk> {
+        match &self.node.disks[..] {
+            [only] => only,
+            disks => &disks[self.dirs().root_of(key.topic_id, key.index).unwrap_or(0)],
+        }
     }
 
-    /// Starts maintenance that may run for minutes. The whole node has one thread for it.
-    pub fn cleaner<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
-        &self,
-        job: J,
-    ) -> impl Future<Output = T> + use<T, J> {
-        self.node.cleaner.run(job)
+    /// The disk that holds a log's directory.
+    pub fn disk_at(&self, log_dir: &Path) -> &Arc<Disk> {
+        self.node.disks.iter().find(|disk| disk.holds(log_dir)).unwrap_or(&self.node.disks[0])
+    }
+
+    /// Closes the deleted files that only unsent responses have kept open since a call at least `delay` ago.
+    pub fn close_deleted_files(&self, delay: Duration) {
+        let overdue = self.pinned_files.borrow_mut().overdue(delay, Instant::now());
+        for file in overdue {
+            let disk = self.disk_at(file.dir());
+            // The job runs whether or not anybody waits for it. After a failure, the next call tries again.
+            drop(disk.background(move || pinned_files::close_if_deleted(&file)));
+        }
     }
 
     /// Calls `listener` after each change of [`image`](Self::image), when the partitions match it.

@@ -2,27 +2,24 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_common::semaphore::Semaphore;
-use ringlog_common::token_bucket::TokenBuckets;
-use ringlog_config::{BrokerConfig, Listener};
+use ringlog_common::token_bucket::{TokenBucket, TokenBuckets};
+use ringlog_config::BrokerConfig;
 use ringlog_datadir::DataDirs;
 use ringlog_quorum::ControllerHandle;
-use ringlog_security::SecurityProtocol;
 
+use super::cleaner::Cleaner;
+use super::disk::Disk;
 use super::log_ends::LogEndCheckpoint;
+use super::shared_limit::SharedLimit;
 use super::throttle::ReplicationThrottle;
-use super::workers::Workers;
+use super::workers::{MAINTENANCE_NICE, Workers};
 
-/// Threads for disk work that a client waits for. They mostly sleep, so this is a queue depth.
-const DISK_THREADS: usize = 8;
-
-/// Threads for maintenance: enough that a round of flushes does not hold up deletion.
-const MAINTENANCE_THREADS: usize = 3;
-
-/// Maintenance gets about a tenth of a CPU that a shard also wants.
-const MAINTENANCE_NICE: i32 = 10;
+/// Threads for work that is too long for a shard, and belongs to no one disk. There is one for each shard beyond that.
+const BLOCKING_THREADS_MIN: usize = 8;
 
 /// Up to this many, there is a codec thread for each shard. Each may hold a batch that has inflated to 128 MiB.
 const CODEC_THREADS_MAX: usize = 16;
@@ -43,7 +40,7 @@ const DESCRIPTORS_FOR_METRICS: usize = 40;
 /// What an executor's rings and wake-ups take, with room for a connection that is being moved.
 const DESCRIPTORS_PER_SHARD: usize = 10;
 
-/// More open files than this would not make a shard faster.
+/// More open files than this for each shard would not make a node faster.
 const OPEN_FILES_PER_SHARD_MAX: usize = 32 * 1024;
 
 /// The indexes that all shards may have mapped: half of what `vm.max_map_count` allows a process by
@@ -63,17 +60,19 @@ pub struct Node {
     pub fetch_session_partitions: Semaphore,
     pub(super) leader_throttle: ReplicationThrottle,
     pub follower_throttle: ReplicationThrottle,
-    /// For handshakes and hashing passwords. It has no threads unless a listener is secured.
+    /// For handshakes and hashing passwords.
     pub crypto: Workers,
     pub(super) codecs: Workers,
-    pub(super) disk: Workers,
-    pub(super) maintenance: Workers,
-    pub(super) cleaner: Workers,
+    pub(super) blocking: Workers,
+    /// In the order of `log.dirs`.
+    pub disks: Vec<Arc<Disk>>,
+    pub cleaner: Cleaner,
+    pub scrubber_rate: Option<TokenBucket>,
     /// Puts together what `ringlog top` asks for, one answer at a time.
     pub reporter: Workers,
-    pub(super) open_files_per_shard: usize,
-    pub(super) mappings_per_shard: usize,
-    pub(super) pinned_ranges_per_shard: usize,
+    pub(super) open_files: SharedLimit,
+    pub(super) mappings: SharedLimit,
+    pub(super) pinned_files: SharedLimit,
     pub log_ends: LogEndCheckpoint,
 }
 
@@ -90,6 +89,8 @@ impl Node {
             config.monitoring.listener.as_ref().map_or(0, |_| DESCRIPTORS_FOR_METRICS);
         let reserved = DESCRIPTORS_RESERVED + for_metrics + DESCRIPTORS_PER_SHARD * config.shards;
         let eighth = (limit.saturating_sub(reserved) / 8).max(config.shards);
+        let shards = config.shards;
+        let disks = dirs.paths().zip(dirs.stalls());
 
         Ok(Self {
             connections: Semaphore::new(4 * eighth),
@@ -100,25 +101,25 @@ impl Node {
             fetch_session_partitions: Semaphore::new(FETCH_SESSION_PARTITIONS_MAX),
             leader_throttle: ReplicationThrottle::default(),
             follower_throttle: ReplicationThrottle::default(),
-            crypto: Workers::start("crypto", crypto_threads(&config), 0)?,
-            codecs: Workers::start("codec", config.shards.min(CODEC_THREADS_MAX), 0)?,
-            disk: Workers::start("disk", DISK_THREADS, 0)?,
-            maintenance: Workers::start("maintenance", MAINTENANCE_THREADS, MAINTENANCE_NICE)?,
-            cleaner: Workers::start("cleaner", 1, MAINTENANCE_NICE)?,
-            reporter: Workers::start("reporter", 1, MAINTENANCE_NICE)?,
-            open_files_per_shard: (3 * eighth / config.shards).min(OPEN_FILES_PER_SHARD_MAX),
-            mappings_per_shard: MAPPINGS_MAX / config.shards,
-            pinned_ranges_per_shard: eighth / config.shards,
+            // A storm of new connections can take no more than about a third of the CPUs from the shards.
+            crypto: Workers::new("crypto", shards.div_ceil(2), 0),
+            codecs: Workers::new("codec", shards.min(CODEC_THREADS_MAX), 0),
+            blocking: Workers::new("blocking", shards.max(BLOCKING_THREADS_MIN), 0),
+            disks: disks.map(|(path, stalls)| Disk::new(path, stalls, shards)).collect(),
+            cleaner: Cleaner::new(&config),
+            scrubber_rate: (config.log_scrubber_io_max_bytes_per_second)
+                .map(|rate| TokenBucket::new(rate, Duration::ZERO, Instant::now())),
+            reporter: Workers::new("reporter", 1, MAINTENANCE_NICE),
+            open_files: SharedLimit::new(
+                (3 * eighth).min(OPEN_FILES_PER_SHARD_MAX * shards),
+                shards,
+            ),
+            mappings: SharedLimit::new(MAPPINGS_MAX, shards),
+            pinned_files: SharedLimit::new(eighth, shards),
             log_ends: LogEndCheckpoint::load(config.node_id, dirs.clone()),
             config,
             dirs,
             controller,
         })
     }
-}
-
-/// A storm of new connections can take no more than about a third of the CPUs from the shards.
-fn crypto_threads(config: &BrokerConfig) -> usize {
-    let is_secured = |listener: &Listener| listener.protocol != SecurityProtocol::Plaintext;
-    if config.listeners.iter().any(is_secured) { config.shards.div_ceil(2) } else { 0 }
 }

@@ -1,11 +1,6 @@
 //! Reading files without waiting for the disk. `sendfile` has no flag for that, so a range is probed
 //! first, and one that is cold is read once by another thread, which checks it.
 
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
-
-use nix::errno::Errno;
-use nix::libc;
 use ringlog_storage::FileRange;
 
 /// A range counts as cached if its last byte is, and one byte in each stretch of this length. The
@@ -25,17 +20,7 @@ pub(super) fn is_cached(range: &FileRange) -> bool {
 }
 
 /// Fills `buffer` from `at` bytes into the range, unless that would wait for the disk.
+#[inline]
 pub(super) fn read_if_cached(range: &FileRange, at: usize, buffer: &mut [u8]) -> bool {
-    let position = range.position + at as u64;
-    let slice = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-    // SAFETY: `slice` describes `buffer`, which is writable and outlives the call.
-    let count = unsafe {
-        libc::preadv2(range.file.as_raw_fd(), &slice, 1, position as i64, libc::RWF_NOWAIT)
-    };
-    match Errno::result(count) {
-        Ok(count) => count as usize == buffer.len(),
-        // A file system that cannot tell, such as tmpfs, overlayfs or NFS, has to be trusted.
-        Err(Errno::EOPNOTSUPP) => range.file.read_exact_at(buffer, position).is_ok(),
-        Err(_) => false,
-    }
+    range.file.read_if_cached(buffer, range.position + at as u64)
 }

@@ -2,14 +2,13 @@
 //! the records are kept.
 
 use std::io;
-use std::os::unix::fs::FileExt;
 
-use ringlog_common::semaphore::Permit;
 use ringlog_protocol::Records;
 use ringlog_runtime::Socket;
 use ringlog_storage::FileRange;
 
-use super::page_cache;
+use super::pinned_files::Pin;
+use super::{Shard, page_cache};
 
 pub enum Payload {
     Nothing,
@@ -41,16 +40,16 @@ impl Payload {
 }
 
 /// Records that can be sent without a copy. They stay readable, whatever happens to their segment,
-/// until this is dropped.
+/// until this is dropped or `log.segment.delete.delay.ms` has passed since its deletion.
 pub struct PinnedRange {
+    /// It is dropped first, so that a file never has more pins than references.
+    _pin: Pin,
     range: FileRange,
-    /// A range can keep a file open after the cache has let go of it, so ranges are counted.
-    _descriptor: Option<Permit>,
 }
 
 impl PinnedRange {
-    pub(super) fn new(range: FileRange, descriptor: Option<Permit>) -> Self {
-        Self { range, _descriptor: descriptor }
+    pub(super) fn new(range: FileRange, pin: Pin) -> Self {
+        Self { range, _pin: pin }
     }
 
     #[inline]
@@ -76,16 +75,11 @@ impl PinnedRange {
         page_cache::read_if_cached(&self.range, at, buffer)
     }
 
-    /// A job that reads `count` bytes from `at` bytes into the range, for a thread that may wait.
-    pub fn begin_read(
-        &self,
-        at: usize,
-        count: usize,
-    ) -> impl FnOnce() -> io::Result<Vec<u8>> + use<> {
-        let (file, position) = (self.range.file.clone(), self.range.position + at as u64);
-        move || {
-            let mut bytes = vec![0; count];
-            file.read_exact_at(&mut bytes, position).map(|()| bytes)
-        }
+    /// Reads `count` bytes from `at` bytes into the range, on a thread that may wait.
+    pub async fn read(&self, shard: &Shard, at: usize, count: usize) -> io::Result<Vec<u8>> {
+        let position = self.range.position + at as u64;
+        let part = FileRange { file: self.range.file.clone(), position, length: count };
+        let read = shard.disk_at(part.file.dir()).read(move || part.to_vec());
+        read.await.map_err(io::Error::other)?
     }
 }

@@ -116,8 +116,11 @@ impl Shard {
             (search, end_offset)
         };
         let found = loop {
-            let step =
-                if search.is_done() { search.run() } else { self.blocking(|| search.run()).await };
+            let step = if search.is_done() {
+                search.run()
+            } else {
+                self.disk_of(partition.key).read(|| search.run()).await?
+            };
             match step? {
                 LookupStep::Done(found) => break found,
                 LookupStep::Inflate(batch) => {

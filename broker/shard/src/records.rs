@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use ringlog_protocol::Offset;
-use ringlog_storage::{AbortedTransaction, Log};
+use ringlog_storage::{AbortedTransaction, FileRange, Log};
 
 use super::check::Checks;
 use super::payload::{Payload, PinnedRange};
+use super::pinned_files::Pin;
 use super::{Partition, PartitionError, PartitionKey, Shard, page_cache};
 
 /// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
@@ -26,6 +27,8 @@ pub struct ReadLimits {
     copied_bytes: usize,
     /// Until something has been found, a batch is returned even if it is too large.
     is_untouched: bool,
+    /// Whether the pinned files have been searched for those that are no longer in use.
+    has_swept: bool,
     pub(super) checks: Checks,
 }
 
@@ -62,11 +65,7 @@ impl Shard {
         limits: &mut ReadLimits,
         aborted: Option<&mut Vec<AbortedTransaction>>,
     ) -> Result<Payload, PartitionError> {
-        let descriptor = self.pinned_ranges.take(1);
-        let mut max_bytes = max_bytes.min(limits.bytes);
-        if descriptor.is_none() {
-            max_bytes = max_bytes.min(limits.copied_bytes);
-        }
+        let max_bytes = max_bytes.min(limits.bytes);
         let (Range { start, end }, at_least_one) = (offsets, limits.is_untouched);
         let range = match aborted {
             None => log.read(&mut self.workspace(), start, end, max_bytes, at_least_one)?,
@@ -82,16 +81,13 @@ impl Shard {
         let Some(range) = range else { return Ok(Payload::Nothing) };
 
         let is_small = range.length <= COPIED_MAX_BYTES.min(limits.copied_bytes);
-        let payload = if (is_small || descriptor.is_none())
-            && let Some(bytes) = page_cache::copy_if_cached(&range)
-        {
+        let payload = if is_small && let Some(bytes) = page_cache::copy_if_cached(&range) {
             log.check_copy(&mut self.workspace(), start, &range, &bytes)?;
-            limits.copied_bytes = limits.copied_bytes.saturating_sub(bytes.len());
+            limits.copied_bytes -= bytes.len();
             Payload::Copied(bytes)
-        } else if descriptor.is_some() || at_least_one {
-            // A request's first range is pinned even beyond the count, so that every reader advances.
+        } else if let Some(pin) = self.pin(&range, limits) {
             self.check_pinned((partition, log), (start, &range), is_small, &mut limits.checks)?;
-            Payload::Pinned(PinnedRange::new(range, descriptor))
+            Payload::Pinned(PinnedRange::new(range, pin))
         } else {
             return Ok(Payload::Nothing);
         };
@@ -99,11 +95,25 @@ impl Shard {
         limits.is_untouched = false;
         Ok(payload)
     }
+
+    #[inline]
+    fn pin(&self, range: &FileRange, limits: &mut ReadLimits) -> Option<Pin> {
+        let files = &mut *self.pinned_files.borrow_mut();
+        files.try_pin(&range.file).or_else(|| {
+            if !std::mem::replace(&mut limits.has_swept, true) {
+                files.forget_unused();
+            }
+            // A request's first range is pinned even beyond the limit, so that every reader advances.
+            files
+                .try_pin(&range.file)
+                .or_else(|| limits.is_untouched.then(|| files.pin(&range.file)))
+        })
+    }
 }
 
 impl ReadLimits {
     pub(super) fn new(bytes: usize) -> Self {
         let (copied_bytes, checks) = (COPIED_PER_REQUEST_MAX_BYTES, Checks::default());
-        Self { bytes, copied_bytes, is_untouched: true, checks }
+        Self { bytes, copied_bytes, is_untouched: true, has_swept: false, checks }
     }
 }

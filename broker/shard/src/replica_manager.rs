@@ -3,6 +3,7 @@
 //! service, and only on this node.
 
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -68,6 +69,22 @@ pub(super) struct Opened {
     pub(super) key: PartitionKey,
     log: Result<Log, Error>,
     expected: Expectations,
+}
+
+/// A log that has a directory, and is about to be opened.
+#[derive(Clone)]
+struct Placed {
+    topic: Arc<Topic>,
+    key: PartitionKey,
+    dir: PathBuf,
+    expected: Expectations,
+}
+
+impl Placed {
+    fn open(&self) -> Result<Log, Error> {
+        let Self { topic, dir, expected, .. } = self;
+        Log::open_expecting(dir.clone(), topic.id, topic.config.log.clone(), expected, now_ms())
+    }
 }
 
 pub(super) type Wanted = (Arc<Topic>, PartitionKey);
@@ -181,22 +198,35 @@ impl Shard {
         self.blocking(|| moved.into_iter().for_each(remove)).await;
     }
 
-    /// Opens the logs on other threads.
+    /// Opens the logs on their disks' threads. Those on a disk that hangs fail, so that the others need not wait.
     pub(super) async fn open(&self, wanted: &[Wanted]) -> Vec<Opened> {
-        let start = |chunk: &[Wanted]| {
-            let with_expectations = |wanted: &Wanted| (wanted.clone(), self.expectations(wanted.1));
-            let (chunk, dirs): (Vec<_>, _) =
-                (chunk.iter().map(with_expectations).collect(), self.dirs().clone());
-            let open = move |((topic, key), expected): (Wanted, _)| Opened {
-                log: open_log(&dirs, &topic, key, &expected),
-                key,
-                expected,
-            };
-            self.blocking(move || chunk.into_iter().map(open).collect::<Vec<_>>())
-        };
-        let mut opened = Vec::new();
-        for job in wanted.chunks(LOGS_PER_JOB).map(start).collect::<Vec<_>>() {
-            opened.extend(job.await);
+        if wanted.is_empty() {
+            return Vec::new();
+        }
+        let (dirs, unplaced) = (self.dirs().clone(), wanted.to_vec());
+        let place_all = move || Vec::from_iter(unplaced.iter().map(|it| place(&dirs, it)));
+        let (mut opened, mut placed, mut jobs) = (Vec::new(), Vec::new(), Vec::new());
+        for ((topic, key), dir) in wanted.iter().zip(self.blocking(place_all).await) {
+            let (key, expected) = (*key, self.expectations(*key));
+            match dir.and_then(|dir| self.disk_at(&dir).check_stall().map(|()| dir)) {
+                Ok(dir) => placed.push(Placed { topic: topic.clone(), key, dir, expected }),
+                Err(error) => opened.push(Opened { key, log: Err(error), expected }),
+            }
+        }
+        for disk in &self.node.disks {
+            let there: Vec<_> = placed.extract_if(.., |it| disk.holds(&it.dir)).collect();
+            for chunk in there.chunks(LOGS_PER_JOB) {
+                let own = chunk.to_vec();
+                let job = disk.change(move || Vec::from_iter(own.iter().map(Placed::open)));
+                jobs.push((chunk.to_vec(), disk, job));
+            }
+        }
+        for (chunk, disk, job) in jobs {
+            let mut logs = job.await.unwrap_or_default().into_iter();
+            opened.extend(chunk.into_iter().map(|Placed { key, expected, .. }| {
+                let log = logs.next().unwrap_or_else(|| Err(Error::stalled(disk.path())));
+                Opened { key, log, expected }
+            }));
         }
         opened
     }
@@ -302,18 +332,12 @@ fn touched<'a>(
     single.into_iter().chain(topics.flat_map(|topic| topic.keys().map(move |key| (topic, key))))
 }
 
-fn open_log(
-    dirs: &DataDirs,
-    topic: &Topic,
-    key: PartitionKey,
-    expected: &Expectations,
-) -> Result<Log, Error> {
-    let dir = dirs.place(topic.identity(), key.index).map_err(|source| Error::Io {
+fn place(dirs: &DataDirs, (topic, key): &Wanted) -> Result<PathBuf, Error> {
+    dirs.place(topic.identity(), key.index).map_err(|source| Error::Io {
         action: "create",
         path: format!("{}-{}", topic.name, key.index).into(),
         source,
-    })?;
-    Log::open_expecting(dir, topic.id, topic.config.log.clone(), expected, now_ms())
+    })
 }
 
 /// Says whether its records are all synced.

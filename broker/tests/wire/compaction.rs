@@ -186,3 +186,29 @@ fn the_newest_value_of_every_key_survives_kills_while_compaction_runs() {
     expected.sort_unstable();
     compact_until(&mut client, &topic, &expected);
 }
+
+#[test]
+fn one_log_has_all_the_memory_for_keys_and_what_stays_is_not_written_again() {
+    const KEYS: u64 = 40_000;
+    let settings = [("shards", "16"), ("log.cleaner.dedupe.buffer.size", "3000000")];
+    let broker = Broker::with(&[EAGER_MAINTENANCE, &settings].concat());
+    let mut client = broker.connect();
+    let topic = client.create_topic("t", 1, &[("segment.bytes", "1048576")]);
+    let record = |number: u64| Record::keyed((number % KEYS).to_string(), [b'v'; 50]);
+    for first in (0..2 * KEYS).step_by(1000) {
+        client.append(&topic, 0, &Vec::from_iter((first..first + 1000).map(record)));
+    }
+    let stored_bytes = || {
+        let files = broker.partition_files("t", 0, ".log");
+        files.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum::<u64>()
+    };
+    let (log_bytes, written_before) = (stored_bytes(), broker.statistic("io", "wchar:"));
+    // It closes the segment, and is the first of the next.
+    client.append(&topic, 0, &[Record::keyed(FILLER, vec![0; 1_040_000])]);
+
+    client.alter_topic(&topic, "cleanup.policy", "compact");
+    eventually("half of the log is gone", || stored_bytes() < 1_040_000 + log_bytes * 51 / 100);
+    let written_bytes = broker.statistic("io", "wchar:") - written_before - 1_040_000;
+    assert!(written_bytes < log_bytes / 2, "{written_bytes} bytes for a log of {log_bytes}");
+    assert_eq!(client.read_all(&topic, 0)[0].offset, KEYS as i64);
+}

@@ -1,9 +1,12 @@
 //! A partition's directory and the files in it. Every access to the disk passes through here, so
-//! that each error names its file and a failed sync is remembered in one place.
+//! that each error names its file, a failed sync is remembered in one place, and a thread that must
+//! not hang has its [`proxy`] make the call.
 
 mod fault;
 mod mapping;
 mod name;
+mod open_file;
+pub(crate) mod proxy;
 pub(crate) mod system;
 
 use std::fs::{self, File, Metadata};
@@ -20,6 +23,8 @@ use crate::error::{Damage, Error, Result};
 
 pub(crate) use self::mapping::Mapping;
 pub(crate) use self::name::Name;
+pub use self::open_file::OpenFile;
+use self::proxy::{Proxy, Stalled};
 #[cfg(not(test))]
 use self::system as calls;
 #[cfg(test)]
@@ -43,7 +48,9 @@ struct Shared {
     path: PathBuf,
     /// Set when the log is dropped. A topic of the same name may then take the path, and a job
     /// that is still running must not touch that topic's files.
-    retired: RwLock<bool>,
+    retired: AtomicBool,
+    /// Held for reading during each call by name, so that retiring can wait for those.
+    calls_by_name: RwLock<()>,
     /// The kernel reports a lost write to one sync only. Syncs therefore take turns, and the one
     /// that hears of it sets `poisoned` before the next can claim success.
     sync_turn: Mutex<()>,
@@ -54,7 +61,8 @@ impl Dir {
     pub(crate) fn new(path: PathBuf) -> Self {
         Self(Arc::new(Shared {
             path,
-            retired: RwLock::new(false),
+            retired: AtomicBool::new(false),
+            calls_by_name: RwLock::new(()),
             sync_turn: Mutex::new(()),
             poisoned: AtomicBool::new(false),
         }))
@@ -73,7 +81,46 @@ impl Dir {
     }
 
     pub(crate) fn retire(&self) {
-        *self.0.retired.write().unwrap_or_else(PoisonError::into_inner) = true;
+        self.0.retired.store(true, Ordering::SeqCst);
+        if self.0.calls_by_name.try_write().is_err() {
+            let dir = self.clone();
+            self.insist(move || drop(dir.0.calls_by_name.write()));
+        }
+    }
+
+    #[inline]
+    fn proxy(&self) -> Option<Arc<Proxy>> {
+        proxy::of(&self.0.path)
+    }
+
+    /// Fails if this thread's calls would be refused, because the disk does not answer.
+    #[inline]
+    pub(crate) fn check_stall(&self) -> Result<()> {
+        match self.proxy().is_some_and(|proxy| proxy.stalls().is_stalled()) {
+            true => Err(Error::stalled(&self.0.path)),
+            false => Ok(()),
+        }
+    }
+
+    /// Makes a call that may wait for the disk. After one that was abandoned, the state of the files is unknown.
+    fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let Some(proxy) = self.proxy() else { return call() };
+        let outcome = proxy.call(call);
+        if matches!(outcome, Err(Stalled::Abandoned)) {
+            self.poison();
+        }
+        outcome?
+    }
+
+    /// Does what may wait for the disk and cannot be left out, now or once the disk answers again.
+    fn insist(&self, work: impl FnOnce() + Send + 'static) {
+        match self.proxy() {
+            Some(proxy) => drop(proxy.insist(work)),
+            None => work(),
+        }
     }
 
     pub(crate) fn poison(&self) {
@@ -87,17 +134,18 @@ impl Dir {
         Ok(())
     }
 
-    fn by_path<T>(
+    fn by_path<T: Send + 'static>(
         &self,
         action: &'static str,
         path: PathBuf,
-        call: impl FnOnce(&Path) -> io::Result<T>,
+        call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let retired = self.0.retired.read().unwrap_or_else(PoisonError::into_inner);
-        if *retired {
-            return Err(Error::Cancelled);
-        }
-        call(&path).map_err(|source| Error::Io { action, path, source })
+        let (dir, own_path) = (self.clone(), path.clone());
+        let unless_retired = self.call(move || {
+            let _calling = dir.0.calls_by_name.read().unwrap_or_else(PoisonError::into_inner);
+            (!dir.0.retired.load(Ordering::SeqCst)).then(|| call(&own_path)).transpose()
+        });
+        unless_retired.map_err(|source| Error::Io { action, path, source })?.ok_or(Error::Cancelled)
     }
 
     /// Creates the directory unless it exists.
@@ -118,7 +166,7 @@ impl Dir {
     }
 
     fn file(&self, name: Name, file: File) -> DiskFile {
-        DiskFile { file: Arc::new(file), dir: self.clone(), name, is_uncached: false }
+        DiskFile { file: Arc::new(OpenFile::new(file, self.clone())), name, is_uncached: false }
     }
 
     /// Opens a file for reading.
@@ -164,13 +212,15 @@ impl Dir {
     }
 
     pub(crate) fn rename(&self, from: Name, to: Name) -> Result<()> {
-        self.by_path("rename", self.path_of(from), |from| calls::rename(from, &self.path_of(to)))
+        let to = self.path_of(to);
+        self.by_path("rename", self.path_of(from), move |from| calls::rename(from, &to))
     }
 
     /// Gives a file a second name, in the place of any that has it.
     pub(crate) fn link(&self, from: Name, to: Name) -> Result<()> {
         self.remove(to)?;
-        self.by_path("link", self.path_of(from), |from| fs::hard_link(from, self.path_of(to)))
+        let to = self.path_of(to);
+        self.by_path("link", self.path_of(from), |from| fs::hard_link(from, to))
     }
 
     /// Removes the file if it exists.
@@ -198,9 +248,12 @@ impl Dir {
 
     fn sync_directory(&self, path: PathBuf) -> Result<()> {
         let directory = self.by_path("open", path.clone(), |path| File::open(path))?;
-        self.sync_or_poison(|| {
-            calls::sync_all(&directory).map_err(|source| Error::Io { action: "sync", path, source })
-        })
+        let failed = move |source| Error::Io { action: "sync", path, source };
+        let (dir, failed_there) = (self.clone(), failed.clone());
+        // Waiting for the turn is waiting for the disk too.
+        let sync =
+            move || Ok(dir.sync_or_poison(|| calls::sync_all(&directory).map_err(failed_there)));
+        self.call(sync).map_err(failed)?
     }
 
     /// Runs a sync of something that cannot be written again if the kernel has lost it.
@@ -224,19 +277,18 @@ pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
 /// An open file that knows its name.
 #[derive(Clone)]
 pub(crate) struct DiskFile {
-    file: Arc<File>,
-    dir: Dir,
+    file: Arc<OpenFile>,
     name: Name,
     is_uncached: bool,
 }
 
 impl DiskFile {
-    pub(crate) fn shared(&self) -> Arc<File> {
+    pub(crate) fn shared(&self) -> Arc<OpenFile> {
         Arc::clone(&self.file)
     }
 
     #[inline]
-    pub(crate) fn is(&self, other: &Weak<File>) -> bool {
+    pub(crate) fn is(&self, other: &Weak<OpenFile>) -> bool {
         Arc::as_ptr(&self.file) == other.as_ptr()
     }
 
@@ -245,7 +297,7 @@ impl DiskFile {
     }
 
     pub(crate) fn path(&self) -> PathBuf {
-        self.dir.path_of(self.name)
+        self.file.dir.path_of(self.name)
     }
 
     #[cold]
@@ -253,8 +305,17 @@ impl DiskFile {
         Error::Io { action, path: self.path(), source }
     }
 
+    fn call<T: Send + 'static>(
+        &self,
+        action: &'static str,
+        call: impl FnOnce(&File) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let file = self.shared();
+        self.file.dir.call(move || call(&file)).map_err(|source| self.error(action, source))
+    }
+
     fn metadata(&self) -> Result<Metadata> {
-        self.file.metadata().map_err(|source| self.error("examine", source))
+        self.call("examine", File::metadata)
     }
 
     pub(crate) fn len(&self) -> Result<u64> {
@@ -268,6 +329,14 @@ impl DiskFile {
     }
 
     pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        if self.file.dir.proxy().is_some() {
+            if self.is_uncached || !self.file.read_if_cached(buffer, position) {
+                let (file, mut bytes) = (self.clone(), vec![0; buffer.len()]);
+                let read = move |_: &File| Ok(file.read_at(&mut bytes, position).map(|()| bytes));
+                buffer.copy_from_slice(&self.call("read", read)??);
+            }
+            return Ok(());
+        }
         let read = match self.is_uncached {
             true => self.read_aligned(buffer, position),
             false => self.file.read_exact_at(buffer, position),
@@ -311,6 +380,12 @@ impl DiskFile {
         mut slices: &mut [IoSlice<'_>],
         mut position: u64,
     ) -> Result<()> {
+        if self.file.dir.proxy().is_some() {
+            // An abandoned write outlives what it borrows, so it gets a copy.
+            let mut bytes = Vec::with_capacity(slices.iter().map(|slice| slice.len()).sum());
+            slices.iter().for_each(|slice| bytes.extend_from_slice(slice));
+            return self.call("write", move |file| file.write_all_at(&bytes, position));
+        }
         IoSlice::advance_slices(&mut slices, 0);
         while !slices.is_empty() {
             match calls::write_at(&self.file, slices, position) {
@@ -344,26 +419,28 @@ impl DiskFile {
 
     /// Also gives back any space reserved beyond `length`.
     pub(crate) fn set_len(&self, length: u64) -> Result<()> {
-        calls::set_len(&self.file, length).map_err(|source| self.error("truncate", source))
+        self.call("truncate", move |file| calls::set_len(file, length))
     }
 
     /// Reserves blocks without changing the file's length. It only makes later writes cheaper,
     /// and they report a full disk themselves, so failure is of no interest.
     pub(crate) fn reserve(&self, position: u64, length: u64) {
         let flags = FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let _ = fallocate(&*self.file, flags, position as i64, length as i64);
+        let _ = self.call("extend", move |file| {
+            Ok(fallocate(file, flags, position as i64, length as i64)?)
+        });
     }
 
     pub(crate) fn sync_data(&self) -> Result<()> {
-        calls::sync_data(&self.file).map_err(|source| self.error("sync", source))
+        self.call("sync", calls::sync_data)
     }
 
     /// Syncs the modification time too.
     pub(crate) fn sync_all(&self) -> Result<()> {
-        calls::sync_all(&self.file).map_err(|source| self.error("sync", source))
+        self.call("sync", calls::sync_all)
     }
 
     pub(crate) fn map(&self, length: usize) -> Result<Mapping> {
-        Mapping::new(&self.file, length).map_err(|source| self.error("map", source))
+        self.call("map", move |file| Mapping::new(file, length))
     }
 }

@@ -210,7 +210,7 @@ impl Log {
         if self.hold == Some(SegmentHold::Frozen) {
             Err(Error::Busy)
         } else {
-            self.dir.check_poison()
+            self.dir.check_poison().and_then(|()| self.dir.check_stall())
         }
     }
 

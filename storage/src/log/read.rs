@@ -1,7 +1,6 @@
 //! The read path: an offset becomes a range of a file, in constant time and, once the segment is
 //! open, without a system call. The bytes themselves are never read here.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -10,13 +9,14 @@ use std::sync::Arc;
 use ringlog_protocol::Offset;
 
 use super::Log;
+use crate::disk::OpenFile;
 use crate::error::{Error, Result};
 use crate::workspace::Workspace;
 
 /// Bytes of a file that never change, and stay readable even if the file is deleted meanwhile.
 #[derive(Clone, Debug)]
 pub struct FileRange {
-    pub file: Arc<File>,
+    pub file: Arc<OpenFile>,
     pub position: u64,
     pub length: usize,
 }

@@ -2,11 +2,10 @@
 //! the file, which is sure only while the file is open. So bytes that were written through a descriptor that has since
 //! been closed, or by an earlier process, are read back from the disk after their sync.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use crate::disk::DiskFile;
+use crate::disk::{DiskFile, OpenFile};
 
 #[derive(Default)]
 pub(crate) struct Unsynced {
@@ -14,13 +13,13 @@ pub(crate) struct Unsynced {
     start: u64,
     /// Those from here on were written through `writer`.
     watched_from: u64,
-    writer: Weak<File>,
+    writer: Weak<OpenFile>,
 }
 
 /// What a sync of one segment needs to be sure of itself.
 pub(crate) struct UnsyncedRange {
     /// Keeps the file open until the sync is over.
-    pub(crate) _writer: Option<Arc<File>>,
+    pub(crate) _writer: Option<Arc<OpenFile>>,
     pub(crate) unwatched: Range<u64>,
     pub(crate) size_bytes: u64,
 }

@@ -123,7 +123,7 @@ fn no_more_indexes_are_mapped_than_allowed_however_many_segments_are_open() {
     let (mut fixture, placed) = long_log(20_000);
     fixture.log.checkpoint().unwrap();
     fixture.reopen().unwrap();
-    fixture.workspace = Workspace::with_max_mappings(1000, 3);
+    fixture.workspace = Workspace::within(Box::new(|_| true), Box::new(|count| count <= 3));
     let dir = format!("{}/", fixture.dir().canonicalize().unwrap().display());
     let mapped_count = || std::fs::read_to_string("/proc/self/maps").unwrap().matches(&dir).count();
     let (mut random, mut most_mapped) = (fastrand::Rng::with_seed(3), 0);

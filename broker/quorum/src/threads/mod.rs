@@ -73,13 +73,14 @@ impl Quorum {
         let config = Arc::clone(&setup.config);
         let (events, inbox) = flume::bounded(MAX_QUEUED_EVENTS);
         let (publications, published) = flume::unbounded();
+        let metadata_dir = disk.path.clone();
         let (stored, writer) = disk.start(events.clone())?;
         let node = QuorumNode::new(setup, stored, 0)?;
         let connections = Connections::start(&config, socket, events.clone())?;
         let handle = ControllerHandle::new(events.clone());
         let (watcher, watching, mut reported) =
             (events.clone(), handle.clone(), DiskState::Healthy);
-        let watch = DiskWatch::start(&dirs, move |state| {
+        let watch = DiskWatch::start(&dirs, &metadata_dir, move |state| {
             if state != reported && watcher.try_send(Event::Disk(state)).is_ok() {
                 reported = state;
             }

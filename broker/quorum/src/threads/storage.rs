@@ -24,6 +24,8 @@ pub struct QuorumStorage {
     stored: Stored,
     secrets: Secrets,
     directory: File,
+    /// The data directory that it is in.
+    pub(super) path: PathBuf,
 }
 
 impl QuorumStorage {
@@ -62,8 +64,9 @@ impl QuorumStorage {
         }
         dirs.raise_format()?;
         let copies = repair(config, &path, found, &stored, &mut secrets)?;
-        let directory = File::open(&path).map_err(|error| DataDirError::Io { path, error })?;
-        Ok(Self { copies, stored, secrets, directory })
+        let directory =
+            File::open(&path).map_err(|error| DataDirError::Io { path: path.clone(), error })?;
+        Ok(Self { copies, stored, secrets, directory, path })
     }
 
     /// Whether the cluster had voters besides this node when it last ran.
@@ -91,7 +94,7 @@ impl QuorumStorage {
     }
 
     pub(super) fn start(self, events: flume::Sender<Event>) -> io::Result<(Stored, Writer)> {
-        let Self { copies, stored, secrets, directory } = self;
+        let Self { copies, stored, secrets, directory, .. } = self;
         Ok((stored, Writer::start(copies, secrets, directory, events)?))
     }
 }

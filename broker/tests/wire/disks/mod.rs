@@ -3,6 +3,8 @@
 mod full;
 mod hung;
 mod journal;
+mod one_of_two;
+mod pinned;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
