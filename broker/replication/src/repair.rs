@@ -185,6 +185,7 @@ impl HoleRepairer {
             let job =
                 partition.log()?.delete_records_before(&mut self.shard.workspace(), deleted_offset);
             let job = job.map_err(PartitionError::from)?;
+            self.shard.announce_start(partition);
             self.shard
                 .disk_of(partition.key)
                 .change(|| job.run())

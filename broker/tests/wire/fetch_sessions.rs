@@ -83,6 +83,20 @@ fn a_session_follows_moved_added_and_forgotten_partitions() {
 }
 
 #[test]
+fn a_session_is_told_when_retention_moves_the_start() {
+    let (_broker, mut client, topic) = Broker::with(EAGER_MAINTENANCE).with_topic(2, &[]);
+    (0..2).for_each(|partition| assert_eq!(client.append(&topic, partition, &numbered(0..3)), 0));
+    let request = topic.fetch_request([(0, 3), (1, 3)], 1000);
+    let id = client.ask(&FetchRequest { session_epoch: 0, max_wait_ms: 0, ..request }).session_id;
+    assert_eq!(contents(client.ask(&incremental(id, 1))), []);
+
+    client.alter_topic(&topic, "retention.ms", "1");
+    eventually("both have expired", || (0..2).all(|it| client.offset_range(&topic, it).0 == 3));
+    let answers = fetched(client.ask(&incremental(id, 2)));
+    assert_eq!(Vec::from_iter(answers.iter().map(|data| data.log_start_offset)), [3, 3]);
+}
+
+#[test]
 fn a_tight_limit_starves_no_partition_of_a_session() {
     let (_broker, mut client, topic) = Broker::start().with_topic(5, &[]);
     let id = open(&mut client, &topic, 5);
