@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_replica::ReplicaError;
+use ringlog_runtime::yield_now;
 use ringlog_storage::{LookupStep, TimedOffset};
 
 use super::fetch::Readable;
@@ -95,7 +96,7 @@ impl Shard {
     ) -> Result<Option<ListedOffset>, PartitionError> {
         let latest_offset = partition.replica().latest_offset();
         let (mut search, end_offset) = {
-            let (log, workspace) = (partition.log()?, &mut *self.workspace());
+            let (mut log, workspace) = (partition.log()?, &mut *self.workspace());
             let end_offset = isolation.end_offset(&log);
             let at = |offset| {
                 Some(ListedOffset {
@@ -104,7 +105,7 @@ impl Shard {
                     timestamp: None,
                 })
             };
-            let search = match spec {
+            let mut search = match spec {
                 OffsetSpec::Earliest | OffsetSpec::EarliestLocal => {
                     return Ok(at(log.start_offset()));
                 }
@@ -113,8 +114,11 @@ impl Shard {
                 OffsetSpec::MaxTimestamp => log.find_max_timestamp(workspace)?,
                 OffsetSpec::Timestamp(timestamp) => log.find_by_time(workspace, timestamp)?,
             };
+            log.search_page_cache(&mut search);
             (search, end_offset)
         };
+        // One request may search thousands of partitions.
+        yield_now().await;
         let found = loop {
             let step = if search.is_done() {
                 search.run()

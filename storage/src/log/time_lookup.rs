@@ -1,20 +1,30 @@
-//! Finding an offset by time. The indexes narrow the search to one block of batches; reading and
-//! decompressing those is a job, since they may be cold. A batch that inflates to much is another job,
-//! which needs no disk.
+//! Finding an offset by time. The indexes narrow the search to one block of batches. Where those are trusted and in the
+//! page cache, their headers lead to the one that has the answer. Otherwise reading and checking them is a job. A batch
+//! that inflates to much is another job, which needs no disk.
 
-use ringlog_protocol::batch::{Batch, BatchError, NO_TIMESTAMP, Scratch};
+use ringlog_protocol::batch::{
+    Batch, BatchError, BatchHeader, HEADER_BYTES, NO_TIMESTAMP, Scratch,
+};
 use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
 use crate::batch_info::BatchInfo;
 use crate::disk::DiskFile;
 use crate::error::Result;
-use crate::segment::Segment;
 use crate::segment::scan::{Cursor, Scanner, damage};
+use crate::segment::{BLOCK_ENTRIES, Segment};
 use crate::workspace::Workspace;
 
 /// The most that the job which reads the disk lets a batch inflate to.
 const INFLATED_MAX_BYTES: usize = 1 << 20;
+
+/// The largest batch that is searched without a job, and the most that it may inflate to.
+const CACHED_BATCH_MAX_BYTES: usize = 64 << 10;
+const CACHED_INFLATED_MAX_BYTES: usize = 256 << 10;
+
+/// After a batch below this size, one read of a whole window costs less than a read for each header in it.
+const SMALL_BATCH_MAX_BYTES: usize = 1 << 10;
+const WINDOW_BYTES: usize = 8 << 10;
 
 /// A record that a lookup by time found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +127,19 @@ impl Log {
         })
     }
 
+    /// Takes a lookup that has just begun as far as it gets without the disk, in a short time. It is often
+    /// [done](TimeLookup::is_done) then. Whatever looks damaged is left for its job to report.
+    pub fn search_page_cache(&mut self, lookup: &mut TimeLookup) {
+        let Some(range) = lookup.stretches.first_mut() else { return };
+        let base_offset = range.base_offset;
+        let trust = &self.segments[self.segments.number_of(base_offset)].trust;
+        match range.skip_to_match(trust.end_from(range.start.position)) {
+            Ok(Some(bytes)) => lookup.search_copy(&bytes),
+            Ok(None) => {}
+            Err(NotCached) => self.distrust(base_offset),
+        }
+    }
+
     fn search_range(
         &self,
         workspace: &mut Workspace,
@@ -134,6 +157,46 @@ impl Log {
             timestamp,
             max_timestamp: segment.max_timestamp(),
         })
+    }
+}
+
+struct NotCached;
+
+impl SearchRange {
+    /// Moves the start past the batches that are too old, by their headers alone, for one block at most and not beyond
+    /// `trusted_end`. Returns a copy of the batch that it has then reached, if that is small and may have a match.
+    fn skip_to_match(&mut self, trusted_end: u64) -> Result<Option<Vec<u8>>, NotCached> {
+        let (file, end) = (self.file.shared(), trusted_end.min(self.end_position));
+        let read = |bytes: &mut Vec<u8>, position: u64, length: usize| {
+            bytes.resize(length.min((end - position) as usize), 0);
+            file.read_if_cached(bytes, position).then_some(()).ok_or(NotCached)
+        };
+        let (mut bytes, mut at, mut window_bytes) = (Vec::new(), 0, HEADER_BYTES);
+        for _ in 0..BLOCK_ENTRIES {
+            let Cursor { position, offset } = self.start;
+            if position >= end {
+                break;
+            } else if at + HEADER_BYTES > bytes.len() {
+                read(&mut bytes, position, window_bytes)?;
+                at = 0;
+            }
+            let Ok(&header) = BatchHeader::parse(&bytes[at..]) else { break };
+            let size_bytes = header.size_bytes();
+            if header.base_offset() < offset || size_bytes as u64 > end - position {
+                break;
+            } else if BatchInfo::of(&header, None).max_timestamp >= self.timestamp {
+                let is_small = size_bytes <= CACHED_BATCH_MAX_BYTES;
+                return is_small
+                    .then(|| read(&mut bytes, position, size_bytes).map(|()| bytes))
+                    .transpose();
+            }
+            self.start =
+                Cursor { position: position + size_bytes as u64, offset: header.next_offset() };
+            at += size_bytes;
+            window_bytes =
+                if size_bytes < SMALL_BATCH_MAX_BYTES { WINDOW_BYTES } else { HEADER_BYTES };
+        }
+        Ok(None)
     }
 }
 
@@ -171,6 +234,20 @@ impl TimeLookup {
             self.stretches.remove(0);
         }
         Ok(LookupStep::Done(self.found))
+    }
+
+    /// Searches the batch at the start of the first stretch. The job looks at it again, unless that settles the stretch.
+    fn search_copy(&mut self, bytes: &[u8]) {
+        let SearchRange { timestamp, max_timestamp, .. } = self.stretches[0];
+        let mut scratch = Scratch::with_limit(CACHED_INFLATED_MAX_BYTES);
+        let matched = Batch::parse(bytes).and_then(|batch| {
+            batch.verify_checksum()?;
+            self.search(batch, timestamp, &mut scratch)
+        });
+        self.found = matched.ok().flatten();
+        if self.found.is_some_and(|found| found.timestamp >= max_timestamp) {
+            self.stretches.remove(0);
+        }
     }
 
     fn search(

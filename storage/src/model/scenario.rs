@@ -425,8 +425,11 @@ impl Scenario<'_> {
         let by_time = self.log.find_by_time(&mut self.workspace, timestamp);
         let by_highest = self.log.find_max_timestamp(&mut self.workspace);
         for (lookup, timestamp) in [(by_time, timestamp), (by_highest, highest)] {
-            let answer =
-                lookup.and_then(|lookup| lookup.run()?.finish()).map_err(|e| e.to_string())?;
+            let mut lookup = lookup.map_err(|e| e.to_string())?;
+            if self.random.bool() {
+                self.log.search_page_cache(&mut lookup);
+            }
+            let answer = lookup.run().and_then(|step| step.finish()).map_err(|e| e.to_string())?;
             let answer = answer.map(|record| (record.offset, record.timestamp));
             let first = found.iter().find(|(_, item)| item.timestamp >= timestamp);
             let first = first.map(|(offset, item)| (*offset, item.timestamp));

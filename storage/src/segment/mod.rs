@@ -15,7 +15,7 @@ use std::ops::Range;
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::NO_TIMESTAMP;
 
-use self::offset_index::{BLOCK_ENTRIES, Entries, OffsetIndex, gallop};
+use self::offset_index::{Entries, OffsetIndex, gallop};
 use self::time_index::TimeIndex;
 use crate::batch_info::BatchInfo;
 use crate::checkpoint::SegmentRecord;
@@ -26,6 +26,7 @@ use crate::transactions::Transactions;
 
 pub(crate) use self::abort_index::{AbortEntry, AbortIndex};
 pub(crate) use self::list::SegmentList;
+pub(crate) use self::offset_index::BLOCK_ENTRIES;
 pub(crate) use self::time_index::TimeEntry;
 pub(crate) use self::trust::Trust;
 pub(crate) use self::unsynced::{Unsynced, UnsyncedRange};

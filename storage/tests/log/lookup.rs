@@ -1,5 +1,7 @@
 //! Finding batches by offset and by time, in logs long enough to have many blocks and segments.
 
+use std::os::unix::fs::FileExt;
+
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{self, ProducerStamp};
 use ringlog_storage::{Error, Workspace};
@@ -48,8 +50,12 @@ fn every_offset_and_time_is_found_live_and_after_either_kind_of_restart() {
                 bytes_left -= *size_bytes as u64;
             }
             for timestamp in (NOW_MS - 400..NOW_MS + 3100).step_by(37) {
-                let lookup = fixture.log.find_by_time(&mut fixture.workspace, timestamp).unwrap();
+                let mut lookup =
+                    fixture.log.find_by_time(&mut fixture.workspace, timestamp).unwrap();
                 let expected = placed.iter().find(|batch| batch.timestamp >= timestamp);
+                fixture.log.search_page_cache(&mut lookup);
+                let is_trusted = round == 0;
+                assert_eq!(lookup.is_done(), is_trusted || expected.is_none(), "round {round}");
                 let found = lookup.run().unwrap().finish().unwrap().map(|found| found.offset);
                 assert_eq!(found, expected.map(|batch| batch.offsets.start).map(Offset));
             }
@@ -59,6 +65,30 @@ fn every_offset_and_time_is_found_live_and_after_either_kind_of_restart() {
             fixture.reopen().unwrap();
         }
     }
+}
+
+#[test]
+fn a_lookup_in_the_page_cache_leaves_large_and_damaged_batches_to_its_job() {
+    let mut fixture = Fixture::new(|_| {});
+    for (later_ms, value_bytes) in (0..).zip([2000, 100_000, 2000, 2000]) {
+        let value = vec![b'v'; value_bytes];
+        fixture.append(&[batch_of(
+            ProducerStamp::NONE,
+            NOW_MS + later_ms,
+            &[("key", Some(&value))],
+        )]);
+    }
+    let file = std::fs::File::options().write(true).open(&fixture.files("log")[0]).unwrap();
+    file.write_all_at(b"w", fixture.log.size_bytes() - 100).unwrap();
+    let mut find = |later_ms| {
+        let mut lookup =
+            fixture.log.find_by_time(&mut fixture.workspace, NOW_MS + later_ms).unwrap();
+        fixture.log.search_page_cache(&mut lookup);
+        (lookup.is_done(), lookup.run().and_then(|step| step.finish()).map(|it| it.unwrap().offset))
+    };
+    assert!(matches!(find(1), (false, Ok(Offset(1)))));
+    assert!(matches!(find(2), (true, Ok(Offset(2)))));
+    assert!(matches!(find(3), (false, Err(Error::Damaged(_)))));
 }
 
 #[test]
