@@ -4,12 +4,11 @@
 //! - The answer is the first part of them that this replica can show to be the same, from one segment.
 //! - The records are checked before they leave.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use ringlog_authorizer::{Denied, Operation, Resource, ResourceType};
-use ringlog_protocol::batch;
 use ringlog_protocol::messages::losses::{FetchMissingRequest, FetchMissingResponse};
-use ringlog_replica::RepairOffer;
 use ringlog_runtime::spawn;
 use ringlog_shard::{PartitionError, PartitionKey, Shard, Sharded};
 
@@ -45,25 +44,8 @@ async fn serve(
 ) -> Result<FetchMissingResponse, PartitionError> {
     let partition =
         shard.partition(PartitionKey { topic_id: request.topic_id, index: request.partition })?;
-    let mut response = FetchMissingResponse::default();
-    if partition.replica().is_leader() {
-        response.leader_epoch = partition.leader_epoch();
-    }
-    let offer = partition.replica().offer(request, partition.machine().log_view()?);
-    match offer {
-        RepairOffer::Nothing => {}
-        RepairOffer::Deleted(offset) => response.deleted_offset = offset,
-        RepairOffer::Records(mut offsets) => {
-            let span = (offsets.start, offsets.end);
-            if let Some(records) =
-                shard.read_verified_below(&partition, span, RESPONSE_MAX_BYTES, |it| it).await?
-            {
-                let last = batch::batches(&records).map_while(Result::ok).last();
-                offsets.end = last.map_or(offsets.start, |last| last.header().next_offset());
-                response.records = records.into();
-            }
-            response.offsets = offsets.into();
-        }
-    }
-    Ok(response)
+    let offer = partition.machine().offer_missing(request)?;
+    let Some(Range { start, end }) = offer.offsets() else { return Ok(offer.into_response(None)) };
+    let records = shard.read_verified_below(&partition, (start, end), RESPONSE_MAX_BYTES, |it| it);
+    Ok(offer.into_response(records.await?))
 }

@@ -10,7 +10,7 @@ use ringlog_protocol::NodeId;
 use ringlog_replica::{Millis, proposal_without_log};
 use ringlog_storage::{Error, Expectations};
 
-use super::{Effect, Effects, PartitionError, PartitionMachine};
+use super::{Effect, Effects, OfflineLog, PartitionError, PartitionMachine};
 
 impl<T> PartitionMachine<T> {
     /// Fails if the log is about to be opened again.
@@ -47,16 +47,18 @@ impl<T> PartitionMachine<T> {
     }
 
     /// Why the log is to be opened again, if it is, and what should be found then.
-    pub fn reopening(&self) -> Option<(Arc<Error>, Expectations)> {
+    pub fn reopening(&self) -> Option<OfflineLog> {
         let cause = self.reopen_for.clone()?;
         // A truncation that was abandoned may have got anywhere.
-        let Some(log) = &self.log else { return Some((cause, Expectations::default())) };
+        let Some(log) = &self.log else {
+            return Some(OfflineLog::closed_for(cause, Expectations::default()));
+        };
         let expected = Expectations {
             end_offset: log.end_offset(),
             damaged_file: cause.damaged_file().map(Into::into),
             is_poisoned: log.is_poisoned(),
         };
-        Some((cause, expected))
+        Some(OfflineLog::closed_for(cause, expected))
     }
 
     /// Asks that the leader stop waiting for this follower, whose log cannot be written.

@@ -7,7 +7,9 @@ mod effect;
 mod error;
 mod failure;
 mod follower;
+mod offline;
 mod purgatory;
+mod repair;
 mod role;
 mod sync;
 mod watermark;
@@ -22,6 +24,9 @@ use ringlog_storage::{Error, Log};
 pub use effect::{Acks, AppendInfo, AppendResult, Effect, Effects};
 pub use error::PartitionError;
 pub use follower::{FetchResult, NextFetch, PlannedTruncation, TruncationJob, TruncationOutcome};
+pub use offline::OfflineLog;
+pub use repair::{Offer, RepairJob, RepairResult};
+pub use role::{close_log, touched};
 
 /// `T` is a ticket, by which the driver knows a batch again. Each ticket is [answered](Effect::Answer) exactly once.
 pub struct PartitionMachine<T> {

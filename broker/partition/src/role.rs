@@ -1,7 +1,10 @@
 //! A partition's life: it begins with an open log, takes the roles that the metadata gives it, and retires.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use ringlog_common::error_counters::ErrorCounter;
-use ringlog_metadata::{OffsetRanges, Topic};
+use ringlog_metadata::{Image, ImageDelta, OffsetRanges, PartitionKey, Topic};
 use ringlog_protocol::NodeId;
 use ringlog_replica::{Millis, Replica};
 use ringlog_storage::{Error, Log, Workspace};
@@ -93,6 +96,27 @@ impl<T> PartitionMachine<T> {
         effects.push(Effect::RoleChanged);
         self.log.take()
     }
+}
+
+/// Each partition whose role or settings may have changed, once.
+pub fn touched<'a>(
+    image: &'a Image,
+    changes: &'a ImageDelta,
+) -> impl Iterator<Item = (&'a Arc<Topic>, PartitionKey)> {
+    let whole: BTreeSet<_> = changes.created.iter().chain(&changes.changed).collect();
+    let single = changes.partitions.iter().filter(|key| !whole.contains(&key.topic_id));
+    let single: Vec<_> =
+        single.filter_map(|&key| Some((image.topic_by_id(key.topic_id)?, key))).collect();
+    let topics = whole.into_iter().filter_map(|&id| image.topic_by_id(id));
+    single.into_iter().chain(topics.flat_map(|topic| topic.keys().map(move |key| (topic, key))))
+}
+
+/// Closes a retired partition's log at a clean stop, and says whether its records are all synced. It waits for the disk.
+pub fn close_log(mut log: Log) -> bool {
+    if let Err(error) = log.checkpoint() {
+        tracing::error!("the next start will have to check a log: {error}");
+    }
+    log.synced_offset() == log.end_offset()
 }
 
 /// A leader skips the offsets that are known to have been used.

@@ -3,19 +3,17 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use ringlog_client::unstable::{Connection, ConnectionPool};
 use ringlog_common::log_limited;
 use ringlog_metadata::OffsetRanges;
-use ringlog_protocol::messages::losses::FetchMissingResponse;
-use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
+use ringlog_partition::{RepairJob, RepairResult};
+use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{sleep, spawn};
 use ringlog_shard::{Partition, PartitionError, PartitionKey, Shard};
-use ringlog_storage::Error;
 
 use super::peer;
 
@@ -82,12 +80,7 @@ impl HoleRepairer {
     ) -> bool {
         let image = self.shard.image();
         let Some(state) = image.partition(partition.key) else { return true };
-        if partition.log().is_err() || !partition.replica().is_repairing() {
-            return true;
-        }
-        // Retention may have passed the holes.
-        if partition.machine().log_view().is_ok_and(|log| log.inner_holes().is_empty()) {
-            self.reopen(partition);
+        if self.holes_to_fill(partition).is_empty() {
             return true;
         }
         let sources = partition.replica().repair_sources(state);
@@ -104,7 +97,7 @@ impl HoleRepairer {
             };
             match has_changed {
                 Ok(true) => {
-                    self.reopen(partition);
+                    self.shard.step(partition, |it, effects| it.finish_repair(effects));
                     return true;
                 }
                 Ok(false) => {}
@@ -119,8 +112,8 @@ impl HoleRepairer {
         false
     }
 
-    fn reopen(&self, partition: &Partition) {
-        self.shard.step(partition, |it, effects| it.reopen(Arc::new(Error::Busy), effects));
+    fn holes_to_fill(&self, partition: &Partition) -> Vec<Range<Offset>> {
+        self.shard.step(partition, |machine, effects| machine.holes_to_fill(effects))
     }
 
     /// Says whether the log has been cut, because `node` has nothing for its holes.
@@ -170,45 +163,29 @@ impl HoleRepairer {
         connection: &Connection,
         hole: &mut Range<Offset>,
     ) -> Result<Outcome, Failure> {
-        let (request, patcher) = {
-            let machine = partition.machine();
-            let (log, view) = (machine.log()?, machine.log_view()?);
-            (machine.replica().request_for(hole.clone(), view, log.listed_offset()), log.patcher())
-        };
+        let request = partition.machine().request_missing(hole.clone())?;
         let response = connection.send(&request).await.map_err(peer::Failure::from)?;
-        let FetchMissingResponse { error_code, leader_epoch, deleted_offset, offsets, records } =
-            response;
-        let offsets = offsets.offsets();
-        if error_code != ErrorCode::NONE {
-            return Err(peer::Failure::Rejected(error_code).into());
-        } else if (hole.start + 1..=hole.end).contains(&deleted_offset) {
-            let job =
-                partition.log()?.delete_records_before(&mut self.shard.workspace(), deleted_offset);
-            let job = job.map_err(PartitionError::from)?;
-            self.shard.announce_start(partition);
-            self.shard
-                .disk_of(partition.key)
-                .change(|| job.run())
-                .await
-                .flatten()
-                .map_err(PartitionError::from)?;
-            hole.start = deleted_offset;
-        } else if !offsets.is_empty() && hole.start <= offsets.start && offsets.end <= hole.end {
-            let patched = offsets.clone();
-            self.shard
-                .disk_of(partition.key)
-                .change(move || patcher.patch(patched, &records))
-                .await
-                .flatten()
-                .map_err(PartitionError::from)?;
-            hole.start = offsets.end;
-            tracing::info!(
-                "{partition} has {} again, from node {node}",
-                OffsetRanges([offsets].into_iter())
-            );
-        } else {
-            return Ok(Outcome::Missing(leader_epoch));
+        let result = self.shard.step(partition, |machine, _| {
+            machine.handle_missing(&mut self.shard.workspace(), hole.clone(), response)
+        });
+        let job = match result? {
+            RepairResult::Filled(job) => job,
+            RepairResult::Missing(leader_epoch) => return Ok(Outcome::Missing(leader_epoch)),
+            RepairResult::Rejected(code) => return Err(peer::Failure::Rejected(code).into()),
+        };
+        let (end_offset, patched) = match &job {
+            RepairJob::Delete(_, start_offset) => {
+                self.shard.announce_start(partition);
+                (*start_offset, None)
+            }
+            RepairJob::Patch(_, offsets, _) => (offsets.end, Some(offsets.clone())),
+        };
+        let done = self.shard.disk_of(partition.key).change(|| job.run()).await;
+        done.flatten().map_err(PartitionError::from)?;
+        if let Some(offsets) = patched.map(|offsets| OffsetRanges([offsets].into_iter())) {
+            tracing::info!("{partition} has {offsets} again, from node {node}");
         }
+        hole.start = end_offset;
         Ok(Outcome::Filled)
     }
 }

@@ -47,9 +47,10 @@ impl Shard {
         while let Some((changing, image)) = self.lock_replicas().await {
             self.close_failed().await;
             let (due, causes): (Vec<Wanted>, Vec<_>) = (self.replicas.closed.borrow().iter())
-                .filter(|(_, closed)| closed.is_worth_opening)
+                .filter(|(_, closed)| closed.log.is_worth_opening)
                 .filter_map(|(key, closed)| {
-                    Some(((image.topic_by_id(key.topic_id)?.clone(), *key), closed.error.clone()))
+                    let topic = image.topic_by_id(key.topic_id)?.clone();
+                    Some(((topic, *key), closed.log.error.clone()))
                 })
                 .unzip();
             // Opening may copy a segment, and the shard's other replicas must be able to change roles meanwhile.
@@ -61,7 +62,7 @@ impl Shard {
 
             let Some((changing, image)) = self.lock_replicas().await else { return };
             for (opened, cause) in opened.into_iter().zip(causes) {
-                let is_same = |closed: &Closed| Arc::ptr_eq(&closed.error, &cause);
+                let is_same = |closed: &Closed| Arc::ptr_eq(&closed.log.error, &cause);
                 let is_still_wanted =
                     self.replicas.closed.borrow().get(&opened.key).is_some_and(is_same);
                 if is_still_wanted {
@@ -98,11 +99,10 @@ impl Shard {
         for key in self.replicas.to_reopen.take() {
             let Ok(partition) = self.partition(key) else { continue };
             partition.await_log().await;
-            let Some((error, expected)) = partition.machine().reopening() else { continue };
-            must_report |= expected.damaged_file.is_some();
+            let Some(log) = partition.machine().reopening() else { continue };
+            must_report |= log.is_damaged();
             self.drop_replica(key).await;
-            let closed =
-                Closed { error, expected, predecessor: Some(partition), is_worth_opening: true };
+            let closed = Closed { log, predecessor: Some(partition) };
             self.replicas.closed.borrow_mut().insert(key, closed);
         }
         self.announce_roles();

@@ -13,7 +13,7 @@ use ringlog_common::clock::now_ms;
 use ringlog_common::log_limited;
 use ringlog_datadir::DataDirs;
 use ringlog_metadata::{Image, ImageDelta, Topic};
-use ringlog_partition::PartitionName;
+use ringlog_partition::{OfflineLog, PartitionName, close_log, touched};
 use ringlog_replica::ReplicaError;
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Error, Expectations, Log};
@@ -57,11 +57,9 @@ impl ReplicaManager {
 
 /// A replica whose log is out of service.
 pub(super) struct Closed {
-    pub(super) error: Arc<Error>,
-    pub(super) expected: Expectations,
+    pub(super) log: OfflineLog,
     /// What served the log before, in this process.
     pub(super) predecessor: Option<Rc<Partition>>,
-    pub(super) is_worth_opening: bool,
 }
 
 /// What came of opening a log.
@@ -94,7 +92,7 @@ impl Shard {
     pub fn partition(&self, key: PartitionKey) -> Result<Rc<Partition>, PartitionError> {
         self.replicas.open.borrow().get(&key).cloned().ok_or_else(|| {
             match self.replicas.closed.borrow().get(&key) {
-                Some(closed) => PartitionError::Storage(closed.error.clone()),
+                Some(closed) => PartitionError::Storage(closed.log.error.clone()),
                 None if self.image().partition(key).is_some() => ReplicaError::NotLeader.into(),
                 None => PartitionError::Unknown,
             }
@@ -232,10 +230,10 @@ impl Shard {
     }
 
     /// Puts a log into service in the role that `image` gives it, or notes why it cannot be.
-    pub(super) fn put_in_service(&self, Opened { key, log, mut expected }: Opened, image: &Image) {
+    pub(super) fn put_in_service(&self, Opened { key, log, expected }: Opened, image: &Image) {
         let Some(topic) = image.topic_by_id(key.topic_id) else { return };
         let before = self.replicas.closed.borrow_mut().remove(&key);
-        let (cause, predecessor) = before.map(|it| (it.error, it.predecessor)).unzip();
+        let (cause, predecessor) = before.map(|it| (it.log.error, it.predecessor)).unzip();
         let (predecessor, error) = match log {
             Ok(log) => return self.add_replica(log, topic, key, predecessor.flatten().as_deref()),
             Err(error) => (predecessor.flatten(), error),
@@ -243,17 +241,13 @@ impl Shard {
         if cause.is_none_or(|cause| cause.to_string() != error.to_string()) {
             log_limited!(error, "{}-{} is out of service: {error}", topic.name, key.index);
         }
-        let damaged_file = error.damaged_file().map(Into::into);
-        let is_new_damage = damaged_file.is_some() && damaged_file != expected.damaged_file;
-        expected.damaged_file = damaged_file;
-        let is_worth_opening = is_new_damage || error.is_disk_failure();
-        let closed = Closed { error: Arc::new(error), expected, predecessor, is_worth_opening };
+        let closed = Closed { log: OfflineLog::failed_with(error, expected), predecessor };
         self.replicas.closed.borrow_mut().insert(key, closed);
     }
 
     fn expectations(&self, key: PartitionKey) -> Expectations {
         match self.replicas.closed.borrow().get(&key) {
-            Some(closed) => closed.expected.clone(),
+            Some(closed) => closed.log.expected.clone(),
             None => Expectations { end_offset: self.node.log_ends.take(key), ..Default::default() },
         }
     }
@@ -295,7 +289,7 @@ impl Shard {
         let (mut jobs, mut is_all_synced) = (Vec::new(), self.replicas.closed.borrow().is_empty());
         let closed = self.replicas.closed.take().into_iter();
         let mut ends: Vec<_> =
-            closed.map(|(key, closed)| (key, closed.expected.end_offset)).collect();
+            closed.map(|(key, closed)| (key, closed.log.expected.end_offset)).collect();
         let partitions: Vec<_> = self.replicas.open.take().into_values().collect();
         for chunk in partitions.chunks(LOGS_PER_JOB) {
             let mut logs = Vec::new();
@@ -319,31 +313,10 @@ impl Shard {
     }
 }
 
-/// Each partition whose state or settings may have changed, once.
-fn touched<'a>(
-    image: &'a Image,
-    changes: &'a ImageDelta,
-) -> impl Iterator<Item = (&'a Arc<Topic>, PartitionKey)> {
-    let whole: HashSet<_> = changes.created.iter().chain(&changes.changed).collect();
-    let single = changes.partitions.iter().filter(|key| !whole.contains(&key.topic_id));
-    let single: Vec<_> =
-        single.filter_map(|&key| Some((image.topic_by_id(key.topic_id)?, key))).collect();
-    let topics = whole.into_iter().filter_map(|&id| image.topic_by_id(id));
-    single.into_iter().chain(topics.flat_map(|topic| topic.keys().map(move |key| (topic, key))))
-}
-
 fn place(dirs: &DataDirs, (topic, key): &Wanted) -> Result<PathBuf, Error> {
     dirs.place(topic.identity(), key.index).map_err(|source| Error::Io {
         action: "create",
         path: format!("{}-{}", topic.name, key.index).into(),
         source,
     })
-}
-
-/// Says whether its records are all synced.
-fn close_log(mut log: Log) -> bool {
-    if let Err(error) = log.checkpoint() {
-        tracing::error!("the next start will have to check a log: {error}");
-    }
-    log.synced_offset() == log.end_offset()
 }
