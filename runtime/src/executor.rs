@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
+use nix::sched::{sched_getaffinity, sched_setaffinity};
+use nix::unistd::{Pid, gettid};
 
 use crate::host::{StartError, preflight};
 use crate::task::Scheduler;
@@ -111,9 +113,14 @@ fn build(cpu: Option<usize>, is_vital: bool) -> Result<(LocalExecutor, Rc<Schedu
     Ok((executor, Scheduler::new(is_vital).map_err(StartError::exhausted)?))
 }
 
-/// Runs a rare blocking call, such as a name lookup, on a thread of its own.
+/// Runs a rare blocking call, such as a name lookup, on a thread of its own, which is not confined to
+/// the caller's CPU.
 pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let (sender, receiver) = oneshot::channel();
-    thread::spawn(move || sender.send(work()).ok());
+    thread::spawn(move || {
+        // After a failure the work merely shares a CPU.
+        let _ = sched_getaffinity(Pid::this()).and_then(|all| sched_setaffinity(gettid(), &all));
+        sender.send(work()).ok()
+    });
     receiver.await.expect("the blocking call panicked")
 }

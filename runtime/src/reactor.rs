@@ -126,6 +126,7 @@ impl Reactor {
             if !has_slept && ring.is_due() {
                 ring.submit();
             }
+            ring.take_remaining();
             self.polled_at.set(now);
         }
         self.now.set(now);

@@ -22,6 +22,12 @@ const COMPLETIONS: u32 = 1024;
 /// `IORING_ENTER_GETEVENTS`, without which the kernel leaves deferred completions unposted.
 const GET_EVENTS: u32 = 1;
 
+/// `IORING_ENTER_NO_IOWAIT`, from Linux 6.15. Without it, an idle CPU counts as waiting for a disk.
+const NO_IOWAIT: u32 = 1 << 7;
+
+/// From Linux 6.13, one call may post no more than this many deferred completions.
+const POSTED_PER_CALL: u32 = 20;
+
 /// The `user_data` of entries that belong to no descriptor.
 const IGNORED: u64 = u64::MAX;
 const OWN_EVENTFD: u64 = u64::MAX - 1;
@@ -61,6 +67,7 @@ pub(crate) struct Ring {
     /// From Linux 6.1, completions wait until the executor asks, and so never interrupt it. Polls
     /// then also last beyond their first event.
     defers_completions: bool,
+    enter_flags: u32,
     inbox: Arc<Inbox>,
     descriptors: Slab<Readiness>,
     /// The deadlines of the timeouts that the kernel has, the nearest last.
@@ -79,15 +86,20 @@ impl Ring {
         builder.setup_cqsize(COMPLETIONS);
         let mut deferring = builder.clone();
         deferring.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag();
+        #[cfg(test)]
+        tests::refuse_if_old(&mut deferring);
         let (ring, defers_completions) = match deferring.build(SUBMISSIONS) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
                 (builder.build(SUBMISSIONS)?, false)
             }
             ring => (ring?, true),
         };
+        // SAFETY: nothing is submitted, and no argument is passed.
+        let knows_flag = unsafe { ring.submitter().enter::<()>(0, 0, NO_IOWAIT, None) }.is_ok();
         Ok(Self {
             ring,
             defers_completions,
+            enter_flags: if knows_flag { GET_EVENTS | NO_IOWAIT } else { GET_EVENTS },
             inbox,
             descriptors: Slab::new(),
             deadlines: Vec::new(),
@@ -183,6 +195,17 @@ impl Ring {
         self.enter(0);
     }
 
+    /// Takes in what the last call has left with the kernel. Otherwise sockets that wait for an event
+    /// would be served a few in each round, beside tasks that need none.
+    pub(crate) fn take_remaining(&mut self) {
+        for _ in 0..COMPLETIONS / POSTED_PER_CALL {
+            if !self.has_events() {
+                break;
+            }
+            self.submit();
+        }
+    }
+
     /// [`submit`](Self::submit)s, and waits for a completion or until `deadline`.
     ///
     /// A timeout is never cancelled. Most deadlines are those of long polls that end early, and one
@@ -246,8 +269,9 @@ impl Ring {
     fn enter(&mut self, completions: u32) {
         let queued = self.ring.submission().len() as u32;
         // SAFETY: no argument is passed, and `push` has vouched for the entries.
-        let entered =
-            unsafe { self.ring.submitter().enter::<()>(queued, completions, GET_EVENTS, None) };
+        let entered = unsafe {
+            self.ring.submitter().enter::<()>(queued, completions, self.enter_flags, None)
+        };
         if let Err(error) = entered {
             let errno = Errno::from_raw(error.raw_os_error().unwrap_or(0));
             let passes = matches!(errno, Errno::EINTR | Errno::EAGAIN | Errno::EBUSY);
@@ -262,4 +286,60 @@ impl Ring {
 
 fn poll_data(key: usize, direction: Direction) -> u64 {
     (key as u64) << 1 | direction as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+    use std::time::Duration;
+
+    use bytes::BytesMut;
+
+    use crate::task::reactor;
+    use crate::{Socket, block_on, sleep, timeout, unblock};
+
+    thread_local! {
+        static IS_OLD: Cell<bool> = const { Cell::new(false) };
+    }
+
+    /// Adds a flag that contradicts the others, so that the kernel answers as one before 6.1 would.
+    pub(super) fn refuse_if_old(builder: &mut io_uring::Builder) {
+        if IS_OLD.get() {
+            builder.setup_sqpoll(1);
+        }
+    }
+
+    #[test]
+    fn an_old_kernel_reports_sockets_timers_and_other_threads_again_and_again() {
+        const LENGTH: usize = 8 << 20;
+        IS_OLD.set(true);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut peer = listener.accept().unwrap().0;
+        let acknowledger = std::thread::spawn(move || {
+            let (mut buffer, mut count) = (vec![0; LENGTH], 0);
+            while peer.read_exact(&mut buffer).is_ok() {
+                count += 1;
+                peer.write_all(&[count]).unwrap();
+            }
+            count
+        });
+        let exchange = async {
+            assert!(!reactor().ring.borrow().defers_completions);
+            let (socket, mut answers) = (Socket::from_std(stream).unwrap(), BytesMut::new());
+            for _ in 0..3 {
+                let pause = Duration::from_millis(2);
+                assert!(timeout(pause, socket.read(&mut answers)).await.is_err());
+                socket.write_all(&vec![0; LENGTH]).await.unwrap();
+                socket.read(&mut answers).await.unwrap();
+                unblock(move || std::thread::sleep(pause)).await;
+                sleep(pause).await;
+            }
+            answers
+        };
+        assert_eq!(block_on(exchange).unwrap(), [1, 2, 3][..]);
+        assert_eq!(acknowledger.join().unwrap(), 3, "dropping the socket closes it");
+    }
 }

@@ -1,12 +1,13 @@
 //! Messages between executors arrive in order, and cost a wake only for one that sleeps.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_lite::FutureExt;
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{Executor, Mesh, activity, block_on, sleep, spawn, timeout};
+use ringlog_runtime::{Executor, Mesh, activity, block_on, sleep, spawn, yield_now};
 
 #[test]
 fn every_pair_keeps_its_order_and_no_wake_is_lost() {
@@ -30,7 +31,12 @@ fn every_pair_keeps_its_order_and_no_wake_is_lost() {
                     outbox.send(receiver, (own, 2 * round + step));
                 }
                 let has_all = || members.iter().all(|&it| state.0.borrow()[it] >= 2 * round + 2);
-                timeout(Duration::from_secs(30), state.1.until(has_all)).await.unwrap();
+                // The timer comes first, since it would end a sleep whose wake was lost.
+                let give_up = async {
+                    sleep(Duration::from_secs(30)).await;
+                    panic!("a wake was lost");
+                };
+                give_up.or(state.1.until(has_all)).await;
             }
             activity()
         };
@@ -40,8 +46,36 @@ fn every_pair_keeps_its_order_and_no_wake_is_lost() {
         let activity = executor.join().unwrap();
         assert_eq!(activity.messages as usize, 2 * ROUNDS * members.len());
         assert_eq!(activity.message_batches, activity.messages / 2);
-        assert!(activity.wakes < activity.message_batches);
     }
+}
+
+#[test]
+fn a_receiver_that_is_awake_costs_no_wake() {
+    const COUNT: usize = 100;
+    let (mesh, (report, started)) = (Mesh::new(2), std::sync::mpsc::channel());
+    let receiving = mesh.clone();
+    let receiver = Executor::spawn("receiver", None, move || async move {
+        let count = Rc::new(Cell::new(0));
+        let counting = count.clone();
+        spawn(receiving.receive(1, move |()| counting.update(|count| count + 1)));
+        report.send(()).unwrap();
+        while count.get() < COUNT {
+            yield_now().await;
+        }
+    });
+    started.recv().unwrap();
+    let sender = Executor::spawn_vital("sender", None, move || async move {
+        let outbox = mesh.outbox(0);
+        for _ in 0..COUNT {
+            outbox.send(1, ());
+            sleep(Duration::from_micros(50)).await;
+        }
+        yield_now().await;
+        activity()
+    });
+    let activity = sender.unwrap().join().unwrap();
+    assert_eq!((activity.messages as usize, activity.wakes), (COUNT, 0));
+    receiver.unwrap().join().unwrap();
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use ringlog_runtime::{Executor, Socket, block_on, sleep, spawn, timeout};
+use ringlog_runtime::{Executor, Socket, block_on, sleep, spawn, timeout, yield_now};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -116,4 +116,29 @@ fn a_socket_that_is_dropped_with_an_event_pending_is_closed() {
     std::thread::spawn(move || closed.send(executor.join().unwrap().read(&mut [0])));
     let error = result.recv_timeout(PATIENCE).unwrap().unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn all_ready_sockets_are_served_in_the_same_round_beside_a_busy_task() {
+    const COUNT: usize = 300;
+    block_on(async {
+        let (served, mut peers) = (Rc::new(Cell::new(0)), Vec::new());
+        for _ in 0..COUNT {
+            let ((socket, peer), served) = (pair().await, served.clone());
+            peers.push(peer);
+            spawn(async move {
+                socket.read(&mut BytesMut::new()).await.unwrap();
+                served.update(|count| count + 1);
+            });
+        }
+        sleep(Duration::from_millis(5)).await;
+        peers.iter_mut().for_each(|peer| peer.write_all(b"!").unwrap());
+        // Loopback may deliver a little later.
+        std::thread::sleep(Duration::from_millis(100));
+        while served.get() == 0 {
+            yield_now().await;
+        }
+        assert_eq!(served.get(), COUNT);
+    })
+    .unwrap();
 }
