@@ -25,6 +25,9 @@ use super::network::{IncomingConnection, Network};
 /// The pause after a failed accept. The usual cause, no descriptor left, does not pass at once.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// How many connections a lone shard accepts before its other tasks get a turn.
+const ACCEPTS_PER_TURN: usize = 64;
+
 /// Binds `listener`, and puts the port that it got in place of each 0.
 pub fn bind(listener: &mut Listener, config: &BrokerConfig) -> io::Result<TcpListener> {
     let socket = bind_address(&listener.host, listener.port)?;
@@ -121,12 +124,16 @@ async fn accept_on_shard(
     admission: Admission,
     network: Rc<Network>,
 ) {
+    let mut count = 0;
     while let Some((pause, incoming)) = admission.decide(socket.accept().await) {
         if !pause.is_zero() {
             sleep(pause).await;
         }
         incoming.into_iter().for_each(|incoming| network.register(incoming));
-        yield_now().await;
+        count += 1;
+        if count % ACCEPTS_PER_TURN == 0 {
+            yield_now().await;
+        }
     }
 }
 

@@ -11,7 +11,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// What a connection may hold even when the pool is used up.
@@ -32,14 +32,17 @@ pub struct MemoryPool {
     step_bytes: usize,
     arriving_bytes: AtomicUsize,
     whole_bytes: AtomicUsize,
+    /// Whether a connection is overdrawing to finish its frame.
     overdrawn: AtomicBool,
+    /// How many have done so, and have had no answer since.
+    debtors: AtomicUsize,
 }
 
 impl MemoryPool {
     pub fn new(limit_bytes: usize, shards: usize) -> Arc<Self> {
-        let (arriving_bytes, whole_bytes, overdrawn) = Default::default();
+        let (arriving_bytes, whole_bytes, overdrawn, debtors) = Default::default();
         let step_bytes = limit_bytes / UNREPORTED_ONE_IN / shards;
-        Arc::new(Self { limit_bytes, step_bytes, arriving_bytes, whole_bytes, overdrawn })
+        Arc::new(Self { limit_bytes, step_bytes, arriving_bytes, whole_bytes, overdrawn, debtors })
     }
 
     fn arriving_max_bytes(&self) -> usize {
@@ -93,6 +96,15 @@ impl ShardMemory {
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Overdraft {
+    #[default]
+    None,
+    Arriving,
+    /// Its frame is whole. The answer may take long, so others may overdraw unless the pool is spent.
+    Unanswered,
+}
+
 /// One connection's use of the pool.
 pub(super) struct MemoryAccount {
     shard: Rc<ShardMemory>,
@@ -101,14 +113,14 @@ pub(super) struct MemoryAccount {
     /// The part of `whole_bytes` that is for a frame which has yet to be read to its end.
     reserved_bytes: Cell<usize>,
     allowed_bytes: Cell<usize>,
-    overdraws: Cell<bool>,
+    overdraft: Cell<Overdraft>,
 }
 
 impl MemoryAccount {
     pub(super) fn new(shard: Rc<ShardMemory>) -> Self {
         let allowed_bytes = Cell::new(ALWAYS_ALLOWED_BYTES);
-        let (arriving_bytes, whole_bytes, reserved_bytes, overdraws) = Default::default();
-        Self { shard, arriving_bytes, whole_bytes, reserved_bytes, allowed_bytes, overdraws }
+        let (arriving_bytes, whole_bytes, reserved_bytes, overdraft) = Default::default();
+        Self { shard, arriving_bytes, whole_bytes, reserved_bytes, allowed_bytes, overdraft }
     }
 
     pub(super) fn allow_for_follower(&self) {
@@ -126,7 +138,7 @@ impl MemoryAccount {
     #[inline]
     pub(super) fn allowance(&self) -> usize {
         let pool = &self.shard.pool;
-        match self.overdraws.get() || !(pool.is_full_of_arriving() || pool.is_spent()) {
+        match self.overdraws() || !(pool.is_full_of_arriving() || pool.is_spent()) {
             true => usize::MAX,
             false => self.allowed_bytes.get().max(self.reserved_bytes.get()),
         }
@@ -143,15 +155,34 @@ impl MemoryAccount {
         has_room
     }
 
-    /// Lifts the allowance until the next [`release`](Self::release), unless another connection has.
+    /// Lifts the allowance until a frame is whole or a request is answered, unless another connection has.
     pub(super) fn overdraw(&self) -> bool {
-        let overdrawn = &self.shard.pool.overdrawn;
-        self.overdraws.set(!overdrawn.load(Relaxed) && !overdrawn.swap(true, Relaxed));
-        self.overdraws.get()
+        let pool = &self.shard.pool;
+        if pool.overdrawn.load(Relaxed) || pool.overdrawn.swap(true, Acquire) {
+            return false;
+        }
+        if pool.is_spent() && pool.debtors.load(Relaxed) > 0 {
+            pool.overdrawn.store(false, Release);
+            return false;
+        }
+        self.set_overdraft(Overdraft::Arriving);
+        true
     }
 
+    #[inline]
     pub(super) fn overdraws(&self) -> bool {
-        self.overdraws.get()
+        self.overdraft.get() == Overdraft::Arriving
+    }
+
+    #[cold]
+    fn set_overdraft(&self, overdraft: Overdraft) {
+        let pool = &self.shard.pool;
+        pool.debtors.fetch_add(usize::from(overdraft == Overdraft::Unanswered), Relaxed);
+        match self.overdraft.replace(overdraft) {
+            Overdraft::None => {}
+            Overdraft::Arriving => pool.overdrawn.store(false, Release),
+            Overdraft::Unanswered => drop(pool.debtors.fetch_sub(1, Relaxed)),
+        }
     }
 
     /// Notes a read, which has completed `whole_bytes` of frames and left `arriving_bytes` of another.
@@ -159,6 +190,9 @@ impl MemoryAccount {
     pub(super) fn received(&self, whole_bytes: usize, arriving_bytes: usize) {
         if whole_bytes > 0 {
             self.set_whole(self.whole_bytes.get() + whole_bytes - self.reserved_bytes.take());
+            if self.overdraws() {
+                self.set_overdraft(Overdraft::Unanswered);
+            }
         }
         if self.reserved_bytes.get() == 0 {
             self.set_arriving(arriving_bytes);
@@ -169,8 +203,8 @@ impl MemoryAccount {
     #[inline]
     pub(super) fn release(&self, bytes: usize) {
         self.set_whole(self.whole_bytes.get() - bytes);
-        if self.overdraws.take() {
-            self.shard.pool.overdrawn.store(false, Relaxed);
+        if self.overdraft.get() != Overdraft::None {
+            self.set_overdraft(Overdraft::None);
         }
     }
 
@@ -238,6 +272,20 @@ mod tests {
         assert_eq!(first.allowance(), usize::MAX);
         drop(first);
         assert!(small.overdraw(), "the overdraft passes on");
+    }
+
+    #[test]
+    fn a_slow_answer_keeps_the_overdraft_only_while_the_pool_is_spent() {
+        let [slow, joiner, large, next] = accounts(100_000);
+        slow.received(0, 80_000);
+        assert!(joiner.overdraw() && !large.overdraw());
+        joiner.received(10_000, 0);
+        assert_eq!(joiner.allowance(), ALWAYS_ALLOWED_BYTES);
+        assert!(large.overdraw());
+        large.received(50_000, 0);
+        assert!(!next.overdraw() && large.is_in_the_way());
+        large.release(50_000);
+        assert!(next.overdraw());
     }
 
     #[test]
