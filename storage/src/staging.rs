@@ -42,6 +42,11 @@ impl Staging {
         self.size_bytes
     }
 
+    /// All that is staged, if it is in one piece.
+    pub(crate) fn as_bytes(&self) -> Option<&[u8]> {
+        self.uncopied.is_empty().then_some(&self.buffer)
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.uncopied.len() == MAX_UNCOPIED_BATCHES || self.buffer.len() >= MAX_BUFFER_BYTES
     }

@@ -1,12 +1,14 @@
 //! What the logs of one thread share, so that an idle log holds no descriptor and no buffer.
 
 use crate::files::{Allowance, OpenFiles};
+use crate::segment::RecentWrites;
 use crate::staging::Staging;
 
 /// One per thread, passed to every call that may touch a file.
 pub struct Workspace {
     pub(crate) files: OpenFiles,
     pub(crate) staging: Staging,
+    pub(crate) recent_writes: RecentWrites,
 }
 
 impl Workspace {
@@ -22,7 +24,7 @@ impl Workspace {
     }
 
     fn around(files: OpenFiles) -> Self {
-        Self { files, staging: Staging::default() }
+        Self { files, staging: Staging::default(), recent_writes: RecentWrites::default() }
     }
 
     /// Closes the files and unmaps the indexes that were not used since the last call. Called every
@@ -30,5 +32,6 @@ impl Workspace {
     pub fn release_idle(&mut self) {
         self.files.release_idle();
         self.staging.shrink();
+        self.recent_writes.release_idle();
     }
 }

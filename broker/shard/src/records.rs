@@ -81,8 +81,7 @@ impl Shard {
         let Some(range) = range else { return Ok(Payload::Nothing) };
 
         let is_small = range.length <= COPIED_MAX_BYTES.min(limits.copied_bytes);
-        let payload = if is_small && let Some(bytes) = page_cache::copy_if_cached(&range) {
-            log.check_copy(&mut self.workspace(), start, &range, &bytes)?;
+        let payload = if is_small && let Some(bytes) = self.copy(log, start, &range)? {
             limits.copied_bytes -= bytes.len();
             Payload::Copied(bytes)
         } else if let Some(pin) = self.pin(&range, limits) {
@@ -94,6 +93,23 @@ impl Shard {
         limits.bytes = limits.bytes.saturating_sub(payload.len());
         limits.is_untouched = false;
         Ok(payload)
+    }
+
+    /// The bytes of the `range` that a read at `offset` has found, unless they are only on the disk.
+    #[inline]
+    fn copy(
+        &self,
+        log: &mut Log,
+        offset: Offset,
+        range: &FileRange,
+    ) -> Result<Option<Vec<u8>>, PartitionError> {
+        let workspace = &mut *self.workspace();
+        if let Some(bytes) = log.copy_if_recent(workspace, offset, range) {
+            return Ok(Some(bytes));
+        }
+        let Some(bytes) = page_cache::copy_if_cached(range) else { return Ok(None) };
+        log.check_copy(workspace, offset, range, &bytes)?;
+        Ok(Some(bytes))
     }
 
     #[inline]

@@ -52,7 +52,6 @@ impl Log {
             results.extend(std::iter::repeat_n(Err(storage_error(error)), payloads.len()));
             return;
         }
-        let Workspace { files, staging, .. } = workspace;
         self.begin_epoch(leader_epoch);
         // Epochs never go back within a log, not even under metadata that is older than it.
         let leader_epoch = self.epochs.at(self.end_offset());
@@ -65,13 +64,13 @@ impl Log {
                     continue;
                 }
             };
-            if staging.is_full() || !self.has_room(staging, &batch.header) {
-                self.commit(files, staging, payloads, now_ms, &mut results[unsettled..]);
+            if workspace.staging.is_full() || !self.has_room(&workspace.staging, &batch.header) {
+                self.commit(workspace, payloads, now_ms, &mut results[unsettled..]);
                 unsettled = results.len();
             }
-            results.push(self.stage(staging, batch, number, leader_epoch, now_ms));
+            results.push(self.stage(&mut workspace.staging, batch, number, leader_epoch, now_ms));
         }
-        self.commit(files, staging, payloads, now_ms, &mut results[unsettled..]);
+        self.commit(workspace, payloads, now_ms, &mut results[unsettled..]);
     }
 
     /// Applies the size of the topic's segments to a payload, and its timestamp type to a producer's.
@@ -162,8 +161,7 @@ impl Log {
     #[inline]
     fn commit(
         &mut self,
-        files: &mut OpenFiles,
-        staging: &mut Staging,
+        Workspace { files, staging, recent_writes }: &mut Workspace,
         payloads: &[ValidatedBatch],
         now_ms: i64,
         results: &mut [Verdict],
@@ -173,7 +171,13 @@ impl Log {
         }
         let write = |file: &DiskFile, position| staging.write(payloads, file, position);
         match self.write_with(files, staging.size_bytes(), write) {
-            Ok(()) => self.index(staging, now_ms),
+            Ok(()) => {
+                let active = self.segments.active_mut();
+                if let (position, Some(bytes)) = (active.size_bytes, staging.as_bytes()) {
+                    recent_writes.add(active.tail(), position, bytes);
+                }
+                self.index(staging, now_ms);
+            }
             Err(error) => {
                 self.producers.undo(&mut staging.undo);
                 let (error, end_offset) = (storage_error(error), self.end_offset());

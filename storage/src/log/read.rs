@@ -1,5 +1,5 @@
 //! The read path: an offset becomes a range of a file, in constant time and, once the segment is
-//! open, without a system call. The bytes themselves are never read here.
+//! open, without a system call. No file is read here.
 
 use std::io;
 use std::ops::Range;
@@ -66,6 +66,19 @@ impl Log {
             position: range.start,
             length: (range.end - range.start) as usize,
         }))
+    }
+
+    /// The bytes of the `range` that a [`read`](Self::read) at `offset` has just found, if they were appended so
+    /// lately that the workspace still has them. They need no check.
+    #[inline]
+    pub fn copy_if_recent(
+        &mut self,
+        workspace: &Workspace,
+        offset: Offset,
+        range: &FileRange,
+    ) -> Option<Vec<u8>> {
+        let active = Some(self.segments.active_mut()).filter(|it| it.base_offset <= offset)?;
+        workspace.recent_writes.copy(active.tail(), range.position, range.length)
     }
 
     /// The offset that follows the first `length` bytes of a [`read`](Self::read) at `offset`, which must have found

@@ -4,6 +4,7 @@
 mod abort_index;
 mod list;
 mod offset_index;
+mod recent_writes;
 pub(crate) mod salvage;
 pub(crate) mod scan;
 mod time_index;
@@ -16,6 +17,7 @@ use ringlog_protocol::Offset;
 use ringlog_protocol::batch::NO_TIMESTAMP;
 
 use self::offset_index::{Entries, OffsetIndex, gallop};
+use self::recent_writes::Tail;
 use self::time_index::TimeIndex;
 use crate::batch_info::BatchInfo;
 use crate::checkpoint::SegmentRecord;
@@ -27,6 +29,7 @@ use crate::transactions::Transactions;
 pub(crate) use self::abort_index::{AbortEntry, AbortIndex};
 pub(crate) use self::list::SegmentList;
 pub(crate) use self::offset_index::BLOCK_ENTRIES;
+pub(crate) use self::recent_writes::RecentWrites;
 pub(crate) use self::time_index::TimeEntry;
 pub(crate) use self::trust::Trust;
 pub(crate) use self::unsynced::{Unsynced, UnsyncedRange};
@@ -56,6 +59,7 @@ pub(crate) struct Segment {
     pub(crate) aborts: AbortIndex,
     offsets: OffsetIndex,
     times: TimeIndex,
+    tail: Tail,
 }
 
 impl Segment {
@@ -76,6 +80,7 @@ impl Segment {
             aborts: AbortIndex::default(),
             offsets: OffsetIndex::default(),
             times: TimeIndex::default(),
+            tail: Tail::default(),
         }
     }
 
@@ -143,6 +148,12 @@ impl Segment {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.size_bytes == 0
+    }
+
+    /// What [`RecentWrites`] knows it by.
+    #[inline]
+    pub(crate) fn tail(&mut self) -> (u64, &mut Tail) {
+        (self.cache_key.id(), &mut self.tail)
     }
 
     /// Takes note of the batch that follows the last one in the file, and shows it to

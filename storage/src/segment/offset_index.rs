@@ -164,11 +164,14 @@ impl Entries<'_> {
 
     /// The first batch that ends at or after `relative_offset`; the count of entries if none does.
     pub(crate) fn find(&self, relative_offset: u32) -> usize {
-        let mut block = self.index.block_of(relative_offset);
         let is_before = |number| self.get(number).relative_offset < relative_offset;
         if self.stored.is_empty() {
-            block.start = block.start.max(self.index.first_recent());
-        } else if let Some(guess) = self.index.guess(&block, relative_offset) {
+            // Most readers are at the end.
+            let count = self.index.len;
+            return count - gallop(0..self.index.recent.len(), |back| !is_before(count - back - 1));
+        }
+        let block = self.index.block_of(relative_offset);
+        if let Some(guess) = self.index.guess(&block, relative_offset) {
             // Each step of a search in a large index misses the processor's caches.
             return search_from(guess, block, is_before);
         }

@@ -124,3 +124,23 @@ fn records_that_are_being_kept_outlast_retention_and_compaction() {
         assert_eq!(fixture.offsets(), left);
     }
 }
+
+#[test]
+fn a_reader_at_the_end_gets_recent_writes_from_memory_but_none_that_were_truncated() {
+    fn recent(Fixture { log, workspace, .. }: &mut Fixture, offset: i64) -> Option<Vec<u8>> {
+        let range = log.read(workspace, Offset(offset), Offset::MAX, 4096, true).unwrap().unwrap();
+        log.copy_if_recent(workspace, Offset(offset), &range)
+    }
+    let mut fixture = Fixture::new(|_| {});
+    fixture.append(&[plain(1)]);
+    assert_eq!(recent(&mut fixture, 0), None, "nothing is kept for a log without readers");
+    for count in [2, 3] {
+        fixture.append(&[plain(count)]);
+    }
+    assert_eq!(recent(&mut fixture, 1), Some(fixture.read(1, 4096)));
+    assert_eq!(recent(&mut fixture, 3), Some(fixture.read(3, 4096)));
+
+    fixture.log.truncate(&mut fixture.workspace, Offset(0)).unwrap();
+    copy(&mut fixture, &[placed(plain(1), 0, 5), placed(plain(2), 1, 5)]).unwrap();
+    assert_eq!(recent(&mut fixture, 1), None);
+}
