@@ -11,7 +11,7 @@ use std::{io, mem};
 use bytes::{Bytes, BytesMut};
 use ringlog_protocol::{ApiKey, frame};
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{Stream, spawn, timeout_at};
+use ringlog_runtime::{Stream, spawn, timeout_at, yield_now};
 use ringlog_security::tls::looks_like_tls;
 
 use crate::config::ConnectionConfig;
@@ -104,7 +104,12 @@ impl Channel {
             closed: Notify::new(),
         });
         let (reader, writer, watchdog) = (channel.clone(), channel.clone(), channel.clone());
-        spawn(async move { reader.read().await.unwrap_or_else(|error| reader.close(error)) });
+        spawn(async move {
+            let outcome = reader.read().await;
+            // A login that has just been refused knows better why the connection has ended.
+            yield_now().await;
+            outcome.unwrap_or_else(|error| reader.close(error));
+        });
         spawn(async move { writer.write().await.unwrap_or_else(|error| writer.close(error)) });
         spawn(async move { watchdog.watch().await });
         channel

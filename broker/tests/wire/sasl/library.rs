@@ -77,6 +77,13 @@ fn a_connection_logs_in_again_by_itself_unless_its_password_has_been_changed() {
         for reply in [(); 3].map(|()| stayer.send(&request)) {
             assert_eq!(reply.await.unwrap().brokers.len(), 1);
         }
+        // On a busy executor, the refusal and the end of the connection are read together.
+        runtime::spawn(async {
+            loop {
+                std::thread::sleep(Duration::from_millis(50));
+                runtime::yield_now().await;
+            }
+        });
         let error = leaver.send(&request).await.unwrap_err();
         assert!(matches!(error, Error::Authentication(_)), "{error}");
     })
