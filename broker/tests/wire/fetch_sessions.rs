@@ -84,16 +84,18 @@ fn a_session_follows_moved_added_and_forgotten_partitions() {
 
 #[test]
 fn a_session_is_told_when_retention_moves_the_start() {
-    let (_broker, mut client, topic) = Broker::with(EAGER_MAINTENANCE).with_topic(2, &[]);
+    // Any change of the metadata would have the session read all its partitions again.
+    let (_broker, mut client, topic) =
+        Broker::with(EAGER_MAINTENANCE).with_topic(2, &[("retention.ms", "1500")]);
     (0..2).for_each(|partition| assert_eq!(client.append(&topic, partition, &numbered(0..3)), 0));
     let request = topic.fetch_request([(0, 3), (1, 3)], 1000);
-    let id = client.ask(&FetchRequest { session_epoch: 0, max_wait_ms: 0, ..request }).session_id;
-    assert_eq!(contents(client.ask(&incremental(id, 1))), []);
+    let first = client.ask(&FetchRequest { session_epoch: 0, ..request });
 
-    client.alter_topic(&topic, "retention.ms", "1");
     eventually("both have expired", || (0..2).all(|it| client.offset_range(&topic, it).0 == 3));
-    let answers = fetched(client.ask(&incremental(id, 2)));
-    assert_eq!(Vec::from_iter(answers.iter().map(|data| data.log_start_offset)), [3, 3]);
+    let second = client.ask(&incremental(first.session_id, 1));
+    let answers = [first, second].into_iter().flat_map(fetched);
+    let starts = BTreeMap::from_iter(answers.map(|it| (it.partition_index, it.log_start_offset)));
+    assert_eq!(starts, [(0, 3), (1, 3)].into());
 }
 
 #[test]
