@@ -21,7 +21,7 @@ use ringlog_protocol::messages::fetch::{
 use ringlog_protocol::{Compression, ErrorCode};
 use ringlog_runtime::{timeout_at, turn_time};
 use ringlog_shard::{
-    Isolation, PartitionError, PartitionKey, PinnedRange, ReadRequest, ReadResult,
+    Isolation, PartitionError, PartitionKey, Payload, PinnedRange, ReadRequest, ReadResult,
 };
 
 use super::client::fetch_session::{Asked, CachedPartition, FetchSession, Terms, TopicLabel};
@@ -33,6 +33,9 @@ use super::{Context, fetch_by_follower, target};
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
+
+/// The most copied records that a fetch keeps while it waits for more.
+const KEPT_MAX_BYTES: usize = 64 * 1024;
 
 pub(super) async fn handle(context: Context, request: FetchRequest) -> Outcome<FetchResponse> {
     if request.replica_state.replica_id >= 0 {
@@ -99,12 +102,32 @@ impl Fetch<'_> {
                 Ok(bytes) if bytes < min_bytes => bytes,
                 _ => return self.session.reads.expect(0),
             };
+            if found_bytes > 0 {
+                self.release_payloads();
+            }
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + max_wait);
             // Appends that never let the wait begin must not outlast the deadline either.
             if timeout_at(deadline, self.session.reads.wait(found_bytes)).await.is_err()
                 || turn_time() >= deadline
             {
                 min_bytes = 0;
+            }
+        }
+    }
+
+    /// A client chooses how long it waits, so it holds no file and little memory meanwhile. What is
+    /// let go of is read again after the wait.
+    fn release_payloads(&mut self) {
+        let mut room_bytes = KEPT_MAX_BYTES;
+        for (slot, result) in &mut self.results {
+            let Some(Ok(found)) = result else { continue };
+            match &found.payload {
+                Payload::Nothing => {}
+                Payload::Copied(bytes) if bytes.len() <= room_bytes => room_bytes -= bytes.len(),
+                Payload::Copied(_) | Payload::Pinned(_) => {
+                    (found.payload, found.aborted) = (Payload::Nothing, Vec::new());
+                    self.session.keep_due(*slot, false);
+                }
             }
         }
     }
@@ -125,11 +148,13 @@ impl Fetch<'_> {
             {
                 reads.remove(before);
             }
-            let (Asked { offset, max_bytes, .. }, rank) = (partition.asked, partition.rank);
+            let (Asked { leader_epoch, offset, max_bytes }, rank) =
+                (partition.asked, partition.rank);
             match routed {
                 Ok((owner, key)) => {
                     let is_at_end = partition.ends.is_some_and(|it| it.is_at(offset, isolation));
-                    let wanted = ReadRequest { key, offset, max_bytes, isolation, rank, slot };
+                    let wanted =
+                        ReadRequest { key, leader_epoch, offset, max_bytes, isolation, rank, slot };
                     reads.set(owner, wanted, is_at_end);
                 }
                 Err(code) => keep(results, slot, partition, Err(code)),

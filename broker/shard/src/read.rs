@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringlog_protocol::{LeaderEpoch, Offset};
-use ringlog_replica::ReplicaError;
+use ringlog_replica::{ReplicaError, check_epoch};
 use ringlog_runtime::yield_now;
 use ringlog_storage::{LookupStep, TimedOffset};
 
@@ -49,6 +49,8 @@ impl Readable for ReadRequest {
         part: &Arc<Part<Self>>,
         limits: &mut ReadLimits,
     ) -> Result<ReadResult, PartitionError> {
+        // The partition enters a new epoch before the connection's shard sees that in its image.
+        check_epoch(self.leader_epoch, partition.leader_epoch())?;
         if !partition.replica().is_leader() {
             return Err(ReplicaError::NotLeader.into());
         }

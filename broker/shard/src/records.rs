@@ -15,7 +15,8 @@ use super::{Partition, PartitionError, PartitionKey, Shard, page_cache};
 /// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
 const COPIED_MAX_BYTES: usize = 4096;
 
-/// The most that one shard copies for one request, which bounds the memory of a response.
+/// The most that one shard copies each time that a request reads. That bounds the memory of a response, since a fetch
+/// that has to wait and read again keeps little meanwhile.
 const COPIED_PER_REQUEST_MAX_BYTES: usize = 1024 * 1024;
 
 /// The most cold indexes that one request has loaded for it; each takes a descriptor meanwhile.

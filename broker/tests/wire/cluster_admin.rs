@@ -189,3 +189,25 @@ fn a_leader_that_comes_back_on_an_empty_disk_leads_only_once_it_has_the_records_
     });
     assert_eq!(cluster.connect_to_leader(&topic, 0).read_all(&topic, 0).len(), 10);
 }
+
+#[test]
+fn a_new_epoch_of_the_same_leader_ends_the_wait_of_its_consumers() {
+    let cluster = Cluster::with(&[("shards", "4")]);
+    let topic = cluster.create_topic_on("t", &[1, 2, 3], &[]);
+    for (leader_epoch, replicas) in [(0, &[1, 2][..]), (1, &[1])] {
+        let mut request = topic.fetch_request([(0, 0)], 1000);
+        request.topics[0].partitions[0].current_leader_epoch = leader_epoch;
+        request.max_wait_ms = FOR_EVER_MS;
+        let mut consumers = [(); 4].map(|()| cluster.connect(1));
+        let pending = consumers.each_mut().map(|consumer| consumer.send(12, &request));
+        consumers[3].assert_quiet();
+
+        let shrink = reassignment("t", 0, Some(replicas));
+        assert_eq!(alter(&mut cluster.connect(1), shrink), ErrorCode::NONE);
+        for (consumer, pending) in consumers.iter_mut().zip(pending) {
+            let answer = only(fetched(consumer.receive(pending)));
+            assert_eq!(answer.error_code, ErrorCode::FENCED_LEADER_EPOCH);
+        }
+        cluster.await_placements(&topic, "all know of it", |all| all[0].replicas == replicas);
+    }
+}

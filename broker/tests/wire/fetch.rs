@@ -134,6 +134,35 @@ fn a_fetch_is_held_until_its_partitions_together_have_its_minimum() {
 }
 
 #[test]
+fn fetches_that_wait_for_their_minimum_hold_little_and_still_return_everything() {
+    const PARTITIONS: i32 = 200;
+    let (broker, mut client, topic) = Broker::with(&[("shards", "1")]).with_topic(PARTITIONS, &[]);
+    for partition in 0..PARTITIONS {
+        // One is too large to be copied.
+        let size_bytes = if partition == 1 { 10_000 } else { 4000 };
+        client.append(&topic, partition, &[Record::of(noise(0, size_bytes))]);
+    }
+    let request = topic.fetch_request((0..PARTITIONS).map(|partition| (partition, 0)), 1 << 20);
+    let request = FetchRequest { min_bytes: 1_000_000, ..waiting(request) };
+    let before_kib = broker.statistic("status", "RssAnon:");
+    let mut consumers = Vec::from_iter((0..50).map(|_| {
+        let mut consumer = broker.connect();
+        let pending = consumer.send(12, &request);
+        assert!(client.is_served());
+        (consumer, pending)
+    }));
+    let (mut consumer, pending) = consumers.pop().unwrap();
+    consumer.assert_quiet();
+    let grown_kib = broker.statistic("status", "RssAnon:").saturating_sub(before_kib);
+    assert!(grown_kib < 25 << 10, "{grown_kib} KiB");
+
+    client.append(&topic, 0, &[Record::of(noise(0, 200_000))]);
+    let answers = fetched(consumer.receive(pending));
+    let counts = answers.iter().map(|data| records_of(data.records.as_slice()).len());
+    assert_eq!(Vec::from_iter(counts), [vec![2], vec![1; PARTITIONS as usize - 1]].concat());
+}
+
+#[test]
 fn a_minimum_that_lies_beyond_a_segments_end_does_not_hold_a_fetch() {
     let (_broker, mut client, topic) = Broker::start().with_topic(1, &[("segment.bytes", "2048")]);
     for seed in 0..20 {

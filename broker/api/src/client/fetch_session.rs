@@ -186,7 +186,7 @@ impl FetchSession {
             .find(|&slot| self.partitions.get_mut(slot).is_some_and(is_due))
     }
 
-    /// For a partition that the next fetch has to look at again, even if it does not name it.
+    /// For a partition that the next read has to look at again, even if no request names it.
     pub(crate) fn keep_due(&mut self, slot: usize, was_served: bool) {
         let partition = &mut self.partitions[slot];
         partition.make_due(slot, &mut self.due);

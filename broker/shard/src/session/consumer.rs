@@ -1,7 +1,7 @@
 //! What a consumer's session asks for, and gets.
 
 use ringlog_metadata::PartitionKey;
-use ringlog_protocol::Offset;
+use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_storage::{AbortedTransaction, Log};
 
 use super::part::Wanted;
@@ -67,6 +67,7 @@ impl Ends {
 #[derive(Clone, Copy)]
 pub struct ReadRequest {
     pub key: PartitionKey,
+    pub leader_epoch: LeaderEpoch,
     pub offset: Offset,
     pub max_bytes: usize,
     pub isolation: Isolation,
