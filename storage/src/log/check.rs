@@ -2,6 +2,7 @@
 //! cover its offset or its leader epoch, so those are compared with what the log knows.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use ringlog_protocol::batch::{self, BatchHeader};
 use ringlog_protocol::{LeaderEpoch, Offset};
@@ -104,10 +105,14 @@ impl Log {
     /// Notes that `range`, of the segment that holds `offset`, is not all in the page cache. The kernel reads ahead, so
     /// what follows it may come from the disk too.
     pub fn distrust_range(&mut self, offset: Offset, range: &FileRange) {
+        self.distrust_bytes(offset, range.bytes());
+    }
+
+    fn distrust_bytes(&mut self, offset: Offset, bytes: Range<u64>) {
         let number = self.segments.number_of(self.segment_of(offset));
         let segment = &mut self.segments[number];
-        let end = (range.bytes().end + READ_AHEAD_MAX_BYTES).min(segment.size_bytes);
-        segment.trust.remove(range.position..end);
+        let end = (bytes.end + READ_AHEAD_MAX_BYTES).min(segment.size_bytes);
+        segment.trust.remove(bytes.start..end);
     }
 
     /// Notes that any of the segment that holds `offset` may have left the page cache.
@@ -145,8 +150,10 @@ impl Log {
     /// Like [`begin_check`](Self::begin_check), of the part of `range` that is not [trusted](Self::trusted_bytes). It
     /// goes on for as much again as has been checked in a row before, up to `max_ahead_bytes`. So a reader that goes
     /// through the log needs few checks, and one that jumps about has nothing read in vain.
+    ///
+    /// The kernel reads ahead of such a reader, who then finds everything cached. So what follows is distrusted as well.
     pub fn begin_check_ahead(
-        &self,
+        &mut self,
         workspace: &mut Workspace,
         offset: Offset,
         range: &FileRange,
@@ -163,10 +170,13 @@ impl Log {
             false => None,
         };
         // A damaged index can lead anywhere.
-        match found.filter(|it| it.position == run.end && it.bytes().end >= range.bytes().end) {
-            Some(longer) => self.begin_check(workspace, from, &longer),
-            None => self.begin_check(workspace, offset, range),
+        let longer =
+            found.filter(|it| it.position == run.end && it.bytes().end >= range.bytes().end);
+        let (from, range) = longer.as_ref().map_or((offset, range), |longer| (from, longer));
+        if !run.is_empty() {
+            self.distrust_bytes(offset, run.end..range.bytes().end);
         }
+        self.begin_check(workspace, from, range)
     }
 
     /// A check of what the disk itself holds from `offset` on, about `max_bytes` of it, which leaves the page cache as

@@ -210,3 +210,27 @@ fn a_reader_that_goes_through_a_log_has_each_byte_checked_once_and_in_few_steps(
     let all = log.read(workspace, Offset(0), log.end_offset(), 1 << 30, true).unwrap().unwrap();
     assert_eq!(log.trusted_bytes(Offset(0), &all) as u64, range.position);
 }
+
+#[test]
+fn a_reader_that_has_found_a_log_cold_trusts_nothing_that_the_kernel_may_have_read_ahead() {
+    let mut fixture = Fixture::new(|_| {});
+    let batches = vec![plain(5000); 10];
+    while fixture.log.size_bytes() < 40 << 20 {
+        fixture.append(&batches);
+    }
+    let (log, workspace) = (&mut fixture.log, &mut fixture.workspace);
+    assert_eq!(log.segment_of(log.end_offset()), Offset(0));
+    let (mut offset, mut checked_bytes) = (Offset(0), 0);
+    while let Some(range) = log.read(workspace, offset, log.end_offset(), 1 << 20, true).unwrap() {
+        if offset == Offset(0) {
+            log.distrust_range(offset, &range);
+        }
+        if log.trusted_bytes(offset, &range) < range.length {
+            let check = log.begin_check_ahead(workspace, offset, &range, 4 << 20).unwrap();
+            log.finish_check(&check, check.run()).unwrap();
+            checked_bytes += check.size_bytes();
+        }
+        offset = log.offset_after(workspace, offset, range.length).unwrap();
+    }
+    assert_eq!(checked_bytes, log.size_bytes());
+}
