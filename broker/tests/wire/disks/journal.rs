@@ -105,8 +105,12 @@ fn a_cluster_that_has_lost_most_of_its_journals_goes_on_from_the_last_when_it_is
         let before = fs::read(&journal).unwrap();
         eventually("node 3 writes", || fs::read(&journal).unwrap() != before);
     }
-    cluster.connect_to_leader(&topic, 0).append(&topic, 0, &records(0..10));
     let producer = cluster.connect(2).init_producer();
+    // Node 1 may take its leadership back at any moment.
+    let written = idempotent_batch(producer, &records(0..10));
+    eventually("it is written", || {
+        cluster.connect_to_leader(&topic, 0).produce(&topic, 0, written.clone()) == Ok(0)
+    });
     VOTERS.into_iter().for_each(|id| cluster.kill(id));
     let first = cluster.node(1);
     copy_dir(&backup_of(first), &first.data_dir());
