@@ -2,29 +2,28 @@
 //! deletes, and replaces the original with one rename. Until the original is removed, a marker file in the copy tells
 //! start-up which of the two to keep.
 
-use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use ringlog_storage::stored_topic_id;
 use uuid::Uuid;
 
 use super::names::{TRASH_SUFFIX, set_stray_aside};
 use super::partition::{TopicIdentity, directory_name};
-use super::{DataDirs, sync_parent};
-
-const MOVE_MARKER_FILE: &str = "arrived";
+use super::removals::Key;
+use super::{DataDirs, marker, sync_parent};
 
 /// Dropping it before [`commit`](Self::commit) deletes the copy.
 pub struct FutureDirectory {
     dirs: Arc<DataDirs>,
-    topic_id: Uuid,
-    partition: i32,
+    key: Key,
+    original_root: usize,
     root: usize,
     original: PathBuf,
     draft: PathBuf,
     destination: PathBuf,
+    is_switching: bool,
 }
 
 impl FutureDirectory {
@@ -35,16 +34,26 @@ impl FutureDirectory {
         partition: i32,
         root: usize,
     ) -> io::Result<Self> {
+        let key = (topic.id, partition);
         let original_root = dirs.root_of(topic.id, partition).ok_or(io::ErrorKind::NotFound)?;
         let original = dirs.path(original_root, topic.name, partition);
+        // With a marker in the original too, start-up could not tell the two apart. That one must not be needed any more.
+        for root in dirs.roots.iter().filter(|root| root.removals.is_pending(key)) {
+            root.sync()?;
+            if root.removals.is_pending(key) {
+                let reason = format!("an older copy in {:?} has yet to be removed", root.path);
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, reason));
+            }
+        }
+        marker::remove_from(&original)?;
+
         let destination = dirs.roots[root].path.join(directory_name(topic.name, partition));
         let draft = destination.with_file_name(format!("{}{TRASH_SUFFIX}", Uuid::new_v4()));
+        let is_switching = false;
         let future =
-            Self { dirs, topic_id: topic.id, partition, root, original, draft, destination };
+            Self { dirs, key, original_root, root, original, draft, destination, is_switching };
         fs::create_dir(&future.draft)?;
-        File::create(future.draft.join(MOVE_MARKER_FILE))?;
-        // With a marker from an earlier move, start-up could not tell the two apart.
-        remove_move_marker(&future.original)?;
+        marker::write_in(&future.draft)?;
         Ok(future)
     }
 
@@ -52,64 +61,66 @@ impl FutureDirectory {
         &self.draft
     }
 
+    /// From now until this is dropped, the partition's log cannot be opened, since whatever were written to the original
+    /// would be lost. Call it while the log that was copied is still open. It does not wait for a disk.
+    pub fn begin_switch(&mut self) {
+        self.dirs.placement().switching.insert(self.key);
+        self.is_switching = true;
+    }
+
     /// Switches the partition to the copy, which must be complete and synced, and returns its directory.
     pub fn commit(&mut self) -> io::Result<PathBuf> {
-        let (topic_id, partition) = (self.topic_id, self.partition);
-        // The topic may be deleted at any time. Returns the root that the partition had.
-        let switch_to = |root| {
+        assert!(self.is_switching, "the original may be in use");
+        let (roots, (topic_id, partition)) = (&self.dirs.roots, self.key);
+        // The topic may be deleted at any time.
+        let switch = || {
             let mut placement = self.dirs.placement();
-            placement.root_of(topic_id, partition)?;
-            placement.insert(topic_id, partition, root)
+            placement.root_of(topic_id, partition).ok_or(io::ErrorKind::NotFound)?;
+            placement.insert(topic_id, partition, self.root);
+            roots[self.original_root].removals.begin(self.key);
+            roots[self.root].marked().insert(self.key, self.destination.clone());
+            Ok(())
         };
         let take_back = || {
-            remove_move_marker(&self.destination).and(fs::rename(&self.destination, &self.draft))
+            marker::remove_from(&self.destination).and(fs::rename(&self.destination, &self.draft))
         };
-        let _changing = self.dirs.roots[self.root].names.lock();
+        let _changing = roots[self.root].names.lock();
         self.dirs.root_of(topic_id, partition).ok_or(io::ErrorKind::NotFound)?;
         set_stray_aside(&self.destination)?;
         fs::rename(&self.draft, &self.destination)?;
-        let switched = sync_parent(&self.destination)
-            .and_then(|()| switch_to(self.root).ok_or(io::ErrorKind::NotFound.into()));
-        if let Err(error) = switched {
-            // The original carries on, so the copy must not win at the next start.
-            return take_back().and(Err(error));
+        if let Err(error) = sync_parent(&self.destination).and_then(|()| switch()) {
+            // The original carries on, so the copy must not win at the next start. If it keeps its marker, a second one
+            // has that start ask which to keep.
+            if take_back().is_err() {
+                roots[self.root].removals.begin(self.key);
+                marker::write_in(&self.original)?;
+            }
+            return Err(error);
         }
         Ok(self.destination.clone())
     }
 
-    /// Call this after the commit, once nothing uses the original any more.
+    /// Call this after the commit, once nothing uses the original any more. A disk that hangs does it later.
     pub fn remove_original(self) -> io::Result<()> {
-        // With the lock held, no new topic of the same name can take the path between the check and the rename.
-        let names = self.dirs.names_beside(&self.original);
-        let changing = names.lock();
-        if stored_topic_id(&self.original)
-            .map_err(io::Error::other)?
-            .is_none_or(|id| id == self.topic_id)
-        {
-            names.discard(&self.original)?;
-        }
-        drop(changing);
-        sync_parent(&self.original)?;
-        remove_move_marker(&self.destination)
+        let (root, original) = (&self.dirs.roots[self.original_root], self.original.clone());
+        let (topic_id, _) = self.key;
+        root.remove(self.key, move |names| {
+            // With the lock held, no new topic of the same name can take the path between the check and the rename.
+            let _changing = names.lock();
+            match stored_topic_id(&original).map_err(io::Error::other)? {
+                Some(id) if id != topic_id => Ok(()),
+                _ => names.discard(&original),
+            }
+        })?;
+        root.sync()
     }
 }
 
 impl Drop for FutureDirectory {
     fn drop(&mut self) {
+        if self.is_switching {
+            self.dirs.placement().switching.remove(&self.key);
+        }
         self.dirs.roots[self.root].names.delete_later(self.draft.clone());
-    }
-}
-
-/// Whether this copy of a partition took over from another, which a crash may have left behind.
-pub(super) fn has_move_marker(directory: &Path) -> bool {
-    directory.join(MOVE_MARKER_FILE).exists()
-}
-
-fn remove_move_marker(directory: &Path) -> io::Result<()> {
-    let marker = directory.join(MOVE_MARKER_FILE);
-    if marker.exists() {
-        fs::remove_file(&marker).and_then(|()| sync_parent(&marker))
-    } else {
-        Ok(())
     }
 }

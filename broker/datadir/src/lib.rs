@@ -6,26 +6,31 @@ mod error;
 mod format;
 mod future_directory;
 mod log_ends;
+mod marker;
 mod meta_properties;
 mod names;
 mod partition;
 mod reconcile;
+mod removals;
 mod root;
 mod space;
 mod state;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringlog_config::BrokerConfig;
 use ringlog_protocol::NodeId;
 use ringlog_storage::Stalls;
 use uuid::Uuid;
 
 use partition::directory_name;
+use removals::Key;
 use root::Root;
 
 pub use durable::sync_parent;
@@ -105,11 +110,7 @@ impl DataDirs {
 
     /// The total over all the directories.
     pub fn space(&self) -> DiskSpace {
-        self.roots
-            .iter()
-            .map(|root| DiskSpace::of(&root.handle))
-            .reduce(DiskSpace::plus)
-            .unwrap_or_default()
+        self.roots.iter().map(Root::space).reduce(DiskSpace::plus).unwrap_or_default()
     }
 
     /// The position in [`paths`](Self::paths) of the directory that holds a partition.
@@ -117,8 +118,13 @@ impl DataDirs {
         self.placement().root_of(topic_id, partition)
     }
 
-    /// The directory of a partition. If it has none yet, one is made in the data directory with the fewest.
+    /// The directory of a partition. If it has none yet, one is made in the data directory with the fewest. This
+    /// fails while the partition is [changing directories](FutureDirectory::begin_switch).
     pub fn place(&self, topic: TopicIdentity<'_>, partition: i32) -> io::Result<PathBuf> {
+        let key = (topic.id, partition);
+        if self.placement().switching.contains(&key) {
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, "its move has yet to end"));
+        }
         let placed = || Some(self.path(self.root_of(topic.id, partition)?, topic.name, partition));
         if let Some(path) = placed() {
             return Ok(path);
@@ -134,9 +140,10 @@ impl DataDirs {
         // One disk that is full or hangs need not stop new partitions while another works.
         for root in roots {
             let path = self.path(root, topic.name, partition);
-            let own_path = path.clone();
-            match self.roots[root].call(|names| names.create(own_path)) {
+            let (own_path, takes_over) = (path.clone(), self.has_leftover(key));
+            match self.roots[root].call(move |names| names.create(own_path, takes_over)) {
                 Ok(created) => {
+                    self.roots[root].marked().extend(takes_over.then_some((key, path)));
                     self.placement().insert(topic.id, partition, root);
                     return Ok(created.keep());
                 }
@@ -153,18 +160,44 @@ impl DataDirs {
 
     /// Makes what [`place`](Self::place) and [`remove`](Self::remove) have done survive a power failure.
     pub fn sync(&self) -> io::Result<()> {
-        self.roots.iter().try_for_each(|root| {
-            let handle = root.handle.clone();
-            root.insist(move |_| handle.sync_all())
-        })
+        self.roots.iter().try_for_each(Root::sync)
+    }
+
+    /// Whether a disk that hangs has yet to carry out a removal. The metadata must not forget deleted topics meanwhile.
+    pub fn has_deferred_removals(&self) -> bool {
+        self.roots.iter().any(|root| root.is_stalled() && !root.removals.is_empty())
     }
 
     /// Deletes a partition of a topic whose deletion is in the metadata log, and whose log is closed. Its name is free
-    /// on return; its space follows shortly.
+    /// on return, or else its disk is stalled; its space follows shortly.
     pub fn remove(&self, topic: TopicIdentity<'_>, partition: i32) -> io::Result<()> {
-        let Some(root) = self.placement().remove(topic.id, partition) else { return Ok(()) };
+        let (key, mut placement) = ((topic.id, partition), self.placement());
+        let Some(root) = placement.remove(topic.id, partition) else { return Ok(()) };
+        self.roots[root].removals.begin(key);
+        drop(placement);
         let path = self.path(root, topic.name, partition);
-        self.roots[root].insist(move |names| names.discard(&path))
+        self.roots[root].remove(key, move |names| names.discard(&path))
+    }
+
+    /// Whether a start might find a directory that the partition has left.
+    fn has_leftover(&self, key: Key) -> bool {
+        self.roots.iter().any(|root| root.removals.is_pending(key))
+    }
+
+    /// Syncs a root's removals, and removes the markers there that are no longer needed, since a later directory could not
+    /// take over from one that has a marker. This waits for that root's disk alone. What fails is left for the next call.
+    fn tidy(&self, root: &Root) {
+        if !root.removals.is_empty() {
+            let _ = root.removals.sync(&root.handle);
+        }
+        let marked = root.marked().clone();
+        for (key, path) in marked {
+            let _changing = root.names.lock();
+            let is_spare = root.marked().contains_key(&key) && !self.has_leftover(key);
+            if is_spare && marker::remove_from(&path).is_ok() {
+                root.marked().remove(&key);
+            }
+        }
     }
 
     /// What changes the names beside `directory`, which lies in one of the data directories.
@@ -187,11 +220,13 @@ impl DataDirs {
 struct Placement {
     roots: HashMap<(Uuid, i32), usize>,
     counts: Vec<usize>,
+    /// The partitions that a move may be taking to another root at any moment.
+    switching: HashSet<Key>,
 }
 
 impl Placement {
     fn new(root_count: usize) -> Self {
-        Self { roots: HashMap::default(), counts: vec![0; root_count] }
+        Self { counts: vec![0; root_count], ..Self::default() }
     }
 
     fn root_of(&self, topic_id: Uuid, partition: i32) -> Option<usize> {

@@ -7,6 +7,7 @@ use std::{fs, io, thread};
 use tracing::warn;
 use uuid::Uuid;
 
+use super::marker;
 use super::partition::delete_in_place;
 
 /// The suffix of a directory that is waiting to be deleted. No partition's name ends with it.
@@ -29,7 +30,7 @@ impl Created {
 
 impl Drop for Created {
     fn drop(&mut self) {
-        let _ = self.0.take().map(fs::remove_dir);
+        let _ = self.0.take().map(|it| marker::remove_from(&it).and_then(|()| fs::remove_dir(it)));
     }
 }
 
@@ -46,10 +47,16 @@ impl Names {
         self.changing.lock().expect("never poisoned")
     }
 
-    pub fn create(&self, path: PathBuf) -> io::Result<Created> {
+    /// With `takes_over`, a start prefers it to any directory that the partition has had.
+    pub fn create(&self, path: PathBuf, takes_over: bool) -> io::Result<Created> {
         let _changing = self.lock();
         set_stray_aside(&path)?;
-        fs::create_dir(&path).map(|()| Created(Some(path)))
+        fs::create_dir(&path)?;
+        let created = Created(Some(path.clone()));
+        if takes_over {
+            marker::write_in(&path)?;
+        }
+        Ok(created)
     }
 
     pub fn discard(&self, directory: &Path) -> io::Result<()> {

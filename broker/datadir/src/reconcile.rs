@@ -14,11 +14,10 @@ use uuid::Uuid;
 
 use super::error::{DataDirError, at};
 use super::format::FORMAT_VERSION;
-use super::future_directory::has_move_marker;
 use super::meta_properties::MetaProperties;
 use super::names::set_aside;
 use super::partition::{TopicIdentity, directory_name};
-use super::{DataDirs, Placement};
+use super::{DataDirs, Placement, marker};
 
 /// What the metadata says that the directories should hold.
 pub struct ExpectedPartitions<'a> {
@@ -51,6 +50,8 @@ struct Scan {
     uncertain: Vec<PathBuf>,
     /// The partitions whose directories have something in them.
     present: HashSet<(Uuid, i32)>,
+    /// The directories that have a marker, each with its root and partition.
+    marked: Vec<(usize, (Uuid, i32), PathBuf)>,
 }
 
 impl DataDirs {
@@ -83,6 +84,12 @@ impl DataDirs {
         for path in scan.unwanted {
             self.names_beside(&path).discard(&path).map_err(at(&path))?;
         }
+        // What a marker stands against is gone now, unless it is on a disk that may come back.
+        if !scan.marked.is_empty() && self.absent_directory()?.is_none() && self.sync().is_ok() {
+            for (root, key, path) in scan.marked {
+                self.roots[root].marked().insert(key, path);
+            }
+        }
         Ok(())
     }
 
@@ -104,16 +111,17 @@ impl DataDirs {
                     Some((_, false)) if expected.is_recovered => scan.uncertain.push(path),
                     Some((_, false)) if id.is_some() => scan.unwanted.push(path),
                     Some((topic, true)) => {
-                        if id.is_some() || path.read_dir().map_err(at(&path))?.next().is_some() {
+                        if id.is_some() || !marker::is_bare(&path).map_err(at(&path))? {
                             scan.present.insert((topic.id, partition));
+                        }
+                        if self.roots.len() > 1 && marker::exists_in(&path) {
+                            scan.marked.push((index, (topic.id, partition), path.clone()));
                         }
                         if let Some(other) = scan.placement.insert(topic.id, partition, index) {
                             let earlier = self.path(other, topic.name, partition);
                             // A disk that hangs may make an empty directory after another has taken the partition.
                             let rank = |path: &PathBuf| {
-                                let is_empty =
-                                    path.read_dir().is_ok_and(|mut it| it.next().is_none());
-                                (has_move_marker(path), !is_empty)
+                                (!marker::is_bare(path).unwrap_or(false), marker::exists_in(path))
                             };
                             match rank(&earlier).cmp(&rank(&path)) {
                                 Ordering::Less => scan.unwanted.push(earlier),
@@ -121,7 +129,7 @@ impl DataDirs {
                                     scan.placement.insert(topic.id, partition, other);
                                     scan.unwanted.push(path);
                                 }
-                                Ordering::Equal if !rank(&path).1 => scan.unwanted.push(earlier),
+                                Ordering::Equal if !rank(&path).0 => scan.unwanted.push(earlier),
                                 Ordering::Equal => {
                                     return Err(DataDirError::Duplicate(earlier, path));
                                 }

@@ -4,8 +4,9 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use foldhash::HashMap;
 use nix::sys::stat::{major, minor};
 use ringlog_common::log_limited;
 use ringlog_protocol::NodeId;
@@ -16,7 +17,8 @@ use super::format::META_PROPERTIES_FILE;
 use super::meta_properties::MetaProperties;
 use super::names::{Names, TRASH_SUFFIX};
 use super::partition::parse_directory_name;
-use super::sync_parent;
+use super::removals::{Key, Removals};
+use super::{DiskSpace, sync_parent};
 
 pub(super) struct Root {
     /// Absolute, as the settings spell it.
@@ -29,6 +31,10 @@ pub(super) struct Root {
     pub handle: Arc<File>,
     pub device: Device,
     pub names: Arc<Names>,
+    pub removals: Arc<Removals>,
+    /// The directories in it that have a [marker](super::marker).
+    marked: Mutex<HashMap<Key, PathBuf>>,
+    probed_space: Mutex<DiskSpace>,
     /// Only where the node has other devices to go on with if this one hangs.
     pub proxy: Option<Proxy>,
 }
@@ -85,6 +91,9 @@ impl Root {
                     path,
                     properties,
                     expected_properties,
+                    removals: Arc::default(),
+                    marked: Mutex::default(),
+                    probed_space: Mutex::new(DiskSpace::of(&handle)),
                     handle,
                     device,
                     names,
@@ -113,7 +122,7 @@ impl Root {
     }
 
     /// Like [`call`](Self::call), but a disk that hangs gets the call when it answers again.
-    pub fn insist(
+    fn insist(
         &self,
         call: impl FnOnce(&Names) -> io::Result<()> + Send + 'static,
     ) -> io::Result<()> {
@@ -122,6 +131,45 @@ impl Root {
             Some(proxy) => proxy.insist(move || call(&names)).unwrap_or(Ok(())),
             None => call(&names),
         }
+    }
+
+    /// Ends a removal that has [begun](Removals::begin), now or once the disk answers again.
+    pub fn remove(
+        &self,
+        key: Key,
+        discard: impl FnOnce(&Names) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        self.marked().remove(&key);
+        let removals = self.removals.clone();
+        self.insist(move |names| removals.finish(key, discard(names)))
+    }
+
+    /// Syncs the directory, now or once the disk answers again.
+    pub fn sync(&self) -> io::Result<()> {
+        let (removals, handle) = (self.removals.clone(), self.handle.clone());
+        self.insist(move |_| removals.sync(&handle))
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.proxy.as_ref().is_some_and(|proxy| proxy.stalls().is_stalled())
+    }
+
+    pub fn marked(&self) -> MutexGuard<'_, HashMap<Key, PathBuf>> {
+        self.marked.lock().expect("never poisoned")
+    }
+
+    /// Even asking for it can hang, so a caller that must not wait gets what the last probe found.
+    pub fn space(&self) -> DiskSpace {
+        match self.proxy {
+            Some(_) => self.probed_space.lock().expect("never poisoned").clone(),
+            None => DiskSpace::of(&self.handle),
+        }
+    }
+
+    pub fn probe_space(&self) -> DiskSpace {
+        let space = DiskSpace::of(&self.handle);
+        *self.probed_space.lock().expect("never poisoned") = space.clone();
+        space
     }
 
     pub fn is_used(&self) -> Result<bool, DataDirError> {

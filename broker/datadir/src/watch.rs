@@ -16,7 +16,7 @@ use ringlog_storage::Stalls;
 use tracing::{error, info};
 
 use super::root::Device;
-use super::{DataDirs, DiskSpace, DiskState};
+use super::{DataDirs, DiskState};
 
 /// The file is unlinked as soon as it is open.
 const PROBE_FILE: &str = "probe";
@@ -35,7 +35,8 @@ const WAITING_POLLS_MAX: u32 = 60;
 /// Watches until it is dropped.
 pub struct DiskWatch {
     running: Option<flume::Sender<()>>,
-    threads: Vec<JoinHandle<()>>,
+    /// Each with the stalls of the disk that it waits for, if the node can do without that.
+    threads: Vec<(JoinHandle<()>, Option<Arc<Stalls>>)>,
 }
 
 /// The state that a probe thread shares with the polling thread.
@@ -69,10 +70,10 @@ impl DiskWatch {
                 ..WatchedDisk::default()
             });
             let (dirs, stopped) = (dirs.clone(), stopped.clone());
-            watch.spawn("probe", move || keep_probing(&dirs, index, &probe, &stopped))?;
+            watch.spawn("probe", stalls, move || keep_probing(&dirs, index, &probe, &stopped))?;
         }
         let dirs = dirs.clone();
-        watch.spawn("disk-watch", move || {
+        watch.spawn("disk-watch", None, move || {
             while stopped.recv_timeout(POLL_INTERVAL) == Err(Timeout) {
                 let states = Vec::from_iter(watched.iter_mut().map(WatchedDisk::poll));
                 let state = overall(&states, vital);
@@ -85,8 +86,14 @@ impl DiskWatch {
         Ok(watch)
     }
 
-    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        self.threads.push(thread::Builder::new().name(format!("ringlog-{name}")).spawn(work)?);
+    fn spawn(
+        &mut self,
+        name: &str,
+        stalls: Option<&Arc<Stalls>>,
+        work: impl FnOnce() + Send + 'static,
+    ) -> io::Result<()> {
+        let thread = thread::Builder::new().name(format!("ringlog-{name}")).spawn(work)?;
+        self.threads.push((thread, stalls.cloned()));
         Ok(())
     }
 }
@@ -94,7 +101,11 @@ impl DiskWatch {
 impl Drop for DiskWatch {
     fn drop(&mut self) {
         self.running = None;
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        for (thread, stalls) in self.threads.drain(..) {
+            if !stalls.is_some_and(|stalls| stalls.is_stalled()) {
+                drop(thread.join());
+            }
+        }
     }
 }
 
@@ -118,8 +129,9 @@ fn keep_probing(
         show(Some(number), state);
         state = match write_probe(&root.path, &mut file) {
             Err(error) if is_failure(&error) => DiskState::Failing,
-            _ => DiskSpace::of(&root.handle).state(state),
+            _ => root.probe_space().state(state),
         };
+        dirs.tidy(root);
         if number % PROBES_PER_PROPERTIES_CHECK == 0 {
             root.repair_properties();
         }

@@ -75,12 +75,9 @@ impl Maintenance {
         while let Some(job) = next {
             let (node, stopping) = (self.shard.node().clone(), self.stopping.clone());
             let step = move || job.run(&mut throttler(node.cleaner.rate.as_ref(), stopping));
-            let outcome = self.shard.disk_of(partition.key).clean(step).await.map_err(|hung| {
-                // The log would wait for the outcome for ever.
-                let cause = Arc::new(hung);
-                self.shard.reopen(partition, cause.clone());
-                PartitionError::Storage(cause)
-            })?;
+            let outcome = self.shard.disk_of(partition.key).clean(step).await;
+            // The log would wait for the outcome for ever.
+            let outcome = outcome.map_err(|hung| self.shard.abandon_log(partition, hung))?;
             next = partition.log()?.finish_compaction(&mut self.shard.workspace(), outcome)?;
         }
         Ok(())

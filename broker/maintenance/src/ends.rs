@@ -22,7 +22,7 @@ impl Maintenance {
             if self.shard.index() == 0 {
                 let image = self.shard.image();
                 let store = move || node.log_ends.store_recent(&image, stored);
-                stored = self.shard.node().disks[0].background(store).await;
+                stored = self.shard.node().disks[0].background(store).await.unwrap_or_default();
             }
         }
     }

@@ -84,6 +84,7 @@ impl Maintenance {
         };
         let Some(job) = job else { return Ok(()) };
         let outcome = self.shard.disk_of(partition.key).background(|| job.run()).await;
+        let outcome = outcome.map_err(|hung| self.shard.abandon_log(partition, hung))?;
         Ok(partition.log()?.finish_sync(outcome)?)
     }
 

@@ -2,7 +2,6 @@
 //! are opened again once the disk answers.
 
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Maintenance;
@@ -13,9 +12,12 @@ impl Maintenance {
     pub(super) async fn close_logs_that_hang(self: Rc<Self>) {
         while self.rest(INTERVAL).await {
             for disk in &self.shard.node().disks {
-                let Err(cause) = disk.check_hang().map_err(Arc::new) else { continue };
-                for (partition, ()) in self.scan_disk(disk, |_, _| Some(())).await {
-                    self.shard.reopen(&partition, cause.clone());
+                if disk.check_hang().is_ok() {
+                    continue;
+                }
+                for (partition, hung) in self.scan_disk(disk, |_, _| disk.check_hang().err()).await
+                {
+                    self.shard.abandon_log(&partition, hung);
                 }
             }
         }

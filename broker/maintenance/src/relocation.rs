@@ -1,6 +1,7 @@
 //! Moving a partition to another data directory. It is copied while it stays in use; for the last
 //! stretch its appends wait in their queue, so clients see a short delay and no error. They resume
-//! only when the original is durably gone, so a crash never leaves two copies that differ.
+//! when the original is durably gone, or when its disk hangs. A move is given up if either disk hangs, unless the copy may
+//! already have taken the original's place.
 
 use std::cell::Cell;
 use std::io;
@@ -9,7 +10,9 @@ use std::rc::Rc;
 
 use ringlog_datadir::FutureDirectory;
 use ringlog_protocol::Offset;
-use ringlog_shard::{Disk, Partition, PartitionError, PartitionKey};
+use ringlog_runtime::spawn;
+use ringlog_runtime::sync::oneshot;
+use ringlog_shard::{Mover, Partition, PartitionError, PartitionKey};
 use ringlog_storage::{Error, MoveJob};
 
 use super::flush::Flush;
@@ -24,6 +27,12 @@ pub(super) struct Move {
     wanted_root: Cell<usize>,
     copied_bytes: Cell<u64>,
     copied_offset: Cell<Offset>,
+}
+
+/// A job that is given up keeps both, so that the copy is deleted only once nothing writes to it.
+struct Draft {
+    job: MoveJob,
+    dir: FutureDirectory,
 }
 
 /// A copy that is yet to take the place of its partition.
@@ -89,91 +98,103 @@ impl Maintenance {
     }
 
     async fn move_to(
-        &self,
+        self: &Rc<Self>,
         root: usize,
         partition: &Rc<Partition>,
         state: &Move,
     ) -> Result<(), PartitionError> {
-        let image = self.shard.image();
-        let topic =
-            image.topic_by_id(partition.key.topic_id).ok_or(PartitionError::Unknown)?.clone();
-        let (dirs, index, source) =
-            (self.shard.dirs().clone(), partition.key.index, partition.log()?.dir().to_owned());
-        let destination = &self.shard.node().disks[root];
-        let prepared = destination
-            .change_surely(move || FutureDirectory::prepare(dirs, topic.identity(), index, root));
-        let future_dir = prepared.await.map_err(failed_move(&source))?;
+        let (image, PartitionKey { topic_id, index }) = (self.shard.image(), partition.key);
+        let topic = image.topic_by_id(topic_id).ok_or(PartitionError::Unknown)?.clone();
+        let (dirs, source) = (self.shard.dirs().clone(), partition.log()?.dir().to_owned());
+        let source_root = dirs.root_of(topic_id, index).ok_or(PartitionError::Unknown)?;
+        let mover = &self.shard.node().movers[source_root][root];
+        let prepare = move || FutureDirectory::prepare(dirs, topic.identity(), index, root);
+        let dir = mover.unless_hung(mover.step(prepare)).await?.map_err(failed_move(&source))?;
         let is_wanted = || match state.wanted_root.get() == root && !self.is_stopping() {
             true => Ok(()),
             false => Err(PartitionError::from(Error::Cancelled)),
         };
         let begin = || {
-            is_wanted()
-                .and_then(|()| Ok(partition.log()?.begin_move(future_dir.draft().to_owned())?))
+            is_wanted().and_then(|()| Ok(partition.log()?.begin_move(dir.draft().to_owned())?))
         };
-        let mut job = when_free(begin).await?;
+        let job = when_free(begin).await?;
+        let mut copy = Draft { job, dir };
 
-        let moved = async {
+        let copied = async {
             // Producers that outrun the copy are held back sooner, or it would never end.
             let mut last_round_bytes = u64::MAX;
-            while (FINAL_STRETCH_BYTES..last_round_bytes).contains(&job.remaining_bytes()) {
-                last_round_bytes = job.remaining_bytes();
-                while job.remaining_bytes() > 0 {
+            while (FINAL_STRETCH_BYTES..last_round_bytes).contains(&copy.job.remaining_bytes()) {
+                last_round_bytes = copy.job.remaining_bytes();
+                while copy.job.remaining_bytes() > 0 {
                     is_wanted()?;
-                    job = self.copy_some(job, state, destination).await?;
+                    copy = self.copy_some(copy, state, mover).await?;
                 }
-                partition.log()?.extend_move(&mut job);
+                partition.log()?.extend_move(&mut copy.job);
             }
             is_wanted()?;
-            let _pause = self.shard.pause_appends(partition);
-            partition.log()?.freeze_for_move(&mut job);
-            let switched = self.switch(partition, job, (future_dir, destination), &source).await;
-            // Before the appends resume, which a frozen log would refuse.
-            partition.log()?.abandon_move();
-            switched
+            let pause = self.shard.pause_appends(partition);
+            partition.log()?.freeze_for_move(&mut copy.job);
+            let complete = mover.step(move || copy.job.run_to_end().map(|()| copy));
+            let completed = mover.unless_hung(complete).await.flatten();
+            Ok::<_, PartitionError>((completed, pause))
         };
-        let moved = moved.await;
-        partition.log()?.abandon_move();
-        moved
+        // The pause ends last, since a frozen log would refuse the appends.
+        let (completed, _pause) = match copied.await {
+            Ok((completed, pause)) => (completed.map_err(PartitionError::from), Some(pause)),
+            Err(error) => (Err(error), None),
+        };
+        let mut copy = {
+            // Had the log been closed meanwhile, it might have been opened again and written to.
+            let mut log = partition.log()?;
+            completed.inspect_err(|_| log.abandon_move())?
+        };
+        copy.dir.begin_switch();
+
+        // A switch cannot be given up, so it goes on by itself. If a disk hangs, the log is closed until it has ended.
+        let (maintenance, own, (sender, switched)) =
+            (self.clone(), partition.clone(), oneshot::channel());
+        spawn(async move {
+            let mover = &maintenance.shard.node().movers[source_root][root];
+            let switched = maintenance.switch(&own, copy, mover, &source).await;
+            own.log().iter_mut().for_each(|log| log.abandon_move());
+            drop(sender.send(switched));
+        });
+        match mover.unless_hung(switched).await {
+            Ok(switched) => Ok(switched.unwrap_or(Err(Error::Cancelled))?),
+            Err(hung) => Err(self.shard.abandon_log(partition, hung)),
+        }
     }
 
     async fn copy_some(
         &self,
-        mut job: MoveJob,
+        mut copy: Draft,
         state: &Move,
-        destination: &Disk,
-    ) -> Result<MoveJob, Error> {
+        mover: &Mover,
+    ) -> Result<Draft, Error> {
         let stopping = self.stopping.clone();
-        let job = destination
-            .background(move || job.run(&mut throttler(None, stopping)).map(|()| job))
-            .await?;
-        state.copied_bytes.set(job.copied_bytes());
-        state.copied_offset.set(job.copied_offset());
-        Ok(job)
+        let run = move || copy.job.run(&mut throttler(None, stopping)).map(|()| copy);
+        let copy = mover.copy(run).await??;
+        state.copied_bytes.set(copy.job.copied_bytes());
+        state.copied_offset.set(copy.job.copied_offset());
+        Ok(copy)
     }
 
-    /// Completes the copy of a frozen log, and puts it in the original's place.
+    /// Puts the complete copy of a frozen log in the original's place.
     async fn switch(
         &self,
         partition: &Partition,
-        mut job: MoveJob,
-        (mut future_dir, destination): (FutureDirectory, &Disk),
+        Draft { job, mut dir }: Draft,
+        mover: &Mover,
         source: &Path,
-    ) -> Result<(), PartitionError> {
-        let failed = failed_move(source);
-        let (job, future_dir, dir) = (destination.change_surely(move || {
-            job.run_to_end()?;
-            let dir = future_dir.commit().map_err(failed)?;
-            Ok::<_, Error>((job, future_dir, dir))
-        }))
-        .await?;
+    ) -> Result<(), Error> {
+        let committed = mover.step(move || dir.commit().map(|path| (dir, path))).await;
+        let (dir, path) = committed.map_err(failed_move(source))?;
+        tracing::info!("{partition} is now in {path:?}");
         if let Ok(mut log) = partition.log() {
-            log.finish_move(&mut self.shard.workspace(), job, dir);
-            tracing::info!("{partition} is now in {:?}", log.dir());
+            log.finish_move(&mut self.shard.workspace(), job, path);
         }
         self.report("flush", partition, self.flush(partition, Flush::Checkpoint).await);
-        let removed = self.shard.disk_at(source).change_surely(|| future_dir.remove_original());
-        if let Err(error) = removed.await {
+        if let Err(error) = self.shard.blocking(|| dir.remove_original()).await {
             tracing::error!(
                 "cannot remove {source:?}, which will be tried again at the next start: {error}"
             );

@@ -44,7 +44,7 @@ impl Maintenance {
             let job = partition.log()?.enforce_retention(&mut self.shard.workspace(), now_ms())?;
             if let Some(job) = job {
                 self.shard.announce_start(partition);
-                self.shard.disk_of(partition.key).background(|| job.run()).await?;
+                self.shard.disk_of(partition.key).background(|| job.run()).await??;
             }
             Ok(rolled?)
         };

@@ -40,7 +40,7 @@ impl Maintenance {
 
     async fn scrub(&self, partition: &Partition, rate: &TokenBucket) -> Result<(), PartitionError> {
         let side_files = partition.log()?.begin_side_file_check();
-        if !self.shard.disk_of(partition.key).background(side_files).await {
+        if !self.shard.disk_of(partition.key).background(side_files).await? {
             partition.log()?.rewrite_side_files();
         }
         let (mut offset, mut indexed) = (Offset(0), None);
@@ -70,7 +70,7 @@ impl Maintenance {
     ) -> Result<(), PartitionError> {
         let (bytes, disk) =
             (check.size_bytes().max(STEP_MIN_BYTES), self.shard.disk_of(partition.key));
-        let (outcome, check) = disk.background(move || (check.run(), check)).await;
+        let (outcome, check) = disk.background(move || (check.run(), check)).await?;
         partition.log()?.finish_check(&check, outcome)?;
         drop(check);
         self.rest(rate.charge(bytes as usize, Instant::now())).await;

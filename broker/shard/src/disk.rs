@@ -2,6 +2,7 @@
 //! queues behind a read, and a disk that hangs holds up no other.
 
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -91,13 +92,13 @@ impl Disk {
         }
     }
 
-    /// Starts a sync that a client is waiting for.
+    /// Starts a sync that a client is waiting for. It fails if the disk hangs.
     pub fn sync<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
         self: &Arc<Self>,
         job: J,
-    ) -> impl Future<Output = T> + use<T, J> {
+    ) -> impl Future<Output = Result<T, Error>> + use<T, J> {
         let disk = self.clone();
-        self.syncs.run(move || {
+        self.unless_hung(&self.syncs, move || {
             let (began, outcome) = (Instant::now(), job());
             if began.elapsed() >= SLOW_SYNC {
                 *disk.slow_sync_at.lock().expect("never poisoned") = Some(Instant::now());
@@ -129,20 +130,12 @@ impl Disk {
         self.unless_hung(&self.changes, job)
     }
 
-    /// Like [`change`](Self::change), for work whose outcome is waited for however long it takes.
-    pub fn change_surely<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
-        &self,
-        job: J,
-    ) -> impl Future<Output = T> + use<T, J> {
-        self.changes.run(job)
-    }
-
-    /// Starts maintenance, at a lower priority.
+    /// Starts maintenance, at a lower priority. It fails if the disk hangs.
     pub fn background<T: Send + 'static, J: FnOnce() -> T + Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         job: J,
-    ) -> impl Future<Output = T> + use<T, J> {
-        self.maintenance.run(job)
+    ) -> impl Future<Output = Result<T, Error>> + use<T, J> {
+        self.unless_hung(&self.maintenance, job)
     }
 
     /// Starts a step of compaction, which may run for minutes. It fails if the disk hangs.
@@ -163,15 +156,25 @@ impl Disk {
         async move {
             let Some(stalls) = &disk.stalls else { return Ok(running?.await) };
             let mut running = Box::pin(running?);
-            loop {
-                if let Ok(outcome) = timeout(HANG_POLL_INTERVAL, &mut running).await {
-                    return Ok(outcome);
-                } else if let Err(error) = disk.check_hang() {
-                    let stall = stalls.begin();
-                    spawn(async move { drop((running.await, stall)) });
-                    return Err(error);
-                }
+            let outcome = unless_hung(|| disk.check_hang(), running.as_mut()).await;
+            if outcome.is_err() {
+                let stall = stalls.begin();
+                spawn(async move { drop((running.await, stall)) });
             }
+            outcome
+        }
+    }
+}
+
+/// Waits for `work` until `check_hang` fails. That is looked at first, so that many jobs are given up as fast as one.
+pub(super) async fn unless_hung<F: Future>(
+    check_hang: impl Fn() -> Result<(), Error>,
+    mut work: Pin<&mut F>,
+) -> Result<F::Output, Error> {
+    loop {
+        check_hang()?;
+        if let Ok(outcome) = timeout(HANG_POLL_INTERVAL, &mut work).await {
+            return Ok(outcome);
         }
     }
 }
@@ -196,7 +199,8 @@ mod tests {
                 disk.read(move || waiting.read_exact(&mut [0]).unwrap())
             };
             let reads = Vec::from_iter((0..32).map(read));
-            let others = async { (disk.sync(|| 1).await, disk.change(|| 2).await.unwrap()) };
+            let others =
+                async { (disk.sync(|| 1).await.unwrap(), disk.change(|| 2).await.unwrap()) };
             assert_eq!(timeout(Duration::from_secs(60), others).await.ok(), Some((1, 2)));
             device.write_all(&[0; 32]).unwrap();
             for read in reads {
@@ -211,7 +215,7 @@ mod tests {
         block_on(async {
             let (disk, running) =
                 (Disk::new(Path::new("/"), None, 1), Arc::new(AtomicUsize::new(0)));
-            disk.sync(|| std::thread::sleep(SLOW_SYNC)).await;
+            disk.sync(|| std::thread::sleep(SLOW_SYNC)).await.unwrap();
             let read = |_| {
                 let running = running.clone();
                 disk.read(move || {

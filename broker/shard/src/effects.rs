@@ -60,7 +60,9 @@ impl Shard {
         let (shard, partition) = (self.shared(), partition.shared());
         let running = self.disk_of(partition.key).sync(|| job.run());
         spawn(async move {
-            let (outcome, now) = (running.await, shard.steady_ms());
+            // Closing the log answers the writes that wait.
+            let outcome = running.await.map_err(|hung| shard.abandon_log(&partition, hung));
+            let (Ok(outcome), now) = (outcome, shard.steady_ms()) else { return };
             shard.step(&partition, |it, effects| it.finish_awaited_sync(outcome, now, effects));
         });
     }

@@ -1,9 +1,11 @@
 //! Work on a partition's log that waits for the disk, and so runs on another thread.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringlog_partition::{PartitionError, PlannedTruncation};
 use ringlog_runtime::sleep;
+use ringlog_storage::Error;
 
 use super::{Partition, Shard};
 
@@ -18,11 +20,21 @@ impl Shard {
     ) -> impl Future<Output = Result<(), PartitionError>> + use<'a> {
         let job = partition.log().map(|mut log| log.begin_sync());
         let running = job.map(|job| job.map(|job| self.disk_of(partition.key).sync(|| job.run())));
+        let shard = self.shared();
         async move {
             let Some(running) = running? else { return Ok(()) };
-            let outcome = running.await;
+            let outcome = running.await.map_err(|hung| shard.abandon_log(partition, hung))?;
             partition.machine.borrow_mut().finish_sync(outcome)
         }
+    }
+
+    /// Takes a log out of service until its disk no longer hangs. It is poisoned, since a sync that nobody waits for any
+    /// more may yet fail.
+    pub fn abandon_log(&self, partition: &Partition, hung: Error) -> PartitionError {
+        let cause = Arc::new(hung);
+        partition.log().iter().for_each(|log| log.poison());
+        self.reopen(partition, cause.clone());
+        PartitionError::Storage(cause)
     }
 
     /// Truncates a follower's log, if its state machine allows that. The partition has no log meanwhile.

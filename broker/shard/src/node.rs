@@ -14,6 +14,7 @@ use ringlog_quorum::ControllerHandle;
 use super::cleaner::Cleaner;
 use super::disk::Disk;
 use super::log_ends::LogEndCheckpoint;
+use super::mover::Mover;
 use super::shared_limit::SharedLimit;
 use super::throttle::ReplicationThrottle;
 use super::workers::{MAINTENANCE_NICE, Workers};
@@ -66,6 +67,8 @@ pub struct Node {
     pub(super) blocking: Workers,
     /// In the order of `log.dirs`.
     pub disks: Vec<Arc<Disk>>,
+    /// By the positions of the source and the destination in `disks`.
+    pub movers: Vec<Vec<Mover>>,
     pub cleaner: Cleaner,
     pub scrubber_rate: Option<TokenBucket>,
     /// Puts together what `ringlog top` asks for, one answer at a time.
@@ -91,6 +94,8 @@ impl Node {
         let eighth = (limit.saturating_sub(reserved) / 8).max(config.shards);
         let shards = config.shards;
         let disks = dirs.paths().zip(dirs.stalls());
+        let disks = Vec::from_iter(disks.map(|(path, stalls)| Disk::new(path, stalls, shards)));
+        let movers_from = |source| disks.iter().map(|it| Mover::new(source, it)).collect();
 
         Ok(Self {
             connections: Semaphore::new(4 * eighth),
@@ -105,7 +110,8 @@ impl Node {
             crypto: Workers::new("crypto", shards.div_ceil(2), 0),
             codecs: Workers::new("codec", shards.min(CODEC_THREADS_MAX), 0),
             blocking: Workers::new("blocking", shards.max(BLOCKING_THREADS_MIN), 0),
-            disks: disks.map(|(path, stalls)| Disk::new(path, stalls, shards)).collect(),
+            movers: disks.iter().map(movers_from).collect(),
+            disks,
             cleaner: Cleaner::new(&config),
             scrubber_rate: (config.log_scrubber_io_max_bytes_per_second)
                 .map(|rate| TokenBucket::new(rate, Duration::ZERO, Instant::now())),

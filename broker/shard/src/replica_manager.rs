@@ -290,8 +290,12 @@ impl Shard {
         let closed = self.replicas.closed.take().into_iter();
         let mut ends: Vec<_> =
             closed.map(|(key, closed)| (key, closed.log.expected.end_offset)).collect();
-        let partitions: Vec<_> = self.replicas.open.take().into_values().collect();
-        for chunk in partitions.chunks(LOGS_PER_JOB) {
+        let mut partitions: Vec<_> = self.replicas.open.take().into_values().collect();
+        partitions.sort_by_cached_key(|partition| Arc::as_ptr(self.disk_of(partition.key)));
+        let on_one_disk = |a: &Rc<Partition>, b: &Rc<Partition>| {
+            Arc::ptr_eq(self.disk_of(a.key), self.disk_of(b.key))
+        };
+        for chunk in partitions.chunk_by(on_one_disk).flat_map(|it| it.chunks(LOGS_PER_JOB)) {
             let mut logs = Vec::new();
             for partition in chunk {
                 partition.await_log().await;
@@ -301,13 +305,14 @@ impl Shard {
                 ends.extend(log.as_ref().map(|log| (partition.key, log.end_offset())));
                 logs.extend(log.filter(|_| is_sound));
             }
-            jobs.push(self.blocking(|| logs.into_iter().map(close_log).min() != Some(false)));
+            let close_all = || logs.into_iter().map(close_log).min() != Some(false);
+            jobs.push(self.disk_of(chunk[0].key).change(close_all));
         }
         // The services have stopped, and are not to hear of this.
         self.replicas.role_changes.take();
         self.node.log_ends.note_closed(ends);
         for job in jobs {
-            is_all_synced &= job.await;
+            is_all_synced &= job.await.unwrap_or(false);
         }
         is_all_synced
     }

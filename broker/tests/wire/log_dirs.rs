@@ -23,7 +23,7 @@ fn setup() -> (Broker, Connection, Topic, [PathBuf; 2]) {
     (broker, client, topic, dirs)
 }
 
-fn request_move(client: &mut Connection, partition: i32, dir: &Path) -> ErrorCode {
+pub fn request_move(client: &mut Connection, partition: i32, dir: &Path) -> ErrorCode {
     let topics = vec![AlterReplicaLogDirTopic { name: "t".into(), partitions: vec![partition] }];
     let dirs = vec![AlterReplicaLogDir { path: dir.to_str().unwrap().into(), topics }];
     only(only(client.ask(&AlterReplicaLogDirsRequest { dirs }).results).partitions).error_code
@@ -39,7 +39,7 @@ fn replicas(client: &mut Connection) -> Vec<(PathBuf, bool)> {
     copies.collect()
 }
 
-fn subdirectories(dir: &Path) -> usize {
+pub fn subdirectories(dir: &Path) -> usize {
     fs::read_dir(dir).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count()
 }
 

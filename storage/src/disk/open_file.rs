@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::libc;
@@ -28,7 +29,7 @@ impl OpenFile {
     }
 
     /// Fills `buffer` from `position`, unless that would wait for the disk.
-    pub fn read_if_cached(&self, buffer: &mut [u8], position: u64) -> bool {
+    pub fn read_if_cached(self: &Arc<Self>, buffer: &mut [u8], position: u64) -> bool {
         let slice = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         // SAFETY: `slice` describes `buffer`, which is writable and outlives the call.
         let count = unsafe {
@@ -36,10 +37,19 @@ impl OpenFile {
         };
         match Errno::result(count) {
             Ok(count) => count as usize == buffer.len(),
-            // A file system that cannot tell, such as tmpfs, overlayfs or NFS, has to be trusted.
-            Err(Errno::EOPNOTSUPP) => self.read_exact_at(buffer, position).is_ok(),
+            Err(Errno::EOPNOTSUPP) => self.read_unless_stalled(buffer, position),
             Err(_) => false,
         }
+    }
+
+    /// For a file system that cannot tell what is cached, such as tmpfs, overlayfs or NFS.
+    fn read_unless_stalled(self: &Arc<Self>, buffer: &mut [u8], position: u64) -> bool {
+        if self.dir.proxy().is_none() {
+            return self.read_exact_at(buffer, position).is_ok();
+        }
+        let (file, mut bytes) = (self.clone(), vec![0; buffer.len()]);
+        let read = self.dir.call(move || file.read_exact_at(&mut bytes, position).map(|()| bytes));
+        read.map(|bytes| buffer.copy_from_slice(&bytes)).is_ok()
     }
 }
 
@@ -63,5 +73,24 @@ impl Drop for OpenFile {
 impl std::fmt::Debug for OpenFile {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.file.fmt(formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::proxy::{Proxy, Stalls, use_proxies};
+
+    #[test]
+    fn a_file_system_that_cannot_tell_what_is_cached_is_not_read_while_it_hangs() {
+        let stalls = Stalls::new(|| None);
+        use_proxies([Proxy::new("/disk".into(), stalls.clone())].into_iter());
+        // Procfs is one of those.
+        let file = File::open("/proc/version").unwrap();
+        let (file, mut bytes) = (Arc::new(OpenFile::new(file, Dir::new("/disk/t".into()))), [0; 5]);
+        assert!(file.read_if_cached(&mut bytes, 0));
+        assert_eq!(&bytes, b"Linux");
+        stalls.set_hung(true);
+        assert!(!file.read_if_cached(&mut bytes, 0));
     }
 }

@@ -86,6 +86,11 @@ impl Log {
         self.dir.check_poison().is_err()
     }
 
+    /// For when the outcome of a sync will never be known.
+    pub fn poison(&self) {
+        self.dir.poison();
+    }
+
     /// Fails once the log [is poisoned](Self::is_poisoned).
     pub fn check_poison(&self) -> Result<()> {
         self.dir.check_poison()

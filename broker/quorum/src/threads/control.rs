@@ -164,6 +164,7 @@ impl Control {
         let may_forget = !self.has_ended && Arc::strong_count(&self.pin) == 1;
         if self.is_due_for_rewrite
             && may_forget
+            && !self.dirs.has_deferred_removals()
             && let Some(stored) = self.node.compact()
         {
             self.is_due_for_rewrite = false;

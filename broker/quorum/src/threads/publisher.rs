@@ -112,7 +112,8 @@ impl Publisher {
         }
     }
 
-    /// The removals are synced, because the next snapshot forgets that their topics were deleted.
+    /// The removals are synced, because the next snapshot forgets that their topics were deleted. If a disk hangs,
+    /// that snapshot waits for it.
     fn remove<'a>(&self, partitions: impl Iterator<Item = (&'a Topic, i32)>) {
         let mut has_removed_any = false;
         for (topic, index) in partitions {

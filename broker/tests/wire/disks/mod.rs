@@ -3,9 +3,13 @@
 mod full;
 mod hung;
 mod journal;
+mod moves;
 mod one_of_two;
 mod pinned;
+mod replay;
 
+use std::fs::{self, File};
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -24,6 +28,11 @@ fn records(offsets: std::ops::Range<i64>) -> Vec<Record> {
 fn use_disk(broker: &mut Broker, disk: &LoopDisk) {
     broker.set("log.dirs", disk.path().join("data").to_str().unwrap());
     broker.set(LISTENER.0, LISTENER.1);
+}
+
+fn add_disk(broker: &mut Broker, disk: &LoopDisk) {
+    let dirs = [broker.data_dir(), disk.path().join("data")];
+    broker.set("log.dirs", &format!("{},{}", dirs[0].display(), dirs[1].display()));
 }
 
 /// Node `id` stores on `disks[id - 1]`, if there are so many.
@@ -79,4 +88,33 @@ fn write_without_the_first(cluster: &Cluster, topic: &Topic, offset: i64, since:
     }
     eprintln!("writes resumed after {:?}", since.elapsed());
     assert!(since.elapsed() < FAILOVER_LIMIT);
+}
+
+/// The broker's threads of this name, as directories within its own in `/proc`.
+fn threads_named(broker: &Broker, name: &str) -> Vec<String> {
+    let threads = fs::read_dir(format!("/proc/{}/task", broker.pid())).unwrap().flatten();
+    let named = threads
+        .filter(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim() == name));
+    named.map(|it| format!("task/{}", it.file_name().display())).collect()
+}
+
+/// Whoever opens it to read waits until it is [released](release).
+fn make_pipe(path: &Path) {
+    nix::unistd::mkfifo(path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+}
+
+fn release(pipe: &Path) {
+    let _writer = File::options().read(true).write(true).open(pipe).unwrap();
+    fs::remove_file(pipe).unwrap();
+}
+
+#[track_caller]
+fn await_threads_at_pipes(broker: &Broker, name: &str, count: usize) {
+    let is_waiting = |thread: &String| {
+        let function = fs::read_to_string(format!("/proc/{}/{thread}/wchan", broker.pid()));
+        function.is_ok_and(|it| ["wait_for_partner", "fifo_open"].contains(&&*it))
+    };
+    eventually("they wait to open the pipes", || {
+        threads_named(broker, name).into_iter().filter(is_waiting).count() >= count
+    });
 }

@@ -3,14 +3,11 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use nix::sys::signal::Signal;
+
 use super::*;
 
 const PARTITIONS: i32 = 12;
-
-fn add_disk(broker: &mut Broker, disk: &LoopDisk) {
-    let dirs = [broker.data_dir(), disk.path().join("data")];
-    broker.set("log.dirs", &format!("{},{}", dirs[0].display(), dirs[1].display()));
-}
 
 fn is_on(disk: &LoopDisk, topic: &Topic, partition: i32) -> bool {
     disk.path().join(format!("data/{}-{partition}", topic.name)).exists()
@@ -115,7 +112,7 @@ fn a_node_that_is_killed_while_it_makes_a_partition_on_a_frozen_disk_starts_agai
     let topic = client.create_topic("t", 2, &[]);
     assert_eq!(client.append(&topic, 1, &records(0..3)), 0);
 
-    broker.signal(nix::sys::signal::Signal::SIGKILL);
+    broker.signal(Signal::SIGKILL);
     drop(freeze);
     broker.wait();
     broker.launch();
@@ -150,4 +147,60 @@ fn other_nodes_take_over_a_frozen_disks_partitions_and_its_node_keeps_the_rest()
     write_all(1);
     drop(freeze);
     cluster.await_in_sync(&topic);
+}
+
+#[test]
+fn a_stop_syncs_the_sound_disks_logs_while_the_other_hangs() {
+    let Some(disk) = LoopDisk::mount(16, &[]) else { return };
+    let mut broker = Broker::unstarted(&[("shards", "1")]);
+    add_disk(&mut broker, &disk);
+    broker.launch();
+    let mut client = broker.connect();
+    let topic = client.create_topic("t", 6, &[]);
+    (0..6).for_each(|index| assert_eq!(client.append(&topic, index, &records(0..3)), 0));
+
+    // The hang is found only once the logs are being closed.
+    let freeze = disk.freeze();
+    broker.signal(Signal::SIGTERM);
+    broker.await_log("stopped");
+    for index in (0..6).filter(|&index| !is_on(&disk, &topic, index)) {
+        assert_eq!(broker.partition_files("t", index, "checkpoint").len(), 1);
+    }
+    drop(freeze);
+    assert!(broker.wait().success());
+    broker.launch();
+    (0..6).for_each(|index| assert_eq!(broker.connect().read_all(&topic, index), records(0..3)));
+}
+
+#[test]
+fn a_follower_whose_sync_hangs_goes_on_copying_to_its_sound_disk() {
+    let Some(disk) = LoopDisk::mount(16, &[]) else { return };
+    let mut cluster = Cluster::unstarted(&[]);
+    add_disk(cluster.node(1), &disk);
+    cluster.node(1).set("shards", "1");
+    cluster.launch(&VOTERS);
+    cluster.await_brokers(&VOTERS);
+    let sound = cluster.create_topic_on("sound", &[2, 1, 3], &[]);
+    let synced = cluster.create_topic_on("synced", &[2, 1, 3], &[("flush.messages", "1")]);
+    assert!(is_on(&disk, &synced, 0) && !is_on(&disk, &sound, 0));
+    let (mut client, mut waiting) = (cluster.connect(2), cluster.connect(2));
+    assert_eq!(client.append(&synced, 0, &records(0..1)), 0);
+
+    // A write uses the open segment, and a sync opens it by its name.
+    let segment = disk.path().join(format!("data/synced-0/{:020}.log", 0));
+    let aside = disk.path().join("aside");
+    fs::rename(&segment, &aside).unwrap();
+    make_pipe(&segment);
+    let _pending = waiting.send(9, &synced.produce_request([(0, batch(&records(1..2)))]));
+    await_threads_at_pipes(cluster.node(1), "disk-sync", 1);
+    let freeze = disk.freeze();
+    assert_eq!(client.append(&sound, 0, &records(0..1)), 0);
+    assert!(only(placements(&cluster, 2, &sound)).1.contains(&1));
+
+    drop(freeze);
+    let pipe = disk.path().join("pipe");
+    fs::rename(&segment, &pipe).unwrap();
+    fs::rename(&aside, &segment).unwrap();
+    release(&pipe);
+    cluster.await_in_sync(&synced);
 }
