@@ -63,6 +63,8 @@ pub use cleaner::{CompactionJob, CompactionOutcome, Pace};
 pub use config::{CleanupPolicy, LogConfig};
 pub use disk::OpenFile;
 pub use disk::proxy::{Proxy, Stall, Stalled, Stalls, use_proxies};
+#[cfg(any(test, feature = "simulated-disk"))]
+pub use disk::simulated;
 pub use epochs::{EpochEnd, Epochs};
 pub use error::{AppendError, Damage, Error, Result};
 pub use files::Allowance;

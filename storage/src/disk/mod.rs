@@ -7,7 +7,9 @@ mod mapping;
 mod name;
 mod open_file;
 pub(crate) mod proxy;
-pub(crate) mod system;
+#[cfg(any(test, feature = "simulated-disk"))]
+pub mod simulated;
+mod system;
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, IoSlice};
@@ -25,10 +27,10 @@ pub(crate) use self::mapping::Mapping;
 pub(crate) use self::name::Name;
 pub use self::open_file::OpenFile;
 use self::proxy::{Proxy, Stalled};
-#[cfg(not(test))]
+#[cfg(any(test, feature = "simulated-disk"))]
+use self::simulated as calls;
+#[cfg(not(any(test, feature = "simulated-disk")))]
 use self::system as calls;
-#[cfg(test)]
-use crate::model::disk as calls;
 
 /// Large enough to make the system calls cheap, small enough to stay in the processor's cache.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
@@ -220,7 +222,7 @@ impl Dir {
     pub(crate) fn link(&self, from: Name, to: Name) -> Result<()> {
         self.remove(to)?;
         let to = self.path_of(to);
-        self.by_path("link", self.path_of(from), |from| fs::hard_link(from, to))
+        self.by_path("link", self.path_of(from), move |from| calls::link(from, &to))
     }
 
     /// Removes the file if it exists.

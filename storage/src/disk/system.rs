@@ -1,5 +1,5 @@
-//! The system calls that change what is on disk, or tell it from the page cache. The crate's own tests put a disk that fails and
-//! loses power in this module's place; other builds call straight through.
+//! The system calls that change what is on disk, or tell it from the page cache. Tests put a disk that fails and loses power in
+//! front of this module; other builds call straight through.
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
@@ -24,12 +24,10 @@ pub(crate) fn set_len(file: &File, length: u64) -> io::Result<()> {
     file.set_len(length)
 }
 
-#[cfg_attr(test, expect(dead_code, reason = "the simulated disk has its own"))]
 pub(crate) fn sync_data(file: &File) -> io::Result<()> {
     file.sync_data()
 }
 
-#[cfg_attr(test, expect(dead_code, reason = "the simulated disk has its own"))]
 pub(crate) fn sync_all(file: &File) -> io::Result<()> {
     file.sync_all()
 }
@@ -38,12 +36,15 @@ pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
+pub(crate) fn link(from: &Path, to: &Path) -> io::Result<()> {
+    fs::hard_link(from, to)
+}
+
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
 }
 
 /// Opens the file for reads that go past the page cache, where the file system has those.
-#[cfg_attr(test, expect(dead_code, reason = "the simulated disk has its own"))]
 pub(crate) fn open_uncached(path: &Path) -> io::Result<File> {
     match File::options().read(true).custom_flags(libc::O_DIRECT).open(path) {
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => File::open(path),

@@ -12,9 +12,9 @@ use ringlog_protocol::batch::{
 use ringlog_protocol::{LeaderEpoch, Offset};
 use uuid::Uuid;
 
-use super::disk::{self, Bug, Faults};
 use super::expected::{Verdict, require};
 use super::pick::pick;
+use crate::simulated::{Bug, Disk, Faults, Loss};
 use crate::{CleanupPolicy, Log, LogConfig, SyncOutcome, Workspace, inspect};
 
 const STEPS: usize = 150;
@@ -28,6 +28,7 @@ fn header(batch: &[u8]) -> &BatchHeader {
 }
 
 struct Follower<'a> {
+    disk: &'a Disk,
     dir: &'a Path,
     random: Rng,
     log: Log,
@@ -42,8 +43,8 @@ struct Follower<'a> {
 }
 
 pub(super) fn run(seed: u64, bug: Option<Bug>) -> Verdict {
-    let dir = tempfile::tempdir().unwrap();
-    disk::mount(dir.path(), seed, bug);
+    let disk = Disk::mount(seed, bug);
+    let dir = &disk.root().join("log");
     let mut random = Rng::with_seed(seed);
     let config = Arc::new(LogConfig {
         segment_bytes: random.choice([1_000, 4_000]).unwrap(),
@@ -51,10 +52,11 @@ pub(super) fn run(seed: u64, bug: Option<Bug>) -> Verdict {
         cleanup_policy: CleanupPolicy { delete: true, compact: false },
         ..LogConfig::default()
     });
-    let mut log = Log::open(dir.path(), TOPIC_ID, config, NOW_MS).unwrap();
+    let mut log = Log::open(dir, TOPIC_ID, config, NOW_MS).unwrap();
     log.set_high_watermark(Offset(0));
     let mut follower = Follower {
-        dir: dir.path(),
+        disk: &disk,
+        dir,
         random,
         log,
         workspace: Workspace::new(2),
@@ -87,13 +89,13 @@ impl Follower<'_> {
                 self.log.begin_epoch(self.leader_epoch);
             }
             84..88 => self.leader_epoch += 1,
-            88..92 => disk::faults(|faults| faults.dies_after = Some(number % 25)),
-            92 => disk::faults(|faults| faults.free_bytes = Some(number as usize)),
-            93..96 => disk::faults(|faults| faults.free_bytes = None),
+            88..92 => self.disk.faults(|faults| faults.dies_after = Some(number % 25)),
+            92 => self.disk.faults(|faults| faults.free_bytes = Some(number as usize)),
+            93..96 => self.disk.faults(|faults| faults.free_bytes = None),
             _ => self.crash(number.is_multiple_of(2))?,
         }
         self.durable_offset = self.durable_offset.max(self.log.synced_offset());
-        if disk::faults(|faults| faults.is_dead) || self.log.is_poisoned() {
+        if self.disk.faults(|faults| faults.is_dead) || self.log.is_poisoned() {
             self.crash(number.is_multiple_of(2))?;
         }
         self.check()
@@ -104,11 +106,11 @@ impl Follower<'_> {
         let sent: Batches = (0..self.random.usize(1..8)).map(|_| self.batch(&mut offset)).collect();
         let copied =
             self.log.append_copies(&mut self.workspace, &sent.concat(), self.leader_epoch, NOW_MS);
-        let is_troubled = disk::faults(|faults| faults.is_dead || faults.free_bytes.is_some());
+        let is_troubled = self.disk.faults(|faults| faults.is_dead || faults.free_bytes.is_some());
         require!(copied.is_ok() || is_troubled, "a copy failed: {copied:?}");
         require!(copied.is_err() || self.log.end_offset() == offset, "a copy stopped short");
         // What a dying disk has taken may turn up after the crash.
-        let is_dead = disk::faults(|faults| faults.is_dead);
+        let is_dead = self.disk.faults(|faults| faults.is_dead);
         let end_offset = if is_dead { offset } else { self.log.end_offset() };
         self.held.extend(sent.into_iter().filter(|it| header(it).next_offset() <= end_offset));
         Ok(())
@@ -192,9 +194,9 @@ impl Follower<'_> {
         let high_watermark = self.log.high_watermark();
         self.late_sync = None;
         if power_is_cut {
-            disk::cut_power();
+            self.disk.cut_power(Loss::Random);
         }
-        disk::faults(|faults| *faults = Faults::default());
+        self.disk.faults(|faults| *faults = Faults::default());
         let opened = Log::open(self.dir, TOPIC_ID, self.log.config().clone(), NOW_MS);
         self.log = opened.map_err(|error| format!("cannot open: {error}"))?;
 

@@ -3,7 +3,6 @@
 //! and out of order, on a disk that fills up, fails syncs, and loses power.
 //! `RINGLOG_SEEDS` selects the seeds.
 
-pub(crate) mod disk;
 mod expected;
 mod follower;
 mod isolation;
@@ -12,7 +11,7 @@ mod scenario;
 
 use ringlog_testkit::seeds;
 
-use self::disk::Bug;
+use crate::simulated::Bug;
 
 #[test]
 fn the_log_agrees_with_the_model_through_faults_and_crashes() {

@@ -9,9 +9,9 @@ use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerS
 use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
 use uuid::Uuid;
 
-use super::disk::{self, Bug, Faults};
 use super::expected::{Expected, Item, Items, Part, Verdict, require};
 use super::pick::pick;
+use crate::simulated::{Bug, Disk, Faults, Loss};
 use crate::{
     AppendError, CleanupPolicy, CompactionJob, DeletionJob, Log, LogConfig, SyncJob, SyncOutcome,
     ValidatedBatch, Workspace, inspect,
@@ -43,6 +43,7 @@ impl Producer {
 }
 
 pub(super) struct Scenario<'a> {
+    disk: &'a Disk,
     dir: &'a Path,
     pub(super) random: Rng,
     pub(super) now_ms: i64,
@@ -57,8 +58,8 @@ pub(super) struct Scenario<'a> {
 }
 
 pub(super) fn run(seed: u64, bug: Option<Bug>) -> Verdict {
-    let dir = tempfile::tempdir().unwrap();
-    disk::mount(dir.path(), seed, bug);
+    let disk = Disk::mount(seed, bug);
+    let dir = &disk.root().join("log");
     let mut random = Rng::with_seed(seed);
     let policy = CleanupPolicy { delete: random.bool(), compact: random.bool() };
     let config = Arc::new(LogConfig {
@@ -74,9 +75,10 @@ pub(super) fn run(seed: u64, bug: Option<Bug>) -> Verdict {
     });
     let now_ms = 1000;
     let mut scenario = Scenario {
-        dir: dir.path(),
+        disk: &disk,
+        dir,
         now_ms,
-        log: Log::open(dir.path(), TOPIC_ID, config, now_ms).unwrap(),
+        log: Log::open(dir, TOPIC_ID, config, now_ms).unwrap(),
         workspace: Workspace::new(random.usize(1..4)),
         scratch: Scratch::new(),
         jobs: Vec::new(),
@@ -112,16 +114,16 @@ impl Scenario<'_> {
             83 => self.delete_records(),
             84 => self.truncate()?,
             85..89 => drop(self.check()?),
-            89..92 => disk::faults(|faults| faults.dies_after = Some(number % 25)),
-            92 => disk::faults(|faults| faults.free_bytes = Some(number as usize)),
-            93..96 => disk::faults(|faults| faults.free_bytes = None),
-            96 => disk::faults(|faults| faults.next_sync_fails = true),
+            89..92 => self.disk.faults(|faults| faults.dies_after = Some(number % 25)),
+            92 => self.disk.faults(|faults| faults.free_bytes = Some(number as usize)),
+            93..96 => self.disk.faults(|faults| faults.free_bytes = None),
+            96 => self.disk.faults(|faults| faults.next_sync_fails = true),
             97 => _ = self.log.roll_if_old(self.now_ms),
             _ => self.crash()?,
         }
         let expected = &mut self.expected;
         expected.durable_end_offset = expected.durable_end_offset.max(self.log.synced_offset());
-        if disk::faults(|faults| faults.is_dead) || self.log.is_poisoned() && number < 200 {
+        if self.disk.faults(|faults| faults.is_dead) || self.log.is_poisoned() && number < 200 {
             self.crash()?;
         }
         Ok(())
@@ -130,7 +132,7 @@ impl Scenario<'_> {
     /// Whether the disk gives the log a reason to refuse a write.
     pub(super) fn is_troubled(&self) -> bool {
         self.log.is_poisoned()
-            || disk::faults(|faults| faults.is_dead || faults.free_bytes.is_some())
+            || self.disk.faults(|faults| faults.is_dead || faults.free_bytes.is_some())
     }
 
     fn new_batch(&mut self, producer: Option<usize>) -> (Vec<u8>, Vec<Item>) {
@@ -239,7 +241,7 @@ impl Scenario<'_> {
         if self.jobs.is_empty() {
             return Ok(());
         }
-        let sync_was_to_fail = disk::faults(|faults| faults.next_sync_fails);
+        let sync_was_to_fail = self.disk.faults(|faults| faults.next_sync_fails);
         let result = match self.jobs.swap_remove(self.random.usize(..self.jobs.len())) {
             Job::Sync(job) => {
                 self.jobs.push(Job::Synced(job.run()));
@@ -325,20 +327,21 @@ impl Scenario<'_> {
         let (mut power_was_cut, mut had_checkpoint) = (false, true);
         self.log = loop {
             if power_is_cut {
-                disk::cut_power();
+                self.disk.cut_power(Loss::Random);
                 power_was_cut = true;
                 had_checkpoint &= self.dir.join("ringlog.checkpoint").exists();
             }
             // Recovery may itself be interrupted, and must manage on a full disk.
             let dies_after = Some(self.random.u32(..40)).filter(|&count| count < 10);
             let free_bytes = (self.random.u8(..8) == 0).then_some(0);
-            disk::faults(|faults| *faults = Faults { dies_after, free_bytes, ..Faults::default() });
+            self.disk
+                .faults(|faults| *faults = Faults { dies_after, free_bytes, ..Faults::default() });
             match Log::open(self.dir, TOPIC_ID, self.log.config().clone(), self.now_ms) {
-                _ if disk::faults(|faults| faults.is_dead) => power_is_cut = self.random.bool(),
+                _ if self.disk.faults(|faults| faults.is_dead) => power_is_cut = self.random.bool(),
                 opened => break opened.map_err(|error| format!("cannot open: {error}"))?,
             }
         };
-        disk::faults(|faults| faults.dies_after = None);
+        self.disk.faults(|faults| faults.dies_after = None);
         let holes = self.log.holes();
         let is_tail = holes.first().is_none_or(|hole| hole.start == self.log.end_offset());
         require!(is_tail, "a crash has left the holes {holes:?}");
@@ -413,7 +416,7 @@ impl Scenario<'_> {
     }
 
     fn check(&mut self) -> Verdict<Items> {
-        if disk::faults(|faults| faults.is_dead) {
+        if self.disk.faults(|faults| faults.is_dead) {
             self.crash()?;
         }
         let found = self.read_all()?;
