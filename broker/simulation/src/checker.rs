@@ -2,13 +2,11 @@
 //! replica has had below its high watermark, and compares all replicas with that one history.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use ringlog_metadata::{PartitionKey, PartitionState};
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset, PartitionEpoch};
 
-use super::log::{Entry, Log, NO_RECORD};
-use crate::offsets::{counting_from, each};
+use crate::records::{Entry, NO_RECORD, Records, counting_from, each};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
@@ -83,22 +81,20 @@ impl StateChecker {
     }
 
     /// Whether `log` has every committed record from its start on.
-    pub fn is_complete(&self, key: PartitionKey, log: &Log) -> bool {
+    pub fn is_complete(&self, key: PartitionKey, log: &Records) -> bool {
         let committed = self.histories.get(&key).map_or(&[][..], |history| &history.committed);
-        let mut due = counting_from(Offset(0)).zip(committed).skip(log.start_offset().0 as usize);
+        let mut due = counting_from(Offset(0)).zip(committed).skip(log.offsets.start.0 as usize);
         due.all(|(offset, &(entry, _))| log.get(offset) == Some(entry))
     }
 
-    /// A replica's high watermark has passed `offsets`.
-    pub fn on_commit(&mut self, replica_id: ReplicaId, log: &Log, offsets: Range<Offset>) {
+    /// A replica's high watermark has passed these records.
+    pub fn on_commit(&mut self, replica_id: ReplicaId, log: &Records) {
         let ReplicaId { node, key, leader_epoch } = replica_id;
         if self.excused_follower == Some(node) {
             return;
         }
-        for offset in each(offsets) {
-            if log.log_view().holes.iter().any(|hole| hole.contains(&offset))
-                || self.is_given_up(key, log, offset)
-            {
+        for offset in each(log.offsets.clone()) {
+            if log.is_hole(offset) || self.is_given_up(key, log, offset) {
                 continue;
             }
             let committed = &mut self.history(key).committed;
@@ -114,7 +110,7 @@ impl StateChecker {
 
     /// A replica has begun to lead. It may have learned so late, when later leaders have committed
     /// more.
-    pub fn on_leader(&mut self, replica_id: ReplicaId, log: &Log) {
+    pub fn on_leader(&mut self, replica_id: ReplicaId, log: &Records) {
         let ReplicaId { node, key, leader_epoch } = replica_id;
         if self.excused_leader.take_if(|excused| *excused == node).is_some() {
             self.history(key).seen.clear();
@@ -123,7 +119,7 @@ impl StateChecker {
         let committed = self.histories.get(&key).map_or(&[][..], |history| &history.committed);
         let missing =
             counting_from(Offset(0)).zip(committed).find(|&(offset, &(entry, committed_in))| {
-                let is_due = committed_in <= leader_epoch && offset >= log.start_offset();
+                let is_due = committed_in <= leader_epoch && offset >= log.offsets.start;
                 is_due && log.get(offset) != Some(entry) && !self.is_given_up(key, log, offset)
             });
         if let Some((offset, _)) = missing {
@@ -132,11 +128,15 @@ impl StateChecker {
     }
 
     /// A write with `acks=all` has succeeded.
-    pub fn on_acknowledgement(&mut self, replica_id: ReplicaId, offset: Offset, entry: Entry) {
+    pub fn on_acknowledgement(&mut self, replica_id: ReplicaId, offset: Offset, fingerprint: u32) {
         self.acknowledged += 1;
         let history = self.history(replica_id.key);
         history.see(replica_id.leader_epoch, offset + 1);
-        if history.committed.get(offset.0 as usize).is_none_or(|&(known, _)| known != entry) {
+        if history
+            .committed
+            .get(offset.0 as usize)
+            .is_none_or(|(known, _)| known.fingerprint != fingerprint)
+        {
             self.report(Violation::FalselyAcknowledged { node: replica_id.node, offset });
         }
     }
@@ -169,13 +169,13 @@ impl StateChecker {
         }
     }
 
-    fn is_given_up(&self, key: PartitionKey, log: &Log, offset: Offset) -> bool {
+    fn is_given_up(&self, key: PartitionKey, log: &Records, offset: Offset) -> bool {
         let is_named = |history: &History| {
             offset < Offset(history.committed.len() as i64)
                 && history.states.values().any(|state| state.has_lost(&(offset..offset + 1)))
         };
         self.allows_named_losses
-            && log.get(offset).is_some_and(|entry| entry.id == NO_RECORD)
+            && log.get(offset) == Some(NO_RECORD)
             && self.histories.get(&key).is_some_and(is_named)
     }
 

@@ -2,24 +2,31 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use ringlog_config::Config;
 use ringlog_controller::{Command, EncodedCommand};
 use ringlog_datadir::DiskState;
 use ringlog_metadata::{Image, NO_LEADER, PartitionKey, PartitionState};
-use ringlog_protocol::NodeId;
-use ringlog_replica::Millis;
+use ringlog_partition::Acks;
+use ringlog_protocol::batch::{BatchBuilder, Compression, ProducerStamp, Scratch};
+use ringlog_protocol::{ErrorCode, NodeId};
+use ringlog_replica::{Millis, Replica};
+use ringlog_storage::simulated::Loss;
+use ringlog_storage::{Log, Origin};
 
 use super::admin::{CreateTopic, Replicas, TOPIC};
 use super::checker::Violation;
 use super::environment::{Environment, FaultRates, Path, Plane};
 use super::event::{Delivery, Event};
 use super::host::{Host, RestoreMethod};
-use super::shard::{Acks, LocalPartition};
 
 pub type Outcome = Result<(), Violation>;
 
 /// Many times longer than anything takes once the faults have stopped.
 const WAIT_LIMIT_MS: Millis = 30_000;
+
+/// `acks=all`, with a timeout that no run reaches.
+pub const ACKS_ALL: Acks = Acks::All { timeout_ms: 10 * WAIT_LIMIT_MS };
 
 /// Which nodes there are, and how they are set up.
 #[derive(Debug)]
@@ -57,6 +64,7 @@ impl Cluster {
                 ("listeners", listeners.to_owned()),
                 ("controller.listener.names", "CONTROLLER".to_owned()),
                 ("controller.quorum.voters", voters.join(",")),
+                ("replica.lag.time.max.ms", "800".to_owned()),
             ];
             hosts.entry(id).or_insert_with(|| {
                 let config =
@@ -151,12 +159,11 @@ impl Cluster {
         self.inject("kill", id, Host::kill);
     }
 
-    /// The page cache is lost, and no connection is seen to close.
-    pub fn cut_power(&mut self, id: NodeId) {
+    /// No connection is seen to close.
+    pub fn cut_power(&mut self, id: NodeId, loss: Loss) {
         self.env.trace_line(format_args!("FAULT: cut the power of node {id}"));
         let host = self.hosts.get_mut(&id).expect("there is such a node");
-        host.kill(&mut self.env);
-        host.lose_unsynced();
+        host.cut_power(loss, &mut self.env);
     }
 
     pub fn replace_disk(&mut self, id: NodeId) {
@@ -168,6 +175,10 @@ impl Cluster {
     pub fn set_disk(&mut self, id: NodeId, state: DiskState, unnoticed_ms: Millis) {
         let what = format!("make {state:?} the disk of");
         self.inject(&what, id, |host, env| host.set_disk(state, unnoticed_ms, env));
+    }
+
+    pub fn fail_next_sync(&mut self, id: NodeId) {
+        self.inject("fail the next sync of", id, |host, _| host.fail_next_sync());
     }
 
     pub fn back_up(&mut self, id: NodeId) {
@@ -210,11 +221,31 @@ impl Cluster {
         self.act(id, |host, env| host.submit(EncodedCommand::new(command, 0), env));
     }
 
-    /// Returns whether the node took the record.
-    pub fn write(&mut self, id: NodeId, key: PartitionKey, acks: Acks) -> bool {
+    /// Returns the number under which the result will be among the [answers](Environment::answers).
+    pub fn append(
+        &mut self,
+        id: NodeId,
+        key: PartitionKey,
+        batch: (Bytes, Origin),
+        acks: Acks,
+    ) -> u32 {
         self.writes += 1;
-        let shard = self.hosts.get_mut(&id).and_then(Host::working_shard);
-        shard.is_some_and(|shard| shard.write(key, self.writes, acks, &mut self.env))
+        let number = self.writes;
+        self.env.trace_line(format_args!("node {id} is sent write {number} for {key:?}"));
+        match self.hosts.get_mut(&id).and_then(Host::working_driver) {
+            Some(driver) => driver.append(key, batch, (number, acks), &mut self.env),
+            None => _ = self.env.answers.insert(number, Err(ErrorCode::REQUEST_TIMED_OUT)),
+        }
+        number
+    }
+
+    /// Writes a batch of `count` records that is like no other, and returns whether the node took it.
+    pub fn write(&mut self, id: NodeId, key: PartitionKey, count: usize, acks: Acks) -> bool {
+        let mut batch = BatchBuilder::new();
+        (0..count).for_each(|_| batch.push(0, None, Some(&self.writes.to_be_bytes()), []));
+        let batch = batch.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new());
+        let number = self.append(id, key, (batch.into(), Origin::Producer), acks);
+        self.env.answers.get(&number).is_none_or(Result::is_ok)
     }
 
     pub fn create_topic(&mut self, partitions: &[Vec<NodeId>]) -> Outcome {
@@ -242,8 +273,13 @@ impl Cluster {
         self.image()?.partition(key)
     }
 
-    pub fn local(&self, id: NodeId, key: PartitionKey) -> Option<&LocalPartition> {
-        self.hosts.get(&id)?.shard()?.partitions.get(&key)
+    pub fn replica(&self, id: NodeId, key: PartitionKey) -> Option<&Replica> {
+        Some(self.hosts.get(&id)?.driver()?.machine(key)?.replica())
+    }
+
+    /// The log, if it is open and not being truncated.
+    pub fn log(&self, id: NodeId, key: PartitionKey) -> Option<&Log> {
+        self.hosts.get(&id)?.driver()?.machine(key)?.log().ok()
     }
 
     pub fn all_serve(&self) -> bool {
@@ -265,8 +301,8 @@ impl Cluster {
             |host: &Host| host.quorum().is_some_and(|it| it.voters() == self.config.voters);
         self.all_serve()
             && self.keys().into_iter().all(is_in_sync)
-            && self.are_logs_intact()
             && self.hosts.values().all(has_all_voters)
+            && self.are_logs_intact()
     }
 
     /// Ends every fault. Each partition must then take a write, and every replica must come to hold all that was ever
@@ -291,7 +327,7 @@ impl Cluster {
         let wanted = self.env.checker.acknowledged + keys.len();
         let are_appended = keys.into_iter().all(|key| {
             let leader = self.state(key).expect("it was just listed").leader;
-            self.write(leader, key, Acks::All)
+            self.write(leader, key, 1, ACKS_ALL)
         });
         Ok(are_appended && self.run_at_most(1000, |it| it.env.checker.acknowledged >= wanted)?)
     }
@@ -301,13 +337,13 @@ impl Cluster {
         let is_complete = |key| {
             let committed = self.env.checker.committed_offset(key);
             newest.partition(key).expect("it was just listed").replicas.iter().all(|&id| {
-                self.local(id, key).is_some_and(|LocalPartition { log, replica, .. }| {
+                self.log(id, key).zip(self.replica(id, key)).is_some_and(|(log, replica)| {
                     (log.end_offset(), replica.high_watermark()) == (committed, committed)
                 })
             })
         };
         let is_current = |host: &Host| {
-            host.shard().is_some_and(|shard| shard.image().snapshot() == newest.snapshot())
+            host.driver().is_some_and(|driver| driver.image().snapshot() == newest.snapshot())
         };
         self.keys().into_iter().all(is_complete) && self.hosts.values().all(is_current)
     }

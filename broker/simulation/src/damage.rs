@@ -5,41 +5,47 @@ use std::collections::BTreeMap;
 
 use ringlog_metadata::PartitionKey;
 use ringlog_protocol::{NodeId, Offset};
+use ringlog_storage::simulated::Backup;
 
 use super::cluster::Cluster;
-use super::log::Log;
+use super::files::LogFiles;
+use super::host::Host;
 
 /// Copies of logs, by node, that a fault may put back.
-pub type Backups = BTreeMap<(NodeId, PartitionKey), Log>;
+pub type Backups = BTreeMap<(NodeId, PartitionKey), Backup>;
 
 impl Cluster {
     /// Whether another node than `victim` has a whole, synced copy of all that is committed, and is in sync.
     pub fn has_intact_copy_beside(&self, victim: NodeId, key: PartitionKey) -> bool {
-        let (Some(state), Some(victims)) = (self.state(key), self.hosts[&victim].log(key)) else {
+        let (Some(state), Some(victims)) = (self.state(key), self.hosts[&victim].log_files(key))
+        else {
             return false;
         };
-        let is_whole = |log: &Log| {
+        let is_whole = |log: LogFiles| {
             log.is_intact()
-                && log.start_offset() <= victims.start_offset()
-                && self.env.checker.is_complete(key, log)
+                && log.start_offset <= victims.start_offset
+                && self.env.checker.is_complete(key, &log.records())
         };
-        state.isr.iter().any(|id| *id != victim && self.hosts[id].log(key).is_some_and(is_whole))
+        state
+            .isr
+            .iter()
+            .any(|id| *id != victim && self.hosts[id].log_files(key).is_some_and(is_whole))
     }
 
     pub fn are_logs_intact(&self) -> bool {
         let keys = self.keys();
-        self.hosts
-            .values()
-            .all(|host| keys.iter().filter_map(|&key| host.log(key)).all(Log::is_intact))
+        self.hosts.values().all(|host| {
+            keys.iter().filter_map(|&key| host.log_files(key)).all(|log| log.is_intact())
+        })
     }
 
     /// Does one random kind of damage to a replica's committed records, whether or not its node is running.
     pub fn damage(&mut self, id: NodeId, key: PartitionKey, backups: &Backups) {
         let committed = self.env.checker.committed_offset(key);
         let host = self.hosts.get_mut(&id).expect("there is such a node");
-        let Some(log) = host.log(key) else { return };
-        let (start, end) = (log.start_offset(), log.end_offset());
-        let (env, last) = (&mut self.env, committed.min(log.synced_offset()));
+        let Some(log) = host.log_files(key) else { return };
+        let (start, end) = (log.start_offset, log.end_offset());
+        let (env, last) = (&mut self.env, committed.min(log.synced_offset).min(end));
         if start >= last {
             return;
         }
@@ -69,14 +75,12 @@ impl Cluster {
     ) {
         self.env.trace_line(format_args!("FAULT: damage {offsets:?} of {key:?} on node {id}"));
         let host = self.hosts.get_mut(&id).expect("there is such a node");
-        host.log_mut(key).into_iter().for_each(|log| log.corrupt(offsets.clone()));
-        if is_noticed {
-            host.scrub(key, &mut self.env);
-        }
+        host.damage(key, (offsets, is_noticed), &mut self.env);
     }
 
     pub fn scrub(&mut self, id: NodeId, key: PartitionKey) {
-        let host = self.hosts.get_mut(&id).expect("there is such a node");
-        host.scrub(key, &mut self.env);
+        if let Some(driver) = self.hosts.get_mut(&id).and_then(Host::working_driver) {
+            driver.scrub(key, &mut self.env);
+        }
     }
 }

@@ -8,16 +8,26 @@ use ringlog_protocol::NodeId;
 
 use super::admin::Reassign;
 use super::checker::Violation::{self, SplitMetadata, Stuck, TwoControllers};
-use super::cluster::{Cluster, ClusterConfig, Outcome};
+use super::cluster::{ACKS_ALL, Cluster, ClusterConfig, Outcome};
 use super::environment::{Environment, Path, Plane, Trace};
 use super::host::RestoreMethod;
 use super::scenarios::{N1, N2, N3};
-use super::shard::Acks;
 
 /// How long the watch takes to call a disk hung, at the most.
 const UNNOTICED_MS: i64 = 5500;
 
 const STALL: Violation = Stuck("writes resume within ten seconds");
+
+fn play(replicas: &[NodeId], script: fn(&mut Cluster) -> Outcome) -> Outcome {
+    let settings = vec![("min.insync.replicas", "2".to_owned())];
+    let config = ClusterConfig { voters: vec![N1, N2, N3], brokers: vec![N1, N2, N3], settings };
+    let mut cluster = Cluster::new(config, Environment::new(0, Trace::Printed));
+    cluster.create_topic(&[replicas.to_vec()])?;
+    cluster.run_for(1500)?;
+    assert_eq!(cluster.hosts[&N2].quorum().unwrap().leader(), Some(N1));
+    script(&mut cluster)?;
+    cluster.recover()
+}
 
 /// Checks that the script passes with the safeguard, and returns the violation that occurs without it.
 #[track_caller]
@@ -26,19 +36,8 @@ fn violation_without(
     replicas: &[NodeId],
     script: fn(&mut Cluster) -> Outcome,
 ) -> Violation {
-    let play = || {
-        let settings = vec![("min.insync.replicas", "2".to_owned())];
-        let config =
-            ClusterConfig { voters: vec![N1, N2, N3], brokers: vec![N1, N2, N3], settings };
-        let mut cluster = Cluster::new(config, Environment::new(0, Trace::Printed));
-        cluster.create_topic(&[replicas.to_vec()])?;
-        cluster.run_for(1500)?;
-        assert_eq!(cluster.hosts[&N2].quorum().unwrap().leader(), Some(N1));
-        script(&mut cluster)?;
-        cluster.recover()
-    };
-    assert_eq!(play(), Ok(()));
-    without_safeguard(safeguard, play).expect_err("the safeguard is needed")
+    assert_eq!(play(replicas, script), Ok(()));
+    without_safeguard(safeguard, || play(replicas, script)).expect_err("the safeguard is needed")
 }
 
 fn writes_resume(cluster: &mut Cluster, node: NodeId, state: DiskState) -> Outcome {
@@ -48,7 +47,7 @@ fn writes_resume(cluster: &mut Cluster, node: NodeId, state: DiskState) -> Outco
         if cluster.env.now >= deadline {
             return Err(STALL);
         }
-        cluster.ids().into_iter().for_each(|id| _ = cluster.write(id, key, Acks::All));
+        cluster.ids().into_iter().for_each(|id| _ = cluster.write(id, key, 1, ACKS_ALL));
         cluster.run_for(100)?;
     }
     Ok(())
@@ -89,7 +88,7 @@ fn a_copy_does_not_vote_again_in_a_term_that_only_an_absent_voter_knows_of() {
 #[test]
 fn a_node_that_has_lost_its_journal_still_serves_the_only_copy_of_a_partition() {
     let violation = violation_without(Safeguard::KeepLogsWithoutJournal, &[N2], |cluster| {
-        assert!(cluster.write(N2, cluster.keys()[0], Acks::All));
+        assert!(cluster.write(N2, cluster.keys()[0], 1, ACKS_ALL));
         cluster.lose_journal(N2);
         Ok(())
     });
@@ -103,10 +102,24 @@ fn the_active_controller_hands_over_when_its_disk_hangs() {
 }
 
 #[test]
-fn a_leader_whose_disk_hangs_or_fills_is_replaced() {
-    let hang = |cluster: &mut Cluster| writes_resume(cluster, N2, DiskState::Hung);
-    let fill = |cluster: &mut Cluster| writes_resume(cluster, N2, DiskState::Full);
-    for script in [hang, fill] {
-        assert_eq!(violation_without(Safeguard::AvoidFaultyDisks, &[N2, N1, N3], script), STALL);
-    }
+fn a_leader_whose_disk_hangs_is_replaced() {
+    let script = |cluster: &mut Cluster| writes_resume(cluster, N2, DiskState::Hung);
+    assert_eq!(violation_without(Safeguard::AvoidFaultyDisks, &[N2, N1, N3], script), STALL);
+}
+
+#[test]
+fn a_leader_whose_disk_fills_is_replaced_before_it_has_to_refuse_a_write() {
+    let violation = violation_without(Safeguard::AvoidFaultyDisks, &[N2, N1, N3], |cluster| {
+        let key = cluster.keys()[0];
+        cluster.set_disk(N2, DiskState::Full, UNNOTICED_MS);
+        cluster.run_until("another node leads", |it| it.state(key).unwrap().leader == N1)
+    });
+    assert_eq!(violation, Stuck("another node leads"));
+}
+
+#[test]
+fn a_leader_whose_disk_refuses_a_write_resigns_by_itself() {
+    let script = |cluster: &mut Cluster| writes_resume(cluster, N2, DiskState::Full);
+    let outcome = without_safeguard(Safeguard::AvoidFaultyDisks, || play(&[N2, N1, N3], script));
+    assert_eq!(outcome, Ok(()));
 }

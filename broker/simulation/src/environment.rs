@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hasher};
 
-use ringlog_protocol::NodeId;
+use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_replica::Millis;
 
 use super::checker::StateChecker;
@@ -30,7 +30,7 @@ pub struct Path {
 pub struct FaultRates {
     pub lost: u8,
     pub repeated: u8,
-    /// This applies to messages, and also to the work of disks and shards.
+    /// This applies to messages, and also to the work of disks and drivers.
     pub late: u8,
 }
 
@@ -43,6 +43,8 @@ pub struct Environment {
     pub fault_rates: FaultRates,
     pub checker: StateChecker,
     pub trace: Trace,
+    /// The results of the clients' writes, by their numbers.
+    pub answers: BTreeMap<u32, Result<(), ErrorCode>>,
     /// By time, and then in the order of scheduling.
     queue: BTreeMap<(Millis, u64), Delivery>,
     scheduled: u64,
@@ -58,6 +60,7 @@ impl Environment {
             fault_rates: FaultRates::default(),
             checker: StateChecker::default(),
             trace,
+            answers: BTreeMap::new(),
             queue: BTreeMap::new(),
             scheduled: 0,
             broken: BTreeMap::new(),
@@ -127,6 +130,14 @@ impl Environment {
     pub fn heal_all(&mut self) {
         while let Some((&path, _)) = self.broken.first_key_value() {
             self.heal(path);
+        }
+    }
+
+    /// Only a printed trace has the error, since its paths differ from run to run.
+    pub fn trace_error(&mut self, what: fmt::Arguments<'_>, error: &dyn fmt::Display) {
+        match self.trace {
+            Trace::Printed => self.trace_line(format_args!("{what}: {error}")),
+            _ => self.trace_line(what),
         }
     }
 

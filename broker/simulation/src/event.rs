@@ -1,25 +1,25 @@
 //! The events that the simulation delivers to nodes, and the messages that replicas exchange.
 
 use ringlog_metadata::PartitionKey;
-use ringlog_protocol::messages::losses::FetchMissingRequest;
-use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
+use ringlog_protocol::messages::fetch::PartitionData;
+use ringlog_protocol::messages::losses::{FetchMissingRequest, FetchMissingResponse};
+use ringlog_protocol::{BrokerEpoch, NodeId};
 use ringlog_quorum::Envelope;
-use ringlog_replica::{FetchPosition, RepairOffer};
-use ringlog_storage::EpochEnd;
-
-use super::log::Entry;
+use ringlog_replica::FetchPosition;
 
 #[derive(Clone, Debug)]
 pub enum Event {
     Tick,
     /// The oldest of the quorum's writes has reached the disk.
     Persisted,
-    /// The shard applies the oldest image that it has been given.
+    /// The driver applies the oldest image that it has been given.
     ApplyImage,
+    /// The disk gets to the driver's job with this number.
+    RunJob(u32),
     ConnectionClosed(NodeId),
     Control(Box<Envelope>),
     FetchRequest(FetchRequest),
-    FetchResponse(FetchResponse),
+    FetchResponse(Box<FetchResponse>),
     RepairRequest(RepairRequest),
     RepairResponse(RepairResponse),
 }
@@ -47,14 +47,7 @@ pub struct FetchRequest {
 #[derive(Clone, Debug)]
 pub struct FetchResponse {
     pub to: FetchRequest,
-    pub result: FetchResult,
-}
-
-#[derive(Clone, Debug)]
-pub enum FetchResult {
-    Records { entries: Vec<Entry>, high_watermark: Offset, start_offset: Offset },
-    Diverged(EpochEnd),
-    OutOfRange { start_offset: Offset },
+    pub data: PartitionData,
 }
 
 /// One replica's request for the records of all its holes.
@@ -71,8 +64,6 @@ pub struct RepairRequest {
 pub struct RepairResponse {
     pub to: RepairRequest,
     pub source: NodeId,
-    /// The epoch in which the source leads, if it does.
-    pub leader_epoch: LeaderEpoch,
-    pub offer: RepairOffer,
-    pub entries: Vec<Entry>,
+    /// One for each request.
+    pub responses: Vec<FetchMissingResponse>,
 }

@@ -1,27 +1,30 @@
-//! One simulated machine. Its disk survives restarts, and its process runs the real [`QuorumNode`] and a stand-in
-//! [`Shard`].
+//! One simulated machine. Its disk survives restarts, and its process runs the real [`QuorumNode`] and real
+//! partitions, under a [`Driver`].
 
 mod disk;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use ringlog_config::BrokerConfig;
 use ringlog_controller::EncodedCommand;
 use ringlog_datadir::DiskState;
-use ringlog_metadata::{Image, PartitionKey};
+use ringlog_metadata::{Image, ImageDelta, PartitionKey};
 use ringlog_protocol::Offset;
 use ringlog_quorum::{FatalError, Output, QuorumNode, Setup, Stored, Write};
 use ringlog_replica::Millis;
+use ringlog_storage::simulated::{self, Backup, Faults, Loss};
 use uuid::Uuid;
 
 use self::disk::Disk;
 use super::admin::HANDLERS;
 use super::checker::Violation;
+use super::driver::{Driver, LogEnds};
 use super::environment::{Environment, Plane};
 use super::event::{Delivery, Event};
-use super::log::Log;
-use super::shard::Shard;
+use super::files::{LogFiles, log_dir};
 
 pub use self::disk::RestoreMethod;
 
@@ -30,11 +33,8 @@ const TICK_MS: Millis = 50;
 pub struct Host {
     pub config: Arc<BrokerConfig>,
     stored: Stored,
-    /// The logs, except while a running shard has them.
-    logs: BTreeMap<PartitionKey, Log>,
     disk: Disk,
-    /// Where the logs ended at a clean stop.
-    log_ends: BTreeMap<PartitionKey, Offset>,
+    log_ends: LogEnds,
     runs: u32,
     process: Option<Process>,
 }
@@ -44,8 +44,8 @@ struct Process {
     unpersisted: VecDeque<DiskWork>,
     /// The newest, once the node serves.
     image: Option<Arc<Image>>,
-    unapplied_images: VecDeque<Arc<Image>>,
-    shard: Option<Shard>,
+    unapplied_images: VecDeque<(Arc<Image>, ImageDelta)>,
+    driver: Option<Driver>,
     /// While it is paused: what it will find when it wakes.
     backlog: Option<Vec<Delivery>>,
     is_stopping: bool,
@@ -58,16 +58,14 @@ enum DiskWork {
 
 impl Host {
     pub fn new(config: Arc<BrokerConfig>, env: &mut Environment) -> Self {
+        let files = Rc::new(simulated::Disk::mount(env.random.u64(..), None));
+        Self::blank(config, files, env)
+    }
+
+    fn blank(config: Arc<BrokerConfig>, files: Rc<simulated::Disk>, env: &mut Environment) -> Self {
         let stored = Stored::new(config.node_id, Uuid::from_u128(env.random.u128(1..)));
-        Self {
-            config,
-            stored,
-            logs: BTreeMap::new(),
-            disk: Disk::default(),
-            log_ends: BTreeMap::new(),
-            runs: 0,
-            process: None,
-        }
+        let (disk, log_ends) = (Disk::blank(files), LogEnds::new());
+        Self { config, stored, disk, log_ends, runs: 0, process: None }
     }
 
     pub fn is_up(&self) -> bool {
@@ -83,14 +81,14 @@ impl Host {
         Some(&self.process.as_ref()?.node)
     }
 
-    pub fn shard(&self) -> Option<&Shard> {
-        self.process.as_ref()?.shard.as_ref()
+    pub fn driver(&self) -> Option<&Driver> {
+        self.process.as_ref()?.driver.as_ref()
     }
 
-    /// The shard, unless it is paused or cannot write.
-    pub fn working_shard(&mut self) -> Option<&mut Shard> {
-        let can_write = self.disk.state == DiskState::Healthy;
-        self.working()?.shard.as_mut().filter(|_| can_write)
+    /// The driver, unless it is paused or its disk hangs.
+    pub fn working_driver(&mut self) -> Option<&mut Driver> {
+        let is_hung = self.disk.state == DiskState::Hung;
+        self.working()?.driver.as_mut().filter(|_| !is_hung)
     }
 
     fn working(&mut self) -> Option<&mut Process> {
@@ -107,7 +105,7 @@ impl Host {
             unpersisted: VecDeque::new(),
             image: None,
             unapplied_images: VecDeque::new(),
-            shard: None,
+            driver: None,
             backlog: None,
             is_stopping: false,
         });
@@ -119,61 +117,83 @@ impl Host {
     /// Of the quorum's unconfirmed writes, the first few may have reached the disk.
     pub fn kill(&mut self, env: &mut Environment) {
         let written = self.process.as_ref().map_or(0, |process| process.unpersisted.len());
-        self.end(env.random.usize(0..=written), false);
+        self.end(env.random.usize(0..=written));
     }
 
-    fn end(&mut self, persisted: usize, is_clean: bool) {
-        let Some(process) = self.process.take() else { return };
+    /// Returns the driver, whose logs are as the end of the process has found them.
+    fn end(&mut self, persisted: usize) -> Option<Driver> {
+        let process = self.process.take()?;
         for work in process.unpersisted.into_iter().take(persisted) {
             work.apply_to(&mut self.stored);
         }
-        for (key, log) in process.shard.into_iter().flat_map(|shard| shard.close(is_clean)) {
-            self.log_ends.extend(is_clean.then_some((key, log.end_offset())));
-            self.logs.insert(key, log);
+        process.driver
+    }
+
+    /// The mark of a clean stop is stored only if every log is synced.
+    fn end_cleanly(&mut self, mark: Write, env: &mut Environment) {
+        let mut is_all_synced = true;
+        if let Some(driver) = self.end(usize::MAX) {
+            (self.log_ends, is_all_synced) = driver.stop(env);
+        }
+        if is_all_synced {
+            self.stored.apply(mark);
         }
     }
 
-    pub fn log(&self, key: PartitionKey) -> Option<&Log> {
-        self.shard().map_or(self.logs.get(&key), |shard| Some(&shard.partitions.get(&key)?.log))
+    pub fn log_files(&self, key: PartitionKey) -> Option<LogFiles> {
+        LogFiles::read(&log_dir(&self.disk.files, key))
     }
 
-    pub fn log_mut(&mut self, key: PartitionKey) -> Option<&mut Log> {
-        match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
-            Some(shard) => Some(&mut shard.partitions.get_mut(&key)?.log),
-            None => self.logs.get_mut(&key),
+    /// If it `is_noticed`, an open log finds the damage now, and a closed one when it is opened.
+    pub fn damage(
+        &mut self,
+        key: PartitionKey,
+        (offsets, is_noticed): (Range<Offset>, bool),
+        env: &mut Environment,
+    ) {
+        let Some(files) = self.log_files(key) else { return };
+        match is_noticed {
+            true => files.lose(&self.disk.files, &offsets),
+            false => files.corrupt(&self.disk.files, &offsets),
         }
-    }
-
-    /// Finds the corruption in a log: now, or if the log is closed, when it is opened.
-    pub fn scrub(&mut self, key: PartitionKey, env: &mut Environment) {
-        if self.log(key).is_some_and(Log::has_corruption) {
-            match self.process.as_mut().and_then(|process| process.shard.as_mut()) {
-                Some(shard) => shard.reopen(key, env),
-                None => self.logs.entry(key).or_default().scan(Offset(0)),
+        if let Some(driver) = self.process.as_mut().and_then(|process| process.driver.as_mut()) {
+            driver.note_damage(key);
+            if is_noticed {
+                driver.scrub(key, env);
             }
         }
     }
 
     /// Empties a closed log, and removes everything from which the node could detect that.
     pub fn lose_without_trace(&mut self, key: PartitionKey) {
-        self.logs.remove(&key);
+        self.disk.files.erase(&log_dir(&self.disk.files, key));
         self.log_ends.remove(&key);
     }
 
+    pub fn back_up_log(&self, key: PartitionKey) -> Backup {
+        self.disk.files.back_up(&log_dir(&self.disk.files, key))
+    }
+
     /// Puts an older copy of one log in its place, if that is closed.
-    pub fn restore_log(&mut self, key: PartitionKey, backup: &Log, env: &mut Environment) {
-        if let (false, Some(log)) = (self.is_up(), self.logs.get_mut(&key)) {
+    pub fn restore_log(&mut self, key: PartitionKey, backup: &Backup, env: &mut Environment) {
+        if !self.is_up() {
             env.trace_line(format_args!("FAULT: restore {key:?} on node {}", self.config.node_id));
-            log.clone_from(backup);
+            self.disk.files.restore(&log_dir(&self.disk.files, key), backup);
         }
     }
 
-    pub fn lose_unsynced(&mut self) {
-        self.logs.values_mut().for_each(Log::lose_unsynced);
+    pub fn cut_power(&mut self, loss: Loss, env: &mut Environment) {
+        self.kill(env);
+        self.disk.files.cut_power(loss);
+    }
+
+    pub fn fail_next_sync(&mut self) {
+        self.disk.files.faults(|faults| faults.next_sync_fails = true);
     }
 
     pub fn replace_disk(&mut self, env: &mut Environment) {
-        *self = Self { runs: self.runs, ..Self::new(Arc::clone(&self.config), env) };
+        let blank = Self::blank(self.config.clone(), self.disk.files.clone(), env);
+        *self = Self { runs: self.runs, ..blank };
     }
 
     pub fn begin_shutdown(&mut self, env: &mut Environment) {
@@ -222,13 +242,13 @@ impl Host {
         if !matches!(delivery.event, Event::Tick) {
             env.trace_line(format_args!("node {} gets {:?}", delivery.node, delivery.event));
         }
-        let Process { node, shard, .. } = process;
-        match (delivery.event, shard.as_mut()) {
-            (Event::Tick, shard) => {
+        let Process { node, driver, .. } = process;
+        match (delivery.event, driver.as_mut()) {
+            (Event::Tick, driver) => {
                 node.tick(env.now as u64);
                 node.set_disk(self.disk.noticed(env.now));
-                let shard = shard.filter(|_| self.disk.state != DiskState::Hung);
-                shard.into_iter().for_each(|shard| shard.tick(env));
+                let driver = driver.filter(|_| self.disk.state != DiskState::Hung);
+                driver.into_iter().for_each(|driver| driver.tick(env));
                 env.schedule(TICK_MS, next_tick);
             }
             (Event::Persisted, _) => {
@@ -240,25 +260,26 @@ impl Host {
             }
             (Event::ConnectionClosed(other), _) => node.connection_closed(other),
             (Event::Control(envelope), _) => node.receive(*envelope),
-            (Event::ApplyImage, Some(shard)) => {
-                shard.apply_image(
-                    process.unapplied_images.pop_front().expect("each has one event"),
-                    env,
-                );
+            (Event::ApplyImage, Some(driver)) => {
+                let (image, changes) =
+                    process.unapplied_images.pop_front().expect("each has one event");
+                driver.apply_image(image, &changes, env);
                 return;
             }
-            (Event::FetchResponse(response), Some(shard)) => {
-                return shard.handle_fetch_response(response, env);
+            (Event::FetchResponse(response), Some(driver)) => {
+                return driver.handle_fetch_response(*response, env);
             }
-            (Event::FetchRequest(fetch), Some(shard)) => shard.serve(fetch, env),
-            (Event::RepairRequest(request), Some(shard)) => {
-                shard.handle_repair_request(request, env)
+            (Event::RunJob(number), Some(driver)) => driver.run_job(number, env),
+            (Event::FetchRequest(fetch), Some(driver)) => driver.serve(fetch, env),
+            (Event::RepairRequest(request), Some(driver)) => {
+                driver.handle_repair_request(request, env)
             }
-            (Event::RepairResponse(response), Some(shard)) => {
-                shard.handle_repair_response(response, env)
+            (Event::RepairResponse(response), Some(driver)) => {
+                driver.handle_repair_response(response, env)
             }
             (
                 Event::ApplyImage
+                | Event::RunJob(_)
                 | Event::FetchRequest(_)
                 | Event::FetchResponse(_)
                 | Event::RepairRequest(_)
@@ -266,9 +287,9 @@ impl Host {
                 None,
             ) => {}
         }
-        if let Some(shard) = shard.as_mut().filter(|shard| !shard.proposals.is_empty()) {
-            env.trace_line(format_args!("node {} proposes {:?}", delivery.node, shard.proposals));
-            node.alter_partitions(std::mem::take(&mut shard.proposals));
+        if let Some(driver) = driver.as_mut().filter(|driver| !driver.proposals.is_empty()) {
+            env.trace_line(format_args!("node {} proposes {:?}", delivery.node, driver.proposals));
+            node.alter_partitions(std::mem::take(&mut driver.proposals));
         }
         self.drain(env);
     }
@@ -297,30 +318,27 @@ impl Host {
                         image.version()
                     ));
                     process.image = Some(Arc::clone(&image));
-                    let mut logs = std::mem::take(&mut self.logs);
-                    for (key, end_offset) in std::mem::take(&mut self.log_ends) {
-                        logs.entry(key).or_default().expect(end_offset);
-                    }
-                    process.shard = Some(Shard::open((id, self.runs), logs, image, env));
+                    let logs = (self.disk.files.clone(), std::mem::take(&mut self.log_ends));
+                    let me = (self.config.clone(), self.runs);
+                    process.driver = Some(Driver::start(me, logs, image, env));
                 }
                 Output::Image(image, changes) => {
-                    for key in changes.partitions {
+                    for &key in &changes.partitions {
                         let state = image.partition(key).expect("it has changed");
                         env.trace_line(format_args!("node {id} learns of {key:?}: {state:?}"));
                         env.checker.on_partition_state(key, state);
                     }
                     process.image = Some(Arc::clone(&image));
-                    process.unapplied_images.push_back(image);
+                    process.unapplied_images.push_back((image, changes));
                     env.soon(self.to_itself(Event::ApplyImage));
                 }
                 // The sender of a command watches the metadata for its effect.
                 Output::Reply(..) => {}
                 Output::Stopped(write) => {
                     env.trace_line(format_args!("node {id} has stopped"));
-                    self.end(usize::MAX, true);
-                    self.stored.apply(write);
+                    self.end_cleanly(write, env);
                 }
-                Output::Fatal(FatalError::Stale) => self.end(usize::MAX, false),
+                Output::Fatal(FatalError::Stale) => drop(self.end(usize::MAX)),
                 Output::Fatal(fatal) => {
                     env.checker.report(Violation::Fatal { node: id, reason: fatal.to_string() });
                 }
@@ -330,14 +348,14 @@ impl Host {
 
     pub fn set_disk(&mut self, state: DiskState, unnoticed_ms: Millis, env: &mut Environment) {
         (self.disk.state, self.disk.noticed_at) = (state, env.now + unnoticed_ms);
+        let free_bytes = (state == DiskState::Full).then_some(0);
+        self.disk.files.faults(|faults| *faults = Faults { free_bytes, ..Faults::default() });
         self.disk.held.drain(..).for_each(|delivery| env.schedule(1, delivery));
     }
 
     /// The node may be running.
     pub fn back_up(&mut self) {
-        let open = self.shard().into_iter().flat_map(|shard| &shard.partitions);
-        let mut logs = self.logs.clone();
-        logs.extend(open.map(|(&key, local)| (key, local.log.clone())));
+        let logs = self.disk.files.back_up(self.disk.files.root());
         self.disk.backup = Some((self.stored.clone(), logs));
     }
 
@@ -346,7 +364,9 @@ impl Host {
     }
 
     pub fn restore(&mut self, method: RestoreMethod) {
-        (self.stored, self.logs) = self.disk.backup.clone().expect("there is a backup");
+        let (stored, logs) = self.disk.backup.as_ref().expect("there is a backup");
+        self.disk.files.restore(self.disk.files.root(), logs);
+        self.stored = stored.clone();
         self.stored.is_copy |= method == RestoreMethod::Files;
     }
 

@@ -1,9 +1,9 @@
 //! A deterministic simulation of a whole cluster in one thread, on simulated time.
 //!
-//! It runs the real quorum, controller, replica and transaction coordinator state machines. It does not run the real
-//! shard or log: `shard` and `log` are in-memory stand-ins, as are the network and the disks, so it cannot find
-//! bugs in the real ones. The `simulator` injects the faults that a seed dictates, `scenarios` script known ways to
-//! lose data, and the `checker` verifies the safety properties throughout.
+//! It runs the real quorum, controller, partition and transaction coordinator state machines, and the real logs on
+//! simulated disks. The `driver` takes the place of a shard's executor and threads, and the `environment` that of the
+//! network and the clock. The `simulator` injects the faults that a seed dictates, `scenarios` script known ways to lose
+//! data, and the `checker` verifies the safety properties throughout.
 //!
 //! `RINGLOG_SEEDS=0..30000` runs those seeds, and `RINGLOG_SEEDS=17` replays one and prints all that happens in it.
 
@@ -14,15 +14,14 @@ mod checker;
 mod cluster;
 mod damage;
 mod disk_scenarios;
+mod driver;
 mod environment;
 mod event;
+mod files;
 mod host;
-mod log;
-mod offsets;
-mod repair;
+mod records;
 mod scale;
 mod scenarios;
-mod shard;
 mod simulator;
 mod transactions;
 

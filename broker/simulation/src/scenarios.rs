@@ -6,13 +6,14 @@ mod damage;
 
 use ringlog_common::safeguard::{Safeguard, without_safeguard};
 use ringlog_metadata::{NO_LEADER, PartitionKey};
+use ringlog_partition::Acks;
 use ringlog_protocol::{NodeId, Offset};
+use ringlog_storage::simulated::Loss;
 
 use super::admin::{CreateTopic, ForceLeaderTransfer, Reassign, Replicas};
 use super::checker::Violation::{self, EndWentBack, FalselyAcknowledged, Lost};
-use super::cluster::{Cluster, ClusterConfig, Outcome};
+use super::cluster::{ACKS_ALL, Cluster, ClusterConfig, Outcome};
 use super::environment::{Environment, Path, Plane, Trace};
-use super::shard::Acks;
 
 pub const N1: NodeId = NodeId(1);
 pub const N2: NodeId = NodeId(2);
@@ -56,7 +57,7 @@ fn proposals_of(from: NodeId) -> Path {
 
 impl Scenario {
     fn write(&mut self, node: NodeId, acks: Acks) {
-        assert!(self.cluster.write(node, self.key, acks), "node {node} refuses a write");
+        assert!(self.cluster.write(node, self.key, 1, acks), "node {node} refuses a write");
     }
 
     fn cut(&mut self, path: Path) {
@@ -87,7 +88,7 @@ impl Scenario {
     fn await_end(&mut self, node: NodeId, offset: Offset) -> Outcome {
         let key = self.key;
         self.cluster.run_until("a log has the expected length", |cluster| {
-            cluster.local(node, key).is_some_and(|local| local.log.end_offset() == offset)
+            cluster.log(node, key).is_some_and(|log| log.end_offset() == offset)
         })
     }
 
@@ -99,8 +100,8 @@ impl Scenario {
     fn await_in_sync(&mut self, nodes: &[NodeId]) -> Outcome {
         let key = self.key;
         self.cluster.run_until("the in-sync set is as expected", |cluster| {
-            let shard = cluster.hosts[&nodes[0]].shard();
-            shard.and_then(|shard| shard.image().partition(key)).is_some_and(|state| {
+            let driver = cluster.hosts[&nodes[0]].driver();
+            driver.and_then(|driver| driver.image().partition(key)).is_some_and(|state| {
                 state.leader == nodes[0]
                     && state.isr.len() == nodes.len()
                     && nodes.iter().all(|node| state.isr.contains(node))
@@ -111,7 +112,7 @@ impl Scenario {
     fn await_leader(&mut self, node: NodeId) -> Outcome {
         let key = self.key;
         self.cluster.run_until("the expected node leads", |cluster| {
-            cluster.local(node, key).is_some_and(|local| local.replica.is_leader())
+            cluster.replica(node, key).is_some_and(|replica| replica.is_leader())
         })
     }
 
@@ -125,9 +126,8 @@ impl Scenario {
     }
 
     fn sync(&mut self, node: NodeId) {
-        let shard = self.cluster.hosts.get_mut(&node).and_then(|host| host.working_shard());
-        let local = shard.and_then(|shard| shard.partitions.get_mut(&self.key)).unwrap();
-        local.log.sync(local.replica.high_watermark());
+        let driver = self.cluster.hosts.get_mut(&node).and_then(|host| host.working_driver());
+        driver.unwrap().checkpoint(self.key, &mut self.cluster.env);
     }
 
     /// Leaves node 3 to lead, if the controller trusts it.
@@ -140,7 +140,7 @@ impl Scenario {
     /// Node 3 falls out of sync and catches up, and the leader's proposal to take it back is held up.
     fn delay_the_return_of_the_third(&mut self) -> Outcome {
         self.cut(data(N1, N3));
-        self.write(N1, Acks::All);
+        self.write(N1, ACKS_ALL);
         self.await_in_sync(&[N1, N2])?;
         self.stall(proposals_of(N1));
         self.heal(data(N1, N3));
@@ -161,10 +161,10 @@ impl Scenario {
 fn a_follower_keeps_acknowledged_records_above_its_own_high_watermark() {
     needs_safeguard(Safeguard::TruncateByEpoch, Lost { node: N3, offset: Offset(0) }, |scenario| {
         scenario.cut(data(N1, N3));
-        scenario.write(N1, Acks::All);
+        scenario.write(N1, ACKS_ALL);
         scenario.await_end(N2, Offset(1))?;
         scenario.cut(data(N1, N2));
-        scenario.write(N1, Acks::All);
+        scenario.write(N1, ACKS_ALL);
         scenario.heal(data(N1, N3));
         scenario.await_end(N3, Offset(2))?;
         scenario.cut(data(N1, N3));
@@ -174,7 +174,7 @@ fn a_follower_keeps_acknowledged_records_above_its_own_high_watermark() {
         scenario.cluster.kill(N1);
         let key = scenario.key;
         scenario.cluster.run_until("node 3 truncates", |cluster| {
-            cluster.local(N3, key).is_some_and(|local| local.log.end_offset() < Offset(2))
+            cluster.log(N3, key).is_some_and(|log| log.end_offset() < Offset(2))
         })?;
         scenario.kill_all_but_the_third()
     });
@@ -185,7 +185,7 @@ fn a_fetch_from_an_earlier_epoch_vouches_for_nothing() {
     needs_safeguard(Safeguard::FenceFetches, Lost { node: N3, offset: Offset(0) }, |scenario| {
         scenario.cut(data(N1, N2));
         scenario.cut(data(N2, N1));
-        scenario.write(N1, Acks::All);
+        scenario.write(N1, ACKS_ALL);
         scenario.await_end(N3, Offset(1))?;
         // From now on node 3's fetches, which say that it has the record, are held up.
         scenario.cut(data(N1, N3));
@@ -210,7 +210,7 @@ fn reaching_a_new_leaders_high_watermark_is_not_enough_to_rejoin() {
         Lost { node: N3, offset: Offset(0) },
         |scenario| {
             scenario.cut(data(N1, N3));
-            scenario.write(N1, Acks::All);
+            scenario.write(N1, ACKS_ALL);
             scenario.await_end(N2, Offset(1))?;
             scenario.cut(data(N1, N2));
             scenario.await_acknowledged(1)?;
@@ -231,7 +231,7 @@ fn a_write_waits_for_a_replica_whose_return_is_still_undecided() {
         Lost { node: N3, offset: Offset(1) },
         |scenario| {
             scenario.delay_the_return_of_the_third()?;
-            scenario.write(N1, Acks::All);
+            scenario.write(N1, ACKS_ALL);
             scenario.wait_a_moment()?;
             scenario.deliver_the_proposal()?;
             scenario.kill_all_but_the_third()
@@ -267,7 +267,7 @@ fn too_few_replicas_show_consumers_nothing_new() {
             scenario.await_in_sync(&[N1, N2])?;
             scenario.isolate(N2);
             scenario.await_in_sync(&[N1])?;
-            scenario.write(N1, Acks::One);
+            scenario.write(N1, Acks::Leader);
             scenario.wait_a_moment()?;
             scenario.cluster.kill(N1);
             scenario.rejoin(N2);
@@ -284,11 +284,11 @@ fn the_last_replica_standing_does_not_lead_after_a_power_cut() {
         |scenario| {
             scenario.cluster.kill(N3);
             scenario.await_in_sync(&[N1, N2])?;
-            scenario.write(N1, Acks::All);
+            scenario.write(N1, ACKS_ALL);
             scenario.await_acknowledged(1)?;
             scenario.isolate(N2);
             scenario.await_in_sync(&[N1])?;
-            scenario.cluster.cut_power(N1);
+            scenario.cluster.cut_power(N1, Loss::All);
             scenario.cluster.start(N1);
             scenario
                 .cluster
@@ -301,18 +301,18 @@ fn the_last_replica_standing_does_not_lead_after_a_power_cut() {
 #[test]
 fn a_replica_that_left_the_in_sync_set_gives_back_what_a_power_cut_took_from_the_rest() {
     needs_safeguard(Safeguard::ReportLogEpochs, Lost { node: N1, offset: Offset(1) }, |scenario| {
-        scenario.write(N1, Acks::All);
+        scenario.write(N1, ACKS_ALL);
         scenario.await_acknowledged(1)?;
         [N1, N2].into_iter().for_each(|node| scenario.sync(node));
         scenario.transfer_leadership_to(N2)?;
-        scenario.write(N2, Acks::All);
+        scenario.write(N2, ACKS_ALL);
         scenario.await_acknowledged(2)?;
         scenario.cluster.kill(N3);
         scenario.await_in_sync(&[N2, N1])?;
 
         // Only node 3 keeps the second record, whose epoch is neither the others' last nor the latest.
         scenario.transfer_leadership_to(N1)?;
-        [N1, N2].into_iter().for_each(|node| scenario.cluster.cut_power(node));
+        [N1, N2].into_iter().for_each(|node| scenario.cluster.cut_power(node, Loss::All));
         Ok(())
     });
 }
@@ -324,7 +324,7 @@ fn a_new_leader_does_not_report_an_end_that_is_behind() {
         EndWentBack { node: N2, offset: Offset(0), seen: Offset(1) },
         |scenario| {
             scenario.cut(data(N1, N3));
-            scenario.write(N1, Acks::All);
+            scenario.write(N1, ACKS_ALL);
             scenario.await_end(N2, Offset(1))?;
             scenario.cut(data(N1, N2));
             scenario.heal(data(N1, N3));
@@ -341,9 +341,9 @@ fn a_deposed_leader_does_not_take_anothers_record_for_its_own() {
         FalselyAcknowledged { node: N1, offset: Offset(0) },
         |scenario| {
             scenario.isolate(N1);
-            scenario.write(N1, Acks::All);
+            scenario.write(N1, ACKS_ALL);
             scenario.await_leader(N2)?;
-            scenario.write(N2, Acks::All);
+            scenario.write(N2, ACKS_ALL);
             scenario.await_acknowledged(1)
         },
     );
@@ -353,12 +353,12 @@ fn a_deposed_leader_does_not_take_anothers_record_for_its_own() {
 fn a_late_answer_does_not_cut_a_log_that_has_grown_back() {
     let outcome = play(|scenario| {
         scenario.cut(data(N1, N2));
-        scenario.write(N1, Acks::All);
+        scenario.write(N1, ACKS_ALL);
         scenario.await_end(N3, Offset(1))?;
         scenario.cluster.kill(N1);
         scenario.stall(data(N2, N3));
         scenario.await_leader(N2)?;
-        scenario.write(N2, Acks::All);
+        scenario.write(N2, ACKS_ALL);
         scenario.wait_a_moment()?;
 
         // Node 3 is told to drop its record, and told again once it has the leader's in its place.
@@ -396,9 +396,9 @@ fn a_later_epoch_that_committed_nothing_does_not_win_the_recovery() {
         scenario.cluster.kill(N3);
         scenario.await_in_sync(&[N1, N2])?;
         scenario.isolate(N1);
-        scenario.write(N1, Acks::All);
+        scenario.write(N1, ACKS_ALL);
         scenario.await_in_sync(&[N2])?;
-        scenario.write(N2, Acks::One);
+        scenario.write(N2, Acks::Leader);
         scenario.cluster.kill(N2);
 
         // Node 1 commits its record of the first epoch, and writes none in the third.

@@ -6,14 +6,15 @@ use std::collections::BTreeSet;
 
 use ringlog_datadir::DiskState;
 use ringlog_metadata::PartitionKey;
-use ringlog_protocol::{NodeId, Offset};
+use ringlog_partition::Acks;
+use ringlog_protocol::NodeId;
 use ringlog_replica::Millis;
+use ringlog_storage::simulated::Loss;
 
 use super::admin::{CreateTopic, Reassign, Replicas};
-use super::cluster::{Cluster, ClusterConfig, Outcome};
+use super::cluster::{ACKS_ALL, Cluster, ClusterConfig, Outcome};
 use super::damage::Backups;
 use super::environment::{Environment, FaultRates, Path};
-use super::shard::Acks;
 
 const FAULT_PERIOD_MS: Millis = 8000;
 const PARTITIONS: usize = 2;
@@ -62,6 +63,10 @@ impl Simulator {
         let min_isr = random.choice([1, 2, 2, 2, 2, 3]).unwrap();
         let mut settings: Vec<_> = SETTINGS.iter().map(|&(name, it)| (name, it.into())).collect();
         settings.push(("min.insync.replicas", min_isr.to_string()));
+        settings.push(("log.roll.ms", random.choice([700, 3000, 60_000]).unwrap().to_string()));
+        if random.u8(..5) == 0 {
+            settings.push(("log.flush.interval.messages", random.u8(1..4).to_string()));
+        }
         let spares_one_copy = random.u8(..3) == 0;
         let (voters, brokers) = (NodeId::from_wire(&voters), NodeId::from_wire(&brokers));
         let cluster = Cluster::new(ClusterConfig { voters, brokers, settings }, env);
@@ -102,13 +107,14 @@ impl Simulator {
 
     /// Clients may be out of date, so they write to every node that believes that it leads.
     fn serve_clients(&mut self, key: PartitionKey) {
-        let acks = if self.cluster.env.happens(20) { Acks::One } else { Acks::All };
+        let acks = if self.cluster.env.happens(20) { Acks::Leader } else { ACKS_ALL };
+        let count = self.random().choice([1, 1, 1, 3]).unwrap();
         for id in self.cluster.ids() {
-            self.cluster.write(id, key, acks);
+            self.cluster.write(id, key, count, acks);
         }
     }
 
-    /// What goes on in the background: syncs, retention, snapshots, and replicas whose logs fail.
+    /// What goes on in the background: syncs, retention, scrubbing, snapshots and backups.
     fn run_background_work(&mut self, key: PartitionKey) {
         let (id, task) = (self.some_node(), self.random().u8(..20));
         if task == 0 {
@@ -119,19 +125,15 @@ impl Simulator {
         if task == 6 {
             self.cluster.scrub(id, key);
         }
-        let shard = self.cluster.hosts.get_mut(&id).and_then(|host| host.working_shard());
-        let Some(shard) = shard else { return };
-        if task == 5 {
-            shard.request_isr_removal(key);
+        let host = self.cluster.hosts.get_mut(&id).expect("there is such a node");
+        if task == 7 {
+            self.backups.insert((id, key), host.back_up_log(key));
         }
-        let Some(local) = shard.partitions.get_mut(&key) else { return };
-        let (log, high_watermark) = (&mut local.log, local.replica.high_watermark());
+        let (Some(driver), env) = (host.working_driver(), &mut self.cluster.env) else { return };
         match task {
-            1 => log.forget_before(Offset(
-                self.cluster.env.random.i64(log.start_offset().0..=high_watermark.0),
-            )),
-            2..5 | 10..14 => log.sync(high_watermark),
-            7 => _ = self.backups.insert((id, key), log.clone()),
+            1 => driver.delete_some_records(key, env),
+            2..5 => driver.flush(key, true, env),
+            10..14 => driver.flush(key, false, env),
             _ => {}
         }
     }
@@ -141,7 +143,8 @@ impl Simulator {
             self.damaged.clear();
         }
         let id = self.some_victim();
-        let recovery = match self.random().u8(..26) {
+        let recovery = match self.random().u8(..28) {
+            26.. => return self.cluster.fail_next_sync(id),
             20.. => {
                 let Some(recovery) = self.inject_disk_fault(id) else { return };
                 recovery
@@ -151,7 +154,8 @@ impl Simulator {
                 Recovery::Start(id)
             }
             4..7 if self.may_damage(id) => {
-                self.cluster.cut_power(id);
+                let loss = self.random().choice([Loss::All, Loss::Random, Loss::Random]).unwrap();
+                self.cluster.cut_power(id, loss);
                 Recovery::Start(id)
             }
             // A majority of the voters must keep their disks, whatever the topic's settings.

@@ -1,23 +1,23 @@
 //! A simulated machine's disk, which can hang, fill up, or be restored from a backup.
 
-use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use ringlog_datadir::DiskState;
-use ringlog_metadata::PartitionKey;
 use ringlog_quorum::Stored;
 use ringlog_replica::Millis;
+use ringlog_storage::simulated::{self, Backup, Faults};
 
 use crate::event::{Delivery, Event};
-use crate::log::Log;
 
-#[derive(Default)]
 pub(super) struct Disk {
+    /// Where the logs are.
+    pub files: Rc<simulated::Disk>,
     pub state: DiskState,
     /// When the node's watch finds out.
     pub noticed_at: Millis,
     /// What waits for a disk that hangs.
     pub held: Vec<Delivery>,
-    pub backup: Option<(Stored, BTreeMap<PartitionKey, Log>)>,
+    pub backup: Option<(Stored, Backup)>,
 }
 
 /// How a backup comes back.
@@ -30,6 +30,13 @@ pub enum RestoreMethod {
 }
 
 impl Disk {
+    /// A healthy disk without files.
+    pub fn blank(files: Rc<simulated::Disk>) -> Self {
+        files.erase(files.root());
+        files.faults(|faults| *faults = Faults::default());
+        Self { files, state: DiskState::Healthy, noticed_at: 0, held: Vec::new(), backup: None }
+    }
+
     pub fn noticed(&self, now: Millis) -> DiskState {
         if now >= self.noticed_at { self.state } else { DiskState::Healthy }
     }
@@ -41,7 +48,6 @@ impl Disk {
                 return Some(delivery);
             }
             (DiskState::Hung, _) => self.held.push(delivery),
-            (DiskState::Full, Event::FetchResponse(_)) => {}
             _ => return Some(delivery),
         }
         None

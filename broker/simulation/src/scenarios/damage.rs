@@ -10,7 +10,7 @@ impl Scenario {
     /// Writes with `acks=all`, and waits until every running node has synced that and knows it to be committed.
     fn commit(&mut self, leader: NodeId, count: usize) -> Outcome {
         let wanted = self.cluster.env.checker.acknowledged + count;
-        (0..count).for_each(|_| self.write(leader, Acks::All));
+        (0..count).for_each(|_| self.write(leader, ACKS_ALL));
         self.await_acknowledged(wanted)?;
         self.wait_a_moment()?;
         let running: Vec<_> =
@@ -74,7 +74,7 @@ fn a_hole_is_not_filled_from_a_log_that_has_diverged() {
         Diverged { node: N2, offset: Offset(0) },
         |scenario| {
             scenario.isolate(N1);
-            scenario.write(N1, Acks::One);
+            scenario.write(N1, Acks::Leader);
             scenario.await_leader(N2)?;
             scenario.commit(N2, 2)?;
             scenario.isolate(N3);
@@ -121,7 +121,7 @@ fn a_follower_keeps_committed_records_from_a_leader_that_does_not_know_it_is_sho
         scenario.cluster.hosts.get_mut(&N1).unwrap().lose_without_trace(scenario.key);
         scenario.cluster.start(N1);
         scenario.await_leader(N1)?;
-        scenario.write(N1, Acks::One);
+        scenario.write(N1, Acks::Leader);
         scenario.cluster.start(N2);
         scenario.cluster.run_for(3000)?;
         assert_eq!(scenario.losses(), []);
@@ -152,7 +152,7 @@ fn a_reassignment_ends_only_once_the_new_replica_has_synced() {
                 })?;
                 scenario.wait_a_moment()?;
             }
-            scenario.cluster.cut_power(N2);
+            scenario.cluster.cut_power(N2, Loss::All);
             Ok(())
         },
     );
@@ -162,13 +162,12 @@ fn a_reassignment_ends_only_once_the_new_replica_has_synced() {
 fn a_leader_that_stops_hands_over_what_only_it_had() {
     let script = |scenario: &mut Scenario| {
         [N2, N3].into_iter().for_each(|node| scenario.stall(data(N1, node)));
-        scenario.write(N1, Acks::One);
+        scenario.write(N1, Acks::Leader);
         scenario.cluster.stop(N1);
         scenario.wait_a_moment()?;
         [N2, N3].into_iter().for_each(|node| scenario.heal(data(N1, node)));
         scenario.await_leader(N2)?;
-        let has_record =
-            scenario.cluster.local(N2, scenario.key).unwrap().log.get(Offset(0)).is_some();
+        let has_record = scenario.cluster.log(N2, scenario.key).unwrap().end_offset() > Offset(0);
         if has_record { Ok(()) } else { Err(Lost { node: N2, offset: Offset(0) }) }
     };
     needs_safeguard(Safeguard::CatchUpBeforeHandover, Lost { node: N2, offset: Offset(0) }, script);

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use ringlog_metadata::PartitionKey;
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::{ErrorCode, NodeId};
@@ -16,14 +15,6 @@ pub const LATEST_MS: Millis = 1000;
 pub const STATE_LOG: i32 = 0;
 pub const DATA: [i32; 2] = [1, 2];
 pub const IDS: [&str; 2] = ["fresh", "worn"];
-
-/// What an entry of a simulated log stands for.
-#[derive(Clone, Debug)]
-pub enum Content {
-    State(Bytes),
-    Record { producer: Producer, transaction: usize },
-    Marker(Marker),
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Write {
@@ -71,8 +62,6 @@ pub struct Context<'a> {
 #[derive(Default)]
 pub struct Shared {
     pub keys: Vec<PartitionKey>,
-    /// By the id of the entry.
-    pub contents: BTreeMap<u32, Content>,
     pub queue: BTreeMap<(Millis, u64), Message>,
     /// Numbers messages, requests and producer ids.
     pub counter: u64,

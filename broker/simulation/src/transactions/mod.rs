@@ -5,9 +5,10 @@
 //!
 //! The producers bump their epoch with each transaction (KIP-890). Older producers are not safe from late messages.
 
+mod audit;
 mod context;
+mod leader;
 mod node;
-mod partition;
 mod producer;
 
 use std::collections::BTreeMap;
@@ -44,7 +45,7 @@ impl Run {
             clients: Vec::new(),
         };
         run.run_with_faults().map_err(|violation| violation.to_string())?;
-        partition::audit(&Context { cluster: &mut run.simulator.cluster, shared: &mut run.shared })
+        audit::audit(&Context { cluster: &mut run.simulator.cluster, shared: &mut run.shared })
     }
 
     fn run_with_faults(&mut self) -> super::cluster::Outcome {
@@ -78,9 +79,9 @@ impl Run {
         self.simulator.cluster.run_for(STEP_MS)?;
         let context =
             &mut Context { cluster: &mut self.simulator.cluster, shared: &mut self.shared };
-        self.nodes.retain(|id, _| context.cluster.hosts[id].shard().is_some());
+        self.nodes.retain(|id, _| context.cluster.hosts[id].driver().is_some());
         let mut awake = context.cluster.config.brokers.clone();
-        awake.retain(|id| context.cluster.hosts.get_mut(id).unwrap().working_shard().is_some());
+        awake.retain(|id| context.cluster.hosts.get_mut(id).unwrap().working_driver().is_some());
         for &id in &awake {
             self.nodes.entry(id).or_insert_with(|| Node::new(id)).tick(context);
         }

@@ -1,5 +1,5 @@
-//! A stand-in for the drivers of the real [`Coordinator`] and its partitions. It loads and stores records, holds
-//! responses until the records are replicated, and delivers markers. It makes no decisions of its own.
+//! What drives the real [`Coordinator`] on a simulated node. It loads and stores records, holds responses until the
+//! records are replicated, and delivers markers. It makes no decisions of its own.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -10,10 +10,11 @@ use ringlog_config::TransactionConfig;
 use ringlog_coordinator::{Moment, Now, Replay, StateMachine};
 use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::Millis;
+use ringlog_storage::Origin;
 use ringlog_transaction::{Coordinator, Partitions, PendingMarkers, TransactionError};
 
-use super::context::{Content, Context, IDS, Message, Request, Response, STATE_LOG, Write};
-use super::partition::{Leader, Tail};
+use super::context::{Context, IDS, Message, Request, Response, STATE_LOG, Write};
+use super::leader::{Awaited, Leader};
 
 const TIMEOUT_MS: i32 = 1000;
 const MARKER_TIMEOUT_MS: Millis = 100;
@@ -25,13 +26,13 @@ pub struct Node {
     /// Writes that wait for the coordinator, keyed by the number of the request to it, each with its own request's
     /// number.
     unconfirmed: BTreeMap<u64, (u64, Write)>,
-    unreplicated: Vec<(u64, Tail)>,
+    unreplicated: Vec<(u64, Awaited)>,
 }
 
 struct ActiveCoordinator {
     leader: Leader,
     /// What has to be replicated before the next step: at first the whole log, and then a write.
-    awaited: Option<(Tail, Vec<Message>, Vec<PendingMarkers>)>,
+    awaited: Option<(Awaited, Vec<Message>, Vec<PendingMarkers>)>,
     coordinator: Option<Coordinator>,
     held: Vec<Message>,
     deliveries: Vec<MarkerDelivery>,
@@ -50,8 +51,8 @@ impl Node {
     }
 
     pub fn tick(&mut self, context: &mut Context) {
-        self.unreplicated.retain(|&(number, tail)| {
-            let Some(status) = tail.ack_status(context) else { return true };
+        self.unreplicated.retain(|&(number, ref write)| {
+            let Some(status) = write.result(context) else { return true };
             context.send(Message::Response { number, response: status.map(|()| None) });
             false
         });
@@ -62,18 +63,18 @@ impl Node {
     }
 
     pub fn serve(&mut self, context: &mut Context, number: u64, request: Request) {
-        let tail = match request {
+        let write = match request {
             Request::Produce(write) => match Leader::find(context, self.id, write.index) {
                 Ok(leader) if !leader.continues(context, write) => {
                     let question = context.ask(STATE_LOG, Request::AddPartition(write));
                     self.unconfirmed.insert(question, (number, write));
                     return;
                 }
-                leader => leader.and_then(|leader| leader.produce(context, write)),
+                leader => leader.map(|leader| leader.produce(context, write)),
             },
             Request::WriteMarker { index, marker, ends_epoch } => {
                 Leader::find(context, self.id, index)
-                    .and_then(|leader| leader.write_marker(context, marker, ends_epoch))
+                    .map(|leader| leader.write_marker(context, marker, ends_epoch))
             }
             request => match &mut self.active {
                 Some(ActiveCoordinator { coordinator: Some(coordinator), held, .. }) => {
@@ -83,14 +84,14 @@ impl Node {
                 _ => Err(ErrorCode::NOT_COORDINATOR),
             },
         };
-        self.answer(context, number, tail);
+        self.answer(context, number, write);
     }
 
     pub fn handle_response(&mut self, context: &mut Context, number: u64, response: Response) {
         if let Some((number, write)) = self.unconfirmed.remove(&number) {
             let leader = response.and(Leader::find(context, self.id, write.index));
-            let tail = leader.and_then(|leader| leader.produce(context, write));
-            self.answer(context, number, tail);
+            let write = leader.map(|leader| leader.produce(context, write));
+            self.answer(context, number, write);
         }
         if PendingMarkers::is_settled_by(response.err().unwrap_or(ErrorCode::NONE)) {
             for delivery in self.active.iter_mut().flat_map(|active| &mut active.deliveries) {
@@ -99,9 +100,9 @@ impl Node {
         }
     }
 
-    fn answer(&mut self, context: &mut Context, number: u64, tail: Result<Tail, ErrorCode>) {
-        match tail {
-            Ok(tail) => self.unreplicated.push((number, tail)),
+    fn answer(&mut self, context: &mut Context, number: u64, write: Result<u32, ErrorCode>) {
+        match write {
+            Ok(write) => self.unreplicated.push((number, Awaited::Writes(vec![write]))),
             Err(code) => context.send(Message::Response { number, response: Err(code) }),
         }
     }
@@ -109,13 +110,14 @@ impl Node {
 
 impl ActiveCoordinator {
     fn new(context: &Context, leader: Leader) -> Self {
-        let awaited = Some((leader.tail(context), Vec::new(), Vec::new()));
+        let awaited = Some((leader.whole_log(context), Vec::new(), Vec::new()));
         Self { leader, awaited, coordinator: None, held: Vec::new(), deliveries: Vec::new() }
     }
 
     /// After an error the coordinator is unloaded.
     fn tick(&mut self, context: &mut Context, node: NodeId) -> Result<(), ErrorCode> {
-        if let Some(status) = self.awaited.as_ref().and_then(|(tail, ..)| tail.ack_status(context))
+        if let Some(status) =
+            self.awaited.as_ref().and_then(|(awaited, ..)| awaited.result(context))
         {
             status?;
             let (_, answers, dispatches) = self.awaited.take().expect("it has a verdict");
@@ -137,11 +139,9 @@ impl ActiveCoordinator {
         }
         if self.awaited.is_none() && (coordinator.has_output() || !self.held.is_empty()) {
             let output = coordinator.take_output(now);
-            for batch in output.batches {
-                self.leader.append(context, Content::State(batch))?;
-            }
-            self.awaited =
-                Some((self.leader.tail(context), mem::take(&mut self.held), output.effects));
+            let append = |batch| self.leader.append(context, batch, Origin::Coordinator);
+            let writes = Awaited::Writes(output.batches.into_iter().map(append).collect());
+            self.awaited = Some((writes, mem::take(&mut self.held), output.effects));
         }
         Ok(())
     }
@@ -168,10 +168,9 @@ fn load(context: &Context, node: NodeId, leader: Leader) -> Coordinator {
     let config = Arc::new(config);
     let mut replay = <Coordinator as StateMachine>::Replay::default();
     replay.apply_batches(Offset(0), nearly_exhausted_id(&config)).expect("a coordinator wrote it");
-    for content in leader.contents(context) {
-        let Content::State(batch) = content else { unreachable!("the log is the coordinator's") };
-        replay.apply_batches(Offset(0), batch).expect("a coordinator wrote it");
-    }
+    replay
+        .apply_batches(Offset(0), &leader.coordinator_batches(context))
+        .expect("a coordinator wrote it");
     Coordinator::new(replay, config, leader.epoch, now(context))
 }
 
