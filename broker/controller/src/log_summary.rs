@@ -63,6 +63,13 @@ impl LogSummary {
         position <= self.end && (shares_epoch || position.offset <= self.high_watermark)
     }
 
+    /// Like [`reaches`](Self::reaches), but goes by the offsets alone if either log does not know its epoch. A log that
+    /// has lost or deleted all its committed records may not.
+    pub(super) fn may_reach(&self, position: LogPosition) -> bool {
+        let lacks_epoch = [position.epoch, self.end.epoch].contains(&LeaderEpoch::NONE);
+        self.reaches(position) || lacks_epoch && position.offset <= self.end.offset
+    }
+
     fn epoch_before(&self, offset: Offset) -> LeaderEpoch {
         self.runs
             .iter()

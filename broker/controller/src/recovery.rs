@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use ringlog_common::safeguard::Safeguard;
 use ringlog_metadata::{IsrProposal, PartitionKey, PartitionState};
-use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
+use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 
 use super::Controller;
 use super::log_summary::{LogPosition, LogSummary};
@@ -108,7 +108,7 @@ impl Controller {
         let lost = self.losses_if_elected(key, next, leader);
         let winner = self.log(key, next, leader);
         let is_passed_over =
-            |log: &LogSummary| winner.is_some_and(|it| !it.reaches(log.committed()));
+            |log: &LogSummary| winner.is_some_and(|it| !it.may_reach(log.committed()));
         if !lost.is_empty()
             || next.replicas.iter().filter_map(|&id| self.log(key, next, id)).any(is_passed_over)
         {
@@ -144,7 +144,15 @@ impl Controller {
     ) -> Option<NodeId> {
         let is_last_known = |id| partition.last_known.contains(&id);
         let log = |id| self.report(key, partition, id).map(|report| report.log.as_ref());
-        let logs = || partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
+        // A position without an epoch ranks below all others, so a shorter log has to be ruled out by its offset.
+        let last_known = partition.last_known.iter().filter_map(|&id| Some(log(id)??.committed()));
+        let without_epoch = last_known.filter(|position| position.epoch == LeaderEpoch::NONE);
+        let min_end_offset = without_epoch.map(|position| position.offset).max();
+        let is_long_enough = |log: &LogSummary| Some(log.end.offset) >= min_end_offset;
+        let logs = || {
+            let reported = partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
+            reported.filter(|(_, log)| is_long_enough(log))
+        };
         // A log that lacks what another knows to be committed has lost records, whatever it has written since.
         let committed = logs().map(|(_, log)| log.committed()).max();
         let is_after_unclean_election =
@@ -153,7 +161,7 @@ impl Controller {
             is_after_unclean_election(position) && Safeguard::KeepCommittedRecords.is_enabled()
         });
         let whole =
-            logs().filter(|(_, log)| committed.is_none_or(|position| log.reaches(position)));
+            logs().filter(|(_, log)| committed.is_none_or(|position| log.may_reach(position)));
         // A log with a record from the last leader is a prefix of that leader's log, and so as good as a last known
         // one.
         let trusted = whole
@@ -165,7 +173,9 @@ impl Controller {
         let proven =
             continuations.map(|(_, log)| log.committed()).max().max(trusted_end).max(committed);
 
-        let is_consistent = |log: &LogSummary| proven.is_none_or(|position| log.reaches(position));
+        let is_consistent = |log: &LogSummary| {
+            is_long_enough(log) && proven.is_none_or(|position| log.reaches(position))
+        };
         let is_fit = |&id: &NodeId| {
             self.image.is_active(id) && log(id).is_none_or(|it| it.is_some_and(is_consistent))
         };

@@ -1,3 +1,4 @@
+use ringlog_metadata::EpochRun;
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 use ringlog_replica::{LogView, Replica, proposal_without_log};
 use ringlog_storage::Epochs;
@@ -198,6 +199,48 @@ fn of_two_branches_the_later_wins_unless_the_other_is_known_to_be_committed() {
 fn a_history_that_an_unclean_election_gave_up_does_not_displace_the_one_that_followed() {
     let logs: [ReportedLog; 4] = [(&[0, 2], 0), (&[], 0), (&[0, 1, 1, 1], 4), (&[], 0)];
     assert_eq!((winner_since(2, logs), winner_among(logs)), (1, 3));
+}
+
+/// The state once node 1, whose log is empty at offset 4 and knows no epoch, and then the others have reported. Nodes 1
+/// and 2 were the last in sync. The others' logs are of epoch 0, and are given by their high watermarks and ends.
+fn elected_beside_an_empty_log(lost_end: i64, others: [(i64, i64); 2]) -> PartitionState {
+    let (mut rig, key) = replicated();
+    rig.set_isr(key, &[1, 2]);
+    rig.lose(&[1, 2]);
+    (1..=2).for_each(|id| rig.restart_uncleanly(id));
+    assert_eq!(rig.replica_sets(key), "-1 [] [] [1, 2]");
+    let holes = Some(Offset(4)..Offset(lost_end)).filter(|hole| !hole.is_empty());
+    let empty = IsrProposal {
+        log_end_offset: Offset(4),
+        high_watermark: Offset(4),
+        holes: holes.into_iter().map(Into::into).collect(),
+        ..rig.proposal(key, &[])
+    };
+    assert_eq!(rig.submit(1, empty), ErrorCode::NONE);
+    for (id, (high_watermark, end_offset)) in (2..).zip(others) {
+        let report = IsrProposal {
+            log_epoch: LeaderEpoch(0),
+            log_end_offset: Offset(end_offset),
+            high_watermark: Offset(high_watermark),
+            log_epochs: vec![EpochRun { epoch: LeaderEpoch(0), start_offset: Offset(0) }],
+            ..rig.proposal(key, &[])
+        };
+        assert_eq!(rig.submit(id, report), ErrorCode::NONE);
+    }
+    rig.state(key).clone()
+}
+
+#[test]
+fn a_log_that_has_lost_all_its_records_does_not_displace_a_last_known_log_that_has_them() {
+    let state = elected_beside_an_empty_log(9, [(0, 9), (0, 1)]);
+    assert_eq!((state.leader, state.unclean_epoch), (NodeId(2), LeaderEpoch::NONE));
+    assert_eq!(state.lost_offsets().count(), 0);
+}
+
+#[test]
+fn a_log_that_ends_before_an_empty_one_starts_does_not_displace_it() {
+    let state = elected_beside_an_empty_log(4, [(0, 1), (2, 3)]);
+    assert_eq!((state.leader, state.unclean_epoch), (NodeId(1), LeaderEpoch::NONE));
 }
 
 #[test]
