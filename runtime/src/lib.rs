@@ -8,6 +8,7 @@ mod heap;
 mod host;
 mod inbox;
 mod listener;
+mod lock;
 mod mesh;
 mod reactor;
 mod readiness;

@@ -10,13 +10,13 @@ use std::future::poll_fn;
 use std::mem;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, MutexGuard};
 use std::task::Poll;
 
 use atomic_waker::AtomicWaker;
 use crossbeam_utils::CachePadded;
 
-use crate::sync::Notify;
+use crate::sync::{Lock, Notify};
 use crate::task::{reactor, spawn, yield_now};
 
 /// How many messages an executor takes before its other tasks get a turn.
@@ -26,7 +26,7 @@ const MESSAGES_PER_TURN: usize = 256;
 const KEPT_MESSAGES: usize = 64;
 
 /// `None` once the receiver has ended.
-type Queue<M> = Mutex<Option<Vec<M>>>;
+type Queue<M> = Lock<Option<Vec<M>>>;
 
 /// All that one executor receives through.
 struct Queues<M> {
@@ -39,7 +39,7 @@ struct Queues<M> {
 
 impl<M> Queues<M> {
     fn lock(&self, sender: usize) -> MutexGuard<'_, Option<Vec<M>>> {
-        self.by_sender[sender].lock().expect("never poisoned")
+        self.by_sender[sender].lock()
     }
 
     /// Empties `batch` into the queue.
@@ -68,7 +68,7 @@ impl<M> Clone for Mesh<M> {
 impl<M: 'static> Mesh<M> {
     pub fn new(count: usize) -> Self {
         let queues = |_| Queues {
-            by_sender: (0..=count).map(|_| Mutex::new(Some(Vec::new())).into()).collect(),
+            by_sender: (0..=count).map(|_| Lock::new(Some(Vec::new())).into()).collect(),
             filled: (0..=count / 64).map(|_| CachePadded::default()).collect(),
             receiver: AtomicWaker::new(),
         };

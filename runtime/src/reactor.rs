@@ -33,6 +33,8 @@ pub struct Activity {
     /// What it has sent through a [`Mesh`](crate::Mesh).
     pub messages: u64,
     pub message_batches: u64,
+    /// How often it has taken a [`Lock`](crate::sync::Lock).
+    pub locks: u64,
 }
 
 /// A deadline, with a number that tells equal ones apart.

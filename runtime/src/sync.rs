@@ -7,6 +7,8 @@ use std::task::{Poll, Waker};
 /// One value, sent once, from any thread.
 pub use futures_channel::oneshot;
 
+pub use crate::lock::Lock;
+
 /// Wakes tasks of one executor when something that they watch has changed.
 ///
 /// Nothing is remembered for tasks that are not yet waiting. No other task can run between checking

@@ -20,6 +20,7 @@ use std::time::Instant;
 use slab::Slab;
 
 use crate::inbox::Inbox;
+use crate::lock;
 use crate::reactor::{Activity, Reactor};
 
 thread_local! {
@@ -195,5 +196,6 @@ pub fn turn_time() -> Instant {
 
 /// That of the current executor.
 pub fn activity() -> Activity {
-    with_current(|scheduler| *scheduler.reactor.activity.borrow())
+    let activity = with_current(|scheduler| *scheduler.reactor.activity.borrow());
+    Activity { locks: lock::taken_count(), ..activity }
 }

@@ -75,6 +75,7 @@ fn a_receiver_that_is_awake_costs_no_wake() {
     });
     let activity = sender.unwrap().join().unwrap();
     assert_eq!((activity.messages as usize, activity.wakes), (COUNT, 0));
+    assert_eq!(activity.locks, activity.message_batches);
     receiver.unwrap().join().unwrap();
 }
 

@@ -2,8 +2,10 @@
 //! once, by the last.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+
+use ringlog_runtime::sync::Lock;
 
 struct State<T> {
     /// Most waits are for one value, which then needs no allocation of its own.
@@ -13,23 +15,15 @@ struct State<T> {
     waker: Option<Waker>,
 }
 
-struct Shared<T>(Mutex<State<T>>);
-
-impl<T> Shared<T> {
-    fn lock(&self) -> MutexGuard<'_, State<T>> {
-        self.0.lock().expect("never poisoned")
-    }
-}
-
 /// Sends one value. A reply is dropped unsent only when the broker is stopping; the answer then
 /// never comes, and the waiting task ends with its executor.
 pub struct Reply<T> {
-    shared: Arc<Shared<T>>,
+    shared: Arc<Lock<State<T>>>,
     position: usize,
 }
 
 /// What a [`Reply`] sends.
-pub struct Answer<T>(Arc<Shared<T>>);
+pub struct Answer<T>(Arc<Lock<State<T>>>);
 
 impl<T> Reply<T> {
     pub(crate) fn new() -> (Self, Answer<T>) {
@@ -55,12 +49,7 @@ impl<T> Answer<T> {
     /// For `count` replies, at least one.
     pub(crate) fn of(count: usize) -> Self {
         let others = (1..count).map(|_| None).collect();
-        Self(Arc::new(Shared(Mutex::new(State {
-            first: None,
-            others,
-            missing: count,
-            waker: None,
-        }))))
+        Self(Arc::new(Lock::new(State { first: None, others, missing: count, waker: None })))
     }
 
     pub(crate) fn reply(&self, position: usize) -> Reply<T> {

@@ -6,13 +6,14 @@
 //! a fetch could overtake the news of a write that has already been acknowledged.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::HashMap;
 use ringlog_metadata::PartitionKey;
 use ringlog_partition::PartitionError;
+use ringlog_runtime::sync::Lock;
 
 use super::signal::{Progress, Signal};
 
@@ -74,7 +75,7 @@ struct State<W: Wanted> {
 }
 
 pub struct Part<W: Wanted> {
-    state: Mutex<State<W>>,
+    state: Lock<State<W>>,
     /// Whether anything is due, being read or found. A fetch passes over a part without news.
     has_news: AtomicBool,
     is_closed: AtomicBool,
@@ -121,12 +122,12 @@ impl<W: Wanted> Part<W> {
             owes_wake: false,
         };
         let (has_news, is_closed) = Default::default();
-        Self { state: Mutex::new(state), has_news, is_closed, signal }
+        Self { state: Lock::new(state), has_news, is_closed, signal }
     }
 
     /// `is_at_end` says that the last read, if nothing has changed since, leaves nothing to find.
     pub(crate) fn set(&self, wanted: W, is_at_end: bool) {
-        let state = &mut *self.lock();
+        let state = &mut *self.state.lock();
         let mut is_new = false;
         let entry = state.entries.entry(wanted.key()).or_insert_with(|| {
             is_new = true;
@@ -142,7 +143,7 @@ impl<W: Wanted> Part<W> {
     }
 
     pub(crate) fn remove(&self, key: PartitionKey) {
-        self.lock().entries.remove(&key);
+        self.state.lock().entries.remove(&key);
     }
 
     /// Gives `each` what has been found, unless something has to be read first.
@@ -155,7 +156,7 @@ impl<W: Wanted> Part<W> {
         if !self.has_news.load(SeqCst) {
             return Asked::Nothing;
         }
-        let state = &mut *self.lock();
+        let state = &mut *self.state.lock();
         (state.max_bytes, state.is_local) = (max_bytes, is_local);
         let State { due, entries, .. } = state;
         due.retain(|key| entries.get(key).is_some_and(|entry| entry.is_due));
@@ -170,7 +171,7 @@ impl<W: Wanted> Part<W> {
 
     /// Gives `each` what has been found, once the owner has read what was [asked](Self::ask) for.
     pub(crate) fn take(&self, each: impl FnMut(W, Found<W>)) {
-        self.take_from(&mut self.lock(), each);
+        self.take_from(&mut self.state.lock(), each);
     }
 
     fn take_from(&self, state: &mut State<W>, mut each: impl FnMut(W, Found<W>)) {
@@ -188,25 +189,21 @@ impl<W: Wanted> Part<W> {
     /// Partitions may keep the part for some time after its session has ended, but not what is in it.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, SeqCst);
-        let state = &mut *self.lock();
+        let state = &mut *self.state.lock();
         (state.entries, state.due, state.pushed, state.found) = Default::default();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State<W>> {
-        self.state.lock().expect("never poisoned")
     }
 }
 
 /// The owner's side.
 impl<W: Wanted> Part<W> {
     pub(crate) fn wants(&self, key: PartitionKey) -> bool {
-        !self.is_closed.load(SeqCst) && self.lock().entries.contains_key(&key)
+        !self.is_closed.load(SeqCst) && self.state.lock().entries.contains_key(&key)
     }
 
     /// The partition has changed, and its reader could read so many more bytes.
     pub(crate) fn mark(&self, key: PartitionKey, grown_bytes: impl FnOnce(&W) -> u64) -> Marked {
         let mut marked = Marked { stays_subscribed: false, needs_reading: false };
-        let mut guard = self.lock();
+        let mut guard = self.state.lock();
         let state = &mut *guard;
         let Some(entry) = state.entries.get_mut(&key) else { return marked };
         // A reader that has stalled must not keep a deleted file open.
@@ -246,7 +243,7 @@ impl<W: Wanted> Part<W> {
 
     /// For a part that is scheduled.
     pub(crate) fn begin_reading(&self) -> Reading<W> {
-        let state = &mut *self.lock();
+        let state = &mut *self.state.lock();
         let is_awaited = mem::take(&mut state.is_awaited);
         let State { entries, due, pushed, .. } = state;
         let mut read = Vec::new();
@@ -264,7 +261,7 @@ impl<W: Wanted> Part<W> {
 
     /// Stores a result for each partition that was read. Returns whether the part is still scheduled.
     pub(crate) fn finish_reading(&self, reading: Reading<W>, results: Vec<Found<W>>) -> bool {
-        let mut guard = self.lock();
+        let mut guard = self.state.lock();
         let state = &mut *guard;
         for ((read, version), found) in reading.wanted.iter().zip(reading.versions).zip(results) {
             let Some(entry) = state.entries.get_mut(&read.key()) else { continue };

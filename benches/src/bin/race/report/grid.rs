@@ -27,6 +27,8 @@ const COUNTS: &[Row] = &[
     row(".messages", "Messages between shards, per record", Target::None),
     row(".message_batches", "Batches of messages, per record", Target::None),
     row(".wakes", "Wakes, per record", Target::None),
+    row(".locks", "Locks taken, per record", Target::None),
+    row(".lines", "Shared cache lines, per record: an estimate", Target::None),
     row(".sleeps", "Sleeps, per record", Target::None),
     row(".spin", "Spinning, per record (µs)", Target::None),
 ];

@@ -17,8 +17,12 @@ use crate::load::produce::{KEYED, Produce, SINGLE};
 use crate::report::results::median;
 use crate::server::Server;
 use crate::server::broker::{Broker, Cores, Setup};
+use crate::server::metrics::ShardCounters;
 use crate::server::perf::SystemCalls;
 use crate::stage::{Entrant, Round, Stage};
+
+/// What the prediction charges for a cache line that passes between cores.
+const LINE_SECONDS: f64 = 100e-9;
 
 /// A broker, and its count of shards as the name of its side.
 type Side = (String, Broker);
@@ -129,15 +133,41 @@ fn compare<'a, W: Workload + 'a>(
             |turn: usize| Some(one_shard?[turn].per_cpu_second() / rounds[turn].per_cpu_second());
         record("cost", &|turn, _| cost(turn));
         record("calls", &|turn, counts| Some(counts.system_calls? as f64 / records(turn)));
-        for counter in ["messages", "message_batches", "wakes", "sleeps"] {
+        for counter in ["messages", "message_batches", "wakes", "locks", "sleeps"] {
             record(counter, &|turn, counts| Some(counts.shards.total(counter)? / records(turn)));
         }
         record("spin", &|turn, it| Some(it.shards.total("spin_seconds")? * 1e6 / records(turn)));
+        let lines = |turn: usize, counts: &Counts| match side.as_str() {
+            "1" => Some(0.0),
+            _ => Some(shared_lines(&counts.shards)? / records(turn)),
+        };
+        record("lines", &lines);
         record("busiest", &|_, counts| Some(counts.shards.busiest_share()? * 100.0));
         // With a core for each shard, the busiest one would set the pace.
-        record("predicted", &|turn, it| Some((cost(turn)? * it.shards.busiest_share()?).recip()));
+        record("predicted", &|turn, counts| {
+            let seconds =
+                rounds[turn].per_cpu_second().recip() + lines(turn, counts)? * LINE_SECONDS;
+            let alone = one_shard?[turn].per_cpu_second().recip();
+            Some(alone / (seconds * counts.shards.busiest_share()?))
+        });
     }
     Ok(())
+}
+
+/// The cache lines that would pass between cores, apart from those of the records. Every lock counts,
+/// though its last holder is often the same shard.
+fn shared_lines(shards: &ShardCounters) -> Option<f64> {
+    let lines_per_event = [
+        // The lock with what it guards.
+        ("locks", 1.0),
+        // The closure, its items, their results and the place for those.
+        ("messages", 4.0),
+        // The vector, the receiver's bitmap and its waker.
+        ("message_batches", 3.0),
+        // The receiver's list of woken tasks, and its flag.
+        ("wakes", 2.0),
+    ];
+    lines_per_event.into_iter().map(|(counter, lines)| Some(shards.total(counter)? * lines)).sum()
 }
 
 /// Each shard has a core, and a driver thread on another. The brokers run one after the other, so
