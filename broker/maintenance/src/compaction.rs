@@ -78,7 +78,9 @@ impl Maintenance {
             let outcome = self.shard.disk_of(partition.key).clean(step).await;
             // The log would wait for the outcome for ever.
             let outcome = outcome.map_err(|hung| self.shard.abandon_log(partition, hung))?;
-            next = partition.log()?.finish_compaction(&mut self.shard.workspace(), outcome)?;
+            let finished = partition.log()?.finish_compaction(&mut self.shard.workspace(), outcome);
+            self.shard.announce_new_files(partition);
+            next = finished?;
         }
         Ok(())
     }

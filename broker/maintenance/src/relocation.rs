@@ -193,6 +193,7 @@ impl Maintenance {
         if let Ok(mut log) = partition.log() {
             log.finish_move(&mut self.shard.workspace(), job, path);
         }
+        self.shard.announce_new_files(partition);
         self.report("flush", partition, self.flush(partition, Flush::Checkpoint).await);
         if let Err(error) = self.shard.blocking(|| dir.remove_original()).await {
             tracing::error!(

@@ -45,6 +45,11 @@ impl Shard {
         self.notify_consumers(partition, |_| INCIDENTAL);
     }
 
+    /// Other files may hold the log's records now. What sessions have read ahead must not outlast the old ones.
+    pub fn announce_new_files(&self, partition: &Partition) {
+        self.notify_consumers(partition, |_| INCIDENTAL);
+    }
+
     #[inline]
     pub(super) fn notify_followers(&self, partition: &Partition, weight: u64) {
         let followers = &mut *partition.followers.borrow_mut();
