@@ -1,5 +1,6 @@
 //! Where and when a producer's batch is validated. The connection's shard does it if that is sure to be brief, and lets
-//! its other tasks run between slices of such work. A batch that is large, or proves to be, goes to a codec thread.
+//! its other tasks run between slices of such work. A batch that is large, or proves to be, goes to a codec thread,
+//! and one that is too large for those to a slow codec thread.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -34,7 +35,14 @@ fn encoding_limit(codec: Compression) -> usize {
     if codec == Compression::Gzip { 20 << 10 } else { 128 << 10 }
 }
 
+/// A codec thread takes batches that are so many times as large as a shard's, which makes about 8 ms of ordinary data.
+const CODEC_THREAD_SCALE: usize = 32;
+
+/// The most that it lets one inflate to in any codec. Beyond this, a scratch needs fresh memory for each batch.
+const CODEC_THREAD_INFLATED_MAX_BYTES: usize = 8 << 20;
+
 /// What a batch's header says of the work that it needs.
+#[derive(Clone, Copy)]
 struct Effort {
     codec: Compression,
     /// The topic's codec, if that is another.
@@ -48,6 +56,15 @@ impl Effort {
         let codec =
             BatchHeader::parse(bytes).and_then(BatchHeader::compression).unwrap_or_default();
         Self { codec, new_codec: config.compression.filter(|&new_codec| new_codec != codec) }
+    }
+
+    /// What a batch may inflate to where the limits are `scale` times a shard's. `None` if it is too large as it is.
+    #[inline]
+    fn max_inflated_bytes(self, size_bytes: usize, scale: usize) -> Option<usize> {
+        let (max_bytes, max_inflated_bytes) = decoding_limits(self.codec);
+        let max_inflated_bytes = self.new_codec.map_or(max_inflated_bytes, encoding_limit);
+        let max_inflated_bytes = (scale * max_inflated_bytes).min(CODEC_THREAD_INFLATED_MAX_BYTES);
+        (size_bytes <= max_inflated_bytes.min(scale * max_bytes)).then_some(max_inflated_bytes)
     }
 }
 
@@ -100,16 +117,24 @@ impl Validator {
             self.spent.take();
         }
         let (effort, now_ms) = (Effort::of(&bytes, config), now_ms());
-        match self.try_here(bytes, config, now_ms, effort) {
-            Ok(batch) => batch,
-            Err(bytes) => {
-                let config = config.clone();
-                let validate = move |scratch: &mut Scratch| {
-                    ValidatedBatch::from_producer(bytes, &config, now_ms, scratch)
-                };
-                shard.on_codec_thread(validate).await
+        let mut bytes = match self.try_here(bytes, config, now_ms, effort) {
+            Ok(batch) => return batch,
+            Err(bytes) => bytes,
+        };
+        let job = |bytes| {
+            let config = config.clone();
+            move |scratch: &mut Scratch| {
+                ValidatedBatch::from_producer(bytes, &config, now_ms, scratch)
             }
+        };
+        if let Some(limit) = effort.max_inflated_bytes(bytes.len(), CODEC_THREAD_SCALE) {
+            let batch = shard.on_codec_thread(limit, job(bytes)).await;
+            if !batch.has_outgrown_scratch() {
+                return batch;
+            }
+            bytes = batch.bytes().clone();
         }
+        shard.on_slow_codec_thread(job(bytes)).await
     }
 
     fn try_here(
@@ -117,13 +142,11 @@ impl Validator {
         bytes: Bytes,
         config: &LogConfig,
         now_ms: i64,
-        Effort { codec, new_codec }: Effort,
+        effort: Effort,
     ) -> Result<ValidatedBatch, Bytes> {
-        let (max_bytes, max_inflated_bytes) = decoding_limits(codec);
-        let max_inflated_bytes = new_codec.map_or(max_inflated_bytes, encoding_limit);
-        if bytes.len() > max_bytes.min(max_inflated_bytes) {
+        let Some(max_inflated_bytes) = effort.max_inflated_bytes(bytes.len(), 1) else {
             return Err(bytes);
-        }
+        };
         let (scratch, began) = (&mut self.scratch.borrow_mut(), Instant::now());
         scratch.set_limit(max_inflated_bytes);
         let batch = ValidatedBatch::from_producer(bytes, config, now_ms, scratch);

@@ -22,11 +22,15 @@ use super::workers::{MAINTENANCE_NICE, Workers};
 /// Threads for work that is too long for a shard, and belongs to no one disk. There is one for each shard beyond that.
 const BLOCKING_THREADS_MIN: usize = 8;
 
-/// Up to this many, there is a codec thread for each shard. Each may hold a batch that has inflated to 128 MiB.
+/// Up to this many, each pool of codec threads has one for each shard. A slow one may hold a batch that has inflated to
+/// 128 MiB.
 const CODEC_THREADS_MAX: usize = 16;
 
-/// The partitions that all fetch sessions may remember together, at about 150 bytes each.
-const FETCH_SESSION_PARTITIONS_MAX: usize = 1_000_000;
+/// The partitions and topics that all fetch sessions may remember together, at up to 1 KB each.
+const FETCH_SESSION_PARTITIONS_MAX: usize = 400_000;
+
+/// The same for what is remembered of fetches without a session, which only saves work.
+const SESSIONLESS_PARTITIONS_MAX: usize = 200_000;
 
 /// Logins that wait for a blocking step, such as salting a password, at a few milliseconds each.
 /// More would hold up TLS handshakes for seconds.
@@ -59,11 +63,13 @@ pub struct Node {
     pub client_buckets: TokenBuckets,
     pub fetch_sessions: Semaphore,
     pub fetch_session_partitions: Semaphore,
+    pub sessionless_partitions: Semaphore,
     pub(super) leader_throttle: ReplicationThrottle,
     pub follower_throttle: ReplicationThrottle,
     /// For handshakes and hashing passwords.
     pub crypto: Workers,
     pub(super) codecs: Workers,
+    pub(super) slow_codecs: Workers,
     pub(super) blocking: Workers,
     /// In the order of `log.dirs`.
     pub disks: Vec<Arc<Disk>>,
@@ -104,11 +110,13 @@ impl Node {
             client_buckets: TokenBuckets::new(config.clients.burst()),
             fetch_sessions: Semaphore::new(config.max_incremental_fetch_session_cache_slots),
             fetch_session_partitions: Semaphore::new(FETCH_SESSION_PARTITIONS_MAX),
+            sessionless_partitions: Semaphore::new(SESSIONLESS_PARTITIONS_MAX),
             leader_throttle: ReplicationThrottle::default(),
             follower_throttle: ReplicationThrottle::default(),
             // A storm of new connections can take no more than about a third of the CPUs from the shards.
             crypto: Workers::new("crypto", shards.div_ceil(2), 0),
             codecs: Workers::new("codec", shards.min(CODEC_THREADS_MAX), 0),
+            slow_codecs: Workers::new("slow-codec", shards.min(CODEC_THREADS_MAX), 0),
             blocking: Workers::new("blocking", shards.max(BLOCKING_THREADS_MIN), 0),
             movers: disks.iter().map(movers_from).collect(),
             disks,

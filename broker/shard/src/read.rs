@@ -130,7 +130,7 @@ impl Shard {
             match step? {
                 LookupStep::Done(found) => break found,
                 LookupStep::Inflate(batch) => {
-                    search = self.on_codec_thread(|scratch| batch.search(scratch)).await?
+                    search = self.on_slow_codec_thread(|scratch| batch.search(scratch)).await?
                 }
             }
         };

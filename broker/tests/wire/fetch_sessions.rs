@@ -99,6 +99,34 @@ fn a_session_is_told_when_retention_moves_the_start() {
 }
 
 #[test]
+fn fetches_without_a_session_leave_the_budget_for_sessions_alone() {
+    let (broker, mut client, topic) = Broker::start().with_topic(1, &[]);
+    // With their topics they would fill it exactly.
+    let request = Topic::missing().fetch_request((1..100_000).map(|index| (index, 0)), 1000);
+    let mut others = [(); 4].map(|()| broker.connect());
+    for other in &mut others {
+        let _pending = other.send(12, &request);
+        other.receive_frame().unwrap();
+    }
+    assert_ne!(open(&mut client, &topic, 1), 0);
+}
+
+#[test]
+fn a_partition_in_a_session_takes_no_more_memory_than_the_manual_says() {
+    // Hash tables have just doubled at this size.
+    const PARTITIONS: i32 = 225;
+    const SESSIONS: u64 = 100;
+    let (broker, _client, topic) = Broker::with(&[("shards", "1")]).with_topic(PARTITIONS, &[]);
+    let resident_bytes = || broker.statistic("status", "RssAnon:") << 10;
+    let mut consumers = Vec::from_iter((0..SESSIONS).map(|_| broker.connect()));
+    consumers.iter_mut().for_each(|consumer| assert_ne!(open(consumer, &topic, 1), 0));
+    let before = resident_bytes();
+    consumers.iter_mut().for_each(|consumer| assert_ne!(open(consumer, &topic, PARTITIONS), 0));
+    let each = resident_bytes().saturating_sub(before) / SESSIONS / PARTITIONS as u64;
+    assert!(each <= 1000, "{each} bytes");
+}
+
+#[test]
 fn a_tight_limit_starves_no_partition_of_a_session() {
     let (_broker, mut client, topic) = Broker::start().with_topic(5, &[]);
     let id = open(&mut client, &topic, 5);

@@ -22,10 +22,14 @@ fn pipeline(client: &mut Connection, requests: &[ProduceRequest]) -> Vec<Pending
     pending
 }
 
-/// A client writes to partition 0 before and after `requests`, which have `each` copies of `slow`. A neighbour on
-/// the same shard must get several writes in between those two.
-#[track_caller]
-fn assert_neighbour_gets_in(settings: &[(&str, &str)], slow: &[u8], requests: usize, each: usize) {
+/// A client writes to partition 0 before and after `requests`, which have `each` copies of `slow`. Returns how often a
+/// neighbour on the same shard has written `own`, a batch of one record, in between those two.
+fn writes_between(
+    settings: &[(&str, &str)],
+    slow: &[u8],
+    (requests, each): (usize, usize),
+    own: &[u8],
+) -> i64 {
     let (broker, mut greedy, topic) = Broker::with(&[("shards", "1")]).with_topic(2, settings);
     let (mut neighbour, mark) = (broker.connect(), || batch(&[Record::of("mark")]));
     let slow = topic.produce_request(vec![(1, slow.to_vec()); each]);
@@ -39,11 +43,24 @@ fn assert_neighbour_gets_in(settings: &[(&str, &str)], slow: &[u8], requests: us
             (answers[0].base_offset, answers[answers.len() - 1].base_offset)
         });
         while !answers.is_finished() {
-            neighbour.produce(&topic, 0, mark()).unwrap();
+            neighbour.produce(&topic, 0, own.to_vec()).unwrap();
         }
         answers.join().unwrap()
     });
-    assert!(offsets.1 - offsets.0 > 4, "the neighbour got in between {offsets:?}");
+    offsets.1 - offsets.0 - 1
+}
+
+#[track_caller]
+fn assert_neighbour_gets_in(settings: &[(&str, &str)], slow: &[u8], requests: usize, each: usize) {
+    let writes = writes_between(settings, slow, (requests, each), &batch(&[Record::of("own")]));
+    assert!(writes >= 4, "the neighbour got in {writes} times");
+}
+
+#[test]
+fn a_neighbour_whose_batches_need_a_codec_thread_does_not_take_turns_with_bombs() {
+    let own = Codec::Zstd.batch(&[Record::of(noise(0, 64 << 10))]);
+    let writes = writes_between(&[], &zeros(Codec::Zstd, 100 * MIB), (6, 1), &own);
+    assert!(writes > 2 * 6, "the neighbour got in {writes} times");
 }
 
 #[test]
@@ -69,7 +86,7 @@ fn a_neighbour_is_served_between_many_small_bombs_of_one_request_or_one_read() {
 fn small_batches_do_not_overtake_the_large_ones_of_their_connection() {
     let (_broker, mut client, topic) = Broker::start().with_topic(2, &[]);
     let producer = client.init_producer();
-    let sizes = [10, 4 * MIB, 10, 10, 300_000, 10, 4 * MIB, 10, 10];
+    let sizes = [10, 9 * MIB, 10, 10, 300_000, 10, 4 * MIB, 10, 10];
     let mut sequences = 0..;
     let requests = sizes.chunks(3).chain(sizes.chunks(1)).map(|sizes| {
         let batches = sizes.iter().zip(&mut sequences).flat_map(|(&size_bytes, base_sequence)| {
@@ -90,8 +107,9 @@ fn small_batches_do_not_overtake_the_large_ones_of_their_connection() {
 fn a_large_batch_is_refused_for_the_same_reasons_as_a_small_one() {
     let (_broker, mut client, topic) =
         Broker::start().with_topic(1, &[("cleanup.policy", "compact")]);
-    for codec in Codec::ALL.into_iter().filter(|&codec| codec != Codec::Plain) {
-        let keyed = Record::keyed("k", vec![0; 2 * MIB]);
+    let codecs = Codec::ALL.into_iter().filter(|&codec| codec != Codec::Plain);
+    for (codec, size_bytes) in codecs.flat_map(|codec| [(codec, 2 * MIB), (codec, 9 * MIB)]) {
+        let keyed = Record::keyed("k", vec![0; size_bytes]);
         let keyless = codec.batch(&[keyed.clone(), Record::of("v")]);
         let sound = codec.batch(&[keyed]);
         let cut = patched(&sound[..sound.len() - 1], 0, &[]);

@@ -2,7 +2,8 @@
 //!
 //! In an incremental session (KIP-227), requests and responses name only the partitions that have
 //! changed. Many clients name all of theirs every time. Those are remembered too, so that only what
-//! differs from the request before has to be read.
+//! differs from the request before has to be read. They have a budget of their own, so that they
+//! never keep a client from getting a session.
 //!
 //! A session belongs to its connection, and ends with it. So none is ever left behind or has to be
 //! evicted; a client that reconnects is told that its session is gone, and opens another.
@@ -150,6 +151,10 @@ impl FetchSessions {
 
 impl FetchSession {
     fn new(node: &Node, by_id: bool, lease: Option<Lease>) -> Box<Self> {
+        let budget = match lease {
+            Some(_) => &node.fetch_session_partitions,
+            None => &node.sessionless_partitions,
+        };
         Box::new(Self {
             partitions: Slab::new(),
             reads: Session::default(),
@@ -160,7 +165,7 @@ impl FetchSession {
             next_rank: 0,
             by_id,
             lease,
-            permit: node.fetch_session_partitions.take(0),
+            permit: budget.take(0),
         })
     }
 
@@ -263,9 +268,9 @@ impl FetchSession {
     }
 
     /// Whether the node can afford to remember the session. What has once been allocated for
-    /// partitions stays so, and goes on counting.
+    /// partitions stays so, and goes on counting. A topic takes about as much as a partition.
     fn fits(&mut self, request: &FetchRequest) -> bool {
-        let count = self.partitions.len();
+        let count = self.partitions.len() + self.slots.len();
         request.topics.iter().all(|topic| topic.topic.len() <= TOPIC_NAME_MAX_BYTES)
             && self.permit.as_mut().is_some_and(|it| count <= it.count() || it.resize(count))
     }
