@@ -18,7 +18,7 @@ pub use connection::ConnectionConfig;
 pub use consumer::ConsumerConfig;
 pub(crate) use consumer::{Assignor, Isolation, OffsetReset};
 pub use producer::ProducerConfig;
-pub(crate) use producer::{Acks, KeylessPartitioning};
+pub(crate) use producer::{Acks, KeylessPartitioning, MAX_IDEMPOTENT_IN_FLIGHT};
 pub use properties::{Properties, read_properties};
 pub use providers::expand_providers;
 

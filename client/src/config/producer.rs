@@ -10,7 +10,7 @@ use super::value::{self, Setting};
 use crate::error::{Error, Result, TimeLimit};
 
 /// A broker recognises a repeat of only a producer's last five batches in each partition.
-const MAX_IDEMPOTENT_IN_FLIGHT: usize = 5;
+pub(crate) const MAX_IDEMPOTENT_IN_FLIGHT: usize = 5;
 
 /// Far more than any producer can use, and small enough that sums of sizes cannot overflow.
 const MAX_BUFFER_BYTES: u64 = 1 << 40;

@@ -60,6 +60,8 @@ pub struct Batch {
     /// Whether the sealed bytes carry the sequence number that they should.
     pub is_stamped: bool,
     pub in_flight: bool,
+    /// How many of its partition's batches had been sent before it first was.
+    pub sent_before: u64,
     pub attempts: u32,
     /// The attempts that count against `retries`.
     pub failures: usize,
@@ -80,6 +82,7 @@ impl Batch {
             outcome: Outcome::new(partition),
             is_stamped: false,
             in_flight: false,
+            sent_before: 0,
             attempts: 0,
             failures: 0,
             last_failure: None,

@@ -6,6 +6,7 @@
 //! - Batches overlap only while all is well. The first batch of an epoch, and any retry, travels
 //!   alone: a broker that does not know the producer accepts any number, and a repeat must arrive
 //!   before five newer batches have pushed the original out of the broker's memory.
+//!   Nor does a batch get five ahead of the oldest, which may still be waiting at a former leader.
 //! - Numbers never change on suspicion, since a batch whose answer was lost may be stored. Only
 //!   when the broker refuses the number of the *oldest* batch is it certain that none is; then all
 //!   are numbered afresh in a new epoch. That also closes the gap left by a batch that was given up.
@@ -20,6 +21,7 @@ use ringlog_protocol::{Compression, ErrorCode, ProducerEpoch};
 
 use super::batch::Batch;
 use crate::ProducerConfig;
+use crate::config::MAX_IDEMPOTENT_IN_FLIGHT;
 use crate::error::Result;
 
 /// One sending of one batch.
@@ -53,14 +55,19 @@ pub struct Queue {
     pub spent_producer_id: Option<i64>,
     pub in_transaction: TransactionMembership,
     retry_at: Option<Instant>,
+    /// Retries do not count.
+    sent_count: u64,
 }
 
 impl Queue {
     /// The batch that may leave next, and the time before which it may not.
     pub fn next_to_send(&self, idempotent: bool) -> Option<(&Batch, Option<Instant>)> {
         let (index, batch) = self.batches.iter().enumerate().find(|(_, batch)| !batch.in_flight)?;
-        let all_is_well =
-            self.is_established && self.batches[0].attempts == 1 && batch.attempts == 0;
+        let oldest = &self.batches[0];
+        let all_is_well = self.is_established
+            && oldest.is_stamped
+            && (oldest.attempts, batch.attempts) == (1, 0)
+            && self.sent_count - oldest.sent_before < MAX_IDEMPOTENT_IN_FLIGHT as u64;
         let may_leave = index == 0 || all_is_well || !idempotent;
         (may_leave && self.in_transaction != TransactionMembership::Pending)
             .then_some((batch, self.retry_at))
@@ -86,6 +93,10 @@ impl Queue {
             }
             stamp
         });
+        if batch.attempts == 0 {
+            batch.sent_before = self.sent_count;
+            self.sent_count += 1;
+        }
         batch.in_flight = true;
         batch.attempts = batch.attempts.saturating_add(1);
         self.retry_at = None;

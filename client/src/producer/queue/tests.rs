@@ -71,6 +71,8 @@ fn simulate(seed: u64) {
     let mut wire = VecDeque::new();
     let mut acknowledged = BTreeMap::new();
     let mut doomed = BTreeSet::new();
+    // Stored by a leader that has been replaced, whose connection has yet to time out.
+    let mut unanswered = Vec::new();
 
     while !queue.batches.is_empty() {
         if wire.len() < MAX_IN_FLIGHT && queue.next_to_send(true).is_some() && random.u8(..4) > 0 {
@@ -79,6 +81,11 @@ fn simulate(seed: u64) {
         }
         if random.u8(..100) == 0 {
             doomed.insert(queue.batches.pop_front().unwrap().id);
+        }
+        if random.u8(..20) == 0 {
+            for attempt in unanswered.drain(..) {
+                queue.complete(attempt, refusal(ErrorCode::REQUEST_TIMED_OUT), None, &config, now);
+            }
         }
         let Some((attempt, bytes)) = wire.pop_front() else { continue };
         let result = match random.u8(..30) {
@@ -89,6 +96,11 @@ fn simulate(seed: u64) {
             }
             2 | 3 => broker.append(&bytes).and(refusal(ErrorCode::REQUEST_TIMED_OUT)),
             4 => broker.append(&bytes).and(Err(Error::network("", io::ErrorKind::Other.into()))),
+            5 => {
+                drop(broker.append(&bytes));
+                unanswered.push(attempt);
+                continue;
+            }
             _ => broker.append(&bytes),
         };
         if let Some((batch, Ok(offset))) = queue.complete(attempt, result, None, &config, now) {
