@@ -132,8 +132,9 @@ impl Broker {
         let serving = self.serving.insert(Serving { acceptors: Vec::new(), shards });
         let created = image.topics().map(|topic| topic.id).collect();
         let everything = ImageDelta { created, brokers: true, ..ImageDelta::default() };
-        shards::publish(&queues, image, &everything);
-        self.quorum.follow(move |image, changes| shards::publish(&queues, image, changes))?;
+        shards::publish(&node, &queues, image, &everything);
+        let own = node.clone();
+        self.quorum.follow(move |image, changes| shards::publish(&own, &queues, image, changes))?;
         let (queues, quotas) =
             (&serving.shards.queues, ringlog_network::ConnectionQuotas::new(&node));
         for (socket, listener) in sockets.into_iter().zip(self.listeners.clone()) {

@@ -50,6 +50,7 @@ impl Shards {
     pub(super) fn stop(&mut self) -> bool {
         let is_all_synced = Arc::new(AtomicBool::new(true));
         let all_synced = is_all_synced.clone();
+        let _placement = self.node.placement_lock.hold_blocking();
         on_every_shard(&self.queues, |services| async move {
             services.api.maintenance.stop().await;
             all_synced.fetch_and(services.api.shard.close_partitions().await, Ordering::Relaxed);
@@ -73,7 +74,8 @@ impl Drop for Shards {
 
 /// Brings every shard to `image`. Partitions are opened everywhere first, so that no client can
 /// learn of one from one shard and then not find it on another.
-pub(super) fn publish(queues: &Queues, image: Arc<Image>, changes: &ImageDelta) {
+pub(super) fn publish(node: &Node, queues: &Queues, image: Arc<Image>, changes: &ImageDelta) {
+    let _placement = node.placement_lock.hold_blocking();
     let update = Arc::new((image, changes.clone()));
     let prepared = update.clone();
     on_every_shard(queues, move |services| async move {

@@ -22,6 +22,7 @@ pub(super) async fn handle(
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
     let admission = context.require(Operation::Alter, Resource::Cluster);
+    context.shard.await_placement().await;
     let image = context.shard.image();
     let mut moves = ShardedRequest::with_capacity(request.dirs.len());
     let mut response = AlterReplicaLogDirsResponse::default();

@@ -2,7 +2,7 @@
 //!
 //! Nearly always all of them are validated and sent before the request first waits. From the first batch that cannot be,
 //! the rest go to a task that takes its turn in the connection's [queue](super::client::write_queue), as do those of
-//! later requests until that is empty.
+//! later requests until that is empty. That is also where batches wait while their partition is being handed over.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -50,7 +50,10 @@ impl Appends {
         (owner, key): (usize, PartitionKey),
         mut bytes: Bytes,
     ) {
-        if self.waiting.is_empty() && context.client.writes.is_empty() {
+        if self.waiting.is_empty()
+            && context.client.writes.is_empty()
+            && !context.shard.is_in_transit(key)
+        {
             let (validator, config) = (&context.services.validator, &topic.config.log);
             match validator.try_now(bytes, config, self.now_ms, &mut self.untimed_bytes) {
                 Ok(batch) => return self.ready.push(owner, (key, batch)),
@@ -129,7 +132,8 @@ async fn append_in_turn(
     let (shard, queue) = (&context.shard, &context.client.writes);
     let (mut results, mut validated, mut grown_bytes) = (Vec::new(), Vec::new(), 0);
     // Owners are looked up only now, since a partition may have moved during the wait.
-    let route = |validated: Vec<(Arc<Topic>, PartitionKey, ValidatedBatch)>| {
+    let route = async |validated: Vec<(Arc<Topic>, PartitionKey, ValidatedBatch)>| {
+        shard.await_placement_of(|moving| validated.iter().any(|(_, key, _)| *key == moving)).await;
         let mut ready = ShardedRequest::with_capacity(validated.len());
         for (topic, key, batch) in validated {
             ready.push(shard.owner(&topic, key.index), (key, batch));
@@ -145,7 +149,7 @@ async fn append_in_turn(
         grown_bytes += growth;
         queue.grown_bytes.update(|all| all + growth);
         if growth > 0 && queue.grown_bytes.get() > GROWN_MAX_BYTES {
-            let (ready, began) = (route(std::mem::take(&mut validated)), Instant::now());
+            let (ready, began) = (route(std::mem::take(&mut validated)).await, Instant::now());
             results.extend(send(context, ready, txn_write.clone(), acks).await);
             queue.grown_bytes.update(|all| all - std::mem::take(&mut grown_bytes));
             if let Acks::All { timeout_ms } = &mut acks {
@@ -153,7 +157,7 @@ async fn append_in_turn(
             }
         }
     }
-    let sent = send(context, route(validated), txn_write, acks);
+    let sent = send(context, route(validated).await, txn_write, acks);
     results.extend(zip(sent, async { queue.leave(place) }).await.0);
     queue.grown_bytes.update(|all| all - grown_bytes);
     results

@@ -26,6 +26,7 @@ pub(super) async fn handle(
     context: Context,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
+    context.shard.await_placement().await;
     let image = context.shard.image();
     let mut deletions = ShardedRequest::with_capacity(request.topics.len());
     let mut response = DeleteRecordsResponse::default();
@@ -59,7 +60,9 @@ pub(super) async fn handle(
     let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
     let starts = deletions.invoke(&context.shard, move |shard, deletions, reply| {
         let (shard, deadline) = (shard.clone(), Instant::now() + timeout);
+        let anchors = shard.anchor(deletions.iter().map(|(key, _)| *key));
         spawn(async move {
+            let _anchors = anchors;
             let mut starts = Vec::with_capacity(deletions.len());
             for &(key, offset) in &deletions {
                 starts.push(

@@ -26,6 +26,7 @@ pub(super) async fn handle(
     if let Err(denied) = context.require(Operation::Describe, Resource::Cluster) {
         return DescribeLogDirsResponse { error_code: denied.code(), ..Default::default() };
     }
+    context.shard.await_placement().await;
     let (shard, image) = (&context.shard, context.shard.image());
     let wanted = wanted(&image, &request);
     let mut keys = ShardedRequest::with_capacity(wanted.len());

@@ -31,6 +31,7 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
         }
     }
 
+    context.shard.await_placement().await;
     let image = context.shard.image();
     let mut queries = ShardedRequest::with_capacity(mentions.len());
     let mut response = ListOffsetsResponse::default();
@@ -62,8 +63,9 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
 
     let isolation = Isolation::of_level(request.isolation_level);
     let answers = queries.invoke(&context.shard, move |shard, queries, reply| {
-        let shard = shard.clone();
+        let (shard, anchors) = (shard.clone(), shard.anchor(queries.iter().map(|(key, _)| *key)));
         spawn(async move {
+            let _anchors = anchors;
             let mut answers = Vec::with_capacity(queries.len());
             for (key, spec) in queries {
                 answers.push(shard.list_offset(key, spec, isolation).await);

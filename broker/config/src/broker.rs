@@ -42,6 +42,14 @@ settings! {
         shards: usize = Setting::new("shards", Int(1, MAX_SHARDS)),
         /// Ringlog only. Whether each shard is pinned to a CPU. By default they are if the process is confined to some of the machine's CPUs, and has one shard for each.
         pin_shards: Option<bool> = Setting::new("shards.pin", Boolean),
+        /// Ringlog only. Whether a busy shard hands partitions over to shards that are much less busy.
+        balance_shards: bool = Setting::new("shards.balance.enable", Boolean).default("true"),
+        /// Ringlog only. How often a shard with traffic measures its load. An imbalance has to last for five of these.
+        balance_interval_ms: u64 = Setting::new("shards.balance.interval.ms", Int(1, 3_600_000)).default("1000"),
+        /// Ringlog only. A shard that uses less than this percentage of a CPU keeps its partitions.
+        balance_min_busy_percent: u32 = Setting::new("shards.balance.min.busy.percent", Int(0, 100)).default("50"),
+        /// Ringlog only. For testing: hands over every partition with traffic in every interval, whatever the load.
+        balance_shuffle: bool = Setting::new("shards.balance.shuffle", Boolean).default("false"),
 
         /// Whether a metadata request can create a missing topic.
         auto_create_topics: bool = Setting::new("auto.create.topics.enable", Boolean).default("true"),

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::zip;
 use ringlog_common::clock::now_ms;
+use ringlog_runtime::timeout;
 use ringlog_shard::{Disk, Partition, PartitionError};
 use ringlog_storage::Log;
 
@@ -83,6 +84,7 @@ impl Maintenance {
             Flush::Checkpoint => partition.log()?.begin_checkpoint(),
         };
         let Some(job) = job else { return Ok(()) };
+        let _anchor = self.shard.anchor([partition.key]);
         let outcome = self.shard.disk_of(partition.key).background(|| job.run()).await;
         let outcome = outcome.map_err(|hung| self.shard.abandon_log(partition, hung))?;
         Ok(partition.log()?.finish_sync(outcome)?)
@@ -92,12 +94,22 @@ impl Maintenance {
         let outdated = Rc::new(Cell::new(true));
         let (by_image, by_role) = (outdated.clone(), outdated.clone());
         self.shard.on_image(move |_, _| by_image.set(true));
-        // A log that could not be opened at first comes into service without a new image.
-        self.shard.on_role(move |_, _| by_role.set(true));
+        // A log that is opened again or handed over comes without a new image, and may have a sync due.
+        let has_arrival = Rc::new(Cell::new(false));
+        let (arrives, maintenance) = (has_arrival.clone(), self.clone());
+        self.shard.on_role(move |_, partition| {
+            by_role.set(true);
+            if partition.log().is_ok_and(|log| log.config().flush_ms.is_some()) {
+                arrives.set(true);
+                maintenance.changed.notify();
+            }
+        });
         let (mut timed, mut next_due_ms) = (Vec::new(), i64::MAX);
         loop {
             let wait_ms = next_due_ms.saturating_sub(now_ms()).max(FLUSH_CHECK_MIN_MS);
-            if !self.rest(Duration::from_millis(wait_ms as u64).min(TICK)).await {
+            let woken = self.changed.until(|| has_arrival.take() || self.is_stopping());
+            let _ = timeout(Duration::from_millis(wait_ms as u64).min(TICK), woken).await;
+            if self.is_stopping() {
                 return;
             }
             if outdated.take() {

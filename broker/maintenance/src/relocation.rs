@@ -12,7 +12,7 @@ use ringlog_datadir::FutureDirectory;
 use ringlog_protocol::Offset;
 use ringlog_runtime::spawn;
 use ringlog_runtime::sync::oneshot;
-use ringlog_shard::{Mover, Partition, PartitionError, PartitionKey};
+use ringlog_shard::{Anchors, Mover, Partition, PartitionError, PartitionKey};
 use ringlog_storage::{Error, MoveJob};
 
 use super::flush::Flush;
@@ -63,7 +63,7 @@ impl Maintenance {
         let state = Rc::new(Move { wanted_root: Cell::new(root), copied_bytes, copied_offset });
         moves.insert(key, state.clone());
         drop(moves);
-        self.spawn(self.clone().run_moves(partition, state));
+        self.spawn(self.clone().run_moves(partition, state, self.shard.anchor([key])));
         Ok(())
     }
 
@@ -83,7 +83,12 @@ impl Maintenance {
         Some(state.wanted_root.get()).filter(|&wanted| wanted != root)
     }
 
-    async fn run_moves(self: Rc<Self>, partition: Rc<Partition>, state: Rc<Move>) {
+    async fn run_moves(
+        self: Rc<Self>,
+        partition: Rc<Partition>,
+        state: Rc<Move>,
+        _anchor: Anchors,
+    ) {
         while let Some(root) = self.destination(&partition, &state) {
             match self.move_to(root, &partition, &state).await {
                 Ok(()) => {}

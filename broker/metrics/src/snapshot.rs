@@ -45,6 +45,7 @@ pub struct ShardSnapshot {
     pub activity: ringlog_runtime::Activity,
     pub counts: Counts,
     pub connections: usize,
+    pub(super) hand_overs: u64,
     pub(super) replicas: Vec<ReplicaSnapshot>,
     pub(super) failed_replicas: usize,
     copies: Vec<ringlog_mirror::MirrorProgress>,
@@ -77,7 +78,11 @@ impl Snapshot {
         let deadline = Instant::now() + TIMEOUT;
         // Offsets are read before the ends of the logs, which therefore are never behind them.
         let coordinated = on_each(mailboxes, deadline, read_groups)?;
+        // A partition that moved meanwhile would be counted twice, or not at all.
+        let hold = |it: Rc<Collector>| async move { it.shard.node().placement_lock.hold().await };
+        let placement = on_each(&mailboxes[..1], deadline, hold)?;
         let shards = on_each(mailboxes, deadline, read_shard)?;
+        drop(placement);
         let clock = |collector: Rc<Collector>| async move {
             let shard = &collector.shard;
             (shard.image(), shard.steady_ms(), shard.config().node_id)
@@ -168,6 +173,7 @@ async fn read_shard(collector: Rc<Collector>) -> ShardSnapshot {
         cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from),
         counts: metrics.read(),
         connections: metrics.connections.get(),
+        hand_overs: metrics.hand_overs.get(),
         replicas,
         failed_replicas: shard.failed_replica_count(),
         copies,

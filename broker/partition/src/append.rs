@@ -24,6 +24,10 @@ impl<T> Queue<T> {
         Self { batches: Vec::new(), tickets: Vec::new(), is_paused: false }
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.batches.is_empty() && !self.is_paused
+    }
+
     pub(super) fn fail(&mut self, effects: &mut Effects<T>) {
         self.batches.clear();
         for (ticket, _) in self.tickets.drain(..) {

@@ -13,6 +13,8 @@ pub enum PartitionError {
     Unknown,
     #[error("there is no topic with this id")]
     UnknownTopicId,
+    #[error("the partition has moved to another shard")]
+    Moved,
     #[error(transparent)]
     Unauthorized(#[from] Denied),
     #[error("the topic is a mirror, which only its link writes until the link is promoted")]
@@ -40,6 +42,7 @@ impl PartitionError {
         match self {
             Self::Unknown => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             Self::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
+            Self::Moved => ErrorCode::NOT_LEADER_OR_FOLLOWER,
             Self::Unauthorized(denied) => denied.code(),
             Self::ReadOnly => ErrorCode::POLICY_VIOLATION,
             Self::Replica(error) => match error {

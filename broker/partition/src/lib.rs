@@ -7,6 +7,7 @@ mod effect;
 mod error;
 mod failure;
 mod follower;
+mod hand_over;
 mod offline;
 mod purgatory;
 mod repair;

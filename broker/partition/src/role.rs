@@ -36,9 +36,14 @@ impl<T> PartitionMachine<T> {
                 "{name} lacks {holes} on this node, and does not lead until it has them back or no replica has"
             );
         }
+        let failed_at = predecessor.and_then(|it| it.failed_at);
+        Self { failed_at, ..Self::around(name, Some(log), replica) }
+    }
+
+    pub(super) fn around(name: PartitionName, log: Option<Log>, replica: Replica) -> Self {
         Self {
             name,
-            log: Some(log),
+            log,
             is_truncating: false,
             replica,
             queue: Queue::new(),
@@ -46,7 +51,7 @@ impl<T> PartitionMachine<T> {
             purgatory: ProducePurgatory::new(),
             is_read_only: false,
             awaits_visit: false,
-            failed_at: predecessor.and_then(|it| it.failed_at),
+            failed_at: None,
             reopen_for: None,
         }
     }

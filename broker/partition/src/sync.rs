@@ -25,6 +25,10 @@ impl<T> Unsynced<T> {
         Self { writes: VecDeque::new(), batches: VecDeque::new(), is_syncing: false }
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.writes.is_empty() && self.batches.is_empty() && !self.is_syncing
+    }
+
     /// Its write must [await a sync](PartitionMachine::await_sync).
     pub(super) fn hold(&mut self, batch: Stored<T>) {
         self.batches.push_back(batch);

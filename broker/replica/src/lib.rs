@@ -139,6 +139,11 @@ impl Replica {
         }
     }
 
+    /// One like this, but without a role.
+    pub fn without_role(&self) -> Self {
+        Self::new(self.key, self.node_id, self.lag_max_ms, self.high_watermark)
+    }
+
     /// Takes the role that the metadata gives, if the log is fit for it. If that is to lead, the
     /// driver must then begin the epoch in the log, and make it reach the [floor](Self::min_next_offset).
     pub fn assign(&mut self, state: &PartitionState, log: LogView<'_>, now: Millis) {

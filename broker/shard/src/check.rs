@@ -151,6 +151,10 @@ impl Shard {
         outcome: Result<(), Error>,
     ) -> Result<(), PartitionError> {
         let is_sound = outcome.is_ok();
+        // A hand-over changes no bytes, and a reader that had to start over after each might never get any.
+        if is_sound && partition.has_moved.get() {
+            return Ok(());
+        }
         let finished = partition.log()?.finish_check(check, outcome);
         self.check_for_damage(partition, finished.map_err(PartitionError::from))?;
         if is_sound { Ok(()) } else { Err(Error::Cancelled.into()) }

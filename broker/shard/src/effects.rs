@@ -35,9 +35,13 @@ impl Shard {
             Effect::NeedsWrite => self.appends.schedule(partition.shared()),
             Effect::Appended { bytes, records } => {
                 self.metrics.count(|it| it.topic(key.topic_id).appended.add(bytes, records));
+                self.load.note_traffic(partition, bytes);
                 self.notify_followers(partition, URGENT);
             }
-            Effect::Copied { bytes } => self.metrics.count(|it| it.replicated_in_bytes += bytes),
+            Effect::Copied { bytes } => {
+                self.metrics.count(|it| it.replicated_in_bytes += bytes);
+                self.load.note_traffic(partition, bytes);
+            }
             Effect::Readable { offsets, stable_offsets } => {
                 self.announce_readable(partition, offsets, stable_offsets);
             }

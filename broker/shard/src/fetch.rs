@@ -12,7 +12,7 @@ use ringlog_runtime::sync::Notify;
 use super::records::ReadLimits;
 use super::session::part::{Asked, Found, Part, Wanted};
 use super::session::signal::Signal;
-use super::{Partition, PartitionKey, Shard, Sharded};
+use super::{Partition, PartitionError, PartitionKey, Shard, Sharded};
 
 /// How the owner reads one kind of session.
 pub trait Readable: Wanted {
@@ -73,7 +73,32 @@ impl<W: Readable> Session<W> {
 
     /// Gives `each` a result for every partition that was set or has changed before this call. Each
     /// shard keeps to `max_bytes` by itself. The session must not be used again if this is dropped.
+    ///
+    /// A partition that has moved is read where it is now. Others may then get a second, newer result.
     pub async fn collect(
+        &mut self,
+        shard: &Rc<Shard>,
+        max_bytes: usize,
+        mut each: impl FnMut(W, Found<W>),
+    ) {
+        loop {
+            let mut moved = Vec::new();
+            let sort = |wanted, found| match found {
+                Err(PartitionError::Moved) => moved.push(wanted),
+                found => each(wanted, found),
+            };
+            self.collect_from_parts(shard, max_bytes, sort).await;
+            if moved.is_empty() {
+                return;
+            }
+            for wanted in moved {
+                let owner = shard.find_moved(wanted.key(), self.owners[&wanted.key()]).await;
+                self.set(owner, wanted, false);
+            }
+        }
+    }
+
+    async fn collect_from_parts(
         &mut self,
         shard: &Rc<Shard>,
         max_bytes: usize,

@@ -20,8 +20,9 @@ impl Shard {
     ) -> impl Future<Output = Result<(), PartitionError>> + use<'a> {
         let job = partition.log().map(|mut log| log.begin_sync());
         let running = job.map(|job| job.map(|job| self.disk_of(partition.key).sync(|| job.run())));
-        let shard = self.shared();
+        let (shard, anchor) = (self.shared(), self.anchor([partition.key]));
         async move {
+            let _anchor = anchor;
             let Some(running) = running? else { return Ok(()) };
             let outcome = running.await.map_err(|hung| shard.abandon_log(partition, hung))?;
             partition.machine.borrow_mut().finish_sync(outcome)

@@ -2,6 +2,7 @@
 //! other shards reach them by sending it closures.
 
 mod append;
+mod balancer;
 mod check;
 mod cleaner;
 mod codec_threads;
@@ -10,7 +11,9 @@ mod disk;
 mod effects;
 mod fetch;
 mod follower_fetch;
+mod hand_over;
 mod jobs;
+mod load;
 mod log_ends;
 mod mailbox;
 mod metrics;
@@ -22,6 +25,7 @@ mod partition;
 mod payload;
 mod peers;
 mod pinned_files;
+mod placement;
 mod read;
 mod records;
 mod reopen;
@@ -44,7 +48,7 @@ use ringlog_common::clock::now_ms;
 use ringlog_config::BrokerConfig;
 use ringlog_controller::ControllerError;
 use ringlog_datadir::DataDirs;
-use ringlog_metadata::{Image, ImageDelta, Topic};
+use ringlog_metadata::{Image, ImageDelta};
 use ringlog_partition::{Effects, Now};
 use ringlog_quorum::ControllerHandle;
 use ringlog_replica::Millis;
@@ -61,6 +65,7 @@ pub use node::Node;
 pub use partition::{Machine, Partition};
 pub use payload::{Payload, PinnedRange};
 pub use peers::PeerPool;
+pub use placement::{Anchors, PlacementLock};
 pub use read::{ListedOffset, OffsetSpec};
 pub use reply::{Answer, Reply};
 pub use session::consumer::{Ends, Isolation, ReadRequest, ReadResult};
@@ -83,6 +88,10 @@ pub struct Shard {
     image: RefCell<Arc<Image>>,
     image_listeners: RefCell<Vec<ImageListener>>,
     replicas: replica_manager::ReplicaManager,
+    placement: placement::Placement,
+    load: load::Load,
+    balancer: RefCell<balancer::Balancer>,
+    hand_over_listeners: hand_over::Listeners,
     appends: append::Appends,
     pushes: fetch::Pushes,
     effects: Cell<Effects<Ticket>>,
@@ -106,12 +115,18 @@ impl Shard {
     pub fn start(node: Arc<Node>, image: &Image, mailboxes: Mailboxes<Self>) -> Rc<Self> {
         use_proxies(node.disks.iter().filter_map(|disk| disk.proxy()));
         let (mut open_files, mut mappings) = (node.open_files.share(), node.mappings.share());
+        let round = Duration::from_millis(node.config.balance_interval_ms);
+        let balancer = RefCell::new(balancer::Balancer::new(mailboxes.own, round));
         let shard = Rc::new_cyclic(|this| Self {
             this: this.clone(),
             mailboxes,
             image: RefCell::new(Arc::new(image.clone())),
             image_listeners: RefCell::default(),
             replicas: replica_manager::ReplicaManager::default(),
+            placement: placement::Placement::default(),
+            load: load::Load::new(&node.config),
+            balancer,
+            hand_over_listeners: RefCell::default(),
             appends: append::Appends::default(),
             pushes: fetch::Pushes::default(),
             effects: Cell::default(),
@@ -131,6 +146,7 @@ impl Shard {
         spawn(shard.clone().push_to_sessions());
         spawn(shard.clone().visit_active_partitions());
         spawn(shard.clone().reopen_failed_logs());
+        spawn(shard.clone().balance_load());
         shard
     }
 
@@ -189,11 +205,6 @@ impl Shard {
     /// The open files and buffers that calls on this shard's logs need. Never hold it across a wait.
     pub fn workspace(&self) -> RefMut<'_, Workspace> {
         self.workspace.borrow_mut()
-    }
-
-    /// The shard that owns a partition. It is never stored, so `shards` may change at a restart.
-    pub fn owner(&self, topic: &Topic, partition: i32) -> usize {
-        ((topic.ordinal + partition as u64) % self.count() as u64) as usize
     }
 
     /// Gives `start` a way to send a result back to this task from any thread.
@@ -257,6 +268,9 @@ impl Shard {
     /// Shows `image` to clients. Every shard must have [`prepare`](Self::prepare)d for it.
     pub fn adopt(self: &Rc<Self>, image: &Image, changes: &ImageDelta) {
         self.image.replace(Arc::new(image.clone()));
+        if !changes.deleted.is_empty() {
+            self.placement.forget_deleted_topics(image);
+        }
         self.announce_roles();
         self.report_offline_replicas();
         self.image_listeners.borrow().iter().for_each(|listener| listener(self, changes));
@@ -274,6 +288,7 @@ impl Shard {
     /// Lets go of everything that refers back to the shard, so that it can be dropped.
     pub fn clear_listeners(&self) {
         self.image_listeners.take();
+        self.hand_over_listeners.take();
         self.replicas.role_listeners.take();
     }
 }

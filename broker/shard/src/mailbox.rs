@@ -86,4 +86,22 @@ pub trait Sharded: Sized + 'static {
     ) -> Answer<T> {
         self.ask(owner, |service, reply| reply.send(work(service)))
     }
+
+    /// [`call`](Self::call)s every shard. The results come back as messages, unlike other replies, so all that a shard
+    /// has sent here before its `work` has run by then.
+    fn call_all<T: Send + 'static>(
+        self: &Rc<Self>,
+        work: impl FnOnce(&Rc<Self>) -> T + Clone + Send + 'static,
+    ) -> impl Future<Output = Vec<T>> {
+        let &Mailboxes { own, count, .. } = self.mailboxes();
+        let answer = Answer::of(count);
+        for shard in 0..count {
+            let (work, reply) = (work.clone(), answer.reply(shard));
+            self.run_on(shard, move |service| {
+                let result = work(service);
+                service.run_on(own, |_| reply.send(result));
+            });
+        }
+        async { answer.all().await.collect() }
+    }
 }

@@ -20,6 +20,8 @@ pub struct ShardMetrics {
     counts: RefCell<Counts>,
     /// Kept even while metrics are off, since it could not be caught up with later.
     pub connections: Cell<usize>,
+    /// Likewise.
+    pub hand_overs: Cell<u64>,
 }
 
 #[derive(Clone, Default)]

@@ -15,6 +15,7 @@ use super::cleaner::Cleaner;
 use super::disk::Disk;
 use super::log_ends::LogEndCheckpoint;
 use super::mover::Mover;
+use super::placement::PlacementLock;
 use super::shared_limit::SharedLimit;
 use super::throttle::ReplicationThrottle;
 use super::workers::{MAINTENANCE_NICE, Workers};
@@ -83,6 +84,7 @@ pub struct Node {
     pub(super) mappings: SharedLimit,
     pub(super) pinned_files: SharedLimit,
     pub log_ends: LogEndCheckpoint,
+    pub placement_lock: PlacementLock,
 }
 
 impl Node {
@@ -131,6 +133,7 @@ impl Node {
             mappings: SharedLimit::new(MAPPINGS_MAX, shards),
             pinned_files: SharedLimit::new(eighth, shards),
             log_ends: LogEndCheckpoint::load(config.node_id, dirs.clone()),
+            placement_lock: PlacementLock::default(),
             config,
             dirs,
             controller,

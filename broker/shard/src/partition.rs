@@ -1,6 +1,6 @@
 //! One replica of a partition on its shard: its state machine, and the readers that are waiting on it.
 
-use std::cell::{Ref, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::fmt;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -30,6 +30,12 @@ pub struct Partition {
     pub(super) truncated: Notify,
     pub(super) consumers: RefCell<Subscribers<ReadRequest>>,
     pub(super) followers: RefCell<Subscribers<FollowerRead>>,
+    /// Its [traffic](super::load) in this round.
+    pub(super) work: Cell<u64>,
+    /// How many tasks [keep it](super::Shard::anchor) on this shard.
+    pub(super) anchors: Cell<usize>,
+    /// Whether it has been handed over, and only a retired state machine is left.
+    pub(super) has_moved: Cell<bool>,
 }
 
 impl Partition {
@@ -43,6 +49,9 @@ impl Partition {
             truncated: Notify::new(),
             consumers: RefCell::default(),
             followers: RefCell::default(),
+            work: Cell::new(0),
+            anchors: Cell::new(0),
+            has_moved: Cell::new(false),
         })
     }
 
@@ -60,8 +69,9 @@ impl Partition {
     /// The log, unless the partition has gone meanwhile.
     #[inline]
     pub fn log(&self) -> Result<RefMut<'_, Log>, PartitionError> {
-        RefMut::filter_map(self.machine.borrow_mut(), |machine| machine.log_mut().ok())
-            .or(Err(PartitionError::Unknown))
+        RefMut::filter_map(self.machine.borrow_mut(), |machine| machine.log_mut().ok()).map_err(
+            |_| if self.has_moved.get() { PartitionError::Moved } else { PartitionError::Unknown },
+        )
     }
 
     /// [`log`](Self::log), unless it is known to be damaged.

@@ -93,6 +93,7 @@ impl Shard {
         };
         limits.bytes = limits.bytes.saturating_sub(payload.len());
         limits.is_untouched = false;
+        self.load.note_traffic(partition, payload.len() as u64);
         Ok(payload)
     }
 

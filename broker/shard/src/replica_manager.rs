@@ -27,7 +27,7 @@ type RoleListener = Box<dyn Fn(&Rc<Shard>, &Rc<Partition>)>;
 
 #[derive(Default)]
 pub(super) struct ReplicaManager {
-    open: RefCell<HashMap<PartitionKey, Rc<Partition>>>,
+    pub(super) open: RefCell<HashMap<PartitionKey, Rc<Partition>>>,
     pub(super) closed: RefCell<HashMap<PartitionKey, Closed>>,
     /// Open logs that are to be closed and opened again.
     pub(super) to_reopen: RefCell<HashSet<PartitionKey>>,
@@ -93,6 +93,7 @@ impl Shard {
         self.replicas.open.borrow().get(&key).cloned().ok_or_else(|| {
             match self.replicas.closed.borrow().get(&key) {
                 Some(closed) => PartitionError::Storage(closed.log.error.clone()),
+                None if self.is_elsewhere(key) => PartitionError::Moved,
                 None if self.image().partition(key).is_some() => ReplicaError::NotLeader.into(),
                 None => PartitionError::Unknown,
             }

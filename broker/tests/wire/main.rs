@@ -38,6 +38,7 @@ mod manual;
 mod metrics;
 mod mirror;
 mod pipelining;
+mod placement;
 mod portability;
 mod pressure;
 mod produce;

@@ -8,6 +8,8 @@ use ringlog_protocol::messages::write_txn_markers::*;
 
 use super::fencing::{mark, marker};
 use super::*;
+use crate::metrics::Endpoint;
+use crate::placement::{SHUFFLED, hand_overs};
 
 #[test]
 fn an_ending_on_a_connection_that_was_given_up_does_not_end_the_next_transaction() {
@@ -71,6 +73,31 @@ impl Interceptor for FirstMarker {
         let is_kept = key == ApiKey::WRITE_TXN_MARKERS && self.0.set(frame.clone()).is_ok();
         if is_kept { Action::LoseRequest } else { Action::Forward }
     }
+}
+
+#[test]
+fn an_outdated_attempt_to_send_a_marker_is_refused_on_every_shard_that_its_partition_moves_to() {
+    let (broker, mut client) = start(SHUFFLED);
+    let (topic, endpoint) = (client.create_topic("t", 1, &[]), Endpoint::of(&broker));
+    let producer = Producer::start(&mut client, "moved", Kind::Old);
+    let attempt = |number| {
+        let leader_epochs = vec![i32::MAX];
+        let attempt = Some(MarkerAttempt { coordinator_partition: 0, number, leader_epochs });
+        WritableTxnMarker { attempt, ..marker(&producer, 0) }
+    };
+    assert_eq!(mark(&mut client, &topic, attempt(2)), ErrorCode::NONE);
+    for count in 1..=3 {
+        eventually("it has moved", || {
+            client.append(&topic, 0, &numbered(0..1));
+            hand_overs(endpoint) >= count
+        });
+        let code = mark(&mut client, &topic, attempt(1));
+        assert_eq!(code, ErrorCode::TRANSACTION_COORDINATOR_FENCED);
+    }
+    eventually("markers have followed it often", || {
+        assert_eq!(mark(&mut client, &topic, attempt(3)), ErrorCode::NONE);
+        hand_overs(endpoint) >= 50
+    });
 }
 
 #[test]

@@ -181,6 +181,28 @@ impl Producer {
         self.write_record(client, (topic, 0), &Record::of(value))
     }
 
+    /// Sends all the writes before it reads an answer. None may fail, not even with an error that clients retry.
+    #[track_caller]
+    pub(crate) fn write_pipelined(
+        &mut self,
+        client: &mut Connection,
+        topic: &Topic,
+        values: &[String],
+    ) {
+        if self.kind == Kind::Old {
+            assert_eq!(self.add(client, topic, 0), Ok(()));
+        }
+        let mut pending = Vec::new();
+        for value in values {
+            let request = self.produce_request(topic, 0, &Record::of(value.as_str()));
+            pending.push(client.send(self.version(9, 13), &request));
+            self.advance(topic, 0);
+        }
+        for sent in pending {
+            assert_eq!(only(produced(client.receive(sent))).error_code, ErrorCode::NONE);
+        }
+    }
+
     fn end_request(&self, committed: bool) -> EndTxnRequest {
         let (transactional_id, producer_id) = (self.name.clone(), self.id);
         EndTxnRequest { transactional_id, producer_id, producer_epoch: self.epoch, committed }

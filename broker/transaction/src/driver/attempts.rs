@@ -20,7 +20,7 @@ pub struct AttemptId {
 }
 
 /// For each partition of `__transaction_state`, the highest coordinator epoch and number that have come from it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Attempts(RefCell<HashMap<i32, (LeaderEpoch, i64)>>);
 
 impl Attempts {
@@ -39,9 +39,23 @@ impl Attempts {
         let coordinators = image.topic(TRANSACTIONS_TOPIC);
         (coordinators.and_then(|topic| topic.partition(attempt_id.coordinator_partition)))
             .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
-        let (mut latest, this) = (self.0.borrow_mut(), (coordinator_epoch, attempt_id.number));
-        let latest = latest.entry(attempt_id.coordinator_partition).or_insert(this);
-        *latest = this.max(*latest);
-        if this < *latest { Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED) } else { Ok(()) }
+        let this = (coordinator_epoch, attempt_id.number);
+        let latest = self.note(attempt_id.coordinator_partition, this);
+        if this < latest { Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED) } else { Ok(()) }
+    }
+
+    /// Takes in those of a shard that is handing a partition over to this one.
+    pub fn merge(&self, other: Self) {
+        for (coordinator_partition, attempt) in other.0.into_inner() {
+            self.note(coordinator_partition, attempt);
+        }
+    }
+
+    /// Returns the latest.
+    fn note(&self, coordinator_partition: i32, attempt: (LeaderEpoch, i64)) -> (LeaderEpoch, i64) {
+        let mut all = self.0.borrow_mut();
+        let latest = all.entry(coordinator_partition).or_insert(attempt);
+        *latest = attempt.max(*latest);
+        *latest
     }
 }

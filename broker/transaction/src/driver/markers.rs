@@ -10,7 +10,9 @@ use ringlog_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use ringlog_protocol::batch::Marker;
 use ringlog_protocol::{ErrorCode, ProducerEpoch};
 use ringlog_runtime::spawn;
-use ringlog_shard::{Acks, Mailboxes, PartitionKey, Reply, Shard, Sharded, ShardedRequest};
+use ringlog_shard::{
+    Acks, Mailboxes, PartitionError, PartitionKey, Reply, Shard, Sharded, ShardedRequest,
+};
 use ringlog_storage::Origin;
 
 use super::attempts::{AttemptId, Attempts};
@@ -26,6 +28,7 @@ pub struct MarkerWrite<'a> {
     pub attempt_id: Option<AttemptId>,
 }
 
+#[derive(Clone, Copy)]
 struct Routed {
     key: PartitionKey,
     holds_offsets: bool,
@@ -56,19 +59,25 @@ impl MarkerWriter {
         groups: Rc<GroupRuntime>,
         states: Rc<VerificationStates>,
     ) -> Rc<Self> {
-        Rc::new(Self {
+        let writer = Rc::new(Self {
             shard: shard.clone(),
             mailboxes,
             groups,
             states,
             attempts: Attempts::default(),
-        })
+        });
+        let source = writer.clone();
+        shard.on_hand_over(move |target| {
+            let attempts = source.attempts.clone();
+            source.post(target, |writer| writer.attempts.merge(attempts));
+        });
+        writer
     }
 
     /// One outcome for each write. All of them are on their way before the first wait.
     pub async fn write(self: &Rc<Self>, writes: &[MarkerWrite<'_>]) -> Vec<ErrorCode> {
         let image = self.shard.image();
-        let mut request = ShardedRequest::with_capacity(writes.len());
+        let (mut request, mut sent) = (ShardedRequest::with_capacity(writes.len()), Vec::new());
         let route =
             |&MarkerWrite { topic: name, index, marker, ends_epoch, attempt_id }: &MarkerWrite| {
                 let Some(topic) =
@@ -84,20 +93,37 @@ impl MarkerWriter {
                 }
                 let (key, holds_offsets) =
                     (PartitionKey { topic_id: topic.id, index }, name == OFFSETS_TOPIC);
-                request.push(
-                    self.shard.owner(topic, index),
-                    Routed { key, holds_offsets, marker, ends_epoch, attempt_id },
-                );
+                let owner = self.shard.owner(topic, index);
+                let routed = Routed { key, holds_offsets, marker, ends_epoch, attempt_id };
+                request.push(owner, routed);
+                sent.push((owner, routed));
                 ErrorCode::NONE
             };
         let mut codes: Vec<_> = writes.iter().map(route).collect();
         let outcomes = request.invoke(self, Self::write_here).await;
-        let routed = codes.iter_mut().filter(|code| **code == ErrorCode::NONE);
-        routed.zip(outcomes).for_each(|(code, outcome)| *code = outcome);
+        let unknown = codes.iter_mut().filter(|code| **code == ErrorCode::NONE);
+        for ((code, outcome), (owner, routed)) in unknown.zip(outcomes).zip(sent) {
+            *code = match outcome {
+                Some(code) => code,
+                None => self.write_after_move(routed, owner).await,
+            };
+        }
         codes
     }
 
-    fn write_here(self: &Rc<Self>, markers: Vec<Routed>, reply: Reply<Vec<ErrorCode>>) {
+    /// Markers are not held back during a hand-over, since it may be waiting for a write that is waiting for them.
+    async fn write_after_move(self: &Rc<Self>, routed: Routed, mut owner: usize) -> ErrorCode {
+        loop {
+            owner = self.shard.find_moved(routed.key, owner).await;
+            let outcomes = self.ask(owner, move |it, reply| it.write_here(vec![routed], reply));
+            if let Some(code) = outcomes.await[0] {
+                return code;
+            }
+        }
+    }
+
+    /// The outcome is `None` for a partition that has moved to another shard.
+    fn write_here(self: &Rc<Self>, markers: Vec<Routed>, reply: Reply<Vec<Option<ErrorCode>>>) {
         let (shard, now_ms) = (&self.shard, now_ms());
         let (mut guards, mut batches) = (Vec::new(), Vec::new());
         let start = |Routed { key, holds_offsets, marker, ends_epoch, attempt_id }| {
@@ -128,11 +154,15 @@ impl MarkerWriter {
             for ending in with_groups {
                 let outcome = match ending {
                     Some(ending) => async { ending?.await? }.await.map_err(as_partition_error),
-                    None => {
-                        appended.next().expect("one each").map(drop).map_err(|error| error.code())
-                    }
+                    None => match appended.next().expect("one each") {
+                        Err(PartitionError::Moved) => {
+                            codes.push(None);
+                            continue;
+                        }
+                        result => result.map(drop).map_err(|error| error.code()),
+                    },
                 };
-                codes.push(outcome.err().unwrap_or(ErrorCode::NONE));
+                codes.push(Some(outcome.err().unwrap_or(ErrorCode::NONE)));
             }
             drop(guards);
             reply.send(codes);

@@ -15,7 +15,7 @@ use foldhash::HashMap;
 use ringlog_group::driver::GroupRuntime;
 use ringlog_protocol::{ErrorCode, LeaderEpoch};
 use ringlog_runtime::spawn;
-use ringlog_shard::{Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
+use ringlog_shard::{Anchors, Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
 use super::add_partitions::{AddPartitionsManager, TransactionalWrite};
 use crate::limits::{MAX_ID_BYTES, MAX_PARTITIONS};
@@ -72,6 +72,8 @@ struct Write {
     txn_write: TransactionalWrite,
     keys: Vec<PartitionKey>,
     proceed: Box<Proceed>,
+    /// If a partition left, later writes and markers would pass this one unseen.
+    _anchors: Anchors,
 }
 
 /// What is under way for one producer on one shard.
@@ -168,8 +170,9 @@ impl Verifier {
         {
             return proceed(shard, vec![Ok(()); keys.len()]);
         }
+        let (_anchors, proceed) = (shard.anchor(keys.iter().copied()), Box::new(proceed));
         let was_verifying = states.update(producer.id, |state| {
-            state.waiting.push_back(Write { txn_write, keys, proceed: Box::new(proceed) });
+            state.waiting.push_back(Write { txn_write, keys, proceed, _anchors });
             std::mem::replace(&mut state.is_verifying, true)
         });
         if !was_verifying {

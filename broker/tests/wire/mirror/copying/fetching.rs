@@ -2,6 +2,8 @@
 
 use super::old_source::OldSource;
 use super::*;
+use crate::metrics::Endpoint;
+use crate::placement::{SHUFFLED, hand_overs};
 
 #[test]
 fn a_source_that_grants_no_fetch_session_is_copied_all_the_same() {
@@ -18,6 +20,20 @@ fn a_source_that_grants_no_fetch_session_is_copied_all_the_same() {
         let copy = await_topic(&mut pair.here, &topic.name);
         assert_eq!(pair.here.read_all(&copy, index), pair.there.read_all(topic, index));
     }
+}
+
+#[test]
+fn a_source_whose_partition_moves_between_shards_is_copied_exactly() {
+    let mut pair = Pair::from(start(SHUFFLED));
+    let topic = pair.there.create_topic("orders", 1, &[]);
+    let (link, copy) = pair.link(&topic, "");
+    eventually("there have been many hand-overs", || {
+        pair.there.append(&topic, 0, &numbered(0..3));
+        hand_overs(Endpoint::of(&pair.source)) >= 50
+    });
+    pair.await_copied(&topic, &copy);
+    assert_eq!(pair.here.read_all(&copy, 0), pair.there.read_all(&topic, 0));
+    assert_eq!(link.status()["problems"], serde_json::json!([]));
 }
 
 #[test]
