@@ -9,6 +9,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use ringlog_testkit::{Finished, Run, TIMEOUT, eventually, private_loopback_address, shards};
 use tempfile::TempDir;
@@ -173,7 +174,13 @@ impl Broker {
     pub fn signal(&mut self, signal: Signal) {
         let exited = self.process.as_mut().expect("the broker is running").try_wait().unwrap();
         assert_eq!(exited, None, "the broker has exited by itself");
-        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+        let pid = Pid::from_raw(self.pid() as i32);
+        kill(pid, signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            // Its other threads run on until the one that gets the signal has had a turn.
+            let stopped = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+            waitid(Id::Pid(pid), stopped).unwrap();
+        }
     }
 
     #[track_caller]
