@@ -55,6 +55,7 @@ catalog! {
     SHARD_MESSAGES: Counter "ringlog_shard_messages_total" [shard] "Messages sent to other shards.";
     SHARD_MESSAGE_BATCHES: Counter "ringlog_shard_message_batches_total" [shard] "Batches in which those messages left.";
     SHARD_WAKES: Counter "ringlog_shard_wakes_total" [shard] "Times that the shard has ended another shard's sleep.";
+    SHARD_LOCKS: Counter "ringlog_shard_locks_total" [shard] "Locks taken on queues, answers and fetch sessions, which shards share.";
     SHARD_SLEEPS: Counter "ringlog_shard_sleeps_total" [shard] "Times that the shard has run out of work and slept.";
     SHARD_SPIN: Counter "ringlog_shard_spin_seconds_total" [shard] "Time spent spinning for another shard's answer.";
     SHARD_HAND_OVERS: Counter "ringlog_shard_hand_overs_total" [shard] "Partitions that the shard has handed over to less busy shards.";

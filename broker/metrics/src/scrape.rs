@@ -71,6 +71,7 @@ fn add_shards(page: &mut Page, shards: &[ShardSnapshot]) {
         page.add(metric::SHARD_MESSAGES, labels, shard.activity.messages);
         page.add(metric::SHARD_MESSAGE_BATCHES, labels, shard.activity.message_batches);
         page.add(metric::SHARD_WAKES, labels, shard.activity.wakes);
+        page.add(metric::SHARD_LOCKS, labels, shard.activity.locks);
         page.add(metric::SHARD_SLEEPS, labels, shard.activity.sleeps);
         page.add(metric::SHARD_SPIN, labels, shard.activity.spun.as_secs_f64());
         page.add(metric::SHARD_HAND_OVERS, labels, shard.hand_overs);
