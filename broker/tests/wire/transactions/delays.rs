@@ -141,3 +141,25 @@ fn a_delayed_copy_of_a_marker_does_not_end_the_next_transaction() {
     producer.finish(&mut home, false);
     assert_eq!(values(&cluster.connect(2).read_committed(&topic, 0)), ["committed"]);
 }
+
+#[test]
+fn a_partition_stays_on_its_shard_while_a_write_to_it_is_being_verified() {
+    let mut cluster = Cluster::with(SHUFFLED);
+    let topic = cluster.create_topic_on("t", &[1], &[("min.insync.replicas", "1")]);
+    let mut names = (0..).map(|number| format!("payer-{number}"));
+    let name =
+        names.find(|name| cluster.connect(1).coordinator(TRANSACTION_KEY, name) == 2).unwrap();
+    let (mut home, mut leader) = (cluster.connect(2), cluster.connect_to_leader(&topic, 0));
+    let producer = Producer::start(&mut home, &name, Kind::Old);
+    assert_eq!(producer.add(&mut home, &topic, 0), Ok(()));
+
+    cluster.pause(2);
+    let pending = leader.send(9, &producer.produce_request(&topic, 0, &Record::of("verified")));
+    leader.assert_quiet();
+    // Traffic makes the shard try to hand the partition over.
+    cluster.connect(1).append(&topic, 0, &numbered(0..1));
+    leader.assert_quiet();
+    cluster.resume(2);
+    let answer = only(produced(leader.receive(pending)));
+    assert_eq!((answer.error_code, answer.base_offset), (ErrorCode::NONE, 1));
+}
