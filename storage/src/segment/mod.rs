@@ -18,7 +18,7 @@ use ringlog_protocol::batch::NO_TIMESTAMP;
 
 use self::offset_index::{Entries, OffsetIndex, gallop};
 use self::recent_writes::Tail;
-use self::time_index::TimeIndex;
+use self::time_index::{STRIDE_BYTES, TimeIndex};
 use crate::batch_info::BatchInfo;
 use crate::checkpoint::SegmentRecord;
 use crate::disk::{Dir, DiskFile, Name, if_found};
@@ -166,7 +166,9 @@ impl Segment {
         let relative_offset = self.relative(batch.last_offset());
         self.offsets.push(relative_offset, self.size_bytes as u32);
         self.times.observe(batch.max_timestamp, relative_offset);
-        if self.offsets.len().is_multiple_of(BLOCK_ENTRIES) {
+        let ends_stride =
+            self.size_bytes % STRIDE_BYTES + u64::from(batch.size_bytes) >= STRIDE_BYTES;
+        if ends_stride || self.offsets.len().is_multiple_of(BLOCK_ENTRIES) {
             self.times.mark();
         }
         if self.is_empty() {
@@ -265,13 +267,12 @@ impl Segment {
     pub(crate) fn wrong_index_files(&self, dir: &Dir) -> Result<Vec<Name>> {
         let [offsets, times, _] = Name::of_segment(self.base_offset);
         let mut wrong = Vec::new();
-        for (name, expected) in
-            [(offsets, self.offsets.unwritten()), (times, self.times.as_bytes())]
-        {
-            let found = dir.read(name, expected.len() as u64)?;
-            if !self.is_empty() && !found.is_some_and(|found| expected.starts_with(&found)) {
-                wrong.push(name);
-            }
+        let (expected, times_bytes) = (self.offsets.unwritten(), self.times.as_bytes().len());
+        if !self.is_empty() {
+            let found = dir.read(offsets, expected.len() as u64)?;
+            wrong.extend(found.is_none_or(|it| !expected.starts_with(&it)).then_some(offsets));
+            let found = dir.read(times, times_bytes as u64)?;
+            wrong.extend(found.is_none_or(|it| !self.times.agrees_with(&it)).then_some(times));
         }
         let aborts = Name::AbortIndex(self.base_offset);
         wrong.extend(self.aborts.is_contradicted(dir, aborts)?.then_some(aborts));
@@ -330,12 +331,13 @@ impl Segment {
         dir: &Dir,
         timestamp: i64,
     ) -> Result<Option<Offset>> {
-        let Some(relative_offset) = self.times.find(timestamp) else { return Ok(None) };
-        let first = self.offsets.block_of(relative_offset).start;
+        let Some((lowest, in_block)) = self.times.find(timestamp) else { return Ok(None) };
+        let (lowest, first) =
+            (self.base_offset + i64::from(lowest), self.offsets.block_of(in_block).start);
         if first == 0 {
-            return Ok(Some(self.base_offset));
+            return Ok(Some(lowest));
         }
-        Ok(Some(self.view(files, dir, self.base_offset)?.last_offset(first - 1) + 1))
+        Ok(Some(lowest.max(self.view(files, dir, self.base_offset)?.last_offset(first - 1) + 1)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! A segment's `.timeindex`, in Kafka's format. At the end of each block of the offset index, the
 //! highest timestamp so far gets an entry unless it has one. So the first entry at or after a time
-//! points into the block that holds the first record at or after that time.
+//! points into the block that holds the first record at or after that time. A block of large
+//! batches gets further entries, which a lookup can use but does not depend on.
 
 use ringlog_protocol::batch::NO_TIMESTAMP;
 use zerocopy::big_endian::{I64, U32};
@@ -8,6 +9,9 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 use crate::disk::DiskFile;
 use crate::error::Result;
+
+/// The highest timestamp also gets an entry each time that the segment has grown by this much.
+pub(crate) const STRIDE_BYTES: u64 = if cfg!(test) { 300 } else { 512 << 10 };
 
 #[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -78,7 +82,7 @@ impl TimeIndex {
         }
     }
 
-    /// Called at the end of each block, and of the segment.
+    /// Called at the end of each block, stride and segment.
     pub(crate) fn mark(&mut self) {
         let marked = self.entries.last().map_or(NO_TIMESTAMP, |entry| entry.timestamp.get());
         if self.highest.timestamp > marked {
@@ -96,10 +100,19 @@ impl TimeIndex {
         Ok(())
     }
 
-    /// An offset in the block that holds the first record at or after `timestamp`, if any does.
-    pub(crate) fn find(&self, timestamp: i64) -> Option<u32> {
+    /// Whether `stored`, the contents of a file, has only entries of this index, in their order.
+    pub(crate) fn agrees_with(&self, stored: &[u8]) -> bool {
+        let mut entries = self.entries.iter().map(IntoBytes::as_bytes);
+        let mut stored = stored.chunks(size_of::<TimeEntry>());
+        stored.all(|stored| entries.any(|entry| entry.starts_with(stored)))
+    }
+
+    /// If a record is at or after `timestamp`: an offset that the first such is not below, and one in its block.
+    pub(crate) fn find(&self, timestamp: i64) -> Option<(u32, u32)> {
         let number = self.entries.partition_point(|entry| entry.timestamp < timestamp);
         let entry = self.entries.get(number).unwrap_or(&self.highest);
-        (entry.timestamp >= timestamp).then_some(entry.relative_offset.get())
+        let too_old = self.entries[..number].last();
+        let lowest = too_old.map_or(0, |entry| entry.relative_offset.get() + 1);
+        (entry.timestamp >= timestamp).then_some((lowest, entry.relative_offset.get()))
     }
 }

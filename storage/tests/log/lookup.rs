@@ -234,3 +234,35 @@ fn a_reader_that_has_found_a_log_cold_trusts_nothing_that_the_kernel_may_have_re
     }
     assert_eq!(checked_bytes, log.size_bytes());
 }
+
+#[test]
+fn a_lookup_among_large_batches_reads_only_those_near_its_answer() {
+    let (mut fixture, value) = (Fixture::new(|_| {}), vec![b'v'; 100_000]);
+    for later_ms in 0..30 {
+        fixture.append(&[batch_of(ProducerStamp::NONE, NOW_MS + later_ms, &[("", Some(&value))])]);
+    }
+    let file = std::fs::File::options().write(true).open(&fixture.files("log")[0]).unwrap();
+    file.write_all_at(b"w", 2_050_000).unwrap();
+    let mut find = |later_ms| {
+        let lookup = fixture.log.find_by_time(&mut fixture.workspace, NOW_MS + later_ms).unwrap();
+        lookup.run().and_then(|step| step.finish()).map(|found| found.unwrap().offset)
+    };
+    assert!(matches!(find(20), Err(Error::Damaged(_))));
+    assert!(matches!(find(27), Ok(Offset(27))));
+}
+
+#[test]
+fn a_time_index_may_lack_entries_but_not_have_wrong_ones() {
+    const ENTRY_BYTES: usize = 12;
+    let (mut fixture, value) = (Fixture::new(|_| {}), vec![b'v'; 600_000]);
+    for later_ms in 0..3 {
+        fixture.append(&[batch_of(ProducerStamp::NONE, NOW_MS + later_ms, &[("", Some(&value))])]);
+    }
+    fixture.log.checkpoint().unwrap();
+    let bad_files = || ringlog_storage::inspect::verify(fixture.dir(), &mut |_, _, _| {});
+    let index = &fixture.files("timeindex")[0];
+    edit(index, |bytes| drop(bytes.drain(..2 * ENTRY_BYTES)));
+    assert!(bad_files().unwrap().bad_side_files.is_empty());
+    edit(index, |bytes| bytes[ENTRY_BYTES - 1] ^= 1);
+    assert_eq!(bad_files().unwrap().bad_side_files.len(), 1);
+}
