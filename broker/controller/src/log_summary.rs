@@ -19,6 +19,12 @@ pub(super) struct LogPosition {
     pub(super) offset: Offset,
 }
 
+impl LogPosition {
+    pub(super) fn has_epoch(self) -> bool {
+        self.epoch != LeaderEpoch::NONE
+    }
+}
+
 /// What a replica has reported about its log.
 pub(super) struct LogSummary {
     pub(super) end: LogPosition,
@@ -58,15 +64,14 @@ impl LogSummary {
     /// Whether the log is known to pass through `position`, which is on the committed history or after all of it.
     pub(super) fn reaches(&self, position: LogPosition) -> bool {
         let shares_epoch = position.epoch == self.end.epoch
-            || position.epoch != LeaderEpoch::NONE
-                && position.epoch == self.epoch_before(position.offset);
+            || position.has_epoch() && position.epoch == self.epoch_before(position.offset);
         position <= self.end && (shares_epoch || position.offset <= self.high_watermark)
     }
 
     /// Like [`reaches`](Self::reaches), but goes by the offsets alone if either log does not know its epoch. A log that
     /// has lost or deleted all its committed records may not.
     pub(super) fn may_reach(&self, position: LogPosition) -> bool {
-        let lacks_epoch = [position.epoch, self.end.epoch].contains(&LeaderEpoch::NONE);
+        let lacks_epoch = !position.has_epoch() || !self.end.has_epoch();
         self.reaches(position) || lacks_epoch && position.offset <= self.end.offset
     }
 

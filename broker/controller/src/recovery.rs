@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use ringlog_common::safeguard::Safeguard;
 use ringlog_metadata::{IsrProposal, PartitionKey, PartitionState};
-use ringlog_protocol::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
+use ringlog_protocol::{BrokerEpoch, NodeId, Offset};
 
 use super::Controller;
 use super::log_summary::{LogPosition, LogSummary};
@@ -144,37 +144,54 @@ impl Controller {
     ) -> Option<NodeId> {
         let is_last_known = |id| partition.last_known.contains(&id);
         let log = |id| self.report(key, partition, id).map(|report| report.log.as_ref());
-        // A position without an epoch ranks below all others, so a shorter log has to be ruled out by its offset.
-        let last_known = partition.last_known.iter().filter_map(|&id| Some(log(id)??.committed()));
-        let without_epoch = last_known.filter(|position| position.epoch == LeaderEpoch::NONE);
-        let min_end_offset = without_epoch.map(|position| position.offset).max();
-        let is_long_enough = |log: &LogSummary| Some(log.end.offset) >= min_end_offset;
-        let logs = || {
-            let reported = partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
-            reported.filter(|(_, log)| is_long_enough(log))
-        };
-        // A log that lacks what another knows to be committed has lost records, whatever it has written since.
-        let committed = logs().map(|(_, log)| log.committed()).max();
+        let logs = || partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
         let is_after_unclean_election =
             |position: &LogPosition| position.epoch >= partition.unclean_epoch;
+        // A position without an epoch ranks below all others, so a shorter log has to be ruled out by its offset.
+        let min_end_offset = logs()
+            .map(|(id, log)| (id, log.committed()))
+            .filter(|(id, it)| {
+                !it.has_epoch() && (is_last_known(*id) || is_after_unclean_election(it))
+            })
+            .fold(Offset(0), |offset, (_, position)| offset.max(position.offset));
+        // A log that lacks what another knows to be committed has lost records, whatever it has written since.
+        let committed = logs().map(|(_, log)| log.committed()).max();
         let committed = committed.filter(|position| {
             is_after_unclean_election(position) && Safeguard::KeepCommittedRecords.is_enabled()
         });
-        let whole =
-            logs().filter(|(_, log)| committed.is_none_or(|position| log.may_reach(position)));
+        let is_long_enough = |log: &LogSummary| log.end.offset >= min_end_offset;
+        let whole = logs().filter(|(_, log)| {
+            is_long_enough(log) && committed.is_none_or(|position| log.may_reach(position))
+        });
         // A log with a record from the last leader is a prefix of that leader's log, and so as good as a last known
         // one.
         let trusted = whole
             .filter(|(id, log)| is_last_known(*id) || log.end.epoch == partition.leader_epoch - 1);
         let trusted_end = trusted.map(|(_, log)| log.end).max();
+        // With no trusted epoch to compare, only a high watermark shows that a log has not diverged before that offset.
+        let is_comparable = |log: &LogSummary| {
+            let position = log.committed();
+            min_end_offset == Offset(0)
+                || trusted_end.is_some_and(LogPosition::has_epoch)
+                || position.offset >= min_end_offset && is_after_unclean_election(&position)
+        };
         // Several logs may go on from there in different ways, and then a high watermark can tell which was committed.
-        let continuations =
-            logs().filter(|(_, log)| trusted_end.is_none_or(|position| log.reaches(position)));
+        let continuations = logs().filter(|(_, log)| {
+            is_comparable(log) && trusted_end.is_none_or(|position| log.reaches(position))
+        });
         let proven =
             continuations.map(|(_, log)| log.committed()).max().max(trusted_end).max(committed);
 
+        let continues = |log: &LogSummary, position: LogPosition| {
+            if !log.end.has_epoch() {
+                // It has no record that could have diverged, and it ranks below every log that has one.
+                return log.may_reach(position);
+            }
+            let is_conclusive = position.has_epoch() && position.offset >= min_end_offset;
+            log.reaches(position) && (is_conclusive || is_comparable(log))
+        };
         let is_consistent = |log: &LogSummary| {
-            is_long_enough(log) && proven.is_none_or(|position| log.reaches(position))
+            is_long_enough(log) && proven.is_none_or(|position| continues(log, position))
         };
         let is_fit = |&id: &NodeId| {
             self.image.is_active(id) && log(id).is_none_or(|it| it.is_some_and(is_consistent))

@@ -1,4 +1,3 @@
-use ringlog_metadata::EpochRun;
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
 use ringlog_replica::{LogView, Replica, proposal_without_log};
 use ringlog_storage::Epochs;
@@ -135,6 +134,16 @@ fn winner_among(logs: [ReportedLog; 4]) -> i32 {
 }
 
 fn winner_since(unclean_epoch: i32, logs: [ReportedLog; 4]) -> i32 {
+    elected_since(unclean_epoch, logs).leader.0
+}
+
+/// Stands for a record that has been deleted, and whose epoch is forgotten.
+const GONE: i32 = -1;
+
+/// Stands for a record at the log's end that it knows it has lost.
+const LOST: i32 = -2;
+
+fn elected_since(unclean_epoch: i32, logs: [ReportedLog; 4]) -> PartitionState {
     let mut rig = Rig::new(4);
     let key = rig.create(&[1, 2, 3, 4]);
     rig.set_isr(key, &[1, 2]);
@@ -156,14 +165,18 @@ fn winner_since(unclean_epoch: i32, logs: [ReportedLog; 4]) -> i32 {
         let mut epochs = Epochs::default();
         (0..)
             .zip(records)
+            .filter(|&(_, &epoch)| epoch > GONE)
             .for_each(|(offset, &epoch)| epochs.begin(LeaderEpoch(epoch), Offset(offset)));
-        let log = LogView::whole(Offset(records.len() as i64), &epochs);
+        let end_offset = Offset(records.iter().filter(|&&epoch| epoch != LOST).count() as i64);
+        let hole = Some(end_offset..Offset(records.len() as i64)).filter(|hole| !hole.is_empty());
+        let log = LogView::whole(end_offset, &epochs);
         let mut replica = Replica::new(key, NodeId(id), 0, Offset(high_watermark));
         replica.assign(rig.state(key), log, 0);
         let proposal = replica.propose(rig.controller.image(), log, 0).unwrap();
-        assert_eq!(rig.submit(id, proposal), ErrorCode::NONE);
+        let holes = hole.into_iter().map(Into::into).collect();
+        assert_eq!(rig.submit(id, IsrProposal { holes, ..proposal }), ErrorCode::NONE);
     }
-    rig.state(key).leader.0
+    rig.state(key).clone()
 }
 
 #[test]
@@ -201,46 +214,64 @@ fn a_history_that_an_unclean_election_gave_up_does_not_displace_the_one_that_fol
     assert_eq!((winner_since(2, logs), winner_among(logs)), (1, 3));
 }
 
-/// The state once node 1, whose log is empty at offset 4 and knows no epoch, and then the others have reported. Nodes 1
-/// and 2 were the last in sync. The others' logs are of epoch 0, and are given by their high watermarks and ends.
-fn elected_beside_an_empty_log(lost_end: i64, others: [(i64, i64); 2]) -> PartitionState {
-    let (mut rig, key) = replicated();
-    rig.set_isr(key, &[1, 2]);
-    rig.lose(&[1, 2]);
-    (1..=2).for_each(|id| rig.restart_uncleanly(id));
-    assert_eq!(rig.replica_sets(key), "-1 [] [] [1, 2]");
-    let holes = Some(Offset(4)..Offset(lost_end)).filter(|hole| !hole.is_empty());
-    let empty = IsrProposal {
-        log_end_offset: Offset(4),
-        high_watermark: Offset(4),
-        holes: holes.into_iter().map(Into::into).collect(),
-        ..rig.proposal(key, &[])
-    };
-    assert_eq!(rig.submit(1, empty), ErrorCode::NONE);
-    for (id, (high_watermark, end_offset)) in (2..).zip(others) {
-        let report = IsrProposal {
-            log_epoch: LeaderEpoch(0),
-            log_end_offset: Offset(end_offset),
-            high_watermark: Offset(high_watermark),
-            log_epochs: vec![EpochRun { epoch: LeaderEpoch(0), start_offset: Offset(0) }],
-            ..rig.proposal(key, &[])
-        };
-        assert_eq!(rig.submit(id, report), ErrorCode::NONE);
-    }
-    rig.state(key).clone()
+/// A log that starts at offset 4, has lost offsets 4 and 5, and so knows no epoch.
+const EMPTIED: ReportedLog = (&[GONE, GONE, GONE, GONE, LOST, LOST], 4);
+
+/// The leader, the number of offsets that are recorded as lost, and whether the election counts as clean.
+fn outcome(unclean_epoch: i32, logs: [ReportedLog; 4]) -> (i32, i64, bool) {
+    let state = elected_since(unclean_epoch, logs);
+    let lost = state.lost_offsets().map(|lost| lost.end.0 - lost.start.0).sum();
+    (state.leader.0, lost, state.unclean_epoch == LeaderEpoch(unclean_epoch))
 }
 
 #[test]
-fn a_log_that_has_lost_all_its_records_does_not_displace_a_last_known_log_that_has_them() {
-    let state = elected_beside_an_empty_log(9, [(0, 9), (0, 1)]);
-    assert_eq!((state.leader, state.unclean_epoch), (NodeId(2), LeaderEpoch::NONE));
-    assert_eq!(state.lost_offsets().count(), 0);
+fn a_log_that_has_lost_all_its_records_does_not_displace_a_log_that_is_known_to_have_them() {
+    let cases: [([ReportedLog; 3], i32); 5] = [
+        ([(&[0; 6], 0), (&[0], 0), (&[], 0)], 2),
+        // It has a record from the last leader.
+        ([(&[], 0), (&[0, 0, 4, 4, 4, 4], 1), (&[], 0)], 3),
+        // Its own high watermark, or another's, is past the empty log's start.
+        ([(&[0], 0), (&[0; 6], 4), (&[], 0)], 3),
+        ([(&[0], 0), (&[0; 6], 0), (&[0; 4], 4)], 3),
+        // Node 3 lacks committed records, so what it has written since proves nothing.
+        ([(&[0; 6], 0), (&[0, 4], 1), (&[], 0)], 2),
+    ];
+    for ([second, third, fourth], winner) in cases {
+        let logs = [EMPTIED, second, third, fourth];
+        assert_eq!(outcome(-1, logs), (winner, 0, true), "{logs:?}");
+    }
 }
 
 #[test]
 fn a_log_that_ends_before_an_empty_one_starts_does_not_displace_it() {
-    let state = elected_beside_an_empty_log(4, [(0, 1), (2, 3)]);
-    assert_eq!((state.leader, state.unclean_epoch), (NodeId(1), LeaderEpoch::NONE));
+    let empty: ReportedLog = (&[GONE; 4], 4);
+    for high_watermark in [0, 2] {
+        let short: ReportedLog = (&[0; 3], high_watermark);
+        assert_eq!(outcome(-1, [empty, (&[0], 0), short, (&[], 0)]), (1, 0, true));
+        assert_eq!(outcome(-1, [short, (&[0], 0), empty, (&[], 0)]), (3, 0, true));
+    }
+}
+
+#[test]
+fn an_empty_log_wins_over_one_that_may_have_diverged_before_its_start_and_the_loss_is_recorded() {
+    let seconds: [ReportedLog; 4] = [(&[0, 3, 3], 0), (&[0, 3, 3], 3), (&[0], 1), (&[], 0)];
+    for second in seconds {
+        for high_watermark in [0, 1] {
+            let logs = [EMPTIED, second, (&[0; 7], high_watermark), (&[], 0)];
+            assert_eq!(outcome(-1, logs), (1, 2, false), "{logs:?}");
+        }
+    }
+}
+
+#[test]
+fn a_log_that_is_too_short_to_win_still_shows_what_was_committed() {
+    assert_eq!(outcome(-1, [EMPTIED, (&[0; 7], 1), (&[0, 3, 3], 3), (&[], 0)]), (1, 2, false));
+}
+
+#[test]
+fn a_history_that_an_unclean_election_gave_up_does_not_win_because_a_log_knows_no_epoch() {
+    assert_eq!(outcome(2, [EMPTIED, (&[0, 2], 0), (&[0; 7], 7), (&[], 0)]), (1, 2, false));
+    assert_eq!(winner_since(2, [(&[0, 2], 0), (&[], 0), (&[GONE; 4], 4), (&[], 0)]), 1);
 }
 
 #[test]
