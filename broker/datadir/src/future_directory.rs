@@ -112,7 +112,14 @@ impl FutureDirectory {
                 _ => names.discard(&original),
             }
         })?;
-        root.sync()
+        root.sync()?;
+        // No later directory can take over from the copy while it has its marker. If this fails, the probe removes that.
+        let (dirs, index) = (self.dirs.clone(), self.root);
+        let _ = self.dirs.roots[index].call(move |_| {
+            dirs.tidy(&dirs.roots[index]);
+            Ok(())
+        });
+        Ok(())
     }
 }
 

@@ -84,11 +84,17 @@ impl DataDirs {
         for path in scan.unwanted {
             self.names_beside(&path).discard(&path).map_err(at(&path))?;
         }
-        // What a marker stands against is gone now, unless it is on a disk that may come back.
-        if !scan.marked.is_empty() && self.absent_directory()?.is_none() && self.sync().is_ok() {
-            for (root, key, path) in scan.marked {
-                self.roots[root].marked().insert(key, path);
+        // What a marker stands against is gone once every root is synced, unless it is on a disk that may come back.
+        if !scan.marked.is_empty() && self.absent_directory()?.is_none() {
+            for (index, key, path) in scan.marked {
+                self.roots.iter().for_each(|root| root.removals.await_sync(key));
+                // A directory that has lost to another is gone, and a new one may get its path.
+                if self.root_of(key.0, key.1) == Some(index) {
+                    self.roots[index].marked().insert(key, path);
+                }
             }
+            // If this fails, the removals stay pending and the probes try again.
+            let _ = self.sync();
         }
         Ok(())
     }

@@ -32,6 +32,12 @@ impl Removals {
         outcome
     }
 
+    /// Adds one that lacks only a sync.
+    pub fn await_sync(&self, key: Key) {
+        self.begin(key);
+        lock(&self.unsynced).push(key);
+    }
+
     pub fn is_pending(&self, key: Key) -> bool {
         lock(&self.pending).contains_key(&key)
     }

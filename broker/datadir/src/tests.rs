@@ -13,10 +13,18 @@ use super::*;
 const TOPIC: TopicIdentity<'static> = TopicIdentity { name: "t", id: Uuid::max() };
 
 fn start(home: &Path) -> Arc<DataDirs> {
+    reconcile(open(home))
+}
+
+fn open(home: &Path) -> DataDirs {
     let paths = format!("{0}/first,{0}/second", home.display());
     let config = Config::from_settings([("log.dirs", &*paths)]).unwrap();
     let mut dirs = DataDirs::open(&config.broker).unwrap();
     dirs.roots.iter_mut().for_each(Root::use_proxy);
+    dirs
+}
+
+fn reconcile(dirs: DataDirs) -> Arc<DataDirs> {
     let expected = ExpectedPartitions {
         cluster_id: Uuid::max(),
         topics: vec![(TOPIC, vec![true])],
@@ -88,6 +96,42 @@ fn a_partition_that_returns_while_its_old_disk_hangs_takes_over_from_its_old_dir
     ringlog_testkit::eventually("the disk has caught up", || !dirs.has_deferred_removals());
     dirs.roots.iter().for_each(|root| dirs.tidy(root));
     assert!(!marker::exists_in(&new) && !home.path().join("first/t-0").exists());
+}
+
+/// Moves the partition to the second directory, but leaves the original.
+fn commit_move(dirs: &Arc<DataDirs>) -> FutureDirectory {
+    let mut future = FutureDirectory::prepare(dirs.clone(), TOPIC, 0, 1).unwrap();
+    make_log(future.draft());
+    future.begin_switch();
+    future.commit().unwrap();
+    future
+}
+
+#[test]
+fn a_partition_can_take_over_from_a_directory_that_it_has_just_been_moved_to() {
+    let (home, dirs) = setup();
+    commit_move(&dirs).remove_original().unwrap();
+    let _hang = hang(&dirs.roots[1]);
+    dirs.remove(TOPIC, 0).unwrap();
+    make_log(&dirs.place(TOPIC, 0).unwrap());
+    assert_eq!(root_after_a_kill(&home), Some(0));
+}
+
+#[test]
+fn a_start_keeps_a_marker_until_the_other_directory_is_durably_gone() {
+    let (home, dirs) = setup();
+    drop((commit_move(&dirs), dirs));
+    let (dirs, moved) = (open(home.path()), home.path().join("second/t-0"));
+    let hang = hang(&dirs.roots[0]);
+    let dirs = reconcile(dirs);
+    dirs.tidy(&dirs.roots[1]);
+    assert!(marker::exists_in(&moved));
+
+    drop(hang);
+    ringlog_testkit::eventually("the marker is gone", || {
+        dirs.tidy(&dirs.roots[1]);
+        !marker::exists_in(&moved)
+    });
 }
 
 #[test]
