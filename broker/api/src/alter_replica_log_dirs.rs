@@ -22,7 +22,11 @@ pub(super) async fn handle(
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
     let admission = context.require(Operation::Alter, Resource::Cluster);
-    context.shard.await_placement().await;
+    let is_named = |name: &str, index| {
+        let mut topics = request.dirs.iter().flat_map(|dir| &dir.topics);
+        topics.any(|it| it.name == name && it.partitions.contains(&index))
+    };
+    context.shard.await_placement(is_named).await;
     let image = context.shard.image();
     let mut moves = ShardedRequest::with_capacity(request.dirs.len());
     let mut response = AlterReplicaLogDirsResponse::default();

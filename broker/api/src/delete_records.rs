@@ -26,7 +26,11 @@ pub(super) async fn handle(
     context: Context,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
-    context.shard.await_placement().await;
+    let is_named = |name: &str, index| {
+        let topics = request.topics.iter().filter(|it| it.name == name);
+        topics.flat_map(|it| &it.partitions).any(|it| it.partition_index == index)
+    };
+    context.shard.await_placement(is_named).await;
     let image = context.shard.image();
     let mut deletions = ShardedRequest::with_capacity(request.topics.len());
     let mut response = DeleteRecordsResponse::default();

@@ -26,7 +26,10 @@ pub(super) async fn handle(
     if let Err(denied) = context.require(Operation::Describe, Resource::Cluster) {
         return DescribeLogDirsResponse { error_code: denied.code(), ..Default::default() };
     }
-    context.shard.await_placement().await;
+    let is_named = |name: &str, _| {
+        request.topics.as_ref().is_none_or(|topics| topics.iter().any(|it| it.topic == name))
+    };
+    context.shard.await_placement(is_named).await;
     let (shard, image) = (&context.shard, context.shard.image());
     let wanted = wanted(&image, &request);
     let mut keys = ShardedRequest::with_capacity(wanted.len());

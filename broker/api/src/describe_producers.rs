@@ -46,7 +46,7 @@ async fn ask_replica(
     name: &str,
     index: i32,
 ) -> Result<Vec<ProducerState>, PartitionError> {
-    context.shard.await_placement().await;
+    context.shard.await_placement(|topic, at| (topic, at) == (name, index)).await;
     let image = context.shard.image();
     let topic = image.topic(name).ok_or(PartitionError::Unknown)?;
     topic.partition(index).ok_or(PartitionError::Unknown)?;

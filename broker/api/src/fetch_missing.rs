@@ -21,12 +21,12 @@ pub(super) async fn handle(context: Context, request: FetchMissingRequest) -> Fe
     let answer = async {
         let admission = context.require(Operation::ClusterAction, Resource::Cluster);
         admission.map_err(|denied| Denied { kind: ResourceType::Topic, ..denied })?;
-        context.shard.await_placement().await;
+        let key = PartitionKey { topic_id: request.topic_id, index: request.partition };
+        context.shard.await_placement_of(|moving| moving == key).await;
         let image = context.shard.image();
         let topic = image.topic_by_id(request.topic_id).ok_or(PartitionError::UnknownTopicId)?;
         context.cluster_right(Operation::ClusterAction).require_read(&context, &image, topic)?;
         topic.partition(request.partition).ok_or(PartitionError::Unknown)?;
-        let key = topic.key(request.partition);
         let answer =
             context.shard.ask(context.shard.owner(topic, key.index), move |shard, reply| {
                 let (shard, anchor) = (shard.clone(), shard.anchor([key]));

@@ -31,7 +31,7 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
         }
     }
 
-    context.shard.await_placement().await;
+    context.shard.await_placement(|name, index| mentions.contains_key(&(name, index))).await;
     let image = context.shard.image();
     let mut queries = ShardedRequest::with_capacity(mentions.len());
     let mut response = ListOffsetsResponse::default();

@@ -112,7 +112,7 @@ pub(super) async fn visit<T: Send + 'static>(
     leader_epoch: LeaderEpoch,
     work: impl FnOnce(&Shard, PartitionKey) -> Result<T, PartitionError> + Send + 'static,
 ) -> Result<T, PartitionError> {
-    context.shard.await_placement().await;
+    context.shard.await_placement(|topic, at| (topic, at) == (name, index)).await;
     let image = context.shard.image();
     let topic = image.topic(name).ok_or(PartitionError::Unknown)?;
     let (owner, key) = partition(context, topic, index, leader_epoch)?;

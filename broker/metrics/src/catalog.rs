@@ -59,6 +59,7 @@ catalog! {
     SHARD_SLEEPS: Counter "ringlog_shard_sleeps_total" [shard] "Times that the shard has run out of work and slept.";
     SHARD_SPIN: Counter "ringlog_shard_spin_seconds_total" [shard] "Time spent spinning for another shard's answer.";
     SHARD_HAND_OVERS: Counter "ringlog_shard_hand_overs_total" [shard] "Partitions that the shard has handed over to less busy shards.";
+    SHARD_HAND_OVERS_CALLED_OFF: Counter "ringlog_shard_hand_overs_called_off_total" [shard] "Hand-overs that the shard has called off because the partition did not come to rest.";
     SHARD_REQUESTS: Counter "ringlog_shard_requests_total" [shard] "Completed requests.";
     SHARD_RECEIVED: Counter "ringlog_shard_received_bytes_total" [shard] "Bytes of requests.";
     SHARD_SENT: Counter "ringlog_shard_sent_bytes_total" [shard] "Bytes of responses.";

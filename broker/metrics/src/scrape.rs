@@ -75,6 +75,7 @@ fn add_shards(page: &mut Page, shards: &[ShardSnapshot]) {
         page.add(metric::SHARD_SLEEPS, labels, shard.activity.sleeps);
         page.add(metric::SHARD_SPIN, labels, shard.activity.spun.as_secs_f64());
         page.add(metric::SHARD_HAND_OVERS, labels, shard.hand_overs);
+        page.add(metric::SHARD_HAND_OVERS_CALLED_OFF, labels, shard.hand_overs_called_off);
         page.add(metric::SHARD_REQUESTS, labels, shard.counts.request_count());
         page.add(metric::SHARD_RECEIVED, labels, shard.counts.received_bytes);
         page.add(metric::SHARD_SENT, labels, shard.counts.sent_bytes);

@@ -3,6 +3,8 @@
 
 use std::mem;
 
+use ringlog_replica::Millis;
+
 use super::{Effect, Effects, PartitionMachine};
 
 impl<T> PartitionMachine<T> {
@@ -10,6 +12,11 @@ impl<T> PartitionMachine<T> {
     pub fn can_come_to_rest(&self) -> bool {
         self.log.as_ref().is_some_and(|log| !log.is_busy() && log.holes().is_empty())
             && self.reopen_for.is_none()
+    }
+
+    /// Since when its oldest unanswered batch has been waiting for followers.
+    pub fn awaits_followers_since(&self) -> Option<Millis> {
+        self.purgatory.waiting_since()
     }
 
     /// Whether every ticket has been answered, and no job is out whose outcome it needs.

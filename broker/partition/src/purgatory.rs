@@ -65,6 +65,16 @@ impl<T> ProducePurgatory<T> {
         self.0.is_empty()
     }
 
+    /// When the oldest batch began to wait.
+    pub(super) fn waiting_since(&self) -> Option<Millis> {
+        match self.0.front()? {
+            (Stored { acks: Acks::All { timeout_ms }, .. }, deadline) => {
+                Some(deadline - timeout_ms)
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn expire(&mut self, now: Millis, effects: &mut Effects<T>) {
         if self.0.is_empty() {
             self.0.shrink_to(KEPT_QUEUE_LENGTH);

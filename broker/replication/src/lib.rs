@@ -1,6 +1,7 @@
 //! The followers' side of replication. Each shard has one fetcher for every node that leads some of
-//! its partitions. Nodes with the same number of shards place partitions alike, so a fetcher's
-//! connection soon moves to the one shard of the leader that has them all.
+//! its partitions. Nodes with the same number of shards give partitions the same homes, so a fetcher's
+//! connection soon moves to the one shard of the leader that has them all, but for those that either
+//! node has handed over.
 
 mod fetcher;
 mod handler;

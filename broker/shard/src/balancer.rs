@@ -9,8 +9,12 @@ use ringlog_metadata::PartitionKey;
 /// A shard is much less busy than another at this fraction of its load.
 const MUCH_LESS: f64 = 2.0 / 3.0;
 
-/// For how many rounds in a row it has to be so.
+/// For how many rounds in a row it has to be so, at first. That doubles whenever this shard's moves seem to be in vain.
 const SUSTAINED_ROUNDS: u32 = 5;
+const SUSTAINED_MAX_ROUNDS: u32 = 640;
+
+/// A shard that has had no part in an attempt for this many rounds starts afresh.
+const FORGETTING_ROUNDS: u32 = 3600;
 
 /// A move leaves its target at this fraction of what its source had, at most. So the move back is never allowed.
 const TARGET_MAX: f64 = 0.9;
@@ -31,17 +35,35 @@ pub(crate) struct PartitionLoad {
     pub(crate) is_movable: bool,
 }
 
+/// How an attempt to hand a partition over has ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt {
+    pub(crate) key: PartitionKey,
+    pub(crate) source: usize,
+    /// The source again, if it was called off.
+    pub(crate) owner: usize,
+}
+
+/// What a shard remembers of the attempts that it had a part in.
+#[derive(Clone, Copy)]
+struct BackOff {
+    sustained_rounds: u32,
+    has_last_received: bool,
+    until: Instant,
+}
+
 pub(crate) struct Balancer {
     own: usize,
     round: Duration,
     /// For how many rounds each shard has been much less busy than this one.
     streaks: Vec<u32>,
     resting_until: HashMap<PartitionKey, Instant>,
+    back_off: Option<BackOff>,
 }
 
 impl Balancer {
     pub(crate) fn new(own: usize, round: Duration) -> Self {
-        Self { own, round, streaks: Vec::new(), resting_until: HashMap::default() }
+        Self { own, round, streaks: Vec::new(), resting_until: HashMap::default(), back_off: None }
     }
 
     /// For a round in which this shard was not busy.
@@ -50,10 +72,30 @@ impl Balancer {
     }
 
     /// For every attempt on this node, since it outdates what has been measured.
-    pub(crate) fn note_hand_over(&mut self, key: PartitionKey, now: Instant) {
+    pub(crate) fn note_hand_over(&mut self, Attempt { key, source, owner }: Attempt, now: Instant) {
         self.start_over();
         self.resting_until.retain(|_, until| *until > now);
         self.resting_until.insert(key, now + self.round * RESTING_ROUNDS);
+        if self.own != source && self.own != owner {
+            return;
+        }
+        // Load that belongs to a connection follows the partitions, and would drive them back and forth. Every such
+        // circle has a shard that gives after it has received, which merely spreading a load seldom needs.
+        let turns = self.own == source && self.back_off(now).is_some_and(|it| it.has_last_received);
+        let factor = if turns || owner == source { 2 } else { 1 };
+        self.back_off = Some(BackOff {
+            sustained_rounds: (self.sustained_rounds(now) * factor).min(SUSTAINED_MAX_ROUNDS),
+            has_last_received: self.own != source,
+            until: now + self.round * FORGETTING_ROUNDS,
+        });
+    }
+
+    fn back_off(&self, now: Instant) -> Option<BackOff> {
+        self.back_off.filter(|it| it.until > now)
+    }
+
+    fn sustained_rounds(&self, now: Instant) -> u32 {
+        self.back_off(now).map_or(SUSTAINED_ROUNDS, |it| it.sustained_rounds)
     }
 
     /// `busy` has the fraction of the round that each shard has worked for. Returns a partition and its new owner.
@@ -68,7 +110,8 @@ impl Balancer {
         for (streak, &busy) in self.streaks.iter_mut().zip(busy) {
             *streak = if busy < own_busy * MUCH_LESS { streak.saturating_add(1) } else { 0 };
         }
-        let is_target = |shard: &usize| self.streaks[*shard] >= SUSTAINED_ROUNDS;
+        let sustained_rounds = self.sustained_rounds(now);
+        let is_target = |shard: &usize| self.streaks[*shard] >= sustained_rounds;
         let idlest =
             (0..busy.len()).filter(is_target).min_by(|&a, &b| busy[a].total_cmp(&busy[b]))?;
         let all_work = partitions.iter().map(|it| it.work).sum::<u64>() as f64;
@@ -162,9 +205,9 @@ mod tests {
     fn after_a_hand_over_the_count_starts_again_and_its_partition_rests() {
         let (mut balancer, busy) = (Balancer::new(0, ROUND), [1.0, 0.0]);
         assert_eq!(first_move(&mut balancer, &busy, &loads(&[1, 1])), Some((5, 0, 1)));
-        balancer.note_hand_over(key(0), Instant::now());
+        balancer.note_hand_over(Attempt { key: key(0), source: 0, owner: 1 }, Instant::now());
         assert_eq!(first_move(&mut balancer, &busy, &loads(&[1, 1])), Some((5, 1, 1)));
-        balancer.note_hand_over(key(1), Instant::now());
+        balancer.note_hand_over(Attempt { key: key(1), source: 0, owner: 1 }, Instant::now());
         assert_eq!(first_move(&mut balancer, &busy, &loads(&[1, 1])), Some((60, 0, 1)));
     }
 
@@ -193,10 +236,51 @@ mod tests {
                 if let Some((key, target)) = balancers[shard].decide(&busy, &own, now) {
                     assert!(round < 200, "still moving in round {round}");
                     owners[key.index as usize] = target;
-                    balancers.iter_mut().for_each(|it| it.note_hand_over(key, now));
+                    let attempt = Attempt { key, source: shard, owner: target };
+                    balancers.iter_mut().for_each(|it| it.note_hand_over(attempt, now));
                 }
             }
         }
         assert!((0..SHARDS).all(|shard| work_on(owners, shard) <= 45), "{owners:?}");
+    }
+
+    #[test]
+    fn a_connection_that_follows_its_partitions_is_chased_ever_more_rarely() {
+        let (mut owners, mut connection_at) = (Vec::from_iter((0..20).map(|it| it % 2)), 0);
+        let mut balancers = [0, 1].map(|own| Balancer::new(own, ROUND));
+        let (start, mut moves_by_hour) = (Instant::now(), [0; 6]);
+        for round in 0..6 * 3600 {
+            let now = start + ROUND * round;
+            let own = [0, 1].map(|shard| {
+                Vec::from_iter((0..20).filter(|&it| owners[it] == shard).map(|it| load(it, 1)))
+            });
+            if own[connection_at].len() < 10 {
+                connection_at = 1 - connection_at;
+            }
+            let mut busy = own.each_ref().map(|it| it.len() as f64 * 0.03);
+            busy[connection_at] += 0.5;
+            for source in [0, 1] {
+                if let Some((key, owner)) = balancers[source].decide(&busy, &own[source], now) {
+                    owners[key.index as usize] = owner;
+                    moves_by_hour[round as usize / 3600] += 1;
+                    let attempt = Attempt { key, source, owner };
+                    balancers.iter_mut().for_each(|it| it.note_hand_over(attempt, now));
+                }
+            }
+        }
+        assert!((10..40).contains(&moves_by_hour[0]), "{moves_by_hour:?}");
+        assert!(moves_by_hour[1..].iter().all(|&moves| moves <= 6), "{moves_by_hour:?}");
+    }
+
+    #[test]
+    fn only_its_own_turns_and_failures_slow_a_shard_down_and_only_for_a_time() {
+        let (mut balancer, now) = (Balancer::new(0, ROUND), Instant::now());
+        let attempts = [(0, 1), (0, 2), (1, 2), (2, 2), (1, 0), (2, 0), (0, 1), (0, 1), (0, 0)];
+        let rounds = attempts.map(|(source, owner)| {
+            balancer.note_hand_over(Attempt { key: key(0), source, owner }, now);
+            balancer.sustained_rounds(now)
+        });
+        assert_eq!(rounds, [5, 5, 5, 5, 5, 5, 10, 10, 20]);
+        assert_eq!(balancer.sustained_rounds(now + ROUND * FORGETTING_ROUNDS), 5);
     }
 }

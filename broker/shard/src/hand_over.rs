@@ -11,8 +11,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringlog_metadata::Topic;
+use ringlog_replica::Millis;
 use ringlog_runtime::{sleep, timeout};
 
+use super::balancer::Attempt;
 use super::{Machine, Partition, PartitionKey, Shard, Sharded};
 
 /// A hand-over is called off unless the partition comes to rest within this time, since producers are waiting.
@@ -23,12 +25,19 @@ const REST_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(super) type Listeners = RefCell<Vec<Box<dyn Fn(usize)>>>;
 
-/// Coordinators and mirror links keep state of their own beside their partitions.
-pub(super) fn is_movable(topic: &Topic, partition: &Partition) -> bool {
-    !topic.is_internal() && !topic.is_read_only() && partition.machine().can_come_to_rest()
-}
-
 impl Shard {
+    /// Coordinators and mirror links keep state of their own beside their partitions. And an attempt delays producers,
+    /// so none is made for a partition that is unlikely to come to rest in time.
+    pub(super) fn is_movable(&self, topic: &Topic, partition: &Partition) -> bool {
+        let machine = partition.machine();
+        let is_stalled = |since| self.steady_ms() - since >= REST_TIMEOUT.as_millis() as Millis;
+        !topic.is_internal()
+            && !topic.is_read_only()
+            && partition.anchors.get() == 0
+            && machine.can_come_to_rest()
+            && !machine.awaits_followers_since().is_some_and(is_stalled)
+    }
+
     /// Calls `listener` with the target of each partition that leaves. What it sends there arrives before the partition.
     pub fn on_hand_over(&self, listener: impl Fn(usize) + 'static) {
         self.hand_over_listeners.borrow_mut().push(Box::new(listener));
@@ -39,7 +48,7 @@ impl Shard {
         let Some(_placement) = self.node.placement_lock.0.try_write() else { return };
         let (Ok(partition), image) = (&self.partition(key), self.image()) else { return };
         let topic = image.topic_by_id(key.topic_id);
-        let Some(topic) = topic.filter(|it| is_movable(it, partition) && !self.is_stopping())
+        let Some(topic) = topic.filter(|it| self.is_movable(it, partition) && !self.is_stopping())
         else {
             return;
         };
@@ -61,11 +70,14 @@ impl Shard {
             tracing::debug!("{partition} has moved from shard {owner} to shard {target}");
             self.metrics.hand_overs.update(|count| count + 1);
             owner = target;
+        } else {
+            self.metrics.hand_overs_called_off.update(|count| count + 1);
         }
+        let attempt = Attempt { key, source: self.index(), owner };
         let away_at = Some(owner).filter(|&owner| owner != self.home(topic, key.index));
         self.call_all(move |shard| {
             shard.placement.end_transit(key, away_at);
-            shard.balancer.borrow_mut().note_hand_over(key, Instant::now());
+            shard.balancer.borrow_mut().note_hand_over(attempt, Instant::now());
         })
         .await;
     }

@@ -11,7 +11,6 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::{activity, sleep};
 
 use super::balancer::PartitionLoad;
-use super::hand_over::is_movable;
 use super::{Partition, PartitionKey, Shard, Sharded};
 
 /// A write or a read costs about as much as this many more bytes in it.
@@ -105,7 +104,8 @@ impl Shard {
         let image = self.image();
         let load = |(work, partition): (u64, Rc<Partition>)| {
             let (key, topic) = (partition.key, image.topic_by_id(partition.key.topic_id)?);
-            let (home, is_movable) = (self.home(topic, key.index), is_movable(topic, &partition));
+            let (home, is_movable) =
+                (self.home(topic, key.index), self.is_movable(topic, &partition));
             Some(PartitionLoad { key, work, home, is_movable })
         };
         self.take_work().filter_map(load).collect()

@@ -22,6 +22,7 @@ pub struct ShardMetrics {
     pub connections: Cell<usize>,
     /// Likewise.
     pub hand_overs: Cell<u64>,
+    pub hand_overs_called_off: Cell<u64>,
 }
 
 #[derive(Clone, Default)]

@@ -86,12 +86,16 @@ impl Shard {
         self.placement.in_transit.get() == Some(key)
     }
 
-    /// Waits until no partition is in transit. What the caller then sends without waiting finds its partition.
-    pub async fn await_placement(&self) {
-        self.await_placement_of(|_| true).await;
+    /// Waits until none of the partitions that the caller needs, by topic name and index, is in transit. What it then
+    /// sends to them without waiting finds them.
+    pub async fn await_placement(&self, is_needed: impl Fn(&str, i32) -> bool) {
+        self.await_placement_of(|key| {
+            self.image().topic_by_id(key.topic_id).is_some_and(|it| is_needed(&it.name, key.index))
+        })
+        .await;
     }
 
-    /// [`await_placement`](Self::await_placement), for some partitions only.
+    /// [`await_placement`](Self::await_placement), by key.
     pub async fn await_placement_of(&self, is_needed: impl Fn(PartitionKey) -> bool) {
         let Placement { in_transit, settled, .. } = &self.placement;
         settled.until(|| !in_transit.get().is_some_and(&is_needed)).await;

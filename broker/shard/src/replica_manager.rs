@@ -119,7 +119,8 @@ impl Shard {
     }
 
     /// Calls `listener` for each replica that is opened, dropped or taken into a new leader epoch,
-    /// once [`image`](Self::image) shows why.
+    /// once [`image`](Self::image) shows why. It is also called, with no new image, for one that
+    /// leaves or arrives in a hand-over.
     pub fn on_role(&self, listener: impl Fn(&Rc<Shard>, &Rc<Partition>) + 'static) {
         self.replicas.role_listeners.borrow_mut().push(Box::new(listener));
     }

@@ -50,6 +50,10 @@ pub fn hand_overs(endpoint: Endpoint) -> i64 {
     endpoint.scrape().sum("ringlog_shard_hand_overs_total")
 }
 
+pub fn called_off(endpoint: Endpoint) -> i64 {
+    endpoint.scrape().sum("ringlog_shard_hand_overs_called_off_total")
+}
+
 fn replicas_by_shard(endpoint: Endpoint) -> [i64; 2] {
     let scrape = endpoint.scrape();
     [0, 1].map(|shard| scrape.sum(&format!("ringlog_shard_replicas{{shard=\"{shard}\"}}")))
@@ -321,19 +325,29 @@ fn a_partition_moves_between_disks_and_between_shards_by_turns() {
 }
 
 #[test]
-fn a_hand_over_is_called_off_while_a_write_waits_for_a_follower() {
+fn a_hand_over_is_called_off_and_not_tried_again_while_a_write_waits_for_a_follower() {
     let mut cluster = Cluster::with(SHUFFLED);
     let topic = cluster.create_topic_on("t", &VOTERS, &[]);
     let (mut waiting, mut other) = (cluster.connect_to_leader(&topic, 0), cluster.connect(1));
-    cluster.pause(3);
+    let (endpoint, mut offsets) = (Endpoint::of(cluster.node(1)), 0..);
     let request = topic.produce_request([(0, batch(&numbered(0..1)))]);
-    let pending = waiting.send(12, &request);
-    waiting.assert_quiet();
-    for offset in 1..4 {
-        let answer = only(produced(other.ask(&ProduceRequest { acks: 1, ..request.clone() })));
-        assert_eq!((answer.error_code, answer.base_offset), (ErrorCode::NONE, offset));
-    }
-    cluster.resume(3);
-    let answer = only(produced(waiting.receive(pending)));
-    assert_eq!((answer.error_code, answer.base_offset), (ErrorCode::NONE, 0));
+    // A starved shard may first look at the partition when the write has already waited too long.
+    eventually("one has been called off", || {
+        let before = called_off(endpoint);
+        cluster.pause(3);
+        let (pending, first_offset) = (waiting.send(12, &request), offsets.next().unwrap());
+        waiting.assert_quiet();
+        let counts = [(); 3].map(|()| {
+            let answer = only(produced(other.ask(&ProduceRequest { acks: 1, ..request.clone() })));
+            assert_eq!(answer.error_code, ErrorCode::NONE);
+            assert_eq!(Some(answer.base_offset), offsets.next());
+            waiting.assert_quiet();
+            called_off(endpoint)
+        });
+        assert_eq!(counts, [counts[0]; 3]);
+        cluster.resume(3);
+        let answer = only(produced(waiting.receive(pending)));
+        assert_eq!((answer.error_code, answer.base_offset), (ErrorCode::NONE, first_offset));
+        counts[0] > before
+    });
 }

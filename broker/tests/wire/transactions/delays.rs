@@ -9,7 +9,7 @@ use ringlog_protocol::messages::write_txn_markers::*;
 use super::fencing::{mark, marker};
 use super::*;
 use crate::metrics::Endpoint;
-use crate::placement::{SHUFFLED, hand_overs};
+use crate::placement::{SHUFFLED, called_off, hand_overs};
 
 #[test]
 fn an_ending_on_a_connection_that_was_given_up_does_not_end_the_next_transaction() {
@@ -101,6 +101,30 @@ fn an_outdated_attempt_to_send_a_marker_is_refused_on_every_shard_that_its_parti
 }
 
 #[test]
+fn markers_that_meet_a_hand_over_together_are_each_written_once_and_get_their_own_answers() {
+    let (broker, mut client) = start(SHUFFLED);
+    let (topic, endpoint) = (client.create_topic("t", 1, &[]), Endpoint::of(&broker));
+    let producer = Producer::start(&mut client, "many", Kind::Old);
+    let ids = [1001, 1002, -1, 1003, 1004];
+    let topics = vec![WritableTxnMarkerTopic { name: "t".into(), partition_indexes: vec![0] }];
+    let marker = WritableTxnMarker { topics, ..marker(&producer, 0) };
+    let markers = ids.map(|producer_id| WritableTxnMarker { producer_id, ..marker.clone() });
+    let request = WriteTxnMarkersRequest { markers: markers.into() };
+    let expected = ids.map(|id| if id < 0 { ErrorCode::INVALID_REQUEST } else { ErrorCode::NONE });
+    let mut written = 0;
+    while hand_overs(endpoint) < 100 {
+        for _ in 0..20 {
+            let answers = client.ask(&request).markers.into_iter();
+            let codes = answers.map(|it| only(only(it.topics).partitions).error_code);
+            assert_eq!(Vec::from_iter(codes), expected);
+            written += 4;
+        }
+        assert!(written < 1_000_000, "the partition does not move");
+    }
+    assert_eq!(client.offset_range(&topic, 0), (0, written));
+}
+
+#[test]
 fn a_delayed_copy_of_a_marker_does_not_end_the_next_transaction() {
     let mut cluster =
         Cluster::with(&[SMALL, &[("auto.leader.rebalance.enable", "false")]].concat());
@@ -156,9 +180,13 @@ fn a_partition_stays_on_its_shard_while_a_write_to_it_is_being_verified() {
     cluster.pause(2);
     let pending = leader.send(9, &producer.produce_request(&topic, 0, &Record::of("verified")));
     leader.assert_quiet();
-    // Traffic makes the shard try to hand the partition over.
+    // Traffic makes the shard consider a hand-over, which could only be called off.
+    let endpoint = Endpoint::of(cluster.node(1));
+    let attempts = || (hand_overs(endpoint), called_off(endpoint));
+    let before = attempts();
     cluster.connect(1).append(&topic, 0, &numbered(0..1));
     leader.assert_quiet();
+    assert_eq!(attempts(), before);
     cluster.resume(2);
     let answer = only(produced(leader.receive(pending)));
     assert_eq!((answer.error_code, answer.base_offset), (ErrorCode::NONE, 1));

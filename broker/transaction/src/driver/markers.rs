@@ -100,26 +100,24 @@ impl MarkerWriter {
                 ErrorCode::NONE
             };
         let mut codes: Vec<_> = writes.iter().map(route).collect();
-        let outcomes = request.invoke(self, Self::write_here).await;
         let unknown = codes.iter_mut().filter(|code| **code == ErrorCode::NONE);
-        for ((code, outcome), (owner, routed)) in unknown.zip(outcomes).zip(sent) {
-            *code = match outcome {
-                Some(code) => code,
-                None => self.write_after_move(routed, owner).await,
-            };
-        }
-        codes
-    }
-
-    /// Markers are not held back during a hand-over, since it may be waiting for a write that is waiting for them.
-    async fn write_after_move(self: &Rc<Self>, routed: Routed, mut owner: usize) -> ErrorCode {
-        loop {
-            owner = self.shard.find_moved(routed.key, owner).await;
-            let outcomes = self.ask(owner, move |it, reply| it.write_here(vec![routed], reply));
-            if let Some(code) = outcomes.await[0] {
-                return code;
+        let mut unanswered: Vec<_> = unknown.zip(sent).collect();
+        // Markers are not held back during a hand-over, since it may be waiting for a write that is waiting for them.
+        // Those whose partitions have moved are sent again together, in their order.
+        while !unanswered.is_empty() {
+            let mut outcomes = request.invoke(self, Self::write_here).await.into_iter();
+            unanswered.retain_mut(|(code, _)| {
+                let Some(outcome) = outcomes.next().expect("one each") else { return true };
+                **code = outcome;
+                false
+            });
+            request = ShardedRequest::with_capacity(unanswered.len());
+            for (_, (owner, routed)) in &mut unanswered {
+                *owner = self.shard.find_moved(routed.key, *owner).await;
+                request.push(*owner, *routed);
             }
         }
+        codes
     }
 
     /// The outcome is `None` for a partition that has moved to another shard.
