@@ -1,11 +1,21 @@
 //! Answers on their way to a socket: encoded bytes, with gaps that ranges of records fill.
 
+use std::cell::Cell;
+use std::mem;
+
 use ringlog_protocol::frame::encode_spliced_response;
 use ringlog_protocol::{ErrorCode, Gap, Response};
 use ringlog_shard::PinnedRange;
 
-/// A buffer that has grown beyond this gives its memory back, so idle connections stay small.
+/// A connection gives up a buffer that has grown beyond this, so idle connections stay small.
 const KEPT_BYTES: usize = 16 * 1024;
+
+/// Up to this size, its shard keeps the buffer for the next answer, which then need not grow one.
+const SPARE_MAX_BYTES: usize = 256 * 1024;
+
+thread_local! {
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 #[derive(Default)]
 pub struct SendBuffer {
@@ -42,6 +52,9 @@ impl SendBuffer {
         response: &R,
         ranges: Vec<PinnedRange>,
     ) -> ErrorCode {
+        if self.bytes.capacity() == 0 {
+            self.bytes = SPARE.take();
+        }
         let error = encode_spliced_response(
             &mut self.bytes,
             &mut self.gaps,
@@ -79,7 +92,12 @@ impl SendBuffer {
 
     pub fn clear(&mut self) {
         self.bytes.clear();
-        self.bytes.shrink_to(KEPT_BYTES);
+        if self.bytes.capacity() > KEPT_BYTES {
+            let bytes = mem::take(&mut self.bytes);
+            if bytes.capacity() <= SPARE_MAX_BYTES {
+                SPARE.set(bytes);
+            }
+        }
         self.gaps.clear();
         self.ranges.clear();
         self.range_bytes = 0;
