@@ -2,7 +2,7 @@
 //! so an idle connection holds no memory and a busy one gets many requests from each read. Only a
 //! frame that has partly arrived gets a buffer of its own.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::mem;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -39,18 +39,41 @@ const PAUSE_MAX: Duration = Duration::from_millis(64);
 /// For the connection that overdraws, less than this is no progress, since others wait for their turn.
 const OVERDRAWN_PROGRESS_BYTES: usize = 64 * 1024;
 
-/// The buffer that a shard's connections read into.
+/// The buffers that a shard's connections read into.
 #[derive(Default)]
-pub(super) struct SharedBuffer(RefCell<BytesMut>);
+pub(super) struct SharedBuffer {
+    for_reads: RefCell<BytesMut>,
+    /// The end of the last large frame's buffer. The heap would give that memory back to the kernel,
+    /// and the next frame would fault it in again.
+    spare: Cell<BytesMut>,
+}
 
 impl SharedBuffer {
     /// Frames of earlier reads may still be in use. Once all are dropped, the same memory is reused.
     fn borrow(&self) -> RefMut<'_, BytesMut> {
-        let mut buffer = self.0.borrow_mut();
+        let mut buffer = self.for_reads.borrow_mut();
         if !buffer.try_reclaim(READ_BYTES) && buffer.capacity() < READ_MIN_BYTES {
             *buffer = BytesMut::with_capacity(READ_BYTES);
         }
         buffer
+    }
+
+    /// An empty buffer for one connection alone.
+    fn take_own(&self, capacity: usize) -> BytesMut {
+        let mut spare = self.spare.take();
+        if !spare.try_reclaim(capacity) {
+            return BytesMut::with_capacity(capacity);
+        }
+        // Reading far into the next frame would mean copying it.
+        drop(spare.split_off(capacity));
+        spare
+    }
+
+    /// Has that buffer used again once the `frames` in it are dropped.
+    fn keep(&self, frames: &mut BytesMut) {
+        if frames.capacity() <= SIZE_BYTES + TRUSTED_SIZE_BYTES + LOOKAHEAD_BYTES {
+            self.spare.set(frames.split_off(frames.len()));
+        }
     }
 }
 
@@ -164,10 +187,14 @@ impl FrameReader {
         if whole_bytes == 0 && in_shared.is_none() {
             return Poll::Ready(Ok(Frames::default()));
         }
+        let is_own = in_shared.is_none();
         let mut received = in_shared.unwrap_or_else(|| mem::take(&mut self.partial));
         // The rest is copied out, or a connection that falls quiet would pin the whole buffer.
         self.partial = BytesMut::from(&received[whole_bytes..]);
         received.truncate(whole_bytes);
+        if is_own {
+            self.shared.keep(&mut received);
+        }
         Poll::Ready(Ok(Frames(received.freeze())))
     }
 
@@ -223,7 +250,7 @@ impl FrameReader {
         let believed_bytes = frame_bytes.min(TRUSTED_SIZE_BYTES.max(2 * held_bytes));
         let least_bytes = READ_BYTES.min(self.frame_bytes_max);
         let capacity = least_bytes.max(SIZE_BYTES + believed_bytes + LOOKAHEAD_BYTES);
-        let mut larger = BytesMut::with_capacity(capacity);
+        let mut larger = self.shared.take_own(capacity);
         larger.extend_from_slice(&self.partial);
         self.partial = larger;
     }
