@@ -1,7 +1,7 @@
 //! The README's plot: for each headline figure, how many times better Ringlog does than Kafka.
 
 use super::results::Results;
-use super::rows::{LATENCY_AND_MEMORY, THROUGHPUT, Table};
+use super::rows::{CLIENTS, LATENCY_AND_MEMORY, Table};
 use super::table::footnotes;
 
 const WIDTH: f64 = 860.0;
@@ -23,7 +23,7 @@ const STYLE: &str = "text{font:13px system-ui,'Segoe UI',Helvetica,Arial,sans-se
 .note{fill:#9aa6b2}.rule{stroke:#30363d}.kafka{fill:#5c6773}.ringlog{fill:#ff8a3d}}";
 
 const SECTIONS: [(&Table, &str, &str); 2] = [
-    (&THROUGHPUT, "Records per broker CPU-second", "longer is better"),
+    (&CLIENTS, "Real clients' loads: work per broker CPU-second", "longer is better"),
     (&LATENCY_AND_MEMORY, "Latency at 2,000 records a second, and memory", "shorter is better"),
 ];
 

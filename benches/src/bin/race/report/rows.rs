@@ -51,6 +51,27 @@ const BESIDE_MIRROR_MAKER: Table =
 const BESIDE_ITSELF: Table =
     Table { baseline: Some(("without", "Without")), measured: ("with", "With"), ..BESIDE_KAFKA };
 
+pub const CLIENTS: Table = Table {
+    marker: "clients",
+    heading: "Work per broker CPU-second",
+    wall_clock: true,
+    rows: &[
+        row("application", "The application, with Java clients", AtLeast(12.0)),
+        row("serial-single", "One 100 B record, one in flight", AtLeast(2.4)),
+        row("serial-16k", "16 KB batches, one in flight", AtLeast(1.5)),
+        row("serial-fetch", "Random 1 KB fetches, one in flight", AtLeast(3.5)),
+        row("session-wide", "A fetch session of 2,000 partitions", AtLeast(100.0)),
+        row("session-one", "A fetch session of one partition", Target::None),
+        row("codec-gzip", "gzip batches of 160 JSON records", AtLeast(4.0)),
+        row("codec-snappy", "snappy batches of the same", Target::None),
+        row("codec-zstd", "zstd batches of the same", Target::None),
+        row("metadata", "Metadata for 2,000 partitions", AtLeast(4.0)),
+        row("serial-reconnect", "A new connection for each record", AtLeast(1.5)),
+        row("serial-time", "Offsets for random times", Target::None),
+    ],
+    ..BESIDE_KAFKA
+};
+
 pub const THROUGHPUT: Table = Table {
     marker: "throughput",
     heading: "Records per broker CPU-second",
@@ -84,26 +105,7 @@ pub const LATENCY_AND_MEMORY: Table = Table {
 pub const TABLES: &[Table] = &[
     THROUGHPUT,
     LATENCY_AND_MEMORY,
-    Table {
-        marker: "clients",
-        heading: "Work per broker CPU-second",
-        wall_clock: true,
-        rows: &[
-            row("application", "The application, with Java clients", AtLeast(12.0)),
-            row("serial-single", "One 100 B record, one in flight", AtLeast(2.4)),
-            row("serial-16k", "16 KB batches, one in flight", AtLeast(1.5)),
-            row("serial-fetch", "Random 1 KB fetches, one in flight", AtLeast(3.5)),
-            row("session-wide", "A fetch session of 2,000 partitions", AtLeast(100.0)),
-            row("session-one", "A fetch session of one partition", Target::None),
-            row("codec-gzip", "gzip batches of 160 JSON records", AtLeast(4.0)),
-            row("codec-snappy", "snappy batches of the same", Target::None),
-            row("codec-zstd", "zstd batches of the same", Target::None),
-            row("metadata", "Metadata for 2,000 partitions", AtLeast(4.0)),
-            row("serial-reconnect", "A new connection for each record", AtLeast(1.5)),
-            row("serial-time", "Offsets for random times", Target::None),
-        ],
-        ..BESIDE_KAFKA
-    },
+    CLIENTS,
     Table {
         marker: "disk",
         heading: "Records per CPU-second of the whole machine",
