@@ -34,7 +34,10 @@ fn later_writes_start_while_one_waits_for_a_follower_until_the_queue_is_full() {
 
     let first = producer.send(9, &write_of(&slow, 0, 10));
     producer.assert_quiet();
-    let later: Vec<_> = (0..300).map(|_| producer.send(9, &quick_write)).collect();
+    // In one piece, since a connection that is about to move to another shard reads no more.
+    let mut bytes = Vec::new();
+    let later: Vec<_> = (0..300).map(|_| producer.encode(&mut bytes, 9, &quick_write)).collect();
+    producer.stream().write_all(&bytes).unwrap();
     eventually("the queue is full", || observer.offset_range(&quick, 0).1 >= 255);
     producer.assert_quiet();
     assert_eq!(observer.offset_range(&quick, 0).1, 255);
