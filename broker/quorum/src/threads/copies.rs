@@ -59,6 +59,12 @@ impl Copies {
         self.journals().any(Journal::is_due_for_rewrite)
     }
 
+    /// See [`Journal::note_entries`].
+    pub fn note_entries(&mut self, entry_bytes: u64) {
+        let journals = self.0.iter_mut().filter_map(|copy| copy.journal.as_mut());
+        journals.for_each(|journal| journal.note_entries(entry_bytes));
+    }
+
     /// If the second file has no space for a commit, it is discarded until the next rewrite.
     pub fn commit(&mut self, bytes: &[u8]) -> Result<(), WriteError> {
         let [first, second] = &mut self.0;

@@ -228,6 +228,12 @@ impl Journal {
         self.end > MIN_REWRITE_BYTES.max(2 * self.snapshot_bytes)
     }
 
+    /// Notes that so much of the file is entries of the log. A start copies those into the first frame, where they
+    /// would pass for a snapshot, and a node that restarts often would never shed them.
+    pub fn note_entries(&mut self, entry_bytes: u64) {
+        self.snapshot_bytes = self.snapshot_bytes.min(self.end.saturating_sub(entry_bytes));
+    }
+
     /// The next attempt waits until the file has doubled again.
     pub fn postpone_rewrite(&mut self) {
         self.snapshot_bytes = self.end;
@@ -372,6 +378,16 @@ mod tests {
             );
             assert_eq!(fs::read(&path).unwrap(), damaged);
         }
+    }
+
+    #[test]
+    fn entries_that_a_start_has_copied_do_not_put_off_the_next_rewrite() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut journal = Journal::create(&directory.path().join("j"), &[1; 200_000]).unwrap();
+        journal.note_entries(90_000);
+        assert!(!journal.is_due_for_rewrite());
+        journal.note_entries(110_000);
+        assert!(journal.is_due_for_rewrite());
     }
 
     #[test]

@@ -200,6 +200,7 @@ fn repair(
     if is_due {
         rewrite(secrets)?;
     }
+    copies.note_entries(stored.entries.iter().map(|entry| entry.data.len() as u64).sum());
     Ok(copies)
 }
 
