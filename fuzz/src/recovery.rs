@@ -115,28 +115,14 @@ impl Opened {
             Step::Append { records } => {
                 (0..records % 8).for_each(|_| builder.push(NOW_MS + 1, None, None, []));
                 let stamp = ProducerStamp::NONE;
-                let scratch = &mut Scratch::new();
-                let bytes = builder.finish(Compression::None, stamp, scratch).into();
-                self.append(ValidatedBatch::from_producer(
-                    bytes,
-                    self.log.config(),
-                    NOW_MS,
-                    scratch,
-                ));
+                self.produce(builder, stamp);
             }
             Step::AppendInTransaction { producer } => {
                 let id = producer.into();
                 let base_sequence = self.log.producer(id).map_or(0, |it| it.last_sequence + 1);
                 let stamp = ProducerStamp { id, epoch: ProducerEpoch(0), base_sequence };
                 builder.set_transactional();
-                let scratch = &mut Scratch::new();
-                let bytes = builder.finish(Compression::None, stamp, scratch).into();
-                self.append(ValidatedBatch::from_producer(
-                    bytes,
-                    self.log.config(),
-                    NOW_MS,
-                    scratch,
-                ));
+                self.produce(builder, stamp);
             }
             Step::EndTransaction { producer, committed } => {
                 let producer_id = producer.into();
@@ -160,6 +146,12 @@ impl Opened {
                 self.log.begin_epoch(LeaderEpoch(self.epoch));
             }
         }
+    }
+
+    fn produce(&mut self, builder: BatchBuilder, stamp: ProducerStamp) {
+        let scratch = &mut Scratch::new();
+        let bytes = builder.finish(Compression::None, stamp, scratch).into();
+        self.append(ValidatedBatch::from_producer(bytes, self.log.config(), NOW_MS, scratch));
     }
 
     fn append(&mut self, batch: ValidatedBatch) {
