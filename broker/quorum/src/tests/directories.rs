@@ -165,7 +165,7 @@ fn the_journal_stays_small_however_much_changes() {
 #[test]
 fn new_partitions_go_where_there_are_fewest_and_are_found_wherever_they_are_put() {
     let home = Home::new();
-    home.run(&["a"]).create("old", 2);
+    let old = home.run(&["a"]).create("old", 2);
     home.run(&["b", "a"]).create("new", 4);
     assert_eq!(home.list("a"), ["new-3", "old-0", "old-1"]);
     assert_eq!(home.list("b"), ["new-0", "new-1", "new-2"]);
@@ -175,7 +175,12 @@ fn new_partitions_go_where_there_are_fewest_and_are_found_wherever_they_are_put(
     drop(home.run(&["c", "b"]));
     assert_eq!(home.list("c"), ["new-3", "old-0"]);
 
+    home.open_log("b/old-1", &old);
     fs::create_dir(home.path("c/old-1")).unwrap();
+    drop(home.run(&["c", "b"]));
+    assert!(home.path("b/old-1").exists() && !home.path("c/old-1").exists(), "the empty one goes");
+
+    home.open_log("c/old-1", &old);
     home.assert_refuses(&["c", "b"], "same partition");
 }
 
