@@ -64,7 +64,9 @@ pub fn lone(stage: &Stage) -> Result<()> {
 /// A wake is here a thread's, as the kernel counts it, so nothing needs to be scraped.
 pub fn idle(stage: &Stage) -> Result<()> {
     const PARTITIONS: i32 = 200;
-    let sides = on_one_core(stage, Setup { background_flush: true, ..Setup::default() })?;
+    // The race's short delay would wake every shard ten times a second.
+    let settings = &["log.segment.delete.delay.ms=60000"];
+    let sides = on_one_core(stage, Setup { background_flush: true, settings, ..Setup::default() })?;
     for (_, broker) in &sides {
         broker.create_topic(PARTITIONS, &[])?;
         broker.let_settle()?;
