@@ -61,7 +61,8 @@ impl SharedBuffer {
     /// An empty buffer for one connection alone.
     fn take_own(&self, capacity: usize) -> BytesMut {
         let mut spare = self.spare.take();
-        if !spare.try_reclaim(capacity) {
+        // A frame must not keep far more memory than it asks for.
+        if !spare.try_reclaim(capacity) || spare.capacity() > 2 * capacity {
             return BytesMut::with_capacity(capacity);
         }
         // Reading far into the next frame would mean copying it.
@@ -253,5 +254,26 @@ impl FrameReader {
         let mut larger = self.shared.take_own(capacity);
         larger.extend_from_slice(&self.partial);
         self.partial = larger;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spare_buffer_goes_only_to_a_frame_of_about_its_size_once_it_is_free() {
+        let shared = SharedBuffer::default();
+        let use_one = || {
+            let mut frames = BytesMut::zeroed(1 << 20);
+            shared.keep(&mut frames);
+            frames
+        };
+        let held = use_one();
+        assert_ne!(shared.take_own(1 << 20).as_ptr(), held.as_ptr());
+        for (capacity, is_reused) in [(900_000, true), (READ_BYTES, false)] {
+            let address = use_one().as_ptr();
+            assert_eq!(shared.take_own(capacity).as_ptr() == address, is_reused);
+        }
     }
 }
