@@ -147,22 +147,23 @@ impl Controller {
         let logs = || partition.replicas.iter().filter_map(|&id| Some((id, log(id)??)));
         let is_after_unclean_election =
             |position: &LogPosition| position.epoch >= partition.unclean_epoch;
-        // A position without an epoch ranks below all others, so a shorter log has to be ruled out by its offset.
-        let min_end_offset = logs()
-            .map(|(id, log)| (id, log.committed()))
-            .filter(|(id, it)| {
-                !it.has_epoch() && (is_last_known(*id) || is_after_unclean_election(it))
-            })
-            .fold(Offset(0), |offset, (_, position)| offset.max(position.offset));
         // A log that lacks what another knows to be committed has lost records, whatever it has written since.
         let committed = logs().map(|(_, log)| log.committed()).max();
         let committed = committed.filter(|position| {
             is_after_unclean_election(position) && Safeguard::KeepCommittedRecords.is_enabled()
         });
+        let has_committed =
+            |log: &LogSummary| committed.is_none_or(|position| log.may_reach(position));
+        // A position without an epoch ranks below all others, so a shorter log has to be ruled out by its offset.
+        let min_end_offset = logs()
+            .filter(|(_, log)| has_committed(log))
+            .map(|(id, log)| (id, log.committed()))
+            .filter(|(id, it)| {
+                !it.has_epoch() && (is_last_known(*id) || is_after_unclean_election(it))
+            })
+            .fold(Offset(0), |offset, (_, position)| offset.max(position.offset));
         let is_long_enough = |log: &LogSummary| log.end.offset >= min_end_offset;
-        let whole = logs().filter(|(_, log)| {
-            is_long_enough(log) && committed.is_none_or(|position| log.may_reach(position))
-        });
+        let whole = logs().filter(|(_, log)| is_long_enough(log) && has_committed(log));
         // A log with a record from the last leader is a prefix of that leader's log, and so as good as a last known
         // one.
         let trusted = whole

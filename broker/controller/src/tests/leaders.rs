@@ -264,6 +264,12 @@ fn an_empty_log_wins_over_one_that_may_have_diverged_before_its_start_and_the_lo
 }
 
 #[test]
+fn a_log_that_lacks_committed_records_does_not_rule_out_the_one_that_has_them() {
+    let left_behind: ReportedLog = (&[GONE, GONE, GONE, GONE, 1, 1, 1], 4);
+    assert_eq!(outcome(-1, [(&[0, 0, 4], 3), (&[0], 0), left_behind, (&[], 0)]), (1, 0, false));
+}
+
+#[test]
 fn a_log_that_is_too_short_to_win_still_shows_what_was_committed() {
     assert_eq!(outcome(-1, [EMPTIED, (&[0; 7], 1), (&[0, 3, 3], 3), (&[], 0)]), (1, 2, false));
 }
