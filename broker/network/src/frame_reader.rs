@@ -28,6 +28,10 @@ const TRUSTED_SIZE_BYTES: usize = 2 * 1024 * 1024;
 /// Room behind a large frame, to learn the size of the next without another read.
 const LOOKAHEAD_BYTES: usize = 1024;
 
+/// A used buffer takes memory before a frame fills it, which no budget counts. So a shard lends only
+/// this many at a time.
+const LOANS_MAX: usize = 8;
+
 /// With less room than this left, the shared buffer is replaced rather than read into.
 const READ_MIN_BYTES: usize = 64 * 1024;
 
@@ -46,7 +50,11 @@ pub(super) struct SharedBuffer {
     /// The end of the last large frame's buffer. The heap would give that memory back to the kernel,
     /// and the next frame would fault it in again.
     spare: Cell<BytesMut>,
+    loan: Loan,
 }
+
+/// Held by each connection that is reading into a used buffer.
+type Loan = Rc<()>;
 
 impl SharedBuffer {
     /// Frames of earlier reads may still be in use. Once all are dropped, the same memory is reused.
@@ -59,15 +67,17 @@ impl SharedBuffer {
     }
 
     /// An empty buffer for one connection alone.
-    fn take_own(&self, capacity: usize) -> BytesMut {
+    fn take_own(&self, capacity: usize) -> (BytesMut, Option<Loan>) {
         let mut spare = self.spare.take();
-        // A frame must not keep far more memory than it asks for.
-        if !spare.try_reclaim(capacity) || spare.capacity() > 2 * capacity {
-            return BytesMut::with_capacity(capacity);
+        // A frame must not keep far more memory than it asks for. Only an attempt to reclaim shows
+        // how much that would be, since a handle's capacity may be a part of it.
+        let fits = !spare.try_reclaim(2 * capacity + 1) && spare.try_reclaim(capacity);
+        if !fits || Rc::strong_count(&self.loan) > LOANS_MAX {
+            return (BytesMut::with_capacity(capacity), None);
         }
         // Reading far into the next frame would mean copying it.
         drop(spare.split_off(capacity));
-        spare
+        (spare, Some(self.loan.clone()))
     }
 
     /// Has that buffer used again once the `frames` in it are dropped.
@@ -109,13 +119,15 @@ pub(super) struct FrameReader {
     frame_bytes_max: usize,
     /// The start of a frame whose end has yet to arrive.
     partial: BytesMut,
+    /// Set while that is in a used buffer.
+    loan: Option<Loan>,
     /// Set while there is no memory for more of that frame.
     pause: Option<Pause>,
 }
 
 impl FrameReader {
     pub(super) fn new(shared: Rc<SharedBuffer>, partial: BytesMut) -> Self {
-        Self { shared, frame_bytes_max: 0, partial, pause: None }
+        Self { shared, frame_bytes_max: 0, partial, loan: None, pause: None }
     }
 
     pub(super) fn lacks_memory(&self) -> bool {
@@ -123,7 +135,8 @@ impl FrameReader {
     }
 
     pub(super) fn into_partial(self) -> BytesMut {
-        self.partial
+        // A used buffer stays with the shard that lent it.
+        if self.loan.is_some() { BytesMut::from(&self.partial[..]) } else { self.partial }
     }
 
     /// Reads until at least one frame is whole.
@@ -195,6 +208,7 @@ impl FrameReader {
         received.truncate(whole_bytes);
         if is_own {
             self.shared.keep(&mut received);
+            self.loan = None;
         }
         Poll::Ready(Ok(Frames(received.freeze())))
     }
@@ -251,9 +265,9 @@ impl FrameReader {
         let believed_bytes = frame_bytes.min(TRUSTED_SIZE_BYTES.max(2 * held_bytes));
         let least_bytes = READ_BYTES.min(self.frame_bytes_max);
         let capacity = least_bytes.max(SIZE_BYTES + believed_bytes + LOOKAHEAD_BYTES);
-        let mut larger = self.shared.take_own(capacity);
+        let (mut larger, loan) = self.shared.take_own(capacity);
         larger.extend_from_slice(&self.partial);
-        self.partial = larger;
+        (self.partial, self.loan) = (larger, loan);
     }
 }
 
@@ -261,19 +275,41 @@ impl FrameReader {
 mod tests {
     use super::*;
 
+    const MIB: usize = 1 << 20;
+
+    /// Frames that took the start of a buffer of 1 MiB, which is now the spare.
+    fn receive(shared: &SharedBuffer, frame_bytes: usize) -> BytesMut {
+        let mut frames = BytesMut::zeroed(MIB);
+        frames.truncate(frame_bytes);
+        shared.keep(&mut frames);
+        frames
+    }
+
     #[test]
     fn a_spare_buffer_goes_only_to_a_frame_of_about_its_size_once_it_is_free() {
         let shared = SharedBuffer::default();
-        let use_one = || {
-            let mut frames = BytesMut::zeroed(1 << 20);
-            shared.keep(&mut frames);
-            frames
-        };
-        let held = use_one();
-        assert_ne!(shared.take_own(1 << 20).as_ptr(), held.as_ptr());
-        for (capacity, is_reused) in [(900_000, true), (READ_BYTES, false)] {
-            let address = use_one().as_ptr();
-            assert_eq!(shared.take_own(capacity).as_ptr() == address, is_reused);
+        let _held = receive(&shared, MIB);
+        assert!(shared.take_own(MIB).1.is_none());
+        for last_frame_bytes in [MIB, 600_000] {
+            for (capacity, is_reused) in [(900_000, true), (READ_BYTES, false)] {
+                let address = receive(&shared, last_frame_bytes).as_ptr();
+                let (buffer, loan) = shared.take_own(capacity);
+                assert_eq!(loan.is_some(), is_reused);
+                assert!(!is_reused || buffer.as_ptr() == address);
+            }
         }
+    }
+
+    #[test]
+    fn senders_that_stall_keep_only_a_few_used_buffers() {
+        let shared = SharedBuffer::default();
+        let borrow = || {
+            receive(&shared, MIB);
+            shared.take_own(MIB).1
+        };
+        let mut loans: Vec<_> = (0..3 * LOANS_MAX).filter_map(|_| borrow()).collect();
+        assert_eq!(loans.len(), LOANS_MAX);
+        loans.pop();
+        assert!(borrow().is_some());
     }
 }
