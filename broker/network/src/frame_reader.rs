@@ -10,6 +10,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use ringlog_common::semaphore::{Permit, Semaphore};
 use ringlog_protocol::frame::{SIZE_BYTES, frame_size};
 use ringlog_runtime::sleep;
 use ringlog_security::tls::looks_like_tls;
@@ -44,17 +45,21 @@ const PAUSE_MAX: Duration = Duration::from_millis(64);
 const OVERDRAWN_PROGRESS_BYTES: usize = 64 * 1024;
 
 /// The buffers that a shard's connections read into.
-#[derive(Default)]
 pub(super) struct SharedBuffer {
     for_reads: RefCell<BytesMut>,
     /// The end of the last large frame's buffer. The heap would give that memory back to the kernel,
     /// and the next frame would fault it in again.
     spare: Cell<BytesMut>,
-    loan: Loan,
+    /// Each connection that is reading into a used buffer holds one.
+    loans: Semaphore,
 }
 
-/// Held by each connection that is reading into a used buffer.
-type Loan = Rc<()>;
+impl Default for SharedBuffer {
+    fn default() -> Self {
+        let loans = Semaphore::new(LOANS_MAX);
+        Self { for_reads: RefCell::default(), spare: Cell::default(), loans }
+    }
+}
 
 impl SharedBuffer {
     /// Frames of earlier reads may still be in use. Once all are dropped, the same memory is reused.
@@ -67,17 +72,18 @@ impl SharedBuffer {
     }
 
     /// An empty buffer for one connection alone.
-    fn take_own(&self, capacity: usize) -> (BytesMut, Option<Loan>) {
+    fn take_own(&self, capacity: usize) -> (BytesMut, Option<Permit>) {
         let mut spare = self.spare.take();
         // A frame must not keep far more memory than it asks for. Only an attempt to reclaim shows
         // how much that would be, since a handle's capacity may be a part of it.
         let fits = !spare.try_reclaim(2 * capacity + 1) && spare.try_reclaim(capacity);
-        if !fits || Rc::strong_count(&self.loan) > LOANS_MAX {
+        let loan = if fits { self.loans.take(1) } else { None };
+        if loan.is_none() {
             return (BytesMut::with_capacity(capacity), None);
         }
         // Reading far into the next frame would mean copying it.
         drop(spare.split_off(capacity));
-        (spare, Some(self.loan.clone()))
+        (spare, loan)
     }
 
     /// Has that buffer used again once the `frames` in it are dropped.
@@ -120,7 +126,7 @@ pub(super) struct FrameReader {
     /// The start of a frame whose end has yet to arrive.
     partial: BytesMut,
     /// Set while that is in a used buffer.
-    loan: Option<Loan>,
+    loan: Option<Permit>,
     /// Set while there is no memory for more of that frame.
     pause: Option<Pause>,
 }
@@ -288,14 +294,16 @@ mod tests {
     #[test]
     fn a_spare_buffer_goes_only_to_a_frame_of_about_its_size_once_it_is_free() {
         let shared = SharedBuffer::default();
-        let _held = receive(&shared, MIB);
-        assert!(shared.take_own(MIB).1.is_none());
+        let held = receive(&shared, MIB);
+        let (buffer, loan) = shared.take_own(MIB);
+        assert!(loan.is_none());
+        assert_ne!(buffer.as_ptr(), held.as_ptr());
         for last_frame_bytes in [MIB, 600_000] {
             for (capacity, is_reused) in [(900_000, true), (READ_BYTES, false)] {
                 let address = receive(&shared, last_frame_bytes).as_ptr();
                 let (buffer, loan) = shared.take_own(capacity);
                 assert_eq!(loan.is_some(), is_reused);
-                assert!(!is_reused || buffer.as_ptr() == address);
+                assert_eq!(buffer.as_ptr() == address, is_reused);
             }
         }
     }
