@@ -52,6 +52,8 @@ pub struct LogConfig {
     pub timestamp_before_max_ms: Option<i64>,
     /// `message.timestamp.after.max.ms`.
     pub timestamp_after_max_ms: Option<i64>,
+    /// `write.caching`: whether records outside transactions are committed before they are synced.
+    pub write_caching: bool,
     /// `flush.messages`.
     pub flush_messages: Option<u64>,
     /// `flush.ms`.
@@ -80,6 +82,7 @@ impl Default for LogConfig {
             timestamp_type: TimestampType::CreateTime,
             timestamp_before_max_ms: None,
             timestamp_after_max_ms: Some(HOUR_MS),
+            write_caching: false,
             flush_messages: None,
             flush_ms: None,
             producer_id_expiration_ms: DAY_MS,

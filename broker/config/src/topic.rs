@@ -99,6 +99,9 @@ settings! {
             .default("3600000")
             .synonyms(&[EITHER_DIRECTION]),
 
+        /// Ringlog only. Whether `acks=all` is answered before the records are on disk, as in Kafka. Offset commits and
+        /// transactions wait for the disk regardless.
+        write_caching: bool = Setting::new("log.write.caching", Boolean).on_topic("write.caching").default("false"),
         /// The number of unflushed records at which an acknowledgement waits for a flush.
         flush_messages: u64 =
             Setting::new("log.flush.interval.messages", Long(1)).on_topic("flush.messages").default(NEVER),
@@ -166,6 +169,7 @@ impl TopicConfig {
         };
         log.timestamp_before_max_ms = limit(settings.timestamp_before_max_ms);
         log.timestamp_after_max_ms = limit(settings.timestamp_after_max_ms);
+        log.write_caching = settings.write_caching;
         log.flush_messages =
             Some(settings.flush_messages).filter(|&count| count < i64::MAX.cast_unsigned());
         log.flush_ms = limit(settings.flush_ms);
