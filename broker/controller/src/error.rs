@@ -2,6 +2,7 @@
 
 use ringlog_authorizer::{AclError, Denied};
 use ringlog_config::{ConfigError, Quoted};
+use ringlog_metadata::FeatureLevel;
 use ringlog_metadata::id::id_text;
 use ringlog_protocol::{ErrorCode, NodeId};
 use uuid::Uuid;
@@ -60,6 +61,11 @@ pub enum ControllerError {
         id_text(*ours)
     )]
     OtherCluster { id: NodeId, theirs: Uuid, ours: Uuid },
+    #[error(
+        "the cluster uses feature level {agreed}, and node {id} supports only level {supported}. Run a newer Ringlog \
+         on it"
+    )]
+    OutdatedNode { id: NodeId, supported: FeatureLevel, agreed: FeatureLevel },
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("the setting {} is given no value", Quoted(.0))]
@@ -120,6 +126,7 @@ impl ControllerError {
             Self::StaleNode(_) => ErrorCode::STALE_BROKER_EPOCH,
             Self::DuplicateNode { .. } => ErrorCode::DUPLICATE_BROKER_REGISTRATION,
             Self::OtherCluster { .. } => ErrorCode::INCONSISTENT_CLUSTER_ID,
+            Self::OutdatedNode { .. } => ErrorCode::UNSUPPORTED_VERSION,
             Self::Config(_) | Self::NullSetting(_) => ErrorCode::INVALID_CONFIG,
             Self::DeletionDisabled => ErrorCode::TOPIC_DELETION_DISABLED,
             Self::UnknownLink(_) => ErrorCode::RESOURCE_NOT_FOUND,

@@ -14,6 +14,7 @@ mod defaults;
 mod disks;
 mod elections;
 mod error;
+mod features;
 mod link_commands;
 mod links;
 mod log_summary;
@@ -104,7 +105,7 @@ impl Controller {
         self.set_clock(now);
         if self.image.cluster_id().is_nil() {
             let (id, version) = (id::new_id(&mut self.random), self.image.version() + 1);
-            self.emit(Record::Cluster(ClusterRecord { id, next_ordinal: 0, version }));
+            self.emit(Record::Cluster(ClusterRecord { id, version, ..Default::default() }));
         }
         self.create_first_users();
         self.start_all_sessions();

@@ -44,6 +44,7 @@ impl ImageDelta {
                 Record::Broker(_) | Record::RemoveBroker(_) => brokers = true,
                 Record::User(_) | Record::DecoyKey(_) | Record::ClientQuota(_) => {}
                 Record::Acl(_) | Record::Cluster(_) | Record::ProducerIds(_) => {}
+                Record::FeatureLevel(_) => {}
             }
         }
         if defaults {

@@ -18,9 +18,9 @@ use super::client_quotas::ClientQuotas;
 use super::id::id_text;
 use super::index::Index;
 use super::links::Links;
-use super::records::Scope;
+use super::records::{ClusterRecord, Scope};
 use super::users::Users;
-use super::{Broker, PartitionKey, PartitionState, SourceTopic, Topic};
+use super::{Broker, FeatureLevel, NodeLevel, PartitionKey, PartitionState, SourceTopic, Topic};
 
 const MIN_ISR_SETTING: &str = "min.insync.replicas";
 
@@ -41,6 +41,8 @@ pub struct Image {
     node: Arc<BrokerConfig>,
     cluster_id: Uuid,
     version: i64,
+    agreed_features: FeatureLevel,
+    nodes_ahead: Arc<[NodeLevel]>,
     brokers: imbl::OrdMap<NodeId, Arc<Broker>>,
     index: Index,
     by_id: Map<Uuid, Arc<Topic>>,
@@ -70,6 +72,8 @@ impl Image {
             node,
             cluster_id: Uuid::nil(),
             version: 0,
+            agreed_features: FeatureLevel::default(),
+            nodes_ahead: Arc::default(),
             brokers: imbl::OrdMap::new(),
             index: Index::default(),
             default_min_isr: DefaultMinIsr { strictest: 1, is_set_everywhere: false },
@@ -99,6 +103,27 @@ impl Image {
     /// How many records have been applied since the cluster was created.
     pub fn version(&self) -> i64 {
         self.version
+    }
+
+    /// The features that every node has, and so may use. They are never taken back.
+    pub fn agreed_features(&self) -> FeatureLevel {
+        self.agreed_features
+    }
+
+    /// The highest level that the node is known to support.
+    pub fn feature_level_of(&self, id: NodeId) -> FeatureLevel {
+        let ahead = self.nodes_ahead.iter().find(|node| node.node_id == id);
+        ahead.map_or(self.agreed_features, |node| node.level.max(self.agreed_features))
+    }
+
+    /// The record that ends a snapshot of this image.
+    pub fn cluster_record(&self) -> ClusterRecord {
+        ClusterRecord {
+            id: self.cluster_id,
+            next_ordinal: self.next_ordinal.cast_signed(),
+            version: self.version,
+            nodes_ahead: self.nodes_ahead.to_vec(),
+        }
     }
 
     /// Every registered broker, in the order of their ids.

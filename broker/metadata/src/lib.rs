@@ -7,6 +7,7 @@ mod broker;
 mod client_quotas;
 mod config_record;
 mod delta;
+mod features;
 pub mod id;
 mod image;
 mod index;
@@ -25,6 +26,7 @@ pub use alter_partition::{EPOCH_RUNS_MAX, EpochRun, IsrMember, IsrProposal};
 pub use broker::{Broker, Endpoint};
 pub use client_quotas::{ClientQuotaRecord, ClientQuotas, QuotaEntity, QuotaType, Rates};
 pub use delta::ImageDelta;
+pub use features::{FeatureLevel, NodeLevel};
 pub use id::id_text;
 pub use image::{DefaultMinIsr, Image};
 pub use link::{

@@ -10,20 +10,23 @@ use uuid::Uuid;
 
 use super::client_quotas::ClientQuotaRecord;
 use super::merge_checkpoint::MergeCheckpointRecord;
-use super::{Broker, Link, PartitionKey, PartitionState};
+use super::{Broker, Link, NodeLevel, PartitionKey, PartitionState};
 
 pub use super::config_record::ConfigRecord;
+pub use super::features::FeatureLevelRecord;
 pub use super::links::{NoticesRecord, RemoveLinkRecord, SourceTopicsRecord};
 pub use super::users::{DecoyKeyRecord, UserRecord};
 
 wire_structs! {
-    /// The first record of a cluster, and the last of every snapshot.
+    /// The first record of a cluster, and the last of every snapshot. It also stores each change to `nodes_ahead`.
     pub struct ClusterRecord {
         id: Uuid,
         /// The ordinal of the next topic. It cannot be derived from the topics if the newest was deleted.
         next_ordinal: i64,
         /// The version of the image that this record completes.
         version: i64,
+        /// The nodes that support more than the agreed feature level.
+        nodes_ahead: Vec<NodeLevel> [0.., tag 0],
     }
 
     pub struct TopicRecord {
@@ -142,6 +145,7 @@ records! {
     18: SourceTopics(SourceTopicsRecord), version 0;
     19: Notices(NoticesRecord), version 0;
     22: MergeCheckpoint(MergeCheckpointRecord), version 0;
+    23: FeatureLevel(FeatureLevelRecord), version 0;
 }
 
 impl Record {

@@ -61,6 +61,9 @@ pub fn report(record: &Record, before: &Image, after: &Image) {
             record.notices.iter().for_each(|notice| warn!("link {name}: {notice}"))
         }
         Record::RemoveBroker(broker) => info!("node {} is no longer in the cluster", broker.id),
+        Record::FeatureLevel(record) => {
+            info!("every node supports feature level {}, which is now in use", record.level)
+        }
         Record::Broker(_) | Record::Cluster(_) | Record::ProducerIds(_) => {}
     }
 }

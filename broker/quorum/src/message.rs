@@ -5,6 +5,7 @@ use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 use ringlog_controller::EncodedCommand;
 use ringlog_datadir::DiskState;
+use ringlog_metadata::FeatureLevel;
 use ringlog_protocol::codec::{Buffer, Decoder, Encoder};
 use ringlog_protocol::{DecodeError, NodeId, Wire, message, wire_structs};
 use uuid::Uuid;
@@ -30,6 +31,8 @@ wire_structs! {
         /// The highest `from_sequence` that the sender has ever had from the receiver.
         to_sequence: i64 [0.., tag 1],
         disk: DiskState [0.., tag 2],
+        /// The highest level that the sender supports.
+        feature_level: FeatureLevel [0.., tag 3],
     }
 
     /// The fields of raft's message that are in use here.

@@ -11,10 +11,10 @@ use super::{DefaultMinIsr, Image, collision_key, min_isr_in};
 use crate::links::SourceTopicsRecord;
 use crate::merge_checkpoint::MergeCheckpointRecord;
 use crate::records::{
-    AclRecord, ClusterRecord, ConfigRecord, NodeConfigRecord, PartitionsRecord, ProducerIdsRecord,
-    Record, Scope, TopicConfigRecord, TopicRecord, UserRecord,
+    AclRecord, ConfigRecord, FeatureLevelRecord, NodeConfigRecord, PartitionsRecord,
+    ProducerIdsRecord, Record, Scope, TopicConfigRecord, TopicRecord, UserRecord,
 };
-use crate::{Broker, ClientQuotaRecord, Link, PartitionKey, PartitionState, Topic};
+use crate::{Broker, ClientQuotaRecord, FeatureLevel, Link, PartitionKey, PartitionState, Topic};
 use ReplayError::UnknownTopic;
 
 /// A record that cannot be applied to the image.
@@ -24,6 +24,11 @@ pub enum ReplayError {
     UnknownTopic(Uuid),
     #[error("a record holds an ACL that this version cannot enforce: {0}")]
     Acl(#[from] AclError),
+    #[error(
+        "the cluster uses feature level {0}, and this Ringlog supports only level {supported}",
+        supported = FeatureLevel::SUPPORTED
+    )]
+    FeatureLevel(FeatureLevel),
 }
 
 impl Image {
@@ -33,7 +38,12 @@ impl Image {
             Record::Cluster(record) => {
                 (self.cluster_id, self.version) = (record.id, record.version);
                 self.next_ordinal = record.next_ordinal.cast_unsigned();
+                self.nodes_ahead = record.nodes_ahead.as_slice().into();
             }
+            Record::FeatureLevel(record) if record.level > FeatureLevel::SUPPORTED => {
+                return Err(ReplayError::FeatureLevel(record.level));
+            }
+            Record::FeatureLevel(record) => self.agreed_features = record.level,
             Record::Topic(record) => {
                 let overrides = ConfigRecord::to_properties(&record.settings);
                 let ordinal = record.ordinal.cast_unsigned();
@@ -105,8 +115,12 @@ impl Image {
 
     /// The fewest records that build this image from an empty one.
     pub fn snapshot(&self) -> Vec<Record> {
-        let mut records =
-            vec![Record::ProducerIds(ProducerIdsRecord { limit: self.producer_id_limit })];
+        let mut records = Vec::new();
+        // It comes first, so that a node that is too old stops at it, and says why.
+        if self.agreed_features > FeatureLevel::default() {
+            records.push(Record::FeatureLevel(FeatureLevelRecord { level: self.agreed_features }));
+        }
+        records.push(Record::ProducerIds(ProducerIdsRecord { limit: self.producer_id_limit }));
         records.extend(self.brokers().cloned().map(Record::Broker));
         let dynamic =
             self.dynamic.iter().map(|(scope, settings)| NodeConfigRecord::new(*scope, settings));
@@ -148,11 +162,7 @@ impl Image {
                 Record::MergeCheckpoint(MergeCheckpointRecord { topic_id, index, checkpoint })
             })
         }));
-        records.push(Record::Cluster(ClusterRecord {
-            id: self.cluster_id,
-            next_ordinal: self.next_ordinal.cast_signed(),
-            version: self.version,
-        }));
+        records.push(Record::Cluster(self.cluster_record()));
         records
     }
 

@@ -100,6 +100,7 @@ impl QuorumNode {
                 caught_up_ms,
                 spaces: BTreeMap::new(),
             });
+            self.update_feature_level();
             self.propose_decisions();
         }
         if self.can_decide() {
@@ -136,6 +137,7 @@ impl QuorumNode {
             active.caught_up_ms.insert(member, heard_ms);
         }
         active.controller.tick(now);
+        self.update_feature_level();
         self.propose_decisions();
     }
 
@@ -220,11 +222,14 @@ impl QuorumNode {
         request: LifecycleRequest,
     ) -> LifecycleResponse {
         let (now, is_stopped) = (self.now(), self.disk_state().stops_service());
+        let is_supported = self.check_feature_level(node_id);
         let ActiveController { controller, spaces, .. } =
             self.active.as_mut().expect("this node is the active controller");
         spaces.insert(node_id, request.space);
         let may_stop = match (request.registration, request.heartbeat) {
-            (Some(registration), _) => controller.register(&registration, now).map(|_| false),
+            (Some(registration), _) => {
+                is_supported.and_then(|()| controller.register(&registration, now)).map(|_| false)
+            }
             (_, Some(mut heartbeat)) => {
                 // No voter with a better disk has taken over, so the disks have stopped together, as on a shared
                 // volume. Fencing a broker now would only take effect after its disk has recovered.

@@ -174,7 +174,8 @@ impl QuorumNode {
     }
 
     fn bootstrap(&mut self) {
-        let controller = self.new_controller(Image::empty(self.setup.config.clone()));
+        let mut controller = self.new_controller(Image::empty(self.setup.config.clone()));
+        self.set_first_feature_level(&mut controller);
         self.cluster_id = controller.image().cluster_id();
         if self.setup.config.quorum.expects_peers() {
             info!("founded the cluster {}", id_text(self.cluster_id));

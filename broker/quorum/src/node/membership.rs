@@ -7,12 +7,9 @@ use std::cmp::Reverse;
 use tracing::info;
 
 use super::QuorumNode;
-use super::peers::FORGET_AFTER_MS;
+use super::peers::{FORGET_AFTER_MS, NEW_LEADER_GRACE_MS};
 use crate::MemberId;
 use crate::stored::MemberChange;
-
-/// A new leader waits this long, which is several heartbeats, before it takes any member to be gone.
-const NEW_LEADER_GRACE_MS: u64 = 1000;
 
 impl QuorumNode {
     pub(super) fn update_members(&mut self) {
@@ -67,6 +64,7 @@ impl QuorumNode {
             self.lists(member.node_id())
                 && self.is_alive(member)
                 && self.peers.of(member).is_some_and(|peer| peer.is_controller)
+                && self.check_feature_level(member.node_id()).is_ok()
                 && self.consensus.stored_by(member) >= committed
         };
         let member = self.consensus.applied().learners().filter(is_ready).min()?;
@@ -101,7 +99,7 @@ impl QuorumNode {
         Some(MemberChange { member, is_voter: false, is_learner: false })
     }
 
-    fn is_alive(&self, member: MemberId) -> bool {
+    pub(super) fn is_alive(&self, member: MemberId) -> bool {
         self.peers.is_alive(member, self.clock_ms)
     }
 

@@ -4,6 +4,7 @@
 
 mod active_controller;
 mod discovery;
+mod features;
 mod forwarding;
 mod health;
 mod lifecycle;
@@ -22,7 +23,7 @@ use ringlog_authorizer::Acls;
 use ringlog_config::BrokerConfig;
 use ringlog_controller::{CommandHandler, ControllerError};
 use ringlog_metadata::records::Record;
-use ringlog_metadata::{Endpoint, Image, ImageDelta, report};
+use ringlog_metadata::{Endpoint, FeatureLevel, Image, ImageDelta, report};
 use ringlog_protocol::NodeId;
 use tracing::info;
 use uuid::Uuid;
@@ -375,6 +376,7 @@ impl QuorumNode {
             from_sequence: self.writes.stored,
             to_sequence: self.writes.sequence_of(to),
             disk: self.disk_state(),
+            feature_level: FeatureLevel::SUPPORTED,
         };
         match to_incarnation == self.incarnation {
             true => self.looped.push_back(envelope),

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use ringlog_common::log_limited;
 use ringlog_config::QuorumConfig;
 use ringlog_datadir::DiskState;
+use ringlog_metadata::FeatureLevel;
 use ringlog_protocol::NodeId;
 use uuid::Uuid;
 
@@ -18,6 +19,9 @@ const MAX_NODES: usize = 1000;
 /// How long a silent node is remembered, and a silent learner is kept in the quorum. It rejoins by itself.
 pub(super) const FORGET_AFTER_MS: u64 = 300_000;
 
+/// A new leader waits this long, which is several heartbeats, before it takes any member to be gone.
+pub(super) const NEW_LEADER_GRACE_MS: u64 = 1000;
+
 /// How many duplicates of one id are remembered, as when a whole fleet is given the same settings file.
 const MAX_DUPLICATES: usize = 64;
 
@@ -25,6 +29,7 @@ pub(super) struct Peer {
     pub member: MemberId,
     pub incarnation: Uuid,
     pub is_controller: bool,
+    pub feature_level: FeatureLevel,
     pub disk: DiskState,
     pub heard_ms: u64,
     /// Its connections have closed, and it has not been heard since.
@@ -112,6 +117,7 @@ impl Peers {
                     member: envelope.from,
                     incarnation,
                     is_controller: envelope.is_controller,
+                    feature_level: envelope.feature_level,
                     disk: envelope.disk,
                     heard_ms: now_ms,
                     is_lost: false,
