@@ -53,7 +53,7 @@ impl DataDirs {
         *self.vanished.lock().expect("never poisoned") = ends;
     }
 
-    /// Removes the files after an older Ringlog has run, since it changed the logs without updating them.
+    /// Removes the files after the first release has run, since it changed the logs without updating them.
     pub(super) fn forget_log_ends(&self) {
         for path in self.in_each_root(FINAL_FILE).chain(self.in_each_root(RECENT_FILE)) {
             let _ = fs::remove_file(path);

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::durable::replace_file;
 use super::error::{DataDirError, at};
-use super::format::{FORMAT_VERSION, META_PROPERTIES_FILE};
+use super::format::{FIRST_WITH_CHECKS, FORMAT_VERSION, META_PROPERTIES_FILE};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct MetaProperties {
@@ -49,13 +49,15 @@ impl MetaProperties {
             properties.zip(checksum).is_some_and(|(properties, sum)| properties.checksum() == *sum)
         };
         // Any other higher version is trusted, since a newer Ringlog may compute the checksum differently.
-        let is_flipped =
-            |version: u32| (version ^ FORMAT_VERSION).is_power_of_two() && fits(FORMAT_VERSION);
+        let is_flipped = |version: u32| {
+            (FIRST_WITH_CHECKS..=FORMAT_VERSION)
+                .any(|known| (version ^ known).is_power_of_two() && fits(known))
+        };
         match version {
             Some(version) if version > FORMAT_VERSION && !is_flipped(version) => {
                 Err(DataDirError::NewerFormat { path: directory.to_owned(), version })
             }
-            Some(FORMAT_VERSION) if fits(FORMAT_VERSION) => Ok(properties),
+            Some(version @ FIRST_WITH_CHECKS..=FORMAT_VERSION) if fits(version) => Ok(properties),
             Some(2) if checksum.is_none() && properties.is_some() => Ok(properties),
             Some(1) if checksum.is_none() => {
                 Err(DataDirError::UnreleasedFormat(directory.to_owned()))
@@ -126,11 +128,15 @@ mod tests {
 
     #[test]
     fn no_flipped_bit_and_no_truncation_changes_the_properties_or_stops_the_node() {
+        (FIRST_WITH_CHECKS..=FORMAT_VERSION).for_each(check_damaged_files_of);
+    }
+
+    fn check_damaged_files_of(format_version: u32) {
         let home = tempfile::tempdir().unwrap();
         let (cluster_id, directory_id) = (Uuid::from_u128(7), Uuid::from_u128(9));
         let directories = [(directory_id, "\"/data\"".to_owned())].into();
         let properties = MetaProperties {
-            format_version: FORMAT_VERSION,
+            format_version,
             cluster_id,
             node_id: NodeId(1),
             directory_id,

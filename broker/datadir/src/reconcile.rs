@@ -13,7 +13,7 @@ use tracing::{error, warn};
 use uuid::Uuid;
 
 use super::error::{DataDirError, at};
-use super::format::FORMAT_VERSION;
+use super::format::{FIRST_WITH_CHECKS, FORMAT_VERSION};
 use super::meta_properties::MetaProperties;
 use super::names::set_aside;
 use super::partition::{TopicIdentity, directory_name};
@@ -197,17 +197,17 @@ impl DataDirs {
         Ok(absent.into_iter().nth(unidentified))
     }
 
-    /// Whether an older Ringlog was the last to run here.
-    pub fn has_older_format(&self) -> bool {
+    /// Whether the first release, which wrote format 2, was the last to run here.
+    pub fn has_format_2(&self) -> bool {
         let mut all_properties =
             self.roots.iter().filter_map(|root| root.properties.as_ref()).peekable();
         all_properties.peek().is_some()
-            && all_properties.all(|properties| properties.format_version < FORMAT_VERSION)
+            && all_properties.all(|properties| properties.format_version < FIRST_WITH_CHECKS)
     }
 
     /// Call this before the first write that an older Ringlog would misread.
     pub fn raise_format(&self) -> Result<(), DataDirError> {
-        if self.has_older_format() {
+        if self.has_format_2() {
             self.forget_log_ends();
         }
         for root in &self.roots {

@@ -8,6 +8,7 @@ use ringlog_storage::Log;
 use ringlog_testkit::copy_dir;
 use tempfile::TempDir;
 
+use super::meta_properties::MetaProperties;
 use super::*;
 
 const TOPIC: TopicIdentity<'static> = TopicIdentity { name: "t", id: Uuid::max() };
@@ -152,4 +153,32 @@ fn the_space_of_a_disk_that_may_hang_is_asked_for_only_by_its_probe() {
     assert_ne!(root.space().size_bytes, unlimited);
     root.probe_space();
     assert_eq!(root.space().size_bytes, unlimited);
+}
+
+#[test]
+fn format_3_is_raised_and_keeps_its_log_ends() {
+    let (home, dirs) = setup();
+    let ends = LogEnds::from_iter([((TOPIC.id, 0), ringlog_protocol::Offset(7))]);
+    dirs.store_log_ends(&ends);
+    drop(dirs);
+    for root in &open(home.path()).roots {
+        let properties = root.properties.clone().unwrap();
+        MetaProperties { format_version: 3, ..properties }.write(&root.path).unwrap();
+    }
+    let dirs = open(home.path());
+    dirs.raise_format().unwrap();
+    for root in &dirs.roots {
+        assert_eq!(MetaProperties::read(&root.path).unwrap().unwrap().format_version, 4);
+    }
+    assert_eq!(dirs.take_log_ends(), ends);
+}
+
+#[test]
+fn the_folder_of_the_journals_is_neither_a_partition_nor_trash() {
+    let (home, dirs) = setup();
+    drop(dirs);
+    let journal = home.path().join("second/journal/0-0");
+    fs::create_dir_all(&journal).unwrap();
+    let contents = start(home.path()).roots[1].contents().unwrap();
+    assert!(contents.partitions.is_empty() && contents.trash.is_empty() && journal.exists());
 }

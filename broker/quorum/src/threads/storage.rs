@@ -37,9 +37,7 @@ impl QuorumStorage {
         let [first, second] = Copies::paths(&path).map(|path| read(&path, &mut secrets));
         let mut found = [first?, second?];
         // Format 2 has only the first file. A second one is left from before a backup of that format was put back.
-        if dirs.has_older_format()
-            && found[0].as_ref().is_ok_and(|(journal, _)| !journal.has_label())
-        {
+        if dirs.has_format_2() && found[0].as_ref().is_ok_and(|(journal, _)| !journal.has_label()) {
             found[1] = Err(ReadError::Missing);
         }
         let intact = found.iter().flatten();
