@@ -3,9 +3,11 @@
 //! - A request in a newer version is answered in version 0, with `UNSUPPORTED_VERSION` and this
 //!   API's own range, and the connection stays open.
 //! - From version 3 the client names its software, in letters, digits, dots and dashes. It is
-//!   told of one feature, `transaction.version`, which is always at level 2.
+//!   told of two features: `transaction.version`, which is always at level 2, and the cluster's
+//!   feature level as `ringlog.version`. As in Kafka, level 0 is left out.
 //! - From version 5 the client may say which cluster and node it believes it has reached.
 
+use ringlog_metadata::FeatureLevel;
 use ringlog_protocol::messages::api_versions::{
     ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
 };
@@ -23,17 +25,31 @@ pub(super) async fn handle(context: Context, request: ApiVersionsRequest) -> Api
     if let Err(error_code) = check(&context, &request) {
         return ApiVersionsResponse { error_code, ..Default::default() };
     }
-    let (name, level) = (TRANSACTION_FEATURE.to_owned(), ENDS_EPOCH_VERSION.into());
-    let supported =
-        SupportedFeatureKey { name: name.clone(), min_version: level, max_version: level };
-    let finalized =
-        FinalizedFeatureKey { name, min_version_level: level, max_version_level: level };
+    let (image, transaction_level) = (context.shard.image(), ENDS_EPOCH_VERSION.into());
+    let supported = [
+        (TRANSACTION_FEATURE, transaction_level, transaction_level),
+        (FeatureLevel::NAME, 1, FeatureLevel::SUPPORTED.0),
+    ];
+    let supported = supported.map(|(name, min_version, max_version)| SupportedFeatureKey {
+        name: name.to_owned(),
+        min_version,
+        max_version,
+    });
+    let levels =
+        [(TRANSACTION_FEATURE, transaction_level), (FeatureLevel::NAME, image.agreed_features().0)];
+    let finalized = levels.into_iter().filter(|&(_, level)| level > 0).map(|(name, level)| {
+        FinalizedFeatureKey {
+            name: name.to_owned(),
+            min_version_level: level,
+            max_version_level: level,
+        }
+    });
     ApiVersionsResponse {
         api_keys: APIS.iter().map(advertise).collect(),
-        supported_features: vec![supported],
-        finalized_features: vec![finalized],
+        supported_features: supported.into(),
+        finalized_features: finalized.collect(),
         // Clients take the features only from an epoch above the last one that they saw.
-        finalized_features_epoch: context.shard.image().version(),
+        finalized_features_epoch: image.version(),
         ..Default::default()
     }
 }

@@ -66,6 +66,11 @@ pub enum ControllerError {
          on it"
     )]
     OutdatedNode { id: NodeId, supported: FeatureLevel, agreed: FeatureLevel },
+    #[error(
+        "{feature} needs feature level {needed}, and the cluster is at level {agreed}. Upgrade every node first, \
+         and unregister any broker that is gone for good"
+    )]
+    NotAgreed { feature: &'static str, needed: FeatureLevel, agreed: FeatureLevel },
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("the setting {} is given no value", Quoted(.0))]
@@ -127,7 +132,9 @@ impl ControllerError {
             Self::DuplicateNode { .. } => ErrorCode::DUPLICATE_BROKER_REGISTRATION,
             Self::OtherCluster { .. } => ErrorCode::INCONSISTENT_CLUSTER_ID,
             Self::OutdatedNode { .. } => ErrorCode::UNSUPPORTED_VERSION,
-            Self::Config(_) | Self::NullSetting(_) => ErrorCode::INVALID_CONFIG,
+            Self::Config(_) | Self::NullSetting(_) | Self::NotAgreed { .. } => {
+                ErrorCode::INVALID_CONFIG
+            }
             Self::DeletionDisabled => ErrorCode::TOPIC_DELETION_DISABLED,
             Self::UnknownLink(_) => ErrorCode::RESOURCE_NOT_FOUND,
             Self::Loop(_) | Self::NotOverwritten(_) => ErrorCode::POLICY_VIOLATION,

@@ -8,6 +8,11 @@ use ringlog_metadata::{FeatureLevel, NodeLevel};
 use ringlog_protocol::NodeId;
 
 use super::Controller;
+use crate::ControllerError;
+
+/// The settings of topics, brokers and links that a node below [`FeatureLevel::JOURNAL`] does not know.
+const JOURNAL_LEVEL_SETTINGS: [&str; 3] =
+    ["log.write.caching", "ssl.crl.location", "write.caching"];
 
 impl Controller {
     /// Raises the level to the highest that the registered brokers and `others` all support. `stated` gives the level
@@ -34,6 +39,27 @@ impl Controller {
         if stored.nodes_ahead != ahead {
             let version = stored.version + 1;
             self.emit(Record::Cluster(ClusterRecord { version, nodes_ahead: ahead, ..stored }));
+        }
+    }
+
+    /// Refuses a setting that some node may not know yet.
+    pub(super) fn check_setting_is_agreed(&self, name: &str) -> Result<(), ControllerError> {
+        match JOURNAL_LEVEL_SETTINGS.into_iter().find(|&setting| setting == name) {
+            Some(setting) => self.check_is_agreed(setting, FeatureLevel::JOURNAL),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn check_is_agreed(
+        &self,
+        feature: &'static str,
+        needed: FeatureLevel,
+    ) -> Result<(), ControllerError> {
+        let agreed = self.image.agreed_features();
+        if agreed >= needed {
+            Ok(())
+        } else {
+            Err(ControllerError::NotAgreed { feature, needed, agreed })
         }
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use ringlog_config::Quoted;
 use ringlog_metadata::records::{NoticesRecord, Record, RemoveLinkRecord, SourceTopicsRecord};
-use ringlog_metadata::{Link, LinkState, Notice, Promotion, SourceTopic, id, is_encrypted};
+use ringlog_metadata::{
+    FeatureLevel, Link, LinkState, Notice, Promotion, SourceSetting, SourceTopic, id, is_encrypted,
+};
 use ringlog_protocol::split_address;
 use uuid::Uuid;
 
@@ -30,6 +32,7 @@ const MAX_DETAIL_CHARS: usize = 512;
 impl Controller {
     pub(crate) fn add_link(&mut self, link: Link) -> Result<(), ControllerError> {
         check_link(&link)?;
+        self.check_source_settings(&link.source_settings)?;
         if self.image.links().named(&link.name).is_some() {
             return Err(ControllerError::Request(format!(
                 "there is already a link named {}",
@@ -60,6 +63,10 @@ impl Controller {
         let before = before.ok_or_else(|| ControllerError::UnknownLink(change.name.clone()))?;
         let mut link = change.applied_to(&before);
         check_link(&link)?;
+        self.check_source_settings(change.source_settings.as_deref().unwrap_or_default())?;
+        if !change.resolutions.is_empty() {
+            self.check_is_agreed("resolving a blocked partition", FeatureLevel::JOURNAL)?;
+        }
 
         use LinkState::{CatchingUp, Paused, Promoted, Removing, Running, Sealing};
         match (link.state, change.state) {
@@ -92,6 +99,10 @@ impl Controller {
             self.emit(Record::Link(link));
         }
         Ok(())
+    }
+
+    fn check_source_settings(&self, settings: &[SourceSetting]) -> Result<(), ControllerError> {
+        settings.iter().try_for_each(|setting| self.check_setting_is_agreed(&setting.name))
     }
 
     pub(crate) fn advance_link(&mut self, command: AdvanceLink) -> Result<(), ControllerError> {

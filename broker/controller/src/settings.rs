@@ -82,6 +82,7 @@ impl Controller {
                 }
             };
             let value = level.checked(&name, &text)?;
+            self.check_setting_is_agreed(&name)?;
             settings.insert(name, value);
         }
         self.fall_back_on_source(resource, &mut settings);

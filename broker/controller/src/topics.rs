@@ -71,6 +71,7 @@ impl Controller {
         let wanted_replicas = if takes_default { wanted_replicas } else { 0 };
         for (name, text) in given {
             let value = ConfigLevel::Topic.checked(&name, &text)?;
+            self.check_setting_is_agreed(&name)?;
             settings.insert(name, value);
         }
         TopicConfig::check(&self.image.layers(Some(&settings)))?;

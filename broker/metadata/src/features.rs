@@ -11,6 +11,8 @@ use ringlog_protocol::{DecodeError, NodeId, Wire, wire_structs};
 pub struct FeatureLevel(pub i16);
 
 impl FeatureLevel {
+    /// Its name among the features in ApiVersions.
+    pub const NAME: &str = "ringlog.version";
     /// Brings the write-ahead journal, and the setting `write.caching`.
     pub const JOURNAL: Self = Self(1);
     /// The highest level that this program supports.

@@ -19,6 +19,14 @@ fn expect(server: SocketAddr, arguments: &str, code: i32, phrase: &str) {
 }
 
 #[test]
+fn a_new_cluster_has_the_latest_feature_level_at_once() {
+    let mut cluster = Cluster::start();
+    for id in VOTERS {
+        cluster.node(id).run("cluster status").says("at feature level 1");
+    }
+}
+
+#[test]
 fn rebalance_fills_a_new_node_and_drain_empties_it_again() {
     let mut cluster = Cluster::start();
     let server = cluster.node(1).address();

@@ -235,8 +235,10 @@ fn check_contents(listeners: Listeners, node_ids: &[i32]) {
     check_transactions(listeners.open);
     check_security(listeners);
     check_links(listeners.open);
-    eventually("the cluster is healthy", || {
-        ringlog_at(listeners.open, "cluster status").run().is_success()
+    eventually("the cluster is healthy, and has agreed on the journal", || {
+        let status = ringlog_at(listeners.open, "cluster status").output().unwrap();
+        status.status.success()
+            && String::from_utf8_lossy(&status.stdout).contains("feature level 1")
     });
 }
 
@@ -244,7 +246,7 @@ fn check_node(broker: &Broker) {
     assert!(!broker.log().contains("ERROR"), "{}", broker.log());
     assert!(!any_file_contains(&broker.data_dir(), "mirror-secret"));
     let stamp = fs::read_to_string(broker.data_dir().join("ringlog.properties")).unwrap();
-    assert!(stamp.contains("format.version=3\n"), "{stamp}");
+    assert!(stamp.contains("format.version=4\n"), "{stamp}");
 }
 
 #[test]
@@ -256,6 +258,9 @@ fn a_single_node_of_format_2_opens_whole() {
         "the release stored it in clear"
     );
     broker.launch();
+    let caching = "topic create cached --config write.caching=true";
+    ringlog_at(listeners.open, caching).run().exits(0);
+    ringlog_at(listeners.open, "topic delete cached --yes").run().exits(0);
     // What the first start has converted must open too.
     broker.restart();
     check_contents(listeners, &[1]);

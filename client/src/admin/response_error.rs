@@ -27,6 +27,7 @@ error_locations! {
     alter_client_quotas::AlterClientQuotasResponse: |it| &it.entries, error_message;
     alter_partition_reassignments::AlterPartitionReassignmentsResponse: |it| [it], error_message;
     alter_user_scram_credentials::AlterUserScramCredentialsResponse: |it| &it.results, error_message;
+    api_versions::ApiVersionsResponse: |it| [it];
     consumer_group_describe::ConsumerGroupDescribeResponse: |it| &it.groups, error_message;
     create_acls::CreateAclsResponse: |it| &it.results, error_message;
     create_partitions::CreatePartitionsResponse: |it| &it.results, error_message;

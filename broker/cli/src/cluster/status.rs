@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use ringlog_format::units::fixed_size;
-use ringlog_metadata::{NO_LEADER, PartitionState};
+use ringlog_metadata::{FeatureLevel, NO_LEADER, PartitionState};
 use ringlog_protocol::NodeId;
+use ringlog_protocol::messages::api_versions::ApiVersionsRequest;
 use ringlog_protocol::messages::describe_quorum::{
     DescribeQuorumRequest, QuorumPartition, QuorumRequestPartition, QuorumRequestTopic,
 };
@@ -39,6 +40,7 @@ enum ProblemKind {
 #[derive(Serialize)]
 struct Status<'a> {
     cluster_id: &'a str,
+    feature_level: i16,
     healthy: bool,
     controller: Option<i32>,
     voters: Vec<i32>,
@@ -73,6 +75,7 @@ pub async fn run(client: &Client, format: Format) -> Result<ExitCode, Failure> {
     let cluster = ClusterState::fetch(client).await?;
     let lost = losses::list(client).await?;
     let sizes = cluster.sizes(client).await;
+    let feature_level = feature_level(client).await?;
     // This comes last, since without a controller it holds up any later request on its connection.
     let quorum = quorum(client).await;
     let mut voters: Vec<_> =
@@ -93,6 +96,7 @@ pub async fn run(client: &Client, format: Format) -> Result<ExitCode, Failure> {
     problems.sort_unstable();
     let status = Status {
         cluster_id: &cluster.cluster_id,
+        feature_level,
         healthy: quorum.is_some()
             && problems.iter().all(|problem| problem.kind == ProblemKind::Moving)
             && cluster.nodes.values().all(|node| node.is_up && node.disk_fault.is_none()),
@@ -108,8 +112,8 @@ pub async fn run(client: &Client, format: Format) -> Result<ExitCode, Failure> {
 }
 
 fn show(status: &Status<'_>) {
-    let Status { cluster_id, voters, topics, partitions, problems, .. } = status;
-    print_line(format!("Cluster {cluster_id}"));
+    let Status { cluster_id, feature_level, voters, topics, partitions, problems, .. } = status;
+    print_line(format!("Cluster {cluster_id}, at feature level {feature_level}"));
     print_line(match status.controller {
         Some(id) => format!("Active controller: node {id}, of the voters {}", comma_separated(voters)),
         None => "No active controller: most of the voters must be running. What follows may be out of date.".to_owned(),
@@ -152,6 +156,17 @@ fn show(status: &Status<'_>) {
             "No replica has the lost records. Once you have dealt with that, run `ringlog cluster acknowledge`.",
         );
     }
+}
+
+async fn feature_level(client: &Client) -> Result<i16, Failure> {
+    let request = ApiVersionsRequest {
+        client_software_name: env!("CARGO_PKG_NAME").to_owned(),
+        client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
+        ..Default::default()
+    };
+    let features = client.send(&request).await?.finalized_features;
+    let own = features.iter().find(|feature| feature.name == FeatureLevel::NAME);
+    Ok(own.map_or(0, |feature| feature.max_version_level))
 }
 
 async fn quorum(client: &Client) -> Option<QuorumPartition> {

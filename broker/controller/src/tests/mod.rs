@@ -5,6 +5,7 @@ mod balancer;
 mod brokers;
 mod clients;
 mod defaults;
+mod features;
 mod leaders;
 mod links;
 mod placement;

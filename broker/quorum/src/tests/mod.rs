@@ -2,6 +2,7 @@
 //! are the simulation's job.
 
 mod directories;
+mod features;
 mod nodes;
 mod rig;
 

@@ -1,11 +1,11 @@
 //! Nodes joined by a network that loses nothing unless a test says so. Every message goes through its encoding.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ringlog_config::Config;
 use ringlog_controller::{ControllerError, EncodedCommand};
-use ringlog_metadata::{Image, ImageDelta};
+use ringlog_metadata::{FeatureLevel, Image, ImageDelta};
 use ringlog_protocol::{Message, NodeId};
 use uuid::Uuid;
 
@@ -15,6 +15,8 @@ use crate::{Envelope, FatalError, Output, QuorumNode, Setup, Stored, TICK_MS, Wr
 pub struct Process {
     pub node: QuorumNode,
     pub image: Option<Arc<Image>>,
+    /// Whether the image with which it caught up had the journal's feature level.
+    pub has_journal_at_first: bool,
     pub changes: Vec<ImageDelta>,
     pub replies: Vec<Result<(), ControllerError>>,
     pub fatal: Option<FatalError>,
@@ -27,6 +29,8 @@ pub struct Process {
 #[derive(Default)]
 pub struct Rig {
     pub disks: BTreeMap<i32, Stored>,
+    /// The nodes whose messages state no feature level.
+    pub outdated: BTreeSet<i32>,
     running: BTreeMap<i32, Process>,
     now_ms: u64,
     seed: u64,
@@ -61,6 +65,7 @@ impl Rig {
         let process = Process {
             node: QuorumNode::new(setup, stored, self.now_ms).unwrap(),
             image: None,
+            has_journal_at_first: false,
             changes: Vec::new(),
             replies: Vec::new(),
             fatal: None,
@@ -125,14 +130,20 @@ impl Rig {
         for output in outputs {
             let process = self.at(id);
             match output {
-                Output::Send(envelope) => {
+                Output::Send(mut envelope) => {
+                    if self.outdated.contains(&id) {
+                        envelope.feature_level = FeatureLevel::default();
+                    }
                     let bytes = envelope.to_versioned_bytes(0);
                     if let Some(receiver) = self.running.get_mut(&envelope.to.node_id().0) {
                         receiver.inbox.push_back(Envelope::from_versioned_bytes(&bytes).unwrap().1);
                     }
                 }
                 Output::Write(write) => process.writes.push_back(write),
-                Output::Current { .. } => process.node.open(true),
+                Output::Current { image, .. } => {
+                    process.has_journal_at_first = image.agreed_features().has_journal();
+                    process.node.open(true);
+                }
                 Output::Serving(image) => process.image = Some(image),
                 Output::Image(image, changes) => {
                     process.image = Some(image);

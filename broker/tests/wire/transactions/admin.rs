@@ -13,7 +13,7 @@ fn clients_are_told_that_each_transaction_may_have_its_own_epoch() {
         ..Default::default()
     };
     let response = broker.connect().call(3, &request);
-    let feature = only(response.finalized_features);
+    let feature = &response.finalized_features[0];
     assert_eq!((&*feature.name, feature.max_version_level), ("transaction.version", 2));
     assert!(response.finalized_features_epoch >= 0);
 }
