@@ -51,10 +51,17 @@ class View(NamedTuple):
 
 class Cluster:
     def __init__(
-        self, directory: Path, network: Loopback | Namespaces, kafka: bool, settings: Sequence[str]
+        self,
+        directory: Path,
+        network: Loopback | Namespaces,
+        kafka: bool,
+        settings: Sequence[str],
+        program: Path,
     ) -> None:
         self.directory = directory
         self.network = network
+        # What each node runs from its next start, unless the cluster is Kafka's.
+        self.programs = dict.fromkeys(NODES, program)
         self._is_kafka = kafka
         self._settings = [*SETTINGS, *settings]
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -73,7 +80,7 @@ class Cluster:
 
     def start(self, node: int) -> None:
         # Its log goes to our standard error, which pytest shows when a test fails.
-        command = [str(word) for word in (*self.network.enter(node), *self._command(node))]
+        command = [str(word) for word in (*self.network.enter(node), *self.command(node))]
         self._processes[node] = subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
     def pid(self, node: int) -> int:
@@ -150,12 +157,7 @@ class Cluster:
             process.kill()
             process.wait()
 
-    def _check_alive(self) -> None:
-        for node, process in self._processes.items():
-            if process.poll() is not None:
-                raise ChildProcessError(f"node {node} exited by itself with {process.returncode}")
-
-    def _command(self, node: int) -> Command:
+    def command(self, node: int) -> Command:
         def controller(node: int) -> str:
             host, port = self.network.place(node)
             return f"{host}:{port + 1}"
@@ -173,14 +175,23 @@ class Cluster:
         overrides = (
             word for each in [*settings, f"shards={SHARDS}"] for word in ("--override", each)
         )
-        return [paths.RINGLOG, "serve", *overrides]
+        return [self.programs[node], "serve", *overrides]
+
+    def _check_alive(self) -> None:
+        for node, process in self._processes.items():
+            if process.poll() is not None:
+                raise ChildProcessError(f"node {node} exited by itself with {process.returncode}")
 
 
 @contextmanager
 def running(
-    directory: Path, network: Loopback | Namespaces, kafka: bool, settings: Sequence[str] = ()
+    directory: Path,
+    network: Loopback | Namespaces,
+    kafka: bool,
+    settings: Sequence[str] = (),
+    program: Path = paths.RINGLOG,
 ) -> Iterator[Cluster]:
-    cluster = Cluster(directory, network, kafka, settings)
+    cluster = Cluster(directory, network, kafka, settings, program)
     try:
         for node in NODES:
             cluster.start(node)

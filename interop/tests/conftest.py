@@ -28,6 +28,11 @@ def pytest_addoption(parser):
     )
     parser.addoption("--soak-seconds", type=int, default=0, help="how long the soak test runs")
     parser.addoption(
+        "--upgrade-from",
+        metavar="PROGRAM_OR_COMMIT",
+        help="the older Ringlog from which a cluster is upgraded; a commit is built first",
+    )
+    parser.addoption(
         "--franz-go-records",
         type=int,
         default=5000,
@@ -36,10 +41,11 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("soak_seconds"):
-        soaks = [item for item in items if item.get_closest_marker("soak")]
-        config.hook.pytest_deselected(items=soaks)
-        items[:] = [item for item in items if item not in soaks]
+    for marker, option in [("soak", "soak_seconds"), ("upgrade", "upgrade_from")]:
+        if not config.getoption(option):
+            unwanted = [item for item in items if item.get_closest_marker(marker)]
+            config.hook.pytest_deselected(items=unwanted)
+            items[:] = [item for item in items if item not in unwanted]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,7 +9,7 @@ from harness.brokers import unused_topic_name
 from harness.clients import WITNESS
 from harness.processes import wait_until
 from harness.records import samples
-from harness.tools import tool_on
+from harness.tools import tool, tool_on
 
 
 @pytest.mark.parametrize("oldest", [False, True], ids=["4", "2.2.1"])
@@ -82,6 +82,14 @@ def test_get_offsets_sees_what_delete_records_left(broker, tmp_path):
 def test_cluster_gives_the_id_that_metadata_gives(broker):
     cluster_id = broker.admin.list_topics().cluster_id
     assert tool_on(broker, "cluster cluster-id") == f"Cluster ID: {cluster_id}\n"
+
+
+def test_features_lists_the_finalized_levels(broker, request):
+    output = tool("features", "--bootstrap-server", broker.address, "describe")
+    levels = dict(re.findall(r"Feature: (\S+).*FinalizedVersionLevel: (\S+)", output))
+    assert levels["transaction.version"] == "2"
+    is_kafka = request.config.getoption("broker") == "kafka"
+    assert levels.get("ringlog.version") == (None if is_kafka else "1")
 
 
 def test_broker_api_versions_finds_produce_and_fetch_usable(broker):
