@@ -17,6 +17,8 @@ pub(super) enum Cause {
     Listen { address: String, error: io::Error, cure: &'static str },
     #[error(transparent)]
     DataDirs(#[from] ringlog_datadir::DataDirError),
+    #[error("cannot read the journals, which may have acknowledged records: {0}")]
+    Journals(io::Error),
     #[error(transparent)]
     Quorum(#[from] ringlog_quorum::JoinError),
     #[error("cannot start: {0}. Check the limits `ulimit -n` and `ulimit -u`")]

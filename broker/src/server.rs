@@ -10,7 +10,7 @@ use ringlog_metadata::{Endpoint, Image, ImageDelta};
 use ringlog_metrics::Monitor;
 use ringlog_network::Acceptor;
 use ringlog_quorum::{Quorum, QuorumStorage, Setup};
-use ringlog_shard::Node;
+use ringlog_shard::{LeftoverJournals, Node};
 use uuid::Uuid;
 
 use crate::error::{Cause, StartError};
@@ -126,7 +126,8 @@ impl Broker {
         image: Arc<Image>,
         sockets: Vec<TcpListener>,
     ) -> Result<(), Cause> {
-        let node = Arc::new(Node::new(config, self.dirs.clone(), self.quorum.handle())?);
+        let leftovers = LeftoverJournals::read(self.dirs.clone()).map_err(Cause::Journals)?;
+        let node = Arc::new(Node::new(config, self.dirs.clone(), self.quorum.handle(), leftovers)?);
         let shards = Shards::start(&node, &image)?;
         let queues = shards.queues.clone();
         let serving = self.serving.insert(Serving { acceptors: Vec::new(), shards });

@@ -60,7 +60,11 @@ impl Shards {
             executor.join().expect("a shard's panic aborts the process");
         }
         self.node.log_ends.store_closed();
-        is_all_synced.load(Ordering::Relaxed)
+        let is_all_synced = is_all_synced.load(Ordering::Relaxed);
+        if is_all_synced {
+            self.node.leftovers.remove_all();
+        }
+        is_all_synced
     }
 }
 

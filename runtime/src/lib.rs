@@ -4,6 +4,7 @@
 //! **Unstable**: apart from what `ringlog-client` re-exports, anything here may change.
 
 mod executor;
+mod file;
 mod heap;
 mod host;
 mod inbox;
@@ -20,6 +21,7 @@ mod task;
 mod time;
 
 pub use executor::{AbortOnPanic, Executor, block_on, unblock};
+pub use file::sync_data;
 pub use heap::release_free_memory;
 pub use host::{StartError, allowed_cpus, preflight};
 pub use listener::{BlockingListener, Listener};

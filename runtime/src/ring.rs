@@ -1,4 +1,4 @@
-//! An executor's io_uring. It reports which sockets are ready, ends a sleep at a deadline, and wakes
+//! An executor's io_uring. It reports which sockets are ready, syncs files, ends a sleep at a deadline, and wakes
 //! other executors, all in the one system call that the executor sleeps in.
 
 use std::io;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use io_uring::types::{Fd, Timespec};
+use io_uring::types::{Fd, FsyncFlags, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use nix::errno::Errno;
 use nix::libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLRDHUP};
@@ -32,6 +32,9 @@ const POSTED_PER_CALL: u32 = 20;
 const IGNORED: u64 = u64::MAX;
 const OWN_EVENTFD: u64 = u64::MAX - 1;
 const TIMEOUT: u64 = u64::MAX - 2;
+
+/// Added to the key of an operation on a file.
+const OPERATION: u64 = 1 << 62;
 
 static ONE: u64 = 1;
 
@@ -62,6 +65,13 @@ impl Readiness {
     }
 }
 
+enum Operation {
+    Running(Option<Waker>),
+    /// With the system call's result.
+    Done(i32),
+    Forgotten,
+}
+
 pub(crate) struct Ring {
     ring: IoUring,
     /// From Linux 6.1, completions wait until the executor asks, and so never interrupt it. Polls
@@ -70,6 +80,7 @@ pub(crate) struct Ring {
     enter_flags: u32,
     inbox: Arc<Inbox>,
     descriptors: Slab<Readiness>,
+    operations: Slab<Operation>,
     /// The deadlines of the timeouts that the kernel has, the nearest last.
     deadlines: Vec<Instant>,
     /// What queued entries refer to, until they are submitted.
@@ -102,6 +113,7 @@ impl Ring {
             enter_flags: if knows_flag { GET_EVENTS | NO_IOWAIT } else { GET_EVENTS },
             inbox,
             descriptors: Slab::new(),
+            operations: Slab::new(),
             deadlines: Vec::new(),
             timeout: Box::default(),
             signalled: Vec::new(),
@@ -165,6 +177,37 @@ impl Ring {
     pub(crate) fn drained(&mut self, key: usize) {
         let readiness = &mut self.descriptors[key];
         readiness.interests[Direction::Read as usize].is_blocked = !readiness.has_hung_up;
+    }
+
+    /// Submits an `fdatasync` at once, so that it runs beside the tasks that are ready. Returns its key.
+    pub(crate) fn sync_data(&mut self, descriptor: RawFd) -> usize {
+        let key = self.operations.insert(Operation::Running(None));
+        let sync = opcode::Fsync::new(Fd(descriptor)).flags(FsyncFlags::DATASYNC);
+        self.push(sync.build().user_data(OPERATION + key as u64));
+        self.submit();
+        key
+    }
+
+    pub(crate) fn poll_operation(
+        &mut self,
+        key: usize,
+        context: &Context<'_>,
+    ) -> Poll<io::Result<()>> {
+        match &mut self.operations[key] {
+            Operation::Done(0..) => Poll::Ready(Ok(())),
+            Operation::Done(negated) => Poll::Ready(Err(io::Error::from_raw_os_error(-*negated))),
+            running => {
+                *running = Operation::Running(Some(context.waker().clone()));
+                Poll::Pending
+            }
+        }
+    }
+
+    pub(crate) fn forget_operation(&mut self, key: usize) {
+        match &mut self.operations[key] {
+            Operation::Done(_) => drop(self.operations.remove(key)),
+            running => *running = Operation::Forgotten,
+        }
     }
 
     /// Ends another executor's sleep, with the next submission.
@@ -242,6 +285,14 @@ impl Ring {
                 }
                 OWN_EVENTFD => {}
                 TIMEOUT => drop(self.deadlines.pop()),
+                data @ OPERATION.. => {
+                    let (key, done) =
+                        ((data - OPERATION) as usize, Operation::Done(entry.result()));
+                    match std::mem::replace(&mut self.operations[key], done) {
+                        Operation::Running(waker) => self.woken.extend(waker),
+                        _ => drop(self.operations.remove(key)),
+                    }
+                }
                 data => {
                     let key = (data >> 1) as usize;
                     let readiness = &mut self.descriptors[key];

@@ -61,6 +61,10 @@ impl BatchInfo {
         self.base_offset + i64::from(self.last_offset_delta)
     }
 
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.role != Role::Plain
+    }
+
     pub(crate) fn has_producer(&self) -> bool {
         self.producer_id >= 0
     }

@@ -1,5 +1,6 @@
 //! One partition's log on disk: segments in Kafka's formats, their indexes, recovery, retention,
-//! compaction, idempotent producers and transactions. It knows nothing of sockets or clusters.
+//! compaction, idempotent producers and transactions; and the [`Journal`] that logs share. It knows nothing of sockets or
+//! clusters.
 //!
 //! **Unstable.** This crate is internal to Ringlog, and any release may change its API.
 //!
@@ -45,6 +46,7 @@ mod gaps;
 mod holes;
 mod identity;
 pub mod inspect;
+mod journal;
 mod listing;
 mod locator;
 mod log;
@@ -55,6 +57,7 @@ mod producers;
 mod segment;
 mod staging;
 mod synced;
+mod tail;
 mod transactions;
 mod validated;
 mod workspace;
@@ -69,9 +72,13 @@ pub use epochs::{EpochEnd, Epochs};
 pub use error::{AppendError, Damage, Error, Result};
 pub use files::Allowance;
 pub use identity::stored_topic_id;
+pub use journal::{
+    Journal, JournalJob, JournalOutcome, JournalSizes, JournalSync, Leftovers, Redo,
+    remove_journals,
+};
 pub use log::{
-    AbortedTransaction, Appended, Check, DeletionJob, Expectations, FileRange, LargeBatch, Log,
-    LookupStep, MoveJob, Patcher, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
+    AbortedTransaction, Appended, Check, DeletionJob, Expectations, FileRange, Found, LargeBatch,
+    Log, LookupStep, MoveJob, Patcher, SyncJob, SyncOutcome, TimeLookup, TimedOffset,
 };
 pub use origin::Origin;
 pub use producers::ProducerSummary;

@@ -7,6 +7,7 @@ use ringlog_protocol::Offset;
 
 use crate::disk::{Dir, Name};
 use crate::error::Result;
+use crate::journal::mark::JournalMark;
 
 #[derive(Default)]
 pub(crate) struct Listing {
@@ -18,6 +19,7 @@ pub(crate) struct Listing {
     pub(crate) has_gaps: bool,
     pub(crate) has_synced_mark: bool,
     pub(crate) has_kept_aborts: bool,
+    pub(crate) journal_mark: Option<JournalMark>,
     pub(crate) gap_marks: Vec<Range<Offset>>,
     pub(crate) hole_marks: Vec<Range<Offset>>,
     /// The base offsets of the segments that have a `.txnindex`, ascending.
@@ -28,8 +30,8 @@ pub(crate) struct Listing {
 
 impl Listing {
     pub(crate) fn read(dir: &Dir) -> Result<Self> {
-        let mut listing = Self::default();
         let names = dir.list()?;
+        let mut listing = Self { journal_mark: JournalMark::find(&names), ..Self::default() };
         for &name in &names {
             match name {
                 Name::Log(base_offset) => listing.segments.push(base_offset),
@@ -55,7 +57,11 @@ impl Listing {
                 Name::Index(_)
                 | Name::TimeIndex(_)
                 | Name::PartitionMetadata
-                | Name::SetAside(..) => {}
+                | Name::SetAside(..)
+                | Name::Journaled(..)
+                | Name::Journal(..)
+                | Name::NewJournal(_)
+                | Name::DamagedJournal(_) => {}
             }
         }
         let start_offset = listing.start_offset.unwrap_or(Offset(0));

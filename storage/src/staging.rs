@@ -6,8 +6,6 @@ use std::io::IoSlice;
 use ringlog_protocol::batch::{BatchHeader, HEADER_BYTES};
 
 use crate::batch_info::BatchInfo;
-use crate::disk::DiskFile;
-use crate::error::Result;
 use crate::producers::Producer;
 use crate::validated::ValidatedBatch;
 
@@ -42,11 +40,6 @@ impl Staging {
         self.size_bytes
     }
 
-    /// All that is staged, if it is in one piece.
-    pub(crate) fn as_bytes(&self) -> Option<&[u8]> {
-        self.uncopied.is_empty().then_some(&self.buffer)
-    }
-
     pub(crate) fn is_full(&self) -> bool {
         self.uncopied.len() == MAX_UNCOPIED_BATCHES || self.buffer.len() >= MAX_BUFFER_BYTES
     }
@@ -70,15 +63,15 @@ impl Staging {
         self.batches.push(batch_info);
     }
 
+    /// Shows `write` all that is staged.
     #[inline]
-    pub(crate) fn write(
+    pub(crate) fn with_slices<T>(
         &self,
         payloads: &[ValidatedBatch],
-        file: &DiskFile,
-        position: u64,
-    ) -> Result<()> {
+        write: impl FnOnce(&[IoSlice<'_>]) -> T,
+    ) -> T {
         if self.uncopied.is_empty() {
-            return file.write_at(&self.buffer, position);
+            return write(&[IoSlice::new(&self.buffer)]);
         }
         let mut slices = [IoSlice::new(&[]); 2 * MAX_UNCOPIED_BATCHES + 1];
         let mut buffer_start = 0;
@@ -89,7 +82,7 @@ impl Staging {
         }
         let last = 2 * self.uncopied.len();
         slices[last] = IoSlice::new(&self.buffer[buffer_start..]);
-        file.write_slices_at(&mut slices[..=last], position)
+        write(&slices[..=last])
     }
 
     pub(crate) fn clear(&mut self) {

@@ -1,14 +1,23 @@
 //! What the logs of one thread share, so that an idle log holds no descriptor and no buffer.
 
+use std::sync::Arc;
+
 use crate::files::{Allowance, OpenFiles};
-use crate::segment::RecentWrites;
+use crate::journal::Journal;
 use crate::staging::Staging;
+use crate::tail::TailMemory;
 
 /// One per thread, passed to every call that may touch a file.
 pub struct Workspace {
-    pub(crate) files: OpenFiles,
+    pub(crate) shared: Shared,
     pub(crate) staging: Staging,
-    pub(crate) recent_writes: RecentWrites,
+}
+
+/// What a write uses, apart from the batches.
+pub(crate) struct Shared {
+    pub(crate) files: OpenFiles,
+    pub(crate) journals: Vec<Journal>,
+    pub(crate) tails: Arc<TailMemory>,
 }
 
 impl Workspace {
@@ -24,14 +33,25 @@ impl Workspace {
     }
 
     fn around(files: OpenFiles) -> Self {
-        Self { files, staging: Staging::default(), recent_writes: RecentWrites::default() }
+        let shared = Shared { files, journals: Vec::new(), tails: Arc::default() };
+        Self { shared, staging: Staging::default() }
+    }
+
+    /// One for each data directory. The logs in any other write to their segments at once.
+    #[inline]
+    pub fn journals(&mut self) -> &mut Vec<Journal> {
+        &mut self.shared.journals
+    }
+
+    /// The memory of the logs' tails. While there is any, they need [`write_behind`](crate::Log::write_behind).
+    pub fn tail_bytes(&self) -> usize {
+        self.shared.tails.bytes()
     }
 
     /// Closes the files and unmaps the indexes that were not used since the last call. Called every
     /// few seconds, it makes resident memory follow what is being read.
     pub fn release_idle(&mut self) {
-        self.files.release_idle();
+        self.shared.files.release_idle();
         self.staging.shrink();
-        self.recent_writes.release_idle();
     }
 }

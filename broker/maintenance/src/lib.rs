@@ -10,6 +10,7 @@ mod relocation;
 mod retention;
 mod scrub;
 mod throttler;
+mod write_behind;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -67,7 +68,8 @@ impl Maintenance {
             moves: RefCell::default(),
             failing: RefCell::default(),
         });
-        for disk in &shard.node().disks {
+        for (number, disk) in shard.node().disks.iter().enumerate() {
+            maintenance.spawn(maintenance.clone().release_journal_files(number));
             maintenance.spawn(maintenance.clone().flush_in_rounds(disk.clone()));
             maintenance.spawn(maintenance.clone().enforce_retention(disk.clone()));
             maintenance.spawn(maintenance.clone().scrub_logs(disk.clone()));
@@ -78,6 +80,7 @@ impl Maintenance {
         if shard.dirs().stalls().any(|stalls| stalls.is_some()) {
             maintenance.spawn(maintenance.clone().close_logs_that_hang());
         }
+        maintenance.spawn(maintenance.clone().write_tails());
         maintenance.spawn(maintenance.clone().honour_flush_ms());
         maintenance.spawn(maintenance.clone().expire_producers());
         maintenance.spawn(maintenance.clone().release_idle_files());
@@ -85,6 +88,7 @@ impl Maintenance {
         maintenance.spawn(maintenance.clone().note_log_ends());
         if shard.index() == 0 {
             maintenance.spawn(maintenance.clone().trim_heap());
+            maintenance.spawn(maintenance.clone().retire_old_journals());
         }
         maintenance
     }

@@ -138,7 +138,7 @@ impl Maintenance {
             }
             is_wanted()?;
             let pause = self.shard.pause_appends(partition);
-            partition.log()?.freeze_for_move(&mut copy.job);
+            partition.log()?.freeze_for_move(&mut copy.job)?;
             let complete = mover.step(move || copy.job.run_to_end().map(|()| copy));
             let completed = mover.unless_hung(complete).await.flatten();
             Ok::<_, PartitionError>((completed, pause))

@@ -44,7 +44,7 @@ impl Maintenance {
             partition.log()?.rewrite_side_files();
         }
         let (mut offset, mut indexed) = (Offset(0), None);
-        let end_offset = partition.log()?.synced_offset();
+        let end_offset = partition.log()?.flushed_offset();
         while offset < end_offset && !self.is_stopping() {
             let check = {
                 let log = partition.log()?;

@@ -109,7 +109,8 @@ impl<T> PartitionMachine<T> {
 
         let (log_start_offset, end_offset) = (log.start_offset(), log.end_offset());
         let bytes = log.size_bytes() - size_before;
-        let needs_sync = verdicts.iter().any(Result::is_ok) && log.acknowledgement_needs_sync();
+        let (leader_needs_sync, all_need_sync) =
+            (log.acknowledgement_needs_sync(), log.needs_sync());
         for verdict in &verdicts {
             if let Err(AppendError::Storage(error)) = verdict {
                 self.report_failed_append(error);
@@ -117,7 +118,7 @@ impl<T> PartitionMachine<T> {
                 self.check_for_damage(error, effects);
             }
         }
-        self.note_write(first_offset..end_offset, bytes, needs_sync, now.steady_ms, effects);
+        self.note_write(first_offset..end_offset, bytes, now.steady_ms, effects);
 
         let tickets = self.queue.tickets.drain(..);
         for ((ticket, acks), verdict) in tickets.zip(verdicts.drain(..)) {
@@ -132,14 +133,11 @@ impl<T> PartitionMachine<T> {
                     continue;
                 }
             };
-            let batch = Stored { ticket, acks, info, end_offset };
-            match needs_sync {
-                true => self.unsynced.hold(batch),
-                false => self.purgatory.add(batch, &self.replica, now.steady_ms, effects),
-            }
+            let needs_sync = leader_needs_sync || all_need_sync && matches!(acks, Acks::All { .. });
+            self.unsynced.hold(Stored { ticket, acks, info, end_offset }, needs_sync);
         }
         effects.verdicts = verdicts;
-        self.follow_up(effects);
+        self.settle(now.steady_ms, effects);
     }
 
     /// Appends what a link has copied, at once, if this node still leads the partition in `leader_epoch`. The batches
@@ -163,15 +161,14 @@ impl<T> PartitionMachine<T> {
         let (first_offset, size_before) = (log.end_offset(), log.size_bytes());
         let appended = log.append_copies(workspace, batches, leader_epoch, now.wall_ms);
         let (offsets, bytes) = (first_offset..log.end_offset(), log.size_bytes() - size_before);
-        let needs_sync = log.acknowledgement_needs_sync();
         if let Some(error) = appended.as_ref().err().filter(|error| error.is_disk_failure()) {
             self.report_failed_append(error);
             self.resign(now.steady_ms);
         }
         if !offsets.is_empty() {
-            self.note_write(offsets, bytes, needs_sync, now.steady_ms, effects);
+            self.note_write(offsets, bytes, now.steady_ms, effects);
         }
-        self.follow_up(effects);
+        self.settle(now.steady_ms, effects);
         Ok(appended?)
     }
 
@@ -181,16 +178,12 @@ impl<T> PartitionMachine<T> {
         &mut self,
         offsets: Range<Offset>,
         bytes: u64,
-        needs_sync: bool,
         now: Millis,
         effects: &mut Effects<T>,
     ) {
         if !offsets.is_empty() {
             let records = offsets.end.0.abs_diff(offsets.start.0);
             effects.push(Effect::Appended { bytes, records });
-        }
-        if needs_sync {
-            self.await_sync(offsets.clone(), effects);
         }
         self.replica.appended(offsets, now);
     }

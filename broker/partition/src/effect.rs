@@ -9,7 +9,7 @@ use ringlog_storage::{AppendError, Appended, DeletionJob, SyncJob};
 
 use super::error::PartitionError;
 
-/// What an acknowledgement waits for, besides a sync that `flush.messages` asks for.
+/// What an acknowledgement waits for, besides a sync that `flush.messages` or a transaction asks for.
 #[derive(Clone, Copy, Debug)]
 pub enum Acks {
     /// The leader's own write.
@@ -34,6 +34,14 @@ pub struct AppendInfo {
 
 pub type AppendResult = Result<AppendInfo, PartitionError>;
 
+/// What a journal does for the partitions that have entries in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JournalEvent {
+    Write,
+    /// A sync has ended, or a write has failed so that none will follow.
+    Sync,
+}
+
 pub enum Effect<T> {
     /// The batch with this ticket has its result.
     Answer(T, AppendResult),
@@ -50,6 +58,9 @@ pub enum Effect<T> {
     NeedsFetches,
     /// The leader epoch or the role has changed, or the partition has retired. No reader may go on waiting.
     RoleChanged,
+    /// Have the journals written and synced, and call [`poll_journal`](crate::PartitionMachine::poll_journal) once, after
+    /// the next such event.
+    AwaitsJournal(JournalEvent),
     /// Run the job, and pass its outcome to [`finish_awaited_sync`](crate::PartitionMachine::finish_awaited_sync).
     Sync(Box<SyncJob>),
     /// Run the job. Nothing waits for it.

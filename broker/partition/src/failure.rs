@@ -51,12 +51,14 @@ impl<T> PartitionMachine<T> {
         let cause = self.reopen_for.clone()?;
         // A truncation that was abandoned may have got anywhere.
         let Some(log) = &self.log else {
-            return Some(OfflineLog::closed_for(cause, Expectations::default()));
+            let expected = Expectations { redo: self.redo.clone(), ..Default::default() };
+            return Some(OfflineLog::closed_for(cause, expected));
         };
         let expected = Expectations {
             end_offset: log.end_offset(),
             damaged_file: cause.damaged_file().map(Into::into),
             is_poisoned: log.is_poisoned(),
+            redo: log.redo(),
         };
         Some(OfflineLog::closed_for(cause, expected))
     }

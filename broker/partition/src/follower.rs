@@ -5,7 +5,7 @@ use ringlog_common::log_limited;
 use ringlog_protocol::messages::fetch::{EpochEndOffset, PartitionData};
 use ringlog_protocol::{ErrorCode, LeaderEpoch, NodeId, Offset};
 use ringlog_replica::{FetchPosition, Millis, ReplicaError, Truncation};
-use ringlog_storage::{EpochEnd, Error, Log, Workspace};
+use ringlog_storage::{EpochEnd, Error, Log, Redo, Workspace};
 
 use super::{Effect, Effects, PartitionError, PartitionMachine, log_view};
 
@@ -26,7 +26,8 @@ pub enum NextFetch {
     AfterSync,
     /// The log has failed a sync.
     Poisoned,
-    /// The log is not there, or [has not been synced](PartitionMachine::needs_sync_before_fetch).
+    /// The log is not there, or its last records are not safe enough to report. They may soon be, while it
+    /// [is storing](PartitionMachine::is_storing).
     Unavailable,
 }
 
@@ -75,12 +76,6 @@ impl TruncationJob {
 }
 
 impl<T> PartitionMachine<T> {
-    /// Under `flush.messages`, a follower reports records only once they are on its disk.
-    #[inline]
-    pub fn needs_sync_before_fetch(&self) -> bool {
-        self.log.as_ref().is_some_and(|log| log.acknowledgement_needs_sync() && !log.is_poisoned())
-    }
-
     #[inline]
     pub fn next_fetch(&self, now: Millis) -> NextFetch {
         // A replica that is in sync is waited for, and must not stay away.
@@ -92,7 +87,7 @@ impl<T> PartitionMachine<T> {
         let Some(log) = &self.log else { return NextFetch::Unavailable };
         if log.is_poisoned() {
             NextFetch::Poisoned
-        } else if log.acknowledgement_needs_sync() {
+        } else if log.committable_offset() < log.end_offset() {
             NextFetch::Unavailable
         } else if self.replica.must_sync(log_view(log), now) {
             NextFetch::AfterSync
@@ -165,6 +160,7 @@ impl<T> PartitionMachine<T> {
             if let Some(error) = appended.as_ref().err().filter(|error| error.is_disk_failure()) {
                 self.report_failed_append(error);
             }
+            self.await_disk(effects);
             self.checked(appended, effects)?;
             effects.push(Effect::Copied { bytes: records.len() as u64 });
         }
@@ -224,7 +220,7 @@ impl<T> PartitionMachine<T> {
             "{name} ends at offset {end_offset}, unlike its leader, and will {truncation}"
         );
         log.close_files(workspace);
-        self.is_truncating = true;
+        (self.is_truncating, self.redo) = (true, log.redo());
         Ok(self.log.take().map(|log| TruncationJob(log, truncation)))
     }
 
@@ -247,7 +243,8 @@ impl<T> PartitionMachine<T> {
         effects: &mut Effects<T>,
     ) -> Result<(), PartitionError> {
         self.replica.repaired(log_view(&log));
-        (self.log, self.is_truncating) = (Some(log), false);
+        (self.log, self.is_truncating, self.redo) = (Some(log), false, Redo::default());
+        self.await_disk(effects);
         self.follow_up(effects);
         self.checked(result, effects)
     }

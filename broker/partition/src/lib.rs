@@ -20,9 +20,9 @@ use std::sync::Arc;
 
 use ringlog_metadata::PartitionKey;
 use ringlog_replica::{LogView, Millis, Replica};
-use ringlog_storage::{Error, Log};
+use ringlog_storage::{Error, Log, Redo};
 
-pub use effect::{Acks, AppendInfo, AppendResult, Effect, Effects};
+pub use effect::{Acks, AppendInfo, AppendResult, Effect, Effects, JournalEvent};
 pub use error::PartitionError;
 pub use follower::{FetchResult, NextFetch, PlannedTruncation, TruncationJob, TruncationOutcome};
 pub use offline::OfflineLog;
@@ -35,6 +35,8 @@ pub struct PartitionMachine<T> {
     /// `None` while it is being truncated, and once the partition has retired.
     log: Option<Log>,
     is_truncating: bool,
+    /// What the log that is being truncated had in journals.
+    redo: Redo,
     replica: Replica,
     queue: append::Queue<T>,
     unsynced: sync::Unsynced<T>,

@@ -7,7 +7,7 @@ use ringlog_common::error_counters::ErrorCounter;
 use ringlog_metadata::{Image, ImageDelta, OffsetRanges, PartitionKey, Topic};
 use ringlog_protocol::NodeId;
 use ringlog_replica::{Millis, Replica};
-use ringlog_storage::{Error, Log, Workspace};
+use ringlog_storage::{Error, Log, LogConfig, Redo, Workspace};
 
 use super::append::Queue;
 use super::purgatory::ProducePurgatory;
@@ -45,6 +45,7 @@ impl<T> PartitionMachine<T> {
             name,
             log,
             is_truncating: false,
+            redo: Redo::default(),
             replica,
             queue: Queue::new(),
             unsynced: Unsynced::new(),
@@ -68,9 +69,10 @@ impl<T> PartitionMachine<T> {
             |replica: &Replica| (replica.leader_epoch(), replica.is_leader(), replica.source());
         let (before, index) = (role(&self.replica), self.name.key.index);
         let (Some(log), state) = (&mut self.log, &topic.partitions[index as usize]) else { return };
-        log.set_config(topic.config.log.clone());
+        log.set_config(log_config(topic));
         log.keep_from(topic.merge_checkpoints.get(&index).map(|checkpoint| checkpoint.offset));
         self.is_read_only = topic.is_read_only();
+        self.replica.limit_to(log.committable_offset(), log.end_offset());
         self.replica.assign(state, log_view(log), now.steady_ms);
         let given_up = give_up_holes(&mut self.replica, log, workspace, now);
         if given_up.is_err() {
@@ -80,7 +82,6 @@ impl<T> PartitionMachine<T> {
             log.begin_epoch(state.leader_epoch);
             effects.push(Effect::NeedsFetches);
         } else {
-            self.replica.await_sync_from(None, log.end_offset());
             self.fail_unstored(effects);
         }
         if let Err(error) = given_up {
@@ -90,17 +91,27 @@ impl<T> PartitionMachine<T> {
         if role(&self.replica) != before {
             effects.push(Effect::RoleChanged);
         }
-        self.follow_up(effects);
+        self.settle(now.steady_ms, effects);
     }
 
     /// Ends the partition's service, and with it every wait. It must not be [truncating](Self::is_truncating).
     pub fn retire(&mut self, effects: &mut Effects<T>) -> Option<Log> {
         self.replica.retire();
+        self.redo = Redo::default();
         self.fail_unstored(effects);
         self.purgatory.release(&self.replica, effects);
         effects.push(Effect::RoleChanged);
         self.log.take()
     }
+}
+
+/// What coordinators write is durable whatever the settings say.
+fn log_config(topic: &Topic) -> Arc<LogConfig> {
+    let mut config = topic.config.log.clone();
+    if topic.is_internal() && config.write_caching {
+        Arc::make_mut(&mut config).write_caching = false;
+    }
+    config
 }
 
 /// Each partition whose role or settings may have changed, once.
@@ -116,12 +127,12 @@ pub fn touched<'a>(
     single.into_iter().chain(topics.flat_map(|topic| topic.keys().map(move |key| (topic, key))))
 }
 
-/// Closes a retired partition's log at a clean stop, and says whether its records are all synced. It waits for the disk.
+/// Closes a retired partition's log at a clean stop, and says whether its records are all flushed. It waits for the disk.
 pub fn close_log(mut log: Log) -> bool {
     if let Err(error) = log.checkpoint() {
         tracing::error!("the next start will have to check a log: {error}");
     }
-    log.synced_offset() == log.end_offset()
+    log.flushed_offset() == log.end_offset()
 }
 
 /// A leader skips the offsets that are known to have been used.

@@ -35,7 +35,7 @@ impl<T> PartitionMachine<T> {
         self.propose(image, now, effects);
         self.publish_watermark(effects);
         self.purgatory.expire(now, effects);
-        self.ask_for_visit(effects);
+        self.settle(now, effects);
     }
 
     fn propose(&mut self, image: &Image, now: Millis, effects: &mut Effects<T>) {
@@ -70,7 +70,8 @@ impl<T> PartitionMachine<T> {
     fn ask_for_visit(&mut self, effects: &mut Effects<T>) {
         if !self.awaits_visit
             && let Some(log) = &self.log
-            && !(self.purgatory.is_empty() && self.replica.is_idle(log.end_offset()))
+            && (self.unsynced.has_failed()
+                || !(self.purgatory.is_empty() && self.replica.is_idle(log.end_offset())))
         {
             self.awaits_visit = true;
             effects.push(Effect::NeedsVisit);

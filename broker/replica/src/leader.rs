@@ -89,9 +89,10 @@ impl Replica {
         self.advance(offsets.end);
     }
 
-    /// Keeps the high watermark from passing `offset` while the leader's own copy is being synced.
-    pub fn await_sync_from(&mut self, offset: Option<Offset>, end_offset: Offset) {
-        self.first_unsynced_offset = offset.unwrap_or(Offset::MAX);
+    /// Keeps the high watermark from passing `offset`, since the leader's own copy is not safe beyond that.
+    #[inline]
+    pub fn limit_to(&mut self, offset: Offset, end_offset: Offset) {
+        self.committable_offset = offset;
         self.advance(end_offset);
     }
 
@@ -189,7 +190,7 @@ impl Replica {
         // With too few in sync, only what every replica has is committed. That lets retention empty full disks.
         let needs_all =
             Safeguard::HoldBelowMinimum.is_enabled() && leadership.check_in_sync().is_err();
-        let own_offset = end_offset.min(self.first_unsynced_offset);
+        let own_offset = end_offset.min(self.committable_offset);
         let holding = leadership.followers.iter().filter(|it| needs_all || it.holds_watermark());
         let lowest = holding.fold(own_offset, |lowest, follower| lowest.min(follower.end_offset));
         self.high_watermark = self.high_watermark.max(lowest);

@@ -80,8 +80,8 @@ pub struct Replica {
     leader_epoch: LeaderEpoch,
     /// All below it is on every in-sync replica.
     high_watermark: Offset,
-    /// The first offset whose sync an acknowledgement waits for, or `Offset::MAX` if there is none.
-    first_unsynced_offset: Offset,
+    /// How far its own copy is as safe as the settings ask.
+    committable_offset: Offset,
     leadership: Option<Leadership>,
     /// When it last sent the controller a report about its log, in this state of the partition.
     proposed_at: Option<Millis>,
@@ -122,7 +122,7 @@ impl Replica {
             leader: NO_LEADER,
             leader_epoch: LeaderEpoch::NONE,
             high_watermark,
-            first_unsynced_offset: Offset::MAX,
+            committable_offset: Offset::MAX,
             leadership: None,
             proposed_at: None,
             is_in_sync: false,

@@ -55,14 +55,11 @@ impl ReplicaFetcher {
         FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures - 1)).min(max.max(FIRST_BACKOFF))
     }
 
-    /// Under `flush.messages`, a follower reports records only once they are on its disk.
-    pub(super) async fn sync_due(&self) {
-        let needs_sync = |it: &&Rc<Partition>| it.machine().needs_sync_before_fetch();
-        let unsynced: Vec<_> = self.states().due().filter(needs_sync).cloned().collect();
-        let syncs: Vec<_> = unsynced.iter().map(|partition| self.shard.sync(partition)).collect();
-        for sync in syncs {
-            let _found_unsynced_later = sync.await;
-        }
+    /// A follower reports records only once they are as safe here as the settings ask.
+    pub(super) async fn store_due(&self) {
+        let is_storing = |it: &&Rc<Partition>| it.machine().is_storing();
+        let storing = self.states().due().filter(is_storing).cloned().collect();
+        self.shard.until_stored(storing).await;
     }
 
     /// The position to report, unless the partition has to sit this request out.
@@ -88,6 +85,9 @@ impl ReplicaFetcher {
                 spawn(self.clone().sync_before_joining(partition.clone()));
             }
             NextFetch::Poisoned => self.fail_to_write(partition, "its log here has failed a sync"),
+            NextFetch::Unavailable if partition.machine().is_storing() => {
+                self.states().make_due(partition.key);
+            }
             NextFetch::Unavailable => {
                 self.fail(partition, "its log here cannot be written and synced");
             }

@@ -95,7 +95,7 @@ impl FetchHandler for FollowerHandler {
         }
         let fetcher = &self.fetcher;
         fetcher.states().end_delays();
-        fetcher.sync_due().await;
+        fetcher.store_due().await;
         fetcher.states().take_due(&mut self.due);
         let config = fetcher.shard.config();
         for partition in self.due.drain(..) {

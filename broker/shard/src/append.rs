@@ -1,5 +1,5 @@
 //! The way into a leader's log. Batches queue at their partition while the shard runs its other
-//! ready tasks, and each queue is then appended with one write. So batching grows with load, and an
+//! ready tasks, and all the queues are then appended with one write to the journal. So batching grows with load, and an
 //! idle shard adds no delay.
 
 use std::cell::{Cell, RefCell};
@@ -36,6 +36,12 @@ impl Appends {
     #[inline]
     pub(super) fn schedule(&self, partition: Rc<Partition>) {
         self.partitions.borrow_mut().push_back(partition);
+    }
+
+    /// Has another round of appends follow, even if nothing is queued.
+    #[inline]
+    pub(super) fn wake(&self) {
+        self.queued.notify();
     }
 
     #[inline]
@@ -130,10 +136,11 @@ impl Shard {
                 machine.write(&mut self.workspace(), now, effects);
             });
             if !self.appends.partitions.borrow().is_empty() && began.elapsed() >= TURN {
-                return false;
+                break;
             }
         }
-        true
+        self.write_journals();
+        self.appends.partitions.borrow().is_empty()
     }
 
     /// See [`PartitionMachine::append_mirrored`](ringlog_partition::PartitionMachine::append_mirrored).

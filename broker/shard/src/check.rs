@@ -170,7 +170,7 @@ impl Shard {
         look: impl FnOnce(Vec<u8>) -> T + Send + 'static,
     ) -> Result<Option<T>, PartitionError> {
         let begin = || {
-            let (log, workspace) = (partition.log()?, &mut *self.workspace());
+            let (mut log, workspace) = (partition.log()?, &mut *self.workspace());
             let Some(range) = log.read(workspace, offset, limit_offset, max_bytes, true)? else {
                 return Ok(None);
             };

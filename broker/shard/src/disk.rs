@@ -100,12 +100,17 @@ impl Disk {
         let disk = self.clone();
         self.unless_hung(&self.syncs, move || {
             let (began, outcome) = (Instant::now(), job());
-            if began.elapsed() >= SLOW_SYNC {
-                *disk.slow_sync_at.lock().expect("never poisoned") = Some(Instant::now());
-                disk.reads.set_max_running(1);
-            }
+            disk.note_sync(began);
             outcome
         })
+    }
+
+    /// A sync that a client was waiting for has just ended.
+    pub(super) fn note_sync(&self, began: Instant) {
+        if began.elapsed() >= SLOW_SYNC {
+            *self.slow_sync_at.lock().expect("never poisoned") = Some(Instant::now());
+            self.reads.set_max_running(1);
+        }
     }
 
     /// Starts a read that a client is waiting for. It fails if the disk hangs.

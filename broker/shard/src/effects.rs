@@ -50,7 +50,9 @@ impl Shard {
                 self.notify_consumers(partition, |_| URGENT);
                 self.notify_followers(partition, URGENT);
                 self.replicas.note_role_change(partition.shared());
+                self.journals.progressed.notify();
             }
+            Effect::AwaitsJournal(event) => self.await_journal(partition.shared(), event),
             Effect::Sync(job) => self.run_awaited_sync(partition, *job),
             Effect::Delete(job) => self.run_deletion(partition, *job),
             Effect::Propose(proposal) => self.active.propose(*proposal),
@@ -68,6 +70,7 @@ impl Shard {
             let outcome = running.await.map_err(|hung| shard.abandon_log(&partition, hung));
             let (Ok(outcome), now) = (outcome, shard.steady_ms()) else { return };
             shard.step(&partition, |it, effects| it.finish_awaited_sync(outcome, now, effects));
+            shard.journals.progressed.notify();
         });
     }
 

@@ -85,8 +85,8 @@ impl Shard {
     fn take_out(self: &Rc<Self>, partition: &Partition) -> Machine {
         self.replicas.open.borrow_mut().remove(&partition.key);
         partition.has_moved.set(true);
-        let machine = self.step(partition, Machine::leave);
-        machine.log().iter().for_each(|log| log.close_files(&mut self.workspace()));
+        let mut machine = self.step(partition, Machine::leave);
+        machine.log_mut().into_iter().for_each(|log| log.close_files(&mut self.workspace()));
         self.announce_roles();
         machine
     }

@@ -13,7 +13,7 @@ use super::{Partition, Shard};
 const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Shard {
-    /// Starts making all that the partition has written durable.
+    /// Starts flushing all that the partition has written.
     pub fn sync<'a>(
         &self,
         partition: &'a Partition,

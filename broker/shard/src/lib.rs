@@ -13,6 +13,8 @@ mod fetch;
 mod follower_fetch;
 mod hand_over;
 mod jobs;
+mod journal;
+mod leftovers;
 mod load;
 mod log_ends;
 mod mailbox;
@@ -58,6 +60,7 @@ use ringlog_storage::{Workspace, use_proxies};
 pub use delayed_produce::Ticket;
 pub use disk::Disk;
 pub use fetch::Session;
+pub use leftovers::LeftoverJournals;
 pub use mailbox::{Mailbox, Mailboxes, Message, Sharded};
 pub use metrics::{Counts, LATENCY_BOUNDS_US, Latencies, ShardMetrics, Traffic};
 pub use mover::Mover;
@@ -93,6 +96,7 @@ pub struct Shard {
     balancer: RefCell<balancer::Balancer>,
     hand_over_listeners: hand_over::Listeners,
     appends: append::Appends,
+    journals: journal::Journals,
     pushes: fetch::Pushes,
     effects: Cell<Effects<Ticket>>,
     active: visits::ActivePartitions,
@@ -128,6 +132,7 @@ impl Shard {
             balancer,
             hand_over_listeners: RefCell::default(),
             appends: append::Appends::default(),
+            journals: journal::Journals::default(),
             pushes: fetch::Pushes::default(),
             effects: Cell::default(),
             active: visits::ActivePartitions::default(),

@@ -13,6 +13,7 @@ use ringlog_quorum::ControllerHandle;
 
 use super::cleaner::Cleaner;
 use super::disk::Disk;
+use super::leftovers::LeftoverJournals;
 use super::log_ends::LogEndCheckpoint;
 use super::mover::Mover;
 use super::placement::PlacementLock;
@@ -45,6 +46,9 @@ const DESCRIPTORS_FOR_METRICS: usize = 40;
 
 /// What an executor's rings and wake-ups take, with room for a connection that is being moved.
 const DESCRIPTORS_PER_SHARD: usize = 10;
+
+/// The files of a journal that has grown to its limit.
+const DESCRIPTORS_PER_JOURNAL: usize = 13;
 
 /// More open files than this for each shard would not make a node faster.
 const OPEN_FILES_PER_SHARD_MAX: usize = 32 * 1024;
@@ -84,6 +88,7 @@ pub struct Node {
     pub(super) mappings: SharedLimit,
     pub(super) pinned_files: SharedLimit,
     pub log_ends: LogEndCheckpoint,
+    pub leftovers: LeftoverJournals,
     pub placement_lock: PlacementLock,
 }
 
@@ -92,13 +97,15 @@ impl Node {
         config: Arc<BrokerConfig>,
         dirs: Arc<DataDirs>,
         controller: ControllerHandle,
+        leftovers: LeftoverJournals,
     ) -> io::Result<Self> {
         // The open-file limit is divided up, so that no use can run another out: half for
         // connections, three eighths for cached files, an eighth for files that sends have pinned.
         let limit = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0).unwrap_or(usize::MAX);
         let for_metrics =
             config.monitoring.listener.as_ref().map_or(0, |_| DESCRIPTORS_FOR_METRICS);
-        let reserved = DESCRIPTORS_RESERVED + for_metrics + DESCRIPTORS_PER_SHARD * config.shards;
+        let per_shard = DESCRIPTORS_PER_SHARD + DESCRIPTORS_PER_JOURNAL * config.log_dirs.len();
+        let reserved = DESCRIPTORS_RESERVED + for_metrics + per_shard * config.shards;
         let eighth = (limit.saturating_sub(reserved) / 8).max(config.shards);
         let shards = config.shards;
         let disks = dirs.paths().zip(dirs.stalls());
@@ -133,6 +140,7 @@ impl Node {
             mappings: SharedLimit::new(MAPPINGS_MAX, shards),
             pinned_files: SharedLimit::new(eighth, shards),
             log_ends: LogEndCheckpoint::load(config.node_id, dirs.clone()),
+            leftovers,
             placement_lock: PlacementLock::default(),
             config,
             dirs,

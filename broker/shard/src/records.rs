@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use ringlog_protocol::Offset;
-use ringlog_storage::{AbortedTransaction, FileRange, Log};
+use ringlog_storage::{AbortedTransaction, FileRange, Found, Log};
 
 use super::check::Checks;
 use super::payload::{Payload, PinnedRange};
@@ -14,6 +14,9 @@ use super::{Partition, PartitionError, PartitionKey, Shard, page_cache};
 
 /// Up to this size, copying into the response is cheaper than a `sendfile` of its own.
 const COPIED_MAX_BYTES: usize = 4096;
+
+/// The same for records in a log's tail, which would first have to be written.
+const RECENT_MAX_BYTES: usize = 32 << 10;
 
 /// The most that one shard copies each time that a request reads. That bounds the memory of a response, since a fetch
 /// that has to wait and read again keeps little meanwhile.
@@ -67,51 +70,49 @@ impl Shard {
         aborted: Option<&mut Vec<AbortedTransaction>>,
     ) -> Result<Payload, PartitionError> {
         let max_bytes = max_bytes.min(limits.bytes);
-        let (Range { start, end }, at_least_one) = (offsets, limits.is_untouched);
-        let range = match aborted {
-            None => log.read(&mut self.workspace(), start, end, max_bytes, at_least_one)?,
-            Some(aborted) => {
-                let found =
-                    log.read_committed(&mut self.workspace(), start, end, max_bytes, at_least_one)?;
-                found.map(|(range, listed)| {
-                    *aborted = listed;
-                    range
-                })
+        let (start, at_least_one) = (offsets.start, limits.is_untouched);
+        let sizes = (max_bytes, RECENT_MAX_BYTES.min(limits.copied_bytes));
+        let found = log.fetch(&mut self.workspace(), offsets, sizes, at_least_one)?;
+        let payload = match found {
+            None => Payload::Nothing,
+            Some(Found::Recent(bytes)) => Payload::Copied(bytes),
+            Some(Found::InFile(range)) => {
+                self.take_range((partition, log), start, range, limits)?
             }
         };
-        let Some(range) = range else { return Ok(Payload::Nothing) };
-
-        let is_small = range.length <= COPIED_MAX_BYTES.min(limits.copied_bytes);
-        let payload = if is_small && let Some(bytes) = self.copy(log, start, &range)? {
-            limits.copied_bytes -= bytes.len();
-            Payload::Copied(bytes)
-        } else if let Some(pin) = self.pin(&range, limits) {
-            self.check_pinned((partition, log), (start, &range), is_small, &mut limits.checks)?;
-            Payload::Pinned(PinnedRange::new(range, pin))
-        } else {
-            return Ok(Payload::Nothing);
-        };
+        match &payload {
+            Payload::Nothing => return Ok(payload),
+            Payload::Copied(bytes) => {
+                limits.copied_bytes = limits.copied_bytes.saturating_sub(bytes.len());
+            }
+            Payload::Pinned(_) => {}
+        }
+        if let Some(aborted) = aborted {
+            *aborted = log.aborted_among(&mut self.workspace(), start, payload.len())?;
+        }
         limits.bytes = limits.bytes.saturating_sub(payload.len());
         limits.is_untouched = false;
         self.load.note_traffic(partition, payload.len() as u64);
         Ok(payload)
     }
 
-    /// The bytes of the `range` that a read at `offset` has found, unless they are only on the disk.
+    /// Copies or pins the `range` that a read at `offset` has found.
     #[inline]
-    fn copy(
+    fn take_range(
         &self,
-        log: &mut Log,
+        (partition, log): (&Rc<Partition>, &mut Log),
         offset: Offset,
-        range: &FileRange,
-    ) -> Result<Option<Vec<u8>>, PartitionError> {
-        let workspace = &mut *self.workspace();
-        if let Some(bytes) = log.copy_if_recent(workspace, offset, range) {
-            return Ok(Some(bytes));
+        range: FileRange,
+        limits: &mut ReadLimits,
+    ) -> Result<Payload, PartitionError> {
+        let is_small = range.length <= COPIED_MAX_BYTES.min(limits.copied_bytes);
+        if is_small && let Some(bytes) = page_cache::copy_if_cached(&range) {
+            log.check_copy(&mut self.workspace(), offset, &range, &bytes)?;
+            return Ok(Payload::Copied(bytes));
         }
-        let Some(bytes) = page_cache::copy_if_cached(range) else { return Ok(None) };
-        log.check_copy(workspace, offset, range, &bytes)?;
-        Ok(Some(bytes))
+        let Some(pin) = self.pin(&range, limits) else { return Ok(Payload::Nothing) };
+        self.check_pinned((partition, log), (offset, &range), is_small, &mut limits.checks)?;
+        Ok(Payload::Pinned(PinnedRange::new(range, pin)))
     }
 
     #[inline]

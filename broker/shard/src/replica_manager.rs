@@ -136,6 +136,7 @@ impl Shard {
     pub async fn prepare(&self, image: &Image, changes: &ImageDelta) {
         let _changing = self.replicas.changing.lock().await;
         self.replicas.prepared_version.set(image.version());
+        self.start_journals(image);
         let before = self.image();
         for topic in changes.deleted.iter().filter_map(|&id| before.topic_by_id(id)) {
             for key in topic.keys().filter(|key| self.owner(topic, key.index) == self.index()) {
@@ -250,7 +251,10 @@ impl Shard {
     fn expectations(&self, key: PartitionKey) -> Expectations {
         match self.replicas.closed.borrow().get(&key) {
             Some(closed) => closed.log.expected.clone(),
-            None => Expectations { end_offset: self.node.log_ends.take(key), ..Default::default() },
+            None => {
+                let (end_offset, redo) = (self.node.log_ends.take(key), self.node.leftovers.redo());
+                Expectations { end_offset, redo, ..Default::default() }
+            }
         }
     }
 

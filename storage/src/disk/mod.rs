@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
-use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::statvfs::fstatvfs;
 use ringlog_protocol::Offset;
 
 use crate::error::{Damage, Error, Result};
@@ -39,8 +39,9 @@ pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// in the middle too.
 pub(crate) const SECTOR_BYTES: usize = if cfg!(test) { 48 } else { 512 };
 
-/// Reads that go past the page cache have their buffer, position and length at multiples of this.
-const ALIGNMENT_BYTES: usize = 4096;
+/// The least that is read or written through the page cache. Reads that go past that have their buffer, position and
+/// length at multiples of this.
+pub(crate) const PAGE_BYTES: usize = 4096;
 
 /// A directory, shared by its log and that log's jobs.
 #[derive(Clone)]
@@ -285,6 +286,11 @@ pub(crate) struct DiskFile {
 }
 
 impl DiskFile {
+    /// A file that is still open, and has this name.
+    pub(crate) fn revive(file: &Weak<OpenFile>, name: Name) -> Option<Self> {
+        Some(Self { file: file.upgrade()?, name, is_uncached: false })
+    }
+
     pub(crate) fn shared(&self) -> Arc<OpenFile> {
         Arc::clone(&self.file)
     }
@@ -346,12 +352,28 @@ impl DiskFile {
         read.map_err(|source| self.error("read", source))
     }
 
+    /// Like [`read_at`](Self::read_at) from the start of a page, with zeros for the pages that cannot be read. Says whether
+    /// there are none.
+    pub(crate) fn read_around_bad_pages(&self, buffer: &mut [u8], position: u64) -> Result<bool> {
+        match self.read_at(buffer, position) {
+            Err(error) if error.is_unreadable() && buffer.len() <= PAGE_BYTES => buffer.fill(0),
+            Err(error) if error.is_unreadable() => {
+                let mut pages = buffer.chunks_mut(PAGE_BYTES).zip((position..).step_by(PAGE_BYTES));
+                return pages.try_fold(true, |is_whole, (page, position)| {
+                    Ok(self.read_around_bad_pages(page, position)? && is_whole)
+                });
+            }
+            read => return read.map(|()| true),
+        }
+        Ok(false)
+    }
+
     fn read_aligned(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        let skipped = position as usize % ALIGNMENT_BYTES;
+        let skipped = position as usize % PAGE_BYTES;
         let wanted = skipped..skipped + buffer.len();
-        let length = wanted.end.next_multiple_of(ALIGNMENT_BYTES);
-        let mut space = vec![0_u8; length + ALIGNMENT_BYTES];
-        let start = space.as_ptr().align_offset(ALIGNMENT_BYTES);
+        let length = wanted.end.next_multiple_of(PAGE_BYTES);
+        let mut space = vec![0_u8; length + PAGE_BYTES];
+        let start = space.as_ptr().align_offset(PAGE_BYTES);
         let aligned = &mut space[start..start + length];
         let count = self.file.read_at(aligned, position - skipped as u64)?;
         buffer.copy_from_slice(aligned[..count].get(wanted).ok_or(io::ErrorKind::UnexpectedEof)?);
@@ -424,13 +446,23 @@ impl DiskFile {
         self.call("truncate", move |file| calls::set_len(file, length))
     }
 
-    /// Reserves blocks without changing the file's length. It only makes later writes cheaper,
-    /// and they report a full disk themselves, so failure is of no interest.
-    pub(crate) fn reserve(&self, position: u64, length: u64) {
-        let flags = FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let _ = self.call("extend", move |file| {
-            Ok(fallocate(file, flags, position as i64, length as i64)?)
-        });
+    /// Reserves blocks without changing the file's length, and says whether writes there can count on space. On a file
+    /// system that reserves nothing they have to.
+    pub(crate) fn reserve(&self, position: u64, length: u64) -> bool {
+        match self.call("extend", move |file| calls::reserve(file, position, length)) {
+            Err(Error::Io { source, .. }) => source.kind() == io::ErrorKind::Unsupported,
+            reserved => reserved.is_ok(),
+        }
+    }
+
+    /// Fails as a full disk does, unless the file system has this much space.
+    pub(crate) fn require_free_bytes(&self, bytes: u64) -> Result<()> {
+        self.call("extend", move |file| {
+            let found = fstatvfs(file)?;
+            let free_bytes = found.blocks_available().saturating_mul(found.fragment_size());
+            let is_short = found.blocks() > 0 && free_bytes < bytes;
+            if is_short { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        })
     }
 
     pub(crate) fn sync_data(&self) -> Result<()> {

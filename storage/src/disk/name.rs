@@ -1,4 +1,4 @@
-//! The names of the files in a partition's directory.
+//! The names of the files in a partition's directory, and in a journal's.
 
 use std::fmt;
 
@@ -42,6 +42,12 @@ pub(crate) enum Name {
     Synced,
     /// Bytes cut out of the segment with this base offset, from this position.
     SetAside(Offset, u64),
+    /// An empty file saying that the entries of journals that have this id, and end after this offset, are the log's.
+    Journaled(Offset, u64),
+    /// A journal's file, with a random number and its size.
+    Journal(u64, u64),
+    NewJournal(u64),
+    DamagedJournal(u64),
 }
 
 impl Name {
@@ -70,6 +76,13 @@ impl Name {
         if digits.len() != 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
             return None;
         }
+        match suffix.split_once('.') {
+            Some(("journal", "new")) => return Some(Self::NewJournal(digits.parse().ok()?)),
+            Some((size, "journal")) => {
+                return Some(Self::Journal(digits.parse().ok()?, size.parse().ok()?));
+            }
+            _ => {}
+        }
         let offset = digits.parse().ok()?;
         Some(match suffix {
             "log" => Self::Log(offset),
@@ -85,6 +98,7 @@ impl Name {
             "txnindex.new" => Self::NewAbortIndex(offset),
             _ => match suffix.split_once('.')? {
                 (position, "damaged") => Self::SetAside(offset, position.parse().ok()?),
+                (id, "journaled") => Self::Journaled(offset, id.parse().ok()?),
                 (end_offset, "gap") => Self::Gap(offset, end_offset.parse().ok()?),
                 (end_offset, "hole") => Self::Hole(offset, end_offset.parse().ok()?),
                 _ => return None,
@@ -112,6 +126,10 @@ impl fmt::Display for Name {
             Self::SyncFailed => formatter.write_str("ringlog.sync-failed"),
             Self::Gap(start, end) => write!(formatter, "{start:020}.{end}.gap"),
             Self::Hole(start, end) => write!(formatter, "{start:020}.{end}.hole"),
+            Self::Journaled(offset, id) => write!(formatter, "{offset:020}.{id}.journaled"),
+            Self::Journal(id, size) => write!(formatter, "{id:020}.{size}.journal"),
+            Self::NewJournal(id) => write!(formatter, "{id:020}.journal.new"),
+            Self::DamagedJournal(id) => write!(formatter, "{id:020}.journal.damaged"),
             Self::Synced => formatter.write_str("ringlog.synced"),
             Self::Gaps => formatter.write_str("ringlog.gaps"),
             Self::PartitionMetadata => formatter.write_str("partition.metadata"),

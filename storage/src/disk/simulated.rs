@@ -67,6 +67,8 @@ struct Inode {
     cached: Contents,
     synced: Contents,
     dirty_sectors: BTreeSet<usize>,
+    /// Writes up to here need no free space. A power cut undoes that.
+    reserved_bytes: usize,
 }
 
 /// The files of one directory.
@@ -310,7 +312,8 @@ fn register(
     synced: Contents,
 ) -> io::Result<Shared<Inode>> {
     let (extension, cached, dirty_sectors) = (extension_of(path), synced.clone(), BTreeSet::new());
-    let inode = Rc::new(RefCell::new(Inode { extension, cached, synced, dirty_sectors }));
+    let inode = Inode { extension, cached, synced, dirty_sectors, reserved_bytes: 0 };
+    let inode = Rc::new(RefCell::new(inode));
     let id = id_of(file)?;
     FILES.with_borrow_mut(|files| files.insert(id, (device.clone(), inode.clone())));
     Ok(inode)
@@ -368,7 +371,7 @@ pub(crate) fn create(path: &Path) -> io::Result<File> {
 
 pub(crate) fn write_at(file: &File, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
     let real = || system::write_at(file, slices, position);
-    with_file(file, real, |device, Inode { cached, dirty_sectors, .. }| {
+    with_file(file, real, |device, Inode { cached, dirty_sectors, reserved_bytes, .. }| {
         device.check_alive()?;
         let (mut bytes, start) = (Vec::new(), position as usize);
         slices.iter().for_each(|slice| bytes.extend_from_slice(slice));
@@ -376,7 +379,8 @@ pub(crate) fn write_at(file: &File, slices: &[IoSlice<'_>], position: u64) -> io
             bytes.truncate(device.random.usize(1..=bytes.len()));
         }
         if let Some(free_bytes) = &mut device.faults.free_bytes {
-            let overwritten = cached.bytes.len().saturating_sub(start).min(bytes.len());
+            let allocated_bytes = cached.bytes.len().max(*reserved_bytes);
+            let overwritten = allocated_bytes.saturating_sub(start).min(bytes.len());
             bytes.truncate(overwritten + *free_bytes);
             *free_bytes -= bytes.len() - overwritten;
         }
@@ -399,7 +403,22 @@ pub(crate) fn set_len(file: &File, length: u64) -> io::Result<()> {
         device.check_alive()?;
         real()?;
         inode.cached.bytes.resize(length as usize, 0);
+        inode.reserved_bytes = 0;
         device.touch(file).map(|now| inode.cached.modified = now)
+    })
+}
+
+pub(crate) fn reserve(file: &File, position: u64, length: u64) -> io::Result<()> {
+    let real = || system::reserve(file, position, length);
+    with_file(file, real, |device, Inode { cached, reserved_bytes, .. }| {
+        device.check_alive()?;
+        let end = (position + length) as usize;
+        if let Some(free_bytes) = &mut device.faults.free_bytes {
+            let needed_bytes = end.saturating_sub(cached.bytes.len().max(*reserved_bytes));
+            *free_bytes = free_bytes.checked_sub(needed_bytes).ok_or(io::ErrorKind::StorageFull)?;
+        }
+        *reserved_bytes = end.max(*reserved_bytes);
+        Ok(())
     })
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, IoSlice};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc;
 
 /// Opens the file for reading and writing, creating it if need be.
@@ -22,6 +23,10 @@ pub(crate) fn write_at(file: &File, slices: &[IoSlice<'_>], position: u64) -> io
 
 pub(crate) fn set_len(file: &File, length: u64) -> io::Result<()> {
     file.set_len(length)
+}
+
+pub(crate) fn reserve(file: &File, position: u64, length: u64) -> io::Result<()> {
+    Ok(fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, position as i64, length as i64)?)
 }
 
 pub(crate) fn sync_data(file: &File) -> io::Result<()> {

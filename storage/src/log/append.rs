@@ -1,5 +1,5 @@
 //! The write path. All the batches that wait for a partition are numbered and staged, and
-//! then written with one system call. Only after that does the log change, except for its
+//! then [stored](super::store) together. Only after that does the log change, except for its
 //! producers, whose changes are undone if the write fails.
 
 use std::sync::Arc;
@@ -8,21 +8,15 @@ use ringlog_protocol::batch::{Batch, BatchHeader, Marker, NO_TIMESTAMP, Timestam
 use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
+use super::store::Write;
 use crate::batch_info::BatchInfo;
-use crate::disk::{DiskFile, Name};
+use crate::disk::Name;
 use crate::error::{AppendError, Error, Result};
-use crate::files::OpenFiles;
 use crate::origin::Origin;
-use crate::segment::{MAX_RELATIVE_OFFSET, Segment};
+use crate::segment::MAX_RELATIVE_OFFSET;
 use crate::staging::Staging;
 use crate::validated::{ValidatedBatch, Validity};
 use crate::workspace::Workspace;
-
-/// Writing into blocks that are already reserved is markedly cheaper. A segment reserves this
-/// share of its size ahead, so that a quiet partition wastes next to nothing.
-const RESERVED_SHARE: u64 = 4;
-const MIN_RESERVED_BYTES: u64 = 64 << 10;
-const MAX_RESERVED_BYTES: u64 = 16 << 20;
 
 /// Where a batch is stored. For a repeated batch, where it was stored the first time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,7 +155,7 @@ impl Log {
     #[inline]
     fn commit(
         &mut self,
-        Workspace { files, staging, recent_writes }: &mut Workspace,
+        Workspace { shared, staging }: &mut Workspace,
         payloads: &[ValidatedBatch],
         now_ms: i64,
         results: &mut [Verdict],
@@ -169,15 +163,13 @@ impl Log {
         if staging.batches.is_empty() {
             return;
         }
-        let write = |file: &DiskFile, position| staging.write(payloads, file, position);
-        match self.write_with(files, staging.size_bytes(), write) {
-            Ok(()) => {
-                let active = self.segments.active_mut();
-                if let (position, Some(bytes)) = (active.size_bytes, staging.as_bytes()) {
-                    recent_writes.add(active.tail(), position, bytes);
-                }
-                self.index(staging, now_ms);
-            }
+        let (size_bytes, end_offset) = (staging.size_bytes(), self.staged_end_offset(staging));
+        let is_transactional = staging.batches.iter().any(BatchInfo::is_transactional);
+        let stored = staging.with_slices(payloads, |slices| {
+            self.store(shared, &Write { slices, size_bytes, end_offset, is_transactional })
+        });
+        match stored {
+            Ok(()) => self.index(staging, now_ms),
             Err(error) => {
                 self.producers.undo(&mut staging.undo);
                 let (error, end_offset) = (storage_error(error), self.end_offset());
@@ -190,33 +182,6 @@ impl Log {
         }
         staging.clear();
         self.producers.keep_within(self.config.max_producers, &self.transactions);
-    }
-
-    /// Has `write` put `size_bytes` at the end of the active segment, or else leaves it as it was.
-    #[inline]
-    pub(super) fn write_with(
-        &mut self,
-        files: &mut OpenFiles,
-        size_bytes: u64,
-        write: impl FnOnce(&DiskFile, u64) -> Result<()>,
-    ) -> Result<()> {
-        let active = self.segments.active_mut();
-        if active.is_empty() {
-            active.trim_index_files(&self.dir)?;
-        }
-        let file = &files.get(&active.cache_key, &self.dir, active.base_offset)?.log;
-        let end_position = active.size_bytes + size_bytes;
-        if end_position > active.reserved_bytes {
-            reserve(active, file, end_position, self.config.segment_limit_bytes());
-        }
-        active.unsynced.write(file, active.size_bytes);
-        write(file, active.size_bytes).inspect_err(|_| {
-            // What was written of it lies beyond everything that was served, so it can be cut off.
-            active.reserved_bytes = 0;
-            if file.set_len(active.size_bytes).is_err() {
-                self.dir.poison();
-            }
-        })
     }
 
     #[inline]
@@ -247,14 +212,6 @@ struct Prepared<'a> {
     records: &'a [u8],
     origin: Origin,
     marker: Option<Marker>,
-}
-
-fn reserve(segment: &mut Segment, file: &DiskFile, end_position: u64, limit_bytes: u64) {
-    let ahead_bytes = (end_position / RESERVED_SHARE).min(MAX_RESERVED_BYTES);
-    if ahead_bytes >= MIN_RESERVED_BYTES {
-        segment.reserved_bytes = (end_position + ahead_bytes).min(limit_bytes);
-        file.reserve(segment.size_bytes, segment.reserved_bytes - segment.size_bytes);
-    }
 }
 
 #[cold]

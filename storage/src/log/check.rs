@@ -162,11 +162,11 @@ impl Log {
         let segment = self.segments.holding(offset);
         let run = segment.trust.run_at(range.position);
         let ahead_bytes = (run.end - run.start).min(max_ahead_bytes as u64);
-        let view = segment.view(&mut workspace.files, &self.dir, offset)?;
+        let view = segment.view(&mut workspace.shared.files, &self.dir, offset)?;
         let from = if run.end > range.position { view.offset_at(offset, run.end) } else { offset };
         let max_bytes = (range.bytes().end.saturating_sub(run.end) + ahead_bytes) as usize;
         let found = match from < segment.next_offset {
-            true => self.read(workspace, from, self.end_offset(), max_bytes, true)?,
+            true => self.read(workspace, from, Offset::MAX, max_bytes, true)?,
             false => None,
         };
         // A damaged index can lead anywhere.
@@ -180,14 +180,14 @@ impl Log {
     }
 
     /// A check of what the disk itself holds from `offset` on, about `max_bytes` of it, which leaves the page cache as
-    /// it is. `None` at the end of what is synced.
+    /// it is. `None` at the end of what is flushed.
     pub fn begin_scrub(
         &self,
         workspace: &mut Workspace,
         offset: Offset,
         max_bytes: usize,
     ) -> Result<Option<Check>> {
-        let Some(range) = self.read(workspace, offset, self.synced_offset(), max_bytes, true)?
+        let Some(range) = self.locate(workspace, offset..self.flushed_offset(), max_bytes, true)?
         else {
             return Ok(None);
         };
@@ -249,7 +249,7 @@ impl Log {
         range: &FileRange,
     ) -> Result<(&'a DiskFile, Span)> {
         let (segment, bytes) = (self.segments.holding(offset), range.bytes());
-        let view = segment.view(&mut workspace.files, &self.dir, offset)?;
+        let view = segment.view(&mut workspace.shared.files, &self.dir, offset)?;
         let first = view.offsets_of_batch(offset);
         let span = Span {
             start: Cursor { position: bytes.start, offset: first.start },

@@ -123,6 +123,7 @@ impl Log {
         mut segment: Option<Segment>,
     ) -> Result<Replaced> {
         segment.iter_mut().for_each(|segment| segment.unsynced.synced_up_to(segment.size_bytes));
+        self.void_entries_before(base_offsets.end)?;
         let dir = self.dir.clone();
         let run = self.segments.number_of(base_offsets.start)
             ..self.segments.number_of(base_offsets.end - 1) + 1;

@@ -2,12 +2,14 @@
 //! their offsets and epochs, and with the gaps that compaction has left between them. That log has
 //! judged the records already, so only what the way here could have damaged is checked.
 
+use std::io::IoSlice;
 use std::ops::RangeInclusive;
 
 use ringlog_protocol::batch::{self, Batch, BatchHeader};
 use ringlog_protocol::{LeaderEpoch, Offset};
 
 use super::Log;
+use super::store::Write;
 use crate::batch_info::BatchInfo;
 use crate::disk::Name;
 use crate::error::{Error, Result};
@@ -33,6 +35,7 @@ impl Log {
             self.make_room(first.header(), now_ms)?;
 
             let (mut size_bytes, mut end_offset) = (0, self.end_offset());
+            let mut is_transactional = false;
             for batch in batch::batches(records).map_while(Result::ok) {
                 let header = batch.header();
                 // A bad one is reported when its turn comes to be the first.
@@ -47,11 +50,12 @@ impl Log {
                 }
                 (size_bytes, end_offset) = (size_bytes + header.size_bytes(), header.next_offset());
                 epoch = header.partition_leader_epoch();
+                is_transactional |= header.is_transactional();
             }
             let (run, rest) = records.split_at(size_bytes);
-            self.write_with(&mut workspace.files, run.len() as u64, |file, position| {
-                file.write_at(run, position)
-            })?;
+            let (slices, size_bytes) = (&[IoSlice::new(run)], run.len() as u64);
+            let write = Write { slices, size_bytes, end_offset, is_transactional };
+            self.store(&mut workspace.shared, &write)?;
             self.index_copies(run, now_ms);
             records = rest;
         }

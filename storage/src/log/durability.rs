@@ -4,7 +4,12 @@ use ringlog_protocol::Offset;
 
 /// What has changed since the last sync and the last checkpoint.
 pub(super) struct Durability {
+    /// In the segments or in a journal.
     pub(super) synced_offset: Offset,
+    /// In the segments.
+    pub(super) flushed_offset: Offset,
+    /// The offset after the last batch of a transaction, unless that is known to be synced.
+    pub(super) transactional_offset: Offset,
     /// When the oldest record that is not synced was appended, or a little earlier.
     pub(super) unsynced_since_ms: i64,
     pub(super) directory_changes: u64,
@@ -21,13 +26,15 @@ pub(super) struct Durability {
 impl Durability {
     /// After a start. Whatever the checkpoint does not cover may still be only in the page cache.
     pub(super) fn recovered(
-        synced_offset: Offset,
+        flushed_offset: Offset,
         identity_synced: bool,
         checkpoint_outdated: bool,
         unchecked_bytes: u64,
     ) -> Self {
         Self {
-            synced_offset,
+            synced_offset: flushed_offset,
+            flushed_offset,
+            transactional_offset: Offset(0),
             unsynced_since_ms: 0,
             directory_changes: 1,
             synced_directory_changes: 0,
@@ -59,6 +66,8 @@ impl Durability {
 
     pub(super) fn truncated(&mut self, end_offset: Offset) {
         self.synced_offset = self.synced_offset.min(end_offset);
+        self.flushed_offset = self.flushed_offset.min(end_offset);
+        self.transactional_offset = Offset(0);
         self.truncations += 1;
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ringlog_protocol::{Offset, ProducerEpoch};
 
-use super::{FileRange, Log};
+use super::Log;
 use crate::batch_info::BatchInfo;
 use crate::disk::Dir;
 use crate::error::Result;
@@ -40,26 +40,17 @@ impl Log {
         self.transactions.of(producer_id).is_some_and(|open| open.epoch == epoch.0)
     }
 
-    /// Like [`read`](Self::read), with the aborted transactions that overlap what was read.
-    /// `limit_offset` must not lie beyond the [last stable offset](Self::last_stable_offset).
-    pub fn read_committed(
+    /// The aborted transactions that overlap the `length` bytes which a read at `offset` has found. That read must not have
+    /// gone beyond the [last stable offset](Self::last_stable_offset).
+    pub fn aborted_among(
         &self,
         workspace: &mut Workspace,
         offset: Offset,
-        limit_offset: Offset,
-        max_bytes: usize,
-        at_least_one: bool,
-    ) -> Result<Option<(FileRange, Vec<AbortedTransaction>)>> {
-        let Some(range) = self.read(workspace, offset, limit_offset, max_bytes, at_least_one)?
-        else {
-            return Ok(None);
-        };
-        let segment = self.segments.holding(offset);
-        let view = segment.view(&mut workspace.files, &self.dir, offset)?;
-        let end_offset = view.offset_at(offset, range.position + range.length as u64);
+        length: usize,
+    ) -> Result<Vec<AbortedTransaction>> {
+        let end_offset = self.offset_after(workspace, offset, length)?;
         // A transaction whose marker lay in a gap before the segment is over, though the reader will never see that.
-        let offsets = offset.max(segment.base_offset)..end_offset;
-        Ok(Some((range, self.aborted_transactions(workspace, offsets)?)))
+        self.aborted_transactions(workspace, offset.max(self.segment_of(offset))..end_offset)
     }
 
     /// The aborted transactions that overlap `offsets`, in the order of their markers. The search
@@ -72,7 +63,9 @@ impl Log {
         let mut found = Vec::new();
         let later = self.segments[self.segments.number_of(offsets.start)..].iter();
         for segment in later.take_while(|segment| segment.stable_offset < offsets.end) {
-            for entry in segment.aborts_from(&mut workspace.files, &self.dir, offsets.start)? {
+            for entry in
+                segment.aborts_from(&mut workspace.shared.files, &self.dir, offsets.start)?
+            {
                 if entry.first_offset < offsets.end.0 {
                     found.push(AbortedTransaction {
                         producer_id: entry.producer_id.get(),

@@ -7,6 +7,7 @@ mod compaction;
 mod copy;
 mod durability;
 mod isolation;
+mod journaled;
 mod open;
 mod outcomes;
 mod read;
@@ -14,6 +15,7 @@ mod recovery;
 mod relocation;
 mod repair;
 mod retention;
+mod store;
 mod sync;
 mod time_lookup;
 mod truncation;
@@ -27,6 +29,7 @@ use ringlog_protocol::{LeaderEpoch, Offset};
 use uuid::Uuid;
 
 use self::durability::Durability;
+use self::journaled::Journaled;
 use crate::checkpoint::Compacted;
 use crate::config::LogConfig;
 use crate::disk::{Dir, Name};
@@ -35,6 +38,7 @@ use crate::error::{Error, Result};
 use crate::producers::{ProducerSummary, Producers};
 use crate::segment::{Segment, SegmentList};
 use crate::synced;
+use crate::tail::Tail;
 use crate::transactions::Transactions;
 use crate::workspace::Workspace;
 
@@ -42,7 +46,7 @@ pub use self::append::Appended;
 pub use self::check::Check;
 pub use self::isolation::AbortedTransaction;
 pub use self::open::Expectations;
-pub use self::read::FileRange;
+pub use self::read::{FileRange, Found};
 pub use self::relocation::MoveJob;
 pub use self::repair::Patcher;
 pub use self::retention::DeletionJob;
@@ -53,6 +57,9 @@ pub use self::time_lookup::{LargeBatch, LookupStep, TimeLookup, TimedOffset};
 /// touch nothing more by name, so the directory can be moved or removed at once.
 pub struct Log {
     segments: SegmentList,
+    /// Of the active segment.
+    tail: Option<Tail>,
+    journaled: Journaled,
     start_offset: Offset,
     config: Arc<LogConfig>,
     producers: Producers,
@@ -109,7 +116,7 @@ impl Log {
         self.start_offset
     }
 
-    /// The offset that the next record will get. All below it survives the death of the process.
+    /// The offset that the next record will get.
     #[inline]
     pub fn end_offset(&self) -> Offset {
         self.segments.active().next_offset
@@ -196,13 +203,17 @@ impl Log {
 
     /// Drops the log and closes its files now, which a deleted log's space depends on. It syncs
     /// nothing: for a quick next start, run a [checkpoint](Self::begin_checkpoint) first.
-    pub fn close(self, workspace: &mut Workspace) {
+    pub fn close(mut self, workspace: &mut Workspace) {
         self.close_files(workspace);
     }
 
     /// Must come before the log is used with another workspace.
-    pub fn close_files(&self, workspace: &mut Workspace) {
-        self.segments.iter().for_each(|segment| workspace.files.close(&segment.cache_key));
+    pub fn close_files(&mut self, workspace: &mut Workspace) {
+        // After a failure the tail stays, and the next write or sync reports it.
+        if self.write_tail(Some(&mut workspace.shared.files)).is_ok() {
+            self.tail = None;
+        }
+        self.segments.iter().for_each(|segment| workspace.shared.files.close(&segment.cache_key));
     }
 
     #[inline]
@@ -227,7 +238,12 @@ impl Log {
 
     #[cold]
     fn roll_to(&mut self, base_offset: Offset) -> Result<()> {
+        self.write_tail(None)?;
         self.dir.create(Name::Log(base_offset))?;
+        self.tail = None;
+        if base_offset > self.end_offset() {
+            self.journaled.raise_floor(base_offset);
+        }
         let closed = self.segments.active_mut();
         closed.close();
         // On a full disk the entries stay in memory, and the next checkpoint tries again.

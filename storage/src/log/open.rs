@@ -8,12 +8,14 @@ use ringlog_protocol::Offset;
 use uuid::Uuid;
 
 use super::durability::Durability;
+use super::journaled::Journaled;
 use super::recovery::{Reach, Recovery};
 use super::{Log, isolation, outcomes};
 use crate::checkpoint::{Checkpoint, Compacted};
 use crate::config::LogConfig;
 use crate::disk::{Dir, Name, if_found};
 use crate::error::{Error, Result, unless_disk_full};
+use crate::journal::Redo;
 use crate::listing::Listing;
 use crate::segment::{SegmentList, salvage};
 use crate::transactions::Transactions;
@@ -28,11 +30,13 @@ pub struct Expectations {
     pub damaged_file: Option<PathBuf>,
     /// A sync has failed since it was last opened.
     pub is_poisoned: bool,
+    /// The journals that may have records which its segments lack.
+    pub redo: Redo,
 }
 
 impl Log {
     /// Opens the log in `dir`, creating it if there is none. It may block on the disk, but syncs
-    /// only after a crash, leaves no file open, and needs no free space for a log that exists.
+    /// only after a crash, leaves no file open, and needs free space only for what a journal has.
     pub fn open(
         dir: impl Into<PathBuf>,
         topic_id: Uuid,
@@ -57,6 +61,7 @@ impl Log {
             disown(&dir, file)?;
         }
         let identity_was_stored = claim(&dir, topic_id)?;
+        let journaled_offset = expected.redo.replay(&dir)?;
         let mut listing = Listing::read(&dir)?;
         listing.sync_failed |= expected.is_poisoned;
         let checkpoint = if listing.has_checkpoint { Checkpoint::read(&dir)? } else { None };
@@ -71,7 +76,8 @@ impl Log {
         let marked_offset = if listing.has_synced_mark { synced::read(&dir)? } else { None };
         let synced_offset =
             marked_offset.max(checkpoint.as_ref().map(Checkpoint::end_offset)).unwrap_or(Offset(0));
-        let reach = Reach { synced_offset, owed_offset: synced_offset.max(expected.end_offset) };
+        let owed_offset = synced_offset.max(journaled_offset).max(expected.end_offset);
+        let reach = Reach { synced_offset, journaled_offset, owed_offset };
 
         let mut recovery =
             Recovery::new(&dir, &config, checkpoint.as_ref(), &listing, reach, now_ms);
@@ -86,6 +92,8 @@ impl Log {
             checkpoint_offset,
             hole_marks,
             last_with_gaps,
+            transactional_offset,
+            journal_mark,
             ..
         } = recovery;
 
@@ -93,7 +101,7 @@ impl Log {
         let end_offset = segments.active().next_offset;
         let mut compacted = checkpoint.as_ref().map_or(Compacted::NOTHING, |saved| saved.compacted);
         let synced_mark = Arc::<synced::Writer>::default();
-        if end_offset < synced_offset {
+        if end_offset < synced_offset.max(journaled_offset) {
             synced_mark.discard(&dir, end_offset)?;
         }
         if end_offset < checkpoint_offset {
@@ -108,7 +116,7 @@ impl Log {
         epochs.truncate(end_offset + 1);
         epochs.forget_before(start_offset);
         let high_watermark = checkpoint.as_ref().and_then(|saved| saved.high_watermark);
-        let durability = Durability::recovered(
+        let mut durability = Durability::recovered(
             synced_offset.min(end_offset),
             identity_was_stored && checkpoint.is_some(),
             unchecked_bytes > 0
@@ -119,12 +127,16 @@ impl Log {
                 || segments[..segments.len() - 1].iter().any(|closed| closed.sealed_ns.is_none()),
             unchecked_bytes,
         );
+        durability.synced_offset = synced_offset.max(journaled_offset).min(end_offset);
+        durability.transactional_offset = transactional_offset.min(end_offset);
         let holes = holes::unfilled(&hole_marks, &segments, start_offset);
         if holes.is_empty() && !hole_marks.is_empty() {
             holes::unmark(&dir, Offset(0)..Offset::MAX)?;
         }
         let mut log = Self {
             holes,
+            tail: None,
+            journaled: Journaled::new(journal_mark, end_offset),
             listed_offset: checkpoint_offset,
             start_offset,
             segments,

@@ -11,6 +11,7 @@ use ringlog_protocol::Offset;
 use super::Log;
 use crate::disk::OpenFile;
 use crate::error::{Error, Result};
+use crate::tail::Tail;
 use crate::workspace::Workspace;
 
 /// Bytes of a file that never change, and stay readable even if the file is deleted meanwhile.
@@ -42,25 +43,77 @@ impl FileRange {
     }
 }
 
+/// What [`Log::fetch`] has found.
+#[derive(Debug)]
+pub enum Found {
+    /// A copy from the log's tail, which needs no check.
+    Recent(Vec<u8>),
+    InFile(FileRange),
+}
+
 impl Log {
     /// Whole batches of one segment, from the first that ends at or after `offset`; `None` if there
     /// are none. They all end below `limit_offset` and together fit in `max_bytes`, except that
     /// with `at_least_one` the first may be larger.
     #[inline]
     pub fn read(
-        &self,
+        &mut self,
         workspace: &mut Workspace,
         offset: Offset,
         limit_offset: Offset,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<FileRange>> {
+        let range = self.locate(workspace, offset..limit_offset, max_bytes, at_least_one)?;
+        range.iter().try_for_each(|range| self.write_range(workspace, offset, range))?;
+        Ok(range)
+    }
+
+    /// Like [`read`](Self::read) within `offsets`, but copies batches that are still in memory and take no more than
+    /// `copied_max_bytes`. So a reader that follows the log causes no write.
+    #[inline]
+    pub fn fetch(
+        &mut self,
+        workspace: &mut Workspace,
+        offsets: Range<Offset>,
+        (max_bytes, copied_max_bytes): (usize, usize),
+        at_least_one: bool,
+    ) -> Result<Option<Found>> {
+        let offset = offsets.start;
+        let Some(range) = self.locate(workspace, offsets, max_bytes, at_least_one)? else {
+            return Ok(None);
+        };
+        let copy =
+            |log: &Self| Some(Found::Recent(log.tail_at(offset)?.get(range.bytes())?.into()));
+        if let Some(copy) = (range.length <= copied_max_bytes).then(|| copy(self)).flatten() {
+            return Ok(Some(copy));
+        }
+        if self.write_range(workspace, offset, &range).is_ok() {
+            return Ok(Some(Found::InFile(range)));
+        }
+        // The disk takes no writes, but each record is either in the file or in the tail.
+        let tail_start = self.tail.as_ref().map_or(0, |tail| tail.positions().start);
+        let in_file = || range.split_at((tail_start - range.position) as usize).0;
+        Ok(Some(copy(self).unwrap_or_else(|| Found::InFile(in_file()))))
+    }
+
+    /// The range that a read stands for, of which the file may yet lack some.
+    #[inline]
+    pub(super) fn locate(
+        &self,
+        workspace: &mut Workspace,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Option<FileRange>> {
+        let offset = offsets.start;
         self.check_in_range(offset)?;
-        if offset >= limit_offset.min(self.end_offset()) {
+        if offset >= offsets.end.min(self.end_offset()) {
             return Ok(None);
         }
-        let view = self.segments.holding(offset).view(&mut workspace.files, &self.dir, offset)?;
-        let range = view.range(offset..limit_offset, max_bytes as u64, at_least_one);
+        let files = &mut workspace.shared.files;
+        let view = self.segments.holding(offset).view(files, &self.dir, offset)?;
+        let range = view.range(offsets, max_bytes as u64, at_least_one);
         Ok((!range.is_empty()).then(|| FileRange {
             file: view.log.shared(),
             position: range.start,
@@ -68,17 +121,24 @@ impl Log {
         }))
     }
 
-    /// The bytes of the `range` that a [`read`](Self::read) at `offset` has just found, if they were appended so
-    /// lately that the workspace still has them. They need no check.
+    /// The tail of the segment that holds `offset`.
     #[inline]
-    pub fn copy_if_recent(
+    fn tail_at(&self, offset: Offset) -> Option<&Tail> {
+        let is_active = || std::ptr::eq(self.segments.holding(offset), self.segments.active());
+        self.tail.as_ref().filter(|_| is_active())
+    }
+
+    #[inline]
+    fn write_range(
         &mut self,
-        workspace: &Workspace,
+        workspace: &mut Workspace,
         offset: Offset,
         range: &FileRange,
-    ) -> Option<Vec<u8>> {
-        let active = Some(self.segments.active_mut()).filter(|it| it.base_offset <= offset)?;
-        workspace.recent_writes.copy(active.tail(), range.position, range.length)
+    ) -> Result<()> {
+        if self.tail_at(offset).is_some_and(|tail| tail.written() < range.bytes().end) {
+            self.write_tail(Some(&mut workspace.shared.files))?;
+        }
+        Ok(())
     }
 
     /// The offset that follows the first `length` bytes of a [`read`](Self::read) at `offset`, which must have found
@@ -89,7 +149,8 @@ impl Log {
         offset: Offset,
         length: usize,
     ) -> Result<Offset> {
-        let view = self.segments.holding(offset).view(&mut workspace.files, &self.dir, offset)?;
+        let view =
+            self.segments.holding(offset).view(&mut workspace.shared.files, &self.dir, offset)?;
         Ok(view.offset_at(offset, view.position_of(offset) + length as u64))
     }
 
@@ -100,7 +161,8 @@ impl Log {
             return Ok(0);
         }
         let segment = self.segments.holding(offset);
-        let position = segment.view(&mut workspace.files, &self.dir, offset)?.position_of(offset);
+        let position =
+            segment.view(&mut workspace.shared.files, &self.dir, offset)?.position_of(offset);
         Ok(self.size_bytes() - segment.preceding_bytes - position)
     }
 
@@ -112,7 +174,8 @@ impl Log {
         if !(self.start_offset..self.end_offset()).contains(&offset) {
             return None;
         }
-        let (name, length) = self.segments.holding(offset).idle_index(&workspace.files, offset)?;
+        let (name, length) =
+            self.segments.holding(offset).idle_index(&workspace.shared.files, offset)?;
         Some(FileRange { file: self.dir.open(name).ok()?.shared(), position: 0, length })
     }
 

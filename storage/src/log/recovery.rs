@@ -19,6 +19,7 @@ use crate::config::LogConfig;
 use crate::disk::{Dir, DiskFile, Name};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Result, unless_disk_full};
+use crate::journal::mark::{self, JournalMark};
 use crate::listing::Listing;
 use crate::producers::Producers;
 use crate::segment::scan::{Cursor, Scanner, damage};
@@ -34,6 +35,8 @@ const UNSYNCED_OFFSETS_MAX: i64 = 1 << 30;
 pub(super) struct Reach {
     /// All below it was synced.
     pub(super) synced_offset: Offset,
+    /// The same, in a journal, from which it has been replayed.
+    pub(super) journaled_offset: Offset,
     /// All below it was there, and no power cut explains its absence.
     pub(super) owed_offset: Offset,
 }
@@ -61,6 +64,10 @@ pub(super) struct Recovery<'a> {
     pub(super) unchecked_bytes: u64,
     /// The base offset of the last segment in which a gap was seen.
     pub(super) last_with_gaps: Option<Offset>,
+    /// The offset after the last batch of a transaction that was read.
+    pub(super) transactional_offset: Offset,
+    /// `None` once anything has turned out to be missing.
+    pub(super) journal_mark: Option<JournalMark>,
 }
 
 impl<'a> Recovery<'a> {
@@ -98,6 +105,8 @@ impl<'a> Recovery<'a> {
             epochs: checkpoint.map(|saved| saved.epochs.clone()).unwrap_or_default(),
             unchecked_bytes: 0,
             last_with_gaps: None,
+            transactional_offset: Offset(0),
+            journal_mark: listing.journal_mark,
         }
     }
 
@@ -273,6 +282,7 @@ impl<'a> Recovery<'a> {
         scanner: &mut Scanner,
         segment: &mut Segment,
     ) -> Result<()> {
+        self.leave_journals()?;
         let (file, end_offset) = (scanner.file().clone(), segment.next_offset);
         let is_unsynced = end_offset >= self.reach.owed_offset;
         let resumed = scanner.find_intact_batch()?;
@@ -304,6 +314,14 @@ impl<'a> Recovery<'a> {
             return self.check_rest(&file, segment);
         }
         Ok(())
+    }
+
+    /// Other records may come to lie where the missing ones did, and no entry must overwrite those.
+    fn leave_journals(&mut self) -> Result<()> {
+        match self.journal_mark.take() {
+            Some(_) => mark::retire(self.dir, self.reach.journaled_offset),
+            None => Ok(()),
+        }
     }
 
     /// Finds out why the next segment starts later than this one ends, if it does.
@@ -387,6 +405,9 @@ impl<'a> Recovery<'a> {
                 self.producers.replay(&batch, written_ms);
                 self.producers.keep_within(self.config.max_producers, &self.transactions);
             }
+            if batch.is_transactional() {
+                self.transactional_offset = segment.next_offset;
+            }
             if batch.base_offset < self.reach.synced_offset {
                 segment.unsynced.synced_up_to(segment.size_bytes);
             }
@@ -434,15 +455,16 @@ impl<'a> Recovery<'a> {
             |mark: &Range<Offset>| mark.start <= offsets.start && offsets.end <= mark.end;
         if !offsets.is_empty() && !self.hole_marks.iter().any(is_known) {
             holes::mark(self.dir, offsets.clone())?;
-            self.hole_marks.push(offsets);
+            self.hole_marks.push(offsets.clone());
         }
-        Ok(())
+        if offsets.is_empty() { Ok(()) } else { self.leave_journals() }
     }
 
     /// Sets aside the segments that follow a write lost at `end_offset`, newest first so that a crash
     /// part of the way leaves the same case to decide.
     fn drop_later(&mut self, end_offset: Offset) -> Result<()> {
         let Some(&last) = self.later.back() else { return Ok(()) };
+        self.leave_journals()?;
         if last - end_offset <= UNSYNCED_OFFSETS_MAX {
             let file = self.dir.open(Name::Log(last))?;
             let mut scanner = Scanner::new(file.clone(), last, file.len()?);

@@ -68,14 +68,18 @@ impl Log {
                 (progress.wanted_bytes, progress.end_offset) = (size_bytes, segment.next_offset);
             }
         }
+        let active = job.files.entry(Name::Log(self.segments.active().base_offset));
+        active.or_default().wanted_bytes = self.written_bytes();
     }
 
     /// Extends the job for the last time. From now until the move ends, the log can be read and
     /// synced, but whatever would change it gets [`Error::Busy`].
-    pub fn freeze_for_move(&mut self, job: &mut MoveJob) {
+    pub fn freeze_for_move(&mut self, job: &mut MoveJob) -> Result<()> {
+        self.write_tail(None)?;
         self.hold = Some(SegmentHold::Frozen);
         self.extend_move(job);
         job.start_file = self.start_file;
+        Ok(())
     }
 
     /// Carries on in `dir`, where the complete copy now is. The old directory is no longer touched.
@@ -86,11 +90,15 @@ impl Log {
         );
         std::mem::replace(&mut self.dir, Dir::new(dir)).retire();
         for segment in self.segments.iter_mut() {
-            workspace.files.close(&std::mem::replace(&mut segment.cache_key, CacheKey::new()));
+            workspace
+                .shared
+                .files
+                .close(&std::mem::replace(&mut segment.cache_key, CacheKey::new()));
             (segment.sealed_ns, segment.reserved_bytes) = (None, 0);
             segment.trust = Trust::after(segment.size_bytes);
             segment.unsynced.synced_up_to(segment.size_bytes);
         }
+        self.leave_journals();
         self.durability.moved(self.end_offset(), self.size_bytes());
         self.abandon_move();
     }

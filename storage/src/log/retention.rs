@@ -119,7 +119,7 @@ impl Log {
         replacement: Option<Segment>,
     ) -> Vec<Segment> {
         let removed = self.segments.replace(run, replacement);
-        removed.iter().for_each(|segment| workspace.files.close(&segment.cache_key));
+        removed.iter().for_each(|segment| workspace.shared.files.close(&segment.cache_key));
         self.durability.directory_changed();
         removed
     }

@@ -1,4 +1,4 @@
-//! Making a log durable, as jobs. A plain sync is what an acknowledgement waits for: normally one
+//! Making a log's segments durable, as jobs. A plain sync is normally one
 //! `fdatasync` of the active `.log`. A checkpoint also records the state of the log, so that the
 //! next start need not read what it covers. Any number of syncs may be under way at once, and one
 //! checkpoint beside them.
@@ -33,6 +33,8 @@ pub struct SyncJob {
     mark: (Arc<synced::Writer>, u64),
     /// The segments that have unsynced records, by base offset.
     unsynced: Vec<(Offset, UnsyncedRange)>,
+    /// Why the segment lacks the log's tail, which fails the job.
+    unwritten: Option<Error>,
     work: Work,
 }
 
@@ -63,12 +65,40 @@ impl Log {
         self.durability.synced_offset
     }
 
-    /// Whether `flush.messages` makes the acknowledgement of what was just appended wait until
-    /// [`synced_offset`](Self::synced_offset) has passed it.
+    /// All below this offset is on the disk in the segments, and needs no journal.
+    #[inline]
+    pub fn flushed_offset(&self) -> Offset {
+        self.durability.flushed_offset
+    }
+
+    /// Whether even `acks=1` waits until [`synced_offset`](Self::synced_offset) has passed what was just appended, for the
+    /// sake of `flush.messages` or of a transaction.
     #[inline]
     pub fn acknowledgement_needs_sync(&self) -> bool {
-        let unsynced = || (self.end_offset() - self.synced_offset()) as u64;
+        self.synced_offset() < self.durability.transactional_offset
+            || self.is_due_to_flush(self.end_offset())
+    }
+
+    #[inline]
+    pub(super) fn is_due_to_flush(&self, end_offset: Offset) -> bool {
+        let unsynced = || (end_offset - self.synced_offset()) as u64;
         self.config.flush_messages.is_some_and(|limit| unsynced() >= limit.max(1))
+    }
+
+    /// Whether it has records that must be synced before they are committed.
+    #[inline]
+    pub fn needs_sync(&self) -> bool {
+        match self.config.write_caching {
+            true => self.acknowledgement_needs_sync(),
+            false => self.synced_offset() < self.end_offset(),
+        }
+    }
+
+    /// How far this replica's records are as safe as the settings ask. A leader commits no others, and a follower reports
+    /// no others.
+    #[inline]
+    pub fn committable_offset(&self) -> Offset {
+        if self.needs_sync() { self.synced_offset() } else { self.stored_offset() }
     }
 
     /// When the oldest record that is not yet synced was appended, for `flush.ms`.
@@ -96,9 +126,9 @@ impl Log {
         self.dir.check_poison()
     }
 
-    /// A job that makes everything appended so far durable; `None` if it already is.
+    /// A job that flushes everything appended so far; `None` if it already is.
     pub fn begin_sync(&mut self) -> Option<SyncJob> {
-        (self.synced_offset() < self.end_offset()).then(|| self.sync_job(Work::Sync))
+        (self.flushed_offset() < self.end_offset()).then(|| self.sync_job(Work::Sync))
     }
 
     /// Whether [`begin_checkpoint`](Self::begin_checkpoint) has anything to do.
@@ -151,13 +181,20 @@ impl Log {
         job.map_or(Ok(()), |job| self.finish_sync(job.run()))
     }
 
-    fn sync_job(&self, work: Work) -> SyncJob {
+    fn sync_job(&mut self, work: Work) -> SyncJob {
+        let (_writer, unwritten) = match self.write_tail(None) {
+            Ok(writer) => (writer, None),
+            Err(error) => (None, Some(error)),
+        };
         let Durability { directory_changes, synced_directory_changes, .. } = self.durability;
         let newest = self.segments.iter().rev().find(|segment| !segment.is_empty());
-        let later = self.segments[self.segments.number_of(self.synced_offset())..].iter();
+        let later = self.segments[self.segments.number_of(self.flushed_offset())..].iter();
         let watch = |it: &Segment| (it.base_offset, it.unsynced.watch(it.size_bytes));
         SyncJob {
-            unsynced: later.filter(|it| it.next_offset > self.synced_offset()).map(watch).collect(),
+            unsynced: later
+                .filter(|it| it.next_offset > self.flushed_offset())
+                .map(watch)
+                .collect(),
             dir: self.dir.clone(),
             end_offset: self.end_offset(),
             last_append_ms: newest.map_or(0, |segment| segment.last_append_ms),
@@ -166,6 +203,7 @@ impl Log {
             identity: (!self.durability.identity_synced).then_some(self.topic_id),
             truncations: self.durability.truncations,
             mark: (self.synced_mark.clone(), self.synced_mark.generation()),
+            unwritten,
             work,
         }
     }
@@ -212,8 +250,10 @@ impl Log {
             }
         }
         let durability = &mut self.durability;
-        if job.end_offset > durability.synced_offset {
-            durability.synced_offset = job.end_offset;
+        durability.flushed_offset = durability.flushed_offset.max(job.end_offset);
+        let synced_offset = self.journaled.note_flush(durability.flushed_offset);
+        if synced_offset > durability.synced_offset {
+            durability.synced_offset = synced_offset;
             durability.unsynced_since_ms = job.last_append_ms;
         }
         durability.synced_directory_changes =
@@ -247,6 +287,7 @@ impl SyncJob {
     }
 
     fn sync(&mut self) -> Result<Option<Offset>> {
+        self.unwritten.take().map_or(Ok(()), Err)?;
         let dir = &self.dir;
         let mut missing = None;
         match &mut self.work {

@@ -83,7 +83,12 @@ struct SearchRange {
 
 impl Log {
     /// Looks for the lowest offset whose timestamp is at or after `timestamp`.
-    pub fn find_by_time(&self, workspace: &mut Workspace, timestamp: i64) -> Result<TimeLookup> {
+    pub fn find_by_time(
+        &mut self,
+        workspace: &mut Workspace,
+        timestamp: i64,
+    ) -> Result<TimeLookup> {
+        self.write_tail(Some(&mut workspace.shared.files))?;
         let timestamp = timestamp.max(NO_TIMESTAMP + 1);
         let mut stretches = Vec::new();
         for segment in self.segments.iter().filter(|segment| segment.max_timestamp() >= timestamp) {
@@ -102,7 +107,8 @@ impl Log {
     }
 
     /// Looks for the lowest offset that has the log's highest timestamp.
-    pub fn find_max_timestamp(&self, workspace: &mut Workspace) -> Result<TimeLookup> {
+    pub fn find_max_timestamp(&mut self, workspace: &mut Workspace) -> Result<TimeLookup> {
+        self.write_tail(Some(&mut workspace.shared.files))?;
         let (partly_deleted, whole) = self.segments.split_at(
             self.segments.partition_point(|segment| segment.base_offset < self.start_offset),
         );
@@ -114,7 +120,8 @@ impl Log {
             .map(|segment| {
                 // If a segment's own highest may have been deleted, all its rest must be searched.
                 let own = segment.max_timestamp();
-                let offset = segment.offset_before_time(&mut workspace.files, &self.dir, own)?;
+                let offset =
+                    segment.offset_before_time(&mut workspace.shared.files, &self.dir, own)?;
                 let timestamp = if offset >= Some(self.start_offset) { own } else { timestamp };
                 self.search_range(workspace, segment, timestamp)
             })
@@ -146,9 +153,10 @@ impl Log {
         segment: &Segment,
         timestamp: i64,
     ) -> Result<SearchRange> {
-        let offset = segment.offset_before_time(&mut workspace.files, &self.dir, timestamp)?;
+        let offset =
+            segment.offset_before_time(&mut workspace.shared.files, &self.dir, timestamp)?;
         let offset = offset.unwrap_or(segment.next_offset).max(self.start_offset);
-        let view = segment.view(&mut workspace.files, &self.dir, offset)?;
+        let view = segment.view(&mut workspace.shared.files, &self.dir, offset)?;
         Ok(SearchRange {
             file: view.log.clone(),
             base_offset: segment.base_offset,

@@ -69,6 +69,7 @@ impl Log {
     /// Segments before the start that wait for their deletion go first, or it might bring them back.
     fn clear(&mut self, workspace: &mut Workspace, offset: Offset) -> Result<()> {
         let dir = self.dir.clone();
+        self.void_entries()?;
         self.synced_mark.discard(&dir, Offset(0))?;
         let listing = Listing::read(&dir)?;
         listing.remove_leftovers(&dir)?;
@@ -128,6 +129,7 @@ impl Log {
         let dir = self.dir.clone();
         let base_offset = kept.base_offset;
         let end_offset = kept.next_offset.max(self.start_offset);
+        self.void_entries()?;
         self.synced_mark.discard(&dir, kept.next_offset)?;
         for later in self.segments[number + 1..].iter().rev() {
             dir.remove_segment(later.base_offset)?;
@@ -157,6 +159,7 @@ impl Log {
         self.high_watermark = self.high_watermark.map(|offset| offset.min(end_offset));
         self.compacted.first_dirty_offset = self.compacted.first_dirty_offset.min(end_offset);
         self.durability.truncated(end_offset);
+        self.journaled.raise_floor(end_offset);
         self.clip_holes();
         dir.sync()
     }

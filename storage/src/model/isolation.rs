@@ -89,16 +89,10 @@ impl Scenario<'_> {
         let mut seen = Vec::new();
         loop {
             let max_bytes = self.random.choice([0, 300, 5000]).unwrap();
-            let read = self.log.read_committed(
-                &mut self.workspace,
-                offset,
-                stable_offset,
-                max_bytes,
-                true,
-            );
-            let Some((range, mut listed)) = read.map_err(|error| error.to_string())? else {
-                return Ok(seen);
-            };
+            let read = self.log.read(&mut self.workspace, offset, stable_offset, max_bytes, true);
+            let Some(range) = read.map_err(|error| error.to_string())? else { return Ok(seen) };
+            let listed = self.log.aborted_among(&mut self.workspace, offset, range.length);
+            let mut listed = listed.map_err(|error| error.to_string())?;
             let bytes = range.to_vec().map_err(|error| error.to_string())?;
             let mut aborting = BTreeSet::new();
             for batch in batch::batches(&bytes).map(Result::unwrap) {

@@ -4,7 +4,6 @@
 mod abort_index;
 mod list;
 mod offset_index;
-mod recent_writes;
 pub(crate) mod salvage;
 pub(crate) mod scan;
 mod time_index;
@@ -17,7 +16,6 @@ use ringlog_protocol::Offset;
 use ringlog_protocol::batch::NO_TIMESTAMP;
 
 use self::offset_index::{Entries, OffsetIndex, gallop};
-use self::recent_writes::Tail;
 use self::time_index::{STRIDE_BYTES, TimeIndex};
 use crate::batch_info::BatchInfo;
 use crate::checkpoint::SegmentRecord;
@@ -29,7 +27,6 @@ use crate::transactions::Transactions;
 pub(crate) use self::abort_index::{AbortEntry, AbortIndex};
 pub(crate) use self::list::SegmentList;
 pub(crate) use self::offset_index::BLOCK_ENTRIES;
-pub(crate) use self::recent_writes::RecentWrites;
 pub(crate) use self::time_index::TimeEntry;
 pub(crate) use self::trust::Trust;
 pub(crate) use self::unsynced::{Unsynced, UnsyncedRange};
@@ -44,8 +41,9 @@ pub(crate) struct Segment {
     pub(crate) size_bytes: u64,
     /// The sizes of the segments before this one, added up from an arbitrary origin.
     pub(crate) preceding_bytes: u64,
-    /// How far into the file blocks have been reserved.
+    /// How far into the file blocks have been asked for, and whether they were granted.
     pub(crate) reserved_bytes: u64,
+    pub(crate) has_reservation: bool,
     pub(crate) first_append_ms: i64,
     pub(crate) last_append_ms: i64,
     /// The `.log`'s modification time, once the segment is closed, synced and in a checkpoint.
@@ -59,7 +57,6 @@ pub(crate) struct Segment {
     pub(crate) aborts: AbortIndex,
     offsets: OffsetIndex,
     times: TimeIndex,
-    tail: Tail,
 }
 
 impl Segment {
@@ -70,6 +67,7 @@ impl Segment {
             size_bytes: 0,
             preceding_bytes: 0,
             reserved_bytes: 0,
+            has_reservation: false,
             first_append_ms: 0,
             last_append_ms: 0,
             sealed_ns: None,
@@ -80,7 +78,6 @@ impl Segment {
             aborts: AbortIndex::default(),
             offsets: OffsetIndex::default(),
             times: TimeIndex::default(),
-            tail: Tail::default(),
         }
     }
 
@@ -148,12 +145,6 @@ impl Segment {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.size_bytes == 0
-    }
-
-    /// What [`RecentWrites`] knows it by.
-    #[inline]
-    pub(crate) fn tail(&mut self) -> (u64, &mut Tail) {
-        (self.cache_key.id(), &mut self.tail)
     }
 
     /// Takes note of the batch that follows the last one in the file, and shows it to

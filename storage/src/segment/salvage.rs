@@ -13,9 +13,6 @@ use crate::holes;
 /// A segment with more defects than this has the rest set aside whole, so that it cannot become a million files.
 const PIECES_MAX: usize = 1024;
 
-/// The least that a disk reads or fails to read through the page cache.
-const PAGE_BYTES: usize = 4096;
-
 /// A run of intact batches.
 struct IntactRun {
     offsets: Range<Offset>,
@@ -79,16 +76,7 @@ pub(crate) fn rewrite(dir: &Dir, base_offset: Offset) -> Result<()> {
         let mut buffer = vec![0; CHUNK_BYTES];
         for start in (0..length).step_by(CHUNK_BYTES) {
             let chunk = &mut buffer[..CHUNK_BYTES.min((length - start) as usize)];
-            for (page, position) in chunk.chunks_mut(PAGE_BYTES).zip((start..).step_by(PAGE_BYTES))
-            {
-                match file.read_at(page, position) {
-                    Err(error) if error.is_unreadable() => {
-                        page.fill(0);
-                        is_whole = false;
-                    }
-                    read => read?,
-                }
-            }
+            is_whole &= file.read_around_bad_pages(chunk, start)?;
             copy.write_at(chunk, start)?;
         }
         if is_whole {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use crate::disk::{DiskFile, OpenFile};
+use crate::disk::{DiskFile, Name, OpenFile};
 
 #[derive(Default)]
 pub(crate) struct Unsynced {
@@ -25,12 +25,17 @@ pub(crate) struct UnsyncedRange {
 }
 
 impl Unsynced {
-    /// Notes that `file` is about to be written at `position`, the end of the segment.
+    /// Notes that `file` is about to be written at `position`, its end.
     #[inline]
     pub(crate) fn write(&mut self, file: &DiskFile, position: u64) {
         if !file.is(&self.writer) {
             (self.watched_from, self.writer) = (position, Arc::downgrade(&file.shared()));
         }
+    }
+
+    /// The segment's file, which has this name, if the descriptor of the last write is still open.
+    pub(crate) fn writer(&self, name: Name) -> Option<DiskFile> {
+        DiskFile::revive(&self.writer, name)
     }
 
     pub(crate) fn synced_up_to(&mut self, position: u64) {

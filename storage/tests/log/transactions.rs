@@ -352,11 +352,8 @@ fn a_lost_marker_changes_the_outcome_of_no_transaction() {
             fixture.reopen().unwrap();
             let Fixture { log, workspace, .. } = &mut fixture;
             let mut is_aborted = |offset| {
-                !log.read_committed(workspace, offset, Offset(8), 1, true)
-                    .unwrap()
-                    .unwrap()
-                    .1
-                    .is_empty()
+                let range = log.read(workspace, offset, Offset(8), 1, true).unwrap().unwrap();
+                !log.aborted_among(workspace, offset, range.length).unwrap().is_empty()
             };
             assert_eq!(
                 [0, 2, 4, 6].map(Offset).map(&mut is_aborted),

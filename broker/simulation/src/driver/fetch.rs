@@ -26,9 +26,6 @@ impl Driver {
         let (machine, follower) = (&partition.machine, self.config.node_id);
         let Some(leader) = machine.replica().source() else { return };
         partition.next_fetch_at = env.now + FETCH_TIMEOUT_MS;
-        if machine.needs_sync_before_fetch() {
-            return self.sync_for_fetch(key, None, env);
-        }
         let leader_epoch = machine.replica().leader_epoch();
         let position = match machine.next_fetch(env.now) {
             NextFetch::From(position) => position,

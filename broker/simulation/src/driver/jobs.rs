@@ -37,6 +37,7 @@ impl Driver {
                 self.step(key, env, |it, _, effects| {
                     it.finish_awaited_sync(job.run(), now, effects)
                 });
+                self.fetch(key, env);
             }
             Job::FollowerSync(job, joins_in) => {
                 let synced = self.step(key, env, |machine, _, _| {

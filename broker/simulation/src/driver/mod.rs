@@ -144,6 +144,7 @@ impl Driver {
                 Effect::NeedsVisit => self.partitions.get_mut(&key)?.needs_visit = true,
                 // These wake readers, and here every reader polls.
                 Effect::Appended { .. }
+                | Effect::AwaitsJournal(_)
                 | Effect::Copied { .. }
                 | Effect::Readable { .. }
                 | Effect::NeedsFetches
@@ -172,7 +173,7 @@ impl Driver {
         env: &mut Environment,
     ) -> Result<Option<Vec<u8>>, PartitionError> {
         self.step_on_log(key, env, |machine, workspace| {
-            let (log, Range { start, end }) = (machine.log()?, offsets);
+            let (log, Range { start, end }) = (machine.log_mut()?, offsets);
             let Some(range) = log.read(workspace, start, end, max_bytes, true)? else {
                 return Ok(None);
             };

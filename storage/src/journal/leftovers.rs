@@ -1,0 +1,107 @@
+//! The journal files that an earlier process has left. Each log takes its entries when it is opened, whichever shard or
+//! data directory it has by then, and the files go once those logs are synced.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError};
+
+use super::file::{self, DIRECTORY};
+use super::mark::{self, JournalMark};
+use super::replay::{Inherited, Redo};
+use crate::disk::{Dir, Name, if_found};
+use crate::error::{Error, Result};
+
+pub struct Leftovers {
+    data_dirs: Vec<PathBuf>,
+    /// In the order of the contents.
+    files: Vec<(Dir, Name)>,
+    inherited: Arc<Inherited>,
+}
+
+impl Leftovers {
+    /// Reads the journals of these data directories, before any is written. `None` if none has an entry or is damaged.
+    pub fn read<'a>(data_dirs: impl Iterator<Item = &'a Path>) -> Result<Option<Self>> {
+        let data_dirs = Vec::from_iter(data_dirs.map(Path::to_owned));
+        let (mut files, mut inherited) = (Vec::new(), Inherited::default());
+        for dir in data_dirs.iter().map(|data_dir| Dir::new(data_dir.join(DIRECTORY))) {
+            for name in if_found(dir.list())?.unwrap_or_default() {
+                let Name::Journal(_, size_bytes) = name else {
+                    matches!(name, Name::NewJournal(_)).then(|| dir.remove(name)).transpose()?;
+                    continue;
+                };
+                let file = dir.open(name)?;
+                let length = file.len()?.min(size_bytes);
+                let mut contents = file::read(&file, length)?;
+                contents.is_damaged |= length < size_bytes;
+                if contents.logs.is_empty() && !contents.is_damaged {
+                    dir.remove(name)?;
+                } else {
+                    files.push((dir.clone(), name));
+                    inherited.contents.push(contents);
+                }
+            }
+        }
+        Ok((!files.is_empty()).then(|| Self { data_dirs, files, inherited: Arc::new(inherited) }))
+    }
+
+    /// The files that lack blocks which had been synced.
+    pub fn damaged(&self) -> impl Iterator<Item = PathBuf> {
+        let files = self.files.iter().zip(&self.inherited.contents);
+        files.filter(|(_, it)| it.is_damaged).map(|((dir, name), _)| dir.path_of(*name))
+    }
+
+    /// For the first opening of each log.
+    pub fn redo(&self) -> Redo {
+        Redo::of_start(self.inherited.clone())
+    }
+
+    /// Syncs the logs that have entries, and removes the files, or sets them aside if they are damaged. A directory that
+    /// nobody has opened gets its entries here. It blocks on the disks.
+    pub fn retire(&self) -> Result<()> {
+        for data_dir in &self.data_dirs {
+            let failed = |source| Error::Io { action: "list", path: data_dir.clone(), source };
+            for entry in fs::read_dir(data_dir).map_err(failed)? {
+                let path = entry.map_err(failed)?.path();
+                // A log may be deleted or moved meanwhile. Directories such as `lost+found` may not be readable.
+                if path.join(Name::PartitionMetadata.to_string()).exists() {
+                    if_found(self.sync_log(&Dir::new(path)))?;
+                }
+            }
+        }
+        for ((dir, name), contents) in self.files.iter().zip(&self.inherited.contents) {
+            match *name {
+                Name::Journal(id, _) if contents.is_damaged => {
+                    dir.rename(*name, Name::DamagedJournal(id))?;
+                }
+                _ => dir.remove(*name)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn sync_log(&self, dir: &Dir) -> Result<()> {
+        let (Inherited { contents, replayed, replaying }, names) = (&*self.inherited, dir.list()?);
+        let Some(JournalMark { id, .. }) = JournalMark::find(&names) else { return Ok(()) };
+        if !contents.iter().any(|file| file.logs.contains_key(&id)) {
+            return Ok(());
+        }
+        let alone = replaying.write().unwrap_or_else(PoisonError::into_inner);
+        if !replayed.lock().unwrap_or_else(PoisonError::into_inner).contains(dir.path()) {
+            self.inherited.replay(dir)?;
+        }
+        drop(alone);
+        mark::sync_segments(dir, &names).map(drop)
+    }
+}
+
+/// For a clean stop, when every log in `data_dir` is synced and closed. Files that are damaged stay.
+pub fn remove_journals(data_dir: &Path) -> Result<()> {
+    let dir = Dir::new(data_dir.join(DIRECTORY));
+    for name in if_found(dir.list())?.unwrap_or_default() {
+        if matches!(name, Name::Journal(..) | Name::NewJournal(_)) {
+            dir.remove(name)?;
+        }
+    }
+    let _has_other_files = fs::remove_dir(dir.path());
+    Ok(())
+}
