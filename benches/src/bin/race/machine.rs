@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{major, minor};
 use nix::time::ClockId;
 use nix::unistd::{Pid, SysconfVar, gettid, syncfs, sysconf};
 
@@ -65,6 +67,17 @@ impl Machine {
     pub fn sync(&self) -> Result<()> {
         Ok(syncfs(File::open(&self.scratch)?)?)
     }
+
+    /// All that anyone has written to the scratch directory's block device, if it has one.
+    pub fn device_written_bytes(&self) -> Result<Option<u64>> {
+        const SECTORS_WRITTEN: usize = 6;
+        const SECTOR_BYTES: u64 = 512;
+        let device = fs::metadata(&self.scratch)?.dev();
+        let path = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
+        let Ok(statistics) = fs::read_to_string(path) else { return Ok(None) };
+        let sectors = statistics.split_whitespace().nth(SECTORS_WRITTEN).unwrap_or_default();
+        Ok(Some(sectors.parse::<u64>()? * SECTOR_BYTES))
+    }
 }
 
 /// Splits the CPUs so that the hardware threads of a core stay together. Each half lists one thread
@@ -108,6 +121,20 @@ pub fn busy_time() -> Result<Duration> {
         }
     }
     Ok(all.saturating_sub(idle))
+}
+
+/// The size of the segments in a partition's directory.
+pub fn log_bytes(directory: &Path) -> Result<u64> {
+    let files = fs::read_dir(directory)?.flatten();
+    let logs = files.filter(|file| file.path().extension().is_some_and(|it| it == "log"));
+    Ok(logs.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum())
+}
+
+pub fn is_page_cache_clean() -> Result<bool> {
+    /// What the rest of a quiet machine may have pending.
+    const BACKGROUND_BYTES: u64 = 16 << 20;
+    let pending = proc_bytes("/proc/meminfo", "Dirty")? + proc_bytes("/proc/meminfo", "Writeback")?;
+    Ok(pending < BACKGROUND_BYTES)
 }
 
 pub fn load_into_page_cache(directory: &Path) -> Result<()> {

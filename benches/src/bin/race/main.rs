@@ -30,11 +30,20 @@ use server::broker::{Broker, Setup};
 use server::cluster::Cluster;
 use stage::Stage;
 
+/// Ringlog's builds in their modes, each baseline before the build that is compared with it.
+const BUILDS: [Contender; 4] = [
+    Contender::SyncingBaseline,
+    Contender::Syncing,
+    Contender::CachingBaseline,
+    Contender::Caching,
+];
+
 fn main() -> Result<()> {
     let options = Options::parse();
     if options.list {
-        for Scenario { name, summary, .. } in scenario::ALL {
-            println!("{name:21}{summary}");
+        for Scenario { name, summary, modes, .. } in scenario::ALL {
+            let modes: Vec<_> = modes.iter().map(|mode| mode.name()).collect();
+            println!("{name:21}{:18}{summary}", modes.join(", "));
         }
         return Ok(());
     }
@@ -67,9 +76,10 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
         stage.results.borrow().save(&stage.options.output())
     };
 
+    let takes_part = |scenario: &Scenario, it| scenario.has(it) && stage.options.includes(it);
     let servers = start_servers(stage, scenarios)?;
     for scenario in scenarios.iter().filter(|it| it.field.is_in_turns()) {
-        let entered = servers.iter().map(|it| it.contender()).filter(|&it| scenario.field.has(it));
+        let entered = servers.iter().map(|it| it.contender()).filter(|&it| scenario.has(it));
         let who = entered.map(Contender::name).collect::<Vec<_>>().join(", ");
         if !who.is_empty() {
             attempt(scenario.name, &who, &mut || scenario.race(stage, &servers))?;
@@ -80,15 +90,15 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
         if scenarios.iter().any(|it| matches!(it.field, Field::EachBroker(_))) {
             server.broker().map(Broker::delete_shared_topics).transpose()?;
         }
-        for scenario in scenarios {
+        for scenario in scenarios.iter().filter(|it| it.has(server.contender())) {
             if let (Field::EachBroker(run), Some(broker)) = (scenario.field, server.broker()) {
                 attempt(scenario.name, broker.contender().name(), &mut || run(stage, broker))?;
             }
         }
     }
-    for contender in [Contender::Kafka, Contender::Ringlog] {
+    for contender in [Contender::Kafka, Contender::Syncing, Contender::Caching] {
         let mut started = None;
-        for scenario in scenarios.iter().filter(|_| stage.options.includes(contender)) {
+        for scenario in scenarios.iter().filter(|it| takes_part(it, contender)) {
             let Field::Clusters(run) = scenario.field else { continue };
             attempt(scenario.name, contender.name(), &mut || match &mut started {
                 Some(cluster) => run(stage, cluster),
@@ -96,12 +106,15 @@ fn run(stage: &Stage, scenarios: &[&Scenario]) -> Result<()> {
             })?;
         }
     }
-    for scenario in scenarios.iter().filter(|_| stage.options.includes(Contender::Ringlog)) {
-        let Field::Alone(run) = scenario.field else { continue };
-        for build in [Contender::Baseline, Contender::Ringlog] {
-            if stage.options.includes(build) {
-                stage.is_baseline.set(build == Contender::Baseline);
-                attempt(scenario.name, build.name(), &mut || run(stage))?;
+    for scenario in scenarios {
+        for build in BUILDS.into_iter().filter(|&it| takes_part(scenario, it)) {
+            stage.is_baseline.set(build.is_baseline());
+            match (scenario.field, build.mode()) {
+                (Field::Alone(run), _) => attempt(scenario.name, build.name(), &mut || run(stage))?,
+                (Field::EachMode(run), Some(mode)) => {
+                    attempt(scenario.name, build.name(), &mut || run(stage, mode))?;
+                }
+                _ => {}
             }
         }
     }
@@ -118,20 +131,23 @@ fn start_cluster(stage: &Stage, contender: Contender) -> Result<Cluster> {
 /// The servers that the scenarios share.
 fn start_servers(stage: &Stage, scenarios: &[&Scenario]) -> Result<Vec<Box<dyn Server>>> {
     let tls = scenarios.iter().any(|it| matches!(it.field, Field::OverTls(_)));
-    [Contender::Kafka, Contender::Baseline, Contender::Ringlog, Contender::Bare]
-        .into_iter()
-        .filter(|&it| stage.options.includes(it) && scenarios.iter().any(|one| one.field.has(it)))
-        .map(|contender| start_server(stage, contender, tls))
-        .collect()
+    let everyone = [Contender::Kafka].into_iter().chain(BUILDS).chain([Contender::Bare]);
+    let needed: Vec<_> = everyone
+        .filter(|&it| stage.options.includes(it) && scenarios.iter().any(|one| one.shares(it)))
+        .collect();
+    let start = |&contender: &Contender| {
+        let unprofiled = contender == Contender::Caching && needed.contains(&Contender::Syncing);
+        start_server(stage, contender, Setup { tls, unprofiled, ..Setup::of(contender) })
+    };
+    needed.iter().map(start).collect()
 }
 
-fn start_server(stage: &Stage, contender: Contender, tls: bool) -> Result<Box<dyn Server>> {
+fn start_server(stage: &Stage, contender: Contender, setup: Setup) -> Result<Box<dyn Server>> {
     stage.machine.sync()?;
     let broker = match contender {
         Contender::Bare => return Ok(Box::new(Bare::start(&stage.machine)?)),
-        Contender::Kafka => Broker::kafka(&stage.machine, tls),
-        Contender::Ringlog => stage.ringlog(Setup { tls, ..Setup::default() }),
-        Contender::Baseline => stage.ringlog(Setup { tls, baseline: true, ..Setup::default() }),
+        Contender::Kafka => Broker::kafka(&stage.machine, setup.tls),
+        _ => stage.ringlog(setup),
     };
     let broker = broker.with_context(|| format!("starting {}", contender.name()))?;
     eprintln!("{} is process {}, at {}", contender.name(), broker.process.pid(), broker.address());

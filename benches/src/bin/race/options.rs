@@ -64,32 +64,51 @@ pub struct Options {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Contender {
     Kafka,
-    Ringlog,
+    /// Ringlog with its defaults, which acknowledges what is on disk
+    Syncing,
+    /// Ringlog with `log.write.caching=true`
+    Caching,
     /// A loop that makes only the system calls that the work needs
     Bare,
-    /// The build that `--baseline-bin` names
+    /// The build that `--baseline-bin` names, in each of the two modes
     #[value(skip)]
-    Baseline,
+    SyncingBaseline,
+    #[value(skip)]
+    CachingBaseline,
 }
 
 impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Kafka => "kafka",
-            Self::Ringlog => "ringlog",
+            Self::Syncing => "syncing",
+            Self::Caching => "caching",
             Self::Bare => "bare",
-            Self::Baseline => "baseline",
+            Self::SyncingBaseline => "syncing baseline",
+            Self::CachingBaseline => "caching baseline",
         }
+    }
+
+    /// Which of Ringlog's modes it runs in, if it is a build of Ringlog.
+    pub fn mode(self) -> Option<Self> {
+        match self {
+            Self::Syncing | Self::SyncingBaseline => Some(Self::Syncing),
+            Self::Caching | Self::CachingBaseline => Some(Self::Caching),
+            Self::Kafka | Self::Bare => None,
+        }
+    }
+
+    pub fn is_baseline(self) -> bool {
+        matches!(self, Self::SyncingBaseline | Self::CachingBaseline)
     }
 }
 
 impl Options {
     pub fn includes(&self, contender: Contender) -> bool {
-        let is_asked_for = match contender {
-            Contender::Baseline => self.baseline_bin.is_some(),
-            _ => self.only.is_empty() || self.only.contains(&contender),
-        };
-        is_asked_for && !self.report_only
+        let is_asked_for =
+            self.only.is_empty() || self.only.contains(&contender.mode().unwrap_or(contender));
+        let exists = !contender.is_baseline() || self.baseline_bin.is_some();
+        is_asked_for && exists && !self.report_only
     }
 
     /// A size or count as `--shrink` leaves it.

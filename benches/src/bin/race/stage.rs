@@ -15,6 +15,7 @@ use crate::options::{Contender, Options};
 use crate::report::results::{Results, median};
 use crate::server::Server;
 use crate::server::broker::{Broker, Setup};
+use crate::server::meter::{Meter, let_catch_up};
 
 /// A warm-up round that beats the best before it by less than this is not a rise.
 const RISE: f64 = 1.03;
@@ -39,16 +40,29 @@ pub struct Entrant<'a> {
     side: &'a str,
     server: &'a dyn Server,
     workload: Box<dyn Workload + 'a>,
+    measuring: Measuring,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Measuring {
+    Nothing,
+    Time,
+    TimeAndBytes,
 }
 
 impl<'a> Entrant<'a> {
     pub fn new(side: &'a str, server: &'a dyn Server, workload: impl Workload + 'a) -> Self {
-        Self { side, server, workload: Box::new(workload) }
+        Self { side, server, workload: Box::new(workload), measuring: Measuring::Time }
     }
 
     /// The side of the server's contender.
     pub fn of(server: &'a dyn Server, workload: impl Workload + 'a) -> Self {
         Self::new(server.contender().name(), server, workload)
+    }
+
+    /// Also counts the bytes that its rounds write to the device.
+    pub fn metered(self) -> Self {
+        Self { measuring: Measuring::TimeAndBytes, ..self }
     }
 }
 
@@ -58,6 +72,8 @@ pub struct Round {
     pub units: u64,
     pub cpu_time: Duration,
     pub wall_time: Duration,
+    /// Bytes written to the device for each byte stored, if they were counted.
+    pub written: Option<f64>,
 }
 
 impl Round {
@@ -98,8 +114,8 @@ impl Stage<'_> {
         let mut rounds: Vec<_> = entrants.iter().map(|_| Vec::new()).collect();
         let mut order: Vec<_> = entrants.iter_mut().zip(&mut rounds).collect();
         for _ in 0..count {
-            for (Entrant { server, workload, .. }, rounds) in &mut order {
-                rounds.push(self.round_of(time, *server, &mut **workload, true)?);
+            for (Entrant { server, workload, measuring, .. }, rounds) in &mut order {
+                rounds.push(self.round_of(time, *server, &mut **workload, *measuring)?);
                 // What it does afterwards must not fall into the next one's turn.
                 server.let_settle()?;
             }
@@ -108,6 +124,7 @@ impl Stage<'_> {
         entrants.iter_mut().try_for_each(|entrant| entrant.workload.finish())?;
         for (entrant, rounds) in entrants.iter().zip(&rounds) {
             self.record_rounds(name, entrant.side, rounds);
+            self.record_written(name, entrant.side, rounds.iter().map(|round| round.written));
         }
         if let ([first, second, ..], [before, after, ..]) = (entrants, &rounds[..]) {
             let ratio = |(before, after): (&Round, &Round)| {
@@ -131,7 +148,8 @@ impl Stage<'_> {
         workload: &mut dyn Workload,
         measured: bool,
     ) -> Result<Round> {
-        self.round_of(self.options.round_time, server, workload, measured)
+        let measuring = if measured { Measuring::Time } else { Measuring::Nothing };
+        self.round_of(self.options.round_time, server, workload, measuring)
     }
 
     fn round_of(
@@ -139,9 +157,21 @@ impl Stage<'_> {
         time: Duration,
         server: &dyn Server,
         workload: &mut dyn Workload,
-        measured: bool,
+        measuring: Measuring,
     ) -> Result<Round> {
         let bytes_to_write = workload.prepare()?;
+        let (measured, metered) =
+            (measuring != Measuring::Nothing, measuring == Measuring::TimeAndBytes);
+        let syncs = server.contender().mode() == Some(Contender::Syncing);
+        // Such a round pays for the work that it puts off, and not for what others have left.
+        let pays_in_full = metered || measured && syncs;
+        if metered {
+            let_catch_up(server)?;
+        } else if pays_in_full {
+            self.machine.sync()?;
+        }
+        let read_meter = || metered.then(|| Meter::read(&self.machine, server)).transpose();
+        let meter_before = read_meter()?;
         if measured {
             self.machine.prime_page_cache(bytes_to_write)?;
             server.let_settle()?;
@@ -152,10 +182,14 @@ impl Stage<'_> {
         let (cpu_before, start) = (workload.cpu_time(server)?, Instant::now());
         let units = workload.run(time)?;
         let wall_time = start.elapsed();
+        if pays_in_full {
+            let_catch_up(server)?;
+        }
         let cpu_time = workload.cpu_time(server)?.saturating_sub(cpu_before);
         profiler.map(|profiler| profiler.record(false)).transpose()?;
+        let written = read_meter()?.zip(meter_before).and_then(|(now, then)| now.since(&then));
         workload.conclude()?;
-        Ok(Round { units, cpu_time, wall_time })
+        Ok(Round { units, cpu_time, wall_time, written })
     }
 
     /// Runs `round`, whose result is better when higher, once; for Kafka, until that result has
@@ -214,6 +248,18 @@ impl Stage<'_> {
         let mut results = self.results.borrow_mut();
         results.insert(name, side, per_cpu_second);
         results.insert(&format!("{name}.wall"), side, per_second);
+    }
+
+    /// Keeps the bytes written for each byte stored, if every round has counted them.
+    pub fn record_written(
+        &self,
+        name: &str,
+        side: &str,
+        rounds: impl IntoIterator<Item = Option<f64>>,
+    ) {
+        if let Some(rounds) = rounds.into_iter().collect() {
+            self.record(&format!("{name}.written"), side, rounds);
+        }
     }
 
     /// Keeps any other figure, given its value in each round.

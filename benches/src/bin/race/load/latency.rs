@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::machine::taskset;
 use crate::options::Options;
-use crate::server::Server;
+use crate::server::{Server, Topic};
 
 /// Records a second in a measured round.
 pub const RATE: u32 = 2000;
@@ -39,7 +39,13 @@ struct Latencies {
 
 /// One producer and one consumer of 100 B records, on one partition, timed from when each was due.
 pub fn round(options: &Options, server: &dyn Server, rate: u32) -> Result<Percentiles> {
-    measure(Command::new(options.loadgen_bin()?), 1, options, server, rate)
+    measure(Command::new(options.loadgen_bin()?), 1, &[], options, server, rate)
+}
+
+/// The same at [`RATE`], in a topic that stays.
+pub fn round_in(topic: &Topic, options: &Options, server: &dyn Server) -> Result<Percentiles> {
+    let flags = ["--topic", &topic.name];
+    measure(Command::new(options.loadgen_bin()?), 1, &flags, options, server, RATE)
 }
 
 /// As many such loads as there are `cpus`, each at `rate`, from a thread on each.
@@ -51,19 +57,20 @@ pub fn round_on(
 ) -> Result<Percentiles> {
     let mut command = taskset(cpus);
     command.arg(options.loadgen_bin()?);
-    measure(command, cpus.len() as u32, options, server, rate)
+    measure(command, cpus.len() as u32, &[], options, server, rate)
 }
 
 fn measure(
     mut command: Command,
     loads: u32,
+    flags: &[&str],
     options: &Options,
     server: &dyn Server,
     rate: u32,
 ) -> Result<Percentiles> {
     let directory = tempfile::tempdir()?;
     let milliseconds = |time: Duration| format!("{}ms", time.as_millis());
-    command.args(["run", "--record-size", "100"]);
+    command.args(["run", "--record-size", "100"]).args(flags);
     for flag in ["--partitions", "--threads", "--producers", "--consumers"] {
         command.args([flag, &loads.to_string()]);
     }

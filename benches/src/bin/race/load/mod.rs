@@ -12,6 +12,7 @@ pub mod library;
 pub mod member;
 pub mod metadata;
 pub mod mirror;
+pub mod on_disk;
 pub mod parallel;
 pub mod pipeline;
 pub mod produce;

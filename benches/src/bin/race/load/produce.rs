@@ -177,6 +177,11 @@ impl<'a> Produce<'a> {
         Self { max_stored_bytes: self.max_stored_bytes.min(bytes), ..self }
     }
 
+    /// For a load that is meant to roll segments and to be written back.
+    pub fn with_rounds_of(self, bytes: u64) -> Self {
+        Self { max_stored_bytes: bytes, ..self }
+    }
+
     fn copies(&self) -> u64 {
         self.server.nodes().len().max(1) as u64
     }

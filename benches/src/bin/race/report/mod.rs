@@ -2,10 +2,12 @@
 //! generated parts of the manual.
 
 mod grid;
+pub mod modes;
 mod page;
 mod plot;
 pub mod results;
-pub mod rows;
+mod rows;
+mod sheets;
 mod table;
 
 use std::fs;
@@ -43,13 +45,13 @@ fn markdown(results: &Results, wanted: impl Fn(&Figure) -> bool) -> String {
     if results.shrink > 1 {
         text += &format!("A trial: sizes and counts are 1/{} of those named.\n", results.shrink);
     }
-    for table in rows::TABLES {
-        let lines: String = (table.rows.iter())
-            .filter(|row| table.figures(row.name, results).into_iter().flatten().any(&wanted))
-            .map(|row| table.line(row, results))
+    for sheet in sheets::all(results) {
+        let lines: String = (sheet.lines.iter())
+            .filter(|line| line.figures.iter().any(|figure| wanted(figure)))
+            .map(table::Line::to_text)
             .collect();
         if !lines.is_empty() {
-            text += &format!("\n{}{lines}", table.header());
+            text += &format!("\n{}{lines}", sheet.header);
         }
     }
     for table in grid::GRIDS.iter().filter_map(|grid| grid.text(results, &wanted)) {

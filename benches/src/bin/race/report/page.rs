@@ -5,24 +5,15 @@ use anyhow::{Context, Result};
 
 use super::grid::GRIDS;
 use super::results::Results;
-use super::rows::TABLES;
+use super::sheets::{self, Sheet};
 
 const END_MARKER: &str = "<!-- /race -->";
 
 pub fn update(page: &str, results: &Results) -> Result<String> {
     let mut page = page.to_owned();
     replace(&mut page, "machine", |_| format!("Measured on {}.\n", results.machine))?;
-    for table in TABLES {
-        replace(&mut page, table.marker, |old| {
-            let lines = table.rows.iter().map(|row| {
-                let start = format!("| {} |", row.label);
-                match old.lines().find(|line| line.starts_with(&start)) {
-                    Some(line) if !table.is_complete(row, results) => format!("{line}\n"),
-                    _ => table.line(row, results),
-                }
-            });
-            table.header() + &lines.collect::<String>()
-        })?;
+    for sheet in sheets::all(results) {
+        replace(&mut page, sheet.marker, |old| merge(old, &sheet))?;
     }
     for grid in GRIDS {
         if let Some(table) = grid.text(results, |_| true) {
@@ -30,6 +21,25 @@ pub fn update(page: &str, results: &Results) -> Result<String> {
         }
     }
     Ok(page)
+}
+
+/// Under another header the old figures would mean something else, such as another of Ringlog's
+/// modes. So such a table is replaced whole or not at all.
+fn merge(old: &str, sheet: &Sheet) -> String {
+    let old = old.trim().to_owned() + "\n";
+    let is_empty = !old.starts_with('|');
+    if !is_empty && !old.starts_with(&sheet.header) && !sheet.lines.iter().all(|it| it.is_complete)
+    {
+        return old;
+    }
+    let lines = sheet.lines.iter().map(|line| {
+        let start = format!("| {} |", line.label);
+        match old.lines().find(|kept| kept.starts_with(&start)) {
+            Some(kept) if !line.is_complete => format!("{kept}\n"),
+            _ => line.to_text(),
+        }
+    });
+    sheet.header.clone() + &lines.collect::<String>()
 }
 
 fn replace(page: &mut String, name: &str, rewrite: impl FnOnce(&str) -> String) -> Result<()> {
@@ -50,7 +60,7 @@ mod tests {
     fn results(name: &str, kafka: f64, ringlog: f64) -> Results {
         let mut results = Results::default();
         results.insert(name, "kafka", vec![kafka]);
-        results.insert(name, "ringlog", vec![0.0, ringlog, f64::MAX]);
+        results.insert(name, "caching", vec![0.0, ringlog, f64::MAX]);
         results
     }
 
@@ -59,8 +69,27 @@ mod tests {
         let page = update(PAGE, &results("produce-single", 1000.0, 6000.0)).unwrap();
         let page = update(&page, &results("latency.p99", 3.0, 1.5)).unwrap();
         assert!(page.contains("per request | 1,000 | 6,000 | **6.00** | ≥ 5, met |"));
-        assert!(page.contains("p99 (ms) | 3.00 | 1.50 | **2.00** | ≥ 3, **missed** |"));
+        assert!(page.contains("better | Ringlog caching | 1.50 | **2.00** | ≥ 3, **missed** |"));
         assert_eq!(page.lines().count(), PAGE.lines().count());
+    }
+
+    #[test]
+    fn without_figures_no_table_changes() {
+        let page = update(PAGE, &Results::default()).unwrap();
+        let is_in_table = |line: &&str| line.starts_with('|');
+        assert!(page.lines().filter(is_in_table).eq(PAGE.lines().filter(is_in_table)));
+    }
+
+    #[test]
+    fn a_table_of_one_mode_takes_figures_of_the_other_only_for_all_its_rows() {
+        let old = "| Less is better | Kafka | Ringlog caching |\n|---|--:|--:|\n| Any | 1 | 2 |\n";
+        let mut results = Results::default();
+        for name in ["latency.p50", "latency.p99", "latency.p99.9", "memory"] {
+            results.insert(name, "kafka", vec![2.0]);
+            results.insert(name, "syncing", vec![1.0]);
+            let sheet = sheets::all(&results).find(|sheet| sheet.marker == "latency").unwrap();
+            assert_eq!(merge(old, &sheet) == old, name != "memory");
+        }
     }
 
     #[test]
@@ -80,7 +109,7 @@ mod tests {
     fn a_ratio_across_runs_is_marked() {
         let mut results = results("produce-single", 1000.0, 6000.0);
         results.run += 1;
-        results.insert("produce-single", "ringlog", vec![7000.0]);
+        results.insert("produce-single", "caching", vec![7000.0]);
         assert!(update(PAGE, &results).unwrap().contains("| 1,000 | 7,000 | **7.00**† |"));
     }
 }

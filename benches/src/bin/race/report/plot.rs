@@ -2,13 +2,13 @@
 
 use super::results::Results;
 use super::rows::{CLIENTS, LATENCY_AND_MEMORY, Table};
-use super::table::footnotes;
+use super::table::{footnotes, ratio};
 
 const WIDTH: f64 = 860.0;
 const MARGIN: f64 = 28.0;
 const BARS_LEFT: f64 = 270.0;
 const BARS_WIDTH: f64 = 420.0;
-const HEADER_HEIGHT: f64 = 72.0;
+const HEADER_HEIGHT: f64 = 90.0;
 const SECTION_HEIGHT: f64 = 40.0;
 const ROW_HEIGHT: f64 = 42.0;
 const NOTE_HEIGHT: f64 = 18.0;
@@ -22,6 +22,8 @@ const STYLE: &str = "text{font:13px system-ui,'Segoe UI',Helvetica,Arial,sans-se
 @media(prefers-color-scheme:dark){text{fill:#e6edf3}.card{fill:#0d1117;stroke:#30363d}\
 .note{fill:#9aa6b2}.rule{stroke:#30363d}.kafka{fill:#5c6773}.ringlog{fill:#ff8a3d}}";
 
+const MODES: &str = "Both have their defaults: Ringlog syncs each write before it answers, and Kafka syncs nothing.";
+
 const SECTIONS: [(&Table, &str, &str); 2] = [
     (&CLIENTS, "Real clients' loads: work per broker CPU-second", "longer is better"),
     (&LATENCY_AND_MEMORY, "Latency at 2,000 records a second, and memory", "shorter is better"),
@@ -29,7 +31,7 @@ const SECTIONS: [(&Table, &str, &str); 2] = [
 
 /// Whether the results hold every figure of the plot.
 pub fn is_complete(results: &Results) -> bool {
-    SECTIONS.iter().all(|(table, ..)| table.rows.iter().all(|row| table.is_complete(row, results)))
+    SECTIONS.iter().all(|(table, ..)| table.lines(results).iter().all(|line| line.is_complete))
 }
 
 /// Draws the rows that have both figures. Each pair of bars has a scale of its own, from zero.
@@ -37,7 +39,8 @@ pub fn draw(results: &Results) -> String {
     let right = WIDTH - MARGIN;
     let mut parts = vec![
         text("title", MARGIN, 42.0, "Ringlog and Apache Kafka 4, on one core each"),
-        text("note", MARGIN, 62.0, &results.machine.replace('`', "")),
+        text("", MARGIN, 62.0, MODES),
+        text("note", MARGIN, 80.0, &results.machine.replace('`', "")),
         bar("ringlog", right - 156.0, 30.0, BAR_HEIGHT),
         text("", right - 136.0, 42.0, "Ringlog"),
         bar("kafka", right - 60.0, 30.0, BAR_HEIGHT),
@@ -63,8 +66,8 @@ pub fn draw(results: &Results) -> String {
                 parts.push(bar(class, BARS_LEFT, top, length));
                 parts.push(text("note", BARS_LEFT + length + 6.0, top + 11.5, &value));
             }
-            let ratio =
-                format!("{:.1}×{}", table.ratio(kafka, ringlog), kafka.mark_beside(ringlog));
+            let ratio = ratio(kafka, ringlog, table.inverted);
+            let ratio = format!("{ratio:.1}×{}", kafka.mark_beside(ringlog));
             parts.push(text("ratio", right, y + 27.0, &ratio));
             y += ROW_HEIGHT;
         }

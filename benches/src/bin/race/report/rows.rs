@@ -37,11 +37,15 @@ pub const fn row(name: &'static str, label: &'static str, target: Target) -> Row
 
 use Target::{AtLeast, AtMost};
 
+pub const KAFKA: Column = ("kafka", "Kafka");
+pub const SYNCING: Column = ("syncing", "Ringlog syncing");
+pub const CACHING: Column = ("caching", "Ringlog caching");
+
 const BESIDE_KAFKA: Table = Table {
     marker: "",
     heading: "",
-    baseline: Some(("kafka", "Kafka")),
-    measured: ("ringlog", "Ringlog"),
+    baseline: Some(KAFKA),
+    measured: CACHING,
     inverted: false,
     wall_clock: false,
     rows: &[],
@@ -53,10 +57,11 @@ const BESIDE_ITSELF: Table =
 
 pub const CLIENTS: Table = Table {
     marker: "clients",
+    measured: SYNCING,
     heading: "Work per broker CPU-second",
     wall_clock: true,
     rows: &[
-        row("application", "The application, with Java clients", AtLeast(12.0)),
+        row("application", "The application, with Java clients", AtLeast(6.0)),
         row("serial-single", "One 100 B record, one in flight", AtLeast(2.4)),
         row("serial-16k", "16 KB batches, one in flight", AtLeast(1.5)),
         row("serial-fetch", "Random 1 KB fetches, one in flight", AtLeast(3.5)),
@@ -72,7 +77,7 @@ pub const CLIENTS: Table = Table {
     ..BESIDE_KAFKA
 };
 
-pub const THROUGHPUT: Table = Table {
+const THROUGHPUT: Table = Table {
     marker: "throughput",
     heading: "Records per broker CPU-second",
     wall_clock: true,
@@ -90,12 +95,13 @@ pub const THROUGHPUT: Table = Table {
 
 pub const LATENCY_AND_MEMORY: Table = Table {
     marker: "latency",
+    measured: SYNCING,
     heading: "Less is better",
     inverted: true,
     rows: &[
-        row("latency.p50", "End-to-end latency, p50 (ms)", AtLeast(1.5)),
-        row("latency.p99", "End-to-end latency, p99 (ms)", AtLeast(3.0)),
-        row("latency.p99.9", "End-to-end latency, p99.9 (ms)", AtLeast(5.0)),
+        row("latency.p50", "End-to-end latency, p50 (ms)", Target::None),
+        row("latency.p99", "End-to-end latency, p99 (ms)", AtLeast(1.0)),
+        row("latency.p99.9", "End-to-end latency, p99.9 (ms)", Target::None),
         row("memory", "Peak resident memory (MB)", AtLeast(10.0)),
     ],
     ..BESIDE_KAFKA
@@ -105,6 +111,16 @@ pub const LATENCY_AND_MEMORY: Table = Table {
 pub const TABLES: &[Table] = &[
     THROUGHPUT,
     LATENCY_AND_MEMORY,
+    Table {
+        marker: "latency-caching",
+        heading: "Less is better",
+        inverted: true,
+        rows: &[
+            row("latency.p50", "End-to-end latency, p50 (ms)", AtLeast(1.5)),
+            row("latency.p99.9", "End-to-end latency, p99.9 (ms)", AtLeast(5.0)),
+        ],
+        ..BESIDE_KAFKA
+    },
     CLIENTS,
     Table {
         marker: "disk",
@@ -117,6 +133,7 @@ pub const TABLES: &[Table] = &[
         marker: "library",
         heading: "Records per client CPU-second",
         baseline: Some(("java", "Java client")),
+        measured: ("ringlog", "Ringlog"),
         wall_clock: true,
         rows: &[
             row("client-produce", "Producing keyed 100 B records", Target::None),
@@ -142,12 +159,26 @@ pub const TABLES: &[Table] = &[
     Table {
         marker: "synced",
         heading: "Records per broker CPU-second",
+        baseline: Some((KAFKA.0, "Kafka syncing")),
+        measured: SYNCING,
         wall_clock: true,
-        rows: &[row("flush-each", "One 100 B record per request, `flush.messages=1`", Target::None)],
+        rows: &[row("durable-equal", "One 100 B record per request", Target::None)],
+        ..BESIDE_KAFKA
+    },
+    Table {
+        marker: "sync",
+        heading: "Overwriting 4 KiB and syncing it",
+        baseline: None,
+        measured: ("machine", "Time"),
+        rows: &[
+            row("durable-sync.p50", "p50 (ms)", Target::None),
+            row("durable-sync.p99", "p99 (ms)", Target::None),
+        ],
         ..BESIDE_KAFKA
     },
     Table {
         marker: "transactions",
+        measured: SYNCING,
         heading: "Transactions per broker CPU-second",
         wall_clock: true,
         rows: &[row("transactions", "Two 100 B records in two partitions", AtLeast(3.0))],
@@ -155,6 +186,7 @@ pub const TABLES: &[Table] = &[
     },
     Table {
         marker: "commits",
+        measured: SYNCING,
         heading: "Commits per broker CPU-second",
         wall_clock: true,
         rows: &[row("group-commits", "Offset commits of one partition", AtLeast(4.0))],
@@ -262,12 +294,11 @@ pub const TABLES: &[Table] = &[
         marker: "footprint",
         heading: "Measure",
         baseline: None,
+        measured: ("ringlog", CACHING.1),
         rows: &[
             row("start-clean.memory", "Idle resident memory with two shards (MB)", AtMost(20.0)),
             row("start-clean.empty", "Start on an empty directory to first answer (ms)", AtMost(100.0)),
             row("start-clean.again", "Start after a clean stop to first answer (ms)", AtMost(100.0)),
-            row("start-killed", "Start after SIGKILL, 10 GiB in 1,000 partitions (ms)", AtMost(2000.0)),
-            row("start-killed.behind", "The same, killed while writing faster than the disk (ms)", AtMost(2000.0)),
             row("scale-partitions.memory", "Peak resident memory, 10,000 partitions, 1,024 open files (MB)", AtMost(200.0)),
             row("scaling-hop.cpu", "CPU time that a hop adds under load (µs)", AtMost(1.0)),
             row("scaling-hop.time", "Time that a hop adds to a lone request (µs)", Target::None),

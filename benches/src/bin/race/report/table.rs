@@ -1,5 +1,7 @@
 //! Turns results into the lines of a Markdown table.
 
+use std::borrow::Borrow;
+
 use ringlog_format::units::significant;
 
 use super::results::{Figure, Results};
@@ -51,15 +53,51 @@ impl Target {
     }
 }
 
+/// A line of a table, and what went into it.
+pub struct Line<'a> {
+    /// The cells that say what it shows.
+    pub label: String,
+    pub cells: Vec<String>,
+    pub figures: Vec<&'a Figure>,
+    /// Whether the results have all that it compares.
+    pub is_complete: bool,
+}
+
+impl Line<'_> {
+    pub fn to_text(&self) -> String {
+        format!("| {} | {} |\n", self.label, self.cells.join(" | "))
+    }
+}
+
+pub fn header(labels: &[&str], columns: &[impl Borrow<str>]) -> String {
+    let rule = "---|".repeat(labels.len()) + &"--:|".repeat(columns.len());
+    format!("| {} | {} |\n|{rule}\n", labels.join(" | "), columns.join(" | "))
+}
+
+pub fn cell(figure: Option<&Figure>) -> String {
+    figure.map_or(NOT_MEASURED.to_owned(), Figure::to_text)
+}
+
+pub fn ratio(baseline: &Figure, measured: &Figure, inverted: bool) -> f64 {
+    let ratio = measured.median / baseline.median;
+    if inverted { ratio.recip() } else { ratio }
+}
+
+/// The ratio of a baseline and a measured figure, and its target.
+pub fn ratio_cells(
+    pair: Option<(&Figure, &Figure)>,
+    inverted: bool,
+    target: Target,
+) -> [String; 2] {
+    let Some((baseline, measured)) = pair else { return [cell(None), target.cell(None)] };
+    let ratio = ratio(baseline, measured, inverted);
+    [format!("**{ratio:.2}**{}", baseline.mark_beside(measured)), target.cell(Some(ratio))]
+}
+
 impl Table {
     /// The baseline and the measured figure of that name.
     pub fn figures<'a>(&self, name: &str, results: &'a Results) -> [Option<&'a Figure>; 2] {
         [self.baseline, Some(self.measured)].map(|column| results.get(name, column?.0))
-    }
-
-    pub fn ratio(&self, baseline: &Figure, measured: &Figure) -> f64 {
-        let ratio = measured.median / baseline.median;
-        if self.inverted { ratio.recip() } else { ratio }
     }
 
     pub fn header(&self) -> String {
@@ -71,33 +109,29 @@ impl Table {
                     .extend([baseline, self.measured.1].map(|name| format!("{name}, per second")));
             }
         }
-        let rule = "--:|".repeat(columns.len());
-        format!("| {} | {} |\n|---|{rule}\n", self.heading, columns.join(" | "))
+        header(&[self.heading], &columns)
     }
 
-    pub fn line(&self, row: &Row, results: &Results) -> String {
-        let cell =
-            |figure: Option<&Figure>| figure.map_or(NOT_MEASURED.to_owned(), Figure::to_text);
+    pub fn lines<'a>(&self, results: &'a Results) -> Vec<Line<'a>> {
+        self.rows.iter().map(|row| self.line(row, results)).collect()
+    }
+
+    fn line<'a>(&self, row: &Row, results: &'a Results) -> Line<'a> {
         let [baseline, measured] = self.figures(row.name, results);
-        let mut cells = match (self.baseline, baseline.zip(measured)) {
-            (None, _) => vec![cell(measured), row.target.cell(measured.map(|it| it.median))],
-            (_, None) => vec![cell(baseline), cell(measured), cell(None), row.target.cell(None)],
-            (_, Some((first, second))) => {
-                let ratio = self.ratio(first, second);
-                let mark = first.mark_beside(second);
-                let target = row.target.cell(Some(ratio));
-                vec![cell(baseline), cell(measured), format!("**{ratio:.2}**{mark}"), target]
-            }
+        let mut cells = if self.baseline.is_some() {
+            let ratio = ratio_cells(baseline.zip(measured), self.inverted, row.target);
+            [[cell(baseline), cell(measured)], ratio].concat()
+        } else {
+            vec![cell(measured), row.target.cell(measured.map(|it| it.median))]
         };
         if self.wall_clock {
             cells.extend(self.figures(&format!("{}.wall", row.name), results).map(cell));
         }
-        format!("| {} | {} |\n", row.label, cells.join(" | "))
-    }
-
-    /// Whether the results fill every cell of the row.
-    pub fn is_complete(&self, row: &Row, results: &Results) -> bool {
-        let [baseline, measured] = self.figures(row.name, results);
-        measured.is_some() && baseline.is_some() == self.baseline.is_some()
+        Line {
+            label: row.label.to_owned(),
+            cells,
+            figures: baseline.into_iter().chain(measured).collect(),
+            is_complete: measured.is_some() && baseline.is_some() == self.baseline.is_some(),
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::server::broker::{Broker, Setup};
 use crate::stage::{Entrant, Stage};
 
 pub fn application<'a>(stage: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    Ok(Entrant::of(broker, warm_application(stage, broker, BUSY)?))
+    Ok(Entrant::of(broker, warm_application(stage, broker, BUSY)?).metered())
 }
 
 /// All the entrants of a scenario share one JVM, which ends with the last of them.

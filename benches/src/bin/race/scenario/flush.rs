@@ -1,21 +1,15 @@
-//! What durability beyond Kafka's default costs.
+//! What the background flush costs Ringlog with write caching.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::load::Workload;
-use crate::load::produce::{BATCH_16K, Produce, SINGLE, Shape};
-use crate::machine::{proc_bytes, wait_for};
+use crate::load::produce::{BATCH_16K, Produce};
+use crate::machine::{is_page_cache_clean, wait_for};
 use crate::server::Server;
-use crate::server::broker::{Broker, Setup};
+use crate::server::broker::Setup;
 use crate::stage::{Entrant, Stage};
-
-/// Every acknowledgement waits for a sync.
-pub fn each<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    let shape = Shape { topic_settings: &[("flush.messages", "1")], ..SINGLE };
-    Ok(Entrant::of(broker, Produce::new(broker, shape)))
-}
 
 /// 16 KB batches with and without the background flush. A round is over before its data is
 /// flushed, so the CPU time is read only once the flush has caught up.
@@ -41,11 +35,7 @@ pub fn background(stage: &Stage) -> Result<()> {
 }
 
 fn wait_for_clean_page_cache() -> Result<()> {
-    /// What the rest of a quiet machine may have pending.
-    const BACKGROUND_BYTES: u64 = 16 << 20;
     wait_for("the flush to catch up", Duration::from_millis(20), || {
-        let pending =
-            proc_bytes("/proc/meminfo", "Dirty")? + proc_bytes("/proc/meminfo", "Writeback")?;
-        Ok((pending < BACKGROUND_BYTES).then_some(()))
+        Ok(is_page_cache_clean()?.then_some(()))
     })
 }

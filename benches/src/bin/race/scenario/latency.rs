@@ -4,9 +4,10 @@ use anyhow::Result;
 
 use super::MEGABYTE;
 use crate::load::latency::{self, Percentiles, RATE};
-use crate::report::rows::THROUGHPUT;
+use crate::report::modes::THROUGHPUT_LOADS;
 use crate::server::Server;
 use crate::server::broker::Broker;
+use crate::server::meter::{Meter, let_catch_up};
 use crate::stage::Stage;
 
 pub fn end_to_end(stage: &Stage, broker: &Broker) -> Result<()> {
@@ -19,13 +20,19 @@ pub(super) fn measure(stage: &Stage, name: &str, broker: &dyn Server, rounds: u3
     const STORED_MAX_BYTES: u64 = 16 << 20;
     stage
         .warm(broker, || Ok(latency::round(stage.options, broker, WARM_UP_RATE)?.p50_us.recip()))?;
-    stage.machine.sync()?;
     let rounds = (0..rounds).map(|_| {
+        let topic = broker.create_topic(1, &[])?;
+        let before = Meter::read(&stage.machine, broker)?;
         stage.machine.prime_page_cache(STORED_MAX_BYTES)?;
-        latency::round(stage.options, broker, RATE)
+        let percentiles = latency::round_in(&topic, stage.options, broker)?;
+        let_catch_up(broker)?;
+        let written = Meter::read(&stage.machine, broker)?.since(&before);
+        broker.delete_topic(&topic).map(|()| (percentiles, written))
     });
-    let rounds = rounds.collect::<Result<Vec<_>>>()?;
-    record_percentiles(stage, name, broker.contender().name(), &rounds);
+    let (rounds, written): (Vec<_>, Vec<_>) = rounds.collect::<Result<_>>()?;
+    let side = broker.contender().name();
+    record_percentiles(stage, name, side, &rounds);
+    stage.record_written(&format!("{name}.p99"), side, written);
     Ok(())
 }
 
@@ -39,14 +46,14 @@ pub(super) fn record_percentiles(stage: &Stage, name: &str, side: &str, rounds: 
     record("p99.9", |round| round.p999_us);
 }
 
-/// The figure is the peak under all the throughput scenarios, so it is kept only after them.
+/// The figure is the peak under the loads that compare the two modes, so it is kept only after them.
 pub fn memory(stage: &Stage, broker: &Broker) -> Result<()> {
     let side = broker.contender().name();
     let megabytes = broker.process.peak_resident_bytes()? as f64 / MEGABYTE;
-    if THROUGHPUT.rows.iter().all(|row| stage.results.borrow().is_from_this_run(row.name, side)) {
+    if THROUGHPUT_LOADS.iter().all(|row| stage.results.borrow().is_from_this_run(row.name, side)) {
         stage.record("memory", side, vec![megabytes]);
     } else {
-        eprintln!("  {megabytes:.1} MB; not kept, since not all of `produce` and `fetch` have run");
+        eprintln!("  {megabytes:.1} MB; not kept, since not all of `durable` has run");
     }
     Ok(())
 }

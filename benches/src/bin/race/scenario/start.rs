@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 
 use super::{GIBIBYTE, MEGABYTE};
 use crate::load::produce::{BATCH_16K, Feed, Shape};
+use crate::options::Contender;
 use crate::server::broker::{Cores, Setup};
 use crate::stage::Stage;
 
@@ -35,19 +36,19 @@ pub fn clean(stage: &Stage) -> Result<()> {
 /// The first kill follows the last acknowledgement at once, so the background flush is as far behind
 /// as it gets; the second comes when it has had time to catch up. The broker counts as serving when
 /// every partition reports every record.
-pub fn killed(stage: &Stage) -> Result<()> {
+pub fn killed(stage: &Stage, mode: Contender) -> Result<()> {
     const PARTITIONS: u64 = 1000;
     const BYTES: u64 = 10 * GIBIBYTE;
     const CATCHING_UP_SECONDS: u64 = 30;
-    let mut broker = stage.ringlog(Setup { background_flush: true, ..Setup::default() })?;
+    let mut broker = stage.ringlog(Setup { background_flush: true, ..Setup::of(mode) })?;
     let partitions = stage.options.shrunk(PARTITIONS) as i32;
     let shape =
         Shape { partitions, partitions_per_request: partitions, connections: 1, ..BATCH_16K };
     let feed = Feed::fill(&broker, shape, stage.options.shrunk(BYTES))?;
     let time = broker.restart(Signal::SIGKILL, |broker| feed.verify(broker))?;
-    stage.record("start-killed.behind", "ringlog", vec![milliseconds(time)]);
+    stage.record("start-killed.behind", mode.name(), vec![milliseconds(time)]);
     std::thread::sleep(Duration::from_secs(stage.options.shrunk(CATCHING_UP_SECONDS)));
     let time = broker.restart(Signal::SIGKILL, |broker| feed.verify(broker))?;
-    stage.record("start-killed", "ringlog", vec![milliseconds(time)]);
+    stage.record("start-killed", mode.name(), vec![milliseconds(time)]);
     Ok(())
 }

@@ -1,8 +1,6 @@
 //! Whether background work stays in the background: live p99 on a quiet broker, and again while
 //! retention, compaction and a reader of cold data are all at work.
 
-use std::fs;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -15,7 +13,7 @@ use crate::load::fetch::{Pattern, Reader};
 use crate::load::latency::{self, RATE};
 use crate::load::pipeline::Script;
 use crate::load::produce::{self, BATCH_16K};
-use crate::machine::{evict, wait_for};
+use crate::machine::{evict, log_bytes, wait_for};
 use crate::server::broker::{ADMIN_POLL, Broker, Setup};
 use crate::server::{Server, Topic};
 use crate::stage::Stage;
@@ -114,10 +112,4 @@ impl Chores<'_> {
             Ok((start > Some(0) && log_bytes(&compacted)? < written * 3 / 4).then_some(()))
         })
     }
-}
-
-fn log_bytes(directory: &Path) -> Result<u64> {
-    let files = fs::read_dir(directory)?.flatten();
-    let logs = files.filter(|file| file.path().extension().is_some_and(|it| it == "log"));
-    Ok(logs.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum())
 }

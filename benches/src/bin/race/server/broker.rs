@@ -14,8 +14,8 @@ use tempfile::TempDir;
 
 use super::perf::Perf;
 use super::process::Process;
-use super::{Server, Topic, fresh_name};
-use crate::machine::{Machine, taskset, wait_for};
+use super::{NAME_PREFIX, Server, Topic, fresh_name};
+use crate::machine::{Machine, log_bytes, taskset, wait_for};
 use crate::options::{Contender, Options, repository};
 use crate::tls;
 use crate::wire::{Connection, Endpoint};
@@ -40,7 +40,8 @@ pub const KAFKA_SETTINGS: &[&str] = &[
     // Ringlog assigns at once. Left alone, Kafka would wait a second between assignments.
     "group.consumer.assignment.interval.ms=0",
 ];
-/// Kafka leaves syncing to the kernel, so for equal durability Ringlog does too.
+const WRITE_CACHING: &str = "log.write.caching=true";
+/// Kafka leaves syncing to the kernel, so for equal durability Ringlog with write caching does too.
 pub const NO_BACKGROUND_FLUSH: &str = "log.flush.background.interval.ms=-1";
 
 pub const ADMIN_POLL: Duration = Duration::from_millis(10);
@@ -57,7 +58,7 @@ pub enum Cores {
     Own(usize),
 }
 
-/// How a scenario wants Ringlog started. The default is the side-by-side setup.
+/// How a scenario wants Ringlog started. The default makes the same promise as Kafka's defaults.
 #[derive(Clone, Copy, Default)]
 pub struct Setup {
     /// The build that `--baseline-bin` names.
@@ -70,10 +71,29 @@ pub struct Setup {
     /// A TLS listener beside the plaintext one.
     pub tls: bool,
     pub metrics: bool,
-    /// Leave Ringlog's background flush at its default.
+    /// Leave all settings of durability at their defaults, instead of turning write caching on.
+    pub syncing: bool,
+    /// Leave the background flush at its default even with write caching.
     pub background_flush: bool,
     pub open_file_limit: Option<u32>,
     pub settings: &'static [&'static str],
+}
+
+impl Setup {
+    /// The build and the mode that `contender` stands for.
+    pub fn of(contender: Contender) -> Self {
+        let syncing = contender.mode() == Some(Contender::Syncing);
+        Self { syncing, baseline: contender.is_baseline(), ..Self::default() }
+    }
+
+    fn contender(self) -> Contender {
+        match (self.syncing, self.baseline) {
+            (true, false) => Contender::Syncing,
+            (false, false) => Contender::Caching,
+            (true, true) => Contender::SyncingBaseline,
+            (false, true) => Contender::CachingBaseline,
+        }
+    }
 }
 
 pub struct Broker {
@@ -152,9 +172,9 @@ impl Broker {
         if let Some(limit) = setup.open_file_limit {
             command.arg("prlimit").arg(format!("--nofile={limit}"));
         }
-        let (contender, program) = match &options.baseline_bin {
-            Some(program) if setup.baseline => (Contender::Baseline, program.clone()),
-            _ => (Contender::Ringlog, options.ringlog_bin()?),
+        let program = match &options.baseline_bin {
+            Some(program) if setup.baseline => program.clone(),
+            _ => options.ringlog_bin()?,
         };
         command.arg(program).arg("serve");
         let place = [
@@ -163,12 +183,13 @@ impl Broker {
             format!("shards={}", setup.shards.unwrap_or(cpus.len())),
         ];
         let settings = (SHARED_SETTINGS.iter().chain(setup.settings).copied())
-            .chain((!setup.background_flush).then_some(NO_BACKGROUND_FLUSH))
+            .chain((!setup.syncing).then_some(WRITE_CACHING))
+            .chain((!setup.syncing && !setup.background_flush).then_some(NO_BACKGROUND_FLUSH))
             .chain(
                 place.iter().chain(placement).chain(&options.ringlog_settings).map(String::as_str),
             );
         command.args(settings.flat_map(|setting| ["--override", setting]));
-        Self::spawn(contender, command, home, address)
+        Self::spawn(setup.contender(), command, home, address)
     }
 
     pub(super) fn profile(&mut self, options: &Options) -> Result<()> {
@@ -281,6 +302,13 @@ impl Broker {
                 entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&topic.name));
             Ok((!remains).then_some(()))
         })
+    }
+
+    /// The size of the segments of the topics that the race has made.
+    pub fn stored_bytes(&self) -> Result<u64> {
+        let entries = fs::read_dir(self.home.path().join("data"))?.flatten();
+        let ours = entries.filter(|it| it.file_name().to_string_lossy().starts_with(NAME_PREFIX));
+        ours.map(|partition| log_bytes(&partition.path())).sum()
     }
 
     pub fn partition_directory(&self, topic: &Topic, partition: i32) -> PathBuf {

@@ -42,14 +42,18 @@ impl Cluster {
             ];
             match contender {
                 Contender::Kafka => Broker::spawn_kafka(machine, *address, &membership),
-                _ => {
-                    Broker::spawn_ringlog(machine, options, Setup::default(), *address, &membership)
-                }
+                _ => Broker::spawn_ringlog(
+                    machine,
+                    options,
+                    Setup::of(contender),
+                    *address,
+                    &membership,
+                ),
             }
         };
         let spawned = members().map(spawn).collect::<Result<Vec<_>>>()?;
         let mut nodes = spawned.into_iter().map(Broker::serving).collect::<Result<Vec<_>>>()?;
-        if contender == Contender::Ringlog {
+        if contender != Contender::Kafka {
             nodes[0].profile(options)?;
         }
         Ok(Self { nodes })

@@ -4,6 +4,7 @@
 pub mod bare;
 pub mod broker;
 pub mod cluster;
+pub mod meter;
 pub mod metrics;
 pub mod mirror;
 pub mod perf;
@@ -58,9 +59,11 @@ pub struct Topic {
     pub partitions: i32,
 }
 
+const NAME_PREFIX: &str = "race";
+
 /// A name that no other topic or group of this run has. All have the same length, so that
 /// requests do too.
 pub fn fresh_name() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    format!("race{:05}", NEXT.fetch_add(1, Ordering::Relaxed))
+    format!("{NAME_PREFIX}{:05}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
