@@ -16,7 +16,7 @@ pub(super) const DIRECTORY: &str = "journal";
 
 /// The page cache keeps a file in pieces as large as the writes that have filled it, and a small write into a large piece
 /// is slow.
-const FILL_BYTES: usize = 32 << 10;
+const FILL_BYTES: usize = 128 << 10;
 
 /// A journal takes no more than this share of the free space.
 const FREE_SPACE_ONE_IN: u64 = 8;
