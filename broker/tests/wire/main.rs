@@ -40,6 +40,7 @@ mod mirror;
 mod pipelining;
 mod placement;
 mod portability;
+mod power_cuts;
 mod pressure;
 mod produce;
 mod quorum;
