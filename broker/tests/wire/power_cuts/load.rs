@@ -20,7 +20,7 @@ const MEGABYTE: usize = 1_000_000;
 /// What a writer sends at most before a cut, so that a slow test does not fill the disk.
 const USUAL_BYTES: usize = 6 * MEGABYTE;
 /// Enough for a shard's journal files to grow to their full size, and to be used again.
-const FLOOD_BYTES: usize = 80 * MEGABYTE;
+const FLOOD_BYTES: usize = 100 * MEGABYTE;
 
 /// Sends plain batches of one record, to some of a leader's partitions in each request.
 #[derive(Clone, Copy)]
@@ -35,9 +35,13 @@ struct Writer {
 const TINY: Writer =
     Writer { topic: WIDE, value_bytes: 20, in_flight: 3, max_pause_ms: 2, max_bytes: USUAL_BYTES };
 const MEDIUM: Writer = Writer { topic: BULK, value_bytes: 16_000, max_pause_ms: 10, ..TINY };
-const FLOOD: Writer = Writer { max_pause_ms: 0, max_bytes: FLOOD_BYTES + USUAL_BYTES, ..MEDIUM };
-const OPTIONAL_WRITERS: [Writer; 5] = [
+/// Still small enough for the journal.
+const LARGE: Writer = Writer { value_bytes: 100_000, in_flight: 2, max_pause_ms: 20, ..MEDIUM };
+const FLOOD: Writer =
+    Writer { topic: FLOODED, max_pause_ms: 0, max_bytes: FLOOD_BYTES + USUAL_BYTES, ..LARGE };
+const OPTIONAL_WRITERS: [Writer; 6] = [
     MEDIUM,
+    LARGE,
     Writer { value_bytes: MEGABYTE, in_flight: 1, max_pause_ms: 30, ..MEDIUM },
     Writer { topic: BULK, ..TINY },
     Writer { topic: ROLLING, value_bytes: 2000, max_pause_ms: 10, ..TINY },

@@ -18,7 +18,7 @@ use fastrand::Rng;
 use crate::support::*;
 use load::Load;
 use promises::Promises;
-use site::Site;
+use site::{BACKGROUND_FLUSH, Site};
 
 /// Each cut meets what the earlier ones left, but a seed that this divides starts on new disks.
 const CUTS_PER_SITE: u64 = 10;
@@ -95,7 +95,7 @@ fn three_nodes_lose_nothing_whichever_are_cut() {
 /// This also shows that the cuts are real.
 #[test]
 fn write_caching_loses_plain_records_but_no_transaction_or_commit() {
-    let settings = [("log.write.caching", "true"), ("log.flush.background.interval.ms", "-1")];
+    let settings = [("log.write.caching", "true"), (BACKGROUND_FLUSH, "-1")];
     let Some(mut site) = Site::start(1, &settings) else { return };
     assert!(!cut_power(&mut site, &mut Mutex::default(), 0).is_empty(), "nothing was lost");
 }

@@ -8,14 +8,16 @@ use crate::support::*;
 
 /// Many partitions, for tiny batches.
 pub const WIDE: &str = "wide";
-/// For batches of 16 KB and 1 MB, and tiny ones between them.
+/// For batches from 16 KB to 1 MB, and tiny ones between them.
 pub const BULK: &str = "bulk";
+/// One partition, so that a flood goes through one journal.
+pub const FLOODED: &str = "flooded";
 /// Has small segments, and takes transactions as well as plain records.
 pub const ROLLING: &str = "rolling";
 /// Has `write.caching=true`, so only its transactions are promised, and not the plain records between them.
 pub const CACHED: &str = "cached";
 
-pub const DURABLE_TOPICS: [&str; 3] = [WIDE, BULK, ROLLING];
+pub const DURABLE_TOPICS: [&str; 4] = [WIDE, BULK, FLOODED, ROLLING];
 pub const TRANSACTION_TOPICS: [&str; 2] = [ROLLING, CACHED];
 pub const PRODUCERS: [&str; 2] = ["first", "second"];
 pub const GROUPS: [&str; 2] = ["one", "other"];

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 
-use super::promises::{BULK, CACHED, ROLLING, WIDE};
+use super::promises::{BULK, CACHED, FLOODED, ROLLING, WIDE};
 use super::routes::Routes;
 use crate::metrics::{Endpoint, LISTENER};
 use crate::support::*;
@@ -20,6 +20,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("controller.quorum.election.timeout.ms", "400"),
     ("replica.fetch.backoff.ms", "50"),
 ];
+
+pub const BACKGROUND_FLUSH: &str = "log.flush.background.interval.ms";
 
 enum Nodes {
     One(Broker),
@@ -51,6 +53,7 @@ impl Site {
         site.topics = vec![
             site.create_topic(WIDE, 24, &[]),
             site.create_topic(BULK, 3, &[("segment.bytes", "8000000")]),
+            site.create_topic(FLOODED, 1, &[]),
             site.create_topic(ROLLING, 3, &[("segment.bytes", "16000")]),
             site.create_topic(CACHED, 3, &[("write.caching", "true")]),
         ];
@@ -83,6 +86,11 @@ impl Site {
             self.disk(id).restore_power();
             if rng.u8(..3) == 0 {
                 self.node(id).set("shards", &rng.u8(1..=3).to_string());
+            }
+            // A flush frees journal files, so frequent ones have them used again without a flood.
+            match rng.u8(..4) {
+                0 => self.node(id).set(BACKGROUND_FLUSH, "30"),
+                _ => self.node(id).unset(BACKGROUND_FLUSH),
             }
         }
         self.launch(&down);
