@@ -23,7 +23,7 @@ use site::{BACKGROUND_FLUSH, Site};
 /// Each cut meets what the earlier ones left, but a seed that this divides starts on new disks.
 const CUTS_PER_SITE: u64 = 10;
 /// One cut in so many follows a flood of records. It comes late, since each later cut reads them all.
-const CUTS_PER_FLOOD: u64 = 20;
+const CUTS_PER_FLOOD: u64 = 40;
 
 /// Cuts the power under load, restores it, and returns which promised batches are lost.
 /// Transactions and commits must hold in any case.

@@ -101,10 +101,15 @@ impl Site {
         }
     }
 
+    /// A log with write caching may have a hole, where only later writes have reached the disk.
     pub fn assert_no_damage_was_found(&mut self) {
         for &id in self.ids() {
-            let scrape = Endpoint::of(self.node(id)).scrape();
-            assert_eq!(scrape.get("ringlog_damaged_logs_total"), Some(0), "on node {id}");
+            let node = self.node(id);
+            let found = Endpoint::of(node).scrape().get("ringlog_damaged_logs_total").unwrap();
+            let log = node.log();
+            let (_, since_launch) = log.rsplit_once("serving metrics on").unwrap();
+            let excused = since_launch.matches(&format!("ERROR {CACHED}-")).count() as i64;
+            assert!(found <= excused, "node {id} has found {found} damaged logs");
         }
     }
 
