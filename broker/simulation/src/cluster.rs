@@ -16,6 +16,7 @@ use ringlog_storage::{Log, Origin};
 
 use super::admin::{CreateTopic, Replicas, TOPIC};
 use super::checker::Violation;
+use super::driver::Driver;
 use super::environment::{Environment, FaultRates, Path, Plane};
 use super::event::{Delivery, Event};
 use super::host::{Host, RestoreMethod};
@@ -275,6 +276,10 @@ impl Cluster {
 
     pub fn replica(&self, id: NodeId, key: PartitionKey) -> Option<&Replica> {
         Some(self.hosts.get(&id)?.driver()?.machine(key)?.replica())
+    }
+
+    pub fn working_driver(&mut self, id: NodeId) -> Option<&mut Driver> {
+        self.hosts.get_mut(&id)?.working_driver()
     }
 
     /// The log, if it is open and not being truncated.

@@ -213,8 +213,7 @@ impl Follower<'_> {
 
     fn check(&mut self) -> Verdict {
         let mut offset = self.log.start_offset();
-        let mut expected =
-            self.held.iter().filter(|it| header(it).next_offset() > self.log.start_offset());
+        let mut expected = self.held.iter().filter(move |it| header(it).next_offset() > offset);
         loop {
             let range = self.log.read(&mut self.workspace, offset, Offset::MAX, 1 << 20, true);
             let Some(range) = range.map_err(|error| error.to_string())? else { break };

@@ -1,8 +1,10 @@
 //! A log that copies another's batches.
 
+use std::sync::Arc;
+
 use ringlog_protocol::batch::{BatchBuilder, BatchHeader, Compression, ProducerStamp, Scratch};
 use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
-use ringlog_storage::{EpochEnd, Error};
+use ringlog_storage::{EpochEnd, Error, Found, Journal, JournalSizes, Log};
 
 use crate::support::*;
 
@@ -128,19 +130,28 @@ fn records_that_are_being_kept_outlast_retention_and_compaction() {
 #[test]
 fn a_reader_at_the_end_gets_recent_writes_from_memory_but_none_that_were_truncated() {
     fn recent(Fixture { log, workspace, .. }: &mut Fixture, offset: i64) -> Option<Vec<u8>> {
-        let range = log.read(workspace, Offset(offset), Offset::MAX, 4096, true).unwrap().unwrap();
-        log.copy_if_recent(workspace, Offset(offset), &range)
+        match log.fetch(workspace, Offset(offset)..Offset::MAX, (4096, 4096), true).unwrap()? {
+            Found::Recent(bytes) => Some(bytes),
+            Found::InFile(_) => None,
+        }
     }
-    let mut fixture = Fixture::new(|_| {});
+    let (mut fixture, data_dir) = (Fixture::new(|_| {}), tempfile::tempdir().unwrap());
+    fixture.log = Log::open(data_dir.path().join("log"), TOPIC_ID, Arc::default(), NOW_MS).unwrap();
+    fixture.workspace.journals().push(Journal::new(data_dir.path(), JournalSizes::default(), 0));
     fixture.append(&[plain(1)]);
-    assert_eq!(recent(&mut fixture, 0), None, "nothing is kept for a log without readers");
+    assert_eq!(recent(&mut fixture, 0), None, "the journal has no file yet");
+    let journal = &mut fixture.workspace.journals()[0];
+    let outcome = journal.begin_job().unwrap().run();
+    journal.finish_job(Some(outcome));
     for count in [2, 3] {
         fixture.append(&[plain(count)]);
     }
-    assert_eq!(recent(&mut fixture, 1), Some(fixture.read(1, 4096)));
-    assert_eq!(recent(&mut fixture, 3), Some(fixture.read(3, 4096)));
+    let found = [1, 3].map(|offset| recent(&mut fixture, offset));
+    assert_eq!(fixture.files("log")[0].metadata().unwrap().len(), plain(1).len() as u64);
+    assert_eq!(found, [1, 3].map(|offset| Some(fixture.read(offset, 4096))));
 
     fixture.log.truncate(&mut fixture.workspace, Offset(0)).unwrap();
-    copy(&mut fixture, &[placed(plain(1), 0, 5), placed(plain(2), 1, 5)]).unwrap();
-    assert_eq!(recent(&mut fixture, 1), None);
+    let others = [placed(plain(1), 0, 5), placed(plain(2), 1, 5)];
+    copy(&mut fixture, &others).unwrap();
+    assert_eq!(recent(&mut fixture, 1).as_ref(), Some(&others[1]));
 }

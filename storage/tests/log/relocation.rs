@@ -18,7 +18,7 @@ fn a_log_that_grows_and_shrinks_while_it_is_copied_arrives_whole() {
 
     fixture.append(&vec![plain(1); 1000]);
     fixture.log.delete_records_before(&mut fixture.workspace, Offset(900)).unwrap().run().unwrap();
-    fixture.log.freeze_for_move(&mut job);
+    fixture.log.freeze_for_move(&mut job).unwrap();
     let refused = fixture.try_append(&[plain(1)]).remove(0);
     assert!(matches!(refused, Err(AppendError::Storage(error)) if matches!(*error, Error::Busy)));
     job.run_to_end().unwrap();

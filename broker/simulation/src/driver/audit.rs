@@ -5,7 +5,7 @@ use std::ops::Range;
 use ringlog_metadata::PartitionKey;
 use ringlog_partition::{Acks, AppendResult, Effects};
 use ringlog_protocol::{Offset, batch};
-use ringlog_storage::{Error, Log, Workspace};
+use ringlog_storage::{Error, Found, Log, Workspace};
 
 use super::{Driver, Partition, Ticket};
 use crate::checker::{ReplicaId, StateChecker};
@@ -15,11 +15,11 @@ use crate::records::Records;
 impl Driver {
     /// Lets `look` read an open log. `None` if there is none, or the read fails.
     pub fn inspect<T>(
-        &self,
+        &mut self,
         key: PartitionKey,
-        look: impl FnOnce(&Log, &mut Workspace) -> Result<T, Error>,
+        look: impl FnOnce(&mut Log, &mut Workspace) -> Result<T, Error>,
     ) -> Option<T> {
-        look(self.machine(key)?.log().ok()?, &mut self.workspace.borrow_mut()).ok()
+        look(self.partitions.get_mut(&key)?.machine.log_mut().ok()?, &mut self.workspace).ok()
     }
 
     pub(super) fn audit(
@@ -31,8 +31,7 @@ impl Driver {
         let partition = self.partitions.get_mut(&key).expect("it has just made a step");
         let leader_epoch = partition.machine.replica().leader_epoch();
         let replica_id = ReplicaId { node: self.config.node_id, key, leader_epoch };
-        if let Err(error) = partition.audit(replica_id, self.workspace.get_mut(), &mut env.checker)
-        {
+        if let Err(error) = partition.audit(replica_id, &mut self.workspace, &mut env.checker) {
             assert!(error.damaged_file().is_some(), "a log cannot be read: {error}");
             partition.machine.check_for_damage(&error.into(), effects);
         }
@@ -47,20 +46,21 @@ impl Partition {
         workspace: &mut Workspace,
         checker: &mut StateChecker,
     ) -> Result<(), Error> {
-        let (replica, Ok(log)) = (self.machine.replica(), self.machine.log()) else {
-            return Ok(());
-        };
-        if replica.is_leader() && self.audited_epoch != replica_id.leader_epoch {
+        let replica = self.machine.replica();
+        let (is_leader, high_watermark) = (replica.is_leader(), replica.high_watermark());
+        let latest_offset = replica.latest_offset();
+        let Ok(log) = self.machine.log_mut() else { return Ok(()) };
+        if is_leader && self.audited_epoch != replica_id.leader_epoch {
             let all = log.start_offset()..log.end_offset();
             checker.on_leader(replica_id, &records(log, workspace, all)?);
             self.audited_epoch = replica_id.leader_epoch;
         }
-        let unaudited = self.audited_offset.max(log.start_offset())..replica.high_watermark();
+        let unaudited = self.audited_offset.max(log.start_offset())..high_watermark;
         if !unaudited.is_empty() {
             checker.on_commit(replica_id, &records(log, workspace, unaudited)?);
         }
-        self.audited_offset = replica.high_watermark();
-        if let Ok(offset) = replica.latest_offset() {
+        self.audited_offset = high_watermark;
+        if let Ok(offset) = latest_offset {
             checker.on_end_offset(replica_id, offset);
         }
         Ok(())
@@ -81,24 +81,33 @@ pub(super) fn answer(
     env.answers.insert(number, result.map(drop));
 }
 
-fn records(log: &Log, workspace: &mut Workspace, offsets: Range<Offset>) -> Result<Records, Error> {
+fn records(
+    log: &mut Log,
+    workspace: &mut Workspace,
+    offsets: Range<Offset>,
+) -> Result<Records, Error> {
     let bytes = read_unchecked(log, workspace, offsets.clone())?;
     Ok(Records::new(offsets, log.holes(), batch::batches(&bytes).map_while(Result::ok)))
 }
 
-/// The batches that have `offsets`, and perhaps some more.
+/// The batches that have `offsets`, and perhaps one more. They are read one by one, so that no tail has to be written.
 pub fn read_unchecked(
-    log: &Log,
+    log: &mut Log,
     workspace: &mut Workspace,
     mut offsets: Range<Offset>,
 ) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     while !offsets.is_empty()
-        && let Some(range) = log.read(workspace, offsets.start, Offset::MAX, 1 << 20, true)?
+        && let Some(found) =
+            log.fetch(workspace, offsets.start..Offset::MAX, (0, usize::MAX), true)?
     {
         let failed = |source| Error::Io { action: "read", path: log.dir().into(), source };
-        bytes.extend(range.to_vec().map_err(failed)?);
-        offsets.start = log.offset_after(workspace, offsets.start, range.length)?;
+        let batch = match found {
+            Found::Recent(batch) => batch,
+            Found::InFile(range) => range.to_vec().map_err(failed)?,
+        };
+        offsets.start = log.offset_after(workspace, offsets.start, batch.len())?;
+        bytes.extend(batch);
     }
     Ok(bytes)
 }

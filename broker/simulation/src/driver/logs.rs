@@ -1,6 +1,5 @@
 //! Opening and closing a node's logs, to follow the metadata and after faults, and what maintenance does to them.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::rc::Rc;
@@ -44,7 +43,7 @@ impl Driver {
             run,
             disk,
             image,
-            workspace: RefCell::new(Workspace::new(OPEN_FILES_MAX)),
+            workspace: Workspace::new(OPEN_FILES_MAX),
             partitions: BTreeMap::new(),
             offline: BTreeMap::new(),
             next_reopen_at: 0,
@@ -135,8 +134,8 @@ impl Driver {
 
     fn retire(&mut self, key: PartitionKey, env: &mut Environment) -> Option<(Machine, Log)> {
         self.await_log(key, env);
-        let log = self.step(key, env, |machine, _, effects| machine.retire(effects))??;
-        log.close_files(self.workspace.get_mut());
+        let mut log = self.step(key, env, |machine, _, effects| machine.retire(effects))??;
+        log.close_files(&mut self.workspace);
         self.jobs.retain(|_, (own, _)| *own != key);
         Some((self.partitions.remove(&key)?.machine, log))
     }

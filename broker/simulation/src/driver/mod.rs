@@ -7,7 +7,6 @@ mod jobs;
 mod logs;
 mod repair;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -48,7 +47,7 @@ pub struct Driver {
     run: u32,
     disk: Rc<Disk>,
     image: Arc<Image>,
-    workspace: RefCell<Workspace>,
+    workspace: Workspace,
     partitions: BTreeMap<PartitionKey, Partition>,
     /// Each with what has served the log before in this process.
     offline: BTreeMap<PartitionKey, (OfflineLog, Option<Machine>)>,
@@ -130,7 +129,7 @@ impl Driver {
         input: impl FnOnce(&mut Machine, &mut Workspace, &mut Effects<Ticket>) -> R,
     ) -> Option<R> {
         let (partition, mut effects) = (self.partitions.get_mut(&key)?, Effects::default());
-        let result = input(&mut partition.machine, self.workspace.get_mut(), &mut effects);
+        let result = input(&mut partition.machine, &mut self.workspace, &mut effects);
         let replica_id = self.audit(key, env, &mut effects);
         let (mut needs_write, mut needs_reopen) = (false, false);
         for effect in effects.drain() {

@@ -9,7 +9,7 @@ use super::context::{Context, DATA, Intent};
 use crate::driver::read_unchecked;
 
 /// The transactions that a log says to be committed, and the first that is open, if one is.
-fn read(log: &Log, workspace: &mut Workspace) -> Result<(Vec<usize>, Option<usize>), Error> {
+fn read(log: &mut Log, workspace: &mut Workspace) -> Result<(Vec<usize>, Option<usize>), Error> {
     let offsets = log.start_offset()..log.end_offset();
     let stable_offset = log.last_stable_offset(offsets.end);
     let aborted = log.aborted_transactions(workspace, offsets.start..stable_offset)?;
@@ -35,12 +35,12 @@ fn transaction_of(batch: &Batch) -> usize {
 }
 
 /// Counts the acknowledged commits.
-pub fn audit(context: &Context) -> Result<usize, String> {
+pub fn audit(context: &mut Context) -> Result<usize, String> {
     let mut visible = BTreeMap::<usize, Vec<i32>>::new();
     for index in DATA {
         let key = context.key(index);
         let leader = context.cluster.state(key).expect("the topic is kept").leader;
-        let driver = context.cluster.hosts.get(&leader).and_then(|host| host.driver());
+        let driver = context.cluster.working_driver(leader);
         let (committed, open) = (driver.and_then(|driver| driver.inspect(key, read)))
             .ok_or(format!("partition {index} cannot be read"))?;
         if let Some(open) = open {

@@ -43,9 +43,10 @@ impl Leader {
     }
 
     /// Without the writes that show a cluster to have recovered. Those have no key, unlike a coordinator's records.
-    pub fn coordinator_batches(self, context: &Context) -> Bytes {
-        let driver = context.cluster.hosts[&self.node].driver().expect("it leads");
-        let bytes = driver.inspect(context.key(self.index), |log, workspace| {
+    pub fn coordinator_batches(self, context: &mut Context) -> Bytes {
+        let key = context.key(self.index);
+        let driver = context.cluster.working_driver(self.node).expect("it leads");
+        let bytes = driver.inspect(key, |log, workspace| {
             read_unchecked(log, workspace, log.start_offset()..log.end_offset())
         });
         let (bytes, scratch) = (bytes.expect("a leader's log can be read"), &mut Scratch::new());

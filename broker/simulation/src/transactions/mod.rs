@@ -45,7 +45,7 @@ impl Run {
             clients: Vec::new(),
         };
         run.run_with_faults().map_err(|violation| violation.to_string())?;
-        audit::audit(&Context { cluster: &mut run.simulator.cluster, shared: &mut run.shared })
+        audit::audit(&mut Context { cluster: &mut run.simulator.cluster, shared: &mut run.shared })
     }
 
     fn run_with_faults(&mut self) -> super::cluster::Outcome {
@@ -81,7 +81,7 @@ impl Run {
             &mut Context { cluster: &mut self.simulator.cluster, shared: &mut self.shared };
         self.nodes.retain(|id, _| context.cluster.hosts[id].driver().is_some());
         let mut awake = context.cluster.config.brokers.clone();
-        awake.retain(|id| context.cluster.hosts.get_mut(id).unwrap().working_driver().is_some());
+        awake.retain(|id| context.cluster.working_driver(*id).is_some());
         for &id in &awake {
             self.nodes.entry(id).or_insert_with(|| Node::new(id)).tick(context);
         }

@@ -162,7 +162,7 @@ fn now(context: &Context) -> Now {
     Now { steady: Moment(context.now()), wall_ms: context.now() }
 }
 
-fn load(context: &Context, node: NodeId, leader: Leader) -> Coordinator {
+fn load(context: &mut Context, node: NodeId, leader: Leader) -> Coordinator {
     let mut config = context.cluster.hosts[&node].config.transactions.clone();
     config.timeout_check_interval_ms = 100;
     let config = Arc::new(config);
