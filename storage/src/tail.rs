@@ -41,6 +41,8 @@ pub(crate) struct Tail {
     start: u64,
     /// The file has all before this position.
     written: u64,
+    /// Where it ended at the last write, which may have stopped inside a batch.
+    begun: u64,
     /// Where it ended when it last [aged](Self::age).
     aged: u64,
     /// Whether the last write has failed.
@@ -51,8 +53,8 @@ pub(crate) struct Tail {
 impl Tail {
     pub(crate) fn new(position: u64, memory: Arc<TailMemory>) -> Self {
         memory.count.fetch_add(1, Relaxed);
-        let (start, written, aged) = (position, position, position);
-        Self { bytes: Vec::new(), start, written, aged, is_stuck: false, memory }
+        let [start, written, begun, aged] = [position; 4];
+        Self { bytes: Vec::new(), start, written, begun, aged, is_stuck: false, memory }
     }
 
     #[inline]
@@ -63,6 +65,11 @@ impl Tail {
     #[inline]
     pub(crate) fn written(&self) -> u64 {
         self.written
+    }
+
+    /// The start of the first batch of which the file has nothing.
+    pub(crate) fn begun(&self) -> u64 {
+        self.begun
     }
 
     #[inline]
@@ -120,7 +127,7 @@ impl Tail {
         let bytes = self.get(self.written..end).expect("what is unwritten is kept");
         let outcome = file.and_then(|file| file.write_at(bytes, self.written).map(|()| file));
         self.is_stuck = outcome.is_err();
-        outcome.inspect(|_| self.written = end)
+        outcome.inspect(|_| (self.written, self.begun) = (end, self.positions().end))
     }
 
     /// Forgets what lies before `position`, where an append began, if that is written.

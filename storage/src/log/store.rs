@@ -152,7 +152,7 @@ impl Log {
             (None, Some(writer)) => Ok(writer),
             (None, None) => self.dir.open_writable(name),
         };
-        file.iter().for_each(|file| active.unsynced.write(file, tail.written()));
+        file.iter().for_each(|file| active.unsynced.write(file, tail.begun()));
         tail.write(file, end)
     }
 

@@ -25,7 +25,7 @@ pub(crate) struct UnsyncedRange {
 }
 
 impl Unsynced {
-    /// Notes that `file` is about to be written at `position`, its end.
+    /// Notes that `file` is about to be written, and gets all of the batches from `position` on.
     #[inline]
     pub(crate) fn write(&mut self, file: &DiskFile, position: u64) {
         if !file.is(&self.writer) {
