@@ -33,6 +33,7 @@ pub struct Application<'a> {
     server: &'a dyn Server,
     topic: Topic,
     rate: u64,
+    round_lengths: u32,
 }
 
 impl<'a> Application<'a> {
@@ -41,10 +42,14 @@ impl<'a> Application<'a> {
         let Traffic { partitions, producers, groups, linger_ms, rate } = traffic;
         let topic = server.create_topic(partitions, &[])?;
         java.call("open", server, &topic, &[producers, groups, linger_ms])?;
-        let application = Self { java, server, topic, rate };
+        let application = Self { java, server, topic, rate, round_lengths: 1 };
         // Enough to reach every partition, whose first write opens its files.
         application.send(BUSY.rate, partitions as u64 * 20)?;
         Ok(application)
+    }
+
+    pub fn with_rounds_longer_by(self, factor: u32) -> Self {
+        Self { round_lengths: factor, ..self }
     }
 
     fn send(&self, rate: u64, records: u64) -> Result<u64> {
@@ -60,7 +65,8 @@ impl Workload for Application<'_> {
     }
 
     fn run(&mut self, time: Duration) -> Result<u64> {
-        self.send(self.rate, (time.as_secs_f64() * self.rate as f64).ceil() as u64)
+        let seconds = (time * self.round_lengths).as_secs_f64();
+        self.send(self.rate, (seconds * self.rate as f64).ceil() as u64)
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -14,7 +14,10 @@ use crate::server::broker::{Broker, Setup};
 use crate::stage::{Entrant, Stage};
 
 pub fn application<'a>(stage: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    Ok(Entrant::of(broker, warm_application(stage, broker, BUSY)?).metered())
+    /// A default round then has one background flush of all partitions, and not one or none by chance.
+    const ROUND_LENGTHS: u32 = 5;
+    let application = warm_application(stage, broker, BUSY)?.with_rounds_longer_by(ROUND_LENGTHS);
+    Ok(Entrant::of(broker, application).metered())
 }
 
 /// All the entrants of a scenario share one JVM, which ends with the last of them.
