@@ -123,11 +123,11 @@ impl Tail {
     }
 
     /// Writes what the file lacks before `end`. What a failed write has left there is right, so nothing is cut off.
-    pub(crate) fn write(&mut self, file: Result<DiskFile>, end: u64) -> Result<DiskFile> {
+    pub(crate) fn write(&mut self, file: Result<DiskFile>, end: u64) -> Result<()> {
         let bytes = self.get(self.written..end).expect("what is unwritten is kept");
-        let outcome = file.and_then(|file| file.write_at(bytes, self.written).map(|()| file));
+        let outcome = file.and_then(|file| file.write_at(bytes, self.written));
         self.is_stuck = outcome.is_err();
-        outcome.inspect(|_| (self.written, self.begun) = (end, self.positions().end))
+        outcome.map(|()| (self.written, self.begun) = (end, self.positions().end))
     }
 
     /// Forgets what lies before `position`, where an append began, if that is written.

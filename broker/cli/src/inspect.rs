@@ -9,8 +9,10 @@ use std::process::ExitCode;
 use ringlog_common::clock::now_ms;
 use ringlog_datadir::parse_directory_name;
 use ringlog_metadata::OffsetRanges;
+use ringlog_protocol::Offset;
 use ringlog_protocol::batch::{Batch, Record, Scratch};
 use ringlog_storage::inspect::{self, Loss, Report};
+use ringlog_storage::{Error, Leftovers};
 
 use super::Failure;
 
@@ -37,10 +39,18 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let mut out = BufWriter::new(io::stdout().lock());
     let (mut inspected, mut unsound) = (0, 0);
     for dir in &arguments.dirs {
-        let (_lock, partitions) = lock_partitions(dir)?;
+        let (_lock, root, partitions) = lock_partitions(dir)?;
+        let journal = Leftovers::peek(&root).map_err(|error| error.to_string())?;
+        for file in journal.iter().flat_map(Leftovers::damaged) {
+            unsound += 1;
+            writeln!(
+                out,
+                "{file:?} is damaged. The next start names the losses that it can tell."
+            )?;
+        }
         for partition in partitions {
             inspected += 1;
-            match inspect_partition(&partition, &arguments, &mut out) {
+            match inspect_partition(&partition, journal.as_ref(), &arguments, &mut out) {
                 Ok(is_sound) => unsound += usize::from(!is_sound),
                 // The reader has seen enough, as `head` does.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe && !arguments.repair => {
@@ -61,8 +71,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     Ok(if unsound == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The partitions that `dir` is or holds, and the lock that keeps a broker away from them.
-fn lock_partitions(dir: &Path) -> Result<(File, Vec<PathBuf>), Failure> {
+/// The lock that keeps a broker away, the data directory, and the partitions that `dir` is or holds.
+fn lock_partitions(dir: &Path) -> Result<(File, PathBuf, Vec<PathBuf>), Failure> {
     let unreadable = |error| format!("cannot read the directory {dir:?}: {error}");
     let real = dir.canonicalize().map_err(unreadable)?;
     let mut entries = Vec::new();
@@ -88,7 +98,7 @@ fn lock_partitions(dir: &Path) -> Result<(File, Vec<PathBuf>), Failure> {
     };
     let lock = File::open(root).map_err(unreadable)?;
     lock.try_lock().map_err(|_| format!("{root:?} is in use; stop the broker first"))?;
-    Ok((lock, partitions))
+    Ok((lock, root.to_owned(), partitions))
 }
 
 fn partition_of(path: &Path) -> Option<(&str, i32)> {
@@ -96,8 +106,17 @@ fn partition_of(path: &Path) -> Option<(&str, i32)> {
 }
 
 /// Says whether the partition is sound afterwards.
-fn inspect_partition(dir: &Path, arguments: &Arguments, out: &mut impl Write) -> io::Result<bool> {
+fn inspect_partition(
+    dir: &Path,
+    journal: Option<&Leftovers>,
+    arguments: &Arguments,
+    out: &mut impl Write,
+) -> io::Result<bool> {
     let name = dir.file_name().unwrap_or_default().to_string_lossy().escape_debug().to_string();
+    let journaled_offset = match consult(journal, dir, arguments.repair) {
+        Ok(offset) => offset,
+        Err(error) => return writeln!(out, "{name}: {error}").map(|()| false),
+    };
     let mut dump = Dump {
         out,
         segment: PathBuf::new(),
@@ -116,6 +135,13 @@ fn inspect_partition(dir: &Path, arguments: &Arguments, out: &mut impl Write) ->
         Err(error) => return writeln!(out, "{name}: {error}").map(|()| false),
     };
     summarize(&name, &report, out)?;
+    if let Some(offset) = journaled_offset.filter(|&offset| offset > report.offsets.end) {
+        writeln!(
+            out,
+            "  The journal has records up to offset {}, which the next start or --repair adds.",
+            offset - 1
+        )?;
+    }
     list_set_aside(dir, out)?;
     // Whatever happens next, the user has been told what is lost.
     out.flush()?;
@@ -129,6 +155,19 @@ fn inspect_partition(dir: &Path, arguments: &Arguments, out: &mut impl Write) ->
         writeln!(out, "  repaired: {} bytes are set aside", loss.size_bytes)?;
     }
     Ok(true)
+}
+
+/// How far the journal has records that the log may lack. A repair begins by putting them in place.
+fn consult(
+    journal: Option<&Leftovers>,
+    dir: &Path,
+    repairs: bool,
+) -> Result<Option<Offset>, Error> {
+    match journal {
+        Some(journal) if repairs => journal.flush_log(dir).map(|()| None),
+        Some(journal) => journal.end_offset(dir),
+        None => Ok(None),
+    }
 }
 
 fn summarize(name: &str, report: &Report, out: &mut impl Write) -> io::Result<()> {

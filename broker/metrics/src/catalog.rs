@@ -60,6 +60,9 @@ catalog! {
     SHARD_SPIN: Counter "ringlog_shard_spin_seconds_total" [shard] "Time spent spinning for another shard's answer.";
     SHARD_HAND_OVERS: Counter "ringlog_shard_hand_overs_total" [shard] "Partitions that the shard has handed over to less busy shards.";
     SHARD_HAND_OVERS_CALLED_OFF: Counter "ringlog_shard_hand_overs_called_off_total" [shard] "Hand-overs that the shard has called off because the partition did not come to rest.";
+    SHARD_JOURNAL_SYNCS: Counter "ringlog_shard_journal_syncs_total" [shard] "Syncs of the shard's journals.";
+    SHARD_JOURNAL_SYNC_TIME: Counter "ringlog_shard_journal_sync_seconds_total" [shard] "Time that those syncs took.";
+    SHARD_JOURNAL: Gauge "ringlog_shard_journal_bytes" [shard] "Size of the files of the shard's journals.";
     SHARD_REQUESTS: Counter "ringlog_shard_requests_total" [shard] "Completed requests.";
     SHARD_RECEIVED: Counter "ringlog_shard_received_bytes_total" [shard] "Bytes of requests.";
     SHARD_SENT: Counter "ringlog_shard_sent_bytes_total" [shard] "Bytes of responses.";

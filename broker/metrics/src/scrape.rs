@@ -76,6 +76,9 @@ fn add_shards(page: &mut Page, shards: &[ShardSnapshot]) {
         page.add(metric::SHARD_SPIN, labels, shard.activity.spun.as_secs_f64());
         page.add(metric::SHARD_HAND_OVERS, labels, shard.hand_overs);
         page.add(metric::SHARD_HAND_OVERS_CALLED_OFF, labels, shard.hand_overs_called_off);
+        page.add(metric::SHARD_JOURNAL_SYNCS, labels, shard.journal_syncs.0);
+        page.add(metric::SHARD_JOURNAL_SYNC_TIME, labels, shard.journal_syncs.1.as_secs_f64());
+        page.add(metric::SHARD_JOURNAL, labels, shard.journal_bytes);
         page.add(metric::SHARD_REQUESTS, labels, shard.counts.request_count());
         page.add(metric::SHARD_RECEIVED, labels, shard.counts.received_bytes);
         page.add(metric::SHARD_SENT, labels, shard.counts.sent_bytes);

@@ -27,7 +27,7 @@ pub use error::PartitionError;
 pub use follower::{FetchResult, NextFetch, PlannedTruncation, TruncationJob, TruncationOutcome};
 pub use offline::OfflineLog;
 pub use repair::{Offer, RepairJob, RepairResult};
-pub use role::{close_log, touched};
+pub use role::{close_log, open_log, touched};
 
 /// `T` is a ticket, by which the driver knows a batch again. Each ticket is [answered](Effect::Answer) exactly once.
 pub struct PartitionMachine<T> {

@@ -1,13 +1,14 @@
 //! A partition's life: it begins with an open log, takes the roles that the metadata gives it, and retires.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ringlog_common::error_counters::ErrorCounter;
 use ringlog_metadata::{Image, ImageDelta, OffsetRanges, PartitionKey, Topic};
 use ringlog_protocol::NodeId;
 use ringlog_replica::{Millis, Replica};
-use ringlog_storage::{Error, Log, LogConfig, Redo, Workspace};
+use ringlog_storage::{Error, Expectations, Log, LogConfig, Redo, Workspace};
 
 use super::append::Queue;
 use super::purgatory::ProducePurgatory;
@@ -125,6 +126,21 @@ pub fn touched<'a>(
         single.filter_map(|&key| Some((image.topic_by_id(key.topic_id)?, key))).collect();
     let topics = whole.into_iter().filter_map(|&id| image.topic_by_id(id));
     single.into_iter().chain(topics.flat_map(|topic| topic.keys().map(move |key| (topic, key))))
+}
+
+/// Opens the log of one of `topic`'s partitions, and syncs what a process that was killed has left uncommitted, so that
+/// its first clients find all of it. It waits for the disk.
+pub fn open_log(
+    dir: PathBuf,
+    topic: &Topic,
+    expected: &Expectations,
+    wall_ms: i64,
+) -> Result<Log, Error> {
+    let mut log = Log::open_expecting(dir, topic.id, log_config(topic), expected, wall_ms)?;
+    if let Some(job) = log.needs_sync().then(|| log.begin_sync()).flatten() {
+        let _the_partition_tries_again = log.finish_sync(job.run());
+    }
+    Ok(log)
 }
 
 /// Closes a retired partition's log at a clean stop, and says whether its records are all flushed. It waits for the disk.

@@ -80,6 +80,7 @@ impl Shard {
         spawn(async move {
             sync.finish(running.await);
             shard.node.disks[disk].note_sync(began);
+            shard.metrics.journal_syncs.update(|(count, took)| (count + 1, took + began.elapsed()));
             shard.tell_waiting(JournalEvent::Sync);
             shard.start_journal_work(disk);
         });
@@ -118,6 +119,11 @@ impl Shard {
             journal.tick();
         }
         self.write_journals();
+    }
+
+    /// The size of its journals' files.
+    pub fn journal_bytes(&self) -> u64 {
+        self.workspace().journals().iter().map(Journal::size_bytes).sum()
     }
 
     /// Waits until some log has a tail in memory.

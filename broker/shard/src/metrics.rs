@@ -23,6 +23,8 @@ pub struct ShardMetrics {
     /// Likewise.
     pub hand_overs: Cell<u64>,
     pub hand_overs_called_off: Cell<u64>,
+    /// How many syncs its journals have had, and how long those took.
+    pub journal_syncs: Cell<(u64, Duration)>,
 }
 
 #[derive(Clone, Default)]

@@ -13,7 +13,7 @@ use ringlog_common::clock::now_ms;
 use ringlog_common::log_limited;
 use ringlog_datadir::DataDirs;
 use ringlog_metadata::{Image, ImageDelta, Topic};
-use ringlog_partition::{OfflineLog, PartitionName, close_log, touched};
+use ringlog_partition::{OfflineLog, PartitionName, close_log, open_log, touched};
 use ringlog_replica::ReplicaError;
 use ringlog_runtime::sync::Notify;
 use ringlog_storage::{Error, Expectations, Log};
@@ -81,7 +81,7 @@ struct Placed {
 impl Placed {
     fn open(&self) -> Result<Log, Error> {
         let Self { topic, dir, expected, .. } = self;
-        Log::open_expecting(dir.clone(), topic.id, topic.config.log.clone(), expected, now_ms())
+        open_log(dir.clone(), topic, expected, now_ms())
     }
 }
 

@@ -114,9 +114,7 @@ fn topics_are_deleted_by_name_or_id_and_their_files_go() {
         };
         assert_eq!(only(client.call(version, &request).responses).error_code, unknown);
     }
-    let has_directories =
-        || broker.data_dir().read_dir().unwrap().any(|entry| entry.unwrap().path().is_dir());
-    eventually("the files are gone", || !has_directories());
+    eventually("the files are gone", || subdirectories(&broker.data_dir()) == 0);
 
     client.create_topic("kept", 1, &[]);
     broker.set("delete.topic.enable", "false");

@@ -162,11 +162,12 @@ fn a_replica_that_lags_leads_only_once_unclean_elections_are_enabled() {
 #[test]
 fn after_a_power_cut_the_one_replica_that_kept_its_records_leads() {
     let mut cluster = Cluster::with(QUICK_RETURN);
-    let topic = cluster.create_topic_on("t", &[1, 2, 3], &[]);
+    let topic = cluster.create_topic_on("t", &[1, 2, 3], &[("write.caching", "true")]);
     cluster.connect_to_leader(&topic, 0).append(&topic, 0, &numbered(0..10));
     VOTERS.into_iter().for_each(|id| cluster.pause(id));
     VOTERS.into_iter().for_each(|id| cluster.kill(id));
     for id in [1, 2] {
+        cluster.node(id).lose_journals();
         std::fs::write(only(cluster.node(id).partition_files("t", 0, ".log")), []).unwrap();
     }
     cluster.launch(&VOTERS);

@@ -160,15 +160,15 @@ fn concurrent_producers_survive_sigkill_amid_rolls_and_checkpoints() {
 }
 
 #[test]
-fn synced_writes_survive_sigkill() {
+fn cached_writes_survive_sigkill() {
     let scenario = Restarts {
         producers: 3,
         records_per_batch: 3,
-        records_between_restarts: 500,
+        records_between_restarts: 5000,
         restarts: 3,
         restart: Broker::crash,
     };
-    scenario.run(Broker::start(), &[("flush.messages", "1"), ("segment.bytes", "4096")]);
+    scenario.run(Broker::start(), &[("write.caching", "true"), ("segment.bytes", "40000")]);
 }
 
 #[test]
@@ -181,32 +181,4 @@ fn sigterm_under_load_is_clean_and_loses_nothing() {
         restart: Broker::restart,
     };
     scenario.run(Broker::start(), &[("segment.bytes", "30000")]);
-}
-
-/// The kernel counts a page's bytes as written each time that the page turns dirty, and only a
-/// sync cleans it again. So tiny appends that each cost a page had a sync between them.
-#[test]
-fn flush_messages_1_syncs_before_every_acknowledgement() {
-    const APPENDS: u64 = 100;
-    const PAGE_BYTES: u64 = 4096;
-    let (broker, mut client, topic) =
-        Broker::with(&[("log.flush.background.interval.ms", "-1")]).with_topic(1, &[]);
-    if broker.statistic("io", "write_bytes:") == 0 {
-        return skip("this file system keeps no account of dirty pages");
-    }
-    let pages_dirtied = |client: &mut Connection| {
-        client.append(&topic, 0, &numbered(0..1));
-        let before = broker.statistic("io", "write_bytes:");
-        for _ in 0..APPENDS {
-            client.append(&topic, 0, &numbered(0..1));
-        }
-        (broker.statistic("io", "write_bytes:") - before) / PAGE_BYTES
-    };
-    let unsynced = pages_dirtied(&mut client);
-    client.alter_topic(&topic, "flush.messages", "1");
-    let synced = pages_dirtied(&mut client);
-    assert!(
-        synced >= APPENDS && unsynced < synced,
-        "{synced} pages with syncs, {unsynced} without"
-    );
 }

@@ -23,15 +23,13 @@ fn connections_to(address: SocketAddr) -> Vec<String> {
     rows.filter(|row| row[2] == far && row[3] == ESTABLISHED).map(|row| row[1].to_owned()).collect()
 }
 
-/// All of a replica's segments, one after the other.
-fn stored(cluster: &mut Cluster, id: i32, topic: &Topic, partition: i32) -> Vec<u8> {
-    let files = cluster.node(id).partition_files(&topic.name, partition, ".log");
-    files.iter().flat_map(|file| fs::read(file).unwrap_or_default()).collect()
-}
-
+#[track_caller]
 fn assert_alike(cluster: &mut Cluster, topic: &Topic, partition: i32) {
-    let [first, second, third] = VOTERS.map(|id| stored(cluster, id, topic, partition));
-    assert!(!first.is_empty() && first == second && first == third, "the replicas differ");
+    eventually("the replicas are alike", || {
+        let stored = |id| cluster.node(id).segment_bytes(&topic.name, partition);
+        let [first, second, third] = VOTERS.map(stored);
+        !first.is_empty() && first == second && first == third
+    });
 }
 
 #[test]

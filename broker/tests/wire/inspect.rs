@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::support::*;
 
-fn inspect(dir: &Path, flags: &[&str]) -> Finished {
+pub fn inspect(dir: &Path, flags: &[&str]) -> Finished {
     ringlog("inspect").arg(dir).args(flags).run()
 }
 

@@ -39,10 +39,6 @@ fn replicas(client: &mut Connection) -> Vec<(PathBuf, bool)> {
     copies.collect()
 }
 
-pub fn subdirectories(dir: &Path) -> usize {
-    fs::read_dir(dir).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count()
-}
-
 fn await_arrival(client: &mut Connection, here: &Path, other: &Path) {
     eventually("the move is over", || {
         replicas(client) == [(here.to_owned(), false)] && subdirectories(other) == 0

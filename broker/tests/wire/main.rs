@@ -26,6 +26,7 @@ mod groups;
 mod handshake;
 mod idempotence;
 mod inspect;
+mod journal;
 mod large_batches;
 mod leadership_transfer;
 mod lifecycle;

@@ -16,8 +16,8 @@ fn a_log_gets_a_checkpoint_without_being_asked() {
 
 #[test]
 fn flush_ms_syncs_a_topic_that_nothing_else_would() {
-    let (broker, mut client, topic) =
-        Broker::with(&[("log.flush.background.interval.ms", "-1")]).with_topic(1, &[]);
+    let (broker, mut client, topic) = Broker::with(&[("log.flush.background.interval.ms", "-1")])
+        .with_topic(1, &[("write.caching", "true")]);
     client.alter_topic(&topic, "flush.ms", "10");
     // A log's first sync makes sure of this file, and so shows that there has been one.
     let identity = only(broker.partition_files("t", 0, ".metadata"));

@@ -27,14 +27,18 @@ fn assert_recovers(surviving: usize, damage: impl Fn(&Broker, usize)) {
         println!("with a checkpoint after batch {checkpoint_after:?}");
         let (mut broker, mut client, topic) =
             Broker::with(&[("log.flush.background.interval.ms", "-1")])
-                .with_topic(1, &[("segment.bytes", "16000")]);
+                .with_topic(1, &[("segment.bytes", "16000"), ("write.caching", "true")]);
         for (index, batch) in batches.iter().enumerate() {
             client.produce(&topic, 0, batch.clone()).unwrap();
             if checkpoint_after == Some(index) {
                 client = broker.restart();
             }
         }
+        broker.await_segments("t", 0, 2000);
         broker.kill();
+        if surviving < 2000 {
+            broker.lose_journals();
+        }
         damage(&broker, batches[19].len());
         broker.launch();
 

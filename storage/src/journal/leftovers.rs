@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError};
 
+use ringlog_protocol::Offset;
+
 use super::file::{self, DIRECTORY};
 use super::mark::{self, JournalMark};
 use super::replay::{Inherited, Redo};
@@ -21,12 +23,23 @@ pub struct Leftovers {
 impl Leftovers {
     /// Reads the journals of these data directories, before any is written. `None` if none has an entry or is damaged.
     pub fn read<'a>(data_dirs: impl Iterator<Item = &'a Path>) -> Result<Option<Self>> {
-        let data_dirs = Vec::from_iter(data_dirs.map(Path::to_owned));
+        Self::read_with(data_dirs.map(Path::to_owned).collect(), Dir::remove)
+    }
+
+    /// Like [`read`](Self::read), but leaves the files alone that hold nothing.
+    pub fn peek(data_dir: &Path) -> Result<Option<Self>> {
+        Self::read_with(vec![data_dir.to_owned()], |_, _| Ok(()))
+    }
+
+    fn read_with(
+        data_dirs: Vec<PathBuf>,
+        discard: fn(&Dir, Name) -> Result<()>,
+    ) -> Result<Option<Self>> {
         let (mut files, mut inherited) = (Vec::new(), Inherited::default());
         for dir in data_dirs.iter().map(|data_dir| Dir::new(data_dir.join(DIRECTORY))) {
             for name in if_found(dir.list())?.unwrap_or_default() {
                 let Name::Journal(_, size_bytes) = name else {
-                    matches!(name, Name::NewJournal(_)).then(|| dir.remove(name)).transpose()?;
+                    matches!(name, Name::NewJournal(_)).then(|| discard(&dir, name)).transpose()?;
                     continue;
                 };
                 let file = dir.open(name)?;
@@ -34,7 +47,7 @@ impl Leftovers {
                 let mut contents = file::read(&file, length)?;
                 contents.is_damaged |= length < size_bytes;
                 if contents.logs.is_empty() && !contents.is_damaged {
-                    dir.remove(name)?;
+                    discard(&dir, name)?;
                 } else {
                     files.push((dir.clone(), name));
                     inherited.contents.push(contents);
@@ -55,6 +68,13 @@ impl Leftovers {
         Redo::of_start(self.inherited.clone())
     }
 
+    /// The offset after the last record that the files have for the log in `dir`.
+    pub fn end_offset(&self, dir: &Path) -> Result<Option<Offset>> {
+        let mark = JournalMark::find(&Dir::new(dir.to_owned()).list()?);
+        let logs = self.inherited.contents.iter().filter_map(|file| file.logs.get(&mark?.id));
+        Ok(logs.flat_map(|log| &log.entries).map(|(place, _)| place.end_offset).max())
+    }
+
     /// Syncs the logs that have entries, and removes the files, or sets them aside if they are damaged. A directory that
     /// nobody has opened gets its entries here. It blocks on the disks.
     pub fn retire(&self) -> Result<()> {
@@ -64,7 +84,7 @@ impl Leftovers {
                 let path = entry.map_err(failed)?.path();
                 // A log may be deleted or moved meanwhile. Directories such as `lost+found` may not be readable.
                 if path.join(Name::PartitionMetadata.to_string()).exists() {
-                    if_found(self.sync_log(&Dir::new(path)))?;
+                    if_found(self.flush_log(&path))?;
                 }
             }
         }
@@ -79,7 +99,9 @@ impl Leftovers {
         Ok(())
     }
 
-    fn sync_log(&self, dir: &Dir) -> Result<()> {
+    /// Gives the log in `dir` its entries unless it has had them, and syncs its segments.
+    pub fn flush_log(&self, dir: &Path) -> Result<()> {
+        let dir = &Dir::new(dir.to_owned());
         let (Inherited { contents, replayed, replaying }, names) = (&*self.inherited, dir.list()?);
         let Some(JournalMark { id, .. }) = JournalMark::find(&names) else { return Ok(()) };
         if !contents.iter().any(|file| file.logs.contains_key(&id)) {

@@ -130,19 +130,17 @@ impl Log {
         })
     }
 
-    /// Brings the active segment's file up to date. Returns the file if that took a write, since a sync can be believed
-    /// more cheaply while it stays open.
+    /// Brings the active segment's file up to date.
     #[inline]
-    pub(super) fn write_tail(&mut self, files: Option<&mut OpenFiles>) -> Result<Option<DiskFile>> {
-        let Some(tail) = self.tail.as_ref().filter(|tail| !tail.is_written()) else {
-            return Ok(None);
-        };
-        let file = self.write_tail_up_to(files, tail.positions().end)?;
-        self.journaled.note_segment_write(self.end_offset());
-        Ok(Some(file))
+    pub(super) fn write_tail(&mut self, files: Option<&mut OpenFiles>) -> Result<()> {
+        if let Some(tail) = self.tail.as_ref().filter(|tail| !tail.is_written()) {
+            self.write_tail_up_to(files, tail.positions().end)?;
+            self.journaled.note_segment_write(self.end_offset());
+        }
+        Ok(())
     }
 
-    fn write_tail_up_to(&mut self, files: Option<&mut OpenFiles>, end: u64) -> Result<DiskFile> {
+    fn write_tail_up_to(&mut self, files: Option<&mut OpenFiles>, end: u64) -> Result<()> {
         let (active, tail) = (self.segments.active_mut(), self.tail.as_mut().expect("it has one"));
         let name = Name::Log(active.base_offset);
         let file = match (files, active.unsynced.writer(name)) {

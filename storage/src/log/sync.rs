@@ -4,6 +4,7 @@
 //! checkpoint beside them.
 
 use std::io::ErrorKind::NotFound;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ringlog_protocol::Offset;
@@ -182,10 +183,7 @@ impl Log {
     }
 
     fn sync_job(&mut self, work: Work) -> SyncJob {
-        let (_writer, unwritten) = match self.write_tail(None) {
-            Ok(writer) => (writer, None),
-            Err(error) => (None, Some(error)),
-        };
+        let unwritten = self.write_tail(None).err();
         let Durability { directory_changes, synced_directory_changes, .. } = self.durability;
         let newest = self.segments.iter().rev().find(|segment| !segment.is_empty());
         let later = self.segments[self.segments.number_of(self.flushed_offset())..].iter();
@@ -249,6 +247,9 @@ impl Log {
                 self.segments[number].unsynced.synced_up_to(watch.size_bytes);
             }
         }
+        if job.end_offset == self.end_offset() {
+            self.tail = None;
+        }
         let durability = &mut self.durability;
         durability.flushed_offset = durability.flushed_offset.max(job.end_offset);
         let synced_offset = self.journaled.note_flush(durability.flushed_offset);
@@ -290,6 +291,7 @@ impl SyncJob {
         self.unwritten.take().map_or(Ok(()), Err)?;
         let dir = &self.dir;
         let mut missing = None;
+        let held = Vec::from_iter(self.unsynced.iter().map(|(base, watch)| (*base, watch.hold())));
         match &mut self.work {
             Work::Sync => {
                 for &(base_offset, _) in &self.unsynced {
@@ -309,9 +311,8 @@ impl SyncJob {
                 }
             }
         }
-        for (base_offset, watch) in self.unsynced.iter().filter(|(_, it)| !it.unwatched.is_empty())
-        {
-            read_back(dir, *base_offset, watch)?;
+        for (base_offset, (_, unwatched)) in held.iter().filter(|(_, (_, it))| !it.is_empty()) {
+            read_back(dir, *base_offset, unwatched)?;
         }
         if let Some(topic_id) = self.identity {
             identity::sync(dir, topic_id)?;
@@ -344,10 +345,10 @@ fn sync_segment(dir: &Dir, record: &mut SegmentRecord, is_closed: bool) -> Resul
 }
 
 /// Fails as a sync does, unless the disk holds intact batches where a failed write could have gone unreported.
-fn read_back(dir: &Dir, base_offset: Offset, watch: &UnsyncedRange) -> Result<()> {
+fn read_back(dir: &Dir, base_offset: Offset, bytes: &Range<u64>) -> Result<()> {
     let Some(file) = if_found(dir.open_uncached(Name::Log(base_offset)))? else { return Ok(()) };
-    let start = Cursor { position: watch.unwatched.start, offset: base_offset };
-    let mut scanner = Scanner::new(file, base_offset, watch.unwatched.end).starting_at(start);
+    let start = Cursor { position: bytes.start, offset: base_offset };
+    let mut scanner = Scanner::new(file, base_offset, bytes.end).starting_at(start);
     loop {
         match scanner.next() {
             Ok(Some(_)) => {}

@@ -136,7 +136,7 @@ impl Scanner {
     }
 
     /// Whether the defect at the cursor, which lasts until `resumed`, is what a write leaves that never reached the disk:
-    /// a file that ends early, or zeros to the end of a sector.
+    /// a file that ends early, or zeros to the end of a sector. A journal may have put the next batch back into that sector.
     pub(crate) fn has_unwritten_sector(&mut self, resumed: Option<Cursor>) -> Result<bool> {
         /// Fewer zeros than this begin most intact batches.
         const LEADING_ZEROS_MAX: u64 = 6;
@@ -146,9 +146,9 @@ impl Scanner {
         {
             return Ok(true);
         }
-        let mut start = defect;
-        while start < resumed.map_or(self.end_position, |cursor| cursor.position) {
-            let end = (start + 1).next_multiple_of(sector_bytes).min(self.end_position);
+        let (mut start, limit) = (defect, resumed.map_or(self.end_position, |it| it.position));
+        while start < limit {
+            let end = (start + 1).next_multiple_of(sector_bytes).min(limit);
             if (start > defect || end - start > LEADING_ZEROS_MAX)
                 && self.bytes(start, (end - start) as usize)?.iter().all(|&byte| byte == 0)
             {

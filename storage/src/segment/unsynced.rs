@@ -18,10 +18,20 @@ pub(crate) struct Unsynced {
 
 /// What a sync of one segment needs to be sure of itself.
 pub(crate) struct UnsyncedRange {
-    /// Keeps the file open until the sync is over.
-    pub(crate) _writer: Option<Arc<OpenFile>>,
-    pub(crate) unwatched: Range<u64>,
+    /// A job that waits for its turn does not keep it open, since thousands may.
+    writer: Weak<OpenFile>,
+    start: u64,
+    watched_from: u64,
     pub(crate) size_bytes: u64,
+}
+
+impl UnsyncedRange {
+    /// The descriptor to keep until the sync is over, and the bytes that it does not vouch for.
+    pub(crate) fn hold(&self) -> (Option<Arc<OpenFile>>, Range<u64>) {
+        let writer = self.writer.upgrade();
+        let end = if writer.is_some() { self.watched_from } else { self.size_bytes };
+        (writer, self.start..end)
+    }
 }
 
 impl Unsynced {
@@ -43,8 +53,7 @@ impl Unsynced {
     }
 
     pub(crate) fn watch(&self, size_bytes: u64) -> UnsyncedRange {
-        let writer = self.writer.upgrade();
-        let end = if writer.is_some() { self.watched_from } else { size_bytes };
-        UnsyncedRange { _writer: writer, unwatched: self.start..end, size_bytes }
+        let Self { start, watched_from, .. } = *self;
+        UnsyncedRange { writer: self.writer.clone(), start, watched_from, size_bytes }
     }
 }

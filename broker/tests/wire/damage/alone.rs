@@ -2,11 +2,15 @@
 
 use super::*;
 
-/// A synced log of 1,000 records in several segments.
+/// A log of 1,000 records in several segments, which have them all on disk.
 fn filled(settings: &[(&str, &str)]) -> (Broker, Topic) {
-    let (broker, mut client, topic) =
-        Broker::with(settings).with_topic(1, &[("flush.messages", "1"), ("segment.bytes", "8000")]);
+    let flushed = [("write.caching", "true"), ("flush.ms", "0"), ("segment.bytes", "8000")];
+    let (broker, mut client, topic) = Broker::with(settings).with_topic(1, &flushed);
     fill(&mut client, &topic);
+    let mark = broker.data_dir().join("t-0/ringlog.synced");
+    eventually("it is flushed", || {
+        fs::read(&mark).is_ok_and(|it| it.starts_with(&1000_i64.to_le_bytes()))
+    });
     (broker, topic)
 }
 

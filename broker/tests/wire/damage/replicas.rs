@@ -18,9 +18,7 @@ fn assert_repaired(mut cluster: Cluster, topic: &Topic) {
     assert_eq!(offsets(&consume(leader, topic, 0, 1000)), Vec::from_iter(0..1000));
     for id in VOTERS {
         eventually(&format!("node {id} has every batch"), || {
-            let files = cluster.node(id).partition_files("t", 0, ".log");
-            let stored: Vec<u8> =
-                files.iter().flat_map(|path| fs::read(path).unwrap_or_default()).collect();
+            let stored = cluster.node(id).segment_bytes("t", 0);
             let sound = batch::batches(&stored).flatten().filter(|it| it.verify_checksum().is_ok());
             sound.map(|it| it.header().base_offset().0).eq((0..1000).step_by(100))
         });

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::*;
-use crate::log_dirs::{request_move, subdirectories};
+use crate::log_dirs::request_move;
 
 /// A pipe in the place of a file that only a move reads. The move's last stretch waits to open it.
 fn obstruct(log_dir: &Path) -> PathBuf {

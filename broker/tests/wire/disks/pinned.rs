@@ -110,9 +110,7 @@ fn what_was_read_ahead_does_not_outlast_a_move() {
                 vec![AlterReplicaLogDirTopic { name: topic.name.clone(), partitions: vec![0, 1] }];
             let dirs = vec![AlterReplicaLogDir { path: here.to_str().unwrap().into(), topics }];
             client.ask(&AlterReplicaLogDirsRequest { dirs });
-            eventually("both have left", || {
-                !fs::read_dir(other).unwrap().flatten().any(|entry| entry.path().is_dir())
-            });
+            eventually("both have left", || subdirectories(other) == 0);
         }
     });
     assert_eq!(counts, [2, 2]);

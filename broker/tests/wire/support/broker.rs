@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::thread;
@@ -11,6 +11,7 @@ use std::thread;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
+use ringlog_protocol::batch::batches;
 use ringlog_testkit::{Finished, Run, TIMEOUT, eventually, private_loopback_address, shards};
 use tempfile::TempDir;
 
@@ -216,6 +217,26 @@ impl Broker {
         paths
     }
 
+    /// Deletes the journals of a broker that has been killed, so that only its segments are left.
+    pub fn lose_journals(&self) {
+        let _there_may_be_none = fs::remove_dir_all(self.data_dir().join("journal"));
+    }
+
+    /// The bytes of all of a partition's segments, which may be a second behind.
+    pub fn segment_bytes(&self, topic: &str, partition: i32) -> Vec<u8> {
+        let files = self.partition_files(topic, partition, ".log");
+        files.iter().flat_map(|file| fs::read(file).unwrap_or_default()).collect()
+    }
+
+    /// Waits until a partition's segments have all records below `end_offset`.
+    #[track_caller]
+    pub fn await_segments(&self, topic: &str, partition: i32, end_offset: i64) {
+        eventually("the segments are up to date", || {
+            let bytes = self.segment_bytes(topic, partition);
+            batches(&bytes).flatten().any(|batch| batch.header().next_offset().0 >= end_offset)
+        });
+    }
+
     /// The number after `label` in the process's `/proc` file, as in `("status", "VmHWM:")`.
     pub fn statistic(&self, file: &str, label: &str) -> u64 {
         let text = fs::read_to_string(format!("/proc/{}/{file}", self.pid())).unwrap();
@@ -256,4 +277,10 @@ impl Drop for Broker {
         }
         assert!(thread::panicking() || exited.is_none(), "the broker exited by itself: {exited:?}");
     }
+}
+
+/// How many directories a data directory has, apart from that of its journals.
+pub fn subdirectories(dir: &Path) -> usize {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.is_dir() && !path.ends_with("journal")).count()
 }

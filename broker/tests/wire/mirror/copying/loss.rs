@@ -95,8 +95,9 @@ fn a_recreated_topic_is_not_merged() {
 #[test]
 fn a_source_that_has_lost_records_is_reported_and_what_replaces_them_is_not_copied() {
     let (_, mut pair) = OldSource::start();
-    let topic = pair.there.create_topic("orders", 1, &[]);
+    let topic = pair.there.create_topic("orders", 1, &[("write.caching", "true")]);
     pair.there.append(&topic, 0, &numbered(0..4));
+    pair.source.await_segments("orders", 0, 4);
     let segment = only(pair.source.partition_files("orders", 0, ".log"));
     let kept_bytes = segment.metadata().unwrap().len();
     pair.there.append(&topic, 0, &numbered(4..10));
@@ -105,6 +106,7 @@ fn a_source_that_has_lost_records_is_reported_and_what_replaces_them_is_not_copi
     let before = pair.here.read_all(&copy, 0);
 
     pair.source.kill();
+    pair.source.lose_journals();
     File::options().write(true).open(segment).unwrap().set_len(kept_bytes).unwrap();
     pair.source.launch();
     assert_eq!(span(&link.await_problem("truncated")), [Some(4), Some(9)]);
