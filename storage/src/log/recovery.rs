@@ -285,7 +285,7 @@ impl<'a> Recovery<'a> {
         self.leave_journals()?;
         let (file, end_offset) = (scanner.file().clone(), segment.next_offset);
         let is_unsynced = end_offset >= self.reach.owed_offset;
-        let resumed = scanner.find_intact_batch()?;
+        let (at, resumed) = (scanner.cursor(), scanner.find_intact_batch()?);
         if resumed.is_none() && self.later.is_empty() {
             self.mark_hole(end_offset..self.reach.owed_offset)?;
             return self.cut(
@@ -295,7 +295,11 @@ impl<'a> Recovery<'a> {
                 !is_unsynced || self.checkpoint.is_none(),
             );
         }
-        if is_unsynced && (self.listing.sync_failed || scanner.has_unwritten_sector(resumed)?) {
+        if is_unsynced
+            && (self.listing.sync_failed
+                || scanner.has_unwritten_sector(resumed)?
+                || self.lacks_mark_of_gaps(&file, segment.base_offset, at)?)
+        {
             let last_offset =
                 if self.later.is_empty() { scanner.last_intact_offset()? } else { Offset(0) };
             self.mark_hole(end_offset..last_offset)?;
@@ -314,6 +318,13 @@ impl<'a> Recovery<'a> {
             return self.check_rest(&file, segment);
         }
         Ok(())
+    }
+
+    /// Whether all that is wrong `at` this place is a gap. The write that was lost is then that of `ringlog.gaps`.
+    fn lacks_mark_of_gaps(&self, file: &DiskFile, base_offset: Offset, at: Cursor) -> Result<bool> {
+        let next_offset = self.later.front().copied().unwrap_or(Offset::MAX);
+        let scanner = Scanner::new(file.clone(), base_offset, file.len()?);
+        Ok(scanner.starting_at(at).ending_before(next_offset).next().is_ok())
     }
 
     /// Other records may come to lie where the missing ones did, and no entry must overwrite those.
