@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use foldhash::HashSet;
 use ringlog_protocol::Offset;
+use ringlog_protocol::batch::BatchHeader;
 
 use super::block::{Contents, Place};
 use super::file::Lap;
@@ -133,7 +134,7 @@ impl<'a> Entries<'a> {
     }
 
     /// Says whether they have all found their places. An entry after a gap waited for a write that was never synced, and
-    /// is left out, unless damage may have made the gap.
+    /// is left out, unless damage may have made the gap: a file shows some, or a receipt covers the gap.
     fn write(mut self, dir: &Dir, mark: JournalMark) -> Result<bool> {
         if self.list.is_empty() {
             return Ok(!self.may_lack_some);
@@ -154,10 +155,13 @@ impl<'a> Entries<'a> {
                 continue;
             };
             for run in entries.chunk_by(follows).flat_map(|run| run.chunks(SLICES_MAX)) {
-                let position = run[0].0.position;
-                if position > file.len()? && !self.may_lack_some {
+                let (Place { position, .. }, bytes) = run[0];
+                if position > file.len()? {
                     is_whole = false;
-                    break;
+                    let first = BatchHeader::parse(bytes).map(BatchHeader::base_offset);
+                    if !self.may_lack_some && !first.is_ok_and(|it| it <= self.synced_offset) {
+                        break;
+                    }
                 }
                 let mut slices = Vec::from_iter(run.iter().map(|(_, bytes)| IoSlice::new(bytes)));
                 file.write_slices_at(&mut slices, position)?;
